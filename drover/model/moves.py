@@ -25,6 +25,13 @@ class Method(StrEnum):
     BLOCKED = "blocked"
 
 
+class Laggards(StoredValue, frozen=True):
+    """A Deployment's pods that were behind when one of them was detached. One that catches up is no replacement."""
+
+    uids: tuple[str, ...] = ()
+    ahead: int = 0  # how many of its other pods were not behind
+
+
 class Headcount(StoredValue, frozen=True):
     """The pods that can stand in for each other, and how many of them there were before the drain."""
 
@@ -34,6 +41,8 @@ class Headcount(StoredValue, frozen=True):
     available: int
     bound: int
     ailing_until: float = 0  # when the newest was created of those that were not Ready: they are no replacements
+    unready: Laggards = Laggards()
+    unbound: Laggards = Laggards()
 
 
 class Move(BaseModel):

@@ -1,13 +1,14 @@
 """Counts a workload's pods. Nothing links a replacement to the pod that it replaces, so we count and never pair."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from drover.model.cluster import Pod, Workload
 from drover.model.fleet import KNOWN_OWNERS, Fleet
-from drover.model.moves import Headcount
+from drover.model.moves import Headcount, Laggards
 
 _WATCHED_KINDS = {kind for _, kind in KNOWN_OWNERS}
+_MOST_LAGGARDS = 50  # they are named in an annotation
 
 
 def count_before(fleet: Fleet, pod: Pod, workload: Workload) -> Headcount:
@@ -18,10 +19,18 @@ def count_before(fleet: Fleet, pod: Pod, workload: Workload) -> Headcount:
         workload_uid=workload.uid,
         kind=kind,
         identity=identity,
-        available=sum(peer.ready for peer in peers),
-        bound=sum(bool(peer.node) for peer in peers),
+        available=sum(map(_is_ready, peers)),
+        bound=sum(map(_is_bound, peers)),
         ailing_until=max((peer.created for peer in peers if not peer.ready), default=0),
     )
+
+
+def _is_ready(pod: Pod) -> bool:
+    return pod.ready
+
+
+def _is_bound(pod: Pod) -> bool:
+    return bool(pod.node)
 
 
 def _is_available(pod: Pod, workload: Workload | None, now: float) -> bool:
@@ -81,7 +90,8 @@ class Census:
 
     @property
     def short_of_created(self) -> int:
-        return min(self.wanted, self.before.bound) - len(self.members)
+        bound = max(self.before.bound, self._without_replacement(self.before.unbound, _is_bound))
+        return min(self.wanted, bound) - len(self.members)
 
     @property
     def short_of_bound(self) -> int:
@@ -89,7 +99,25 @@ class Census:
 
     @property
     def short_of_available(self) -> int:
-        return min(self.wanted, self.before.available) - (len(self.members) - len(self.starting))
+        return self._short_of(self.before.available)
+
+    def _short_of(self, at_least: int) -> int:
+        available = max(at_least, self._without_replacement(self.before.unready, _is_ready))
+        return min(self.wanted, available) - (len(self.members) - len(self.starting))
+
+    def _without_replacement(self, laggards: Laggards, has_caught_up: Callable[[Pod], bool]) -> int:
+        """How many there would be by now if no pod had been detached."""
+        return laggards.ahead + sum(has_caught_up(pod) for pod in self.pods if pod.uid in laggards.uids)
+
+    def count_again(self) -> Headcount:
+        """For a pod that is about to be detached: the Deployment may have grown or recovered since the plan."""
+        members = sorted(self.members, key=lambda pod: -pod.created)  # the newest are the likeliest to catch up
+
+        def laggards(is_ahead: Callable[[Pod], bool]) -> Laggards:
+            behind = [pod.uid for pod in members if not is_ahead(pod)]
+            return Laggards(uids=tuple(behind[:_MOST_LAGGARDS]), ahead=len(members) - len(behind))
+
+        return self.before.model_copy(update={"unready": laggards(_is_ready), "unbound": laggards(_is_bound)})
 
     def can_spare(self, pod: Pod) -> bool:
         """Whether a detached pod may go. It counts only on those whose turn is after its own.
@@ -99,8 +127,7 @@ class Census:
         queue = sorted((other for other in self.pods if other.outside_replica_set), key=_turn)
         later = queue[[other.uid for other in queue].index(pod.uid) + 1 :]
         serving_later = sum(_is_available(other, self.workload, self.now) for other in later)
-        # It may have been planned for during a blip, when none was available.
-        short = self.short_of_available + (self.wanted > 0 and not self.before.available)
+        short = self._short_of(max(self.before.available, 1))  # it may have been planned for when none was available
         return self.short_of_bound <= len(later) and (not pod.ready or short <= serving_later)
 
 

@@ -123,7 +123,9 @@ class Situation:
         assert move.headcount
         unreliable = unreliable_pods(self.fleet, self.fleet.pods_of(move.headcount.workload_uid), self.drain.started)
         ours = {each.uid for each in self.drain.moves} if unreliable else set()
-        return Census.take(self.fleet, move.headcount, self.now, set(unreliable) - ours)
+        pod = self.fleet.pods.get(move.uid)
+        before = pod.detached.headcount if pod and pod.detached and self.has_detached(pod) else move.headcount
+        return Census.take(self.fleet, before, self.now, set(unreliable) - ours)
 
     def has_detached(self, pod: Pod) -> bool:
         return bool(pod.outside_replica_set and pod.detached and pod.detached.operation.key == self.drain.operation.key)

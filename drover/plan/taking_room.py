@@ -64,7 +64,7 @@ class _RoomTaker:
         census = self._at.census(move)
         if self._at.has_detached(pod):
             return census.short_of_bound <= 0
-        if not census.workload or not move.headcount or self._at.is_refused(pod) or self._waits_for_quota(pod):
+        if not census.workload or self._at.is_refused(pod) or self._waits_for_quota(pod):
             return False
         fit = self._at.room.find(pod, surge=True)
         # Under a deadline even a Pending replacement is of use: an autoscaler sees it.
@@ -78,7 +78,7 @@ class _RoomTaker:
             operation=self._at.drain.operation,
             template_hash=pod.detached.template_hash if pod.detached else pod.labels[TEMPLATE_HASH],
             replica_set_uid=pod.detached.replica_set_uid if pod.detached else pod.owner.uid if pod.owner else "",
-            headcount=move.headcount,
+            headcount=census.count_again(),
             turn=max([int(self._at.now * 1000), *turns]) + 1,
         )
         under_quota = bool(self._at.fleet.quotas.where(namespace=pod.namespace)) and not pod.outside_replica_set

@@ -1,4 +1,5 @@
 from dataclasses import replace
+from itertools import combinations_with_replacement
 
 import pytest
 
@@ -51,6 +52,63 @@ def test_a_sibling_that_was_already_failing_is_not_taken_for_the_replacement():
 
     assert [wait.trouble for wait in steps(plan, *scene, new).waits] == [None]
     assert steps(plan, *scene, replace(new, failing="it crashes")).waits[0].trouble.code is Code.REPLACEMENT_FAILED
+
+
+def once_detached(plan, *objects):
+    """The pod as its drain's own mark leaves it."""
+    (detach,) = steps(plan, *objects).actions
+    return detached(detach.pod, detach.mark.headcount)
+
+
+SIBLINGS = {
+    "absent": None,
+    "pending": {"node": "", "ready_since": None},
+    "starting": {"ready_since": None},
+    "ready": {},
+}
+
+
+@pytest.mark.parametrize(
+    ("when_planned", "when_detached"),
+    [pair for pair in combinations_with_replacement(SIBLINGS, 2) if pair[1] != "absent"],
+)
+@pytest.mark.parametrize("serving", [True, False])
+def test_a_sibling_that_catches_up_is_not_taken_for_the_replacement(when_planned, when_detached, serving):
+    *owners, old, sibling = owned("Deployment", "llm", ["source", "spare"], created=1)
+    old = old if serving else replace(old, ready_since=None)
+
+    def scene(state):
+        return [SPARE, *owners, *([] if SIBLINGS[state] is None else [replace(sibling, **SIBLINGS[state])])]
+
+    plan = planned(*scene(when_planned), old)
+    old = once_detached(plan, *scene(when_detached), old)
+    new = replace(sibling, name="new", uid="new", created=1)
+
+    assert actions(plan, *scene("ready"), old) == []
+    assert actions(plan, *scene("ready"), old, replace(new, node="spare" if serving else "", ready_since=None)) == []
+    assert actions(plan, *scene("ready"), old, new) == ["Stop ns/llm-0"]
+
+
+def test_pods_that_a_scale_up_added_since_the_plan_are_not_taken_for_the_replacement():
+    plan = planned(SPARE, *owned("Deployment", "llm"))
+    *owners, old, second, third = owned("Deployment", "llm", ["source", "spare", "spare"])
+    scene = [SPARE, *owners, second, third, once_detached(plan, SPARE, *owners, old, second, third)]
+
+    assert actions(plan, *scene) == []
+    assert actions(plan, *scene, replace(second, name="new", uid="new")) == ["Stop ns/llm-0"]
+
+
+def test_beside_a_broken_sibling_another_drains_replacement_is_not_awaited_twice():
+    *owners, old, theirs, broken = owned("Deployment", "llm", ["source", "other", "spare"])
+    their_new, new = (replace(broken, name=name, uid=name) for name in ("their-new", "new"))
+    theirs = detached(theirs, planned(SPARE, *owners, old).moves[0].headcount)
+    scene = [SPARE, node("other"), *owners, replace(broken, ready_since=None)]
+    during = [*scene, old, theirs, replace(their_new, ready_since=None)]
+    plan = planned(*during)
+    old = once_detached(plan, *during)
+
+    assert actions(plan, *scene, old, their_new) == []
+    assert actions(plan, *scene, old, their_new, new) == ["Stop ns/llm-0"]
 
 
 @pytest.mark.parametrize(
