@@ -20,6 +20,7 @@ from tests.support.groups import apply, on_node, quick_clouds
 from tests.support.relay import relaying
 from tests.support.server import serving
 from tests.support.web import calling, every_route
+from workers.web.desk import CHANGES_AT_ONCE
 
 PAGE = Path(__file__).parents[2] / "docs" / "api.md"
 
@@ -112,6 +113,25 @@ async def test_an_operation_is_planned_started_attached_to_and_cancelled_under_t
     assert "By lab-operator: Not today" in history.to_json()
     assert "lab-operator" in {each["by"] for each in (await fleet.node("gpu-0")).history}
     assert (await api.post(f"{where}/cancel", 409)).code == "AlreadyEnded"
+
+
+async def test_one_change_more_than_the_server_waits_on_is_refused_and_reads_go_on(fleet, api):
+    await fleet.apply(deployment("llm"), on="gpu-0")
+    for node in NODES[1:]:
+        await fleet.annotate(node, knobs.NEVER_READY)
+    await fleet.shared_worker()
+    await api.post("/api/nodes/gpu-0/drain", 202)
+
+    waits = [
+        asyncio.create_task(api.post("/api/nodes/gpu-0/drain?wait=true", None)) for _ in range(CHANGES_AT_ONCE + 1)
+    ]
+    refused = await next(asyncio.as_completed(waits))
+    assert (refused.status, refused.code, refused.headers["Retry-After"]) == (429, "ServerBusy", "1")
+    await api.get("/api/nodes/gpu-0")
+
+    await fleet.temporal.get_workflow_handle("drain-gpu-0").cancel()
+    assert [reply.status for reply in await asyncio.gather(*waits)].count(429) == 1
+    await api.post("/api/nodes/gpu-1/pause", dryRun=True)
 
 
 async def test_a_proposal_waits_among_the_approvals_with_its_plan_whoever_made_it(fleet, api):

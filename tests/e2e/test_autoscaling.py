@@ -128,6 +128,20 @@ async def test_a_broken_node_that_was_bought_for_the_minimum_is_given_back_too(f
     assert (group.done(Deed.BUY), group.released()) == (["gpu-0", "gpu-1"], ["gpu-0"])
 
 
+async def test_a_cancelled_purchase_is_not_made_again_at_once(fleet):
+    group = await autoscaled(fleet)
+    group.conditions.boot_seconds = 3600
+    await fleet.create(workloads.deployment("llm"))
+    await fleet.until(lambda: group.done(Deed.BUY))
+    [purchase] = await fleet.until(lambda: operations(fleet, "BuyNodes"))
+
+    await Operation(fleet, purchase).cancel()
+
+    assert await told(fleet, "gpu: its last purchase failed: Cancelled")
+    await settled(fleet)
+    assert (group.done(Deed.BUY), group.released()) == (["gpu-0"], [])
+
+
 async def test_where_the_cheapest_group_has_no_stock_the_next_is_taken_on_every_cloud(fleet):
     by_price = [Cloud.LAMBDA, Cloud.AWS, Cloud.AZURE, Cloud.GCP]
     groups = [await autoscaled(fleet, cloud, name=cloud) for cloud in by_price]
