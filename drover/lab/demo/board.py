@@ -7,6 +7,7 @@ from rich.text import Text
 
 from drover.kube.client import Json, KubeClient
 from drover.lab import objects
+from drover.lab.cluster import NODES
 from drover.lab.demo.work import SERVICES, Work
 from drover.lab.mirror import Mirror
 from drover.lab.outage import SERVICE_NAME, ready_endpoints
@@ -18,7 +19,7 @@ _WIDEST = 100
 
 class Board:
     def __init__(self, kube: KubeClient) -> None:
-        self.nodes = Mirror(kube, "/api/v1/nodes", lambda *_: None)
+        self.nodes = Mirror(kube, NODES, lambda *_: None)
         self.pods = Mirror(kube, "/api/v1/pods", lambda *_: None)
         self.works: list[Work] = []
 

@@ -12,7 +12,7 @@ from drover.kube.client import Json, KubeClient
 from drover.lab import knobs, objects
 from drover.lab.agents.nudging import Nudges
 from drover.lab.agents.simulated import serving_agents
-from drover.lab.cluster import FIELD_MANAGER
+from drover.lab.cluster import FIELD_MANAGER, NODES
 from drover.lab.machines import READY_LINE
 from drover.lab.machines.heartbeats import Heartbeats
 from drover.lab.machines.kubelets import Kubelets
@@ -31,7 +31,7 @@ async def simulate(
         nudges.node_changed(node, deleted)
 
     async with KubeClient.from_kubeconfig(kubeconfig, field_manager=FIELD_MANAGER) as kube:
-        nodes = Mirror(kube, "/api/v1/nodes", node_changed, labelSelector=knobs.SIMULATED)
+        nodes = Mirror(kube, NODES, node_changed, labelSelector=knobs.SIMULATED)
         heartbeats = Heartbeats(kube, nodes.items, lease_seconds)
         storage = Storage(kube, nodes.items, lambda node: kubelets.wake(node))
         kubelets: Kubelets = Kubelets(kube, nodes.items, pod_start, storage.volumes_ready)

@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from drover.kube.client import Json, KubeClient, Patch
 from drover.lab import knobs, nodes, objects
 from drover.lab.agents.faults import faults_of, gpus_left
-from drover.lab.cluster import server_side_apply
+from drover.lab.cluster import NODES, server_side_apply
 from drover.lab.machines.queue import WorkQueue
 
 _LEASES = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases"
@@ -28,7 +28,7 @@ class Heartbeats:
             return None
         if status := _status_changes(node):
             patch = {"metadata": {"uid": objects.uid(node)}, "status": status}
-            await self._kube.patch(f"/api/v1/nodes/{name}/status", patch, Patch.STRATEGIC)
+            await self._kube.patch(f"{NODES}/{name}/status", patch, Patch.STRATEGIC)
         # A random first turn spreads a large fleet's renewals over the period.
         if self._due.setdefault(name, time.monotonic() + random.random() * self._lease_seconds) <= time.monotonic():
             await server_side_apply(self._kube, f"{_LEASES}/{name}", self._lease(node))

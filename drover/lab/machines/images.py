@@ -4,6 +4,7 @@ import time
 
 from drover.kube.client import Json, KubeClient
 from drover.lab import knobs, objects
+from drover.lab.cluster import NODES
 
 _SIZE = 20 * 10**9  # large enough for the scheduler to prefer a node that has it
 
@@ -32,7 +33,7 @@ class Images:
                 "metadata": {"uid": uid, "resourceVersion": str(objects.version(node))},
                 "status": {"images": images},
             }
-            await self._kube.patch(f"/api/v1/nodes/{objects.name(node)}/status", patch)
+            await self._kube.patch(f"{NODES}/{objects.name(node)}/status", patch)
         return max(0, left)
 
 
