@@ -64,7 +64,11 @@ class Emulator:
             return web.json_response(
                 obey(self, Order(request.path.removeprefix(PATH)), count, request.query.get("node", ""))
             )
-        call = self.front.read(request, await request.read())
+        try:
+            body = await request.read()
+        except ConnectionError:  # the caller left mid-request, so nobody gets this answer
+            return web.Response(status=400)
+        call = self.front.read(request, body)
         self.calls.append(call)
         fault = next((fault for fault in self._faults if fault.strikes(call)), None)
         if fault is None:

@@ -103,10 +103,11 @@ class Model:
             self.on_change(machine)
 
     def roll(self, pool: Pool) -> None:
-        """The cloud's own rolling update, which asks nobody."""
+        """The cloud's own rolling update, which asks nobody. A request has no machine to replace yet."""
         for machine in pool.counted:
-            self.release(machine, Deed.VICTIM)
-            self.request(pool, zone=machine.zone)
+            if machine.phase is not Phase.REQUESTED:
+                self.release(machine, Deed.VICTIM)
+                self.request(pool, zone=machine.zone)
 
     def release(self, machine: Machine, deed: Deed = Deed.RELEASE) -> None:
         if machine.phase is Phase.REQUESTED:

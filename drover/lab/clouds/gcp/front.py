@@ -16,6 +16,7 @@ from drover.lab.clouds.gcp.gke import POOL_LABEL, Gke
 from drover.lab.clouds.gcp.offers import OFFERS, machine_type
 from drover.lab.clouds.gcp.wire import CLUSTER_ZONES, PROJECT, REGION, ZONES, Asked, Refusal, invalid
 from drover.lab.clouds.things import Machine, Pool
+from drover.model.marks import INSTANCE_TYPE
 
 Handler = Callable[[Asked], Json]
 
@@ -111,7 +112,7 @@ class GcpFront(Front):
         machine.id, machine.name = str(_FIRST_ID + machine.serial), name_of(machine)
         machine.provider_id = f"gce://{PROJECT}/{machine.zone}/{machine.name}"
         machine.tags = dict(machine.pool.record["config"].get("resourceLabels", {}))
-        machine.labels["node.kubernetes.io/instance-type"] = machine_type(machine.offer)
+        machine.labels[INSTANCE_TYPE] = machine_type(machine.offer)
 
     def foreign_pool(self, name: str, *, autoscaled: bool = False, hazards: bool = False) -> Pool:
         offer = OFFERS[0]
@@ -152,6 +153,8 @@ def _call(action: str, handler: Handler, request: web.Request, path: dict[str, s
             return web.json_response(handler(asked))
         except Refusal as refusal:
             return refusal.response(action)
+        except (AttributeError, TypeError, ValueError) as error:  # a value of the wrong type
+            return invalid(f"Invalid value: {error}.").response(action)
 
     writes = not action.endswith((".get", ".list", ".listManagedInstances"))
     return Call(action, answer, writes, {**path, **asked.query, **asked.body})
