@@ -81,7 +81,7 @@ class Ec2(Service):
         return self.paged("spotPriceHistorySet", prices, params, dict)
 
     def describe_subnets(self, params: Json) -> Json:
-        zones = offers.SUBNETS | offers.PUBLIC_SUBNETS
+        zones = offers.ALL_SUBNETS
         found = self._filtered(zones, params, {"subnet-id": str, "vpc-id": lambda _: offers.VPC})
         subnets = [
             {"subnetId": each, "availabilityZone": zones[each], "mapPublicIpOnLaunch": each in offers.PUBLIC_SUBNETS}

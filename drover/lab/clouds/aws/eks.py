@@ -16,7 +16,6 @@ POOL_LABEL = "eks.amazonaws.com/nodegroup"
 _EFFECTS = {"NO_SCHEDULE": "NoSchedule", "NO_EXECUTE": "NoExecute", "PREFER_NO_SCHEDULE": "PreferNoSchedule"}
 _RESERVED_PREFIXES = ("kubernetes.io/", "k8s.io/", "eks.amazonaws.com/")
 _AMI_TYPE = re.compile(r"AL2023_(x86|ARM)_64_(STANDARD|NVIDIA)|BOTTLEROCKET_(x86|ARM)_64(_NVIDIA)?(_FIPS)?")
-_ZONES = offers.SUBNETS | offers.PUBLIC_SUBNETS
 
 
 class Eks(Service):
@@ -39,7 +38,7 @@ class Eks(Service):
 
     def describe_cluster(self, params: Json) -> Json:
         _check_cluster(params["name"])
-        subnets = [subnet for subnet, zone in _ZONES.items() if zone in self.front.zones]
+        subnets = [subnet for subnet, zone in offers.ALL_SUBNETS.items() if zone in self.front.zones]
         return {
             "cluster": {
                 "name": CLUSTER,
@@ -118,7 +117,7 @@ class Eks(Service):
         tags = {"k8s.io/cluster-autoscaler/enabled": "true", f"k8s.io/cluster-autoscaler/{CLUSTER}": "owned"}
         return Pool(
             name=name,
-            zones=sorted({_ZONES[subnet] for subnet in request["subnets"]}),
+            zones=sorted({offers.ALL_SUBNETS[subnet] for subnet in request["subnets"]}),
             offers=[offer for each in types if (offer := self.front.offer(each))],
             spot=capacity == "SPOT",
             labels=_node_labels(nodegroup),
@@ -146,7 +145,9 @@ class Eks(Service):
         sizes, labels, taints = params["scalingConfig"], params.get("labels", {}), params.get("taints", [])
         self.require(re.fullmatch(r"[0-9A-Za-z][-\w]{0,62}", params["nodegroupName"]), "The name is not valid.")
         self.require(re.fullmatch(r"arn:aws:iam::\d{12}:role/.+", params["nodeRole"]), "The nodeRole is not valid.")
-        self.require(params["subnets"] and set(params["subnets"]) <= _ZONES.keys(), "The subnets are not valid.")
+        self.require(
+            params["subnets"] and set(params["subnets"]) <= offers.ALL_SUBNETS.keys(), "The subnets are not valid."
+        )
         self.require(sizes["maxSize"] >= 1, "maxSize must be greater than or equal to 1")
         self.require(0 <= sizes["minSize"] <= sizes["desiredSize"] <= sizes["maxSize"], "The sizes are out of order.")
         self.require(params.get("capacityType") in (None, "ON_DEMAND", "SPOT", "CAPACITY_BLOCK"), "Bad capacityType.")

@@ -9,6 +9,7 @@ NODE_ROLE = f"arn:aws:iam::{ACCOUNT}:role/lab-nodes"
 VPC = "vpc-0000000000000001a"
 SUBNETS = {f"subnet-0000000000000001{zone[-1]}": zone for zone in ZONES}
 PUBLIC_SUBNETS = {f"subnet-0000000000000002{zone[-1]}": zone for zone in (A, B)}
+ALL_SUBNETS = SUBNETS | PUBLIC_SUBNETS
 OWN_AMI = "ami-0000000000000001a"
 RESERVATION = "cr-0000000000000001a"  # both are of the first offer, in the first zone
 CAPACITY_BLOCK = "cr-0000000000000002a"

@@ -2,15 +2,12 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TypeVar
 
 from aiohttp import web
 from yarl import URL
 
 from drover.kube.client import Json
-from drover.lab.clouds.front import CLUSTER, Front
-
-Item = TypeVar("Item")
+from drover.lab.clouds.front import CLUSTER, Front, Item
 
 REGION = "eastus"
 SUBSCRIPTION = "00000000-0000-4000-8000-0000000000a1"
