@@ -2,8 +2,10 @@
 
 import asyncio
 import re
+from datetime import UTC, datetime
 from itertools import product
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given
@@ -11,13 +13,17 @@ from hypothesis import strategies as st
 from starlette.datastructures import FormData
 
 from drover.control.filtering import Condition
-from drover.control.recent import Recent
+from drover.control.operations import OperationView
+from drover.control.recent import Recent, Seen
 from drover.control.runbooks import RUNBOOKS, runbook
+from drover.control.shares import Outcome
+from drover.control.watching import Look, Switches
 from drover.model.choices import Stage
 from drover.model.errors import Code, DroverError
+from drover.model.group_spec import GroupSpec
 from drover.model.jobs import Outage
-from drover.model.results import DrainResult, Status
-from workers.web.console import rendering, words
+from drover.model.results import DrainResult, Result, Status
+from workers.web.console import actions, new_group, rendering, words
 from workers.web.console.options import form_of, options_in
 
 CONSOLE = Path(rendering.__file__).parent
@@ -143,3 +149,66 @@ def test_an_ended_drain_and_a_recall_show_the_outage_that_they_caused():
     ended = parts.ending({"error": None, "result": result.model_dump(mode="json")})
     for shown in (ended, parts.doing(Status(summary="", emptied=result))):
         assert re.search(r"ml/train, not back yet.*412.0 s.*26368.0 s", shown, re.DOTALL)
+
+
+def new_group_form(**typed):
+    form = new_group._blank(SimpleNamespace(accounts={}, default_account="aws"))
+    return filled(form, group="a", accelerator="H100:8", **typed)
+
+
+@pytest.mark.parametrize("key", ["2027", "!!binary aGk="])
+async def test_a_manifest_whose_keys_are_not_all_text_has_a_plan(key):
+    async def perform(change, subject, *, dry_run):
+        return Outcome(subject, result=Result(message="It would."))
+
+    async def seal(value):
+        book = runbook("group", "apply")
+        options = options_in(filled(form_of(book), spec=f"labels: {{{key}: {value}, team: a}}"))
+        planned = await actions.plan(SimpleNamespace(perform=perform), book.change(options, by=""), "a", options)
+        return planned.seal
+
+    assert await seal("a") == await seal("a") != await seal("b")
+
+
+def test_a_fault_in_zones_shows_though_the_catalog_offers_none():
+    form = new_group_form(more="availabilityZones: [mars-1]")
+    new_group._blame(form, DroverError(Code.UNKNOWN_ZONE, "There is no zone mars-1."))
+    fields = rendering._templates.get_template("fields.html").module
+    assert "There is no zone mars-1." in fields.field(form[form.first_fault], "")
+    assert not fields.field(new_group_form()["availabilityZones"], "").strip()
+
+
+def test_a_fault_in_a_hidden_field_is_the_whole_forms():
+    book = runbook("node", "pause")
+    form = filled(form_of(book), uid="u" * 101)
+    with pytest.raises(DroverError) as caught:
+        book.change(options_in(form), by="")
+    form.blame(caught.value)
+    assert (form.first_fault, ["`uid`" in each.cause for each in form.errors]) == ("", [True])
+
+
+def test_a_label_that_is_given_twice_is_refused():
+    form = new_group_form(labels="team=a, tier=b, team =c")
+    new_group._spec(form)
+    assert form["labels"].errors == ["'team' is given twice."]
+
+
+async def test_a_groups_manifest_is_found_in_any_letter_case_as_the_group_is():
+    async def known_groups():
+        return [SimpleNamespace(name="l4", spec=GroupSpec.model_validate({"nodeSelector": {"a": "b"}}))]
+
+    frame = rendering.Frame(Look(SimpleNamespace(known_groups=known_groups), Switches(), None, None), Seen())
+    form = await actions._blank(runbook("group", "apply"), "L4", frame)
+    assert options_in(form)["spec"] == {"nodeSelector": {"a": "b"}}
+
+
+@pytest.mark.parametrize("is_away", [False, True])
+def test_the_workers_are_not_blamed_for_a_plan_that_is_missing_while_temporal_is_away(is_away):
+    now, trouble = datetime.now(UTC), DroverError(Code.TEMPORAL_UNREACHABLE, "Away.") if is_away else None
+    names = dict.fromkeys(("workflow_id", "run_id", "type", "node", "group", "by"), "a")
+    waiting = [OperationView(**names, state="running", awaits_approval=True, started_at=now, ended_at=None, link=None)]
+    frame = rendering.Frame(Look(None, Switches(), None, None), Seen(value=waiting, at=now, trouble=trouble))
+    request = SimpleNamespace(method="GET", state=SimpleNamespace(person=None))
+    html = rendering.page(request, "operations", frame, waiting=waiting, running=[], total=0, ended=[]).body.decode()
+    assert "its plan cannot be shown" in html
+    assert ("No worker answers" in html) is not is_away

@@ -1,6 +1,5 @@
 """A runbook's page: its options, its plan, and only then the button that starts it."""
 
-import json
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -65,7 +64,7 @@ class Planned:
 def _seal(options: Mapping[str, Any], lines: list[str]) -> str:
     """A reason, or an approval, changes no plan."""
     planned = {name: value for name, value in options.items() if name != "reason" and "approv" not in name}
-    return fingerprint(json.dumps([planned, lines], sort_keys=True, default=str))
+    return fingerprint(repr([planned, lines]))  # not JSON: a key in YAML may be of any type
 
 
 async def plan(desk: Desk, change: Change[Any], subject: str, options: Mapping[str, Any]) -> Planned:
@@ -111,7 +110,8 @@ async def _blank(runbook: Runbook, subject: str, frame: Frame) -> Form:
             form["uid"].typed = [await frame.look.current().uid_of(subject)]
         elif "spec" in form.fields:
             specs = {each.name: each.spec.written() for each in await frame.look.current().known_groups()}
-            form["spec"].typed = [yaml.safe_dump(specs[subject], sort_keys=False)] if specs.get(subject) else []
+            spec = specs.get(subject.strip().lower())
+            form["spec"].typed = [yaml.safe_dump(spec, sort_keys=False)] if spec else []
     return form
 
 

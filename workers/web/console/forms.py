@@ -63,7 +63,7 @@ class Form:
     def blame(self, error: DroverError, places: Mapping[str, str] = {}) -> None:
         """Puts each fault beside its field. `places` has the field for each path that is not its name."""
         faults: dict[str, str] = error.details.get("fields") or {"": ""}
-        known = {**{name: name for name in self.fields}, **places}
+        known = {**{name: name for name, each in self.fields.items() if each.kind != "hidden"}, **places}
         for path, fault in faults.items():
             under = (each for each in known if re.match(rf"{re.escape(letters(each))}($|[.\[])", letters(path)))
             if place := max(under, key=len, default="") or _named_in(fault, known):

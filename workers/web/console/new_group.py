@@ -120,10 +120,12 @@ def _spec(form: Form) -> dict[str, Any]:
     spec["taints"] = list(_items(form["taints"]))
     spec["labels"] = {}
     for item in _items(form["labels"]):
-        key, is_pair, value = item.partition("=")
-        spec["labels"][key.strip()] = value.strip()
+        key, is_pair, value = map(str.strip, item.partition("="))
         if not is_pair:
             form["labels"].errors.append(f"{shorten(item, 60)!r} is not a label such as team=research.")
+        elif key in spec["labels"]:
+            form["labels"].errors.append(f"{shorten(key, 60)!r} is given twice.")
+        spec["labels"][key] = value
     spec = {name: value for name, value in spec.items() if value}
     more = yaml_in(form["more"])
     if twice := next((name for name in more if letters(name) in map(letters, spec)), None):

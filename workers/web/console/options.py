@@ -39,7 +39,6 @@ _WORDS = {
     "accept_fewer": ("Accept fewer nodes", "Wake with those that the cloud can give."),
     "skip_recent": ("Skip nodes rebooted within", "Such as 2h, to go on after a reboot that stopped."),
     "region": ("Region", "Where to buy or release, on Lambda."),
-    "only": ("Only", "Names, joined by commas."),
     "require_approval": ("Wait for approval", "It waits, with its plan, until a person approves."),
     "approve_within": ("Approval expires after", "Such as 4h. Empty: never."),
 }
