@@ -36,7 +36,9 @@ async def clean_up_if_closed(tools: Tools, operation: Operation) -> bool:
             found and (not found.move or found.move.mark == operation)
         ):
             return False
-    elif not await tools.liveness.is_closed(operation):
+    elif await tools.liveness.is_closed(operation):
+        await tools.liveness.outwait_last_calls(operation)
+    else:
         return False
     detail = f"{operation} ended without undoing its drain"
     await unwind(tools, operation, operation.entry(f"{operation.key}-cleaned-up", "cleaned-up", detail, now()))

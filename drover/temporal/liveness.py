@@ -1,7 +1,8 @@
 """Whether an operation, or a step of it, is still meant to run. Never a matter of time: Temporal is asked."""
 
+import asyncio
 from contextlib import suppress
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 
 from temporalio import activity
 from temporalio.api.enums.v1 import PendingActivityState
@@ -15,6 +16,8 @@ from drover.temporal.connection import namespace_id
 
 _TIMEOUT = timedelta(seconds=3)
 _OPEN = (WorkflowExecutionStatus.RUNNING, WorkflowExecutionStatus.CONTINUED_AS_NEW)
+_CUT_SHORT = (WorkflowExecutionStatus.TERMINATED, WorkflowExecutionStatus.TIMED_OUT)
+LAST_CALLS = timedelta(seconds=3)  # an API server holds an eviction for 0.5 s each time it loses a race for its budget
 
 
 class Liveness:
@@ -36,6 +39,14 @@ class Liveness:
             return False
         latest = await self._describe(operation.workflow_id)
         return latest is None or latest.status not in _OPEN or latest.raw_info.first_run_id != operation.run_id
+
+    async def outwait_last_calls(self, operation: Operation) -> None:
+        """Of a closed operation. A cancelled one has waited for its calls itself; a terminated one could not."""
+        run = await self._describe(operation.workflow_id, operation.run_id)
+        if run and run.status is WorkflowExecutionStatus.CONTINUED_AS_NEW:
+            run = await self._describe(operation.workflow_id)
+        if run and run.status in _CUT_SHORT and run.close_time:
+            await asyncio.sleep(min(LAST_CALLS, run.close_time + LAST_CALLS - datetime.now(UTC)).total_seconds())
 
     async def is_running(self, workflow_id: str) -> bool:
         latest = await self._describe(workflow_id)

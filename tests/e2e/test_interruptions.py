@@ -11,6 +11,7 @@ import pytest
 
 from drover.lab import workloads
 from drover.model import marks
+from drover.temporal.liveness import LAST_CALLS
 from tests.support.operations import SOURCE, drain, evictions, hold_new_pods, model_server, start_drain, start_recall
 
 
@@ -170,6 +171,22 @@ async def test_a_running_worker_cleans_up_after_a_terminated_drain_and_stops_no_
     webhook.allow()
 
     await fleet.until_pods(None, lambda pods: {pod.uid for pod in pods} == before)
+    assert (await fleet.node(SOURCE)).actions == ["drain-started", "cleaned-up"]
+
+
+async def test_a_terminated_drain_keeps_its_node_while_an_eviction_may_still_land(fleet):
+    await fleet.start_worker(cleanup_interval="100ms")
+    await fleet.apply(*model_server(), on=SOURCE)
+    await hold_new_pods(fleet)
+    draining = await start_drain(fleet)
+    await draining.until_waiting("is starting on")
+
+    await draining.handle.terminate()
+    await fleet.until_clean()
+
+    ended = (await draining.handle.describe()).close_time.timestamp()
+    [let_go] = [write for write in fleet.writes("nodes") if f"'{marks.CLAIM}': None" in str(write.body)]
+    assert let_go.sent_at >= ended + LAST_CALLS.total_seconds()
     assert (await fleet.node(SOURCE)).actions == ["drain-started", "cleaned-up"]
 
 
