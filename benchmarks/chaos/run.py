@@ -102,7 +102,7 @@ class Run:
         for log in sorted(result.logs.glob("*.log")):
             if Target.WORKER in log.name or Target.RECEIVER in log.name:
                 lines = log.read_text(errors="replace").splitlines()
-                result.findings += dict.fromkeys(verdict.tracebacks(log.name, lines))
+                result.findings += dict.fromkeys(verdict.tracebacks(log.name, lines, result.havoc.thaws))
         dead = [each.name for each in (*stage.victims.values(), stage.lasting_worker) if each.died_by_itself]
         dead += [each.name for each in stage.bystanders if not each.running]
         result.findings += (f"{name} died by itself" for name in dead)

@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from datetime import datetime
 from enum import StrEnum
 from statistics import median
 
@@ -21,7 +22,9 @@ _UNEXPLAINED = {
 _OUT_OF_REACH = (Code.CLUSTER_UNREACHABLE, Code.TEMPORAL_UNREACHABLE, Code.CLOUD_UNAVAILABLE)
 _NOT_SERVING = re.compile(r"The API server answered (429|5\d\d)")
 _SUPERSEDED = "CancelledError: Activity cancelled"  # the SDK, on a step that Temporal has given to another worker
+_STALLED = "[TMPRL1101]"  # the SDK, on a workflow that has run for 2 s on end, which a freeze looks like
 _AFTER_A_THAW_SECONDS = 2
+_AT_A_THAW_SECONDS = 1  # for what needs no cloud SDK to wake up
 MOST_GROWTH = 0.1
 FEWEST_SAMPLES = 100
 
@@ -40,13 +43,15 @@ def unexplained(name: str, outcome: Outcome, *, may_give_up: bool = False) -> It
         yield f"unexplained: {name} ended with {outcome.word}: {outcome.cause}"
 
 
-def tracebacks(log: str, lines: Iterable[str]) -> Iterator[str]:
+def tracebacks(log: str, lines: Iterable[str], thaws: Sequence[float]) -> Iterator[str]:
     """Temporal tries a step again that crashed, so its operation may never show it."""
     for line in lines:
         with suppress(ValueError):
             entry = json.loads(line)
             trace = entry.get("exception") if isinstance(entry, dict) else None
-            if trace and "Traceback" in trace and not trace.endswith(_SUPERSEDED):
+            if not trace or "Traceback" not in trace or trace.endswith(_SUPERSEDED):
+                continue
+            if not (_STALLED in trace and _is_after(datetime.fromisoformat(entry["timestamp"]).timestamp(), thaws)):
                 yield f"traceback in {log}: {entry['event'].partition(' ({')[0]}: {trace.splitlines()[-1]}"
 
 
@@ -60,12 +65,14 @@ def _follows_a_thaw(violation: Violation, thaws: Sequence[float]) -> bool:
     """A worker that was frozen after its last check sends the call when it wakes: to a cloud, or to stop a pod."""
     match violation.deed:
         case Entry(deed=Deed.REBOOT | Deed.BUY | Deed.POWER_OFF | Deed.START, at=at):
-            pass
+            return _is_after(at, thaws, _AFTER_A_THAW_SECONDS)
         case Write(sent_at=at) as write if write.evicts and violation.invariant in ("I1", "I6"):
-            pass
-        case _:
-            return False
-    return any(0 <= at - thaw <= _AFTER_A_THAW_SECONDS for thaw in thaws)
+            return _is_after(at, thaws)
+    return False
+
+
+def _is_after(at: float, thaws: Sequence[float], seconds: float = _AT_A_THAW_SECONDS) -> bool:
+    return any(0 <= at - thaw <= seconds for thaw in thaws)
 
 
 def memory_by_quarter(samples: Sequence[int]) -> list[float]:

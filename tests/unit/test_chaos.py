@@ -99,9 +99,22 @@ def test_a_step_that_crashed_is_found_in_the_log():
     crashed = {"event": "Completing activity as failed ({'attempt': 1})", "exception": "Traceback\nKeyError: 'gpu-0'"}
     superseded = {**crashed, "exception": "Traceback\nasyncio.exceptions.CancelledError: Activity cancelled"}
     lines = [*map(json.dumps, ({"event": "pod evicted"}, crashed, superseded)), '{"cut off by a kill']
-    assert list(verdict.tracebacks("a.log", lines)) == [
+    assert list(verdict.tracebacks("a.log", lines, [])) == [
         "traceback in a.log: Completing activity as failed: KeyError: 'gpu-0'"
     ]
+
+
+@pytest.mark.parametrize(
+    ("error", "thawed_at", "found"),
+    [
+        ("[TMPRL1101] Potential deadlock", 99.9, False),
+        ("[TMPRL1101] Potential deadlock", 98, True),
+        ("KeyError", 99.9, True),
+    ],
+)
+def test_a_workflow_that_stalls_is_found_unless_its_worker_was_frozen(error, thawed_at, found):
+    entry = {"event": "Failed", "timestamp": "1970-01-01T00:01:40Z", "exception": f"Traceback\n{error}"}
+    assert any(verdict.tracebacks("a.log", [json.dumps(entry)], [thawed_at])) == found
 
 
 @pytest.mark.parametrize(
@@ -112,6 +125,7 @@ def test_a_step_that_crashed_is_found_in_the_log():
         ("I4", Entry(Deed.REBOOT, "ml", at=110), False),
         ("I4", Entry(Deed.RELEASE, "ml", at=101), False),
         ("I1", Write("create", "pods", "eviction", sent_at=101), True),
+        ("I1", Write("create", "pods", "eviction", sent_at=101.5), False),
         ("I1", Write("delete", "pods", sent_at=101), False),
         ("I8", Write("create", "pods", "eviction", sent_at=101), False),
         ("I3", None, False),
