@@ -109,9 +109,12 @@ class Approvals(Speaking):
 
     def note_refusal(self, error: DroverError) -> None:
         """A signal's sender hears no answer, so a refusal goes to the status and the UI."""
+        self.count_refusal(error)
+        self.show()
+
+    def count_refusal(self, error: DroverError) -> None:
         self.state.refused_requests += 1
         self.state.last_refusal = Blocker.of(error)
-        self.show()
 
     @workflow.signal(name=APPROVE)
     def signal_approve(self, *arguments: Any) -> None:

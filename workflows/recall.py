@@ -76,6 +76,8 @@ class RecallNode(RecallHandlers):
             if letters:
                 await answering.answer(letters[0])
                 letters.popleft()
+                if not letters:  # once for a whole flood, which must be answered within one workflow task
+                    self.show()
             elif tending.is_done():
                 tending.collect()
                 if not case.has_ended():

@@ -28,7 +28,7 @@ class Answering:
             if error.code is Code.NODE_GONE and not (self._tending.work is Work.REPAIRING or self._case.has_ended()):
                 raise
             letter.answer = error
-            self._case.runbook.note_refusal(error)
+            self._case.runbook.count_refusal(error)
 
     async def _change_stage(self, move: StageMove, request: StageRequest, key: str) -> NodeResult:
         case = self._case

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+from datetime import timedelta
 
 import pytest
 from temporalio.client import WorkflowExecutionStatus
@@ -10,6 +11,7 @@ from drover.lab import knobs, workloads
 from drover.model import marks
 from tests.support.operations import (
     SOURCE,
+    Operation,
     assert_untouched,
     drain,
     evictions,
@@ -234,7 +236,8 @@ async def test_each_stage_is_a_new_run_that_still_shows_the_reason_and_age(fleet
 
 
 async def test_a_flood_of_requests_rolls_the_run_over_and_loses_none(fleet):
-    recall = await start_recall(fleet)
+    # A signal that meets the roll-over makes the worker replay the run, which is slow while other labs have the cores.
+    recall = Operation(fleet, await fleet.start("RecallNode", {"node": SOURCE}, task_timeout=timedelta(minutes=2)))
     await recall.until_stage("ready-to-repair")
     sent = 4200  # past the length at which the server suggests a new run
 
@@ -244,8 +247,8 @@ async def test_a_flood_of_requests_rolls_the_run_over_and_loses_none(fleet):
 
     await asyncio.gather(*(flood(sent // 6) for _ in range(6)))
 
-    await recall.until(lambda status: status["refused_requests"] == sent)
     await fleet.until(recall.handle.describe, lambda run: run.history_length < 4096)
+    await recall.until(lambda status: status["refused_requests"] == sent)
     assert (await recall.ask("repair"))["stage"] == "repairing"
 
 
