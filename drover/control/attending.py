@@ -4,6 +4,7 @@ import asyncio
 import random
 import time
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from typing import TypeVar
 
 from temporalio.api.enums.v1 import EventType, PendingWorkflowTaskState, TaskQueueType
@@ -21,6 +22,7 @@ Answer = TypeVar("Answer")
 Listener = Callable[[Status], bool | None]  # True: the command has seen what it was waiting for
 
 POLL_SECONDS = 0.3
+_BUSY_SECONDS = 30
 _QUIET_SECONDS = 4.5  # longer than this needs an explanation
 _LONGEST_SILENCE_SECONDS = 60
 _RAREST_LOOK_SECONDS = 15
@@ -61,6 +63,14 @@ async def _listen(run: Run, listener: Listener, poll_seconds: float) -> Status:
             status = status.model_copy(update={"waiting_for": failures})
         if listener(status):
             return status
+
+
+async def await_status(run: Run) -> Status | None:
+    """Waits for workers that are only busy, and raises if there is none. None if they have not answered in the end."""
+    with suppress(TimeoutError):
+        async with asyncio.timeout(_BUSY_SECONDS):
+            return await run.status() or await _outlast_silence(run, lambda _: False, None, 0)
+    return None
 
 
 def _can_be_left_alone(run: Run, poll_seconds: float) -> bool:

@@ -8,7 +8,7 @@ from typing import Any
 from pydantic import BaseModel
 from temporalio.client import WorkflowExecution, WorkflowExecutionStatus, WorkflowFailureError
 
-from drover.control.attending import attend
+from drover.control.attending import attend, await_status
 from drover.control.session import CALL_TIMEOUT, Run, Session
 from drover.control.shares import Onlooker
 from drover.model.errors import Code, DroverError, did_you_mean
@@ -109,7 +109,7 @@ async def find_running(session: Session, workflow_id: str) -> OperationView:
 async def find_waiting(session: Session, workflow_id: str) -> tuple[OperationView, Status]:
     """The operation, and its status with the plan that it wants approved."""
     view = await find_running(session, workflow_id)
-    status = await Run(session, workflow_id).status()
+    status = await await_status(Run(session, workflow_id))
     if status is None:
         cause = f"No worker answers for {workflow_id}, so its plan cannot be shown."
         raise DroverError(Code.NO_WORKER, cause, "Start one with `drover worker`, and try again.")
