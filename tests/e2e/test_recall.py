@@ -6,6 +6,7 @@ from datetime import timedelta
 
 import pytest
 from temporalio.client import WorkflowExecutionStatus
+from temporalio.service import RPCError, RPCStatusCode
 
 from drover.lab import knobs, workloads
 from drover.model import marks
@@ -242,8 +243,13 @@ async def test_a_flood_of_requests_rolls_the_run_over_and_loses_none(fleet):
     sent = 4200  # past the length at which the server suggests a new run
 
     async def flood(signals):
-        for _ in range(signals):
-            await recall.handle.signal("production", {})
+        while signals:
+            try:
+                await recall.handle.signal("production", {})
+                signals -= 1
+            except RPCError as error:  # the server takes none while the run rolls over, and says so
+                if error.status is not RPCStatusCode.RESOURCE_EXHAUSTED:
+                    raise
 
     await asyncio.gather(*(flood(sent // 6) for _ in range(6)))
 
