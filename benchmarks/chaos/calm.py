@@ -23,6 +23,7 @@ from drover.plan.alert_errands import PAST_THE_DEADLINE
 
 _ENDING_SECONDS = 180  # each operation's own deadline is 40 s, but they queue
 _NOTICE_SECONDS = (NOTICE + PAST_THE_DEADLINE).total_seconds() + 15  # its drain may wait that long for a budget
+_IDLE_SECONDS = 240  # the release of an idle node that was refused is tried again after 1 minute, and then 2
 _NEVER_END = (types.ALERT_ROUTER,)
 _WHATEVER_THE_ROOM = {"allow": ["no-room"], "timeout": TIMEOUT_SECONDS}
 _OPEN = Outcome("still open")
@@ -55,6 +56,7 @@ class Calm:
             ("did not end", lambda: self._end_operations(under_way), max(_ENDING_SECONDS, _NOTICE_SECONDS)),
             ("left over", self._left_by_operations, self.cleaning_seconds),
             ("could not be put back", self._put_back, _ENDING_SECONDS),
+            ("was not given back", self._idle_nodes, _IDLE_SECONDS),
             ("did not end", self._open_workflows, _ENDING_SECONDS),
             ("left over", self._left_in_the_end, self.cleaning_seconds),
         ]
@@ -63,6 +65,10 @@ class Calm:
             if found := await _until_none(look, seconds):
                 return [f"{what}: {each}" for each in found]
         return []
+
+    async def _idle_nodes(self) -> list[str]:
+        nodes = self._stage.items("nodes")
+        return [objects.name(node) for node in nodes if objects.labels(node).get(marks.GROUP) == scene.AUTOSCALED]
 
     async def _open_workflows(self) -> list[str]:
         listed = await persist(lambda: self._list("ExecutionStatus = 'Running'"))
