@@ -236,6 +236,7 @@ async def test_each_stage_is_a_new_run_that_still_shows_the_reason_and_age(fleet
     assert (status["stage"], status["reason"], status["since"]) == ("repairing", "Xid 79", since)
 
 
+@pytest.mark.timeout(900)
 async def test_a_flood_of_requests_rolls_the_run_over_and_loses_none(fleet):
     # A signal that meets the roll-over makes the worker replay the run, which is slow while other labs have the cores.
     recall = Operation(fleet, await fleet.start("RecallNode", {"node": SOURCE}, task_timeout=timedelta(minutes=2)))

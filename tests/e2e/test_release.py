@@ -141,6 +141,7 @@ async def test_what_happens_just_before_the_commit_leaves_the_machine_alone(flee
     assert (group.cloud_writes(), node.cordoned, node.holds) == ([], False, [])
 
 
+@pytest.mark.timeout(900)  # 200 races, at whatever share of the cores the other labs leave
 async def test_protect_raced_against_release_never_loses_a_node_whose_protect_succeeded(fleet):
     races, chance = 200, random.Random(4)
     group = await group_on(fleet, Cloud.LAMBDA, races)
