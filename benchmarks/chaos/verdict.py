@@ -23,8 +23,8 @@ _OUT_OF_REACH = (Code.CLUSTER_UNREACHABLE, Code.TEMPORAL_UNREACHABLE, Code.CLOUD
 _NOT_SERVING = re.compile(r"The API server answered (429|5\d\d)")
 _SUPERSEDED = "CancelledError: Activity cancelled"  # the SDK, on a step that Temporal has given to another worker
 _STALLED = "[TMPRL1101]"  # the SDK, on a workflow that has run for 2 s on end, which a freeze looks like
-_AFTER_A_THAW_SECONDS = 2
-_AT_A_THAW_SECONDS = 1  # for what needs no cloud SDK to wake up
+_CLOUD_CALL_SECONDS = 2  # after a thaw
+_AFTER_A_THAW_SECONDS = 1  # for what needs no cloud SDK to wake up
 MOST_GROWTH = 0.1
 FEWEST_SAMPLES = 100
 
@@ -65,13 +65,13 @@ def _follows_a_thaw(violation: Violation, thaws: Sequence[float]) -> bool:
     """A worker that was frozen after its last check sends the call when it wakes: to a cloud, or to stop a pod."""
     match violation.deed:
         case Entry(deed=Deed.REBOOT | Deed.BUY | Deed.POWER_OFF | Deed.START, at=at):
-            return _is_after(at, thaws, _AFTER_A_THAW_SECONDS)
+            return _is_after(at, thaws, _CLOUD_CALL_SECONDS)
         case Write(sent_at=at) as write if write.evicts and violation.invariant in ("I1", "I6"):
             return _is_after(at, thaws)
     return False
 
 
-def _is_after(at: float, thaws: Sequence[float], seconds: float = _AT_A_THAW_SECONDS) -> bool:
+def _is_after(at: float, thaws: Sequence[float], seconds: float = _AFTER_A_THAW_SECONDS) -> bool:
     return any(0 <= at - thaw <= seconds for thaw in thaws)
 
 
