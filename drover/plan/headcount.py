@@ -89,6 +89,12 @@ class Census:
         return sorted(pods, key=lambda pod: -pod.created)
 
     @property
+    def starting_replacements(self) -> list[Pod]:
+        """A sibling that was behind at the detach counts only where no other pod is left to wait for."""
+        since_plan = [pod for pod in self.starting if pod.created > self.before.ailing_until]
+        return [pod for pod in since_plan if pod.uid not in self.before.unready.uids] or since_plan
+
+    @property
     def short_of_created(self) -> int:
         bound = max(self.before.bound, self._without_replacement(self.before.unbound, _is_bound))
         return min(self.wanted, bound) - len(self.members)

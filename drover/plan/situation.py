@@ -159,7 +159,7 @@ class Situation:
             if pod and replica_set and replica_set.create_failure:
                 return Wait.on(blockers.create_refused(pod, replica_set.create_failure), Patience.NONE)
             return Wait(f"the replacement for {move.pod} is not created yet")
-        starting = [new for new in census.starting if new.created > census.before.ailing_until]
+        starting = census.starting_replacements
         for new in starting:
             if why := new.failing if new.node else census.short_of_bound > 0 and new.unschedulable:
                 code = Code.REPLACEMENT_FAILED if new.node else Code.NO_ROOM

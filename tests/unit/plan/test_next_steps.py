@@ -98,6 +98,27 @@ def test_pods_that_a_scale_up_added_since_the_plan_are_not_taken_for_the_replace
     assert actions(plan, *scene, replace(second, name="new", uid="new")) == ["Stop ns/llm-0"]
 
 
+def test_a_failing_pod_that_a_scale_up_added_since_the_plan_is_not_blamed_as_the_replacement():
+    plan = planned(SPARE, *owned("Deployment", "llm", created=1))
+    *owners, old, added = owned("Deployment", "llm", ["source", "spare"], created=1)
+    added = replace(added, created=2, ready_since=None, failing="it crashes")
+    new = replace(added, name="new", uid="new", failing="")
+    scene = [SPARE, *owners, added, once_detached(plan, SPARE, *owners, old, added)]
+
+    assert steps(plan, *scene, new).waits[0].trouble is None
+    assert steps(plan, *scene, replace(new, failing="it crashes")).waits[0].trouble.cause.startswith("ns/new, the")
+
+
+def test_a_failing_replacement_that_another_drain_has_left_to_this_one_blocks_it():
+    plan = planned(SPARE, *owned("Deployment", "llm", ["source", "spare"], created=1))
+    *owners, old, their_new = owned("Deployment", "llm", ["source", "spare"], created=1)
+    new = replace(their_new, name="new", uid="new", created=3)
+    their_new = replace(their_new, created=2, ready_since=None, failing="it crashes")
+    scene = [SPARE, *owners, their_new, once_detached(plan, SPARE, *owners, old, their_new), new]
+
+    assert steps(plan, *scene).waits[0].trouble.code is Code.REPLACEMENT_FAILED
+
+
 def test_beside_a_broken_sibling_another_drains_replacement_is_not_awaited_twice():
     *owners, old, theirs, broken = owned("Deployment", "llm", ["source", "other", "spare"])
     their_new, new = (replace(broken, name=name, uid=name) for name in ("their-new", "new"))
