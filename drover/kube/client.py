@@ -23,8 +23,9 @@ Json = dict[str, Any]
 PAGE = 2000
 _CONNECTIONS = 64
 _PROXY_CONNECTIONS = 500
-_REQUEST_TIMEOUT = aiohttp.ClientTimeout(sock_connect=3, sock_read=35)  # admission webhooks may take 30 s
-_PROXY_TIMEOUT = aiohttp.ClientTimeout(sock_connect=3)
+_CONNECT_SECONDS = 10  # a stall of our own counts too; whoever has a person waiting sets a shorter limit
+_REQUEST_TIMEOUT = aiohttp.ClientTimeout(sock_connect=_CONNECT_SECONDS, sock_read=35)  # a webhook may take 30 s
+_PROXY_TIMEOUT = aiohttp.ClientTimeout(sock_connect=_CONNECT_SECONDS)
 _WATCH_SECONDS = 120
 _CHECK_SECONDS = 5
 _STARTING = "it is not ready, or does not know who we are"
@@ -193,7 +194,7 @@ class KubeClient:
         """Events after `version`, until the server ends the watch."""
         params |= {"watch": "true", "allowWatchBookmarks": "true", "resourceVersion": version}
         params["timeoutSeconds"] = str(_WATCH_SECONDS)
-        timeout = aiohttp.ClientTimeout(sock_connect=3, sock_read=_WATCH_SECONDS + 10)
+        timeout = aiohttp.ClientTimeout(sock_connect=_CONNECT_SECONDS, sock_read=_WATCH_SECONDS + 10)
         async with self._open("GET", path, params, None, {}, timeout) as response:
             rest = b""
             async for chunk in response.content.iter_any():

@@ -44,12 +44,7 @@ async def missing_rights(client: KubeClient, namespace: str, *, agents_by_proxy:
     """Of a worker's."""
     held = (role for role in roles(namespace) if "worker" in role.holders)
     asked = [right for role in held if agents_by_proxy or not role.for_agents_by_proxy for right in role.rights()]
-    first, *rest = ({"spec": {"resourceAttributes": right}} for right in asked)
-    # One goes ahead: with no connection open, a busy server that is slow with a burst of handshakes looks unreachable.
-    reviews = [
-        await client.create(_REVIEWS, first),
-        *await asyncio.gather(*(client.create(_REVIEWS, it) for it in rest)),
-    ]
+    reviews = await asyncio.gather(*(client.create(_REVIEWS, {"spec": {"resourceAttributes": it}}) for it in asked))
     return [_in_words(right) for right, review in zip(asked, reviews, strict=True) if not review["status"]["allowed"]]
 
 

@@ -1,7 +1,10 @@
+import asyncio
 import time
 
 import aiohttp
 import pytest
+from aiohttp import web
+from aiohttp.test_utils import RawTestServer
 
 from drover.kube.client import KubeClient
 from drover.kube.kubeconfig import Context
@@ -23,3 +26,21 @@ async def test_a_connection_that_times_out_is_tried_again_only_while_other_reque
             await kube.get("/version")
 
     assert (refusal.value.code, len(tries)) == (Code.CLUSTER_UNREACHABLE, busy_for + 1)
+
+
+async def test_a_client_that_stalls_for_seconds_while_it_connects_does_not_blame_the_server(monkeypatch):
+    async def answer(_):
+        return web.json_response({"gitVersion": "v1"})
+
+    async def stall_and_connect(*where):
+        loop.call_soon(time.sleep, 4)  # as a full collection does on a busy machine
+        await connect(*where)
+
+    loop = asyncio.get_running_loop()
+    connect = loop.sock_connect
+    monkeypatch.setattr(loop, "sock_connect", stall_and_connect)
+    async with (
+        RawTestServer(answer) as server,
+        KubeClient(Context("east", {"server": str(server.make_url(""))}, {"token": "dummy"})) as kube,
+    ):
+        assert await kube.get("/version") == {"gitVersion": "v1"}
