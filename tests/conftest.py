@@ -13,6 +13,12 @@ from tests.support.fleet import NODES, POD_START, Fleet
 os.environ |= {"GOMAXPROCS": "1", "GOGC": "400"}
 
 
+def pytest_configure(config):
+    # Linux shares the cores out by session. Each server has its own, and together in one the tests would starve.
+    if hasattr(config, "workerinput"):
+        os.setsid()
+
+
 def pytest_collection_finish():
     gc.freeze()  # the SDKs' objects would otherwise be walked by every full collection
 
