@@ -6,9 +6,9 @@ BIN := .venv/bin
 demo: install
 	$(BIN)/drover demo $(ARGS)
 
-# A lab spends half its time waiting, so five keep two cores busy.
+# A lab spends half its time waiting, so four keep two cores busy. With more, their servers starve.
 test: lint compile
-	$(BIN)/pytest -n 5 --dist worksteal $(ARGS)
+	$(BIN)/pytest -n 4 --dist worksteal $(ARGS)
 
 # The edit loop: no servers.
 quick: install

@@ -145,7 +145,8 @@ async def test_what_happens_just_before_the_commit_leaves_the_machine_alone(flee
 async def test_protect_raced_against_release_never_loses_a_node_whose_protect_succeeded(fleet):
     races, chance = 200, random.Random(4)
     group = await group_on(fleet, Cloud.LAMBDA, races)
-    turn, nodes = asyncio.Semaphore(25), fleet.checker.mirrors["nodes"].items
+    turn = asyncio.Semaphore(10)  # with more, a Temporal that shares its cores takes heartbeats too late
+    nodes = fleet.checker.mirrors["nodes"].items
 
     async def succeeds(operation, refusals):
         try:
