@@ -1,0 +1,1 @@
+"""Builds Drover's image from the Dockerfile, with buildah and with no image registry."""
