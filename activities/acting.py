@@ -1,6 +1,7 @@
 """Carries out the actions of an agenda."""
 
 import asyncio
+import random
 import time
 from collections import defaultdict
 from collections.abc import Sequence
@@ -78,6 +79,12 @@ class Actor:
                 await self._pull(action)
             case agenda.CallForCheckpoint(pod):
                 self._tools.checkpoints.keep_calling(pod)
+            case agenda.TakeOutOfTraffic():
+                await self._take_out(action, overriding=False)
+            case agenda.Observe(pod, limits):
+                self._tools.cutovers.keep_observing(pod, limits)
+            case agenda.ReturnToTraffic(pod):
+                await self._tools.cutovers.put_back(pod)
             case agenda.Release(placeholder):
                 await pods.release(placeholder)
             case agenda.Stop():
@@ -119,29 +126,36 @@ class Actor:
         if not (action.due or await self._is_still_safe(action)):
             return
         try:
-            if (action.release_first or action.job or action.commit or action.asks) and not (
-                action.asks and action.due
-            ):
+            unguarded = action.release_first or action.job or action.commit or action.only_prepares
+            if unguarded and not (action.asks and action.due):
                 await self._ask_budgets(action.pods)
-            if action.release_first and not action.asks:
+            if action.release_first and not action.only_prepares:
                 await asyncio.gather(*map(self._pods.release, action.placeholders))
+            self.refusals.pop(pod.uid, None)
             if not await self._stop_otherwise(action, overriding=False):
+                await self._tools.cutovers.make_evictable(pod)
                 await self._pods.evict(pod)
                 log.info("pod evicted", pod=pod.key)
-            self.refusals.pop(pod.uid, None)
         except ApiError as error:
             await self._meet_refusal(action, error)
 
     async def _stop_otherwise(self, action: agenda.Stop, *, overriding: bool) -> bool:
         """False if it is for the pod itself to be stopped."""
-        if action.asks:
+        if action.take_out:
+            await self._take_out(action.take_out, overriding=overriding)
+        elif action.asks:
             await asyncio.gather(*(self._tools.checkpoints.ask(ask.pod, ask.request) for ask in action.asks))
         elif commit := action.commit:
             move = commit.move.model_copy(update={"overrides_budgets": overriding})
             await self._tools.job_records.write(commit.seen, move)
         elif action.job:
             await self._suspend(action.job)
-        return bool(action.asks or action.commit or action.job)
+        return bool(action.only_prepares or action.commit or action.job)
+
+    async def _take_out(self, action: agenda.TakeOutOfTraffic, *, overriding: bool) -> None:
+        if not await self._tools.cutovers.take_out(action, overriding=overriding):
+            # Two drains that marked their pods at the same moment have both stepped back. One must try first.
+            await asyncio.sleep(random.uniform(0, _RETRY_SECONDS / 2))
 
     def was_just_refused(self, pod: Pod) -> bool:
         refusal = self.refusals.get(pod.uid)
@@ -151,6 +165,8 @@ class Actor:
         """The agenda went by the cache; a pod stops only on the server's word."""
         found = await asyncio.gather(*map(self._pods.reread, action.placeholders))
         if not all(placeholder and placeholder.live and placeholder.node for placeholder in found):
+            return False
+        if not (action.only_prepares or await self._tools.cutovers.may_stop(action.pods)):
             return False
         pod = action.pods[0]
         if not pod.detached or action.commit:
@@ -168,9 +184,12 @@ class Actor:
         return any(peer.uid == pod.uid and peer.outside_replica_set for peer in peers) and census.can_spare(pod)
 
     async def _ask_budgets(self, pods: Sequence[Pod]) -> None:
-        """Before a step that no budget guards. Raises as a refused eviction does."""
+        """Before a step that no budget guards. Raises as a refused eviction does.
+
+        A pod that is out of traffic was asked about before it left, and its budget has counted it out since.
+        """
         fleet = self._tools.fleet
-        await asyncio.gather(*(self._pods.evict(pod, dry_run=True) for pod in pods))
+        await asyncio.gather(*(self._pods.evict(pod, dry_run=True) for pod in pods if not pod.out_of_traffic))
         covering = [(known, pod) for pod in pods for known in budgets_of(fleet, pod)] if len(pods) > 1 else []
         for known in {known.key: known for known, _ in covering}.values():
             budget = await self._tools.cache.read(BUDGETS, known.namespace, known.name)
@@ -209,7 +228,7 @@ class Actor:
 
     async def _override_budget(self, action: agenda.Stop) -> None:
         pod = action.pods[0]
-        if (node := self._tools.fleet.nodes.get(pod.node)) and node.record.claim and not action.asks:
+        if (node := self._tools.fleet.nodes.get(pod.node)) and node.record.claim and not action.only_prepares:
             what = action.commit.move.job.name if action.commit else action.job or pod.key
             detail = f"Stopped {what} in spite of its PodDisruptionBudget, as allowed"
             entry = self._operation.entry(f"override-{pod.uid}", "budget-override", detail, now())

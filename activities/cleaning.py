@@ -11,13 +11,13 @@ from activities.removing import see_release_through
 from activities.tools import Tools, now
 from drover.kube.cache import namespace_topic
 from drover.kube.kinds import JOBS, NODES
-from drover.model.cluster import Node, Pod
+from drover.model.cluster import Node
 from drover.model.errors import DroverError
 from drover.model.job_moves import JobMove
 from drover.model.record import Deed, Entry, Hold, HoldKind, NodeRecord, Operation
-from drover.plan.agenda import Agenda, Stop, subject
+from drover.plan.agenda import CutoverAction, Stop, subject
 from drover.plan.holds import stays_cordoned
-from drover.plan.undo import plan_reattaching, plan_undo
+from drover.plan.undo import plan_return_of_strays, plan_undo
 
 _IMPATIENT_SECONDS = 3.0
 _TICK = 0.1
@@ -45,12 +45,16 @@ async def clean_up_if_closed(tools: Tools, operation: Operation) -> bool:
     return True
 
 
-async def reattach_strays(tools: Tools, operation: Operation, pods: list[Pod]) -> None:
-    """For pods that an undo had to leave detached. Their recall may stay open for months."""
-    agenda = Agenda()
-    plan_reattaching(agenda, tools.fleet, pods, time.time())
-    for _, error in await Actor(tools, operation).carry_out(agenda.actions):
-        raise error
+async def return_strays(tools: Tools, operation: Operation) -> None:
+    """For pods that an undo had to leave detached or out of traffic. Their recall may stay open for months."""
+    async with aclosing(tools.cache.changes([])) as changes:
+        async for _ in changes:
+            tools.cache.require_current()
+            agenda = plan_return_of_strays(tools.fleet, operation, time.time(), tools.settings.moves)
+            for _action, error in await Actor(tools, operation).carry_out(agenda.actions):
+                raise error
+            if not any(isinstance(action, CutoverAction) for action in agenda.actions):
+                return
 
 
 async def unwind(tools: Tools, operation: Operation, entry: Entry, *, past_deadline: bool = False) -> list[str]:
@@ -123,6 +127,8 @@ async def _read_recent_writes(tools: Tools, nodes: list[Node]) -> None:
         for pod in tools.fleet.work_on(node.name):
             if (job := tools.fleet.workload_of(pod)) and job.job:
                 await tools.cache.read(JOBS, job.namespace, job.name)
+    if any(pod.detached or pod.cutover for node in nodes for pod in tools.fleet.work_on(node.name)):
+        await tools.inference_pools.refresh()
     if nodes:
         await asyncio.gather(tools.pods.read_placeholders(), tools.job_records.refresh())
 
@@ -135,12 +141,12 @@ async def _undo_moves(tools: Tools, operation: Operation, *, patient: bool) -> l
     async with aclosing(tools.cache.changes([namespace_topic(tools.settings.namespace)], _TICK)) as changes:
         async for _ in changes:
             tools.cache.require_current()
-            agenda = plan_undo(tools.fleet, operation, time.time())
+            agenda = plan_undo(tools.fleet, operation, time.time(), tools.settings.moves)
             for wait in agenda.waits:
                 if wait.stopping_until and (patient or wait.must_finish):
                     give_up_at = max(give_up_at, wait.stopping_until + patience)
             if giving_up := time.time() >= give_up_at:
-                agenda = plan_undo(tools.fleet, operation, time.time(), giving_up=True)
+                agenda = plan_undo(tools.fleet, operation, time.time(), tools.settings.moves, giving_up=True)
             actions = [action for action in agenda.actions if subject(action) not in refused]
             refused |= {subject(action): error.cause for action, error in await actor.carry_out(actions)}
             for action in actions:

@@ -8,6 +8,7 @@ from activities.examining import has_agent
 from activities.tools import Tools
 from drover.clouds.access import CloudAccount, Clouds
 from drover.kube.client import KubeClient
+from drover.kube.cutover_policy import has_cutover_policy
 from drover.kube.halt import HaltSwitch
 from drover.kube.rights import missing_rights
 from drover.kube.snapshot import read_groups
@@ -15,6 +16,7 @@ from drover.model.cluster import Node
 from drover.model.diagnosis import Diagnosis, Grade, Symptom
 from drover.model.errors import DroverError
 from drover.model.groups import Group
+from drover.model.marks import CUTOVER_POLICY
 from drover.model.record import Operation
 from drover.model.text import count, sentence, some
 from drover.plan.group_rules import other_cluster
@@ -70,6 +72,10 @@ async def _cluster(settings: Settings, kube: KubeClient) -> tuple[list[Symptom],
             way_out = "Add those to the role of the worker's user or service account."
             return [*found, Symptom(check="permissions", state=Grade.FAILED, detail=detail, way_out=way_out)], []
         found.append(Symptom(check="permissions", detail=f"Context {kube.context.name} has all that a worker needs"))
+        if not await has_cutover_policy(kube):
+            detail = f"The admission policy {CUTOVER_POLICY} is missing, so a kubelet can undo a pod's cutover."
+            way_out = "On Kubernetes 1.30 or later, install the chart or apply its `files/cutover-policy.yaml`."
+            found.append(Symptom(check="cutover", state=Grade.WARNING, detail=detail, way_out=way_out))
         if halt := await HaltSwitch(kube, settings.namespace).read():
             found.append(Symptom(check="halt", state=Grade.WARNING, detail=str(halt), way_out="`drover unhalt`"))
         return found, await read_groups(kube)

@@ -4,7 +4,7 @@ import asyncio
 import time
 from contextlib import aclosing
 from dataclasses import replace
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 from temporalio import activity
 
@@ -27,18 +27,21 @@ from drover.model.record import HoldKind, NodeRecord
 from drover.model.results import NodeResult
 from drover.model.steps import DrainEnd, Round, RoundReport
 from drover.model.text import fingerprint, some
-from drover.plan.agenda import Action, Agenda, Detach, Reserve, Stop, Throw, Wait
+from drover.plan.agenda import Action, Agenda, Detach, Observe, Reserve, Stop, Throw, Wait
+from drover.plan.cutover import Cutovers
 from drover.plan.handover import plan_handovers
 from drover.plan.machine_rules import require_claim, require_may_go_on
-from drover.plan.moving import next_steps
+from drover.plan.moving import cutting_operations, next_steps
 from drover.plan.outages import as_outages, measure
 from drover.plan.patience import BUDGET_CODES, awaits_returns, round_length, run_out, timed_out, troubles_since
-from drover.plan.report import where_they_went
+from drover.plan.report import note_cutovers, where_they_went
 from drover.plan.situation import Drain, Progress
 
 _LINES = 20
 _LAST_CHANCE = 0.5
+_POOLS_STAY_CURRENT = 30
 _PAUSE_AFTER_ERROR = 0.5
+_AFTER_A_CUTOVER = 5  # the least time that a drain has left to stop a pod whose cutover has ended
 
 
 class Moving:
@@ -110,7 +113,13 @@ class _RoundRunner:
         self._at_risk: set[str] = set()
         self._actor = Actor(tools, target.operation, started)
         self._report = RoundReport(troubled_since=round.troubled_since, overtime_until=round.overtime_until)
-        self._report.gauges = round.gauges
+        self._report.gauges, self._report.cutovers = round.gauges, dict(round.cutovers)
+        self._report.cutover_seconds = round.cutover_seconds
+        self._cutting_since: float | None = None
+
+    @property
+    def _deadline(self) -> float:
+        return self._round.order.deadline.timestamp() + self._report.cutover_seconds
 
     async def run(self) -> RoundReport:
         tools, round, report = self._tools, self._round, self._report
@@ -128,6 +137,7 @@ class _RoundRunner:
                     await asyncio.sleep(_PAUSE_AFTER_ERROR)
                 if report.moved is not None or report.latecomers:
                     break
+                self._allow_for_cutovers()
                 self._give_up_if_due(progress)
                 if not progress.waits:
                     continue
@@ -148,6 +158,8 @@ class _RoundRunner:
             if not (known and known.record.claimed_by(self._target.operation)):  # another worker may have claimed it
                 await tools.nodes.read(self._target.node)
             await (tools.job_records.refresh() if self._drain.jobs else asyncio.sleep(0))
+            if self._drain.graceful:
+                await tools.inference_pools.refresh(unless_within=_POOLS_STAY_CURRENT)
             self._has_read_node = True
         node = require_machine(tools.fleet.nodes.get(self._drain.node), self._target.node)
         require_may_go_on(node, self._round.order)
@@ -206,10 +218,28 @@ class _RoundRunner:
 
     def _measure(self) -> None:
         self._report.gauges = measure(self._tools.fleet, self._drain.moves, self._report.gauges, time.time())
+        self._report.cutovers = note_cutovers(
+            self._tools.fleet, self._target.operation, self._drain.node, self._report.cutovers
+        )
+
+    def _allow_for_cutovers(self) -> None:
+        """Put the deadline off by the time that pods spend out of traffic."""
+        report, fleet, moment = self._report, self._tools.fleet, time.time()
+        ours = {operation.key for operation in cutting_operations(fleet, self._target.operation)}
+        out = (pod.cutover for pod in fleet.marked_pods if pod.live and not pod.ready)
+        cutting = any(mark and mark.operation.key in ours for mark in out) and not self._round.order.notice
+        waited = moment - self._cutting_since if self._cutting_since else 0
+        self._cutting_since = moment if cutting else None
+        if cutting and not report.cutover_seconds:
+            waited = max(waited, moment + _AFTER_A_CUTOVER - self._deadline)
+        waited = min(waited, self._tools.settings.moves.longest_wait.total_seconds() - report.cutover_seconds)
+        report.cutover_seconds += waited
+        if report.overtime_until:
+            report.overtime_until += timedelta(seconds=waited)
 
     async def _act(self, progress: Progress) -> None:
         tools, actions, order = self._tools, progress.actions, self._round.order
-        if time.time() >= order.deadline.timestamp() and Allow.BUDGET_OVERRIDE not in order.allow:
+        if time.time() >= self._deadline and Allow.BUDGET_OVERRIDE not in order.allow:
             actions = [action for action in actions if not _disrupts(action) or _completes_a_move(action)]
         if any(map(_disrupts, actions)):
             node, halt, wanted = await asyncio.gather(
@@ -218,12 +248,21 @@ class _RoundRunner:
             require_may_go_on(node, order)
             if halt or not wanted or await self._is_being_taken_over(node):
                 actions = [action for action in actions if not _disrupts(action)]
+            if halt and all(isinstance(action, Observe) for action in actions):
+                actions = self._returns_to_traffic()
             if halt and not actions and not self._owes_a_handover():
                 raise halt.error()
         self._actor.overrides_budgets = self._report.overtime_until is not None
         for _, error in await self._actor.carry_out(actions):
             raise error
         self._report.notes += [note for note in progress.notes if note not in self._report.notes]
+
+    def _returns_to_traffic(self) -> list[Action]:
+        """A halt may last, so the pods that are out of traffic serve again."""
+        agenda, fleet = Agenda(), self._tools.fleet
+        cutovers = Cutovers(fleet, agenda, self._tools.settings.moves, time.time())
+        cutovers.return_the_rest(cutting_operations(fleet, self._target.operation))
+        return agenda.actions
 
     async def _is_being_taken_over(self, node: Node) -> bool:
         """By a notice's drain, which will not ask. What this one sent now could land after the claim has passed."""
@@ -248,7 +287,8 @@ class _RoundRunner:
         if not order.notice and (trouble := run_out(waits, report.troubled_since, moment, patience)):
             raise trouble.error()
         # A worker that comes back after the deadline may find that the moves under way have only to be completed.
-        deadline = max((report.overtime_until or order.deadline).timestamp(), self._began + _LAST_CHANCE)
+        deadline = report.overtime_until.timestamp() if report.overtime_until else self._deadline
+        deadline = max(deadline, self._began + _LAST_CHANCE)
         if moment < deadline:
             return
         if report.overtime_until or len(waits) == len(progress.waits):

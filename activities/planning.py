@@ -138,6 +138,8 @@ async def _read_terms(tools: Tools, order: DrainOrder, as_of: float = math.inf) 
     # A plain eviction books no room and touches no machine, so a pod that it misses can be planned for once found.
     may_lag = order.policy is Policy.EVICT and order.target.operation.type == DRAIN_NODE and as_of < math.inf
     await (tools.cache.catch_up_on if may_lag else tools.cache.read_pods_on)(node, as_of)
+    if order.policy is Policy.GRACEFUL:
+        await tools.inference_pools.refresh()
     found = tools.fleet.nodes.get(node)
     return Terms(
         node=node,
@@ -152,6 +154,7 @@ async def _read_terms(tools: Tools, order: DrainOrder, as_of: float = math.inf) 
         jobs=await _examined_jobs(tools, node) if order.policy is Policy.GRACEFUL else {},
         slots=slots_of(tools, order.target.node.group) if order.alongside else None,
         faulty=order.target.operation.type == RECALL_NODE or bool(found and found.record.recall),
+        has_agent=tools.settings.has_agent(order.target.node.group),
         settings=tools.settings.moves,
         own_pod=tools.own_pod,
         now=time.time(),

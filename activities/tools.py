@@ -9,12 +9,14 @@ from temporalio import activity
 from temporalio.client import Client
 
 from activities.checkpoints import Checkpointer
+from activities.cutover import CutoverSteps
 from drover.clouds.access import CloudAccount, Clouds
 from drover.kube.agents import Agents
 from drover.kube.budgets import Budgets
 from drover.kube.cache import ClusterCache
 from drover.kube.groups import Groups
 from drover.kube.halt import HaltSwitch
+from drover.kube.inference_pools import InferencePools
 from drover.kube.job_records import JobRecords
 from drover.kube.jobs import Jobs
 from drover.kube.ledger import RoomLedger
@@ -49,6 +51,8 @@ class Tools:
         self.nodes = Nodes(self.cache)
         self.pods = Pods(self.cache, self.settings.namespace, self.settings.placeholder_image)
         self.checkpoints = Checkpointer(self.cache, self.pods)
+        self.cutovers = CutoverSteps(self.cache, self.pods, self.agents, self.settings)
+        self.inference_pools = InferencePools(self.cache)
         self.jobs = Jobs(self.cache.client, self.fleet)
         self.job_records = JobRecords(self.cache, self.settings.namespace)
         self.ledger = RoomLedger(self.cache.client, self.settings.namespace)

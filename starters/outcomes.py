@@ -3,6 +3,7 @@
 from rich.console import Console
 
 from drover.control.shares import Outcome
+from drover.model.cutover import CutoverOutcome, CutoverResult
 from drover.model.errors import Exit
 from drover.model.jobs import Outage
 from drover.model.moves import Method, Move
@@ -65,6 +66,9 @@ def _show_moves(result: DrainResult, console: Console) -> None:
         if plan.pods:
             rows = [(move.pod, str(move.gpus), _method(move), move.destination or "", _why(move)) for move in plan.pods]
             show_table(("POD", "GPUS", "METHOD", "LIKELY TO", "WHY"), rows, console)
+        for move in plan.pods:
+            if move.cutover:
+                say(f"{move.pod} is behind {some(move.cutover.services)}: {move.cutover.description}.", console=console)
         show_warnings([*(each.words for each in plan.warnings), *result.warnings], console)
         for blocker in plan.blockers:
             show_refusal(blocker.model_dump(mode="json"), console=console)
@@ -73,8 +77,14 @@ def _show_moves(result: DrainResult, console: Console) -> None:
         moves = [(move.pod, _method(move), move.destination or "") for move in result.moved]
         show_table(("POD", "METHOD", "NOW ON"), moves, console)
     if felt := sorted(result.outages, key=lambda each: -each.gpu_seconds)[:_MOVES_SHOWN]:
-        show_table(("WORKLOAD", "WITHOUT SERVICE", "GPU-TIME PAUSED"), [_outage(each) for each in felt], console)
+        show_table(("WORKLOAD", "NO READY POD", "GPU-TIME PAUSED"), [_outage(each) for each in felt], console)
+    if cutovers := sorted(result.cutovers, key=lambda cutover: cutover.outcome is CutoverOutcome.FINISHED):
+        show_table(("POD", "OUT OF TRAFFIC", "REQUESTS"), list(map(_cutover, cutovers[:_MOVES_SHOWN])), console)
     show_warnings(result.warnings[:_MOVES_SHOWN], console)
+
+
+def _cutover(result: CutoverResult) -> tuple[str, str, str]:
+    return result.pod, "" if result.seconds is None else f"{result.seconds:.1f} s", result.description
 
 
 def _outage(outage: Outage) -> tuple[str, str, str]:

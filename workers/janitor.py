@@ -9,7 +9,7 @@ from functools import partial
 
 import structlog
 
-from activities.cleaning import clean_up_if_closed, reattach_strays
+from activities.cleaning import clean_up_if_closed, return_strays
 from activities.deleting import tend_deletion
 from activities.hibernating import tend_hibernation
 from activities.job_tending import tend_job
@@ -23,7 +23,7 @@ from drover.model.cluster import Node, Pod
 from drover.model.errors import DroverError
 from drover.model.record import NodeRecord, Operation
 from drover.plan.holds import conditions_are_stale, keep_mark_changes
-from drover.plan.leftovers import operations_with_marks, strays
+from drover.plan.leftovers import operations_with_marks
 from workers.alert_chores import tend_alerts, watch_for_notices
 from workers.tagging import Tagging
 
@@ -81,7 +81,7 @@ class Janitor:
     async def _clean_up(self, operation: Operation) -> None:
         tools = self._tools
         if not await clean_up_if_closed(tools, operation) and operation.temporal == tools.liveness.namespace_id:
-            await reattach_strays(tools, operation, strays(tools.fleet).get(operation, []))
+            await return_strays(tools, operation)
 
     async def _remove_if_closed(self, pod: Pod, operation: Operation) -> None:
         if await self._tools.liveness.is_closed(operation):

@@ -9,8 +9,9 @@ from temporalio import workflow
 
 from activities.moving import Moving
 from activities.planning import Planning
-from drover.metrics.outages import count_outages
+from drover.metrics.outages import count_cutovers, count_outages
 from drover.model.choices import Policy
+from drover.model.cutover import CutoverResult
 from drover.model.errors import Code, DroverError
 from drover.model.jobs import Job, Outage
 from drover.model.moves import Move, Plan
@@ -18,13 +19,13 @@ from drover.model.requests import EmptyingRequest
 from drover.model.results import DrainResult, NodeResult
 from drover.model.steps import DrainEnd, DrainOrder, Round, RoundReport, Target
 from drover.model.text import count
-from drover.plan.report import summarise
+from drover.plan.report import cutover_results, summarise
 from workflows.admission import Admitting
 from workflows.runbook import Runbook
 from workflows.steps import closing_step, step, stop_if_cancelled
 from workflows.surging import give_back
 
-_CARRIED = ("waiting_for", "done", "troubled_since", "overtime_until", "gauges")
+_CARRIED = ("waiting_for", "done", "troubled_since", "overtime_until", "gauges", "cutovers", "cutover_seconds")
 _MOST_REPLANS = 10
 
 
@@ -46,6 +47,7 @@ class Emptying:
         self._moved: list[Move] = []
         self._jobs: dict[str, Job] = {}
         self._outages: list[Outage] = []
+        self._cutovers: list[CutoverResult] = []
         self._extra = timedelta(0)  # that workloads have asked for
         self.moves: list[Move] = []
         self.drained = False
@@ -97,7 +99,7 @@ class Emptying:
 
     @property
     def summary(self) -> str:
-        return summarise(self._moved)
+        return summarise(self._moved, self._cutovers)
 
     def start_clock(self) -> None:
         """What follows the drain gets the whole timeout again."""
@@ -110,7 +112,7 @@ class Emptying:
     def result(self, node: NodeResult, message: str) -> DrainResult:
         notes = [f"{each.workload}: {each.note}" for each in self._outages if each.note]
         said = {"message": message, "warnings": [*self._warnings, *notes]}
-        return DrainResult(**{**dict(node), **said}, moved=self._moved, outages=self._outages)
+        return DrainResult(**{**dict(node), **said}, moved=self._moved, outages=self._outages, cutovers=self._cutovers)
 
     async def _move_pods(self) -> list[Move]:
         round = Round(target=self._target, order=self.order, moves=self.moves, started=workflow.now())
@@ -123,9 +125,10 @@ class Emptying:
             report = await self._take_round(round, f"Wait: {round.waiting_for[0]}" if round.waiting_for else doing)
             self._warnings += [note for note in report.notes if note not in self._warnings]
             if report.moved is not None:
-                self._outages = report.outages
+                self._outages, self._cutovers = report.outages, cutover_results(report.moved, report.cutovers)
                 if not workflow.unsafe.is_replaying():
                     count_outages(report.outages)
+                    count_cutovers(self._cutovers)
                 return report.moved
             if report.latecomers:
                 if (replans := replans + 1) > _MOST_REPLANS:

@@ -14,7 +14,7 @@ from drover.health.gpu.inventory import Inventory
 from drover.health.gpu.nvml import NVML
 from drover.health.host.pod_resources import POD_RESOURCES
 from drover.health.machine import Machine
-from drover.model.agent_api import About, Cards, RebootOrder, ResetOrder
+from drover.model.agent_api import About, Cards, Connections, ConnectionsQuery, RebootOrder, ResetOrder
 from drover.model.errors import Code, DroverError
 from drover.model.health import CheckResult, Report
 from drover.model.health_rules import Brief
@@ -83,6 +83,13 @@ class Agent:
             for card in self._inventory.cards
         ]
         return Cards(node=self.node, cards=cards)
+
+    async def connections(self, query: ConnectionsQuery) -> Connections:
+        try:
+            counts = await self._machine.connections(query.container, query.ports)
+        except Unreadable as why:
+            raise DroverError(Code.AGENT_FAILED, sentence(str(why))) from None
+        return Connections(node=self.node, open=counts.open, accepted=counts.accepted)
 
     async def reset(self, order: ResetOrder) -> None:
         async with self._acting:

@@ -3,10 +3,12 @@
 import asyncio
 import threading
 import time
+from collections.abc import Collection
 from concurrent.futures import Future
 from typing import Any, Protocol
 
 from drover.health.check import Host, Source, Unreadable
+from drover.health.host.connections import ConnectionCounts, count_connections
 from drover.model.choices import Vendor
 from drover.model.health_rules import Brief
 
@@ -17,6 +19,8 @@ _NVIDIA_DRIVER = "/proc/driver/nvidia"
 class Machine(Protocol):
     async def read(self, source: Source[Any], brief: Brief | None) -> Any:
         """With no brief, by the limits of the last."""
+
+    async def connections(self, container: str, ports: Collection[int]) -> ConnectionCounts: ...
 
     def boot_id(self) -> str: ...
 
@@ -41,6 +45,9 @@ class ThisMachine:
             return await asyncio.wait_for(asyncio.wrap_future(reading), source.seconds)
         except TimeoutError:
             raise Unreadable(f"Reading {source.name} took more than {source.seconds:g} s") from None
+
+    async def connections(self, container: str, ports: Collection[int]) -> ConnectionCounts:
+        return await asyncio.to_thread(count_connections, self.host, container, ports)
 
     def boot_id(self) -> str:
         return self.host.boot_id()

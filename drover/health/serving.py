@@ -11,7 +11,7 @@ from pydantic import BaseModel, ValidationError
 
 from drover.health.agent import Agent
 from drover.model import agent_api
-from drover.model.agent_api import RebootOrder, ResetOrder
+from drover.model.agent_api import ConnectionsQuery, RebootOrder, ResetOrder
 from drover.model.errors import Code, DroverError, Exit
 from drover.model.health_rules import Brief
 from drover.model.validation import explain
@@ -45,6 +45,7 @@ def agent_app(
     app.router.add_get(prefix + agent_api.CHECKS_PATH, guarded(_latest))
     app.router.add_get(prefix + agent_api.GPUS_PATH, guarded(_cards))
     app.router.add_post(prefix + agent_api.CHECKS_PATH, guarded(_examine))
+    app.router.add_post(prefix + agent_api.CONNECTIONS_PATH, guarded(_connections))
     app.router.add_post(prefix + agent_api.RESET_PATH, guarded(_reset))
     app.router.add_post(prefix + agent_api.REBOOT_PATH, guarded(_reboot))
     return app
@@ -75,6 +76,10 @@ async def _cards(agent: Agent, _: web.Request) -> BaseModel:
 async def _examine(agent: Agent, request: web.Request) -> BaseModel:
     report = await agent.examine(_brief(await request.read() or b"{}"))
     return report.summed_up(faults_only=agent_api.FAULTS_ONLY in request.query)
+
+
+async def _connections(agent: Agent, request: web.Request) -> BaseModel:
+    return await agent.connections(_parse(ConnectionsQuery, await request.read()))
 
 
 async def _reset(agent: Agent, request: web.Request) -> BaseModel:

@@ -14,7 +14,7 @@ from drover.agent_token import read_token
 from drover.kube.client import KubeClient
 from drover.kube.kinds import PODS
 from drover.model import agent_api
-from drover.model.agent_api import About, Card, Cards, RebootOrder, ResetOrder
+from drover.model.agent_api import About, Card, Cards, Connections, ConnectionsQuery, RebootOrder, ResetOrder
 from drover.model.cluster import Node
 from drover.model.errors import Code, DroverError
 from drover.model.health import Report
@@ -24,7 +24,7 @@ from drover.model.text import printable, sentence, shorten
 from drover.model.validation import explain
 from drover.settings import Settings
 
-Answer = TypeVar("Answer", Report, About, Cards)
+Answer = TypeVar("Answer", Report, About, Cards, Connections)
 
 _LARGEST_ANSWER = 2 * 2**20
 _CONNECT_SECONDS = 3
@@ -67,6 +67,9 @@ class Agents:
             return (await self._call(node, agent_api.GPUS_PATH, None, Cards, _CARDS_SECONDS)).cards
         except DroverError:
             return []
+
+    async def connections(self, node: Node, query: ConnectionsQuery) -> Connections:
+        return await self._call(node, agent_api.CONNECTIONS_PATH, query, Connections, _CONNECT_SECONDS)
 
     async def reset(self, node: Node, gpu_uuid: str, token: str = "") -> None:
         """A PCI address also names a GPU. A repeat with the same token, in the same boot, does nothing."""

@@ -1,9 +1,8 @@
 """Asks a pod for a checkpoint over HTTP: at the address that its kubelet reports, and at no other."""
 
-from ipaddress import ip_address
-
 import aiohttp
 
+from drover.kube.pod_address import host_of
 from drover.model.cluster import Pod
 from drover.model.moves import CheckpointRequest
 
@@ -13,12 +12,9 @@ _CONNECT_SECONDS = 3
 async def call_for_checkpoint(pod: Pod, request: CheckpointRequest, seconds: float) -> str:
     """Nothing once it is written; else what the pod answered. No proxy is used, and no redirect followed."""
     try:
-        address = ip_address(pod.address)
-    except ValueError:
-        return "it has no address"
-    if address.is_link_local or address.is_unspecified or address.is_multicast:
-        return f"{address} is no pod's address"
-    host = f"[{address}]" if address.version == 6 else address
+        host = host_of(pod.address)
+    except ValueError as error:
+        return str(error)
     body = request.model_dump(mode="json", include={"id", "deadline"})
     timeout = aiohttp.ClientTimeout(total=seconds, sock_connect=_CONNECT_SECONDS)
     try:

@@ -1,8 +1,9 @@
-"""Placeholder pods, and the namespace and priority class that they need."""
+"""Placeholder pods, and the cluster-wide objects that a drain needs."""
 
 from hashlib import sha256
 
 from drover.kube.client import Json, KubeClient
+from drover.kube.cutover_policy import install_cutover_policy
 from drover.kube.quantities import format_resources
 from drover.model import marks
 from drover.model.cluster import Pod
@@ -32,6 +33,7 @@ async def create_prerequisites(client: KubeClient, namespace: str) -> None:
     }
     await client.create_if_missing("/api/v1/namespaces", {"metadata": {"name": namespace, "labels": OURS}})
     await client.create_if_missing("/apis/scheduling.k8s.io/v1/priorityclasses", priority_class)
+    await install_cutover_policy(client)
 
 
 def placeholder_manifest(pod: Pod, reservation: Reservation, attempt: int, image: str) -> Json:

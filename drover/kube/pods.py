@@ -1,5 +1,6 @@
 """The writes that move pods. Each names its target by UID, and is safe to repeat."""
 
+import asyncio
 import time
 from collections.abc import Sequence
 from typing import cast
@@ -37,6 +38,12 @@ class Pods:
 
     async def read_selected(self, workload: Workload) -> list[Pod]:
         return await self._cache.read_pods(workload.namespace, labelSelector=_selector_text(workload.selector or {}))
+
+    async def read_matching(self, namespace: str, selectors: Sequence[Term]) -> list[Pod]:
+        """Return at least the pods that any of the selectors match."""
+        texts = set(map(_selector_text, selectors))
+        lists = await asyncio.gather(*(self._cache.read_pods(namespace, labelSelector=text) for text in texts))
+        return [pod for pods in lists for pod in pods]
 
     async def read_placeholders(self) -> None:
         await self._cache.read_pods(self._namespace, labelSelector=_selector_text({"matchLabels": OURS}))

@@ -15,6 +15,7 @@ CRASH_LOOP = PREFIX + "crash-loop"
 START_SECONDS = PREFIX + "start-seconds"
 STOP_SECONDS = PREFIX + "stop-seconds"
 FINISH_SECONDS = PREFIX + "finish-seconds"
+REQUESTS = PREFIX + "requests"
 EXIT_ZERO_ON_SIGTERM = PREFIX + "exit-zero-on-sigterm"
 
 # On a Node

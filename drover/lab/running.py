@@ -111,6 +111,7 @@ async def running_servers(folder: Folder, options: Options) -> AsyncIterator[tup
         settings |= {"server": {"sign_in": {"tokens_file": tokens_file}}}
         automation = {"enabled": True, "boot_grace": "0s"}
         agent = {"url": f"http://{LOOPBACK}:{agent_port}/{{node}}", "token_file": token_file}
+        settings |= {"moves": {"metrics_url": f"http://{LOOPBACK}:{agent_port}/pods/{{address}}/{{port}}"}}
         agent |= {"report_to": lab.server_url} if options.server else {}
         folder.settings.write_text(
             yaml.safe_dump(

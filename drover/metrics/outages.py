@@ -5,16 +5,24 @@ from collections.abc import Iterable
 from prometheus_client import Counter
 
 from drover.metrics.exposition import OTHER, WORKER
+from drover.model.cutover import CutoverOutcome, CutoverResult
 from drover.model.jobs import Outage
 
 MOST_NAMED = 200
 
-_SECONDS = Counter("drover_outage_seconds", "Time without service, summed over workloads.", registry=WORKER)
+_SECONDS = Counter("drover_outage_seconds", "Time with no Ready pod, summed over workloads.", registry=WORKER)
 _GPU_SECONDS = Counter("drover_paused_gpu_seconds", "GPU time for which work was paused.", registry=WORKER)
 _MOVED = Counter("drover_workloads_moved", "Workloads that a drain moved.", ["outage"], registry=WORKER)
-_BY_WORKLOAD = Counter("drover_workload_outage_seconds", "Time without service.", ["workload"], registry=WORKER)
+_BY_WORKLOAD = Counter("drover_workload_outage_seconds", "Time with no Ready pod.", ["workload"], registry=WORKER)
 _NONE, _ENDED, _ONGOING = (_MOVED.labels(outage) for outage in ("none", "ended", "ongoing"))
+_CUTOVERS = Counter("drover_cutovers", "Pods stopped from behind a Service.", ["outcome"], registry=WORKER)
+_BY_OUTCOME = {outcome: _CUTOVERS.labels(outcome) for outcome in CutoverOutcome}
 _named: set[str] = set()
+
+
+def count_cutovers(results: Iterable[CutoverResult]) -> None:
+    for result in results:
+        _BY_OUTCOME[result.outcome].inc()
 
 
 def count_outages(outages: Iterable[Outage]) -> None:

@@ -9,6 +9,7 @@ from drover.model.validation import shaped
 CHECKS_PATH = "/v1/checks"  # POST a Brief to run them; GET the latest result of each
 ABOUT_PATH = "/v1/about"
 GPUS_PATH = "/v1/gpus"
+CONNECTIONS_PATH = "/v1/connections"  # POST a ConnectionsQuery; it changes nothing
 RESET_PATH = "/v1/reset"
 REBOOT_PATH = "/v1/reboot"
 NUDGE_PATH = "/alerts/agent"  # of `drover serve`
@@ -35,6 +36,17 @@ class Card(BaseModel):
 class Cards(BaseModel):
     node: str
     cards: list[Card] = []
+
+
+class ConnectionsQuery(BaseModel):
+    container: Annotated[str, shaped(r"[-0-9a-zA-Z]{12,200}", "a container's id")]  # any one of the pod's
+    ports: Annotated[list[Annotated[int, Field(ge=1, le=65535)]], Field(min_length=1, max_length=100)]
+
+
+class Connections(BaseModel):
+    node: str
+    open: Annotated[int, Field(ge=0)]  # to those ports
+    accepted: Annotated[int, Field(ge=0)]  # on any port, since the pod started
 
 
 class RebootOrder(BaseModel):

@@ -6,7 +6,7 @@ from typing import Any
 
 from drover.model.job_kinds import KUEUE_GROUP
 from drover.model.marks import TEMPLATE_HASH
-from drover.model.moves import CheckpointRequest, Detached, Handover, Mark, PullMark, Reservation, Surplus
+from drover.model.moves import CheckpointRequest, CutoverMark, Detached, Handover, Mark, PullMark, Reservation, Surplus
 from drover.model.record import NodeRecord, NodeRef
 from drover.model.wishes import NO_WISHES, Wishes
 
@@ -77,6 +77,9 @@ class Pod(Object):
     admitted: bool = False  # by its node's kubelet
     runs_once: bool = False
     ready_since: float | None = None
+    out_of_traffic: bool = False  # it is not Ready only because Drover says so
+    has_readiness_gates: bool = False
+    runs_model_server: bool = False  # one whose metrics Drover knows
     mirror: bool = False
     do_not_disrupt: str = ""  # the annotation that says so
     index: str = ""  # in an Indexed Job
@@ -103,6 +106,7 @@ class Pod(Object):
     pull: PullMark | None = None
     checkpoint_request: CheckpointRequest | None = None
     checkpoint_confirmed: str = ""
+    cutover: CutoverMark | None = None
     validation: Mark | None = None  # of the operation for which it loads its node
 
     @property
@@ -112,6 +116,11 @@ class Pod(Object):
     @property
     def ready(self) -> bool:
         return self.live and self.ready_since is not None
+
+    @property
+    def healthy(self) -> bool:
+        """It is Ready, or would be but for its cutover."""
+        return self.ready or (self.live and self.out_of_traffic)
 
     @property
     def job_labels(self) -> Labels:
@@ -125,7 +134,7 @@ class Pod(Object):
     @property
     def marks(self) -> list[Mark]:
         found = (self.detached, self.reservation, self.handover, self.surplus, self.pull, self.checkpoint_request)
-        return [mark for mark in found if mark]
+        return [mark for mark in (*found, self.cutover) if mark]
 
     @property
     def gpus(self) -> int:
@@ -225,11 +234,24 @@ class Budget(Object):
     # How many pods it would let go if all were healthy; None until its controller has counted.
     slack: int | None = None
     allowed: int = 0
+    desired_healthy: int = 0
+    evicts_unready: bool = False  # whatever the state of its other pods
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Service(Object):
+    """A Service, or an InferencePool, which also sends requests to the Ready pods that it selects."""
+
     selector: Labels
+    kind: str = "Service"
+    ports: Sequence[int | str] = ()  # the pods' TCP ports, by number or name
+    has_udp: bool = False
+    headless: bool = False
+    ignores_readiness: bool = False
+    load_balanced: bool = False  # by a cloud
+
+    def __str__(self) -> str:
+        return f"{self.kind} {self.name}"
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

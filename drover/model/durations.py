@@ -41,7 +41,8 @@ def format_age(age: timedelta) -> str:
     return format_duration(timedelta(seconds=max(0, int(age.total_seconds()))), parts=2)
 
 
-def _or_none_at_all(value: object) -> timedelta:
+def parse_delay(value: object) -> timedelta:
+    """Like `parse_duration`, but zero is allowed."""
     return (
         timedelta(0)
         if re.fullmatch(r"0+(:00:00| ?(ms|[dhms]))?", str(value).strip().lower())
@@ -51,7 +52,7 @@ def _or_none_at_all(value: object) -> timedelta:
 
 _AS_TEXT = PlainSerializer(lambda value: format_duration(value))
 Duration = Annotated[timedelta, BeforeValidator(parse_duration), _AS_TEXT]
-Delay = Annotated[timedelta, BeforeValidator(_or_none_at_all), _AS_TEXT]
+Delay = Annotated[timedelta, BeforeValidator(parse_delay), _AS_TEXT]
 
 
 class DurationsAsWritten(GenerateJsonSchema):

@@ -119,6 +119,7 @@ class Fleet:
         self.daemon_sets = Table[DaemonSet]()
         self.budgets = Table[Budget]()
         self.services = Table[Service]()
+        self.inference_pools = Table[Service]()  # read for each graceful drain, as few clusters have their CRD
         self.claims = Table[VolumeClaim]()
         self.volumes = Table[Volume]()
         self.attachments = Table[Attachment](node=lambda attachment: attachment.node)

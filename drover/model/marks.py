@@ -47,6 +47,7 @@ PULLER = "gpu-drover.io/pulls"  # label: it makes its node pull a workload's ima
 PULL = "gpu-drover.io/pull"
 CHECKPOINT_REQUESTED = "gpu-drover.io/checkpoint-requested"
 CHECKPOINT_CONFIRMED = "gpu-drover.io/checkpoint-confirmed"  # the request's id
+OUT_OF_TRAFFIC = "gpu-drover.io/out-of-traffic"  # during its cutover
 
 # On a Pod, by its owner
 JOB = "gpu-drover.io/job"  # label: pods of a namespace that agree on it move as one
@@ -56,6 +57,12 @@ CHECKPOINT_PORT = "gpu-drover.io/checkpoint-port"
 CHECKPOINT_PATH = "gpu-drover.io/checkpoint-path"
 CHECKPOINT_TIMEOUT = "gpu-drover.io/checkpoint-timeout"
 LET_FINISH = "gpu-drover.io/let-finish"
+CUTOVER_TIMEOUT = "gpu-drover.io/cutover-timeout"
+CUTOVER_WAIT = "gpu-drover.io/cutover-wait"
+CUTOVER_DELAY = "gpu-drover.io/cutover-delay"
+CUTOVER_METRIC = "gpu-drover.io/cutover-metric"
+CUTOVER_METRIC_PORT = "gpu-drover.io/cutover-metric-port"
+CUTOVER_METRIC_PATH = "gpu-drover.io/cutover-metric-path"
 
 # On a Job, or whatever stops one
 SUSPENDED_BY = "gpu-drover.io/suspended-by"
@@ -63,6 +70,7 @@ HIBERNATED = "gpu-drover.io/hibernated"  # it stays until the groups that it nam
 
 # Drover's own objects
 PLACEHOLDER_PRIORITY_CLASS = "gpu-drover-placeholder"
+CUTOVER_POLICY = "gpu-drover-cutover"  # a ValidatingAdmissionPolicy and its binding
 BUDGET = "drover-budget"
 BUDGET_OF = "gpu-drover.io/budget-of"  # label: the group
 HALT = "drover-halt"

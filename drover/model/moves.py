@@ -8,6 +8,7 @@ from typing import Self
 from pydantic import BaseModel
 
 from drover.model.choices import Allow, Policy
+from drover.model.cutover import CutoverPlan, CutoverResult
 from drover.model.errors import Code, DroverError
 from drover.model.jobs import Job
 from drover.model.record import Operation
@@ -62,6 +63,7 @@ class Move(BaseModel):
     was_ready: bool = False
     stricken: bool = False  # its own GPU has failed
     may_return: bool = False  # its replacement tolerates the drain's taints
+    cutover: CutoverPlan | None = None  # for a pod that is behind a Service
 
     @property
     def roomless(self) -> bool:
@@ -174,6 +176,19 @@ class CheckpointRequest(Mark, frozen=True):
     asked: datetime
     deadline: datetime
     answer: str = ""  # its last, over HTTP
+
+
+class CutoverMark(Mark, frozen=True):
+    """On a pod that is out of traffic, or is about to be. Times are in seconds since the epoch."""
+
+    uid: str  # a copy of the pod has its annotations, but not its UID
+    since: float
+    renewed: float
+    ready_since: float  # given back with its readiness, so that `minReadySeconds` does not start again
+    ignores_budgets: bool = False
+    unlisted: float | None = None  # when no EndpointSlice had it as ready any more
+    returned: float = 0  # when its kubelet last made it Ready against Drover's will
+    result: CutoverResult | None = None  # once the wait is over
 
 
 class Handover(Mark, frozen=True):

@@ -5,6 +5,7 @@ from datetime import datetime
 from pydantic import BaseModel
 
 from drover.model.choices import Stage
+from drover.model.cutover import CutoverResult
 from drover.model.errors import DroverError, Exit
 from drover.model.jobs import Outage
 from drover.model.moves import Blocker, Move, Plan
@@ -47,12 +48,16 @@ class DrainResult(NodeResult):
     plan: Plan | None = None  # of a dry run
     moved: list[Move] = []  # `destination` is where its work runs now
     outages: list[Outage] = []  # one for each workload
+    cutovers: list[CutoverResult] = []  # one for each pod that was behind a Service
 
     def refusal(self) -> DroverError | None:
         return self.plan.refusal() if self.plan and self.plan.blockers else None
 
     def lines(self) -> list[str]:
-        moves = [f"{move.pod}: {move.method}" for move in self.plan.moves] if self.plan else []
+        moves = [
+            f"{move.pod}: {move.method}" + (f". Cutover: {move.cutover.description}" if move.cutover else "")
+            for move in (self.plan.moves if self.plan else ())
+        ]
         cautions = [each.words for each in self.plan.warnings] if self.plan else []
         return [*super().lines(), *cautions, *moves]
 

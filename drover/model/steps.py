@@ -7,6 +7,7 @@ from pydantic import BaseModel
 
 from drover.model.automation import AutomationRules
 from drover.model.choices import Allow, Policy, Stage, StageMove
+from drover.model.cutover import CutoverResult
 from drover.model.jobs import Gauge, Job, Outage
 from drover.model.moves import Blocker, Move, Plan
 from drover.model.record import Entry, MachineRef, NodeRef, Operation, Recall, Surge
@@ -120,6 +121,8 @@ class Round(Step):
     done: int = 0
     troubled_since: dict[str, float] = {}
     overtime_until: datetime | None = None
+    cutovers: dict[str, CutoverResult] = {}  # by pod UID
+    cutover_seconds: float = 0  # by which cutovers have put the deadline off
 
 
 class RoundReport(BaseModel):
@@ -128,6 +131,8 @@ class RoundReport(BaseModel):
     troubled_since: dict[str, float] = {}
     overtime_until: datetime | None = None
     gauges: dict[str, Gauge] = {}
+    cutovers: dict[str, CutoverResult] = {}
+    cutover_seconds: float = 0
     notes: list[str] = []  # warnings, from this round
     outages: list[Outage] = []  # with `moved`
     latecomers: Plan | None = None

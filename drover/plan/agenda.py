@@ -9,8 +9,9 @@ from enum import Enum, auto
 from drover.model.cluster import Pod, Term, Workload
 from drover.model.job_moves import JobMove, JobRecord
 from drover.model.jobs import Outage, Switch
-from drover.model.moves import Blocker, CheckpointRequest, Detached, Reservation
+from drover.model.moves import Blocker, CheckpointRequest, CutoverMark, Detached, Reservation
 from drover.model.record import Operation
+from drover.plan.cutover_wait import CutoverLimits
 
 
 @dataclass(frozen=True)
@@ -69,6 +70,28 @@ class CallForCheckpoint:
 
 
 @dataclass(frozen=True)
+class TakeOutOfTraffic:
+    """Makes pods unready, if the API server confirms that their Services and budgets can do without them."""
+
+    pods: list[Pod]
+    marks: list[CutoverMark]  # one for each pod
+    together: list[Pod]  # all the pods that will stop with them
+
+
+@dataclass(frozen=True)
+class Observe:
+    """Keeps a pod out of traffic, and follows its requests until its mark has a result."""
+
+    pod: Pod
+    limits: CutoverLimits
+
+
+@dataclass(frozen=True)
+class ReturnToTraffic:
+    pod: Pod
+
+
+@dataclass(frozen=True)
 class Record:
     """Writes a job's move, unless another has since `seen`."""
 
@@ -90,6 +113,11 @@ class Stop:
     finishes: bool = False  # the rest of its job has stopped, so nothing calls it off
     asks: list[Ask] = field(default_factory=list)  # for checkpoints, in place of the stop
     commit: Record | None = None  # a job's move, in place of the stop
+    take_out: TakeOutOfTraffic | None = None  # in place of all those
+
+    @property
+    def only_prepares(self) -> bool:
+        return bool(self.asks or self.take_out)
 
 
 @dataclass(frozen=True)
@@ -145,7 +173,8 @@ class Fence:
 
 
 PodAction = Detach | Reattach | Unmark | Reserve | Release | Pull | CallForCheckpoint | Stop | HandOver | Tolerate
-Action = PodAction | Resume | Fence | Record | Throw | Outdate | Conclude
+CutoverAction = TakeOutOfTraffic | Observe | ReturnToTraffic
+Action = PodAction | CutoverAction | Resume | Fence | Record | Throw | Outdate | Conclude
 
 
 def subject(action: Action) -> str:

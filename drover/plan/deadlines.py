@@ -27,9 +27,12 @@ def stop_those_due(at: Situation, running: Running) -> Running:
         due, checkpoints = due_by(ends_at, pods), at.checkpoints(pods)
         if due > at.now >= due - at.limits(pods).to_checkpoint(pods) and checkpoints.outstanding:
             at.stop_after(checkpoints, None)
+        if at.now < due:
+            at.cut_over_before_deadline(pods, at.drain.operation)
         if at.now >= due:
             if _may_try(at, first, max(due, at.drain.started), ends_at):
                 job = at.fleet.workload_of(first) if move.suspend else None
+                at.cutovers.keep_out(pods)
                 at.agenda.actions.append(Stop(pods, job, due=True, overrides=at.drain.overrides_budgets))
                 at.agenda.notes += checkpoints.notes
         elif move.migrates:

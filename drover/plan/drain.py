@@ -9,8 +9,10 @@ from drover.model.fleet import Fleet
 from drover.model.moves import Blocker, Caution, Method, Move, Plan
 from drover.plan import blockers
 from drover.plan.cautions import allow_for_wishes, cautions
+from drover.plan.cutover import plan_cutover
 from drover.plan.headcount import Census, count_before
 from drover.plan.job_plan import JobPlanner
+from drover.plan.jobs import ranks_of
 from drover.plan.matching import ignores_drains
 from drover.plan.methods import runs_drover, stops_by_suspending, why_no_surge
 from drover.plan.pulling import MOST_SPARE_NODES
@@ -49,6 +51,9 @@ class _Planner:
             plan.warnings.append(Caution(message=f"{node.name} is not Ready: its pods may never finish stopping"))
         for pod, move in sorted(zip(pods, moves, strict=True), key=lambda pair: pair[0].key):
             plan.pods.append(move)
+            move.cutover = (
+                None if terms.brief else plan_cutover(fleet, terms, pod, move, self._stopping_with(pod, move))
+            )
             said = () if terms.brief else cautions(fleet, self._room, pod, move)
             plan.warnings += [Caution(pod=pod.key, message=text) for text in said]
         for pod, move in zip(pods, moves, strict=True):
@@ -60,7 +65,7 @@ class _Planner:
     def _move(self, pod: Pod) -> Move:
         workload = self._fleet.workload_of(pod)
         move = Move(pod=pod.key, uid=pod.uid, workload=str(workload or ""), gpus=pod.gpus, method=Method.EVICT)
-        move.was_ready, move.may_return = pod.ready, bool(workload) and ignores_drains(pod)
+        move.was_ready, move.may_return = pod.healthy, bool(workload) and ignores_drains(pod)
         if pod.stays:
             move.method, move.why = Method.STAYS, pod.stays
         elif with_its_job := self._ranks.get(pod.uid):
@@ -161,6 +166,11 @@ class _Planner:
             self._room.take(pod, fit.nodes[0], surge=not why)
             self._placed[pod.uid] = fit.nodes[0]
         return fit, why
+
+    def _stopping_with(self, pod: Pod, move: Move) -> list[Pod]:
+        if move.method is Method.JOB:
+            return [rank for job in self._plan.jobs if job.name == move.workload for rank in ranks_of(self._fleet, job)]
+        return self._pods_of_job(pod, self._fleet.workload_of(pod)) if move.suspend else [pod]
 
     def _pods_of_job(self, pod: Pod, job: Workload | None) -> list[Pod]:
         return [peer for peer in self._fleet.pods_of(job.uid) if peer.ready] if job else [pod]

@@ -20,6 +20,7 @@ from drover.plan.agenda import (
     Patience,
     Record,
     Release,
+    ReturnToTraffic,
     Stop,
     Throw,
     Tolerate,
@@ -264,6 +265,8 @@ class _Restart:
                 agenda.actions.append(Release(pod))
             elif pod.checkpoint_request in ours:
                 agenda.actions.append(Unmark(pod, marks.CHECKPOINT_REQUESTED))
+            elif pod.cutover in ours:
+                agenda.actions.append(ReturnToTraffic(pod))
         if fences:
             self._fence(())
         return len(agenda.actions) == before

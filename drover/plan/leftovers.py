@@ -1,8 +1,5 @@
 """Finds the operations that have something on the cluster which only a running one should have."""
 
-from collections import defaultdict
-
-from drover.model.cluster import Pod
 from drover.model.fleet import Fleet
 from drover.model.job_moves import Phase
 from drover.model.record import Operation
@@ -15,15 +12,6 @@ def operations_with_marks(fleet: Fleet) -> set[Operation]:
     for node in fleet.nodes:
         found |= {hold.operation for hold in node.record.holds if hold.provisional}
         found.update(node.record.fences, [node.record.claim.operation] if node.record.claim else [])
-    return found
-
-
-def strays(fleet: Fleet) -> dict[Operation, list[Pod]]:
-    """Detached pods on nodes that no drain is working on."""
-    found = defaultdict(list)
-    for pod in fleet.marked_pods:
-        if pod.detached and pod.stop_by is None and (node := fleet.nodes.get(pod.node)) and not node.record.claim:
-            found[pod.detached.operation].append(pod)
     return found
 
 

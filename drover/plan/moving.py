@@ -4,8 +4,9 @@ from collections.abc import Iterator, Mapping
 
 from drover.model.cluster import Pod
 from drover.model.fleet import Fleet
-from drover.model.job_moves import OwnerState
+from drover.model.job_moves import OwnerState, Phase
 from drover.model.moves import Method, Move
+from drover.model.record import Operation
 from drover.plan import blockers
 from drover.plan.agenda import Patience, Release, Wait
 from drover.plan.deadlines import stop_those_due
@@ -49,6 +50,7 @@ def next_steps(
     for job in jobs:
         job.stop([move for move in alone if not move.last])
     if drain.graceful:
+        at.cutovers.return_the_rest(cutting_operations(fleet, drain.operation))
         at.pulls.release(agenda, all=not alone)
     if agenda.clear:
         agenda.waits += [Wait(f"{pod.key} has not moved yet") for _, pod in running]
@@ -56,6 +58,15 @@ def next_steps(
         agenda.waits += [Wait(f"volume {name} is detaching") for name in volumes]
         agenda.unplaced = list(_unplaced(at))
     return agenda
+
+
+def cutting_operations(fleet: Fleet, drain: Operation) -> list[Operation]:
+    """Return the operations whose pods this drain can put back in traffic: its own, and its jobs' until they stop."""
+    moves = (record.move for record in fleet.job_records)
+    return [
+        drain,
+        *(move.mark for move in moves if move and move.is_driven_by(drain) and move.phase is Phase.PREPARING),
+    ]
 
 
 def _unplaced(at: Situation) -> Iterator[Wait]:
@@ -114,7 +125,7 @@ def _has_arrived(at: Situation, move: Move) -> bool:
     agenda, pod = at.agenda, at.fleet.pods.get(move.uid)
     if pod and not pod.finished:
         if pod.live and pod.detached:  # scaled to nothing: only its ReplicaSet may delete it
-            plan_reattaching(agenda, at.fleet, [pod], at.now)
+            plan_reattaching(agenda, at.fleet, [pod], at.now, at.cutovers)
         if pod.live and (placeholder := at.placeholders.get(pod.uid)) and not is_stopped(at.fleet, pod.uid):
             agenda.actions.append(Release(placeholder))
         words = f"{pod.key} is left to end: its owner would not replace it" if pod.live else f"{pod.key} is stopping"

@@ -1,11 +1,13 @@
 """What a finished drain reports."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
+from drover.model.cutover import CutoverOutcome, CutoverResult
 from drover.model.fleet import Fleet
 from drover.model.jobs import Job
 from drover.model.moves import Move
+from drover.model.record import Operation
 from drover.model.text import count, some
 from drover.plan.headcount import Census
 from drover.plan.jobs import ranks_of
@@ -31,9 +33,37 @@ def where_they_went(fleet: Fleet, moves: Sequence[Move], jobs: Sequence[Job] = (
     return moved
 
 
-def summarise(moved: Sequence[Move]) -> str:
+def note_cutovers(
+    fleet: Fleet, drain: Operation, node: str, seen: Mapping[str, CutoverResult]
+) -> dict[str, CutoverResult]:
+    """Bring the results, by pod UID, up to date from the marks. A pod that serves again no longer has one."""
+    moves = (record.move for record in fleet.job_records)
+    ours = {drain.key, *(move.mark.key for move in moves if move and node in move.leaving)}
+    results = {uid: result for uid, result in seen.items() if not ((pod := fleet.pods.get(uid)) and pod.ready)}
+    for pod in fleet.marked_pods:
+        if pod.cutover and pod.cutover.result and pod.cutover.operation.key in ours:
+            results[pod.uid] = pod.cutover.result
+    return results
+
+
+def cutover_results(moved: Sequence[Move], seen: Mapping[str, CutoverResult]) -> list[CutoverResult]:
+    """Return what was seen, by pod UID, and say of each other pod behind a Service that nothing was."""
+    results = dict(seen)
+    for move in moved:
+        if (plan := move.cutover) and move.uid not in results:
+            note = "no cutover was seen to end" if plan.cuts_over else plan.description
+            results[move.uid] = CutoverResult(pod=move.pod, outcome=CutoverOutcome.NOT_OBSERVED, note=note)
+    return sorted(results.values(), key=lambda result: result.pod)
+
+
+def summarise(moved: Sequence[Move], cutovers: Sequence[CutoverResult] = ()) -> str:
     migrated = sum(move.migrates for move in moved)
     parts = [f"{count(migrated, 'pod')} moved"] if migrated else []
     parts += [f"{count(len(moved) - migrated, 'pod')} stopped"] if len(moved) > migrated else []
     allowed = [f"{move.pod} ({', '.join(move.allowed)})" for move in moved if move.allowed]
-    return (", ".join(parts) or "no pod had to leave") + (f"; by permission: {some(allowed)}" if allowed else "")
+    clauses = [", ".join(parts) or "no pod had to leave"]
+    if allowed:
+        clauses.append(f"by permission: {some(allowed)}")
+    if cut := [result.pod for result in cutovers if result.outcome is CutoverOutcome.CUT]:
+        clauses.append(f"stopped with requests still running: {some(cut)}")
+    return "; ".join(clauses)

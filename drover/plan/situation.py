@@ -14,7 +14,8 @@ from drover.model.moves import Blocker, Method, Move
 from drover.model.record import Operation
 from drover.model.text import sentence, shorten
 from drover.plan import blockers
-from drover.plan.agenda import Agenda, Patience, Stop, Wait
+from drover.plan.agenda import Agenda, Patience, Stop, TakeOutOfTraffic, Wait
+from drover.plan.cutover import CutoverRules, Cutovers
 from drover.plan.handover import placeholders_of
 from drover.plan.headcount import Census
 from drover.plan.job_starting import Clock
@@ -24,6 +25,7 @@ from drover.plan.room import Room
 from drover.plan.waiting import Checkpoints, Limits
 
 _BUDGET_OPEN_PAUSE = 0.1
+_REPORTING_SECONDS = 1  # a cutover ends this long before a cloud's deadline does, so that its result is written
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -82,6 +84,7 @@ class Situation:
         self.drain = drain
         self.now = now
         self.agenda = Progress()
+        self.cutovers = Cutovers(fleet, self.agenda, drain.settings, now)
         self.placeholders = placeholders_of(fleet, drain.operation)
         self.room = Room(fleet, closed={drain.node})
         self._refusals = refusals
@@ -109,7 +112,11 @@ class Situation:
         return Checkpoints(asking, self.drain.operation, self.now, self.limits(pods))
 
     def stop_after(self, checkpoints: Checkpoints, stop: Stop | None) -> None:
-        """With no `stop`, they are asked for because time is running out."""
+        """Stop pods once they are cut over and have their checkpoints. With no `stop`, only ask for those."""
+        if stop and stop.due:
+            self.cutovers.keep_out(stop.pods)
+        elif stop and not self.cut_over(stop, stop.commit.move.mark if stop.commit else self.drain.operation):
+            return
         checkpoints.await_in(self.agenda)
         asked = {ask.pod.uid for action in self.agenda.actions if isinstance(action, Stop) for ask in action.asks}
         if checkpoints.asks and checkpoints.asks[0].pod.uid not in asked:
@@ -118,6 +125,37 @@ class Situation:
         elif stop and not checkpoints.outstanding:
             self.agenda.actions.append(stop)
             self.agenda.notes += [] if stop.commit else checkpoints.notes
+
+    def cut_over(self, stop: Stop, operation: Operation) -> bool:
+        """Advance the cutover that comes before this stop, and return True once it is over or needless."""
+        stopping = {pod.uid for pod in stop.pods}
+        moves = [move for move in self.drain.moves if move.uid in stopping]
+        if not self.drain.graceful or any(map(self._has_lost_its_gpu, stop.pods)):
+            return True
+
+        def begin(take_out: TakeOutOfTraffic) -> None:
+            self.agenda.actions.append(replace(stop, take_out=take_out))
+
+        limits = self.limits(stop.pods)
+        rules = CutoverRules(
+            operation=operation,
+            due=limits.due - limits.to_checkpoint(stop.pods) - _REPORTING_SECONDS,
+            awaits_endpoint=any(
+                move.cutover and move.cutover.cuts_over and move.migrates and not move.roomless for move in moves
+            ),
+        )
+        return self.cutovers.is_over(stop.pods, rules, begin)
+
+    def cut_over_before_deadline(self, pods: list[Pod], operation: Operation) -> None:
+        """For pods that a cloud's deadline will stop where they are: take them out in time to finish their requests."""
+        limits = self.limits(pods)
+        lead = max((each.delay + each.wait for each in map(self.cutovers.limits_of, pods)), default=0)
+        if self.now >= limits.due - limits.to_checkpoint(pods) - lead and not self.is_refused(pods[0]):
+            self.cut_over(Stop(pods, due=True), operation)
+
+    def _has_lost_its_gpu(self, pod: Pod) -> bool:
+        node = self.fleet.nodes.get(pod.node)
+        return bool(node and node.record.claim and pod.key in node.record.claim.stricken)
 
     def census(self, move: Move) -> Census:
         assert move.headcount

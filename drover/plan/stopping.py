@@ -18,6 +18,14 @@ def stop_pods(at: Situation, running: Running, cleared: set[str]) -> None:
     _Stopper(at).stop(running, cleared)
 
 
+def _out_of_traffic_since(pod: Pod, peers: list[Pod]) -> int:
+    """Count the pod and the peers that left traffic after it. If too many are down, the later ones serve again."""
+    if not pod.cutover:
+        return 0
+    marks = (peer.cutover for peer in peers if peer.live and peer.out_of_traffic and not peer.outside_replica_set)
+    return sum(mark is not None and mark.since >= pod.cutover.since for mark in marks)
+
+
 class _Stopper:
     def __init__(self, at: Situation) -> None:
         self._at = at
@@ -71,7 +79,8 @@ class _Stopper:
             return
         if self._at.is_refused(pod) or not self._have_pulled(stopped):
             return
-        self._stopping[move.workload] += 1
+        if not pod.out_of_traffic:  # or else it is counted as unready
+            self._stopping[move.workload] += 1
         placeholders = [self._at.placeholders[each.uid] for each in pods if each.uid in self._at.placeholders]
         release_first = any(self._is_safer_unfenced(move, pod, placeholder) for placeholder in placeholders)
         stop = Stop(pods, workload if move.suspend else None, placeholders, release_first)
@@ -86,7 +95,7 @@ class _Stopper:
                 sites += [Site(pod, node) for node in (placeholder.node, *spare)]
         if not sites:
             return True
-        hurried = at.drain.ends_at is not None or not any(pod.ready for _, pod in stopped)
+        hurried = at.drain.ends_at is not None or not any(pod.healthy for _, pod in stopped)
         return at.pulls.are_done(at.agenda, sites) or hurried
 
     def _why_not_yet(self, move: Move, pod: Pod, workload: Workload) -> Wait | None:
@@ -97,9 +106,9 @@ class _Stopper:
         if move.migrates and not move.suspend and eviction_fails_job(fleet, pod, workload):
             cause = f"{workload} has no retry left for the eviction of {pod.key}."
             return Wait.on(Blocker(code=Code.JOB_WOULD_FAIL, pod=pod.key, cause=cause), Patience.BRIEF)
-        if not move.migrates or not pod.ready or workload.at_once is None:
+        if not move.migrates or not pod.healthy or workload.at_once is None:
             return None
-        down = self._stopping[move.workload]
+        down = self._stopping[move.workload] - _out_of_traffic_since(pod, fleet.pods_of(workload.uid))
         if workload.kind == "Deployment":
             down += max(0, self._at.census(move).short_of_available)
         else:  # an ordered StatefulSet recreates no pod while an earlier one is not Ready

@@ -28,6 +28,7 @@ class Terms:
     slots: int | None = None  # of the node's group's budget
     brief: bool = False  # with no cautions about single pods, some of which take a look at every node
     faulty: bool = False
+    has_agent: bool = False
     settings: MoveSettings = field(default_factory=MoveSettings)
     own_pod: str = ""
     now: float = 0

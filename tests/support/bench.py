@@ -22,11 +22,12 @@ SHARED_ROUTER = "drover-alerts"
 # Only the group of that name has agents, and no sweep runs unasked.
 CHECKED = "checked"
 HEALTH = {"agent": False, "sweep": False, "groups": {CHECKED: {"agent": True}}}
+# No request reaches a simulated pod, so a cutover waits only where its pod's annotations say so.
 # A test of the budget gives its group one of its own.
 WORKER_SETTINGS = {
     "DROVER_CLEANUP_INTERVAL": "2s",
     "DROVER_BUDGET": '{"max_disrupted": "100%"}',
-    "DROVER_MOVES": '{"join_window": "0s"}',
+    "DROVER_MOVES": '{"join_window": "0s", "routing_delay": "0s", "cutover_wait": "0s"}',
     "DROVER_HEALTH": json.dumps(HEALTH),
     "DROVER_AUTOMATION": '{"enabled": false}',
 }

@@ -36,6 +36,14 @@ operate:
     # deleted only for `--allow budget-override`.
     - {apiGroups: [""], resources: [pods], verbs: [create, patch, delete]}
     - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
+    # To take a pod out of traffic before it stops, and to see routing follow
+    - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
+    - {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [list]}
+    - {apiGroups: [inference.networking.k8s.io, inference.networking.x-k8s.io], resources: [inferencepools], verbs: [list]}
+    - apiGroups: [admissionregistration.k8s.io]
+      resources: [validatingadmissionpolicies, validatingadmissionpolicybindings]
+      resourceNames: [gpu-drover-cutover]
+      verbs: [get]
     - {apiGroups: [gpu-drover.io], resources: [nodegroups], verbs: [create, patch, delete]}
     - {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], resourceNames: [gpu-drover-placeholder], verbs: [get]}
     # To see what would run on a new node, and who would install its driver

@@ -2,6 +2,10 @@
 {{- $crd := .Files.Get "files/crd.json" | fromJson }}
 {{- $_ := set $crd.metadata "annotations" (dict "helm.sh/resource-policy" "keep") }}
 {{ toYaml $crd }}
+{{- if .Values.admissionPolicy }}
+---
+{{ .Files.Get "files/cutover-policy.yaml" }}
+{{- end }}
 ---
 apiVersion: scheduling.k8s.io/v1
 kind: PriorityClass

@@ -4,6 +4,7 @@ from drover.model.cluster import Attachment, Budget, Namespace, Quota, Service, 
 from drover.model.marks import HOSTNAME
 
 _ZONE_LABELS = ("topology.kubernetes.io/zone", "topology.kubernetes.io/region")
+_GKE_ENDPOINT_GROUPS = "cloud.google.com/neg-status"  # set once a load balancer sends straight to the pods
 _ONE_NODE_SUFFIXES = (HOSTNAME, "/node", "/nodename", "/nodeid", "/hostname")
 
 
@@ -17,11 +18,33 @@ def decode_budget(item: Json) -> Budget:
         selector=item["spec"].get("selector"),
         slack=status["expectedPods"] - status.get("desiredHealthy", 0) if counted else None,
         allowed=status.get("disruptionsAllowed", 0),
+        desired_healthy=status.get("desiredHealthy", 0),
+        evicts_unready=item["spec"].get("unhealthyPodEvictionPolicy") == "AlwaysAllow",
     )
 
 
 def decode_service(item: Json) -> Service:
-    return Service(**identity(item), selector=item["spec"].get("selector", {}))
+    spec, annotations = item["spec"], item["metadata"].get("annotations", {})
+    ports = spec.get("ports") or ()
+    tcp = [port.get("targetPort") or port["port"] for port in ports if port.get("protocol", "TCP") == "TCP"]
+    return Service(
+        **identity(item),
+        selector={} if spec.get("type") == "ExternalName" else spec.get("selector", {}),
+        ports=tuple(tcp),
+        has_udp=len(tcp) < len(ports),
+        headless=spec.get("clusterIP") == "None",
+        ignores_readiness=spec.get("publishNotReadyAddresses", False),
+        load_balanced=spec.get("type") == "LoadBalancer" or _GKE_ENDPOINT_GROUPS in annotations,
+    )
+
+
+def decode_inference_pool(item: Json) -> Service:
+    """`v1alpha2` has a plain map for its selector and one port; `v1` has `matchLabels` and a list of ports."""
+    spec = item.get("spec", {})
+    selector = spec.get("selector") or {}
+    ports = [port.get("number") for port in spec.get("targetPorts") or ()] or [spec.get("targetPortNumber")]
+    labels = selector.get("matchLabels", selector)
+    return Service(**identity(item), kind="InferencePool", selector=labels, ports=tuple(filter(None, ports)))
 
 
 def decode_claim(item: Json) -> VolumeClaim:

@@ -7,13 +7,15 @@ from drover.kube.decode.meta import condition, controller, identity, mark, momen
 from drover.kube.quantities import pod_requests
 from drover.model import marks
 from drover.model.cluster import Needs, Pod
+from drover.model.cutover import UNREADY_REASON
 from drover.model.job_kinds import KUEUE_GROUP, LABEL_KINDS, OWNERS_LABELS
-from drover.model.moves import CheckpointRequest, Detached, Handover, Mark, PullMark, Reservation, Surplus
+from drover.model.moves import CheckpointRequest, CutoverMark, Detached, Handover, Mark, PullMark, Reservation, Surplus
 from drover.model.wishes import read_wishes
 
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 _ORDINARY_WAITS = ("ContainerCreating", "PodInitializing")
 _RESTARTS_OF_A_CRASH_LOOP = 2
+_MODEL_SERVER = re.compile(r"vllm|sglang|text-generation|llm-d|\btgi\b")
 _KARPENTERS_MARK = "karpenter.sh/do-not-disrupt"
 _GO_DURATION = re.compile(r"(?=.*[1-9])([0-9.]{1,20}(h|m|[mnuµ]?s)){1,6}")
 
@@ -23,11 +25,13 @@ def decode_pod(item: Json) -> Pod:
     labels, annotations = meta.get("labels", {}), meta.get("annotations", {})
     ready, scheduled = condition(item, "Ready"), condition(item, "PodScheduled")
     is_ready = ready.get("status") == "True"
+    out_of_traffic = not is_ready and ready.get("reason") == UNREADY_REASON
     index = annotations.get("batch.kubernetes.io/job-completion-index", "")
     volumes = spec.get("volumes") or ()
     independent = (annotations.get(marks.INDEPENDENT) or labels.get(marks.INDEPENDENT, "")).strip().lower() == "true"
-    size, wishes = _gang_size(annotations), read_wishes(annotations, _ports(spec))
+    size, wishes = _gang_size(annotations), read_wishes(annotations, declared_ports(spec))
     pull = mark(item, marks.PULL, PullMark) if marks.PULLER in labels else None
+    cutover = mark(item, marks.OUT_OF_TRAFFIC, CutoverMark)
     return Pod(
         **identity(item),
         labels=labels,
@@ -44,6 +48,9 @@ def decode_pod(item: Json) -> Pod:
         admitted="startTime" in status,
         runs_once=spec.get("restartPolicy") == "Never",
         ready_since=(moment(ready.get("lastTransitionTime")) or 0) if is_ready else None,
+        out_of_traffic=out_of_traffic,
+        has_readiness_gates=bool(spec.get("readinessGates")),
+        runs_model_server=any(map(_is_model_server, spec["containers"])),
         mirror="kubernetes.io/config.mirror" in annotations,
         do_not_disrupt=_do_not_disrupt({**labels, **annotations}),
         index=index if index.isdecimal() else "",
@@ -61,7 +68,7 @@ def decode_pod(item: Json) -> Pod:
         host_paths=_writable_host_paths(spec),
         unschedulable=_scheduler_says(scheduled) if scheduled.get("status") == "False" else "",
         gated=bool(spec.get("schedulingGates")) or scheduled.get("reason") == "SchedulingGated",
-        failing="" if is_ready else _failing(status),
+        failing="" if is_ready or out_of_traffic else _failing(status),
         deletion_cost=annotations.get(marks.DELETION_COST),
         detached=_detached(item),
         reservation=mark(item, marks.RESERVATION, Reservation) if _is_placeholder(spec) else None,
@@ -70,6 +77,7 @@ def decode_pod(item: Json) -> Pod:
         pull=pull,
         checkpoint_request=mark(item, marks.CHECKPOINT_REQUESTED, CheckpointRequest),
         checkpoint_confirmed=annotations.get(marks.CHECKPOINT_CONFIRMED, "").strip(),
+        cutover=cutover if cutover and cutover.uid == meta.get("uid") else None,
         validation=mark(item, marks.VALIDATION, Mark),
     )
 
@@ -103,6 +111,16 @@ def _detached(item: Json) -> Detached | None:
     found = mark(item, marks.DETACHED, Detached)
     owners = (owner["uid"] for owner in item["metadata"].get("ownerReferences") or ())
     return found if found and found.headcount.workload_uid in owners else None
+
+
+def _is_model_server(container: Json) -> bool:
+    words = (
+        container.get("name", ""),
+        container.get("image", ""),
+        *container.get("command", ()),
+        *container.get("args", ()),
+    )
+    return bool(_MODEL_SERVER.search(" ".join(words)))
 
 
 def _is_placeholder(spec: Json) -> bool:
@@ -140,7 +158,7 @@ def _gang(meta: Json) -> str:
     return ""
 
 
-def _ports(spec: Json) -> Iterator[tuple[str, int]]:
+def declared_ports(spec: Json) -> Iterator[tuple[str, int]]:
     for container in (*spec["containers"], *(spec.get("initContainers") or ())):
         yield from ((port.get("name", ""), port["containerPort"]) for port in container.get("ports") or ())
 

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Collection
 from contextlib import asynccontextmanager
 from functools import lru_cache
 from typing import Any
@@ -11,9 +11,10 @@ from uuid import uuid4
 from aiohttp import web
 
 from drover.health.agent import Agent
-from drover.health.check import Source
+from drover.health.check import Source, Unreadable
 from drover.health.gpu.inventory import Inventory
 from drover.health.gpu.nvml import NVML
+from drover.health.host.connections import ConnectionCounts
 from drover.health.host.pod_resources import POD_RESOURCES
 from drover.health.kernel.lines import pci_address
 from drover.health.serving import agent_app
@@ -66,6 +67,13 @@ class SimulatedMachine:
         if isinstance(reading, Exception):
             raise reading.with_traceback(None)
         return reading
+
+    async def connections(self, container: str, ports: Collection[int]) -> ConnectionCounts:
+        """A simulated pod has as many connections as its annotation says."""
+        for pod in await self._kube.items("/api/v1/pods", fieldSelector=f"spec.nodeName={self._name}"):
+            if container.startswith(objects.uid(pod)):
+                return ConnectionCounts(open=int(knobs.number(pod, knobs.REQUESTS) or 0), accepted=0)
+        raise Unreadable(f"No process of container {container} is visible to the agent")
 
     def inventory(self) -> Inventory:
         """As its agent would have taken it at boot, before any fault."""

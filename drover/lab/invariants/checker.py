@@ -20,7 +20,7 @@ from drover.model.groups import API_VERSION
 
 Ledger = Callable[[], list[Entry]]  # all that the clouds have done
 _WATCHED = {
-    "/api/v1": ("nodes", "pods", "persistentvolumeclaims", "persistentvolumes"),
+    "/api/v1": ("nodes", "pods", "services", "persistentvolumeclaims", "persistentvolumes"),
     "/api/v1/namespaces/gpu-drover": ("configmaps",),
     "/apis/apps/v1": ("deployments", "replicasets", "statefulsets"),
     "/apis/batch/v1": ("jobs",),

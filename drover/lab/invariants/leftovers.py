@@ -18,6 +18,7 @@ _PASSING = (
     marks.SUSPENDED_BY,
     marks.INTENT,
     marks.CHECKPOINT_REQUESTED,
+    marks.OUT_OF_TRAFFIC,
 )
 
 

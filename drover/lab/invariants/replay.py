@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from drover.kube.client import Json
 from drover.lab import objects
-from drover.lab.invariants import group_rules, job_rules, machine_rules, node_rules, room, stops
+from drover.lab.invariants import cutover_rules, group_rules, job_rules, machine_rules, node_rules, room, stops
 from drover.lab.invariants.evidence import Change, Step, Violation, Write
 from drover.lab.invariants.requests import judge_request
 from drover.lab.invariants.world import World
@@ -22,7 +22,15 @@ _RULES: dict[str, tuple[Rule, ...]] = {
         machine_rules.release_raced,
         group_rules.node_changed,
     ),
-    "pods": (stops.pod_stopped, node_rules.pod_detached, group_rules.pod_disrupted, job_rules.rank_stopped),
+    "pods": (
+        stops.pod_stopped,
+        node_rules.pod_detached,
+        group_rules.pod_disrupted,
+        job_rules.rank_stopped,
+        cutover_rules.serving_pod_stopped,
+        cutover_rules.pod_taken_out,
+        cutover_rules.result_written,
+    ),
     "configmaps": (group_rules.slot_given, job_rules.job_committed),
     "jobs": (stops.job_suspended,),
 }
@@ -44,6 +52,7 @@ def judge(changes: Iterable[Change], writes: Collection[Write], announced: Colle
                 violations += (replace(found, deed=step.write) for found in rule(world, step))
             if change.resource == "pods":
                 room.sibling_lost(world, step)
+                cutover_rules.endpoint_lost(world, step)
             if change.resource == "pods" and objects.name(before) not in announced:
                 violations += stops.pod_preempted(world, step)
         elif change.resource == "nodes":

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from drover.kube.client import Json
 from drover.lab import objects
 from drover.lab.invariants.evidence import Step
-from drover.lab.invariants.world import WORKLOADS, World, is_detached, is_live
+from drover.lab.invariants.world import WORKLOADS, World, is_detached, is_live, is_out_of_traffic
 from drover.model import marks
 from drover.model.choices import Allow
 
@@ -42,8 +42,10 @@ def sibling_lost(world: World, step: Step) -> None:
 
 
 def _why_not_replaced(world: World, pod: Json, deployment: Json, now: float) -> str | None:
+    served = objects.is_ready(pod) or is_out_of_traffic(pod)
+
     def counts(other: Json, at: float) -> bool:
-        if not objects.is_ready(pod):  # it serves nobody, so its replacement need only have a place
+        if not served:  # it serves nobody, so its replacement need only have a place
             return bool(objects.node_of(other))
         since = objects.condition(other, "Ready").get("lastTransitionTime")
         warm_up = deployment["spec"].get("minReadySeconds", 0)
@@ -63,7 +65,7 @@ def _why_not_replaced(world: World, pod: Json, deployment: Json, now: float) -> 
     just_now = (pods for pods, at in world.losses[objects.uid(deployment)] if now - at <= LAST_LOOK_SECONDS)
     looks = ([it for it in pods if objects.uid(it) in present or not is_detached(it)] for pods in just_now)
     race = JUST_LOST if any(others_among(pods) >= needed for pods in looks) else ""
-    state = "available" if objects.is_ready(pod) else "bound"
+    state = "available" if served else "bound"
     return f"its Deployment had {others} other pods {state} and needed {needed}{race}"
 
 

@@ -8,6 +8,7 @@ from drover.kube.client import Json
 from drover.lab import objects
 from drover.lab.invariants.evidence import Change
 from drover.model import marks
+from drover.model.cutover import UNREADY_REASON
 
 WORKLOADS = {
     "Deployment": "deployments",
@@ -54,6 +55,10 @@ def is_detached(pod: Json) -> bool:
     return marks.DETACHED in objects.annotations(pod)
 
 
+def is_out_of_traffic(pod: Json) -> bool:
+    return objects.condition(pod, "Ready").get("reason") == UNREADY_REASON
+
+
 def is_live(pod: Json) -> bool:
     return not objects.terminating(pod) and not objects.finished(pod)
 
@@ -65,6 +70,8 @@ class World:
         self.released: dict[str, tuple[Json, float]] = {}  # by pod UID: the placeholder that Drover deleted, and when
         self.losses: defaultdict[str, list[tuple[list[Json], float]]] = defaultdict(list)  # see `room.sibling_lost`
         self.our_cordons: set[str] = set()  # node UIDs
+        self.out_of_traffic: dict[str, float] = {}  # by pod UID: when Drover last made it unready
+        self.became_unready: dict[str, float] = {}  # by Service UID: when it last lost an endpoint to someone else
 
     def get(self, resource: str, full_name: str) -> Json | None:
         return self._items[resource].get(full_name)

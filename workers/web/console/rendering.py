@@ -18,6 +18,7 @@ from drover.control.filtering import Condition
 from drover.control.operations import OperationView
 from drover.control.recent import Seen
 from drover.control.watching import Look
+from drover.model.cutover import CutoverResult
 from drover.model.durations import format_age
 from drover.model.text import dollars, fingerprint, percent, printable, some
 from workers.web.console import words
@@ -120,3 +121,4 @@ _templates = Environment(
 _templates.globals |= {"at": at, "asset": _asset_address, "words": words, "Condition": Condition}
 _templates.filters |= {"prose": _prose, "ago": _ago, "time": _time, "dollars": dollars, "some": some, "pairs": _pairs}
 _templates.filters |= {"number": "{:,}".format, "percent": percent, "plain": _plain}
+_templates.filters |= {"as_cutover": CutoverResult.model_validate}

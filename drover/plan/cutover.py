@@ -1,0 +1,221 @@
+"""Decides which pods are taken out of traffic before they stop, which stay out, and which must serve again.
+
+A pod leaves its Services when Drover sets its Ready condition to False. No label changes, so its owner, its
+PodDisruptionBudget and its NetworkPolicies go on selecting it. `cutover_wait` decides when its requests have ended.
+"""
+
+import math
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+
+from drover.model.choices import Policy
+from drover.model.cluster import Pod, Service
+from drover.model.cutover import LEASE_SECONDS, CutoverPlan
+from drover.model.errors import Code
+from drover.model.fleet import Fleet
+from drover.model.move_settings import MoveSettings
+from drover.model.moves import Blocker, CutoverMark, Method, Move
+from drover.model.record import Operation
+from drover.model.text import sentence, shorten
+from drover.plan.agenda import Agenda, Observe, Patience, ReturnToTraffic, TakeOutOfTraffic, Wait
+from drover.plan.cutover_wait import CutoverLimits
+from drover.plan.endpoints import budget_left_short, pods_behind, selecting, service_left_empty, services_of
+from drover.plan.handover import is_stopped
+from drover.plan.terms import Terms
+
+
+def plan_cutover(fleet: Fleet, terms: Terms, pod: Pod, move: Move, together: Sequence[Pod]) -> CutoverPlan | None:
+    """Say how the pod will leave its Services, if it is behind any. `together` are the pods that stop with it."""
+    names = tuple(map(str, selecting(fleet, pod))) if pod.healthy else ()
+    if not names or move.method in (Method.STAYS, Method.LEAVING, Method.BLOCKED):
+        return None
+    services, stopping = services_of(fleet, pod), {peer.uid for peer in together}
+    limits = CutoverLimits.of(pod, services, terms.settings)
+    if terms.policy is not Policy.GRACEFUL:
+        why_not = "--policy evict waits for no request"
+    elif any(peer.key in terms.stricken for peer in together) and move.method in (Method.EVICT, Method.JOB):
+        why_not = "a GPU that it needs has failed"
+    elif not services:
+        why_not = f"{names[0]} also sends to pods that are not Ready (publishNotReadyAddresses)"
+    elif not limits.timeout:
+        why_not = "its cutover timeout is 0"
+    elif move.method is not Method.LABEL and (
+        service := service_left_empty(fleet, [pod], lambda peer: peer.healthy and peer.uid not in stopping)
+    ):
+        why_not = f"{service} has no other ready endpoint"
+    else:
+        sources = ["the server's metric"] if reports_requests(pod, services) else []
+        sources += ["its open connections"] if terms.has_agent and not any(one.has_udp for one in services) else []
+        return CutoverPlan(services=names, cuts_over=True, description=limits.describe(sources))
+    return CutoverPlan(services=names, cuts_over=False, description=f"it is not cut over, as {why_not}")
+
+
+def reports_requests(pod: Pod, services: Sequence[Service]) -> bool:
+    """Tell whether to ask the pod for its metrics. Drover sends no HTTP request to a server that it does not know."""
+    in_pool = any(service.kind == "InferencePool" for service in services)
+    return bool(pod.wishes.cutover.metrics) or pod.runs_model_server or in_pool
+
+
+def is_being_cut_over(pod: Pod, now: float) -> bool:
+    """A mark on a Ready pod counts only while it is fresh: its worker is about to take the pod out."""
+    return pod.cutover is not None and (not pod.ready or now < pod.cutover.renewed + LEASE_SECONDS)
+
+
+def still_serves(pod: Pod, now: float) -> bool:
+    return pod.ready and not is_being_cut_over(pod, now)
+
+
+@dataclass(frozen=True, kw_only=True)
+class CutoverRules:
+    """What one caller asks of the cutover of pods that stop together."""
+
+    operation: Operation
+    due: float = math.inf
+    awaits_endpoint: bool = False  # the plan promised a cutover, so wait for an endpoint that is on its way
+    ignores_budgets: bool = False  # their ReplicaSet deletes these pods whatever a PodDisruptionBudget says
+
+
+class Cutovers:
+    """The cutovers of one agenda. Each pod that nobody asks about returns to traffic: see `return_the_rest`."""
+
+    def __init__(self, fleet: Fleet, agenda: Agenda, settings: MoveSettings, now: float) -> None:
+        self._fleet = fleet
+        self._agenda = agenda
+        self._settings = settings
+        self._now = now
+        self._leaving: set[str] = set()  # the pods, by UID, that this agenda takes out, keeps out or stops
+        self._answers: dict[frozenset[str], bool] = {}
+
+    def is_over(self, pods: Sequence[Pod], rules: CutoverRules, begin: Callable[[TakeOutOfTraffic], None]) -> bool:
+        """Advance the cutover of pods that stop together, and return True if they may stop now.
+
+        `begin` is given the action that takes them out of traffic, so that the caller can guard it as it does a stop.
+        """
+        group = frozenset(pod.uid for pod in pods)
+        if group not in self._answers:  # under a cloud's deadline, an agenda asks twice
+            self._answers[group] = self._advance(pods, rules, begin)
+        return self._answers[group]
+
+    def _advance(self, pods: Sequence[Pod], rules: CutoverRules, begin: Callable[[TakeOutOfTraffic], None]) -> bool:
+        limits = {pod.uid: self.limits_of(pod, rules.due) for pod in pods}
+        serving = [pod for pod in pods if (pod.ready or pod.cutover) and pod.live and limits[pod.uid].timeout]
+        serving = [pod for pod in serving if services_of(self._fleet, pod)]
+        if not serving:
+            return self._let_stop(pods)
+        for pod in serving:
+            if pod.cutover and pod.cutover.operation.key != rules.operation.key and is_being_cut_over(pod, self._now):
+                return self._wait(Wait(f"{pod.key} is being taken out of traffic by {pod.cutover.operation}"))
+        in_traffic = [pod for pod in serving if pod.ready]
+        leaving = self._leaving | {pod.uid for pod in pods}
+
+        def remains(peer: Pod) -> bool:
+            # Against a cutover that has begun, a sibling that is only marked will step back.
+            return peer.uid not in leaving and (still_serves(peer, self._now) if in_traffic else peer.ready)
+
+        if service := service_left_empty(self._fleet, serving, remains):
+            wait = self._wait_for_endpoint(service, serving[0], pods, rules)
+            if not wait and any(pod.cutover for pod in serving):
+                wait = Wait(f"{serving[0].key} serves again, as {service} has no other ready endpoint")
+            return self._wait(wait) if wait else self._let_stop(pods)
+        if wait := self._wait_for_budget(pods, remains, rules, has_begun=not in_traffic):
+            return self._wait(wait)
+        self._leaving |= {pod.uid for pod in pods}
+        if in_traffic:
+            marks = [self._mark_for(pod, rules) for pod in in_traffic]
+            begin(TakeOutOfTraffic(in_traffic, marks, list(pods)))
+        observed = [self._observe(pod, limits[pod.uid]) for pod in serving if not pod.ready]
+        return not in_traffic and all(observed)
+
+    def limits_of(self, pod: Pod, due: float = math.inf) -> CutoverLimits:
+        return CutoverLimits.of(pod, services_of(self._fleet, pod), self._settings, due)
+
+    def keep_out(self, pods: Sequence[Pod]) -> None:
+        """Leave these pods out of traffic, as something is stopping them."""
+        self._let_stop(pods)
+
+    def return_the_rest(self, operations: Collection[Operation]) -> None:
+        """Put back each pod of these operations that is no longer about to stop, whatever the reason."""
+        keys = {operation.key for operation in operations}
+        for pod in self._fleet.marked_pods:
+            ours = pod.cutover is not None and pod.cutover.operation.key in keys
+            stays = not pod.finished and is_stopped(self._fleet, pod.uid)
+            if ours and pod.stop_by is None and not stays and pod.uid not in self._leaving:
+                self._agenda.actions.append(ReturnToTraffic(pod))
+
+    def _observe(self, pod: Pod, limits: CutoverLimits) -> bool:
+        assert pod.cutover
+        self._agenda.actions.append(Observe(pod, limits))
+        if pod.cutover.result and self._now < pod.cutover.renewed + LEASE_SECONDS:
+            return True
+        words = f"{pod.key} is out of traffic, and finishes its requests"
+        return self._wait(Wait(words, stopping_until=self._now, must_finish=True))
+
+    def _mark_for(self, pod: Pod, rules: CutoverRules) -> CutoverMark:
+        now, mark = self._now, pod.cutover
+        if mark and mark.unlisted and is_being_cut_over(pod, now):
+            # Its kubelet made it Ready within the lease. The limit runs on, or this could repeat for ever.
+            return mark.model_copy(update={"renewed": now, "returned": now, "result": None})
+        return CutoverMark(
+            operation=rules.operation,
+            uid=pod.uid,
+            since=now,
+            renewed=now,
+            ready_since=pod.ready_since or now,
+            ignores_budgets=rules.ignores_budgets,
+        )
+
+    def _wait_for_budget(
+        self, pods: Sequence[Pod], remains: Callable[[Pod], bool], rules: CutoverRules, *, has_begun: bool
+    ) -> Wait | None:
+        if rules.ignores_budgets or any(pod.cutover and pod.cutover.ignores_budgets for pod in pods):
+            return None
+        if not (budget := budget_left_short(self._fleet, pods, remains)):
+            return None
+        stopping = {pod.uid for pod in pods}
+        if has_begun or not budget_left_short(
+            self._fleet, pods, lambda peer: peer.healthy and peer.uid not in stopping
+        ):
+            return Wait(f"{pods[0].key} serves on, as PodDisruptionBudget {budget.key} needs it")
+        return None  # the API server will refuse, and its refusal says why
+
+    def _wait_for_endpoint(self, service: Service, pod: Pod, pods: Sequence[Pod], rules: CutoverRules) -> Wait | None:
+        """Return None if no other endpoint is to be expected, so that the pod stops without a cutover."""
+        stopping = {peer.uid for peer in pods}
+        others = [peer for peer in pods_behind(self._fleet, service) if peer.uid not in stopping]
+        wait = Wait(f"{pod.key} serves on until {service} has another ready endpoint")
+        if any(peer.live and (peer.uid in self._leaving or is_being_cut_over(peer, self._now)) for peer in others):
+            return wait
+        if not rules.awaits_endpoint:
+            return None
+        if coming := [peer for peer in others if self._is_coming(peer)]:
+            if not all(peer.failing for peer in coming):
+                return wait
+            cause = f"{pod.key} is the last ready endpoint of {service}, as {coming[0].key} cannot start: "
+            way_out = (
+                f"See `kubectl -n {pod.namespace} get events` and mend the cause, or drain again to stop it anyway."
+            )
+            cause = shorten(cause + sentence(coming[0].failing), 600)
+            return Wait.on(
+                Blocker(code=Code.REPLACEMENT_FAILED, pod=pod.key, cause=cause, way_out=way_out), Patience.LIMITED
+            )
+        workload = self._fleet.workload_of(pod)
+        existing = sum(not peer.finished for peer in self._fleet.pods_of(workload.uid)) if workload else 0
+        return wait if workload and existing < (workload.replicas or 0) else None
+
+    def _is_coming(self, pod: Pod) -> bool:
+        """Tell whether the pod, or a replacement for it, can be expected to become Ready."""
+        if pod.stop_by is not None:
+            return self._now < pod.stop_by + LEASE_SECONDS  # on a dead node it never finishes stopping
+        if not pod.unschedulable or pod.handover:
+            return True
+        workload = self._fleet.workload_of(pod)
+        reserved = (other.reservation.headcount for other in self._fleet.marked_pods if other.reservation)
+        return any(workload and headcount and headcount.workload_uid == workload.uid for headcount in reserved)
+
+    def _let_stop(self, pods: Sequence[Pod]) -> bool:
+        self._leaving |= {pod.uid for pod in pods}
+        return True
+
+    def _wait(self, wait: Wait) -> bool:
+        self._agenda.waits.append(wait)
+        return False

@@ -1,0 +1,165 @@
+"""Which pods a drain takes out of traffic, keeps out, and puts back."""
+
+from dataclasses import replace
+
+import pytest
+
+from drover.model import marks
+from drover.model.choices import Allow, Policy
+from drover.model.cluster import Budget, Service
+from drover.model.cutover import LEASE_SECONDS, CutoverResult
+from drover.model.move_settings import MoveSettings
+from drover.model.moves import CutoverMark, Reservation
+from drover.model.record import Operation
+from drover.model.wishes import read_wishes
+from drover.plan.agenda import Stop, subject
+from drover.plan.moving import next_steps
+from drover.plan.situation import Drain
+from drover.plan.undo import plan_undo
+from tests.support.paper_fleet import NOW, OPERATION, detached, node, owned, paper, planned, pod
+
+SERVICE = Service(name="llm", namespace="ns", uid="service", selector={"app": "llm"})
+AROUND = [node("spare"), node("other"), SERVICE]
+ANOTHER = Operation(type="DrainNode", workflow_id="another", run_id="2")
+
+
+def out(member, *, finished=False, operation=OPERATION, renewed=NOW):
+    result = CutoverResult(pod=member.key, outcome="finished") if finished else None
+    mark = CutoverMark(operation=operation, uid=member.uid, since=NOW, renewed=renewed, ready_since=0, result=result)
+    return replace(member, ready_since=None, out_of_traffic=True, cutover=mark)
+
+
+def budget(desired):
+    return Budget(
+        name="llm", namespace="ns", uid="b", selector={"matchLabels": {"app": "llm"}}, desired_healthy=desired
+    )
+
+
+def agenda_for(plan, *objects):
+    """With room bound for each pod that needs it."""
+    rooms = [
+        pod(
+            f"room-{move.uid}",
+            "spare",
+            admitted=True,
+            reservation=Reservation(
+                operation=OPERATION, pod=move.pod, uid=move.uid, node="spare", headcount=move.headcount
+            ),
+        )
+        for move in plan.moves
+        if move.method == "placeholder"
+    ]
+    drain = Drain(
+        operation=OPERATION, node="source", moves=plan.moves, started=NOW, settings=MoveSettings(pull_timeout=0)
+    )
+    return next_steps(paper(*AROUND, *rooms, *objects), drain, {}, NOW)
+
+
+def named(agenda):
+    return [
+        subject(action.take_out if isinstance(action, Stop) and action.take_out else action)
+        for action in agenda.actions
+    ]
+
+
+def actions(plan, *objects):
+    return named(agenda_for(plan, *objects))
+
+
+def test_a_pod_is_taken_out_then_observed_and_stopped_only_with_a_result():
+    owner, ours, sibling = owned("StatefulSet", "llm", on=("source", "other"), workload={"at_once": 1})
+    plan = planned(*AROUND, owner, ours, sibling)
+
+    assert actions(plan, owner, ours, sibling) == ["TakeOutOfTraffic ns/llm-0"]
+    assert actions(plan, owner, out(ours), sibling) == ["Observe ns/llm-0"]
+    assert actions(plan, owner, out(ours, finished=True), sibling) == ["Observe ns/llm-0", "Stop ns/llm-0"]
+    lapsed = out(ours, finished=True, renewed=NOW - LEASE_SECONDS)
+    assert actions(plan, owner, lapsed, sibling) == ["Observe ns/llm-0"]
+
+
+@pytest.mark.parametrize("change", [{"ready_since": None}, {"stop_by": NOW + 30}])
+def test_a_pod_serves_again_when_its_service_loses_its_other_endpoint(change):
+    owner, ours, sibling = owned("StatefulSet", "llm", on=("source", "other"))
+    plan, lost = planned(*AROUND, owner, ours, sibling), replace(sibling, **change)
+
+    assert actions(plan, owner, out(ours, finished=True), lost) == ["ReturnToTraffic ns/llm-0"]
+    assert actions(plan, owner, ours, lost) == []
+    assert actions(plan, owner, ours) == []  # the sibling's successor is not created yet
+    assert actions(plan, replace(owner, replicas=1), ours) == ["Stop ns/llm-0"]
+
+
+def test_a_sibling_that_cannot_start_ends_the_drain_with_its_cause():
+    owner, ours, sibling = owned("StatefulSet", "llm", on=("source", "other"))
+    broken = replace(sibling, ready_since=None, failing="container main is in CrashLoopBackOff")
+
+    [wait] = agenda_for(planned(*AROUND, owner, ours, sibling), owner, ours, broken).waits
+
+    assert "the last ready endpoint of Service llm, as ns/llm-1 cannot start" in wait.trouble.cause
+    assert actions(planned(*AROUND, owner, ours, broken), owner, ours, broken) == ["Stop ns/llm-0"]
+
+
+def test_pods_of_one_node_leave_as_far_as_their_service_and_budget_allow():
+    owner, *three = owned("StatefulSet", "llm", on=("source",) * 3)
+    plan = planned(*AROUND, owner, *three)
+
+    assert actions(plan, owner, *three) == ["TakeOutOfTraffic ns/llm-0", "TakeOutOfTraffic ns/llm-1"]
+    assert actions(plan, owner, *three, budget(2)) == ["TakeOutOfTraffic ns/llm-0"]
+    assert actions(plan, owner, out(three[0]), *three[1:], budget(2)) == ["Observe ns/llm-0"]
+    assert actions(plan, owner, out(three[0]), *three[1:], budget(3))[-1] == "ReturnToTraffic ns/llm-0"
+
+
+def test_a_pod_that_may_wait_as_pending_does_not_wait_for_a_sibling_that_has_nowhere_to_go():
+    owner, ours, sibling = owned("StatefulSet", "llm", on=("source", "other"), gpus=8)
+    plan = planned(node("other"), SERVICE, owner, ours, sibling, allow=[Allow.NO_ROOM])
+
+    assert actions(plan, owner, ours, sibling) == ["TakeOutOfTraffic ns/llm-0"]
+    assert actions(plan, owner, ours, out(sibling, operation=ANOTHER)) == []
+    assert actions(plan, owner, ours, replace(sibling, stop_by=NOW + 30)) == ["Stop ns/llm-0"]
+
+
+def test_a_detached_pod_that_is_out_of_traffic_still_needs_its_replacement():
+    *owners, old, sibling = owned("Deployment", "llm", on=("source", "other"))
+    plan = planned(*AROUND, *owners, old, sibling)
+    new = replace(old, name="new", uid="new", node="spare", created=NOW)
+    scene = [*owners, sibling, out(detached(old, plan.moves[0].headcount), finished=True)]
+
+    assert actions(plan, *scene, new)[-1] == "Stop ns/llm-0"
+    assert actions(plan, *scene, replace(new, ready_since=None)) == ["ReturnToTraffic ns/llm-0"]
+
+
+def test_an_undo_puts_the_old_pod_back_before_it_cuts_the_replacement_over():
+    *owners, old = owned("Deployment", "llm")
+    loose = detached(old, planned(*AROUND, *owners, old).moves[0].headcount)
+    new = replace(old, name="new", uid="new", node="spare", created=NOW)
+
+    def undo(*pods):
+        return named(plan_undo(paper(*AROUND, *owners, *pods), OPERATION, NOW, MoveSettings()))
+
+    assert undo(out(loose), new) == ["ReturnToTraffic ns/llm-0"]
+    assert undo(loose, new) == ["TakeOutOfTraffic ns/new"]
+    assert undo(loose, out(new)) == ["Observe ns/new"]
+    assert undo(loose, out(new, finished=True)) == ["Observe ns/new", "Reattach ns/llm-0"]
+    assert undo(loose, replace(new, ready_since=None)) == ["Reattach ns/llm-0"]
+
+
+@pytest.mark.parametrize(
+    ("service", "fields", "terms", "words"),
+    [
+        ({}, {}, {}, "waits 2s for routing, then 30s, as nothing reports its requests"),
+        ({}, {"runs_model_server": True}, {"has_agent": True}, "by the server's metric and its open connections"),
+        ({"has_udp": True}, {}, {"has_agent": True}, "nothing reports its requests"),
+        ({}, {}, {"policy": Policy.EVICT}, "not cut over, as --policy evict"),
+        ({}, {}, {"stricken": ["ns/llm-0"]}, "not cut over, as a GPU that it needs has failed"),
+        ({"ignores_readiness": True}, {}, {}, "publishNotReadyAddresses"),
+        ({}, {"wishes": read_wishes({marks.CUTOVER_TIMEOUT: "0s"}, [])}, {}, "its cutover timeout is 0"),
+    ],
+)
+def test_the_plan_says_how_a_pod_is_cut_over(service, fields, terms, words):
+    [move] = planned(node("spare"), replace(SERVICE, **service), *owned("Deployment", "llm", **fields), **terms).moves
+    assert words in move.cutover.description
+    assert move.cutover.cuts_over == ("not cut over" not in move.cutover.description)
+
+
+def test_a_service_that_only_lists_peers_is_no_reason_for_a_cutover():
+    peers = replace(SERVICE, headless=True, ignores_readiness=True)
+    assert planned(node("spare"), peers, *owned("Deployment", "llm")).moves[0].cutover is None

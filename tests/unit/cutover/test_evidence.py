@@ -1,0 +1,106 @@
+"""The two sources of evidence: the kernel's table of a pod's sockets, and a model server's metrics."""
+
+import os
+import socket
+from contextlib import ExitStack
+from pathlib import Path
+
+import pytest
+from aiohttp import web
+from aiohttp.test_utils import TestServer
+
+from drover.health.check import Host, Unreadable
+from drover.health.host.connections import count_connections
+from drover.kube.decode.pods import decode_pod
+from drover.kube.server_metrics import KNOWN_GAUGES, read_running_requests, sum_gauges
+from drover.lab import workloads
+
+CONTAINER = "5f" * 32
+
+
+@pytest.fixture
+def host(tmp_path):
+    """This process stands for the container, so the tables are the real kernel's."""
+    cgroups = {"7": f"crio-conmon-{CONTAINER}.scope", "8": f"crio-{CONTAINER}.scope", "9": "sshd.service"}
+    for pid, cgroup in cgroups.items():
+        (tmp_path / "proc" / pid).mkdir(parents=True)
+        (tmp_path / "proc" / pid / "cgroup").write_text(f"0::/kubepods.slice/{cgroup}\n")
+    (tmp_path / "proc/8/net").symlink_to(Path(f"/proc/{os.getpid()}/net"))
+    return Host(tmp_path)
+
+
+def test_a_connection_counts_until_the_server_has_closed_it(host):
+    with ExitStack() as stack:
+        server = stack.enter_context(socket.create_server(("127.0.0.1", 0)))
+        port = server.getsockname()[1]
+        before = count_connections(host, CONTAINER, [port])
+        clients = [stack.enter_context(socket.create_connection(("127.0.0.1", port))) for _ in range(3)]
+        answered, _ = server.accept()
+        clients[1].shutdown(socket.SHUT_WR)  # it has sent all of its request, and waits for the answer
+        during = count_connections(host, CONTAINER, [port])
+        answered.close()
+
+        assert (before.open, during.open, count_connections(host, CONTAINER, [port]).open) == (0, 3, 2)
+        assert during.accepted >= before.accepted + 3
+
+
+def test_what_cannot_be_seen_is_not_counted_as_zero(host):
+    with pytest.raises(Unreadable, match="No process of container"):
+        count_connections(host, "ab" * 32, [8000])
+    with socket.socket() as unused:
+        unused.bind(("127.0.0.1", 0))
+        with pytest.raises(Unreadable, match="No socket of container"):
+            count_connections(host, CONTAINER, [unused.getsockname()[1]])
+
+
+@pytest.mark.parametrize(
+    ("page", "running"),
+    [
+        ('vllm:num_requests_running{engine="0"} 2.0\nvllm:num_requests_running{engine="1"} 1.0\n', 3),
+        ("# TYPE vllm:num_requests_running gauge\r\nvllm:num_requests_running 0\r\nvllm:num_requests_waiting 4\r\n", 4),
+        ('sglang:num_running_reqs{model_name="a b"} 0.0 1700000000000\n', 0),
+        ("tgi_batch_current_size 5\ntgi_queue_size 1\n", 6),
+        ('vllm:num_requests_waiting_by_reason{reason="capacity"} 9\nvllm:num_requests_running 1\n', 1),
+        ("process_open_fds 12\n", None),
+        ("<html>Not found</html>", None),
+        ("vllm:num_requests_running NaN\n", None),
+        ("vllm:num_requests_running +Inf\n", None),
+        ("vllm:num_requests_running -1\n", None),
+        ("vllm:num_requests_running{ many\n", None),
+    ],
+)
+def test_a_count_is_the_sum_of_the_known_gauges_or_nothing(page, running):
+    assert sum_gauges(page, KNOWN_GAUGES) == running
+
+
+async def test_only_a_plain_answer_of_bounded_size_counts():
+    page = "tgi_queue_size 2\n"
+
+    async def answer(request):
+        name = request.match_info["name"]
+        status = {"broken": 500, "moved": 302}.get(name, 200)
+        return web.Response(
+            text=page + "#" * (9 * 2**20 if name == "huge" else 0), status=status, headers={"Location": "/ok"}
+        )
+
+    app = web.Application()
+    app.router.add_get("/{name}", answer)
+    async with TestServer(app) as server:
+        names = ("ok", "broken", "moved", "huge")
+        counts = [await read_running_requests(str(server.make_url(f"/{name}")), KNOWN_GAUGES) for name in names]
+    assert counts == [2, None, None, None]
+
+
+@pytest.mark.parametrize(
+    ("container", "known"),
+    [
+        ({"image": "vllm/vllm-openai:v0.11.0"}, True),
+        ({"image": "example.com/ours", "command": ["python", "-m", "sglang.launch_server"]}, True),
+        ({"image": "example.com/huggingface/text-generation-inference:3"}, True),
+        ({"image": "postgis/postgis:17"}, False),
+    ],
+)
+def test_a_model_server_is_known_by_its_container(container, known):
+    manifest = workloads.pod("p", pod_spec={"containers": [{"name": "main", **container}]})
+    manifest["metadata"]["namespace"] = "ns"
+    assert decode_pod(manifest).runs_model_server == known

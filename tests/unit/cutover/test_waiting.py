@@ -1,0 +1,124 @@
+"""When the wait for a pod's requests ends, and what is then said of them."""
+
+from dataclasses import replace
+from itertools import count
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from drover.model import marks
+from drover.model.cluster import Service
+from drover.model.move_settings import MoveSettings
+from drover.model.moves import CutoverMark
+from drover.model.wishes import read_wishes
+from drover.plan.cutover_wait import CutoverLimits, Reading, judge_cutover
+from tests.support.paper_fleet import OPERATION, pod
+
+MARK = CutoverMark(operation=OPERATION, uid="p", since=0, renewed=0, ready_since=0, unlisted=0.1)
+LIMITS = CutoverLimits(delay=2, timeout=300, wait=30)
+
+
+def ending(read, mark=MARK, limits=LIMITS, probes=()):
+    """The result of reading the pod twice a second. `read` gives the figures at a moment."""
+    readings = []
+    for half in count(1):
+        readings.append(Reading(at=half / 2, **read(half / 2)))
+        if result := judge_cutover("ns/p", mark, readings[-100:], limits, probes):
+            return result
+    return None
+
+
+@pytest.mark.parametrize(
+    ("read", "seconds", "outcome", "evidence", "running"),
+    [
+        (lambda at: {"connections": 0}, 2.5, "finished", "connections", 0),
+        (lambda at: {"connections": int(at < 100)}, 100, "finished", "connections", 0),
+        (lambda at: {"requests": int(at < 20)}, 20.5, "finished", "metric", 0),
+        (lambda at: {"requests": int(at != 10 and at < 20)}, 20.5, "finished", "metric", 0),
+        (lambda at: {"requests": int(at < 20), "connections": 0}, 20, "finished", "connections", 0),
+        (lambda at: {"requests": int(at < 20), "connections": 2}, 30.5, "finished", "metric", 0),
+        (lambda at: {"connections": 4}, 302.5, "cut", "connections", 4),
+        (lambda at: {"requests": 3, "connections": 9}, 302.5, "cut", "metric", 3),
+        (lambda at: {}, 32.5, "not-observed", None, None),
+        (lambda at: {} if 28 < at < 36 else {"connections": int(at < 50)}, 50, "finished", "connections", 0),
+        (lambda at: {"connections": 1} if at < 40 else {}, 54.5, "not-observed", None, None),
+    ],
+)
+def test_the_wait_ends_on_evidence_or_at_its_limit(read, seconds, outcome, evidence, running):
+    result = ending(read)
+    assert (result.seconds, result.outcome, result.evidence, result.running) == (seconds, outcome, evidence, running)
+
+
+def test_the_wait_goes_on_while_a_slow_load_balancer_opens_new_connections():
+    assert ending(lambda at: {"connections": 0, "accepted": int(min(at, 45) * 20)}, probes=[10]).seconds == 46.5
+
+
+def test_probes_are_not_taken_for_traffic():
+    assert ending(lambda at: {"connections": 0, "accepted": int(at) * 2}, probes=[1]).seconds == 2.5
+
+
+def test_an_idle_pod_that_routing_never_leaves_is_not_called_finished():
+    result = ending(lambda at: {"connections": 0}, MARK.model_copy(update={"unlisted": None}))
+    assert (result.seconds, result.outcome, result.running) == (362, "not-observed", None)
+
+
+def test_routing_gets_its_delay_again_after_the_kubelet_has_put_the_pod_back():
+    result = ending(lambda at: {"connections": 0}, MARK.model_copy(update={"returned": 10}))
+    assert (result.seconds, "gpu-drover-cutover is not in force" in result.note) == (12, True)
+
+
+def test_a_clouds_deadline_wins():
+    result = ending(lambda at: {"requests": 7}, limits=replace(LIMITS, due=12))
+    assert result.seconds == 12
+    assert result.description == "cut at the limit, with 7 running requests: the cloud's deadline came first"
+
+
+FIGURE = st.none() | st.integers(0, 3)
+
+
+@settings(derandomize=True, max_examples=200, deadline=None)
+@given(st.lists(st.tuples(FIGURE, FIGURE), min_size=1, max_size=12), st.integers(1, 30))
+def test_every_wait_ends_and_reports_only_the_last_reading(figures, due):
+    def read(at):
+        return dict(zip(("requests", "connections"), figures[int(at * 2) % len(figures)], strict=True))
+
+    result = ending(read, limits=CutoverLimits(delay=2, timeout=15, wait=5, due=due))
+
+    last = read(result.seconds)
+    assert result.seconds <= min(due, 17.5)
+    assert result.running in (None, *last.values())
+    assert (result.outcome == "finished") == (result.running == 0)
+    assert result.outcome != "finished" or (result.seconds > 2 and not last["requests"])
+
+
+def limits_of(annotations=(), service=(), grace=45, gates=False, **fields):
+    served = pod("p", grace=grace, has_readiness_gates=gates, wishes=read_wishes(dict(annotations), []))
+    behind = Service(name="s", uid="s", selector={}, **dict(service))
+    limits = CutoverLimits.of(served, [behind], MoveSettings(**fields))
+    return limits.delay, limits.timeout, limits.wait
+
+
+def test_annotations_come_before_settings_and_those_before_the_defaults():
+    assert limits_of() == (2, 300, 45)
+    assert limits_of(service={"load_balanced": True}) == limits_of(gates=True) == (60, 300, 45)
+    assert limits_of(cutover_timeout="10m") == (2, 600, 600)
+    assert limits_of(cutover_timeout="10m", cutover_wait="5s", routing_delay="0s") == (0, 600, 5)
+    assert limits_of({marks.CUTOVER_TIMEOUT: "1m"}, cutover_timeout="10m", cutover_wait="5s") == (2, 60, 60)
+    assert limits_of({marks.CUTOVER_WAIT: "0", marks.CUTOVER_DELAY: " 9s "}, gates=True) == (9, 300, 0)
+    assert limits_of({marks.CUTOVER_TIMEOUT: "30d"}) == (2, 6 * 3600, 6 * 3600)
+
+
+@pytest.mark.parametrize(
+    ("key", "value", "words"),
+    [
+        (marks.CUTOVER_TIMEOUT, "30", "not a duration"),
+        (marks.CUTOVER_METRIC, "", "not the names of 1 to 10 metrics"),
+        (marks.CUTOVER_METRIC, 'running{model="a"}', "not the names of 1 to 10 metrics"),
+        (marks.CUTOVER_METRIC_PORT, "9", "not a port that a container declares"),
+        (marks.CUTOVER_METRIC_PATH, "//elsewhere/metrics", "not a path such as /metrics"),
+        ("gpu-drover.io/cutover-timout", "1m", f"Did you mean {marks.CUTOVER_TIMEOUT}"),
+    ],
+)
+def test_an_annotation_that_cannot_be_read_is_named(key, value, words):
+    assert words in read_wishes({key: value}, [("http", 8000)]).fault

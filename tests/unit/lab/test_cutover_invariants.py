@@ -1,0 +1,78 @@
+"""I10 and I13, each on a made-up history that keeps it and on one that breaks it."""
+
+import pytest
+
+from drover.lab import knobs, workloads
+from drover.model import marks
+from drover.model.cutover import UNREADY_REASON
+from tests.support.history import History, annotated, owned_by, verdict
+
+OUT = {"status": {"conditions": [{"type": "Ready", "status": "False", "reason": UNREADY_REASON}]}}
+
+
+def serving(*, sibling_ready=True, requests=0, policy="graceful"):
+    history = History()
+    history.add(workloads.service("front", {"app": "db"}))
+    history.add(workloads.stateful_set("db", 2))
+    options = {"labels": {"app": "db"}, "annotations": {knobs.REQUESTS: str(requests)}}
+    history.pod("db-0", owned_by("StatefulSet", "db"), **options)
+    history.pod("db-1", owned_by("StatefulSet", "db"), on="spare", ready=sibling_ready, **options)
+    history.pod("room", on="spare", labels={marks.PLACEHOLDER: "db-0"}, namespace="gpu-drover")
+    history.now += 100
+    history.claim(policy)
+    return history
+
+
+@pytest.mark.parametrize(
+    ("scene", "kept"), [({}, False), ({"sibling_ready": False}, True), ({"policy": "evict"}, True)]
+)
+def test_a_pod_in_traffic_may_stop_only_if_it_is_the_last_endpoint_or_is_plainly_evicted(scene, kept):
+    history = serving(**scene)
+    history.evict("db-0")
+    assert history.broken() == verdict(kept, "I10")
+
+
+@pytest.mark.parametrize(("requests", "waited", "kept"), [(0, 1, True), (2, 29, False), (2, 30, True)])
+def test_a_pod_with_requests_may_stop_only_at_its_limit(requests, waited, kept):
+    history = serving(requests=requests)
+    history.drover_edits("db-0", OUT, subresource="status")
+    history.now += waited
+    history.evict("db-0")
+    assert history.broken() == verdict(kept, "I10")
+
+
+@pytest.mark.parametrize("sibling_ready", [True, False])
+def test_a_cutover_may_not_empty_a_service(sibling_ready):
+    history = serving(sibling_ready=sibling_ready)
+    history.drover_edits("db-0", OUT, subresource="status")
+    assert history.broken() == verdict(sibling_ready, "I10")
+
+
+@pytest.mark.parametrize("desired", [1, 2])
+def test_a_cutover_may_not_go_round_a_budget(desired):
+    history = serving()
+    status = {"currentHealthy": 2, "desiredHealthy": desired, "disruptionsAllowed": 2 - desired}
+    history.add(workloads.budget("budget", "db", minAvailable=desired), {"status": status})
+    history.drover_edits("db-0", OUT, subresource="status")
+    assert history.broken() == verdict(desired == 1, "I1")
+
+
+def test_a_cutover_may_not_change_a_label():
+    history = serving()
+    history.drover_edits("db-0", OUT, {"metadata": {"labels": {"app": None}}}, subresource="status")
+    assert history.broken() == ["I10"]
+
+
+@pytest.mark.parametrize(
+    ("requests", "result", "kept"),
+    [
+        (0, {"outcome": "finished", "evidence": "connections", "running": 0}, True),
+        (2, {"outcome": "finished", "evidence": "connections", "running": 0}, False),
+        (0, {"outcome": "not-observed"}, True),
+        (0, {"outcome": "not-observed", "running": 0}, False),
+    ],
+)
+def test_a_result_says_only_what_was_so(requests, result, kept):
+    history = serving(requests=requests)
+    history.drover_edits("db-0", annotated({marks.OUT_OF_TRAFFIC: {"result": result}}), subresource="status")
+    assert history.broken() == verdict(kept, "I13")
