@@ -1,14 +1,19 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test quick crashes chaos docs record lint bench replay compile install
+.PHONY: demo test real quick crashes chaos docs record lint bench replay compile install
 
 demo: install
 	$(BIN)/drover demo $(ARGS)
 
 # A lab spends half its time waiting, so four keep two cores busy. With more, their servers starve.
 test: lint compile
-	$(BIN)/pytest -n 4 --dist worksteal $(ARGS)
+	$(BIN)/pytest -n 4 --dist worksteal --ignore tests/real $(ARGS)
+	$(BIN)/pytest tests/real $(ARGS)
+
+# The tests on real kubelets, which need root. They share one lab, so they have a pytest process of their own.
+real: compile
+	$(BIN)/pytest tests/real $(ARGS)
 
 # The edit loop: no servers.
 quick: install

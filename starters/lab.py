@@ -12,7 +12,8 @@ from starters import completion
 from starters.options import CLOUDS
 
 app = typer.Typer(
-    help="Run a GPU fleet on this machine: real Temporal and Kubernetes, simulated nodes.", no_args_is_help=True
+    help="Run a GPU fleet on this machine: real Temporal and Kubernetes, simulated or real nodes.",
+    no_args_is_help=True,
 )
 
 Directory = Annotated[
@@ -26,7 +27,10 @@ Directory = Annotated[
 @app.command()
 def up(
     directory: Directory = None,
-    nodes: Annotated[int, typer.Option(metavar="N", help="How many nodes, with 8 GPUs each.")] = 4,
+    nodes: Annotated[int, typer.Option(metavar="N", help="How many simulated nodes, with 8 GPUs each.")] = 4,
+    real_nodes: Annotated[
+        int, typer.Option(metavar="N", help="How many more nodes, which run real kubelets and containers. Needs root.")
+    ] = 0,
     pod_start: Annotated[
         float, typer.Option(metavar="SECONDS", help="Seconds from a pod's binding until it is Ready.")
     ] = 3,
@@ -37,14 +41,18 @@ def up(
     """Start a lab in the background, and return when it is ready."""
     from drover.lab.background import find_lab, start_lab
     from drover.lab.running import Options
+    from drover.model.text import count
 
-    options = Options(nodes, pod_start, worker, cloud.lower(), server)
+    options = Options(nodes, pod_start, worker, cloud.lower(), server, real_nodes=real_nodes)
     if lab := find_lab(directory):
         typer.echo("The lab is already running, and is left as it is.")
     else:
-        announce_download()
+        announce_download(real_nodes=bool(real_nodes))
         lab = start_lab(directory, options)
-        typer.echo(f"The lab is up, with {nodes} node{'' if nodes == 1 else 's'}{'' if worker else ' and no worker'}.")
+        fleet = count(nodes, "node")
+        if real_nodes:
+            fleet = f"{count(nodes, 'simulated node')}{' and' if worker else ','} {count(real_nodes, 'real node')}"
+        typer.echo(f"The lab is up, with {fleet}{'' if worker else ' and no worker'}.")
     show_directions(directory, lab.console_link, lab.ui_url, lab.folder.logs)
 
 
@@ -140,6 +148,56 @@ def cloud(
     show_table(("AT", "DEED", "POOL", "MACHINE", "NODE"), rows)
 
 
+@app.command(context_settings={"allow_interspersed_args": False})
+def run(
+    command: Annotated[
+        list[str], typer.Argument(metavar="COMMAND...", help="A program and its arguments.", show_default=False)
+    ],
+    node: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Run it on that real node instead.", show_default=False)
+    ] = None,
+    directory: Directory = None,
+) -> None:
+    """Run a command in the real nodes' network, where it reaches Services and pods."""
+    import os
+
+    from drover.lab.background import require_lab
+
+    lab = require_lab(directory)
+    words = lab.require_real().command(command, node=node)
+    os.execve(words[0], words, lab.environment())
+
+
+@app.command()
+def load(
+    archive: Annotated[
+        Path, typer.Argument(metavar="ARCHIVE", help="A tar file, as `docker save` writes it.", show_default=False)
+    ],
+    directory: Directory = None,
+) -> None:
+    """Give every real node the images in an OCI or Docker archive."""
+    import asyncio
+
+    from drover.lab.background import require_lab
+    from starters.terminal import say
+
+    names = asyncio.run(require_lab(directory).require_real().load_image(archive))
+    say(f"The real nodes have {', '.join(names)}.")
+
+
+@app.command()
+def expose(
+    port: Annotated[int, typer.Argument(metavar="PORT", help="A TCP port on 127.0.0.1.", show_default=False)],
+    directory: Directory = None,
+) -> None:
+    """Let pods on real nodes reach a port of this machine's loopback, and print the address for them."""
+    import asyncio
+
+    from drover.lab.background import require_lab
+
+    typer.echo(asyncio.run(require_lab(directory).require_real().expose(port)))
+
+
 @app.command()
 def down(directory: Directory = None) -> None:
     """Stop the lab and discard its cluster. Its logs stay."""
@@ -148,10 +206,14 @@ def down(directory: Directory = None) -> None:
     typer.echo("The lab is down." if stop_lab(directory) else "No lab was running.")
 
 
-def announce_download() -> None:
-    from drover.servers.programs import KUBERNETES, TEMPORAL, needs_download
+def announce_download(*, real_nodes: bool = False) -> None:
+    """With real nodes, a machine that cannot run them is refused first."""
+    from drover.lab.real.needs import require_host
+    from drover.servers.programs import KUBERNETES, NODE, TEMPORAL, needs_download
 
-    if needs_download(KUBERNETES) or needs_download(TEMPORAL):
+    if real_nodes:
+        require_host()
+    if needs_download(KUBERNETES) or needs_download(TEMPORAL) or (real_nodes and needs_download(NODE)):
         typer.echo("Fetching Temporal and Kubernetes from conda-forge. This happens once.", err=True)
 
 
@@ -168,6 +230,6 @@ def show_directions(directory: Path | None, console_link: str, ui_url: str, logs
 
 
 if __name__ == "__main__":
-    from starters.main import run
+    from starters import main
 
-    run(app)
+    main.run(app)

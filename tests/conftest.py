@@ -31,8 +31,13 @@ async def bench(tmp_path_factory):
 
 
 @pytest.fixture
-async def fleet(bench, request, tmp_path):
-    async with Fleet.on(bench, tmp_path) as fleet:
+def fleet_class():
+    return Fleet
+
+
+@pytest.fixture
+async def fleet(bench, fleet_class, request, tmp_path):
+    async with fleet_class.on(bench, tmp_path) as fleet:
         yield fleet
         await fleet.verify(test_passed=request.node.stash.get(_PASSED, False))
 

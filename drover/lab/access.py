@@ -13,6 +13,8 @@ from drover.kube.client import KubeClient
 from drover.lab.clouds.sky import Sky
 from drover.lab.cluster import FIELD_MANAGER
 from drover.lab.folder import Folder
+from drover.lab.real.access import RealNodes
+from drover.model.errors import Code, DroverError
 from drover.model.server_settings import TOKEN_VARIABLE
 from drover.servers.ports import LOOPBACK
 from drover.servers.process import Child, clean_environment
@@ -32,11 +34,18 @@ class Lab(BaseModel, arbitrary_types_allowed=True):
     console_link: str = ""  # signs a browser in; none without a server
     kubectl: Path
     temporal_cli: Path
+    real: RealNodes | None = None  # only in a lab with real nodes
     sky: Annotated[Sky | None, Field(exclude=True)] = None  # only in the process that runs the lab
 
     @property
     def server_url(self) -> str:
         return f"http://{LOOPBACK}:{self.server_port}"
+
+    def require_real(self) -> RealNodes:
+        if not self.real:
+            way_out = "Stop it, and start it again with `drover lab up --real-nodes N`."
+            raise DroverError(Code.BAD_INPUT, "This lab has no real nodes.", way_out)
+        return self.real
 
     def admin(self) -> KubeClient:
         return KubeClient.from_kubeconfig(str(self.folder.kubeconfig), field_manager=FIELD_MANAGER)

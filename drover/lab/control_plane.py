@@ -3,7 +3,7 @@
 import json
 import platform
 import secrets
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
 
@@ -16,6 +16,7 @@ from drover.servers.process import Child, running
 
 WORKER_USER = "drover"
 SERVER_USER = "drover-server"
+SERVICE_NETWORK = "198.19.0.0/16"
 _WRITES = ["create", "update", "patch", "delete", "deletecollection"]
 _AUDIT_POLICY = {
     "apiVersion": "audit.k8s.io/v1",
@@ -28,7 +29,7 @@ _AUDIT_POLICY = {
 
 @asynccontextmanager
 async def running_control_plane(
-    programs: Path, folder: Folder, *, node_grace: float, audit: bool
+    programs: Path, folder: Folder, *, node_grace: float, audit: bool, api_flags: Sequence[str] = ()
 ) -> AsyncIterator[list[Child]]:
     """Yields once the API server is ready; the controllers and the scheduler are then still starting."""
     async with AsyncExitStack() as stack:
@@ -44,7 +45,7 @@ async def running_control_plane(
         await etcd.until_ready(lambda: answers(f"{etcd_url}/health"))
 
         flags = _api_flags(folder, etcd_url, api_port, _write_credentials(folder, server))
-        api = await start("kube-apiserver", flags + (audit_flags(folder) if audit else []))
+        api = await start("kube-apiserver", [*flags, *api_flags, *(audit_flags(folder) if audit else [])])
         await api.until_ready(lambda: answers(f"{server}/readyz"))
 
         client = [f"--kubeconfig={folder.kubeconfig}", "--secure-port=0", "--leader-elect=false"]
@@ -118,7 +119,7 @@ def _api_flags(folder: Folder, etcd_url: str, port: int, tokens: Path) -> list[s
         f"--advertise-address={LOOPBACK}",
         f"--secure-port={port}",
         "--endpoint-reconciler-type=none",
-        "--service-cluster-ip-range=198.19.0.0/16",
+        f"--service-cluster-ip-range={SERVICE_NETWORK}",
         f"--token-auth-file={tokens}",
         "--authorization-mode=RBAC",
         "--allow-privileged",

@@ -50,6 +50,10 @@ class Folder:
         return self.data / "rogue.kubeconfig"
 
     @property
+    def agent_token(self) -> Path:
+        return self.data / "agent-token"
+
+    @property
     def settings(self) -> Path:
         return self.data / "settings.yaml"
 

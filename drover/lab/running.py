@@ -22,6 +22,10 @@ from drover.lab.cluster import Cluster
 from drover.lab.control_plane import running_control_plane
 from drover.lab.folder import Folder
 from drover.lab.machines import READY_LINE
+from drover.lab.real import layout
+from drover.lab.real.needs import require_disk, require_host
+from drover.lab.real.orders import Setup
+from drover.lab.real.running import add_real_group, api_server_flags, running_manager
 from drover.lab.roles import roles_and_bindings
 from drover.lab.sign_in import lab_token, sign_in_link, write_tokens
 from drover.lab.waiting import until
@@ -31,7 +35,7 @@ from drover.model.people import Role
 from drover.model.text import shorten
 from drover.servers.ports import LOOPBACK, reserved_port
 from drover.servers.process import Child, running
-from drover.servers.programs import KUBERNETES, TEMPORAL, find_programs
+from drover.servers.programs import KUBERNETES, NODE, TEMPORAL, find_programs
 from drover.servers.temporal import running_temporal
 from drover.settings import DEFAULT_NAMESPACE
 
@@ -50,10 +54,14 @@ class Options:
     more_nodes: int = 0  # that will be added, which the pace of heartbeats must allow for
     audit: bool = True  # the invariant checker needs it; it slows only Drover's writes, so benchmarks turn it off
     temporal_config: tuple[str, ...] = ()  # Temporal's dynamic configuration, each as KEY=JSON
+    real_nodes: int = 0  # these run real kubelets, and need root: see `drover.lab.real`
+    real_agents: bool = True  # whether each of them runs the agent as a service of its own
 
     def __post_init__(self) -> None:
         if not 0 <= self.nodes <= MOST_NODES:
             raise DroverError(Code.BAD_INPUT, f"--nodes is {self.nodes}.", f"Give 0 to {MOST_NODES}.")
+        if not 0 <= self.real_nodes <= layout.MOST_NODES:
+            raise DroverError(Code.BAD_INPUT, f"--real-nodes is {self.real_nodes}.", f"Give 0 to {layout.MOST_NODES}.")
         if self.cloud not in list(Cloud):
             raise DroverError(Code.BAD_INPUT, f"--cloud is {shorten(self.cloud, 40)}.", f"Give {', '.join(Cloud)}.")
         if not 0 <= self.pod_start <= LONGEST_POD_START:
@@ -77,16 +85,22 @@ async def running_lab(directory: Path | None, options: Options) -> AsyncIterator
 @asynccontextmanager
 async def running_servers(folder: Folder, options: Options) -> AsyncIterator[tuple[Lab, list[Child]]]:
     """For whoever occupies the folder: the lab, and the processes without which it is broken."""
+    if options.real_nodes:
+        require_host()
+        require_disk(folder.data)
     kubernetes, temporal_programs = await find_programs(KUBERNETES), await find_programs(TEMPORAL)
     async with AsyncExitStack() as stack:
         temporal = await stack.enter_async_context(
             running_temporal(folder.data, log=folder.logs / "temporal.log", dynamic_config=options.temporal_config)
         )
+        api_flags = api_server_flags(folder) if options.real_nodes else []
         control_plane = await stack.enter_async_context(
-            running_control_plane(kubernetes, folder, node_grace=5 * options.lease_seconds, audit=options.audit)
+            running_control_plane(
+                kubernetes, folder, node_grace=5 * options.lease_seconds, audit=options.audit, api_flags=api_flags
+            )
         )
         command = [sys.executable, "-m", "drover.lab.machines", str(folder.kubeconfig)]
-        agent_port, token_file = stack.enter_context(reserved_port()), folder.data / "agent-token"
+        agent_port, token_file = stack.enter_context(reserved_port()), folder.agent_token
         token_file.write_text(f"{SECRET}-{token_hex(16)}")
         command += map(str, (options.pod_start, options.lease_seconds, agent_port, token_file, folder.settings))
         machines = await stack.enter_async_context(
@@ -105,13 +119,20 @@ async def running_servers(folder: Folder, options: Options) -> AsyncIterator[tup
         )
         kube = await stack.enter_async_context(lab.admin())
         lab.sky = await stack.enter_async_context(running_clouds(kube, folder.data))
+        servers = [temporal.process, *control_plane, machines]
+        if options.real_nodes:
+            setup = await _real_setup(lab, lab.sky, options, stack.enter_context(reserved_port()), agent_port)
+            lab.real, manager = await stack.enter_async_context(running_manager(setup))
+            lab.sky.joining.real = lab.real
+            servers.append(manager)
         settings: Json = {"ui_url": temporal.ui_url, "cache_dir": folder.data, "default_account": str(options.cloud)}
         operator, tokens_file = lab_token(Role.OPERATOR, lab.operator_token), folder.data / "tokens.yaml"
         write_tokens(tokens_file, operator, lab_token(Role.VIEWER, lab.viewer_token))
         settings |= {"server": {"sign_in": {"tokens_file": tokens_file}}}
         automation = {"enabled": True, "boot_grace": "0s"}
-        agent = {"url": f"http://{LOOPBACK}:{agent_port}/{{node}}", "token_file": token_file}
-        settings |= {"moves": {"metrics_url": f"http://{LOOPBACK}:{agent_port}/pods/{{address}}/{{port}}"}}
+        agents_url = lab.real.url if lab.real else f"http://{LOOPBACK}:{agent_port}"
+        agent = {"url": f"{agents_url}/{{node}}", "token_file": token_file}
+        settings |= {"moves": {"metrics_url": f"{agents_url}/pods/{{address}}/{{port}}"}}
         agent |= {"report_to": lab.server_url} if options.server else {}
         folder.settings.write_text(
             yaml.safe_dump(
@@ -120,7 +141,6 @@ async def running_servers(folder: Folder, options: Options) -> AsyncIterator[tup
                 )
             )
         )
-        servers = [temporal.process, *control_plane, machines]
         if server := await lab.start_server() if options.server else None:
             stack.push_async_callback(server.kill)
             lab.console_link = await stack.enter_async_context(sign_in_link(operator, lab.server_port))
@@ -148,6 +168,19 @@ async def while_alive(servers: list[Child], work: Awaitable[object]) -> None:
     task.result()
 
 
+async def _real_setup(lab: Lab, sky: Sky, options: Options, gateway_port: int, agent_port: int) -> Setup:
+    addresses = [lab.temporal_address, lab.server_url, *(emulator.front.url for emulator in sky.emulators.values())]
+    return Setup(
+        folder=lab.folder,
+        programs=await find_programs(NODE),
+        gateway_port=gateway_port,
+        simulated_agents_port=agent_port,
+        server_port=lab.server_port,
+        exposed_ports=[int(address.rpartition(":")[2]) for address in addresses],
+        agents=options.real_agents,
+    )
+
+
 async def _furnish(cluster: Cluster, sky: Sky, options: Options, machines: Child) -> None:
     kube = cluster.kube
     await create_prerequisites(kube, DEFAULT_NAMESPACE)
@@ -158,6 +191,8 @@ async def _furnish(cluster: Cluster, sky: Sky, options: Options, machines: Child
     await machines.until_logged(READY_LINE)
     await until(lambda: kube.find("/api/v1/namespaces/default/serviceaccounts/default"), "the controllers to start")
     await _until_scheduling(cluster)
+    if options.real_nodes:
+        await add_real_group(cluster, sky, Cloud(options.cloud), options.real_nodes, agents=options.real_agents)
 
 
 async def _until_scheduling(cluster: Cluster) -> None:

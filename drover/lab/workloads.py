@@ -18,7 +18,7 @@ class PodOptions(TypedDict, total=False):
 
 
 def pod(name: str, **options: Unpack[PodOptions]) -> Json:
-    template = _template(name, options)
+    template = pod_template(name, options)
     return _manifest("v1", "Pod", name, template["spec"]) | {"metadata": {"name": name, **template["metadata"]}}
 
 
@@ -40,7 +40,7 @@ def daemon_set(name: str, spec: Json | None = None, **options: Unpack[PodOptions
 
 def job(name: str, spec: Json | None = None, **options: Unpack[PodOptions]) -> Json:
     """Runs until its pod has the annotation that makes it finish."""
-    template = _template(name, options)
+    template = pod_template(name, options)
     template["spec"].setdefault("restartPolicy", "Never")
     return _manifest("batch/v1", "Job", name, {"template": template, **(spec or {})})
 
@@ -75,10 +75,10 @@ def _selector(app: str) -> Json:
 
 
 def _selected(name: str, options: PodOptions) -> Json:
-    return {"selector": _selector(name), "template": _template(name, options)}
+    return {"selector": _selector(name), "template": pod_template(name, options)}
 
 
-def _template(name: str, options: PodOptions) -> Json:
+def pod_template(name: str, options: PodOptions) -> Json:
     gpus = options.get("gpus", 1)
     resources = {**({GPU: str(gpus)} if gpus else {}), **options.get("requests", {})}
     claims = options.get("claims", ())

@@ -42,6 +42,7 @@ KUBERNETES = Bundle(
     ("kubernetes-server 1.34.*", "kubernetes-client 1.34.*", "etcd 3.4.*"),
     ("etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubectl"),
 )
+NODE = Bundle("node", ("kubernetes-node 1.34.*", "coredns >=1.8.4"), ("kubelet", "kube-proxy", "coredns"))
 
 
 def needs_download(bundle: Bundle) -> bool:

@@ -19,9 +19,9 @@ from tests.support.forked_workers import fork_worker
 DROVER_NAMESPACE = "gpu-drover"
 SHARED_QUEUE = "drover"
 SHARED_ROUTER = "drover-alerts"
-# Only the group of that name has agents, and no sweep runs unasked.
+# Only the group of that name and the real nodes have agents, and no sweep runs unasked.
 CHECKED = "checked"
-HEALTH = {"agent": False, "sweep": False, "groups": {CHECKED: {"agent": True}}}
+HEALTH = {"agent": False, "sweep": False, "groups": {CHECKED: {"agent": True}, "real": {"agent": True}}}
 # No request reaches a simulated pod, so a cutover waits only where its pod's annotations say so.
 # A test of the budget gives its group one of its own.
 WORKER_SETTINGS = {
@@ -134,7 +134,7 @@ class Bench:
     async def empty(self):
         """Leaves no node and no workload. Namespaces stay, because their controller takes seconds."""
         await self.terminate_workflows()
-        self.lab.sky.reset()
+        self._reset_clouds()
         if not await self._sweep(_SWEPT):
             await until(partial(self._sweep, _REMADE), "the cluster to be empty")
         config_maps = f"/api/v1/namespaces/{DROVER_NAMESPACE}/configmaps"
@@ -146,6 +146,12 @@ class Bench:
             await self.kube.patch(ledger, {"data": None})
         about_nodes = {"fieldSelector": "involvedObject.kind=Node"}
         await self.kube.request("DELETE", "/api/v1/namespaces/default/events", params=about_nodes)
+
+    def _reset_clouds(self):
+        self.lab.sky.reset()
+
+    def _grace_for(self, item):
+        return 0
 
     async def _sweep(self, kinds):
         """Whether there was nothing to remove."""
@@ -169,7 +175,7 @@ class Bench:
     async def _remove(self, root, resource, item):
         namespace = item["metadata"].get("namespace")
         path = f"{root}{f'/namespaces/{namespace}' if namespace else ''}/{resource}/{objects.name(item)}"
-        await self.kube.delete(path, uid=objects.uid(item), grace=0)
+        await self.kube.delete(path, uid=objects.uid(item), grace=self._grace_for(item))
         if item["metadata"].get("finalizers"):
             with suppress(ApiError):
                 await self.kube.patch(path, {"metadata": {"uid": objects.uid(item), "finalizers": None}})

@@ -31,6 +31,8 @@ CLEAN_UP_SECONDS = 30
 class Fleet(Cluster):
     """From `Cluster`: `apply(*manifests, on=, ready=)`, `create`, `until_ready`, `add_nodes`, `add_namespace`."""
 
+    first_nodes = NODES
+
     def __init__(self, bench, scratch, stack):
         super().__init__(bench.kube, f"test-{uuid4().hex[:8]}")
         self.lab = bench.lab
@@ -56,7 +58,7 @@ class Fleet(Cluster):
         await bench.empty()
         async with AsyncExitStack() as stack:
             fleet = cls(bench, scratch, stack)
-            await fleet.add_nodes(*map(nodes.node, NODES))
+            await fleet.add_nodes(*map(nodes.node, cls.first_nodes))
             await fleet.add_namespace(fleet.namespace)
             fleet.checker = await stack.enter_async_context(
                 checking(fleet.kube, fleet.lab.folder.audit_log, fleet.lab.sky.ledger)

@@ -17,8 +17,9 @@ def boot_id(node: Json) -> str:
     return str(node["status"].get("nodeInfo", {}).get("bootID", ""))
 
 
-def faults_of(node: Json) -> frozenset[str]:
-    return frozenset(each.partition("@")[0] for each in _present(node))
+def faults_of(node: Json, boot: str | None = None) -> frozenset[str]:
+    """`boot` is the machine's boot id, for a caller who knows it sooner than the Node does."""
+    return frozenset(entry.partition("@")[0] for entry in _present(node, boot))
 
 
 def on_gpu(kind: str, gpu: int | None) -> str:
@@ -49,6 +50,6 @@ def written(node: Json, *more: str, without: Collection[str] = ()) -> str | None
     return ",".join(dict.fromkeys([*kept, *more])) or None
 
 
-def _present(node: Json) -> list[str]:
+def _present(node: Json, boot: str | None = None) -> list[str]:
     listed = filter(None, objects.annotations(node).get(knobs.FAULTS, "").split(","))
-    return [each for each in listed if each.partition("@")[2] in ("", boot_id(node))]
+    return [each for each in listed if each.partition("@")[2] in ("", boot or boot_id(node))]

@@ -13,7 +13,7 @@ from drover.health.kernel.lines import Parser
 from drover.health.kernel.log import KERNEL_LOG, KernelEvents
 from drover.lab.agents.faults import gpu_of, kind_of, pci_of
 
-_DRIVER = "570.86.15"
+DRIVER = "570.86.15"
 _HEALTHY = (
     readings.Recovery(0),
     readings.Temperature(41, 87, 89, 48, 95, 46, -2),
@@ -59,22 +59,30 @@ GPU_FAULTS = (*_SIGNS, "gpu-missing", "nvml-hang")
 def gpu_readings(node: str, gpus: int, faults: Collection[str]) -> dict[str, object]:
     """By source name."""
     cards: list[Gpu] = []
-    lines: list[str] = []
     for number in range(gpus):
         kinds = {kind_of(fault) for fault in faults if gpu_of(fault, gpus) == number}
         signs, identity = [each for kind, each in _SIGNS.items() if kind in kinds], identity_of(node, number)
         parts = [identity, *_HEALTHY, *(part for each in signs for part in each.parts)]
-        lines += _logged(identity, signs) if signs else []
         if "xid-79" in kinds:
             cards.append(Gpu(len(cards), {Identity: Failure(GPU_IS_LOST, "GPU is lost")}))
         elif "gpu-missing" not in kinds:
             cards.append(Gpu(len(cards), {type(part): part for part in parts}))
-    parser = Parser()
+    parser, lines = Parser(), kernel_lines(node, gpus, faults)
     events = KernelEvents(tuple(filter(None, (parser.fault_in(line, number) for number, line in enumerate(lines)))))
-    nvml = Nvml(Driver(_DRIVER, len(cards)), tuple(cards), _DRIVER)
+    nvml = Nvml(Driver(DRIVER, len(cards)), tuple(cards), DRIVER)
     if "nvml-hang" in map(kind_of, faults):
         nvml = Nvml(cut_short="NVML did not answer in time", hung=True)
     return {NVML.name: nvml, KERNEL_LOG.name: events}
+
+
+def kernel_lines(node: str, gpus: int, faults: Collection[str]) -> list[str]:
+    """What the driver logs for those faults."""
+    lines: list[str] = []
+    for number in range(gpus):
+        kinds = {kind_of(fault) for fault in faults if gpu_of(fault, gpus) == number}
+        if found := [signs for kind, signs in _SIGNS.items() if kind in kinds]:
+            lines += _logged(identity_of(node, number), found)
+    return lines
 
 
 def identity_of(node: str, index: int) -> Identity:

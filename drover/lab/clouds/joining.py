@@ -9,14 +9,19 @@ from drover.lab.clouds.front import Front
 from drover.lab.clouds.things import Machine, Phase, Pool
 from drover.lab.cluster import NODES
 from drover.lab.machines.queue import WorkQueue
+from drover.lab.real import layout
+from drover.lab.real.access import RealNodes
+from drover.lab.real.orders import MachineOrder
 from drover.model.marks import GROUP, INSTANCE_TYPE
 
 _REGION = "topology.kubernetes.io/region"
+_NOT_GIVEN_TO_KUBELETS = (knobs.SIMULATED, "kubernetes.io/os", "kubernetes.io/arch")
 
 
 class Joining:
     def __init__(self, kube: KubeClient) -> None:
         self.queue = WorkQueue(self._step, width=16)
+        self.real: RealNodes | None = None
         self._kube = kube
         self._machines: dict[str, tuple[Front, Machine]] = {}
         self._uids: dict[str, str] = {}
@@ -40,7 +45,9 @@ class Joining:
             return None
         front, machine = self._machines[key]
         path, uid = f"{NODES}/{machine.node_name}", self._uids.get(key)
-        if uid is None and machine.up and machine.joins:
+        if self.real and machine.pool.real:
+            uid = await self._follow_real(self.real, key, front, machine)
+        elif uid is None and machine.up and machine.joins:
             self._marks[key] = machine.pool.labels, machine.pool.taints
             self._uids[key] = objects.uid(await self._kube.create(NODES, _node(front, machine)))
         elif uid:
@@ -55,6 +62,20 @@ class Joining:
         for known in (self._machines, self._uids, self._gone_at, self._marks):
             known.pop(key, None)
         return None
+
+    async def _follow_real(self, real: RealNodes, key: str, front: Front, machine: Machine) -> str | None:
+        """A real kubelet registers by itself. Returns the UID of its Node, if it has one."""
+        if not machine.boots:
+            return None
+        path = f"{NODES}/{machine.node_name}"
+        if machine.phase is Phase.GONE:
+            await real.remove_machine(machine.node_name)
+        else:
+            self._marks.setdefault(key, (machine.pool.labels, machine.pool.taints))
+            await real.set_machine(machine.node_name, _order(front, machine))
+            await self._mark(key, path, machine.pool)
+        node = await self._kube.find(path)
+        return objects.uid(node) if node else None
 
     async def _update(self, path: str, uid: str, machine: Machine) -> None:
         """A kubelet reports its new boot before its device plugin reports any GPU."""
@@ -101,6 +122,19 @@ def _node(front: Front, machine: Machine) -> Json:
     if set_knobs.get(knobs.ALLOCATABLE_GPUS) and offer.gpus:
         node["status"]["allocatable"][f"{offer.vendor}.com/gpu"] = "0"
     return node
+
+
+def _order(front: Front, machine: Machine) -> MachineOrder:
+    simulated = _node(front, machine)
+    labels = {key: value for key, value in objects.labels(simulated).items() if key not in _NOT_GIVEN_TO_KUBELETS}
+    return MachineOrder(
+        provider_id=machine.provider_id,
+        boot=machine.boots if machine.up else None,
+        labels=labels | {layout.LABEL: "true"},
+        taints=simulated["spec"]["taints"],
+        joins=machine.joins,
+        has_gpus=machine.gpus_ready and not machine.without_gpus,
+    )
 
 
 def _knobs(machine: Machine) -> dict[str, str | None]:

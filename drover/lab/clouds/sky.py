@@ -12,6 +12,7 @@ from drover.lab.clouds.emulator import Emulator, emulating
 from drover.lab.clouds.joining import Joining
 from drover.lab.clouds.things import Entry
 from drover.lab.cluster import Cluster
+from drover.lab.real import layout
 from drover.model import marks
 from drover.model.choices import Cloud, DriverOwner, Vendor
 from drover.model.group_spec import MOST_NODES, Driver, GroupSpec
@@ -43,11 +44,15 @@ class Sky:
             self.joining.follow(emulator.front)
 
     async def add_group(self, cloud: Cloud, size: int, name: str = GROUP, **fields: object) -> None:
-        """A pool with nodes `gpu-0`, `gpu-1`, ..., as if adopted. `fields` as in a manifest."""
+        """A pool with nodes `gpu-0`, `gpu-1`, ..., as if adopted. `fields` as in a manifest.
+
+        In a lab with real nodes, the group `real` has those. They are still booting when this returns.
+        """
         emulator = self.emulators[cloud]
         front, offer = emulator.front, emulator.front.offers[0]
         pool = front.foreign_pool(name)
         pool.node_prefix, pool.taints = name, []
+        pool.real = bool(self.joining.real) and name == layout.GROUP
         emulator.model.seed(pool, size)
         driver = Driver(owner=DriverOwner.SELF if cloud is Cloud.LAMBDA else None)
         written = {"account": cloud.value, "adopt": name, "driver": driver, "maxNodes": MOST_NODES, **fields}
@@ -81,7 +86,8 @@ class Sky:
             price_note=emulator.account["price_note"],
         )
         await self._kube.create(GROUPS.path(), group_object(name, spec, status))
-        await Cluster(self._kube).until_admitted({machine.node_name for machine in pool.counted})
+        if not pool.real:
+            await Cluster(self._kube).until_admitted({machine.node_name for machine in pool.counted})
 
 
 @asynccontextmanager

@@ -59,6 +59,7 @@ class Pool:
     labels: dict[str, str] = field(default_factory=dict)  # of its Nodes, the cloud's own included
     taints: list[Json] = field(default_factory=list)  # as a Node has them
     node_prefix: str = ""  # its Nodes are `prefix-0`, `prefix-1`, and not named as the cloud would
+    real: bool = False  # its machines run real kubelets
     record: Json = field(default_factory=dict)  # the front's own
     machines: dict[int, "Machine"] = field(default_factory=dict)  # by serial; requests too, but not the gone
     misses: list[Miss] = field(default_factory=list)  # the latest, old ones too

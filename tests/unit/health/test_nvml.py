@@ -12,6 +12,7 @@ from drover.health.examiner import Examiner
 from drover.health.gpu.checks import GPU_CHECKS
 from drover.health.gpu.nvml import NVML
 from drover.health.machine import ThisMachine
+from drover.lab.real.images import STUB_NVML_SOURCE
 from drover.model.health_rules import Brief, Limits
 from tests.support.gpus import troubles
 
@@ -45,7 +46,7 @@ HEALTHY = {
 def library(tmp_path_factory):
     if not shutil.which("gcc"):
         pytest.skip("The stub of NVML is built with gcc")
-    folder, source = tmp_path_factory.mktemp("nvml"), Path(__file__).parents[2] / "support/nvml_stub.c"
+    folder, source = tmp_path_factory.mktemp("nvml"), STUB_NVML_SOURCE
     subprocess.run(["gcc", "-shared", "-fPIC", "-o", folder / "libnvidia-ml.so.1", source], check=True)
     return folder
 

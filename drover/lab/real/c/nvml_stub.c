@@ -1,5 +1,10 @@
 /* A libnvidia-ml.so.1 with two healthy GPUs. STUB_<value>=n changes a value of the second one.
-   STUB_<function>=n makes that function return n for it, or hang (-1), or crash (-2). */
+   STUB_<function>=n makes that function return n for it, or hang (-1), or crash (-2).
+
+   The file libnvidia-ml.so.1.values beside the library does the same for any GPU, with lines of `INDEX NAME VALUE`.
+   It can also give a GPU's `uuid` and `pci` address. Its line `0 count N` is the number of GPUs. */
+#define _GNU_SOURCE
+#include <dlfcn.h>
 #include <fcntl.h>
 #include <signal.h>
 #include <stdio.h>
@@ -12,17 +17,37 @@ typedef unsigned long long u64;
 typedef long Gpu;
 enum { FIRST = 1, SECOND, INVALID_ARGUMENT = 2, NOT_SUPPORTED = 3, INSUFFICIENT_SIZE = 7, VERSION_MISMATCH = 25 };
 
+/* NULL if the file has no such line. The file is read once, so that one process sees one state. */
+static const char *from_file(Gpu gpu, const char *name) {
+    static struct { long index; char name[64], value[64]; } lines[512];
+    static int count = -1;
+    if (count < 0) {
+        char path[4096];
+        Dl_info library;
+        dladdr(from_file, &library);
+        snprintf(path, sizeof path, "%s.values", library.dli_fname);
+        FILE *file = fopen(path, "r");
+        for (count = 0; file && count < 512; count++)
+            if (fscanf(file, "%ld %63s %63s", &lines[count].index, lines[count].name, lines[count].value) != 3) break;
+        if (file) fclose(file);
+    }
+    for (int line = 0; line < count; line++)
+        if (lines[line].index == gpu - FIRST && !strcmp(lines[line].name, name)) return lines[line].value;
+    return NULL;
+}
+
 static long setting(Gpu gpu, const char *name, long otherwise) {
     char variable[100];
     snprintf(variable, sizeof variable, "STUB_%s", name);
-    return gpu == SECOND && getenv(variable) ? strtol(getenv(variable), NULL, 0) : otherwise;
+    const char *value = gpu == SECOND && getenv(variable) ? getenv(variable) : from_file(gpu, name);
+    return value ? strtol(value, NULL, 0) : otherwise;
 }
 
 static int outcome(Gpu gpu, const char *function) {
     long code = setting(gpu, function, 0);
     if (code == -2) raise(SIGKILL);
     if (code == -1) {
-        close(creat(getenv("HANG_MARK"), 0600));
+        if (getenv("HANG_MARK")) close(creat(getenv("HANG_MARK"), 0600));
         for (;;) pause();
     }
     return code;
@@ -35,13 +60,21 @@ static int outcome(Gpu gpu, const char *function) {
 
 int nvmlInitWithFlags(u32 flags) { puts("a library may print"); fflush(stdout); return outcome(SECOND, __func__); }
 int nvmlSystemGetDriverVersion(char *out, u32 size) { strcpy(out, "570.86.15"); return 0; }
-int nvmlDeviceGetCount_v2(u32 *out) { *out = setting(SECOND, "count", 2); return 0; }
+int nvmlDeviceGetCount_v2(u32 *out) { *out = setting(SECOND, "count", setting(FIRST, "count", 2)); return 0; }
 int nvmlDeviceGetHandleByIndex_v2(u32 index, Gpu *out) { Gpu gpu = *out = index + FIRST; DONE; }
-int nvmlDeviceGetUUID(Gpu gpu, char *out, u32 size) { sprintf(out, "GPU-%ld", gpu); DONE; }
+int nvmlDeviceGetUUID(Gpu gpu, char *out, u32 size) {
+    if (from_file(gpu, "uuid")) strcpy(out, from_file(gpu, "uuid"));
+    else sprintf(out, "GPU-%ld", gpu);
+    DONE;
+}
 int nvmlDeviceGetName(Gpu gpu, char *out, u32 size) { strcpy(out, "Stub H100"); DONE; }
 
 struct pci { char legacy[16]; u32 numbers[5]; char id[32]; };
-int nvmlDeviceGetPciInfo_v3(Gpu gpu, struct pci *out) { sprintf(out->id, "00000000:%02lX:00.0", 0x3a + gpu); DONE; }
+int nvmlDeviceGetPciInfo_v3(Gpu gpu, struct pci *out) {
+    if (from_file(gpu, "pci")) strcpy(out->id, from_file(gpu, "pci"));
+    else sprintf(out->id, "00000000:%02lX:00.0", 0x3a + gpu);
+    DONE;
+}
 
 GETTER(PersistenceMode, u32, persistent, 1)
 GETTER(PowerUsage, u32, milliwatts, 71600)

@@ -1,0 +1,72 @@
+"""How to reach a lab's real nodes, from any process of the user who runs the lab."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import aiohttp
+from pydantic import BaseModel
+
+from drover.lab.folder import Folder
+from drover.lab.real import layout
+from drover.lab.real.needs import program
+from drover.lab.real.orders import CONTROL_SOCKET, MachineOrder, files_of
+from drover.lab.real.shell import on_machine
+from drover.model.errors import Code, DroverError
+from drover.model.text import shorten
+
+_TIMEOUT = aiohttp.ClientTimeout(total=1800)  # a large image can take minutes on a busy machine
+
+
+class RealNodes(BaseModel):
+    folder: Folder
+    manager_pid: int
+    url: str  # on the host's loopback, with `/NODE/...` for an agent and `/pods/ADDRESS/PORT/...` for a pod
+
+    def command(self, argv: Sequence[str | Path], *, node: str | None = None) -> list[str]:
+        """The command line that runs `argv` in the lab's network with the host's files, or else on that node."""
+        if node is None:
+            entering = [program("nsenter"), f"--target={self.manager_pid}", "--net", "--mount", "--wd=."]
+            return [*entering, "--", *map(str, argv)]
+        try:
+            pid = int(files_of(self.folder).node(node).pid_file.read_text())
+        except (OSError, ValueError):
+            cause = f"{shorten(node, 60)} is not a real node that is powered on."
+            raise DroverError(Code.BAD_INPUT, cause, f"`kubectl get nodes -l {layout.LABEL}` lists them.") from None
+        return [*on_machine(pid), *map(str, argv)]
+
+    async def expose(self, port: int) -> str:
+        """Returns the `address:port` at which nodes and pods now reach that port of the host's loopback."""
+        await self._ask("PUT", f"/ports/{port}")
+        return f"{layout.ROUTER}:{port}"
+
+    async def load_image(self, archive: Path) -> list[str]:
+        """Imports it on every node, including those that boot later. Returns the names of its images."""
+        return list(await self._ask("POST", "/images", str(Path.cwd() / archive)))
+
+    async def run_agents(self, wanted: bool) -> None:
+        """Starts or stops the agent that each node runs as a service. It does not wait for them."""
+        await self._ask("PUT", "/agents", wanted)
+
+    async def set_machine(self, name: str, order: MachineOrder) -> None:
+        """For the emulated cloud. Returns when the machine is off, or has started its kubelet."""
+        await self._ask("PUT", f"/machines/{name}", order.model_dump())
+
+    async def remove_machine(self, name: str, *, keep_disk: bool = False) -> None:
+        """For the emulated cloud. A disk that is kept goes, with its images, to the next machine of that name."""
+        await self._ask("DELETE", f"/machines/{name}", keep_disk)
+
+    async def _ask(self, method: str, path: str, body: object = None) -> Any:
+        connector = aiohttp.UnixConnector(f"/proc/{self.manager_pid}/cwd/{CONTROL_SOCKET}")
+        try:
+            async with (
+                aiohttp.ClientSession(connector=connector, timeout=_TIMEOUT) as session,
+                session.request(method, f"http://manager{path}", json=body) as response,
+            ):
+                answer = await response.json()
+        except (aiohttp.ClientError, TimeoutError) as error:
+            cause = f"The manager of the real nodes does not answer: {error}."
+            raise DroverError(Code.LAB_FAILED, cause, f"Its log is in {self.folder.logs}.") from error
+        if not response.ok:
+            raise DroverError(next(code for code in Code if code == answer["code"]), answer["cause"], answer["way_out"])
+        return answer

@@ -1,0 +1,92 @@
+"""The HTTP server on the host's loopback through which the lab's worker reaches agents and real pods."""
+
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from ipaddress import IPv4Address, ip_address
+from socket import SO_REUSEADDR, SOL_SOCKET
+
+import aiohttp
+from aiohttp import web
+from yarl import URL
+
+from drover.lab.real import layout
+from drover.lab.real.network import Network
+from drover.servers.ports import LOOPBACK
+
+_TIMEOUT = aiohttp.ClientTimeout(total=None, sock_connect=10)
+_OF_ONE_HOP = {"host", "connection", "keep-alive", "transfer-encoding", "content-length"}
+
+
+@asynccontextmanager
+async def serving_gateway(
+    network: Network, port: int, simulated_agents_port: int, address_of: Callable[[str], IPv4Address | None]
+) -> AsyncIterator[None]:
+    """It keeps no connection open, so that an agent which counts a pod's connections never sees one of ours idle."""
+
+    async def to_pod(request: web.Request) -> web.StreamResponse:
+        address, pod_port = request.match_info["address"], int(request.match_info["port"])
+        if not _is_real(address) or pod_port >= 2**16:
+            raise web.HTTPBadGateway(text=f"{address[:60]} is not the address of a real pod.")
+        return await _forward(in_lab, request, f"{address}:{pod_port}", skip=3)
+
+    async def to_agent(request: web.Request) -> web.StreamResponse:
+        if address := address_of(request.match_info["node"]):
+            return await _forward(in_lab, request, f"{address}:{layout.AGENT_PORT}", skip=1)
+        return await _forward(on_host, request, f"{LOOPBACK}:{simulated_agents_port}", skip=0)
+
+    app = web.Application()
+    app.router.add_get(r"/pods/{address}/{port:[0-9]{1,5}}/{rest:.*}", to_pod)
+    app.router.add_route("*", "/{node}/{rest:.*}", to_agent)
+    runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.1, handler_cancellation=True)
+    await runner.setup()
+    listener = network.host_socket()
+    listener.setsockopt(SOL_SOCKET, SO_REUSEADDR, 1)
+    listener.bind((LOOPBACK, port))
+    async with (
+        _session(aiohttp.TCPConnector(limit=0, force_close=True)) as in_lab,
+        _session(aiohttp.TCPConnector(limit=0, socket_factory=lambda _: network.host_socket())) as on_host,
+    ):
+        try:
+            await web.SockSite(runner, listener, backlog=1024).start()
+            yield
+        finally:
+            await runner.cleanup()
+
+
+def _session(connector: aiohttp.TCPConnector) -> aiohttp.ClientSession:
+    return aiohttp.ClientSession(
+        connector=connector, timeout=_TIMEOUT, auto_decompress=False, skip_auto_headers=["Accept-Encoding"]
+    )
+
+
+def _is_real(text: str) -> bool:
+    """A pod in its node's network has that node's address."""
+    try:
+        address = ip_address(text)
+    except ValueError:
+        return False
+    return address in layout.NETWORK and address != layout.ROUTER
+
+
+async def _forward(
+    session: aiohttp.ClientSession, request: web.Request, server: str, *, skip: int
+) -> web.StreamResponse:
+    """`skip` is how many segments at the start of the path are meant for the gateway."""
+    url = URL(f"http://{server}/{request.raw_path.split('/', skip + 1)[-1]}", encoded=True)
+    headers = {name: value for name, value in request.headers.items() if name.lower() not in _OF_ONE_HOP}
+    response = web.StreamResponse()
+    try:
+        async with session.request(
+            request.method, url, headers=headers, data=await request.read() or None, allow_redirects=False
+        ) as answer:
+            response.set_status(answer.status)
+            response.headers.extend(header for header in answer.headers.items() if header[0].lower() not in _OF_ONE_HOP)
+            await response.prepare(request)
+            async for chunk in answer.content.iter_any():
+                await response.write(chunk)
+    except (aiohttp.ClientError, TimeoutError) as error:
+        if not response.prepared:
+            raise web.HTTPBadGateway(text=f"{server} does not answer: {error}") from None
+        if request.transport:  # the answer was cut short, and must not look whole
+            request.transport.abort()
+    return response

@@ -1,0 +1,75 @@
+"""The GPUs of a real machine, as its agent and its device plugin find them: in NVML, sysfs and the kernel log."""
+
+import json
+import shutil
+import time
+from collections.abc import Collection
+from pathlib import Path
+
+from drover.lab.agents.faults import gpu_of, kind_of, pci_of
+from drover.lab.agents.gpu_readings import DRIVER, identity_of, kernel_lines
+from drover.lab.real.layout import DRIVER_LIBRARIES, GPU_HEALTH, GPUS, NodeFolder, write_file
+
+_GPU_IS_LOST, _HANG = 15, -1
+# The stub's values for an idle GPU, and what each fault changes of them. `c/nvml_stub.c` has the names.
+_IDLE = {"busy": 0, "processes": 0, "drawing": 0, "retired": 0, "replays": 0}
+_FAULTY: dict[str, dict[str, int]] = {
+    "xid-79": {"nvmlDeviceGetHandleByIndex_v2": _GPU_IS_LOST},
+    "xid-48": {"uncorrected": 1, "row_pending": 1, "action": 4},
+    "overheat": {"celsius": 92, "margin": -5, "memory_celsius": 90, "reasons": 0x48},
+    "remap-failed": {"row_failed": 1},
+    "nvml-hang": {"nvmlDeviceGetHandleByIndex_v2": _HANG},
+}
+
+
+class Hardware:
+    """One lasts for one boot."""
+
+    def __init__(self, name: str, folder: NodeFolder, stub_nvml: Path) -> None:
+        self._name = name
+        self._folder = folder
+        self._logged: frozenset[str] = frozenset()
+        self._sequence = 0
+        shutil.rmtree(folder.hardware, ignore_errors=True)
+        write_file(folder.hardware / "kmsg", "")
+        write_file(folder.hardware / "driver/nvidia/version", f"NVRM version: NVIDIA UNIX Kernel Module  {DRIVER}  \n")
+        for path in ("module/nvidia", "module/nvidia_uvm", "devices"):
+            (folder.hardware / path).mkdir(parents=True)
+        for library in ("libnvidia-ml.so.1", "libcuda.so.1"):  # the checks look for the second, and never load it
+            write_file(folder.on_disk(DRIVER_LIBRARIES / library), stub_nvml.read_bytes())
+
+    def show(self, faults: Collection[str]) -> None:
+        """The kernel log comes last, because it sets off a check that reads the rest."""
+        kinds = [{kind_of(fault) for fault in faults if gpu_of(fault, GPUS) == gpu} for gpu in range(GPUS)]
+        self._write_nvml(kinds)
+        health = {}
+        for gpu, own in enumerate(kinds):
+            self._write_pci_device(gpu, own)
+            health[identity_of(self._name, gpu).uuid] = "Unhealthy" if own & {"xid-79", "gpu-missing"} else "Healthy"
+        write_file(self._folder.on_disk(GPU_HEALTH), json.dumps(health))
+        with (self._folder.hardware / "kmsg").open("a") as log:
+            for line in kernel_lines(self._name, GPUS, set(faults) - self._logged):
+                self._sequence += 1
+                log.write(f"4,{self._sequence},{time.monotonic_ns() // 1000},-;{line}\n")
+        self._logged = frozenset(faults)
+
+    def _write_nvml(self, kinds: list[set[str]]) -> None:
+        present = [gpu for gpu in range(GPUS) if "gpu-missing" not in kinds[gpu]]
+        lines = [f"0 count {len(present)}"]
+        for index, gpu in enumerate(present):
+            identity = identity_of(self._name, gpu)
+            values: dict[str, object] = {"uuid": identity.uuid, "pci": f"0000{identity.pci}.0", **_IDLE}
+            for kind in kinds[gpu]:
+                values |= _FAULTY.get(kind, {})
+            lines += [f"{index} {name} {value}" for name, value in values.items()]
+        write_file(self._folder.on_disk(DRIVER_LIBRARIES / "libnvidia-ml.so.1.values"), "\n".join(lines))
+
+    def _write_pci_device(self, gpu: int, kinds: set[str]) -> None:
+        """A GPU that has fallen off the bus stays listed, and its configuration reads as all ones."""
+        device = self._folder.hardware / "devices" / f"{pci_of(gpu)}.0"
+        if "gpu-missing" in kinds:
+            shutil.rmtree(device, ignore_errors=True)
+            return
+        write_file(device / "vendor", "0x10de\n")
+        write_file(device / "class", "0x030200\n")
+        write_file(device / "config", b"\xff" * 4 if "xid-79" in kinds else b"\xde\x10\x30\x23")

@@ -1,0 +1,87 @@
+"""The names, addresses and paths that the parts of a real lab agree on."""
+
+from dataclasses import dataclass
+from ipaddress import IPv4Address, IPv4Network
+from pathlib import Path
+
+GROUP = "real"
+LABEL = "lab.gpu-drover.io/real"
+MOST_NODES = 16
+GPUS = 8
+AGENT_PORT = 9410
+
+# 240.0.0.0/4 is reserved, so no network that the host is on uses these addresses. Simulated pods have others.
+NETWORK = IPv4Network("240.0.0.0/15")
+POD_NETWORK = IPv4Network("240.1.0.0/16")
+ROUTER = IPv4Address("240.0.0.1")
+CLUSTER_DOMAIN = "cluster.local"
+
+# Paths on a node. GKE keeps the driver here, and the chart's agent looks for it there.
+DRIVER_LIBRARIES = Path("/home/kubernetes/bin/nvidia/lib64")
+CONFIGURATION = Path("/etc/lab")
+SERVICES = CONFIGURATION / "services.json"
+GPU_HEALTH = CONFIGURATION / "gpu-health.json"
+LOGS = Path("/var/log/lab")
+
+
+def node_address(slot: int) -> IPv4Address:
+    return ROUTER + 9 + slot
+
+
+def pod_network(slot: int) -> IPv4Network:
+    return IPv4Network((POD_NETWORK[slot * 256], 24))
+
+
+@dataclass(frozen=True)
+class NodeFolder:
+    """Where the host keeps one machine's files."""
+
+    path: Path
+
+    @property
+    def disk(self) -> Path:
+        """The machine's root file system."""
+        return self.path / "disk"
+
+    @property
+    def hardware(self) -> Path:
+        """The files that are mounted over parts of the machine's /dev, /proc and /sys."""
+        return self.path / "hardware"
+
+    @property
+    def pid_file(self) -> Path:
+        """Holds the host's id for the machine's first process, while the machine is on."""
+        return self.path / "pid"
+
+    def on_disk(self, path: Path | str) -> Path:
+        return self.disk / Path(path).relative_to("/")
+
+
+@dataclass(frozen=True)
+class RealFolder:
+    """Where the host keeps the files of all the real nodes, inside the lab's data folder."""
+
+    path: Path
+
+    @property
+    def images(self) -> Path:
+        return self.path / "images"
+
+    @property
+    def stub_nvml(self) -> Path:
+        return self.path / "libnvidia-ml.so.1"
+
+    @property
+    def kubeconfig(self) -> Path:
+        return self.path / "node.kubeconfig"
+
+    def node(self, name: str) -> NodeFolder:
+        return NodeFolder(self.path / "nodes" / name)
+
+
+def write_file(path: Path, content: str | bytes) -> None:
+    """Replaces the file in one step, so that a program on the node never reads half of it."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".{path.name}.new")
+    draft.write_bytes(content.encode() if isinstance(content, str) else content)
+    draft.replace(path)

@@ -1,0 +1,164 @@
+"""One real machine, as its manager sees it: a disk that lasts, and namespaces that last for one boot."""
+
+import asyncio
+import json
+import os
+import shutil
+import signal
+import sys
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from uuid import NAMESPACE_OID, uuid4, uuid5
+
+import psutil
+
+import drover
+from drover.kube.client import Json
+from drover.lab.agents.faults import AGENT_DOWN, faults_of, kind_of
+from drover.lab.real import cgroups, init, layout, services
+from drover.lab.real.hardware import Hardware
+from drover.lab.real.needs import PATH, cni_folder, program
+from drover.lab.real.network import Network
+from drover.lab.real.orders import MachineOrder, Setup
+from drover.lab.real.shell import on_machine, run
+from drover.servers.process import Child
+
+_NAMESPACES = ("--net", "--mount", "--uts", "--ipc", "--pid", "--fork", "--kill-child")
+_STOPPED_BY = {"kubelet": "kubelet-down", "containerd": "runtime-down", "agent": AGENT_DOWN}
+_CONTAINERD_SOCKET = "run/containerd/containerd.sock"
+
+
+@dataclass
+class _Boot:
+    id: str
+    unshare: Child  # it ends only when every process of the machine has
+    init: psutil.Process
+    hardware: Hardware
+    has_images: bool = False
+
+
+class Machine:
+    def __init__(
+        self, name: str, slot: int, order: MachineOrder, setup: Setup, network: Network, lab_cgroups: dict[str, Path]
+    ) -> None:
+        self.name = name
+        self.slot = slot
+        self.node: Json | None = None  # its Node, whose annotation lists its faults
+        self._order = order.model_copy(update={"boot": None})
+        self._setup = setup
+        self._network = network
+        self._cgroups = {controllers: folder / name for controllers, folder in lab_cgroups.items()}
+        self._folder = setup.files.node(name)
+        self._boot: _Boot | None = None
+        self._changing = asyncio.Lock()
+
+    async def follow(self, order: MachineOrder) -> None:
+        async with self._changing:
+            before, self._order = self._order, order
+            if (before.boot, before.provider_id) != (order.boot, order.provider_id):
+                await self._power_off()
+                if order.boot is not None:
+                    await self._power_on()
+            self.refresh()
+
+    async def remove(self, *, keep_disk: bool) -> None:
+        await self.follow(self._order.model_copy(update={"boot": None}))
+        if not keep_disk:
+            await asyncio.to_thread(shutil.rmtree, self._folder.path, ignore_errors=True)
+
+    async def restart_if_halted(self) -> None:
+        """A machine whose first process has ended by itself was told to reboot from the inside."""
+        if self._boot and not self._boot.unshare.running:
+            async with self._changing:
+                if self._boot and not self._boot.unshare.running:
+                    await self._power_off()
+                    await self._power_on()
+
+    async def import_image(self, archive: Path) -> None:
+        """A machine that is off imports it when it next boots."""
+        async with self._changing:
+            if self._boot:
+                await self._import(self._boot, archive)
+
+    def refresh(self) -> None:
+        """Brings its hardware and its services in line with its faults."""
+        if boot := self._boot:
+            faults = faults_of(self.node, boot.id) if self.node else frozenset()
+            boot.hardware.show(faults)
+            self._write_services(set(map(kind_of, faults)) if boot.has_images else None)
+            with suppress(psutil.NoSuchProcess):
+                boot.init.send_signal(signal.SIGHUP)
+
+    def _write_services(self, faults: set[str] | None) -> None:
+        """Without `faults` the machine is still booting, and runs only containerd."""
+        commands, order = services.commands(self._setup, self.name, self.slot), self._order
+        commands["kubelet"].append(f"--node-labels={','.join(map('='.join, order.labels.items()))}")
+        if faults is None:
+            commands = {"containerd": commands["containerd"]}
+        else:
+            enabled = {"kubelet": order.joins, "device-plugin": order.has_gpus, "agent": self._setup.agents}
+            commands = {
+                name: command
+                for name, command in commands.items()
+                if enabled.get(name, True) and _STOPPED_BY.get(name) not in faults
+            }
+        layout.write_file(self._folder.on_disk(layout.SERVICES), json.dumps(commands))
+
+    async def _power_on(self) -> None:
+        files = services.files(self._setup, self.name, self.slot, self._order)
+        files[Path("/etc/machine-id")] = f"{uuid5(NAMESPACE_OID, self._order.provider_id).hex}\n"
+        for path, text in files.items():
+            layout.write_file(self._folder.on_disk(path), text)
+        self._write_services(None)
+        hardware = Hardware(self.name, self._folder, self._setup.files.stub_nvml)
+        hardware.show(())
+        cgroups.create(self._cgroups.values())
+        boot_id = str(uuid4())
+        unshare = await self._start_init(boot_id)
+        [first] = psutil.Process(unshare.pid).children()
+        boot = self._boot = _Boot(boot_id, unshare, first, hardware)
+        await self._network.connect_machine(self.slot, first.pid)
+        self._folder.pid_file.write_text(str(first.pid))
+        await unshare.until_ready(lambda: asyncio.to_thread(Path(f"/proc/{first.pid}/root", _CONTAINERD_SOCKET).exists))
+        for archive in sorted(self._setup.files.images.iterdir()):
+            await self._import(boot, archive)
+        boot.has_images = True
+        self.refresh()
+
+    async def _start_init(self, boot_id: str) -> Child:
+        logs = self._setup.folder.logs / self.name
+        logs.mkdir(exist_ok=True)
+        shared = {sys.prefix, sys.base_prefix, Path(drover.__file__).parents[1], self._setup.programs, cni_folder()}
+        plan = init.Plan(
+            hostname=self.name,
+            boot_id=boot_id,
+            cgroups={controllers: str(folder) for controllers, folder in self._cgroups.items()},
+            logs=str(logs),
+            shared=sorted(map(str, shared)),
+        )
+        tuning = [f"{name}={os.environ[name]}" for name in ("GOMAXPROCS", "GOGC") if name in os.environ]
+        command = [program("env"), "-i", f"PATH={PATH}", *tuning, "unshare", *_NAMESPACES]
+        command += [sys.executable, "-P", "-m", init.__name__, str(self._folder.path), json.dumps(plan)]
+        child = await Child.start(f"The machine {self.name}", command, logs / "init.log")
+        await child.until_logged(init.READY_LINE)
+        return child
+
+    async def _import(self, boot: _Boot, archive: Path) -> None:
+        imported = self._folder.path / "imported" / archive.name
+        if not imported.exists():
+            with archive.open("rb") as content:
+                importing = ("ctr", "--namespace=k8s.io", "--connect-timeout=90s", "images", "import", "-")
+                await run(*on_machine(boot.init.pid), *importing, stdin=content)
+            layout.write_file(imported, "")
+
+    async def _power_off(self) -> None:
+        """The link goes first, because a machine that loses power closes none of its connections."""
+        boot, self._boot = self._boot, None
+        if boot:
+            self._folder.pid_file.unlink(missing_ok=True)
+            await self._network.disconnect_machine(self.slot)
+            with suppress(psutil.NoSuchProcess):
+                boot.init.kill()
+            await boot.unshare.wait()
+            await asyncio.to_thread(cgroups.remove, self._cgroups.values())

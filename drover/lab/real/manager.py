@@ -1,0 +1,202 @@
+"""`python -m drover.lab.real.manager SETUP`: the process that owns a lab's real nodes and their network.
+
+It takes orders on a Unix socket (see `access`). However it ends, its machines end with it.
+"""
+
+import asyncio
+import base64
+import itertools
+import os
+import subprocess
+import sys
+from collections.abc import Awaitable, Callable
+from contextlib import AsyncExitStack
+from ipaddress import IPv4Address
+from pathlib import Path
+
+import yaml
+from aiohttp import web
+
+from drover.kube.client import Json, KubeClient
+from drover.lab import objects
+from drover.lab.cluster import FIELD_MANAGER, NODES, Cluster
+from drover.lab.control_plane import SERVICE_NETWORK, write_kubeconfig
+from drover.lab.mirror import Mirror, mirroring
+from drover.lab.outage import SERVICE_NAME
+from drover.lab.real import archives, cgroups, images, layout, services
+from drover.lab.real.gateway import serving_gateway
+from drover.lab.real.machine import Machine
+from drover.lab.real.needs import PATH
+from drover.lab.real.network import Network
+from drover.lab.real.orders import CONTROL_SOCKET, EGRESS_SOCKET, READY_LINE, MachineOrder, Setup
+from drover.lab.waiting import until
+from drover.model.errors import Code, DroverError
+from drover.servers.ports import LOOPBACK
+from drover.servers.process import Child
+
+_LOOK_SECONDS = 0.5
+
+
+class Manager:
+    def __init__(self, setup: Setup, network: Network, lab_cgroups: dict[str, Path]) -> None:
+        self.failure: Exception | None = None
+        self.machines: dict[str, Machine] = {}
+        self._setup = setup
+        self._network = network
+        self._cgroups = lab_cgroups
+        self._image_numbers = itertools.count(1)
+
+    def address_of(self, name: str) -> IPv4Address | None:
+        return layout.node_address(self.machines[name].slot) if name in self.machines else None
+
+    def node_changed(self, node: Json, deleted: bool) -> None:
+        if machine := self.machines.get(objects.name(node)):
+            machine.node = None if deleted else node
+            machine.refresh()
+
+    def app(self) -> web.Application:
+        app = web.Application()
+        app.router.add_put("/machines/{name}", _answering(self._set_machine))
+        app.router.add_delete("/machines/{name}", _answering(self._remove_machine))
+        app.router.add_put("/ports/{port}", _answering(self._expose))
+        app.router.add_post("/images", _answering(self._load_image))
+        app.router.add_put("/agents", _answering(self._run_agents))
+        return app
+
+    async def _set_machine(self, request: web.Request) -> None:
+        name, order = request.match_info["name"], MachineOrder.model_validate(await request.json())
+        if name not in self.machines:
+            free = set(range(layout.MOST_NODES)) - {machine.slot for machine in self.machines.values()}
+            if not free:
+                raise DroverError(Code.LAB_FAILED, f"A lab has at most {layout.MOST_NODES} real nodes.")
+            number = int(name.rpartition("-")[2])
+            slot = number if number in free else min(free)
+            self.machines[name] = Machine(name, slot, order, self._setup, self._network, self._cgroups)
+        try:
+            await self.machines[name].follow(order)
+        except Exception as error:  # a machine that cannot boot is a broken lab, which stops and says why
+            self.failure = error
+            raise
+
+    async def _remove_machine(self, request: web.Request) -> None:
+        if machine := self.machines.get(request.match_info["name"]):
+            await machine.remove(keep_disk=await request.json())
+            self.machines.pop(machine.name, None)
+
+    async def _expose(self, request: web.Request) -> None:
+        await self._network.expose(int(request.match_info["port"]))
+
+    async def _load_image(self, request: web.Request) -> list[str]:
+        """The archive is kept for later machines only once those that are on have taken it."""
+        kept = self._setup.files.images / f"{next(self._image_numbers):06}.tar"
+        trial = self._setup.files.path / kept.name
+        try:
+            names = await asyncio.to_thread(archives.copy_checked, Path(await request.json()), trial)
+            await asyncio.gather(*(machine.import_image(trial) for machine in self.machines.values()))
+            trial.rename(kept)
+        finally:
+            trial.unlink(missing_ok=True)
+        await asyncio.gather(*(machine.import_image(kept) for machine in self.machines.values()))
+        return names
+
+    async def _run_agents(self, request: web.Request) -> None:
+        self._setup.agents = await request.json()
+        for machine in self.machines.values():
+            machine.refresh()
+
+
+def _answering(handler: Callable[[web.Request], Awaitable[object]]) -> Callable[[web.Request], Awaitable[web.Response]]:
+    async def handle(request: web.Request) -> web.Response:
+        try:
+            return web.json_response(await handler(request))
+        except DroverError as error:
+            return web.json_response(error.to_json(), status=400)
+
+    return handle
+
+
+def _write_node_kubeconfig(setup: Setup) -> int:
+    """The administrator's, with the address at which nodes reach the API server. Returns that server's port."""
+    admin = yaml.safe_load(setup.folder.kubeconfig.read_text())
+    server: str = admin["clusters"][0]["cluster"]["server"]
+    cluster = {
+        "server": server.replace(LOOPBACK, str(layout.ROUTER)),
+        "tls-server-name": "kubernetes",
+        "certificate-authority-data": base64.b64encode(setup.folder.certificate.read_bytes()).decode(),
+    }
+    write_kubeconfig(setup.files.kubeconfig, cluster, admin["users"][0]["user"])
+    return int(server.rpartition(":")[2])
+
+
+async def _publish_api_server(cluster: Cluster, port: int) -> None:
+    """Gives the `kubernetes` Service its endpoint, which an API server on loopback cannot do for itself."""
+    await until(lambda: cluster.kube.find("/api/v1/namespaces/default"), "the API server to make its namespaces")
+    await cluster.create(
+        {
+            "apiVersion": "discovery.k8s.io/v1",
+            "kind": "EndpointSlice",
+            "metadata": {"name": "kubernetes", "namespace": "default", "labels": {SERVICE_NAME: "kubernetes"}},
+            "addressType": "IPv4",
+            "endpoints": [{"addresses": [str(layout.ROUTER)], "conditions": {"ready": True}}],
+            "ports": [{"name": "https", "port": port}],
+        }
+    )
+
+
+async def _start_router_services(setup: Setup) -> list[Child]:
+    corefile, logs = setup.files.path / "Corefile", setup.folder.logs
+    corefile.write_text(services.corefile(setup.files.kubeconfig))
+    proxy = services.kube_proxy(setup, setup.files.kubeconfig, f"{layout.GROUP}-0")
+    return [
+        await Child.start("kube-proxy", proxy, logs / "kube-proxy.log", {"PATH": PATH}),
+        await Child.start("CoreDNS", [setup.programs / "coredns", "-conf", corefile], logs / "coredns.log"),
+    ]
+
+
+async def manage(setup: Setup, network: Network, lab_cgroups: dict[str, Path]) -> None:
+    manager = Manager(setup, network, lab_cgroups)
+    await images.build(setup.files)
+    await network.bring_up(SERVICE_NETWORK)
+    api_port = _write_node_kubeconfig(setup)
+    for port in (api_port, setup.gateway_port, *setup.exposed_ports):
+        await network.expose(port)
+    await network.serve_egress(EGRESS_SOCKET)
+    router_services = await _start_router_services(setup)
+    async with AsyncExitStack() as stack:
+        gateway = serving_gateway(network, setup.gateway_port, setup.simulated_agents_port, manager.address_of)
+        await stack.enter_async_context(gateway)
+        admin = KubeClient.from_kubeconfig(str(setup.folder.kubeconfig), field_manager=FIELD_MANAGER)
+        kube = await stack.enter_async_context(admin)
+        await _publish_api_server(Cluster(kube), api_port)
+        nodes = Mirror(kube, NODES, manager.node_changed, labelSelector=layout.LABEL)
+        await stack.enter_async_context(mirroring(nodes))
+        runner = web.AppRunner(manager.app(), access_log=None)
+        await runner.setup()
+        await web.UnixSite(runner, CONTROL_SOCKET).start()
+        print(READY_LINE, flush=True)
+        while not manager.failure:
+            await asyncio.sleep(_LOOK_SECONDS)
+            await asyncio.gather(*(machine.restart_if_halted() for machine in manager.machines.values()))
+            for service in router_services:
+                if not service.running:
+                    raise service.died()
+        raise manager.failure
+
+
+def main(setup: Setup) -> None:
+    os.umask(0o022)
+    lab_cgroups = cgroups.of_lab(setup.folder.root)
+    cgroups.remove(lab_cgroups.values())
+    # The remover's standard input closes when this process ends, whatever ends it.
+    remover = [sys.executable, "-P", "-m", cgroups.__name__, *map(str, lab_cgroups.values())]
+    pipe, _ = os.pipe()
+    subprocess.Popen(remover, stdin=pipe, cwd="/", start_new_session=True)
+    cgroups.create(lab_cgroups.values(), for_children=True)
+    asyncio.run(manage(setup, Network(setup.files.path / "resolv.conf"), lab_cgroups))
+
+
+if __name__ == "__main__":
+    try:
+        main(Setup.model_validate_json(sys.argv[1]))
+    except DroverError as error:
+        sys.exit(str(error))

@@ -1,0 +1,139 @@
+"""The command lines and configuration files of the programs that run on a real machine, and on the lab's router."""
+
+import json
+import sys
+from pathlib import Path
+
+from drover.kube.client import Json
+from drover.lab.real import images, layout
+from drover.lab.real.layout import CLUSTER_DOMAIN, CONFIGURATION, ROUTER
+from drover.lab.real.needs import cni_folder
+from drover.lab.real.orders import MachineOrder, Setup
+
+_KUBECONFIG = CONFIGURATION / "kubeconfig"
+_AGENT_TOKEN = CONFIGURATION / "agent-token"
+
+
+def commands(setup: Setup, name: str, slot: int) -> dict[str, list[str]]:
+    """Every service of a healthy machine, by name."""
+    agent_variables = [f"DROVER_CONFIG={CONFIGURATION}/agent.yaml", f"LD_LIBRARY_PATH={layout.DRIVER_LIBRARIES}"]
+    return {
+        "containerd": ["containerd", f"--config={CONFIGURATION}/containerd.toml"],
+        "kubelet": [
+            str(setup.programs / "kubelet"),
+            f"--config={CONFIGURATION}/kubelet.yaml",
+            f"--kubeconfig={_KUBECONFIG}",
+            f"--node-ip={layout.node_address(slot)}",
+        ],
+        "kube-proxy": kube_proxy(setup, _KUBECONFIG, name),
+        "device-plugin": [sys.executable, "-P", "-m", "drover.lab.real.device_plugin"],
+        "agent": ["env", *agent_variables, sys.executable, "-P", "-m", "starters.agent"],
+    }
+
+
+def kube_proxy(setup: Setup, kubeconfig: Path, node: str) -> list[str]:
+    """The zeros keep it from changing settings that belong to the whole kernel."""
+    return [
+        str(setup.programs / "kube-proxy"),
+        f"--kubeconfig={kubeconfig}",
+        f"--hostname-override={node}",
+        "--proxy-mode=iptables",
+        f"--cluster-cidr={layout.POD_NETWORK}",
+        "--conntrack-max-per-core=0",
+        "--conntrack-tcp-timeout-established=0",
+        "--conntrack-tcp-timeout-close-wait=0",
+        "--oom-score-adj=0",
+    ]
+
+
+def corefile(kubeconfig: Path) -> str:
+    """CoreDNS answers for the cluster's names, and has nowhere to forward any other."""
+    return f"""{CLUSTER_DOMAIN} {{
+    bind {ROUTER}
+    errors
+    kubernetes {{
+        kubeconfig {json.dumps(str(kubeconfig))} lab
+        pods insecure
+    }}
+}}
+. {{
+    bind {ROUTER}
+    template ANY ANY {{
+        rcode NXDOMAIN
+    }}
+}}
+"""
+
+
+def files(setup: Setup, name: str, slot: int, order: MachineOrder) -> dict[Path, str]:
+    """By their paths on the machine. JSON is also YAML."""
+    return {
+        Path("/etc/hosts"): f"127.0.0.1 localhost\n{layout.node_address(slot)} {name}\n",
+        Path("/etc/resolv.conf"): f"nameserver {ROUTER}\n",
+        Path("/etc/cni/net.d/10-lab.conflist"): json.dumps(_pod_network(slot)),
+        _KUBECONFIG: setup.files.kubeconfig.read_text(),
+        _AGENT_TOKEN: setup.folder.agent_token.read_text(),
+        CONFIGURATION / "containerd.toml": _containerd(),
+        CONFIGURATION / "kubelet.yaml": json.dumps(_kubelet(order)),
+        CONFIGURATION / "agent.yaml": json.dumps({"agent": _agent(setup)}),
+    }
+
+
+def _pod_network(slot: int) -> Json:
+    addresses = {
+        "type": "host-local",
+        "dataDir": "/run/cni-addresses",
+        "subnet": str(layout.pod_network(slot)),
+        "routes": [{"dst": "0.0.0.0/0"}],
+    }
+    plugins = [{"type": "ptp", "ipam": addresses}, {"type": "portmap", "capabilities": {"portMappings": True}}]
+    return {"cniVersion": "0.4.0", "name": "lab", "plugins": plugins}
+
+
+def _containerd() -> str:
+    return f"""version = 2
+[plugins."io.containerd.grpc.v1.cri"]
+sandbox_image = "{images.PAUSE}"
+restrict_oom_score_adj = true
+disable_apparmor = true
+[plugins."io.containerd.grpc.v1.cri".cni]
+bin_dir = "{cni_folder()}"
+"""
+
+
+def _kubelet(order: MachineOrder) -> Json:
+    return {
+        "apiVersion": "kubelet.config.k8s.io/v1beta1",
+        "kind": "KubeletConfiguration",
+        "providerID": order.provider_id,
+        "registerWithTaints": order.taints,
+        "clusterDNS": [str(ROUTER)],
+        "clusterDomain": CLUSTER_DOMAIN,
+        "containerRuntimeEndpoint": "unix:///run/containerd/containerd.sock",
+        "volumePluginDir": "/var/lib/kubelet/volume-plugins",  # the default is under /usr, which is read-only
+        # Only the lab's own network can reach the kubelet.
+        "authentication": {"anonymous": {"enabled": True}, "webhook": {"enabled": False}},
+        "authorization": {"mode": "AlwaysAllow"},
+        # The nodes share the host's memory and disk, so none reserves any, or evicts pods for the host's lack of it.
+        "cgroupDriver": "cgroupfs",
+        "cgroupsPerQOS": False,
+        "enforceNodeAllocatable": [],
+        "failSwapOn": False,
+        "oomScoreAdj": 0,
+        "evictionHard": {"memory.available": "10Mi"},
+        "imageGCHighThresholdPercent": 100,
+        "localStorageCapacityIsolation": False,
+        # The GPUs then show 1 s after the device plugin registers, and not up to 10 s. Only a change is sent.
+        "nodeStatusUpdateFrequency": "1s",
+        "nodeStatusReportFrequency": "5m",
+    }
+
+
+def _agent(setup: Setup) -> Json:
+    return {
+        "token_file": str(_AGENT_TOKEN),
+        "port": layout.AGENT_PORT,
+        "state_dir": "/var/lib/gpu-drover",
+        "report_to": f"http://{ROUTER}:{setup.server_port}",
+        "reboot_command": ["sh", "-c", "(sleep 1; kill 1) >/dev/null 2>&1 &"],
+    }

@@ -1,0 +1,36 @@
+"""Runs the short commands by which the lab builds, connects and inspects its real nodes."""
+
+import asyncio
+from contextlib import suppress
+from pathlib import Path
+from typing import IO
+
+from drover.lab.real.needs import PATH, program
+from drover.model.errors import Code, DroverError
+
+
+async def run(name: str, *arguments: object, stdin: str | IO[bytes] = "") -> str:
+    """Returns what the command printed. If it fails, the error quotes that."""
+    process = await asyncio.create_subprocess_exec(
+        program(name),
+        *map(str, arguments),
+        stdin=asyncio.subprocess.PIPE if isinstance(stdin, str) else stdin,
+        stdout=asyncio.subprocess.PIPE,
+        stderr=asyncio.subprocess.STDOUT,
+        env={"PATH": PATH},
+    )
+    try:
+        output, _ = await process.communicate(stdin.encode() if isinstance(stdin, str) else None)
+    finally:
+        with suppress(ProcessLookupError):
+            process.kill()
+    text = output.decode(errors="replace").strip()
+    if process.returncode:
+        raise DroverError(Code.LAB_FAILED, f"{Path(name).name} exited with status {process.returncode}: {text[-600:]}")
+    return text
+
+
+def on_machine(pid: int) -> list[str]:
+    """The start of a command line that runs the rest in the namespaces of that first process."""
+    kinds = ("--mount", "--uts", "--ipc", "--net", "--pid", "--cgroup")
+    return [program("nsenter"), f"--target={pid}", *kinds, "env", "-i", f"PATH={PATH}"]

@@ -1,0 +1,125 @@
+"""The `fleet` of tests/real: `real-0` to `real-2`, empty and healthy, in the group `real` on the emulated AWS.
+
+It is a `Fleet`, with the checker, the commands and the workers. `add_nodes(nodes.node("gpu-0"))` adds a simulated node.
+"""
+
+import asyncio
+
+from drover.kube.client import Patch
+from drover.kube.kinds import GROUPS
+from drover.lab import objects
+from drover.lab.agents.injecting import inject
+from drover.lab.cluster import NODES, Cluster
+from drover.lab.real import layout
+from drover.lab.real.running import add_real_group, until_usable
+from drover.lab.waiting import until
+from drover.model.choices import Cloud
+from drover.servers.process import log_tail
+from tests.support.bench import Bench
+from tests.support.commands import run
+from tests.support.fleet import Fleet
+
+REAL_NODES = ("real-0", "real-1", "real-2")
+_KUBELETS_CONDITIONS = ("Ready", "MemoryPressure", "DiskPressure", "PIDPressure")
+
+
+class RealBench(Bench):
+    """Machines that a test left alone are used again. If it changed any, all are replaced, and keep their images."""
+
+    async def remember_nodes(self):
+        self._nodes = await self.kube.items(NODES, labelSelector=layout.LABEL)
+        self._group = await self.kube.get(f"{GROUPS.path()}/{layout.GROUP}")
+        self._machines = self._machine_states()
+        self._permanent |= set(map(objects.uid, self._nodes))
+        self.machines_changed = False
+
+    async def empty(self):
+        cluster, real = Cluster(self.kube), self.lab.real
+        await self.terminate_workflows()
+        await real.run_agents(True)
+        self._reusing = await self._machines_are_as_new()
+        if not self._reusing:
+            names = {*REAL_NODES, *self._machine_states()}
+            self.lab.sky.reset()
+            await asyncio.gather(*(real.remove_machine(name, keep_disk=name in REAL_NODES) for name in names))
+            self._permanent -= set(map(objects.uid, self._nodes))
+        await super().empty()
+        if self._reusing:
+            await self._restore_objects()
+            await until_usable(cluster, real, REAL_NODES, agents=True)
+        else:
+            await add_real_group(cluster, self.lab.sky, Cloud.AWS, len(REAL_NODES), agents=True)
+            await self.remember_nodes()
+
+    def _reset_clouds(self):
+        """`empty` has done it if the machines are to be replaced."""
+
+    def _grace_for(self, item):
+        """A pod's containers are gone when its kubelet has deleted it. Deleted by force, they would linger."""
+        on_real_node = item.get("spec", {}).get("nodeName") in REAL_NODES and "containers" in item["spec"]
+        return 1 if self._reusing and on_real_node else 0
+
+    def _machine_states(self):
+        machines = [machine for cloud in self.lab.sky.emulators.values() for machine in cloud.model.machines]
+        return {machine.node_name: (machine.up, machine.boots) for machine in machines}
+
+    async def _machines_are_as_new(self):
+        def identity(node):
+            return objects.uid(node), node["status"]["nodeInfo"]["bootID"], objects.is_ready(node)
+
+        nodes = await self.kube.items(NODES, labelSelector=layout.LABEL)
+        untouched = not (self.machines_changed or self.lab.sky.ledger()) and self._machine_states() == self._machines
+        return untouched and list(map(identity, nodes)) == list(map(identity, self._nodes))
+
+    async def _restore_objects(self):
+        for emulator in self.lab.sky.emulators.values():
+            emulator.clear_faults()
+            emulator.calls.clear()
+        await self.kube.create(GROUPS.path(), self._group | {"metadata": {"name": layout.GROUP}})
+        for node in self._nodes:
+            await until(lambda node=node: self._restore_node(node), f"{objects.name(node)} to be as it was")
+
+    async def _restore_node(self, saved):
+        """Returns whether it was already as it had been saved."""
+        path = f"{NODES}/{objects.name(saved)}"
+        node = await self.kube.get(path)
+        added = [found["type"] for found in node["status"]["conditions"] if found["type"] not in _KUBELETS_CONDITIONS]
+        parts = {"labels": objects.labels, "annotations": objects.annotations}
+        if not added and node["spec"] == saved["spec"] and all(read(node) == read(saved) for read in parts.values()):
+            return True
+        metadata = {part: dict.fromkeys(read(node)) | read(saved) for part, read in parts.items()}
+        await self.kube.patch(path, {"metadata": metadata, "spec": dict.fromkeys(node["spec"]) | saved["spec"]})
+        removals = {"status": {"conditions": [{"type": kind, "$patch": "delete"} for kind in added]}}
+        await self.kube.patch(f"{path}/status", removals, Patch.STRATEGIC)
+        return False
+
+
+class RealFleet(Fleet):
+    first_nodes = ()
+
+    @property
+    def real(self):
+        return self.lab.real
+
+    async def run(self, *argv, node=None, status=0):
+        """Runs a command in the lab's network, or on that node, and returns what `kubectl` and `drover` do."""
+        return await run(*self.real.command(argv, node=node), env=self.environment(), status=status)
+
+    async def fault(self, node, kind, **options):
+        """As `drover lab fault`. `power-off` cuts the power, and `clear` turns it on again."""
+        self._bench.machines_changed = True
+        await inject(self.lab, self.kube, node, kind, **options)
+
+    def reboot(self, node):
+        """Has the cloud reboot it, unasked by Drover and so in no ledger. It does not wait."""
+        model = self.lab.sky.emulators[Cloud.AWS].model
+        [machine] = [machine for machine in model.machines if machine.node_name == node]
+        model.power_off(machine, recorded=False)
+        model.start(machine, recorded=False)
+
+    async def until_usable(self, *names, agents=True):
+        await until_usable(self, self.real, names or REAL_NODES, agents=agents)
+
+    def post_mortem(self):
+        logs = [self.lab.folder.logs / "real-nodes.log", *sorted(self.lab.folder.logs.glob("real-*/kubelet.log"))]
+        return [*super().post_mortem(), *((f"Log {log}", log_tail(log, 10)) for log in logs)]
