@@ -34,6 +34,7 @@ class Lab(BaseModel, arbitrary_types_allowed=True):
     console_link: str = ""  # signs a browser in; none without a server
     kubectl: Path
     temporal_cli: Path
+    cloud_tls_ports: dict[str, int] = {}  # by cloud; its certificate is CLOUD.crt in the data folder
     real: RealNodes | None = None  # only in a lab with real nodes
     sky: Annotated[Sky | None, Field(exclude=True)] = None  # only in the process that runs the lab
 

@@ -17,13 +17,14 @@ from drover.servers.process import Child, running
 WORKER_USER = "drover"
 SERVER_USER = "drover-server"
 SERVICE_NETWORK = "198.19.0.0/16"
+_WORKERS = [WORKER_USER, "system:serviceaccount:gpu-drover:drover-worker"]  # the lab's own, and the chart's
 _WRITES = ["create", "update", "patch", "delete", "deletecollection"]
 _AUDIT_POLICY = {
     "apiVersion": "audit.k8s.io/v1",
     "kind": "Policy",
     "omitStages": ["RequestReceived"],
     "omitManagedFields": True,
-    "rules": [{"level": "RequestResponse", "users": [WORKER_USER], "verbs": _WRITES}, {"level": "None"}],
+    "rules": [{"level": "RequestResponse", "users": _WORKERS, "verbs": _WRITES}, {"level": "None"}],
 }
 
 

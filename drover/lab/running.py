@@ -119,6 +119,7 @@ async def running_servers(folder: Folder, options: Options) -> AsyncIterator[tup
         )
         kube = await stack.enter_async_context(lab.admin())
         lab.sky = await stack.enter_async_context(running_clouds(kube, folder.data))
+        lab.cloud_tls_ports = {cloud: emulator.tls_port for cloud, emulator in lab.sky.emulators.items()}
         servers = [temporal.process, *control_plane, machines]
         if options.real_nodes:
             setup = await _real_setup(lab, lab.sky, options, stack.enter_context(reserved_port()), agent_port)

@@ -1,4 +1,4 @@
-"""A certificate for loopback, for an SDK that sends its token only over TLS."""
+"""A certificate for loopback and the real nodes' router, for clients that send their credentials only over TLS."""
 
 import ssl
 from datetime import UTC, datetime, timedelta
@@ -9,6 +9,7 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
+from drover.lab.real.layout import ROUTER
 from drover.servers.ports import LOOPBACK
 
 
@@ -16,11 +17,12 @@ def self_signed(certificate: Path) -> ssl.SSLContext:
     """Writes the certificate there, and its key beside it."""
     key, now = ec.generate_private_key(ec.SECP256R1()), datetime.now(UTC)
     name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, "Drover's lab")])
+    addresses = [x509.IPAddress(ip_address(LOOPBACK)), x509.IPAddress(ROUTER)]
     signed = (
         x509.CertificateBuilder(name, name, key.public_key(), x509.random_serial_number())
         .not_valid_before(now - timedelta(days=1))
         .not_valid_after(now + timedelta(days=365))
-        .add_extension(x509.SubjectAlternativeName([x509.IPAddress(ip_address(LOOPBACK))]), critical=False)
+        .add_extension(x509.SubjectAlternativeName(addresses), critical=False)
         .sign(key, hashes.SHA256())
     )
     pem, key_file = serialization.Encoding.PEM, certificate.with_suffix(".key")

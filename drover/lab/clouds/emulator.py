@@ -33,6 +33,7 @@ class Emulator:
     def __init__(self, cloud: Cloud, front: Front, folder: Path, certificate: Path) -> None:
         self.cloud = cloud
         self.front = front
+        self.tls_port = 0  # for a worker in a pod, as Drover speaks plain HTTP to a cloud only on loopback
         self.account: Json = {**_LAB_ACCOUNT, **front.account(folder, certificate)}
         self.calls: deque[Call] = deque(maxlen=_CALLS_KEPT)
         self._faults: list[Fault] = []
@@ -91,17 +92,19 @@ async def emulating(cloud: Cloud, folder: Path) -> AsyncIterator[Emulator]:
     """On a free loopback port. Its credentials go into `folder`."""
     module, _, name = _FRONTS[cloud].partition(":")
     kind: type[Front] = getattr(import_module(module), name)
-    certificate = folder / "cloud.crt"
-    tls = self_signed(certificate) if kind.needs_tls else None
+    certificate = folder / f"{cloud}.crt"
+    tls = self_signed(certificate)
     with socket.create_server((LOOPBACK, 0)) as listener:
-        url = f"{'https' if tls else 'http'}://{LOOPBACK}:{listener.getsockname()[1]}"
+        url = f"{'https' if kind.needs_tls else 'http'}://{LOOPBACK}:{listener.getsockname()[1]}"
         emulator = Emulator(cloud, kind(url), folder, certificate)
         app = web.Application(client_max_size=4 * 2**20)
         app.router.add_route("*", "/{path:.*}", emulator.handle)
         runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.1)
         await runner.setup()
         try:
-            await web.SockSite(runner, listener, ssl_context=tls).start()
+            await web.SockSite(runner, listener, ssl_context=tls if kind.needs_tls else None).start()
+            await web.TCPSite(runner, LOOPBACK, 0, ssl_context=tls).start()
+            emulator.tls_port = runner.addresses[-1][1]
             yield emulator
         finally:
             emulator.reset()
