@@ -14,6 +14,7 @@ from drover.kube.cache import namespace_topic
 from drover.kube.resting_jobs import Resting, RestingJobs
 from drover.model.choices import Allow, Policy
 from drover.model.groups import Group, GroupRef, GroupStatus
+from drover.model.jobs import Switch
 from drover.model.phase_steps import Suspension, VacatingOrder
 from drover.model.text import some
 from drover.plan.agenda import Wait
@@ -140,5 +141,17 @@ async def let_jobs_go(tools: Tools, group: Group, *, resume: bool) -> list[str]:
         other = tools.fleet.groups.get(ref.name)
         return ref != group.ref and other is not None and other.ref == ref and other.status.hibernation is not None
 
-    resumed = await for_each(found, lambda each: jobs.let_go(each[0], sleeps_on, resume=resume))
+    began = time.time()
+
+    async def until_its_pods_are_gone(switch: Switch) -> None:
+        """An operator that is resumed beside its stopped pods can take them for failures, or for successes."""
+        async with aclosing(tools.cache.changes([namespace_topic(switch.namespace)])) as changes:
+            async for _ in changes:
+                due = [pod.stop_by or began for pod in tools.fleet.pods_of(switch.uid) if not pod.ended_by_itself]
+                if not due or time.time() >= max(due) + tools.settings.give_up_after.total_seconds():
+                    return
+
+    resumed = await for_each(
+        found, lambda each: jobs.let_go(each[0], sleeps_on, until_its_pods_are_gone, resume=resume)
+    )
     return sorted({resting.job for (_, resting), was in zip(found, resumed, strict=True) if was})

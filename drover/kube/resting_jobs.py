@@ -1,6 +1,6 @@
 """Jobs that a hibernation has suspended. The mark outlasts its operation, and names the groups that must wake first."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable
 
 from drover.kube.client import ApiError, Json, KubeClient
 from drover.kube.decode.meta import mark
@@ -41,7 +41,14 @@ class RestingJobs:
             if (resting := mark(item, HIBERNATED, Resting)) and group in resting.groups
         ]
 
-    async def let_go(self, switch: Switch, sleeps_on: Callable[[GroupRef], bool], *, resume: bool) -> bool:
+    async def let_go(
+        self,
+        switch: Switch,
+        sleeps_on: Callable[[GroupRef], bool],
+        before_resuming: Callable[[Switch], Awaitable[None]],
+        *,
+        resume: bool,
+    ) -> bool:
         """Keeps it for the groups that sleep on. With none it loses the mark, and says whether it was resumed."""
         while (item := await self._switches.read(switch)) and (resting := mark(item, HIBERNATED, Resting)):
             stopped, others = is_stopped(switch, item), tuple(filter(sleeps_on, resting.groups))
@@ -49,7 +56,10 @@ class RestingJobs:
                 text = resting.model_copy(update={"groups": others}).model_dump_json(exclude_defaults=True)
                 if await self._switches.stop(switch, _version(item), text if others else None, HIBERNATED):
                     break
-            elif await self._switches.resume(switch, _version(item), HIBERNATED):
+                continue
+            if stopped:
+                await before_resuming(switch)
+            if await self._switches.resume(switch, _version(item), HIBERNATED):
                 return stopped
         return False
 

@@ -40,9 +40,10 @@ class ValidationPods:
         if (pod := await self._client.find(PODS.path(self._namespace, name))) is None:
             return None
         status, decoded = pod.get("status", {}), PODS.decode(pod)
-        if status.get("phase") == "Succeeded":
+        # The exit code of a pod that someone has stopped says nothing about the node. It is run again once it has gone.
+        if decoded.ended_by_itself and decoded.succeeded:
             return f"{self._purpose} pod {name} succeeded", True
-        if status.get("phase") == "Failed":
+        if decoded.ended_by_itself:
             ends = [each.get("state", {}).get("terminated", {}) for each in status.get("containerStatuses", ())]
             said = [each.get("message") or f"exit code {each['exitCode']}" for each in ends if each.get("exitCode")]
             return shorten(

@@ -14,6 +14,7 @@ CRASH_LOOP = PREFIX + "crash-loop"
 # On a Pod
 START_SECONDS = PREFIX + "start-seconds"
 STOP_SECONDS = PREFIX + "stop-seconds"
+CLEAN_UP_SECONDS = PREFIX + "clean-up-seconds"
 FINISH_SECONDS = PREFIX + "finish-seconds"
 REQUESTS = PREFIX + "requests"
 EXIT_ZERO_ON_SIGTERM = PREFIX + "exit-zero-on-sigterm"

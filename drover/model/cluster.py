@@ -114,6 +114,20 @@ class Pod(Object):
         return not self.finished and self.stop_by is None
 
     @property
+    def off_its_node(self) -> bool:
+        """Whether it has finished and its kubelet has nothing left to do for it.
+
+        A kubelet reports the terminal phase of a pod that it has stopped, then unmounts the pod's volumes, and only
+        then deletes it with a grace period of 0. After that, only a finalizer can keep the pod in the API.
+        """
+        return self.finished and (self.stop_by is None or self.grace == 0)
+
+    @property
+    def ended_by_itself(self) -> bool:
+        """Whether it has finished and nobody has deleted it. A pod that is stopped gets a terminal phase too."""
+        return self.finished and self.stop_by is None
+
+    @property
     def ready(self) -> bool:
         return self.live and self.ready_since is not None
 
@@ -147,7 +161,7 @@ class Pod(Object):
     @property
     def stays(self) -> str:
         """Why no drain touches it, or nothing."""
-        if self.finished:
+        if self.off_its_node:
             return "finished"
         if self.mirror:
             return "mirror pod"

@@ -41,6 +41,7 @@ class OwnerKind:
     labels: Callable[[Json], dict[str, str]] = lambda _: {}
     cost: Callable[[Json], Cost | None] = lambda _: None
     only_a_part: bool = False  # it is a job only under an owner that is one
+    counts_stopped_pods: bool = False  # once resumed, it takes an old pod that is still in the API for a result
 
     def __str__(self) -> str:
         return self.title or self.kind
@@ -92,6 +93,7 @@ def _kubeflow(kind: str, *versions: str) -> OwnerKind:
         plural=f"{kind.lower()}s",
         versions=versions or ("v1",),
         switch=("spec", "runPolicy", "suspend"),
+        counts_stopped_pods=True,
     )
 
 

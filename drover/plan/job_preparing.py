@@ -33,7 +33,7 @@ class JobMover:
         self._at = at
         self._job = job
         self._moves = moves
-        self._here = [pod for move in moves if (pod := at.fleet.pods.get(move.uid)) and not pod.finished]
+        self._here = [pod for move in moves if (pod := at.fleet.pods.get(move.uid)) and not pod.off_its_node]
         self._running = [pod for pod in self._here if pod.live]
         self._record = record_of(at.fleet, record_name(job))
         self._stop: Stop | None = None

@@ -8,6 +8,7 @@ from drover.model import marks
 from drover.model.cluster import Pod, Term
 from drover.model.errors import Code
 from drover.model.fleet import Fleet
+from drover.model.job_kinds import OWNER_KINDS
 from drover.model.job_moves import JobMove, JobRecord, OwnerState, Phase
 from drover.model.jobs import Outage
 from drover.model.moves import Blocker
@@ -69,7 +70,13 @@ class _Restart:
         self._name = move.job.name
         job = move.job if state.labels is None else move.job.model_copy(update={"labels": state.labels})
         ranks = {rank.uid for rank in move.ranks}
-        self._old = [pod for pod in map(fleet.pods.get, sorted(ranks)) if pod and not pod.finished]
+        # A stopped pod turns Failed or Succeeded before it leaves the API, and a resumed operator would count that.
+        suspended = {rank.uid for rank in move.ranks if not rank.evicted}
+        self._old = [
+            pod
+            for pod in map(fleet.pods.get, sorted(ranks))
+            if pod and not (pod.ended_by_itself if pod.uid in suspended else pod.finished)
+        ]
         newer = [pod for pod in members(fleet, job) if pod.uid not in ranks and pod.stop_by is None]
         self._new = [pod for pod in newer if pod.live]
         self._completed = [pod for pod in newer if pod.succeeded and pod.created >= int(move.stopped_at)]
@@ -144,18 +151,30 @@ class _Restart:
         ranks, room = place_ranks(fleet, move, self._new)
         homeless = [rank for rank in ranks if not rank.destination]
         may_return = any(fleet.nodes.get(rank.node) for rank in homeless)
+        out_of_time = now >= move.stopped_at + self._clock.keep_room
         if ranks != move.ranks:
             self._write(ranks=ranks)
         elif not self._fence_in():
             return
+        elif (stuck := self._pods_that_would_be_counted()) and not out_of_time:
+            self._park(f"{some(stuck, 3)} can be deleted: its operator would count a stopped pod as a result")
         elif not homeless:
             self._write(phase=Phase.STARTING, started_at=now, unfenced=is_safer_unfenced(fleet, move, room))
-        elif not may_return or now >= move.stopped_at + self._clock.keep_room:
+        elif not may_return or out_of_time:
             self._write(phase=Phase.STARTING, started_at=now, unfenced=True, short_of_room=True)
-        elif move.phase is not Phase.PARKED:
-            nodes = some(sorted({rank.node for rank in homeless}))
-            outage = self._outage(f"it waits, stopped, until {nodes} returns or there is other room", ongoing=True)
-            parked = move.model_copy(update={"phase": Phase.PARKED, "driver": None})
+        else:
+            self._park(f"{some(sorted({rank.node for rank in homeless}))} returns or there is other room")
+
+    def _pods_that_would_be_counted(self) -> list[str]:
+        """The old pods that are stuck in Terminating, if resuming the job beside them could fail or complete it."""
+        owner = self._move.job.owner
+        kind = OWNER_KINDS.get((owner.group, owner.kind)) if owner else None
+        return [pod.key for pod in self._old] if kind and kind.counts_stopped_pods else []
+
+    def _park(self, until: str) -> None:
+        if self._move.phase is not Phase.PARKED:
+            outage = self._outage(f"it waits, stopped, until {until}", ongoing=True)
+            parked = self._move.model_copy(update={"phase": Phase.PARKED, "driver": None})
             self._agenda.actions.append(Conclude(self._record, outage, then=parked))
 
     def _start(self) -> None:

@@ -118,7 +118,7 @@ def is_evicted(fleet: Fleet, job: Job, pod: Pod) -> bool:
 def finished_rank(fleet: Fleet, node: str) -> Pod | None:
     """One that Volcano would run again if its Node were removed, as its job has not ended."""
     for pod in fleet.pods.where(node=node):
-        ours = pod.succeeded and pod.owner and pod.owner.group == VOLCANO
+        ours = pod.succeeded and pod.ended_by_itself and pod.owner and pod.owner.group == VOLCANO
         if ours and pod.owner and any(not peer.finished for peer in fleet.pods.where(owner=pod.owner.uid)):
             return pod
     return None
@@ -135,7 +135,7 @@ def _stopped_by_its_parts(fleet: Fleet, job: Job) -> Job:
     for owner in managed:
         assert owner.job
         if (left := owner.job.evictions_survived) is not None:
-            pods = sum(not pod.finished for pod in fleet.pods_of(owner.uid))
+            pods = sum(not pod.ended_by_itself for pod in fleet.pods_of(owner.uid))
             why = f"{owner.job.managed_by or 'Kueue'} decides when {owner} is suspended, and each eviction is a failure"
             job.obstacle = would_cost(job.name, Cost(why, pods > left))
     if bare := next((pod for pod in ranks if _is_bare(fleet, pod)), None):

@@ -51,9 +51,8 @@ def eviction_fails_job(fleet: Fleet, pod: Pod, workload: Workload) -> bool:
     if not workload.job or workload.job.evictions_survived is None:
         return False
     # Terminating pods are failures that the Job may not have counted yet.
-    lost = [
-        peer for peer in fleet.pods_of(workload.uid) if not peer.finished and (peer.node == pod.node or not peer.live)
-    ]
+    peers = [peer for peer in fleet.pods_of(workload.uid) if not peer.ended_by_itself]
+    lost = [peer for peer in peers if peer.node == pod.node or not peer.live]
     return len(lost) > workload.job.evictions_survived
 
 

@@ -123,7 +123,7 @@ def _running(at: Situation, move: Move) -> Pod | None:
 def _has_arrived(at: Situation, move: Move) -> bool:
     """Whether a pod that needs no stopping is gone, and its work runs again."""
     agenda, pod = at.agenda, at.fleet.pods.get(move.uid)
-    if pod and not pod.finished:
+    if pod and not pod.off_its_node:
         if pod.live and pod.detached:  # scaled to nothing: only its ReplicaSet may delete it
             plan_reattaching(agenda, at.fleet, [pod], at.now, at.cutovers)
         if pod.live and (placeholder := at.placeholders.get(pod.uid)) and not is_stopped(at.fleet, pod.uid):

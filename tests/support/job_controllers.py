@@ -44,6 +44,11 @@ def leaders(name, groups, size, gpus):
     return workloads.stateful_set(name, groups, gpus=gpus, pod_spec=gate, **marks)
 
 
+def _kubeflow(job):
+    """The labels of its pods."""
+    return {"training.kubeflow.org/job-name": objects.name(job), "app": objects.name(job)}
+
+
 async def define(kube, kind, api_version, plural, schema=_ANYTHING):
     group, version = api_version.split("/")
     served = {"name": version, "served": True, "storage": True, "schema": {"openAPIV3Schema": schema}}
@@ -92,8 +97,8 @@ class Controllers:
         steps = {
             "JobSet": self._job_set,
             "TrainJob": self._train_job,
-            "PyTorchJob": self._kubeflow,
-            "MPIJob": self._kubeflow,
+            "PyTorchJob": self._pytorch_job,
+            "MPIJob": self._mpi_job,
             "Volcano": self._volcano,
             "RayJob": self._ray_job,
             "Pod": self._leader,
@@ -125,15 +130,38 @@ class Controllers:
         child = resource("JobSet", objects.name(train_job), spec["ranks"], pod=spec["pod"])
         await self._keep("JobSet", child, train_job, suspend=spec.get("suspend", False))
 
-    async def _kubeflow(self, job):
-        name, suspended = objects.name(job), job["spec"].get("runPolicy", {}).get("suspend", False)
-        labels = {"training.kubeflow.org/job-name": name, "app": name}
-        await self._keep_pods(job, labels, 0 if suspended else job["spec"]["ranks"], job["spec"]["pod"])
-        for lost in self._lost(job) * (not suspended):
+    async def _pytorch_job(self, job):
+        """Kubeflow's v1 operator, for workers with `restartPolicy: Never`.
+
+        Unless the job is suspended, it counts every pod that it finds, also one that it deleted during a suspension.
+        A pod that is Running and terminating counts as failed.
+        """
+        if job.get("status", {}).get("conditions") or await self._keep_kubeflow_pods(job):
+            return
+        # The cache of pods could lag behind that of jobs, and then a test would blame a resume that came in time.
+        await self.mirrors["Pod"].catch_up()
+        phases = [
+            "Failed" if pod["status"]["phase"] == "Running" and objects.terminating(pod) else pod["status"]["phase"]
+            for pod in self._owned("Pod", job)
+        ]
+        failed, succeeded = phases.count("Failed"), phases.count("Succeeded")
+        if failed or succeeded == job["spec"]["ranks"]:
+            ending = {"type": "Failed" if failed else "Succeeded", "status": "True"}
+            status = {"failed": failed, "succeeded": succeeded, "conditions": [ending]}
+            await self._patch("PyTorchJob", job, status=status)
+
+    async def _mpi_job(self, job):
+        suspended = await self._keep_kubeflow_pods(job)
+        for lost in [] if suspended else self._lost(job):
             await self._charge(job, "restarts", lost)
-        if job["kind"] == "MPIJob":
-            launcher = workloads.job(f"{name}-launcher", {"backoffLimit": 0}, gpus=0, labels=labels)
-            await self._keep("Job", launcher, job, suspend=suspended)
+        launcher = workloads.job(f"{objects.name(job)}-launcher", {"backoffLimit": 0}, gpus=0, labels=_kubeflow(job))
+        await self._keep("Job", launcher, job, suspend=suspended)
+
+    async def _keep_kubeflow_pods(self, job):
+        """Returns whether the job is suspended."""
+        suspended = job["spec"].get("runPolicy", {}).get("suspend", False)
+        await self._keep_pods(job, _kubeflow(job), 0 if suspended else job["spec"]["ranks"], job["spec"]["pod"])
+        return suspended
 
     async def _volcano(self, job):
         labels = {"volcano.sh/job-name": objects.name(job), "app": objects.name(job)}

@@ -100,13 +100,15 @@ class Kubelets:
     async def _stop(self, pod: Json, run: Run) -> float | None:
         if run.removed:
             return None
-        if not objects.finished(pod):
-            report, left = run.stopping(pod, time.time())
-            if report is None:
-                return left
-            # Only a pod that a finalizer keeps, as a Job's is, stays long enough for its last phase to matter.
-            if pod["metadata"].get("finalizers"):
+        if run.stopped_at is None:
+            if not objects.finished(pod):
+                report, left = run.stopping(pod, time.time())
+                if report is None:
+                    return left
                 await self._report(pod, run, report)
+            run.stopped_at = time.time()
+        if (left := run.stopped_at + (knobs.number(pod, knobs.CLEAN_UP_SECONDS) or 0) - time.time()) > 0:
+            return left
         await self._kube.delete(_path(pod), uid=objects.uid(pod), grace=0)
         run.removed = True
         return None

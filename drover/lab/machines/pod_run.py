@@ -26,6 +26,7 @@ class Run:
     mounted_at: float | None = None
     started_at: float | None = None
     stopping_at: float | None = None
+    stopped_at: float | None = None
     node_faults: set[str] = field(default_factory=set)
     restarts: int = 0
     next_restart_at: float = 0

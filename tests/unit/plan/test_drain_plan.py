@@ -1,4 +1,5 @@
 from collections import Counter
+from dataclasses import replace
 
 import pytest
 from hypothesis import given
@@ -89,6 +90,16 @@ def test_a_job_that_eviction_would_fail_and_that_another_controller_suspends_blo
 def test_a_job_under_a_budget_is_evicted_if_it_has_retries_left():
     job = owned("Job", "app", workload={"job": JobFacts(evictions_survived=1)})
     assert not planned(SPARE, *job, budget(slack=1)).pods[0].suspend
+
+
+def test_a_stopped_pod_that_its_job_may_not_have_counted_yet_has_spent_a_retry():
+    *job, failed = owned("Job", "app", ["source"] * 2, workload={"job": JobFacts(evictions_survived=1)})
+    counted, uncounted = replace(failed, finished=True), replace(failed, finished=True, stop_by=1000, grace=0)
+
+    def is_suspended(peer):
+        return next(move.suspend for move in planned(SPARE, *job, peer, budget(slack=1)).pods if move.uid == "app-0")
+
+    assert (is_suspended(counted), is_suspended(uncounted)) == (False, True)
 
 
 def test_a_budget_must_be_able_to_let_all_pods_of_a_suspended_job_go_together():
