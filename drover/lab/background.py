@@ -13,6 +13,7 @@ import psutil
 
 from drover.lab.access import Lab
 from drover.lab.folder import Folder
+from drover.lab.real import cgroups
 from drover.lab.record import ProcessId, Record
 from drover.lab.running import Options
 from drover.model.errors import Code, DroverError
@@ -79,6 +80,8 @@ def stop_lab(directory: Path | None) -> bool:
     was_running = any(process.find() for process in everyone)
     _end([record.supervisor], kill=False)
     _end(everyone, kill=True)
+    if record.lab and record.lab.real:
+        cgroups.remove(record.lab.real.cgroups)
     if Record.read(folder) == record:  # a supervisor that was killed could not tidy up
         folder.discard_data()
     return was_running

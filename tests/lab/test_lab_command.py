@@ -1,10 +1,8 @@
 """`drover lab`, as its user runs it."""
 
-import os
 import shutil
 import signal
 import sys
-from contextlib import suppress
 
 import psutil
 import pytest
@@ -12,32 +10,13 @@ import pytest
 from drover.lab.folder import Folder
 from drover.lab.record import ProcessId, Record
 from drover.lab.waiting import until
-from drover.servers.process import clean_environment, running
+from drover.servers.process import running
 from drover.servers.programs import KUBERNETES, TEMPORAL, find_programs
 from tests.support.commands import Command, run
+from tests.support.lab_command import LAB, environment, lab, processes_of
 from tests.support.senders import Sender
 
-LAB = (sys.executable, "-m", "starters.lab")
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="only Linux ties a child's life to its parent's")
-
-
-def environment(**more):
-    own_programs = {name: value for name, value in os.environ.items() if name == "DROVER_SERVERS_DIR"}
-    return clean_environment() | own_programs | {"COLUMNS": "500"} | more
-
-
-async def lab(verb, directory, *words, status=0, **env):
-    return await run(*LAB, verb, "--dir", directory, *words, env=environment(**env), status=status)
-
-
-def processes_of(directory):
-    """Every process of a lab names its folder, or works in it."""
-    found = []
-    for process in psutil.process_iter():
-        with suppress(psutil.Error):
-            if str(directory) in " ".join([*process.cmdline(), process.cwd()]):
-                found.append(process)
-    return found
 
 
 @pytest.fixture
@@ -63,6 +42,7 @@ async def test_a_user_brings_a_lab_up_uses_it_and_takes_it_down(directory):
         assert (await sender.post("generic", {"node": "gpu-0"})).status == 200
     assert "There is no power-off" in (await lab("cloud", directory, "power-off", status=2)).output
     assert "xid-79" in (await lab("fault", directory, "gpu-0", "xid-97", status=2)).output
+    assert "--real-nodes" in (await lab("run", directory, "true", status=2)).output
     sockets = [found for process in processes_of(directory) for found in process.net_connections()]
     assert {end.ip for found in sockets for end in (found.laddr, found.raddr) if end} == {"127.0.0.1"}
 
@@ -118,7 +98,7 @@ async def test_down_spares_a_stranger_that_has_the_labs_old_pid(directory, tmp_p
         assert stranger.running
 
 
-@pytest.mark.parametrize("words", [("--nodes", "-1"), ("--pod-start", "nan")], ids=" ".join)
+@pytest.mark.parametrize("words", [("--nodes", "-1"), ("--pod-start", "nan"), ("--real-nodes", "17")], ids=" ".join)
 async def test_a_bad_option_is_named_and_nothing_is_made(directory, words):
     assert words[0] in (await lab("up", directory, *words, status=2)).output
     assert not directory.exists()

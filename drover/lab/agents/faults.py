@@ -5,6 +5,7 @@ In its Node's annotation, `kind@boot id` is a fault that the next reboot cures, 
 
 from collections.abc import Collection
 
+from drover.health.kernel.lines import pci_address
 from drover.kube.client import Json
 from drover.lab import knobs, objects
 
@@ -42,6 +43,12 @@ def gpus_left(faults: Collection[str], gpus: int) -> int:
 
 def pci_of(gpu: int) -> str:
     return f"0000:{0x18 + gpu:02x}:00"
+
+
+def cured_by_reset(node: Json, gpus: int, pci: str) -> list[str]:
+    """The faults that end when the GPU at that address is reset."""
+    curable = (fault for fault in faults_of(node) if kind_of(fault) in CURED_BY_RESET)
+    return [fault for fault in curable if pci_of(gpu_of(fault, gpus)) == pci_address(pci)]
 
 
 def written(node: Json, *more: str, without: Collection[str] = ()) -> str | None:

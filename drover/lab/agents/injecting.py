@@ -10,11 +10,14 @@ from drover.lab.agents.host_readings import HOST_FAULTS
 from drover.lab.clouds.remote import Order
 from drover.lab.clouds.steering import send_order
 from drover.lab.cluster import NODES
+from drover.lab.real import layout
 from drover.model.choices import Cloud
 from drover.model.errors import Code, DroverError, did_you_mean
 
 POWER_OFF, CLEAR = "power-off", "clear"
 KINDS = (*sorted({*GPU_FAULTS, *HOST_FAULTS}), AGENT_DOWN, AGENT_HANG, POWER_OFF, CLEAR)
+# A real node has the host's disk and memory, and no InfiniBand.
+_ONLY_SIMULATED = ("disk-full", "disk-read-only", "infiniband-down", "memory-error")
 
 
 async def inject(
@@ -25,11 +28,16 @@ async def inject(
         raise DroverError(Code.BAD_INPUT, f"There is no fault {kind[:40]}.", way_out)
     await read_node(kube, name)
     node = await kube.get(f"{NODES}/{name}")
+    real = lab.real if layout.LABEL in objects.labels(node) else None
+    if real and kind in _ONLY_SIMULATED:
+        possible = ", ".join(other for other in KINDS if other not in _ONLY_SIMULATED)
+        cause = f"{name} is a real node, and only a simulated one can have {kind}."
+        raise DroverError(Code.BAD_INPUT, cause, f"The faults of a real node are {possible}.")
     if gpu is not None:
         _require_gpu(node, kind, gpu)
     fault = on_gpu(kind, gpu)
     if kind == POWER_OFF:
-        annotations: dict[str, str | None] = {knobs.POWERED_OFF: "true"}
+        annotations: dict[str, str | None] = {knobs.POWERED_OFF: None if real else "true"}
     elif kind == CLEAR:
         annotations = {knobs.FAULTS: None, knobs.POWERED_OFF: None}
     else:
@@ -37,6 +45,8 @@ async def inject(
     await kube.patch(f"{NODES}/{name}", {"metadata": {"annotations": annotations}})
     for cloud in Cloud if kind in (POWER_OFF, CLEAR) else ():  # so that its cloud, if it has one, says the same
         await send_order(lab, cloud, Order.POWER_OFF if kind == POWER_OFF else Order.POWER_ON, node=name)
+    if real:
+        await real.catch_up()
 
 
 def _require_gpu(node: Json, kind: str, gpu: int) -> None:

@@ -16,18 +16,15 @@ from drover.health.gpu.inventory import Inventory
 from drover.health.gpu.nvml import NVML
 from drover.health.host.connections import ConnectionCounts
 from drover.health.host.pod_resources import POD_RESOURCES
-from drover.health.kernel.lines import pci_address
 from drover.health.serving import agent_app
 from drover.kube.client import Json, KubeClient, Patch
 from drover.lab import knobs, objects
 from drover.lab.agents.faults import (
     AGENT_DOWN,
     AGENT_HANG,
-    CURED_BY_RESET,
     boot_id,
+    cured_by_reset,
     faults_of,
-    gpu_of,
-    kind_of,
     written,
 )
 from drover.lab.agents.gpu_readings import gpu_readings, identity_of
@@ -91,12 +88,8 @@ class SimulatedMachine:
         return Vendor.AMD if "amd.com/gpu" in self._nodes[self._name]["status"]["capacity"] else None
 
     async def reset(self, gpu: str) -> None:
-        node, gpus = self._nodes[self._name], self._gpus()
-        cured = [
-            fault
-            for fault in faults_of(node)
-            if kind_of(fault) in CURED_BY_RESET and identity_of(self._name, gpu_of(fault, gpus)).pci == pci_address(gpu)
-        ]
+        node = self._nodes[self._name]
+        cured = cured_by_reset(node, self._gpus(), gpu)
         if (left := written(node, without=cured)) != written(node):
             await self._annotate({knobs.FAULTS: left})
             await until(lambda: written(self._nodes[self._name]) != written(node), "the reset to show")

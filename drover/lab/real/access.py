@@ -21,6 +21,7 @@ _TIMEOUT = aiohttp.ClientTimeout(total=1800)  # a large image can take minutes o
 class RealNodes(BaseModel):
     folder: Folder
     manager_pid: int
+    cgroups: list[Path]
     url: str  # on the host's loopback, with `/NODE/...` for an agent and `/pods/ADDRESS/PORT/...` for a pod
 
     def command(self, argv: Sequence[str | Path], *, node: str | None = None) -> list[str]:
@@ -47,6 +48,14 @@ class RealNodes(BaseModel):
     async def run_agents(self, wanted: bool) -> None:
         """Starts or stops the agent that each node runs as a service. It does not wait for them."""
         await self._ask("PUT", "/agents", wanted)
+
+    async def catch_up(self) -> None:
+        """Returns when the machines have the faults that their Nodes' annotations list."""
+        await self._ask("POST", "/catch-up")
+
+    async def reaches_services(self) -> bool:
+        """Whether the kube-proxy that `command` relies on has written its rules."""
+        return bool(await self._ask("GET", "/reaches-services"))
 
     async def set_machine(self, name: str, order: MachineOrder) -> None:
         """For the emulated cloud. Returns when the machine is off, or has started its kubelet."""

@@ -15,6 +15,7 @@ from pathlib import Path
 from drover.lab.real import linux
 
 MOUNT_POINT = Path("/sys/fs/cgroup")
+OWN_CGROUPS = Path("/proc/self/cgroup")
 NEEDED_IN_V2 = ("cpu", "memory", "pids")
 _USED_IN_V1 = {"cpu", "cpuacct", "cpuset", "memory", "devices", "freezer", "blkio", "pids", "hugetlb"}
 _REMOVAL_SECONDS = 60
@@ -30,7 +31,7 @@ def parents() -> dict[str, Path]:
     In v1 it is our own. In v2 a cgroup with processes cannot pass controllers on, so it is the nearest one above us
     that already passes on those that the kubelet needs. The result is empty if there is none.
     """
-    lines = (line.split(":", 2) for line in Path("/proc/self/cgroup").read_text().splitlines())
+    lines = (line.split(":", 2) for line in OWN_CGROUPS.read_text().splitlines())
     own = {controllers: Path(path.lstrip("/")) for _, controllers, path in lines}
     if is_v2():
         candidates = (MOUNT_POINT / path for path in (own[""], *own[""].parents))

@@ -28,7 +28,7 @@ class Hardware:
     def __init__(self, name: str, folder: NodeFolder, stub_nvml: Path) -> None:
         self._name = name
         self._folder = folder
-        self._logged: frozenset[str] = frozenset()
+        self._shown: frozenset[str] | None = None
         self._sequence = 0
         shutil.rmtree(folder.hardware, ignore_errors=True)
         write_file(folder.hardware / "kmsg", "")
@@ -40,6 +40,8 @@ class Hardware:
 
     def show(self, faults: Collection[str]) -> None:
         """The kernel log comes last, because it sets off a check that reads the rest."""
+        if self._shown == frozenset(faults):
+            return
         kinds = [{kind_of(fault) for fault in faults if gpu_of(fault, GPUS) == gpu} for gpu in range(GPUS)]
         self._write_nvml(kinds)
         health = {}
@@ -48,10 +50,10 @@ class Hardware:
             health[identity_of(self._name, gpu).uuid] = "Unhealthy" if own & {"xid-79", "gpu-missing"} else "Healthy"
         write_file(self._folder.on_disk(GPU_HEALTH), json.dumps(health))
         with (self._folder.hardware / "kmsg").open("a") as log:
-            for line in kernel_lines(self._name, GPUS, set(faults) - self._logged):
+            for line in kernel_lines(self._name, GPUS, set(faults).difference(self._shown or ())):
                 self._sequence += 1
                 log.write(f"4,{self._sequence},{time.monotonic_ns() // 1000},-;{line}\n")
-        self._logged = frozenset(faults)
+        self._shown = frozenset(faults)
 
     def _write_nvml(self, kinds: list[set[str]]) -> None:
         present = [gpu for gpu in range(GPUS) if "gpu-missing" not in kinds[gpu]]

@@ -14,6 +14,8 @@ from drover.lab.real.layout import RealFolder
 from drover.lab.real.needs import program
 from drover.lab.real.shell import run
 
+Image = tuple[Json, list[bytes]]  # its configuration and its layers
+
 PAUSE = "registry.k8s.io/pause:3.10"  # the name that Drover's placeholders use by default
 BUSYBOX = "lab.invalid/busybox:1"
 MODEL_SERVER = "lab.invalid/model-server:1"  # it has busybox too
@@ -30,12 +32,17 @@ async def build(folder: RealFolder) -> None:
         run("gcc", "-shared", "-fPIC", "-o", folder.stub_nvml, STUB_NVML_SOURCE),
     )
     links = {f"bin/{applet}": "busybox" for applet in applets.split() if applet != "busybox"}
-    busybox = _archive({"bin": None, "tmp": None, "bin/busybox": Path(program("busybox")), **links})
-    images: dict[str, tuple[Json, list[bytes]]] = {
-        PAUSE: ({"Entrypoint": ["/pause"], "User": "65535:65535"}, [_archive({"pause": pause})]),
+    busybox = tar_of({"bin": None, "tmp": None, "bin/busybox": Path(program("busybox")), **links})
+    images: dict[str, Image] = {
+        PAUSE: ({"Entrypoint": ["/pause"], "User": "65535:65535"}, [tar_of({"pause": pause})]),
         BUSYBOX: ({"Cmd": ["sh"]}, [busybox]),
-        MODEL_SERVER: ({"Cmd": ["/model-server"]}, [busybox, _archive({"model-server": server})]),
+        MODEL_SERVER: ({"Cmd": ["/model-server"]}, [busybox, tar_of({"model-server": server})]),
     }
+    (folder.images / "0-built-in.tar").write_bytes(archive_of(images))
+
+
+def archive_of(images: Mapping[str, Image]) -> bytes:
+    """A Docker archive of those images, under those names."""
     files: dict[str, bytes] = {}
     manifest = []
     for name, (config, layers) in images.items():
@@ -48,7 +55,7 @@ async def build(folder: RealFolder) -> None:
         encoded = json.dumps(description).encode()
         files |= {_digest(content): content for content in (encoded, *layers)}
         manifest.append({"Config": _digest(encoded), "RepoTags": [name], "Layers": list(map(_digest, layers))})
-    (folder.images / "0-built-in.tar").write_bytes(_archive({**files, "manifest.json": json.dumps(manifest).encode()}))
+    return tar_of({**files, "manifest.json": json.dumps(manifest).encode()})
 
 
 async def _compile(name: str, folder: RealFolder) -> Path:
@@ -60,7 +67,7 @@ def _digest(content: bytes) -> str:
     return sha256(content).hexdigest()
 
 
-def _archive(entries: Mapping[str, Path | bytes | str | None]) -> bytes:
+def tar_of(entries: Mapping[str, Path | bytes | str | None]) -> bytes:
     """A tar archive. A string is the target of a link, and None is a folder that every user can write."""
     buffer = io.BytesIO()
     with tarfile.open(fileobj=buffer, mode="w") as archive:

@@ -44,11 +44,19 @@ class Plan(TypedDict):
     shared: list[str]  # folders of the host that the machine can read, at the same paths
 
 
+class Services(TypedDict):
+    commands: dict[str, list[str]]
+    frozen: list[str]  # these are stopped with SIGSTOP, so that they hang
+
+
 def build_file_system(node: NodeFolder, plan: Plan) -> None:
     linux.bind(node.disk, node.disk)
     for name in ("/dev", "/run"):
         _mount_new("tmpfs", node.on_disk(name), options="mode=755")
-    node.on_disk("/tmp").mkdir(exist_ok=True)
+    for name in ("/tmp", "/var"):
+        node.on_disk(name).mkdir(exist_ok=True)
+    with suppress(FileExistsError):
+        node.on_disk("/var/run").symlink_to("../run")
     _make_devices(node)
     _mount_kernel_files(node, plan)
     for path in map(Path, (*_SYSTEM_FOLDERS, *_SYSTEM_FILES, *plan["shared"])):
@@ -110,12 +118,15 @@ def supervise() -> None:
     running: dict[str, int] = {}
     started: dict[str, float] = {}
     while True:
-        wanted: dict[str, list[str]] = json.loads(layout.SERVICES.read_text())
+        services: Services = json.loads(layout.SERVICES.read_text())
+        wanted = services["commands"]
         for name in running.keys() - wanted.keys():
             os.kill(running.pop(name), signal.SIGKILL)
         for name in wanted.keys() - running.keys():
             if name not in started or time.monotonic() - started[name] >= _RESTART_SECONDS:
                 running[name], started[name] = _spawn(name, wanted[name]), time.monotonic()
+        for name, pid in running.items():
+            os.kill(pid, signal.SIGSTOP if name in services["frozen"] else signal.SIGCONT)
         received = signal.sigtimedwait(signals, _RESTART_SECONDS)
         if received and received.si_signo == signal.SIGTERM:
             return

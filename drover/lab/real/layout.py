@@ -21,6 +21,7 @@ DRIVER_LIBRARIES = Path("/home/kubernetes/bin/nvidia/lib64")
 CONFIGURATION = Path("/etc/lab")
 SERVICES = CONFIGURATION / "services.json"
 GPU_HEALTH = CONFIGURATION / "gpu-health.json"
+RESET_REQUESTS = CONFIGURATION / "reset"  # a file for each GPU, by PCI address, until its reset is done
 LOGS = Path("/var/log/lab")
 
 

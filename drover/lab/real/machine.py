@@ -15,7 +15,7 @@ import psutil
 
 import drover
 from drover.kube.client import Json
-from drover.lab.agents.faults import AGENT_DOWN, faults_of, kind_of
+from drover.lab.agents.faults import AGENT_DOWN, AGENT_HANG, faults_of, kind_of
 from drover.lab.real import cgroups, init, layout, services
 from drover.lab.real.hardware import Hardware
 from drover.lab.real.needs import PATH, cni_folder, program
@@ -52,6 +52,13 @@ class Machine:
         self._folder = setup.files.node(name)
         self._boot: _Boot | None = None
         self._changing = asyncio.Lock()
+
+    @property
+    def is_on(self) -> bool:
+        return self._boot is not None
+
+    def reset_requests(self) -> list[Path]:
+        return list(self._folder.on_disk(layout.RESET_REQUESTS).glob("*"))
 
     async def follow(self, order: MachineOrder) -> None:
         async with self._changing:
@@ -103,7 +110,8 @@ class Machine:
                 for name, command in commands.items()
                 if enabled.get(name, True) and _STOPPED_BY.get(name) not in faults
             }
-        layout.write_file(self._folder.on_disk(layout.SERVICES), json.dumps(commands))
+        wanted = init.Services(commands=commands, frozen=["agent"] if AGENT_HANG in (faults or ()) else [])
+        layout.write_file(self._folder.on_disk(layout.SERVICES), json.dumps(wanted))
 
     async def _power_on(self) -> None:
         files = services.files(self._setup, self.name, self.slot, self._order)
@@ -129,13 +137,12 @@ class Machine:
     async def _start_init(self, boot_id: str) -> Child:
         logs = self._setup.folder.logs / self.name
         logs.mkdir(exist_ok=True)
-        shared = {sys.prefix, sys.base_prefix, Path(drover.__file__).parents[1], self._setup.programs, cni_folder()}
         plan = init.Plan(
             hostname=self.name,
             boot_id=boot_id,
             cgroups={controllers: str(folder) for controllers, folder in self._cgroups.items()},
             logs=str(logs),
-            shared=sorted(map(str, shared)),
+            shared=sorted(map(str, {*_python_folders(), self._setup.programs, cni_folder()})),
         )
         tuning = [f"{name}={os.environ[name]}" for name in ("GOMAXPROCS", "GOGC") if name in os.environ]
         command = [program("env"), "-i", f"PATH={PATH}", *tuning, "unshare", *_NAMESPACES]
@@ -162,3 +169,12 @@ class Machine:
                 boot.init.kill()
             await boot.unshare.wait()
             await asyncio.to_thread(cgroups.remove, self._cgroups.values())
+
+
+def _python_folders() -> set[Path]:
+    """What a node needs to run this Python and this Drover. A virtual environment's Python is a chain of links."""
+    folders, python = {Path(sys.prefix), Path(sys.base_prefix), Path(drover.__file__).parents[1]}, Path(sys.executable)
+    while python.is_symlink():
+        python = Path(os.path.normpath(python.parent / python.readlink()))
+        folders.add(python.parents[1])
+    return folders - {Path("/"), Path("/etc")}

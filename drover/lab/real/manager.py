@@ -11,14 +11,15 @@ import subprocess
 import sys
 from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack
-from ipaddress import IPv4Address
+from ipaddress import IPv4Address, IPv4Network
 from pathlib import Path
 
 import yaml
 from aiohttp import web
 
 from drover.kube.client import Json, KubeClient
-from drover.lab import objects
+from drover.lab import knobs, objects
+from drover.lab.agents.faults import cured_by_reset, written
 from drover.lab.cluster import FIELD_MANAGER, NODES, Cluster
 from drover.lab.control_plane import SERVICE_NETWORK, write_kubeconfig
 from drover.lab.mirror import Mirror, mirroring
@@ -31,16 +32,19 @@ from drover.lab.real.network import Network
 from drover.lab.real.orders import CONTROL_SOCKET, EGRESS_SOCKET, READY_LINE, MachineOrder, Setup
 from drover.lab.waiting import until
 from drover.model.errors import Code, DroverError
-from drover.servers.ports import LOOPBACK
+from drover.servers.ports import LOOPBACK, answers
 from drover.servers.process import Child
 
 _LOOK_SECONDS = 0.5
+_API_SERVER_BY_SERVICE = f"https://{IPv4Network(SERVICE_NETWORK)[1]}/readyz"
 
 
 class Manager:
-    def __init__(self, setup: Setup, network: Network, lab_cgroups: dict[str, Path]) -> None:
+    def __init__(self, setup: Setup, network: Network, lab_cgroups: dict[str, Path], kube: KubeClient) -> None:
+        self.nodes = Mirror(kube, NODES, self._node_changed, labelSelector=layout.LABEL)
         self.failure: Exception | None = None
         self.machines: dict[str, Machine] = {}
+        self._kube = kube
         self._setup = setup
         self._network = network
         self._cgroups = lab_cgroups
@@ -49,10 +53,20 @@ class Manager:
     def address_of(self, name: str) -> IPv4Address | None:
         return layout.node_address(self.machines[name].slot) if name in self.machines else None
 
-    def node_changed(self, node: Json, deleted: bool) -> None:
+    def _node_changed(self, node: Json, deleted: bool) -> None:
         if machine := self.machines.get(objects.name(node)):
             machine.node = None if deleted else node
             machine.refresh()
+
+    async def attend(self, machine: Machine) -> None:
+        """Carries out what was asked for inside the machine: a reboot, or the reset of a GPU."""
+        await machine.restart_if_halted()
+        for request in machine.reset_requests():
+            if node := machine.node:
+                left = written(node, without=cured_by_reset(node, layout.GPUS, request.name))
+                await self._kube.patch(f"{NODES}/{machine.name}", {"metadata": {"annotations": {knobs.FAULTS: left}}})
+                await self.nodes.catch_up()
+            request.unlink(missing_ok=True)
 
     def app(self) -> web.Application:
         app = web.Application()
@@ -61,6 +75,8 @@ class Manager:
         app.router.add_put("/ports/{port}", _answering(self._expose))
         app.router.add_post("/images", _answering(self._load_image))
         app.router.add_put("/agents", _answering(self._run_agents))
+        app.router.add_post("/catch-up", _answering(lambda _: self.nodes.catch_up()))
+        app.router.add_get("/reaches-services", _answering(lambda _: answers(_API_SERVER_BY_SERVICE)))
         return app
 
     async def _set_machine(self, request: web.Request) -> None:
@@ -88,6 +104,8 @@ class Manager:
 
     async def _load_image(self, request: web.Request) -> list[str]:
         """The archive is kept for later machines only once those that are on have taken it."""
+        if not any(machine.is_on for machine in self.machines.values()):
+            raise DroverError(Code.BAD_INPUT, "No real node is powered on to take the image.", "Start one first.")
         kept = self._setup.files.images / f"{next(self._image_numbers):06}.tar"
         trial = self._setup.files.path / kept.name
         try:
@@ -154,7 +172,6 @@ async def _start_router_services(setup: Setup) -> list[Child]:
 
 
 async def manage(setup: Setup, network: Network, lab_cgroups: dict[str, Path]) -> None:
-    manager = Manager(setup, network, lab_cgroups)
     await images.build(setup.files)
     await network.bring_up(SERVICE_NETWORK)
     api_port = _write_node_kubeconfig(setup)
@@ -163,20 +180,20 @@ async def manage(setup: Setup, network: Network, lab_cgroups: dict[str, Path]) -
     await network.serve_egress(EGRESS_SOCKET)
     router_services = await _start_router_services(setup)
     async with AsyncExitStack() as stack:
-        gateway = serving_gateway(network, setup.gateway_port, setup.simulated_agents_port, manager.address_of)
-        await stack.enter_async_context(gateway)
         admin = KubeClient.from_kubeconfig(str(setup.folder.kubeconfig), field_manager=FIELD_MANAGER)
         kube = await stack.enter_async_context(admin)
         await _publish_api_server(Cluster(kube), api_port)
-        nodes = Mirror(kube, NODES, manager.node_changed, labelSelector=layout.LABEL)
-        await stack.enter_async_context(mirroring(nodes))
+        manager = Manager(setup, network, lab_cgroups, kube)
+        await stack.enter_async_context(mirroring(manager.nodes))
+        gateway = serving_gateway(network, setup.gateway_port, setup.simulated_agents_port, manager.address_of)
+        await stack.enter_async_context(gateway)
         runner = web.AppRunner(manager.app(), access_log=None)
         await runner.setup()
         await web.UnixSite(runner, CONTROL_SOCKET).start()
         print(READY_LINE, flush=True)
         while not manager.failure:
             await asyncio.sleep(_LOOK_SECONDS)
-            await asyncio.gather(*(machine.restart_if_halted() for machine in manager.machines.values()))
+            await asyncio.gather(*map(manager.attend, manager.machines.values()))
             for service in router_services:
                 if not service.running:
                     raise service.died()

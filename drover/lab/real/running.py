@@ -5,7 +5,6 @@ import json
 import sys
 from collections.abc import AsyncIterator, Collection
 from contextlib import asynccontextmanager
-from pathlib import Path
 
 from drover.kube.client import Json
 from drover.lab import objects
@@ -17,10 +16,12 @@ from drover.lab.real.access import RealNodes
 from drover.lab.real.orders import EGRESS_SOCKET, READY_LINE, Setup
 from drover.lab.waiting import until
 from drover.model.choices import Cloud
+from drover.model.errors import Code, DroverError
 from drover.servers.ports import LOOPBACK, answers
-from drover.servers.process import Child, running
+from drover.servers.process import Child, log_tail, running
 
 BOOT_SECONDS = 180
+_UNREADY_TAINTS = {"node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable"}
 
 
 def api_server_flags(folder: Folder) -> list[str]:
@@ -39,18 +40,15 @@ def api_server_flags(folder: Folder) -> list[str]:
 @asynccontextmanager
 async def running_manager(setup: Setup) -> AsyncIterator[tuple[RealNodes, Child]]:
     command = [sys.executable, "-P", "-m", "drover.lab.real.manager", setup.model_dump_json()]
+    lab_cgroups = list(cgroups.of_lab(setup.folder.root).values())
     try:
         async with running("The manager of the real nodes", command, setup.folder.logs / "real-nodes.log") as manager:
             await manager.until_logged(READY_LINE)
             url = f"http://{LOOPBACK}:{setup.gateway_port}"
-            yield RealNodes(folder=setup.folder, manager_pid=manager.pid, url=url), manager
+            yield RealNodes(folder=setup.folder, manager_pid=manager.pid, cgroups=lab_cgroups, url=url), manager
     finally:
-        await asyncio.to_thread(remove_cgroups, setup.folder.root)
-
-
-def remove_cgroups(lab_folder: Path) -> None:
-    """Returns once every process of that lab's machines has ended, so that their disks can be deleted."""
-    cgroups.remove(cgroups.of_lab(lab_folder).values())
+        # This also waits for the machines' last processes, after which their disks can be deleted.
+        await asyncio.to_thread(cgroups.remove, lab_cgroups)
 
 
 async def add_real_group(cluster: Cluster, sky: Sky, cloud: Cloud, size: int, *, agents: bool) -> None:
@@ -62,15 +60,31 @@ async def add_real_group(cluster: Cluster, sky: Sky, cloud: Cloud, size: int, *,
 async def until_usable(cluster: Cluster, real: RealNodes, names: Collection[str], *, agents: bool) -> None:
     """Returns when those nodes take pods that ask for GPUs, and their agents answer."""
 
+    logs, lacking = real.folder.logs, real.folder.logs
+
     async def usable() -> bool:
-        nodes = await cluster.kube.items(NODES, labelSelector=layout.LABEL)
-        if not set(names) <= {objects.name(node) for node in nodes if _takes_gpu_pods(node)}:
-            return False
-        return not agents or all([await answers(f"{real.url}/{name}/healthz") for name in names])
+        nonlocal lacking
+        nodes = {objects.name(node): node for node in await cluster.kube.items(NODES, labelSelector=layout.LABEL)}
+        for name in names:
+            if service := await _service_awaited(real, name, nodes.get(name), agents=agents):
+                lacking = logs / name / f"{service}.log"
+                return False
+        lacking = logs / "kube-proxy.log"
+        return await real.reaches_services()
 
-    await until(usable, f"the real nodes to be ready (their logs are in {real.folder.logs})", BOOT_SECONDS)
+    try:
+        await until(usable, "the real nodes to be ready", BOOT_SECONDS)
+    except DroverError as error:
+        cause = f"{error.cause} The last lines of {lacking}:\n{log_tail(lacking, 5)}\n"
+        raise DroverError(Code.LAB_FAILED, cause, f"The other logs are in {logs}.") from error
 
 
-def _takes_gpu_pods(node: Json) -> bool:
-    tainted = {"node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable"} & set(objects.taint_keys(node))
-    return objects.is_ready(node) and not tainted and objects.allocatable(node)[objects.GPU] == layout.GPUS * 1000
+async def _service_awaited(real: RealNodes, name: str, node: Json | None, *, agents: bool) -> str | None:
+    """The first of the node's services that has not yet done its part."""
+    if not node or not objects.is_ready(node) or _UNREADY_TAINTS.intersection(objects.taint_keys(node)):
+        return "kubelet"
+    if objects.allocatable(node)[objects.GPU] != layout.GPUS * 1000:
+        return "device-plugin"
+    if agents and not await answers(f"{real.url}/{name}/healthz"):
+        return "agent"
+    return None

@@ -12,6 +12,7 @@ from drover.lab.real.orders import MachineOrder, Setup
 
 _KUBECONFIG = CONFIGURATION / "kubeconfig"
 _AGENT_TOKEN = CONFIGURATION / "agent-token"
+_RESET = 'mkdir -p "${0%/*}" && touch "$0" && while [ -e "$0" ]; do sleep 0.1; done'
 
 
 def commands(setup: Setup, name: str, slot: int) -> dict[str, list[str]]:
@@ -135,5 +136,6 @@ def _agent(setup: Setup) -> Json:
         "port": layout.AGENT_PORT,
         "state_dir": "/var/lib/gpu-drover",
         "report_to": f"http://{ROUTER}:{setup.server_port}",
+        "reset_command": ["sh", "-c", _RESET, f"{layout.RESET_REQUESTS}/{{gpu}}"],
         "reboot_command": ["sh", "-c", "(sleep 1; kill 1) >/dev/null 2>&1 &"],
     }
