@@ -71,7 +71,7 @@ static int handle(int client, const char *head) {
     char path[256] = "", version[16] = "", metrics[512];
     double seconds;
     int sent;
-    sscanf(head, "GET %255s %15s", path, version);
+    sscanf(head, "%*s %255s %15s", path, version); /* a POST with no body is answered as a GET is */
     int keep_alive = !strcmp(version, "HTTP/1.1") && !strcasestr(head, "\r\nConnection: close") && !stopping;
     if (!strcmp(path, "/ready")) {
         sent = answer(client, "200 OK", "ready\n", keep_alive);
