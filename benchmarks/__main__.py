@@ -23,6 +23,7 @@ from benchmarks import (
     scrape,
     startup,
     sweep,
+    traffic,
 )
 from benchmarks.report import Row, machine, show
 from benchmarks.rig import Rig, running_rig
@@ -49,6 +50,7 @@ _ALONE: dict[str, Callable[[int], Rows]] = {
     "cost": cost.measure,
     "scrape": scrape.measure,
     "agent": idle_agent.measure,
+    "traffic": traffic.measure,
     "looking": looking.measure,
     "alerts": alerts.measure,
     "sweep": sweep.measure,

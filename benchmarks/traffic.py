@@ -1,0 +1,171 @@
+"""Requests that fail while real nodes are drained, beside `kubectl drain` and a run with no drain."""
+
+import asyncio
+import json
+from collections import Counter
+from collections.abc import AsyncIterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from statistics import median
+
+from benchmarks.report import Row, spread
+from benchmarks.rig import BUDGET_LIFTED, Rig, require, scratch_lab, with_worker
+from drover.lab import workloads
+from drover.lab.cluster import Cluster
+from drover.lab.real import model_server
+from drover.lab.running import Options
+from drover.lab.traffic import Counts
+from drover.lab.traffic_drill import Server, under_traffic
+from drover.model import marks
+
+_STREAM_SECONDS = 20
+_LEAST_RATE = 50
+_SERVERS = (
+    Server(node="real-0", kind="Deployment", on_sigterm="exit"),
+    Server(node="real-1", kind="Deployment", on_sigterm="finish"),
+    Server(node="real-2", kind="StatefulSet", on_sigterm="exit"),
+    Server(node="real-3", kind="StatefulSet", on_sigterm="finish"),
+)
+_NODES, _SPARE = [server.node for server in _SERVERS], "real-4"
+_METRIC = {marks.CUTOVER_METRIC: "vllm:num_requests_running"}
+_KEPT_ALIVE_LIMIT = {marks.CUTOVER_TIMEOUT: "40s"}  # such clients never stop by themselves, so the limit always ends it
+_MOST_ADDED = 3
+
+
+@dataclass(frozen=True)
+class _Run:
+    server: Server
+    counts: Counts
+    outcome: str = ""  # as Drover reported it
+    seconds: float = 0
+
+
+async def measure(repeats: int) -> AsyncIterator[Row]:
+    """Each round drains four nodes at once, one for each kind of server. `repeats` applies to the added time alone."""
+    async with scratch_lab(Options(nodes=0, real_nodes=len(_SERVERS) + 1, audit=False)) as (lab, kube):
+        async with with_worker(lab, kube, _settings(agent=True)) as rig:
+            yield await _added_time(rig, repeats)
+            control, by_kubectl = await _without_drover(rig, drains=False), await _without_drover(rig, drains=True)
+            by_agent = await _twice(rig, _SERVERS, agent=True)
+            kept_alive = await _with_drover(rig, _varied(keep_alive=True, annotations=_KEPT_ALIVE_LIMIT), agent=True)
+        async with with_worker(lab, kube, _settings(agent=False)) as rig:
+            by_metric = await _twice(rig, _varied(annotations=_METRIC), agent=False)
+            unobserved = await _twice(rig, _SERVERS, agent=False)
+            kept_alive += await _with_drover(rig, _varied(keep_alive=True), agent=False)
+            kept_alive_by_kubectl = await _without_drover(rig, drains=True, keep_alive=True)
+    drains = {"agent": by_agent, "metric": by_metric, "no evidence": unobserved}
+    every = [run for runs in drains.values() for run in runs]
+    yield Row(
+        f"Failed requests over {len(every)} drains, half of them with the worker killed during the cutover",
+        "0",
+        "\n".join([_failures(every), *(f"{name}: {_reported(runs)}" for name, runs in drains.items())]),
+        [
+            *(f"kubectl drain, {_title(run.server)}: {_failures([run])}" for run in by_kubectl),
+            f"no drain: {_failures(control)}",
+        ],
+        met=not any(run.counts.failed for run in (*every, *control)),
+    )
+    for on_sigterm, target in (("finish", "0"), ("exit", "none: published as measured")):
+        ours, theirs = (
+            [run for run in runs if run.server.on_sigterm == on_sigterm] for runs in (kept_alive, kept_alive_by_kubectl)
+        )
+        what = "finish their requests" if on_sigterm == "finish" else "exit at once"
+        yield Row(
+            f"Failed requests on kept-alive connections over {len(ours)} drains, of servers that {what}",
+            target,
+            f"{_failures(ours)}\n{_reported(ours)}",
+            [f"kubectl drain, {len(theirs)} drains: {_failures(theirs)}"],
+            met=on_sigterm == "exit" or not any(run.counts.failed for run in ours),
+        )
+
+
+async def _twice(rig: Rig, servers: Sequence[Server], *, agent: bool) -> list[_Run]:
+    return [*await _with_drover(rig, servers, agent=agent), *await _with_drover(rig, servers, agent=agent, kill=True)]
+
+
+async def _with_drover(rig: Rig, servers: Sequence[Server], *, agent: bool, kill: bool = False) -> list[_Run]:
+    async with under_traffic(rig.lab, rig.kube, servers, _SPARE, stream_seconds=_STREAM_SECONDS) as drill:
+        draining = asyncio.ensure_future(rig.drover("drain", *_NODES, "--json"))
+        if kill:
+            await drill.until_out_of_traffic(len(servers))
+            await rig.worker.kill()
+            rig.worker = await rig.lab.start_worker(_settings(agent=agent))
+        output = (await draining).output
+        await _require_empty(drill.cluster)
+    await rig.drover("resume", *_NODES)
+    operations = json.loads(output[output.index("{\n") :])["operations"]
+    cutovers = {operation["result"]["node"]: operation["result"]["cutovers"][0] for operation in operations}
+    return [
+        _Run(server, _at_full_rate(counts), cutovers[server.node]["outcome"], cutovers[server.node]["seconds"])
+        for server, counts in zip(servers, drill.counts, strict=True)
+    ]
+
+
+async def _without_drover(rig: Rig, *, drains: bool, keep_alive: bool = False) -> list[_Run]:
+    """kubectl gets no budgets, as it could not evict a Deployment's only pod under one."""
+    servers = _varied(has_budget=False, keep_alive=keep_alive)
+    async with under_traffic(rig.lab, rig.kube, servers, _SPARE, stream_seconds=_STREAM_SECONDS) as drill:
+        if drains:
+            await drill.cluster.set_cordons(set(_NODES), True)
+            await asyncio.gather(*(rig.kubectl("drain", node) for node in _NODES))
+            await _require_empty(drill.cluster)
+        else:
+            await asyncio.sleep(_STREAM_SECONDS)
+    await drill.cluster.set_cordons(set(_NODES), False)
+    return [_Run(server, _at_full_rate(counts)) for server, counts in zip(servers, drill.counts, strict=True)]
+
+
+async def _added_time(rig: Rig, repeats: int) -> Row:
+    async def drain(annotations: Mapping[str, str]) -> float:
+        cluster, node = Cluster(rig.kube), _NODES[0]
+        work = model_server.deployment("idle", annotations=annotations), workloads.service("idle")
+        created = await cluster.apply(*work, on=node)
+        seconds = (await rig.drover("drain", node)).seconds
+        await cluster.clear(*created)
+        await rig.drover("resume", node)
+        return seconds
+
+    pairs = [(await drain({}), await drain({marks.CUTOVER_TIMEOUT: "0s"})) for _ in range(repeats)]
+    cut_over, plain = zip(*pairs, strict=True)
+    added = median(cut_over) - median(plain)
+    return Row(
+        "Time that a cutover adds to a drain, with an agent and no request running",
+        f"at most {_MOST_ADDED} s",
+        f"{added:.2f} s: the drain takes {spread(cut_over)}",
+        [f"with the cutover off: {spread(plain)}"],
+        met=added <= _MOST_ADDED,
+    )
+
+
+def _settings(*, agent: bool) -> dict[str, str]:
+    return BUDGET_LIFTED | {"DROVER_HEALTH": json.dumps({"sweep": False, "agent": agent})}
+
+
+def _varied(*, has_budget: bool = True, keep_alive: bool = False, annotations: Mapping[str, str] = {}) -> list[Server]:
+    return [
+        replace(server, has_budget=has_budget, keep_alive=keep_alive, annotations=annotations) for server in _SERVERS
+    ]
+
+
+async def _require_empty(cluster: Cluster) -> None:
+    require(not any([await cluster.pods_on(node) for node in _NODES]), "Pods were left on a drained node.")
+
+
+def _at_full_rate(counts: Counts) -> Counts:
+    require(counts.sent / counts.seconds >= _LEAST_RATE, f"The client sent fewer than {_LEAST_RATE} requests a second.")
+    return counts
+
+
+def _title(server: Server) -> str:
+    return f"{server.kind} that {'exits at once' if server.on_sigterm == 'exit' else 'finishes its requests'}"
+
+
+def _failures(runs: Sequence[_Run]) -> str:
+    failed, streams = sum(run.counts.failed for run in runs), sum(run.counts.streams_failed for run in runs)
+    causes = sum((Counter(run.counts.causes) for run in runs), Counter[str]())
+    detail = f" ({streams} streams; {', '.join(f'{n} {cause}' for cause, n in causes.most_common())})" if failed else ""
+    return f"{failed} of {sum(run.counts.sent for run in runs):,}{detail}"
+
+
+def _reported(runs: Sequence[_Run]) -> str:
+    outcomes = ", ".join(f"{number} {outcome}" for outcome, number in Counter(run.outcome for run in runs).items())
+    return f"reported {outcomes}, out of traffic for {spread([run.seconds for run in runs])}"

@@ -1,0 +1,66 @@
+"""Requests through the real kube-proxy, to pods that real kubelets stop."""
+
+
+from drover.lab import objects
+from drover.lab.invariants.world import is_out_of_traffic
+from drover.lab.traffic_drill import Server, under_traffic
+from drover.lab.waiting import until
+from drover.model import marks
+from tests.support.operations import start_drain
+
+SPARE = "real-2"
+# Longer than the 10 s after which a kubelet would make the pod Ready again.
+STREAM_SECONDS = 12
+DEFAULT_WAITS = '{"join_window": "0s"}'
+WITH_AGENTS = '{"sweep": false}'
+
+
+def drill(fleet, *servers, stream_seconds=STREAM_SECONDS):
+    return under_traffic(fleet.lab, fleet.kube, servers, SPARE, stream_seconds=stream_seconds)
+
+
+async def test_no_request_fails_though_the_worker_is_killed_during_the_cutover(fleet):
+    settings = {"moves": DEFAULT_WAITS, "health": WITH_AGENTS}
+    worker = await fleet.start_worker(**settings)
+    by_metric = {marks.CUTOVER_METRIC: "vllm:num_requests_running"}
+    servers = [Server(node="real-0"), Server(node="real-1", kind="StatefulSet", annotations=by_metric)]
+    nodes = [server.node for server in servers]
+
+    async with drill(fleet, *servers) as traffic:
+        drains = [await start_drain(fleet, node, alongside=nodes) for node in nodes]
+        await traffic.until_out_of_traffic(2)
+        await worker.kill()
+        await fleet.start_worker(**settings)
+        results = [await drain.result() for drain in drains]
+
+    assert [(counts.failed, counts.streams > STREAM_SECONDS) for counts in traffic.counts] == [(0, True)] * 2
+    assert [(cutover["outcome"], cutover["note"]) for result in results for cutover in result["cutovers"]] == [
+        ("finished", "")
+    ] * 2
+
+
+async def test_with_no_worker_the_kubelet_puts_the_pod_back_and_a_cancel_then_fails_no_request(fleet):
+    settings = {"moves": DEFAULT_WAITS, "health": WITH_AGENTS}
+    worker = await fleet.start_worker(**settings)
+
+    async def old_pod():
+        return next(pod for pod in await traffic.pods() if objects.node_of(pod) == "real-0")
+
+    async def serves_again():
+        return objects.is_ready(await old_pod())
+
+    # The second server is the control: the same client does count failures when its pod is simply evicted.
+    control = Server(node="real-1", has_budget=False)
+    async with drill(fleet, Server(node="real-0"), control, stream_seconds=4) as traffic:
+        drain = await start_drain(fleet, "real-0", alongside=["real-1"])
+        await traffic.until_out_of_traffic(1)
+        await worker.kill()
+        await fleet.kubectl("drain", "real-1", f"--pod-selector=app={control.name}")
+        assert is_out_of_traffic(await old_pod())
+        await until(serves_again, "the kubelet to make the pod Ready", 120)
+        await drain.handle.cancel()
+        await fleet.start_worker(**settings)
+        await drain.cancelled()
+        assert marks.OUT_OF_TRAFFIC not in objects.annotations(await old_pod())
+
+    assert [counts.failed > 0 for counts in traffic.counts] == [False, True]
