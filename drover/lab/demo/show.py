@@ -1,7 +1,9 @@
 """The demo from start to end, and the lab around it."""
 
 import asyncio
+from collections.abc import Callable, Coroutine
 from contextlib import AsyncExitStack
+from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -14,6 +16,7 @@ from drover.lab.background import add_worker, start_lab, stop_lab
 from drover.lab.clouds.remote import Order
 from drover.lab.clouds.steering import send_order
 from drover.lab.clouds.things import Entry
+from drover.lab.demo import real
 from drover.lab.demo.board import Board
 from drover.lab.demo.scene import Scene
 from drover.lab.demo.screen import Screen
@@ -26,14 +29,26 @@ from drover.lab.mirror import mirroring
 from drover.lab.running import Options, running_lab
 from drover.model.errors import Code, DroverError
 
-_OPTIONS = Options(pod_start=POD_START, worker=False, server=True)
+
+@dataclass(frozen=True)
+class Demo:
+    options: Options
+    nodes: str  # in words
+    show: Callable[[Lab, Screen], Coroutine[None, None, None]]
+
+    @classmethod
+    def of(cls, *, real_nodes: bool) -> "Demo":
+        if real_nodes:
+            return cls(real.OPTIONS, f"{real.OPTIONS.real_nodes} nodes with real kubelets", real.show_failed_requests)
+        options = Options(pod_start=POD_START, worker=False, server=True)
+        return cls(options, f"{options.nodes} simulated GPU nodes", _show_repair)
 
 
-def show_and_clean_up(directory: Path | None, console: Console) -> None:
+def show_and_clean_up(demo: Demo, directory: Path | None, console: Console) -> None:
     async def in_a_lab(where: Path) -> None:
-        screen = _opening(console)
-        async with running_lab(where, _OPTIONS) as lab:
-            await _show(lab, screen)
+        screen = _opening(demo, console)
+        async with running_lab(where, demo.options) as lab:
+            await demo.show(lab, screen)
 
     if directory:
         asyncio.run(in_a_lab(directory))
@@ -47,12 +62,12 @@ def show_and_clean_up(directory: Path | None, console: Console) -> None:
             raise
 
 
-def show_and_keep(directory: Path | None, console: Console) -> Lab:
+def show_and_keep(demo: Demo, directory: Path | None, console: Console) -> Lab:
     """Only a demo that succeeds leaves its lab running."""
-    screen = _opening(console)
-    lab = start_lab(directory, _OPTIONS)
+    screen = _opening(demo, console)
+    lab = start_lab(directory, demo.options)
     try:
-        asyncio.run(_show(lab, screen))
+        asyncio.run(demo.show(lab, screen))
         add_worker(directory)
     except BaseException:
         stop_lab(directory)
@@ -60,13 +75,13 @@ def show_and_keep(directory: Path | None, console: Console) -> Lab:
     return lab
 
 
-def _opening(console: Console) -> Screen:
+def _opening(demo: Demo, console: Console) -> Screen:
     screen = Screen(console)
-    screen.tell(f"Starting the lab: real Temporal and Kubernetes, {_OPTIONS.nodes} simulated GPU nodes.")
+    screen.tell(f"Starting the lab: real Temporal and Kubernetes, {demo.nodes}.")
     return screen
 
 
-async def _show(lab: Lab, screen: Screen) -> None:
+async def _show_repair(lab: Lab, screen: Screen) -> None:
     screen.tell(f"The lab is up. Temporal UI: {lab.ui_url}")
     screen.tell(
         f"The work: a one-replica model server ({SERVER}) under a minAvailable: 1 budget, "
