@@ -6,9 +6,12 @@ from benchmarks.report import Row, spread
 from benchmarks.rig import NODE, POD_START, Rig, require
 from drover.lab import workloads
 from drover.lab.outage import OutageMeter, measuring_outages
+from drover.model import marks
 
 _NAMES = [f"server-{number}" for number in range(8)]
-_WORK = [make(name) for name in _NAMES for make in (workloads.deployment, workloads.service)]
+# No request reaches these pods. The time that a cutover adds has its own target, in `traffic`.
+_WORK = [workloads.deployment(name, annotations={marks.CUTOVER_TIMEOUT: "0s"}) for name in _NAMES]
+_WORK += map(workloads.service, _NAMES)
 _BUDGETS = [workloads.budget(name, minAvailable=1) for name in _NAMES]
 _TARGET = POD_START + 2.5
 _KUBECTL_TIMEOUT = 9  # past the target, and time for a second try
@@ -30,7 +33,7 @@ async def measure(rig: Rig, repeats: int) -> list[Row]:
             met=not any(outages),
         ),
         Row(
-            f"Graceful drain, {len(_NAMES)} Deployments:\ntime, with a {POD_START} s pod start",
+            f"Graceful drain, {len(_NAMES)} Deployments:\ntime, with a {POD_START} s pod start and no cutover",
             f"at most {_TARGET:g} s",
             spread(seconds),
             [

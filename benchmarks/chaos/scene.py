@@ -17,7 +17,7 @@ SETTINGS: Json = {
     "budget": {"maxDisrupted": 2, "maxOutOfService": "100%"},
     "automation": {"enabled": True, "bootGrace": "0s", "timeout": "40s"},
     "autoscaling": {"idleAfter": "3s", "readyWithin": "40s", "retryAfter": "2s"},
-    "moves": {"join_window": "1s", "keep_room": "15s"},
+    "moves": {"join_window": "1s", "keep_room": "15s", "routing_delay": "1s", "cutover_wait": "1s"},
     "health": {"sweep_interval": "30s"},
     "alert_rules": [{"match": {"source": "generic", "notice": "maintenance"}, "action": "drain"}],
 }
@@ -53,12 +53,12 @@ def work() -> list[Json]:
     return [
         *(make.deployment("chat", gpus=2, pod_spec=_on()), make.service("chat"), make.budget("chat", minAvailable=1)),
         make.deployment("embed", 6, gpus=2, annotations=slow_to_stop, pod_spec=_on()),
-        make.budget("embed", maxUnavailable=1),
+        *(make.service("embed"), make.budget("embed", maxUnavailable=1)),
         *(make.deployment("rank", 4, pod_spec=_on()), make.budget("rank", minAvailable=3)),
         make.deployment("tuner", 2, {"strategy": {"type": "Recreate"}}, gpus=2, pod_spec=_on()),
         make.stateful_set("store", 2, store, gpus=2, pod_spec=_on("serve")),
         make.stateful_set("index", 3, annotations=slow_to_stop, pod_spec=_on()),
-        make.budget("index", maxUnavailable=1),
+        *(make.service("index"), make.budget("index", maxUnavailable=1), make.service("store")),
         make.job("encode", patient, annotations={knobs.FINISH_SECONDS: "8"}, pod_spec=_on("batch")),
         make.job("fragile", {"backoffLimit": 0}, gpus=2, pod_spec=_on()),
         burst(0),

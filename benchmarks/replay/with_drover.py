@@ -25,7 +25,7 @@ from drover.model.health import Remedy
 _SETTINGS = {
     "DROVER_AUTOMATION": {"enabled": True, "boot_grace": "0s", "max_reboots": 1, "reboots_within": "3s"},
     "DROVER_HEALTH": {"host": {"infiniband_ports": 4, "infiniband_down_for": "1s"}},
-    "DROVER_MOVES": {"join_window": "0s"},
+    "DROVER_MOVES": {"join_window": "0s", "routing_delay": "0s", "cutover_wait": "0s"},
 }
 _BEFORE_ASKING_AGAIN = 1
 _TRIES = 10
