@@ -35,7 +35,8 @@ identity:
 # the chart is rendered without a cluster, as Argo CD does: each rendering would make new tokens.
 tokensSecret: ""
 
-# Refuses the workers what their role has to allow and they never do. See docs/security.md.
+# Two admission policies. One refuses the workers what their role has to allow and they never do (docs/security.md).
+# The other keeps a pod out of traffic during its cutover (docs/cutover.md).
 admissionPolicy: true
 
 listen: 0.0.0.0 # "::" in an IPv6 cluster
@@ -80,7 +81,9 @@ server:
   tolerations: []
   affinity: *offGpuNodes
   podLabels: {}
-  podAnnotations: {}
+  podAnnotations:
+    # An open console never ends its connection, and the server finishes its requests on SIGTERM.
+    gpu-drover.io/cutover-timeout: 5s
 
 # Privileged, on every node: the workers expect one wherever `settings.health` does not say `agent: false`.
 agent:

@@ -11,6 +11,7 @@ from drover.model.cutover import CutoverOutcome, CutoverResult, Evidence
 from drover.model.durations import format_duration
 from drover.model.move_settings import MoveSettings
 from drover.model.moves import CutoverMark
+from drover.model.text import count
 
 DEFAULT_TIMEOUT = 300.0
 _SLOWEST_ENDPOINTS = 60  # after this, the wait begins even if an EndpointSlice still lists the pod
@@ -102,7 +103,7 @@ def judge_cutover(
     else:
         outcome = CutoverOutcome.FINISHED
         if last.connections:
-            notes.append(f"{last.connections} of its connections were idle and still open")
+            notes.append(f"new requests could still come on {count(last.connections, 'open connection')}")
     if mark.returned:
         notes.append("its kubelet kept making it Ready, as the admission policy gpu-drover-cutover is not in force")
     observed = outcome is not CutoverOutcome.NOT_OBSERVED

@@ -10,6 +10,7 @@ spec:
   template:
     metadata:
       labels: {app: hello}
+      annotations: {gpu-drover.io/cutover-timeout: 3s}  # none of its requests takes longer
     spec:
       affinity:
         nodeAffinity:

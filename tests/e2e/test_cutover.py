@@ -3,9 +3,12 @@
 import asyncio
 import json
 import time
+from contextlib import suppress
 
 import pytest
 
+from drover.kube.client import ApiError, Patch
+from drover.kube.cutover_policy import install_cutover_policy
 from drover.lab import knobs, objects, workloads
 from drover.lab.invariants.world import is_out_of_traffic
 from drover.model import marks
@@ -35,6 +38,12 @@ async def busy(fleet, app="llm", on=SOURCE, requests=3):
 
 async def until_out(fleet, pod):
     return await fleet.until(lambda: fleet.get(pod), is_out_of_traffic)
+
+
+async def until_unlisted(fleet, pod):
+    return await fleet.until(
+        lambda: fleet.get(pod), lambda now: "unlisted" in now.annotations.get(marks.OUT_OF_TRAFFIC, "")
+    )
 
 
 async def until_serving(fleet, pod):
@@ -126,6 +135,32 @@ async def test_the_old_pod_serves_again_while_its_replacement_fails(fleet):
     await fleet.annotate(replacement, knobs.NEVER_READY, None)
 
     assert outcomes(await draining.result()) == [("finished", "connections", 0)]
+
+
+async def test_the_admission_policy_keeps_a_pod_out_and_without_it_drover_takes_the_pod_out_again(fleet):
+    await fleet.apply(*model_server(), on=SOURCE)
+    pod = await busy(fleet)
+    draining = await start_drain(fleet)
+    await until_unlisted(fleet, pod)
+
+    async def kubelet_makes_it_ready():
+        ready = {"status": {"conditions": [{"type": "Ready", "status": "True", "reason": None}]}}
+        with suppress(ApiError):
+            return await fleet.patch(pod, ready, "status", Patch.STRATEGIC)
+        return None
+
+    assert not await kubelet_makes_it_ready()
+    binding = {"apiVersion": "admissionregistration.k8s.io/v1", "kind": "ValidatingAdmissionPolicyBinding"}
+    await fleet.delete(binding | {"metadata": {"name": marks.CUTOVER_POLICY}})
+    try:
+        await fleet.until(kubelet_makes_it_ready)
+        await until_out(fleet, pod)
+        assert "gpu-drover-cutover is missing" in (await fleet.drover("doctor")).output
+    finally:
+        await install_cutover_policy(fleet.kube)
+    await finish(fleet, pod)
+
+    assert "gpu-drover-cutover is not in force" in (await draining.result())["cutovers"][0]["note"]
 
 
 async def test_a_stateful_sets_pod_serves_again_when_a_sibling_that_its_budget_needs_fails(fleet):
@@ -240,9 +275,7 @@ async def test_the_checker_sees_a_serving_pod_stopped_and_a_false_report(fleet):
     await fleet.apply(*model_server(), on=SOURCE)
     pod = await busy(fleet)
     draining = await start_drain(fleet)
-    out = await fleet.until(
-        lambda: fleet.get(pod), lambda now: "unlisted" in now.annotations.get(marks.OUT_OF_TRAFFIC, "")
-    )
+    out = await until_unlisted(fleet, pod)
     fleet.expect_violation("I10", "I13")
 
     lie = json.loads(out.annotations[marks.OUT_OF_TRAFFIC]) | {"result": {"pod": pod.name, "outcome": "finished"}}

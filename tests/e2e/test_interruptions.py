@@ -11,6 +11,7 @@ import pytest
 
 from drover.lab import workloads
 from drover.model import marks
+from drover.model.cutover import UNREADY_REASON
 from drover.temporal.liveness import LAST_CALLS
 from tests.support.operations import SOURCE, drain, evictions, hold_new_pods, model_server, start_drain, start_recall
 
@@ -45,6 +46,9 @@ STEPS = {
         writing("nodes/gpu-1$", marks.FENCE_PREFIX)(request)
         and None in request.body["metadata"]["annotations"].values()
     ),
+    "announce the cutover": writing("pods/llm.*/status", "ready_since", "'status': {}"),
+    "take out of traffic": writing("pods/llm.*/status", UNREADY_REASON),
+    "end the cutover": writing("pods/llm.*/status", "not-observed"),
     "evict for a replacement": writing("llm.*/eviction"),
     "cancel the booking": writing("configmaps", "None"),
     "settle the hold": writing("nodes/gpu-0$", '"drained"'),

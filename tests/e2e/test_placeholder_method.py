@@ -247,7 +247,7 @@ async def test_a_budget_that_can_never_pass_without_a_second_copy_blocks_at_once
         # Replaced at once, a pod could be back before the budget's controller had seen it go, and count as disrupted.
         (
             [
-                workloads.stateful_set("db", 2, annotations={knobs.STOP_SECONDS: "1"}),
+                workloads.stateful_set("db", 3, annotations={knobs.STOP_SECONDS: "1"}),
                 workloads.budget("db", maxUnavailable=1),
             ],
             "refuses to let",

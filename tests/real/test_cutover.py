@@ -1,6 +1,5 @@
 """Requests through the real kube-proxy, to pods that real kubelets stop."""
 
-
 from drover.lab import objects
 from drover.lab.invariants.world import is_out_of_traffic
 from drover.lab.traffic_drill import Server, under_traffic

@@ -71,6 +71,7 @@ _REMADE = (
         "/apis/resource.k8s.io/v1": ("resourceclaims",),
     },
 )
+_PREREQUISITES = (marks.PLACEHOLDER_PRIORITY_CLASS, marks.CUTOVER_POLICY)  # some tests make them anew
 _FURNISHED = ("nodes", "nodegroups")
 
 
@@ -169,7 +170,7 @@ class Bench:
             (*kind, item)
             for kind, items in zip(kinds, lists, strict=True)
             for item in items
-            if objects.uid(item) not in self._permanent and objects.name(item) != marks.PLACEHOLDER_PRIORITY_CLASS
+            if objects.uid(item) not in self._permanent and objects.name(item) not in _PREREQUISITES
         ]
 
     async def _remove(self, root, resource, item):

@@ -11,6 +11,7 @@ spec:
   matchConstraints:
     resourceRules:
       - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE, UPDATE]}
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods/status], operations: [UPDATE]}
   matchConditions:
     - name: by-a-worker
       expression: request.userInfo.username == "system:serviceaccount:{{ .Release.Namespace }}:{{ $name }}"
@@ -36,6 +37,10 @@ spec:
         oldObject == null || variables.containers.map(c, c.image) ==
           (oldObject.spec.containers + oldObject.spec.?initContainers.orValue([])).map(c, c.image)
       message: Drover's workers change no pod's image
+    - expression: >-
+        oldObject == null || (object.status.?phase == oldObject.status.?phase &&
+          object.status.?podIP == oldObject.status.?podIP && object.status.?podIPs == oldObject.status.?podIPs)
+      message: Drover's workers change no pod's address or phase
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

@@ -88,6 +88,18 @@ def test_a_pod_serves_again_when_its_service_loses_its_other_endpoint(change):
     assert actions(plan, replace(owner, replicas=1), ours) == ["Stop ns/llm-0"]
 
 
+@pytest.mark.parametrize(("renewed", "since"), [(NOW - 1, NOW - 50), (NOW - LEASE_SECONDS, NOW)])
+def test_a_pod_that_its_kubelet_made_ready_gets_a_new_limit_only_if_no_worker_was_watching(renewed, since):
+    owner, ours, sibling = owned("StatefulSet", "llm", on=("source", "other"))
+    mark = out(ours, finished=True).cutover.model_copy(
+        update={"since": NOW - 50, "unlisted": NOW - 49, "renewed": renewed}
+    )
+
+    [stop] = agenda_for(planned(*AROUND, owner, ours, sibling), owner, replace(ours, cutover=mark), sibling).actions
+
+    assert [(mark.since, mark.result) for mark in stop.take_out.marks] == [(since, None)]
+
+
 def test_a_sibling_that_cannot_start_ends_the_drain_with_its_cause():
     owner, ours, sibling = owned("StatefulSet", "llm", on=("source", "other"))
     broken = replace(sibling, ready_since=None, failing="container main is in CrashLoopBackOff")
