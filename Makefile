@@ -1,10 +1,14 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test real quick crashes chaos docs record lint bench replay compile install
+.PHONY: demo chart test real quick crashes chaos docs record lint bench replay compile install
 
 demo: install
 	$(BIN)/drover demo $(ARGS)
+
+# Builds the image, and installs the chart on the real nodes of a running lab: see docs/deploying.md.
+chart: install
+	$(BIN)/python -m tools.lab_chart $(ARGS)
 
 # A lab spends half its time waiting, so four keep two cores busy. With more, their servers starve.
 test: lint compile

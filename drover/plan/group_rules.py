@@ -3,6 +3,7 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Sequence
+from ipaddress import ip_address, ip_network
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -26,6 +27,7 @@ _FOR_SELECTION = ("kind", "autoscaling", "nodeSelector", "budget", "automation",
 _UNDER_A_NEW_NAME = "Apply them under a new name, and delete this group."
 _LEAVE_ADOPT_OUT = "Leave `adopt` out and describe the whole pool that you want: its nodes then replace these."
 # A kubelet may give its node no label under Kubernetes' own domains, these two aside.
+_GKE_SERVICES = ip_network("34.118.0.0/16")
 _RESERVED_LABEL = re.compile(
     rf"(?!([^/]*\.)?(node|kubelet)\.kubernetes\.io/)([^/]*\.)?(kubernetes\.io|k8s\.io|{re.escape(API_GROUP)})/"
 )
@@ -149,10 +151,17 @@ def outside_bounds(spec: GroupSpec, size: int) -> str:
 def other_cluster(account: str, hosted: HostedCluster, server: str) -> str:
     """From inside a cluster, or through a tunnel, its server has a private address, which proves nothing."""
     host = urlsplit(server).hostname or ""
-    private = re.match(r"(10|127|192\.168|172\.(1[6-9]|2[0-9]|3[01])|100|34\.118)\.|localhost$|kubernetes|.*:", host)
-    if private or host.lower() == hosted.address.lower():
+    if _is_private(host) or host.lower() == hosted.address.lower():
         return ""
     return f"The cluster of account {account} is at {hosted.address}, and the worker's at {host}: are they the same?"
+
+
+def _is_private(host: str) -> bool:
+    try:
+        address = ip_address(host)
+    except ValueError:
+        return host == "localhost" or host.startswith("kubernetes")
+    return not address.is_global or address.version == 6 or address in _GKE_SERVICES
 
 
 def quota_findings(quotas: Sequence[QuotaNeed], least: int, most: int) -> tuple[list[Blocker], list[str]]:

@@ -1,12 +1,9 @@
-"""The chart, installed by the real Helm. Its pods are simulated, so their commands run here as plain processes."""
+"""The chart, installed by the real Helm. Its pods are simulated here, and tests/real/test_chart.py runs them."""
 
-import asyncio
 import json
-from base64 import b64decode
 from contextlib import AsyncExitStack
 from dataclasses import replace
 
-import aiohttp
 import pytest
 import yaml
 
@@ -21,23 +18,22 @@ from drover.lab import workloads
 from drover.lab.control_plane import write_kubeconfig
 from drover.model.moves import PullMark
 from drover.model.record import Operation
-from drover.servers.ports import LOOPBACK
 from drover.servers.process import clean_environment
+from drover.servers.programs import find_programs
 from drover.settings import Settings
 from tests.support.commands import run
-from tests.support.deploying import CHART, ROOT, outside, tool
-from tests.support.operations import drain, methods, model_server
-from tests.support.probing import probe
-from tests.support.temporal_gate import SERVER_NAME, gate_before
+from tests.support.deploying import ROOT
+from tools.lab_chart import CHART, HELM
 
 LEAST = {"image": {"repository": "example.test/drover"}, "temporal": {"address": "temporal.test:7233"}}
-OPERATOR, API_KEY = "drover_" + "o" * 40, "a-key"
 
 
 async def helm(*words, values=None, env=None, status=0):
     env = env or clean_environment() | {"KUBECONFIG": "/dev/null"}
     given = ("--values", "-") if values else ()
-    return await run(await tool("helm"), *words, *given, env=env, stdin=json.dumps(values), status=status)
+    return await run(
+        await find_programs(HELM) / "helm", *words, *given, env=env, stdin=json.dumps(values), status=status
+    )
 
 
 async def rendered(values):
@@ -46,14 +42,9 @@ async def rendered(values):
     return {(it["kind"], it["metadata"]["name"]): it for it in yaml.load_all(text, yaml.CSafeLoader) if it}
 
 
-def secret(name, **data):
-    return {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": name}, "stringData": data}
-
-
 class Release:
-    def __init__(self, fleet, folder, stack):
-        self.fleet, self.folder, self.stack = fleet, folder, stack
-        self.here = stack.enter_context(outside())
+    def __init__(self, fleet, folder):
+        self.fleet, self.folder = fleet, folder
 
     async def helm(self, *words, **options):
         env = self.fleet.environment(HOME=str(self.folder))
@@ -71,66 +62,12 @@ class Release:
         cluster = choose_context(str(self.fleet.lab.folder.kubeconfig)).cluster
         return str(write_kubeconfig(self.folder / f"{account}.kubeconfig", cluster, {"token": token}))
 
-    async def start(self, component):
-        """As a kubelet would start its pod, and returns once that would be Ready."""
-        pod = min(await self.pods(component), key=lambda it: it.node)
-        [container] = pod["spec"]["containers"]
-        volumes = {each["name"]: each for each in pod["spec"]["volumes"]}
-        mounts = {each["mountPath"]: self.folder / component / each["name"] for each in container["volumeMounts"]}
-        mounts[f"drover-server.{self.fleet.namespace}.svc"] = LOOPBACK
-        for each in container["volumeMounts"]:
-            mounts[each["mountPath"]].mkdir(parents=True)
-            for name, text in (await self._files(volumes[each["name"]], mounts)).items():
-                (mounts[each["mountPath"]] / name).write_text(text)
-        variables = {each["name"]: await self._value(each, pod) for each in container["env"]}
-        if pod["spec"].get("automountServiceAccountToken", True):
-            variables["KUBECONFIG"] = "/kubeconfig"
-            mounts["/kubeconfig"] = await self.kubeconfig(pod["spec"]["serviceAccountName"])
-        process = await self.here.run(self.stack, container["args"], variables, mounts, self.fleet.environment())
-        await process.until_printed(f"{component} ready")
-        ports = {each["name"]: self.here.ports[str(each["containerPort"])] for each in container["ports"]}
-        for asked in (container[name]["httpGet"] for name in container if name.endswith("Probe")):
-            async with aiohttp.request("GET", f"http://{LOOPBACK}:{ports[asked['port']]}{asked['path']}") as answer:
-                assert answer.status == 200
-        return process
 
-    async def _files(self, volume, mounts):
-        if "configMap" in volume:
-            data = (await self.read("configmaps", volume["configMap"]["name"]))["data"]
-            return {name: self.here.translate(text, mounts) for name, text in data.items()}
-        if "secret" in volume:
-            data = (await self.read("secrets", volume["secret"]["secretName"]))["data"]
-            paths = {each["key"]: each["path"] for each in volume["secret"].get("items", ())} or {it: it for it in data}
-            return {path: b64decode(data[key]).decode() for key, path in paths.items()}
-        return {}
-
-    async def _value(self, variable, pod):
-        if wanted := variable.get("valueFrom", {}).get("secretKeyRef"):
-            return b64decode((await self.read("secrets", wanted["name"]))["data"][wanted["key"]]).decode()
-        return variable.get("value", pod.node)
-
-
-async def test_the_chart_installs_works_upgrades_and_uninstalls(fleet, tmp_path):
+async def test_the_chart_installs_upgrades_and_uninstalls(fleet, tmp_path):
     await fleet.without_shared_worker()
     async with AsyncExitStack() as stack:
-        release = Release(fleet, tmp_path, stack)
-        gate = await stack.enter_async_context(
-            gate_before(fleet.lab.temporal_address, tmp_path, api_key=API_KEY, mutual=True)
-        )
-        certificate, key = (file.read_text() for file in gate.authority.issue("drover"))
-        await fleet.create(
-            secret("temporal", **{"api-key": API_KEY, "ca.crt": gate.authority.file.read_text()}),
-            secret("client", **{"tls.crt": certificate, "tls.key": key}),
-            secret("people", **{"tokens.yaml": f"sam: {{role: operator, token: {OPERATOR}}}"}),
-        )
-        tls = {"serverName": SERVER_NAME, "caSecret": "temporal", "clientSecret": "client"}
-        agents = {"agent": {"url": f"http://{LOOPBACK}:{{port}}"}, "health": {"sweep": False, "agent": False}}
-        values = LEAST | {
-            "temporal": {"address": gate.address, "apiKeySecret": "temporal", "tls": tls},
-            "settings": {"taskQueue": fleet.task_queue, **agents},
-            "server": {"signIn": {"tokensSecret": "people"}, "ingress": {"host": "drover.test"}},
-            "worker": {"secrets": ["people"]},
-        }
+        release = Release(fleet, tmp_path)
+        values = LEAST | {"settings": {}, "server": {"ingress": {"host": "drover.test"}}}
         # The lab already has the definition and a priority class, as a cluster has where a worker was tried.
         stack.push_async_callback(create_prerequisites, fleet.kube, "gpu-drover")
         stack.push_async_callback(release.helm, "uninstall", "drover", "--ignore-not-found")
@@ -140,9 +77,6 @@ async def test_the_chart_installs_works_upgrades_and_uninstalls(fleet, tmp_path)
         workers = await release.pods("worker")
         assert len({pod.node for pod in workers}) == len(workers) == 2
         assert len(await release.pods("agent")) == 4
-        await asyncio.gather(*map(release.start, ("worker", "server", "agent")))
-        await it_moves_its_own_worker_and_others_pods(fleet, release, workers[0].node)
-        await its_server_lets_in_the_named(fleet, release)
         await its_accounts_can_do_no_more(fleet, release)
 
         tokens, untouched = await release.read("secrets", "drover-tokens"), await release.pods("agent")
@@ -159,31 +93,6 @@ async def test_the_chart_installs_works_upgrades_and_uninstalls(fleet, tmp_path)
     assert not await fleet.kube.find("/apis/rbac.authorization.k8s.io/v1/clusterrolebindings/drover-operate")
 
 
-async def it_moves_its_own_worker_and_others_pods(fleet, release, node):
-    await fleet.apply(*model_server(), workloads.stateful_set("db"), on=node)
-    moved = methods((await drain(fleet, node))["moved"])
-    assert moved.items() >= {"llm": "label", "db": "placeholder", "drover-worker": "label"}.items()
-    assert await fleet.outages.seconds("llm") == 0
-    assert len({pod.node for pod in await release.pods("worker") if pod.ready} - {node}) == 2
-    assert "failed" not in (await fleet.drover("doctor", status=0)).output
-
-
-async def its_server_lets_in_the_named(fleet, release):
-    data = (await release.read("secrets", "drover-tokens"))["data"]
-    alerts, agents = ({"Authorization": f"Bearer {b64decode(data[name]).decode()}"} for name in ("alerts", "agents"))
-    assert await probe(release.here.ports["9420"], "/readyz") == "ok"
-    async with aiohttp.ClientSession(f"http://{LOOPBACK}:{release.here.ports['9420']}") as server:
-        assert (await server.get("/api/nodes")).status == 401
-
-        async def listed():
-            return await (await server.get("/api/nodes", headers={"Authorization": f"Bearer {OPERATOR}"})).text()
-
-        await fleet.until(listed, lambda text: "gpu-3" in text)
-        assert (await server.post("/alerts/alertmanager", json={"alerts": []}, headers=alerts)).status == 200
-    async with aiohttp.request("GET", f"http://{LOOPBACK}:{release.here.ports['9410']}/v1/about", headers=agents) as it:
-        assert (await it.json())["node"] == "gpu-0"
-
-
 def puller_for(pod):
     private = replace(decode_pod(pod), pull_secrets=["registry"], namespace="default")
     mark = PullMark(operation=Operation(type="DrainNode", workflow_id="any", run_id="any"), site="any")
@@ -196,6 +105,7 @@ async def its_accounts_can_do_no_more(fleet, release):
             await call
         return raised.value.message
 
+    await fleet.apply(workloads.deployment("llm"))
     pod, elsewhere = await fleet.pod("llm"), "/api/v1/namespaces/default/pods"
     path, new = await fleet.path(pod), workloads.pod("new")
     await fleet.add_namespace(

@@ -1,10 +1,8 @@
-"""The compose file and the Dockerfile, as far as they go without a container engine."""
+"""The compose file, as far as it goes without a container engine."""
 
-import re
 import shutil
 import signal
 import sys
-import zipfile
 from contextlib import AsyncExitStack
 from pathlib import Path
 from uuid import uuid4
@@ -16,7 +14,7 @@ import yaml
 from drover.lab.control_plane import write_kubeconfig
 from drover.servers.ports import LOOPBACK
 from tests.support.commands import run
-from tests.support.deploying import ROOT, outside, tool
+from tests.support.deploying import ROOT, compose, outside
 
 
 @pytest.fixture
@@ -31,7 +29,7 @@ async def prepare(checkout, env, status=0):
 
 
 async def config(checkout, env, status=0):
-    return await run(await tool("docker-compose"), "config", "--format=json", env=env, cwd=checkout, status=status)
+    return await run(await compose(), "config", "--format=json", env=env, cwd=checkout, status=status)
 
 
 async def test_the_compose_files_commands_settings_and_health_checks_work_as_plain_processes(fleet, checkout):
@@ -100,18 +98,3 @@ async def test_a_kubeconfigs_plugin_chooses_the_image_and_the_folder_of_its_sign
         settings, sign_in = service["volumes"]
         assert settings["target"] == "/etc/drover"
         assert Path(sign_in["source"]).relative_to(checkout) == Path(sign_in["target"]).relative_to("/tmp")
-
-
-async def test_the_images_context_builds_a_package_with_every_file(tmp_path):
-    for path in re.findall(r"^!(.*)", (ROOT / ".dockerignore").read_text(), re.MULTILINE):
-        (tmp_path / path).parent.mkdir(parents=True, exist_ok=True)
-        if (ROOT / path).is_dir():
-            shutil.copytree(ROOT / path, tmp_path / path, symlinks=True, ignore=shutil.ignore_patterns("__pycache__"))
-        else:
-            shutil.copy(ROOT / path, tmp_path / path)
-    await run(sys.executable, "-m", "hatchling", "build", "-t", "wheel", env={}, cwd=tmp_path, status=0)
-
-    with zipfile.ZipFile(next((tmp_path / "dist").iterdir())) as wheel:
-        sources = [path for path in (tmp_path / "drover").rglob("*") if not path.is_dir()]
-        assert all(wheel.read(str(path.relative_to(tmp_path))) == path.read_bytes() for path in sources)
-        assert b"pods/eviction" in wheel.read("drover/kube/roles.yaml")

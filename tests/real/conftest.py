@@ -3,15 +3,13 @@
 These tests run in a pytest process of their own, because each worker of `pytest -n` would start such a lab.
 """
 
-import os
-
 import pytest
 
 from drover.lab.real.needs import require_host
 from drover.lab.running import Options, running_lab
 from drover.model.errors import DroverError
 from tests.support.fleet import POD_START
-from tests.support.real_fleet import REAL_NODES, RealBench, RealFleet
+from tests.support.real_fleet import REAL_NODES, RealBench, RealFleet, cannot_run
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -25,7 +23,7 @@ def _real_nodes_can_run(request):
         if not hasattr(request.config, "workerinput"):
             return
         reason = "The real-node tests do not run under `pytest -n`. Run `make real`, or `pytest tests/real`."
-    (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(reason)
+    cannot_run(reason)
 
 
 @pytest.fixture(scope="session")

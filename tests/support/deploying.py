@@ -1,4 +1,4 @@
-"""Helm and Compose, and a container's command run as a plain process, as no container engine is at hand."""
+"""Compose, and a container's command run as a plain process, as no Docker engine is at hand."""
 
 import re
 from contextlib import contextmanager
@@ -9,14 +9,13 @@ from drover.servers.programs import Bundle, find_programs
 from tests.support.commands import Command
 
 ROOT = Path(__file__).parents[2]
-CHART = ROOT / "deploy" / "chart"
-_TOOLS = Bundle("deploying", ("kubernetes-helm 4.*", "docker-compose 5.*"), ("helm", "docker-compose"))
+_COMPOSE = Bundle("compose", ("docker-compose 5.*",), ("docker-compose",))
 _EVERY_ADDRESS = "0.0.0.0"
-_PORTS = ("9410", "9420", "9421")
+_PORTS = ("9420", "9421")
 
 
-async def tool(name):
-    return await find_programs(_TOOLS) / name
+async def compose():
+    return await find_programs(_COMPOSE) / "docker-compose"
 
 
 class Outside:
@@ -43,5 +42,5 @@ class Outside:
 
 @contextmanager
 def outside():
-    with reserved_port() as first, reserved_port() as second, reserved_port() as third:
-        yield Outside(dict(zip(_PORTS, (first, second, third), strict=True)))
+    with reserved_port() as first, reserved_port() as second:
+        yield Outside(dict(zip(_PORTS, (first, second), strict=True)))

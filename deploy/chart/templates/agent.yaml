@@ -31,7 +31,11 @@ spec:
         - name: agent
           {{- include "drover.image" . | nindent 10 }}
           args: [agent]
-          securityContext: {privileged: true, runAsUser: 0, runAsGroup: 0} # for /dev/kmsg
+          securityContext:
+            privileged: true # for /dev/kmsg
+            runAsUser: 0
+            runAsGroup: 0
+            readOnlyRootFilesystem: true
           resources: {{- toYaml .Values.agent.resources | nindent 12 }}
           ports:
             - {name: http, containerPort: {{ include "drover.port" $agent }}}

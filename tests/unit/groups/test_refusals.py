@@ -13,7 +13,7 @@ from drover.model.group_results import QuotaNeed
 from drover.model.group_spec import GroupSpec
 from drover.model.groups import Group, GroupStatus, Sizing
 from drover.model.hardware import Catalog, Gpu, GpuName, MachineType
-from drover.model.pools import Installs, Traits
+from drover.model.pools import HostedCluster, Installs, Traits
 from drover.plan import group_rules
 from drover.plan.accelerators import accelerators_in
 from drover.plan.drivers import ClusterSoftware, driver_blockers, version_blockers
@@ -239,3 +239,19 @@ def test_a_catalog_is_shown_by_device_and_an_unknown_price_is_never_guessed():
     assert (h100.counts, h100.lowest_on_demand_price, h100.lowest_spot_price) == ([1, 8], 7, 10)
     assert (h200.lowest_on_demand_price, h200.lowest_spot_price) == (None, None)
     assert [view.memory_gib for view in accelerators_in(SOLD, "A100")] == [40, 80]
+
+
+@pytest.mark.parametrize(
+    ("host", "warned"),
+    [
+        *(
+            (host, False)
+            for host in ("10.96.0.1", "100.64.0.1", "198.19.0.1", "240.0.0.1", "34.118.224.1", "[fd00::1]")
+        ),
+        *((host, False) for host in ("localhost", "kubernetes.default.svc", "OURS.example.test")),
+        *((host, True) for host in ("theirs.example.test", "10.example.test", "100.20.0.1")),
+    ],
+)
+def test_only_a_public_address_shows_that_an_account_has_another_cluster(host, warned):
+    hosted = HostedCluster(zones=[], address="ours.example.test")
+    assert bool(group_rules.other_cluster("prod", hosted, f"https://{host}:443")) == warned

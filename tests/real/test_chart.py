@@ -1,0 +1,236 @@
+"""The Dockerfile's image, installed by Helm, with the workers, the servers and the agents as real containers."""
+
+import asyncio
+import json
+from base64 import b64decode
+from contextlib import asynccontextmanager
+from hashlib import sha256
+
+import aiohttp
+import pytest
+
+from drover.lab import workloads
+from drover.lab.clouds.things import Deed
+from drover.lab.cluster import Cluster
+from drover.lab.real import model_server
+from drover.lab.running import Options, running_lab
+from drover.lab.traffic import sending_traffic
+from drover.servers.process import log_tail
+from tests.support.bench import DROVER_NAMESPACE, Bench
+from tests.support.operations import methods, start_drain
+from tests.support.real_fleet import RealFleet, cannot_run
+from tests.support.temporal_gate import SERVER_NAME, gate_before
+from tools.image.build import ROOT
+from tools.image.builder import why_unable
+from tools.lab_chart import install_chart
+
+FIRST, SECOND = "real-0", "real-1"
+PACKAGES = ("activities", "drover", "starters", "workers", "workflows")
+API_KEY = "a-key"
+PATIENCE = 300
+
+
+class ChartBench(Bench):
+    async def empty(self):
+        """The lab is new, and serves one test."""
+
+
+class ChartFleet(RealFleet):
+    async def shared_worker(self):
+        """The only workers are the chart's."""
+
+    async def own_pods(self, component):
+        pods = await self.pods(namespace=DROVER_NAMESPACE)
+        return [pod for pod in pods if pod.labels.get("app.kubernetes.io/component") == component]
+
+    async def inside(self, component, *command, status=0):
+        pod, *_ = await self.own_pods(component)
+        return await self.kubectl("exec", "-n", DROVER_NAMESPACE, pod.name, "--", *command, status=status)
+
+    async def token(self, name):
+        made = await self.kube.get(f"/api/v1/namespaces/{DROVER_NAMESPACE}/secrets/drover-tokens")
+        return b64decode(made["data"][name]).decode()
+
+    def post_mortem(self):
+        logs = sorted(self.lab.folder.data.glob(f"real/nodes/*/disk/var/log/pods/{DROVER_NAMESPACE}_*/*/*.log"))
+        return [*super().post_mortem(), *((f"Log of {log.parents[1].name}", log_tail(log, 30)) for log in logs)]
+
+
+@pytest.fixture(scope="module")
+async def bench(tmp_path_factory):
+    """A lab of its own, as in docs/deploying.md. In the shared one, every later machine would import the image."""
+    if reason := why_unable():
+        cannot_run(reason)
+    options = Options(nodes=0, real_nodes=2, worker=False)
+    async with running_lab(tmp_path_factory.mktemp("chart"), options) as lab, ChartBench.on(lab) as bench:
+        yield bench
+
+
+@pytest.fixture
+def fleet_class():
+    return ChartFleet
+
+
+@pytest.mark.timeout(1500)
+async def test_the_charts_containers_repair_a_node_and_drain_their_own_and_lose_no_request(fleet, tmp_path):
+    async with gate_before(fleet.lab.temporal_address, tmp_path, api_key=API_KEY, mutual=True) as gate:
+        await install_behind(gate, fleet, tmp_path / "values.json")
+        await the_image_has_the_present_source(fleet)
+        await the_containers_are_confined(fleet)
+        await the_notes_commands_work(fleet)
+        await an_xid_79_ends_in_a_reboot_and_production(fleet)
+        await the_workers_drain_their_own_node(fleet)
+        await fleet.until_clean()
+
+
+def secret(name, **data):
+    return {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": name}, "stringData": data}
+
+
+async def install_behind(gate, fleet, values_file):
+    """Temporal asks for an API key and a client certificate, and the chart makes its own tokens."""
+    certificate, key = (file.read_text() for file in gate.authority.issue("drover"))
+    await Cluster(fleet.kube, DROVER_NAMESPACE).create(
+        secret("temporal", **{"api-key": API_KEY, "ca.crt": gate.authority.file.read_text()}),
+        secret("client", **{"tls.crt": certificate, "tls.key": key}),
+    )
+    temporal = {
+        "address": await fleet.real.expose(int(gate.address.rpartition(":")[2])),
+        "apiKeySecret": "temporal",
+        "tls": {"serverName": SERVER_NAME, "caSecret": "temporal", "clientSecret": "client"},
+    }
+    # With no sweep, only the agent's report to the server can start a repair.
+    values_file.write_text(
+        json.dumps({"temporal": temporal, "tokensSecret": "", "settings": {"health": {"sweep": False}}})
+    )
+    await install_chart(fleet.lab, [values_file])
+    for component in ("worker", "server", "agent"):
+        assert sorted(pod.node for pod in await fleet.own_pods(component) if pod.ready) == [FIRST, SECOND]
+
+
+async def the_image_has_the_present_source(fleet):
+    listing = (
+        f"cd /opt/drover/lib/*/site-packages && find {' '.join(PACKAGES)} -type f ! -name '*.pyc' | xargs sha256sum"
+    )
+    installed = (await fleet.inside("worker", "sh", "-c", listing)).stdout.splitlines()
+    files = [path for name in PACKAGES for path in (ROOT / name).rglob("*") if path.is_file() and path.suffix != ".pyc"]
+    assert set(installed) == {f"{sha256(path.read_bytes()).hexdigest()}  {path.relative_to(ROOT)}" for path in files}
+
+
+async def the_containers_are_confined(fleet):
+    async def process_of(component):
+        lines = (await fleet.inside(component, "cat", "/proc/self/status")).stdout.splitlines()
+        return {name: value.split() for name, _, value in (line.partition(":") for line in lines)}
+
+    async def assert_writes(component, *, only, not_in):
+        paths = [f"{folder}/written" for folder in (only, *not_in)]
+        refusals = (await fleet.inside(component, "touch", *paths, status=1)).stderr.splitlines()
+        expected = [f"touch: cannot touch '{path}': Read-only file system" for path in paths[1:]]
+        assert [line for line in refusals if line.startswith("touch")] == expected
+
+    # Anyone may write to the image's /var/tmp, so only the mount's being read-only refuses that.
+    read_only = ("/var/tmp", "/etc/drover", "/run/drover/tokens")
+    for component in ("worker", "server"):
+        process = await process_of(component)
+        assert {*process["Uid"], *process["Gid"]} == {"10001"}
+        assert (int(process["CapBnd"][0], 16), process["NoNewPrivs"], process["Seccomp"]) == (0, ["1"], ["2"])
+        await assert_writes(component, only="/tmp", not_in=read_only)
+    assert set((await process_of("agent"))["Uid"]) == {"0"}
+    await assert_writes("agent", only="/state", not_in=(*read_only, "/host/etc"))
+    await fleet.inside("agent", "test", "!", "-e", "/run/secrets/kubernetes.io")
+    # The agent has its node's stand-in for the kernel log, and no way to this machine's own.
+    await fleet.inside("agent", "sh", "-c", "test -f /host/dev/kmsg && test ! -e /dev/kmsg")
+
+    pod_with_token = json.dumps(workloads.pod("with-a-token"))
+    for component, refusal in (("worker", "run no pod with a token"), ("server", 'drover-server\\" cannot create')):
+        assert refusal in (await fleet.inside(component, "python", "-c", CREATE_POD, pod_with_token)).stdout
+
+
+CREATE_POD = """
+import http.client, ssl, sys
+account = "/run/secrets/kubernetes.io/serviceaccount"
+trust = ssl.create_default_context(cafile=f"{account}/ca.crt")
+api = http.client.HTTPSConnection("kubernetes.default.svc", context=trust)
+headers = {"Authorization": "Bearer " + open(f"{account}/token").read(), "Content-Type": "application/json"}
+api.request("POST", "/api/v1/namespaces/default/pods", sys.argv[1], headers)
+print(api.getresponse().read().decode())
+"""
+
+
+async def the_notes_commands_work(fleet):
+    findings = (await fleet.inside("worker", "drover", "doctor")).stdout.splitlines()
+    assert {line.split()[0] for line in findings if not line.startswith(" ")} == {"ok"}, findings
+
+    async def status_of(path, token, *options):
+        url = f"http://drover-server.{DROVER_NAMESPACE}.svc.cluster.local:9420{path}"
+        asking = ("curl", "-so/dev/null", "-w%{http_code}", "-H", f"Authorization: Bearer {token}", *options, url)
+        return (await fleet.run(*asking)).stdout
+
+    alerts = await fleet.token("alerts")
+    assert await status_of("/alerts/alertmanager", alerts, "--json", '{"alerts": []}') == "200"
+    assert await status_of("/api/nodes", alerts) == "401"
+    await fleet.until(lambda: status_of("/api/nodes", fleet.lab.operator_token), lambda status: status == "200")
+
+
+@asynccontextmanager
+async def losing_no_request(fleet):
+    url = f"http://llm.{fleet.namespace}.svc.cluster.local:{model_server.PORT}"
+    async with sending_traffic(fleet.real.command([]), url, stream_seconds=5) as counts:
+        yield
+    print(counts)
+    assert counts.short > 0
+    assert counts.streams > 0
+    assert counts.failed == 0, counts
+
+
+async def an_xid_79_ends_in_a_reboot_and_production(fleet):
+    neighbour = (
+        model_server.deployment("llm", gpus=1),
+        workloads.service("llm"),
+        workloads.budget("llm", minAvailable=1),
+    )
+    await fleet.apply(model_server.deployment("stricken", gpus=1), *neighbour, on=FIRST)
+    stricken, before = await fleet.pod("stricken"), await fleet.node(FIRST)
+    signed = {"Authorization": f"Bearer {await fleet.token('agents')}"}
+    async with aiohttp.request("GET", f"{fleet.real.url}/{FIRST}/v1/gpus", headers=signed) as answer:
+        cards = (await answer.json())["cards"]
+    [gpu] = [card["index"] for card in cards if card.get("pods") == [f"{fleet.namespace}/{stricken.name}"]]
+
+    async with losing_no_request(fleet):
+        await fleet.fault(FIRST, "xid-79", gpu=gpu)
+        after = await fleet.until_node(
+            FIRST, lambda node: "production" in node.actions and not node.cordoned, timeout=PATIENCE
+        )
+
+    assert [(entry.deed, entry.node) for entry in fleet.lab.sky.ledger()] == [(Deed.REBOOT, FIRST)]
+    assert after["status"]["nodeInfo"]["bootID"] != before["status"]["nodeInfo"]["bootID"]
+    assert (after.stage, after.holds, after.gpus, after.condition("GpuHealthy")) == ("production", [], 8, "True")
+    assert [(await fleet.pod(app)).node for app in ("llm", "stricken")] == [SECOND, SECOND]
+    await fleet.until(
+        lambda: fleet.own_pods("agent"),
+        lambda agents: [pod.node for pod in agents if pod.container["restartCount"]] == [FIRST],
+    )
+
+
+async def the_workers_drain_their_own_node(fleet):
+    """The repair has moved both workers to one node, so no worker elsewhere can do this for them."""
+    old_workers = await fleet.own_pods("worker")
+    assert [pod.node for pod in old_workers] == [SECOND, SECOND]
+    await fleet.apply(model_server.stateful_set("db", gpus=1), on=SECOND)
+    llm = await fleet.pod("llm")
+
+    async with losing_no_request(fleet):
+        drain = await start_drain(fleet, SECOND)
+        result = await asyncio.wait_for(drain.handle.result(), PATIENCE)
+
+    own = {"drover-worker": "label", "drover-server": "label"}
+    assert methods(result["moved"]) == {"llm": "label", "stricken": "label", "db": "placeholder", **own}
+    [cutover] = [cutover for cutover in result["cutovers"] if cutover["pod"].endswith(llm.name)]
+    assert (cutover["outcome"], cutover["evidence"], cutover["running"]) == ("finished", "connections", 0)
+    for component in ("worker", "server"):
+        assert [(pod.node, pod.ready) for pod in await fleet.own_pods(component)] == [(FIRST, True)] * 2
+    events = (await drain.handle.fetch_history()).events
+    hosts = [event.workflow_task_started_event_attributes.identity.partition("@")[2] for event in events]
+    first_host, *_, last_host = filter(None, hosts)
+    assert first_host in [pod.name for pod in old_workers]
+    assert last_host in [pod.name for pod in await fleet.own_pods("worker")]
