@@ -124,8 +124,9 @@ def _kubelet(order: MachineOrder) -> Json:
         "evictionHard": {"memory.available": "10Mi"},
         "imageGCHighThresholdPercent": 100,
         "localStorageCapacityIsolation": False,
-        # The GPUs then show 1 s after the device plugin registers, and not up to 10 s. Only a change is sent.
-        "nodeStatusUpdateFrequency": "1s",
+        # With the default of 10 s, each boot would wait that long for its GPUs to show. This is also the time limit
+        # of a heartbeat, so with much less a node would lose its lease on a busy host. Only a change is sent.
+        "nodeStatusUpdateFrequency": "4s",
         "nodeStatusReportFrequency": "5m",
     }
 
