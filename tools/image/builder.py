@@ -17,8 +17,17 @@ from drover.model.errors import Code, DroverError
 from drover.servers.process import log_tail
 
 _PROGRAMS = ("buildah", "mmdebstrap")
-# The namespaces end with the command, and take its mounts and its processes with them.
-_IN_NAMESPACES = ("unshare", "--mount", "--pid", "--fork", "--kill-child", "--mount-proc")
+# The namespaces end with the command or with this process, and take the command's mounts and processes with them.
+_IN_NAMESPACES = (
+    "setpriv",
+    "--pdeathsig=KILL",
+    "unshare",
+    "--mount",
+    "--pid",
+    "--fork",
+    "--kill-child",
+    "--mount-proc",
+)
 # No option moves the files that buildah keeps in these folders, so it gets empty ones.
 _HIDDEN = (Path("/var/cache"), Path("/var/lib"))
 
