@@ -110,7 +110,7 @@ async def test_a_dead_nodes_pods_are_freed_only_after_its_cloud_confirms_power_o
 
 async def test_a_dead_node_whose_machine_may_be_running_is_rebooted_and_no_pod_is_freed(fleet):
     group = await group_on(fleet, size=2)
-    await fleet.apply(workloads.stateful_set("db"), on="gpu-0")
+    await fleet.apply(workloads.stateful_set("db", gpus=0), on="gpu-0")  # a kubelet that boots fails a pod with a GPU
     pod = await fleet.pod("db")
     await fall_silent(group, "gpu-0")
     await run(fleet, "RebootNode")

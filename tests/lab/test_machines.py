@@ -2,6 +2,7 @@ from ipaddress import ip_address, ip_network
 
 import pytest
 
+from drover.kube.client import Patch
 from drover.lab import knobs, nodes, objects
 from drover.lab.workloads import daemon_set, deployment, job, pod, service
 
@@ -61,7 +62,7 @@ async def test_a_pod_that_does_not_fit_is_failed(fleet):
     await fleet.fill("gpu-0", leave=1)
     await fleet.create(pod("late", gpus=2, pod_spec={"nodeName": "gpu-0"}))
     [late] = await fleet.until_pods("late", lambda pods: pods[0].phase == "Failed")
-    assert late["status"]["reason"] == "OutOfnvidia.com/gpu"
+    assert late["status"]["reason"] == "UnexpectedAdmissionError"
     await fleet.apply(pod("small", pod_spec={"nodeName": "gpu-0"}))
     assert (await fleet.pod("small")).ready
 
@@ -126,6 +127,36 @@ async def test_a_jobs_pod_is_given_its_last_phase_before_it_goes(fleet, annotati
     [train] = await fleet.apply(job("train", spec, annotations=annotations))
     await fleet.delete(await fleet.pod("train"))
     await fleet.until(lambda: fleet.get(train), lambda found: found["status"].get(phase.lower()) == 1)
+
+
+async def test_a_stopped_pod_shows_its_last_phase_for_as_long_as_its_clean_up_takes(fleet):
+    [slow] = await fleet.apply(pod("slow", annotations={knobs.CLEAN_UP_SECONDS: "3600"}))
+    await fleet.delete(slow)
+    await fleet.until_pods("slow", lambda pods: pods[0].phase == "Failed")
+    await let_the_kubelet_work(fleet)
+    assert (await fleet.get(slow)).terminating
+    await fleet.annotate(slow, knobs.CLEAN_UP_SECONDS, None)
+    await fleet.until_gone(slow)
+
+
+async def test_a_readiness_gate_holds_a_running_pod_unready_until_it_opens(fleet):
+    [gated] = await fleet.create(pod("llm", pod_spec={"readinessGates": [{"conditionType": "example.com/listed"}]}))
+    [running] = await fleet.until_pods("llm", lambda pods: pods[0].phase == "Running")
+    assert objects.condition(running, "Ready")["reason"] == "ReadinessGatesNotReady"
+    opened = {"status": {"conditions": [{"type": "example.com/listed", "status": "True"}]}}
+    await fleet.patch(gated, opened, "status", Patch.STRATEGIC)
+    await fleet.until_ready(gated)
+
+
+async def test_a_new_boot_restarts_pods_and_fails_those_that_cannot_run_again(fleet):
+    once = pod("once", gpus=0, pod_spec={"restartPolicy": "Never"})
+    await fleet.apply(pod("web", gpus=0), once, pod("llm"), on="gpu-0")
+    await fleet.patch("gpu-0", {"status": {"nodeInfo": {"bootID": "another"}}}, "status")
+    await fleet.until_pods("web", lambda pods: pods[0].ready and pods[0].container["restartCount"] == 1)
+    [once] = await fleet.until_pods("once", lambda pods: pods[0].phase == "Failed")
+    assert once.container["state"]["terminated"]["exitCode"] == 255
+    [llm] = await fleet.until_pods("llm", lambda pods: pods[0].phase == "Failed")
+    assert (llm["status"]["reason"], llm.ready) == ("UnexpectedAdmissionError", False)
 
 
 async def test_a_machine_that_is_off_neither_starts_nor_stops_pods(fleet):

@@ -1,6 +1,7 @@
 """Every machine's kubelet, as far as pods go: admits them, reports on them and finishes their deletion."""
 
 import time
+import zlib
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable
 from ipaddress import ip_network
@@ -8,10 +9,11 @@ from itertools import count, islice
 
 from drover.kube.client import Json, KubeClient, Patch
 from drover.lab import knobs, objects
-from drover.lab.machines import pod_status
+from drover.lab.agents.faults import boot_id
+from drover.lab.machines import admission, pod_status
 from drover.lab.machines.images import Images
 from drover.lab.machines.pod_run import Run
-from drover.lab.machines.pod_status import Report, State
+from drover.lab.machines.pod_status import Report
 from drover.lab.machines.queue import WorkQueue
 from drover.model import marks
 
@@ -19,6 +21,7 @@ from drover.model import marks
 _POD_NETWORK = ip_network("198.18.0.0/16")
 _CALLED_POD_NETWORK = "127.18."  # for a pod that asks to be called for a checkpoint
 _MOUNT_RETRY_SECONDS = 0.5
+_STATUS_SYNC_SECONDS = 10  # how often a kubelet compares its pods' statuses with the API server's
 
 
 class Kubelets:
@@ -64,38 +67,59 @@ class Kubelets:
         if not pod or not node or knobs.is_on(node, knobs.POWERED_OFF):
             return None
         run = self._runs.get(uid) or self._admit(pod, node)
+        if run.boot_id != boot_id(node):
+            # A device plugin is a pod, so it registers only after the kubelet has admitted the pods that it finds.
+            run.boot_id = boot_id(node)
+            run.note_reboot()
+            run.rejection = run.rejection or admission.rejection(pod, node, Counter(), plugins_registered=False)
         if objects.terminating(pod):
             return await self._stop(pod, run)
         if objects.finished(pod) or knobs.is_on(node, knobs.NOT_READY):
             return None
         if run.rejection:
-            await self._patch(pod, run.rejection)
+            await self._patch(pod, pod_status.rejected(run.rejection, run.admitted_at))
             return None
         pulling = await self._images.seconds_left(node, pod) if run.mounted_at is None else 0
         if run.mounted_at is None and not pulling and self._volumes_ready(pod):
             run.mounted_at = time.time()
         report, again = run.living(pod, node, self._pod_start, time.time())
-        # The node controller marks the pods of a silent node unready, and the kubelet corrects that on its return.
-        if report and (report != run.reported or (report.state is State.READY and not objects.is_ready(pod))):
-            await self._report(pod, run, report)
         # Claims and volumes come by other watches than pods, so they may simply not have arrived yet.
-        return pulling or _MOUNT_RETRY_SECONDS if run.mounted_at is None else again
+        again = pulling or _MOUNT_RETRY_SECONDS if run.mounted_at is None else again
+        if report and report != run.reported:
+            await self._report(pod, run, report)
+            return again
+        return await self._correct_status(pod, run, again)
 
     def _admit(self, pod: Json, node: Json) -> Run:
-        run = Run(objects.requests(pod), self._free_addresses.popleft(), time.time())
+        run = Run(objects.requests(pod), self._free_addresses.popleft(), time.time(), boot_id(node))
         used: Counter[str] = Counter()
         for uid in self._on_node[objects.node_of(pod)]:
             if (other := self._runs.get(uid)) and not other.rejection and not objects.finished(self._pods[uid]):
                 used.update(other.requests)
-        room = objects.allocatable(node)
-        for resource, amount in run.requests.items():
-            if used[resource] + amount > room[resource]:
-                run.rejection = pod_status.rejection(resource, amount, used[resource], room[resource])
+        run.rejection = admission.rejection(pod, node, used, plugins_registered=True)
         if not run.rejection and (wanted := run.requests[objects.GPU] // 1000):
             taken = self.gpu_holders(objects.node_of(pod))
             run.gpus = list(islice((gpu for gpu in count() if gpu not in taken), wanted))
         self._runs[objects.uid(pod)] = run
         return run
+
+    async def _correct_status(self, pod: Json, run: Run, again: float | None) -> float | None:
+        """Undo a change that someone else has made to the pod's readiness, at the node's next periodic sync.
+
+        An update that the API server refuses is tried again at the sync after that. Returns the seconds until the
+        next step: `again`, or fewer.
+        """
+        if run.reported is None or run.reported.is_shown_by(pod):
+            run.correct_at = None
+            return again
+        now = time.time()
+        if run.correct_at is not None and now >= run.correct_at:
+            run.correct_at = None
+            await self._report(pod, run, run.reported)
+            return again
+        offset = zlib.crc32(objects.node_of(pod).encode()) / 1000  # the nodes do not all sync at the same moment
+        run.correct_at = run.correct_at or now + _STATUS_SYNC_SECONDS - (now + offset) % _STATUS_SYNC_SECONDS
+        return run.correct_at - now if again is None else min(again, run.correct_at - now)
 
     async def _stop(self, pod: Json, run: Run) -> float | None:
         if run.removed:
@@ -104,7 +128,7 @@ class Kubelets:
             if not objects.finished(pod):
                 report, left = run.stopping(pod, time.time())
                 if report is None:
-                    return left
+                    return await self._correct_status(pod, run, left)
                 await self._report(pod, run, report)
             run.stopped_at = time.time()
         if (left := run.stopped_at + (knobs.number(pod, knobs.CLEAN_UP_SECONDS) or 0) - time.time()) > 0:

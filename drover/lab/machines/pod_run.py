@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from drover.kube.client import Json
 from drover.lab import knobs, objects
-from drover.lab.machines.pod_status import Report, State
+from drover.lab.machines.pod_status import LOST_EXIT, Report, State, gates_are_open
 from drover.model import marks
 
 _SIGKILL_EXIT, _SIGTERM_EXIT = 137, 143
@@ -21,6 +21,7 @@ class Run:
     requests: Counter[str]
     address: str
     admitted_at: float
+    boot_id: str
     gpus: list[int] = field(default_factory=list)
     rejection: Json | None = None
     mounted_at: float | None = None
@@ -31,19 +32,30 @@ class Run:
     restarts: int = 0
     next_restart_at: float = 0
     reported: Report | None = None
+    correct_at: float | None = None  # when to overwrite what someone else has written into its status
+    interrupted: bool = False  # it was running when its machine went down, and has not started again
     removed: bool = False
+
+    def note_reboot(self) -> None:
+        self.interrupted |= self.started_at is not None
+        self.mounted_at = self.started_at = self.reported = None
 
     def living(self, pod: Json, node: Json, pod_start: float, now: float) -> tuple[Report | None, float | None]:
         if self.started_at is None:
             slow = knobs.number(pod, knobs.START_SECONDS)
             takes = pod_start if slow is None else slow
+            if self.interrupted and pod["spec"].get("restartPolicy") == "Never":
+                return Report(State.EXITED, exit_code=LOST_EXIT), None
+            starting = Report(State.RESTARTING, self.restarts) if self.interrupted else Report(State.CREATING)
             if self.mounted_at is None:
-                return Report(State.CREATING), None
+                return starting, None
             if marks.PULLER in objects.labels(pod):
                 return Report(State.EXITED, exit_code=_NO_SUCH_COMMAND), None
             if (left := self.mounted_at + takes - now) > 0:
-                return Report(State.CREATING) if takes > _QUIET_START else None, left
-            self.started_at = now
+                return starting if takes > _QUIET_START or self.interrupted else None, left
+            if self.interrupted:
+                self.restarts += 1
+            self.started_at, self.interrupted = now, False
             self.node_faults = {knob for knob in (knobs.CRASH_LOOP, knobs.NEVER_READY) if knobs.is_on(node, knob)}
 
         def suffers(knob: str) -> bool:
@@ -55,15 +67,20 @@ class Run:
         to_go = None if lasts is None else self.started_at + lasts - now
         if to_go is not None and to_go <= 0:
             return Report(State.EXITED, self.restarts), None
-        return Report(State.UNREADY if suffers(knobs.NEVER_READY) else State.READY, self.restarts), to_go
+        state = State.UNREADY if suffers(knobs.NEVER_READY) else State.READY
+        return Report(state, self.restarts, gates_open=gates_are_open(pod)), to_go
 
     def stopping(self, pod: Json, now: float) -> tuple[Report | None, float | None]:
+        if self.interrupted:
+            return Report(State.EXITED, self.restarts, LOST_EXIT), None
+        if self.started_at is None:
+            return Report(State.ABANDONED, exit_code=_SIGKILL_EXIT), None
         self.stopping_at = self.stopping_at or now
-        needs = (self.started_at and knobs.number(pod, knobs.STOP_SECONDS)) or 0
+        needs = knobs.number(pod, knobs.STOP_SECONDS) or 0
         grace = pod["metadata"].get("deletionGracePeriodSeconds", 0)
         if (left := self.stopping_at + min(needs, grace) - now) > 0:
             return None, left
-        polite = 0 if self.started_at and knobs.is_on(pod, knobs.EXIT_ZERO_ON_SIGTERM) else _SIGTERM_EXIT
+        polite = 0 if knobs.is_on(pod, knobs.EXIT_ZERO_ON_SIGTERM) else _SIGTERM_EXIT
         return Report(State.EXITED, self.restarts, _SIGKILL_EXIT if needs > grace else polite), None
 
     def _crashing(self, pod: Json, now: float) -> tuple[Report, float | None]:

@@ -7,13 +7,17 @@ from enum import Enum, auto
 from drover.kube.client import Json
 from drover.lab import objects
 
+LOST_EXIT = 255  # what containerd reports for a container that was running when its machine went down
+
 
 class State(Enum):
     CREATING = auto()
     READY = auto()
     UNREADY = auto()
     CRASHING = auto()
+    RESTARTING = auto()  # after a reboot
     EXITED = auto()
+    ABANDONED = auto()  # deleted before its containers had started
 
 
 @dataclass(frozen=True)
@@ -21,6 +25,22 @@ class Report:
     state: State
     restarts: int = 0
     exit_code: int = 0
+    gates_open: bool = True
+
+    @property
+    def ready(self) -> bool:
+        return self.state is State.READY and self.gates_open
+
+    def is_shown_by(self, pod: Json) -> bool:
+        """Whether the pod's readiness is still as reported. Anyone who may write `pods/status` can change it."""
+        containers = (status["ready"] for status in pod["status"].get("containerStatuses", ()))
+        shown = {objects.condition(pod, "ContainersReady").get("status") == "True", *containers}
+        return objects.is_ready(pod) == self.ready and shown == {self.state is State.READY}
+
+
+def gates_are_open(pod: Json) -> bool:
+    gates = pod["spec"].get("readinessGates", ())
+    return all(objects.condition(pod, gate["conditionType"]).get("status") == "True" for gate in gates)
 
 
 def status(pod: Json, report: Report, address: str, admitted_at: float) -> Json:
@@ -28,16 +48,18 @@ def status(pod: Json, report: Report, address: str, admitted_at: float) -> Json:
     now = objects.timestamp(time.time())
     started = objects.timestamp(admitted_at)
     ready = report.state is State.READY
-    created = report.state is not State.CREATING
+    created = report.state not in (State.CREATING, State.ABANDONED)
     phase = "Running" if created else "Pending"
     if report.state is State.EXITED:
         phase = "Failed" if report.exit_code else "Succeeded"
     why_not = {"Succeeded": "PodCompleted", "Failed": "PodFailed"}.get(phase, "ContainersNotReady")
+    if report.state is State.ABANDONED:
+        phase = "Failed"
 
     def condition(kind: str, holds: bool, reason: str | None = None) -> Json:
         before = objects.condition(pod, kind)
         since = before.get("lastTransitionTime") if before.get("status") == str(holds) else now
-        return {"type": kind, "status": str(holds), "reason": None if holds else reason, "lastTransitionTime": since}
+        return {"type": kind, "status": str(holds), "lastTransitionTime": since, "reason": reason, "message": None}
 
     def container(spec: Json, report: Report) -> Json:
         return {
@@ -58,10 +80,11 @@ def status(pod: Json, report: Report, address: str, admitted_at: float) -> Json:
         "phase": phase,
         "startTime": started,
         "conditions": [
-            condition("PodReadyToStartContainers", phase == "Running"),
-            condition("Initialized", True),
-            condition("ContainersReady", ready, why_not),
-            condition("Ready", ready, why_not),
+            condition("PodReadyToStartContainers", phase == "Running" and report.state is not State.RESTARTING),
+            condition("Initialized", True, why_not if phase == "Succeeded" else None),
+            condition("ContainersReady", ready, None if ready else why_not),
+            condition("Ready", report.ready, None if report.ready else "ReadinessGatesNotReady" if ready else why_not),
+            condition("PodScheduled", True),
         ],
         "containerStatuses": [container(spec, report) for spec in pod["spec"]["containers"]],
         "initContainerStatuses": [container(spec, init_report(spec)) for spec in pod["spec"].get("initContainers", [])],
@@ -69,17 +92,21 @@ def status(pod: Json, report: Report, address: str, admitted_at: float) -> Json:
     }
 
 
-def rejection(resource: str, requested: int, used: int, capacity: int) -> Json:
-    """Amounts are in thousandths; a kubelet prints only CPU that way."""
-    unit = 1 if resource == "cpu" else 1000
-    figures = f"requested: {requested // unit}, used: {used // unit}, capacity: {capacity // unit}"
-    message = f"Pod was rejected: Node didn't have enough resource: {resource}, {figures}"
-    return {"phase": "Failed", "reason": f"OutOf{resource}", "message": message}
+def rejected(rejection: Json, admitted_at: float) -> Json:
+    """A patch that also removes whatever the kubelet had reported before a reboot."""
+    owned = ("PodReadyToStartContainers", "Initialized", "ContainersReady", "Ready", "PodScheduled")
+    return {
+        "phase": "Failed",
+        "startTime": objects.timestamp(admitted_at),
+        "conditions": [{"type": kind, "$patch": "delete"} for kind in owned],
+        **dict.fromkeys(("containerStatuses", "initContainerStatuses", "podIP", "podIPs")),
+        **rejection,
+    }
 
 
 def _container_state(report: Report, started: str, now: str) -> Json:
     def exited(code: int) -> Json:
-        reason = "Error" if code else "Completed"
+        reason = {0: "Completed", LOST_EXIT: "Unknown"}.get(code, "Error")
         return {"terminated": {"exitCode": code, "reason": reason, "startedAt": started, "finishedAt": now}}
 
     match report.state:
@@ -88,6 +115,10 @@ def _container_state(report: Report, started: str, now: str) -> Json:
         case State.CRASHING:
             waiting = {"reason": "CrashLoopBackOff", "message": "back-off restarting failed container"}
             return {"state": {"waiting": waiting}, "lastState": exited(1)}
+        case State.RESTARTING:
+            return {"state": exited(LOST_EXIT)}
+        case State.ABANDONED:
+            return {"state": {"terminated": {"exitCode": report.exit_code, "reason": "ContainerStatusUnknown"}}}
         case State.EXITED:
             return {"state": exited(report.exit_code)}
         case _:
