@@ -3,27 +3,34 @@
 These tests run in a pytest process of their own, because each worker of `pytest -n` would start such a lab.
 """
 
+import os
+
 import pytest
 
 from drover.lab.real.needs import require_host
 from drover.lab.running import Options, running_lab
 from drover.model.errors import DroverError
 from tests.support.fleet import POD_START
-from tests.support.real_fleet import REAL_NODES, RealBench, RealFleet, cannot_run
+from tests.support.real_fleet import REAL_NODES, RealBench, RealFleet
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_runtest_makereport():
+    """In CI, a test of this folder that is skipped for any reason fails."""
+    report = yield
+    if report.skipped and not hasattr(report, "wasxfail") and os.environ.get("CI") == "true":
+        report.outcome, report.longrepr = "failed", f"CI must run the real-node tests. {report.longrepr[2]}"
+    return report
 
 
 @pytest.fixture(scope="session", autouse=True)
 def _real_nodes_can_run(request):
-    """Where they cannot, every test here is skipped with the reason. In CI it fails."""
     try:
         require_host()
     except DroverError as error:
-        reason = str(error)
-    else:
-        if not hasattr(request.config, "workerinput"):
-            return
-        reason = "The real-node tests do not run under `pytest -n`. Run `make real`, or `pytest tests/real`."
-    cannot_run(reason)
+        pytest.skip(str(error))
+    if hasattr(request.config, "workerinput"):
+        pytest.skip("The real-node tests do not run under `pytest -n`. Run `make real`, or `pytest tests/real`.")
 
 
 @pytest.fixture(scope="session")

@@ -18,7 +18,7 @@ from drover.lab.traffic import sending_traffic
 from drover.servers.process import log_tail
 from tests.support.bench import DROVER_NAMESPACE, Bench
 from tests.support.operations import methods, start_drain
-from tests.support.real_fleet import RealFleet, cannot_run
+from tests.support.real_fleet import RealFleet
 from tests.support.temporal_gate import SERVER_NAME, gate_before
 from tools.image.build import ROOT
 from tools.image.builder import why_unable
@@ -60,7 +60,7 @@ class ChartFleet(RealFleet):
 async def bench(tmp_path_factory):
     """A lab of its own, as in docs/deploying.md. In the shared one, every later machine would import the image."""
     if reason := why_unable():
-        cannot_run(reason)
+        pytest.skip(reason)
     options = Options(nodes=0, real_nodes=2, worker=False)
     async with running_lab(tmp_path_factory.mktemp("chart"), options) as lab, ChartBench.on(lab) as bench:
         yield bench

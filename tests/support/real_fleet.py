@@ -4,9 +4,6 @@ It is a `Fleet`, with the checker, the commands and the workers. `add_nodes(node
 """
 
 import asyncio
-import os
-
-import pytest
 
 from drover.kube.client import Patch
 from drover.kube.kinds import GROUPS
@@ -24,11 +21,6 @@ from tests.support.fleet import Fleet
 
 REAL_NODES = ("real-0", "real-1", "real-2")
 _KUBELETS_CONDITIONS = ("Ready", "MemoryPressure", "DiskPressure", "PIDPressure")
-
-
-def cannot_run(reason):
-    """Skips the test and says why. In CI it fails instead."""
-    (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(reason)
 
 
 class RealBench(Bench):

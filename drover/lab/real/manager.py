@@ -9,6 +9,7 @@ import itertools
 import os
 import subprocess
 import sys
+from collections import defaultdict
 from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack
 from ipaddress import IPv4Address, IPv4Network
@@ -48,6 +49,7 @@ class Manager:
         self._setup = setup
         self._network = network
         self._cgroups = lab_cgroups
+        self._orders: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)  # one at a time for each name
         self._image_numbers = itertools.count(1)
 
     def address_of(self, name: str) -> IPv4Address | None:
@@ -81,6 +83,10 @@ class Manager:
 
     async def _set_machine(self, request: web.Request) -> None:
         name, order = request.match_info["name"], MachineOrder.model_validate(await request.json())
+        async with self._orders[name]:
+            await self._follow(name, order)
+
+    async def _follow(self, name: str, order: MachineOrder) -> None:
         if name not in self.machines:
             free = set(range(layout.MOST_NODES)) - {machine.slot for machine in self.machines.values()}
             if not free:
@@ -95,9 +101,11 @@ class Manager:
             raise
 
     async def _remove_machine(self, request: web.Request) -> None:
-        if machine := self.machines.get(request.match_info["name"]):
-            await machine.remove(keep_disk=await request.json())
-            self.machines.pop(machine.name, None)
+        name, keep_disk = request.match_info["name"], await request.json()
+        async with self._orders[name]:
+            if machine := self.machines.get(name):
+                await machine.remove(keep_disk=keep_disk)
+                del self.machines[name]
 
     async def _expose(self, request: web.Request) -> None:
         await self._network.expose(int(request.match_info["port"]))
