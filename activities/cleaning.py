@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 
 from activities.acting import Actor
 from activities.job_tending import let_go_of_jobs, tend_job
@@ -15,7 +15,8 @@ from drover.model.cluster import Node
 from drover.model.errors import DroverError
 from drover.model.job_moves import JobMove
 from drover.model.record import Deed, Entry, Hold, HoldKind, NodeRecord, Operation
-from drover.plan.agenda import CutoverAction, Stop, subject
+from drover.plan.agenda import Observe, Stop, TakeOutOfTraffic, subject
+from drover.plan.cutover import returns_to_traffic
 from drover.plan.holds import stays_cordoned
 from drover.plan.undo import plan_return_of_strays, plan_undo
 
@@ -47,13 +48,17 @@ async def clean_up_if_closed(tools: Tools, operation: Operation) -> bool:
 
 async def return_strays(tools: Tools, operation: Operation) -> None:
     """For pods that an undo had to leave detached or out of traffic. Their recall may stay open for months."""
+    actor = Actor(tools, operation)
     async with aclosing(tools.cache.changes([])) as changes:
         async for _ in changes:
             tools.cache.require_current()
             agenda = plan_return_of_strays(tools.fleet, operation, time.time(), tools.settings.moves)
-            for _action, error in await Actor(tools, operation).carry_out(agenda.actions):
-                raise error
-            if not any(isinstance(action, CutoverAction) for action in agenda.actions):
+            errors = [error for _action, error in await actor.carry_out(agenda.actions)]
+            if errors or actor.refusals:
+                await actor.carry_out(returns_to_traffic(tools.fleet, [operation]))
+            if errors:
+                raise errors[0]
+            if actor.refusals or not agenda.actions:
                 return
 
 
@@ -128,7 +133,8 @@ async def _read_recent_writes(tools: Tools, nodes: list[Node]) -> None:
             if (job := tools.fleet.workload_of(pod)) and job.job:
                 await tools.cache.read(JOBS, job.namespace, job.name)
     if any(pod.detached or pod.cutover for node in nodes for pod in tools.fleet.work_on(node.name)):
-        await tools.inference_pools.refresh()
+        with suppress(DroverError):  # the undo goes on with the pools that were last read
+            await tools.inference_pools.refresh()
     if nodes:
         await asyncio.gather(tools.pods.read_placeholders(), tools.job_records.refresh())
 
@@ -141,7 +147,9 @@ async def _undo_moves(tools: Tools, operation: Operation, *, patient: bool) -> l
     async with aclosing(tools.cache.changes([namespace_topic(tools.settings.namespace)], _TICK)) as changes:
         async for _ in changes:
             tools.cache.require_current()
-            agenda = plan_undo(tools.fleet, operation, time.time(), tools.settings.moves)
+            # A worker that may not take a pod out of traffic still gives the detached one back.
+            cuts_over = not any(step.startswith(TakeOutOfTraffic.__name__) for step in refused)
+            agenda = plan_undo(tools.fleet, operation, time.time(), tools.settings.moves, cuts_over=cuts_over)
             for wait in agenda.waits:
                 if wait.stopping_until and (patient or wait.must_finish):
                     give_up_at = max(give_up_at, wait.stopping_until + patience)
@@ -152,7 +160,10 @@ async def _undo_moves(tools: Tools, operation: Operation, *, patient: bool) -> l
             for action in actions:
                 if isinstance(action, Stop) and (refusal := actor.refusals.get(action.pods[0].uid)):
                     refused[subject(action)] = refusal.wait.words
-            if not actions and (giving_up or not agenda.waits):
+            # A cutover that is still under way is also among the waits.
+            if all(isinstance(action, Observe) for action in actions) and (giving_up or not agenda.waits):
                 break
+    if refused:
+        await actor.carry_out(returns_to_traffic(tools.fleet, [operation]))
     retried = [f"A worker will keep trying what was refused: {cause.rstrip('.')}" for cause in refused.values()]
     return [*agenda.left_for_later, *retried][:_LINES]

@@ -20,7 +20,12 @@ from drover.model.moves import CutoverMark
 from drover.plan.agenda import TakeOutOfTraffic
 from drover.plan.cutover import still_serves
 from drover.plan.cutover_wait import CutoverLimits, Reading, judge_cutover, routing_follows_at
-from drover.plan.endpoints import budget_left_short, service_left_empty, services_of
+from drover.plan.endpoints import (
+    budget_left_short,
+    service_left_empty,
+    service_that_ignores_readiness,
+    services_that_follow_readiness,
+)
 from drover.plan.matching import budgets_of
 from drover.settings import Settings
 
@@ -109,17 +114,19 @@ class CutoverSteps:
     async def _follow_requests(self, first: Pod) -> None:
         if not (first.cutover and (item := await self._readiness.read(first))):
             return
-        services, node = services_of(self._fleet, first), self._fleet.nodes.get(first.node)
+        services, node = services_that_follow_readiness(self._fleet, first), self._fleet.nodes.get(first.node)
         gauge = RequestGauge(first, item, services, self._settings.moves.metrics_url)
         agent_node = node if node and self._settings.has_agent(self._fleet.group_name(node)) else None
         readings: list[Reading] = []
         while pod := self._still_out(first.uid, first.cutover.since):
             assert pod.cutover
             mark, (limits, _) = pod.cutover, self._asked[pod.uid]
-            if mark.unlisted is None and not await self._is_listed(pod):
-                mark = mark.model_copy(update={"unlisted": time.time()})
+            if mark.unlisted_at is None and not await self._is_listed(pod):
+                mark = mark.model_copy(update={"unlisted_at": time.time()})
             if mark.result is None:
                 readings = [*readings[-_READINGS_KEPT:], await gauge.read(self._agents, agent_node)]
+                if readings[-1].running is not None:
+                    mark = mark.model_copy(update={"had_evidence": True})
                 if result := judge_cutover(pod.key, mark, readings, limits, gauge.probe_periods):
                     mark = mark.model_copy(update={"result": self._as_it_will_be_stopped(pod, result)})
                     log.info("cutover ended", pod=pod.key, outcome=result.outcome, running=result.running)
@@ -135,14 +142,22 @@ class CutoverSteps:
 
     async def _is_listed(self, pod: Pod) -> bool:
         """An InferencePool has no EndpointSlices: its endpoint picker watches the pods."""
-        services = [service for service in services_of(self._fleet, pod) if service.kind == "Service"]
-        return any(await asyncio.gather(*(self._readiness.is_listed(pod, service) for service in services)))
+        services = [
+            service for service in services_that_follow_readiness(self._fleet, pod) if service.kind == "Service"
+        ]
+        try:
+            return any(await asyncio.gather(*(self._readiness.is_listed(pod, service) for service in services)))
+        except DroverError as error:
+            log.warning("the EndpointSlices of a cutover cannot be read", pod=pod.key, cause=error.cause)
+            return True
 
     async def _can_spare(
         self, pods: Sequence[Pod], together: Sequence[Pod], serves: Callable[[Pod], bool], mark: CutoverMark
     ) -> bool:
         """Judge the pods' Services and budgets by the API server's pods, and not by the cache's."""
-        services = {service.uid: service for pod in pods for service in services_of(self._fleet, pod)}
+        services = {
+            service.uid: service for pod in pods for service in services_that_follow_readiness(self._fleet, pod)
+        }
         budgets = {budget.uid: budget for pod in together for budget in budgets_of(self._fleet, pod)}
         selectors: list[Term] = [{"matchLabels": service.selector} for service in services.values()]
         selectors += [budget.selector or {} for budget in budgets.values()]
@@ -163,15 +178,22 @@ class CutoverSteps:
         return next((budget for budget in found if not budget.evicts_unready), None)
 
     def _as_it_will_be_stopped(self, pod: Pod, result: CutoverResult) -> CutoverResult:
-        if result.outcome is not CutoverOutcome.FINISHED or not (budget := self._budget_that_needs_readiness(pod)):
+        """Do not call a pod's requests finished if new ones can reach it before it stops."""
+        if result.outcome is not CutoverOutcome.FINISHED:
             return result
-        note = f"its requests finished, but PodDisruptionBudget {budget.name} needed it Ready again for the eviction"
+        if budget := self._budget_that_needs_readiness(pod):
+            but = f"PodDisruptionBudget {budget.name} needed it Ready again for the eviction"
+        elif service := service_that_ignores_readiness(self._fleet, pod):
+            but = f"{service} went on sending to it"
+        else:
+            return result
+        note = f"its requests finished, but {but}"
         return CutoverResult(pod=pod.key, outcome=CutoverOutcome.NOT_OBSERVED, seconds=result.seconds, note=note)
 
 
 def _pause(mark: CutoverMark, limits: CutoverLimits, now: float) -> float:
     """Return the time until the next reading, which comes early when routing is about to have followed."""
-    if mark.unlisted is None:
+    if mark.unlisted_at is None:
         return min(max(_ENDPOINTS_EVERY, (now - mark.since) / 2), _READ_EVERY)
     moments = (routing_follows_at(mark, limits), limits.due)
     return min([_READ_EVERY, *(moment - now for moment in moments if moment > now)])

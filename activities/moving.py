@@ -4,7 +4,7 @@ import asyncio
 import time
 from contextlib import aclosing
 from dataclasses import replace
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 
 from temporalio import activity
 
@@ -28,7 +28,7 @@ from drover.model.results import NodeResult
 from drover.model.steps import DrainEnd, Round, RoundReport
 from drover.model.text import fingerprint, some
 from drover.plan.agenda import Action, Agenda, Detach, Observe, Reserve, Stop, Throw, Wait
-from drover.plan.cutover import Cutovers
+from drover.plan.cutover import cutover_allowance, returns_to_traffic
 from drover.plan.handover import plan_handovers
 from drover.plan.machine_rules import require_claim, require_may_go_on
 from drover.plan.moving import cutting_operations, next_steps
@@ -114,12 +114,15 @@ class _RoundRunner:
         self._actor = Actor(tools, target.operation, started)
         self._report = RoundReport(troubled_since=round.troubled_since, overtime_until=round.overtime_until)
         self._report.gauges, self._report.cutovers = round.gauges, dict(round.cutovers)
-        self._report.cutover_seconds = round.cutover_seconds
-        self._cutting_since: float | None = None
+        self._report.cutover_seconds, self._report.cutover_seen_at = round.cutover_seconds, round.cutover_seen_at
 
     @property
     def _deadline(self) -> float:
-        return self._round.order.deadline.timestamp() + self._report.cutover_seconds
+        """The order's deadline, put off by cutovers; or the end of the overtime that `budget-override` gives."""
+        report = self._report
+        put_off = self._round.order.deadline.timestamp() + report.cutover_seconds
+        deadline = report.overtime_until.timestamp() if report.overtime_until else put_off
+        return max(deadline, report.cutover_seen_at + _AFTER_A_CUTOVER)
 
     async def run(self) -> RoundReport:
         tools, round, report = self._tools, self._round, self._report
@@ -223,19 +226,18 @@ class _RoundRunner:
         )
 
     def _allow_for_cutovers(self) -> None:
-        """Put the deadline off by the time that pods spend out of traffic."""
+        """Add the time that pods spend out of traffic to the drain's timeout."""
         report, fleet, moment = self._report, self._tools.fleet, time.time()
         ours = {operation.key for operation in cutting_operations(fleet, self._target.operation)}
-        out = (pod.cutover for pod in fleet.marked_pods if pod.live and not pod.ready)
-        cutting = any(mark and mark.operation.key in ours for mark in out) and not self._round.order.notice
-        waited = moment - self._cutting_since if self._cutting_since else 0
-        self._cutting_since = moment if cutting else None
-        if cutting and not report.cutover_seconds:
-            waited = max(waited, moment + _AFTER_A_CUTOVER - self._deadline)
-        waited = min(waited, self._tools.settings.moves.longest_wait.total_seconds() - report.cutover_seconds)
-        report.cutover_seconds += waited
-        if report.overtime_until:
-            report.overtime_until += timedelta(seconds=waited)
+        unready = (pod for pod in fleet.marked_pods if pod.live and not pod.ready)
+        out = [pod for pod in unready if pod.cutover and pod.cutover.operation.key in ours]
+        if not out or self._round.order.notice:
+            return
+        left = cutover_allowance(fleet, self._drain.moves, out, self._drain.settings) - report.cutover_seconds
+        if left > 0:
+            began = min(pod.cutover.since for pod in out if pod.cutover)
+            report.cutover_seconds += min(left, moment - max(began, report.cutover_seen_at))
+            report.cutover_seen_at = moment
 
     async def _act(self, progress: Progress) -> None:
         tools, actions, order = self._tools, progress.actions, self._round.order
@@ -249,20 +251,14 @@ class _RoundRunner:
             if halt or not wanted or await self._is_being_taken_over(node):
                 actions = [action for action in actions if not _disrupts(action)]
             if halt and all(isinstance(action, Observe) for action in actions):
-                actions = self._returns_to_traffic()
+                # A halt may last, so the pods that are out of traffic serve again.
+                actions = returns_to_traffic(tools.fleet, cutting_operations(tools.fleet, self._target.operation))
             if halt and not actions and not self._owes_a_handover():
                 raise halt.error()
         self._actor.overrides_budgets = self._report.overtime_until is not None
         for _, error in await self._actor.carry_out(actions):
             raise error
         self._report.notes += [note for note in progress.notes if note not in self._report.notes]
-
-    def _returns_to_traffic(self) -> list[Action]:
-        """A halt may last, so the pods that are out of traffic serve again."""
-        agenda, fleet = Agenda(), self._tools.fleet
-        cutovers = Cutovers(fleet, agenda, self._tools.settings.moves, time.time())
-        cutovers.return_the_rest(cutting_operations(fleet, self._target.operation))
-        return agenda.actions
 
     async def _is_being_taken_over(self, node: Node) -> bool:
         """By a notice's drain, which will not ask. What this one sent now could land after the claim has passed."""
@@ -287,8 +283,7 @@ class _RoundRunner:
         if not order.notice and (trouble := run_out(waits, report.troubled_since, moment, patience)):
             raise trouble.error()
         # A worker that comes back after the deadline may find that the moves under way have only to be completed.
-        deadline = report.overtime_until.timestamp() if report.overtime_until else self._deadline
-        deadline = max(deadline, self._began + _LAST_CHANCE)
+        deadline = max(self._deadline, self._began + _LAST_CHANCE)
         if moment < deadline:
             return
         if report.overtime_until or len(waits) == len(progress.waits):

@@ -25,7 +25,16 @@ from workflows.runbook import Runbook
 from workflows.steps import closing_step, step, stop_if_cancelled
 from workflows.surging import give_back
 
-_CARRIED = ("waiting_for", "done", "troubled_since", "overtime_until", "gauges", "cutovers", "cutover_seconds")
+_CARRIED = (
+    "waiting_for",
+    "done",
+    "troubled_since",
+    "overtime_until",
+    "gauges",
+    "cutovers",
+    "cutover_seconds",
+    "cutover_seen_at",
+)
 _MOST_REPLANS = 10
 
 

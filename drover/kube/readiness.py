@@ -14,6 +14,7 @@ from drover.model.cluster import Pod, Service
 from drover.model.cutover import UNREADY_REASON
 from drover.model.moves import CutoverMark
 
+_CONDITIONS = ("Ready", "ContainersReady")
 _Change = tuple[CutoverMark | None, Json]  # the mark and the status to write
 
 
@@ -37,12 +38,17 @@ class Readiness:
         await self._edit(pod, lambda now, _: (mark, {}) if now.cutover == pod.cutover and not now.ready else None)
 
     async def put_back(self, pod: Pod, mark: CutoverMark) -> None:
-        """Remove the mark. The pod is made Ready only if its kubelet has not found it unready in the meantime."""
+        """Remove the mark, and make the pod Ready unless its kubelet has found it unready or its node has failed."""
 
         def change(now: Pod, item: Json) -> _Change | None:
             if not now.cutover or now.cutover.operation.key != mark.operation.key:
                 return None
-            return None, _status(item, ready=True, since=now.cutover.ready_since) if now.out_of_traffic else {}
+            if not now.out_of_traffic:
+                return None, {}
+            if (node := self._cache.fleet.nodes.get(now.node)) and node.ready:
+                return None, _status(item, ready=True, since=now.cutover.ready_since)
+            # The node controller leaves an unready pod alone, and no kubelet would correct a wrong Ready.
+            return None, {"conditions": [{"type": name, "reason": None, "message": None} for name in _CONDITIONS]}
 
         await self._edit(pod, change)
 
@@ -93,6 +99,6 @@ def _status(item: Json, *, ready: bool, since: float) -> Json:
         "lastTransitionTime": f"{datetime.fromtimestamp(since, UTC):%FT%TZ}",
     }
     return {
-        "conditions": [{"type": name, **condition} for name in ("Ready", "ContainersReady")],
+        "conditions": [{"type": name, **condition} for name in _CONDITIONS],
         "containerStatuses": [{**status, "ready": ready} for status in item["status"].get("containerStatuses", ())],
     }

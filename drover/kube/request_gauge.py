@@ -1,7 +1,8 @@
 """Reads one pod's running requests from the sources that it has: its node's agent, and its own metrics."""
 
+import asyncio
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 
 from drover.kube.agents import Agents
@@ -12,50 +13,33 @@ from drover.kube.server_metrics import KNOWN_GAUGES, read_running_requests
 from drover.model.agent_api import Connections, ConnectionsQuery
 from drover.model.cluster import Node, Pod, Service
 from drover.model.errors import DroverError
-from drover.plan.cutover import reports_requests
+from drover.plan.cutover import has_countable_connections, reports_requests
 from drover.plan.cutover_wait import Reading
 
 _PROBES = ("readinessProbe", "livenessProbe")
-_MOST_PORTS_ASKED = 3
+_MOST_PORTS_TRIED = 3
 
 
 class RequestGauge:
     def __init__(self, pod: Pod, item: Json, services: Sequence[Service], metrics_url: str) -> None:
         """`item` is the pod's whole object."""
-        spec, status, wishes = item["spec"], item["status"], pod.wishes.cutover
-        by_name = dict(declared_ports(spec))
-        targets = (by_name.get(port) if isinstance(port, str) else port for one in services for port in one.ports)
-        ports = list(dict.fromkeys(filter(None, targets)))
-
-        # The agent counts TCP connections, which say nothing of a Service that also takes UDP.
-        self._query: ConnectionsQuery | None = None
-        running = [
-            one["containerID"] for one in status.get("containerStatuses", ()) if "running" in one.get("state", {})
-        ]
-        if running and not any(service.has_udp for service in services):
-            with suppress(ValueError):
-                self._query = ConnectionsQuery(container=running[0].rpartition("/")[2], ports=ports)
-        self._shares_host_network = bool(spec.get("hostNetwork"))
-        containers = (*spec["containers"], *spec.get("initContainers", ()))
+        self._own_gauges = pod.wishes.cutover.metrics
+        self._query = _connections_query(item, services)
+        self._choices = _metrics_pages(pod, item, services, metrics_url) if reports_requests(pod, services) else []
+        self._shares_host_network = bool(item["spec"].get("hostNetwork"))
+        self._own_connections = 0
+        containers = (*item["spec"]["containers"], *item["spec"].get("initContainers", ()))
         probes = (container[name] for container in containers for name in _PROBES if name in container)
         self.probe_periods: list[float] = [probe.get("periodSeconds") or 10 for probe in probes]
-
-        self._gauges = wishes.metrics or KNOWN_GAUGES
-        self._urls: list[str] = []
-        if reports_requests(pod, services):
-            with suppress(ValueError):
-                host = host_of(status.get("podIP", ""))
-                asked = [wishes.port] if wishes.port else ports[:_MOST_PORTS_ASKED]
-                self._urls = [metrics_url.format(address=host, port=port).rstrip("/") + wishes.path for port in asked]
-        self._own_connections = 0
 
     async def read(self, agents: Agents, node: Node | None) -> Reading:
         """`node` is None where it has no agent. The agent is asked first, or it would count the metrics' connection."""
         at, seen = time.time(), await self._connections(agents, node)
         accepted = seen.accepted - self._own_connections if seen and not self._shares_host_network else None
-        return Reading(
-            at=at, connections=seen.open if seen else None, accepted=accepted, requests=await self._requests()
-        )
+        # With no connection open no request runs, though SGLang's gauge may say so only 30 s later.
+        is_settled = seen and not seen.open and not self._own_gauges
+        requests = None if is_settled else await self._requests()
+        return Reading(at=at, connections=seen.open if seen else None, accepted=accepted, requests=requests)
 
     async def _connections(self, agents: Agents, node: Node | None) -> Connections | None:
         with suppress(DroverError):
@@ -63,9 +47,47 @@ class RequestGauge:
         return None
 
     async def _requests(self) -> int | None:
-        for url in self._urls:
-            self._own_connections += 1
-            if (running := await read_running_requests(url, self._gauges)) is not None:
-                self._urls = [url]
-                return running
+        for urls in self._choices:
+            self._own_connections += len(urls)
+            counts = await asyncio.gather(
+                *(read_running_requests(url, self._own_gauges or KNOWN_GAUGES) for url in urls)
+            )
+            if None not in counts:
+                self._choices = [urls]
+                return sum(filter(None, counts))
         return None
+
+
+def _connections_query(item: Json, services: Sequence[Service]) -> ConnectionsQuery | None:
+    statuses = item["status"].get("containerStatuses", ())
+    running = [status["containerID"] for status in statuses if "running" in status.get("state", {})]
+    if running and has_countable_connections(services):
+        with suppress(ValueError):
+            ports = _numbers(item, (port for service in services for port in service.ports))
+            return ConnectionsQuery(container=running[0].rpartition("/")[2], ports=ports)
+    return None
+
+
+def _metrics_pages(pod: Pod, item: Json, services: Sequence[Service], metrics_url: str) -> list[list[str]]:
+    """Return the choices to try in turn. Each is a list of pages, whose counts add up to the pod's."""
+    try:
+        host = host_of(item["status"].get("podIP", ""))
+    except ValueError:
+        return []
+    wishes = pod.wishes.cutover
+    pooled = _numbers(item, (port for service in services if service.kind == "InferencePool" for port in service.ports))
+    if wishes.port:
+        choices = [[wishes.port]]
+    elif pooled:
+        choices = [pooled]  # each port of an InferencePool is a server of its own
+    else:
+        ports = _numbers(item, (port for service in services for port in (*service.metrics_ports, *service.ports)))
+        choices = [[port] for port in ports[:_MOST_PORTS_TRIED]]
+    return [
+        [metrics_url.format(address=host, port=port).rstrip("/") + wishes.path for port in ports] for ports in choices
+    ]
+
+
+def _numbers(item: Json, ports: Iterable[int | str]) -> list[int]:
+    by_name = dict(declared_ports(item["spec"]))
+    return list(dict.fromkeys(filter(None, (by_name.get(port) if isinstance(port, str) else port for port in ports))))

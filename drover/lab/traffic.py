@@ -69,6 +69,7 @@ async def sending_traffic(
         yield counts
         client.stdin.close()
         vars(counts).update(json.loads(await client.stdout.read()))
+        await client.wait()
     finally:
         client.stdin.close()
         if client.returncode is None:

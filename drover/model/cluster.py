@@ -132,7 +132,7 @@ class Pod(Object):
         return self.live and self.ready_since is not None
 
     @property
-    def healthy(self) -> bool:
+    def would_be_ready(self) -> bool:
         """It is Ready, or would be but for its cutover."""
         return self.ready or (self.live and self.out_of_traffic)
 
@@ -259,6 +259,7 @@ class Service(Object):
     selector: Labels
     kind: str = "Service"
     ports: Sequence[int | str] = ()  # the pods' TCP ports, by number or name
+    metrics_ports: Sequence[int | str] = ()  # those that are named for metrics, and are left out of `ports`
     has_udp: bool = False
     headless: bool = False
     ignores_readiness: bool = False

@@ -27,6 +27,7 @@ class CutoverPlan(StoredValue, frozen=True):
     services: tuple[str, ...]
     cuts_over: bool
     description: str  # what Drover will wait for, or why it will not
+    longest_seconds: float = 0
 
 
 class CutoverResult(StoredValue, frozen=True):

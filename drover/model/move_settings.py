@@ -28,5 +28,7 @@ class MoveSettings(Written):
     """How long kube-proxy and other routers take to follow a Service's EndpointSlices."""
     load_balancer_delay: Delay = timedelta(seconds=60)
     """The same for a pod behind a cloud's load balancer."""
+    dns_delay: Delay = timedelta(seconds=30)
+    """The same for a pod behind a headless Service, whose clients keep its address for as long as DNS allows."""
     metrics_url: Annotated[str, shaped(r"https?://([^\s{}]|\{(address|port)\})+", "a URL")] = "http://{address}:{port}"
     """Where a worker reaches a model server, to read its count of requests. The metrics' path is added to it."""

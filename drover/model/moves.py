@@ -186,8 +186,9 @@ class CutoverMark(Mark, frozen=True):
     renewed: float
     ready_since: float  # given back with its readiness, so that `minReadySeconds` does not start again
     ignores_budgets: bool = False
-    unlisted: float | None = None  # when no EndpointSlice had it as ready any more
-    returned: float = 0  # when its kubelet last made it Ready against Drover's will
+    unlisted_at: float | None = None  # when no EndpointSlice had it as ready any more
+    made_ready_at: float = 0  # when its kubelet last made it Ready against Drover's will
+    had_evidence: bool = False  # so that a new worker's first failed reading does not end a long wait
     result: CutoverResult | None = None  # once the wait is over
 
 

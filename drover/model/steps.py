@@ -123,6 +123,7 @@ class Round(Step):
     overtime_until: datetime | None = None
     cutovers: dict[str, CutoverResult] = {}  # by pod UID
     cutover_seconds: float = 0  # by which cutovers have put the deadline off
+    cutover_seen_at: float = 0  # up to when that has been counted
 
 
 class RoundReport(BaseModel):
@@ -133,6 +134,7 @@ class RoundReport(BaseModel):
     gauges: dict[str, Gauge] = {}
     cutovers: dict[str, CutoverResult] = {}
     cutover_seconds: float = 0
+    cutover_seen_at: float = 0
     notes: list[str] = []  # warnings, from this round
     outages: list[Outage] = []  # with `moved`
     latecomers: Plan | None = None

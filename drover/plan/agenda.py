@@ -173,8 +173,7 @@ class Fence:
 
 
 PodAction = Detach | Reattach | Unmark | Reserve | Release | Pull | CallForCheckpoint | Stop | HandOver | Tolerate
-CutoverAction = TakeOutOfTraffic | Observe | ReturnToTraffic
-Action = PodAction | CutoverAction | Resume | Fence | Record | Throw | Outdate | Conclude
+Action = PodAction | TakeOutOfTraffic | Observe | ReturnToTraffic | Resume | Fence | Record | Throw | Outdate | Conclude
 
 
 def subject(action: Action) -> str:

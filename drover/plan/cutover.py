@@ -17,19 +17,26 @@ from drover.model.move_settings import MoveSettings
 from drover.model.moves import Blocker, CutoverMark, Method, Move
 from drover.model.record import Operation
 from drover.model.text import sentence, shorten
-from drover.plan.agenda import Agenda, Observe, Patience, ReturnToTraffic, TakeOutOfTraffic, Wait
+from drover.plan.agenda import Action, Agenda, Observe, Patience, ReturnToTraffic, TakeOutOfTraffic, Wait
 from drover.plan.cutover_wait import CutoverLimits
-from drover.plan.endpoints import budget_left_short, pods_behind, selecting, service_left_empty, services_of
+from drover.plan.endpoints import (
+    budget_left_short,
+    pods_behind,
+    service_left_empty,
+    service_that_ignores_readiness,
+    services_selecting,
+    services_that_follow_readiness,
+)
 from drover.plan.handover import is_stopped
 from drover.plan.terms import Terms
 
 
 def plan_cutover(fleet: Fleet, terms: Terms, pod: Pod, move: Move, together: Sequence[Pod]) -> CutoverPlan | None:
     """Say how the pod will leave its Services, if it is behind any. `together` are the pods that stop with it."""
-    names = tuple(map(str, selecting(fleet, pod))) if pod.healthy else ()
+    names = tuple(map(str, services_selecting(fleet, pod))) if pod.would_be_ready else ()
     if not names or move.method in (Method.STAYS, Method.LEAVING, Method.BLOCKED):
         return None
-    services, stopping = services_of(fleet, pod), {peer.uid for peer in together}
+    services, stopping = services_that_follow_readiness(fleet, pod), {peer.uid for peer in together}
     limits = CutoverLimits.of(pod, services, terms.settings)
     if terms.policy is not Policy.GRACEFUL:
         why_not = "--policy evict waits for no request"
@@ -40,13 +47,16 @@ def plan_cutover(fleet: Fleet, terms: Terms, pod: Pod, move: Move, together: Seq
     elif not limits.timeout:
         why_not = "its cutover timeout is 0"
     elif move.method is not Method.LABEL and (
-        service := service_left_empty(fleet, [pod], lambda peer: peer.healthy and peer.uid not in stopping)
+        service := service_left_empty(fleet, [pod], lambda peer: peer.would_be_ready and peer.uid not in stopping)
     ):
         why_not = f"{service} has no other ready endpoint"
     else:
         sources = ["the server's metric"] if reports_requests(pod, services) else []
-        sources += ["its open connections"] if terms.has_agent and not any(one.has_udp for one in services) else []
-        return CutoverPlan(services=names, cuts_over=True, description=limits.describe(sources))
+        sources += ["its open connections"] if terms.has_agent and has_countable_connections(services) else []
+        description = limits.describe(sources)
+        if regardless := service_that_ignores_readiness(fleet, pod):
+            description += f"; but {regardless} goes on sending to it (publishNotReadyAddresses)"
+        return CutoverPlan(services=names, cuts_over=True, description=description, longest_seconds=limits.longest)
     return CutoverPlan(services=names, cuts_over=False, description=f"it is not cut over, as {why_not}")
 
 
@@ -56,6 +66,11 @@ def reports_requests(pod: Pod, services: Sequence[Service]) -> bool:
     return bool(pod.wishes.cutover.metrics) or pod.runs_model_server or in_pool
 
 
+def has_countable_connections(services: Sequence[Service]) -> bool:
+    """An agent counts TCP connections, which say nothing of a Service that also takes UDP."""
+    return any(service.ports for service in services) and not any(service.has_udp for service in services)
+
+
 def is_being_cut_over(pod: Pod, now: float) -> bool:
     """A mark on a Ready pod counts only while it is fresh: its worker is about to take the pod out."""
     return pod.cutover is not None and (not pod.ready or now < pod.cutover.renewed + LEASE_SECONDS)
@@ -63,6 +78,22 @@ def is_being_cut_over(pod: Pod, now: float) -> bool:
 
 def still_serves(pod: Pod, now: float) -> bool:
     return pod.ready and not is_being_cut_over(pod, now)
+
+
+def returns_to_traffic(fleet: Fleet, operations: Collection[Operation], but: Collection[str] = ()) -> list[Action]:
+    """Return the actions that end these operations' cutovers, except those of the pods in `but` and of stopped pods."""
+    keys = {operation.key for operation in operations}
+    marked = (pod for pod in fleet.marked_pods if pod.cutover and pod.cutover.operation.key in keys)
+    staying = (pod for pod in marked if pod.stop_by is None and (pod.finished or not is_stopped(fleet, pod.uid)))
+    return [ReturnToTraffic(pod) for pod in staying if pod.uid not in but]
+
+
+def cutover_allowance(fleet: Fleet, moves: Sequence[Move], out: Sequence[Pod], settings: MoveSettings) -> float:
+    """Return by how much cutovers may put a drain's deadline off: one for each pod, however often it starts again."""
+    seconds = {move.uid: move.cutover.longest_seconds for move in moves if move.cutover}
+    for pod in out:
+        seconds[pod.uid] = CutoverLimits.of(pod, services_that_follow_readiness(fleet, pod), settings).longest
+    return sum(seconds.values())
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -78,29 +109,34 @@ class CutoverRules:
 class Cutovers:
     """The cutovers of one agenda. Each pod that nobody asks about returns to traffic: see `return_the_rest`."""
 
-    def __init__(self, fleet: Fleet, agenda: Agenda, settings: MoveSettings, now: float) -> None:
+    def __init__(
+        self, fleet: Fleet, agenda: Agenda, settings: MoveSettings, now: float, *, enabled: bool = True
+    ) -> None:
         self._fleet = fleet
         self._agenda = agenda
         self._settings = settings
+        self._enabled = enabled
         self._now = now
         self._leaving: set[str] = set()  # the pods, by UID, that this agenda takes out, keeps out or stops
         self._answers: dict[frozenset[str], bool] = {}
 
-    def is_over(self, pods: Sequence[Pod], rules: CutoverRules, begin: Callable[[TakeOutOfTraffic], None]) -> bool:
+    def advance(self, pods: Sequence[Pod], rules: CutoverRules, begin: Callable[[TakeOutOfTraffic], None]) -> bool:
         """Advance the cutover of pods that stop together, and return True if they may stop now.
 
         `begin` is given the action that takes them out of traffic, so that the caller can guard it as it does a stop.
         """
         group = frozenset(pod.uid for pod in pods)
         if group not in self._answers:  # under a cloud's deadline, an agenda asks twice
-            self._answers[group] = self._advance(pods, rules, begin)
+            self._answers[group] = self._decide(pods, rules, begin)
         return self._answers[group]
 
-    def _advance(self, pods: Sequence[Pod], rules: CutoverRules, begin: Callable[[TakeOutOfTraffic], None]) -> bool:
+    def _decide(self, pods: Sequence[Pod], rules: CutoverRules, begin: Callable[[TakeOutOfTraffic], None]) -> bool:
         limits = {pod.uid: self.limits_of(pod, rules.due) for pod in pods}
         serving = [pod for pod in pods if (pod.ready or pod.cutover) and pod.live and limits[pod.uid].timeout]
-        serving = [pod for pod in serving if services_of(self._fleet, pod)]
-        if not serving:
+        serving = [pod for pod in serving if services_that_follow_readiness(self._fleet, pod)]
+        if unmarked := [pod for pod in pods if pod.live and pod.out_of_traffic and not pod.cutover]:
+            return self._wait(Wait(f"{unmarked[0].key} has lost its cutover's annotation, and waits to be Ready again"))
+        if not (serving and self._enabled):
             return self._let_stop(pods)
         for pod in serving:
             if pod.cutover and pod.cutover.operation.key != rules.operation.key and is_being_cut_over(pod, self._now):
@@ -116,7 +152,13 @@ class Cutovers:
             wait = self._wait_for_endpoint(service, serving[0], pods, rules)
             if not wait and any(pod.cutover for pod in serving):
                 wait = Wait(f"{serving[0].key} serves again, as {service} has no other ready endpoint")
-            return self._wait(wait) if wait else self._let_stop(pods)
+            if wait:
+                return self._wait(wait)
+            if rules.awaits_endpoint:
+                self._agenda.notes.append(
+                    f"{serving[0].key} was not cut over, as {service} had no other endpoint by then"
+                )
+            return self._let_stop(pods)
         if wait := self._wait_for_budget(pods, remains, rules, has_begun=not in_traffic):
             return self._wait(wait)
         self._leaving |= {pod.uid for pod in pods}
@@ -127,7 +169,7 @@ class Cutovers:
         return not in_traffic and all(observed)
 
     def limits_of(self, pod: Pod, due: float = math.inf) -> CutoverLimits:
-        return CutoverLimits.of(pod, services_of(self._fleet, pod), self._settings, due)
+        return CutoverLimits.of(pod, services_that_follow_readiness(self._fleet, pod), self._settings, due)
 
     def keep_out(self, pods: Sequence[Pod]) -> None:
         """Leave these pods out of traffic, as something is stopping them."""
@@ -135,12 +177,7 @@ class Cutovers:
 
     def return_the_rest(self, operations: Collection[Operation]) -> None:
         """Put back each pod of these operations that is no longer about to stop, whatever the reason."""
-        keys = {operation.key for operation in operations}
-        for pod in self._fleet.marked_pods:
-            ours = pod.cutover is not None and pod.cutover.operation.key in keys
-            stays = not pod.finished and is_stopped(self._fleet, pod.uid)
-            if ours and pod.stop_by is None and not stays and pod.uid not in self._leaving:
-                self._agenda.actions.append(ReturnToTraffic(pod))
+        self._agenda.actions += returns_to_traffic(self._fleet, operations, but=self._leaving)
 
     def _observe(self, pod: Pod, limits: CutoverLimits) -> bool:
         assert pod.cutover
@@ -152,9 +189,9 @@ class Cutovers:
 
     def _mark_for(self, pod: Pod, rules: CutoverRules) -> CutoverMark:
         now, mark = self._now, pod.cutover
-        if mark and mark.unlisted and is_being_cut_over(pod, now):
+        if mark and mark.unlisted_at and is_being_cut_over(pod, now):
             # Its kubelet made it Ready within the lease. The limit runs on, or this could repeat for ever.
-            return mark.model_copy(update={"renewed": now, "returned": now, "result": None})
+            return mark.model_copy(update={"renewed": now, "made_ready_at": now, "result": None})
         return CutoverMark(
             operation=rules.operation,
             uid=pod.uid,
@@ -173,16 +210,16 @@ class Cutovers:
             return None
         stopping = {pod.uid for pod in pods}
         if has_begun or not budget_left_short(
-            self._fleet, pods, lambda peer: peer.healthy and peer.uid not in stopping
+            self._fleet, pods, lambda peer: peer.would_be_ready and peer.uid not in stopping
         ):
-            return Wait(f"{pods[0].key} serves on, as PodDisruptionBudget {budget.key} needs it")
+            return Wait(f"{pods[0].key} stays in traffic, as PodDisruptionBudget {budget.key} needs it")
         return None  # the API server will refuse, and its refusal says why
 
     def _wait_for_endpoint(self, service: Service, pod: Pod, pods: Sequence[Pod], rules: CutoverRules) -> Wait | None:
         """Return None if no other endpoint is to be expected, so that the pod stops without a cutover."""
         stopping = {peer.uid for peer in pods}
         others = [peer for peer in pods_behind(self._fleet, service) if peer.uid not in stopping]
-        wait = Wait(f"{pod.key} serves on until {service} has another ready endpoint")
+        wait = Wait(f"{pod.key} stays in traffic until {service} has another ready endpoint")
         if any(peer.live and (peer.uid in self._leaving or is_being_cut_over(peer, self._now)) for peer in others):
             return wait
         if not rules.awaits_endpoint:

@@ -17,6 +17,7 @@ DEFAULT_TIMEOUT = 300.0
 _SLOWEST_ENDPOINTS = 60  # after this, the wait begins even if an EndpointSlice still lists the pod
 _EVIDENCE_LASTS = 15  # a few failed readings do not turn a wait on evidence into a shorter one without
 _ARRIVALS_WINDOW = 1.5
+_GAUGE_LAG_SECONDS = 5  # a server counts a request late: TGI only once it has read the prompt
 _IDLE_CONNECTION_SECONDS = 10  # model servers close an idle connection sooner, so one that stays may be in use
 
 
@@ -33,15 +34,22 @@ class CutoverLimits:
     def of(cls, pod: Pod, services: Sequence[Service], settings: MoveSettings, due: float = math.inf) -> Self:
         """The pod's annotations come before the settings, and those before the defaults."""
         asked, longest = pod.wishes.cutover, settings.longest_wait.total_seconds()
-        balanced = pod.has_readiness_gates or any(service.load_balanced for service in services)
-        usual_delay = settings.load_balancer_delay if balanced else settings.routing_delay
+        delays = [settings.routing_delay]
+        if pod.has_readiness_gates or any(service.load_balanced for service in services):
+            delays.append(settings.load_balancer_delay)
+        if any(service.headless for service in services):
+            delays.append(settings.dns_delay)
         timeout, wait = _seconds(settings.cutover_timeout), _seconds(settings.cutover_wait)
         return cls(
-            delay=min(_first(asked.delay, usual_delay.total_seconds()), longest),
+            delay=min(_first(asked.delay, max(delays).total_seconds()), longest),
             timeout=min(_first(asked.timeout, timeout, DEFAULT_TIMEOUT), longest),
             wait=min(_first(asked.wait, asked.timeout, wait, timeout, pod.grace), longest),
             due=due,
         )
+
+    @property
+    def longest(self) -> float:
+        return _SLOWEST_ENDPOINTS + self.delay + max(self.timeout, self.wait)
 
     def describe(self, sources: Sequence[str]) -> str:
         """Say what will be waited for, given the sources of evidence that are expected to answer."""
@@ -72,7 +80,7 @@ class Reading:
 
 
 def routing_follows_at(mark: CutoverMark, limits: CutoverLimits) -> float:
-    return max(mark.unlisted or mark.since + _SLOWEST_ENDPOINTS, mark.returned) + limits.delay
+    return max(mark.unlisted_at or mark.since + _SLOWEST_ENDPOINTS, mark.made_ready_at) + limits.delay
 
 
 def judge_cutover(
@@ -81,9 +89,10 @@ def judge_cutover(
     """Return the result as of the last reading, or None while the wait goes on."""
     last = readings[-1]
     followed = last.at >= routing_follows_at(mark, limits)
-    diverted = followed and mark.unlisted is not None and not _new_connections_arrive(readings, probe_periods)
-    has_evidence = any(reading.running is not None and last.at - reading.at < _EVIDENCE_LASTS for reading in readings)
-    began = (mark.unlisted or mark.since + _SLOWEST_ENDPOINTS) + limits.delay
+    diverted = followed and mark.unlisted_at is not None and not _new_connections_arrive(readings, probe_periods)
+    answered = [reading.at for reading in readings if reading.running is not None]
+    has_evidence = (answered or mark.had_evidence) and last.at < max([readings[0].at, *answered]) + _EVIDENCE_LASTS
+    began = (mark.unlisted_at or mark.since + _SLOWEST_ENDPOINTS) + limits.delay
     timed_out = followed and last.at >= began + (limits.timeout if has_evidence else limits.wait)
     is_due = last.at >= limits.due
     if not ((diverted and _is_idle(readings)) or timed_out or is_due):
@@ -94,7 +103,8 @@ def judge_cutover(
         notes.append("the cloud's deadline came first")
     if last.running is None:
         outcome = CutoverOutcome.NOT_OBSERVED
-        notes.append("neither an agent nor a metric reported its requests")
+        lost = answered or mark.had_evidence
+        notes.append("its evidence stopped coming" if lost else "neither an agent nor a metric reported its requests")
     elif last.running:
         outcome = CutoverOutcome.CUT
     elif not diverted:
@@ -104,8 +114,8 @@ def judge_cutover(
         outcome = CutoverOutcome.FINISHED
         if last.connections:
             notes.append(f"new requests could still come on {count(last.connections, 'open connection')}")
-    if mark.returned:
-        notes.append("its kubelet kept making it Ready, as the admission policy gpu-drover-cutover is not in force")
+    if mark.made_ready_at:
+        notes.append("it was made Ready again meanwhile, which the admission policy gpu-drover-cutover should prevent")
     observed = outcome is not CutoverOutcome.NOT_OBSERVED
     return CutoverResult(
         pod=pod,
@@ -121,12 +131,11 @@ def _is_idle(readings: Sequence[Reading]) -> bool:
     last = readings[-1]
     if last.connections == 0:
         return not last.requests
-    # A metric leaves out a request that is still being received, so one reading of 0 is not enough.
-    lasting = _IDLE_CONNECTION_SECONDS if last.connections else 0
+    lasting = _IDLE_CONNECTION_SECONDS if last.connections else _GAUGE_LAG_SECONDS
     for reading in reversed(readings):
-        if reading.requests != 0:
+        if reading.running != 0:
             return False
-        if last.at - reading.at > lasting:
+        if last.at - reading.at >= lasting:
             return True
     return False
 

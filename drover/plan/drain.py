@@ -65,7 +65,7 @@ class _Planner:
     def _move(self, pod: Pod) -> Move:
         workload = self._fleet.workload_of(pod)
         move = Move(pod=pod.key, uid=pod.uid, workload=str(workload or ""), gpus=pod.gpus, method=Method.EVICT)
-        move.was_ready, move.may_return = pod.healthy, bool(workload) and ignores_drains(pod)
+        move.was_ready, move.may_return = pod.would_be_ready, bool(workload) and ignores_drains(pod)
         if pod.stays:
             move.method, move.why = Method.STAYS, pod.stays
         elif with_its_job := self._ranks.get(pod.uid):

@@ -7,16 +7,20 @@ from drover.model.fleet import Fleet
 from drover.plan.matching import budgets_of, has_labels, selects
 
 
-def selecting(fleet: Fleet, pod: Pod) -> list[Service]:
+def services_selecting(fleet: Fleet, pod: Pod) -> list[Service]:
     """Return the Services and InferencePools that select the pod, but for those that only list a workload's peers."""
     found = (*fleet.services.where(namespace=pod.namespace), *fleet.inference_pools.where(namespace=pod.namespace))
     selected = (service for service in found if service.selector and has_labels(pod.labels, service.selector))
     return sorted((service for service in selected if not (service.headless and service.ignores_readiness)), key=str)
 
 
-def services_of(fleet: Fleet, pod: Pod) -> list[Service]:
+def services_that_follow_readiness(fleet: Fleet, pod: Pod) -> list[Service]:
     """Return those that stop sending to the pod when it is not Ready."""
-    return [service for service in selecting(fleet, pod) if not service.ignores_readiness]
+    return [service for service in services_selecting(fleet, pod) if not service.ignores_readiness]
+
+
+def service_that_ignores_readiness(fleet: Fleet, pod: Pod) -> Service | None:
+    return next((service for service in services_selecting(fleet, pod) if service.ignores_readiness), None)
 
 
 def pods_behind(fleet: Fleet, service: Service) -> list[Pod]:
@@ -25,7 +29,7 @@ def pods_behind(fleet: Fleet, service: Service) -> list[Pod]:
 
 def service_left_empty(fleet: Fleet, pods: Sequence[Pod], remains: Callable[[Pod], bool]) -> Service | None:
     """Return a Service of these pods for which no pod `remains`."""
-    services = (service for pod in pods for service in services_of(fleet, pod))
+    services = (service for pod in pods for service in services_that_follow_readiness(fleet, pod))
     return next((service for service in services if not any(map(remains, pods_behind(fleet, service)))), None)
 
 

@@ -134,7 +134,7 @@ class Census:
         later = queue[[other.uid for other in queue].index(pod.uid) + 1 :]
         serving_later = sum(_is_available(other, self.workload, self.now) for other in later)
         short = self._short_of(max(self.before.available, 1))  # it may have been planned for when none was available
-        return self.short_of_bound <= len(later) and (not pod.healthy or short <= serving_later)
+        return self.short_of_bound <= len(later) and (not pod.would_be_ready or short <= serving_later)
 
 
 def _ordinal(pod_name: str) -> int:

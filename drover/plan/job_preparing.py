@@ -107,7 +107,7 @@ class JobMover:
     def _waits_for_siblings(self) -> bool:
         """Without the record, which the group that is down may need for its own move."""
         at, ranks = self._at, ranks_of(self._at.fleet, self._job) if self._job.family else []
-        serves = sum(pod.healthy for pod in ranks) >= max((pod.gang_size for pod in ranks), default=1)
+        serves = sum(pod.would_be_ready for pod in ranks) >= max((pod.gang_size for pod in ranks), default=1)
         doomed = any(move.stricken for move in self._moves) or at.now >= at.limits(ranks).due
         if down := siblings_down(at.fleet, self._job) if serves and not doomed else []:
             self._wait(Wait(f"{self._job.name} waits until {some(down, 3)} is wholly Ready"))
@@ -152,7 +152,7 @@ class JobMover:
         destinations = self._reserve(move, going, nodes)
         checkpoints = Checkpoints([pod for pod in ranks if pod.key not in stricken], move.mark, at.now, limits)
         self._checkpoints, self._hurried, due = checkpoints, limits.due < float("inf"), at.now >= limits.due
-        whole = all(pod.healthy and pod.key not in stricken for pod in ranks)
+        whole = all(pod.would_be_ready and pod.key not in stricken for pod in ranks)
         if due or (not self.lacks_room and self._is_ready_to_stop(move, ranks, destinations, whole=whole)):
             stopping = self._as_it_stops(move, ranks, going, destinations, checkpoints.notes)
             placeholders = placeholders_of(at.fleet, move.mark)
@@ -240,7 +240,7 @@ class JobMover:
             "committed_at": self._at.now,
             "ranks": listed,
             "shapes": [shape for _, shape in shapes.values()],
-            "ready": sum(pod.healthy for pod in ranks),
+            "ready": sum(pod.would_be_ready for pod in ranks),
             "gpus": sum(pod.gpus for pod in ranks),
             "notes": [*notes, *[f"it was stopped without room for {count(homeless, 'pod')}"] * bool(homeless)],
         }

@@ -51,7 +51,7 @@ def cutover_results(moved: Sequence[Move], seen: Mapping[str, CutoverResult]) ->
     results = dict(seen)
     for move in moved:
         if (plan := move.cutover) and move.uid not in results:
-            note = "no cutover was seen to end" if plan.cuts_over else plan.description
+            note = "no result of its cutover was recorded" if plan.cuts_over else plan.description
             results[move.uid] = CutoverResult(pod=move.pod, outcome=CutoverOutcome.NOT_OBSERVED, note=note)
     return sorted(results.values(), key=lambda result: result.pod)
 
@@ -65,5 +65,5 @@ def summarise(moved: Sequence[Move], cutovers: Sequence[CutoverResult] = ()) -> 
     if allowed:
         clauses.append(f"by permission: {some(allowed)}")
     if cut := [result.pod for result in cutovers if result.outcome is CutoverOutcome.CUT]:
-        clauses.append(f"stopped with requests still running: {some(cut)}")
+        clauses.append(f"stopped at the time limit with requests or connections still open: {some(cut)}")
     return "; ".join(clauses)

@@ -144,7 +144,7 @@ class Situation:
                 move.cutover and move.cutover.cuts_over and move.migrates and not move.roomless for move in moves
             ),
         )
-        return self.cutovers.is_over(stop.pods, rules, begin)
+        return self.cutovers.advance(stop.pods, rules, begin)
 
     def cut_over_before_deadline(self, pods: list[Pod], operation: Operation) -> None:
         """For pods that a cloud's deadline will stop where they are: take them out in time to finish their requests."""

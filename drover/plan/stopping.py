@@ -18,12 +18,12 @@ def stop_pods(at: Situation, running: Running, cleared: set[str]) -> None:
     _Stopper(at).stop(running, cleared)
 
 
-def _out_of_traffic_since(pod: Pod, peers: list[Pod]) -> int:
+def _count_taken_out_no_earlier(pod: Pod, peers: list[Pod]) -> int:
     """Count the pod and the peers that left traffic after it. If too many are down, the later ones serve again."""
     if not pod.cutover:
         return 0
     marks = (peer.cutover for peer in peers if peer.live and peer.out_of_traffic and not peer.outside_replica_set)
-    return sum(mark is not None and mark.since >= pod.cutover.since for mark in marks)
+    return sum(mark is not None and (mark.since, mark.uid) >= (pod.cutover.since, pod.uid) for mark in marks)
 
 
 class _Stopper:
@@ -95,7 +95,7 @@ class _Stopper:
                 sites += [Site(pod, node) for node in (placeholder.node, *spare)]
         if not sites:
             return True
-        hurried = at.drain.ends_at is not None or not any(pod.healthy for _, pod in stopped)
+        hurried = at.drain.ends_at is not None or not any(pod.would_be_ready for _, pod in stopped)
         return at.pulls.are_done(at.agenda, sites) or hurried
 
     def _why_not_yet(self, move: Move, pod: Pod, workload: Workload) -> Wait | None:
@@ -106,9 +106,9 @@ class _Stopper:
         if move.migrates and not move.suspend and eviction_fails_job(fleet, pod, workload):
             cause = f"{workload} has no retry left for the eviction of {pod.key}."
             return Wait.on(Blocker(code=Code.JOB_WOULD_FAIL, pod=pod.key, cause=cause), Patience.BRIEF)
-        if not move.migrates or not pod.healthy or workload.at_once is None:
+        if not move.migrates or not pod.would_be_ready or workload.at_once is None:
             return None
-        down = self._stopping[move.workload] - _out_of_traffic_since(pod, fleet.pods_of(workload.uid))
+        down = self._stopping[move.workload] - _count_taken_out_no_earlier(pod, fleet.pods_of(workload.uid))
         if workload.kind == "Deployment":
             down += max(0, self._at.census(move).short_of_available)
         else:  # an ordered StatefulSet recreates no pod while an earlier one is not Ready

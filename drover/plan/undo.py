@@ -8,7 +8,7 @@ from drover.model.cluster import Pod
 from drover.model.fleet import Fleet
 from drover.model.move_settings import MoveSettings
 from drover.model.record import Operation
-from drover.plan.agenda import Agenda, Reattach, Release, Stop, Unmark, Wait
+from drover.plan.agenda import Agenda, Reattach, Release, Stop, TakeOutOfTraffic, Unmark, Wait
 from drover.plan.cutover import CutoverRules, Cutovers
 from drover.plan.handover import all_placeholders, is_stopped, plan_handovers
 from drover.plan.headcount import Census
@@ -16,7 +16,13 @@ from drover.plan.pulling import pullers_of
 
 
 def plan_undo(
-    fleet: Fleet, operation: Operation, now: float, settings: MoveSettings, *, giving_up: bool = False
+    fleet: Fleet,
+    operation: Operation,
+    now: float,
+    settings: MoveSettings,
+    *,
+    giving_up: bool = False,
+    cuts_over: bool = True,
 ) -> Agenda:
     agenda = Agenda()
     plan_handovers(agenda, fleet, operation, now, giving_up=giving_up)
@@ -25,7 +31,9 @@ def plan_undo(
             agenda.actions.append(Release(placeholder))
     agenda.actions += map(Release, pullers_of(fleet, operation).values())
     withdraw_checkpoint_requests(agenda, fleet, operation)
-    _give_back(agenda, fleet, operation, detached_by(fleet, operation), Cutovers(fleet, agenda, settings, now), now)
+    _give_back(
+        agenda, fleet, operation, now, Cutovers(fleet, agenda, settings, now, enabled=cuts_over and not giving_up)
+    )
     _clear_surplus_marks(agenda, fleet, operation, giving_up)
     return agenda
 
@@ -35,22 +43,25 @@ def plan_return_of_strays(fleet: Fleet, operation: Operation, now: float, settin
     agenda = Agenda()
     marked = any(mark.operation.key == operation.key for pod in fleet.marked_pods for mark in pod.marks)
     if marked and not operation.is_job_move and not any(node.record.claimed_by(operation) for node in fleet.nodes):
-        # Another drain that has claimed a pod's node since will take the pod over.
-        unclaimed = [
-            pod
-            for pod in detached_by(fleet, operation)
-            if (node := fleet.nodes.get(pod.node)) and not node.record.claim
-        ]
-        _give_back(agenda, fleet, operation, unclaimed, Cutovers(fleet, agenda, settings, now), now)
+        _give_back(agenda, fleet, operation, now, Cutovers(fleet, agenda, settings, now))
     return agenda
 
 
-def _give_back(
-    agenda: Agenda, fleet: Fleet, operation: Operation, detached: list[Pod], cutovers: Cutovers, now: float
-) -> None:
+def _give_back(agenda: Agenda, fleet: Fleet, operation: Operation, now: float, cutovers: Cutovers) -> None:
+    detached = [pod for pod in detached_by(fleet, operation) if not _is_anothers_to_move(fleet, pod, operation, now)]
     plan_reattaching(agenda, fleet, detached, now, cutovers)
     cutovers.keep_out([pod for pod in fleet.marked_pods if pod.cutover and _is_being_deleted(fleet, pod)])
     cutovers.return_the_rest([operation])
+
+
+def _is_anothers_to_move(fleet: Fleet, pod: Pod, operation: Operation, now: float) -> bool:
+    """Tell whether another drain has the pod's node, or a cloud's notice is about to start one."""
+    if not (node := fleet.nodes.get(pod.node)):
+        return False
+    if node.record.claim and not node.record.claimed_by(operation):
+        return True
+    deadline, is_own_notice = node.record.notice_deadline, node.record.claim and node.record.claim.notice
+    return bool(deadline and now < deadline.timestamp() and not is_own_notice)
 
 
 def _is_being_deleted(fleet: Fleet, pod: Pod) -> bool:
@@ -77,12 +88,6 @@ def detached_by(fleet: Fleet, operation: Operation) -> list[Pod]:
 
 def plan_reattaching(agenda: Agenda, fleet: Fleet, pods: Iterable[Pod], now: float, cutovers: Cutovers) -> None:
     """Give detached pods back to their ReplicaSets. Whichever pod that makes surplus is cut over first."""
-
-    def is_cut_over(leaving: list[Pod], detached: Pod) -> bool:
-        assert detached.detached
-        rules = CutoverRules(operation=detached.detached.operation, ignores_budgets=True)
-        return cutovers.is_over(leaving, rules, agenda.actions.append)
-
     returning: dict[str, list[Pod]] = defaultdict(list)
     for pod in pods:
         assert pod.detached
@@ -95,18 +100,31 @@ def plan_reattaching(agenda: Agenda, fleet: Fleet, pods: Iterable[Pod], now: flo
         elif replica_set and (replica_set.replicas or census.can_spare(pod)):
             returning[replica_set.uid].append(pod)
         elif not replica_set and census.workload and pod.outside_replica_set and census.can_spare(pod):
-            if is_cut_over([pod], pod):
-                agenda.actions.append(Stop([pod]))
+            _evict(agenda, pod, pod.detached.operation, cutovers)
         elif census.workload:
             # A rollout has retired its ReplicaSet, which would delete it while it is still needed.
             agenda.left_for_later.append(f"{pod.key} serves on until the new pods of {census.workload} are available")
     for uid, group in returning.items():
-        surplus, replica_set = _surplus(fleet, uid, len(group)), fleet.workloads.get(uid)
-        # A ReplicaSet deletes a pod that is not Ready before any other.
-        leaving = surplus[: sum(pod.healthy for pod in group)] if replica_set and replica_set.replicas else group
-        still_out = [pod for pod in group if pod.out_of_traffic and pod not in leaving]
-        if is_cut_over(leaving, group[0]) and not still_out:
-            agenda.actions.append(Reattach(group, surplus))
+        _reattach(agenda, fleet, uid, group, cutovers)
+
+
+def _evict(agenda: Agenda, pod: Pod, operation: Operation, cutovers: Cutovers) -> None:
+    def begin(take_out: TakeOutOfTraffic) -> None:
+        agenda.actions.append(Stop([pod], take_out=take_out))
+
+    if cutovers.advance([pod], CutoverRules(operation=operation), begin):
+        agenda.actions.append(Stop([pod]))
+
+
+def _reattach(agenda: Agenda, fleet: Fleet, replica_set_uid: str, pods: list[Pod], cutovers: Cutovers) -> None:
+    assert pods[0].detached
+    surplus, replica_set = _surplus(fleet, replica_set_uid, len(pods)), fleet.workloads.get(replica_set_uid)
+    # A ReplicaSet deletes a pod that is not Ready before any other.
+    leaving = surplus[: sum(pod.would_be_ready for pod in pods)] if replica_set and replica_set.replicas else pods
+    still_out = any(pod.out_of_traffic and pod not in leaving for pod in pods)
+    rules = CutoverRules(operation=pods[0].detached.operation, ignores_budgets=True)
+    if cutovers.advance(leaving, rules, agenda.actions.append) and not still_out:
+        agenda.actions.append(Reattach(pods, [pod for pod in surplus if not pod.surplus]))
 
 
 def _surplus(fleet: Fleet, replica_set_uid: str, returning: int) -> list[Pod]:
@@ -115,7 +133,7 @@ def _surplus(fleet: Fleet, replica_set_uid: str, returning: int) -> list[Pod]:
     pods = [pod for pod in fleet.pods.where(owner=replica_set_uid) if pod.live]
     pods.sort(key=lambda pod: (not pod.surplus, bool(pod.node), pod.ready, -pod.created, -(pod.ready_since or 0)))
     excess = len(pods) + returning - (replica_set.replicas or 0 if replica_set else 0)
-    return [pod for pod in pods[: max(0, min(excess, returning))] if not pod.surplus]
+    return pods[: max(0, min(excess, returning))]
 
 
 def _clear_surplus_marks(agenda: Agenda, fleet: Fleet, operation: Operation, giving_up: bool) -> None:

@@ -21,6 +21,7 @@ from tests.support.operations import (
     assert_untouched,
     drain,
     evictions,
+    failed_drain,
     model_server,
     plan,
     spread_over,
@@ -42,7 +43,7 @@ async def until_out(fleet, pod):
 
 async def until_unlisted(fleet, pod):
     return await fleet.until(
-        lambda: fleet.get(pod), lambda now: "unlisted" in now.annotations.get(marks.OUT_OF_TRAFFIC, "")
+        lambda: fleet.get(pod), lambda now: "unlisted_at" in now.annotations.get(marks.OUT_OF_TRAFFIC, "")
     )
 
 
@@ -91,7 +92,7 @@ async def test_the_result_says_what_was_cut_and_what_was_not_observed(fleet):
     assert "cut at the limit, with 3 open connections" in shown
     assert "not observed: neither an agent nor a metric reported its requests" in shown
     assert "not observed: it is not cut over, as Service db has no other ready endpoint" in shown
-    assert "stopped with requests still running" in (await fleet.node(SOURCE)).history[-1]["detail"]
+    assert "with requests or connections still open" in (await fleet.node(SOURCE)).history[-1]["detail"]
 
 
 @pytest.mark.parametrize("end", ["cancel", "terminate", "halt"])
@@ -118,6 +119,50 @@ async def test_the_old_pod_serves_again_when_its_drain_does_not_go_on(fleet, end
     await fleet.until_clean()
     await assert_untouched(fleet, pod)
     assert (evictions(fleet), await fleet.outages.seconds("llm")) == ([], 0)
+
+
+async def test_an_undo_that_is_refused_ends_with_both_pods_in_traffic(fleet):
+    proxy = await fleet.proxy()
+    await asyncio.gather(fleet.start_worker(proxy, cleanup_interval="1h"), fleet.apply(*model_server(), on=SOURCE))
+    pod = await busy(fleet)
+    draining = await start_drain(fleet)
+    await until_out(fleet, pod)
+    proxy.answer(lambda request: request.is_write and marks.TEMPLATE_HASH in str(request.body), 403, times=1000)
+
+    await draining.cancel()
+
+    assert [(pod.ready, marks.OUT_OF_TRAFFIC in pod.annotations) for pod in await fleet.pods("llm")] == [
+        (True, False)
+    ] * 2
+    fleet.may_leave_marks("admission keeps the old pod out of its ReplicaSet")
+
+
+async def test_a_worker_without_the_right_to_a_pods_status_names_it_and_undoes_its_drain(fleet):
+    proxy = await fleet.proxy()
+    await asyncio.gather(fleet.start_worker(proxy), fleet.apply(*model_server(), on=SOURCE))
+    pod, refusal = await fleet.pod("llm"), 'User "drover" cannot patch resource "pods/status"'
+    proxy.answer(
+        lambda request: "/pods/" in request.path and request.path.endswith("/status"), 403, refusal, times=1000
+    )
+
+    assert "pods/status" in (await failed_drain(fleet, "Forbidden"))["cause"]
+
+    await assert_untouched(fleet, pod)
+
+
+async def test_a_cancel_does_not_make_a_pod_ready_whose_node_has_failed(fleet):
+    await fleet.apply(*model_server(), on=SOURCE)
+    pod = await busy(fleet)
+    draining = await start_drain(fleet)
+    await until_out(fleet, pod)
+    [replacement] = [other for other in await fleet.pods("llm") if other.uid != pod.uid]
+    await fleet.annotate(SOURCE, knobs.NOT_READY)
+    await fleet.until_node(SOURCE, lambda node: not node.ready)
+
+    await draining.cancel()
+
+    assert [other.uid for other in await fleet.pods("llm") if other.ready] == [replacement.uid]
+    assert [write for write in fleet.writes("pods") if "'status': 'True'" in str(write.body)] == []
 
 
 async def test_the_old_pod_serves_again_while_its_replacement_fails(fleet):
@@ -160,7 +205,7 @@ async def test_the_admission_policy_keeps_a_pod_out_and_without_it_drover_takes_
         await install_cutover_policy(fleet.kube)
     await finish(fleet, pod)
 
-    assert "gpu-drover-cutover is not in force" in (await draining.result())["cutovers"][0]["note"]
+    assert "it was made Ready again" in (await draining.result())["cutovers"][0]["note"]
 
 
 async def test_a_stateful_sets_pod_serves_again_when_a_sibling_that_its_budget_needs_fails(fleet):

@@ -27,7 +27,7 @@ HEALTH = {"agent": False, "sweep": False, "groups": {CHECKED: {"agent": True}, "
 WORKER_SETTINGS = {
     "DROVER_CLEANUP_INTERVAL": "2s",
     "DROVER_BUDGET": '{"max_disrupted": "100%"}',
-    "DROVER_MOVES": '{"join_window": "0s", "routing_delay": "0s", "cutover_wait": "0s"}',
+    "DROVER_MOVES": '{"join_window": "0s", "routing_delay": "0s", "dns_delay": "0s", "cutover_wait": "0s"}',
     "DROVER_HEALTH": json.dumps(HEALTH),
     "DROVER_AUTOMATION": '{"enabled": false}',
 }

@@ -26,11 +26,16 @@ def decode_budget(item: Json) -> Budget:
 def decode_service(item: Json) -> Service:
     spec, annotations = item["spec"], item["metadata"].get("annotations", {})
     ports = spec.get("ports") or ()
-    tcp = [port.get("targetPort") or port["port"] for port in ports if port.get("protocol", "TCP") == "TCP"]
+    tcp = {
+        port.get("name", ""): port.get("targetPort") or port["port"]
+        for port in ports
+        if port.get("protocol", "TCP") == "TCP"
+    }
     return Service(
         **identity(item),
         selector={} if spec.get("type") == "ExternalName" else spec.get("selector", {}),
-        ports=tuple(tcp),
+        ports=tuple(target for name, target in tcp.items() if "metrics" not in name),
+        metrics_ports=tuple(target for name, target in tcp.items() if "metrics" in name),
         has_udp=len(tcp) < len(ports),
         headless=spec.get("clusterIP") == "None",
         ignores_readiness=spec.get("publishNotReadyAddresses", False),

@@ -1,6 +1,7 @@
 """Which pods a drain takes out of traffic, keeps out, and puts back."""
 
 from dataclasses import replace
+from datetime import UTC, datetime
 
 import pytest
 
@@ -10,15 +11,16 @@ from drover.model.cluster import Budget, Service
 from drover.model.cutover import LEASE_SECONDS, CutoverResult
 from drover.model.move_settings import MoveSettings
 from drover.model.moves import CutoverMark, Reservation
-from drover.model.record import Operation
+from drover.model.record import Hold, NodeRecord, Operation
 from drover.model.wishes import read_wishes
 from drover.plan.agenda import Stop, subject
+from drover.plan.cutover import cutover_allowance
 from drover.plan.moving import next_steps
 from drover.plan.situation import Drain
 from drover.plan.undo import plan_undo
 from tests.support.paper_fleet import NOW, OPERATION, detached, node, owned, paper, planned, pod
 
-SERVICE = Service(name="llm", namespace="ns", uid="service", selector={"app": "llm"})
+SERVICE = Service(name="llm", namespace="ns", uid="service", selector={"app": "llm"}, ports=[80])
 AROUND = [node("spare"), node("other"), SERVICE]
 ANOTHER = Operation(type="DrainNode", workflow_id="another", run_id="2")
 
@@ -92,7 +94,7 @@ def test_a_pod_serves_again_when_its_service_loses_its_other_endpoint(change):
 def test_a_pod_that_its_kubelet_made_ready_gets_a_new_limit_only_if_no_worker_was_watching(renewed, since):
     owner, ours, sibling = owned("StatefulSet", "llm", on=("source", "other"))
     mark = out(ours, finished=True).cutover.model_copy(
-        update={"since": NOW - 50, "unlisted": NOW - 49, "renewed": renewed}
+        update={"since": NOW - 50, "unlisted_at": NOW - 49, "renewed": renewed}
     )
 
     [stop] = agenda_for(planned(*AROUND, owner, ours, sibling), owner, replace(ours, cutover=mark), sibling).actions
@@ -152,6 +154,48 @@ def test_an_undo_puts_the_old_pod_back_before_it_cuts_the_replacement_over():
     assert undo(loose, out(new)) == ["Observe ns/new"]
     assert undo(loose, out(new, finished=True)) == ["Observe ns/new", "Reattach ns/llm-0"]
     assert undo(loose, replace(new, ready_since=None)) == ["Reattach ns/llm-0"]
+
+
+def test_an_undo_leaves_the_replacement_to_the_drain_for_a_clouds_notice():
+    *owners, old = owned("Deployment", "llm")
+    loose = detached(old, planned(*AROUND, *owners, old).moves[0].headcount)
+    new = replace(old, name="new", uid="new", node="spare", created=NOW)
+    soon = datetime.fromtimestamp(NOW + 120, UTC)
+    record = NodeRecord(holds=[Hold(kind="notice", operation=ANOTHER, since=soon, deadline=soon)])
+    fleet = paper(*AROUND, *owners, out(loose), new, node("source", record=record))
+
+    assert named(plan_undo(fleet, OPERATION, NOW, MoveSettings())) == ["ReturnToTraffic ns/llm-0"]
+
+
+def test_an_undo_asks_the_budget_before_it_takes_out_a_pod_that_it_must_evict_itself():
+    deployment, replica_set, old = owned("Deployment", "llm")
+    loose = detached(old, planned(*AROUND, deployment, replica_set, old).moves[0].headcount)
+    newer = replace(replica_set, name="newer", uid="newer")
+    new = replace(old, name="new", uid="new", node="spare", owner=replace(old.owner, uid="newer"))
+
+    [stop] = plan_undo(paper(*AROUND, deployment, newer, loose, new, budget(2)), OPERATION, NOW, MoveSettings()).actions
+
+    assert (type(stop), stop.take_out.marks[0].ignores_budgets) == (Stop, False)
+
+
+def test_a_pod_whose_annotation_was_removed_is_not_stopped_with_its_requests():
+    owner, ours, sibling = owned("StatefulSet", "llm", on=("source", "other"))
+    assert actions(planned(*AROUND, owner, ours, sibling), owner, replace(out(ours), cutover=None), sibling) == []
+
+
+def test_of_pods_that_left_traffic_together_only_as_many_stop_as_their_workload_allows():
+    owner, *four = owned("StatefulSet", "llm", on=("source", "source", "other", "other"), workload={"at_once": 2})
+    first, second = (out(member, finished=True) for member in four[:2])
+
+    done = actions(planned(*AROUND, owner, *four), owner, first, second, replace(four[2], ready_since=None), four[3])
+
+    assert done == ["Observe ns/llm-0", "Stop ns/llm-0", "ReturnToTraffic ns/llm-1"]
+
+
+def test_a_pod_that_is_taken_out_again_and_again_puts_the_deadline_off_by_one_cutover():
+    owner, ours, sibling = owned("StatefulSet", "llm", on=("source", "other"))
+    moves, fleet = planned(*AROUND, owner, ours, sibling).moves, paper(*AROUND, owner, out(ours), sibling)
+    assert cutover_allowance(fleet, moves, [out(ours)], MoveSettings()) == 60 + 2 + 300
 
 
 @pytest.mark.parametrize(

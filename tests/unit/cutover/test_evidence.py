@@ -11,9 +11,12 @@ from aiohttp.test_utils import TestServer
 
 from drover.health.check import Host, Unreadable
 from drover.health.host.connections import count_connections
+from drover.kube.decode.others import decode_service
 from drover.kube.decode.pods import decode_pod
+from drover.kube.request_gauge import RequestGauge
 from drover.kube.server_metrics import KNOWN_GAUGES, read_running_requests, sum_gauges
 from drover.lab import workloads
+from drover.model.cluster import Service
 
 CONTAINER = "5f" * 32
 
@@ -89,6 +92,36 @@ async def test_only_a_plain_answer_of_bounded_size_counts():
         names = ("ok", "broken", "moved", "huge")
         counts = [await read_running_requests(str(server.make_url(f"/{name}")), KNOWN_GAUGES) for name in names]
     assert counts == [2, None, None, None]
+
+
+@pytest.mark.parametrize(
+    ("kind", "ports", "running"),
+    [("InferencePool", [1, 2], 7), ("InferencePool", [1, 3], None), ("Service", [3, 2, 1], 7)],
+)
+async def test_a_pools_ports_are_added_up_and_a_services_are_tried_in_turn(kind, ports, running):
+    async def answer(request):
+        counts = {"1": 0, "2": 7}
+        port = request.match_info["port"]
+        return web.Response(text=f"vllm:num_requests_running {counts[port]}" if port in counts else "")
+
+    app = web.Application()
+    app.router.add_get("/{port}/metrics", answer)
+    item = workloads.pod("p", image="vllm") | {"status": {"podIP": "127.0.0.1"}}
+    item["metadata"]["namespace"] = "ns"
+    services = [Service(name="s", uid="s", selector={}, kind=kind, ports=ports)]
+    async with TestServer(app) as server:
+        gauge = RequestGauge(decode_pod(item), item, services, f"http://{{address}}:{server.port}/{{port}}")
+        assert (await gauge.read(None, None)).requests == running
+
+
+def test_prometheus_is_not_taken_for_a_client():
+    manifest = workloads.service("s")
+    manifest["spec"]["ports"] = [
+        {"name": "http", "port": 80, "targetPort": "web"},
+        {"name": "http-metrics", "port": 9090},
+    ]
+    service = decode_service(manifest)
+    assert (service.ports, service.metrics_ports, service.has_udp) == (("web",), (9090,), False)
 
 
 @pytest.mark.parametrize(

@@ -15,7 +15,7 @@ from drover.model.wishes import read_wishes
 from drover.plan.cutover_wait import CutoverLimits, Reading, judge_cutover
 from tests.support.paper_fleet import OPERATION, pod
 
-MARK = CutoverMark(operation=OPERATION, uid="p", since=0, renewed=0, ready_since=0, unlisted=0.1)
+MARK = CutoverMark(operation=OPERATION, uid="p", since=0, renewed=0, ready_since=0, unlisted_at=0.1)
 LIMITS = CutoverLimits(delay=2, timeout=300, wait=30)
 
 
@@ -34,10 +34,10 @@ def ending(read, mark=MARK, limits=LIMITS, probes=()):
     [
         (lambda at: {"connections": 0}, 2.5, "finished", "connections", 0),
         (lambda at: {"connections": int(at < 100)}, 100, "finished", "connections", 0),
-        (lambda at: {"requests": int(at < 20)}, 20.5, "finished", "metric", 0),
-        (lambda at: {"requests": int(at != 10 and at < 20)}, 20.5, "finished", "metric", 0),
+        (lambda at: {"requests": int(at < 20)}, 25, "finished", "metric", 0),
+        (lambda at: {"requests": int(at < 20 and not 10 < at < 14)}, 25, "finished", "metric", 0),
         (lambda at: {"requests": int(at < 20), "connections": 0}, 20, "finished", "connections", 0),
-        (lambda at: {"requests": int(at < 20), "connections": 2}, 30.5, "finished", "metric", 0),
+        (lambda at: {"requests": int(at < 20), "connections": 2}, 30, "finished", "metric", 0),
         (lambda at: {"connections": 4}, 302.5, "cut", "connections", 4),
         (lambda at: {"requests": 3, "connections": 9}, 302.5, "cut", "metric", 3),
         (lambda at: {}, 32.5, "not-observed", None, None),
@@ -54,18 +54,24 @@ def test_the_wait_goes_on_while_a_slow_load_balancer_opens_new_connections():
     assert ending(lambda at: {"connections": 0, "accepted": int(min(at, 45) * 20)}, probes=[10]).seconds == 46.5
 
 
+def test_a_new_workers_first_failed_readings_do_not_end_a_wait_on_evidence():
+    mark = MARK.model_copy(update={"had_evidence": True})
+    assert judge_cutover("ns/p", mark, [Reading(at=40), Reading(at=54)], LIMITS, ()) is None
+    assert "stopped coming" in judge_cutover("ns/p", mark, [Reading(at=40), Reading(at=55)], LIMITS, ()).note
+
+
 def test_probes_are_not_taken_for_traffic():
     assert ending(lambda at: {"connections": 0, "accepted": int(at) * 2}, probes=[1]).seconds == 2.5
 
 
 def test_an_idle_pod_that_routing_never_leaves_is_not_called_finished():
-    result = ending(lambda at: {"connections": 0}, MARK.model_copy(update={"unlisted": None}))
+    result = ending(lambda at: {"connections": 0}, MARK.model_copy(update={"unlisted_at": None}))
     assert (result.seconds, result.outcome, result.running) == (362, "not-observed", None)
 
 
 def test_routing_gets_its_delay_again_after_the_kubelet_has_put_the_pod_back():
-    result = ending(lambda at: {"connections": 0}, MARK.model_copy(update={"returned": 10}))
-    assert (result.seconds, "gpu-drover-cutover is not in force" in result.note) == (12, True)
+    result = ending(lambda at: {"connections": 0}, MARK.model_copy(update={"made_ready_at": 10}))
+    assert (result.seconds, "it was made Ready again" in result.note) == (12, True)
 
 
 def test_a_clouds_deadline_wins():
@@ -102,6 +108,7 @@ def limits_of(annotations=(), service=(), grace=45, gates=False, **fields):
 def test_annotations_come_before_settings_and_those_before_the_defaults():
     assert limits_of() == (2, 300, 45)
     assert limits_of(service={"load_balanced": True}) == limits_of(gates=True) == (60, 300, 45)
+    assert limits_of(service={"headless": True}) == (30, 300, 45)
     assert limits_of(cutover_timeout="10m") == (2, 600, 600)
     assert limits_of(cutover_timeout="10m", cutover_wait="5s", routing_delay="0s") == (0, 600, 5)
     assert limits_of({marks.CUTOVER_TIMEOUT: "1m"}, cutover_timeout="10m", cutover_wait="5s") == (2, 60, 60)
