@@ -20,6 +20,7 @@ from itertools import count
 
 import aiohttp
 
+from drover.lab.real.model_server import END_MARKER
 from drover.lab.waiting import until
 from drover.model.errors import Code, DroverError
 
@@ -128,7 +129,9 @@ class _Client:
                 body = await response.read()
         except (aiohttp.ClientError, TimeoutError) as error:
             return type(error).__name__
-        return "" if response.status == 200 and body.rstrip().endswith(b"done") else f"status {response.status}"
+        if response.status != 200:
+            return f"status {response.status}"
+        return "" if body.endswith(END_MARKER) else "incomplete answer"
 
 
 async def _main(url: str, stream_seconds: float, *, keep_alive: bool) -> None:
