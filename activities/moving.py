@@ -28,7 +28,8 @@ from drover.model.results import NodeResult
 from drover.model.steps import DrainEnd, Round, RoundReport
 from drover.model.text import fingerprint, some
 from drover.plan.agenda import Action, Agenda, Detach, Observe, Reserve, Stop, Throw, Wait
-from drover.plan.cutover import cutover_allowance, returns_to_traffic
+from drover.plan.cutover import returns_to_traffic
+from drover.plan.cutover_plan import cutover_allowance
 from drover.plan.handover import plan_handovers
 from drover.plan.machine_rules import require_claim, require_may_go_on
 from drover.plan.moving import cutting_operations, next_steps

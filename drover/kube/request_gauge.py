@@ -13,7 +13,7 @@ from drover.kube.server_metrics import KNOWN_GAUGES, read_running_requests
 from drover.model.agent_api import Connections, ConnectionsQuery
 from drover.model.cluster import Node, Pod, Service
 from drover.model.errors import DroverError
-from drover.plan.cutover import has_countable_connections, reports_requests
+from drover.plan.cutover_plan import has_countable_connections, reports_requests
 from drover.plan.cutover_wait import Reading
 
 _PROBES = ("readinessProbe", "livenessProbe")

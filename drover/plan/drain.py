@@ -9,7 +9,7 @@ from drover.model.fleet import Fleet
 from drover.model.moves import Blocker, Caution, Method, Move, Plan
 from drover.plan import blockers
 from drover.plan.cautions import allow_for_wishes, cautions
-from drover.plan.cutover import plan_cutover
+from drover.plan.cutover_plan import plan_cutover
 from drover.plan.headcount import Census, count_before
 from drover.plan.job_plan import JobPlanner
 from drover.plan.jobs import ranks_of

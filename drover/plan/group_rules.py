@@ -26,8 +26,8 @@ _FOR_ADOPTION = (*_OURS, "account", "provider", "region", "adopt", "accelerator"
 _FOR_SELECTION = ("kind", "autoscaling", "nodeSelector", "budget", "automation", "accelerator")
 _UNDER_A_NEW_NAME = "Apply them under a new name, and delete this group."
 _LEAVE_ADOPT_OUT = "Leave `adopt` out and describe the whole pool that you want: its nodes then replace these."
-# A kubelet may give its node no label under Kubernetes' own domains, these two aside.
 _GKE_SERVICES = ip_network("34.118.0.0/16")
+# A kubelet may give its node no label under Kubernetes' own domains, these two aside.
 _RESERVED_LABEL = re.compile(
     rf"(?!([^/]*\.)?(node|kubelet)\.kubernetes\.io/)([^/]*\.)?(kubernetes\.io|k8s\.io|{re.escape(API_GROUP)})/"
 )

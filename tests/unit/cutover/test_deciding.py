@@ -14,7 +14,7 @@ from drover.model.moves import CutoverMark, Reservation
 from drover.model.record import Hold, NodeRecord, Operation
 from drover.model.wishes import read_wishes
 from drover.plan.agenda import Stop, subject
-from drover.plan.cutover import cutover_allowance
+from drover.plan.cutover_plan import cutover_allowance
 from drover.plan.moving import next_steps
 from drover.plan.situation import Drain
 from drover.plan.undo import plan_undo

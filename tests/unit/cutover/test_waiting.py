@@ -1,14 +1,17 @@
 """When the wait for a pod's requests ends, and what is then said of them."""
 
 from dataclasses import replace
+from importlib.resources import files
 from itertools import count
 
 import pytest
+import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from drover.model import marks
 from drover.model.cluster import Service
+from drover.model.cutover import LEASE_SECONDS
 from drover.model.move_settings import MoveSettings
 from drover.model.moves import CutoverMark
 from drover.model.wishes import read_wishes
@@ -96,6 +99,13 @@ def test_every_wait_ends_and_reports_only_the_last_reading(figures, due):
     assert result.running in (None, *last.values())
     assert (result.outcome == "finished") == (result.running == 0)
     assert result.outcome != "finished" or (result.seconds > 2 and not last["requests"])
+
+
+def test_the_admission_policy_uses_the_workers_names_and_lease():
+    policy = (files("drover.kube") / "cutover-policy.yaml").read_text()
+    for words in (f'"{marks.OUT_OF_TRAFFIC}"', f'== "{marks.FIELD_MANAGER}"', f'duration("{LEASE_SECONDS}s")'):
+        assert words in policy
+    assert {item["metadata"]["name"] for item in yaml.safe_load_all(policy)} == {marks.CUTOVER_POLICY}
 
 
 def limits_of(annotations=(), service=(), grace=45, gates=False, **fields):
