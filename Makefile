@@ -11,12 +11,10 @@ chart: install
 	$(BIN)/python -m tools.lab_chart $(ARGS)
 
 # A lab spends half its time waiting, so four keep two cores busy. With more, their servers starve.
-# ARGS choose among those tests, and leave out the ones on real nodes.
 test: lint compile
-	$(BIN)/pytest -n 4 --dist worksteal --ignore tests/real $(ARGS)
-	$(if $(ARGS),,$(BIN)/pytest tests/real)
+	$(BIN)/pytest -n 4 --dist worksteal $(ARGS)
 
-# The tests on real kubelets, which need root. They share one lab, so they have a pytest process of their own.
+# The tests on real kubelets, which need root. `test` runs them too.
 real: compile
 	$(BIN)/pytest tests/real $(ARGS)
 

@@ -1,9 +1,10 @@
 """Here `bench` is one lab with three real nodes, and `fleet` is a `RealFleet` on it: see tests/support/real_fleet.py.
 
-These tests run in a pytest process of their own, because each worker of `pytest -n` would start such a lab.
+The lab lasts for one module, so that it takes no processor from the tests that follow.
 """
 
 import os
+from pathlib import Path
 
 import pytest
 
@@ -12,6 +13,11 @@ from drover.lab.running import Options, running_lab
 from drover.model.errors import DroverError
 from tests.support.fleet import POD_START
 from tests.support.real_fleet import REAL_NODES, RealBench, RealFleet
+
+
+def pytest_collection_modifyitems(items):
+    """These tests mostly wait. Put first, they all go to one worker of `pytest -n`, while the others use the cores."""
+    items.sort(key=lambda item: item.path.parent != Path(__file__).parent)
 
 
 @pytest.hookimpl(wrapper=True, tryfirst=True)
@@ -24,16 +30,14 @@ def pytest_runtest_makereport():
 
 
 @pytest.fixture(scope="session", autouse=True)
-def _real_nodes_can_run(request):
+def _real_nodes_can_run():
     try:
         require_host()
     except DroverError as error:
         pytest.skip(str(error))
-    if hasattr(request.config, "workerinput"):
-        pytest.skip("The real-node tests do not run under `pytest -n`. Run `make real`, or `pytest tests/real`.")
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 async def bench(tmp_path_factory):
     options = Options(nodes=0, real_nodes=len(REAL_NODES), pod_start=POD_START, worker=False)
     async with running_lab(tmp_path_factory.mktemp("real"), options) as lab, RealBench.on(lab) as bench:
