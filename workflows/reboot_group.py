@@ -55,7 +55,7 @@ class RebootGroup(Runbook):
             while nodes := await self._next_wave(roster):
                 await self._reboot_all(roster, nodes)
                 if history_is_long():
-                    workflow.continue_as_new(args=[request.approved(self._target.by), roster])
+                    workflow.continue_as_new(args=[request.approved(self._target.by), roster], memo=workflow.memo())
         except DroverError as error:
             await self._note("reboot-stopped", f"{_tally(roster)} {error.code}: {error.cause}")
             error.cause = f"{error.cause} {_tally(roster)}"

@@ -73,7 +73,7 @@ class Replacement:
         progress, request, buys, pause = self._progress, self._request, True, _LOOK_AGAIN
         while True:
             if history_is_long():
-                workflow.continue_as_new(args=[request.approved(), progress])
+                workflow.continue_as_new(args=[request.approved(), progress], memo=workflow.memo())
             order = WaveOrder(
                 target=self._target, allow=request.allow, urgent=request.urgent, skip=progress.skip, buys=buys
             )

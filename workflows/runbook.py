@@ -23,7 +23,7 @@ from drover.model.runbooks import BY_MEMO, DRY_RUN_MEMO, GROUP_MEMO, LOOK_AGAIN_
 from drover.model.steps import HaltWait, HoldChange, Lookup, Mandate, Target
 from drover.model.text import sentence
 from workflows.approvals import Approvals, Replan
-from workflows.steps import Activity, closing_step, glance, step, stop_if_cancelled, watch
+from workflows.steps import Activity, closing_step, glance, step, stop_if_cancelled, warnings_from_children, watch
 
 Answer = TypeVar("Answer")
 Outcome = TypeVar("Outcome", bound=Result)
@@ -96,6 +96,7 @@ class Runbook(Approvals):
 
             await self.approve_for(request, target, plan)
         result = await (preview() if request.dry_run else act())
+        result.warnings = [*result.warnings, *warnings_from_children()]
         self.say(result.message)
         return result
 

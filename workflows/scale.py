@@ -67,7 +67,7 @@ class ScaleGroup(Runbook):
             while plan.release:
                 await Shrinking(self, self._target, request, shrunk).release(plan)
                 if history_is_long() and not self._shown:  # those are one batch, which only this run knows
-                    workflow.continue_as_new(args=[request.approved(self._target.by), shrunk])
+                    workflow.continue_as_new(args=[request.approved(self._target.by), shrunk], memo=workflow.memo())
                 plan = await self._plan(under_way=True)
             return self._shrunk_to(plan)
 

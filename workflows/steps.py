@@ -10,6 +10,7 @@ from temporalio import workflow
 from temporalio.common import Priority, RetryPolicy
 from temporalio.exceptions import ChildWorkflowError, FailureError, WorkflowAlreadyStartedError, is_cancelled_exception
 
+from drover.model.cutover import CutoverOutcome, cut_at_the_limit
 from drover.model.errors import DroverError
 from drover.model.requests import Request
 from drover.model.text import as_summary
@@ -23,6 +24,7 @@ HEARTBEAT = timedelta(seconds=5)  # how soon a killed worker's step goes to anot
 _LONGER_THAN_ANY_STEP = timedelta(days=35)  # steps keep their own deadlines; a Temporal timeout would undo nothing
 _LONGEST_GLANCE = timedelta(minutes=2)
 _LAST = Priority(priority_key=4)  # Temporal's default is 3
+_CUT_MEMO, _MOST_CUT_NAMED = "cut", 5
 _RETRY = RetryPolicy(initial_interval=timedelta(milliseconds=200), maximum_interval=timedelta(seconds=3))
 
 
@@ -72,7 +74,7 @@ async def watch(
 async def child(runbook: str, request: Request, workflow_id: str, summary: str) -> None:
     """Another runbook, to its end. It is cancelled if this one closes first."""
     try:
-        await workflow.execute_child_workflow(
+        result = await workflow.execute_child_workflow(
             runbook,
             request,
             id=workflow_id,
@@ -81,6 +83,16 @@ async def child(runbook: str, request: Request, workflow_id: str, summary: str) 
         )
     except (ChildWorkflowError, WorkflowAlreadyStartedError) as failure:
         raise from_failure(failure) from None
+    cutovers = result.get("cutovers", ()) if isinstance(result, dict) else ()
+    if cut := [cutover["pod"] for cutover in cutovers if cutover["outcome"] == CutoverOutcome.CUT]:
+        pods, total = workflow.memo_value(_CUT_MEMO, ([], 0))
+        workflow.upsert_memo({_CUT_MEMO: ([*pods, *cut][:_MOST_CUT_NAMED], total + len(cut))})
+
+
+def warnings_from_children() -> list[str]:
+    """Name the pods whose requests a child's drain cut. They are in the memo, which a continue-as-new passes on."""
+    pods, total = workflow.memo_value(_CUT_MEMO, ([], 0))
+    return [cut_at_the_limit(pods, total).capitalize()] if total else []
 
 
 async def stop_tasks(*tasks: asyncio.Task[Any]) -> None:

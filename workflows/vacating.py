@@ -127,7 +127,7 @@ class GroupEmptying:
                     failures[0].cause = some([each.cause for each in failures], 3, " ")
                     raise failures[0]
                 if history_is_long():
-                    workflow.continue_as_new(args=[request.approved(), self.done])
+                    workflow.continue_as_new(args=[request.approved(), self.done], memo=workflow.memo())
 
     async def _prepare(self) -> VacatingPlan:
         return await step(Vacating.prepare_round, self.order, "Choose the machines that go, and hold their nodes")

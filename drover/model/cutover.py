@@ -1,9 +1,10 @@
 """A cutover takes a pod out of traffic and waits for its requests to end, so that stopping it fails none of them."""
 
+from collections.abc import Sequence
 from enum import StrEnum
 
 from drover.model.stored import StoredValue
-from drover.model.text import count
+from drover.model.text import count, some
 
 # For this long after a worker's last write, the admission policy in `cutover-policy.yaml` keeps the pod unready.
 LEASE_SECONDS = 30
@@ -51,3 +52,7 @@ class CutoverResult(StoredValue, frozen=True):
         else:
             seen = "not observed"
         return f"{seen}: {self.note}" if self.note else seen
+
+
+def cut_at_the_limit(pods: Sequence[str], total: int = 0) -> str:
+    return f"stopped at the time limit with requests or connections still open: {some(pods, total=total)}"

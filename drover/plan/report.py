@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
-from drover.model.cutover import CutoverOutcome, CutoverResult
+from drover.model.cutover import CutoverOutcome, CutoverResult, cut_at_the_limit
 from drover.model.fleet import Fleet
 from drover.model.jobs import Job
 from drover.model.moves import Move
@@ -65,5 +65,5 @@ def summarise(moved: Sequence[Move], cutovers: Sequence[CutoverResult] = ()) -> 
     if allowed:
         clauses.append(f"by permission: {some(allowed)}")
     if cut := [result.pod for result in cutovers if result.outcome is CutoverOutcome.CUT]:
-        clauses.append(f"stopped at the time limit with requests or connections still open: {some(cut)}")
+        clauses.append(cut_at_the_limit(cut))
     return "; ".join(clauses)

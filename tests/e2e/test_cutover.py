@@ -12,7 +12,9 @@ from drover.kube.cutover_policy import install_cutover_policy
 from drover.lab import knobs, objects, workloads
 from drover.lab.invariants.world import is_out_of_traffic
 from drover.model import marks
+from drover.model.choices import Cloud
 from tests.support.alerts import automated, notice, run_of, send
+from tests.support.bench import CHECKED
 from tests.support.health import with_agents
 from tests.support.job_controllers import LWS, define, leaders, running_controllers
 from tests.support.jobs import run_on
@@ -93,6 +95,17 @@ async def test_the_result_says_what_was_cut_and_what_was_not_observed(fleet):
     assert "not observed: neither an agent nor a metric reported its requests" in shown
     assert "not observed: it is not cut over, as Service db has no other ready endpoint" in shown
     assert "with requests or connections still open" in (await fleet.node(SOURCE)).history[-1]["detail"]
+
+
+async def test_a_runbook_that_drains_through_its_children_warns_of_what_was_cut(fleet):
+    await fleet.keep_nodes()
+    await fleet.lab.sky.add_group(Cloud.AWS, 2, CHECKED)
+    await fleet.apply(*model_server(annotations={marks.CUTOVER_TIMEOUT: "1s", knobs.REQUESTS: "1"}))
+    first = await fleet.pod("llm")
+
+    shown = (await fleet.drover("group", "reboot", CHECKED, "--yes", status=0)).output
+
+    assert f"connections still open: {fleet.namespace}/{first.name}" in shown
 
 
 @pytest.mark.parametrize("end", ["cancel", "terminate", "halt"])
