@@ -21,6 +21,7 @@ from drover.model.record import NodeRecord, Operation
 from drover.model.text import shorten
 from drover.plan import agenda, blockers
 from drover.plan.agenda import Action, Patience, Wait
+from drover.plan.endpoints import services_that_follow_readiness
 from drover.plan.headcount import Census
 from drover.plan.matching import budgets_of
 from drover.plan.situation import Refusal, unreliable_pods
@@ -134,7 +135,11 @@ class Actor:
             self.refusals.pop(pod.uid, None)
             if not await self._stop_otherwise(action, overriding=False):
                 await self._tools.cutovers.make_evictable(pod)
-                await self._pods.evict(pod)
+                # A pod that turns Ready before the eviction lands takes requests, and must be cut over after all.
+                may_join = not (action.due or pod.would_be_ready) and services_that_follow_readiness(
+                    self._tools.fleet, pod
+                )
+                await self._pods.evict(pod, this_version=bool(may_join))
                 log.info("pod evicted", pod=pod.key)
         except ApiError as error:
             await self._meet_refusal(action, error)

@@ -125,9 +125,13 @@ class Pods:
                     raise
         return False
 
-    async def evict(self, pod: Pod, *, dry_run: bool = False) -> None:
-        """Keeps the pod's own grace period. Raises `ApiError` only if that very pod is still there and not stopping."""
-        options = {"preconditions": {"uid": pod.uid}, **({"dryRun": ["All"]} if dry_run else {})}
+    async def evict(self, pod: Pod, *, dry_run: bool = False, this_version: bool = False) -> None:
+        """Keeps the pod's own grace period. Raises `ApiError` only if that very pod is still there and not stopping.
+
+        With `this_version`, a pod that has changed since it was read is left running, and read again.
+        """
+        preconditions = {"uid": pod.uid, **({"resourceVersion": str(pod.version)} if this_version else {})}
+        options = {"preconditions": preconditions, **({"dryRun": ["All"]} if dry_run else {})}
         meta = {"name": pod.name, "namespace": pod.namespace}
         eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": meta, "deleteOptions": options}
         asked_at = time.monotonic()
@@ -135,9 +139,9 @@ class Pods:
             await self._client.create(
                 f"{PODS.path_of(pod)}/eviction", eviction, **({"dryRun": "All"} if dry_run else {})
             )
-        except ApiError:
+        except ApiError as error:
             # The server asks the budget before it checks the UID, so any refusal may be about a namesake.
-            if (found := await self.reread(pod)) and found.live:
+            if (found := await self.reread(pod)) and found.live and not (this_version and error.status == 409):
                 raise
         else:
             if not dry_run:

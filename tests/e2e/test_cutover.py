@@ -239,6 +239,24 @@ async def test_a_stateful_sets_pod_serves_again_when_a_sibling_that_its_budget_n
     assert outcomes(await draining.result()) == [("finished", "connections", 0)]
 
 
+async def test_a_pod_that_turns_ready_while_its_eviction_is_on_the_way_is_cut_over_after_all(fleet):
+    proxy = await fleet.proxy()
+    await asyncio.gather(fleet.start_worker(proxy), spread_over(fleet, workloads.stateful_set("llm"), SOURCE, "gpu-1"))
+    await fleet.apply(workloads.service("llm"))
+    pod = await busy(fleet, requests=0)
+    await fleet.annotate(pod, knobs.NEVER_READY)
+    await fleet.until(lambda: fleet.get(pod), lambda now: not now.ready)
+    trap = proxy.hold(lambda request: request.is_write and request.path.endswith("/eviction"))
+    draining = await start_drain(fleet)
+    await trap.reached()
+
+    await fleet.annotate(pod, knobs.NEVER_READY, None)
+    await until_serving(fleet, pod)
+    trap.release()
+
+    assert outcomes(await draining.result()) == [("finished", "connections", 0)]
+
+
 async def test_drains_that_race_for_a_services_two_pods_never_empty_it(fleet):
     apps = ["a", "b", "c", "d"]
     for app in apps:
