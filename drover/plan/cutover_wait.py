@@ -80,7 +80,11 @@ class Reading:
 
 
 def routing_follows_at(mark: CutoverMark, limits: CutoverLimits) -> float:
-    return max(mark.unlisted_at or mark.since + _SLOWEST_ENDPOINTS, mark.made_ready_at) + limits.delay
+    return max(_left_endpoints_at(mark), mark.made_ready_at) + limits.delay
+
+
+def _left_endpoints_at(mark: CutoverMark) -> float:
+    return mark.unlisted_at or mark.since + _SLOWEST_ENDPOINTS
 
 
 def judge_cutover(
@@ -91,8 +95,9 @@ def judge_cutover(
     followed = last.at >= routing_follows_at(mark, limits)
     diverted = followed and mark.unlisted_at is not None and not _new_connections_arrive(readings, probe_periods)
     answered = [reading.at for reading in readings if reading.running is not None]
-    has_evidence = (answered or mark.had_evidence) and last.at < max([readings[0].at, *answered]) + _EVIDENCE_LASTS
-    began = (mark.unlisted_at or mark.since + _SLOWEST_ENDPOINTS) + limits.delay
+    had_evidence = bool(answered) or mark.had_evidence
+    has_evidence = had_evidence and last.at < max([readings[0].at, *answered]) + _EVIDENCE_LASTS
+    began = _left_endpoints_at(mark) + limits.delay
     timed_out = followed and last.at >= began + (limits.timeout if has_evidence else limits.wait)
     is_due = last.at >= limits.due
     if not ((diverted and _is_idle(readings)) or timed_out or is_due):
@@ -103,8 +108,9 @@ def judge_cutover(
         notes.append("the cloud's deadline came first")
     if last.running is None:
         outcome = CutoverOutcome.NOT_OBSERVED
-        lost = answered or mark.had_evidence
-        notes.append("its evidence stopped coming" if lost else "neither an agent nor a metric reported its requests")
+        notes.append(
+            "its evidence stopped coming" if had_evidence else "neither an agent nor a metric reported its requests"
+        )
     elif last.running:
         outcome = CutoverOutcome.CUT
     elif not diverted:

@@ -149,7 +149,7 @@ class Situation:
     def cut_over_before_deadline(self, pods: list[Pod], operation: Operation) -> None:
         """For pods that a cloud's deadline will stop where they are: take them out in time to finish their requests."""
         limits = self.limits(pods)
-        lead = max((each.delay + each.wait for each in map(self.cutovers.limits_of, pods)), default=0)
+        lead = max((times.delay + times.wait for times in map(self.cutovers.limits_of, pods)), default=0)
         if self.now >= limits.due - limits.to_checkpoint(pods) - lead and not self.is_refused(pods[0]):
             self.cut_over(Stop(pods, due=True), operation)
 
