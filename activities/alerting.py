@@ -24,7 +24,7 @@ class Alerting:
         self._routings: set[BatchRouting] = set()
         self._quiet_from = 0.0
 
-    @activity.defn
+    @activity.defn(name="route_alerts")
     async def route_alerts(self, batch: Batch) -> Routed:
         self._routings.add(routing := BatchRouting(self._tools, batch))
         try:
@@ -36,7 +36,7 @@ class Alerting:
                 self._quiet_from = time.monotonic() + _QUIET_SECONDS + _QUIET_SECONDS_A_NODE * routing.holding
         return routed
 
-    @activity.defn
+    @activity.defn(name="run_errands")
     async def run_errands(self, errands: Errands) -> None:
         """In a storm, holding the next node comes before starting the last one's drain."""
         patience = time.monotonic() + _LONGEST_YIELD_SECONDS

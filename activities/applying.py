@@ -30,14 +30,14 @@ class Applying:
     def __init__(self, tools: Tools) -> None:
         self._tools = tools
 
-    @activity.defn
+    @activity.defn(name="plan_group")
     async def plan_group(self, proposal: Proposal) -> GroupPlan:
         with before_any_change(self._tools, proposal.target):
             ref = proposal.target.group
             _require_same_group(await self._tools.groups.find(ref.name), ref)
             return await plan_manifest(self._tools, proposal)
 
-    @activity.defn
+    @activity.defn(name="record_group")
     async def record_group(self, application: Application) -> GroupRef:
         """The object comes before the pool, so that whatever happens there is no pool that nothing records."""
         tools, target, plan = self._tools, application.target, application.plan
@@ -82,7 +82,7 @@ class Applying:
                 return created.ref
         return (await tools.groups.edit(GroupRef(name=plan.group), record, application.spec)).ref
 
-    @activity.defn
+    @activity.defn(name="create_pool")
     async def create_pool(self, building: Building) -> None:
         """Returns once the pool is ready for use. A cloud makes one pool of a name, so a repeat is safe."""
         tools, target = self._tools, building.target
@@ -92,7 +92,7 @@ class Applying:
 
         await build_pool(tools, wanted, str(uuid5(UUID(target.group.uid), "create")), building.deadline)
 
-    @activity.defn
+    @activity.defn(name="complete_group")
     async def complete_group(self, step: GroupStep) -> None:
         tools, target = self._tools, step.target
         account, wanted = pool_of(tools, await tools.groups.read(target.group))
@@ -106,7 +106,7 @@ class Applying:
 
         await tools.groups.edit(target.group, complete)
 
-    @activity.defn
+    @activity.defn(name="undo_group")
     async def undo_group(self, note: GroupNote) -> str:
         """A pool that has no machine is deleted, with its group. Machines are hard to buy, and stay. Says which."""
         tools, target = self._tools, note.target

@@ -24,7 +24,7 @@ class Deciding:
     def __init__(self, tools: Tools) -> None:
         self._tools = tools
 
-    @activity.defn
+    @activity.defn(name="decide_purchases")
     async def decide_purchases(self, operation: Operation) -> list[Order]:
         """One decision is made at a time, as its workflow has a fixed id; and each sees all that were before it."""
         tools = self._tools

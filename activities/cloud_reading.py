@@ -18,14 +18,14 @@ class CloudReading:
     def __init__(self, tools: Tools) -> None:
         self._tools = tools
 
-    @activity.defn
+    @activity.defn(name="read_catalog")
     async def read_catalog(self, query: CatalogQuery) -> CatalogView:
         try:
             return await self._tools.clouds.accelerators(query)
         except DroverError as error:  # someone is waiting, and can ask again
             raise DroverError(error.code, error.cause, error.way_out, transient=False) from None
 
-    @activity.defn
+    @activity.defn(name="read_accounts")
     async def read_accounts(self, _: Operation) -> AccountViews:
         return AccountViews(accounts=await asyncio.gather(*map(self._describe, self._tools.clouds.accounts.values())))
 

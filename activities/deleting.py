@@ -26,7 +26,7 @@ class Deleting:
     def __init__(self, tools: Tools) -> None:
         self._tools = tools
 
-    @activity.defn
+    @activity.defn(name="plan_deletion")
     async def plan_deletion(self, order: DeleteOrder) -> DeletePlan:
         """Raises the refusals of the group as a whole. Those of its nodes are in the plan."""
         tools = self._tools
@@ -50,7 +50,7 @@ class Deleting:
                 plan.warnings.append(f"What its hibernation suspended stays so, for you to resume: {some(jobs)}.")
             return plan
 
-    @activity.defn
+    @activity.defn(name="begin_deletion")
     async def begin_deletion(self, order: DeleteOrder) -> Errand:
         """From here on nothing else resizes or changes the groups. Returns them, with any part that was just made."""
         tools, errand = self._tools, order.errand
@@ -70,7 +70,7 @@ class Deleting:
             groups = [await enter_phase(tools, it, errand.operation, mark) for it in with_parts(tools.fleet, marked)]
         return errand.model_copy(update={"groups": [group.ref for group in groups]})
 
-    @activity.defn
+    @activity.defn(name="remove_pools")
     async def remove_pools(self, removal: Removal) -> list[str]:
         """Never one that has a machine: its cloud would end that with no drain. Returns their names."""
         tools, operation, removed = self._tools, removal.order.errand.operation, []
@@ -99,7 +99,7 @@ class Deleting:
                     removed += [name] * await account.has_pools()
         return removed
 
-    @activity.defn
+    @activity.defn(name="end_deletion")
     async def end_deletion(self, end: PhaseEnd) -> str:
         """Says what became of a group whose delete failed."""
         tools = self._tools

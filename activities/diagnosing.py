@@ -28,7 +28,7 @@ class Diagnosing:
     def __init__(self, tools: Tools) -> None:
         self._tools = tools
 
-    @activity.defn
+    @activity.defn(name="diagnose")
     async def diagnose(self, _: Operation) -> Diagnosis:
         tools = self._tools
         found, agents = await asyncio.gather(

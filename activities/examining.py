@@ -33,7 +33,7 @@ class Examining:
         self._tools = tools
         self._prompt = asyncio.Semaphore(_AT_ONCE)
 
-    @activity.defn
+    @activity.defn(name="check_node")
     async def check_node(self, examination: Examination) -> NodeHealth:
         tools, only = self._tools, examination.only
         require_known([*(check.name for check in CHECKS), *node_health.CLUSTER_CHECKS], only)
@@ -62,7 +62,7 @@ class Examining:
             message += " Its group has no agent, so that is only as far as Kubernetes can see."
         return NodeHealth(**dict(node_result(node, message, dry_run=examination.dry_run)), state=state, results=results)
 
-    @activity.defn
+    @activity.defn(name="count_swept")
     async def count_swept(self, shard: Shard) -> int:
         tools = self._tools
         with giving_up():
@@ -71,7 +71,7 @@ class Examining:
                 raise unknown_group(shard.group, [each.name for each in tools.fleet.groups])
         return len(self._nodes_of(shard))
 
-    @activity.defn
+    @activity.defn(name="sweep")
     async def sweep(self, shard: Shard) -> SweepResult:
         self._tools.cache.require_current()
         nodes = self._nodes_of(shard)

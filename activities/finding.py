@@ -34,7 +34,7 @@ class Finding:
     def __init__(self, tools: Tools) -> None:
         self._tools = tools
 
-    @activity.defn
+    @activity.defn(name="find_node")
     async def find_node(self, lookup: Lookup) -> Target:
         """Every runbook on a node begins here, however it was started, so this is where its group's kind is kept."""
         tools = self._tools
@@ -52,7 +52,7 @@ class Finding:
         revision = node_revision(node, operation.type)
         return Target(operation=operation, node=node.ref.model_copy(update={"group": group}), revision=revision)
 
-    @activity.defn
+    @activity.defn(name="find_nodes")
     async def find_nodes(self, request: FindRequest) -> FoundNodes:
         nodes = self._tools.nodes
         found = [await promptly(self._tools, partial(nodes.named, name)) for name in request.nodes]

@@ -28,7 +28,7 @@ class Gate:
     def __init__(self, tools: Tools) -> None:
         self._tools = tools
 
-    @activity.defn
+    @activity.defn(name="pass_gate")
     async def pass_gate(self, gating: Gating) -> GateVerdict:
         """Returns when it has passed or failed, or there is something new to say."""
         tools, target = self._tools, gating.target
@@ -52,7 +52,7 @@ class Gate:
                     return verdict
                 await asyncio.sleep(_LOOK_SECONDS)
 
-    @activity.defn
+    @activity.defn(name="leave_gate")
     async def leave_gate(self, gating: Gating) -> None:
         await self._tools.validation_pods.remove(gating.target.node.uid)
 

@@ -21,7 +21,7 @@ class GroupKeeping:
     def __init__(self, tools: Tools) -> None:
         self._tools = tools
 
-    @activity.defn
+    @activity.defn(name="find_group")
     async def find_group(self, lookup: GroupLookup) -> GroupTarget:
         tools = self._tools
         operation = tools.liveness.as_ours(lookup.operation)
@@ -38,7 +38,7 @@ class GroupKeeping:
         require_allowed(group, operation.type)
         return GroupTarget(operation=operation, group=group.ref, revision=group_revision(group))
 
-    @activity.defn
+    @activity.defn(name="note_on_group")
     async def note_on_group(self, note: GroupNote) -> None:
         """Its history outlives Temporal's. This also ends the operation's turn at the group's size."""
         target = note.target

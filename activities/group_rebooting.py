@@ -35,7 +35,7 @@ class GroupRebooting:
         self._tools = tools
         self._pods = ValidationPods(tools.cache.client, tools.settings.namespace, "maintenance")
 
-    @activity.defn
+    @activity.defn(name="list_nodes_to_reboot")
     async def list_nodes_to_reboot(self, survey: RebootSurvey) -> Roster:
         """Raises every refusal. A node that joins later is not among them."""
         tools, request = self._tools, survey.request
@@ -64,7 +64,7 @@ class GroupRebooting:
         warnings += restarted_often(tools.fleet, nodes, at_once)
         return Roster(plan=plan, waiting=[fingerprint(node.uid) for node in nodes], warnings=warnings[:_WARNINGS])
 
-    @activity.defn
+    @activity.defn(name="choose_nodes_to_reboot")
     async def choose_nodes_to_reboot(self, order: RebootWaveOrder) -> RebootWave:
         tools, waiting = self._tools, set(order.waiting)
         with giving_up(after=tools.settings.give_up_after):
@@ -79,7 +79,7 @@ class GroupRebooting:
             nodes=[node.ref for node in wave], left_out=[] if wave else list(map(why_left_out, nodes[:_WARNINGS]))
         )
 
-    @activity.defn
+    @activity.defn(name="start_maintenance")
     async def start_maintenance(self, step: Maintenance) -> None:
         """From here on the node stays held until a reboot proves it, as the pod may leave it half changed."""
         tools, order, target = self._tools, step.order, step.order.target
@@ -101,7 +101,7 @@ class GroupRebooting:
         if passed is False:
             raise _failure(node, words)
 
-    @activity.defn
+    @activity.defn(name="await_maintenance")
     async def await_maintenance(self, step: Maintenance) -> str:
         """Returns what it waits for, when that changes; nothing, once the pod has succeeded."""
         tools, order = self._tools, step.order
@@ -120,7 +120,7 @@ class GroupRebooting:
                     return "" if passed else words
                 await asyncio.sleep(_LOOK_SECONDS)
 
-    @activity.defn
+    @activity.defn(name="end_maintenance")
     async def end_maintenance(self, step: Maintenance) -> None:
         await self._pods.remove(step.order.target.node.uid)
 

@@ -46,13 +46,13 @@ class Growing:
     def __init__(self, tools: Tools) -> None:
         self._tools = tools
 
-    @activity.defn
+    @activity.defn(name="grow_pool")
     async def grow_pool(self, round: GrowthRound) -> Growth:
         """Returns when the pool is complete, at the deadline, or when there is something new to say."""
         with giving_up(round.deadline):
             return await _Round(self._tools, await self._tools.groups.read(round.target.group), round).run()
 
-    @activity.defn
+    @activity.defn(name="stop_growing")
     async def stop_growing(self, round: GrowthRound) -> Growth:
         tools, target = self._tools, round.target
         with giving_up(after=tools.settings.give_up_after):

@@ -28,7 +28,7 @@ class Hibernating:
     def __init__(self, tools: Tools) -> None:
         self._tools = tools
 
-    @activity.defn
+    @activity.defn(name="plan_hibernation")
     async def plan_hibernation(self, order: VacatingOrder) -> VacatingPlan:
         tools = self._tools
         with giving_up():
@@ -41,7 +41,7 @@ class Hibernating:
         plan.warnings += [*cautions(tools.fleet, groups, plan), *order.errand.passed_over]
         return plan
 
-    @activity.defn
+    @activity.defn(name="begin_hibernation")
     async def begin_hibernation(self, errand: Errand) -> Errand:
         """From here on nothing else resizes the groups. Returns them, with any part that was just made."""
         tools = self._tools
@@ -72,7 +72,7 @@ class Hibernating:
             await for_each([each for each in groups if not owns(each.status, errand.operation)], begin)
         return errand.model_copy(update={"groups": [group.ref for group in groups]})
 
-    @activity.defn
+    @activity.defn(name="end_hibernation")
     async def end_hibernation(self, end: PhaseEnd) -> HibernateResult:
         """Returns the groups that are hibernated. One that failed before it lost a machine is not."""
         tools, errand = self._tools, end.errand
@@ -86,7 +86,7 @@ class Hibernating:
                     jobs.update(await resting_jobs(tools, group))
         return result.model_copy(update={"suspended": sorted(jobs)[:MOST_NAMED]})
 
-    @activity.defn
+    @activity.defn(name="plan_waking")
     async def plan_waking(self, errand: Errand) -> WakeResult:
         tools = self._tools
 
@@ -118,7 +118,7 @@ class Hibernating:
             result.warnings.append(f"Suspended until {some(others)} wakes too: {some(held)}.")
         return result
 
-    @activity.defn
+    @activity.defn(name="begin_waking")
     async def begin_waking(self, errand: Errand) -> None:
         tools = self._tools
 
@@ -132,7 +132,7 @@ class Hibernating:
         with giving_up(after=tools.settings.give_up_after):
             await for_each(await read_groups(tools, errand), lambda it: enter_phase(tools, it, errand.operation, mark))
 
-    @activity.defn
+    @activity.defn(name="finish_waking")
     async def finish_waking(self, step: GroupStep) -> list[str]:
         """Returns the jobs that it resumed."""
         tools = self._tools

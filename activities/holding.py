@@ -37,7 +37,7 @@ class Holding:
     def __init__(self, tools: Tools) -> None:
         self._tools = tools
 
-    @activity.defn
+    @activity.defn(name="pause")
     async def pause(self, change: HoldChange) -> NodeResult:
         target = change.target
 
@@ -57,7 +57,7 @@ class Holding:
         message = f"{node.name} {verb} paused: no new work lands on it, and running work stays."
         return node_result(node, message, dry_run=change.dry_run)
 
-    @activity.defn
+    @activity.defn(name="resume")
     async def resume(self, change: HoldChange) -> NodeResult:
         target = change.target
         entry = target.entry("resumed", "resumed", target.reason, now())
@@ -85,7 +85,7 @@ class Holding:
             message = f"{node.name} {'would be' if change.dry_run else 'is'} resumed."
         return node_result(node, f"{message} {what_still_cordons(node, record)}", dry_run=change.dry_run)
 
-    @activity.defn
+    @activity.defn(name="await_unhalt")
     async def await_unhalt(self, wait: HaltWait) -> None:
         """Or until a newer target for the group wants this operation out of its way."""
         await asyncio.sleep(_HALT_POLL_SECONDS)  # what was read recently may be from before the halt

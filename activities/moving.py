@@ -50,12 +50,12 @@ class Moving:
     def __init__(self, tools: Tools) -> None:
         self._tools = tools
 
-    @activity.defn
+    @activity.defn(name="move_pods")
     async def move_pods(self, round: Round) -> RoundReport:
         """Returns when the node is empty, or there is something new to say. Raises when the drain must give up."""
         return await _RoundRunner(self._tools, round).run()
 
-    @activity.defn
+    @activity.defn(name="finish_drain")
     async def finish_drain(self, end: DrainEnd) -> NodeResult:
         target = end.target
         entry = target.entry(f"{end.attempt}-ended", "drained" if end.emptied else "evicted", end.detail, now())
@@ -80,7 +80,7 @@ class Moving:
         await free_slot(self._tools, target.operation)
         return node_result(node, "")
 
-    @activity.defn
+    @activity.defn(name="undo_drain")
     async def undo_drain(self, end: DrainEnd) -> list[str]:
         """Returns what it had to leave to the periodic clean-up."""
         entry = end.target.entry(f"{end.attempt}-ended", "drain-undone", end.detail, now())

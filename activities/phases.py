@@ -34,7 +34,7 @@ class GroupsFinding:
     def __init__(self, tools: Tools) -> None:
         self._tools = tools
 
-    @activity.defn
+    @activity.defn(name="find_groups")
     async def find_groups(self, lookup: GroupsLookup) -> Errand:
         """One group that is named and does not suit refuses them all."""
         tools = self._tools

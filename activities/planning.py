@@ -48,7 +48,7 @@ class Planning:
         self._tools = tools
         self._booking = asyncio.Lock()  # spares this worker's drains from losing the ledger's race to each other
 
-    @activity.defn
+    @activity.defn(name="preview_drain")
     async def preview_drain(self, order: DrainOrder) -> Plan:
         name = order.target.node.name
         # Run for real, each of these would have booked its room by now.
@@ -65,7 +65,7 @@ class Planning:
             plan.warnings.append(Caution(message=f"It would wait for the maintenance window that opens at {when}"))
         return plan
 
-    @activity.defn
+    @activity.defn(name="admit_drain")
     async def admit_drain(self, order: DrainOrder) -> Admission:
         """Plans; and only with no blocker books the room, claims the node, holds it and asks for a slot."""
         tools, target = self._tools, order.target
@@ -100,7 +100,7 @@ class Planning:
             queued = [] if order.notice else await take_slot(tools, order, node)
             return Admission(queued=queued) if queued else Admission(plan=plan)
 
-    @activity.defn
+    @activity.defn(name="await_turn")
     async def await_turn(self, order: DrainOrder) -> None:
         """Until no other operation uses the node, or the deadline."""
         tools, target = self._tools, order.target

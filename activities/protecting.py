@@ -23,7 +23,7 @@ class Protecting:
     def __init__(self, tools: Tools) -> None:
         self._tools = tools
 
-    @activity.defn
+    @activity.defn(name="protect")
     async def protect(self, change: HoldChange) -> NodeResult:
         node = await self._set(change, protected=True)
         if node.record.claim and not change.dry_run:  # a release that waits in the queue stops at once
@@ -33,7 +33,7 @@ class Protecting:
         result.warnings = await hazards_to(self._tools, node) + await self._unvetoed_remediation(node)
         return result
 
-    @activity.defn
+    @activity.defn(name="unprotect")
     async def unprotect(self, change: HoldChange) -> NodeResult:
         node = await self._set(change, protected=False)
         message = f"{node.name} {'would not be' if change.dry_run else 'is not'} protected: it can be released."

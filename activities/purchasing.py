@@ -28,7 +28,7 @@ class Purchasing:
     def __init__(self, tools: Tools) -> None:
         self._tools = tools
 
-    @activity.defn
+    @activity.defn(name="size_purchase")
     async def size_purchase(self, step: LotStep) -> Sized:
         """With the turn at the group's size. Machines that are booting for nobody are taken before any is bought."""
         tools, target, lot = self._tools, step.target, step.lot
@@ -59,7 +59,7 @@ class Purchasing:
             await tools.groups.edit(target.group, aim)
             return sized
 
-    @activity.defn
+    @activity.defn(name="note_purchase")
     async def note_purchase(self, news: LotNews) -> Holdings:
         """Machines that have gone are struck out, so that the pods which they were for buy others."""
         tools, target, lot = self._tools, news.target, news.lot
@@ -81,7 +81,7 @@ class Purchasing:
             holdings.size = size - len(holdings.strays)
         return holdings
 
-    @activity.defn
+    @activity.defn(name="end_purchase")
     async def end_purchase(self, step: LotStep) -> None:
         await strike_out(self._tools, GroupRef(name=step.lot.owner), step.target.operation.workflow_id)
 

@@ -21,7 +21,7 @@ class Queueing:
     def __init__(self, tools: Tools) -> None:
         self._tools = tools
 
-    @activity.defn
+    @activity.defn(name="check_queue")
     async def check_queue(self, order: DrainOrder) -> list[str]:
         """What it still waits for. Nothing, once it should ask for admission again."""
         tools = self._tools

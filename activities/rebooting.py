@@ -47,7 +47,7 @@ class Rebooting:
     def __init__(self, tools: Tools) -> None:
         self._tools = tools
 
-    @activity.defn
+    @activity.defn(name="check_reboot")
     async def check_reboot(self, order: DrainOrder) -> Boot:
         """Pins the machine, and the GPUs that it must have again."""
         tools = self._tools
@@ -58,7 +58,7 @@ class Rebooting:
             gpus, gated = gpus_to_come_back(node, bought_with(tools.fleet, node)), is_gated(tools, node)
             return Boot(order=order, machine=machine, gpus=gpus, gated=gated and not node.record.recall)
 
-    @activity.defn
+    @activity.defn(name="free_dead_pods")
     async def free_dead_pods(self, step: Boot) -> bool:
         """Only while the cloud confirms that the machine has no power. False where it cannot be made to."""
         tools, ref = self._tools, step.order.target.node
@@ -79,7 +79,7 @@ class Rebooting:
             await self._mark_out_of_service(step, marked=False)
             return not stuck_on(tools.fleet, ref.name)
 
-    @activity.defn
+    @activity.defn(name="reboot_machine")
     async def reboot_machine(self, boot: Boot) -> list[str]:
         """Returns what it still waits for, when that changes; nothing, once the node is back."""
         tools, order = self._tools, boot.order
@@ -104,7 +104,7 @@ class Rebooting:
                         raise DroverError(Code.MACHINE_TIMED_OUT, cause, "Reboot it again, recall it or release it.")
         return findings
 
-    @activity.defn
+    @activity.defn(name="finish_reboot")
     async def finish_reboot(self, step: Boot) -> NodeResult:
         tools, target = self._tools, step.order.target
         entry = target.entry("rebooted", "rebooted", target.reason, now())

@@ -33,7 +33,7 @@ class Recalling:
     def __init__(self, tools: Tools) -> None:
         self._tools = tools
 
-    @activity.defn
+    @activity.defn(name="open_recall")
     async def open_recall(self, opening: OpenRecall) -> RecallState:
         """Holds the node, or takes over a recall whose run has closed."""
         target = opening.target
@@ -68,7 +68,7 @@ class Recalling:
         node = await self._tools.nodes.edit(target.node, recall)
         return RecallState(stage=node.record.stage, recall=node.record.recall)
 
-    @activity.defn
+    @activity.defn(name="review_recall")
     async def review_recall(self, step: Step) -> RecallState:
         """Restores the hold if someone lifted it, and makes an empty node Ready to Repair."""
         tools, target = self._tools, step.target
@@ -113,7 +113,7 @@ class Recalling:
         cards = await tools.agents.cards(node) if any(fault.gpu for fault in faults) else []
         return stricken_pods(tools.fleet, node, faults, cards)
 
-    @activity.defn
+    @activity.defn(name="keep_vigil")
     async def keep_vigil(self, vigil: Vigil) -> None:
         tools, ref = self._tools, vigil.target.node
         await _tell_blockers(tools, await tools.nodes.edit(ref, lambda _, record: _note_blockers(vigil, record)), vigil)

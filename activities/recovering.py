@@ -32,7 +32,7 @@ class Recovering:
     def __init__(self, tools: Tools) -> None:
         self._tools = tools
 
-    @activity.defn
+    @activity.defn(name="plan_recovery")
     async def plan_recovery(self, request: RecoverRequest) -> RecoverResult:
         """Changes nothing but the roll call, unless it is no dry run: then it first creates what was deleted."""
         tools, client = self._tools, self._tools.cache.client
@@ -66,7 +66,7 @@ class Recovering:
             result.warnings.append(str(another_drover(alive)))
         return result
 
-    @activity.defn
+    @activity.defn(name="take_over")
     async def take_over(self, namespaces: list[str]) -> None:
         tools, own = self._tools, self._tools.liveness.namespace_id
         await tools.liveness.require_same_namespace()
@@ -77,7 +77,7 @@ class Recovering:
             tools.liveness.ownership.taken_over_by = ""
         await tools.roll_calls.remove_oldest()
 
-    @activity.defn
+    @activity.defn(name="await_clean_up")
     async def await_clean_up(self, awaiting: Awaiting) -> list[str]:
         """Returns what is still left, when that is nothing or news, or at the deadline."""
         tools, speak_after = self._tools, time.time() + _SPEAK_AFTER_SECONDS

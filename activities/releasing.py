@@ -36,7 +36,7 @@ class Releasing:
     def __init__(self, tools: Tools) -> None:
         self._tools = tools
 
-    @activity.defn
+    @activity.defn(name="check_release")
     async def check_release(self, order: DrainOrder) -> MachineRef:
         """Every refusal that needs no drain plan. Pins the machine."""
         tools = self._tools
@@ -53,7 +53,7 @@ class Releasing:
                 raise _at_minimum(group)
             return machine
 
-    @activity.defn
+    @activity.defn(name="release_machine")
     async def release_machine(self, step: MachineStep) -> None:
         """Returns when the cloud no longer has the machine, and the cluster no longer has its Node."""
         tools, target = self._tools, step.order.target

@@ -31,7 +31,7 @@ class Repairing:
     def __init__(self, tools: Tools) -> None:
         self._tools = tools
 
-    @activity.defn
+    @activity.defn(name="advise")
     async def advise(self, consult: Consult) -> Advice:
         """Chooses the next step, and puts it on record before it is taken."""
         tools, target, advice = self._tools, consult.target, _NO_SUCH_RECALL
@@ -57,7 +57,7 @@ class Repairing:
         await self._tell_if_stuck(await tools.nodes.edit(target.node, decide))
         return advice
 
-    @activity.defn
+    @activity.defn(name="reset_gpus")
     async def reset_gpus(self, treatment: Treatment) -> None:
         tools = self._tools
         node = await tools.nodes.read(treatment.target.node)
@@ -68,7 +68,7 @@ class Repairing:
             raise DroverError(Code.NODE_NOT_EMPTY, f"{node.name} is in use, so no GPU was reset.")
         await GpuReset(tools, treatment, node, sorted({card.uuid if card else gpu for card, gpu in found})).run()
 
-    @activity.defn
+    @activity.defn(name="check_successor")
     async def check_successor(self, treatment: Treatment) -> None:
         surge = treatment.advice.successor
         assert surge
@@ -81,7 +81,7 @@ class Repairing:
         if not node.ready or node.record.recall or node.record.hold(HoldKind.CHECKS):
             raise DroverError(Code.MACHINES_NOT_READY, f"Its successor {node.name} is not in production.")
 
-    @activity.defn
+    @activity.defn(name="end_treatment")
     async def end_treatment(self, treatment: Treatment) -> None:
         target, advice, failure = treatment.target, treatment.advice, treatment.failure
 

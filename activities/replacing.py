@@ -36,7 +36,7 @@ class Replacing:
     def __init__(self, tools: Tools) -> None:
         self._tools = tools
 
-    @activity.defn
+    @activity.defn(name="begin_replacement")
     async def begin_replacement(self, application: Application) -> GroupRef:
         """A new pool is recorded before it is made, and the group buys in it only once it exists."""
         tools, target, plan = self._tools, application.target, application.plan
@@ -63,7 +63,7 @@ class Replacing:
 
         return (await tools.groups.edit(seen.ref, begin)).ref
 
-    @activity.defn
+    @activity.defn(name="prepare_pool")
     async def prepare_pool(self, switch: Switch) -> None:
         """It is made empty: its machines are bought as successors."""
         tools, target, pool = self._tools, switch.target, switch.plan.pool
@@ -75,7 +75,7 @@ class Replacing:
 
         await build_pool(tools, wanted, str(uuid5(UUID(target.group.uid), target.operation.key)), switch.deadline)
 
-    @activity.defn
+    @activity.defn(name="switch_pool")
     async def switch_pool(self, switch: Switch) -> None:
         """Once no operation has a request open in the old pool, which it could then no longer withdraw."""
         tools, target, home = self._tools, switch.target, _as_planned(switch)
@@ -92,7 +92,7 @@ class Replacing:
                 await clean_up_sizing(tools, await tools.groups.read(target.group))
                 await asyncio.sleep(_TICK_SECONDS)
 
-    @activity.defn
+    @activity.defn(name="plan_next_wave")
     async def plan_next_wave(self, order: WaveOrder) -> Wave:
         tools, target = self._tools, order.target
         with giving_up(after=tools.settings.give_up_after):
@@ -117,7 +117,7 @@ class Replacing:
                 wave.window_opens = opens
             return wave
 
-    @activity.defn
+    @activity.defn(name="note_successors")
     async def note_successors(self, bought: Bought) -> None:
         new = [each.id for each in bought.machines if each.id not in bought.awaited]
         ready = {each.id for each in bought.machines if each.state is Arrival.READY}
@@ -134,12 +134,12 @@ class Replacing:
             if each.state is Arrival.CHECKING and (node := self._tools.fleet.nodes.get(each.node)):
                 await self._tools.validation_pods.remove(node.uid)
 
-    @activity.defn
+    @activity.defn(name="note_vacancies")
     async def note_vacancies(self, vacancies: Vacancies) -> None:
         """Before they are released, so that whatever happens the group knows how many it lacks."""
         await self._edit(vacancies.target, lambda record: setattr(record, "vacancies", vacancies.machines))
 
-    @activity.defn
+    @activity.defn(name="end_replacement")
     async def end_replacement(self, ending: Ending) -> str:
         """Deletes the pools that are empty. Says what a replacement that stopped has left."""
         tools, target = self._tools, ending.target

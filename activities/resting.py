@@ -31,7 +31,7 @@ class Suspending:
     def __init__(self, tools: Tools) -> None:
         self._tools = tools
 
-    @activity.defn
+    @activity.defn(name="suspend_jobs")
     async def suspend_jobs(self, order: VacatingOrder) -> Suspension:
         """Those on the nodes that the operation holds, unless left to finish. Returns once their pods are stopping."""
         tools, errand = self._tools, order.errand
@@ -59,7 +59,7 @@ class Suspending:
             their_nodes=sorted({pod.node for it in rests if it.job.name in waits for pod in it.pods}),
         )
 
-    @activity.defn
+    @activity.defn(name="await_finishing")
     async def await_finishing(self, order: VacatingOrder) -> None:
         """Until a job on the nodes that the operation holds has finished, or has had its time."""
         tools = self._tools

@@ -39,7 +39,7 @@ class Resizing:
     def __init__(self, tools: Tools) -> None:
         self._tools = tools
 
-    @activity.defn
+    @activity.defn(name="plan_scale")
     async def plan_scale(self, scaling: Scaling) -> ScalePlan:
         """Raises every refusal. Of the machines to release, it names the first batch."""
         tools = self._tools
@@ -74,7 +74,7 @@ class Resizing:
                 plan.warnings.append(f"Group {group.name} is autoscaled, so its size will follow its work again.")
             return plan
 
-    @activity.defn
+    @activity.defn(name="take_turn")
     async def take_turn(self, turn: Turn) -> int:
         """A target replaces an older one, and waits for that to wind down. Returns the size that it is for."""
         tools, target = self._tools, turn.target
@@ -98,7 +98,7 @@ class Resizing:
                     raise DroverError(Code.GROUP_BUSY, cause, "`drover ops` shows what it is waiting for.")
                 await asyncio.sleep(_TICK_SECONDS)
 
-    @activity.defn
+    @activity.defn(name="await_replacement")
     async def await_replacement(self, step: GroupStep) -> Blocker:
         """Returns once this operation no longer has the turn, and says why."""
         tools, target = self._tools, step.target
@@ -112,7 +112,7 @@ class Resizing:
                         return Blocker.of(error)
             await asyncio.sleep(_TICK_SECONDS)
 
-    @activity.defn
+    @activity.defn(name="release_stray")
     async def release_stray(self, stray: StrayRelease) -> None:
         """A machine that never joined, and so has no Node to drain or to protect."""
         tools, target = self._tools, stray.target

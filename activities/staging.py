@@ -29,7 +29,7 @@ class Staging:
     def __init__(self, tools: Tools) -> None:
         self._tools = tools
 
-    @activity.defn
+    @activity.defn(name="change_stage")
     async def change_stage(self, change: StageChange) -> NodeResult:
         tools, target, request = self._tools, change.target, change.request
         tools.cache.require_current()

@@ -15,7 +15,7 @@ class Surging:
     def __init__(self, tools: Tools) -> None:
         self._tools = tools
 
-    @activity.defn
+    @activity.defn(name="note_surge")
     async def note_surge(self, note: SurgeNote) -> Surge:
         target = note.target
         surge = Surge(
@@ -29,11 +29,11 @@ class Surging:
         await self._tools.nodes.edit_unless_gone(target.node, write)
         return surge
 
-    @activity.defn
+    @activity.defn(name="is_surplus")
     async def is_surplus(self, check: SurgeCheck) -> bool | None:
         return await is_one_too_many(self._tools, check.target.node, check.surge)
 
-    @activity.defn
+    @activity.defn(name="forget_surge")
     async def forget_surge(self, step: Step) -> None:
         await self._tools.nodes.edit_unless_gone(step.target.node, lambda _, record: setattr(record, "surge", None))
 

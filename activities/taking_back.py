@@ -24,7 +24,7 @@ class TakingBack:
     def __init__(self, tools: Tools) -> None:
         self._tools = tools
 
-    @activity.defn
+    @activity.defn(name="take_back_group")
     async def take_back_group(self, proposal: Proposal) -> None:
         """Records the group as it was. It sends nothing to the cloud."""
         tools, name = self._tools, proposal.target.group.name

@@ -17,13 +17,13 @@ class Telling:
         # Read now, so that a missing secret stops the worker's start and not the first message.
         self._recipients = {webhook.name: Recipient.of(webhook) for webhook in tools.settings.webhooks}
 
-    @activity.defn
+    @activity.defn(name="tell")
     async def tell(self, message: Message) -> None:
         """Its link leads to the calling workflow, unless it names another."""
         message.workflow_id = message.workflow_id or activity.info().workflow_id or ""
         await self._teller.tell(message)
 
-    @activity.defn
+    @activity.defn(name="deliver")
     async def deliver(self, delivery: Delivery) -> None:
         try:
             if not (recipient := self._recipients.get(delivery.webhook)):

@@ -28,7 +28,7 @@ class Updating:
     def __init__(self, tools: Tools) -> None:
         self._tools = tools
 
-    @activity.defn
+    @activity.defn(name="update_in_place")
     async def update_in_place(self, building: Building) -> None:
         """The cloud first, as a hosted service puts its pool's labels and taints back on a node that lacks them."""
         tools = self._tools

@@ -27,7 +27,7 @@ class Vacating:
     def __init__(self, tools: Tools) -> None:
         self._tools = tools
 
-    @activity.defn
+    @activity.defn(name="prepare_round")
     async def prepare_round(self, order: VacatingOrder) -> VacatingPlan:
         """Holds every node that is to go, so that no pod moves twice. A delete that is blocked holds none."""
         tools, errand = self._tools, order.errand

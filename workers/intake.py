@@ -15,8 +15,6 @@ from temporalio.worker import (
     SlotReserveContext,
 )
 
-from activities.moving import Moving
-from activities.planning import Planning
 from drover.kube.client import KubeClient
 
 _STEPS_AT_ONCE = 4000  # most only wait: every recalled node has one
@@ -24,7 +22,7 @@ _BUSY_REQUESTS = 8
 # One step can keep the API server busy, as a sweep does, and that must not hold up the others.
 _NEW_STEPS, _NEW_SECONDS = 8, 5
 # A drain also waits on the watch and on Temporal, where no unanswered request shows that the worker is behind.
-_DRAIN_STEPS = {step.__name__ for step in (Planning.admit_drain, Moving.move_pods, Moving.finish_drain)}
+DRAIN_ACTIVITIES = {"admit_drain", "move_pods", "finish_drain"}
 _NEW_DRAIN_STEPS, _NEW_DRAIN_SECONDS = 24, 2  # more than a crowd of drains that only wait report in that time
 _LOOK_SECONDS = 0.02
 
@@ -47,7 +45,7 @@ class Intake(CustomSlotSupplier):
 
     def mark_slot_used(self, ctx: SlotMarkUsedContext) -> None:
         self._began[ctx.permit] = time.monotonic()
-        if getattr(ctx.slot_info, "activity_type", "") in _DRAIN_STEPS:
+        if getattr(ctx.slot_info, "activity_type", "") in DRAIN_ACTIVITIES:
             self._draining[ctx.permit] = time.monotonic()
 
     def release_slot(self, ctx: SlotReleaseContext) -> None:

@@ -17,6 +17,7 @@ from drover.lab.running import Options, running_lab
 from tests.support.bench import Bench
 from tests.support.fleet import POD_START, Fleet
 from tests.upgrades.files import written_files
+from tests.upgrades.names import derived_names
 from tests.upgrades.saved import FORMATS, RELEASES, ROOT, SUFFIX, write
 from tests.upgrades.scenes import SCENES
 from tests.upgrades.surface import current_surface
@@ -51,7 +52,8 @@ async def _take(bench, name, scratch):
 async def record(folder, names, attempts, scratch):
     """Returns the scenes that failed."""
     if FORMATS in names:
-        _save(folder / f"{FORMATS}{SUFFIX}", {"surface": current_surface(), "files": written_files()}, scratch)
+        formats = {"surface": current_surface(), "names": derived_names(), "files": written_files()}
+        _save(folder / f"{FORMATS}{SUFFIX}", formats, scratch)
     if not (waiting := [name for name in names if name != FORMATS]):
         return []
     options = Options(pod_start=POD_START, worker=False, temporal_config=(_SHORT_RUNS,))

@@ -15,13 +15,20 @@ from temporalio.client import WorkflowHistory
 ROOT = Path(__file__).parents[2]
 RELEASES = ROOT / "tests" / "releases"
 SUFFIX = ".json.xz"
+ADDITIONS = "-additions"
 FORMATS = "formats"  # the one file that is no scene's
 _OF_THE_MACHINE = ("identity", "stackTrace", "binaryChecksum", "autoResetPoints", "prevAutoResetPoints")
 _CLOSING = re.compile(r"EVENT_TYPE_WORKFLOW_EXECUTION_(COMPLETED|FAILED|CANCELED|CONTINUED_AS_NEW|TERMINATED)")
 
 
 def releases():
-    return sorted(each for each in RELEASES.iterdir() if each.is_dir())
+    return sorted(folder for folder in RELEASES.iterdir() if folder.is_dir() and not folder.name.endswith(ADDITIONS))
+
+
+def files_of(release):
+    """A published release's folder never changes, so what is later recorded from its commit is kept beside it."""
+    folders = (release, release.with_name(release.name + ADDITIONS))
+    return [path for folder in folders for path in sorted(folder.glob(f"*{SUFFIX}"))]
 
 
 def write(path, content):
@@ -40,7 +47,7 @@ def section(release, name):
 
 @cache
 def _contents(release):
-    return [json.loads(text_of(path)) for path in sorted(release.glob(f"*{SUFFIX}"))]
+    return [json.loads(text_of(path)) for path in files_of(release)]
 
 
 @cache

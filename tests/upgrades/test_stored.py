@@ -21,7 +21,7 @@ from drover.model.job_moves import record_name
 from drover.model.moves import Mark
 from tests.upgrades import record
 from tests.upgrades.files import meaning
-from tests.upgrades.saved import ROOT, releases, section, text_of
+from tests.upgrades.saved import ROOT, files_of, releases, section, text_of
 from tests.upgrades.taking import written_on
 from tests.upgrades.wholeness import lost
 
@@ -116,7 +116,7 @@ def test_every_saved_file_means_what_it_meant():
 def test_a_recording_says_nothing_of_the_machine_that_made_it():
     folders = r"(?<![\w/])/(tmp|home|root|Users)/(?!kubernetes/)\w"  # GKE keeps the driver in /home/kubernetes
     private = re.compile(rf'{SECRET}|"identity": |{folders}|site-packages')
-    paths = [path for release in releases() for path in release.iterdir()]
+    paths = [path for release in releases() for path in files_of(release)]
     assert [(path.name, found[0]) for path in paths if (found := private.search(text_of(path)))] == []
     assert record.leaks(json.dumps({"trace": f"File {ROOT}/x.py", "key": SECRET})) != []
 

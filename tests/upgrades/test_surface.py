@@ -1,19 +1,41 @@
 """A program that was written against any release keeps working: the public surface grows, and never shrinks."""
 
+import re
 from typing import Annotated, Literal
 
 import pytest
 from pydantic import Field, create_model
 
+from tests.upgrades.names import derived_names
 from tests.upgrades.observing import observed_surface
-from tests.upgrades.saved import releases, section
-from tests.upgrades.surface import current_surface, losses, rows_of
+from tests.upgrades.saved import ROOT, releases, section
+from tests.upgrades.surface import activity_types, current_surface, definitions, losses, rows_of
+from workers.intake import DRAIN_ACTIVITIES
 
 
 def test_nothing_that_a_release_declared_has_gone_or_narrowed():
     declared = [surface for release in releases() for surface in section(release, "surface")]
     assert len(declared) == len(releases()) > 0
     assert [loss for surface in declared for loss in losses(surface, current_surface())] == []
+
+
+def test_the_names_that_come_from_classes_and_functions_are_those_of_each_release():
+    saved = [names for release in releases() for names in section(release, "names")]
+    assert len(saved) == len(releases()) > 0
+    assert sorted({name for names in saved for name in names} - set(derived_names())) == []
+
+
+def test_each_workflow_class_has_the_name_of_its_type_which_the_metrics_use_as_a_label():
+    assert [name for name, found in definitions().items() if found.cls.__name__ != name] == []
+
+
+def test_every_activity_states_its_name_so_that_its_method_can_be_renamed():
+    sources = "".join(path.read_text() for path in (ROOT / "activities").rglob("*.py"))
+    assert sorted(re.findall(r'@activity\.defn\(name="(\w+)"', sources)) == sorted(activity_types())
+
+
+def test_the_activities_that_a_worker_throttles_exist():
+    assert sorted(DRAIN_ACTIVITIES - activity_types().keys()) == []
 
 
 async def test_every_metric_and_printed_field_of_a_release_is_still_there(fleet):

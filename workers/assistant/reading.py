@@ -60,14 +60,14 @@ class Reading:
 
     def tools(self) -> list[Tool]:
         return [
-            _tool(_Nodes, self.list_nodes),
-            _tool(_Node, self.get_node),
-            _tool(_Nothing, self.list_groups),
-            _tool(_Group, self.get_group),
-            _tool(CatalogQuery, self.list_accelerators),
-            _tool(_Nothing, self.list_accounts),
-            _tool(_Operations, self.list_operations),
-            _tool(_Operation, self.get_operation),
+            _tool("list_nodes", _Nodes, self.list_nodes),
+            _tool("get_node", _Node, self.get_node),
+            _tool("list_groups", _Nothing, self.list_groups),
+            _tool("get_group", _Group, self.get_group),
+            _tool("list_accelerators", CatalogQuery, self.list_accelerators),
+            _tool("list_accounts", _Nothing, self.list_accounts),
+            _tool("list_operations", _Operations, self.list_operations),
+            _tool("get_operation", _Operation, self.get_operation),
         ]
 
     async def list_nodes(self, asked: _Nodes) -> Json:
@@ -143,8 +143,8 @@ class Reading:
             yield Reader(client, self._settings)
 
 
-def _tool(kind: type[Asked], read: Callable[[Asked], Awaitable[Json]]) -> Tool:
-    return Tool(read.__name__, read.__doc__ or "", schema_of(kind), lambda arguments, _: read(kind.parse(arguments)))
+def _tool(name: str, kind: type[Asked], read: Callable[[Asked], Awaitable[Json]]) -> Tool:
+    return Tool(name, read.__doc__ or "", schema_of(kind), lambda arguments, _: read(kind.parse(arguments)))
 
 
 def _dearest(bill: Json) -> Json:
