@@ -28,7 +28,7 @@ quick: install
 
 # The worker is killed at every cloud call of every runbook, where `test` takes a sample.
 crashes: compile
-	CRASH_AT_EVERY_CALL=1 $(BIN)/pytest tests/e2e/test_machine_crashes.py -n 3 --dist worksteal -rP --show-capture=stdout $(ARGS)
+	CRASH_AT_EVERY_CALL=1 $(BIN)/pytest tests/e2e/nodes/test_machine_crashes.py -n 3 --dist worksteal -rP --show-capture=stdout $(ARGS)
 
 # The settings, the commands, the table of clouds and the chart's CRD, from the code.
 docs: install

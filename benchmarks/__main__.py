@@ -27,10 +27,10 @@ from benchmarks import (
 )
 from benchmarks.report import Row, machine, show
 from benchmarks.rig import Rig, running_rig
-from drover.model.errors import Code, DroverError
+from drover.model.common.errors import Code, DroverError
+from starters._output.terminal import err, say
+from starters._support.run import run
 from starters.lab import announce_download
-from starters.main import run
-from starters.terminal import err, say
 
 Rows = Awaitable[list[Row]] | AsyncIterator[Row]  # a long benchmark yields each as it has it
 

@@ -16,8 +16,8 @@ from drover.lab.cluster import NODES
 from drover.lab.mirror import Mirror, mirroring
 from drover.lab.running import Options
 from drover.lab.waiting import until
-from drover.model import marks
-from drover.model.choices import Stage
+from drover.model.common import marks
+from drover.model.common.enums import Stage
 
 _STORM, _SINGLES, _WARM_UPS = 1000, 30, 3
 _TIMES_A_PATCH, _TIMES_A_LOOP = 8, 2.5

@@ -23,10 +23,10 @@ from drover.lab.clouds.things import Deed
 from drover.lab.cluster import Cluster
 from drover.lab.mirror import Mirror, mirroring
 from drover.lab.waiting import until
-from drover.model import marks
-from drover.model.choices import Cloud
 from drover.model.clouds.accounts import Account
-from drover.model.runbooks import HEALTH_SWEEP
+from drover.model.common import marks
+from drover.model.common.enums import Cloud
+from drover.model.common.temporal_names import HEALTH_SWEEP
 
 _TARGET = 2
 _PODS_A_RUN = 3

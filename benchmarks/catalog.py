@@ -4,7 +4,7 @@ from statistics import median
 
 from benchmarks.report import Row, spread
 from benchmarks.rig import Rig, require
-from drover.model.choices import Cloud
+from drover.model.common.enums import Cloud
 
 _TARGET = 1
 _RUNS_A_REPEAT = 3  # of the cached call, which is cheap and noisy

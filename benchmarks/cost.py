@@ -7,15 +7,15 @@ from statistics import median
 
 from benchmarks.report import Row, spread
 from benchmarks.rig import require
-from drover.model import marks
-from drover.model.choices import Vendor
-from drover.model.cluster import Needs, Node, Object, Owner, Pod, Workload
-from drover.model.fleet import Fleet
-from drover.model.group_spec import GroupSpec
-from drover.model.groups import Group, GroupStatus
-from drover.model.hardware import Gpu, MachineType
-from drover.model.pools import PoolSpec
-from drover.plan.costs import work_out_costs
+from drover.model.clouds.hardware import Gpu, MachineType
+from drover.model.clouds.pools import PoolSpec
+from drover.model.cluster.objects import Needs, Node, Object, Owner, Pod, Workload
+from drover.model.cluster.snapshot import Fleet
+from drover.model.common import marks
+from drover.model.common.enums import Vendor
+from drover.model.groups.spec import GroupSpec
+from drover.model.groups.status import Group, GroupStatus
+from drover.plan.views.costs import work_out_costs
 
 NODES, _GROUPS, _PODS_A_NODE, _WORKLOADS = 5000, 50, 10, 2000
 _PRICE = 56

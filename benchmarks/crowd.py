@@ -9,7 +9,7 @@ from drover.lab import objects, workloads
 from drover.lab.access import Lab
 from drover.lab.cluster import Cluster
 from drover.lab.waiting import until
-from drover.model.choices import Cloud
+from drover.model.common.enums import Cloud
 
 PODS_A_NODE = 5
 _SHARES = {"train": (Cloud.AWS, 0.5), "serve": (Cloud.GCP, 0.3), "research": (Cloud.AZURE, 0.2)}

@@ -8,22 +8,22 @@ from statistics import median
 
 from benchmarks.report import Row, spread
 from benchmarks.rig import require
-from drover.model import marks
-from drover.model.autoscaling import AutoscalingTimes
-from drover.model.budget import BudgetRules
-from drover.model.choices import Cloud, Vendor
-from drover.model.cluster import Needs, Node, Object, Owner, Pod
-from drover.model.fleet import Fleet
-from drover.model.group_spec import GroupSpec
-from drover.model.groups import Group, GroupStatus
-from drover.model.hardware import Gpu, MachineType
-from drover.model.pools import PoolSpec
-from drover.plan.autoscaling.buying import plan_purchases
-from drover.plan.autoscaling.estates import estates_of
-from drover.plan.autoscaling.idling import Circumstances, plan_idleness
-from drover.plan.autoscaling.new_nodes import ZONE
-from drover.plan.node_labels import pool_labels
-from drover.plan.room import lacking
+from drover.model.autoscaling.spec import AutoscalingTimes
+from drover.model.budgets.rules import BudgetRules
+from drover.model.clouds.hardware import Gpu, MachineType
+from drover.model.clouds.pools import PoolSpec
+from drover.model.cluster.objects import Needs, Node, Object, Owner, Pod
+from drover.model.cluster.snapshot import Fleet
+from drover.model.common import marks
+from drover.model.common.enums import Cloud, Vendor
+from drover.model.groups.spec import GroupSpec
+from drover.model.groups.status import Group, GroupStatus
+from drover.plan.autoscaling.node_templates import ZONE
+from drover.plan.autoscaling.scale_down import Circumstances, plan_idleness
+from drover.plan.autoscaling.scale_up import plan_purchases
+from drover.plan.autoscaling.scopes import estates_of
+from drover.plan.nodes.labels import pool_labels
+from drover.plan.scheduling.simulator import lacking
 
 _NODES, _PODS_A_NODE = 1000, 30
 _SECONDS, _LARGER, _AT_MOST = 1, 10, 15

@@ -19,7 +19,7 @@ from drover.lab.access import Lab
 from drover.lab.cluster import NODES, Cluster
 from drover.lab.mirror import Mirror, mirroring
 from drover.lab.running import Options
-from drover.model import marks
+from drover.model.common import marks
 
 _NODES = 1000
 _TIMES_BARE = 3

@@ -6,7 +6,7 @@ from benchmarks.report import Row, spread
 from benchmarks.rig import NODE, POD_START, Rig, require
 from drover.lab import workloads
 from drover.lab.outage import OutageMeter, measuring_outages
-from drover.model import marks
+from drover.model.common import marks
 
 _NAMES = [f"server-{number}" for number in range(8)]
 # No request reaches these pods. The time that a cutover adds has its own target, in `traffic`.

@@ -13,7 +13,7 @@ import psutil
 from benchmarks.report import Row
 from benchmarks.rig import DROVER, require
 from benchmarks.usage import peak_megabytes
-from drover.model import agent_api
+from drover.model.health import agent_api
 from drover.servers.ports import LOOPBACK, reserved_port
 from drover.servers.process import running
 

@@ -9,7 +9,7 @@ from statistics import median
 
 import psutil
 
-from starters.terminal import say
+from starters._output.terminal import say
 
 
 @dataclass(frozen=True)

@@ -16,8 +16,8 @@ from drover.lab import objects
 from drover.lab.access import Lab
 from drover.lab.cluster import Cluster
 from drover.lab.running import Options, running_lab
-from drover.model import marks
-from drover.model.errors import Code, DroverError
+from drover.model.common import marks
+from drover.model.common.errors import Code, DroverError
 from drover.servers.process import Child
 
 DROVER = Path(sysconfig.get_path("scripts")) / "drover"

@@ -21,9 +21,9 @@ from drover.lab.clouds.things import Deed
 from drover.lab.cluster import NODES
 from drover.lab.mirror import Mirror, mirroring
 from drover.lab.waiting import until
-from drover.model import marks
-from drover.model.choices import Cloud
 from drover.model.clouds.accounts import Account
+from drover.model.common import marks
+from drover.model.common.enums import Cloud
 
 _NODES = 200
 _BOOT = 3

@@ -8,8 +8,8 @@ from benchmarks.report import Row, spread
 from benchmarks.rig import require
 from drover.metrics.exposition import as_text
 from drover.metrics.fleet import fleet_gauges
-from drover.model.budget import BudgetRules
-from drover.plan.overview import describe
+from drover.model.budgets.rules import BudgetRules
+from drover.plan.views.nodes import describe
 
 _TARGET = 1
 

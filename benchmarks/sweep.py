@@ -14,10 +14,10 @@ from temporalio.client import Client
 from benchmarks.report import Row, spread
 from benchmarks.rig import NO_SWEEPS, Rig, require, running_rig
 from benchmarks.usage import peak_megabytes
-from drover.kube.tokens import AgentTokens
+from drover.kube.auth.tokens import AgentTokens
 from drover.lab.running import Options
-from drover.model import agent_api
-from drover.model.agent_identity import Caller
+from drover.model.health import agent_api
+from drover.model.health.agent_identity import Caller
 from drover.settings import DEFAULT_NAMESPACE
 
 _SMALL, _LARGE = 1000, 5000

@@ -15,7 +15,7 @@ from drover.lab.real import model_server
 from drover.lab.running import Options
 from drover.lab.traffic import Counts
 from drover.lab.traffic_drill import Server, under_traffic
-from drover.model import marks
+from drover.model.common import marks
 
 _STREAM_SECONDS = 20
 _LEAST_RATE = 50

@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from drover.model.agent_api import SHORTEST_TOKEN
-from drover.model.errors import Code, DroverError
+from drover.model.common.errors import Code, DroverError
+from drover.model.health.agent_api import SHORTEST_TOKEN
 
 _LONGEST_TOKEN = 8000
 _WAY_OUT = "Check the path in `agent.identity_file` or `agent.token_file`."

@@ -6,7 +6,7 @@ import sys
 import structlog
 from structlog.typing import EventDict, Processor, WrappedLogger
 
-from drover.model.text import printable
+from drover.model.common.text import printable
 
 _ON_EVERY_LINE = ("node", "group", "workflow_id")
 

@@ -9,24 +9,24 @@ from pydantic import AfterValidator, Field, ValidationError, ValidationInfo, fie
 from pydantic_core import ErrorDetails
 from pydantic_settings import BaseSettings, NoDecode, PydanticBaseSettingsSource, SettingsConfigDict, SettingsError
 
-from drover.model.automation import AlertRule, Automation
-from drover.model.autoscaling import AutoscalingTimes
-from drover.model.budget import BudgetRules
-from drover.model.choices import Allow
+from drover.model.alerts.rules import AlertRule, Automation
+from drover.model.autoscaling.spec import AutoscalingTimes
+from drover.model.budgets.rules import BudgetRules
 from drover.model.clouds.accounts import Account
 from drover.model.clouds.common import FilePath
-from drover.model.durations import Duration
-from drover.model.errors import Code, DroverError, did_you_mean
-from drover.model.health_settings import AgentSettings, HealthSettings
-from drover.model.move_settings import MoveSettings
-from drover.model.owner_settings import OwnerEntry
-from drover.model.requests import words_among
-from drover.model.runbooks import DEFAULT_TASK_QUEUE
-from drover.model.server_settings import ServerSettings
-from drover.model.text import shorten, some
-from drover.model.validation import explain, shaped, with_known_spelling
-from drover.model.webhooks import Webhook, named_apart
-from drover.model.worker_settings import WorkerSettings
+from drover.model.common.durations import Duration
+from drover.model.common.enums import Allow
+from drover.model.common.errors import Code, DroverError, did_you_mean
+from drover.model.common.requests import words_among
+from drover.model.common.temporal_names import DEFAULT_TASK_QUEUE
+from drover.model.common.text import shorten, some
+from drover.model.common.validation import explain, shaped, with_known_spelling
+from drover.model.settings.drain import MoveSettings
+from drover.model.settings.health import AgentSettings, HealthSettings
+from drover.model.settings.owners import OwnerEntry
+from drover.model.settings.server import ServerSettings
+from drover.model.settings.webhooks import Webhook, named_apart
+from drover.model.settings.worker import WorkerSettings
 from drover.yaml_files import read_mapping, typed_path
 
 DEFAULT_NAMESPACE = "gpu-drover"

@@ -13,8 +13,8 @@ from typing import Any
 
 import yaml
 
-from drover.model.errors import Code, DroverError
-from drover.model.validation import letters
+from drover.model.common.errors import Code, DroverError
+from drover.model.common.validation import letters
 
 STANDARD_INPUT = "standard input"
 MAX_BYTES = 4 * 1024 * 1024

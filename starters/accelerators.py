@@ -2,8 +2,8 @@ from typing import Annotated
 
 import typer
 
-from starters import options
-from starters.main import run
+from starters._support import options
+from starters._support.run import run
 
 
 def accelerators(
@@ -25,10 +25,10 @@ def accelerators(
     import asyncio
 
     from drover.clouds.access import Clouds
-    from drover.model.catalog_query import CatalogQuery
+    from drover.model.clouds.catalog_query import CatalogQuery
     from drover.settings import load_settings
-    from starters.catalog_tables import show_accelerators
-    from starters.terminal import show_json
+    from starters._output.catalog import show_accelerators
+    from starters._output.terminal import show_json
 
     where = {"account": account, "provider": provider or None, "region": region or None}
     query = CatalogQuery.parse({**where, "model": model, "refresh": refresh})

@@ -2,7 +2,7 @@ from typing import Annotated
 
 import typer
 
-from starters.main import run
+from starters._support.run import run
 
 
 def agent(
@@ -18,7 +18,7 @@ def agent(
     import socket
 
     from drover.logs import configure_logs
-    from drover.model.requests import NodeRequest
+    from drover.model.common.requests import NodeRequest
     from drover.settings import load_settings
     from workers.node_agent import serve
 

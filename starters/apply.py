@@ -2,9 +2,9 @@ from typing import Annotated
 
 import typer
 
-from starters import options
-from starters.bundles import Asking, Flags, with_bundles
-from starters.main import run
+from starters._support import options
+from starters._support.option_groups import Asking, Flags, with_bundles
+from starters._support.run import run
 
 
 @with_bundles
@@ -36,12 +36,12 @@ def apply(
 ) -> None:
     """Create, adopt or change node groups from manifests. One refusal stops them all."""
     from drover.manifests.reading import read_manifests
-    from drover.model.group_requests import ApplyRequest
-    from drover.model.text import some
-    from starters.applying import Apply
-    from starters.asker import asked
-    from starters.changing import run_change
-    from starters.terminal import err, say
+    from drover.model.common.text import some
+    from drover.model.groups.requests import ApplyRequest
+    from starters._output.terminal import err, say
+    from starters._support.apply import Apply
+    from starters._support.identity import asked
+    from starters._support.submit import run_change
 
     request = asked(ApplyRequest, spec={}, timeout=timeout, allow=allow, urgent=urgent, **vars(asking))
     request.delete_adopted_pool = delete_adopted_pool

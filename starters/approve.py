@@ -1,5 +1,5 @@
-from starters import options
-from starters.main import run
+from starters._support import options
+from starters._support.run import run
 
 
 def approve(
@@ -10,7 +10,7 @@ def approve(
     as_json: options.Json = False,
 ) -> None:
     """Let an operation that waits for approval go ahead."""
-    from starters.approving import decide
+    from starters._support.approval import decide
 
     decide("approve", workflow_id, reason, dry_run=dry_run, yes=yes, as_json=as_json)
 

@@ -4,8 +4,8 @@ from typing import Annotated
 
 import typer
 
-from starters import completion, options
-from starters.main import run
+from starters._support import completion, options
+from starters._support.run import run
 
 app = typer.Typer(help="See and close the breakers that stop alerts from taking more nodes.", no_args_is_help=True)
 
@@ -13,7 +13,7 @@ app = typer.Typer(help="See and close the breakers that stop alerts from taking 
 @app.command()
 def show(context: options.Context = None, as_json: options.Json = False) -> None:
     """List the groups whose breakers are open."""
-    from starters.breakers import show_breakers
+    from starters._support.breakers import show_breakers
 
     show_breakers(context, as_json=as_json)
 
@@ -36,7 +36,7 @@ def reset(
     as_json: options.Json = False,
 ) -> None:
     """Let alerts take the group's nodes out of service again."""
-    from starters.breakers import reset_breaker
+    from starters._support.breakers import reset_breaker
 
     reset_breaker(group, reason, context, dry_run=dry_run, yes=yes, as_json=as_json)
 

@@ -2,8 +2,8 @@ from typing import Annotated
 
 import typer
 
-from starters import options
-from starters.main import run
+from starters._support import options
+from starters._support.run import run
 
 
 def cancel(
@@ -19,10 +19,10 @@ def cancel(
     """Stop an operation, and undo what can be undone."""
     from drover.control.operations import cancel_operation, find_running, what_a_cancel_does
     from drover.control.session import Session
-    from drover.model.requests import Verdict
-    from starters.asker import operator
-    from starters.progress import Progress
-    from starters.terminal import can_ask, confirm, err, say, show_json
+    from drover.model.common.requests import Verdict
+    from starters._output.progress import Progress
+    from starters._output.terminal import can_ask, confirm, err, say, show_json
+    from starters._support.identity import operator
 
     verdict = Verdict.parse({"reason": reason, "by": operator()})
     view = Session.run(lambda session: find_running(session, workflow_id))

@@ -2,9 +2,9 @@ from typing import Annotated
 
 import typer
 
-from starters import options
-from starters.bundles import Flags, Which
-from starters.main import run
+from starters._support import options
+from starters._support.option_groups import Flags, Which
+from starters._support.run import run
 
 
 def check(
@@ -18,7 +18,7 @@ def check(
     as_json: options.Json = False,
 ) -> None:
     """Run nodes' health checks now. Exits with 1 if one fails, or cannot be seen."""
-    from starters.changing import change_nodes
+    from starters._support.submit import change_nodes
 
     flags = Flags(dry_run, no_wait=False, yes=True, as_json=as_json)
     change_nodes("check", Which(nodes, selector), flags, only=",".join(only or ()))

@@ -5,6 +5,7 @@ from typing import Annotated, Any
 import typer
 
 from starters import breaker, group, lab
+from starters._support.run import run
 from starters.accelerators import accelerators
 from starters.agent import agent
 from starters.apply import apply
@@ -18,7 +19,6 @@ from starters.drain import drain
 from starters.groups import groups
 from starters.halt import halt
 from starters.history import history
-from starters.main import run
 from starters.mcp import mcp
 from starters.nodes import nodes
 from starters.ops import ops

@@ -3,8 +3,8 @@ from typing import Annotated
 
 import typer
 
+from starters._support.run import run
 from starters.lab import announce_download, show_directions
-from starters.main import run
 
 
 def demo(
@@ -21,7 +21,7 @@ def demo(
     import signal
 
     from drover.lab.demo.show import Demo, show_and_clean_up, show_and_keep
-    from starters.terminal import out, say
+    from starters._output.terminal import out, say
 
     signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
     announce_download(real_nodes=real)

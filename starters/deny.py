@@ -1,5 +1,5 @@
-from starters import options
-from starters.main import run
+from starters._support import options
+from starters._support.run import run
 
 
 def deny(
@@ -10,7 +10,7 @@ def deny(
     as_json: options.Json = False,
 ) -> None:
     """End an operation that waits for approval. It changes nothing."""
-    from starters.approving import decide
+    from starters._support.approval import decide
 
     decide("deny", workflow_id, reason, dry_run=dry_run, yes=yes, as_json=as_json)
 

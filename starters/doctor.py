@@ -1,15 +1,15 @@
-from starters import options
-from starters.main import run
+from starters._support import options
+from starters._support.run import run
 
 
 def doctor(context: options.Context = None, as_json: options.Json = False) -> None:
     """Check Temporal, the workers, the cluster, our permissions and each account, and say how to fix what fails."""
     import typer
 
-    from drover.model.diagnosis import Grade
-    from drover.model.errors import Exit
-    from starters.diagnosing import diagnose, show_symptoms
-    from starters.terminal import show_json
+    from drover.model.common.errors import Exit
+    from drover.model.views.doctor import Grade
+    from starters._output.terminal import show_json
+    from starters._support.doctor import diagnose, show_symptoms
 
     symptoms = diagnose(context)
     if as_json:

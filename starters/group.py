@@ -5,9 +5,9 @@ from typing import Annotated
 
 import typer
 
-from starters import options
-from starters.bundles import Asking, Flags, with_bundles
-from starters.group_phases import delete, hibernate, wake
+from starters._support import options
+from starters._support.group_lifecycle import delete, hibernate, wake
+from starters._support.option_groups import Asking, Flags, with_bundles
 
 app = typer.Typer(help="Reboot, hibernate, wake or delete groups, or ask for capacity.", no_args_is_help=True)
 for command in (delete, hibernate, wake):
@@ -32,8 +32,8 @@ def request(
     as_json: options.Json = False,
 ) -> None:
     """Ask the owner of a managed group for capacity. The request waits for approve or deny."""
-    from starters.changing import change_group
-    from starters.requesting import read_attachment
+    from starters._support.capacity_request import read_attachment
+    from starters._support.submit import change_group
 
     flags, files = Flags(dry_run, not wait, yes, as_json), [read_attachment(path) for path in attach or ()]
     change_group("request", group, flags, count=nodes, comment=comment, attachments=files, reason=reason)
@@ -67,11 +67,11 @@ def reboot(
 ) -> None:
     """Drain, reboot and check each of a group's nodes: one first, then as its budget lets. A failure stops it."""
     from drover.control.runbooks import runbook
-    from drover.model.errors import Code
-    from drover.model.group_reboots import RebootGroupRequest
+    from drover.model.common.errors import Code
+    from drover.model.rollout.reboot import RebootGroupRequest
     from drover.yaml_files import read_mapping
-    from starters.asker import asked
-    from starters.changing import run_change
+    from starters._support.identity import asked
+    from starters._support.submit import run_change
 
     request = asked(
         RebootGroupRequest,
@@ -94,8 +94,8 @@ def attachments(
 ) -> None:
     """Save the files that came with a request for capacity."""
     from drover.control.session import Session
-    from starters.requesting import read_request, save_attachments
-    from starters.terminal import say
+    from starters._output.terminal import say
+    from starters._support.capacity_request import read_request, save_attachments
 
     saved = save_attachments(Session.run(lambda session: read_request(session, workflow_id)), folder)
     for line in list(map(str, saved)) or ["That request has no attachment."]:
@@ -103,6 +103,6 @@ def attachments(
 
 
 if __name__ == "__main__":
-    from starters.main import run
+    from starters._support.run import run
 
     run(app)

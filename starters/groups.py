@@ -2,8 +2,8 @@ from typing import Annotated
 
 import typer
 
-from starters import completion, options
-from starters.main import run
+from starters._support import completion, options
+from starters._support.run import run
 
 
 def groups(
@@ -17,10 +17,10 @@ def groups(
     as_json: options.Json = False,
 ) -> None:
     """Show each group's size, state and GPUs, its cost by namespace and workload, and how to aim a workload at it."""
-    from drover.model.group_requests import GroupRequest
-    from starters.group_tables import show_group, show_groups
-    from starters.reading import with_reader
-    from starters.terminal import say, show_json
+    from drover.model.groups.requests import GroupRequest
+    from starters._output.groups import show_group, show_groups
+    from starters._output.terminal import say, show_json
+    from starters._support.connect import with_reader
 
     name = None if group is None else GroupRequest.parse(group).group
     view = with_reader(context, lambda reader: reader.groups(name))

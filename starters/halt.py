@@ -1,5 +1,5 @@
-from starters import options
-from starters.main import run
+from starters._support import options
+from starters._support.run import run
 
 
 def halt(
@@ -10,7 +10,7 @@ def halt(
     as_json: options.Json = False,
 ) -> None:
     """Stop every operation before its next destructive step, until unhalt."""
-    from starters.halting import set_halt
+    from starters._support.halt import set_halt
 
     set_halt(reason, context, halted=True, dry_run=dry_run, yes=yes, as_json=as_json)
 

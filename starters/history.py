@@ -2,8 +2,8 @@ from typing import Annotated
 
 import typer
 
-from starters import completion, options
-from starters.main import run
+from starters._support import completion, options
+from starters._support.run import run
 
 
 def history(
@@ -15,9 +15,9 @@ def history(
     as_json: options.Json = False,
 ) -> None:
     """Show who or what did what to a node, and why."""
-    from drover.model.requests import NodeRequest
-    from starters.reading import with_reader
-    from starters.terminal import say, show_json, show_table
+    from drover.model.common.requests import NodeRequest
+    from starters._output.terminal import say, show_json, show_table
+    from starters._support.connect import with_reader
 
     name = NodeRequest.parse(node).node
     entries = with_reader(context, lambda reader: reader.history(name))

@@ -10,10 +10,10 @@ import typer
 
 from drover.health import host_commands
 from drover.health.check import Host, Unreadable
-from drover.model.errors import Code, DroverError
-from drover.model.text import sentence
+from drover.model.common.errors import Code, DroverError
+from drover.model.common.text import sentence
 from drover.settings import load_settings
-from starters.main import run
+from starters._support.run import run
 
 
 class Action(StrEnum):

@@ -8,8 +8,8 @@ from io import StringIO
 
 import typer
 
+from starters._support.run import run
 from starters.cli import app
-from starters.main import run
 
 _ALSO_FILES, _NO_FILES = ":0", ":4"  # the last line tells kubectl's shell script what else to offer
 _OF_DROVER_ALONE = ("--install-completion", "--show-completion")

@@ -8,8 +8,8 @@ from typing import Annotated
 
 import typer
 
-from starters import completion
-from starters.options import CLOUDS
+from starters._support import completion
+from starters._support.options import CLOUDS
 
 app = typer.Typer(
     help="Run a GPU fleet on this machine: real Temporal and Kubernetes, simulated or real nodes.",
@@ -50,7 +50,7 @@ def up(
     """Start a lab in the background, and return when it is ready."""
     from drover.lab.background import find_lab, start_lab
     from drover.lab.running import Options
-    from drover.model.text import count
+    from drover.model.common.text import count
 
     options = Options(nodes, pod_start, worker, cloud.lower(), server, real_nodes=real_nodes, devices=devices.lower())
     if lab := find_lab(directory):
@@ -100,8 +100,8 @@ def fault(
 
     from drover.lab.agents.injecting import inject
     from drover.lab.background import require_lab
-    from drover.model.requests import NodeRequest
-    from starters.terminal import say
+    from drover.model.common.requests import NodeRequest
+    from starters._output.terminal import say
 
     lab, name = require_lab(directory), NodeRequest.parse(node).node
 
@@ -144,7 +144,7 @@ def cloud(
 
     from drover.lab.background import require_lab
     from drover.lab.clouds.steering import send_order
-    from starters.terminal import say, show_table
+    from starters._output.terminal import say, show_table
 
     entries = asyncio.run(send_order(require_lab(directory), on and on.lower(), order.lower(), count))
     if order.lower() != "ledger":
@@ -188,7 +188,7 @@ def load(
     import asyncio
 
     from drover.lab.background import require_lab
-    from starters.terminal import say
+    from starters._output.terminal import say
 
     names = asyncio.run(require_lab(directory).require_real().load_image(archive))
     say(f"The real nodes have {', '.join(names)}.")
@@ -255,6 +255,6 @@ def show_directions(directory: Path | None, console_link: str, ui_url: str, logs
 
 
 if __name__ == "__main__":
-    from starters import main
+    from starters._support import run as main
 
     main.run(app)

@@ -2,8 +2,8 @@ from typing import Annotated
 
 import typer
 
-from starters import options
-from starters.main import run
+from starters._support import options
+from starters._support.run import run
 
 
 def mcp(
@@ -17,11 +17,11 @@ def mcp(
     import sys
 
     from drover.logs import configure_logs
-    from drover.model.durations import parse_duration
-    from drover.model.errors import Code, DroverError
+    from drover.model.common.durations import parse_duration
+    from drover.model.common.errors import Code, DroverError
     from drover.settings import load_settings
-    from starters.asker import operator
-    from starters.terminal import err, say
+    from starters._output.terminal import err, say
+    from starters._support.identity import operator
 
     try:
         within = parse_duration(approve_within)

@@ -2,8 +2,8 @@ from typing import Annotated
 
 import typer
 
-from starters import completion, options
-from starters.main import run
+from starters._support import completion, options
+from starters._support.run import run
 
 
 def nodes(
@@ -22,11 +22,11 @@ def nodes(
 
     gc.disable()  # a fleet is many objects and no garbage, and the process is about to end
     from drover.control.listing import list_nodes
-    from drover.model.errors import Code, DroverError
-    from drover.model.requests import NodeRequest
-    from starters.node_tables import show_fleet, show_node
-    from starters.reading import from_cluster, with_reader
-    from starters.terminal import say, show_json
+    from drover.model.common.errors import Code, DroverError
+    from drover.model.common.requests import NodeRequest
+    from starters._output.nodes import show_fleet, show_node
+    from starters._output.terminal import say, show_json
+    from starters._support.connect import from_cluster, with_reader
 
     if node is not None and selector:
         raise DroverError(Code.BAD_INPUT, "Name a node or give a selector, not both.")

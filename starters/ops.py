@@ -2,8 +2,8 @@ from typing import Annotated
 
 import typer
 
-from starters import options
-from starters.main import run
+from starters._support import options
+from starters._support.run import run
 
 
 def ops(
@@ -14,7 +14,7 @@ def ops(
     """Show the operations under way, and what each is waiting for."""
     from drover.control.operations import OperationView, add_statuses, list_operations
     from drover.control.session import Session
-    from starters.terminal import age, say, show_json, show_table
+    from starters._output.terminal import age, say, show_json, show_table
 
     async def read(session: Session) -> list[OperationView]:
         views = await list_operations(session, closed_too=closed_too, limit=limit)

@@ -2,8 +2,8 @@ from typing import Annotated
 
 import typer
 
-from starters import options
-from starters.main import run
+from starters._support import options
+from starters._support.run import run
 
 Only = Annotated[
     list[str] | None,
@@ -29,7 +29,7 @@ def probe(
     only: Only = None, gpus: Gpus = None, root: Root = None, kmsg: Kmsg = None, as_json: options.Json = False
 ) -> None:
     """Check the health of this machine, with no cluster and no Temporal. Exits 1 if a check failed."""
-    from drover.model.errors import Code, DroverError
+    from drover.model.common.errors import Code, DroverError
 
     if kmsg is None:
         _check_machine(only or [], gpus, "/" if root is None else root, as_json=as_json)
@@ -49,13 +49,13 @@ def _check_machine(only: list[str], gpus: int | None, root: str, *, as_json: boo
     from drover.health.checks import CHECKS
     from drover.health.examiner import Examiner
     from drover.health.machine import ThisMachine
-    from drover.model.errors import Code, DroverError
-    from drover.model.health import State
-    from drover.model.health_rules import Brief
+    from drover.model.common.errors import Code, DroverError
+    from drover.model.health.results import State
+    from drover.model.health.rules import Brief
     from drover.settings import load_settings
     from drover.yaml_files import typed_path
-    from starters.health_tables import show_results
-    from starters.terminal import say, show_json
+    from starters._output.health import show_results
+    from starters._output.terminal import say, show_json
 
     folder = typed_path(root).absolute()
     if not root or not os.access(folder, os.X_OK) or not folder.is_dir():
@@ -79,7 +79,7 @@ def _list_faults(file: str, *, as_json: bool) -> None:
     from drover.health.kernel.files import faults_in_file
     from drover.settings import load_settings
     from drover.yaml_files import typed_path
-    from starters.terminal import say, show_json, show_table
+    from starters._output.terminal import say, show_json, show_table
 
     faults = faults_in_file(None if file == "-" else typed_path(file), load_settings().health.limits_for(""))
     if as_json:

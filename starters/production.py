@@ -2,9 +2,9 @@ from typing import Annotated
 
 import typer
 
-from starters import options
-from starters.bundles import Flags, Which, with_bundles
-from starters.main import run
+from starters._support import options
+from starters._support.option_groups import Flags, Which, with_bundles
+from starters._support.run import run
 
 
 @with_bundles
@@ -21,7 +21,7 @@ def production(
     flags: Flags,
 ) -> None:
     """Return repaired nodes to production."""
-    from starters.changing import change_nodes
+    from starters._support.submit import change_nodes
 
     change_nodes("production", which, flags, reason=reason, override=override)
 

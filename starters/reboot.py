@@ -2,8 +2,8 @@ from typing import Annotated
 
 import typer
 
-from starters.bundles import Asking, Emptying, Flags, Which, with_bundles
-from starters.main import run
+from starters._support.option_groups import Asking, Emptying, Flags, Which, with_bundles
+from starters._support.run import run
 
 
 @with_bundles
@@ -16,7 +16,7 @@ def reboot(
     flags: Flags,
 ) -> None:
     """Drain nodes, reboot them, and return them when their GPUs are back."""
-    from starters.changing import change_nodes
+    from starters._support.submit import change_nodes
 
     change_nodes("reboot", which, flags, force=force, **vars(emptying), **vars(asking))
 

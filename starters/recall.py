@@ -2,9 +2,9 @@ from typing import Annotated
 
 import typer
 
-from starters import completion, options
-from starters.bundles import Asking, Flags, Which, with_bundles
-from starters.main import run
+from starters._support import completion, options
+from starters._support.option_groups import Asking, Flags, Which, with_bundles
+from starters._support.run import run
 
 
 @with_bundles
@@ -28,8 +28,8 @@ def recall(
     flags: Flags,
 ) -> None:
     """Take nodes out of production, and empty them for repair."""
-    from drover.model.errors import Code, DroverError
-    from starters.changing import change_nodes
+    from drover.model.common.errors import Code, DroverError
+    from starters._support.submit import change_nodes
 
     if auto and undo:
         raise DroverError(Code.BAD_INPUT, "--auto and --undo ask for opposite things.", "Give one of them.")

@@ -2,8 +2,8 @@ from typing import Annotated
 
 import typer
 
-from starters.bundles import Asking, Flags, with_bundles
-from starters.main import run
+from starters._support.option_groups import Asking, Flags, with_bundles
+from starters._support.run import run
 
 
 @with_bundles
@@ -23,9 +23,9 @@ def recover(
 ) -> None:
     """After Temporal's database or namespace is lost, take over and settle what its operations left."""
     from drover.control.runbooks import RECOVERY
-    from drover.model.recovery import CLUSTER
-    from starters.asker import operator
-    from starters.changing import run_change
+    from drover.model.recovery.payloads import CLUSTER
+    from starters._support.identity import operator
+    from starters._support.submit import run_change
 
     options = {"take_from": take_from, "timeout": timeout, **vars(asking)}
     run_change(RECOVERY.change(options, by=operator()), [CLUSTER], "", flags)

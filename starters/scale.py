@@ -2,9 +2,9 @@ from typing import Annotated
 
 import typer
 
-from starters import options
-from starters.bundles import Asking, Flags, with_bundles
-from starters.main import run
+from starters._support import options
+from starters._support.option_groups import Asking, Flags, with_bundles
+from starters._support.run import run
 
 SETTINGS = {"ignore_unknown_options": True}  # so that -1 is refused as a count, and not as a flag
 
@@ -26,7 +26,7 @@ def scale(
     flags: Flags,
 ) -> None:
     """Buy nodes until N have their GPUs, or release the ones that cost least to lose."""
-    from starters.changing import change_group
+    from starters._support.submit import change_group
 
     change_group(
         "scale", group, flags, count=count, region=region, allow=allow, timeout=timeout, urgent=urgent, **vars(asking)

@@ -2,7 +2,7 @@ from typing import Annotated
 
 import typer
 
-from starters.main import run
+from starters._support.run import run
 
 
 def schema(
@@ -11,7 +11,7 @@ def schema(
     """Print the JSON Schema of a NodeGroup manifest, for editors."""
     from drover.kube.crd import definition
     from drover.manifests.schema import manifest_schema
-    from starters.terminal import show_json
+    from starters._output.terminal import show_json
 
     show_json(definition() if crd else manifest_schema())
 

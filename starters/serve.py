@@ -2,7 +2,7 @@ from typing import Annotated
 
 import typer
 
-from starters.main import run
+from starters._support.run import run
 
 
 def serve(

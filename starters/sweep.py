@@ -2,8 +2,8 @@ from typing import Annotated
 
 import typer
 
-from starters import completion, options
-from starters.main import run
+from starters._support import completion, options
+from starters._support.run import run
 
 
 def sweep(
@@ -23,12 +23,12 @@ def sweep(
     from drover.control.attending import attend
     from drover.control.session import Session
     from drover.control.shares import Outcome
-    from drover.model.health_steps import SweepRequest, SweepResult
-    from drover.model.runbooks import HEALTH_SWEEP
-    from starters.asker import asked
-    from starters.outcomes import show_outcomes
-    from starters.progress import Progress
-    from starters.terminal import say
+    from drover.model.common.temporal_names import HEALTH_SWEEP
+    from drover.model.health.payloads import SweepRequest, SweepResult
+    from starters._output.progress import Progress
+    from starters._output.results import show_outcomes
+    from starters._output.terminal import say
+    from starters._support.identity import asked
 
     request = asked(SweepRequest, group=group, dry_run=dry_run)
 

@@ -2,7 +2,7 @@ from typing import Annotated
 
 import typer
 
-from starters.main import run
+from starters._support.run import run
 
 
 def token(
@@ -12,8 +12,8 @@ def token(
     """Print a new token for the console and the API, as a line for the server's file of tokens."""
     import yaml
 
-    from drover.model.errors import Code, DroverError
-    from drover.model.people import LONGEST_NAME, Role, is_name
+    from drover.model.common.errors import Code, DroverError
+    from drover.model.settings.users import LONGEST_NAME, Role, is_name
     from drover.sign_in.tokens import new_secret
 
     if not is_name(name):

@@ -1,5 +1,5 @@
-from starters import options
-from starters.main import run
+from starters._support import options
+from starters._support.run import run
 
 
 def unhalt(
@@ -10,7 +10,7 @@ def unhalt(
     as_json: options.Json = False,
 ) -> None:
     """Let halted operations go on."""
-    from starters.halting import set_halt
+    from starters._support.halt import set_halt
 
     set_halt(reason, context, halted=False, dry_run=dry_run, yes=yes, as_json=as_json)
 

@@ -2,8 +2,8 @@ from typing import Annotated
 
 import typer
 
-from starters import options
-from starters.main import run
+from starters._support import options
+from starters._support.run import run
 
 
 def worker(
@@ -30,7 +30,7 @@ def worker(
     import structlog
 
     from drover.logs import configure_logs
-    from drover.model.errors import DroverError, Exit
+    from drover.model.common.errors import DroverError, Exit
     from drover.settings import load_settings
     from workers.runbook_worker import serve
 

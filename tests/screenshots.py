@@ -17,8 +17,8 @@ from drover.lab.agents.injecting import inject
 from drover.lab.cluster import Cluster
 from drover.lab.running import Options, running_lab
 from drover.lab.workloads import budget, deployment, pod, service, stateful_set
-from drover.model.choices import Cloud
-from tests.support.browser import chromium
+from drover.model.common.enums import Cloud
+from tests.support.clients.browser import chromium
 
 _SMALL = 96
 

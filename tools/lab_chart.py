@@ -16,12 +16,12 @@ from drover.lab.access import Lab
 from drover.lab.background import require_lab
 from drover.lab.cluster import Cluster
 from drover.lab.real import layout
-from drover.model.choices import Cloud
-from drover.model.errors import Code, DroverError
+from drover.model.common.enums import Cloud
+from drover.model.common.errors import Code, DroverError
 from drover.servers.programs import Bundle, find_programs
 from drover.settings import DEFAULT_NAMESPACE
+from starters._support.run import run
 from starters.lab import Directory
-from starters.main import run
 from tools.image.build import REPOSITORY, ROOT, build_image
 
 CHART = ROOT / "deploy" / "chart"

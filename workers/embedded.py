@@ -9,7 +9,7 @@ import structlog
 from platformdirs import user_state_path
 from temporalio.envconfig import ClientConnectConfig
 
-from drover.model.errors import Code, DroverError
+from drover.model.common.errors import Code, DroverError
 from drover.servers.ports import reserved_port
 from drover.servers.process import Child
 from drover.servers.programs import TEMPORAL, needs_download

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 
 from aiohttp import web
 
-from drover.model.errors import Code, DroverError
-from drover.model.worker_settings import WorkerSettings
+from drover.model.common.errors import Code, DroverError
+from drover.model.settings.worker import WorkerSettings
 
 Page = Callable[[], Awaitable[web.Response]]
 

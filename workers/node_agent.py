@@ -20,10 +20,10 @@ from drover.health.kernel.log import Follower, follower_of
 from drover.health.machine import ThisMachine
 from drover.health.nudging import Nudger
 from drover.health.serving import agent_app
+from drover.kube.auth.tokens import TokenReviews
 from drover.kube.client import KubeClient
-from drover.kube.tokens import TokenReviews
-from drover.model.errors import Code, DroverError
-from drover.model.health_settings import AgentSettings
+from drover.model.common.errors import Code, DroverError
+from drover.model.settings.health import AgentSettings
 from drover.settings import Settings
 
 _LOOK_SECONDS = 2  # a check that reads the log first leaves nothing to wake us

@@ -6,7 +6,7 @@ from temporalio.client import Client
 from temporalio.envconfig import ClientConnectConfig
 
 from drover.kube.cache import ClusterCache
-from drover.model.errors import DroverError
+from drover.model.common.errors import DroverError
 from drover.temporal.connection import namespace_id, renewed_config
 from workers.listener import Page
 

@@ -18,93 +18,93 @@ from temporalio.runtime import LogForwardingConfig, LoggingConfig, Runtime, Tele
 from temporalio.worker import FixedSizeSlotSupplier, Worker, WorkerTuner
 from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner, SandboxRestrictions
 
-from activities.alerting import Alerting
-from activities.applying import Applying
-from activities.autoscaling import Deciding
-from activities.cloud_reading import CloudReading
-from activities.deleting import Deleting
-from activities.diagnosing import Diagnosing
-from activities.examining import Examining
-from activities.finding import Finding
-from activities.gate import Gate
-from activities.group_keeping import GroupKeeping
-from activities.group_rebooting import GroupRebooting
-from activities.growing import Growing
-from activities.hibernating import Hibernating
-from activities.holding import Holding
-from activities.moving import Moving
-from activities.phases import GroupsFinding
-from activities.planning import Planning
-from activities.protecting import Protecting
-from activities.purchasing import Purchasing
-from activities.queueing import Queueing
-from activities.rebooting import Rebooting
-from activities.recalling import Recalling
-from activities.recovering import Recovering
-from activities.releasing import Releasing
-from activities.repairing import Repairing
-from activities.replacing import Replacing
-from activities.resting import Suspending
-from activities.scaling import Resizing
-from activities.staging import Staging
-from activities.surging import Surging
-from activities.taking_back import TakingBack
-from activities.telling import Telling
-from activities.tools import Tools
-from activities.updating import Updating
-from activities.vacating import Vacating
+from activities.alerts.router import Alerting
+from activities.autoscaling.decide import Deciding
+from activities.autoscaling.provision import Purchasing
+from activities.budgets.slots import Queueing
+from activities.common.context import Tools
+from activities.common.lookup import Finding
+from activities.common.notify import Telling
+from activities.drain.admit import Planning
+from activities.drain.move_pods import Moving
+from activities.drain.surge import Surging
+from activities.groups.apply import Applying
+from activities.groups.lookup import GroupKeeping
+from activities.groups.update_in_place import Updating
+from activities.health.checks import Examining
+from activities.health.readiness_gate import Gate
+from activities.nodes.pause import Holding
+from activities.nodes.protect import Protecting
+from activities.nodes.reboot import Rebooting
+from activities.nodes.release import Releasing
+from activities.recovery.restore_group import TakingBack
+from activities.recovery.takeover import Recovering
+from activities.repair.recall import Recalling
+from activities.repair.remediate import Repairing
+from activities.repair.stages import Staging
+from activities.rollout.reboot import GroupRebooting
+from activities.rollout.replace import Replacing
+from activities.scaling.delete import Deleting
+from activities.scaling.hibernate import Hibernating
+from activities.scaling.hibernation_jobs import Suspending
+from activities.scaling.lifecycle import GroupsFinding
+from activities.scaling.scale import Resizing
+from activities.scaling.scale_to_zero import Vacating
+from activities.scaling.scale_up import Growing
+from activities.views.clouds import CloudReading
+from activities.views.doctor import Diagnosing
 from drover.clouds.access import Clouds
-from drover.kube.agents import Agents
+from drover.kube.auth.kubeconfig import SERVICE_ACCOUNT
 from drover.kube.cache import ClusterCache
 from drover.kube.client import KubeClient
+from drover.kube.health.agents import Agents
 from drover.kube.installation import install
-from drover.kube.kubeconfig import SERVICE_ACCOUNT
 from drover.metrics.cloud_calls import measure_calls
-from drover.model.owner_settings import with_known_owners
+from drover.model.settings.owners import with_known_owners
 from drover.settings import Settings
 from drover.temporal.connection import connect, connection_config
-from workers.arrivals import Arrivals, making_room_for_temporal
-from workers.autoscaler import Autoscaler
-from workers.cause_naming import CauseNaming
 from workers.embedded import embedded_temporal
 from workers.intake import Intake
-from workers.interceptor import StepInterceptor
-from workers.janitor import Janitor
+from workers.interceptors.activities import StepInterceptor
+from workers.interceptors.count_operations import OperationCounting
+from workers.interceptors.explain_refusals import CauseNaming
 from workers.listener import Listener, listening
-from workers.namespace_watch import (
+from workers.loops.autoscaler import Autoscaler
+from workers.loops.janitor import Janitor
+from workers.loops.namespace_watch import (
     evict_cached_workflows,
     join_namespace,
     keep_answering_roll_calls,
     rejoin_namespace,
     until_namespace_is_lost,
 )
-from workers.operation_counting import OperationCounting
+from workers.loops.new_nodes import Arrivals, making_room_for_temporal
 from workers.probes import Probes
 from workers.worker_metrics import WorkerMetrics
-from workflows.apply import ApplyGroup
-from workflows.autoscale import Autoscale
-from workflows.buy import BuyNodes
-from workflows.check import CheckNode
-from workflows.cloud_reading import ReadAccounts, ReadCatalog
-from workflows.delete import DeleteGroup
-from workflows.diagnose import Diagnose
-from workflows.drain import DrainNode
-from workflows.find import FindNodes
-from workflows.hibernate import HibernateGroups
-from workflows.notify import Notify
-from workflows.pause import PauseNode
-from workflows.protect import ProtectNode, UnprotectNode
-from workflows.reboot import RebootNode
-from workflows.reboot_group import RebootGroup
-from workflows.recall import RecallNode
-from workflows.recover import Recover
-from workflows.release import ReleaseNode
-from workflows.request_capacity import RequestCapacity
-from workflows.resume import ResumeNode
-from workflows.router import AlertRouter
-from workflows.scale import ScaleGroup
-from workflows.sweep import HealthSweep
-from workflows.wake import WakeGroups
+from workflows.alerts.router import AlertRouter
+from workflows.autoscaling.decide import Autoscale
+from workflows.autoscaling.provision import BuyNodes
+from workflows.common.notify import Notify
+from workflows.drain.workflow import DrainNode
+from workflows.groups.apply import ApplyGroup
+from workflows.groups.request_capacity import RequestCapacity
+from workflows.health.check import CheckNode
+from workflows.health.sweep import HealthSweep
+from workflows.nodes.pause import PauseNode
+from workflows.nodes.protect import ProtectNode, UnprotectNode
+from workflows.nodes.reboot import RebootNode
+from workflows.nodes.release import ReleaseNode
+from workflows.nodes.resume import ResumeNode
+from workflows.recovery.recover import Recover
+from workflows.repair.workflow import RecallNode
+from workflows.rollout.reboot import RebootGroup
+from workflows.scaling.delete import DeleteGroup
+from workflows.scaling.hibernate import HibernateGroups
+from workflows.scaling.scale import ScaleGroup
+from workflows.scaling.wake import WakeGroups
+from workflows.views.clouds import ReadAccounts, ReadCatalog
+from workflows.views.doctor import Diagnose
+from workflows.views.find import FindNodes
 
 WORKFLOWS = [
     # A node

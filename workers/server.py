@@ -18,13 +18,13 @@ from drover.alerts.sources import receivers
 from drover.alerts.tokens import alert_token
 from drover.control.link import TemporalLink
 from drover.control.watching import ClusterWatch
-from drover.model.agent_api import SHORTEST_TOKEN
-from drover.model.errors import Code, DroverError
-from drover.model.server_settings import ServerSettings
+from drover.model.common.errors import Code, DroverError
+from drover.model.health.agent_api import SHORTEST_TOKEN
+from drover.model.settings.server import ServerSettings
 from drover.settings import Settings
 from drover.temporal.outbox import Outbox
 from drover.temporal.router import Router
-from workers.alert_routes import alert_routes
+from workers.web.alert_routes import alert_routes
 from workers.web.desk import PATIENCE_SECONDS, Desk
 from workers.web.site import add_site
 

@@ -14,16 +14,16 @@ from aiohttp import web
 from prometheus_client import Metric
 from temporalio.service import RPCError
 
-from activities.tools import Tools
+from activities.common.context import Tools
 from drover.control.operations import MOST_LISTED, OperationView, list_operations
 from drover.control.session import Session
 from drover.metrics import operations
 from drover.metrics.exposition import CONTENT_TYPE, WORKER, as_text, gauge, single
 from drover.metrics.fleet import fleet_gauges
-from drover.model.alert_steps import RouterStatus
-from drover.model.errors import DroverError
-from drover.model.runbooks import NO_OPERATIONS, STATUS_QUERY
-from drover.model.slots import Slots
+from drover.model.alerts.payloads import RouterStatus
+from drover.model.budgets.slots import Slots
+from drover.model.common.errors import DroverError
+from drover.model.common.temporal_names import NO_OPERATIONS, STATUS_QUERY
 
 Answer = TypeVar("Answer")
 _PATIENCE = timedelta(seconds=10)

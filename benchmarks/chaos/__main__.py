@@ -10,9 +10,9 @@ from benchmarks.chaos.plan import plan
 from benchmarks.chaos.report import seed_lines, show_totals
 from benchmarks.chaos.run import run_plan
 from benchmarks.report import machine
+from starters._output.terminal import say
+from starters._support.run import run
 from starters.lab import announce_download
-from starters.main import run
-from starters.terminal import say
 
 
 def chaos(

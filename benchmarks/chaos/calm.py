@@ -17,10 +17,10 @@ from benchmarks.rig import require
 from drover.kube.client import ApiError, Json
 from drover.lab import knobs, objects
 from drover.lab.cluster import NODES
-from drover.model import marks
-from drover.model import runbooks as types
-from drover.model.choices import Stage as NodeStage
-from drover.plan.alert_errands import PAST_THE_DEADLINE
+from drover.model.common import marks
+from drover.model.common import temporal_names as types
+from drover.model.common.enums import Stage as NodeStage
+from drover.plan.alerts.follow_ups import PAST_THE_DEADLINE
 
 _ENDING_SECONDS = 180  # each operation's own deadline is 40 s, but they queue
 _NOTICE_SECONDS = (NOTICE + PAST_THE_DEADLINE).total_seconds() + 15  # its drain may wait that long for a budget

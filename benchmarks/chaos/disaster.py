@@ -13,8 +13,8 @@ from benchmarks.chaos.stage import Stage
 from benchmarks.rig import require
 from drover.kube.client import Json
 from drover.lab.temporal_loss import erase_database
-from drover.model.errors import Code, DroverError
-from drover.model.runbooks import DEFAULT_TASK_QUEUE, router_id
+from drover.model.common.errors import Code, DroverError
+from drover.model.common.temporal_names import DEFAULT_TASK_QUEUE, router_id
 
 # The other faults go on meanwhile, and after these an operator runs the command again.
 _WORTH_ANOTHER_TRY = (Code.NO_WORKER, Code.TEMPORAL_UNREACHABLE, Code.CLUSTER_UNREACHABLE)

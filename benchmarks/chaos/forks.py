@@ -9,7 +9,7 @@ from pathlib import Path
 from drover.lab.forking import fork, preload
 from drover.servers.process import Child, clean_environment
 
-preload(__name__, "starters.main", "workers.runbook_worker", "workers.server")
+preload(__name__, "starters._support.run", "workers.runbook_worker", "workers.server")
 
 
 async def start_forked(words: list[str], log: Path, variables: Mapping[str, str]) -> Child:
@@ -22,4 +22,4 @@ def _run(words: list[str], log: Path) -> None:
         for stream in (1, 2):
             os.dup2(output.fileno(), stream)
     sys.argv = words
-    import_module("starters.main").run(getattr(import_module(f"starters.{words[0]}"), words[0]))
+    import_module("starters._support.run").run(getattr(import_module(f"starters.{words[0]}"), words[0]))

@@ -12,7 +12,7 @@ from temporalio.client import (
 )
 from temporalio.service import RPCError, RPCStatusCode
 
-from drover.model.errors import Code
+from drover.model.common.errors import Code
 from drover.temporal.failures import from_failure
 
 Answer = TypeVar("Answer")

@@ -22,10 +22,10 @@ from drover.kube.client import Json
 from drover.lab import objects
 from drover.lab.agents.injecting import inject
 from drover.lab.invariants.world import mark
-from drover.model import marks
-from drover.model import runbooks as types
-from drover.model.choices import Stage as NodeStage
-from drover.model.errors import DroverError
+from drover.model.common import marks
+from drover.model.common import temporal_names as types
+from drover.model.common.enums import Stage as NodeStage
+from drover.model.common.errors import DroverError
 from drover.temporal.starting import TASK_TIMEOUT
 
 Handle = WorkflowHandle[Any, Any]

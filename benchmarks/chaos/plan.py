@@ -8,7 +8,7 @@ from typing import TypeVar
 from benchmarks.chaos.scene import AUTOSCALED, SIZES
 from drover.kube.client import Json
 from drover.lab.clouds.faults import Harm
-from drover.model.choices import Cloud
+from drover.model.common.enums import Cloud
 
 Choice = TypeVar("Choice")
 

@@ -8,12 +8,12 @@ from drover.kube.client import Json
 from drover.lab import objects
 from drover.lab.clouds.things import Pool
 from drover.lab.invariants.world import mark
-from drover.model import marks, runbooks
-from drover.model.alerts import Alert
-from drover.model.choices import Stage
-from drover.model.repairs import ALERTS_KEPT
+from drover.model.alerts.alert import Alert
+from drover.model.common import marks, temporal_names
+from drover.model.common.enums import Stage
+from drover.model.repair.state import ALERTS_KEPT
 
-_LASTING = {"pause": runbooks.PAUSE_NODE, "drain": runbooks.DRAIN_NODE}
+_LASTING = {"pause": temporal_names.PAUSE_NODE, "drain": temporal_names.DRAIN_NODE}
 _ON_A_NODE = (marks.HOLDS, marks.RECALL, marks.OUR_CORDON, marks.OUR_KEEP_MARKS, marks.SURGE, *marks.VETOES)
 
 

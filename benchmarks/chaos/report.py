@@ -6,7 +6,7 @@ from typing import TypeVar
 
 from benchmarks.chaos.run import Result
 from benchmarks.chaos.verdict import Limit, memory_by_quarter
-from starters.terminal import say, show_table
+from starters._output.terminal import say, show_table
 
 Key = TypeVar("Key")
 _FINDINGS_SHOWN = 40

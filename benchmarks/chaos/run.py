@@ -18,8 +18,8 @@ from benchmarks.chaos.stage import Stage, running_stage
 from benchmarks.chaos.storm import Havoc, Storm
 from drover.lab import objects
 from drover.lab.folder import Folder
-from drover.model.errors import DroverError
-from drover.model.runbooks import AUTOSCALE, BY_MEMO, HEALTH_SWEEP
+from drover.model.common.errors import DroverError
+from drover.model.common.temporal_names import AUTOSCALE, BY_MEMO, HEALTH_SWEEP
 
 _STARTED_AGAIN = (HEALTH_SWEEP, AUTOSCALE)  # by their schedule or their loop
 

@@ -4,8 +4,8 @@ from drover.kube.client import Json
 from drover.lab import knobs, volumes
 from drover.lab import workloads as make
 from drover.lab.clouds.aws.offers import A as ONE_ZONE
-from drover.model import marks
-from drover.model.choices import Cloud
+from drover.model.common import marks
+from drover.model.common.enums import Cloud
 
 SIZES = {"serve": 4, "train": 4, "batch": 3, "spare": 3, "claims": 3}
 AUTOSCALED = "burst"  # also the name of its work

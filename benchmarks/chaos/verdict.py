@@ -13,7 +13,7 @@ from benchmarks.chaos.scene import CACHE_PATH, DATA_PATH
 from drover.lab.clouds.things import Deed, Entry
 from drover.lab.invariants.evidence import Violation, Write
 from drover.lab.invariants.room import JUST_LOST
-from drover.model.errors import Code
+from drover.model.common.errors import Code
 
 # No request of the run deserves these: they mean a bug.
 _UNEXPLAINED = {

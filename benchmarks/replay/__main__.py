@@ -19,14 +19,14 @@ from benchmarks.replay.trace import Fault, read_trace
 from benchmarks.replay.with_drover import WithDrover
 from benchmarks.replay.with_kubectl import WithKubectl
 from benchmarks.report import machine
-from drover.model.budget import BudgetRules
-from drover.model.errors import Code, DroverError
-from drover.model.text import shorten
-from drover.model.validation import bad_input
+from drover.model.budgets.rules import BudgetRules
+from drover.model.common.errors import Code, DroverError
+from drover.model.common.text import shorten
+from drover.model.common.validation import bad_input
 from drover.yaml_files import typed_path
+from starters._output.terminal import say
+from starters._support.run import run
 from starters.lab import announce_download
-from starters.main import run
-from starters.terminal import say
 
 _MOST_NODES = 2000
 

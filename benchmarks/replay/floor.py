@@ -14,7 +14,7 @@ from drover.lab.invariants.evidence import Change
 from drover.lab.invariants.group_rules import slots_in
 from drover.lab.invariants.world import is_live, mark
 from drover.lab.outage import OutageMeter
-from drover.model import marks
+from drover.model.common import marks
 
 
 class Floor:

@@ -11,7 +11,7 @@ from math import inf
 from benchmarks.replay.trace import Fault
 from drover.lab.clouds.things import Entry
 from drover.lab.invariants.evidence import Write
-from drover.model import marks
+from drover.model.common import marks
 
 _TAKES_A_NODE = (marks.STAGE, marks.HOLDS, marks.CLAIM, marks.RECALL, marks.INTENT, marks.DRAINING_TAINT)
 

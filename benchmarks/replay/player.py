@@ -14,8 +14,8 @@ from benchmarks.replay.trace import Fault, in_order
 from drover.kube.client import KubeClient
 from drover.lab import knobs
 from drover.lab.cluster import NODES
-from drover.model.text import some
-from starters.terminal import err, say
+from drover.model.common.text import some
+from starters._output.terminal import err, say
 
 _LONG_DAYS = 7
 _PATIENCE = 90

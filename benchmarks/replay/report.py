@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 from benchmarks.replay.running import Outcome
 from benchmarks.replay.scene import GPUS, RANKS, Scene
 from benchmarks.replay.trace import Fault
-from drover.model.text import count
-from starters.terminal import say, show_table
+from drover.model.common.text import count
+from starters._output.terminal import say, show_table
 
 _HARD_CASES: dict[str, Callable[[Fault], bool]] = {
     "of no length": lambda fault: not fault.days,

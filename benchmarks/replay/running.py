@@ -20,7 +20,7 @@ from drover.lab.invariants.checker import Checker, checking
 from drover.lab.outage import measuring_outages
 from drover.lab.running import Options, running_lab
 from drover.lab.waiting import WAIT_SECONDS, until
-from drover.model.choices import Cloud
+from drover.model.common.enums import Cloud
 
 _BOOT_SECONDS = 0.2
 _FEWER_HEARTBEATS = 5  # no machine of the replay falls silent, and the cores are better spent on the repairs

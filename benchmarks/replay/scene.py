@@ -9,8 +9,8 @@ from benchmarks.jobs import IGNORES_EVICTIONS
 from benchmarks.replay.trace import Fault
 from drover.kube.client import Json
 from drover.lab import workloads
-from drover.model.budget import BudgetRules
-from drover.model.errors import Code, DroverError
+from drover.model.budgets.rules import BudgetRules
+from drover.model.common.errors import Code, DroverError
 
 GROUP = "fleet"
 NAMESPACE = "work"

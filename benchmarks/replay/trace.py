@@ -12,10 +12,10 @@ from unicodedata import normalize
 
 from pydantic import BeforeValidator, ConfigDict, Field, ValidationError
 
-from drover.model.errors import Code, DroverError
-from drover.model.text import shorten
-from drover.model.validation import explain
-from drover.model.written import Written, any_spelling
+from drover.model.common.config_base import Written, any_spelling
+from drover.model.common.errors import Code, DroverError
+from drover.model.common.text import shorten
+from drover.model.common.validation import explain
 from drover.yaml_files import Document, read_documents
 
 _LAST_DAY = 36_500

@@ -17,9 +17,9 @@ from drover.kube.client import Json
 from drover.lab import objects
 from drover.lab.access import Lab
 from drover.lab.invariants.world import mark
-from drover.model import marks
-from drover.model.choices import Stage
-from drover.model.health import Remedy
+from drover.model.common import marks
+from drover.model.common.enums import Stage
+from drover.model.health.results import Remedy
 
 # Those of Drover's times that stand for the fleet's, and so must shrink with the trace's.
 _SETTINGS = {

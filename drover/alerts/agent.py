@@ -11,9 +11,9 @@ from drover.agent_token import read_token
 from drover.alerts.bodies import as_json, as_model
 from drover.alerts.delivery import Delivery, Unproven
 from drover.alerts.tokens import same, shown_tokens
-from drover.model.agent_identity import AGENT_ACCOUNT, SERVER_AUDIENCE, Review, account_username
-from drover.model.alerts import Alert, Source
-from drover.model.requests import NodeName
+from drover.model.alerts.alert import Alert, Source
+from drover.model.common.requests import NodeName
+from drover.model.health.agent_identity import AGENT_ACCOUNT, SERVER_AUDIENCE, Review, account_username
 from drover.settings import Settings
 
 

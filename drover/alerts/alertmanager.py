@@ -6,8 +6,8 @@ from typing import Annotated, Any
 from pydantic import BaseModel, Field
 
 from drover.alerts.bodies import alert_of, as_json, as_model, each_of, unusable
-from drover.model.alerts import Alert, Line, Moment, Source
-from drover.model.text import count
+from drover.model.alerts.alert import Alert, Line, Moment, Source
+from drover.model.common.text import count
 
 
 class Group(BaseModel):

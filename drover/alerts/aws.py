@@ -11,9 +11,9 @@ from pydantic import BaseModel, BeforeValidator, Field
 from pydantic.alias_generators import to_camel
 
 from drover.alerts.bodies import alert_of, as_json, as_model, each_of, unusable
-from drover.model.alerts import INSTANCE_ID, NAME, NOTICE, Alert, AlertStatus, CloudNotice, Line, Moment, Source
-from drover.model.errors import Code, DroverError
-from drover.model.validation import shaped
+from drover.model.alerts.alert import INSTANCE_ID, NAME, NOTICE, Alert, AlertStatus, CloudNotice, Line, Moment, Source
+from drover.model.common.errors import Code, DroverError
+from drover.model.common.validation import shaped
 
 SPOT = "EC2 Spot Instance Interruption Warning"
 REBALANCE = "EC2 Instance Rebalance Recommendation"

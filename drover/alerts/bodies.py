@@ -7,10 +7,10 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, ValidationError
 
 from drover.alerts.delivery import TooLarge
-from drover.model.alerts import Alert, Source
-from drover.model.errors import Code, DroverError
-from drover.model.text import fingerprint, shorten
-from drover.model.validation import explain
+from drover.model.alerts.alert import Alert, Source
+from drover.model.common.errors import Code, DroverError
+from drover.model.common.text import fingerprint, shorten
+from drover.model.common.validation import explain
 
 DEEPEST = 32
 MOST_ALERTS = 10_000

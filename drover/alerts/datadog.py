@@ -5,8 +5,8 @@ from itertools import islice
 from pydantic import BaseModel
 
 from drover.alerts.bodies import alert_of, as_model, unusable
-from drover.model.alerts import MOST_LABELS, NAME, Alert, AlertStatus, Line, Source
-from drover.model.validation import letters
+from drover.model.alerts.alert import MOST_LABELS, NAME, Alert, AlertStatus, Line, Source
+from drover.model.common.validation import letters
 
 KEY = "datadog"
 _FIRING = ("triggered", "retriggered", "renotify")

@@ -5,8 +5,8 @@ from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
 from typing import Protocol
 
-from drover.model.alerts import Alert
-from drover.model.errors import Code, DroverError
+from drover.model.alerts.alert import Alert
+from drover.model.common.errors import Code, DroverError
 
 _QUICK_BYTES = 64 * 1024
 

@@ -2,9 +2,9 @@
 
 from drover.alerts import datadog
 from drover.alerts.bodies import as_json, as_model, each_of
-from drover.model.alerts import Alert, Source
-from drover.model.errors import Code, DroverError
-from drover.model.validation import letters
+from drover.model.alerts.alert import Alert, Source
+from drover.model.common.errors import Code, DroverError
+from drover.model.common.validation import letters
 
 
 def read(body: bytes) -> list[Alert]:

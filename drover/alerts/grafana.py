@@ -8,9 +8,9 @@ from drover.alerts.alertmanager import Member, read_group
 from drover.alerts.bodies import unusable
 from drover.alerts.delivery import Delivery, Unproven, read_aside
 from drover.alerts.tokens import require_token, same
-from drover.model.alerts import Alert, AlertStatus, Source
-from drover.model.server_settings import ServerSettings
-from drover.model.validation import letters
+from drover.model.alerts.alert import Alert, AlertStatus, Source
+from drover.model.common.validation import letters
+from drover.model.settings.server import ServerSettings
 
 STALE_SECONDS = 300
 

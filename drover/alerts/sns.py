@@ -17,8 +17,8 @@ from pydantic import AwareDatetime, BaseModel, TypeAdapter
 from drover.alerts import aws
 from drover.alerts.bodies import as_json, as_model, unusable
 from drover.alerts.delivery import Delivery, Unproven
-from drover.model.alerts import Alert, Source
-from drover.model.errors import Code, DroverError
+from drover.model.alerts.alert import Alert, Source
+from drover.model.common.errors import Code, DroverError
 
 Fetch = Callable[[str], Awaitable[bytes]]
 

@@ -6,8 +6,8 @@ from functools import partial
 from drover.alerts import agent, alertmanager, aws, generic, grafana, sns
 from drover.alerts.delivery import Delivery, Receiver, read_aside
 from drover.alerts.tokens import alert_token, require_token
-from drover.model.agent_identity import Review
-from drover.model.alerts import Alert, Source
+from drover.model.alerts.alert import Alert, Source
+from drover.model.health.agent_identity import Review
 from drover.settings import Settings
 
 

@@ -8,9 +8,9 @@ from hashlib import sha256
 from pathlib import Path
 
 from drover.alerts.delivery import Delivery, Unproven
-from drover.model.agent_api import TOKEN_HEADER
-from drover.model.errors import Code, DroverError
-from drover.model.server_settings import TOKEN_VARIABLE
+from drover.model.common.errors import Code, DroverError
+from drover.model.health.agent_api import TOKEN_HEADER
+from drover.model.settings.server import TOKEN_VARIABLE
 
 _MAKE_ONE = f"Set {TOKEN_VARIABLE} or `server.token_file` to a secret, such as one from `openssl rand -hex 32`."
 _LONGEST = 1000

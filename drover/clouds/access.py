@@ -11,13 +11,13 @@ from drover.cancelling import to_its_end
 from drover.clouds.catalog_cache import CatalogCache
 from drover.clouds.provider import Provider
 from drover.clouds.registry import provider_for
-from drover.model.catalog_query import CatalogQuery
-from drover.model.choices import Cloud
-from drover.model.cloud_views import CatalogView
 from drover.model.clouds.accounts import choose_account
-from drover.model.hardware import Catalog
-from drover.model.pools import CloudError, Outcome, Pool, Traits
-from drover.plan.accelerators import accelerators_in
+from drover.model.clouds.catalog_query import CatalogQuery
+from drover.model.clouds.hardware import Catalog
+from drover.model.clouds.pools import CloudError, Outcome, Pool, Traits
+from drover.model.common.enums import Cloud
+from drover.model.views.clouds import CatalogView
+from drover.plan.views.accelerators import accelerators_in
 from drover.settings import Settings
 
 Answer = TypeVar("Answer")

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
 
-from drover.model.pools import CloudError, Outcome
+from drover.model.clouds.pools import CloudError, Outcome
 
 Answer = TypeVar("Answer")
 

@@ -8,8 +8,8 @@ from platformdirs import user_cache_path
 from pydantic import ValidationError
 
 from drover.model.clouds.accounts import Account
-from drover.model.hardware import Catalog
-from drover.model.text import fingerprint
+from drover.model.clouds.hardware import Catalog
+from drover.model.common.text import fingerprint
 
 
 class CatalogCache:

@@ -9,9 +9,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection, Sequence
 from typing import ClassVar, Protocol, runtime_checkable
 
-from drover.model.hardware import Catalog
-from drover.model.moves import Blocker
-from drover.model.pools import HostedCluster, Installs, Machine, Pool, PoolSpec, Quota, Traits
+from drover.model.clouds.hardware import Catalog
+from drover.model.clouds.pools import HostedCluster, Installs, Machine, Pool, PoolSpec, Quota, Traits
+from drover.model.drain.plan import Blocker
 
 
 class Provider(ABC):

@@ -3,8 +3,8 @@
 from importlib import import_module
 
 from drover.clouds.provider import Provider
-from drover.model.choices import Cloud
 from drover.model.clouds.accounts import Account
+from drover.model.common.enums import Cloud
 
 _PROVIDERS = {
     Cloud.AWS: "drover.clouds.aws.provider:AwsProvider",

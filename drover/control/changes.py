@@ -9,12 +9,12 @@ from temporalio.service import RPCError
 from drover.control.attending import attend
 from drover.control.session import Session
 from drover.control.shares import Onlooker, Outcome, Share
-from drover.model.choices import StageMove
-from drover.model.errors import Code, DroverError
-from drover.model.group_results import ScaleResult
-from drover.model.recovery import CLUSTER, RecoverRequest, RecoverResult
-from drover.model.requests import FindRequest, OperationRequest, Request
-from drover.model.results import FoundNode, FoundNodes, NodeResult, Result, Status
+from drover.model.common.enums import StageMove
+from drover.model.common.errors import Code, DroverError
+from drover.model.common.requests import FindRequest, OperationRequest, Request
+from drover.model.common.results import FoundNode, FoundNodes, NodeResult, Result, Status
+from drover.model.groups.results import ScaleResult
+from drover.model.recovery.payloads import CLUSTER, RecoverRequest, RecoverResult
 
 Asked = TypeVar("Asked", bound=Request)
 

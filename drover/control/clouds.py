@@ -2,10 +2,10 @@
 
 from drover.control.attending import attend
 from drover.control.session import Session
-from drover.model.catalog_query import CatalogQuery
-from drover.model.cloud_views import AccountView, AccountViews, CatalogView
-from drover.model.requests import Request
-from drover.model.runbooks import READ_ACCOUNTS, READ_CATALOG
+from drover.model.clouds.catalog_query import CatalogQuery
+from drover.model.common.requests import Request
+from drover.model.common.temporal_names import READ_ACCOUNTS, READ_CATALOG
+from drover.model.views.clouds import AccountView, AccountViews, CatalogView
 
 
 async def read_catalog(session: Session, query: CatalogQuery) -> CatalogView:

@@ -5,11 +5,11 @@ from typing import Annotated, ClassVar
 
 from pydantic import BeforeValidator, Field
 
-from drover.model.choices import Stage
-from drover.model.health import State
-from drover.model.requests import Request, folded
-from drover.model.written import any_spelling
-from drover.plan.overview import NodeView
+from drover.model.common.config_base import any_spelling
+from drover.model.common.enums import Stage
+from drover.model.common.requests import Request, folded
+from drover.model.health.results import State
+from drover.plan.views.nodes import NodeView
 
 NO_GROUP = "-"
 _Folded = Annotated[str, BeforeValidator(folded)]

@@ -9,7 +9,7 @@ from temporalio.client import Client
 from temporalio.service import RPCError
 
 from drover.control.session import Session
-from drover.model.errors import DroverError
+from drover.model.common.errors import DroverError
 from drover.settings import Settings
 from drover.temporal.connection import connect, connection_config, namespace_id, renewed_config, unreachable
 

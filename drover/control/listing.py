@@ -5,8 +5,8 @@ from collections.abc import Iterable
 
 from drover.kube.client import KubeClient
 from drover.kube.snapshot import read_fleet
-from drover.model.requests import FindRequest
-from drover.plan.overview import NodeView, describe
+from drover.model.common.requests import FindRequest
+from drover.plan.views.nodes import NodeView, describe
 
 _DIGITS = re.compile(r"\d+")
 

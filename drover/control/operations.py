@@ -13,10 +13,10 @@ from temporalio.service import RPCError, RPCStatusCode
 from drover.control.attending import attend, await_status
 from drover.control.session import CALL_TIMEOUT, Run, Session
 from drover.control.shares import Onlooker
-from drover.model.errors import Code, DroverError, did_you_mean
-from drover.model.requests import Decision, RunDecision, Verdict
-from drover.model.results import Result, Status
-from drover.model.runbooks import (
+from drover.model.common.errors import Code, DroverError, did_you_mean
+from drover.model.common.requests import Decision, RunDecision, Verdict
+from drover.model.common.results import Result, Status
+from drover.model.common.temporal_names import (
     APPROVAL_MEMO,
     BY_MEMO,
     DELETE_GROUP,

@@ -13,12 +13,12 @@ from drover.control.operations import MOST_LISTED, list_operations
 from drover.control.runbooks import RUNBOOKS, Runbook
 from drover.control.session import Run, Session
 from drover.control.shares import Onlooker
-from drover.model.choices import Stage
-from drover.model.errors import Code, DroverError
-from drover.model.requests import FindRequest, OperationRequest, RecallRequest
-from drover.model.results import Status
-from drover.model.runbooks import APPROVAL_MEMO
-from drover.model.text import fingerprint
+from drover.model.common.enums import Stage
+from drover.model.common.errors import Code, DroverError
+from drover.model.common.requests import FindRequest, OperationRequest, RecallRequest
+from drover.model.common.results import Status
+from drover.model.common.temporal_names import APPROVAL_MEMO
+from drover.model.common.text import fingerprint
 
 MOST_WAITING = 20
 # By name: a runbook belongs here only if it writes nothing before its approval. The moves of a recall cannot wait.

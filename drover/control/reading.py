@@ -4,26 +4,26 @@ import asyncio
 from datetime import UTC, datetime
 
 from drover.control.listing import list_nodes
-from drover.kube.agents import Agents
-from drover.kube.budgets import Budgets
+from drover.kube.budgets.slots import Budgets
 from drover.kube.client import KubeClient
+from drover.kube.health.agents import Agents
 from drover.kube.nodes import require_machine
 from drover.kube.snapshot import read_fleet, read_groups, read_node, unknown_group
-from drover.model.agent_identity import Caller
-from drover.model.cluster import Node
-from drover.model.errors import Code, DroverError
-from drover.model.fleet import Fleet
-from drover.model.group_requests import GroupRequest
-from drover.model.groups import Group
-from drover.model.health import CheckResult, Dimension
-from drover.model.record import Entry
-from drover.model.requests import NodeRequest
-from drover.model.slots import Slots
-from drover.plan.briefing import bought_with
-from drover.plan.group_overview import GroupsView, GroupView, describe_groups
-from drover.plan.node_health import as_kubernetes_sees, unseen
-from drover.plan.overview import NodeView, describe
-from drover.plan.story import last_heard_of, story_of
+from drover.model.budgets.slots import Slots
+from drover.model.cluster.objects import Node
+from drover.model.cluster.snapshot import Fleet
+from drover.model.common.errors import Code, DroverError
+from drover.model.common.requests import NodeRequest
+from drover.model.groups.requests import GroupRequest
+from drover.model.groups.status import Group
+from drover.model.health.agent_identity import Caller
+from drover.model.health.results import CheckResult, Dimension
+from drover.model.nodes.record import Entry
+from drover.plan.health.check_config import bought_with
+from drover.plan.health.node_health import as_kubernetes_sees, unseen
+from drover.plan.views.groups import GroupsView, GroupView, describe_groups
+from drover.plan.views.node_history import last_heard_of, story_of
+from drover.plan.views.nodes import NodeView, describe
 from drover.settings import Settings
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from typing import Generic, TypeVar
 
-from drover.model.errors import DroverError
+from drover.model.common.errors import DroverError
 
 Value = TypeVar("Value")
 _STILL_TELLING_SECONDS = 30

@@ -8,16 +8,9 @@ from pydantic import ValidationError
 
 from drover.control.changes import AskForCapacity, Change, OnCluster, OnGroups, RunToEnd, Scale, noun_of
 from drover.control.staging import MoveStage, Recall
-from drover.model import runbooks as types
-from drover.model.errors import Code, DroverError, did_you_mean
-from drover.model.group_reboots import RebootGroupRequest, RebootGroupResult
-from drover.model.group_requests import ApplyRequest, CapacityRequest, ScaleRequest
-from drover.model.group_results import ApplyResult, RequestResult, ScaleResult
-from drover.model.health_steps import CheckRequest, NodeHealth, SweepRequest, SweepResult
-from drover.model.phase_requests import DeleteRequest, HibernateRequest, WakeRequest
-from drover.model.phase_results import DeleteResult, HibernateResult, WakeResult
-from drover.model.recovery import CLUSTER, RecoverRequest, RecoverResult
-from drover.model.requests import (
+from drover.model.common import temporal_names as types
+from drover.model.common.errors import Code, DroverError, did_you_mean
+from drover.model.common.requests import (
     DrainRequest,
     NodeRequest,
     RebootRequest,
@@ -26,9 +19,16 @@ from drover.model.requests import (
     Request,
     StageRequest,
 )
-from drover.model.results import DrainResult, NodeResult, Result
-from drover.model.text import shorten
-from drover.model.validation import bad_input, letters
+from drover.model.common.results import DrainResult, NodeResult, Result
+from drover.model.common.text import shorten
+from drover.model.common.validation import bad_input, letters
+from drover.model.groups.requests import ApplyRequest, CapacityRequest, ScaleRequest
+from drover.model.groups.results import ApplyResult, RequestResult, ScaleResult
+from drover.model.health.payloads import CheckRequest, NodeHealth, SweepRequest, SweepResult
+from drover.model.recovery.payloads import CLUSTER, RecoverRequest, RecoverResult
+from drover.model.rollout.reboot import RebootGroupRequest, RebootGroupResult
+from drover.model.scaling.lifecycle_requests import DeleteRequest, HibernateRequest, WakeRequest
+from drover.model.scaling.lifecycle_results import DeleteResult, HibernateResult, WakeResult
 
 # Drover sets these. Above all, nobody chooses the name under which an operation is recorded.
 _NOT_OPTIONS = {"node", "group", "groups", "all", "by", "dry_run", "automatic", "alongside", "adopt_only", "down_to"}

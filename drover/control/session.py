@@ -20,10 +20,10 @@ from temporalio.exceptions import WorkflowAlreadyStartedError
 from temporalio.runtime import Runtime, TelemetryConfig
 from temporalio.service import RPCError, RPCStatusCode
 
-from drover.model.errors import Code, DroverError
-from drover.model.requests import FindRequest, NodeRequest, OperationRequest, Request
-from drover.model.results import Status
-from drover.model.runbooks import (
+from drover.model.common.errors import Code, DroverError
+from drover.model.common.requests import FindRequest, NodeRequest, OperationRequest, Request
+from drover.model.common.results import Status
+from drover.model.common.temporal_names import (
     BY_MEMO,
     DIAGNOSE,
     DRY_RUN_MEMO,
@@ -33,7 +33,7 @@ from drover.model.runbooks import (
     TERMS_MEMO,
     operation_id,
 )
-from drover.model.text import as_summary
+from drover.model.common.text import as_summary
 from drover.settings import Settings, load_settings
 from drover.temporal.connection import connect, ui_link, unreachable
 from drover.temporal.starting import TASK_TIMEOUT

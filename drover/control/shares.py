@@ -6,10 +6,10 @@ from typing import Any, TypeVar
 
 from drover.control.attending import POLL_SECONDS, Listener, attend
 from drover.control.session import Run, Session
-from drover.model.errors import DroverError, Exit
-from drover.model.group_results import GroupResult
-from drover.model.requests import OperationRequest
-from drover.model.results import STARTING, FoundNode, NodeResult, Result, Status
+from drover.model.common.errors import DroverError, Exit
+from drover.model.common.requests import OperationRequest
+from drover.model.common.results import STARTING, FoundNode, NodeResult, Result, Status
+from drover.model.groups.results import GroupResult
 
 Answer = TypeVar("Answer")
 Asked = TypeVar("Asked", bound=OperationRequest)

@@ -8,16 +8,16 @@ from temporalio.common import WorkflowIDConflictPolicy
 from drover.control.changes import Change
 from drover.control.session import Run, Session, terms_of
 from drover.control.shares import Outcome, Share
-from drover.model.choices import Policy, Stage, StageMove
-from drover.model.errors import Code, DroverError
-from drover.model.moves import blocked
-from drover.model.record import HoldKind
-from drover.model.requests import RecallRequest, StageRequest
-from drover.model.results import DrainResult, FoundNode, NodeResult, Result, Status
-from drover.model.revisions import require_as_shown
-from drover.model.runbooks import RECALL_NODE, RECALL_UPDATE
-from drover.plan.remedy import way_on
-from drover.plan.stages import NEXT_STAGE, open_moves
+from drover.model.common.enums import Policy, Stage, StageMove
+from drover.model.common.errors import Code, DroverError
+from drover.model.common.requests import RecallRequest, StageRequest
+from drover.model.common.results import DrainResult, FoundNode, NodeResult, Result, Status
+from drover.model.common.revisions import require_as_shown
+from drover.model.common.temporal_names import RECALL_NODE, RECALL_UPDATE
+from drover.model.drain.plan import blocked
+from drover.model.nodes.record import HoldKind
+from drover.plan.repair.escalation import way_on
+from drover.plan.repair.stages import NEXT_STAGE, open_moves
 from drover.temporal.starting import TASK_TIMEOUT
 
 _RECALL = "recall"

@@ -11,21 +11,21 @@ import structlog
 from drover.control.listing import in_natural_order
 from drover.control.reading import Reader
 from drover.control.recent import Recent
-from drover.kube.budgets import Budgets
+from drover.kube.auth.tokens import TokenReviews
+from drover.kube.budgets.halt import Halt, HaltSwitch
+from drover.kube.budgets.slots import Budgets
 from drover.kube.cache import ClusterCache
 from drover.kube.client import KubeClient
-from drover.kube.halt import Halt, HaltSwitch
 from drover.kube.snapshot import SHOWN, select_nodes, unknown_node
-from drover.kube.tokens import TokenReviews
-from drover.model.agent_identity import Identity
-from drover.model.cluster import Node
-from drover.model.errors import Code, DroverError
-from drover.model.fleet import Fleet
-from drover.model.groups import Group
-from drover.model.health import CheckResult
-from drover.model.requests import FindRequest
-from drover.model.slots import Slots
-from drover.plan.overview import NodeView, describe
+from drover.model.budgets.slots import Slots
+from drover.model.cluster.objects import Node
+from drover.model.cluster.snapshot import Fleet
+from drover.model.common.errors import Code, DroverError
+from drover.model.common.requests import FindRequest
+from drover.model.groups.status import Group
+from drover.model.health.agent_identity import Identity
+from drover.model.health.results import CheckResult
+from drover.plan.views.nodes import NodeView, describe
 from drover.settings import Settings
 
 _PROBE_SECONDS = 3

@@ -16,7 +16,10 @@ from drover.health.gpu.nvml import NVML
 from drover.health.host.gpu_clients import GPU_CLIENTS
 from drover.health.host.pod_resources import POD_RESOURCES
 from drover.health.machine import Machine
-from drover.model.agent_api import (
+from drover.model.common.enums import Vendor
+from drover.model.common.errors import Code, DroverError
+from drover.model.common.text import sentence
+from drover.model.health.agent_api import (
     About,
     Card,
     Cards,
@@ -26,11 +29,8 @@ from drover.model.agent_api import (
     RebootOrder,
     ResetOrder,
 )
-from drover.model.choices import Vendor
-from drover.model.errors import Code, DroverError
-from drover.model.health import CheckResult, Report
-from drover.model.health_rules import Brief
-from drover.model.text import sentence
+from drover.model.health.results import CheckResult, Report
+from drover.model.health.rules import Brief
 
 _RESULTS = TypeAdapter(list[CheckResult])
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Protocol
 
 from drover.agent_token import read_token
-from drover.model.agent_identity import Caller, Review, account_username, agent_audience, claimed_expiry
+from drover.model.health.agent_identity import Caller, Review, account_username, agent_audience, claimed_expiry
 
 _TIDY_SECONDS = 60
 

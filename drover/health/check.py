@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
-from drover.model.health import Dimension, Reading, Remedy, State
-from drover.model.health_rules import Brief, Limits
+from drover.model.health.results import Dimension, Reading, Remedy, State
+from drover.model.health.rules import Brief, Limits
 
 Value = TypeVar("Value")
 

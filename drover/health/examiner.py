@@ -8,11 +8,11 @@ from typing import Any
 
 from drover.health.check import Absent, Check, Context, Finding, Unreadable
 from drover.health.machine import Machine
-from drover.model.choices import Vendor
-from drover.model.errors import Code, DroverError, did_you_mean
-from drover.model.health import CheckResult, Dimension, Remedy, Report, State
-from drover.model.health_rules import Brief
-from drover.model.text import printable, shorten
+from drover.model.common.enums import Vendor
+from drover.model.common.errors import Code, DroverError, did_you_mean
+from drover.model.common.text import printable, shorten
+from drover.model.health.results import CheckResult, Dimension, Remedy, Report, State
+from drover.model.health.rules import Brief
 
 
 class Examiner:

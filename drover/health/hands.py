@@ -4,10 +4,10 @@ import asyncio
 from collections.abc import Callable
 from contextlib import suppress
 
-from drover.model.agent_api import COMMAND_SECONDS
-from drover.model.errors import Code, DroverError
-from drover.model.health_settings import AgentSettings
-from drover.model.text import printable, shorten
+from drover.model.common.errors import Code, DroverError
+from drover.model.common.text import printable, shorten
+from drover.model.health.agent_api import COMMAND_SECONDS
+from drover.model.settings.health import AgentSettings
 
 
 class Commands:

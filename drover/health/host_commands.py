@@ -8,7 +8,7 @@ from pathlib import Path
 from drover.health.check import Host
 from drover.health.gpu.driver_paths import NVML_LIBRARY, find_library
 from drover.health.host.files import exists, located, read_text
-from drover.model.errors import Code, DroverError
+from drover.model.common.errors import Code, DroverError
 
 _PROGRAM_FOLDERS = (
     *("/usr/bin", "/usr/sbin", "/bin", "/sbin", "/opt/bin"),

@@ -9,8 +9,8 @@ from typing import Any, Protocol
 
 from drover.health.check import Host, Source, Unreadable
 from drover.health.host.connections import ConnectionCounts, count_connections
-from drover.model.choices import Vendor
-from drover.model.health_rules import Brief
+from drover.model.common.enums import Vendor
+from drover.model.health.rules import Brief
 
 _AMD_DRIVER = "/sys/module/amdgpu"
 _NVIDIA_DRIVER = "/proc/driver/nvidia"

@@ -7,8 +7,8 @@ from collections.abc import Awaitable, Callable
 import aiohttp
 import structlog
 
-from drover.model.agent_api import NUDGE_PATH
-from drover.model.errors import DroverError
+from drover.model.common.errors import DroverError
+from drover.model.health.agent_api import NUDGE_PATH
 
 _APART_SECONDS = 5  # one fault prints many lines
 _ATTEMPT = aiohttp.ClientTimeout(total=6)

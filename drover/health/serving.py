@@ -10,12 +10,12 @@ from pydantic import BaseModel, ValidationError
 
 from drover.health.agent import Agent
 from drover.health.callers import Callers
-from drover.model import agent_api
-from drover.model.agent_api import ConnectionsQuery, RebootOrder, ResetOrder
-from drover.model.agent_identity import Caller
-from drover.model.errors import Code, DroverError, Exit
-from drover.model.health_rules import Brief
-from drover.model.validation import explain
+from drover.model.common.errors import Code, DroverError, Exit
+from drover.model.common.validation import explain
+from drover.model.health import agent_api
+from drover.model.health.agent_api import ConnectionsQuery, RebootOrder, ResetOrder
+from drover.model.health.agent_identity import Caller
+from drover.model.health.rules import Brief
 
 Body = TypeVar("Body", bound=BaseModel)
 Handler = Callable[[Agent, web.Request], Awaitable[BaseModel]]

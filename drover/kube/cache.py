@@ -15,14 +15,14 @@ from drover.kube.decode.meta import identity
 from drover.kube.decode.pods import decode_pod
 from drover.kube.kinds import DRA_KINDS, JOB_RECORDS, OPTIONAL_KINDS, PODS, WATCHED, Item, Kind
 from drover.kube.watch import follow, is_withheld
-from drover.model.cluster import Attachment, Node, Object, Pod
-from drover.model.errors import DroverError
-from drover.model.fleet import Fleet
-from drover.model.known_owners import KNOWN
-from drover.model.marks import JOB_MOVE
-from drover.model.owners import Owners
-from drover.model.table import Table
-from drover.plan import local_data
+from drover.model.cluster.objects import Attachment, Node, Object, Pod
+from drover.model.cluster.snapshot import Fleet
+from drover.model.cluster.table import Table
+from drover.model.common.errors import DroverError
+from drover.model.common.marks import JOB_MOVE
+from drover.model.owners.kinds import Owners
+from drover.model.owners.known import KNOWN
+from drover.plan.nodes import local_data
 
 _SHORTEST_PAUSE = 0.02  # lets a burst of changes arrive as one
 _WAKES_A_SECOND, _LONGEST_PAUSE = 100, 1.0  # of all who follow one topic, as each change wakes them all

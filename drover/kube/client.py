@@ -12,11 +12,11 @@ from typing import Any, Self
 import aiohttp
 from pydantic_core import from_json, to_json
 
-from drover.kube.credentials import Access, Credentials
-from drover.kube.kubeconfig import Context, choose_context
-from drover.kube.proxy import proxy_from_environment
-from drover.model.errors import Code, DroverError
-from drover.model.marks import FIELD_MANAGER
+from drover.kube.auth.credentials import Access, Credentials
+from drover.kube.auth.kubeconfig import Context, choose_context
+from drover.kube.auth.proxy import proxy_from_environment
+from drover.model.common.errors import Code, DroverError
+from drover.model.common.marks import FIELD_MANAGER
 
 Json = dict[str, Any]
 

@@ -6,8 +6,8 @@ They read the veto from the Machine and not from the Node, so it can be set only
 from urllib.parse import quote
 
 from drover.kube.client import Json, KubeClient
-from drover.model.cluster import Node
-from drover.model.marks import SKIP_REMEDIATION
+from drover.model.cluster.objects import Node
+from drover.model.common.marks import SKIP_REMEDIATION
 
 _GROUP = "/apis/cluster.x-k8s.io"
 _OURS = "gpu-drover"  # any value is a veto, so the value can say who set it

@@ -5,8 +5,8 @@ from typing import Any
 
 from drover.kube.client import Json, KubeClient
 from drover.kube.kinds import GROUPS
-from drover.model.group_spec import GroupSpec
-from drover.model.groups import API_GROUP, API_VERSION, KIND
+from drover.model.groups.spec import GroupSpec
+from drover.model.groups.status import API_GROUP, API_VERSION, KIND
 
 COLLECTION = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
 _KEPT = ("type", "description", "enum", "required", "minimum", "maximum", "maxLength", "maxItems", "maxProperties")

@@ -7,11 +7,11 @@ from hashlib import sha256
 import structlog
 
 from drover.kube.client import ApiError, KubeClient
-from drover.model.cluster import Node, Pod
-from drover.model.errors import DroverError
-from drover.model.groups import API_VERSION, KIND, Group
-from drover.model.record import Entry
-from drover.model.text import shorten
+from drover.model.cluster.objects import Node, Pod
+from drover.model.common.errors import DroverError
+from drover.model.common.text import shorten
+from drover.model.groups.status import API_VERSION, KIND, Group
+from drover.model.nodes.record import Entry
 
 _WARNINGS = ("purchase-failed", "drain-undone", "drain-blocked", "cleaned-up", "production-override", "budget-override")
 log = structlog.get_logger()

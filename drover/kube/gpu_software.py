@@ -4,8 +4,8 @@ import asyncio
 import re
 
 from drover.kube.client import KubeClient
-from drover.model.choices import Vendor
-from drover.plan.drivers import ClusterSoftware
+from drover.model.common.enums import Vendor
+from drover.plan.groups.drivers import ClusterSoftware
 
 _OPERATORS = {Vendor.NVIDIA: "/apis/nvidia.com/v1/clusterpolicies", Vendor.AMD: "/apis/amd.com/v1alpha1/deviceconfigs"}
 _PLUGINS = {Vendor.NVIDIA: r"nvidia.*(device-plugin|dra-driver)", Vendor.AMD: r"(rocm|amd).*device-plugin"}

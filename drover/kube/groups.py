@@ -8,13 +8,13 @@ from contextlib import suppress
 from drover.kube.cache import ClusterCache
 from drover.kube.client import ApiError, Json, Patch
 from drover.kube.events import publish
-from drover.kube.group_copies import GroupCopies
 from drover.kube.kinds import GROUPS
+from drover.kube.recovery.group_copies import GroupCopies
 from drover.kube.snapshot import unknown_group
-from drover.model.errors import Code, DroverError
-from drover.model.group_spec import GroupSpec
-from drover.model.groups import API_VERSION, KIND, Group, GroupRef, GroupStatus
-from drover.plan.taking_back import worth_keeping
+from drover.model.common.errors import Code, DroverError
+from drover.model.groups.spec import GroupSpec
+from drover.model.groups.status import API_VERSION, KIND, Group, GroupRef, GroupStatus
+from drover.plan.recovery.restore_group import worth_keeping
 
 Change = Callable[[Group, GroupStatus], None]
 

@@ -4,12 +4,12 @@ import asyncio
 
 from drover.kube.client import ApiError, KubeClient
 from drover.kube.crd import install_definition
+from drover.kube.drain.placeholders import create_prerequisites
 from drover.kube.kinds import GROUPS, NAMESPACES
-from drover.kube.placeholders import create_prerequisites
-from drover.kube.rights import may
-from drover.model import marks
-from drover.model.errors import Code, DroverError
-from drover.model.groups import API_GROUP
+from drover.kube.rbac import may
+from drover.model.common import marks
+from drover.model.common.errors import Code, DroverError
+from drover.model.groups.status import API_GROUP
 
 _PRIORITY_CLASS_PATH = f"/apis/scheduling.k8s.io/v1/priorityclasses/{marks.PLACEHOLDER_PRIORITY_CLASS}"
 _TO_CREATE = {

@@ -12,11 +12,11 @@ from drover.kube.decode.groups import decode_group
 from drover.kube.decode.jobs import decode_job_record
 from drover.kube.decode.nodes import decode_node
 from drover.kube.decode.pods import decode_pod
-from drover.model import cluster, dra
-from drover.model.groups import API_VERSION, Group
-from drover.model.job_moves import JobRecord
+from drover.model.cluster import dra, objects
+from drover.model.groups.status import API_VERSION, Group
+from drover.model.jobs.moves import JobRecord
 
-Item = TypeVar("Item", bound=cluster.Object)
+Item = TypeVar("Item", bound=objects.Object)
 
 
 @dataclass(frozen=True)
@@ -30,24 +30,24 @@ class Kind(Generic[Item]):
         scope = f"/namespaces/{quote(namespace, safe='')}" if namespace else ""
         return f"{self.group}{scope}/{self.plural}" + (f"/{quote(name, safe='')}" if name else "")
 
-    def path_of(self, item: cluster.Object) -> str:
+    def path_of(self, item: objects.Object) -> str:
         return self.path(item.namespace, item.name)
 
 
-NODES = Kind("/api/v1", "nodes", cluster.Node, decode_node)
-PODS = Kind("/api/v1", "pods", cluster.Pod, decode_pod)
-DEPLOYMENTS = Kind("/apis/apps/v1", "deployments", cluster.Workload, workloads.decode_deployment)
-REPLICA_SETS = Kind("/apis/apps/v1", "replicasets", cluster.Workload, workloads.decode_replica_set)
-STATEFUL_SETS = Kind("/apis/apps/v1", "statefulsets", cluster.Workload, workloads.decode_stateful_set)
-DAEMON_SETS = Kind("/apis/apps/v1", "daemonsets", cluster.DaemonSet, decode_daemon_set)
-JOBS = Kind("/apis/batch/v1", "jobs", cluster.Workload, workloads.decode_job)
-BUDGETS = Kind("/apis/policy/v1", "poddisruptionbudgets", cluster.Budget, others.decode_budget)
-SERVICES = Kind("/api/v1", "services", cluster.Service, others.decode_service)
-CLAIMS = Kind("/api/v1", "persistentvolumeclaims", cluster.VolumeClaim, others.decode_claim)
-VOLUMES = Kind("/api/v1", "persistentvolumes", cluster.Volume, others.decode_volume)
-ATTACHMENTS = Kind("/apis/storage.k8s.io/v1", "volumeattachments", cluster.Attachment, others.decode_attachment)
-NAMESPACES = Kind("/api/v1", "namespaces", cluster.Namespace, others.decode_namespace)
-QUOTAS = Kind("/api/v1", "resourcequotas", cluster.Quota, others.decode_quota)
+NODES = Kind("/api/v1", "nodes", objects.Node, decode_node)
+PODS = Kind("/api/v1", "pods", objects.Pod, decode_pod)
+DEPLOYMENTS = Kind("/apis/apps/v1", "deployments", objects.Workload, workloads.decode_deployment)
+REPLICA_SETS = Kind("/apis/apps/v1", "replicasets", objects.Workload, workloads.decode_replica_set)
+STATEFUL_SETS = Kind("/apis/apps/v1", "statefulsets", objects.Workload, workloads.decode_stateful_set)
+DAEMON_SETS = Kind("/apis/apps/v1", "daemonsets", objects.DaemonSet, decode_daemon_set)
+JOBS = Kind("/apis/batch/v1", "jobs", objects.Workload, workloads.decode_job)
+BUDGETS = Kind("/apis/policy/v1", "poddisruptionbudgets", objects.Budget, others.decode_budget)
+SERVICES = Kind("/api/v1", "services", objects.Service, others.decode_service)
+CLAIMS = Kind("/api/v1", "persistentvolumeclaims", objects.VolumeClaim, others.decode_claim)
+VOLUMES = Kind("/api/v1", "persistentvolumes", objects.Volume, others.decode_volume)
+ATTACHMENTS = Kind("/apis/storage.k8s.io/v1", "volumeattachments", objects.Attachment, others.decode_attachment)
+NAMESPACES = Kind("/api/v1", "namespaces", objects.Namespace, others.decode_namespace)
+QUOTAS = Kind("/api/v1", "resourcequotas", objects.Quota, others.decode_quota)
 GROUPS = Kind(f"/apis/{API_VERSION}", "nodegroups", Group, decode_group)
 JOB_RECORDS = Kind("/api/v1", "configmaps", JobRecord, decode_job_record)  # watched in Drover's own namespace
 _DRA = "/apis/resource.k8s.io/v1"
@@ -59,7 +59,7 @@ DRA_KINDS: tuple[Kind[Any], ...] = (
     Kind(_DRA, "resourceslices", dra.ResourceSlice, devices.decode_resource_slice),
     DEVICE_CLASSES,
 )
-CSI_NODES = Kind("/apis/storage.k8s.io/v1", "csinodes", cluster.AttachLimits, others.decode_attach_limits)
+CSI_NODES = Kind("/apis/storage.k8s.io/v1", "csinodes", objects.AttachLimits, others.decode_attach_limits)
 # Drover does without these where the cluster does not serve them, or its role may not read them.
 OPTIONAL_KINDS: tuple[Kind[Any], ...] = (CSI_NODES, *DRA_KINDS)
 

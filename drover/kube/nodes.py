@@ -16,14 +16,14 @@ from drover.kube.decode.nodes import RECORD_ANNOTATIONS
 from drover.kube.events import publish
 from drover.kube.kinds import NODES
 from drover.kube.snapshot import select_nodes, unknown_node
-from drover.model import marks
-from drover.model.choices import Stage
-from drover.model.cluster import Labels, Node, Term
-from drover.model.errors import Code, DroverError
-from drover.model.record import Entry, NodeRecord, NodeRef, Operation
-from drover.plan import start_up
-from drover.plan.holds import conditions_are_stale, keep_mark_changes, resumable, wanted_conditions
-from drover.plan.removed_marks import restore_marks
+from drover.model.cluster.objects import Labels, Node, Term
+from drover.model.common import marks
+from drover.model.common.enums import Stage
+from drover.model.common.errors import Code, DroverError
+from drover.model.nodes.record import Entry, NodeRecord, NodeRef, Operation
+from drover.plan.nodes import start_up_taint
+from drover.plan.nodes.cordon import conditions_are_stale, keep_mark_changes, resumable, wanted_conditions
+from drover.plan.recovery.removed_marks import restore_marks
 
 Change = Callable[[Node, NodeRecord], None]
 
@@ -150,7 +150,7 @@ class Nodes:
             others = [taint for taint in node.taints if not _is_ours(taint)]
             taken = {(taint["key"], taint["effect"]) for taint in others}
             spec["taints"] = others + [taint for taint in ours if (taint["key"], taint["effect"]) not in taken]
-        if (due := start_up.taints_due(node, record, spec.get("taints", node.taints))) is not None:
+        if (due := start_up_taint.taints_due(node, record, spec.get("taints", node.taints))) is not None:
             spec["taints"] = due
         stage = node.labels.get(marks.STAGE, Stage.PRODUCTION)
         labels: dict[str, str] = {marks.STAGE: record.stage} if stage != record.stage else {}

@@ -7,16 +7,16 @@ from typing import cast
 
 from drover.kube.cache import ClusterCache
 from drover.kube.client import ApiError, Json, Patch
+from drover.kube.drain.image_pullers import puller_manifest
+from drover.kube.drain.placeholder_claims import owned_by, placeholder_claims
+from drover.kube.drain.placeholders import OURS, placeholder_manifest
+from drover.kube.jobs.suspend import Switches
 from drover.kube.kinds import JOBS, PODS, RESOURCE_CLAIMS, Item, Kind
-from drover.kube.placeholder_claims import owned_by, placeholder_claims
-from drover.kube.placeholders import OURS, placeholder_manifest
-from drover.kube.pullers import puller_manifest
-from drover.kube.switches import Switches
-from drover.model import marks
-from drover.model.cluster import Owner, Pod, Term, Workload
-from drover.model.moves import Detached, Handover, Mark, PullMark, Reservation, Surplus
-from drover.model.record import Operation
-from drover.plan.jobs import switch_of
+from drover.model.cluster.objects import Owner, Pod, Term, Workload
+from drover.model.common import marks
+from drover.model.drain.plan import Detached, Handover, Mark, PullMark, Reservation, Surplus
+from drover.model.nodes.record import Operation
+from drover.plan.jobs.discovery import switch_of
 
 _DELETE_ME_FIRST = "-1000"
 

@@ -5,8 +5,8 @@ from functools import lru_cache
 from math import ceil
 
 from drover.kube.client import Json
-from drover.model.cluster import Resources
-from drover.model.quantities import parse_quantity
+from drover.model.cluster.objects import Resources
+from drover.model.cluster.quantities import parse_quantity
 
 
 def parse_resources(quantities: Json | None) -> Counter[str]:

@@ -8,11 +8,11 @@ from typing import Any
 from drover.kube.client import ApiError, Json, KubeClient
 from drover.kube.kinds import DEPLOYMENTS, DRA_KINDS, GROUPS, JOBS, NODES, PODS, REPLICA_SETS, STATEFUL_SETS, Kind
 from drover.kube.watch import is_withheld
-from drover.model.cluster import Node, Object
-from drover.model.dra import ResourceSlice
-from drover.model.errors import Code, DroverError, did_you_mean
-from drover.model.fleet import Fleet
-from drover.model.groups import Group
+from drover.model.cluster.dra import ResourceSlice
+from drover.model.cluster.objects import Node, Object
+from drover.model.cluster.snapshot import Fleet
+from drover.model.common.errors import Code, DroverError, did_you_mean
+from drover.model.groups.status import Group
 
 _OWNERS: tuple[Kind[Any], ...] = (DEPLOYMENTS, REPLICA_SETS, STATEFUL_SETS, JOBS)
 SHOWN: tuple[Kind[Any], ...] = (NODES, PODS, GROUPS, *_OWNERS, *DRA_KINDS)  # all that `read_fleet` reads
@@ -64,7 +64,7 @@ async def read_fleet(client: KubeClient, node: str | None, selector: str, *, bri
 
     async def pods() -> Sequence[Object]:
         if brief and not node:
-            from drover.kube.occupants import read_occupants  # few commands need protobuf
+            from drover.kube.pod_summaries import read_occupants  # few commands need protobuf
 
             with suppress(ApiError):  # its words would be in protobuf too, so the JSON's refusal is the one to show
                 return await read_occupants(client)

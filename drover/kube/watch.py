@@ -4,7 +4,7 @@ import asyncio
 from typing import Protocol
 
 from drover.kube.client import ApiError, Json, KubeClient
-from drover.model.errors import DroverError
+from drover.model.common.errors import DroverError
 
 _RETRY_SECONDS = 0.5
 

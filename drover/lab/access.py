@@ -14,8 +14,8 @@ from drover.lab.clouds.sky import Sky
 from drover.lab.cluster import FIELD_MANAGER
 from drover.lab.folder import Folder
 from drover.lab.real.access import RealNodes
-from drover.model.errors import Code, DroverError
-from drover.model.server_settings import TOKEN_VARIABLE
+from drover.model.common.errors import Code, DroverError
+from drover.model.settings.server import TOKEN_VARIABLE
 from drover.servers.ports import LOOPBACK
 from drover.servers.process import Child, clean_environment
 

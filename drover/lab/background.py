@@ -16,7 +16,7 @@ from drover.lab.folder import Folder
 from drover.lab.real import cgroups
 from drover.lab.record import ProcessId, Record
 from drover.lab.running import Options
-from drover.model.errors import Code, DroverError
+from drover.model.common.errors import Code, DroverError
 from drover.servers.process import log_tail
 
 _STOP_SECONDS = 20

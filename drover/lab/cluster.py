@@ -10,8 +10,8 @@ from drover.lab import objects
 from drover.lab.gpu_setups import setup_of
 from drover.lab.outage import SERVICE_NAME, ready_endpoints
 from drover.lab.waiting import WAIT_SECONDS, until
-from drover.model.errors import Code, DroverError
-from drover.model.marks import CORDON_TAINT
+from drover.model.common.errors import Code, DroverError
+from drover.model.common.marks import CORDON_TAINT
 
 FIELD_MANAGER = "lab"
 NODES = "/api/v1/nodes"

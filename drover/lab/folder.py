@@ -10,7 +10,7 @@ from typing import Self
 from filelock import FileLock, Timeout
 from platformdirs import user_state_path
 
-from drover.model.errors import Code, DroverError
+from drover.model.common.errors import Code, DroverError
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from functools import cache
 from multiprocessing.process import BaseProcess
 from pathlib import Path
 
-from drover.model.choices import Cloud
+from drover.model.common.enums import Cloud
 
 _FORKS = multiprocessing.get_context("forkserver")
 _PRELOADED = [
@@ -52,7 +52,7 @@ class Forked:
 
 
 def preload(*modules: str) -> None:
-    """Before the first fork. None of them may import `starters.terminal`, which looks at its streams once."""
+    """Before the first fork. None of them may import `starters._output.terminal`, which looks at its streams once."""
     _PRELOADED.extend(modules)
     _FORKS.set_forkserver_preload(_PRELOADED)
 

@@ -8,7 +8,7 @@ from drover.kube.client import Json, KubeClient
 from drover.kube.watch import follow
 from drover.lab.objects import full_name, uid, version
 from drover.lab.waiting import until
-from drover.model.errors import DroverError
+from drover.model.common.errors import DroverError
 
 OnChange = Callable[[Json, bool], None]  # the object, and whether it was deleted
 

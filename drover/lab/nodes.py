@@ -8,7 +8,7 @@ from drover.kube.client import Json
 from drover.lab import knobs
 from drover.lab.gpu_setups import SETUPS, setup_name
 from drover.lab.objects import IMAGE, ZONE, timestamp
-from drover.model.marks import HOSTNAME
+from drover.model.common.marks import HOSTNAME
 
 REGION = "us-west-2"
 ZONES = tuple(REGION + letter for letter in "ab")

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 
 from drover.kube.client import Json
-from drover.kube.rights import roles
+from drover.kube.rbac import roles
 from drover.lab.control_plane import SERVER_USER, WORKER_USER
-from drover.model.agent_identity import AGENT_ACCOUNT, Caller, account_username
+from drover.model.health.agent_identity import AGENT_ACCOUNT, Caller, account_username
 
 _RBAC = "rbac.authorization.k8s.io"
 

@@ -13,7 +13,7 @@ from pydantic_core import to_jsonable_python
 
 from drover.kube.client import Json
 from drover.kube.crd import install_definition
-from drover.kube.placeholders import create_prerequisites
+from drover.kube.drain.placeholders import create_prerequisites
 from drover.lab import objects, volumes, workloads
 from drover.lab.access import SERVER_READY, Lab
 from drover.lab.clouds.front import SECRET
@@ -30,10 +30,10 @@ from drover.lab.real.running import add_real_group, api_server_flags, running_ma
 from drover.lab.roles import roles_and_bindings
 from drover.lab.sign_in import lab_token, sign_in_link, write_tokens
 from drover.lab.waiting import until
-from drover.model.choices import Cloud
-from drover.model.errors import Code, DroverError
-from drover.model.people import Role
-from drover.model.text import shorten
+from drover.model.common.enums import Cloud
+from drover.model.common.errors import Code, DroverError
+from drover.model.common.text import shorten
+from drover.model.settings.users import Role
 from drover.servers.ports import LOOPBACK, reserved_port
 from drover.servers.process import Child, running
 from drover.servers.programs import KUBERNETES, NODE, TEMPORAL, find_programs

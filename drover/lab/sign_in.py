@@ -10,7 +10,7 @@ from secrets import token_urlsafe
 import yaml
 from aiohttp import web
 
-from drover.model.people import Role
+from drover.model.settings.users import Role
 from drover.servers.ports import LOOPBACK, reserved_port
 from drover.sign_in.sessions import begin_session, cookie_name
 from drover.sign_in.tokens import Token

@@ -19,7 +19,7 @@ from drover.lab.access import Lab
 from drover.lab.folder import Folder
 from drover.lab.record import ProcessId, Record
 from drover.lab.running import Options, running_servers, while_alive
-from drover.model.errors import DroverError
+from drover.model.common.errors import DroverError
 
 
 async def supervise(folder: Folder, options: Options) -> None:

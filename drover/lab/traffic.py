@@ -22,7 +22,7 @@ import aiohttp
 
 from drover.lab.real.model_server import END_MARKER
 from drover.lab.waiting import until
-from drover.model.errors import Code, DroverError
+from drover.model.common.errors import Code, DroverError
 
 SHORT_A_SECOND, STREAMS_A_SECOND = 50, 2
 _STARTED = "sending"

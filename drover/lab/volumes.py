@@ -5,7 +5,7 @@ from uuid import uuid4
 
 from drover.kube.client import Json
 from drover.lab import objects
-from drover.model.marks import HOSTNAME
+from drover.model.common.marks import HOSTNAME
 
 DRIVER = "disk.lab.gpu-drover.io"
 _SIZE = {"storage": "1Gi"}

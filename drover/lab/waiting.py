@@ -5,7 +5,7 @@ import inspect
 import time
 from collections.abc import Callable
 
-from drover.model.errors import Code, DroverError
+from drover.model.common.errors import Code, DroverError
 
 WAIT_SECONDS = 60.0
 _FIRST_PAUSE = 0.02

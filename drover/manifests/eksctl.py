@@ -5,8 +5,8 @@ from typing import Any
 from pydantic import TypeAdapter, ValidationError
 
 from drover.manifests.foreign import Draft, as_boolean
-from drover.model.choices import Capacity, Cloud
-from drover.model.group_spec import NodeCount
+from drover.model.common.enums import Capacity, Cloud
+from drover.model.groups.spec import NodeCount
 
 GROUPS = ("managedNodeGroups",)
 _COPIED = {

@@ -6,7 +6,7 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
-from drover.model.validation import letters
+from drover.model.common.validation import letters
 
 Place = tuple[int | str, ...]
 _BOOLEAN = TypeAdapter(bool)

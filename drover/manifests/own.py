@@ -4,10 +4,10 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, ConfigDict, Field
 
-from drover.model.group_requests import GroupName
-from drover.model.group_spec import GroupSpec
-from drover.model.requests import folded
-from drover.model.written import ManifestPart
+from drover.model.common.config_base import ManifestPart
+from drover.model.common.requests import folded
+from drover.model.groups.requests import GroupName
+from drover.model.groups.spec import GroupSpec
 
 
 class Metadata(ManifestPart):

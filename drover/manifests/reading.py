@@ -10,11 +10,11 @@ from drover.manifests import astropulse, eksctl, eksctl_fields
 from drover.manifests.foreign import Draft, Place, Source, spelt
 from drover.manifests.own import NodeGroup
 from drover.manifests.unread import Rules
-from drover.model.errors import Code, DroverError, did_you_mean
-from drover.model.groups import KIND
-from drover.model.moves import Blocker
-from drover.model.text import count, shorten
-from drover.model.validation import explain, letters
+from drover.model.common.errors import Code, DroverError, did_you_mean
+from drover.model.common.text import count, shorten
+from drover.model.common.validation import explain, letters
+from drover.model.drain.plan import Blocker
+from drover.model.groups.status import KIND
 from drover.yaml_files import STANDARD_INPUT, Document, read_documents, typed_path
 
 MOST_GROUPS = 100

@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from drover.manifests.foreign import Place, as_boolean
-from drover.model.errors import did_you_mean
-from drover.model.validation import letters
+from drover.model.common.errors import did_you_mean
+from drover.model.common.validation import letters
 
 Rule = Callable[[Any], str]  # from a field's value, why it is refused; an empty string if it can be ignored
 

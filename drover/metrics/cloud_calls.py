@@ -10,7 +10,7 @@ from typing import Any
 from prometheus_client import Counter, Histogram
 
 from drover.metrics.exposition import WORKER
-from drover.model.pools import CloudError, Outcome
+from drover.model.clouds.pools import CloudError, Outcome
 
 _OK, _CRASHED = "ok", "crashed"
 _NO_CALLS = ("places",)  # it reads only its arguments

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from prometheus_client import Metric
 
 from drover.metrics.exposition import OTHER, gauge
-from drover.model.costs import Bill
-from drover.model.fleet import Fleet
-from drover.plan.costs import work_out_costs
+from drover.model.cluster.snapshot import Fleet
+from drover.model.views.costs import Bill
+from drover.plan.views.costs import work_out_costs
 
 MOST_NAMED = 100
 

@@ -9,17 +9,17 @@ from prometheus_client import Metric
 
 from drover.metrics.costs import cost_gauges
 from drover.metrics.exposition import NO_GROUP, gauge, single
-from drover.model.budget import BudgetRules
-from drover.model.choices import Stage
-from drover.model.cluster import Node
-from drover.model.fleet import Fleet
-from drover.model.health import State
-from drover.model.record import HoldKind
-from drover.model.slots import Slots
-from drover.plan.budget import out_of_service
-from drover.plan.costs import nodes_with_groups
-from drover.plan.gpu_use import gpus_held, gpus_offered
-from drover.plan.overview import health_of
+from drover.model.budgets.rules import BudgetRules
+from drover.model.budgets.slots import Slots
+from drover.model.cluster.objects import Node
+from drover.model.cluster.snapshot import Fleet
+from drover.model.common.enums import Stage
+from drover.model.health.results import State
+from drover.model.nodes.record import HoldKind
+from drover.plan.budgets.slots import out_of_service
+from drover.plan.scheduling.gpu_usage import gpus_held, gpus_offered
+from drover.plan.views.costs import nodes_with_groups
+from drover.plan.views.nodes import health_of
 
 _UNCHECKED = "unchecked"
 _HEALTHS = (State.HEALTHY, State.DEGRADED, State.UNKNOWN, State.FAILED, _UNCHECKED)

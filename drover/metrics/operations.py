@@ -6,8 +6,8 @@ from enum import StrEnum
 from prometheus_client import Counter, Histogram
 
 from drover.metrics.exposition import WORKER
-from drover.model.errors import Code, Exit
-from drover.model.repairs import Fate, SetAside
+from drover.model.common.errors import Code, Exit
+from drover.model.repair.state import Fate, SetAside
 
 
 class Ending(StrEnum):

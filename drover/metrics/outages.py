@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from prometheus_client import Counter
 
 from drover.metrics.exposition import OTHER, WORKER
-from drover.model.cutover import CutoverOutcome, CutoverResult
-from drover.model.jobs import Outage
+from drover.model.cutover.results import CutoverOutcome, CutoverResult
+from drover.model.jobs.job import Outage
 
 MOST_NAMED = 200
 

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 import aiohttp
 
-from drover.model.errors import Code, DroverError
+from drover.model.common.errors import Code, DroverError
 
 LOOPBACK = "127.0.0.1"
 _PROBE_TIMEOUT = aiohttp.ClientTimeout(total=3)

@@ -8,7 +8,7 @@ from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 from typing import Protocol, Self
 
-from drover.model.errors import Code, DroverError
+from drover.model.common.errors import Code, DroverError
 
 START_SECONDS = 90.0
 _POLL_SECONDS = 0.05

@@ -12,7 +12,7 @@ from pathlib import Path
 from filelock import AsyncFileLock
 from platformdirs import user_cache_path
 
-from drover.model.errors import Code, DroverError
+from drover.model.common.errors import Code, DroverError
 
 OWN_FOLDER_VARIABLE = "DROVER_SERVERS_DIR"
 # By default Go collects whenever its heap has doubled, which with heaps as small as these is much of the time.

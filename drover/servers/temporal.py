@@ -7,7 +7,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from drover.model.errors import Code, DroverError
+from drover.model.common.errors import Code, DroverError
 from drover.servers.ports import LOOPBACK, answers, reserved_port
 from drover.servers.process import Child, running
 from drover.servers.programs import LESS_COLLECTING, TEMPORAL, find_programs

@@ -3,9 +3,9 @@
 import hmac
 from collections.abc import Callable
 
-from drover.model.errors import Code, DroverError
-from drover.model.people import SHORTEST_SECRET, Person, Role, is_name, is_secret
-from drover.model.server_settings import SignInProxy
+from drover.model.common.errors import Code, DroverError
+from drover.model.settings.server import SignInProxy
+from drover.model.settings.users import SHORTEST_SECRET, Person, Role, is_name, is_secret
 
 SECRET_HEADER = "X-Drover-Proxy-Secret"
 

@@ -6,9 +6,9 @@ from hashlib import sha256
 from pathlib import Path
 from secrets import token_urlsafe
 
-from drover.model.errors import Code, DroverError
-from drover.model.people import LONGEST_NAME, SHORTEST_SECRET, Role, is_name, is_secret
-from drover.model.validation import letters
+from drover.model.common.errors import Code, DroverError
+from drover.model.common.validation import letters
+from drover.model.settings.users import LONGEST_NAME, SHORTEST_SECRET, Role, is_name, is_secret
 from drover.yaml_files import read_documents
 
 _SHAPE = "Each entry is `NAME: {role: viewer or operator, token: SECRET}`, as `drover token NAME` prints it."

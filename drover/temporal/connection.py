@@ -14,8 +14,8 @@ from temporalio.envconfig import ClientConfig, ClientConnectConfig
 from temporalio.runtime import Runtime
 from temporalio.service import RPCError, TLSConfig
 
-from drover.model.errors import Code, DroverError
-from drover.model.text import shorten
+from drover.model.common.errors import Code, DroverError
+from drover.model.common.text import shorten
 from drover.settings import Settings
 from drover.temporal.converter import DATA_CONVERTER
 

@@ -9,8 +9,8 @@ from temporalio.api.failure.v1 import Failure
 from temporalio.contrib.pydantic import PydanticPayloadConverter
 from temporalio.converter import DataConverter, DefaultFailureConverter, PayloadConverter
 
-from drover.model.errors import Code
-from drover.model.requests import Request, Unreadable
+from drover.model.common.errors import Code
+from drover.model.common.requests import Request, Unreadable
 
 
 class _ForgivingConverter(PydanticPayloadConverter):

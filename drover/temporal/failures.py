@@ -2,7 +2,7 @@
 
 from temporalio.exceptions import ApplicationError, ApplicationErrorCategory, CancelledError, TerminatedError
 
-from drover.model.errors import Code, DroverError
+from drover.model.common.errors import Code, DroverError
 
 _CODES = {code.value: code for code in Code}
 

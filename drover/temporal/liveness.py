@@ -9,9 +9,9 @@ from temporalio.api.enums.v1 import PendingActivityState
 from temporalio.client import Client, WorkflowExecutionDescription, WorkflowExecutionStatus, WorkflowFailureError
 from temporalio.service import RPCError, RPCStatusCode
 
-from drover.model.errors import Code, DroverError
-from drover.model.record import Operation
-from drover.model.runbooks import LOOK_AGAIN_SIGNAL
+from drover.model.common.errors import Code, DroverError
+from drover.model.common.temporal_names import LOOK_AGAIN_SIGNAL
+from drover.model.nodes.record import Operation
 from drover.temporal.connection import namespace_id
 from drover.temporal.failures import from_failure
 from drover.temporal.ownership import Ownership, Register

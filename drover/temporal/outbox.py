@@ -11,8 +11,8 @@ from typing import Any
 
 from pydantic_core import to_json
 
-from drover.model.alerts import ALERTS_A_SIGNAL, BYTES_A_SIGNAL, Alert
-from drover.model.errors import Code, DroverError
+from drover.model.alerts.alert import ALERTS_A_SIGNAL, BYTES_A_SIGNAL, Alert
+from drover.model.common.errors import Code, DroverError
 from drover.temporal.router import History, Router
 
 # The router continues as new well before either, unless no worker runs it. Temporal ends a run at 50 MB.

@@ -5,7 +5,7 @@ import time
 from datetime import UTC, datetime
 from typing import Protocol
 
-from drover.model.recovery import RollCall, taken_over
+from drover.model.recovery.payloads import RollCall, taken_over
 
 LISTENING_SECONDS = 2  # how often a worker looks for a roll call
 SILENCE_SECONDS = 12  # with no answer for this long, a namespace has no running worker

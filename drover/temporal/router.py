@@ -10,8 +10,8 @@ from temporalio.client import Client, WorkflowExecutionStatus
 from temporalio.common import WorkflowIDConflictPolicy
 from temporalio.service import RPCError, RPCStatusCode
 
-from drover.model.alerts import Alert
-from drover.model.runbooks import ALERT_ROUTER, ALERT_SIGNAL, router_id
+from drover.model.alerts.alert import Alert
+from drover.model.common.temporal_names import ALERT_ROUTER, ALERT_SIGNAL, router_id
 from drover.temporal.connection import unreachable
 from drover.temporal.starting import TASK_TIMEOUT
 

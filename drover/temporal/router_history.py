@@ -9,9 +9,9 @@ from typing import Any
 from temporalio.api.common.v1 import Payloads
 from temporalio.api.history.v1 import HistoryEvent
 
-from drover.model.alert_steps import Batch, Errands, Routed, RouterState
-from drover.model.runbooks import ALERT_SIGNAL
-from drover.plan.router_state import alerts_in, note_routed, router_name
+from drover.model.alerts.payloads import Batch, Errands, Routed, RouterState
+from drover.model.common.temporal_names import ALERT_SIGNAL
+from drover.plan.alerts.router_state import alerts_in, note_routed, router_name
 from drover.temporal.converter import DATA_CONVERTER
 
 DISCARD = "discard alerts"  # as the reason for terminating a router, it drops what is unfinished

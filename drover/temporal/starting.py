@@ -8,8 +8,8 @@ from temporalio.common import WorkflowIDReusePolicy
 from temporalio.exceptions import WorkflowAlreadyStartedError
 from temporalio.service import RPCError
 
-from drover.model.alert_steps import Start
-from drover.model.text import as_summary
+from drover.model.alerts.payloads import Start
+from drover.model.common.text import as_summary
 from drover.temporal.connection import unreachable
 
 _TIMEOUT = timedelta(seconds=10)

@@ -5,8 +5,8 @@ from hashlib import sha256
 
 from temporalio.client import Client
 
-from drover.model.messages import Letter, Message, Notification
-from drover.model.runbooks import NOTIFY
+from drover.model.common.notifications import Letter, Message, Notification
+from drover.model.common.temporal_names import NOTIFY
 from drover.settings import Settings
 from drover.temporal.connection import ui_link
 from drover.temporal.starting import start_workflow

@@ -3,8 +3,8 @@
 from html import escape
 from typing import Any
 
-from drover.model.messages import Letter
-from drover.model.webhooks import Format
+from drover.model.common.notifications import Letter
+from drover.model.settings.webhooks import Format
 
 _SLACK_SECTION = 3000
 

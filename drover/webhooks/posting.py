@@ -11,10 +11,10 @@ from email.utils import parsedate_to_datetime
 
 import aiohttp
 
-from drover.kube.proxy import proxy_from_environment
-from drover.model.errors import Code, DroverError
-from drover.model.messages import Letter
-from drover.model.webhooks import Webhook, is_web_address
+from drover.kube.auth.proxy import proxy_from_environment
+from drover.model.common.errors import Code, DroverError
+from drover.model.common.notifications import Letter
+from drover.model.settings.webhooks import Webhook, is_web_address
 from drover.webhooks.bodies import body_of
 
 ATTEMPT_SECONDS = 10

@@ -11,9 +11,9 @@ from drover.lab.clouds.aws import offers
 from drover.lab.clouds.aws.autoscaling import group_of
 from drover.lab.clouds.faults import Harm
 from drover.lab.clouds.things import Deed
-from drover.model import marks
-from drover.model.choices import Capacity, Cloud
-from drover.model.pools import Installs, MachineState, Outcome, PoolState
+from drover.model.clouds.pools import Installs, MachineState, Outcome, PoolState
+from drover.model.common import marks
+from drover.model.common.enums import Capacity, Cloud
 from tests.support.cloud_rig import token
 
 ROLE = "arn:aws:iam::111122223333:role/training"

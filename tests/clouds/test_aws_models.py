@@ -10,7 +10,7 @@ from drover.clouds.aws.catalog import machine_type
 from drover.clouds.aws.images import AMI_TYPES
 from drover.lab.clouds.aws import offers, signing, wire
 from drover.lab.clouds.aws.service import Service
-from drover.model.choices import Cloud
+from drover.model.common.enums import Cloud
 from tests.support.cloud_rig import token
 
 

@@ -8,9 +8,9 @@ from botocore import exceptions
 from drover.clouds.aws.errors import AwsRefusal, launch_outcome, without_reply
 from drover.lab.clouds.aws import offers, signing
 from drover.lab.clouds.front import SECRET
-from drover.model.choices import Cloud
-from drover.model.errors import Code
-from drover.model.pools import Outcome
+from drover.model.clouds.pools import Outcome
+from drover.model.common.enums import Cloud
+from drover.model.common.errors import Code
 from tests.support.cloud_rig import token
 
 REFUSED, MISSING = Code.FIELD_NOT_ACCEPTED, Code.FIELD_MISSING

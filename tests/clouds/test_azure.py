@@ -9,10 +9,10 @@ import yaml
 from drover.clouds.azure.gpus import gpu_of
 from drover.lab.clouds.azure import market
 from drover.lab.clouds.faults import Harm
-from drover.model import marks
-from drover.model.choices import Capacity, Cloud
-from drover.model.errors import Code
-from drover.model.pools import Installs, Outcome
+from drover.model.clouds.pools import Installs, Outcome
+from drover.model.common import marks
+from drover.model.common.enums import Capacity, Cloud
+from drover.model.common.errors import Code
 
 IN_A_GROUP = "/subscriptions/s/resourceGroups/g/providers"
 SUBNET = f"{IN_A_GROUP}/Microsoft.Network/virtualNetworks/net/subnets/gpu"

@@ -13,8 +13,8 @@ from drover.lab.clouds.azure.arm import SUBSCRIPTION, ArmError
 from drover.lab.clouds.certificate import self_signed
 from drover.lab.clouds.faults import Harm
 from drover.lab.clouds.front import SECRET
-from drover.model.choices import Cloud
-from drover.model.pools import Outcome
+from drover.model.clouds.pools import Outcome
+from drover.model.common.enums import Cloud
 from tests.support.cloud_rig import token
 
 

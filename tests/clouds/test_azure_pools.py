@@ -14,8 +14,8 @@ from drover.lab.clouds.azure import agent_pools, scale_sets
 from drover.lab.clouds.azure.arm import NODE_GROUP
 from drover.lab.clouds.faults import Harm
 from drover.lab.clouds.things import Deed, Miss, Shortage
-from drover.model.choices import Cloud
-from drover.model.pools import MachineState, Outcome, PoolState
+from drover.model.clouds.pools import MachineState, Outcome, PoolState
+from drover.model.common.enums import Cloud
 from tests.support.cloud_rig import token
 
 NEVER = 600

@@ -10,9 +10,9 @@ from drover.clouds.provider import CanPowerOff, CanStart
 from drover.lab.clouds.faults import Harm, any_call
 from drover.lab.clouds.front import SECRET
 from drover.lab.clouds.things import Deed, Phase
-from drover.model import marks
-from drover.model.choices import Capacity, Cloud, Vendor
-from drover.model.pools import CloudError, MachineState, Outcome, PoolState
+from drover.model.clouds.pools import CloudError, MachineState, Outcome, PoolState
+from drover.model.common import marks
+from drover.model.common.enums import Capacity, Cloud, Vendor
 from tests.support.cloud_rig import token
 
 LOST_REPLIES = pytest.mark.parametrize("harm", [Harm.DROP_REPLY, Harm.BREAK, Harm.LOSE])

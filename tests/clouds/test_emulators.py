@@ -11,7 +11,7 @@ from drover.lab.clouds.front import CLUSTER
 from drover.lab.clouds.gcp import sign_in
 from drover.lab.clouds.gcp.compute import zone_of
 from drover.lab.clouds.gcp.wire import PROJECT, REGION, A, B
-from drover.model.choices import Cloud
+from drover.model.common.enums import Cloud
 
 POOLS = f"/v1/projects/{PROJECT}/locations/{REGION}/clusters/{CLUSTER}/nodePools"
 

@@ -6,10 +6,10 @@ from pathlib import Path
 import pytest
 import yaml
 
-from drover.model import marks
-from drover.model.choices import Capacity, Cloud
-from drover.model.errors import Code
-from drover.model.pools import Outcome, PoolState
+from drover.model.clouds.pools import Outcome, PoolState
+from drover.model.common import marks
+from drover.model.common.enums import Capacity, Cloud
+from drover.model.common.errors import Code
 from tests.support.cloud_rig import token
 
 A, B = "us-central1-a", "us-central1-b"

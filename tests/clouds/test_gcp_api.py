@@ -15,8 +15,8 @@ from drover.clouds.gcp.errors import refusal
 from drover.lab.clouds.faults import Harm
 from drover.lab.clouds.front import SECRET
 from drover.lab.clouds.gcp import sign_in
-from drover.model.choices import Cloud
-from drover.model.pools import Outcome
+from drover.model.clouds.pools import Outcome
+from drover.model.common.enums import Cloud
 from tests.support.cloud_rig import token
 
 

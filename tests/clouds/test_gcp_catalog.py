@@ -6,8 +6,8 @@ import pytest
 
 from drover.clouds.gcp.prices import Prices
 from drover.lab.clouds.faults import Harm
-from drover.model.choices import Cloud
-from drover.model.hardware import MachineType
+from drover.model.clouds.hardware import MachineType
+from drover.model.common.enums import Cloud
 
 
 @pytest.fixture

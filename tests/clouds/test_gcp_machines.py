@@ -9,8 +9,8 @@ from drover.clouds.gcp.members import groups_of
 from drover.lab.clouds.faults import Harm
 from drover.lab.clouds.gcp import compute
 from drover.lab.clouds.things import Deed
-from drover.model.choices import Cloud
-from drover.model.pools import MachineState, Outcome
+from drover.model.clouds.pools import MachineState, Outcome
+from drover.model.common.enums import Cloud
 from tests.support.cloud_rig import token
 
 A, B = "us-central1-a", "us-central1-b"

@@ -11,11 +11,11 @@ from drover.clouds.lambda_cloud.api import Api
 from drover.lab.clouds.front import SECRET
 from drover.lab.clouds.lambda_cloud import front, shop
 from drover.lab.clouds.things import Deed
-from drover.model import marks
-from drover.model.choices import Capacity, Cloud
-from drover.model.errors import Code
-from drover.model.group_spec import Taint
-from drover.model.pools import Installs, MachineState, Outcome
+from drover.model.clouds.pools import Installs, MachineState, Outcome
+from drover.model.common import marks
+from drover.model.common.enums import Capacity, Cloud
+from drover.model.common.errors import Code
+from drover.model.groups.spec import Taint
 from tests.support.cloud_rig import token
 
 EXAMPLES = Path(__file__).parents[2] / "examples"

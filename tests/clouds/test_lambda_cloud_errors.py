@@ -10,8 +10,8 @@ from pydantic import ValidationError
 from drover.lab.clouds.faults import Harm
 from drover.lab.clouds.front import SECRET
 from drover.lab.clouds.lambda_cloud.wire import Refused
-from drover.model.choices import Cloud
-from drover.model.pools import Outcome
+from drover.model.clouds.pools import Outcome
+from drover.model.common.enums import Cloud
 from tests.support.cloud_rig import token
 
 VARIABLE = "DROVER_TEST_LAMBDA_KEY"

@@ -9,9 +9,9 @@ import yaml
 from drover.clouds.lambda_cloud.startup import StartupScript
 from drover.lab.clouds.front import SECRET
 from drover.lab.clouds.lambda_cloud.joining import joining
-from drover.model import marks
-from drover.model.choices import Cloud
-from drover.model.errors import Code
+from drover.model.common import marks
+from drover.model.common.enums import Cloud
+from drover.model.common.errors import Code
 
 SHOW = 'printf %s "$DROVER_DRIVER_VERSION"'
 SHELL = f"#!/usr/bin/env bash\n{SHOW}\n"

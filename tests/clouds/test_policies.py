@@ -16,8 +16,8 @@ import yaml
 from drover.clouds.provider import CanPowerOff
 from drover.lab.clouds.aws import offers as aws_offers
 from drover.lab.clouds.azure import front as azure
-from drover.model.choices import Cloud
-from drover.model.pools import CloudError, MachineState
+from drover.model.clouds.pools import CloudError, MachineState
+from drover.model.common.enums import Cloud
 from tests.support.cloud_rig import token
 
 POLICIES = Path(__file__).parents[2] / "deploy" / "clouds"

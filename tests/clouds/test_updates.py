@@ -6,8 +6,8 @@ import pytest
 
 from drover.clouds.gcp.pools import cluster_path
 from drover.lab.clouds.things import Deed
-from drover.model.choices import Cloud
-from drover.model.pools import PoolState
+from drover.model.clouds.pools import PoolState
+from drover.model.common.enums import Cloud
 from tests.support.groups import HOSTED
 
 BEFORE = {

@@ -11,12 +11,12 @@ import pytest
 from aiohttp import web
 
 from drover.lab.waiting import until
-from drover.model.errors import DroverError
-from drover.model.health_rules import Brief
-from tests.support.agents import TOKEN, Host, serving
-from tests.support.commands import run
-from tests.support.listener import Listener
-from tests.support.paper_fleet import node
+from drover.model.common.errors import DroverError
+from drover.model.health.rules import Brief
+from tests.support.fakes.fleet import node
+from tests.support.processes.agents import TOKEN, Host, serving
+from tests.support.processes.commands import run
+from tests.support.servers.listener import Listener
 
 XID_48 = "NVRM: Xid (PCI:0000:3b:00): 48, pid=1, name=python, An uncorrectable double bit error"
 NODE = node("gpu-0", address="127.0.0.1")

@@ -9,8 +9,8 @@ from drover.lab import knobs
 from drover.lab.agents.injecting import inject
 from drover.lab.clouds.things import Deed
 from drover.lab.workloads import budget, daemon_set, deployment, job, pod, priority_class, stateful_set
-from drover.model import marks
-from drover.model.choices import Cloud
+from drover.model.common import marks
+from drover.model.common.enums import Cloud
 
 OPERATION = {"operation": {"type": "DrainNode", "workflow_id": "by-hand", "run_id": "one"}}
 

@@ -2,8 +2,8 @@
 
 import yaml
 
-from drover.kube.agents import Agents
 from drover.kube.decode.nodes import decode_node
+from drover.kube.health.agents import Agents
 from drover.lab import knobs, nodes
 from drover.lab.workloads import claim_template, pod
 from drover.settings import Settings

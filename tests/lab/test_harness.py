@@ -5,7 +5,7 @@ import pytest
 from drover.kube.client import ApiError, KubeClient
 from drover.lab import knobs, volumes
 from drover.lab.workloads import daemon_set, deployment, job, pod, priority_class
-from drover.model.errors import DroverError
+from drover.model.common.errors import DroverError
 
 NODE = "/api/v1/nodes/gpu-0"
 

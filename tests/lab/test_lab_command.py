@@ -12,9 +12,9 @@ from drover.lab.record import ProcessId, Record
 from drover.lab.waiting import until
 from drover.servers.process import running
 from drover.servers.programs import KUBERNETES, TEMPORAL, find_programs
-from tests.support.commands import Command, run
-from tests.support.lab_command import LAB, environment, lab, processes_of
-from tests.support.senders import Sender
+from tests.support.clients.senders import Sender
+from tests.support.processes.commands import Command, run
+from tests.support.processes.lab_command import LAB, environment, lab, processes_of
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="only Linux ties a child's life to its parent's")
 

@@ -1,7 +1,7 @@
 import pytest
 
 from drover.lab.clouds.front import SECRET
-from drover.model.choices import Cloud
+from drover.model.common.enums import Cloud
 from tests.support.groups import apply, spec_on
 
 

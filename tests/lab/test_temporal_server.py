@@ -2,7 +2,7 @@ import aiohttp
 import pytest
 from temporalio.client import Client
 
-from drover.model.errors import DroverError
+from drover.model.common.errors import DroverError
 from drover.servers.temporal import running_temporal
 
 

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.commands import run
-from tests.support.lab_command import LAB, environment
+from tests.support.processes.commands import run
+from tests.support.processes.lab_command import LAB, environment
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="real nodes need Linux before they need root")
 # In a new user namespace, root is the user `nobody` and still owns its files.

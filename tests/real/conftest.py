@@ -10,7 +10,7 @@ import pytest
 
 from drover.lab.real.needs import require_host
 from drover.lab.running import Options, running_lab
-from drover.model.errors import DroverError
+from drover.model.common.errors import DroverError
 from tests.support.fleet import POD_START
 from tests.support.real_fleet import REAL_NODES, RealBench, RealFleet
 

@@ -16,12 +16,12 @@ from drover.lab.real import images, model_server
 from drover.lab.running import Options, running_lab
 from drover.lab.traffic import sending_traffic
 from drover.servers.process import log_tail
-from tests.support.agents import signed_for
 from tests.support.alerts import tried
 from tests.support.bench import DROVER_NAMESPACE, Bench
 from tests.support.operations import methods, start_drain
+from tests.support.processes.agents import signed_for
 from tests.support.real_fleet import RealFleet
-from tests.support.temporal_gate import SERVER_NAME, gate_before
+from tests.support.servers.temporal_gate import SERVER_NAME, gate_before
 from tools.image.build import ROOT
 from tools.image.builder import why_unable
 from tools.lab_chart import install_chart

@@ -4,7 +4,7 @@ from drover.lab import objects
 from drover.lab.invariants.world import is_out_of_traffic
 from drover.lab.traffic_drill import Server, under_traffic
 from drover.lab.waiting import until
-from drover.model import marks
+from drover.model.common import marks
 from tests.support.operations import start_drain
 
 SPARE = "real-2"

@@ -12,8 +12,8 @@ from drover.lab.real import model_server
 from drover.lab.real.needs import program
 from drover.lab.record import Record
 from drover.lab.waiting import until
-from tests.support.commands import run
-from tests.support.lab_command import environment, lab
+from tests.support.processes.commands import run
+from tests.support.processes.lab_command import environment, lab
 
 DROVER = (sys.executable, "-m", "starters.cli")
 # The kubelet and kube-proxy set these on a machine of their own.

@@ -18,10 +18,10 @@ from drover.lab.clouds.things import Deed
 from drover.lab.real import images, layout, model_server
 from drover.lab.real.needs import program
 from drover.lab.real.orders import files_of
-from drover.model.errors import DroverError
-from tests.support.agents import signed_for
+from drover.model.common.errors import DroverError
 from tests.support.alerts import automation, until_returned
 from tests.support.health import troubles
+from tests.support.processes.agents import signed_for
 
 ACCOUNT = "/var/run/secrets/kubernetes.io/serviceaccount"
 

@@ -10,7 +10,7 @@ from difflib import unified_diff
 
 from drover.kube.client import Patch
 from drover.lab import knobs
-from drover.model.choices import Cloud
+from drover.model.common.enums import Cloud
 from tests.support.parity import NEEDS_WARMING, SERVES, Machine, Program, Recorder, on_sigterm
 
 GATE = "example.com/registered"

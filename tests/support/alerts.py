@@ -9,7 +9,7 @@ from temporalio.service import RPCError
 
 from drover.lab.agents.gpu_readings import identity_of
 from drover.lab.invariants.world import mark
-from drover.model import marks
+from drover.model.common import marks
 from tests.support.bench import CHECKED
 from tests.support.groups import manifest
 from tests.support.operations import Operation

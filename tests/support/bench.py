@@ -8,15 +8,15 @@ from functools import partial
 from temporalio.client import Client, WorkflowExecutionStatus
 from temporalio.service import RPCError
 
+from drover.kube.budgets.halt import HaltSwitch
 from drover.kube.client import ApiError
-from drover.kube.halt import HaltSwitch
-from drover.kube.roll_calls import LEASES
+from drover.kube.recovery.roll_calls import LEASES
 from drover.lab import objects
 from drover.lab.cluster import Cluster
 from drover.lab.waiting import until
-from drover.model import marks
+from drover.model.common import marks
 from drover.temporal.router_history import DISCARD
-from tests.support.forked_workers import fork_worker
+from tests.support.processes.forked_workers import fork_worker
 
 DROVER_NAMESPACE = "gpu-drover"
 SHARED_QUEUE = "drover"

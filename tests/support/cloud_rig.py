@@ -7,10 +7,10 @@ import pytest
 from pydantic import TypeAdapter
 
 from drover.clouds.registry import provider_for
-from drover.model import marks
 from drover.model.clouds.accounts import Account
-from drover.model.group_spec import GroupSpec
-from drover.model.pools import CloudError, MachineState, Outdated, PoolSpec, PoolState
+from drover.model.clouds.pools import CloudError, MachineState, Outdated, PoolSpec, PoolState
+from drover.model.common import marks
+from drover.model.groups.spec import GroupSpec
 
 WAIT_SECONDS = 30
 

@@ -14,15 +14,15 @@ from drover.lab.cluster import Cluster
 from drover.lab.invariants.checker import checking
 from drover.lab.outage import measuring_outages
 from drover.lab.waiting import WAIT_SECONDS, until
-from drover.model import marks
-from drover.model.errors import DroverError
+from drover.model.common import marks
+from drover.model.common.errors import DroverError
 from drover.servers.process import log_tail
-from tests.support.api_proxy import ApiProxy
 from tests.support.bench import DROVER_NAMESPACE, SHARED_QUEUE, WORKER_SETTINGS
-from tests.support.commands import Command, run
-from tests.support.forked_workers import fork_worker
+from tests.support.processes.commands import Command, run
+from tests.support.processes.forked_workers import fork_worker
+from tests.support.servers.api_proxy import ApiProxy
+from tests.support.servers.webhook import eviction_webhook
 from tests.support.views import Item, Node, Pod
-from tests.support.webhook import eviction_webhook
 
 NODES = ("gpu-0", "gpu-1", "gpu-2", "gpu-3")
 POD_START = 0.3

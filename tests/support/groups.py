@@ -4,8 +4,8 @@ import yaml
 
 from drover.kube.kinds import GROUPS
 from drover.lab.clouds.things import Deed
-from drover.model import marks
-from drover.model.choices import Cloud
+from drover.model.common import marks
+from drover.model.common.enums import Cloud
 from tests.support.operations import Operation
 
 HOSTED = (Cloud.AWS, Cloud.AZURE, Cloud.GCP)  # those with a Kubernetes service, and so with pools

@@ -5,7 +5,7 @@ import json
 from pathlib import Path
 
 from drover.lab.agents.injecting import inject
-from drover.model import marks
+from drover.model.common import marks
 from tests.support.bench import CHECKED, DROVER_NAMESPACE, HEALTH
 from tests.support.groups import manifest
 from tests.support.operations import Operation

@@ -1,8 +1,8 @@
 """A group on an emulated cloud, and the runbooks that act on its machines."""
 
 from drover.lab.clouds.things import Deed, Phase
-from drover.model import marks
-from drover.model.choices import Cloud
+from drover.model.common import marks
+from drover.model.common.enums import Cloud
 from tests.support.fleet import NODES
 from tests.support.operations import Operation, start
 

@@ -13,7 +13,7 @@ from drover.lab.agents.faults import boot_id
 from drover.lab.cluster import NODES
 from drover.lab.mirror import Mirror, mirroring
 from drover.lab.real import images, layout
-from drover.model.choices import Cloud
+from drover.model.common.enums import Cloud
 from tests.support.views import Node, Pod
 
 PATIENCE = 240

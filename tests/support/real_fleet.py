@@ -13,11 +13,11 @@ from drover.lab.cluster import NODES, Cluster
 from drover.lab.real import layout
 from drover.lab.real.running import add_real_group, until_usable
 from drover.lab.waiting import until
-from drover.model.choices import Cloud
+from drover.model.common.enums import Cloud
 from drover.servers.process import log_tail
 from tests.support.bench import Bench
-from tests.support.commands import run
 from tests.support.fleet import Fleet
+from tests.support.processes.commands import run
 
 REAL_NODES = ("real-0", "real-1", "real-2")
 _KUBELETS_CONDITIONS = ("Ready", "MemoryPressure", "DiskPressure", "PIDPressure")

@@ -2,7 +2,7 @@
 
 from drover.lab import objects
 from drover.lab.invariants.world import is_detached, mark
-from drover.model import marks
+from drover.model.common import marks
 
 
 class Item(dict):

@@ -16,15 +16,15 @@ from drover.control.runbooks import RUNBOOKS, runbook
 from drover.health.checks import CHECKS
 from drover.lab.agents.injecting import KINDS
 from drover.manifests.reading import read_manifests
-from drover.model import runbooks
-from drover.model.automation import Automation, AutomationRules
-from drover.model.autoscaling import AutoscalingTimes, Timing
-from drover.model.choices import Cloud
-from drover.model.errors import Code
-from drover.model.group_spec import GroupSpec
-from drover.plan.autoscaling.manifest_rules import gpu_pool_blockers
-from drover.plan.group_rules import adoption_blockers, selection_blockers
-from drover.plan.node_health import CLUSTER_CHECKS
+from drover.model.alerts.rules import Automation, AutomationRules
+from drover.model.autoscaling.spec import AutoscalingTimes, Timing
+from drover.model.common import temporal_names
+from drover.model.common.enums import Cloud
+from drover.model.common.errors import Code
+from drover.model.groups.spec import GroupSpec
+from drover.plan.autoscaling.validation import gpu_pool_blockers
+from drover.plan.groups.validation import adoption_blockers, selection_blockers
+from drover.plan.health.node_health import CLUSTER_CHECKS
 from drover.settings import Settings, load_settings
 from starters.cli import app
 from tests.support.manual import DOCS, PAGES, ROOT, blocks, broken_links, code_in, links, section, sources
@@ -110,8 +110,8 @@ def test_every_field_of_a_manifest_is_on_its_page():
 
 
 def test_every_workflow_is_in_the_index_and_every_runbook_on_one_page():
-    types = [name for name in vars(runbooks).values() if re.fullmatch(r"([A-Z][a-z]+)+", str(name))]
-    assert runbooks.SCALE_GROUP in types
+    types = [name for name in vars(temporal_names).values() if re.fullmatch(r"([A-Z][a-z]+)+", str(name))]
+    assert temporal_names.SCALE_GROUP in types
     assert missing(types, "runbooks/README.md") == []
     shown = [runbook_at(api[0])[0] for page in RUNBOOK_PAGES for _, _, api in ways_to_start(page)]
     assert sorted(shown, key=RUNBOOKS.index) == list(RUNBOOKS)

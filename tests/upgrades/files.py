@@ -9,7 +9,7 @@ from pydantic_core import to_jsonable_python
 
 from drover.lab.sign_in import lab_token, write_tokens
 from drover.manifests.reading import read_manifests
-from drover.model.people import Role
+from drover.model.settings.users import Role
 from drover.settings import load_settings
 from drover.sign_in.tokens import read_tokens
 from tests.upgrades.saved import ROOT

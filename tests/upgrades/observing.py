@@ -6,11 +6,11 @@ import aiohttp
 from prometheus_client.parser import text_string_to_metric_families
 
 from drover.servers.ports import LOOPBACK
-from tests.support import senders
+from tests.support.clients import senders
+from tests.support.clients.probing import ANY_PORT, port_of
 from tests.support.machines import group_on, refused
 from tests.support.operations import model_server, start
-from tests.support.probing import ANY_PORT, port_of
-from tests.support.server import serving
+from tests.support.processes.server import serving
 
 # Deeper fields are those of the models that the API shares, and are in its description.
 COMMANDS = (

@@ -9,11 +9,11 @@ from datetime import UTC, datetime, timedelta
 
 import yaml
 
-from drover.kube.halt import HaltSwitch
+from drover.kube.budgets.halt import HaltSwitch
 from drover.lab import knobs, workloads
-from drover.model import marks
-from drover.model.choices import Cloud
-from drover.model.runbooks import LOOK_AGAIN_SIGNAL
+from drover.model.common import marks
+from drover.model.common.enums import Cloud
+from drover.model.common.temporal_names import LOOK_AGAIN_SIGNAL
 from tests.support.alerts import (
     alert,
     automated,
@@ -30,9 +30,9 @@ from tests.support.bench import CHECKED, DROVER_NAMESPACE
 from tests.support.groups import apply, gpus, node_groups, quick_clouds, spec_on, start_apply, start_on
 from tests.support.health import VALIDATION_POD, fault, sweep, validation_pod, with_agents, worker_with
 from tests.support.jobs import run_on
-from tests.support.listener import Listener
 from tests.support.machines import fall_silent, group_on, refused, run
 from tests.support.operations import Operation, hold_new_pods, model_server, start, start_drain, start_recall
+from tests.support.servers.listener import Listener
 from tests.upgrades.observing import observed_surface
 from tests.upgrades.saved import ROOT
 

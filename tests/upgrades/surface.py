@@ -19,29 +19,30 @@ from drover.control.proposals import Proposer
 from drover.control.runbooks import RUNBOOKS
 from drover.health.checks import CHECKS
 from drover.health.kernel.cursor import Cursor
-from drover.kube.ledger import Booking
+from drover.kube.drain.ledger import Booking
 from drover.manifests.own import NodeGroup
-from drover.model import agent_api, marks, runbooks
-from drover.model.alert_steps import RouterState
-from drover.model.alerts import Alert
-from drover.model.catalog_query import CatalogQuery
-from drover.model.durations import DurationsAsWritten
-from drover.model.errors import Code
-from drover.model.group_reboots import Roster
-from drover.model.group_steps import Shrunk
-from drover.model.groups import GroupStatus
-from drover.model.job_moves import JobMove
-from drover.model.messages import Notification
-from drover.model.phase_steps import Vacated
-from drover.model.purchase_steps import Order
-from drover.model.record import NodeRecord
-from drover.model.replacing_steps import Progress
-from drover.model.requests import Decision, DrainNodeRequest, FindRequest, RecallRequest, StageRequest
-from drover.model.slots import Slots
-from drover.model.steps import Carried
+from drover.model.alerts.alert import Alert
+from drover.model.alerts.payloads import RouterState
+from drover.model.autoscaling.payloads import Order
+from drover.model.budgets.slots import Slots
+from drover.model.clouds.catalog_query import CatalogQuery
+from drover.model.common import marks, temporal_names
+from drover.model.common.durations import DurationsAsWritten
+from drover.model.common.errors import Code
+from drover.model.common.notifications import Notification
+from drover.model.common.payloads import Carried
+from drover.model.common.requests import Decision, DrainNodeRequest, FindRequest, RecallRequest, StageRequest
+from drover.model.groups.payloads import Shrunk
+from drover.model.groups.status import GroupStatus
+from drover.model.health import agent_api
+from drover.model.jobs.moves import JobMove
+from drover.model.nodes.record import NodeRecord
+from drover.model.rollout.reboot import Roster
+from drover.model.rollout.replace_payloads import Progress
+from drover.model.scaling.lifecycle_payloads import Vacated
 from drover.settings import Settings
 from starters.cli import app
-from tests.support.web import every_route
+from tests.support.clients.web import every_route
 from workers.assistant.proposing import Proposing
 from workers.assistant.reading import Reading
 from workers.runbook_worker import STEPS, WORKFLOWS, activities_of
@@ -50,21 +51,21 @@ from workers.web.describing import describe
 
 # Workflows take untyped arguments, so that they can refuse a bad one in words. These are what they read them as.
 INPUTS = {each.workflow_type: each.request for each in RUNBOOKS} | {
-    runbooks.DRAIN_NODE: DrainNodeRequest,
-    runbooks.RECALL_NODE: RecallRequest,
-    runbooks.FIND_NODES: FindRequest,
-    runbooks.READ_CATALOG: CatalogQuery,
-    runbooks.NOTIFY: Notification,
-    runbooks.BUY_NODES: Order,
+    temporal_names.DRAIN_NODE: DrainNodeRequest,
+    temporal_names.RECALL_NODE: RecallRequest,
+    temporal_names.FIND_NODES: FindRequest,
+    temporal_names.READ_CATALOG: CatalogQuery,
+    temporal_names.NOTIFY: Notification,
+    temporal_names.BUY_NODES: Order,
 }
 CARRIED = {  # the last argument of a run that continues another
-    runbooks.RECALL_NODE: Carried,
-    runbooks.APPLY_GROUP: Progress,
-    runbooks.SCALE_GROUP: Shrunk,
-    runbooks.REBOOT_GROUP: Roster,
-    runbooks.DELETE_GROUP: Vacated,
-    runbooks.HIBERNATE_GROUPS: Vacated,
-    runbooks.ALERT_ROUTER: RouterState,
+    temporal_names.RECALL_NODE: Carried,
+    temporal_names.APPLY_GROUP: Progress,
+    temporal_names.SCALE_GROUP: Shrunk,
+    temporal_names.REBOOT_GROUP: Roster,
+    temporal_names.DELETE_GROUP: Vacated,
+    temporal_names.HIBERNATE_GROUPS: Vacated,
+    temporal_names.ALERT_ROUTER: RouterState,
 }
 _TAKEN = {
     "signal alert": Alert,
@@ -250,7 +251,7 @@ def _names():
     ours = [value for value in _constants(marks) if "drover" in value]
     conditions = [marks.DRAIN_IN_PROGRESS, marks.DRAINED, *marks.HEALTH_CONDITIONS.values()]
     yield from ((f"mark `{value}`", {}) for value in (*ours, *conditions))
-    for kind, module in {"name in Temporal": runbooks, "agent's word": agent_api}.items():
+    for kind, module in {"name in Temporal": temporal_names, "agent's word": agent_api}.items():
         yield from ((f"{kind} `{value}`", {}) for value in _constants(module))
 
 

@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import asdict, replace
 from itertools import groupby
 
-from drover.model.groups import API_GROUP
+from drover.model.groups.status import API_GROUP
 from tests.upgrades.saved import Run
 
 _KEPT = ("nodes", "pods", "jobs", "configmaps", "nodegroups")

@@ -10,14 +10,14 @@ import pytest
 from temporalio import workflow
 from temporalio.api.common.v1 import Payload
 
-from drover.model import runbooks
-from drover.model.results import DrainResult
+from drover.model.common import temporal_names
+from drover.model.common.results import DrainResult
 from drover.temporal.converter import DATA_CONVERTER
 from tests.upgrades.replaying import faults_in, faults_under
 from tests.upgrades.saved import releases, runs_of, values
 from tests.upgrades.surface import CARRIED, activity_types, definitions
 from tests.upgrades.wholeness import lost
-from workflows.drain import DrainNode
+from workflows.drain.workflow import DrainNode
 
 HASH_SEEDS = (0, 1)  # beside this process's own, and those of the workers that were recorded
 RECORD_AGAIN = "Add it to a scene in tests/upgrades/scenes.py, and record the coming release: see docs/upgrading.md."
@@ -79,7 +79,7 @@ def a_drain():
     return next(run for run in every_run() if run.title == "moving pods")
 
 
-@workflow.defn(name=runbooks.DRAIN_NODE, sandboxed=False)
+@workflow.defn(name=temporal_names.DRAIN_NODE, sandboxed=False)
 class Changed(DrainNode):
     @staticmethod
     async def change():

@@ -7,18 +7,18 @@ import pytest
 from pydantic import BaseModel
 
 from drover.kube.decode.groups import decode_group
-from drover.model.alerts import Alert
-from drover.model.errors import DroverError
-from drover.model.group_spec import GroupSpec
-from drover.model.groups import GroupStatus
-from drover.model.job_moves import JobMove
-from drover.model.moves import Mark
-from drover.model.record import NodeRecord, Operation
-from drover.model.repairs import AlertLog
-from drover.model.requests import RecallRequest, Request
-from drover.model.slots import Slots
-from drover.model.stored import Stored
-from drover.model.written import Written
+from drover.model.alerts.alert import Alert
+from drover.model.budgets.slots import Slots
+from drover.model.common.config_base import Written
+from drover.model.common.errors import DroverError
+from drover.model.common.record_base import Stored
+from drover.model.common.requests import RecallRequest, Request
+from drover.model.drain.plan import Mark
+from drover.model.groups.spec import GroupSpec
+from drover.model.groups.status import GroupStatus
+from drover.model.jobs.moves import JobMove
+from drover.model.nodes.record import NodeRecord, Operation
+from drover.model.repair.state import AlertLog
 from drover.temporal.converter import DATA_CONVERTER
 
 REWRITTEN = (NodeRecord, GroupStatus, Slots, JobMove, Mark)

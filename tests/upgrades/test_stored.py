@@ -7,18 +7,18 @@ from dataclasses import fields
 
 import pytest
 
-from drover.kube.budgets import Budgets
+from drover.kube.budgets.halt import HaltSwitch
+from drover.kube.budgets.slots import Budgets
 from drover.kube.decode.meta import mark
 from drover.kube.decode.nodes import RECORD_ANNOTATIONS
-from drover.kube.group_copies import GroupCopies
-from drover.kube.halt import HaltSwitch
+from drover.kube.drain.ledger import RoomLedger
+from drover.kube.jobs.hibernated_jobs import Resting
 from drover.kube.kinds import GROUPS, JOB_RECORDS, JOBS, NODES, PODS
-from drover.kube.ledger import RoomLedger
-from drover.kube.resting_jobs import Resting
+from drover.kube.recovery.group_copies import GroupCopies
 from drover.lab.clouds.front import SECRET
-from drover.model import marks
-from drover.model.job_moves import record_name
-from drover.model.moves import Mark
+from drover.model.common import marks
+from drover.model.drain.plan import Mark
+from drover.model.jobs.moves import record_name
 from tests.upgrades import record
 from tests.upgrades.files import meaning
 from tests.upgrades.saved import ROOT, files_of, releases, section, text_of

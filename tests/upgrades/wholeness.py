@@ -5,7 +5,7 @@ import json
 from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
-from drover.model.stored import Stored
+from drover.model.common.record_base import Stored
 
 
 def lost(saved, read, path=""):

@@ -3,7 +3,7 @@ from typing import Annotated
 
 import typer
 
-from starters.main import run
+from starters._support.run import run
 from tools.image.build import REPOSITORY, build_image
 
 

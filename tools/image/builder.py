@@ -13,7 +13,7 @@ from typing import IO
 from filelock import FileLock
 from platformdirs import user_cache_path
 
-from drover.model.errors import Code, DroverError
+from drover.model.common.errors import Code, DroverError
 from drover.servers.process import log_tail
 
 _PROGRAMS = ("buildah", "mmdebstrap")

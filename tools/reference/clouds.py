@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from drover.clouds.provider import CanPowerOff, CanStart, Provider
 from drover.clouds.registry import provider_class
-from drover.model.choices import Cloud
+from drover.model.common.enums import Cloud
 from tools.reference.markdown import table
 
 _ROWS: dict[str, Callable[[type[Provider]], str | bool]] = {

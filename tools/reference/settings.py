@@ -14,7 +14,7 @@ from pydantic import BaseModel, ByteSize
 from pydantic.fields import FieldInfo
 
 from drover.model.clouds.common import BaseAccount
-from drover.model.durations import format_duration
+from drover.model.common.durations import format_duration
 from drover.settings import Settings
 from tools.reference.markdown import codes, table
 

@@ -5,7 +5,7 @@ from functools import partial
 from drover.control.link import TemporalLink
 from drover.control.proposals import PROPOSABLE, Proposer, options_of
 from drover.control.runbooks import Runbook
-from drover.model.errors import Code, DroverError
+from drover.model.common.errors import Code, DroverError
 from workers.assistant.tools import Json, Tool, schema_of
 
 _WAITS = "It changes nothing: the plan waits until a person approves it."

@@ -13,9 +13,9 @@ from drover.control.link import TemporalLink
 from drover.control.reading import Reader
 from drover.kube.client import KubeClient
 from drover.kube.snapshot import read_groups
-from drover.model.catalog_query import CatalogQuery
-from drover.model.group_requests import GroupName
-from drover.model.requests import NodeName, Request
+from drover.model.clouds.catalog_query import CatalogQuery
+from drover.model.common.requests import NodeName, Request
+from drover.model.groups.requests import GroupName
 from drover.settings import Settings
 from workers.assistant.tools import Json, Tool, schema_of
 

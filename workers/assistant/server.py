@@ -11,8 +11,8 @@ from mcp.server import Server, ServerRequestContext
 
 from drover.control.link import TemporalLink
 from drover.control.proposals import Proposer
-from drover.model.errors import Code, DroverError, did_you_mean
-from drover.model.text import printable, shorten
+from drover.model.common.errors import Code, DroverError, did_you_mean
+from drover.model.common.text import printable, shorten
 from drover.settings import Settings
 from workers.assistant.proposing import Proposing
 from workers.assistant.reading import Reading

@@ -6,7 +6,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from drover.model.durations import DurationsAsWritten
+from drover.model.common.durations import DurationsAsWritten
 
 Json = dict[str, Any]
 

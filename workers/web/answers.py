@@ -5,10 +5,10 @@ from typing import Generic, Literal, Self, TypeVar
 from pydantic import BaseModel, ConfigDict
 
 from drover.control.operations import OperationView
-from drover.model.errors import Code, DroverError
-from drover.model.record import Entry
-from drover.model.results import Result
-from drover.plan.overview import NodeView
+from drover.model.common.errors import Code, DroverError
+from drover.model.common.results import Result
+from drover.model.nodes.record import Entry
+from drover.plan.views.nodes import NodeView
 
 Returned = TypeVar("Returned", bound=Result)
 

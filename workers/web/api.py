@@ -13,16 +13,16 @@ from drover.control.filtering import NodeFilter
 from drover.control.operations import MOST_LISTED, OperationDetail
 from drover.control.reading import NodeDetail
 from drover.control.runbooks import RECOVERY, RUNBOOKS, Runbook
-from drover.model import requests
-from drover.model.catalog_query import CatalogQuery
-from drover.model.cloud_views import AccountViews, CatalogView
-from drover.model.errors import DroverError
-from drover.model.people import Person
-from drover.model.recovery import CLUSTER
-from drover.model.requests import Cancellation, RunDecision
-from drover.model.runbooks import APPROVE, DENY
-from drover.model.validation import letters
-from drover.plan.group_overview import GroupsView, GroupView
+from drover.model.clouds.catalog_query import CatalogQuery
+from drover.model.common import requests
+from drover.model.common.errors import DroverError
+from drover.model.common.requests import Cancellation, RunDecision
+from drover.model.common.temporal_names import APPROVE, DENY
+from drover.model.common.validation import letters
+from drover.model.recovery.payloads import CLUSTER
+from drover.model.settings.users import Person
+from drover.model.views.clouds import AccountViews, CatalogView
+from drover.plan.views.groups import GroupsView, GroupView
 from workers.web.answers import Changed, Error, NodeHistory, Nodes, Operations, Reach, Refusal, Steered
 from workers.web.bodies import json_object, query_of
 from workers.web.describing import Takes

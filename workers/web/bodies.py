@@ -12,8 +12,8 @@ from starlette.types import Message
 
 from drover.alerts.bodies import as_json
 from drover.alerts.delivery import TooLarge
-from drover.model import requests
-from drover.model.errors import Code, DroverError
+from drover.model.common import requests
+from drover.model.common.errors import Code, DroverError
 
 Query = TypeVar("Query", bound=requests.Request)
 LARGEST = 3 * 2**20  # a request's attachments, chosen again while the last ones are still in the form

@@ -10,7 +10,7 @@ from fastapi.openapi.utils import get_openapi
 from fastapi.routing import APIRoute
 from pydantic import BaseModel
 
-from drover.model.durations import DurationsAsWritten
+from drover.model.common.durations import DurationsAsWritten
 
 Json = dict[str, Any]
 _DRY_RUN = {"type": "boolean", "default": False, "description": "Answer with the plan, and change nothing"}

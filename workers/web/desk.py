@@ -16,11 +16,11 @@ from drover.control.recent import Recent, Seen
 from drover.control.session import Session
 from drover.control.shares import Outcome
 from drover.control.watching import ClusterWatch, Look
-from drover.model.catalog_query import CatalogQuery
-from drover.model.cloud_views import AccountView, CatalogView
-from drover.model.errors import Code, DroverError
-from drover.model.people import Person
-from drover.model.requests import Cancellation, RunDecision
+from drover.model.clouds.catalog_query import CatalogQuery
+from drover.model.common.errors import Code, DroverError
+from drover.model.common.requests import Cancellation, RunDecision
+from drover.model.settings.users import Person
+from drover.model.views.clouds import AccountView, CatalogView
 from drover.settings import Settings
 
 CHANGES_AT_ONCE = 64

@@ -10,10 +10,10 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from drover.model.errors import Code, DroverError
-from drover.model.people import Person
-from drover.model.server_settings import ServerSettings
-from drover.model.text import printable, shorten
+from drover.model.common.errors import Code, DroverError
+from drover.model.common.text import printable, shorten
+from drover.model.settings.server import ServerSettings
+from drover.model.settings.users import Person
 from drover.sign_in.proxy import proxy_secret, vouched_for
 from drover.sign_in.sessions import cookie_name, token_of_session
 from drover.sign_in.tokens import Token, Tokens

@@ -7,7 +7,7 @@ from fastapi.responses import JSONResponse, Response
 from starlette.exceptions import HTTPException
 
 from drover.metrics.exposition import CONTENT_TYPE, SERVER, as_text
-from drover.model.errors import Code, DroverError
+from drover.model.common.errors import Code, DroverError
 from workers.web import api
 from workers.web.console import pages
 from workers.web.describing import describe

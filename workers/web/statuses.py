@@ -1,7 +1,7 @@
 """Drover's errors, as HTTP has them."""
 
 from drover.alerts.delivery import TooLarge
-from drover.model.errors import Code, DroverError, Exit
+from drover.model.common.errors import Code, DroverError, Exit
 
 _BY_CODE = {
     Code.NOT_SIGNED_IN: 401,

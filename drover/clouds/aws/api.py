@@ -15,7 +15,7 @@ from drover.clouds.aws.errors import AwsRefusal, without_reply
 from drover.clouds.aws.sessions import own_session, role_session
 from drover.clouds.calls import CONNECT_SECONDS, READ_SECONDS, patiently
 from drover.model.clouds.aws import AwsAccount
-from drover.model.pools import CloudError, Outcome
+from drover.model.clouds.pools import CloudError, Outcome
 
 Json = dict[str, Any]
 

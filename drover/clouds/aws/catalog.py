@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterator
 from datetime import UTC, datetime
 
 from drover.clouds.aws.api import Api, Json
-from drover.model.choices import Cloud, Vendor
-from drover.model.errors import did_you_mean
-from drover.model.hardware import Catalog, Gpu, GpuName, MachineType
-from drover.model.pools import CloudError, Outcome
+from drover.model.clouds.hardware import Catalog, Gpu, GpuName, MachineType
+from drover.model.clouds.pools import CloudError, Outcome
+from drover.model.common.enums import Cloud, Vendor
+from drover.model.common.errors import did_you_mean
 
 USAGE_CLASSES = "usageClasses"
 _PRICING_REGION = "us-east-1"  # it has every region's prices

@@ -6,8 +6,8 @@ from contextlib import contextmanager
 
 from botocore import exceptions
 
-from drover.model.pools import CloudError, Outcome
-from drover.model.text import shorten
+from drover.model.clouds.pools import CloudError, Outcome
+from drover.model.common.text import shorten
 
 SIGN_IN = "Check the account's `credentials_file`, `profile` and `role_arn`, or sign in again (`aws sso login`)."
 _LONGEST_MESSAGE = 400

@@ -1,9 +1,9 @@
 """Which image a group boots, and what comes with it."""
 
 from drover.clouds.aws.api import Api, Json, filters
-from drover.model.choices import DriverOwner, Vendor
-from drover.model.pools import Installs, PoolSpec
-from drover.model.validation import letters
+from drover.model.clouds.pools import Installs, PoolSpec
+from drover.model.common.enums import DriverOwner, Vendor
+from drover.model.common.validation import letters
 
 _FAMILIES = ("AL2023", "BOTTLEROCKET")
 AMI_TYPES = tuple(

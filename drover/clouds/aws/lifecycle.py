@@ -8,10 +8,10 @@ from drover.clouds.aws.reading import AUTOSCALER_TAGS, RESERVATION_TAG, read_nod
 from drover.clouds.aws.scaling_group import ScalingGroup
 from drover.clouds.aws.sizing import protect, scaling_group_name
 from drover.clouds.aws.templates import delete_template, ensure_template, is_resource_group
-from drover.model import marks
-from drover.model.choices import Capacity
-from drover.model.group_spec import Taint
-from drover.model.pools import CloudError, Outcome, Pool, PoolSpec
+from drover.model.clouds.pools import CloudError, Outcome, Pool, PoolSpec
+from drover.model.common import marks
+from drover.model.common.enums import Capacity
+from drover.model.groups.spec import Taint
 
 _CAPACITY_TYPES = {Capacity.SPOT: "SPOT", Capacity.CAPACITY_BLOCK: "CAPACITY_BLOCK"}
 

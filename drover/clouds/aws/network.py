@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from urllib.parse import urlsplit
 
 from drover.clouds.aws.api import Api, Json, filters
-from drover.model.pools import HostedCluster, PoolSpec
+from drover.model.clouds.pools import HostedCluster, PoolSpec
 
 
 def read_cluster(api: Api) -> HostedCluster:

@@ -10,11 +10,21 @@ from drover.clouds.aws.network import read_cluster
 from drover.clouds.aws.quotas import read_quotas
 from drover.clouds.aws.reading import read_pool
 from drover.clouds.provider import Provider
-from drover.model.choices import Capacity
 from drover.model.clouds.aws import AwsAccount
-from drover.model.hardware import Catalog
-from drover.model.moves import Blocker
-from drover.model.pools import CloudError, HostedCluster, Installs, Machine, Outcome, Pool, PoolSpec, Quota, Traits
+from drover.model.clouds.hardware import Catalog
+from drover.model.clouds.pools import (
+    CloudError,
+    HostedCluster,
+    Installs,
+    Machine,
+    Outcome,
+    Pool,
+    PoolSpec,
+    Quota,
+    Traits,
+)
+from drover.model.common.enums import Capacity
+from drover.model.drain.plan import Blocker
 
 
 class AwsProvider(Provider):

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from drover.clouds.aws.api import Api, filters
 from drover.clouds.aws.errors import unless_gone
-from drover.model.choices import Capacity
-from drover.model.pools import PoolSpec, Quota
+from drover.model.clouds.pools import PoolSpec, Quota
+from drover.model.common.enums import Capacity
 
 
 @dataclass(frozen=True)

@@ -5,9 +5,19 @@ from dataclasses import replace
 from drover.clouds.aws.api import Api, Json, filters
 from drover.clouds.aws.errors import launch_outcome, unless_gone
 from drover.clouds.aws.scaling_group import ScalingGroup
-from drover.model.choices import Capacity
-from drover.model.group_spec import Effect, Taint
-from drover.model.pools import CloudError, Failure, Hazard, Machine, MachineState, Outcome, Pool, PoolState, lasting
+from drover.model.clouds.pools import (
+    CloudError,
+    Failure,
+    Hazard,
+    Machine,
+    MachineState,
+    Outcome,
+    Pool,
+    PoolState,
+    lasting,
+)
+from drover.model.common.enums import Capacity
+from drover.model.groups.spec import Effect, Taint
 
 RESERVATION_TAG = "gpu-drover.io/reservation"
 AUTOSCALER_TAGS = "k8s.io/cluster-autoscaler/"

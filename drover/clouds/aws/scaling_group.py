@@ -8,7 +8,7 @@ from itertools import islice
 
 from drover.clouds.aws.api import Api, Json, tags_of
 from drover.clouds.aws.errors import launch_outcome
-from drover.model.pools import Failure
+from drover.model.clouds.pools import Failure
 
 WITHDRAWN_TAG = "gpu-drover.io/withdrawn"  # the time of the last failed launch whose request was taken back
 _NOT_MEMBERS = re.compile("Terminated|Detach|(Entering)?Standby|Warmed")  # none counts toward the desired capacity

@@ -21,7 +21,7 @@ from botocore.loaders import Loader, create_loader
 
 from drover.clouds.calls import read_secret
 from drover.model.clouds.aws import AwsAccount
-from drover.model.pools import CloudError, Outcome
+from drover.model.clouds.pools import CloudError, Outcome
 
 # Settings that botocore would take from the environment, and that lead to other credentials.
 _NO_PROFILES = {

@@ -6,8 +6,8 @@ from drover.clouds.aws.api import Api
 from drover.clouds.aws.errors import AwsRefusal, launch_outcome, unless_gone
 from drover.clouds.aws.reading import MIN_SIZE, SCALING_GROUP
 from drover.clouds.aws.scaling_group import WITHDRAWN_TAG, ScalingGroup
-from drover.model.pools import CloudError, Machine, Outcome, Pool, PoolSpec, PoolState
-from drover.model.text import fingerprint, shorten
+from drover.model.clouds.pools import CloudError, Machine, Outcome, Pool, PoolSpec, PoolState
+from drover.model.common.text import fingerprint, shorten
 
 _PROTECTED_A_CALL = 50
 _LAUNCHED_A_CALL = 100

@@ -7,9 +7,9 @@ from hashlib import sha256
 from drover.clouds.aws.api import Api, Json, as_tags, filters, tags_of
 from drover.clouds.aws.errors import AwsRefusal, unless_gone
 from drover.clouds.aws.images import disk_device, image_of, is_bottlerocket, is_own_ami
-from drover.model import marks
-from drover.model.choices import Capacity
-from drover.model.pools import CloudError, Outcome, PoolSpec
+from drover.model.clouds.pools import CloudError, Outcome, PoolSpec
+from drover.model.common import marks
+from drover.model.common.enums import Capacity
 
 DEFAULT_DISK_TYPE = "gp3"
 _CONTENT_TAG = "gpu-drover.io/content"

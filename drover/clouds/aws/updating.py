@@ -6,7 +6,7 @@ from drover.clouds.aws.api import Api, Json, as_tags, filters, tags_of
 from drover.clouds.aws.errors import unless_gone
 from drover.clouds.aws.lifecycle import eks_taint
 from drover.clouds.aws.reading import read_nodegroup, scaling_group_of
-from drover.model.pools import CloudError, Machine, Outcome, Pool, PoolSpec
+from drover.model.clouds.pools import CloudError, Machine, Outcome, Pool, PoolSpec
 
 
 def update(api: Api, wanted: PoolSpec, pool: Pool) -> bool:

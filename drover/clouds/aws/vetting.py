@@ -9,11 +9,11 @@ from drover.clouds.aws.catalog import USAGE_CLASSES
 from drover.clouds.aws.errors import AwsRefusal
 from drover.clouds.aws.network import subnet_zones
 from drover.clouds.aws.templates import DEFAULT_DISK_TYPE, is_resource_group
-from drover.model.choices import Capacity
-from drover.model.errors import Code, did_you_mean
-from drover.model.group_spec import GroupSpec
-from drover.model.moves import Blocker
-from drover.model.pools import PoolSpec
+from drover.model.clouds.pools import PoolSpec
+from drover.model.common.enums import Capacity
+from drover.model.common.errors import Code, did_you_mean
+from drover.model.drain.plan import Blocker
+from drover.model.groups.spec import GroupSpec
 
 _MOST_TYPES = 20
 _MOST_TAINTS = 50

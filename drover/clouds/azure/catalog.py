@@ -6,10 +6,10 @@ from drover.clouds.azure.connection import Connection, Resource, listed
 from drover.clouds.azure.errors import MORE_QUOTA
 from drover.clouds.azure.gpus import UNKNOWN_MODEL, family_key, gpu_of, is_gpu_series
 from drover.clouds.azure.prices import Prices, read_prices
-from drover.model.choices import Capacity, Cloud
-from drover.model.hardware import Catalog, MachineType
-from drover.model.pools import CloudError, PoolSpec, Quota
-from drover.model.text import some
+from drover.model.clouds.hardware import Catalog, MachineType
+from drover.model.clouds.pools import CloudError, PoolSpec, Quota
+from drover.model.common.enums import Capacity, Cloud
+from drover.model.common.text import some
 
 
 def read_catalog(connection: Connection, region: str) -> Catalog:

@@ -1,7 +1,7 @@
 """The AKS cluster, and those of its settings that bear on every pool."""
 
 from drover.clouds.azure.connection import Connection, Resource, read
-from drover.model.pools import Hazard, HostedCluster
+from drover.model.clouds.pools import Hazard, HostedCluster
 
 # The `Unmanaged` OS channel patches in place and restarts nothing.
 _CHANNELS = {

@@ -18,7 +18,7 @@ from drover.clouds.azure.errors import translated
 from drover.clouds.azure.transport import transport_to
 from drover.clouds.calls import patiently
 from drover.model.clouds.azure import AzureAccount
-from drover.model.pools import CloudError, Outcome
+from drover.model.clouds.pools import CloudError, Outcome
 
 Answer = TypeVar("Answer")
 Resource = Any  # one of the SDK's models, read by the names on the wire

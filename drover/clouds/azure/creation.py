@@ -6,9 +6,9 @@ from typing import Any
 from drover.clouds.azure.cluster import system_pools
 from drover.clouds.azure.connection import Resource
 from drover.clouds.azure.gpus import UNKNOWN_MODEL
-from drover.model.choices import Capacity, DriverOwner, Vendor
-from drover.model.pools import PoolSpec
-from drover.model.validation import letters
+from drover.model.clouds.pools import PoolSpec
+from drover.model.common.enums import Capacity, DriverOwner, Vendor
+from drover.model.common.validation import letters
 
 DISK_TYPES = ("Managed", "Ephemeral")
 IMAGES = ("Ubuntu", "Ubuntu2204", "Ubuntu2404", "AzureLinux", "AzureLinux3", "AzureContainerLinux")

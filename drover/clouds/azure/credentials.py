@@ -15,7 +15,7 @@ from drover.clouds.azure.errors import brief, unanswered
 from drover.clouds.azure.transport import is_local, transport_to, trusted
 from drover.clouds.calls import READ_SECONDS, read_secret
 from drover.model.clouds.azure import AzureAccount
-from drover.model.pools import CloudError, Outcome
+from drover.model.clouds.pools import CloudError, Outcome
 
 _PASSING = re.compile(r"HTTP Error: 5\d\d|temporarily.unavailable|AADSTS(90033|90055|50196)", re.IGNORECASE)
 _CHECK_SECRET = "Check the account's `tenant_id`, `client_id` and `client_secret_file`."

@@ -8,8 +8,8 @@ from typing import Any
 from azure.core.exceptions import AzureError, HttpResponseError
 from requests.exceptions import SSLError
 
-from drover.model.pools import CloudError, Outcome
-from drover.model.text import shorten
+from drover.model.clouds.pools import CloudError, Outcome
+from drover.model.common.text import shorten
 
 MORE_QUOTA = "Ask for more in the Azure portal, under Quotas > Compute."
 _QUOTA = re.compile(r"QuotaExceeded|Insufficient\w*Quota|exceeding (approved )?[\w ]*quota", re.IGNORECASE)

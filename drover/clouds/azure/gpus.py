@@ -3,8 +3,8 @@
 import re
 from dataclasses import dataclass
 
-from drover.model.choices import Vendor
-from drover.model.hardware import Gpu, GpuName
+from drover.model.clouds.hardware import Gpu, GpuName
+from drover.model.common.enums import Vendor
 
 UNKNOWN_MODEL = "UNKNOWN"
 

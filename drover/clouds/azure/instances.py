@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 
 from drover.clouds.azure.connection import Connection, Resource, listed
 from drover.clouds.azure.errors import brief, shortage_in
-from drover.model.pools import CloudError, Failure, Machine, MachineState, Outcome
+from drover.model.clouds.pools import CloudError, Failure, Machine, MachineState, Outcome
 
 _POOL_TAGS = ("aks-managed-poolname", "poolname")
 _LONGEST_ALLOCATION = timedelta(hours=1)

@@ -8,7 +8,7 @@ from urllib.parse import quote, urlencode, urlsplit
 from azure.core.rest import HttpRequest
 
 from drover.clouds.azure.connection import Connection, read
-from drover.model.choices import Capacity
+from drover.model.common.enums import Capacity
 
 Prices = dict[tuple[str, Capacity], float]  # by VM size in lower case
 

@@ -16,11 +16,21 @@ from drover.clouds.azure.instances import address_of
 from drover.clouds.azure.reading import read_agent_pool, read_pool
 from drover.clouds.azure.vetting import vet
 from drover.clouds.provider import Provider
-from drover.model.choices import Capacity
 from drover.model.clouds.azure import AzureAccount
-from drover.model.hardware import Catalog
-from drover.model.moves import Blocker
-from drover.model.pools import CloudError, HostedCluster, Installs, Machine, Outcome, Pool, PoolSpec, Quota, Traits
+from drover.model.clouds.hardware import Catalog
+from drover.model.clouds.pools import (
+    CloudError,
+    HostedCluster,
+    Installs,
+    Machine,
+    Outcome,
+    Pool,
+    PoolSpec,
+    Quota,
+    Traits,
+)
+from drover.model.common.enums import Capacity
+from drover.model.drain.plan import Blocker
 
 
 class AzureProvider(Provider):

@@ -6,9 +6,9 @@ from drover.clouds.azure.cluster import read_cluster, upgrade_hazard
 from drover.clouds.azure.connection import Connection, Resource, read
 from drover.clouds.azure.errors import brief, in_words, shortage_in
 from drover.clouds.azure.instances import Members, read_members
-from drover.model.choices import Capacity
-from drover.model.group_spec import Taint
-from drover.model.pools import CloudError, Failure, MachineState, Outcome, Pool, PoolState
+from drover.model.clouds.pools import CloudError, Failure, MachineState, Outcome, Pool, PoolState
+from drover.model.common.enums import Capacity
+from drover.model.groups.spec import Taint
 
 POOL_LABEL = "kubernetes.azure.com/agentpool"
 SPOT_TAINT = "kubernetes.azure.com/scalesetpriority=spot:NoSchedule"

@@ -7,8 +7,8 @@ from azure.core import MatchConditions
 from drover.clouds.azure.connection import Connection, Resource
 from drover.clouds.azure.errors import translated
 from drover.clouds.azure.reading import read_agent_pool, read_pool
-from drover.model.pools import CloudError, Machine, MachineState, Outcome, Pool, PoolState
-from drover.model.text import some
+from drover.model.clouds.pools import CloudError, Machine, MachineState, Outcome, Pool, PoolState
+from drover.model.common.text import some
 
 
 def grow(connection: Connection, pool: Pool, size: int) -> None:

@@ -9,7 +9,7 @@ from requests import Session
 from requests.adapters import HTTPAdapter
 
 from drover.clouds.calls import CONNECT_SECONDS, READ_SECONDS
-from drover.model.pools import CloudError, Outcome
+from drover.model.clouds.pools import CloudError, Outcome
 
 _CONNECTIONS = 64
 

@@ -3,8 +3,8 @@
 from drover.clouds.azure.connection import Connection, Resource
 from drover.clouds.azure.reading import read_pool
 from drover.clouds.azure.sizing import put_pool
-from drover.model.group_spec import Taint
-from drover.model.pools import CloudError, Outcome, PoolSpec
+from drover.model.clouds.pools import CloudError, Outcome, PoolSpec
+from drover.model.groups.spec import Taint
 
 
 def update(connection: Connection, wanted: PoolSpec) -> bool:

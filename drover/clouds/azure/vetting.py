@@ -8,10 +8,10 @@ from drover.clouds.azure.cluster import read_cluster, upgrade_hazard
 from drover.clouds.azure.connection import Connection, Resource
 from drover.clouds.azure.creation import DISK_TYPES, IMAGES, as_azure_spells
 from drover.clouds.azure.reading import SPOT_TAINT
-from drover.model.choices import Capacity
-from drover.model.errors import Code
-from drover.model.moves import Blocker
-from drover.model.pools import PoolSpec
+from drover.model.clouds.pools import PoolSpec
+from drover.model.common.enums import Capacity
+from drover.model.common.errors import Code
+from drover.model.drain.plan import Blocker
 
 _MOST_NODES = 1000
 _DISK_GB = range(30, 2049)

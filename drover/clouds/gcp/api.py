@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, TypeVar, cast
 from drover.clouds.calls import CONNECT_SECONDS, READ_SECONDS, patiently
 from drover.clouds.gcp.errors import failed_operation, no_answer, refusal
 from drover.model.clouds.gcp import GcpAccount
-from drover.model.pools import CloudError, Outcome
+from drover.model.clouds.pools import CloudError, Outcome
 
 if TYPE_CHECKING:
     from google.cloud import compute_v1, container_v1

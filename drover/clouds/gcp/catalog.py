@@ -6,9 +6,9 @@ from datetime import UTC, datetime
 from drover.clouds.gcp.api import Api, Json, last_part
 from drover.clouds.gcp.hardware import CARDS, catalog_name, gpu_of, is_arm
 from drover.clouds.gcp.prices import Prices
-from drover.model.choices import Cloud
-from drover.model.hardware import Catalog, MachineType
-from drover.model.pools import CloudError, Outcome
+from drover.model.clouds.hardware import Catalog, MachineType
+from drover.model.clouds.pools import CloudError, Outcome
+from drover.model.common.enums import Cloud
 
 _FEWEST_CPUS_A_GPU = 4  # Google allows one, and then the cheapest machine with a GPU could not feed it
 _N1_NOTE = "A name such as n1-standard-8.t4x1 is Drover's, for an n1-standard-8 with one T4 attached."

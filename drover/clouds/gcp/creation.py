@@ -4,10 +4,10 @@ from collections.abc import Iterable
 
 from drover.clouds.gcp.api import Json
 from drover.clouds.gcp.hardware import google_name
-from drover.model.choices import Capacity, DriverOwner
 from drover.model.clouds.gcp import GcpOptions
-from drover.model.group_spec import GroupSpec, Taint
-from drover.model.pools import PoolSpec
+from drover.model.clouds.pools import PoolSpec
+from drover.model.common.enums import Capacity, DriverOwner
+from drover.model.groups.spec import GroupSpec, Taint
 
 COS, UBUNTU = "COS_CONTAINERD", "UBUNTU_CONTAINERD"
 

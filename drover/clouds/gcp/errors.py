@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
-from drover.model.pools import CloudError, Outcome
+from drover.model.clouds.pools import CloudError, Outcome
 
 if TYPE_CHECKING:
     from requests import Response

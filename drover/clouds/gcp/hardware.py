@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from drover.model.choices import Vendor
-from drover.model.hardware import Gpu, GpuName
+from drover.model.clouds.hardware import Gpu, GpuName
+from drover.model.common.enums import Vendor
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from uuid import NAMESPACE_URL, uuid5
 
 from drover.clouds.gcp.api import Api, unless_gone
 from drover.clouds.gcp.members import Group, Member, groups_of, read_members
-from drover.model.pools import CloudError, Machine, Outcome, Pool, PoolSpec, PoolState
+from drover.model.clouds.pools import CloudError, Machine, Outcome, Pool, PoolSpec, PoolState
 
 _MOST_IN_A_DELETE = 1000
 _LONGEST_BASE_NAME = 52  # of a VM name's 63 characters

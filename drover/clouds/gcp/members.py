@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from drover.clouds.gcp.api import Api, unless_gone
 from drover.clouds.gcp.errors import outcome_of, quote
-from drover.model.pools import Failure, MachineState, Pool
+from drover.model.clouds.pools import Failure, MachineState, Pool
 
 if TYPE_CHECKING:
     from google.cloud.compute_v1 import ManagedInstance

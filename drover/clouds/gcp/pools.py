@@ -6,9 +6,9 @@ from drover.clouds.gcp.api import Api
 from drover.clouds.gcp.errors import outcome_of, quote
 from drover.clouds.gcp.hardware import catalog_name, is_arm
 from drover.clouds.gcp.members import GROUPS_FACT, Group, read_members
-from drover.model.choices import Capacity
-from drover.model.group_spec import Effect, Taint
-from drover.model.pools import CloudError, Failure, Hazard, Machine, Outcome, Pool, PoolState, lasting
+from drover.model.clouds.pools import CloudError, Failure, Hazard, Machine, Outcome, Pool, PoolState, lasting
+from drover.model.common.enums import Capacity
+from drover.model.groups.spec import Effect, Taint
 
 if TYPE_CHECKING:
     from google.cloud.container_v1 import Cluster, NodeConfig, NodePool

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from drover.clouds.gcp.api import Api, Json
 from drover.clouds.gcp.hardware import CARDS, family
-from drover.model.hardware import MachineType
+from drover.model.clouds.hardware import MachineType
 
 _COMPUTE_ENGINE_SKUS = "v1/services/6F81-5844-456A/skus"
 _DESCRIPTION = re.compile(

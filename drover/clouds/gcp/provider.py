@@ -12,11 +12,11 @@ from drover.clouds.gcp.pools import cluster_path, find_pool, read_cluster, read_
 from drover.clouds.gcp.quotas import read_quotas
 from drover.clouds.gcp.vetting import blockers
 from drover.clouds.provider import Provider
-from drover.model.choices import Capacity
 from drover.model.clouds.gcp import GcpAccount
-from drover.model.hardware import Catalog
-from drover.model.moves import Blocker
-from drover.model.pools import HostedCluster, Installs, Machine, Pool, PoolSpec, Quota, Traits
+from drover.model.clouds.hardware import Catalog
+from drover.model.clouds.pools import HostedCluster, Installs, Machine, Pool, PoolSpec, Quota, Traits
+from drover.model.common.enums import Capacity
+from drover.model.drain.plan import Blocker
 
 
 class GcpProvider(Provider):

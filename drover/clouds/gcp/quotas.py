@@ -3,8 +3,8 @@
 from drover.clouds.gcp.api import Api, Json, last_part
 from drover.clouds.gcp.errors import QUOTA_PAGE
 from drover.clouds.gcp.hardware import CARDS, family
-from drover.model.choices import Capacity
-from drover.model.pools import CloudError, PoolSpec, Quota
+from drover.model.clouds.pools import CloudError, PoolSpec, Quota
+from drover.model.common.enums import Capacity
 
 _BY_GPU_FAMILY = "locations/global/services/compute.googleapis.com/quotaInfos/GPUS-PER-GPU-FAMILY-per-project-region"
 _INSTANCE_FIELDS = "items(status,guestAccelerators,scheduling/preemptible),nextPageToken"

@@ -13,7 +13,7 @@ from google.oauth2 import service_account
 
 from drover.clouds.calls import CONNECT_SECONDS, READ_SECONDS, read_secret
 from drover.clouds.gcp.errors import no_answer, quote
-from drover.model.pools import CloudError, Outcome
+from drover.model.clouds.pools import CloudError, Outcome
 
 _SCOPES = ["https://www.googleapis.com/auth/cloud-platform"]
 _FIX = (

@@ -6,7 +6,7 @@ from functools import partial
 from drover.clouds.gcp.api import Api, Json, unless_gone
 from drover.clouds.gcp.creation import gke_taints, management
 from drover.clouds.gcp.pools import cluster_path, find_pool, own_taints, read_cluster
-from drover.model.pools import CloudError, Machine, Outcome, PoolSpec
+from drover.model.clouds.pools import CloudError, Machine, Outcome, PoolSpec
 
 
 def update(api: Api, wanted: PoolSpec) -> bool:

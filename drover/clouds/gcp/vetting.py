@@ -9,11 +9,11 @@ from drover.clouds.gcp.api import Api, Json, unless_gone
 from drover.clouds.gcp.creation import COS, UBUNTU, cloud_installs
 from drover.clouds.gcp.hardware import google_name
 from drover.clouds.gcp.pools import POOL_LABEL, channel_of, read_cluster
-from drover.model.choices import Capacity, DriverOwner
-from drover.model.errors import Code
-from drover.model.group_spec import GroupSpec
-from drover.model.moves import Blocker
-from drover.model.pools import CloudError, Outcome, PoolSpec
+from drover.model.clouds.pools import CloudError, Outcome, PoolSpec
+from drover.model.common.enums import Capacity, DriverOwner
+from drover.model.common.errors import Code
+from drover.model.drain.plan import Blocker
+from drover.model.groups.spec import GroupSpec
 
 _DISK_TYPES = ("pd-standard", "pd-balanced", "pd-ssd", "hyperdisk-balanced")
 _FEWER_DISK_TYPES = (

@@ -12,7 +12,7 @@ from drover.clouds.calls import CONNECT_SECONDS, READ_SECONDS, patiently, read_s
 from drover.clouds.lambda_cloud.errors import no_answer, refusal
 from drover.clouds.lambda_cloud.pace import Pace
 from drover.model.clouds.lambda_cloud import LambdaAccount
-from drover.model.pools import CloudError, Outcome
+from drover.model.clouds.pools import CloudError, Outcome
 
 Json = dict[str, Any]
 

@@ -3,9 +3,9 @@
 from datetime import UTC, datetime
 
 from drover.clouds.lambda_cloud.api import Api, Json
-from drover.model.choices import Cloud, Vendor
-from drover.model.hardware import Catalog, Gpu, GpuName, MachineType
-from drover.model.pools import CloudError, Outcome
+from drover.model.clouds.hardware import Catalog, Gpu, GpuName, MachineType
+from drover.model.clouds.pools import CloudError, Outcome
+from drover.model.common.enums import Cloud, Vendor
 
 _STOCK_NOTE = "Lambda says only where a type is in stock now. One that is not in stock here may never be sold here."
 _WITH_GRACE_CPUS = ("GH200", "GB200", "GB300")

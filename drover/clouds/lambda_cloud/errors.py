@@ -5,8 +5,8 @@ from typing import Any
 
 import requests
 
-from drover.model.pools import CloudError, Outcome
-from drover.model.text import printable, sentence, shorten
+from drover.model.clouds.pools import CloudError, Outcome
+from drover.model.common.text import printable, sentence, shorten
 
 _LATER = "Try again in a moment."
 _CHECK_ENDPOINT = "Check the account's `endpoint`, and any proxy on the way to it."

@@ -7,9 +7,9 @@ from secrets import token_hex
 from drover.clouds.lambda_cloud.api import Json
 from drover.clouds.lambda_cloud.members import GROUP_TAG, NODE_TAG, provider_id
 from drover.clouds.lambda_cloud.startup import StartupScript
-from drover.model import marks
 from drover.model.clouds.lambda_cloud import LambdaAccount
-from drover.model.pools import PoolSpec
+from drover.model.clouds.pools import PoolSpec
+from drover.model.common import marks
 
 LONGEST_GROUP_NAME = 44  # with both suffixes, a host name's 63
 _PLAIN_IMAGE = "ubuntu-24-04"  # Lambda's default image has a driver, which would get in the way of its owner's

@@ -3,8 +3,8 @@
 from collections import Counter
 
 from drover.clouds.lambda_cloud.api import Api, Json
-from drover.model import marks
-from drover.model.pools import Machine, MachineState, Pool, PoolState
+from drover.model.clouds.pools import Machine, MachineState, Pool, PoolState
+from drover.model.common import marks
 
 GROUP_TAG = "drover-group"
 NODE_TAG = "drover-node"  # stands in for the instance's id, which nobody knows when its start-up script is written

@@ -9,12 +9,12 @@ from drover.clouds.lambda_cloud.errors import CHECK_MANIFEST
 from drover.clouds.lambda_cloud.pace import Pace
 from drover.clouds.lambda_cloud.startup import StartupScript
 from drover.clouds.provider import Provider
-from drover.model.choices import Capacity
+from drover.model.clouds.hardware import Catalog
 from drover.model.clouds.lambda_cloud import LambdaAccount
-from drover.model.hardware import Catalog
-from drover.model.moves import Blocker
-from drover.model.pools import CloudError, Installs, Machine, Outcome, Pool, PoolSpec, Quota, Traits
-from drover.model.text import printable
+from drover.model.clouds.pools import CloudError, Installs, Machine, Outcome, Pool, PoolSpec, Quota, Traits
+from drover.model.common.enums import Capacity
+from drover.model.common.text import printable
+from drover.model.drain.plan import Blocker
 
 _PASSING_REASONS = ("vm-has-not-launched", "vm-action-in-progress")
 

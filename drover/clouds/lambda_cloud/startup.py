@@ -8,7 +8,7 @@ from pathlib import Path
 import yaml
 
 from drover.clouds.calls import read_secret
-from drover.model.pools import CloudError, Outcome
+from drover.model.clouds.pools import CloudError, Outcome
 
 _MOST_BYTES = 1_000_000
 _SHELL = re.compile(r"#! ?(\S*/env +(-S +)?|\S*/)(ba|da|k|z)?sh(\s.*)?")

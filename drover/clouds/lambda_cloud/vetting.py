@@ -8,10 +8,10 @@ from drover.clouds.lambda_cloud.api import Api
 from drover.clouds.lambda_cloud.members import GROUP_TAG, NODE_TAG
 from drover.clouds.lambda_cloud.startup import StartupScript
 from drover.model.clouds.lambda_cloud import LambdaAccount
-from drover.model.errors import Code
-from drover.model.moves import Blocker
-from drover.model.pools import CloudError, PoolSpec
-from drover.model.text import printable, shorten, some
+from drover.model.clouds.pools import CloudError, PoolSpec
+from drover.model.common.errors import Code
+from drover.model.common.text import printable, shorten, some
+from drover.model.drain.plan import Blocker
 
 _TAG_KEY = re.compile(r"[a-z][a-z0-9:-]{1,54}")
 _LONGEST_TAG_VALUE = 128

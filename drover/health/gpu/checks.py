@@ -9,7 +9,7 @@ from drover.health.gpu import links, load, memory, presence, readings, xids
 from drover.health.gpu.nvml import NVML
 from drover.health.gpu.verdicts import Part, Verdict, each_gpu
 from drover.health.kernel.log import KERNEL_LOG
-from drover.model.health import Dimension
+from drover.model.health.results import Dimension
 
 
 def _of_each_gpu(name: str, kind: type[Part], judge: Callable[[Part, str, Context], Verdict]) -> Check[readings.Nvml]:

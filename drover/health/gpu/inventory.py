@@ -8,7 +8,7 @@ from pydantic import BaseModel
 
 from drover.health.gpu.readings import Nvml
 from drover.health.kernel.lines import pci_address
-from drover.model.agent_api import Card
+from drover.model.health.agent_api import Card
 
 _log = logging.getLogger(__name__)
 

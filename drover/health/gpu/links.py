@@ -7,7 +7,7 @@ from drover.health.check import Context, Finding
 from drover.health.gpu.history import has_lasted, recent_rise
 from drover.health.gpu.readings import Fabric, NvLink, Nvml, Pcie
 from drover.health.gpu.verdicts import HEALTHY, UNSUPPORTED, Verdict, each_gpu
-from drover.model.health import Remedy, State
+from drover.model.health.results import Remedy, State
 
 _REGISTERED = 3
 _NOT_SUPPORTED = 3  # NVML's error

@@ -4,8 +4,8 @@ from drover.health.check import Context
 from drover.health.gpu.history import has_lasted, seconds_held
 from drover.health.gpu.readings import Clocks, Power, Temperature, Utilization
 from drover.health.gpu.verdicts import HEALTHY, UNSUPPORTED, Verdict
-from drover.model.durations import format_duration
-from drover.model.health import Remedy, State
+from drover.model.common.durations import format_duration
+from drover.model.health.results import Remedy, State
 
 _HARDWARE_SLOWDOWNS = {0x8: "hardware slowdown", 0x40: "thermal slowdown", 0x80: "power brake"}
 _ANY_HARDWARE_SLOWDOWN = sum(_HARDWARE_SLOWDOWNS)

@@ -4,8 +4,8 @@ from drover.health.check import Context
 from drover.health.gpu.history import recent_rise
 from drover.health.gpu.readings import Ecc, RetiredPages, RowRemap
 from drover.health.gpu.verdicts import HEALTHY, UNSUPPORTED, Verdict
-from drover.model.health import Remedy, State
-from drover.model.text import count
+from drover.model.common.text import count
+from drover.model.health.results import Remedy, State
 
 
 def ecc(errors: Ecc, uuid: str, context: Context) -> Verdict:

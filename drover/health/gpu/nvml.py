@@ -13,9 +13,9 @@ from drover.health.gpu import readings
 from drover.health.gpu.driver_paths import NVML_LIBRARY, find_library, module_version
 from drover.health.gpu.readings import Driver, Failure, Gpu, Nvml
 from drover.health.host.pci import count_passed_through
-from drover.model.durations import format_duration
-from drover.model.gpu_limits import LONGEST_NVML_DEADLINE
-from drover.model.text import shorten
+from drover.model.common.durations import format_duration
+from drover.model.common.text import shorten
+from drover.model.health.gpu_thresholds import LONGEST_NVML_DEADLINE
 
 _SECONDS_TO_DIE = 1
 _LONGEST_READ = int(LONGEST_NVML_DEADLINE.total_seconds()) + 5

@@ -8,9 +8,9 @@ from drover.health.gpu.history import has_lasted
 from drover.health.gpu.readings import Driver, Failure, Gpu, Identity, Nvml, Recovery
 from drover.health.gpu.verdicts import HEALTHY, UNSUPPORTED, Verdict, in_words, of_failure, working_driver
 from drover.health.kernel.classes import RECOVERY_ACTIONS
-from drover.model.health import Reading, Remedy, State
-from drover.model.text import count, some
-from drover.model.xids import ACTIONS_THAT_END_WORK, REMEDIES
+from drover.model.common.text import count, some
+from drover.model.health.results import Reading, Remedy, State
+from drover.model.health.xids import ACTIONS_THAT_END_WORK, REMEDIES
 
 
 def driver(nvml: Nvml, context: Context) -> Iterator[Finding]:

@@ -6,8 +6,8 @@ from typing import NamedTuple, TypeVar
 from drover.health.check import Absent, Context, Finding, Unreadable
 from drover.health.gpu.readings import Driver, Failure, Identity, Nvml
 from drover.health.host.pci import PASSED_THROUGH
-from drover.model.health import Reading, Remedy, State
-from drover.model.xids import GPU_DOWN
+from drover.model.health.results import Reading, Remedy, State
+from drover.model.health.xids import GPU_DOWN
 
 Part = TypeVar("Part")
 

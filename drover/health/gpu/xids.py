@@ -6,8 +6,8 @@ from drover.health.check import Context, Finding
 from drover.health.kernel.classes import RANKS, class_of, ends_work, is_unlisted, remedy_of
 from drover.health.kernel.lines import Fault
 from drover.health.kernel.log import KernelEvents
-from drover.model.health import Reading, Remedy, State, XidClass, rank
-from drover.model.xids import GPU_DOWN
+from drover.model.health.results import Reading, Remedy, State, XidClass, rank
+from drover.model.health.xids import GPU_DOWN
 
 
 def xid(events: KernelEvents, context: Context) -> Iterator[Finding]:

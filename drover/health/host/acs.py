@@ -9,7 +9,7 @@ from drover.health.check import Absent, Context, Finding, Host, Source, Unreadab
 from drover.health.host.files import exists, read_bytes, read_text
 from drover.health.host.judging import verdict
 from drover.health.host.pci import NO_GPU, gpu_folders
-from drover.model.text import some
+from drover.model.common.text import some
 
 _ADDRESS = re.compile(r"[0-9a-f]{4,8}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]")
 _VIRTUAL = re.compile(r"^flags\s*:.* hypervisor\b", re.MULTILINE)

@@ -6,7 +6,7 @@ from drover.health.check import Check
 from drover.health.host import acs, cpu, disks, driver_files, fuse, infiniband, logged, memory, network, pci, services
 from drover.health.host.system import PROCESSES, SYSTEM, judge_processes, judge_system
 from drover.health.kernel.log import KERNEL_LOG
-from drover.model.health import Dimension
+from drover.model.health.results import Dimension
 
 HOST_CHECKS: tuple[Check[Any], ...] = (
     Check("cpu", Dimension.HARDWARE, cpu.CPUS, cpu.judge_cpus),

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from drover.health.check import Context, Finding, Host, Source
 from drover.health.host.files import read_match
 from drover.health.host.judging import verdict
-from drover.model.health import Reading
+from drover.model.health.results import Reading
 
 _RANGES = re.compile(r"[0-9]{1,5}(-[0-9]{1,5})?(,[0-9]{1,5}(-[0-9]{1,5})?)*")
 _LOAD = re.compile(r"([0-9]{1,9}\.[0-9]+) .*")

@@ -9,7 +9,7 @@ from pathlib import PurePosixPath
 from drover.health.check import Absent, Context, Finding, Host, Source, Unreadable
 from drover.health.host.files import exists, malformed, read_text, real_path, unreadable
 from drover.health.host.judging import verdict
-from drover.model.health import Reading
+from drover.model.health.results import Reading
 
 _MOST_MOUNT_BYTES = 16 * 2**20  # each container adds a long line
 _MOUNT = re.compile(r"^\d+ \d+ \S+ \S+ (/\S*) (\S+)(?: \S+){0,8}? - (\S+) \S* (\S+)", re.MULTILINE)

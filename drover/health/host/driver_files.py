@@ -9,7 +9,7 @@ from drover.health.gpu.driver_paths import driver_roots, find_library
 from drover.health.host.files import exists, located, malformed, read_text
 from drover.health.host.judging import lasted, verdict
 from drover.health.host.pci import NO_GPU, PASSED_THROUGH, count_passed_through
-from drover.model.health import Reading, Remedy, State
+from drover.model.health.results import Reading, Remedy, State
 
 _DRIVER = "/proc/driver/nvidia"
 _MOST_BYTES = 4 * 2**20

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from drover.health.check import Absent, Context, Finding, Host, Source, Unreadable
 from drover.health.host.files import exists, names_if_there, read_number
 from drover.health.host.judging import lasting, verdict
-from drover.model.health import Reading, Remedy
-from drover.model.host_limits import HostLimits
+from drover.model.health.host_thresholds import HostLimits
+from drover.model.health.results import Reading, Remedy
 
 _FILES = ("waiting", "congestion_threshold", "max_background")
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from drover.health.check import Host, Source, Unreadable
 from drover.health.host.files import names_in, read_text
-from drover.model.agent_api import GpuClient
+from drover.model.health.agent_api import GpuClient
 
 _GPU_DEVICE = re.compile(r"/dev/nvidia[0-9]+( \(deleted\))?$")
 _UID = "[0-9a-f]{8}(?:[-_][0-9a-f]{4}){3}[-_][0-9a-f]{12}"  # systemd's cgroups have underscores

@@ -8,8 +8,8 @@ from pathlib import Path
 from drover.health.check import Absent, Context, Finding, Host, Source, Unreadable
 from drover.health.host.files import exists, names_if_there, names_in, read_match, read_number, read_text
 from drover.health.host.judging import lasted, rise, verdict
-from drover.model.health import Reading
-from drover.model.text import some
+from drover.model.common.text import some
+from drover.model.health.results import Reading
 
 _STATE = re.compile(r"[0-9]{1,2}: ([\w <>]{1,40})")
 _RATE = re.compile(r"([0-9]{1,6}(?:\.[0-9])?) Gb/sec.*")

@@ -3,8 +3,8 @@
 from collections.abc import Hashable, Iterable, Sequence
 
 from drover.health.check import Context, Finding
-from drover.model.health import Reading, Remedy, State
-from drover.model.text import some
+from drover.model.common.text import some
+from drover.model.health.results import Reading, Remedy, State
 
 
 def rise(context: Context, key: Hashable, count: int, start: int | None = None) -> int:

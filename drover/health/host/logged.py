@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from drover.health.check import Context, Finding
 from drover.health.host.judging import in_window, verdict
 from drover.health.kernel.log import KernelEvents
-from drover.model.health import Reading
-from drover.model.text import count
+from drover.model.common.text import count
+from drover.model.health.results import Reading
 
 _DEVICE_KIND = re.compile(r"\b([a-z]+)[0-9]")
 

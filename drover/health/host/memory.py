@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from drover.health.check import Absent, Context, Finding, Host, Source
 from drover.health.host.files import malformed, names_if_there, read_number, read_text
 from drover.health.host.judging import verdict
-from drover.model.health import Reading, Remedy
-from drover.model.text import count
+from drover.model.common.text import count
+from drover.model.health.results import Reading, Remedy
 
 _SIZE = re.compile(r"^(MemTotal|MemAvailable): +([0-9]{1,20}) kB$", re.MULTILINE)
 _KIB_IN_GIB = 2**20

@@ -8,7 +8,7 @@ from pathlib import Path
 from drover.health.check import Absent, Context, Finding, Host, Source, Unreadable
 from drover.health.host.files import exists, names_in, read_match, read_number, read_number_if_there
 from drover.health.host.judging import rise, verdict
-from drover.model.health import Reading
+from drover.model.health.results import Reading
 
 _STATE = re.compile("up|unknown|down|lowerlayerdown|dormant|testing|notpresent")
 _UP = ("up", "unknown")  # some drivers never say

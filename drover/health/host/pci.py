@@ -8,8 +8,8 @@ from pathlib import Path
 from drover.health.check import Absent, Context, Finding, Host, Source, Unreadable
 from drover.health.host.files import exists, names_if_there, names_in, read_bytes, read_match
 from drover.health.host.judging import lasting, rise, verdict
-from drover.model.health import Reading
-from drover.model.text import count
+from drover.model.common.text import count
+from drover.model.health.results import Reading
 
 NO_GPU = "This machine has no NVIDIA GPU"
 PASSED_THROUGH = "Its GPUs are passed through to virtual machines, so the host needs no driver"

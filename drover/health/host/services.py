@@ -13,7 +13,7 @@ from drover.health.check import Absent, Context, Finding, Host, Source, Unreadab
 from drover.health.host.cri import ask_status
 from drover.health.host.files import any_exists, exists, located
 from drover.health.host.judging import lasted, verdict
-from drover.model.health import Reading, Remedy
+from drover.model.health.results import Reading, Remedy
 
 _DOWN = (ConnectionError, TimeoutError, FileNotFoundError, BlockingIOError)  # the last: its backlog is full
 _MOST_BYTES = 2**20

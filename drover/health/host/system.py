@@ -9,7 +9,7 @@ from pathlib import Path
 from drover.health.check import Context, Finding, Host, Source, Unreadable
 from drover.health.host.files import Missing, malformed, names_in, read_match, read_text
 from drover.health.host.judging import lasting, verdict
-from drover.model.health import Reading, Remedy, State
+from drover.model.health.results import Reading, Remedy, State
 
 _HANDLES = re.compile(r"([0-9]{1,20})\s+[0-9]+\s+([1-9][0-9]{0,19})")
 # A process chooses its own name, brackets and all, so the name ends at the last bracket.

@@ -1,9 +1,9 @@
 """How bad each fault in the kernel log is."""
 
 from drover.health.kernel.lines import RECOVERY_XID, Fault
-from drover.model.health import Remedy, XidClass
-from drover.model.health_rules import Limits
-from drover.model.xids import (
+from drover.model.health.results import Remedy, XidClass
+from drover.model.health.rules import Limits
+from drover.model.health.xids import (
     ACTIONS_THAT_END_WORK,
     REMAP_FAILED,
     REMEDIES,

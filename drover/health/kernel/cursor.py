@@ -9,7 +9,7 @@ from pydantic import TypeAdapter
 
 from drover.health.kernel.classes import RANKS, class_of, outlives_a_reset
 from drover.health.kernel.lines import Fault
-from drover.model.health_rules import Limits
+from drover.model.health.rules import Limits
 
 MOST_FAULTS = 256
 

@@ -14,9 +14,9 @@ from xopen import xopen
 
 from drover.health.kernel.classes import class_of, remedy_of
 from drover.health.kernel.lines import Fault, Parser
-from drover.model.errors import Code, DroverError
-from drover.model.health_rules import Limits
-from drover.model.text import some
+from drover.model.common.errors import Code, DroverError
+from drover.model.common.text import some
+from drover.model.health.rules import Limits
 
 MOST_BYTES = 1 << 30  # after decompression
 MOST_FAULTS = 500_000

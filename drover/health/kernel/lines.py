@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from drover.model.text import shorten
+from drover.model.common.text import shorten
 
 _HEX = "[0-9a-fA-F]"
 _ADDRESS = rf"(?:{_HEX}{{4,8}}:)?{_HEX}{{2,4}}:{_HEX}{{2}}(?:\.[0-7])?"

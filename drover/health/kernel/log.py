@@ -12,7 +12,7 @@ from drover.health.check import Host, Source, Unreadable
 from drover.health.host.volumes import is_about_a_volume
 from drover.health.kernel.cursor import Cursor, saved_cursor
 from drover.health.kernel.lines import Fault, Parser, other_trouble, pci_address
-from drover.model.text import shorten
+from drover.model.common.text import shorten
 
 _RECORD = re.compile(r"([0-9]{1,9}),([0-9]{1,20}),([0-9]{1,20}),[^;]*;")
 _LONGEST_RECORD = 8192

@@ -1,1 +1,1 @@
-"""From the API's JSON to the slim types of `drover.model.cluster`."""
+"""From the API's JSON to the slim types of `drover.model.cluster.objects`."""

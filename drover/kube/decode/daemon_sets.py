@@ -1,7 +1,7 @@
 from drover.kube.client import Json
 from drover.kube.decode.meta import identity
 from drover.kube.decode.pods import decode_pod
-from drover.model.cluster import DaemonSet
+from drover.model.cluster.objects import DaemonSet
 
 
 def decode_daemon_set(item: Json) -> DaemonSet:

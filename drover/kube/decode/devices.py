@@ -7,9 +7,9 @@ from typing import Any
 
 from drover.kube.client import Json
 from drover.kube.decode.meta import identity
-from drover.model.devices import GPU_FRACTION, GPU_FRACTION_CARDS, GPU_MEMORY, Device, GpuShare, PodClaim
-from drover.model.dra import ClaimTemplate, DeviceClass, ResourceClaim, ResourceSlice
-from drover.model.quantities import parse_quantity
+from drover.model.cluster.devices import GPU_FRACTION, GPU_FRACTION_CARDS, GPU_MEMORY, Device, GpuShare, PodClaim
+from drover.model.cluster.dra import ClaimTemplate, DeviceClass, ResourceClaim, ResourceSlice
+from drover.model.cluster.quantities import parse_quantity
 
 _MOST_CARDS = 1024
 

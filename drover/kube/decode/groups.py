@@ -4,10 +4,10 @@ from pydantic import ValidationError
 
 from drover.kube.client import Json
 from drover.kube.decode.meta import identity
-from drover.model.choices import GroupKind
-from drover.model.group_spec import GroupSpec
-from drover.model.groups import Group, GroupStatus
-from drover.model.validation import explain
+from drover.model.common.enums import GroupKind
+from drover.model.common.validation import explain
+from drover.model.groups.spec import GroupSpec
+from drover.model.groups.status import Group, GroupStatus
 
 
 def decode_group(item: Json) -> Group:

@@ -5,8 +5,8 @@ import re
 from collections.abc import Mapping
 
 from drover.kube.client import Json
-from drover.model import marks
-from drover.model.local_data import is_under
+from drover.model.common import marks
+from drover.model.nodes.local_data import is_under
 
 _NOT_FILES = ("Socket", "CharDevice", "BlockDevice")
 # The kernel's file systems, and what belongs to the operating system, Kubernetes and the GPU driver. A new machine has

@@ -2,7 +2,7 @@ from pydantic import ValidationError
 
 from drover.kube.client import Json
 from drover.kube.decode.meta import identity
-from drover.model.job_moves import JobMove, JobRecord
+from drover.model.jobs.moves import JobMove, JobRecord
 
 KEY = "move"
 

@@ -5,8 +5,8 @@ from typing import Any, TypeVar
 from pydantic import ValidationError
 
 from drover.kube.client import Json
-from drover.model.cluster import Owner
-from drover.model.moves import Mark
+from drover.model.cluster.objects import Owner
+from drover.model.drain.plan import Mark
 
 SomeMark = TypeVar("SomeMark", bound=Mark)
 

@@ -7,12 +7,12 @@ from drover.kube.client import Json
 from drover.kube.decode import images
 from drover.kube.decode.meta import identity, mark, moment
 from drover.kube.quantities import parse_resources
-from drover.model import marks
-from drover.model.choices import Stage
-from drover.model.cluster import Node
-from drover.model.gpu_reset import ResetPause
-from drover.model.node_conditions import BAD_STATUS
-from drover.model.record import NodeRecord
+from drover.model.cluster.objects import Node
+from drover.model.common import marks
+from drover.model.common.enums import Stage
+from drover.model.health.node_conditions import BAD_STATUS
+from drover.model.nodes.record import NodeRecord
+from drover.model.repair.gpu_reset import ResetPause
 
 RECORD_ANNOTATIONS = {
     "holds": marks.HOLDS,

@@ -2,8 +2,17 @@ from drover.kube.client import Json
 from drover.kube.decode.host_paths import is_declared_cache, normalised
 from drover.kube.decode.meta import condition, controller, identity
 from drover.kube.quantities import parse_resources
-from drover.model.cluster import AttachLimits, Attachment, Budget, Namespace, Quota, Service, Volume, VolumeClaim
-from drover.model.marks import HOSTNAME
+from drover.model.cluster.objects import (
+    AttachLimits,
+    Attachment,
+    Budget,
+    Namespace,
+    Quota,
+    Service,
+    Volume,
+    VolumeClaim,
+)
+from drover.model.common.marks import HOSTNAME
 
 _ZONE_LABELS = ("topology.kubernetes.io/zone", "topology.kubernetes.io/region")
 _GKE_ENDPOINT_GROUPS = "cloud.google.com/neg-status"  # set once a load balancer sends straight to the pods

@@ -2,9 +2,9 @@
 
 from drover.kube.client import Json
 from drover.kube.decode.meta import controller
-from drover.model import marks
-from drover.model.known_owners import KUEUE_GROUP, NATIVE_GROUP, PLACED_BY_KUEUE, QUEUE_NAME
-from drover.model.owners import Owners, Tags
+from drover.model.common import marks
+from drover.model.owners.kinds import Owners, Tags
+from drover.model.owners.known import KUEUE_GROUP, NATIVE_GROUP, PLACED_BY_KUEUE, QUEUE_NAME
 
 _TOPOLOGY_LEVELS = tuple(f"kueue.x-k8s.io/podset-{name}-topology" for name in ("required", "preferred"))
 _TOPOLOGY_MARKS = (

@@ -8,14 +8,23 @@ from drover.kube.decode.host_paths import cache_paths, data_paths
 from drover.kube.decode.meta import condition, controller, identity, mark, moment
 from drover.kube.decode.ownership import own_node_selector, read_gang, read_tags
 from drover.kube.quantities import pod_requests
-from drover.model import marks
-from drover.model.cluster import Needs, Pod
-from drover.model.cutover import UNREADY_REASON
-from drover.model.gpu_reset import ResetPause
-from drover.model.known_owners import KNOWN
-from drover.model.moves import CheckpointRequest, CutoverMark, Detached, Handover, Mark, PullMark, Reservation, Surplus
-from drover.model.owners import UNKNOWN, Departure, Owners
-from drover.model.wishes import read_wishes
+from drover.model.cluster.objects import Needs, Pod
+from drover.model.common import marks
+from drover.model.cutover.results import UNREADY_REASON
+from drover.model.drain.plan import (
+    CheckpointRequest,
+    CutoverMark,
+    Detached,
+    Handover,
+    Mark,
+    PullMark,
+    Reservation,
+    Surplus,
+)
+from drover.model.drain.pod_preferences import read_wishes
+from drover.model.owners.kinds import UNKNOWN, Departure, Owners
+from drover.model.owners.known import KNOWN
+from drover.model.repair.gpu_reset import ResetPause
 
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 _ORDINARY_WAITS = ("ContainerCreating", "PodInitializing")

@@ -2,10 +2,10 @@ from typing import Any
 
 from drover.kube.client import Json
 from drover.kube.decode.meta import condition, controller, identity, mark
-from drover.model import marks
-from drover.model.cluster import JobFacts, Workload
-from drover.model.known_owners import QUEUE_NAME
-from drover.model.moves import Mark
+from drover.model.cluster.objects import JobFacts, Workload
+from drover.model.common import marks
+from drover.model.drain.plan import Mark
+from drover.model.owners.known import QUEUE_NAME
 
 _JOB_HAS_ENDED = ("Complete", "Failed", "FailureTarget", "SuccessCriteriaMet")
 

@@ -1,9 +1,9 @@
 """The tokens that a kubelet would mount in an agent's pod. The lab's agents have no pod, so theirs name a Node."""
 
+from drover.kube.auth.tokens import issue_token
 from drover.kube.client import Json, KubeClient
-from drover.kube.tokens import issue_token
 from drover.lab import objects
-from drover.model.agent_identity import AGENT_ACCOUNT
+from drover.model.health.agent_identity import AGENT_ACCOUNT
 from drover.settings import DEFAULT_NAMESPACE
 
 _LONGER_THAN_A_LAB_SECONDS = 365 * 24 * 3600

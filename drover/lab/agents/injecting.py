@@ -13,8 +13,8 @@ from drover.lab.cluster import NODES
 from drover.lab.gpu_setups import cards_of
 from drover.lab.real import layout
 from drover.lab.real.allocations import note_given_gpus
-from drover.model.choices import Cloud
-from drover.model.errors import Code, DroverError, did_you_mean
+from drover.model.common.enums import Cloud
+from drover.model.common.errors import Code, DroverError, did_you_mean
 
 POWER_OFF, CLEAR = "power-off", "clear"
 KINDS = (*sorted({*GPU_FAULTS, *HOST_FAULTS}), AGENT_DOWN, AGENT_HANG, POWER_OFF, CLEAR)

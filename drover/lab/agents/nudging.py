@@ -12,7 +12,7 @@ from drover.lab import knobs, objects
 from drover.lab.agents.faults import AGENT_DOWN, boot_id, faults_of, kind_of
 from drover.lab.agents.gpu_readings import KERNEL_FAULTS
 from drover.lab.agents.identities import token_bound_to
-from drover.model.agent_identity import SERVER_AUDIENCE
+from drover.model.health.agent_identity import SERVER_AUDIENCE
 
 
 class Nudges:

@@ -19,8 +19,8 @@ from drover.health.host.connections import ConnectionCounts
 from drover.health.host.gpu_clients import GPU_CLIENTS
 from drover.health.host.pod_resources import POD_RESOURCES, GivenDevice, holders_of
 from drover.health.serving import agent_app
+from drover.kube.auth.tokens import TokenReviews
 from drover.kube.client import Json, KubeClient, Patch
-from drover.kube.tokens import TokenReviews
 from drover.lab import knobs, objects
 from drover.lab.agents.faults import (
     AGENT_DOWN,
@@ -36,10 +36,10 @@ from drover.lab.agents.host_readings import host_readings
 from drover.lab.cluster import NODES
 from drover.lab.gpu_setups import cards_of, setup_of
 from drover.lab.waiting import until
-from drover.model.agent_api import GpuClient
-from drover.model.choices import Vendor
-from drover.model.errors import Code, DroverError
-from drover.model.health_rules import Brief
+from drover.model.common.enums import Vendor
+from drover.model.common.errors import Code, DroverError
+from drover.model.health.agent_api import GpuClient
+from drover.model.health.rules import Brief
 from drover.servers.ports import LOOPBACK
 from drover.settings import DEFAULT_NAMESPACE
 

@@ -16,7 +16,7 @@ from drover.lab.clouds.faults import Fault, Harm, Match, any_write
 from drover.lab.clouds.front import Call, Front
 from drover.lab.clouds.model import Model
 from drover.lab.clouds.remote import PATH, Order, obey
-from drover.model.choices import Cloud
+from drover.model.common.enums import Cloud
 from drover.servers.ports import LOOPBACK
 
 _FRONTS = {

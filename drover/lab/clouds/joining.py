@@ -13,7 +13,7 @@ from drover.lab.machines.queue import WorkQueue
 from drover.lab.real import layout
 from drover.lab.real.access import RealNodes
 from drover.lab.real.orders import MachineOrder
-from drover.model.marks import GROUP, INSTANCE_TYPE
+from drover.model.common.marks import GROUP, INSTANCE_TYPE
 
 _REGION = "topology.kubernetes.io/region"
 _NOT_GIVEN_TO_KUBELETS = (knobs.SIMULATED, "kubernetes.io/os", "kubernetes.io/arch")

@@ -14,12 +14,12 @@ from drover.lab.clouds.joining import Joining
 from drover.lab.clouds.things import Entry
 from drover.lab.cluster import Cluster
 from drover.lab.real import layout
-from drover.model import marks
-from drover.model.choices import Cloud, DriverOwner, Vendor
-from drover.model.group_spec import MOST_NODES, Driver, GroupSpec
-from drover.model.groups import GroupStatus
-from drover.model.hardware import Gpu, MachineType
-from drover.model.pools import PoolSpec
+from drover.model.clouds.hardware import Gpu, MachineType
+from drover.model.clouds.pools import PoolSpec
+from drover.model.common import marks
+from drover.model.common.enums import Cloud, DriverOwner, Vendor
+from drover.model.groups.spec import MOST_NODES, Driver, GroupSpec
+from drover.model.groups.status import GroupStatus
 
 GROUP = "gpu"
 

@@ -8,8 +8,8 @@ from drover.kube.client import Json
 from drover.lab.access import Lab
 from drover.lab.clouds.remote import PATH, Order
 from drover.lab.clouds.things import Entry
-from drover.model.choices import Cloud
-from drover.model.errors import Code, DroverError
+from drover.model.common.enums import Cloud
+from drover.model.common.errors import Code, DroverError
 
 
 async def send_order(lab: Lab, cloud: str | None, order: str, count: int | None = None, node: str = "") -> list[Json]:

@@ -11,7 +11,7 @@ from drover.lab.cluster import NODES
 from drover.lab.demo.work import SERVICES, Work
 from drover.lab.mirror import Mirror
 from drover.lab.outage import SERVICE_NAME, ready_endpoints
-from drover.model import marks
+from drover.model.common import marks
 
 _STAGE_STYLES = {"production": "green", "recalled": "yellow", "ready-to-repair": "cyan", "repairing": "magenta"}
 _WIDEST = 100

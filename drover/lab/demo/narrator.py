@@ -7,9 +7,9 @@ from drover.kube.decode.nodes import decode_node
 from drover.lab.cluster import NODES
 from drover.lab.demo.scene import Scene
 from drover.lab.mirror import Mirror
-from drover.model.choices import Stage
-from drover.model.cluster import Node
-from drover.model.errors import Code, DroverError
+from drover.model.cluster.objects import Node
+from drover.model.common.enums import Stage
+from drover.model.common.errors import Code, DroverError
 
 
 class Narrator:

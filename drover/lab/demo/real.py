@@ -15,7 +15,7 @@ from drover.lab.invariants.checker import checking
 from drover.lab.running import Options
 from drover.lab.traffic import SHORT_A_SECOND, STREAMS_A_SECOND, Counts
 from drover.lab.traffic_drill import Server, under_traffic
-from drover.model.errors import Code, DroverError
+from drover.model.common.errors import Code, DroverError
 from drover.servers.process import running
 
 OPTIONS = Options(nodes=0, real_nodes=3, worker=False, server=True)

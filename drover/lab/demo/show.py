@@ -25,7 +25,7 @@ from drover.lab.demo.work import JOB, POD_START, SERVER, STORE, STRICKEN
 from drover.lab.invariants.checker import checking
 from drover.lab.mirror import mirroring
 from drover.lab.running import Options, running_lab
-from drover.model.errors import Code, DroverError
+from drover.model.common.errors import Code, DroverError
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from contextlib import suppress
 
 import yaml
 
-from drover.kube.agents import Agents
+from drover.kube.health.agents import Agents
 from drover.kube.snapshot import read_node
 from drover.lab import objects
 from drover.lab.access import until_serving
@@ -15,8 +15,8 @@ from drover.lab.demo.scene import Scene
 from drover.lab.demo.work import JOB, POD_START, SERVER, STORE, STRICKEN, Result, Work, placed
 from drover.lab.mirror import mirroring
 from drover.lab.waiting import until
-from drover.model.errors import Code, DroverError
-from drover.model.runbooks import DEFAULT_TASK_QUEUE, operation_id
+from drover.model.common.errors import Code, DroverError
+from drover.model.common.temporal_names import DEFAULT_TASK_QUEUE, operation_id
 from drover.servers.process import Child
 from drover.settings import Settings
 

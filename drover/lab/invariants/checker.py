@@ -17,7 +17,7 @@ from drover.lab.invariants.evidence import Change, Run, Violation, Write
 from drover.lab.invariants.leftovers import leftovers
 from drover.lab.invariants.replay import judge
 from drover.lab.mirror import Mirror, mirroring
-from drover.model.groups import API_VERSION
+from drover.model.groups.status import API_VERSION
 
 Ledger = Callable[[], list[Entry]]  # all that the clouds have done
 _OPEN = (WorkflowExecutionStatus.RUNNING, WorkflowExecutionStatus.CONTINUED_AS_NEW)

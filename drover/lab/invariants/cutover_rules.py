@@ -12,9 +12,9 @@ from drover.lab.invariants.evidence import Step, Violation
 from drover.lab.invariants.failed_gpus import is_excused_by_its_gpu
 from drover.lab.invariants.stops import any_is_due, would_refuse
 from drover.lab.invariants.world import World, claim_on, is_detached, is_live, is_out_of_traffic, mark
-from drover.model import marks
-from drover.model.choices import Allow, Policy
-from drover.model.durations import parse_delay
+from drover.model.common import marks
+from drover.model.common.durations import parse_delay
+from drover.model.common.enums import Allow, Policy
 
 _LAST_LOOK_SECONDS = 3  # an endpoint that became Ready so shortly before the stop may have come after Drover's decision
 

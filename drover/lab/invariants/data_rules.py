@@ -13,8 +13,8 @@ from drover.lab.invariants.evidence import Change, Step, Violation
 from drover.lab.invariants.machine_rules import release_attempt
 from drover.lab.invariants.stops import any_is_due
 from drover.lab.invariants.world import World, claim_on, is_drovers_own, is_live, job_move_in, run_id
-from drover.model import marks
-from drover.model.choices import Allow
+from drover.model.common import marks
+from drover.model.common.enums import Allow
 
 _NO_FILES = ("Socket", "CharDevice", "BlockDevice")
 _OF_THE_SYSTEM = (

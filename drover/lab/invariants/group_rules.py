@@ -8,8 +8,8 @@ from drover.kube.client import Json
 from drover.lab import objects
 from drover.lab.invariants.evidence import Change, Step, Violation, Write
 from drover.lab.invariants.world import World, claim_on, is_detached, is_drovers_own, is_under_notice, mark, run_id
-from drover.model import marks
-from drover.model.choices import GroupKind
+from drover.model.common import marks
+from drover.model.common.enums import GroupKind
 
 
 def slot_given(world: World, step: Step) -> Iterator[Violation]:

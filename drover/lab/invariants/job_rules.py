@@ -9,8 +9,8 @@ from drover.lab.invariants.evidence import Step, Violation
 from drover.lab.invariants.failed_gpus import is_excused_by_its_gpu
 from drover.lab.invariants.room import has_room
 from drover.lab.invariants.world import World, claim_on, is_live, job_move_in, run_id
-from drover.model import marks
-from drover.model.choices import Allow
+from drover.model.common import marks
+from drover.model.common.enums import Allow
 
 _WITHOUT_ROOM = {Allow.NO_ROOM, Allow.LOCAL_DATA, Allow.BARE_PODS}
 

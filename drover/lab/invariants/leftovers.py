@@ -11,7 +11,7 @@ from drover.lab import objects
 from drover.lab.invariants.evidence import Run, Violation
 from drover.lab.invariants.group_rules import slots_in
 from drover.lab.invariants.world import claim_on, is_drovers_own, job_move_in, mark
-from drover.model import marks
+from drover.model.common import marks
 
 PASSING = (
     marks.CLAIM,

@@ -9,7 +9,7 @@ from drover.lab.clouds.things import Deed, Entry
 from drover.lab.invariants.evidence import Change, Step, Violation, Write
 from drover.lab.invariants.intents import Intents, sent_intent
 from drover.lab.invariants.world import World, mark, run_id
-from drover.model import marks
+from drover.model.common import marks
 
 _INTENDED_AS = {Deed.REBOOT: "reboot", Deed.START: "reboot", Deed.RELEASE: "release", Deed.POWER_OFF: "power-off"}
 

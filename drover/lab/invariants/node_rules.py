@@ -9,8 +9,8 @@ from drover.lab.invariants.devices import published
 from drover.lab.invariants.evidence import Step, Violation
 from drover.lab.invariants.failed_gpus import LOSES_THE_GPU
 from drover.lab.invariants.world import World, claim_on, is_detached, is_under_notice, mark, run_id
-from drover.model import marks
-from drover.model.choices import Stage
+from drover.model.common import marks
+from drover.model.common.enums import Stage
 
 _FORWARD = {
     (Stage.PRODUCTION, Stage.RECALLED),

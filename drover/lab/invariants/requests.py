@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from drover.lab.invariants.evidence import Violation, Write
-from drover.model.known_owners import KNOWN
+from drover.model.owners.known import KNOWN
 
 _NEVER_WRITTEN = ("deployments", "replicasets", "statefulsets", "poddisruptionbudgets")
 _PINNED = ("nodes", "pods", "jobs", "workloads", *(kind.plural for kind in KNOWN.entries if kind.plural))

@@ -8,8 +8,8 @@ from drover.lab import objects
 from drover.lab.invariants.devices import devices_are_still_free, holds_devices
 from drover.lab.invariants.evidence import Step
 from drover.lab.invariants.world import WORKLOADS, World, is_detached, is_live, is_out_of_traffic
-from drover.model import marks
-from drover.model.choices import Allow
+from drover.model.common import marks
+from drover.model.common.enums import Allow
 
 RELEASE_SECONDS = 10
 LAST_LOOK_SECONDS = 2  # from Drover's reading of a Deployment's pods until its eviction of one

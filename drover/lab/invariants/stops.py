@@ -18,8 +18,8 @@ from drover.lab.invariants.world import (
     notice_deadline,
     run_id,
 )
-from drover.model import marks
-from drover.model.choices import Allow, Policy
+from drover.model.common import marks
+from drover.model.common.enums import Allow, Policy
 
 _EARLY_SECONDS = 3
 

@@ -3,7 +3,7 @@
 from drover.kube.client import Json
 from drover.lab import knobs, objects
 from drover.lab.invariants.world import World, is_placeholder, mark
-from drover.model import marks
+from drover.model.common import marks
 
 _EXPENDABLE_PRIORITY = -10
 _HELPERS_LABELS = ("s3.csi.aws.com/mountpoint-version", "longhorn.io/component", "runai-gpu-group")

@@ -7,8 +7,8 @@ from typing import Any
 from drover.kube.client import Json
 from drover.lab import objects
 from drover.lab.invariants.evidence import Change
-from drover.model import marks
-from drover.model.cutover import UNREADY_REASON
+from drover.model.common import marks
+from drover.model.cutover.results import UNREADY_REASON
 
 WORKLOADS = {
     "Deployment": "deployments",

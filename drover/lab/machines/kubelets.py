@@ -19,7 +19,7 @@ from drover.lab.machines.pod_run import Run
 from drover.lab.machines.pod_status import Report
 from drover.lab.machines.queue import WorkQueue
 from drover.lab.mirror import Mirror
-from drover.model import marks
+from drover.model.common import marks
 
 # Reserved for benchmarks, and never dialled. The EndpointSlice controller cannot publish loopback addresses.
 _POD_NETWORK = ip_network("198.18.0.0/16")

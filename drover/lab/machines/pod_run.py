@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from drover.kube.client import Json
 from drover.lab import knobs, objects
 from drover.lab.machines.pod_status import LOST_EXIT, Report, State, gates_are_open
-from drover.model import marks
+from drover.model.common import marks
 
 _SIGKILL_EXIT, _SIGTERM_EXIT = 137, 143
 _NO_SUCH_COMMAND = 128

@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable
 import structlog
 
 from drover.kube.client import ApiError
-from drover.model.errors import DroverError
+from drover.model.common.errors import DroverError
 
 Step = Callable[[str], Awaitable[float | None]]  # returns the seconds after which to run again
 

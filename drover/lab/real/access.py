@@ -12,8 +12,8 @@ from drover.lab.real import layout
 from drover.lab.real.needs import program
 from drover.lab.real.orders import CONTROL_SOCKET, MachineOrder, files_of
 from drover.lab.real.shell import on_machine
-from drover.model.errors import Code, DroverError
-from drover.model.text import shorten
+from drover.model.common.errors import Code, DroverError
+from drover.model.common.text import shorten
 
 _TIMEOUT = aiohttp.ClientTimeout(total=1800)  # a large image can take minutes on a busy machine
 

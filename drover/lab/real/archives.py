@@ -5,7 +5,7 @@ import shutil
 import tarfile
 from pathlib import Path
 
-from drover.model.errors import Code, DroverError
+from drover.model.common.errors import Code, DroverError
 
 _WAY_OUT = "Give an uncompressed archive of a tagged image, as `docker save NAME:TAG` writes it."
 _NAME_ANNOTATIONS = ("io.containerd.image.name", "org.opencontainers.image.ref.name")

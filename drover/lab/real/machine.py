@@ -24,8 +24,8 @@ from drover.lab.real.needs import PATH, cni_folder, program
 from drover.lab.real.network import Network
 from drover.lab.real.orders import MachineOrder, Setup
 from drover.lab.real.shell import on_machine, run
-from drover.model.agent_identity import SERVER_AUDIENCE
-from drover.model.errors import DroverError
+from drover.model.common.errors import DroverError
+from drover.model.health.agent_identity import SERVER_AUDIENCE
 from drover.servers.process import Child
 
 _NAMESPACES = ("--net", "--mount", "--uts", "--ipc", "--pid", "--fork", "--kill-child")

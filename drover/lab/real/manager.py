@@ -32,7 +32,7 @@ from drover.lab.real.needs import PATH
 from drover.lab.real.network import Network
 from drover.lab.real.orders import CONTROL_SOCKET, EGRESS_SOCKET, READY_LINE, MachineOrder, Setup
 from drover.lab.waiting import until
-from drover.model.errors import Code, DroverError
+from drover.model.common.errors import Code, DroverError
 from drover.servers.ports import LOOPBACK, answers
 from drover.servers.process import Child
 

@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 from drover.lab.real import cgroups
-from drover.model.errors import Code, DroverError
+from drover.model.common.errors import Code, DroverError
 
 PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 _CNI_FOLDERS = ("/usr/lib/cni", "/usr/libexec/cni", "/opt/cni/bin")

@@ -10,7 +10,7 @@ from pathlib import Path
 from drover.lab.real import layout, linux
 from drover.lab.real.layout import ROUTER
 from drover.lab.real.shell import run
-from drover.model.errors import Code, DroverError
+from drover.model.common.errors import Code, DroverError
 from drover.servers.ports import LOOPBACK
 
 Stream = tuple[asyncio.StreamReader, asyncio.StreamWriter]

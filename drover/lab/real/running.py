@@ -15,8 +15,8 @@ from drover.lab.real import cgroups, layout
 from drover.lab.real.access import RealNodes
 from drover.lab.real.orders import EGRESS_SOCKET, READY_LINE, Setup
 from drover.lab.waiting import until
-from drover.model.choices import Cloud
-from drover.model.errors import Code, DroverError
+from drover.model.common.enums import Cloud
+from drover.model.common.errors import Code, DroverError
 from drover.servers.ports import LOOPBACK, answers
 from drover.servers.process import Child, log_tail, running
 

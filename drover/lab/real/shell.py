@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import IO
 
 from drover.lab.real.needs import PATH, program
-from drover.model.errors import Code, DroverError
+from drover.model.common.errors import Code, DroverError
 
 
 async def run(name: str, *arguments: object, stdin: str | IO[bytes] = "") -> str:

@@ -5,14 +5,14 @@ from typing import Annotated
 
 from pydantic import BeforeValidator, Field
 
-from drover.model.choices import Cloud
 from drover.model.clouds.aws import AwsAccount
 from drover.model.clouds.azure import AzureAccount
 from drover.model.clouds.gcp import GcpAccount
 from drover.model.clouds.lambda_cloud import LambdaAccount
-from drover.model.errors import Code, DroverError, did_you_mean
-from drover.model.text import shorten, some
-from drover.model.validation import letters
+from drover.model.common.enums import Cloud
+from drover.model.common.errors import Code, DroverError, did_you_mean
+from drover.model.common.text import shorten, some
+from drover.model.common.validation import letters
 
 
 def _with_plain_provider(fields: object) -> object:

@@ -2,10 +2,10 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from drover.model.choices import Capacity
 from drover.model.clouds.common import BaseAccount, BaseOptions, Conventions, FilePath
-from drover.model.hardware import MachineType
-from drover.model.written import ONE_OR_MORE
+from drover.model.clouds.hardware import MachineType
+from drover.model.common.config_base import ONE_OR_MORE
+from drover.model.common.enums import Capacity
 
 
 class AwsAccount(BaseAccount):

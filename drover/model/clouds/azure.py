@@ -2,9 +2,9 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from drover.model.choices import Capacity
 from drover.model.clouds.common import Address, BaseAccount, BaseOptions, Conventions, FilePath
-from drover.model.hardware import MachineType
+from drover.model.clouds.hardware import MachineType
+from drover.model.common.enums import Capacity
 
 _PRIORITY = "kubernetes.azure.com/scalesetpriority"
 

@@ -8,11 +8,11 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field
 
-from drover.model.choices import Capacity
-from drover.model.durations import Duration
-from drover.model.hardware import MachineType
-from drover.model.validation import shaped
-from drover.model.written import ManifestPart, Written
+from drover.model.clouds.hardware import MachineType
+from drover.model.common.config_base import ManifestPart, Written
+from drover.model.common.durations import Duration
+from drover.model.common.enums import Capacity
+from drover.model.common.validation import shaped
 
 
 def _safe_address(url: str) -> str:

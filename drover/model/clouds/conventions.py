@@ -1,11 +1,11 @@
 """Each cloud's conventions."""
 
-from drover.model.choices import Cloud
 from drover.model.clouds.aws import AwsConventions
 from drover.model.clouds.azure import AzureConventions
 from drover.model.clouds.common import Conventions
 from drover.model.clouds.gcp import GcpConventions
 from drover.model.clouds.lambda_cloud import LambdaConventions
+from drover.model.common.enums import Cloud
 
 _CONVENTIONS = {
     None: Conventions(),

@@ -1,11 +1,11 @@
 from typing import Annotated, Literal
 
-from drover.model.choices import Capacity
 from drover.model.clouds.common import BaseAccount, BaseOptions, Conventions, FilePath
-from drover.model.hardware import MachineType
-from drover.model.marks import INSTANCE_TYPE
-from drover.model.validation import shaped
-from drover.model.written import ONE_OR_MORE, TEXT_VALUES
+from drover.model.clouds.hardware import MachineType
+from drover.model.common.config_base import ONE_OR_MORE, TEXT_VALUES
+from drover.model.common.enums import Capacity
+from drover.model.common.marks import INSTANCE_TYPE
+from drover.model.common.validation import shaped
 
 
 class GcpAccount(BaseAccount):

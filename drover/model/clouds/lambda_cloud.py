@@ -4,8 +4,8 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from drover.model.clouds.common import BaseAccount, BaseOptions, Conventions, FilePath
-from drover.model.durations import Duration
-from drover.model.written import ONE_OR_MORE, Variable
+from drover.model.common.config_base import ONE_OR_MORE, Variable
+from drover.model.common.durations import Duration
 
 _Name = Annotated[str, Field(max_length=64)]
 _Names = Annotated[list[_Name], Field(max_length=50), ONE_OR_MORE]

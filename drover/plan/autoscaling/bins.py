@@ -4,11 +4,11 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from drover.model.cluster import Node, Resources, gpu_resources
-from drover.plan.allocation import Stock
-from drover.plan.autoscaling.demand import Shape
+from drover.model.cluster.objects import Node, Resources, gpu_resources
+from drover.plan.autoscaling.pending_pods import Shape
 from drover.plan.autoscaling.supply import Source
-from drover.plan.matching import lasting_taints
+from drover.plan.scheduling.device_allocation import Stock
+from drover.plan.scheduling.predicates import lasting_taints
 
 Grade = tuple[int, int, int]
 

@@ -5,14 +5,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
-from drover.model.choices import Capacity
 from drover.model.clouds.conventions import conventions_of
-from drover.model.group_spec import MOST_NODES, GroupSpec
-from drover.model.groups import Group
-from drover.model.hardware import MachineType
-from drover.model.pools import PoolSpec
-from drover.model.text import fingerprint
-from drover.plan.node_labels import pool_labels
+from drover.model.clouds.hardware import MachineType
+from drover.model.clouds.pools import PoolSpec
+from drover.model.common.enums import Capacity
+from drover.model.common.text import fingerprint
+from drover.model.groups.spec import MOST_NODES, GroupSpec
+from drover.model.groups.status import Group
+from drover.plan.nodes.labels import pool_labels
 
 # A part that differs in no more than these is still the same part.
 CHANGES_IN_PLACE = {"max_nodes", "budget", "automation", "surge", "cache_paths"}

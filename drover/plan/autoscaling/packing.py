@@ -5,17 +5,17 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
-from drover.model.cluster import Node, Pod, Term
-from drover.model.fleet import Fleet
-from drover.model.text import count
+from drover.model.cluster.objects import Node, Pod, Term
+from drover.model.cluster.snapshot import Fleet
+from drover.model.common.text import count
 from drover.plan.autoscaling.bins import Bin, Bins, how_many_fit
-from drover.plan.autoscaling.demand import Demand, Shape
-from drover.plan.autoscaling.misfits import barred, misfit, nearest_misfits, refusal
-from drover.plan.autoscaling.neighbours import Neighbours
-from drover.plan.autoscaling.new_nodes import named
+from drover.plan.autoscaling.node_templates import named
+from drover.plan.autoscaling.pending_pods import Demand, Shape
 from drover.plan.autoscaling.supply import Source
-from drover.plan.device_room import Placement, movable_claims, needs_devices, place_many, stock_of
-from drover.plan.topology import Placed, spread_domains
+from drover.plan.autoscaling.unschedulable_reasons import barred, misfit, nearest_misfits, refusal
+from drover.plan.scheduling.device_capacity import Placement, movable_claims, needs_devices, place_many, stock_of
+from drover.plan.scheduling.topology import Placed, spread_domains
+from drover.plan.scheduling.topology_counts import Neighbours
 
 _MOST_A_NODE = 10_000
 

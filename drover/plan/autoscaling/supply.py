@@ -5,19 +5,19 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
-from drover.model import marks
+from drover.model.autoscaling.status import Likeness
 from drover.model.clouds.conventions import conventions_of
-from drover.model.cluster import Node, Pod, gpu_resources
-from drover.model.fleet import Fleet
-from drover.model.groups import Group
-from drover.model.pools import PoolSpec
-from drover.model.purchases import Likeness
-from drover.plan.allocation import Stock
-from drover.plan.autoscaling.estates import Estate, why_paused
+from drover.model.clouds.pools import PoolSpec
+from drover.model.cluster.objects import Node, Pod, gpu_resources
+from drover.model.cluster.snapshot import Fleet
+from drover.model.common import marks
+from drover.model.groups.status import Group
 from drover.plan.autoscaling.gpu_pools import Part, parts_of
-from drover.plan.autoscaling.new_nodes import ZONE, foreseen, likeness_of, pool_mark, zone_label
-from drover.plan.device_room import allocatable_of, place_many, stock_of
-from drover.plan.matching import lasting_taints, untolerated, wants_node
+from drover.plan.autoscaling.node_templates import ZONE, foreseen, likeness_of, pool_mark, zone_label
+from drover.plan.autoscaling.scopes import Estate, why_paused
+from drover.plan.scheduling.device_allocation import Stock
+from drover.plan.scheduling.device_capacity import allocatable_of, place_many, stock_of
+from drover.plan.scheduling.predicates import lasting_taints, untolerated, wants_node
 
 _UNKNOWN_PRICE = 1e6
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from tests.support.history import History
+from tests.support.planted.history import History
 
 
 @dataclass(frozen=True)

@@ -1,10 +1,10 @@
 """I10 and I13: requests that are cut, or misreported."""
 
 from drover.lab import workloads
-from drover.model import marks
-from tests.support.history import annotated
-from tests.support.history_scenes import OUT, serving
+from drover.model.common import marks
 from tests.support.planted import plants
+from tests.support.planted.history import annotated
+from tests.support.planted.history_scenes import OUT, serving
 
 
 def _take_out(history, *patches):

@@ -1,9 +1,9 @@
 """I11: local data that is lost, or left behind."""
 
 from drover.lab import volumes
-from drover.model import marks
-from tests.support.history_scenes import database, moved, release
+from drover.model.common import marks
 from tests.support.planted import plants
+from tests.support.planted.history_scenes import database, moved, release
 
 DATA = {"host_paths": ["/data"]}
 

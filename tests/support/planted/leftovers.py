@@ -1,9 +1,9 @@
 """I7: marks that stay behind."""
 
-from drover.model import marks
-from tests.support.history import annotated, by
-from tests.support.history_scenes import group, moved
+from drover.model.common import marks
 from tests.support.planted import plants
+from tests.support.planted.history import annotated, by
+from tests.support.planted.history_scenes import group, moved
 
 
 @plants("I7", f"annotation {marks.CLAIM} is left on nodes source")

@@ -1,10 +1,10 @@
 """I3 and I4: machines that are bought, rebooted or ended wrongly."""
 
 from drover.lab.clouds.things import Deed
-from drover.model import marks
-from tests.support.history import annotated
-from tests.support.history_scenes import aim_at, end_turn, intend, intend_to_buy
+from drover.model.common import marks
 from tests.support.planted import plants
+from tests.support.planted.history import annotated
+from tests.support.planted.history_scenes import aim_at, end_turn, intend, intend_to_buy
 
 PROTECTED = annotated({marks.PROTECTION: "true"})
 

@@ -1,10 +1,10 @@
 """I5, I6 and I8: stages, claims, slots, and what is not Drover's to change."""
 
 from drover.lab import objects
-from drover.model import marks
-from tests.support.history import annotated
-from tests.support.history_scenes import DETACHED, IN_REPLICA_SET, fail_gpu, group, intend, moved, stage
+from drover.model.common import marks
 from tests.support.planted import plants
+from tests.support.planted.history import annotated
+from tests.support.planted.history_scenes import DETACHED, IN_REPLICA_SET, fail_gpu, group, intend, moved, stage
 
 
 @plants("I5", "which is not the next stage")

@@ -2,10 +2,10 @@
 
 from drover.lab import workloads
 from drover.lab.invariants.evidence import Write
-from drover.model import marks
-from tests.support.history import annotated, by, owned_by
-from tests.support.history_scenes import IN_REPLICA_SET, database, deploy, given, moved, placeholder
+from drover.model.common import marks
 from tests.support.planted import plants
+from tests.support.planted.history import annotated, by, owned_by
+from tests.support.planted.history_scenes import IN_REPLICA_SET, database, deploy, given, moved, placeholder
 
 
 @plants("I1", "but no operation had claimed source")

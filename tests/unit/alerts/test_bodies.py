@@ -12,10 +12,10 @@ from hypothesis import strategies as st
 from drover.alerts import agent, alertmanager, aws, generic, grafana
 from drover.alerts.bodies import MOST_ALERTS
 from drover.alerts.delivery import TooLarge
-from drover.model.alerts import MOST_LABELS, Alert
-from drover.model.errors import Code, DroverError
-from drover.model.text import printable
-from tests.support.senders import DEPLOY, encoded, event, group, member, spot
+from drover.model.alerts.alert import MOST_LABELS, Alert
+from drover.model.common.errors import Code, DroverError
+from drover.model.common.text import printable
+from tests.support.clients.senders import DEPLOY, encoded, event, group, member, spot
 
 READERS = [alertmanager.read, grafana.read, aws.read, generic.read, agent.read]
 

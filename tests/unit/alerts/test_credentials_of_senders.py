@@ -17,9 +17,9 @@ from drover.alerts import sns
 from drover.alerts.delivery import Delivery, Unproven
 from drover.alerts.sources import receivers
 from drover.alerts.tokens import alert_token
-from drover.model.errors import DroverError
+from drover.model.common.errors import DroverError
 from drover.settings import Settings
-from tests.support.senders import encoded, group, member, spot
+from tests.support.clients.senders import encoded, group, member, spot
 
 TOKEN, AGENTS_TOKEN = "the-senders-dummy-token", "the-agents-dummy-token"
 TOPIC = "arn:aws:sns:us-east-1:111122223333:gpu"

@@ -7,14 +7,14 @@ import pytest
 from temporalio.api.common.v1 import Payloads
 from temporalio.api.history.v1 import HistoryEvent
 
-from activities.alerting import is_still_needed
-from drover.kube import ended_routers
-from drover.kube.ended_routers import EndedRouters
-from drover.model.alert_steps import Batch, Errands, Routed, RouterState, Start
-from drover.model.alerts import BYTES_A_SIGNAL, Alert
-from drover.model.messages import Message, Topic
-from drover.model.record import Hold, HoldKind, NodeRecord, NodeRef, Operation
-from drover.plan.router_state import carried_over
+from activities.alerts.router import is_still_needed
+from drover.kube.recovery import ended_routers
+from drover.kube.recovery.ended_routers import EndedRouters
+from drover.model.alerts.alert import BYTES_A_SIGNAL, Alert
+from drover.model.alerts.payloads import Batch, Errands, Routed, RouterState, Start
+from drover.model.common.notifications import Message, Topic
+from drover.model.nodes.record import Hold, HoldKind, NodeRecord, NodeRef, Operation
+from drover.plan.alerts.router_state import carried_over
 from drover.temporal.converter import DATA_CONVERTER
 from drover.temporal.router_history import unfinished_in
 from tests.upgrades.saved import releases, runs_of

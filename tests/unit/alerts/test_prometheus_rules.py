@@ -2,9 +2,9 @@
 
 import yaml
 
-from drover.model.health import Remedy
-from tests.support.prometheus import check_rules, needs_prometheus
-from tests.support.senders import DEPLOY
+from drover.model.health.results import Remedy
+from tests.support.clients.senders import DEPLOY
+from tests.support.servers.prometheus import check_rules, needs_prometheus
 
 RULES = DEPLOY / "prometheus-rules.yaml"
 GPU = {"Hostname": "gpu-7", "gpu": "3", "UUID": "GPU-1"}

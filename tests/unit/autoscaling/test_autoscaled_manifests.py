@@ -5,15 +5,15 @@ from datetime import timedelta
 import pytest
 from pydantic import ValidationError
 
-from drover.model.autoscaling import AutoscalingTimes
-from drover.model.group_results import GroupPlan
-from drover.model.group_spec import GroupSpec
-from drover.model.hardware import Catalog
-from drover.plan.autoscaling.estates import why_over_gpu_limit
-from drover.plan.autoscaling.manifest_rules import autoscaling_blockers, gpu_pool_blockers, menu_blockers
-from drover.plan.autoscaling.upkeep import menu_with
+from drover.model.autoscaling.spec import AutoscalingTimes
+from drover.model.clouds.hardware import Catalog
+from drover.model.groups.results import GroupPlan
+from drover.model.groups.spec import GroupSpec
+from drover.plan.autoscaling.gpu_pool_sync import menu_with
+from drover.plan.autoscaling.scopes import why_over_gpu_limit
+from drover.plan.autoscaling.validation import autoscaling_blockers, gpu_pool_blockers, menu_blockers
 from drover.settings import load_settings
-from tests.support.paper_groups import at, fleet_of, gpu_pool, group, machine
+from tests.support.fakes.groups import at, fleet_of, gpu_pool, group, machine
 
 POOL = {"gpuPool": {"accelerators": "H100"}, "gpuLimit": 8}
 

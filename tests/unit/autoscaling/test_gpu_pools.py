@@ -6,18 +6,18 @@ from dataclasses import replace
 import pytest
 
 from drover.clouds.registry import provider_class
-from drover.model import marks
-from drover.model.autoscaling import AutoscalingTimes
-from drover.model.choices import Cloud
-from drover.model.group_requests import ApplyRequest
-from drover.model.groups import Hibernation
-from drover.model.purchases import BackOff
-from drover.plan.autoscaling.estates import estates_of
+from drover.model.autoscaling.spec import AutoscalingTimes
+from drover.model.autoscaling.status import BackOff
+from drover.model.common import marks
+from drover.model.common.enums import Cloud
+from drover.model.groups.requests import ApplyRequest
+from drover.model.groups.status import Hibernation
+from drover.plan.autoscaling.gpu_pool_sync import upkeep_of_parts
 from drover.plan.autoscaling.gpu_pools import parts_of
-from drover.plan.autoscaling.upkeep import upkeep_of_parts
-from drover.plan.hibernation import waking_sizes
-from tests.support.paper_fleet import ZONE
-from tests.support.paper_groups import (
+from drover.plan.autoscaling.scopes import estates_of
+from drover.plan.scaling.hibernation import waking_sizes
+from tests.support.fakes.fleet import ZONE
+from tests.support.fakes.groups import (
     at,
     bought,
     decide,

@@ -5,20 +5,20 @@ from datetime import UTC, datetime
 
 import pytest
 
-from drover.model import marks
-from drover.model.choices import Allow, Policy
-from drover.model.cluster import Budget, Service
-from drover.model.cutover import LEASE_SECONDS, CutoverResult
-from drover.model.move_settings import MoveSettings
-from drover.model.moves import CutoverMark, Reservation
-from drover.model.record import Hold, NodeRecord, Operation
-from drover.model.wishes import read_wishes
-from drover.plan.agenda import Stop, subject
-from drover.plan.cutover_plan import cutover_allowance
-from drover.plan.moving import next_steps
-from drover.plan.situation import Drain
-from drover.plan.undo import plan_undo
-from tests.support.paper_fleet import NOW, OPERATION, detached, node, owned, paper, planned, pod
+from drover.model.cluster.objects import Budget, Service
+from drover.model.common import marks
+from drover.model.common.enums import Allow, Policy
+from drover.model.cutover.results import LEASE_SECONDS, CutoverResult
+from drover.model.drain.plan import CutoverMark, Reservation
+from drover.model.drain.pod_preferences import read_wishes
+from drover.model.nodes.record import Hold, NodeRecord, Operation
+from drover.model.settings.drain import MoveSettings
+from drover.plan.cutover.plan import cutover_allowance
+from drover.plan.drain.actions import Stop, subject
+from drover.plan.drain.context import Drain
+from drover.plan.drain.reconcile import next_steps
+from drover.plan.drain.rollback import plan_undo
+from tests.support.fakes.fleet import NOW, OPERATION, detached, node, owned, paper, planned, pod
 
 SERVICE = Service(name="llm", namespace="ns", uid="service", selector={"app": "llm"}, ports=[80])
 AROUND = [node("spare"), node("other"), SERVICE]

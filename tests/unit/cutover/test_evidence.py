@@ -11,12 +11,12 @@ from aiohttp.test_utils import TestServer
 
 from drover.health.check import Host, Unreadable
 from drover.health.host.connections import count_connections
+from drover.kube.cutover.request_gauge import RequestGauge
+from drover.kube.cutover.server_metrics import KNOWN_GAUGES, read_running_requests, sum_gauges
 from drover.kube.decode.others import decode_service
 from drover.kube.decode.pods import decode_pod
-from drover.kube.request_gauge import RequestGauge
-from drover.kube.server_metrics import KNOWN_GAUGES, read_running_requests, sum_gauges
 from drover.lab import workloads
-from drover.model.cluster import Service
+from drover.model.cluster.objects import Service
 
 CONTAINER = "5f" * 32
 

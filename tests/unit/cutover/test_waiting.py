@@ -9,14 +9,14 @@ import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from drover.model import marks
-from drover.model.cluster import Service
-from drover.model.cutover import LEASE_SECONDS
-from drover.model.move_settings import MoveSettings
-from drover.model.moves import CutoverMark
-from drover.model.wishes import read_wishes
-from drover.plan.cutover_wait import CutoverLimits, Reading, judge_cutover
-from tests.support.paper_fleet import OPERATION, pod
+from drover.model.cluster.objects import Service
+from drover.model.common import marks
+from drover.model.cutover.results import LEASE_SECONDS
+from drover.model.drain.plan import CutoverMark
+from drover.model.drain.pod_preferences import read_wishes
+from drover.model.settings.drain import MoveSettings
+from drover.plan.cutover.request_wait import CutoverLimits, Reading, judge_cutover
+from tests.support.fakes.fleet import OPERATION, pod
 
 MARK = CutoverMark(operation=OPERATION, uid="p", since=0, renewed=0, ready_since=0, unlisted_at=0.1)
 LIMITS = CutoverLimits(delay=2, timeout=300, wait=30)

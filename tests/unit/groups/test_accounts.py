@@ -7,10 +7,10 @@ import pytest
 
 from drover.clouds import access
 from drover.clouds.access import Clouds
-from drover.model.choices import Cloud
-from drover.model.errors import Code, DroverError
-from drover.model.hardware import Catalog
-from drover.model.pools import CloudError, Outcome
+from drover.model.clouds.hardware import Catalog
+from drover.model.clouds.pools import CloudError, Outcome
+from drover.model.common.enums import Cloud
+from drover.model.common.errors import Code, DroverError
 from drover.settings import load_settings
 
 ACCOUNTS = """\

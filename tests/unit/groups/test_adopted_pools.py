@@ -8,13 +8,14 @@ from unittest.mock import AsyncMock
 
 import pytest
 
-from activities import deleting, old_pools, phases
-from drover.model.errors import Code, DroverError
-from drover.model.groups import Deletion, OtherPool, Replacement
-from drover.model.phase_steps import Errand, Removal, VacatingOrder
-from drover.model.pools import Pool, PoolState
-from drover.plan.losses import why_not_replace_pools
-from tests.support.paper_fleet import OPERATION, group
+from activities.rollout import old_pools
+from activities.scaling import delete, lifecycle
+from drover.model.clouds.pools import Pool, PoolState
+from drover.model.common.errors import Code, DroverError
+from drover.model.groups.status import Deletion, OtherPool, Replacement
+from drover.model.scaling.lifecycle_payloads import Errand, Removal, VacatingOrder
+from drover.plan.nodes.data_loss import why_not_replace_pools
+from tests.support.fakes.fleet import OPERATION, group
 
 
 def leaving_an_adopted_pool(*deletable):
@@ -76,11 +77,11 @@ async def test_a_delete_asks_again_before_it_removes_an_adopted_pool(monkeypatch
     adopted = group("theirs", adopt="theirs")
     adopted.status.deletion = Deletion(operation=OPERATION, since=datetime.now(UTC))
     world = GroupAndAccount(adopted)
-    for module in (deleting, phases):
+    for module in (delete, lifecycle):
         monkeypatch.setattr(module, "pool_of", lambda *_: (world, None))
     tools = SimpleNamespace(groups=world, halt=SimpleNamespace(require_running=AsyncMock()))
     order = VacatingOrder(errand=Errand(operation=OPERATION, groups=[adopted.ref]))
     removal = Removal(order=order, deadline=datetime.now(UTC), delete_adopted_pool=permitted)
     with nullcontext() if permitted else pytest.raises(DroverError, match="Drover did not create pool theirs"):
-        await deleting.Deleting(tools).remove_pools(removal)
+        await delete.Deleting(tools).remove_pools(removal)
     assert (list(world.pools), world.group.status.deletion.committed) == (left, permitted)

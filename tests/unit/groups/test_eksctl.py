@@ -4,13 +4,13 @@ import pytest
 import yaml
 
 from drover.manifests.reading import read_manifests
-from drover.model.errors import Code, DroverError
-from drover.model.group_results import ApplyAction, GroupPlan, QuotaNeed
-from drover.model.group_spec import GroupSpec
-from drover.model.groups import OtherPool
-from drover.model.pools import PoolSpec
-from drover.plan.changes import differences, needing_other_nodes
-from drover.plan.foreign_defaults import start_at, unset_in, without
+from drover.model.clouds.pools import PoolSpec
+from drover.model.common.errors import Code, DroverError
+from drover.model.groups.results import ApplyAction, GroupPlan, QuotaNeed
+from drover.model.groups.spec import GroupSpec
+from drover.model.groups.status import OtherPool
+from drover.plan.groups.diff import differences, needing_other_nodes
+from drover.plan.groups.imported_defaults import start_at, unset_in, without
 
 
 @pytest.fixture

@@ -12,9 +12,9 @@ from hypothesis import strategies as st
 from drover.manifests import reading
 from drover.manifests.reading import read_manifests
 from drover.manifests.schema import manifest_schema
-from drover.model.choices import Capacity, Cloud, GroupKind
-from drover.model.errors import Code, DroverError
-from drover.model.group_spec import Effect, GroupSpec
+from drover.model.common.enums import Capacity, Cloud, GroupKind
+from drover.model.common.errors import Code, DroverError
+from drover.model.groups.spec import Effect, GroupSpec
 
 EXAMPLES = sorted((Path(__file__).parents[3] / "examples").glob("*.yaml"))
 OWN = """\

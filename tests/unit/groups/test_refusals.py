@@ -7,19 +7,19 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from drover.model.choices import Capacity, Cloud, DriverOwner, Vendor
-from drover.model.errors import Code
-from drover.model.group_results import QuotaNeed
-from drover.model.group_spec import GroupSpec
-from drover.model.groups import Group, GroupStatus, Sizing
-from drover.model.hardware import Catalog, Gpu, GpuName, MachineType
-from drover.model.pools import HostedCluster, Installs, Traits
-from drover.plan import group_rules
-from drover.plan.accelerators import accelerators_in
-from drover.plan.drivers import ClusterSoftware, driver_blockers, version_blockers
-from drover.plan.machine_choice import choose_machines
+from drover.model.clouds.hardware import Catalog, Gpu, GpuName, MachineType
+from drover.model.clouds.pools import HostedCluster, Installs, Traits
+from drover.model.common.enums import Capacity, Cloud, DriverOwner, Vendor
+from drover.model.common.errors import Code
+from drover.model.groups.results import QuotaNeed
+from drover.model.groups.spec import GroupSpec
+from drover.model.groups.status import Group, GroupStatus, Sizing
+from drover.plan.groups import validation
+from drover.plan.groups.drivers import ClusterSoftware, driver_blockers, version_blockers
+from drover.plan.groups.machine_types import choose_machines
+from drover.plan.views.accelerators import accelerators_in
+from tests.support.fakes.fleet import OPERATION
 from tests.support.groups import gpus
-from tests.support.paper_fleet import OPERATION
 
 MANY = Traits(
     title="Cloud",
@@ -182,7 +182,7 @@ def test_all_that_a_cloud_does_not_take_is_found_in_one_pass():
     labels = dict.fromkeys(("gpu-drover.io/group", "node-role.kubernetes.io/gpu", "node.kubernetes.io/fine"), "x")
     fields = {"capacityType": "CapacityBlock", "disk": {"type": "ssd"}, "gcp": {"scopes": "a"}, "labels": labels}
     fields["taints"] = ["a=1:NoSchedule", "a=2:NoSchedule", "a:NoExecute"]
-    found = list(group_rules.creation_blockers("h100", GroupSpec.model_validate(fields), Cloud.AWS, MANY))
+    found = list(validation.creation_blockers("h100", GroupSpec.model_validate(fields), Cloud.AWS, MANY))
     assert codes(found) == [Code.NAME_NOT_ACCEPTED, Code.CAPACITY_TYPE_NOT_OFFERED, *[Code.FIELD_NOT_ACCEPTED] * 5]
     assert [each.cause.split()[0] for each in found[2:]] == ["`disk.type`", "`gcp`", "`labels`", "`labels`", "`taints`"]
 
@@ -192,7 +192,7 @@ def test_all_that_a_cloud_does_not_take_is_found_in_one_pass():
     [({"capacityType": "Reserved"}, Code.FIELD_MISSING), ({"reservation": "r"}, Code.FIELD_NOT_ACCEPTED)],
 )
 def test_a_reservation_and_its_capacity_type_need_each_other(fields, code):
-    assert codes(group_rules.creation_blockers("a", GroupSpec.model_validate(fields), Cloud.AWS, MANY)) == [code]
+    assert codes(validation.creation_blockers("a", GroupSpec.model_validate(fields), Cloud.AWS, MANY)) == [code]
 
 
 @pytest.mark.parametrize(
@@ -223,14 +223,14 @@ def test_kubernetes_versions_compare_as_numbers(version, refused):
 )
 def test_quota_refuses_below_the_minimum_and_warns_below_the_maximum(used, least, most, found):
     quota = QuotaNeed(name="P", unit="vCPUs", limit=20, used=used, per_machine=8, way_out="Ask.")
-    assert tuple(map(len, group_rules.quota_findings([quota], least, most))) == found
+    assert tuple(map(len, validation.quota_findings([quota], least, most))) == found
 
 
 def test_a_groups_kind_does_not_change_while_its_size_does():
     spec = GroupSpec.model_validate({"nodeSelector": {"a": "b"}})
     status = GroupStatus(applied=spec, complete=True, sizing=Sizing(operation=OPERATION, target=1))
     managed = GroupSpec.model_validate({**spec.written(), "kind": "managed"})
-    changes, blockers = group_rules.judge_changes(Group(name="g", uid="g", spec=spec, status=status), managed)
+    changes, blockers = validation.judge_changes(Group(name="g", uid="g", spec=spec, status=status), managed)
     assert (list(map(str, changes)), codes(blockers)) == (["kind customer -> managed"], [Code.GROUP_BUSY])
 
 
@@ -254,4 +254,4 @@ def test_a_catalog_is_shown_by_device_and_an_unknown_price_is_never_guessed():
 )
 def test_only_a_public_address_shows_that_an_account_has_another_cluster(host, warned):
     hosted = HostedCluster(zones=[], address="ours.example.test")
-    assert bool(group_rules.other_cluster("prod", hosted, f"https://{host}:443")) == warned
+    assert bool(validation.other_cluster("prod", hosted, f"https://{host}:443")) == warned

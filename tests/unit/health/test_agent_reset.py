@@ -6,8 +6,8 @@ from drover.health.agent import Agent
 from drover.health.check import Host, Unreadable
 from drover.health.gpu.inventory import Inventory
 from drover.health.machine import ThisMachine
-from drover.model.agent_api import ResetOrder
-from drover.model.health_rules import Brief
+from drover.model.health.agent_api import ResetOrder
+from drover.model.health.rules import Brief
 
 
 class SlowMachine(ThisMachine):

@@ -7,9 +7,9 @@ import time
 import pytest
 
 from drover.health.callers import ReviewedCallers
-from drover.kube.tokens import AgentTokens, TokenReviews
-from drover.model.agent_identity import Caller, account_username, agent_audience
-from drover.model.errors import Code, DroverError
+from drover.kube.auth.tokens import AgentTokens, TokenReviews
+from drover.model.common.errors import Code, DroverError
+from drover.model.health.agent_identity import Caller, account_username, agent_audience
 
 AUDIENCE = agent_audience("gpu-0")
 

@@ -11,10 +11,10 @@ from drover.health.gpu.inventory import Inventory
 from drover.health.gpu.nvml import NVML
 from drover.health.machine import ThisMachine
 from drover.lab.agents.gpu_readings import gpu_readings, identity_of, mig_uuid
-from drover.model.agent_api import ResetOrder
-from drover.model.errors import DroverError
-from drover.model.health_rules import Brief
-from tests.support.paper_host import grpc_daemon
+from drover.model.common.errors import DroverError
+from drover.model.health.agent_api import ResetOrder
+from drover.model.health.rules import Brief
+from tests.support.fakes.host import grpc_daemon
 
 GPUS = [identity_of("gpu-0", index) for index in range(4)]
 

@@ -1,7 +1,7 @@
 from datetime import UTC, datetime
 
-from drover.model.health import CheckResult, Dimension, Report, State
-from drover.plan.node_health import conditions_of
+from drover.model.health.results import CheckResult, Dimension, Report, State
+from drover.plan.health.node_health import conditions_of
 
 
 def test_a_failed_check_is_named_before_the_many_that_it_made_unknown():

@@ -5,10 +5,10 @@ import pytest
 from drover.health.check import Absent, Check, Finding, Host, Source, Unreadable
 from drover.health.examiner import Examiner
 from drover.health.machine import ThisMachine
-from drover.model.errors import DroverError
-from drover.model.health import Dimension, Remedy, State
-from drover.model.health_rules import Brief, Limits
-from tests.support.paper_host import PaperHost
+from drover.model.common.errors import DroverError
+from drover.model.health.results import Dimension, Remedy, State
+from drover.model.health.rules import Brief, Limits
+from tests.support.fakes.host import PaperHost
 
 
 def well(reading, context):

@@ -7,10 +7,10 @@ from drover.health.gpu import readings as read
 from drover.health.kernel.lines import Fault
 from drover.health.kernel.log import KernelEvents
 from drover.lab.agents.gpu_readings import GPU_FAULTS
-from drover.model.choices import Vendor
-from drover.model.gpu_limits import GpuLimits
-from drover.model.health import Report
-from tests.support.gpus import GpuMachine, troubles
+from drover.model.common.enums import Vendor
+from drover.model.health.gpu_thresholds import GpuLimits
+from drover.model.health.results import Report
+from tests.support.fakes.gpus import GpuMachine, troubles
 
 NO_THRESHOLDS = {"max_celsius": None, "slowdown_celsius": None}
 FIRST_EXAMINATION = {

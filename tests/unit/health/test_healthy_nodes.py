@@ -7,16 +7,16 @@ import pytest
 from drover.health.check import Host
 from drover.health.gpu import readings
 from drover.health.gpu.nvml import NVML
-from drover.model.devices import Device
-from drover.model.fleet import Fleet
-from drover.model.health_settings import GroupHealth
-from drover.plan.booting import gpus_to_come_back
-from drover.plan.briefing import brief_for
-from drover.plan.growth import is_usable
-from drover.plan.stages import expected_gpus, missing_gpus
-from tests.support.gpus import GpuMachine, troubles
-from tests.support.paper_fleet import GPU, H100, node
-from tests.support.paper_host import LIBRARIES, ROOT_MOUNT, PaperHost
+from drover.model.cluster.devices import Device
+from drover.model.cluster.snapshot import Fleet
+from drover.model.settings.health import GroupHealth
+from drover.plan.health.check_config import brief_for
+from drover.plan.nodes.boot_checks import gpus_to_come_back
+from drover.plan.repair.stages import expected_gpus, missing_gpus
+from drover.plan.scaling.scale_up import is_usable
+from tests.support.fakes.fleet import GPU, H100, node
+from tests.support.fakes.gpus import GpuMachine, troubles
+from tests.support.fakes.host import LIBRARIES, ROOT_MOUNT, PaperHost
 
 COUNT = {"nvidia.com/gpu.count": "8"}
 DISK_ERROR = "I/O error, dev sdb, sector 8 op 0x0:(READ)"

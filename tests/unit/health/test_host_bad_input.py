@@ -8,10 +8,10 @@ from drover.health.check import Host
 from drover.health.examiner import Examiner
 from drover.health.host.checks import HOST_CHECKS
 from drover.health.machine import ThisMachine
-from drover.model.health import Report
-from drover.model.health_rules import Brief
-from drover.model.host_limits import HostLimits
-from tests.support.paper_host import PaperHost
+from drover.model.health.host_thresholds import HostLimits
+from drover.model.health.results import Report
+from drover.model.health.rules import Brief
+from tests.support.fakes.host import PaperHost
 
 READING_ONLY = ["hardware", "system"]
 FILES = {

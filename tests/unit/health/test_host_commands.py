@@ -10,7 +10,7 @@ from drover.health import host_commands
 from drover.health.check import Host
 from drover.health.gpu.driver_paths import NVML_LIBRARY
 from drover.health.host.gpu_clients import GPU_CLIENTS
-from drover.model.errors import DroverError
+from drover.model.common.errors import DroverError
 
 GPU = "0000:3b:00.0"
 UID = "0a1b2c3d-1111-2222-3333-444455556666"

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from drover.health.host.acs import acs_is_on
-from tests.support.paper_host import ROOT_MOUNT, ROOT_PORT, SWITCH_PORT, PaperHost
+from tests.support.fakes.host import ROOT_MOUNT, ROOT_PORT, SWITCH_PORT, PaperHost
 
 HEALTHY = ("healthy", "none", "")
 LOCKUP = "watchdog: BUG: soft lockup - CPU#3 stuck for 23s! [train:41]"

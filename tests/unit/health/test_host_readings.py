@@ -4,7 +4,7 @@ from drover.health.examiner import Examiner
 from drover.health.host.checks import HOST_CHECKS
 from drover.health.kernel.log import KERNEL_LOG, KernelEvents
 from drover.lab.agents.host_readings import HOST_FAULTS, host_readings
-from drover.model.health_rules import Brief
+from drover.model.health.rules import Brief
 
 TROUBLE = {
     "disk-full": {"disk-space": "degraded"},

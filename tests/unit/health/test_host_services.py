@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from drover.health.host.cri import Condition, parse_status
-from tests.support.paper_host import PaperHost, daemon, grpc_daemon, http
+from tests.support.fakes.host import PaperHost, daemon, grpc_daemon, http
 
 HEALTHY = ("healthy", "none", "")
 CRI, OTHER_CRI, TAILSCALE = "/run/cri.sock", "/run/other.sock", "/run/ts.sock"

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from drover.health.check import Host, Unreadable
 from drover.health.host.files import real_path
 from drover.health.host.system import Blocked, read_processes
-from tests.support.paper_host import LIBRARIES, LIBRARY, PaperHost, stat_line
+from tests.support.fakes.host import LIBRARIES, LIBRARY, PaperHost, stat_line
 
 HEALTHY = ("healthy", "none", "")
 

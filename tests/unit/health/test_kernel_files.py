@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 from drover.health.kernel.classes import class_of
 from drover.health.kernel.files import faults_in_file
 from drover.health.kernel.lines import Parser, pci_address
-from drover.model.errors import Code, DroverError
-from drover.model.health_rules import Limits
-from drover.model.xids import class_of_xid
+from drover.model.common.errors import Code, DroverError
+from drover.model.health.rules import Limits
+from drover.model.health.xids import class_of_xid
 
 REAL_LINES = Path(os.environ.get("SHARED_DATA") or Path(__file__).parents[3] / "../shared/data") / "xid-lines.jsonl"
 XID = "NVRM: Xid (PCI:0000:5e:00): "

@@ -5,8 +5,8 @@ from datetime import UTC, datetime
 import pytest
 
 from drover.kube.decode.nodes import decode_node
-from drover.model.health_rules import Limits
-from drover.plan.node_health import as_kubernetes_sees
+from drover.model.health.rules import Limits
+from drover.plan.health.node_health import as_kubernetes_sees
 
 READY = {"type": "Ready", "status": "True", "lastTransitionTime": "2030-01-01T12:00:00Z"}
 

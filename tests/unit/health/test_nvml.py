@@ -13,8 +13,8 @@ from drover.health.gpu.checks import GPU_CHECKS
 from drover.health.gpu.nvml import NVML
 from drover.health.machine import ThisMachine
 from drover.lab.real.images import STUB_NVML_SOURCE
-from drover.model.health_rules import Brief, Limits
-from tests.support.gpus import troubles
+from drover.model.health.rules import Brief, Limits
+from tests.support.fakes.gpus import troubles
 
 NVML_CHECKS = [check for check in GPU_CHECKS if check.source is NVML]
 HEALTHY = {

@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 
 from drover.health.kernel.files import faults_in_file
-from drover.model.health import Report
-from drover.model.health_rules import Limits
-from tests.support.paper_host import PaperHost, daemon, http
+from drover.model.health.results import Report
+from drover.model.health.rules import Limits
+from tests.support.fakes.host import PaperHost, daemon, http
 
 LOG = """[    1.000000] Linux version 6.8.0
 [  812.000001] NVRM: Xid (PCI:0000:3b:00): 79, pid=41, name=train, GPU has fallen off the bus.

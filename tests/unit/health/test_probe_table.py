@@ -4,8 +4,8 @@ from io import StringIO
 import pytest
 from rich.console import Console
 
-from drover.model.health import CheckResult
-from starters.health_tables import show_results
+from drover.model.health.results import CheckResult
+from starters._output.health import show_results
 
 UUID = "GPU-0a1b2c3d-1111-2222-3333-44445555666"
 

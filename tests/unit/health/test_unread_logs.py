@@ -13,8 +13,8 @@ import pytest
 from xopen import xopen
 
 from drover.health.kernel import files
-from drover.model.errors import Code, DroverError
-from drover.model.health_rules import Limits
+from drover.model.common.errors import Code, DroverError
+from drover.model.health.rules import Limits
 
 CLEAN = b"[    1.000000] Linux version 6.8.0\n"
 XID = b"[  812.000001] NVRM: Xid (PCI:0000:3b:00): 79, pid=41, name=train, GPU has fallen off the bus.\n"

@@ -3,9 +3,9 @@
 import pytest
 
 from drover.lab import workloads
-from drover.model import marks
-from tests.support.history import annotated, verdict
-from tests.support.history_scenes import OUT, fail_gpu, given, serving
+from drover.model.common import marks
+from tests.support.planted.history import annotated, verdict
+from tests.support.planted.history_scenes import OUT, fail_gpu, given, serving
 
 
 @pytest.mark.parametrize(

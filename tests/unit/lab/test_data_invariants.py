@@ -4,9 +4,9 @@ import pytest
 
 from drover.lab import objects, volumes, workloads
 from drover.lab.clouds.things import Deed
-from drover.model import marks
-from tests.support.history import START, History, annotated, owned_by, verdict
-from tests.support.history_scenes import DETACHED, IN_REPLICA_SET, database, group, moved, release
+from drover.model.common import marks
+from tests.support.planted.history import START, History, annotated, owned_by, verdict
+from tests.support.planted.history_scenes import DETACHED, IN_REPLICA_SET, database, group, moved, release
 
 either_way = pytest.mark.parametrize("kept", [True, False])
 CACHE = annotated({marks.CACHE: "true"})

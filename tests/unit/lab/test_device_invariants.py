@@ -4,8 +4,8 @@ import pytest
 
 from drover.lab import nodes, workloads
 from drover.lab.machines.devices import DRA_DRIVER, resource_slice
-from drover.model import marks
-from tests.support.history import History, annotated, owned_by, verdict
+from drover.model.common import marks
+from tests.support.planted.history import History, annotated, owned_by, verdict
 
 
 def allocate(history, name, count, node, user, first=0):

@@ -9,9 +9,18 @@ from drover.lab import objects, volumes, workloads
 from drover.lab.invariants.evidence import Write
 from drover.lab.invariants.leftovers import leftovers
 from drover.lab.invariants.replay import judge
-from drover.model import marks
-from tests.support.history import START, History, annotated, by, merged, owned_by, verdict
-from tests.support.history_scenes import DETACHED, IN_REPLICA_SET, database, deploy, fail_gpu, given, placeholder, stage
+from drover.model.common import marks
+from tests.support.planted.history import START, History, annotated, by, merged, owned_by, verdict
+from tests.support.planted.history_scenes import (
+    DETACHED,
+    IN_REPLICA_SET,
+    database,
+    deploy,
+    fail_gpu,
+    given,
+    placeholder,
+    stage,
+)
 
 
 @pytest.fixture

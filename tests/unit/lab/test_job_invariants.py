@@ -2,9 +2,9 @@
 
 import pytest
 
-from drover.model import marks
-from tests.support.history import annotated, by, verdict
-from tests.support.history_scenes import moved
+from drover.model.common import marks
+from tests.support.planted.history import annotated, by, verdict
+from tests.support.planted.history_scenes import moved
 
 
 @pytest.mark.parametrize("scene", [{}, {"room": False, "allow": ["no-room"]}, {"spare_pods": 2}])

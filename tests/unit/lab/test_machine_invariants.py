@@ -4,9 +4,9 @@ import pytest
 
 from drover.lab.clouds.things import Deed
 from drover.lab.invariants.leftovers import leftovers
-from drover.model import marks
-from tests.support.history import History, annotated, by, verdict
-from tests.support.history_scenes import aim_at, end_turn, group, intend, intend_to_buy
+from drover.model.common import marks
+from tests.support.planted.history import History, annotated, by, verdict
+from tests.support.planted.history_scenes import aim_at, end_turn, group, intend, intend_to_buy
 
 either_way = pytest.mark.parametrize("kept", [True, False])
 

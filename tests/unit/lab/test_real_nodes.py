@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from drover.lab.real import archives, cgroups, images, needs
-from drover.model.errors import DroverError
+from drover.model.common.errors import DroverError
 
 NAME = "example.com/app:1"
 

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from drover.model.errors import Code, DroverError
+from drover.model.common.errors import Code, DroverError
 from drover.servers import programs
 from drover.servers.ports import reserved_port
 from drover.servers.process import running

@@ -8,15 +8,15 @@ from drover.metrics.cloud_calls import measure_calls
 from drover.metrics.costs import MOST_NAMED
 from drover.metrics.exposition import WORKER, as_text
 from drover.metrics.fleet import fleet_gauges
-from drover.model.budget import BudgetRules
-from drover.model.fleet import Fleet
-from drover.model.groups import Deletion
-from drover.model.jobs import Outage
-from drover.model.pools import CloudError, Outcome
-from drover.model.record import Hold, NodeRecord, Recall
-from drover.model.slots import Breaker, Slots, Ticket
-from tests.support.paper_fleet import OPERATION, group, member, node, pod
-from tests.support.prometheus import Scrape
+from drover.model.budgets.rules import BudgetRules
+from drover.model.budgets.slots import Breaker, Slots, Ticket
+from drover.model.clouds.pools import CloudError, Outcome
+from drover.model.cluster.snapshot import Fleet
+from drover.model.groups.status import Deletion
+from drover.model.jobs.job import Outage
+from drover.model.nodes.record import Hold, NodeRecord, Recall
+from tests.support.fakes.fleet import OPERATION, group, member, node, pod
+from tests.support.servers.prometheus import Scrape
 
 NOON = datetime(2026, 3, 2, 12, tzinfo=UTC)
 

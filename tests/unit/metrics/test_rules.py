@@ -9,9 +9,9 @@ import yaml
 from drover.metrics import cloud_calls, operations, outages, receiving  # noqa: F401  (they register their counters)
 from drover.metrics.exposition import SERVER, WORKER
 from drover.metrics.fleet import fleet_gauges
-from drover.model.budget import BudgetRules
-from drover.model.fleet import Fleet
-from tests.support.prometheus import OWN_RULES, check_rules, dashboard_queries, needs_prometheus
+from drover.model.budgets.rules import BudgetRules
+from drover.model.cluster.snapshot import Fleet
+from tests.support.servers.prometheus import OWN_RULES, check_rules, dashboard_queries, needs_prometheus
 from workers import worker_metrics
 
 [RULES] = (group["rules"] for group in yaml.safe_load(OWN_RULES.read_text())["groups"])

@@ -10,7 +10,7 @@ from benchmarks.replay.judge import Played, Sighting, Touch, touches_in, why_not
 from benchmarks.replay.trace import Fault, FaultType
 from drover.lab.clouds.things import Deed, Entry
 from drover.lab.invariants.evidence import Write
-from drover.model import marks
+from drover.model.common import marks
 
 
 def seen(story):

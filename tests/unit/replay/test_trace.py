@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 from benchmarks.replay.report import describe
 from benchmarks.replay.scene import Scene, shows_as
 from benchmarks.replay.trace import in_order, read_trace
-from drover.model.budget import BudgetRules
-from drover.model.errors import DroverError
-from tests.support.traces import CABLE, FAN, GPU, UNKNOWN, event, events_of, saved
+from drover.model.budgets.rules import BudgetRules
+from drover.model.common.errors import DroverError
+from tests.support.fakes.traces import CABLE, FAN, GPU, UNKNOWN, event, events_of, saved
 
 REAL = Path(os.environ.get("SHARED_DATA") or Path(__file__).parents[3] / "../shared/data") / "fault-trace.json"
 SCENE = Scene(400, BudgetRules(max_disrupted="3%", max_out_of_service="10%"))

@@ -12,16 +12,16 @@ from fastapi.responses import Response
 from drover.control.changes import Change
 from drover.control.runbooks import RECOVERY, RUNBOOKS, Runbook
 from drover.control.shares import Outcome
-from drover.model.differences import Difference
-from drover.model.errors import Code, DroverError
-from drover.model.group_results import ApplyResult
-from drover.model.moves import Plan
-from drover.model.people import Person
-from drover.model.recovery import CLUSTER
-from drover.model.results import DrainResult
-from drover.model.revisions import group_revision
-from drover.model.runbooks import CHECK_NODE
-from drover.model.text import fingerprint
+from drover.model.common.errors import Code, DroverError
+from drover.model.common.results import DrainResult
+from drover.model.common.revisions import group_revision
+from drover.model.common.temporal_names import CHECK_NODE
+from drover.model.common.text import fingerprint
+from drover.model.drain.plan import Plan
+from drover.model.groups.diff import Difference
+from drover.model.groups.results import ApplyResult
+from drover.model.recovery.payloads import CLUSTER
+from drover.model.settings.users import Person
 from workers.web.bodies import form_data
 from workers.web.console import offers
 from workers.web.console.fleet import node_page

@@ -6,9 +6,9 @@ from datetime import datetime
 
 from drover.control.reading import LatestCheck, NodeDetail
 from drover.health.checks import CHECKS
-from drover.model.health import Dimension, Remedy, State, rank, worst
-from drover.plan.node_health import AGENT
-from drover.plan.readings import ranges, shown
+from drover.model.health.results import Dimension, Remedy, State, rank, worst
+from drover.plan.health.node_health import AGENT
+from drover.plan.health.readings import ranges, shown
 
 _IDENTITY = ("index", "uuid", "pci")
 

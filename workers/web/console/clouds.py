@@ -4,10 +4,10 @@ from fastapi import APIRouter, Request
 from fastapi.responses import Response
 
 from drover.control.recent import Seen
-from drover.model.catalog_query import CatalogQuery
-from drover.model.cloud_views import CatalogView
-from drover.model.errors import DroverError
-from drover.model.hardware import MachineType
+from drover.model.clouds.catalog_query import CatalogQuery
+from drover.model.clouds.hardware import MachineType
+from drover.model.common.errors import DroverError
+from drover.model.views.clouds import CatalogView
 from drover.settings import Settings
 from workers.web.console.rendering import Frame, page
 from workers.web.desk import Desk, TheDesk

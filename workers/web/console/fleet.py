@@ -7,10 +7,10 @@ from fastapi import APIRouter, Request
 from fastapi.responses import Response
 
 from drover.control.filtering import NodeFilter
-from drover.model.choices import GroupKind, Stage
-from drover.model.errors import Code, DroverError
-from drover.model.groups import Group
-from drover.model.record import Entry
+from drover.model.common.enums import GroupKind, Stage
+from drover.model.common.errors import Code, DroverError
+from drover.model.groups.status import Group
+from drover.model.nodes.record import Entry
 from workers.web.bodies import query_of
 from workers.web.console import offers
 from workers.web.console.cards import cards_of

@@ -7,8 +7,8 @@ from typing import Literal
 
 from starlette.datastructures import FormData
 
-from drover.model.errors import DroverError
-from drover.model.validation import letters
+from drover.model.common.errors import DroverError
+from drover.model.common.validation import letters
 
 Kind = Literal["text", "number", "lines", "yaml", "tick", "ticks", "choice", "files", "hidden"]
 

@@ -8,8 +8,8 @@ from fastapi import APIRouter, Request
 from fastapi.responses import Response
 
 from drover.control.listing import in_natural_order
-from drover.model.errors import DroverError
-from drover.plan.group_overview import GroupView
+from drover.model.common.errors import DroverError
+from drover.plan.views.groups import GroupView
 from workers.web.console import offers
 from workers.web.console.operations import operations_on
 from workers.web.console.rendering import Frame, page

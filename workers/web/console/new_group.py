@@ -10,15 +10,15 @@ from fastapi.responses import Response
 from starlette.datastructures import FormData
 
 from drover.control.runbooks import runbook
-from drover.model.choices import Capacity
-from drover.model.cloud_views import CatalogView
 from drover.model.clouds.conventions import conventions_of
-from drover.model.errors import Code, DroverError
-from drover.model.group_results import ApplyAction, ApplyResult
-from drover.model.hardware import MachineType
-from drover.model.people import Person
-from drover.model.text import dollars, shorten
-from drover.model.validation import letters
+from drover.model.clouds.hardware import MachineType
+from drover.model.common.enums import Capacity
+from drover.model.common.errors import Code, DroverError
+from drover.model.common.text import dollars, shorten
+from drover.model.common.validation import letters
+from drover.model.groups.results import ApplyAction, ApplyResult
+from drover.model.settings.users import Person
+from drover.model.views.clouds import CatalogView
 from drover.settings import Settings
 from workers.web.bodies import form_data
 from workers.web.console.actions import Planned, plan, start

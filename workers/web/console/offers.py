@@ -3,13 +3,13 @@
 from collections.abc import Callable
 
 from drover.control.runbooks import RUNBOOKS, Runbook
-from drover.model.choices import GroupKind, Stage, StageMove
-from drover.model.record import HoldKind
-from drover.model.runbooks import APPLY_GROUP, HEALTH_SWEEP
-from drover.plan.group_kinds import allows
-from drover.plan.group_overview import GroupView
-from drover.plan.overview import NodeView
-from drover.plan.stages import NEXT_STAGE
+from drover.model.common.enums import GroupKind, Stage, StageMove
+from drover.model.common.temporal_names import APPLY_GROUP, HEALTH_SWEEP
+from drover.model.nodes.record import HoldKind
+from drover.plan.groups.permissions import allows
+from drover.plan.repair.stages import NEXT_STAGE
+from drover.plan.views.groups import GroupView
+from drover.plan.views.nodes import NodeView
 
 ENDS_ITS_SUBJECT = ("release", "delete")
 _TITLES = {

@@ -9,8 +9,8 @@ from fastapi.responses import Response
 
 from drover.control import operations
 from drover.control.operations import OperationDetail, OperationView
-from drover.model.errors import Code, DroverError
-from drover.model.runbooks import APPROVE, DENY
+from drover.model.common.errors import Code, DroverError
+from drover.model.common.temporal_names import APPROVE, DENY
 from workers.web.bodies import form_data
 from workers.web.console.forms import Field, Form
 from workers.web.console.rendering import Frame, at, page, see_other

@@ -13,10 +13,10 @@ from pydantic.fields import FieldInfo
 from starlette.datastructures import FormData, UploadFile
 
 from drover.control.runbooks import Runbook
-from drover.model.choices import Policy
-from drover.model.durations import format_duration
-from drover.model.errors import DroverError
-from drover.model.group_requests import ATTACHED_BYTES
+from drover.model.common.durations import format_duration
+from drover.model.common.enums import Policy
+from drover.model.common.errors import DroverError
+from drover.model.groups.requests import ATTACHED_BYTES
 from drover.yaml_files import mapping_in
 from workers.web.console.forms import Field, Form
 

@@ -4,7 +4,7 @@ from fastapi import APIRouter, Request
 from fastapi.responses import Response
 from starlette.exceptions import HTTPException
 
-from drover.model.errors import Code, DroverError
+from drover.model.common.errors import Code, DroverError
 from workers.web.console import actions, clouds, fleet, groups, new_group, operations, signing_in
 from workers.web.console.rendering import MEDIA_TYPES, Frame, asset, page
 from workers.web.guard import NOBODY, STATIC

@@ -18,9 +18,9 @@ from drover.control.filtering import Condition
 from drover.control.operations import OperationView
 from drover.control.recent import Seen
 from drover.control.watching import Look
-from drover.model.cutover import CutoverResult
-from drover.model.durations import format_age
-from drover.model.text import dollars, fingerprint, percent, printable, some
+from drover.model.common.durations import format_age
+from drover.model.common.text import dollars, fingerprint, percent, printable, some
+from drover.model.cutover.results import CutoverResult
 from workers.web.console import words
 from workers.web.desk import Desk
 from workers.web.guard import STATIC

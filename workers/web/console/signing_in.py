@@ -5,7 +5,7 @@ import re
 from fastapi import APIRouter, Request
 from fastapi.responses import Response
 
-from drover.model.people import Person
+from drover.model.settings.users import Person
 from drover.sign_in.sessions import begin_session
 from workers.web.bodies import form_data
 from workers.web.console.rendering import page, see_other

@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from drover.control.filtering import Condition
-from drover.model.choices import Stage
-from drover.model.groups import Group
-from drover.plan.group_overview import accelerator_of
-from drover.plan.overview import NodeView
+from drover.model.common.enums import Stage
+from drover.model.groups.status import Group
+from drover.plan.views.groups import accelerator_of
+from drover.plan.views.nodes import NodeView
 from workers.web.console import words
 from workers.web.console.words import Mark
 

@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 from drover.control.filtering import Condition
 from drover.control.operations import OperationView
-from drover.model.choices import Stage
-from drover.model.record import HoldKind
-from drover.model.runbooks import REBOOT_NODE, RELEASE_NODE
-from drover.plan.group_overview import GroupView
-from drover.plan.overview import NodeView
+from drover.model.common.enums import Stage
+from drover.model.common.temporal_names import REBOOT_NODE, RELEASE_NODE
+from drover.model.nodes.record import HoldKind
+from drover.plan.views.groups import GroupView
+from drover.plan.views.nodes import NodeView
 
 
 class Mark(NamedTuple):

@@ -19,7 +19,7 @@ from drover.lab.clouds.aws.service import Service
 from drover.lab.clouds.aws.wire import Refusal
 from drover.lab.clouds.front import CLUSTER, Call, Front
 from drover.lab.clouds.things import Machine, Pool
-from drover.model.group_spec import MOST_NODES
+from drover.model.groups.spec import MOST_NODES
 
 _NODEGROUPS = "/clusters/(?P<clusterName>[^/]+)/node-groups"
 _EKS_ROUTES = {

@@ -16,7 +16,7 @@ from drover.lab.clouds.gcp.gke import POOL_LABEL, Gke
 from drover.lab.clouds.gcp.offers import OFFERS, machine_type
 from drover.lab.clouds.gcp.wire import CLUSTER_ZONES, PROJECT, REGION, ZONES, Asked, Refusal, invalid
 from drover.lab.clouds.things import Machine, Pool
-from drover.model.marks import INSTANCE_TYPE
+from drover.model.common.marks import INSTANCE_TYPE
 
 Handler = Callable[[Asked], Json]
 

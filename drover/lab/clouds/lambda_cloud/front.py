@@ -17,7 +17,7 @@ from drover.lab.clouds.lambda_cloud import shop
 from drover.lab.clouds.lambda_cloud.instances import Instances, described
 from drover.lab.clouds.lambda_cloud.wire import Chosen, Launch, Refused, invalid, parsed
 from drover.lab.clouds.things import Machine, Pool
-from drover.model import marks
+from drover.model.common import marks
 
 _KEY = f"{SECRET}-lambda-key"
 _STARTUP_SCRIPT = f"#!/bin/sh\nkubeadm join lab.invalid:6443 --token {SECRET}-join-token\n"

@@ -1,0 +1,1 @@
+"""The modules for node budgets, the circuit breaker and the halt."""

@@ -1,0 +1,118 @@
+"""Looks nodes up. Nothing has been changed yet, so a person soon hears of a cluster that is out of reach."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable
+from functools import partial
+from typing import TypeVar
+
+from temporalio import activity
+
+from activities.budgets.slots import rules_of
+from activities.common.context import Tools, giving_up
+from drover.model.budgets.slots import Slots
+from drover.model.cluster.objects import Node
+from drover.model.common.enums import StageMove
+from drover.model.common.errors import Code, DroverError
+from drover.model.common.payloads import Lookup, Target
+from drover.model.common.requests import MAX_NODES, FindRequest
+from drover.model.common.results import FoundNode, FoundNodes
+from drover.model.common.revisions import node_revision
+from drover.model.common.temporal_names import RECALL_NODE
+from drover.model.drain.plan import Blocker
+from drover.plan.budgets.slots import require_headroom, require_permitted
+from drover.plan.groups.permissions import require_allowed
+from drover.plan.recovery.takeover import lost
+from drover.plan.repair.stages import check_move
+
+Answer = TypeVar("Answer")
+_PATIENCE_SECONDS = 3.5
+_RETRY_SECONDS = 0.5
+
+
+class Finding:
+    def __init__(self, tools: Tools) -> None:
+        self._tools = tools
+
+    @activity.defn(name="find_node")
+    async def find_node(self, lookup: Lookup) -> Target:
+        """Every runbook on a node begins here, however it was started, so this is where its group's kind is kept."""
+        tools = self._tools
+
+        async def read() -> Node:
+            return (await asyncio.gather(tools.nodes.named(lookup.name), tools.groups.refresh()))[0]
+
+        node = await look_up(tools, read, patient=lookup.patient)
+        require_allowed(tools.fleet.group_of(node), lookup.operation.type, node.name)
+        require_permitted(lookup.asks, tools.settings.forbid)
+        group = tools.fleet.group_name(node)
+        if lookup.automatic:
+            require_headroom(rules_of(tools, group), tools.fleet.members(group), group, node.name, Slots())
+        operation = tools.liveness.as_ours(lookup.operation)
+        revision = node_revision(node, operation.type)
+        return Target(operation=operation, node=node.ref.model_copy(update={"group": group}), revision=revision)
+
+    @activity.defn(name="find_nodes")
+    async def find_nodes(self, request: FindRequest) -> FoundNodes:
+        nodes = self._tools.nodes
+        found = [await promptly(self._tools, partial(nodes.named, name)) for name in request.nodes]
+        if request.selector.strip():
+            if not (selected := await promptly(self._tools, lambda: nodes.selected(request.selector))):
+                raise DroverError(
+                    Code.UNKNOWN_NODE, f"No node matches {request.selector}.", "`drover nodes` lists them."
+                )
+            found += selected
+        by_name = {node.name: node for node in found}
+        if len(by_name) > MAX_NODES:
+            raise DroverError(Code.BAD_INPUT, f"That is {len(by_name)} nodes; one command takes at most {MAX_NODES}.")
+        return FoundNodes(
+            nodes=await asyncio.gather(*(self._describe(node, request.move) for node in by_name.values()))
+        )
+
+    async def _describe(self, node: Node, move: StageMove | None) -> FoundNode:
+        recall = node.record.recall
+        running = recall.operation if recall and not await self._tools.liveness.is_closed(recall.operation) else None
+        found = FoundNode(node=node.name, stage=node.record.stage, running_recall=running)
+        found.revision = node_revision(node, RECALL_NODE)
+        if running and not await self._tools.liveness.answers_for(running):
+            refusal = lost(Code.OPERATION_LOST, f"{node.name} is recalled by {running}", running.temporal)
+            found.running_recall, found.refusal = None, Blocker.of(refusal)
+        elif move:
+            try:
+                check_move(self._tools.fleet, node, move)
+            except DroverError as error:
+                found.refusal = Blocker.of(error)
+        return found
+
+
+async def look_up(tools: Tools, read: Callable[[], Awaitable[Answer]], *, patient: bool) -> Answer:
+    with giving_up(after=tools.settings.give_up_after):
+        return await (read() if patient else promptly(tools, read))
+
+
+async def promptly(tools: Tools, read: Callable[[], Awaitable[Answer]]) -> Answer:
+    """A read that is only waiting its turn, while the server answers others, gets as long as it takes."""
+    client, due = tools.cache.client, time.monotonic() + _PATIENCE_SECONDS
+    failures: list[DroverError] = []
+
+    async def persist() -> Answer:
+        while True:
+            try:
+                return await read()
+            except DroverError as error:
+                if not error.transient:
+                    raise
+                failures.append(error)
+            await asyncio.sleep(_RETRY_SECONDS)
+
+    reading = asyncio.ensure_future(persist())
+    try:
+        while not reading.done() and time.monotonic() < due:
+            await asyncio.wait([reading], timeout=due - time.monotonic())
+            due = due if failures else max(due, client.served_at + _PATIENCE_SECONDS)
+        if reading.done():
+            return reading.result()
+    finally:
+        reading.cancel()
+    last = failures[-1] if failures else client.unreachable("no answer")
+    raise DroverError(last.code, last.cause, last.way_out, transient=False)

@@ -1,0 +1,199 @@
+"""Carries out a cutover. All its progress is in the pod's mark, so any worker can continue it."""
+
+import asyncio
+import time
+from collections.abc import Callable, Sequence
+
+import structlog
+
+from drover.kube.cache import ClusterCache
+from drover.kube.cutover.readiness import Readiness
+from drover.kube.cutover.request_gauge import RequestGauge
+from drover.kube.health.agents import Agents
+from drover.kube.kinds import BUDGETS
+from drover.kube.pods import Pods
+from drover.model.cluster.objects import Budget, Pod, Term
+from drover.model.cluster.snapshot import Fleet
+from drover.model.common.errors import DroverError
+from drover.model.cutover.results import LEASE_SECONDS, CutoverOutcome, CutoverResult
+from drover.model.drain.plan import CutoverMark
+from drover.plan.cutover.endpoints import (
+    budget_left_short,
+    service_left_empty,
+    service_that_ignores_readiness,
+    services_that_follow_readiness,
+)
+from drover.plan.cutover.reconcile import still_serves
+from drover.plan.cutover.request_wait import CutoverLimits, Reading, judge_cutover, routing_follows_at
+from drover.plan.drain.actions import TakeOutOfTraffic
+from drover.plan.scheduling.predicates import budgets_of
+from drover.settings import Settings
+
+_READ_EVERY = 0.5
+_ENDPOINTS_EVERY = 0.05  # at first; a slow EndpointSlice controller is asked less and less often
+_RENEW_EVERY = LEASE_SECONDS / 4
+_READINGS_KEPT = 100
+_BUDGET_COUNTS_WITHIN = 3
+log = structlog.get_logger()
+
+
+class CutoverSteps:
+    def __init__(self, cache: ClusterCache, pods: Pods, agents: Agents, settings: Settings) -> None:
+        self._cache = cache
+        self._fleet = cache.fleet
+        self._pods = pods
+        self._agents = agents
+        self._settings = settings
+        self._readiness = Readiness(cache)
+        self._asked: dict[str, tuple[CutoverLimits, float]] = {}  # by pod UID: the latest limits, and when they came
+        self._observers: dict[str, asyncio.Task[None]] = {}
+
+    async def take_out(self, action: TakeOutOfTraffic, *, overriding: bool) -> bool:
+        """Return False if the pods stay in traffic, as the API server shows that they are needed.
+
+        Each pod is marked before its siblings are read. Of two drains that race, at least one thus sees the other's
+        mark, so together they cannot empty a Service or exceed a budget.
+        """
+        marks = [mark.model_copy(update={"ignores_budgets": True}) if overriding else mark for mark in action.marks]
+        pairs = list(zip(action.pods, marks, strict=True))
+        marked = await asyncio.gather(*(self._readiness.mark(pod, mark) for pod, mark in pairs))
+        can_spare = all(marked) and await self._can_spare(
+            action.pods, action.together, lambda peer: still_serves(peer, time.time()), marks[0]
+        )
+        write = self._readiness.take_out if can_spare else self._readiness.put_back
+        await asyncio.gather(*(write(pod, mark) for pod, mark in pairs))
+        if can_spare:
+            log.info("pods taken out of traffic", pods=[pod.key for pod in action.pods])
+        return can_spare
+
+    async def put_back(self, pod: Pod) -> None:
+        if pod.cutover:
+            await self._readiness.put_back(pod, pod.cutover)
+            log.info("pod returned to traffic", pod=pod.key)
+
+    async def may_stop(self, pods: Sequence[Pod]) -> bool:
+        """Confirm with the API server that those of the pods that were cut over are still out, and not needed."""
+        out = [(pod, pod.cutover) for pod in pods if pod.cutover and not pod.ready]
+        if not out:
+            return True
+        *now, can_spare = await asyncio.gather(
+            *(self._pods.reread(pod) for pod, _ in out),
+            self._can_spare([pod for pod, _ in out], pods, lambda peer: peer.ready, out[0][1]),
+        )
+        return bool(can_spare) and not any(isinstance(pod, Pod) and pod.ready for pod in now)
+
+    async def make_evictable(self, pod: Pod) -> None:
+        """Make the pod Ready again just before its eviction, if its PodDisruptionBudget would otherwise refuse."""
+        if not (pod.out_of_traffic and (budget := self._budget_that_needs_readiness(pod))):
+            return
+        await self.put_back(pod)
+        give_up_at = time.monotonic() + _BUDGET_COUNTS_WITHIN
+        while (counted := await self._cache.read(BUDGETS, budget.namespace, budget.name)) and not counted.allowed:
+            if time.monotonic() >= give_up_at:
+                return
+            await asyncio.sleep(_ENDPOINTS_EVERY)
+
+    def keep_observing(self, pod: Pod, limits: CutoverLimits) -> None:
+        """Observe the pod in the background, for as long as a drain goes on asking. That outlasts a drain's round."""
+        self._asked[pod.uid] = limits, time.monotonic()
+        if pod.uid not in self._observers:
+            self._observers[pod.uid] = asyncio.create_task(self._observe(pod))
+
+    async def _observe(self, pod: Pod) -> None:
+        try:
+            await self._follow_requests(pod)
+        except DroverError as error:
+            log.warning("a cutover will be observed again", pod=pod.key, cause=error.cause)
+            await asyncio.sleep(_READ_EVERY)
+        except Exception:
+            log.exception("a cutover could not be observed", pod=pod.key)
+            await asyncio.sleep(_READ_EVERY)
+        finally:
+            del self._observers[pod.uid], self._asked[pod.uid]
+
+    async def _follow_requests(self, first: Pod) -> None:
+        if not (first.cutover and (item := await self._readiness.read(first))):
+            return
+        services, node = services_that_follow_readiness(self._fleet, first), self._fleet.nodes.get(first.node)
+        gauge = RequestGauge(first, item, services, self._settings.moves.metrics_url)
+        agent_node = node if node and self._settings.has_agent(self._fleet.group_name(node)) else None
+        readings: list[Reading] = []
+        while pod := self._still_out(first.uid, first.cutover.since):
+            assert pod.cutover
+            mark, (limits, _) = pod.cutover, self._asked[pod.uid]
+            if mark.unlisted_at is None and not await self._is_listed(pod):
+                mark = mark.model_copy(update={"unlisted_at": time.time()})
+            if mark.result is None:
+                readings = [*readings[-_READINGS_KEPT:], await gauge.read(self._agents, agent_node)]
+                if readings[-1].running is not None:
+                    mark = mark.model_copy(update={"had_evidence": True})
+                if result := judge_cutover(pod.key, mark, readings, limits, gauge.probe_periods):
+                    mark = mark.model_copy(update={"result": self._as_it_will_be_stopped(pod, result)})
+                    log.info("cutover ended", pod=pod.key, outcome=result.outcome, running=result.running)
+            if mark != pod.cutover or time.time() >= mark.renewed + _RENEW_EVERY:
+                await self._readiness.update(pod, mark.model_copy(update={"renewed": time.time()}))
+            await asyncio.sleep(_pause(mark, limits, time.time()))
+
+    def _still_out(self, uid: str, since: float) -> Pod | None:
+        pod = self._fleet.pods.get(uid)
+        is_wanted = time.monotonic() < self._asked[uid][1] + _RENEW_EVERY
+        is_out = pod and pod.live and not pod.ready and pod.cutover and pod.cutover.since == since
+        return pod if is_wanted and is_out else None
+
+    async def _is_listed(self, pod: Pod) -> bool:
+        """An InferencePool has no EndpointSlices: its endpoint picker watches the pods."""
+        services = [
+            service for service in services_that_follow_readiness(self._fleet, pod) if service.kind == "Service"
+        ]
+        try:
+            return any(await asyncio.gather(*(self._readiness.is_listed(pod, service) for service in services)))
+        except DroverError as error:
+            log.warning("the EndpointSlices of a cutover cannot be read", pod=pod.key, cause=error.cause)
+            return True
+
+    async def _can_spare(
+        self, pods: Sequence[Pod], together: Sequence[Pod], serves: Callable[[Pod], bool], mark: CutoverMark
+    ) -> bool:
+        """Judge the pods' Services and budgets by the API server's pods, and not by the cache's."""
+        services = {
+            service.uid: service for pod in pods for service in services_that_follow_readiness(self._fleet, pod)
+        }
+        budgets = {budget.uid: budget for pod in together for budget in budgets_of(self._fleet, pod)}
+        selectors: list[Term] = [{"matchLabels": service.selector} for service in services.values()]
+        selectors += [budget.selector or {} for budget in budgets.values()]
+        served = Fleet([*await self._pods.read_matching(pods[0].namespace, selectors), *budgets.values()])
+        for service in services.values():
+            (served.services if service.kind == "Service" else served.inference_pools).put(service)
+        stopping = {pod.uid for pod in together}
+
+        def remains(peer: Pod) -> bool:
+            return peer.uid not in stopping and serves(peer)
+
+        breaks_budget = not mark.ignores_budgets and budget_left_short(served, together, remains)
+        return not (breaks_budget or service_left_empty(served, pods, remains))
+
+    def _budget_that_needs_readiness(self, pod: Pod) -> Budget | None:
+        """Kubernetes evicts no unready pod under a budget that demands no healthy pod and has none."""
+        found = (budget for budget in budgets_of(self._fleet, pod) if not (budget.desired_healthy or budget.allowed))
+        return next((budget for budget in found if not budget.evicts_unready), None)
+
+    def _as_it_will_be_stopped(self, pod: Pod, result: CutoverResult) -> CutoverResult:
+        """Do not call a pod's requests finished if new ones can reach it before it stops."""
+        if result.outcome is not CutoverOutcome.FINISHED:
+            return result
+        if budget := self._budget_that_needs_readiness(pod):
+            but = f"PodDisruptionBudget {budget.name} needed it Ready again for the eviction"
+        elif service := service_that_ignores_readiness(self._fleet, pod):
+            but = f"{service} went on sending to it"
+        else:
+            return result
+        note = f"its requests finished, but {but}"
+        return CutoverResult(pod=pod.key, outcome=CutoverOutcome.NOT_OBSERVED, seconds=result.seconds, note=note)
+
+
+def _pause(mark: CutoverMark, limits: CutoverLimits, now: float) -> float:
+    """Return the time until the next reading, which comes early when routing is about to have followed."""
+    if mark.unlisted_at is None:
+        return min(max(_ENDPOINTS_EVERY, (now - mark.since) / 2), _READ_EVERY)
+    moments = (routing_follows_at(mark, limits), limits.due)
+    return min([_READ_EVERY, *(moment - now for moment in moments if moment > now)])

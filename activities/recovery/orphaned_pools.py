@@ -1,0 +1,47 @@
+"""Finds the pools and the jobs that a deleted NodeGroup has left behind."""
+
+from collections.abc import Collection, Iterable
+
+from drover.clouds.access import Clouds
+from drover.kube.client import KubeClient
+from drover.kube.jobs.hibernated_jobs import Resting
+from drover.kube.jobs.suspendable_kinds import marked_switches
+from drover.model.clouds.pools import Pool, PoolSpec, PoolState
+from drover.model.common import marks
+from drover.model.groups.status import Group, GroupStatus
+from drover.model.jobs.job import Switch
+from drover.model.owners.kinds import Owners
+
+
+def is_recorded(group: Group | None) -> bool:
+    """An object that kubectl or a GitOps tool has made again knows nothing of its pools."""
+    return bool(group and not group.deleted and (group.status.applied or group.unreadable))
+
+
+def pools_in(status: GroupStatus) -> list[PoolSpec]:
+    return Group(name="", uid="", spec=status.applied, status=status).pools if status.applied else []
+
+
+async def orphaned_pools(clouds: Clouds, groups: Collection[Group], wanted: Iterable[PoolSpec]) -> list[Pool]:
+    """Those that the cloud still has. None, if another group has since adopted one of them."""
+    in_use = {(pool.account, pool.name) for group in groups for pool in group.pools}
+    found = []
+    for spec in wanted:
+        if (spec.account, spec.name) in in_use:
+            return []
+        account = clouds.accounts.get(spec.account)
+        pool = await account.find_pool(spec.name) if account else None
+        if not (account and pool) or pool.state is PoolState.DELETING:
+            continue
+        is_theirs = not spec.spec.adopt and pool.labels.get(marks.GROUP) != spec.group
+        if not is_theirs if await account.has_pools() else pool.machines:
+            found.append(pool)
+    return found
+
+
+async def hibernated_jobs(client: KubeClient, owners: Owners) -> list[tuple[Switch, Resting]]:
+    return await marked_switches(client, owners, marks.HIBERNATED, Resting)
+
+
+def waiting_for(group: str, jobs: Iterable[tuple[Switch, Resting]]) -> list[tuple[Switch, Resting]]:
+    return [(switch, resting) for switch, resting in jobs if resting.waits_for(group)]

@@ -1,0 +1,155 @@
+"""Resets a node's GPUs. The DaemonSets that hold them are paused meanwhile, as the driver refuses while any does."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from contextlib import aclosing, suppress
+from datetime import timedelta
+
+from temporalio import activity
+
+from activities.common.context import Tools, now
+from drover.kube.cache import node_topic
+from drover.kube.client import ApiError
+from drover.kube.kinds import NODES
+from drover.kube.repair.reset_pauses import ResetPauses
+from drover.model.alerts.payloads import Treatment
+from drover.model.cluster.objects import Node, Pod
+from drover.model.common.errors import Code, DroverError
+from drover.model.common.marks import RESET_PAUSE
+from drover.model.health.agent_api import RESET_SECONDS
+from drover.model.repair.gpu_reset import ResetPause
+from drover.plan.repair import gpu_reset
+from drover.plan.repair.stages import gate_findings
+
+_STOP_SECONDS = 180
+_RETURN_SECONDS = 300
+_LOOK_SECONDS = 0.5
+
+
+class GpuReset:
+    def __init__(self, tools: Tools, treatment: Treatment, node: Node, gpus: list[str]) -> None:
+        self._tools = tools
+        self._node = node
+        self._gpus = gpus
+        self._pauses = ResetPauses(tools.cache, tools.pods, tools.settings)
+        self._pause = ResetPause(
+            operation=treatment.target.operation,
+            treatment=treatment.key,
+            attempt=activity.info().attempt,
+            until=now() + timedelta(seconds=2 * _STOP_SECONDS + len(gpus) * RESET_SECONDS),
+        )
+        self._paused_anything = False
+        self._awaited: set[str] = set()  # the UIDs of the DaemonSets whose pods must be Ready again
+
+    async def run(self) -> None:
+        tools, node = self._tools, self._node
+        if not (await tools.agents.about(node)).can_reset:
+            raise DroverError(Code.AGENT_FAILED, f"The agent of {node.name} has no `agent.reset_command`.")
+        try:
+            await self._require_wanted()
+            await self._pause_clients()
+            for gpu in self._gpus:
+                await self._require_wanted()
+                await self._reset(gpu)
+        finally:
+            await asyncio.shield(self._pauses.resume(node.name, self._is_ours))
+        if self._paused_anything:
+            # A device plugin that is still starting offers no GPU, which the gate would take for a fault.
+            await self._wait_for(self._is_restored, time.monotonic() + _RETURN_SECONDS)
+
+    async def _pause_clients(self) -> None:
+        """What has not stopped in time is left for the driver to object to."""
+        tools, deadline = self._tools, time.monotonic() + _STOP_SECONDS
+        await self._pauses.pause_operands(self._node.ref, self._pause)
+        node = await tools.nodes.read(self._node.ref)
+        self._paused_anything = bool(node.reset_pause)
+        for pod in gpu_reset.paused_by_label(tools.fleet, node):
+            self._await_successor_of(pod)
+        for pod in tools.fleet.pods.where(node=node.name):
+            if pod.reset_pause and RESET_PAUSE in pod.labels:  # an earlier attempt's blocker
+                await self._pauses.take_over(pod, self._pause)
+                self._paused_anything = True
+                self._awaited.add(pod.labels[RESET_PAUSE])
+        await self._wait_for(lambda: not gpu_reset.paused_by_label(tools.fleet, node), deadline)
+        evicted: dict[str, set[str]] = {}  # the pods' UIDs, by their DaemonSet's
+        while time.monotonic() < deadline:
+            holders = gpu_reset.pausable_clients(tools.fleet, node, await tools.agents.gpu_clients(node))
+            due = [(pod.owner.uid, pod) for pod in holders if pod.owner and pod.owner.uid not in evicted]
+            for owner, pod in due:
+                await self._require_wanted()
+                await self._pause_pod(pod)
+                evicted.setdefault(owner, set()).add(pod.uid)
+            # A successor that got onto the node all the same is not evicted, as the next one would too.
+            if not any(pod.uid in uids for pod in holders for uids in evicted.values()):
+                return
+            await asyncio.sleep(_LOOK_SECONDS)
+
+    async def _pause_pod(self, pod: Pod) -> None:
+        self._await_successor_of(pod)
+        try:
+            await self._pauses.keep_away(pod, self._pause)
+            if pod.live:
+                await self._tools.pods.evict(pod)
+        except ApiError as error:
+            if error.may_pass and not error.caused_by("DisruptionBudget"):
+                raise
+            cause = f"Pod {pod.key} holds the GPU, and cannot be paused: {error.message}"
+            raise DroverError(Code.AGENT_FAILED, cause) from None
+
+    def _await_successor_of(self, pod: Pod) -> None:
+        self._paused_anything = True
+        if pod.owner and (pod.ready or not pod.live):
+            self._awaited.add(pod.owner.uid)
+
+    async def _reset(self, gpu: str) -> None:
+        """The agent carries a token out once."""
+        tools = self._tools
+        try:
+            await tools.agents.reset(self._node, gpu, f"{self._pause.treatment}-{gpu}"[:100])
+        except DroverError as error:
+            if holders := gpu_reset.name_clients(tools.fleet, await tools.agents.gpu_clients(self._node)):
+                raise DroverError(error.code, f"A GPU is held by {holders}. {error.cause}", error.way_out) from None
+            raise
+
+    def _is_ours(self, pause: ResetPause) -> bool:
+        return pause.treatment == self._pause.treatment and pause.attempt <= self._pause.attempt
+
+    def _is_restored(self) -> bool:
+        fleet = self._tools.fleet
+        ready = {pod.owner.uid for pod in fleet.pods.where(node=self._node.name) if pod.owner and pod.ready}
+        node = fleet.nodes.get(self._node.name)
+        return node is None or (self._awaited <= ready and not gate_findings(node))
+
+    async def _wait_for(self, condition: Callable[[], bool], deadline: float) -> None:
+        with suppress(TimeoutError):
+            async with (
+                asyncio.timeout(deadline - time.monotonic()),
+                aclosing(self._tools.cache.changes([node_topic(self._node.name)])) as changes,
+            ):
+                async for _ in changes:
+                    if condition():
+                        return
+
+    async def _require_wanted(self) -> None:
+        await self._tools.halt.require_running()
+        await self._tools.liveness.require_step_is_wanted("It was cancelled before the GPU was reset.")
+
+
+def nodes_with_pauses(tools: Tools) -> set[str]:
+    nodes = {node.name for node in tools.fleet.nodes if node.reset_pause or gpu_reset.labels_to_restore(node)}
+    return nodes | {pod.node for pod in tools.fleet.pods if pod.reset_pause and pod.node}
+
+
+async def end_stale_pauses(tools: Tools, name: str) -> None:
+    """For the clean-up: resumes what a reset left paused when it was terminated, or cancelled with its worker dead."""
+    pods = tools.fleet.pods.where(node=name)
+    node = await tools.cache.read(NODES, "", name)
+    pauses = {item.reset_pause for item in (*pods, node) if item and item.reset_pause}
+    over = {
+        pause
+        for pause in pauses
+        if not gpu_reset.is_under_way(pause, node, now()) or await tools.liveness.is_closed(pause.operation)
+    }
+    if over or not pauses:
+        await ResetPauses(tools.cache, tools.pods, tools.settings).resume(name, over.__contains__)

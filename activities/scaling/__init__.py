@@ -1,0 +1,1 @@
+"""The modules for scaling, deleting, hibernating and waking groups."""

@@ -1,0 +1,232 @@
+"""Plans a group's new size, and keeps the turn at changing it."""
+
+import asyncio
+import time
+from dataclasses import asdict
+from uuid import uuid4
+
+from temporalio import activity
+
+from activities.common.at_most_once import is_settling, on_group, send_once, token_after
+from activities.common.context import Tools, before_any_change, giving_up, now, pool_of
+from activities.groups.pools import count_elsewhere, pool_name_of, whole_pool
+from activities.nodes.machine_lookup import read_machine
+from activities.scaling.resize_lock import await_purchase, clean_up_sizing, has_ended, require_sizing
+from activities.scaling.zones import targets_of
+from drover.clouds.access import CloudAccount
+from drover.kube.kinds import NODES
+from drover.model.clouds.pools import CloudError, MachineState, Pool, PoolSpec
+from drover.model.common.errors import Code, DroverError
+from drover.model.common.text import fingerprint
+from drover.model.drain.plan import Blocker
+from drover.model.groups.payloads import GroupStep, Scaling, StrayRelease, Turn
+from drover.model.groups.results import QuotaNeed, ScalePlan, Victim
+from drover.model.groups.status import Group, GroupStatus, Loan, Phase, Sizing
+from drover.model.nodes.record import Deed, Intent, MachineRef
+from drover.plan.autoscaling.scopes import owner_of, why_over_gpu_limit
+from drover.plan.drain.plan_inputs import Terms
+from drover.plan.groups.lifecycle import Wish, require_unfrozen
+from drover.plan.groups.validation import outside_bounds, quota_findings
+from drover.plan.nodes.preconditions import leaving, require_own_size
+from drover.plan.scaling.scale_down import pick
+
+BATCH = 100
+_KEPT_NAMED = 50
+_TICK_SECONDS = 0.2
+
+
+class Resizing:
+    def __init__(self, tools: Tools) -> None:
+        self._tools = tools
+
+    @activity.defn(name="plan_scale")
+    async def plan_scale(self, scaling: Scaling) -> ScalePlan:
+        """Raises every refusal. Of the machines to release, it names the first batch."""
+        tools = self._tools
+        mandate = scaling.target.model_copy(update={"patient": True}) if scaling.under_way else scaling.target
+        with before_any_change(tools, mandate):
+            tools.cache.require_current()
+            group = await tools.groups.read(scaling.target.group)
+            require_unfrozen(group, Wish.RESIZE, scaling.target.operation)
+            account, wanted = pool_of(tools, group)
+            bounds = group.spec.model_copy(update={"max_nodes": group.max_nodes})
+            if not scaling.only and (outside := outside_bounds(bounds, scaling.count)):
+                cause = f"For group {group.name}, {scaling.count} is {outside}."
+                raise DroverError(Code.OUT_OF_BOUNDS, cause, "Choose another count, or apply wider bounds.")
+            await _check_region(account, wanted, scaling.region)
+            pool = await whole_pool(tools, group)
+            require_own_size(tools.fleet, pool)
+            going = {
+                machine.id for node in leaving(tools.fleet, pool) if (machine := pool.machine_of(node.provider_id))
+            }
+            going.update(scaling.ending)
+            size = sum(machine.id not in going for machine in pool.live)
+            plan = ScalePlan(group=group.name, size=size, count=scaling.count, unfilled=pool.size - len(pool.live))
+            plan.price = wanted.machine_types[0].price(pool.capacity) if wanted.machine_types else None
+            plan.price_note = group.status.price_note
+            if plan.size > plan.count:
+                await self._choose(plan, group, pool, scaling, {*scaling.skip, *going})
+            elif plan.size < plan.count and not scaling.under_way:
+                if group.status.phase is Phase.ACTIVE and (over := why_over_gpu_limit(tools.fleet, group, plan.count)):
+                    raise DroverError(Code.OUT_OF_BOUNDS, f"With {plan.count} nodes, {over}.", "Apply a higher one.")
+                plan.warnings = await _quota_warnings(account, wanted, plan.count - plan.size)
+            if owner_of(tools.fleet, group) and plan.size != plan.count:
+                plan.warnings.append(f"Group {group.name} is autoscaled, so its size will follow its work again.")
+            return plan
+
+    @activity.defn(name="take_turn")
+    async def take_turn(self, turn: Turn) -> int:
+        """A target replaces an older one, and waits for that to wind down. Returns the size that it is for."""
+        tools, target = self._tools, turn.target
+        with giving_up(turn.deadline):
+            while True:
+                group = await tools.groups.read(target.group)
+                require_unfrozen(group, Wish.RESIZE, target.operation)
+                sizing = group.status.sizing
+                if sizing and group.status.has_turn(target.operation):
+                    if all(await asyncio.gather(*map(tools.liveness.is_closed, sizing.replaced))):
+                        await await_purchase(tools, group)
+                        return sizing.target
+                elif sizing and sizing.loan and not turn.replaces and await has_ended(tools, sizing):
+                    await clean_up_sizing(tools, group)  # or nothing would know which machines to give back
+                    continue
+                elif turn.replaces or not sizing or await has_ended(tools, sizing):
+                    await self._take(turn, group)
+                    continue
+                if time.time() >= turn.deadline.timestamp():
+                    cause = f"Another operation was still changing the size of group {group.name} at the deadline."
+                    raise DroverError(Code.GROUP_BUSY, cause, "`drover ops` shows what it is waiting for.")
+                await asyncio.sleep(_TICK_SECONDS)
+
+    @activity.defn(name="await_replacement")
+    async def await_replacement(self, step: GroupStep) -> Blocker:
+        """Returns once this operation no longer has the turn, and says why."""
+        tools, target = self._tools, step.target
+        seen: Group | None = None
+        while True:
+            if seen is None or tools.fleet.groups.get(seen.name) != seen:
+                try:
+                    seen = require_sizing(await tools.groups.read(target.group), target.operation)
+                except DroverError as error:
+                    if not error.transient:
+                        return Blocker.of(error)
+            await asyncio.sleep(_TICK_SECONDS)
+
+    @activity.defn(name="release_stray")
+    async def release_stray(self, stray: StrayRelease) -> None:
+        """A machine that never joined, and so has no Node to drain or to protect."""
+        tools, target = self._tools, stray.target
+        swap = on_group(tools, target.group, lambda group: require_sizing(group, target.operation))
+        with giving_up(stray.deadline):
+            while True:
+                group = await tools.groups.read(target.group)
+                holder = await pool_name_of(tools, group, stray.machine)
+                ref = MachineRef(account=pool_of(tools, group)[1].account, pool=holder, id=stray.machine)
+                account, pool, machine = await read_machine(tools, ref)
+                if pool is None or machine is None or machine.state is MachineState.TERMINATING:
+                    return
+                seen = group.status.intent
+                ours = seen if seen and seen.machine == ref else None
+                if ours and ours.accepted:
+                    return
+                if time.time() >= stray.deadline.timestamp():
+                    raise DroverError(Code.MACHINE_TIMED_OUT, f"The cloud had not ended {machine.id} by the deadline.")
+                if not is_settling(ours, account.settings):
+                    for node in map(NODES.decode, await tools.cache.client.items(NODES.path())):
+                        if node.provider_id.lower() == machine.provider_id.lower():
+                            raise DroverError(Code.NODE_BUSY, f"{machine.id} has just joined, as {node.name}.")
+                    token = token_after(ours) or str(uuid4())
+                    intent = Intent(deed=Deed.RELEASE, operation=target.operation, token=token, machine=ref)
+                    await send_once(
+                        tools,
+                        swap,
+                        seen,
+                        intent,
+                        lambda: account.send(lambda it: it.release(pool, machine, token)),  # noqa: B023
+                    )
+                else:
+                    await account.until_next_poll()
+
+    async def _choose(self, plan: ScalePlan, group: Group, pool: Pool, scaling: Scaling, skip: set[str]) -> None:
+        tools = self._tools
+        if scaling.region and not pool.zones:  # without zones, a machine's is its region
+            skip |= {each.id for each in pool.live if each.zone != scaling.region}
+        if scaling.only:
+            skip |= {each.id for each in pool.live} - set(scaling.only)
+        ahead = [booking.node for booking in (await tools.ledger.read()).bookings]
+        terms = Terms(node="", allow=scaling.allow, ahead=ahead, own_pod=tools.own_pod, now=time.time())
+        wanted = min(plan.size - plan.count, BATCH)
+        for found in pick(tools.fleet, group, pool, terms, skip):
+            if isinstance(found, Victim):
+                plan.release.append(found)
+            elif len(plan.kept) < _KEPT_NAMED or found.code is Code.WORKER_STRANDED:
+                plan.kept.append(found)
+            if len(plan.release) == wanted:
+                plan.kept = []
+                return
+            await asyncio.sleep(0)  # each may have taken a whole drain plan
+
+    async def _take(self, turn: Turn, seen: Group) -> None:
+        tools, target, size = self._tools, turn.target, turn.count
+        pool, loan = None, None
+        if size is None:
+            account, wanted = pool_of(tools, seen)
+            pool = await account.pool(wanted.name)
+            require_own_size(tools.fleet, pool)
+            size = len(pool.live) + turn.more
+            if not turn.successors and size + await count_elsewhere(tools, seen, pool) > wanted.max_nodes:
+                cause = f"Group {seen.name} is at its `maxNodes` of {wanted.max_nodes}, so no node is bought."
+                raise DroverError(Code.OUT_OF_BOUNDS, cause, "Apply a higher `maxNodes`, or free some room.")
+            if turn.more:
+                loan = Loan(earlier=[fingerprint(machine.id) for machine in pool.live], fills_vacancies=turn.successors)
+        elif seen.status.other_pools:  # a turn is at the size of the pool in which the group buys
+            account, wanted = pool_of(tools, seen)
+            size = max(0, size - await count_elsewhere(tools, seen, await account.pool(wanted.name)))
+
+        zones = await targets_of(tools, seen, turn, pool)
+
+        def take(group: Group, status: GroupStatus) -> None:
+            require_unfrozen(group, Wish.RESIZE, target.operation)
+            earlier = status.sizing
+            if earlier != seen.status.sizing or group.pools[:1] != seen.pools[:1]:
+                return
+            if turn.replaces and status.replacement:
+                status.replacement.vacancies = []
+            if turn.replaces and not status.hibernation:
+                status.surplus = []  # whoever names a size is counting every machine
+            if turn.replaces and status.last_target_at and status.last_target_at > turn.asked_at:
+                raise DroverError(Code.SUPERSEDED, f"A newer target for group {group.name} has replaced this one.")
+            replaced = [*earlier.replaced, *[earlier.operation] * (not earlier.abandoned)] if earlier else []
+            status.sizing = Sizing(operation=target.operation, target=size, replaced=replaced, zones=zones, loan=loan)
+            status.last_target_at = turn.asked_at if turn.replaces else status.last_target_at
+            detail = ": ".join(filter(None, [f"To {size}", turn.why or target.reason]))
+            status.note(target.entry(f"scaling-{turn.asked_at.timestamp()}", "scaling", detail, now()))
+
+        await tools.groups.edit(target.group, take)
+
+
+async def _check_region(account: CloudAccount, wanted: PoolSpec, region: str | None) -> None:
+    if region in (None, wanted.region):
+        return
+    assert region
+    traits = await account.traits()
+    if traits.has_zones:
+        cause = f"A pool on {traits.title} stays in its cluster's region, {wanted.region}."
+        raise DroverError(Code.FIELD_NOT_ACCEPTED, cause, "Leave --region out.")
+    try:
+        sells = bool((await account.catalog(region)).machine_types)
+    except CloudError as error:
+        if error.transient:
+            raise
+        raise DroverError(Code.BAD_INPUT, error.cause, error.way_out) from None
+    if not sells:
+        raise DroverError(Code.BAD_INPUT, f"{traits.title} sells nothing in {region}.")
+
+
+async def _quota_warnings(account: CloudAccount, wanted: PoolSpec, more: int) -> list[str]:
+    """Only a warning: as many as the quota allows are still worth buying."""
+    try:
+        quotas = await account.ask(lambda provider: provider.quotas(wanted)) if wanted.machine_types else []
+    except CloudError:
+        return []
+    return [each.cause for each in quota_findings([QuotaNeed(**asdict(quota)) for quota in quotas], more, more)[0]]

@@ -1,0 +1,57 @@
+"""What `drover doctor` finds out about the agents: that they answer, and that each has an identity of its own."""
+
+import asyncio
+
+from activities.common.context import Tools
+from activities.health.checks import has_agent
+from drover.model.cluster.objects import Node
+from drover.model.common.errors import DroverError
+from drover.model.common.text import count, some
+from drover.model.views.doctor import Grade, Symptom
+
+_AGENTS_ASKED = 50
+
+
+async def diagnose_agents(tools: Tools) -> list[Symptom]:
+    nodes = [node for node in tools.fleet.nodes if node.ready and has_agent(tools, node)][:_AGENTS_ASKED]
+    if not nodes:
+        return []
+    troubles = await asyncio.gather(*(_trouble_with(tools, node) for node in nodes))
+    if distinct := list(dict.fromkeys(filter(None, troubles))):
+        way_out = (
+            "See the agents' logs and `agent.url`, and that workers and agents are of one release."
+            " A group with none needs `agent: false`."
+        )
+        answers = Symptom(check="agents", state=Grade.FAILED, detail=f"{some(distinct, 3, '; ')}.", way_out=way_out)
+    else:
+        answers = Symptom(check="agents", detail=f"Asked {count(len(nodes), 'node')}, and each answered")
+    answering = [node for node, trouble in zip(nodes, troubles, strict=True) if not trouble]
+    return [answers, await _identity(tools, answering)] if answering else [answers]
+
+
+async def _trouble_with(tools: Tools, node: Node) -> str:
+    try:
+        await tools.agents.about(node)
+    except DroverError as error:
+        return error.cause.rstrip(".")
+    return ""
+
+
+async def _identity(tools: Tools, nodes: list[Node]) -> Symptom:
+    check = "identity"
+    if tools.settings.agent.token_file:
+        detail = "Every node is sent the token in `agent.token_file`, and can reset or reboot any other that takes it."
+        way_out = (
+            "Give the agents Kubernetes credentials in place of that setting, as the chart does."
+            " Then replace it with `health.agent: true` for workers and servers."
+        )
+        return Symptom(check=check, state=Grade.WARNING, detail=detail, way_out=way_out)
+    try:
+        accepts = await asyncio.gather(*map(tools.agents.accepts_other_nodes_tokens, nodes))
+    except DroverError as error:
+        return Symptom.of(check, error)
+    if careless := [node.name for node, accepted in zip(nodes, accepts, strict=True) if accepted]:
+        detail = f"A token for another node was accepted by the agent of {some(careless)}."
+        way_out = "See that `agent.url` leads to Drover's agent, and that no proxy replaces the token."
+        return Symptom(check=check, state=Grade.FAILED, detail=detail, way_out=way_out)
+    return Symptom(check=check, detail="Each agent accepted its own node's token, and refused another's")

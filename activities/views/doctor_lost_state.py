@@ -1,0 +1,84 @@
+"""What `drover doctor` says of state that was lost with Temporal, or that someone deleted."""
+
+from activities.recovery.orphaned_pools import hibernated_jobs, is_recorded, orphaned_pools, pools_in
+from drover.clouds.access import Clouds
+from drover.kube.client import KubeClient
+from drover.kube.kinds import NODES
+from drover.kube.recovery.all_marks import read_marks
+from drover.kube.recovery.group_copies import GroupCopies
+from drover.kube.recovery.roll_calls import RollCalls
+from drover.model.common import marks
+from drover.model.common.errors import Code, DroverError
+from drover.model.common.text import count, some
+from drover.model.groups.status import Group
+from drover.model.owners.kinds import Owners
+from drover.model.recovery.payloads import FoundMark, taken_over
+from drover.model.settings.owners import with_known_owners
+from drover.model.views.doctor import Grade, Symptom
+from drover.plan.recovery.restore_group import pools_by_label
+from drover.plan.recovery.takeover import lost, unsettled
+from drover.settings import Settings
+
+
+async def foreign_marks(kube: KubeClient, settings: Settings, temporal_id: str) -> list[Symptom]:
+    roll_calls, symptoms = RollCalls(kube), []
+    by_namespace: dict[str, list[FoundMark]] = {}
+    try:
+        if taker := (await roll_calls.read(temporal_id)).taken_over_by:
+            symptoms.append(Symptom.of("marks", taken_over(taker)))
+        for mark in unsettled(await read_marks(kube, settings.namespace, _owners(settings))):
+            by_namespace.setdefault(mark.operation.temporal, []).append(mark)
+        by_namespace.pop(temporal_id, None)
+        for namespace_id, found in by_namespace.items():
+            call, listed = await roll_calls.read(namespace_id), some(list(map(str, found)), 3, "; ")
+            what = f"{count(len(found), 'mark')} ({listed})"
+            if call.taken_over_by == temporal_id:
+                detail, way_out = f"The clean-up has yet to settle {what}.", "`drover recover` waits for it."
+            elif call.answered_by:
+                detail = f"The cluster has {what} of another Drover, with Temporal {call.answered_by}."
+                way_out = "Run one Drover for a cluster. Once that one has stopped, run `drover recover`."
+            else:
+                symptoms.append(Symptom.of("marks", lost(Code.OPERATION_LOST, f"The cluster has {what}", namespace_id)))
+                continue
+            symptoms.append(Symptom(check="marks", state=Grade.WARNING, detail=detail, way_out=way_out))
+    except DroverError as error:
+        symptoms.append(Symptom.of("marks", error))
+    return symptoms
+
+
+async def orphans(kube: KubeClient, settings: Settings, clouds: Clouds, groups: list[Group]) -> list[Symptom]:
+    recorded = {group.name for group in groups if is_recorded(group)}
+    nodes = [NODES.decode(item) for item in await kube.items(NODES.path(), labelSelector=marks.GROUP)]
+    with_pools = [group for group in groups if group.pools]
+    left = pools_by_label(node for node in nodes if not any(group.selects(node.labels) for group in with_pools))
+    symptoms = []
+    for name, kept in (await GroupCopies(kube, settings.namespace).all()).items():
+        made = [pool for pool in pools_in(kept) if not pool.spec.adopt or kept.hibernation]
+        try:
+            pools = [] if name in recorded else await orphaned_pools(clouds, groups, made)
+        except DroverError as error:
+            symptoms.append(Symptom.of(f"orphaned pools of {name}", error))
+            continue
+        if pools:
+            left.setdefault(name, set()).update(pool.name for pool in pools)
+    for name, names in sorted(left.items()):
+        detail = f"No group records pool {some(sorted(names))}, because the NodeGroup {name} was deleted."
+        way_out = (
+            f"`drover apply` the manifest of {name}, which takes it back; `drover group delete` can then remove it."
+        )
+        symptoms.append(Symptom(check="orphaned pools", state=Grade.WARNING, detail=detail, way_out=way_out))
+    asleep = {group.name for group in groups if group.status.hibernation}
+    for switch, resting in await hibernated_jobs(kube, _owners(settings)):
+        if gone := [group.name for group in resting.groups if group.name not in asleep]:
+            detail = (
+                f"{resting.job} is suspended until group {some(gone)} wakes, and there is no such hibernated group."
+            )
+            by_hand = f"set the {switch.kind}'s `{'.'.join(switch.field)}` to {str(not switch.stops_at).lower()}"
+            way_out = f"`drover apply` the manifest of {gone[0]}, and `drover group wake {gone[0]}`. "
+            way_out += f"Or {by_hand}, and remove its annotation `{marks.HIBERNATED}`."
+            symptoms.append(Symptom(check="orphaned jobs", state=Grade.WARNING, detail=detail, way_out=way_out))
+    return symptoms
+
+
+def _owners(settings: Settings) -> Owners:
+    return with_known_owners(settings.owners, settings.moves.expendable_priority)

@@ -1,0 +1,1 @@
+"""The modules for authenticating to the API server."""

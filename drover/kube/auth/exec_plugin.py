@@ -1,0 +1,69 @@
+"""Runs a kubeconfig's credential plugin. The client library only logs a plugin's failure; we report it."""
+
+import asyncio
+import json
+import os
+from base64 import b64encode
+from pathlib import Path
+from typing import Any
+
+from drover.kube.auth.kubeconfig import Context
+from drover.model.common.errors import Code, DroverError
+from drover.model.common.text import sentence
+
+TIMEOUT_SECONDS = 60
+_CLUSTER_FIELDS = ("server", "tls-server-name", "insecure-skip-tls-verify", "certificate-authority-data", "proxy-url")
+
+
+async def run_plugin(context: Context) -> dict[str, str]:
+    """The `status` of the ExecCredential that the plugin prints."""
+    plugin = context.user["exec"]
+    command = str(plugin.get("command", ""))
+
+    def failed(why: str) -> DroverError:
+        cause = sentence(f"The credential plugin `{command}` of context {context.name} {why}")
+        return DroverError(Code.CREDENTIALS_FAILED, cause, "Check that `kubectl get nodes` works for this context.")
+
+    environment = _environment(context)
+    try:
+        process = await asyncio.create_subprocess_exec(
+            command,
+            *map(str, plugin.get("args") or []),
+            env=environment,
+            stdin=asyncio.subprocess.DEVNULL,
+            stdout=asyncio.subprocess.PIPE,
+            stderr=asyncio.subprocess.PIPE,
+        )
+    except OSError as error:
+        raise failed(f"cannot be run: {error.strerror}. {plugin.get('installHint') or ''}".strip()) from error
+    try:
+        out, err = await asyncio.wait_for(process.communicate(), TIMEOUT_SECONDS)
+    except TimeoutError:
+        raise failed(f"did not finish in {TIMEOUT_SECONDS} s.") from None
+    finally:
+        if process.returncode is None:
+            process.kill()
+    if process.returncode:
+        raise failed(f"exited with {process.returncode}: {err.decode(errors='replace').strip()[-500:]}")
+    try:
+        status: dict[str, str] = json.loads(out)["status"]
+        if status.get("token") or (status["clientCertificateData"] and status["clientKeyData"]):
+            return status
+    except (ValueError, KeyError, TypeError, AttributeError):
+        pass  # its output may hold a secret, so none of it is repeated
+    raise failed("printed no ExecCredential with a token or a certificate.")
+
+
+def _environment(context: Context) -> dict[str, str]:
+    plugin = context.user["exec"]
+    spec: dict[str, Any] = {"interactive": False}
+    if plugin.get("provideClusterInfo"):
+        spec["cluster"] = {field: context.cluster[field] for field in _CLUSTER_FIELDS if field in context.cluster}
+        if authority := context.cluster.get("certificate-authority"):
+            spec["cluster"].setdefault("certificate-authority-data", b64encode(Path(authority).read_bytes()).decode())
+        for extension in context.cluster.get("extensions", []):
+            if extension.get("name") == "client.authentication.k8s.io/exec":
+                spec["cluster"]["config"] = extension.get("extension")
+    info = {"apiVersion": plugin.get("apiVersion"), "kind": "ExecCredential", "spec": spec}
+    extra = {str(item["name"]): str(item["value"]) for item in plugin.get("env") or []}
+    return {**os.environ, **extra, "KUBERNETES_EXEC_INFO": json.dumps(info)}

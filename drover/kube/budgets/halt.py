@@ -1,0 +1,67 @@
+"""The stop switch: a ConfigMap, so that it can be set while Temporal is down, and with kubectl alone."""
+
+import asyncio
+import time
+from dataclasses import dataclass
+
+from drover.kube.client import Json, KubeClient
+from drover.model.common.errors import Code, DroverError
+from drover.model.common.marks import HALT
+from drover.model.common.text import printable, shorten
+
+_RECENT_SECONDS = 0.5
+
+
+@dataclass(frozen=True)
+class Halt:
+    by: str
+    reason: str
+    since: str
+
+    def error(self) -> DroverError:
+        return DroverError(Code.HALTED, str(self), "`drover unhalt` lets it go on.")
+
+    def __str__(self) -> str:
+        return f"Drover is halted{f' by {self.by}' * bool(self.by)}{f': {self.reason}' * bool(self.reason)}"
+
+
+class HaltSwitch:
+    def __init__(self, client: KubeClient, namespace: str) -> None:
+        self._client = client
+        self._collection = f"/api/v1/namespaces/{namespace}/configmaps"
+        self._path = f"{self._collection}/{HALT}"
+        self._turn = asyncio.Lock()
+        self._recent: tuple[float, Halt | None] = (0, None)
+
+    async def read(self) -> Halt | None:
+        found = await self._client.find(self._path)
+        return _decode(found) if found else None
+
+    async def recently(self) -> Halt | None:
+        """For those that only wait: however many they are, they share one read."""
+        async with self._turn:
+            if time.monotonic() - self._recent[0] > _RECENT_SECONDS:
+                self._recent = time.monotonic(), await self.read()
+            return self._recent[1]
+
+    async def require_running(self) -> None:
+        if halt := await self.read():
+            raise halt.error()
+
+    async def set(self, by: str, reason: str) -> None:
+        await self._client.create_if_missing(
+            self._collection, {"metadata": {"name": HALT}, "data": {"by": by, "reason": reason}}
+        )
+
+    async def lift(self, shown: Halt | None = None) -> None:
+        """With `shown`, a halt that someone has set in its place since then stays."""
+        if found := await self._client.find(self._path):
+            if shown not in (None, current := _decode(found)):
+                cause = f"That halt has been lifted, and another has been set since. {current}."
+                raise DroverError(Code.PLAN_CHANGED, cause, "It stays. Run this again to lift that one.")
+            await self._client.delete(self._path, uid=found["metadata"]["uid"])
+
+
+def _decode(item: Json) -> Halt:
+    by, reason = (shorten(printable((item.get("data") or {}).get(key, "")), 300) for key in ("by", "reason"))
+    return Halt(by, reason, item["metadata"]["creationTimestamp"])

@@ -1,0 +1,104 @@
+"""The writes that take a pod out of traffic and put it back, and the reads that show whether routing has followed.
+
+Every write goes through `pods/status`, names the pod's version, and renews the lease in `cutover-policy.yaml`.
+"""
+
+from collections.abc import Callable
+from datetime import UTC, datetime
+
+from drover.kube.cache import ClusterCache
+from drover.kube.client import ApiError, Json, Patch
+from drover.kube.kinds import PODS
+from drover.model.cluster.objects import Pod, Service
+from drover.model.common import marks
+from drover.model.cutover.results import UNREADY_REASON
+from drover.model.drain.plan import CutoverMark
+
+_CONDITIONS = ("Ready", "ContainersReady")
+_Change = tuple[CutoverMark | None, Json]  # the mark and the status to write
+
+
+class Readiness:
+    def __init__(self, cache: ClusterCache) -> None:
+        self._cache = cache
+        self._client = cache.client
+
+    async def mark(self, pod: Pod, mark: CutoverMark) -> bool:
+        """Announce a cutover on a pod that is still Ready. Return False if it is not, or another has announced one."""
+        return await self._edit(pod, lambda now, _: (mark, {}) if now.ready and now.cutover == pod.cutover else None)
+
+    async def take_out(self, pod: Pod, mark: CutoverMark) -> None:
+        def change(now: Pod, item: Json) -> _Change | None:
+            return (mark, _status(item, ready=False, since=mark.renewed)) if now.ready and now.cutover == mark else None
+
+        await self._edit(pod, change)
+
+    async def update(self, pod: Pod, mark: CutoverMark) -> None:
+        """Write a new mark, unless the pod's has changed since it was read or the pod is back in traffic."""
+        await self._edit(pod, lambda now, _: (mark, {}) if now.cutover == pod.cutover and not now.ready else None)
+
+    async def put_back(self, pod: Pod, mark: CutoverMark) -> None:
+        """Remove the mark, and make the pod Ready unless its kubelet has found it unready or its node has failed."""
+
+        def change(now: Pod, item: Json) -> _Change | None:
+            if not now.cutover or now.cutover.operation.key != mark.operation.key:
+                return None
+            if not now.out_of_traffic:
+                return None, {}
+            if (node := self._cache.fleet.nodes.get(now.node)) and node.ready:
+                return None, _status(item, ready=True, since=now.cutover.ready_since)
+            # The node controller leaves an unready pod alone, and no kubelet would correct a wrong Ready.
+            return None, {"conditions": [{"type": name, "reason": None, "message": None} for name in _CONDITIONS]}
+
+        await self._edit(pod, change)
+
+    async def read(self, pod: Pod) -> Json | None:
+        """Return the whole object of that very pod, or None if it is gone."""
+        item = await self._client.find(PODS.path_of(pod))
+        if item is None or item["metadata"]["uid"] != pod.uid:
+            self._cache.forget(PODS, pod)
+            return None
+        return item
+
+    async def is_listed(self, pod: Pod, service: Service) -> bool:
+        """Tell whether an EndpointSlice of the Service still has the pod as a ready endpoint."""
+        path = f"/apis/discovery.k8s.io/v1/namespaces/{service.namespace}/endpointslices"
+        slices = await self._client.items(path, labelSelector=f"kubernetes.io/service-name={service.name}")
+        return any(
+            endpoint.get("targetRef", {}).get("uid") == pod.uid and endpoint.get("conditions", {}).get("ready", True)
+            for item in slices
+            for endpoint in item.get("endpoints") or ()
+        )
+
+    async def _edit(self, pod: Pod, change: Callable[[Pod, Json], _Change | None]) -> bool:
+        while item := await self.read(pod):
+            now = self._cache.remember(PODS, item)
+            if now.stop_by is not None or not (changed := change(now, item)):
+                return False
+            mark, status = changed
+            annotations = {marks.OUT_OF_TRAFFIC: mark.model_dump_json(exclude_defaults=True) if mark else None}
+            meta = {"uid": pod.uid, "resourceVersion": str(now.version), "annotations": annotations}
+            try:
+                patch = {"metadata": meta, "status": status}
+                self._cache.remember(
+                    PODS, await self._client.patch(f"{PODS.path_of(pod)}/status", patch, Patch.STRATEGIC)
+                )
+                return True
+            except ApiError as error:
+                if error.status not in (404, 409):
+                    raise
+        return False
+
+
+def _status(item: Json, *, ready: bool, since: float) -> Json:
+    """Some routers go by the containers' readiness and not by the pod's, so both are set."""
+    condition = {
+        "status": str(ready),
+        "reason": None if ready else UNREADY_REASON,
+        "message": None if ready else "Drover has taken this pod out of traffic, and stops it when its requests end.",
+        "lastTransitionTime": f"{datetime.fromtimestamp(since, UTC):%FT%TZ}",
+    }
+    return {
+        "conditions": [{"type": name, **condition} for name in _CONDITIONS],
+        "containerStatuses": [{**status, "ready": ready} for status in item["status"].get("containerStatuses", ())],
+    }

@@ -1,0 +1,31 @@
+"""Asks a pod for a checkpoint over HTTP: at the address that its kubelet reports, and at no other."""
+
+import aiohttp
+
+from drover.kube.drain.pod_address import host_of
+from drover.model.cluster.objects import Pod
+from drover.model.drain.plan import CheckpointRequest
+
+_CONNECT_SECONDS = 3
+
+
+async def call_for_checkpoint(pod: Pod, request: CheckpointRequest, seconds: float) -> str:
+    """Nothing once it is written; else what the pod answered. No proxy is used, and no redirect followed."""
+    try:
+        host = host_of(pod.address)
+    except ValueError as error:
+        return str(error)
+    body = request.model_dump(mode="json", include={"id", "deadline"})
+    timeout = aiohttp.ClientTimeout(total=seconds, sock_connect=_CONNECT_SECONDS)
+    try:
+        async with (
+            aiohttp.ClientSession(timeout=timeout, trust_env=False) as session,
+            session.post(
+                f"http://{host}:{pod.wishes.port}{pod.wishes.path}", json=body, allow_redirects=False
+            ) as reply,
+        ):
+            return "" if reply.status in (200, 204) else f"it answered {reply.status}"
+    except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError):
+        return f"port {pod.wishes.port} cannot be reached"
+    except (aiohttp.ClientError, TimeoutError):
+        return "it gave no answer"

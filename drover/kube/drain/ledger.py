@@ -1,0 +1,72 @@
+"""The graceful drains that have first call on the fleet's free room.
+
+A drain joins by compare-and-set on the version that it planned against, so of two that plan at once, one plans
+again and counts the other's pods.
+"""
+
+from dataclasses import dataclass
+
+from pydantic import BaseModel, ValidationError
+
+from drover.kube.client import ApiError, KubeClient
+from drover.model.cluster.snapshot import Fleet
+from drover.model.common.marks import ROOM_LEDGER
+from drover.model.nodes.record import Operation
+from drover.plan.recovery.removed_marks import graceful_drains
+
+
+class Booking(BaseModel, frozen=True):
+    operation: Operation
+    node: str
+
+
+@dataclass(frozen=True)
+class Page:
+    version: str | None  # None: the ledger does not exist yet
+    bookings: list[Booking]
+
+
+class RoomLedger:
+    def __init__(self, client: KubeClient, namespace: str, fleet: Fleet | None = None) -> None:
+        """With a `fleet`, a ledger that is missing is worked out again from the Nodes' claims."""
+        self._client = client
+        self._fleet = fleet
+        self._collection = f"/api/v1/namespaces/{namespace}/configmaps"
+        self._path = f"{self._collection}/{ROOM_LEDGER}"
+
+    async def read(self) -> Page:
+        found = await self._client.find(self._path)
+        if found is None:
+            drains = graceful_drains(self._fleet) if self._fleet else []
+            return Page(None, [Booking(operation=operation, node=node) for operation, node in drains])
+        bookings = []
+        for text in found.get("data", {}).values():
+            try:
+                bookings.append(Booking.model_validate_json(text))
+            except ValidationError:
+                continue  # not ours
+        return Page(found["metadata"]["resourceVersion"], bookings)
+
+    async def book(self, page: Page, booking: Booking) -> bool:
+        """False if the ledger has changed since `page`."""
+        entries = [*page.bookings, booking] if page.version is None else [booking]
+        data = {entry.operation.key: entry.model_dump_json() for entry in entries}
+        try:
+            if page.version is None:
+                await self._client.create(self._collection, {"metadata": {"name": ROOM_LEDGER}, "data": data})
+            else:
+                await self._client.patch(self._path, {"metadata": {"resourceVersion": page.version}, "data": data})
+        except ApiError as error:
+            if error.status != 409 and not (error.status == 404 and page.version):
+                raise
+            return False
+        return True
+
+    async def cancel(self, operation: Operation) -> None:
+        page = await self.read()
+        try:
+            if page.version and any(booking.operation.key == operation.key for booking in page.bookings):
+                await self._client.patch(self._path, {"data": {operation.key: None}})
+        except ApiError as error:
+            if error.status != 404:
+                raise

@@ -1,0 +1,62 @@
+"""Gives all of a node's GPUs to a pod whose GPU limit is `all`, in whichever way the node offers them."""
+
+from drover.kube.client import Json, KubeClient
+from drover.kube.drain.placeholder_claims import owned_by
+from drover.kube.drain.placeholders import pinned_to
+from drover.kube.kinds import DEVICE_CLASSES, PODS, RESOURCE_CLAIMS
+from drover.model.cluster.dra import MOST_DEVICES_OF_A_CLAIM, DeviceClass
+from drover.model.cluster.objects import Node, gpu_resources
+from drover.plan.scheduling.device_selectors import Match, match
+
+ALL_GPUS = "all"
+_ENTRY = "all-gpus"  # in the pod's `resourceClaims`
+
+
+def on_node_with_its_gpus(spec: Json, node: Node, claim: str) -> Json:
+    """Return the pod's spec for that node. Where the GPUs come through DRA, it names the ResourceClaim `claim`."""
+    offered = gpu_resources(node.allocatable)
+    by_claim = bool(node.gpu_devices) and not offered
+    has_claim = False
+    for container in spec["containers"]:
+        resources = container.get("resources") or {} if isinstance(container, dict) else {}
+        limits = resources.get("limits") or {}
+        for name in [name for name, limit in limits.items() if limit == ALL_GPUS]:
+            vendor = name.partition("/")[0]
+            in_its_place = {other: amount for other, amount in offered.items() if other.startswith(f"{vendor}/")}
+            del limits[name]
+            if by_claim:
+                resources["claims"], has_claim = [{"name": _ENTRY}], True
+            else:  # MIG devices and time-sliced replicas have names of their own.
+                limits |= {name: offered[name]} if name in offered else in_its_place or {name: 0}
+    if not has_claim:
+        return spec | {"nodeName": node.name}
+    # Only the scheduler allocates a claim, so the pod must not name its node.
+    claims = [*(spec.get("resourceClaims") or ()), {"name": _ENTRY, "resourceClaimName": claim}]
+    return spec | {"nodeName": "", "affinity": pinned_to(node.name), "resourceClaims": claims}
+
+
+async def create_claim_if_awaited(client: KubeClient, pod: Json, node: Node) -> None:
+    """The pod owns its claim, so the claim is made second. It is safe to call this again at any time."""
+    decoded = PODS.decode(pod)
+    awaited = next((entry.claim for entry in decoded.needs.claims if entry.name == _ENTRY), "")
+    if decoded.node or not awaited:
+        return
+    classes = sorted(
+        map(DEVICE_CLASSES.decode, await client.items(DEVICE_CLASSES.path())), key=lambda found: found.name
+    )
+    best = max(classes, key=lambda found: _selected(found, node), default=None)
+    if best and (selected := max(_selected(best, node))):
+        exactly = {"deviceClassName": best.name, "count": min(selected, MOST_DEVICES_OF_A_CLAIM)}
+        claim = {
+            "metadata": {"name": awaited},
+            "spec": {"devices": {"requests": [{"name": "gpus", "exactly": exactly}]}},
+        }
+        await client.create_if_missing(RESOURCE_CLAIMS.path(decoded.namespace), owned_by(decoded, claim))
+
+
+def _selected(device_class: DeviceClass, node: Node) -> tuple[int, int]:
+    """Count the node's whole cards that the class selects, and its partitions."""
+    selectors = device_class.selectors
+    devices = [gpu for gpu in node.gpu_devices if all(match(selector, gpu) is Match.YES for selector in selectors)]
+    partitions = sum(device.is_partition for device in devices)
+    return len(devices) - partitions, partitions

@@ -1,0 +1,209 @@
+"""Reads a job's owners, to learn how it stops. They are not watched: few clusters have all their CRDs."""
+
+import asyncio
+from urllib.parse import quote
+
+from drover.kube.client import ApiError, Json, KubeClient
+from drover.kube.decode.meta import condition, controller, mark
+from drover.kube.jobs.suspend import Switches, is_stopped, path_of
+from drover.model.cluster.snapshot import Fleet
+from drover.model.common import marks
+from drover.model.common.errors import Code
+from drover.model.common.text import sentence, shorten
+from drover.model.drain.plan import Mark
+from drover.model.jobs.job import Job, ObjectRef, Obstacle, Stopping, Switch, SwitchKind
+from drover.model.jobs.moves import JobMove, OwnerState, SwitchState
+from drover.model.owners.kinds import OwnerKind, field_of
+from drover.model.owners.known import BATCH_JOB, KUEUE, KUEUE_GROUP, KUEUE_VERSIONS, NATIVE_GROUP, QUEUE_NAME
+from drover.plan.jobs.discovery import of_owner, ranks_of, under_queue, would_cost, would_lose
+
+KUEUE_WORKLOADS = {
+    version: SwitchKind(
+        api_version=f"{KUEUE}/{version}", kind="Workload", plural="workloads", field=("spec", "active"), stops_at=False
+    )
+    for version in KUEUE_VERSIONS
+}
+_POD_GROUP_VERSIONS = ("v1", "v1beta1", "v1alpha3", "v1alpha2")
+_DEEPEST = 4  # owners can name each other in a ring
+_OTHERWISE = "let it finish (`drover recall --policy wait`), or use --policy evict."
+
+
+class _UnusableError(Exception):
+    def __init__(self, code: Code, why: str, way_out: str) -> None:
+        self.code, self.why, self.way_out = code, why, way_out
+
+
+class Jobs:
+    def __init__(self, client: KubeClient, fleet: Fleet) -> None:
+        self._client = client
+        self._fleet = fleet
+        self.switches = Switches(client)
+
+    async def examine(self, job: Job, *, gives_up_admission: bool = False) -> Job | None:
+        """Completes what the pods alone say. None if it is no job after all. Changes nothing."""
+        try:
+            if job.owner:
+                kind, found = await self._top_owner(job.owner)
+                if kind.only_a_part:
+                    return None
+                job = _described(job, kind, found)
+                if kind is not BATCH_JOB and _has_ended(kind, found):
+                    return job.model_copy(update={"ended": True, "obstacle": None, "switches": []})
+                if kind.switch and (workload := await self._queue_entry(job, found)):
+                    job = under_queue(self._fleet, job, workload, gives_up_admission=gives_up_admission)
+            elif NATIVE_GROUP in job.labels and not await self._is_gang(job):
+                return None
+            elif workload := await self._queue_entry_of_placed_group(job):
+                job = under_queue(self._fleet, job, workload)
+            await asyncio.gather(*map(self._try, job.switches if job.obstacle is None else ()))
+        except _UnusableError as error:
+            cause = shorten(f"{job.name} cannot be stopped as one: {sentence(error.why)}", 600)
+            obstacle = Obstacle(code=error.code, cause=cause, way_out=f"{error.way_out}, {_OTHERWISE}")
+            return job.model_copy(update={"obstacle": obstacle})
+        return job
+
+    async def state(self, move: JobMove) -> OwnerState:
+        job = move.job
+        refs = {ref.uid: ref for ref in (job.owner, *job.switches) if ref}
+        items = dict(zip(refs, await asyncio.gather(*map(self.switches.read, refs.values())), strict=True))
+        switches = {}
+        for switch in job.switches:
+            if item := items[switch.uid]:
+                by = mark(item, marks.SUSPENDED_BY, Mark)
+                version, ours = int(item["metadata"]["resourceVersion"]), bool(by and by.operation == move.mark)
+                switches[switch.uid] = SwitchState(version, is_stopped(switch, item), ours)
+        owner = items[job.owner.uid] if job.owner else None
+        kind = self._kind_of(job.owner) if job.owner else None
+        entry = items[job.switches[0].uid] if job.stops_by is Stopping.REQUEUE else None
+        return OwnerState(
+            switches=switches,
+            ended=kind is not None and (owner is None or _has_ended(kind, owner)),
+            queued=bool(entry) and not _is_admitted(entry or {}),
+            labels=kind.more_pods(owner) if kind and owner else None,
+        )
+
+    def _kind_of(self, ref: ObjectRef) -> OwnerKind:
+        return self._fleet.owners.of_job(ref.group, ref.kind) or BATCH_JOB
+
+    async def _is_gang(self, job: Job) -> bool:
+        """A PodGroup whose policy is `basic` only names its pods, which the scheduler places one by one."""
+        for version in _POD_GROUP_VERSIONS:
+            path = f"/apis/scheduling.k8s.io/{version}/namespaces/{job.namespace}/podgroups"
+            if found := await self._find(f"{path}/{quote(job.labels[NATIVE_GROUP], safe='')}"):
+                return field_of(found, ("spec", "schedulingPolicy", "basic")) is None
+        return True
+
+    async def _top_owner(self, ref: ObjectRef) -> tuple[OwnerKind, Json]:
+        for _ in range(_DEEPEST):
+            kind = self._kind_of(ref)
+            found = await self._read(ref, kind)
+            above = controller(found)
+            if not (whole := of_owner(self._fleet, ref.namespace, above)):
+                break
+            ref = whole.owner or ref
+        return kind, found
+
+    async def _read(self, ref: ObjectRef, kind: OwnerKind) -> Json:
+        """A reference names the version of its day, which the server may have stopped serving."""
+        for version in sorted(kind.versions, key=lambda each: not ref.api_version.endswith(f"/{each}")):
+            served = ref.model_copy(update={"api_version": f"{kind.group}/{version}"})
+            if (found := await self._find(path_of(served))) and found["metadata"]["uid"] == ref.uid:
+                return found
+        known, named = " or ".join(kind.versions), ref.api_version.rpartition("/")[2]
+        if named not in kind.versions:
+            raise _UnusableError(Code.JOB_OWNER_UNKNOWN, f"it is {named}, and Drover knows {known}", "Upgrade Drover")
+        why = f"{kind} {ref.name} cannot be found as {known}"
+        raise _UnusableError(Code.JOB_OWNER_UNKNOWN, why, "Install its CRD or delete its pods")
+
+    async def _known_version(self, group: str, versions: tuple[str, ...], what: str) -> str | None:
+        """None if the cluster has no such API."""
+        found = await self._find(f"/apis/{group}")
+        served = [each["version"] for each in found["versions"]] if found else []
+        known = next((version for version in versions if version in served), None)
+        if served and not known:
+            why = f"the cluster serves {what} as {', '.join(served)}, and Drover knows {', '.join(versions)}"
+            raise _UnusableError(Code.JOB_OWNER_UNKNOWN, why, "Upgrade Drover")
+        return known
+
+    async def _queue_entry(self, job: Job, owner: Json) -> Switch | None:
+        """Its Workload, if Kueue decides when it runs. Kueue can be set to do so for jobs that name no queue."""
+        try:
+            if not (version := await self._known_version(KUEUE, KUEUE_VERSIONS, "Kueue's Workload")):
+                return None
+            path = f"/apis/{KUEUE}/{version}/namespaces/{job.namespace}/workloads"
+            listed = await self._find(f"{path}?labelSelector={KUEUE}/job-uid%3D{owner['metadata']['uid']}")
+        except _UnusableError:
+            if QUEUE_NAME in owner["metadata"].get("labels", {}):
+                raise
+            return None
+        for item in listed["items"] if listed else ():
+            if condition(item, "Finished").get("status") != "True":
+                return KUEUE_WORKLOADS[version].of(item["metadata"])
+        return None
+
+    async def _queue_entry_of_placed_group(self, job: Job) -> Switch | None:
+        """Kueue would send an evicted pod's successor to the same node. A pod group's Workload has the group's name."""
+        pods = (pod for pod in ranks_of(self._fleet, job) if pod.placed_by_queue)
+        name = next((pod.job_labels.get(KUEUE_GROUP) for pod in pods), None)
+        if not name or not (version := await self._known_version(KUEUE, KUEUE_VERSIONS, "Kueue's Workload")):
+            return None
+        found = await self._find(f"/apis/{KUEUE}/{version}/namespaces/{job.namespace}/workloads/{quote(name, safe='')}")
+        return KUEUE_WORKLOADS[version].of(found["metadata"]) if found else None
+
+    async def _find(self, path: str) -> Json | None:
+        try:
+            return await self._client.find(path)
+        except ApiError as error:
+            raise _refusal(error) from None
+
+    async def _try(self, switch: Switch) -> None:
+        try:
+            if not await self.switches.would_stop(switch):
+                why = f"this version of {switch.kind} has no `{'.'.join(switch.field)}`"
+                raise _UnusableError(Code.JOB_OWNER_UNKNOWN, why, "Upgrade its operator")
+        except ApiError as error:
+            if "dry run" not in error.message and error.status != 404:  # some webhooks take no dry run
+                raise _refusal(error) from None
+
+
+def _described(job: Job, kind: OwnerKind, found: Json) -> Job:
+    meta = found["metadata"]
+    owner = ObjectRef(
+        api_version=found["apiVersion"],
+        kind=kind.kind,
+        plural=kind.plural,
+        namespace=job.namespace,
+        name=meta["name"],
+        uid=meta["uid"],
+    )
+    if kind is BATCH_JOB:
+        return job
+    job = Job(name=f"{kind} {job.namespace}/{owner.name}", namespace=job.namespace, owner=owner)
+    job.labels, job.obstacle = kind.more_pods(found), would_cost(job.name, kind.cost(found))
+    if kind.stop_loses:
+        job.obstacle = job.obstacle or would_lose(job.name, kind)
+    if kind.switch:
+        job.stops_by, job.switches = Stopping.SUSPEND, [Switch(**dict(owner), field=kind.switch)]
+    return job
+
+
+def _refusal(error: ApiError) -> Exception:
+    if error.status == 401 or error.may_pass:
+        return error
+    way_out = "Grant the worker that permission" if error.by_rbac else "See to what the server says"
+    return _UnusableError(Code.JOB_OWNER_REFUSED, error.message, way_out)
+
+
+def _has_ended(kind: OwnerKind, owner: Json) -> bool:
+    if "deletionTimestamp" in owner["metadata"]:
+        return True
+    if kind.phase:
+        return field_of(owner, kind.phase) in kind.endings
+    return any(condition(owner, name).get("status") == "True" for name in kind.endings)
+
+
+def _is_admitted(workload: Json) -> bool:
+    return (
+        condition(workload, "Admitted").get("status") == "True"
+        and condition(workload, "Evicted").get("status") != "True"
+    )

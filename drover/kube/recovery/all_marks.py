@@ -1,0 +1,80 @@
+"""Finds every place in the cluster that names an operation.
+
+It looks for the shape of an operation in all of Drover's annotations, ConfigMaps and NodeGroups, so a new kind of mark
+is found with no change here.
+"""
+
+from collections.abc import AsyncIterator, Iterator
+from contextlib import suppress
+
+from pydantic import ValidationError
+from pydantic_core import from_json
+
+from drover.kube.client import ApiError, Json, KubeClient
+from drover.kube.jobs.suspendable_kinds import served_switch_kinds
+from drover.kube.kinds import GROUPS, JOB_RECORDS, NODES, PODS
+from drover.model.common.text import printable, shorten
+from drover.model.groups.status import API_GROUP
+from drover.model.nodes.record import Operation
+from drover.model.owners.kinds import Owners
+from drover.model.recovery.payloads import FoundMark
+from drover.plan.recovery.takeover import treatment_of
+
+_PREFIX = f"{API_GROUP}/"
+_LONGEST_NAME = 200
+
+
+async def read_marks(client: KubeClient, own_namespace: str, owners: Owners) -> list[FoundMark]:
+    found = [mark async for kind, item in _objects(client, own_namespace, owners) for mark in marks_on(kind, item)]
+    return sorted(set(found), key=str)
+
+
+async def _objects(client: KubeClient, own_namespace: str, owners: Owners) -> AsyncIterator[tuple[str, Json]]:
+    annotated = [("Node", NODES.path()), ("Pod", PODS.path())]
+    annotated += [(kind.kind, kind.path) for kind in await served_switch_kinds(client, owners)]
+    for kind, path in annotated:
+        async for item in client.metadata_of(path):
+            yield kind, item
+    for kind, path in (("ConfigMap", JOB_RECORDS.path(own_namespace)), ("NodeGroup", GROUPS.path())):
+        try:
+            items = await client.items(path)
+        except ApiError as error:
+            if error.status != 404:
+                raise
+            continue
+        for item in items:
+            yield kind, item
+
+
+def marks_on(kind: str, item: Json) -> Iterator[FoundMark]:
+    meta = item["metadata"]
+    if "deletionTimestamp" in meta:
+        return
+    texts = {key: text for key, text in meta.get("annotations", {}).items() if key.startswith(_PREFIX)}
+    if kind == "ConfigMap" and meta["name"].startswith("drover-"):
+        texts |= item.get("data") or {}
+    values = dict(item.get("status") or {}) if kind == "NodeGroup" else {}
+    for key, text in texts.items():
+        with suppress(ValueError):
+            values[key] = from_json(text)
+    name = "/".join(filter(None, [meta.get("namespace"), meta["name"]]))
+    for key, value in values.items():
+        for operation, holder in _operations_in(value, {}):
+            treatment = treatment_of(key, holder, operation)
+            yield FoundMark(
+                object=f"{kind} {name}", mark=key.removeprefix(_PREFIX), operation=operation, treatment=treatment
+            )
+
+
+def _operations_in(value: object, holder: Json) -> Iterator[tuple[Operation, Json]]:
+    """Each with the record that holds it. Anyone can annotate a pod, so what is found is made safe to show."""
+    if isinstance(value, list):
+        for element in value:
+            yield from _operations_in(element, holder)
+    elif isinstance(value, dict) and {"type", "workflow_id", "run_id"} <= value.keys():
+        with suppress(ValidationError):
+            fields = vars(Operation.model_validate(value))
+            yield Operation(**{key: shorten(printable(text), _LONGEST_NAME) for key, text in fields.items()}), holder
+    elif isinstance(value, dict):
+        for element in value.values():
+            yield from _operations_in(element, value)

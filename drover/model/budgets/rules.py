@@ -1,0 +1,111 @@
+"""A group's disruption budget, as people set it."""
+
+import re
+from datetime import datetime, time, timedelta
+from enum import StrEnum
+from typing import Annotated
+from zoneinfo import ZoneInfo, available_timezones
+
+from pydantic import AfterValidator, BeforeValidator, Field
+
+from drover.model.common.config_base import ONE_OR_MORE, ManifestPart
+from drover.model.common.errors import did_you_mean
+from drover.model.common.text import shorten
+
+
+class Day(StrEnum):
+    MON = "mon"
+    TUE = "tue"
+    WED = "wed"
+    THU = "thu"
+    FRI = "fri"
+    SAT = "sat"
+    SUN = "sun"
+
+
+_DAY_NAMES = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
+
+
+def _day(value: object) -> object:
+    typed = str(value).strip().lower()
+    return next((name[:3] for name in _DAY_NAMES if len(typed) >= 3 and name.startswith(typed)), value)
+
+
+def _share(value: object) -> int | str:
+    found = re.fullmatch(r"([0-9]{1,5}) ?(%?)", str(value).strip())
+    if not found or not 1 <= int(found[1]) <= (100 if found[2] else 10_000):
+        raise ValueError(f"{shorten(str(value), 40)!r} is not a number of nodes from 1, or a share from 1% to 100%")
+    return f"{int(found[1])}%" if found[2] else int(found[1])
+
+
+def _clock(value: object) -> str:
+    found = re.fullmatch(r"([01]?[0-9]|2[0-3]|24(?=:00)):([0-5][0-9])(:00)?", str(value).strip())
+    if not found:
+        raise ValueError(f"{shorten(str(value), 40)!r} is not a time of day such as 22:30")
+    return f"{int(found[1]) % 24:02}:{found[2]}"
+
+
+def _zone(name: str) -> str:
+    try:
+        return ZoneInfo(name).key
+    except (KeyError, ValueError, OSError):
+        known = available_timezones()
+    if same := next((zone for zone in known if zone.lower() == name.lower()), None):
+        return same
+    raise ValueError(f"{shorten(name, 40)!r} is not a time zone such as Europe/Berlin. {did_you_mean(name, known)}")
+
+
+Share = Annotated[int | str, BeforeValidator(_share)]
+Clock = Annotated[str, BeforeValidator(_clock)]
+
+
+class Window(ManifestPart):
+    days: Annotated[list[Annotated[Day, BeforeValidator(_day)]], ONE_OR_MORE] = []
+    """On which it opens. Default: every day."""
+    start: Clock
+    """The time of day at which it opens, such as 22:30."""
+    end: Clock
+    """When it closes. At or before `start`, that is on the next day."""
+    time_zone: Annotated[str, AfterValidator(_zone)] = "UTC"
+    """Whose wall clock counts, such as Europe/Berlin."""
+
+    def opens_at(self, now: datetime) -> datetime:
+        """`now` while it is open."""
+        zone = ZoneInfo(self.time_zone)
+        start, end = time.fromisoformat(self.start), time.fromisoformat(self.end)
+        day = now.astimezone(zone).date() - timedelta(days=1)
+        while True:
+            # Through timestamps, as datetimes of one zone compare by the wall clock, which repeats an hour a year.
+            opens = datetime.combine(day, start, zone).timestamp()
+            closes = datetime.combine(day + timedelta(days=end <= start), end, zone).timestamp()
+            if list(Day)[day.weekday()] in (self.days or Day) and max(opens, now.timestamp()) < closes:
+                return now if opens <= now.timestamp() else datetime.fromtimestamp(opens, now.tzinfo)
+            day += timedelta(days=1)
+
+
+class BudgetRules(ManifestPart):
+    """What a group leaves out comes from the settings."""
+
+    max_disrupted: Share | None = None
+    """How many nodes may be in a disruptive step at once: a number, or a share. Default: 10%."""
+    max_out_of_service: Share | None = None
+    """How many may be cordoned, by anyone, or not Ready before automatic actions stop. Default: 20%."""
+    windows: Annotated[list[Window], Field(max_length=20)] | None = None
+    """A list of the times when work that is not urgent may begin. With none, it always may."""
+
+    def over(self, defaults: "BudgetRules") -> "BudgetRules":
+        return defaults.model_copy(update={name: value for name, value in self if value is not None})
+
+    def slots(self, nodes: int) -> int:
+        return _nodes(self.max_disrupted or "10%", nodes)
+
+    def out_of_service_limit(self, nodes: int) -> int:
+        return _nodes(self.max_out_of_service or "20%", nodes)
+
+    def opens_at(self, now: datetime) -> datetime:
+        return min((window.opens_at(now) for window in self.windows or ()), default=now)
+
+
+def _nodes(share: int | str, of: int) -> int:
+    """Rounded down, and at least one."""
+    return share if isinstance(share, int) else max(1, of * int(share.removesuffix("%")) // 100)

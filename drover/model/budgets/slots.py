@@ -1,0 +1,37 @@
+"""Who holds a place in a group's budget, who waits for one, and whether its breaker is open."""
+
+from datetime import datetime
+
+from drover.model.common.record_base import Stored
+from drover.model.nodes.record import Breaker, Operation
+
+
+class Ticket(Stored):
+    operation: Operation
+    node: str
+    urgent: bool = False
+    unaware: bool = False  # it got its slot while it was waiting, and has not come for it yet
+    presumed: bool = False  # from its claim, when the ConfigMap was missing: it may only have been in the queue
+
+
+class Admitted(Stored):
+    """A node that an alert is about to hold. It counts as out of service until the Node itself shows that."""
+
+    node: str
+    alert: str
+    at: datetime
+
+
+class Slots(Stored):
+    limit: int = 1  # when a slot was last given out
+    holders: list[Ticket] = []
+    queue: list[Ticket] = []  # in the order of service
+    admitted: list[Admitted] = []
+    breaker: Breaker | None = None  # while it is open
+
+    @property
+    def tickets(self) -> list[Ticket]:
+        return [*self.holders, *self.queue]
+
+    def has(self, operation: Operation) -> bool:
+        return any(ticket.operation.key == operation.key for ticket in self.tickets)

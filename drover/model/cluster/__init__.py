@@ -1,0 +1,1 @@
+"""The modules for the Kubernetes objects that Drover reads."""

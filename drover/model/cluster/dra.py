@@ -1,0 +1,170 @@
+"""The objects of Dynamic Resource Allocation, and what they say of each pod and node."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from drover.model.cluster.devices import Device, PodClaim
+from drover.model.cluster.objects import Node, Object, Pod, Term
+from drover.model.cluster.table import Table
+
+MOST_DEVICES_OF_A_CLAIM = 32
+_NAMES_A_GPU = re.compile(r"(?<![a-z])gpus?(?![a-z])", re.IGNORECASE)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ClaimTemplate(Object):
+    requests: Sequence[Term] = ()
+    constraints: Sequence[Term] = ()
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ResourceClaim(ClaimTemplate):
+    """It asks as a template does, and says what it has been given."""
+
+    allocated: bool = False
+    # By their ids, each with the capacity that it takes if the device is shared. Admin access takes no device.
+    devices: Mapping[str, Mapping[str, int]] = field(default_factory=dict)
+    node: str = ""  # the one node to which its devices tie it
+    node_terms: Sequence[Term] = ()  # or else the nodes that reach them
+    pods: frozenset[str] = frozenset()  # the UIDs of those that it is reserved for
+    kept_otherwise: bool = False  # It is allocated for no pod, or also for something that is not a pod.
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ResourceSlice(Object):
+    pool: str  # driver/name
+    generation: int = 0
+    devices: Mapping[str, Sequence[Device]] = field(default_factory=dict)  # by node, or by "" if several reach them
+    counters: Mapping[str, int] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class DeviceClass(Object):
+    selectors: Sequence[str] = ()  # in CEL
+    extended_resource: str = ""  # by which a pod may ask for its devices without a claim
+
+
+def options_of(request: Term) -> Sequence[Term]:
+    """Return the ways to satisfy a request of a claim, the preferred one first."""
+    return [request["exactly"]] if "exactly" in request else request.get("firstAvailable") or ()
+
+
+def claim_sources(pod: Pod) -> set[str] | None:
+    """Index a pod by each claim and template that it names, and by "" if it names any."""
+    claims = pod.needs.claims
+    return {"", *(f"{pod.namespace}/{claim.claim or claim.template}" for claim in claims)} if claims else None
+
+
+class Dra:
+    """It keeps the devices of the fleet's pods and nodes up to date as its own tables change."""
+
+    def __init__(self, nodes: Table[Node], pods: Table[Pod]) -> None:
+        self.claims = Table[ResourceClaim](pod=lambda claim: set(claim.pods), device=lambda claim: set(claim.devices))
+        self.templates = Table[ClaimTemplate]()
+        self.slices = Table[ResourceSlice](node=lambda found: set(found.devices), pool=lambda found: found.pool)
+        self.classes = Table[DeviceClass]()
+        self.unreadable: set[type[Object]] = (
+            set()
+        )  # the kinds that the cluster does not serve, or our role may not read
+        self._nodes, self._pods = nodes, pods
+        nodes.complete, pods.complete = self._with_its_slices, self._with_its_claims
+        self.claims.on_change = self.templates.on_change = self._claim_changed
+        self.slices.on_change = self._slice_changed
+        self.classes.on_change = lambda _: self._update(pods.where(claims=""))
+
+    def devices_on(self, node: str) -> tuple[Device, ...]:
+        """With no name, return those that are on no one node. Only the newest generation of a pool counts."""
+        devices: list[Device] = []
+        for found in sorted(self.slices.where(node=node), key=lambda found: (found.pool, found.name)):
+            pool = self.slices.where(pool=found.pool)
+            if found.generation == max(other.generation for other in pool):
+                current = (other for other in pool if other.generation == found.generation)
+                limits = {name: amount for other in current for name, amount in other.counters.items()}
+                devices += (_with_limits(device, limits) for device in found.devices[node])
+        return tuple(devices)
+
+    def source_of(self, pod: Pod, claim: PodClaim) -> ClaimTemplate | None:
+        """Return the template or the claim that says what the pod, or its successor, asks for."""
+        key = f"{pod.namespace}/{claim.claim or claim.template}"
+        return self.claims.get(key) if claim.claim else self.templates.get(key)
+
+    def named_by(self, pod: Pod) -> Iterator[ResourceClaim]:
+        for claim in pod.needs.claims:
+            if claim.claim and (found := self.claims.get(f"{pod.namespace}/{claim.claim}")):
+                yield found
+
+    def users_of(self, claim: ResourceClaim) -> list[Pod]:
+        """Return the pods on a node that keep it allocated. Its own list of them lags behind their ends."""
+        pods = filter(None, map(self._pods.get, sorted(claim.pods)))
+        return [pod for pod in pods if pod.node and not pod.finished]
+
+    def ties(self, pod: Pod) -> list[ResourceClaim]:
+        """Return the claims that keep every pod that names them on this pod's node, until all have stopped."""
+        return [claim for claim in self.named_by(pod) if claim.node and claim.node == pod.node]
+
+    def shares_a_tie(self, pod: Pod) -> bool:
+        """Whether another pod, or its successor that has no node yet, names a claim that this pod keeps here."""
+        return any(len(self._pods.where(claims=claim.key)) > 1 for claim in self.ties(pod))
+
+    def sharing_with(self, pod: Pod) -> list[Pod]:
+        """Return the other pods that have to stop before this pod's successor can run on another node."""
+        found, unvisited = {pod.uid: pod}, [pod]
+        while unvisited:
+            users = (user for claim in self.ties(unvisited.pop()) for user in self.users_of(claim))
+            new = {user.uid: user for user in users if user.uid not in found}
+            found |= new
+            unvisited += new.values()
+        return [other for other in found.values() if other.uid != pod.uid]
+
+    def _with_its_slices(self, node: Node) -> Node:
+        return replace(node, devices=self.devices_on(node.name)) if self.slices.where(node=node.name) else node
+
+    def _with_its_claims(self, pod: Pod) -> Pod:
+        if not pod.needs.claims:
+            return pod
+        held = sorted({device_id for claim in self.claims.where(pod=pod.uid) for device_id in claim.devices})
+        published = {device.id: device for device in self.devices_on(pod.node)} if held else {}
+        devices = tuple(published.get(device_id) or _unpublished(device_id) for device_id in held)
+        gpus = sum(device.is_gpu for device in devices) if devices else self._gpus_asked_by(pod)
+        models = tuple(sorted({device.model for device in devices}))
+        return replace(pod, devices=devices, needs=replace(pod.needs, claimed_gpus=gpus, claimed_models=models))
+
+    def _gpus_asked_by(self, pod: Pod) -> int:
+        """A request for all of a node's GPUs counts as one until it is allocated."""
+        sources = filter(None, (self.source_of(pod, claim) for claim in pod.needs.claims))
+        preferred = (option for source in sources for request in source.requests for option in options_of(request)[:1])
+        return sum(option.get("count") or 1 for option in preferred if self._is_for_gpus(option))
+
+    def _is_for_gpus(self, option: Term) -> bool:
+        device_class = self.classes.get(option["deviceClassName"])
+        words = " ".join([option["deviceClassName"], *(device_class.selectors if device_class else ())])
+        return bool(_NAMES_A_GPU.search(words)) and not option.get("adminAccess")
+
+    def _claim_changed(self, source: ClaimTemplate) -> None:
+        uids = source.pods if isinstance(source, ResourceClaim) else ()
+        self._update([*filter(None, map(self._pods.get, uids)), *self._pods.where(claims=source.key)])
+
+    def _slice_changed(self, changed: ResourceSlice) -> None:
+        names = {name for found in (changed, *self.slices.where(pool=changed.pool)) for name in found.devices}
+        for name in filter(None, names):
+            if node := self._nodes.get(name):
+                self._nodes.put(replace(node, devices=()))
+            self._update([pod for pod in self._pods.where(node=name) if pod.needs.claims])
+
+    def _update(self, pods: list[Pod]) -> None:
+        for pod in pods:
+            self._pods.put(pod)
+
+
+def _with_limits(device: Device, limits: Mapping[str, int]) -> Device:
+    if not device.counters:
+        return device
+    return replace(device, counter_limits={name: limits.get(name, 0) for name in device.counters})
+
+
+def _unpublished(device_id: str) -> Device:
+    """A driver may withdraw a device that a claim still holds. Only a pool's name can have a slash in it."""
+    driver, _, rest = device_id.partition("/")
+    pool, _, name = rest.rpartition("/")
+    return Device(driver=driver, pool=pool, name=name)

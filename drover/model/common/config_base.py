@@ -1,0 +1,70 @@
+"""The base of every model that people write in a file."""
+
+from enum import StrEnum
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, model_validator
+from pydantic.alias_generators import to_camel
+
+from drover.model.common.validation import letters, with_known_spelling
+
+
+class Written(BaseModel):
+    """Takes a field's name in any letter case, and refuses one that it does not know."""
+
+    model_config = ConfigDict(
+        extra="forbid",
+        coerce_numbers_to_str=True,
+        str_strip_whitespace=True,
+        use_attribute_docstrings=True,
+        defer_build=True,  # most commands never read one
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _forgive_spelling(cls, fields: Any) -> Any:
+        return with_known_spelling(cls, fields) if isinstance(fields, dict) else fields
+
+
+class ManifestPart(Written):
+    """Spelt in camelCase, as Kubernetes objects are."""
+
+    model_config = ConfigDict(
+        alias_generator=lambda name: to_camel(name.rstrip("_")), validate_by_name=True, serialize_by_alias=True
+    )
+
+
+def any_spelling(choices: type[StrEnum]) -> BeforeValidator:
+    """`OnDemand`, `ON_DEMAND` and `on-demand` are one choice."""
+    known = {letters(choice): choice for choice in choices}
+    return BeforeValidator(lambda value: known.get(letters(value), value) if isinstance(value, str) else value)
+
+
+def _as_list(value: object) -> object:
+    """Azure's zones are numbers."""
+    items = str(value).split(",") if type(value) in (str, int) else value
+    if isinstance(items, list) and all(type(item) in (str, int) for item in items):
+        return list(dict.fromkeys(filter(None, (str(item).strip() for item in items))))
+    return items
+
+
+def _as_text(value: object) -> object:
+    """YAML reads `true` as a boolean and an empty value as null; in a label or a tag both are text."""
+    if not isinstance(value, dict):
+        return value
+    return {
+        key: str(item).lower() if isinstance(item, bool) else "" if item is None else item
+        for key, item in value.items()
+    }
+
+
+def _variable_name(name: str) -> str:
+    """It is not repeated, as it may be the secret itself."""
+    if not (name.isascii() and name.isidentifier()):
+        raise ValueError("must be the name of an environment variable, and not its value")
+    return name
+
+
+Variable = Annotated[str, AfterValidator(_variable_name)]
+ONE_OR_MORE = BeforeValidator(_as_list)
+TEXT_VALUES = BeforeValidator(_as_text)

@@ -1,0 +1,328 @@
+"""What each runbook takes."""
+
+import json
+import re
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Annotated, Any, ClassVar, Self
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, ValidationError, model_validator
+
+from drover.model.cluster.pod_templates import PodTemplate
+from drover.model.common.durations import Duration, format_duration
+from drover.model.common.enums import Allow, Policy, StageMove
+from drover.model.common.errors import Code, DroverError
+from drover.model.common.text import printable, shorten
+from drover.model.common.validation import bad_input, shaped, with_known_spelling
+
+MAX_NODES = 1000
+_LONGEST_NOTE = 300
+_NODE_NAME = re.compile(r"[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?")
+
+
+def folded(value: object) -> object:
+    return value.strip().lower() if isinstance(value, str) else value
+
+
+def _one_line(value: object) -> object:
+    return printable(value) if isinstance(value, str) else value
+
+
+def _node_name(name: str) -> str:
+    name = name.removeprefix("node/")  # as `kubectl get -o name` prints it
+    if not _NODE_NAME.fullmatch(name):
+        raise ValueError(f"{shorten(name, 60)!r} is not a node's name")
+    return name
+
+
+def words_among(*known: str) -> BeforeValidator:
+    """A list, or words joined by commas."""
+
+    def read(value: object) -> object:
+        items = [value] if isinstance(value, str) else value
+        if not isinstance(items, list) or not all(isinstance(item, str) for item in items):
+            return value
+        words = sorted({word.strip().lower() for item in items for word in item.split(",")} - {""})
+        if unknown := [word for word in words if word not in known]:
+            choices = ", ".join(f"'{each}'" for each in known[:-1])
+            raise ValueError(f"should be {choices} or '{known[-1]}', not {shorten(repr(unknown[0]), 60)}")
+        return words
+
+    return BeforeValidator(read)
+
+
+def _moves_pods(policy: object) -> object:
+    if policy not in (Policy.GRACEFUL, Policy.EVICT):
+        raise ValueError(f"should be 'graceful' or 'evict', not {shorten(repr(policy), 60)}")
+    return policy
+
+
+NodeName = Annotated[str, BeforeValidator(folded), AfterValidator(_node_name)]
+DrainPolicy = Annotated[Policy, BeforeValidator(_moves_pods), BeforeValidator(folded)]
+# Escaping lengthens text, so it comes first: what passed once must pass again when a run continues as new.
+Note = Annotated[str, Field(max_length=_LONGEST_NOTE), BeforeValidator(_one_line)]
+
+
+def as_note(*parts: str) -> str:
+    """What any request takes as its `reason` or `by`. One that a workflow could not build would stall it."""
+    return shorten(printable(": ".join(filter(None, parts))), _LONGEST_NOTE)
+
+
+@dataclass(frozen=True)
+class Unreadable:
+    """Stands for a payload that is not JSON, so that the runbook can say so."""
+
+    why: str
+
+
+class Request(BaseModel, extra="forbid"):
+    bare_string: ClassVar[str] = "node"
+    example: ClassVar[str] = '{"node": "gpu-3"}'
+
+    @classmethod
+    def parse(cls, *arguments: object) -> Self:
+        """From the arguments of a start, a signal or an update, whatever they are."""
+        way_out = f"Send one JSON object, such as {cls.example}."
+        value = arguments[0] if arguments else None
+        if len(arguments) > 1:
+            raise DroverError(Code.BAD_INPUT, f"The input is {len(arguments)} values.", way_out)
+        if value is None:
+            raise DroverError(Code.BAD_INPUT, cls._no_input(), way_out)
+        if isinstance(value, Unreadable):
+            raise DroverError(Code.BAD_INPUT, f"The input is not JSON: {value.why}.", way_out)
+        if not isinstance(value, str | dict):
+            raise DroverError(Code.BAD_INPUT, f"The input is {shorten(repr(value), 60)}, not an object.", way_out)
+        try:
+            return cls.model_validate({cls.bare_string: value} if isinstance(value, str) else value)
+        except ValidationError as error:
+            raise bad_input(cls, error) from None
+
+    def sent(self) -> dict[str, Any]:
+        """Without its defaults, so that an older worker refuses only a request that uses what it does not know."""
+        return self.model_dump(mode="json", exclude_defaults=True)
+
+    @classmethod
+    def _no_input(cls) -> str:
+        needed = [f"`{name}`" for name, field in cls.model_fields.items() if field.is_required()]
+        return f"There is no input: {', '.join(needed)} is missing." if needed else "There is no payload."
+
+    @model_validator(mode="before")
+    @classmethod
+    def _forgive_spelling(cls, fields: Any) -> Any:
+        return with_known_spelling(cls, fields) if isinstance(fields, dict) else fields
+
+
+class OperationRequest(Request):
+    reason: Note = ""
+    by: Note = ""
+    dry_run: bool = False
+    require_approval: bool = False
+    approve_within: Duration | None = None  # None: it waits for ever
+    revision: Annotated[str, Field(max_length=64)] = ""  # if given, a node or group that has changed is left alone
+
+    @model_validator(mode="after")
+    def _waits_if_it_expires(self) -> Self:
+        if self.approve_within and not self.require_approval:
+            raise ValueError("`approve_within` needs `require_approval`")
+        return self
+
+    def approved(self, by: str = "") -> Self:
+        """For the run that continues it. `by` is who the operation now answers to, its approver included."""
+        return self.model_copy(update={"require_approval": False, "approve_within": None, "by": as_note(by or self.by)})
+
+    def lines(self) -> list[str]:
+        """For whoever must approve it: all that it asks for beyond the defaults, which a plan may not show, and who."""
+        fields = self.model_dump(mode="json", exclude_defaults=True, exclude={*OperationRequest.model_fields})
+        fields.pop(self.bare_string, None)
+        fields |= {f"spec.{name}": value for name, value in fields.pop("spec", {}).items()}
+        asked = [f"With {name}: {json.dumps(value, ensure_ascii=False)}" for name, value in fields.items()]
+        return [*map(printable, asked), f"Asked for by {self.by or 'someone'}" + f": {self.reason}" * bool(self.reason)]
+
+    @property
+    def subject(self) -> str:
+        """The node or the group."""
+        return str(getattr(self, self.bare_string))
+
+    @property
+    def key(self) -> str:
+        """Ends the id under which a command starts it. The same command again attaches."""
+        return self.subject
+
+    @property
+    def terms(self) -> str:
+        """Two requests with the same terms ask for the same operation."""
+        return ""
+
+    @property
+    def is_unattended(self) -> bool:
+        """Nobody is there to see it fail and ask again."""
+        return False
+
+    @property
+    def asks(self) -> list[str]:
+        """The permissions that it uses, which settings can forbid."""
+        return []
+
+
+class NodeRequest(OperationRequest):
+    """For the runbooks that need only a node."""
+
+    node: NodeName
+    uid: Annotated[str, Field(max_length=100)] = ""  # if given, a Node with another UID is left alone
+
+
+class DisruptiveRequest(OperationRequest):
+    allow: Annotated[list[Allow], words_among(*Allow)] = []
+    timeout: Duration = timedelta(minutes=30)
+    urgent: bool = False  # it waits for no window, and goes ahead in the queue
+    automatic: bool = False  # no person asked for it, so it stops at the group's out-of-service limit
+
+    @property
+    def is_urgent(self) -> bool:
+        return self.urgent
+
+    @property
+    def is_unattended(self) -> bool:
+        return self.automatic and not self.dry_run
+
+    @property
+    def terms(self) -> str:
+        allow = f" --allow {','.join(self.allow)}" if self.allow else ""
+        return f"--timeout {format_duration(self.timeout)}{allow}{' --urgent' * self.urgent}"
+
+    @property
+    def asks(self) -> list[str]:
+        return list(self.allow)
+
+
+class EmptyingRequest(DisruptiveRequest, NodeRequest):
+    policy: Annotated[Policy, BeforeValidator(folded)] = Policy.GRACEFUL
+    # Nodes that are being emptied at the same time, this one among them: none is a destination.
+    alongside: Annotated[list[NodeName], Field(max_length=MAX_NODES)] = []
+    surge: bool | None = None  # None: as its group says
+
+    @property
+    def terms(self) -> str:
+        surge = {None: "", True: " --surge", False: " --no-surge"}[self.surge]
+        return f"--policy {self.policy} {super().terms}{surge}"
+
+
+class DrainRequest(EmptyingRequest):
+    policy: DrainPolicy = Policy.GRACEFUL
+
+
+class RecallRequest(EmptyingRequest):
+    adopt_only: bool = False  # take over a recall whose run is missing, and never open a new one
+    auto: bool = False  # Drover repairs it and returns it
+
+    @property
+    def terms(self) -> str:
+        return super().terms + " --auto" * self.auto
+
+    @property
+    def is_urgent(self) -> bool:
+        """A recall is for a fault."""
+        return True
+
+
+class DrainNodeRequest(DrainRequest):
+    notice: bool = False  # it works to the deadline of the node's notice, and is refused without one
+
+    @property
+    def is_urgent(self) -> bool:
+        return self.urgent or self.notice
+
+    @property
+    def is_unattended(self) -> bool:
+        return (self.automatic or self.notice) and not self.dry_run
+
+
+class ReleaseRequest(DrainRequest):
+    # For a scale-down, which takes no node that is under repair, and none once the group is this small.
+    down_to: Annotated[int, Field(ge=0)] | None = None
+    idle_only: bool = False  # it moves no pod, and is refused if the node has any work
+    but_for: Annotated[str, Field(max_length=600)] = ""  # a multi-node job that could not start, and is no such work
+
+
+class RebootRequest(DrainRequest):
+    force: bool = False
+    run: PodTemplate | None = None  # on the empty node, before the reboot
+
+    @model_validator(mode="after")
+    def _runs_on_an_empty_node(self) -> Self:
+        if self.run and self.force:
+            raise ValueError("`run` needs an empty node, and `force` moves no pod")
+        return self
+
+    @property
+    def is_urgent(self) -> bool:
+        return self.urgent or self.force
+
+    @property
+    def terms(self) -> str:
+        return super().terms + " --force" * self.force
+
+    @property
+    def asks(self) -> list[str]:
+        return [*super().asks, *["force"] * self.force, *["run"] * bool(self.run)]
+
+
+class Verdict(Request):
+    """A person's word."""
+
+    bare_string: ClassVar[str] = "reason"
+    example: ClassVar[str] = '{} or {"reason": "GPU 3 replaced"}'
+
+    reason: Note = ""
+    by: Note = ""
+
+
+class Decision(Verdict):
+    """For the signals and updates `approve` and `deny`."""
+
+    plan_id: Annotated[str, Field(max_length=64)] = ""  # if given, no other plan is approved
+
+
+RunId = Annotated[str, shaped(r"([0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12})?", "a run's id")]
+
+
+class Cancellation(Verdict):
+    """What a person sends Drover to cancel an operation, whose workflow id may since have passed to another."""
+
+    run_id: RunId = ""  # if given, no other operation is cancelled
+
+
+class RunDecision(Decision):
+    """Likewise, to approve or deny one."""
+
+    run_id: RunId = ""
+
+
+class StageRequest(Verdict):
+    """For `RecallNode`'s signals and updates."""
+
+    override: bool = False
+    automatic: bool = False  # no person vouches for the node, so only its agent's checks can return it
+
+    @model_validator(mode="after")
+    def _override_says_why(self) -> Self:
+        if self.override and not self.reason.strip():
+            raise ValueError("An override needs a `reason`, which is recorded")
+        if self.override and self.automatic:
+            raise ValueError("Only a person can override")
+        return self
+
+
+class FindRequest(Request):
+    bare_string: ClassVar[str] = "selector"
+    example: ClassVar[str] = '{"nodes": ["gpu-3"]} or {"selector": "pool=h100"}'
+
+    nodes: Annotated[list[NodeName], Field(max_length=MAX_NODES)] = []
+    selector: Annotated[str, Field(max_length=2000)] = ""
+    move: StageMove | None = None
+
+    @model_validator(mode="after")
+    def _names_something(self) -> Self:
+        if not self.nodes and not self.selector.strip():
+            raise ValueError("Name a node, or give a selector")
+        return self

@@ -1,0 +1,1 @@
+"""The modules for taking a pod out of traffic before it stops."""

@@ -1,0 +1,112 @@
+"""What a workload asks, by annotations on its pods, to happen before one is stopped."""
+
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from datetime import timedelta
+
+from drover.model.common import marks
+from drover.model.common.durations import parse_delay, parse_duration
+from drover.model.common.errors import did_you_mean
+from drover.model.common.text import printable, shorten
+
+_CHECKPOINT_SECONDS = 300.0
+_PATH = re.compile(r"/(?!/)[-A-Za-z0-9._~/]{0,200}")
+_ASKING = (marks.CHECKPOINT, marks.CHECKPOINT_PORT, marks.CHECKPOINT_PATH, marks.CHECKPOINT_TIMEOUT, marks.LET_FINISH)
+_CUTOVER_TIMES = (marks.CUTOVER_TIMEOUT, marks.CUTOVER_WAIT, marks.CUTOVER_DELAY)
+_CUTOVER = (*_CUTOVER_TIMES, marks.CUTOVER_METRIC, marks.CUTOVER_METRIC_PORT, marks.CUTOVER_METRIC_PATH)
+_KNOWN = (*_ASKING, *_CUTOVER, marks.CHECKPOINT_REQUESTED, marks.CHECKPOINT_CONFIRMED)
+_STEMS = (marks.CHECKPOINT, marks.LET_FINISH.removesuffix("finish"), marks.CUTOVER_WAIT.removesuffix("-wait"))
+_METRIC = re.compile(r"[a-zA-Z_:][a-zA-Z0-9_:]{0,200}")
+_MOST_METRICS = 10
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class CutoverWishes:
+    """Times are in seconds. None leaves one to the settings."""
+
+    timeout: float | None = None
+    wait: float | None = None
+    delay: float | None = None
+    metrics: tuple[str, ...] = ()  # the gauges whose sum is its running requests
+    port: int = 0  # at which it serves them; 0: a port of its Services
+    path: str = "/metrics"
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Wishes:
+    checkpoint: float = 0  # how long it may take, in seconds; 0: it wants none
+    port: int = 0  # at which to ask for it; 0: by annotation alone
+    path: str = "/checkpoint"
+    finish: float = 0  # how long it is left to finish
+    cutover: CutoverWishes = CutoverWishes()
+    fault: str = ""  # what is wrong with the annotations
+
+
+NO_WISHES = Wishes()
+
+
+def read_wishes(annotations: Mapping[str, str], ports: Iterable[tuple[str, int]]) -> Wishes:
+    """`ports` are those that its containers declare, each with its name."""
+    ours = {key.lower(): value.strip() for key, value in annotations.items() if key.lower().startswith(_STEMS)}
+    if not ours:
+        return NO_WISHES
+    try:
+        declared = list(ports)
+        return replace(_read(ours, declared), cutover=_read_cutover(ours, declared))
+    except ValueError as error:
+        return Wishes(fault=printable(str(error)))
+
+
+def _read(ours: dict[str, str], ports: Sequence[tuple[str, int]]) -> Wishes:
+    if unknown := sorted(set(ours) - set(_KNOWN)):
+        raise ValueError(
+            f"there is no annotation {unknown[0]}. {did_you_mean(unknown[0], (*_ASKING, *_CUTOVER))}".strip()
+        )
+    way, finish = ours.get(marks.CHECKPOINT, "").lower(), _seconds(ours, marks.LET_FINISH, 0)
+    if marks.CHECKPOINT not in ours:
+        if stray := next((key for key in _ASKING[1:4] if key in ours), None):
+            raise ValueError(f"{stray} needs {marks.CHECKPOINT}, as `annotation` or `http`")
+        return Wishes(finish=finish)
+    if way not in ("annotation", "http"):
+        raise ValueError(f"{marks.CHECKPOINT} is {shorten(way, 40)!r}, not `annotation` or `http`")
+    limit = _seconds(ours, marks.CHECKPOINT_TIMEOUT, _CHECKPOINT_SECONDS)
+    if way == "annotation":
+        return Wishes(checkpoint=limit, finish=finish)
+    port, path = _port(ours, marks.CHECKPOINT_PORT, ports), _path(ours, marks.CHECKPOINT_PATH, Wishes().path)
+    return Wishes(checkpoint=limit, port=port, path=path, finish=finish)
+
+
+def _read_cutover(ours: dict[str, str], ports: Sequence[tuple[str, int]]) -> CutoverWishes:
+    timeout, wait, delay = (_seconds(ours, key, 0, parse_delay) if key in ours else None for key in _CUTOVER_TIMES)
+    metrics = tuple(ours.get(marks.CUTOVER_METRIC, "").replace(",", " ").split())
+    is_readable = 0 < len(metrics) <= _MOST_METRICS and all(map(_METRIC.fullmatch, metrics))
+    if marks.CUTOVER_METRIC in ours and not is_readable:
+        given = shorten(ours[marks.CUTOVER_METRIC], 40)
+        raise ValueError(f"{marks.CUTOVER_METRIC} is {given!r}, not the names of 1 to {_MOST_METRICS} metrics")
+    port = _port(ours, marks.CUTOVER_METRIC_PORT, ports) if marks.CUTOVER_METRIC_PORT in ours else 0
+    path = _path(ours, marks.CUTOVER_METRIC_PATH, CutoverWishes().path)
+    return CutoverWishes(timeout=timeout, wait=wait, delay=delay, metrics=metrics, port=port, path=path)
+
+
+def _port(ours: dict[str, str], key: str, ports: Sequence[tuple[str, int]]) -> int:
+    wanted = ours.get(key, "").lower()
+    port = next((number for name, number in ports if wanted and wanted in (name, str(number))), None)
+    if port is None:
+        raise ValueError(f"{key} is {shorten(wanted, 40)!r}, not a port that a container declares")
+    return port
+
+
+def _path(ours: dict[str, str], key: str, default: str) -> str:
+    if not _PATH.fullmatch(path := ours.get(key, default)):
+        raise ValueError(f"{key} is {shorten(path, 40)!r}, not a path such as {default}")
+    return path
+
+
+def _seconds(
+    ours: dict[str, str], key: str, default: float, parse: Callable[[str], timedelta] = parse_duration
+) -> float:
+    try:
+        return parse(ours[key]).total_seconds() if key in ours else default
+    except ValueError as error:
+        raise ValueError(f"{key}: {error}") from None

@@ -1,0 +1,111 @@
+"""What each group runbook takes."""
+
+from base64 import b64decode
+from datetime import timedelta
+from typing import Annotated, ClassVar, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+
+from drover.model.clouds.common import Region
+from drover.model.common.config_base import Written
+from drover.model.common.durations import Duration
+from drover.model.common.requests import DisruptiveRequest, OperationRequest, folded
+from drover.model.common.text import fingerprint
+from drover.model.common.validation import shaped
+from drover.model.groups.spec import GroupSpec, NodeCount, Text
+
+MOST_ATTACHMENTS = 5
+ATTACHED_BYTES = 1024 * 1024  # in base64, well within Temporal's limit on a payload
+
+GroupName = Annotated[
+    str,
+    BeforeValidator(folded),
+    shaped(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?", "a group's name: up to 63 letters, digits and hyphens"),
+]
+
+
+class GroupRequest(OperationRequest):
+    bare_string: ClassVar[str] = "group"
+
+    group: GroupName
+
+
+class ApplyRequest(GroupRequest, DisruptiveRequest):
+    example: ClassVar[str] = '{"group": "h100", "spec": {"accelerator": {"gpu": {"model": "H100", "countPerNode": 8}}}}'
+
+    spec: GroupSpec
+    initial_nodes: NodeCount | None = None  # the size at which a new group is created. Default: its `minNodes`
+    # The paths of those fields of `spec` that hold another tool's defaults. A group that exists keeps its own.
+    assumed: Annotated[list[Annotated[list[Text], Field(min_length=1, max_length=5)]], Field(max_length=50)] = []
+    delete_adopted_pool: bool = False  # the manifest may replace the nodes of a pool that Drover did not create
+    timeout: Duration = timedelta(minutes=45)
+
+    @property
+    def terms(self) -> str:
+        size = "" if self.initial_nodes is None else f" at {self.initial_nodes}"
+        deleting = " --delete-adopted-pool" if self.delete_adopted_pool else ""
+        return f"manifest {fingerprint(self.spec.model_dump_json())}{size} {super().terms}{deleting}"
+
+
+class ScaleRequest(GroupRequest, DisruptiveRequest):
+    example: ClassVar[str] = '{"group": "h100", "count": 4}'
+
+    count: NodeCount
+    region: Region | None = None
+    only: Annotated[list[Text], Field(max_length=100)] = []  # if given, it buys none and releases no other machine
+    idle_only: bool = False  # it releases no node that has work
+    timeout: Duration = timedelta(minutes=45)
+
+    @property
+    def key(self) -> str:
+        return f"{self.group}-to-{self.count}"
+
+    @property
+    def terms(self) -> str:
+        only = f" only {fingerprint(','.join(sorted(self.only)))}" * bool(self.only)
+        return super().terms + (f" --region {self.region}" if self.region else "") + only
+
+
+def _stripped(text: object) -> object:
+    return text.strip() if isinstance(text, str) else text
+
+
+def _base64(text: str) -> str:
+    try:
+        b64decode(text, validate=True)
+    except ValueError:
+        raise ValueError("is not base64") from None
+    return text
+
+
+class Attachment(Written):
+    name: Annotated[str, shaped(r"(?!\.+$)[^/\\\x00-\x1f\x7f]{1,120}", "a file's name, without its folder")]
+    content: Annotated[str, AfterValidator(_base64)] = Field(repr=False)
+
+    @property
+    def data(self) -> bytes:
+        return b64decode(self.content)
+
+
+class CapacityRequest(GroupRequest):
+    example: ClassVar[str] = '{"group": "h100", "count": 4, "comment": "For the March training run"}'
+
+    count: NodeCount | None = None  # the size that is asked for
+    comment: Annotated[str, Field(min_length=1, max_length=4000), BeforeValidator(_stripped)]
+    attachments: Annotated[list[Attachment], Field(max_length=MOST_ATTACHMENTS)] = []
+
+    @model_validator(mode="after")
+    def _attachments_fit(self) -> Self:
+        if sum(len(each.data) for each in self.attachments) > ATTACHED_BYTES:
+            raise ValueError(f"The attachments are larger than {ATTACHED_BYTES // 2**20} MiB together")
+        if len({each.name for each in self.attachments}) < len(self.attachments):
+            raise ValueError("Two attachments have the same name")
+        return self
+
+    def lines(self) -> list[str]:
+        """Its plan says it all."""
+        return []
+
+    @property
+    def key(self) -> str:
+        return f"{self.group}-{fingerprint(self.model_dump_json(include={'count', 'comment', 'attachments'}))}"

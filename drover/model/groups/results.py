@@ -1,0 +1,251 @@
+"""What the group runbooks return."""
+
+from enum import StrEnum
+
+from pydantic import BaseModel
+
+from drover.model.autoscaling.status import Menu
+from drover.model.clouds.hardware import MachineType
+from drover.model.clouds.pools import PoolSpec
+from drover.model.common.enums import Capacity, Cloud, GroupKind
+from drover.model.common.errors import Code, DroverError
+from drover.model.common.results import Result
+from drover.model.common.text import count, dollars, some
+from drover.model.drain.plan import Blocker, blocked
+from drover.model.groups.diff import Difference
+from drover.model.groups.spec import GroupSpec, Taint
+from drover.model.nodes.record import NodeRef
+
+
+class ApplyAction(StrEnum):
+    CREATE = "create"
+    FINISH = "finish"  # what an earlier `apply` began
+    ADOPT = "adopt"
+    SELECT = "select"
+    UPDATE = "update"
+    REPLACE = "replace"  # its nodes
+    UNCHANGED = "unchanged"
+
+
+class QuotaNeed(BaseModel):
+    name: str
+    unit: str
+    limit: float
+    used: float
+    per_machine: float
+    way_out: str
+
+
+class Roll(BaseModel):
+    """How a group's nodes would be replaced."""
+
+    nodes: int  # those that stay aside
+    at_once: int
+    new_pool: bool  # otherwise the group has that pool already
+    old_pools: list[str]
+    adopted_pools: list[str] = []  # those of them that Drover did not create
+    kept: list[Blocker] = []  # the first 50
+
+
+class GroupPlan(BaseModel):
+    group: str
+    action: ApplyAction
+    kind: GroupKind = GroupKind.CUSTOMER
+    spec: GroupSpec | None = None  # the manifest to apply, if it does without some of another tool's defaults
+    provider: Cloud | None = None
+    pool: PoolSpec | None = None
+    menu: Menu | None = None  # of a GPU pool
+    nodes: int = 0  # that it has once applied
+    first_nodes: list[str] = []  # of those that it has now, enough to show an overlap between two plans
+    changes: list[Difference] = []
+    roll: Roll | None = None
+    takes_back: str = ""  # in words, what the group had before its NodeGroup was deleted
+    basis: str = ""  # a fingerprint of the group as it was planned on
+    node_selector: dict[str, str] = {}
+    taints: list[Taint] = []
+    quotas: list[QuotaNeed] = []
+    price_note: str = ""
+    blockers: list[Blocker] = []
+    warnings: list[str] = []
+
+    @property
+    def builds(self) -> bool:
+        return self.action in (ApplyAction.CREATE, ApplyAction.FINISH) and not self.menu
+
+    def refusal(self) -> DroverError:
+        """Under its blocker's own code, if it has only one."""
+        cause = f"Group {self.group} is refused, for {count(len(self.blockers), 'reason')}."
+        return blocked(self.blockers[0].code if len(self.blockers) == 1 else Code.GROUP_REFUSED, cause, self.blockers)
+
+    def cost(self) -> str:
+        """A sentence, for a pool that Drover would create."""
+        assert self.pool
+        capacity = self.pool.spec.capacity_type
+        price = self.pool.machine_types[0].price(capacity)
+        if price is None:
+            return "It is reserved." if capacity.is_reserved else "Its price is unknown."
+        least = "from " * (len(self.pool.machine_types) > 1 or capacity is Capacity.SPOT)
+        most = f"{dollars(price * self.pool.max_nodes)} at its maximum of {self.pool.max_nodes}"
+        totals = f"{dollars(price * self.nodes)} now, {most}"
+        return f"A node costs {least}{dollars(price)} an hour: {totals}. {self.price_note}".strip()
+
+
+class Arrival(StrEnum):
+    REQUESTED = "requested"
+    BOOTING = "booting"
+    JOINED = "joined"
+    CHECKING = "checking"
+    READY = "ready"
+    LEAVING = "leaving"  # another operation is releasing it
+
+    @property
+    def words(self) -> str:
+        longer = {Arrival.CHECKING: "being checked", Arrival.READY: "GPUs ready", Arrival.LEAVING: "being released"}
+        return longer.get(self, self.value)
+
+
+class MachineView(BaseModel):
+    id: str
+    node: str = ""
+    zone: str = ""
+    machine_type: str = ""
+    state: Arrival
+    why: str = ""  # it has not passed its checks
+
+
+class GroupResult(Result):
+    group: str
+    size: int | None = None
+    bought: list[MachineView] = []  # the first 200
+
+
+class ApplyResult(GroupResult):
+    action: ApplyAction
+    plan: GroupPlan | None = None  # of a dry run
+    changes: list[Difference] = []
+    released: list[str] = []  # the first 200
+    kept: list[Blocker] = []  # the nodes that are not replaced, and why
+    ignored: list[str] = []  # the fields of another tool's file that change no node
+
+    def refusal(self) -> DroverError | None:
+        return self.plan.refusal() if self.plan and self.plan.blockers else None
+
+    def lines(self) -> list[str]:
+        chosen = [f"{each.name}: {each.gpu or 'no GPU'}" for each in self.chosen]
+        changes = [each.line for each in self.changes]
+        return [self.message, *changes, *chosen, *(f"Stays: {each.cause}" for each in self.kept), *self.warnings]
+
+    @property
+    def chosen(self) -> list[MachineType]:
+        """For a pool that would be made."""
+        plan = self.plan
+        return (
+            plan.pool.machine_types
+            if plan and plan.pool and (plan.builds or (plan.roll and plan.roll.new_pool))
+            else []
+        )
+
+    @classmethod
+    def preview(cls, plan: GroupPlan) -> "ApplyResult":
+        message = plan.refusal().cause if plan.blockers else cls.words(plan, "would be")
+        if plan.takes_back and not plan.blockers:
+            message = cls.after_taking_back(plan, "would take", message)
+        shown = {"changes": plan.changes, "kept": plan.roll.kept if plan.roll else [], "warnings": plan.warnings}
+        return cls(group=plan.group, action=plan.action, message=message, dry_run=True, plan=plan, **shown)
+
+    @staticmethod
+    def after_taking_back(plan: GroupPlan, verb: str, rest: str) -> str:
+        rest = "Nothing is changed in the cloud." if plan.action is ApplyAction.ADOPT else rest
+        return f"Group {plan.group}, whose NodeGroup was deleted, {verb} back {plan.takes_back}. {rest}"
+
+    @staticmethod
+    def words(plan: GroupPlan, verb: str) -> str:
+        nodes, group = count(plan.nodes, "node"), f"Group {plan.group}"
+        if plan.builds and plan.pool:
+            return f"{group} {verb} created with {nodes} in {plan.pool.place}. {plan.cost()}"
+        if plan.action is ApplyAction.CREATE and plan.menu:
+            choice = f"It chooses among {count(len(plan.menu.machine_types), 'machine type')} in {plan.menu.region}"
+            return f"GPU pool {plan.group} {verb} created. {choice}, and costs nothing while no pod needs it."
+        if plan.action is ApplyAction.ADOPT and plan.pool:
+            but = " but its autoscaler's bounds" * bool(plan.pool.handed_bounds)
+            return f"{group} {verb} the {nodes} of pool {plan.pool.name}, in which nothing is changed{but}."
+        if (roll := plan.roll) and plan.pool:
+            pace = f"{count(roll.nodes, 'node')} {verb} replaced, up to {roll.at_once} at a time"
+            into = f"{'the new' if roll.new_pool else 'its'} pool {plan.pool.name}"
+            pools = [f"{'the adopted ' if name in roll.adopted_pools else ''}pool {name}" for name in roll.old_pools]
+            old = f" Once empty, {some(pools)} {verb} deleted." if pools else ""
+            cost = f" {plan.cost()}" if plan.pool.machine_types else ""
+            return f"In group {plan.group}, {pace}, by those of {into}.{old}{cost}"
+        if plan.action is ApplyAction.UPDATE:
+            changes = some(list(map(str, plan.changes)), 5, "; ")
+            return f"{group} {verb} updated in place: {changes or 'what an earlier `apply` left undone'}."
+        if plan.action is ApplyAction.UNCHANGED:
+            return f"{group} is unchanged."
+        labels = ",".join(f"{key}={value}" for key, value in plan.node_selector.items())
+        return f"{group} {verb} the nodes with {labels}: {plan.nodes} now."
+
+
+class Victim(BaseModel):
+    machine: str
+    node: NodeRef | None = None
+    zone: str = ""
+    why: str
+
+    @property
+    def name(self) -> str:
+        return self.node.name if self.node else self.machine
+
+
+class ScalePlan(BaseModel):
+    group: str
+    size: int  # its machines, but those that another operation is releasing
+    count: int
+    unfilled: int = 0
+    release: list[Victim] = []  # the first 100
+    kept: list[Blocker] = []  # why it cannot get down to `count`
+    price: float | None = None  # of a node, an hour
+    price_note: str = ""
+    warnings: list[str] = []
+
+    @property
+    def falls_short(self) -> bool:
+        return self.size > self.count and (bool(self.kept) or not self.release)
+
+    @property
+    def refused_outright(self) -> bool:
+        """A group that would take Drover down with it is not begun on."""
+        return any(each.code is Code.WORKER_STRANDED for each in self.kept)
+
+    def refusal(self, what: str = "") -> DroverError:
+        what = what or f"cannot get below {self.size - len(self.release)} nodes."
+        return blocked(Code.SCALE_BLOCKED, f"Group {self.group} {what}", self.kept)
+
+
+class ScaleResult(GroupResult):
+    released: list[str] = []  # the first 200
+    plan: ScalePlan | None = None  # of a dry run
+
+    def refusal(self) -> DroverError | None:
+        return self.plan.refusal() if self.plan and self.plan.falls_short else None
+
+    def lines(self) -> list[str]:
+        going = self.plan.release if self.plan else []
+        return [*super().lines(), *(f"{each.name}: {each.why}" for each in going)]
+
+    @classmethod
+    def preview(cls, plan: ScalePlan) -> "ScaleResult":
+        change = abs(plan.count - plan.size)
+        if plan.falls_short:
+            message = plan.refusal().cause
+        elif change:
+            deed, way = ("buy", "more") if plan.count > plan.size else ("release", "less")
+            cost = "" if plan.price is None else f", for {dollars(plan.price * change)} an hour {way}"
+            message = f"Group {plan.group} would go from {plan.size} to {plan.count}: it would {deed} {change}{cost}."
+            message = f"{message} {plan.price_note if cost else ''}".strip()
+        else:
+            message = f"Group {plan.group} has {count(plan.size, 'node')} already."
+        return cls(group=plan.group, size=plan.size, message=message, dry_run=True, plan=plan, warnings=plan.warnings)
+
+
+class RequestResult(GroupResult):
+    approved_by: str = ""

@@ -1,0 +1,198 @@
+"""A node group as its operator describes it. The CRD and the JSON Schema are generated from this."""
+
+import re
+from enum import StrEnum
+from keyword import iskeyword
+from typing import Annotated, Any, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+
+from drover.model.alerts.rules import Automation
+from drover.model.autoscaling.spec import AutoscalingTimes, GpuPool, Scaler, as_switch
+from drover.model.budgets.rules import BudgetRules
+from drover.model.clouds.aws import AwsOptions
+from drover.model.clouds.azure import AzureOptions
+from drover.model.clouds.common import BaseOptions, Region
+from drover.model.clouds.gcp import GcpOptions
+from drover.model.clouds.lambda_cloud import LambdaOptions
+from drover.model.common.config_base import ONE_OR_MORE, TEXT_VALUES, ManifestPart, any_spelling
+from drover.model.common.enums import Capacity, Cloud, DriverOwner, GroupKind, Vendor
+from drover.model.common.text import shorten
+from drover.model.common.validation import shaped
+from drover.model.nodes.local_data import HostPath
+
+MOST_NODES = 10_000
+_WORD = r"[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?"
+
+
+def _no_boolean(value: object) -> object:
+    if isinstance(value, bool):
+        raise ValueError(f"should be a whole number, not {str(value).lower()}")
+    return value
+
+
+def _no_fraction(value: object) -> object:
+    if re.fullmatch(r"0?\.[0-9]+|1 ?/ ?[0-9]+", str(value)):
+        raise ValueError("a fraction of a GPU cannot be asked for by model: pin its machine in `machineTypes`")
+    return value
+
+
+LabelKey = Annotated[str, shaped(rf"([a-z0-9]([-a-z0-9.]{{0,251}}[a-z0-9])?/)?{_WORD}", "a label's key")]
+LabelValue = Annotated[str, shaped(rf"({_WORD})?", "a label's value")]
+Labels = Annotated[dict[LabelKey, LabelValue], Field(max_length=100), TEXT_VALUES]
+Text = Annotated[str, Field(max_length=500)]
+Names = Annotated[list[Text], Field(max_length=50), ONE_OR_MORE]
+Version = Annotated[
+    str,
+    AfterValidator(lambda text: text.lower().removeprefix("v")),
+    shaped(r"([0-9]{1,3}\.[0-9]{1,3}(\.[0-9]{1,4}(-gke\.[0-9]{1,9})?)?)?", "a version such as 1.34 or 1.34.2"),
+]
+Whole = BeforeValidator(_no_boolean)
+NodeCount = Annotated[int, Field(ge=0, le=MOST_NODES), Whole]
+
+
+class Effect(StrEnum):
+    NO_SCHEDULE = "NoSchedule"
+    PREFER_NO_SCHEDULE = "PreferNoSchedule"
+    NO_EXECUTE = "NoExecute"
+
+
+class Taint(ManifestPart):
+    """Also as kubectl writes it: `key=value:NoSchedule`."""
+
+    key: LabelKey
+    value: LabelValue = ""
+    effect: Annotated[Effect, any_spelling(Effect)]
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_text(cls, taint: Any) -> Any:
+        if isinstance(taint, str):
+            if not (parts := re.fullmatch(r"([^=:]+)(?:=([^:]*))?:(.+)", taint.strip())):
+                raise ValueError(f"{shorten(taint, 60)!r} is not a taint such as key=value:NoSchedule")
+            return {"key": parts[1], "value": parts[2], "effect": parts[3]}
+        if isinstance(taint, dict):
+            return {key: str(value).lower() if isinstance(value, bool) else value for key, value in taint.items()}
+        return taint
+
+    def __str__(self) -> str:
+        return f"{self.key}{'=' * bool(self.value)}{self.value}:{self.effect}"
+
+
+class WantedGpu(ManifestPart):
+    model: Annotated[str, Field(min_length=1, max_length=100)]
+    """Such as H100. Add the memory where a model comes in two sizes: A100-80GB."""
+    count_per_node: Annotated[int, Field(ge=1, le=1024), Whole, BeforeValidator(_no_fraction)] = 1
+    vendor: Annotated[Vendor, any_spelling(Vendor)] | None = None
+
+
+class Accelerator(ManifestPart):
+    gpu: WantedGpu
+
+
+class Disk(ManifestPart):
+    size_gb: Annotated[int, Field(ge=1, le=65_536), Whole] | None = None
+    type: Text = ""
+    """In the cloud's own words: gp3, Ephemeral, hyperdisk-balanced."""
+
+
+class Driver(ManifestPart):
+    owner: Annotated[DriverOwner, any_spelling(DriverOwner)] | None = None
+    """Who installs the driver and the device plugin. Default: the cloud."""
+    version: Text = ""
+
+
+class Autoscaling(AutoscalingTimes):
+    enabled: bool = True
+    owner: Annotated[Scaler, any_spelling(Scaler)] = Scaler.DROVER
+    """With `cloud`, GKE's or AKS's own autoscaler gets the bounds, and Drover keeps out."""
+    node_labels: Labels = {}
+    """Labels that something else gives a node once it has joined, and that pods ask for."""
+    node_resources: Annotated[dict[LabelKey, Annotated[int, Field(ge=0), Whole]], Field(max_length=20)] = {}
+    """Likewise the devices of a node, such as network adapters or slices of a GPU."""
+
+
+class GroupSpec(ManifestPart):
+    kind: Annotated[GroupKind, any_spelling(GroupKind)] = GroupKind.CUSTOMER
+    """What Drover may do to the group's nodes."""
+    account: Text = ""
+    """An account in the settings. Default: `default_account`, or the only one."""
+    provider: Annotated[Cloud, any_spelling(Cloud)] | None = None
+    """Chooses the account, where `account` does not."""
+    region: Region | None = None
+    """Default: the account's."""
+    adopt: Text = ""
+    """The name of a pool that exists in the cloud. Adopting changes nothing in it."""
+    node_selector: Labels = {}
+    """The group is the nodes with these labels, and has no cloud."""
+    accelerator: Accelerator | None = None
+    machine_types: Names = []
+    """Default: the cheapest with the accelerator."""
+    availability_zones: Names = []
+    """Default: the cluster's."""
+    capacity_type: Annotated[Capacity, any_spelling(Capacity)] = Capacity.ON_DEMAND
+    reservation: Text = ""
+    """The id of the reservation or Capacity Block."""
+    min_nodes: NodeCount = 0
+    """Also the size at which the group is created."""
+    max_nodes: NodeCount | None = None
+    """Default: 10, or the group's size if that is more."""
+    autoscaling: Annotated[Autoscaling | None, BeforeValidator(as_switch)] = None
+    """The group grows for pending pods, and releases idle nodes."""
+    gpu_limit: Annotated[int, Field(ge=0, le=1_000_000), Whole] | None = None
+    """The most GPUs that autoscaling takes it to."""
+    gpu_pool: GpuPool | None = None
+    """The group has no fixed machine type: it buys the cheapest that fits the pending pods."""
+    part_of: Text = ""
+    """The GPU pool for which Drover made this group."""
+    labels: Labels = {}
+    taints: Annotated[list[Taint], Field(max_length=50), ONE_OR_MORE] = []
+    tags: Annotated[dict[Text, Text], Field(max_length=45), TEXT_VALUES] = {}
+    """The cloud's tags, on the machines."""
+    disk: Disk = Field(default_factory=Disk)
+    image: Text = ""
+    """In the cloud's own words."""
+    driver: Driver = Field(default_factory=Driver)
+    kubernetes_version: Version = ""
+    """The nodes'. Default: the control plane's, on the day when their pool is made."""
+    auto_repair: bool = False
+    """Lets the cloud replace a node that it thinks broken, without a graceful drain."""
+    auto_upgrade: bool = False
+    """Lets the cloud replace nodes to upgrade them, without a graceful drain."""
+    zone_rebalancing: bool = False
+    """Lets the cloud end a node to even out the zones, without a graceful drain."""
+    budget: BudgetRules = Field(default_factory=BudgetRules)
+    automation: Automation = Field(default_factory=Automation)
+    surge: bool = False
+    """Whether a graceful drain that finds no room buys a node first."""
+    cache_paths: Annotated[list[HostPath], Field(max_length=50), ONE_OR_MORE] = []
+    """Host paths whose data may be lost with a machine, such as caches and mounts of a shared file system."""
+    aws: AwsOptions = Field(default_factory=AwsOptions)
+    azure: AzureOptions = Field(default_factory=AzureOptions)
+    gcp: GcpOptions = Field(default_factory=GcpOptions)
+    lambda_: LambdaOptions = Field(default_factory=LambdaOptions)
+
+    @model_validator(mode="after")
+    def _bounds_agree(self) -> Self:
+        if self.max_nodes is not None and self.min_nodes > self.max_nodes:
+            raise ValueError(f"minNodes ({self.min_nodes}) is above maxNodes ({self.max_nodes})")
+        return self
+
+    @property
+    def scaler(self) -> Scaler | None:
+        """Whose autoscaler sizes it. A GPU pool need not say."""
+        if self.autoscaling:
+            return self.autoscaling.owner if self.autoscaling.enabled else None
+        return Scaler.DROVER if self.gpu_pool else None
+
+    def options_for(self, cloud: Cloud) -> BaseOptions:
+        options: BaseOptions = getattr(self, f"{cloud}_" if iskeyword(cloud) else cloud)
+        return options
+
+    def within_gpu_limit(self, nodes: int, gpus_a_node: int) -> int:
+        """As many of those nodes as `gpuLimit` allows."""
+        return nodes if self.gpu_limit is None or not gpus_a_node else min(nodes, self.gpu_limit // gpus_a_node)
+
+    def written(self) -> dict[str, Any]:
+        """The fields that differ from their defaults, as a manifest spells them."""
+        return self.model_dump(mode="json", exclude_defaults=True)

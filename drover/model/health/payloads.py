@@ -1,0 +1,64 @@
+"""What the health runbooks take, pass to their activities, and return."""
+
+from typing import Annotated, ClassVar
+
+from pydantic import BaseModel, BeforeValidator, Field
+
+from drover.model.common.config_base import ONE_OR_MORE
+from drover.model.common.errors import Exit
+from drover.model.common.payloads import Step
+from drover.model.common.requests import NodeRequest, OperationRequest, folded
+from drover.model.common.results import NodeResult, Result
+from drover.model.common.text import fingerprint
+from drover.model.health.results import CheckResult, State
+
+
+class CheckRequest(NodeRequest):
+    only: Annotated[list[Annotated[str, BeforeValidator(folded)]], Field(max_length=60), ONE_OR_MORE] = []
+    automatic: bool = False  # no person asked for it
+
+    @property
+    def is_unattended(self) -> bool:
+        return self.automatic and not self.dry_run
+
+    @property
+    def key(self) -> str:
+        return f"{self.node}-{fingerprint(','.join(self.only))}" if self.only else self.node
+
+
+class SweepRequest(OperationRequest):
+    bare_string: ClassVar[str] = "group"
+    example: ClassVar[str] = '{} or {"group": "h100"}'
+
+    group: Annotated[str, Field(max_length=63), BeforeValidator(folded)] = ""  # default: every node with an agent
+
+    @property
+    def subject(self) -> str:
+        return self.group or "fleet"
+
+
+class Examination(Step):
+    only: list[str] = []
+    dry_run: bool = False
+
+
+class NodeHealth(NodeResult):
+    state: State
+    results: list[CheckResult] = []
+
+    @property
+    def exit(self) -> Exit:
+        return Exit.FAILED if self.state in (State.FAILED, State.UNKNOWN) else Exit.DONE
+
+
+class Shard(BaseModel):
+    group: str = ""
+    index: int = 0
+    of: int = 1
+    dry_run: bool = False
+
+
+class SweepResult(Result):
+    nodes: dict[State, int] = {}
+    changed: int = 0  # nodes whose conditions were written
+    troubles: list[str] = []  # the first 50, the worst first

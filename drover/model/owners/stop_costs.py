@@ -1,0 +1,75 @@
+"""What a stop would cost the owners whose answer depends on their own spec or status."""
+
+from collections.abc import Iterator
+
+from drover.model.owners.kinds import Cost, Json
+
+_VOLCANO_ENDS = ("AbortJob", "TerminateJob", "CompleteJob")
+_VOLCANO_RETRIES = ("RestartJob", "RestartTask", "RestartPartition", "RestartPod")
+# A stopped pod turns Failed or Succeeded, by an exit code that nobody can foresee, and is then deleted.
+_VOLCANO_EVENTS = {
+    "PodEvicted": "an eviction",
+    "PodFailed": "a pod that fails as it is stopped",
+    "TaskCompleted": "pods that exit with 0 as they are stopped",
+}
+_SLURM_STATE = "SlurmNodeState"
+_SLURM_BUSY = ("Allocated", "Mixed", "Completing")
+
+
+def of_ray_job(ray_job: Json) -> Cost | None:
+    spec = ray_job.get("spec") or {}
+    if spec.get("clusterSelector") or not spec.get("shutdownAfterJobFinishes"):
+        return Cost("KubeRay suspends only a RayJob that has its own cluster and `shutdownAfterJobFinishes`", True)
+    if spec.get("submissionMode") == "InteractiveMode":
+        return Cost("in `InteractiveMode`, KubeRay submits nothing to the new cluster that a resumed job gets", True)
+    return None
+
+
+def of_volcano_job(job: Json) -> Cost | None:
+    """Resuming an aborted job counts as a retry, so only an eviction that no policy answers is free."""
+    spec = job.get("spec") or {}
+    retries, restarts_job = 0, False
+    causes: list[str] = []
+    for task in spec.get("tasks") or [{}]:
+        answers = list(_volcano_answers([*(task.get("policies") or ()), *(spec.get("policies") or ())]))
+        for cause, action in answers:
+            if action in _VOLCANO_ENDS:
+                return Cost(f"its policy answers {cause} with {action}", True)
+        actions = {action: cause for cause, action in reversed(answers) if action in _VOLCANO_RETRIES}
+        causes += actions.values()
+        restarts_job |= "RestartJob" in actions
+        if actions.keys() & {"RestartPod", "RestartPartition"}:
+            retries += task.get("replicas") or 1
+        elif "RestartTask" in actions:
+            retries += 1
+    if not causes:
+        return None
+    retries += restarts_job
+    used, allowed = (job.get("status") or {}).get("retryCount", 0), spec.get("maxRetry") or 3
+    why = f"its policy answers {causes[0]} with a restart, and it has used {used} of its `maxRetry` of {allowed}"
+    return Cost(f"{why}; the stop can spend {retries}" if retries > 1 else why, used + retries >= allowed)
+
+
+def _volcano_answers(policies: list[Json]) -> Iterator[tuple[str, str]]:
+    """Yield each cause that a stop can give, and its action. The first policy that matches a cause decides."""
+    answered: set[str] = set()
+    for policy in policies:
+        events = {policy.get("event"), *(policy.get("events") or ())}
+        causes = [words for event, words in _VOLCANO_EVENTS.items() if events & {event, "*"}]
+        if policy.get("exitCode") and _VOLCANO_EVENTS["PodFailed"] not in answered:
+            causes.append(f"a pod that exits with {policy['exitCode']} as it is stopped")
+        yield from ((cause, policy.get("action", "")) for cause in causes if cause not in answered)
+        answered.update(causes)
+
+
+def slurm_work(pod: Json) -> str:
+    """Slinky copies the Slurm node's state to the pod's conditions, and drains it once its Node is cordoned."""
+    conditions = (pod.get("status") or {}).get("conditions") or ()
+    states = {
+        found["type"].removeprefix(_SLURM_STATE)
+        for found in conditions
+        if found["type"].startswith(_SLURM_STATE) and found.get("status") == "True"
+    }
+    if states.intersection(_SLURM_BUSY) or "nodeset.slinky.slurm.net/pod-protect" in pod["metadata"].get("labels", {}):
+        return "is running Slurm jobs"
+    return "can still be given Slurm jobs" if states and states.isdisjoint(("Drain", "Down")) else ""

@@ -1,0 +1,113 @@
+"""What the recovery from a lost Temporal namespace takes, finds and returns."""
+
+from datetime import datetime, timedelta
+from enum import StrEnum
+from typing import ClassVar, Self
+
+from pydantic import BaseModel
+
+from drover.model.common.durations import Duration, format_duration
+from drover.model.common.errors import Code, DroverError
+from drover.model.common.requests import Note, OperationRequest
+from drover.model.common.results import Result
+from drover.model.common.text import some
+from drover.model.nodes.record import Operation
+
+CLUSTER = "cluster"
+LOST_WAY_OUT = "`drover recover --dry-run` shows what that namespace left, and `drover recover` takes it over."
+
+
+class RecoverRequest(OperationRequest):
+    bare_string: ClassVar[str] = "reason"
+    example: ClassVar[str] = '{"dry_run": true}'
+
+    take_from: Note = ""  # the ids, joined by commas, of namespaces to take over although their workers are running
+    timeout: Duration = timedelta(minutes=10)  # for the clean-up
+
+    @classmethod
+    def parse(cls, *arguments: object) -> Self:
+        return super().parse(*(arguments if arguments and arguments != (None,) else [{}]))
+
+    @property
+    def subject(self) -> str:
+        return CLUSTER
+
+    @property
+    def terms(self) -> str:
+        return f"--timeout {format_duration(self.timeout)}{f' --take-from {self.take_from}' if self.take_from else ''}"
+
+    @property
+    def forced(self) -> list[str]:
+        return self.take_from.replace(",", " ").split()
+
+
+class Treatment(StrEnum):
+    UNDONE = "undone"
+    FINISHED = "finished"
+    KEPT = "kept"
+    CONTINUED = "continued"  # kept, and given a new workflow run
+
+
+class FoundMark(BaseModel, frozen=True):
+    """One place on a Kubernetes object that names an operation."""
+
+    object: str  # such as "Node gpu-3"
+    mark: str
+    operation: Operation
+    treatment: Treatment
+
+    def __str__(self) -> str:
+        return f"{self.mark} on {self.object} ({self.operation})"
+
+
+class RollCall(BaseModel):
+    """What is known of the workers of one Temporal namespace."""
+
+    asked_at: datetime | None = None
+    answered_by: str = ""  # the namespace's name and address, as its worker knows them
+    taken_over_by: str = ""  # another namespace's id
+
+
+class OtherNamespace(BaseModel):
+    id: str
+    marks: int
+    alive_at: str = ""  # its name and address, if one of its workers answered the roll call
+    taken: bool
+
+
+class RecoverResult(Result):
+    namespaces: list[OtherNamespace] = []
+    marks: list[FoundMark] = []  # of the namespaces that are taken over; the first 200
+    created: list[str] = []  # those of Drover's own objects that someone had deleted
+
+    @property
+    def taken(self) -> list[str]:
+        return [namespace.id for namespace in self.namespaces if namespace.taken]
+
+    def refusal(self) -> DroverError | None:
+        alive = [namespace for namespace in self.namespaces if not namespace.taken]
+        if not alive or len(alive) < len(self.namespaces) or self.created:
+            return None
+        return another_drover(alive)
+
+    def lines(self) -> list[str]:
+        return [self.message, *(f"{mark.treatment.capitalize()}: {mark}" for mark in self.marks), *self.warnings]
+
+
+def another_drover(alive: list[OtherNamespace]) -> DroverError:
+    places = some([namespace.alive_at for namespace in alive])
+    cause = f"Another Drover is running on this cluster, with Temporal {places}, so its marks were left alone."
+    ids = ",".join(namespace.id for namespace in alive)
+    way_out = f"Stop its workers and recover again; or stop its operations with `drover recover --take-from {ids}`."
+    return DroverError(Code.ANOTHER_DROVER, cause, way_out)
+
+
+def taken_over(by: str) -> DroverError:
+    cause = f"Another Drover, with Temporal namespace {by}, has taken over this one's marks."
+    return DroverError(Code.ANOTHER_DROVER, cause, "Use that one; or stop its workers, and run `drover recover` here.")
+
+
+class Awaiting(BaseModel):
+    namespaces: list[str]
+    known: list[str]  # the step returns when it has something else to say
+    deadline: datetime

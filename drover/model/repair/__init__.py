@@ -1,0 +1,1 @@
+"""The modules for recalling and repairing a node."""

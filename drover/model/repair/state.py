@@ -1,0 +1,106 @@
+"""What a Node remembers of its alerts, its faults and the repairs that were tried."""
+
+from datetime import datetime
+from enum import StrEnum
+from typing import Any
+
+from pydantic import field_serializer
+
+from drover.model.alerts.alert import Alert
+from drover.model.alerts.rules import Action
+from drover.model.common.record_base import Stored
+from drover.model.health.results import Remedy
+
+ALERTS_KEPT = 50
+MOST_DEFERRED = 8
+MOST_FAULTS = 16
+ATTEMPTS_KEPT = 20
+
+
+class SetAside(StrEnum):
+    """What becomes of an alert that gets no `Fate` on a node."""
+
+    AGENT = "agent"  # it only has the node checked
+    DUPLICATE = "duplicate"
+    FAILED = "failed"
+    MONITORED = "monitored"
+    UNMATCHED = "unmatched"
+    UNUSABLE = "unusable"
+
+
+class Fate(StrEnum):
+    DONE = "done"
+    JOINED = "joined"  # what it asks for was under way
+    STALE = "stale"  # the node has been returned since
+    RESOLVED = "resolved"  # before it had any effect
+    # After any of these, its next repeat is judged afresh.
+    OBSERVED = "observed"
+    DEFERRED = "deferred"
+    BREAKER_OPEN = "breaker-open"
+
+    @property
+    def is_final(self) -> bool:
+        return self not in (Fate.OBSERVED, Fate.DEFERRED, Fate.BREAKER_OPEN)
+
+
+class SeenAlert(Stored):
+    key: str
+    delivery: str  # a step that is repeated knows its own work by this
+    at: datetime
+    words: str
+    source: str
+    action: Action
+    fate: Fate
+    why: str = ""
+    signature: str = ""
+
+
+class AlertLog(Stored):
+    seen: list[SeenAlert] = []
+    deferred: list[Alert] = []
+    returned_at: datetime | None = None  # from its last recall
+    excused: list[str] = []  # signatures of the faults in spite of which a person returned it
+    excused_boot: str = ""
+
+    @field_serializer("deferred")
+    def _as_sent(self, alerts: list[Alert]) -> list[dict[str, Any]]:
+        return [alert.sent() for alert in alerts]
+
+    def __bool__(self) -> bool:
+        return bool(self.seen or self.deferred or self.returned_at)
+
+    def find(self, key: str) -> SeenAlert | None:
+        return next((each for each in self.seen if each.key == key), None)
+
+    def is_settled(self, key: str) -> bool:
+        seen = self.find(key)
+        return seen is not None and seen.fate.is_final
+
+    def note(self, alert: SeenAlert) -> None:
+        """Those that acted are forgotten last, as a replay of one would act again."""
+        self.seen = [*(each for each in self.seen if each.key != alert.key), alert]
+        if len(self.seen) > ALERTS_KEPT:
+            idle = (each for each in self.seen[:-1] if not (each.action.holds and each.fate.is_final))
+            self.seen.remove(next(idle, self.seen[0]))
+
+
+class Fault(Stored):
+    signature: str  # the same for the same trouble with the same part
+    words: str
+    remedy: Remedy
+    gpu: str = ""  # its UUID, PCI address or index
+    pods: list[str] = []  # that the alert places on that GPU
+    boot_id: str = ""
+    treated: bool = False
+    seen_by_check: bool = False  # a check or a validation pod saw it, so it is more than an alert's word
+    gpu_down: bool = False  # no process can go on using its GPU
+
+
+class Attempt(Stored):
+    key: str
+    remedy: Remedy
+    at: datetime
+    boot_id: str = ""
+    gpus: list[str] = []
+    for_alert_only: bool = False  # no check had seen the fault that it treated
+    ended: datetime | None = None

@@ -1,0 +1,98 @@
+"""What the runbooks take that delete, hibernate and wake groups."""
+
+from datetime import timedelta
+from typing import Annotated, ClassVar, Literal, Self
+
+from pydantic import Field, model_validator
+
+from drover.model.common.config_base import ONE_OR_MORE
+from drover.model.common.durations import Duration, format_duration
+from drover.model.common.enums import Allow, Policy
+from drover.model.common.requests import DisruptiveRequest, DrainPolicy, OperationRequest
+from drover.model.common.text import fingerprint, some
+from drover.model.groups.requests import GroupName, GroupRequest
+
+MOST_GROUPS = 100
+
+
+class GroupsRequest(OperationRequest):
+    """For one group, several or all."""
+
+    bare_string: ClassVar[str] = "group"
+    example: ClassVar[str] = '{"groups": ["h100", "l4"]} or {"all": true}'
+
+    group: GroupName | None = None
+    groups: Annotated[list[GroupName], Field(max_length=MOST_GROUPS), ONE_OR_MORE] = []
+    all: bool = False
+
+    @model_validator(mode="after")
+    def _says_which(self) -> Self:
+        if self.all == bool(self.names):
+            raise ValueError("Name some groups, or ask for all" + ", but not both" * self.all)
+        return self
+
+    @property
+    def names(self) -> list[str]:
+        return sorted({*self.groups, *filter(None, [self.group])})
+
+    @property
+    def subject(self) -> str:
+        return some(self.names) or "all groups"
+
+    @property
+    def key(self) -> str:
+        """No group's name has a dot."""
+        first, *others = self.names or ["all.groups"]
+        return f"{first}.{fingerprint(','.join(others))}" if others else first
+
+
+class VacatingRequest(DisruptiveRequest):
+    policy: DrainPolicy = Policy.GRACEFUL
+    timeout: Duration = timedelta(minutes=45)
+    automatic: Literal[False] = False  # a whole group is past any out-of-service limit
+
+    @property
+    def terms(self) -> str:
+        return f"--policy {self.policy} {super().terms}"
+
+    @property
+    def permissions(self) -> list[Allow]:
+        """Of each node's drain."""
+        return self.allow
+
+    @property
+    def asks(self) -> list[str]:
+        return list(self.permissions)
+
+
+class DeleteRequest(GroupRequest, VacatingRequest):
+    example: ClassVar[str] = '{"group": "h100"}'
+
+    forget: bool = False  # its nodes and its pool stay as they are
+    delete_adopted_pool: bool = False
+
+    @model_validator(mode="after")
+    def _wants_one_thing(self) -> Self:
+        if self.forget and self.delete_adopted_pool:
+            raise ValueError("`forget` keeps the pool and `delete_adopted_pool` deletes it: choose one")
+        return self
+
+    @property
+    def terms(self) -> str:
+        return super().terms + " --forget" * self.forget + " --delete-adopted-pool" * self.delete_adopted_pool
+
+
+class HibernateRequest(GroupsRequest, VacatingRequest):
+    @property
+    def permissions(self) -> list[Allow]:
+        """What has no room elsewhere waits for the waking."""
+        return sorted({*self.allow, Allow.NO_ROOM}) if self.policy is Policy.GRACEFUL else self.allow
+
+
+class WakeRequest(GroupsRequest):
+    timeout: Duration = timedelta(minutes=45)
+    accept_fewer: bool = False  # a group that cannot get all its nodes back wakes with those that it gets
+
+    @property
+    def terms(self) -> str:
+        return f"--timeout {format_duration(self.timeout)}" + " --accept-fewer" * self.accept_fewer

@@ -1,0 +1,73 @@
+"""Where Drover's messages go. A webhook's URL is a secret, so no error here repeats it."""
+
+from collections.abc import Sequence
+from datetime import timedelta
+from enum import StrEnum
+from typing import Annotated, Self
+from urllib.parse import urlsplit
+
+from pydantic import AfterValidator, Field, SecretStr, model_validator
+
+from drover.model.common.config_base import ONE_OR_MORE, Variable, Written, any_spelling
+from drover.model.common.durations import Duration
+from drover.model.common.notifications import Topic
+
+
+class Format(StrEnum):
+    JSON = "json"
+    SLACK = "slack"
+
+
+def is_web_address(text: str) -> bool:
+    try:
+        url = urlsplit(text)
+        return url.scheme in ("http", "https") and bool(url.hostname) and url.port != 0 and len(text.split()) == 1
+    except ValueError:
+        return False
+
+
+def _web_address(url: SecretStr) -> SecretStr:
+    if not is_web_address(url.get_secret_value().strip()):
+        raise ValueError("is not an address that begins with http:// or https://")
+    return url
+
+
+def _name(name: str) -> str:
+    if not (name.isascii() and name.replace("-", "").replace("_", "").isalnum() and len(name) <= 63):
+        raise ValueError("should be at most 63 letters, digits, - and _")
+    return name
+
+
+class Webhook(Written):
+    name: Annotated[str, AfterValidator(_name)]
+    """Stands for the webhook in histories, logs and errors, where its URL never appears."""
+    url: Annotated[SecretStr, AfterValidator(_web_address)] | None = None
+    """Its address. Give this or `url_env`."""
+    url_env: Variable | None = None
+    """The environment variable that holds its address."""
+    format: Annotated[Format, any_spelling(Format)] = Format.JSON
+    """Drover's own `json` or `slack`, for an incoming webhook."""
+    topics: Annotated[list[Annotated[Topic, any_spelling(Topic)]], ONE_OR_MORE] = []
+    """What it is told. Default: all."""
+    token_env: Variable | None = None
+    """A variable whose value is sent as `Authorization: Bearer`."""
+    secret_env: Variable | None = None
+    """A variable whose value signs each body."""
+    give_up_after: Annotated[Duration, Field(ge=timedelta(seconds=1), le=timedelta(days=7))] = timedelta(hours=6)
+    """How long a message is retried."""
+
+    @model_validator(mode="after")
+    def _has_one_address(self) -> Self:
+        if (self.url is None) == (self.url_env is None):
+            raise ValueError("needs either `url` or `url_env`")
+        return self
+
+    def wants(self, topic: Topic) -> bool:
+        return not self.topics or topic in self.topics
+
+
+def named_apart(webhooks: Sequence[Webhook]) -> Sequence[Webhook]:
+    names = [webhook.name for webhook in webhooks]
+    if twice := next((name for name in names if names.count(name) > 1), None):
+        raise ValueError(f"two are named {twice}")
+    return webhooks

@@ -1,0 +1,41 @@
+"""What is told of the cloud accounts, and of what they sell."""
+
+from datetime import datetime
+
+from pydantic import BaseModel
+
+from drover.model.clouds.hardware import MachineType
+from drover.model.common.enums import Cloud, Vendor
+from drover.model.views.doctor import Grade, Symptom
+
+
+class AcceleratorView(BaseModel):
+    vendor: Vendor
+    model: str
+    memory_gib: int | None
+    counts: list[int]  # whole GPUs a node
+    lowest_on_demand_price: float | None  # of a node, in US dollars an hour
+    lowest_spot_price: float | None
+    machine_types: list[MachineType]  # cheapest first
+
+
+class CatalogView(BaseModel):
+    account: str
+    provider: Cloud
+    region: str
+    read_at: datetime
+    notes: list[str]
+    accelerators: list[AcceleratorView]
+
+
+class AccountView(BaseModel):
+    account: str
+    provider: Cloud
+    region: str
+    default: bool
+    state: Grade  # the worst of its checks
+    checks: list[Symptom]
+
+
+class AccountViews(BaseModel):
+    accounts: list[AccountView]

@@ -1,0 +1,112 @@
+"""What a cloud has written on a Node to say that it is about to take the machine."""
+
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from datetime import UTC, datetime
+from email.utils import parsedate_to_datetime
+
+from drover.model.alerts.alert import NAME, NOTICE, Alert, CloudNotice, Source
+from drover.model.cluster.objects import Node, Term
+
+_GKE_SCHEDULED = "cloud.google.com/scheduled-maintenance-time"
+_GKE_ACTIVE = "cloud.google.com/active-node-maintenance"
+_GKE_ENDING = "cloud.google.com/impending-node-termination"
+_GKE_SPOT = ("cloud.google.com/gke-spot", "cloud.google.com/gke-preemptible")
+_HANDLER_TAINTS = {
+    "aws-node-termination-handler/spot-itn": ("SpotInterruption", CloudNotice.SPOT),
+    "aws-node-termination-handler/rebalance-recommendation": ("RebalanceRecommendation", CloudNotice.REBALANCE),
+    "aws-node-termination-handler/scheduled-maintenance": ("ScheduledMaintenance", CloudNotice.MAINTENANCE),
+}
+# A freeze is left out: it lasts seconds, and keeps the machine's memory.
+_AKS_EVENTS = ("Preempt", "Terminate", "Redeploy", "Reboot")
+_AKS_ANY_EVENT = "VMEventScheduled"
+_AKS_TIME = re.compile(r"[0-9]{1,2} [A-Z][a-z]{2} [0-9]{4} [0-9:]{8} GMT")
+_LATEST_YEAR = 3000
+
+
+def notices_on(node: Node) -> list[Alert]:
+    return [*_of_gke(node), *_of_aks(node), *_of_termination_handler(node)]
+
+
+def _of_gke(node: Node) -> Iterator[Alert]:
+    """The end is a notice apart from the schedule, as it may come early."""
+    scheduled = node.labels.get(_GKE_SCHEDULED, "")
+    due = _from_epoch(scheduled)
+    ending = next((taint for taint in node.taints if taint.get("key") == _GKE_ENDING), None)
+    active = node.labels.get(_GKE_ACTIVE, "").upper() == "ONGOING"
+    if ending or active:
+        spot = not active and any(node.labels.get(label) == "true" for label in _GKE_SPOT)
+        notice = CloudNotice.SPOT if spot else CloudNotice.MAINTENANCE
+        # Neither mark names its event, but each event ends a boot.
+        yield _alert(node, "NodeTermination", notice, node.boot_id, "GKE is stopping the machine", _added(ending))
+    elif due:
+        summary = f"GKE has scheduled the host's maintenance for {due:%Y-%m-%d %H:%M} UTC"
+        yield _alert(node, "ScheduledMaintenance", CloudNotice.MAINTENANCE, scheduled, summary, deadline=due)
+
+
+def _of_aks(node: Node) -> Iterator[Alert]:
+    for event in _AKS_EVENTS:
+        shown = [
+            (since, message)
+            for condition, (since, message) in node.scheduled_events.items()
+            if condition == f"{event}Scheduled" or (condition == _AKS_ANY_EVENT and message.startswith(event))
+        ]
+        # Azure announces the reboots and deletions that Drover asks for, too.
+        if not shown or (node.record.intent and event in ("Reboot", "Terminate")):
+            continue
+        since = min(since for since, _ in shown)
+        deadline = next(filter(None, (_not_before(message) for _, message in shown)), None)
+        notice = CloudNotice.SPOT if event == "Preempt" else CloudNotice.MAINTENANCE
+        summary = f"Azure has scheduled a {event} event for the machine"
+        yield _alert(node, f"{event}Scheduled", notice, f"{since:.0f}", summary, _from_epoch(f"{since:.0f}"), deadline)
+
+
+def _of_termination_handler(node: Node) -> Iterator[Alert]:
+    """A taint's value is its event's id."""
+    taints = {taint.get("key"): taint for taint in node.taints}
+    for key, (name, notice) in _HANDLER_TAINTS.items():
+        if taint := taints.get(key):
+            yield _alert(node, name, notice, taint.get("value") or node.boot_id, f"It has taint {key}", _added(taint))
+
+
+def _alert(
+    node: Node,
+    name: str,
+    notice: CloudNotice,
+    occurrence: str,
+    summary: str,
+    starts_at: datetime | None = None,
+    deadline: datetime | None = None,
+) -> Alert:
+    return Alert(
+        node=node.name,
+        source=Source.NODE,
+        labels={NAME: name, NOTICE: notice.value},
+        summary=summary,
+        id=f"{node.uid}/{name}/{occurrence}",
+        starts_at=starts_at,
+        deadline=deadline,
+    )
+
+
+def _from_epoch(seconds: str) -> datetime | None:
+    with suppress(ValueError, OverflowError, OSError):
+        return _plausible(datetime.fromtimestamp(int(seconds), UTC))
+    return None
+
+
+def _not_before(message: str) -> datetime | None:
+    with suppress(ValueError):
+        return _plausible(parsedate_to_datetime(found[0])) if (found := _AKS_TIME.search(message)) else None
+    return None
+
+
+def _added(taint: Term | None) -> datetime | None:
+    with suppress(ValueError):
+        return _plausible(datetime.fromisoformat((taint or {}).get("timeAdded") or ""))
+    return None
+
+
+def _plausible(moment: datetime) -> datetime | None:
+    return moment if 1970 < moment.year < _LATEST_YEAR else None

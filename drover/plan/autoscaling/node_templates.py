@@ -1,0 +1,147 @@
+"""What a node that has not been bought yet will look like."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from heapq import nsmallest
+
+from drover.model.autoscaling.status import Likeness
+from drover.model.clouds.common import Conventions
+from drover.model.clouds.conventions import conventions_of
+from drover.model.clouds.hardware import MachineType
+from drover.model.clouds.pools import PoolSpec
+from drover.model.cluster.devices import as_on_a_new_node
+from drover.model.cluster.objects import Node, gpu_resources
+from drover.model.cluster.snapshot import Fleet
+from drover.model.common import marks
+from drover.model.common.enums import Capacity, Cloud, GroupKind, Vendor
+from drover.model.common.text import fingerprint
+from drover.model.groups.spec import Autoscaling, Taint
+from drover.model.groups.status import Group
+from drover.plan.autoscaling.device_templates import likely_devices
+from drover.plan.autoscaling.scopes import Estate, serves
+from drover.plan.nodes.labels import hardware_labels
+
+ZONE = "topology.kubernetes.io/zone"
+_ZONE_KEYS = (ZONE, "failure-domain.beta.kubernetes.io/zone")
+_VOLUME_ZONE_KEYS = {conventions_of(cloud).volume_zone_label for cloud in Cloud}
+_OF_ONE_NODE = {marks.HOSTNAME, marks.STAGE, marks.ARRIVED, marks.AUTOMATION, *_ZONE_KEYS, *_VOLUME_ZONE_KEYS}
+_SAMPLES = 20
+_GIB = 2**30
+# What a kubelet keeps for itself, by GKE's formula: so much of the first so many units, and so on.
+_RESERVED_GIB = ((4, 0.25), (4, 0.2), (8, 0.1), (112, 0.06), (10**9, 0.02))
+_RESERVED_CPUS = ((1, 0.06), (1, 0.01), (2, 0.005), (10**9, 0.0025))
+_ANY_DISK_GB = 65_536  # where the cloud chooses, the first node will tell
+_PODS = 110
+
+
+def likeness_of(group: Group, nodes: Sequence[Node]) -> Likeness | None:
+    """What its oldest working nodes have in common."""
+    oldest = nsmallest(4 * _SAMPLES, nodes, key=lambda node: (node.created, node.name))
+    samples = [it for it in oldest if group.pool_with(it.labels) is group.status.pool and serves(group, it)][:_SAMPLES]
+    if not (samples and group.status.pool):
+        return None
+    first = samples[0]
+    shared = {key: value for key, value in first.labels.items() if all(it.labels.get(key) == value for it in samples)}
+    return Likeness(
+        of=pool_mark(group.status.pool),
+        labels={key: value for key, value in shared.items() if key not in _OF_ONE_NODE},
+        allocatable={name: min(it.allocatable.get(name, 0) for it in samples) for name in first.allocatable},
+        devices=as_on_a_new_node(min(samples, key=lambda sample: len(sample.devices)).devices),
+    )
+
+
+def missing_labels(fleet: Fleet, estate: Estate) -> Iterator[tuple[Node, dict[str, str]]]:
+    for name, group in estate.groups.items():
+        for node in estate.nodes[name]:
+            if marks.CAPACITY_TYPE in node.labels or fleet.kind_of(node) is not GroupKind.CUSTOMER:
+                continue
+            if pool := group.pool_with(node.labels):
+                yield node, hardware_labels(pool.spec.capacity_type, pool.gpu)
+
+
+def pool_mark(pool: PoolSpec) -> str:
+    types = [each.name for each in pool.machine_types]
+    return fingerprint(repr((pool.name, types, sorted(pool.labels.items()), pool.spec.image, pool.spec.disk.size_gb)))
+
+
+def zone_label(pool: PoolSpec, zone: str) -> str:
+    """Azure's API says `1` where its Nodes say `eastus-1`."""
+    return zone if not zone or zone.startswith(pool.region) else f"{pool.region}-{zone}"
+
+
+def foreseen(
+    fleet: Fleet,
+    pool: PoolSpec,
+    cloud: Cloud | None,
+    taints: Sequence[Taint],
+    seen: Likeness | None,
+    rules: Autoscaling | None,
+) -> dict[str, list[Node]]:
+    """By zone, one for each machine type that the cloud may choose. Nothing if the hardware is unknown."""
+    rules, types, conventions = rules or Autoscaling(), pool.machine_types, conventions_of(cloud)
+    kept = [taint.model_dump(mode="json") for taint in taints]
+    kept += conventions.spot_taints if pool.spec.capacity_type is Capacity.SPOT else ()  # sure before a pool exists
+    seen_labels, seen_room = (seen.labels, seen.allocatable) if seen else ({}, {})
+    seen_devices = seen.devices if seen else ()
+    nodes = []
+    for machine in types:
+        guess = _allocatable(pool, machine)
+        if machine.gpu and (gpu_resources(seen_room) or any(device.is_gpu for device in seen_devices)):
+            guess.pop(machine.gpu.resource)  # Its nodes may offer their GPUs in another way.
+        devices = seen_devices if seen else likely_devices(fleet, machine)
+        room = guess | seen_room
+        if len(types) > 1:  # what was seen may have been the largest
+            room |= {name: min(guess[name], room[name]) for name in ("cpu", "memory")}
+        labels = seen_labels | _labels(pool, conventions, machine) | rules.node_labels
+        nodes.append(
+            Node(name="", uid="", labels=labels, taints=kept, allocatable=room | rules.node_resources, devices=devices)
+        )
+    if seen and not types:
+        nodes.append(
+            Node(name="", uid="", labels=seen_labels, taints=kept, allocatable=seen_room, devices=seen_devices)
+        )
+    keys = [*_ZONE_KEYS, *filter(None, [conventions.volume_zone_label])]
+    return {
+        zone: [_with(node, dict.fromkeys(keys if zone else (), zone_label(pool, zone))) for node in nodes]
+        for zone in (pool.zones or [""] if nodes else ())
+    }
+
+
+def named(node: Node, name: str) -> Node:
+    return replace(node, name=name, uid=name, labels={**node.labels, marks.HOSTNAME: name})
+
+
+def _with(node: Node, labels: Mapping[str, str]) -> Node:
+    return replace(node, labels={**node.labels, **labels, marks.HOSTNAME: "(a new node)"})
+
+
+def _allocatable(pool: PoolSpec, machine: MachineType) -> dict[str, int]:
+    spec = pool.spec
+    room = {
+        "cpu": int(1000 * _less(machine.cpus, _RESERVED_CPUS)),
+        "memory": int(_GIB * _less(machine.memory_gib, _RESERVED_GIB)),
+        "ephemeral-storage": int(0.85 * (spec.disk.size_gb or _ANY_DISK_GB) * _GIB),
+        "pods": spec.azure.max_pods or _PODS,
+    }
+    return room | ({machine.gpu.resource: machine.gpu.count} if machine.gpu else {})
+
+
+def _less(whole: float, shares: Sequence[tuple[int, float]]) -> float:
+    left, reserved = whole, 0.0
+    for units, share in shares:
+        reserved += min(left, units) * share
+        left -= min(left, units)
+    return whole - reserved
+
+
+def _labels(pool: PoolSpec, conventions: Conventions, machine: MachineType) -> dict[str, str]:
+    labels = {
+        "kubernetes.io/os": "linux",
+        "kubernetes.io/arch": machine.architecture,
+        "topology.kubernetes.io/region": pool.region,
+        marks.INSTANCE_TYPE: machine.name,
+        "nvidia.com/gpu.present": "true" if machine.gpu and machine.gpu.vendor is Vendor.NVIDIA else "",
+        **conventions.labels(pool.name, pool.spec.capacity_type, machine),
+    }
+    given = {key: value for key, value in labels.items() if value}
+    return given | pool.labels | hardware_labels(pool.spec.capacity_type, machine.gpu)

@@ -1,0 +1,98 @@
+"""What a manifest may say about autoscaling, and what a GPU pool's may."""
+
+from collections.abc import Iterator
+
+from drover.model.autoscaling.spec import Scaler
+from drover.model.autoscaling.status import Menu
+from drover.model.clouds.conventions import conventions_of
+from drover.model.clouds.hardware import Catalog, GpuName
+from drover.model.common.enums import GroupKind
+from drover.model.common.errors import Code
+from drover.model.common.text import count
+from drover.model.drain.plan import Blocker
+from drover.model.groups.results import GroupPlan
+from drover.model.groups.spec import GroupSpec
+from drover.model.groups.status import Group
+from drover.plan.groups.machine_types import unknown_model
+from drover.plan.groups.validation import not_accepted
+
+_NOT_IN_A_GPU_POOL = {
+    "accelerator": "`gpuPool.accelerators` says which GPUs it may buy",
+    "machineTypes": "it has no fixed machine type",
+    "capacityType": "`gpuPool.capacityTypes` says which it may buy",
+    "reservation": "a reservation is for one machine type",
+    "minNodes": "it has no node that no pod needs",
+    "adopt": "it makes its own pools",
+    "nodeSelector": "it buys its own nodes",
+    "partOf": "it cannot be part of another",
+}
+
+
+def autoscaling_blockers(spec: GroupSpec, plan: GroupPlan, whole: Group | None) -> Iterator[Blocker]:
+    """For a group that is no GPU pool. `whole` is the group that its `partOf` names."""
+    if spec.part_of and not (whole and whole.status.menu):
+        yield not_accepted("partOf", f"there is no GPU pool named {spec.part_of}")
+    if not spec.scaler:
+        if spec.gpu_limit is not None and not spec.autoscaling:
+            yield not_accepted(
+                "gpuLimit", "it limits autoscaling, which is off", "Set `autoscaling: true`, or leave it out."
+            )
+        return
+    if spec.part_of:
+        yield not_accepted("autoscaling", f"GPU pool {spec.part_of} scales this group")
+    if spec.kind is not GroupKind.CUSTOMER or spec.node_selector:
+        what = "group by `nodeSelector`" if spec.node_selector else f"{spec.kind} group"
+        yield not_accepted("autoscaling", f"Drover buys and releases nothing for a {what}")
+    if spec.scaler is Scaler.CLOUD and plan.provider and not conventions_of(plan.provider).has_autoscaler:
+        yield not_accepted("autoscaling.owner: cloud", "only GKE and AKS have an autoscaler of their own")
+    if spec.scaler is Scaler.CLOUD and spec.max_nodes == 0:
+        yield not_accepted("autoscaling.owner: cloud", "`maxNodes` is 0")
+    if plan.pool and plan.pool.machine_types and spec.gpu_limit is not None:
+        least = max(spec.min_nodes, 1)
+        if not (gpu := plan.pool.gpu):
+            yield not_accepted("gpuLimit", "the group's nodes have no GPU")
+        elif least * gpu.count > spec.gpu_limit:
+            what = f"its `minNodes` of {least} have" if least > 1 else "one node has"
+            cause = f"`gpuLimit` is {spec.gpu_limit}, and {what} {count(least * gpu.count, 'GPU')}."
+            yield Blocker(code=Code.OUT_OF_BOUNDS, cause=cause, way_out="Raise it, or ask for less.")
+
+
+def gpu_pool_blockers(name: str, spec: GroupSpec, known: Group | None) -> Iterator[Blocker]:
+    """Those that need no cloud. `known` has been applied."""
+    if known and bool(known.status.menu) != bool(spec.gpu_pool):
+        cause = f"Group {name} is {'a' if known.status.menu else 'no'} GPU pool, and that cannot be changed."
+        yield Blocker(code=Code.CHANGE_NOT_SUPPORTED, cause=cause, way_out="Apply this under a new name.")
+        return
+    written = spec.written()
+    yield from (
+        not_accepted(field, f"in a GPU pool, {why}") for field, why in _NOT_IN_A_GPU_POOL.items() if field in written
+    )
+    if spec.kind is not GroupKind.CUSTOMER:
+        yield not_accepted("gpuPool", f"Drover buys nothing for a {spec.kind} group")
+    if spec.scaler is Scaler.CLOUD:
+        yield not_accepted("autoscaling.owner: cloud", "only Drover can choose a GPU pool's machines")
+    if spec.gpu_limit is None:
+        yield Blocker(code=Code.FIELD_MISSING, cause="A GPU pool needs a `gpuLimit`.", way_out="Give the most GPUs.")
+
+
+def menu_blockers(spec: GroupSpec, menu: Menu, catalog: Catalog) -> Iterator[Blocker]:
+    """Each accelerator that it names must be one that it can buy."""
+    assert spec.gpu_pool
+    for typed in spec.gpu_pool.accelerators:
+        model = GpuName.parse(typed)
+        sold = [(each, each.gpu) for each in catalog.machine_types if each.gpu and model.means(each.gpu)]
+        whole = [(each, gpu) for each, gpu in sold if gpu.share == 1]
+        if any(each.gpu and model.means(each.gpu) for each in menu.machine_types):
+            continue
+        if not sold:
+            yield unknown_model(typed, catalog)
+        elif not whole:
+            cause = f"{typed} is sold only in fractions."
+            yield Blocker(code=Code.FRACTIONAL_GPU, cause=cause, way_out="Pin such a machine in an autoscaled group.")
+        elif (least := min(gpu.count for _, gpu in whole)) > (spec.gpu_limit or 0):
+            cause = f"`gpuLimit` is {spec.gpu_limit}, and the smallest machine has {least} x {typed}."
+            yield Blocker(code=Code.OUT_OF_BOUNDS, cause=cause, way_out="Raise it, or leave that accelerator out.")
+        else:
+            zones = sorted({zone for each, _ in whole for zone in each.zones})
+            cause, way_out = f"{typed} is not sold in {', '.join(menu.zones)}.", f"It is in {', '.join(zones)}."
+            yield Blocker(code=Code.ACCELERATOR_UNAVAILABLE, cause=cause, way_out=way_out)

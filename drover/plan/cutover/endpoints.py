@@ -1,0 +1,53 @@
+"""Which Services send requests to a pod, and whether they and its PodDisruptionBudgets can do without it."""
+
+from collections.abc import Callable, Iterable, Sequence
+
+from drover.model.cluster.objects import Budget, Labels, Pod, Service
+from drover.model.cluster.snapshot import Fleet
+from drover.plan.scheduling.predicates import budgets_of, has_labels, selects
+
+
+def services_selecting(fleet: Fleet, pod: Pod) -> list[Service]:
+    """Return the Services and InferencePools that select the pod, but for those that only list a workload's peers."""
+    found = (*fleet.services.where(namespace=pod.namespace), *fleet.inference_pools.where(namespace=pod.namespace))
+    selected = (service for service in found if service.selector and has_labels(pod.labels, service.selector))
+    return sorted((service for service in selected if not (service.headless and service.ignores_readiness)), key=str)
+
+
+def services_that_follow_readiness(fleet: Fleet, pod: Pod) -> list[Service]:
+    """Return those that stop sending to the pod when it is not Ready."""
+    return [service for service in services_selecting(fleet, pod) if not service.ignores_readiness]
+
+
+def service_that_ignores_readiness(fleet: Fleet, pod: Pod) -> Service | None:
+    return next((service for service in services_selecting(fleet, pod) if service.ignores_readiness), None)
+
+
+def pods_behind(fleet: Fleet, service: Service) -> list[Pod]:
+    return [pod for pod in _candidates(fleet, service.namespace, service.selector) if _is_behind(pod, service)]
+
+
+def service_left_empty(fleet: Fleet, pods: Sequence[Pod], remains: Callable[[Pod], bool]) -> Service | None:
+    """Return a Service of these pods for which no pod `remains`."""
+    services = (service for pod in pods for service in services_that_follow_readiness(fleet, pod))
+    return next((service for service in services if not any(map(remains, pods_behind(fleet, service)))), None)
+
+
+def budget_left_short(fleet: Fleet, pods: Sequence[Pod], remains: Callable[[Pod], bool]) -> Budget | None:
+    """Return a PodDisruptionBudget of these pods for which fewer pods remain than it demands."""
+    for budget in {budget.key: budget for pod in pods for budget in budgets_of(fleet, pod)}.values():
+        candidates = _candidates(fleet, budget.namespace, (budget.selector or {}).get("matchLabels") or {})
+        if sum(remains(pod) and selects(budget.selector, pod.labels) for pod in candidates) < budget.desired_healthy:
+            return budget
+    return None
+
+
+def _is_behind(pod: Pod, service: Service) -> bool:
+    return not pod.finished and has_labels(pod.labels, service.selector)
+
+
+def _candidates(fleet: Fleet, namespace: str, labels: Labels) -> Iterable[Pod]:
+    """Return at least the pods of the namespace that have these labels."""
+    by_label = [fleet.pods.where(label=f"{key}={value}") for key, value in labels.items()]
+    pods = min(by_label, key=len) if by_label else fleet.pods.where(namespace=namespace)
+    return (pod for pod in pods if pod.namespace == namespace)

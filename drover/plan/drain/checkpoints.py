@@ -1,0 +1,119 @@
+"""What a workload has asked to happen before it stops: time to finish, then a checkpoint."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+
+from drover.model.cluster.objects import Node, Pod
+from drover.model.common.durations import format_duration
+from drover.model.common.text import fingerprint, some
+from drover.model.drain.plan import CheckpointRequest
+from drover.model.nodes.record import Operation
+from drover.model.settings.drain import MoveSettings
+from drover.plan.drain.actions import Agenda, Ask, CallForCheckpoint, Wait
+
+_MARGIN_SECONDS = 2
+_STALE_SECONDS = 60  # past its deadline
+_TIME_TO_MOVE = 60  # left before a cloud's deadline, for finding room
+
+
+@dataclass(frozen=True)
+class Limits:
+    longest: float  # of each wait
+    due: float = float("inf")  # when a cloud's deadline stops the pods
+
+    @classmethod
+    def of(cls, settings: MoveSettings, *, faulty: bool) -> "Limits":
+        return cls(
+            (min(settings.longest_wait, settings.fault_wait) if faulty else settings.longest_wait).total_seconds()
+        )
+
+    @classmethod
+    def on(cls, nodes: Sequence[Node], pods: Sequence[Pod], settings: MoveSettings) -> "Limits":
+        """For pods that stop together, as these nodes are emptied. A recall is for a fault."""
+        longest = cls.of(settings, faulty=any(node.record.recall for node in nodes)).longest
+        noticed = (node.record for node in nodes if node.record.claim and node.record.claim.notice)
+        deadlines = [record.notice_deadline.timestamp() for record in noticed if record.notice_deadline]
+        return cls(longest, due_by(min(deadlines, default=float("inf")), pods))
+
+    def to_checkpoint(self, pods: Sequence[Pod]) -> float:
+        return min(max((pod.wishes.checkpoint for pod in pods), default=0), self.longest)
+
+    def to_finish(self, pods: Sequence[Pod]) -> float:
+        return min(max((pod.wishes.finish for pod in pods), default=0), self.longest)
+
+
+def due_by(deadline: float, pods: Sequence[Pod]) -> float:
+    return deadline - max((pod.grace for pod in pods), default=0) - _MARGIN_SECONDS
+
+
+def left_to_finish(name: str, pods: Sequence[Pod], since: float, now: float, limits: Limits) -> Wait | None:
+    until = min(since + limits.to_finish(pods), limits.due - limits.to_checkpoint(pods) - _TIME_TO_MOVE)
+    waits = limits.to_finish(pods) and now < until
+    return Wait(f"{name} is left to finish, until {_clock(until)}") if waits else None
+
+
+class Checkpoints:
+    """Of pods that stop together."""
+
+    def __init__(self, pods: Sequence[Pod], operation: Operation, now: float, limits: Limits) -> None:
+        self.asks: list[Ask] = []
+        self._awaited: list[Pod] = []
+        self._missed: list[Pod] = []
+        self._until = 0.0
+        asking = [pod for pod in pods if pod.wishes.checkpoint and pod.live and pod.running]
+        requests = {
+            pod.uid: it for pod in asking if (it := pod.checkpoint_request) and it.operation.key == operation.key
+        }
+        # Something has held the stop up, and the work since would be lost.
+        if all(now > it.deadline.timestamp() + _STALE_SECONDS for it in requests.values()) and now < limits.due:
+            requests = {}
+        for pod in asking:
+            self._look_at(pod, requests.get(pod.uid), operation, now, limits)
+
+    @property
+    def outstanding(self) -> bool:
+        return bool(self.asks or self._awaited)
+
+    @property
+    def notes(self) -> list[str]:
+        """For pods that are stopped as they are."""
+        pods = [*self._missed, *self._awaited, *(ask.pod for ask in self.asks)]
+        said = next((f" ({it.answer})" for pod in pods if (it := pod.checkpoint_request) and it.answer), "")
+        return [f"{some([pod.key for pod in pods])} stopped without confirming a checkpoint{said}"] if pods else []
+
+    def await_in(self, agenda: Agenda) -> None:
+        agenda.actions += [CallForCheckpoint(pod) for pod in self._awaited if pod.wishes.port]
+        if self._awaited:
+            pods = some([pod.key for pod in self._awaited], 3)
+            agenda.waits.append(Wait(f"{pods} must confirm a checkpoint by {_clock(self._until)}"))
+
+    def _look_at(
+        self, pod: Pod, request: CheckpointRequest | None, operation: Operation, now: float, limits: Limits
+    ) -> None:
+        if request is None:
+            until = min(now + limits.to_checkpoint([pod]), limits.due)
+            if until <= now:
+                self._missed.append(pod)
+                return
+            asked, deadline = datetime.fromtimestamp(now, UTC), datetime.fromtimestamp(until, UTC)
+            key = fingerprint(f"{operation.key} {pod.uid} {now}")
+            self.asks.append(Ask(pod, CheckpointRequest(operation=operation, id=key, asked=asked, deadline=deadline)))
+        elif pod.checkpoint_confirmed != request.id:
+            # A fault or a notice may have come since it was asked.
+            until = min(request.deadline.timestamp(), request.asked.timestamp() + limits.longest, limits.due)
+            (self._awaited if now < until else self._missed).append(pod)
+            self._until = max(self._until, until)
+
+
+def wishes_in_words(pods: Sequence[Pod], limits: Limits) -> list[str]:
+    waits = {"is left to finish": limits.to_finish(pods), "is asked for a checkpoint": limits.to_checkpoint(pods)}
+    return [
+        f"{what} first, for up to {format_duration(timedelta(seconds=seconds))}, and is then stopped either way"
+        for what, seconds in waits.items()
+        if seconds
+    ]
+
+
+def _clock(moment: float) -> str:
+    return f"{datetime.fromtimestamp(moment, UTC):%F %T} UTC"

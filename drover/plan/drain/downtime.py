@@ -1,0 +1,81 @@
+"""Measures what a drain costs each workload, by looking at its pods whenever one changes."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+
+from drover.model.cluster.objects import Pod
+from drover.model.cluster.snapshot import Fleet
+from drover.model.drain.plan import Method, Move
+from drover.model.jobs.job import Gauge, Outage
+from drover.plan.drain.replica_counts import Census
+
+_BLIND_SECONDS = 2  # with a longer gap no worker was looking, and the pods' own timestamps, to the second, decide
+
+
+def measure(fleet: Fleet, moves: Sequence[Move], gauges: Mapping[str, Gauge], now: float) -> dict[str, Gauge]:
+    """The gauges, brought up to now. A job that moves as one is measured by its own move."""
+    by_workload: dict[str, list[Move]] = defaultdict(list)
+    for move in moves:
+        if move.method is not Method.JOB and move.was_ready:
+            by_workload[move.workload or move.pod].append(move)
+    return {
+        name: _advanced(fleet, gauges.get(name) or Gauge(workload=name, at=now), own, now)
+        for name, own in by_workload.items()
+    }
+
+
+def as_outages(gauges: Mapping[str, Gauge]) -> list[Outage]:
+    return [
+        Outage(
+            workload=name,
+            seconds=round(gauge.seconds, 2),
+            gpu_seconds=round(gauge.gpu_seconds, 2),
+            ongoing=gauge.down or gauge.gpus > 0,
+        )
+        for name, gauge in gauges.items()
+    ]
+
+
+def _advanced(fleet: Fleet, before: Gauge, moves: list[Move], now: float) -> Gauge:
+    stopped = [move for move in moves if not ((pod := fleet.pods.get(move.uid)) and _was_not_stopped(pod))]
+    if not stopped:
+        return before.model_copy(update={"at": now})
+    down, gpus, peers = _state(fleet, stopped, now)
+    gauge = before.model_copy()
+    if now - before.at > _BLIND_SECONDS:
+        fresh = [pod for pod in peers if pod.created >= int(before.at)]
+        if len(stopped) > before.stopped and stopped[0].method is not Method.LABEL:
+            leaving = [pod.stop_by - pod.grace for move in stopped if (pod := fleet.pods.get(move.uid)) and pod.stop_by]
+            _run_to(gauge, min([now, *leaving, *(pod.created for pod in fresh)]))
+            gauge.down = not any(pod.ready and (pod.ready_since or 0) < gauge.at for pod in peers)
+            gauge.gpus = max(gpus, before.gpus + (len(stopped) - before.stopped) * stopped[0].gpus)
+        if gpus < gauge.gpus or down < gauge.down:
+            _run_to(gauge, min(now, max((pod.ready_since or 0 for pod in peers if pod.ready), default=now)))
+            gauge.down, gauge.gpus = down, gpus
+    _run_to(gauge, now)
+    gauge.down, gauge.gpus, gauge.stopped = down, gpus, len(stopped)
+    return gauge
+
+
+def _was_not_stopped(pod: Pod) -> bool:
+    return pod.stop_by is None and (pod.succeeded or not pod.finished)
+
+
+def _state(fleet: Fleet, stopped: list[Move], now: float) -> tuple[bool, int, list[Pod]]:
+    """Whether nothing of it serves, how many of its GPUs are paused, and its pods."""
+    if stopped[0].headcount is None:
+        return True, stopped[0].gpus, []
+    gpus = wanted = 0
+    for headcount in {move.headcount for move in stopped if move.headcount}:
+        ours, census = [move for move in stopped if move.headcount == headcount], Census.take(fleet, headcount, now)
+        short = min(census.wanted, headcount.available) - sum(pod.ready for pod in census.pods)
+        gpus, wanted = gpus + max(0, min(short, len(ours))) * ours[0].gpus, wanted + census.wanted
+    peers = fleet.pods_of(stopped[0].headcount.workload_uid)
+    return wanted > 0 and not any(pod.ready for pod in peers), gpus, peers
+
+
+def _run_to(gauge: Gauge, moment: float) -> None:
+    passed = max(0, moment - gauge.at)
+    gauge.seconds += passed * gauge.down
+    gauge.gpu_seconds += passed * gauge.gpus
+    gauge.at += passed

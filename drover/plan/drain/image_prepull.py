@@ -1,0 +1,79 @@
+"""Has the nodes that a successor may land on pull its images, while the old pod still runs."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from drover.model.cluster.objects import Pod
+from drover.model.cluster.snapshot import Fleet
+from drover.model.common.text import fingerprint, some
+from drover.model.nodes.record import Operation
+from drover.plan.drain.actions import Agenda, Pull, Release, Wait
+
+MOST_SPARE_NODES = 3  # beside the reserved one: the scheduler may prefer any node that has room
+
+
+@dataclass(frozen=True)
+class Site:
+    pod: Pod
+    node: str
+
+    @property
+    def key(self) -> str:
+        return fingerprint(repr((self.node, self.pod.namespace, self.pod.images)))
+
+
+@dataclass(frozen=True)
+class Timing:
+    now: float
+    limit: float  # of one pull, in seconds
+    deadline: float  # the drain's
+
+    def waits_for(self, puller: Pod) -> bool:
+        """A pull gets at most half of the time that the drain had left."""
+        return puller.pulling and self.now < min(puller.created + self.limit, (puller.created + self.deadline) / 2)
+
+
+def pullers_of(fleet: Fleet, operation: Operation) -> dict[str, Pod]:
+    marked = (pod for pod in fleet.marked_pods if pod.stop_by is None)
+    return {pod.pull.site: pod for pod in marked if pod.pull and pod.pull.operation.key == operation.key}
+
+
+class Pulls:
+    def __init__(self, fleet: Fleet, operation: Operation, refused: Iterable[str], timing: Timing) -> None:
+        """`refused` sites are gone without."""
+        self._fleet = fleet
+        self._operation = operation
+        self._pullers = pullers_of(fleet, operation)
+        self._settled = set(refused)
+        self._timing = timing
+
+    def has_pulled(self, site: Site) -> bool:
+        return site.key in self._pullers
+
+    def are_done(self, agenda: Agenda, sites: Sequence[Site]) -> bool:
+        """Starts those that are missing. A pull that fails is no reason to stay: the successor tries for itself."""
+        busy = []
+        for site in sites if self._timing.limit else ():
+            node, puller = self._fleet.nodes.get(site.node), self._pullers.get(site.key)
+            if node is None or node.record.claim or node.images.issuperset(site.pod.images):
+                continue
+            if puller is None and site.key not in self._settled:
+                agenda.actions.append(Pull(site.pod, site.node, site.key, self._operation))
+                self._settled.add(site.key)
+                busy.append(site)
+            elif (puller and self._timing.waits_for(puller)) or any(_pulls(action, site) for action in agenda.actions):
+                busy.append(site)
+        if busy:
+            images = some(sorted({image for site in busy for image in site.pod.images}), 3)
+            agenda.waits.append(Wait(f"{some(sorted({site.node for site in busy}))} must pull {images}"))
+        return not busy
+
+    def release(self, agenda: Agenda, *, all: bool) -> None:
+        """Those on a node that is being drained are always in the way."""
+        for puller in self._pullers.values():
+            if all or not (node := self._fleet.nodes.get(puller.node)) or node.record.claim:
+                agenda.actions.append(Release(puller))
+
+
+def _pulls(action: object, site: Site) -> bool:
+    return isinstance(action, Pull) and action.site == site.key

@@ -1,0 +1,156 @@
+"""Counts a workload's pods. Nothing links a replacement to the pod that it replaces, so we count and never pair."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+from drover.model.cluster.objects import Pod, Workload
+from drover.model.cluster.snapshot import KNOWN_OWNERS, Fleet
+from drover.model.drain.plan import Headcount, Laggards
+
+_WATCHED_KINDS = {kind for _, kind in KNOWN_OWNERS}
+_MOST_LAGGARDS = 50  # they are named in an annotation
+
+
+def count_before(fleet: Fleet, pod: Pod, workload: Workload) -> Headcount:
+    kind = workload.kind if workload.replicas is not None else f"other {workload.kind}"
+    identity = _identity(pod, kind)
+    peers = [peer for peer in fleet.pods_of(workload.uid) if peer.live and _identity(peer, kind) == identity]
+    return Headcount(
+        workload_uid=workload.uid,
+        kind=kind,
+        identity=identity,
+        available=sum(map(_is_ready, peers)),
+        bound=sum(map(_is_bound, peers)),
+        ailing_until=max((peer.created for peer in peers if not peer.ready), default=0),
+    )
+
+
+def _is_ready(pod: Pod) -> bool:
+    return pod.ready
+
+
+def _is_bound(pod: Pod) -> bool:
+    return bool(pod.node)
+
+
+def _is_available(pod: Pod, workload: Workload | None, now: float) -> bool:
+    """A disruption budget takes Ready for enough; the workload's `minReadySeconds` is ours to wait out."""
+    settling = workload.min_ready_seconds if workload else 0
+    return pod.ready and (not settling or (pod.ready_since or 0) + settling <= now)
+
+
+@dataclass(frozen=True)
+class Census:
+    """The pods of one headcount as they are now."""
+
+    before: Headcount
+    workload: Workload | None
+    pods: list[Pod]
+    now: float
+
+    @classmethod
+    def take(cls, fleet: Fleet, before: Headcount, now: float, unreliable: Iterable[str] = ()) -> "Census":
+        """`unreliable` pods, by UID, are left out."""
+        left_out = set(unreliable)
+        pods = [
+            pod
+            for pod in fleet.pods_of(before.workload_uid)
+            if pod.live and pod.uid not in left_out and _identity(pod, before.kind) == before.identity
+        ]
+        return cls(before, fleet.workloads.get(before.workload_uid), sorted(pods, key=lambda pod: pod.key), now)
+
+    @property
+    def wanted(self) -> int:
+        """How many the owner wants now: anyone may scale it while we work."""
+        workload, identity = self.workload, self.before.identity
+        if workload is None:
+            return 0 if self.before.kind in _WATCHED_KINDS else self.before.bound
+        replicas = workload.replicas or 0
+        if workload.job and workload.job.suspended and not workload.job.suspended_by:
+            return 0
+        if workload.job and identity:
+            return int(replicas > 0 and not _among(int(identity), workload.job.completed_indexes))
+        if identity:
+            return int(0 <= _ordinal(identity) - workload.first_ordinal < replicas)
+        return replicas
+
+    @property
+    def members(self) -> list[Pod]:
+        return [pod for pod in self.pods if not pod.outside_replica_set]
+
+    @property
+    def pending(self) -> list[Pod]:
+        return [pod for pod in self.members if not pod.node]
+
+    @property
+    def starting(self) -> list[Pod]:
+        """The newest first."""
+        pods = [pod for pod in self.members if not _is_available(pod, self.workload, self.now)]
+        return sorted(pods, key=lambda pod: -pod.created)
+
+    @property
+    def starting_replacements(self) -> list[Pod]:
+        """A sibling that was behind at the detach counts only where no other pod is left to wait for."""
+        since_plan = [pod for pod in self.starting if pod.created > self.before.ailing_until]
+        return [pod for pod in since_plan if pod.uid not in self.before.unready.uids] or since_plan
+
+    @property
+    def short_of_created(self) -> int:
+        bound = max(self.before.bound, self._without_replacement(self.before.unbound, _is_bound))
+        return min(self.wanted, bound) - len(self.members)
+
+    @property
+    def short_of_bound(self) -> int:
+        return self.short_of_created + len(self.pending)
+
+    @property
+    def short_of_available(self) -> int:
+        return self._short_of(self.before.available)
+
+    def _short_of(self, at_least: int) -> int:
+        available = max(at_least, self._without_replacement(self.before.unready, _is_ready))
+        return min(self.wanted, available) - (len(self.members) - len(self.starting))
+
+    def _without_replacement(self, laggards: Laggards, has_caught_up: Callable[[Pod], bool]) -> int:
+        """How many there would be by now if no pod had been detached."""
+        return laggards.ahead + sum(has_caught_up(pod) for pod in self.pods if pod.uid in laggards.uids)
+
+    def count_again(self) -> Headcount:
+        """For a pod that is about to be detached: the Deployment may have grown or recovered since the plan."""
+        members = sorted(self.members, key=lambda pod: -pod.created)  # the newest are the likeliest to catch up
+
+        def laggards(is_ahead: Callable[[Pod], bool]) -> Laggards:
+            behind = [pod.uid for pod in members if not is_ahead(pod)]
+            return Laggards(uids=tuple(behind[:_MOST_LAGGARDS]), ahead=len(members) - len(behind))
+
+        return self.before.model_copy(update={"unready": laggards(_is_ready), "unbound": laggards(_is_bound)})
+
+    def can_spare(self, pod: Pod) -> bool:
+        """Whether a detached pod may go. It counts only on those whose turn is after its own.
+
+        So drains that share a Deployment need no lock: each reaches the same answer about every pod.
+        """
+        queue = sorted((other for other in self.pods if other.outside_replica_set), key=_turn)
+        later = queue[[other.uid for other in queue].index(pod.uid) + 1 :]
+        serving_later = sum(_is_available(other, self.workload, self.now) for other in later)
+        short = self._short_of(max(self.before.available, 1))  # it may have been planned for when none was available
+        return self.short_of_bound <= len(later) and (not pod.would_be_ready or short <= serving_later)
+
+
+def _ordinal(pod_name: str) -> int:
+    suffix = pod_name.rpartition("-")[2]
+    return int(suffix) if suffix.isdecimal() else 0
+
+
+def _turn(pod: Pod) -> tuple[int, str]:
+    return pod.detached.turn if pod.detached else 0, pod.uid
+
+
+def _identity(pod: Pod, kind: str) -> str:
+    return {"StatefulSet": pod.name, "Job": pod.index}.get(kind, "")
+
+
+def _among(index: int, ranges: str) -> bool:
+    """`ranges` as a Job's status writes them: `1,3-5`."""
+    bounds = (part.split("-") for part in ranges.split(",") if part)
+    return any(int(bound[0]) <= index <= int(bound[-1]) for bound in bounds)

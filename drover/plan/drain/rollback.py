@@ -1,0 +1,156 @@
+"""Undoes what can be undone of a drain, and finishes what cannot. It goes by the marks on the objects alone."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+
+from drover.model.cluster.objects import Pod
+from drover.model.cluster.snapshot import Fleet
+from drover.model.common import marks
+from drover.model.nodes.record import Operation
+from drover.model.settings.drain import MoveSettings
+from drover.plan.cutover.reconcile import CutoverRules, Cutovers
+from drover.plan.drain.actions import Agenda, Reattach, Release, Stop, TakeOutOfTraffic, Unmark, Wait
+from drover.plan.drain.handover import all_placeholders, is_stopped, plan_handovers
+from drover.plan.drain.image_prepull import pullers_of
+from drover.plan.drain.replica_counts import Census
+
+
+def plan_undo(
+    fleet: Fleet,
+    operation: Operation,
+    now: float,
+    settings: MoveSettings,
+    *,
+    giving_up: bool = False,
+    cuts_over: bool = True,
+) -> Agenda:
+    agenda = Agenda()
+    plan_handovers(agenda, fleet, operation, now, giving_up=giving_up)
+    for uid, placeholder in all_placeholders(fleet, operation):
+        if placeholder.stop_by is None and not is_stopped(fleet, uid):
+            agenda.actions.append(Release(placeholder))
+    agenda.actions += map(Release, pullers_of(fleet, operation).values())
+    withdraw_checkpoint_requests(agenda, fleet, operation)
+    _give_back(
+        agenda, fleet, operation, now, Cutovers(fleet, agenda, settings, now, enabled=cuts_over and not giving_up)
+    )
+    _clear_surplus_marks(agenda, fleet, operation, giving_up)
+    return agenda
+
+
+def plan_return_of_strays(fleet: Fleet, operation: Operation, now: float, settings: MoveSettings) -> Agenda:
+    """For pods that an undo had to leave detached or out of traffic, while their operation is still open."""
+    agenda = Agenda()
+    marked = any(mark.operation.key == operation.key for pod in fleet.marked_pods for mark in pod.marks)
+    if marked and not operation.is_job_move and not any(node.record.claimed_by(operation) for node in fleet.nodes):
+        _give_back(agenda, fleet, operation, now, Cutovers(fleet, agenda, settings, now))
+    return agenda
+
+
+def _give_back(agenda: Agenda, fleet: Fleet, operation: Operation, now: float, cutovers: Cutovers) -> None:
+    detached = [pod for pod in detached_by(fleet, operation) if not _is_anothers_to_move(fleet, pod, operation, now)]
+    plan_reattaching(agenda, fleet, detached, now, cutovers)
+    cutovers.keep_out([pod for pod in fleet.marked_pods if pod.cutover and _is_being_deleted(fleet, pod)])
+    cutovers.return_the_rest([operation])
+
+
+def _is_anothers_to_move(fleet: Fleet, pod: Pod, operation: Operation, now: float) -> bool:
+    """Tell whether another drain has the pod's node, or a cloud's notice is about to start one."""
+    if not (node := fleet.nodes.get(pod.node)):
+        return False
+    if node.record.claim and not node.record.claimed_by(operation):
+        return True
+    deadline, is_own_notice = node.record.notice_deadline, node.record.claim and node.record.claim.notice
+    return bool(deadline and now < deadline.timestamp() and not is_own_notice)
+
+
+def _is_being_deleted(fleet: Fleet, pod: Pod) -> bool:
+    """Tell whether the undo has left the pod to its ReplicaSet to delete."""
+    replica_set = fleet.workloads.get(pod.detached.replica_set_uid) if pod.detached else None
+    return bool(pod.surplus or (replica_set and not replica_set.replicas and not pod.outside_replica_set))
+
+
+def withdraw_checkpoint_requests(agenda: Agenda, fleet: Fleet, operation: Operation, *, finished: bool = False) -> None:
+    """With `finished`, only from pods that have run to their end."""
+    for pod in fleet.marked_pods:
+        ours = pod.checkpoint_request and pod.checkpoint_request.operation.key == operation.key
+        if ours and pod.stop_by is None and (pod.finished or not finished):
+            agenda.actions.append(Unmark(pod, marks.CHECKPOINT_REQUESTED))
+
+
+def detached_by(fleet: Fleet, operation: Operation) -> list[Pod]:
+    return [
+        pod
+        for pod in fleet.marked_pods
+        if pod.detached and pod.detached.operation.key == operation.key and pod.stop_by is None
+    ]
+
+
+def plan_reattaching(agenda: Agenda, fleet: Fleet, pods: Iterable[Pod], now: float, cutovers: Cutovers) -> None:
+    """Give detached pods back to their ReplicaSets. Whichever pod that makes surplus is cut over first."""
+    returning: dict[str, list[Pod]] = defaultdict(list)
+    for pod in pods:
+        assert pod.detached
+        replica_set = fleet.workloads.get(pod.detached.replica_set_uid)
+        census = Census.take(fleet, pod.detached.headcount, now)
+        if pod.finished or (pod.owner and not pod.outside_replica_set):
+            agenda.actions.append(Unmark(pod, marks.DETACHED))
+        elif replica_set and not pod.outside_replica_set:
+            agenda.waits.append(Wait(f"{replica_set} is taking {pod.key} back"))
+        elif replica_set and (replica_set.replicas or census.can_spare(pod)):
+            returning[replica_set.uid].append(pod)
+        elif not replica_set and pod.outside_replica_set and _is_spare(pod, census):
+            _evict(agenda, pod, pod.detached.operation, cutovers)
+        elif census.workload:
+            # A rollout has retired its ReplicaSet, which would delete it while it is still needed.
+            agenda.left_for_later.append(f"{pod.key} serves on until the new pods of {census.workload} are available")
+    for uid, group in returning.items():
+        _reattach(agenda, fleet, uid, group, cutovers)
+
+
+def _is_spare(pod: Pod, census: Census) -> bool:
+    """A Rollout's pods are counted by their ReplicaSet, which it deletes only when it needs none of them."""
+    return census.can_spare(pod) if census.workload else bool(pod.detached and pod.detached.owner_uid)
+
+
+def _evict(agenda: Agenda, pod: Pod, operation: Operation, cutovers: Cutovers) -> None:
+    def begin(take_out: TakeOutOfTraffic) -> None:
+        agenda.actions.append(Stop([pod], take_out=take_out))
+
+    if cutovers.advance([pod], CutoverRules(operation=operation), begin):
+        agenda.actions.append(Stop([pod]))
+
+
+def _reattach(agenda: Agenda, fleet: Fleet, replica_set_uid: str, pods: list[Pod], cutovers: Cutovers) -> None:
+    assert pods[0].detached
+    surplus, replica_set = _surplus(fleet, replica_set_uid, len(pods)), fleet.workloads.get(replica_set_uid)
+    # A ReplicaSet deletes a pod that is not Ready before any other.
+    leaving = surplus[: sum(pod.would_be_ready for pod in pods)] if replica_set and replica_set.replicas else pods
+    still_out = any(pod.out_of_traffic and pod not in leaving for pod in pods)
+    rules = CutoverRules(operation=pods[0].detached.operation, ignores_budgets=True)
+    if cutovers.advance(leaving, rules, agenda.actions.append) and not still_out:
+        agenda.actions.append(Reattach(pods, [pod for pod in surplus if not pod.surplus]))
+
+
+def _surplus(fleet: Fleet, replica_set_uid: str, returning: int) -> list[Pod]:
+    """Left to itself, a ReplicaSet with one pod too many may delete a healthy sibling."""
+    replica_set = fleet.workloads.get(replica_set_uid)
+    pods = [pod for pod in fleet.pods.where(owner=replica_set_uid) if pod.live]
+    pods.sort(key=lambda pod: (not pod.surplus, bool(pod.node), pod.ready, -pod.created, -(pod.ready_since or 0)))
+    excess = len(pods) + returning - (replica_set.replicas or 0 if replica_set else 0)
+    return pods[: max(0, min(excess, returning))]
+
+
+def _clear_surplus_marks(agenda: Agenda, fleet: Fleet, operation: Operation, giving_up: bool) -> None:
+    returning = {pod.detached.replica_set_uid for pod in detached_by(fleet, operation) if pod.detached}
+    for pod in fleet.marked_pods:
+        if not pod.surplus or pod.surplus.operation.key != operation.key or pod.stop_by is not None:
+            continue
+        replica_set = fleet.workloads.get(pod.owner.uid) if pod.owner else None
+        if replica_set and pod.live and not giving_up:
+            live = sum(peer.live for peer in fleet.pods.where(owner=replica_set.uid))
+            if live > (replica_set.replicas or 0):
+                agenda.waits.append(Wait(f"{replica_set} is deleting the replacement {pod.key}"))
+            if live > (replica_set.replicas or 0) or replica_set.uid in returning:
+                continue
+        agenda.actions.append(Unmark(pod, marks.SURPLUS))

@@ -1,0 +1,71 @@
+"""Whether one more node would give a blocked drain its room."""
+
+from dataclasses import replace
+
+from drover.model.cluster.devices import as_on_a_new_node
+from drover.model.cluster.objects import Node
+from drover.model.cluster.snapshot import Fleet
+from drover.model.common.enums import GroupKind, Policy
+from drover.model.common.errors import Code
+from drover.model.common.marks import HOSTNAME
+from drover.model.drain.plan import Caution, Plan
+from drover.model.groups.status import Group
+from drover.model.nodes.record import NodeRecord
+from drover.plan.autoscaling.scopes import why_over_gpu_limit
+from drover.plan.drain.plan import plan_drain
+from drover.plan.drain.plan_inputs import Terms
+from drover.plan.groups.lifecycle import Wish, why_frozen
+
+NEW_NODE = "(a new node)"
+
+
+def plan_with_surge(fleet: Fleet, terms: Terms, surge: bool | None) -> Plan:
+    """`surge` is None to go by the group's setting."""
+    plan, node = plan_drain(fleet, terms), fleet.nodes.get(terms.node)
+    lacks_room = [each for each in plan.blockers if each.code in (Code.NO_ROOM, Code.WORKER_STRANDED)]
+    if not (node and lacks_room and terms.policy is Policy.GRACEFUL):
+        return plan
+    group = fleet.group_of(node)
+    if not (group.spec.surge if group and surge is None else surge):
+        return plan
+    if not (why_not := _why_not(fleet, node, group)):
+        assert group
+        with fleet.supposing(_twin(node, group)):
+            roomier = plan_drain(fleet, terms)
+        if not roomier.blockers:
+            roomier.warnings.insert(0, Caution(message=f"There is no room, so group {group.name} buys one node first"))
+            return roomier.model_copy(update={"buys_a_node": True})
+        why_not = "it would still be blocked"
+    lacks_room[0].cause += f" No node is bought for it: {why_not}."
+    return plan
+
+
+def _why_not(fleet: Fleet, node: Node, group: Group | None) -> str:
+    if not (group and group.status.pool):
+        return f"{node.name} is in no group with a pool"
+    if group.kind is not GroupKind.CUSTOMER:
+        return f"group {group.name} is {group.kind}"
+    if why_frozen(group, Wish.RESIZE):
+        return f"group {group.name} is {group.status.phase}"
+    if node.record.surge:
+        return f"{node.record.surge.node.name} already was"
+    if len(fleet.members(group.name)) >= (group.max_nodes or 0):
+        return f"group {group.name} is at its `maxNodes` of {group.max_nodes}"
+    return why_over_gpu_limit(fleet, group, len(fleet.members(group.name)) + 1)
+
+
+def _twin(node: Node, group: Group) -> Node:
+    gpu = group.status.pool.gpu if group.status.pool else None
+    room = {**node.allocatable, **({gpu.resource: gpu.count} if gpu and gpu.resource in node.capacity else {})}
+    return replace(
+        node,
+        name=NEW_NODE,
+        uid=NEW_NODE,
+        labels={**node.labels, HOSTNAME: NEW_NODE},
+        taints=[taint.model_dump(mode="json") for taint in group.status.taints],
+        cordoned=False,
+        ready=True,
+        allocatable=room,
+        devices=as_on_a_new_node(node.devices),
+        record=NodeRecord(),
+    )

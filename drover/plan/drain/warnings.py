@@ -1,0 +1,111 @@
+"""What an operator should know of a move that can go ahead."""
+
+from collections.abc import Iterator
+
+from drover.model.cluster.objects import Pod, Workload
+from drover.model.cluster.snapshot import Fleet
+from drover.model.common.enums import Policy
+from drover.model.common.text import some
+from drover.model.drain.plan import Caution, Method, Move, Plan
+from drover.plan.drain.checkpoints import Limits, wishes_in_words
+from drover.plan.drain.methods import eviction_fails_job
+from drover.plan.drain.plan_inputs import Terms
+from drover.plan.jobs.discovery import job_of
+from drover.plan.scheduling.device_capacity import device_cautions
+from drover.plan.scheduling.predicates import ignores_drains
+from drover.plan.scheduling.preemption import prey, rivals
+from drover.plan.scheduling.simulator import Room
+
+
+def cautions(fleet: Fleet, room: Room, terms: Terms, pod: Pod, move: Move) -> Iterator[str]:
+    if pod.busy and move.method is not Method.BLOCKED:
+        if pod.is_per_node or (terms.policy is Policy.GRACEFUL and not terms.notice):
+            yield f"{pod.busy}: the drain waits for its operator to let them end, or until its timeout"
+        else:
+            yield f"{pod.busy}: the drain does not wait for them, and they end with the pod"
+    if move.method is Method.STAYS and pod.uses_gpu and not pod.finished:
+        yield "stays, and holds a GPU"
+    if move.method in (Method.STAYS, Method.LEAVING, Method.BLOCKED):
+        return
+    if pod.is_helper:
+        return
+    if pod.scratch_volumes:
+        yield f"loses what it has on disk in {some(pod.scratch_volumes)} (emptyDir or ephemeral)"
+    if pod.host_paths:
+        yield f"leaves behind what it wrote to {some(pod.host_paths)} (hostPath)"
+    if move.destination and (displaced := [other.key for other in room.displaced_from(move.destination)]):
+        yield f"needs room on {move.destination} that expendable pods give up: {some(displaced, 3)}"
+    if move.method is Method.JOB:
+        return
+    if move.method is Method.EVICT and move.headcount is None and pod.owner and not move.allowed:
+        return  # it is a leftover of a job that has ended
+    if pod.owner_kind.stop_loses:
+        yield f"loses {pod.owner_kind.stop_loses}"
+    if workload := fleet.workload_of(pod):
+        yield from _of_owner(fleet, pod, workload, move)
+        yield from _of_room(fleet, room, pod, move)
+    else:
+        yield "has no controller, so nothing will replace it"
+
+
+def allow_for_wishes(plan: Plan, terms: Terms, name: str, pods: list[Pod]) -> None:
+    """Says what the pods ask for, and gives the drain time for it."""
+    limits = Limits.of(terms.settings, faulty=terms.faulty)
+    if not (said := wishes_in_words(pods, limits)):
+        return
+    if terms.policy is Policy.EVICT:
+        said = ["asks for time to finish or to checkpoint, which --policy evict does not give"]
+    elif not terms.notice:
+        plan.extra_seconds = max(plan.extra_seconds, limits.to_finish(pods) + limits.to_checkpoint(pods))
+    plan.warnings += [Caution(message=f"{name} {text}") for text in said]
+
+
+def _of_owner(fleet: Fleet, pod: Pod, workload: Workload, move: Move) -> Iterator[str]:
+    if ignores_drains(pod):
+        yield "tolerates every taint of a drain, so its replacement may come back to this node"
+    if move.method is Method.EVICT and (job := job_of(fleet, pod)):
+        yield f"is one rank of {job.name}, which may stall or restart"
+    if workload.job and move.suspend:
+        reset = ", and so does the clock of its activeDeadlineSeconds" if workload.job.has_deadline else ""
+        yield f"starts again from the beginning or from its own checkpoint{reset}"
+    elif workload.job and eviction_fails_job(fleet, pod, workload):
+        yield f"has no retry left: its eviction fails {workload}"
+    elif workload.job:
+        yield "is replaced after its Job's back-off, and counts as completed if it exits 0 on SIGTERM"
+    alone = pod.ready and sum(peer.ready for peer in fleet.pods_of(workload.uid)) == 1
+    if move.method is Method.PLACEHOLDER and alone and not workload.job:
+        yield f"is the only ready pod of {workload}, which is offline until its successor has started"
+    in_turn = (
+        move.suspend or workload.kind == "StatefulSet" or not all(claim.shareable for claim in fleet.claims_of(pod))
+    )
+    if move.method is Method.PLACEHOLDER and not in_turn:
+        yield "gets its successor while it is still stopping: if that finds other room, the two can overlap"
+    if move.migrates and workload.replicas is None and not pod.owner_kind.departure:
+        yield f"belongs to a {workload.kind}, which Drover does not know: it is trusted to make a successor"
+
+
+def _of_room(fleet: Fleet, room: Room, pod: Pod, move: Move) -> Iterator[str]:
+    if move.migrates:
+        yield from device_cautions(fleet, pod, by_placeholder=move.method is Method.PLACEHOLDER)
+    if move.migrates and pod.needs.scheduler != "default-scheduler":
+        yield f"is placed by {pod.needs.scheduler}, whose rules the forecast does not know: its room is not assured"
+    waiting = rivals(fleet, room, pod, move.destination) if move.destination else []
+    if move.method is Method.LABEL:
+        if waiting:
+            yield f"could lose its room to waiting pod {waiting[0].key}; it then stays where it is"
+        return
+    if move.migrates and (unfenced := [rival for rival in waiting if ignores_drains(rival)]):
+        yield f"could lose its room to waiting pod {unfenced[0].key}, which tolerates every taint"
+    victim = prey(fleet, room, pod)
+    if victim and move.migrates and not waiting:
+        yield "outranks running pods, so its room is freed just before it stops: a new pod could take it meanwhile"
+    elif victim:
+        both = f", and waiting pod {waiting[0].key} wants its room, so no order of steps is safe" if waiting else ""
+        yield f"outranks running pods{both}: its successor may preempt one, such as {victim.key}"
+    if move.migrates:
+        neighbours = [
+            other for other in fleet.work_on(pod.node) if other.namespace == pod.namespace and other is not pod
+        ]
+        for claim in fleet.claims_of(pod):
+            if not claim.shareable and any(claim.name in other.needs.volume_claims for other in neighbours):
+                yield f"shares ReadWriteOnce claim {claim.name}: only pods on the same new node can mount it"

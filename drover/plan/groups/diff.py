@@ -1,0 +1,178 @@
+"""Which changes a pool can take in place, and which need other nodes."""
+
+import json
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
+from typing import Any
+
+from drover.model.autoscaling.spec import Scaler
+from drover.model.clouds.hardware import GpuName
+from drover.model.clouds.pools import Outdated, PoolSpec
+from drover.model.common.enums import Cloud, DriverOwner
+from drover.model.common.errors import Code
+from drover.model.common.text import fingerprint, printable, shorten
+from drover.model.common.validation import letters
+from drover.model.drain.plan import Blocker
+from drover.model.groups.diff import Difference, Way
+from drover.model.groups.spec import GroupSpec
+from drover.model.groups.status import Group, OtherPool
+
+_SHOWN = 80
+
+
+def _as_built(cloud: Cloud, spec: GroupSpec) -> object:
+    return spec.options_for(cloud).as_built()
+
+
+# What a machine is born with: each as it is written, spelling aside, by the fields that say it.
+_WRITTEN: dict[tuple[str, ...], Callable[[GroupSpec], object]] = {
+    ("accelerator", "machineTypes"): lambda spec: (_gpu(spec), {name.lower() for name in spec.machine_types}),
+    ("availabilityZones",): lambda spec: {zone.lower() for zone in spec.availability_zones},
+    ("region",): lambda spec: spec.region,
+    ("kubernetesVersion",): lambda spec: spec.kubernetes_version,
+    ("adopt",): lambda spec: spec.adopt,
+    ("capacityType", "reservation"): lambda spec: (spec.capacity_type, spec.reservation),
+    ("disk",): lambda spec: (spec.disk.size_gb, spec.disk.type.lower()),
+    ("image",): lambda spec: letters(spec.image),
+    ("driver",): lambda spec: (spec.driver.owner or DriverOwner.CLOUD, spec.driver.version.lower()),
+    **{(cloud.value,): partial(_as_built, cloud) for cloud in Cloud},
+}
+# Where a manifest leaves a choice to Drover, two that read differently can mean the same.
+_CHOSEN: dict[str, Callable[[PoolSpec], object]] = {
+    "accelerator": lambda pool: {each.name for each in pool.machine_types},
+    "availabilityZones": lambda pool: set(pool.zones),
+    "region": lambda pool: pool.region,
+    "kubernetesVersion": lambda pool: pool.kubernetes_version,
+}
+_SETTINGS_OF_THE_CLOUD = {"auto_repair", "auto_upgrade", "zone_rebalancing"}
+_FOR_ITS_AUTOSCALER = {"autoscaling", "min_nodes", "max_nodes", "gpu_limit"}
+
+
+def differences(applied: GroupSpec, present: GroupSpec, new: GroupSpec) -> list[Difference]:
+    """`present` is the object's spec, which someone may have edited since `applied`."""
+    first, edited, wanted = (dict(_leaves(each.model_dump(mode="json"))) for each in (applied, present, new))
+    found = []
+    for path in {**first, **edited, **wanted}:
+        before, now, after = (each.get(path, "") for each in (first, edited, wanted))
+        if not before == now == after:
+            before = now if before == after else before
+            found.append(Difference(field=path, before=shorten(before, _SHOWN), after=shorten(after, _SHOWN)))
+    order = [field.alias for field in GroupSpec.model_fields.values()]
+    return sorted(found, key=lambda each: order.index(each.head))
+
+
+def _leaves(fields: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
+    for name, value in fields.items():
+        path = printable(prefix + name)
+        if isinstance(value, dict):
+            yield from _leaves(value, f"{path}.")
+        elif value == "" and prefix in ("labels.", "tags."):
+            yield path, '""'
+        else:
+            yield path, printable(_words(value))
+
+
+def _words(value: Any) -> str:
+    if isinstance(value, list):
+        return ", ".join(map(_words, value))
+    if isinstance(value, dict) and "effect" in value:
+        return f"{value['key']}{'=' * bool(value.get('value'))}{value.get('value', '')}:{value['effect']}"
+    return "" if value is None else value if isinstance(value, str) else json.dumps(value)
+
+
+def _gpu(spec: GroupSpec) -> object:
+    gpu = spec.accelerator.gpu if spec.accelerator else None
+    return gpu and (GpuName.parse(gpu.model), gpu.vendor, gpu.count_per_node)
+
+
+def needing_other_nodes(home: OtherPool, spec: GroupSpec, draft: PoolSpec | None = None) -> set[str]:
+    """The fields for which `home` will not do. `draft` is the pool that would be made for `spec`."""
+    found: set[str] = set()
+    for fields, written in _WRITTEN.items():
+        chosen = _CHOSEN.get(fields[0])
+        if written(home.applied) != written(spec) and not (draft and chosen and chosen(home.pool) == chosen(draft)):
+            found.update(fields)
+    return found
+
+
+def mark_replacing(changes: Iterable[Difference], fields: set[str]) -> None:
+    for change in changes:
+        if change.head in fields and change.field != "gcp.locationPolicy":
+            change.way = Way.REPLACES_NODES
+
+
+def homes(group: Group) -> list[OtherPool]:
+    """The pools that could serve a manifest, the one in which the group buys first."""
+    status = group.status
+    assert status.pool
+    assert status.applied
+    own = OtherPool(pool=status.pool, applied=status.applied, node_selector=status.node_selector, taints=status.taints)
+    return [own, *(each for each in status.other_pools if not each.deleting)]
+
+
+def basis_of(group: Group) -> str:
+    """Changes whenever a plan that was made for the group may no longer hold."""
+    applied = group.status.applied.model_dump_json() if group.status.applied else ""
+    return fingerprint(f"{group.uid} {applied} {[pool.name for pool in group.pools[:1]]}")
+
+
+def restated(pool: PoolSpec, spec: GroupSpec, most_nodes: int) -> PoolSpec:
+    """The pool under a manifest that it can take in place. It is `outdated` if there is anything to tell the cloud."""
+    old = pool.spec
+    if old.adopt:
+        bounded = old.model_copy(update={name: getattr(spec, name) for name in _FOR_ITS_AUTOSCALER})
+        due = Outdated(autoscaler=True) if bounded != old and Scaler.CLOUD in (old.scaler, spec.scaler) else None
+        return pool.model_copy(update={"spec": bounded, "max_nodes": most_nodes, "outdated": due or pool.outdated})
+    labels = {key: value for key, value in pool.labels.items() if key not in old.labels} | spec.labels
+    new = pool.model_copy(update={"spec": spec, "labels": labels, "max_nodes": most_nodes})
+    told = {"labels", "taints", "tags", *_SETTINGS_OF_THE_CLOUD}
+    told |= _FOR_ITS_AUTOSCALER if Scaler.CLOUD in (old.scaler, spec.scaler) else set()
+    if pool.outdated or any(getattr(old, name) != getattr(spec, name) for name in told):
+        earlier = pool.outdated or Outdated()
+        new.outdated = Outdated(
+            labels=_dropped(earlier.labels, old.labels, kept=spec.labels),
+            taints=_dropped(earlier.taints, old.taints, kept=spec.taints),
+            tags=_dropped(earlier.tags, old.tags, kept=spec.tags),
+            autoscaler=earlier.autoscaler or old.scaler is Scaler.CLOUD,
+        )
+    if old.tags != spec.tags and pool.template_tags is None:
+        new.template_tags = old.tags
+    return new
+
+
+def _dropped(earlier: list[Any], old: Iterable[Any], kept: Iterable[Any]) -> list[Any]:
+    return [each for each in [*earlier, *(it for it in old if it not in earlier)] if each not in kept]
+
+
+def kept_by_drover(pool: PoolSpec) -> PoolSpec:
+    """While nodes are replaced, the cloud's own autoscaler would buy old ones and end empty successors."""
+    if pool.spec.scaler is not Scaler.CLOUD:
+        return pool
+    outdated = (pool.outdated or Outdated()).model_copy(update={"autoscaler": True})
+    return pool.model_copy(update={"spec": pool.spec.model_copy(update={"autoscaling": None}), "outdated": outdated})
+
+
+def next_pool_name(group: Group, pattern: str) -> str:
+    """As much of the group's name as the cloud takes, and a mark that differs from pool to pool."""
+    taken = [pool.name for pool in group.pools]
+    mark = fingerprint(" ".join([group.uid, *taken]))
+    stems = [re.sub("-+$", "", group.name[:length]) for length in range(len(group.name), 0, -1)]
+    plain = [stem.replace("-", "") for stem in stems]
+    names = [*(f"{stem}-{mark[:4]}" for stem in stems), *(f"{stem}{mark[:4]}" for stem in plain), f"p{mark}"]
+    return next(name for name in names if re.fullmatch(pattern, name) and name not in taken)
+
+
+def in_words(changes: Sequence[Difference]) -> str:
+    return shorten("; ".join(map(str, changes)), 600)
+
+
+def why_too_many_gpus(group: Group, wanted: PoolSpec, nodes: int) -> Blocker | None:
+    """Nodes are replaced one for one, so larger ones can take the group past its limit."""
+    limit, present = wanted.spec.gpu_limit, group.status.pool.gpu if group.status.pool else None
+    if limit is None or not wanted.gpu or (present and wanted.gpu.count <= present.count):
+        return None
+    if (total := nodes * wanted.gpu.count) <= limit:
+        return None
+    cause = f"With its nodes replaced, group {group.name} would have {total} GPUs, and its `gpuLimit` is {limit}."
+    return Blocker(code=Code.OUT_OF_BOUNDS, cause=cause, way_out="Raise that, or scale the group down first.")

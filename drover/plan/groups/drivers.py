@@ -1,0 +1,76 @@
+"""Whether a new node's GPUs would ever become usable."""
+
+import re
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+
+from drover.model.clouds.pools import Installs, Traits
+from drover.model.common.enums import DriverOwner, Vendor
+from drover.model.common.errors import Code
+from drover.model.drain.plan import Blocker
+
+_NAME_AN_OWNER = "Set `driver.owner` to gpu-operator, or to self if your image, script or DaemonSets install both."
+
+
+@dataclass(frozen=True)
+class ClusterSoftware:
+    version: str
+    operators: Collection[Vendor] = ()  # whose GPU Operator is configured
+    device_plugins: Collection[Vendor] = ()  # that a DaemonSet runs
+
+
+def driver_blockers(
+    vendor: Vendor | None, owner: DriverOwner | None, traits: Traits, installs: Installs, cluster: ClusterSoftware
+) -> Iterator[Blocker]:
+    """`vendor` is None where no machine could be chosen."""
+    maker = vendor.upper() if vendor else "GPU"
+    if owner is DriverOwner.GPU_OPERATOR and vendor and vendor not in cluster.operators:
+        cause = f"`driver.owner` is gpu-operator, but this cluster has no {maker} GPU Operator."
+        yield Blocker(code=Code.DRIVER_OWNER_MISSING, cause=cause, way_out="Install it first, or name another owner.")
+    if owner not in (None, DriverOwner.CLOUD):
+        return
+    if not installs.driver:
+        cause = f"Nothing would install the {maker} driver and device plugin: {traits.title} does not, on these nodes."
+        yield Blocker(code=Code.DRIVER_OWNER_MISSING, cause=cause, way_out=_NAME_AN_OWNER)
+    elif not installs.device_plugin and vendor not in cluster.device_plugins:
+        cause = f"{traits.title} would install the driver, but nothing would run the {maker} device plugin."
+        way_out = f"Install its DaemonSet first, or choose an `image` that has it. Or: {_NAME_AN_OWNER}"
+        yield Blocker(code=Code.DRIVER_OWNER_MISSING, cause=cause, way_out=way_out)
+
+
+def driver_warnings(
+    vendor: Vendor | None, owner: DriverOwner | None, installs: Installs, cluster: ClusterSoftware
+) -> list[str]:
+    twice = owner is None and installs.driver and vendor in cluster.operators
+    return ["The cloud will install a driver, and the cluster has a GPU Operator: name one in `driver.owner`."] * twice
+
+
+def version_blockers(cluster: ClusterSoftware, minimum: str) -> Iterator[Blocker]:
+    if _minor(cluster.version) < _minor(minimum):
+        cause = f"The cluster runs Kubernetes {cluster.version}, and GPU groups need {minimum}."
+        way_out = "Upgrade it, or lower the setting `min_kubernetes_for_gpus`."
+        yield Blocker(code=Code.KUBERNETES_TOO_OLD, cause=cause, way_out=way_out)
+
+
+def skew_blockers(wanted: str, control_plane: str, traits: Traits) -> Iterator[Blocker]:
+    """Only a hosted service also refuses a patch that is newer than its control plane's."""
+    major, newest = _minor(control_plane)
+    allowed = [f"{major}.{minor}" for minor in range(newest - traits.version_skew, newest + 1)]
+    ahead = _numbers(wanted)[:3] > _numbers(control_plane)[:3]
+    if wanted and (minor_version(wanted) not in allowed or (ahead and traits.service)):
+        cause = f"`kubernetesVersion` is {wanted}, which a control plane at {control_plane} does not allow."
+        way_out = f"On {traits.title}, a new pool can have {', '.join(allowed)}."
+        way_out += " For a newer one, upgrade the control plane first." * ahead
+        yield Blocker(code=Code.VERSION_NOT_ALLOWED, cause=cause, way_out=way_out)
+
+
+def minor_version(version: str) -> str:
+    return ".".join(map(str, _minor(version)))
+
+
+def _numbers(version: str) -> list[int]:
+    return [int(number) for number in re.findall(r"[0-9]+", version)]
+
+
+def _minor(version: str) -> list[int]:
+    return _numbers(version)[:2]

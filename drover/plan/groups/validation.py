@@ -1,0 +1,232 @@
+"""What a manifest may say, given its cloud and its way of getting nodes."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator, Sequence
+from ipaddress import ip_address, ip_network
+from typing import Any
+from urllib.parse import urlsplit
+
+from drover.model.clouds.pools import HostedCluster, PoolSpec, Traits
+from drover.model.common.enums import Cloud, GroupKind
+from drover.model.common.errors import Code
+from drover.model.common.text import count
+from drover.model.drain.plan import Blocker
+from drover.model.groups.diff import Difference, Way
+from drover.model.groups.results import ApplyAction, GroupPlan, QuotaNeed
+from drover.model.groups.spec import GroupSpec
+from drover.model.groups.status import API_GROUP, Group
+from drover.plan.groups.diff import differences
+from drover.plan.groups.lifecycle import Wish, why_frozen
+
+_DEFAULT_MAX_NODES = 10
+# These tell Drover how to behave, and no cloud ever sees them change.
+_OURS = (
+    *("kind", "minNodes", "maxNodes", "nodeSelector", "budget", "automation", "surge", "autoscaling", "gpuLimit"),
+    "cachePaths",
+)
+_FOR_ADOPTION = (*_OURS, "account", "provider", "region", "adopt", "accelerator", "machineTypes", "driver", "lambda")
+_FOR_SELECTION = ("kind", "autoscaling", "nodeSelector", "budget", "automation", "accelerator", "cachePaths")
+_UNDER_A_NEW_NAME = "Apply them under a new name, and delete this group."
+_LEAVE_ADOPT_OUT = "Leave `adopt` out and describe the whole pool that you want: its nodes then replace these."
+_GKE_SERVICES = ip_network("34.118.0.0/16")
+# A kubelet may give its node no label under Kubernetes' own domains, these two aside.
+_RESERVED_LABEL = re.compile(
+    rf"(?!([^/]*\.)?(node|kubelet)\.kubernetes\.io/)([^/]*\.)?(kubernetes\.io|k8s\.io|{re.escape(API_GROUP)})/"
+)
+
+
+def creation_blockers(name: str, spec: GroupSpec, cloud: Cloud, traits: Traits) -> Iterator[Blocker]:
+    written, capacity = spec.written(), spec.capacity_type
+    if not re.fullmatch(traits.name_pattern, name):
+        cause = f"{traits.service or traits.title} does not take the name {name}."
+        yield Blocker(code=Code.NAME_NOT_ACCEPTED, cause=cause, way_out=f"It takes {traits.name_rule.rstrip('.')}.")
+    reserved = capacity.is_reserved
+    if capacity not in traits.capacity_types:
+        cause, way_out = (
+            f"{traits.title} has no capacity type {capacity}.",
+            f"It has {', '.join(traits.capacity_types)}.",
+        )
+        yield Blocker(code=Code.CAPACITY_TYPE_NOT_OFFERED, cause=cause, way_out=way_out)
+    elif reserved and not spec.reservation:
+        yield Blocker(code=Code.FIELD_MISSING, cause=f"{capacity} needs a `reservation`.", way_out="Give its id.")
+    if spec.reservation and not reserved and "reservation" not in traits.refuses:
+        yield not_accepted("reservation", f"{capacity} uses none", "Set `capacityType`, or leave it out.")
+    for path, why in traits.refuses.items():
+        if _has(written, path):
+            yield not_accepted(path, why)
+    for other in Cloud:
+        if other is not cloud and other in written:
+            yield not_accepted(other, f"the account is on {traits.title}")
+    for key in filter(_RESERVED_LABEL.match, spec.labels):
+        yield not_accepted("labels", f"{key} is under a domain that is kept for Kubernetes or Drover", "Rename it.")
+    for (key, effect), times in Counter((taint.key, taint.effect) for taint in spec.taints).items():
+        if times > 1:  # Kubernetes would refuse the Node, after its machine was bought
+            cause = f"`taints` has {key} with {effect} more than once."
+            yield Blocker(code=Code.FIELD_NOT_ACCEPTED, cause=cause, way_out="Keep one.")
+
+
+def adoption_blockers(spec: GroupSpec) -> Iterator[Blocker]:
+    for name in spec.written():
+        if name not in _FOR_ADOPTION or name == "nodeSelector":
+            yield not_accepted(name, "an adopted pool is taken as it is")
+
+
+def selection_blockers(spec: GroupSpec) -> Iterator[Blocker]:
+    for name in spec.written():
+        if name not in _FOR_SELECTION:
+            yield not_accepted(name, "a group by `nodeSelector` has no cloud")
+
+
+def unused_by_anothers_group(spec: GroupSpec) -> list[str]:
+    unused = [name for name in spec.written() if name not in _FOR_SELECTION]
+    words = f"Drover creates nothing for a {spec.kind} group, so these only describe it: {', '.join(unused)}."
+    return [words] if unused and spec.kind is not GroupKind.CUSTOMER else []
+
+
+def judge_changes(group: Group, spec: GroupSpec) -> tuple[list[Difference], list[Blocker]]:
+    """What a manifest changes in a group that has been applied, and which of that cannot be done."""
+    changes, blockers = differences(group.status.applied or group.spec, group.spec, spec), []
+    for fields, why, way_out in _fixed(group, spec):
+        if refused := [each for each in changes if each.head in fields and each.way is not Way.REFUSED]:
+            names = ", ".join(dict.fromkeys(each.head for each in refused))
+            cause = f"Group {group.name} {why}, and these cannot be changed in it: {names}."
+            blockers.append(Blocker(code=Code.CHANGE_NOT_SUPPORTED, cause=cause, way_out=way_out))
+            for each in refused:
+                each.way = Way.REFUSED
+    if not (blockers or group.status.pool or spec.gpu_pool) and spec.kind is GroupKind.CUSTOMER:
+        blockers += selection_blockers(spec)
+    if spec.kind is not GroupKind.CUSTOMER and not group.status.complete:
+        cause = f"The creation of group {group.name} is not finished, and Drover buys nothing for a {spec.kind} group."
+        blockers.append(Blocker(code=Code.CHANGE_NOT_SUPPORTED, cause=cause, way_out="Apply it as customer first."))
+    elif spec.kind is not group.kind and group.status.replacement:
+        cause = f"The kind of group {group.name} cannot change until its nodes are all replaced."
+        blockers.append(Blocker(code=Code.GROUP_BUSY, cause=cause, way_out="Finish that, or roll it back."))
+    elif spec.kind is not group.kind and (sizing := group.status.sizing):
+        cause = f"The kind of group {group.name} cannot change while {sizing.operation} changes its size."
+        blockers.append(Blocker(code=Code.GROUP_BUSY, cause=cause, way_out="Wait for that, or cancel it."))
+    if frozen := why_frozen(group, Wish.CHANGE if spec.kind is group.kind else Wish.RESIZE):
+        blockers = [frozen]
+    return changes, blockers
+
+
+def _fixed(group: Group, spec: GroupSpec) -> Iterator[tuple[Collection[str], str, str]]:
+    """The fields that must stay as they were applied; each time with why, and the way out."""
+    status, pool = group.status, group.status.pool
+    first, new = (each.model_dump(mode="json") for each in (status.applied or group.spec, spec))
+    if not pool:
+        if spec.adopt or (spec.kind is GroupKind.CUSTOMER and not (spec.node_selector or spec.gpu_pool)):
+            yield ("nodeSelector", "adopt", "kind"), "has no pool", _UNDER_A_NEW_NAME
+        return
+    # Saying which account and region it already has changes nothing.
+    settled = {"account": pool.account, "region": pool.region, "provider": status.provider}
+    changed = {name for name in new if new[name] != first[name] and name not in _OURS}
+    changed -= {name for name, value in settled.items() if new[name] in (value, "", None)}
+    going_back = any(not each.deleting and each.applied.adopt == spec.adopt for each in status.other_pools)
+    anchors = {"account", "provider", "gpuPool", "partOf", *["adopt"] * bool(spec.adopt and not going_back)}
+    yield (
+        (changed & anchors) | {"nodeSelector"} if spec.node_selector else changed & anchors,
+        "exists",
+        _UNDER_A_NEW_NAME,
+    )
+    if spec.kind is not GroupKind.CUSTOMER or group.kind is not GroupKind.CUSTOMER:
+        yield (
+            changed,
+            f"is {spec.kind if group.kind is GroupKind.CUSTOMER else group.kind}",
+            "Drover changes only the pool of a customer group.",
+        )
+    elif not status.complete:
+        yield changed, "is not finished", "Apply its first manifest again, with a lower `minNodes` if need be."
+    elif spec.adopt and spec.adopt == pool.spec.adopt:
+        yield changed, "has an adopted pool, which is taken as it is", _LEAVE_ADOPT_OUT
+
+
+def most_nodes(spec: GroupSpec, size: int) -> int:
+    return max(_DEFAULT_MAX_NODES, spec.min_nodes, size) if spec.max_nodes is None else spec.max_nodes
+
+
+def outside_bounds(spec: GroupSpec, size: int) -> str:
+    if size < spec.min_nodes:
+        return f"below its `minNodes` of {spec.min_nodes}"
+    return f"above its `maxNodes` of {spec.max_nodes}" if spec.max_nodes is not None and size > spec.max_nodes else ""
+
+
+def other_cluster(account: str, hosted: HostedCluster, server: str) -> str:
+    """From inside a cluster, or through a tunnel, its server has a private address, which proves nothing."""
+    host = urlsplit(server).hostname or ""
+    if _is_private(host) or host.lower() == hosted.address.lower():
+        return ""
+    return f"The cluster of account {account} is at {hosted.address}, and the worker's at {host}: are they the same?"
+
+
+def _is_private(host: str) -> bool:
+    try:
+        address = ip_address(host)
+    except ValueError:
+        return host == "localhost" or host.startswith("kubernetes")
+    return not address.is_global or address.version == 6 or address in _GKE_SERVICES
+
+
+def quota_findings(quotas: Sequence[QuotaNeed], least: int, most: int) -> tuple[list[Blocker], list[str]]:
+    """A group that could not have even its minimum, or one node, is refused. Short of its maximum, it is warned."""
+    least = min(max(least, 1), most)
+    blockers = [_too_low(quota, least, count(least, "node")) for quota in quotas if _is_short(quota, least)]
+    warnings = [
+        _too_low(quota, most, f"`maxNodes` ({most})").cause
+        for quota in quotas
+        if _is_short(quota, most) and not _is_short(quota, least)
+    ]
+    return blockers, warnings
+
+
+def blockers_together(plans: Sequence[GroupPlan]) -> dict[str, Blocker]:
+    """By group: those that would each pass alone, but not after the ones before them."""
+    taken: defaultdict[tuple[str, str, str], float] = defaultdict(float)
+    found = {}
+    passing = [plan for plan in plans if not plan.blockers]
+    for index, plan in enumerate(passing):
+        if first := next((other for other in passing[:index] if _overlap(plan, other)), None):
+            cause = f"Group {first.group} has the same nodes."
+            found[plan.group] = Blocker(code=Code.GROUPS_OVERLAP, cause=cause, way_out="Narrow one of the two.")
+        for quota in plan.quotas if plan.pool else ():
+            assert plan.pool
+            key = plan.pool.account, plan.pool.region, quota.name
+            after_others = quota.model_copy(update={"used": quota.used + taken[key]})
+            if _is_short(after_others, plan.nodes):
+                what = f"{count(plan.nodes, 'node')} beside the groups before it"
+                found[plan.group] = _too_low(after_others, plan.nodes, what)
+            taken[key] += quota.per_machine * plan.nodes
+    return found
+
+
+def _overlap(plan: GroupPlan, other: GroupPlan) -> bool:
+    if plan.action is other.action is ApplyAction.UNCHANGED:
+        return False
+    shared = plan.node_selector == other.node_selector or not set(plan.first_nodes).isdisjoint(other.first_nodes)
+    return (shared and plan.kind is other.kind) or same_pool(plan.pool, other.pool)
+
+
+def same_pool(pool: PoolSpec | None, other: PoolSpec | None) -> bool:
+    return bool(pool and other and (pool.account, pool.name) == (other.account, other.name))
+
+
+def _is_short(quota: QuotaNeed, nodes: int) -> bool:
+    return nodes > 0 and quota.used + quota.per_machine * nodes > quota.limit
+
+
+def _too_low(quota: QuotaNeed, nodes: int, what: str) -> Blocker:
+    need = quota.per_machine * nodes
+    cause = (
+        f"Quota {quota.name} is too low for {what}: the need is {need:,.0f} {quota.unit}, "
+        f"and the limit is {quota.limit:,.0f}, of which {quota.used:,.0f} are in use."
+    )
+    return Blocker(code=Code.QUOTA_TOO_LOW, cause=cause, way_out=quota.way_out)
+
+
+def _has(fields: Any, path: str) -> bool:
+    first, _, rest = path.partition(".")
+    return first in fields and (not rest or _has(fields[first], rest))
+
+
+def not_accepted(path: str, why: str, way_out: str = "Leave it out.") -> Blocker:
+    return Blocker(code=Code.FIELD_NOT_ACCEPTED, cause=f"`{path}` cannot be used: {why.rstrip('.')}.", way_out=way_out)

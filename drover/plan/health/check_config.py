@@ -1,0 +1,39 @@
+"""What a node's checks are to expect of it."""
+
+from drover.model.clouds.hardware import Gpu
+from drover.model.cluster.objects import Node, gpu_resources
+from drover.model.cluster.snapshot import Fleet
+from drover.model.common.enums import Vendor
+from drover.model.common.marks import GPU_COUNT
+from drover.model.health.rules import Brief
+from drover.model.settings.health import GroupHealth
+
+_GKE_MIG_LABEL = "cloud.google.com/gke-gpu-partition-size"
+
+
+def bought_with(fleet: Fleet, node: Node) -> Gpu | None:
+    return next((pool.gpu for group in fleet.groups_of(node) if (pool := group.pool_with(node.labels))), None)
+
+
+def brief_for(fleet: Fleet, node: Node, rules: GroupHealth, only: list[str]) -> Brief:
+    gpu = bought_with(fleet, node)
+    resources = [*gpu_resources(node.capacity), *(node.record.recall.gpus if node.record.recall else ())]
+    offered = (vendor for vendor in Vendor if any(f"{vendor}.com" in name for name in resources))
+    pools = [pool for group in fleet.groups_of(node) if (pool := group.pool_with(node.labels))]
+    if rules.gpus is not None or (pools and pools[0].machine_types):
+        gpus: int | None = (gpu.count if gpu else 0) if rules.gpus is None else rules.gpus
+    else:
+        gpus = _labelled_cards(node)
+    return Brief(limits=rules.limits, only=only, gpus=gpus, vendor=gpu.vendor if gpu else next(offered, None))
+
+
+def uses_mig(node: Node) -> bool:
+    if any(name.startswith("nvidia.com/mig-") for name in gpu_resources(node.capacity)):
+        return True
+    return "MIG" in node.labels.get("nvidia.com/gpu.product", "") or _GKE_MIG_LABEL in node.labels
+
+
+def _labelled_cards(node: Node) -> int | None:
+    """A Node's capacity is never used, since it also counts slices and replicas, and nothing need say that it does."""
+    labelled = node.labels.get(GPU_COUNT, "")
+    return (int(labelled) or None) if labelled.isdecimal() and not uses_mig(node) else None

@@ -1,0 +1,1 @@
+"""The modules for moving multi-node jobs."""

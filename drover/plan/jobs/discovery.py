@@ -1,0 +1,173 @@
+"""Which pods make up one job, and how that job can stop without spending its retries."""
+
+from drover.model.cluster.objects import Owner, Pod, Workload
+from drover.model.cluster.snapshot import Fleet
+from drover.model.common import marks
+from drover.model.common.errors import Code
+from drover.model.jobs.job import Job, ObjectRef, Obstacle, Stopping, Switch
+from drover.model.owners.kinds import Cost, OwnerKind
+from drover.model.owners.known import BATCH_JOB, VOLCANO
+from drover.plan.drain.methods import eviction_fails_job, is_replaced, spans_nodes
+from drover.plan.scheduling.predicates import has_labels
+
+LET_IT_FINISH = "Let it finish (`drover recall --policy wait`), stop it yourself, or use --policy evict."
+_FIRST_BACK_OFF, _LONGEST_BACK_OFF = 10, 600  # the Job controller's
+
+
+def job_of(fleet: Fleet, pod: Pod) -> Job | None:
+    """As far as the watched objects tell. None for a pod that can move alone, or with the rest of its node."""
+    if pod.independent:
+        return None
+    workload = fleet.workload_of(pod)
+    for owner in (pod.owner, workload.owner if workload else None):
+        if job := of_owner(fleet, pod.namespace, owner):
+            return job
+    if pod.gang and (kind := fleet.owners.of_gang(pod.job_labels)):
+        return _of_gang(fleet, pod, kind)
+    if workload and workload.job:
+        lockstep = spans_nodes(fleet, workload) and (workload.job.indexed or eviction_fails_job(fleet, pod, workload))
+        if lockstep or workload.job.queued:
+            return whole_batch_job(fleet, workload)
+    return None
+
+
+def _of_gang(fleet: Fleet, pod: Pod, kind: OwnerKind) -> Job:
+    labels = {key: pod.job_labels.get(key, "") for key in (kind.together_by, kind.part) if key}
+    title = f"{kind} {pod.namespace}/{labels[kind.together_by]}"
+    part = f" group {labels[kind.part]}" if kind.part else ""
+    job = Job(name=title + part, namespace=pod.namespace, labels=labels, family=title if part else "")
+    job = _stopped_by_its_parts(fleet, job)
+    if labels.get(kind.part) and not labels[kind.part].isdecimal():
+        cause = f"{job.name} has a hash for its index, so Drover could not tell which group succeeds it."
+        job.obstacle = Obstacle(code=Code.MULTI_NODE_JOB, cause=cause, way_out=LET_IT_FINISH)
+    elif kind.stop_loses and len(ranks_of(fleet, job)) > 1:
+        job.obstacle = job.obstacle or would_lose(job.name, kind)
+    return job
+
+
+def would_lose(name: str, kind: OwnerKind) -> Obstacle:
+    way_out = f"{kind.instead}. Then pass --allow lost-work." if kind.instead else "Pass --allow lost-work to stop it."
+    return Obstacle(
+        code=Code.STOP_WOULD_LOSE_WORK, cause=f"Stopping {name} would lose {kind.stop_loses}.", way_out=way_out
+    )
+
+
+def of_owner(fleet: Fleet, namespace: str, owner: Owner | None) -> Job | None:
+    """Return the job that the owner is, if its pods move as one."""
+    if owner is None or not (kind := fleet.owners.of_job(owner.group, owner.kind)):
+        return None
+    ref = ObjectRef(
+        api_version=f"{owner.group}/{owner.version or kind.versions[0]}",
+        kind=owner.kind,
+        plural=kind.plural,
+        namespace=namespace,
+        name=owner.name,
+        uid=owner.uid,
+    )
+    stops_by = Stopping.SUSPEND if kind.switch else Stopping.EVICT
+    return Job(name=f"{kind} {namespace}/{owner.name}", namespace=namespace, owner=ref, stops_by=stops_by)
+
+
+def whole_batch_job(fleet: Fleet, workload: Workload) -> Job:
+    owner = ObjectRef(**switch_of(workload).model_dump(include=set(ObjectRef.model_fields)))
+    return _stopped_by_its_parts(fleet, Job(name=str(workload), namespace=workload.namespace, owner=owner))
+
+
+def switch_of(job: Workload) -> Switch:
+    return Switch(
+        api_version="batch/v1",
+        kind=BATCH_JOB.kind,
+        plural=BATCH_JOB.plural,
+        namespace=job.namespace,
+        name=job.name,
+        uid=job.uid,
+        field=BATCH_JOB.switch,
+    )
+
+
+def members(fleet: Fleet, job: Job) -> list[Pod]:
+    """Stopping and finished ones too."""
+    found = fleet.pods_of(job.owner.uid) if job.owner else []
+    for key, value in list(job.labels.items())[:1]:
+        labelled = fleet.pods.where(label=f"{key}={value}")
+        found += [pod for pod in labelled if pod.namespace == job.namespace and has_labels(pod.job_labels, job.labels)]
+    if kind := fleet.owners.gang_named_by(job.labels):
+        found = [pod for pod in found if not kind.exempts(pod.job_labels)]
+    pods = {pod.uid: pod for pod in found if not pod.independent and (pod.finished or not pod.stays)}
+    return sorted(pods.values(), key=lambda pod: pod.key)
+
+
+def ranks_of(fleet: Fleet, job: Job) -> list[Pod]:
+    return [pod for pod in members(fleet, job) if pod.live and pod.node]
+
+
+def under_queue(fleet: Fleet, job: Job, entry: Switch, *, gives_up_admission: bool = False) -> Job:
+    """Kueue undoes a suspension at once, and frees a deactivated job's quota. Only an eviction keeps the admission."""
+    ranks = ranks_of(fleet, job)
+    owners = _owners(fleet, ranks)
+    pinned = any(pod.placed_by_queue or marks.HOSTNAME in pod.needs.node_selector for pod in ranks)
+    survives = all(owner and owner.job and owner.job.evictions_survived is None for owner in owners)
+    if survives and not (pinned or gives_up_admission):
+        kept = {"stops_by": Stopping.EVICT, "obstacle": None, "back_off": _back_off(fleet, owners)}
+        return job.model_copy(update={**kept, "switches": [], "keeps_admission": True})
+    obstacle = None if job.owner and job.owner.group == BATCH_JOB.group else job.obstacle
+    requeued = {"stops_by": Stopping.REQUEUE, "switches": [entry], "obstacle": obstacle, "back_off": 0}
+    return job.model_copy(update={**requeued, "pinned_by_queue": pinned})
+
+
+def would_cost(name: str, cost: Cost | None) -> Obstacle | None:
+    if cost is None:
+        return None
+    if cost.fatal:
+        return Obstacle(code=Code.JOB_WOULD_FAIL, cause=f"A stop would end {name}: {cost.why}.", way_out=LET_IT_FINISH)
+    cause = f"A stop would cost {name} a retry: {cost.why}."
+    return Obstacle(code=Code.JOB_WOULD_RETRY, cause=cause, way_out="Let it finish, or pass --allow job-retry.")
+
+
+def is_evicted(fleet: Fleet, job: Job, pod: Pod) -> bool:
+    """Whether no switch stops it."""
+    if job.owner:
+        return not job.switches
+    workload = fleet.workload_of(pod)
+    return not (workload and any(switch.uid == workload.uid for switch in job.switches))
+
+
+def finished_rank(fleet: Fleet, node: str) -> Pod | None:
+    """One that Volcano would run again if its Node were removed, as its job has not ended."""
+    for pod in fleet.pods.where(node=node):
+        ours = pod.succeeded and pod.ended_by_itself and pod.owner and pod.owner.group == VOLCANO
+        if ours and pod.owner and any(not peer.finished for peer in fleet.pods.where(owner=pod.owner.uid)):
+            return pod
+    return None
+
+
+def _stopped_by_its_parts(fleet: Fleet, job: Job) -> Job:
+    """Its Jobs are suspended, and its other pods evicted."""
+    ranks = ranks_of(fleet, job)
+    owners = _owners(fleet, ranks)
+    batch = [owner for owner in owners if owner and owner.job]
+    managed = [owner for owner in batch if owner.job and (owner.job.managed_by or (owner.job.queued and not job.owner))]
+    job.switches = [switch_of(owner) for owner in batch if owner not in managed]
+    job.stops_by, job.back_off = Stopping.SUSPEND if job.switches else Stopping.EVICT, _back_off(fleet, [*managed])
+    for owner in managed:
+        assert owner.job
+        if (left := owner.job.evictions_survived) is not None:
+            pods = sum(not pod.ended_by_itself for pod in fleet.pods_of(owner.uid))
+            why = f"{owner.job.managed_by or 'Kueue'} decides when {owner} is suspended, and each eviction is a failure"
+            job.obstacle = would_cost(job.name, Cost(why, pods > left))
+    if bare := next((pod for pod in ranks if not is_replaced(fleet, pod)), None):
+        cause = f"{bare.key} is one rank of {job.name}, and has no controller that is known to start it again."
+        way_out = "Let it finish, or pass --allow bare-pods to end the job for good."
+        job.obstacle, job.ends = job.obstacle or Obstacle(code=Code.BARE_POD, cause=cause, way_out=way_out), True
+    return job
+
+
+def _owners(fleet: Fleet, pods: list[Pod]) -> list[Workload | None]:
+    return list({owner and owner.uid: owner for owner in map(fleet.workload_of, pods)}.values())
+
+
+def _back_off(fleet: Fleet, evicted: list[Workload | None]) -> int:
+    """It doubles with each pod that a Job loses, even where its policy ignores the loss."""
+    batch = [(owner, owner.job) for owner in evicted if owner and owner.job]
+    lost = (1 if facts.per_index else sum(pod.live for pod in fleet.pods_of(owner.uid)) for owner, facts in batch)
+    return max((min(_FIRST_BACK_OFF << min(max(pods - 1, 0), 10), _LONGEST_BACK_OFF) for pods in lost), default=0)

@@ -1,0 +1,80 @@
+"""Which pods must stop before a GPU can be reset, and when their pause is over."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from datetime import datetime
+
+from drover.model.cluster.objects import Node, Pod
+from drover.model.cluster.snapshot import Fleet
+from drover.model.common.marks import AGENT_LABEL, PAUSED_FOR_RESET
+from drover.model.common.text import printable, some
+from drover.model.health.agent_api import GpuClient
+from drover.model.repair.gpu_reset import ResetPause
+from drover.plan.scheduling.predicates import wants_node
+
+# The GPU Operator runs each of these operands where its label is "true", and leaves any other value alone. DaemonSets
+# of other origins opt in by selecting `client`.
+_OPERANDS = ("device-plugin", "gpu-feature-discovery", "dcgm", "dcgm-exporter", "dcgm-dra", "dcgm-exporter-dra", "nvsm")
+CLIENT_LABELS = tuple(f"nvidia.com/gpu.deploy.{operand}" for operand in (*_OPERANDS, "client"))
+# Stopping a pod that runs one of these would unload the driver. The kernel keeps 15 characters of a process's name.
+_DRIVER_DAEMONS = {name[:15] for name in ("nvidia-persistenced", "nv-fabricmanager", "nvidia-gridd")}
+
+
+def labels_to_pause(node: Node) -> dict[str, str]:
+    """An operand that someone else has turned off or paused is left as it is."""
+    return {label: PAUSED_FOR_RESET for label in CLIENT_LABELS if node.labels.get(label) == "true"}
+
+
+def labels_to_restore(node: Node) -> dict[str, str]:
+    return {label: "true" for label in CLIENT_LABELS if node.labels.get(label) == PAUSED_FOR_RESET}
+
+
+def paused_by_label(fleet: Fleet, node: Node) -> list[Pod]:
+    """The pods still on the node whose DaemonSets no longer select it, because of the paused labels."""
+    restored = replace(node, labels={**node.labels, **labels_to_restore(node)})
+    owners = {
+        daemon_set.uid
+        for daemon_set in fleet.daemon_sets
+        if wants_node(daemon_set.pod, restored) and not wants_node(daemon_set.pod, node)
+    }
+    return [
+        pod for pod in fleet.pods.where(node=node.name) if pod.owner and pod.owner.uid in owners and not pod.finished
+    ]
+
+
+def pausable_clients(fleet: Fleet, node: Node, clients: list[GpuClient]) -> list[Pod]:
+    """The DaemonSets' pods that have a GPU open, but for the driver's and the agent's own."""
+    drivers = {client.pod_uid for client in clients if client.name in _DRIVER_DAEMONS}
+    holders = {client.pod_uid for client in clients} - drivers
+    return [
+        pod
+        for pod in fleet.pods.where(node=node.name)
+        if pod.uid in holders and pod.owner and pod.owner.kind == "DaemonSet" and not _must_keep_running(pod)
+    ]
+
+
+def _must_keep_running(pod: Pod) -> bool:
+    agent_key, _, agent_value = AGENT_LABEL.partition("=")
+    return pod.labels.get(agent_key) == agent_value or "nvidia.com/gpu.deploy.driver" in pod.needs.node_selector
+
+
+def name_clients(fleet: Fleet, clients: Iterable[GpuClient]) -> str:
+    """Those that can stand in the way of a reset, or nothing if there is none."""
+    names = [
+        f"pod {pod.key}"
+        if (pod := fleet.pods.get(client.pod_uid))
+        else f"{printable(client.name)} (process {client.pid})"
+        for client in clients
+        if client.name not in _DRIVER_DAEMONS
+    ]
+    return some(list(dict.fromkeys(names))) if names else ""
+
+
+def is_under_way(pause: ResetPause, node: Node | None, now: datetime) -> bool:
+    """Whether the node's record still shows the reset that made this mark. Its recall may stay open for months."""
+    if node is None or now >= pause.until:
+        return False
+    recall = node.record.recall
+    if not (recall and recall.repairs_itself and recall.operation.key == pause.operation.key):
+        return False
+    return any(step.key == pause.treatment and not step.ended for step in node.record.repairs[-1:])

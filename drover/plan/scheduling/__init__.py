@@ -1,0 +1,1 @@
+"""The modules for predicting what the scheduler will do."""

@@ -1,0 +1,185 @@
+"""Forecasts which of one node's devices the scheduler would allocate to a pod's claims."""
+
+import math
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from drover.model.cluster.devices import Device
+from drover.model.cluster.dra import ClaimTemplate, Dra, options_of
+from drover.model.cluster.objects import Term
+from drover.model.cluster.quantities import parse_quantity
+from drover.plan.scheduling.device_selectors import Match, match
+from drover.plan.scheduling.predicates import tolerates
+
+_MOST_STEPS = 5_000  # The search is exhaustive, so like the scheduler's it has a limit.
+
+
+class Unallocatable(Exception):
+    """Its message says why, in words that are the same for every node with that trouble."""
+
+    def __init__(self, why: str, *, unknown_selector: bool = False) -> None:
+        super().__init__(why)
+        self.unknown_selector = unknown_selector
+
+
+@dataclass(frozen=True)
+class Stock:
+    """The devices that a node can reach, and how much of them is in use."""
+
+    devices: Sequence[Device] = ()
+    taken: frozenset[str] = frozenset()  # by their ids
+    consumed: Mapping[str, int] = field(default_factory=dict)  # of shared counters, and of shareable devices' capacity
+    claims: frozenset[str] = frozenset()  # the named claims that the forecast has put here, by their keys
+    shared_cards: Sequence[float] = ()  # the free part of each card that KAI's pods share
+
+    @property
+    def free_gpus(self) -> int:
+        return sum(device.is_gpu and device.id not in self.taken for device in self.devices)
+
+    def has_free(self, device: Device, share: Mapping[str, int]) -> bool:
+        is_free = device.shareable or device.id not in self.taken
+        return is_free and all(
+            self.consumed.get(name, 0) + amount <= limit for name, amount, limit in self._consumption(device, share)
+        )
+
+    def taking(self, device: Device, share: Mapping[str, int]) -> "Stock":
+        consumed = Counter(self.consumed)
+        consumed.update({name: amount for name, amount, _ in self._consumption(device, share)})
+        return replace(self, taken=self.taken | {device.id}, consumed=consumed)
+
+    def _consumption(self, device: Device, share: Mapping[str, int]) -> Iterator[tuple[str, int, int]]:
+        """Yield the name of each thing that the device would use up, with the amount and the limit."""
+        for name, amount in device.counters.items() if device.id not in self.taken else ():
+            yield f"{device.driver}/{device.pool} {name}", amount, device.counter_limits.get(name, 0)
+        for name, whole in device.capacity.items() if device.shareable else ():
+            yield f"{device.id} {name}", share.get(name, device.default_share.get(name, whole)), whole
+
+
+def allocate(dra: Dra, claims: Sequence[ClaimTemplate], stock: Stock, models: Collection[str]) -> Stock:
+    """Return what is left of the stock, or raise `Unallocatable`.
+
+    A selector that Drover cannot evaluate is taken to accept only devices of `models`, which the pod holds now.
+    """
+    return _Search(dra, claims, stock, models).run()
+
+
+def selectors_of(dra: Dra, option: Term) -> list[str]:
+    if not (device_class := dra.classes.get(option["deviceClassName"])):
+        raise Unallocatable(f"DeviceClass {option['deviceClassName']} does not exist")
+    own = (selector.get("cel", {}).get("expression", "") for selector in option.get("selectors") or ())
+    return [*device_class.selectors, *own]
+
+
+@dataclass(frozen=True)
+class _Option:
+    """One way to satisfy a request."""
+
+    candidates: list[Device]
+    count: int
+    shares: dict[str, int]  # the capacity that it asks of each device, by the name that the request gives it
+    takes_devices: bool  # Admin access takes none.
+    constraints: list[tuple[int, Term]]  # those that apply to it, each with a number of its own
+
+
+_Seen = Mapping[int, tuple[object, ...]]  # by a constraint's number, the values of the devices chosen under it
+
+
+class _Search:
+    def __init__(self, dra: Dra, claims: Sequence[ClaimTemplate], stock: Stock, models: Collection[str]) -> None:
+        self._dra, self._stock, self._models = dra, stock, models
+        self._steps = 0
+        self._met_unknown = False
+        self._requests: list[list[_Option]] = []
+        numbered = 0
+        for claim in claims:
+            constraints = list(enumerate(claim.constraints, numbered))
+            numbered += len(constraints)
+            for request in claim.requests:
+                self._requests.append([self._option(request, option, constraints) for option in options_of(request)])
+
+    def run(self) -> Stock:
+        if left := self._satisfy(0, self._stock, {}):
+            return left
+        if all(any(option.candidates for option in options) for options in self._requests):
+            raise Unallocatable("too few free devices for its claim")
+        if self._met_unknown:
+            why = "Drover cannot evaluate its device selector, and no device is of a model that the pod has now"
+            raise Unallocatable(why, unknown_selector=True)
+        raise Unallocatable("no device that its claim selects")
+
+    def _option(self, request: Term, option: Term, constraints: list[tuple[int, Term]]) -> _Option:
+        selectors = selectors_of(self._dra, option)
+        asked = (option.get("capacity") or {}).get("requests") or {}
+        shares = {name: math.ceil(parse_quantity(str(amount))) for name, amount in asked.items()}
+        selected = [
+            device
+            for device in self._stock.devices
+            if all(self._accepts(selector, device) for selector in selectors)
+            and all(amount <= device.capacity.get(name, -1) for name, amount in _share_of(device, shares).items())
+        ]
+        names = {request["name"], f"{request['name']}/{option.get('name')}"}
+        return _Option(
+            candidates=[device for device in selected if _is_tolerated(device, option)],
+            count=max(1, len(selected)) if option.get("allocationMode") == "All" else option.get("count") or 1,
+            shares=shares,
+            takes_devices=not option.get("adminAccess"),
+            constraints=[pair for pair in constraints if not names.isdisjoint(pair[1].get("requests") or names)],
+        )
+
+    def _accepts(self, selector: str, device: Device) -> bool:
+        answer = match(selector, device)
+        if answer is Match.FAILS:
+            raise Unallocatable("its device selector reads an attribute that a device lacks")
+        self._met_unknown |= answer is Match.UNKNOWN
+        return answer is Match.YES or (answer is Match.UNKNOWN and device.model in self._models)
+
+    def _satisfy(self, request: int, stock: Stock, seen: _Seen) -> Stock | None:
+        """Satisfy that request and all after it."""
+        if request == len(self._requests):
+            return stock
+        for option in self._requests[request]:
+            for left, chosen in self._choices(option, option.candidates, option.count, stock, seen):
+                if result := self._satisfy(request + 1, left, chosen):
+                    return result
+        return None
+
+    def _choices(
+        self, option: _Option, candidates: list[Device], wanted: int, stock: Stock, seen: _Seen
+    ) -> Iterator[tuple[Stock, _Seen]]:
+        if not wanted:
+            yield stock, seen
+            return
+        usable = [
+            device
+            for device in candidates
+            if (not option.takes_devices or stock.has_free(device, _share_of(device, option.shares)))
+            and all(_meets(constraint, device, seen.get(number, ())) for number, constraint in option.constraints)
+        ]
+        for place, device in enumerate(usable[: max(0, len(usable) - wanted + 1)]):
+            self._steps += 1
+            if self._steps > _MOST_STEPS:
+                return
+            left = stock.taking(device, _share_of(device, option.shares)) if option.takes_devices else stock
+            values = {number: (*seen.get(number, ()), _value(term, device)) for number, term in option.constraints}
+            yield from self._choices(option, usable[place + 1 :], wanted - 1, left, {**seen, **values})
+
+
+def _share_of(device: Device, shares: Mapping[str, int]) -> dict[str, int]:
+    return {name if "/" in name else f"{device.driver}/{name}": amount for name, amount in shares.items()}
+
+
+def _is_tolerated(device: Device, option: Term) -> bool:
+    taints = (taint for taint in device.taints if taint.get("effect") in ("NoSchedule", "NoExecute"))
+    return all(any(tolerates(toleration, taint) for toleration in option.get("tolerations") or ()) for taint in taints)
+
+
+def _value(constraint: Term, device: Device) -> object:
+    name = constraint.get("matchAttribute") or constraint.get("distinctAttribute") or ""
+    return device.attributes.get(name, device.versions.get(name))
+
+
+def _meets(constraint: Term, device: Device, earlier: tuple[object, ...]) -> bool:
+    if (value := _value(constraint, device)) is None:
+        return False
+    return value not in earlier if "distinctAttribute" in constraint else all(value == other for other in earlier)

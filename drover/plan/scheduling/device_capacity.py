@@ -1,0 +1,222 @@
+"""The room that a node has for claims (DRA) and for fractions of a GPU (KAI), beside its extended resources."""
+
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
+
+from drover.model.cluster.devices import GpuShare, gpu_groups
+from drover.model.cluster.dra import MOST_DEVICES_OF_A_CLAIM, ClaimTemplate, DeviceClass, ResourceClaim, options_of
+from drover.model.cluster.objects import Node, Pod, Resources
+from drover.model.cluster.snapshot import Fleet
+from drover.model.common.text import some
+from drover.plan.scheduling.device_allocation import Stock, Unallocatable, allocate
+from drover.plan.scheduling.device_selectors import Match, match
+from drover.plan.scheduling.predicates import node_matches
+
+WHOLE_GPU = "nvidia.com/gpu"  # what KAI's reservation pod requests
+UNREADABLE = "Drover cannot read the DRA objects (`drover doctor` names any right that it lacks)"
+_ROUNDING = 1e-9
+
+
+@dataclass(frozen=True)
+class Placement:
+    stock: Stock  # what is left
+    requests: Resources  # the pod's own, and the whole cards that KAI would take for its fraction
+
+
+def needs_devices(fleet: Fleet, pod: Pod) -> bool:
+    """Whether its requests alone may not say if it fits."""
+    return bool(pod.needs.device_claims or pod.needs.gpu_share or _classes_behind(fleet, pod.needs.requests))
+
+
+def has_unknown_claims(fleet: Fleet, pod: Pod) -> bool:
+    return pod.needs.device_claims and (bool(fleet.dra.unreadable) or not pod.needs.claims)
+
+
+def device_cautions(fleet: Fleet, pod: Pod, *, by_placeholder: bool) -> Iterator[str]:
+    """Say what a plan has to say of the devices of a pod that moves."""
+    if has_unknown_claims(fleet, pod):
+        yield "claims devices (DRA), which Drover cannot read: its room is not assured"
+    elif _has_unknown_selector(fleet, pod):
+        yield "has a device selector that Drover cannot evaluate: it stops only once the scheduler has found it devices"
+    if others := [other.key for other in fleet.dra.sharing_with(pod)]:
+        yield f"shares a ResourceClaim with {some(others)}: none of them can start again until all have stopped"
+    if by_placeholder and pod.needs.gpu_share:
+        yield "has a fraction of a GPU, for which a whole GPU is kept until its successor is placed"
+
+
+def _has_unknown_selector(fleet: Fleet, pod: Pod) -> bool:
+    try:
+        allocate(fleet.dra, _sources(fleet, pod), Stock(pod.devices), models=())
+    except Unallocatable as refusal:
+        return refusal.unknown_selector
+    return False
+
+
+def as_its_placeholder(pod: Pod) -> Pod:
+    """Only KAI can keep a fraction of a card, so the placeholder for a running pod keeps whole cards for one."""
+    if not (pod.node and (share := pod.needs.gpu_share)):
+        return pod
+    requests = {**pod.needs.requests, WHOLE_GPU: share.cards}
+    return replace(pod, needs=replace(pod.needs, requests=requests, gpu_share=None))
+
+
+def allocatable_of(fleet: Fleet, node: Node) -> Resources:
+    """Add the extended resources that a DeviceClass backs with the node's devices, where no device plugin does."""
+    if not node.devices:
+        return node.allocatable
+    backed = {
+        device_class.extended_resource: sum(
+            all(match(selector, device) is Match.YES for selector in device_class.selectors) for device in node.devices
+        )
+        for device_class in fleet.dra.classes
+        if device_class.extended_resource and not node.allocatable.get(device_class.extended_resource)
+    }
+    return {**node.allocatable, **backed}
+
+
+def stock_of(fleet: Fleet, node: Node, gone: Collection[str] = ()) -> Stock:
+    """Return the node's devices as they are used now, but for the pods whose UIDs are in `gone`."""
+    dra = fleet.dra
+    attached = (device for device in dra.devices_on("") if node_matches(device.node_terms, node))
+    occupants = fleet.occupants(node.name) if node.name else []  # A node that is only foreseen has no name.
+    stock = Stock((*node.devices, *attached), shared_cards=_shared_cards(occupants, node, gone))
+    for device in stock.devices:
+        for claim in dra.claims.where(device=device.id):
+            if _is_kept(fleet, claim, gone):
+                stock = stock.taking(device, claim.devices[device.id])
+    return stock
+
+
+def place(fleet: Fleet, pod: Pod, node: Node, free: Resources, stock: Stock) -> Placement:
+    """Raise `Unallocatable` if the pod's devices do not fit. Claims that Drover cannot read are left out."""
+    requests = pod.needs.requests
+    if share := pod.needs.gpu_share:
+        stock, opened = _take_share(share, node, stock)
+        if opened > max(0, free.get(WHOLE_GPU, 0)):
+            raise Unallocatable("no GPU with its fraction free")
+        requests = {**requests, WHOLE_GPU: requests.get(WHOLE_GPU, 0) + opened}
+    wanted = [] if has_unknown_claims(fleet, pod) else _to_allocate(fleet, pod, node, stock)
+    for resource, device_class in _classes_behind(fleet, pod.needs.requests).items():
+        if not node.allocatable.get(resource):
+            exactly = {"deviceClassName": device_class.name, "count": requests[resource]}
+            wanted.append(ClaimTemplate(name="", uid="", requests=[{"name": resource, "exactly": exactly}]))
+    if wanted:
+        named = {claim.key for claim in wanted if isinstance(claim, ResourceClaim)}
+        stock = replace(allocate(fleet.dra, wanted, stock, pod.needs.claimed_models), claims=stock.claims | named)
+    return Placement(stock, requests)
+
+
+def place_many(fleet: Fleet, pod: Pod, node: Node, free: Resources, stock: Stock, most: int) -> tuple[int, Placement]:
+    """Return how many such pods fit as far as devices go, and what they take together."""
+    placed, taken = 0, Counter[str]()
+    while placed < most:
+        try:
+            placement = place(fleet, pod, node, {WHOLE_GPU: free.get(WHOLE_GPU, 0) - taken[WHOLE_GPU]}, stock)
+        except Unallocatable:
+            break
+        placed, stock = placed + 1, placement.stock
+        taken.update(placement.requests)
+    return placed, Placement(stock, taken)
+
+
+def why_no_devices(fleet: Fleet, pod: Pod, node: Node, free: Resources, stock: Stock) -> str:
+    try:
+        place(fleet, pod, node, free, stock)
+    except Unallocatable as refusal:
+        return str(refusal)
+    return ""
+
+
+def claims_to_keep(fleet: Fleet, pod: Pod) -> list[ClaimTemplate]:
+    """Return the claims and templates whose devices the pod's successor will have to be allocated."""
+    return [source for source in _sources(fleet, pod) if not _stays_allocated(fleet, pod, source)]
+
+
+def movable_claims(fleet: Fleet, pod: Pod) -> list[str]:
+    """Return the keys of the named claims that go to the node of the first pod to be placed, and tie the rest to it."""
+    return [claim.key for claim in fleet.dra.named_by(pod) if not _stays_allocated(fleet, pod, claim)]
+
+
+def why_claims_are_stuck(fleet: Fleet, pod: Pod) -> str:
+    """Say what keeps the pod's claims from being allocated on any other node, or nothing."""
+    if has_unknown_claims(fleet, pod):
+        return ""
+    for claim in pod.needs.claims:
+        if not fleet.dra.source_of(pod, claim):
+            missing = f"ResourceClaim {claim.claim}" if claim.claim else f"ResourceClaimTemplate {claim.template}"
+            return f"its {missing} does not exist"
+    for tie in fleet.dra.ties(pod):
+        if tie.kept_otherwise:
+            return f"ResourceClaim {tie.name} stays allocated on {tie.node} for something other than a pod"
+    if staying := next((other for other in fleet.dra.sharing_with(pod) if other.stays), None):
+        return f"it shares a ResourceClaim with {staying.key}, which stays on {pod.node}"
+    return ""
+
+
+def why_over_quota(fleet: Fleet, pod: Pod) -> str:
+    """Say why a second such pod would get no claims. A dry run does not show this, as they are made after the pod."""
+    asked: Counter[str] = Counter()
+    for template in (source for source in _sources(fleet, pod) if not isinstance(source, ResourceClaim)):
+        asked["count/resourceclaims.resource.k8s.io"] += 1
+        for request in template.requests:
+            most: Counter[str] = Counter()  # Of its alternatives, the largest in each class counts.
+            for option in options_of(request):
+                devices = MOST_DEVICES_OF_A_CLAIM if option.get("allocationMode") == "All" else option.get("count") or 1
+                most |= Counter({f"{option['deviceClassName']}.deviceclass.resource.k8s.io/devices": devices})
+            asked += most
+    for quota in fleet.quotas.where(namespace=pod.namespace) if asked else ():
+        for name, amount in asked.items():
+            if amount > (left := quota.left_for_claims.get(name, amount)):
+                return f"exceeded quota: {quota.name} has {left} of {name} left, and its claims ask for {amount}"
+    return ""
+
+
+def _sources(fleet: Fleet, pod: Pod) -> list[ClaimTemplate]:
+    found = [source for claim in pod.needs.claims if (source := fleet.dra.source_of(pod, claim))]
+    named = {source.uid: source for source in found if isinstance(source, ResourceClaim)}  # It may name one twice.
+    return [*(source for source in found if source.uid not in named), *named.values()]
+
+
+def _to_allocate(fleet: Fleet, pod: Pod, node: Node, stock: Stock) -> list[ClaimTemplate]:
+    for claim in fleet.dra.named_by(pod):
+        if _stays_allocated(fleet, pod, claim) and not node_matches(claim.node_terms, node):
+            raise Unallocatable(f"ResourceClaim {claim.name} is allocated on {claim.node or 'other nodes'}")
+    kept = claims_to_keep(fleet, pod)
+    return [source for source in kept if not (isinstance(source, ResourceClaim) and source.key in stock.claims)]
+
+
+def _stays_allocated(fleet: Fleet, pod: Pod, source: ClaimTemplate) -> bool:
+    """A claim on the pod's own node is allocated anew once the node's pods have stopped."""
+    if not isinstance(source, ResourceClaim) or (source.node and source.node == pod.node):
+        return False
+    return _is_kept(fleet, source, gone=())
+
+
+def _is_kept(fleet: Fleet, claim: ResourceClaim, gone: Collection[str]) -> bool:
+    return claim.kept_otherwise or any(user.uid not in gone for user in fleet.dra.users_of(claim))
+
+
+def _classes_behind(fleet: Fleet, requests: Resources) -> Mapping[str, DeviceClass]:
+    return {found.extended_resource: found for found in fleet.dra.classes if requests.get(found.extended_resource)}
+
+
+def _shared_cards(pods: Iterable[Pod], node: Node, gone: Collection[str]) -> list[float]:
+    free: dict[str, float] = {}
+    for pod in pods:
+        if pod.needs.gpu_share and pod.uid not in gone:
+            for group in gpu_groups(pod.labels):
+                free[group] = free.get(group, 1) - pod.needs.gpu_share.of_a_card(node.labels)
+    return list(free.values())
+
+
+def _take_share(share: GpuShare, node: Node, stock: Stock) -> tuple[Stock, int]:
+    """Fill the fullest cards that are shared already. Also return how many more cards that takes."""
+    part = share.of_a_card(node.labels)
+    if part > 1:
+        raise Unallocatable("its GPUs have too little memory")
+    cards = sorted(stock.shared_cards)
+    chosen = [place for place, free in enumerate(cards) if free + _ROUNDING >= part][: share.cards]
+    opened = share.cards - len(chosen)
+    left = [free - part if place in chosen else free for place, free in enumerate(cards)]
+    return replace(stock, shared_cards=[*left, *[1 - part] * opened]), opened

@@ -1,0 +1,90 @@
+"""Counts the GPUs of nodes and pods, whether they come from a device plugin, a DRA driver or KAI's sharing."""
+
+import math
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
+
+from drover.model.cluster.devices import Device, gpu_groups
+from drover.model.cluster.objects import Node, Pod, Resources, gpu_resources
+
+_MIG_SLICES = re.compile(r"(?:nvidia\.com/mig-)?(?:\d+c\.)?(\d+)g\.")
+_SLICES_OF_A_CARD = 7
+_REPLICAS = "nvidia.com/gpu.replicas"  # a Node's label
+
+
+def gpus_offered(node: Node) -> int:
+    """A driver that offers a card whole and in partitions, of which only some can exist at once, offers the card."""
+    devices = node.gpu_devices
+    counter_sets = {name for device in devices for name in _counter_sets(device)}
+    separate = sum(not device.counters for device in devices)
+    return sum(gpu_resources(node.allocatable).values()) + separate + len(counter_sets)
+
+
+def gpus_held(pods: Iterable[Pod]) -> int:
+    """Count once each device that several of the pods share."""
+    whole, fractions = 0, 0.0
+    shared: set[str] = set()
+    for pod in pods:
+        groups, share = gpu_groups(pod.labels) if pod.gpus else set(), pod.needs.gpu_share
+        claimed = [device for device in pod.devices if device.is_gpu]
+        shared.update(groups, *(_counter_sets(device) or {device.id} for device in claimed))
+        if share and not groups:
+            fractions += share.cards * (share.fraction or 1)
+        elif not groups:  # Otherwise what it requests is the card that it holds for the group.
+            whole += pod.gpus - len(claimed)
+    return whole + len(shared) + math.ceil(round(fractions, 6))
+
+
+def gpu_fraction(pods: Iterable[Pod], node: Node) -> float:
+    """Add up the fractions of a GPU that the pods have from KAI."""
+    shares = (pod.needs.gpu_share for pod in pods)
+    return round(sum(share.cards * share.of_a_card(node.labels) for share in shares if share), 4)
+
+
+def cards_of(node: Node) -> float:
+    """Return the size of the node's GPUs, in the unit of `cards_used`."""
+    devices = node.gpu_devices
+    partitionable = {name for device in devices for name in _counter_sets(device)}
+    separate = sum(_part_of_a_card(device.attribute("profile")) for device in devices if not device.counters)
+    return _cards_in(node.capacity, node) + separate + len(partitionable)
+
+
+def cards_used(pods: Sequence[Pod], node: Node) -> Iterator[tuple[Pod, int, float]]:
+    """Yield each pod that uses some of the node's GPUs, how many it adds to its workload's, and its part in cards.
+
+    A device that several pods claim is split evenly. The card of KAI's reservation pod goes to the pods that share it.
+    """
+    users = Counter(device.id for pod in pods for device in pod.devices)
+    siblings: defaultdict[str, list[Pod]] = defaultdict(list)
+    for pod in pods:
+        share, claimed = pod.needs.gpu_share, [device for device in pod.devices if device.is_gpu]
+        if not (share or claimed):
+            if (cards := _cards_in(pod.needs.requests, node)) and not gpu_groups(pod.labels):
+                yield pod, pod.gpus, cards
+            continue
+        cards = _cards_in(pod.needs.requests, node) + gpu_fraction([pod], node)
+        cards += sum(_part_of_a_card(device.attribute("profile")) / users[device.id] for device in claimed)
+        earlier = siblings[pod.owner.uid if pod.owner else pod.uid]
+        yield pod, gpus_held([*earlier, pod]) - gpus_held(earlier), cards
+        earlier.append(pod)
+
+
+def _cards_in(resources: Resources, node: Node) -> float:
+    labelled = node.labels.get(_REPLICAS, "")
+    replicas = max(1, int(labelled)) if labelled.isdecimal() else 1
+    amounts = gpu_resources(resources).items()
+    return sum(
+        amount * _part_of_a_card(name) / (replicas if name.endswith(".shared") else 1) for name, amount in amounts
+    )
+
+
+@lru_cache(maxsize=256)
+def _part_of_a_card(resource_or_profile: str) -> float:
+    slices = _MIG_SLICES.match(resource_or_profile)
+    return max(int(slices[1]), 1) / _SLICES_OF_A_CARD if slices else 1
+
+
+def _counter_sets(device: Device) -> set[str]:
+    return {f"{device.driver}/{device.pool} {counter.partition('/')[0]}" for counter in device.counters}

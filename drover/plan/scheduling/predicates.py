@@ -1,0 +1,114 @@
+"""Selectors, node affinity and tolerations, by Kubernetes' rules."""
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+from drover.model.cluster.objects import Budget, Labels, Node, Pod, Term, Volume
+from drover.model.cluster.snapshot import Fleet
+from drover.model.common.marks import CORDON_TAINT, DRAINING_TAINT, FENCE_PREFIX, UNREADY_TAINTS
+
+TAINTS_WHILE_DRAINING: list[Term] = [{"key": key, "effect": "NoSchedule"} for key in (CORDON_TAINT, DRAINING_TAINT)]
+
+
+def selects(selector: Term | None, labels: Labels) -> bool:
+    """A missing selector selects nothing, an empty one everything."""
+    if selector is None:
+        return False
+    return has_labels(labels, selector.get("matchLabels") or {}) and _meets(selector.get("matchExpressions"), labels)
+
+
+def has_labels(labels: Labels, wanted: Labels) -> bool:
+    return all(labels.get(key) == value for key, value in wanted.items())
+
+
+def node_matches(terms: Sequence[Term], node: Node) -> bool:
+    """Any one term will do, and no terms ask nothing."""
+    return not terms or any(
+        (term.get("matchExpressions") or term.get("matchFields"))
+        and _meets(term.get("matchExpressions"), node.labels)
+        and _meets(term.get("matchFields"), {"metadata.name": node.name})
+        for term in terms
+    )
+
+
+def wants_node(pod: Pod, node: Node) -> bool:
+    return has_labels(node.labels, pod.needs.node_selector) and node_matches(pod.needs.node_affinity, node)
+
+
+def reaches(node: Node, volume: Volume) -> bool:
+    in_zone = all(node.labels[key] in zones for key, zones in volume.zones.items() if key in node.labels)
+    return in_zone and node_matches(volume.node_affinity, node)
+
+
+def driver_at_its_limit(fleet: Fleet, pod: Pod, node: Node, others: Sequence[Pod]) -> str:
+    """Return a CSI driver that could not attach the pod's volumes to the node beside those of the `others`."""
+    if not (limits := fleet.attach_limits.get(node.name)):
+        return ""
+
+    def volumes(pods: Sequence[Pod]) -> set[tuple[str, str]]:
+        keys = (
+            f"{user.namespace}/{name}" for user in pods for name in (*user.needs.volume_claims, *user.ephemeral_claims)
+        )
+        claims = filter(None, map(fleet.claims.get, keys))
+        return {(volume.driver, volume.name) for claim in claims if (volume := fleet.volumes.get(claim.volume))}
+
+    there = volumes(others)
+    added = volumes([pod]) - there
+    total = Counter(driver for driver, _ in there | added)
+    return next((driver for driver, _ in sorted(added) if total[driver] > limits.by_driver.get(driver, math.inf)), "")
+
+
+def lasting_taints(node: Node) -> list[Term]:
+    """A fence stands for a moment only, and Kubernetes' own taints lag behind the state that they mirror."""
+    passing = (FENCE_PREFIX, *UNREADY_TAINTS * node.ready, *[CORDON_TAINT] * (not node.cordoned))
+    return [taint for taint in node.taints if not taint["key"].startswith(passing)]
+
+
+def untolerated(pod: Pod, taints: Iterable[Term]) -> list[Term]:
+    return [
+        taint
+        for taint in taints
+        if taint["effect"] != "PreferNoSchedule"
+        and not any(tolerates(toleration, taint) for toleration in pod.needs.tolerations)
+    ]
+
+
+def ignores_drains(pod: Pod) -> bool:
+    return not untolerated(pod, TAINTS_WHILE_DRAINING)
+
+
+def budgets_of(fleet: Fleet, pod: Pod) -> list[Budget]:
+    found = [budget for budget in fleet.budgets.where(namespace=pod.namespace) if selects(budget.selector, pod.labels)]
+    return sorted(found, key=lambda budget: budget.name)
+
+
+def tolerates(toleration: Term, taint: Term) -> bool:
+    if toleration.get("effect") not in (None, "", taint["effect"]):
+        return False
+    if toleration.get("key") not in (None, "", taint["key"]):
+        return False
+    return bool(toleration.get("operator") == "Exists" or toleration.get("value", "") == taint.get("value", ""))
+
+
+def _meets(expressions: Iterable[Term] | None, labels: Labels) -> bool:
+    return all(_holds(expression, labels.get(expression["key"])) for expression in expressions or ())
+
+
+def _holds(expression: Term, value: str | None) -> bool:
+    values = expression.get("values") or []
+    match expression["operator"]:
+        case "In":
+            return value in values
+        case "NotIn":
+            return value not in values
+        case "Exists":
+            return value is not None
+        case "DoesNotExist":
+            return value is None
+        case operator:
+            try:
+                difference = int(value or "") - int(values[0])
+            except (ValueError, IndexError):
+                return False
+            return difference > 0 if operator == "Gt" else difference < 0

@@ -1,0 +1,40 @@
+"""A catalog, by accelerator."""
+
+from collections import defaultdict
+
+from drover.model.clouds.hardware import Catalog, Gpu, GpuName, MachineType
+from drover.model.common.enums import Capacity
+from drover.model.common.errors import Code, DroverError
+from drover.model.views.clouds import AcceleratorView
+from drover.plan.groups.machine_types import cheapest_first, unknown_model
+
+
+def accelerators_in(catalog: Catalog, model: str = "") -> list[AcceleratorView]:
+    name = GpuName.parse(model)
+    by_device: defaultdict[Gpu, list[MachineType]] = defaultdict(list)
+    for each in cheapest_first(catalog.machine_types, Capacity.ON_DEMAND):
+        if each.gpu and (not model.strip() or name.means(each.gpu)):
+            by_device[each.gpu.model_copy(update={"count": 1})].append(each)
+    if model.strip() and not by_device:
+        refusal = unknown_model(model, catalog)
+        raise DroverError(Code.BAD_INPUT, refusal.cause, refusal.way_out)
+    return [
+        AcceleratorView(
+            vendor=device.vendor,
+            model=device.model,
+            memory_gib=device.memory_gib,
+            counts=sorted({each.gpu.count for each in types if each.gpu and each.gpu.share == 1}),
+            lowest_on_demand_price=_lowest(types, Capacity.ON_DEMAND),
+            lowest_spot_price=_lowest(types, Capacity.SPOT),
+            machine_types=types,
+        )
+        for device, types in sorted(by_device.items(), key=lambda pair: _order(pair[0]))
+    ]
+
+
+def _lowest(types: list[MachineType], capacity: Capacity) -> float | None:
+    return min((price for each in types if (price := each.price(capacity)) is not None), default=None)
+
+
+def _order(gpu: Gpu) -> tuple[str, str, float, int]:
+    return gpu.vendor, gpu.model, -gpu.share, gpu.memory_gib or 0

@@ -1,0 +1,202 @@
+"""Shares out the price of each node among the pods on it. What no pod asks for is idle."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from drover.model.clouds.hardware import MachineType
+from drover.model.cluster.devices import gpu_groups
+from drover.model.cluster.objects import Node, Pod, Resources
+from drover.model.cluster.snapshot import Fleet
+from drover.model.common.marks import CLOUD_POOL, INSTANCE_TYPE
+from drover.model.groups.status import Group
+from drover.model.views.costs import Bill, Costs, NamespaceCost, WorkloadCost
+from drover.plan.scheduling.gpu_usage import cards_of, cards_used
+
+_PLACES = 6
+
+_Workload = tuple[str, str, str]  # namespace, kind, name
+
+
+@dataclass(slots=True)
+class _Use:
+    known: float = 0
+    gpus: int = 0
+    pods: int = 0
+    unpriced: set[str] = field(default_factory=set)  # nodes
+
+    def add(self, other: "_Use") -> None:
+        self.known += other.known
+        self.gpus += other.gpus
+        self.pods += other.pods
+        self.unpriced |= other.unpriced
+
+
+@dataclass
+class _Tally:
+    nodes: int = 0
+    unpriced: int = 0
+    known: float = 0
+    known_idle: float = 0
+    idle_nodes: float = 0
+    uses: defaultdict[_Workload, _Use] = field(default_factory=lambda: defaultdict(_Use))
+
+
+def work_out_costs(fleet: Fleet) -> Costs:
+    tallies = {group.name: _Tally() for group in fleet.groups} | {"": _Tally()}
+    workloads: dict[str, _Workload] = {}  # by the UID of a pod's controller
+    for node, groups in nodes_with_groups(fleet):
+        payer = next((group for group in groups if group.status.pool), groups[0] if groups else None)
+        tally, (machine, price) = tallies[payer.name if payer else ""], _priced(payer, node)
+        idle = 1.0
+        for pod, gpus, share in _shares(fleet, node, machine):
+            use = tally.uses[_workload(fleet, pod, workloads)]
+            use.pods += 1
+            use.gpus += gpus
+            if price is None:
+                use.unpriced.add(node.name)
+            else:
+                use.known += price * share
+            idle -= share
+        tally.nodes += 1
+        tally.idle_nodes += max(idle, 0)
+        tally.unpriced += price is None
+        tally.known += price or 0
+        tally.known_idle += (price or 0) * max(idle, 0)
+    bills = {group.name: _group_bill(group, tallies[group.name]) for group in fleet.groups}
+    return Costs(total=_bill(_together(list(tallies.values()))), groups=bills)
+
+
+def nodes_with_groups(fleet: Fleet) -> Iterator[tuple[Node, list[Group]]]:
+    """`fleet.groups_of` for every node, asked once for each set of labels that a selector can tell apart."""
+    others = [key for group in fleet.groups for each in group.status.other_pools for key in each.node_selector]
+    keys = list({CLOUD_POOL, *others, *(key for group in fleet.groups for key in group.selector)})
+    known: dict[tuple[str | None, ...], list[Group]] = {}
+    for node in fleet.nodes:
+        if (labels := tuple(map(node.labels.get, keys))) not in known:
+            known[labels] = fleet.groups_of(node)
+        yield node, known[labels]
+
+
+def node_price(group: Group, node: Node | None) -> float | None:
+    """With no node, of the next that the group would buy."""
+    if node:
+        return _priced(group, node)[1]
+    pool = group.status.pool
+    return pool.machine_types[0].price(pool.spec.capacity_type) if pool and pool.machine_types else None
+
+
+def _priced(group: Group | None, node: Node) -> tuple[MachineType | None, float | None]:
+    if not (group and (pool := group.pool_with(node.labels))):
+        return None, None
+    name, types = node.labels.get(INSTANCE_TYPE, "").lower(), pool.machine_types
+    # Where no cloud runs the cluster, the label is absent or names the distribution.
+    machine = types[0] if len(types) == 1 else next((each for each in types if each.name.lower() == name), None)
+    return machine, machine.price(pool.spec.capacity_type) if machine else None
+
+
+def _shares(fleet: Fleet, node: Node, machine: MachineType | None) -> list[tuple[Pod, int, float]]:
+    """Each pod that bears some of the price, with its GPUs and its share. Room that a drain only keeps is idle."""
+    pods = [pod for pod in fleet.occupants(node.name) if not pod.reservation]
+    cards = cards_of(node)
+    if cards or (machine and machine.gpu) or any(pod.needs.device_claims and not pod.devices for pod in pods):
+        shares = _by_gpus(fleet, pods, node, cards)
+    else:
+        shares = [(pod, 0, share) for pod in pods if (share := _of_cpu_and_memory(pod.needs.requests, node))]
+    whole = sum(share for _, _, share in shares)  # above 1 where a node has lost what its pods were given
+    return [(pod, gpus, share / whole) for pod, gpus, share in shares] if whole > 1 else shares
+
+
+def _by_gpus(fleet: Fleet, pods: list[Pod], node: Node, cards: float) -> list[tuple[Pod, int, float]]:
+    asking = list(cards_used(pods, node))
+    counted = {pod.uid for pod, _, _ in asking}
+    uncounted = [pod for pod in pods if pod.uid not in counted and _uses_unnumbered_gpus(fleet, pod)]
+    taken = sum(amount for _, _, amount in asking)
+    whole = max(cards, taken)
+    rest = 1 - taken / whole if whole else 1
+    shares = [(pod, gpus, amount / whole) for pod, gpus, amount in asking]
+    return shares + [(pod, 0, rest / len(uncounted)) for pod in uncounted if rest]
+
+
+def _uses_unnumbered_gpus(fleet: Fleet, pod: Pod) -> bool:
+    """It reaches them by a runtime class, or by claims whose devices Drover cannot see."""
+    by_runtime_class = pod.needs.runtime_class.startswith("nvidia")
+    unseen_claims = pod.needs.device_claims and not fleet.dra.claims.where(pod=pod.uid)
+    return (by_runtime_class or unseen_claims) and not (pod.stays or gpu_groups(pod.labels))
+
+
+def _of_cpu_and_memory(requests: Resources, node: Node) -> float:
+    parts = [requests.get(name, 0) / room for name in ("cpu", "memory") if (room := node.allocatable.get(name))]
+    return sum(parts) / len(parts) if parts else 0
+
+
+def _workload(fleet: Fleet, pod: Pod, known: dict[str, _Workload]) -> _Workload:
+    """The one that a person made: a CronJob or a JobSet, rather than its Jobs."""
+    if pod.owner and (found := known.get(pod.owner.uid)):
+        return found
+    workload = fleet.workload_of(pod)
+    top = (workload.owner or workload) if workload else pod.owner
+    found = (pod.namespace, top.kind, top.name) if top else (pod.namespace, "Pod", pod.name)
+    if pod.owner:
+        known[pod.owner.uid] = found
+    return found
+
+
+def _together(tallies: list[_Tally]) -> _Tally:
+    total = _Tally()
+    for tally in tallies:
+        total.nodes += tally.nodes
+        total.unpriced += tally.unpriced
+        total.known += tally.known
+        total.known_idle += tally.known_idle
+        for workload, use in tally.uses.items():
+            total.uses[workload].add(use)
+    return total
+
+
+def _group_bill(group: Group, tally: _Tally) -> Bill:
+    bill = _bill(tally)
+    if tally.unpriced:  # a group's nodes are much alike, so its share needs no price
+        bill.idle_share = round(tally.idle_nodes / tally.nodes, _PLACES)
+    if not group.status.pool:
+        bill.hourly_cost = bill.idle_hourly_cost = None
+    return bill
+
+
+def _bill(tally: _Tally) -> Bill:
+    namespaces: defaultdict[str, _Use] = defaultdict(_Use)
+    for (namespace, _, _), use in tally.uses.items():
+        namespaces[namespace].add(use)
+    idle = round(tally.known_idle, _PLACES)
+    return Bill(
+        **_spend(tally.known, tally.unpriced),
+        nodes=tally.nodes,
+        idle_hourly_cost=None if tally.unpriced else idle,
+        known_idle_hourly_cost=idle,
+        idle_share=round(tally.known_idle / tally.known, _PLACES) if tally.known else None,
+        namespaces=[
+            NamespaceCost(**_spend(use.known, len(use.unpriced)), namespace=namespace, gpus=use.gpus)
+            for namespace, use in sorted(namespaces.items(), key=_dearest_first)
+        ],
+        workloads=[
+            WorkloadCost(
+                **_spend(use.known, len(use.unpriced)),
+                namespace=namespace,
+                kind=kind,
+                name=name,
+                gpus=use.gpus,
+                pods=use.pods,
+            )
+            for (namespace, kind, name), use in sorted(tally.uses.items(), key=_dearest_first)
+        ],
+    )
+
+
+def _spend(known: float, unpriced: int) -> dict[str, Any]:
+    known = round(known, _PLACES)
+    return {"hourly_cost": None if unpriced else known, "known_hourly_cost": known, "unpriced_nodes": unpriced}
+
+
+def _dearest_first(item: tuple[Any, _Use]) -> tuple[float, int, Any]:
+    return -round(item[1].known, _PLACES), -item[1].gpus, item[0]

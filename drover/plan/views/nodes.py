@@ -1,0 +1,101 @@
+"""What `drover nodes` says of a node."""
+
+from collections import defaultdict
+from datetime import datetime
+
+from pydantic import BaseModel
+
+from drover.model.cluster.objects import Node, Pod
+from drover.model.cluster.snapshot import Fleet
+from drover.model.common.enums import Stage
+from drover.model.health.results import State, worst
+from drover.model.nodes.record import Hold, Operation
+from drover.plan.scheduling.gpu_usage import gpu_fraction, gpus_held, gpus_offered
+
+_STATES = {state.value: state for state in State}
+
+
+class WorkloadView(BaseModel):
+    name: str
+    pods: list[str]
+    gpus: int  # that it has, whole or in part
+    gpu_fraction: float = 0  # the sum of the fractions that the KAI scheduler gives its pods
+    uses_gpu: bool  # a runtime class or a device claim reaches a GPU without requesting one
+    stays: bool
+    placeholder: bool  # room that a drain keeps for a pod on its way
+
+
+class NodeView(BaseModel):
+    node: str
+    group: str
+    ready: bool
+    health: State | None  # the worst of its conditions; None if it has never been checked
+    unhealthy: list[str]
+    stage: Stage
+    stage_since: datetime | None
+    recalled_since: datetime | None
+    reason: str
+    repairs_itself: bool
+    needs_person: str
+    faults: list[str]
+    cordoned: bool
+    cordoned_by_another: bool
+    holds: list[Hold]
+    protected: bool
+    claim: Operation | None  # that is draining, rebooting or releasing it
+    gpus_used: int
+    gpus_allocatable: int
+    idle: bool
+    workloads: list[WorkloadView]
+    unreadable: str
+
+
+def health_of(node: Node) -> State | None:
+    states = (_STATES.get(state, State.UNKNOWN) for state, _ in node.health.values())
+    return worst(states) if node.health else None
+
+
+def describe(fleet: Fleet, node: Node) -> NodeView:
+    record, recall = node.record, node.record.recall
+    by_workload: dict[str, list[Pod]] = defaultdict(list)
+    for pod in fleet.occupants(node.name):
+        name = (
+            f"placeholder for {pod.reservation.pod}" if pod.reservation else fleet.workload_of(pod) or f"Pod {pod.key}"
+        )
+        by_workload[str(name)].append(pod)
+    workloads = [
+        WorkloadView(
+            name=name,
+            pods=sorted(pod.key for pod in pods),
+            gpus=gpus_held(pods),
+            gpu_fraction=gpu_fraction(pods, node),
+            uses_gpu=any(pod.uses_gpu for pod in pods),
+            stays=bool(pods[0].stays),
+            placeholder=pods[0].reservation is not None,
+        )
+        for name, pods in by_workload.items()
+    ]
+    return NodeView(
+        node=node.name,
+        group=fleet.group_name(node),
+        ready=node.ready,
+        health=health_of(node),
+        unhealthy=list(dict.fromkeys(why for _, why in node.health.values() if why)),
+        stage=record.stage,
+        stage_since=recall.stage_since if recall else None,
+        recalled_since=recall.since if recall else None,
+        reason=recall.reason if recall else next((hold.reason for hold in record.holds if hold.reason), ""),
+        repairs_itself=bool(recall and recall.repairs_itself),
+        needs_person=recall.needs_person if recall else "",
+        faults=[each.words for each in recall.faults] if recall else [],
+        cordoned=node.cordoned,
+        cordoned_by_another=node.cordoned and not node.cordon_is_ours,
+        holds=record.holds,
+        protected=record.protected,
+        claim=record.claim.operation if record.claim else None,
+        gpus_used=gpus_held(fleet.occupants(node.name)),
+        gpus_allocatable=gpus_offered(node),
+        idle=not any(workload.uses_gpu and not workload.stays for workload in workloads),
+        workloads=sorted(workloads, key=lambda workload: (-workload.gpus, not workload.uses_gpu, workload.name)),
+        unreadable=node.unreadable,
+    )

@@ -1,0 +1,42 @@
+"""Machine types, as text."""
+
+from collections.abc import Sequence
+
+from rich.console import Console
+
+from drover.model.clouds.hardware import MachineType
+from drover.model.common.text import dollars
+from drover.model.views.clouds import CatalogView
+from starters._output.terminal import age, say, show_table
+
+_MACHINE_COLUMNS = ("MACHINE TYPE", "CPUS", "MEMORY", "ON-DEMAND", "SPOT", "ZONES")
+
+
+def show_accelerators(catalog: CatalogView) -> None:
+    views, notes = catalog.accelerators, catalog.notes
+    if not views:
+        say(f"{catalog.provider} sells no GPU in {catalog.region}.")
+        return
+    rows = [
+        (view.vendor, view.model, f"{view.memory_gib} GB" if view.memory_gib else "", _count(each), *_machine(each))
+        for view in views
+        for each in view.machine_types
+    ]
+    show_table(("VENDOR", "MODEL", "EACH", "COUNT", *_MACHINE_COLUMNS), rows)
+    when = f"{age(catalog.read_at)} ago"
+    say(f"The lowest prices of a node in {catalog.region}, an hour, as read {when}. {' '.join(notes)}".strip(), "dim")
+
+
+def show_machine_types(types: Sequence[MachineType], console: Console) -> None:
+    show_table(("GPUS", *_MACHINE_COLUMNS), [(str(each.gpu or ""), *_machine(each)) for each in types], console)
+
+
+def _count(machine: MachineType) -> str:
+    assert machine.gpu
+    return str(machine.gpu.count) if machine.gpu.share == 1 else f"1/{round(1 / machine.gpu.share)}"
+
+
+def _machine(machine: MachineType) -> tuple[str, ...]:
+    prices = dollars(machine.on_demand_price), dollars(machine.spot_price)
+    stock = {True: "in stock", False: "out of stock", None: ""}[machine.in_stock]
+    return machine.name, str(machine.cpus), f"{machine.memory_gib:,.0f} GiB", *prices, ", ".join(machine.zones) or stock

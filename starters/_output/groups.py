@@ -1,0 +1,126 @@
+"""Groups, and what their runbooks return, as text."""
+
+import yaml
+from rich.console import Console
+
+from drover.control.listing import in_natural_order
+from drover.model.common.results import Result
+from drover.model.common.text import count, percent, some
+from drover.model.groups.results import ApplyResult, GroupResult, ScaleResult
+from drover.plan.budgets.circuit_breaker import reset_command
+from drover.plan.views.groups import BudgetView, GroupsView, GroupView
+from starters._output.catalog import show_machine_types
+from starters._output.costs import hourly, show_spenders, summary
+from starters._output.group_lifecycle import show_phase_result
+from starters._output.nodes import show_fleet
+from starters._output.terminal import age, say, show_refusal, show_table, show_warnings
+
+_MACHINES_SHOWN = 30
+_ENTRIES_SHOWN = 5
+
+
+def show_groups(all_groups: GroupsView) -> None:
+    views = all_groups.groups
+    rows = [
+        (
+            view.group,
+            view.kind,
+            view.state_in_words
+            + ", autoscaled" * bool(view.autoscaling)
+            + ", breaker open" * bool(view.budget.breaker),
+            _size(view),
+            "" if view.is_gpu_pool else f"{view.gpus_used}/{view.gpus_allocatable}",
+            view.accelerator,
+            "" if view.is_gpu_pool else hourly(view.cost),
+            percent(view.cost.idle_share),
+            ",".join(f"{key}={value}" for key, value in view.node_selector.items()),
+        )
+        for view in views
+    ]
+    show_table(("GROUP", "KIND", "STATE", "NODES", "GPUS", "A NODE HAS", "AN HOUR", "IDLE", "SELECTOR"), rows)
+    show_spenders(all_groups.cost)
+    if all_groups.cost.known_hourly_cost:
+        say()
+        say(f"In all, an hour: {summary(all_groups.cost)}.")
+    notes = dict.fromkeys(view.price_note for view in views if view.price_note)
+    say(" ".join(["`drover groups GROUP` shows its workloads by node, and its tolerations.", *notes]), "dim")
+
+
+def show_group(view: GroupView) -> None:
+    say(view.group, "bold")
+    if view.deleted_at:
+        say(f"  It was deleted {age(view.deleted_at)} ago.")
+    else:
+        _show_facts(view)
+    if view.nodes:
+        say()
+        show_fleet(in_natural_order(view.nodes))
+    show_spenders(view.cost)
+    if view.history:
+        say()
+        rows = [(age(each.at), each.action, each.by, each.detail) for each in view.history[-_ENTRIES_SHOWN:]]
+        show_table(("AGO", "WHAT", "BY", "DETAIL"), rows)
+
+
+def _show_facts(view: GroupView) -> None:
+    where = ", ".join(view.zones) or view.region
+    facts = {
+        "Kind": view.kind,
+        "State": f"{view.state_in_words} ({view.operation})" if view.operation else view.state_in_words,
+        "Wakes to": "" if view.wakes_to is None else count(view.wakes_to, "node"),
+        "Damaged": view.unreadable,
+        "Nodes": _size(view) if view.is_gpu_pool else f"{_size(view)}; {view.ready} Ready",
+        "GPUs": "" if view.is_gpu_pool else f"{view.gpus_used} of {view.gpus_allocatable} in use",
+        "Scaled": "\n".join(view.autoscaling.lines()) if view.autoscaling else "",
+        "Parts": ", ".join(view.autoscaling.parts) if view.autoscaling else "",
+        "Part of": view.part_of,
+        "Hardware": "; ".join(filter(None, [view.accelerator, ", ".join(view.machine_types), view.capacity_type])),
+        "Pool": f"{view.pool}, in account {view.account} ({view.provider}: {where})" if view.pool else "",
+        "Outgoing": f"{some(view.old_pools)}, with {some(view.outgoing) or 'no node'}" if view.old_pools else "",
+        "Budget": _budget(view.budget),
+        "Breaker": view.budget.breaker and f"open. {view.budget.breaker} `{reset_command(view.group)}` closes it.",
+        "An hour": "" if view.is_gpu_pool else f"{summary(view.cost)}.  {view.price_note}".strip(),
+    }
+    for name, value in facts.items():
+        for number, line in enumerate(value.splitlines()):
+            say(f"  {'' if number else name + ':':<10}{line}")
+    say()
+    say("To aim a workload at it:", "bold")
+    for line in yaml.safe_dump(view.aim, sort_keys=False).splitlines():
+        say(f"  {line}")
+
+
+def show_group_result(result: Result, console: Console) -> None:
+    if isinstance(result, ApplyResult) and result.changes:
+        changes = [(each.field, each.before, each.after, each.way.words) for each in result.changes]
+        show_table(("FIELD", "FROM", "TO", "HOW"), changes, console)
+    if isinstance(result, ApplyResult) and result.chosen:
+        show_machine_types(result.chosen, console)
+    elif isinstance(result, ScaleResult) and result.plan and result.plan.release:
+        going = [(each.machine, each.node.name if each.node else "", each.why) for each in result.plan.release]
+        show_table(("TO RELEASE", "NODE", "WHY THIS ONE"), going, console)
+    elif isinstance(result, GroupResult) and 0 < len(result.bought) <= _MACHINES_SHOWN:
+        rows = [(each.id, each.node, each.machine_type, each.zone) for each in result.bought]
+        show_table(("BOUGHT", "NODE", "MACHINE TYPE", "ZONE"), rows, console)
+    else:
+        show_phase_result(result, console)
+    staying = result.kept if isinstance(result, ApplyResult) else []
+    show_warnings([*result.warnings, *(f"Not replaced: {each.cause} {each.way_out}" for each in staying)], console)
+    for blocker in refusal.details.get("blockers", []) if (refusal := result.refusal()) else ():
+        show_refusal(blocker, console=console)
+
+
+def _budget(budget: BudgetView) -> str:
+    parts = [f"{len(budget.disrupted)} of {budget.max_disrupted} disrupted"]
+    parts += [f"{len(budget.queued)} queued"] if budget.queued else []
+    parts += [f"{len(budget.out_of_service)} of {budget.max_out_of_service} out of service"]
+    parts += [f"the next window opens {budget.closed_until:%a %H:%M} UTC"] if budget.closed_until else []
+    return ", ".join(parts)
+
+
+def _size(view: GroupView) -> str:
+    if view.deleted_at:
+        return "0"
+    if view.autoscaling and view.is_gpu_pool:
+        return f"{view.autoscaling.nodes} in {count(len(view.autoscaling.parts), 'part')}"
+    return str(view.size) if view.max_nodes is None else f"{view.size} ({view.min_nodes}-{view.max_nodes})"

@@ -1,0 +1,101 @@
+"""`drover nodes`, as text."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from drover.model.common.temporal_names import REBOOT_NODE, RELEASE_NODE
+from drover.model.common.text import some
+from drover.model.nodes.record import Hold
+from drover.plan.repair.stages import open_moves
+from drover.plan.views.nodes import NodeView
+from drover.settings import load_settings
+from starters._output.health import show_results
+from starters._output.terminal import age, say, show_table
+
+if TYPE_CHECKING:
+    from drover.control.reading import NodeDetail
+
+_DOING = {REBOOT_NODE: "rebooting", RELEASE_NODE: "releasing"}
+
+
+def show_fleet(views: Sequence[NodeView]) -> None:
+    rows = [
+        (
+            view.node,
+            "yes" if view.ready else "no",
+            view.health or "",
+            _stage(view),
+            _holds(view),
+            _gpus(view),
+            _workloads(view),
+            view.reason,
+        )
+        for view in views
+    ]
+    show_table(("NODE", "READY", "HEALTH", "STAGE", "HOLDS", "GPUS", "WORKLOADS", "REASON"), rows)
+
+
+def show_node(view: "NodeDetail") -> None:
+    say(view.node, "bold")
+    stage = f"{view.stage.words}, for {age(view.stage_since)}" if view.stage_since else _stage(view)
+    facts = [("Ready", "yes" if view.ready else "no"), ("Stage", stage), ("GPUs", _gpus(view) + " (idle)" * view.idle)]
+    facts += [("Health", "; ".join([view.health, *view.unhealthy]))] if view.health else []
+    facts += [("Fault", words) for words in view.faults]
+    facts += [("Repair", "automatic")] if view.repairs_itself else []
+    facts += [("Repair", f"needs a person. {view.needs_person}")] if view.needs_person else []
+    facts += [("Group", view.group)] if view.group else []
+    facts += [("Hold", _hold(hold)) for hold in view.holds]
+    facts += [("Cordon", "set by someone else")] if view.cordoned_by_another else []
+    facts += [("Release", "protected")] if view.protected else []
+    facts += [("Claim", str(view.claim))] if view.claim else []
+    facts += [("Damaged", f"annotation {view.unreadable}")] if view.unreadable else []
+    for name, value in facts:
+        say(f"  {name + ':':<10}{value}")
+    if view.repairs_itself:
+        say(f"  `drover recall {view.node}` takes it over.")
+    elif view.recalled_since:
+        say(f"  {open_moves(view.node, view.stage)}")
+    if view.workloads:
+        say()
+        rows = [
+            (each.name, str(each.gpu_fraction or each.gpus or ("unrequested" if each.uses_gpu else 0)), some(each.pods))
+            for each in view.workloads
+        ]
+        show_table(("WORKLOAD", "GPUS", "PODS"), rows)
+    say()
+    show_results(view.checks, stale_after=load_settings().health.stale_after)
+    if view.checks_note:
+        say(view.checks_note, "dim")
+
+
+def _stage(view: NodeView) -> str:
+    if view.unreadable:
+        return "unreadable"
+    how = ", automatic" * view.repairs_itself + ", needs a person" * bool(view.needs_person)
+    return f"{view.stage} ({age(view.recalled_since)}{how})" if view.recalled_since else view.stage
+
+
+def _holds(view: NodeView) -> str:
+    names = [hold.kind.value for hold in view.holds if not hold.provisional]
+    names += [_DOING.get(view.claim.type, "draining")] if view.claim else []
+    return ", ".join(names + ["another's cordon"] * view.cordoned_by_another + ["protected"] * view.protected)
+
+
+def _hold(hold: Hold) -> str:
+    by, reason = f" by {hold.by}" if hold.by else "", f": {hold.reason}" if hold.reason else ""
+    reason += f". The cloud takes it at {hold.deadline:%F %T} UTC" if hold.deadline else ""
+    return f"{hold.kind}, {age(hold.since)} ago{by} ({hold.operation.workflow_id}){reason}"
+
+
+def _gpus(view: NodeView) -> str:
+    unrequested = any(each.uses_gpu and not each.gpus and not each.stays for each in view.workloads)
+    return f"{view.gpus_used}/{view.gpus_allocatable}" + " + unrequested use" * unrequested
+
+
+def _workloads(view: NodeView) -> str:
+    names = [
+        "(reserved room)" if each.placeholder else each.name.rpartition(" ")[2]
+        for each in view.workloads
+        if not each.stays
+    ]
+    return some(list(dict.fromkeys(names)), most=3)

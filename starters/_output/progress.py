@@ -1,0 +1,64 @@
+"""Shows what operations are doing: redrawn in place on a terminal, a plain line for each change in a pipe."""
+
+from typing import Self
+
+from rich.console import Group, RenderableType
+from rich.live import Live
+from rich.padding import Padding
+from rich.spinner import Spinner
+from rich.text import Text
+
+from drover.control.session import Run
+from drover.control.shares import Onlooker
+from drover.model.common.results import STARTING, Status
+from drover.model.common.text import printable
+from starters._output.terminal import err, say
+
+_WAITS_SHOWN = 8
+
+
+class Progress(Onlooker):
+    def __init__(self) -> None:
+        self._statuses: dict[str, Status] = {}
+        self._spinners: dict[str, Spinner] = {}
+        self._live = Live(console=err, transient=True, redirect_stdout=False) if err.is_interactive else None
+
+    def __enter__(self) -> Self:
+        if self._live:
+            self._live.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._live:
+            self._live.stop()
+
+    def started(self, run: Run) -> None:
+        link = f": {run.link}" if run.link else ""
+        say(f"{'Started' if run.fresh else 'Attached to'} {run.id}{link}", "dim", err)
+
+    def update(self, subject: str, status: Status) -> None:
+        before, self._statuses[subject] = self._statuses.get(subject), status
+        for change in () if before and before.changes else status.changes:
+            say(f"{subject}: {change}", console=err)
+        if self._live:
+            self._redraw(self._live)
+            return
+        if status.step != (before.step if before else STARTING):
+            say(f"{subject}: {status.step}", console=err)
+        for line in status.waiting_for:
+            if not before or line not in before.waiting_for:
+                say(f"{subject}:   {line}", console=err)
+
+    def finish(self, subject: str) -> None:
+        self._statuses.pop(subject, None)
+        if self._live:
+            self._redraw(self._live)
+
+    def _redraw(self, live: Live) -> None:
+        lines: list[RenderableType] = []
+        for subject, status in self._statuses.items():
+            spinner = self._spinners.setdefault(subject, Spinner("dots"))
+            spinner.update(text=Text(printable(f"{subject}: {status.step}")))
+            shown = status.waiting_for[: max(1, _WAITS_SHOWN // len(self._statuses))]
+            lines += [spinner, *(Padding.indent(Text(printable(line), "dim"), 4) for line in shown)]
+        live.update(Group(*lines))

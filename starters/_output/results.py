@@ -1,0 +1,109 @@
+"""How a command's operations ended, for people and as JSON."""
+
+from rich.console import Console
+
+from drover.control.shares import Outcome
+from drover.model.common.errors import Exit
+from drover.model.common.results import DrainResult
+from drover.model.common.text import some
+from drover.model.cutover.results import CutoverOutcome, CutoverResult
+from drover.model.drain.plan import Method, Move
+from drover.model.jobs.job import Outage
+from drover.model.recovery.payloads import RecoverResult
+from starters._output.terminal import err, out, say, show_error, show_json, show_refusal, show_table, show_warnings
+
+_MOVES_SHOWN = 30
+
+
+def exit_status(outcomes: list[Outcome]) -> Exit:
+    """A failure outweighs bad input, and that a refusal."""
+    return min((outcome.exit for outcome in outcomes if outcome.exit), default=Exit.DONE)
+
+
+def show_outcomes(outcomes: list[Outcome], *, as_json: bool) -> None:
+    if as_json:
+        show_json({"operations": [outcome.to_json() for outcome in outcomes]})
+    else:
+        show_for_people(outcomes, out)
+    for outcome in outcomes:
+        if outcome.error:
+            ambiguous = len(outcomes) > 1 and outcome.subject not in outcome.error.cause
+            show_error(outcome.error, about=outcome.subject if ambiguous else "")
+
+
+def show_detached(outcomes: list[Outcome]) -> None:
+    ids = [each.workflow_id for each in outcomes if each.workflow_id and not (each.result or each.error)]
+    if ids:
+        say(f"Detached. {some(ids)} {'goes' if len(ids) == 1 else 'go'} on.", "bold", err)
+        say(
+            f"  Run this command again to attach, or stop it: drover cancel {ids[0] if len(ids) == 1 else 'ID'}",
+            "",
+            err,
+        )
+    elif outcomes:  # a start may have reached Temporal without its answer reaching us
+        say("Interrupted. `drover ops` shows whatever had started.", console=err)
+
+
+def show_for_people(outcomes: list[Outcome], console: Console) -> None:
+    for outcome in outcomes:
+        if isinstance(outcome.result, DrainResult):
+            _show_moves(outcome.result, console)
+        elif isinstance(outcome.result, RecoverResult):
+            if rows := [(mark.object, mark.mark, str(mark.operation), mark.treatment) for mark in outcome.result.marks]:
+                show_table(("OBJECT", "MARK", "OPERATION", "TREATMENT"), rows, console)
+            show_warnings(outcome.result.warnings, console)
+        elif outcome.noun == "group" and outcome.result:
+            from starters._output.groups import show_group_result
+
+            show_group_result(outcome.result, console)
+        elif checks := getattr(outcome.result, "results", None):
+            from starters._output.health import show_results
+
+            show_results(checks, console=console)
+        elif outcome.result:
+            show_warnings(outcome.result.warnings, console)
+        if outcome.result:
+            say(outcome.result.message, "bold red" if outcome.exit else "bold green", console)
+
+
+def _show_moves(result: DrainResult, console: Console) -> None:
+    if plan := result.plan:
+        if plan.pods:
+            rows = [(move.pod, str(move.gpus), _method(move), move.destination or "", _why(move)) for move in plan.pods]
+            show_table(("POD", "GPUS", "METHOD", "LIKELY TO", "WHY"), rows, console)
+        for move in plan.pods:
+            if move.cutover:
+                say(f"{move.pod} is behind {some(move.cutover.services)}: {move.cutover.description}.", console=console)
+        for line in plan.budgets:
+            say(line, console=console)
+        show_warnings([*(each.words for each in plan.warnings), *result.warnings], console)
+        for blocker in plan.blockers:
+            show_refusal(blocker.model_dump(mode="json"), console=console)
+        return
+    if 0 < len(result.moved) <= _MOVES_SHOWN:
+        moves = [(move.pod, _method(move), move.destination or "") for move in result.moved]
+        show_table(("POD", "METHOD", "NOW ON"), moves, console)
+    if felt := sorted(result.outages, key=lambda each: -each.gpu_seconds)[:_MOVES_SHOWN]:
+        show_table(("WORKLOAD", "NO READY POD", "GPU-TIME PAUSED"), [_outage(each) for each in felt], console)
+    if cutovers := sorted(result.cutovers, key=lambda cutover: cutover.outcome is CutoverOutcome.FINISHED):
+        show_table(("POD", "OUT OF TRAFFIC", "REQUESTS"), list(map(_cutover, cutovers[:_MOVES_SHOWN])), console)
+    show_warnings(result.warnings[:_MOVES_SHOWN], console)
+
+
+def _cutover(result: CutoverResult) -> tuple[str, str, str]:
+    return result.pod, "" if result.seconds is None else f"{result.seconds:.1f} s", result.description
+
+
+def _outage(outage: Outage) -> tuple[str, str, str]:
+    so_far = ", not back yet" * outage.ongoing + " (one restart for all its nodes)" * outage.shared
+    return outage.workload, f"{outage.seconds:.1f} s", f"{outage.gpu_seconds:.1f} s{so_far}"
+
+
+def _method(move: Move) -> str:
+    notes = [] if move.method is Method.BLOCKED else ["suspend"] * move.suspend + ["last"] * move.last
+    return f"{move.method} ({', '.join(notes)})" if notes else move.method
+
+
+def _why(move: Move) -> str:
+    allowed = f"--allow {','.join(move.allowed)}" if move.allowed else ""
+    return "; ".join(filter(None, [move.why, allowed]))

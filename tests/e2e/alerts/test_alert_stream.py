@@ -1,0 +1,124 @@
+"""No acknowledged alert is lost or repeated, whichever process is killed under a stream of them."""
+
+import asyncio
+from collections import Counter
+from contextlib import AsyncExitStack, suppress
+
+import aiohttp
+from temporalio.client import Client
+from temporalio.service import RPCError
+
+from drover.lab import nodes
+from drover.lab.waiting import until
+from drover.model.alerts.alert import Alert
+from drover.model.repair.state import ALERTS_KEPT
+from drover.servers.ports import LOOPBACK, reserved_port
+from drover.servers.temporal import running_temporal
+from tests.support.alerts import automated, seen_on
+from tests.support.fleet import NODES
+from tests.support.processes.server import serving
+
+ALERTS = 10_000
+NAMES = [f"gpu-{number}" for number in range(ALERTS // ALERTS_KEPT)]  # so that the Nodes remember every one
+RECALLED = NAMES[5::10]
+SENDERS, A_REQUEST = 2, 5  # so that the signals alone make the router continue as new
+
+
+def stream():
+    """Most are only recorded. One on every tenth node recalls it."""
+    for name in NAMES:
+        for number in range(ALERTS_KEPT):
+            severity = "critical" if name in RECALLED and number == ALERTS_KEPT // 2 else "info"
+            yield {"node": name, "id": f"{name}/{number}", "labels": {"severity": severity}}
+
+
+class Senders:
+    """Each sends again until it is acknowledged, and never after."""
+
+    def __init__(self, server, alerts):
+        self.acknowledged, self.failures = 0, Counter()
+        self.allowed = 0  # so that a quick machine does not end the stream before the last kill
+        self._server = server
+        self._requests = (alerts[first : first + A_REQUEST] for first in range(0, len(alerts), A_REQUEST))
+
+    async def send(self):
+        for body in self._requests:
+            await until(lambda: self.acknowledged < self.allowed, "the next kill")
+            while (status := await self._post(body)) != 200:
+                assert status in (503, "no answer")
+                self.failures[status] += 1
+                await asyncio.sleep(0.1)
+            self.acknowledged += len(body)
+
+    async def _post(self, body):
+        with suppress(aiohttp.ClientError):
+            return (await self._server.post("generic", body)).status
+        return "no answer"
+
+
+async def status_of(router):
+    with suppress(RPCError):  # no query is answered while the task that a kill cut short is being retried
+        return await router.query("status")
+
+
+async def test_every_acknowledged_alert_takes_effect_once_though_each_process_is_killed(fleet, tmp_path):
+    await fleet.add_nodes(*map(nodes.node, NAMES[len(NODES) :]))
+    await automated(fleet)
+    alerts = list(stream())
+    async with AsyncExitStack() as stack:
+        port, ui_port = (stack.enter_context(reserved_port()) for _ in range(2))
+        ours = {"TEMPORAL_ADDRESS": f"{LOOPBACK}:{port}"}  # the lab's is shared with other tests
+        first_temporal = await stack.enter_async_context(AsyncExitStack())
+        temporal = await first_temporal.enter_async_context(running_temporal(tmp_path, port, ui_port))
+        worker = await fleet.start_worker(env=ours)
+        server = await stack.enter_async_context(serving(fleet.lab, fleet.task_queue, **ours))
+        senders = Senders(server, alerts)
+
+        async def until_acknowledged(number):
+            senders.allowed = number + 900
+            await fleet.until(lambda: senders.acknowledged, lambda done: done >= number, timeout=120)
+
+        async with asyncio.TaskGroup() as tasks:
+            for _ in range(SENDERS):
+                tasks.create_task(senders.send())
+            await until_acknowledged(2000)
+            await server.process.kill()
+            await server.start()
+            await until_acknowledged(4000)
+            await worker.kill()
+            await until_acknowledged(5000)
+            worker = await fleet.start_worker(env=ours)
+            await until_acknowledged(7500)
+            await temporal.process.kill()
+            await first_temporal.aclose()
+            senders.allowed = ALERTS
+            await stack.enter_async_context(running_temporal(tmp_path, port, ui_port))
+        assert (senders.acknowledged, senders.failures["no answer"] > 0) == (ALERTS, True)
+
+        client = await Client.connect(ours["TEMPORAL_ADDRESS"])
+        router = client.get_workflow_handle(f"{fleet.task_queue}-alerts")
+        status = await fleet.until(lambda: status_of(router), lambda it: it and it["step"].endswith(" 0 waiting"))
+        repeats = status["fates"].pop("duplicate", 0)
+        assert (status["fates"], status["received"]) == ({"done": ALERTS}, ALERTS + repeats)
+        for name in RECALLED:
+            await fleet.until_node(name, lambda node: node.stage == "ready-to-repair")
+        found = await fleet.nodes()
+        remembered = sorted((node.name, each["key"]) for node in found for each in seen_on(node))
+        assert remembered == sorted((each["node"], Alert(**each).key) for each in alerts)
+        assert [node.name for node in found if node.cordoned] == sorted(RECALLED)
+        assert {node.actions.count("recalled") for node in found if node.cordoned} == {1}
+
+        async def runs():
+            listed = [client.get_workflow_handle(it.id, run_id=it.run_id) async for it in client.list_workflows()]
+            return [await each.describe() for each in listed]
+
+        def is_whole(listed):
+            ids = Counter(each.id for each in listed)
+            return len(ids) > len(RECALLED) and ids[router.id] > 1
+
+        described = await fleet.until(runs, is_whole)
+        assert len({each.raw_info.first_run_id for each in described}) == len(RECALLED) + 1
+        lengths = [each.history_length for each in described if each.id == router.id]
+        print(f"{repeats} repeats, failures {dict(senders.failures)}, the router's histories {lengths}")
+        assert max(each.history_length for each in described) < 10_000
+        await worker.kill()

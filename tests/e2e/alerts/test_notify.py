@@ -1,0 +1,60 @@
+"""`Notify` gets a message to each webhook, once, and keeps their URLs to itself."""
+
+import json
+from datetime import UTC, datetime
+
+from temporalio.client import Client
+
+from drover.model.common.notifications import Message
+from drover.settings import Settings
+from drover.temporal.converter import DATA_CONVERTER
+from drover.temporal.teller import Teller
+from tests.support.machines import start
+from tests.support.operations import Operation
+from tests.support.servers.listener import SECRET_PATH, Listener
+
+
+async def test_each_webhook_is_tried_by_itself_and_a_repeated_step_tells_once(fleet):
+    async with Listener() as well, Listener((429, {"Retry-After": "2"})) as busy, Listener(404) as gone:  # noqa: SIM117
+        async with Listener(*[500] * 9) as broken, Listener() as choosy:
+            hooks = [
+                {"name": "busy", "url": busy.url, "format": "slack"},
+                {"name": "broken", "url": broken.url, "give_up_after": "3s"},
+                {"name": "gone", "url": gone.url},
+                {"name": "well", "url_env": "HOOK"},
+                {"name": "choosy", "url": choosy.url, "topics": ["breaker-open"]},
+            ]
+            worker = await fleet.start_worker(webhooks=json.dumps(hooks), env={"HOOK": well.url})
+            pause = await start(fleet, "PauseNode", require_approval=True, reason="new cable")
+
+            told = await well.heard("approval-waits")
+            assert (told["title"], told["node"]) == ("Waiting for approval: Pause gpu-0", "gpu-0")
+            assert told["cause"].startswith("new cable. ")
+            assert f"drover approve {pause.handle.id}" in told["way_out"]
+            assert told["link"] == f"{fleet.lab.ui_url}/namespaces/default/workflows/{pause.handle.id}"
+
+            notify = Operation(fleet, fleet.temporal.get_workflow_handle(told["id"]))
+            assert (await notify.failure("NotDelivered"))["cause"] == (
+                "Webhook broken answered with status 500. Webhook gone answered with status 404."
+            )
+            assert busy.calls[1].at - busy.calls[0].at >= 2
+            assert busy.received[0]["text"] == told["title"]
+            assert (len(well.calls), len(gone.calls), len(broken.calls) > 1, choosy.calls) == (1, 1, True, [])
+
+            first = await notify.handle.describe()
+            key = f"approval/{(await pause.handle.describe()).run_id}"
+            client = await Client.connect(fleet.lab.temporal_address, data_converter=DATA_CONVERTER)
+            teller = Teller(client, Settings(task_queue=fleet.task_queue, webhooks=hooks))
+            await teller.tell(Message(key=key, topic="approval-waits", at=datetime.now(UTC), title="again"))
+            assert (await notify.handle.describe()).run_id == first.run_id
+            await fleet.until(lambda: anext(client.list_workflows("WorkflowType = 'Notify'"), None))
+
+    listed = (await fleet.drover("ops", "--all", status=0)).stdout
+    assert (pause.handle.id in listed, "Notify" in listed) == (True, False)
+    await pause.ask("approve")
+    await pause.result()
+    histories = [
+        event.SerializeToString() for each in (pause, notify) async for event in each.handle.fetch_history_events()
+    ]
+    for written in (b"".join(histories), worker.log.read_bytes()):
+        assert (b"Webhook gone" in written, SECRET_PATH.encode() in written) == (True, False)

@@ -1,0 +1,339 @@
+"""Groups and GPU pools that grow for pending pods and give idle nodes back, on a real scheduler."""
+
+import asyncio
+
+import pytest
+
+from drover.kube.budgets.halt import HaltSwitch
+from drover.lab import nodes, volumes, workloads
+from drover.lab.clouds.things import Deed
+from drover.model.common import marks
+from drover.model.common.enums import Cloud
+from tests.support.bench import CHECKED, DROVER_NAMESPACE
+from tests.support.groups import apply, gpus, members, node_groups, quick_clouds, refusal, spec_on
+from tests.support.machines import group_on, refused, run
+from tests.support.operations import Operation, methods, model_server
+
+SOON = {"idleAfter": "1s"}
+_OWN_NODE = {"topologyKey": marks.HOSTNAME, "labelSelector": {"matchLabels": {"app": "train"}}}
+APART = {"affinity": {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [_OWN_NODE]}}}
+GATED = {"schedulingGates": [{"name": "kueue.x-k8s.io/admission"}]}
+ANY_TAINT = {"tolerations": [{"key": "nvidia.com/gpu", "operator": "Exists"}]}
+
+
+async def autoscaled(fleet, cloud=Cloud.AWS, size=0, name="gpu", **fields):
+    group = await group_on(fleet, cloud, size, name, **{"autoscaling": True} | fields)
+    await fleet.shared_worker()
+    return group
+
+
+async def operations(fleet, *types):
+    """Those that Temporal lists, since the test began."""
+    listed = fleet.temporal.list_workflows(f"StartTime >= '{fleet.began.isoformat()}'")
+    return [each async for each in listed if each.workflow_type in types]
+
+
+async def told(fleet, words):
+    """The names of the pods that have an Event with these words, once one has."""
+
+    async def read():
+        events = await fleet.kube.items(f"/api/v1/namespaces/{fleet.namespace}/events")
+        return [
+            it["involvedObject"]["name"] for it in events if it["reason"] == "NoGroupFits" and words in it["message"]
+        ]
+
+    return await fleet.until(read)
+
+
+async def looked_again(fleet, name):
+    """Returns once a worker has planned for all the pods that are pending now."""
+    await fleet.create(workloads.pod(name, gpus=64))
+    await fleet.until(lambda: told(fleet, "asks for 64"), lambda pods: name in pods)
+
+
+async def settled(fleet, name="gpu"):
+    async def read():
+        return (await node_groups(fleet))[name]["status"].get("autoscaler", {})
+
+    record = await fleet.until(read, lambda record: not record.get("purchases"))
+    await fleet.until(fleet.open_workflows, lambda running: not running)
+    return record
+
+
+async def test_on_every_cloud_a_group_grows_from_zero_by_the_fewest_nodes_and_returns_to_its_minimum(fleet):
+    await fleet.keep_nodes()
+    clouds = quick_clouds(fleet)
+    await asyncio.gather(*(apply(fleet, each, spec_on(each, autoscaling=SOON, gpuLimit=16)) for each in Cloud))
+    aimed = {
+        each: {"nodeSelector": {marks.GROUP: each, marks.CAPACITY_TYPE: "OnDemand"}, **ANY_TAINT} for each in Cloud
+    }
+    work = await fleet.apply(*(workloads.deployment(each, 3, gpus=4, pod_spec=aimed[each]) for each in Cloud))
+    await fleet.create(workloads.pod("one-too-many", gpus=8, pod_spec=aimed[Cloud.AWS]))
+    assert await told(fleet, "aws: its `gpuLimit` is 16") == ["one-too-many"]
+    await fleet.patch((await node_groups(fleet))["gcp"], {"spec": {"minNodes": 1}})
+    await fleet.delete(await fleet.pod("one-too-many"))
+    await fleet.clear(*work)
+    await fleet.until(fleet.nodes, lambda nodes: [node.labels[marks.GROUP] for node in nodes] == ["gcp"])
+    await settled(fleet, "gcp")
+    for cloud, emulator in clouds.items():
+        done = [len(emulator.model.deeds(deed)) for deed in (Deed.BUY, Deed.RELEASE)]
+        assert done == [2, 1 if cloud is Cloud.GCP else 2], cloud
+
+
+async def test_two_workers_and_a_kill_buy_nothing_more_for_pods_that_a_booting_node_will_hold(fleet):
+    workers = await asyncio.gather(fleet.start_worker(), fleet.start_worker())
+    group = await autoscaled(fleet, name=CHECKED)
+    group.conditions.boot_seconds = 3600
+    first = await fleet.create(workloads.deployment("first", 2, gpus=2))
+    await fleet.until(lambda: group.done(Deed.BUY))
+    await workers[0].kill()
+    more = await fleet.create(workloads.deployment("more", 2, gpus=2), workloads.pod("gated", gpus=8, pod_spec=GATED))
+    await looked_again(fleet, "witness")
+    assert group.size == 1
+    last = await fleet.create(workloads.deployment("last", gpus=2))  # it does not wait for the first node
+    await fleet.until(lambda: len(group.done(Deed.BUY)) == 2)
+    for machine in group.machines.values():
+        group.model.finish_booting(machine)
+    await fleet.until_ready(*first, more[0], *last)
+    await settled(fleet, CHECKED)
+    assert len(group.done(Deed.BUY)) == 2
+    for node in await members(fleet, CHECKED):
+        assert ("passed-checks" in node.annotations[marks.HISTORY], node.labels[marks.CAPACITY_TYPE]) == (
+            True,
+            "OnDemand",
+        )
+
+
+async def test_a_node_without_its_gpus_counts_as_arriving_and_is_named_and_given_back_at_the_deadline(fleet):
+    group = await autoscaled(fleet, autoscaling={"readyWithin": "8s", "retryAfter": "1s"})
+    group.conditions.without_gpus = 1
+    work = await fleet.create(workloads.deployment("llm"))
+    await fleet.until(group.nodes)
+    await looked_again(fleet, "witness")
+    broken = group.machines["gpu-0"].id
+    assert (group.size, len(await fleet.open_workflows())) == (1, 1)
+    await fleet.until_ready(*work)
+    await settled(fleet)
+    assert (group.done(Deed.BUY), group.released()) == (["gpu-0", "gpu-1"], ["gpu-0"])
+    [failure] = [each for each in (await group.read())["status"]["history"] if each["action"] == "purchase-failed"]
+    assert f"MachinesNotReady in gpu: Not Ready with all GPUs, and still billed: {broken} gpu-0" in failure["detail"]
+
+
+async def test_a_broken_node_that_was_bought_for_the_minimum_is_given_back_too(fleet):
+    group = await autoscaled(fleet, autoscaling={"readyWithin": "8s", "retryAfter": "1s"})
+    group.conditions.without_gpus = 1
+    await group.change(minNodes=1)
+    await fleet.until(group.read, lambda _: len(group.done(Deed.BUY)) == 2)
+    await settled(fleet)
+    assert (group.done(Deed.BUY), group.released()) == (["gpu-0", "gpu-1"], ["gpu-0"])
+
+
+async def test_a_terminated_purchase_gives_back_a_machine_that_never_joins(fleet):
+    group = await autoscaled(fleet, size=1, minNodes=1, autoscaling={"readyWithin": "4s"})
+    await fleet.fill("gpu-0")
+    group.conditions.never_join = 1
+    work = await fleet.create(workloads.deployment("llm"))
+    await fleet.until(lambda: group.done(Deed.BUY))
+    [purchase] = await operations(fleet, "BuyNodes")
+    await fleet.delete(*work)
+    await fleet.temporal.get_workflow_handle(purchase.id).terminate()
+    await fleet.until(group.released, lambda released: released == ["gpu-1"])
+    await settled(fleet)
+
+
+async def test_a_cancelled_purchase_is_not_made_again_at_once(fleet):
+    group = await autoscaled(fleet)
+    group.conditions.boot_seconds = 3600
+    await fleet.create(workloads.deployment("llm"))
+    await fleet.until(lambda: group.done(Deed.BUY))
+    [purchase] = await fleet.until(lambda: operations(fleet, "BuyNodes"))
+
+    await Operation(fleet, purchase).cancel()
+
+    assert await told(fleet, "gpu: its last purchase failed: Cancelled")
+    await settled(fleet)
+    assert (group.done(Deed.BUY), group.released()) == (["gpu-0"], [])
+
+
+async def test_where_the_cheapest_group_has_no_stock_the_next_is_taken_on_every_cloud(fleet):
+    by_price = [Cloud.LAMBDA, Cloud.AWS, Cloud.AZURE, Cloud.GCP]
+    groups = [await autoscaled(fleet, cloud, name=cloud) for cloud in by_price]
+    prices = [group.emulator.front.offers[0].price for group in groups]
+    assert prices == sorted(prices)
+    for group in groups[:-1]:
+        group.conditions.stock[""] = 0
+    await fleet.apply(workloads.deployment("llm"))
+    groups[-1].conditions.stock[""] = 0
+    await fleet.create(workloads.pod("large", gpus=8))
+    assert await told(fleet, "gcp: its last purchase failed: OutOfStock") == ["large"]
+    assert [(await settled(fleet, group.name))["back_offs"][0].get("failures", 1) for group in groups] == [1] * 4
+    assert [group.size for group in groups] == [0, 0, 0, 1]
+
+
+@pytest.mark.parametrize(("cloud", "boot_seconds"), [(Cloud.AWS, 0.05), (Cloud.GCP, 3600)])
+async def test_a_job_for_which_the_cloud_has_too_few_machines_keeps_none(fleet, cloud, boot_seconds):
+    group = await autoscaled(fleet, cloud, 1)
+    await fleet.fill("gpu-0")
+    group.conditions.stock[""], group.conditions.boot_seconds = 2, boot_seconds
+    await fleet.create(
+        workloads.job("train", {"completionMode": "Indexed", "parallelism": 3, "completions": 3}, gpus=8)
+    )
+    await told(fleet, "gets all its nodes or none. No autoscaled group can hold it. gpu: the job needs 3 more nodes")
+    await settled(fleet)
+    assert sorted(group.released()) == sorted(group.done(Deed.BUY))
+    assert (len(group.released()), group.size, await group.nodes()) == (2, 1, ["gpu-0"])
+
+
+async def test_an_idle_node_with_local_data_is_kept_until_its_claim_is_declared_a_cache(fleet):
+    volume, claim = volumes.local_disk("scratch", "gpu-0")
+    group = await group_on(fleet, size=1, autoscaling=SOON)
+    await fleet.apply(volume, claim)
+    await fleet.shared_worker()
+    kept = await fleet.until_node("gpu-0", lambda node: node.history)
+    assert [(entry["action"], "scratch" in entry["detail"]) for entry in kept.history] == [("needs-person", True)]
+    assert group.cloud_writes() == []
+    await fleet.annotate(claim, marks.CACHE)
+    await fleet.until(group.released)
+    await settled(fleet)
+
+
+async def test_a_pod_that_binds_to_an_idle_node_at_the_last_moment_keeps_it(fleet):
+    group = await group_on(fleet, size=1, autoscaling=SOON)
+    proxy = await fleet.proxy()
+    held = proxy.hold(lambda request: request.method == "PATCH" and marks.CLAIM in str(request.body), after=True)
+    await fleet.start_worker(proxy)
+    await held.reached()
+    node = await fleet.node("gpu-0")
+    assert (node.cordoned, set(marks.KEEP_MARKS) <= node.annotations.keys()) == (True, True)
+    await fleet.apply(workloads.pod("late", pod_spec={"nodeName": "gpu-0"}))
+    held.release()
+    passing = {*marks.KEEP_MARKS, marks.IDLE_SINCE, marks.CLAIM}
+    await fleet.until_node("gpu-0", lambda node: not node.cordoned and not passing & node.annotations.keys())
+    assert (group.cloud_writes(), (await fleet.pod("late")).ready) == ([], True)
+
+
+async def test_idle_nodes_wait_for_a_halt_across_a_restart_and_some_always_stay(fleet):
+    group = await group_on(fleet, size=5, autoscaling={"idleAfter": "1h"}, budget={"maxOutOfService": "100%"})
+    worker = await fleet.start_worker()
+    await fleet.apply(
+        workloads.deployment("worker", gpus=0, labels={"app.kubernetes.io/name": "gpu-drover"}), on="gpu-0"
+    )
+    await run(fleet, "ProtectNode", "gpu-1")
+    await fleet.annotate("gpu-2", marks.KEEP_MARKS[0])
+    await run(fleet, "PauseNode", "gpu-3")
+
+    async def idle():
+        return {
+            it.name: it.annotations[marks.IDLE_SINCE]
+            for it in await fleet.nodes()
+            if marks.IDLE_SINCE in it.annotations
+        }
+
+    since = await fleet.until(idle, lambda nodes: list(nodes) == ["gpu-4"])
+    [blocker] = (await refused(fleet, "ReleaseNode", "DrainBlocked", idle_only=True))["blockers"]
+    assert (blocker["code"], f"{fleet.namespace}/worker-" in blocker["cause"]) == ("WorkerStranded", True)
+    await worker.kill()
+    await (halt := HaltSwitch(fleet.kube, DROVER_NAMESPACE)).set("a test", "")
+    await group.change(autoscaling=SOON)
+    writes = len(fleet.writes("nodes"))
+    await fleet.start_worker()
+    await looked_again(fleet, "witness")
+    await looked_again(fleet, "second-witness")
+    assert (await idle(), len(fleet.writes("nodes")), await fleet.open_workflows()) == (since, writes, [])
+    await halt.lift()
+    await fleet.until(group.nodes, lambda nodes: "gpu-4" not in nodes)
+    await settled(fleet)
+    assert (group.released(), await operations(fleet, "Autoscale")) == (["gpu-4"], [])
+
+
+async def test_a_drain_within_an_autoscaled_group_buys_nothing(fleet):
+    group = await autoscaled(fleet, size=2)
+    await fleet.apply(*model_server(gpus=2), workloads.stateful_set("db", gpus=2), on="gpu-0")
+    await fleet.apply(
+        workloads.job(
+            "train", {"completionMode": "Indexed", "parallelism": 2, "completions": 2}, gpus=2, pod_spec=APART
+        )
+    )
+    await fleet.add_nodes(nodes.node("spare", gpus=2))
+    assert methods((await run(fleet, "DrainNode"))["moved"]) == {"llm": "label", "db": "placeholder", "train": "job"}
+    await looked_again(fleet, "witness")
+    assert (group.cloud_writes(), await fleet.outages.seconds("llm")) == ([], 0)
+
+
+async def test_on_every_cloud_a_gpu_pool_buys_the_cheapest_machine_that_fits_and_ends_with_none(fleet):
+    await fleet.keep_nodes()
+    clouds = quick_clouds(fleet)
+    pool = {"accelerator": None, "gpuPool": {"accelerators": ["H100", "A100"]}, "gpuLimit": 8, "autoscaling": SOON}
+    await asyncio.gather(*(apply(fleet, each, spec_on(each, **pool)) for each in Cloud))
+    assert not fleet.lab.sky.ledger()
+    aimed = {each: {"nodeSelector": {marks.GPU_POOL: each}, **ANY_TAINT} for each in Cloud}
+    work = await fleet.apply(*(workloads.deployment(each, gpus=2, pod_spec=aimed[each]) for each in Cloud))
+    for cloud, emulator in clouds.items():
+        fitting = [
+            it
+            for it in emulator.front.offers
+            if it.gpus >= 2 and ("a100" in it.gpu.lower() or "h100" in it.gpu.lower())
+        ]
+        assert [it.offer for it in emulator.model.machines] == [min(fitting, key=lambda it: it.price)], cloud
+    assert "aws-p4d-24xlarge" in (await fleet.drover("groups", "aws", status=0)).stdout
+    await fleet.clear(*work)
+    await fleet.until(lambda: [it for emulator in clouds.values() for it in emulator.model.machines], lambda it: not it)
+    await settled(fleet, "aws")
+
+
+async def test_a_group_hands_its_bounds_to_gke_or_aks_and_takes_them_back(fleet):
+    await fleet.keep_nodes()
+    clouds = quick_clouds(fleet)
+
+    def bounds(cloud):
+        record = clouds[cloud].model.pools[cloud].record
+        fields = record.get("properties") or record["autoscaling"]
+        names = ("enableAutoScaling", "minCount", "maxCount", "enabled", "totalMinNodeCount", "totalMaxNodeCount")
+        return [fields[name] for name in names if fields.get(name)]
+
+    async def hand_over(cloud):
+        theirs = spec_on(cloud, autoscaling={"owner": "cloud", **SOON}, minNodes=1, maxNodes=5)
+        await apply(fleet, cloud, theirs)
+        assert bounds(cloud) == [True, 1, 5]
+        await apply(fleet, cloud, theirs | {"gpuLimit": 24})
+        assert bounds(cloud) == [True, 1, 3]
+        await Operation(fleet, await fleet.start("ScaleGroup", {"group": cloud, "count": 2})).failure(
+            "AnotherAutoscaler"
+        )
+        aim = {"nodeSelector": {marks.GROUP: cloud}, **ANY_TAINT}
+        work = await fleet.create(workloads.deployment(cloud, 2, gpus=8, pod_spec=aim))
+        await fleet.until_pods(cloud, lambda pods: sorted(bool(pod.node) for pod in pods) == [False, True])
+        await looked_again(fleet, f"witness-{cloud}")
+        assert len(clouds[cloud].model.deeds(Deed.BUY)) == 1
+        await apply(fleet, cloud, theirs | {"autoscaling": True})
+        await fleet.until_ready(*work)
+        assert (bounds(cloud), len(clouds[cloud].model.machines)) == ([], 2)
+
+    await asyncio.gather(hand_over(Cloud.GCP), hand_over(Cloud.AZURE))
+    await refusal(fleet, "eks", spec_on(Cloud.AWS, autoscaling={"owner": "cloud"}), "FieldNotAccepted")
+    clouds[Cloud.GCP].front.foreign_pool("taken", autoscaled=True)
+    await refusal(fleet, "taken", {"account": "gcp", "adopt": "taken", "autoscaling": True}, "AnotherAutoscaler")
+    await apply(fleet, "taken", {"account": "gcp", "adopt": "taken", "autoscaling": {"owner": "cloud"}, "maxNodes": 7})
+    assert clouds[Cloud.GCP].model.pools["taken"].record["autoscaling"]["totalMaxNodeCount"] == 7
+    await apply(fleet, "empty", spec_on(Cloud.GCP, autoscaling={"owner": "cloud"}, minNodes=0))
+    await Operation(fleet, await fleet.start("HibernateGroups", {"groups": ["empty"]})).failure("AnotherAutoscaler")
+
+
+async def test_the_autoscaler_fights_no_change_no_hibernation_and_no_delete(fleet):
+    await fleet.keep_nodes()
+    model = quick_clouds(fleet)[Cloud.AWS].model
+    spec = spec_on(Cloud.AWS, autoscaling=SOON)
+    await apply(fleet, "g", spec)
+    work = await fleet.apply(workloads.deployment("llm", gpus=8), workloads.service("llm"))
+    await settled(fleet, "g")
+    await apply(fleet, "g", spec | {"accelerator": gpus("A100-80GB")})
+    assert (len(model.deeds(Deed.BUY)), await fleet.outages.seconds("llm")) == (2, 0)
+
+    await fleet.drover("group", "hibernate", "g", status=0)
+    await told(fleet, "g: group g is hibernated")
+    assert (len(model.deeds(Deed.BUY)), model.machines) == (2, [])
+    await fleet.drover("group", "wake", "g", status=0)
+    await fleet.until_ready(*work)
+    await fleet.drover("group", "delete", "g", "--policy", "evict", status=0)
+    await settled(fleet, "g")
+    assert (len(model.deeds(Deed.BUY)), model.pools) == (3, {})

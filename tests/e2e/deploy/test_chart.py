@@ -1,0 +1,240 @@
+"""The chart, installed by the real Helm. Its pods are simulated here, and tests/real/test_chart.py runs them."""
+
+import json
+from contextlib import AsyncExitStack
+from dataclasses import replace
+
+import pytest
+import yaml
+
+from drover.kube.auth.kubeconfig import choose_context
+from drover.kube.auth.tokens import issue_token
+from drover.kube.client import ApiError, KubeClient
+from drover.kube.crd import COLLECTION, definition
+from drover.kube.decode.pods import decode_pod
+from drover.kube.drain.image_pullers import puller_manifest
+from drover.kube.drain.placeholders import create_prerequisites
+from drover.kube.rbac import roles
+from drover.lab import workloads
+from drover.lab.control_plane import write_kubeconfig
+from drover.model.drain.plan import PullMark
+from drover.model.health.agent_identity import AGENT_ACCOUNT, Caller
+from drover.model.nodes.record import Operation
+from drover.servers.process import clean_environment
+from drover.servers.programs import find_programs
+from drover.settings import Settings
+from tests.support.processes.commands import run
+from tests.support.processes.deploying import ROOT
+from tools.lab_chart import CHART, HELM
+
+LEAST = {"image": {"repository": "example.test/drover"}, "temporal": {"address": "temporal.test:7233"}}
+
+
+async def helm(*words, values=None, env=None, status=0):
+    env = env or clean_environment() | {"KUBECONFIG": "/dev/null"}
+    given = ("--values", "-") if values else ()
+    return await run(
+        await find_programs(HELM) / "helm", *words, *given, env=env, stdin=json.dumps(values), status=status
+    )
+
+
+async def rendered(values):
+    """By kind and name."""
+    text = (await helm("template", "drover", CHART, "--namespace=gpu-drover", values=LEAST | values)).stdout
+    return {(it["kind"], it["metadata"]["name"]): it for it in yaml.load_all(text, yaml.CSafeLoader) if it}
+
+
+class Release:
+    def __init__(self, fleet, folder):
+        self.fleet, self.folder = fleet, folder
+
+    async def helm(self, *words, **options):
+        env = self.fleet.environment(HOME=str(self.folder))
+        return await helm(*words, f"--namespace={self.fleet.namespace}", env=env, **options)
+
+    async def read(self, plural, name):
+        return await self.fleet.kube.get(f"/api/v1/namespaces/{self.fleet.namespace}/{plural}/{name}")
+
+    async def pods(self, component):
+        return [it for it in await self.fleet.pods() if it.labels.get("app.kubernetes.io/component") == component]
+
+    async def kubeconfig(self, account):
+        path = f"/api/v1/namespaces/{self.fleet.namespace}/serviceaccounts/{account}/token"
+        token = (await self.fleet.kube.create(path, {"spec": {}}))["status"]["token"]
+        cluster = choose_context(str(self.fleet.lab.folder.kubeconfig)).cluster
+        return str(write_kubeconfig(self.folder / f"{account}.kubeconfig", cluster, {"token": token}))
+
+
+async def test_the_chart_installs_upgrades_and_uninstalls(fleet, tmp_path):
+    await fleet.without_shared_worker()
+    async with AsyncExitStack() as stack:
+        release = Release(fleet, tmp_path)
+        values = LEAST | {"settings": {}, "server": {"ingress": {"host": "drover.test"}}}
+        # The lab already has the definition and a priority class, as a cluster has where a worker was tried.
+        stack.push_async_callback(create_prerequisites, fleet.kube, "gpu-drover")
+        stack.push_async_callback(release.helm, "uninstall", "drover", "--ignore-not-found")
+        install = ("upgrade", "--install", "drover", CHART, "--take-ownership", "--force-conflicts")
+        assert "drover doctor" in (await release.helm(*install, "--wait=legacy", values=values)).stdout
+
+        workers = await release.pods("worker")
+        assert len({pod.node for pod in workers}) == len(workers) == 2
+        assert len(await release.pods("agent")) == 4
+        await its_accounts_can_do_no_more(fleet, release)
+
+        tokens, untouched = await release.read("secrets", "drover-tokens"), await release.pods("agent")
+        values["settings"]["give_up_after"] = "5m"
+        await release.helm(*install, values=values)
+        old = {pod.labels["pod-template-hash"] for pod in workers}
+        await fleet.until(
+            lambda: release.pods("worker"), lambda now: {it.labels["pod-template-hash"] for it in now}.isdisjoint(old)
+        )
+        assert (await release.read("secrets", "drover-tokens"))["data"] == tokens["data"]
+        assert {pod.uid for pod in await release.pods("agent")} == {pod.uid for pod in untouched}
+
+    assert await fleet.kube.find(f"{COLLECTION}/{definition()['metadata']['name']}")
+    assert not await fleet.kube.find("/apis/rbac.authorization.k8s.io/v1/clusterrolebindings/drover-operate")
+
+
+def puller_for(pod):
+    private = replace(decode_pod(pod), pull_secrets=["registry"], namespace="default")
+    mark = PullMark(operation=Operation(type="DrainNode", workflow_id="any", run_id="any"), site="any")
+    return puller_manifest(private, pod.node, mark, "gpu-drover")
+
+
+async def its_accounts_can_do_no_more(fleet, release):
+    async def refusal(call):
+        with pytest.raises(ApiError) as raised:
+            await call
+        return raised.value.message
+
+    await fleet.apply(workloads.deployment("llm"))
+    pod, elsewhere = await fleet.pod("llm"), "/api/v1/namespaces/default/pods"
+    path, new = await fleet.path(pod), workloads.pod("new")
+    await fleet.add_namespace(
+        strict := f"{fleet.namespace}-strict", {"pod-security.kubernetes.io/enforce": "restricted"}
+    )
+    for component in ("worker", "server"):
+        spec = {**(await release.pods(component))[0]["spec"], "serviceAccountName": "default"}
+        copy = {"metadata": {"name": component}, "spec": spec}
+        await fleet.kube.create(f"/api/v1/namespaces/{strict}/pods", copy, dryRun="All")
+    image = [{"op": "replace", "path": "/spec/containers/0/image", "value": "another"}]
+    async with KubeClient.from_kubeconfig(await release.kubeconfig("drover-worker")) as worker:
+        await worker.create(elsewhere, new, dryRun="All")
+        [container] = (harmless := puller_for(pod))["spec"]["containers"]
+        reads_secret = {"name": "KEY", "valueFrom": {"secretKeyRef": {"name": "any", "key": "any"}}}
+        for power in (
+            {"automountServiceAccountToken": True},
+            {"hostPID": True},
+            {"volumes": [{"name": "host", "hostPath": {"path": "/"}}]},
+            {"containers": [container | {"env": [reads_secret]}]},
+            {"initContainers": [container | {"name": "first", "securityContext": {"privileged": True}}]},
+        ):
+            mighty = {**harmless, "spec": harmless["spec"] | power}
+            assert "run no pod with" in await refusal(worker.create(elsewhere, mighty))
+        await fleet.delete(await worker.create(elsewhere, harmless), grace=0)
+        assert "change no pod's image" in await refusal(worker.patch(path, image, "application/json-patch+json"))
+        assert "cannot list" in await refusal(worker.get(f"/api/v1/namespaces/{fleet.namespace}/secrets"))
+    async with KubeClient.from_kubeconfig(await release.kubeconfig("drover-server")) as server:
+        assert "cannot patch" in await refusal(server.patch("/api/v1/nodes/gpu-0", {}))
+        await issue_token(server, fleet.namespace, Caller.READER, {})
+        assert "cannot create" in await refusal(issue_token(server, fleet.namespace, Caller.OPERATOR, {}))
+    async with KubeClient.from_kubeconfig(await release.kubeconfig(AGENT_ACCOUNT)) as agent:
+        await agent.create("/apis/authentication.k8s.io/v1/tokenreviews", {"spec": {"token": "any"}})
+        assert "cannot list" in await refusal(agent.get("/api/v1/nodes"))
+        for account in (AGENT_ACCOUNT, *Caller):
+            assert "cannot create" in await refusal(issue_token(agent, fleet.namespace, account, {}))
+
+
+async def test_the_charts_roles_are_the_ones_that_the_tests_run_under():
+    def found(objects):
+        bindings = {name: it for (kind, name), it in objects.items() if kind.endswith("RoleBinding")}
+        return {
+            name: (it["metadata"].get("namespace", ""), it["rules"], [to["name"] for to in bindings[name]["subjects"]])
+            for (kind, name), it in objects.items()
+            if kind.endswith("Role")
+        }
+
+    def wanted(roles):
+        accounts = {"worker": "drover-worker", "server": "drover-server", "agent": AGENT_ACCOUNT}
+        return {f"drover-{it.name}": (it.namespace, it.rules, [accounts[to] for to in it.holders]) for it in roles}
+
+    assert found(await rendered({"settings": {"Agent": {"throughApiServer": True}}})) == wanted(roles("gpu-drover"))
+    assert found(await rendered({})) == wanted(it for it in roles("gpu-drover") if not it.for_agents_by_proxy)
+
+
+async def test_identities_sign_in_and_monitoring_reach_their_objects():
+    identity = {"aws": {"roleArn": "arn"}, "azure": {"clientId": "1234"}, "gcp": {"serviceAccount": "a@b"}}
+    monitoring = dict.fromkeys(("podMonitor", "rules", "gpuRules", "dashboard"), True) | {"viewerTokenSecret": "viewer"}
+    given = yaml.safe_load((ROOT / "examples" / "more" / "settings.yaml").read_text())
+    given["server"] = {"maxBody": 8 * 2**20, "signIn": {"proxy": {"operators": ["sam"]}}}
+    server = {"signIn": {"proxySecret": "proxy"}, "replicas": 1}
+    objects = await rendered(
+        {
+            "identity": identity,
+            "monitoring": monitoring,
+            "settings": given,
+            "server": server,
+            "agent": {"enabled": False},
+        }
+    )
+
+    assert objects["ServiceAccount", "drover-worker"]["metadata"]["annotations"] == {
+        "eks.amazonaws.com/role-arn": "arn",
+        "azure.workload.identity/client-id": "1234",
+        "iam.gke.io/gcp-service-account": "a@b",
+    }
+    assert "annotations" not in objects["ServiceAccount", "drover-server"]["metadata"]
+    labels = objects["Deployment", "drover-worker"]["spec"]["template"]["metadata"]["labels"]
+    assert labels["azure.workload.identity/use"] == "true"
+    assert objects["PodMonitor", "drover-worker"]["spec"]["selector"]["matchLabels"].items() < labels.items()
+    assert objects["PodMonitor", "drover-server"]["spec"]["podMetricsEndpoints"][0]["authorization"]
+    for name, file in (("drover-self", "drover-rules.yaml"), ("drover-gpu", "prometheus-rules.yaml")):
+        assert objects["PrometheusRule", name]["spec"] == yaml.safe_load((ROOT / "deploy" / file).read_text())
+    dashboard = objects["ConfigMap", "drover-dashboard"]["data"]["drover.json"]
+    assert dashboard == (ROOT / "deploy" / "grafana-dashboard.json").read_text()
+    assert not objects.keys() & {("DaemonSet", "drover-agent"), ("PodDisruptionBudget", "drover-server")}
+
+    settings = Settings(**yaml.safe_load(objects["ConfigMap", "drover-settings"]["data"]["settings.yaml"]))
+    assert (len(settings.accounts), settings.server.max_body, settings.has_agent("")) == (4, 8 * 2**20, False)
+    assert settings.server.sign_in.proxy.operators == ["sam"]
+
+
+async def test_no_value_gives_the_charts_agents_a_shared_token_and_they_can_be_limited_to_some_groups():
+    def settings_of(objects, name):
+        return Settings(**yaml.safe_load(objects["ConfigMap", name]["data"]["settings.yaml"]))
+
+    objects = await rendered({"settings": {"agent": {"tokenFile": "/shared"}}})
+    for name in ("drover-settings", "drover-agent"):
+        assert (settings_of(objects, name).agent.token_file, settings_of(objects, name).has_agent("")) == (None, True)
+    volumes = objects["DaemonSet", "drover-agent"]["spec"]["template"]["spec"]["volumes"]
+    assert not [volume for volume in volumes if "secret" in volume]
+    objects = await rendered({"settings": {"Health": {"Agent": False, "groups": {"h100-Big": {"agent": True}}}}})
+    assert [settings_of(objects, "drover-settings").has_agent(group) for group in ("", "h100-Big")] == [False, True]
+
+
+async def test_the_charts_reset_and_reboot_commands_can_be_turned_off():
+    objects = await rendered({"settings": {"agent": {"rebootCommand": []}}})
+    agent = Settings(**yaml.safe_load(objects["ConfigMap", "drover-agent"]["data"]["settings.yaml"])).agent
+    assert (agent.reset_command[-2:], agent.reboot_command) == (["reset-gpu", "{gpu}"], [])
+
+
+async def test_the_manuals_values_make_settings_that_drover_reads():
+    example = (ROOT / "docs" / "deploying.md").read_text().partition("```yaml")[2].partition("```")[0]
+    objects = await rendered(yaml.safe_load(example))
+    settings = Settings(**yaml.safe_load(objects["ConfigMap", "drover-settings"]["data"]["settings.yaml"]))
+    assert (list(settings.accounts), settings.server.url) == (["prod"], "https://drover.example.com")
+
+
+@pytest.mark.parametrize(
+    ("values", "words"),
+    [
+        ({"image": {}}, "Set image.repository"),
+        ({"temporal": {}}, "Set temporal.address"),
+        ({"temporal": {"address": "https://temporal.test"}}, "/temporal/address"),
+        ({"worker": {"replica": 3}}, "'replica' not allowed"),
+        ({"settings": {"server": {"sign_in": {"proxy": {"operators": ["sam"]}}}}}, "needs server.signIn.proxySecret"),
+        ({"files": {"settings.yaml": ""}}, "files cannot hold settings.yaml"),
+    ],
+)
+async def test_a_mistake_in_the_values_is_named(values, words):
+    assert words in (await helm("template", CHART, values=LEAST | values, status=1)).output

@@ -1,0 +1,171 @@
+"""Whatever befalls an `apply` at whichever step, the group is made once, or undone."""
+
+import asyncio
+import math
+from itertools import count, product
+
+import pytest
+
+from drover.lab.clouds.faults import Harm
+from drover.lab.clouds.things import Deed, Phase
+from drover.model.common.enums import Cloud
+from tests.support.groups import (
+    HOSTED,
+    apply,
+    assert_made_once,
+    cloud_writes,
+    group_actions,
+    node_groups,
+    quick_clouds,
+    refusal,
+    spec_on,
+    start_apply,
+)
+
+SIZE = 2
+# What each write of a NodeGroup is the first to hold. AKS buys with the pool, so it needs no intent.
+RECORDS = {"record": "'applied'", "intend": "'sent_at'", "accept": "'accepted': True", "finish": "'complete': True"}
+NOT_ON_AZURE = ("intend", "accept")
+
+
+@pytest.fixture
+def clouds(fleet):
+    return quick_clouds(fleet)
+
+
+def nth_call(action, nth):
+    seen = count(1)
+    return lambda call: call.action == action and next(seen) == nth
+
+
+def recording(name, words):
+    def match(request):
+        about = request.path.endswith(f"/nodegroups/{name}") or f"'name': '{name}'" in str(request.body)
+        return request.is_write and "/nodegroups" in request.path and about and words in str(request.body)
+
+    return match
+
+
+async def assert_all_finish_once(fleet, started):
+    for (cloud, name), operation in started.items():
+        assert (await operation.result())["size"] == SIZE
+        await assert_made_once(fleet, cloud, name, SIZE)
+        assert await group_actions(fleet, name) == ["creating", "created"]
+
+
+async def test_each_group_is_made_once_when_the_worker_dies_before_or_after_each_write_to_a_cloud(fleet, clouds):
+    """One group is stopped at each point, so that one kill strikes them all."""
+    worker, started = await fleet.start_worker(), {}
+
+    async def stop_one_at_each_write(cloud):
+        spec = spec_on(cloud, minNodes=SIZE)
+        await apply(fleet, f"{cloud}whole", spec)
+        actions = [call.action for call in cloud_writes(fleet, cloud)]
+        assert actions
+        for index, (side, harm) in product(range(len(actions)), {"pre": Harm.LOSE, "post": Harm.DROP_REPLY}.items()):
+            name, nth = f"{cloud}{side}{index}", actions[: index + 1].count(actions[index])
+            fault = clouds[cloud].harm(harm, nth_call(actions[index], nth), hold=True)
+            started[cloud, name] = await start_apply(fleet, name, spec)
+            await fleet.until(lambda: fault.hits)  # noqa: B023
+
+    await asyncio.gather(*map(stop_one_at_each_write, Cloud))
+    await worker.kill()
+    for emulator in clouds.values():
+        emulator.clear_faults()
+    await fleet.start_worker()
+    await assert_all_finish_once(fleet, started)
+
+
+async def test_each_group_is_made_once_when_the_worker_dies_before_or_after_each_write_of_its_record(fleet, clouds):
+    proxy = await fleet.proxy()
+    worker, started, traps = await fleet.start_worker(proxy), {}, []
+    for cloud, (index, step), after in product(Cloud, enumerate(RECORDS), (False, True)):
+        if cloud is not Cloud.AZURE or step not in NOT_ON_AZURE:
+            name = f"{cloud}{'post' if after else 'pre'}{index}"
+            traps.append(proxy.hold(recording(name, RECORDS[step]), after=after, times=None))
+            started[cloud, name] = await start_apply(fleet, name, spec_on(cloud, minNodes=SIZE))
+    for trap in traps:
+        await trap.reached()
+    await worker.kill()
+    await proxy.down()
+    await fleet.start_worker()
+    await assert_all_finish_once(fleet, started)
+
+
+async def test_each_group_is_made_once_though_the_reply_to_each_write_is_dropped(fleet, clouds):
+    proxy = await fleet.proxy()
+    await fleet.start_worker(proxy)
+    faults = [emulator.harm(Harm.DROP_REPLY, times=math.inf) for emulator in clouds.values()]
+    traps = [proxy.drop_reply(recording(it.value, RECORDS[step])) for it in Cloud for step in ("record", "finish")]
+    traps += [proxy.drop_reply(recording(it.value, RECORDS["intend"])) for it in Cloud if it is not Cloud.AZURE]
+    started = {(it, it.value): await start_apply(fleet, it.value, spec_on(it, minNodes=SIZE)) for it in Cloud}
+    await assert_all_finish_once(fleet, started)
+    assert all(fault.hits for fault in faults)
+    assert all(trap.was_reached for trap in traps)
+
+
+async def test_a_purchase_without_a_token_that_lands_late_is_not_sent_again(fleet, clouds):
+    emulator = clouds[Cloud.LAMBDA]
+    fault = emulator.harm(Harm.LOSE)
+    operation = await start_apply(fleet, "late", spec_on(Cloud.LAMBDA, minNodes=1))
+    [launch] = await fleet.until(lambda: fault.hits)
+    await asyncio.sleep(0.6)  # two of the worker's polls, and well within the account's settling time
+    launch.answer()
+    await operation.result()
+    await assert_made_once(fleet, Cloud.LAMBDA, "late", 1)
+
+
+async def test_of_several_applies_at_once_one_makes_the_group(fleet, clouds):
+    async def race(cloud):
+        started = [await start_apply(fleet, cloud.value, spec_on(cloud, minNodes=SIZE)) for _ in range(3)]
+        ends = await asyncio.gather(*(each.result() for each in started), return_exceptions=True)
+        words = [end["action"] if isinstance(end, dict) else end.cause.type for end in ends]
+        words.remove("create")
+        assert set(words) <= {"GroupBusy", "PoolExists", "finish", "unchanged"}
+        await assert_made_once(fleet, cloud, cloud.value, SIZE)
+
+    await asyncio.gather(*map(race, Cloud))
+
+
+async def test_a_group_that_gets_no_machine_is_undone_by_its_deadline_a_cancel_or_a_late_quota(fleet, clouds):
+    async def out_of_stock(cloud):
+        clouds[cloud].model.conditions.stock[""] = 0
+        waiting = await start_apply(fleet, f"{cloud}late", spec_on(cloud, minNodes=SIZE), timeout="10s")
+        cancelled = await start_apply(fleet, f"{cloud}gone", spec_on(cloud, minNodes=SIZE))
+        await fleet.until(lambda: getattr(clouds[cloud].model.pools.get(f"{cloud}gone"), "made", 0))
+        await cancelled.cancel()
+        return await waiting.failure("OutOfStock")
+
+    async def out_of_quota(cloud):
+        clouds[cloud].model.conditions.quota_left = 0
+        return await (await start_apply(fleet, "quota", spec_on(cloud, minNodes=SIZE))).failure("OutOfQuota")
+
+    for failure in await asyncio.gather(*map(out_of_stock, HOSTED), out_of_quota(Cloud.LAMBDA)):
+        assert "Nothing is left of the group." in failure["cause"]
+    assert await node_groups(fleet) == {}
+    for cloud, emulator in clouds.items():
+        assert (emulator.model.machines, emulator.model.deeds(Deed.BUY)) == ([], [])
+        assert cloud not in HOSTED or emulator.model.pools == {}
+
+
+@pytest.mark.parametrize("ending", ["cancel", "terminate"])
+async def test_an_apply_that_is_ended_halfway_keeps_its_machine_asks_for_no_more_and_can_be_finished(
+    fleet, clouds, ending
+):
+    async def end_and_finish(cloud):
+        model, name, spec = clouds[cloud].model, cloud.value, spec_on(cloud, minNodes=SIZE)
+        model.conditions.stock[""] = 1
+        operation = await start_apply(fleet, name, spec)
+        await operation.until(lambda status: status["step"].startswith("1 of 2"))
+        await (operation.cancel() if ending == "cancel" else operation.handle.terminate())
+        await fleet.until(lambda: node_groups(fleet), lambda groups: "sizing" not in groups[name]["status"])
+        assert [machine.phase for machine in model.machines] == [Phase.RUNNING]
+        assert (await group_actions(fleet, name))[-1] == {"cancel": "left-incomplete"}.get(ending, "cleaned-up")
+        assert "not finished" in await refusal(fleet, name, {**spec, "kind": "managed"}, "ChangeNotSupported")
+        model.conditions.stock.clear()
+        assert (await apply(fleet, name, spec))["action"] == "finish"
+        deeds = model.deeds(Deed.CREATE_POOL, Deed.BUY, Deed.RELEASE, Deed.VICTIM, Deed.DELETE_POOL)
+        assert [entry.deed for entry in deeds] == [Deed.CREATE_POOL] * (cloud in HOSTED) + [Deed.BUY] * SIZE
+        assert (await node_groups(fleet))[name]["status"]["complete"]
+
+    await asyncio.gather(*map(end_and_finish, Cloud))

@@ -1,0 +1,295 @@
+"""A multi-node Job moves as one, once, on the real Job controller."""
+
+import asyncio
+import json
+import re
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
+from itertools import count
+
+import pytest
+from temporalio.exceptions import CancelledError
+from temporalio.service import RPCError
+
+from drover.lab import knobs, workloads
+from drover.model.common import marks
+from tests.support.jobs import (
+    add_rival,
+    add_spares,
+    assert_unharmed,
+    ever_bound,
+    nodes_of,
+    outage_of,
+    run_on,
+    until_whole,
+)
+from tests.support.operations import (
+    SOURCE,
+    blockers,
+    drain,
+    evictions,
+    plan,
+    start,
+    start_drain,
+    start_recall,
+    warnings,
+)
+from tests.support.servers.api_proxy import is_write
+
+TWO = (SOURCE, "gpu-1")
+
+
+def training(ranks=2, **options):
+    return workloads.indexed_job("train", ranks, **options)
+
+
+async def test_a_job_that_one_eviction_would_fail_is_named_in_the_plan_and_restarts_whole(fleet):
+    job = await run_on(fleet, (*TWO, "gpu-2"), training(3, annotations={knobs.EXIT_ZERO_ON_SIGTERM: "true"}))
+
+    shown = await fleet.drover("drain", SOURCE, "--dry-run", status=0)
+    assert f"Job {fleet.namespace}/train restarts once" in shown.output
+    assert "24 GPUs on 3 nodes (gpu-0, gpu-1, gpu-2) will pause" in shown.output
+    assert fleet.writes() == []
+    result = await drain(fleet)
+
+    assert await nodes_of(fleet) == ["gpu-1", "gpu-2", "gpu-3"]
+    assert (len(ever_bound(fleet)), evictions(fleet)) == (6, [])
+    await assert_unharmed(fleet, job)
+    assert [(move["method"], move["destination"]) for move in result["moved"]] == [("job", "gpu-3")]
+    outage = outage_of(result)
+    assert (outage["ongoing"], outage["shared"], outage["seconds"] > 0) == (False, False, True)
+    assert outage["gpu_seconds"] == pytest.approx(24 * outage["seconds"], abs=0.2)
+    assert "job-moved" in (await fleet.node(SOURCE)).actions
+
+
+async def test_four_nodes_of_one_command_restart_their_job_once(fleet):
+    four = (*TWO, "gpu-2", "gpu-3")
+    job = await run_on(fleet, four, training(4))
+    await add_spares(fleet, 4)
+
+    done = await fleet.drover("drain", *four, "--json", status=0)
+
+    assert await nodes_of(fleet) == ["gpu-4", "gpu-5", "gpu-6", "gpu-7"]
+    assert len(ever_bound(fleet)) == 8
+    await assert_unharmed(fleet, job)
+    reports = [each for operation in done.json["operations"] for each in operation["result"]["outages"]]
+    assert [each["shared"] for each in reports].count(False) == 1
+
+
+async def test_a_budget_too_small_for_the_jobs_nodes_is_said_at_once(fleet):
+    await run_on(fleet, TWO, training())
+    await fleet.start_worker(budget='{"max_disrupted": 1}')
+
+    found = await blockers(fleet, alongside=list(TWO))
+
+    assert "runs on 2 of these nodes (gpu-0, gpu-1)" in found["BudgetTooSmall"]
+    assert "lets 1 node be disrupted at once" in found["BudgetTooSmall"]
+
+
+async def test_recalls_that_come_one_after_another_are_joined_even_while_one_is_queued(fleet):
+    job = await run_on(fleet, (*TWO, "gpu-2"), training(3, annotations={marks.CHECKPOINT: "annotation"}))
+    await add_spares(fleet, 1)
+    await fleet.start_worker(budget='{"max_disrupted": 1}', moves='{"join_window": "4s", "fault_wait": "1s"}')
+
+    first = await start_recall(fleet)
+    await first.until_waiting("restarts once if more of its nodes go")
+    second = await start_recall(fleet, "gpu-1")
+    await asyncio.gather(first.until_stage("ready-to-repair"), second.until_stage("ready-to-repair"))
+
+    assert await nodes_of(fleet) == ["gpu-2", "gpu-3", "gpu-4"]
+    assert len(ever_bound(fleet)) == 6
+    await assert_unharmed(fleet, job)
+    assert "stopped without confirming a checkpoint" in outage_of((await first.status())["emptied"])["note"]
+
+
+async def test_a_node_that_is_taken_while_the_job_is_stopping_is_left_too(fleet):
+    job = await run_on(fleet, TWO, training(annotations={knobs.STOP_SECONDS: "25"}))
+    first = await start_drain(fleet)
+    old = await fleet.until_pods("train", lambda pods: all(pod.terminating for pod in pods))
+
+    second = await start_drain(fleet, "gpu-1")
+    await fleet.until_node("gpu-1", lambda node: node.claim)
+    await asyncio.gather(*(fleet.annotate(pod, knobs.STOP_SECONDS, None) for pod in old))
+    await asyncio.gather(first.result(), second.result())
+
+    assert await nodes_of(fleet) == ["gpu-2", "gpu-3"]
+    assert len(ever_bound(fleet)) == 4
+    await assert_unharmed(fleet, job)
+
+
+async def test_with_no_room_a_job_is_refused_or_stops_once_and_resumes_on_the_repaired_node(fleet):
+    await fleet.keep_nodes(*TWO)
+    job = await run_on(fleet, TWO, training())
+    await add_rival(fleet)
+    assert "needs room for 1 pod, and 1 fit nowhere" in (await blockers(fleet))["NoRoom"]
+    assert "stays stopped until its nodes return" in warnings(await plan(fleet, allow="no-room"))
+
+    recall = await start_recall(fleet, allow="no-room")
+    stopped = await recall.until(lambda status: status["stage"] == "ready-to-repair" and status["emptied"])
+
+    assert outage_of(stopped["emptied"])["ongoing"]
+    assert "it waits, stopped, until gpu-0 returns" in " ".join(stopped["emptied"]["warnings"])
+    assert await fleet.pods("train") == []
+    await recall.ask("repair")
+    await recall.until_stage("repairing")
+    await recall.ask("production")
+    await until_whole(fleet, 2)
+    assert (len(ever_bound(fleet)), ever_bound(fleet, "rival")) == (4, {})
+    await assert_unharmed(fleet, job)
+
+
+async def test_a_stopped_job_gives_its_room_up_in_the_end_and_is_not_left_suspended(fleet):
+    await fleet.keep_nodes(*TWO)
+    job = await run_on(fleet, TWO, training())
+    await fleet.start_worker(moves='{"join_window": "0s", "keep_room": "2s"}')
+
+    await drain(fleet, allow="no-room")
+    await fleet.until_clean()
+
+    await assert_unharmed(fleet, job)
+    await fleet.until_pods("train", lambda pods: sorted(pod.node for pod in pods) == ["", "gpu-1"])
+
+
+async def test_a_job_is_not_stopped_past_its_budget(fleet):
+    await run_on(fleet, TWO, training())
+    await fleet.apply(workloads.budget("train", minAvailable=1))
+
+    found = await blockers(fleet)
+
+    assert "lets 1 pod go at most, and Job" in found["BudgetNeverAllows"]
+    await drain(fleet, allow="budget-override", timeout="3s")
+    assert len(ever_bound(fleet)) == 4
+    assert "budget-override" in (await fleet.node(SOURCE)).actions
+
+
+async def test_pods_of_several_owners_that_share_our_label_move_as_one(fleet):
+    ours = {"labels": {marks.JOB: "serve", "app": "train"}, "gpus": 8}
+    head = workloads.stateful_set("train", **ours)
+    batch = workloads.job("shard", {"backoffLimit": 0}, **ours)
+    await run_on(fleet, TWO, head, batch)
+
+    result = await drain(fleet)
+
+    assert len(ever_bound(fleet)) == 4
+    assert SOURCE not in await nodes_of(fleet)
+    assert outage_of(result, "serve")["ongoing"] is False
+    await assert_unharmed(fleet, batch)
+
+
+async def test_a_job_under_a_clouds_deadline_stops_as_one_in_time_with_or_without_room(fleet):
+    await fleet.keep_nodes(*TWO)
+    wishes = {marks.LET_FINISH: "1h", marks.CHECKPOINT: "annotation"}
+    job = await run_on(fleet, TWO, training(annotations=wishes, pod_spec={"terminationGracePeriodSeconds": 2}))
+
+    draining = await under_notice(fleet, seconds=9)
+    await fleet.until_pods("train", lambda pods: all(marks.CHECKPOINT_REQUESTED in pod.annotations for pod in pods))
+    result = await draining.result()
+
+    assert await fleet.pods("train") == []
+    assert "stopped without confirming" in outage_of(result)["note"]
+    await fleet.delete(SOURCE)
+    await fleet.until_clean()
+    await assert_unharmed(fleet, job)
+
+
+async def under_notice(fleet, seconds):
+    now = datetime.now(UTC)
+    operation = {"type": "DrainNode", "workflow_id": "notice", "run_id": "notice"}
+    deadline = (now + timedelta(seconds=seconds)).isoformat()
+    hold = {"kind": "notice", "operation": operation, "since": now.isoformat(), "deadline": deadline}
+    await fleet.annotate(SOURCE, marks.HOLDS, json.dumps([hold]))
+    return await start(fleet, "DrainNode", notice=True)
+
+
+def steps_of_a_move(request):
+    return is_write(request) and "/events" not in request.path and not request.path.endswith("/status")
+
+
+async def contested_job(fleet):
+    """On two of three nodes. A rival waits for the one that stays."""
+    await fleet.keep_nodes(*TWO, "gpu-2")
+    job = await run_on(fleet, TWO, training())
+    await fleet.create(workloads.job("rival", gpus=8, pod_spec={"nodeSelector": {marks.HOSTNAME: "gpu-1"}}))
+    await fleet.until_pods("rival", lambda pods: [pod.condition("PodScheduled") for pod in pods] == ["False"])
+    return job
+
+
+async def test_a_job_beside_a_rival_survives_a_worker_killed_after_every_write(fleet):
+    job = await contested_job(fleet)
+    proxy = await fleet.proxy()
+    struck = set()
+
+    def is_new(request):
+        """A step that is repeated after a kill would else be struck for ever."""
+        gist = re.sub(r"[0-9]{3,}", "", f"{request} {request.body}")
+        return steps_of_a_move(request) and gist not in struck and not struck.add(gist)
+
+    trap = proxy.hold(is_new, after=True)
+    worker = await fleet.start_worker(proxy)
+    draining = await start_drain(fleet)
+    result, kills = asyncio.ensure_future(draining.handle.result()), 0
+
+    while await fleet.until(lambda: trap.was_reached or result.done()) and not result.done():  # noqa: B023
+        await worker.kill()
+        trap.drop()
+        assert kills < 60, proxy.writes[-5:]
+        await fail_attempt(fleet, draining)
+        kills, trap = kills + 1, proxy.hold(is_new, after=True)
+        worker = await fleet.start_worker(proxy)
+
+    assert kills >= 12
+    assert not outage_of(await result)["ongoing"]
+    assert await nodes_of(fleet) == ["gpu-1", "gpu-2"]
+    assert (len(ever_bound(fleet)), ever_bound(fleet, "rival")) == (4, {})
+    await assert_unharmed(fleet, job)
+
+
+async def fail_attempt(fleet, operation):
+    """Spares the test the five seconds in which Temporal would notice."""
+    for pending in (await operation.handle.describe()).raw_description.pending_activities:
+        with suppress(RPCError):
+            handle = fleet.temporal.get_async_activity_handle(
+                workflow_id=operation.handle.id, run_id=None, activity_id=pending.activity_id
+            )
+            await handle.fail(RuntimeError("its worker was killed"))
+
+
+async def test_a_job_beside_a_rival_is_whole_after_a_cancel_at_every_write(fleet):
+    job = await contested_job(fleet)
+    proxy = await fleet.proxy()
+    await fleet.start_worker(proxy)
+    restarts = []
+
+    for nth in count(1):
+        before, [source, _] = len(ever_bound(fleet)), sorted(await nodes_of(fleet), key=lambda node: node == "gpu-1")
+        trap = proxy.hold(steps_of_a_move, nth=nth, after=True)
+        draining = await start_drain(fleet, source)
+        ended = asyncio.ensure_future(draining.handle.result())
+        await fleet.until(lambda: trap.was_reached or ended.done())  # noqa: B023
+        await draining.handle.cancel() if trap.was_reached else None
+        trap.release()
+        [outcome] = await asyncio.gather(ended, return_exceptions=True)
+        await until_whole(fleet, 2)
+        await fleet.until_clean()
+        await assert_unharmed(fleet, job)
+        restarts.append((len(ever_bound(fleet)) - before) / 2)
+        if isinstance(outcome, dict):
+            break
+        assert isinstance(outcome.cause, CancelledError), outcome.cause
+
+    assert restarts == sorted(restarts)
+    assert (restarts.count(0) >= 5, restarts.count(1) >= 5, max(restarts)) == (True, True, 1)
+    assert ever_bound(fleet, "rival") == {}
+
+
+async def test_a_job_whose_drain_is_terminated_while_it_is_stopped_is_restarted_by_the_clean_up(fleet):
+    job = await run_on(fleet, TWO, training(annotations={knobs.STOP_SECONDS: "25"}))
+    draining = await start_drain(fleet)
+    old = await fleet.until_pods("train", lambda pods: all(pod.terminating for pod in pods))
+
+    await draining.handle.terminate()
+    await asyncio.gather(*(fleet.annotate(pod, knobs.STOP_SECONDS, None) for pod in old))
+
+    await until_whole(fleet, 2)
+    await fleet.until_clean()
+    await assert_unharmed(fleet, job)

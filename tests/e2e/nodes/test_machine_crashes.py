@@ -1,0 +1,135 @@
+"""Whichever cloud call the worker dies at, or loses the reply to, each intent is carried out once.
+
+The four clouds go through each case side by side. Here is a seeded sample; `make crashes` runs every call.
+"""
+
+import asyncio
+import itertools
+import os
+import random
+
+import pytest
+
+from drover.lab.clouds.aws.autoscaling import group_of
+from drover.lab.clouds.faults import Harm, any_call, any_write
+from drover.lab.clouds.things import Deed
+from drover.model.common.enums import Cloud
+from tests.support.machines import group_on
+from tests.support.operations import start
+
+SIZE = 2
+RUNBOOKS = ("scale-up", "scale-down", "release", "reboot")
+# What happens to the call, and whether the worker is killed while it waits for the answer.
+FAULTS = {
+    "killed before": (Harm.LOSE, True),
+    "killed after": (Harm.DROP_REPLY, True),
+    "reply dropped": (Harm.DROP_REPLY, False),
+}
+EVERY_CALL = bool(os.environ.get("CRASH_AT_EVERY_CALL"))
+_SAMPLED_CALLS = 6  # every runbook makes at least as many, on every cloud
+
+
+class Trial:
+    def __init__(self, fleet, groups, worker):
+        self.fleet, self.groups, self.worker = fleet, groups, worker
+
+    async def run(self, runbook, fault, nth):
+        """At each cloud's `nth` call, or with None at its first write. Returns the struck call, by cloud."""
+        harm, kills = FAULTS[fault]
+        before = [(set(group.machines), len(group.model.ledger)) for group in self.groups]
+        for group in self.groups:
+            group.emulator.calls.clear()
+        traps = [group.emulator.harm(harm, _at(nth), hold=kills) for group in self.groups]
+        operations = [await self._start(runbook, group) for group in self.groups]
+        results = [asyncio.create_task(each.result()) for each in operations]
+        if kills:
+            await self.fleet.until(
+                lambda: all(trap.hits or end.done() for trap, end in zip(traps, results, strict=True))
+            )
+        if kills and any(trap.hits for trap in traps):
+            await self.worker.kill()
+            for group in self.groups:
+                group.emulator.clear_faults()
+            self.worker = await self.fleet.start_worker()
+        await asyncio.gather(*results)
+        for group, (machines, lines) in zip(self.groups, before, strict=True):
+            group.emulator.clear_faults()
+            await self._check(runbook, group, machines, group.model.ledger[lines:])
+        await self.fleet.until_clean()
+        await asyncio.gather(*map(self._restore, self.groups))
+        return {group.cloud: trap.hits[0].action for group, trap in zip(self.groups, traps, strict=True) if trap.hits}
+
+    async def _restore(self, group):
+        """Behind Drover's back: a runbook would cost more than the trial did."""
+        for name, machine in list(group.machines.items())[SIZE:]:
+            group.model.lose(machine)
+            if group.cloud is Cloud.AWS:
+                group_of(group.pool).members.pop(machine.id, None)  # or Auto Scaling would replace it
+            await self.fleet.delete(name)
+        if group.size < SIZE:
+            await self.fleet.until_admitted(
+                {each.node_name for each in group.model.seed(group.pool, SIZE - group.size)}
+            )
+
+    async def _start(self, runbook, group):
+        if runbook.startswith("scale"):
+            return await group.start_scale(SIZE + (2 if runbook == "scale-up" else -1))
+        return await start(self.fleet, f"{runbook.title()}Node", max(group.machines))
+
+    async def _check(self, runbook, group, earlier, entries):
+        deeds, now = [entry.deed for entry in entries], set(group.machines)
+        assert group.cloud_writes(), f"{group.cloud} did it unasked"
+        if runbook == "scale-up":
+            assert (deeds, len(now - earlier), earlier <= now) == ([Deed.BUY] * 2, 2, True), group.cloud
+        elif runbook == "reboot":
+            assert (deeds, group.done(Deed.REBOOT)[-1], now) == ([Deed.REBOOT], max(earlier), earlier), group.cloud
+        else:
+            [gone] = earlier - now
+            assert (deeds, group.released()[-1]) == ([Deed.RELEASE], gone), group.cloud
+            assert runbook == "scale-down" or gone == max(earlier)
+        assert (group.size, await group.nodes()) == (len(now), sorted(now)), group.cloud
+
+
+def _at(nth):
+    calls = itertools.count(1)
+    return any_write if nth is None else lambda call: any_call(call) and next(calls) == nth
+
+
+@pytest.fixture
+async def trial(fleet):
+    groups = [await group_on(fleet, cloud, SIZE, cloud.value) for cloud in Cloud]
+    return Trial(fleet, groups, await fleet.start_worker())
+
+
+def _sample():
+    """For each runbook, a kill at its write and another fault at one of its other calls."""
+    chance = random.Random(7)
+    kills = chance.sample(["killed before", "killed after"] * 2, len(RUNBOOKS))
+    return [
+        (runbook, kill, chance.choice(list(FAULTS)), chance.randint(1, _SAMPLED_CALLS))
+        for runbook, kill in zip(RUNBOOKS, kills, strict=True)
+    ]
+
+
+if EVERY_CALL:
+
+    @pytest.mark.timeout(0)
+    @pytest.mark.parametrize("fault", FAULTS)
+    @pytest.mark.parametrize("runbook", RUNBOOKS)
+    async def test_each_intent_is_carried_out_once_whichever_call_is_struck(trial, runbook, fault):
+        struck = list((await trial.run(runbook, fault, None)).items())
+        assert len(struck) == len(Cloud)
+        for nth in itertools.count(1):
+            calls = await trial.run(runbook, fault, nth)
+            struck += calls.items()
+            trial.groups = [group for group in trial.groups if group.cloud in calls]  # the others have no such call
+            if not trial.groups:
+                break
+        print(f"{runbook}, {fault}: {len(struck)} calls struck, of {len(set(struck))} kinds, in {nth + 1} trials")
+
+else:
+
+    @pytest.mark.parametrize(("runbook", "kill", "fault", "nth"), _sample())
+    async def test_each_intent_is_carried_out_once(trial, runbook, kill, fault, nth):
+        for case in (("reply dropped", None), (kill, None), (fault, nth)):
+            assert len(await trial.run(runbook, *case)) == len(Cloud)

@@ -1,0 +1,103 @@
+"""What the real Prometheus makes of two workers and a server."""
+
+import asyncio
+import time
+from contextlib import AsyncExitStack
+
+from drover.lab import workloads
+from drover.lab.clouds.things import Deed
+from tests.support.alerts import automation, moment
+from tests.support.clients import senders
+from tests.support.clients.probing import ANY_PORT, port_of
+from tests.support.clients.web import calling
+from tests.support.machines import group_on, refused, run
+from tests.support.operations import model_server, start, start_recall
+from tests.support.processes.server import serving
+from tests.support.servers.prometheus import Scrape, dashboard_queries, job, needs_prometheus, prometheus, promtool
+
+
+@needs_prometheus
+async def test_prometheus_scrapes_two_workers_and_answers_every_query_of_the_dashboard(fleet, tmp_path):
+    group = await group_on(fleet, size=4, **automation() | {"budget": {"maxOutOfService": 1}})
+    await fleet.apply(*model_server(), workloads.stateful_set("db"), on="gpu-0")
+    first = await fleet.start_worker()
+    earlier = await start(fleet, "ProtectNode")
+    await earlier.result()
+    recall, began = await start_recall(fleet, "gpu-3"), time.monotonic()
+    await recall.until_stage("ready-to-repair")
+    await first.kill()  # whoever ends the recall has replayed it, and it has continued as new
+    ports = [port_of(each) for each in await asyncio.gather(*(fleet.start_worker(worker=ANY_PORT) for _ in range(2)))]
+
+    async with AsyncExitStack() as stack:
+        web = await stack.enter_async_context(serving(fleet.lab, fleet.task_queue))
+        viewer = job("server", web.port, authorization={"credentials": fleet.lab.viewer_token})
+        jobs = job("workers", *ports), viewer, job("stranger", web.port)
+        server = await stack.enter_async_context(prometheus(tmp_path, *jobs))
+
+        async def until(query, expected):
+            await fleet.until(lambda: server.ask(query), lambda found: found == expected)
+
+        await until("sum by (job) (up)", {"workers": 2, "server": 1, "stranger": 0})
+        await until("max by (stage) (drover_nodes) > 0", {"production": 3, "ready-to-repair": 1})
+        alert = senders.member("gpu-2", labels={"alertname": "Trouble", "severity": "critical"}, startsAt=moment())
+        assert (await web.post("alertmanager", senders.group(alert))).status == 200
+        assert (await web.post("alertmanager", {}, {"Authorization": "Bearer wrong"})).status == 401
+        await until("sum by (source) (drover_alerts_received_total) > 0", {"alertmanager": 1})
+        await until('count by (alertname, group) (ALERTS{severity="critical"})', {"DroverBreakerOpen gpu": 1})
+
+        await recall.ask("repair")
+        open_for = time.monotonic() - began
+        await recall.ask("production")
+        await run(fleet, "RebootNode", dry_run=True)
+        await refused(fleet, "PauseNode", "UnknownNode", "nowhere")
+        reboot = await start(fleet, "RebootNode")
+        lost = sum(each["seconds"] for each in (await reboot.result())["outages"])
+        assert group.done(Deed.REBOOT) == ["gpu-0"]
+        cancelled, _ = [await start(fleet, "DrainNode", "gpu-3", require_approval=True) for _ in range(2)]
+        await cancelled.until(lambda status: status["to_approve"])
+        await cancelled.cancel()
+        for closed in (earlier, recall, reboot, cancelled):  # a query replays it to its end
+            await closed.handle.query("status")
+
+        ended = {"done RecallNode": 1, "done RebootNode": 1, "refused PauseNode": 1, "cancelled DrainNode": 1}
+        await until("max(drover_approvals_waiting)", {"": 1})
+        await until("sum by (outcome, type) (drover_operations_total) > 0", ended)
+        scraped = await asyncio.gather(*map(Scrape.of, ports))
+        assert sum(each.sum("operations_total") for each in scraped) == len(ended)
+        assert sum(each.sum("operation_duration_seconds_sum", type="RecallNode") for each in scraped) > open_for
+        assert sum(each.sum("outage_seconds_total") for each in scraped) == lost > 0
+        await until("sum by (outage) (drover_workloads_moved_total) > 0", {"none": 1, "ended": 1})
+        await until('sum(drover_cloud_calls_total{call="reboot", account="aws"})', {"": 1})
+        await until("sum by (fate) (drover_alerts_routed_total) > 0", {"breaker-open": 1})
+
+        queries = dashboard_queries()
+
+        async def unanswered():
+            return [title for title, query in queries if not await server.ask(query)]
+
+        await fleet.until(unanswered, lambda titles: not titles)
+        [rules] = (await server.get("rules"))["groups"]
+        assert {rule["health"] for rule in rules["rules"]} == {"ok"}
+        async with calling(web.url, fleet.lab.viewer_token) as caller:
+            for text in (scraped[0].text, (await caller.get("/metrics")).text):
+                promtool("check", "metrics", stdin=text)
+
+
+async def test_a_scrape_asks_the_cluster_nothing_and_a_worker_that_is_cut_off_gives_no_stale_gauge(fleet):
+    proxy = await fleet.proxy()
+    port = port_of(await fleet.start_worker(proxy, worker=ANY_PORT, cleanup_interval="1h"))
+    assert (await Scrape.of(port)).sum("nodes", group="(none)", stage="production", health="unchecked") == 4
+
+    asked = []
+    proxy.observe(asked.append)
+
+    async def scrape():
+        asked.clear()
+        return (await Scrape.of(port)).sum("budget_out_of_service"), list(asked)
+
+    await fleet.cordon("gpu-1")
+    await fleet.until(scrape, lambda found: found == (1, []))  # the worker's first clean-up may still be asking
+
+    await proxy.down()
+    cut_off = await fleet.until(lambda: Scrape.of(port), lambda found: found.sum("cluster_up") == 0)
+    assert (cut_off.values("nodes"), cut_off.values("breaker_open"), cut_off.sum("temporal_up")) == ([], [], 1)

@@ -1,0 +1,58 @@
+"""The list of nodes reads pods as protobuf, by field numbers of its own. The real API server is the judge of those."""
+
+from drover.kube import pod_summaries
+from drover.kube.kinds import PODS
+from drover.kube.snapshot import read_fleet
+from drover.lab import knobs
+from drover.lab.objects import GPU
+from drover.lab.workloads import daemon_set, deployment, pod, stateful_set
+from drover.plan.views.nodes import describe
+from tests.support.fleet import NODES
+from tests.support.operations import start_drain
+
+
+def container(name, gpus, **more):
+    return {"name": name, "image": "x", "resources": {"limits": {GPU: str(gpus)}}, **more}
+
+
+def essence(each):
+    needs = each.needs
+    takes = (needs.requests, needs.device_claims, needs.runtime_class)
+    return each.key, each.uid, each.owner, each.node, each.stays, each.detached, each.reservation, takes
+
+
+async def test_pods_in_brief_are_what_their_json_says(fleet, monkeypatch):
+    on, runtime = {"nodeName": "gpu-3"}, {"handler": "nvidia", "overhead": {"podFixed": {"cpu": "250m"}}}
+    await fleet.create(
+        {"apiVersion": "node.k8s.io/v1", "kind": "RuntimeClass", "metadata": {"name": "nvidia"}, **runtime}
+    )
+    await fleet.apply(deployment("llm", gpus=2), stateful_set("db"), daemon_set("logs"), on="gpu-0")
+    await fleet.create(
+        pod("staged", pod_spec=on | {"initContainers": [container("a", 2, restartPolicy="Always"), container("b", 3)]}),
+        pod("whole", gpus=0, pod_spec=on | {"resources": {"requests": {"cpu": "3"}}}),
+        pod("by-runtime", gpus=0, pod_spec=on | {"runtimeClassName": "nvidia"}),
+        pod("by-claim", gpus=0, pod_spec={"resourceClaims": [{"name": "gpu", "resourceClaimName": "none"}]}),
+        pod("mirror", annotations={"kubernetes.io/config.mirror": "é"}, pod_spec=on),
+        pod("done", annotations={knobs.FINISH_SECONDS: "0"}, pod_spec=on | {"restartPolicy": "Never"}),
+    )
+    await fleet.until_pods("done", lambda pods: pods[0]["status"]["phase"] == "Succeeded")
+    for node in NODES[1:]:
+        await fleet.annotate(node, knobs.NEVER_READY)
+    await fleet.annotate((await fleet.pod("db")), knobs.STOP_SECONDS, 30)
+    await start_drain(fleet, "gpu-0")
+    monkeypatch.setattr(pod_summaries, "PAGE", 3)
+
+    async def both():
+        whole = [PODS.decode(item) for item in await fleet.kube.items(PODS.path())]
+        return list(map(essence, whole)), list(map(essence, await pod_summaries.read_occupants(fleet.kube))), whole
+
+    def agree_in_mid_drain(seen):
+        return seen[0] == seen[1] and any(it.detached for it in seen[2]) and any(it.reservation for it in seen[2])
+
+    await fleet.until(both, agree_in_mid_drain)
+
+    async def rows():
+        fleets = [await read_fleet(fleet.kube, None, "", brief=brief) for brief in (False, True)]
+        return [[describe(each, node) for node in each.nodes] for each in fleets]
+
+    await fleet.until(rows, lambda seen: seen[0] == seen[1])

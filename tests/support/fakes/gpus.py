@@ -1,0 +1,45 @@
+"""A machine whose GPU readings and clock a test sets."""
+
+from dataclasses import replace
+
+from drover.health.examiner import Examiner
+from drover.health.gpu.checks import GPU_CHECKS
+from drover.lab.agents.gpu_readings import gpu_readings
+from drover.model.health.rules import Brief, Limits
+
+
+class GpuMachine:
+    def __init__(self, *faults, gpus=2, **limits):
+        self.readings = gpu_readings("gpu-1", gpus, faults)
+        self.now = 7200.0
+        self.brief = Brief(gpus=gpus, limits=Limits.model_validate(limits))
+        self._examiner = Examiner(GPU_CHECKS, self)
+
+    async def read(self, source, brief):
+        return self.readings[source.name]
+
+    def boot_id(self):
+        return "boot-1"
+
+    def uptime(self):
+        return self.now
+
+    def vendor(self):
+        return None
+
+    def set(self, kind, **values):
+        """On the first GPU."""
+        parts = self.readings["nvml"].gpus[0].parts
+        parts[kind] = replace(parts[kind], **values)
+
+    async def results(self, *only, after=0):
+        self.now += after
+        return (await self._examiner.examine(self.brief.model_copy(update={"only": only}))).results
+
+    async def verdict(self, check, after=0):
+        first = (await self.results(check, after=after))[0]
+        return f"{first.state} {first.remedy}".removesuffix(" none")
+
+
+def troubles(results):
+    return {each.check: (each.state, each.remedy) for each in results if each.state in ("degraded", "failed")}

@@ -1,0 +1,127 @@
+"""Autoscaled groups on paper, and what the autoscaler would buy for them."""
+
+from collections import Counter
+from dataclasses import replace
+from datetime import UTC, datetime
+
+from drover.model.autoscaling.spec import AutoscalingTimes
+from drover.model.autoscaling.status import Menu, Purchase
+from drover.model.clouds.hardware import Gpu, MachineType
+from drover.model.clouds.pools import PoolSpec
+from drover.model.cluster.objects import Needs, Node, Pod
+from drover.model.cluster.snapshot import Fleet
+from drover.model.common import marks
+from drover.model.groups.spec import GroupSpec
+from drover.model.groups.status import Group, GroupStatus
+from drover.plan.autoscaling.scale_up import plan_purchases
+from drover.plan.autoscaling.scopes import estates_of
+from drover.plan.nodes.labels import pool_labels
+from tests.support.fakes.fleet import GPU, OPERATION, ZONE
+
+NOW = 1_800_000_000.0
+GIB = 2**30
+
+
+def at(seconds):
+    return datetime.fromtimestamp(NOW + seconds, UTC)
+
+
+def machine(gpus=8, price=10.0, model="H100", cpus=64, memory=512, zones=("r-a", "r-b")):
+    return MachineType(
+        name=f"{model.lower()}x{gpus}",
+        gpu=Gpu(vendor="nvidia", model=model, count=gpus) if gpus else None,
+        cpus=cpus,
+        memory_gib=memory,
+        zones=list(zones),
+        on_demand_price=price,
+        spot_price=price and price / 2,
+    )
+
+
+def group(name="g", hardware=None, zones=("r-a",), cloud="aws", status=None, **fields):
+    spec, hardware = GroupSpec.model_validate({"autoscaling": True, "maxNodes": 100} | fields), hardware or machine()
+    pool = PoolSpec(
+        name=name,
+        account="a",
+        region="r",
+        zones=list(zones),
+        machine_types=[hardware],
+        max_nodes=100,
+        labels=pool_labels(name, spec, hardware.gpu),
+        spec=spec,
+    )
+    kept = {"applied": spec, "complete": True, "provider": cloud, "pool": pool, "taints": spec.taints}
+    return Group(name=name, uid=name, spec=spec, status=GroupStatus(**kept | (status or {})))
+
+
+def gpu_pool(*machines, name="pool", cloud="aws", zones=("r-a", "r-b"), pattern=r"[-a-z0-9]{1,63}", **fields):
+    wanted = {"accelerators": sorted({each.gpu.model for each in machines})} | fields.pop("gpuPool", {})
+    status = fields.pop("status", {})
+    spec = GroupSpec.model_validate({"gpuPool": wanted, "gpuLimit": 1000} | fields)
+    menu = Menu(account="a", region="r", zones=zones, machine_types=machines, name_pattern=pattern, read_at=at(0))
+    kept = {"applied": spec, "complete": True, "provider": cloud, "menu": menu, "node_selector": {marks.GPU_POOL: name}}
+    return Group(name=name, uid=name, spec=spec, status=GroupStatus(**kept | status))
+
+
+def member(of, name, zone="r-a", age=86400, gpus=None, labels=None, **fields):
+    """`gpus` are those that it offers now."""
+    pool = of.status.pool
+    room = {"cpu": 63_000, "memory": 490 * GIB, "pods": 110} | ({GPU: pool.gpu.count} if pool.gpu else {})
+    return Node(
+        name=name,
+        uid=name,
+        provider_id=f"cloud://{name}",
+        created=NOW - age,
+        labels={marks.HOSTNAME: name, ZONE: zone, **pool.labels, **(labels or {})},
+        capacity=room,
+        allocatable=room | ({} if gpus is None else {GPU: gpus}),
+        **{"taints": [each.model_dump(mode="json") for each in of.status.taints]} | fields,
+    )
+
+
+def pending(count=1, gpus=1, name="p", requests=None, needs=None, **fields):
+    asked = Needs(requests={"pods": 1} | ({GPU: gpus} if gpus else {}) | (requests or {}), **needs or {})
+    common = {
+        "namespace": "ns",
+        "needs": asked,
+        "unschedulable": "no room",
+        "created": NOW - 60,
+        "labels": {"app": name},
+    }
+    return [Pod(name=f"{name}-{number}", uid=f"{name}-{number}", **common | fields) for number in range(count)]
+
+
+def running(on, gpus=8, name=None, **fields):
+    return pending(1, gpus, name or f"on-{on}", node=on, unschedulable="", **fields)[0]
+
+
+def fleet_of(*objects):
+    return Fleet(each for item in objects for each in (item if isinstance(item, list) else [item]))
+
+
+def decide(*objects):
+    fleet = fleet_of(*objects)
+    return plan_purchases(fleet, estates_of(fleet, AutoscalingTimes()), NOW)
+
+
+def bought(*objects):
+    """By group; for a GPU pool's part, by its machine type."""
+    nodes = Counter()
+    for lot in (lot for order in decide(*objects).orders for lot in order.lots):
+        nodes[lot.spec.machine_types[0] if lot.spec else lot.group + f"@{lot.zone}" * bool(lot.zone)] += lot.nodes
+    return dict(nodes)
+
+
+def why_not(*objects):
+    decision = decide(*objects)
+    assert not decision.orders
+    return " | ".join(why for why, _ in decision.refusals)
+
+
+def with_autoscaler(owner, **fields):
+    status = owner.status.model_copy(update={"autoscaler": owner.status.autoscaler.model_copy(update=fields)})
+    return replace(owner, status=status)
+
+
+def purchase(nodes, group="g", **fields):
+    return Purchase(id="buy", decided_by=OPERATION, group=group, nodes=nodes, **fields)

@@ -1,0 +1,148 @@
+"""Indexed Jobs on paper, with a controller and a scheduler that act at once. The real planners move them."""
+
+from dataclasses import replace
+from datetime import UTC, datetime
+
+from drover.model.cluster.objects import JobFacts, Owner
+from drover.model.common import marks
+from drover.model.common.enums import Policy
+from drover.model.jobs.moves import JobRecord, OwnerState, SwitchState
+from drover.model.nodes.record import Claim, Operation
+from drover.plan.drain import actions
+from drover.plan.drain.context import Drain
+from drover.plan.drain.plan import plan_drain
+from drover.plan.drain.plan_inputs import Terms
+from drover.plan.drain.reconcile import next_steps
+from drover.plan.jobs.restart import Clock, see_through
+from tests.support.fakes.fleet import GPU, NOW, Fleet, node, owned, pod
+
+
+class PaperJobs:
+    """Its nodes are n0, n1 and so on. Each job is given with the nodes of its ranks."""
+
+    def __init__(self, nodes, gpus, pod_fields=None, **jobs):
+        self.fleet, self.now = Fleet(node(f"n{number}") for number in range(nodes)), NOW
+        self.drains, self.done, self.suspended = [], [], set()
+        self.pods_linger = False
+        self._jobs, self._gpus, self._made = jobs, gpus, 0
+        for name, on in jobs.items():
+            shape = {"gpus": gpus, "running": True, **_membership(name), **(pod_fields or {})}
+            job, *pods = owned("Job", name, on, {"job": JobFacts(indexed=True)}, **shape)
+            self.fleet.workloads.put(job)
+            for each in pods:
+                self.fleet.pods.put(each)
+
+    def drain(self, name, **terms):
+        """Returns its plan, and begins it if that has no blocker."""
+        plan = plan_drain(self.fleet, Terms(node=name, now=self.now, **terms))
+        if not plan.blockers:
+            operation = Operation(type="DrainNode", workflow_id=name, run_id=name)
+            self.change(
+                name, True, claim=Claim(operation=operation, since=datetime.now(UTC), policy=Policy.GRACEFUL, **terms)
+            )
+            self.drains.append(
+                Drain(operation=operation, node=name, moves=plan.moves, jobs=plan.jobs, started=self.now)
+            )
+        return plan
+
+    def change(self, name, cordoned=None, **record):
+        found = self.fleet.nodes.get(name)
+        cordoned = found.cordoned if cordoned is None else cordoned
+        self.fleet.nodes.put(replace(found, cordoned=cordoned, record=found.record.model_copy(update=record)))
+
+    def run(self, seconds, step=1):
+        for _ in range(0, seconds, step):
+            for drain in list(self.drains):
+                owners = {record.move.mark.key: self._state(record.move) for record in self.fleet.job_records}
+                progress = next_steps(self.fleet, drain, {}, self.now, owners)
+                self._carry_out(progress)
+                if progress.clear and not progress.newcomers:
+                    self.drains.remove(drain)
+                    self.change(drain.node, claim=None)
+                elif progress.newcomers:
+                    late = plan_drain(self.fleet, Terms(node=drain.node, planned={move.uid for move in drain.moves}))
+                    more = {"moves": [*drain.moves, *late.moves], "jobs": [*drain.jobs, *late.jobs]}
+                    self.drains[self.drains.index(drain)] = replace(drain, **more)
+            for record in [each for each in self.fleet.job_records if not each.move.driver]:
+                see_through(
+                    planned := actions.Agenda(),
+                    self.fleet,
+                    record,
+                    self._state(record.move),
+                    Clock(self.now, 120, 7200),
+                )
+                self._carry_out(planned)
+            self._schedule()
+            self.now += step
+
+    def nodes_of(self, job):
+        return sorted(each.node for each in self.fleet.pods_of(job))
+
+    def times(self, kind, test=bool):
+        """When actions of that kind were carried out, in seconds from the start."""
+        return [at for at, action in self.done if isinstance(action, kind) and test(action)]
+
+    def stops(self, job):
+        return self.times(actions.Throw, lambda action: action.mark and action.switch.uid == job)
+
+    def _state(self, move):
+        stopped = {switch.uid: switch.uid in self.suspended for switch in move.job.switches}
+        return OwnerState(switches={uid: SwitchState(1, is_stopped, is_stopped) for uid, is_stopped in stopped.items()})
+
+    def _carry_out(self, planned):
+        for action in planned.actions:
+            self.done.append((self.now - NOW, action))
+            self._do(action)
+
+    def _do(self, action):
+        pods = self.fleet.pods
+        match action:
+            case actions.Record(_, _, move) | actions.Conclude(_, _, move) if move:
+                self.fleet.job_records.put(JobRecord(name=move.name, uid=move.name, move=move))
+            case actions.Conclude(record):
+                self.fleet.job_records.remove(record.key)
+            case actions.Reserve(rank, mark):
+                pods.put(pod(f"room-{rank.uid}", mark.node, rank.gpus, reservation=mark, admitted=True))
+            case actions.Release(placeholder):
+                pods.remove(placeholder.uid)
+            case actions.Pull(rank, name):
+                self.fleet.nodes.put(replace(self.fleet.nodes.get(name), images=frozenset(rank.images)))
+            case actions.Stop(asks=asks, commit=commit):
+                for ask in asks:
+                    pods.put(replace(ask.pod, checkpoint_request=ask.request, checkpoint_confirmed=ask.request.id))
+                if not asks:
+                    self._do(commit)
+            case actions.Fence(name, mark, up):
+                others = [fence for fence in self.fleet.nodes.get(name).record.fences if fence != mark]
+                self.change(name, fences=others + [mark] * up)
+            case actions.Tolerate(successor, taints):
+                tolerations = [*successor.needs.tolerations, *({**taint, "operator": "Exists"} for taint in taints)]
+                pods.put(replace(successor, needs=replace(successor.needs, tolerations=tolerations)))
+            case actions.Throw(switch, _, mark) if mark:
+                self.suspended.add(switch.uid)
+            case actions.Throw(switch):
+                self.suspended.remove(switch.uid)
+                for _ in self._jobs[switch.uid]:
+                    self._made += 1
+                    owner = Owner("Job", switch.name, switch.uid, "batch")
+                    shape = {"owner": owner, "ready_since": None, "created": self.now, **_membership(switch.uid)}
+                    pods.put(pod(f"new-{self._made}", "", self._gpus, **shape))
+
+    def _schedule(self):
+        for each in list(self.fleet.pods):
+            if each.owner and each.owner.uid in self.suspended:
+                self.fleet.pods.put(replace(each, stop_by=each.stop_by or self.now + 30))
+                if not self.pods_linger:
+                    self.fleet.pods.remove(each.uid)
+            elif not each.node and (name := next((it.name for it in self.fleet.nodes if self._takes(it, each)), None)):
+                self.fleet.pods.put(replace(each, node=name, ready_since=self.now))
+
+    def _takes(self, candidate, waiting):
+        tolerated = {toleration["key"] for toleration in waiting.needs.tolerations}
+        fenced = any(marks.FENCE_PREFIX + fence.key not in tolerated for fence in candidate.record.fences)
+        return not (candidate.cordoned or fenced) and self.fleet.used(candidate.name)[GPU] + waiting.gpus <= 8
+
+
+def _membership(job):
+    """It stays one job even where all its ranks come to share a node."""
+    return {"labels": {marks.JOB: job}, "gang": job}

@@ -1,0 +1,134 @@
+"""A made-up history of a cluster, for the invariant checker to judge."""
+
+import copy
+import json
+from collections import defaultdict
+
+from drover.lab import nodes, objects, workloads
+from drover.lab.clouds.things import Entry
+from drover.lab.invariants.evidence import Change, Write
+from drover.lab.invariants.leftovers import leftovers
+from drover.lab.invariants.replay import judge
+from drover.model.common import marks
+
+START = 1_800_000_000
+
+
+def by(run):
+    return {"operation": {"run_id": run}}
+
+
+def merged(item, patch):
+    item = dict(item)
+    for key, value in patch.items():
+        if value is None:
+            item.pop(key, None)
+        else:
+            item[key] = merged(item.get(key, {}), value) if isinstance(value, dict) else value
+    return item
+
+
+def annotated(values):
+    texts = {key: value if isinstance(value, str | None) else json.dumps(value) for key, value in values.items()}
+    return {"metadata": {"annotations": texts}}
+
+
+def owned_by(kind, name, controller=True):
+    return {"metadata": {"ownerReferences": [{"kind": kind, "name": name, "uid": name, "controller": controller}]}}
+
+
+class History:
+    """Objects go by their names, which are also their UIDs."""
+
+    def __init__(self):
+        self.changes, self.writes, self.ledger, self.now, self._items = [], [], [], START, {}
+        for name in ("source", "spare"):
+            self.add(nodes.node(name))
+        self.edit("source", {"spec": {"providerID": "Cloud://1"}})
+
+    def add(self, manifest, *patches, namespace="work"):
+        scope = None if manifest["kind"] in ("Node", "PersistentVolume") else namespace
+        identity = {"metadata": {"uid": objects.name(manifest), "namespace": scope}}
+        for patch in (identity, *patches):
+            manifest = merged(manifest, patch)
+        self._record(manifest)
+
+    def drover_adds(self, manifest):
+        self.add(manifest)
+        self._write("create", objects.name(manifest), "", manifest, version=len(self.changes))
+
+    def pod(self, name, *patches, on="source", ready=True, namespace="work", **options):
+        manifest = workloads.pod(name, pod_spec={"nodeName": on}, **options)
+        self.add(manifest, self.readiness(ready), *patches, namespace=namespace)
+
+    def readiness(self, ready):
+        condition = {"type": "Ready", "status": str(ready), "lastTransitionTime": objects.timestamp(self.now)}
+        return {"status": {"phase": "Running", "conditions": [condition]}}
+
+    def edit(self, name, *patches):
+        item = self._items[name]
+        for patch in patches:
+            item = merged(item, patch)
+        self._record(item)
+
+    def drover_edits(self, name, *patches, subresource=""):
+        self.edit(name, *patches)
+        self._write("patch", name, subresource, {"metadata": {"uid": name}}, version=len(self.changes))
+
+    def slots(self, *runs, limit=1):
+        data = {"slots": json.dumps({"limit": limit, "holders": [{**by(run), "node": "source"} for run in runs]})}
+        return {"kind": "ConfigMap", "metadata": {"name": "budget", "labels": {marks.BUDGET_OF: ""}}, "data": data}
+
+    def claim(self, policy="graceful", allow=(), run="one", **more):
+        self.add(self.slots(run))
+        self.drover_edits("source", annotated({marks.CLAIM: {**by(run), "policy": policy, "allow": allow, **more}}))
+
+    def evict(self, name, **fields):
+        self._write("create", name, "eviction", {"deleteOptions": {"preconditions": {"uid": name}}}, **fields)
+        self.edit(name, {"metadata": {"deletionTimestamp": objects.timestamp(self.now)}})
+
+    def delete(self, name):
+        self._write("delete", name, "", {"preconditions": {"uid": name}})
+        self.remove(name)
+
+    def remove(self, name):
+        self._record(self._items[name], deleted=True)
+
+    def cloud_does(self, deed, **fields):
+        """The cloud does that to the machine of `source`, a second from now."""
+        self.now += 1
+        self.ledger.append(
+            Entry(deed, "pool", "i-1", "cloud://1", **{"at": self.now, "requested_at": self.now, **fields})
+        )
+        self.now += 1
+
+    def violations(self, announced=()):
+        """Changes arrive kind by kind, not in order."""
+        shuffled = sorted(self.changes, key=lambda change: change.resource)
+        return judge(shuffled, self.writes, announced, self.ledger)
+
+    def broken(self, announced=()):
+        return [violation.invariant for violation in self.violations(announced)]
+
+    def leftovers(self):
+        latest = {(change.resource, objects.name(change.item)): change for change in self.changes}
+        items = defaultdict(list)
+        for change in latest.values():
+            if not change.deleted:
+                items[change.resource].append(change.item)
+        return leftovers(items)
+
+    def _record(self, item, deleted=False):
+        item = copy.deepcopy(item)
+        item["metadata"]["resourceVersion"] = str(len(self.changes) + 1)
+        self._items[objects.name(item)] = item
+        self.changes.append(Change(f"{item['kind'].lower()}s", item, deleted, self.now))
+
+    def _write(self, verb, name, subresource, body, **fields):
+        item = self._items[name]
+        target = (f"{item['kind'].lower()}s", subresource, item["metadata"].get("namespace", ""), name)
+        self.writes.append(Write(verb, *target, body, **{"sent_at": self.now, "done_at": self.now, **fields}))
+
+
+def verdict(kept, invariant):
+    return [] if kept else [invariant]

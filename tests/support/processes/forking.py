@@ -1,0 +1,15 @@
+"""What the tests' forks have imported already."""
+
+from drover.lab.forking import fork, preload
+
+__all__ = ["fork"]
+
+preload(
+    "pytest",  # each fork imports the main module again
+    "tests.support.processes.forked_commands",
+    "tests.support.processes.forked_workers",
+    "starters.cli",
+    "drover.control.runbooks",
+    "workers.runbook_worker",
+    "rich.live",
+)

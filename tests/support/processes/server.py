@@ -1,0 +1,64 @@
+"""`drover serve` in a process of its own, and what it has told Temporal."""
+
+import json
+import os
+import sys
+from contextlib import asynccontextmanager
+
+from drover.lab.access import SERVER_READY
+from drover.servers.ports import LOOPBACK, reserved_port
+from drover.servers.process import Child
+from tests.support.clients.senders import Sender
+from tests.support.processes.forking import fork
+
+
+class Server:
+    def __init__(self, variables, port, folder, sender):
+        self.url = f"http://{LOOPBACK}:{port}"
+        self.port = port
+        self.post, self.get, self.token = sender.post, sender.get, sender.token
+        self.process = None
+        self._variables = variables
+        self._log = folder / f"server-{port}.log"
+
+    async def start(self):
+        self._log.write_text("")
+        forked = await fork(_serve, self.port, self._log, env=self._variables, cwd=self._log.parent)
+        self.process = Child("The server", forked, self._log)
+        await self.process.until_logged(SERVER_READY)
+
+
+def _serve(port, log):
+    from starters._support.run import run
+    from starters.serve import serve
+
+    with log.open("wb") as output:
+        for stream in (1, 2):
+            os.dup2(output.fileno(), stream)
+    sys.argv = ["serve", f"--port={port}"]
+    run(serve)
+
+
+@asynccontextmanager
+async def serving(lab, task_queue, **variables):
+    with reserved_port() as port:
+        async with Sender.to(f"http://{LOOPBACK}:{port}", lab.alert_token) as sender:
+            variables = lab.environment() | lab.server_variables() | {"DROVER_TASK_QUEUE": task_queue} | variables
+            server = Server(variables, port, lab.folder.logs, sender)
+            try:
+                await server.start()
+                yield server
+            finally:
+                if server.process:
+                    await server.process.kill()
+
+
+async def signals_to(handle):
+    """The payload of each, as it is in that run's history."""
+    events = [event async for event in handle.fetch_history_events()]
+    signals = (event.workflow_execution_signaled_event_attributes for event in events)
+    return [signal.input.payloads[0].data for signal in signals if signal.signal_name]
+
+
+async def alerts_to(handle):
+    return [alert for signal in await signals_to(handle) for alert in json.loads(signal)]

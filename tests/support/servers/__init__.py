@@ -1,0 +1,1 @@
+"""The modules for servers that tests start."""

@@ -1,0 +1,82 @@
+from dataclasses import replace
+from datetime import UTC, datetime
+
+import pytest
+
+from drover.kube.decode.nodes import decode_node
+from drover.model.nodes.record import Deed, Intent, NodeRecord
+from drover.plan.alerts.cloud_notices import notices_on
+from tests.support.fakes.fleet import OPERATION
+
+GKE, HANDLER = "cloud.google.com/", "aws-node-termination-handler/"
+SINCE, DUE = "2027-02-26T10:12:43Z", datetime(2027, 2, 26, 10, 13, 13, tzinfo=UTC)
+SCHEDULED = {f"{GKE}scheduled-maintenance-time": f"{DUE.timestamp():.0f}"}
+ENDING = [{"key": f"{GKE}impending-node-termination", "effect": "NoSchedule"}]
+
+
+def node(labels=None, taints=(), conditions=(), boot="boot-1"):
+    status = {"conditions": conditions, "nodeInfo": {"bootID": boot}}
+    meta = {"name": "gpu-0", "uid": "u", "labels": labels or {}}
+    return decode_node({"metadata": meta, "spec": {"taints": taints}, "status": status})
+
+
+def event(kind, rest="Scheduled: Fri, 26 Feb 2027 10:13:13 GMT. DurationInSeconds: -1.", **fields):
+    condition = {"type": "VMEventScheduled", "status": "True", "lastTransitionTime": SINCE}
+    return condition | {"message": f"{kind} {rest}"} | fields
+
+
+def handled(name, value="event-1"):
+    return node(taints=[{"key": HANDLER + name, "value": value, "effect": "NoSchedule"}])
+
+
+@pytest.mark.parametrize(
+    ("marked", "notice", "deadline"),
+    [
+        (node(SCHEDULED), "maintenance", DUE),
+        (node(SCHEDULED, ENDING), "maintenance", None),
+        (node({f"{GKE}active-node-maintenance": "ONGOING", f"{GKE}gke-spot": "true"}, ENDING), "maintenance", None),
+        (node({f"{GKE}gke-spot": "true"}, ENDING), "spot", None),
+        (node(conditions=[event("Preempt")]), "spot", DUE),
+        (node(conditions=[event("Preempt"), event("", "", type="PreemptScheduled")]), "spot", DUE),
+        (node(conditions=[event("Redeploy", "Started: .")]), "maintenance", None),
+        (node(conditions=[event("Reboot", "Scheduled: 99 Foo 2027 10:13:13 GMT")]), "maintenance", None),
+        (handled("spot-itn"), "spot", None),
+        (handled("rebalance-recommendation"), "rebalance", None),
+        (handled("scheduled-maintenance"), "maintenance", None),
+    ],
+)
+def test_each_clouds_marks_are_one_notice(marked, notice, deadline):
+    [alert] = notices_on(marked)
+    assert (alert.node, alert.source, alert.labels["notice"], alert.deadline) == ("gpu-0", "node", notice, deadline)
+
+
+@pytest.mark.parametrize(
+    "marked",
+    [
+        node({f"{GKE}gke-spot": "true"}, [{"key": "kubernetes.azure.com/scalesetpriority", "value": "spot"}]),
+        *(node({f"{GKE}scheduled-maintenance-time": text}) for text in ("", "soon", "0", "9" * 12, "9" * 60)),
+        node(conditions=[event("Freeze")]),
+        node(conditions=[event("Preempt", status="False")]),
+        handled("asg-lifecycle-termination"),
+    ],
+)
+def test_what_takes_no_machine_is_no_notice(marked):
+    assert notices_on(marked) == []
+
+
+def test_drovers_own_reboot_is_no_notice_and_hides_no_preemption():
+    record = NodeRecord(intent=Intent(deed=Deed.REBOOT, operation=OPERATION, token="t"))
+    found = [notices_on(replace(node(conditions=[event(kind)]), record=record)) for kind in ("Reboot", "Preempt")]
+    assert list(map(len, found)) == [0, 1]
+
+
+def test_an_occurrence_keeps_its_key_and_the_next_has_another():
+    def keys(*nodes):
+        return len({alert.key for each in nodes for alert in notices_on(each)})
+
+    preempted = node(conditions=[event("Preempt")])
+    assert keys(preempted, node(conditions=[event("Preempt", "Started: .")])) == 1
+    assert keys(preempted, node(conditions=[event("Preempt", lastTransitionTime="2027-03-01T00:00:00Z")])) == 2
+    assert keys(node(taints=ENDING), node({f"{GKE}active-node-maintenance": "ONGOING"}, ENDING)) == 1
+    assert keys(node(SCHEDULED), node(SCHEDULED, ENDING), node(taints=ENDING, boot="boot-2")) == 3
+    assert keys(handled("spot-itn"), handled("spot-itn", "event-2"), replace(handled("spot-itn"), uid="new")) == 3

@@ -1,0 +1,209 @@
+"""What an alert asks for, which node it is about, and how many the breaker lets through."""
+
+from dataclasses import replace
+from datetime import UTC, datetime, timedelta
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from drover.model.alerts.alert import Alert
+from drover.model.alerts.rules import AlertRule, AutomationRules
+from drover.model.budgets.rules import BudgetRules
+from drover.model.budgets.slots import Admitted, Slots
+from drover.model.cluster.snapshot import Fleet
+from drover.model.common import marks
+from drover.model.common.enums import GroupKind
+from drover.model.health.agent_api import Card
+from drover.model.health.results import CheckResult, Remedy
+from drover.model.nodes.record import NodeRecord
+from drover.model.repair.state import ALERTS_KEPT
+from drover.plan.alerts.node_lookup import NodeFinder
+from drover.plan.alerts.outcomes import Case, rule_on, take_effect
+from drover.plan.alerts.rules import wish_of
+from drover.plan.budgets import circuit_breaker
+from drover.plan.repair.eligibility import why_off
+from drover.plan.repair.faults import alerts_from, card_of, fault_of, stricken_pods, trouble_of
+from tests.support.fakes.fleet import node, pod
+
+NOW = datetime(2030, 1, 1, tzinfo=UTC)
+XIDS = {13: Remedy.NONE, 48: Remedy.RESET_GPU, 79: Remedy.REBOOT, 54: Remedy.REPLACE}
+
+
+def wish(labels, *rules, **fields):
+    found = wish_of(Alert(labels=labels, **fields), "h100", [AlertRule.model_validate(it) for it in rules], XIDS.get)
+    return (found.action, found.remedy) if found.action == "repair" else found.action
+
+
+@pytest.mark.parametrize(
+    ("labels", "expected"),
+    [
+        ({}, "record"),
+        ({"severity": "warning"}, "record"),
+        ({"Severity": "CRITICAL"}, "recall"),
+        ({"err_code": "79"}, ("repair", "reboot")),
+        ({"xid": "48.0"}, ("repair", "reset-gpu")),
+        ({"xid": "13", "severity": "critical"}, "record"),
+        ({"xid": "0", "severity": "critical"}, "record"),
+        ({"xid": "999", "severity": "critical"}, "notify"),
+        ({"xid": "9" * 200}, "record"),
+        ({"remedy": "Reboot"}, ("repair", "reboot")),
+        ({"remedy": "restart-app"}, "record"),
+        ({"notice": "rebalance"}, "pause"),
+        ({"alertname": "DatasourceError", "xid": "79"}, "record"),
+    ],
+)
+def test_the_built_in_rules(labels, expected):
+    assert wish(labels) == expected
+
+
+def test_the_first_rule_that_matches_whole_values_wins_but_never_for_a_broken_query():
+    rules = (
+        {"match": {"alertname": "Fan"}, "action": "pause"},
+        {"match": {"xid": 13, "group": "h100", "team": ""}, "action": "Repair", "remedy": "reset_gpu"},
+        {"match": {"source": "grafana"}, "action": "drain"},
+    )
+    assert wish({"alertname": "FanSlow"}, *rules) == "record"
+    assert wish({"err_code": "13"}, *rules) == ("repair", "reset-gpu")
+    assert wish({"err_code": "13", "team": "ml"}, *rules, source="grafana") == "drain"
+    assert wish({"alertname": "DatasourceNoData"}, *rules, source="grafana") == "record"
+
+
+@pytest.mark.parametrize(
+    ("source", "match", "believed"),
+    [("aws", None, True), ("generic", None, False), ("grafana", {"Notice": "spot"}, True), ("grafana", {}, False)],
+)
+def test_a_notice_skips_the_breaker_only_from_a_cloud_or_by_a_rule_that_names_it(source, match, believed):
+    rules = [] if match is None else [AlertRule(match=match, action="drain")]
+    found = wish_of(Alert(source=source, labels={"notice": "spot"}), "", rules, XIDS.get)
+    assert (found.action, found.notice) == ("drain", believed)
+
+
+FLEET = Fleet(
+    [
+        node("gpu-0", address="10.0.0.5", provider_id="aws:///a/i-0abc"),
+        node("gpu-1", address="fd00::7", provider_id="azure:///sets/x/virtualMachines/3"),
+        node("gpu-2", address="10.0.0.6"),
+        node("twin", address="10.0.0.6"),
+    ]
+)
+
+
+@pytest.mark.parametrize(
+    ("labels", "expected"),
+    [
+        ({"Hostname": "GPU-1"}, "gpu-1"),
+        ({"Hostname": "dcgm-exporter-x", "instance": "10.0.0.5:9400"}, "gpu-0"),
+        ({"instance": "[fd00::7]:9400"}, "gpu-1"),
+        ({"instance": "fd00::7"}, "gpu-1"),
+        ({"instance_id": "i-0abc"}, "gpu-0"),
+        ({"instance_id": "3"}, "no node is 3"),
+        ({"instance": "10.0.0.6:9400"}, "10.0.0.6:9400 could be gpu-2, twin"),
+        ({"node": "gone", "instance": "10.0.0.5:8080"}, "no node is gone"),
+        ({"job": "kube-state-metrics", "instance": "10.0.0.5:8080"}, "it names no node"),
+        ({"Hostname": "gpu"}, "no node is gpu"),
+    ],
+)
+def test_an_alert_is_put_on_one_exact_match_or_on_none(labels, expected):
+    found = NodeFinder(FLEET).find(Alert(labels=labels))
+    assert getattr(found, "name", found) == expected
+
+
+@given(st.lists(st.lists(st.integers(0, 29), min_size=1, unique=True), max_size=6), st.sets(st.integers(0, 29)))
+def test_the_breaker_never_admits_past_the_limit_though_no_hold_has_shown_yet(batches, cordoned):
+    members = [node(str(number), cordoned=number in cordoned) for number in range(30)]
+    slots, admitted, refused = Slots(), set(), False
+    for batch in batches:
+        asking = [(Admitted(node=str(number), alert="a", at=NOW), "delivery") for number in batch]
+        now = circuit_breaker.admit(slots, BudgetRules(), "h100", members, asking)
+        assert not (refused and now - admitted)
+        admitted |= now
+        refused |= not {str(number) for number in batch} <= now
+    assert len(admitted | set(map(str, cordoned))) <= max(6, len(cordoned))
+    assert bool(slots.breaker) == refused
+
+
+def deliver(record, alert, at=NOW):
+    source = node("source", record=record)
+    case = Case(
+        alert=alert,
+        key=alert.key,
+        delivery=str(at),
+        wish=wish_of(alert, "", [], XIDS.get),
+        group="",
+        kind=GroupKind.CUSTOMER,
+        rules=AutomationRules(enabled=True),
+        has_agent=False,
+        task_queue="drover",
+        temporal="",
+        now=at,
+    )
+    if ruling := rule_on(case, source, record):
+        take_effect(case, ruling, source, record)
+    return ruling and ruling.fate
+
+
+def test_a_flood_of_idle_alerts_does_not_make_a_node_forget_the_one_that_recalled_it():
+    record, fault = NodeRecord(), Alert(id="fault", labels={"xid": "79"})
+    assert deliver(record, fault) == "done"
+    for number in range(200):
+        deliver(record, Alert(id=str(number), summary="x" * 999))
+    assert (deliver(record, fault), len(record.alerts.seen)) == (None, ALERTS_KEPT)
+    assert len(record.model_dump_json()) < 30_000
+
+
+def test_an_end_that_overtakes_its_alert_cancels_it():
+    record, fault = NodeRecord(), Alert(id="fault", labels={"xid": "79"})
+    assert deliver(record, Alert(id="fault", status="resolved")) == "resolved"
+    assert (deliver(record, fault), record.holds) == (None, [])
+
+
+def test_an_alert_with_no_id_and_no_start_counts_again_after_a_day():
+    record, typed = NodeRecord(), Alert(labels={"alertname": "Typed"})
+    assert [deliver(record, typed, NOW + timedelta(hours=hours)) for hours in (0, 23, 25)] == ["done", None, "done"]
+
+
+def test_the_earliest_pending_deadline_stands_and_an_old_notice_holds_nothing():
+    record = NodeRecord()
+    for number, seconds in enumerate((-7200, 600, 120, 900)):
+        notice = Alert(id=str(number), labels={"notice": "spot"}, deadline=NOW + timedelta(seconds=seconds))
+        assert deliver(record, notice) == ("stale" if seconds < 0 else "done")
+    assert (len(record.holds), record.notice_deadline) == (1, NOW + timedelta(seconds=120))
+
+
+@pytest.mark.parametrize("value", ["off", "False", "no", "disabled", ""])
+def test_any_value_but_on_opts_out(value):
+    assert "opts it out" in why_off(node("n", labels={marks.AUTOMATION: value}), AutomationRules(enabled=True))
+
+
+def test_only_a_check_can_ask_for_a_new_machine():
+    asked = [fault_of(Alert(source=source), Remedy.REPLACE, node("n")).remedy for source in ("grafana", "checks")]
+    assert asked == ["reboot", "replace"]
+
+
+CARDS = [Card(uuid="GPU-aa", pci="0000:3b:00", index=0, pods=["ns/a"]), Card(uuid="GPU-bb", pci="0000:5c:00", index=1)]
+
+
+@pytest.mark.parametrize("written", ["GPU-BB", "1", "00000000:5C:00.0", "0000:5c:00"])
+def test_a_gpu_is_found_by_any_of_its_names(written):
+    assert (card_of(written, CARDS), card_of("", CARDS)) == (CARDS[1], None)
+
+
+def test_the_kubelet_says_who_is_on_the_failed_gpu_and_else_the_alert_does():
+    source = node("source")
+    fleet = Fleet([source, pod("a"), pod("b"), pod("cpu", gpus=0), replace(pod("away"), node="other")])
+
+    def stricken(gpu, name):
+        labels = {"xid": "79", "UUID": gpu, "pod": "exporter", "exported_pod": name, "exported_namespace": "ns"}
+        return stricken_pods(fleet, source, [fault_of(Alert(labels=labels), Remedy.REBOOT, source)], CARDS)
+
+    assert (stricken("GPU-aa", "b"), stricken("GPU-bb", "b")) == (["ns/a"], ["ns/b"])
+    assert (stricken("GPU-bb", "cpu"), stricken("GPU-bb", "away"), stricken("", "")) == ([], [], [])
+
+
+def test_of_the_checks_that_one_trouble_fails_the_xid_comes_first():
+    results = [
+        CheckResult(check=check, dimension="gpu", state="failed", remedy="reboot", readings=readings, at=NOW)
+        for check, readings in (("presence", {}), ("xid", {"xid": 79}))
+    ]
+    assert [trouble_of(each) for each in alerts_from(node("n"), results)] == ["Xid 79", "presence"]

@@ -1,0 +1,170 @@
+"""Which idle nodes are released."""
+
+from dataclasses import replace
+
+import pytest
+
+from drover.model.autoscaling.spec import AutoscalingTimes
+from drover.model.budgets.rules import BudgetRules
+from drover.model.clouds.pools import machine_key
+from drover.model.cluster.objects import Attachment, Owner
+from drover.model.common import marks
+from drover.model.groups.status import Deletion, Hibernation, Replacement, Sizing
+from drover.model.nodes.record import Claim, Hold, NodeRecord, NodeRef, Surge
+from drover.plan.autoscaling.scale_down import Circumstances, plan_idleness
+from drover.plan.autoscaling.scopes import estates_of
+from drover.plan.nodes.preconditions import not_idle
+from tests.support.fakes.fleet import OPERATION
+from tests.support.fakes.groups import (
+    NOW,
+    at,
+    decide,
+    fleet_of,
+    group,
+    member,
+    pending,
+    purchase,
+    running,
+    with_autoscaler,
+)
+
+G = group()
+ROOMY = BudgetRules(max_disrupted="100%", max_out_of_service="100%")
+DAEMON = Owner("DaemonSet", "d", "d")
+CLAIM = Claim(operation=OPERATION, since=at(0), policy="graceful")
+
+
+def idle(name="n", seconds=600, record=None, **fields):
+    return member(G, name, record=NodeRecord(idle_since=at(-seconds), **record or {}), **fields)
+
+
+def looked_at(*objects, budget=ROOMY, times=None, **terms):
+    fleet = fleet_of(*objects)
+    return plan_idleness(
+        fleet, estates_of(fleet, AutoscalingTimes(**times or {})), Circumstances(at(0), budget, **terms)
+    )
+
+
+def released(*objects, **terms):
+    return [each.node.name for each in looked_at(*objects, **terms).releases]
+
+
+def test_a_node_is_marked_once_when_it_falls_idle_and_once_when_it_has_work_again():
+    fresh = member(G, "n")
+    assert looked_at(G, fresh).began == looked_at(G, fresh, running("n", 0, owner=DAEMON)).began == [fresh]
+    assert looked_at(G, idle(seconds=5)) == looked_at(G, fresh, running("n", 0)) == looked_at(G)
+    assert looked_at(G, idle(), running("n", 0)).ended == looked_at(group(autoscaling=False), idle()).ended == [idle()]
+    assert looked_at(group(cloud="gcp", autoscaling={"owner": "cloud"}), fresh).began == []
+
+
+def test_a_node_is_released_after_ten_minutes_or_as_the_settings_or_its_group_say():
+    assert (released(G, idle(seconds=599)), released(G, idle())) == ([], ["n"])
+    assert released(G, idle(seconds=60), times={"idle_after": "1m"}) == ["n"]
+    assert released(group(autoscaling={"idleAfter": "1h"}), idle(), times={"idle_after": "1m"}) == []
+    assert released(G, idle(), running("n", finished=True, created=NOW - 30)) == []
+
+
+def test_an_idle_node_with_local_data_stays_and_people_are_told():
+    finished = running("n", finished=True, created=NOW - 9000, host_paths=["/mnt/results"])
+    plan = looked_at(G, idle(), finished)
+    assert (plan.releases, [(due.node.name, why.code) for due, why in plan.holding_data]) == ([], [("n", "LocalData")])
+    assert released(group(cachePaths=["/mnt"]), idle(), finished) == ["n"]
+
+
+def test_the_group_keeps_its_minimum_and_gives_up_broken_nodes_first():
+    nodes = [idle("a", 700), idle("b", 900), idle("broken", gpus=0)]
+    assert released(group(minNodes=1), nodes) == ["broken", "b"]
+    assert released(group(minNodes=1), nodes, starting={"a"}) == ["broken"]
+
+
+@pytest.mark.parametrize(
+    "scene",
+    [
+        [idle(record={"protected": True})],
+        [idle(cordoned=True)],
+        [idle(cordoned=True, record={"holds": [Hold(kind="pause", operation=OPERATION, since=at(0))]})],
+        [idle(record={"claim": CLAIM})],
+        [idle(keep_marks=marks.KEEP_MARKS[:1])],
+        [idle(gpus=0, age=900)],
+        [idle(), Attachment(name="a", uid="a", node="n", volume="v")],
+        [idle(), running("n", 0, owner=DAEMON, labels={"app.kubernetes.io/name": "gpu-drover"})],
+        [idle(), member(G, "x", record=NodeRecord(claim=CLAIM)), running("x")],
+        [idle(), member(G, "x", record=NodeRecord(surge=Surge(node=NodeRef(name="n", uid="n"), group="g", at=at(0))))],
+        [idle(), group("watched", autoscaling=None, kind="monitoring-only", nodeSelector={marks.HOSTNAME: "n"})],
+    ],
+)
+def test_a_node_that_someone_has_a_use_for_stays(scene):
+    assert released(G, scene) == []
+
+
+@pytest.mark.parametrize(
+    "status",
+    [
+        {"hibernation": Hibernation(since=at(0), size=1)},
+        {"deletion": Deletion(operation=OPERATION, since=at(0))},
+        {"replacement": Replacement(operation=OPERATION)},
+        {"sizing": Sizing(operation=OPERATION, target=2)},
+    ],
+    ids=lambda status: next(iter(status)),
+)
+def test_nothing_is_released_while_another_operation_has_the_group(status):
+    assert released(group(status=status), idle()) == []
+
+
+def test_a_node_waits_for_the_others_of_its_purchase():
+    assert released(with_autoscaler(G, purchases=[purchase(2, machines=[machine_key("cloud://n"), "m"])]), idle()) == []
+
+
+def test_releases_keep_to_the_budget_and_the_window():
+    nodes = [idle(f"n{number}") for number in range(20)]
+    assert len(released(G, nodes, budget=BudgetRules())) == 2
+    assert len(released(G, nodes, budget=BudgetRules(), starting={"n7"})) == 1
+    assert len(released(group(budget={"maxOutOfService": 3}), nodes, member(G, "out", cordoned=True))) == 2
+    hour = at(0).hour
+    for start, open_ in ((hour, 20), (hour + 2, 0)):
+        window = {"start": f"{start % 24}:00", "end": f"{(start + 1) % 24}:00"}
+        assert len(released(group(budget={"windows": [window]}), nodes)) == open_
+
+
+def test_a_release_that_fails_is_tried_ever_more_rarely_and_lets_the_next_node_go():
+    attempts = [looked_at(G, idle(seconds=600 + 60 * minutes)).releases[0].attempt for minutes in range(1440)]
+    assert (attempts[:5], len(set(attempts))) == ([0, 1, 2, 2, 3], 29)
+    assert released(G, idle("a"), idle("b"), budget=BudgetRules(), tried={("a", 0)}) == ["b"]
+
+
+def test_a_node_is_kept_for_a_pod_that_fits_it_until_the_scheduler_has_plainly_refused():
+    [old], [new] = pending(created=NOW - 700), pending(name="new")
+    for scene, pod, futile in [
+        (G, old, {"g": {old.uid}}),
+        (G, new, {}),
+        (with_autoscaler(G, arrived_at=at(-5)), old, {}),
+    ]:
+        plan = looked_at(scene, idle(), counted_on={"n": [pod]})
+        assert (plan.releases, plan.futile) == ([], futile)
+
+
+def test_a_release_of_an_idle_node_names_the_work_that_it_finds():
+    node, pod = idle(), running("n", name="worker")
+    assert not_idle(fleet_of(node), node) is None
+    assert "ns/worker-0" in not_idle(fleet_of(node, pod), node).cause
+    refusal = not_idle(fleet_of(node, replace(pod, labels={"app.kubernetes.io/name": "temporal"})), node)
+    assert (refusal.code, refusal.pod) == ("WorkerStranded", "ns/worker-0")
+
+
+def test_a_drain_keeps_one_sound_idle_node_for_each_of_its_pods_and_no_more():
+    draining = [member(G, "x", record=NodeRecord(claim=CLAIM), cordoned=True), running("x", 1)]
+    nodes = [idle("a", 900), idle("b", 800), idle("c", 700), idle("broken", gpus=0)]
+    assert released(G, draining, nodes) == ["broken", "b", "c"]
+    assert released(G, draining, running("x", 1, name="second"), nodes) == ["broken", "c"]
+
+
+def test_the_idle_time_of_a_woken_groups_nodes_begins_when_it_is_awake():
+    waking = group(status={"hibernation": Hibernation(since=at(-9999), size=2, operation=OPERATION, waking=True)})
+    assert (looked_at(waking, member(G, "n")).began, looked_at(waking, idle()).ended) == ([], [idle()])
+
+
+def test_a_node_that_never_finishes_its_setup_is_found_futile_and_not_bought_again():
+    pods = pending(1, 8, created=NOW - 7200)
+    scene = [G, idle(age=700, taints=[{"key": "example.com/setup", "effect": "NoSchedule"}]), pods]
+    plan = looked_at(*scene, counted_on=decide(*scene).counted_on)
+    assert (plan.releases, plan.futile) == ([], {"g": {pods[0].uid}})

@@ -1,0 +1,134 @@
+from datetime import UTC, datetime, timedelta
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from pydantic import ValidationError
+
+from drover.model.budgets.rules import BudgetRules, Window
+from drover.model.budgets.slots import Slots, Ticket
+from drover.model.common.errors import DroverError
+from drover.model.nodes.record import Hold, NodeRecord, Operation
+from drover.plan.budgets import slots as budget
+from drover.settings import load_settings
+from tests.support.fakes.fleet import OPERATION, node
+
+
+def ticket(number, urgent=False):
+    operation = Operation(type="DrainNode", workflow_id=f"drain-{number}", run_id=str(number))
+    return Ticket(operation=operation, node=f"gpu-{number}", urgent=urgent)
+
+
+@pytest.mark.parametrize(
+    ("share", "nodes", "slots"),
+    [(None, 0, 1), (None, 19, 1), (None, 20, 2), ("25%", 10, 2), ("100 %", 7, 7), (5, 2, 5), ("3", 100, 3)],
+)
+def test_a_share_is_rounded_down_and_is_at_least_one_node(share, nodes, slots):
+    assert BudgetRules.model_validate({"maxDisrupted": share}).slots(nodes) == slots
+
+
+@pytest.mark.parametrize("share", [0, "0%", "101%", -1, 1.5, True, "half", "1e3"])
+def test_a_share_that_would_stop_everything_or_makes_no_sense_is_refused(share):
+    with pytest.raises(ValidationError, match="from 1% to 100%"):
+        BudgetRules.model_validate({"maxOutOfService": share})
+
+
+def test_a_group_overrides_the_settings_field_by_field():
+    defaults = BudgetRules.model_validate({"maxDisrupted": 3, "windows": [{"start": "1:00", "end": "2:00"}]})
+    rules = BudgetRules.model_validate({"windows": []}).over(defaults)
+    assert (rules.slots(100), rules.out_of_service_limit(100), rules.windows) == (3, 20, [])
+
+
+@given(st.lists(st.tuples(st.sampled_from(["ask", "leave"]), st.integers(0, 8), st.booleans(), st.integers(1, 4))))
+def test_no_slot_is_given_past_the_limit_or_out_of_order_or_left_idle(moves):
+    slots, arrivals = Slots(), []
+    for move, number, urgent, limit in moves:
+        asking, held = ticket(number, urgent), {each.node for each in slots.holders}
+        if move == "ask" and not slots.has(asking.operation):
+            arrivals = [*(node for node in arrivals if node != asking.node), asking.node]
+        budget.ask(slots, asking, limit) if move == "ask" else budget.leave(slots, asking.operation, limit)
+        newcomers = [each for each in slots.holders if each.node not in held]
+        assert len(slots.holders) <= limit or not newcomers
+        assert len(slots.holders) >= limit or not slots.queue
+        assert held - {asking.node} <= {each.node for each in slots.holders}
+        order = [(not each.urgent, arrivals.index(each.node)) for each in (*newcomers, *slots.queue)]
+        assert order == sorted(set(order))
+
+
+def test_a_holder_is_woken_until_it_has_come_for_its_slot():
+    slots = Slots()
+    for number in (1, 2):
+        budget.ask(slots, ticket(number), 1)
+    assert [each.unaware for each in slots.holders] == [False]
+    budget.leave(slots, ticket(1).operation, 1)
+    assert [(each.node, each.unaware) for each in slots.holders] == [("gpu-2", True)]
+    budget.ask(slots, ticket(2), 1)
+    assert [each.unaware for each in slots.holders] == [False]
+
+
+def utc(text):
+    return datetime.fromisoformat(text).replace(tzinfo=UTC)
+
+
+WEEKEND = {"days": "Saturday, SUN", "start": "22:00", "end": "6:00", "timeZone": "europe/berlin"}
+
+
+@pytest.mark.parametrize(
+    ("window", "now", "opens"),
+    [
+        (WEEKEND, "2026-07-01 12:00", "2026-07-04 20:00"),
+        (WEEKEND, "2026-01-07 12:00", "2026-01-10 21:00"),
+        (WEEKEND, "2026-07-06 03:59", "2026-07-06 03:59"),  # Sunday's, on Monday morning
+        (WEEKEND, "2026-07-06 04:00", "2026-07-11 20:00"),
+        (WEEKEND, "2026-10-25 04:30", "2026-10-25 04:30"),  # the night that is an hour longer
+        ({"start": "00:00", "end": "24:00"}, "2026-03-01 23:59", "2026-03-01 23:59"),
+    ],
+)
+def test_a_window_goes_by_its_own_wall_clock(window, now, opens):
+    assert Window.model_validate(window).opens_at(utc(now)) == utc(opens)
+
+
+clocks = st.builds("{}:{:02}".format, st.integers(0, 23), st.integers(0, 59))
+
+
+@given(
+    st.sets(st.sampled_from(["mon", "wed", "sun"])),
+    clocks,
+    clocks,
+    st.sampled_from(["UTC", "America/New_York", "Australia/Lord_Howe"]),
+    st.datetimes(datetime(2026, 1, 1), datetime(2028, 1, 1), timezones=st.just(UTC)),  # noqa: DTZ001
+)
+def test_a_window_is_open_at_the_time_that_it_says_it_opens(days, start, end, zone, now):
+    window = Window.model_validate({"days": sorted(days), "start": start, "end": end, "timeZone": zone})
+    opens = window.opens_at(now)
+    assert timedelta(0) <= opens - now < timedelta(days=15)
+    assert window.opens_at(opens) == opens
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("budget: {windows: [{start: 22:00, end: 6:00, timeZone: Europe/Berln}]}", "Did you mean Europe/Berlin?"),
+        ("budget: {windows: [{start: 25:00, end: 6:00}]}", "`budget.windows[0].start`: '25:00' is not a time of day"),
+        ("budget: {windows: [{start: 1:00, end: 6:00, timeZone: ../../etc}]}", "is not a time zone"),
+        ("budget: {max_disruped: 2}", "Did you mean maxDisrupted?"),
+        ("forbid: [forse]", "'force' or 'run', not 'forse'"),
+    ],
+)
+def test_a_mistake_in_the_settings_is_named(environment, tmp_path, text, words):
+    (tmp_path / "settings.yaml").write_text(text)
+    environment(DROVER_CONFIG=tmp_path / "settings.yaml")
+    with pytest.raises(DroverError) as raised:
+        load_settings()
+    assert words in raised.value.cause
+
+
+def test_of_automatic_actions_that_ask_at_once_the_first_ones_go_ahead():
+    hold = Hold(kind="drain", operation=OPERATION, since=utc("2026-01-01"), provisional=True)
+    claimed = {"cordoned": True, "cordon_is_ours": True, "record": NodeRecord(holds=[hold])}
+    members = [node(f"gpu-{number}", **claimed if number < 3 else {}) for number in range(10)]
+    slots = Slots(holders=[ticket(0)], queue=[ticket(1), ticket(2)])
+    for name in ("gpu-0", "gpu-1"):
+        budget.require_headroom(BudgetRules(), members, "g", name, slots)
+    with pytest.raises(DroverError, match="group g has: gpu-0, gpu-1"):
+        budget.require_headroom(BudgetRules(), members, "g", "gpu-2", slots)

@@ -1,0 +1,62 @@
+from dataclasses import replace
+from datetime import UTC, datetime
+
+import pytest
+
+from drover.model.common.durations import LONGEST
+from drover.model.common.errors import Code
+from drover.model.drain.plan import Blocker
+from drover.model.nodes.record import HISTORY_LENGTH, Entry, NodeRecord
+from drover.plan.drain.actions import Patience, Wait
+from drover.plan.drain.timeouts import round_length, run_out, troubles_since
+from drover.plan.repair.stages import expected_gpus
+from tests.support.fakes.fleet import GPU, node, owned, planned
+
+EVENTS_A_ROUND = 6
+
+
+def test_the_longest_drain_of_the_fullest_node_stays_within_temporals_limits():
+    rounds = elapsed = 0
+    while elapsed < LONGEST.total_seconds():
+        elapsed, rounds = elapsed + round_length(rounds), rounds + 1
+    name = "x" * 50
+    pods = [item for number in range(250) for item in owned("StatefulSet", f"{name}{number}", gpus=0)]
+    size = sum(len(move.model_dump_json()) for move in planned(node("a"), node("b"), node("c"), *pods).moves)
+
+    assert rounds * EVENTS_A_ROUND < 10_240
+    assert size < 2 * 2**20
+    assert rounds * size < 50 * 2**20
+
+
+def test_a_trouble_that_clears_starts_its_clock_again():
+    waits = [Wait.on(Blocker(code=Code.NO_ROOM, pod="p", cause="full"), Patience.LIMITED)]
+    since = troubles_since(waits, troubles_since(waits, {}, now=0), now=50)
+    assert (run_out(waits, since, 59, give_up_after=60), run_out(waits, since, 60, give_up_after=60)) == (
+        None,
+        waits[0].trouble,
+    )
+    assert (
+        run_out(waits, troubles_since(waits, troubles_since([], since, now=55), now=60), 61, give_up_after=60) is None
+    )
+
+
+def test_a_nodes_history_keeps_the_newest_entries_once_each():
+    record = NodeRecord()
+    for number in [*range(30), 29]:
+        record.note(Entry(key=str(number), at=datetime.now(UTC), action="paused", detail="x" * 9999))
+    assert [entry.key for entry in record.history] == [str(number) for number in range(30 - HISTORY_LENGTH, 30)]
+    assert len(record.model_dump_json()) < 12_000
+
+
+@pytest.mark.parametrize(
+    ("capacity", "expected"),
+    [
+        ({GPU: 7}, {GPU: 8}),
+        ({GPU: 0}, {GPU: 8}),
+        ({GPU: 32}, {GPU: 32}),
+        ({GPU: 4, "nvidia.com/mig-1g.10gb": 28}, {GPU: 4, "nvidia.com/mig-1g.10gb": 28}),
+    ],
+    ids=["fell-off-the-bus", "no-driver", "time-sliced", "mig"],
+)
+def test_the_gpus_that_a_node_must_have_again(capacity, expected):
+    assert expected_gpus(replace(node("n", labels={"nvidia.com/gpu.count": "8"}), capacity=capacity)) == expected

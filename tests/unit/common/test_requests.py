@@ -1,0 +1,156 @@
+from datetime import timedelta
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from typer.testing import CliRunner
+
+from drover.model.common.enums import Allow, Policy
+from drover.model.common.errors import Code, DroverError
+from drover.model.common.requests import (
+    DrainRequest,
+    FindRequest,
+    NodeRequest,
+    RecallRequest,
+    StageRequest,
+    Unreadable,
+    as_note,
+)
+from drover.model.groups.requests import ScaleRequest
+from starters.cli import app
+
+KINDS = (NodeRequest, DrainRequest, RecallRequest, StageRequest, FindRequest)
+FIELDS = sorted({name for kind in KINDS for name in kind.model_fields})
+JSON = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.floats() | st.text() | st.sampled_from(["gpu-3", "evict", "5m"]),
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.sampled_from(FIELDS) | st.text(), inner, max_size=3),
+    max_leaves=6,
+)
+
+
+def refusal(kind, *arguments):
+    with pytest.raises(DroverError) as caught:
+        kind.parse(*arguments)
+    assert caught.value.code is Code.BAD_INPUT
+    return str(caught.value)
+
+
+@pytest.mark.parametrize("typed", ["gpu-3", " GPU-3\n", "node/gpu-3", {"node": "gpu-3"}, {"Node": "gpu-3"}])
+def test_a_node_is_named_by_a_bare_string_or_an_object_in_any_case(typed):
+    assert DrainRequest.parse(typed) == DrainRequest(node="gpu-3")
+
+
+@pytest.mark.parametrize("spelling", ["dry_run", "dryRun", "DryRun", "dry-run", "DRY_RUN"])
+def test_a_dry_run_is_one_however_it_is_spelt(spelling):
+    assert DrainRequest.parse({"node": "gpu-3", spelling: True}).dry_run
+
+
+def test_options_are_read_in_any_case_and_null_takes_the_default():
+    typed = {"node": "a", "policy": " Evict", "allow": ["No-Room, bare-pods", "no-room"], "timeout": None}
+    request = DrainRequest.parse(typed)
+    assert (request.policy, request.allow) == (Policy.EVICT, [Allow.BARE_PODS, Allow.NO_ROOM])
+    assert request.timeout == timedelta(minutes=30)
+    assert request.terms == "--policy evict --timeout 30m --allow bare-pods,no-room"
+
+
+@pytest.mark.parametrize(
+    ("fields", "said"),
+    [
+        ({"polcy": "evict"}, "There is no field `polcy`. Did you mean policy?"),
+        ({"zzz": 1}, "The fields are node, reason"),
+        ({"dryRun": True, "dry_run": False}, "dry_run is given twice"),
+        ({"node": None}, "`node` is missing"),
+        ({"node": 3}, "`node`: should be a valid string, not 3"),
+        ({"node": "../pods"}, "'../pods' is not a node's name"),
+        ({"node": "a" * 254}, "is not a node's name"),
+        ({"policy": "wait"}, "`policy`: should be 'graceful' or 'evict', not 'wait'"),
+        ({"allow": "everything"}, "`allow`: should be 'bare-pods'"),
+        ({"timeout": "30"}, "`timeout`: '30' is not a duration"),
+        ({"dry_run": "perhaps"}, "`dry_run`: should be a valid boolean"),
+        ({"reason": "x" * 301}, "`reason`: should have at most 300 characters"),
+        ({"reason": "\x1b" * 100}, "`reason`: should have at most 300 characters"),
+        ({"alongside": ["a"] * 1001}, "at most 1000 items"),
+    ],
+)
+def test_a_wrong_field_is_named(fields, said):
+    assert said in refusal(DrainRequest, {"node": "gpu-3", **fields})
+
+
+@pytest.mark.parametrize(
+    ("arguments", "said"),
+    [
+        ((), "`node` is missing"),
+        ((None,), "`node` is missing"),
+        ((7,), "The input is 7, not an object"),
+        ((["gpu-3"],), "not an object"),
+        (("gpu-3", "evict"), "The input is 2 values"),
+        ((Unreadable("key must be a string"),), "not JSON: key must be a string"),
+    ],
+)
+def test_input_of_the_wrong_shape_gets_an_example(arguments, said):
+    message = refusal(NodeRequest, *arguments)
+    assert said in message
+    assert '{"node": "gpu-3"}' in message
+
+
+def test_only_a_recall_may_wait():
+    assert RecallRequest.parse({"node": "a", "policy": "wait"}).policy is Policy.WAIT
+
+
+def test_an_override_needs_a_reason():
+    assert "needs a `reason`" in refusal(StageRequest, {"override": True, "reason": " "})
+
+
+def test_a_lookup_needs_a_node_or_a_selector():
+    assert "Name a node" in refusal(FindRequest, {"selector": " "})
+
+
+def test_the_answer_to_huge_input_is_short():
+    assert len(refusal(DrainRequest, {f"{number}{'x' * 5000}": 1 for number in range(200)})) < 1500
+
+
+@given(st.sampled_from(KINDS), st.lists(JSON, max_size=2))
+def test_any_json_is_a_request_or_a_refusal(kind, arguments):
+    try:
+        kind.parse(*arguments)
+    except DroverError:
+        refusal(kind, *arguments)
+
+
+@given(st.text(st.characters() | st.sampled_from("\x1b\n\ud800"), max_size=50), st.integers(1, 10**6))
+def test_a_request_that_passed_once_passes_again_unchanged(reason, seconds):
+    request = RecallRequest.parse({"node": "a", "reason": reason, "timeout": seconds, "allow": "no-room"})
+    assert RecallRequest.parse(request.model_dump(mode="json")) == request
+
+
+@pytest.mark.parametrize("other", ["--auto", "--require-approval"])
+def test_undoing_a_recall_is_refused_beside_an_option_that_it_would_ignore(other):
+    refused = CliRunner().invoke(app, ["recall", "gpu-0", "--undo", other]).exception
+    assert (refused.code, other in str(refused)) == (Code.BAD_INPUT, True)
+
+
+@given(st.lists(st.text() | st.sampled_from(["", "x" * 300, "\x1b[31m" * 60]), max_size=3))
+def test_any_words_make_a_note_that_a_request_takes_as_it_is(parts):
+    note = as_note(*parts)
+    assert NodeRequest(node="gpu-3", reason=note).reason == note
+
+
+def test_a_note_joins_the_parts_that_say_something():
+    assert (as_note("Scaling to 2", "Too dear"), as_note("Scaling to 2", "")) == (
+        "Scaling to 2: Too dear",
+        "Scaling to 2",
+    )
+
+
+def test_the_run_that_continues_an_approved_one_asks_no_more_and_names_its_approver():
+    asked = NodeRequest.parse({"node": "gpu-3", "by": "ana", "require_approval": True, "approve_within": "1h"})
+    assert asked.approved() == NodeRequest(node="gpu-3", by="ana")
+    assert NodeRequest.parse(asked.approved("ana, approved by " + "b" * 300).sent()).by.startswith("ana, approved by b")
+
+
+def test_a_scale_down_of_named_machines_attaches_to_none_that_releases_others():
+    def terms(*only):
+        return ScaleRequest(group="h100", count=2, only=list(only)).terms
+
+    assert len({terms(), terms("i-1"), terms("i-1", "i-2")}) == 3
+    assert terms("i-1", "i-2") == terms("i-2", "i-1")

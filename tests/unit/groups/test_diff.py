@@ -1,0 +1,199 @@
+"""What a changed manifest does in place, and what needs other nodes."""
+
+import re
+from dataclasses import replace
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from drover.model.clouds.pools import Traits
+from drover.model.cluster.snapshot import Fleet
+from drover.model.common import marks
+from drover.model.common.errors import Code
+from drover.model.groups.spec import GroupSpec, Taint
+from drover.model.groups.status import Deletion, OtherPool
+from drover.plan.groups.diff import differences, homes, needing_other_nodes, next_pool_name, restated, why_too_many_gpus
+from drover.plan.groups.drivers import skew_blockers
+from drover.plan.groups.labels_and_taints import as_changed, effects_on_pods, marks_due
+from drover.plan.groups.validation import judge_changes
+from tests.support.fakes import groups
+from tests.support.fakes.fleet import OPERATION, group, member, pod
+
+H100 = {"accelerator": {"gpu": {"model": "H100", "countPerNode": 8}}}
+# A field that is added to the manifest must be put in one of these, or it would change with no effect on any node.
+REPLACING = {
+    "accelerator": {"gpu": {"model": "A100", "countPerNode": 8}},
+    "machineTypes": ["other"],
+    "availabilityZones": ["b"],
+    "region": "elsewhere-1",
+    "capacityType": "Spot",
+    "reservation": "cr-1",
+    "disk": {"sizeGb": 500},
+    "image": "ubuntu",
+    "driver": {"version": "580"},
+    "kubernetesVersion": "1.33",
+    "aws": {"releaseVersion": "2"},
+    "azure": {"maxPods": 50},
+    "gcp": {"metadata": {"a": "b"}},
+    "lambda": {"sshKey": "other"},
+}
+TOLD_TO_THE_CLOUD = {
+    "labels": {"a": "b"},
+    "taints": ["a:NoSchedule"],
+    "tags": {"a": "b"},
+    **dict.fromkeys(("autoRepair", "autoUpgrade", "zoneRebalancing"), True),
+}
+DROVERS_OWN = {"minNodes": 1, "maxNodes": 3, "budget": {"maxDisrupted": 2}, "surge": True, "gpuLimit": 8}
+DROVERS_OWN |= {"autoscaling": True, "automation": {}, "kind": "managed", "cachePaths": ["/mnt/cache"]}
+FIXED = {"account": "b", "provider": "gcp", "adopt": "x", "nodeSelector": {"a": "b"}, "partOf": "p"}
+FIXED |= {"gpuPool": {"accelerators": ["H100"]}}
+
+
+def spec(**fields):
+    return GroupSpec.model_validate(H100 | fields)
+
+
+def applied(**fields):
+    made = group(**(H100 | fields))
+    status, pool = made.status, made.status.pool
+    pool.labels = {**pool.spec.labels, marks.GROUP: "g"}
+    status.applied, status.complete, status.node_selector = pool.spec, True, {marks.GROUP: "g"}
+    return replace(made, spec=pool.spec)
+
+
+def test_every_field_of_a_manifest_has_its_way():
+    known = {*REPLACING, *TOLD_TO_THE_CLOUD, *DROVERS_OWN, *FIXED}
+    assert known == {field.alias for field in GroupSpec.model_fields.values()}
+    before = applied()
+    for name, value in (REPLACING | TOLD_TO_THE_CLOUD | DROVERS_OWN).items():
+        new = spec(**{name: value})
+        assert judge_changes(before, new)[1] == [], name
+        assert (name in needing_other_nodes(homes(before)[0], new)) is (name in REPLACING), name
+        assert bool(restated(before.status.pool, new, 9).outdated) is (name in TOLD_TO_THE_CLOUD), name
+    for name, value in FIXED.items():
+        changes, [blocker] = judge_changes(before, spec(**{name: value}))
+        assert (blocker.code, name in blocker.cause) == (Code.CHANGE_NOT_SUPPORTED, True)
+        assert {each.way for each in changes} == {"refused"}
+
+
+def test_another_spelling_of_the_same_replaces_nothing():
+    before = applied(image="UBUNTU_CONTAINERD", availabilityZones=["a", "b"], disk={"type": "pd-ssd"})
+    same = {"accelerator": {"gpu": {"model": "h100", "countPerNode": 8}}, "driver": {"owner": "cloud"}}
+    same |= {"image": "ubuntu_containerd", "availabilityZones": ["B", "A"], "disk": {"type": "PD-SSD"}}
+    assert needing_other_nodes(homes(before)[0], spec(**same, gcp={"locationPolicy": "ANY"})) == set()
+
+
+def test_the_diff_names_each_value_and_shows_no_control_character():
+    old = spec(labels={"team": "ml", "gone": ""}, taints=["a=b:NoSchedule"])
+    new = spec(labels={"team": "web"}, tags={"note": "x\x1b[2J"}, autoRepair=True, autoscaling=True)
+    assert list(map(str, differences(old, old, new))) == [
+        "autoscaling.enabled unset -> true",
+        "autoscaling.owner unset -> drover",
+        "labels.team ml -> web",
+        'labels.gone "" -> unset',
+        "taints a=b:NoSchedule -> unset",
+        "tags.note unset -> x\\x1b[2J",
+        "autoRepair false -> true",
+    ]
+
+
+def test_a_group_that_is_being_deleted_takes_no_change():
+    before = applied()
+    before.status.deletion = Deletion(operation=OPERATION, since="2026-01-01T00:00:00Z")
+    assert [each.code for each in judge_changes(before, spec(labels={"a": "b"}))[1]] == [Code.GROUP_DELETING]
+
+
+MARKS = st.fixed_dictionaries(
+    {
+        "labels": st.dictionaries(st.sampled_from("abc"), st.sampled_from("xy")),
+        "taints": st.lists(
+            st.builds(
+                Taint,
+                key=st.sampled_from("abc"),
+                value=st.sampled_from(["", "x"]),
+                effect=st.sampled_from(["NoSchedule", "NoExecute"]),
+            ),
+            unique_by=lambda taint: (taint.key, taint.effect),
+        ),
+    }
+)
+
+
+@given(MARKS, st.lists(st.tuples(MARKS, st.booleans()), min_size=1, max_size=4))
+def test_a_node_ends_with_the_last_manifests_marks_and_its_own_whichever_changes_reached_it(first, later):
+    def terms(taints):
+        return [each.model_dump(mode="json", exclude_defaults=True) for each in taints]
+
+    pool, foreign = applied(**first).status.pool, {"key": "theirs", "effect": "NoSchedule"}
+    node = member("n", labels={**first["labels"], "theirs": "yes"}, taints=[*terms(first["taints"]), foreign])
+    others = {key: value for key, value in node.labels.items() if key not in first["labels"]}
+    for fields, reaches in later:
+        pool = restated(pool, spec(**fields), 9)
+        node = as_changed(node, pool) if reaches else node
+    node = as_changed(node, pool)
+    assert node.labels == others | fields["labels"]
+    assert sorted(map(repr, node.taints)) == sorted(map(repr, [*terms(fields["taints"]), foreign]))
+
+
+def test_a_taint_that_would_evict_is_refused_and_one_that_only_repels_is_a_warning():
+    node, tolerant = member("n", labels={"team": "ml"}), {"tolerations": [{"key": "out", "operator": "Exists"}]}
+    picky = pod("picky", "n", needs={"node_selector": {"team": "ml"}, **tolerant})
+    fleet, pool = Fleet([node, pod("plain", "n"), picky]), applied(labels={"team": "ml"}).status.pool
+
+    def effects(**fields):
+        blockers, warnings = effects_on_pods(fleet, [node], restated(pool, spec(**fields), 9))
+        return [re.findall(r"ns/\w+", each) for each in (str([it.cause for it in blockers]), str(warnings))]
+
+    assert effects(labels={"team": "ml"}, taints=["out:NoExecute"]) == [["ns/plain"], []]
+    assert effects(labels={"team": "ml"}, taints=["out:NoSchedule"]) == [[], ["ns/plain"]]
+    assert effects(labels={"team": "web"}) == [[], ["ns/picky"]]
+
+
+def test_only_the_nodes_of_a_pool_that_the_group_has_left_repel_new_pods():
+    changed = applied()
+    first = homes(changed)[0]
+    changed.status.other_pools = [first]
+    changed.status.pool = first.pool.model_copy(update={"name": "g-1", "labels": {marks.CLOUD_POOL: "g-1"}})
+    old, new = member("old"), member("new", labels={marks.CLOUD_POOL: "g-1"})
+    [taint] = marks_due(changed, old, in_place=False)[1]
+    assert (taint["effect"], marks_due(changed, replace(new, taints=[taint]), in_place=False)[1]) == (
+        "PreferNoSchedule",
+        [],
+    )
+    assert [changed.pool_with(each.labels).name for each in (old, new)] == ["g", "g-1"]
+
+
+@pytest.mark.parametrize("pattern", [r"[a-z][a-z0-9]{0,11}", r"[a-z]([-a-z0-9]{0,38}[a-z0-9])?"])
+@given(name=st.from_regex(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?", fullmatch=True))
+def test_each_further_pool_has_a_name_that_the_cloud_takes(pattern, name):
+    changed = group(name)
+    for _ in range(3):
+        pool = changed.status.pool.model_copy(update={"name": next_pool_name(changed, pattern)})
+        assert re.fullmatch(pattern, pool.name)
+        changed.status.other_pools.append(OtherPool(pool=pool, applied=GroupSpec(), node_selector={}))
+    assert len({each.name for each in changed.pools}) == 4
+
+
+@pytest.mark.parametrize(
+    ("version", "skew", "service", "allowed"),
+    [
+        *((it, 0, "EKS", it in ("", "1.34")) for it in ("", "1.34", "1.33", "1.35", "2.34")),
+        *((it, 2, "GKE", it != "1.31") for it in ("1.31", "1.32", "1.34.2-gke.9")),
+        ("1.34.3", 3, "AKS", False),
+        ("1.34.3", 3, "", True),
+    ],
+)
+def test_a_version_is_neither_ahead_of_the_control_plane_nor_too_far_behind(version, skew, service, allowed):
+    flags = dict.fromkeys(("many_machine_types", "has_zones", "reads_quota", "repeats_are_safe"), True)
+    traits = Traits(
+        title="T", service=service, name_pattern="", name_rule="", capacity_types=(), version_skew=skew, **flags
+    )
+    assert (not list(skew_blockers(version, "v1.34.2-eks-7d6f0ec", traits))) is allowed
+
+
+@pytest.mark.parametrize(("before", "after", "nodes", "refused"), [(1, 8, 3, True), (1, 8, 2, False), (8, 8, 3, False)])
+def test_larger_nodes_may_not_take_a_group_past_its_gpu_limit(before, after, nodes, refused):
+    present, wanted = (groups.group(hardware=groups.machine(it), gpuLimit=16) for it in (before, after))
+    blocker = why_too_many_gpus(present, wanted.status.pool, nodes)
+    assert (blocker.code if blocker else None) == (Code.OUT_OF_BOUNDS if refused else None)

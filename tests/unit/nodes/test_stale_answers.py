@@ -1,0 +1,193 @@
+"""An answer that comes late lifts or changes only what its question showed."""
+
+import asyncio
+from dataclasses import replace
+from datetime import UTC, datetime
+from functools import partial
+from types import SimpleNamespace
+from unittest.mock import AsyncMock
+
+import pytest
+
+from activities.groups.apply import Applying
+from activities.nodes.pause import Holding
+from activities.nodes.protect import Protecting
+from drover.control.shares import Onlooker, Outcome, Share
+from drover.control.staging import MoveStage, Recall
+from drover.model.budgets.slots import Slots
+from drover.model.cluster.snapshot import Fleet
+from drover.model.common.enums import Stage, StageMove
+from drover.model.common.errors import Code, DroverError
+from drover.model.common.payloads import Target
+from drover.model.common.requests import NodeRequest, RecallRequest, StageRequest
+from drover.model.common.results import FoundNode, NodeResult
+from drover.model.common.revisions import node_revision
+from drover.model.common.temporal_names import RECALL_NODE, RESUME_NODE, UNPROTECT_NODE
+from drover.model.groups.payloads import Application, GroupTarget
+from drover.model.groups.results import ApplyAction, GroupPlan
+from drover.model.groups.status import Deletion, GroupStatus
+from drover.model.nodes.record import Breaker, Hold, HoldKind, NodeRecord
+from starters._support import breakers, halt
+from tests.support.fakes.fleet import OPERATION, group, node
+from workflows.common import runbook as runbook_module
+from workflows.common.runbook import Runbook
+
+
+def at(second):
+    return datetime.fromtimestamp(second, UTC)
+
+
+def paused(second, reason=""):
+    return NodeRecord(holds=[Hold(kind=HoldKind.PAUSE, operation=OPERATION, since=at(second), reason=reason)])
+
+
+def protected(key):
+    return NodeRecord(protected=True, history=[OPERATION.entry(key, "protected", "", at(0))])
+
+
+class OneNode:
+    def __init__(self, record):
+        self.node = node("n", record=record)
+
+    async def read(self, _):
+        return self.node
+
+    async def edit_or_preview(self, _, change, *, dry_run):
+        record = self.node.record.model_copy(deep=True)
+        change(self.node, record)
+        self.node = self.node if dry_run else replace(self.node, record=record)
+        return self.node, record
+
+
+async def lift(monkeypatch, runbook, shown, later, **options):
+    """Look the node up with the record `shown`, and write to it, as a retry does twice, when it has `later`."""
+    nodes, operation = OneNode(later), OPERATION.model_copy(update={"type": runbook})
+    tools = SimpleNamespace(nodes=nodes, fleet=Fleet())
+    target = Target(operation=operation, node=nodes.node.ref, revision=node_revision(node("n", record=shown), runbook))
+
+    async def conduct(request, target, preview, act):
+        await act()
+        return await act()
+
+    monkeypatch.setattr(runbook_module, "stop_if_cancelled", lambda: None)
+    monkeypatch.setattr(runbook_module, "closing_step", lambda step, change, _: step(change))
+    step = Holding(tools).resume if runbook == RESUME_NODE else Protecting(tools).unprotect
+    await Runbook.change_node(SimpleNamespace(conduct=conduct), NodeRequest(node="n", **options), target, step, "")
+    return nodes.node.record
+
+
+@pytest.mark.parametrize(
+    ("runbook", "shown", "later"),
+    [
+        (RESUME_NODE, paused(1), paused(2)),
+        (RESUME_NODE, paused(1, "A test"), paused(1, "Someone is replacing its disk")),
+        (UNPROTECT_NODE, protected("first"), protected("second")),
+    ],
+)
+async def test_an_approval_lifts_only_the_mark_that_was_there(monkeypatch, runbook, shown, later):
+    for options in ({"require_approval": True}, {"revision": "of the plan"}):
+        with pytest.raises(DroverError, match="Since it was shown, n has been changed"):
+            await lift(monkeypatch, runbook, shown, later, **options)
+    approved = await lift(monkeypatch, runbook, shown, shown, require_approval=True)
+    asked_of_nobody = await lift(monkeypatch, runbook, shown, later)
+    for record in (approved, asked_of_nobody):
+        assert (record.holds, record.protected) == ([], False)
+
+
+class HaltedCluster:
+    context = SimpleNamespace(name="lab")
+
+    def __init__(self):
+        self.halt_by("ann")
+
+    def halt_by(self, name):
+        self.halt = {"metadata": {"uid": name, "creationTimestamp": "2027-01-01T00:00:00Z"}, "data": {"by": name}}
+
+    async def find(self, _):
+        return self.halt
+
+    async def delete(self, _, uid):
+        self.halt = None
+
+
+def ask_in(monkeypatch, module, client, meanwhile):
+    """Give a command that client, and a person who takes until `meanwhile` has happened to say yes."""
+    monkeypatch.setattr(module, "from_cluster", lambda _, read: asyncio.run(read(client)))
+    monkeypatch.setattr(module, "can_ask", lambda: True)
+    monkeypatch.setattr(module, "confirm", lambda _: meanwhile())
+
+
+def test_unhalt_leaves_a_halt_that_was_set_while_it_asked(monkeypatch, environment):
+    cluster = HaltedCluster()
+    unhalt = partial(halt.set_halt, "", None, halted=False, dry_run=False, yes=False, as_json=False)
+    ask_in(monkeypatch, halt, cluster, lambda: cluster.halt_by("bob"))
+    with pytest.raises(DroverError, match=r"another has been set since\. Drover is halted by bob"):
+        unhalt()
+    assert cluster.halt
+    unhalt()  # the way out: this time it shows that halt
+    assert cluster.halt is None
+
+
+def test_a_reset_leaves_a_breaker_that_opened_while_it_asked(monkeypatch, environment):
+    slots = Slots(breaker=Breaker(since=at(1), cause="The first storm.", delivery="1"))
+
+    def open_again():
+        slots.breaker = Breaker(since=at(2), cause="The second storm.", delivery="2")
+
+    budgets = SimpleNamespace(
+        all=AsyncMock(return_value={"": slots}), edit=AsyncMock(side_effect=lambda _, change: change(slots))
+    )
+    monkeypatch.setattr(breakers, "_budgets", AsyncMock(return_value=budgets))
+    monkeypatch.setattr(breakers, "read_groups", AsyncMock(return_value=[]))
+    monkeypatch.setattr(breakers.structlog, "configure", lambda **_: None)
+    ask_in(monkeypatch, breakers, None, open_again)
+    reset = partial(breakers.reset_breaker, "", "", None, dry_run=False, yes=False, as_json=False)
+    with pytest.raises(DroverError, match=r"has opened again since\. The second storm"):
+        reset()
+    assert slots.breaker
+    reset()
+    assert slots.breaker is None
+
+
+class UpdateWasSent(Exception):
+    pass
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        Recall("recall", RECALL_NODE, RecallRequest(node="n")),
+        *(MoveStage(move.value, RECALL_NODE, StageRequest(), NodeResult) for move in StageMove),
+    ],
+)
+async def test_a_move_goes_only_to_the_recall_that_was_shown(monkeypatch, change):
+    def announce(*_):
+        raise UpdateWasSent
+
+    def share(shown):
+        found = FoundNode(node="n", stage=Stage.READY_TO_REPAIR, running_recall=OPERATION, revision="the later recall")
+        return Share(None, found, ["n"], Outcome("n", "node"), Onlooker(), False, False, revision=shown)
+
+    monkeypatch.setattr(Share, "announce", announce)
+    with pytest.raises(DroverError, match="Since it was shown, n has been changed"):
+        await change.perform(share("the earlier recall"))
+    with pytest.raises(UpdateWasSent):
+        await change.perform(share("the later recall"))
+
+
+@pytest.mark.parametrize(
+    "later",
+    [
+        None,
+        replace(group(), status=GroupStatus(deletion=Deletion(operation=OPERATION, since=at(0), deleted_at=at(1)))),
+        replace(group(), uid="made again"),
+    ],
+)
+async def test_an_approved_change_does_not_bring_its_deleted_group_back(later):
+    """An approval plans again, and the group can still be deleted between that plan and its record."""
+    applying = Applying(SimpleNamespace(groups=SimpleNamespace(find=AsyncMock(return_value=later))))
+    target, plan = GroupTarget(operation=OPERATION, group=group().ref), GroupPlan(group="g", action=ApplyAction.UPDATE)
+    for step in (applying.plan_group, applying.record_group):
+        with pytest.raises(DroverError) as refused:
+            await step(Application(target=target, spec=group().spec, plan=plan))
+        assert refused.value.code is Code.GROUP_DELETED

@@ -1,0 +1,37 @@
+"""A group that keeps Drover from its nodes comes back only if it went with its CustomResourceDefinition."""
+
+from types import SimpleNamespace
+
+import pytest
+
+from drover.model.cluster.snapshot import Fleet
+from drover.model.groups.spec import GroupSpec
+from drover.model.groups.status import Group
+from workers.loops.group_guard import GroupGuard
+
+
+@pytest.mark.parametrize(("definition_deleted", "expected"), [(True, ["theirs"]), (False, [])])
+async def test_only_the_deletion_of_the_definition_is_undone(definition_deleted, expected):
+    served, created = True, []
+
+    async def find(_):
+        return {"items": []} if served else None
+
+    async def create(name, spec, status):
+        created.append(name)
+
+    kinds = {"theirs": "monitoring-only", "ours": "customer"}
+    fleet = Fleet(Group(name=name, uid=name, spec=GroupSpec(kind=kind)) for name, kind in kinds.items())
+    cache = SimpleNamespace(client=SimpleNamespace(find=find))
+    guard = GroupGuard(SimpleNamespace(fleet=fleet, cache=cache, groups=SimpleNamespace(create=create)))
+    await guard.look()
+
+    for name in kinds:
+        fleet.groups.remove(name)
+    served = not definition_deleted
+    await guard.look()
+    served = True
+    await guard.look()
+    await guard.look()
+
+    assert created == expected

@@ -1,0 +1,139 @@
+"""What a pool buys next, and which machines it gives up."""
+
+from dataclasses import replace
+from datetime import UTC, datetime
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from drover.model.clouds.hardware import Gpu
+from drover.model.clouds.pools import Failure, Machine, MachineState, Outcome, Pool, PoolState
+from drover.model.cluster.snapshot import Fleet
+from drover.model.common import marks
+from drover.model.common.enums import Stage
+from drover.model.common.errors import Code
+from drover.model.groups.payloads import GroupTarget, Growth, GrowthRound
+from drover.model.groups.results import Victim
+from drover.model.groups.spec import GroupSpec
+from drover.model.groups.status import Group, GroupRef
+from drover.model.nodes.record import NodeRecord, Recall
+from drover.plan.drain.plan_inputs import Terms
+from drover.plan.scaling.scale_down import pick
+from drover.plan.scaling.scale_up import Market, Next, is_usable, next_move, open_places, take_stock
+from tests.support.fakes.fleet import GPU, OPERATION, node, owned
+
+H100 = Gpu(vendor="nvidia", model="H100", count=8)
+GROUP = Group(name="g", uid="g", spec=GroupSpec())
+NOW = datetime(2026, 1, 1, tzinfo=UTC)
+ZONES = Market(["a", "b"], keeps_trying=True, pause=30)
+UNDER_REPAIR = NodeRecord(stage=Stage.REPAIRING, recall=Recall(operation=OPERATION, since=NOW, stage_since=NOW))
+
+
+def member(name, **fields):
+    return node(name, labels={marks.GROUP: "g"}, provider_id=f"Cloud://{name}", **fields)
+
+
+def pool(*names, unfilled=0, failures=(), **fields):
+    machines = [Machine(name, name, f"cloud://{name}", MachineState.RUNNING, **fields) for name in names]
+    return Pool(name="g", state=PoolState.READY, size=len(names) + unfilled, machines=machines, failures=list(failures))
+
+
+def no_stock(place=""):
+    return Failure(Outcome.OUT_OF_STOCK, "None left", place=place)
+
+
+def test_each_zone_is_tried_and_the_last_request_stands_until_all_are_tried_again():
+    growth = Growth()
+    assert next_move(growth, pool(unfilled=2, failures=[no_stock("a")]), 2, ZONES, 0) is Next.WITHDRAW
+    assert (next_move(growth, pool(), 2, ZONES, 1), open_places(growth, ZONES)) == (Next.BUY, ["b"])
+    stuck = pool(unfilled=2, failures=[no_stock("b")])
+    assert [next_move(growth, stuck, 2, ZONES, now) for now in (2, 31, 32)] == [Next.WAIT, Next.WAIT, Next.WITHDRAW]
+    assert (next_move(growth, pool(), 2, ZONES, 33), open_places(growth, ZONES)) == (Next.BUY, ["a", "b"])
+
+
+def test_a_cloud_that_chooses_and_keeps_trying_is_left_to_it():
+    growth, market = Growth(), Market([], keeps_trying=True, pause=30)
+    assert {next_move(growth, pool(unfilled=1, failures=[no_stock()]), 1, market, now) for now in (0, 999)} == {
+        Next.WAIT
+    }
+
+
+def test_a_withdrawal_of_several_calls_is_seen_through_and_the_cloud_asked_again_after_a_pause():
+    growth, market = Growth(), Market([], keeps_trying=False, pause=30)
+    assert next_move(growth, pool(unfilled=1, failures=[no_stock()]), 1, market, 0) is Next.WITHDRAW
+    assert next_move(growth, pool(unfilled=1), 1, market, 1) is Next.WITHDRAW
+    assert [next_move(growth, pool(), 1, market, now) for now in (2, 30)] == [Next.WAIT, Next.BUY]
+
+
+@given(st.lists(st.tuples(st.integers(0, 4), st.integers(0, 3), st.sampled_from([None, *Outcome]))), st.integers(0, 5))
+def test_nothing_is_bought_past_the_target_or_after_a_final_failure(readings, target):
+    growth, final = Growth(), False
+    for now, (machines, unfilled, outcome) in enumerate(readings):
+        seen = pool(*map(str, range(machines)), unfilled=unfilled, failures=[Failure(outcome, "No")] if outcome else [])
+        final |= bool(unfilled) and outcome not in (None, Outcome.RETRY, Outcome.OUT_OF_STOCK)
+        move = next_move(growth, seen, target, ZONES, now * 20)
+        assert move is not Next.BUY or (seen.size < target and not final)
+        assert (move is Next.WITHDRAW) >= bool(unfilled and (final or seen.size > target))
+        assert move is not Next.WITHDRAW or unfilled
+
+
+def stock_of(nodes, size, *, one_more=False):
+    target = GroupTarget(operation=OPERATION, group=GroupRef(name="g"))
+    round, growth = GrowthRound(target=target, size=size, deadline=NOW, one_more=one_more), Growth()
+    take_stock(round, growth, pool("old"), Fleet(nodes).by_provider_id(), H100)
+    take_stock(round, growth, pool("old", "new"), Fleet(nodes).by_provider_id(), H100)
+    return growth.done, growth.enough
+
+
+def test_a_node_under_repair_is_not_waited_for_and_does_not_count_but_for_a_surge():
+    sick = member("old", ready=False, record=UNDER_REPAIR)
+    assert stock_of([sick], 2) == (False, False)
+    assert stock_of([sick, member("new")], 2) == (True, False)
+    assert stock_of([sick, member("new")], 2, one_more=True) == (True, True)
+    assert stock_of([member("old", ready=False), member("new")], 2) == (False, False)
+
+
+@pytest.mark.parametrize(
+    ("resources", "usable"),
+    [({GPU: 8}, True), ({GPU: 7}, False), ({}, False), ({GPU: 32}, True), ({"nvidia.com/mig-1g.10gb": 56}, True)],
+)
+def test_a_node_is_usable_with_all_its_gpus_however_it_slices_them(resources, usable):
+    assert is_usable(replace(member("n"), capacity=resources, allocatable=resources), H100) is usable
+
+
+def picked(objects, machines, group=GROUP):
+    found = list(pick(Fleet([group, *objects]), group, machines, Terms(node=""), ()))
+    return [each.machine for each in found if isinstance(each, Victim)], [
+        each for each in found if not isinstance(each, Victim)
+    ]
+
+
+@given(st.lists(st.tuples(st.integers(0, 8), st.sampled_from(["fine", "fine", "protected", "repair"])), max_size=7))
+def test_what_is_picked_is_never_protected_or_under_repair_and_its_work_fits_on_what_stays(shapes):
+    records = {"fine": NodeRecord(), "protected": NodeRecord(protected=True), "repair": UNDER_REPAIR}
+    used = {f"n{at}": gpus for at, (gpus, _) in enumerate(shapes)}
+    nodes = [
+        member(f"n{at}", record=records[state], cordoned=state == "repair") for at, (_, state) in enumerate(shapes)
+    ]
+    work = [
+        each for name, gpus in used.items() if gpus for each in owned("Deployment", f"on-{name}", [name], gpus=gpus)
+    ]
+    going, kept = picked([*nodes, *work], pool(*used))
+    assert len(going) + len(kept) == len(nodes)
+    assert all(each.record == NodeRecord() for each in nodes if each.name in going)
+    assert [used[name] for name in going] == sorted(used[name] for name in going)
+    free = sum(8 - used[each.name] for each in nodes if each.name not in going and not each.cordoned)
+    assert sum(used[name] for name in going) <= free
+
+
+def test_a_machine_with_no_node_goes_first_unless_it_may_have_one():
+    assert picked([member("a")], pool("a", "lost"))[0] == ["lost", "a"]
+    adopted = replace(GROUP, spec=GroupSpec(adopt="g"))
+    for going, [kept] in (picked([], pool("lost"), adopted), picked([], pool("lost", surely_named=False))):
+        assert (going, kept.code) == ([], Code.NO_MACHINE)
+
+
+@pytest.mark.parametrize("key", ["node.cloudprovider.kubernetes.io/uninitialized", "node.cilium.io/agent-not-ready"])
+def test_a_node_is_not_usable_while_it_is_being_set_up(key):
+    assert not is_usable(node("new", taints=[{"key": key, "effect": "NoSchedule"}]), None)

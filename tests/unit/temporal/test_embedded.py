@@ -1,0 +1,23 @@
+import asyncio
+import sys
+
+import pytest
+
+from drover.model.common.errors import DroverError
+from drover.servers.process import Child
+from workers.embedded import while_alive
+
+
+async def test_the_servers_death_is_the_cause_though_the_sdk_cancels_the_worker_too(tmp_path):
+    server = await Child.start("Temporal", [sys.executable, "-c", "raise SystemExit(7)"], tmp_path / "log", {})
+
+    async def work():
+        async with while_alive(server):
+            try:
+                await asyncio.sleep(60)
+            finally:
+                asyncio.current_task().cancel()
+                await asyncio.sleep(60)
+
+    with pytest.raises(DroverError, match=r"Temporal .* 7"):
+        await asyncio.create_task(work())

@@ -1,0 +1,215 @@
+"""The parts of the console that need no server."""
+
+import asyncio
+import re
+from datetime import UTC, datetime
+from itertools import product
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from starlette.datastructures import FormData
+
+from drover.control.filtering import Condition
+from drover.control.operations import OperationView
+from drover.control.recent import Recent, Seen
+from drover.control.runbooks import RUNBOOKS, runbook
+from drover.control.shares import Outcome
+from drover.control.watching import Look, Switches
+from drover.model.common.enums import Stage
+from drover.model.common.errors import Code, DroverError
+from drover.model.common.results import DrainResult, Result, Status
+from drover.model.groups.spec import GroupSpec
+from drover.model.groups.status import Group
+from drover.model.jobs.job import Outage
+from workers.web.console import actions, new_group, rendering, words
+from workers.web.console.options import form_of, options_in
+
+CONSOLE = Path(rendering.__file__).parent
+NEEDED = {"count": "2", "comment": "Please", "spec": "nodeSelector: {a: b}"}
+
+
+def filled(form, **typed):
+    form.fill(typed, whole=False)
+    return form
+
+
+@pytest.mark.parametrize("book", RUNBOOKS, ids=lambda each: f"{each.noun} {each.name}")
+def test_a_form_that_is_left_alone_asks_for_what_the_command_does(book):
+    form = filled(form_of(book), **NEEDED)
+    options = options_in(form)
+    asked = book.read(options, by="", subject="a", among=book.options)
+    assert asked == book.read(
+        {name: options[name] for name in NEEDED & options.keys()}, by="", subject="a", among=book.options
+    )
+    assert not form.is_advanced
+    assert [each.name for each in form.fields.values() if each.kind == "files"] == ["attachments"] * (
+        book.name == "request"
+    )
+
+
+@pytest.mark.parametrize(
+    ("name", "typed", "field", "fault"),
+    [
+        ("node drain", {"timeout": "30"}, "timeout", "'30' is not a duration"),
+        ("node drain", {"allow": "all"}, "allow", "Should be 'bare-pods'"),
+        ("node drain", {"approve_within": "1h"}, "approve_within", "needs `require_approval`"),
+        ("node production", {"override": "on"}, "reason", "An override needs a `reason`"),
+        ("node pause", {"reason": "x" * 301}, "reason", "at most 300"),
+        ("group scale", {"count": " "}, "count", "This is needed"),
+        ("group scale", {"count": "2.5"}, "count", "Should be a whole number"),
+        ("group apply", {"spec": "disk: {size: 3}"}, "spec", "no field `spec.disk.size`"),
+        ("group apply", {"spec": "a: [\r\n\tb"}, "spec", "line 3"),
+        ("group apply", {"spec": "- a"}, "spec", "does not hold `key: value` lines"),
+    ],
+)
+def test_a_fault_stands_beside_its_field_and_what_was_typed_stays(name, typed, field, fault):
+    book = runbook(*name.split())
+    form = form_of(book)
+    form.fill(FormData(typed), whole=False)
+    try:
+        book.change(options_in(form), by="")
+    except DroverError as error:
+        form.blame(error)
+    assert (form.first_fault, form.errors) == (field, [])
+    assert fault in form[field].errors[0]
+    assert {each: form[each].value for each in typed} == {each: text.replace("\r", "") for each, text in typed.items()}
+
+
+@given(st.text(alphabet="`<>&\"'a/\x1b\u202e\ud800 ", max_size=30))
+def test_no_text_becomes_markup(text):
+    html = str(rendering._prose(text))
+    assert re.fullmatch(r"([^<>\"'\x1b\u202e]|<code>[^<>\"'\x1b\u202e]+</code>)*", html)
+    assert re.fullmatch(r"/nodes/[-\w%.]*(\?q=[-\w%.+]+)?", rendering.at("nodes", text, q=text))
+
+
+def test_no_template_turns_escaping_off_or_has_anything_inline():
+    for template in (CONSOLE / "templates").iterdir():
+        assert not re.search(r"\|\s*safe|autoescape|<style|<script>| style=| on[a-z]+=", template.read_text()), template
+
+
+def test_each_state_of_a_node_has_its_own_words_and_shape():
+    marks = [*map(words.state, [*Condition, *Stage]), words.HELD, words.MOVING]
+    assert len({each.words for each in marks}) == len({each.icon for each in marks}) == len(marks)
+    icons = (CONSOLE / "templates" / "icons.html").read_text()
+    assert [each.icon for each in marks if f'id="i-{each.icon}"' not in icons] == []
+
+
+@pytest.mark.parametrize("scheme", [0, 1], ids=["light", "dark"])
+def test_all_text_has_the_contrast_that_wcag_aa_asks(scheme):
+    block = re.findall(r":root \{(.*?)\}", (CONSOLE / "static" / "console.css").read_text(), re.DOTALL)[scheme]
+    colours = dict(re.findall(r"--([-\w]+): #(\w+)", block))
+
+    def light(name):
+        digits = colours[name] if len(colours[name]) == 6 else "".join(each * 2 for each in colours[name])
+        parts = [each / 255 for each in bytes.fromhex(digits)]
+        linear = [each / 12.92 if each <= 0.04045 else ((each + 0.055) / 1.055) ** 2.4 for each in parts]
+        return 0.05 + sum(share * each for share, each in zip((0.2126, 0.7152, 0.0722), linear, strict=True))
+
+    tones = ["good", "warn", "bad", "odd", "busy"]
+    pairs = [*product(["ink", "muted", "accent", *tones], ["page", "card", "sunk", *(f"{it}-bg" for it in tones)])]
+    pairs += [("on-accent", "accent"), ("on-accent", "bad")]
+    assert [pair for pair in pairs if max(map(light, pair)) / min(map(light, pair)) < 4.5] == []
+
+
+async def test_a_shared_read_is_made_once_outlives_its_source_and_is_made_anew_after_a_change():
+    answers, gate = [1, DroverError(Code.TEMPORAL_UNREACHABLE, "Away."), 2, 3], asyncio.Event()
+
+    async def read():
+        answer = answers.pop(0)
+        if answer == 2:
+            await gate.wait()
+        if isinstance(answer, DroverError):
+            raise answer
+        return answer
+
+    recent = Recent(read, fresh_seconds=3600)
+    assert [seen.require() for seen in await asyncio.gather(recent.get(), recent.get())] == [1, 1]
+    recent.expire()
+    away = await recent.get()
+    assert (away.value, away.trouble.cause) == (1, "Away.")
+
+    recent.expire()
+    slow = asyncio.create_task(recent.get())
+    while len(answers) > 1:  # noqa: ASYNC110
+        await asyncio.sleep(0)
+    recent.expire()
+    assert (await recent.get()).require() == 3
+    gate.set()
+    assert [(await slow).value, (await recent.get()).value] == [3, 3]
+
+
+def test_an_ended_drain_and_a_recall_show_the_outage_that_they_caused():
+    outage = Outage(workload="Job ml/train", seconds=412, gpu_seconds=26368, ongoing=True)
+    result, parts = (
+        DrainResult(node="n", message="Drained.", outages=[outage]),
+        rendering._templates.get_template("parts.html").module,
+    )
+    ended = parts.ending({"error": None, "result": result.model_dump(mode="json")})
+    for shown in (ended, parts.doing(Status(summary="", emptied=result))):
+        assert re.search(r"ml/train, not back yet.*412.0 s.*26368.0 s", shown, re.DOTALL)
+
+
+def new_group_form(**typed):
+    form = new_group._blank(SimpleNamespace(accounts={}, default_account="aws"))
+    return filled(form, group="a", accelerator="H100:8", **typed)
+
+
+@pytest.mark.parametrize("key", ["2027", "!!binary aGk="])
+async def test_a_manifest_whose_keys_are_not_all_text_has_a_plan(key):
+    async def perform(change, subject, *, dry_run):
+        return Outcome(subject, result=Result(message="It would."))
+
+    async def seal(value):
+        book = runbook("group", "apply")
+        options = options_in(filled(form_of(book), spec=f"labels: {{{key}: {value}, team: a}}"))
+        planned = await actions.plan(SimpleNamespace(perform=perform), book.change(options, by=""), "a", options)
+        return planned.seal
+
+    assert await seal("a") == await seal("a") != await seal("b")
+
+
+def test_a_fault_in_zones_shows_though_the_catalog_offers_none():
+    form = new_group_form(more="availabilityZones: [mars-1]")
+    new_group._blame(form, DroverError(Code.UNKNOWN_ZONE, "There is no zone mars-1."))
+    fields = rendering._templates.get_template("fields.html").module
+    assert "There is no zone mars-1." in fields.field(form[form.first_fault], "")
+    assert not fields.field(new_group_form()["availabilityZones"], "").strip()
+
+
+def test_a_fault_in_a_hidden_field_is_the_whole_forms():
+    book = runbook("node", "pause")
+    form = filled(form_of(book), uid="u" * 101)
+    with pytest.raises(DroverError) as caught:
+        book.change(options_in(form), by="")
+    form.blame(caught.value)
+    assert (form.first_fault, ["`uid`" in each.cause for each in form.errors]) == ("", [True])
+
+
+def test_a_label_that_is_given_twice_is_refused():
+    form = new_group_form(labels="team=a, tier=b, team =c")
+    new_group._spec(form)
+    assert form["labels"].errors == ["'team' is given twice."]
+
+
+async def test_a_groups_manifest_is_found_in_any_letter_case_as_the_group_is():
+    async def known_groups():
+        return [Group(name="l4", uid="l4", spec=GroupSpec.model_validate({"nodeSelector": {"a": "b"}}))]
+
+    frame = rendering.Frame(Look(SimpleNamespace(known_groups=known_groups), Switches(), None, None), Seen())
+    form = await actions._blank(runbook("group", "apply"), "L4", frame)
+    assert options_in(form)["spec"] == {"nodeSelector": {"a": "b"}}
+
+
+@pytest.mark.parametrize("is_away", [False, True])
+def test_the_workers_are_not_blamed_for_a_plan_that_is_missing_while_temporal_is_away(is_away):
+    now, trouble = datetime.now(UTC), DroverError(Code.TEMPORAL_UNREACHABLE, "Away.") if is_away else None
+    names = dict.fromkeys(("workflow_id", "run_id", "type", "node", "group", "by"), "a")
+    waiting = [OperationView(**names, state="running", awaits_approval=True, started_at=now, ended_at=None, link=None)]
+    frame = rendering.Frame(Look(None, Switches(), None, None), Seen(value=waiting, at=now, trouble=trouble))
+    request = SimpleNamespace(method="GET", state=SimpleNamespace(person=None))
+    html = rendering.page(request, "operations", frame, waiting=waiting, running=[], total=0, ended=[]).body.decode()
+    assert "its plan cannot be shown" in html
+    assert ("No worker answers" in html) is not is_away

@@ -1,0 +1,1 @@
+"""The modules for the Temporal interceptors."""

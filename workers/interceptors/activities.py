@@ -1,0 +1,64 @@
+"""What every activity gets: heartbeats, the log's context, and errors that Temporal can carry."""
+
+import asyncio
+from typing import Any
+
+import structlog
+from temporalio import activity
+from temporalio.worker import ActivityInboundInterceptor, ExecuteActivityInput, Interceptor
+
+from drover.model.common.errors import DroverError
+from drover.model.common.payloads import Lookup, MachineStep, Step
+from drover.model.groups.payloads import GroupLookup, GroupStep
+from drover.temporal.failures import as_failure
+
+# A cancel comes with a heartbeat. But each is a write in Temporal, and most steps of a crowd end before a later first.
+_BEATS_PER_TIMEOUT = 6
+_CROWD = 8
+log = structlog.get_logger()
+
+
+class StepInterceptor(Interceptor):
+    def __init__(self) -> None:
+        self._beating: set[asyncio.Task[None]] = set()
+
+    def intercept_activity(self, next: ActivityInboundInterceptor) -> ActivityInboundInterceptor:
+        return _Step(next, self._beating)
+
+
+class _Step(ActivityInboundInterceptor):
+    def __init__(self, next: ActivityInboundInterceptor, beating: set[asyncio.Task[None]]) -> None:
+        super().__init__(next)
+        self._beating = beating
+
+    async def execute_activity(self, input: ExecuteActivityInput) -> Any:
+        info, argument = activity.info(), input.args[0]
+        structlog.contextvars.bind_contextvars(workflow_id=info.workflow_id, step=info.activity_type)
+        argument = argument.order if isinstance(argument, MachineStep) else argument
+        if isinstance(argument, Step):
+            structlog.contextvars.bind_contextvars(node=argument.target.node.name, group=argument.target.node.group)
+        elif isinstance(argument, Lookup):
+            structlog.contextvars.bind_contextvars(node=argument.name)
+        elif isinstance(argument, GroupStep | GroupLookup):
+            group = argument.target.group.name if isinstance(argument, GroupStep) else argument.group
+            structlog.contextvars.bind_contextvars(group=group)
+        beating = asyncio.create_task(_beat(info, skip_first=len(self._beating) >= _CROWD))
+        self._beating.add(beating)
+        try:
+            return await self.next.execute_activity(input)
+        except DroverError as error:
+            log.warning(
+                "step will be retried" if error.transient else "step refused", code=error.code, cause=error.cause
+            )
+            raise as_failure(error, logged=True) from None
+        finally:
+            beating.cancel()
+            self._beating.remove(beating)
+
+
+async def _beat(info: activity.Info, *, skip_first: bool) -> None:
+    while info.heartbeat_timeout:
+        await asyncio.sleep(info.heartbeat_timeout.total_seconds() / _BEATS_PER_TIMEOUT)
+        if not skip_first:
+            activity.heartbeat()
+        skip_first = False

@@ -1,0 +1,75 @@
+"""Counts each operation once, in the worker that ends it: not on a replay, and not when it continues as new."""
+
+import asyncio
+from collections import deque
+from datetime import datetime
+from typing import Any, NoReturn
+
+from temporalio import workflow
+from temporalio.exceptions import FailureError
+from temporalio.worker import (
+    ContinueAsNewInput,
+    ExecuteWorkflowInput,
+    Interceptor,
+    WorkflowInboundInterceptor,
+    WorkflowInterceptorClassInput,
+    WorkflowOutboundInterceptor,
+)
+
+from drover.metrics.operations import count_crash, count_notification, count_operation
+from drover.model.common.errors import Code
+from drover.model.common.temporal_names import DRY_RUN_MEMO, NO_OPERATIONS, NOTIFY
+from drover.temporal.failures import from_failure
+
+_BEGAN = "drover-began"  # a header: when its first run started
+# Temporal has a run's last task done again if a signal arrived during it, and that is no replay.
+_counted: deque[str] = deque(maxlen=1000)
+
+
+class OperationCounting(Interceptor):
+    def workflow_interceptor_class(self, input: WorkflowInterceptorClassInput) -> type[WorkflowInboundInterceptor]:
+        return _Counting
+
+
+class _Counting(WorkflowInboundInterceptor):
+    def init(self, outbound: WorkflowOutboundInterceptor) -> None:
+        self.next.init(_Continuing(outbound))
+
+    async def execute_workflow(self, input: ExecuteWorkflowInput) -> Any:
+        try:
+            result = await self.next.execute_workflow(input)
+        except asyncio.CancelledError:
+            _count(Code.CANCELLED)
+            raise
+        except FailureError as failure:
+            _count(from_failure(failure).code)
+            raise
+        except Exception:
+            count_crash()
+            raise
+        _count(None)
+        return result
+
+
+class _Continuing(WorkflowOutboundInterceptor):
+    def continue_as_new(self, input: ContinueAsNewInput) -> NoReturn:
+        input.headers = {**input.headers, _BEGAN: workflow.payload_converter().to_payload(_began().isoformat())}
+        self.next.continue_as_new(input)
+
+
+def _began() -> datetime:
+    info = workflow.info()
+    if info.continued_run_id and _BEGAN in info.headers:
+        return datetime.fromisoformat(workflow.payload_converter().from_payload(info.headers[_BEGAN], str))
+    return info.workflow_start_time
+
+
+def _count(code: Code | None) -> None:
+    info = workflow.info()
+    if workflow.unsafe.is_replaying() or info.run_id in _counted:  # an eviction from the cache is a replay too
+        return
+    _counted.append(info.run_id)
+    if info.workflow_type == NOTIFY:
+        count_notification(code)
+    elif info.workflow_type not in NO_OPERATIONS and not workflow.memo_value(DRY_RUN_MEMO, False):
+        count_operation(info.workflow_type, code, (workflow.now() - _began()).total_seconds())

@@ -1,0 +1,1 @@
+"""The modules for the loops that run in every worker."""

@@ -1,0 +1,53 @@
+"""Brings back the managed and monitoring-only groups when their CustomResourceDefinition was deleted.
+
+Such a group is all that keeps Drover from changing its nodes. Deleting its NodeGroup says that this is no longer
+wanted, but deleting the definition takes every group with it, whatever was wanted.
+"""
+
+import asyncio
+import time
+
+import structlog
+
+from activities.common.context import Tools
+from drover.kube.crd import is_served
+from drover.model.common.enums import GroupKind
+from drover.model.groups.status import Group
+
+_LOOK_SECONDS = 0.5
+_GONE_WITH_IT_SECONDS = 30  # the API server deletes the objects first, and then stops serving their kind
+log = structlog.get_logger()
+
+
+class GroupGuard:
+    def __init__(self, tools: Tools) -> None:
+        self._tools = tools
+        self._last_seen: dict[str, tuple[float, Group]] = {}
+        self._owed: dict[str, Group] = {}
+
+    async def run(self) -> None:
+        while True:
+            await self.look()
+            await asyncio.sleep(_LOOK_SECONDS)
+
+    async def look(self) -> None:
+        """Asks the API server only in the moments after such a group has gone."""
+        tools, moment = self._tools, time.monotonic()
+        for group in tools.fleet.groups:
+            if group.kind is GroupKind.CUSTOMER or group.status.deletion:
+                self._last_seen.pop(group.name, None)
+            else:
+                self._last_seen[group.name] = moment, group
+        self._last_seen = {
+            name: seen for name, seen in self._last_seen.items() if moment - seen[0] < _GONE_WITH_IT_SECONDS
+        }
+        gone = {name: group for name, (at, group) in self._last_seen.items() if at != moment}
+        if not (gone or self._owed):
+            return
+        if not await is_served(tools.cache.client):
+            self._owed |= gone
+            return
+        for name, group in list(self._owed.items()):
+            await tools.groups.create(name, group.spec, group.status)
+            del self._owed[name]
+            log.warning("group made again, as it had gone with its CustomResourceDefinition", group=name)

@@ -1,0 +1,158 @@
+"""Meets each node as it joins, whoever bought it: Drover, another autoscaler, or the cloud to replace a broken one.
+
+It runs in every worker, and needs no workflow. It holds a new node at once, and takes it through the gate unless an
+operation that is buying does that. Each step is safe to do twice.
+"""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import aclosing, asynccontextmanager
+from functools import partial
+
+import structlog
+
+from activities.common.context import Tools, now
+from activities.health.readiness_gate import HELD, hold_for_checks, is_gated, usher
+from drover.kube.cache import ClusterCache, namespace_topic
+from drover.kube.nodes import Nodes
+from drover.model.clouds.pools import machine_key
+from drover.model.cluster.objects import Node, gpu_resources
+from drover.model.common import marks
+from drover.model.common.enums import GroupKind
+from drover.model.common.errors import Code, DroverError
+from drover.model.groups.status import Group
+from drover.model.nodes.record import Entry, HoldKind, NodeRecord
+from drover.plan.nodes import start_up_taint
+from drover.plan.scaling.scale_up import is_usable
+
+_LOOK_SECONDS = 1.0
+_RESTS = 9  # times as long as a look took, so that a large fleet leaves the worker time for its steps
+log = structlog.get_logger()
+
+
+class Arrivals:
+    def __init__(self, tools: Tools) -> None:
+        self._tools = tools
+        self._known = {node.uid for node in tools.fleet.nodes}  # nodes that are not new, or have been met
+        self._busy: set[str] = set()
+
+    async def run(self) -> None:
+        # Nodes have no namespace, so this topic has every change to one.
+        changes = self._tools.cache.changes([namespace_topic("")], _LOOK_SECONDS)
+        async with asyncio.TaskGroup() as self._chores, aclosing(changes):
+            async for _ in changes:
+                began, nodes = time.monotonic(), list(self._tools.fleet.nodes)
+                for node in nodes:
+                    if node.uid not in self._known or node.taints or node.record.holds:
+                        self._look_at(node)
+                if len(self._known) > len(nodes):
+                    self._known &= {node.uid for node in nodes}
+                await asyncio.sleep(_RESTS * (time.monotonic() - began))
+
+    def _look_at(self, node: Node) -> None:
+        tools, record = self._tools, node.record
+        if node.unreadable:
+            return
+        if start_up_taint.taints_due(node, record, node.taints) is not None:  # its cloud has put the taint back
+            self._start("meet", node, partial(tools.nodes.edit_unless_gone, node.ref, _no_change))
+        elif start_up_taint.is_unmet(node):
+            gated = self._has_gate(node) and not record.has_entry(HELD)
+            self._start("meet", node, partial(self._hold, node) if gated else partial(self._let_in, node))
+        elif node.uid not in self._known and self._joined_untainted(node):
+            self._start("meet", node, partial(self._hold, node))
+        else:
+            self._known.add(node.uid)
+            if start_up_taint.may_yet_pass(node) and self._has_gate(node) and not self._is_seen_in(node):
+                self._start("gate", node, partial(self._check, node))
+            elif record.hold(HoldKind.CHECKS) and not node.cordoned:  # `kubectl uncordon`, which an edit records
+                self._start("meet", node, partial(tools.nodes.edit_unless_gone, node.ref, _no_change))
+
+    def _has_gate(self, node: Node) -> bool:
+        return self._tools.fleet.kind_of(node) is GroupKind.CUSTOMER and is_gated(self._tools, node)
+
+    def _joined_untainted(self, node: Node) -> bool:
+        """Some pools cannot give the taint. In an adopted one, only the nodes that Drover buys are held."""
+        group = self._tools.fleet.group_with_pool(node)
+        if not group or node.record.has_entry(HELD) or marks.ARRIVED in node.labels or not self._has_gate(node):
+            return False
+        pool = group.pool_with(node.labels)
+        return bool(pool and not pool.spec.adopt) or self._is_being_bought(group, node)
+
+    def _is_being_bought(self, group: Group, node: Node) -> bool:
+        owner = self._tools.fleet.groups.get(group.spec.part_of) or group
+        key, purchases = machine_key(node.provider_id), owner.status.autoscaler.purchases
+        return bool(group.status.sizing) or any(key in (purchase.machines or ()) for purchase in purchases)
+
+    def _is_seen_in(self, node: Node) -> bool:
+        """Whether an operation is taking it through the gate. A validation pod that has begun here is seen through."""
+        fleet = self._tools.fleet
+        group = fleet.group_with_pool(node)
+        if not (group and self._is_being_bought(group, node)):
+            return False
+        return not any(start_up_taint.validates_an_arrival(fleet, pod) for pod in fleet.pods.where(node=node.name))
+
+    async def _let_in(self, node: Node) -> None:
+        await self._tools.nodes.mark(node, start_up_taint.let_in)
+
+    async def _hold(self, node: Node) -> None:
+        tools = self._tools
+        group = tools.fleet.group_with_pool(node)
+        buyer = group.status.sizing.operation if group and group.status.sizing else None
+        await hold_for_checks(tools, node, buyer or start_up_taint.arrival_of(node, tools.liveness.namespace_id))
+
+    async def _check(self, node: Node) -> None:
+        tools = self._tools
+        group = tools.fleet.group_with_pool(node)
+        pool = group.pool_with(node.labels) if group else None
+        usable = is_usable(node, pool.gpu if pool else None)
+        verdict = await usher(tools, node, start_up_taint.arrival_of(node, tools.liveness.namespace_id), usable=usable)
+        failed = verdict and verdict.findings
+        await asyncio.sleep(tools.settings.cleanup_interval.total_seconds() if failed else _LOOK_SECONDS)
+
+    def _start(self, task: str, node: Node, chore: Callable[[], Awaitable[object]]) -> None:
+        key = f"{task} {node.uid}"
+
+        async def guarded() -> None:
+            try:
+                await chore()
+            except Exception as error:
+                if not isinstance(error, DroverError):
+                    log.exception("meeting a new node failed", node=node.name)
+                elif error.code is not Code.NODE_GONE:
+                    log.warning("a new node will be met again", node=node.name, code=error.code, cause=error.cause)
+                await asyncio.sleep(_LOOK_SECONDS)
+            finally:
+                self._busy.discard(key)
+
+        if key not in self._busy:
+            self._busy.add(key)
+            self._chores.create_task(guarded())
+
+
+def _no_change(_: Node, __: NodeRecord) -> None:
+    """Any edit brings the start-up taint in line with the record."""
+
+
+@asynccontextmanager
+async def making_room_for_temporal(cache: ClusterCache) -> AsyncIterator[None]:
+    """If a starting worker cannot reach Temporal, it lets in the new nodes that have no GPU, and records that.
+
+    Temporal and the cluster's DNS may be waiting for those very nodes, and no worker could then ever check them.
+    """
+    try:
+        yield
+    except DroverError as error:
+        if error.code is Code.TEMPORAL_UNREACHABLE:
+            await let_in_without_temporal(cache)
+        raise
+
+
+async def let_in_without_temporal(cache: ClusterCache) -> None:
+    nodes, detail = Nodes(cache), "Let in unchecked: no worker could reach Temporal, which may need this node"
+    entry = Entry(key="gate-override", at=now(), action="gate-override", detail=detail)
+    for node in list(cache.fleet.nodes):
+        has_gpus = marks.ACCELERATOR in node.labels or any(gpu_resources(node.capacity).values())
+        if start_up_taint.is_unmet(node) and not (has_gpus or node.unreadable):
+            await nodes.edit_unless_gone(node.ref, lambda _, record: record.note(entry))
+            await nodes.mark(node, start_up_taint.let_in)

@@ -1,0 +1,67 @@
+"""`POST /alerts/<source>`. It answers 200 only once Temporal has every alert, and 503 where a retry could help."""
+
+import asyncio
+from collections.abc import Mapping
+from functools import partial
+
+import structlog
+from fastapi import APIRouter, Request
+from fastapi.responses import JSONResponse, Response
+
+from drover.alerts.delivery import Delivery, Receiver, TooLarge, Unproven
+from drover.metrics.receiving import begin_at_zero, count_request
+from drover.model.common.errors import Code, DroverError
+from drover.model.common.text import printable, shorten
+from drover.temporal.outbox import Outbox
+from workers.web.bodies import read_body
+
+ANSWER_SECONDS = 4.5  # EventBridge waits five
+_CAUSES_SHOWN = 10
+_LESS = "Send fewer alerts at once, or raise `server.max_body`."
+# SNS shows a password only when challenged for one. Senders retry on 503, and not all of them on 429.
+_HEADERS = {401: {"WWW-Authenticate": 'Basic realm="drover", Bearer'}, 503: {"Retry-After": "1"}}
+log = structlog.get_logger()
+
+
+def alert_routes(receivers: Mapping[str, Receiver], outbox: Outbox, max_body: int) -> APIRouter:
+    async def take(request: Request) -> Response:
+        source = request.path_params["source"].strip("/").lower()
+        if source not in receivers:
+            cause = f"There is no source {shorten(source, 40)!r}."
+            return _refusal("", DroverError(Code.BAD_INPUT, cause, f"The sources are {', '.join(receivers)}."), 404)
+        late = DroverError(Code.BAD_INPUT, f"The request was not read within {ANSWER_SECONDS} s.", "Send it again.")
+        try:
+            async with asyncio.timeout(ANSWER_SECONDS):
+                alerts = await receivers[source](
+                    Delivery(request.headers, partial(read_body, request, max_body, _LESS))
+                )
+                late = DroverError(Code.TEMPORAL_UNREACHABLE, "Temporal did not take it in time.", "Send it again.")
+                await outbox.send(alerts)
+        except TimeoutError:
+            return _refusal(source, late, 503)
+        except DroverError as error:
+            return _refusal(source, error, _status(error))
+        count_request(source, 200, len(alerts))
+        unusable = [alert.unusable for alert in alerts if alert.unusable]
+        causes = list(dict.fromkeys(unusable))[:_CAUSES_SHOWN]
+        return JSONResponse({"accepted": len(alerts) - len(unusable), "unusable": len(unusable), "causes": causes})
+
+    begin_at_zero(receivers)
+    routes = APIRouter()
+    routes.add_route("/alerts/{source:path}", take, methods=["POST", "PUT"])
+    return routes
+
+
+def _status(error: DroverError) -> int:
+    if isinstance(error, Unproven):
+        return 401
+    if isinstance(error, TooLarge):
+        return 413
+    return 400 if error.code is Code.BAD_INPUT else 503
+
+
+def _refusal(source: str, error: DroverError, status: int) -> Response:
+    count_request(source, status)
+    cause = printable(error.cause)
+    log.warning("alerts refused", source=source, status=status, cause=cause, way_out=error.way_out)
+    return JSONResponse({"error": error.to_json() | {"cause": cause}}, status, _HEADERS.get(status))

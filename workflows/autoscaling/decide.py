@@ -1,0 +1,34 @@
+"""Decides what the autoscaled groups buy, and starts those purchases. Workers run it only when there is one to make."""
+
+from typing import Any
+
+from temporalio import workflow
+
+from activities.autoscaling.decide import Deciding
+from drover.model.common.results import Result
+from drover.model.common.temporal_names import AUTOSCALE, BUY_NODES
+from drover.model.common.text import as_summary, count
+from drover.temporal.starting import TASK_TIMEOUT
+from workflows.common.calls import closing_step
+from workflows.common.runbook import this_operation
+from workflows.common.status import Speaking
+
+
+@workflow.defn(name=AUTOSCALE)
+class Autoscale(Speaking):
+    @workflow.run
+    async def run(self, *_: Any) -> Result:
+        with self.reporting_failure():
+            orders = await closing_step(Deciding.decide_purchases, this_operation(), "Decide what to buy")
+            for order in orders:
+                await workflow.start_child_workflow(
+                    BUY_NODES,
+                    order,
+                    id=order.id,
+                    static_summary=as_summary(order.summary),
+                    task_timeout=TASK_TIMEOUT,
+                    parent_close_policy=workflow.ParentClosePolicy.ABANDON,
+                    cancellation_type=workflow.ChildWorkflowCancellationType.ABANDON,
+                )
+            self.say(message := f"Started {count(len(orders), 'purchase')}.")
+            return Result(message=message)

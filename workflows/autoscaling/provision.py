@@ -1,0 +1,195 @@
+"""One purchase by the autoscaler. It has a group's turn only until the cloud has filled it, so that more can follow."""
+
+import asyncio
+from contextlib import suppress
+from typing import Any
+
+from temporalio import workflow
+
+from activities.autoscaling.provision import Purchasing
+from activities.scaling.scale_up import Growing
+from drover.model.autoscaling.payloads import AUTOSCALER, Holdings, Lot, LotNews, LotStep, Order, Unwanted
+from drover.model.common.enums import Policy
+from drover.model.common.errors import Code, DroverError
+from drover.model.common.notifications import Topic
+from drover.model.common.requests import OperationRequest, ReleaseRequest, as_note
+from drover.model.common.temporal_names import APPLY_GROUP, BUY_NODES, BY_MEMO, GROUP_MEMO, RELEASE_NODE, SCALE_GROUP
+from drover.model.common.text import count
+from drover.model.drain.plan import Blocker, blockers_of
+from drover.model.groups.payloads import GroupTarget, Growth, GrowthRound
+from drover.model.groups.requests import ApplyRequest, ScaleRequest
+from drover.model.groups.results import GroupResult, MachineView
+from drover.model.groups.status import GroupRef
+from drover.model.nodes.record import NodeRef
+from drover.plan.scaling.scale_up import what_is_late
+from workflows.common.calls import child, closing_step, step
+from workflows.common.runbook import Runbook, this_operation
+from workflows.scaling.scale_up import SizingTurn
+
+# Someone else has taken the group in hand, which is no failure of the purchase.
+_CALLED_OFF = (Code.SUPERSEDED, Code.GROUP_GONE, Code.GROUP_DELETING, Code.GROUP_DELETED, Code.GROUP_HIBERNATED)
+_CANCELLED = Blocker(code=Code.CANCELLED, cause="Someone cancelled it.")
+
+
+@workflow.defn(name=BUY_NODES)
+class BuyNodes(Runbook):
+    @workflow.run
+    async def run(self, *arguments: Any) -> GroupResult:
+        with self.reporting_failure():
+            self._order = order = Order.parse(*arguments)
+            self._bought: list[MachineView] = []
+            self._children = self._ready = 0
+            self.state.summary, self.state.group, self.state.reason = order.summary, order.lots[0].group, order.why
+            workflow.upsert_memo({GROUP_MEMO: self.state.group, BY_MEMO: AUTOSCALER})
+            try:
+                message = await (self._make_groups() if any(lot.spec for lot in order.lots) else self._buy())
+            except asyncio.CancelledError:
+                for lot in order.lots:  # or the same would be bought again at once
+                    with suppress(DroverError):
+                        await self._note(lot, failure=_CANCELLED)
+                await self._end()
+                raise
+            except DroverError as error:
+                await self._end()
+                if error.code not in _CALLED_OFF:
+                    raise
+                message = error.cause
+            else:
+                await self._end()
+            self.say(message)
+            return GroupResult(group=self.state.group, bought=self._bought, message=message)
+
+    async def _make_groups(self) -> str:
+        """It buys nothing: the cloud may give their nodes taints, so the next decision goes by what was made."""
+        for lot in self._order.lots:
+            if lot.spec:
+                self.say(f"Making group {lot.group} for GPU pool {lot.owner}")
+                try:
+                    await self._run(APPLY_GROUP, ApplyRequest(group=lot.group, spec=lot.spec), f"apply-{lot.group}")
+                except DroverError as error:
+                    reasons = [each.cause for each in blockers_of(error)[:3]]
+                    error.cause = " ".join(reasons) or error.cause
+                    await self._fail(lot, error)
+                    raise
+        return "The groups are made, and the next purchase buys in them."
+
+    async def _buy(self) -> str:
+        order, held, failure = self._order, [], None
+        for lot in order.lots:
+            holdings, failure = await self._fill(lot)
+            held.append((lot, holdings))
+            if failure and order.job:
+                left = [await self._give_back(lot, Unwanted.ALL) for lot, _ in held]
+                failure.cause += f" {order.job} gets all its nodes or none, so any that were bought are given back."
+                failure.cause = " ".join([failure.cause, *filter(None, left)])
+                raise failure
+        arrivals = await asyncio.gather(*(self._see_in(lot, holdings) for lot, holdings in held if holdings.machines))
+        if failure := next(filter(None, [*arrivals, failure]), None):
+            raise failure
+        return f"{count(self._ready, 'node')} came into service."
+
+    async def _fill(self, lot: Lot) -> tuple[Holdings, DroverError | None]:
+        """Until the cloud has the machines, or has shown that it will not."""
+        order, earlier, holdings = self._order, None, None
+        unwanted = Unwanted.ALL if order.job else None
+        self.say("Waiting for the turn at the group's size")
+        try:
+            async with SizingTurn(self, self._target(lot), lot.size, order.timeout, why=order.why) as turn:
+                sized = await step(Purchasing.size_purchase, self._about(lot), "Read the pool")
+                earlier = sized.earlier
+                try:
+                    await turn.fill(sized, lot.zone)
+                except DroverError as error:
+                    if error.code not in _CALLED_OFF:  # while no other purchase can take its machines for strays
+                        holdings = await self._fail(lot, error, earlier=earlier, unwanted=unwanted)
+                    raise
+                return await self._note(lot, earlier=earlier), None
+        except DroverError as error:
+            if error.code in _CALLED_OFF:
+                raise
+            return holdings or await self._fail(lot, error, unwanted=unwanted), error
+
+    async def _see_in(self, lot: Lot, holdings: Holdings) -> DroverError | None:
+        """Takes the machines through the gate. Those that are not through at the deadline are given back."""
+        round = GrowthRound(
+            target=self._target(lot),
+            size=len(holdings.machines),
+            deadline=workflow.now() + self._order.timeout,
+            watched=holdings.machines,
+            growth=Growth(earlier=[]),
+        )
+        try:
+            while not round.growth.done and workflow.now() < round.deadline:
+                round.growth = await step(Growing.grow_pool, round, round.growth.summary or "Watch the new machines")
+                round.number += 1
+                self.say(round.growth.summary, round.growth.waiting_for)
+                if round.growth.size < round.size:
+                    round.size = round.growth.size
+                    await self._note(lot)
+        except DroverError as error:
+            if error.code not in _CALLED_OFF:
+                await self._fail(lot, error)
+            return error
+        self._bought += round.growth.bought
+        self._ready += round.growth.ready
+        if not (late := what_is_late(round.growth)):
+            return None
+        way_out = "Look at the machines' logs, or give them longer with `autoscaling.readyWithin`."
+        failure = DroverError(Code.MACHINES_NOT_READY, " ".join(late), way_out)
+        await self._fail(lot, failure, unwanted=Unwanted.LATE)
+        failure.cause += f" {await self._give_back(lot, Unwanted.LATE) or 'They have since been given back.'}"
+        return failure
+
+    async def _give_back(self, lot: Lot, unwanted: Unwanted) -> str:
+        """Says what it could not. A machine that joins meanwhile is tried again, as a node."""
+        tried: set[object] = set()
+        while True:
+            holdings = await self._note(lot, unwanted=unwanted)
+            strays, nodes = [it for it in holdings.strays if it not in tried], set(holdings.nodes) - tried
+            self.say(f"Giving back {count(len(holdings.machines), 'machine')}")
+            if strays:
+                tried.update(strays)
+                scale = ScaleRequest(group=lot.group, count=holdings.size, only=strays, urgent=True, idle_only=True)
+                with suppress(DroverError):
+                    await self._run(SCALE_GROUP, scale, f"give-back-{lot.group}")
+            elif nodes:
+                tried |= nodes
+                await asyncio.gather(*(self._release(node, unwanted) for node in holdings.nodes if node in nodes))
+            else:
+                left = [*holdings.strays, *(node.name for node in holdings.nodes)]
+                return f"Still billed, as they could not be given back: {', '.join(left[:10])}." if left else ""
+
+    async def _release(self, node: NodeRef, unwanted: Unwanted) -> None:
+        release = ReleaseRequest(node=node.name, uid=node.uid, urgent=True, surge=False, down_to=0, idle_only=True)
+        if unwanted is Unwanted.ALL:
+            release.policy, release.but_for = Policy.EVICT, self._order.job
+        with suppress(DroverError):
+            await self._run(RELEASE_NODE, release, f"give-back-{node.name}")
+
+    async def _run(self, runbook: str, request: OperationRequest, name: str) -> None:
+        self._children += 1
+        request.by, request.reason = AUTOSCALER, as_note(self._order.why)
+        await child(runbook, request, f"{name}-{this_operation().key}-{self._children}", f"{runbook} {request.subject}")
+
+    async def _fail(self, lot: Lot, error: DroverError, **news: Any) -> Holdings:
+        """Stock runs out every day. People hear of anything else when it begins, and of every machine that failed."""
+        holdings = await self._note(lot, failure=Blocker.of(error), **news)
+        if error.code is Code.MACHINES_NOT_READY or (error.code is not Code.OUT_OF_STOCK and holdings.failures == 1):
+            title = f"Group {lot.owner} could not grow"
+            await self.tell(Topic.NEEDS_PERSON, title, error.cause, error.way_out, lot.owner)
+        return holdings
+
+    async def _note(self, lot: Lot, **news: Any) -> Holdings:
+        told = LotNews(**dict(self._about(lot)), **news)
+        return await closing_step(Purchasing.note_purchase, told, "Record how the purchase stands")
+
+    async def _end(self) -> None:
+        for lot in {lot.owner: lot for lot in self._order.lots}.values():
+            await closing_step(Purchasing.end_purchase, self._about(lot), "End the purchase")
+
+    def _about(self, lot: Lot) -> LotStep:
+        return LotStep(target=self._target(lot), lot=lot, job=self._order.job)
+
+    def _target(self, lot: Lot) -> GroupTarget:
+        operation = this_operation().model_copy(update={"temporal": self._order.temporal})
+        return GroupTarget(operation=operation, by=AUTOSCALER, group=GroupRef(name=lot.group))

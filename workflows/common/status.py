@@ -1,0 +1,66 @@
+"""How a runbook says, in words, what it is doing and why it failed."""
+
+import asyncio
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from temporalio import workflow
+
+from drover.model.common.errors import DroverError
+from drover.model.common.results import Status
+from drover.model.common.temporal_names import STATUS_QUERY
+from drover.model.common.text import as_markdown
+from drover.temporal.failures import as_failure
+
+_LISTED = 41
+
+
+class Speaking:
+    def __init__(self) -> None:
+        self.state = Status(summary=workflow.info().workflow_type)
+
+    @workflow.query(name=STATUS_QUERY)
+    def status(self) -> Status:
+        return self.state
+
+    def say(self, step: str, waiting_for: list[str] | None = None) -> None:
+        self.state.step, self.state.waiting_for = step, waiting_for or []
+        self.show()
+
+    def show(self) -> None:
+        workflow.set_current_details(_details(self.state))
+
+    @contextmanager
+    def reporting_failure(self) -> Iterator[None]:
+        """Any other exception fails only the workflow task, and the run waits for a worker without the bug."""
+        try:
+            yield
+        except DroverError as error:
+            self.say(f"Failed: {error}")
+            raise as_failure(error) from None
+        except asyncio.CancelledError:
+            self.say("Cancelled")
+            raise
+
+
+def _details(state: Status) -> str:
+    facts = [f"Stage: {state.stage.words}"] if state.stage else []
+    facts += [f"Recalled: {state.since:%Y-%m-%d %H:%M} UTC"] if state.since else []
+    facts += [f"Reason: {state.reason}"] if state.reason else []
+    blockers = [f"{blocker.code}: {blocker.cause} {blocker.way_out}" for blocker in state.blockers]
+    refusals = []
+    if state.last_refusal:
+        refusals = [f"{state.last_refusal.code}: {state.last_refusal.cause} {state.last_refusal.way_out}"]
+    sections = {
+        "": facts,
+        "Changes:": state.changes,
+        "To approve:": state.to_approve,
+        "Waiting for:": state.waiting_for,
+        "Blocked by:": blockers,
+        f"Refused requests: {state.refused_requests}. The last:": refusals,
+    }
+    blocks = [f"**{as_markdown(state.summary)}**: {as_markdown(state.step)}"]
+    for title, lines in sections.items():
+        if lines:
+            blocks += [title, "\n".join(f"- {as_markdown(line)}" for line in lines[:_LISTED])]
+    return "\n\n".join(filter(None, blocks))

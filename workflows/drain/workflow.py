@@ -1,0 +1,37 @@
+"""Empties a node, and keeps it held until `resume`."""
+
+from typing import Any
+
+from temporalio import workflow
+
+from drover.model.common.notifications import Topic
+from drover.model.common.requests import DrainNodeRequest
+from drover.model.common.results import DrainResult
+from drover.model.common.temporal_names import DRAIN_NODE
+from workflows.common.runbook import Runbook
+from workflows.drain.drainer import Emptying
+
+
+@workflow.defn(name=DRAIN_NODE)
+class DrainNode(Runbook):
+    @workflow.run
+    async def run(self, *arguments: Any) -> DrainResult:
+        with self.reporting_failure():
+            request = DrainNodeRequest.parse(*arguments)
+            async with self.telling_failure(request, Topic.DRAIN_BLOCKED, f"{request.node} could not be drained"):
+                return await self._drain(request)
+
+    async def _drain(self, request: DrainNodeRequest) -> DrainResult:
+        target = await self.find(request, "Drain")
+        emptying = Emptying(self, target, request)
+        emptying.order.notice = request.notice
+
+        async def preview() -> DrainResult:
+            return DrainResult.preview(await emptying.preview())
+
+        async def drain() -> DrainResult:
+            result = await emptying.run()
+            result.message += f" It stays cordoned until `drover resume {request.node}`."
+            return result
+
+        return await self.conduct(request, target, preview, drain)

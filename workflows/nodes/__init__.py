@@ -1,0 +1,1 @@
+"""The modules for pausing, protecting, rebooting and releasing one node."""

@@ -1,0 +1,31 @@
+"""While a node is protected, no path in Drover releases it."""
+
+from typing import Any
+
+from temporalio import workflow
+
+from activities.nodes.protect import Protecting
+from drover.model.common.requests import NodeRequest
+from drover.model.common.results import NodeResult
+from drover.model.common.temporal_names import PROTECT_NODE, UNPROTECT_NODE
+from workflows.common.runbook import Runbook
+
+
+@workflow.defn(name=PROTECT_NODE)
+class ProtectNode(Runbook):
+    @workflow.run
+    async def run(self, *arguments: Any) -> NodeResult:
+        with self.reporting_failure():
+            request = NodeRequest.parse(*arguments)
+            target = await self.find(request, "Protect")
+            return await self.change_node(request, target, Protecting.protect, f"Protect {request.node}")
+
+
+@workflow.defn(name=UNPROTECT_NODE)
+class UnprotectNode(Runbook):
+    @workflow.run
+    async def run(self, *arguments: Any) -> NodeResult:
+        with self.reporting_failure():
+            request = NodeRequest.parse(*arguments)
+            target = await self.find(request, "Unprotect")
+            return await self.change_node(request, target, Protecting.unprotect, f"Unprotect {request.node}")

@@ -1,0 +1,1 @@
+"""The modules for replacing or rebooting all the nodes of a group."""

@@ -1,0 +1,20 @@
+"""Resolves names and selectors for the commands, so that they act on the worker's cluster and need no kubeconfig."""
+
+from typing import Any
+
+from temporalio import workflow
+
+from activities.common.lookup import Finding
+from drover.model.common.requests import FindRequest
+from drover.model.common.results import FoundNodes
+from drover.model.common.temporal_names import FIND_NODES
+from workflows.common.calls import step
+from workflows.common.runbook import Runbook
+
+
+@workflow.defn(name=FIND_NODES)
+class FindNodes(Runbook):
+    @workflow.run
+    async def run(self, *arguments: Any) -> FoundNodes:
+        with self.reporting_failure():
+            return await step(Finding.find_nodes, FindRequest.parse(*arguments), "Find the nodes")
