@@ -255,6 +255,6 @@ def show_directions(directory: Path | None, console_link: str, ui_url: str, logs
 
 
 if __name__ == "__main__":
-    from starters._support import run as main
+    from starters._support.run import run
 
-    main.run(app)
+    run(app)

@@ -10,7 +10,7 @@ from drover.model.budgets.rules import BudgetRules
 from drover.model.budgets.slots import Slots, Ticket
 from drover.model.cluster.objects import Node
 from drover.model.common.errors import Code
-from drover.model.common.payloads import DrainOrder
+from drover.model.drain.payloads import DrainOrder
 from drover.model.nodes.record import Operation
 from drover.plan.budgets import slots as budget
 from drover.plan.nodes.preconditions import require_may_go_on

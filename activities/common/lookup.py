@@ -15,11 +15,11 @@ from drover.model.cluster.objects import Node
 from drover.model.common.enums import StageMove
 from drover.model.common.errors import Code, DroverError
 from drover.model.common.payloads import Lookup, Target
-from drover.model.common.requests import MAX_NODES, FindRequest
-from drover.model.common.results import FoundNode, FoundNodes
+from drover.model.common.requests import MAX_NODES
 from drover.model.common.revisions import node_revision
 from drover.model.common.temporal_names import RECALL_NODE
 from drover.model.drain.plan import Blocker
+from drover.model.views.find import FindRequest, FoundNode, FoundNodes
 from drover.plan.budgets.slots import require_headroom, require_permitted
 from drover.plan.groups.permissions import require_allowed
 from drover.plan.recovery.takeover import lost

@@ -22,9 +22,9 @@ from drover.kube.nodes import require_machine
 from drover.model.cluster.objects import Node, Pod
 from drover.model.common.enums import Policy
 from drover.model.common.errors import Code
-from drover.model.common.payloads import Admission, DrainOrder
 from drover.model.common.temporal_names import DRAIN_NODE, RECALL_NODE
 from drover.model.common.text import count, some
+from drover.model.drain.payloads import Admission, DrainOrder
 from drover.model.drain.plan import Caution, CreateRefusal, Method, Plan
 from drover.model.jobs.job import Job
 from drover.model.nodes.record import Claim, Hold, HoldKind, NodeRecord

@@ -21,9 +21,9 @@ from drover.model.cluster.objects import Node
 from drover.model.common.enums import Allow, Policy
 from drover.model.common.errors import DroverError
 from drover.model.common.notifications import Message, Topic
-from drover.model.common.payloads import DrainEnd, Round, RoundReport
 from drover.model.common.results import NodeResult
 from drover.model.common.text import fingerprint, some
+from drover.model.drain.payloads import DrainEnd, Round, RoundReport
 from drover.model.drain.plan import Blocker
 from drover.model.jobs.moves import Phase
 from drover.model.nodes.record import HoldKind, NodeRecord

@@ -7,7 +7,8 @@ from temporalio import activity
 from activities.common.context import Tools, now
 from drover.kube.kinds import NODES
 from drover.model.cluster.objects import Node
-from drover.model.common.payloads import Step, SurgeCheck, SurgeNote
+from drover.model.common.payloads import Step
+from drover.model.drain.payloads import SurgeCheck, SurgeNote
 from drover.model.nodes.record import NodeRecord, NodeRef, Surge
 
 

@@ -11,8 +11,8 @@ from drover.kube.health.conditions import publish_health
 from drover.model.cluster.objects import Node
 from drover.model.common.errors import Code, DroverError
 from drover.model.common.marks import ARRIVED
-from drover.model.common.payloads import GateVerdict, Gating
 from drover.model.drain.plan import Mark
+from drover.model.health.payloads import GateVerdict, Gating
 from drover.model.health.results import State
 from drover.model.nodes.record import Hold, HoldKind, NodeRecord, Operation
 from drover.plan.drain.timeouts import round_length

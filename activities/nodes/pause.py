@@ -9,9 +9,10 @@ from activities.common.context import Tools, now
 from activities.drain.rollback import clear_stale_claim
 from drover.model.cluster.objects import Node
 from drover.model.common.errors import Code, DroverError
-from drover.model.common.payloads import HaltWait, HoldChange
+from drover.model.common.payloads import HaltWait
 from drover.model.common.results import NodeResult
 from drover.model.common.revisions import require_same_marks
+from drover.model.nodes.payloads import HoldChange
 from drover.model.nodes.record import Hold, HoldKind, NodeRecord
 from drover.plan.nodes.cordon import resumable, what_still_cordons
 from drover.plan.repair.stages import open_moves

@@ -12,9 +12,9 @@ from drover.kube.cluster_api import keep_remediation_veto
 from drover.model.cluster.objects import Node
 from drover.model.common.errors import Code, DroverError
 from drover.model.common.marks import SKIP_REMEDIATION
-from drover.model.common.payloads import HoldChange
 from drover.model.common.results import NodeResult
 from drover.model.common.revisions import require_same_marks
+from drover.model.nodes.payloads import HoldChange
 from drover.model.nodes.record import NodeRecord
 from drover.plan.nodes.retained_marks import put_back
 

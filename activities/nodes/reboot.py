@@ -25,10 +25,11 @@ from drover.kube.nodes import require_machine
 from drover.model.clouds.pools import CloudError, Machine, MachineState, Outcome, Pool
 from drover.model.cluster.objects import Node
 from drover.model.common.errors import Code, DroverError
-from drover.model.common.payloads import Boot, DrainOrder, MachineStep
 from drover.model.common.results import NodeResult
 from drover.model.common.text import some
+from drover.model.drain.payloads import DrainOrder
 from drover.model.health.results import Dimension, State
+from drover.model.nodes.payloads import Boot, MachineStep
 from drover.model.nodes.record import Deed, HoldKind, Intent, MachineRef, NodeRecord
 from drover.plan.drain.timeouts import round_length
 from drover.plan.health.check_config import bought_with

@@ -19,10 +19,11 @@ from drover.model.clouds.pools import CloudError, Machine, MachineState, Pool
 from drover.model.cluster.objects import Node
 from drover.model.common import temporal_names
 from drover.model.common.errors import Code, DroverError
-from drover.model.common.payloads import DrainOrder, MachineStep
 from drover.model.common.text import count, some
+from drover.model.drain.payloads import DrainOrder
 from drover.model.drain.plan import Blocker
 from drover.model.groups.status import Group, GroupStatus
+from drover.model.nodes.payloads import MachineStep
 from drover.model.nodes.record import Deed, Intent, MachineRef
 from drover.plan.autoscaling.scopes import owner_of, why_kept_as_it_is
 from drover.plan.groups.permissions import require_allowed

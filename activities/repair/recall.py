@@ -15,10 +15,11 @@ from drover.model.cluster.objects import Node
 from drover.model.common.enums import Stage
 from drover.model.common.errors import Code, DroverError
 from drover.model.common.notifications import Topic
-from drover.model.common.payloads import OpenRecall, RecallState, Step, Target, Vigil
+from drover.model.common.payloads import Step, Target
 from drover.model.common.text import sentence, some
 from drover.model.drain.plan import Blocker
 from drover.model.nodes.record import Hold, HoldKind, NodeRecord, Operation, Recall
+from drover.model.repair.payloads import OpenRecall, RecallState, Vigil
 from drover.plan.repair import escalation
 from drover.plan.repair.faults import open_faults, shows_every_gpu_up, stricken_pods
 from drover.plan.repair.stages import expected_gpus, occupied_by, open_moves

@@ -11,10 +11,10 @@ from activities.nodes.pause import node_result
 from activities.repair.reschedule_displaced import invite, see_home
 from drover.model.cluster.objects import Node
 from drover.model.common.enums import Stage, StageMove
-from drover.model.common.payloads import StageChange
 from drover.model.common.results import NodeResult
 from drover.model.common.text import sentence, shorten, some
 from drover.model.nodes.record import HoldKind, NodeRecord
+from drover.model.repair.payloads import StageChange
 from drover.model.repair.state import Fault
 from drover.plan.nodes.cordon import what_still_cordons
 from drover.plan.repair.escalation import awaits_verdict

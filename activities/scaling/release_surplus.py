@@ -14,9 +14,9 @@ from drover.model.common.notifications import Message, Topic
 from drover.model.common.requests import as_note
 from drover.model.common.temporal_names import SCALE_GROUP, operation_id
 from drover.model.common.text import some
-from drover.model.groups.requests import ScaleRequest
 from drover.model.groups.status import Group, GroupRef, GroupStatus, Phase, Surplus
 from drover.model.nodes.record import NodeRecord
+from drover.model.scaling.requests import ScaleRequest
 from drover.plan.nodes.preconditions import leaving
 from drover.plan.scaling.surplus import recent_workflows, still_unwanted
 from drover.temporal.starting import start_workflow

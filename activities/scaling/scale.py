@@ -19,10 +19,12 @@ from drover.model.clouds.pools import CloudError, MachineState, Pool, PoolSpec
 from drover.model.common.errors import Code, DroverError
 from drover.model.common.text import fingerprint
 from drover.model.drain.plan import Blocker
-from drover.model.groups.payloads import GroupStep, Scaling, StrayRelease, Turn
-from drover.model.groups.results import QuotaNeed, ScalePlan, Victim
+from drover.model.groups.payloads import GroupStep
+from drover.model.groups.results import QuotaNeed
 from drover.model.groups.status import Group, GroupStatus, Loan, Phase, Sizing
 from drover.model.nodes.record import Deed, Intent, MachineRef
+from drover.model.scaling.payloads import Scaling, StrayRelease, Turn
+from drover.model.scaling.results import ScalePlan, Victim
 from drover.plan.autoscaling.scopes import owner_of, why_over_gpu_limit
 from drover.plan.drain.plan_inputs import Terms
 from drover.plan.groups.lifecycle import Wish, require_unfrozen

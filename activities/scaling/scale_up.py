@@ -18,9 +18,9 @@ from drover.clouds.provider import CanChooseZone, Provider
 from drover.model.clouds.pools import CloudError, Failure, Outcome, Pool, machine_key
 from drover.model.cluster.objects import Node
 from drover.model.common.text import fingerprint
-from drover.model.groups.payloads import Growth, GrowthRound
 from drover.model.groups.status import Group
 from drover.model.nodes.record import Deed, Intent
+from drover.model.scaling.payloads import Growth, GrowthRound
 from drover.plan.drain.timeouts import round_length
 from drover.plan.groups.lifecycle import Wish, require_unfrozen
 from drover.plan.scaling.scale_up import (

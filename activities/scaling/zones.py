@@ -12,8 +12,8 @@ from activities.scaling.resize_lock import require_sizing
 from drover.clouds.provider import CanChooseZone
 from drover.model.clouds.pools import Machine, Pool, machine_key
 from drover.model.common.text import count, fingerprint, some
-from drover.model.groups.payloads import Growth, GrowthRound, Turn
 from drover.model.groups.status import Group, GroupStatus, Phase, Surplus, ZoneTargets
+from drover.model.scaling.payloads import Growth, GrowthRound, Turn
 from drover.plan.nodes.data_loss import why_not_end, why_not_end_unjoined
 from drover.plan.scaling import zones
 

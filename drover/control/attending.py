@@ -15,7 +15,7 @@ from temporalio.service import RPCError
 
 from drover.control.session import CALL_TIMEOUT, QUERY_TIMEOUT, Run
 from drover.model.common.errors import Code, DroverError
-from drover.model.common.results import Status
+from drover.model.common.status import Status
 from drover.temporal.failures import from_failure
 
 Answer = TypeVar("Answer")

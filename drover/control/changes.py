@@ -11,10 +11,12 @@ from drover.control.session import Session
 from drover.control.shares import Onlooker, Outcome, Share
 from drover.model.common.enums import StageMove
 from drover.model.common.errors import Code, DroverError
-from drover.model.common.requests import FindRequest, OperationRequest, Request
-from drover.model.common.results import FoundNode, FoundNodes, NodeResult, Result, Status
-from drover.model.groups.results import ScaleResult
+from drover.model.common.requests import OperationRequest, Request
+from drover.model.common.results import NodeResult, Result
+from drover.model.common.status import Status
 from drover.model.recovery.payloads import CLUSTER, RecoverRequest, RecoverResult
+from drover.model.scaling.results import ScaleResult
+from drover.model.views.find import FindRequest, FoundNode, FoundNodes
 
 Asked = TypeVar("Asked", bound=Request)
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from drover.kube.client import KubeClient
 from drover.kube.snapshot import read_fleet
-from drover.model.common.requests import FindRequest
+from drover.model.views.find import FindRequest
 from drover.plan.views.nodes import NodeView, describe
 
 _DIGITS = re.compile(r"\d+")

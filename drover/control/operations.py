@@ -15,7 +15,8 @@ from drover.control.session import CALL_TIMEOUT, Run, Session
 from drover.control.shares import Onlooker
 from drover.model.common.errors import Code, DroverError, did_you_mean
 from drover.model.common.requests import Decision, RunDecision, Verdict
-from drover.model.common.results import Result, Status
+from drover.model.common.results import Result
+from drover.model.common.status import Status
 from drover.model.common.temporal_names import (
     APPROVAL_MEMO,
     BY_MEMO,

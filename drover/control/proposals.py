@@ -15,10 +15,12 @@ from drover.control.session import Run, Session
 from drover.control.shares import Onlooker
 from drover.model.common.enums import Stage
 from drover.model.common.errors import Code, DroverError
-from drover.model.common.requests import FindRequest, OperationRequest, RecallRequest
-from drover.model.common.results import Status
+from drover.model.common.requests import OperationRequest
+from drover.model.common.status import Status
 from drover.model.common.temporal_names import APPROVAL_MEMO
 from drover.model.common.text import fingerprint
+from drover.model.repair.requests import RecallRequest
+from drover.model.views.find import FindRequest
 
 MOST_WAITING = 20
 # By name: a runbook belongs here only if it writes nothing before its approval. The moves of a recall cannot wait.

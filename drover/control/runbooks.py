@@ -10,25 +10,23 @@ from drover.control.changes import AskForCapacity, Change, OnCluster, OnGroups, 
 from drover.control.staging import MoveStage, Recall
 from drover.model.common import temporal_names as types
 from drover.model.common.errors import Code, DroverError, did_you_mean
-from drover.model.common.requests import (
-    DrainRequest,
-    NodeRequest,
-    RebootRequest,
-    RecallRequest,
-    ReleaseRequest,
-    Request,
-    StageRequest,
-)
-from drover.model.common.results import DrainResult, NodeResult, Result
+from drover.model.common.requests import NodeRequest, Request
+from drover.model.common.results import NodeResult, Result
 from drover.model.common.text import shorten
 from drover.model.common.validation import bad_input, letters
-from drover.model.groups.requests import ApplyRequest, CapacityRequest, ScaleRequest
-from drover.model.groups.results import ApplyResult, RequestResult, ScaleResult
+from drover.model.drain.requests import DrainRequest
+from drover.model.drain.results import DrainResult
+from drover.model.groups.requests import ApplyRequest, CapacityRequest
+from drover.model.groups.results import ApplyResult, RequestResult
 from drover.model.health.payloads import CheckRequest, NodeHealth, SweepRequest, SweepResult
+from drover.model.nodes.requests import RebootRequest, ReleaseRequest
 from drover.model.recovery.payloads import CLUSTER, RecoverRequest, RecoverResult
+from drover.model.repair.requests import RecallRequest, StageRequest
 from drover.model.rollout.reboot import RebootGroupRequest, RebootGroupResult
 from drover.model.scaling.lifecycle_requests import DeleteRequest, HibernateRequest, WakeRequest
 from drover.model.scaling.lifecycle_results import DeleteResult, HibernateResult, WakeResult
+from drover.model.scaling.requests import ScaleRequest
+from drover.model.scaling.results import ScaleResult
 
 # Drover sets these. Above all, nobody chooses the name under which an operation is recorded.
 _NOT_OPTIONS = {"node", "group", "groups", "all", "by", "dry_run", "automatic", "alongside", "adopt_only", "down_to"}

@@ -21,8 +21,8 @@ from temporalio.runtime import Runtime, TelemetryConfig
 from temporalio.service import RPCError, RPCStatusCode
 
 from drover.model.common.errors import Code, DroverError
-from drover.model.common.requests import FindRequest, NodeRequest, OperationRequest, Request
-from drover.model.common.results import Status
+from drover.model.common.requests import NodeRequest, OperationRequest, Request
+from drover.model.common.status import Status
 from drover.model.common.temporal_names import (
     BY_MEMO,
     DIAGNOSE,
@@ -34,6 +34,7 @@ from drover.model.common.temporal_names import (
     operation_id,
 )
 from drover.model.common.text import as_summary
+from drover.model.views.find import FindRequest
 from drover.settings import Settings, load_settings
 from drover.temporal.connection import connect, ui_link, unreachable
 from drover.temporal.starting import TASK_TIMEOUT

@@ -8,8 +8,10 @@ from drover.control.attending import POLL_SECONDS, Listener, attend
 from drover.control.session import Run, Session
 from drover.model.common.errors import DroverError, Exit
 from drover.model.common.requests import OperationRequest
-from drover.model.common.results import STARTING, FoundNode, NodeResult, Result, Status
+from drover.model.common.results import NodeResult, Result
+from drover.model.common.status import STARTING, Status
 from drover.model.groups.results import GroupResult
+from drover.model.views.find import FoundNode
 
 Answer = TypeVar("Answer")
 Asked = TypeVar("Asked", bound=OperationRequest)

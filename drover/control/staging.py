@@ -10,12 +10,15 @@ from drover.control.session import Run, Session, terms_of
 from drover.control.shares import Outcome, Share
 from drover.model.common.enums import Policy, Stage, StageMove
 from drover.model.common.errors import Code, DroverError
-from drover.model.common.requests import RecallRequest, StageRequest
-from drover.model.common.results import DrainResult, FoundNode, NodeResult, Result, Status
+from drover.model.common.results import NodeResult, Result
 from drover.model.common.revisions import require_as_shown
+from drover.model.common.status import Status
 from drover.model.common.temporal_names import RECALL_NODE, RECALL_UPDATE
 from drover.model.drain.plan import blocked
+from drover.model.drain.results import DrainResult
 from drover.model.nodes.record import HoldKind
+from drover.model.repair.requests import RecallRequest, StageRequest
+from drover.model.views.find import FoundNode
 from drover.plan.repair.escalation import way_on
 from drover.plan.repair.stages import NEXT_STAGE, open_moves
 from drover.temporal.starting import TASK_TIMEOUT

@@ -21,10 +21,10 @@ from drover.model.budgets.slots import Slots
 from drover.model.cluster.objects import Node
 from drover.model.cluster.snapshot import Fleet
 from drover.model.common.errors import Code, DroverError
-from drover.model.common.requests import FindRequest
 from drover.model.groups.status import Group
 from drover.model.health.agent_identity import Identity
 from drover.model.health.results import CheckResult
+from drover.model.views.find import FindRequest
 from drover.plan.views.nodes import NodeView, describe
 from drover.settings import Settings
 

@@ -6,7 +6,8 @@ from rich.console import Console
 from drover.control.listing import in_natural_order
 from drover.model.common.results import Result
 from drover.model.common.text import count, percent, some
-from drover.model.groups.results import ApplyResult, GroupResult, ScaleResult
+from drover.model.groups.results import ApplyResult, GroupResult
+from drover.model.scaling.results import ScaleResult
 from drover.plan.budgets.circuit_breaker import reset_command
 from drover.plan.views.groups import BudgetView, GroupsView, GroupView
 from starters._output.catalog import show_machine_types

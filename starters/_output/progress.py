@@ -10,7 +10,7 @@ from rich.text import Text
 
 from drover.control.session import Run
 from drover.control.shares import Onlooker
-from drover.model.common.results import STARTING, Status
+from drover.model.common.status import STARTING, Status
 from drover.model.common.text import printable
 from starters._output.terminal import err, say
 

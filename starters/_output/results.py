@@ -4,10 +4,10 @@ from rich.console import Console
 
 from drover.control.shares import Outcome
 from drover.model.common.errors import Exit
-from drover.model.common.results import DrainResult
 from drover.model.common.text import some
 from drover.model.cutover.results import CutoverOutcome, CutoverResult
 from drover.model.drain.plan import Method, Move
+from drover.model.drain.results import DrainResult
 from drover.model.jobs.job import Outage
 from drover.model.recovery.payloads import RecoverResult
 from starters._output.terminal import err, out, say, show_error, show_json, show_refusal, show_table, show_warnings

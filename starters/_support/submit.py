@@ -9,9 +9,8 @@ from drover.control.changes import Change
 from drover.control.runbooks import runbook
 from drover.control.session import Session
 from drover.control.shares import Outcome
-from drover.model.common.requests import FindRequest
-from drover.model.common.results import FoundNode
 from drover.model.common.text import some
+from drover.model.views.find import FindRequest, FoundNode
 from starters._output.progress import Progress
 from starters._output.results import exit_status, show_detached, show_for_people, show_outcomes
 from starters._output.terminal import INTERRUPTED, can_ask, confirm, err

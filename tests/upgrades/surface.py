@@ -30,16 +30,19 @@ from drover.model.common import marks, temporal_names
 from drover.model.common.durations import DurationsAsWritten
 from drover.model.common.errors import Code
 from drover.model.common.notifications import Notification
-from drover.model.common.payloads import Carried
-from drover.model.common.requests import Decision, DrainNodeRequest, FindRequest, RecallRequest, StageRequest
-from drover.model.groups.payloads import Shrunk
+from drover.model.common.requests import Decision
+from drover.model.drain.requests import DrainNodeRequest
 from drover.model.groups.status import GroupStatus
 from drover.model.health import agent_api
 from drover.model.jobs.moves import JobMove
 from drover.model.nodes.record import NodeRecord
+from drover.model.repair.payloads import Carried
+from drover.model.repair.requests import RecallRequest, StageRequest
 from drover.model.rollout.reboot import Roster
 from drover.model.rollout.replace_payloads import Progress
 from drover.model.scaling.lifecycle_payloads import Vacated
+from drover.model.scaling.payloads import Shrunk
+from drover.model.views.find import FindRequest
 from drover.settings import Settings
 from starters.cli import app
 from tests.support.clients.web import every_route

@@ -11,7 +11,7 @@ from temporalio import workflow
 from temporalio.api.common.v1 import Payload
 
 from drover.model.common import temporal_names
-from drover.model.common.results import DrainResult
+from drover.model.drain.results import DrainResult
 from drover.temporal.converter import DATA_CONVERTER
 from tests.upgrades.replaying import faults_in, faults_under
 from tests.upgrades.saved import releases, runs_of, values

@@ -12,12 +12,13 @@ from drover.model.budgets.slots import Slots
 from drover.model.common.config_base import Written
 from drover.model.common.errors import DroverError
 from drover.model.common.record_base import Stored
-from drover.model.common.requests import RecallRequest, Request
+from drover.model.common.requests import Request
 from drover.model.drain.plan import Mark
 from drover.model.groups.spec import GroupSpec
 from drover.model.groups.status import GroupStatus
 from drover.model.jobs.moves import JobMove
 from drover.model.nodes.record import NodeRecord, Operation
+from drover.model.repair.requests import RecallRequest
 from drover.model.repair.state import AlertLog
 from drover.temporal.converter import DATA_CONVERTER
 

@@ -8,8 +8,9 @@ from temporalio import activity
 from temporalio.worker import ActivityInboundInterceptor, ExecuteActivityInput, Interceptor
 
 from drover.model.common.errors import DroverError
-from drover.model.common.payloads import Lookup, MachineStep, Step
+from drover.model.common.payloads import Lookup, Step
 from drover.model.groups.payloads import GroupLookup, GroupStep
+from drover.model.nodes.payloads import MachineStep
 from drover.temporal.failures import as_failure
 
 # A cancel comes with a heartbeat. But each is a write in Temporal, and most steps of a crowd end before a later first.

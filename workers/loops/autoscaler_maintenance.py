@@ -14,12 +14,13 @@ from drover.model.autoscaling.status import Likeness
 from drover.model.cluster.objects import Node
 from drover.model.common.durations import format_age
 from drover.model.common.notifications import Message, Topic
-from drover.model.common.requests import OperationRequest, ReleaseRequest
+from drover.model.common.requests import OperationRequest
 from drover.model.common.temporal_names import RELEASE_NODE, operation_id
 from drover.model.common.text import fingerprint
 from drover.model.drain.plan import Blocker
 from drover.model.groups.status import Group, GroupStatus
 from drover.model.nodes.record import Entry, NodeRecord
+from drover.model.nodes.requests import ReleaseRequest
 from drover.plan.autoscaling.gpu_pool_sync import menu_with, upkeep_of_parts
 from drover.plan.autoscaling.node_templates import likeness_of, missing_labels
 from drover.plan.autoscaling.scale_down import Circumstances, Release, plan_idleness

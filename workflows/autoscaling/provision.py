@@ -12,15 +12,18 @@ from drover.model.autoscaling.payloads import AUTOSCALER, Holdings, Lot, LotNews
 from drover.model.common.enums import Policy
 from drover.model.common.errors import Code, DroverError
 from drover.model.common.notifications import Topic
-from drover.model.common.requests import OperationRequest, ReleaseRequest, as_note
+from drover.model.common.requests import OperationRequest, as_note
 from drover.model.common.temporal_names import APPLY_GROUP, BUY_NODES, BY_MEMO, GROUP_MEMO, RELEASE_NODE, SCALE_GROUP
 from drover.model.common.text import count
 from drover.model.drain.plan import Blocker, blockers_of
-from drover.model.groups.payloads import GroupTarget, Growth, GrowthRound
-from drover.model.groups.requests import ApplyRequest, ScaleRequest
+from drover.model.groups.payloads import GroupTarget
+from drover.model.groups.requests import ApplyRequest
 from drover.model.groups.results import GroupResult, MachineView
 from drover.model.groups.status import GroupRef
 from drover.model.nodes.record import NodeRef
+from drover.model.nodes.requests import ReleaseRequest
+from drover.model.scaling.payloads import Growth, GrowthRound
+from drover.model.scaling.requests import ScaleRequest
 from drover.plan.scaling.scale_up import what_is_late
 from workflows.common.calls import child, closing_step, step
 from workflows.common.runbook import Runbook, this_operation

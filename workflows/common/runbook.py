@@ -13,7 +13,7 @@ from activities.groups.lookup import GroupKeeping
 from activities.nodes.pause import Holding
 from drover.model.common.errors import Code, DroverError
 from drover.model.common.notifications import Message, Topic
-from drover.model.common.payloads import HaltWait, HoldChange, Lookup, Mandate, Target
+from drover.model.common.payloads import HaltWait, Lookup, Mandate, Target
 from drover.model.common.requests import DisruptiveRequest, NodeRequest, OperationRequest
 from drover.model.common.results import NodeResult, Result
 from drover.model.common.revisions import require_as_shown
@@ -22,6 +22,7 @@ from drover.model.common.text import sentence
 from drover.model.drain.plan import blockers_of
 from drover.model.groups.payloads import GroupLookup, GroupTarget
 from drover.model.groups.requests import GroupRequest
+from drover.model.nodes.payloads import HoldChange
 from drover.model.nodes.record import Operation
 from workflows.common.approvals import Approvals, Replan
 from workflows.common.calls import (

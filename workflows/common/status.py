@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from temporalio import workflow
 
 from drover.model.common.errors import DroverError
-from drover.model.common.results import Status
+from drover.model.common.status import Status
 from drover.model.common.temporal_names import STATUS_QUERY
 from drover.model.common.text import as_markdown
 from drover.temporal.failures import as_failure

@@ -8,7 +8,7 @@ from temporalio import workflow
 from activities.budgets.slots import Queueing
 from activities.drain.admit import Planning
 from drover.model.common.errors import Code, DroverError
-from drover.model.common.payloads import Admission, DrainOrder
+from drover.model.drain.payloads import Admission, DrainOrder
 from drover.model.drain.plan import Plan
 from drover.model.nodes.record import Surge
 from workflows.common.calls import step, watch

@@ -12,12 +12,14 @@ from activities.drain.move_pods import Moving
 from drover.metrics.outages import count_cutovers, count_outages
 from drover.model.common.enums import Policy
 from drover.model.common.errors import Code, DroverError
-from drover.model.common.payloads import DrainEnd, DrainOrder, Round, RoundReport, Target
-from drover.model.common.requests import EmptyingRequest
-from drover.model.common.results import DrainResult, NodeResult
+from drover.model.common.payloads import Target
+from drover.model.common.results import NodeResult
 from drover.model.common.text import count
 from drover.model.cutover.results import CutoverResult
+from drover.model.drain.payloads import DrainEnd, DrainOrder, Round, RoundReport
 from drover.model.drain.plan import Move, Plan
+from drover.model.drain.requests import EmptyingRequest
+from drover.model.drain.results import DrainResult
 from drover.model.jobs.job import Job, Outage
 from drover.plan.drain.summary import cutover_results, summarise
 from workflows.common.calls import closing_step, step, stop_if_cancelled

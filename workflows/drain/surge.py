@@ -9,13 +9,16 @@ from temporalio.exceptions import WorkflowAlreadyStartedError
 
 from activities.drain.surge import Surging
 from drover.model.common.errors import Code, DroverError
-from drover.model.common.payloads import Step, SurgeCheck, SurgeNote, Target
-from drover.model.common.requests import OperationRequest, ReleaseRequest, as_note
+from drover.model.common.payloads import Step, Target
+from drover.model.common.requests import OperationRequest, as_note
 from drover.model.common.temporal_names import RELEASE_NODE, SCALE_GROUP
-from drover.model.groups.payloads import GroupTarget, Growth
-from drover.model.groups.requests import ScaleRequest
+from drover.model.drain.payloads import SurgeCheck, SurgeNote
+from drover.model.groups.payloads import GroupTarget
 from drover.model.groups.status import GroupRef
 from drover.model.nodes.record import Surge
+from drover.model.nodes.requests import ReleaseRequest
+from drover.model.scaling.payloads import Growth
+from drover.model.scaling.requests import ScaleRequest
 from workflows.common.calls import closing_step
 from workflows.common.runbook import Runbook
 from workflows.scaling.scale_up import SizingTurn

@@ -5,9 +5,9 @@ from typing import Any
 from temporalio import workflow
 
 from drover.model.common.notifications import Topic
-from drover.model.common.requests import DrainNodeRequest
-from drover.model.common.results import DrainResult
 from drover.model.common.temporal_names import DRAIN_NODE
+from drover.model.drain.requests import DrainNodeRequest
+from drover.model.drain.results import DrainResult
 from workflows.common.runbook import Runbook
 from workflows.drain.drainer import Emptying
 

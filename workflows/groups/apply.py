@@ -9,10 +9,11 @@ from activities.groups.update_in_place import Updating
 from activities.recovery.restore_group import TakingBack
 from drover.model.common.errors import DroverError
 from drover.model.common.temporal_names import APPLY_GROUP
-from drover.model.groups.payloads import Application, Building, GroupNote, GroupStep, Growth, GrowthRound, Proposal
+from drover.model.groups.payloads import Application, Building, GroupNote, GroupStep, Proposal
 from drover.model.groups.requests import ApplyRequest
 from drover.model.groups.results import ApplyAction, ApplyResult, GroupPlan
 from drover.model.rollout.replace_payloads import Progress
+from drover.model.scaling.payloads import Growth, GrowthRound
 from workflows.common.calls import closing_step, step, stop_if_cancelled
 from workflows.common.continue_as_new import read_input
 from workflows.common.rollback import undoing

@@ -7,7 +7,8 @@ from temporalio import workflow
 
 from activities.health.readiness_gate import Gate
 from drover.model.common.errors import DroverError
-from drover.model.common.payloads import GateVerdict, Gating, Target
+from drover.model.common.payloads import Target
+from drover.model.health.payloads import GateVerdict, Gating
 from workflows.common.calls import closing_step, step
 from workflows.common.runbook import Runbook
 

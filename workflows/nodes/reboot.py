@@ -10,11 +10,11 @@ from activities.rollout.reboot import GroupRebooting
 from drover.model.cluster.pod_templates import PodTemplate
 from drover.model.common.errors import Code, DroverError
 from drover.model.common.notifications import Topic
-from drover.model.common.payloads import Boot
-from drover.model.common.requests import RebootRequest
-from drover.model.common.results import DrainResult
 from drover.model.common.temporal_names import REBOOT_NODE
 from drover.model.common.text import some
+from drover.model.drain.results import DrainResult
+from drover.model.nodes.payloads import Boot
+from drover.model.nodes.requests import RebootRequest
 from drover.model.rollout.reboot import Maintenance
 from workflows.common.calls import closing_step, step
 from workflows.common.runbook import Runbook

@@ -7,10 +7,11 @@ from temporalio import workflow
 from activities.nodes.release import Releasing
 from drover.model.common.errors import Code, DroverError, Exit
 from drover.model.common.notifications import Topic
-from drover.model.common.payloads import MachineStep
-from drover.model.common.requests import ReleaseRequest
-from drover.model.common.results import DrainResult, NodeResult
+from drover.model.common.results import NodeResult
 from drover.model.common.temporal_names import RELEASE_NODE
+from drover.model.drain.results import DrainResult
+from drover.model.nodes.payloads import MachineStep
+from drover.model.nodes.requests import ReleaseRequest
 from workflows.common.calls import closing_step, step, stop_if_cancelled
 from workflows.common.runbook import Runbook
 from workflows.drain.drainer import Emptying

@@ -8,10 +8,10 @@ from temporalio.common import RawValue
 
 from drover.model.common.enums import StageMove
 from drover.model.common.errors import Code, DroverError, did_you_mean
-from drover.model.common.requests import RecallRequest, StageRequest
 from drover.model.common.results import NodeResult
 from drover.model.common.temporal_names import RECALL_UPDATE
 from drover.model.common.text import shorten
+from drover.model.repair.requests import RecallRequest, StageRequest
 from workflows.common.approvals import reject_bad
 from workflows.common.request_queue import Inbox
 from workflows.common.runbook import Runbook

@@ -7,9 +7,9 @@ from datetime import timedelta
 from temporalio import workflow
 
 from drover.model.common.errors import Code, DroverError
-from drover.model.common.payloads import Carried, RecallState, Vigil
-from drover.model.common.requests import RecallRequest
 from drover.model.drain.plan import Blocker, Move, blockers_of
+from drover.model.repair.payloads import Carried, RecallState, Vigil
+from drover.model.repair.requests import RecallRequest
 from drover.plan.drain.blockers import PERMISSIONS
 from drover.plan.repair.escalation import granted
 from workflows.common.runbook import Runbook

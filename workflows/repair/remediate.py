@@ -10,11 +10,15 @@ from drover.model.alerts.payloads import Advice, Consult, Next, Treatment
 from drover.model.alerts.rules import AutomationRules
 from drover.model.common.enums import Allow
 from drover.model.common.errors import Code, DroverError
-from drover.model.common.payloads import GateVerdict, RecallState, Target
-from drover.model.common.requests import DrainRequest, RebootRequest, ReleaseRequest, as_note
+from drover.model.common.payloads import Target
+from drover.model.common.requests import as_note
 from drover.model.common.temporal_names import REBOOT_NODE, RELEASE_NODE
 from drover.model.drain.plan import Blocker
+from drover.model.drain.requests import DrainRequest
+from drover.model.health.payloads import GateVerdict
 from drover.model.health.results import Remedy
+from drover.model.nodes.requests import RebootRequest, ReleaseRequest
+from drover.model.repair.payloads import RecallState
 from drover.plan.repair.escalation import granted
 from workflows.common.calls import child, closing_step, step, stop_if_cancelled
 from workflows.common.runbook import Runbook

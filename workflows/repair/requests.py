@@ -2,8 +2,8 @@
 
 from drover.model.common.enums import Stage, StageMove
 from drover.model.common.errors import Code, DroverError
-from drover.model.common.requests import RecallRequest, StageRequest
 from drover.model.common.results import NodeResult
+from drover.model.repair.requests import RecallRequest, StageRequest
 from drover.plan.repair.stages import next_stage
 from workflows.common.request_queue import Letter
 from workflows.health.readiness_gate import through_gate

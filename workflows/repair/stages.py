@@ -12,8 +12,10 @@ from activities.repair.recall import Recalling
 from drover.model.alerts.payloads import Next
 from drover.model.common.enums import Policy, Stage, StageMove
 from drover.model.common.errors import Code, DroverError
-from drover.model.common.payloads import GateVerdict, Vigil
-from drover.model.common.requests import StageRequest, as_note
+from drover.model.common.requests import as_note
+from drover.model.health.payloads import GateVerdict
+from drover.model.repair.payloads import Vigil
+from drover.model.repair.requests import StageRequest
 from drover.plan.repair.stages import open_moves
 from workflows.common.calls import HEARTBEAT, stop_tasks, watch
 from workflows.repair.recall_drain import RecallDrain

@@ -5,9 +5,11 @@ from temporalio import workflow
 from activities.repair.recall import Recalling
 from activities.repair.stages import Staging
 from drover.model.common.enums import Policy, Stage, StageMove
-from drover.model.common.payloads import Carried, GateVerdict, OpenRecall, RecallState, StageChange, Step
-from drover.model.common.requests import RecallRequest, StageRequest
+from drover.model.common.payloads import Step
 from drover.model.common.results import NodeResult
+from drover.model.health.payloads import GateVerdict
+from drover.model.repair.payloads import Carried, OpenRecall, RecallState, StageChange
+from drover.model.repair.requests import RecallRequest, StageRequest
 from workflows.common.calls import closing_step, step, stop_if_cancelled
 from workflows.common.runbook import Runbook
 from workflows.drain.surge import give_back

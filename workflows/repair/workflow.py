@@ -11,11 +11,12 @@ from temporalio import workflow
 from drover.model.common.enums import Policy, Stage
 from drover.model.common.errors import Code, DroverError
 from drover.model.common.notifications import Topic
-from drover.model.common.payloads import Carried
-from drover.model.common.requests import RecallRequest
-from drover.model.common.results import DrainResult, NodeResult
+from drover.model.common.results import NodeResult
 from drover.model.common.temporal_names import BY_MEMO, NODE_MEMO, RECALL_NODE
 from drover.model.common.text import sentence
+from drover.model.drain.results import DrainResult
+from drover.model.repair.payloads import Carried
+from drover.model.repair.requests import RecallRequest
 from workflows.common.calls import stop_if_cancelled
 from workflows.common.continue_as_new import read_input
 from workflows.drain.drainer import Emptying

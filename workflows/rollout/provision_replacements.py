@@ -9,10 +9,11 @@ from activities.rollout.replace import Replacing
 from drover.model.common.errors import Code, DroverError
 from drover.model.common.results import MOST_NAMED
 from drover.model.common.text import count, some
-from drover.model.groups.payloads import Growth
 from drover.model.groups.requests import ApplyRequest
-from drover.model.groups.results import Arrival, MachineView, Victim
+from drover.model.groups.results import Arrival, MachineView
 from drover.model.rollout.replace_payloads import Bought, Progress, Vacancies, Wave
+from drover.model.scaling.payloads import Growth
+from drover.model.scaling.results import Victim
 from workflows.common.calls import closing_step, step
 from workflows.common.runbook import Runbook
 from workflows.rollout.release_old_nodes import Releases

@@ -9,12 +9,13 @@ from temporalio import workflow
 from activities.groups.lookup import GroupKeeping
 from activities.rollout.reboot import GroupRebooting
 from drover.model.common.errors import Code, DroverError
-from drover.model.common.requests import RebootRequest, as_note
+from drover.model.common.requests import as_note
 from drover.model.common.results import MOST_NAMED
 from drover.model.common.temporal_names import REBOOT_GROUP, REBOOT_NODE
 from drover.model.common.text import count, fingerprint, some
 from drover.model.groups.payloads import GroupNote
 from drover.model.nodes.record import NodeRef
+from drover.model.nodes.requests import RebootRequest
 from drover.model.rollout.reboot import RebootGroupRequest, RebootGroupResult, RebootSurvey, RebootWaveOrder, Roster
 from workflows.common.calls import child, closing_step, step, stop_if_cancelled
 from workflows.common.continue_as_new import history_is_long, read_input

@@ -3,12 +3,13 @@
 import asyncio
 
 from drover.model.common.errors import Code, DroverError
-from drover.model.common.requests import ReleaseRequest, as_note
+from drover.model.common.requests import as_note
 from drover.model.common.results import MOST_NAMED
 from drover.model.common.temporal_names import RELEASE_NODE
 from drover.model.groups.requests import ApplyRequest
-from drover.model.groups.results import Victim
+from drover.model.nodes.requests import ReleaseRequest
 from drover.model.rollout.replace_payloads import Progress, Wave
+from drover.model.scaling.results import Victim
 from workflows.common.calls import child, stop_if_cancelled
 from workflows.common.runbook import Runbook
 from workflows.scaling.release_batch import as_refusal_of, is_the_nodes_own, release_stray

@@ -9,14 +9,16 @@ from temporalio import workflow
 
 from activities.scaling.scale import Resizing
 from drover.model.common.errors import Code, DroverError, Exit
-from drover.model.common.requests import ReleaseRequest, as_note
+from drover.model.common.requests import as_note
 from drover.model.common.results import MOST_NAMED
 from drover.model.common.temporal_names import RELEASE_NODE
 from drover.model.common.text import count, shorten
 from drover.model.drain.plan import Blocker
-from drover.model.groups.payloads import GroupStep, GroupTarget, Shrunk, StrayRelease
-from drover.model.groups.requests import ScaleRequest
-from drover.model.groups.results import ScalePlan, Victim
+from drover.model.groups.payloads import GroupStep, GroupTarget
+from drover.model.nodes.requests import ReleaseRequest
+from drover.model.scaling.payloads import Shrunk, StrayRelease
+from drover.model.scaling.requests import ScaleRequest
+from drover.model.scaling.results import ScalePlan, Victim
 from workflows.common.calls import child, step, stop_tasks, watch
 from workflows.common.runbook import Runbook
 

@@ -7,9 +7,9 @@ from temporalio import workflow
 from activities.scaling.scale import Resizing
 from drover.model.common.temporal_names import SCALE_GROUP
 from drover.model.common.text import count
-from drover.model.groups.payloads import Growth, Scaling, Shrunk
-from drover.model.groups.requests import ScaleRequest
-from drover.model.groups.results import ScalePlan, ScaleResult
+from drover.model.scaling.payloads import Growth, Scaling, Shrunk
+from drover.model.scaling.requests import ScaleRequest
+from drover.model.scaling.results import ScalePlan, ScaleResult
 from drover.plan.scaling.scale_up import what_was_bought
 from workflows.common.calls import step
 from workflows.common.continue_as_new import history_is_long, read_input

@@ -14,12 +14,12 @@ from drover.model.common.requests import OperationRequest, as_note
 from drover.model.common.results import MOST_NAMED
 from drover.model.common.text import count, some
 from drover.model.drain.plan import Blocker
-from drover.model.groups.payloads import Shrunk
-from drover.model.groups.requests import ScaleRequest
-from drover.model.groups.results import ScalePlan
 from drover.model.scaling.lifecycle_payloads import Errand, GroupsLookup, Vacated, VacatingOrder
 from drover.model.scaling.lifecycle_requests import VacatingRequest
 from drover.model.scaling.lifecycle_results import Vacancy, VacatingPlan
+from drover.model.scaling.payloads import Shrunk
+from drover.model.scaling.requests import ScaleRequest
+from drover.model.scaling.results import ScalePlan
 from workflows.common.calls import step, stop_if_cancelled
 from workflows.common.continue_as_new import history_is_long
 from workflows.common.runbook import Runbook, require_revision, this_operation

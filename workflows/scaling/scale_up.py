@@ -13,7 +13,8 @@ from activities.scaling.scale import Resizing
 from activities.scaling.scale_up import Growing
 from drover.model.autoscaling.payloads import Sized
 from drover.model.common.errors import Code, DroverError
-from drover.model.groups.payloads import GroupNote, GroupTarget, Growth, GrowthRound, Turn
+from drover.model.groups.payloads import GroupNote, GroupTarget
+from drover.model.scaling.payloads import Growth, GrowthRound, Turn
 from drover.plan.scaling.scale_up import not_filled, shortfall, what_was_bought
 from workflows.common.calls import closing_step, step
 from workflows.common.runbook import Runbook

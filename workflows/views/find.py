@@ -5,9 +5,8 @@ from typing import Any
 from temporalio import workflow
 
 from activities.common.lookup import Finding
-from drover.model.common.requests import FindRequest
-from drover.model.common.results import FoundNodes
 from drover.model.common.temporal_names import FIND_NODES
+from drover.model.views.find import FindRequest, FoundNodes
 from workflows.common.calls import step
 from workflows.common.runbook import Runbook
 

@@ -9,9 +9,10 @@ from pydantic import BaseModel, ValidationError
 
 from drover.model.alerts.rules import AutomationRules
 from drover.model.common.notifications import Message
-from drover.model.common.payloads import GateVerdict, Step
-from drover.model.common.results import Status
+from drover.model.common.payloads import Step
+from drover.model.common.status import Status
 from drover.model.drain.plan import Blocker
+from drover.model.health.payloads import GateVerdict
 from drover.model.health.results import Remedy
 from drover.model.nodes.record import NodeRef, Surge
 

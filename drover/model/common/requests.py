@@ -8,9 +8,8 @@ from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, ValidationError, model_validator
 
-from drover.model.cluster.pod_templates import PodTemplate
 from drover.model.common.durations import Duration, format_duration
-from drover.model.common.enums import Allow, Policy, StageMove
+from drover.model.common.enums import Allow
 from drover.model.common.errors import Code, DroverError
 from drover.model.common.text import printable, shorten
 from drover.model.common.validation import bad_input, shaped, with_known_spelling
@@ -51,14 +50,7 @@ def words_among(*known: str) -> BeforeValidator:
     return BeforeValidator(read)
 
 
-def _moves_pods(policy: object) -> object:
-    if policy not in (Policy.GRACEFUL, Policy.EVICT):
-        raise ValueError(f"should be 'graceful' or 'evict', not {shorten(repr(policy), 60)}")
-    return policy
-
-
 NodeName = Annotated[str, BeforeValidator(folded), AfterValidator(_node_name)]
-DrainPolicy = Annotated[Policy, BeforeValidator(_moves_pods), BeforeValidator(folded)]
 # Escaping lengthens text, so it comes first: what passed once must pass again when a run continues as new.
 Note = Annotated[str, Field(max_length=_LONGEST_NOTE), BeforeValidator(_one_line)]
 
@@ -195,78 +187,6 @@ class DisruptiveRequest(OperationRequest):
         return list(self.allow)
 
 
-class EmptyingRequest(DisruptiveRequest, NodeRequest):
-    policy: Annotated[Policy, BeforeValidator(folded)] = Policy.GRACEFUL
-    # Nodes that are being emptied at the same time, this one among them: none is a destination.
-    alongside: Annotated[list[NodeName], Field(max_length=MAX_NODES)] = []
-    surge: bool | None = None  # None: as its group says
-
-    @property
-    def terms(self) -> str:
-        surge = {None: "", True: " --surge", False: " --no-surge"}[self.surge]
-        return f"--policy {self.policy} {super().terms}{surge}"
-
-
-class DrainRequest(EmptyingRequest):
-    policy: DrainPolicy = Policy.GRACEFUL
-
-
-class RecallRequest(EmptyingRequest):
-    adopt_only: bool = False  # take over a recall whose run is missing, and never open a new one
-    auto: bool = False  # Drover repairs it and returns it
-
-    @property
-    def terms(self) -> str:
-        return super().terms + " --auto" * self.auto
-
-    @property
-    def is_urgent(self) -> bool:
-        """A recall is for a fault."""
-        return True
-
-
-class DrainNodeRequest(DrainRequest):
-    notice: bool = False  # it works to the deadline of the node's notice, and is refused without one
-
-    @property
-    def is_urgent(self) -> bool:
-        return self.urgent or self.notice
-
-    @property
-    def is_unattended(self) -> bool:
-        return (self.automatic or self.notice) and not self.dry_run
-
-
-class ReleaseRequest(DrainRequest):
-    # For a scale-down, which takes no node that is under repair, and none once the group is this small.
-    down_to: Annotated[int, Field(ge=0)] | None = None
-    idle_only: bool = False  # it moves no pod, and is refused if the node has any work
-    but_for: Annotated[str, Field(max_length=600)] = ""  # a multi-node job that could not start, and is no such work
-
-
-class RebootRequest(DrainRequest):
-    force: bool = False
-    run: PodTemplate | None = None  # on the empty node, before the reboot
-
-    @model_validator(mode="after")
-    def _runs_on_an_empty_node(self) -> Self:
-        if self.run and self.force:
-            raise ValueError("`run` needs an empty node, and `force` moves no pod")
-        return self
-
-    @property
-    def is_urgent(self) -> bool:
-        return self.urgent or self.force
-
-    @property
-    def terms(self) -> str:
-        return super().terms + " --force" * self.force
-
-    @property
-    def asks(self) -> list[str]:
-        return [*super().asks, *["force"] * self.force, *["run"] * bool(self.run)]
-
-
 class Verdict(Request):
     """A person's word."""
 
@@ -296,33 +216,3 @@ class RunDecision(Decision):
     """Likewise, to approve or deny one."""
 
     run_id: RunId = ""
-
-
-class StageRequest(Verdict):
-    """For `RecallNode`'s signals and updates."""
-
-    override: bool = False
-    automatic: bool = False  # no person vouches for the node, so only its agent's checks can return it
-
-    @model_validator(mode="after")
-    def _override_says_why(self) -> Self:
-        if self.override and not self.reason.strip():
-            raise ValueError("An override needs a `reason`, which is recorded")
-        if self.override and self.automatic:
-            raise ValueError("Only a person can override")
-        return self
-
-
-class FindRequest(Request):
-    bare_string: ClassVar[str] = "selector"
-    example: ClassVar[str] = '{"nodes": ["gpu-3"]} or {"selector": "pool=h100"}'
-
-    nodes: Annotated[list[NodeName], Field(max_length=MAX_NODES)] = []
-    selector: Annotated[str, Field(max_length=2000)] = ""
-    move: StageMove | None = None
-
-    @model_validator(mode="after")
-    def _names_something(self) -> Self:
-        if not self.nodes and not self.selector.strip():
-            raise ValueError("Name a node, or give a selector")
-        return self

@@ -6,7 +6,6 @@ from typing import Annotated, ClassVar, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from drover.model.clouds.common import Region
 from drover.model.common.config_base import Written
 from drover.model.common.durations import Duration
 from drover.model.common.requests import DisruptiveRequest, OperationRequest, folded
@@ -45,25 +44,6 @@ class ApplyRequest(GroupRequest, DisruptiveRequest):
         size = "" if self.initial_nodes is None else f" at {self.initial_nodes}"
         deleting = " --delete-adopted-pool" if self.delete_adopted_pool else ""
         return f"manifest {fingerprint(self.spec.model_dump_json())}{size} {super().terms}{deleting}"
-
-
-class ScaleRequest(GroupRequest, DisruptiveRequest):
-    example: ClassVar[str] = '{"group": "h100", "count": 4}'
-
-    count: NodeCount
-    region: Region | None = None
-    only: Annotated[list[Text], Field(max_length=100)] = []  # if given, it buys none and releases no other machine
-    idle_only: bool = False  # it releases no node that has work
-    timeout: Duration = timedelta(minutes=45)
-
-    @property
-    def key(self) -> str:
-        return f"{self.group}-to-{self.count}"
-
-    @property
-    def terms(self) -> str:
-        only = f" only {fingerprint(','.join(sorted(self.only)))}" * bool(self.only)
-        return super().terms + (f" --region {self.region}" if self.region else "") + only
 
 
 def _stripped(text: object) -> object:

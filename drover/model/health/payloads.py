@@ -1,16 +1,20 @@
 """What the health runbooks take, pass to their activities, and return."""
 
+from datetime import datetime, timedelta
 from typing import Annotated, ClassVar
 
 from pydantic import BaseModel, BeforeValidator, Field
 
 from drover.model.common.config_base import ONE_OR_MORE
 from drover.model.common.errors import Exit
-from drover.model.common.payloads import Step
+from drover.model.common.payloads import (
+    Step,
+)
 from drover.model.common.requests import NodeRequest, OperationRequest, folded
 from drover.model.common.results import NodeResult, Result
 from drover.model.common.text import fingerprint
 from drover.model.health.results import CheckResult, State
+from drover.model.repair.state import Fault
 
 
 class CheckRequest(NodeRequest):
@@ -62,3 +66,26 @@ class SweepResult(Result):
     nodes: dict[State, int] = {}
     changed: int = 0  # nodes whose conditions were written
     troubles: list[str] = []  # the first 50, the worst first
+
+
+class Gating(Step):
+    attempt: str
+    until: datetime | None = None
+    failed_within: timedelta | None = None  # a check that has failed is run again only this long after the boot
+    checks_only: bool = False
+    number: int = 0
+    waiting_for: list[str] = []
+
+
+class GateVerdict(BaseModel):
+    """With no finding and nothing to wait for, the node has passed."""
+
+    boot_id: str
+    by_agent: bool
+    findings: list[str] = []
+    faults: list[Fault] = []  # the checks that failed
+    warnings: list[str] = []
+    waiting_for: list[str] = []
+    validated: bool = False  # a validation pod was started
+    final: bool = False  # no later look would pass it
+    untested: bool = False  # its validation pod failed before it had tested anything

@@ -7,12 +7,12 @@ from pydantic import BaseModel
 from drover.model.cluster.pod_templates import PodTemplate
 from drover.model.common.durations import Duration, format_duration
 from drover.model.common.enums import Allow
-from drover.model.common.payloads import MachineStep
 from drover.model.common.requests import DisruptiveRequest
 from drover.model.common.text import fingerprint
 from drover.model.groups.payloads import GroupStep
 from drover.model.groups.requests import GroupRequest
 from drover.model.groups.results import GroupResult
+from drover.model.nodes.payloads import MachineStep
 from drover.model.nodes.record import NodeRef
 
 

@@ -8,7 +8,8 @@ from drover.model.common.enums import Allow
 from drover.model.drain.plan import Blocker
 from drover.model.groups.diff import Difference
 from drover.model.groups.payloads import Application, GroupStep
-from drover.model.groups.results import MachineView, Victim
+from drover.model.groups.results import MachineView
+from drover.model.scaling.results import Victim
 
 
 class Switch(Application):

@@ -6,9 +6,10 @@ from pydantic import BaseModel
 
 from drover.model.common.enums import Allow, Policy
 from drover.model.common.payloads import Mandate
-from drover.model.groups.payloads import GroupTarget, Shrunk
+from drover.model.groups.payloads import GroupTarget
 from drover.model.groups.status import GroupRef
 from drover.model.nodes.record import Operation
+from drover.model.scaling.payloads import Shrunk
 
 
 class GroupsLookup(BaseModel):

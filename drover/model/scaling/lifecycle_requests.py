@@ -8,8 +8,9 @@ from pydantic import Field, model_validator
 from drover.model.common.config_base import ONE_OR_MORE
 from drover.model.common.durations import Duration, format_duration
 from drover.model.common.enums import Allow, Policy
-from drover.model.common.requests import DisruptiveRequest, DrainPolicy, OperationRequest
+from drover.model.common.requests import DisruptiveRequest, OperationRequest
 from drover.model.common.text import fingerprint, some
+from drover.model.drain.requests import DrainPolicy
 from drover.model.groups.requests import GroupName, GroupRequest
 
 MOST_GROUPS = 100

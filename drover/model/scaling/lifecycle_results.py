@@ -9,7 +9,8 @@ from drover.model.common.errors import Code, DroverError
 from drover.model.common.results import Result
 from drover.model.common.text import count, dollars, some
 from drover.model.drain.plan import Blocker, blocked
-from drover.model.groups.results import GroupResult, Victim
+from drover.model.groups.results import GroupResult
+from drover.model.scaling.results import Victim
 
 MOST_BLOCKERS = 100  # that one refusal lists
 

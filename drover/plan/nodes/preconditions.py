@@ -8,8 +8,8 @@ from drover.model.cluster.snapshot import Fleet
 from drover.model.common import temporal_names
 from drover.model.common.enums import Allow, Policy, Stage
 from drover.model.common.errors import Code, DroverError
-from drover.model.common.payloads import DrainOrder
 from drover.model.common.text import count, some
+from drover.model.drain.payloads import DrainOrder
 from drover.model.drain.plan import Blocker, Caution, Plan
 from drover.model.nodes.record import Operation
 from drover.plan.drain import blockers

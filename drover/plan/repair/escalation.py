@@ -9,9 +9,9 @@ from drover.model.alerts.rules import REPAIRS, AutomationRules
 from drover.model.cluster.objects import Node
 from drover.model.cluster.snapshot import Fleet
 from drover.model.common.enums import Allow, Stage
-from drover.model.common.payloads import GateVerdict
 from drover.model.common.text import count, some
 from drover.model.drain.plan import Blocker
+from drover.model.health.payloads import GateVerdict
 from drover.model.health.results import Remedy, rank
 from drover.model.nodes.record import NodeRecord, Recall
 from drover.model.repair.state import Attempt, Fault

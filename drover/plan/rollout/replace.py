@@ -8,10 +8,10 @@ from drover.model.cluster.objects import Node
 from drover.model.cluster.snapshot import Fleet
 from drover.model.common.errors import Code
 from drover.model.drain.plan import Blocker
-from drover.model.groups.results import Victim
 from drover.model.groups.status import Group, Replacement
 from drover.model.nodes.record import HoldKind
 from drover.model.rollout.replace_payloads import Wave
+from drover.model.scaling.results import Victim
 from drover.plan.drain.plan_inputs import Terms
 from drover.plan.nodes.data_loss import why_not_end_unjoined
 from drover.plan.rollout.replacement_pairs import as_one_pool, standing_pairs

@@ -13,9 +13,9 @@ from drover.model.cluster.snapshot import Fleet
 from drover.model.common.errors import Code
 from drover.model.common.text import count
 from drover.model.drain.plan import Blocker
-from drover.model.groups.results import Victim
 from drover.model.groups.status import Group
 from drover.model.nodes.record import HoldKind
+from drover.model.scaling.results import Victim
 from drover.plan.drain.plan import plan_drain
 from drover.plan.drain.plan_inputs import Terms
 from drover.plan.nodes import local_data, retained_marks

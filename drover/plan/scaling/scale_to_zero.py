@@ -11,10 +11,10 @@ from drover.model.common.errors import Code
 from drover.model.common.temporal_names import HIBERNATE_GROUPS
 from drover.model.common.text import count, some
 from drover.model.drain.plan import Blocker, Method, Move
-from drover.model.groups.results import Victim
 from drover.model.groups.status import Group
 from drover.model.nodes.record import Operation
 from drover.model.scaling.lifecycle_results import Fate, Interruption, Vacancy, VacatingPlan
+from drover.model.scaling.results import Victim
 from drover.plan.drain.plan import plan_drain
 from drover.plan.drain.plan_inputs import Terms
 from drover.plan.jobs.discovery import ranks_of

@@ -14,8 +14,8 @@ from drover.model.common.marks import START_UP_TAINTS
 from drover.model.common.results import MOST_NAMED
 from drover.model.common.text import count, fingerprint, sentence, some
 from drover.model.drain.plan import Blocker
-from drover.model.groups.payloads import Growth, GrowthRound
 from drover.model.groups.results import Arrival, MachineView
+from drover.model.scaling.payloads import Growth, GrowthRound
 from drover.plan.nodes.boot_checks import gpus_to_come_back
 from drover.plan.nodes.start_up_taint import is_unmet
 from drover.plan.repair.stages import missing_gpus

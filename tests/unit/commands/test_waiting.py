@@ -7,7 +7,7 @@ import pytest
 
 from drover.control import attending
 from drover.model.common.errors import DroverError
-from drover.model.common.results import Status
+from drover.model.common.status import Status
 
 ANSWER = Status(summary="Pause gpu-0")
 

@@ -7,16 +7,11 @@ from typer.testing import CliRunner
 
 from drover.model.common.enums import Allow, Policy
 from drover.model.common.errors import Code, DroverError
-from drover.model.common.requests import (
-    DrainRequest,
-    FindRequest,
-    NodeRequest,
-    RecallRequest,
-    StageRequest,
-    Unreadable,
-    as_note,
-)
-from drover.model.groups.requests import ScaleRequest
+from drover.model.common.requests import NodeRequest, Unreadable, as_note
+from drover.model.drain.requests import DrainRequest
+from drover.model.repair.requests import RecallRequest, StageRequest
+from drover.model.scaling.requests import ScaleRequest
+from drover.model.views.find import FindRequest
 from starters.cli import app
 
 KINDS = (NodeRequest, DrainRequest, RecallRequest, StageRequest, FindRequest)

@@ -10,7 +10,8 @@ from drover.model.cluster.snapshot import Fleet
 from drover.model.common import marks, temporal_names
 from drover.model.common.enums import Allow, Policy
 from drover.model.common.errors import Code
-from drover.model.common.payloads import DrainOrder, Target
+from drover.model.common.payloads import Target
+from drover.model.drain.payloads import DrainOrder
 from drover.model.drain.plan import Method
 from drover.model.jobs.job import Switch
 from drover.model.settings.owners import OwnerEntry, with_known_owners

@@ -4,7 +4,8 @@ import pytest
 
 from activities.drain.admit import _claim
 from drover.model.common.errors import Code, DroverError
-from drover.model.common.payloads import DrainOrder, Target
+from drover.model.common.payloads import Target
+from drover.model.drain.payloads import DrainOrder
 from drover.model.drain.plan import Plan
 from drover.model.nodes.record import NodeRecord
 from tests.support.fakes.fleet import OPERATION, node

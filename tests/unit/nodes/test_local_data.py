@@ -19,13 +19,14 @@ from drover.model.cluster.snapshot import Fleet
 from drover.model.common import marks
 from drover.model.common.enums import Allow, Policy
 from drover.model.common.errors import Code
-from drover.model.common.payloads import DrainOrder, Target
+from drover.model.common.payloads import Target
 from drover.model.common.temporal_names import DELETE_GROUP, HIBERNATE_GROUPS, REBOOT_NODE
+from drover.model.drain.payloads import DrainOrder
 from drover.model.drain.plan import Method
-from drover.model.groups.results import Victim
 from drover.model.groups.spec import GroupSpec
 from drover.model.nodes.record import NodeRecord, Operation
 from drover.model.owners.kinds import Departure, OwnerKind
+from drover.model.scaling.results import Victim
 from drover.plan.drain.plan_inputs import Terms
 from drover.plan.nodes import local_data
 from drover.plan.nodes.cordon import keep_mark_changes

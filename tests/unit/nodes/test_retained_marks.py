@@ -15,11 +15,12 @@ from drover.kube.groups import group_object
 from drover.model.clouds.pools import Machine, MachineState, Pool, PoolState, machine_key
 from drover.model.common.enums import Allow
 from drover.model.common.errors import Code, DroverError
-from drover.model.common.payloads import HoldChange, Target
-from drover.model.groups.results import Victim
+from drover.model.common.payloads import Target
 from drover.model.groups.status import Replacement, Surplus
 from drover.model.nodes.local_data import WrittenPath
+from drover.model.nodes.payloads import HoldChange
 from drover.model.nodes.record import NodeRecord
+from drover.model.scaling.results import Victim
 from drover.plan.drain.plan_inputs import Terms
 from drover.plan.nodes import retained_marks as kept_machines
 from drover.plan.nodes.data_loss import why_not_end

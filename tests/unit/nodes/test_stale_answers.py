@@ -19,14 +19,16 @@ from drover.model.cluster.snapshot import Fleet
 from drover.model.common.enums import Stage, StageMove
 from drover.model.common.errors import Code, DroverError
 from drover.model.common.payloads import Target
-from drover.model.common.requests import NodeRequest, RecallRequest, StageRequest
-from drover.model.common.results import FoundNode, NodeResult
+from drover.model.common.requests import NodeRequest
+from drover.model.common.results import NodeResult
 from drover.model.common.revisions import node_revision
 from drover.model.common.temporal_names import RECALL_NODE, RESUME_NODE, UNPROTECT_NODE
 from drover.model.groups.payloads import Application, GroupTarget
 from drover.model.groups.results import ApplyAction, GroupPlan
 from drover.model.groups.status import Deletion, GroupStatus
 from drover.model.nodes.record import Breaker, Hold, HoldKind, NodeRecord
+from drover.model.repair.requests import RecallRequest, StageRequest
+from drover.model.views.find import FoundNode
 from starters._support import breakers, halt
 from tests.support.fakes.fleet import OPERATION, group, node
 from workflows.common import runbook as runbook_module

@@ -10,7 +10,7 @@ from drover.model.alerts.rules import REPAIRS, AutomationRules
 from drover.model.cluster.objects import Budget
 from drover.model.cluster.snapshot import Fleet
 from drover.model.common.enums import Stage
-from drover.model.common.payloads import GateVerdict
+from drover.model.health.payloads import GateVerdict
 from drover.model.health.results import Remedy
 from drover.model.nodes.record import Claim, NodeRecord, Operation, Recall
 from drover.model.repair.state import Attempt, Fault

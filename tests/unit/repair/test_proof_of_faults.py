@@ -13,8 +13,8 @@ from drover.model.alerts.alert import Alert
 from drover.model.alerts.rules import AlertRule, AutomationRules
 from drover.model.cluster.snapshot import Fleet
 from drover.model.common.enums import Stage
-from drover.model.common.payloads import GateVerdict
 from drover.model.health.agent_api import Card
+from drover.model.health.payloads import GateVerdict
 from drover.model.health.results import Remedy
 from drover.model.nodes.record import NodeRecord, Recall
 from drover.model.repair.state import Attempt

@@ -12,9 +12,9 @@ from drover.model.clouds.pools import Machine, MachineState, Pool, PoolState, ma
 from drover.model.common.errors import Code
 from drover.model.common.notifications import Topic
 from drover.model.drain.plan import Blocker
-from drover.model.groups.results import ScalePlan
 from drover.model.groups.status import Surplus
 from drover.model.nodes.record import NodeRecord, Surge
+from drover.model.scaling.results import ScalePlan
 from drover.temporal.failures import as_failure
 from drover.temporal.liveness import Liveness
 from tests.support.fakes.groups import at, fleet_of, group, member

@@ -13,11 +13,12 @@ from drover.model.cluster.snapshot import Fleet
 from drover.model.common import marks
 from drover.model.common.enums import Stage
 from drover.model.common.errors import Code
-from drover.model.groups.payloads import GroupTarget, Growth, GrowthRound
-from drover.model.groups.results import Victim
+from drover.model.groups.payloads import GroupTarget
 from drover.model.groups.spec import GroupSpec
 from drover.model.groups.status import Group, GroupRef
 from drover.model.nodes.record import NodeRecord, Recall
+from drover.model.scaling.payloads import Growth, GrowthRound
+from drover.model.scaling.results import Victim
 from drover.plan.drain.plan_inputs import Terms
 from drover.plan.scaling.scale_down import pick
 from drover.plan.scaling.scale_up import Market, Next, is_usable, next_move, open_places, take_stock

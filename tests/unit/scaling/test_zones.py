@@ -12,9 +12,10 @@ from activities.scaling.zones import Zoning
 from drover.model.clouds.pools import Machine, MachineState, Pool, PoolState, machine_key
 from drover.model.cluster.objects import Volume, VolumeClaim
 from drover.model.common.text import fingerprint
-from drover.model.groups.payloads import GroupTarget, Growth, GrowthRound
+from drover.model.groups.payloads import GroupTarget
 from drover.model.groups.status import Hibernation, Loan, Replacement, Sizing, Surplus, ZoneTargets
 from drover.model.nodes.record import NodeRecord, Recall
+from drover.model.scaling.payloads import Growth, GrowthRound
 from drover.plan.drain.plan_inputs import Terms
 from drover.plan.scaling import zones
 from drover.plan.scaling.scale_down import pick

@@ -3,8 +3,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from temporalio.api.common.v1 import Payload
 
-from drover.model.common.requests import DrainRequest, Unreadable
-from drover.model.common.results import Status
+from drover.model.common.requests import Unreadable
+from drover.model.common.status import Status
+from drover.model.drain.requests import DrainRequest
 from drover.temporal.converter import DATA_CONVERTER
 
 CONVERTER = DATA_CONVERTER.payload_converter

@@ -15,7 +15,7 @@ from drover.lab import workloads
 from drover.model.cluster.snapshot import Fleet
 from drover.model.common import marks
 from drover.model.common.errors import Code, DroverError
-from drover.model.common.results import Status
+from drover.model.common.status import Status
 from tests.support.fakes.fleet import group, member
 from workers.intake import Intake
 

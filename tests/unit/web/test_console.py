@@ -20,7 +20,9 @@ from drover.control.shares import Outcome
 from drover.control.watching import Look, Switches
 from drover.model.common.enums import Stage
 from drover.model.common.errors import Code, DroverError
-from drover.model.common.results import DrainResult, Result, Status
+from drover.model.common.results import Result
+from drover.model.common.status import Status
+from drover.model.drain.results import DrainResult
 from drover.model.groups.spec import GroupSpec
 from drover.model.groups.status import Group
 from drover.model.jobs.job import Outage

@@ -13,11 +13,11 @@ from drover.control.changes import Change
 from drover.control.runbooks import RECOVERY, RUNBOOKS, Runbook
 from drover.control.shares import Outcome
 from drover.model.common.errors import Code, DroverError
-from drover.model.common.results import DrainResult
 from drover.model.common.revisions import group_revision
 from drover.model.common.temporal_names import CHECK_NODE
 from drover.model.common.text import fingerprint
 from drover.model.drain.plan import Plan
+from drover.model.drain.results import DrainResult
 from drover.model.groups.diff import Difference
 from drover.model.groups.results import ApplyResult
 from drover.model.recovery.payloads import CLUSTER

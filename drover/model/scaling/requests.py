@@ -1,0 +1,32 @@
+"""What each group runbook takes."""
+
+from datetime import timedelta
+from typing import Annotated, ClassVar
+
+from pydantic import Field
+
+from drover.model.clouds.common import Region
+from drover.model.common.durations import Duration
+from drover.model.common.requests import DisruptiveRequest
+from drover.model.common.text import fingerprint
+from drover.model.groups.requests import GroupRequest
+from drover.model.groups.spec import NodeCount, Text
+
+
+class ScaleRequest(GroupRequest, DisruptiveRequest):
+    example: ClassVar[str] = '{"group": "h100", "count": 4}'
+
+    count: NodeCount
+    region: Region | None = None
+    only: Annotated[list[Text], Field(max_length=100)] = []  # if given, it buys none and releases no other machine
+    idle_only: bool = False  # it releases no node that has work
+    timeout: Duration = timedelta(minutes=45)
+
+    @property
+    def key(self) -> str:
+        return f"{self.group}-to-{self.count}"
+
+    @property
+    def terms(self) -> str:
+        only = f" only {fingerprint(','.join(sorted(self.only)))}" * bool(self.only)
+        return super().terms + (f" --region {self.region}" if self.region else "") + only

@@ -1,0 +1,71 @@
+"""What the group runbooks return."""
+
+from pydantic import BaseModel
+
+from drover.model.common.errors import Code, DroverError
+from drover.model.common.text import count, dollars
+from drover.model.drain.plan import Blocker, blocked
+from drover.model.groups.results import GroupResult
+from drover.model.nodes.record import NodeRef
+
+
+class Victim(BaseModel):
+    machine: str
+    node: NodeRef | None = None
+    zone: str = ""
+    why: str
+
+    @property
+    def name(self) -> str:
+        return self.node.name if self.node else self.machine
+
+
+class ScalePlan(BaseModel):
+    group: str
+    size: int  # its machines, but those that another operation is releasing
+    count: int
+    unfilled: int = 0
+    release: list[Victim] = []  # the first 100
+    kept: list[Blocker] = []  # why it cannot get down to `count`
+    price: float | None = None  # of a node, an hour
+    price_note: str = ""
+    warnings: list[str] = []
+
+    @property
+    def falls_short(self) -> bool:
+        return self.size > self.count and (bool(self.kept) or not self.release)
+
+    @property
+    def refused_outright(self) -> bool:
+        """A group that would take Drover down with it is not begun on."""
+        return any(each.code is Code.WORKER_STRANDED for each in self.kept)
+
+    def refusal(self, what: str = "") -> DroverError:
+        what = what or f"cannot get below {self.size - len(self.release)} nodes."
+        return blocked(Code.SCALE_BLOCKED, f"Group {self.group} {what}", self.kept)
+
+
+class ScaleResult(GroupResult):
+    released: list[str] = []  # the first 200
+    plan: ScalePlan | None = None  # of a dry run
+
+    def refusal(self) -> DroverError | None:
+        return self.plan.refusal() if self.plan and self.plan.falls_short else None
+
+    def lines(self) -> list[str]:
+        going = self.plan.release if self.plan else []
+        return [*super().lines(), *(f"{each.name}: {each.why}" for each in going)]
+
+    @classmethod
+    def preview(cls, plan: ScalePlan) -> "ScaleResult":
+        change = abs(plan.count - plan.size)
+        if plan.falls_short:
+            message = plan.refusal().cause
+        elif change:
+            deed, way = ("buy", "more") if plan.count > plan.size else ("release", "less")
+            cost = "" if plan.price is None else f", for {dollars(plan.price * change)} an hour {way}"
+            message = f"Group {plan.group} would go from {plan.size} to {plan.count}: it would {deed} {change}{cost}."
+            message = f"{message} {plan.price_note if cost else ''}".strip()
+        else:
+            message = f"Group {plan.group} has {count(plan.size, 'node')} already."
+        return cls(group=plan.group, size=plan.size, message=message, dry_run=True, plan=plan, warnings=plan.warnings)

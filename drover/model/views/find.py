@@ -1,0 +1,37 @@
+"""What each runbook takes."""
+
+from typing import Annotated, ClassVar, Self
+
+from pydantic import BaseModel, Field, model_validator
+
+from drover.model.common.enums import Stage, StageMove
+from drover.model.common.requests import MAX_NODES, NodeName, Request
+from drover.model.drain.plan import Blocker
+from drover.model.nodes.record import Operation
+
+
+class FindRequest(Request):
+    bare_string: ClassVar[str] = "selector"
+    example: ClassVar[str] = '{"nodes": ["gpu-3"]} or {"selector": "pool=h100"}'
+
+    nodes: Annotated[list[NodeName], Field(max_length=MAX_NODES)] = []
+    selector: Annotated[str, Field(max_length=2000)] = ""
+    move: StageMove | None = None
+
+    @model_validator(mode="after")
+    def _names_something(self) -> Self:
+        if not self.nodes and not self.selector.strip():
+            raise ValueError("Name a node, or give a selector")
+        return self
+
+
+class FoundNode(BaseModel):
+    node: str
+    stage: Stage = Stage.PRODUCTION
+    running_recall: Operation | None = None
+    refusal: Blocker | None = None  # of the move that was asked about
+    revision: str = ""  # as its recall goes by
+
+
+class FoundNodes(BaseModel):
+    nodes: list[FoundNode]
