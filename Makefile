@@ -6,7 +6,7 @@ BIN := .venv/bin
 demo: install
 	$(BIN)/drover demo $(ARGS)
 
-# Builds the image, and installs the chart on the real nodes of a running lab: see docs/deploying.md.
+# Builds the image, and installs the chart on the real nodes of a running lab: see docs/guides/deploying.md.
 chart: install
 	$(BIN)/python -m tools.lab_chart $(ARGS)
 
@@ -34,7 +34,7 @@ crashes: compile
 docs: install
 	$(BIN)/python -m tools.reference
 
-# Random operations while Drover's processes, Temporal and the API server are killed: see docs/chaos.md.
+# Random operations while Drover's processes, Temporal and the API server are killed: see docs/project/chaos.md.
 chaos: compile
 	$(BIN)/python -m benchmarks.chaos $(ARGS)
 

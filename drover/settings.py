@@ -61,7 +61,7 @@ class Settings(BaseSettings):
     moves: MoveSettings = Field(default_factory=MoveSettings)
     """How long a drain waits for a job, a checkpoint or an image."""
     owners: Annotated[list[OwnerEntry], Field(max_length=100)] = []
-    """A list. What Drover should know of other controllers, ahead of its own [table](owners.md)."""
+    """A list. What Drover should know of other controllers, ahead of its own [table](../concepts/owners.md)."""
     budget: BudgetRules = Field(default_factory=BudgetRules)
     """The disruption budget of each group. A manifest's `spec.budget` overrides it, field by field."""
     automation: Automation = Field(default_factory=Automation)

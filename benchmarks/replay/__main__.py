@@ -37,7 +37,7 @@ class Only(StrEnum):
 
 
 def replay_trace(
-    trace: Annotated[str, typer.Argument(metavar="TRACE", help="A JSON file of faults; see docs/replay.md.")],
+    trace: Annotated[str, typer.Argument(metavar="TRACE", help="A JSON file of faults; see docs/project/replay.md.")],
     days: Annotated[str, typer.Option(metavar="FROM-TO", help="Only the faults that start in those days.")] = "",
     only: Annotated[Only | None, typer.Option(case_sensitive=False, help="One side. Default: both.")] = None,
     nodes: Annotated[int, typer.Option(min=1, max=_MOST_NODES, help="With those that never fail.")] = 400,

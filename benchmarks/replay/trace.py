@@ -79,7 +79,9 @@ def read_trace(path: Path) -> list[Fault]:
     """In the order of their starts. One that never ends lasts until the last event."""
     documents = read_documents(path, Code.BAD_INPUT, keep_words=True)
     if len(documents) != 1 or not isinstance(documents[0].value, list) or not documents[0].value:
-        raise DroverError(Code.BAD_INPUT, f"{path} is not one JSON array of events.", "docs/replay.md has the format.")
+        raise DroverError(
+            Code.BAD_INPUT, f"{path} is not one JSON array of events.", "docs/project/replay.md has the format."
+        )
     [document] = documents
     events = [(number, _event(path, document, number)) for number in range(len(document.value))]
     pairing = _Pairing()

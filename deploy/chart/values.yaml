@@ -35,8 +35,8 @@ identity:
 # the chart is rendered without a cluster, as Argo CD does: each rendering would make a new token.
 tokensSecret: ""
 
-# The admission policies. One refuses the workers what their role has to allow and they never do (docs/security.md).
-# One keeps a pod out of traffic during its cutover (docs/cutover.md), and one taints new nodes (docs/new-nodes.md).
+# The admission policies. One refuses the workers what their role has to allow and they never do (docs/concepts/security.md).
+# One keeps a pod out of traffic during its cutover (docs/concepts/cutover.md), and one taints new nodes (docs/concepts/new-nodes.md).
 admissionPolicy: true
 
 listen: 0.0.0.0 # "::" in an IPv6 cluster

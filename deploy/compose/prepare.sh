@@ -30,7 +30,7 @@ variables() {
 
 # A copy of one context, so that a later `kubectl config use-context` cannot turn open operations on another cluster.
 write .drover/kubeconfig kubectl config view --minify --flatten
-write .drover/settings.yaml echo "# Drover's settings: see docs/settings.md. This folder is /etc/drover to it."
+write .drover/settings.yaml echo "# Drover's settings: see docs/reference/settings.md. This folder is /etc/drover to it."
 write .drover/alert-token secret
 write .drover/tokens.yaml echo "\"$(id -un)\": {role: operator, token: drover_$(secret)}"
 grep -qs ^DROVER_USER= .env || { echo && variables; } >>.env

@@ -1,4 +1,4 @@
-# For docs/walkthrough.md: one replica, under a budget that never lets it be evicted. It asks for no GPU.
+# For docs/start/walkthrough.md: one replica, under a budget that never lets it be evicted. It asks for no GPU.
 apiVersion: apps/v1
 kind: Deployment
 metadata:

@@ -60,7 +60,7 @@ class ChartFleet(RealFleet):
 
 @pytest.fixture(scope="module")
 async def bench(tmp_path_factory):
-    """A lab of its own, as in docs/deploying.md. In the shared one, every later machine would import the image."""
+    """A lab of its own, as in docs/guides/deploying.md. In the shared one, each later machine would load the image."""
     if reason := why_unable():
         pytest.skip(reason)
     options = Options(nodes=0, real_nodes=2, worker=False)

@@ -81,19 +81,26 @@ def test_a_default_that_only_a_docstring_states_is_the_one_in_force(written, in_
 
 
 def test_every_error_code_is_listed_under_its_exit_status():
-    headings = re.findall(r"^## (.*status (\d))$", (DOCS / "errors.md").read_text(), re.M)
+    headings = re.findall(r"^## (.*status (\d))$", (DOCS / "reference/errors.md").read_text(), re.M)
     listed = [
         (code, int(status))
         for heading, status in headings
-        for cell in re.findall(r"^\| (`.*?) \|", section(DOCS / "errors.md", heading), re.M)
+        for cell in re.findall(r"^\| (`.*?) \|", section(DOCS / "reference/errors.md", heading), re.M)
         for code in re.findall(r"`(\w+)`", cell)
     ]
     assert sorted(listed) == sorted((code, code.exit) for code in Code)
 
 
 def test_every_check_and_fault_of_the_lab_is_documented():
-    assert missing([*(check.name for check in CHECKS), *CLUSTER_CHECKS], "health.md", *DOCS.glob("checks/*")) == []
-    assert missing(KINDS, "lab.md") == []
+    assert (
+        missing(
+            [*(check.name for check in CHECKS), *CLUSTER_CHECKS],
+            "concepts/health.md",
+            *DOCS.glob("reference/*-checks.md"),
+        )
+        == []
+    )
+    assert missing(KINDS, "start/lab.md") == []
 
 
 def test_every_field_of_a_manifest_is_on_its_page():
@@ -101,11 +108,13 @@ def test_every_field_of_a_manifest_is_on_its_page():
     for path in paths(GroupSpec):
         first, _, rest = path.partition(".")
         if first in ("budget", "automation"):
-            absent += missing([rest], "settings.md", "budgets.md")
+            absent += missing([rest], "reference/settings.md", "concepts/budgets.md")
         elif first in ("autoscaling", "gpuPool"):
-            absent += missing([rest], "autoscaling.md")
+            absent += missing([rest], "guides/autoscaling.md")
         else:
-            absent += missing([path], f"clouds/{first}.md" if first in list(Cloud) else "manifests.md")
+            absent += missing(
+                [path], f"reference/clouds/{first}.md" if first in list(Cloud) else "reference/manifests.md"
+            )
     assert absent == []
 
 
@@ -161,14 +170,14 @@ def test_links_lead_somewhere(page):
 
 
 def test_a_link_to_no_file_or_no_heading_is_found():
-    good = ["errors.md#failed-status-1", "settings.md#healthgpu", "runbooks", "../Makefile"]
-    bad = ["nowhere.md", "errors.md#failed", "#nothing", "../Makefile#docs"]
-    assert broken_links(DOCS, good + bad, itself=DOCS / "errors.md") == bad
+    good = ["reference/errors.md#failed-status-1", "reference/settings.md#healthgpu", "runbooks", "../Makefile"]
+    bad = ["nowhere.md", "reference/errors.md#failed", "#nothing", "../Makefile#docs"]
+    assert broken_links(DOCS, good + bad, itself=DOCS / "reference/errors.md") == bad
 
 
 def test_the_pages_that_code_messages_and_the_chart_name_exist():
     named = {link for text in sources() for link in re.findall(r"(?<![\w/])docs/[-\w/]+\.md(?:#[-\w]+)?", text)}
-    assert "docs/clouds/gcp.md" in named
+    assert "docs/reference/clouds/gcp.md" in named
     assert broken_links(ROOT, sorted(named)) == []
 
 

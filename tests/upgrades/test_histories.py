@@ -20,7 +20,9 @@ from tests.upgrades.wholeness import lost
 from workflows.drain.workflow import DrainNode
 
 HASH_SEEDS = (0, 1)  # beside this process's own, and those of the workers that were recorded
-RECORD_AGAIN = "Add it to a scene in tests/upgrades/scenes.py, and record the coming release: see docs/upgrading.md."
+RECORD_AGAIN = (
+    "Add it to a scene in tests/upgrades/scenes.py, and record the coming release: see docs/guides/upgrading.md."
+)
 
 
 def every_run():

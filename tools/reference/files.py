@@ -11,7 +11,11 @@ from tools.reference.settings import settings_reference
 ROOT = Path(__file__).parents[2]
 _BEGIN = "<!-- `make docs` writes what follows from the code. -->"
 _END = "<!-- End of what `make docs` writes. -->"
-_PAGES = {"clouds.md": capability_table, "commands.md": commands_reference, "settings.md": settings_reference}
+_PAGES = {
+    "reference/clouds/README.md": capability_table,
+    "reference/commands.md": commands_reference,
+    "reference/settings.md": settings_reference,
+}
 
 
 def current_texts() -> dict[Path, str]:

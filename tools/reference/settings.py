@@ -19,20 +19,20 @@ from drover.settings import Settings
 from tools.reference.markdown import codes, table
 
 _EXPLAINED_IN = {
-    "moves": "[Jobs](jobs.md)",
-    "budget": "[Budgets](budgets.md)",
-    "automation": "[Alerts](alerts.md) and [Automatic repair](repair.md)",
-    "autoscaling": "[Autoscaling](autoscaling.md)",
-    "alert_rules": "[Rules](alerts.md#rules)",
-    "health": "[Health](health.md)",
-    "health.gpu": "[GPU checks](checks/gpu.md)",
-    "health.host": "[Host checks](checks/host.md)",
-    "agent": "[The agent](health.md#the-agent)",
+    "moves": "[Jobs](../concepts/jobs.md)",
+    "budget": "[Budgets](../concepts/budgets.md)",
+    "automation": "[Alerts](../concepts/alerts.md) and [Automatic repair](../concepts/repair.md)",
+    "autoscaling": "[Autoscaling](../guides/autoscaling.md)",
+    "alert_rules": "[Rules](../concepts/alerts.md#rules)",
+    "health": "[Health](../concepts/health.md)",
+    "health.gpu": "[GPU checks](gpu-checks.md)",
+    "health.host": "[Host checks](host-checks.md)",
+    "agent": "[The agent](../concepts/health.md#the-agent)",
     "worker": "[Metrics](metrics.md)",
-    "server": "[Alert sources](alert-sources.md)",
-    "server.sign_in": "[Security](security.md)",
-    "webhooks": "[Notifications](notifications.md)",
-    "accounts": "[Clouds](clouds.md#accounts)",
+    "server": "[Alert sources](../guides/alert-sources.md)",
+    "server.sign_in": "[Security](../concepts/security.md)",
+    "webhooks": "[Notifications](../guides/notifications.md)",
+    "accounts": "[Clouds](clouds/README.md#accounts)",
 }
 _DEFAULT = " Default: "
 

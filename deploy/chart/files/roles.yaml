@@ -77,7 +77,7 @@ keep-state:
     # A placeholder holds devices through claims of its own, which Kubernetes deletes with it.
     - {apiGroups: [resource.k8s.io], resources: [resourceclaims], verbs: [create]}
 
-# What must outlast Drover's namespace, or be found by another installation: see docs/recovery.md.
+# What must outlast Drover's namespace, or be found by another installation: see docs/guides/recovery.md.
 recovery:
   holders: [worker]
   scope: default

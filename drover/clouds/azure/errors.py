@@ -86,7 +86,9 @@ def _cloud_error(error: AzureError, doing: str) -> CloudError:
     if status == 401:
         return CloudError(Outcome.NOT_ALLOWED, cause, "Check that the credentials are of the subscription's tenant.")
     if status == 403 or code == "LinkedAuthorizationFailed":
-        return CloudError(Outcome.NOT_ALLOWED, cause, "Assign a role with that action; docs/clouds/azure.md lists all.")
+        return CloudError(
+            Outcome.NOT_ALLOWED, cause, "Assign a role with that action; docs/reference/clouds/azure.md lists all."
+        )
     if shortage := shortage_in(words):
         return CloudError(shortage, cause, _SHORTAGE_WAYS_OUT[shortage])
     if status in (400, 409) and _BUSY.search(words):

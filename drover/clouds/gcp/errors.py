@@ -13,7 +13,7 @@ _WAYS_OUT = {
     Outcome.RETRY: "Try again shortly.",
     Outcome.QUOTA: f"Ask for more at {QUOTA_PAGE}.",
     Outcome.OUT_OF_STOCK: "Try another zone, another capacity type or a reservation.",
-    Outcome.NOT_ALLOWED: "Check the account's credentials, and the permissions and APIs in docs/clouds/gcp.md.",
+    Outcome.NOT_ALLOWED: "Check the account's credentials, permissions and APIs: see docs/reference/clouds/gcp.md.",
     Outcome.GONE: "Check the account's `project`, `location` and `cluster`.",
     Outcome.INVALID: "Change what the message names.",
 }

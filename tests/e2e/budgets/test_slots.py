@@ -222,7 +222,7 @@ async def test_settings_forbid_permissions_on_every_path_and_the_default_budget_
 async def test_the_manual_way_back_with_kubectl_alone_leaves_nothing_that_a_worker_would_restore(fleet):
     await run(fleet, "DrainNode")
     await (await start_recall(fleet)).until_stage("ready-to-repair")
-    manual = (Path(__file__).parents[3] / "docs" / "budgets.md").read_text()
+    manual = (Path(__file__).parents[3] / "docs" / "concepts/budgets.md").read_text()
     await fleet.kubectl(*shlex.split(manual.split("```sh\n")[1].split("```")[0].replace("NODE", "gpu-0"))[1:])
     await fleet.until(fleet.open_workflows, lambda running: not running)
     await asyncio.sleep(2.5)  # a periodic clean-up

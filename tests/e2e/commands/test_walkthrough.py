@@ -1,4 +1,4 @@
-"""Types the commands of docs/walkthrough.md, and expects what the page shows."""
+"""Types the commands of docs/start/walkthrough.md, and expects what the page shows."""
 
 import re
 import shlex
@@ -15,7 +15,7 @@ from tests.support.groups import quick_clouds
 from tests.support.manual import DOCS, ROOT, blocks
 from tests.support.processes.embedded import embedded_variables
 
-PAGE = DOCS / "walkthrough.md"
+PAGE = DOCS / "start/walkthrough.md"
 CTRL_C, GOES_ON = "^C", "(the command before goes on)"
 
 

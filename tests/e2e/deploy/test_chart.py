@@ -219,7 +219,7 @@ async def test_the_charts_reset_and_reboot_commands_can_be_turned_off():
 
 
 async def test_the_manuals_values_make_settings_that_drover_reads():
-    example = (ROOT / "docs" / "deploying.md").read_text().partition("```yaml")[2].partition("```")[0]
+    example = (ROOT / "docs" / "guides/deploying.md").read_text().partition("```yaml")[2].partition("```")[0]
     objects = await rendered(yaml.safe_load(example))
     settings = Settings(**yaml.safe_load(objects["ConfigMap", "drover-settings"]["data"]["settings.yaml"]))
     assert (list(settings.accounts), settings.server.url) == (["prod"], "https://drover.example.com")

@@ -22,7 +22,7 @@ from tests.support.processes.server import serving
 from tests.support.servers.relay import relaying
 from workers.web.desk import CHANGES_AT_ONCE
 
-PAGE = Path(__file__).parents[3] / "docs" / "api.md"
+PAGE = Path(__file__).parents[3] / "docs" / "reference/api.md"
 
 
 @pytest.fixture(scope="module")

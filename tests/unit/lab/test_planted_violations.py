@@ -18,7 +18,7 @@ for module in pkgutil.iter_modules(planted.__path__):
     import_module(f"{planted.__name__}.{module.name}")
 
 PACKAGE = Path(invariants.__file__).parent
-ARCHITECTURE = PACKAGE.parents[2] / "docs/architecture.md"
+ARCHITECTURE = PACKAGE.parents[2] / "docs/concepts/architecture.md"
 GATHER_EVIDENCE = ("checker.py", "evidence.py")  # These modules judge nothing.
 RULES = {path.name: ast.parse(path.read_text()) for path in PACKAGE.glob("*.py") if path.name not in GATHER_EVIDENCE}
 

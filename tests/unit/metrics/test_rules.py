@@ -95,7 +95,7 @@ def test_the_docs_have_every_metric_and_the_rules_and_the_dashboard_no_other():
     real = {each.name + suffixes.get(each.type, "") for each in families if each.name.startswith("drover_")}
     own = re.findall(r'(?:single|gauge)\(\s*"(\w+)"', Path(worker_metrics.__file__).read_text())
     real |= {f"drover_{name}" for name in own}
-    docs = (Path(__file__).parents[3] / "docs" / "metrics.md").read_text()
+    docs = (Path(__file__).parents[3] / "docs" / "reference/metrics.md").read_text()
     assert set(re.findall(r"`(drover_\w+)`", docs)) == real
     queries = " ".join([*(rule["expr"] for rule in RULES), *(query for _, query in dashboard_queries())])
     assert {name.removesuffix("_bucket") for name in re.findall(r"drover_\w+", queries)} <= real

@@ -31,7 +31,7 @@ async def test_every_tool_reads_or_proposes_and_is_documented_with_a_valid_schem
         tools = (await assistant.client.list_tools()).tools
         with pytest.raises(MCPError, match="There is no tool approve"):
             await assistant.client.call_tool("approve", {"workflow_id": "x"})
-    docs = (Path(__file__).parents[3] / "docs" / "assistants.md").read_text()
+    docs = (Path(__file__).parents[3] / "docs" / "guides/assistants.md").read_text()
     assert {tool.name for tool in tools} == set(re.findall(r"`((?:list|get|propose)_\w+)`", docs))
     for tool in tools:
         jsonschema.Draft202012Validator.check_schema(tool.input_schema)
