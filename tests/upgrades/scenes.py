@@ -330,3 +330,68 @@ async def autoscaling(fleet, _):
     await fleet.clear(*await fleet.apply(workloads.deployment("llm", pod_spec=wanted)))
     await fleet.until(fleet.nodes, lambda nodes: not nodes)
     await all_ended(fleet)
+
+
+@scene
+async def waiting(fleet, take):
+    """A drain waits for another drain of its node, and a hibernation waits for a job to finish."""
+    take.while_pending("await_turn", "await_finishing")
+    await group_on(fleet, size=2)
+    server = await fleet.apply(*model_server(), on="gpu-0")
+    let_go = await hold_new_pods(fleet)
+    first = await start_drain(fleet)
+    await first.until_waiting("is starting")
+    second = await start_drain(fleet, policy="evict")
+    await second.until_waiting("is using gpu-0")
+    await let_go()
+    await asyncio.gather(first.result(), second.result())
+    await fleet.clear(*server)
+
+    await run_on(fleet, ["gpu-1"], workloads.job("train", annotations={marks.LET_FINISH: "1h"}))
+    hibernating = await start_on(fleet, "HibernateGroups", "gpu")
+    await at_step(hibernating, "Leaving jobs to finish")
+    await fleet.annotate(await fleet.pod("train"), knobs.FINISH_SECONDS, 0)
+    await hibernating.result()
+
+
+@scene
+async def shortfalls(fleet, take):
+    """The cloud does not deliver: a machine never joins the cluster, and new groups get no stock or no quota."""
+    take.while_pending("stop_growing", "release_stray", "undo_group")
+    group = await group_on(fleet, size=1)
+    clouds = quick_clouds(fleet)
+    await fleet.shared_worker()
+    group.conditions.never_join = 1
+    await group.failed_scale("MachinesNotReady", 2, timeout="10s")
+    await group.scale(1)
+
+    clouds[Cloud.GCP].model.conditions.stock[""] = 0
+    cancelled = await start_apply(fleet, "nostock", spec_on(Cloud.GCP, minNodes=1))
+    await cancelled.until(lambda status: "0 of 1" in status["step"])
+    await cancelled.cancel()
+    clouds[Cloud.LAMBDA].model.conditions.quota_left = 0
+    await (await start_apply(fleet, "noquota", spec_on(Cloud.LAMBDA, minNodes=1))).failure("OutOfQuota")
+
+
+@scene
+async def replacements(fleet, take):
+    """Automatic repair replaces a machine whose fault no reboot can cure."""
+    take.while_pending("check_successor")
+    await group_on(fleet, size=1, name=CHECKED, **automation())
+    await fault(fleet, f"{CHECKED}-0", "remap-failed", lasting=True)
+    await sweep(fleet)
+    await (await run_of(fleet, f"recall-{CHECKED}-0")).result()
+    await fleet.until(fleet.nodes, lambda nodes: [node.name for node in nodes] == [f"{CHECKED}-1"])
+
+
+@scene
+async def rollbacks(fleet, take):
+    """A change of hardware stops at a machine that never joins, and the old manifest then releases that machine."""
+    take.while_pending("release_stray")
+    await fleet.keep_nodes()
+    aws, spec = quick_clouds(fleet)[Cloud.AWS].model, spec_on(Cloud.AWS, minNodes=1)
+    await apply(fleet, "ml", spec)
+    aws.conditions.never_join = 1
+    changing = await start_apply(fleet, "ml", spec | {"accelerator": gpus("A100-80GB")}, timeout="10s")
+    await changing.failure("MachinesNotReady")
+    await apply(fleet, "ml", spec)

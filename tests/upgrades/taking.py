@@ -18,16 +18,22 @@ class Take:
     def __init__(self, fleet):
         self._fleet = fleet
         self._half_way = []
+        self._pending = []
         self.more = {}
 
     async def half_way(self, title, operation):
         self._half_way.append(Run.of(title, await operation.handle.fetch_history()))
+
+    def while_pending(self, *activities):
+        """Also saves, for each activity, a history that is cut off just after the activity was scheduled."""
+        self._pending += activities
 
     async def content(self):
         whole = {_shape(run): run for run in sorted(await self._runs(), key=lambda run: -len(run.events))}.values()
         cuts = [_cut("undoing", run, "WORKFLOW_EXECUTION_CANCEL_REQUESTED") for run in whole]
         unseen = {run.type: run for run in whole if run.type not in {each.type for each in self._half_way}}
         cuts += [_cut("at its first step", run, "WORKFLOW_EXECUTION_STARTED") for run in unseen.values()]
+        cuts += [_cut_at_activity(whole, name) for name in self._pending]
         runs = [*self._half_way, *filter(None, cuts), *whole]
         return {"runs": [asdict(run) for run in runs], "objects": list(self._objects()), **self.more}
 
@@ -98,8 +104,20 @@ def _cut(title, run, after):
     """The history as it stood while the first step after that event was under way."""
     kinds = [each["eventType"].removeprefix("EVENT_TYPE_") for each in run.events]
     with suppress(ValueError):
-        end = kinds.index("ACTIVITY_TASK_SCHEDULED", kinds.index(after))
-        while end < len(kinds) and "workflowTaskCompletedEventId" in json.dumps(run.events[end]):  # of the same task
-            end += 1
-        return replace(run, title=title, events=run.events[:end])
+        return _cut_after_task(title, run, kinds.index("ACTIVITY_TASK_SCHEDULED", kinds.index(after)))
     return None
+
+
+def _cut_at_activity(runs, name):
+    for run in runs:
+        for event_id, scheduled in run.attributes("activityTaskScheduled").items():
+            if scheduled["activityType"]["name"] == name:
+                return _cut_after_task(f"with {name} pending", run, int(event_id) - 1)
+    raise AssertionError(f"No run of this scene scheduled the activity {name}.")
+
+
+def _cut_after_task(title, run, index):
+    """Keeps the event at `index`, and the later events that the same workflow task wrote."""
+    while index < len(run.events) and "workflowTaskCompletedEventId" in json.dumps(run.events[index]):
+        index += 1
+    return replace(run, title=title, events=run.events[:index])

@@ -20,6 +20,7 @@ from tests.upgrades.wholeness import lost
 from workflows.drain.workflow import DrainNode
 
 HASH_SEEDS = (0, 1)  # beside this process's own, and those of the workers that were recorded
+LOCAL_ACTIVITY = "core_local_activity"  # the name that the SDK gives its marker
 RECORD_AGAIN = (
     "Add it to a scene in tests/upgrades/scenes.py, and record the coming release: see docs/guides/upgrading.md."
 )
@@ -32,6 +33,18 @@ def every_run():
 def test_every_workflow_type_has_histories_that_are_finished_and_half_way():
     finished, half_way = ({run.type for run in every_run() if bool(run.ending) is ended} for ended in (True, False))
     assert sorted(definitions().keys() - (finished & half_way)) == [], RECORD_AGAIN
+
+
+def activities_in(run):
+    """A local activity is not scheduled. It leaves a marker, whose data has the activity's name."""
+    scheduled = {each["activityType"]["name"] for each in run.attributes("activityTaskScheduled").values()}
+    markers = [each for each in run.attributes("markerRecorded").values() if each["markerName"] == LOCAL_ACTIVITY]
+    return scheduled | {data["activity_type"] for each in markers for data in values(each["details"]["data"])}
+
+
+def test_every_activity_is_in_some_history():
+    recorded = {name for run in every_run() for name in activities_in(run)}
+    assert sorted(activity_types().keys() - recorded) == [], RECORD_AGAIN
 
 
 def test_the_histories_have_each_way_of_ending_and_of_going_on():
