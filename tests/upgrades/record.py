@@ -1,4 +1,4 @@
-"""Records a release from a lab: `make record RELEASE=1.2.0`. docs/guides/upgrading.md says what for."""
+"""Records a release from a lab: `make record RELEASE=1.2.0`. See docs/project/compatibility.md."""
 
 import argparse
 import asyncio

@@ -21,9 +21,7 @@ from workflows.drain.workflow import DrainNode
 
 HASH_SEEDS = (0, 1)  # beside this process's own, and those of the workers that were recorded
 LOCAL_ACTIVITY = "core_local_activity"  # the name that the SDK gives its marker
-RECORD_AGAIN = (
-    "Add it to a scene in tests/upgrades/scenes.py, and record the coming release: see docs/guides/upgrading.md."
-)
+RECORD_AGAIN = "Add it to tests/upgrades/scenes.py, and record the coming release: see docs/project/compatibility.md."
 
 
 def every_run():
