@@ -8,16 +8,16 @@ import typer
 from benchmarks import (
     alerts,
     autoscale,
+    autoscale_planning,
     catalog,
     cost,
-    deciding,
     evict,
     evict_fleet,
+    fleet_views,
     graceful,
     idle_agent,
     jobs,
     large_fleet,
-    looking,
     recovery,
     scale,
     scrape,
@@ -25,16 +25,16 @@ from benchmarks import (
     sweep,
     traffic,
 )
-from benchmarks.report import Row, machine, show
-from benchmarks.rig import Rig, running_rig
+from benchmarks.harness import BenchmarkLab, running_benchmark_lab
+from benchmarks.report import BenchmarkRow, describe_host, print_row
 from drover.model.common.errors import Code, DroverError
-from starters._output.terminal import err, say
+from starters._output.terminal import err, print_line
 from starters._support.run import run
 from starters.lab import announce_download
 
-Rows = Awaitable[list[Row]] | AsyncIterator[Row]  # a long benchmark yields each as it has it
+Rows = Awaitable[list[BenchmarkRow]] | AsyncIterator[BenchmarkRow]  # a long benchmark yields each as it has it
 
-_IN_ONE_LAB: dict[str, Callable[[Rig, int], Rows]] = {
+_IN_ONE_LAB: dict[str, Callable[[BenchmarkLab, int], Rows]] = {
     "graceful": graceful.measure,
     "evict": evict.measure,
     "jobs": jobs.measure,
@@ -46,12 +46,12 @@ _IN_ONE_LAB: dict[str, Callable[[Rig, int], Rows]] = {
 }
 # With no lab, or labs of their own.
 _ALONE: dict[str, Callable[[int], Rows]] = {
-    "deciding": deciding.measure,
+    "deciding": autoscale_planning.measure,
     "cost": cost.measure,
     "scrape": scrape.measure,
     "agent": idle_agent.measure,
     "traffic": traffic.measure,
-    "looking": looking.measure,
+    "looking": fleet_views.measure,
     "alerts": alerts.measure,
     "sweep": sweep.measure,
     "evict-fleet": evict_fleet.measure,
@@ -68,17 +68,17 @@ def benchmarks(
     if unknown := [name for name in names or () if name not in _BENCHMARKS]:
         raise DroverError(Code.BAD_INPUT, f"No benchmark is called {unknown[0]}.", f"Use {', '.join(_BENCHMARKS)}.")
     announce_download()
-    hardware = machine()
+    hardware = describe_host()
     rows = asyncio.run(_measure(names or _BENCHMARKS, repeats))
-    say(f"Median (range) of {repeats} runs, more for --help. Commands are timed from start to exit.")
-    say(f"{hardware} at the start.")
+    print_line(f"Median (range) of {repeats} runs, more for --help. Commands are timed from start to exit.")
+    print_line(f"{hardware} at the start.")
     raise typer.Exit(0 if all(row.met for row in rows) else 1)
 
 
-async def _measure(names: list[str], repeats: int) -> list[Row]:
+async def _measure(names: list[str], repeats: int) -> list[BenchmarkRow]:
     rows = []
     if sharing := [name for name in names if name in _IN_ONE_LAB]:
-        async with running_rig() as rig:
+        async with running_benchmark_lab() as rig:
             for name in sharing:
                 rows += await _shown(name, _IN_ONE_LAB[name](rig, repeats))
     for name in (name for name in names if name in _ALONE):
@@ -86,17 +86,17 @@ async def _measure(names: list[str], repeats: int) -> list[Row]:
     return rows
 
 
-async def _shown(name: str, coming: Rows) -> list[Row]:
-    say(f"Measuring {name}", "dim", err)
+async def _shown(name: str, coming: Rows) -> list[BenchmarkRow]:
+    print_line(f"Measuring {name}", "dim", err)
     began, rows = time.monotonic(), []
     async for row in _each(coming):
-        show(row)
+        print_row(row)
         rows.append(row)
-    say(f"{name} took {time.monotonic() - began:.0f} s", "dim", err)
+    print_line(f"{name} took {time.monotonic() - began:.0f} s", "dim", err)
     return rows
 
 
-async def _each(rows: Rows) -> AsyncIterator[Row]:
+async def _each(rows: Rows) -> AsyncIterator[BenchmarkRow]:
     if isinstance(rows, AsyncIterator):
         async for row in rows:
             yield row

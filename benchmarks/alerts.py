@@ -8,13 +8,13 @@ from statistics import median, quantiles
 
 import aiohttp
 
-from benchmarks.report import Row, spread
-from benchmarks.rig import BUDGET_LIFTED, NO_SWEEPS, require, running_rig
+from benchmarks.harness import BUDGET_LIFTED, NO_SWEEPS, require, running_benchmark_lab
+from benchmarks.report import BenchmarkRow, format_timings
 from drover.kube.client import Json, KubeClient
-from drover.lab import objects
-from drover.lab.cluster import NODES
-from drover.lab.mirror import Mirror, mirroring
-from drover.lab.running import Options
+from drover.lab.kube import objects
+from drover.lab.kube.cluster import NODES
+from drover.lab.kube.mirror import Mirror, mirroring
+from drover.lab.runtime.running import LabOptions
 from drover.lab.waiting import until
 from drover.model.common import marks
 from drover.model.common.enums import Stage
@@ -27,7 +27,7 @@ _LONGEST_SECONDS = 120
 Contender = Callable[[Sequence[str]], Awaitable[None]]
 
 
-async def measure(repeats: int) -> AsyncIterator[Row]:
+async def measure(repeats: int) -> AsyncIterator[BenchmarkRow]:
     """A storm leaves a thousand recalls running, so each has a lab of its own."""
     storms = []
     for repeat in range(repeats):
@@ -40,22 +40,22 @@ async def measure(repeats: int) -> AsyncIterator[Row]:
             storms.append(await fleet.race(names[:_STORM], settle=False))
     bare, drover = zip(*storms, strict=True)
     ratio = median(drover) / median(bare)
-    yield Row(
+    yield BenchmarkRow(
         f"{_STORM:,} nodes alert at once, a\nrequest each: until all are cordoned",
         f"at most {_TIMES_A_LOOP} times\na bare loop",
-        f"{spread(drover)}\n{ratio:.1f} times",
-        [f"bare loop, {_AT_ONCE} at once: {spread(bare)}"],
+        f"{format_timings(drover)}\n{ratio:.1f} times",
+        [f"bare loop, {_AT_ONCE} at once: {format_timings(bare)}"],
         met=ratio <= _TIMES_A_LOOP,
     )
 
 
-def _latency(races: list[tuple[float, float]]) -> Row:
+def _latency(races: list[tuple[float, float]]) -> BenchmarkRow:
     def shown(seconds: Sequence[float]) -> str:
         return f"{median(seconds) * 1000:.1f} ms (9 in 10 under {quantiles(seconds, n=10)[-1] * 1000:.1f})"
 
     bare, drover = zip(*races, strict=True)
     ratio = median(drover) / median(bare)
-    return Row(
+    return BenchmarkRow(
         f"Alert to cordon, {len(races)} in turn",
         f"median at most {_TIMES_A_PATCH}\ntimes a bare patch",
         f"{shown(drover)}\n{ratio:.1f} times",
@@ -128,8 +128,8 @@ class _Fleet:
 @asynccontextmanager
 async def _fleet(size: int) -> AsyncIterator[_Fleet]:
     async with AsyncExitStack() as stack:
-        options = Options(nodes=size, server=True, audit=False)
-        lab = (await stack.enter_async_context(running_rig(options, NO_SWEEPS | BUDGET_LIFTED))).lab
+        options = LabOptions(nodes=size, server=True, audit=False)
+        lab = (await stack.enter_async_context(running_benchmark_lab(options, NO_SWEEPS | BUDGET_LIFTED))).lab
         headers = {"Authorization": f"Bearer {lab.alert_token}"}
         session = aiohttp.ClientSession(lab.server_url, headers=headers, connector=aiohttp.TCPConnector(limit=0))
         fleet = _Fleet(await stack.enter_async_context(lab.admin()), await stack.enter_async_context(session))

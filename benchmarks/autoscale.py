@@ -11,17 +11,18 @@ from temporalio import workflow
 from temporalio.client import Client
 from temporalio.worker import UnsandboxedWorkflowRunner, Worker
 
-from benchmarks.report import Row, spread
-from benchmarks.rig import Rig, require
-from benchmarks.scale import new_group, nodes_of
+from benchmarks.harness import BenchmarkLab, require
+from benchmarks.report import BenchmarkRow, format_timings
+from benchmarks.scale import group_nodes, temporary_group
 from drover.clouds.registry import provider_for
 from drover.kube.client import Json
 from drover.kube.kinds import GROUPS, PODS
-from drover.lab import objects, workloads
-from drover.lab.clouds.emulator import Emulator
-from drover.lab.clouds.things import Deed
-from drover.lab.cluster import Cluster
-from drover.lab.mirror import Mirror, mirroring
+from drover.lab.clouds.emulator import CloudEmulator
+from drover.lab.clouds.models import LedgerAction
+from drover.lab.kube import objects
+from drover.lab.kube.cluster import LabCluster
+from drover.lab.kube.mirror import Mirror, mirroring
+from drover.lab.manifests import workloads
 from drover.lab.waiting import until
 from drover.model.clouds.accounts import Account
 from drover.model.common import marks
@@ -34,31 +35,33 @@ _IDLE_NODES, _IDLE_SECONDS = 100, 30
 _SCAN_SECONDS = 10  # cluster-autoscaler's
 
 
-async def measure(rig: Rig, repeats: int) -> AsyncIterator[Row]:
-    assert rig.lab.sky
-    cluster = Cluster(rig.kube, f"bench-{uuid4().hex[:8]}")
+async def measure(rig: BenchmarkLab, repeats: int) -> AsyncIterator[BenchmarkRow]:
+    assert rig.lab.clouds
+    cluster = LabCluster(rig.kube, f"bench-{uuid4().hex[:8]}")
     await cluster.add_namespace(cluster.namespace)
-    for cloud, emulator in rig.lab.sky.emulators.items():
+    for cloud, emulator in rig.lab.clouds.emulators.items():
         emulator.model.conditions.boot_seconds = 0.2
         ours = await _until_bought(rig, cluster, emulator, repeats * _PODS_A_RUN, autoscaled=True)
         bare = await _until_bought(rig, cluster, emulator, repeats, autoscaled=False)
-        yield Row(
+        yield BenchmarkRow(
             f"From a pod's creation until {cloud} has sold its machine, {len(ours)} pods",
             f"at most {_TARGET} s at the median",
-            spread(ours),
-            [f"a watch, a read of the pool and one SDK call, in process: {spread(bare)}"],
+            format_timings(ours),
+            [f"a watch, a read of the pool and one SDK call, in process: {format_timings(bare)}"],
             met=median(ours) <= _TARGET,
         )
-    yield await _idle(rig, cluster, rig.lab.sky.emulators[Cloud.AWS])
+    yield await _idle(rig, cluster, rig.lab.clouds.emulators[Cloud.AWS])
 
 
-async def _until_bought(rig: Rig, cluster: Cluster, emulator: Emulator, pods: int, *, autoscaled: bool) -> list[float]:
+async def _until_bought(
+    rig: BenchmarkLab, cluster: LabCluster, emulator: CloudEmulator, pods: int, *, autoscaled: bool
+) -> list[float]:
     """Each pod needs a node of its own, and comes once the one before it runs."""
     account: Account = TypeAdapter(Account).validate_python(emulator.account)
     provider, seconds = provider_for(account), []
     created: list[Json] = []
     seen = Mirror(rig.kube, PODS.path(cluster.namespace), lambda *_: None)
-    async with new_group(rig, emulator, autoscaling=autoscaled) as name, mirroring(seen):
+    async with temporary_group(rig, emulator, autoscaling=autoscaled) as name, mirroring(seen):
         wanted = GROUPS.decode(await rig.kube.get(GROUPS.path(name=name))).status.pool
         assert wanted
 
@@ -80,7 +83,7 @@ async def _until_bought(rig: Rig, cluster: Cluster, emulator: Emulator, pods: in
                 await until(lambda: any(map(_is_refused, seen.items.values())), "the scheduler to refuse the pod")
                 await asyncio.to_thread(buy)
             await until(all_are_bound, "the pod to get its node")
-            bought = [entry for entry in emulator.model.deeds(Deed.BUY) if entry.pool == name]
+            bought = [entry for entry in emulator.model.deeds(LedgerAction.BUY) if entry.pool == name]
             require(len(bought) == number + 1, f"{len(bought)} machines were bought for {number + 1} pods.")
             seconds.append(bought[-1].at - began)
         await until(lambda: _is_at_rest(rig, name), "the last purchase to end")
@@ -88,18 +91,19 @@ async def _until_bought(rig: Rig, cluster: Cluster, emulator: Emulator, pods: in
     return seconds
 
 
-async def _idle(rig: Rig, cluster: Cluster, emulator: Emulator) -> Row:
+async def _idle(rig: BenchmarkLab, cluster: LabCluster, emulator: CloudEmulator) -> BenchmarkRow:
     """Half the nodes have work, the others are idle at the group's minimum, and one pod fits no group."""
     client = await Client.connect(rig.lab.temporal_address)
     fields = {"autoscaling": {"idleAfter": "1s"}, "minNodes": _IDLE_NODES}
-    async with new_group(rig, emulator, _IDLE_NODES, **fields) as name:
+    async with temporary_group(rig, emulator, _IDLE_NODES, **fields) as name:
         aim = {"nodeSelector": {marks.GROUP: name}}
         work = await cluster.apply(workloads.deployment("busy", _IDLE_NODES // 2, gpus=8, pod_spec=aim))
         work += await cluster.create(workloads.pod("too-large", gpus=64))
 
         async def marked() -> bool:
             return (
-                sum(marks.IDLE_SINCE in objects.annotations(it) for it in await nodes_of(rig, name)) == _IDLE_NODES // 2
+                sum(marks.IDLE_SINCE in objects.annotations(it) for it in await group_nodes(rig, name))
+                == _IDLE_NODES // 2
             )
 
         await until(marked, "the idle nodes to be noticed")
@@ -112,7 +116,7 @@ async def _idle(rig: Rig, cluster: Cluster, emulator: Emulator) -> Row:
             await scanning.terminate()
             added = sum(events - before.get(run, 0) for run, events in (await _history(client)).items())
         await cluster.clear(*work)
-    return Row(
+    return BenchmarkRow(
         f"History added in {_IDLE_SECONDS} s by an autoscaled fleet of {_IDLE_NODES} nodes that needs nothing",
         "no event",
         f"{added} events",
@@ -136,7 +140,7 @@ async def _history(client: Client) -> dict[str, int]:
     return {run: (await handle.describe()).history_length for run, handle in handles.items()}
 
 
-async def _is_at_rest(rig: Rig, name: str) -> bool:
+async def _is_at_rest(rig: BenchmarkLab, name: str) -> bool:
     return not GROUPS.decode(await rig.kube.get(GROUPS.path(name=name))).status.autoscaler.purchases
 
 

@@ -2,17 +2,17 @@
 
 from statistics import median
 
-from benchmarks.report import Row, spread
-from benchmarks.rig import Rig, require
+from benchmarks.harness import BenchmarkLab, require
+from benchmarks.report import BenchmarkRow, format_timings
 from drover.model.common.enums import Cloud
 
 _TARGET = 1
 _RUNS_A_REPEAT = 3  # of the cached call, which is cheap and noisy
 
 
-async def measure(rig: Rig, repeats: int) -> list[Row]:
-    assert rig.lab.sky
-    calls = rig.lab.sky.emulators[Cloud.AWS].calls
+async def measure(rig: BenchmarkLab, repeats: int) -> list[BenchmarkRow]:
+    assert rig.lab.clouds
+    calls = rig.lab.clouds.emulators[Cloud.AWS].calls
 
     async def seconds(*, refresh: bool) -> float:
         calls.clear()
@@ -23,6 +23,8 @@ async def measure(rig: Rig, repeats: int) -> list[Row]:
 
     uncached = [await seconds(refresh=True) for _ in range(repeats)]
     cached = [await seconds(refresh=False) for _ in range(repeats * _RUNS_A_REPEAT)]
-    baseline = f"--refresh, from the emulated AWS: {spread(uncached)}"
+    baseline = f"--refresh, from the emulated AWS: {format_timings(uncached)}"
     met = median(cached) < _TARGET
-    return [Row("drover accelerators, cached", f"under {_TARGET} s", spread(cached), [baseline], met=met)]
+    return [
+        BenchmarkRow("drover accelerators, cached", f"under {_TARGET} s", format_timings(cached), [baseline], met=met)
+    ]

@@ -5,17 +5,17 @@ from collections import Counter
 from collections.abc import Callable
 from statistics import median
 
-from benchmarks.report import Row, spread
-from benchmarks.rig import require
+from benchmarks.harness import require
+from benchmarks.report import BenchmarkRow, format_timings
 from drover.model.clouds.hardware import Gpu, MachineType
 from drover.model.clouds.pools import PoolSpec
-from drover.model.cluster.objects import Needs, Node, Object, Owner, Pod, Workload
-from drover.model.cluster.snapshot import Fleet
+from drover.model.cluster.fleet import Fleet
+from drover.model.cluster.objects import KubeObject, Node, OwnerRef, Pod, SchedulingNeeds, Workload
 from drover.model.common import marks
 from drover.model.common.enums import Vendor
 from drover.model.groups.spec import GroupSpec
 from drover.model.groups.status import Group, GroupStatus
-from drover.plan.views.costs import work_out_costs
+from drover.plan.views.costs import calculate_costs
 
 NODES, _GROUPS, _PODS_A_NODE, _WORKLOADS = 5000, 50, 10, 2000
 _PRICE = 56
@@ -23,18 +23,18 @@ _TARGET = 1
 _GPU = Gpu(vendor=Vendor.NVIDIA, model="H100", count=8)
 
 
-async def measure(repeats: int) -> list[Row]:
-    fleet = large_fleet()
-    total = work_out_costs(fleet).total
+async def measure(repeats: int) -> list[BenchmarkRow]:
+    fleet = build_large_fleet()
+    total = calculate_costs(fleet).total
     require((total.hourly_cost, total.idle_share) == (NODES * _PRICE, 0.25), "The costs are wrong.")
-    ours = [seconds_of(lambda: work_out_costs(fleet)) for _ in range(repeats)]
-    bare = [seconds_of(lambda: _gpus_by_namespace(fleet)) for _ in range(repeats)]
+    ours = [time_call(lambda: calculate_costs(fleet)) for _ in range(repeats)]
+    bare = [time_call(lambda: _gpus_by_namespace(fleet)) for _ in range(repeats)]
     what = f"Costs of {NODES:,} nodes with {NODES * _PODS_A_NODE:,} pods, in {_GROUPS} groups"
-    baseline = f"adding up each namespace's GPUs: {spread(bare)}"
-    return [Row(what, f"under {_TARGET} s", spread(ours), [baseline], met=median(ours) < _TARGET)]
+    baseline = f"adding up each namespace's GPUs: {format_timings(bare)}"
+    return [BenchmarkRow(what, f"under {_TARGET} s", format_timings(ours), [baseline], met=median(ours) < _TARGET)]
 
 
-def seconds_of(work: Callable[[], object]) -> float:
+def time_call(work: Callable[[], object]) -> float:
     started = time.perf_counter()
     work()
     return time.perf_counter() - started
@@ -47,14 +47,14 @@ def _gpus_by_namespace(fleet: Fleet) -> Counter[str]:
     return gpus
 
 
-def large_fleet() -> Fleet:
+def build_large_fleet() -> Fleet:
     machine = MachineType(name="big", gpu=_GPU, cpus=192, memory_gib=2048, on_demand_price=_PRICE)
     pool = PoolSpec(name="", account="", region="", max_nodes=NODES, machine_types=[machine], spec=GroupSpec())
     owners = [
         Workload(kind="StatefulSet", namespace=f"team-{number % 100}", name=f"w{number}", uid=f"w{number}")
         for number in range(_WORKLOADS)
     ]
-    objects: list[Object] = [*owners]
+    objects: list[KubeObject] = [*owners]
     objects += [Group(name=f"g{n}", uid="", spec=pool.spec, status=GroupStatus(pool=pool)) for n in range(_GROUPS)]
     for number in range(NODES):
         name, room = f"n{number}", {_GPU.resource: 8, "cpu": 192_000}
@@ -62,7 +62,7 @@ def large_fleet() -> Fleet:
         objects.append(Node(name=name, uid=name, labels=labels, capacity=room, allocatable=room))
         for place in range(_PODS_A_NODE):
             owner, uid = owners[(number + place * _GROUPS) % _WORKLOADS], f"{name}-{place}"
-            needs = Needs(requests={"cpu": 1000, "memory": 2**30} | ({_GPU.resource: 1} if place < 6 else {}))
-            by = Owner(owner.kind, owner.name, owner.uid)
+            needs = SchedulingNeeds(requests={"cpu": 1000, "memory": 2**30} | ({_GPU.resource: 1} if place < 6 else {}))
+            by = OwnerRef(owner.kind, owner.name, owner.uid)
             objects.append(Pod(name=uid, uid=uid, namespace=owner.namespace, node=name, needs=needs, owner=by))
     return Fleet(objects)

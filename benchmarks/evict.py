@@ -5,55 +5,60 @@ import time
 from collections.abc import Awaitable, Callable
 from statistics import median
 
-from benchmarks.report import Row, spread
-from benchmarks.rig import NODE, Rig, require
+from benchmarks.harness import NODE, BenchmarkLab, require
+from benchmarks.report import BenchmarkRow, format_timings
 from drover.kube.client import Json
-from drover.lab import knobs, objects, workloads
-from drover.lab.cluster import NODES, Cluster
-from drover.lab.mirror import Mirror, mirroring
+from drover.lab import lab_marks
+from drover.lab.kube import objects
+from drover.lab.kube.cluster import NODES, LabCluster
+from drover.lab.kube.mirror import Mirror, mirroring
+from drover.lab.manifests import workloads
 from drover.lab.waiting import WAIT_SECONDS
 
 _PODS = 100
 _TIMES_AS_FAST = 8
 _AT_ONCE = 32
 # No contender waits for the replacements, so they need not take long to start.
-_WORK = workloads.deployment("batch", _PODS, gpus=0, annotations={knobs.START_SECONDS: "0"})
+_WORK = workloads.deployment("batch", _PODS, gpus=0, annotations={lab_marks.START_SECONDS: "0"})
 
-Contender = Callable[[Rig, Cluster], Awaitable[float]]
+Contender = Callable[[BenchmarkLab, LabCluster], Awaitable[float]]
 
 
-async def measure(rig: Rig, repeats: int) -> list[Row]:
+async def measure(rig: BenchmarkLab, repeats: int) -> list[BenchmarkRow]:
     runs = [[await _evict(rig, contender) for contender in (_drover, _kubectl, _bare_loop)] for _ in range(repeats)]
     drover, kubectl, floor = zip(*runs, strict=True)
     ratio = median(kubectl) / median(drover)
     return [
-        Row(
+        BenchmarkRow(
             f"--policy evict, {_PODS} pods",
             f"{_TIMES_AS_FAST} times as fast\nas kubectl drain",
-            f"{spread(drover)}\n{ratio:.1f} times as fast",
-            [f"kubectl drain: {spread(kubectl)}", f"bare asyncio loop, no process start: {spread(floor)}"],
+            f"{format_timings(drover)}\n{ratio:.1f} times as fast",
+            [
+                f"kubectl drain: {format_timings(kubectl)}",
+                f"bare asyncio loop, no process start: {format_timings(floor)}",
+            ],
             met=ratio >= _TIMES_AS_FAST,
         )
     ]
 
 
-async def _evict(rig: Rig, contender: Contender) -> float:
-    async with rig.loaded(_WORK) as cluster:
+async def _evict(rig: BenchmarkLab, contender: Contender) -> float:
+    async with rig.with_workloads(_WORK) as cluster:
         require(len(await cluster.pods_on(NODE)) == _PODS, f"Not all {_PODS} pods were on {NODE} to begin with.")
         seconds = await contender(rig, cluster)
         await rig.require_drained(cluster, _WORK)
         return seconds
 
 
-async def _drover(rig: Rig, _: Cluster) -> float:
+async def _drover(rig: BenchmarkLab, _: LabCluster) -> float:
     return (await rig.drover("drain", NODE, "--policy=evict")).seconds
 
 
-async def _kubectl(rig: Rig, _: Cluster) -> float:
+async def _kubectl(rig: BenchmarkLab, _: LabCluster) -> float:
     return (await rig.kubectl("drain", NODE)).seconds
 
 
-async def _bare_loop(rig: Rig, cluster: Cluster) -> float:
+async def _bare_loop(rig: BenchmarkLab, cluster: LabCluster) -> float:
     """The floor: cordon, evict, and watch until they are gone. No Temporal, no plan, no checks."""
     path = f"/api/v1/namespaces/{cluster.namespace}/pods"
     slots, empty = asyncio.Semaphore(_AT_ONCE), asyncio.Event()

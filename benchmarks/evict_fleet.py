@@ -8,17 +8,17 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from dataclasses import dataclass
 from statistics import median
 
-from benchmarks.crowd import PODS_A_NODE, put_to_work
-from benchmarks.report import Row, spread
-from benchmarks.rig import BUDGET_LIFTED, NO_SWEEPS, Rig, require, running_rig
-from benchmarks.usage import in_words, peak_megabytes, processor_time
+from benchmarks.fleet_setup import PODS_PER_NODE, start_workloads
+from benchmarks.harness import BUDGET_LIFTED, NO_SWEEPS, BenchmarkLab, require, running_benchmark_lab
+from benchmarks.report import BenchmarkRow, format_timings
+from benchmarks.resource_usage import format_cpu_time, measuring_cpu_time, peak_megabytes
 from drover.kube.client import Json, KubeClient
 from drover.kube.kinds import PODS
-from drover.lab import objects
 from drover.lab.access import Lab
-from drover.lab.cluster import NODES, Cluster
-from drover.lab.mirror import Mirror, mirroring
-from drover.lab.running import Options
+from drover.lab.kube import objects
+from drover.lab.kube.cluster import NODES, LabCluster
+from drover.lab.kube.mirror import Mirror, mirroring
+from drover.lab.runtime.running import LabOptions
 from drover.model.common import marks
 
 _NODES = 1000
@@ -26,7 +26,7 @@ _TIMES_BARE = 3
 _AT_ONCE = 32
 _LONGEST_SECONDS = 600
 
-Contender = Callable[[Rig, list[str]], Awaitable[float]]
+Contender = Callable[[BenchmarkLab, list[str]], Awaitable[float]]
 
 
 @dataclass(frozen=True)
@@ -37,19 +37,23 @@ class _Run:
     megabytes: float
 
 
-async def measure(repeats: int, nodes: int = _NODES) -> AsyncIterator[Row]:
+async def measure(repeats: int, nodes: int = _NODES) -> AsyncIterator[BenchmarkRow]:
     runs = [(await _empty(nodes, _drover), await _empty(nodes, _bare_loop)) for _ in range(repeats)]
     ours, bare = [run.seconds for run, _ in runs], [run.seconds for _, run in runs]
     ratio, (last, last_bare) = median(ours) / median(bare), runs[-1]
-    yield Row(
-        f"--policy evict, {nodes:,} nodes of {PODS_A_NODE} pods",
+    yield BenchmarkRow(
+        f"--policy evict, {nodes:,} nodes of {PODS_PER_NODE} pods",
         f"at most {_TIMES_BARE} times a bare loop",
-        f"{spread(ours)}, {ratio:.1f} times; worker {last.megabytes:.0f} MB; processor time: {in_words(last.used)}",
-        [f"bare loop, {_AT_ONCE} nodes at once: {spread(bare)}; processor time: {in_words(last_bare.used)}"],
+        f"{format_timings(ours)}, {ratio:.1f} times; worker {last.megabytes:.0f} MB; "
+        f"processor time: {format_cpu_time(last.used)}",
+        [
+            f"bare loop, {_AT_ONCE} nodes at once: {format_timings(bare)}; "
+            f"processor time: {format_cpu_time(last_bare.used)}"
+        ],
         met=ratio <= _TIMES_BARE,
     )
-    pods, calls = nodes * PODS_A_NODE, max(run.evictions.total() for run, _ in runs)
-    yield Row(
+    pods, calls = nodes * PODS_PER_NODE, max(run.evictions.total() for run, _ in runs)
+    yield BenchmarkRow(
         "Eviction calls of that drain, by the audit log",
         "one a pod",
         f"{calls:,} for {pods:,} pods",
@@ -60,13 +64,15 @@ async def measure(repeats: int, nodes: int = _NODES) -> AsyncIterator[Row]:
 
 async def _empty(nodes: int, contender: Contender) -> _Run:
     """Nothing replaces the pods, so no work of the controllers' pads both contenders' times."""
-    async with running_rig(Options(nodes=nodes, pod_start=0), NO_SWEEPS | BUDGET_LIFTED) as rig:
+    async with running_benchmark_lab(LabOptions(nodes=nodes, pod_start=0), NO_SWEEPS | BUDGET_LIFTED) as rig:
         names = [objects.name(node) for node in await rig.kube.items(NODES)]
-        await put_to_work(Cluster(rig.kube), names)
-        require(len(await rig.kube.items(PODS.path())) == nodes * PODS_A_NODE, "Not every pod was there to begin with.")
+        await start_workloads(LabCluster(rig.kube), names)
+        require(
+            len(await rig.kube.items(PODS.path())) == nodes * PODS_PER_NODE, "Not every pod was there to begin with."
+        )
         if contender is _bare_loop:
             await rig.worker.kill()
-        with processor_time() as used:
+        with measuring_cpu_time() as used:
             seconds = await contender(rig, names)
         require(not await rig.kube.items(PODS.path()), "Pods were left.")
         require(all(node["spec"].get("unschedulable") for node in await rig.kube.items(NODES)), "A node was left open.")
@@ -74,11 +80,11 @@ async def _empty(nodes: int, contender: Contender) -> _Run:
         return _Run(seconds, _evictions(rig.lab), used, megabytes)
 
 
-async def _drover(rig: Rig, _: list[str]) -> float:
+async def _drover(rig: BenchmarkLab, _: list[str]) -> float:
     return (await rig.drover("drain", f"--selector={marks.GROUP}", "--policy=evict")).seconds
 
 
-async def _bare_loop(rig: Rig, names: list[str]) -> float:
+async def _bare_loop(rig: BenchmarkLab, names: list[str]) -> float:
     """The floor, under the worker's credentials. One watch shows the pods go.
 
     Its lists come from the API server's cache: with the lab's old etcd, any other would go through every pod.

@@ -2,22 +2,22 @@
 
 from statistics import median
 
-from benchmarks.report import Row, spread
-from benchmarks.rig import NODE, POD_START, Rig, require
-from drover.lab import workloads
-from drover.lab.outage import OutageMeter, measuring_outages
+from benchmarks.harness import NODE, POD_START, BenchmarkLab, require
+from benchmarks.report import BenchmarkRow, format_timings
+from drover.lab.manifests import workloads
+from drover.lab.measuring.outage import OutageMeter, measuring_outages
 from drover.model.common import marks
 
 _NAMES = [f"server-{number}" for number in range(8)]
 # No request reaches these pods. The time that a cutover adds has its own target, in `traffic`.
 _WORK = [workloads.deployment(name, annotations={marks.CUTOVER_TIMEOUT: "0s"}) for name in _NAMES]
 _WORK += map(workloads.service, _NAMES)
-_BUDGETS = [workloads.budget(name, minAvailable=1) for name in _NAMES]
+_BUDGETS = [workloads.pdb(name, minAvailable=1) for name in _NAMES]
 _TARGET = POD_START + 2.5
 _KUBECTL_TIMEOUT = 9  # past the target, and time for a second try
 
 
-async def measure(rig: Rig, repeats: int) -> list[Row]:
+async def measure(rig: BenchmarkLab, repeats: int) -> list[BenchmarkRow]:
     left = await _kubectl_with_budgets(rig)
     drover, kubectl = [], []
     for _ in range(repeats):
@@ -25,38 +25,38 @@ async def measure(rig: Rig, repeats: int) -> list[Row]:
         kubectl.append(await _drain(rig, by_drover=False))
     (seconds, outages), (kubectl_seconds, kubectl_outages) = zip(*drover, strict=True), zip(*kubectl, strict=True)
     return [
-        Row(
+        BenchmarkRow(
             f"Graceful drain, {len(_NAMES)} Deployments:\nlongest outage of a Service",
             "0 s in every run",
-            spread(outages),
-            [f"kubectl drain, no budgets: {spread(kubectl_outages)}"],
+            format_timings(outages),
+            [f"kubectl drain, no budgets: {format_timings(kubectl_outages)}"],
             met=not any(outages),
         ),
-        Row(
+        BenchmarkRow(
             f"Graceful drain, {len(_NAMES)} Deployments:\ntime, with a {POD_START} s pod start and no cutover",
             f"at most {_TARGET:g} s",
-            spread(seconds),
+            format_timings(seconds),
             [
                 f"kubectl drain: timed out at {_KUBECTL_TIMEOUT} s, {left} pods left (one run)",
-                f"kubectl drain, no budgets: {spread(kubectl_seconds)}",
+                f"kubectl drain, no budgets: {format_timings(kubectl_seconds)}",
             ],
             met=median(seconds) <= _TARGET,
         ),
     ]
 
 
-async def _kubectl_with_budgets(rig: Rig) -> int:
+async def _kubectl_with_budgets(rig: BenchmarkLab) -> int:
     """How many pods it leaves on the node."""
-    async with rig.loaded(*_WORK, *_BUDGETS) as cluster:
+    async with rig.with_workloads(*_WORK, *_BUDGETS) as cluster:
         stuck = await rig.kubectl("drain", NODE, f"--timeout={_KUBECTL_TIMEOUT}s", status=1)
         require("disruption budget" in stuck.output, f"kubectl failed, but not on the budgets: {stuck.output}")
         return len(await cluster.pods_on(NODE))
 
 
-async def _drain(rig: Rig, *, by_drover: bool) -> tuple[float, float]:
+async def _drain(rig: BenchmarkLab, *, by_drover: bool) -> tuple[float, float]:
     """The command's time and the longest outage. kubectl gets no budgets, or it would move nothing."""
     work = _WORK + _BUDGETS if by_drover else _WORK
-    async with rig.loaded(*work) as cluster, measuring_outages(rig.kube, cluster.namespace) as meter:
+    async with rig.with_workloads(*work) as cluster, measuring_outages(rig.kube, cluster.namespace) as meter:
         done = await (rig.drover if by_drover else rig.kubectl)("drain", NODE)
         await rig.require_drained(cluster, *work)
         return done.seconds, await _longest_outage(meter)

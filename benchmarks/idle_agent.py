@@ -10,29 +10,31 @@ from tempfile import TemporaryDirectory
 import aiohttp
 import psutil
 
-from benchmarks.report import Row
-from benchmarks.rig import DROVER, require
-from benchmarks.usage import peak_megabytes
+from benchmarks.harness import DROVER, require
+from benchmarks.report import BenchmarkRow
+from benchmarks.resource_usage import peak_megabytes
 from drover.model.health import agent_api
 from drover.servers.ports import LOOPBACK, reserved_port
-from drover.servers.process import running
+from drover.servers.process import running_process
 
 _IDLE_SECONDS = 15
 _MEGABYTES, _PERCENT = 80, 1
 _TOKEN = "only-for-this-benchmark"
 
 
-async def measure(repeats: int) -> list[Row]:
+async def measure(repeats: int) -> list[BenchmarkRow]:
     """It has run its checks once, on an empty host whose kernel log is a pipe."""
     with TemporaryDirectory(prefix="drover-bench-") as scratch, reserved_port() as port:
         root, kmsg = _make_host(Path(scratch))
         own = {"token_file": str(root / "token"), "root": scratch, "listen": LOOPBACK, "port": port}
         command = [str(DROVER), "agent", "--node", "gpu-0"]
         async with (
-            running("The agent", command, root / "agent.log", {"DROVER_AGENT": json.dumps(own)}) as agent,
-            running("Python", [sys.executable, "-c", "import time; time.sleep(600)"], root / "python.log") as python,
+            running_process("The agent", command, root / "agent.log", {"DROVER_AGENT": json.dumps(own)}) as agent,
+            running_process(
+                "Python", [sys.executable, "-c", "import time; time.sleep(600)"], root / "python.log"
+            ) as python,
         ):
-            await agent.until_logged("agent ready")
+            await agent.wait_until_logged("agent ready")
             url, headers = f"http://{LOOPBACK}:{port}{agent_api.CHECKS_PATH}", {agent_api.TOKEN_HEADER: _TOKEN}
             async with aiohttp.request(
                 "POST", url, headers=headers, json={"gpus": 8, "limits": {"skip": ["others"]}}
@@ -49,7 +51,7 @@ async def measure(repeats: int) -> list[Row]:
     )
     baseline = f"a sleeping Python: {floor:.0f} MB"
     return [
-        Row(
+        BenchmarkRow(
             f"The agent, idle for {_IDLE_SECONDS} s",
             target,
             measured,

@@ -8,13 +8,15 @@ from dataclasses import dataclass
 from statistics import median
 from uuid import uuid4
 
-from benchmarks.report import Row, spread
-from benchmarks.rig import NODE, POD_START, Rig, require
+from benchmarks.harness import NODE, POD_START, BenchmarkLab, require
+from benchmarks.report import BenchmarkRow, format_timings
 from drover.kube.client import Json
-from drover.lab import knobs, nodes, objects, workloads
-from drover.lab.cluster import NODES, Cluster
-from drover.lab.mirror import Mirror, mirroring
-from drover.lab.outage import measuring_outages
+from drover.lab import lab_marks
+from drover.lab.kube import objects
+from drover.lab.kube.cluster import NODES, LabCluster
+from drover.lab.kube.mirror import Mirror, mirroring
+from drover.lab.manifests import nodes, workloads
+from drover.lab.measuring.outage import measuring_outages
 from drover.lab.waiting import until
 
 _RANKS, _EMPTIED, _GPUS = 8, 4, 64
@@ -41,23 +43,23 @@ class _Stalls:
             self.count, self.since = self.count + 1, now
 
 
-async def measure(rig: Rig, repeats: int) -> AsyncIterator[Row]:
+async def measure(rig: BenchmarkLab, repeats: int) -> AsyncIterator[BenchmarkRow]:
     yield await _job(rig, repeats)
     drover, kubectl = [], []
     for _ in range(repeats):
         drover.append(await _outage_with_pull(rig, by_drover=True))
         kubectl.append(await _outage_with_pull(rig, by_drover=False))
     share = median(drover) / median(kubectl)
-    yield Row(
+    yield BenchmarkRow(
         f"A StatefulSet pod with a {_PULL} s image pull and a {POD_START} s start:\ntime offline",
         "at most a quarter of kubectl's",
-        f"{spread(drover)}, {share:.0%}",
-        [f"kubectl drain: {spread(kubectl)}"],
+        f"{format_timings(drover)}, {share:.0%}",
+        [f"kubectl drain: {format_timings(kubectl)}"],
         met=share <= 1 / 4,
     )
 
 
-async def _job(rig: Rig, repeats: int) -> Row:
+async def _job(rig: BenchmarkLab, repeats: int) -> BenchmarkRow:
     await rig.worker.kill()
     rig.worker = await rig.lab.start_worker({"DROVER_BUDGET": f'{{"max_disrupted": {_EMPTIED}}}'})
     drover = [await _empty_nodes(rig, "drover") for _ in range(repeats)]
@@ -72,11 +74,11 @@ async def _job(rig: Rig, repeats: int) -> Row:
 
     def words(stalls: list[_Stalls]) -> str:
         times = "/".join(sorted({str(each.count) for each in stalls}))
-        stalled = spread([each.seconds for each in stalls])
+        stalled = format_timings([each.seconds for each in stalls])
         return f"interruptions: {times}; {lost(stalls):.0f} GPU-seconds; stalled {stalled}"
 
     share = lost(drover) / min(lost(hasty), lost(careful))
-    return Row(
+    return BenchmarkRow(
         f"Emptying {_EMPTIED} nodes under one {_RANKS}-node job:\nGPU-time lost",
         "one interruption, and at most a third of the better baseline's",
         f"{words(drover)}; {share:.0%}",
@@ -85,7 +87,7 @@ async def _job(rig: Rig, repeats: int) -> Row:
     )
 
 
-async def _empty_nodes(rig: Rig, way: str) -> _Stalls:
+async def _empty_nodes(rig: BenchmarkLab, way: str) -> _Stalls:
     stalls = _Stalls()
     async with _rack(rig) as (cluster, names):
         leaving, free = names[:_EMPTIED], set(names[_RANKS:])
@@ -117,8 +119,8 @@ async def _empty_nodes(rig: Rig, way: str) -> _Stalls:
 
 
 @asynccontextmanager
-async def _rack(rig: Rig) -> AsyncIterator[tuple[Cluster, list[str]]]:
-    cluster = Cluster(rig.kube, f"bench-{uuid4().hex[:8]}")
+async def _rack(rig: BenchmarkLab) -> AsyncIterator[tuple[LabCluster, list[str]]]:
+    cluster = LabCluster(rig.kube, f"bench-{uuid4().hex[:8]}")
     await cluster.add_namespace(cluster.namespace)
     names = [f"{cluster.namespace}-{number}" for number in range(_RANKS + _EMPTIED)]
     await cluster.add_nodes(*(nodes.node(name, labels={"rack": cluster.namespace}) for name in names))
@@ -127,12 +129,12 @@ async def _rack(rig: Rig) -> AsyncIterator[tuple[Cluster, list[str]]]:
     await asyncio.gather(*(rig.kube.delete(f"{NODES}/{objects.name(it)}", uid=objects.uid(it)) for it in added))
 
 
-async def _outage_with_pull(rig: Rig, *, by_drover: bool) -> float:
+async def _outage_with_pull(rig: BenchmarkLab, *, by_drover: bool) -> float:
     image = f"model-{uuid4().hex[:8]}"
     work: tuple[Json, Json] = workloads.stateful_set("db", gpus=8, image=image), workloads.service("db")
-    async with rig.loaded(*work) as cluster, measuring_outages(rig.kube, cluster.namespace) as meter:
+    async with rig.with_workloads(*work) as cluster, measuring_outages(rig.kube, cluster.namespace) as meter:
         for node in await rig.kube.items(NODES):
-            slow = {"metadata": {"annotations": {knobs.PULL_SECONDS: f"{image}={_PULL}"}}}
+            slow = {"metadata": {"annotations": {lab_marks.PULL_SECONDS: f"{image}={_PULL}"}}}
             await rig.kube.patch(f"{NODES}/{objects.name(node)}", slow)
         await (rig.drover if by_drover else rig.kubectl)("drain", NODE)
         await rig.require_drained(cluster, *work)

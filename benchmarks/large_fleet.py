@@ -7,13 +7,14 @@ from dataclasses import dataclass
 from statistics import median
 from uuid import uuid4
 
-from benchmarks.crowd import PODS_A_NODE, crowd
-from benchmarks.report import Row, spread
-from benchmarks.rig import NO_SWEEPS, NODE, POD_START, Rig, require, scratch_lab, with_worker
-from benchmarks.usage import peak_megabytes
-from drover.lab import knobs, workloads
-from drover.lab.cluster import NODES, Cluster
-from drover.lab.running import Options
+from benchmarks.fleet_setup import PODS_PER_NODE, populate_fleet
+from benchmarks.harness import NO_SWEEPS, NODE, POD_START, BenchmarkLab, require, scratch_lab, with_worker
+from benchmarks.report import BenchmarkRow, format_timings
+from benchmarks.resource_usage import peak_megabytes
+from drover.lab import lab_marks
+from drover.lab.kube.cluster import NODES, LabCluster
+from drover.lab.manifests import workloads
+from drover.lab.runtime.running import LabOptions
 
 _SMALL, _LARGE = 50, 5000
 _TIMES_SMALL, _MEGABYTES = 1.5, 500
@@ -22,9 +23,11 @@ _SPARE = ("gpu-1", "gpu-2", "gpu-3")
 _OPEN = "example.com/open"
 _WORK = [
     workloads.deployment(
-        f"server-{number}", annotations={knobs.START_SECONDS: str(POD_START)}, pod_spec={"nodeSelector": {_OPEN: "yes"}}
+        f"server-{number}",
+        annotations={lab_marks.START_SECONDS: str(POD_START)},
+        pod_spec={"nodeSelector": {_OPEN: "yes"}},
     )
-    for number in range(PODS_A_NODE)
+    for number in range(PODS_PER_NODE)
 ]
 _WAYS = ("graceful", "evict", "kubectl")
 
@@ -35,20 +38,21 @@ class _Figures:
     megabytes: float
 
 
-async def measure(repeats: int, nodes: int = _LARGE) -> AsyncIterator[Row]:
+async def measure(repeats: int, nodes: int = _LARGE) -> AsyncIterator[BenchmarkRow]:
     small, large = await _on_fleet(_SMALL, repeats), await _on_fleet(nodes, repeats)
-    kubectl = f"kubectl drain: {spread(large.seconds['kubectl'])}, and {spread(small.seconds['kubectl'])} on {_SMALL}"
+    on_large, on_small = (format_timings(fleet.seconds["kubectl"]) for fleet in (large, small))
+    kubectl = f"kubectl drain: {on_large}, and {on_small} on {_SMALL}"
     for policy in _WAYS[:2]:
         ratio = median(large.seconds[policy]) / median(small.seconds[policy])
-        yield Row(
+        yield BenchmarkRow(
             f"One node's drain on {nodes:,} nodes, --policy {policy}",
             f"at most {_TIMES_SMALL} times as long as on {_SMALL}",
-            f"{spread(large.seconds[policy])}, {ratio:.2f} times",
-            [f"on {_SMALL} nodes: {spread(small.seconds[policy])}", kubectl],
+            f"{format_timings(large.seconds[policy])}, {ratio:.2f} times",
+            [f"on {_SMALL} nodes: {format_timings(small.seconds[policy])}", kubectl],
             met=ratio <= _TIMES_SMALL,
         )
-    yield Row(
-        f"The worker's peak memory at {nodes:,} nodes and {nodes * PODS_A_NODE:,} pods, after those drains",
+    yield BenchmarkRow(
+        f"The worker's peak memory at {nodes:,} nodes and {nodes * PODS_PER_NODE:,} pods, after those drains",
         f"under {_MEGABYTES} MB",
         f"{large.megabytes:.0f} MB",
         [f"at {_SMALL} nodes: {small.megabytes:.0f} MB"],
@@ -58,8 +62,8 @@ async def measure(repeats: int, nodes: int = _LARGE) -> AsyncIterator[Row]:
 
 async def _on_fleet(nodes: int, repeats: int) -> _Figures:
     """The drained node and the spare ones come on top of `nodes`."""
-    async with scratch_lab(Options(more_nodes=nodes, pod_start=0, audit=False)) as (lab, kube):
-        await crowd(lab, Cluster(kube), nodes)
+    async with scratch_lab(LabOptions(more_nodes=nodes, pod_start=0, audit=False)) as (lab, kube):
+        await populate_fleet(lab, LabCluster(kube), nodes)
         async with with_worker(lab, kube, NO_SWEEPS) as rig:
             await _open(rig, NODE)
             await _drain(rig, "graceful")  # a worker's first drain pays for what it loads once
@@ -69,8 +73,8 @@ async def _on_fleet(nodes: int, repeats: int) -> _Figures:
             return _Figures(seconds, peak_megabytes(rig.worker.pid))
 
 
-async def _drain(rig: Rig, way: str) -> float:
-    cluster = Cluster(rig.kube, f"bench-{uuid4().hex[:8]}")
+async def _drain(rig: BenchmarkLab, way: str) -> float:
+    cluster = LabCluster(rig.kube, f"bench-{uuid4().hex[:8]}")
     await cluster.add_namespace(cluster.namespace)
     created = await cluster.apply(*_WORK)
     require(len(await cluster.pods_on(NODE)) == len(_WORK), f"Not all the work was on {NODE} to begin with.")
@@ -83,6 +87,6 @@ async def _drain(rig: Rig, way: str) -> float:
     return run.seconds
 
 
-async def _open(rig: Rig, *names: str, value: str | None = "yes") -> None:
+async def _open(rig: BenchmarkLab, *names: str, value: str | None = "yes") -> None:
     patch = {"metadata": {"labels": {_OPEN: value}}}
     await asyncio.gather(*(rig.kube.patch(f"{NODES}/{name}", patch) for name in names))

@@ -8,58 +8,60 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from statistics import median
 
-from benchmarks.report import Row, spread
-from benchmarks.rig import NODE, Rig, require
+from benchmarks.harness import NODE, BenchmarkLab, require
+from benchmarks.report import BenchmarkRow, format_timings
 from drover.kube.client import Json
-from drover.lab import knobs, objects, workloads
-from drover.lab.access import until_serving
-from drover.lab.cluster import Cluster
-from drover.lab.mirror import Mirror, mirroring
+from drover.lab import lab_marks
+from drover.lab.access import until_worker_ready
+from drover.lab.kube import objects
+from drover.lab.kube.cluster import LabCluster
+from drover.lab.kube.mirror import Mirror, mirroring
+from drover.lab.manifests import workloads
 from drover.lab.waiting import until
 
 _TARGET = 10
 _HAND_OVER_TARGET = 2
 # Its pods are ready at once, so only the knob that the benchmark holds decides when a replacement is.
 _WORK = (
-    workloads.deployment("llm", annotations={knobs.START_SECONDS: "0"}),
-    workloads.budget("llm", minAvailable=1),
+    workloads.deployment("llm", annotations={lab_marks.START_SECONDS: "0"}),
+    workloads.pdb("llm", minAvailable=1),
 )
 
 
-async def measure(rig: Rig, repeats: int) -> list[Row]:
+async def measure(rig: BenchmarkLab, repeats: int) -> list[BenchmarkRow]:
     progress, ready = zip(*[await _kill_and_replace(rig) for _ in range(repeats)], strict=True)
     stopped = [await _hand_over(rig, signal.SIGTERM) for _ in range(repeats)]
     killed = [await _hand_over(rig, signal.SIGKILL) for _ in range(repeats)]
     return [
-        Row(
+        BenchmarkRow(
             "After SIGKILL: a new worker's\nstart to its first eviction",
             f"at most {_TARGET} s",
-            spread(progress),
-            [f"its start to polling for work: {spread(ready)}", "kubectl drain: nothing takes over"],
+            format_timings(progress),
+            [f"its start to polling for work: {format_timings(ready)}", "kubectl drain: nothing takes over"],
             met=median(progress) <= _TARGET,
         ),
-        Row(
+        BenchmarkRow(
             "From SIGTERM to the other\nworker's first eviction",
             f"at most {_HAND_OVER_TARGET} s",
-            spread(stopped),
-            [f"from SIGKILL: {spread(killed)}"],
+            format_timings(stopped),
+            [f"from SIGKILL: {format_timings(killed)}"],
             met=median(stopped) <= _HAND_OVER_TARGET,
         ),
     ]
 
 
-async def _kill_and_replace(rig: Rig) -> tuple[float, float]:
+async def _kill_and_replace(rig: BenchmarkLab) -> tuple[float, float]:
     async with _waiting_drain(rig) as (let_go, evicted_at):
         await rig.worker.kill()
         started = time.perf_counter()
         rig.worker = await rig.lab.start_worker(wait=False)
         await let_go()
-        await until_serving(rig.worker)
+        await until_worker_ready(rig.worker)
         ready = time.perf_counter() - started
     return evicted_at[0] - started, ready
 
 
-async def _hand_over(rig: Rig, stop: signal.Signals) -> float:
+async def _hand_over(rig: BenchmarkLab, stop: signal.Signals) -> float:
     async with _waiting_drain(rig) as (let_go, evicted_at):
         leaving, rig.worker = rig.worker, await rig.lab.start_worker()
         started = time.perf_counter()
@@ -70,9 +72,9 @@ async def _hand_over(rig: Rig, stop: signal.Signals) -> float:
 
 
 @asynccontextmanager
-async def _waiting_drain(rig: Rig) -> AsyncIterator[tuple[Callable[[], Awaitable[None]], list[float]]]:
+async def _waiting_drain(rig: BenchmarkLab) -> AsyncIterator[tuple[Callable[[], Awaitable[None]], list[float]]]:
     """The replacement turns ready only when the body lets it, so the old pod's eviction is the next worker's."""
-    async with rig.loaded(*_WORK) as cluster:
+    async with rig.with_workloads(*_WORK) as cluster:
         [old] = await cluster.pods_on(NODE)
         evicted_at: list[float] = []
 
@@ -98,8 +100,8 @@ async def _waiting_drain(rig: Rig) -> AsyncIterator[tuple[Callable[[], Awaitable
         await rig.require_drained(cluster, *_WORK)
 
 
-async def _hold_replacements(cluster: Cluster, held: bool) -> None:
-    patch = {"metadata": {"annotations": {knobs.NEVER_READY: "true" if held else None}}}
+async def _hold_replacements(cluster: LabCluster, held: bool) -> None:
+    patch = {"metadata": {"annotations": {lab_marks.NEVER_READY: "true" if held else None}}}
     for name in map(objects.name, await cluster.kube.items("/api/v1/nodes")):
         if name != NODE:
             await cluster.kube.patch(f"/api/v1/nodes/{name}", patch)

@@ -9,11 +9,11 @@ from statistics import median
 
 import psutil
 
-from starters._output.terminal import say
+from starters._output.terminal import print_line
 
 
 @dataclass(frozen=True)
-class Row:
+class BenchmarkRow:
     what: str
     target: str
     measured: str
@@ -21,20 +21,20 @@ class Row:
     met: bool
 
 
-def spread(seconds: Sequence[float]) -> str:
+def format_timings(seconds: Sequence[float]) -> str:
     return f"{median(seconds):.2f} s ({min(seconds):.2f}-{max(seconds):.2f})"
 
 
-def show(row: Row) -> None:
+def print_row(row: BenchmarkRow) -> None:
     verdict, style = ("met", "green") if row.met else ("MISSED", "bold red")
-    say(f"{verdict}: {' '.join(row.what.split())}", style)
+    print_line(f"{verdict}: {' '.join(row.what.split())}", style)
     facts = [("target", row.target), ("Drover", row.measured.replace("\n", "; "))]
     facts += [*(("beside", each) for each in row.baselines), ("load", f"{os.getloadavg()[0]:.1f}")]
     for name, text in facts:
-        say(f"  {name:8}{' '.join(text.split())}")
+        print_line(f"  {name:8}{' '.join(text.split())}")
 
 
-def machine() -> str:
+def describe_host() -> str:
     memory = psutil.virtual_memory().total / 2**30
     system = f"{platform.system()} {platform.machine()}, Python {platform.python_version()}"
     return f"{_processor()}, {os.cpu_count()} logical cores, {memory:.0f} GiB, {system}; load {os.getloadavg()[0]:.1f}"

@@ -9,17 +9,17 @@ from uuid import uuid4
 
 from pydantic import TypeAdapter
 
-from benchmarks.report import Row, spread
-from benchmarks.rig import Rig, require
+from benchmarks.harness import BenchmarkLab, require
+from benchmarks.report import BenchmarkRow, format_timings
 from drover.clouds.provider import Provider
 from drover.clouds.registry import provider_for
 from drover.kube.client import Json
 from drover.kube.kinds import GROUPS
-from drover.lab import objects
-from drover.lab.clouds.emulator import Emulator
-from drover.lab.clouds.things import Deed
-from drover.lab.cluster import NODES
-from drover.lab.mirror import Mirror, mirroring
+from drover.lab.clouds.emulator import CloudEmulator
+from drover.lab.clouds.models import LedgerAction
+from drover.lab.kube import objects
+from drover.lab.kube.cluster import NODES
+from drover.lab.kube.mirror import Mirror, mirroring
 from drover.lab.waiting import until
 from drover.model.clouds.accounts import Account
 from drover.model.common import marks
@@ -31,10 +31,10 @@ _TARGET = 5
 _READS_TO_PLAN = 4  # two plans, the first count of the pool, and the last
 
 
-async def measure(rig: Rig, repeats: int) -> AsyncIterator[Row]:
-    assert rig.lab.sky
+async def measure(rig: BenchmarkLab, repeats: int) -> AsyncIterator[BenchmarkRow]:
+    assert rig.lab.clouds
     for cloud in Cloud:
-        emulator = rig.lab.sky.emulators[cloud]
+        emulator = rig.lab.clouds.emulators[cloud]
         emulator.model.conditions.boot_seconds = _BOOT
         account: Account = TypeAdapter(Account).validate_python(emulator.account)
         provider, paced = provider_for(account), cloud is Cloud.LAMBDA
@@ -48,22 +48,25 @@ async def measure(rig: Rig, repeats: int) -> AsyncIterator[Row]:
             )
         else:
             bare = [await _bare(rig, emulator, provider) for _ in range(repeats)]
-            what, baseline = f"time beyond a {_BOOT} s boot", f"one SDK call and a watch, in process: {spread(bare)}"
+            what, baseline = (
+                f"time beyond a {_BOOT} s boot",
+                f"one SDK call and a watch, in process: {format_timings(bare)}",
+            )
         asked = f"{median(reads):.0f} reads of the pool in {median(polls):.0f} polls"
         met = median(added) <= _TARGET and all(read <= poll for read, poll in zip(reads, polls, strict=True))
         title, target = f"Scale 0 to {_NODES} on {cloud}:\n{what}", f"at most {_TARGET} s,\none read a poll"
-        yield Row(title, target, f"{spread(added)}\n{asked}", [baseline], met=met)
+        yield BenchmarkRow(title, target, f"{format_timings(added)}\n{asked}", [baseline], met=met)
 
 
-async def _by_drover(rig: Rig, emulator: Emulator, provider: Provider) -> tuple[float, float, float]:
+async def _by_drover(rig: BenchmarkLab, emulator: CloudEmulator, provider: Provider) -> tuple[float, float, float]:
     """The time added, the whole time, and its calls as a number of reads of the full pool."""
-    async with new_group(rig, emulator) as name:
+    async with temporary_group(rig, emulator) as name:
         await rig.drover("scale", name, "1", "--dry-run")  # a worker imports a cloud's SDK once in its life
         emulator.calls.clear()
         run = await rig.drover("scale", name, str(_NODES))
         ended, calls = time.time(), sum(not call.writes for call in emulator.calls)
-        bought = [entry for entry in emulator.model.deeds(Deed.BUY) if entry.pool == name]
-        ready = [node for node in await nodes_of(rig, name) if objects.is_ready(node)]
+        bought = [entry for entry in emulator.model.deeds(LedgerAction.BUY) if entry.pool == name]
+        ready = [node for node in await group_nodes(rig, name) if objects.is_ready(node)]
         require(len(bought) == len(ready) == _NODES, f"It bought {len(bought)}, and {len(ready)} are Ready.")
         await asyncio.to_thread(provider.pool, name)
         emulator.calls.clear()
@@ -72,8 +75,8 @@ async def _by_drover(rig: Rig, emulator: Emulator, provider: Provider) -> tuple[
         return waited - _BOOT, run.seconds, calls / len(emulator.calls)
 
 
-async def _bare(rig: Rig, emulator: Emulator, provider: Provider) -> float:
-    async with new_group(rig, emulator) as name:
+async def _bare(rig: BenchmarkLab, emulator: CloudEmulator, provider: Provider) -> float:
+    async with temporary_group(rig, emulator) as name:
         wanted = GROUPS.decode(await rig.kube.get(GROUPS.path(name=name))).status.pool
         nodes = Mirror(rig.kube, NODES, lambda *_: None, labelSelector=f"{marks.GROUP}={name}")
         async with mirroring(nodes):
@@ -87,10 +90,12 @@ async def _bare(rig: Rig, emulator: Emulator, provider: Provider) -> float:
 
 
 @asynccontextmanager
-async def new_group(rig: Rig, emulator: Emulator, size: int = 0, **fields: object) -> AsyncIterator[str]:
-    assert rig.lab.sky
+async def temporary_group(
+    rig: BenchmarkLab, emulator: CloudEmulator, size: int = 0, **fields: object
+) -> AsyncIterator[str]:
+    assert rig.lab.clouds
     name = f"b{uuid4().hex[:8]}"
-    await rig.lab.sky.add_group(emulator.cloud, size, name, devices="", **fields)
+    await rig.lab.clouds.add_group(emulator.cloud, size, name, devices="", **fields)
     yield name
     await rig.kube.request("DELETE", GROUPS.path(name=name))
     emulator.model.delete_pool(emulator.model.pools[name])
@@ -98,5 +103,5 @@ async def new_group(rig: Rig, emulator: Emulator, size: int = 0, **fields: objec
     await asyncio.sleep(_BOOT)  # for the controllers to digest that
 
 
-async def nodes_of(rig: Rig, group: str) -> list[Json]:
+async def group_nodes(rig: BenchmarkLab, group: str) -> list[Json]:
     return await rig.kube.items(NODES, labelSelector=f"{marks.GROUP}={group}")

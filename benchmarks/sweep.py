@@ -11,13 +11,13 @@ import aiohttp
 import yaml
 from temporalio.client import Client
 
-from benchmarks.report import Row, spread
-from benchmarks.rig import NO_SWEEPS, Rig, require, running_rig
-from benchmarks.usage import peak_megabytes
+from benchmarks.harness import NO_SWEEPS, BenchmarkLab, require, running_benchmark_lab
+from benchmarks.report import BenchmarkRow, format_timings
+from benchmarks.resource_usage import peak_megabytes
 from drover.kube.auth.tokens import AgentTokens
-from drover.lab.running import Options
+from drover.lab.runtime.running import LabOptions
 from drover.model.health import agent_api
-from drover.model.health.agent_identity import Caller
+from drover.model.health.agent_identity import AgentCaller
 from drover.settings import DEFAULT_NAMESPACE
 
 _SMALL, _LARGE = 1000, 5000
@@ -35,31 +35,34 @@ class _Figures:
     megabytes: float
 
 
-async def measure(repeats: int) -> AsyncIterator[Row]:
+async def measure(repeats: int) -> AsyncIterator[BenchmarkRow]:
     small = await _on_fleet(_SMALL, repeats, bare=True)
     ratio = median(small.sweeps) / median(small.bare)
-    yield Row(
+    yield BenchmarkRow(
         f"Sweep of {_SMALL:,} nodes",
         f"at most {_TIMES_BARE} times a bare loop, under {_EVENTS} events",
-        f"{spread(small.sweeps)}, {ratio:.1f} times; {small.events} events",
-        [f"bare loop: {spread(small.bare)}", f"the first, which writes every Node: {small.first:.2f} s"],
+        f"{format_timings(small.sweeps)}, {ratio:.1f} times; {small.events} events",
+        [f"bare loop: {format_timings(small.bare)}", f"the first, which writes every Node: {small.first:.2f} s"],
         met=ratio <= _TIMES_BARE and small.events < _EVENTS,
     )
     large = await _on_fleet(_LARGE, repeats, bare=False)
     growth, writes = median(large.sweeps) / median(small.sweeps), small.writes + large.writes
-    yield Row(
+    yield BenchmarkRow(
         f"Sweep of {_LARGE:,} nodes",
         f"at most {_TIMES_SMALL} times that, worker under {_MEGABYTES} MB",
-        f"{spread(large.sweeps)}, {growth:.1f} times; {large.megabytes:.0f} MB at its peak, {large.events} events",
+        f"{format_timings(large.sweeps)}, {growth:.1f} times; "
+        f"{large.megabytes:.0f} MB at its peak, {large.events} events",
         [f"the first, which writes every Node: {large.first:.2f} s"],
         met=growth <= _TIMES_SMALL and large.megabytes < _MEGABYTES,
     )
     source = ["by the API server's audit log"]
-    yield Row("Writes to Kubernetes by sweeps that find no change", "none", str(writes), source, met=not writes)
+    yield BenchmarkRow(
+        "Writes to Kubernetes by sweeps that find no change", "none", str(writes), source, met=not writes
+    )
 
 
 async def _on_fleet(nodes: int, repeats: int, *, bare: bool) -> _Figures:
-    async with running_rig(Options(nodes=nodes), NO_SWEEPS) as rig:
+    async with running_benchmark_lab(LabOptions(nodes=nodes), NO_SWEEPS) as rig:
         first, audit_log = await _sweep(rig, nodes), rig.lab.folder.audit_log
         await asyncio.sleep(nodes / 500)  # for the controllers to digest those writes
         logged = audit_log.read_bytes().count(b"\n")
@@ -74,22 +77,22 @@ async def _on_fleet(nodes: int, repeats: int, *, bare: bool) -> _Figures:
         return _Figures(sweeps, loops, first, len(history.events), writes, peak_megabytes(rig.worker.pid))
 
 
-async def _sweep(rig: Rig, nodes: int) -> float:
+async def _sweep(rig: BenchmarkLab, nodes: int) -> float:
     run = await rig.drover("sweep")
     require(f"{nodes} nodes: {nodes} healthy" in run.output, f"Not every node was found healthy: {run.output[-500:]}")
     return run.seconds
 
 
-async def _accepted_tokens(rig: Rig, nodes: int) -> list[str]:
+async def _accepted_tokens(rig: BenchmarkLab, nodes: int) -> list[str]:
     """One for each node, which its agent has had reviewed already."""
     async with rig.lab.admin() as kube:
-        issuer = AgentTokens(kube, DEFAULT_NAMESPACE, Caller.OPERATOR)
+        issuer = AgentTokens(kube, DEFAULT_NAMESPACE, AgentCaller.OPERATOR)
         tokens = [await issuer.for_node(f"gpu-{number}") for number in range(nodes)]
     await _bare_loop(rig, tokens)
     return tokens
 
 
-async def _bare_loop(rig: Rig, tokens: list[str]) -> float:
+async def _bare_loop(rig: BenchmarkLab, tokens: list[str]) -> float:
     """The same request to each agent, with no process start, Temporal or Kubernetes."""
     agent, unasked = yaml.safe_load(rig.lab.folder.settings.read_text())["agent"], enumerate(tokens)
 

@@ -7,23 +7,23 @@ from collections.abc import AsyncIterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from statistics import median
 
-from benchmarks.report import Row, spread
-from benchmarks.rig import BUDGET_LIFTED, Rig, require, scratch_lab, with_worker
-from drover.lab import workloads
-from drover.lab.cluster import Cluster
+from benchmarks.harness import BUDGET_LIFTED, BenchmarkLab, require, scratch_lab, with_worker
+from benchmarks.report import BenchmarkRow, format_timings
+from drover.lab.kube.cluster import LabCluster
+from drover.lab.manifests import workloads
+from drover.lab.measuring.traffic import RequestCounts
+from drover.lab.measuring.traffic_drill import DrillServer, under_traffic
 from drover.lab.real import model_server
-from drover.lab.running import Options
-from drover.lab.traffic import Counts
-from drover.lab.traffic_drill import Server, under_traffic
+from drover.lab.runtime.running import LabOptions
 from drover.model.common import marks
 
 _STREAM_SECONDS = 20
 _LEAST_RATE = 50
 _SERVERS = (
-    Server(node="real-0", kind="Deployment", on_sigterm="exit"),
-    Server(node="real-1", kind="Deployment", on_sigterm="finish"),
-    Server(node="real-2", kind="StatefulSet", on_sigterm="exit"),
-    Server(node="real-3", kind="StatefulSet", on_sigterm="finish"),
+    DrillServer(node="real-0", kind="Deployment", on_sigterm="exit"),
+    DrillServer(node="real-1", kind="Deployment", on_sigterm="finish"),
+    DrillServer(node="real-2", kind="StatefulSet", on_sigterm="exit"),
+    DrillServer(node="real-3", kind="StatefulSet", on_sigterm="finish"),
 )
 _NODES, _SPARE = [server.node for server in _SERVERS], "real-4"
 _METRIC = {marks.CUTOVER_METRIC: "vllm:num_requests_running"}
@@ -33,15 +33,15 @@ _MOST_ADDED = 3
 
 @dataclass(frozen=True)
 class _Run:
-    server: Server
-    counts: Counts
+    server: DrillServer
+    counts: RequestCounts
     outcome: str = ""  # as Drover reported it
     seconds: float = 0
 
 
-async def measure(repeats: int) -> AsyncIterator[Row]:
+async def measure(repeats: int) -> AsyncIterator[BenchmarkRow]:
     """Each round drains four nodes at once, one for each kind of server. `repeats` applies to the added time alone."""
-    async with scratch_lab(Options(nodes=0, real_nodes=len(_SERVERS) + 1, audit=False)) as (lab, kube):
+    async with scratch_lab(LabOptions(nodes=0, real_nodes=len(_SERVERS) + 1, audit=False)) as (lab, kube):
         async with with_worker(lab, kube, _settings(agent=True)) as rig:
             yield await _added_time(rig, repeats)
             control, by_kubectl = await _without_drover(rig, drains=False), await _without_drover(rig, drains=True)
@@ -54,7 +54,7 @@ async def measure(repeats: int) -> AsyncIterator[Row]:
             kept_alive_by_kubectl = await _without_drover(rig, drains=True, keep_alive=True)
     drains = {"agent": by_agent, "metric": by_metric, "no evidence": unobserved}
     every = [run for runs in drains.values() for run in runs]
-    yield Row(
+    yield BenchmarkRow(
         f"Failed requests over {len(every)} drains, half of them with the worker killed during the cutover",
         "0",
         "\n".join([_failures(every), *(f"{name}: {_reported(runs)}" for name, runs in drains.items())]),
@@ -69,7 +69,7 @@ async def measure(repeats: int) -> AsyncIterator[Row]:
             [run for run in runs if run.server.on_sigterm == on_sigterm] for runs in (kept_alive, kept_alive_by_kubectl)
         )
         what = "finish their requests" if on_sigterm == "finish" else "exit at once"
-        yield Row(
+        yield BenchmarkRow(
             f"Failed requests on kept-alive connections over {len(ours)} drains, of servers that {what}",
             target,
             f"{_failures(ours)}\n{_reported(ours)}",
@@ -78,11 +78,13 @@ async def measure(repeats: int) -> AsyncIterator[Row]:
         )
 
 
-async def _twice(rig: Rig, servers: Sequence[Server], *, agent: bool) -> list[_Run]:
+async def _twice(rig: BenchmarkLab, servers: Sequence[DrillServer], *, agent: bool) -> list[_Run]:
     return [*await _with_drover(rig, servers, agent=agent), *await _with_drover(rig, servers, agent=agent, kill=True)]
 
 
-async def _with_drover(rig: Rig, servers: Sequence[Server], *, agent: bool, kill: bool = False) -> list[_Run]:
+async def _with_drover(
+    rig: BenchmarkLab, servers: Sequence[DrillServer], *, agent: bool, kill: bool = False
+) -> list[_Run]:
     async with under_traffic(rig.lab, rig.kube, servers, _SPARE, stream_seconds=_STREAM_SECONDS) as drill:
         draining = asyncio.ensure_future(rig.drover("drain", *_NODES, "--json"))
         if kill:
@@ -100,7 +102,7 @@ async def _with_drover(rig: Rig, servers: Sequence[Server], *, agent: bool, kill
     ]
 
 
-async def _without_drover(rig: Rig, *, drains: bool, keep_alive: bool = False) -> list[_Run]:
+async def _without_drover(rig: BenchmarkLab, *, drains: bool, keep_alive: bool = False) -> list[_Run]:
     """kubectl gets no budgets, as it could not evict a Deployment's only pod under one."""
     servers = _varied(has_budget=False, keep_alive=keep_alive)
     async with under_traffic(rig.lab, rig.kube, servers, _SPARE, stream_seconds=_STREAM_SECONDS) as drill:
@@ -114,9 +116,9 @@ async def _without_drover(rig: Rig, *, drains: bool, keep_alive: bool = False) -
     return [_Run(server, _at_full_rate(counts)) for server, counts in zip(servers, drill.counts, strict=True)]
 
 
-async def _added_time(rig: Rig, repeats: int) -> Row:
+async def _added_time(rig: BenchmarkLab, repeats: int) -> BenchmarkRow:
     async def drain(annotations: Mapping[str, str]) -> float:
-        cluster, node = Cluster(rig.kube), _NODES[0]
+        cluster, node = LabCluster(rig.kube), _NODES[0]
         work = model_server.deployment("idle", annotations=annotations), workloads.service("idle")
         created = await cluster.apply(*work, on=node)
         seconds = (await rig.drover("drain", node)).seconds
@@ -127,11 +129,11 @@ async def _added_time(rig: Rig, repeats: int) -> Row:
     pairs = [(await drain({}), await drain({marks.CUTOVER_TIMEOUT: "0s"})) for _ in range(repeats)]
     cut_over, plain = zip(*pairs, strict=True)
     added = median(cut_over) - median(plain)
-    return Row(
+    return BenchmarkRow(
         "Time that a cutover adds to a drain, with an agent and no request running",
         f"at most {_MOST_ADDED} s",
-        f"{added:.2f} s: the drain takes {spread(cut_over)}",
-        [f"with the cutover off: {spread(plain)}"],
+        f"{added:.2f} s: the drain takes {format_timings(cut_over)}",
+        [f"with the cutover off: {format_timings(plain)}"],
         met=added <= _MOST_ADDED,
     )
 
@@ -140,22 +142,24 @@ def _settings(*, agent: bool) -> dict[str, str]:
     return BUDGET_LIFTED | {"DROVER_HEALTH": json.dumps({"sweep": False, "agent": agent})}
 
 
-def _varied(*, has_budget: bool = True, keep_alive: bool = False, annotations: Mapping[str, str] = {}) -> list[Server]:
+def _varied(
+    *, has_budget: bool = True, keep_alive: bool = False, annotations: Mapping[str, str] = {}
+) -> list[DrillServer]:
     return [
         replace(server, has_budget=has_budget, keep_alive=keep_alive, annotations=annotations) for server in _SERVERS
     ]
 
 
-async def _require_empty(cluster: Cluster) -> None:
+async def _require_empty(cluster: LabCluster) -> None:
     require(not any([await cluster.pods_on(node) for node in _NODES]), "Pods were left on a drained node.")
 
 
-def _at_full_rate(counts: Counts) -> Counts:
+def _at_full_rate(counts: RequestCounts) -> RequestCounts:
     require(counts.sent / counts.seconds >= _LEAST_RATE, f"The client sent fewer than {_LEAST_RATE} requests a second.")
     return counts
 
 
-def _title(server: Server) -> str:
+def _title(server: DrillServer) -> str:
     return f"{server.kind} that {'exits at once' if server.on_sigterm == 'exit' else 'finishes its requests'}"
 
 
@@ -168,4 +172,4 @@ def _failures(runs: Sequence[_Run]) -> str:
 
 def _reported(runs: Sequence[_Run]) -> str:
     outcomes = ", ".join(f"{number} {outcome}" for outcome, number in Counter(run.outcome for run in runs).items())
-    return f"reported {outcomes}, out of traffic for {spread([run.seconds for run in runs])}"
+    return f"reported {outcomes}, out of traffic for {format_timings([run.seconds for run in runs])}"

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Awaitable
 
 
-async def to_its_end(write: Awaitable[object]) -> None:
+async def finish_despite_cancel(write: Awaitable[object]) -> None:
     """A cancel waits for it, and is then raised."""
     call = asyncio.ensure_future(write)
     try:

@@ -17,17 +17,17 @@ from drover.model.clouds.common import FilePath
 from drover.model.common.durations import Duration
 from drover.model.common.enums import Allow
 from drover.model.common.errors import Code, DroverError, did_you_mean
-from drover.model.common.requests import words_among
+from drover.model.common.requests import list_of_choices
 from drover.model.common.temporal_names import DEFAULT_TASK_QUEUE
-from drover.model.common.text import shorten, some
-from drover.model.common.validation import explain, shaped, with_known_spelling
+from drover.model.common.text import join_some, shorten
+from drover.model.common.validation import describe_errors, must_match, normalise_field_names
 from drover.model.settings.drain import MoveSettings
 from drover.model.settings.health import AgentSettings, HealthSettings
 from drover.model.settings.owners import OwnerEntry
 from drover.model.settings.server import ServerSettings
-from drover.model.settings.webhooks import Webhook, named_apart
+from drover.model.settings.webhooks import Webhook, require_unique_names
 from drover.model.settings.worker import WorkerSettings
-from drover.yaml_files import read_mapping, typed_path
+from drover.yaml_files import expand_path, read_mapping
 
 DEFAULT_NAMESPACE = "gpu-drover"
 _DISCREET = (("accounts",), ("webhooks",))
@@ -46,9 +46,11 @@ class Settings(BaseSettings):
     """Temporal's, for the workers and the commands alike. Give each cluster its own."""
     context: str | None = None
     """The kubeconfig's context to use. Default: the current one."""
-    namespace: Annotated[str, shaped(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?", "a namespace's name")] = DEFAULT_NAMESPACE
+    namespace: Annotated[str, must_match(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?", "a namespace's name")] = (
+        DEFAULT_NAMESPACE
+    )
     """For placeholders and Drover's ConfigMaps. The same for every worker of a cluster."""
-    ui_url: Annotated[str, shaped(r"https?://\S+", "an address that begins with http:// or https://")] | None = None
+    ui_url: Annotated[str, must_match(r"https?://\S+", "an address that begins with http:// or https://")] | None = None
     """The Temporal UI, for links. Default: known for loopback and Temporal Cloud."""
     placeholder_image: Annotated[str, Field(min_length=1)] = "registry.k8s.io/pause:3.10"
     """A placeholder keeps its room even if this cannot be pulled."""
@@ -70,7 +72,7 @@ class Settings(BaseSettings):
     """The times of every autoscaled group. A manifest's `spec.autoscaling` overrides them."""
     alert_rules: Annotated[list[AlertRule], Field(max_length=200)] = []
     """A list. The first rule that matches an alert chooses its action, and the built-in ones come last."""
-    forbid: Annotated[list[Allow | Literal["force", "run"]], NoDecode, words_among(*Allow, "force", "run")] = []
+    forbid: Annotated[list[Allow | Literal["force", "run"]], NoDecode, list_of_choices(*Allow, "force", "run")] = []
     """The permissions that no request may use."""
     health: HealthSettings = Field(default_factory=HealthSettings)
     """How nodes are judged. The workers send these to the agents with each request."""
@@ -80,9 +82,9 @@ class Settings(BaseSettings):
     """Where a worker answers `/healthz`, `/readyz` and `/metrics`."""
     server: ServerSettings = Field(default_factory=ServerSettings)
     """For `drover serve`, which does not start without a token for alerts."""
-    webhooks: Annotated[list[Webhook], Field(max_length=20), AfterValidator(named_apart)] = []
+    webhooks: Annotated[list[Webhook], Field(max_length=20), AfterValidator(require_unique_names)] = []
     """A list. A worker does not start while a variable that one names is unset."""
-    accounts: dict[Annotated[str, shaped(r"[A-Za-z0-9][-A-Za-z0-9_.]{0,62}", "an account's name")], Account] = {}
+    accounts: dict[Annotated[str, must_match(r"[A-Za-z0-9][-A-Za-z0-9_.]{0,62}", "an account's name")], Account] = {}
     """The cloud accounts, by name. Every worker needs the same."""
     default_account: str = ""
     """For a manifest or a command that names none. Default: the only one."""
@@ -90,7 +92,9 @@ class Settings(BaseSettings):
     """For the clouds' catalogs. Default: `~/.cache/gpu-drover` on Linux."""
     catalog_max_age: Annotated[Duration, NoDecode] = timedelta(hours=6)
     """How long a catalog is used before the cloud is asked again."""
-    min_kubernetes_for_gpus: Annotated[str, shaped(r"v?1\.[0-9]{1,3}(\.[0-9]+)?", "a version such as 1.30")] = "1.30"
+    min_kubernetes_for_gpus: Annotated[str, must_match(r"v?1\.[0-9]{1,3}(\.[0-9]+)?", "a version such as 1.30")] = (
+        "1.30"
+    )
     """Below it, `apply` creates no group with GPUs."""
 
     @field_validator("default_account")
@@ -103,7 +107,7 @@ class Settings(BaseSettings):
 
     def has_agent(self, group: str) -> bool:
         """By what the settings say, and never by whether one answers."""
-        said = self.health.of(group).agent
+        said = self.health.for_group(group).agent
         return self.agent.token_file is not None if said is None else said
 
     @classmethod
@@ -120,16 +124,16 @@ class Settings(BaseSettings):
 
 def load_settings() -> Settings:
     path = os.environ.get("DROVER_CONFIG")
-    fields = read_mapping(typed_path(path), Code.BAD_SETTINGS) if path else {}
+    fields = read_mapping(expand_path(path), Code.BAD_SETTINGS) if path else {}
     try:
         # A leading underscore would be taken for an option of the settings library.
-        return Settings(**{name.lstrip("_"): value for name, value in with_known_spelling(Settings, fields).items()})
+        return Settings(**{name.lstrip("_"): value for name, value in normalise_field_names(Settings, fields).items()})
     except ValidationError as error:
         # An account is where a key gets pasted by mistake, and a webhook's URL is one: neither is repeated.
         pairs = zip(error.errors(), error.errors(include_input=False), strict=True)
         faults = [discreet if fault["loc"][:1] in _DISCREET else fault for fault, discreet in pairs]
-        causes = [f"{_variable(fault) or path}: {explain(Settings, [fault])}" for fault in faults]
-        raise DroverError(Code.BAD_SETTINGS, some(causes, separator=" ")) from None
+        causes = [f"{_variable(fault) or path}: {describe_errors(Settings, [fault])}" for fault in faults]
+        raise DroverError(Code.BAD_SETTINGS, join_some(causes, separator=" ")) from None
     except SettingsError as error:  # its cause would repeat the value
         name = re.search(r'field "(\w+)"', str(error))
         raise DroverError(Code.BAD_SETTINGS, f"DROVER_{name[1].upper() if name else '*'} is not JSON.") from None

@@ -14,7 +14,7 @@ from typing import Any
 import yaml
 
 from drover.model.common.errors import Code, DroverError
-from drover.model.common.validation import letters
+from drover.model.common.validation import normalise_name
 
 STANDARD_INPUT = "standard input"
 MAX_BYTES = 4 * 1024 * 1024
@@ -50,7 +50,7 @@ class _WordLoader(_Loader):
 _WordLoader.add_constructor("tag:yaml.org,2002:bool", _WordLoader.construct_word)
 
 
-def typed_path(text: str) -> Path:
+def expand_path(text: str) -> Path:
     """With `~` expanded, where there is such a home."""
     try:
         return Path(text).expanduser()
@@ -59,7 +59,7 @@ def typed_path(text: str) -> Path:
 
 
 @dataclass(frozen=True)
-class Document:
+class YamlDocument:
     value: Any
     _root: yaml.Node
 
@@ -69,8 +69,8 @@ class Document:
         for part in place:
             found: tuple[yaml.Node, yaml.Node] | None = None
             if isinstance(node, yaml.MappingNode):
-                name = letters(part)
-                found = next((pair for pair in node.value if letters(pair[0].value) == name), None)
+                name = normalise_name(part)
+                found = next((pair for pair in node.value if normalise_name(pair[0].value) == name), None)
             elif isinstance(node, yaml.SequenceNode) and isinstance(part, int):
                 found = next(((item, item) for item in node.value[part : part + 1]), None)
             if not found:
@@ -79,7 +79,7 @@ class Document:
         return int(line) + 1
 
 
-def read_documents(path: Path | None, code: Code, *, keep_words: bool = False) -> list[Document]:
+def read_documents(path: Path | None, code: Code, *, keep_words: bool = False) -> list[YamlDocument]:
     """Those that are not empty; with no path, of standard input. Any fault is raised under `code`, with its line."""
     source = path or STANDARD_INPUT
     try:
@@ -90,7 +90,7 @@ def read_documents(path: Path | None, code: Code, *, keep_words: bool = False) -
     return _documents(data, source, code, _WordLoader if keep_words else _Loader)
 
 
-def _documents(data: bytes, source: object, code: Code, loader: type[_Loader]) -> list[Document]:
+def _documents(data: bytes, source: object, code: Code, loader: type[_Loader]) -> list[YamlDocument]:
     try:
         return [each for each in _parse(data, loader) if each.value is not None]
     except yaml.MarkedYAMLError as error:
@@ -107,14 +107,14 @@ def read_mapping(path: Path, code: Code) -> dict[str, Any]:
     return _one_mapping(read_documents(path, code), path, code)
 
 
-def mapping_in(text: str, what: str) -> dict[str, Any]:
+def parse_mapping(text: str, what: str) -> dict[str, Any]:
     """The one mapping in what was typed into a form."""
     return _one_mapping(
         _documents(text.encode(errors="replace"), what, Code.BAD_INPUT, _WordLoader), what, Code.BAD_INPUT
     )
 
 
-def _one_mapping(found: list[Document], path: object, code: Code) -> dict[str, Any]:
+def _one_mapping(found: list[YamlDocument], path: object, code: Code) -> dict[str, Any]:
     documents = [document.value for document in found]
     if len(documents) > 1:
         raise DroverError(code, f"{path} holds {len(documents)} YAML documents.", "Keep one.")
@@ -133,7 +133,7 @@ def _hint(text: str, line: int) -> str:
     return ""
 
 
-def _parse(data: bytes, loader: type[_Loader]) -> list[Document]:
+def _parse(data: bytes, loader: type[_Loader]) -> list[YamlDocument]:
     if len(data) > MAX_BYTES:
         raise ValueError(f"the file is larger than {MAX_BYTES // 2**20} MiB")
     text = _join_surrogates(_decode(data))
@@ -142,7 +142,7 @@ def _parse(data: bytes, loader: type[_Loader]) -> list[Document]:
         roots, constructor = list(yaml.compose_all(text, loader)), loader("")
         for root in roots:
             _refuse_repeated_keys(root)
-        return [Document(constructor.construct_document(root), root) for root in roots]
+        return [YamlDocument(constructor.construct_document(root), root) for root in roots]
 
 
 @contextmanager

@@ -24,7 +24,7 @@ def accelerators(
     """Show the GPUs that a cloud sells in a region, with their machine types, zones and prices."""
     import asyncio
 
-    from drover.clouds.access import Clouds
+    from drover.clouds.cloud_accounts import CloudAccounts
     from drover.model.clouds.catalog_query import CatalogQuery
     from drover.settings import load_settings
     from starters._output.catalog import show_accelerators
@@ -32,7 +32,7 @@ def accelerators(
 
     where = {"account": account, "provider": provider or None, "region": region or None}
     query = CatalogQuery.parse({**where, "model": model, "refresh": refresh})
-    catalog = asyncio.run(Clouds(load_settings()).accelerators(query))
+    catalog = asyncio.run(CloudAccounts(load_settings()).accelerators(query))
     if as_json:
         show_json(catalog.model_dump(mode="json"))
     else:

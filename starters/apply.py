@@ -3,11 +3,11 @@ from typing import Annotated
 import typer
 
 from starters._support import options
-from starters._support.option_groups import Asking, Flags, with_bundles
+from starters._support.option_groups import CommonFlags, RequestFlags, with_option_groups
 from starters._support.run import run
 
 
-@with_bundles
+@with_option_groups
 def apply(
     *,
     files: Annotated[
@@ -31,28 +31,28 @@ def apply(
     delete_adopted_pool: Annotated[
         bool, typer.Option("--delete-adopted-pool", help="Replace the nodes of an adopted pool, and delete that pool.")
     ] = False,
-    asking: Asking,
-    flags: Flags,
+    asking: RequestFlags,
+    flags: CommonFlags,
 ) -> None:
     """Create, adopt or change node groups from manifests. One refusal stops them all."""
     from drover.manifests.reading import read_manifests
-    from drover.model.common.text import some
+    from drover.model.common.text import join_some
     from drover.model.groups.requests import ApplyRequest
-    from starters._output.terminal import err, say
-    from starters._support.apply import Apply
-    from starters._support.identity import asked
+    from starters._output.terminal import err, print_line
+    from starters._support.apply import ApplyChange
+    from starters._support.identity import build_request
     from starters._support.submit import run_change
 
-    request = asked(ApplyRequest, spec={}, timeout=timeout, allow=allow, urgent=urgent, **vars(asking))
+    request = build_request(ApplyRequest, spec={}, timeout=timeout, allow=allow, urgent=urgent, **vars(asking))
     request.delete_adopted_pool = delete_adopted_pool
     manifests = read_manifests(files)
     if manifests.ignored:
-        say(f"Ignored: {some(manifests.ignored, 200)}.", "yellow", err)
+        print_line(f"Ignored: {join_some(manifests.ignored, 200)}.", "yellow", err)
     specs = {group.metadata.name: group.spec for group in manifests.groups}
     for spec in specs.values():
         if account and not spec.account and not spec.node_selector:
             spec.account = account
-    run_change(Apply(request, specs, manifests), list(specs), "", flags)
+    run_change(ApplyChange(request, specs, manifests), list(specs), "", flags)
 
 
 if __name__ == "__main__":

@@ -10,9 +10,9 @@ def approve(
     as_json: options.Json = False,
 ) -> None:
     """Let an operation that waits for approval go ahead."""
-    from starters._support.approval import decide
+    from starters._support.approval import approve_or_deny
 
-    decide("approve", workflow_id, reason, dry_run=dry_run, yes=yes, as_json=as_json)
+    approve_or_deny("approve", workflow_id, reason, dry_run=dry_run, yes=yes, as_json=as_json)
 
 
 if __name__ == "__main__":

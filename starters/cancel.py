@@ -17,32 +17,34 @@ def cancel(
     as_json: options.Json = False,
 ) -> None:
     """Stop an operation, and undo what can be undone."""
-    from drover.control.operations import cancel_operation, find_running, what_a_cancel_does
-    from drover.control.session import Session
-    from drover.model.common.requests import Verdict
-    from starters._output.progress import Progress
-    from starters._output.terminal import can_ask, confirm, err, say, show_json
-    from starters._support.identity import operator
+    from drover.control.operations import cancel_operation, describe_cancel, find_running
+    from drover.control.session import TemporalSession
+    from drover.model.common.requests import AttributedRequest
+    from starters._output.progress import ProgressDisplay
+    from starters._output.terminal import confirm, err, is_interactive, print_line, show_json
+    from starters._support.identity import current_username
 
-    verdict = Verdict.parse({"reason": reason, "by": operator()})
-    view = Session.run(lambda session: find_running(session, workflow_id))
+    verdict = AttributedRequest.parse({"reason": reason, "by": current_username()})
+    view = TemporalSession.run_command(lambda session: find_running(session, workflow_id))
     if dry_run:
-        message = what_a_cancel_does(view)
+        message = describe_cancel(view)
     else:
-        if can_ask() and not yes:
+        if is_interactive() and not yes:
             confirm(f"Cancel {view.type} {view.workflow_id}?")
         if view.link:
-            say(f"Cancelling {view.workflow_id}: {view.link}", "dim", err)
+            print_line(f"Cancelling {view.workflow_id}: {view.link}", "dim", err)
         try:
-            with Progress() as progress:
-                message = Session.run(lambda it: cancel_operation(it, view, verdict, None if no_wait else progress))
+            with ProgressDisplay() as progress:
+                message = TemporalSession.run_command(
+                    lambda it: cancel_operation(it, view, verdict, None if no_wait else progress)
+                )
         except KeyboardInterrupt:
-            say(f"Detached. `drover ops` shows whether {view.workflow_id} is still undoing itself.", console=err)
+            print_line(f"Detached. `drover ops` shows whether {view.workflow_id} is still undoing itself.", console=err)
             raise
     if as_json:
         show_json({"workflow_id": view.workflow_id, "link": view.link, "dry_run": dry_run, "message": message})
     else:
-        say(message, "bold green")
+        print_line(message, "bold green")
 
 
 if __name__ == "__main__":

@@ -3,7 +3,7 @@ from typing import Annotated
 import typer
 
 from starters._support import options
-from starters._support.option_groups import Flags, Which
+from starters._support.option_groups import CommonFlags, NodeSelection
 from starters._support.run import run
 
 
@@ -20,8 +20,8 @@ def check(
     """Run nodes' health checks now. Exits with 1 if one fails, or cannot be seen."""
     from starters._support.submit import change_nodes
 
-    flags = Flags(dry_run, no_wait=False, yes=True, as_json=as_json)
-    change_nodes("check", Which(nodes, selector), flags, only=",".join(only or ()))
+    flags = CommonFlags(dry_run, no_wait=False, yes=True, as_json=as_json)
+    change_nodes("check", NodeSelection(nodes, selector), flags, only=",".join(only or ()))
 
 
 if __name__ == "__main__":

@@ -4,7 +4,7 @@ from typing import Annotated
 import typer
 
 from starters._support.run import run
-from starters.lab import announce_download, show_directions
+from starters.lab import announce_download, show_lab_instructions
 
 
 def demo(
@@ -20,18 +20,18 @@ def demo(
     """Fail a GPU in a local lab and watch its node be repaired, with the worker killed half-way."""
     import signal
 
-    from drover.lab.demo.show import Demo, show_and_clean_up, show_and_keep
-    from starters._output.terminal import out, say
+    from drover.lab.demo.runner import Demo, run_demo, run_demo_and_keep_lab
+    from starters._output.terminal import out, print_line
 
     signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
     announce_download(real_nodes=real)
     if keep:
-        lab = show_and_keep(Demo.of(real_nodes=real), directory, out)
-        say("The lab is still running, with a worker.")
-        show_directions(directory, lab.console_link, lab.ui_url, lab.folder.logs)
+        lab = run_demo_and_keep_lab(Demo.of(real_nodes=real), directory, out)
+        print_line("The lab is still running, with a worker.")
+        show_lab_instructions(directory, lab.console_link, lab.ui_url, lab.folder.logs)
     else:
-        show_and_clean_up(Demo.of(real_nodes=real), directory, out)
-        say("The lab is gone. `--keep` leaves it running, with its UI.", "dim")
+        run_demo(Demo.of(real_nodes=real), directory, out)
+        print_line("The lab is gone. `--keep` leaves it running, with its UI.", "dim")
 
 
 if __name__ == "__main__":

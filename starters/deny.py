@@ -10,9 +10,9 @@ def deny(
     as_json: options.Json = False,
 ) -> None:
     """End an operation that waits for approval. It changes nothing."""
-    from starters._support.approval import decide
+    from starters._support.approval import approve_or_deny
 
-    decide("deny", workflow_id, reason, dry_run=dry_run, yes=yes, as_json=as_json)
+    approve_or_deny("deny", workflow_id, reason, dry_run=dry_run, yes=yes, as_json=as_json)
 
 
 if __name__ == "__main__":

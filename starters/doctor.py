@@ -6,17 +6,17 @@ def doctor(context: options.Context = None, as_json: options.Json = False) -> No
     """Check Temporal, the workers, the cluster, our permissions and each account, and say how to fix what fails."""
     import typer
 
-    from drover.model.common.errors import Exit
+    from drover.model.common.errors import ExitCode
     from drover.model.views.doctor import Grade
     from starters._output.terminal import show_json
-    from starters._support.doctor import diagnose, show_symptoms
+    from starters._support.doctor import diagnose, show_diagnosis
 
     symptoms = diagnose(context)
     if as_json:
         show_json({"checks": [each.model_dump(mode="json") for each in symptoms]})
     else:
-        show_symptoms(symptoms)
-    raise typer.Exit(Exit.FAILED if any(each.state is Grade.FAILED for each in symptoms) else Exit.DONE)
+        show_diagnosis(symptoms)
+    raise typer.Exit(ExitCode.FAILED if any(each.state is Grade.FAILED for each in symptoms) else ExitCode.DONE)
 
 
 if __name__ == "__main__":

@@ -1,9 +1,9 @@
-from starters._support.option_groups import Asking, Emptying, Flags, Which, with_bundles
+from starters._support.option_groups import CommonFlags, DrainFlags, NodeSelection, RequestFlags, with_option_groups
 from starters._support.run import run
 
 
-@with_bundles
-def drain(*, which: Which, emptying: Emptying, asking: Asking, flags: Flags) -> None:
+@with_option_groups
+def drain(*, which: NodeSelection, emptying: DrainFlags, asking: RequestFlags, flags: CommonFlags) -> None:
     """Empty nodes while their work keeps running, and hold them until resume."""
     from starters._support.submit import change_nodes
 

@@ -7,7 +7,7 @@ import typer
 
 from starters._support import options
 from starters._support.group_lifecycle import delete, hibernate, wake
-from starters._support.option_groups import Asking, Flags, with_bundles
+from starters._support.option_groups import CommonFlags, RequestFlags, with_option_groups
 
 app = typer.Typer(help="Reboot, hibernate, wake or delete groups, or ask for capacity.", no_args_is_help=True)
 for command in (delete, hibernate, wake):
@@ -35,12 +35,12 @@ def request(
     from starters._support.capacity_request import read_attachment
     from starters._support.submit import change_group
 
-    flags, files = Flags(dry_run, not wait, yes, as_json), [read_attachment(path) for path in attach or ()]
+    flags, files = CommonFlags(dry_run, not wait, yes, as_json), [read_attachment(path) for path in attach or ()]
     change_group("request", group, flags, count=nodes, comment=comment, attachments=files, reason=reason)
 
 
 @app.command()
-@with_bundles
+@with_option_groups
 def reboot(
     *,
     group: options.Group,
@@ -62,18 +62,18 @@ def reboot(
     ] = "30m",
     surge: options.Surge = None,
     urgent: options.Urgent = False,
-    asking: Asking,
-    flags: Flags,
+    asking: RequestFlags,
+    flags: CommonFlags,
 ) -> None:
     """Drain, reboot and check each of a group's nodes: one first, then as its budget lets. A failure stops it."""
-    from drover.control.runbooks import runbook
+    from drover.control.runbooks import find_runbook
     from drover.model.common.errors import Code
     from drover.model.rollout.reboot import RebootGroupRequest
     from drover.yaml_files import read_mapping
-    from starters._support.identity import asked
+    from starters._support.identity import build_request
     from starters._support.submit import run_change
 
-    request = asked(
+    request = build_request(
         RebootGroupRequest,
         group=group,
         run=read_mapping(run, Code.BAD_INPUT) if run else None,
@@ -84,7 +84,7 @@ def reboot(
         urgent=urgent,
         **vars(asking),
     )
-    run_change(runbook("group", "reboot").change_for(request), [request.group], "", flags)
+    run_change(find_runbook("group", "reboot").change_for(request), [request.group], "", flags)
 
 
 @app.command()
@@ -93,13 +93,13 @@ def attachments(
     folder: Annotated[Path, typer.Argument(metavar="FOLDER", help="Where to put them.", show_default=False)],
 ) -> None:
     """Save the files that came with a request for capacity."""
-    from drover.control.session import Session
-    from starters._output.terminal import say
+    from drover.control.session import TemporalSession
+    from starters._output.terminal import print_line
     from starters._support.capacity_request import read_request, save_attachments
 
-    saved = save_attachments(Session.run(lambda session: read_request(session, workflow_id)), folder)
+    saved = save_attachments(TemporalSession.run_command(lambda session: read_request(session, workflow_id)), folder)
     for line in list(map(str, saved)) or ["That request has no attachment."]:
-        say(line)
+        print_line(line)
 
 
 if __name__ == "__main__":

@@ -19,7 +19,7 @@ def groups(
     """Show each group's size, state and GPUs, its cost by namespace and workload, and how to aim a workload at it."""
     from drover.model.groups.requests import GroupRequest
     from starters._output.groups import show_group, show_groups
-    from starters._output.terminal import say, show_json
+    from starters._output.terminal import print_line, show_json
     from starters._support.connect import with_reader
 
     name = None if group is None else GroupRequest.parse(group).group
@@ -31,7 +31,7 @@ def groups(
     elif view.groups:
         show_groups(view)
     else:
-        say("There are no groups. `drover apply -f FILE` makes one.")
+        print_line("There are no groups. `drover apply -f FILE` makes one.")
 
 
 if __name__ == "__main__":

@@ -16,7 +16,7 @@ def history(
 ) -> None:
     """Show who or what did what to a node, and why."""
     from drover.model.common.requests import NodeRequest
-    from starters._output.terminal import say, show_json, show_table
+    from starters._output.terminal import print_line, show_json, show_table
     from starters._support.connect import with_reader
 
     name = NodeRequest.parse(node).node
@@ -29,7 +29,7 @@ def history(
         ]
         show_table(("WHEN (UTC)", "WHAT", "WHO", "OPERATION", "DETAIL"), rows)
     else:
-        say(f"Drover has done nothing to {name}.")
+        print_line(f"Drover has done nothing to {name}.")
 
 
 if __name__ == "__main__":

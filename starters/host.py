@@ -11,7 +11,7 @@ import typer
 from drover.health import host_commands
 from drover.health.check import Host, Unreadable
 from drover.model.common.errors import Code, DroverError
-from drover.model.common.text import sentence
+from drover.model.common.text import as_sentence
 from drover.settings import load_settings
 from starters._support.run import run
 
@@ -30,9 +30,9 @@ def host(action: Action, gpu: Annotated[str, typer.Argument(help="The PCI addres
             host_commands.reboot_host()
         else:
             settings = load_settings()
-            host_commands.reset_gpu(Host(settings.agent.root, settings.health.limits_for("")), gpu)
+            host_commands.reset_gpu(Host(settings.agent.root, settings.health.thresholds_for("")), gpu)
     except Unreadable as why:
-        raise DroverError(Code.AGENT_FAILED, sentence(str(why))) from None
+        raise DroverError(Code.AGENT_FAILED, as_sentence(str(why))) from None
 
 
 if __name__ == "__main__":

@@ -48,27 +48,31 @@ def up(
     server: Annotated[bool, typer.Option(help="Also run `drover serve`, with its console.")] = True,
 ) -> None:
     """Start a lab in the background, and return when it is ready."""
-    from drover.lab.background import find_lab, start_lab
-    from drover.lab.running import Options
-    from drover.model.common.text import count
+    from drover.lab.runtime.background import find_lab, start_lab
+    from drover.lab.runtime.running import LabOptions
+    from drover.model.common.text import pluralise
 
-    options = Options(nodes, pod_start, worker, cloud.lower(), server, real_nodes=real_nodes, devices=devices.lower())
+    options = LabOptions(
+        nodes, pod_start, worker, cloud.lower(), server, real_nodes=real_nodes, devices=devices.lower()
+    )
     if lab := find_lab(directory):
         typer.echo("The lab is already running, and is left as it is.")
     else:
         announce_download(real_nodes=bool(real_nodes))
         lab = start_lab(directory, options)
-        fleet = count(nodes, "node")
+        fleet = pluralise(nodes, "node")
         if real_nodes:
-            fleet = f"{count(nodes, 'simulated node')}{' and' if worker else ','} {count(real_nodes, 'real node')}"
+            fleet = (
+                f"{pluralise(nodes, 'simulated node')}{' and' if worker else ','} {pluralise(real_nodes, 'real node')}"
+            )
         typer.echo(f"The lab is up, with {fleet}{'' if worker else ' and no worker'}.")
-    show_directions(directory, lab.console_link, lab.ui_url, lab.folder.logs)
+    show_lab_instructions(directory, lab.console_link, lab.ui_url, lab.folder.logs)
 
 
 @app.command()
 def env(directory: Directory = None) -> None:
     """Print the `export` lines that point drover, kubectl and temporal at the lab."""
-    from drover.lab.background import require_lab
+    from drover.lab.runtime.background import require_lab
 
     for name, value in require_lab(directory).variables().items():
         typer.echo(f"export {name}={shlex.quote(value)}")
@@ -98,19 +102,21 @@ def fault(
     """Give a node's machine a fault, or clear all that it has."""
     import asyncio
 
-    from drover.lab.agents.injecting import inject
-    from drover.lab.background import require_lab
+    from drover.lab.agents.fault_injection import inject_fault
+    from drover.lab.runtime.background import require_lab
     from drover.model.common.requests import NodeRequest
-    from starters._output.terminal import say
+    from starters._output.terminal import print_line
 
     lab, name = require_lab(directory), NodeRequest.parse(node).node
 
     async def connected() -> None:
         async with lab.admin() as kube:
-            await inject(lab, kube, name, kind.lower(), lasting=lasting, gpu=gpu)
+            await inject_fault(lab, kube, name, kind.lower(), lasting=lasting, gpu=gpu)
 
     asyncio.run(connected())
-    say(f"Done. `drover check {name}` shows what its agent makes of it, and `drover history {name}` what Drover does.")
+    print_line(
+        f"Done. `drover check {name}` shows what its agent makes of it, and `drover history {name}` what Drover does."
+    )
 
 
 @app.command()
@@ -142,13 +148,13 @@ def cloud(
     import asyncio
     import time
 
-    from drover.lab.background import require_lab
-    from drover.lab.clouds.steering import send_order
-    from starters._output.terminal import say, show_table
+    from drover.lab.clouds.control_client import send_control_command
+    from drover.lab.runtime.background import require_lab
+    from starters._output.terminal import print_line, show_table
 
-    entries = asyncio.run(send_order(require_lab(directory), on and on.lower(), order.lower(), count))
+    entries = asyncio.run(send_control_command(require_lab(directory), on and on.lower(), order.lower(), count))
     if order.lower() != "ledger":
-        say("The cloud behaves." if order.lower() == "clear" else "Done, until `drover lab cloud clear`.")
+        print_line("The cloud behaves." if order.lower() == "clear" else "Done, until `drover lab cloud clear`.")
         return
     rows = [
         (time.strftime("%X", time.localtime(it["at"])), it["deed"], it["pool"], it["machine"], it["node"])
@@ -170,7 +176,7 @@ def run(
     """Run a command in the real nodes' network, where it reaches Services and pods."""
     import os
 
-    from drover.lab.background import require_lab
+    from drover.lab.runtime.background import require_lab
 
     lab = require_lab(directory)
     words = lab.require_real().command(command, node=node)
@@ -187,11 +193,11 @@ def load(
     """Give every real node the images in an OCI or Docker archive."""
     import asyncio
 
-    from drover.lab.background import require_lab
-    from starters._output.terminal import say
+    from drover.lab.runtime.background import require_lab
+    from starters._output.terminal import print_line
 
     names = asyncio.run(require_lab(directory).require_real().load_image(archive))
-    say(f"The real nodes have {', '.join(names)}.")
+    print_line(f"The real nodes have {', '.join(names)}.")
 
 
 @app.command()
@@ -202,7 +208,7 @@ def expose(
     """Let pods on real nodes reach a port of this machine's loopback, and print the address for them."""
     import asyncio
 
-    from drover.lab.background import require_lab
+    from drover.lab.runtime.background import require_lab
 
     typer.echo(asyncio.run(require_lab(directory).require_real().expose(port)))
 
@@ -212,8 +218,8 @@ def lose_temporal(directory: Directory = None) -> None:
     """Replace Temporal's namespace with an empty one, to try `drover recover`."""
     import asyncio
 
-    from drover.lab.background import require_lab
-    from drover.lab.temporal_loss import replace_namespace
+    from drover.lab.runtime.background import require_lab
+    from drover.lab.runtime.temporal_loss import replace_namespace
     from drover.temporal.connection import connect
 
     async def lose() -> None:
@@ -226,14 +232,14 @@ def lose_temporal(directory: Directory = None) -> None:
 @app.command()
 def down(directory: Directory = None) -> None:
     """Stop the lab and discard its cluster. Its logs stay."""
-    from drover.lab.background import stop_lab
+    from drover.lab.runtime.background import stop_lab
 
     typer.echo("The lab is down." if stop_lab(directory) else "No lab was running.")
 
 
 def announce_download(*, real_nodes: bool = False) -> None:
     """With real nodes, a machine that cannot run them is refused first."""
-    from drover.lab.real.needs import require_host
+    from drover.lab.real.prerequisites import require_host
     from drover.servers.programs import KUBERNETES, NODE, TEMPORAL, needs_download
 
     if real_nodes:
@@ -242,7 +248,7 @@ def announce_download(*, real_nodes: bool = False) -> None:
         typer.echo("Fetching Temporal and Kubernetes from conda-forge. This happens once.", err=True)
 
 
-def show_directions(directory: Path | None, console_link: str, ui_url: str, logs: Path) -> None:
+def show_lab_instructions(directory: Path | None, console_link: str, ui_url: str, logs: Path) -> None:
     where = f" --dir {shlex.quote(str(directory))}" if directory else ""
     if not shutil.which("drover"):  # as after `make demo`
         typer.echo(f'  First        export PATH={shlex.quote(sysconfig.get_path("scripts"))}:"$PATH"')
@@ -255,6 +261,6 @@ def show_directions(directory: Path | None, console_link: str, ui_url: str, logs
 
 
 if __name__ == "__main__":
-    from starters._support.run import run
+    from starters._support.run import run as run_command
 
-    run(app)
+    run_command(app)

@@ -20,8 +20,8 @@ def mcp(
     from drover.model.common.durations import parse_duration
     from drover.model.common.errors import Code, DroverError
     from drover.settings import load_settings
-    from starters._output.terminal import err, say
-    from starters._support.identity import operator
+    from starters._output.terminal import err, print_line
+    from starters._support.identity import current_username
 
     try:
         within = parse_duration(approve_within)
@@ -30,12 +30,14 @@ def mcp(
     settings = load_settings()
     settings.context = context or settings.context
     if sys.stdin.isatty():
-        say("This command is for an MCP client to start, and now waits for one's messages. Ctrl-D ends it.", "dim", err)
+        print_line(
+            "This command is for an MCP client to start, and now waits for one's messages. Ctrl-D ends it.", "dim", err
+        )
     configure_logs()
 
     from workers.assistant.server import serve
 
-    asyncio.run(serve(settings, within, operator()))
+    asyncio.run(serve(settings, within, current_username()))
 
 
 if __name__ == "__main__":

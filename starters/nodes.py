@@ -21,18 +21,18 @@ def nodes(
     import gc
 
     gc.disable()  # a fleet is many objects and no garbage, and the process is about to end
-    from drover.control.listing import list_nodes
+    from drover.control.node_list import list_nodes
     from drover.model.common.errors import Code, DroverError
     from drover.model.common.requests import NodeRequest
     from starters._output.nodes import show_fleet, show_node
-    from starters._output.terminal import say, show_json
-    from starters._support.connect import from_cluster, with_reader
+    from starters._output.terminal import print_line, show_json
+    from starters._support.connect import with_kube_client, with_reader
 
     if node is not None and selector:
         raise DroverError(Code.BAD_INPUT, "Name a node or give a selector, not both.")
     name = None if node is None else NodeRequest.parse(node).node
     one = with_reader(context, lambda reader: reader.node(name)) if name else None
-    views = [one] if one else from_cluster(context, lambda client: list_nodes(client, selector))
+    views = [one] if one else with_kube_client(context, lambda client: list_nodes(client, selector))
     if as_json:
         show_json({"nodes": [view.model_dump(mode="json") for view in views]})
     elif one:
@@ -40,7 +40,7 @@ def nodes(
     elif views:
         show_fleet(views)
     else:
-        say(f"No node matches {selector}." if selector else "The cluster has no nodes.")
+        print_line(f"No node matches {selector}." if selector else "The cluster has no nodes.")
 
 
 if __name__ == "__main__":

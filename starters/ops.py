@@ -13,10 +13,10 @@ def ops(
 ) -> None:
     """Show the operations under way, and what each is waiting for."""
     from drover.control.operations import OperationView, add_statuses, list_operations
-    from drover.control.session import Session
-    from starters._output.terminal import age, say, show_json, show_table
+    from drover.control.session import TemporalSession
+    from starters._output.terminal import age, print_line, show_json, show_table
 
-    async def read(session: Session) -> list[OperationView]:
+    async def read(session: TemporalSession) -> list[OperationView]:
         views = await list_operations(session, closed_too=closed_too, limit=limit)
         await add_statuses(session, views)
         return views
@@ -25,10 +25,10 @@ def ops(
         if view.status is None:
             return "no worker answers" if view.state == "running" else ""
         details = [blocker.cause for blocker in view.status.blockers] or view.status.waiting_for
-        stage = [view.status.stage.words] if view.status.stage else []
+        stage = [view.status.stage.display_name] if view.status.stage else []
         return ": ".join([*stage, view.status.step, *details[:1]])
 
-    views = Session.run(read)
+    views = TemporalSession.run_command(read)
     if as_json:
         show_json({"operations": [view.model_dump(mode="json") for view in views]})
     elif views:
@@ -47,12 +47,12 @@ def ops(
         show_table(("ID", "TYPE", "ON", "STATE", "AGE", "BY", "DOING"), rows)
         for view in views:
             if view.status and view.status.to_approve:
-                say("")
-                say(f"{view.workflow_id} waits for approval of this plan:", "bold")
+                print_line("")
+                print_line(f"{view.workflow_id} waits for approval of this plan:", "bold")
                 for line in view.status.to_approve:
-                    say(f"  {line}")
+                    print_line(f"  {line}")
     else:
-        say("There are no operations." if closed_too else "No operation is running.")
+        print_line("There are no operations." if closed_too else "No operation is running.")
 
 
 if __name__ == "__main__":

@@ -47,48 +47,48 @@ def _check_machine(only: list[str], gpus: int | None, root: str, *, as_json: boo
 
     from drover.health.check import Host
     from drover.health.checks import CHECKS
-    from drover.health.examiner import Examiner
-    from drover.health.machine import ThisMachine
+    from drover.health.machine import LocalMachine
+    from drover.health.runner import CheckRunner
     from drover.model.common.errors import Code, DroverError
     from drover.model.health.results import State
-    from drover.model.health.rules import Brief
+    from drover.model.health.rules import CheckConfig
     from drover.settings import load_settings
-    from drover.yaml_files import typed_path
-    from starters._output.health import show_results
-    from starters._output.terminal import say, show_json
+    from drover.yaml_files import expand_path
+    from starters._output.health import show_check_results
+    from starters._output.terminal import print_line, show_json
 
-    folder = typed_path(root).absolute()
+    folder = expand_path(root).absolute()
     if not root or not os.access(folder, os.X_OK) or not folder.is_dir():
         raise DroverError(Code.BAD_INPUT, f"--root: {root!r} is not a folder that can be read.")
     health = load_settings().health
     names = [name for each in only for name in each.lower().replace(",", " ").split()]
-    brief = Brief(limits=health.limits_for(""), only=names, gpus=health.gpus if gpus is None else gpus)
-    report = asyncio.run(Examiner(CHECKS, ThisMachine(Host(folder, brief.limits))).examine(brief))
+    brief = CheckConfig(limits=health.thresholds_for(""), only=names, gpus=health.gpus if gpus is None else gpus)
+    report = asyncio.run(CheckRunner(CHECKS, LocalMachine(Host(folder, brief.limits))).run_checks(brief))
     states = Counter(result.state for result in report.results)
     if as_json:
         show_json(report.model_copy(update={"node": socket.gethostname()}).model_dump(mode="json"))
     else:
-        show_results(report.results)
-        say()
-        say(", ".join(f"{states[state]} {state}" for state in reversed(State) if states[state]) + ".")
+        show_check_results(report.results)
+        print_line()
+        print_line(", ".join(f"{states[state]} {state}" for state in reversed(State) if states[state]) + ".")
     if states[State.FAILED]:
         raise typer.Exit(1)
 
 
 def _list_faults(file: str, *, as_json: bool) -> None:
-    from drover.health.kernel.files import faults_in_file
+    from drover.health.kernel.saved_log import faults_in_file
     from drover.settings import load_settings
-    from drover.yaml_files import typed_path
-    from starters._output.terminal import say, show_json, show_table
+    from drover.yaml_files import expand_path
+    from starters._output.terminal import print_line, show_json, show_table
 
-    faults = faults_in_file(None if file == "-" else typed_path(file), load_settings().health.limits_for(""))
+    faults = faults_in_file(None if file == "-" else expand_path(file), load_settings().health.thresholds_for(""))
     if as_json:
         show_json(faults)
     elif faults:
         rows = (["" if value is None else str(value) for value in fault.values()] for fault in faults)
         show_table([name.upper() for name in faults[0]], rows)
     else:
-        say("The log shows no GPU fault.")
+        print_line("The log shows no GPU fault.")
 
 
 if __name__ == "__main__":

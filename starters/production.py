@@ -3,14 +3,14 @@ from typing import Annotated
 import typer
 
 from starters._support import options
-from starters._support.option_groups import Flags, Which, with_bundles
+from starters._support.option_groups import CommonFlags, NodeSelection, with_option_groups
 from starters._support.run import run
 
 
-@with_bundles
+@with_option_groups
 def production(
     *,
-    which: Which,
+    which: NodeSelection,
     override: Annotated[
         bool,
         typer.Option(
@@ -18,7 +18,7 @@ def production(
         ),
     ] = False,
     reason: options.Reason = "",
-    flags: Flags,
+    flags: CommonFlags,
 ) -> None:
     """Return repaired nodes to production."""
     from starters._support.submit import change_nodes

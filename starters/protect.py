@@ -1,9 +1,9 @@
-from starters._support.option_groups import Asking, Flags, Which, with_bundles
+from starters._support.option_groups import CommonFlags, NodeSelection, RequestFlags, with_option_groups
 from starters._support.run import run
 
 
-@with_bundles
-def protect(*, which: Which, asking: Asking, flags: Flags) -> None:
+@with_option_groups
+def protect(*, which: NodeSelection, asking: RequestFlags, flags: CommonFlags) -> None:
     """Keep nodes from being released, by any path."""
     from starters._support.submit import change_nodes
 

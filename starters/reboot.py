@@ -2,18 +2,18 @@ from typing import Annotated
 
 import typer
 
-from starters._support.option_groups import Asking, Emptying, Flags, Which, with_bundles
+from starters._support.option_groups import CommonFlags, DrainFlags, NodeSelection, RequestFlags, with_option_groups
 from starters._support.run import run
 
 
-@with_bundles
+@with_option_groups
 def reboot(
     *,
-    which: Which,
+    which: NodeSelection,
     force: Annotated[bool, typer.Option("--force", help="Reboot at once, cutting off whatever runs there.")] = False,
-    emptying: Emptying,
-    asking: Asking,
-    flags: Flags,
+    emptying: DrainFlags,
+    asking: RequestFlags,
+    flags: CommonFlags,
 ) -> None:
     """Drain nodes, reboot them, and return them when their GPUs are back."""
     from starters._support.submit import change_nodes

@@ -3,19 +3,19 @@ from typing import Annotated
 import typer
 
 from starters._support import completion, options
-from starters._support.option_groups import Asking, Flags, Which, with_bundles
+from starters._support.option_groups import CommonFlags, NodeSelection, RequestFlags, with_option_groups
 from starters._support.run import run
 
 
-@with_bundles
+@with_option_groups
 def recall(
     *,
-    which: Which,
+    which: NodeSelection,
     policy: Annotated[
         str,
         typer.Option(
             metavar="graceful|evict|wait",
-            autocompletion=completion.among("graceful", "evict", "wait"),
+            autocompletion=completion.fixed_choices("graceful", "evict", "wait"),
             help="Move the pods, evict them, or wait for them to end.",
         ),
     ] = "graceful",
@@ -24,8 +24,8 @@ def recall(
     surge: options.Surge = None,
     auto: Annotated[bool, typer.Option("--auto", help="Also repair it, and return it once it passes.")] = False,
     undo: Annotated[bool, typer.Option("--undo", help="Call off a recall whose repair has not begun.")] = False,
-    asking: Asking,
-    flags: Flags,
+    asking: RequestFlags,
+    flags: CommonFlags,
 ) -> None:
     """Take nodes out of production, and empty them for repair."""
     from drover.model.common.errors import Code, DroverError

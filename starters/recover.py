@@ -2,11 +2,11 @@ from typing import Annotated
 
 import typer
 
-from starters._support.option_groups import Asking, Flags, with_bundles
+from starters._support.option_groups import CommonFlags, RequestFlags, with_option_groups
 from starters._support.run import run
 
 
-@with_bundles
+@with_option_groups
 def recover(
     *,
     take_from: Annotated[
@@ -18,17 +18,17 @@ def recover(
         ),
     ] = "",
     timeout: Annotated[str, typer.Option(metavar="DURATION", help="How long to wait for the clean-up.")] = "10m",
-    asking: Asking,
-    flags: Flags,
+    asking: RequestFlags,
+    flags: CommonFlags,
 ) -> None:
     """After Temporal's database or namespace is lost, take over and settle what its operations left."""
     from drover.control.runbooks import RECOVERY
-    from drover.model.recovery.payloads import CLUSTER
-    from starters._support.identity import operator
+    from drover.model.recovery.payloads import CLUSTER_SUBJECT
+    from starters._support.identity import current_username
     from starters._support.submit import run_change
 
     options = {"take_from": take_from, "timeout": timeout, **vars(asking)}
-    run_change(RECOVERY.change(options, by=operator()), [CLUSTER], "", flags)
+    run_change(RECOVERY.build_change(options, by=current_username()), [CLUSTER_SUBJECT], "", flags)
 
 
 if __name__ == "__main__":

@@ -1,9 +1,9 @@
-from starters._support.option_groups import Asking, Emptying, Flags, Which, with_bundles
+from starters._support.option_groups import CommonFlags, DrainFlags, NodeSelection, RequestFlags, with_option_groups
 from starters._support.run import run
 
 
-@with_bundles
-def release(*, which: Which, emptying: Emptying, asking: Asking, flags: Flags) -> None:
+@with_option_groups
+def release(*, which: NodeSelection, emptying: DrainFlags, asking: RequestFlags, flags: CommonFlags) -> None:
     """Empty nodes, and give their machines back to the cloud for good."""
     from starters._support.submit import change_nodes
 

@@ -1,10 +1,10 @@
 from starters._support import options
-from starters._support.option_groups import Flags, Which, with_bundles
+from starters._support.option_groups import CommonFlags, NodeSelection, with_option_groups
 from starters._support.run import run
 
 
-@with_bundles
-def repair(*, which: Which, reason: options.Reason = "", flags: Flags) -> None:
+@with_option_groups
+def repair(*, which: NodeSelection, reason: options.Reason = "", flags: CommonFlags) -> None:
     """Record that the repair of emptied, recalled nodes has begun."""
     from starters._support.submit import change_nodes
 

@@ -3,13 +3,13 @@ from typing import Annotated
 import typer
 
 from starters._support import options
-from starters._support.option_groups import Asking, Flags, with_bundles
+from starters._support.option_groups import CommonFlags, RequestFlags, with_option_groups
 from starters._support.run import run
 
 SETTINGS = {"ignore_unknown_options": True}  # so that -1 is refused as a count, and not as a flag
 
 
-@with_bundles
+@with_option_groups
 def scale(
     *,
     group: options.Group,
@@ -22,8 +22,8 @@ def scale(
         str, typer.Option(metavar="DURATION", help="When it stops buying; and how long each release may take.")
     ] = "45m",
     urgent: options.Urgent = False,
-    asking: Asking,
-    flags: Flags,
+    asking: RequestFlags,
+    flags: CommonFlags,
 ) -> None:
     """Buy nodes until N have their GPUs, or release the ones that cost least to lose."""
     from starters._support.submit import change_group

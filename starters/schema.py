@@ -9,11 +9,11 @@ def schema(
     crd: Annotated[bool, typer.Option("--crd", help="The CustomResourceDefinition instead, for kubectl.")] = False,
 ) -> None:
     """Print the JSON Schema of a NodeGroup manifest, for editors."""
-    from drover.kube.crd import definition
+    from drover.kube.crd import node_group_crd
     from drover.manifests.schema import manifest_schema
     from starters._output.terminal import show_json
 
-    show_json(definition() if crd else manifest_schema())
+    show_json(node_group_crd() if crd else manifest_schema())
 
 
 if __name__ == "__main__":

@@ -20,28 +20,30 @@ def sweep(
     as_json: options.Json = False,
 ) -> None:
     """Check every node that has an agent now, as the Schedule does."""
-    from drover.control.attending import attend
-    from drover.control.session import Session
-    from drover.control.shares import Outcome
+    from drover.control.polling import wait_with_progress
+    from drover.control.session import TemporalSession
+    from drover.control.subject_change import ChangeOutcome
     from drover.model.common.temporal_names import HEALTH_SWEEP
     from drover.model.health.payloads import SweepRequest, SweepResult
-    from starters._output.progress import Progress
+    from starters._output.progress import ProgressDisplay
     from starters._output.results import show_outcomes
-    from starters._output.terminal import say
-    from starters._support.identity import asked
+    from starters._output.terminal import print_line
+    from starters._support.identity import build_request
 
-    request = asked(SweepRequest, group=group, dry_run=dry_run)
+    request = build_request(SweepRequest, group=group, dry_run=dry_run)
 
-    async def run_sweep(session: Session) -> Outcome:
-        started = await session.start(HEALTH_SWEEP, "sweep", request)
-        with Progress() as progress:
-            answer = await attend(started, started.result(), lambda status: progress.update(request.subject, status))
-        return Outcome(request.group, "group", started.id, started.link, SweepResult.model_validate(answer))
+    async def run_sweep(session: TemporalSession) -> ChangeOutcome:
+        started = await session.start_or_attach(HEALTH_SWEEP, "sweep", request)
+        with ProgressDisplay() as progress:
+            answer = await wait_with_progress(
+                started, started.result(), lambda status: progress.update(request.subject, status)
+            )
+        return ChangeOutcome(request.group, "group", started.id, started.link, SweepResult.model_validate(answer))
 
-    outcome = Session.run(run_sweep)
+    outcome = TemporalSession.run_command(run_sweep)
     assert isinstance(outcome.result, SweepResult)
     for line in () if as_json else outcome.result.troubles:
-        say(line, "yellow")
+        print_line(line, "yellow")
     show_outcomes([outcome], as_json=as_json)
 
 

@@ -13,11 +13,11 @@ def token(
     import yaml
 
     from drover.model.common.errors import Code, DroverError
-    from drover.model.settings.users import LONGEST_NAME, Role, is_name
+    from drover.model.settings.users import MAX_NAME_LENGTH, Role, is_valid_user_name
     from drover.sign_in.tokens import new_secret
 
-    if not is_name(name):
-        raise DroverError(Code.BAD_INPUT, f"NAME is not one line of 1 to {LONGEST_NAME} characters.")
+    if not is_valid_user_name(name):
+        raise DroverError(Code.BAD_INPUT, f"NAME is not one line of 1 to {MAX_NAME_LENGTH} characters.")
     if (role := role.strip().lower()) not in list(Role):
         raise DroverError(Code.BAD_INPUT, "--role is neither viewer nor operator.")
     entry = {name.strip(): {"role": role, "token": new_secret()}}

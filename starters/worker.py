@@ -30,7 +30,7 @@ def worker(
     import structlog
 
     from drover.logs import configure_logs
-    from drover.model.common.errors import DroverError, Exit
+    from drover.model.common.errors import DroverError, ExitCode
     from drover.settings import load_settings
     from workers.runbook_worker import serve
 
@@ -48,7 +48,7 @@ def worker(
         raise typer.Exit(error.code.exit) from None
     except Exception:
         structlog.get_logger().exception("worker crashed")
-        raise typer.Exit(Exit.FAILED) from None
+        raise typer.Exit(ExitCode.FAILED) from None
 
 
 if __name__ == "__main__":

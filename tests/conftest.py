@@ -5,9 +5,9 @@ import os
 
 import pytest
 
-from drover.lab.running import Options, running_lab
-from tests.support.bench import Bench
-from tests.support.fleet import NODES, POD_START, Fleet
+from drover.lab.runtime.running import LabOptions, running_lab
+from tests.support.fleet import NODES, POD_START, LabFleet
+from tests.support.shared_lab import SharedLab
 
 # Several labs share the cores. Their Go servers spend less of them with one thread each, and fewer collections.
 os.environ |= {"GOMAXPROCS": "1", "GOGC": "400"}
@@ -25,14 +25,14 @@ def pytest_collection_finish():
 
 @pytest.fixture(scope="session")
 async def bench(tmp_path_factory):
-    options = Options(nodes=len(NODES), pod_start=POD_START, worker=False)
-    async with running_lab(tmp_path_factory.mktemp("lab"), options) as lab, Bench.on(lab) as bench:
+    options = LabOptions(nodes=len(NODES), pod_start=POD_START, worker=False)
+    async with running_lab(tmp_path_factory.mktemp("lab"), options) as lab, SharedLab.on(lab) as bench:
         yield bench
 
 
 @pytest.fixture
 def fleet_class():
-    return Fleet
+    return LabFleet
 
 
 @pytest.fixture

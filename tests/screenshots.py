@@ -11,12 +11,12 @@ from tempfile import TemporaryDirectory
 
 import aiohttp
 
-from benchmarks.crowd import crowd
+from benchmarks.fleet_setup import populate_fleet
 from drover.kube.kinds import GROUPS
-from drover.lab.agents.injecting import inject
-from drover.lab.cluster import Cluster
-from drover.lab.running import Options, running_lab
-from drover.lab.workloads import budget, deployment, pod, service, stateful_set
+from drover.lab.agents.fault_injection import inject_fault
+from drover.lab.kube.cluster import LabCluster
+from drover.lab.manifests.workloads import deployment, pdb, pod, service, stateful_set
+from drover.lab.runtime.running import LabOptions, running_lab
 from drover.model.common.enums import Cloud
 from tests.support.clients.browser import chromium
 
@@ -26,9 +26,9 @@ _SMALL = 96
 async def _small_fleet(lab, cluster, nodes):
     groups = {"train": (Cloud.AWS, nodes - nodes // 3), "serve": (Cloud.GCP, nodes // 3)}
     for name, (cloud, size) in groups.items():
-        await lab.sky.add_group(cloud, size, name)
+        await lab.clouds.add_group(cloud, size, name)
     await cluster.add_namespace(cluster.namespace)
-    await cluster.apply(deployment("llm", gpus=4), service("llm"), budget("llm", minAvailable=1), on="train-0")
+    await cluster.apply(deployment("llm", gpus=4), service("llm"), pdb("llm", minAvailable=1), on="train-0")
     await cluster.apply(stateful_set("embeddings", gpus=2), on="train-0")
     await cluster.apply(pod("notebook"), on="serve-0")
     for number in range(4, nodes * 2 // 3 - 2):
@@ -43,7 +43,7 @@ async def _troubles(lab, cluster, names, post):
     faults |= dict(zip(names[45::97], ["overheat", "xid-48", "agent-down", "disk-full"] * 9, strict=False))
     for node, fault in faults.items():
         await cluster.kube.patch(f"/api/v1/nodes/{node}", {"metadata": {"labels": {"gpu-drover.io/automation": "off"}}})
-        await inject(lab, cluster.kube, node, fault)
+        await inject_fault(lab, cluster.kube, node, fault)
     for group in {name.partition("-")[0] for name in names}:
         await post(f"groups/{group}/sweep?wait=true")
     await post("nodes/train-1/recall", reason="Xid 79: GPU 0 fell off the bus", policy="wait")
@@ -97,7 +97,7 @@ async def _shoot(page, lab, kube, folder, *, has_nodes):
 
 
 async def main(folder, nodes, readme):
-    options = Options(nodes=0, more_nodes=nodes, pod_start=0, server=True, audit=False)
+    options = LabOptions(nodes=0, more_nodes=nodes, pod_start=0, server=True, audit=False)
     with TemporaryDirectory() as scratch:
         async with (
             running_lab(Path(scratch), options) as lab,
@@ -110,9 +110,9 @@ async def main(folder, nodes, readme):
                     assert answer.ok, await answer.text()
 
             if nodes:
-                cluster = Cluster(kube, "inference")
+                cluster = LabCluster(kube, "inference")
                 await kube.request("DELETE", GROUPS.path(name="gpu"))
-                names = await (_small_fleet if nodes <= _SMALL else crowd)(lab, cluster, nodes)
+                names = await (_small_fleet if nodes <= _SMALL else populate_fleet)(lab, cluster, nodes)
                 await _troubles(lab, cluster, names, post)
             async with chromium() as browser:
                 page = await browser.new_page(viewport={"width": 1280, "height": 760})

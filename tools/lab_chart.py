@@ -13,19 +13,19 @@ import yaml
 
 from drover.kube.client import Json
 from drover.lab.access import Lab
-from drover.lab.background import require_lab
-from drover.lab.cluster import Cluster
+from drover.lab.kube.cluster import LabCluster
 from drover.lab.real import layout
+from drover.lab.runtime.background import require_lab
 from drover.model.common.enums import Cloud
 from drover.model.common.errors import Code, DroverError
-from drover.servers.programs import Bundle, find_programs
+from drover.servers.programs import ProgramBundle, find_programs
 from drover.settings import DEFAULT_NAMESPACE
 from starters._support.run import run
 from starters.lab import Directory
 from tools.image.build import REPOSITORY, ROOT, build_image
 
 CHART = ROOT / "deploy" / "chart"
-HELM = Bundle("helm", ("kubernetes-helm 4.*",), ("helm",))
+HELM = ProgramBundle("helm", ("kubernetes-helm 4.*",), ("helm",))
 RELEASE = "drover"
 _SECRET = "lab"
 _MOUNTED = f"/run/drover/secrets/{_SECRET}"
@@ -46,7 +46,7 @@ async def install_chart(lab: Lab, more_values: Sequence[Path] = ()) -> str:
     finally:
         archive.unlink(missing_ok=True)
     async with lab.admin() as kube:
-        await Cluster(kube, DEFAULT_NAMESPACE).create(_secret(lab, settings))
+        await LabCluster(kube, DEFAULT_NAMESPACE).create(_secret(lab, settings))
     await real.run_agents(False)  # The DaemonSet needs their port.
     return await _upgrade(lab, await _values(lab, settings, tag), more_values)
 

@@ -11,7 +11,7 @@ from temporalio.envconfig import ClientConnectConfig
 
 from drover.model.common.errors import Code, DroverError
 from drover.servers.ports import reserved_port
-from drover.servers.process import Child
+from drover.servers.process import ChildProcess
 from drover.servers.programs import TEMPORAL, needs_download
 from drover.servers.temporal import running_temporal
 from drover.temporal.connection import UI_PORT_OFFSET
@@ -61,7 +61,7 @@ def _require_free(*ports: int) -> None:
 
 
 @asynccontextmanager
-async def while_alive(server: Child) -> AsyncIterator[None]:
+async def while_alive(server: ChildProcess) -> AsyncIterator[None]:
     body = asyncio.current_task()
     assert body
 
@@ -75,7 +75,7 @@ async def while_alive(server: Child) -> AsyncIterator[None]:
     except asyncio.CancelledError:
         if watcher.done():  # the SDK's worker may have cancelled the body too, for the same reason
             body.uncancel()
-            raise server.died() from None
+            raise server.exit_error() from None
         raise
     finally:
         watcher.cancel()

@@ -9,24 +9,24 @@ from aiohttp import web
 from drover.model.common.errors import Code, DroverError
 from drover.model.settings.worker import WorkerSettings
 
-Page = Callable[[], Awaitable[web.Response]]
+PageHandler = Callable[[], Awaitable[web.Response]]
 
 
 @dataclass
-class Listener:
-    pages: dict[str, Page] = field(default_factory=dict)  # by path; one may be added at any time
+class HttpListener:
+    pages: dict[str, PageHandler] = field(default_factory=dict)  # by path; one may be added at any time
     port: int | None = None
 
-    async def answer(self, request: web.Request) -> web.Response:
+    async def handle(self, request: web.Request) -> web.Response:
         if page := self.pages.get(request.path):
             return await page()
         raise web.HTTPNotFound
 
 
 @asynccontextmanager
-async def listening(own: WorkerSettings, pages: dict[str, Page]) -> AsyncIterator[Listener]:
-    listener, app = Listener(pages), web.Application()
-    app.router.add_get("/{path:.*}", listener.answer)
+async def open_listener(own: WorkerSettings, pages: dict[str, PageHandler]) -> AsyncIterator[HttpListener]:
+    listener, app = HttpListener(pages), web.Application()
+    app.router.add_get("/{path:.*}", listener.handle)
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.1)
     await runner.setup()
     try:

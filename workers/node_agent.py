@@ -11,15 +11,15 @@ from aiohttp import web
 
 from drover.agent_token import read_token
 from drover.health.agent import Agent
-from drover.health.callers import Callers, ReviewedCallers, SharedTokenCallers
+from drover.health.authentication import Authenticator, SharedTokenAuthenticator, TokenReviewAuthenticator
 from drover.health.check import Host, Unreadable
-from drover.health.gpu.inventory import Inventory
-from drover.health.hands import Commands
-from drover.health.kernel.classes import remedy_of
-from drover.health.kernel.log import Follower, follower_of
-from drover.health.machine import ThisMachine
-from drover.health.nudging import Nudger
-from drover.health.serving import agent_app
+from drover.health.configured_commands import ConfiguredCommands
+from drover.health.fault_notifier import FaultNotifier
+from drover.health.gpu.inventory import GpuInventory
+from drover.health.http_api import agent_app
+from drover.health.kernel.classification import remedy_for_fault
+from drover.health.kernel.log import KernelLogFollower, kernel_log_follower
+from drover.health.machine import LocalMachine
 from drover.kube.auth.tokens import TokenReviews
 from drover.kube.client import KubeClient
 from drover.model.common.errors import Code, DroverError
@@ -37,9 +37,9 @@ async def serve(settings: Settings, node: str) -> None:
 
 
 @asynccontextmanager
-async def _callers(settings: Settings) -> AsyncIterator[Callers]:
+async def _callers(settings: Settings) -> AsyncIterator[Authenticator]:
     if settings.agent.token_file:
-        yield SharedTokenCallers(settings.agent.token_file)
+        yield SharedTokenAuthenticator(settings.agent.token_file)
         return
     try:
         client = KubeClient.from_kubeconfig(context=settings.context)
@@ -47,28 +47,28 @@ async def _callers(settings: Settings) -> AsyncIterator[Callers]:
         cause = f"The agent needs Kubernetes credentials to verify its callers' tokens. {error.cause}"
         raise DroverError(error.code, cause, "Run it with the chart, or set KUBECONFIG.") from None
     async with client:
-        yield ReviewedCallers(TokenReviews(client).review, settings.namespace)
+        yield TokenReviewAuthenticator(TokenReviews(client).review, settings.namespace)
 
 
-def _nudger(own: AgentSettings, node: str) -> Nudger | None:
+def _nudger(own: AgentSettings, node: str) -> FaultNotifier | None:
     if not own.report_to:
         return None
     if not (token_file := own.identity_file or own.token_file):
         cause = "The agent has `agent.report_to`, but no token by which the server would know it."
         raise DroverError(Code.BAD_SETTINGS, cause, "Set `agent.identity_file`.")
-    return Nudger(own.report_to, node, partial(asyncio.to_thread, read_token, token_file))
+    return FaultNotifier(own.report_to, node, partial(asyncio.to_thread, read_token, token_file))
 
 
-async def _serve(settings: Settings, node: str, callers: Callers) -> None:
+async def _serve(settings: Settings, node: str, callers: Authenticator) -> None:
     own, stopping = settings.agent, asyncio.Event()
     nudger = _nudger(own, node)
     structlog.contextvars.bind_contextvars(node=node)
-    host = Host(own.root, settings.health.limits_for(""))
-    follower = follower_of(host)
+    host = Host(own.root, settings.health.thresholds_for(""))
+    follower = kernel_log_follower(host)
     follower.cursor_file = own.state_dir / "kernel-log-cursor.json" if own.state_dir else None
-    machine = ThisMachine(host)
-    inventory = Inventory(own.state_dir / "gpus.json" if own.state_dir else None, machine.boot_id())
-    agent = Agent(node, machine, Commands(own, partial(_forget, follower)), inventory)
+    machine = LocalMachine(host)
+    inventory = GpuInventory(own.state_dir / "gpus.json" if own.state_dir else None, machine.boot_id())
+    agent = Agent(node, machine, ConfiguredCommands(own, partial(_forget, follower)), inventory)
 
     async def the_agent(_: web.Request) -> Agent:
         return agent
@@ -77,7 +77,7 @@ async def _serve(settings: Settings, node: str, callers: Callers) -> None:
     await runner.setup()
     for stop in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(stop, stopping.set)
-    duties = [agent.take_stock(), _follow(follower, host, nudger), *([nudger.run()] if nudger else [])]
+    duties = [agent.discover_gpus(), _follow(follower, host, nudger), *([nudger.run()] if nudger else [])]
     tasks = list(map(asyncio.create_task, duties))
     try:
         await web.TCPSite(runner, own.listen, own.port).start()
@@ -91,7 +91,7 @@ async def _serve(settings: Settings, node: str, callers: Callers) -> None:
         await runner.cleanup()
 
 
-async def _follow(follower: Follower, host: Host, nudger: Nudger | None) -> None:
+async def _follow(follower: KernelLogFollower, host: Host, nudger: FaultNotifier | None) -> None:
     """Each fault is logged the moment that it is, and once. The server also hears of those from before a restart."""
     told: set[tuple[str, str, int | None]] = set()
     loop, arrived = asyncio.get_running_loop(), asyncio.Event()
@@ -100,13 +100,13 @@ async def _follow(follower: Follower, host: Host, nudger: Nudger | None) -> None
             loop.add_reader(follower.fileno(), arrived.set)
         while True:
             arrived.clear()
-            for fault in follower.catch_up():
+            for fault in follower.take_new_faults():
                 log.warning("GPU fault", fault=fault.name, pci=fault.pci, gpu=fault.uuid, sequence=fault.sequence)
             faults = follower.events().faults
             # A harmless Xid that a job repeats all day is worth one check: the workers' tables may differ from ours.
-            news = {(it.pci, it.name, it.sequence if remedy_of(it, host.limits) else None) for it in faults}
+            news = {(it.pci, it.name, it.sequence if remedy_for_fault(it, host.limits) else None) for it in faults}
             if nudger and news - told:
-                nudger.nudge()
+                nudger.notify()
             told = news
             with suppress(TimeoutError):
                 await asyncio.wait_for(arrived.wait(), _LOOK_SECONDS)
@@ -116,6 +116,6 @@ async def _follow(follower: Follower, host: Host, nudger: Nudger | None) -> None
         log.warning("the kernel log is not followed, and its checks are unknown", cause=str(why))
 
 
-def _forget(follower: Follower, gpu: str) -> None:
+def _forget(follower: KernelLogFollower, gpu: str) -> None:
     with suppress(Unreadable):
-        follower.forget(gpu)
+        follower.clear_after_reset(gpu)

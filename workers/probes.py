@@ -7,8 +7,8 @@ from temporalio.envconfig import ClientConnectConfig
 
 from drover.kube.cache import ClusterCache
 from drover.model.common.errors import DroverError
-from drover.temporal.connection import namespace_id, renewed_config
-from workers.listener import Page
+from drover.temporal.connection import config_if_changed, read_namespace_id
+from workers.listener import PageHandler
 
 log = structlog.get_logger()
 
@@ -18,14 +18,14 @@ class Probes:
         self.serving: tuple[ClusterCache, Client] | None = None
         self._config = config
 
-    def pages(self) -> dict[str, Page]:
+    def pages(self) -> dict[str, PageHandler]:
         return {"/healthz": self._alive, "/readyz": self._ready}
 
     async def _alive(self) -> web.Response:
         """An outage is no reason to restart, unless a renewed certificate waits on disk: the SDK reads one once."""
-        if self.serving and renewed_config(self._config):
+        if self.serving and config_if_changed(self._config):
             try:
-                await namespace_id(self.serving[1])
+                await read_namespace_id(self.serving[1])
             except DroverError as error:
                 return _unwell("a restart would load Temporal's new credentials", error)
         return web.Response(text="ok")
@@ -36,7 +36,7 @@ class Probes:
         cache, client = self.serving
         try:
             cache.require_current()
-            await namespace_id(client)
+            await read_namespace_id(client)
         except DroverError as error:
             return _unwell("not ready", error)
         return web.Response(text="ok")

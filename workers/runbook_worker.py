@@ -18,59 +18,59 @@ from temporalio.runtime import LogForwardingConfig, LoggingConfig, Runtime, Tele
 from temporalio.worker import FixedSizeSlotSupplier, Worker, WorkerTuner
 from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner, SandboxRestrictions
 
-from activities.alerts.router import Alerting
-from activities.autoscaling.decide import Deciding
-from activities.autoscaling.provision import Purchasing
-from activities.budgets.slots import Queueing
-from activities.common.context import Tools
-from activities.common.lookup import Finding
-from activities.common.notify import Telling
-from activities.drain.admit import Planning
-from activities.drain.move_pods import Moving
-from activities.drain.surge import Surging
-from activities.groups.apply import Applying
-from activities.groups.lookup import GroupKeeping
-from activities.groups.update_in_place import Updating
-from activities.health.checks import Examining
-from activities.health.readiness_gate import Gate
-from activities.nodes.pause import Holding
-from activities.nodes.protect import Protecting
-from activities.nodes.reboot import Rebooting
-from activities.nodes.release import Releasing
-from activities.recovery.restore_group import TakingBack
-from activities.recovery.takeover import Recovering
-from activities.repair.recall import Recalling
-from activities.repair.remediate import Repairing
-from activities.repair.stages import Staging
-from activities.rollout.reboot import GroupRebooting
-from activities.rollout.replace import Replacing
-from activities.scaling.delete import Deleting
-from activities.scaling.hibernate import Hibernating
-from activities.scaling.hibernation_jobs import Suspending
-from activities.scaling.lifecycle import GroupsFinding
-from activities.scaling.scale import Resizing
-from activities.scaling.scale_to_zero import Vacating
-from activities.scaling.scale_up import Growing
-from activities.views.clouds import CloudReading
-from activities.views.doctor import Diagnosing
-from drover.clouds.access import Clouds
-from drover.kube.auth.kubeconfig import SERVICE_ACCOUNT
+from activities.alerts.router import AlertActivities
+from activities.autoscaling.decide import AutoscaleActivities
+from activities.autoscaling.provision import ProvisionActivities
+from activities.budgets.slots import NodeBudgetActivities
+from activities.common.dependencies import Dependencies
+from activities.common.lookup import NodeLookupActivities
+from activities.common.notify import NotificationActivities
+from activities.drain.admit import DrainAdmissionActivities
+from activities.drain.move_pods import MovePodsActivities
+from activities.drain.surge import SurgeActivities
+from activities.groups.apply import ApplyActivities
+from activities.groups.lookup import GroupActivities
+from activities.groups.update_in_place import UpdateInPlaceActivities
+from activities.health.checks import HealthCheckActivities
+from activities.health.readiness_gate import ReadinessGateActivities
+from activities.nodes.pause import PauseActivities
+from activities.nodes.protect import ProtectionActivities
+from activities.nodes.reboot import RebootActivities
+from activities.nodes.release import ReleaseActivities
+from activities.recovery.restore_group import RestoreGroupActivities
+from activities.recovery.takeover import RecoveryActivities
+from activities.repair.recall import RecallActivities
+from activities.repair.remediate import RemediationActivities
+from activities.repair.stages import RecallStageActivities
+from activities.rollout.reboot import RollingRebootActivities
+from activities.rollout.replace import RolloutActivities
+from activities.scaling.delete import DeleteGroupActivities
+from activities.scaling.hibernate import HibernationActivities
+from activities.scaling.hibernation_jobs import JobSuspensionActivities
+from activities.scaling.lifecycle import GroupLifecycleActivities
+from activities.scaling.scale import ScaleActivities
+from activities.scaling.scale_to_zero import ScaleToZeroActivities
+from activities.scaling.scale_up import ScaleUpActivities
+from activities.views.clouds import CloudViewActivities
+from activities.views.doctor import DoctorActivities
+from drover.clouds.cloud_accounts import CloudAccounts
+from drover.kube.auth.kubeconfig import SERVICE_ACCOUNT_DIR
 from drover.kube.cache import ClusterCache
 from drover.kube.client import KubeClient
-from drover.kube.health.agents import Agents
-from drover.kube.installation import install
+from drover.kube.health.agents import AgentClient
+from drover.kube.installation import install_missing_objects
 from drover.metrics.cloud_calls import measure_calls
-from drover.model.settings.owners import with_known_owners
+from drover.model.settings.owners import build_owner_table
 from drover.settings import Settings
 from drover.temporal.connection import connect, connection_config
+from workers.activity_slots import ActivitySlotSupplier
 from workers.embedded import embedded_temporal
-from workers.intake import Intake
-from workers.interceptors.activities import StepInterceptor
-from workers.interceptors.count_operations import OperationCounting
-from workers.interceptors.explain_refusals import CauseNaming
-from workers.listener import Listener, listening
+from workers.interceptors.activities import ActivityInterceptor
+from workers.interceptors.count_operations import OperationMetricsInterceptor
+from workers.interceptors.explain_refusals import ExplainRefusalInterceptor
+from workers.listener import HttpListener, open_listener
 from workers.loops.autoscaler import Autoscaler
-from workers.loops.janitor import Janitor
+from workers.loops.cleanup import CleanUpLoop
 from workers.loops.namespace_watch import (
     evict_cached_workflows,
     join_namespace,
@@ -78,7 +78,7 @@ from workers.loops.namespace_watch import (
     rejoin_namespace,
     until_namespace_is_lost,
 )
-from workers.loops.new_nodes import Arrivals, making_room_for_temporal
+from workers.loops.new_nodes import NewNodeLoop, admitting_nodes_if_temporal_down
 from workers.probes import Probes
 from workers.worker_metrics import WorkerMetrics
 from workflows.alerts.router import AlertRouter
@@ -119,25 +119,51 @@ WORKFLOWS = [
     # Reads, for whoever has no credentials of their own
     *(FindNodes, Diagnose, ReadCatalog, ReadAccounts),
 ]
-STEPS = (
+ACTIVITY_CLASSES = (
     # A node
-    *(Finding, Holding, Protecting, Planning, Queueing, Moving, Surging, Recalling, Staging, Rebooting, Releasing),
+    *(
+        NodeLookupActivities,
+        PauseActivities,
+        ProtectionActivities,
+        DrainAdmissionActivities,
+        NodeBudgetActivities,
+        MovePodsActivities,
+        SurgeActivities,
+        RecallActivities,
+        RecallStageActivities,
+        RebootActivities,
+        ReleaseActivities,
+    ),
     # A group
-    *(GroupKeeping, Applying, Updating, Replacing, Resizing, Growing, GroupRebooting),
-    *(GroupsFinding, Vacating, Deleting, Hibernating, Suspending),
-    *(Deciding, Purchasing),
+    *(
+        GroupActivities,
+        ApplyActivities,
+        UpdateInPlaceActivities,
+        RolloutActivities,
+        ScaleActivities,
+        ScaleUpActivities,
+        RollingRebootActivities,
+    ),
+    *(
+        GroupLifecycleActivities,
+        ScaleToZeroActivities,
+        DeleteGroupActivities,
+        HibernationActivities,
+        JobSuspensionActivities,
+    ),
+    *(AutoscaleActivities, ProvisionActivities),
     # Health, alerts and messages
-    *(Examining, Gate, Alerting, Repairing, Telling),
+    *(HealthCheckActivities, ReadinessGateActivities, AlertActivities, RemediationActivities, NotificationActivities),
     # What was lost or deleted
-    *(Recovering, TakingBack),
+    *(RecoveryActivities, RestoreGroupActivities),
     # Reads
-    *(Diagnosing, CloudReading),
+    *(DoctorActivities, CloudViewActivities),
 )
 # No module of ours keeps state, so none needs importing anew for each workflow run.
 WORKFLOW_RUNNER = SandboxedWorkflowRunner(
     SandboxRestrictions.default.with_passthrough_modules("activities", "drover", "workflows", "pydantic_core")
 )
-INTERCEPTORS = (StepInterceptor(), OperationCounting())
+INTERCEPTORS = (ActivityInterceptor(), OperationMetricsInterceptor())
 _BUILD_ID = version("gpu-drover")  # without one, the SDK hashes every loaded module at each start
 _DECISIONS_AT_ONCE = 16  # workflow tasks, each with at most one local activity
 log = structlog.get_logger()
@@ -158,41 +184,41 @@ async def _serve(settings: Settings, embedded: bool) -> None:
     async with AsyncExitStack() as stack:
         config = connection_config()
         probes = Probes(config)
-        listener = await stack.enter_async_context(listening(settings.worker, probes.pages()))
+        listener = await stack.enter_async_context(open_listener(settings.worker, probes.pages()))
         kube = await stack.enter_async_context(KubeClient.from_kubeconfig(context=settings.context))
-        await kube.check()
-        await install(kube, settings.namespace)
-        owners = with_known_owners(settings.owners, settings.moves.expendable_priority)
+        await kube.check_reachable()
+        await install_missing_objects(kube, settings.namespace)
+        owners = build_owner_table(settings.owners, settings.moves.expendable_priority)
         cache = ClusterCache(kube, settings.namespace, owners)
         await stack.enter_async_context(cache.running())
         if embedded:
             config = await stack.enter_async_context(embedded_temporal(config, kube.server))
-        async with making_room_for_temporal(cache):
+        async with admitting_nodes_if_temporal_down(cache):
             client = await connect(config, _runtime())
-        agents = await stack.enter_async_context(Agents(kube, settings))
+        agents = await stack.enter_async_context(AgentClient(kube, settings))
         liveness = await join_namespace(client, kube, settings)
-        clouds = Clouds(settings, measure_calls)
+        clouds = CloudAccounts(settings, measure_calls)
         while True:  # every step and loop of a namespace ends with it, and begins again on the new one
             await _serve_namespace(
-                Tools(settings, cache, liveness, agents, client, clouds, _own_pod()), listener, probes
+                Dependencies(settings, cache, liveness, agents, client, clouds, _own_pod()), listener, probes
             )
             liveness = await rejoin_namespace(client, kube, settings)
 
 
-async def _serve_namespace(tools: Tools, listener: Listener, probes: Probes) -> None:
+async def _serve_namespace(deps: Dependencies, listener: HttpListener, probes: Probes) -> None:
     """Returns when Temporal no longer has the namespace."""
-    settings, cache, client, kube = tools.settings, tools.cache, tools.temporal, tools.cache.client
+    settings, cache, client, kube = deps.settings, deps.cache, deps.temporal, deps.cache.client
     async with AsyncExitStack() as stack:
-        stack.callback(asyncio.create_task(keep_answering_roll_calls(tools)).cancel)
+        stack.callback(asyncio.create_task(keep_answering_roll_calls(deps)).cancel)
         if listener.port is not None:
-            metrics = WorkerMetrics(tools, WORKFLOWS)
+            metrics = WorkerMetrics(deps, WORKFLOWS)
             listener.pages["/metrics"] = metrics.page
-            stack.callback(asyncio.create_task(metrics.keep_fetching()).cancel)
-        worker = await stack.enter_async_context(_worker(client, tools))
-        janitor = asyncio.create_task(Janitor(tools).run())
+            stack.callback(asyncio.create_task(metrics.refresh_forever()).cancel)
+        worker = await stack.enter_async_context(_worker(client, deps))
+        janitor = asyncio.create_task(CleanUpLoop(deps).run())
         stack.callback(janitor.cancel)
-        stack.callback(asyncio.create_task(Arrivals(tools).run()).cancel)
-        stack.callback(asyncio.create_task(Autoscaler(tools).run()).cancel)
+        stack.callback(asyncio.create_task(NewNodeLoop(deps).run()).cancel)
+        stack.callback(asyncio.create_task(Autoscaler(deps).run()).cancel)
         probes.serving = cache, client
         stack.callback(setattr, probes, "serving", None)
         log.info(
@@ -203,27 +229,27 @@ async def _serve_namespace(tools: Tools, listener: Listener, probes: Probes) -> 
             task_queue=settings.task_queue,
             port=listener.port,
         )
-        endings = [asyncio.create_task(cache.until_crashed()), asyncio.create_task(until_namespace_is_lost(tools))]
+        endings = [asyncio.create_task(cache.until_crashed()), asyncio.create_task(until_namespace_is_lost(deps))]
         for ending in endings:
             stack.callback(ending.cancel)
         await next(asyncio.as_completed(endings))
     await evict_cached_workflows(worker)
 
 
-def _worker(client: Client, tools: Tools) -> Worker:
-    steps = [kind(tools) for kind in STEPS]
+def _worker(client: Client, deps: Dependencies) -> Worker:
+    steps = [kind(deps) for kind in ACTIVITY_CLASSES]
     return Worker(
         client,
-        task_queue=tools.settings.task_queue,
+        task_queue=deps.settings.task_queue,
         build_id=_BUILD_ID,
         workflows=WORKFLOWS,
         activities=[activity for group in steps for activity in activities_of(group)],
         workflow_runner=WORKFLOW_RUNNER,
-        interceptors=[*INTERCEPTORS, CauseNaming(tools)],
+        interceptors=[*INTERCEPTORS, ExplainRefusalInterceptor(deps)],
         tuner=WorkerTuner.create_composite(
             workflow_supplier=FixedSizeSlotSupplier(_DECISIONS_AT_ONCE),
             local_activity_supplier=FixedSizeSlotSupplier(_DECISIONS_AT_ONCE),
-            activity_supplier=Intake(tools.cache.client),
+            activity_supplier=ActivitySlotSupplier(deps.cache.client),
             nexus_supplier=FixedSizeSlotSupplier(1),
         ),
         sticky_queue_schedule_to_start_timeout=timedelta(seconds=2),
@@ -243,6 +269,6 @@ def _runtime() -> Runtime:
 
 
 def _own_pod() -> str:
-    namespace = SERVICE_ACCOUNT / "namespace"
+    namespace = SERVICE_ACCOUNT_DIR / "namespace"
     in_a_pod = "KUBERNETES_SERVICE_HOST" in os.environ and namespace.exists()
     return f"{namespace.read_text().strip()}/{socket.gethostname()}" if in_a_pod else ""

@@ -14,32 +14,32 @@ import uvicorn
 from fastapi import FastAPI
 from fastapi.responses import JSONResponse, PlainTextResponse, Response
 
-from drover.alerts.sources import receivers
-from drover.alerts.tokens import alert_token
-from drover.control.link import TemporalLink
-from drover.control.watching import ClusterWatch
+from drover.alerts.sources import build_receivers
+from drover.alerts.tokens import read_alert_token
+from drover.control.cluster_watch import ClusterWatch
+from drover.control.temporal_connection import TemporalConnection
 from drover.model.common.errors import Code, DroverError
-from drover.model.health.agent_api import SHORTEST_TOKEN
+from drover.model.health.agent_api import MIN_TOKEN_LENGTH
 from drover.model.settings.server import ServerSettings
 from drover.settings import Settings
-from drover.temporal.outbox import Outbox
-from drover.temporal.router import Router
+from drover.temporal.outbox import AlertOutbox
+from drover.temporal.router import RouterClient
 from workers.web.alert_routes import alert_routes
-from workers.web.desk import PATIENCE_SECONDS, Desk
+from workers.web.dependencies import REQUEST_TIMEOUT_SECONDS, WebDependencies
 from workers.web.site import add_site
 
 _BACKLOG = 4096  # a whole fleet may connect at once
 log = structlog.get_logger()
 
 
-def application(settings: Settings, temporal: TemporalLink, cluster: ClusterWatch) -> FastAPI:
+def create_app(settings: Settings, temporal: TemporalConnection, cluster: ClusterWatch) -> FastAPI:
     app = FastAPI(openapi_url=None, redirect_slashes=False)
 
-    async def router() -> Router:
-        return Router(await temporal.client(), settings.task_queue)
+    async def router() -> RouterClient:
+        return RouterClient(await temporal.client(), settings.task_queue)
 
     app.include_router(
-        alert_routes(receivers(settings, cluster.review_token), Outbox(router), settings.server.max_body)
+        alert_routes(build_receivers(settings, cluster.review_token), AlertOutbox(router), settings.server.max_body)
     )
 
     @app.get("/healthz")
@@ -55,19 +55,19 @@ def application(settings: Settings, temporal: TemporalLink, cluster: ClusterWatc
             return JSONResponse({"code": error.code}, 503)
         return PlainTextResponse("ok")
 
-    add_site(app, Desk(settings, temporal, cluster))
+    add_site(app, WebDependencies(settings, temporal, cluster))
     return app
 
 
 async def serve(settings: Settings) -> None:
     """Until SIGINT or SIGTERM. Requests under way get their answers."""
-    if len(alert_token(settings.server.token_file)) < SHORTEST_TOKEN:
-        log.warning(f"the token has fewer than {SHORTEST_TOKEN} characters, and could be guessed")
-    cluster, is_open = ClusterWatch(settings), settings.server.sign_in.lets_anyone_in
+    if len(read_alert_token(settings.server.token_file)) < MIN_TOKEN_LENGTH:
+        log.warning(f"the token has fewer than {MIN_TOKEN_LENGTH} characters, and could be guessed")
+    cluster, is_open = ClusterWatch(settings), settings.server.sign_in.is_configured
     if not is_open:
         log.info("the console and the API let nobody in, until `server.sign_in` is set")
     config = uvicorn.Config(
-        application(settings, TemporalLink(settings), cluster),
+        create_app(settings, TemporalConnection(settings), cluster),
         http="h11",  # it bounds the size of headers
         ws="none",
         lifespan="off",
@@ -78,7 +78,7 @@ async def serve(settings: Settings) -> None:
         proxy_headers=False,
         backlog=_BACKLOG,
         timeout_keep_alive=75,  # longer than a load balancer's, which would else send into a closed connection
-        timeout_graceful_shutdown=PATIENCE_SECONDS + 2,  # the longest that a request waits
+        timeout_graceful_shutdown=REQUEST_TIMEOUT_SECONDS + 2,  # the longest that a request waits
     )
     with _listening(settings.server) as listener:
         server = _Server(config)

@@ -14,16 +14,16 @@ from aiohttp import web
 from prometheus_client import Metric
 from temporalio.service import RPCError
 
-from activities.common.context import Tools
-from drover.control.operations import MOST_LISTED, OperationView, list_operations
-from drover.control.session import Session
+from activities.common.dependencies import Dependencies
+from drover.control.operations import MAX_LISTED, OperationView, list_operations
+from drover.control.session import TemporalSession
 from drover.metrics import operations
-from drover.metrics.exposition import CONTENT_TYPE, WORKER, as_text, gauge, single
+from drover.metrics.exposition import CONTENT_TYPE, WORKER_REGISTRY, gauge, render_metrics, unlabelled_gauge
 from drover.metrics.fleet import fleet_gauges
 from drover.model.alerts.payloads import RouterStatus
-from drover.model.budgets.slots import Slots
+from drover.model.budgets.slots import NodeBudgetState
 from drover.model.common.errors import DroverError
-from drover.model.common.temporal_names import NO_OPERATIONS, STATUS_QUERY
+from drover.model.common.temporal_names import INTERNAL_WORKFLOWS, STATUS_QUERY
 
 Answer = TypeVar("Answer")
 _PATIENCE = timedelta(seconds=10)
@@ -34,75 +34,79 @@ log = structlog.get_logger()
 
 @dataclass
 class _Switches:
-    budgets: dict[str, Slots]
+    budgets: dict[str, NodeBudgetState]
     halted: bool
 
 
 class WorkerMetrics:
-    def __init__(self, tools: Tools, workflows: Iterable[type]) -> None:
-        self._tools = tools
-        self._types = sorted({each.__name__ for each in workflows} - set(NO_OPERATIONS))
+    def __init__(self, deps: Dependencies, workflows: Iterable[type]) -> None:
+        self._deps = deps
+        self._types = sorted({each.__name__ for each in workflows} - set(INTERNAL_WORKFLOWS))
         # Each is None while it cannot be read. Its gauges are then left out, so that another worker's count.
         self._switches: _Switches | None = None
         self._running: list[OperationView] | None = None
         self._router: RouterStatus | None = None
         self._fetched = asyncio.Event()
         self._gauges, self._good_until = b"", 0.0
-        operations.begin_at_zero(self._types)
+        operations.init_operation_metrics(self._types)
 
     async def page(self) -> web.Response:
         if not self._fetched.is_set():  # else a worker that has just started would seem cut off
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._fetched.wait(), _FIRST_FETCH_SECONDS)
         if (began := time.monotonic()) >= self._good_until:
-            self._gauges = as_text([*self._of_cluster(), *self._of_temporal()])
+            self._gauges = render_metrics([*self._of_cluster(), *self._of_temporal()])
             self._good_until = began + (time.monotonic() - began) * _REST_FOR_WORK
-        return web.Response(body=self._gauges + as_text(WORKER.collect()), headers={"Content-Type": CONTENT_TYPE})
+        return web.Response(
+            body=self._gauges + render_metrics(WORKER_REGISTRY.collect()), headers={"Content-Type": CONTENT_TYPE}
+        )
 
-    async def keep_fetching(self) -> None:
+    async def refresh_forever(self) -> None:
         while True:
             self._switches, self._running, self._router = await asyncio.gather(
                 _or_none(self._read_switches), _or_none(self._read_running), _or_none(self._read_router)
             )
             self._fetched.set()
-            await asyncio.sleep(self._tools.settings.cleanup_interval.total_seconds())
+            await asyncio.sleep(self._deps.settings.cleanup_interval.total_seconds())
 
     def _of_cluster(self) -> Iterator[Metric]:
-        tools, switches = self._tools, self._switches
+        deps, switches = self._deps, self._switches
         try:
-            tools.cache.require_current()
+            deps.cache.require_current()
         except DroverError:
             switches = None
-        yield single("cluster_up", "1 while this worker's view of Kubernetes is current.", switches is not None)
+        yield unlabelled_gauge(
+            "cluster_up", "1 while this worker's view of Kubernetes is current.", switches is not None
+        )
         if switches:
-            yield from fleet_gauges(tools.fleet, tools.settings.budget, switches.budgets, datetime.now(UTC))
-            yield single("halted", "1 while Drover is halted.", switches.halted)
+            yield from fleet_gauges(deps.fleet, deps.settings.budget, switches.budgets, datetime.now(UTC))
+            yield unlabelled_gauge("halted", "1 while Drover is halted.", switches.halted)
 
     def _of_temporal(self) -> Iterator[Metric]:
         running, router = self._running, self._router
-        yield single("temporal_up", "1 while this worker reaches Temporal.", running is not None)
+        yield unlabelled_gauge("temporal_up", "1 while this worker reaches Temporal.", running is not None)
         if running is None:
             return
         by_type = dict.fromkeys(self._types, 0) | Counter(each.type for each in running)
         yield gauge("operations_running", "Operations that are open, waiting ones included.", "type", by_type)
         awaiting = [each.started_at.timestamp() for each in running if each.awaits_approval]
-        yield single("approvals_waiting", "Operations that wait for approval.", len(awaiting))
+        yield unlabelled_gauge("approvals_waiting", "Operations that wait for approval.", len(awaiting))
         if awaiting:
-            yield single("oldest_approval_timestamp_seconds", "When the oldest began.", min(awaiting))
+            yield unlabelled_gauge("oldest_approval_timestamp_seconds", "When the oldest began.", min(awaiting))
         healthy = router is not None and not router.waiting_for
-        yield single("alert_router_up", "1 while the router answers, and its last batch was routed.", healthy)
+        yield unlabelled_gauge("alert_router_up", "1 while the router answers, and its last batch was routed.", healthy)
         if router:
-            yield single("alerts_waiting", "Alerts that the router has yet to route.", router.backlog)
+            yield unlabelled_gauge("alerts_waiting", "Alerts that the router has yet to route.", router.backlog)
 
     async def _read_switches(self) -> _Switches:
-        return _Switches(await self._tools.budgets.all(), await self._tools.halt.read() is not None)
+        return _Switches(await self._deps.node_budgets.all(), await self._deps.halt.read() is not None)
 
     async def _read_running(self) -> list[OperationView]:
-        session = Session(self._tools.settings, self._tools.temporal)
-        return await list_operations(session, closed_too=False, limit=MOST_LISTED)
+        session = TemporalSession(self._deps.settings, self._deps.temporal)
+        return await list_operations(session, closed_too=False, limit=MAX_LISTED)
 
     async def _read_router(self) -> RouterStatus:
-        handle = self._tools.temporal.get_workflow_handle(self._tools.router.id)
+        handle = self._deps.temporal.get_workflow_handle(self._deps.router.id)
         status: RouterStatus = await handle.query(STATUS_QUERY, result_type=RouterStatus, rpc_timeout=_PATIENCE)
         return status
 

@@ -5,9 +5,9 @@ import time
 
 from temporalio import activity
 
-from activities.alerts.route_batch import BatchRouting
-from activities.common.context import Tools
-from drover.model.alerts.payloads import Batch, Errands, Routed, Start
+from activities.alerts.route_batch import BatchRouter
+from activities.common.dependencies import Activities, Dependencies
+from drover.model.alerts.payloads import AlertBatch, FollowUps, OperationStart, RoutingResult
 from drover.model.common.errors import DroverError
 from drover.model.common.temporal_names import RECALL_NODE
 from drover.model.nodes.record import HoldKind, NodeRecord
@@ -18,30 +18,30 @@ _LONGEST_YIELD_SECONDS = 20
 _AT_ONCE = 8
 
 
-class Alerting:
-    def __init__(self, tools: Tools) -> None:
-        self._tools = tools
-        self._routings: set[BatchRouting] = set()
+class AlertActivities(Activities):
+    def __init__(self, deps: Dependencies) -> None:
+        super().__init__(deps)
+        self._routings: set[BatchRouter] = set()
         self._quiet_from = 0.0
 
     @activity.defn(name="route_alerts")
-    async def route_alerts(self, batch: Batch) -> Routed:
-        self._routings.add(routing := BatchRouting(self._tools, batch))
+    async def route_alerts(self, batch: AlertBatch) -> RoutingResult:
+        self._routings.add(routing := BatchRouter(self._deps, batch))
         try:
             routed = await routing.run()
-            await asyncio.gather(*map(self._start, routing.at_once))
+            await asyncio.gather(*map(self._start, routing.urgent_starts))
         finally:
             self._routings.remove(routing)
-            if routing.holding:
-                self._quiet_from = time.monotonic() + _QUIET_SECONDS + _QUIET_SECONDS_A_NODE * routing.holding
+            if routing.held_node_count:
+                self._quiet_from = time.monotonic() + _QUIET_SECONDS + _QUIET_SECONDS_A_NODE * routing.held_node_count
         return routed
 
     @activity.defn(name="run_errands")
-    async def run_errands(self, errands: Errands) -> None:
+    async def run_errands(self, errands: FollowUps) -> None:
         """In a storm, holding the next node comes before starting the last one's drain."""
         patience = time.monotonic() + _LONGEST_YIELD_SECONDS
         for message in errands.messages:
-            await self._tools.teller.tell(message)
+            await self._deps.notifier.notify(message)
         for first in range(0, len(errands.starts), _AT_ONCE):
             while time.monotonic() < patience and self._is_holding():  # noqa: ASYNC110
                 await asyncio.sleep(0.05)
@@ -49,23 +49,23 @@ class Alerting:
 
     def _is_holding(self) -> bool:
         """Alerts that hold no node, however many, delay no repair."""
-        return time.monotonic() < self._quiet_from or any(routing.holding for routing in self._routings)
+        return time.monotonic() < self._quiet_from or any(routing.held_node_count for routing in self._routings)
 
-    async def _start(self, start: Start) -> None:
-        tools = self._tools
+    async def _start(self, start: OperationStart) -> None:
+        deps = self._deps
         if not start.once:
             try:
-                record = (await tools.nodes.read(start.node)).record
+                record = (await deps.nodes.read(start.node)).record
             except DroverError as error:
                 if error.transient:
                     raise
                 return
-            if not is_still_needed(start, record):
+            if not is_start_still_needed(start, record):
                 return
-        await start_operation(tools.temporal, tools.settings.task_queue, start)
+        await start_operation(deps.temporal, deps.settings.task_queue, start)
 
 
-def is_still_needed(start: Start, record: NodeRecord) -> bool:
+def is_start_still_needed(start: OperationStart, record: NodeRecord) -> bool:
     """The id of a recall, or of a notice's drain, is used again, so only the Node can tell a repeated start."""
     if start.type == RECALL_NODE:
         return record.recall is not None and record.recall.operation.is_unstarted

@@ -2,40 +2,47 @@
 
 from datetime import datetime
 
-from activities.common.context import Tools, now
-from drover.model.alerts.alert import ALERTS_A_SIGNAL, Alert
+from activities.common.dependencies import Dependencies, now
+from drover.model.alerts.alert import MAX_ALERTS_PER_SIGNAL, Alert
 from drover.model.alerts.rules import AutomationRules
 from drover.model.cluster.objects import Node
-from drover.model.common.notifications import Message, Topic
+from drover.model.common.notifications import Message, NotificationTopic
 from drover.model.health.results import CheckResult
 from drover.model.nodes.record import Recall
-from drover.plan.repair.faults import alerts_from
+from drover.plan.repair.faults import alerts_from_checks
 
 
-def automation_of(tools: Tools, group: str) -> AutomationRules:
-    found = tools.fleet.groups.get(group)
-    rules = AutomationRules.of(tools.settings.automation, *([found.spec.automation] if found else []))
-    rules.allow = [each for each in rules.allow if each not in tools.settings.forbid]
+def automation_rules_for(deps: Dependencies, group: str) -> AutomationRules:
+    found = deps.fleet.groups.get(group)
+    rules = AutomationRules.from_layers(deps.settings.automation, *([found.spec.automation] if found else []))
+    rules.allow = [each for each in rules.allow if each not in deps.settings.forbid]
     rules.enabled &= not (found and found.unreadable)
     return rules
 
 
-def news_in(node: Node, results: list[CheckResult], began: datetime) -> list[Alert]:
+def new_check_alerts(node: Node, results: list[CheckResult], began: datetime) -> list[Alert]:
     """Its failed checks, less those that the router has dealt with."""
-    alerts = alerts_from(node, results, began)
+    alerts = alerts_from_checks(node, results, began)
     return [each for each in alerts if not node.record.alerts.is_settled(each.key)]
 
 
-async def raise_alerts(tools: Tools, alerts: list[Alert]) -> None:
-    for first in range(0, len(alerts), ALERTS_A_SIGNAL):
-        await tools.router.send(alerts[first : first + ALERTS_A_SIGNAL])
+async def send_to_router(deps: Dependencies, alerts: list[Alert]) -> None:
+    for first in range(0, len(alerts), MAX_ALERTS_PER_SIGNAL):
+        await deps.router.send(alerts[first : first + MAX_ALERTS_PER_SIGNAL])
 
 
-async def tell_of_recall(
-    tools: Tools, node: Node, recall: Recall, topic: Topic, title: str, cause: str, way_out: str = "", key: str = ""
+async def notify_about_recall(
+    deps: Dependencies,
+    node: Node,
+    recall: Recall,
+    topic: NotificationTopic,
+    title: str,
+    cause: str,
+    way_out: str = "",
+    key: str = "",
 ) -> None:
     """Once a recall for each topic and `key`."""
-    await tools.teller.tell(
+    await deps.notifier.notify(
         Message(
             key=f"{node.uid}-{recall.since.timestamp()}-{topic}-{key}",
             topic=topic,
@@ -44,7 +51,7 @@ async def tell_of_recall(
             cause=cause,
             way_out=way_out,
             node=node.name,
-            group=tools.fleet.group_name(node),
+            group=deps.fleet.group_name(node),
             workflow_id=recall.operation.workflow_id,
         )
     )

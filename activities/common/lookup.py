@@ -8,56 +8,55 @@ from typing import TypeVar
 
 from temporalio import activity
 
-from activities.budgets.slots import rules_of
-from activities.common.context import Tools, giving_up
-from drover.model.budgets.slots import Slots
+from activities.budgets.slots import budget_rules_for
+from activities.common.dependencies import Activities, Dependencies, limit_retries
+from drover.model.budgets.slots import NodeBudgetState
 from drover.model.cluster.objects import Node
 from drover.model.common.enums import StageMove
 from drover.model.common.errors import Code, DroverError
-from drover.model.common.payloads import Lookup, Target
+from drover.model.common.payloads import NodeLookupInput, NodeTarget
 from drover.model.common.requests import MAX_NODES
 from drover.model.common.revisions import node_revision
 from drover.model.common.temporal_names import RECALL_NODE
 from drover.model.drain.plan import Blocker
 from drover.model.views.find import FindRequest, FoundNode, FoundNodes
-from drover.plan.budgets.slots import require_headroom, require_permitted
-from drover.plan.groups.permissions import require_allowed
-from drover.plan.recovery.takeover import lost
-from drover.plan.repair.stages import check_move
+from drover.plan.budgets.slots import require_headroom, require_not_forbidden
+from drover.plan.groups.permissions import require_kind_allows
+from drover.plan.recovery.takeover import lost_namespace_error
+from drover.plan.repair.stages import validate_stage_move
 
 Answer = TypeVar("Answer")
 _PATIENCE_SECONDS = 3.5
 _RETRY_SECONDS = 0.5
 
 
-class Finding:
-    def __init__(self, tools: Tools) -> None:
-        self._tools = tools
-
+class NodeLookupActivities(Activities):
     @activity.defn(name="find_node")
-    async def find_node(self, lookup: Lookup) -> Target:
+    async def find_node(self, lookup: NodeLookupInput) -> NodeTarget:
         """Every runbook on a node begins here, however it was started, so this is where its group's kind is kept."""
-        tools = self._tools
+        deps = self._deps
 
         async def read() -> Node:
-            return (await asyncio.gather(tools.nodes.named(lookup.name), tools.groups.refresh()))[0]
+            return (await asyncio.gather(deps.nodes.read_by_name(lookup.name), deps.groups.refresh()))[0]
 
-        node = await look_up(tools, read, patient=lookup.patient)
-        require_allowed(tools.fleet.group_of(node), lookup.operation.type, node.name)
-        require_permitted(lookup.asks, tools.settings.forbid)
-        group = tools.fleet.group_name(node)
+        node = await read_with_retries(deps, read, patient=lookup.patient)
+        require_kind_allows(deps.fleet.group_of(node), lookup.operation.type, node.name)
+        require_not_forbidden(lookup.asks, deps.settings.forbid)
+        group = deps.fleet.group_name(node)
         if lookup.automatic:
-            require_headroom(rules_of(tools, group), tools.fleet.members(group), group, node.name, Slots())
-        operation = tools.liveness.as_ours(lookup.operation)
+            require_headroom(
+                budget_rules_for(deps, group), deps.fleet.nodes_in_group(group), group, node.name, NodeBudgetState()
+            )
+        operation = deps.liveness.with_namespace_id(lookup.operation)
         revision = node_revision(node, operation.type)
-        return Target(operation=operation, node=node.ref.model_copy(update={"group": group}), revision=revision)
+        return NodeTarget(operation=operation, node=node.ref.model_copy(update={"group": group}), revision=revision)
 
     @activity.defn(name="find_nodes")
     async def find_nodes(self, request: FindRequest) -> FoundNodes:
-        nodes = self._tools.nodes
-        found = [await promptly(self._tools, partial(nodes.named, name)) for name in request.nodes]
+        nodes = self._deps.nodes
+        found = [await read_or_fail_fast(self._deps, partial(nodes.read_by_name, name)) for name in request.nodes]
         if request.selector.strip():
-            if not (selected := await promptly(self._tools, lambda: nodes.selected(request.selector))):
+            if not (selected := await read_or_fail_fast(self._deps, lambda: nodes.read_by_selector(request.selector))):
                 raise DroverError(
                     Code.UNKNOWN_NODE, f"No node matches {request.selector}.", "`drover nodes` lists them."
                 )
@@ -71,28 +70,30 @@ class Finding:
 
     async def _describe(self, node: Node, move: StageMove | None) -> FoundNode:
         recall = node.record.recall
-        running = recall.operation if recall and not await self._tools.liveness.is_closed(recall.operation) else None
+        running = recall.operation if recall and not await self._deps.liveness.is_closed(recall.operation) else None
         found = FoundNode(node=node.name, stage=node.record.stage, running_recall=running)
         found.revision = node_revision(node, RECALL_NODE)
-        if running and not await self._tools.liveness.answers_for(running):
-            refusal = lost(Code.OPERATION_LOST, f"{node.name} is recalled by {running}", running.temporal)
-            found.running_recall, found.refusal = None, Blocker.of(refusal)
+        if running and not await self._deps.liveness.owns(running):
+            refusal = lost_namespace_error(
+                Code.OPERATION_LOST, f"{node.name} is recalled by {running}", running.temporal
+            )
+            found.running_recall, found.refusal = None, Blocker.from_error(refusal)
         elif move:
             try:
-                check_move(self._tools.fleet, node, move)
+                validate_stage_move(self._deps.fleet, node, move)
             except DroverError as error:
-                found.refusal = Blocker.of(error)
+                found.refusal = Blocker.from_error(error)
         return found
 
 
-async def look_up(tools: Tools, read: Callable[[], Awaitable[Answer]], *, patient: bool) -> Answer:
-    with giving_up(after=tools.settings.give_up_after):
-        return await (read() if patient else promptly(tools, read))
+async def read_with_retries(deps: Dependencies, read: Callable[[], Awaitable[Answer]], *, patient: bool) -> Answer:
+    with limit_retries(after=deps.settings.give_up_after):
+        return await (read() if patient else read_or_fail_fast(deps, read))
 
 
-async def promptly(tools: Tools, read: Callable[[], Awaitable[Answer]]) -> Answer:
+async def read_or_fail_fast(deps: Dependencies, read: Callable[[], Awaitable[Answer]]) -> Answer:
     """A read that is only waiting its turn, while the server answers others, gets as long as it takes."""
-    client, due = tools.cache.client, time.monotonic() + _PATIENCE_SECONDS
+    client, due = deps.cache.client, time.monotonic() + _PATIENCE_SECONDS
     failures: list[DroverError] = []
 
     async def persist() -> Answer:
@@ -109,10 +110,10 @@ async def promptly(tools: Tools, read: Callable[[], Awaitable[Answer]]) -> Answe
     try:
         while not reading.done() and time.monotonic() < due:
             await asyncio.wait([reading], timeout=due - time.monotonic())
-            due = due if failures else max(due, client.served_at + _PATIENCE_SECONDS)
+            due = due if failures else max(due, client.last_success_at + _PATIENCE_SECONDS)
         if reading.done():
             return reading.result()
     finally:
         reading.cancel()
-    last = failures[-1] if failures else client.unreachable("no answer")
+    last = failures[-1] if failures else client.unreachable_error("no answer")
     raise DroverError(last.code, last.cause, last.way_out, transient=False)

@@ -7,48 +7,48 @@ from collections.abc import Callable, Sequence
 import structlog
 
 from drover.kube.cache import ClusterCache
-from drover.kube.cutover.readiness import Readiness
+from drover.kube.cutover.readiness import PodReadiness
 from drover.kube.cutover.request_gauge import RequestGauge
-from drover.kube.health.agents import Agents
-from drover.kube.kinds import BUDGETS
-from drover.kube.pods import Pods
-from drover.model.cluster.objects import Budget, Pod, Term
-from drover.model.cluster.snapshot import Fleet
+from drover.kube.health.agents import AgentClient
+from drover.kube.kinds import PDBS
+from drover.kube.pods import PodOperations
+from drover.model.cluster.fleet import Fleet
+from drover.model.cluster.objects import Pdb, Pod, Term
 from drover.model.common.errors import DroverError
-from drover.model.cutover.results import LEASE_SECONDS, CutoverOutcome, CutoverResult
+from drover.model.cutover.results import CUTOVER_LEASE_SECONDS, CutoverOutcome, CutoverResult
 from drover.model.drain.plan import CutoverMark
 from drover.plan.cutover.endpoints import (
-    budget_left_short,
-    service_left_empty,
+    service_losing_all_pods,
     service_that_ignores_readiness,
     services_that_follow_readiness,
+    violated_pdb,
 )
 from drover.plan.cutover.reconcile import still_serves
-from drover.plan.cutover.request_wait import CutoverLimits, Reading, judge_cutover, routing_follows_at
+from drover.plan.cutover.request_wait import CutoverLimits, RequestSample, evaluate_cutover, routing_updated_at
 from drover.plan.drain.actions import TakeOutOfTraffic
-from drover.plan.scheduling.predicates import budgets_of
+from drover.plan.scheduling.predicates import pdbs_of
 from drover.settings import Settings
 
 _READ_EVERY = 0.5
 _ENDPOINTS_EVERY = 0.05  # at first; a slow EndpointSlice controller is asked less and less often
-_RENEW_EVERY = LEASE_SECONDS / 4
+_RENEW_EVERY = CUTOVER_LEASE_SECONDS / 4
 _READINGS_KEPT = 100
 _BUDGET_COUNTS_WITHIN = 3
 log = structlog.get_logger()
 
 
-class CutoverSteps:
-    def __init__(self, cache: ClusterCache, pods: Pods, agents: Agents, settings: Settings) -> None:
+class CutoverExecutor:
+    def __init__(self, cache: ClusterCache, pods: PodOperations, agents: AgentClient, settings: Settings) -> None:
         self._cache = cache
         self._fleet = cache.fleet
         self._pods = pods
         self._agents = agents
         self._settings = settings
-        self._readiness = Readiness(cache)
+        self._readiness = PodReadiness(cache)
         self._asked: dict[str, tuple[CutoverLimits, float]] = {}  # by pod UID: the latest limits, and when they came
         self._observers: dict[str, asyncio.Task[None]] = {}
 
-    async def take_out(self, action: TakeOutOfTraffic, *, overriding: bool) -> bool:
+    async def take_out_of_traffic(self, action: TakeOutOfTraffic, *, overriding: bool) -> bool:
         """Return False if the pods stay in traffic, as the API server shows that they are needed.
 
         Each pod is marked before its siblings are read. Of two drains that race, at least one thus sees the other's
@@ -56,22 +56,22 @@ class CutoverSteps:
         """
         marks = [mark.model_copy(update={"ignores_budgets": True}) if overriding else mark for mark in action.marks]
         pairs = list(zip(action.pods, marks, strict=True))
-        marked = await asyncio.gather(*(self._readiness.mark(pod, mark) for pod, mark in pairs))
+        marked = await asyncio.gather(*(self._readiness.announce_cutover(pod, mark) for pod, mark in pairs))
         can_spare = all(marked) and await self._can_spare(
             action.pods, action.together, lambda peer: still_serves(peer, time.time()), marks[0]
         )
-        write = self._readiness.take_out if can_spare else self._readiness.put_back
+        write = self._readiness.set_unready if can_spare else self._readiness.restore_readiness
         await asyncio.gather(*(write(pod, mark) for pod, mark in pairs))
         if can_spare:
             log.info("pods taken out of traffic", pods=[pod.key for pod in action.pods])
         return can_spare
 
-    async def put_back(self, pod: Pod) -> None:
+    async def return_to_traffic(self, pod: Pod) -> None:
         if pod.cutover:
-            await self._readiness.put_back(pod, pod.cutover)
+            await self._readiness.restore_readiness(pod, pod.cutover)
             log.info("pod returned to traffic", pod=pod.key)
 
-    async def may_stop(self, pods: Sequence[Pod]) -> bool:
+    async def confirm_may_stop(self, pods: Sequence[Pod]) -> bool:
         """Confirm with the API server that those of the pods that were cut over are still out, and not needed."""
         out = [(pod, pod.cutover) for pod in pods if pod.cutover and not pod.ready]
         if not out:
@@ -86,9 +86,9 @@ class CutoverSteps:
         """Make the pod Ready again just before its eviction, if its PodDisruptionBudget would otherwise refuse."""
         if not (pod.out_of_traffic and (budget := self._budget_that_needs_readiness(pod))):
             return
-        await self.put_back(pod)
+        await self.return_to_traffic(pod)
         give_up_at = time.monotonic() + _BUDGET_COUNTS_WITHIN
-        while (counted := await self._cache.read(BUDGETS, budget.namespace, budget.name)) and not counted.allowed:
+        while (counted := await self._cache.read(PDBS, budget.namespace, budget.name)) and not counted.allowed:
             if time.monotonic() >= give_up_at:
                 return
             await asyncio.sleep(_ENDPOINTS_EVERY)
@@ -112,12 +112,12 @@ class CutoverSteps:
             del self._observers[pod.uid], self._asked[pod.uid]
 
     async def _follow_requests(self, first: Pod) -> None:
-        if not (first.cutover and (item := await self._readiness.read(first))):
+        if not (first.cutover and (item := await self._readiness.read_pod(first))):
             return
         services, node = services_that_follow_readiness(self._fleet, first), self._fleet.nodes.get(first.node)
         gauge = RequestGauge(first, item, services, self._settings.moves.metrics_url)
         agent_node = node if node and self._settings.has_agent(self._fleet.group_name(node)) else None
-        readings: list[Reading] = []
+        readings: list[RequestSample] = []
         while pod := self._still_out(first.uid, first.cutover.since):
             assert pod.cutover
             mark, (limits, _) = pod.cutover, self._asked[pod.uid]
@@ -127,11 +127,11 @@ class CutoverSteps:
                 readings = [*readings[-_READINGS_KEPT:], await gauge.read(self._agents, agent_node)]
                 if readings[-1].running is not None:
                     mark = mark.model_copy(update={"had_evidence": True})
-                if result := judge_cutover(pod.key, mark, readings, limits, gauge.probe_periods):
+                if result := evaluate_cutover(pod.key, mark, readings, limits, gauge.probe_periods):
                     mark = mark.model_copy(update={"result": self._as_it_will_be_stopped(pod, result)})
                     log.info("cutover ended", pod=pod.key, outcome=result.outcome, running=result.running)
             if mark != pod.cutover or time.time() >= mark.renewed + _RENEW_EVERY:
-                await self._readiness.update(pod, mark.model_copy(update={"renewed": time.time()}))
+                await self._readiness.update_mark(pod, mark.model_copy(update={"renewed": time.time()}))
             await asyncio.sleep(_pause(mark, limits, time.time()))
 
     def _still_out(self, uid: str, since: float) -> Pod | None:
@@ -146,7 +146,7 @@ class CutoverSteps:
             service for service in services_that_follow_readiness(self._fleet, pod) if service.kind == "Service"
         ]
         try:
-            return any(await asyncio.gather(*(self._readiness.is_listed(pod, service) for service in services)))
+            return any(await asyncio.gather(*(self._readiness.is_ready_endpoint(pod, service) for service in services)))
         except DroverError as error:
             log.warning("the EndpointSlices of a cutover cannot be read", pod=pod.key, cause=error.cause)
             return True
@@ -158,7 +158,7 @@ class CutoverSteps:
         services = {
             service.uid: service for pod in pods for service in services_that_follow_readiness(self._fleet, pod)
         }
-        budgets = {budget.uid: budget for pod in together for budget in budgets_of(self._fleet, pod)}
+        budgets = {budget.uid: budget for pod in together for budget in pdbs_of(self._fleet, pod)}
         selectors: list[Term] = [{"matchLabels": service.selector} for service in services.values()]
         selectors += [budget.selector or {} for budget in budgets.values()]
         served = Fleet([*await self._pods.read_matching(pods[0].namespace, selectors), *budgets.values()])
@@ -169,12 +169,12 @@ class CutoverSteps:
         def remains(peer: Pod) -> bool:
             return peer.uid not in stopping and serves(peer)
 
-        breaks_budget = not mark.ignores_budgets and budget_left_short(served, together, remains)
-        return not (breaks_budget or service_left_empty(served, pods, remains))
+        breaks_budget = not mark.ignores_budgets and violated_pdb(served, together, remains)
+        return not (breaks_budget or service_losing_all_pods(served, pods, remains))
 
-    def _budget_that_needs_readiness(self, pod: Pod) -> Budget | None:
+    def _budget_that_needs_readiness(self, pod: Pod) -> Pdb | None:
         """Kubernetes evicts no unready pod under a budget that demands no healthy pod and has none."""
-        found = (budget for budget in budgets_of(self._fleet, pod) if not (budget.desired_healthy or budget.allowed))
+        found = (budget for budget in pdbs_of(self._fleet, pod) if not (budget.desired_healthy or budget.allowed))
         return next((budget for budget in found if not budget.evicts_unready), None)
 
     def _as_it_will_be_stopped(self, pod: Pod, result: CutoverResult) -> CutoverResult:
@@ -195,5 +195,5 @@ def _pause(mark: CutoverMark, limits: CutoverLimits, now: float) -> float:
     """Return the time until the next reading, which comes early when routing is about to have followed."""
     if mark.unlisted_at is None:
         return min(max(_ENDPOINTS_EVERY, (now - mark.since) / 2), _READ_EVERY)
-    moments = (routing_follows_at(mark, limits), limits.due)
+    moments = (routing_updated_at(mark, limits), limits.due)
     return min([_READ_EVERY, *(moment - now for moment in moments if moment > now)])

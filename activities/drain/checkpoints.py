@@ -9,51 +9,51 @@ import structlog
 
 from drover.kube.cache import ClusterCache, namespace_topic
 from drover.kube.drain.checkpoint_calls import call_for_checkpoint
-from drover.kube.pods import Pods
+from drover.kube.pods import PodOperations
 from drover.model.cluster.objects import Pod
 from drover.model.common import marks
 from drover.model.common.errors import DroverError
 from drover.model.drain.plan import CheckpointRequest
 from drover.model.nodes.record import Operation
-from drover.plan.drain.actions import Agenda, CallForCheckpoint
-from drover.plan.drain.checkpoints import Checkpoints, Limits
+from drover.plan.drain.actions import CallForCheckpoint, NextActions
+from drover.plan.drain.checkpoints import CheckpointStatus, PreStopLimits
 
 _ASK_AGAIN_SECONDS = 1.0
 log = structlog.get_logger()
 
 
-class Checkpointer:
-    def __init__(self, cache: ClusterCache, pods: Pods) -> None:
+class CheckpointRequester:
+    def __init__(self, cache: ClusterCache, pods: PodOperations) -> None:
         self._cache = cache
         self._pods = pods
         self._calls: dict[str, asyncio.Task[None]] = {}
 
-    async def ask(self, pod: Pod, request: CheckpointRequest) -> None:
+    async def send_request(self, pod: Pod, request: CheckpointRequest) -> None:
         await self._pods.annotate(pod, marks.CHECKPOINT_REQUESTED, request.model_dump_json(exclude_defaults=True))
         log.info("checkpoint asked for", pod=pod.key)
 
-    def keep_calling(self, pod: Pod) -> None:
+    def call_in_background(self, pod: Pod) -> None:
         """In the background, as one call may outlast many of a drain's rounds."""
         if (request := pod.checkpoint_request) and request.id not in self._calls:
             self._calls[request.id] = asyncio.create_task(self._call(pod.uid, request))
             self._calls[request.id].add_done_callback(lambda _: self._calls.pop(request.id))
 
-    async def ask_and_wait(self, uids: Sequence[str], operation: Operation, limits: Limits) -> list[str]:
+    async def request_and_wait(self, uids: Sequence[str], operation: Operation, limits: PreStopLimits) -> list[str]:
         """For whoever stops pods without a drain. Safe to repeat. Returns a warning for those that never confirmed."""
         fleet = self._cache.fleet
         topics = {namespace_topic(pod.namespace) for pod in map(fleet.pods.get, uids) if pod}
         async with aclosing(self._cache.changes(topics)) as changes:
             async for _ in changes:
                 pods = [pod for pod in map(fleet.pods.get, uids) if pod]
-                checkpoints, agenda = Checkpoints(pods, operation, time.time(), limits), Agenda()
-                if not checkpoints.outstanding:
+                checkpoints, agenda = CheckpointStatus(pods, operation, time.time(), limits), NextActions()
+                if not checkpoints.is_pending:
                     break
-                await asyncio.gather(*(self.ask(ask.pod, ask.request) for ask in checkpoints.asks))
-                checkpoints.await_in(agenda)
+                await asyncio.gather(*(self.send_request(ask.pod, ask.request) for ask in checkpoints.to_request))
+                checkpoints.add_calls_and_waits(agenda)
                 for action in agenda.actions:
                     assert isinstance(action, CallForCheckpoint)
-                    self.keep_calling(action.pod)
-        return checkpoints.notes
+                    self.call_in_background(action.pod)
+        return checkpoints.warnings
 
     async def _call(self, uid: str, request: CheckpointRequest) -> None:
         try:

@@ -4,63 +4,76 @@ import asyncio
 from dataclasses import asdict
 from datetime import timedelta
 
-from activities.common.context import Tools
-from drover.clouds.access import CloudAccount
-from drover.kube.gpu_software import read_software
+from activities.common.dependencies import Dependencies
+from drover.clouds.cloud_accounts import CloudAccount
+from drover.kube.gpu_software import read_gpu_software
 from drover.kube.groups import require_group
 from drover.model.clouds.hardware import Catalog
-from drover.model.clouds.pools import CloudError, Outcome, PoolSpec
+from drover.model.clouds.pools import CloudError, CloudErrorKind, PoolSpec
 from drover.model.common import marks
 from drover.model.common.enums import GroupKind
 from drover.model.common.errors import Code, DroverError
-from drover.model.common.text import count
+from drover.model.common.text import pluralise
 from drover.model.drain.plan import Blocker
 from drover.model.groups.results import ApplyAction, GroupPlan, QuotaNeed
 from drover.model.groups.spec import GroupSpec
 from drover.model.groups.status import Group, GroupStatus
 from drover.plan.groups import validation
-from drover.plan.groups.adoption import adopt
-from drover.plan.groups.diff import basis_of, restated
-from drover.plan.groups.drivers import driver_blockers, driver_warnings, minor_version, skew_blockers, version_blockers
-from drover.plan.groups.lifecycle import Wish, why_frozen
-from drover.plan.groups.machine_types import choose_machines
-from drover.plan.groups.permissions import membership_findings
+from drover.plan.groups.adoption import add_adoption_to_plan
+from drover.plan.groups.diff import group_fingerprint, with_in_place_changes
+from drover.plan.groups.drivers import (
+    driver_blockers,
+    driver_warnings,
+    minor_version,
+    version_blockers,
+    version_skew_blockers,
+)
+from drover.plan.groups.lifecycle import GroupAction, phase_blocker
+from drover.plan.groups.machine_types import choose_machine_types
+from drover.plan.groups.permissions import check_membership
 from drover.plan.nodes.labels import pool_labels
 
 _STOCK_MAX_AGE = timedelta(seconds=30)
 _NODES_NAMED = 500
 
 
-async def survey(tools: Tools, name: str, spec: GroupSpec) -> GroupPlan:
-    tools.cache.require_current()
-    await tools.groups.refresh()
-    known = tools.fleet.groups.get(name)
+async def plan_base_apply(deps: Dependencies, name: str, spec: GroupSpec) -> GroupPlan:
+    deps.cache.require_current()
+    await deps.groups.refresh()
+    known = deps.fleet.groups.get(name)
     plan = GroupPlan(group=name, action=ApplyAction.SELECT, kind=spec.kind)
     if known and not known.deleted and require_group(known, known.ref).status.applied:
         _compare(plan, known, spec)
-    elif known and not known.deleted and (frozen := why_frozen(known, Wish.CHANGE)):
+    elif known and not known.deleted and (frozen := phase_blocker(known, GroupAction.CHANGE)):
         plan.blockers.append(frozen)
     elif spec.adopt:
-        await plan_in_account(plan, tools, spec)
+        await add_pool_to_plan(plan, deps, spec)
     elif spec.node_selector or spec.kind is not GroupKind.CUSTOMER:
         plan.node_selector = spec.node_selector or {marks.GROUP: name}
         plan.blockers += validation.selection_blockers(spec) if spec.kind is GroupKind.CUSTOMER else []
-        plan.warnings += validation.unused_by_anothers_group(spec)
+        plan.warnings += validation.unused_field_warnings(spec)
     else:
-        await plan_in_account(plan, tools, spec)
+        await add_pool_to_plan(plan, deps, spec)
     if plan.node_selector:
         status = GroupStatus(node_selector=plan.node_selector, pool=plan.pool)
         group = Group(name=name, uid="", spec=spec, status=status)
-        blockers, warnings = membership_findings(tools.fleet, group)
-        members = sorted(node.name for node in tools.fleet.nodes if group.selects(node.labels))
+        blockers, warnings = check_membership(deps.fleet, group)
+        members = sorted(node.name for node in deps.fleet.nodes if group.selects(node.labels))
         plan.first_nodes = members[:_NODES_NAMED]
         if plan.action is not ApplyAction.UNCHANGED:
             plan.blockers, plan.warnings = plan.blockers + blockers, plan.warnings + warnings
         if plan.action in (ApplyAction.SELECT, ApplyAction.UPDATE, ApplyAction.UNCHANGED):
             plan.nodes = len(members)
     asleep = known and known.status.hibernation
-    if plan.pool and not plan.builds and not asleep and (outside := validation.outside_bounds(spec, plan.nodes)):
-        plan.warnings.append(f"It has {count(plan.nodes, 'node')}, {outside}: `drover scale {name} N` changes that.")
+    if (
+        plan.pool
+        and not plan.creates_pool
+        and not asleep
+        and (outside := validation.why_outside_bounds(spec, plan.nodes))
+    ):
+        plan.warnings.append(
+            f"It has {pluralise(plan.nodes, 'node')}, {outside}: `drover scale {name} N` changes that."
+        )
     return plan
 
 
@@ -71,23 +84,23 @@ def _compare(plan: GroupPlan, known: Group, spec: GroupSpec) -> None:
     plan.node_selector, plan.taints = status.node_selector, status.taints
     if not status.pool:
         plan.node_selector = spec.node_selector or {marks.GROUP: plan.group}
-    plan.changes, plan.blockers = validation.judge_changes(known, spec)
-    plan.basis = basis_of(known)
+    plan.changes, plan.blockers = validation.check_changes(known, spec)
+    plan.basis = group_fingerprint(known)
     if status.pool:
-        most = validation.most_nodes(spec, status.pool.max_nodes if status.applied.max_nodes is None else 0)
-        plan.pool = restated(status.pool, spec, most)
+        most = validation.resolve_max_nodes(spec, status.pool.max_nodes if status.applied.max_nodes is None else 0)
+        plan.pool = with_in_place_changes(status.pool, spec, most)
     if not status.complete:
         plan.action, plan.nodes = ApplyAction.FINISH, spec.min_nodes
     else:
         plan.action = ApplyAction.UPDATE if plan.changes else ApplyAction.UNCHANGED
 
 
-async def plan_in_account(plan: GroupPlan, tools: Tools, spec: GroupSpec, pool_name: str = "") -> None:
+async def add_pool_to_plan(plan: GroupPlan, deps: Dependencies, spec: GroupSpec, pool_name: str = "") -> None:
     plan.action = ApplyAction.ADOPT if spec.adopt else ApplyAction.CREATE
     try:
-        account = tools.clouds.choose(spec.account, spec.provider)
+        account = deps.clouds.choose_account(spec.account, spec.provider)
     except DroverError as error:
-        plan.blockers.append(Blocker.of(error))
+        plan.blockers.append(Blocker.from_error(error))
         return
     plan.provider, plan.price_note = account.cloud, account.settings.price_note
     traits = await account.traits()
@@ -97,24 +110,24 @@ async def plan_in_account(plan: GroupPlan, tools: Tools, spec: GroupSpec, pool_n
         way_out = "A pool is in its cluster's region: leave `region` out, or name another account."
         plan.blockers.append(Blocker(code=Code.FIELD_NOT_ACCEPTED, cause=cause, way_out=way_out))
         region = account.settings.region
-    hosted, catalog = await asyncio.gather(account.ask(lambda provider: provider.cluster()), _catalog(account, region))
+    hosted, catalog = await asyncio.gather(account.read(lambda provider: provider.cluster()), _catalog(account, region))
     if traits.service and not hosted:
         cause = f"Account {account.name} names no {traits.service} cluster, so it can have no pool."
         way_out = "Set its `cluster` in the settings; or select the nodes by `nodeSelector`."
         plan.blockers.append(Blocker(code=Code.NO_CLOUD, cause=cause, way_out=way_out))
-    elif hosted and (warning := validation.other_cluster(account.name, hosted, tools.cache.client.server)):
+    elif hosted and (warning := validation.cluster_mismatch_warning(account.name, hosted, deps.cache.client.server)):
         plan.warnings.append(warning)
     pool_spec = PoolSpec(name=pool_name or plan.group, account=account.name, region=region, max_nodes=0, spec=spec)
     can_ask = bool(hosted or not traits.service)
     if not spec.adopt:
-        await _create(plan, tools, account, pool_spec, catalog, hosted.zones if hosted else [], can_ask=can_ask)
+        await _create(plan, deps, account, pool_spec, catalog, hosted.zones if hosted else [], can_ask=can_ask)
     elif can_ask:
-        adopt(plan, pool_spec, await account.find_pool(spec.adopt), catalog, traits)
+        add_adoption_to_plan(plan, pool_spec, await account.find_pool(spec.adopt), catalog, traits)
 
 
 async def _create(
     plan: GroupPlan,
-    tools: Tools,
+    deps: Dependencies,
     account: CloudAccount,
     wanted: PoolSpec,
     catalog: Catalog,
@@ -123,31 +136,31 @@ async def _create(
     can_ask: bool,
 ) -> None:
     spec, traits = wanted.spec, await account.traits()
-    choice = choose_machines(spec, catalog, traits, cluster_zones)
+    choice = choose_machine_types(spec, catalog, traits, cluster_zones)
     wanted.zones, wanted.machine_types = choice.zones, choice.machine_types
-    wanted.max_nodes = validation.most_nodes(spec, 0)
+    wanted.max_nodes = validation.resolve_max_nodes(spec, 0)
     wanted.labels = pool_labels(plan.group, spec, wanted.gpu)
     plan.pool, plan.nodes, plan.taints = wanted, spec.min_nodes, spec.taints
     plan.node_selector = {marks.GROUP: plan.group}
     plan.blockers += [*validation.creation_blockers(wanted.name, spec, account.cloud, traits), *choice.blockers]
     prices = [each.price(spec.capacity_type) for each in choice.machine_types]
     plan.warnings += choice.warnings + catalog.notes * (not prices or None in prices)  # they may say why
-    control_plane = (await tools.cache.client.get("/version"))["gitVersion"]
+    control_plane = (await deps.cache.client.get("/version"))["gitVersion"]
     wanted.kubernetes_version = spec.kubernetes_version or minor_version(control_plane)
-    plan.blockers += skew_blockers(spec.kubernetes_version, control_plane, traits)
+    plan.blockers += version_skew_blockers(spec.kubernetes_version, control_plane, traits)
     if wanted.gpu or spec.accelerator:
-        software = await read_software(tools.cache.client)
-        plan.blockers += version_blockers(software, tools.settings.min_kubernetes_for_gpus)
+        software = await read_gpu_software(deps.cache.client)
+        plan.blockers += version_blockers(software, deps.settings.min_kubernetes_for_gpus)
         if wanted.gpu or not traits.service:  # a cloud without Kubernetes installs the same on every machine
             vendor = wanted.gpu.vendor if wanted.gpu else None
-            installs = await account.ask(lambda provider: provider.installs(wanted))
+            installs = await account.read(lambda provider: provider.installs(wanted))
             plan.blockers += driver_blockers(vendor, spec.driver.owner, traits, installs, software)
             plan.warnings += driver_warnings(vendor, spec.driver.owner, installs, software)
     if wanted.machine_types:
         await _weigh_quota(plan, account, wanted)
     if not can_ask:
         return
-    vetted = await account.ask(lambda provider: provider.vet(wanted))
+    vetted = await account.read(lambda provider: provider.vet(wanted))
     plan.blockers += [blocker for blocker in vetted if blocker not in plan.blockers]
     nameable = all(blocker.code is not Code.NAME_NOT_ACCEPTED for blocker in plan.blockers)
     if nameable and (pool := await account.find_pool(wanted.name)) and (traits.service or pool.machines):
@@ -158,14 +171,14 @@ async def _create(
 
 async def _weigh_quota(plan: GroupPlan, account: CloudAccount, wanted: PoolSpec) -> None:
     try:
-        quotas = await account.ask(lambda provider: provider.quotas(wanted))
+        quotas = await account.read(lambda provider: provider.quotas(wanted))
     except CloudError as error:
-        if error.outcome is Outcome.RETRY:
+        if error.outcome is CloudErrorKind.RETRY:
             raise
         plan.warnings.append(f"The quota could not be checked. {error}")
         return
     plan.quotas = [QuotaNeed(**asdict(quota)) for quota in quotas]
-    blockers, warnings = validation.quota_findings(plan.quotas, wanted.spec.min_nodes, wanted.max_nodes)
+    blockers, warnings = validation.check_quotas(plan.quotas, wanted.spec.min_nodes, wanted.max_nodes)
     plan.blockers, plan.warnings = plan.blockers + blockers, plan.warnings + warnings
 
 

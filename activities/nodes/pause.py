@@ -5,17 +5,17 @@ import shlex
 
 from temporalio import activity
 
-from activities.common.context import Tools, now
+from activities.common.dependencies import Activities, now
 from activities.drain.rollback import clear_stale_claim
 from drover.model.cluster.objects import Node
 from drover.model.common.errors import Code, DroverError
-from drover.model.common.payloads import HaltWait
+from drover.model.common.payloads import HaltWaitInput
 from drover.model.common.results import NodeResult
 from drover.model.common.revisions import require_same_marks
-from drover.model.nodes.payloads import HoldChange
+from drover.model.nodes.payloads import NodeChangeInput
 from drover.model.nodes.record import Hold, HoldKind, NodeRecord
-from drover.plan.nodes.cordon import resumable, what_still_cordons
-from drover.plan.repair.stages import open_moves
+from drover.plan.nodes.cordon import describe_remaining_cordon, resumable_holds
+from drover.plan.repair.stages import describe_stage_moves
 
 _HALT_POLL_SECONDS = 0.5
 
@@ -34,12 +34,9 @@ def node_result(node: Node, message: str, *, dry_run: bool = False) -> NodeResul
     )
 
 
-class Holding:
-    def __init__(self, tools: Tools) -> None:
-        self._tools = tools
-
+class PauseActivities(Activities):
     @activity.defn(name="pause")
-    async def pause(self, change: HoldChange) -> NodeResult:
+    async def pause(self, change: NodeChangeInput) -> NodeResult:
         target = change.target
 
         def add_hold(_: Node, record: NodeRecord) -> None:
@@ -51,19 +48,19 @@ class Holding:
                 kind=HoldKind.PAUSE, operation=target.operation, since=since, reason=target.reason, by=target.by
             )
             record.holds = [*(other for other in record.holds if other is not earlier), hold]
-            record.note(target.entry("paused", "paused", target.reason, now()))
+            record.add_entry(target.history_entry("paused", "paused", target.reason, now()))
 
-        node, _ = await self._tools.nodes.edit_or_preview(target.node, add_hold, dry_run=change.dry_run)
+        node, _ = await self._deps.nodes.edit_or_preview(target.node, add_hold, dry_run=change.dry_run)
         verb = "would be" if change.dry_run else "is"
         message = f"{node.name} {verb} paused: no new work lands on it, and running work stays."
         return node_result(node, message, dry_run=change.dry_run)
 
     @activity.defn(name="resume")
-    async def resume(self, change: HoldChange) -> NodeResult:
+    async def resume(self, change: NodeChangeInput) -> NodeResult:
         target = change.target
-        entry = target.entry("resumed", "resumed", target.reason, now())
+        entry = target.history_entry("resumed", "resumed", target.reason, now())
         if not change.dry_run:
-            await clear_stale_claim(self._tools, await self._tools.nodes.read(target.node))
+            await clear_stale_claim(self._deps, await self._deps.nodes.read(target.node))
 
         def lift_holds(node: Node, record: NodeRecord) -> None:
             if record.has_entry(entry.key):
@@ -72,26 +69,26 @@ class Holding:
                 way_out = f"Wait for it, or `drover cancel {shlex.quote(drain.workflow_id)}`."
                 raise DroverError(Code.NODE_BUSY, f"{node.name} is being drained by {drain}.", way_out)
             require_same_marks(node, target)
-            if lifted := resumable(record):
+            if lifted := resumable_holds(record):
                 record.holds = [hold for hold in record.holds if hold not in lifted]
-                record.note(entry)
+                record.add_entry(entry)
             elif record.recall:
-                cause = f"{node.name} is in stage {record.stage.words}, and `resume` does not end a recall."
-                raise DroverError(Code.NODE_RECALLED, cause, open_moves(node.name, record.stage))
+                cause = f"{node.name} is in stage {record.stage.display_name}, and `resume` does not end a recall."
+                raise DroverError(Code.NODE_RECALLED, cause, describe_stage_moves(node.name, record.stage))
 
-        node, record = await self._tools.nodes.edit_or_preview(target.node, lift_holds, dry_run=change.dry_run)
+        node, record = await self._deps.nodes.edit_or_preview(target.node, lift_holds, dry_run=change.dry_run)
         if not record.has_entry(entry.key):
             message = f"{node.name} has no hold to lift."
         else:
             message = f"{node.name} {'would be' if change.dry_run else 'is'} resumed."
-        return node_result(node, f"{message} {what_still_cordons(node, record)}", dry_run=change.dry_run)
+        return node_result(node, f"{message} {describe_remaining_cordon(node, record)}", dry_run=change.dry_run)
 
     @activity.defn(name="await_unhalt")
-    async def await_unhalt(self, wait: HaltWait) -> None:
+    async def await_unhalt(self, wait: HaltWaitInput) -> None:
         """Or until a newer target for the group wants this operation out of its way."""
         await asyncio.sleep(_HALT_POLL_SECONDS)  # what was read recently may be from before the halt
-        while await self._tools.halt.recently():
-            group = self._tools.fleet.groups.get(wait.group)
-            if group and group.status.sizing and not group.status.has_turn(wait.operation):
+        while await self._deps.halt.read_cached():
+            group = self._deps.fleet.groups.get(wait.group)
+            if group and group.status.sizing and not group.status.is_locked_by(wait.operation):
                 return
             await asyncio.sleep(_HALT_POLL_SECONDS)

@@ -4,37 +4,34 @@ from contextlib import suppress
 
 from temporalio import activity
 
-from activities.common.context import Tools, now
-from activities.nodes.machine_lookup import hazards_to
+from activities.common.dependencies import Activities, now
+from activities.nodes.machine_lookup import cloud_hazard_warnings
 from activities.nodes.pause import node_result
-from activities.nodes.retained_marks import needs_tending, tend_kept_machines
-from drover.kube.cluster_api import keep_remediation_veto
+from activities.nodes.retained_marks import reconcile_retained_marks, retained_marks_are_stale
+from drover.kube.cluster_api import sync_remediation_veto
 from drover.model.cluster.objects import Node
 from drover.model.common.errors import Code, DroverError
 from drover.model.common.marks import SKIP_REMEDIATION
 from drover.model.common.results import NodeResult
 from drover.model.common.revisions import require_same_marks
-from drover.model.nodes.payloads import HoldChange
+from drover.model.nodes.payloads import NodeChangeInput
 from drover.model.nodes.record import NodeRecord
-from drover.plan.nodes.retained_marks import put_back
+from drover.plan.nodes.retained_marks import restore_retained_marks
 
 
-class Protecting:
-    def __init__(self, tools: Tools) -> None:
-        self._tools = tools
-
+class ProtectionActivities(Activities):
     @activity.defn(name="protect")
-    async def protect(self, change: HoldChange) -> NodeResult:
+    async def protect(self, change: NodeChangeInput) -> NodeResult:
         node = await self._set(change, protected=True)
         if node.record.claim and not change.dry_run:  # a release that waits in the queue stops at once
-            await self._tools.liveness.wake(node.record.claim.operation)
+            await self._deps.liveness.wake(node.record.claim.operation)
         message = f"{node.name} {'would be' if change.dry_run else 'is'} protected: Drover will not release it."
         result = node_result(node, message, dry_run=change.dry_run)
-        result.warnings = await hazards_to(self._tools, node) + await self._unvetoed_remediation(node)
+        result.warnings = await cloud_hazard_warnings(self._deps, node) + await self._unvetoed_remediation(node)
         return result
 
     @activity.defn(name="unprotect")
-    async def unprotect(self, change: HoldChange) -> NodeResult:
+    async def unprotect(self, change: NodeChangeInput) -> NodeResult:
         node = await self._set(change, protected=False)
         message = f"{node.name} {'would not be' if change.dry_run else 'is not'} protected: it can be released."
         return node_result(node, message, dry_run=change.dry_run)
@@ -44,7 +41,7 @@ class Protecting:
         if not node.cluster_api_machine:
             return []
         try:
-            if await keep_remediation_veto(self._tools.cache.client, node):
+            if await sync_remediation_veto(self._deps.cache.client, node):
                 return []
             why = "Its Machine is not in this cluster."
         except DroverError as error:
@@ -53,24 +50,24 @@ class Protecting:
         command = f"kubectl annotate machine -n {namespace} {name} {SKIP_REMEDIATION}="
         return [f"A MachineHealthCheck could still replace {node.name}. {why} In the management cluster, `{command}`."]
 
-    async def _set(self, change: HoldChange, *, protected: bool) -> Node:
-        tools = self._tools
+    async def _set(self, change: NodeChangeInput, *, protected: bool) -> Node:
+        deps = self._deps
         target, action = change.target, "protected" if protected else "unprotected"
-        entry = target.entry(action, action, target.reason, now())
+        entry = target.history_entry(action, action, target.reason, now())
 
         def mark(node: Node, record: NodeRecord) -> None:
             if protected and (intent := record.committed_release):
                 cause = f"It is too late to protect {node.name}: {intent.operation} has told the cloud to release it."
                 raise DroverError(Code.RELEASE_COMMITTED, cause)
-            put_back(tools.fleet, now(), node, record)  # or the clean-up would undo an `unprotect`
+            restore_retained_marks(deps.fleet, now(), node, record)  # or the clean-up would undo an `unprotect`
             if record.protected != protected and not record.has_entry(entry.key):
                 require_same_marks(node, target)
                 record.protected = protected
-                record.note(entry)
+                record.add_entry(entry)
 
-        node, _ = await tools.nodes.edit_or_preview(target.node, mark, dry_run=change.dry_run)
-        group = tools.fleet.group_with_pool(node)
-        if group and not change.dry_run and needs_tending(tools.fleet, group):
+        node, _ = await deps.nodes.edit_or_preview(target.node, mark, dry_run=change.dry_run)
+        group = deps.fleet.group_with_pool(node)
+        if group and not change.dry_run and retained_marks_are_stale(deps.fleet, group):
             with suppress(DroverError):  # the periodic clean-up makes up for it
-                await tend_kept_machines(tools, group)
+                await reconcile_retained_marks(deps, group)
         return node

@@ -6,60 +6,60 @@ from collections.abc import Iterable
 from contextlib import suppress
 from datetime import datetime
 
-from activities.common.context import Tools
-from drover.kube.installation import real_cause
+from activities.common.dependencies import Dependencies
+from drover.kube.installation import explain_if_not_installed
 from drover.model.common.errors import Code, DroverError
 from drover.model.groups.status import Group
 from drover.model.nodes.record import Operation
 from drover.plan.recovery.orphans import operations_with_marks
-from drover.plan.recovery.takeover import lost
+from drover.plan.recovery.takeover import lost_namespace_error
 
 _BUSY = (Code.NODE_BUSY, Code.GROUP_BUSY, Code.GROUP_DELETING, Code.ALREADY_RECALLED, Code.RELEASE_COMMITTED)
 
 
-async def first_foreign(tools: Tools, operations: Iterable[Operation | None]) -> Operation | None:
+async def first_foreign_operation(deps: Dependencies, operations: Iterable[Operation | None]) -> Operation | None:
     for operation in operations:
-        if operation and not await tools.liveness.answers_for(operation):
+        if operation and not await deps.liveness.owns(operation):
             return operation
     return None
 
 
-async def require_ours(tools: Tools, code: Code, what: str, *operations: Operation | None) -> None:
+async def require_own_operations(deps: Dependencies, code: Code, what: str, *operations: Operation | None) -> None:
     """`what` is the start of a sentence that the operation completes."""
-    if foreign := await first_foreign(tools, operations):
-        raise lost(code, f"{what} {foreign}", foreign.temporal)
+    if foreign := await first_foreign_operation(deps, operations):
+        raise lost_namespace_error(code, f"{what} {foreign}", foreign.temporal)
 
 
-async def require_group_is_ours(tools: Tools, group: Group) -> None:
-    await require_ours(tools, Code.GROUP_BUSY, f"Group {group.name} is held by", *_holding(group))
+async def require_own_group(deps: Dependencies, group: Group) -> None:
+    await require_own_operations(deps, Code.GROUP_BUSY, f"Group {group.name} is held by", *_holding(group))
 
 
-async def require_worth_waiting_for(tools: Tools, operation: Operation, node: str, deadline: datetime) -> None:
+async def require_live_namespace(deps: Dependencies, operation: Operation, node: str, deadline: datetime) -> None:
     """An operation of another Drover that is running will end. One of a lost namespace never does."""
-    if await tools.liveness.answers_for(operation):
+    if await deps.liveness.owns(operation):
         return
     with suppress(TimeoutError):
         async with asyncio.timeout(deadline.timestamp() - time.time()):
-            if await tools.liveness.ownership.roll_call(operation.temporal):
+            if await deps.liveness.ownership.run_roll_call(operation.temporal):
                 return
-    await require_ours(tools, Code.NODE_BUSY, f"{node} is in use by", operation)
+    await require_own_operations(deps, Code.NODE_BUSY, f"{node} is in use by", operation)
 
 
-async def with_real_cause(tools: Tools, error: DroverError) -> DroverError:
+async def explain_refusal(deps: Dependencies, error: DroverError) -> DroverError:
     if error.code not in _BUSY:
-        return await real_cause(tools.cache.client, tools.settings.namespace, error)
-    recalls = [node.record.recall.operation for node in tools.fleet.nodes if node.record.recall]
-    holding = [operation for group in tools.fleet.groups for operation in _holding(group)]
-    operations = (*operations_with_marks(tools.fleet), *recalls, *holding)
+        return await explain_if_not_installed(deps.cache.client, deps.settings.namespace, error)
+    recalls = [node.record.recall.operation for node in deps.fleet.nodes if node.record.recall]
+    holding = [operation for group in deps.fleet.groups for operation in _holding(group)]
+    operations = (*operations_with_marks(deps.fleet), *recalls, *holding)
     words = {word.strip(".,:`()") for word in str(error).split()}
     with suppress(DroverError):
-        foreign = await first_foreign(tools, (named for named in operations if named.workflow_id in words))
+        foreign = await first_foreign_operation(deps, (named for named in operations if named.workflow_id in words))
         if foreign and foreign.temporal not in error.cause:
-            return lost(error.code, f"{error.cause} That is {foreign}", foreign.temporal)
+            return lost_namespace_error(error.code, f"{error.cause} That is {foreign}", foreign.temporal)
     return error
 
 
 def _holding(group: Group) -> list[Operation]:
     status = group.status
     turn = status.sizing.operation if status.sizing and not status.sizing.abandoned else None
-    return [operation for operation in (turn, status.replacer, status.phase_owner) if operation]
+    return [operation for operation in (turn, status.rollout_operation, status.phase_owner) if operation]

@@ -2,27 +2,27 @@
 
 from collections.abc import Collection, Iterable
 
-from drover.clouds.access import Clouds
+from drover.clouds.cloud_accounts import CloudAccounts
 from drover.kube.client import KubeClient
-from drover.kube.jobs.hibernated_jobs import Resting
-from drover.kube.jobs.suspendable_kinds import marked_switches
+from drover.kube.jobs.hibernated_jobs import HibernationMark
+from drover.kube.jobs.suspendable_kinds import find_marked_jobs
 from drover.model.clouds.pools import Pool, PoolSpec, PoolState
 from drover.model.common import marks
 from drover.model.groups.status import Group, GroupStatus
 from drover.model.jobs.job import Switch
-from drover.model.owners.kinds import Owners
+from drover.model.owners.kinds import OwnerTable
 
 
-def is_recorded(group: Group | None) -> bool:
+def has_recorded_state(group: Group | None) -> bool:
     """An object that kubectl or a GitOps tool has made again knows nothing of its pools."""
     return bool(group and not group.deleted and (group.status.applied or group.unreadable))
 
 
-def pools_in(status: GroupStatus) -> list[PoolSpec]:
+def pools_in_status(status: GroupStatus) -> list[PoolSpec]:
     return Group(name="", uid="", spec=status.applied, status=status).pools if status.applied else []
 
 
-async def orphaned_pools(clouds: Clouds, groups: Collection[Group], wanted: Iterable[PoolSpec]) -> list[Pool]:
+async def orphaned_pools(clouds: CloudAccounts, groups: Collection[Group], wanted: Iterable[PoolSpec]) -> list[Pool]:
     """Those that the cloud still has. None, if another group has since adopted one of them."""
     in_use = {(pool.account, pool.name) for group in groups for pool in group.pools}
     found = []
@@ -39,9 +39,11 @@ async def orphaned_pools(clouds: Clouds, groups: Collection[Group], wanted: Iter
     return found
 
 
-async def hibernated_jobs(client: KubeClient, owners: Owners) -> list[tuple[Switch, Resting]]:
-    return await marked_switches(client, owners, marks.HIBERNATED, Resting)
+async def hibernated_jobs(client: KubeClient, owners: OwnerTable) -> list[tuple[Switch, HibernationMark]]:
+    return await find_marked_jobs(client, owners, marks.HIBERNATED, HibernationMark)
 
 
-def waiting_for(group: str, jobs: Iterable[tuple[Switch, Resting]]) -> list[tuple[Switch, Resting]]:
+def jobs_waiting_for_group(
+    group: str, jobs: Iterable[tuple[Switch, HibernationMark]]
+) -> list[tuple[Switch, HibernationMark]]:
     return [(switch, resting) for switch, resting in jobs if resting.waits_for(group)]

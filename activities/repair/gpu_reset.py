@@ -8,19 +8,19 @@ from datetime import timedelta
 
 from temporalio import activity
 
-from activities.common.context import Tools, now
+from activities.common.dependencies import Dependencies, now
 from drover.kube.cache import node_topic
 from drover.kube.client import ApiError
 from drover.kube.kinds import NODES
 from drover.kube.repair.reset_pauses import ResetPauses
-from drover.model.alerts.payloads import Treatment
+from drover.model.alerts.payloads import RemediationInput
 from drover.model.cluster.objects import Node, Pod
 from drover.model.common.errors import Code, DroverError
 from drover.model.common.marks import RESET_PAUSE
 from drover.model.health.agent_api import RESET_SECONDS
 from drover.model.repair.gpu_reset import ResetPause
 from drover.plan.repair import gpu_reset
-from drover.plan.repair.stages import gate_findings
+from drover.plan.repair.stages import node_readiness_problems
 
 _STOP_SECONDS = 180
 _RETURN_SECONDS = 300
@@ -28,11 +28,11 @@ _LOOK_SECONDS = 0.5
 
 
 class GpuReset:
-    def __init__(self, tools: Tools, treatment: Treatment, node: Node, gpus: list[str]) -> None:
-        self._tools = tools
+    def __init__(self, deps: Dependencies, treatment: RemediationInput, node: Node, gpus: list[str]) -> None:
+        self._deps = deps
         self._node = node
         self._gpus = gpus
-        self._pauses = ResetPauses(tools.cache, tools.pods, tools.settings)
+        self._pauses = ResetPauses(deps.cache, deps.pods, deps.settings)
         self._pause = ResetPause(
             operation=treatment.target.operation,
             treatment=treatment.key,
@@ -43,8 +43,8 @@ class GpuReset:
         self._awaited: set[str] = set()  # the UIDs of the DaemonSets whose pods must be Ready again
 
     async def run(self) -> None:
-        tools, node = self._tools, self._node
-        if not (await tools.agents.about(node)).can_reset:
+        deps, node = self._deps, self._node
+        if not (await deps.agents.info(node)).can_reset:
             raise DroverError(Code.AGENT_FAILED, f"The agent of {node.name} has no `agent.reset_command`.")
         try:
             await self._require_wanted()
@@ -60,21 +60,21 @@ class GpuReset:
 
     async def _pause_clients(self) -> None:
         """What has not stopped in time is left for the driver to object to."""
-        tools, deadline = self._tools, time.monotonic() + _STOP_SECONDS
+        deps, deadline = self._deps, time.monotonic() + _STOP_SECONDS
         await self._pauses.pause_operands(self._node.ref, self._pause)
-        node = await tools.nodes.read(self._node.ref)
+        node = await deps.nodes.read(self._node.ref)
         self._paused_anything = bool(node.reset_pause)
-        for pod in gpu_reset.paused_by_label(tools.fleet, node):
+        for pod in gpu_reset.pods_paused_by_label(deps.fleet, node):
             self._await_successor_of(pod)
-        for pod in tools.fleet.pods.where(node=node.name):
+        for pod in deps.fleet.pods.where(node=node.name):
             if pod.reset_pause and RESET_PAUSE in pod.labels:  # an earlier attempt's blocker
                 await self._pauses.take_over(pod, self._pause)
                 self._paused_anything = True
                 self._awaited.add(pod.labels[RESET_PAUSE])
-        await self._wait_for(lambda: not gpu_reset.paused_by_label(tools.fleet, node), deadline)
+        await self._wait_for(lambda: not gpu_reset.pods_paused_by_label(deps.fleet, node), deadline)
         evicted: dict[str, set[str]] = {}  # the pods' UIDs, by their DaemonSet's
         while time.monotonic() < deadline:
-            holders = gpu_reset.pausable_clients(tools.fleet, node, await tools.agents.gpu_clients(node))
+            holders = gpu_reset.pausable_clients(deps.fleet, node, await deps.agents.gpu_clients(node))
             due = [(pod.owner.uid, pod) for pod in holders if pod.owner and pod.owner.uid not in evicted]
             for owner, pod in due:
                 await self._require_wanted()
@@ -88,11 +88,11 @@ class GpuReset:
     async def _pause_pod(self, pod: Pod) -> None:
         self._await_successor_of(pod)
         try:
-            await self._pauses.keep_away(pod, self._pause)
+            await self._pauses.block_replacement(pod, self._pause)
             if pod.live:
-                await self._tools.pods.evict(pod)
+                await self._deps.pods.evict(pod)
         except ApiError as error:
-            if error.may_pass and not error.caused_by("DisruptionBudget"):
+            if error.is_short_lived and not error.caused_by("DisruptionBudget"):
                 raise
             cause = f"Pod {pod.key} holds the GPU, and cannot be paused: {error.message}"
             raise DroverError(Code.AGENT_FAILED, cause) from None
@@ -104,11 +104,11 @@ class GpuReset:
 
     async def _reset(self, gpu: str) -> None:
         """The agent carries a token out once."""
-        tools = self._tools
+        deps = self._deps
         try:
-            await tools.agents.reset(self._node, gpu, f"{self._pause.treatment}-{gpu}"[:100])
+            await deps.agents.reset_gpu(self._node, gpu, f"{self._pause.treatment}-{gpu}"[:100])
         except DroverError as error:
-            if holders := gpu_reset.name_clients(tools.fleet, await tools.agents.gpu_clients(self._node)):
+            if holders := gpu_reset.describe_gpu_clients(deps.fleet, await deps.agents.gpu_clients(self._node)):
                 raise DroverError(error.code, f"A GPU is held by {holders}. {error.cause}", error.way_out) from None
             raise
 
@@ -116,40 +116,40 @@ class GpuReset:
         return pause.treatment == self._pause.treatment and pause.attempt <= self._pause.attempt
 
     def _is_restored(self) -> bool:
-        fleet = self._tools.fleet
+        fleet = self._deps.fleet
         ready = {pod.owner.uid for pod in fleet.pods.where(node=self._node.name) if pod.owner and pod.ready}
         node = fleet.nodes.get(self._node.name)
-        return node is None or (self._awaited <= ready and not gate_findings(node))
+        return node is None or (self._awaited <= ready and not node_readiness_problems(node))
 
     async def _wait_for(self, condition: Callable[[], bool], deadline: float) -> None:
         with suppress(TimeoutError):
             async with (
                 asyncio.timeout(deadline - time.monotonic()),
-                aclosing(self._tools.cache.changes([node_topic(self._node.name)])) as changes,
+                aclosing(self._deps.cache.changes([node_topic(self._node.name)])) as changes,
             ):
                 async for _ in changes:
                     if condition():
                         return
 
     async def _require_wanted(self) -> None:
-        await self._tools.halt.require_running()
-        await self._tools.liveness.require_step_is_wanted("It was cancelled before the GPU was reset.")
+        await self._deps.halt.require_not_halted()
+        await self._deps.liveness.require_activity_current("It was cancelled before the GPU was reset.")
 
 
-def nodes_with_pauses(tools: Tools) -> set[str]:
-    nodes = {node.name for node in tools.fleet.nodes if node.reset_pause or gpu_reset.labels_to_restore(node)}
-    return nodes | {pod.node for pod in tools.fleet.pods if pod.reset_pause and pod.node}
+def nodes_with_reset_pauses(deps: Dependencies) -> set[str]:
+    nodes = {node.name for node in deps.fleet.nodes if node.reset_pause or gpu_reset.labels_to_restore(node)}
+    return nodes | {pod.node for pod in deps.fleet.pods if pod.reset_pause and pod.node}
 
 
-async def end_stale_pauses(tools: Tools, name: str) -> None:
+async def end_stale_reset_pauses(deps: Dependencies, name: str) -> None:
     """For the clean-up: resumes what a reset left paused when it was terminated, or cancelled with its worker dead."""
-    pods = tools.fleet.pods.where(node=name)
-    node = await tools.cache.read(NODES, "", name)
+    pods = deps.fleet.pods.where(node=name)
+    node = await deps.cache.read(NODES, "", name)
     pauses = {item.reset_pause for item in (*pods, node) if item and item.reset_pause}
     over = {
         pause
         for pause in pauses
-        if not gpu_reset.is_under_way(pause, node, now()) or await tools.liveness.is_closed(pause.operation)
+        if not gpu_reset.is_reset_in_progress(pause, node, now()) or await deps.liveness.is_closed(pause.operation)
     }
     if over or not pauses:
-        await ResetPauses(tools.cache, tools.pods, tools.settings).resume(name, over.__contains__)
+        await ResetPauses(deps.cache, deps.pods, deps.settings).resume(name, over.__contains__)

@@ -4,39 +4,38 @@ from datetime import UTC, datetime
 
 from temporalio import activity
 
-from activities.common.context import Tools, now
-from activities.health.checks import examine, has_agent
-from activities.nodes.machine_lookup import hazards_to
+from activities.common.dependencies import Activities, now
+from activities.health.checks import has_agent, run_node_checks
+from activities.nodes.machine_lookup import cloud_hazard_warnings
 from activities.nodes.pause import node_result
-from activities.repair.reschedule_displaced import invite, see_home
+from activities.repair.reschedule_displaced import admit_displaced_pods, await_displaced_pods
 from drover.model.cluster.objects import Node
 from drover.model.common.enums import Stage, StageMove
 from drover.model.common.results import NodeResult
-from drover.model.common.text import sentence, shorten, some
+from drover.model.common.text import as_sentence, join_some, shorten
 from drover.model.nodes.record import HoldKind, NodeRecord
-from drover.model.repair.payloads import StageChange
+from drover.model.repair.payloads import StageChangeInput
 from drover.model.repair.state import Fault
-from drover.plan.nodes.cordon import what_still_cordons
-from drover.plan.repair.escalation import awaits_verdict
-from drover.plan.repair.faults import faults_from, open_faults
-from drover.plan.repair.stages import check_move, gate_findings, next_stage, open_moves
+from drover.plan.nodes.cordon import describe_remaining_cordon
+from drover.plan.repair.escalation import has_deferred_fault
+from drover.plan.repair.faults import faults_from_checks, open_faults
+from drover.plan.repair.stages import describe_stage_moves, next_stage, node_readiness_problems, validate_stage_move
 
 _LAST_LOOK_SECONDS = 15
 _ACTIONS = {StageMove.REPAIR: "repairing", StageMove.PRODUCTION: "production", StageMove.UNDO: "recall-undone"}
 
 
-class Staging:
-    def __init__(self, tools: Tools) -> None:
-        self._tools = tools
-
+class RecallStageActivities(Activities):
     @activity.defn(name="change_stage")
-    async def change_stage(self, change: StageChange) -> NodeResult:
-        tools, target, request = self._tools, change.target, change.request
-        tools.cache.require_current()
-        await tools.cache.read_pods_on(target.node.name)
-        before = await tools.nodes.read(target.node)
+    async def change_stage(self, change: StageChangeInput) -> NodeResult:
+        deps, target, request = self._deps, change.target, change.request
+        deps.cache.require_current()
+        await deps.cache.refresh_pods_on(target.node.name)
+        before = await deps.nodes.read(target.node)
         recall = before.record.recall
-        awaited = bool(recall and change.move is not StageMove.REPAIR and await invite(tools, target, recall))
+        awaited = bool(
+            recall and change.move is not StageMove.REPAIR and await admit_displaced_pods(deps, target, recall)
+        )
 
         overlooked = change.gate.faults if change.gate else await self._overlooked_by_undo(before, change.move)
 
@@ -47,26 +46,34 @@ class Staging:
             if request.automatic and change.move is StageMove.REPAIR:  # its reboot drains whatever has come since
                 record.stage = next_stage(node.name, record.stage, change.move)
             else:
-                record.stage = check_move(tools.fleet, node, change.move, override=request.override, also=also)
+                record.stage = validate_stage_move(deps.fleet, node, change.move, override=request.override, also=also)
             action, detail = _ACTIONS[change.move], request.reason
-            if change.move is StageMove.PRODUCTION and (findings := " and ".join([*gate_findings(node), *also])):
+            if change.move is StageMove.PRODUCTION and (
+                findings := " and ".join([*node_readiness_problems(node), *also])
+            ):
                 action, detail = "production-override", f"Although {shorten(findings, 85)}: {request.reason}"
-            record.note(target.entry(change.key, action, detail, now(), by=request.by))
+            record.add_entry(target.history_entry(change.key, action, detail, now(), by=request.by))
             if record.recall and record.stage is Stage.PRODUCTION:
                 _end_recall(node, record, change.move, overlooked)
                 record.fences += [target.operation] * (awaited and not record.holds)
             elif record.recall:
                 record.recall.stage_since = now()
 
-        node = await tools.nodes.edit(target.node, move)
+        node = await deps.nodes.edit(target.node, move)
         stage = node.record.stage
         if stage is Stage.PRODUCTION and any(each.key == target.operation.key for each in node.record.fences):
-            await see_home(tools, target)
-        following = what_still_cordons(node, node.record) if stage is Stage.PRODUCTION else open_moves(node.name, stage)
-        how = sentence(request.reason) if request.automatic and request.reason else ""
-        result = node_result(node, " ".join(filter(None, [f"{node.name} is in stage {stage.words}.", how, following])))
+            await await_displaced_pods(deps, target)
+        following = (
+            describe_remaining_cordon(node, node.record)
+            if stage is Stage.PRODUCTION
+            else describe_stage_moves(node.name, stage)
+        )
+        how = as_sentence(request.reason) if request.automatic and request.reason else ""
+        result = node_result(
+            node, " ".join(filter(None, [f"{node.name} is in stage {stage.display_name}.", how, following]))
+        )
         result.warnings = (
-            await hazards_to(tools, node) if change.move is StageMove.REPAIR and not request.automatic else []
+            await cloud_hazard_warnings(deps, node) if change.move is StageMove.REPAIR and not request.automatic else []
         )
         if change.gate:
             untreated = (
@@ -83,10 +90,10 @@ class Staging:
     async def _overlooked_by_undo(self, node: Node, move: StageMove) -> list[Fault]:
         """One trouble can fail several checks, and the others would recall the node again at the next sweep."""
         faults = node.record.recall.faults if node.record.recall and move is StageMove.UNDO else []
-        if not (faults and has_agent(self._tools, node)):
+        if not (faults and has_agent(self._deps, node)):
             return faults
-        report, seen = await examine(self._tools, node, [], faults_only=True, seconds=_LAST_LOOK_SECONDS)
-        return [*faults, *faults_from(node, [*report.results, *seen])]
+        report, seen = await run_node_checks(self._deps, node, [], faults_only=True, seconds=_LAST_LOOK_SECONDS)
+        return [*faults, *faults_from_checks(node, [*report.results, *seen])]
 
 
 def _end_recall(node: Node, record: NodeRecord, move: StageMove, overlooked: list[Fault]) -> None:
@@ -99,13 +106,13 @@ def _end_recall(node: Node, record: NodeRecord, move: StageMove, overlooked: lis
     log.returned_at, log.excused_boot = datetime.now(UTC), node.boot_id
 
 
-def _beyond_the_node(node: Node, change: StageChange) -> list[str]:
+def _beyond_the_node(node: Node, change: StageChangeInput) -> list[str]:
     if not (gate := change.gate):
         return []
     findings = [*gate.findings, *["it has rebooted since its checks"] * (gate.boot_id != node.boot_id)]
     if change.request.automatic:
         findings += ["its group has no agent, so only a person can return it"] * (not gate.by_agent)
         if node.record.recall and (faults := open_faults(node, node.record.recall)):
-            findings.append(f"nothing has treated {some([each.signature for each in faults], 3)}")
-        findings += ["an alert on it is waiting to be judged"] * awaits_verdict(node)
+            findings.append(f"nothing has treated {join_some([each.signature for each in faults], 3)}")
+        findings += ["an alert on it is waiting to be judged"] * has_deferred_fault(node)
     return findings

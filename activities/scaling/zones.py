@@ -6,105 +6,111 @@ another is bought, until each needed zone has its machines. Surplus machines are
 
 from dataclasses import replace
 
-from activities.common.context import Tools, now, pool_of
+from activities.common.dependencies import Dependencies, account_and_pool_spec, now
 from activities.groups.pools import read_other_pools
-from activities.scaling.resize_lock import require_sizing
+from activities.scaling.resize_lock import require_resize_lock
 from drover.clouds.provider import CanChooseZone
 from drover.model.clouds.pools import Machine, Pool, machine_key
-from drover.model.common.text import count, fingerprint, some
-from drover.model.groups.status import Group, GroupStatus, Phase, Surplus, ZoneTargets
-from drover.model.scaling.payloads import Growth, GrowthRound, Turn
-from drover.plan.nodes.data_loss import why_not_end, why_not_end_unjoined
+from drover.model.common.text import fingerprint, join_some, pluralise
+from drover.model.groups.status import Group, GroupPhase, GroupStatus, SurplusRecord, ZoneTargets
+from drover.model.scaling.payloads import ResizeLockInput, ScaleUpInput, ScaleUpProgress
+from drover.plan.nodes.release_blockers import release_blocker, unjoined_release_blocker
 from drover.plan.scaling import zones
 
 _KEY = "wrong-zone"
 
 
-async def targets_of(tools: Tools, group: Group, turn: Turn, pool: Pool | None) -> ZoneTargets | None:
+async def read_zone_targets(
+    deps: Dependencies, group: Group, turn: ResizeLockInput, pool: Pool | None
+) -> ZoneTargets | None:
     """`pool` is the one in which the group buys, if the turn is for more nodes and not for a count."""
     waking = bool(group.status.hibernation and group.status.hibernation.waking)
-    if turn.replaces and turn.count and group.status.phase is Phase.ACTIVE:
-        return zones.targets_for_scaling(tools.fleet, group, turn.count)
+    if turn.replaces and turn.count and group.status.phase is GroupPhase.ACTIVE:
+        return zones.targets_for_scaling(deps.fleet, group, turn.count)
     if not waking and not (pool and turn.more):
         return None
-    elsewhere = [machine for other in await read_other_pools(tools, group) for machine in other.live]
+    elsewhere = [machine for other in await read_other_pools(deps, group) for machine in other.live]
     if not pool:
-        return zones.targets_for_waking(tools.fleet, group, elsewhere)
-    return zones.targets_for_stand_ins(tools.fleet, group, [*pool.live, *elsewhere], turn.stands_in_for, turn.more)
+        return zones.targets_for_waking(deps.fleet, group, elsewhere)
+    return zones.targets_for_replacements(deps.fleet, group, [*pool.live, *elsewhere], turn.stands_in_for, turn.more)
 
 
-async def warnings_for_waking(tools: Tools, group: Group) -> list[str]:
+async def wake_zone_warnings(deps: Dependencies, group: Group) -> list[str]:
     """Says in the plan where the group must get nodes, and what that may cost."""
-    targets = zones.targets_for_waking(tools.fleet, group, ()) if group.status.pool else None
+    targets = zones.targets_for_waking(deps.fleet, group, ()) if group.status.pool else None
     if not (targets and targets.needed):
         return []
-    account, wanted = pool_of(tools, group)
-    words = f"Group {group.name} wakes only with nodes in {some(sorted(targets.needed))}, where pods have their disks."
-    if await account.ask(lambda provider: isinstance(provider, CanChooseZone)):
+    account, wanted = account_and_pool_spec(deps, group)
+    words = (
+        f"Group {group.name} wakes only with nodes in {join_some(sorted(targets.needed))}, where pods have their disks."
+    )
+    if await account.read(lambda provider: isinstance(provider, CanChooseZone)):
         return [words]
-    extra = count(zones.most_extra_machines(targets, wanted.zones), "more machine")
+    extra = pluralise(zones.max_extra_machines(targets, wanted.zones), "more machine")
     return [f"{words} Its cloud chooses the zones, so it may buy and give back up to {extra}."]
 
 
-class Zoning:
+class ZoneBalancer:
     """One reading of a pool that is being bought in."""
 
-    def __init__(self, tools: Tools, group: Group, round: GrowthRound, growth: Growth, pool: Pool) -> None:
-        self._tools, self._group, self._round, self._growth = tools, group, round, growth
-        sizing = group.status.sizing if group.status.has_turn(round.target.operation) else None
+    def __init__(
+        self, deps: Dependencies, group: Group, round: ScaleUpInput, growth: ScaleUpProgress, pool: Pool
+    ) -> None:
+        self._deps, self._group, self._round, self._growth = deps, group, round, growth
+        sizing = group.status.sizing if group.status.is_locked_by(round.target.operation) else None
         self.targets = sizing.zones if sizing and round.watched is None else None
         surplus = {key for record in group.status.surplus for key in record.machines} if self.targets else set()
         aside = {machine.id for machine in pool.live if machine_key(machine.provider_id) in surplus}
-        self.whole_pool, self.extra = pool, len(aside)
+        self.pool_with_surplus, self.surplus_count = pool, len(aside)
         kept = [machine for machine in pool.machines if machine.id not in aside]
         self.pool = replace(pool, machines=kept, size=pool.size - len(aside)) if aside else pool
 
-    def next_purchase(self, size: int) -> tuple[str, int]:
+    def next_request(self, size: int) -> tuple[str, int]:
         """The zone to buy in, if any, and the size to take `pool` to."""
         growth, pool = self._growth, self.pool
         if not self.targets or growth.cloud_chooses_zones:
             return "", size
         growth.sold_out = sorted({*growth.sold_out, *(failure.place for failure in pool.failures if failure.place)})
-        zone, more = zones.next_purchase(self.targets, self._counted(), size - len(pool.live), growth.sold_out)
+        zone, more = zones.next_zone_request(self.targets, self._counted(), size - len(pool.live), growth.sold_out)
         return zone, len(pool.live) + more
 
-    async def make_way(self, size: int) -> bool:
+    async def set_aside_misplaced(self, size: int) -> bool:
         """Sets one machine aside if the pool is full and a needed zone is not. Says whether it did."""
         growth, pool, targets = self._growth, self.pool, self.targets
         full = pool.size == len(pool.live) >= size
-        if not (targets and full and zones.lacking(targets.needed, self._counted())):
+        if not (targets and full and zones.missing_by_zone(targets.needed, self._counted())):
             return False
-        machine = zones.misplaced(targets, self._counted(), self._removable())
-        spent = growth.cloud_chooses_zones and self.extra >= zones.most_extra_machines(targets, pool.zones)
+        machine = zones.find_misplaced_machine(targets, self._counted(), self._removable())
+        spent = growth.cloud_chooses_zones and self.surplus_count >= zones.max_extra_machines(targets, pool.zones)
         if machine and (self._round.one_more or not (spent or growth.given_up)):  # a stand-in there is of no use
             await self._set_aside(machine)
         growth.given_up |= spent or not machine
         return not growth.given_up
 
-    async def raise_target(self, size: int) -> None:
+    async def raise_lock_target(self, size: int) -> None:
         """The turn's target says how large the pool may become, so it must cover the machines that were set aside."""
 
         def aim(group: Group, status: GroupStatus) -> None:
-            require_sizing(group, self._round.target.operation)
+            require_resize_lock(group, self._round.target.operation)
             assert status.sizing
             status.sizing.target = max(status.sizing.target, size)
 
-        if self.extra:
-            await self._tools.groups.edit(self._group.ref, aim)
+        if self.surplus_count:
+            await self._deps.groups.edit(self._group.ref, aim)
 
-    def report(self) -> None:
+    def update_progress(self) -> None:
         """Notes in the growth which zones still lack machines."""
         if not self.targets:
             return
         growth, counted = self._growth, self._counted()
-        growth.unserved_zones = sorted(zones.lacking(self.targets.needed, counted))
+        growth.unserved_zones = sorted(zones.missing_by_zone(self.targets.needed, counted))
         growth.zone_notes = []
-        if fewer := zones.lacking(self.targets.preferred, counted):
+        if fewer := zones.missing_by_zone(self.targets.preferred, counted):
             why = "the cloud chooses the zones" if growth.cloud_chooses_zones else "it could not buy more there"
-            words = some([f"{nodes} fewer in {zone}" for zone, nodes in sorted(fewer.items())])
+            words = join_some([f"{nodes} fewer in {zone}" for zone, nodes in sorted(fewer.items())])
             growth.zone_notes.append(f"Group {self._group.name} has {words} than before, as {why}.")
-        if self.extra:
-            extra = count(self.extra, "machine")
+        if self.surplus_count:
+            extra = pluralise(self.surplus_count, "machine")
             growth.zone_notes.append(f"Group {self._group.name} gives back {extra} that came in other zones.")
 
     def _bought(self) -> list[Machine]:
@@ -122,13 +128,13 @@ class Zoning:
         return self._bought() if self._round.one_more else self.pool.live
 
     def _removable(self) -> set[str]:
-        fleet, bought = self._tools.fleet, {machine.id for machine in self._bought()}
-        nodes = fleet.by_provider_id()
+        fleet, bought = self._deps.fleet, {machine.id for machine in self._bought()}
+        nodes = fleet.nodes_by_provider_id()
 
         def is_kept(machine: Machine) -> bool:
             if node := nodes.get(machine.provider_id.lower()):
-                return node.record.keeps_node or why_not_end(fleet, node, ()) is not None
-            return why_not_end_unjoined(fleet, self._group, machine, ()) is not None
+                return node.record.vetoes_autoscalers or release_blocker(fleet, node, ()) is not None
+            return unjoined_release_blocker(fleet, self._group, machine, ()) is not None
 
         return bought | {machine.id for machine in self._counted() if not is_kept(machine)}
 
@@ -136,12 +142,12 @@ class Zoning:
         round, key = self._round, machine_key(machine.provider_id)
 
         def note(group: Group, status: GroupStatus) -> None:
-            require_sizing(group, round.target.operation)
+            require_resize_lock(group, round.target.operation)
             if all(key not in record.machines for record in status.surplus):
                 floor = group.spec.min_nodes if round.one_more else round.size
                 reason = "It came in another zone than a pod's disk"
                 status.surplus.append(
-                    Surplus(key=f"{_KEY}-{key}", machines=[key], reason=reason, due=now(), down_to=floor)
+                    SurplusRecord(key=f"{_KEY}-{key}", machines=[key], reason=reason, due=now(), down_to=floor)
                 )
 
-        await self._tools.groups.edit(self._group.ref, note)
+        await self._deps.groups.edit(self._group.ref, note)

@@ -2,44 +2,46 @@
 
 import asyncio
 
-from activities.common.context import Tools
+from activities.common.dependencies import Dependencies
 from activities.health.checks import has_agent
 from drover.model.cluster.objects import Node
 from drover.model.common.errors import DroverError
-from drover.model.common.text import count, some
+from drover.model.common.text import join_some, pluralise
 from drover.model.views.doctor import Grade, Symptom
 
 _AGENTS_ASKED = 50
 
 
-async def diagnose_agents(tools: Tools) -> list[Symptom]:
-    nodes = [node for node in tools.fleet.nodes if node.ready and has_agent(tools, node)][:_AGENTS_ASKED]
+async def diagnose_agents(deps: Dependencies) -> list[Symptom]:
+    nodes = [node for node in deps.fleet.nodes if node.ready and has_agent(deps, node)][:_AGENTS_ASKED]
     if not nodes:
         return []
-    troubles = await asyncio.gather(*(_trouble_with(tools, node) for node in nodes))
+    troubles = await asyncio.gather(*(_trouble_with(deps, node) for node in nodes))
     if distinct := list(dict.fromkeys(filter(None, troubles))):
         way_out = (
             "See the agents' logs and `agent.url`, and that workers and agents are of one release."
             " A group with none needs `agent: false`."
         )
-        answers = Symptom(check="agents", state=Grade.FAILED, detail=f"{some(distinct, 3, '; ')}.", way_out=way_out)
+        answers = Symptom(
+            check="agents", state=Grade.FAILED, detail=f"{join_some(distinct, 3, '; ')}.", way_out=way_out
+        )
     else:
-        answers = Symptom(check="agents", detail=f"Asked {count(len(nodes), 'node')}, and each answered")
+        answers = Symptom(check="agents", detail=f"Asked {pluralise(len(nodes), 'node')}, and each answered")
     answering = [node for node, trouble in zip(nodes, troubles, strict=True) if not trouble]
-    return [answers, await _identity(tools, answering)] if answering else [answers]
+    return [answers, await _identity(deps, answering)] if answering else [answers]
 
 
-async def _trouble_with(tools: Tools, node: Node) -> str:
+async def _trouble_with(deps: Dependencies, node: Node) -> str:
     try:
-        await tools.agents.about(node)
+        await deps.agents.info(node)
     except DroverError as error:
         return error.cause.rstrip(".")
     return ""
 
 
-async def _identity(tools: Tools, nodes: list[Node]) -> Symptom:
+async def _identity(deps: Dependencies, nodes: list[Node]) -> Symptom:
     check = "identity"
-    if tools.settings.agent.token_file:
+    if deps.settings.agent.token_file:
         detail = "Every node is sent the token in `agent.token_file`, and can reset or reboot any other that takes it."
         way_out = (
             "Give the agents Kubernetes credentials in place of that setting, as the chart does."
@@ -47,11 +49,11 @@ async def _identity(tools: Tools, nodes: list[Node]) -> Symptom:
         )
         return Symptom(check=check, state=Grade.WARNING, detail=detail, way_out=way_out)
     try:
-        accepts = await asyncio.gather(*map(tools.agents.accepts_other_nodes_tokens, nodes))
+        accepts = await asyncio.gather(*map(deps.agents.accepts_other_nodes_tokens, nodes))
     except DroverError as error:
-        return Symptom.of(check, error)
+        return Symptom.from_error(check, error)
     if careless := [node.name for node, accepted in zip(nodes, accepts, strict=True) if accepted]:
-        detail = f"A token for another node was accepted by the agent of {some(careless)}."
+        detail = f"A token for another node was accepted by the agent of {join_some(careless)}."
         way_out = "See that `agent.url` leads to Drover's agent, and that no proxy replaces the token."
         return Symptom(check=check, state=Grade.FAILED, detail=detail, way_out=way_out)
     return Symptom(check=check, detail="Each agent accepted its own node's token, and refused another's")

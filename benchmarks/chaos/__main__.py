@@ -6,11 +6,11 @@ from typing import Annotated
 
 import typer
 
-from benchmarks.chaos.plan import plan
-from benchmarks.chaos.report import seed_lines, show_totals
+from benchmarks.chaos.plan import build_plan
+from benchmarks.chaos.report import describe_seed, show_totals
 from benchmarks.chaos.run import run_plan
-from benchmarks.report import machine
-from starters._output.terminal import say
+from benchmarks.report import describe_host
+from starters._output.terminal import print_line
 from starters._support.run import run
 from starters.lab import announce_download
 
@@ -26,21 +26,21 @@ def chaos(
     show_plan: Annotated[bool, typer.Option("--plan", help="Print the steps, and run nothing.")] = False,
 ) -> None:
     """Run random operations on a lab while its processes are killed. Exits 1 if a promise is broken."""
-    plans = {each: plan(each, operations, kills) for each in range(seed, seed + seeds)}
+    plans = {each: build_plan(each, operations, kills) for each in range(seed, seed + seeds)}
     if show_plan:
         for each, steps in plans.items():
             for step in steps:
-                say(f"{each} {step}")
+                print_line(f"{each} {step}")
         return
     announce_download()
     os.environ.setdefault("GOGC", "400")  # the lab's servers spend less of the cores on their garbage
-    say(machine())
+    print_line(describe_host())
     results = []
     for each, steps in plans.items():
         results.append(result := asyncio.run(run_plan(steps, directory / f"seed-{each}")))
         command = f'make chaos ARGS="--seed {each} --seeds 1 --operations {operations} --kills {kills}"'
-        for line in seed_lines(each, result, command):
-            say(line)
+        for line in describe_seed(each, result, command):
+            print_line(line)
         if not (result.findings or result.known_limits):
             shutil.rmtree(result.logs)
     show_totals(results)

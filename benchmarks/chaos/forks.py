@@ -6,15 +6,17 @@ from collections.abc import Mapping
 from importlib import import_module
 from pathlib import Path
 
-from drover.lab.forking import fork, preload
-from drover.servers.process import Child, clean_environment
+from drover.lab.runtime.forking import fork, preload
+from drover.servers.process import ChildProcess, clean_environment
 
 preload(__name__, "starters._support.run", "workers.runbook_worker", "workers.server")
 
 
-async def start_forked(words: list[str], log: Path, variables: Mapping[str, str]) -> Child:
+async def start_forked(words: list[str], log: Path, variables: Mapping[str, str]) -> ChildProcess:
     """As `drover WORDS...`."""
-    return Child(words[0], await fork(_run, words, log, env={**clean_environment(), **variables}, cwd=log.parent), log)
+    return ChildProcess(
+        words[0], await fork(_run, words, log, env={**clean_environment(), **variables}, cwd=log.parent), log
+    )
 
 
 def _run(words: list[str], log: Path) -> None:

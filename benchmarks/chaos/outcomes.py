@@ -23,12 +23,12 @@ _FINAL = (RPCStatusCode.NOT_FOUND, RPCStatusCode.INVALID_ARGUMENT)
 
 
 @dataclass(frozen=True)
-class Outcome:
-    word: str  # `done`, or an error's code
+class OperationOutcome:
+    code: str  # `done`, or an error's code
     cause: str = ""
 
 
-async def persist(call: Callable[[], Awaitable[Answer]]) -> Answer:
+async def retry_temporal_call(call: Callable[[], Awaitable[Answer]]) -> Answer:
     """The call must be safe to repeat."""
     while True:
         try:
@@ -42,13 +42,13 @@ async def persist(call: Callable[[], Awaitable[Answer]]) -> Answer:
         await asyncio.sleep(0.3)
 
 
-async def outcome_of(result: Callable[[], Awaitable[object]]) -> Outcome:
+async def outcome_of(result: Callable[[], Awaitable[object]]) -> OperationOutcome:
     try:
-        await persist(result)
+        await retry_temporal_call(result)
     except (WorkflowFailureError, WorkflowUpdateFailedError) as failure:
         if getattr(failure.cause, "type", "") == "AcceptedUpdateCompletedWorkflow":  # its run was terminated under it
-            return Outcome(Code.TERMINATED.value)
+            return OperationOutcome(Code.TERMINATED.value)
         error = from_failure(failure)
         blockers = (f"{each['code']}: {each['cause']}" for each in error.details.get("blockers", ()))
-        return Outcome(error.code.value, " ".join([error.cause, *blockers]))
-    return Outcome(DONE)
+        return OperationOutcome(error.code.value, " ".join([error.cause, *blockers]))
+    return OperationOutcome(DONE)

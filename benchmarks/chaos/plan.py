@@ -5,63 +5,63 @@ from enum import StrEnum
 from random import Random
 from typing import TypeVar
 
-from benchmarks.chaos.scene import AUTOSCALED, SIZES
+from benchmarks.chaos.scenario import AUTOSCALED, SIZES
 from drover.kube.client import Json
-from drover.lab.clouds.faults import Harm
+from drover.lab.clouds.faults import ApiFaultKind
 from drover.model.common.enums import Cloud
 
 Choice = TypeVar("Choice")
 
 
-class Target(StrEnum):
+class KillTarget(StrEnum):
     WORKER = "worker"
     RECEIVER = "receiver"
     TEMPORAL = "Temporal"
     API_SERVER = "API server"
 
 
-class Ending(StrEnum):
+class EarlyStop(StrEnum):
     CANCEL = "cancel"
     TERMINATE = "terminate"
 
 
 @dataclass(frozen=True)
-class Operation:
+class PlannedOperation:
     number: int
     kind: str
     group: str
     pick: float  # which of the nodes that suit it by then, from 0 to 1
     fields: Json
-    ending: Ending | None = None
+    ending: EarlyStop | None = None
     ends_after: float = 0
 
 
 @dataclass(frozen=True)
-class Kill:
-    target: Target
+class KillProcess:
+    target: KillTarget
     down_for: float
 
 
 @dataclass(frozen=True)
-class Freeze:
+class FreezeWorker:
     seconds: float
     lasting_worker: bool
 
 
 @dataclass(frozen=True)
-class Cut:
+class CutConnections:
     """The API server's replies are lost for a moment, and then its connections."""
 
 
 @dataclass(frozen=True)
-class CloudFault:
+class InjectCloudFault:
     cloud: Cloud
-    harm: Harm
+    harm: ApiFaultKind
     calls: int
 
 
 @dataclass(frozen=True)
-class Churn:
+class ScaleWorkload:
     """The owner of the autoscaled group's work wants this many pods."""
 
     replicas: int
@@ -74,9 +74,11 @@ class LoseDatabase:
     down_for: float
 
 
-Step = Operation | Kill | Freeze | Cut | CloudFault | Churn | LoseDatabase
+ChaosStep = (
+    PlannedOperation | KillProcess | FreezeWorker | CutConnections | InjectCloudFault | ScaleWorkload | LoseDatabase
+)
 
-KINDS = {
+OPERATION_WEIGHTS = {
     "pause": 5,
     "resume": 15,
     "drain": 12,
@@ -108,35 +110,55 @@ _INTERRUPTED = (*_EMPTYING, *_ON_GROUPS)
 _MEETING_DATA = (*_EMPTYING, "scale", "replace", "hibernate")
 _GIVE_DATA_UP = 0.25  # the share of those operations that may lose local data
 _WITHOUT_ROOM: tuple[Json, ...] = ({}, {"allow": ["no-room"]}, {"surge": True})
-_TARGETS = (Target.WORKER, Target.API_SERVER, Target.TEMPORAL, Target.RECEIVER, Target.WORKER, Target.WORKER)
+_TARGETS = (
+    KillTarget.WORKER,
+    KillTarget.API_SERVER,
+    KillTarget.TEMPORAL,
+    KillTarget.RECEIVER,
+    KillTarget.WORKER,
+    KillTarget.WORKER,
+)
 _FREEZE_SECONDS = (6, 9)  # a step's heartbeat times out after 5
 
 
-def plan(seed: int, operations: int, kills: int) -> list[Step]:
+def build_plan(seed: int, operations: int, kills: int) -> list[ChaosStep]:
     random = Random(seed)
-    placed: list[tuple[float, Step]] = [(number, _operation(random, number)) for number in range(operations)]
+    placed: list[tuple[float, ChaosStep]] = [(number, _operation(random, number)) for number in range(operations)]
 
-    def scatter(steps: list[Step]) -> None:
+    def scatter(steps: list[ChaosStep]) -> None:
         """One in each equal stretch of the run."""
         random.shuffle(steps)
         placed.extend(((at + random.random()) * operations / len(steps), step) for at, step in enumerate(steps))
 
-    scatter([Kill(_TARGETS[number % len(_TARGETS)], round(random.uniform(0, 2), 1)) for number in range(kills)])
-    scatter([Freeze(round(random.uniform(*_FREEZE_SECONDS), 1), random.random() < 0.5) for _ in range(-(-kills // 5))])
-    scatter([Cut() for _ in range(kills)])
-    harms = (Harm.DROP_REPLY, Harm.DROP_REPLY, Harm.BREAK, Harm.LOSE, Harm.THROTTLE, Harm.THROTTLE)
+    scatter([KillProcess(_TARGETS[number % len(_TARGETS)], round(random.uniform(0, 2), 1)) for number in range(kills)])
+    scatter(
+        [FreezeWorker(round(random.uniform(*_FREEZE_SECONDS), 1), random.random() < 0.5) for _ in range(-(-kills // 5))]
+    )
+    scatter([CutConnections() for _ in range(kills)])
+    harms = (
+        ApiFaultKind.DROP_REPLY,
+        ApiFaultKind.DROP_REPLY,
+        ApiFaultKind.BREAK,
+        ApiFaultKind.LOSE,
+        ApiFaultKind.THROTTLE,
+        ApiFaultKind.THROTTLE,
+    )
     scatter([_cloud_fault(random, random.choice(harms)) for _ in range(operations // 5)])
-    scatter([Churn(random.choice((0, 1, 3, 5))) for _ in range(-(-operations // 30))])
+    scatter([ScaleWorkload(random.choice((0, 1, 3, 5))) for _ in range(-(-operations // 30))])
     placed.append((random.uniform(0.3, 0.7) * operations, LoseDatabase(round(random.uniform(0, 2), 1))))
     return [step for _, step in sorted(placed, key=lambda each: each[0])]
 
 
-def _operation(random: Random, number: int) -> Operation:
-    kind = _weighted(random, KINDS)
+def _operation(random: Random, number: int) -> PlannedOperation:
+    kind = _weighted(random, OPERATION_WEIGHTS)
     group = _weighted(random, SIZES if kind in _ON_GROUPS else SIZES | {AUTOSCALED: 1})
-    ending = _weighted(random, {None: 75, Ending.CANCEL: 18, Ending.TERMINATE: 7}) if kind in _INTERRUPTED else None
+    ending = (
+        _weighted(random, {None: 75, EarlyStop.CANCEL: 18, EarlyStop.TERMINATE: 7}) if kind in _INTERRUPTED else None
+    )
     ends_after = round(random.uniform(0, 5), 2) if ending else 0
-    return Operation(number, kind, group, round(random.random(), 3), _fields(random, kind, group), ending, ends_after)
+    return PlannedOperation(
+        number, kind, group, round(random.random(), 3), _fields(random, kind, group), ending, ends_after
+    )
 
 
 def _fields(random: Random, kind: str, group: str) -> Json:
@@ -161,8 +183,10 @@ def _fields(random: Random, kind: str, group: str) -> Json:
     return fields
 
 
-def _cloud_fault(random: Random, harm: Harm) -> CloudFault:
-    return CloudFault(random.choice(list(Cloud)), harm, random.randint(1, 8) if harm is Harm.THROTTLE else 1)
+def _cloud_fault(random: Random, harm: ApiFaultKind) -> InjectCloudFault:
+    return InjectCloudFault(
+        random.choice(list(Cloud)), harm, random.randint(1, 8) if harm is ApiFaultKind.THROTTLE else 1
+    )
 
 
 def _weighted(random: Random, weights: dict[Choice, int]) -> Choice:

@@ -11,7 +11,7 @@ _SILENCE_SECONDS = 0.3
 _LINGER_SECONDS = 5
 
 
-class Relay:
+class LossyRelay:
     def __init__(self, server_port: int) -> None:
         self.port = 0
         self._server_port = server_port

@@ -9,15 +9,16 @@ from pathlib import Path
 
 from pydantic_core import to_json
 
-from benchmarks.chaos import verdict
-from benchmarks.chaos.calm import Calm, build_fleet
+from benchmarks.chaos import findings
+from benchmarks.chaos.chaos_lab import ChaosLab, running_chaos_lab
+from benchmarks.chaos.findings import KnownLimit
+from benchmarks.chaos.operators import Operators
 from benchmarks.chaos.outcomes import LOST
-from benchmarks.chaos.people import People
-from benchmarks.chaos.plan import TIMEOUT_SECONDS, Step, Target
-from benchmarks.chaos.stage import Stage, running_stage
-from benchmarks.chaos.storm import Havoc, Storm
-from drover.lab import objects
-from drover.lab.folder import Folder
+from benchmarks.chaos.plan import TIMEOUT_SECONDS, ChaosStep, KillTarget
+from benchmarks.chaos.plan_runner import FaultLog, PlanRunner
+from benchmarks.chaos.settling import Settling, build_fleet
+from drover.lab.folder import LabFolder
+from drover.lab.kube import objects
 from drover.model.common.errors import DroverError
 from drover.model.common.temporal_names import AUTOSCALE, BY_MEMO, HEALTH_SWEEP
 
@@ -25,21 +26,21 @@ _STARTED_AGAIN = (HEALTH_SWEEP, AUTOSCALE)  # by their schedule or their loop
 
 
 @dataclass
-class Result:
+class ChaosResult:
     logs: Path
     findings: list[str] = field(default_factory=list)
-    known_limits: list[tuple[verdict.Limit, str]] = field(default_factory=list)
+    known_limits: list[tuple[KnownLimit, str]] = field(default_factory=list)
     planned: Counter[tuple[str, str]] = field(default_factory=Counter)  # by kind and outcome
     others: Counter[tuple[str, str]] = field(default_factory=Counter)  # the other workflows, by type and outcome
     deeds: Counter[str] = field(default_factory=Counter)
-    havoc: Havoc = field(default_factory=Havoc)
+    havoc: FaultLog = field(default_factory=FaultLog)
     seconds: float = 0
 
 
-async def run_plan(steps: list[Step], directory: Path) -> Result:
+async def run_plan(steps: list[ChaosStep], directory: Path) -> ChaosResult:
     began = time.monotonic()
-    async with running_stage(Folder.under(directory)) as stage:
-        run = Run(stage)
+    async with running_chaos_lab(LabFolder.under(directory)) as stage:
+        run = ChaosRun(stage)
         try:
             await build_fleet(stage, run.people)
             await run.play(steps)
@@ -53,19 +54,19 @@ async def run_plan(steps: list[Step], directory: Path) -> Result:
     return run.result
 
 
-class Run:
-    def __init__(self, stage: Stage) -> None:
-        self.people = People(stage)
-        self.calm = Calm(stage, self.people)
-        self.result = Result(stage.journal.folder)
+class ChaosRun:
+    def __init__(self, stage: ChaosLab) -> None:
+        self.people = Operators(stage)
+        self.settling = Settling(stage, self.people)
+        self.result = ChaosResult(stage.journal.folder)
         self._stage = stage
 
-    async def play(self, steps: list[Step]) -> None:
+    async def play(self, steps: list[ChaosStep]) -> None:
         async with asyncio.TaskGroup() as operations:
-            storm = Storm(self._stage, self.people, self.calm, operations, self.result.havoc)
-            await storm.rage(steps)
-            self.result.findings += await self.calm.findings(storm.under_way)
-            for task in storm.under_way:
+            storm = PlanRunner(self._stage, self.people, self.settling, operations, self.result.havoc)
+            await storm.run_steps(steps)
+            self.result.findings += await self.settling.findings(storm.in_flight)
+            for task in storm.in_flight:
                 task.cancel()
         await self._judge_writes()
         await self._judge_outcomes()
@@ -74,50 +75,50 @@ class Run:
     async def _judge_writes(self) -> None:
         checker, result = self._stage.checker, self.result
         for violation in await checker.violations():
-            if limit := verdict.known_limit(violation, result.havoc.thaws):
+            if limit := findings.known_limit(violation, result.havoc.thaws):
                 result.known_limits.append((limit, str(violation)))
             else:
                 result.findings.append(str(violation))
         writes = [write for write in checker.writes() if write.took_effect]
         result.deeds.update({"Kubernetes writes": len(writes), "evictions": sum(write.evicts for write in writes)})
-        result.deeds.update(f"machine {entry.deed}" for entry in self._stage.sky.ledger() if entry.machine)
+        result.deeds.update(f"machine {entry.deed}" for entry in self._stage.clouds.ledger() if entry.machine)
 
     async def _judge_outcomes(self) -> None:
         result, planned = self.result, self.people.started
         written = to_json([write.body for write in self._stage.checker.writes() if write.took_effect]).decode()
-        endings = await self.calm.endings()
+        endings = await self.settling.workflow_outcomes()
         result.planned.update((kind, LOST) for name, kind in planned.items() if name not in endings)  # lists lag
         for name, (run, outcome) in endings.items():
             counts = result.planned if name in planned else result.others
-            counts[planned.get(name, run.workflow_type), outcome.word] += 1
+            counts[planned.get(name, run.workflow_type), outcome.code] += 1
             by_a_person = not (run.parent_id or await run.memo_value(BY_MEMO, ""))  # Drover names itself, we do not
             asks_again = by_a_person or run.workflow_type in _STARTED_AGAIN
             harmless = asks_again and (run.raw_info.first_run_id or run.run_id) not in written
             overdue = bool(run.close_time and run.close_time - run.start_time >= timedelta(seconds=TIMEOUT_SECONDS))
-            result.findings += verdict.unexplained(name, outcome, may_give_up=harmless or overdue)
+            result.findings += findings.unexplained_failures(name, outcome, may_give_up=harmless or overdue)
         for kind, name, outcome in self.people.answers:
-            result.planned[kind, outcome.word] += 1
-            result.findings += verdict.unexplained(name, outcome, may_give_up=True)
+            result.planned[kind, outcome.code] += 1
+            result.findings += findings.unexplained_failures(name, outcome, may_give_up=True)
 
     def _judge_processes(self) -> None:
         stage, result = self._stage, self.result
-        result.findings += verdict.memory_growth(result.havoc.memory)
+        result.findings += findings.memory_growth(result.havoc.memory)
         for log in sorted(result.logs.glob("*.log")):
-            if Target.WORKER in log.name or Target.RECEIVER in log.name:
+            if KillTarget.WORKER in log.name or KillTarget.RECEIVER in log.name:
                 lines = log.read_text(errors="replace").splitlines()
-                result.findings += dict.fromkeys(verdict.tracebacks(log.name, lines, result.havoc.thaws))
-        dead = [each.name for each in (*stage.victims.values(), stage.lasting_worker) if each.died_by_itself]
-        dead += [each.name for each in stage.bystanders if not each.running]
+                result.findings += dict.fromkeys(findings.unexpected_tracebacks(log.name, lines, result.havoc.thaws))
+        dead = [each.name for each in (*stage.kill_targets.values(), stage.lasting_worker) if each.has_crashed]
+        dead += [each.name for each in stage.other_servers if not each.running]
         result.findings += (f"{name} died by itself" for name in dead)
 
 
-def _keep_changes(stage: Stage) -> None:
+def _keep_changes(stage: ChaosLab) -> None:
     changes = sorted(stage.checker.changes, key=lambda change: objects.version(change.item))
-    for name, entries in (("changes", map(vars, changes)), ("ledger", map(asdict, stage.sky.ledger()))):
+    for name, entries in (("changes", map(vars, changes)), ("ledger", map(asdict, stage.clouds.ledger()))):
         (stage.journal.folder / f"{name}.jsonl").write_bytes(b"".join(to_json(each) + b"\n" for each in entries))
 
 
-async def _keep_histories(stage: Stage) -> None:
+async def _keep_histories(stage: ChaosLab) -> None:
     folder = stage.journal.folder / "histories"
     folder.mkdir()
     async for history in stage.temporal.list_workflows().map_histories():

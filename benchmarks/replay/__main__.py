@@ -14,17 +14,17 @@ from pydantic import ValidationError
 
 from benchmarks.replay import report
 from benchmarks.replay.running import replay
-from benchmarks.replay.scene import Scene
-from benchmarks.replay.trace import Fault, read_trace
-from benchmarks.replay.with_drover import WithDrover
-from benchmarks.replay.with_kubectl import WithKubectl
-from benchmarks.report import machine
+from benchmarks.replay.scenario import ReplayScenario
+from benchmarks.replay.trace import TraceFault, read_trace
+from benchmarks.replay.with_drover import DroverResponder
+from benchmarks.replay.with_kubectl import KubectlResponder
+from benchmarks.report import describe_host
 from drover.model.budgets.rules import BudgetRules
 from drover.model.common.errors import Code, DroverError
 from drover.model.common.text import shorten
-from drover.model.common.validation import bad_input
-from drover.yaml_files import typed_path
-from starters._output.terminal import say
+from drover.model.common.validation import bad_input_error
+from drover.yaml_files import expand_path
+from starters._output.terminal import print_line
 from starters._support.run import run
 from starters.lab import announce_download
 
@@ -52,42 +52,42 @@ def replay_trace(
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what would be replayed.")] = False,
 ) -> None:
     """Replay a trace of faults in a lab. Exits 1 if Drover mishandles one, or breaks a limit or an invariant."""
-    scene, path = Scene(nodes, _budget(max_disrupted, max_out_of_service), lag), typed_path(trace)
+    scene, path = ReplayScenario(nodes, _budget(max_disrupted, max_out_of_service), lag), expand_path(trace)
     faults = scene.cast(_starting_in(days, read_trace(path)))
     if plot and not (plot.suffix.lower() in (".png", ".svg") and os.access(plot.parent, os.W_OK)):
         raise DroverError(Code.BAD_INPUT, f"Cannot draw into {plot}.", "Name a .png or .svg in a writable folder.")
-    for line in report.describe(faults, scene):
-        say(line)
+    for line in report.describe_replay(faults, scene):
+        print_line(line)
     if dry_run:
         return
     announce_download()
-    say(f"{machine()} at the start.")
+    print_line(f"{describe_host()} at the start.")
     os.environ.setdefault("GOGC", "400")  # the lab's servers spend less of the cores on their garbage
     gc.disable()  # the evidence is millions of objects, and a pause to walk them would be timed as an outage
     outcomes = []
-    for side in [each for each in (WithDrover, WithKubectl) if only in (None, each.name.lower())]:
+    for side in [each for each in (DroverResponder, KubectlResponder) if only in (None, each.name.lower())]:
         with nullcontext(keep) if keep else TemporaryDirectory(prefix="drover-replay-") as folder:
             outcomes.append(asyncio.run(replay(faults, scene, side, Path(folder) / side.name.lower())))
         gc.collect()
-    report.show(faults, outcomes)
+    report.show_comparison(faults, outcomes)
     failures = {outcome.side: report.failures(outcome, scene) for outcome in outcomes}
     for name, found in failures.items():
         report.show_failures(name, found)
     if plot:
-        from benchmarks.replay.plot import draw  # Matplotlib takes a second to import
+        from benchmarks.replay.plot import draw_plot  # Matplotlib takes a second to import
 
-        draw(outcomes, scene, f"Trace: {credit or path.name}", plot)
-    raise typer.Exit(1 if failures.get(WithDrover.name) else 0)
+        draw_plot(outcomes, scene, f"Trace: {credit or path.name}", plot)
+    raise typer.Exit(1 if failures.get(DroverResponder.name) else 0)
 
 
 def _budget(max_disrupted: str, max_out_of_service: str) -> BudgetRules:
     try:
         return BudgetRules(max_disrupted=max_disrupted, max_out_of_service=max_out_of_service)
     except ValidationError as error:
-        raise bad_input(BudgetRules, error) from None
+        raise bad_input_error(BudgetRules, error) from None
 
 
-def _starting_in(days: str, faults: Sequence[Fault]) -> Sequence[Fault]:
+def _starting_in(days: str, faults: Sequence[TraceFault]) -> Sequence[TraceFault]:
     if not days:
         return faults
     if not (found := re.fullmatch(r"([0-9]+(?:\.[0-9]+)?) ?- ?([0-9]+(?:\.[0-9]+)?)", days.strip())):

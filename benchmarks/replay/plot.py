@@ -5,14 +5,14 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
-from benchmarks.replay.running import Outcome
-from benchmarks.replay.scene import Scene
+from benchmarks.replay.running import ReplayResult
+from benchmarks.replay.scenario import ReplayScenario
 
 _COLOURS = {"Drover": "#0072b2", "kubectl": "#d55e00"}
 _GREY = "#666666"
 
 
-def draw(outcomes: Sequence[Outcome], scene: Scene, credit: str, path: Path) -> None:
+def draw_plot(outcomes: Sequence[ReplayResult], scene: ReplayScenario, credit: str, path: Path) -> None:
     figure = Figure(figsize=(9, 7.5), layout="constrained")
     out, disrupted, outage, lost = panels = figure.subplots(4, sharex=True)
     trace = outcomes[0].samples
@@ -27,7 +27,7 @@ def draw(outcomes: Sequence[Outcome], scene: Scene, credit: str, path: Path) -> 
             (lost, [each.gpu_seconds / 3600 for each in samples], 2),
         ):
             panel.step(days, values, where="post", color=colour, linewidth=width, label=outcome.side)
-    for panel, limit in ((out, scene.most_out), (disrupted, scene.slots)):
+    for panel, limit in ((out, scene.max_out_of_service), (disrupted, scene.slots)):
         panel.axhline(limit, color=_GREY, linestyle="--", linewidth=1, label="Drover's limit")
     titles = "Nodes out of service", "Nodes disrupted at once", "Outage caused, in seconds", "GPU-hours lost by jobs"
     for panel, title in zip(panels, titles, strict=True):

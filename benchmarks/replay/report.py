@@ -3,13 +3,13 @@
 from collections import Counter
 from collections.abc import Callable, Sequence
 
-from benchmarks.replay.running import Outcome
-from benchmarks.replay.scene import GPUS, RANKS, Scene
-from benchmarks.replay.trace import Fault
-from drover.model.common.text import count
-from starters._output.terminal import say, show_table
+from benchmarks.replay.running import ReplayResult
+from benchmarks.replay.scenario import GPUS, RANKS, ReplayScenario
+from benchmarks.replay.trace import TraceFault
+from drover.model.common.text import pluralise
+from starters._output.terminal import print_line, show_table
 
-_HARD_CASES: dict[str, Callable[[Fault], bool]] = {
+_HARD_CASES: dict[str, Callable[[TraceFault], bool]] = {
     "of no length": lambda fault: not fault.days,
     "on a node already down": lambda fault: fault.after < 0,
     "within a day of the node's last": lambda fault: 0 <= fault.after <= 1,
@@ -17,49 +17,51 @@ _HARD_CASES: dict[str, Callable[[Fault], bool]] = {
 _MOST_SHOWN = 20
 
 
-def describe(faults: Sequence[Fault], scene: Scene) -> list[str]:
+def describe_replay(faults: Sequence[TraceFault], scene: ReplayScenario) -> list[str]:
     days = f"days {faults[0].start:g} to {max(fault.end for fault in faults):g}"
     cases = ", ".join(f"{sum(map(is_one, faults))} {case}" for case, is_one in _HARD_CASES.items())
-    serving = f"{count(len(scene.replicas), 'Deployment')} of {count(sum(scene.replicas), 'pod')} in all"
+    serving = f"{pluralise(len(scene.replicas), 'Deployment')} of {pluralise(sum(scene.replicas), 'pod')} in all"
     struck = len({fault.node for fault in faults})
     return [
-        f"{count(len(faults), 'fault')} on {struck} of {scene.nodes} nodes, {days}: {cases}.",
+        f"{pluralise(len(faults), 'fault')} on {struck} of {scene.nodes} nodes, {days}: {cases}.",
         f"They last {sum(fault.days for fault in faults) * 24 * GPUS:,.0f} GPU-hours, whoever answers them.",
-        f"Work: {count(scene.jobs, 'job')} of {RANKS} nodes, {serving}, and {count(scene.spare, 'free node')}.",
-        f"Budget: {scene.slots} disrupted at once, and {scene.most_out} out of service.",
+        f"Work: {pluralise(scene.jobs, 'job')} of {RANKS} nodes, {serving}, and {pluralise(scene.spare, 'free node')}.",
+        f"Budget: {scene.slots} disrupted at once, and {scene.max_out_of_service} out of service.",
     ]
 
 
-def show(faults: Sequence[Fault], outcomes: Sequence[Outcome]) -> None:
+def show_comparison(faults: Sequence[TraceFault], outcomes: Sequence[ReplayResult]) -> None:
     columns = [_figures(faults, outcome) for outcome in outcomes]
     show_table(["", *(each.side for each in outcomes)], ([row, *(each[row] for each in columns)] for row in columns[0]))
 
 
-def failures(outcome: Outcome, scene: Scene) -> list[str]:
+def failures(outcome: ReplayResult, scene: ReplayScenario) -> list[str]:
     found = [f"The fault of day {fault.start:g} on {fault.node}: {why}" for fault, why in outcome.unhandled.items()]
     found += [*outcome.wrong, *outcome.violations]
     if outcome.peak_disrupted > scene.slots:
         found.append(f"{outcome.peak_disrupted} nodes were disrupted at once, of a budget of {scene.slots}")
-    if outcome.peak_cordoned > scene.most_out:
-        found.append(f"{outcome.peak_cordoned} nodes were out of service at once, of a limit of {scene.most_out}")
-    return found + ["Some of the work had not come back by the end"] * (not outcome.is_whole)
+    if outcome.peak_cordoned > scene.max_out_of_service:
+        found.append(
+            f"{outcome.peak_cordoned} nodes were out of service at once, of a limit of {scene.max_out_of_service}"
+        )
+    return found + ["Some of the work had not come back by the end"] * (not outcome.all_workloads_ready)
 
 
 def show_failures(side: str, found: Sequence[str]) -> None:
     for line in found[:_MOST_SHOWN]:
-        say(f"{side}: {line}.", "red")
+        print_line(f"{side}: {line}.", "red")
     if len(found) > _MOST_SHOWN:
-        say(f"{side}: and {len(found) - _MOST_SHOWN} more.", "red")
+        print_line(f"{side}: and {len(found) - _MOST_SHOWN} more.", "red")
 
 
-def _figures(faults: Sequence[Fault], outcome: Outcome) -> dict[str, str]:
-    def handled(among: Sequence[Fault]) -> str:
+def _figures(faults: Sequence[TraceFault], outcome: ReplayResult) -> dict[str, str]:
+    def handled(among: Sequence[TraceFault]) -> str:
         return f"{sum(fault not in outcome.unhandled for fault in among)} of {len(among)}"
 
     return {
         "Faults handled": handled(faults),
         **{f"  {case}": handled([*filter(is_one, faults)]) for case, is_one in _HARD_CASES.items()},
-        "Faults that struck a pod": str(outcome.struck_work),
+        "Faults that struck a pod": str(outcome.faults_on_busy_nodes),
         "Wrong actions": str(len(outcome.wrong)),
         "Invariants broken": str(len(outcome.violations)),
         "Most disrupted at once": str(outcome.peak_disrupted),
@@ -67,8 +69,8 @@ def _figures(faults: Sequence[Fault], outcome: Outcome) -> dict[str, str]:
         "Outage caused": f"{outcome.samples[-1].outage:.1f} s",
         "Outage after a pod's own GPU failed": f"{outcome.outage_by_gpu:.1f} s",
         "GPU-time lost by jobs": f"{outcome.samples[-1].gpu_seconds:,.0f} GPU-s",
-        "Cloud calls carried out": _listed(outcome.deeds),
-        "An operator's commands": _listed(outcome.chores),
+        "Cloud calls carried out": _listed(outcome.cloud_actions),
+        "An operator's commands": _listed(outcome.manual_commands),
         "Replayed in": f"{outcome.seconds:.0f} s, at load {outcome.load:.1f}",
     }
 

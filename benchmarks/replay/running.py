@@ -9,16 +9,16 @@ from contextlib import AsyncExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
-from benchmarks.replay.floor import Floor
-from benchmarks.replay.judge import touches_in, why_not_handled, wrong_actions
-from benchmarks.replay.player import Player, Sample
-from benchmarks.replay.scene import GROUP, NAMESPACE, POD_START, Scene
-from benchmarks.replay.side import Side
-from benchmarks.replay.trace import Fault
-from drover.lab.cluster import Cluster
-from drover.lab.invariants.checker import Checker, checking
-from drover.lab.outage import measuring_outages
-from drover.lab.running import Options, running_lab
+from benchmarks.replay.evaluation import disruptive_actions, why_not_handled, wrong_actions
+from benchmarks.replay.observer import FleetObserver
+from benchmarks.replay.player import ReplaySample, TracePlayer
+from benchmarks.replay.responder import FaultResponder
+from benchmarks.replay.scenario import GROUP, NAMESPACE, POD_START, ReplayScenario
+from benchmarks.replay.trace import TraceFault
+from drover.lab.invariants.checker import InvariantChecker, checking_invariants
+from drover.lab.kube.cluster import LabCluster
+from drover.lab.measuring.outage import measuring_outages
+from drover.lab.runtime.running import LabOptions, running_lab
 from drover.lab.waiting import WAIT_SECONDS, until
 from drover.model.common.enums import Cloud
 
@@ -28,17 +28,17 @@ _TIDYING_SECONDS = 20
 
 
 @dataclass(frozen=True, kw_only=True)
-class Outcome:
+class ReplayResult:
     side: str
-    unhandled: dict[Fault, str]
+    unhandled: dict[TraceFault, str]
     wrong: list[str]
     violations: list[str]
-    is_whole: bool  # all the work runs again
-    struck_work: int
-    chores: Counter[str]
-    deeds: Counter[str]  # of the cloud
+    all_workloads_ready: bool  # all the work runs again
+    faults_on_busy_nodes: int
+    manual_commands: Counter[str]
+    cloud_actions: Counter[str]  # of the cloud
     outage_by_gpu: float
-    samples: list[Sample]
+    samples: list[ReplaySample]
     seconds: float
     load: float
 
@@ -51,8 +51,10 @@ class Outcome:
         return max(each.peak_cordoned for each in self.samples)
 
 
-async def replay(faults: Sequence[Fault], scene: Scene, answering: type[Side], folder: Path) -> Outcome:
-    options = Options(
+async def replay(
+    faults: Sequence[TraceFault], scene: ReplayScenario, answering: type[FaultResponder], folder: Path
+) -> ReplayResult:
+    options = LabOptions(
         nodes=0,
         more_nodes=scene.nodes * _FEWER_HEARTBEATS,
         pod_start=POD_START,
@@ -62,32 +64,32 @@ async def replay(faults: Sequence[Fault], scene: Scene, answering: type[Side], f
     async with AsyncExitStack() as stack:
         lab = await stack.enter_async_context(running_lab(folder, options))
         kube = await stack.enter_async_context(lab.admin())
-        assert lab.sky
-        lab.sky.emulators[Cloud.AWS].model.conditions.boot_seconds = _BOOT_SECONDS
+        assert lab.clouds
+        lab.clouds.emulators[Cloud.AWS].model.conditions.boot_seconds = _BOOT_SECONDS
         # The trace's fleet mends its machines, so the pool may not grow to replace one.
-        await lab.sky.add_group(Cloud.AWS, scene.nodes, GROUP, maxNodes=scene.nodes, budget=scene.budget)
-        await _put_to_work(Cluster(kube, NAMESPACE), scene)
-        checker = await stack.enter_async_context(checking(kube, lab.folder.audit_log, lab.sky.ledger))
-        floor = Floor(checker, await stack.enter_async_context(measuring_outages(kube, NAMESPACE)))
+        await lab.clouds.add_group(Cloud.AWS, scene.nodes, GROUP, maxNodes=scene.nodes, budget=scene.budget)
+        await _put_to_work(LabCluster(kube, NAMESPACE), scene)
+        checker = await stack.enter_async_context(checking_invariants(kube, lab.folder.audit_log, lab.clouds.ledger))
+        floor = FleetObserver(checker, await stack.enter_async_context(measuring_outages(kube, NAMESPACE)))
         side = answering(lab, scene, floor)
-        await stack.enter_async_context(side.on_duty())
-        player, began = Player(kube, floor, side, scene.lag), time.monotonic()
+        await stack.enter_async_context(side.running())
+        player, began = TracePlayer(kube, floor, side, scene.lag), time.monotonic()
         await player.play(faults)
         seconds, load = time.monotonic() - began, os.getloadavg()[1]
         violations = await _violations(checker)
         floor.catch_up()
-        ledger = lab.sky.ledger()
-        verdicts = {each.fault: why_not_handled(each, floor.sightings[each.fault.node]) for each in player.played}
-        touches = touches_in(checker.writes(), ledger, floor.node_of_pod)
-        return Outcome(
+        ledger = lab.clouds.ledger()
+        verdicts = {each.fault: why_not_handled(each, floor.node_states[each.fault.node]) for each in player.played}
+        touches = disruptive_actions(checker.writes(), ledger, floor.node_of_pod)
+        return ReplayResult(
             side=side.name,
             unhandled={fault: why for fault, why in verdicts.items() if why},
-            wrong=wrong_actions(player.played, floor.sightings, touches),
+            wrong=wrong_actions(player.played, floor.node_states, touches),
             violations=violations,
-            is_whole=floor.is_whole(),
-            struck_work=player.struck_work,
-            chores=side.chores,
-            deeds=Counter(entry.deed.value for entry in ledger),
+            all_workloads_ready=floor.all_workloads_ready(),
+            faults_on_busy_nodes=player.faults_on_busy_nodes,
+            manual_commands=side.manual_commands,
+            cloud_actions=Counter(entry.deed.value for entry in ledger),
             outage_by_gpu=floor.outage_by_gpu,
             samples=player.samples,
             seconds=seconds,
@@ -95,7 +97,7 @@ async def replay(faults: Sequence[Fault], scene: Scene, answering: type[Side], f
         )
 
 
-async def _put_to_work(cluster: Cluster, scene: Scene) -> None:
+async def _put_to_work(cluster: LabCluster, scene: ReplayScenario) -> None:
     await cluster.add_namespace(NAMESPACE)
     await cluster.create(*scene.work())
 
@@ -109,7 +111,7 @@ async def _put_to_work(cluster: Cluster, scene: Scene) -> None:
     await until(all_ready, "the work to be ready", WAIT_SECONDS + scene.nodes / 2)
 
 
-async def _violations(checker: Checker) -> list[str]:
+async def _violations(checker: InvariantChecker) -> list[str]:
     """The last node is back a moment before the last operation has tidied up."""
     deadline = time.monotonic() + _TIDYING_SECONDS
     while (left := await checker.leftovers()) and time.monotonic() < deadline:  # noqa: ASYNC110

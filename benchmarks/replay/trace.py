@@ -12,11 +12,11 @@ from unicodedata import normalize
 
 from pydantic import BeforeValidator, ConfigDict, Field, ValidationError
 
-from drover.model.common.config_base import Written, any_spelling
+from drover.model.common.config_base import ConfigModel, any_spelling
 from drover.model.common.errors import Code, DroverError
 from drover.model.common.text import shorten
-from drover.model.common.validation import explain
-from drover.yaml_files import Document, read_documents
+from drover.model.common.validation import describe_errors
+from drover.yaml_files import YamlDocument, read_documents
 
 _LAST_DAY = 36_500
 
@@ -26,7 +26,7 @@ class _EventType(StrEnum):
     END = "fault_end"
 
 
-class FaultType(Written):
+class FaultType(ConfigModel):
     model_config = ConfigDict(extra="ignore", frozen=True)
 
     level: Annotated[str, Field(max_length=200)] = ""
@@ -40,7 +40,7 @@ def _not_a_truth(value: object) -> object:
     return value
 
 
-class _Event(Written):
+class _Event(ConfigModel):
     model_config = ConfigDict(extra="ignore")
 
     node_id: Annotated[str, Field(min_length=1, max_length=253)]
@@ -55,7 +55,7 @@ class _Event(Written):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Fault:
+class TraceFault:
     node: str
     type: FaultType
     start: float  # in days
@@ -69,13 +69,13 @@ class Fault:
         return self.end - self.start
 
 
-def in_order(faults: Iterable[Fault]) -> list[tuple[Fault, bool]]:
+def fault_events(faults: Iterable[TraceFault]) -> list[tuple[TraceFault, bool]]:
     """Each fault twice: with True at its start, and with False at its end."""
     events = [(fault, starts) for fault in faults for starts in (True, False)]
     return sorted(events, key=lambda event: event[0].start_turn if event[1] else event[0].end_turn)
 
 
-def read_trace(path: Path) -> list[Fault]:
+def read_trace(path: Path) -> list[TraceFault]:
     """In the order of their starts. One that never ends lasts until the last event."""
     documents = read_documents(path, Code.BAD_INPUT, keep_words=True)
     if len(documents) != 1 or not isinstance(documents[0].value, list) or not documents[0].value:
@@ -95,14 +95,14 @@ def read_trace(path: Path) -> list[Fault]:
     return pairing.finish(max(event.event_time for _, event in events))
 
 
-def _event(path: Path, document: Document, number: int) -> _Event:
+def _event(path: Path, document: YamlDocument, number: int) -> _Event:
     if not isinstance(item := document.value[number], dict):
         raise DroverError(Code.BAD_INPUT, f"{path}, line {document.line_of([number])}: an event is a JSON object.")
     try:
         return _Event.model_validate(item)
     except ValidationError as error:
         line = document.line_of([number, *error.errors()[0]["loc"]])
-        raise DroverError(Code.BAD_INPUT, f"{path}, line {line}: {explain(_Event, error.errors())}") from None
+        raise DroverError(Code.BAD_INPUT, f"{path}, line {line}: {describe_errors(_Event, error.errors())}") from None
 
 
 class _Pairing:
@@ -113,7 +113,7 @@ class _Pairing:
         self._open: defaultdict[tuple[str, ...], deque[tuple[_Event, int, float]]] = defaultdict(deque)
         self._lasting: defaultdict[str, int] = defaultdict(int)
         self._last_end: dict[str, float] = {}
-        self._faults: list[Fault] = []
+        self._faults: list[TraceFault] = []
 
     def take(self, event: _Event) -> bool:
         """False for an end that has no start."""
@@ -128,7 +128,7 @@ class _Pairing:
             return False
         return True
 
-    def finish(self, last_day: float) -> list[Fault]:
+    def finish(self, last_day: float) -> list[TraceFault]:
         for key, waiting in self._open.items():
             while waiting:
                 self._close(key, last_day)
@@ -139,7 +139,7 @@ class _Pairing:
         self._lasting[node] -= 1
         self._last_end[node] = day
         self._faults.append(
-            Fault(
+            TraceFault(
                 node=node,
                 type=began.fault_type,
                 start=began.event_time,

@@ -8,15 +8,15 @@ from datetime import UTC, datetime
 
 import aiohttp
 
-from benchmarks.replay.floor import Floor
-from benchmarks.replay.scene import GPU_FAULT, GROUP, Scene, shows_as
-from benchmarks.replay.side import Side
-from benchmarks.replay.trace import Fault
-from benchmarks.rig import DROVER, require, timed
+from benchmarks.harness import DROVER, require, run_timed
+from benchmarks.replay.observer import FleetObserver
+from benchmarks.replay.responder import FaultResponder
+from benchmarks.replay.scenario import GPU_FAULT, GROUP, ReplayScenario, lab_fault_for
+from benchmarks.replay.trace import TraceFault
 from drover.kube.client import Json
-from drover.lab import objects
 from drover.lab.access import Lab
-from drover.lab.invariants.world import mark
+from drover.lab.invariants.cluster_state import read_mark
+from drover.lab.kube import objects
 from drover.model.common import marks
 from drover.model.common.enums import Stage
 from drover.model.health.results import Remedy
@@ -31,27 +31,27 @@ _BEFORE_ASKING_AGAIN = 1
 _TRIES = 10
 
 
-class WithDrover(Side):
+class DroverResponder(FaultResponder):
     name = "Drover"
     needs_server = True
 
-    def __init__(self, lab: Lab, scene: Scene, floor: Floor) -> None:
+    def __init__(self, lab: Lab, scene: ReplayScenario, floor: FleetObserver) -> None:
         super().__init__(lab, scene, floor)
-        self._alerts: dict[Fault, Json] = {}  # those that fire
+        self._alerts: dict[TraceFault, Json] = {}  # those that fire
 
     @asynccontextmanager
-    async def on_duty(self) -> AsyncIterator[None]:
+    async def running(self) -> AsyncIterator[None]:
         async with AsyncExitStack() as stack:
             worker = await self._lab.start_worker({name: json.dumps(value) for name, value in _SETTINGS.items()})
             stack.push_async_callback(worker.kill)
             self._session = await stack.enter_async_context(aiohttp.ClientSession(self._lab.server_url))
-            await stack.enter_async_context(super().on_duty())
+            await stack.enter_async_context(super().running())
             yield
 
-    async def fault_started(self, fault: Fault) -> None:
+    async def fault_started(self, fault: TraceFault) -> None:
         labels = {"alertname": fault.type.class_ or "NodeFault", "severity": "critical", "node": fault.node}
         labels |= (
-            {"remedy": Remedy.RESET_GPU, "gpu": "0"} if shows_as(fault) == GPU_FAULT else {"remedy": Remedy.REBOOT}
+            {"remedy": Remedy.RESET_GPU, "gpu": "0"} if lab_fault_for(fault) == GPU_FAULT else {"remedy": Remedy.REBOOT}
         )
         self._alerts[fault] = {
             "status": "firing",
@@ -62,23 +62,23 @@ class WithDrover(Side):
         }
         await self._send(self._alerts[fault])
 
-    async def fault_ended(self, fault: Fault) -> None:
+    async def fault_ended(self, fault: TraceFault) -> None:
         await self._send(self._alerts.pop(fault) | {"status": "resolved"})
 
-    def has_rested(self, node: str) -> bool:
+    def is_done_with(self, node: str) -> bool:
         """It has called a person, or one has taken the repair over."""
-        recall = mark(self._floor.nodes[node], marks.RECALL)
+        recall = read_mark(self._floor.nodes[node], marks.RECALL)
         return bool(recall and (recall.get("needs_person") or not recall.get("auto")))
 
-    def look(self, mended: set[str]) -> None:
+    def poll(self, mended: set[str]) -> None:
         for node in mended:
-            if not self._is_doing(node) and self.has_rested(node):
+            if not self._is_doing(node) and self.is_done_with(node):
                 self._begin(node, self._return(node))
-        has_headroom = len(self._floor.cordoned) < self._scene.most_out
+        has_headroom = len(self._floor.cordoned) < self._scene.max_out_of_service
         if self._floor.slots.get("breaker") and has_headroom and not self._is_doing(GROUP):
             self._begin(GROUP, self._reset_breaker())
 
-    def take_peak(self) -> int:
+    def pop_peak_disrupted(self) -> int:
         floor = self._floor
         peak, floor.peak_slots = floor.peak_slots, len(floor.slots.get("holders", ()))
         return peak
@@ -89,13 +89,15 @@ class WithDrover(Side):
         headers = {"Authorization": f"Bearer {self._lab.operator_token}"}
         url, body = f"/api/nodes/{node}/{command}?wait=true", {"reason": "Its fault has ended"}
         async with self._session.post(url, json=body, headers=headers) as answer:
-            self.chores[command if answer.ok else f"{command}, refused: {(await answer.json())['error']['code']}"] += 1
+            self.manual_commands[
+                command if answer.ok else f"{command}, refused: {(await answer.json())['error']['code']}"
+            ] += 1
         await asyncio.sleep(_BEFORE_ASKING_AGAIN)  # by when the watch has shown what came of it
 
     async def _reset_breaker(self) -> None:
         """Then the alerts come again, as Alertmanager repeats those that still fire."""
-        await timed(DROVER, "breaker", "reset", GROUP, "--reason=The faults are real", env=self._lab.environment())
-        self.chores["breaker reset"] += 1
+        await run_timed(DROVER, "breaker", "reset", GROUP, "--reason=The faults are real", env=self._lab.environment())
+        self.manual_commands["breaker reset"] += 1
         if self._alerts:
             await self._send(*self._alerts.values())
 

@@ -1,39 +1,39 @@
 """A script that never sleeps: `kubectl drain`, which cordons first, at each fault; `kubectl uncordon` at its end."""
 
-from benchmarks.replay.floor import Floor
-from benchmarks.replay.scene import Scene
-from benchmarks.replay.side import Side
-from benchmarks.replay.trace import Fault
-from benchmarks.rig import timed
+from benchmarks.harness import run_timed
+from benchmarks.replay.observer import FleetObserver
+from benchmarks.replay.responder import FaultResponder
+from benchmarks.replay.scenario import ReplayScenario
+from benchmarks.replay.trace import TraceFault
 from drover.lab.access import Lab
 
 
-class WithKubectl(Side):
+class KubectlResponder(FaultResponder):
     name = "kubectl"
 
-    def __init__(self, lab: Lab, scene: Scene, floor: Floor) -> None:
+    def __init__(self, lab: Lab, scene: ReplayScenario, floor: FleetObserver) -> None:
         super().__init__(lab, scene, floor)
         self._out: set[str] = set()
         self._draining = self._peak = 0
 
-    async def fault_started(self, fault: Fault) -> None:
+    async def fault_started(self, fault: TraceFault) -> None:
         if fault.node not in self._out:
             self._out.add(fault.node)
             self._begin(fault.node, self._drain(fault.node))
 
-    async def fault_ended(self, fault: Fault) -> None:
+    async def fault_ended(self, fault: TraceFault) -> None:
         """The next round uncordons it."""
 
-    def has_rested(self, node: str) -> bool:
+    def is_done_with(self, node: str) -> bool:
         return not self._is_doing(node)
 
-    def look(self, mended: set[str]) -> None:
+    def poll(self, mended: set[str]) -> None:
         for node in mended & self._out:
             if not self._is_doing(node):
                 self._out.remove(node)
                 self._begin(node, self._kubectl("uncordon", node))
 
-    def take_peak(self) -> int:
+    def pop_peak_disrupted(self) -> int:
         peak, self._peak = self._peak, self._draining
         return peak
 
@@ -46,4 +46,4 @@ class WithKubectl(Side):
             self._draining -= 1
 
     async def _kubectl(self, *words: str) -> None:
-        await timed(self._lab.kubectl, *words, env=self._lab.environment())
+        await run_timed(self._lab.kubectl, *words, env=self._lab.environment())

@@ -8,12 +8,12 @@ from datetime import UTC, datetime
 from pydantic import BaseModel
 
 from drover.agent_token import read_token
-from drover.alerts.bodies import as_json, as_model
-from drover.alerts.delivery import Delivery, Unproven
-from drover.alerts.tokens import same, shown_tokens
-from drover.model.alerts.alert import Alert, Source
+from drover.alerts.parsing import parse_json, parse_model
+from drover.alerts.request import AlertRequest, Unauthenticated
+from drover.alerts.tokens import presented_tokens, tokens_match
+from drover.model.alerts.alert import Alert, AlertSource
 from drover.model.common.requests import NodeName
-from drover.model.health.agent_identity import AGENT_ACCOUNT, SERVER_AUDIENCE, Review, account_username
+from drover.model.health.agent_identity import AGENT_ACCOUNT, SERVER_AUDIENCE, TokenReviewer, account_username
 from drover.settings import Settings
 
 
@@ -21,20 +21,22 @@ class _Nudge(BaseModel, extra="forbid"):
     node: NodeName
 
 
-async def receive(delivery: Delivery, settings: Settings, review: Review) -> list[Alert]:
-    token = next(iter(shown_tokens(delivery)), "")
-    if settings.agent.token_file and same(token, read_token(settings.agent.token_file)):
-        return read(await delivery.body())
+async def receive(delivery: AlertRequest, settings: Settings, review: TokenReviewer) -> list[Alert]:
+    token = next(iter(presented_tokens(delivery)), "")
+    if settings.agent.token_file and tokens_match(token, read_token(settings.agent.token_file)):
+        return parse_alerts(await delivery.body())
     identity = await review(token, SERVER_AUDIENCE) if token else None
     if not (identity and identity.node and identity.username == account_username(settings.namespace, AGENT_ACCOUNT)):
         way_out = f"Send a token of {AGENT_ACCOUNT} for the audience {SERVER_AUDIENCE}, bound to a pod or a Node."
-        raise Unproven(f"The token is {'wrong' if token else 'missing'}.", way_out)
-    [alert] = read(await delivery.body())
+        raise Unauthenticated(f"The token is {'wrong' if token else 'missing'}.", way_out)
+    [alert] = parse_alerts(await delivery.body())
     if alert.node != identity.node:
-        raise Unproven(f"The agent of {identity.node} cannot report for {alert.node}.")
+        raise Unauthenticated(f"The agent of {identity.node} cannot report for {alert.node}.")
     return [alert]
 
 
-def read(body: bytes) -> list[Alert]:
+def parse_alerts(body: bytes) -> list[Alert]:
     """With a time, so that it is no repeat of the node's last one."""
-    return [Alert(node=as_model(_Nudge, as_json(body)).node, source=Source.AGENT, starts_at=datetime.now(UTC))]
+    return [
+        Alert(node=parse_model(_Nudge, parse_json(body)).node, source=AlertSource.AGENT, starts_at=datetime.now(UTC))
+    ]

@@ -5,30 +5,30 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, Field
 
-from drover.alerts.bodies import alert_of, as_json, as_model, each_of, unusable
-from drover.model.alerts.alert import Alert, Line, Moment, Source
-from drover.model.common.text import count
+from drover.alerts.parsing import build_alert, parse_batch, parse_json, parse_model, unusable_alert
+from drover.model.alerts.alert import Alert, AlertSource, AlertText, AlertTime
+from drover.model.common.text import pluralise
 
 
-class Group(BaseModel):
+class AlertmanagerPayload(BaseModel):
     alerts: list[Any]
-    key: Annotated[Line | None, Field(alias="groupKey")] = None
+    key: Annotated[AlertText | None, Field(alias="groupKey")] = None
     cut: Annotated[int | None, Field(alias="truncatedAlerts")] = None
 
 
-class Member(BaseModel):
+class AlertmanagerAlert(BaseModel):
     status: str
     labels: dict[str, Any]
     annotations: dict[str, Any] | None = None
-    fingerprint: Line | None = None
-    starts_at: Annotated[Moment, Field(alias="startsAt")] = None
+    fingerprint: AlertText | None = None
+    starts_at: Annotated[AlertTime, Field(alias="startsAt")] = None
 
     def annotation(self, *names: str) -> str:
         texts = ((self.annotations or {}).get(name) for name in names)
         return next((text for text in texts if text and isinstance(text, str)), "")
 
-    def as_alert(self, source: Source) -> Alert:
-        return alert_of(
+    def as_alert(self, source: AlertSource) -> Alert:
+        return build_alert(
             source=source,
             status=self.status,
             labels=self.labels,
@@ -39,14 +39,14 @@ class Member(BaseModel):
         )
 
 
-def read(body: bytes) -> list[Alert]:
-    return read_group(body, Source.ALERTMANAGER, lambda member: member.as_alert(Source.ALERTMANAGER))
+def parse_alerts(body: bytes) -> list[Alert]:
+    return parse_alert_group(body, AlertSource.ALERTMANAGER, lambda member: member.as_alert(AlertSource.ALERTMANAGER))
 
 
-def read_group(body: bytes, source: Source, convert: Callable[[Member], Alert]) -> list[Alert]:
-    group = as_model(Group, as_json(body))
-    alerts = each_of(group.alerts, lambda item: convert(as_model(Member, item, "An alert")), source)
+def parse_alert_group(body: bytes, source: AlertSource, convert: Callable[[AlertmanagerAlert], Alert]) -> list[Alert]:
+    group = parse_model(AlertmanagerPayload, parse_json(body))
+    alerts = parse_batch(group.alerts, lambda item: convert(parse_model(AlertmanagerAlert, item, "An alert")), source)
     if group.cut:
-        cause = f"The sender left {count(group.cut, 'alert')} out. Lift its limit on the alerts in a message."
-        alerts.append(unusable(source, cause, group.key))
+        cause = f"The sender left {pluralise(group.cut, 'alert')} out. Lift its limit on the alerts in a message."
+        alerts.append(unusable_alert(source, cause, group.key))
     return alerts

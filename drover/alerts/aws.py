@@ -10,10 +10,20 @@ from typing import Annotated, Any
 from pydantic import BaseModel, BeforeValidator, Field
 from pydantic.alias_generators import to_camel
 
-from drover.alerts.bodies import alert_of, as_json, as_model, each_of, unusable
-from drover.model.alerts.alert import INSTANCE_ID, NAME, NOTICE, Alert, AlertStatus, CloudNotice, Line, Moment, Source
+from drover.alerts.parsing import build_alert, parse_batch, parse_json, parse_model, unusable_alert
+from drover.model.alerts.alert import (
+    INSTANCE_ID_LABEL,
+    NAME_LABEL,
+    NOTICE_LABEL,
+    Alert,
+    AlertSource,
+    AlertStatus,
+    AlertText,
+    AlertTime,
+    CloudNotice,
+)
 from drover.model.common.errors import Code, DroverError
-from drover.model.common.validation import shaped
+from drover.model.common.validation import must_match
 
 SPOT = "EC2 Spot Instance Interruption Warning"
 REBALANCE = "EC2 Instance Rebalance Recommendation"
@@ -21,7 +31,7 @@ HEALTH = "AWS Health Event"
 _SPOT_NOTICE = timedelta(minutes=2)
 _INSTANCE_ARN = re.compile(r"^arn:aws[-a-z]*:ec2:[-a-z0-9]*:[0-9]*:instance/")
 
-InstanceId = Annotated[str, shaped(r"i-[-0-9a-z]{1,60}", "an instance's id")]
+InstanceId = Annotated[str, must_match(r"i-[-0-9a-z]{1,60}", "an instance's id")]
 
 
 def _as_mail_has_it(text: object) -> object:
@@ -38,9 +48,9 @@ def _without_arn(text: object) -> object:
 
 
 class _Event(BaseModel):
-    id: Line = ""
-    kind: Annotated[Line, Field(alias="detail-type")]
-    time: Moment = None
+    id: AlertText = ""
+    kind: Annotated[AlertText, Field(alias="detail-type")]
+    time: AlertTime = None
     detail: dict[str, Any]
 
 
@@ -50,43 +60,43 @@ class _Instance(BaseModel):
 
 class _Change(BaseModel, alias_generator=to_camel):
     event_arn: str
-    service: Line
-    event_type_category: Line
-    event_type_code: Line
-    status_code: Line = ""
-    start_time: Annotated[Moment, BeforeValidator(_as_mail_has_it)] = None
+    service: AlertText
+    event_type_category: AlertText
+    event_type_code: AlertText
+    status_code: AlertText = ""
+    start_time: Annotated[AlertTime, BeforeValidator(_as_mail_has_it)] = None
     affected_entities: list[Any] = Field(default_factory=list)
 
 
 class _Entity(BaseModel, alias_generator=to_camel):
     entity_value: Annotated[InstanceId, BeforeValidator(_without_arn)]
-    status: Line = ""
+    status: AlertText = ""
 
 
-def read(body: bytes | str) -> list[Alert]:
-    event = as_model(_Event, as_json(body))
+def parse_alerts(body: bytes | str) -> list[Alert]:
+    event = parse_model(_Event, parse_json(body))
     if event.kind in (SPOT, REBALANCE):
         return [_about_spot(event)]
     if event.kind != HEALTH:
-        return [unusable(Source.AWS, f"Drover does not act on the event {event.kind}.", event.id)]
-    change = as_model(_Change, event.detail)
+        return [unusable_alert(AlertSource.AWS, f"Drover does not act on the event {event.kind}.", event.id)]
+    change = parse_model(_Change, event.detail)
     if (change.service, change.event_type_category) != ("EC2", "scheduledChange") or not change.affected_entities:
         cause = f"{change.event_type_code} is not a scheduled change to named EC2 instances."
-        return [unusable(Source.AWS, cause, change.event_arn)]
-    return each_of(change.affected_entities, partial(_about_maintenance, change), Source.AWS)
+        return [unusable_alert(AlertSource.AWS, cause, change.event_arn)]
+    return parse_batch(change.affected_entities, partial(_about_maintenance, change), AlertSource.AWS)
 
 
 def _about_spot(event: _Event) -> Alert:
-    instance = as_model(_Instance, event.detail).id
+    instance = parse_model(_Instance, event.detail).id
     if event.time is None:
         raise DroverError(Code.BAD_INPUT, "`time` is missing.")
     taken = event.kind == SPOT
-    return alert_of(
-        source=Source.AWS,
+    return build_alert(
+        source=AlertSource.AWS,
         labels={
-            NAME: "SpotInterruption" if taken else "RebalanceRecommendation",
-            NOTICE: CloudNotice.SPOT if taken else CloudNotice.REBALANCE,
-            INSTANCE_ID: instance,
+            NAME_LABEL: "SpotInterruption" if taken else "RebalanceRecommendation",
+            NOTICE_LABEL: CloudNotice.SPOT if taken else CloudNotice.REBALANCE,
+            INSTANCE_ID_LABEL: instance,
         },
         summary=f"AWS takes {instance} back." if taken else f"AWS is likely to take {instance} back.",
         id=event.id and f"{instance}/{event.id}",
@@ -96,12 +106,16 @@ def _about_spot(event: _Event) -> Alert:
 
 
 def _about_maintenance(change: _Change, item: object) -> Alert:
-    entity = as_model(_Entity, item, "An affected entity")
+    entity = parse_model(_Entity, item, "An affected entity")
     over = change.status_code.lower() == "closed" or entity.status.lower() == "resolved"
-    return alert_of(
-        source=Source.AWS,
+    return build_alert(
+        source=AlertSource.AWS,
         status=AlertStatus.RESOLVED if over else AlertStatus.FIRING,
-        labels={NAME: change.event_type_code, NOTICE: CloudNotice.MAINTENANCE, INSTANCE_ID: entity.entity_value},
+        labels={
+            NAME_LABEL: change.event_type_code,
+            NOTICE_LABEL: CloudNotice.MAINTENANCE,
+            INSTANCE_ID_LABEL: entity.entity_value,
+        },
         summary=f"AWS has scheduled maintenance of {entity.entity_value}.",
         # Updates repeat the ARN. One that moves the start is news.
         id=f"{entity.entity_value}/{change.start_time}/{change.event_arn}",

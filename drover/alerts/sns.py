@@ -15,9 +15,9 @@ from cryptography.hazmat.primitives.asymmetric import padding, rsa
 from pydantic import AwareDatetime, BaseModel, TypeAdapter
 
 from drover.alerts import aws
-from drover.alerts.bodies import as_json, as_model, unusable
-from drover.alerts.delivery import Delivery, Unproven
-from drover.model.alerts.alert import Alert, Source
+from drover.alerts.parsing import parse_json, parse_model, unusable_alert
+from drover.alerts.request import AlertRequest, Unauthenticated
+from drover.model.alerts.alert import Alert, AlertSource
 from drover.model.common.errors import Code, DroverError
 
 Fetch = Callable[[str], Awaitable[bytes]]
@@ -50,7 +50,7 @@ class _Envelope(BaseModel):
         return "".join(f"{name}\n{fields[name]}\n" for name in names if name in fields).encode(errors="replace")
 
 
-def is_signed(delivery: Delivery) -> bool:
+def is_signed(delivery: AlertRequest) -> bool:
     """A raw delivery is the bare event, and needs the token."""
     return bool(delivery.header("x-amz-sns-message-type")) and delivery.header("x-amz-sns-rawdelivery") != "true"
 
@@ -72,15 +72,15 @@ async def fetch(url: str) -> bytes:
         raise DroverError(Code.CLOUD_UNAVAILABLE, f"SNS cannot be reached: {type(error).__name__}.") from None
 
 
-class Sns:
+class SnsReceiver:
     def __init__(self, topics: Sequence[str], fetch: Fetch) -> None:
         self._topics = topics
         self._fetch = fetch
         self._keys: dict[str, rsa.RSAPublicKey] = {}
 
-    async def receive(self, delivery: Delivery) -> list[Alert]:
+    async def receive(self, delivery: AlertRequest) -> list[Alert]:
         if not self._topics:
-            raise Unproven("No SNS topic is allowed.", "List it in `server.sns_topics`.")
+            raise Unauthenticated("No SNS topic is allowed.", "List it in `server.sns_topics`.")
         envelope = await self._verified(await delivery.body())
         if envelope.Type == "SubscriptionConfirmation":
             await self._fetch(_at_sns(envelope.SubscribeURL or "", envelope.TopicArn, r"\?[-\w.:%&=]+"))
@@ -88,26 +88,30 @@ class Sns:
         if envelope.Type != "Notification":
             return []
         try:
-            return aws.read(envelope.Message)
+            return aws.parse_alerts(envelope.Message)
         except DroverError as error:  # a topic may carry anything, and SNS has done nothing wrong
-            return [unusable(Source.AWS, f"An SNS message is no EventBridge event. {error.cause}", envelope.MessageId)]
+            return [
+                unusable_alert(
+                    AlertSource.AWS, f"An SNS message is no EventBridge event. {error.cause}", envelope.MessageId
+                )
+            ]
 
     async def _verified(self, body: bytes) -> _Envelope:
         try:
-            envelope = as_model(_Envelope, as_json(body))
+            envelope = parse_model(_Envelope, parse_json(body))
             signature, sent = base64.b64decode(envelope.Signature), _MOMENT.validate_python(envelope.Timestamp)
         except (DroverError, ValueError):
-            raise Unproven("The body is not a signed SNS message.") from None
+            raise Unauthenticated("The body is not a signed SNS message.") from None
         if envelope.TopicArn not in self._topics:
-            raise Unproven("That SNS topic is not allowed.", "List it in `server.sns_topics`.")
+            raise Unauthenticated("That SNS topic is not allowed.", "List it in `server.sns_topics`.")
         if abs(datetime.now(UTC) - sent) > _STALE:
-            raise Unproven("The SNS message is stale.", "Check this machine's clock.")
+            raise Unauthenticated("The SNS message is stale.", "Check this machine's clock.")
         key = await self._key(_at_sns(envelope.SigningCertURL, envelope.TopicArn, r"[-\w]{1,200}\.pem"))
         digest = hashes.SHA1() if envelope.SignatureVersion == "1" else hashes.SHA256()
         try:
             key.verify(signature, envelope.signed_text(), padding.PKCS1v15(), digest)
         except InvalidSignature:
-            raise Unproven("The SNS signature is wrong.") from None
+            raise Unauthenticated("The SNS signature is wrong.") from None
         return envelope
 
     async def _key(self, url: str) -> rsa.RSAPublicKey:
@@ -119,7 +123,7 @@ class Sns:
         except ValueError:
             key = None
         if not isinstance(key, rsa.RSAPublicKey):
-            raise Unproven("SigningCertURL holds no RSA certificate.")
+            raise Unauthenticated("SigningCertURL holds no RSA certificate.")
         if len(self._keys) >= _KEYS_KEPT:
             self._keys.clear()
         self._keys[url] = key
@@ -130,5 +134,5 @@ def _at_sns(url: str, topic: str, rest: str) -> str:
     """The region is the allowed topic's: a pattern for any region would also match an S3 bucket named `sns`."""
     root = f"https://sns.{topic.split(':')[3]}.amazonaws.com/"
     if not re.fullmatch(re.escape(root) + rest, url, re.ASCII):
-        raise Unproven(f"The SNS message names an address that is not SNS's own, under {root}.")
+        raise Unauthenticated(f"The SNS message names an address that is not SNS's own, under {root}.")
     return url

@@ -7,18 +7,18 @@ from contextlib import suppress
 from hashlib import sha256
 from pathlib import Path
 
-from drover.alerts.delivery import Delivery, Unproven
+from drover.alerts.request import AlertRequest, Unauthenticated
 from drover.model.common.errors import Code, DroverError
 from drover.model.health.agent_api import TOKEN_HEADER
-from drover.model.settings.server import TOKEN_VARIABLE
+from drover.model.settings.server import ALERT_TOKEN_VARIABLE
 
-_MAKE_ONE = f"Set {TOKEN_VARIABLE} or `server.token_file` to a secret, such as one from `openssl rand -hex 32`."
+_MAKE_ONE = f"Set {ALERT_TOKEN_VARIABLE} or `server.token_file` to a secret, such as one from `openssl rand -hex 32`."
 _LONGEST = 1000
 
 
-def alert_token(path: Path | None) -> str:
+def read_alert_token(path: Path | None) -> str:
     """Read at each use, so that a rotated file takes effect."""
-    token, place = os.environ.get(TOKEN_VARIABLE, "").strip(), TOKEN_VARIABLE
+    token, place = os.environ.get(ALERT_TOKEN_VARIABLE, "").strip(), ALERT_TOKEN_VARIABLE
     if not token and path:
         try:
             with path.open(encoding="utf-8-sig", errors="replace") as file:
@@ -33,23 +33,23 @@ def alert_token(path: Path | None) -> str:
     return token
 
 
-def shown_tokens(delivery: Delivery) -> list[str]:
+def presented_tokens(delivery: AlertRequest) -> list[str]:
     """A token comes as a bearer token, as the password of any user, or as an API key."""
     return [token for token in (_authorization(delivery), delivery.header(TOKEN_HEADER)) if token]
 
 
-def require_token(delivery: Delivery, token: str) -> None:
-    shown = shown_tokens(delivery)
-    if not any(same(each, token) for each in shown):
-        raise Unproven(f"The token is {'wrong' if shown else 'missing'}.", "Send `Authorization: Bearer TOKEN`.")
+def require_token(delivery: AlertRequest, token: str) -> None:
+    shown = presented_tokens(delivery)
+    if not any(tokens_match(each, token) for each in shown):
+        raise Unauthenticated(f"The token is {'wrong' if shown else 'missing'}.", "Send `Authorization: Bearer TOKEN`.")
 
 
-def same(given: str, secret: str) -> bool:
+def tokens_match(given: str, secret: str) -> bool:
     """In a time that tells nothing of the secret, its length included."""
     return hmac.compare_digest(*(sha256(each.encode(errors="backslashreplace")).digest() for each in (given, secret)))
 
 
-def _authorization(delivery: Delivery) -> str:
+def _authorization(delivery: AlertRequest) -> str:
     scheme, _, value = delivery.header("Authorization").partition(" ")
     if scheme.lower() == "basic":
         with suppress(ValueError):

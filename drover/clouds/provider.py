@@ -10,14 +10,14 @@ from collections.abc import Collection, Sequence
 from typing import ClassVar, Protocol, runtime_checkable
 
 from drover.model.clouds.hardware import Catalog
-from drover.model.clouds.pools import HostedCluster, Installs, Machine, Pool, PoolSpec, Quota, Traits
+from drover.model.clouds.pools import CloudGpuSoftware, CloudTraits, HostedCluster, Machine, Pool, PoolSpec, Quota
 from drover.model.drain.plan import Blocker
 
 
 class Provider(ABC):
     """Built from its account, with no call and no file read."""
 
-    traits: ClassVar[Traits]
+    traits: ClassVar[CloudTraits]
 
     @abstractmethod
     def identity(self) -> str:
@@ -40,7 +40,7 @@ class Provider(ABC):
         """All that this cloud would refuse and `traits` cannot say. Only reads. There may be no machine type yet."""
 
     @abstractmethod
-    def installs(self, wanted: PoolSpec) -> Installs: ...
+    def installs(self, wanted: PoolSpec) -> CloudGpuSoftware: ...
 
     @abstractmethod
     def pool(self, name: str) -> Pool | None:

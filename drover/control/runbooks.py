@@ -6,21 +6,29 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from drover.control.changes import AskForCapacity, Change, OnCluster, OnGroups, RunToEnd, Scale, noun_of
-from drover.control.staging import MoveStage, Recall
+from drover.control.changes import (
+    CapacityRequestChange,
+    Change,
+    ClusterChange,
+    MultiGroupChange,
+    ScaleChange,
+    WorkflowChange,
+    subject_kind_of,
+)
+from drover.control.recall_changes import MoveStageChange, RecallChange
 from drover.model.common import temporal_names as types
 from drover.model.common.errors import Code, DroverError, did_you_mean
 from drover.model.common.requests import NodeRequest, Request
 from drover.model.common.results import NodeResult, Result
 from drover.model.common.text import shorten
-from drover.model.common.validation import bad_input, letters
+from drover.model.common.validation import bad_input_error, normalise_name
 from drover.model.drain.requests import DrainRequest
 from drover.model.drain.results import DrainResult
 from drover.model.groups.requests import ApplyRequest, CapacityRequest
 from drover.model.groups.results import ApplyResult, RequestResult
 from drover.model.health.payloads import CheckRequest, NodeHealth, SweepRequest, SweepResult
 from drover.model.nodes.requests import RebootRequest, ReleaseRequest
-from drover.model.recovery.payloads import CLUSTER, RecoverRequest, RecoverResult
+from drover.model.recovery.payloads import CLUSTER_SUBJECT, RecoverRequest, RecoverResult
 from drover.model.repair.requests import RecallRequest, StageRequest
 from drover.model.rollout.reboot import RebootGroupRequest, RebootGroupResult
 from drover.model.scaling.lifecycle_requests import DeleteRequest, HibernateRequest, WakeRequest
@@ -35,69 +43,87 @@ _NOT_OPTIONS |= {"idle_only", "but_for"}  # the autoscaler's
 
 
 @dataclass(frozen=True)
-class Runbook:
+class RunbookEntry:
     name: str  # as its command has it
     workflow_type: str
     request: type[Request]
     result: type[Result]
-    does: str
-    way: type[Change[Any]] = RunToEnd
+    description: str
+    change_class: type[Change[Any]] = WorkflowChange
     verb: str = ""  # begins its workflow ids, where that is not its name
 
     @property
-    def noun(self) -> str:
-        return noun_of(self.request)
+    def subject_kind(self) -> str:
+        return subject_kind_of(self.request)
 
     @property
     def route(self) -> str:
         """In the console, and under `/api`."""
-        return f"/{self.name}" if self.noun == CLUSTER else f"/{self.noun}s/{{{self.noun}}}/{self.name}"
+        return (
+            f"/{self.name}"
+            if self.subject_kind == CLUSTER_SUBJECT
+            else f"/{self.subject_kind}s/{{{self.subject_kind}}}/{self.name}"
+        )
 
     @property
     def options(self) -> list[str]:
         """The request's fields that a person may give."""
         return [name for name in self.request.model_fields if name not in _NOT_OPTIONS]
 
-    def change(self, options: Mapping[str, Any], *, by: str, subject: str = "any") -> Change[Any]:
-        return self.change_for(self.read(options, by=by, subject=subject, among=self.options))
+    def build_change(self, options: Mapping[str, Any], *, by: str, subject: str = "any") -> Change[Any]:
+        return self.change_for(self.parse_request(options, by=by, subject=subject, among=self.options))
 
     def change_for(self, request: Request) -> Change[Any]:
         """Of a command that builds its own, as it may give more than `options`."""
-        return self.way(self.verb or self.name, self.workflow_type, request, self.result)
+        return self.change_class(self.verb or self.name, self.workflow_type, request, self.result)
 
-    def read(self, options: Mapping[str, Any], *, by: str, subject: str, among: list[str]) -> Request:
+    def parse_request(self, options: Mapping[str, Any], *, by: str, subject: str, among: list[str]) -> Request:
         """Checks the options before anything is started. The error's `fields` has each fault by its field."""
-        known = {letters(name) for name in among}
-        if unknown := [name for name in options if letters(name) not in known]:
+        known = {normalise_name(name) for name in among}
+        if unknown := [name for name in options if normalise_name(name) not in known]:
             typed = shorten(unknown[0], 60)
             way_out = did_you_mean(typed, among) or f"The fields are {', '.join(among)}."
             raise DroverError(Code.BAD_INPUT, f"`{self.name}` has no field `{typed}`.", way_out)
-        about = {self.noun: subject} if self.noun in self.request.model_fields else {}
+        about = {self.subject_kind: subject} if self.subject_kind in self.request.model_fields else {}
         try:
             return self.request.model_validate({**options, **about, "by": by})
         except ValidationError as error:
-            raise bad_input(self.request, error) from None
+            raise bad_input_error(self.request, error) from None
 
 
 RUNBOOKS = (
-    Runbook("pause", types.PAUSE_NODE, NodeRequest, NodeResult, "Keep new work off the node. Running work stays."),
-    Runbook("resume", types.RESUME_NODE, NodeRequest, NodeResult, "Lift the node's pause and its drain's hold."),
-    Runbook("drain", types.DRAIN_NODE, DrainRequest, DrainResult, "Empty the node while its work keeps running."),
-    Runbook("recall", types.RECALL_NODE, RecallRequest, DrainResult, "Take the node out, for repair.", Recall),
-    Runbook("repair", types.RECALL_NODE, StageRequest, NodeResult, "Record that its repair has begun.", MoveStage),
-    Runbook("production", types.RECALL_NODE, StageRequest, NodeResult, "Check the node, and return it.", MoveStage),
-    Runbook("undo", types.RECALL_NODE, StageRequest, NodeResult, "Call off a recall before its repair.", MoveStage),
-    Runbook("reboot", types.REBOOT_NODE, RebootRequest, DrainResult, "Drain the node, reboot it and return it."),
-    Runbook("protect", types.PROTECT_NODE, NodeRequest, NodeResult, "Keep the node from being released."),
-    Runbook("unprotect", types.UNPROTECT_NODE, NodeRequest, NodeResult, "Let the node be released again."),
-    Runbook("release", types.RELEASE_NODE, ReleaseRequest, DrainResult, "Empty the node, and end its machine."),
-    Runbook("check", types.CHECK_NODE, CheckRequest, NodeHealth, "Run the node's health checks now."),
-    Runbook("apply", types.APPLY_GROUP, ApplyRequest, ApplyResult, "Create, adopt or update the group."),
-    Runbook("scale", types.SCALE_GROUP, ScaleRequest, ScaleResult, "Buy or release nodes, to a size.", Scale),
-    Runbook("hibernate", types.HIBERNATE_GROUPS, HibernateRequest, HibernateResult, "Go to zero for now.", OnGroups),
-    Runbook("wake", types.WAKE_GROUPS, WakeRequest, WakeResult, "Restore its size, and resume its jobs.", OnGroups),
-    Runbook("delete", types.DELETE_GROUP, DeleteRequest, DeleteResult, "Release its nodes, and remove its pool."),
-    Runbook(
+    RunbookEntry("pause", types.PAUSE_NODE, NodeRequest, NodeResult, "Keep new work off the node. Running work stays."),
+    RunbookEntry("resume", types.RESUME_NODE, NodeRequest, NodeResult, "Lift the node's pause and its drain's hold."),
+    RunbookEntry("drain", types.DRAIN_NODE, DrainRequest, DrainResult, "Empty the node while its work keeps running."),
+    RunbookEntry(
+        "recall", types.RECALL_NODE, RecallRequest, DrainResult, "Take the node out, for repair.", RecallChange
+    ),
+    RunbookEntry(
+        "repair", types.RECALL_NODE, StageRequest, NodeResult, "Record that its repair has begun.", MoveStageChange
+    ),
+    RunbookEntry(
+        "production", types.RECALL_NODE, StageRequest, NodeResult, "Check the node, and return it.", MoveStageChange
+    ),
+    RunbookEntry(
+        "undo", types.RECALL_NODE, StageRequest, NodeResult, "Call off a recall before its repair.", MoveStageChange
+    ),
+    RunbookEntry("reboot", types.REBOOT_NODE, RebootRequest, DrainResult, "Drain the node, reboot it and return it."),
+    RunbookEntry("protect", types.PROTECT_NODE, NodeRequest, NodeResult, "Keep the node from being released."),
+    RunbookEntry("unprotect", types.UNPROTECT_NODE, NodeRequest, NodeResult, "Let the node be released again."),
+    RunbookEntry("release", types.RELEASE_NODE, ReleaseRequest, DrainResult, "Empty the node, and end its machine."),
+    RunbookEntry("check", types.CHECK_NODE, CheckRequest, NodeHealth, "Run the node's health checks now."),
+    RunbookEntry("apply", types.APPLY_GROUP, ApplyRequest, ApplyResult, "Create, adopt or update the group."),
+    RunbookEntry(
+        "scale", types.SCALE_GROUP, ScaleRequest, ScaleResult, "Buy or release nodes, to a size.", ScaleChange
+    ),
+    RunbookEntry(
+        "hibernate", types.HIBERNATE_GROUPS, HibernateRequest, HibernateResult, "Go to zero for now.", MultiGroupChange
+    ),
+    RunbookEntry(
+        "wake", types.WAKE_GROUPS, WakeRequest, WakeResult, "Restore its size, and resume its jobs.", MultiGroupChange
+    ),
+    RunbookEntry("delete", types.DELETE_GROUP, DeleteRequest, DeleteResult, "Release its nodes, and remove its pool."),
+    RunbookEntry(
         "reboot",
         types.REBOOT_GROUP,
         RebootGroupRequest,
@@ -105,21 +131,23 @@ RUNBOOKS = (
         "Reboot its nodes in turn.",
         verb="reboot-group",
     ),
-    Runbook("request", types.REQUEST_CAPACITY, CapacityRequest, RequestResult, "Ask for capacity.", AskForCapacity),
-    Runbook("sweep", types.HEALTH_SWEEP, SweepRequest, SweepResult, "Check each of the group's nodes now."),
+    RunbookEntry(
+        "request", types.REQUEST_CAPACITY, CapacityRequest, RequestResult, "Ask for capacity.", CapacityRequestChange
+    ),
+    RunbookEntry("sweep", types.HEALTH_SWEEP, SweepRequest, SweepResult, "Check each of the group's nodes now."),
 )
-RECOVERY = Runbook(
+RECOVERY = RunbookEntry(
     "recover",
     types.RECOVER,
     RecoverRequest,
     RecoverResult,
     "After Temporal's database or namespace is lost, take over and settle what its operations left.",
-    OnCluster,
+    ClusterChange,
 )
 
 
-def runbook(noun: str, name: str) -> Runbook:
-    known = {each.name: each for each in RUNBOOKS if each.noun == noun}
+def find_runbook(noun: str, name: str) -> RunbookEntry:
+    known = {each.name: each for each in RUNBOOKS if each.subject_kind == noun}
     if name not in known:
         way_out = did_you_mean(name, known) or f"There are: {', '.join(known)}."
         raise DroverError(Code.BAD_INPUT, f"A {noun} has no runbook `{shorten(name, 60)}`.", way_out)

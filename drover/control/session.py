@@ -29,14 +29,14 @@ from drover.model.common.temporal_names import (
     DRY_RUN_MEMO,
     FIND_NODES,
     NODE_MEMO,
+    OPTIONS_MEMO,
     STATUS_QUERY,
-    TERMS_MEMO,
     operation_id,
 )
 from drover.model.common.text import as_summary
 from drover.model.views.find import FindRequest
 from drover.settings import Settings, load_settings
-from drover.temporal.connection import connect, ui_link, unreachable
+from drover.temporal.connection import connect, temporal_error, ui_link
 from drover.temporal.starting import TASK_TIMEOUT
 
 Answer = TypeVar("Answer")
@@ -46,17 +46,17 @@ QUERY_TIMEOUT = timedelta(seconds=2.5)
 _STARTS_AT_ONCE = 16  # so that none spends its timeout behind the others
 
 
-def terms_of(request: OperationRequest) -> str:
-    return f"{request.terms}{' --require-approval' * request.require_approval}".strip()
+def request_options(request: OperationRequest) -> str:
+    return f"{request.options_text}{' --require-approval' * request.require_approval}".strip()
 
 
 @dataclass
-class Run:
+class WorkflowRun:
     """The latest run under a workflow id. With `first_run_id`, a cancel or an update reaches only that operation."""
 
-    session: "Session"
+    session: "TemporalSession"
     id: str
-    fresh: bool = False  # this command started it
+    started_here: bool = False  # this command started it
     withdrawn: bool = False  # and is ending it, as no worker took it up
     first_run_id: str = ""
 
@@ -77,11 +77,11 @@ class Run:
                 raise
             return None
 
-    async def terms(self) -> str | None:
+    async def running_options(self) -> str | None:
         """The options that a command started it with. None unless it is running, and says."""
         found = await self.describe()
         running = found and found.status is WorkflowExecutionStatus.RUNNING
-        return await found.memo_value(TERMS_MEMO, None) if found and running else None
+        return await found.memo_value(OPTIONS_MEMO, None) if found and running else None
 
     async def status(self) -> Status | None:
         """None if no worker answers."""
@@ -90,7 +90,7 @@ class Run:
                 status: Status = await self.handle.query(STATUS_QUERY, result_type=Status, rpc_timeout=QUERY_TIMEOUT)
         except (RPCError, TimeoutError, WorkflowQueryFailedError):
             return None
-        self.session.heard_at = time.monotonic()
+        self.session.last_response_at = time.monotonic()
         return status
 
     async def result(self) -> Any:
@@ -102,21 +102,21 @@ class Run:
                     raise
                 await asyncio.sleep(1)  # `attend` says that Temporal is away, and for how long to bear it
             else:
-                self.session.heard_at = self.session.ended_at = time.monotonic()
+                self.session.last_response_at = self.session.last_completion_at = time.monotonic()
                 return answer
 
 
 @dataclass
-class Session:
+class TemporalSession:
     settings: Settings
     client: Client
     # By the monotonic clock: when a worker last ended any run that is waited for; and that, or answered for one.
-    ended_at: float = -math.inf
-    heard_at: float = -math.inf
+    last_completion_at: float = -math.inf
+    last_response_at: float = -math.inf
     _starting: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(_STARTS_AT_ONCE))
 
     @classmethod
-    def run(cls, command: Callable[["Session"], Coroutine[Any, Any, Answer]]) -> Answer:
+    def run_command(cls, command: Callable[["TemporalSession"], Coroutine[Any, Any, Answer]]) -> Answer:
         async def connected() -> Answer:
             settings = load_settings()
             # The SDK's own log would write over the progress.
@@ -124,51 +124,53 @@ class Session:
             try:
                 return await command(session)
             except RPCError as error:
-                raise session.unreachable(error) from error
+                raise session.unreachable_error(error) from error
 
         return asyncio.run(connected())
 
-    def run_of(self, verb: str, key: str) -> Run:
-        return Run(self, operation_id(self.settings.task_queue, verb, key))
+    def run_for(self, verb: str, key: str) -> WorkflowRun:
+        return WorkflowRun(self, operation_id(self.settings.task_queue, verb, key))
 
-    async def start(self, workflow_type: str, verb: str, request: OperationRequest) -> Run:
+    async def start_or_attach(self, workflow_type: str, verb: str, request: OperationRequest) -> WorkflowRun:
         """Or attaches to the operation that this same command started before."""
-        run = self.run_of(verb, request.key)
+        run = self.run_for(verb, request.key)
         if request.dry_run:
             run.id = f"plan-{run.id}-{uuid4().hex[:6]}"
         try:
-            return await self.start_as(run.id, workflow_type, verb, request)
+            return await self.start_with_id(run.id, workflow_type, verb, request)
         except WorkflowAlreadyStartedError:
-            terms = await run.terms()
-        if terms not in (None, terms_of(request)):
+            terms = await run.running_options()
+        if terms not in (None, request_options(request)):
             way_out = f"Give those options to attach, or first `drover cancel {run.id}`."
-            code = Code.GROUP_BUSY if request.bare_string == "group" else Code.NODE_BUSY
+            code = Code.GROUP_BUSY if request.default_field == "group" else Code.NODE_BUSY
             raise DroverError(code, f"{run.id} is running with other options: {terms or 'none'}.", way_out)
         return run
 
-    async def start_as(self, workflow_id: str, workflow_type: str, verb: str, request: OperationRequest) -> Run:
+    async def start_with_id(
+        self, workflow_id: str, workflow_type: str, verb: str, request: OperationRequest
+    ) -> WorkflowRun:
         """Never attaches."""
         summary = f"{verb.title()} {request.subject}" + (f": {request.reason}" if request.reason else "")
-        memo = {TERMS_MEMO: terms_of(request), BY_MEMO: request.by, DRY_RUN_MEMO: request.dry_run}
+        memo = {OPTIONS_MEMO: request_options(request), BY_MEMO: request.by, DRY_RUN_MEMO: request.dry_run}
         memo |= {NODE_MEMO: request.node} if isinstance(request, NodeRequest) else {}
         return await self._start(workflow_type, workflow_id, request, "Dry run: " * request.dry_run + summary, memo)
 
-    async def start_finding(self, request: FindRequest) -> Run:
-        return await self.start_errand(FIND_NODES, "find", request, "Find the nodes for a command")
+    async def start_node_lookup(self, request: FindRequest) -> WorkflowRun:
+        return await self.start_read(FIND_NODES, "find", request, "Find the nodes for a command")
 
-    async def start_diagnosis(self) -> Run:
-        return await self.start_errand(DIAGNOSE, "doctor", Request(), "Check for `drover doctor`")
+    async def start_diagnosis(self) -> WorkflowRun:
+        return await self.start_read(DIAGNOSE, "doctor", Request(), "Check for `drover doctor`")
 
-    async def start_errand(self, workflow_type: str, verb: str, request: Request, summary: str) -> Run:
+    async def start_read(self, workflow_type: str, verb: str, request: Request, summary: str) -> WorkflowRun:
         """A workflow that only reads, for the one who waits."""
         return await self._start(workflow_type, f"{verb}-{uuid4().hex[:12]}", request, summary, {})
 
-    def unreachable(self, error: Exception) -> DroverError:
-        return unreachable(self.client.service_client.config.target_host, error)
+    def unreachable_error(self, error: Exception) -> DroverError:
+        return temporal_error(self.client.service_client.config.target_host, error)
 
     async def _start(
         self, workflow_type: str, workflow_id: str, request: Request, summary: str, memo: Mapping[str, object]
-    ) -> Run:
+    ) -> WorkflowRun:
         async with self._starting:
             await self.client.start_workflow(
                 workflow_type,
@@ -180,4 +182,4 @@ class Session:
                 memo=memo,
                 rpc_timeout=CALL_TIMEOUT,
             )
-        return Run(self, workflow_id, fresh=True)
+        return WorkflowRun(self, workflow_id, started_here=True)

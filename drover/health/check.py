@@ -5,13 +5,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
-from drover.model.health.results import Dimension, Reading, Remedy, State
-from drover.model.health.rules import Brief, Limits
+from drover.model.health.results import Dimension, ReadingValue, Remedy, State
+from drover.model.health.rules import CheckConfig, HealthThresholds
 
 Value = TypeVar("Value")
 
 
-class Absent(Exception):
+class NotApplicable(Exception):
     """There is no such thing on this machine, so its checks are skipped. The message says what."""
 
 
@@ -24,8 +24,8 @@ class Host:
     """The machine that is read. One lasts as long as its agent."""
 
     root: Path = Path("/")  # where its file system is mounted, /proc, /sys and /dev included
-    limits: Limits = field(default_factory=Limits)  # for the paths and addresses in them
-    kept: dict[str, Any] = field(default_factory=dict)  # what a source keeps between reads, under its own name
+    limits: HealthThresholds = field(default_factory=HealthThresholds)  # for the paths and addresses in them
+    source_state: dict[str, Any] = field(default_factory=dict)  # what a source keeps between reads, under its own name
 
     def path(self, absolute: str) -> Path:
         return self.root / absolute.lstrip("/")
@@ -38,39 +38,41 @@ class Host:
 
 
 @dataclass(frozen=True, eq=False)
-class Source(Generic[Value]):
+class CheckSource(Generic[Value]):
     """`read` blocks, and runs in a thread. It is read once for all the checks that use it, and judges nothing."""
 
     name: str
     read: Callable[[Host], Value]
-    seconds: float = 5  # after which its checks are unknown
+    timeout_seconds: float = 5  # after which its checks are unknown
 
 
 @dataclass(frozen=True)
-class Context:
-    brief: Brief
-    now: float  # seconds since the machine booted
-    memory: dict[Any, Any]  # this check's own, for counts that rise and faults that last; gone after a reboot
+class CheckContext:
+    config: CheckConfig
+    uptime: float  # seconds since the machine booted
+    history: dict[Any, Any]  # this check's own, for counts that rise and faults that last; gone after a reboot
 
     @property
-    def limits(self) -> Limits:
-        return self.brief.limits
+    def limits(self) -> HealthThresholds:
+        return self.config.limits
 
 
 @dataclass(frozen=True, slots=True)
-class Finding:
+class CheckFinding:
     state: State
     summary: str = ""
-    readings: dict[str, Reading] = field(default_factory=dict)
+    readings: dict[str, ReadingValue] = field(default_factory=dict)
     remedy: Remedy = Remedy.NONE
     gpu: str = ""
     fails_if_it_lasts: bool = False  # it is degraded only until then
 
 
 @dataclass(frozen=True)
-class Check(Generic[Value]):
+class HealthCheck(Generic[Value]):
     name: str
     dimension: Dimension
-    source: Source[Value]
-    judge: Callable[[Value, Context], Iterable[Finding]]  # pure, but for `memory`; yields at least one finding
+    source: CheckSource[Value]
+    evaluate: Callable[
+        [Value, CheckContext], Iterable[CheckFinding]
+    ]  # pure, but for `memory`; yields at least one finding
     nvidia_only: bool = False  # skipped on a machine that is known to have another vendor's GPUs, or none

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from drover.health.check import Host
 from drover.health.gpu.driver_paths import NVML_LIBRARY, find_library
-from drover.health.host.files import exists, located, read_text
+from drover.health.host.files import exists, read_text, resolve_on_host
 from drover.model.common.errors import Code, DroverError
 
 _PROGRAM_FOLDERS = (
@@ -30,7 +30,7 @@ class NvidiaSmi:
             raise DroverError(
                 Code.AGENT_FAILED, f"No driver root has {NVML_LIBRARY}.", "Set `health.host.driver_roots`."
             )
-        candidates = (located(library.root, f"{folder}/nvidia-smi") for folder in _PROGRAM_FOLDERS)
+        candidates = (resolve_on_host(library.root, f"{folder}/nvidia-smi") for folder in _PROGRAM_FOLDERS)
         if not (program := next(filter(exists, candidates), None)):
             raise DroverError(Code.AGENT_FAILED, f"The driver in {library.root.root} has no nvidia-smi.")
         # The GPU Operator's driver root is a whole container's file system, and GKE's is only a folder of the host's.

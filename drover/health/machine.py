@@ -7,17 +7,17 @@ from collections.abc import Collection
 from concurrent.futures import Future
 from typing import Any, Protocol
 
-from drover.health.check import Host, Source, Unreadable
+from drover.health.check import CheckSource, Host, Unreadable
 from drover.health.host.connections import ConnectionCounts, count_connections
 from drover.model.common.enums import Vendor
-from drover.model.health.rules import Brief
+from drover.model.health.rules import CheckConfig
 
 _AMD_DRIVER = "/sys/module/amdgpu"
 _NVIDIA_DRIVER = "/proc/driver/nvidia"
 
 
-class Machine(Protocol):
-    async def read(self, source: Source[Any], brief: Brief | None) -> Any:
+class MachineReader(Protocol):
+    async def read(self, source: CheckSource[Any], brief: CheckConfig | None) -> Any:
         """With no brief, by the limits of the last."""
 
     async def connections(self, container: str, ports: Collection[int]) -> ConnectionCounts: ...
@@ -29,12 +29,12 @@ class Machine(Protocol):
     def vendor(self) -> Vendor | None: ...
 
 
-class ThisMachine:
+class LocalMachine:
     def __init__(self, host: Host) -> None:
         self.host = host
         self._reading: dict[str, Future[Any]] = {}
 
-    async def read(self, source: Source[Any], brief: Brief | None) -> Any:
+    async def read(self, source: CheckSource[Any], brief: CheckConfig | None) -> Any:
         """A read that hangs, as on a dead network mount, cannot be stopped: it is joined, never started twice."""
         self.host.limits = brief.limits if brief else self.host.limits
         if (reading := self._reading.get(source.name)) is None or reading.done():
@@ -42,9 +42,9 @@ class ThisMachine:
             reading.set_running_or_notify_cancel()
             threading.Thread(target=self._read_into, args=(source, reading), daemon=True).start()
         try:
-            return await asyncio.wait_for(asyncio.wrap_future(reading), source.seconds)
+            return await asyncio.wait_for(asyncio.wrap_future(reading), source.timeout_seconds)
         except TimeoutError:
-            raise Unreadable(f"Reading {source.name} took more than {source.seconds:g} s") from None
+            raise Unreadable(f"Reading {source.name} took more than {source.timeout_seconds:g} s") from None
 
     async def connections(self, container: str, ports: Collection[int]) -> ConnectionCounts:
         return await asyncio.to_thread(count_connections, self.host, container, ports)
@@ -62,7 +62,7 @@ class ThisMachine:
         only_amd = self.host.path(_AMD_DRIVER).exists() and not self.host.path(_NVIDIA_DRIVER).exists()
         return Vendor.AMD if only_amd else None
 
-    def _read_into(self, source: Source[Any], reading: Future[Any]) -> None:
+    def _read_into(self, source: CheckSource[Any], reading: Future[Any]) -> None:
         try:
             reading.set_result(source.read(self.host))
         except Exception as error:

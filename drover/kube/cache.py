@@ -11,17 +11,17 @@ from functools import partial
 from typing import Any, Generic
 
 from drover.kube.client import Json, KubeClient
-from drover.kube.decode.meta import identity
+from drover.kube.decode.meta import identity_fields
 from drover.kube.decode.pods import decode_pod
-from drover.kube.kinds import DRA_KINDS, JOB_RECORDS, OPTIONAL_KINDS, PODS, WATCHED, Item, Kind
-from drover.kube.watch import follow, is_withheld
-from drover.model.cluster.objects import Attachment, Node, Object, Pod
-from drover.model.cluster.snapshot import Fleet
-from drover.model.cluster.table import Table
+from drover.kube.kinds import DRA_KINDS, JOB_RECORDS, OPTIONAL_KINDS, PODS, WATCHED_KINDS, Item, ResourceKind
+from drover.kube.watch import is_missing_or_forbidden, list_and_watch
+from drover.model.cluster.fleet import Fleet
+from drover.model.cluster.objects import KubeObject, Node, Pod, VolumeAttachment
+from drover.model.cluster.table import ObjectTable
 from drover.model.common.errors import DroverError
 from drover.model.common.marks import JOB_MOVE
-from drover.model.owners.kinds import Owners
-from drover.model.owners.known import KNOWN
+from drover.model.owners.kinds import OwnerTable
+from drover.model.owners.known import DEFAULT_OWNERS
 from drover.plan.nodes import local_data
 
 _SHORTEST_PAUSE = 0.02  # lets a burst of changes arrive as one
@@ -38,12 +38,12 @@ def namespace_topic(name: str) -> str:
 
 
 class ClusterCache:
-    def __init__(self, client: KubeClient, own_namespace: str = "", owners: Owners = KNOWN) -> None:
+    def __init__(self, client: KubeClient, own_namespace: str = "", owners: OwnerTable = DEFAULT_OWNERS) -> None:
         """With `own_namespace`, it also follows the records of jobs' moves."""
         self.client = client
         self.fleet = Fleet(owners=owners)
         self._own_namespace = own_namespace
-        kinds = (*WATCHED, JOB_RECORDS) if own_namespace else WATCHED
+        kinds = (*WATCHED_KINDS, JOB_RECORDS) if own_namespace else WATCHED_KINDS
         self._mirrors = {kind: _Mirror(kind, self.fleet, self._announce) for kind in kinds}
         self._mirrors[PODS].decode = partial(decode_pod, owners=owners)
         self._listeners: dict[str, set[asyncio.Event]] = defaultdict(set)
@@ -65,11 +65,11 @@ class ClusterCache:
                 task.cancel()
             await asyncio.gather(*tasks, return_exceptions=True)
 
-    async def _follow(self, kind: Kind[Any], mirror: "_Mirror[Any]") -> None:
+    async def _follow(self, kind: ResourceKind[Any], mirror: "_Mirror[Any]") -> None:
         if kind is JOB_RECORDS:
-            await follow(self.client, kind.path(self._own_namespace), mirror, labelSelector=JOB_MOVE)
+            await list_and_watch(self.client, kind.path(self._own_namespace), mirror, labelSelector=JOB_MOVE)
         else:
-            await follow(self.client, kind.path(), mirror)
+            await list_and_watch(self.client, kind.path(), mirror)
 
     async def until_crashed(self) -> None:
         """A watch ends only by a bug, and a worker must not go on with a frozen view."""
@@ -80,32 +80,32 @@ class ClusterCache:
         if error := next((mirror.error for mirror in self._mirrors.values() if mirror.error), None):
             raise error.with_traceback(None)
 
-    def remember(self, kind: Kind[Item], item: Json) -> Item:
+    def update_from(self, kind: ResourceKind[Item], item: Json) -> Item:
         """Takes in the server's answer to a request, so that the next decision need not wait for the watch."""
         return self._mirrors[kind].remember(item)  # type: ignore[no-any-return]
 
-    def forget(self, kind: Kind[Item], item: Item) -> None:
+    def forget(self, kind: ResourceKind[Item], item: Item) -> None:
         self._mirrors[kind].forget(item)
 
-    def note_stopping(self, pod: Pod) -> None:
+    def record_terminating(self, pod: Pod) -> None:
         """The answer to an eviction does not hold the pod."""
         if (known := self.fleet.pods.get(pod.uid)) and known.stop_by is None:
             self.fleet.pods.put(replace(known, stop_by=time.time() + known.grace))
 
-    async def read(self, kind: Kind[Item], namespace: str, name: str) -> Item | None:
+    async def read(self, kind: ResourceKind[Item], namespace: str, name: str) -> Item | None:
         found = await self.client.find(kind.path(namespace, name))
-        return self.remember(kind, found) if found else None
+        return self.update_from(kind, found) if found else None
 
     async def read_pods(self, namespace: str = "", **params: str) -> list[Pod]:
-        return [self.remember(PODS, item) for item in await self.client.items(PODS.path(namespace), **params)]
+        return [self.update_from(PODS, item) for item in await self.client.items(PODS.path(namespace), **params)]
 
-    def note_evicted(self, pod: Pod, asked_at: float) -> None:
+    def record_evicted(self, pod: Pod, asked_at: float) -> None:
         """The pod was still there at `asked_at`, so a watch that reports its end has reported all from before then."""
-        self.note_stopping(pod)
+        self.record_terminating(pod)
         if self.fleet.pods.get(pod.uid):
             self._mirrors[PODS].last_seen[pod.uid] = asked_at
 
-    async def read_pods_on(self, node: str, as_of: float = math.inf) -> None:
+    async def refresh_pods_on(self, node: str, as_of: float = math.inf) -> None:
         """Unless the watch is known to have passed `as_of`. Some API servers go through every pod for such a list."""
         if self._mirrors[PODS].complete_until >= as_of:
             return
@@ -115,7 +115,7 @@ class ClusterCache:
             if pod.uid not in present:
                 self.forget(PODS, pod)
 
-    async def catch_up_on(self, node: str, as_of: float) -> None:
+    async def refresh_pods_from_watch_cache(self, node: str, as_of: float) -> None:
         """Like `read_pods_on`, but from the API server's own cache, which is quick and may be a moment behind."""
         if self._mirrors[PODS].complete_until < as_of:
             await self.read_pods(fieldSelector=f"spec.nodeName={node}", resourceVersion="0")
@@ -140,9 +140,9 @@ class ClusterCache:
                 if not self._listeners[topic]:
                     del self._listeners[topic]
 
-    def _announce(self, item: Object) -> None:
-        local_data.note_change(self.fleet, item)
-        node = item.name if isinstance(item, Node) else item.node if isinstance(item, Pod | Attachment) else ""
+    def _announce(self, item: KubeObject) -> None:
+        local_data.track_unrecorded_paths(self.fleet, item)
+        node = item.name if isinstance(item, Node) else item.node if isinstance(item, Pod | VolumeAttachment) else ""
         for topic in (node_topic(node), namespace_topic(item.namespace)):
             for changed in self._listeners.get(topic, ()):
                 changed.set()
@@ -156,7 +156,7 @@ class ClusterCache:
 class _Mirror(Generic[Item]):
     """One kind's objects. The watch and the answers to requests both feed it, and the newer version wins."""
 
-    def __init__(self, kind: Kind[Item], fleet: Fleet, announce: Callable[[Object], None]) -> None:
+    def __init__(self, kind: ResourceKind[Item], fleet: Fleet, announce: Callable[[KubeObject], None]) -> None:
         self.tried = False
         self.error: DroverError | None = None
         # By the monotonic clock: when objects that are going were last known to exist, and what their going proved.
@@ -164,7 +164,7 @@ class _Mirror(Generic[Item]):
         self.complete_until = -math.inf
         self._kind = kind
         self.decode = kind.decode
-        self._table: Table[Item] = fleet.tables[kind.type]
+        self._table: ObjectTable[Item] = fleet.tables[kind.type]
         self._unreadable = fleet.dra.unreadable if kind in DRA_KINDS else set()
         self._announce = announce
         self._keys: set[str] = set()  # kinds can share a table
@@ -172,7 +172,7 @@ class _Mirror(Generic[Item]):
         self._position = 0
         self._listing: list[Item] = []
 
-    def listed(self, items: list[Json], *, first: bool, last_version: str | None) -> None:
+    def on_list_page(self, items: list[Json], *, first: bool, last_version: str | None) -> None:
         if first:
             self._listing = []
         self._listing += map(self._decode, items)
@@ -189,7 +189,7 @@ class _Mirror(Generic[Item]):
         self.tried, self.error = True, None
         self._unreadable.discard(self._kind.type)
 
-    def changed(self, item: Json, *, deleted: bool) -> None:
+    def on_change(self, item: Json, *, deleted: bool) -> None:
         self._position = int(item["metadata"]["resourceVersion"])
         if not deleted:
             self._put(self._decode(item))
@@ -199,8 +199,8 @@ class _Mirror(Generic[Item]):
         if known := self._known(item):
             self._remove(known)
 
-    def interrupted(self, error: DroverError) -> float | None:
-        if self._kind in OPTIONAL_KINDS and is_withheld(error):
+    def on_interrupted(self, error: DroverError) -> float | None:
+        if self._kind in OPTIONAL_KINDS and is_missing_or_forbidden(error):
             self.tried, self.error = True, None
             self._unreadable.add(self._kind.type)
             return _WITHHELD_RETRY_SECONDS
@@ -211,14 +211,14 @@ class _Mirror(Generic[Item]):
         decoded = self._decode(item)
         if decoded.version > self._position:  # else the watch has passed it, and may have seen it deleted
             self._put(decoded)
-        return self._table.completed(decoded)
+        return self._table.enrich(decoded)
 
     def forget(self, item: Item) -> None:
         if self._remove(item):
             self._gone.add(item.uid)
 
     def _known(self, item: Json) -> Item | None:
-        named = Object(**identity(item))
+        named = KubeObject(**identity_fields(item))
         known = self._table.get(self._table.key_of(named))
         return known if known and known.uid == named.uid else None
 

@@ -12,15 +12,15 @@ from typing import Any, Self
 import aiohttp
 from pydantic_core import from_json, to_json
 
-from drover.kube.auth.credentials import Access, Credentials
-from drover.kube.auth.kubeconfig import Context, choose_context
+from drover.kube.auth.credentials import ActiveCredentials, KubeCredentials
+from drover.kube.auth.kubeconfig import KubeContext, choose_context
 from drover.kube.auth.proxy import proxy_from_environment
 from drover.model.common.errors import Code, DroverError
 from drover.model.common.marks import FIELD_MANAGER
 
 Json = dict[str, Any]
 
-PAGE = 2000
+PAGE_SIZE = 2000
 _CONNECTIONS = 64
 _PROXY_CONNECTIONS = 500
 _CONNECT_SECONDS = 10  # a stall of our own counts too; whoever has a person waiting sets a shorter limit
@@ -34,7 +34,7 @@ _ADMISSION_NOT_READY = "not yet ready to handle request"  # a 403 as well
 _PASSWORD_IN_URL = re.compile(r"//[^/\s]*@")
 
 
-class Patch(StrEnum):
+class PatchType(StrEnum):
     MERGE = "application/merge-patch+json"
     STRATEGIC = "application/strategic-merge-patch+json"
     JSON = "application/json-patch+json"
@@ -50,18 +50,18 @@ class ApiError(DroverError):
         self.causes: list[Json] = (body.get("details") or {}).get("causes") or []
         if status == 401:
             super().__init__(Code.CREDENTIALS_FAILED, "The API server refused our credentials.", "Log in again.")
-        elif self.by_rbac:
+        elif self.is_rbac_denial:
             super().__init__(Code.FORBIDDEN, f"{self.message}.", "Grant that permission.")
         else:
             cause = f"The API server answered {status}: {self.message}"
             super().__init__(Code.KUBERNETES_ERROR, cause, transient=status in (408, 409, 410, 429) or status >= 500)
 
     @property
-    def by_rbac(self) -> bool:
+    def is_rbac_denial(self) -> bool:
         return self.status == 403 and " cannot " in self.message and "User " in self.message
 
     @property
-    def may_pass(self) -> bool:
+    def is_short_lived(self) -> bool:
         """A webhook that is down answers as a server that is, but may stay so for days."""
         return self.transient and "failed calling webhook" not in self.message
 
@@ -72,14 +72,14 @@ class ApiError(DroverError):
 class KubeClient:
     """Use as an async context manager. Raises `ApiError`, or `DroverError` where the server cannot be reached."""
 
-    def __init__(self, context: Context, field_manager: str = FIELD_MANAGER) -> None:
+    def __init__(self, context: KubeContext, field_manager: str = FIELD_MANAGER) -> None:
         self.context = context
         server = context.cluster["server"].rstrip("/")
         self.server: str = server if "://" in server else f"https://{server}"
-        self.unanswered = 0  # requests, but for watches and those that the server passes on
-        self.served_at = 0.0  # when one last succeeded, by the monotonic clock
+        self.requests_in_flight = 0  # requests, but for watches and those that the server passes on
+        self.last_success_at = 0.0  # when one last succeeded, by the monotonic clock
         self._field_manager = field_manager
-        self._credentials = Credentials(context)
+        self._credentials = KubeCredentials(context)
         try:
             self._proxy = context.cluster.get("proxy-url") or proxy_from_environment(self.server)
         except ValueError as error:
@@ -110,13 +110,13 @@ class KubeClient:
         await self._passing_on.close()
         await self._credentials.close()
 
-    async def check(self) -> None:
+    async def check_reachable(self) -> None:
         """Fails within seconds on a server that takes connections and never answers."""
         await self._credentials.current()  # a slow plugin is not a slow server
         try:
             await asyncio.wait_for(self.get("/version"), _CHECK_SECONDS)
         except TimeoutError:
-            raise self.unreachable("no answer") from None
+            raise self.unreachable_error("no answer") from None
 
     async def get(self, path: str, **params: str) -> Json:
         return await self.request("GET", path, params=params)
@@ -134,7 +134,7 @@ class KubeClient:
             raise
 
     async def pages(self, path: str, **params: str) -> AsyncIterator[Json]:
-        params = {"limit": str(PAGE), **params}
+        params = {"limit": str(PAGE_SIZE), **params}
         while True:
             page = await self.get(path, **params)
             yield page
@@ -145,9 +145,9 @@ class KubeClient:
     async def items(self, path: str, **params: str) -> list[Json]:
         return [item async for page in self.pages(path, **params) for item in page["items"] or []]
 
-    async def metadata_of(self, path: str) -> AsyncIterator[Json]:
+    async def list_metadata(self, path: str) -> AsyncIterator[Json]:
         """Each object of a collection, with only its metadata."""
-        params = {"limit": str(PAGE)}
+        params = {"limit": str(PAGE_SIZE)}
         while True:
             page = from_json(await self.get_as(_ONLY_METADATA, path, **params))
             for item in page["items"] or []:
@@ -167,7 +167,7 @@ class KubeClient:
                 if error.status != 409:
                     raise
 
-    async def patch(self, path: str, body: Json | list[Json], kind: Patch = Patch.MERGE) -> Json:
+    async def patch(self, path: str, body: Json | list[Json], kind: PatchType = PatchType.MERGE) -> Json:
         return await self.request("PATCH", path, body, content_type=kind)
 
     async def delete(self, path: str, *, uid: str, grace: int | None = None) -> None:
@@ -193,13 +193,13 @@ class KubeClient:
             params = {"fieldManager": self._field_manager, **(params or {})}
         data = None if body is None else to_json(body)
         headers = {"Content-Type": content_type}
-        self.unanswered += 1
+        self.requests_in_flight += 1
         try:
             async with self._open(method, path, params, data, headers, _REQUEST_TIMEOUT) as response:
                 answer: Json = from_json(await response.read())
         finally:
-            self.unanswered -= 1
-        self.served_at = time.monotonic()
+            self.requests_in_flight -= 1
+        self.last_success_at = time.monotonic()
         return answer
 
     async def watch(self, path: str, version: str, **params: str) -> AsyncIterator[Json]:
@@ -228,7 +228,7 @@ class KubeClient:
 
     async def _send(
         self,
-        access: Access,
+        access: ActiveCredentials,
         method: str,
         path: str,
         params: dict[str, str] | None,
@@ -260,14 +260,14 @@ class KubeClient:
         headers: dict[str, str],
         timeout: aiohttp.ClientTimeout,
     ) -> AsyncIterator[aiohttp.ClientResponse]:
-        async def send(access: Access) -> aiohttp.ClientResponse:
+        async def send(access: ActiveCredentials) -> aiohttp.ClientResponse:
             while True:
                 began = time.monotonic()
                 try:
                     return await self._send(access, method, path, params, data, headers, timeout)
                 except aiohttp.ConnectionTimeoutError:
                     # Nothing was sent, and a server that answered another meanwhile is only slow with its handshakes.
-                    if self.served_at < began:
+                    if self.last_success_at < began:
                         raise
 
         try:
@@ -275,22 +275,22 @@ class KubeClient:
             response = await send(access)
             if response.status == 401:
                 response.release()
-                self._credentials.refused(access)
+                self._credentials.invalidate(access)
                 response = await send(access := await self._credentials.current())
-            if response.status == 403 and (await _refusal(response)).by_rbac:
+            if response.status == 403 and (await _refusal(response)).is_rbac_denial:
                 await self._require_started(access)
                 response = await send(access)  # it may have finished starting only since
             async with response:
                 if response.status >= 300:
                     refusal = await _refusal(response)
-                    raise self.unreachable(_STARTING) if _ADMISSION_NOT_READY in refusal.message else refusal
+                    raise self.unreachable_error(_STARTING) if _ADMISSION_NOT_READY in refusal.message else refusal
                 yield response
         except (aiohttp.ClientError, TimeoutError, ValueError) as error:  # ValueError: an answer that is not JSON
             if error.__cause__:  # after a failed handshake, its frames keep 256 kB of TLS buffer in a cycle
                 error.__cause__.__traceback__ = None
-            raise self.unreachable(_in_words(error)) from error
+            raise self.unreachable_error(_in_words(error)) from error
 
-    async def _require_started(self, access: Access) -> None:
+    async def _require_started(self, access: ActiveCredentials) -> None:
         """A server that has not loaded its roles yet forbids everything, even `/version`, which `check` needs."""
         for path in ("/readyz", "/version"):
             async with await self._send(access, "GET", path, None, None, {}, _REQUEST_TIMEOUT) as response:
@@ -298,9 +298,9 @@ class KubeClient:
                     break
                 if response.status != 403:
                     return
-        raise self.unreachable(_STARTING)
+        raise self.unreachable_error(_STARTING)
 
-    def unreachable(self, why: str) -> DroverError:
+    def unreachable_error(self, why: str) -> DroverError:
         cause = f"The Kubernetes API server at {self.server} cannot be reached: {why}."
         way_out = f"Check the network, and context {self.context.name}."
         return DroverError(Code.CLUSTER_UNREACHABLE, _PASSWORD_IN_URL.sub("//", cause), way_out)

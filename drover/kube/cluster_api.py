@@ -13,14 +13,14 @@ _GROUP = "/apis/cluster.x-k8s.io"
 _OURS = "gpu-drover"  # any value is a veto, so the value can say who set it
 
 
-async def keep_remediation_veto(client: KubeClient, node: Node) -> bool:
+async def sync_remediation_veto(client: KubeClient, node: Node) -> bool:
     """Set or lift the veto as the node's record says. Return False if this cluster does not have the node's Machine."""
     found = await _find_machine(client, node)
     if found is None:
         return False
     path, meta = found
     present = (meta.get("annotations") or {}).get(SKIP_REMEDIATION)
-    wanted = _OURS if node.record.keeps_node else None
+    wanted = _OURS if node.record.vetoes_autoscalers else None
     if present in (None, _OURS) and present != wanted:
         await client.patch(path, {"metadata": {"uid": meta["uid"], "annotations": {SKIP_REMEDIATION: wanted}}})
     return True

@@ -8,7 +8,7 @@ from drover.kube.kinds import GROUPS
 from drover.model.groups.spec import GroupSpec
 from drover.model.groups.status import API_GROUP, API_VERSION, KIND
 
-COLLECTION = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
+CRD_COLLECTION = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
 _KEPT = ("type", "description", "enum", "required", "minimum", "maximum", "maxLength", "maxItems", "maxProperties")
 # A field that a newer Drover has added survives under this definition too.
 _OPEN = {"x-kubernetes-preserve-unknown-fields": True}
@@ -16,7 +16,7 @@ _COLUMNS = {"Kind": ".spec.kind", "Provider": ".status.provider", "Pool": ".stat
 _SERVED_SECONDS = 10
 
 
-def definition() -> Json:
+def node_group_crd() -> Json:
     schema = GroupSpec.model_json_schema()
     properties = {"spec": _structural(schema, schema["$defs"]), "status": {"type": "object", **_OPEN}}
     columns = [{"name": name, "type": "string", "jsonPath": path} for name, path in _COLUMNS.items()]
@@ -43,20 +43,20 @@ def definition() -> Json:
     }
 
 
-async def is_served(client: KubeClient) -> bool:
+async def is_crd_served(client: KubeClient) -> bool:
     return await client.find(f"{GROUPS.path()}?limit=1") is not None
 
 
-async def install_definition(client: KubeClient) -> None:
+async def install_node_group_crd(client: KubeClient) -> None:
     """Returns once NodeGroups are served. Where a chart has installed it, no right to definitions is needed."""
-    if await is_served(client):
+    if await is_crd_served(client):
         return
-    await client.create_if_missing(COLLECTION, definition())
+    await client.create_if_missing(CRD_COLLECTION, node_group_crd())
     for _ in range(_SERVED_SECONDS * 20):
-        if await is_served(client):
+        if await is_crd_served(client):
             return
         await asyncio.sleep(0.05)
-    raise client.unreachable(f"it does not serve {GROUPS.plural} after {_SERVED_SECONDS} s")
+    raise client.unreachable_error(f"it does not serve {GROUPS.plural} after {_SERVED_SECONDS} s")
 
 
 def _structural(schema: dict[str, Any], definitions: dict[str, Any]) -> Json:

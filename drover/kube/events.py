@@ -17,7 +17,7 @@ _WARNINGS = ("purchase-failed", "drain-undone", "drain-blocked", "cleaned-up", "
 log = structlog.get_logger()
 
 
-async def publish(client: KubeClient, subject: Node | Group, entries: Iterable[Entry]) -> None:
+async def publish_events(client: KubeClient, subject: Node | Group, entries: Iterable[Entry]) -> None:
     """The object's own record is what lasts, so an Event that cannot be written fails nothing."""
     api_version, kind, key = ("v1", "Node", "node") if isinstance(subject, Node) else (API_VERSION, KIND, "group")
     for entry in entries:
@@ -31,7 +31,7 @@ async def publish(client: KubeClient, subject: Node | Group, entries: Iterable[E
         await _write(client, about, entry.key, entry.at, reason, message.strip(), warns=entry.action in _WARNINGS)
 
 
-async def tell_pod(client: KubeClient, pod: Pod, reason: str, message: str, key: str) -> None:
+async def publish_pod_warning(client: KubeClient, pod: Pod, reason: str, message: str, key: str) -> None:
     """A warning. The same one under the same key is written once, by however many workers."""
     about = {"apiVersion": "v1", "kind": "Pod", "namespace": pod.namespace, "name": pod.name, "uid": pod.uid}
     await _write(client, about, key + message, datetime.now(UTC), reason, shorten(message, 1000), warns=True)

@@ -11,7 +11,7 @@ _OPERATORS = {Vendor.NVIDIA: "/apis/nvidia.com/v1/clusterpolicies", Vendor.AMD: 
 _PLUGINS = {Vendor.NVIDIA: r"nvidia.*(device-plugin|dra-driver)", Vendor.AMD: r"(rocm|amd).*device-plugin"}
 
 
-async def read_software(client: KubeClient) -> ClusterSoftware:
+async def read_gpu_software(client: KubeClient) -> ClusterSoftware:
     version, daemon_sets, operators = await asyncio.gather(
         client.get("/version"),
         client.items("/apis/apps/v1/daemonsets"),

@@ -6,25 +6,25 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from drover.kube.cache import ClusterCache
-from drover.kube.client import ApiError, Json, Patch
-from drover.kube.events import publish
+from drover.kube.client import ApiError, Json, PatchType
+from drover.kube.events import publish_events
 from drover.kube.kinds import GROUPS
 from drover.kube.recovery.group_copies import GroupCopies
-from drover.kube.snapshot import unknown_group
+from drover.kube.snapshot import unknown_group_error
 from drover.model.common.errors import Code, DroverError
 from drover.model.groups.spec import GroupSpec
 from drover.model.groups.status import API_VERSION, KIND, Group, GroupRef, GroupStatus
-from drover.plan.recovery.restore_group import worth_keeping
+from drover.plan.recovery.restore_group import status_to_copy
 
-Change = Callable[[Group, GroupStatus], None]
+GroupStatusEdit = Callable[[Group, GroupStatus], None]
 
 
-def group_object(name: str, spec: GroupSpec, status: GroupStatus) -> Json:
+def to_kube_object(name: str, spec: GroupSpec, status: GroupStatus) -> Json:
     return {
         "apiVersion": API_VERSION,
         "kind": KIND,
         "metadata": {"name": name},
-        "spec": {"kind": spec.kind, **spec.written()},
+        "spec": {"kind": spec.kind, **spec.non_default_fields()},
         "status": status.model_dump(mode="json", exclude_defaults=True),
     }
 
@@ -39,7 +39,7 @@ def require_group(group: Group | None, ref: GroupRef) -> Group:
     return group
 
 
-class Groups:
+class GroupStore:
     def __init__(self, cache: ClusterCache, own_namespace: str = "") -> None:
         """With `own_namespace`, each change to what a group knows of its pools is also copied there."""
         self.copies = GroupCopies(cache.client, own_namespace)
@@ -50,7 +50,7 @@ class Groups:
     async def refresh(self) -> None:
         """Before a decision by kind: a group that was applied a moment ago already counts."""
         known = list(self._cache.fleet.groups)
-        present = {self._cache.remember(GROUPS, item).uid for item in await self._client.items(GROUPS.path())}
+        present = {self._cache.update_from(GROUPS, item).uid for item in await self._client.items(GROUPS.path())}
         for group in known:
             if group.uid not in present:
                 self._cache.forget(GROUPS, group)
@@ -58,10 +58,10 @@ class Groups:
     async def find(self, name: str) -> Group | None:
         return await self._cache.read(GROUPS, "", name)
 
-    async def named(self, name: str) -> Group:
+    async def read_by_name(self, name: str) -> Group:
         if group := await self.find(name):
             return require_group(group, group.ref)
-        raise unknown_group(name, [group.name for group in self._cache.fleet.groups])
+        raise unknown_group_error(name, [group.name for group in self._cache.fleet.groups])
 
     async def read(self, ref: GroupRef) -> Group:
         return require_group(await self.find(ref.name), ref)
@@ -69,16 +69,16 @@ class Groups:
     async def create(self, name: str, spec: GroupSpec, status: GroupStatus) -> Group | None:
         """None if the name is taken."""
         try:
-            created = await self._client.create(GROUPS.path(), group_object(name, spec, status))
+            created = await self._client.create(GROUPS.path(), to_kube_object(name, spec, status))
         except ApiError as error:
             if error.status != 409:
                 raise
             return None
-        group = self._cache.remember(GROUPS, created)
-        await asyncio.gather(publish(self._client, group, status.history), self._copy(GroupStatus(), group))
+        group = self._cache.update_from(GROUPS, created)
+        await asyncio.gather(publish_events(self._client, group, status.history), self._copy(GroupStatus(), group))
         return group
 
-    async def edit(self, ref: GroupRef, change: Change, spec: GroupSpec | None = None) -> Group:
+    async def edit(self, ref: GroupRef, change: GroupStatusEdit, spec: GroupSpec | None = None) -> Group:
         """Applies `change` to a copy of the status; with `spec`, also replaces that."""
         while True:
             group = await self.read(ref)
@@ -86,32 +86,32 @@ class Groups:
             change(group, status)
             if status == group.status and spec in (None, group.spec):
                 return group
-            whole = group_object(group.name, spec or group.spec, status)
+            whole = to_kube_object(group.name, spec or group.spec, status)
             steps: list[Json] = [{"op": "replace", "path": "/metadata/resourceVersion", "value": str(group.version)}]
             parts = ("status", "spec") if spec else ("status",)
             steps += [{"op": "add", "path": f"/{part}", "value": whole[part]} for part in parts]
             try:
-                edited = self._cache.remember(
-                    GROUPS, await self._client.patch(GROUPS.path_of(group), steps, Patch.JSON)
+                edited = self._cache.update_from(
+                    GROUPS, await self._client.patch(GROUPS.path_of(group), steps, PatchType.JSON)
                 )
             except ApiError as error:
                 if error.status not in (404, 409):
                     raise
                 await asyncio.sleep(random.uniform(0, 0.05))
                 continue
-            await publish(
+            await publish_events(
                 self._client, edited, [each for each in status.history if not group.status.has_entry(each.key)]
             )
             await self._copy(group.status, edited)
             return edited
 
     async def _copy(self, before: GroupStatus, group: Group) -> None:
-        if self._keeps_copies and worth_keeping(before) != worth_keeping(group.status):
+        if self._keeps_copies and status_to_copy(before) != status_to_copy(group.status):
             with suppress(DroverError):  # the periodic clean-up makes up for it
-                await self.copies.keep(group)
+                await self.copies.save(group)
 
     async def delete(self, group: Group) -> None:
-        if self._keeps_copies and worth_keeping(group.status):
+        if self._keeps_copies and status_to_copy(group.status):
             await self.copies.remove(group.name)
         await self._client.delete(GROUPS.path_of(group), uid=group.uid)
         self._cache.forget(GROUPS, group)

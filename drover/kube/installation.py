@@ -3,10 +3,10 @@
 import asyncio
 
 from drover.kube.client import ApiError, KubeClient
-from drover.kube.crd import install_definition
+from drover.kube.crd import install_node_group_crd
 from drover.kube.drain.placeholders import create_prerequisites
 from drover.kube.kinds import GROUPS, NAMESPACES
-from drover.kube.rbac import may
+from drover.kube.rbac import is_allowed
 from drover.model.common import marks
 from drover.model.common.errors import Code, DroverError
 from drover.model.groups.status import API_GROUP
@@ -24,7 +24,7 @@ _TO_CREATE = {
 _INSTALL_AGAIN = "Install Drover's chart again, with `helm upgrade --install`."
 
 
-def not_installed(missing: list[str]) -> DroverError:
+def not_installed_error(missing: list[str]) -> DroverError:
     cause = f"The cluster lacks Drover's {' and its '.join(missing)}: it was deleted, or never installed."
     return DroverError(Code.NOT_INSTALLED, cause, f"{_INSTALL_AGAIN} With no chart, run `drover recover`.")
 
@@ -42,7 +42,7 @@ async def missing_objects(client: KubeClient, namespace: str) -> list[str]:
 
 async def require_installed(client: KubeClient, namespace: str) -> None:
     if missing := await missing_objects(client, namespace):
-        raise not_installed(missing)
+        raise not_installed_error(missing)
 
 
 async def _is_missing(client: KubeClient, path: str) -> bool:
@@ -55,25 +55,25 @@ async def _is_missing(client: KubeClient, path: str) -> bool:
     return found is None or "deletionTimestamp" in found["metadata"]
 
 
-async def real_cause(client: KubeClient, namespace: str, error: DroverError) -> DroverError:
+async def explain_if_not_installed(client: KubeClient, namespace: str, error: DroverError) -> DroverError:
     """A deleted namespace takes its roles with it, so it shows as a denied permission. The others show as a 404."""
     if error.code in (Code.FORBIDDEN, Code.KUBERNETES_ERROR) and not error.transient:
         try:
             if missing := await missing_objects(client, namespace):
-                return not_installed(missing)
+                return not_installed_error(missing)
         except DroverError:
             return error
     return error
 
 
-async def install(client: KubeClient, namespace: str, *, dry_run: bool = False) -> None:
+async def install_missing_objects(client: KubeClient, namespace: str, *, dry_run: bool = False) -> None:
     """Creates what is missing. Where a chart has installed everything, this needs no right but to read."""
     missing = await missing_objects(client, namespace)
-    if missing and not all([await may(client, _TO_CREATE[name.partition(" ")[0]]) for name in missing]):
-        cause = f"{not_installed(missing).cause} Context {client.context.name} may not create it."
+    if missing and not all([await is_allowed(client, _TO_CREATE[name.partition(" ")[0]]) for name in missing]):
+        cause = f"{not_installed_error(missing).cause} Context {client.context.name} may not create it."
         raise DroverError(Code.NOT_INSTALLED, cause, _INSTALL_AGAIN)
     if (found := await client.find(NAMESPACES.path(name=namespace))) and "deletionTimestamp" in found["metadata"]:
         raise DroverError(Code.NOT_INSTALLED, f"Namespace {namespace} is being deleted.", "Try again once it is gone.")
     if not dry_run:
         await create_prerequisites(client, namespace)
-        await install_definition(client)
+        await install_node_group_crd(client)

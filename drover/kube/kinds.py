@@ -16,11 +16,11 @@ from drover.model.cluster import dra, objects
 from drover.model.groups.status import API_VERSION, Group
 from drover.model.jobs.moves import JobRecord
 
-Item = TypeVar("Item", bound=objects.Object)
+Item = TypeVar("Item", bound=objects.KubeObject)
 
 
 @dataclass(frozen=True)
-class Kind(Generic[Item]):
+class ResourceKind(Generic[Item]):
     group: str
     plural: str
     type: type[Item]
@@ -30,40 +30,42 @@ class Kind(Generic[Item]):
         scope = f"/namespaces/{quote(namespace, safe='')}" if namespace else ""
         return f"{self.group}{scope}/{self.plural}" + (f"/{quote(name, safe='')}" if name else "")
 
-    def path_of(self, item: objects.Object) -> str:
+    def path_of(self, item: objects.KubeObject) -> str:
         return self.path(item.namespace, item.name)
 
 
-NODES = Kind("/api/v1", "nodes", objects.Node, decode_node)
-PODS = Kind("/api/v1", "pods", objects.Pod, decode_pod)
-DEPLOYMENTS = Kind("/apis/apps/v1", "deployments", objects.Workload, workloads.decode_deployment)
-REPLICA_SETS = Kind("/apis/apps/v1", "replicasets", objects.Workload, workloads.decode_replica_set)
-STATEFUL_SETS = Kind("/apis/apps/v1", "statefulsets", objects.Workload, workloads.decode_stateful_set)
-DAEMON_SETS = Kind("/apis/apps/v1", "daemonsets", objects.DaemonSet, decode_daemon_set)
-JOBS = Kind("/apis/batch/v1", "jobs", objects.Workload, workloads.decode_job)
-BUDGETS = Kind("/apis/policy/v1", "poddisruptionbudgets", objects.Budget, others.decode_budget)
-SERVICES = Kind("/api/v1", "services", objects.Service, others.decode_service)
-CLAIMS = Kind("/api/v1", "persistentvolumeclaims", objects.VolumeClaim, others.decode_claim)
-VOLUMES = Kind("/api/v1", "persistentvolumes", objects.Volume, others.decode_volume)
-ATTACHMENTS = Kind("/apis/storage.k8s.io/v1", "volumeattachments", objects.Attachment, others.decode_attachment)
-NAMESPACES = Kind("/api/v1", "namespaces", objects.Namespace, others.decode_namespace)
-QUOTAS = Kind("/api/v1", "resourcequotas", objects.Quota, others.decode_quota)
-GROUPS = Kind(f"/apis/{API_VERSION}", "nodegroups", Group, decode_group)
-JOB_RECORDS = Kind("/api/v1", "configmaps", JobRecord, decode_job_record)  # watched in Drover's own namespace
+NODES = ResourceKind("/api/v1", "nodes", objects.Node, decode_node)
+PODS = ResourceKind("/api/v1", "pods", objects.Pod, decode_pod)
+DEPLOYMENTS = ResourceKind("/apis/apps/v1", "deployments", objects.Workload, workloads.decode_deployment)
+REPLICA_SETS = ResourceKind("/apis/apps/v1", "replicasets", objects.Workload, workloads.decode_replica_set)
+STATEFUL_SETS = ResourceKind("/apis/apps/v1", "statefulsets", objects.Workload, workloads.decode_stateful_set)
+DAEMON_SETS = ResourceKind("/apis/apps/v1", "daemonsets", objects.DaemonSet, decode_daemon_set)
+JOBS = ResourceKind("/apis/batch/v1", "jobs", objects.Workload, workloads.decode_job)
+PDBS = ResourceKind("/apis/policy/v1", "poddisruptionbudgets", objects.Pdb, others.decode_pdb)
+SERVICES = ResourceKind("/api/v1", "services", objects.Service, others.decode_service)
+VOLUME_CLAIMS = ResourceKind("/api/v1", "persistentvolumeclaims", objects.VolumeClaim, others.decode_volume_claim)
+VOLUMES = ResourceKind("/api/v1", "persistentvolumes", objects.Volume, others.decode_volume)
+ATTACHMENTS = ResourceKind(
+    "/apis/storage.k8s.io/v1", "volumeattachments", objects.VolumeAttachment, others.decode_attachment
+)
+NAMESPACES = ResourceKind("/api/v1", "namespaces", objects.Namespace, others.decode_namespace)
+QUOTAS = ResourceKind("/api/v1", "resourcequotas", objects.ResourceQuota, others.decode_quota)
+GROUPS = ResourceKind(f"/apis/{API_VERSION}", "nodegroups", Group, decode_group)
+JOB_RECORDS = ResourceKind("/api/v1", "configmaps", JobRecord, decode_job_record)  # watched in Drover's own namespace
 _DRA = "/apis/resource.k8s.io/v1"
-RESOURCE_CLAIMS = Kind(_DRA, "resourceclaims", dra.ResourceClaim, devices.decode_resource_claim)
-DEVICE_CLASSES = Kind(_DRA, "deviceclasses", dra.DeviceClass, devices.decode_device_class)
-DRA_KINDS: tuple[Kind[Any], ...] = (
+RESOURCE_CLAIMS = ResourceKind(_DRA, "resourceclaims", dra.ResourceClaim, devices.decode_resource_claim)
+DEVICE_CLASSES = ResourceKind(_DRA, "deviceclasses", dra.DeviceClass, devices.decode_device_class)
+DRA_KINDS: tuple[ResourceKind[Any], ...] = (
     RESOURCE_CLAIMS,
-    Kind(_DRA, "resourceclaimtemplates", dra.ClaimTemplate, devices.decode_claim_template),
-    Kind(_DRA, "resourceslices", dra.ResourceSlice, devices.decode_resource_slice),
+    ResourceKind(_DRA, "resourceclaimtemplates", dra.ClaimTemplate, devices.decode_claim_template),
+    ResourceKind(_DRA, "resourceslices", dra.ResourceSlice, devices.decode_resource_slice),
     DEVICE_CLASSES,
 )
-CSI_NODES = Kind("/apis/storage.k8s.io/v1", "csinodes", objects.AttachLimits, others.decode_attach_limits)
+CSI_NODES = ResourceKind("/apis/storage.k8s.io/v1", "csinodes", objects.AttachLimits, others.decode_attach_limits)
 # Drover does without these where the cluster does not serve them, or its role may not read them.
-OPTIONAL_KINDS: tuple[Kind[Any], ...] = (CSI_NODES, *DRA_KINDS)
+OPTIONAL_KINDS: tuple[ResourceKind[Any], ...] = (CSI_NODES, *DRA_KINDS)
 
-WATCHED: tuple[Kind[Any], ...] = (
+WATCHED_KINDS: tuple[ResourceKind[Any], ...] = (
     NODES,
     PODS,
     DEPLOYMENTS,
@@ -71,9 +73,9 @@ WATCHED: tuple[Kind[Any], ...] = (
     STATEFUL_SETS,
     DAEMON_SETS,
     JOBS,
-    BUDGETS,
+    PDBS,
     SERVICES,
-    CLAIMS,
+    VOLUME_CLAIMS,
     VOLUMES,
     ATTACHMENTS,
     NAMESPACES,

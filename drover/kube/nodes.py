@@ -10,22 +10,22 @@ from weakref import WeakValueDictionary
 from pydantic_core import to_json
 
 from drover.kube.cache import ClusterCache
-from drover.kube.client import ApiError, Json, Patch
-from drover.kube.cluster_api import keep_remediation_veto
+from drover.kube.client import ApiError, Json, PatchType
+from drover.kube.cluster_api import sync_remediation_veto
 from drover.kube.decode.nodes import RECORD_ANNOTATIONS
-from drover.kube.events import publish
+from drover.kube.events import publish_events
 from drover.kube.kinds import NODES
-from drover.kube.snapshot import select_nodes, unknown_node
+from drover.kube.snapshot import select_nodes, unknown_node_error
 from drover.model.cluster.objects import Labels, Node, Term
 from drover.model.common import marks
 from drover.model.common.enums import Stage
 from drover.model.common.errors import Code, DroverError
 from drover.model.nodes.record import Entry, NodeRecord, NodeRef, Operation
 from drover.plan.nodes import start_up_taint
-from drover.plan.nodes.cordon import conditions_are_stale, keep_mark_changes, resumable, wanted_conditions
-from drover.plan.recovery.removed_marks import restore_marks
+from drover.plan.nodes.cordon import conditions_are_stale, resumable_holds, veto_annotation_changes, wanted_conditions
+from drover.plan.recovery.removed_marks import restore_removed_marks
 
-Change = Callable[[Node, NodeRecord], None]
+RecordChange = Callable[[Node, NodeRecord], None]
 
 _CONDITION_REASONS = {
     (marks.DRAIN_IN_PROGRESS, True): "MovingPods",
@@ -39,10 +39,10 @@ def fence_taint(operation: Operation) -> Term:
     return {"key": marks.FENCE_PREFIX + operation.key, "effect": "NoSchedule"}
 
 
-def require_machine(node: Node | None, ref: NodeRef) -> Node:
+def require_same_node(node: Node | None, ref: NodeRef) -> Node:
     if node is None:
         raise DroverError(Code.NODE_GONE, f"{ref.name} has left the cluster.")
-    if not node.is_machine(ref):
+    if not node.matches_ref(ref):
         raise DroverError(Code.NODE_GONE, f"{ref.name} is now another machine, which was left untouched.")
     if node.unreadable:
         cause = f"The annotation {node.unreadable} on {node.name} is damaged, or a newer Drover wrote it."
@@ -51,7 +51,7 @@ def require_machine(node: Node | None, ref: NodeRef) -> Node:
     return node
 
 
-class Nodes:
+class NodeStore:
     def __init__(self, cache: ClusterCache) -> None:
         self._cache = cache
         self._client = cache.client
@@ -61,25 +61,25 @@ class Nodes:
         """For tasks of this worker that would otherwise send the same write at once."""
         return self._locks.setdefault(node.uid, asyncio.Lock())
 
-    async def named(self, name: str) -> Node:
+    async def read_by_name(self, name: str) -> Node:
         if node := await self._cache.read(NODES, "", name):
-            return require_machine(node, node.ref)
-        raise unknown_node(name, [node.name for node in self._cache.fleet.nodes])
+            return require_same_node(node, node.ref)
+        raise unknown_node_error(name, [node.name for node in self._cache.fleet.nodes])
 
-    async def selected(self, selector: str) -> list[Node]:
-        return [self._cache.remember(NODES, item) for item in await select_nodes(self._client, selector)]
+    async def read_by_selector(self, selector: str) -> list[Node]:
+        return [self._cache.update_from(NODES, item) for item in await select_nodes(self._client, selector)]
 
     async def read(self, ref: NodeRef) -> Node:
-        return require_machine(await self._cache.read(NODES, "", ref.name), ref)
+        return require_same_node(await self._cache.read(NODES, "", ref.name), ref)
 
-    async def edit(self, ref: NodeRef, change: Change, *, seen: Node | None = None) -> Node:
+    async def edit(self, ref: NodeRef, change: RecordChange, *, seen: Node | None = None) -> Node:
         """Applies `change` to a copy of the record. The cordon, taints, conditions and Events follow from it.
 
         `seen` saves the first read: the write is refused if it is stale. It is for a `change` that never raises.
         """
         while True:
             unconfirmed, seen = seen, None
-            node = require_machine(unconfirmed, ref) if unconfirmed else await self.read(ref)
+            node = require_same_node(unconfirmed, ref) if unconfirmed else await self.read(ref)
             record = _changed(node, change)
             try:
                 edited = await self._write(node, record)
@@ -91,13 +91,13 @@ class Nodes:
             if edited is unconfirmed:  # nothing was written, so nothing has shown that it is current
                 continue
             new_entries = [entry for entry in record.history if not node.record.has_entry(entry.key)]
-            await asyncio.gather(self._publish_conditions(edited), publish(self._client, edited, new_entries))
-            if edited.cluster_api_machine and edited.record.keeps_node != node.record.keeps_node:
+            await asyncio.gather(self._publish_conditions(edited), publish_events(self._client, edited, new_entries))
+            if edited.cluster_api_machine and edited.record.vetoes_autoscalers != node.record.vetoes_autoscalers:
                 with suppress(DroverError):  # the periodic clean-up tries again, and logs why it cannot
-                    await keep_remediation_veto(self._client, edited)
+                    await sync_remediation_veto(self._client, edited)
             return edited
 
-    async def edit_unless_gone(self, ref: NodeRef, change: Change) -> Node | None:
+    async def edit_unless_gone(self, ref: NodeRef, change: RecordChange) -> Node | None:
         try:
             return await self.edit(ref, change)
         except DroverError as error:
@@ -105,7 +105,7 @@ class Nodes:
                 raise
             return None
 
-    async def edit_or_preview(self, ref: NodeRef, change: Change, *, dry_run: bool) -> tuple[Node, NodeRecord]:
+    async def edit_or_preview(self, ref: NodeRef, change: RecordChange, *, dry_run: bool) -> tuple[Node, NodeRecord]:
         """The node as it now is, and its record as `change` leaves it, or would."""
         if dry_run:
             node = await self.read(ref)
@@ -113,7 +113,7 @@ class Nodes:
         node = await self.edit(ref, change)
         return node, node.record
 
-    async def mark(self, seen: Node, due: Callable[[Node], tuple[Labels, list[Term]]]) -> None:
+    async def set_labels_and_taints(self, seen: Node, due: Callable[[Node], tuple[Labels, list[Term]]]) -> None:
         """Gives it the labels and taints that `due` says, unless it has gone."""
         while (node := await self._cache.read(NODES, "", seen.name)) and node.uid == seen.uid:
             labels, taints = due(node)
@@ -122,7 +122,7 @@ class Nodes:
             meta = {"uid": node.uid, "resourceVersion": str(node.version), "labels": changed}
             try:
                 if changed or spec:
-                    self._cache.remember(
+                    self._cache.update_from(
                         NODES, await self._client.patch(NODES.path_of(node), {"metadata": meta, "spec": spec})
                     )
                 return
@@ -133,7 +133,7 @@ class Nodes:
     async def _write(self, node: Node, record: NodeRecord) -> Node:
         before, after = _annotations(node.record), _annotations(record)
         annotations: Json = {key: after.get(key) for key in {*before, *after} if before.get(key) != after.get(key)}
-        annotations |= keep_mark_changes(node, record)
+        annotations |= veto_annotation_changes(node, record)
         spec: Json = {}
         if record.holds and not node.cordoned:
             spec["unschedulable"], annotations[marks.OUR_CORDON] = True, "true"
@@ -150,7 +150,7 @@ class Nodes:
             others = [taint for taint in node.taints if not _is_ours(taint)]
             taken = {(taint["key"], taint["effect"]) for taint in others}
             spec["taints"] = others + [taint for taint in ours if (taint["key"], taint["effect"]) not in taken]
-        if (due := start_up_taint.taints_due(node, record, spec.get("taints", node.taints))) is not None:
+        if (due := start_up_taint.desired_taints(node, record, spec.get("taints", node.taints))) is not None:
             spec["taints"] = due
         stage = node.labels.get(marks.STAGE, Stage.PRODUCTION)
         labels: dict[str, str] = {marks.STAGE: record.stage} if stage != record.stage else {}
@@ -159,7 +159,7 @@ class Nodes:
         if not (annotations or spec or labels):
             return node
         meta = {"uid": node.uid, "resourceVersion": str(node.version), "labels": labels, "annotations": annotations}
-        return self._cache.remember(
+        return self._cache.update_from(
             NODES, await self._client.patch(NODES.path_of(node), {"metadata": meta, "spec": spec})
         )
 
@@ -178,8 +178,8 @@ class Nodes:
                 "status": {"conditions": conditions},
             }
             try:
-                self._cache.remember(
-                    NODES, await self._client.patch(f"{NODES.path_of(node)}/status", body, Patch.STRATEGIC)
+                self._cache.update_from(
+                    NODES, await self._client.patch(f"{NODES.path_of(node)}/status", body, PatchType.STRATEGIC)
                 )
                 return
             except ApiError as error:
@@ -188,9 +188,9 @@ class Nodes:
                 node = await self.read(node.ref)
 
 
-def _changed(node: Node, change: Change) -> NodeRecord:
+def _changed(node: Node, change: RecordChange) -> NodeRecord:
     record = node.record.model_copy(deep=True)
-    restore_marks(node, record, datetime.now(UTC))
+    restore_removed_marks(node, record, datetime.now(UTC))
     _honour_uncordon(node, record)
     change(node, record)
     if record.claim and record.intent != node.record.intent:
@@ -200,10 +200,10 @@ def _changed(node: Node, change: Change) -> NodeRecord:
 
 def _honour_uncordon(node: Node, record: NodeRecord) -> None:
     """`kubectl uncordon` on our cordon means `resume`. It does not end a recall, so that cordon comes back."""
-    if node.cordon_is_ours and not node.cordoned and (lifted := resumable(record)):
+    if node.cordon_is_ours and not node.cordoned and (lifted := resumable_holds(record)):
         record.holds = [hold for hold in record.holds if hold not in lifted]
         detail = f"Someone uncordoned the node, which ends its {' and '.join(hold.kind for hold in lifted)}"
-        record.note(Entry(key=f"uncordoned-{node.version}", at=datetime.now(UTC), action="resumed", detail=detail))
+        record.add_entry(Entry(key=f"uncordoned-{node.version}", at=datetime.now(UTC), action="resumed", detail=detail))
 
 
 def _annotations(record: NodeRecord) -> dict[str, str]:

@@ -11,14 +11,14 @@ from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 from google.protobuf.message import DecodeError
 from pydantic_core import from_json
 
-from drover.kube.client import PAGE, Json, KubeClient
+from drover.kube.client import PAGE_SIZE, Json, KubeClient
 from drover.kube.decode.devices import decode_pod_claims
-from drover.kube.decode.meta import owner_named
+from drover.kube.decode.meta import make_owner_ref
 from drover.kube.decode.pods import decode_pod
 from drover.kube.kinds import PODS
 from drover.kube.quantities import pod_requests
 from drover.model.cluster.devices import GPU_FRACTION, GPU_MEMORY
-from drover.model.cluster.objects import Needs, Pod
+from drover.model.cluster.objects import Pod, SchedulingNeeds
 from drover.model.common import marks
 
 _PROTOBUF, _MAGIC = "application/vnd.kubernetes.protobuf", b"k8s\0"
@@ -66,10 +66,10 @@ _MESSAGES: dict[str, dict[str, tuple[int, str]]] = {
 }
 
 
-async def read_occupants(client: KubeClient) -> list[Pod]:
+async def read_pod_summaries(client: KubeClient) -> list[Pod]:
     pods: list[Pod] = []
-    needs: dict[bytes, Needs] = {}  # a workload's pods all need the same
-    params = {"limit": str(PAGE)}
+    needs: dict[bytes, SchedulingNeeds] = {}  # a workload's pods all need the same
+    params = {"limit": str(PAGE_SIZE)}
     while True:
         body = await client.get_as(f"{_PROTOBUF}, application/json", PODS.path(), **params)
         try:
@@ -83,13 +83,13 @@ async def read_occupants(client: KubeClient) -> list[Pod]:
                 pods += map(decode_pod, page["items"] or ())
                 more = page["metadata"].get("continue")
         except (DecodeError, ValueError) as error:
-            raise client.unreachable(f"its answer makes no sense ({error})") from error
+            raise client.unreachable_error(f"its answer makes no sense ({error})") from error
         if not more:
             return pods
         params["continue"] = more
 
 
-def _occupant(item: Any, needs: dict[bytes, Needs]) -> Pod:
+def _occupant(item: Any, needs: dict[bytes, SchedulingNeeds]) -> Pod:
     meta, spec = item.metadata, item.spec
     node, annotations = spec.node, {each.key: each.value for each in meta.annotations}
     if not _READ_IN_FULL.isdisjoint(annotations) or meta.name.startswith(_KAI_RESERVATION):
@@ -98,10 +98,10 @@ def _occupant(item: Any, needs: dict[bytes, Needs]) -> Pod:
     if (key := spec.SerializeToString()) not in needs:
         as_json = _spec_as_json(spec)
         claims, requests = decode_pod_claims(as_json), pod_requests(as_json)
-        needs[key] = Needs(
+        needs[key] = SchedulingNeeds(
             requests=requests, device_claims=bool(claims), claims=claims, runtime_class=spec.runtime_class
         )
-    owners = (owner_named(it.kind, it.name, it.uid, it.api_version) for it in meta.owners if it.controller)
+    owners = (make_owner_ref(it.kind, it.name, it.uid, it.api_version) for it in meta.owners if it.controller)
     return Pod(
         name=meta.name,
         namespace=meta.namespace,

@@ -6,28 +6,28 @@ from collections.abc import Sequence
 from typing import cast
 
 from drover.kube.cache import ClusterCache
-from drover.kube.client import ApiError, Json, Patch
+from drover.kube.client import ApiError, Json, PatchType
 from drover.kube.drain.image_pullers import puller_manifest
-from drover.kube.drain.placeholder_claims import owned_by, placeholder_claims
-from drover.kube.drain.placeholders import OURS, placeholder_manifest
-from drover.kube.jobs.suspend import Switches
-from drover.kube.kinds import JOBS, PODS, RESOURCE_CLAIMS, Item, Kind
-from drover.model.cluster.objects import Owner, Pod, Term, Workload
+from drover.kube.drain.placeholder_claims import placeholder_claim_manifests, with_placeholder_owner
+from drover.kube.drain.placeholders import MANAGED_BY_LABELS, placeholder_manifest
+from drover.kube.jobs.suspend import JobSuspender
+from drover.kube.kinds import JOBS, PODS, RESOURCE_CLAIMS, Item, ResourceKind
+from drover.model.cluster.objects import OwnerRef, Pod, Term, Workload
 from drover.model.common import marks
-from drover.model.drain.plan import Detached, Handover, Mark, PullMark, Reservation, Surplus
+from drover.model.drain.plan import DetachedMark, HandoverMark, OperationMark, PullMark, ReservationMark, SurplusMark
 from drover.model.nodes.record import Operation
-from drover.plan.jobs.discovery import switch_of
+from drover.plan.jobs.discovery import suspend_field_of
 
 _DELETE_ME_FIRST = "-1000"
 
 
-class Pods:
+class PodOperations:
     def __init__(self, cache: ClusterCache, namespace: str, placeholder_image: str) -> None:
         self._cache = cache
         self._client = cache.client
         self._namespace = namespace
         self._image = placeholder_image
-        self._switches = Switches(cache.client)
+        self._switches = JobSuspender(cache.client)
 
     async def reread(self, pod: Pod) -> Pod | None:
         """That very pod, as the server has it."""
@@ -37,7 +37,7 @@ class Pods:
             return None
         return found
 
-    async def read_selected(self, workload: Workload, hash_label: str) -> list[Pod]:
+    async def read_workload_pods(self, workload: Workload, hash_label: str) -> list[Pod]:
         """Return at least the workload's pods, and those that have been detached from it."""
         wanted = (workload.selector or {}).get("matchLabels") or {}
         selector = {"matchLabels": {key: value for key, value in wanted.items() if key != hash_label}}
@@ -50,12 +50,12 @@ class Pods:
         return [pod for pods in lists for pod in pods]
 
     async def read_placeholders(self) -> None:
-        await self._cache.read_pods(self._namespace, labelSelector=_selector_text({"matchLabels": OURS}))
+        await self._cache.read_pods(self._namespace, labelSelector=_selector_text({"matchLabels": MANAGED_BY_LABELS}))
 
-    async def detach(self, pod: Pod, mark: Detached, deployment: Workload) -> None:
+    async def detach(self, pod: Pod, mark: DetachedMark, deployment: Workload) -> None:
         """As an owner, the Deployment or the Rollout still takes the pod with it if it is deleted."""
         owner = deployment.owner if mark.owner_uid else None
-        owner = owner or Owner("Deployment", deployment.name, deployment.uid, "apps", "v1")
+        owner = owner or OwnerRef("Deployment", deployment.name, deployment.uid, "apps", "v1")
         api_version = f"{owner.group}/{owner.version}"
         await self._patch(
             pod,
@@ -72,10 +72,10 @@ class Pods:
         )
 
     async def reattach(self, pod: Pod) -> None:
-        await self._patch(pod, labels={pod.hash_label: cast(Detached, pod.detached).template_hash})
+        await self._patch(pod, labels={pod.hash_label: cast(DetachedMark, pod.detached).template_hash})
 
     async def mark_surplus(self, pod: Pod, operation: Operation) -> None:
-        mark = Surplus(operation=operation, deletion_cost=pod.deletion_cost)
+        mark = SurplusMark(operation=operation, deletion_cost=pod.deletion_cost)
         await self._patch(
             pod, annotations={marks.SURPLUS: mark.model_dump_json(), marks.DELETION_COST: _DELETE_ME_FIRST}
         )
@@ -92,14 +92,14 @@ class Pods:
             ]
         await self._patch(pod, **meta)
 
-    async def reserve(self, pod: Pod, reservation: Reservation, attempt: int) -> None:
-        claims = placeholder_claims(self._cache.fleet, pod, reservation, attempt)
+    async def create_placeholder(self, pod: Pod, reservation: ReservationMark, attempt: int) -> None:
+        claims = placeholder_claim_manifests(self._cache.fleet, pod, reservation, attempt)
         manifest = placeholder_manifest(pod, reservation, attempt, self._image, claims)
         if placeholder := await self._create(PODS, self._namespace, manifest):
             for claim in claims.values():
-                await self._create(RESOURCE_CLAIMS, self._namespace, owned_by(placeholder, claim))
+                await self._create(RESOURCE_CLAIMS, self._namespace, with_placeholder_owner(placeholder, claim))
 
-    async def pull(self, pod: Pod, node: str, mark: PullMark) -> None:
+    async def create_image_puller(self, pod: Pod, node: str, mark: PullMark) -> None:
         manifest = puller_manifest(pod, node, mark, self._namespace)
         await self._create(PODS, manifest["metadata"]["namespace"], manifest)
 
@@ -115,19 +115,21 @@ class Pods:
             return False
         return True
 
-    async def _create(self, kind: Kind[Item], namespace: str, manifest: Json) -> Item | None:
+    async def _create(self, kind: ResourceKind[Item], namespace: str, manifest: Json) -> Item | None:
         try:
-            return self._cache.remember(kind, await self._client.create(kind.path(namespace), manifest))
+            return self._cache.update_from(kind, await self._client.create(kind.path(namespace), manifest))
         except ApiError as error:
             if error.status != 409:
                 raise
             return await self._cache.read(kind, namespace, manifest["metadata"]["name"])
 
-    async def release(self, placeholder: Pod) -> None:
+    async def delete_placeholder(self, placeholder: Pod) -> None:
         await self._client.delete(PODS.path_of(placeholder), uid=placeholder.uid, grace=0)
         self._cache.forget(PODS, placeholder)
 
-    async def let_through(self, successor: Pod, taints: Sequence[Term], handover: Handover | None = None) -> bool:
+    async def add_tolerations(
+        self, successor: Pod, taints: Sequence[Term], handover: HandoverMark | None = None
+    ) -> bool:
         """Adds tolerations to a pod that is still pending. False if it no longer is."""
         while (pod := await self.reread(successor)) and pod.live and not pod.node:
             added = [{"key": taint["key"], "operator": "Exists", "effect": taint["effect"]} for taint in taints]
@@ -136,7 +138,7 @@ class Pods:
             meta = {"uid": pod.uid, "resourceVersion": str(pod.version), "annotations": annotations}
             try:
                 body = {"metadata": meta, "spec": {"tolerations": tolerations}}
-                self._cache.remember(PODS, await self._client.patch(PODS.path_of(pod), body))
+                self._cache.update_from(PODS, await self._client.patch(PODS.path_of(pod), body))
                 return True
             except ApiError as error:
                 if error.status not in (404, 409):
@@ -163,29 +165,29 @@ class Pods:
                 raise
         else:
             if not dry_run:
-                self._cache.note_evicted(pod, asked_at)
+                self._cache.record_evicted(pod, asked_at)
 
     async def delete(self, pod: Pod) -> None:
         await self._client.delete(PODS.path_of(pod), uid=pod.uid)
-        self._cache.note_stopping(pod)
+        self._cache.record_terminating(pod)
 
-    async def suspend(self, job: Workload, operation: Operation) -> None:
-        mark = Mark(operation=operation).model_dump_json()
-        await self._remember_job(job, await self._switches.stop(switch_of(job), job.version, mark))
+    async def suspend_job(self, job: Workload, operation: Operation) -> None:
+        mark = OperationMark(operation=operation).model_dump_json()
+        await self._remember_job(job, await self._switches.suspend(suspend_field_of(job), job.version, mark))
 
-    async def resume(self, job: Workload) -> None:
-        await self._remember_job(job, await self._switches.resume(switch_of(job), job.version))
+    async def resume_job(self, job: Workload) -> None:
+        await self._remember_job(job, await self._switches.resume(suspend_field_of(job), job.version))
 
     async def _remember_job(self, job: Workload, answer: Json | None) -> None:
         if answer:
-            self._cache.remember(JOBS, answer)
+            self._cache.update_from(JOBS, answer)
         else:
             await self._cache.read(JOBS, job.namespace, job.name)
 
     async def _patch(self, pod: Pod, **meta: object) -> None:
         try:
             body = {"metadata": {"uid": pod.uid, **meta}}
-            self._cache.remember(PODS, await self._client.patch(PODS.path_of(pod), body, Patch.STRATEGIC))
+            self._cache.update_from(PODS, await self._client.patch(PODS.path_of(pod), body, PatchType.STRATEGIC))
         except ApiError:
             if await self.reread(pod):
                 raise

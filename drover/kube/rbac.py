@@ -14,14 +14,14 @@ _REVIEWS = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
 
 
 @dataclass(frozen=True)
-class Role:
+class RbacRole:
     name: str
     holders: list[str]
     namespace: str  # empty for the whole cluster
     rules: list[Json]
     for_agents_by_proxy: bool
 
-    def rights(self) -> Iterator[Json]:
+    def permissions(self) -> Iterator[Json]:
         """Each as an access review takes it."""
         for rule in self.rules:
             names = rule.get("resourceNames", [""])
@@ -31,24 +31,26 @@ class Role:
                 yield {"verb": verb, "namespace": self.namespace, **what}
 
 
-def roles(own_namespace: str) -> list[Role]:
+def load_roles(own_namespace: str) -> list[RbacRole]:
     written = yaml.safe_load((files("drover.kube") / "roles.yaml").read_text())
     scopes = {"cluster": "", "own": own_namespace}
     return [
-        Role(name, role["holders"], scopes.get(role["scope"], role["scope"]), role["rules"], "agentsByProxy" in role)
+        RbacRole(
+            name, role["holders"], scopes.get(role["scope"], role["scope"]), role["rules"], "agentsByProxy" in role
+        )
         for name, role in written.items()
     ]
 
 
-async def missing_rights(client: KubeClient, namespace: str, *, agents_by_proxy: bool) -> list[str]:
+async def missing_permissions(client: KubeClient, namespace: str, *, agents_by_proxy: bool) -> list[str]:
     """Of a worker's."""
-    held = (role for role in roles(namespace) if "worker" in role.holders)
-    asked = [right for role in held if agents_by_proxy or not role.for_agents_by_proxy for right in role.rights()]
-    answers = await asyncio.gather(*(may(client, right) for right in asked))
+    held = (role for role in load_roles(namespace) if "worker" in role.holders)
+    asked = [right for role in held if agents_by_proxy or not role.for_agents_by_proxy for right in role.permissions()]
+    answers = await asyncio.gather(*(is_allowed(client, right) for right in asked))
     return [_in_words(right) for right, allowed in zip(asked, answers, strict=True) if not allowed]
 
 
-async def may(client: KubeClient, right: Json) -> bool:
+async def is_allowed(client: KubeClient, right: Json) -> bool:
     return bool((await client.create(_REVIEWS, {"spec": {"resourceAttributes": right}}))["status"]["allowed"])
 
 

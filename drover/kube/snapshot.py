@@ -6,24 +6,40 @@ from contextlib import suppress
 from typing import Any
 
 from drover.kube.client import ApiError, Json, KubeClient
-from drover.kube.kinds import DEPLOYMENTS, DRA_KINDS, GROUPS, JOBS, NODES, PODS, REPLICA_SETS, STATEFUL_SETS, Kind
-from drover.kube.watch import is_withheld
+from drover.kube.kinds import (
+    DEPLOYMENTS,
+    DRA_KINDS,
+    GROUPS,
+    JOBS,
+    NODES,
+    PODS,
+    REPLICA_SETS,
+    STATEFUL_SETS,
+    ResourceKind,
+)
+from drover.kube.watch import is_missing_or_forbidden
 from drover.model.cluster.dra import ResourceSlice
-from drover.model.cluster.objects import Node, Object
-from drover.model.cluster.snapshot import Fleet
+from drover.model.cluster.fleet import Fleet
+from drover.model.cluster.objects import KubeObject, Node
 from drover.model.common.errors import Code, DroverError, did_you_mean
 from drover.model.groups.status import Group
 
-_OWNERS: tuple[Kind[Any], ...] = (DEPLOYMENTS, REPLICA_SETS, STATEFUL_SETS, JOBS)
-SHOWN: tuple[Kind[Any], ...] = (NODES, PODS, GROUPS, *_OWNERS, *DRA_KINDS)  # all that `read_fleet` reads
+_OWNERS: tuple[ResourceKind[Any], ...] = (DEPLOYMENTS, REPLICA_SETS, STATEFUL_SETS, JOBS)
+SNAPSHOT_KINDS: tuple[ResourceKind[Any], ...] = (
+    NODES,
+    PODS,
+    GROUPS,
+    *_OWNERS,
+    *DRA_KINDS,
+)  # all that `read_fleet` reads
 
 
-def unknown_node(name: str, known: list[str]) -> DroverError:
+def unknown_node_error(name: str, known: list[str]) -> DroverError:
     way_out = did_you_mean(name, known) or "`drover nodes` lists them."
     return DroverError(Code.UNKNOWN_NODE, f"There is no node named {name}.", way_out)
 
 
-def unknown_group(name: str, known: list[str]) -> DroverError:
+def unknown_group_error(name: str, known: list[str]) -> DroverError:
     way_out = did_you_mean(name, known) or "`drover groups` lists them."
     return DroverError(Code.UNKNOWN_GROUP, f"There is no group named {name}.", way_out)
 
@@ -46,7 +62,7 @@ async def select_nodes(client: KubeClient, selector: str) -> list[Json]:
 async def read_node(client: KubeClient, name: str) -> Node:
     if found := await client.find(NODES.path(name=name)):
         return NODES.decode(found)
-    raise unknown_node(name, [item["metadata"]["name"] for item in await select_nodes(client, "")])
+    raise unknown_node_error(name, [item["metadata"]["name"] for item in await select_nodes(client, "")])
 
 
 async def read_fleet(client: KubeClient, node: str | None, selector: str, *, brief: bool = False) -> Fleet:
@@ -59,22 +75,22 @@ async def read_fleet(client: KubeClient, node: str | None, selector: str, *, bri
             [await read_node(client, node)] if node else list(map(NODES.decode, await select_nodes(client, selector)))
         )
 
-    async def every(kind: Kind[Any], **params: str) -> list[Object]:
+    async def every(kind: ResourceKind[Any], **params: str) -> list[KubeObject]:
         return [kind.decode(item) async for page in client.pages(kind.path(), **params) for item in page["items"] or ()]
 
-    async def pods() -> Sequence[Object]:
+    async def pods() -> Sequence[KubeObject]:
         if brief and not node:
-            from drover.kube.pod_summaries import read_occupants  # few commands need protobuf
+            from drover.kube.pod_summaries import read_pod_summaries  # few commands need protobuf
 
             with suppress(ApiError):  # its words would be in protobuf too, so the JSON's refusal is the one to show
-                return await read_occupants(client)
+                return await read_pod_summaries(client)
         return await every(PODS, fieldSelector=on_the_node)
 
-    async def if_readable(kind: Kind[Any]) -> list[Object]:
+    async def if_readable(kind: ResourceKind[Any]) -> list[KubeObject]:
         try:
             return await every(kind, fieldSelector=on_the_node if kind.type is ResourceSlice else "")
         except ApiError as error:
-            if not is_withheld(error):
+            if not is_missing_or_forbidden(error):
                 raise
             return []
 

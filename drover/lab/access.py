@@ -10,21 +10,21 @@ from uuid import uuid4
 from pydantic import BaseModel, Field
 
 from drover.kube.client import KubeClient
-from drover.lab.clouds.sky import Sky
-from drover.lab.cluster import FIELD_MANAGER
-from drover.lab.folder import Folder
+from drover.lab.clouds.fake_clouds import FakeClouds
+from drover.lab.folder import LabFolder
+from drover.lab.kube.cluster import FIELD_MANAGER
 from drover.lab.real.access import RealNodes
 from drover.model.common.errors import Code, DroverError
-from drover.model.settings.server import TOKEN_VARIABLE
+from drover.model.settings.server import ALERT_TOKEN_VARIABLE
 from drover.servers.ports import LOOPBACK
-from drover.servers.process import Child, clean_environment
+from drover.servers.process import ChildProcess, clean_environment
 
 WORKER_READY = '"worker ready"'
 SERVER_READY = '"server ready"'
 
 
 class Lab(BaseModel, arbitrary_types_allowed=True):
-    folder: Folder
+    folder: LabFolder
     temporal_address: str
     ui_url: str
     server_port: int  # kept free for `drover serve`
@@ -36,7 +36,7 @@ class Lab(BaseModel, arbitrary_types_allowed=True):
     temporal_cli: Path
     cloud_tls_ports: dict[str, int] = {}  # by cloud; its certificate is CLOUD.crt in the data folder
     real: RealNodes | None = None  # only in a lab with real nodes
-    sky: Annotated[Sky | None, Field(exclude=True)] = None  # only in the process that runs the lab
+    clouds: Annotated[FakeClouds | None, Field(exclude=True)] = None  # only in the process that runs the lab
 
     @property
     def server_url(self) -> str:
@@ -61,7 +61,7 @@ class Lab(BaseModel, arbitrary_types_allowed=True):
             "DROVER_CONFIG": str(self.folder.settings),
             "DROVER_URL": self.server_url,
             "DROVER_API_TOKEN": self.operator_token,
-            TOKEN_VARIABLE: self.alert_token,
+            ALERT_TOKEN_VARIABLE: self.alert_token,
             "PATH": os.pathsep.join(path),
         }
 
@@ -75,28 +75,30 @@ class Lab(BaseModel, arbitrary_types_allowed=True):
     def server_variables(self) -> dict[str, str]:
         return self.variables() | {"KUBECONFIG": str(self.folder.server_kubeconfig)}
 
-    def worker_log(self) -> Path:
+    def new_worker_log(self) -> Path:
         """A new one."""
         return self.folder.logs / f"worker-{uuid4().hex[:6]}.log"
 
-    async def start_worker(self, env: Mapping[str, str] = {}, *, wait: bool = True) -> Child:
+    async def start_worker(self, env: Mapping[str, str] = {}, *, wait: bool = True) -> ChildProcess:
         """A Drover worker, which ends with this process at the latest. End it sooner with `kill` or `stop`."""
         command = [sys.executable, "-m", "starters.worker"]
-        worker = await Child.start("The worker", command, self.worker_log(), {**self.worker_variables(), **env})
+        worker = await ChildProcess.start(
+            "The worker", command, self.new_worker_log(), {**self.worker_variables(), **env}
+        )
         try:
             if wait:
-                await until_serving(worker)
+                await until_worker_ready(worker)
         except BaseException:
             await worker.kill()
             raise
         return worker
 
-    async def start_server(self, env: Mapping[str, str] = {}) -> Child:
+    async def start_server(self, env: Mapping[str, str] = {}) -> ChildProcess:
         """`drover serve`, at `server_url`. It does not wait: the server logs `SERVER_READY`."""
         command = [sys.executable, "-m", "starters.serve", f"--listen={LOOPBACK}", f"--port={self.server_port}"]
         log = self.folder.logs / f"server-{uuid4().hex[:6]}.log"
-        return await Child.start("The server", command, log, {**self.server_variables(), **env})
+        return await ChildProcess.start("The server", command, log, {**self.server_variables(), **env})
 
 
-async def until_serving(worker: Child) -> None:
-    await worker.until_logged(WORKER_READY)
+async def until_worker_ready(worker: ChildProcess) -> None:
+    await worker.wait_until_logged(WORKER_READY)

@@ -14,7 +14,7 @@ from drover.model.common.errors import Code, DroverError
 
 
 @dataclass(frozen=True)
-class Folder:
+class LabFolder:
     root: Path
 
     @classmethod
@@ -75,7 +75,7 @@ class Folder:
         return self.logs / "supervisor.log"
 
     @contextmanager
-    def occupied(self) -> Iterator[None]:
+    def locked(self) -> Iterator[None]:
         """Empty, and ours alone meanwhile."""
         lock = FileLock(self.root / "lock", blocking=False)
         try:

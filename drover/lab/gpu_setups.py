@@ -4,7 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from drover.kube.client import Json
-from drover.lab import knobs, objects
+from drover.lab import lab_marks
+from drover.lab.kube import objects
 
 DEFAULT = "nvidia"
 MIG_PROFILE = "3g.40gb"
@@ -45,17 +46,17 @@ SETUPS = {
 
 def setup_name(labels: Mapping[str, str]) -> str:
     """A label that names no setup is ignored, as a knob with a bad value is."""
-    name = labels.get(knobs.DEVICES, DEFAULT)
+    name = labels.get(lab_marks.DEVICES, DEFAULT)
     return name if name in SETUPS else DEFAULT
 
 
-def setup_of(node: Json) -> GpuSetup:
+def gpu_setup_of(node: Json) -> GpuSetup:
     return SETUPS[setup_name(objects.labels(node))]
 
 
-def cards_of(node: Json) -> int:
+def card_count(node: Json) -> int:
     """Return how many physical GPUs the machine has."""
-    setup = setup_of(node)
+    setup = gpu_setup_of(node)
     if not setup.resource:
-        return int(knobs.number(node, knobs.CARDS) or 0)
+        return int(lab_marks.number(node, lab_marks.CARDS) or 0)
     return int(node["status"].get("capacity", {}).get(setup.resource, 0)) // setup.per_card

@@ -1,9 +1,9 @@
 """The node groups of an AstroPulse `K8sCluster`."""
 
-from drover.manifests.foreign import Draft
-from drover.manifests.unread import Rules, harmless
+from drover.manifests.foreign import ManifestDraft
+from drover.manifests.unread import FieldRules, ignore_field
 
-GROUPS = ("spec", "clusterSpec", "dataPlane", "nodeGroups")
+GROUPS_PATH = ("spec", "clusterSpec", "dataPlane", "nodeGroups")
 _COPIED = {
     "name": "metadata.name",
     "/spec.provider": "spec.provider",
@@ -23,20 +23,20 @@ _COPIED = {
 # The cluster is the account's, and exists already. These describe it, or how AstroPulse itself works.
 _OF_THE_CLUSTER = ("clusterName", "provisioner", "approvalWorkflow", "notification", "clusterSpec.controlPlane")
 _OF_A_GROUP = [*(path for path in _COPIED if not path.startswith("/")), "diskSizeGB"]
-RULES = Rules(
+RULES = FieldRules(
     dict.fromkeys(
         [
             "metadata",
             "status",
             *(f"spec.{path}" for path in ("provider", "region", *_OF_THE_CLUSTER)),
-            *(".".join([*GROUPS, path]) for path in _OF_A_GROUP),  # always read, but for a disk size of 0
+            *(".".join([*GROUPS_PATH, path]) for path in _OF_A_GROUP),  # always read, but for a disk size of 0
         ],
-        harmless,
+        ignore_field,
     )
 )
 
 
-def read_group(draft: Draft) -> None:
+def read_group(draft: ManifestDraft) -> None:
     for theirs, ours in _COPIED.items():
         draft.copy(theirs, ours)
     if draft.peek("diskSizeGB") != 0:  # its word for the default

@@ -4,11 +4,11 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
-from drover.manifests.foreign import Draft, as_boolean
+from drover.manifests.foreign import ManifestDraft, as_boolean
 from drover.model.common.enums import Capacity, Cloud
 from drover.model.groups.spec import NodeCount
 
-GROUPS = ("managedNodeGroups",)
+GROUPS_PATH = ("managedNodeGroups",)
 _COPIED = {
     "name": "metadata.name",
     "/metadata.region": "spec.region",
@@ -32,7 +32,7 @@ _IMAGE_FAMILIES = {"amazonlinux2023": "AL2023", "bottlerocket": "Bottlerocket"}
 _DEFAULT_SIZE = 2
 
 
-def read_group(draft: Draft) -> None:
+def read_group(draft: ManifestDraft) -> None:
     draft.put("spec.provider", Cloud.AWS)
     for theirs, ours in _COPIED.items():
         draft.copy(theirs, ours)
@@ -40,7 +40,7 @@ def read_group(draft: Draft) -> None:
     draft.copy("taints", "spec.taints", _taints)
     draft.copy("amiFamily", "spec.image", lambda family: _IMAGE_FAMILIES.get(str(family).lower()))
     if as_boolean(draft.peek("ssh.allow")) is False:  # eksctl then ignores the keys
-        draft.take("ssh")
+        draft.consume("ssh")
     _read_sizes(draft)
     _read_capacity(draft)
     _read_network(draft)
@@ -48,13 +48,13 @@ def read_group(draft: Draft) -> None:
     _assume_defaults(draft)
 
 
-def _read_sizes(draft: Draft) -> None:
+def _read_sizes(draft: ManifestDraft) -> None:
     least, most, desired = (draft.peek(name) for name in ("minSize", "maxSize", "desiredCapacity"))
     if desired is None:
-        draft.assume(("minNodes",), _DEFAULT_SIZE)
-        draft.assume(("maxNodes",), _DEFAULT_SIZE if least is None else _count(least) or 1)
+        draft.set_default(("minNodes",), _DEFAULT_SIZE)
+        draft.set_default(("maxNodes",), _DEFAULT_SIZE if least is None else _count(least) or 1)
         return
-    size = _count(draft.take("desiredCapacity"))
+    size = _count(draft.consume("desiredCapacity"))
     if size is None:
         draft.refuse("desiredCapacity", "It should be a number of nodes.")
     elif size < (_count(least) or 0) or size > (size if (limit := _count(most)) is None else limit):
@@ -76,7 +76,7 @@ def _count(value: Any) -> int | None:
     return count
 
 
-def _read_capacity(draft: Draft) -> None:
+def _read_capacity(draft: ManifestDraft) -> None:
     named_by = "ID" if draft.peek(f"{_RESERVATION}ID") else "ResourceGroupARN"
     draft.copy(f"{_RESERVATION}{named_by}", "spec.reservation")
     capacity = Capacity.RESERVED if draft.manifest["spec"].get("reservation") else Capacity.ON_DEMAND
@@ -91,7 +91,7 @@ def _read_capacity(draft: Draft) -> None:
         )
 
 
-def _read_network(draft: Draft) -> None:
+def _read_network(draft: ManifestDraft) -> None:
     draft.copy("subnets", "spec.aws.subnets", lambda subnets: _subnet_ids(subnets, draft))
     if (private := as_boolean(draft.peek("privateNetworking"))) is not None:
         draft.copy("privateNetworking", "spec.aws.subnetType", lambda _: "private" if private else "public")
@@ -102,7 +102,7 @@ def _read_network(draft: Draft) -> None:
         draft.put("spec.aws.metadataTokens", "required")
 
 
-def _subnet_ids(subnets: Any, draft: Draft) -> Any:
+def _subnet_ids(subnets: Any, draft: ManifestDraft) -> Any:
     """A group may also name a subnet by its key under `vpc.subnets`."""
     if not isinstance(subnets, list):
         return subnets
@@ -110,31 +110,31 @@ def _subnet_ids(subnets: Any, draft: Draft) -> Any:
     return [draft.source.peek(("vpc", "subnets", kind, str(name), "id")) or name for name in subnets]
 
 
-def _read_tags(draft: Draft) -> None:
+def _read_tags(draft: ManifestDraft) -> None:
     """The cluster's tags go on every group, and `Name` is the tag that the console shows as an instance's name."""
     tags = draft.manifest["spec"].get("tags", {})
     if not isinstance(tags, dict):
         return
-    inherited = draft.take("/metadata.tags") if isinstance(draft.peek("/metadata.tags"), dict) else {}
-    prefix, name = draft.take("instancePrefix"), draft.take("instanceName")
+    inherited = draft.consume("/metadata.tags") if isinstance(draft.peek("/metadata.tags"), dict) else {}
+    prefix, name = draft.consume("instancePrefix"), draft.consume("instanceName")
     if prefix or name:
         name = name or f"{draft.peek('/metadata.name')}-{draft.peek('name')}-Node"
         inherited = {"Name": f"{prefix}-{name}" if prefix else name, **inherited}
     draft.put("spec.tags", {**inherited, **tags})
 
 
-def _assume_defaults(draft: Draft) -> None:
-    draft.assume(("machineTypes",), ["m5.large"])
-    draft.assume(("image",), "AL2023")
-    draft.assume(("disk", "sizeGb"), 80)
-    draft.assume(("disk", "type"), "gp3")
+def _assume_defaults(draft: ManifestDraft) -> None:
+    draft.set_default(("machineTypes",), ["m5.large"])
+    draft.set_default(("image",), "AL2023")
+    draft.set_default(("disk", "sizeGb"), 80)
+    draft.set_default(("disk", "type"), "gp3")
     if draft.peek("volumeType") in ("io1", "io2"):
-        draft.assume(("aws", "diskIops"), 100)
-    draft.assume(("aws", "metadataTokens"), "required")
-    draft.assume(("aws", "metadataHopLimit"), 2)
+        draft.set_default(("aws", "diskIops"), 100)
+    draft.set_default(("aws", "metadataTokens"), "required")
+    draft.set_default(("aws", "metadataHopLimit"), 2)
     for label, name in (("cluster-name", draft.peek("/metadata.name")), ("nodegroup-name", draft.peek("name"))):
         if name:
-            draft.assume(("labels", f"alpha.eksctl.io/{label}"), name)
+            draft.set_default(("labels", f"alpha.eksctl.io/{label}"), name)
 
 
 def _taints(taints: Any) -> Any:

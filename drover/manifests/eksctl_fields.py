@@ -1,6 +1,6 @@
 """Every field of eksctl's `ClusterConfig` schema, with what becomes of it when `eksctl.read_group` has not read it."""
 
-from drover.manifests.unread import Rule, Rules, harmless, only, refused
+from drover.manifests.unread import FieldRule, FieldRules, accept_only, ignore_field, refuse_if_set
 
 # These describe the control plane, its network and its add-ons. The cluster is the account's, and exists already.
 _OF_THE_CLUSTER = """
@@ -27,75 +27,79 @@ _REPAIR_LIMITS = """
 """
 _ADOPT = "Leave it out; or create the group with eksctl, and apply a NodeGroup that names it in `adopt`."
 _OWN_MANIFEST = "Write the group as a NodeGroup, which takes `image` and `aws.userData`."
-_ROLE = refused("Drover creates no IAM role. Give a role these rights, and name it in `iam.instanceRoleARN`.")
+_ROLE = refuse_if_set("Drover creates no IAM role. Give a role these rights, and name it in `iam.instanceRoleARN`.")
 _BOOLEAN = "It should be true or false."
 
 
-def _unsupported(what: str) -> Rule:
-    return refused(f"Drover cannot give nodes {what}. {_ADOPT}")
+def _unsupported(what: str) -> FieldRule:
+    return refuse_if_set(f"Drover cannot give nodes {what}. {_ADOPT}")
 
 
 def _image_family(family: object) -> str:
     return f"Drover's nodes cannot run {str(family)[:40]}. They can run AmazonLinux2023 or Bottlerocket. {_ADOPT}"
 
 
-_OF_A_GROUP: dict[str, Rule] = {
-    **dict.fromkeys(_ALWAYS_READ.split(), refused("Its value is not one that eksctl takes here.")),
+_OF_A_GROUP: dict[str, FieldRule] = {
+    **dict.fromkeys(_ALWAYS_READ.split(), refuse_if_set("Its value is not one that eksctl takes here.")),
     "additionalVolumes": _unsupported("more volumes"),
-    "ami": refused(f"Drover does not write eksctl's start-up script for an AMI of your own. {_OWN_MANIFEST}"),
+    "ami": refuse_if_set(f"Drover does not write eksctl's start-up script for an AMI of your own. {_OWN_MANIFEST}"),
     "amiFamily": lambda family: _image_family(family) if family else "",
     "asgSuspendProcesses": lambda names: (
         "" if names in ([], ["AZRebalance"]) else f"Drover suspends AZRebalance, and no other process. {_ADOPT}"
     ),
-    "bottlerocket.enableAdminContainer": refused(f"It is a setting in Bottlerocket's user data. {_OWN_MANIFEST}"),
-    "bottlerocket.settings": refused(f"They are Bottlerocket's user data. {_OWN_MANIFEST}"),
-    "capacityReservation.capacityReservationPreference": only(
+    "bottlerocket.enableAdminContainer": refuse_if_set(f"It is a setting in Bottlerocket's user data. {_OWN_MANIFEST}"),
+    "bottlerocket.settings": refuse_if_set(f"They are Bottlerocket's user data. {_OWN_MANIFEST}"),
+    "capacityReservation.capacityReservationPreference": accept_only(
         "open", f"Drover cannot keep nodes out of open reservations. {_ADOPT}"
     ),
-    "capacityReservation.capacityReservationTarget.capacityReservationResourceGroupARN": refused(
+    "capacityReservation.capacityReservationTarget.capacityReservationResourceGroupARN": refuse_if_set(
         "A group takes a reservation's id or a resource group's ARN, and not both."
     ),
-    "disableIMDSv1": refused(_BOOLEAN),
-    "disablePodIMDS": refused(_BOOLEAN),
-    "ebsOptimized": refused("Drover leaves this to EC2, which has it on for current instance types. Leave it out."),
+    "disableIMDSv1": refuse_if_set(_BOOLEAN),
+    "disablePodIMDS": refuse_if_set(_BOOLEAN),
+    "ebsOptimized": refuse_if_set(
+        "Drover leaves this to EC2, which has it on for current instance types. Leave it out."
+    ),
     "efaEnabled": _unsupported("EFA interfaces"),
     "enableDetailedMonitoring": _unsupported("detailed monitoring"),
     "iam.attachPolicy": _ROLE,
     "iam.attachPolicyARNs": _ROLE,
-    "iam.instanceProfileARN": refused("A managed node group takes a role: name it in `iam.instanceRoleARN`."),
+    "iam.instanceProfileARN": refuse_if_set("A managed node group takes a role: name it in `iam.instanceRoleARN`."),
     "iam.instanceRoleName": _ROLE,
     "iam.instanceRolePermissionsBoundary": _ROLE,
     **{f"iam.withAddonPolicies.{name}": _ROLE for name in _ADDON_POLICIES.split()},
-    "instanceMarketOptions.marketType": refused("It can only be capacity-block, which cannot be combined with `spot`."),
-    "instanceSelector": refused("Drover does not choose machines by these. Name them in `instanceTypes`."),
+    "instanceMarketOptions.marketType": refuse_if_set(
+        "It can only be capacity-block, which cannot be combined with `spot`."
+    ),
+    "instanceSelector": refuse_if_set("Drover does not choose machines by these. Name them in `instanceTypes`."),
     "instanceType": lambda name: "" if name in ("", "mixed") else "The group also has `instanceTypes`. Keep one.",
     "launchTemplate": _unsupported("a launch template of your own"),
-    "maxPodsPerNode": refused(f"It is a kubelet setting in the nodes' user data. {_OWN_MANIFEST}"),
+    "maxPodsPerNode": refuse_if_set(f"It is a kubelet setting in the nodes' user data. {_OWN_MANIFEST}"),
     **{f"nodeRepairConfig.{name}": _unsupported("their own limits for repairs") for name in _REPAIR_LIMITS.split()},
     "outpostARN": _unsupported("a place on an Outpost"),
-    "overrideBootstrapCommand": refused(f"It belongs in the nodes' user data. {_OWN_MANIFEST}"),
+    "overrideBootstrapCommand": refuse_if_set(f"It belongs in the nodes' user data. {_OWN_MANIFEST}"),
     "placement": _unsupported("a placement group"),
-    "preBootstrapCommands": refused(f"They belong in the nodes' user data. {_OWN_MANIFEST}"),
-    "propagateASGTags": harmless,  # hints for a cluster-autoscaler, on the Auto Scaling group
+    "preBootstrapCommands": refuse_if_set(f"They belong in the nodes' user data. {_OWN_MANIFEST}"),
+    "propagateASGTags": ignore_field,  # hints for a cluster-autoscaler, on the Auto Scaling group
     "securityGroups.attachIDs": _unsupported("more security groups"),
-    "securityGroups.withLocal": refused("eksctl does not take it for a managed node group. Leave it out."),
-    "securityGroups.withShared": refused("eksctl does not take it for a managed node group. Leave it out."),
+    "securityGroups.withLocal": refuse_if_set("eksctl does not take it for a managed node group. Leave it out."),
+    "securityGroups.withShared": refuse_if_set("eksctl does not take it for a managed node group. Leave it out."),
     **{
         f"ssh.{name}": _unsupported("SSH access")
         for name in ("allow", "publicKey", "publicKeyName", "publicKeyPath", "sourceSecurityGroupIds")
     },
-    "ssh.enableSsm": harmless,  # deprecated: the nodes' role decides
-    "updateConfig": harmless,  # for EKS's rolling update, which Drover never starts
+    "ssh.enableSsm": ignore_field,  # deprecated: the nodes' role decides
+    "updateConfig": ignore_field,  # for EKS's rolling update, which Drover never starts
     "volumeName": _unsupported("another device for their disk"),
 }
 
-RULES = Rules(
+RULES = FieldRules(
     {
-        **dict.fromkeys(_OF_THE_CLUSTER.split(), harmless),
-        "metadata.region": harmless,
-        "metadata.tags": refused("It should hold `key: value` lines."),
-        "nodeGroups": refused("Drover makes only managed node groups. Move these to `managedNodeGroups`."),
-        "outpost": refused("Drover makes managed node groups, which a cluster on an Outpost cannot have."),
+        **dict.fromkeys(_OF_THE_CLUSTER.split(), ignore_field),
+        "metadata.region": ignore_field,
+        "metadata.tags": refuse_if_set("It should hold `key: value` lines."),
+        "nodeGroups": refuse_if_set("Drover makes only managed node groups. Move these to `managedNodeGroups`."),
+        "outpost": refuse_if_set("Drover makes managed node groups, which a cluster on an Outpost cannot have."),
         **{f"managedNodeGroups.{path}": rule for path, rule in _OF_A_GROUP.items()},
     }
 )

@@ -6,54 +6,54 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
-from drover.model.common.validation import letters
+from drover.model.common.validation import normalise_name
 
-Place = tuple[int | str, ...]
+FieldPath = tuple[int | str, ...]
 _BOOLEAN = TypeAdapter(bool)
 
 
-class Source:
+class SourceDocument:
     """One document, which notes what is read from it."""
 
     def __init__(self, value: Any) -> None:
         self._value = value
-        self._read: set[Place] = set()
-        self._entered: set[Place] = set()  # what holds something that was read
+        self._read: set[FieldPath] = set()
+        self._entered: set[FieldPath] = set()  # what holds something that was read
         self._by_letters: dict[int, dict[str, Any]] = {}  # by a mapping's id
 
-    def peek(self, place: Place) -> Any:
+    def peek(self, place: FieldPath) -> Any:
         value = self._value
         for part in place:
             if isinstance(value, dict):
                 if id(value) not in self._by_letters:
-                    self._by_letters[id(value)] = {letters(key): item for key, item in reversed(value.items())}
-                value = self._by_letters[id(value)].get(letters(part))
+                    self._by_letters[id(value)] = {normalise_name(key): item for key, item in reversed(value.items())}
+                value = self._by_letters[id(value)].get(normalise_name(part))
             else:
                 value = value[part] if isinstance(value, list) and isinstance(part, int) else None
         return value
 
-    def take(self, place: Place) -> Any:
+    def consume(self, place: FieldPath) -> Any:
         self._read.add(plain := _plain(place))
         self._entered.update(plain[:length] for length in range(len(plain)))
         return self.peek(place)
 
-    def items(self, place: Place) -> list[Place]:
+    def item_paths(self, place: FieldPath) -> list[FieldPath]:
         found = self.peek(place)
         return [(*place, index) for index in range(len(found))] if isinstance(found, list) else []
 
-    def unread(self) -> Iterator[tuple[Place, Any]]:
+    def unread_fields(self) -> Iterator[tuple[FieldPath, Any]]:
         """Each part of the document of which nothing was read, with its value."""
         return self._unread(self._value, ())
 
-    def spelt_twice(self, place: Place) -> Iterator[Place]:
+    def duplicate_keys(self, place: FieldPath) -> Iterator[FieldPath]:
         """The keys of a mapping that differ from an earlier one only in spelling, and so were never read."""
         mapping, seen = self.peek(place), set[str]()
         for key in mapping if isinstance(mapping, dict) else ():
-            if letters(key) in seen:
+            if normalise_name(key) in seen:
                 yield (*place, str(key))
-            seen.add(letters(key))
+            seen.add(normalise_name(key))
 
-    def _unread(self, value: Any, place: Place) -> Iterator[tuple[Place, Any]]:
+    def _unread(self, value: Any, place: FieldPath) -> Iterator[tuple[FieldPath, Any]]:
         here = _plain(place)
         if here in self._read or value is None:
             return
@@ -65,27 +65,27 @@ class Source:
 
 
 @dataclass
-class Draft:
+class ManifestDraft:
     """Our manifest, as it is being put together from the group at `place`."""
 
-    source: Source
-    place: Place
+    source: SourceDocument
+    place: FieldPath
     manifest: dict[str, Any] = field(default_factory=lambda: {"kind": "NodeGroup", "metadata": {}, "spec": {}})
-    origins: dict[Place, Place] = field(default_factory=dict)
+    origins: dict[FieldPath, FieldPath] = field(default_factory=dict)
     assumed: list[list[str]] = field(default_factory=list)  # the fields of `spec` that hold the other tool's defaults
     initial_nodes: int | None = None  # the size of the new group, if that is not its minimum
-    refusals: list[tuple[Place, str]] = field(default_factory=list)
+    refusals: list[tuple[FieldPath, str]] = field(default_factory=list)
 
     def peek(self, theirs: str) -> Any:
         return self.source.peek(self._theirs(theirs))
 
-    def take(self, theirs: str) -> Any:
-        return self.source.take(self._theirs(theirs))
+    def consume(self, theirs: str) -> Any:
+        return self.source.consume(self._theirs(theirs))
 
     def refuse(self, theirs: str, why: str) -> None:
         self.refusals.append((self._theirs(theirs), why))
 
-    def assume(self, path: tuple[str, ...], default: Any) -> None:
+    def set_default(self, path: tuple[str, ...], default: Any) -> None:
         """Gives a field of `spec` the other tool's default, unless the file has set it."""
         inside = self.manifest["spec"]
         for parent in path[:-1]:  # each is copied, because YAML's aliases let groups share one mapping
@@ -101,7 +101,7 @@ class Draft:
         """Dotted paths. Theirs is within the group, or from the document's top if it begins with a slash."""
         place = self._theirs(theirs)
         if (value := self.source.peek(place)) is not None and (value := convert(value)) is not None:
-            self.source.take(place)
+            self.source.consume(place)
             self.put(ours, value)
             self.origins[_plain(tuple(ours.split(".")))] = place
 
@@ -112,13 +112,13 @@ class Draft:
             inside = inside.setdefault(parent, {})
         inside[last] = value
 
-    def origin(self, ours: Place) -> Place:
+    def source_path(self, ours: FieldPath) -> FieldPath:
         for length in range(len(ours), 0, -1):
             if found := self.origins.get(_plain(ours[:length])):
                 return (*found, *ours[length:])
         return self.place
 
-    def _theirs(self, path: str) -> Place:
+    def _theirs(self, path: str) -> FieldPath:
         return tuple(path[1:].split(".")) if path.startswith("/") else (*self.place, *path.split("."))
 
 
@@ -130,9 +130,9 @@ def as_boolean(value: Any) -> bool | None:
         return None
 
 
-def spelt(place: Place) -> str:
+def format_path(place: FieldPath) -> str:
     return "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in place).removeprefix(".")
 
 
-def _plain(place: Place) -> Place:
-    return tuple(part if isinstance(part, int) else letters(part) for part in place)
+def _plain(place: FieldPath) -> FieldPath:
+    return tuple(part if isinstance(part, int) else normalise_name(part) for part in place)

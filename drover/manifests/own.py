@@ -4,22 +4,24 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, ConfigDict, Field
 
-from drover.model.common.config_base import ManifestPart
-from drover.model.common.requests import folded
+from drover.model.common.config_base import ManifestModel
+from drover.model.common.requests import strip_and_lower
 from drover.model.groups.requests import GroupName
 from drover.model.groups.spec import GroupSpec
 
 
-class Metadata(ManifestPart):
+class Metadata(ManifestModel):
     model_config = ConfigDict(extra="ignore")  # what `kubectl get -o yaml` adds
 
     name: GroupName
 
 
-class NodeGroup(ManifestPart):
+class NodeGroup(ManifestModel):
     """A named set of nodes of one GPU type."""
 
-    api_version: Annotated[Literal["gpu-drover.io/v1alpha1"], BeforeValidator(folded)] = "gpu-drover.io/v1alpha1"
+    api_version: Annotated[Literal["gpu-drover.io/v1alpha1"], BeforeValidator(strip_and_lower)] = (
+        "gpu-drover.io/v1alpha1"
+    )
     kind: Literal["NodeGroup"]
     metadata: Metadata
     spec: GroupSpec = Field(default_factory=GroupSpec)

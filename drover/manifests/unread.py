@@ -6,38 +6,38 @@ Each format has a rule for every field that it knows. A field with no rule is re
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from drover.manifests.foreign import Place, as_boolean
+from drover.manifests.foreign import FieldPath, as_boolean
 from drover.model.common.errors import did_you_mean
-from drover.model.common.validation import letters
+from drover.model.common.validation import normalise_name
 
-Rule = Callable[[Any], str]  # from a field's value, why it is refused; an empty string if it can be ignored
+FieldRule = Callable[[Any], str]  # from a field's value, why it is refused; an empty string if it can be ignored
 
 
-def harmless(_: Any) -> str:
+def ignore_field(_: Any) -> str:
     """The rule for a field that has no effect on a group's nodes, whatever its value."""
     return ""
 
 
-def refused(why: str) -> Rule:
+def refuse_if_set(why: str) -> FieldRule:
     """The rule for a field that Drover cannot honour. An empty, zero or false value asks for nothing."""
     return lambda value: "" if not value or as_boolean(value) is False or value == "0" else why
 
 
-def only(accepted: object, why: str) -> Rule:
+def accept_only(accepted: object, why: str) -> FieldRule:
     """The rule for a field that has one value which describes what Drover does anyway."""
     return lambda value: "" if accepted in (value, as_boolean(value)) else why
 
 
-class Rules:
+class FieldRules:
     """A format's rules, by dotted path from the top of its document. Paths leave out the indexes of lists."""
 
-    def __init__(self, rules: Mapping[str, Rule]) -> None:
+    def __init__(self, rules: Mapping[str, FieldRule]) -> None:
         self._paths = [path.split(".") for path in rules]
-        self._rules = {tuple(map(letters, path.split("."))): rule for path, rule in rules.items()}
+        self._rules = {tuple(map(normalise_name, path.split("."))): rule for path, rule in rules.items()}
 
-    def judge(self, place: Place, value: Any) -> Iterator[tuple[Place, str]]:
+    def check(self, place: FieldPath, value: Any) -> Iterator[tuple[FieldPath, str]]:
         """Yields each field at or under `place`, with why it is refused, or an empty string if it can be ignored."""
-        path = tuple(letters(part) for part in place if isinstance(part, str))
+        path = tuple(normalise_name(part) for part in place if isinstance(part, str))
         if value is None:
             return
         if rule := self._rules.get(path):
@@ -47,10 +47,10 @@ class Rules:
             yield place, f"Drover does not know this field, so it cannot tell whether it changes the nodes. {hint}"
         elif isinstance(value, dict):
             for key, item in value.items():
-                yield from self.judge((*place, str(key)), item)
+                yield from self.check((*place, str(key)), item)
         else:
             yield place, "It should hold `key: value` lines."
 
     def _names_under(self, path: tuple[str, ...]) -> list[str]:
         longer = (known for known in self._paths if len(known) > len(path))
-        return sorted({known[len(path)] for known in longer if tuple(map(letters, known[: len(path)])) == path})
+        return sorted({known[len(path)] for known in longer if tuple(map(normalise_name, known[: len(path)])) == path})

@@ -9,21 +9,24 @@ from typing import Any
 
 from prometheus_client import Counter, Histogram
 
-from drover.metrics.exposition import WORKER
-from drover.model.clouds.pools import CloudError, Outcome
+from drover.metrics.exposition import WORKER_REGISTRY
+from drover.model.clouds.pools import CloudError, CloudErrorKind
 
 _OK, _CRASHED = "ok", "crashed"
 _NO_CALLS = ("places",)  # it reads only its arguments
 
 _CALLS = Counter(
-    "drover_cloud_calls", "Calls to a cloud, by outcome.", ["account", "provider", "call", "outcome"], registry=WORKER
+    "drover_cloud_calls",
+    "Calls to a cloud, by outcome.",
+    ["account", "provider", "call", "outcome"],
+    registry=WORKER_REGISTRY,
 )
 _DURATION = Histogram(
     "drover_cloud_call_duration_seconds",
     "How long a call took, with its pages and its retries.",
     ["account", "provider", "call"],
     buckets=(0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60),
-    registry=WORKER,
+    registry=WORKER_REGISTRY,
 )
 _thread = threading.local()
 
@@ -51,7 +54,7 @@ def _measured(call: Callable[..., Any], *labels: str) -> Callable[..., Any]:
             return answer
         finally:
             _thread.in_a_call = False
-            for each in (_OK, _CRASHED, *Outcome):  # so that the first failure is a rise from zero
+            for each in (_OK, _CRASHED, *CloudErrorKind):  # so that the first failure is a rise from zero
                 _CALLS.labels(*labels, each).inc(each == outcome)
             _DURATION.labels(*labels).observe(time.monotonic() - began)
 

@@ -5,15 +5,15 @@ from collections.abc import Iterator
 from prometheus_client import Metric
 
 from drover.metrics.exposition import OTHER, gauge
-from drover.model.cluster.snapshot import Fleet
+from drover.model.cluster.fleet import Fleet
 from drover.model.views.costs import Bill
-from drover.plan.views.costs import work_out_costs
+from drover.plan.views.costs import calculate_costs
 
-MOST_NAMED = 100
+MAX_NAMED_SERIES = 100
 
 
 def cost_gauges(fleet: Fleet) -> Iterator[Metric]:
-    costs = work_out_costs(fleet)
+    costs = calculate_costs(fleet)
     bills = {group.name: costs.groups[group.name] for group in fleet.groups if not group.deleted}
     yield gauge(
         "group_cost_dollars_per_hour",
@@ -46,5 +46,5 @@ def _by_user(bill: Bill) -> Iterator[Metric]:
 def _dearest(costs: list[tuple[tuple[str, ...], float]]) -> dict[tuple[str, ...], float]:
     """`costs` is in that order already. The rest are one series, so that the sum stays true."""
     costs = [each for each in costs if each[1]]
-    named, rest = dict(costs[:MOST_NAMED]), costs[MOST_NAMED:]
+    named, rest = dict(costs[:MAX_NAMED_SERIES]), costs[MAX_NAMED_SERIES:]
     return named | ({(OTHER,) * len(rest[0][0]): round(sum(cost for _, cost in rest), 6)} if rest else {})

@@ -24,8 +24,8 @@ def _registry(process: str) -> CollectorRegistry:
     return registry
 
 
-WORKER = _registry("worker")
-SERVER = _registry("server")
+WORKER_REGISTRY = _registry("worker")
+SERVER_REGISTRY = _registry("server")
 
 
 def gauge(name: str, words: str, labels: str, values: Mapping[str, float] | Mapping[tuple[str, ...], float]) -> Metric:
@@ -36,7 +36,7 @@ def gauge(name: str, words: str, labels: str, values: Mapping[str, float] | Mapp
     return family
 
 
-def single(name: str, words: str, value: float) -> Metric:
+def unlabelled_gauge(name: str, words: str, value: float) -> Metric:
     return GaugeMetricFamily(f"drover_{name}", words, float(value))
 
 
@@ -48,5 +48,5 @@ class _Families:
         return self.families
 
 
-def as_text(families: Iterable[Metric]) -> bytes:
+def render_metrics(families: Iterable[Metric]) -> bytes:
     return generate_latest(_Families(families))

@@ -8,24 +8,26 @@ from itertools import product
 from prometheus_client import Metric
 
 from drover.metrics.costs import cost_gauges
-from drover.metrics.exposition import NO_GROUP, gauge, single
+from drover.metrics.exposition import NO_GROUP, gauge, unlabelled_gauge
 from drover.model.budgets.rules import BudgetRules
-from drover.model.budgets.slots import Slots
+from drover.model.budgets.slots import NodeBudgetState
+from drover.model.cluster.fleet import Fleet
 from drover.model.cluster.objects import Node
-from drover.model.cluster.snapshot import Fleet
 from drover.model.common.enums import Stage
 from drover.model.health.results import State
 from drover.model.nodes.record import HoldKind
-from drover.plan.budgets.slots import out_of_service
+from drover.plan.budgets.slots import out_of_service_nodes
 from drover.plan.scheduling.gpu_usage import gpus_held, gpus_offered
 from drover.plan.views.costs import nodes_with_groups
-from drover.plan.views.nodes import health_of
+from drover.plan.views.nodes import overall_health
 
 _UNCHECKED = "unchecked"
 _HEALTHS = (State.HEALTHY, State.DEGRADED, State.UNKNOWN, State.FAILED, _UNCHECKED)
 
 
-def fleet_gauges(fleet: Fleet, defaults: BudgetRules, budgets: Mapping[str, Slots], now: datetime) -> list[Metric]:
+def fleet_gauges(
+    fleet: Fleet, defaults: BudgetRules, budgets: Mapping[str, NodeBudgetState], now: datetime
+) -> list[Metric]:
     by_group = _ByGroup(fleet)
     return [
         *by_group.of_nodes(),
@@ -69,8 +71,8 @@ class _ByGroup:
     def of_gpus(self) -> Iterator[Metric]:
         fleet = self._fleet
         yield self._total("gpus", "GPUs that the nodes offer.", gpus_offered)
-        yield self._total("gpus_used", "GPUs that pods hold.", lambda node: gpus_held(fleet.occupants(node.name)))
-        yield single("gpus_pending", "GPUs that unscheduled pods ask for.", gpus_held(fleet.pending_pods))
+        yield self._total("gpus_used", "GPUs that pods hold.", lambda node: gpus_held(fleet.active_pods_on(node.name)))
+        yield unlabelled_gauge("gpus_pending", "GPUs that unscheduled pods ask for.", gpus_held(fleet.pending_pods))
 
     def of_groups(self) -> Iterator[Metric]:
         groups = self._groups.items()
@@ -84,16 +86,18 @@ class _ByGroup:
         yield gauge("group_max_nodes", "A group's upper bound, if it has one.", "group", most)
 
     def of_budgets(self, defaults: BudgetRules, now: datetime) -> Iterator[Metric]:
-        rules = {NO_GROUP: defaults} | {name: it.spec.budget.over(defaults) for name, it in self._groups.items()}
+        rules = {NO_GROUP: defaults} | {
+            name: it.spec.budget.with_defaults(defaults) for name, it in self._groups.items()
+        }
 
         def each(name: str, words: str, read: Callable[[BudgetRules, list[Node]], float]) -> Metric:
             return gauge(name, words, "group", {group: read(rules[group], it) for group, it in self._members.items()})
 
-        yield each("budget_slots", "Nodes that may be disrupted at once.", lambda it, nodes: it.slots(len(nodes)))
+        yield each("budget_slots", "Nodes that may be disrupted at once.", lambda it, nodes: it.slot_limit(len(nodes)))
         yield each(
             "budget_out_of_service",
             "Nodes that are cordoned, held or not Ready.",
-            lambda _, nodes: len(out_of_service(nodes)),
+            lambda _, nodes: len(out_of_service_nodes(nodes)),
         )
         yield each(
             "budget_out_of_service_limit",
@@ -104,11 +108,11 @@ class _ByGroup:
             "budget_window_open", "1 while work that is not urgent may begin.", lambda it, _: it.opens_at(now) <= now
         )
 
-    def of_slots(self, budgets: Mapping[str, Slots]) -> Iterator[Metric]:
+    def of_slots(self, budgets: Mapping[str, NodeBudgetState]) -> Iterator[Metric]:
         """A ConfigMap may outlive its group, whose breaker then guards nothing."""
-        slots = {group: budgets.get("" if group == NO_GROUP else group) or Slots() for group in self._members}
+        slots = {group: budgets.get("" if group == NO_GROUP else group) or NodeBudgetState() for group in self._members}
 
-        def each(name: str, words: str, read: Callable[[Slots], float]) -> Metric:
+        def each(name: str, words: str, read: Callable[[NodeBudgetState], float]) -> Metric:
             return gauge(name, words, "group", {group: read(it) for group, it in slots.items()})
 
         yield each("budget_slots_used", "Operations that have a slot.", lambda it: len(it.holders))
@@ -120,7 +124,7 @@ class _ByGroup:
 
 
 def _health(node: Node) -> str:
-    state = health_of(node)
+    state = overall_health(node)
     return _UNCHECKED if state in (None, State.SKIPPED) else str(state)
 
 

@@ -5,69 +5,73 @@ from enum import StrEnum
 
 from prometheus_client import Counter, Histogram
 
-from drover.metrics.exposition import WORKER
-from drover.model.common.errors import Code, Exit
-from drover.model.repair.state import Fate, SetAside
+from drover.metrics.exposition import WORKER_REGISTRY
+from drover.model.common.errors import Code, ExitCode
+from drover.model.repair.state import AlertOutcome, SkipReason
 
 
-class Ending(StrEnum):
+class OutcomeLabel(StrEnum):
     DONE = "done"
     FAILED = "failed"
     REFUSED = "refused"
     CANCELLED = "cancelled"
 
     @classmethod
-    def of(cls, code: Code | None) -> "Ending":
+    def of(cls, code: Code | None) -> "OutcomeLabel":
         if code is None:
             return cls.DONE
         if code in (Code.CANCELLED, Code.SUPERSEDED):
             return cls.CANCELLED
-        return cls.FAILED if code.exit is Exit.FAILED else cls.REFUSED
+        return cls.FAILED if code.exit is ExitCode.FAILED else cls.REFUSED
 
 
 _UP_TO_A_WEEK = (1, 5, 15, 30, 60, 120, 300, 900, 1800, 3600, 4 * 3600, 86400, 7 * 86400)
-_FATES = (*Fate, *SetAside)
+_FATES = (*AlertOutcome, *SkipReason)
 
-_ENDED = Counter("drover_operations", "Operations that have ended.", ["type", "outcome"], registry=WORKER)
-_ERRORS = Counter("drover_operation_errors", "Those that were not done, by code.", ["type", "code"], registry=WORKER)
+_ENDED = Counter("drover_operations", "Operations that have ended.", ["type", "outcome"], registry=WORKER_REGISTRY)
+_ERRORS = Counter(
+    "drover_operation_errors", "Those that were not done, by code.", ["type", "code"], registry=WORKER_REGISTRY
+)
 _DURATION = Histogram(
     "drover_operation_duration_seconds",
     "From an operation's start to its end, waits included.",
     ["type", "outcome"],
     buckets=_UP_TO_A_WEEK,
-    registry=WORKER,
+    registry=WORKER_REGISTRY,
 )
-_CRASHES = Counter("drover_workflow_crashes", "Unexpected exceptions in a workflow, which then waits.", registry=WORKER)
-_MESSAGES = Counter("drover_notifications", "Messages to the webhooks.", ["outcome"], registry=WORKER)
-_ROUTED = Counter("drover_alerts_routed", "Alerts, by what became of them.", ["fate"], registry=WORKER)
+_CRASHES = Counter(
+    "drover_workflow_crashes", "Unexpected exceptions in a workflow, which then waits.", registry=WORKER_REGISTRY
+)
+_MESSAGES = Counter("drover_notifications", "Messages to the webhooks.", ["outcome"], registry=WORKER_REGISTRY)
+_ROUTED = Counter("drover_alerts_routed", "Alerts, by what became of them.", ["fate"], registry=WORKER_REGISTRY)
 
 
-def begin_at_zero(types: Iterable[str]) -> None:
+def init_operation_metrics(types: Iterable[str]) -> None:
     for type in types:
-        _DURATION.labels(type, Ending.DONE)
-        for ending in Ending:
+        _DURATION.labels(type, OutcomeLabel.DONE)
+        for ending in OutcomeLabel:
             _ENDED.labels(type, ending)
-    for ending in (Ending.DONE, Ending.FAILED):
+    for ending in (OutcomeLabel.DONE, OutcomeLabel.FAILED):
         _MESSAGES.labels(ending)
     for fate in _FATES:
         _ROUTED.labels(fate)
 
 
 def count_operation(type: str, code: Code | None, seconds: float) -> None:
-    _ENDED.labels(type, Ending.of(code)).inc()
-    _DURATION.labels(type, Ending.of(code)).observe(max(seconds, 0))
+    _ENDED.labels(type, OutcomeLabel.of(code)).inc()
+    _DURATION.labels(type, OutcomeLabel.of(code)).observe(max(seconds, 0))
     if code:
         _ERRORS.labels(type, code).inc()
 
 
 def count_notification(code: Code | None) -> None:
-    _MESSAGES.labels(Ending.of(code)).inc()
+    _MESSAGES.labels(OutcomeLabel.of(code)).inc()
 
 
 def count_crash() -> None:
     _CRASHES.inc()
 
 
-def count_routed(fates: Mapping[str, int]) -> None:
+def count_routed_alerts(fates: Mapping[str, int]) -> None:
     for fate, number in fates.items():
         _ROUTED.labels(fate).inc(number)

@@ -33,7 +33,7 @@ def reserved_port(wanted: int | None = None) -> Iterator[int]:
         yield port
 
 
-async def answers(url: str) -> bool:
+async def responds_ok(url: str) -> bool:
     """Whether a server of ours says 200. Its certificate may not exist yet, and we send nothing secret."""
     try:
         async with aiohttp.ClientSession(timeout=_PROBE_TIMEOUT) as session, session.get(url, ssl=False) as response:

@@ -52,7 +52,7 @@ class Process(Protocol):
     def kill(self) -> None: ...
 
 
-class Child:
+class ChildProcess:
     def __init__(
         self, name: str, process: Process, log: Path, command: Sequence[str | Path] = (), env: Mapping[str, str] = {}
     ) -> None:
@@ -88,21 +88,21 @@ class Child:
     async def wait(self) -> int:
         return await self._process.wait()
 
-    async def until_ready(self, probe: Callable[[], Awaitable[bool]], timeout: float = START_SECONDS) -> None:
+    async def wait_until_ready(self, probe: Callable[[], Awaitable[bool]], timeout: float = START_SECONDS) -> None:
         try:
             async with asyncio.timeout(timeout):
                 while not await probe():
                     if not self.running:
-                        raise self.died()
+                        raise self.exit_error()
                     await asyncio.sleep(_POLL_SECONDS)
         except TimeoutError:
             raise self._failure(f"was not ready after {timeout:g} s") from None
 
-    async def until_logged(self, text: str) -> None:
+    async def wait_until_logged(self, text: str) -> None:
         async def logged() -> bool:
             return text.encode() in self.log.read_bytes()
 
-        await self.until_ready(logged)
+        await self.wait_until_ready(logged)
 
     async def kill(self) -> None:
         await self.stop(grace=0)
@@ -119,7 +119,7 @@ class Child:
                 self._process.kill()
             await self.wait()
 
-    def died(self) -> DroverError:
+    def exit_error(self) -> DroverError:
         status = self._process.returncode or 0
         return self._failure(f"was ended by signal {-status}" if status < 0 else f"exited with status {status}")
 
@@ -130,10 +130,10 @@ class Child:
 
 
 @asynccontextmanager
-async def running(
+async def running_process(
     name: str, command: Sequence[str | Path], log: Path, env: Mapping[str, str] = {}, grace: float = 0
-) -> AsyncIterator[Child]:
-    child = await Child.start(name, command, log, env)
+) -> AsyncIterator[ChildProcess]:
+    child = await ChildProcess.start(name, command, log, env)
     try:
         yield child
     finally:

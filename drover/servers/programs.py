@@ -14,15 +14,15 @@ from platformdirs import user_cache_path
 
 from drover.model.common.errors import Code, DroverError
 
-OWN_FOLDER_VARIABLE = "DROVER_SERVERS_DIR"
+SERVERS_DIR_VARIABLE = "DROVER_SERVERS_DIR"
 # By default Go collects whenever its heap has doubled, which with heaps as small as these is much of the time.
-LESS_COLLECTING = {"GOGC": "300"}
+GO_GC_ENV = {"GOGC": "300"}
 _CHANNEL = "conda-forge"
 _COMPLETE = ".complete"
 
 
 @dataclass(frozen=True)
-class Bundle:
+class ProgramBundle:
     """Programs that are fetched together."""
 
     name: str
@@ -36,22 +36,22 @@ class Bundle:
         return user_cache_path("gpu-drover") / "servers" / f"{self.name}-{digest}"
 
 
-TEMPORAL = Bundle("temporal", ("temporalio-cli 1.7.*",), ("temporal",))
-KUBERNETES = Bundle(
+TEMPORAL = ProgramBundle("temporal", ("temporalio-cli 1.7.*",), ("temporal",))
+KUBERNETES = ProgramBundle(
     "kubernetes",
     ("kubernetes-server 1.34.*", "kubernetes-client 1.34.*", "etcd 3.4.*"),
     ("etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubectl"),
 )
-NODE = Bundle("node", ("kubernetes-node 1.34.*", "coredns >=1.8.4"), ("kubelet", "kube-proxy", "coredns"))
+NODE = ProgramBundle("node", ("kubernetes-node 1.34.*", "coredns >=1.8.4"), ("kubelet", "kube-proxy", "coredns"))
 
 
-def needs_download(bundle: Bundle) -> bool:
-    return not os.environ.get(OWN_FOLDER_VARIABLE) and _missing_from_cache(bundle)
+def needs_download(bundle: ProgramBundle) -> bool:
+    return not os.environ.get(SERVERS_DIR_VARIABLE) and _missing_from_cache(bundle)
 
 
-async def find_programs(bundle: Bundle) -> Path:
+async def find_programs(bundle: ProgramBundle) -> Path:
     """The folder that holds all of the bundle's programs, downloaded first if need be."""
-    if own := os.environ.get(OWN_FOLDER_VARIABLE):
+    if own := os.environ.get(SERVERS_DIR_VARIABLE):
         return _own_folder(own, bundle)
     if _missing_from_cache(bundle):
         try:
@@ -64,23 +64,23 @@ async def find_programs(bundle: Bundle) -> Path:
     return bundle.prefix / "bin"
 
 
-def _own_folder(named: str, bundle: Bundle) -> Path:
+def _own_folder(named: str, bundle: ProgramBundle) -> Path:
     folder = Path(named).expanduser().absolute()
     if missing := _missing(folder, bundle):
-        cause = f"{OWN_FOLDER_VARIABLE} is {folder}, which has no {', '.join(missing)}."
+        cause = f"{SERVERS_DIR_VARIABLE} is {folder}, which has no {', '.join(missing)}."
         raise DroverError(Code.SERVERS_UNAVAILABLE, cause, "Put them there, or unset it to have them downloaded.")
     return folder
 
 
-def _missing(folder: Path, bundle: Bundle) -> list[str]:
+def _missing(folder: Path, bundle: ProgramBundle) -> list[str]:
     return [program for program in bundle.programs if not shutil.which(program, path=folder)]
 
 
-def _missing_from_cache(bundle: Bundle) -> bool:
+def _missing_from_cache(bundle: ProgramBundle) -> bool:
     return not (bundle.prefix / _COMPLETE).exists() or bool(_missing(bundle.prefix / "bin", bundle))
 
 
-async def _fetch(bundle: Bundle) -> None:
+async def _fetch(bundle: ProgramBundle) -> None:
     """Conda packages may embed their prefix, so they are installed in place and a last file marks them whole."""
     from rattler import Gateway, VirtualPackage, install, solve
 
@@ -100,10 +100,10 @@ async def _fetch(bundle: Bundle) -> None:
     (bundle.prefix / _COMPLETE).touch()
 
 
-def _unavailable(bundle: Bundle, why: str) -> DroverError:
+def _unavailable(bundle: ProgramBundle, why: str) -> DroverError:
     cause = (
         f"{', '.join(bundle.packages)} cannot be fetched from {_CHANNEL} "
         f"for {sys.platform} on {platform.machine()}: {why[:600].rstrip('.')}."
     )
-    way_out = f"Try again, or set {OWN_FOLDER_VARIABLE} to a folder that holds {', '.join(bundle.programs)}."
+    way_out = f"Try again, or set {SERVERS_DIR_VARIABLE} to a folder that holds {', '.join(bundle.programs)}."
     return DroverError(Code.SERVERS_UNAVAILABLE, cause, way_out)

@@ -8,9 +8,9 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from drover.model.common.errors import Code, DroverError
-from drover.servers.ports import LOOPBACK, answers, reserved_port
-from drover.servers.process import Child, running
-from drover.servers.programs import LESS_COLLECTING, TEMPORAL, find_programs
+from drover.servers.ports import LOOPBACK, reserved_port, responds_ok
+from drover.servers.process import ChildProcess, running_process
+from drover.servers.programs import GO_GC_ENV, TEMPORAL, find_programs
 
 _STOP_SECONDS = 3
 _FLAGS = (
@@ -34,7 +34,7 @@ _FLAGS = (
 class TemporalServer:
     address: str
     ui_url: str
-    process: Child
+    process: ChildProcess
 
 
 @asynccontextmanager
@@ -55,12 +55,12 @@ async def running_temporal(
         command: list[str | Path] = [program, "server", "start-dev", f"--db-filename={state_dir / 'temporal.db'}"]
         command += [f"--ip={LOOPBACK}", f"--port={port}", f"--ui-ip={LOOPBACK}", f"--ui-port={ui_port}", *_FLAGS]
         command += [f"--dynamic-config-value={each}" for each in dynamic_config]
-        env = {"TEMPORAL_VERSION_CHECK_DISABLED": "1", **LESS_COLLECTING}
+        env = {"TEMPORAL_VERSION_CHECK_DISABLED": "1", **GO_GC_ENV}
         child = await stack.enter_async_context(
-            running("Temporal", command, log or state_dir / "temporal.log", env, _STOP_SECONDS)
+            running_process("Temporal", command, log or state_dir / "temporal.log", env, _STOP_SECONDS)
         )
         ui_url = f"http://{LOOPBACK}:{ui_port}"
-        await child.until_ready(lambda: answers(f"{ui_url}/api/v1/namespaces/default/workflow-count"))
+        await child.wait_until_ready(lambda: responds_ok(f"{ui_url}/api/v1/namespaces/default/workflow-count"))
         yield TemporalServer(f"{LOOPBACK}:{port}", ui_url, child)
 
 

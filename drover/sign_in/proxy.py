@@ -5,12 +5,12 @@ from collections.abc import Callable
 
 from drover.model.common.errors import Code, DroverError
 from drover.model.settings.server import SignInProxy
-from drover.model.settings.users import SHORTEST_SECRET, Person, Role, is_name, is_secret
+from drover.model.settings.users import MIN_SECRET_LENGTH, Person, Role, is_valid_secret, is_valid_user_name
 
 SECRET_HEADER = "X-Drover-Proxy-Secret"
 
 
-def proxy_secret(proxy: SignInProxy) -> str:
+def read_proxy_secret(proxy: SignInProxy) -> str:
     """Read at each use, so that a rotated file takes effect."""
     place, way_out = "`server.sign_in.proxy.secret_file`", "Put a secret there, such as from `openssl rand -hex 32`."
     try:
@@ -18,24 +18,24 @@ def proxy_secret(proxy: SignInProxy) -> str:
             secret = file.read(2000).strip()
     except OSError as error:
         raise DroverError(Code.BAD_SETTINGS, f"{place} cannot be read: {error.strerror}.", way_out) from None
-    if not is_secret(secret):
+    if not is_valid_secret(secret):
         raise DroverError(
-            Code.BAD_SETTINGS, f"{place} is not one line of {SHORTEST_SECRET} or more characters.", way_out
+            Code.BAD_SETTINGS, f"{place} is not one line of {MIN_SECRET_LENGTH} or more characters.", way_out
         )
     return secret
 
 
-def vouched_for(proxy: SignInProxy, header: Callable[[str], list[str]]) -> Person | None:
+def person_from_proxy(proxy: SignInProxy, header: Callable[[str], list[str]]) -> Person | None:
     """None unless the request came through the proxy, and the proxy names someone."""
     if not (shown := header(SECRET_HEADER)):
         return None
-    if len(shown) > 1 or not hmac.compare_digest(shown[0].encode(errors="replace"), proxy_secret(proxy).encode()):
+    if len(shown) > 1 or not hmac.compare_digest(shown[0].encode(errors="replace"), read_proxy_secret(proxy).encode()):
         raise DroverError(Code.NOT_SIGNED_IN, "The proxy's secret is wrong.", f"Check its {SECRET_HEADER} header.")
     names, groups = header(proxy.user_header), header(proxy.groups_header) if proxy.groups_header else []
     if not any(names):
         return None
     # A proxy that adds its header to the client's own, and does not replace it, lets anyone be anyone.
-    if len(names) > 1 or not is_name(names[0]):
+    if len(names) > 1 or not is_valid_user_name(names[0]):
         cause = f"The proxy's {proxy.user_header} header is not one name."
         raise DroverError(Code.NOT_SIGNED_IN, cause, "Have the proxy replace that header.")
     name, member_of = names[0].strip(), {each.strip() for line in groups for each in line.split(",")}

@@ -8,7 +8,7 @@ import time
 from base64 import urlsafe_b64decode, urlsafe_b64encode
 from datetime import timedelta
 
-from drover.sign_in.tokens import Token, Tokens
+from drover.sign_in.tokens import TokenStore, UserToken
 
 
 def cookie_name(port: int | None, *, secure: bool) -> str:
@@ -16,16 +16,16 @@ def cookie_name(port: int | None, *, secure: bool) -> str:
     return "__Host-" * secure + "drover-session" + f"-{port}" * bool(port)
 
 
-def begin_session(token: Token, lasts: timedelta) -> str:
+def new_session_cookie(token: UserToken, lasts: timedelta) -> str:
     name = urlsafe_b64encode(token.name.encode()).decode().rstrip("=")
     claim = f"{name}.{int(time.time() + lasts.total_seconds())}"
     return f"{claim}.{_signature(token, claim)}"
 
 
-def token_of_session(cookie: str, tokens: Tokens) -> Token | None:
+def verify_session_cookie(cookie: str, tokens: TokenStore) -> UserToken | None:
     try:
         name, ends, signature = cookie.encode("ascii").decode().split(".")
-        token, is_over = tokens.named(urlsafe_b64decode(f"{name}==").decode()), int(ends) <= time.time()
+        token, is_over = tokens.find_by_name(urlsafe_b64decode(f"{name}==").decode()), int(ends) <= time.time()
     except ValueError:
         return None
     return (
@@ -33,5 +33,5 @@ def token_of_session(cookie: str, tokens: Tokens) -> Token | None:
     )
 
 
-def _signature(token: Token, claim: str) -> str:
+def _signature(token: UserToken, claim: str) -> str:
     return hmac.new(token.secret.encode(), f"drover session {claim}".encode(), "sha256").hexdigest()

@@ -7,36 +7,36 @@ from pathlib import Path
 from secrets import token_urlsafe
 
 from drover.model.common.errors import Code, DroverError
-from drover.model.common.validation import letters
-from drover.model.settings.users import LONGEST_NAME, SHORTEST_SECRET, Role, is_name, is_secret
+from drover.model.common.validation import normalise_name
+from drover.model.settings.users import MAX_NAME_LENGTH, MIN_SECRET_LENGTH, Role, is_valid_secret, is_valid_user_name
 from drover.yaml_files import read_documents
 
 _SHAPE = "Each entry is `NAME: {role: viewer or operator, token: SECRET}`, as `drover token NAME` prints it."
 
 
 @dataclass(frozen=True)
-class Token:
+class UserToken:
     name: str
     role: Role
     secret: str = field(repr=False)
 
 
-class Tokens:
+class TokenStore:
     """Read again whenever the file changes, so that a token is revoked by taking it out."""
 
     def __init__(self, path: Path | None) -> None:
         self._path = path
         self._version: tuple[int, ...] = ()
-        self._by_digest: dict[bytes, Token] = {}
+        self._by_digest: dict[bytes, UserToken] = {}
 
-    def find(self, secret: str) -> Token | None:
+    def find_by_secret(self, secret: str) -> UserToken | None:
         """By its digest, so that the time taken tells nothing of any token."""
-        return self.current().get(_digest(secret))
+        return self.load().get(_digest(secret))
 
-    def named(self, name: str) -> Token | None:
-        return next((each for each in self.current().values() if each.name == name), None)
+    def find_by_name(self, name: str) -> UserToken | None:
+        return next((each for each in self.load().values() if each.name == name), None)
 
-    def current(self) -> dict[bytes, Token]:
+    def load(self) -> dict[bytes, UserToken]:
         """While the file cannot be read, this raises, and nobody gets in."""
         if self._path:
             try:
@@ -54,7 +54,7 @@ def new_secret() -> str:
     return f"drover_{token_urlsafe(32)}"
 
 
-def read_tokens(path: Path) -> list[Token]:
+def read_tokens(path: Path) -> list[UserToken]:
     try:
         documents = [each.value for each in read_documents(path, Code.BAD_SETTINGS, keep_words=True)]
     except DroverError as error:
@@ -66,7 +66,7 @@ def read_tokens(path: Path) -> list[Token]:
         raise _broken(f"is not YAML that names each token once{where}{hint}") from None
     if not all(isinstance(each, dict) for each in documents):
         raise _broken("does not hold `name: ...` entries")
-    tokens: list[Token] = []
+    tokens: list[UserToken] = []
     for number, (name, fields) in enumerate((entry for each in documents for entry in each.items()), start=1):
         token = _token(name, fields, f"has an entry, number {number},")
         if any(token.name == each.name or token.secret == each.secret for each in tokens):
@@ -75,18 +75,18 @@ def read_tokens(path: Path) -> list[Token]:
     return tokens
 
 
-def _token(name: object, fields: object, entry: str) -> Token:
+def _token(name: object, fields: object, entry: str) -> UserToken:
     name = str(name) if type(name) is int else name
-    if not is_name(name):
-        raise _broken(f"{entry} whose name is not one line of up to {LONGEST_NAME} characters")
-    if not isinstance(fields, dict) or sorted(map(letters, fields)) != ["role", "token"]:
+    if not is_valid_user_name(name):
+        raise _broken(f"{entry} whose name is not one line of up to {MAX_NAME_LENGTH} characters")
+    if not isinstance(fields, dict) or sorted(map(normalise_name, fields)) != ["role", "token"]:
         raise _broken(f"{entry} that does not have just `role` and `token`")
-    given = {letters(key): value.strip() if isinstance(value, str) else value for key, value in fields.items()}
-    if letters(given["role"]) not in list(Role):
+    given = {normalise_name(key): value.strip() if isinstance(value, str) else value for key, value in fields.items()}
+    if normalise_name(given["role"]) not in list(Role):
         raise _broken(f"{entry} whose role is neither viewer nor operator")
-    if not is_secret(given["token"]):
-        raise _broken(f"{entry} whose token is not {SHORTEST_SECRET} or more ASCII characters without a space")
-    return Token(str(name).strip(), Role(letters(given["role"])), given["token"])
+    if not is_valid_secret(given["token"]):
+        raise _broken(f"{entry} whose token is not {MIN_SECRET_LENGTH} or more ASCII characters without a space")
+    return UserToken(str(name).strip(), Role(normalise_name(given["role"])), given["token"])
 
 
 def _broken(how: str) -> DroverError:

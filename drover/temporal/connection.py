@@ -67,7 +67,7 @@ def connection_config() -> ClientConnectConfig:
     return config
 
 
-def renewed_config(config: ClientConnectConfig) -> ClientConnectConfig | None:
+def config_if_changed(config: ClientConnectConfig) -> ClientConnectConfig | None:
     """If a certificate's file has changed since. A client reads one only when it is made."""
     with suppress(DroverError):
         if (now := connection_config()) != config:
@@ -81,10 +81,10 @@ async def connect(config: ClientConnectConfig | None = None, runtime: Runtime | 
         async with asyncio.timeout(_CONNECT_SECONDS):
             return await Client.connect(**{**config, "data_converter": DATA_CONVERTER, "runtime": runtime})  # type: ignore[arg-type]
     except (RuntimeError, ValueError, TimeoutError) as error:
-        raise unreachable(config["target_host"], error) from error
+        raise temporal_error(config["target_host"], error) from error
 
 
-async def namespace_id(client: Client) -> str:
+async def read_namespace_id(client: Client) -> str:
     """Also the check of a connection: unlike gRPC's health call, it needs good credentials and the namespace."""
     try:
         async with asyncio.timeout(_ANSWER_SECONDS):
@@ -92,11 +92,11 @@ async def namespace_id(client: Client) -> str:
                 DescribeNamespaceRequest(namespace=client.namespace), timeout=timedelta(seconds=_ANSWER_SECONDS)
             )
     except (RPCError, TimeoutError) as error:
-        raise unreachable(client.service_client.config.target_host, error) from error
+        raise temporal_error(client.service_client.config.target_host, error) from error
     return answer.namespace_info.id
 
 
-def unreachable(address: str, error: Exception) -> DroverError:
+def temporal_error(address: str, error: Exception) -> DroverError:
     """Or, where Temporal did answer, what it has against our settings."""
     text = shorten(str(error), 300).rstrip(".")
     if re.search(r"Namespace \S+ is not found", text):

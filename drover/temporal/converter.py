@@ -10,7 +10,7 @@ from temporalio.contrib.pydantic import PydanticPayloadConverter
 from temporalio.converter import DataConverter, DefaultFailureConverter, PayloadConverter
 
 from drover.model.common.errors import Code
-from drover.model.common.requests import Request, Unreadable
+from drover.model.common.requests import Request, UnreadablePayload
 
 
 class _ForgivingConverter(PydanticPayloadConverter):
@@ -18,7 +18,7 @@ class _ForgivingConverter(PydanticPayloadConverter):
         super().__init__()
 
     def to_payloads(self, values: Sequence[Any]) -> list[Payload]:
-        return super().to_payloads([value.sent() if isinstance(value, Request) else value for value in values])
+        return super().to_payloads([value.to_payload() if isinstance(value, Request) else value for value in values])
 
     def from_payloads(self, payloads: Sequence[Payload], type_hints: list[type] | None = None) -> list[Any]:
         if type_hints:
@@ -31,7 +31,7 @@ class _ForgivingConverter(PydanticPayloadConverter):
         except Exception as error:  # raised, it would fail the workflow task for ever and not the workflow
             cause = error.__cause__ or error
             why = cause.errors()[0]["msg"] if isinstance(cause, ValidationError) else str(cause)
-            return Unreadable(why.removeprefix("Invalid JSON: ")[:200])
+            return UnreadablePayload(why.removeprefix("Invalid JSON: ")[:200])
 
 
 class _PlainRefusals(DefaultFailureConverter):

@@ -10,63 +10,67 @@ from temporalio.client import Client, WorkflowExecutionDescription, WorkflowExec
 from temporalio.service import RPCError, RPCStatusCode
 
 from drover.model.common.errors import Code, DroverError
-from drover.model.common.temporal_names import LOOK_AGAIN_SIGNAL
+from drover.model.common.temporal_names import WAKE_SIGNAL
 from drover.model.nodes.record import Operation
-from drover.temporal.connection import namespace_id
+from drover.temporal.connection import read_namespace_id
 from drover.temporal.failures import from_failure
-from drover.temporal.ownership import Ownership, Register
+from drover.temporal.ownership import NamespaceOwnership, RollCallStore
 
 _TIMEOUT = timedelta(seconds=3)
 _OPEN = (WorkflowExecutionStatus.RUNNING, WorkflowExecutionStatus.CONTINUED_AS_NEW)
 _CUT_SHORT = (WorkflowExecutionStatus.TERMINATED, WorkflowExecutionStatus.TIMED_OUT)
-LAST_CALLS = timedelta(seconds=3)  # an API server holds an eviction for 0.5 s each time it loses a race for its budget
+IN_FLIGHT_GRACE = timedelta(
+    seconds=3
+)  # an API server holds an eviction for 0.5 s each time it loses a race for its budget
 
 
-class Liveness:
-    def __init__(self, client: Client, namespace_id: str, register: Register) -> None:
-        self.ownership = Ownership(namespace_id, register)
+class OperationTracker:
+    def __init__(self, client: Client, namespace_id: str, register: RollCallStore) -> None:
+        self.ownership = NamespaceOwnership(namespace_id, register)
         self._client = client
         self.namespace_id = namespace_id
 
     @classmethod
-    async def of(cls, client: Client, register: Register) -> "Liveness":
-        return cls(client, await namespace_id(client), register)
+    async def create(cls, client: Client, register: RollCallStore) -> "OperationTracker":
+        return cls(client, await read_namespace_id(client), register)
 
-    def as_ours(self, operation: Operation) -> Operation:
+    def with_namespace_id(self, operation: Operation) -> Operation:
         """A workflow does not know its namespace's id, so its first step adds that."""
         self.ownership.require_not_taken_over()
         return operation.model_copy(update={"temporal": self.namespace_id})
 
-    async def answers_for(self, operation: Operation) -> bool:
+    async def owns(self, operation: Operation) -> bool:
         """Whether it is of our namespace, or of one that a recovery has taken over."""
-        return await self.ownership.covers(operation.temporal)
+        return await self.ownership.owns_namespace(operation.temporal)
 
     async def was_taken_over(self, operation: Operation) -> bool:
-        return operation.temporal != self.namespace_id and await self.answers_for(operation)
+        return operation.temporal != self.namespace_id and await self.owns(operation)
 
     async def require_same_namespace(self) -> None:
         """For the seconds between the loss of a namespace and the worker's start on the new one."""
-        if await namespace_id(self._client) != self.namespace_id:
+        if await read_namespace_id(self._client) != self.namespace_id:
             cause = "Temporal's namespace was lost, and this worker is about to join the new one."
             raise DroverError(Code.OPERATION_LOST, cause, transient=True)
 
     async def is_closed(self, operation: Operation) -> bool:
         """False for an operation of another Temporal, of which ours can prove nothing."""
-        return await self.answers_for(operation) and not await self.runs_here(operation)
+        return await self.owns(operation) and not await self.is_open_here(operation)
 
-    async def runs_here(self, operation: Operation) -> bool:
+    async def is_open_here(self, operation: Operation) -> bool:
         if (latest := await self._describe(operation.workflow_id)) is None:
             await self.require_same_namespace()  # another namespace's silence proves nothing
             return False
         return latest.status in _OPEN and latest.raw_info.first_run_id == operation.run_id
 
-    async def outwait_last_calls(self, operation: Operation) -> None:
+    async def await_in_flight_calls(self, operation: Operation) -> None:
         """Of a closed operation. A cancelled one has waited for its calls itself; a terminated one could not."""
         run = await self._describe(operation.workflow_id, operation.run_id)
         if run and run.status is WorkflowExecutionStatus.CONTINUED_AS_NEW:
             run = await self._describe(operation.workflow_id)
         if run and run.status in _CUT_SHORT and run.close_time:
-            await asyncio.sleep(min(LAST_CALLS, run.close_time + LAST_CALLS - datetime.now(UTC)).total_seconds())
+            await asyncio.sleep(
+                min(IN_FLIGHT_GRACE, run.close_time + IN_FLIGHT_GRACE - datetime.now(UTC)).total_seconds()
+            )
 
     async def is_running(self, workflow_id: str) -> bool:
         latest = await self._describe(workflow_id)
@@ -82,7 +86,7 @@ class Liveness:
                 return from_failure(failure)
         return None
 
-    async def step_is_wanted(self) -> bool:
+    async def is_activity_current(self) -> bool:
         """Asked before a pod is stopped: a cancel reaches an activity only with its next heartbeat."""
         self.ownership.require_not_taken_over()
         info = activity.info()
@@ -95,20 +99,18 @@ class Liveness:
             for pending in run.raw_description.pending_activities
         )
 
-    async def require_step_is_wanted(self, cause: str) -> None:
+    async def require_activity_current(self, cause: str) -> None:
         """An attempt that Temporal has only given up on is tried again. A cancelled operation's is not."""
-        if not await self.step_is_wanted():
+        if not await self.is_activity_current():
             run = await self._describe(activity.info().workflow_id or "", activity.info().workflow_run_id)
             cancelled = run is not None and run.raw_description.workflow_extended_info.cancel_requested
             raise DroverError(Code.CANCELLED, cause, transient=not cancelled)
 
     async def wake(self, operation: Operation) -> None:
         """If this fails, the periodic clean-up does it again."""
-        if await self.answers_for(operation):
+        if await self.owns(operation):
             with suppress(RPCError):
-                await self._client.get_workflow_handle(operation.workflow_id).signal(
-                    LOOK_AGAIN_SIGNAL, rpc_timeout=_TIMEOUT
-                )
+                await self._client.get_workflow_handle(operation.workflow_id).signal(WAKE_SIGNAL, rpc_timeout=_TIMEOUT)
 
     async def _describe(self, workflow_id: str, run_id: str | None = None) -> WorkflowExecutionDescription | None:
         try:

@@ -11,13 +11,13 @@ from typing import Any
 
 from pydantic_core import to_json
 
-from drover.model.alerts.alert import ALERTS_A_SIGNAL, BYTES_A_SIGNAL, Alert
+from drover.model.alerts.alert import MAX_ALERTS_PER_SIGNAL, MAX_BYTES_PER_SIGNAL, Alert
 from drover.model.common.errors import Code, DroverError
-from drover.temporal.router import History, Router
+from drover.temporal.router import HistorySize, RouterClient
 
 # The router continues as new well before either, unless no worker runs it. Temporal ends a run at 50 MB.
-FULL = History(events=3000, size=12 * 1024 * 1024)
-_UNMEASURED = History(events=100, size=2 * 1024 * 1024)  # what each server may add between two looks
+ROUTER_HISTORY_LIMIT = HistorySize(events=3000, size=12 * 1024 * 1024)
+_UNMEASURED = HistorySize(events=100, size=2 * 1024 * 1024)  # what each server may add between two looks
 
 
 @dataclass
@@ -26,8 +26,8 @@ class _Parcel:
     outcome: asyncio.Future[Exception | None]
 
 
-class Outbox:
-    def __init__(self, router: Callable[[], Awaitable[Router]]) -> None:
+class AlertOutbox:
+    def __init__(self, router: Callable[[], Awaitable[RouterClient]]) -> None:
         self._router = router
         self._waiting: deque[_Parcel] = deque()
         self._sending: asyncio.Task[None] | None = None
@@ -37,7 +37,7 @@ class Outbox:
         """Returns once Temporal has them all. After an error or a cancel it may have some."""
         if not alerts:
             return
-        sized = deque((each, len(to_json(each)) + 1) for each in map(Alert.sent, alerts))
+        sized = deque((each, len(to_json(each)) + 1) for each in map(Alert.to_payload, alerts))
         parcel = _Parcel(sized, asyncio.get_running_loop().create_future())
         self._waiting.append(parcel)
         if not self._sending or self._sending.done():
@@ -65,7 +65,9 @@ class Outbox:
             parcel = self._waiting[0]
             parcels.append(parcel)
             while parcel.alerts and not parcel.outcome.done():
-                if alerts and (len(alerts) == ALERTS_A_SIGNAL or size + parcel.alerts[0][1] > BYTES_A_SIGNAL):
+                if alerts and (
+                    len(alerts) == MAX_ALERTS_PER_SIGNAL or size + parcel.alerts[0][1] > MAX_BYTES_PER_SIGNAL
+                ):
                     return alerts, size, parcels
                 alert, more = parcel.alerts.popleft()
                 alerts.append(alert)
@@ -76,9 +78,9 @@ class Outbox:
     async def _signal(self, alerts: list[dict[str, Any]], size: int) -> None:
         router = await self._router()
         if self._added.reaches(_UNMEASURED):
-            if (history := await router.history()).reaches(FULL):
+            if (history := await router.history_size()).reaches(ROUTER_HISTORY_LIMIT):
                 cause = f"The alert router is behind, with {history.events:,} events and {history.size:,} bytes."
                 raise DroverError(Code.NO_WORKER, cause, "Send it again later, and check that a worker is running.")
-            self._added = History(0, 0)
-        self._added = History(self._added.events + 1, self._added.size + size)
+            self._added = HistorySize(0, 0)
+        self._added = HistorySize(self._added.events + 1, self._added.size + size)
         await router.signal(alerts)

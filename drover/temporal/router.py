@@ -12,22 +12,22 @@ from temporalio.service import RPCError, RPCStatusCode
 
 from drover.model.alerts.alert import Alert
 from drover.model.common.temporal_names import ALERT_ROUTER, ALERT_SIGNAL, router_id
-from drover.temporal.connection import unreachable
+from drover.temporal.connection import temporal_error
 from drover.temporal.starting import TASK_TIMEOUT
 
 _TIMEOUT = timedelta(seconds=4)  # senders wait five
 _CUT_SHORT = ("Terminated", "Canceled", "Failed", "TimedOut")
 
 
-class History(NamedTuple):
+class HistorySize(NamedTuple):
     events: int
     size: int  # in bytes
 
-    def reaches(self, limit: "History") -> bool:
+    def reaches(self, limit: "HistorySize") -> bool:
         return self.events >= limit.events or self.size >= limit.size
 
 
-class Router:
+class RouterClient:
     def __init__(self, client: Client, task_queue: str) -> None:
         self.id = router_id(task_queue)
         self._client = client
@@ -35,22 +35,22 @@ class Router:
 
     async def send(self, alerts: Sequence[Alert]) -> None:
         """One signal. Returns once Temporal has it."""
-        await self.signal([alert.sent() for alert in alerts])
+        await self.signal([alert.to_payload() for alert in alerts])
 
     async def signal(self, sent: list[dict[str, Any]]) -> None:
         await self._start(start_signal=ALERT_SIGNAL, start_signal_args=[sent])
 
-    async def history(self) -> History:
+    async def history_size(self) -> HistorySize:
         """Of the run that the next signal would join."""
         try:
             run = await self._client.get_workflow_handle(self.id).describe(rpc_timeout=_TIMEOUT)
         except RPCError as error:
             if error.status is RPCStatusCode.NOT_FOUND:
-                return History(0, 0)
-            raise unreachable(self._client.service_client.config.target_host, error) from error
+                return HistorySize(0, 0)
+            raise temporal_error(self._client.service_client.config.target_host, error) from error
         if run.status is not WorkflowExecutionStatus.RUNNING:
-            return History(0, 0)
-        return History(run.history_length, run.raw_info.history_size_bytes)
+            return HistorySize(0, 0)
+        return HistorySize(run.history_length, run.raw_info.history_size_bytes)
 
     async def ended_runs(self, since: datetime, most: int) -> dict[str, datetime]:
         """Return when each of the latest runs closed that passed nothing on to a next run, by run id."""
@@ -62,7 +62,7 @@ class Router:
             )
             return {run.run_id: run.close_time async for run in runs if run.close_time}
         except RPCError as error:
-            raise unreachable(self._client.service_client.config.target_host, error) from error
+            raise temporal_error(self._client.service_client.config.target_host, error) from error
 
     async def events_of(self, run_id: str) -> list[HistoryEvent]:
         """Return none for a run that has been deleted."""
@@ -73,9 +73,9 @@ class Router:
         except RPCError as error:
             if error.status is RPCStatusCode.NOT_FOUND:
                 return []
-            raise unreachable(self._client.service_client.config.target_host, error) from error
+            raise temporal_error(self._client.service_client.config.target_host, error) from error
 
-    async def keep_running(self) -> None:
+    async def ensure_running(self) -> None:
         """So that a plain signal, as the UI sends, finds it."""
         await self._start()
 
@@ -92,4 +92,4 @@ class Router:
                 **options,
             )
         except RPCError as error:
-            raise unreachable(self._client.service_client.config.target_host, error) from error
+            raise temporal_error(self._client.service_client.config.target_host, error) from error

@@ -9,32 +9,34 @@ from typing import Any
 from temporalio.api.common.v1 import Payloads
 from temporalio.api.history.v1 import HistoryEvent
 
-from drover.model.alerts.payloads import Batch, Errands, Routed, RouterState
+from drover.model.alerts.payloads import AlertBatch, FollowUps, RouterState, RoutingResult
 from drover.model.common.temporal_names import ALERT_SIGNAL
-from drover.plan.alerts.router_state import alerts_in, note_routed, router_name
+from drover.plan.alerts.router_state import alerts_in_signal, record_routing_result, router_name
 from drover.temporal.converter import DATA_CONVERTER
 
-DISCARD = "discard alerts"  # as the reason for terminating a router, it drops what is unfinished
+DISCARD_REASON = "discard alerts"  # as the reason for terminating a router, it drops what is unfinished
 _ROUTE_ALERTS, _RUN_ERRANDS = "route_alerts", "run_errands"
 _LOCAL_ACTIVITY = "core_local_activity"
 
 
 @dataclass(frozen=True)
-class Unfinished:
-    alerts: Batch  # The first of them may have taken effect, in a step whose result was never recorded.
-    errands: Errands
+class UnfinishedRouterWork:
+    alerts: AlertBatch  # The first of them may have taken effect, in a step whose result was never recorded.
+    follow_ups: FollowUps
 
     def __bool__(self) -> bool:
-        return bool(self.alerts.alerts or self.errands)
+        return bool(self.alerts.alerts or self.follow_ups)
 
 
-def unfinished_in(events: Iterable[HistoryEvent]) -> Unfinished:
+def unfinished_router_work(events: Iterable[HistoryEvent]) -> UnfinishedRouterWork:
     """A query would not do: it needs a workflow task, and the signals after the last one belong to none."""
     reading = _Reading()
     for event in events:
         reading.take(event)
     state = reading.state
-    return Unfinished(Batch(router=reading.router, first=state.routed, alerts=state.inbox), state.errands)
+    return UnfinishedRouterWork(
+        AlertBatch(router=reading.router, first=state.routed, alerts=state.inbox), state.errands
+    )
 
 
 class _Reading:
@@ -50,7 +52,7 @@ class _Reading:
             if started.continued_execution_run_id and started.input.payloads:
                 self.state = RouterState.model_validate(_values(started.input)[0])
         elif (signal := event.workflow_execution_signaled_event_attributes).signal_name == ALERT_SIGNAL:
-            self.state.inbox += alerts_in(_values(signal.input))
+            self.state.inbox += alerts_in_signal(_values(signal.input))
         elif (marker := event.marker_recorded_event_attributes).marker_name == _LOCAL_ACTIVITY:
             step = json.loads(marker.details["data"].payloads[0].data)["activity_type"]
             if step == _ROUTE_ALERTS and "result" in marker.details:  # One that failed has no result.
@@ -59,7 +61,7 @@ class _Reading:
             self._scheduled[event.event_id] = event
         elif event.HasField("activity_task_completed_event_attributes"):
             self._note_completed(event)
-        elif event.workflow_execution_terminated_event_attributes.reason.strip().lower() == DISCARD:
+        elif event.workflow_execution_terminated_event_attributes.reason.strip().lower() == DISCARD_REASON:
             self.state = RouterState()
 
     def _note_completed(self, event: HistoryEvent) -> None:
@@ -68,17 +70,17 @@ class _Reading:
         if scheduled.activity_type.name == _ROUTE_ALERTS:
             self._note_routed(completed.result, event)
         elif scheduled.activity_type.name == _RUN_ERRANDS:
-            done, left = Errands.model_validate(_values(scheduled.input)[0]), self.state.errands
+            done, left = FollowUps.model_validate(_values(scheduled.input)[0]), self.state.errands
             del left.starts[: len(done.starts)]
             told = {message.key for message in done.messages}
             left.messages = [message for message in left.messages if message.key not in told]
 
     def _note_routed(self, result: Payloads, event: HistoryEvent) -> None:
         """A history has no local activity's argument, but each alert of a batch has exactly one fate."""
-        routed = Routed.model_validate(_values(result)[0])
+        routed = RoutingResult.model_validate(_values(result)[0])
         alerts = sum(routed.fates.values())
         del self.state.inbox[:alerts]
-        note_routed(self.state, alerts, routed, event.event_time.ToDatetime(UTC))
+        record_routing_result(self.state, alerts, routed, event.event_time.ToDatetime(UTC))
 
 
 def _values(payloads: Payloads) -> list[Any]:

@@ -8,15 +8,15 @@ from temporalio.common import WorkflowIDReusePolicy
 from temporalio.exceptions import WorkflowAlreadyStartedError
 from temporalio.service import RPCError
 
-from drover.model.alerts.payloads import Start
+from drover.model.alerts.payloads import OperationStart
 from drover.model.common.text import as_summary
-from drover.temporal.connection import unreachable
+from drover.temporal.connection import temporal_error
 
 _TIMEOUT = timedelta(seconds=10)
 TASK_TIMEOUT = timedelta(seconds=5)  # how long a worker that was killed mid-decision holds an operation up
 
 
-async def start_operation(client: Client, task_queue: str, start: Start) -> None:
+async def start_operation(client: Client, task_queue: str, start: OperationStart) -> None:
     """Not as the router's child, which would tie it to one of the router's runs. Safe to repeat."""
     await start_workflow(client, task_queue, start.type, start.id, start.input, start.summary, once=start.once)
 
@@ -47,4 +47,4 @@ async def start_workflow(
                 rpc_timeout=within,
             )
     except RPCError as error:
-        raise unreachable(client.service_client.config.target_host, error) from error
+        raise temporal_error(client.service_client.config.target_host, error) from error

@@ -3,20 +3,20 @@
 from html import escape
 from typing import Any
 
-from drover.model.common.notifications import Letter
-from drover.model.settings.webhooks import Format
+from drover.model.common.notifications import OutgoingMessage
+from drover.model.settings.webhooks import WebhookFormat
 
 _SLACK_SECTION = 3000
 
 
-def body_of(letter: Letter, format: Format) -> dict[str, Any]:
-    if format is Format.SLACK:
+def webhook_body(letter: OutgoingMessage, format: WebhookFormat) -> dict[str, Any]:
+    if format is WebhookFormat.SLACK:
         return _for_slack(letter)
     fields = letter.message.model_dump(mode="json", exclude={"key"})
     return {"id": letter.id, **fields, "cluster": letter.cluster, "link": letter.link}
 
 
-def _for_slack(letter: Letter) -> dict[str, Any]:
+def _for_slack(letter: OutgoingMessage) -> dict[str, Any]:
     """Only our own link is markup. Everything else may be an alert's words, and goes as plain text."""
     message = letter.message
     blocks: list[dict[str, Any]] = [

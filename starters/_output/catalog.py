@@ -7,7 +7,7 @@ from rich.console import Console
 from drover.model.clouds.hardware import MachineType
 from drover.model.common.text import dollars
 from drover.model.views.clouds import CatalogView
-from starters._output.terminal import age, say, show_table
+from starters._output.terminal import age, print_line, show_table
 
 _MACHINE_COLUMNS = ("MACHINE TYPE", "CPUS", "MEMORY", "ON-DEMAND", "SPOT", "ZONES")
 
@@ -15,7 +15,7 @@ _MACHINE_COLUMNS = ("MACHINE TYPE", "CPUS", "MEMORY", "ON-DEMAND", "SPOT", "ZONE
 def show_accelerators(catalog: CatalogView) -> None:
     views, notes = catalog.accelerators, catalog.notes
     if not views:
-        say(f"{catalog.provider} sells no GPU in {catalog.region}.")
+        print_line(f"{catalog.provider} sells no GPU in {catalog.region}.")
         return
     rows = [
         (view.vendor, view.model, f"{view.memory_gib} GB" if view.memory_gib else "", _count(each), *_machine(each))
@@ -24,7 +24,9 @@ def show_accelerators(catalog: CatalogView) -> None:
     ]
     show_table(("VENDOR", "MODEL", "EACH", "COUNT", *_MACHINE_COLUMNS), rows)
     when = f"{age(catalog.read_at)} ago"
-    say(f"The lowest prices of a node in {catalog.region}, an hour, as read {when}. {' '.join(notes)}".strip(), "dim")
+    print_line(
+        f"The lowest prices of a node in {catalog.region}, an hour, as read {when}. {' '.join(notes)}".strip(), "dim"
+    )
 
 
 def show_machine_types(types: Sequence[MachineType], console: Console) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from rich.console import Console
 
 from drover.model.common.results import Result
-from drover.model.common.text import count, dollars, some
+from drover.model.common.text import dollars, join_some, pluralise
 from drover.model.drain.plan import Blocker
 from drover.model.scaling.lifecycle_results import (
     DeletePlan,
@@ -16,12 +16,12 @@ from drover.model.scaling.lifecycle_results import (
     Waker,
     WakeResult,
 )
-from starters._output.terminal import say, show_table
+from starters._output.terminal import print_line, show_table
 
 _SHOWN = 30
 
 
-def show_phase_result(result: Result, console: Console) -> None:
+def show_lifecycle_result(result: Result, console: Console) -> None:
     if isinstance(result, DeleteResult | HibernateResult) and result.plan:
         _show_plan(result.plan, console)
     elif isinstance(result, HibernateResult):
@@ -40,7 +40,7 @@ def _show_plan(plan: VacatingPlan, console: Console) -> None:
             each.group,
             str(each.size),
             dollars(each.hourly_saving),
-            some([it.name for it in each.release], 3, total=each.going),
+            join_some([it.name for it in each.release], 3, total=each.going),
         )
         for each in plan.groups
         if each.size
@@ -48,15 +48,17 @@ def _show_plan(plan: VacatingPlan, console: Console) -> None:
     if sizes and not (isinstance(plan, DeletePlan) and plan.blockers):
         show_table(("GROUP", "NODES", "SAVES AN HOUR", "TO RELEASE"), sizes, console)
     if plan.interrupted:
-        rows = [(each.workload, str(each.pods), str(each.gpus), f"it {each.fate.words}") for each in plan.interrupted]
-        say(console=console)
+        rows = [(each.workload, str(each.pods), str(each.gpus), f"it {each.fate.label}") for each in plan.interrupted]
+        print_line(console=console)
         show_table(("WORKLOAD", "PODS", "GPUS", "WHAT BECOMES OF IT"), rows[:_SHOWN], console)
         if rows[_SHOWN:]:
-            say(f"And {count(len(rows[_SHOWN:]), 'workload')} more, which --json has.", "dim", console)
-        say(console=console)
+            print_line(f"And {pluralise(len(rows[_SHOWN:]), 'workload')} more, which --json has.", "dim", console)
+        print_line(console=console)
     _show_kept([why for each in plan.groups for why in each.spared], console)
     if plan.window_opens:
-        say(f"It would wait for the window that opens at {plan.window_opens:%a %Y-%m-%d %H:%M} UTC.", console=console)
+        print_line(
+            f"It would wait for the window that opens at {plan.window_opens:%a %Y-%m-%d %H:%M} UTC.", console=console
+        )
 
 
 def _show_sizes(groups: Sequence[Sleeper | Waker], console: Console) -> None:
@@ -65,9 +67,9 @@ def _show_sizes(groups: Sequence[Sleeper | Waker], console: Console) -> None:
 
 def _show_kept(reasons: Sequence[Blocker], console: Console) -> None:
     for each in reasons:
-        say(f"Stays: {each.cause}", console=console)
+        print_line(f"Stays: {each.cause}", console=console)
 
 
 def _show_names(title: str, names: Sequence[str], console: Console) -> None:
     if names:
-        say(f"{title}: {some(names, _SHOWN)}.", console=console)
+        print_line(f"{title}: {join_some(names, _SHOWN)}.", console=console)

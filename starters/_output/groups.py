@@ -3,18 +3,18 @@
 import yaml
 from rich.console import Console
 
-from drover.control.listing import in_natural_order
+from drover.control.node_list import sort_naturally
 from drover.model.common.results import Result
-from drover.model.common.text import count, percent, some
+from drover.model.common.text import join_some, percent, pluralise
 from drover.model.groups.results import ApplyResult, GroupResult
 from drover.model.scaling.results import ScaleResult
 from drover.plan.budgets.circuit_breaker import reset_command
 from drover.plan.views.groups import BudgetView, GroupsView, GroupView
 from starters._output.catalog import show_machine_types
-from starters._output.costs import hourly, show_spenders, summary
-from starters._output.group_lifecycle import show_phase_result
+from starters._output.costs import format_bill, format_hourly_cost, show_cost_breakdown
+from starters._output.group_lifecycle import show_lifecycle_result
 from starters._output.nodes import show_fleet
-from starters._output.terminal import age, say, show_refusal, show_table, show_warnings
+from starters._output.terminal import age, print_line, show_refusal, show_table, show_warnings
 
 _MACHINES_SHOWN = 30
 _ENTRIES_SHOWN = 5
@@ -26,39 +26,37 @@ def show_groups(all_groups: GroupsView) -> None:
         (
             view.group,
             view.kind,
-            view.state_in_words
-            + ", autoscaled" * bool(view.autoscaling)
-            + ", breaker open" * bool(view.budget.breaker),
+            view.state_label + ", autoscaled" * bool(view.autoscaling) + ", breaker open" * bool(view.budget.breaker),
             _size(view),
             "" if view.is_gpu_pool else f"{view.gpus_used}/{view.gpus_allocatable}",
             view.accelerator,
-            "" if view.is_gpu_pool else hourly(view.cost),
+            "" if view.is_gpu_pool else format_hourly_cost(view.cost),
             percent(view.cost.idle_share),
             ",".join(f"{key}={value}" for key, value in view.node_selector.items()),
         )
         for view in views
     ]
     show_table(("GROUP", "KIND", "STATE", "NODES", "GPUS", "A NODE HAS", "AN HOUR", "IDLE", "SELECTOR"), rows)
-    show_spenders(all_groups.cost)
+    show_cost_breakdown(all_groups.cost)
     if all_groups.cost.known_hourly_cost:
-        say()
-        say(f"In all, an hour: {summary(all_groups.cost)}.")
+        print_line()
+        print_line(f"In all, an hour: {format_bill(all_groups.cost)}.")
     notes = dict.fromkeys(view.price_note for view in views if view.price_note)
-    say(" ".join(["`drover groups GROUP` shows its workloads by node, and its tolerations.", *notes]), "dim")
+    print_line(" ".join(["`drover groups GROUP` shows its workloads by node, and its tolerations.", *notes]), "dim")
 
 
 def show_group(view: GroupView) -> None:
-    say(view.group, "bold")
+    print_line(view.group, "bold")
     if view.deleted_at:
-        say(f"  It was deleted {age(view.deleted_at)} ago.")
+        print_line(f"  It was deleted {age(view.deleted_at)} ago.")
     else:
         _show_facts(view)
     if view.nodes:
-        say()
-        show_fleet(in_natural_order(view.nodes))
-    show_spenders(view.cost)
+        print_line()
+        show_fleet(sort_naturally(view.nodes))
+    show_cost_breakdown(view.cost)
     if view.history:
-        say()
+        print_line()
         rows = [(age(each.at), each.action, each.by, each.detail) for each in view.history[-_ENTRIES_SHOWN:]]
         show_table(("AGO", "WHAT", "BY", "DETAIL"), rows)
 
@@ -67,8 +65,8 @@ def _show_facts(view: GroupView) -> None:
     where = ", ".join(view.zones) or view.region
     facts = {
         "Kind": view.kind,
-        "State": f"{view.state_in_words} ({view.operation})" if view.operation else view.state_in_words,
-        "Wakes to": "" if view.wakes_to is None else count(view.wakes_to, "node"),
+        "State": f"{view.state_label} ({view.operation})" if view.operation else view.state_label,
+        "Wakes to": "" if view.wakes_to is None else pluralise(view.wakes_to, "node"),
         "Damaged": view.unreadable,
         "Nodes": _size(view) if view.is_gpu_pool else f"{_size(view)}; {view.ready} Ready",
         "GPUs": "" if view.is_gpu_pool else f"{view.gpus_used} of {view.gpus_allocatable} in use",
@@ -77,26 +75,28 @@ def _show_facts(view: GroupView) -> None:
         "Part of": view.part_of,
         "Hardware": "; ".join(filter(None, [view.accelerator, ", ".join(view.machine_types), view.capacity_type])),
         "Pool": f"{view.pool}, in account {view.account} ({view.provider}: {where})" if view.pool else "",
-        "Outgoing": f"{some(view.old_pools)}, with {some(view.outgoing) or 'no node'}" if view.old_pools else "",
+        "Outgoing": f"{join_some(view.old_pools)}, with {join_some(view.outgoing) or 'no node'}"
+        if view.old_pools
+        else "",
         "Budget": _budget(view.budget),
         "Breaker": view.budget.breaker and f"open. {view.budget.breaker} `{reset_command(view.group)}` closes it.",
-        "An hour": "" if view.is_gpu_pool else f"{summary(view.cost)}.  {view.price_note}".strip(),
+        "An hour": "" if view.is_gpu_pool else f"{format_bill(view.cost)}.  {view.price_note}".strip(),
     }
     for name, value in facts.items():
         for number, line in enumerate(value.splitlines()):
-            say(f"  {'' if number else name + ':':<10}{line}")
-    say()
-    say("To aim a workload at it:", "bold")
-    for line in yaml.safe_dump(view.aim, sort_keys=False).splitlines():
-        say(f"  {line}")
+            print_line(f"  {'' if number else name + ':':<10}{line}")
+    print_line()
+    print_line("To aim a workload at it:", "bold")
+    for line in yaml.safe_dump(view.scheduling_fields, sort_keys=False).splitlines():
+        print_line(f"  {line}")
 
 
 def show_group_result(result: Result, console: Console) -> None:
     if isinstance(result, ApplyResult) and result.changes:
-        changes = [(each.field, each.before, each.after, each.way.words) for each in result.changes]
+        changes = [(each.field, each.before, each.after, each.way.label) for each in result.changes]
         show_table(("FIELD", "FROM", "TO", "HOW"), changes, console)
-    if isinstance(result, ApplyResult) and result.chosen:
-        show_machine_types(result.chosen, console)
+    if isinstance(result, ApplyResult) and result.chosen_machine_types:
+        show_machine_types(result.chosen_machine_types, console)
     elif isinstance(result, ScaleResult) and result.plan and result.plan.release:
         going = [(each.machine, each.node.name if each.node else "", each.why) for each in result.plan.release]
         show_table(("TO RELEASE", "NODE", "WHY THIS ONE"), going, console)
@@ -104,7 +104,7 @@ def show_group_result(result: Result, console: Console) -> None:
         rows = [(each.id, each.node, each.machine_type, each.zone) for each in result.bought]
         show_table(("BOUGHT", "NODE", "MACHINE TYPE", "ZONE"), rows, console)
     else:
-        show_phase_result(result, console)
+        show_lifecycle_result(result, console)
     staying = result.kept if isinstance(result, ApplyResult) else []
     show_warnings([*result.warnings, *(f"Not replaced: {each.cause} {each.way_out}" for each in staying)], console)
     for blocker in refusal.details.get("blockers", []) if (refusal := result.refusal()) else ():
@@ -123,5 +123,5 @@ def _size(view: GroupView) -> str:
     if view.deleted_at:
         return "0"
     if view.autoscaling and view.is_gpu_pool:
-        return f"{view.autoscaling.nodes} in {count(len(view.autoscaling.parts), 'part')}"
+        return f"{view.autoscaling.nodes} in {pluralise(len(view.autoscaling.parts), 'part')}"
     return str(view.size) if view.max_nodes is None else f"{view.size} ({view.min_nodes}-{view.max_nodes})"

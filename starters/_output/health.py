@@ -9,9 +9,9 @@ from rich.cells import cell_len, set_cell_size
 from rich.console import Console
 from rich.text import Text
 
-from drover.model.common.text import count, printable, some
+from drover.model.common.text import join_some, pluralise, printable
 from drover.model.health.results import CheckResult, Remedy, State
-from drover.plan.health.readings import ranges
+from drover.plan.health.readings import reading_ranges
 from starters._output.terminal import age, out
 
 _COLUMNS = ("CHECK", "STATE", "REMEDY", "AGE", "DETAIL")
@@ -26,7 +26,7 @@ _GAP = 2
 _NARROWEST_DETAIL = 42  # a GPU's UUID fits
 
 
-def show_results(
+def show_check_results(
     results: Sequence[CheckResult], *, stale_after: timedelta | None = None, console: Console = out
 ) -> None:
     """One row a check, and one more for each GPU that needs a look. The detail wraps within its column."""
@@ -58,9 +58,9 @@ def _folded(results: Sequence[CheckResult]) -> list[list[CheckResult]]:
 
 
 def _detail(alike: Sequence[CheckResult]) -> str:
-    first, readings = alike[0], ", ".join(f"{name}={each}" for name, each in ranges(alike, "..").items())
-    summary = some(list(dict.fromkeys(result.summary for result in alike if result.summary)), 2, "; ")
+    first, readings = alike[0], ", ".join(f"{name}={each}" for name, each in reading_ranges(alike, "..").items())
+    summary = join_some(list(dict.fromkeys(result.summary for result in alike if result.summary)), 2, "; ")
     text = f"{summary} ({readings})" if summary and readings else summary or readings
     untroubled = first.state in (State.HEALTHY, State.SKIPPED)
-    about = count(len(alike), "GPU") if first.gpu and untroubled else first.gpu
+    about = pluralise(len(alike), "GPU") if first.gpu and untroubled else first.gpu
     return ": ".join(filter(None, (about, text))) or "-"

@@ -4,16 +4,16 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from drover.model.common.temporal_names import REBOOT_NODE, RELEASE_NODE
-from drover.model.common.text import some
+from drover.model.common.text import join_some
 from drover.model.nodes.record import Hold
-from drover.plan.repair.stages import open_moves
+from drover.plan.repair.stages import describe_stage_moves
 from drover.plan.views.nodes import NodeView
 from drover.settings import load_settings
-from starters._output.health import show_results
-from starters._output.terminal import age, say, show_table
+from starters._output.health import show_check_results
+from starters._output.terminal import age, print_line, show_table
 
 if TYPE_CHECKING:
-    from drover.control.reading import NodeDetail
+    from drover.control.cluster_reader import NodeDetail
 
 _DOING = {REBOOT_NODE: "rebooting", RELEASE_NODE: "releasing"}
 
@@ -36,8 +36,8 @@ def show_fleet(views: Sequence[NodeView]) -> None:
 
 
 def show_node(view: "NodeDetail") -> None:
-    say(view.node, "bold")
-    stage = f"{view.stage.words}, for {age(view.stage_since)}" if view.stage_since else _stage(view)
+    print_line(view.node, "bold")
+    stage = f"{view.stage.display_name}, for {age(view.stage_since)}" if view.stage_since else _stage(view)
     facts = [("Ready", "yes" if view.ready else "no"), ("Stage", stage), ("GPUs", _gpus(view) + " (idle)" * view.idle)]
     facts += [("Health", "; ".join([view.health, *view.unhealthy]))] if view.health else []
     facts += [("Fault", words) for words in view.faults]
@@ -50,22 +50,26 @@ def show_node(view: "NodeDetail") -> None:
     facts += [("Claim", str(view.claim))] if view.claim else []
     facts += [("Damaged", f"annotation {view.unreadable}")] if view.unreadable else []
     for name, value in facts:
-        say(f"  {name + ':':<10}{value}")
+        print_line(f"  {name + ':':<10}{value}")
     if view.repairs_itself:
-        say(f"  `drover recall {view.node}` takes it over.")
+        print_line(f"  `drover recall {view.node}` takes it over.")
     elif view.recalled_since:
-        say(f"  {open_moves(view.node, view.stage)}")
+        print_line(f"  {describe_stage_moves(view.node, view.stage)}")
     if view.workloads:
-        say()
+        print_line()
         rows = [
-            (each.name, str(each.gpu_fraction or each.gpus or ("unrequested" if each.uses_gpu else 0)), some(each.pods))
+            (
+                each.name,
+                str(each.gpu_fraction or each.gpus or ("unrequested" if each.uses_gpu else 0)),
+                join_some(each.pods),
+            )
             for each in view.workloads
         ]
         show_table(("WORKLOAD", "GPUS", "PODS"), rows)
-    say()
-    show_results(view.checks, stale_after=load_settings().health.stale_after)
+    print_line()
+    show_check_results(view.checks, stale_after=load_settings().health.stale_after)
     if view.checks_note:
-        say(view.checks_note, "dim")
+        print_line(view.checks_note, "dim")
 
 
 def _stage(view: NodeView) -> str:
@@ -98,4 +102,4 @@ def _workloads(view: NodeView) -> str:
         for each in view.workloads
         if not each.stays
     ]
-    return some(list(dict.fromkeys(names)), most=3)
+    return join_some(list(dict.fromkeys(names)), most=3)

@@ -8,16 +8,16 @@ from rich.padding import Padding
 from rich.spinner import Spinner
 from rich.text import Text
 
-from drover.control.session import Run
-from drover.control.shares import Onlooker
+from drover.control.session import WorkflowRun
+from drover.control.subject_change import ProgressListener
 from drover.model.common.status import STARTING, Status
 from drover.model.common.text import printable
-from starters._output.terminal import err, say
+from starters._output.terminal import err, print_line
 
 _WAITS_SHOWN = 8
 
 
-class Progress(Onlooker):
+class ProgressDisplay(ProgressListener):
     def __init__(self) -> None:
         self._statuses: dict[str, Status] = {}
         self._spinners: dict[str, Spinner] = {}
@@ -32,22 +32,22 @@ class Progress(Onlooker):
         if self._live:
             self._live.stop()
 
-    def started(self, run: Run) -> None:
+    def started(self, run: WorkflowRun) -> None:
         link = f": {run.link}" if run.link else ""
-        say(f"{'Started' if run.fresh else 'Attached to'} {run.id}{link}", "dim", err)
+        print_line(f"{'Started' if run.started_here else 'Attached to'} {run.id}{link}", "dim", err)
 
     def update(self, subject: str, status: Status) -> None:
         before, self._statuses[subject] = self._statuses.get(subject), status
         for change in () if before and before.changes else status.changes:
-            say(f"{subject}: {change}", console=err)
+            print_line(f"{subject}: {change}", console=err)
         if self._live:
             self._redraw(self._live)
             return
         if status.step != (before.step if before else STARTING):
-            say(f"{subject}: {status.step}", console=err)
+            print_line(f"{subject}: {status.step}", console=err)
         for line in status.waiting_for:
             if not before or line not in before.waiting_for:
-                say(f"{subject}:   {line}", console=err)
+                print_line(f"{subject}:   {line}", console=err)
 
     def finish(self, subject: str) -> None:
         self._statuses.pop(subject, None)

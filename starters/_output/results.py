@@ -2,49 +2,58 @@
 
 from rich.console import Console
 
-from drover.control.shares import Outcome
-from drover.model.common.errors import Exit
-from drover.model.common.text import some
+from drover.control.subject_change import ChangeOutcome
+from drover.model.common.errors import ExitCode
+from drover.model.common.text import join_some
 from drover.model.cutover.results import CutoverOutcome, CutoverResult
 from drover.model.drain.plan import Method, Move
 from drover.model.drain.results import DrainResult
 from drover.model.jobs.job import Outage
 from drover.model.recovery.payloads import RecoverResult
-from starters._output.terminal import err, out, say, show_error, show_json, show_refusal, show_table, show_warnings
+from starters._output.terminal import (
+    err,
+    out,
+    print_line,
+    show_error,
+    show_json,
+    show_refusal,
+    show_table,
+    show_warnings,
+)
 
 _MOVES_SHOWN = 30
 
 
-def exit_status(outcomes: list[Outcome]) -> Exit:
+def exit_status(outcomes: list[ChangeOutcome]) -> ExitCode:
     """A failure outweighs bad input, and that a refusal."""
-    return min((outcome.exit for outcome in outcomes if outcome.exit), default=Exit.DONE)
+    return min((outcome.exit for outcome in outcomes if outcome.exit), default=ExitCode.DONE)
 
 
-def show_outcomes(outcomes: list[Outcome], *, as_json: bool) -> None:
+def show_outcomes(outcomes: list[ChangeOutcome], *, as_json: bool) -> None:
     if as_json:
         show_json({"operations": [outcome.to_json() for outcome in outcomes]})
     else:
-        show_for_people(outcomes, out)
+        show_outcomes_as_text(outcomes, out)
     for outcome in outcomes:
         if outcome.error:
             ambiguous = len(outcomes) > 1 and outcome.subject not in outcome.error.cause
             show_error(outcome.error, about=outcome.subject if ambiguous else "")
 
 
-def show_detached(outcomes: list[Outcome]) -> None:
+def show_detached(outcomes: list[ChangeOutcome]) -> None:
     ids = [each.workflow_id for each in outcomes if each.workflow_id and not (each.result or each.error)]
     if ids:
-        say(f"Detached. {some(ids)} {'goes' if len(ids) == 1 else 'go'} on.", "bold", err)
-        say(
+        print_line(f"Detached. {join_some(ids)} {'goes' if len(ids) == 1 else 'go'} on.", "bold", err)
+        print_line(
             f"  Run this command again to attach, or stop it: drover cancel {ids[0] if len(ids) == 1 else 'ID'}",
             "",
             err,
         )
     elif outcomes:  # a start may have reached Temporal without its answer reaching us
-        say("Interrupted. `drover ops` shows whatever had started.", console=err)
+        print_line("Interrupted. `drover ops` shows whatever had started.", console=err)
 
 
-def show_for_people(outcomes: list[Outcome], console: Console) -> None:
+def show_outcomes_as_text(outcomes: list[ChangeOutcome], console: Console) -> None:
     for outcome in outcomes:
         if isinstance(outcome.result, DrainResult):
             _show_moves(outcome.result, console)
@@ -52,18 +61,18 @@ def show_for_people(outcomes: list[Outcome], console: Console) -> None:
             if rows := [(mark.object, mark.mark, str(mark.operation), mark.treatment) for mark in outcome.result.marks]:
                 show_table(("OBJECT", "MARK", "OPERATION", "TREATMENT"), rows, console)
             show_warnings(outcome.result.warnings, console)
-        elif outcome.noun == "group" and outcome.result:
+        elif outcome.subject_kind == "group" and outcome.result:
             from starters._output.groups import show_group_result
 
             show_group_result(outcome.result, console)
         elif checks := getattr(outcome.result, "results", None):
-            from starters._output.health import show_results
+            from starters._output.health import show_check_results
 
-            show_results(checks, console=console)
+            show_check_results(checks, console=console)
         elif outcome.result:
             show_warnings(outcome.result.warnings, console)
         if outcome.result:
-            say(outcome.result.message, "bold red" if outcome.exit else "bold green", console)
+            print_line(outcome.result.message, "bold red" if outcome.exit else "bold green", console)
 
 
 def _show_moves(result: DrainResult, console: Console) -> None:
@@ -73,10 +82,13 @@ def _show_moves(result: DrainResult, console: Console) -> None:
             show_table(("POD", "GPUS", "METHOD", "LIKELY TO", "WHY"), rows, console)
         for move in plan.pods:
             if move.cutover:
-                say(f"{move.pod} is behind {some(move.cutover.services)}: {move.cutover.description}.", console=console)
+                print_line(
+                    f"{move.pod} is behind {join_some(move.cutover.services)}: {move.cutover.description}.",
+                    console=console,
+                )
         for line in plan.budgets:
-            say(line, console=console)
-        show_warnings([*(each.words for each in plan.warnings), *result.warnings], console)
+            print_line(line, console=console)
+        show_warnings([*(each.description for each in plan.warnings), *result.warnings], console)
         for blocker in plan.blockers:
             show_refusal(blocker.model_dump(mode="json"), console=console)
         return

@@ -16,9 +16,9 @@ from rich.text import Text
 
 from drover.model.common.durations import format_age
 from drover.model.common.errors import Code, DroverError
-from drover.model.common.text import printable, sentence
+from drover.model.common.text import as_sentence, printable
 
-INTERRUPTED = 130
+EXIT_INTERRUPTED = 130
 _COLUMN_GAP = 2
 _PIPE_WIDTH = 10_000  # a pipe gets one row a line
 
@@ -37,7 +37,7 @@ out = _console(stderr=False)
 err = _console(stderr=True)
 
 
-def say(line: str = "", style: str = "", console: Console = out) -> None:
+def print_line(line: str = "", style: str = "", console: Console = out) -> None:
     if console.is_terminal:
         console.print(Text(printable(line), style), soft_wrap=True)
     else:  # there is nothing to lay out, which for a thousand nodes takes seconds
@@ -58,12 +58,12 @@ def show_table(columns: Sequence[str], rows: Iterable[Sequence[str]], console: C
         "".join(set_cell_size(cell, width + _COLUMN_GAP) for cell, width in zip(row[:fitting], widths, strict=False))
         for row in table
     ]
-    say(lines[0].rstrip(), "bold", console)
+    print_line(lines[0].rstrip(), "bold", console)
     if fitting == len(columns) and lines[1:]:  # at once, which is ten times as quick
         console.out("\n".join(map(str.rstrip, lines[1:])))
         return
     for line, row in zip(lines[1:], table[1:], strict=True):
-        say(line.rstrip(), console=console)
+        print_line(line.rstrip(), console=console)
         for name, cell in zip(columns[fitting:], row[fitting:], strict=True):
             if cell != "-":
                 console.print(Padding.indent(Text.assemble((f"{name.lower()}: ", "dim"), cell), _COLUMN_GAP))
@@ -79,19 +79,19 @@ def show_refusal(refusal: dict[str, Any], indent: str = "", console: Console = e
     line = Text.assemble(indent, (f"{refusal['code']}: ", "bold red"), printable(refusal["cause"]))
     console.print(line, soft_wrap=True)
     if refusal["way_out"]:
-        say(f"{indent}  {refusal['way_out']}", console=console)
+        print_line(f"{indent}  {refusal['way_out']}", console=console)
 
 
 def show_warnings(warnings: Iterable[str], console: Console = out) -> None:
     for warning in warnings:
-        say(f"Warning: {warning if warning.endswith('?') else sentence(warning)}", "yellow", console)
+        print_line(f"Warning: {warning if warning.endswith('?') else as_sentence(warning)}", "yellow", console)
 
 
 def age(since: datetime) -> str:
     return format_age(datetime.now(UTC) - since)
 
 
-def can_ask() -> bool:
+def is_interactive() -> bool:
     return sys.stdin.isatty() and sys.stderr.isatty()
 
 

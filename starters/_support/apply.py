@@ -1,20 +1,20 @@
 """`drover apply`: one workflow for each group, and none before every plan has passed."""
 
-from drover.control.changes import RunToEnd
-from drover.control.shares import Outcome, Share
-from drover.manifests.reading import Manifests
+from drover.control.changes import WorkflowChange
+from drover.control.subject_change import ChangeOutcome, SubjectChange
+from drover.manifests.reading import ParsedManifests
 from drover.model.common.results import Result
 from drover.model.common.temporal_names import APPLY_GROUP
 from drover.model.groups.requests import ApplyRequest
 from drover.model.groups.results import ApplyAction, ApplyResult
 from drover.model.groups.spec import GroupSpec
-from drover.plan.groups.validation import blockers_together
+from drover.plan.groups.validation import cross_plan_blockers
 
 
-class Apply(RunToEnd):
-    def __init__(self, request: ApplyRequest, specs: dict[str, GroupSpec], manifests: Manifests) -> None:
+class ApplyChange(WorkflowChange):
+    def __init__(self, request: ApplyRequest, specs: dict[str, GroupSpec], manifests: ParsedManifests) -> None:
         super().__init__("apply", APPLY_GROUP, request, ApplyResult)
-        self.plans_first = len(specs) > 1
+        self.always_previews = len(specs) > 1
         self._specs = specs
         self._ignored = manifests.ignored
         self._options = manifests.options
@@ -24,16 +24,16 @@ class Apply(RunToEnd):
         assert isinstance(request, ApplyRequest)
         return request.model_copy(update={"spec": self._specs[subject], **self._options.get(subject, {})})
 
-    async def perform(self, share: Share) -> Result:
+    async def perform(self, share: SubjectChange) -> Result:
         result = await super().perform(share)
         return result.model_copy(update={"ignored": self._ignored}) if isinstance(result, ApplyResult) else result
 
-    def needs_confirming(self, plan: Outcome) -> bool:
+    def needs_confirmation(self, plan: ChangeOutcome) -> bool:
         return not (isinstance(plan.result, ApplyResult) and plan.result.action is ApplyAction.UNCHANGED)
 
-    def review(self, plans: list[Outcome]) -> None:
+    def cross_check_plans(self, plans: list[ChangeOutcome]) -> None:
         results = [each.result for each in plans if isinstance(each.result, ApplyResult)]
-        found = blockers_together([result.plan for result in results if result.plan])
+        found = cross_plan_blockers([result.plan for result in results if result.plan])
         for result in results:
             if result.plan and result.group in found:
                 result.plan.blockers.append(found[result.group])

@@ -4,40 +4,40 @@ from datetime import UTC, datetime
 
 import structlog
 
-from drover.kube.budgets.slots import Budgets
+from drover.kube.budgets.slots import NodeBudgetStore
 from drover.kube.cache import ClusterCache
 from drover.kube.client import KubeClient
-from drover.kube.groups import Groups
+from drover.kube.groups import GroupStore
 from drover.kube.kinds import NODES
-from drover.kube.snapshot import read_groups, select_nodes, unknown_group
-from drover.model.budgets.slots import Slots
-from drover.model.cluster.snapshot import Fleet
+from drover.kube.snapshot import read_groups, select_nodes, unknown_group_error
+from drover.model.budgets.slots import NodeBudgetState
+from drover.model.cluster.fleet import Fleet
 from drover.model.common.errors import Code, DroverError
-from drover.model.common.requests import Verdict
-from drover.model.common.text import some
+from drover.model.common.requests import AttributedRequest
+from drover.model.common.text import join_some
 from drover.model.groups.requests import GroupRequest
 from drover.model.nodes.record import Breaker, Entry
 from drover.plan.budgets.circuit_breaker import reset_command
-from drover.plan.budgets.slots import whose
+from drover.plan.budgets.slots import group_phrase
 from drover.settings import load_settings
-from starters._output.terminal import age, can_ask, confirm, say, show_json, show_table
-from starters._support.connect import from_cluster
-from starters._support.identity import operator
+from starters._output.terminal import age, confirm, is_interactive, print_line, show_json, show_table
+from starters._support.connect import with_kube_client
+from starters._support.identity import current_username
 
 
-async def _budgets(client: KubeClient) -> Budgets:
+async def _budgets(client: KubeClient) -> NodeBudgetStore:
     """With the Nodes, so that a breaker whose ConfigMap was deleted is seen before any worker has made it again."""
     nodes = map(NODES.decode, await select_nodes(client, ""))
-    return Budgets(client, load_settings().namespace, Fleet([*nodes, *await read_groups(client)]))
+    return NodeBudgetStore(client, load_settings().namespace, Fleet([*nodes, *await read_groups(client)]))
 
 
-async def open_breakers(client: KubeClient) -> dict[str, Breaker]:
+async def read_open_breakers(client: KubeClient) -> dict[str, Breaker]:
     budgets = await (await _budgets(client)).all()
     return {group: slots.breaker for group, slots in sorted(budgets.items()) if slots.breaker}
 
 
 def show_breakers(context: str | None, *, as_json: bool) -> None:
-    found = from_cluster(context, open_breakers)
+    found = with_kube_client(context, read_open_breakers)
     if as_json:
         rows = [{"group": group, **each.model_dump(mode="json", exclude={"delivery"})} for group, each in found.items()]
         show_json({"open": rows})
@@ -47,46 +47,48 @@ def show_breakers(context: str | None, *, as_json: bool) -> None:
             [(group or "-", age(each.since), each.cause) for group, each in found.items()],
         )
     else:
-        say("No breaker is open.")
+        print_line("No breaker is open.")
 
 
 def reset_breaker(typed: str, reason: str, context: str | None, *, dry_run: bool, yes: bool, as_json: bool) -> None:
     structlog.configure(logger_factory=structlog.ReturnLoggerFactory())  # the Event's log line is for workers
     name = GroupRequest.parse(typed).group if typed else ""
-    verdict = Verdict.parse({"reason": reason, "by": operator()})
+    verdict = AttributedRequest.parse({"reason": reason, "by": current_username()})
 
     async def look(client: KubeClient) -> dict[str, Breaker]:
-        found, known = await open_breakers(client), [group.name for group in await read_groups(client)]
+        found, known = await read_open_breakers(client), [group.name for group in await read_groups(client)]
         if name and name not in (*known, *found):
-            raise unknown_group(name, known)
+            raise unknown_group_error(name, known)
         return found
 
     async def close(client: KubeClient) -> None:
-        def change(slots: Slots) -> None:
+        def change(slots: NodeBudgetState) -> None:
             if slots.breaker and slots.breaker.since != found[name].since:
                 cause = f"That breaker was closed, and has opened again since. {slots.breaker.cause}"
                 raise DroverError(Code.PLAN_CHANGED, cause, "It stays open. Run this again to close it.")
             slots.breaker = None
 
         await (await _budgets(client)).edit(name, change)
-        groups, moment = Groups(ClusterCache(client)), datetime.now(UTC)
+        groups, moment = GroupStore(ClusterCache(client)), datetime.now(UTC)
         if name and (group := await groups.find(name)) and not group.unreadable:
             key = f"breaker-reset-{moment.timestamp()}"
             entry = Entry(key=key, at=moment, action="breaker-reset", detail=verdict.reason, by=verdict.by)
-            await groups.edit(group.ref, lambda _, status: status.note(entry))
+            await groups.edit(group.ref, lambda _, status: status.add_entry(entry))
 
-    found = from_cluster(context, look)
+    found = with_kube_client(context, look)
     if name not in found:
-        others = some([f"`{reset_command(each)}`" for each in found])
-        message = f"The breaker of {whose(name)} is not open." + f" Those that are: {others}." * bool(found)
+        others = join_some([f"`{reset_command(each)}`" for each in found])
+        message = f"The breaker of {group_phrase(name)} is not open." + f" Those that are: {others}." * bool(found)
     elif dry_run:
-        message = f"The breaker of {whose(name)} would be closed. {found[name].cause}"
+        message = f"The breaker of {group_phrase(name)} would be closed. {found[name].cause}"
     else:
-        if not yes and can_ask():
+        if not yes and is_interactive():
             confirm(f"{found[name].cause} Close the breaker?")
-        from_cluster(context, close)
-        message = f"The breaker of {whose(name)} is closed. Alerts that it stopped count when they are sent again."
+        with_kube_client(context, close)
+        message = (
+            f"The breaker of {group_phrase(name)} is closed. Alerts that it stopped count when they are sent again."
+        )
     if as_json:
         show_json({"group": name, "was_open": name in found, "dry_run": dry_run, "message": message})
     else:
-        say(message, "bold green")
+        print_line(message, "bold green")

@@ -3,23 +3,23 @@
 from base64 import b64encode
 from pathlib import Path
 
-from drover.control.session import CALL_TIMEOUT, Run, Session
+from drover.control.session import CALL_TIMEOUT, TemporalSession, WorkflowRun
 from drover.model.common.errors import Code, DroverError
 from drover.model.common.temporal_names import REQUEST_CAPACITY
-from drover.model.groups.requests import ATTACHED_BYTES, CapacityRequest
+from drover.model.groups.requests import MAX_ATTACHED_BYTES, CapacityRequest
 
 
 def read_attachment(path: Path) -> dict[str, str]:
     try:
         with path.open("rb") as file:
-            data = file.read(ATTACHED_BYTES + 1)
+            data = file.read(MAX_ATTACHED_BYTES + 1)
     except OSError as error:
         raise DroverError(Code.BAD_INPUT, f"Cannot read {path}: {error.strerror}.") from error
     return {"name": path.name, "content": b64encode(data).decode()}
 
 
-async def read_request(session: Session, workflow_id: str) -> CapacityRequest:
-    run = Run(session, workflow_id)
+async def read_request(session: TemporalSession, workflow_id: str) -> CapacityRequest:
+    run = WorkflowRun(session, workflow_id)
     found = await run.describe() if workflow_id.strip() and workflow_id.isprintable() else None
     if found and found.workflow_type == REQUEST_CAPACITY:
         async for event in run.handle.fetch_history_events(page_size=1, rpc_timeout=CALL_TIMEOUT):

@@ -26,7 +26,7 @@ def operations() -> list[str]:
     from temporalio.runtime import Runtime, TelemetryConfig
     from temporalio.service import RPCError
 
-    from drover.model.common.temporal_names import NO_OPERATIONS
+    from drover.model.common.temporal_names import INTERNAL_WORKFLOWS
     from drover.settings import load_settings
     from drover.temporal.connection import connect
 
@@ -36,7 +36,9 @@ def operations() -> list[str]:
         with suppress(RPCError):
             running = client.list_workflows("ExecutionStatus = 'Running'", limit=_MOST_OPERATIONS)
             return [
-                run.id async for run in running if run.task_queue == queue and run.workflow_type not in NO_OPERATIONS
+                run.id
+                async for run in running
+                if run.task_queue == queue and run.workflow_type not in INTERNAL_WORKFLOWS
             ]
         return []
 
@@ -48,7 +50,7 @@ def permissions(incomplete: str) -> list[str]:
     return [",".join([*chosen, each]) for each in Allow if each not in chosen]
 
 
-def among(*words: str) -> Callable[[], list[str]]:
+def fixed_choices(*words: str) -> Callable[[], list[str]]:
     return lambda: list(words)
 
 

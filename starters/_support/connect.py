@@ -8,21 +8,21 @@ from drover.kube.client import KubeClient
 from drover.settings import load_settings
 
 if TYPE_CHECKING:
-    from drover.control.reading import Reader
+    from drover.control.cluster_reader import ClusterReader
 
 Answer = TypeVar("Answer")
 
 
-def from_cluster(context: str | None, read: Callable[[KubeClient], Awaitable[Answer]]) -> Answer:
+def with_kube_client(context: str | None, read: Callable[[KubeClient], Awaitable[Answer]]) -> Answer:
     async def connected() -> Answer:
         async with KubeClient.from_kubeconfig(context=context or load_settings().context) as client:
-            await client.check()
+            await client.check_reachable()
             return await read(client)
 
     return asyncio.run(connected())
 
 
-def with_reader(context: str | None, read: Callable[["Reader"], Awaitable[Answer]]) -> Answer:
-    from drover.control.reading import Reader
+def with_reader(context: str | None, read: Callable[["ClusterReader"], Awaitable[Answer]]) -> Answer:
+    from drover.control.cluster_reader import ClusterReader
 
-    return from_cluster(context, lambda client: read(Reader(client, load_settings())))
+    return with_kube_client(context, lambda client: read(ClusterReader(client, load_settings())))

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from starters._support import completion, options
-from starters._support.option_groups import Asking, Flags, GroupEmptying, with_bundles
+from starters._support.option_groups import CommonFlags, GroupDrainFlags, RequestFlags, with_option_groups
 
 Groups = Annotated[
     list[str] | None,
@@ -15,7 +15,7 @@ Groups = Annotated[
 ]
 
 
-@with_bundles
+@with_option_groups
 def delete(
     *,
     group: options.Group,
@@ -25,9 +25,9 @@ def delete(
     delete_adopted_pool: Annotated[
         bool, typer.Option("--delete-adopted-pool", help="Remove its pool though Drover did not create it.")
     ] = False,
-    emptying: GroupEmptying,
-    asking: Asking,
-    flags: Flags,
+    emptying: GroupDrainFlags,
+    asking: RequestFlags,
+    flags: CommonFlags,
 ) -> None:
     """Drain and release a group's nodes, and remove its pool from the cloud."""
     from starters._support.submit import change_group
@@ -37,14 +37,14 @@ def delete(
     )
 
 
-@with_bundles
+@with_option_groups
 def hibernate(
     *,
     groups: Groups = None,
     everyone: Annotated[bool, typer.Option("--all", help="Every group whose machines are Drover's to end.")] = False,
-    emptying: GroupEmptying,
-    asking: Asking,
-    flags: Flags,
+    emptying: GroupDrainFlags,
+    asking: RequestFlags,
+    flags: CommonFlags,
 ) -> None:
     """Suspend the groups' jobs and take the groups to zero, until `wake`. The GPUs may not be in stock by then."""
     from starters._support.submit import change_groups
@@ -52,7 +52,7 @@ def hibernate(
     change_groups("hibernate", groups, everyone, flags, **vars(emptying), **vars(asking))
 
 
-@with_bundles
+@with_option_groups
 def wake(
     *,
     groups: Groups = None,
@@ -61,8 +61,8 @@ def wake(
         bool, typer.Option("--accept-fewer", help="At the timeout, wake with the nodes that could be bought.")
     ] = False,
     timeout: Annotated[str, typer.Option(metavar="DURATION", help="When it stops buying.")] = "45m",
-    asking: Asking,
-    flags: Flags,
+    asking: RequestFlags,
+    flags: CommonFlags,
 ) -> None:
     """Buy hibernated groups back to their sizes, and resume the jobs that were suspended for them."""
     from starters._support.submit import change_groups

@@ -1,24 +1,27 @@
 """What `halt` and `unhalt` share. They go straight to the cluster, so they work while Temporal is down."""
 
-from drover.kube.budgets.halt import Halt, HaltSwitch
+from drover.kube.budgets.halt import Halt, HaltStore
 from drover.kube.client import ApiError, KubeClient
 from drover.model.common.errors import Code, DroverError
-from drover.model.common.requests import Verdict
+from drover.model.common.requests import AttributedRequest
 from drover.settings import load_settings
-from starters._output.terminal import can_ask, confirm, say, show_json
-from starters._support.connect import from_cluster
-from starters._support.identity import operator
+from starters._output.terminal import confirm, is_interactive, print_line, show_json
+from starters._support.connect import with_kube_client
+from starters._support.identity import current_username
 
 
 def set_halt(reason: str, context: str | None, *, halted: bool, dry_run: bool, yes: bool, as_json: bool) -> None:
-    verdict, namespace = Verdict.parse({"reason": reason, "by": operator()}), load_settings().namespace
-    asks = not (halted or dry_run or yes) and can_ask()  # stopping never needs a second thought
-    shown = from_cluster(context, lambda client: HaltSwitch(client, namespace).read()) if asks else None
+    verdict, namespace = (
+        AttributedRequest.parse({"reason": reason, "by": current_username()}),
+        load_settings().namespace,
+    )
+    asks = not (halted or dry_run or yes) and is_interactive()  # stopping never needs a second thought
+    shown = with_kube_client(context, lambda client: HaltStore(client, namespace).read()) if asks else None
     if shown:
         confirm(f"{shown}. Let every operation go on?")
 
     async def switch(client: KubeClient) -> tuple[str, Halt | None]:
-        halt = HaltSwitch(client, namespace)
+        halt = HaltStore(client, namespace)
         try:
             if not dry_run and (shown or not asks):
                 await (halt.set(verdict.by, verdict.reason) if halted else halt.lift(shown))
@@ -31,7 +34,7 @@ def set_halt(reason: str, context: str | None, *, halted: bool, dry_run: bool, y
             ) from None
         return client.context.name, await halt.read()
 
-    where, found = from_cluster(context, switch)
+    where, found = with_kube_client(context, switch)
     if dry_run:
         message = f"Drover would be {'halted' if halted else 'running'} in context {where}."
     elif found:
@@ -43,4 +46,4 @@ def set_halt(reason: str, context: str | None, *, halted: bool, dry_run: bool, y
     if as_json:
         show_json({"halted": found is not None, "context": where, "dry_run": dry_run, "message": message})
     else:
-        say(message, "bold green")
+        print_line(message, "bold green")

@@ -10,13 +10,13 @@ from starters._support import options
 
 
 @dataclass(frozen=True)
-class Which:
+class NodeSelection:
     nodes: options.Nodes = None
     selector: options.Selector = ""
 
 
 @dataclass(frozen=True)
-class Emptying:
+class DrainFlags:
     policy: options.Policy = "graceful"
     allow: options.Allow = None
     timeout: options.Timeout = "30m"
@@ -25,7 +25,7 @@ class Emptying:
 
 
 @dataclass(frozen=True)
-class GroupEmptying:
+class GroupDrainFlags:
     policy: options.Policy = "graceful"
     allow: options.Allow = None
     timeout: options.ReleaseTimeout = "45m"
@@ -33,20 +33,20 @@ class GroupEmptying:
 
 
 @dataclass(frozen=True)
-class Asking:
+class RequestFlags:
     reason: options.Reason = ""
     require_approval: options.RequireApproval = False
 
 
 @dataclass(frozen=True)
-class Flags:
+class CommonFlags:
     dry_run: options.DryRun = False
     no_wait: options.NoWait = False
     yes: options.Yes = False
     as_json: options.Json = False
 
 
-def with_bundles(command: Callable[..., None]) -> Callable[..., None]:
+def with_option_groups(command: Callable[..., None]) -> Callable[..., None]:
     """Typer sees a bundle's fields in the place of the parameter that has its type."""
     own = signature(command).parameters.values()
     bundles: dict[str, Any] = {each.name: each.annotation for each in own if is_dataclass(each.annotation)}

@@ -68,7 +68,7 @@ Policy = Annotated[
     str,
     typer.Option(
         metavar="graceful|evict",
-        autocompletion=completion.among("graceful", "evict"),
+        autocompletion=completion.fixed_choices("graceful", "evict"),
         help="Move the pods, or only evict them.",
     ),
 ]

@@ -6,72 +6,78 @@ from typing import Any, NoReturn
 import typer
 
 from drover.control.changes import Change
-from drover.control.runbooks import runbook
-from drover.control.session import Session
-from drover.control.shares import Outcome
-from drover.model.common.text import some
+from drover.control.runbooks import find_runbook
+from drover.control.session import TemporalSession
+from drover.control.subject_change import ChangeOutcome
+from drover.model.common.text import join_some
 from drover.model.views.find import FindRequest, FoundNode
-from starters._output.progress import Progress
-from starters._output.results import exit_status, show_detached, show_for_people, show_outcomes
-from starters._output.terminal import INTERRUPTED, can_ask, confirm, err
-from starters._support.identity import operator
-from starters._support.option_groups import Flags, Which
+from starters._output.progress import ProgressDisplay
+from starters._output.results import exit_status, show_detached, show_outcomes, show_outcomes_as_text
+from starters._output.terminal import EXIT_INTERRUPTED, confirm, err, is_interactive
+from starters._support.identity import current_username
+from starters._support.option_groups import CommonFlags, NodeSelection
 
 
-def change_nodes(name: str, which: Which, flags: Flags, **options: Any) -> NoReturn:
-    run_change(runbook("node", name).change(options, by=operator()), which.nodes, which.selector, flags)
+def change_nodes(name: str, which: NodeSelection, flags: CommonFlags, **options: Any) -> NoReturn:
+    run_change(
+        find_runbook("node", name).build_change(options, by=current_username()), which.nodes, which.selector, flags
+    )
 
 
-def change_group(name: str, group: str, flags: Flags, **options: Any) -> NoReturn:
-    run_change(runbook("group", name).change(options, by=operator(), subject=group), [group], "", flags)
+def change_group(name: str, group: str, flags: CommonFlags, **options: Any) -> NoReturn:
+    run_change(
+        find_runbook("group", name).build_change(options, by=current_username(), subject=group), [group], "", flags
+    )
 
 
-def change_groups(name: str, groups: Sequence[str] | None, everyone: bool, flags: Flags, **options: Any) -> NoReturn:
-    book, which = runbook("group", name), {"groups": list(groups or ()), "all": everyone}
-    request = book.request.parse({**options, **which, "by": operator()})
+def change_groups(
+    name: str, groups: Sequence[str] | None, everyone: bool, flags: CommonFlags, **options: Any
+) -> NoReturn:
+    book, which = find_runbook("group", name), {"groups": list(groups or ()), "all": everyone}
+    request = book.request.parse({**options, **which, "by": current_username()})
     run_change(book.change_for(request), groups or ["all"], "", flags)
 
 
-def run_change(change: Change[Any], subjects: Sequence[str] | None, selector: str, flags: Flags) -> NoReturn:
+def run_change(change: Change[Any], subjects: Sequence[str] | None, selector: str, flags: CommonFlags) -> NoReturn:
     wanted = FindRequest.parse({"nodes": list(subjects or ()), "selector": selector, "move": change.move})
-    if not flags.dry_run and (change.plans_first or (can_ask() and not flags.yes)):
+    if not flags.dry_run and (change.always_previews or (is_interactive() and not flags.yes)):
         wanted = _confirm(change, wanted, flags)
-    outcomes: list[Outcome] = []
+    outcomes: list[ChangeOutcome] = []
 
-    async def perform(session: Session) -> None:
-        with Progress() as progress:
-            found = await change.find(session, wanted, progress)
-            outcomes.extend(Outcome(each.node, change.noun) for each in found)
+    async def perform(session: TemporalSession) -> None:
+        with ProgressDisplay() as progress:
+            found = await change.find_subjects(session, wanted, progress)
+            outcomes.extend(ChangeOutcome(each.node, change.subject_kind) for each in found)
             await change.perform_all(session, found, outcomes, progress, dry_run=flags.dry_run, no_wait=flags.no_wait)
 
     try:
-        Session.run(perform)
+        TemporalSession.run_command(perform)
     except KeyboardInterrupt:
         if not flags.dry_run:
             show_outcomes(outcomes, as_json=flags.as_json)
             show_detached(outcomes)
-        raise typer.Exit(INTERRUPTED) from None
+        raise typer.Exit(EXIT_INTERRUPTED) from None
     show_outcomes(outcomes, as_json=flags.as_json)
     raise typer.Exit(exit_status(outcomes))
 
 
-def _confirm(change: Change[Any], wanted: FindRequest, flags: Flags) -> FindRequest:
+def _confirm(change: Change[Any], wanted: FindRequest, flags: CommonFlags) -> FindRequest:
     """Shows the plan and asks. Returns the nodes that were shown, whatever the selector matches by then."""
 
-    async def preview(session: Session) -> tuple[list[FoundNode], list[Outcome]]:
-        with Progress() as progress:
-            found = await change.find(session, wanted, progress)
-            new = [each for each in found if not await change.is_under_way(session, each.node)]
-            plans = [Outcome(each.node, change.noun) for each in new]
+    async def preview(session: TemporalSession) -> tuple[list[FoundNode], list[ChangeOutcome]]:
+        with ProgressDisplay() as progress:
+            found = await change.find_subjects(session, wanted, progress)
+            new = [each for each in found if not await change.is_running(session, each.node)]
+            plans = [ChangeOutcome(each.node, change.subject_kind) for each in new]
             await change.perform_all(session, new, plans, progress, dry_run=True, no_wait=False)
         return found, plans
 
-    found, plans = Session.run(preview)
-    if not all(map(change.goes_ahead, plans)):
+    found, plans = TemporalSession.run_command(preview)
+    if not all(map(change.can_proceed, plans)):
         show_outcomes(plans, as_json=flags.as_json)
         raise typer.Exit(exit_status(plans))
-    if any(map(change.needs_confirming, plans)) and can_ask() and not flags.yes:
-        show_for_people(plans, err)  # beside the question, wherever stdout goes
-        confirm(f"{change.verb.capitalize()} {some([plan.subject for plan in plans])}?")
-        change.hold_to(plans)
+    if any(map(change.needs_confirmation, plans)) and is_interactive() and not flags.yes:
+        show_outcomes_as_text(plans, err)  # beside the question, wherever stdout goes
+        confirm(f"{change.verb.capitalize()} {join_some([plan.subject for plan in plans])}?")
+        change.pin_revisions(plans)
     return FindRequest.model_construct(nodes=[each.node for each in found], move=change.move)

@@ -4,8 +4,8 @@ from contextlib import AsyncExitStack
 
 import pytest
 
-from drover.lab.clouds.emulator import emulating
-from tests.support.cloud_rig import CloudRig
+from drover.lab.clouds.emulator import running_emulator
+from tests.support.provider_harness import ProviderHarness
 
 
 @pytest.fixture(scope="session")
@@ -16,7 +16,9 @@ async def rig_for(tmp_path_factory):
 
         async def rig(cloud):
             if cloud not in emulators:
-                emulators[cloud] = await stack.enter_async_context(emulating(cloud, tmp_path_factory.mktemp(cloud)))
-            return CloudRig(emulators[cloud])
+                emulators[cloud] = await stack.enter_async_context(
+                    running_emulator(cloud, tmp_path_factory.mktemp(cloud))
+                )
+            return ProviderHarness(emulators[cloud])
 
         yield rig

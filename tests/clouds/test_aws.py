@@ -8,13 +8,13 @@ import pytest
 import yaml
 
 from drover.lab.clouds.aws import offers
-from drover.lab.clouds.aws.autoscaling import group_of
-from drover.lab.clouds.faults import Harm
-from drover.lab.clouds.things import Deed
-from drover.model.clouds.pools import Installs, MachineState, Outcome, PoolState
+from drover.lab.clouds.aws.autoscaling import scaling_group_of
+from drover.lab.clouds.faults import ApiFaultKind
+from drover.lab.clouds.models import LedgerAction
+from drover.model.clouds.pools import CloudErrorKind, CloudGpuSoftware, MachineState, PoolState
 from drover.model.common import marks
 from drover.model.common.enums import Capacity, Cloud
-from tests.support.cloud_rig import token
+from tests.support.provider_harness import token
 
 ROLE = "arn:aws:iam::111122223333:role/training"
 RESOURCE_GROUP = "arn:aws:resource-groups:us-west-2:111122223333:group/held"
@@ -35,7 +35,7 @@ async def created(rig, **fields):
 
 
 def group(rig, name="h100"):
-    return group_of(rig.model.pools[name])
+    return scaling_group_of(rig.model.pools[name])
 
 
 async def test_every_field_reaches_the_wire(rig):
@@ -54,7 +54,7 @@ async def test_every_field_reaches_the_wire(rig):
         zoneRebalancing=True,
         aws={"nodeRole": ROLE, "subnets": PRIVATE[1:], "releaseVersion": "1.34.1-1", "diskIops": 4000, "userData": "é"},
     )
-    assert nodegroup.pop("launchTemplate") == {"id": next(iter(rig.front.ec2.templates)), "version": "1"}
+    assert nodegroup.pop("launchTemplate") == {"id": next(iter(rig.api.ec2.templates)), "version": "1"}
     assert nodegroup.pop("clientRequestToken")
     assert nodegroup == {
         "clusterName": "lab",
@@ -136,12 +136,12 @@ async def test_an_ami_of_ones_own_keeps_its_root_device(rig):
 
 async def test_the_image_fits_the_hardware_and_the_drivers_owner(rig):
     cases = [
-        ("p5.48xlarge", {}, "BOTTLEROCKET_x86_64_NVIDIA", Installs(True, True)),
-        ("g5g.xlarge", {}, "BOTTLEROCKET_ARM_64_NVIDIA", Installs(True, True)),
-        ("g6.xlarge", {"image": "AL2023_x86_64_NVIDIA"}, "AL2023_x86_64_NVIDIA", Installs(True, False)),
-        ("g6.xlarge", {"driver": {"owner": "gpu-operator"}}, "AL2023_x86_64_STANDARD", Installs(False, False)),
-        ("g4ad.xlarge", {}, "AL2023_x86_64_STANDARD", Installs(False, False)),
-        ("m7g.large", {}, "AL2023_ARM_64_STANDARD", Installs(False, False)),
+        ("p5.48xlarge", {}, "BOTTLEROCKET_x86_64_NVIDIA", CloudGpuSoftware(True, True)),
+        ("g5g.xlarge", {}, "BOTTLEROCKET_ARM_64_NVIDIA", CloudGpuSoftware(True, True)),
+        ("g6.xlarge", {"image": "AL2023_x86_64_NVIDIA"}, "AL2023_x86_64_NVIDIA", CloudGpuSoftware(True, False)),
+        ("g6.xlarge", {"driver": {"owner": "gpu-operator"}}, "AL2023_x86_64_STANDARD", CloudGpuSoftware(False, False)),
+        ("g4ad.xlarge", {}, "AL2023_x86_64_STANDARD", CloudGpuSoftware(False, False)),
+        ("m7g.large", {}, "AL2023_ARM_64_STANDARD", CloudGpuSoftware(False, False)),
     ]
     for number, (machine_type, fields, image, installs) in enumerate(cases):
         wanted = await rig.wanted(f"group{number}", [machine_type], **fields)
@@ -150,22 +150,22 @@ async def test_the_image_fits_the_hardware_and_the_drivers_owner(rig):
 
 
 async def test_a_template_left_by_a_failed_creation_is_replaced_if_it_differs(rig):
-    rig.emulator.harm(Harm.DENY, "CreateNodegroup", times=2)
+    rig.emulator.harm(ApiFaultKind.DENY, "CreateNodegroup", times=2)
     for _ in range(2):
         await rig.failure(rig.create_pool(await rig.wanted(disk={"sizeGb": 50}), token()))
     assert len(rig.sent("CreateLaunchTemplate")) == 1
     await created(rig, disk={"sizeGb": 60})
-    [kept] = rig.front.ec2.templates.values()
+    [kept] = rig.api.ec2.templates.values()
     assert kept["LaunchTemplateData"]["BlockDeviceMapping"][0]["Ebs"]["VolumeSize"] == "60"
 
 
 async def test_deleting_removes_the_template_even_after_the_group_is_gone(rig):
     await created(rig)
-    rig.emulator.harm(Harm.LOSE, "DeleteLaunchTemplate")
+    rig.emulator.harm(ApiFaultKind.LOSE, "DeleteLaunchTemplate")
     await rig.failure(rig.delete_pool("h100"))
     await rig.until("h100", lambda pool: pool is None)
     await rig.delete_pool("h100")
-    assert rig.front.ec2.templates == {}
+    assert rig.api.ec2.templates == {}
 
 
 async def test_a_name_that_is_still_being_deleted_is_not_taken_for_created(rig):
@@ -173,12 +173,12 @@ async def test_a_name_that_is_still_being_deleted_is_not_taken_for_created(rig):
     rig.conditions.operation_seconds = 600
     await rig.delete_pool("h100")
     assert (await rig.pool("h100")).state is PoolState.DELETING
-    assert (await rig.failure(rig.create_pool(await rig.wanted(), token()))).outcome is Outcome.RETRY
+    assert (await rig.failure(rig.create_pool(await rig.wanted(), token()))).outcome is CloudErrorKind.RETRY
 
 
 async def test_the_minimum_rises_with_the_size_but_never_in_an_adopted_group(rig):
     await rig.running(3, minNodes=2)
-    rig.front.foreign_pool("theirs")
+    rig.api.add_external_pool("theirs")
     await rig.grow_to(await rig.wanted("theirs", adopt="theirs", minNodes=2), 2)
     assert (group(rig).min_size, group(rig, "theirs").min_size) == (2, 0)
 
@@ -205,12 +205,12 @@ async def test_a_machine_that_arrives_just_as_the_size_is_lowered_costs_no_worki
     rig.conditions.operation_seconds = 0 if scales_in_at_once else 600
 
     def arrive(call):
-        if call.action == "UpdateAutoScalingGroup" and len(rig.model.deeds(Deed.BUY)) == 2:
+        if call.action == "UpdateAutoScalingGroup" and len(rig.model.deeds(LedgerAction.BUY)) == 2:
             rig.conditions.stock.clear()
             rig.model.release(rig.model.machines[-1])
-            rig.model.launch(rig.model.pools["h100"], rig.front.offers[0], offers.A, "")
+            rig.model.launch(rig.model.pools["h100"], rig.api.offers[0], offers.A, "")
 
-    rig.emulator.harm(Harm.DENY, arrive)
+    rig.emulator.harm(ApiFaultKind.DENY, arrive)
     await rig.withdraw(pool, token())
     after = await rig.pool("h100")
     assert after.live[:2] == pool.machines
@@ -253,24 +253,24 @@ async def test_power_comes_from_ec2_and_a_lost_member_is_replaced(rig):
     assert [each.state for each in (await rig.pool("h100")).machines] == [MachineState.STOPPED, MachineState.RUNNING]
     rig.model.lose(rig.model.machines[0])
     await rig.until_running("h100", 2)
-    assert len(rig.model.deeds(Deed.BUY)) == 3
+    assert len(rig.model.deeds(LedgerAction.BUY)) == 3
 
 
 async def test_a_scaling_policy_is_an_autoscaler_and_ekss_own_tags_are_not(rig):
-    rig.front.foreign_pool("theirs")
+    rig.api.add_external_pool("theirs")
     assert (await rig.pool("theirs")).autoscaler == ""
     group(rig, "theirs").policies.append("by-load")
     assert "by-load" in (await rig.pool("theirs")).autoscaler
 
 
 async def test_health_issues_count_only_when_creation_failed(rig):
-    nodegroup = rig.front.foreign_pool("theirs").record["nodegroup"]
+    nodegroup = rig.api.add_external_pool("theirs").record["nodegroup"]
     nodegroup.update(status="DEGRADED", health={"issues": [{"code": "InstanceLimitExceeded", "message": "No more."}]})
     pool = await rig.pool("theirs")
     assert (pool.state, pool.failures) == (PoolState.READY, [])
     nodegroup["status"] = "CREATE_FAILED"
     pool = await rig.pool("theirs")
-    assert (pool.state, [each.outcome for each in pool.failures]) == (PoolState.FAILED, [Outcome.QUOTA])
+    assert (pool.state, [each.outcome for each in pool.failures]) == (PoolState.FAILED, [CloudErrorKind.QUOTA])
 
 
 async def test_spot_and_each_family_have_a_quota_of_their_own(rig):
@@ -285,7 +285,7 @@ async def test_spot_and_each_family_have_a_quota_of_their_own(rig):
 async def test_prices_come_in_one_list_and_are_not_needed(rig):
     await rig.catalog(offers.REGION)
     assert len(rig.sent("GetProducts")) == 1
-    rig.emulator.harm(Harm.DENY, "GetProducts", times=math.inf)
+    rig.emulator.harm(ApiFaultKind.DENY, "GetProducts", times=math.inf)
     catalog = await rig.catalog(offers.REGION)
     assert (catalog.machine_types[0].on_demand_price, catalog.machine_types[0].spot_price) == (None, 22.4)
     assert "Allow pricing:GetProducts" in catalog.notes[0]

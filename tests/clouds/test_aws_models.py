@@ -6,12 +6,12 @@ import botocore.session
 import pytest
 
 from drover.clouds.aws.api import Api
-from drover.clouds.aws.catalog import machine_type
+from drover.clouds.aws.catalog import parse_machine_type
 from drover.clouds.aws.images import AMI_TYPES
-from drover.lab.clouds.aws import offers, signing, wire
-from drover.lab.clouds.aws.service import Service
+from drover.lab.clouds.aws import offers, protocol, signing
+from drover.lab.clouds.aws.service import FakeAwsService
 from drover.model.common.enums import Cloud
-from tests.support.cloud_rig import token
+from tests.support.provider_harness import token
 
 
 @pytest.fixture
@@ -23,7 +23,7 @@ async def rig(rig_for):
 def real_types():
     from moto.ec2.models.instance_types import INSTANCE_TYPES  # slow, so not at collection
 
-    return {name: machine_type(described) for name, described in INSTANCE_TYPES.items()}
+    return {name: parse_machine_type(described) for name, described in INSTANCE_TYPES.items()}
 
 
 @cache
@@ -53,14 +53,14 @@ def check(value, shape, *, wire_names):
 
 
 async def test_every_request_and_reply_fits_the_sdks_model(rig, monkeypatch):
-    requests, replies, send, reply = [], [], Api.send, wire.reply
+    requests, replies, send, reply = [], [], Api.send, protocol.success_response
 
     def sending(api, action, region="", /, **params):
         requests.append((*action.split(":"), params))
         return send(api, action, region, **params)
 
     monkeypatch.setattr(Api, "send", sending)
-    monkeypatch.setattr(wire, "reply", lambda *said: replies.append(said) or reply(*said))
+    monkeypatch.setattr(protocol, "success_response", lambda *said: replies.append(said) or reply(*said))
     rig.use_account(role_arn=signing.ROLE_ARN)
     await rig.identity()
     await rig.failure(rig.catalog("nowhere-9"))
@@ -79,7 +79,7 @@ async def test_every_request_and_reply_fits_the_sdks_model(rig, monkeypatch):
     await rig.release(await rig.pool("h100"), pool.machines[0], token())
     await rig.delete_pool("h100")
 
-    emulated = {action for service in Service.__subclasses__() for action in service.actions}
+    emulated = {action for service in FakeAwsService.__subclasses__() for action in service.actions}
     assert {action for _, action, _ in replies} == emulated
     for service, action, params in requests:
         if params:

@@ -5,13 +5,13 @@ import logging
 import pytest
 from botocore import exceptions
 
-from drover.clouds.aws.errors import AwsRefusal, launch_outcome, without_reply
+from drover.clouds.aws.errors import AwsCloudError, classify_launch_failure, no_response_error
 from drover.lab.clouds.aws import offers, signing
-from drover.lab.clouds.front import SECRET
-from drover.model.clouds.pools import Outcome
+from drover.lab.clouds.fake_api import SECRET
+from drover.model.clouds.pools import CloudErrorKind
 from drover.model.common.enums import Cloud
 from drover.model.common.errors import Code
-from tests.support.cloud_rig import token
+from tests.support.provider_harness import token
 
 REFUSED, MISSING = Code.FIELD_NOT_ACCEPTED, Code.FIELD_MISSING
 BLOCK = {"capacityType": "CapacityBlock", "reservation": offers.CAPACITY_BLOCK}
@@ -72,12 +72,17 @@ async def test_a_group_needs_a_cluster_in_its_region_and_a_role(rig):
 
 async def test_a_wrong_cluster_is_not_taken_for_a_missing_group(rig):
     rig.use_account(cluster="other")
-    assert [(await rig.failure(call)).outcome for call in (rig.cluster(), rig.pool("h100"))] == [Outcome.GONE] * 2
+    assert [(await rig.failure(call)).outcome for call in (rig.cluster(), rig.pool("h100"))] == [
+        CloudErrorKind.GONE
+    ] * 2
 
 
 async def test_what_eks_refuses_is_final_and_quoted(rig):
     error = await rig.failure(rig.create_pool(await rig.wanted(labels={"k8s.io/x": "y"}), token()))
-    assert (error.outcome, "InvalidParameterException: Label cannot start" in error.cause) == (Outcome.INVALID, True)
+    assert (error.outcome, "InvalidParameterException: Label cannot start" in error.cause) == (
+        CloudErrorKind.INVALID,
+        True,
+    )
 
 
 def keys(identity, secret=None):
@@ -99,7 +104,7 @@ async def test_bad_credentials_are_final_and_never_repeated(rig, tmp_path, text)
     rig.use_account(credentials_file=str(path))
     for call in (rig.identity, rig.cluster, lambda: rig.catalog(offers.REGION)):
         error = await rig.failure(call())
-        assert (error.outcome, "`credentials_file`" in error.way_out) == (Outcome.NOT_ALLOWED, True)
+        assert (error.outcome, "`credentials_file`" in error.way_out) == (CloudErrorKind.NOT_ALLOWED, True)
         assert SECRET not in str(error)
     path.write_text("\ufeff" + keys(signing.USER).replace("\n", "\r\n"))
     assert await rig.identity() == signing.USER.arn
@@ -122,29 +127,29 @@ async def test_a_role_is_assumed_once_and_its_token_is_not_logged(rig, caplog):
     assert SECRET not in caplog.text
     rig.use_account(role_arn=offers.NODE_ROLE)
     error = await rig.failure(rig.pool("h100"))
-    assert (error.outcome, "sts:AssumeRole" in error.way_out) == (Outcome.NOT_ALLOWED, True)
+    assert (error.outcome, "sts:AssumeRole" in error.way_out) == (CloudErrorKind.NOT_ALLOWED, True)
 
 
 @pytest.mark.parametrize(
-    ("code", "status", "message", "outcome", "unclear"),
+    ("code", "status", "message", "outcome", "may_have_succeeded"),
     [
-        ("RequestLimitExceeded", 503, "", Outcome.RETRY, False),
-        ("ResourceContention", 500, "", Outcome.RETRY, False),
-        ("ScalingActivityInProgress", 400, "", Outcome.RETRY, False),
-        ("", 502, "", Outcome.RETRY, True),
-        ("ResourceLimitExceededException", 400, "", Outcome.QUOTA, False),
-        ("InsufficientInstanceCapacity", 500, "", Outcome.OUT_OF_STOCK, False),
-        ("ExpiredTokenException", 400, "", Outcome.NOT_ALLOWED, False),
-        ("InvalidInstanceID.NotFound", 400, "", Outcome.GONE, False),
-        ("ValidationError", 400, "Instance Id not found - No managed instance found", Outcome.GONE, False),
-        ("ValidationError", 400, "will violate group's min size constraint", Outcome.INVALID, False),
+        ("RequestLimitExceeded", 503, "", CloudErrorKind.RETRY, False),
+        ("ResourceContention", 500, "", CloudErrorKind.RETRY, False),
+        ("ScalingActivityInProgress", 400, "", CloudErrorKind.RETRY, False),
+        ("", 502, "", CloudErrorKind.RETRY, True),
+        ("ResourceLimitExceededException", 400, "", CloudErrorKind.QUOTA, False),
+        ("InsufficientInstanceCapacity", 500, "", CloudErrorKind.OUT_OF_STOCK, False),
+        ("ExpiredTokenException", 400, "", CloudErrorKind.NOT_ALLOWED, False),
+        ("InvalidInstanceID.NotFound", 400, "", CloudErrorKind.GONE, False),
+        ("ValidationError", 400, "Instance Id not found - No managed instance found", CloudErrorKind.GONE, False),
+        ("ValidationError", 400, "will violate group's min size constraint", CloudErrorKind.INVALID, False),
     ],
 )
-def test_an_error_has_its_outcome(code, status, message, outcome, unclear):
+def test_an_error_has_its_outcome(code, status, message, outcome, may_have_succeeded):
     reply = {"HTTPStatusCode": status, "HTTPHeaders": {"retry-after": "3"}}
     raised = exceptions.ClientError({"Error": {"Code": code, "Message": message}, "ResponseMetadata": reply}, "Call")
-    error = AwsRefusal(raised, "ec2:Call")
-    assert (error.outcome, error.unclear, error.retry_after) == (outcome, unclear, 3)
+    error = AwsCloudError(raised, "ec2:Call")
+    assert (error.outcome, error.may_have_succeeded, error.retry_after) == (outcome, may_have_succeeded, 3)
     assert f"{code or status}: {message}" in error.cause
 
 
@@ -158,20 +163,30 @@ def test_an_error_has_its_outcome(code, status, message, outcome, unclear):
     ],
 )
 def test_a_credential_chain_that_fails_says_how_to_sign_in(raised):
-    error = without_reply(raised, "sts:GetCallerIdentity", offers.REGION)
-    assert (error.outcome, "aws sso login" in error.way_out, SECRET in str(error)) == (Outcome.NOT_ALLOWED, True, False)
+    error = no_response_error(raised, "sts:GetCallerIdentity", offers.REGION)
+    assert (error.outcome, "aws sso login" in error.way_out, SECRET in str(error)) == (
+        CloudErrorKind.NOT_ALLOWED,
+        True,
+        False,
+    )
 
 
 @pytest.mark.parametrize(
     ("prose", "outcome"),
     [
-        ("Could not launch Spot Instances. MaxSpotInstanceCountExceeded - Max spot instance count", Outcome.QUOTA),
-        ("Could not launch Spot Instances. UnfulfillableCapacity - Unable to fulfill", Outcome.OUT_OF_STOCK),
-        ("Could not launch On-Demand Instances. InsufficientInstanceCapacity - We currently", Outcome.OUT_OF_STOCK),
-        ("There is no Spot capacity available that matches your request.", Outcome.OUT_OF_STOCK),
-        ("You are not authorized to use launch template", Outcome.NOT_ALLOWED),
-        ("Volume of size 20GB is smaller than snapshot", Outcome.INVALID),
+        (
+            "Could not launch Spot Instances. MaxSpotInstanceCountExceeded - Max spot instance count",
+            CloudErrorKind.QUOTA,
+        ),
+        ("Could not launch Spot Instances. UnfulfillableCapacity - Unable to fulfill", CloudErrorKind.OUT_OF_STOCK),
+        (
+            "Could not launch On-Demand Instances. InsufficientInstanceCapacity - We currently",
+            CloudErrorKind.OUT_OF_STOCK,
+        ),
+        ("There is no Spot capacity available that matches your request.", CloudErrorKind.OUT_OF_STOCK),
+        ("You are not authorized to use launch template", CloudErrorKind.NOT_ALLOWED),
+        ("Volume of size 20GB is smaller than snapshot", CloudErrorKind.INVALID),
     ],
 )
 def test_a_failed_launch_is_understood_from_its_prose(prose, outcome):
-    assert launch_outcome(prose) is outcome
+    assert classify_launch_failure(prose) is outcome

@@ -7,9 +7,9 @@ import pytest
 import yaml
 
 from drover.clouds.azure.gpus import gpu_of
-from drover.lab.clouds.azure import market
-from drover.lab.clouds.faults import Harm
-from drover.model.clouds.pools import Installs, Outcome
+from drover.lab.clouds.azure import catalog
+from drover.lab.clouds.faults import ApiFaultKind
+from drover.model.clouds.pools import CloudErrorKind, CloudGpuSoftware
 from drover.model.common import marks
 from drover.model.common.enums import Capacity, Cloud
 from drover.model.common.errors import Code
@@ -103,7 +103,7 @@ async def test_a_reserved_pool_names_its_reservation_and_needs_no_more_quota(rig
 async def test_aks_installs_a_driver_only_where_it_can_and_is_asked_to(rig, size, owner, profile, installs):
     wanted = await rig.wanted(types=[f"Standard_{size}"], driver={"owner": owner})
     assert (await created(rig, wanted)).get("gpuProfile") == profile
-    assert await rig.installs(wanted) == Installs(installs, installs)
+    assert await rig.installs(wanted) == CloudGpuSoftware(installs, installs)
 
 
 async def test_a_gpu_on_arm_gets_the_image_that_is_built_for_it(rig):
@@ -113,7 +113,7 @@ async def test_a_gpu_on_arm_gets_the_image_that_is_built_for_it(rig):
 
 
 async def test_a_cluster_without_zones_gets_a_pool_without_zones_in_its_own_subnet(rig):
-    rig.front.system_pool = {"name": "system", "mode": "System", "vnetSubnetID": SUBNET}
+    rig.api.system_pool = {"name": "system", "mode": "System", "vnetSubnetID": SUBNET}
     assert (await rig.cluster()).zones == []
     sent = await created(rig, (await rig.wanted(minNodes=1)).model_copy(update={"zones": []}))
     assert (sent.get("availabilityZones"), sent["vnetSubnetID"]) == (None, SUBNET)
@@ -157,7 +157,7 @@ async def test_what_aks_cannot_do_is_refused_by_the_fields_name(rig, field, fiel
 
 
 async def test_what_the_cluster_or_the_size_rules_out_is_refused_in_one_pass(rig):
-    rig.front.identity_type = "SystemAssigned"
+    rig.api.identity_type = "SystemAssigned"
     wanted = await rig.wanted(capacityType="Reserved", reservation=RESERVATION)
     blockers = await rig.vet(wanted.model_copy(update={"region": "westus2"}))
     assert [blocker.cause.split("`")[1] for blocker in blockers] == ["region", "capacityType"]
@@ -170,13 +170,13 @@ async def test_an_account_without_a_cluster_has_only_a_catalog(rig):
     rig.use_account(cluster="")
     assert await rig.cluster() is None
     assert [blocker.code for blocker in await rig.vet(await rig.wanted())] == [Code.FIELD_MISSING]
-    assert (await rig.failure(rig.pool("h100"))).outcome is Outcome.INVALID
+    assert (await rig.failure(rig.pool("h100"))).outcome is CloudErrorKind.INVALID
 
 
 async def test_an_upgrade_channel_must_be_accepted_in_the_manifest_and_stays_a_hazard(rig):
-    rig.front.channels["nodeOSUpgradeChannel"] = "Unmanaged"
+    rig.api.channels["nodeOSUpgradeChannel"] = "Unmanaged"
     assert await rig.vet(await rig.wanted()) == []
-    rig.front.channels["nodeOSUpgradeChannel"] = "NodeImage"
+    rig.api.channels["nodeOSUpgradeChannel"] = "NodeImage"
     [blocker] = await rig.vet(await rig.wanted())
     assert "nodeOSUpgradeChannel is NodeImage" in blocker.cause
     await created(rig, await rig.wanted(autoUpgrade=True))
@@ -188,7 +188,7 @@ async def test_an_upgrade_channel_must_be_accepted_in_the_manifest_and_stays_a_h
 async def test_each_size_has_the_gpu_of_its_family(rig):
     catalog = await rig.catalog("eastus")
     sold = {each.name: each for each in catalog.machine_types}
-    for offer in rig.front.offers:
+    for offer in rig.api.offers:
         if gpu := sold[offer.name].gpu:
             assert (gpu.vendor, gpu.model, gpu.memory_gib) == (offer.vendor, offer.gpu, offer.gpu_memory_gib)
     assert sold["Standard_NV6ads_A10_v5"].gpu.share == pytest.approx(1 / 6)
@@ -203,17 +203,17 @@ def test_a_whole_card_is_no_slice_and_an_fpga_is_no_gpu():
 
 
 async def test_a_size_of_an_unknown_family_is_not_passed_off_as_having_no_gpu(rig):
-    new = dataclasses.replace(rig.front.offers[0], name="Standard_ND96_Z9_v9", quota="standardNDZ9v9Family")
-    rig.front.offers = (new, dataclasses.replace(new, name="Standard_ND48_Z9_v9", gpus=0))
+    new = dataclasses.replace(rig.api.offers[0], name="Standard_ND96_Z9_v9", quota="standardNDZ9v9Family")
+    rig.api.offers = (new, dataclasses.replace(new, name="Standard_ND48_Z9_v9", gpus=0))
     catalog = await rig.catalog("eastus")
     assert [(each.name, str(each.gpu)) for each in catalog.machine_types] == [(new.name, "8 x UNKNOWN")]
     assert "Standard_ND48_Z9_v9" in catalog.notes[-2]
     assert new.name in catalog.notes[-1]
-    assert await rig.installs(await rig.wanted()) == Installs(False, False)
+    assert await rig.installs(await rig.wanted()) == CloudGpuSoftware(False, False)
 
 
 async def test_prices_that_cannot_be_read_are_unknown_and_fail_nothing(rig):
-    rig.emulator.harm(Harm.DENY, "RetailPrices_List")
+    rig.emulator.harm(ApiFaultKind.DENY, "RetailPrices_List")
     catalog = await rig.catalog("eastus")
     assert {(each.on_demand_price, each.spot_price) for each in catalog.machine_types} == {(None, None)}
     assert catalog.notes[0].startswith("Prices are unknown.")
@@ -222,5 +222,5 @@ async def test_prices_that_cannot_be_read_are_unknown_and_fail_nothing(rig):
 async def test_quota_is_the_familys_however_it_is_spelt_and_the_regions(rig):
     wanted = await rig.wanted(types=["Standard_NC4as_T4_v3"])
     wanted.machine_types[0].cloud_facts["family"] = "standardNCASv3T4Family"
-    rig.conditions.limits |= {market.REGIONAL_QUOTA: 10, "Standard NCASv3_T4 Family": 8}
+    rig.conditions.limits |= {catalog.REGIONAL_QUOTA: 10, "Standard NCASv3_T4 Family": 8}
     assert [(quota.limit, quota.per_machine) for quota in await rig.quotas(wanted)] == [(10, 4), (8, 4)]

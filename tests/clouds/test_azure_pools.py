@@ -9,14 +9,14 @@ import pytest
 from azure.core import MatchConditions
 from azure.core.exceptions import HttpResponseError
 
-from drover.clouds.azure.connection import Connection
+from drover.clouds.azure.connection import AzureClients
 from drover.lab.clouds.azure import agent_pools, scale_sets
 from drover.lab.clouds.azure.arm import NODE_GROUP
-from drover.lab.clouds.faults import Harm
-from drover.lab.clouds.things import Deed, Miss, Shortage
-from drover.model.clouds.pools import MachineState, Outcome, PoolState
+from drover.lab.clouds.faults import ApiFaultKind
+from drover.lab.clouds.models import LaunchFailure, LedgerAction, ShortageKind
+from drover.model.clouds.pools import CloudErrorKind, MachineState, PoolState
 from drover.model.common.enums import Cloud
-from tests.support.cloud_rig import token
+from tests.support.provider_harness import token
 
 NEVER = 600
 
@@ -27,7 +27,7 @@ async def rig(rig_for):
 
 
 async def seeded(rig, size, **features):
-    rig.model.seed(rig.front.foreign_pool("h100", **features), size)
+    rig.model.seed(rig.api.add_external_pool("h100", **features), size)
     return await rig.wanted(), await rig.pool("h100")
 
 
@@ -47,7 +47,11 @@ async def test_a_grow_from_an_old_reading_cannot_shrink_the_pool(rig):
     await rig.grow_to(wanted, 3)
     await rig.until_running("h100", 3)
     error = await rig.failure(rig.grow(wanted, old, 2, token()))
-    assert (error.outcome, error.unclear, rig.model.deeds(Deed.VICTIM)) == (Outcome.RETRY, False, [])
+    assert (error.outcome, error.may_have_succeeded, rig.model.deeds(LedgerAction.CLOUD_SCALE_IN)) == (
+        CloudErrorKind.RETRY,
+        False,
+        [],
+    )
 
 
 async def test_a_pool_without_an_etag_or_with_an_autoscaler_is_not_resized(rig):
@@ -66,7 +70,7 @@ async def test_a_pool_is_not_grown_while_that_would_start_the_machines_that_aks_
     rig.model.power_off(parked, recorded=False)
     parked.record["parked"] = True
     error = await rig.failure(rig.grow(wanted, await rig.pool("h100"), 4, token()))
-    assert (error.outcome, "would start them all" in error.cause, rig.writes()) == (Outcome.INVALID, True, [])
+    assert (error.outcome, "would start them all" in error.cause, rig.writes()) == (CloudErrorKind.INVALID, True, [])
 
     parked.record["parked"] = False  # as one that Drover has powered off
     await rig.grow(wanted, await rig.pool("h100"), 4, token())
@@ -79,7 +83,7 @@ async def test_a_running_operation_keeps_a_release_waiting(rig):
     await rig.grow(wanted, pool, 2, token())
     busy = await rig.pool("h100")
     error = await rig.failure(rig.release(busy, pool.machines[0], token()))
-    assert (busy.state, error.outcome, error.unclear) == (PoolState.BUSY, Outcome.RETRY, False)
+    assert (busy.state, error.outcome, error.may_have_succeeded) == (PoolState.BUSY, CloudErrorKind.RETRY, False)
 
 
 async def test_a_scale_up_that_hangs_is_aborted_and_its_requests_deleted_by_name(rig):
@@ -104,7 +108,7 @@ async def test_a_count_is_never_lowered_below_the_scale_sets_though_its_list_lag
     paged = scale_sets.paged
     monkeypatch.setattr(scale_sets, "paged", lambda front, asked, items, show: paged(front, asked, items[:1], show))
     await rig.withdraw(pool, token())
-    assert [entry.deed for entry in rig.model.ledger] == [Deed.WITHDRAW]
+    assert [entry.deed for entry in rig.model.ledger] == [LedgerAction.WITHDRAW]
 
 
 async def test_an_old_machine_that_finds_no_host_again_is_no_request_to_withdraw(rig):
@@ -112,7 +116,7 @@ async def test_an_old_machine_that_finds_no_host_again_is_no_request_to_withdraw
     [machine] = rig.model.machines
     rig.model.power_off(machine)
     machine.requested_at -= 86_400
-    machine.miss = Miss(Shortage.STOCK, "1", machine.offer)
+    machine.launch_failure = LaunchFailure(ShortageKind.STOCK, "1", machine.offer)
     with pytest.MonkeyPatch.context() as patch:
         patch.setitem(scale_sets._STATUSES, machine.phase, ("Failed", "deallocated"))
         pool = await rig.pool("h100")
@@ -131,11 +135,11 @@ async def test_a_reported_quota_refuses_at_once(rig):
     wanted, pool = await seeded(rig, 1)
     rig.conditions.limits["cores"] = 100
     error = await rig.failure(rig.grow(wanted, pool, 2, token()))
-    assert (error.outcome, len(rig.model.machines)) == (Outcome.QUOTA, 1)
+    assert (error.outcome, len(rig.model.machines)) == (CloudErrorKind.QUOTA, 1)
 
 
 async def test_a_pool_has_failed_only_if_it_never_got_a_scale_set(rig):
-    record = rig.front.foreign_pool("h100").record
+    record = rig.api.add_external_pool("h100").record
     record |= {"progress": "Failed", "error": {"code": "SubnetIsFull", "message": "No addresses."}}
     pool = await rig.pool("h100")
     assert (pool.state, pool.failures) == (PoolState.READY, [])
@@ -149,7 +153,7 @@ async def test_a_machine_that_took_anothers_name_is_left_alone(rig):
     predecessor = dataclasses.replace(pool.machines[0], id=token())
     await rig.release(pool, predecessor, token())
     for act in (rig.reboot, rig.power_off, rig.start):
-        assert (await rig.failure(act(pool, predecessor, token()))).outcome is Outcome.GONE
+        assert (await rig.failure(act(pool, predecessor, token()))).outcome is CloudErrorKind.GONE
     assert rig.writes() == []
 
 
@@ -165,16 +169,16 @@ async def test_power_is_cut_without_a_shutdown(rig):
     for _ in range(2):
         await rig.power_off(pool, pool.machines[1], token())
     sent = rig.sent("VirtualMachineScaleSetVMs_PowerOff")[0]
-    assert (sent["instance"], sent["skipShutdown"], len(rig.model.deeds(Deed.POWER_OFF))) == ("1", "true", 1)
+    assert (sent["instance"], sent["skipShutdown"], len(rig.model.deeds(LedgerAction.POWER_OFF))) == ("1", "true", 1)
 
 
 async def test_a_pool_made_between_the_reading_and_the_write_is_left_as_it_is(rig):
     def made_meanwhile(call):
         if call.writes:
-            rig.model.seed(rig.front.foreign_pool("h100"), 2)
+            rig.model.seed(rig.api.add_external_pool("h100"), 2)
 
     wanted = await rig.wanted()
-    rig.emulator.harm(Harm.LOSE, made_meanwhile)
+    rig.emulator.harm(ApiFaultKind.LOSE, made_meanwhile)
     await rig.create_pool(wanted, token())
     assert (len(rig.writes()), rig.model.ledger) == (1, [])
 
@@ -185,17 +189,17 @@ async def test_a_pool_that_is_being_deleted_does_not_pass_for_the_new_one(rig):
     for _ in range(2):
         await rig.delete_pool("h100")
     assert (await rig.pool("h100")).state is PoolState.DELETING
-    assert (await rig.failure(rig.create_pool(wanted, token()))).outcome is Outcome.RETRY
+    assert (await rig.failure(rig.create_pool(wanted, token()))).outcome is CloudErrorKind.RETRY
 
 
 async def test_a_misnamed_cluster_does_not_pass_for_a_deleted_pool(rig):
     rig.use_account(cluster="other")
     for call in (rig.cluster(), rig.pool("h100"), rig.delete_pool("h100")):
-        assert (await rig.failure(call)).outcome is Outcome.GONE
+        assert (await rig.failure(call)).outcome is CloudErrorKind.GONE
 
 
 async def test_a_pool_without_a_scale_set_is_refused_and_not_read_as_empty(rig):
-    rig.front.foreign_pool("h100").record["properties"]["type"] = "VirtualMachines"
+    rig.api.add_external_pool("h100").record["properties"]["type"] = "VirtualMachines"
     assert "nodeSelector" in (await rig.failure(rig.pool("h100"))).way_out
 
 
@@ -222,9 +226,9 @@ def strangers(value, path=""):
 
 
 async def test_requests_and_replies_have_only_what_the_sdks_models_have(rig):
-    rig.conditions.stock[""], rig.front.channels["upgradeChannel"] = 1, "patch"
+    rig.conditions.stock[""], rig.api.channels["upgradeChannel"] = 1, "patch"
     await rig.create(await rig.wanted(minNodes=2, capacityType="Spot", disk={"sizeGb": 64, "type": "Managed"}))
-    connection = Connection(rig.account)
+    connection = AzureClients(rig.account)
 
     def replies():
         compute, cluster = connection.compute, connection.cluster_path
@@ -261,8 +265,8 @@ async def test_requests_and_replies_have_only_what_the_sdks_models_have(rig):
     ],
 )
 async def test_the_emulator_refuses_what_aks_refuses(rig, name, properties, code):
-    rig.front.foreign_pool("h100")
-    connection, body = Connection(rig.account), {"properties": {"vmSize": rig.front.offers[0].name, **properties}}
+    rig.api.add_external_pool("h100")
+    connection, body = AzureClients(rig.account), {"properties": {"vmSize": rig.api.offers[0].name, **properties}}
     put = connection.aks.agent_pools.begin_create_or_update
     with pytest.raises(HttpResponseError) as raised:
         await asyncio.to_thread(put, *connection.cluster_path, name, body, polling=False)
@@ -271,8 +275,8 @@ async def test_the_emulator_refuses_what_aks_refuses(rig, name, properties, code
 
 async def test_the_emulator_picks_a_victim_when_the_count_is_lowered(rig):
     _, pool = await seeded(rig, 2)
-    connection, body = Connection(rig.account), {"properties": {"count": 1}}
+    connection, body = AzureClients(rig.account), {"properties": {"count": 1}}
     condition = {"etag": pool.cloud_facts["etag"], "match_condition": MatchConditions.IfNotModified}
     put = connection.aks.agent_pools.begin_create_or_update
     await asyncio.to_thread(put, *connection.cluster_path, "h100", body, polling=False, **condition)
-    assert [entry.machine for entry in rig.model.deeds(Deed.VICTIM)] == [pool.machines[0].id]
+    assert [entry.machine for entry in rig.model.deeds(LedgerAction.CLOUD_SCALE_IN)] == [pool.machines[0].id]

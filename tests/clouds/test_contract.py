@@ -7,15 +7,15 @@ from contextlib import suppress
 import pytest
 
 from drover.clouds.provider import CanPowerOff, CanStart
-from drover.lab.clouds.faults import Harm, any_call
-from drover.lab.clouds.front import SECRET
-from drover.lab.clouds.things import Deed, Phase
-from drover.model.clouds.pools import CloudError, MachineState, Outcome, PoolState
+from drover.lab.clouds.fake_api import SECRET
+from drover.lab.clouds.faults import ApiFaultKind, any_call
+from drover.lab.clouds.models import LedgerAction, MachinePhase
+from drover.model.clouds.pools import CloudError, CloudErrorKind, MachineState, PoolState
 from drover.model.common import marks
 from drover.model.common.enums import Capacity, Cloud, Vendor
-from tests.support.cloud_rig import token
+from tests.support.provider_harness import token
 
-LOST_REPLIES = pytest.mark.parametrize("harm", [Harm.DROP_REPLY, Harm.BREAK, Harm.LOSE])
+LOST_REPLIES = pytest.mark.parametrize("harm", [ApiFaultKind.DROP_REPLY, ApiFaultKind.BREAK, ApiFaultKind.LOSE])
 
 
 @pytest.fixture(params=list(Cloud))
@@ -32,15 +32,15 @@ async def test_it_knows_who_it_is_and_where_its_cluster_runs(rig):
     identity, cluster = await rig.identity(), await rig.cluster()
     assert identity
     assert SECRET not in identity
-    assert (cluster and sorted(cluster.zones)) == (sorted(rig.front.zones) if rig.traits.service else None)
+    assert (cluster and sorted(cluster.zones)) == (sorted(rig.api.zones) if rig.traits.service else None)
     assert rig.writes() == []
 
 
 async def test_the_catalog_has_every_offer_over_many_pages(rig):
     rig.conditions.page_size = 2
-    catalog = await rig.catalog(rig.front.region)
+    catalog = await rig.catalog(rig.api.region)
     sold = {each.name: each for each in catalog.machine_types}
-    offers = [offer for offer in rig.front.offers if rig.traits.has_zones or rig.front.region in offer.zones]
+    offers = [offer for offer in rig.api.offers if rig.traits.has_zones or rig.api.region in offer.zones]
     assert {offer.name for offer in offers} <= set(sold)
     for offer in offers:
         found = sold[offer.name]
@@ -49,7 +49,7 @@ async def test_the_catalog_has_every_offer_over_many_pages(rig):
         assert sorted(found.zones) == sorted(offer.zones if rig.traits.has_zones else ())
         prices = [price and pytest.approx(price, rel=1e-3) for price in (offer.price, offer.spot_price)]
         assert [found.on_demand_price, found.spot_price] == prices
-    gpu = sold[rig.front.offers[0].name].gpu
+    gpu = sold[rig.api.offers[0].name].gpu
     assert (gpu.vendor, gpu.model, gpu.memory_gib, gpu.count) == (Vendor.NVIDIA, "H100", 80, 8)
     assert any(each.gpu is None for each in sold.values())
 
@@ -69,7 +69,7 @@ async def test_a_sound_group_is_vetted_without_a_write(rig):
 
 
 async def test_quota_counts_what_is_in_use(rig):
-    offer = rig.front.offers[0]
+    offer = rig.api.offers[0]
     rig.conditions.limits[offer.quota] = 5 * offer.quota_cost or 1
     wanted, _ = await rig.running(2)
     left = [(quota.limit - quota.used) / quota.per_machine for quota in await rig.quotas(wanted)]
@@ -86,7 +86,7 @@ async def test_a_new_pool_is_empty_and_safe_from_its_cloud(rig):
     if rig.traits.service:
         assert (pool.labels[marks.GROUP], pool.labels["team"]) == ("h100", "ml")
         assert "gpu=true:NoSchedule" in map(str, pool.taints)
-        assert (pool.machine_types, sorted(pool.zones)) == ([rig.front.offers[0].name], sorted(rig.front.zones))
+        assert (pool.machine_types, sorted(pool.zones)) == ([rig.api.offers[0].name], sorted(rig.api.zones))
 
 
 async def test_its_machines_will_join_with_the_groups_labels_and_taints(rig):
@@ -95,9 +95,9 @@ async def test_its_machines_will_join_with_the_groups_labels_and_taints(rig):
         labels = machine.pool.labels | machine.labels
         assert {"team": "ml", marks.GROUP: "h100", **pool.selector}.items() <= labels.items()
         assert {"key": "gpu", "value": "true", "effect": "NoSchedule"} in machine.pool.taints + machine.taints
-        found = pool.machine_of(machine.provider_id)
+        found = pool.find_machine(machine.provider_id)
         assert (found.id, found.machine_type) == (machine.id, machine.offer.name)
-    assert pool.selector == {rig.front.pool_label: "h100"}
+    assert pool.selector == {rig.api.pool_label: "h100"}
 
 
 @LOST_REPLIES
@@ -112,8 +112,8 @@ async def test_a_repeated_create_makes_one_pool(rig, harm, nth):
     await rig.create(wanted)
     await rig.grow_to(wanted, 2)
     await rig.until_running("h100", 2)
-    assert len(rig.model.deeds(Deed.CREATE_POOL)) == bool(rig.traits.service)
-    assert len(rig.model.deeds(Deed.BUY)) == 2
+    assert len(rig.model.deeds(LedgerAction.CREATE_POOL)) == bool(rig.traits.service)
+    assert len(rig.model.deeds(LedgerAction.BUY)) == 2
 
 
 async def test_members_are_read_over_many_pages(rig):
@@ -127,7 +127,7 @@ async def test_members_are_read_over_many_pages(rig):
 
 async def test_reading_a_pool_costs_no_call_for_each_machine(rig):
     async def calls_to_read(name, size):
-        rig.model.seed(rig.front.foreign_pool(name), size)
+        rig.model.seed(rig.api.add_external_pool(name), size)
         await rig.until_running(name, size)
         before = len(rig.emulator.calls)
         await rig.pool(name)
@@ -142,13 +142,13 @@ async def test_a_repeated_grow_buys_once(rig, harm):
     same = token()
     fault = rig.emulator.harm(harm)
     error = await rig.failure(rig.accepted("h100", lambda pool: rig.grow(wanted, pool, 2, same)))
-    assert (error.outcome, error.unclear, len(fault.hits)) == (Outcome.RETRY, True, 1)
+    assert (error.outcome, error.may_have_succeeded, len(fault.hits)) == (CloudErrorKind.RETRY, True, 1)
     await settle(rig)
     await rig.accepted("h100", lambda pool: rig.grow(wanted, pool, 2, same))
     await rig.until_running("h100", 2)
     await settle(rig)
-    assert len(rig.model.deeds(Deed.BUY)) == 2
-    assert rig.model.deeds(Deed.VICTIM, Deed.RELEASE) == []
+    assert len(rig.model.deeds(LedgerAction.BUY)) == 2
+    assert rig.model.deeds(LedgerAction.CLOUD_SCALE_IN, LedgerAction.RELEASE) == []
 
 
 async def test_grow_never_lowers_a_size(rig):
@@ -164,10 +164,10 @@ async def test_grow_goes_past_the_bound_that_the_pool_was_made_with(rig):
     await rig.until_running("h100", 3)
 
 
-@pytest.mark.parametrize("outcome", [Outcome.OUT_OF_STOCK, Outcome.QUOTA])
+@pytest.mark.parametrize("outcome", [CloudErrorKind.OUT_OF_STOCK, CloudErrorKind.QUOTA])
 async def test_a_shortage_is_reported_and_its_request_withdrawn(rig, outcome):
     wanted, _ = await rig.running(1)
-    if outcome is Outcome.QUOTA:
+    if outcome is CloudErrorKind.QUOTA:
         rig.conditions.quota_left = 1
     else:
         rig.conditions.stock[""] = 1
@@ -182,8 +182,8 @@ async def test_a_shortage_is_reported_and_its_request_withdrawn(rig, outcome):
     rig.conditions.stock.clear()
     rig.conditions.quota_left = None
     await settle(rig)
-    assert [machine.phase for machine in rig.model.machines] == [Phase.RUNNING] * 2
-    assert rig.model.deeds(Deed.VICTIM, Deed.RELEASE) == []
+    assert [machine.phase for machine in rig.model.machines] == [MachinePhase.RUNNING] * 2
+    assert rig.model.deeds(LedgerAction.CLOUD_SCALE_IN, LedgerAction.RELEASE) == []
     await rig.grow_to(wanted, 3)
     assert (await rig.until_running("h100", 3)).failures == []
 
@@ -199,49 +199,51 @@ async def test_withdraw_ends_no_machine_that_arrived_since_the_read(rig):
     with suppress(CloudError):
         await rig.withdraw(stale, token())
     await settle(rig)
-    assert rig.model.deeds(Deed.VICTIM, Deed.RELEASE) == []
+    assert rig.model.deeds(LedgerAction.CLOUD_SCALE_IN, LedgerAction.RELEASE) == []
 
 
-@pytest.mark.parametrize("harm", [None, Harm.DROP_REPLY, Harm.BREAK, Harm.LOSE])
+@pytest.mark.parametrize("harm", [None, ApiFaultKind.DROP_REPLY, ApiFaultKind.BREAK, ApiFaultKind.LOSE])
 async def test_a_release_ends_that_machine_alone_however_often_it_is_sent(rig, harm):
     _, pool = await rig.running(3)
     machine, same = pool.machines[1], token()
     if harm:
         rig.emulator.harm(harm)
-        assert (await rig.failure(rig.accepted("h100", lambda pool: rig.release(pool, machine, same)))).unclear
+        assert (
+            await rig.failure(rig.accepted("h100", lambda pool: rig.release(pool, machine, same)))
+        ).may_have_succeeded
     for _ in range(2):
         await settle(rig)
         await rig.accepted("h100", lambda pool: rig.release(pool, machine, same))
     assert (await rig.until_running("h100", 2)).size == 2
-    assert [(entry.deed, entry.machine) for entry in rig.model.deeds(Deed.RELEASE, Deed.VICTIM)] == [
-        (Deed.RELEASE, machine.id)
-    ]
-    assert len(rig.model.deeds(Deed.BUY)) == 3
+    assert [
+        (entry.deed, entry.machine) for entry in rig.model.deeds(LedgerAction.RELEASE, LedgerAction.CLOUD_SCALE_IN)
+    ] == [(LedgerAction.RELEASE, machine.id)]
+    assert len(rig.model.deeds(LedgerAction.BUY)) == 3
 
 
 async def test_a_release_goes_below_the_minimum_that_the_pool_was_made_with(rig):
     _, pool = await rig.running(2, minNodes=2)
     await rig.accepted("h100", lambda now: rig.release(now, pool.machines[0], token()))
     assert (await rig.until_running("h100", 1)).size == 1
-    assert len(rig.model.deeds(Deed.BUY)) == 2
+    assert len(rig.model.deeds(LedgerAction.BUY)) == 2
 
 
 async def test_a_reboot_is_sent_once_though_its_reply_is_lost(rig):
     _, pool = await rig.running(2)
     machine, same = pool.machines[1], token()
-    rig.emulator.harm(Harm.DROP_REPLY)
-    assert (await rig.failure(rig.reboot(pool, machine, same))).unclear
-    assert [entry.machine for entry in rig.model.deeds(Deed.REBOOT)] == [machine.id]
+    rig.emulator.harm(ApiFaultKind.DROP_REPLY)
+    assert (await rig.failure(rig.reboot(pool, machine, same))).may_have_succeeded
+    assert [entry.machine for entry in rig.model.deeds(LedgerAction.REBOOT)] == [machine.id]
     await settle(rig)
     await rig.accepted("h100", lambda pool: rig.reboot(pool, machine, same))
-    assert len(rig.model.deeds(Deed.REBOOT)) == (1 if rig.traits.repeats_are_safe else 2)
+    assert len(rig.model.deeds(LedgerAction.REBOOT)) == (1 if rig.traits.repeats_are_safe else 2)
 
 
 async def test_a_machine_that_is_gone_cannot_be_rebooted(rig):
     _, pool = await rig.running(1)
     rig.model.lose(rig.model.machines[0])
     await settle(rig)
-    assert (await rig.failure(rig.reboot(pool, pool.machines[0], token()))).outcome is Outcome.GONE
+    assert (await rig.failure(rig.reboot(pool, pool.machines[0], token()))).outcome is CloudErrorKind.GONE
 
 
 async def test_power_is_as_the_cloud_confirms_it(rig):
@@ -259,13 +261,13 @@ async def test_power_is_as_the_cloud_confirms_it(rig):
     for _ in range(2):
         await rig.accepted("h100", lambda pool: rig.start(pool, machine, token()))
     await rig.until_running("h100", 1)
-    assert len(rig.model.deeds(Deed.START)) == 1
+    assert len(rig.model.deeds(LedgerAction.START)) == 1
 
 
 async def test_anothers_pool_is_read_with_its_hazards_and_its_autoscaler(rig):
-    rig.model.seed(rig.front.foreign_pool("theirs", autoscaled=True, hazards=True), 2)
+    rig.model.seed(rig.api.add_external_pool("theirs", autoscaled=True, hazards=True), 2)
     pool = await rig.until_running("theirs", 2)
-    assert (pool.size, pool.machine_types) == (2, [rig.front.offers[0].name])
+    assert (pool.size, pool.machine_types) == (2, [rig.api.offers[0].name])
     assert bool(pool.autoscaler) == bool(pool.hazards) == bool(rig.traits.service)
     assert all(pool.selector.items() <= (each.pool.labels | each.labels).items() for each in rig.model.machines)
     assert rig.writes() == []
@@ -281,27 +283,27 @@ async def test_deleting_a_pool_can_be_repeated(rig):
 
 async def test_a_throttled_read_is_waited_out_and_a_throttled_write_is_not_sent_again(rig):
     wanted, _ = await rig.running(1)
-    fault = rig.emulator.harm(Harm.THROTTLE, any_call, times=2)
+    fault = rig.emulator.harm(ApiFaultKind.THROTTLE, any_call, times=2)
     pool = await rig.pool("h100")
     assert (pool.state, len(fault.hits)) == (PoolState.READY, 2)
-    fault = rig.emulator.harm(Harm.THROTTLE, times=math.inf)
+    fault = rig.emulator.harm(ApiFaultKind.THROTTLE, times=math.inf)
     error = await rig.failure(rig.grow(wanted, pool, 2, token()))
-    assert (error.outcome, error.unclear, len(fault.hits)) == (Outcome.RETRY, False, 1)
+    assert (error.outcome, error.may_have_succeeded, len(fault.hits)) == (CloudErrorKind.RETRY, False, 1)
 
 
 async def test_a_missing_permission_is_final_and_named(rig):
     _, pool = await rig.running(1)
-    rig.emulator.harm(Harm.DENY)
+    rig.emulator.harm(ApiFaultKind.DENY)
     error = await rig.failure(rig.reboot(pool, pool.machines[0], token()))
-    assert (error.outcome, error.unclear, error.transient) == (Outcome.NOT_ALLOWED, False, False)
+    assert (error.outcome, error.may_have_succeeded, error.transient) == (CloudErrorKind.NOT_ALLOWED, False, False)
     assert error.way_out
     assert SECRET not in str(error)
 
 
 async def test_a_cloud_that_does_not_answer_is_reported_soon(rig):
     await rig.identity()
-    fault = rig.emulator.harm(Harm.LOSE, any_call, times=math.inf)
+    fault = rig.emulator.harm(ApiFaultKind.LOSE, any_call, times=math.inf)
     error = await rig.failure(rig.pool("h100"))
-    assert error.outcome is Outcome.RETRY
+    assert error.outcome is CloudErrorKind.RETRY
     assert len(fault.hits) <= 3
     assert SECRET not in str(error)

@@ -7,10 +7,10 @@ import aiohttp
 import pytest
 from yarl import URL
 
-from drover.lab.clouds.front import CLUSTER
+from drover.lab.clouds.fake_api import CLUSTER
 from drover.lab.clouds.gcp import sign_in
 from drover.lab.clouds.gcp.compute import zone_of
-from drover.lab.clouds.gcp.wire import PROJECT, REGION, A, B
+from drover.lab.clouds.gcp.protocol import PROJECT, REGION, A, B
 from drover.model.common.enums import Cloud
 
 POOLS = f"/v1/projects/{PROJECT}/locations/{REGION}/clusters/{CLUSTER}/nodePools"
@@ -24,13 +24,13 @@ async def rig(rig_for):
 async def ask(rig, method, path, body=None):
     async with (
         aiohttp.ClientSession(headers={"Authorization": f"Bearer {sign_in.TOKEN}"}) as session,
-        session.request(method, rig.front.url + path, json=body) as response,
+        session.request(method, rig.api.url + path, json=body) as response,
     ):
         return response.status
 
 
 async def test_a_request_that_is_cut_off_is_dropped_quietly(rig, caplog):
-    pool, url = rig.front.foreign_pool("theirs"), URL(rig.front.url)
+    pool, url = rig.api.add_external_pool("theirs"), URL(rig.api.url)
     reader, writer = await asyncio.open_connection(url.host, url.port)
     head = [
         f"DELETE {POOLS}/theirs HTTP/1.1",
@@ -66,7 +66,7 @@ async def test_gcp_refuses_a_malformed_value_and_does_not_break(rig, method, pat
 
 async def test_a_rolling_update_leaves_an_unfilled_request_in_its_zone(rig):
     rig.conditions.stock[B] = 0
-    pool = rig.front.foreign_pool("theirs")
+    pool = rig.api.add_external_pool("theirs")
     rig.model.request(pool, zone=B)
     assert await ask(rig, "PUT", f"{POOLS}/theirs", {"imageType": "UBUNTU_CONTAINERD"}) == 200
     assert [zone_of(machine) for machine in pool.counted] == [B]

@@ -6,11 +6,11 @@ from pathlib import Path
 import pytest
 import yaml
 
-from drover.model.clouds.pools import Outcome, PoolState
+from drover.model.clouds.pools import CloudErrorKind, PoolState
 from drover.model.common import marks
 from drover.model.common.enums import Capacity, Cloud
 from drover.model.common.errors import Code
-from tests.support.cloud_rig import token
+from tests.support.provider_harness import token
 
 A, B = "us-central1-a", "us-central1-b"
 SCOPE = "https://www.googleapis.com/auth/"
@@ -186,11 +186,11 @@ async def test_a_shared_reservation_that_cannot_be_read_is_left_to_gke(rig):
 
 
 async def test_a_release_channel_needs_auto_upgrade(rig):
-    rig.front.gke.release_channel = "REGULAR"
+    rig.api.gke.release_channel = "REGULAR"
     wanted = await rig.wanted()
     [blocker] = await rig.vet(wanted)
     assert "`autoUpgrade`" in blocker.cause
-    assert (await rig.failure(rig.create_pool(wanted, token()))).outcome is Outcome.INVALID
+    assert (await rig.failure(rig.create_pool(wanted, token()))).outcome is CloudErrorKind.INVALID
     await created(rig, autoUpgrade=True)
     [hazard] = (await rig.pool("h100")).hazards
     assert "REGULAR" in hazard.way_out
@@ -198,7 +198,7 @@ async def test_a_release_channel_needs_auto_upgrade(rig):
 
 async def test_a_pool_needs_a_standard_cluster_in_its_region(rig):
     wanted = await rig.wanted()
-    rig.front.gke.autopilot = True
+    rig.api.gke.autopilot = True
     elsewhere, autopilot = await rig.vet(wanted.model_copy(update={"region": "europe-west4"}))
     assert "`region`" in elsewhere.cause
     assert "Autopilot" in autopilot.cause
@@ -213,17 +213,17 @@ async def test_a_busy_cluster_is_waited_for_and_a_repeat_is_not(rig):
     for _ in range(2):
         await rig.create_pool(first, token())
     error = await rig.failure(rig.create_pool(second, token()))
-    assert (error.outcome, error.unclear) == (Outcome.RETRY, False)
+    assert (error.outcome, error.may_have_succeeded) == (CloudErrorKind.RETRY, False)
     pool = await rig.pool("h100")
     assert pool.state is PoolState.CREATING
     assert (await rig.failure(rig.grow(first, pool, 1, token()))).transient
 
 
 async def test_a_pool_whose_creation_failed_says_why(rig):
-    record = rig.front.foreign_pool("theirs").record
+    record = rig.api.add_external_pool("theirs").record
     record |= {"status": "ERROR", "conditions": [{"code": "GCE_STOCKOUT", "message": "No room."}]}
     pool = await rig.pool("theirs")
-    assert (pool.state, [each.outcome for each in pool.failures]) == (PoolState.FAILED, [Outcome.OUT_OF_STOCK])
+    assert (pool.state, [each.outcome for each in pool.failures]) == (PoolState.FAILED, [CloudErrorKind.OUT_OF_STOCK])
     rig.model.seed(rig.model.pools["theirs"], 1)
     pool = await rig.pool("theirs")
     assert (pool.state, pool.failures) == (PoolState.READY, [])

@@ -11,13 +11,13 @@ from urllib.parse import urlsplit
 import pytest
 import requests
 
-from drover.clouds.gcp.errors import refusal
-from drover.lab.clouds.faults import Harm
-from drover.lab.clouds.front import SECRET
+from drover.clouds.gcp.errors import response_error
+from drover.lab.clouds.fake_api import SECRET
+from drover.lab.clouds.faults import ApiFaultKind
 from drover.lab.clouds.gcp import sign_in
-from drover.model.clouds.pools import Outcome
+from drover.model.clouds.pools import CloudErrorKind
 from drover.model.common.enums import Cloud
-from tests.support.cloud_rig import token
+from tests.support.provider_harness import token
 
 
 @pytest.fixture
@@ -42,7 +42,7 @@ async def use_everything(rig):
 
 
 async def test_it_signs_in_once_talks_only_to_its_endpoint_and_logs_no_secret(rig, monkeypatch, caplog):
-    endpoint, resolve, hosts = urlsplit(rig.front.url), socket.getaddrinfo, set()
+    endpoint, resolve, hosts = urlsplit(rig.api.url), socket.getaddrinfo, set()
 
     def only_the_emulator(host, port, *more):
         hosts.add((host, port))
@@ -70,7 +70,7 @@ async def test_a_missing_or_malformed_key_is_not_allowed_until_it_is_mended(rig,
         file.write_text(text)
     rig.use_account(credentials_file=file)
     error = await rig.failure(rig.pool("h100"))
-    assert (error.outcome, "credentials_file" in error.way_out) == (Outcome.NOT_ALLOWED, True)
+    assert (error.outcome, "credentials_file" in error.way_out) == (CloudErrorKind.NOT_ALLOWED, True)
     assert SECRET not in str(error)
     assert not rig.emulator.calls
     file.write_text(json.dumps(good))
@@ -85,7 +85,7 @@ async def test_a_key_that_google_does_not_know_is_not_allowed(rig, tmp_path):
         another = sign_in._key.__wrapped__()
         patch.setattr(sign_in, "_key", lambda: another)
         error = await rig.failure(rig.identity())
-    assert (error.outcome, "invalid_grant" in error.cause) == (Outcome.NOT_ALLOWED, True)
+    assert (error.outcome, "invalid_grant" in error.cause) == (CloudErrorKind.NOT_ALLOWED, True)
 
 
 async def test_without_a_file_the_default_credentials_are_asked_for(rig, monkeypatch):
@@ -97,11 +97,11 @@ async def test_without_a_file_the_default_credentials_are_asked_for(rig, monkeyp
     monkeypatch.setattr(google.auth, "default", none_found)
     rig.use_account(credentials_file=None)
     error = await rig.failure(rig.identity())
-    assert (error.outcome, "application-default login" in error.way_out) == (Outcome.NOT_ALLOWED, True)
+    assert (error.outcome, "application-default login" in error.way_out) == (CloudErrorKind.NOT_ALLOWED, True)
 
 
 async def test_a_sign_in_without_a_reply_is_tried_again(rig):
-    rig.emulator.harm(Harm.LOSE, "oauth2.token")
+    rig.emulator.harm(ApiFaultKind.LOSE, "oauth2.token")
     assert await rig.identity()
     assert len(rig.sent("oauth2.token")) == 2
 
@@ -109,42 +109,50 @@ async def test_a_sign_in_without_a_reply_is_tried_again(rig):
 async def test_a_wrong_cluster_or_project_is_not_taken_for_a_missing_pool(rig):
     rig.use_account(cluster="other")
     for call in (rig.cluster, lambda: rig.pool("h100"), lambda: rig.delete_pool("h100")):
-        assert (await rig.failure(call())).outcome is Outcome.GONE
+        assert (await rig.failure(call())).outcome is CloudErrorKind.GONE
     rig.use_account(project="other")
-    assert (await rig.failure(rig.pool("h100"))).outcome is Outcome.NOT_ALLOWED
+    assert (await rig.failure(rig.pool("h100"))).outcome is CloudErrorKind.NOT_ALLOWED
 
 
 async def test_the_emulator_wants_a_token(rig):
     with requests.Session() as session:
         session.trust_env = False
-        url = f"{rig.front.url}/compute/v1/projects/drover-lab/regions/us-central1"
-        assert refusal(await asyncio.to_thread(session.get, url)).outcome is Outcome.NOT_ALLOWED
+        url = f"{rig.api.url}/compute/v1/projects/drover-lab/regions/us-central1"
+        assert response_error(await asyncio.to_thread(session.get, url)).outcome is CloudErrorKind.NOT_ALLOWED
 
 
 @pytest.mark.parametrize(
     ("status", "error", "outcome"),
     [
-        (403, {"errors": [{"reason": "rateLimitExceeded"}], "message": "Quota exceeded"}, Outcome.RETRY),
-        (403, {"errors": [{"reason": "RESOURCE_OPERATION_RATE_EXCEEDED"}]}, Outcome.RETRY),
-        (403, {"errors": [{"reason": "quotaExceeded"}]}, Outcome.QUOTA),
-        (403, {"status": "PERMISSION_DENIED", "message": "Insufficient regional quota to satisfy"}, Outcome.QUOTA),
-        (403, {"status": "PERMISSION_DENIED", "details": [{"reason": "SERVICE_DISABLED"}]}, Outcome.NOT_ALLOWED),
-        (400, {"errors": [{"reason": "resourceNotReady"}]}, Outcome.RETRY),
-        (400, {"status": "FAILED_PRECONDITION", "message": "Cluster is running incompatible operation"}, Outcome.RETRY),
-        (400, {"errors": [{"reason": "ZONE_RESOURCE_POOL_EXHAUSTED_WITH_DETAILS"}]}, Outcome.OUT_OF_STOCK),
-        (400, {"status": "INVALID_ARGUMENT", "message": "Bad disk."}, Outcome.INVALID),
-        (404, {"status": "NOT_FOUND"}, Outcome.GONE),
-        (409, {"status": "ABORTED"}, Outcome.RETRY),
-        (429, {"status": "RESOURCE_EXHAUSTED"}, Outcome.RETRY),
-        (502, None, Outcome.RETRY),
+        (403, {"errors": [{"reason": "rateLimitExceeded"}], "message": "Quota exceeded"}, CloudErrorKind.RETRY),
+        (403, {"errors": [{"reason": "RESOURCE_OPERATION_RATE_EXCEEDED"}]}, CloudErrorKind.RETRY),
+        (403, {"errors": [{"reason": "quotaExceeded"}]}, CloudErrorKind.QUOTA),
+        (
+            403,
+            {"status": "PERMISSION_DENIED", "message": "Insufficient regional quota to satisfy"},
+            CloudErrorKind.QUOTA,
+        ),
+        (403, {"status": "PERMISSION_DENIED", "details": [{"reason": "SERVICE_DISABLED"}]}, CloudErrorKind.NOT_ALLOWED),
+        (400, {"errors": [{"reason": "resourceNotReady"}]}, CloudErrorKind.RETRY),
+        (
+            400,
+            {"status": "FAILED_PRECONDITION", "message": "Cluster is running incompatible operation"},
+            CloudErrorKind.RETRY,
+        ),
+        (400, {"errors": [{"reason": "ZONE_RESOURCE_POOL_EXHAUSTED_WITH_DETAILS"}]}, CloudErrorKind.OUT_OF_STOCK),
+        (400, {"status": "INVALID_ARGUMENT", "message": "Bad disk."}, CloudErrorKind.INVALID),
+        (404, {"status": "NOT_FOUND"}, CloudErrorKind.GONE),
+        (409, {"status": "ABORTED"}, CloudErrorKind.RETRY),
+        (429, {"status": "RESOURCE_EXHAUSTED"}, CloudErrorKind.RETRY),
+        (502, None, CloudErrorKind.RETRY),
     ],
 )
 def test_an_error_is_judged_by_its_reason(status, error, outcome):
     response = requests.Response()
     response.status_code, response.headers["Retry-After"] = status, "7"
     response._content = json.dumps({"error": error}).encode() if error else b"<html>"
-    found = refusal(response)
-    assert (found.outcome, found.unclear, found.retry_after) == (outcome, status >= 500, 7)
+    found = response_error(response)
+    assert (found.outcome, found.may_have_succeeded, found.retry_after) == (outcome, status >= 500, 7)
     assert (error or {}).get("message", "") in found.cause
 
 
@@ -168,7 +176,7 @@ async def test_the_emulators_replies_fit_the_sdks_models(rig, monkeypatch):
         "compute.acceleratorTypes.list": compute_v1.AcceleratorTypeList,
         "compute.reservations.get": compute_v1.Reservation,
     }
-    read, replies = rig.front.read, []
+    read, replies = rig.api.read, []
 
     def recording(request, body):
         call = read(request, body)
@@ -176,7 +184,7 @@ async def test_the_emulators_replies_fit_the_sdks_models(rig, monkeypatch):
         call.answer = lambda: replies.append((call.action, reply := answer())) or reply
         return call
 
-    monkeypatch.setattr(rig.front, "read", recording)
+    monkeypatch.setattr(rig.api, "read", recording)
     await use_everything(rig)
     checked = set()
     for action, reply in replies:

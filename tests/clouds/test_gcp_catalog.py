@@ -4,8 +4,8 @@ import math
 
 import pytest
 
-from drover.clouds.gcp.prices import Prices
-from drover.lab.clouds.faults import Harm
+from drover.clouds.gcp.prices import SkuPrices
+from drover.lab.clouds.faults import ApiFaultKind
 from drover.model.clouds.hardware import MachineType
 from drover.model.common.enums import Cloud
 
@@ -33,7 +33,7 @@ async def test_gpus_have_the_names_that_they_have_on_every_cloud(rig):
 
 
 async def test_without_the_billing_api_there_is_a_note_and_no_price(rig):
-    rig.emulator.harm(Harm.DENY, "cloudbilling.skus.list")
+    rig.emulator.harm(ApiFaultKind.DENY, "cloudbilling.skus.list")
     catalog = await rig.catalog("us-central1")
     assert {(each.on_demand_price, each.spot_price) for each in catalog.machine_types} == {(None, None)}
     assert "Cloud Billing" in catalog.notes[-1]
@@ -59,7 +59,9 @@ def test_a_price_needs_exactly_one_rate_for_each_part(rates, facts, price):
         }
         for part, rate in rates
     ]
-    priced = Prices(skus, "here").on(MachineType(name="c3-standard-2", cpus=2, memory_gib=8, cloud_facts=facts))
+    priced = SkuPrices(skus, "here").add_prices(
+        MachineType(name="c3-standard-2", cpus=2, memory_gib=8, cloud_facts=facts)
+    )
     assert (priced.on_demand_price, priced.spot_price) == (price, None)
 
 
@@ -82,7 +84,7 @@ async def test_a_machine_draws_on_the_quotas_of_its_kind(rig, machine, capacity,
 
 async def test_a_quota_of_zero_is_shown_and_one_that_cannot_be_read_is_not(rig):
     wanted = await rig.wanted()
-    rig.conditions.limits[rig.front.offers[0].quota] = 0
+    rig.conditions.limits[rig.api.offers[0].quota] = 0
     assert [quota.limit for quota in await rig.quotas(wanted)] == [0]
-    rig.emulator.harm(Harm.DENY, "cloudquotas.quotaInfos.get", times=math.inf)
+    rig.emulator.harm(ApiFaultKind.DENY, "cloudquotas.quotaInfos.get", times=math.inf)
     assert await rig.quotas(wanted) == []

@@ -5,13 +5,13 @@ from collections import Counter
 
 import pytest
 
-from drover.clouds.gcp.members import groups_of
-from drover.lab.clouds.faults import Harm
+from drover.clouds.gcp.instance_groups import instance_groups_of
+from drover.lab.clouds.faults import ApiFaultKind
 from drover.lab.clouds.gcp import compute
-from drover.lab.clouds.things import Deed
-from drover.model.clouds.pools import MachineState, Outcome
+from drover.lab.clouds.models import LedgerAction
+from drover.model.clouds.pools import CloudErrorKind, MachineState
 from drover.model.common.enums import Cloud
-from tests.support.cloud_rig import token
+from tests.support.provider_harness import token
 
 A, B = "us-central1-a", "us-central1-b"
 
@@ -34,7 +34,7 @@ async def test_growth_follows_the_places_and_the_location_policy(rig, policy, ex
     await rig.grow_to(wanted, 5)
     assert await by_zone(rig, 5) == expected
     error = await rig.failure(rig.grow(wanted, await rig.pool("h100"), 6, token(), ["us-central1-c"]))
-    assert error.outcome is Outcome.INVALID
+    assert error.outcome is CloudErrorKind.INVALID
 
 
 async def test_a_stock_out_names_its_zone_once_and_any_avoids_it(rig):
@@ -42,13 +42,13 @@ async def test_a_stock_out_names_its_zone_once_and_any_avoids_it(rig):
     rig.conditions.stock[A] = 0
     await rig.grow_to(wanted, 3)
     [failure] = (await rig.until("h100", lambda pool: pool.failures)).failures
-    assert (failure.outcome, failure.place) == (Outcome.OUT_OF_STOCK, A)
+    assert (failure.outcome, failure.place) == (CloudErrorKind.OUT_OF_STOCK, A)
     await rig.grow_to(wanted, 4)
     pool = await rig.until("h100", lambda pool: pool.machines)
     assert [machine.zone for machine in pool.machines] == [B]
 
 
-@pytest.mark.parametrize("harm", [Harm.DROP_REPLY, Harm.LOSE])
+@pytest.mark.parametrize("harm", [ApiFaultKind.DROP_REPLY, ApiFaultKind.LOSE])
 @pytest.mark.parametrize("zone", [A, B])
 async def test_a_grow_that_broke_off_between_zones_is_finished_by_its_repeat(rig, harm, zone):
     wanted, pool = await rig.running(0)
@@ -63,7 +63,7 @@ async def test_a_repeated_grow_buys_once_though_the_list_lags(rig, monkeypatch):
     wanted, pool = await rig.running(0)
     same = token()
     with monkeypatch.context() as patch:
-        patch.setattr(compute.Compute, "_members", lambda *_: [])
+        patch.setattr(compute.FakeCompute, "_members", lambda *_: [])
         for _ in range(2):
             await rig.grow(wanted, pool, 4, same)
     assert len(rig.sent("compute.instanceGroupManagers.createInstances")) == 4
@@ -81,12 +81,12 @@ async def test_a_try_that_has_an_id_but_no_hardware_is_not_a_machine(rig, monkey
 async def test_a_new_vm_under_an_old_name_is_neither_released_nor_rebooted(rig):
     _, pool = await rig.running(1)
     [old] = pool.machines
-    rig.front.recreate(rig.model.machines[0])
+    rig.api.recreate(rig.model.machines[0])
     [new] = (await rig.until_running("h100", 1)).machines
     assert (new.provider_id, new.id != old.id) == (old.provider_id, True)
     before = len(rig.writes())
     await rig.release(pool, old, token())
-    assert (await rig.failure(rig.reboot(pool, old, token()))).outcome is Outcome.GONE
+    assert (await rig.failure(rig.reboot(pool, old, token()))).outcome is CloudErrorKind.GONE
     assert rig.writes()[before:] == []
 
 
@@ -95,31 +95,31 @@ async def test_a_stopped_vm_is_shown_and_cannot_be_reset(rig):
     rig.model.power_off(rig.model.machines[0])
     pool = await rig.pool("h100")
     assert pool.machines[0].state is MachineState.STOPPED
-    assert (await rig.failure(rig.reboot(pool, pool.machines[0], token()))).outcome is Outcome.INVALID
+    assert (await rig.failure(rig.reboot(pool, pool.machines[0], token()))).outcome is CloudErrorKind.INVALID
 
 
 async def test_a_new_token_reboots_again(rig):
     _, pool = await rig.running(1)
     for _ in range(2):
         await rig.reboot(pool, pool.machines[0], token())
-    assert len(rig.model.deeds(Deed.REBOOT)) == 2
+    assert len(rig.model.deeds(LedgerAction.REBOOT)) == 2
 
 
 async def test_an_operation_that_failed_is_an_error(rig, monkeypatch):
     wanted, pool = await rig.running(0)
     failed = {"status": "DONE", "error": {"errors": [{"code": "QUOTA_EXCEEDED", "message": "Too many."}]}}
-    monkeypatch.setattr(compute.Compute, "_operate", lambda *_: failed)
-    assert (await rig.failure(rig.grow(wanted, pool, 1, token()))).outcome is Outcome.QUOTA
+    monkeypatch.setattr(compute.FakeCompute, "_operate", lambda *_: failed)
+    assert (await rig.failure(rig.grow(wanted, pool, 1, token()))).outcome is CloudErrorKind.QUOTA
 
 
 async def test_the_emulator_picks_a_victim_when_a_size_is_lowered(rig):
     _, pool = await rig.running(2)
-    api, group = rig.provider._api, groups_of(pool)[0]
-    await asyncio.to_thread(api.operate, api.groups.resize_unary, **group.address, size=0)
-    assert len(rig.model.deeds(Deed.VICTIM)) == 1
+    api, group = rig.provider._api, instance_groups_of(pool)[0]
+    await asyncio.to_thread(api.run_operation, api.groups.resize_unary, **group.address, size=0)
+    assert len(rig.model.deeds(LedgerAction.CLOUD_SCALE_IN)) == 1
 
 
 async def test_a_pool_of_a_thousand_is_read_whole(rig):
-    rig.model.seed(rig.front.foreign_pool("big"), 1000)
+    rig.model.seed(rig.api.add_external_pool("big"), 1000)
     machines = (await rig.pool("big")).machines
     assert len({each.id for each in machines}) == len({each.name for each in machines}) == 1000

@@ -8,32 +8,32 @@ import pytest
 import yaml
 
 from drover.clouds.lambda_cloud.api import Api
-from drover.lab.clouds.front import SECRET
-from drover.lab.clouds.lambda_cloud import front, shop
-from drover.lab.clouds.things import Deed
-from drover.model.clouds.pools import Installs, MachineState, Outcome
+from drover.lab.clouds.fake_api import SECRET
+from drover.lab.clouds.lambda_cloud import api, offers
+from drover.lab.clouds.models import LedgerAction
+from drover.model.clouds.pools import CloudErrorKind, CloudGpuSoftware, MachineState
 from drover.model.common import marks
 from drover.model.common.enums import Capacity, Cloud
 from drover.model.common.errors import Code
 from drover.model.groups.spec import Taint
-from tests.support.cloud_rig import token
+from tests.support.provider_harness import token
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
-EAST_RULESET, WEST_RULESET = (each["id"] for each in shop.FIREWALL_RULESETS)
+EAST_RULESET, WEST_RULESET = (each["id"] for each in offers.FIREWALL_RULESETS)
 CHEAP, DEAR = "gpu_1x_h100_pcie", "gpu_1x_h100_sxm5"
 
 
 @pytest.fixture
 async def rig(rig_for):
     rig = await rig_for(Cloud.LAMBDA)
-    rig.front.instances.list_lag = 0
+    rig.api.instances.list_lag = 0
     return rig
 
 
 @pytest.fixture
 def show_instances_with(monkeypatch):
-    described = front.described
-    return lambda **fields: monkeypatch.setattr(front, "described", lambda machine: described(machine) | fields)
+    described = api.described
+    return lambda **fields: monkeypatch.setattr(api, "described", lambda machine: described(machine) | fields)
 
 
 async def launch(rig, wanted, places=(), same=None):
@@ -82,7 +82,7 @@ async def test_every_field_of_a_manifest_reaches_the_launch(rig):
         "file_system_names": ["datasets", "checkpoints"],
         "firewall_rulesets": [{"id": EAST_RULESET}],
     }
-    assert rig.model.deeds(Deed.BUY)[0].provider_id == f"lambda://{node}"
+    assert rig.model.deeds(LedgerAction.BUY)[0].provider_id == f"lambda://{node}"
 
 
 @pytest.mark.parametrize("machine_type", ["gpu_8x_h100_sxm5", "gpu_1x_gh200", "cpu_4x_general"])
@@ -91,14 +91,14 @@ async def test_a_plain_group_gets_the_accounts_key_and_an_image_without_a_driver
     assert await rig.vet(wanted) == []
     sent = await launch(rig, wanted)
     assert (sent["ssh_key_names"], sent["image"]) == (["lab"], {"family": "ubuntu-24-04"})
-    assert await rig.installs(wanted) == Installs(driver=False, device_plugin=False)
+    assert await rig.installs(wanted) == CloudGpuSoftware(driver=False, device_plugin=False)
     assert rig.traits.capacity_types == (Capacity.ON_DEMAND,)
 
 
 async def test_an_image_can_be_named_by_its_id(rig):
-    wanted = await rig.wanted(image=shop.IMAGES[0]["id"])
+    wanted = await rig.wanted(image=offers.IMAGES[0]["id"])
     assert await rig.vet(wanted) == []
-    assert (await launch(rig, wanted))["image"] == {"id": shop.IMAGES[0]["id"]}
+    assert (await launch(rig, wanted))["image"] == {"id": offers.IMAGES[0]["id"]}
 
 
 @pytest.mark.parametrize("name", ["a" * 44, "_Their Pool", "ü" * 100])
@@ -181,8 +181,8 @@ async def test_a_launch_takes_the_cheapest_place_that_has_stock(rig):
     await launch(rig, wanted, [DEAR])
     rig.conditions.stock[CHEAP] = 0
     await launch(rig, wanted)
-    assert (await rig.failure(launch(rig, wanted, [CHEAP]))).outcome is Outcome.OUT_OF_STOCK
-    assert (await rig.failure(launch(rig, wanted, ["gpu_1x_a10"]))).outcome is Outcome.INVALID
+    assert (await rig.failure(launch(rig, wanted, [CHEAP]))).outcome is CloudErrorKind.OUT_OF_STOCK
+    assert (await rig.failure(launch(rig, wanted, ["gpu_1x_a10"]))).outcome is CloudErrorKind.INVALID
     assert [each["instance_type_name"] for each in rig.sent("launchInstance")] == [CHEAP, DEAR, DEAR, CHEAP]
 
 
@@ -196,7 +196,7 @@ async def test_a_name_that_is_listed_is_not_launched_again_though_the_pool_is_sh
 
 async def test_twins_share_a_name_and_nothing_else(rig):
     wanted, same = await rig.wanted(), token()
-    rig.front.instances.list_lag = 3600
+    rig.api.instances.list_lag = 3600
     for _ in range(2):
         await launch(rig, wanted, same=same)
     for machine in rig.model.machines:
@@ -205,7 +205,7 @@ async def test_twins_share_a_name_and_nothing_else(rig):
     kept, extra = pool.machines
     assert kept.name == extra.name
     assert len({each.node_name for each in rig.model.machines}) == 2
-    assert [pool.machine_of(each.provider_id) for each in rig.model.machines] == [kept, extra]
+    assert [pool.find_machine(each.provider_id) for each in rig.model.machines] == [kept, extra]
     await rig.release(pool, extra, token())
     assert (await rig.until_running("h100", 1)).machines == [kept]
 
@@ -215,18 +215,18 @@ async def test_a_node_that_two_instances_claim_is_matched_to_neither(rig):
     first, second = rig.model.machines
     second.record["shown"]["tags"] = first.record["shown"]["tags"]
     pool = await rig.pool("h100")
-    assert (pool.size, pool.machine_of(first.provider_id)) == (2, None)
+    assert (pool.size, pool.find_machine(first.provider_id)) == (2, None)
 
 
 async def test_an_adopted_instance_goes_by_its_id(rig):
-    [machine] = rig.model.seed(rig.front.foreign_pool("theirs"), 1)
+    [machine] = rig.model.seed(rig.api.add_external_pool("theirs"), 1)
     pool = await rig.pool("theirs")
     assert pool.machines[0].provider_id == machine.provider_id == f"lambda://{machine.id}"
     assert pool.selector == {marks.GROUP: "theirs"}
 
 
 async def test_a_large_pool_is_read_whole(rig):
-    rig.model.seed(rig.front.foreign_pool("theirs"), 1000)
+    rig.model.seed(rig.api.add_external_pool("theirs"), 1000)
     assert (await rig.pool("theirs")).size == 1000
 
 
@@ -241,75 +241,79 @@ async def test_a_large_pool_is_read_whole(rig):
     ],
 )
 async def test_each_status_is_a_state_or_no_machine(rig, show_instances_with, status, size, states):
-    rig.model.seed(rig.front.foreign_pool("theirs"), 1)
+    rig.model.seed(rig.api.add_external_pool("theirs"), 1)
     show_instances_with(status=status)
     pool = await rig.pool("theirs")
     assert (pool.size, [each.state for each in pool.machines]) == (size, states)
 
 
 async def test_jupyter_secrets_are_dropped_as_a_reply_is_read(rig):
-    [machine] = rig.model.seed(rig.front.foreign_pool("theirs"), 1)
-    assert SECRET in str(front.described(machine))
-    [instance] = await asyncio.to_thread(Api(rig.account).listed, "instances", "list the instances")
+    [machine] = rig.model.seed(rig.api.add_external_pool("theirs"), 1)
+    assert SECRET in str(api.described(machine))
+    [instance] = await asyncio.to_thread(Api(rig.account).list_all, "instances", "list the instances")
     assert SECRET not in str(instance)
 
 
 @pytest.mark.parametrize(
     ("fields", "outcome"),
     [
-        ({"status": "terminating"}, Outcome.GONE),
-        ({"actions": {"restart": {"available": False, "reason_code": "vm-has-not-launched"}}}, Outcome.RETRY),
-        ({"actions": {"restart": {"available": False, "reason_code": "vm-is-too-old"}}}, Outcome.INVALID),
+        ({"status": "terminating"}, CloudErrorKind.GONE),
+        ({"actions": {"restart": {"available": False, "reason_code": "vm-has-not-launched"}}}, CloudErrorKind.RETRY),
+        ({"actions": {"restart": {"available": False, "reason_code": "vm-is-too-old"}}}, CloudErrorKind.INVALID),
     ],
 )
 async def test_a_restart_that_is_not_on_offer_is_not_sent(rig, show_instances_with, fields, outcome):
-    rig.model.seed(rig.front.foreign_pool("theirs"), 1)
+    rig.model.seed(rig.api.add_external_pool("theirs"), 1)
     pool = await rig.pool("theirs")
     show_instances_with(**fields)
     error = await rig.failure(rig.reboot(pool, pool.machines[0], token()))
-    assert (error.outcome, error.unclear, rig.writes()) == (outcome, False, [])
+    assert (error.outcome, error.may_have_succeeded, rig.writes()) == (outcome, False, [])
 
 
 @pytest.mark.parametrize(
     ("reason", "outcome"),
-    [("vm-has-not-launched", Outcome.RETRY), ("vm-action-in-progress", Outcome.RETRY), ("other", Outcome.INVALID)],
+    [
+        ("vm-has-not-launched", CloudErrorKind.RETRY),
+        ("vm-action-in-progress", CloudErrorKind.RETRY),
+        ("other", CloudErrorKind.INVALID),
+    ],
 )
 async def test_a_release_that_comes_too_soon_is_tried_again(rig, reason, outcome):
-    [machine] = rig.model.seed(rig.front.foreign_pool("theirs"), 1)
+    [machine] = rig.model.seed(rig.api.add_external_pool("theirs"), 1)
     machine.record["cannot_end"], pool = reason, await rig.pool("theirs")
     error = await rig.failure(rig.release(pool, pool.machines[0], token()))
-    assert (error.outcome, error.unclear, rig.model.deeds(Deed.RELEASE)) == (outcome, False, [])
+    assert (error.outcome, error.may_have_succeeded, rig.model.deeds(LedgerAction.RELEASE)) == (outcome, False, [])
 
 
 async def test_deleting_a_pool_outlasts_a_machine_that_has_just_gone_and_spares_other_pools(rig, monkeypatch):
-    lost, *others = rig.model.seed(rig.front.foreign_pool("ours"), 3)
-    rig.model.seed(rig.front.foreign_pool("ours-too"), 1)
+    lost, *others = rig.model.seed(rig.api.add_external_pool("ours"), 3)
+    rig.model.seed(rig.api.add_external_pool("ours-too"), 1)
     stale = await rig.pool("ours")
     monkeypatch.setattr(rig.provider, "pool", lambda _: stale)
     rig.model.lose(lost)
     await rig.delete_pool("ours")
-    assert [entry.machine for entry in rig.model.deeds(Deed.RELEASE)] == [each.id for each in others]
+    assert [entry.machine for entry in rig.model.deeds(LedgerAction.RELEASE)] == [each.id for each in others]
 
 
 async def test_of_many_launches_at_once_one_goes_and_the_rest_are_told_when(rig):
     rig.use_account(launch_interval="1h")
     wanted, pool = await rig.wanted(), await rig.pool("h100")
     results = await asyncio.gather(*(rig.grow(wanted, pool, 5, token()) for _ in range(5)), return_exceptions=True)
-    told = [(error.outcome, error.unclear, error.retry_after > 3000) for error in results if error]
-    assert told == [(Outcome.RETRY, False, True)] * 4
+    told = [(error.outcome, error.may_have_succeeded, error.retry_after > 3000) for error in results if error]
+    assert told == [(CloudErrorKind.RETRY, False, True)] * 4
     assert len(rig.sent("launchInstance")) == 1
 
 
 async def test_a_paced_provider_is_never_throttled_and_a_hasty_one_is(rig):
-    rig.front.request_interval = 0.04
+    rig.api.request_interval = 0.04
     rig.use_account(request_interval="50ms")
     for _ in range(4):
         await rig.identity()
-    assert rig.front.times_throttled == 0
-    rig.front.request_interval, rig.front.launch_interval = 0, 3600
+    assert rig.api.times_throttled == 0
+    rig.api.request_interval, rig.api.launch_interval = 0, 3600
     wanted = await rig.wanted()
     await launch(rig, wanted)
     as_json, as_page = [await rig.failure(launch(rig, wanted)) for _ in range(2)]
-    assert {(each.outcome, each.unclear) for each in (as_json, as_page)} == {(Outcome.RETRY, False)}
+    assert {(each.outcome, each.may_have_succeeded) for each in (as_json, as_page)} == {(CloudErrorKind.RETRY, False)}
     assert (as_json.retry_after > 3000, "<html>" in str(as_page)) == (True, False)
     assert len(rig.model.machines) == 1

@@ -7,12 +7,12 @@ import pytest
 from aiohttp import web
 from pydantic import ValidationError
 
-from drover.lab.clouds.faults import Harm
-from drover.lab.clouds.front import SECRET
-from drover.lab.clouds.lambda_cloud.wire import Refused
-from drover.model.clouds.pools import Outcome
+from drover.lab.clouds.fake_api import SECRET
+from drover.lab.clouds.faults import ApiFaultKind
+from drover.lab.clouds.lambda_cloud.protocol import LambdaApiError
+from drover.model.clouds.pools import CloudErrorKind
 from drover.model.common.enums import Cloud
-from tests.support.cloud_rig import token
+from tests.support.provider_harness import token
 
 VARIABLE = "DROVER_TEST_LAMBDA_KEY"
 LAUNCH = {"region_name": "us-east-1", "instance_type_name": "gpu_1x_a10", "ssh_key_names": ["lab"]}
@@ -24,8 +24,8 @@ async def rig(rig_for):
 
 
 def answer_next_write(rig, response):
-    rig.front.denied = lambda _: response
-    rig.emulator.harm(Harm.DENY)
+    rig.api.denied = lambda _: response
+    rig.emulator.harm(ApiFaultKind.DENY)
 
 
 async def refused_launch(rig, response):
@@ -34,53 +34,53 @@ async def refused_launch(rig, response):
 
 
 @pytest.mark.parametrize(
-    ("status", "code", "outcome", "unclear"),
+    ("status", "code", "outcome", "may_have_succeeded"),
     [
-        (400, "instance-operations/launch/insufficient-capacity", Outcome.OUT_OF_STOCK, False),
-        (400, "instance-operations/launch/file-system-in-wrong-region", Outcome.INVALID, False),
-        (400, "global/quota-exceeded", Outcome.QUOTA, False),
-        (400, "global/invalid-parameters", Outcome.INVALID, False),
-        (400, "global/object-does-not-exist", Outcome.INVALID, False),
-        (400, "provider/internal-unavailable", Outcome.RETRY, True),
-        (401, "global/invalid-api-key", Outcome.NOT_ALLOWED, False),
-        (403, "global/account-inactive", Outcome.NOT_ALLOWED, False),
-        (403, "global/invalid-address", Outcome.NOT_ALLOWED, False),
-        (403, "global/new-reason", Outcome.NOT_ALLOWED, False),
-        (409, "global/conflict", Outcome.RETRY, False),
-        (429, "global/rate-limited", Outcome.RETRY, False),
-        (500, "global/internal-error", Outcome.RETRY, True),
+        (400, "instance-operations/launch/insufficient-capacity", CloudErrorKind.OUT_OF_STOCK, False),
+        (400, "instance-operations/launch/file-system-in-wrong-region", CloudErrorKind.INVALID, False),
+        (400, "global/quota-exceeded", CloudErrorKind.QUOTA, False),
+        (400, "global/invalid-parameters", CloudErrorKind.INVALID, False),
+        (400, "global/object-does-not-exist", CloudErrorKind.INVALID, False),
+        (400, "provider/internal-unavailable", CloudErrorKind.RETRY, True),
+        (401, "global/invalid-api-key", CloudErrorKind.NOT_ALLOWED, False),
+        (403, "global/account-inactive", CloudErrorKind.NOT_ALLOWED, False),
+        (403, "global/invalid-address", CloudErrorKind.NOT_ALLOWED, False),
+        (403, "global/new-reason", CloudErrorKind.NOT_ALLOWED, False),
+        (409, "global/conflict", CloudErrorKind.RETRY, False),
+        (429, "global/rate-limited", CloudErrorKind.RETRY, False),
+        (500, "global/internal-error", CloudErrorKind.RETRY, True),
     ],
 )
-async def test_each_refusal_has_its_outcome_and_is_quoted(rig, status, code, outcome, unclear):
-    error = await refused_launch(rig, Refused(status, code, "No", "Ask later.").response())
-    assert (error.outcome, error.unclear, len(rig.writes())) == (outcome, unclear, 1)
+async def test_each_refusal_has_its_outcome_and_is_quoted(rig, status, code, outcome, may_have_succeeded):
+    error = await refused_launch(rig, LambdaApiError(status, code, "No", "Ask later.").response())
+    assert (error.outcome, error.may_have_succeeded, len(rig.writes())) == (outcome, may_have_succeeded, 1)
     assert f"{code}: No. Ask later." in error.cause
     assert error.way_out
 
 
 @pytest.mark.parametrize(
-    ("status", "outcome", "unclear"),
+    ("status", "outcome", "may_have_succeeded"),
     [
-        (200, Outcome.RETRY, True),
-        (307, Outcome.INVALID, False),
-        (403, Outcome.NOT_ALLOWED, False),
-        (404, Outcome.INVALID, False),
-        (502, Outcome.RETRY, True),
+        (200, CloudErrorKind.RETRY, True),
+        (307, CloudErrorKind.INVALID, False),
+        (403, CloudErrorKind.NOT_ALLOWED, False),
+        (404, CloudErrorKind.INVALID, False),
+        (502, CloudErrorKind.RETRY, True),
     ],
 )
-async def test_a_proxys_page_is_not_quoted_followed_or_taken_for_a_release(rig, status, outcome, unclear):
-    rig.model.seed(rig.front.foreign_pool("theirs"), 1)
+async def test_a_proxys_page_is_not_quoted_followed_or_taken_for_a_release(rig, status, outcome, may_have_succeeded):
+    rig.model.seed(rig.api.add_external_pool("theirs"), 1)
     pool = await rig.pool("theirs")
     answer_next_write(rig, web.Response(status=status, text=f"<p>{SECRET}</p>", headers={"Location": "/elsewhere"}))
     error = await rig.failure(rig.release(pool, pool.machines[0], token()))
-    assert (error.outcome, error.unclear, len(rig.writes())) == (outcome, unclear, 1)
+    assert (error.outcome, error.may_have_succeeded, len(rig.writes())) == (outcome, may_have_succeeded, 1)
     assert SECRET not in str(error)
 
 
 async def test_a_refusal_that_repeats_the_key_and_the_script_is_censored(rig, caplog):
     caplog.set_level(logging.DEBUG)
     echo = rig.account.api_key_file.read_text() + " " + rig.account.startup_script.read_text()
-    error = await refused_launch(rig, Refused(400, "global/invalid-parameters", echo).response())
+    error = await refused_launch(rig, LambdaApiError(400, "global/invalid-parameters", echo).response())
     assert "--token [hidden]" in error.cause
     assert SECRET not in str(error) + caplog.text
 
@@ -100,7 +100,7 @@ async def test_a_bad_or_missing_key_is_not_allowed_and_not_shown(rig, tmp_path, 
         (tmp_path / "key").write_text(key)
     rig.use_account(api_key_file=str(tmp_path / "key"))
     error = await rig.failure(rig.identity())
-    assert (error.outcome, bool(error.way_out)) == (Outcome.NOT_ALLOWED, True)
+    assert (error.outcome, bool(error.way_out)) == (CloudErrorKind.NOT_ALLOWED, True)
     assert words in error.cause
     assert SECRET not in str(error)
 
@@ -109,7 +109,7 @@ async def test_the_key_in_a_variable_is_read_at_each_use_and_no_netrc_overrides_
     key = rig.account.api_key_file.read_text()
     (tmp_path / "netrc").write_text("default login someone password else")
     monkeypatch.setenv("NETRC", str(tmp_path / "netrc"))
-    rig.use_account(api_key_file=None, api_key_env=VARIABLE, endpoint=f"{rig.front.url}/api/v1/")
+    rig.use_account(api_key_file=None, api_key_env=VARIABLE, endpoint=f"{rig.api.url}/api/v1/")
     assert VARIABLE in (await rig.failure(rig.identity())).cause
     monkeypatch.setenv(VARIABLE, f"{key}\r\n")
     assert await rig.identity() == f"the API key in ${VARIABLE}"
@@ -124,8 +124,8 @@ async def test_a_key_in_place_of_its_variables_name_is_refused(rig):
 
 
 async def post(rig, operation, body):
-    rig.front.request_interval = rig.front.launch_interval = 0
-    url = f"{rig.front.url}/api/v1/instance-operations/{operation}"
+    rig.api.request_interval = rig.api.launch_interval = 0
+    url = f"{rig.api.url}/api/v1/instance-operations/{operation}"
     headers = {"Authorization": f"Bearer {rig.account.api_key_file.read_text()}"}
     async with aiohttp.request("POST", url, json=body, headers=headers) as reply:
         return reply.status, await reply.json()

@@ -7,8 +7,8 @@ import pytest
 import yaml
 
 from drover.clouds.lambda_cloud.startup import StartupScript
-from drover.lab.clouds.front import SECRET
-from drover.lab.clouds.lambda_cloud.joining import joining
+from drover.lab.clouds.fake_api import SECRET
+from drover.lab.clouds.lambda_cloud.user_data import parse_join_config
 from drover.model.common import marks
 from drover.model.common.enums import Cloud
 from drover.model.common.errors import Code
@@ -47,7 +47,7 @@ async def test_a_script_saved_on_windows_joins_its_machine(rig_for, script, text
     [machine] = rig.model.machines
     assert (machine.joins, machine.labels["team"]) == (True, "ml")
     assert machine.taints == [{"key": "quiet", "effect": "NoExecute"}, marks.START_UP_TAINT]
-    assert pool.machine_of(machine.provider_id)
+    assert pool.find_machine(machine.provider_id)
 
 
 @pytest.mark.parametrize(
@@ -83,6 +83,6 @@ def test_the_emulator_joins_only_what_cloud_init_would_run_with_every_variable(s
     script.write_text(text)
     variables = {f"DROVER_{name}": "a:b" for name in ("NODE_NAME", "PROVIDER_ID", "NODE_LABELS", "NODE_TAINTS")}
     user_data = StartupScript(script).user_data(variables)
-    assert joining(user_data).provider_id == "a:b"
-    assert joining("\ufeff" + user_data) is None
-    assert joining(user_data.replace("PROVIDER_ID", "OTHER")) is None
+    assert parse_join_config(user_data).provider_id == "a:b"
+    assert parse_join_config("\ufeff" + user_data) is None
+    assert parse_join_config(user_data.replace("PROVIDER_ID", "OTHER")) is None

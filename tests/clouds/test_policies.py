@@ -15,10 +15,10 @@ import yaml
 
 from drover.clouds.provider import CanPowerOff
 from drover.lab.clouds.aws import offers as aws_offers
-from drover.lab.clouds.azure import front as azure
+from drover.lab.clouds.azure import api as azure
 from drover.model.clouds.pools import CloudError, MachineState
 from drover.model.common.enums import Cloud
-from tests.support.cloud_rig import token
+from tests.support.provider_harness import token
 
 POLICIES = Path(__file__).parents[2] / "deploy" / "clouds"
 WITH_POLICIES = [Cloud.AWS, Cloud.AZURE, Cloud.GCP]  # Lambda's keys have no scopes
@@ -98,7 +98,7 @@ def needed(permissions, calls):
 
 @pytest.mark.parametrize("cloud", WITH_POLICIES)
 async def test_the_policy_allows_every_call_that_the_emulator_answers(rig_for, cloud):
-    permissions = routes(cloud, (await rig_for(cloud)).front)
+    permissions = routes(cloud, (await rig_for(cloud)).api)
     lacking = sorted(needed(permissions, permissions.keys()) - granted(cloud))
     assert not lacking, f"Add these to deploy/clouds/{cloud}*, and make `tour` need them: {lacking}"
 
@@ -108,7 +108,7 @@ async def test_the_provider_needs_all_that_the_policy_allows(rig_for, cloud):
     rig = await rig_for(cloud)
     await tour(rig, cloud)
     made = {f"{call.service}:{call.action}" if cloud is Cloud.AWS else call.action for call in rig.emulator.calls}
-    spare = sorted(granted(cloud) - needed(routes(cloud, rig.front), made))
+    spare = sorted(granted(cloud) - needed(routes(cloud, rig.api), made))
     assert not spare, f"Make `tour` need these, or take them out of deploy/clouds/{cloud}*: {spare}"
 
 

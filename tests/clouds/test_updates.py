@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from drover.clouds.gcp.pools import cluster_path
-from drover.lab.clouds.things import Deed
+from drover.lab.clouds.models import LedgerAction
 from drover.model.clouds.pools import PoolState
 from drover.model.common.enums import Cloud
 from tests.support.groups import HOSTED
@@ -79,7 +79,7 @@ async def test_the_emulated_gke_recreates_nodes_for_the_resource_labels_that_dro
     change = {"name": f"{cluster_path(api)}/nodePools/h100", "resource_labels": {"labels": {"a": "b"}}}
     await asyncio.to_thread(lambda: api.send(api.gke.update_node_pool, **change))
     await rig.until("h100", lambda pool: pool.state is PoolState.READY)
-    assert len(rig.model.deeds(Deed.VICTIM)) == 2
+    assert len(rig.model.deeds(LedgerAction.CLOUD_SCALE_IN)) == 2
 
 
 @pytest.mark.parametrize(

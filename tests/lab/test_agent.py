@@ -12,20 +12,20 @@ from aiohttp import web
 
 from drover.lab.waiting import until
 from drover.model.common.errors import DroverError
-from drover.model.health.rules import Brief
+from drover.model.health.rules import CheckConfig
 from tests.support.fakes.fleet import node
-from tests.support.processes.agents import TOKEN, Host, serving
+from tests.support.processes.agents import TOKEN, AgentHost, serving
 from tests.support.processes.commands import run
-from tests.support.servers.listener import Listener
+from tests.support.servers.webhook_listener import WebhookListener
 
 XID_48 = "NVRM: Xid (PCI:0000:3b:00): 48, pid=1, name=python, An uncorrectable double bit error"
 NODE = node("gpu-0", address="127.0.0.1")
-ONLY_XID = Brief(only=["xid"], gpus=8)
+ONLY_XID = CheckConfig(only=["xid"], gpus=8)
 
 
 @pytest.fixture
 def host(tmp_path):
-    host = Host(tmp_path)
+    host = AgentHost(tmp_path)
     yield host
     os.close(host.kmsg)
 
@@ -33,33 +33,33 @@ def host(tmp_path):
 async def test_a_fault_is_seen_at_once_and_once_and_counts_until_its_gpu_is_reset(host):
     async with host.agent() as agent:
         host.logs(7, XID_48)
-        await agent.until_logged("GPU fault")
+        await agent.wait_until_logged("GPU fault")
     async with (
         host.agent(reset_command=host.stand_in("reset", "{gpu}")) as agent,
         host.client(port=host.port) as agents,
     ):
         host.logs(7, XID_48)  # a kernel gives each new reader its whole log
         host.logs(8, XID_48.replace("3b", "5e").replace("48", "31"))
-        await agent.until_logged("GPU fault")
+        await agent.wait_until_logged("GPU fault")
         assert [line["sequence"] for line in host.said("GPU fault")] == [8]
-        found = await agents.examine(NODE, ONLY_XID, faults_only=True)
+        found = await agents.run_checks(NODE, ONLY_XID, faults_only=True)
         assert [(each.state, each.remedy, each.gpu) for each in found.results] == [
             ("failed", "reset-gpu", "0000:3b:00")
         ]
         order = {"node": "gpu-0", "boot_id": "boot-1", "gpu": "0000:3b:00", "token": "t"}
         assert [(await host.post("/v1/reset", order))[0] for _ in range(2)] == [200, 200]
         assert host.deeds.read_text() == "reset 0000:3b:00.0\n"
-        assert (await agents.latest(NODE)).dimensions == {"gpu": "failed"}
-        assert (await agents.examine(NODE, ONLY_XID)).dimensions == {"gpu": "healthy"}
+        assert (await agents.latest_report(NODE)).dimensions == {"gpu": "failed"}
+        assert (await agents.run_checks(NODE, ONLY_XID)).dimensions == {"gpu": "healthy"}
 
 
 async def test_a_fault_is_reported_at_once_until_the_server_has_it_and_a_flood_once(host):
-    async with Listener(503) as server, host.agent(report_to=f"{server.address}/") as agent:
+    async with WebhookListener(503) as server, host.agent(report_to=f"{server.address}/") as agent:
         for sequence in range(1, 100):
             host.logs(sequence, XID_48)
         await until(lambda: server.received, "the report")
         host.logs(100, XID_48.replace("48", "79"))
-        await agent.until_logged("Xid 79")
+        await agent.wait_until_logged("Xid 79")
         await asyncio.sleep(0.3)
     assert (len(server.calls), server.received) == (2, [{"node": "gpu-0"}])
     assert {(it.headers["path"], it.headers["Authorization"]) for it in server.calls} == {
@@ -86,8 +86,8 @@ async def test_it_does_nothing_without_the_token_or_its_settings_leave_and_ends_
         assert (await host.post("/v1/reboot", reboot | {"node": "gpu-1"}))[0] == 409
         assert (await host.post("/v1/checks", {"only": ["x" * 300_000]}))[0] == 413
         with pytest.raises(DroverError, match=r"has no `agent\.reset_command`"):
-            await agents.reset(NODE, "GPU-abc")
-        assert await agents.cards(NODE) == []
+            await agents.reset_gpu(NODE, "GPU-abc")
+        assert await agents.list_gpus(NODE) == []
         await agents.reboot(NODE, "an earlier boot")
         assert host.deeds.read_text() == ""
         await asyncio.gather(agents.reboot(NODE, "boot-1"), agents.reboot(NODE, "boot-1"))
@@ -113,9 +113,9 @@ async def test_through_the_api_server_its_pod_is_looked_up_and_the_token_has_a_h
 
     async with host.agent(), serving(api_server) as port:  # noqa: SIM117
         async with host.client(f"http://127.0.0.1:{port}", port=host.port, through_api_server=True) as agents:
-            assert (await agents.examine(NODE, ONLY_XID)).dimensions == {"gpu": "healthy"}
+            assert (await agents.run_checks(NODE, ONLY_XID)).dimensions == {"gpu": "healthy"}
             with pytest.raises(DroverError, match="The agent of gpu-1 is not running"):
-                await agents.about(replace(NODE, name="gpu-1"))
+                await agents.info(replace(NODE, name="gpu-1"))
 
 
 @pytest.mark.parametrize(
@@ -137,5 +137,5 @@ async def test_an_agent_that_answers_nonsense_or_slowly_is_silent(host, answer, 
 
     async with serving(misbehave) as port, host.client(port=port) as agents:
         with pytest.raises(DroverError, match=words) as raised:
-            await agents.examine(NODE, ONLY_XID, seconds=0.3 if answer is None else None)
+            await agents.run_checks(NODE, ONLY_XID, seconds=0.3 if answer is None else None)
     assert raised.value.code == "AgentSilent"

@@ -5,10 +5,10 @@ import json
 import pytest
 
 from drover.kube.client import ApiError
-from drover.lab import knobs
-from drover.lab.agents.injecting import inject
-from drover.lab.clouds.things import Deed
-from drover.lab.workloads import budget, daemon_set, deployment, job, pod, priority_class, stateful_set
+from drover.lab import lab_marks
+from drover.lab.agents.fault_injection import inject_fault
+from drover.lab.clouds.models import LedgerAction
+from drover.lab.manifests.workloads import daemon_set, deployment, job, pdb, pod, priority_class, stateful_set
 from drover.model.common import marks
 from drover.model.common.enums import Cloud
 
@@ -41,7 +41,7 @@ class Impostor:
 @pytest.fixture
 async def impostor(fleet):
     await fleet.without_shared_worker()
-    return Impostor(fleet, await fleet.as_drover())
+    return Impostor(fleet, await fleet.client_as_drover())
 
 
 async def assert_broken(fleet, invariant, words):
@@ -55,7 +55,7 @@ async def test_evicting_before_the_replacement_is_ready_is_caught(fleet, imposto
     [llm] = await fleet.apply(deployment("llm"), on="gpu-0")
     old = await fleet.pod("llm")
     await fleet.keep_nodes("gpu-0", "gpu-1")
-    await fleet.annotate("gpu-1", knobs.NEVER_READY, not patient)
+    await fleet.annotate("gpu-1", lab_marks.NEVER_READY, not patient)
     await fleet.cordon("gpu-0")
     await impostor.claim()
     await impostor.patch(
@@ -85,7 +85,7 @@ async def test_evicting_with_no_room_reserved_is_caught(fleet, impostor, reserve
 
 
 async def test_dry_runs_and_refused_evictions_stop_nothing(fleet, impostor):
-    await fleet.apply(deployment("free"), deployment("kept"), budget("kept", minAvailable=1))
+    await fleet.apply(deployment("free"), deployment("kept"), pdb("kept", minAvailable=1))
     await impostor.evict(await fleet.pod("free"), dryRun=["All"])
     with pytest.raises(ApiError, match="disruption budget"):
         await impostor.evict(await fleet.pod("kept"))
@@ -103,7 +103,7 @@ async def test_deleting_a_pod_instead_of_evicting_it_is_caught(fleet, impostor):
 
 
 async def test_suspending_a_job_past_its_budget_is_caught(fleet, impostor):
-    [train, _] = await fleet.apply(job("train"), budget("train", minAvailable=1), on="gpu-0")
+    [train, _] = await fleet.apply(job("train"), pdb("train", minAvailable=1), on="gpu-0")
     await impostor.claim("evict")
     await impostor.patch(train, {"suspend": True})
     await assert_broken(fleet, "I1", "went round budget train")
@@ -132,7 +132,7 @@ async def test_a_patch_by_name_alone_is_caught(fleet, impostor):
 
 async def test_returning_an_unready_node_to_production_is_caught(fleet, impostor):
     await fleet.patch("gpu-0", {"metadata": {"labels": {marks.STAGE: "repairing"}}})
-    await fleet.annotate("gpu-0", knobs.NOT_READY)
+    await fleet.annotate("gpu-0", lab_marks.NOT_READY)
     await fleet.until_node("gpu-0", lambda node: not node.ready)
     await impostor.patch("gpu-0", labels={marks.STAGE: None})
     await assert_broken(fleet, "I5", "not Ready")
@@ -170,7 +170,7 @@ async def test_only_the_pod_on_the_gpu_that_the_lab_failed_may_be_stopped_withou
     for name in ("first", "second"):
         await fleet.apply(stateful_set(name), on="gpu-0")
     pods = [await fleet.pod("first"), await fleet.pod("second")]
-    await inject(fleet.lab, fleet.kube, "gpu-0", "xid-79", gpu=1)
+    await inject_fault(fleet.lab, fleet.kube, "gpu-0", "xid-79", gpu=1)
     await impostor.claim(stricken=[f"{fleet.namespace}/{found.name}" for found in pods])
     for found in pods:
         await impostor.evict(found)
@@ -178,13 +178,13 @@ async def test_only_the_pod_on_the_gpu_that_the_lab_failed_may_be_stopped_withou
 
 
 async def test_a_purchase_with_no_intent_is_caught_but_not_one_that_the_cloud_makes_itself(fleet, impostor):
-    emulator = fleet.lab.sky.emulators[Cloud.GCP]
-    pool = emulator.front.foreign_pool("spare")
+    emulator = fleet.lab.clouds.emulators[Cloud.GCP]
+    pool = emulator.api.add_external_pool("spare")
     emulator.model.conditions.never_join = 2
     machine = emulator.model.request(pool)
-    await fleet.until(lambda: emulator.model.deeds(Deed.BUY))
-    emulator.front.recreate(machine)
-    await fleet.until(lambda: len(emulator.model.deeds(Deed.BUY)) == 2)
+    await fleet.until(lambda: emulator.model.deeds(LedgerAction.BUY))
+    emulator.api.recreate(machine)
+    await fleet.until(lambda: len(emulator.model.deeds(LedgerAction.BUY)) == 2)
     await assert_broken(fleet, "I4", "while no intent to buy was recorded")
 
 

@@ -3,9 +3,10 @@
 import yaml
 
 from drover.kube.decode.nodes import decode_node
-from drover.kube.health.agents import Agents
-from drover.lab import knobs, nodes
-from drover.lab.workloads import claim_template, pod
+from drover.kube.health.agents import AgentClient
+from drover.lab import lab_marks
+from drover.lab.manifests import nodes
+from drover.lab.manifests.workloads import claim_template, pod
 from drover.settings import Settings
 
 # By setup: what a pod asks for, and the cards that three such devices are on.
@@ -22,12 +23,12 @@ CASES = {
 async def test_the_agent_of_each_setup_finds_the_cards_that_a_pod_was_given(fleet):
     await fleet.add_nodes(*(nodes.node(setup, devices=setup) for setup in CASES))
     await fleet.create(claim_template("whole", 3), claim_template("slices", 3, "mig.nvidia.com"))
-    pinned = {setup: {"nodeSelector": {knobs.DEVICES: setup}} for setup in CASES}
+    pinned = {setup: {"nodeSelector": {lab_marks.DEVICES: setup}} for setup in CASES}
     await fleet.apply(*(pod(setup, pod_spec=pinned[setup], **asks) for setup, (asks, _) in CASES.items()))
     settings = Settings(**yaml.safe_load(fleet.lab.folder.settings.read_text()))
     for setup, (_, expected) in CASES.items():
-        async with Agents(fleet.kube, settings) as agents:
-            cards = await agents.cards(decode_node(await fleet.node(setup)))
+        async with AgentClient(fleet.kube, settings) as agents:
+            cards = await agents.list_gpus(decode_node(await fleet.node(setup)))
         assert len(cards) == 8
         assert [card.index for card in cards if card.pods == [f"{fleet.namespace}/{setup}"]] == expected, setup
-        assert (await fleet.pod(setup))["metadata"]["annotations"][knobs.GIVEN_GPUS] == ",".join(map(str, expected))
+        assert (await fleet.pod(setup))["metadata"]["annotations"][lab_marks.GIVEN_GPUS] == ",".join(map(str, expected))

@@ -3,8 +3,9 @@ import asyncio
 import pytest
 
 from drover.kube.client import ApiError, KubeClient
-from drover.lab import knobs, volumes
-from drover.lab.workloads import daemon_set, deployment, job, pod, priority_class
+from drover.lab import lab_marks
+from drover.lab.manifests import volumes
+from drover.lab.manifests.workloads import daemon_set, deployment, job, pod, priority_class
 from drover.model.common.errors import DroverError
 
 NODE = "/api/v1/nodes/gpu-0"
@@ -86,16 +87,16 @@ async def test_a_webhook_denies_evictions_until_it_is_told_to_allow_them(fleet):
 
 
 async def test_the_reset_leaves_nothing_of_even_a_stubborn_test(fleet, bench):
-    stubborn = {knobs.STOP_SECONDS: "3600"}
+    stubborn = {lab_marks.STOP_SECONDS: "3600"}
     await fleet.apply(
         priority_class("urgent", 10),
-        *volumes.disk("data", annotations={knobs.HOLD_DETACH: "true"}),
+        *volumes.disk("data", annotations={lab_marks.HOLD_DETACH: "true"}),
         pod("slow", annotations=stubborn, claims=["data"]),
         deployment("llm", 5, annotations=stubborn),
         job("train"),
         daemon_set("plugin"),
     )
-    await fleet.annotate("gpu-0", knobs.POWERED_OFF)
+    await fleet.annotate("gpu-0", lab_marks.POWERED_OFF)
     await fleet.temporal.start_workflow("Forgotten", id="forgotten", task_queue="nobody")
     await fleet.until(fleet.open_workflows)
 

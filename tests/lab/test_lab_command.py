@@ -7,12 +7,12 @@ import sys
 import psutil
 import pytest
 
-from drover.lab.folder import Folder
-from drover.lab.record import ProcessId, Record
+from drover.lab.folder import LabFolder
+from drover.lab.runtime.record import ProcessId, SupervisorRecord
 from drover.lab.waiting import until
-from drover.servers.process import running
+from drover.servers.process import running_process
 from drover.servers.programs import KUBERNETES, TEMPORAL, find_programs
-from tests.support.clients.senders import Sender
+from tests.support.clients.alert_senders import AlertSender
 from tests.support.processes.commands import Command, run
 from tests.support.processes.lab_command import LAB, environment, lab, processes_of
 
@@ -38,7 +38,7 @@ async def test_a_user_brings_a_lab_up_uses_it_and_takes_it_down(directory):
     assert used.output.startswith("node/gpu-0 node/gpu-1 SERVING accounts:")
     assert "ui_url: http://127.0.0.1:" in used.output
     said = dict(line.removeprefix("export ").split("=", 1) for line in exports.splitlines())
-    async with Sender.to(said["DROVER_URL"], said["DROVER_ALERT_TOKEN"]) as sender:
+    async with AlertSender.to(said["DROVER_URL"], said["DROVER_ALERT_TOKEN"]) as sender:
         assert (await sender.post("generic", {"node": "gpu-0"})).status == 200
     assert "There is no power-off" in (await lab("cloud", directory, "power-off", status=2)).output
     assert "xid-79" in (await lab("fault", directory, "gpu-0", "xid-97", status=2)).output
@@ -49,7 +49,7 @@ async def test_a_user_brings_a_lab_up_uses_it_and_takes_it_down(directory):
     assert "down" in (await lab("down", directory)).output
     assert processes_of(directory) == []
     assert (directory / "notes.txt").read_text() == "mine"
-    assert not Folder.under(directory).data.exists()
+    assert not LabFolder.under(directory).data.exists()
     assert "No lab was running" in (await lab("down", directory)).output
     assert "drover lab up" in (await lab("env", directory, status=1)).output
 
@@ -74,7 +74,7 @@ async def test_a_failed_start_names_the_cause_and_leaves_no_process(directory, t
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL], ids=["ctrl-c", "killed"])
 async def test_an_interrupted_start_leaves_no_process(directory, how):
     starting = await Command.start(*LAB, "up", "--dir", directory, env=environment())
-    await until((Folder.under(directory).logs / "kube-apiserver.log").exists, "the API server's log", timeout=200)
+    await until((LabFolder.under(directory).logs / "kube-apiserver.log").exists, "the API server's log", timeout=200)
     starting.signal(how)
     await starting.finished()
     await until(lambda: not processes_of(directory), "the lab's processes to end")
@@ -83,17 +83,17 @@ async def test_an_interrupted_start_leaves_no_process(directory, how):
 @linux_only
 async def test_a_lab_whose_supervisor_is_killed_leaves_no_process(directory):
     await lab("up", directory, "--nodes", "0", "--no-worker", "--no-server")
-    Record.read(Folder.under(directory)).supervisor.find().kill()
+    SupervisorRecord.read(LabFolder.under(directory)).supervisor.find().kill()
     await until(lambda: not processes_of(directory), "the lab's processes to end")
     await lab("env", directory, status=1)
 
 
 async def test_down_spares_a_stranger_that_has_the_labs_old_pid(directory, tmp_path):
-    folder = Folder.under(directory)
+    folder = LabFolder.under(directory)
     folder.data.mkdir(parents=True)
-    async with running("stranger", [shutil.which("sleep"), "600"], tmp_path / "stranger.log") as stranger:
+    async with running_process("stranger", [shutil.which("sleep"), "600"], tmp_path / "stranger.log") as stranger:
         earlier = ProcessId(pid=stranger.pid, started=ProcessId.of(psutil.Process(stranger.pid)).started - 60)
-        Record(supervisor=earlier, children=[earlier]).write(folder)
+        SupervisorRecord(supervisor=earlier, children=[earlier]).write(folder)
         assert "No lab was running" in (await lab("down", directory)).output
         assert stranger.running
 
@@ -105,7 +105,7 @@ async def test_a_bad_option_is_named_and_nothing_is_made(directory, words):
 
 
 async def test_a_folder_of_the_labs_name_that_no_lab_made_is_left_alone(directory):
-    theirs = Folder.under(directory).data / "results.csv"
+    theirs = LabFolder.under(directory).data / "results.csv"
     theirs.parent.mkdir(parents=True)
     theirs.touch()
     assert "no lab made" in (await lab("up", directory, status=2)).output

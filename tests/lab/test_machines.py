@@ -2,9 +2,11 @@ from ipaddress import ip_address, ip_network
 
 import pytest
 
-from drover.kube.client import Patch
-from drover.lab import knobs, nodes, objects
-from drover.lab.workloads import daemon_set, deployment, job, pod, service
+from drover.kube.client import PatchType
+from drover.lab import lab_marks
+from drover.lab.kube import objects
+from drover.lab.manifests import nodes
+from drover.lab.manifests.workloads import daemon_set, deployment, job, pod, service
 
 ON = "true"
 
@@ -44,9 +46,9 @@ async def test_a_bound_pod_runs_turns_ready_and_joins_its_service(fleet):
 async def test_the_meter_counts_the_time_without_a_ready_endpoint(fleet):
     await fleet.apply(deployment("llm"), service("llm"), deployment("calm"), service("calm"))
     old = await fleet.pod("llm")
-    await fleet.annotate(old, knobs.NEVER_READY)
+    await fleet.annotate(old, lab_marks.NEVER_READY)
     await fleet.until(lambda: fleet.outages.is_down("llm"))
-    await fleet.annotate(old, knobs.NEVER_READY, None)
+    await fleet.annotate(old, lab_marks.NEVER_READY, None)
     await fleet.until(lambda: not fleet.outages.is_down("llm"))
     assert 0 < await fleet.outages.seconds("llm") == await fleet.outages.seconds("llm")
     assert await fleet.outages.seconds("calm") == 0
@@ -70,9 +72,9 @@ async def test_a_pod_that_does_not_fit_is_failed(fleet):
 @pytest.mark.parametrize(
     ("knob", "value", "phase", "reason"),
     [
-        (knobs.START_SECONDS, "3600", "Pending", "ContainerCreating"),
-        (knobs.NEVER_READY, ON, "Running", None),
-        (knobs.CRASH_LOOP, ON, "Running", "CrashLoopBackOff"),
+        (lab_marks.START_SECONDS, "3600", "Pending", "ContainerCreating"),
+        (lab_marks.NEVER_READY, ON, "Running", None),
+        (lab_marks.CRASH_LOOP, ON, "Running", "CrashLoopBackOff"),
     ],
 )
 async def test_an_annotation_keeps_a_pod_unready_until_it_is_removed(fleet, knob, value, phase, reason):
@@ -85,43 +87,45 @@ async def test_an_annotation_keeps_a_pod_unready_until_it_is_removed(fleet, knob
 
 async def test_a_running_pod_can_be_made_to_crash_again_and_again(fleet):
     [created] = await fleet.apply(pod("llm"))
-    await fleet.annotate(created, knobs.CRASH_LOOP)
+    await fleet.annotate(created, lab_marks.CRASH_LOOP)
     [crashing] = await fleet.until_pods("llm", lambda pods: pods[0].container["restartCount"] >= 2)
     assert not crashing.ready
 
 
 async def test_a_fault_on_a_node_strikes_only_the_pods_that_start_there_afterwards(fleet):
     await fleet.apply(pod("old"), on="gpu-1")
-    await fleet.annotate("gpu-1", knobs.CRASH_LOOP)
+    await fleet.annotate("gpu-1", lab_marks.CRASH_LOOP)
     [new] = await fleet.apply(pod("new"), on="gpu-1", ready=False)
     await fleet.until_pods("new", lambda pods: waiting_reason(pods[0]) == "CrashLoopBackOff")
     assert (await fleet.pod("old")).ready
-    await fleet.annotate("gpu-1", knobs.CRASH_LOOP, None)
+    await fleet.annotate("gpu-1", lab_marks.CRASH_LOOP, None)
     await fleet.until_ready(new)
 
 
 async def test_a_slow_stop_lasts_until_its_annotation_is_removed(fleet):
     patient = {"terminationGracePeriodSeconds": 3600}
-    [slow] = await fleet.apply(pod("slow", annotations={knobs.STOP_SECONDS: "3600"}, pod_spec=patient))
+    [slow] = await fleet.apply(pod("slow", annotations={lab_marks.STOP_SECONDS: "3600"}, pod_spec=patient))
     await fleet.delete(slow)
     await let_the_kubelet_work(fleet)
     assert (await fleet.get(slow)).terminating
-    await fleet.annotate(slow, knobs.STOP_SECONDS, None)
+    await fleet.annotate(slow, lab_marks.STOP_SECONDS, None)
     await fleet.until_gone(slow)
 
 
 async def test_a_slow_stop_ends_with_the_grace_period(fleet):
-    [slow] = await fleet.apply(pod("slow", annotations={knobs.STOP_SECONDS: "3600"}))
+    [slow] = await fleet.apply(pod("slow", annotations={lab_marks.STOP_SECONDS: "3600"}))
     await fleet.delete(slow, grace=1)
     await fleet.until_gone(slow)
 
 
 async def test_a_job_completes_when_its_pod_finishes(fleet):
-    [train] = await fleet.create(job("train", annotations={knobs.FINISH_SECONDS: "0.2"}))
+    [train] = await fleet.create(job("train", annotations={lab_marks.FINISH_SECONDS: "0.2"}))
     await fleet.until(lambda: fleet.get(train), lambda found: found.condition("Complete") == "True")
 
 
-@pytest.mark.parametrize(("annotations", "phase"), [({}, "Failed"), ({knobs.EXIT_ZERO_ON_SIGTERM: ON}, "Succeeded")])
+@pytest.mark.parametrize(
+    ("annotations", "phase"), [({}, "Failed"), ({lab_marks.EXIT_ZERO_ON_SIGTERM: ON}, "Succeeded")]
+)
 async def test_a_jobs_pod_is_given_its_last_phase_before_it_goes(fleet, annotations, phase):
     spec = {"backoffLimit": 0, "podReplacementPolicy": "Failed"}
     [train] = await fleet.apply(job("train", spec, annotations=annotations))
@@ -130,12 +134,12 @@ async def test_a_jobs_pod_is_given_its_last_phase_before_it_goes(fleet, annotati
 
 
 async def test_a_stopped_pod_shows_its_last_phase_for_as_long_as_its_clean_up_takes(fleet):
-    [slow] = await fleet.apply(pod("slow", annotations={knobs.CLEAN_UP_SECONDS: "3600"}))
+    [slow] = await fleet.apply(pod("slow", annotations={lab_marks.CLEAN_UP_SECONDS: "3600"}))
     await fleet.delete(slow)
     await fleet.until_pods("slow", lambda pods: pods[0].phase == "Failed")
     await let_the_kubelet_work(fleet)
     assert (await fleet.get(slow)).terminating
-    await fleet.annotate(slow, knobs.CLEAN_UP_SECONDS, None)
+    await fleet.annotate(slow, lab_marks.CLEAN_UP_SECONDS, None)
     await fleet.until_gone(slow)
 
 
@@ -144,7 +148,7 @@ async def test_a_readiness_gate_holds_a_running_pod_unready_until_it_opens(fleet
     [running] = await fleet.until_pods("llm", lambda pods: pods[0].phase == "Running")
     assert objects.condition(running, "Ready")["reason"] == "ReadinessGatesNotReady"
     opened = {"status": {"conditions": [{"type": "example.com/listed", "status": "True"}]}}
-    await fleet.patch(gated, opened, "status", Patch.STRATEGIC)
+    await fleet.patch(gated, opened, "status", PatchType.STRATEGIC)
     await fleet.until_ready(gated)
 
 
@@ -161,23 +165,23 @@ async def test_a_new_boot_restarts_pods_and_fails_those_that_cannot_run_again(fl
 
 async def test_a_machine_that_is_off_neither_starts_nor_stops_pods(fleet):
     [old] = await fleet.apply(pod("old"), on="gpu-0")
-    await fleet.annotate("gpu-0", knobs.POWERED_OFF)
+    await fleet.annotate("gpu-0", lab_marks.POWERED_OFF)
     [new] = await fleet.apply(pod("new"), on="gpu-0", ready=False)
     await fleet.delete(old)
     await let_the_kubelet_work(fleet)
     assert (await fleet.get(old)).terminating
     assert (await fleet.get(new)).phase == "Pending"
-    await fleet.annotate("gpu-0", knobs.POWERED_OFF, None)
+    await fleet.annotate("gpu-0", lab_marks.POWERED_OFF, None)
     await fleet.until_gone(old)
     await fleet.until_ready(new)
 
 
 async def test_a_node_can_lose_gpus_and_readiness_and_get_them_back(fleet):
-    await fleet.annotate("gpu-0", knobs.ALLOCATABLE_GPUS, 7)
-    await fleet.annotate("gpu-0", knobs.NOT_READY)
+    await fleet.annotate("gpu-0", lab_marks.ALLOCATABLE_GPUS, 7)
+    await fleet.annotate("gpu-0", lab_marks.NOT_READY)
     await fleet.until_node("gpu-0", lambda node: node.gpus == 7 and not node.ready and node.taints)
-    await fleet.annotate("gpu-0", knobs.ALLOCATABLE_GPUS, None)
-    await fleet.annotate("gpu-0", knobs.NOT_READY, None)
+    await fleet.annotate("gpu-0", lab_marks.ALLOCATABLE_GPUS, None)
+    await fleet.annotate("gpu-0", lab_marks.NOT_READY, None)
     await fleet.until_node("gpu-0", lambda node: node.gpus == 8 and node.ready and not node.taints)
 
 

@@ -1,5 +1,7 @@
-from drover.lab import knobs, objects, volumes
-from drover.lab.workloads import pod, stateful_set
+from drover.lab import lab_marks
+from drover.lab.kube import objects
+from drover.lab.manifests import volumes
+from drover.lab.manifests.workloads import pod, stateful_set
 
 
 async def attachments(fleet):
@@ -20,7 +22,7 @@ async def test_a_claim_template_gets_a_volume_in_its_pods_zone_which_goes_with_t
 
 
 async def test_a_held_detach_keeps_the_next_pod_from_starting_elsewhere(fleet):
-    volume, claim = volumes.disk("data", annotations={knobs.HOLD_DETACH: "true"})
+    volume, claim = volumes.disk("data", annotations={lab_marks.HOLD_DETACH: "true"})
     *_, first = await fleet.apply(volume, claim, pod("first", claims=["data"]), on="gpu-0")
     await fleet.delete(first)
     await fleet.until(lambda: attachments(fleet), lambda found: objects.terminating(found[0]))
@@ -28,8 +30,8 @@ async def test_a_held_detach_keeps_the_next_pod_from_starting_elsewhere(fleet):
     [waiting] = await fleet.until_pods("second", lambda pods: pods[0].container)
     assert waiting.phase == "Pending"
 
-    await fleet.annotate(volume, knobs.DETACH_SECONDS, 0.2)
-    await fleet.annotate(volume, knobs.HOLD_DETACH, None)
+    await fleet.annotate(volume, lab_marks.DETACH_SECONDS, 0.2)
+    await fleet.annotate(volume, lab_marks.HOLD_DETACH, None)
     await fleet.until_ready(second)
     assert [found["spec"]["nodeName"] for found in await attachments(fleet)] == ["gpu-1"]
 

@@ -8,11 +8,11 @@ from pathlib import Path
 
 import pytest
 
-from drover.lab.real.needs import require_host
-from drover.lab.running import Options, running_lab
+from drover.lab.real.prerequisites import require_host
+from drover.lab.runtime.running import LabOptions, running_lab
 from drover.model.common.errors import DroverError
 from tests.support.fleet import POD_START
-from tests.support.real_fleet import REAL_NODES, RealBench, RealFleet
+from tests.support.real_fleet import REAL_NODES, RealFleet, SharedRealLab
 
 
 def pytest_collection_modifyitems(items):
@@ -39,8 +39,8 @@ def _real_nodes_can_run():
 
 @pytest.fixture(scope="module")
 async def bench(tmp_path_factory):
-    options = Options(nodes=0, real_nodes=len(REAL_NODES), pod_start=POD_START, worker=False)
-    async with running_lab(tmp_path_factory.mktemp("real"), options) as lab, RealBench.on(lab) as bench:
+    options = LabOptions(nodes=0, real_nodes=len(REAL_NODES), pod_start=POD_START, worker=False)
+    async with running_lab(tmp_path_factory.mktemp("real"), options) as lab, SharedRealLab.on(lab) as bench:
         await bench.remember_nodes()
         yield bench
 

@@ -9,21 +9,21 @@ from hashlib import sha256
 import aiohttp
 import pytest
 
-from drover.lab import workloads
-from drover.lab.clouds.things import Deed
-from drover.lab.cluster import Cluster
+from drover.lab.clouds.models import LedgerAction
+from drover.lab.kube.cluster import LabCluster
+from drover.lab.manifests import workloads
+from drover.lab.measuring.traffic import sending_traffic
 from drover.lab.real import images, model_server
-from drover.lab.running import Options, running_lab
-from drover.lab.traffic import sending_traffic
+from drover.lab.runtime.running import LabOptions, running_lab
 from drover.servers.process import log_tail
-from tests.support.alerts import tried
-from tests.support.bench import DROVER_NAMESPACE, Bench
+from tests.support.alerts import attempted_remedies
 from tests.support.operations import methods, start_drain
-from tests.support.processes.agents import signed_for
+from tests.support.processes.agents import agent_auth_headers
 from tests.support.real_fleet import RealFleet
-from tests.support.servers.temporal_gate import SERVER_NAME, gate_before
+from tests.support.servers.temporal_auth_proxy import SERVER_NAME, temporal_auth_proxy
+from tests.support.shared_lab import DROVER_NAMESPACE, SharedLab
 from tools.image.build import ROOT
-from tools.image.builder import why_unable
+from tools.image.builder import why_cannot_build
 from tools.lab_chart import install_chart
 
 FIRST, SECOND = "real-0", "real-1"
@@ -32,7 +32,7 @@ API_KEY = "a-key"
 PATIENCE = 300
 
 
-class ChartBench(Bench):
+class ChartBench(SharedLab):
     async def empty(self):
         """The lab is new, and serves one test."""
 
@@ -61,9 +61,9 @@ class ChartFleet(RealFleet):
 @pytest.fixture(scope="module")
 async def bench(tmp_path_factory):
     """A lab of its own, as in docs/guides/deploying.md. In the shared one, each later machine would load the image."""
-    if reason := why_unable():
+    if reason := why_cannot_build():
         pytest.skip(reason)
-    options = Options(nodes=0, real_nodes=2, worker=False)
+    options = LabOptions(nodes=0, real_nodes=2, worker=False)
     async with running_lab(tmp_path_factory.mktemp("chart"), options) as lab, ChartBench.on(lab) as bench:
         yield bench
 
@@ -75,7 +75,7 @@ def fleet_class():
 
 @pytest.mark.timeout(1500)
 async def test_the_charts_containers_repair_a_node_and_drain_their_own_and_lose_no_request(fleet, tmp_path):
-    async with gate_before(fleet.lab.temporal_address, tmp_path, api_key=API_KEY, mutual=True) as gate:
+    async with temporal_auth_proxy(fleet.lab.temporal_address, tmp_path, api_key=API_KEY, mutual=True) as gate:
         await install_behind(gate, fleet, tmp_path / "values.json")
         await the_image_has_the_present_source(fleet)
         await the_containers_are_confined(fleet)
@@ -93,7 +93,7 @@ def secret(name, **data):
 async def install_behind(gate, fleet, values_file):
     """Temporal asks for an API key and a client certificate, and the chart makes its own tokens."""
     certificate, key = (file.read_text() for file in gate.authority.issue("drover"))
-    await Cluster(fleet.kube, DROVER_NAMESPACE).create(
+    await LabCluster(fleet.kube, DROVER_NAMESPACE).create(
         secret("temporal", **{"api-key": API_KEY, "ca.crt": gate.authority.file.read_text()}),
         secret("client", **{"tls.crt": certificate, "tls.key": key}),
     )
@@ -197,7 +197,7 @@ async def an_xid_48_ends_in_a_reset_with_the_exporter_paused(fleet):
     [exporter] = await fleet.apply(exporter)
     before, old_pods = await fleet.node(SECOND), {pod.node: pod.uid for pod in await fleet.pods()}
     boot = {"node": SECOND, "boot_id": before["status"]["nodeInfo"]["bootID"]}
-    order, signed = {**boot, "gpu": "0000:18:00", "token": "by hand"}, await signed_for(fleet, SECOND)
+    order, signed = {**boot, "gpu": "0000:18:00", "token": "by hand"}, await agent_auth_headers(fleet, SECOND)
     async with aiohttp.request("POST", f"{fleet.real.url}/{SECOND}/v1/reset", json=order, headers=signed) as answer:
         assert (answer.status, "In use by another client" in await answer.text()) == (409, True), await answer.text()
 
@@ -205,7 +205,7 @@ async def an_xid_48_ends_in_a_reset_with_the_exporter_paused(fleet):
     after = await fleet.until_node(
         SECOND, lambda node: "production" in node.actions and not node.cordoned, timeout=PATIENCE
     )
-    assert (tried(after), after["status"]["nodeInfo"]["bootID"]) == (["reset-gpu"], boot["boot_id"])
+    assert (attempted_remedies(after), after["status"]["nodeInfo"]["bootID"]) == (["reset-gpu"], boot["boot_id"])
     assert {pod.node: pod.uid == old_pods[pod.node] for pod in await fleet.pods()} == {FIRST: True, SECOND: False}
     await fleet.clear(exporter)
 
@@ -215,11 +215,11 @@ async def an_xid_79_ends_in_a_reboot_and_production(fleet):
         # Without a request it would get almost none of a busy processor while the chart's pods start beside it.
         model_server.deployment("llm", gpus=1, requests={"cpu": "500m"}),
         workloads.service("llm"),
-        workloads.budget("llm", minAvailable=1),
+        workloads.pdb("llm", minAvailable=1),
     )
     await fleet.apply(model_server.deployment("stricken", gpus=1), *neighbour, on=FIRST)
     stricken, before = await fleet.pod("stricken"), await fleet.node(FIRST)
-    signed = await signed_for(fleet, FIRST)
+    signed = await agent_auth_headers(fleet, FIRST)
     async with aiohttp.request("GET", f"{fleet.real.url}/{FIRST}/v1/gpus", headers=signed) as answer:
         cards = (await answer.json())["cards"]
     [gpu] = [card["index"] for card in cards if card.get("pods") == [f"{fleet.namespace}/{stricken.name}"]]
@@ -230,7 +230,7 @@ async def an_xid_79_ends_in_a_reboot_and_production(fleet):
             FIRST, lambda node: "production" in node.actions and not node.cordoned, timeout=PATIENCE
         )
 
-    assert [(entry.deed, entry.node) for entry in fleet.lab.sky.ledger()] == [(Deed.REBOOT, FIRST)]
+    assert [(entry.deed, entry.node) for entry in fleet.lab.clouds.ledger()] == [(LedgerAction.REBOOT, FIRST)]
     assert after["status"]["nodeInfo"]["bootID"] != before["status"]["nodeInfo"]["bootID"]
     assert (after.stage, after.holds, after.gpus, after.condition("GpuHealthy")) == ("production", [], 8, "True")
     assert [(await fleet.pod(app)).node for app in ("llm", "stricken")] == [SECOND, SECOND]

@@ -1,8 +1,8 @@
 """Requests through the real kube-proxy, to pods that real kubelets stop."""
 
-from drover.lab import objects
-from drover.lab.invariants.world import is_out_of_traffic
-from drover.lab.traffic_drill import Server, under_traffic
+from drover.lab.invariants.cluster_state import is_out_of_traffic
+from drover.lab.kube import objects
+from drover.lab.measuring.traffic_drill import DrillServer, under_traffic
 from drover.lab.waiting import until
 from drover.model.common import marks
 from tests.support.operations import start_drain
@@ -22,7 +22,7 @@ async def test_no_request_fails_though_the_worker_is_killed_during_the_cutover(f
     settings = {"moves": DEFAULT_WAITS, "health": WITH_AGENTS}
     worker = await fleet.start_worker(**settings)
     by_metric = {marks.CUTOVER_METRIC: "vllm:num_requests_running"}
-    servers = [Server(node="real-0"), Server(node="real-1", kind="StatefulSet", annotations=by_metric)]
+    servers = [DrillServer(node="real-0"), DrillServer(node="real-1", kind="StatefulSet", annotations=by_metric)]
     nodes = [server.node for server in servers]
 
     async with drill(fleet, *servers) as traffic:
@@ -49,8 +49,8 @@ async def test_with_no_worker_the_kubelet_puts_the_pod_back_and_a_cancel_then_fa
         return objects.is_ready(await old_pod())
 
     # The second server is the control: the same client does count failures when its pod is simply evicted.
-    control = Server(node="real-1", has_budget=False)
-    async with drill(fleet, Server(node="real-0"), control, stream_seconds=4) as traffic:
+    control = DrillServer(node="real-1", has_budget=False)
+    async with drill(fleet, DrillServer(node="real-0"), control, stream_seconds=4) as traffic:
         drain = await start_drain(fleet, "real-0", alongside=["real-1"])
         await traffic.until_out_of_traffic(1)
         await worker.kill()

@@ -7,10 +7,10 @@ from pathlib import Path
 
 import psutil
 
-from drover.lab.folder import Folder
+from drover.lab.folder import LabFolder
 from drover.lab.real import model_server
-from drover.lab.real.needs import program
-from drover.lab.record import Record
+from drover.lab.real.prerequisites import program_path
+from drover.lab.runtime.record import SupervisorRecord
 from drover.lab.waiting import until
 from tests.support.processes.commands import run
 from tests.support.processes.lab_command import environment, lab
@@ -34,7 +34,7 @@ SETTINGS = (
 async def state_of_host(directory):
     commands = (("ip", "-brief", "address"), ("ip", "-4", "route", "show", "table", "all"), ("iptables", "-S"))
     state = {
-        words: (await run(program(words[0]), *words[1:], env=environment(), status=0)).stdout for words in commands
+        words: (await run(program_path(words[0]), *words[1:], env=environment(), status=0)).stdout for words in commands
     }
     return state | files_of_host(directory)
 
@@ -59,7 +59,7 @@ async def test_a_lab_with_both_kinds_of_node_changes_nothing_on_the_host_and_lea
         assert (await lab("run", directory, "--node", "real-0", "hostname")).output == "real-0"
         assert "not a real node" in (await lab("run", directory, "--node", "gpu-0", "true", status=2)).output
         assert "not an OCI or Docker image" in (await lab("load", directory, manifest, status=2)).output
-        record = Record.read(Folder.under(directory))
+        record = SupervisorRecord.read(LabFolder.under(directory))
         for node in ("gpu-0", "real-0"):
             checked = await run(*DROVER, "check", node, env=record.lab.environment(), status=0)
             assert "pci-gpus healthy" in checked.output
@@ -76,7 +76,7 @@ async def test_a_lab_with_both_kinds_of_node_changes_nothing_on_the_host_and_lea
         assert await state_of_host(directory) == before
     finally:
         await lab("down", directory)
-    assert not Folder.under(directory).data.exists()
+    assert not LabFolder.under(directory).data.exists()
 
 
 def is_alive(process):

@@ -11,23 +11,25 @@ import pytest
 from aiohttp import web
 from aiohttp.test_utils import TestServer
 
-from drover.lab import knobs, objects, workloads
+from drover.lab import lab_marks
 from drover.lab.access import SERVER_READY
-from drover.lab.agents.gpu_readings import identity_of
-from drover.lab.clouds.things import Deed
+from drover.lab.agents.gpu_readings import gpu_identity
+from drover.lab.clouds.models import LedgerAction
+from drover.lab.kube import objects
+from drover.lab.manifests import workloads
 from drover.lab.real import images, layout, model_server
-from drover.lab.real.needs import program
-from drover.lab.real.orders import files_of
+from drover.lab.real.manager_protocol import real_folder
+from drover.lab.real.prerequisites import program_path
 from drover.model.common.errors import DroverError
 from tests.support.alerts import automation, until_returned
-from tests.support.health import troubles
-from tests.support.processes.agents import signed_for
+from tests.support.health import unhealthy_checks
+from tests.support.processes.agents import agent_auth_headers
 
 ACCOUNT = "/var/run/secrets/kubernetes.io/serviceaccount"
 
 
 def processes_of(fleet, node):
-    first = psutil.Process(int(files_of(fleet.lab.folder).node(node).pid_file.read_text()))
+    first = psutil.Process(int(real_folder(fleet.lab.folder).node(node).pid_file.read_text()))
     return [first, *first.children(recursive=True)]
 
 
@@ -46,7 +48,7 @@ def boot_id(node):
 
 async def through_gateway(fleet, path, body=None):
     """The status and the text of the answer. With a body it is a POST."""
-    headers = await signed_for(fleet, path.split("/")[1])
+    headers = await agent_auth_headers(fleet, path.split("/")[1])
     method = "GET" if body is None else "POST"
     async with aiohttp.request(method, fleet.real.url + path, json=body, headers=headers) as answer:
         return answer.status, await answer.text()
@@ -55,7 +57,7 @@ async def through_gateway(fleet, path, body=None):
 async def troubles_of(fleet, node):
     status, text = await through_gateway(fleet, f"/{node}/v1/checks", {"gpus": layout.GPUS})
     assert status == 200, text
-    return set(troubles({"results": [{"remedy": None, **result} for result in json.loads(text)["results"]]}))
+    return set(unhealthy_checks({"results": [{"remedy": None, **result} for result in json.loads(text)["results"]]}))
 
 
 async def test_a_pod_runs_with_its_gpus_and_reaches_the_lab_and_nothing_else(fleet):
@@ -78,7 +80,7 @@ async def test_a_pod_runs_with_its_gpus_and_reaches_the_lab_and_nothing_else(fle
     # The pod's own token and authority, at the `kubernetes` Service, from the pod's node.
     script = f"echo $KUBERNETES_SERVICE_HOST; cat {ACCOUNT}/token; echo; cat {ACCOUNT}/ca.crt"
     server, token, authority = (await in_pod("sh", "-c", script)).stdout.split("\n", 2)
-    files_of(fleet.lab.folder).node("real-1").on_disk("/tmp/ca.crt").write_text(authority)
+    real_folder(fleet.lab.folder).node("real-1").on_disk("/tmp/ca.crt").write_text(authority)
     asking = ("curl", "-sf", "--cacert", "/tmp/ca.crt", "--oauth2-bearer", token, f"https://{server}/api")
     assert (await fleet.run(*asking, node="real-1")).json["kind"] == "APIVersions"
 
@@ -127,15 +129,15 @@ async def test_xid_79_leads_to_a_drain_a_real_reboot_and_production(fleet):
     await fleet.start_worker()
     server = await fleet.lab.start_server({"DROVER_TASK_QUEUE": fleet.task_queue})
     try:
-        await server.until_logged(SERVER_READY)
+        await server.wait_until_logged(SERVER_READY)
         await fleet.fault("real-0", "xid-79")
         after = await until_returned(fleet, "real-0")
     finally:
         await server.kill()
 
-    assert [(entry.deed, entry.node) for entry in fleet.lab.sky.ledger()] == [(Deed.REBOOT, "real-0")]
+    assert [(entry.deed, entry.node) for entry in fleet.lab.clouds.ledger()] == [(LedgerAction.REBOOT, "real-0")]
     seen = (change.item for change in fleet.checker.changes if change.resource == "pods")
-    assert "0,1,2,3,4,5,6,7" in {objects.annotations(pod).get(knobs.GIVEN_GPUS) for pod in seen}
+    assert "0,1,2,3,4,5,6,7" in {objects.annotations(pod).get(lab_marks.GIVEN_GPUS) for pod in seen}
     assert not any(process.is_running() for process in processes)
     on_node = await fleet.run("cat", "/proc/sys/kernel/random/boot_id", node="real-0")
     assert boot_id(before) != boot_id(after) == on_node.stdout.strip()
@@ -150,7 +152,7 @@ async def test_the_agent_finds_each_fault_on_its_machine_and_can_reset_and_reboo
     await fleet.fault("real-0", "xid-48", gpu=3)
     assert await troubles_of(fleet, "real-0") == {"xid", "ecc", "row-remap", "recovery-action"}
     boot = {"node": "real-0", "boot_id": boot_id(await fleet.node("real-0"))}
-    order = {**boot, "gpu": identity_of("real-0", 3).uuid, "token": "first"}
+    order = {**boot, "gpu": gpu_identity("real-0", 3).uuid, "token": "first"}
     assert (await through_gateway(fleet, "/real-0/v1/reset", order))[0] == 200
     assert await troubles_of(fleet, "real-0") == set()
 
@@ -175,7 +177,7 @@ async def test_the_agent_finds_each_fault_on_its_machine_and_can_reset_and_reboo
 
 async def test_the_cloud_stops_releases_and_buys_real_machines_which_all_have_a_loaded_image(fleet, tmp_path):
     name, archive = "lab.invalid/loaded:1", tmp_path / "image.tar"
-    layer = images.tar_of({"sleep": Path(program("busybox"))})
+    layer = images.tar_of({"sleep": Path(program_path("busybox"))})
     archive.write_bytes(images.archive_of({name: ({"Cmd": ["/sleep", "600"]}, [layer])}))
     stopped, released = processes_of(fleet, "real-1"), processes_of(fleet, "real-2")
     await fleet.fault("real-1", "power-off")
@@ -185,7 +187,7 @@ async def test_the_cloud_stops_releases_and_buys_real_machines_which_all_have_a_
 
     await fleet.drover("release", "real-2", "--yes", status=0)
     assert not any(process.is_running() for process in released)
-    await fleet.until(lambda: not files_of(fleet.lab.folder).node("real-2").path.exists())
+    await fleet.until(lambda: not real_folder(fleet.lab.folder).node("real-2").path.exists())
     await fleet.drover("scale", "real", "3", status=0)
 
     nodes = ("real-0", "real-1", "real-3")

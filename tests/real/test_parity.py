@@ -8,10 +8,10 @@ import asyncio
 import time
 from difflib import unified_diff
 
-from drover.kube.client import Patch
-from drover.lab import knobs
+from drover.kube.client import PatchType
+from drover.lab import lab_marks
 from drover.model.common.enums import Cloud
-from tests.support.parity import NEEDS_WARMING, SERVES, Machine, Program, Recorder, on_sigterm
+from tests.support.parity import NEEDS_WARMING, SERVES, ParityNode, Program, WatchRecorder, on_sigterm
 
 GATE = "example.com/registered"
 
@@ -22,7 +22,7 @@ def has_phase(phase):
 
 async def set_condition(machine, pod, kind, status):
     change = {"status": {"conditions": [{"type": kind, "status": str(status)}]}}
-    return await machine.fleet.patch(pod, change, "status", Patch.STRATEGIC)
+    return await machine.fleet.patch(pod, change, "status", PatchType.STRATEGIC)
 
 
 async def stop(machine, program, grace=None):
@@ -64,7 +64,7 @@ async def made_unready(machine):
 
 
 async def exits_with_0(machine):
-    await stop(machine, on_sigterm("exit 0", {knobs.EXIT_ZERO_ON_SIGTERM: "true"}))
+    await stop(machine, on_sigterm("exit 0", {lab_marks.EXIT_ZERO_ON_SIGTERM: "true"}))
 
 
 async def exits_with_143(machine):
@@ -72,12 +72,12 @@ async def exits_with_143(machine):
 
 
 async def killed(machine):
-    await stop(machine, on_sigterm("", {knobs.STOP_SECONDS: "3600"}), grace=3)
+    await stop(machine, on_sigterm("", {lab_marks.STOP_SECONDS: "3600"}), grace=3)
 
 
 async def stopped_before_it_starts(machine):
     volumes = [{"name": "absent", "configMap": {"name": "absent"}}]
-    pod = await machine.create(Program("true", {knobs.START_SECONDS: "3600"}), volumes=volumes)
+    pod = await machine.create(Program("true", {lab_marks.START_SECONDS: "3600"}), volumes=volumes)
     await machine.until(pod, lambda now: now.container)
     await machine.fleet.delete(pod)
     await machine.until_gone(pod)
@@ -170,14 +170,14 @@ def differences(real, simulated):
 
 
 async def test_the_simulator_shows_what_a_real_kubelet_shows(fleet):
-    await fleet.lab.sky.add_group(Cloud.AWS, 3)
+    await fleet.lab.clouds.add_group(Cloud.AWS, 3)
 
     async def play(scenario, group):
-        machine = Machine(recorder, f"{group}-{NODE_NUMBERS[scenario]}", scenario.__name__)
+        machine = ParityNode(recorder, f"{group}-{NODE_NUMBERS[scenario]}", scenario.__name__)
         await scenario(machine)
         return machine
 
-    async with Recorder.watching(fleet) as recorder, asyncio.TaskGroup() as tasks:
+    async with WatchRecorder.watching(fleet) as recorder, asyncio.TaskGroup() as tasks:
         played = {
             scenario: [tasks.create_task(play(scenario, group)) for group in ("real", "gpu")]
             for scenario in NODE_NUMBERS

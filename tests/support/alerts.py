@@ -7,12 +7,12 @@ from uuid import uuid4
 
 from temporalio.service import RPCError
 
-from drover.lab.agents.gpu_readings import identity_of
-from drover.lab.invariants.world import mark
+from drover.lab.agents.gpu_readings import gpu_identity
+from drover.lab.invariants.cluster_state import read_mark
 from drover.model.common import marks
-from tests.support.bench import CHECKED
 from tests.support.groups import manifest
-from tests.support.operations import Operation
+from tests.support.operations import OperationHandle
+from tests.support.shared_lab import AGENT_GROUP
 
 EVERY_NODE = {"kubernetes.io/os": "linux"}
 
@@ -22,25 +22,25 @@ def automation(**more):
     return {"automation": {"enabled": True, "bootGrace": "0s", **more}, "budget": {"maxOutOfService": "100%"}}
 
 
-async def automated(fleet, name="plain", kind="customer", limit="100%", **more):
-    """Makes the fleet's nodes such a group. The one named `CHECKED` has agents."""
+async def enable_automation(fleet, name="plain", kind="customer", limit="100%", **more):
+    """Makes the fleet's nodes such a group. The one named `AGENT_GROUP` has agents."""
     spec = {"kind": kind, "nodeSelector": EVERY_NODE, **automation(**more), "budget": {"maxOutOfService": limit}}
     await fleet.create(manifest(name, spec))
     return manifest(name, spec)
 
 
-async def self_repairing(fleet, **options):
-    return await automated(fleet, CHECKED, **options)
+async def enable_auto_repair(fleet, **options):
+    return await enable_automation(fleet, AGENT_GROUP, **options)
 
 
-def moment(seconds=0):
+def timestamp_in(seconds=0):
     return (datetime.now(UTC) + timedelta(seconds=seconds)).isoformat()
 
 
 def alert(node, name="Trouble", status="firing", **labels):
     """A new occurrence."""
     labels = {"alertname": name, **labels}
-    return {"node": node, "labels": labels, "status": status, "id": uuid4().hex, "starts_at": moment()}
+    return {"node": node, "labels": labels, "status": status, "id": uuid4().hex, "starts_at": timestamp_in()}
 
 
 def critical(node, **labels):
@@ -48,18 +48,20 @@ def critical(node, **labels):
 
 
 def xid(node, number, gpu=None, **labels):
-    return alert(node, "GpuXid", xid=number, **({} if gpu is None else {"UUID": identity_of(node, gpu).uuid}), **labels)
+    return alert(
+        node, "GpuXid", xid=number, **({} if gpu is None else {"UUID": gpu_identity(node, gpu).uuid}), **labels
+    )
 
 
 def notice(node, seconds, kind="spot"):
-    return alert(node, "Notice", notice=kind) | {"deadline": moment(seconds)}
+    return alert(node, "Notice", notice=kind) | {"deadline": timestamp_in(seconds)}
 
 
 def router(fleet):
-    return Operation(fleet, fleet.temporal.get_workflow_handle(f"{fleet.task_queue}-alerts"))
+    return OperationHandle(fleet, fleet.temporal.get_workflow_handle(f"{fleet.task_queue}-alerts"))
 
 
-async def send(fleet, *alerts):
+async def send_alerts(fleet, *alerts):
     """Returns once the router has dealt with them. Its status."""
     await fleet.shared_worker()
     await fleet.temporal.start_workflow(
@@ -72,19 +74,19 @@ async def send(fleet, *alerts):
     return await router(fleet).until(lambda status: status["step"].endswith(" 0 waiting"))
 
 
-def seen_on(node):
-    return (mark(node, marks.ALERTS) or {}).get("seen", [])
+def alerts_seen_on(node):
+    return (read_mark(node, marks.ALERTS) or {}).get("seen", [])
 
 
-async def fates(fleet, name):
-    return [(each["action"], each["fate"]) for each in seen_on(await fleet.node(name))]
+async def alert_outcomes(fleet, name):
+    return [(each["action"], each["fate"]) for each in alerts_seen_on(await fleet.node(name))]
 
 
-async def cordoned(fleet):
+async def cordoned_nodes(fleet):
     return [node.name for node in await fleet.nodes() if node.cordoned]
 
 
-async def run_of(fleet, workflow_id, since=None):
+async def until_started(fleet, workflow_id, since=None):
     """Waits for the router to start it."""
     workflow_id = workflow_id if fleet.task_queue == "drover" else f"{fleet.task_queue}-{workflow_id}"
 
@@ -95,7 +97,7 @@ async def run_of(fleet, workflow_id, since=None):
             return (await handle.describe()).start_time >= (since or fleet.began)
 
     await fleet.until(started)
-    return Operation(fleet, handle)
+    return OperationHandle(fleet, handle)
 
 
 async def until_returned(fleet, name, times=1):
@@ -104,15 +106,17 @@ async def until_returned(fleet, name, times=1):
     )
 
 
-async def until_stuck(fleet, name):
+async def until_needs_person(fleet, name):
     """Why it needs a person."""
-    node = await fleet.until_node(name, lambda node: (mark(node, marks.RECALL) or {}).get("needs_person"), timeout=90)
-    return mark(node, marks.RECALL)["needs_person"]
+    node = await fleet.until_node(
+        name, lambda node: (read_mark(node, marks.RECALL) or {}).get("needs_person"), timeout=90
+    )
+    return read_mark(node, marks.RECALL)["needs_person"]
 
 
-def tried(node):
-    return [each["remedy"] for each in mark(node, marks.REPAIRS) or []]
+def attempted_remedies(node):
+    return [each["remedy"] for each in read_mark(node, marks.REPAIRS) or []]
 
 
-def rules(*written):
+def rules_json(*written):
     return json.dumps(written)

@@ -6,22 +6,23 @@ from datetime import UTC, datetime
 from functools import partial
 from uuid import uuid4
 
-from drover.kube.client import KubeClient, Patch
+from drover.kube.client import KubeClient, PatchType
 from drover.kube.kinds import GROUPS
-from drover.lab import nodes, objects, workloads
-from drover.lab.clouds.front import SECRET
-from drover.lab.cluster import Cluster
-from drover.lab.invariants.checker import checking
-from drover.lab.outage import measuring_outages
+from drover.lab.clouds.fake_api import SECRET
+from drover.lab.invariants.checker import checking_invariants
+from drover.lab.kube import objects
+from drover.lab.kube.cluster import LabCluster
+from drover.lab.manifests import nodes, workloads
+from drover.lab.measuring.outage import measuring_outages
 from drover.lab.waiting import WAIT_SECONDS, until
 from drover.model.common import marks
 from drover.model.common.errors import DroverError
 from drover.servers.process import log_tail
-from tests.support.bench import DROVER_NAMESPACE, SHARED_QUEUE, WORKER_SETTINGS
 from tests.support.processes.commands import Command, run
 from tests.support.processes.forked_workers import fork_worker
 from tests.support.servers.api_proxy import ApiProxy
-from tests.support.servers.webhook import eviction_webhook
+from tests.support.servers.eviction_webhook import eviction_webhook
+from tests.support.shared_lab import DROVER_NAMESPACE, SHARED_QUEUE, WORKER_SETTINGS
 from tests.support.views import Item, Node, Pod
 
 NODES = ("gpu-0", "gpu-1", "gpu-2", "gpu-3")
@@ -29,8 +30,8 @@ POD_START = 0.3
 CLEAN_UP_SECONDS = 30
 
 
-class Fleet(Cluster):
-    """From `Cluster`: `apply(*manifests, on=, ready=)`, `create`, `until_ready`, `add_nodes`, `add_namespace`."""
+class LabFleet(LabCluster):
+    """From `LabCluster`: `apply(*manifests, on=, ready=)`, `create`, `until_ready`, `add_nodes`, `add_namespace`."""
 
     first_nodes = NODES
 
@@ -61,7 +62,7 @@ class Fleet(Cluster):
             await fleet.add_nodes(*map(nodes.node, cls.first_nodes))
             await fleet.add_namespace(fleet.namespace)
             fleet.checker = await stack.enter_async_context(
-                checking(fleet.kube, fleet.lab.folder.audit_log, fleet.lab.sky.ledger)
+                checking_invariants(fleet.kube, fleet.lab.folder.audit_log, fleet.lab.clouds.ledger)
             )
             fleet.outages = await stack.enter_async_context(measuring_outages(fleet.kube, fleet.namespace))
             stack.push_async_callback(fleet._end_operations)
@@ -135,7 +136,7 @@ class Fleet(Cluster):
 
     # Changing things, as someone other than Drover
 
-    async def patch(self, target, patch, subresource="", kind=Patch.MERGE):
+    async def patch(self, target, patch, subresource="", kind=PatchType.MERGE):
         """Here and below, a string is a node's name."""
         return await self.kube.patch(f"{await self.path(target)}/{subresource}".rstrip("/"), patch, kind)
 
@@ -241,7 +242,7 @@ class Fleet(Cluster):
         kubeconfig = self._scratch / f"proxy-{uuid4().hex[:6]}.kubeconfig"
         return await self._stack.enter_async_context(ApiProxy.before(self.lab.folder, kubeconfig))
 
-    async def as_drover(self):
+    async def client_as_drover(self):
         """A client whose writes the checker takes for Drover's, and whom no role holds back."""
         return await self._stack.enter_async_context(KubeClient.from_kubeconfig(str(self.lab.folder.rogue_kubeconfig)))
 
@@ -264,11 +265,11 @@ class Fleet(Cluster):
         unexpected = [str(violation) for violation in found if violation.invariant not in self._expected]
         assert not unexpected, "Invariants were broken:\n" + "\n".join(unexpected)
         # Some refusals are only logged, such as an Event's.
-        refused = {str(write) for write in self.checker.writes() if write.beyond_its_role}
+        refused = {str(write) for write in self.checker.writes() if write.denied_by_rbac}
         assert not refused, f"deploy/chart/files/roles.yaml has no rule for: {sorted(refused)}"
         unbroken = self._expected - {violation.invariant for violation in found}
         assert not (test_passed and unbroken), f"The checker did not see {sorted(unbroken)} broken."
-        if any(emulator.calls for emulator in self.lab.sky.emulators.values()):
+        if any(emulator.calls for emulator in self.lab.clouds.emulators.values()):
             leaks = await self._leaks()
             assert not leaks, f"A cloud's secret is in: {', '.join(leaks)}."
 

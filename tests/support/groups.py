@@ -3,10 +3,10 @@
 import yaml
 
 from drover.kube.kinds import GROUPS
-from drover.lab.clouds.things import Deed
+from drover.lab.clouds.models import LedgerAction
 from drover.model.common import marks
 from drover.model.common.enums import Cloud
-from tests.support.operations import Operation
+from tests.support.operations import OperationHandle
 
 HOSTED = (Cloud.AWS, Cloud.AZURE, Cloud.GCP)  # those with a Kubernetes service, and so with pools
 
@@ -34,26 +34,26 @@ def on_node(name, **fields):
     return {"nodeSelector": {marks.HOSTNAME: name}, **fields}
 
 
-def quick_clouds(fleet):
+def speed_up_clouds(fleet):
     """The emulators, by cloud, with machines that boot at once."""
-    for emulator in fleet.lab.sky.emulators.values():
+    for emulator in fleet.lab.clouds.emulators.values():
         emulator.model.conditions.boot_seconds = emulator.model.conditions.operation_seconds = 0.05
-    return fleet.lab.sky.emulators
+    return fleet.lab.clouds.emulators
 
 
 async def start_apply(fleet, name, spec, **fields):
-    return Operation(fleet, await fleet.start("ApplyGroup", {"group": name, "spec": spec, **fields}))
+    return OperationHandle(fleet, await fleet.start("ApplyGroup", {"group": name, "spec": spec, **fields}))
 
 
-async def start_on(fleet, workflow, *groups, **fields):
-    return Operation(fleet, await fleet.start(workflow, {"groups": groups, **fields}))
+async def start_on_groups(fleet, workflow, *groups, **fields):
+    return OperationHandle(fleet, await fleet.start(workflow, {"groups": groups, **fields}))
 
 
 async def apply(fleet, name, spec, **fields):
     return await (await start_apply(fleet, name, spec, **fields)).result()
 
 
-async def refusal(fleet, name, spec, *codes):
+async def assert_apply_refused(fleet, name, spec, *codes):
     """It must be refused for exactly these reasons. Returns their words."""
     operation = await start_apply(fleet, name, spec)
     blockers = (await operation.failure(codes[0] if len(codes) == 1 else "GroupRefused"))["blockers"]
@@ -74,13 +74,13 @@ async def members(fleet, name):
 
 
 def cloud_writes(fleet, *clouds):
-    return [call for cloud in clouds or Cloud for call in fleet.lab.sky.emulators[cloud].calls if call.writes]
+    return [call for cloud in clouds or Cloud for call in fleet.lab.clouds.emulators[cloud].calls if call.writes]
 
 
 async def assert_made_once(fleet, cloud, name, size):
-    model = fleet.lab.sky.emulators[cloud].model
+    model = fleet.lab.clouds.emulators[cloud].model
     deeds = [entry.deed for entry in model.ledger if entry.pool == name]
-    assert deeds == [Deed.CREATE_POOL] * (cloud in HOSTED) + [Deed.BUY] * size, name
+    assert deeds == [LedgerAction.CREATE_POOL] * (cloud in HOSTED) + [LedgerAction.BUY] * size, name
     assert len(model.pools[name].machines) == size, name
     assert len(await members(fleet, name)) == size, name
     status = (await node_groups(fleet))[name]["status"]

@@ -4,11 +4,11 @@ import asyncio
 import json
 from pathlib import Path
 
-from drover.lab.agents.injecting import inject
+from drover.lab.agents.fault_injection import inject_fault
 from drover.model.common import marks
-from tests.support.bench import CHECKED, DROVER_NAMESPACE, HEALTH
 from tests.support.groups import manifest
-from tests.support.operations import Operation
+from tests.support.operations import OperationHandle
+from tests.support.shared_lab import AGENT_GROUP, DROVER_NAMESPACE, HEALTH
 
 VALIDATION_POD = Path(__file__).parents[2] / "examples" / "more" / "validation-pod.yaml"
 
@@ -16,11 +16,11 @@ VALIDATION_POD = Path(__file__).parents[2] / "examples" / "more" / "validation-p
 async def with_agents(fleet, kind="customer"):
     """Makes the fleet's nodes the group whose settings say that it has agents."""
     spec = {"kind": kind, "nodeSelector": {"kubernetes.io/os": "linux"}}
-    await fleet.create(manifest(CHECKED, spec))
+    await fleet.create(manifest(AGENT_GROUP, spec))
 
 
 async def worker_with(fleet, group=(), **health):
-    settings = HEALTH | {"groups": {CHECKED: {"agent": True, **dict(group)}}} | health
+    settings = HEALTH | {"groups": {AGENT_GROUP: {"agent": True, **dict(group)}}} | health
     return await fleet.start_worker(health=json.dumps(settings, default=str))
 
 
@@ -33,13 +33,13 @@ async def validation_pod(fleet):
 
 async def fault(fleet, node, kind, **options):
     """Returns once the node's agent has it."""
-    await inject(fleet.lab, fleet.kube, node, kind, **options)
+    await inject_fault(fleet.lab, fleet.kube, node, kind, **options)
     await fleet.checker.mirrors["nodes"].catch_up()
     await asyncio.sleep(0.1)
 
 
 async def sweep(fleet, *arguments):
-    return await Operation(fleet, await fleet.start("HealthSweep", *arguments)).result()
+    return await OperationHandle(fleet, await fleet.start("HealthSweep", *arguments)).result()
 
 
 async def health_of(fleet, node):
@@ -48,6 +48,6 @@ async def health_of(fleet, node):
     return {key: conditions[name]["reason"] for key, name in marks.HEALTH_CONDITIONS.items() if name in conditions}
 
 
-def troubles(result):
+def unhealthy_checks(result):
     bad = (each for each in result["results"] if each["state"] not in ("healthy", "skipped"))
     return {each["check"]: (each["state"], each["remedy"]) for each in bad}

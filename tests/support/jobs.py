@@ -1,21 +1,22 @@
 """Scenes with a multi-node job, and what became of it."""
 
-from drover.lab import nodes, objects, workloads
+from drover.lab.kube import objects
+from drover.lab.manifests import nodes, workloads
 
 SPARES = ("gpu-4", "gpu-5", "gpu-6", "gpu-7")
 
 
-async def run_on(fleet, names, *manifests, app="train", pods=None):
+async def start_job_on(fleet, names, *manifests, app="train", pods=None):
     """Its first pods land on those nodes. Returns what was created, once they are Ready."""
     others = {node.name for node in await fleet.nodes() if not node.cordoned} - set(names)
     await fleet.set_cordons(others, True)
     created = await fleet.create(*manifests)
-    await until_whole(fleet, pods or len(names), app)
+    await until_job_ready(fleet, pods or len(names), app)
     await fleet.set_cordons(others, False)
     return created[0]
 
 
-async def until_whole(fleet, pods, app="train"):
+async def until_job_ready(fleet, pods, app="train"):
     return await fleet.until_pods(app, lambda found: [pod.ready for pod in found] == [True] * pods)
 
 
@@ -23,7 +24,7 @@ async def add_spares(fleet, count):
     await fleet.add_nodes(*map(nodes.node, SPARES[:count]))
 
 
-async def add_rival(fleet, ranks=1):
+async def add_competing_job(fleet, ranks=1):
     """A job that waits for the same GPUs."""
     [rival] = await fleet.create(workloads.indexed_job("rival", ranks))
     await fleet.until_pods("rival", lambda pods: [pod.condition("PodScheduled") for pod in pods] == ["False"] * ranks)
@@ -41,7 +42,7 @@ async def nodes_of(fleet, app="train"):
     return sorted(pod.node for pod in await fleet.pods(app) if pod.ready and objects.requests(pod)[objects.GPU])
 
 
-async def assert_unharmed(fleet, job):
+async def assert_job_unaffected(fleet, job):
     """It runs, has spent no retry, and bears no mark of Drover's."""
     found = await fleet.get(job)
     status = found.get("status", {})

@@ -1,10 +1,10 @@
 """A group on an emulated cloud, and the runbooks that act on its machines."""
 
-from drover.lab.clouds.things import Deed, Phase
+from drover.lab.clouds.models import LedgerAction, MachinePhase
 from drover.model.common import marks
 from drover.model.common.enums import Cloud
 from tests.support.fleet import NODES
-from tests.support.operations import Operation, start
+from tests.support.operations import OperationHandle, start
 
 BOOT_SECONDS = 0.3
 
@@ -12,7 +12,7 @@ BOOT_SECONDS = 0.3
 class CloudGroup:
     def __init__(self, fleet, cloud, name):
         self.fleet, self.cloud, self.name = fleet, cloud, name
-        self.emulator = fleet.lab.sky.emulators[cloud]
+        self.emulator = fleet.lab.clouds.emulators[cloud]
         self.model = self.emulator.model
         self.conditions = self.model.conditions
         self.pool = self.model.pools[name]
@@ -20,7 +20,7 @@ class CloudGroup:
     @property
     def machines(self):
         """By Node name; requests that are not filled aside."""
-        return {each.node_name: each for each in self.pool.counted if each.phase is not Phase.REQUESTED}
+        return {each.node_name: each for each in self.pool.counted if each.phase is not MachinePhase.REQUESTED}
 
     @property
     def size(self):
@@ -35,7 +35,7 @@ class CloudGroup:
         return [call.action for call in self.emulator.calls if call.writes]
 
     def released(self):
-        return self.done(Deed.RELEASE, Deed.VICTIM)
+        return self.done(LedgerAction.RELEASE, LedgerAction.CLOUD_SCALE_IN)
 
     async def nodes(self):
         return sorted(node.name for node in await self.fleet.nodes() if node.labels.get(marks.GROUP) == self.name)
@@ -47,7 +47,7 @@ class CloudGroup:
         await self.fleet.patch(await self.read(), {"spec": spec})
 
     async def start_scale(self, count, **fields):
-        return Operation(
+        return OperationHandle(
             self.fleet, await self.fleet.start("ScaleGroup", {"group": self.name, "count": count, **fields})
         )
 
@@ -58,28 +58,28 @@ class CloudGroup:
         return await (await self.start_scale(count, **fields)).failure(code)
 
 
-async def group_on(fleet, cloud=Cloud.AWS, size=3, name="gpu", **fields):
+async def add_cloud_group(fleet, cloud=Cloud.AWS, size=3, name="gpu", **fields):
     """Its nodes are `gpu-0`, `gpu-1`, ..., and take the place of the fleet's own. `fields` as in a manifest."""
     for node in await fleet.nodes():
         if node.name in NODES and marks.GROUP not in node.labels:
             await fleet.delete(node)
-    await fleet.lab.sky.add_group(cloud, size, name, **fields)
+    await fleet.lab.clouds.add_group(cloud, size, name, **fields)
     group = CloudGroup(fleet, cloud, name)
     group.conditions.boot_seconds = BOOT_SECONDS
     assert len(group.machines) == size
     return group
 
 
-async def run(fleet, workflow, node="gpu-0", **fields):
+async def run_on_node(fleet, workflow, node="gpu-0", **fields):
     return await (await start(fleet, workflow, node, **fields)).result()
 
 
-async def refused(fleet, workflow, code, node="gpu-0", **fields):
+async def expect_failure(fleet, workflow, code, node="gpu-0", **fields):
     """The failure's JSON."""
     return await (await start(fleet, workflow, node, **fields)).failure(code)
 
 
-async def fall_silent(group, node, *, power_off=False):
+async def make_unreachable(group, node, *, power_off=False):
     """As the node controller would find it, most of a minute later."""
     machine = group.machines[node]
     group.model.power_off(machine, recorded=False) if power_off else group.model.hang(machine)
@@ -88,5 +88,5 @@ async def fall_silent(group, node, *, power_off=False):
     await group.fleet.patch(node, {"status": {"conditions": [unknown]}}, "status")
 
 
-def causes(failure):
+def blocker_causes(failure):
     return {blocker["code"]: blocker["cause"] for blocker in failure["blockers"]}

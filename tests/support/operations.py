@@ -7,14 +7,15 @@ from temporalio.client import WorkflowFailureError, WorkflowUpdateFailedError
 from temporalio.exceptions import CancelledError
 from temporalio.service import RPCError
 
-from drover.lab import knobs, workloads
-from drover.lab.objects import ZONE
+from drover.lab import lab_marks
+from drover.lab.kube.objects import ZONE
+from drover.lab.manifests import workloads
 
 SOURCE = "gpu-0"
 RESULT_SECONDS = 90
 
 
-class Operation:
+class OperationHandle:
     def __init__(self, fleet, handle):
         self.fleet = fleet
         self.handle = fleet.temporal.get_workflow_handle(handle.id)
@@ -71,7 +72,7 @@ def _detail(error, code):
 
 
 async def start(fleet, workflow, node=SOURCE, id=None, **fields):
-    return Operation(fleet, await fleet.start(workflow, {"node": node, **fields}, id=id))
+    return OperationHandle(fleet, await fleet.start(workflow, {"node": node, **fields}, id=id))
 
 
 async def start_drain(fleet, node=SOURCE, **fields):
@@ -118,7 +119,7 @@ def warnings(planned):
 def model_server(name="llm", replicas=1, **options):
     """With its Service, and a budget that lets none of its pods go."""
     server = workloads.deployment(name, replicas, **options)
-    return server, workloads.service(name), workloads.budget(name, minAvailable=replicas)
+    return server, workloads.service(name), workloads.pdb(name, minAvailable=replicas)
 
 
 def anti_affinity(app, key):
@@ -136,7 +137,7 @@ def quota(gpus):
     return {"apiVersion": "v1", "kind": "ResourceQuota", "metadata": {"name": "gpus"}, "spec": spec}
 
 
-async def hold_new_pods(fleet, knob=knobs.NEVER_READY):
+async def hold_new_pods(fleet, knob=lab_marks.NEVER_READY):
     """Pods that start from now on do not turn Ready, until the returned function is awaited."""
     nodes = await fleet.nodes()
     await asyncio.gather(*(fleet.annotate(node.name, knob) for node in nodes))

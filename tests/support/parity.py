@@ -8,15 +8,17 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from itertools import groupby
 
-from drover.lab import knobs, objects, workloads
+from drover.lab import lab_marks
 from drover.lab.agents.faults import boot_id
-from drover.lab.cluster import NODES
-from drover.lab.mirror import Mirror, mirroring
+from drover.lab.kube import objects
+from drover.lab.kube.cluster import NODES
+from drover.lab.kube.mirror import Mirror, mirroring
+from drover.lab.manifests import workloads
 from drover.lab.real import images, layout
 from drover.model.common.enums import Cloud
 from tests.support.views import Node, Pod
 
-PATIENCE = 240
+TIMEOUT_SECONDS = 240
 _LEASES = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases"
 _READY_FILE = "/tmp/ready"
 
@@ -36,17 +38,17 @@ def on_sigterm(action, annotations=None, **options):
 
 
 SERVES = on_sigterm("exit 143")
-NEEDS_WARMING = on_sigterm("exit 143", {knobs.NEVER_READY: "true"}, probed=True)
+NEEDS_WARMING = on_sigterm("exit 143", {lab_marks.NEVER_READY: "true"}, probed=True)
 
 
-class Machine:
+class ParityNode:
     """One node of either kind, as a scenario sees it."""
 
     def __init__(self, recorder, name, scenario):
         self.fleet, self.name = recorder.fleet, name
         self._recorder, self._scenario = recorder, scenario
         self._is_real = name.startswith(layout.GROUP)
-        self._cloud = self.fleet.lab.sky.emulators[Cloud.AWS].model
+        self._cloud = self.fleet.lab.clouds.emulators[Cloud.AWS].model
         [self._instance] = [machine for machine in self._cloud.machines if machine.node_name == name]
         self._pods = {}
         self._node_is_watched = False
@@ -55,8 +57,8 @@ class Machine:
         """Bind a pod to the node. No scheduler is asked, so only the kubelet can turn it down."""
         name = f"{self._scenario}-{role}-{self.name}".replace("_", "-")
         # The simulator does not report ContainerCreating for a start of 1 s or less.
-        annotations = {knobs.START_SECONDS: "1.5", **program.annotations}
-        spec = {"nodeName": self.name, "terminationGracePeriodSeconds": PATIENCE, **spec}
+        annotations = {lab_marks.START_SECONDS: "1.5", **program.annotations}
+        spec = {"nodeName": self.name, "terminationGracePeriodSeconds": TIMEOUT_SECONDS, **spec}
         manifest = workloads.pod(
             name, gpus=gpus, requests=requests or {}, image=images.BUSYBOX, annotations=annotations, pod_spec=spec
         )
@@ -66,7 +68,11 @@ class Machine:
             {"name": volume["name"], "mountPath": "/mnt"} for volume in spec.get("volumes", ())
         ]
         if program.probed:
-            probe = {"exec": {"command": ["test", "-e", _READY_FILE]}, "periodSeconds": 1, "timeoutSeconds": PATIENCE}
+            probe = {
+                "exec": {"command": ["test", "-e", _READY_FILE]},
+                "periodSeconds": 1,
+                "timeoutSeconds": TIMEOUT_SECONDS,
+            }
             container["readinessProbe"] = probe | {"failureThreshold": 1}
         [created] = await self.fleet.create(manifest)
         self._pods[role] = name
@@ -84,14 +90,14 @@ class Machine:
         if self._is_real:
             await self.fleet.kubectl("exec", pod.name, "--", "touch" if passes else "rm", _READY_FILE)
         else:
-            await self.fleet.annotate(pod, knobs.NEVER_READY, None if passes else "true")
+            await self.fleet.annotate(pod, lab_marks.NEVER_READY, None if passes else "true")
 
     async def finish(self, pod):
         """Have a pod that exits with 0 on SIGTERM end, without anyone deleting it."""
         if self._is_real:
             await self.fleet.kubectl("exec", pod.name, "--", "kill", "1", status=None)
         else:
-            await self.fleet.annotate(pod, knobs.FINISH_SECONDS, 0)
+            await self.fleet.annotate(pod, lab_marks.FINISH_SECONDS, 0)
 
     async def reboot(self):
         """Its lease is renewed meanwhile, so that a slow boot on a busy host does not make the node Unknown."""
@@ -99,7 +105,7 @@ class Machine:
         before = boot_id(versions[-1])
         self.cut_power()
         self.power_on()
-        async with asyncio.timeout(PATIENCE):
+        async with asyncio.timeout(TIMEOUT_SECONDS):
             while boot_id(versions[-1]) == before:
                 if await self.fleet.kube.find(f"{_LEASES}/{self.name}"):
                     renewal = {"spec": {"renewTime": f"{datetime.now(UTC):%FT%T.%fZ}"}}
@@ -125,13 +131,15 @@ class Machine:
         def passes(newest):
             return newest and newest[0] and objects.version(newest[0]) >= objects.version(pod) and test(newest[0])
 
-        await self.fleet.until(lambda: self._recorder.pods[objects.name(pod)][-1:], passes, timeout=PATIENCE)
+        await self.fleet.until(lambda: self._recorder.pods[objects.name(pod)][-1:], passes, timeout=TIMEOUT_SECONDS)
 
     async def until_gone(self, pod):
-        await self.fleet.until(lambda: self._recorder.pods[pod.name][-1], lambda seen: not seen, timeout=PATIENCE)
+        await self.fleet.until(
+            lambda: self._recorder.pods[pod.name][-1], lambda seen: not seen, timeout=TIMEOUT_SECONDS
+        )
 
     async def until_node(self, test):
-        await self.fleet.until(lambda: self._recorder.nodes[self.name][-1], test, timeout=PATIENCE)
+        await self.fleet.until(lambda: self._recorder.nodes[self.name][-1], test, timeout=TIMEOUT_SECONDS)
 
     def history(self):
         """By object, each different state that the watch has shown, in order."""
@@ -143,7 +151,7 @@ class Machine:
         return {role: _without_repeats(states) for role, states in found.items()}
 
 
-class Recorder:
+class WatchRecorder:
     """Every version of each pod and node, by name. None stands for a deletion."""
 
     def __init__(self, fleet):

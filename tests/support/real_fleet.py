@@ -1,29 +1,29 @@
 """The `fleet` of tests/real: `real-0` to `real-2`, empty and healthy, in the group `real` on the emulated AWS.
 
-It is a `Fleet`, with the checker, the commands and the workers. `add_nodes(nodes.node("gpu-0"))` adds a simulated node.
+It is a `LabFleet`, with the checker, the commands and the workers. `add_nodes` adds a simulated node.
 """
 
 import asyncio
 
-from drover.kube.client import Patch
+from drover.kube.client import PatchType
 from drover.kube.kinds import GROUPS
-from drover.lab import objects
-from drover.lab.agents.injecting import inject
-from drover.lab.cluster import NODES, Cluster
+from drover.lab.agents.fault_injection import inject_fault
+from drover.lab.kube import objects
+from drover.lab.kube.cluster import NODES, LabCluster
 from drover.lab.real import layout
 from drover.lab.real.running import add_real_group, until_usable
 from drover.lab.waiting import until
 from drover.model.common.enums import Cloud
 from drover.servers.process import log_tail
-from tests.support.bench import Bench
-from tests.support.fleet import Fleet
+from tests.support.fleet import LabFleet
 from tests.support.processes.commands import run
+from tests.support.shared_lab import SharedLab
 
 REAL_NODES = ("real-0", "real-1", "real-2")
 _KUBELETS_CONDITIONS = ("Ready", "MemoryPressure", "DiskPressure", "PIDPressure")
 
 
-class RealBench(Bench):
+class SharedRealLab(SharedLab):
     """Machines that a test left alone are used again. If it changed any, all are replaced, and keep their images."""
 
     async def remember_nodes(self):
@@ -34,13 +34,13 @@ class RealBench(Bench):
         self.machines_changed = False
 
     async def empty(self):
-        cluster, real = Cluster(self.kube), self.lab.real
+        cluster, real = LabCluster(self.kube), self.lab.real
         await self.terminate_workflows()
         await real.run_agents(True)
         self._reusing = await self._machines_are_as_new()
         if not self._reusing:
             names = {*REAL_NODES, *self._machine_states()}
-            self.lab.sky.reset()
+            self.lab.clouds.reset()
             await asyncio.gather(*(real.remove_machine(name, keep_disk=name in REAL_NODES) for name in names))
             self._permanent -= set(map(objects.uid, self._nodes))
         await super().empty()
@@ -48,7 +48,7 @@ class RealBench(Bench):
             await self._restore_objects()
             await until_usable(cluster, real, REAL_NODES, agents=True)
         else:
-            await add_real_group(cluster, self.lab.sky, Cloud.AWS, len(REAL_NODES), agents=True)
+            await add_real_group(cluster, self.lab.clouds, Cloud.AWS, len(REAL_NODES), agents=True)
             await self.remember_nodes()
 
     def _reset_clouds(self):
@@ -60,7 +60,7 @@ class RealBench(Bench):
         return 1 if self._reusing and on_real_node else 0
 
     def _machine_states(self):
-        machines = [machine for cloud in self.lab.sky.emulators.values() for machine in cloud.model.machines]
+        machines = [machine for cloud in self.lab.clouds.emulators.values() for machine in cloud.model.machines]
         return {machine.node_name: (machine.up, machine.boots) for machine in machines}
 
     async def _machines_are_as_new(self):
@@ -68,11 +68,11 @@ class RealBench(Bench):
             return objects.uid(node), node["status"]["nodeInfo"]["bootID"], objects.is_ready(node)
 
         nodes = await self.kube.items(NODES, labelSelector=layout.LABEL)
-        untouched = not (self.machines_changed or self.lab.sky.ledger()) and self._machine_states() == self._machines
+        untouched = not (self.machines_changed or self.lab.clouds.ledger()) and self._machine_states() == self._machines
         return untouched and list(map(identity, nodes)) == list(map(identity, self._nodes))
 
     async def _restore_objects(self):
-        for emulator in self.lab.sky.emulators.values():
+        for emulator in self.lab.clouds.emulators.values():
             emulator.clear_faults()
             emulator.calls.clear()
         await self.kube.create(GROUPS.path(), self._group | {"metadata": {"name": layout.GROUP}})
@@ -90,11 +90,11 @@ class RealBench(Bench):
         metadata = {part: dict.fromkeys(read(node)) | read(saved) for part, read in parts.items()}
         await self.kube.patch(path, {"metadata": metadata, "spec": dict.fromkeys(node["spec"]) | saved["spec"]})
         removals = {"status": {"conditions": [{"type": kind, "$patch": "delete"} for kind in added]}}
-        await self.kube.patch(f"{path}/status", removals, Patch.STRATEGIC)
+        await self.kube.patch(f"{path}/status", removals, PatchType.STRATEGIC)
         return False
 
 
-class RealFleet(Fleet):
+class RealFleet(LabFleet):
     first_nodes = ()
 
     @property
@@ -108,11 +108,11 @@ class RealFleet(Fleet):
     async def fault(self, node, kind, **options):
         """As `drover lab fault`. `power-off` cuts the power, and `clear` turns it on again."""
         self._bench.machines_changed = True
-        await inject(self.lab, self.kube, node, kind, **options)
+        await inject_fault(self.lab, self.kube, node, kind, **options)
 
     def reboot(self, node):
         """Has the cloud reboot it, unasked by Drover and so in no ledger. It does not wait."""
-        model = self.lab.sky.emulators[Cloud.AWS].model
+        model = self.lab.clouds.emulators[Cloud.AWS].model
         [machine] = [machine for machine in model.machines if machine.node_name == node]
         model.power_off(machine, recorded=False)
         model.start(machine, recorded=False)

@@ -1,7 +1,7 @@
 """Kubernetes JSON, with short names for what tests ask of it."""
 
-from drover.lab import objects
-from drover.lab.invariants.world import is_detached, mark
+from drover.lab.invariants.cluster_state import is_detached, read_mark
+from drover.lab.kube import objects
 from drover.model.common import marks
 
 
@@ -31,15 +31,15 @@ class Node(Item):
 
     @property
     def holds(self):
-        return [hold["kind"] for hold in mark(self, marks.HOLDS) or []]
+        return [hold["kind"] for hold in read_mark(self, marks.HOLDS) or []]
 
     @property
     def claim(self):
-        return mark(self, marks.CLAIM)
+        return read_mark(self, marks.CLAIM)
 
     @property
     def history(self):
-        return mark(self, marks.HISTORY) or []
+        return read_mark(self, marks.HISTORY) or []
 
     @property
     def actions(self):

@@ -12,12 +12,12 @@ import yaml
 from pydantic import BaseModel
 from typer.main import get_command
 
-from drover.control.runbooks import RUNBOOKS, runbook
+from drover.control.runbooks import RUNBOOKS, find_runbook
 from drover.health.checks import CHECKS
-from drover.lab.agents.injecting import KINDS
+from drover.lab.agents.fault_injection import FAULT_KINDS
 from drover.manifests.reading import read_manifests
 from drover.model.alerts.rules import Automation, AutomationRules
-from drover.model.autoscaling.spec import AutoscalingTimes, Timing
+from drover.model.autoscaling.spec import AutoscalingTimes, ResolvedTimes
 from drover.model.common import temporal_names
 from drover.model.common.enums import Cloud
 from drover.model.common.errors import Code
@@ -28,7 +28,7 @@ from drover.plan.health.node_health import CLUSTER_CHECKS
 from drover.settings import Settings, load_settings
 from starters.cli import app
 from tests.support.manual import DOCS, PAGES, ROOT, blocks, broken_links, code_in, links, section, sources
-from tools.reference.files import current_texts
+from tools.reference.files import generated_files
 from tools.reference.settings import description
 
 COMMANDS = get_command(app)
@@ -65,15 +65,17 @@ def ways_to_start(page):
 
 def runbook_at(route):
     _, _, nouns, subject, name = route.split("/")
-    return runbook(nouns.removesuffix("s"), name), subject
+    return find_runbook(nouns.removesuffix("s"), name), subject
 
 
 def test_what_is_generated_is_current():
-    stale = [str(path.relative_to(ROOT)) for path, text in current_texts().items() if path.read_text() != text]
+    stale = [str(path.relative_to(ROOT)) for path, text in generated_files().items() if path.read_text() != text]
     assert stale == [], "Run `make docs`."
 
 
-@pytest.mark.parametrize(("written", "in_force"), [(Automation, AutomationRules()), (AutoscalingTimes, Timing())])
+@pytest.mark.parametrize(
+    ("written", "in_force"), [(Automation, AutomationRules()), (AutoscalingTimes, ResolvedTimes())]
+)
 def test_a_default_that_only_a_docstring_states_is_the_one_in_force(written, in_force):
     said = {name: re.search(r"Default: (\w+)\.$", description(written, name)) for name in written.model_fields}
     stated = written(**{name: found[1] if found else [] for name, found in said.items()})
@@ -100,7 +102,7 @@ def test_every_check_and_fault_of_the_lab_is_documented():
         )
         == []
     )
-    assert missing(KINDS, "start/lab.md") == []
+    assert missing(FAULT_KINDS, "start/lab.md") == []
 
 
 def test_every_field_of_a_manifest_is_on_its_page():
@@ -137,7 +139,7 @@ def test_a_runbooks_page_has_its_parts_and_its_input_and_three_ways_to_start_tha
         command.make_context(command.name, words)
         assert name in (its.workflow_type, its.name)  # the second is a signal's
         its.request.parse(json.loads(payload))
-        its.change(json.loads(*body or ["{}"]), by="sam", subject=subject)
+        its.build_change(json.loads(*body or ["{}"]), by="sam", subject=subject)
         shared = ["runbooks/README.md", *["runbooks/drain.md"] * ("(drain.md#start)" in page.read_text())]
         assert missing(its.request.model_fields, page, *shared) == []
 

@@ -7,7 +7,7 @@ from unittest import mock
 
 from pydantic_core import to_jsonable_python
 
-from drover.lab.sign_in import lab_token, write_tokens
+from drover.lab.runtime.sign_in import lab_token, write_tokens
 from drover.manifests.reading import read_manifests
 from drover.model.settings.users import Role
 from drover.settings import load_settings

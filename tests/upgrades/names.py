@@ -4,11 +4,11 @@ import inspect
 
 from drover.clouds import provider
 from workers.web import api
-from workers.web.describing import describe
+from workers.web.openapi import build_openapi
 
 
 def derived_names():
-    document = describe(api.routes)
+    document = build_openapi(api.routes)
     routes = [route for methods in document["paths"].values() for route in methods.values()]
     contracts = [
         kind for _, kind in inspect.getmembers(provider, inspect.isclass) if kind.__module__ == provider.__name__

@@ -6,9 +6,9 @@ import aiohttp
 from prometheus_client.parser import text_string_to_metric_families
 
 from drover.servers.ports import LOOPBACK
-from tests.support.clients import senders
-from tests.support.clients.probing import ANY_PORT, port_of
-from tests.support.machines import group_on, refused
+from tests.support.clients import alert_senders
+from tests.support.clients.probes import ANY_PORT, worker_port
+from tests.support.machines import add_cloud_group, expect_failure
 from tests.support.operations import model_server, start
 from tests.support.processes.server import serving
 
@@ -32,11 +32,11 @@ _LATE = {"metric drover_operations_running", "metric drover_alert_router_up", "m
 
 
 async def observed_surface(fleet):
-    await group_on(fleet, size=2)
+    await add_cloud_group(fleet, size=2)
     await fleet.apply(*model_server(), on="gpu-0")
     worker = await fleet.start_worker(worker=ANY_PORT)
     await (await start(fleet, "DrainNode")).result()
-    await refused(fleet, "PauseNode", "UnknownNode", "nowhere")
+    await expect_failure(fleet, "PauseNode", "UnknownNode", "nowhere")
     waiting = await start(fleet, "PauseNode", id="waits", require_approval=True)
     await waiting.until(lambda status: status.get("to_approve"))
     ran = await asyncio.gather(*(fleet.drover(*words.split(), "--json") for words in COMMANDS))
@@ -46,10 +46,10 @@ async def observed_surface(fleet):
         for field in _fields(command.json)
     }
     async with serving(fleet.lab, fleet.task_queue) as server:
-        await server.post("alertmanager", senders.group(senders.member("nowhere")))
+        await server.post("alertmanager", alert_senders.alertmanager_group(alert_senders.alertmanager_alert("nowhere")))
         names |= await _metrics(server.port, {"Authorization": f"Bearer {fleet.lab.viewer_token}"})
     running = "metric drover_operations_running{type}"
-    names |= await fleet.until(lambda: _metrics(port_of(worker)), lambda found: {running, *_LATE} <= found)
+    names |= await fleet.until(lambda: _metrics(worker_port(worker)), lambda found: {running, *_LATE} <= found)
     await waiting.cancel()
     return sorted(names)
 

@@ -12,10 +12,10 @@ import traceback
 from pathlib import Path
 from tempfile import TemporaryDirectory, gettempdir
 
-from drover.lab.clouds.front import SECRET
-from drover.lab.running import Options, running_lab
-from tests.support.bench import Bench
-from tests.support.fleet import POD_START, Fleet
+from drover.lab.clouds.fake_api import SECRET
+from drover.lab.runtime.running import LabOptions, running_lab
+from tests.support.fleet import POD_START, LabFleet
+from tests.support.shared_lab import SharedLab
 from tests.upgrades.files import written_files
 from tests.upgrades.names import derived_names
 from tests.upgrades.saved import FORMATS, RELEASES, ROOT, SUFFIX, write
@@ -42,7 +42,7 @@ def _save(path, content, scratch):
 
 
 async def _take(bench, name, scratch):
-    async with Fleet.on(bench, scratch) as fleet, asyncio.timeout(_SCENE_SECONDS):
+    async with LabFleet.on(bench, scratch) as fleet, asyncio.timeout(_SCENE_SECONDS):
         take = Take(fleet)
         await SCENES[name](fleet, take)
         await fleet.verify(test_passed=True)
@@ -56,8 +56,8 @@ async def record(folder, names, attempts, scratch):
         _save(folder / f"{FORMATS}{SUFFIX}", formats, scratch)
     if not (waiting := [name for name in names if name != FORMATS]):
         return []
-    options = Options(pod_start=POD_START, worker=False, temporal_config=(_SHORT_RUNS,))
-    async with running_lab(scratch, options) as lab, Bench.on(lab) as bench:
+    options = LabOptions(pod_start=POD_START, worker=False, temporal_config=(_SHORT_RUNS,))
+    async with running_lab(scratch, options) as lab, SharedLab.on(lab) as bench:
         for name in waiting * attempts:
             if name in waiting:
                 began = time.monotonic()

@@ -9,30 +9,31 @@ from datetime import UTC, datetime, timedelta
 
 import yaml
 
-from drover.kube.budgets.halt import HaltSwitch
-from drover.lab import knobs, workloads
+from drover.kube.budgets.halt import HaltStore
+from drover.lab import lab_marks
+from drover.lab.manifests import workloads
 from drover.model.common import marks
 from drover.model.common.enums import Cloud
-from drover.model.common.temporal_names import LOOK_AGAIN_SIGNAL
+from drover.model.common.temporal_names import WAKE_SIGNAL
 from tests.support.alerts import (
     alert,
-    automated,
     automation,
     critical,
+    enable_automation,
     notice,
     router,
-    run_of,
-    send,
+    send_alerts,
     until_returned,
+    until_started,
     xid,
 )
-from tests.support.bench import CHECKED, DROVER_NAMESPACE
-from tests.support.groups import apply, gpus, node_groups, quick_clouds, spec_on, start_apply, start_on
+from tests.support.groups import apply, gpus, node_groups, spec_on, speed_up_clouds, start_apply, start_on_groups
 from tests.support.health import VALIDATION_POD, fault, sweep, validation_pod, with_agents, worker_with
-from tests.support.jobs import run_on
-from tests.support.machines import fall_silent, group_on, refused, run
-from tests.support.operations import Operation, hold_new_pods, model_server, start, start_drain, start_recall
-from tests.support.servers.listener import Listener
+from tests.support.jobs import start_job_on
+from tests.support.machines import add_cloud_group, expect_failure, make_unreachable, run_on_node
+from tests.support.operations import OperationHandle, hold_new_pods, model_server, start, start_drain, start_recall
+from tests.support.servers.webhook_listener import WebhookListener
+from tests.support.shared_lab import AGENT_GROUP, DROVER_NAMESPACE
 from tests.upgrades.observing import observed_surface
 from tests.upgrades.saved import ROOT
 
@@ -48,7 +49,7 @@ def scene(act):
 
 
 async def begin(fleet, workflow, **fields):
-    return Operation(fleet, await fleet.start(workflow, fields))
+    return OperationHandle(fleet, await fleet.start(workflow, fields))
 
 
 async def complete(fleet, workflow, **fields):
@@ -85,10 +86,10 @@ async def looking(fleet, take):
 @scene
 async def holds(fleet, _):
     await with_agents(fleet)
-    await run(fleet, "PauseNode", dry_run=True)
+    await run_on_node(fleet, "PauseNode", dry_run=True)
     for workflow in ("PauseNode", "ResumeNode", "ProtectNode", "UnprotectNode", "CheckNode"):
-        await run(fleet, workflow, reason="a loose cable", by="ada")
-    await refused(fleet, "PauseNode", "UnknownNode", "nowhere")
+        await run_on_node(fleet, workflow, reason="a loose cable", by="ada")
+    await expect_failure(fleet, "PauseNode", "UnknownNode", "nowhere")
     await (await begin(fleet, "DrainNode", polciy="evict")).failure("BadInput")
     await sweep(fleet)
     await complete(fleet, "FindNodes", nodes=["gpu-0"])
@@ -98,15 +99,15 @@ async def holds(fleet, _):
 
 @scene
 async def approvals(fleet, take):
-    await automated(fleet, "theirs", kind="managed")
-    async with Listener(503) as listener:
+    await enable_automation(fleet, "theirs", kind="managed")
+    async with WebhookListener(503) as listener:
         await fleet.start_worker(webhooks=listener.webhooks)
         asking = await begin(fleet, "RequestCapacity", group="theirs", count=2, comment="For the launch")
         await awaiting_approval(asking)
         await take.half_way("waiting for approval", asking)
         await asking.handle.signal("approve", {"by": "sam"})
         await asking.result()
-        await listener.heard("approval-waits")
+        await listener.until_received("approval-waits")
         await fleet.delete((await node_groups(fleet))["theirs"])
 
         draining = await start_drain(fleet, require_approval=True, approve_within="1h")
@@ -121,15 +122,15 @@ async def approvals(fleet, take):
         await awaiting_approval(denied)
         await denied.ask("deny", reason="not yet")
         await denied.failure("Denied")
-        await refused(fleet, "PauseNode", "ApprovalExpired", require_approval=True, approve_within="1s")
+        await expect_failure(fleet, "PauseNode", "ApprovalExpired", require_approval=True, approve_within="1s")
 
 
 @scene
 async def drains(fleet, take):
-    group = await group_on(fleet, size=5, budget=ONE_AT_A_TIME)
+    group = await add_cloud_group(fleet, size=5, budget=ONE_AT_A_TIME)
     await fleet.apply(workloads.pod("notebook"), on="gpu-1")
     await fleet.cordon("gpu-1")
-    await refused(fleet, "DrainNode", "DrainBlocked", "gpu-1")
+    await expect_failure(fleet, "DrainNode", "DrainBlocked", "gpu-1")
     await fleet.apply(*model_server(), on="gpu-0")
     let_go = await hold_new_pods(fleet)
     cancelled = await start_drain(fleet)
@@ -144,19 +145,19 @@ async def drains(fleet, take):
 
     image = "registry.example/model"
     for node in ("gpu-2", "gpu-3", "gpu-4"):
-        await fleet.annotate(node, knobs.PULL_SECONDS, f"{image}=1")
+        await fleet.annotate(node, lab_marks.PULL_SECONDS, f"{image}=1")
     await fleet.apply(workloads.stateful_set("db", image=image), workloads.job("tune", {"backoffLimit": 0}), on="gpu-0")
     opens = datetime.now(UTC) + timedelta(hours=3)
     await group.change(budget={"windows": [{"start": f"{opens:%H}:00", "end": f"{opens:%H}:30"}]})
     draining = await start_drain(fleet, reason="a new cable", by="ada")
     await at_step(draining, "Waiting for a maintenance window")
     await take.half_way("waiting for a window", draining)
-    halt = HaltSwitch(fleet.kube, DROVER_NAMESPACE)
+    halt = HaltStore(fleet.kube, DROVER_NAMESPACE)
     await halt.set("ada", "an audit")
     await group.change(budget={"windows": None})
 
     async def woken():  # the worker's cache may not have the change yet
-        await draining.handle.signal(LOOK_AGAIN_SIGNAL)
+        await draining.handle.signal(WAKE_SIGNAL)
         await asyncio.sleep(0.5)
         return (await draining.status())["step"]
 
@@ -168,7 +169,7 @@ async def drains(fleet, take):
 
 @scene
 async def jobs(fleet, take):
-    await run_on(fleet, ["gpu-0", "gpu-1"], workloads.indexed_job("train", 2, annotations=SAVING))
+    await start_job_on(fleet, ["gpu-0", "gpu-1"], workloads.indexed_job("train", 2, annotations=SAVING))
     draining = await start_drain(fleet)
     await confirm_checkpoints(fleet, 2, take.half_way("waiting for checkpoints", draining))
     await draining.result()
@@ -190,7 +191,7 @@ async def recalls(fleet, take):
     await recall.handle.signal("production", {"reason": "GPU 3 replaced"})
     pod = await validation_pod(fleet)
     await take.half_way("at the gate", recall)
-    await fleet.annotate(pod, knobs.FINISH_SECONDS, 0)
+    await fleet.annotate(pod, lab_marks.FINISH_SECONDS, 0)
     await recall.result()
 
     undone = await start_recall(fleet, (await fleet.pod("llm")).node, policy="wait")
@@ -202,47 +203,47 @@ async def recalls(fleet, take):
 
 @scene
 async def repairs(fleet, take):
-    await group_on(fleet, size=4, name=CHECKED, **automation())
-    rebooted, reset, replaced, taken = (f"{CHECKED}-{number}" for number in range(4))
+    await add_cloud_group(fleet, size=4, name=AGENT_GROUP, **automation())
+    rebooted, reset, replaced, taken = (f"{AGENT_GROUP}-{number}" for number in range(4))
     await fleet.apply(workloads.deployment("stricken"), on=rebooted)
-    async with Listener() as listener:
+    async with WebhookListener() as listener:
         await fleet.start_worker(webhooks=listener.webhooks)
         await fault(fleet, rebooted, "xid-79", gpu=0)
-        await send(fleet, xid(rebooted, 79, gpu=0))
+        await send_alerts(fleet, xid(rebooted, 79, gpu=0))
         await until_returned(fleet, rebooted)
         await fault(fleet, reset, "xid-48", gpu=2)
         await sweep(fleet)
         await until_returned(fleet, reset)
-        await send(fleet, alert(replaced, remedy="replace"))
-        await (await run_of(fleet, f"recall-{replaced}")).result()
-        await send(fleet, notice(taken, 120))
-        await (await run_of(fleet, f"notice-{taken}")).result()
+        await send_alerts(fleet, alert(replaced, remedy="replace"))
+        await (await until_started(fleet, f"recall-{replaced}")).result()
+        await send_alerts(fleet, notice(taken, 120))
+        await (await until_started(fleet, f"notice-{taken}")).result()
         await all_ended(fleet)
 
 
 @scene
 async def alerts(fleet, take):
     await fleet.start_worker()
-    await automated(fleet, limit=1)
-    await send(fleet, critical("gpu-0"))
-    recall = await run_of(fleet, "recall-gpu-0")
+    await enable_automation(fleet, limit=1)
+    await send_alerts(fleet, critical("gpu-0"))
+    recall = await until_started(fleet, "recall-gpu-0")
     await recall.until_stage("ready-to-repair")
-    await send(fleet, critical("gpu-1"))  # which opens the breaker
+    await send_alerts(fleet, critical("gpu-1"))  # which opens the breaker
     await take.half_way("waiting for alerts", router(fleet))
-    await send(fleet, *(alert("gpu-2") for _ in range(25)))
+    await send_alerts(fleet, *(alert("gpu-2") for _ in range(25)))
     while (found := await router(fleet).handle.describe()).run_id == found.raw_info.first_run_id:
-        await send(fleet, alert("nowhere"))
-    await send(fleet, alert("gpu-3"))
+        await send_alerts(fleet, alert("nowhere"))
+    await send_alerts(fleet, alert("gpu-3"))
 
 
 @scene
 async def machines(fleet, take):
-    group = await group_on(fleet, size=3, budget=ONE_AT_A_TIME)
+    group = await add_cloud_group(fleet, size=3, budget=ONE_AT_A_TIME)
     pod = yaml.safe_load((ROOT / "examples" / "more" / "maintenance-pod.yaml").read_text())
-    pod["metadata"] = {"annotations": {knobs.FINISH_SECONDS: "0"}}
+    pod["metadata"] = {"annotations": {lab_marks.FINISH_SECONDS: "0"}}
     await complete(fleet, "RebootGroup", group="gpu", run=pod)
-    await fall_silent(group, "gpu-2")
-    await run(fleet, "RebootNode", "gpu-2")
+    await make_unreachable(group, "gpu-2")
+    await run_on_node(fleet, "RebootNode", "gpu-2")
 
     group.conditions.boot_seconds = 3600
     growing = await group.start_scale(4)
@@ -250,17 +251,17 @@ async def machines(fleet, take):
     await take.half_way("waiting for a machine", growing)
     group.model.finish_booting(group.machines["gpu-3"])
     await growing.result()
-    await run(fleet, "ProtectNode")
-    await refused(fleet, "ReleaseNode", "ReleaseProtected")
+    await run_on_node(fleet, "ProtectNode")
+    await expect_failure(fleet, "ReleaseNode", "ReleaseProtected")
     await group.scale(1)
 
 
 @scene
 async def surges(fleet, _):
-    await group_on(fleet, Cloud.LAMBDA, size=1)
+    await add_cloud_group(fleet, Cloud.LAMBDA, size=1)
     await fleet.apply(*model_server(gpus=8), on="gpu-0")
-    await run(fleet, "DrainNode", surge=True)
-    await run(fleet, "ResumeNode")
+    await run_on_node(fleet, "DrainNode", surge=True)
+    await run_on_node(fleet, "ResumeNode")
     await fleet.until(fleet.nodes, lambda nodes: len(nodes) == 1)
     await all_ended(fleet)
 
@@ -268,7 +269,7 @@ async def surges(fleet, _):
 @scene
 async def groups(fleet, take):
     await fleet.keep_nodes()
-    aws = quick_clouds(fleet)[Cloud.AWS].model
+    aws = speed_up_clouds(fleet)[Cloud.AWS].model
     marked = {"labels": {"team": "ml"}, "taints": ["ml=yes:NoSchedule"], "tags": {"owner": "ada"}, "minNodes": 1}
     await asyncio.gather(*(apply(fleet, cloud, spec_on(cloud, **marked)) for cloud in Cloud))
     await apply(fleet, "gcp", spec_on(Cloud.GCP, **marked | {"labels": {"team": "web"}}))
@@ -286,13 +287,13 @@ async def groups(fleet, take):
 
 @scene
 async def hibernation(fleet, take):
-    await group_on(fleet, Cloud.AWS, 1, "east")
-    await group_on(fleet, Cloud.GCP, 1, "west")
-    await run_on(fleet, ["east-0", "west-0"], workloads.indexed_job("train", 2, annotations=SAVING))
-    hibernating = await start_on(fleet, "HibernateGroups", "east", "west")
+    await add_cloud_group(fleet, Cloud.AWS, 1, "east")
+    await add_cloud_group(fleet, Cloud.GCP, 1, "west")
+    await start_job_on(fleet, ["east-0", "west-0"], workloads.indexed_job("train", 2, annotations=SAVING))
+    hibernating = await start_on_groups(fleet, "HibernateGroups", "east", "west")
     await confirm_checkpoints(fleet, 2, take.half_way("waiting for checkpoints", hibernating))
     await hibernating.result()
-    await (await start_on(fleet, "WakeGroups", "east", "west")).result()
+    await (await start_on_groups(fleet, "WakeGroups", "east", "west")).result()
 
 
 @scene
@@ -303,12 +304,12 @@ async def recovery(fleet, _):
     await complete(fleet, "Recover", dry_run=True)
     await complete(fleet, "Recover")
 
-    await automated(fleet, limit=1, enabled=True)
+    await enable_automation(fleet, limit=1, enabled=True)
     await fleet.cordon("gpu-2")
-    await send(fleet, critical("gpu-3"))
+    await send_alerts(fleet, critical("gpu-3"))
     await fleet.until(fleet.nodes, lambda nodes: any(marks.BREAKERS in node.annotations for node in nodes))
 
-    quick_clouds(fleet)
+    speed_up_clouds(fleet)
     await fleet.kubectl("delete", "nodegroup", "plain")
     await apply(fleet, "east", spec_on(Cloud.AWS))
     await fleet.kubectl("delete", "nodegroup", "east")
@@ -318,7 +319,7 @@ async def recovery(fleet, _):
 @scene
 async def autoscaling(fleet, _):
     await fleet.keep_nodes()
-    quick_clouds(fleet)
+    speed_up_clouds(fleet)
     pool = {
         "accelerator": None,
         "gpuPool": {"accelerators": ["H100"]},
@@ -336,7 +337,7 @@ async def autoscaling(fleet, _):
 async def waiting(fleet, take):
     """A drain waits for another drain of its node, and a hibernation waits for a job to finish."""
     take.while_pending("await_turn", "await_finishing")
-    await group_on(fleet, size=2)
+    await add_cloud_group(fleet, size=2)
     server = await fleet.apply(*model_server(), on="gpu-0")
     let_go = await hold_new_pods(fleet)
     first = await start_drain(fleet)
@@ -347,10 +348,10 @@ async def waiting(fleet, take):
     await asyncio.gather(first.result(), second.result())
     await fleet.clear(*server)
 
-    await run_on(fleet, ["gpu-1"], workloads.job("train", annotations={marks.LET_FINISH: "1h"}))
-    hibernating = await start_on(fleet, "HibernateGroups", "gpu")
+    await start_job_on(fleet, ["gpu-1"], workloads.job("train", annotations={marks.LET_FINISH: "1h"}))
+    hibernating = await start_on_groups(fleet, "HibernateGroups", "gpu")
     await at_step(hibernating, "Leaving jobs to finish")
-    await fleet.annotate(await fleet.pod("train"), knobs.FINISH_SECONDS, 0)
+    await fleet.annotate(await fleet.pod("train"), lab_marks.FINISH_SECONDS, 0)
     await hibernating.result()
 
 
@@ -358,8 +359,8 @@ async def waiting(fleet, take):
 async def shortfalls(fleet, take):
     """The cloud does not deliver: a machine never joins the cluster, and new groups get no stock or no quota."""
     take.while_pending("stop_growing", "release_stray", "undo_group")
-    group = await group_on(fleet, size=1)
-    clouds = quick_clouds(fleet)
+    group = await add_cloud_group(fleet, size=1)
+    clouds = speed_up_clouds(fleet)
     await fleet.shared_worker()
     group.conditions.never_join = 1
     await group.failed_scale("MachinesNotReady", 2, timeout="10s")
@@ -377,11 +378,11 @@ async def shortfalls(fleet, take):
 async def replacements(fleet, take):
     """Automatic repair replaces a machine whose fault no reboot can cure."""
     take.while_pending("check_successor")
-    await group_on(fleet, size=1, name=CHECKED, **automation())
-    await fault(fleet, f"{CHECKED}-0", "remap-failed", lasting=True)
+    await add_cloud_group(fleet, size=1, name=AGENT_GROUP, **automation())
+    await fault(fleet, f"{AGENT_GROUP}-0", "remap-failed", lasting=True)
     await sweep(fleet)
-    await (await run_of(fleet, f"recall-{CHECKED}-0")).result()
-    await fleet.until(fleet.nodes, lambda nodes: [node.name for node in nodes] == [f"{CHECKED}-1"])
+    await (await until_started(fleet, f"recall-{AGENT_GROUP}-0")).result()
+    await fleet.until(fleet.nodes, lambda nodes: [node.name for node in nodes] == [f"{AGENT_GROUP}-1"])
 
 
 @scene
@@ -389,7 +390,7 @@ async def rollbacks(fleet, take):
     """A change of hardware stops at a machine that never joins, and the old manifest then releases that machine."""
     take.while_pending("release_stray")
     await fleet.keep_nodes()
-    aws, spec = quick_clouds(fleet)[Cloud.AWS].model, spec_on(Cloud.AWS, minNodes=1)
+    aws, spec = speed_up_clouds(fleet)[Cloud.AWS].model, spec_on(Cloud.AWS, minNodes=1)
     await apply(fleet, "ml", spec)
     aws.conditions.never_join = 1
     changing = await start_apply(fleet, "ml", spec | {"accelerator": gpus("A100-80GB")}, timeout="10s")

@@ -14,43 +14,43 @@ from pydantic import TypeAdapter
 from pydantic_core import to_jsonable_python
 from temporalio import activity, workflow
 
-from drover.control.link import TemporalLink
 from drover.control.proposals import Proposer
 from drover.control.runbooks import RUNBOOKS
+from drover.control.temporal_connection import TemporalConnection
 from drover.health.checks import CHECKS
-from drover.health.kernel.cursor import Cursor
-from drover.kube.drain.ledger import Booking
+from drover.health.kernel.cursor import KernelLogCursor
+from drover.kube.drain.ledger import CapacityBooking
 from drover.manifests.own import NodeGroup
 from drover.model.alerts.alert import Alert
 from drover.model.alerts.payloads import RouterState
-from drover.model.autoscaling.payloads import Order
-from drover.model.budgets.slots import Slots
+from drover.model.autoscaling.payloads import ProvisionRequest
+from drover.model.budgets.slots import NodeBudgetState
 from drover.model.clouds.catalog_query import CatalogQuery
 from drover.model.common import marks, temporal_names
-from drover.model.common.durations import DurationsAsWritten
+from drover.model.common.durations import DurationSchemaGenerator
 from drover.model.common.errors import Code
 from drover.model.common.notifications import Notification
-from drover.model.common.requests import Decision
+from drover.model.common.requests import ApprovalDecision
 from drover.model.drain.requests import DrainNodeRequest
 from drover.model.groups.status import GroupStatus
 from drover.model.health import agent_api
 from drover.model.jobs.moves import JobMove
 from drover.model.nodes.record import NodeRecord
-from drover.model.repair.payloads import Carried
+from drover.model.repair.payloads import RecallProgress
 from drover.model.repair.requests import RecallRequest, StageRequest
-from drover.model.rollout.reboot import Roster
-from drover.model.rollout.replace_payloads import Progress
-from drover.model.scaling.lifecycle_payloads import Vacated
-from drover.model.scaling.payloads import Shrunk
+from drover.model.rollout.reboot import RebootProgress
+from drover.model.rollout.replace_payloads import RolloutProgress
+from drover.model.scaling.lifecycle_payloads import ScaleToZeroProgress
+from drover.model.scaling.payloads import ScaleDownProgress
 from drover.model.views.find import FindRequest
 from drover.settings import Settings
 from starters.cli import app
 from tests.support.clients.web import every_route
-from workers.assistant.proposing import Proposing
-from workers.assistant.reading import Reading
-from workers.runbook_worker import STEPS, WORKFLOWS, activities_of
+from workers.assistant.proposal_tools import ProposalTools
+from workers.assistant.read_tools import ReadTools
+from workers.runbook_worker import ACTIVITY_CLASSES, WORKFLOWS, activities_of
 from workers.web import api
-from workers.web.describing import describe
+from workers.web.openapi import build_openapi
 
 # Workflows take untyped arguments, so that they can refuse a bad one in words. These are what they read them as.
 INPUTS = {each.workflow_type: each.request for each in RUNBOOKS} | {
@@ -59,32 +59,32 @@ INPUTS = {each.workflow_type: each.request for each in RUNBOOKS} | {
     temporal_names.FIND_NODES: FindRequest,
     temporal_names.READ_CATALOG: CatalogQuery,
     temporal_names.NOTIFY: Notification,
-    temporal_names.BUY_NODES: Order,
+    temporal_names.BUY_NODES: ProvisionRequest,
 }
 CARRIED = {  # the last argument of a run that continues another
-    temporal_names.RECALL_NODE: Carried,
-    temporal_names.APPLY_GROUP: Progress,
-    temporal_names.SCALE_GROUP: Shrunk,
-    temporal_names.REBOOT_GROUP: Roster,
-    temporal_names.DELETE_GROUP: Vacated,
-    temporal_names.HIBERNATE_GROUPS: Vacated,
+    temporal_names.RECALL_NODE: RecallProgress,
+    temporal_names.APPLY_GROUP: RolloutProgress,
+    temporal_names.SCALE_GROUP: ScaleDownProgress,
+    temporal_names.REBOOT_GROUP: RebootProgress,
+    temporal_names.DELETE_GROUP: ScaleToZeroProgress,
+    temporal_names.HIBERNATE_GROUPS: ScaleToZeroProgress,
     temporal_names.ALERT_ROUTER: RouterState,
 }
 _TAKEN = {
     "signal alert": Alert,
-    "signal approve": Decision,
+    "signal approve": ApprovalDecision,
     "signal repair": StageRequest,
     "manifest": NodeGroup,
     "settings": Settings,
     "NodeGroup status": GroupStatus,
     "node record": NodeRecord,
-    "budget ConfigMap": Slots,
-    "room ConfigMap": Booking,
+    "budget ConfigMap": NodeBudgetState,
+    "room ConfigMap": CapacityBooking,
     "job ConfigMap": JobMove,
-    "agent's cursor": Cursor,
-    "agent about": agent_api.About,
-    "agent cards": agent_api.Cards,
-    "agent reset": agent_api.ResetOrder,
+    "agent's cursor": KernelLogCursor,
+    "agent about": agent_api.AgentInfo,
+    "agent cards": agent_api.AgentGpus,
+    "agent reset": agent_api.AgentResetRequest,
 }
 _MOST = ("maximum", "exclusiveMaximum", "maxLength", "maxItems", "maxProperties")
 _LEAST = ("minimum", "exclusiveMinimum", "minLength", "minItems")
@@ -98,7 +98,9 @@ def definitions():
 @cache
 def activity_types():
     """By name: its argument's type and its result's."""
-    found = (activity._Definition.must_from_callable(each) for group in STEPS for each in activities_of(group))
+    found = (
+        activity._Definition.must_from_callable(each) for group in ACTIVITY_CLASSES for each in activities_of(group)
+    )
     return {each.name: (each.arg_types[-1], each.ret_type) for each in found}
 
 
@@ -150,7 +152,7 @@ def rows_of(name, kind, *, given=False):
 
 @cache
 def _schema(kind, mode):
-    return TypeAdapter(kind).json_schema(mode=mode, schema_generator=DurationsAsWritten)
+    return TypeAdapter(kind).json_schema(mode=mode, schema_generator=DurationSchemaGenerator)
 
 
 def _rows(name, schemas, known, given, required=False):
@@ -208,7 +210,7 @@ def _plain(default):
 
 def _routes():
     yield from ((f"route {method} {re.sub(r'{.*?}', '{}', path)}", {}) for method, path in every_route())
-    document = describe(api.routes)
+    document = build_openapi(api.routes)
     known = document["components"]["schemas"]
     for path, methods in document["paths"].items():
         for method, route in methods.items():
@@ -243,8 +245,11 @@ def _workflows():
 
 def _tools():
     settings = Settings.model_construct()
-    temporal = TemporalLink(settings)
-    for tool in (*Reading(settings, temporal).tools(), *Proposing(Proposer(timedelta(hours=1)), temporal).tools()):
+    temporal = TemporalConnection(settings)
+    for tool in (
+        *ReadTools(settings, temporal).tools(),
+        *ProposalTools(Proposer(timedelta(hours=1)), temporal).tools(),
+    ):
         yield from _rows(f"assistant's tool {tool.name}", [tool.schema], tool.schema.get("$defs", {}), False)
 
 

@@ -8,12 +8,12 @@ from pydantic import BaseModel
 
 from drover.kube.decode.groups import decode_group
 from drover.model.alerts.alert import Alert
-from drover.model.budgets.slots import Slots
-from drover.model.common.config_base import Written
+from drover.model.budgets.slots import NodeBudgetState
+from drover.model.common.config_base import ConfigModel
 from drover.model.common.errors import DroverError
-from drover.model.common.record_base import Stored
+from drover.model.common.record_base import StoredModel
 from drover.model.common.requests import Request
-from drover.model.drain.plan import Mark
+from drover.model.drain.plan import OperationMark
 from drover.model.groups.spec import GroupSpec
 from drover.model.groups.status import GroupStatus
 from drover.model.jobs.moves import JobMove
@@ -22,12 +22,12 @@ from drover.model.repair.requests import RecallRequest
 from drover.model.repair.state import AlertLog
 from drover.temporal.converter import DATA_CONVERTER
 
-REWRITTEN = (NodeRecord, GroupStatus, Slots, JobMove, Mark)
+REWRITTEN = (NodeRecord, GroupStatus, NodeBudgetState, JobMove, OperationMark)
 
 
 def models_within(kind):
     """What people write is left out: a worker refuses a field of theirs that it could not honour."""
-    if isinstance(kind, type) and issubclass(kind, BaseModel) and not issubclass(kind, Written | Request):
+    if isinstance(kind, type) and issubclass(kind, BaseModel) and not issubclass(kind, ConfigModel | Request):
         yield kind
         for field in kind.model_fields.values():
             yield from models_within(field.annotation)
@@ -38,19 +38,24 @@ def models_within(kind):
 def test_every_part_of_a_record_keeps_the_fields_that_it_does_not_know():
     parts = {part for record in REWRITTEN for part in models_within(record)}
     assert len(parts) > 30
-    assert [part for part in parts if not issubclass(part, Stored)] == []
+    assert [part for part in parts if not issubclass(part, StoredModel)] == []
 
 
 def test_a_later_field_outlasts_a_change_by_this_release():
     ticket = {"operation": {"type": "DrainNode", "workflow_id": "a", "run_id": "b", "later": 1}, "node": "gpu-0"}
-    slots = Slots.model_validate_json(json.dumps({"queue": [ticket | {"later": 2}], "later": 3})).model_copy(deep=True)
+    slots = NodeBudgetState.model_validate_json(json.dumps({"queue": [ticket | {"later": 2}], "later": 3})).model_copy(
+        deep=True
+    )
     slots.holders.append(slots.queue.pop())
     assert json.loads(slots.model_dump_json(exclude_defaults=True)) == {"holders": [ticket | {"later": 2}], "later": 3}
 
 
 def test_a_later_field_does_not_make_an_operation_another():
     known = {"type": "DrainNode", "workflow_id": "a", "run_id": "b"}
-    assert len({Mark(operation=Operation(**known)), Mark(operation=Operation(**known, later=False))}) == 1
+    assert (
+        len({OperationMark(operation=Operation(**known)), OperationMark(operation=Operation(**known, later=False))})
+        == 1
+    )
     assert Operation(**known) != Operation(**known, temporal="other")
 
 
@@ -80,7 +85,7 @@ def test_a_group_that_uses_a_later_field_is_left_alone_and_one_that_does_not_is_
         warm_spares: int = 0
 
     def as_read(spec):
-        return decode_group({"metadata": {"name": "ml"}, "spec": spec.written()})
+        return decode_group({"metadata": {"name": "ml"}, "spec": spec.non_default_fields()})
 
     assert as_read(Later(min_nodes=2)).spec == GroupSpec(min_nodes=2)
     assert "warmSpares" in as_read(Later(warm_spares=1)).unreadable

@@ -7,18 +7,18 @@ from dataclasses import fields
 
 import pytest
 
-from drover.kube.budgets.halt import HaltSwitch
-from drover.kube.budgets.slots import Budgets
-from drover.kube.decode.meta import mark
+from drover.kube.budgets.halt import HaltStore
+from drover.kube.budgets.slots import NodeBudgetStore
+from drover.kube.decode.meta import read_mark
 from drover.kube.decode.nodes import RECORD_ANNOTATIONS
-from drover.kube.drain.ledger import RoomLedger
-from drover.kube.jobs.hibernated_jobs import Resting
+from drover.kube.drain.ledger import CapacityLedger
+from drover.kube.jobs.hibernated_jobs import HibernationMark
 from drover.kube.kinds import GROUPS, JOB_RECORDS, JOBS, NODES, PODS
 from drover.kube.recovery.group_copies import GroupCopies
-from drover.lab.clouds.front import SECRET
+from drover.lab.clouds.fake_api import SECRET
 from drover.model.common import marks
-from drover.model.drain.plan import Mark
-from drover.model.jobs.moves import record_name
+from drover.model.drain.plan import OperationMark
+from drover.model.jobs.moves import job_record_name
 from tests.upgrades import record
 from tests.upgrades.files import meaning
 from tests.upgrades.saved import ROOT, files_of, releases, section, text_of
@@ -49,13 +49,13 @@ def of_node(item):
     read = {name: getattr(record, field) for field, name in RECORD_ANNOTATIONS.items()}
     read |= {marks.FENCE_PREFIX + fence.key: fence for fence in record.fences}
     read |= {marks.STAGE: record.stage, marks.PROTECTION: str(record.protected).lower()}
-    read |= {marks.OUR_CORDON: str(node.cordon_is_ours).lower(), marks.OUR_KEEP_MARKS: ",".join(node.our_keep_marks)}
+    read |= {marks.OUR_CORDON: str(node.cordon_is_ours).lower(), marks.OUR_VETOES: ",".join(node.our_keep_marks)}
     return {**node.labels, **read}
 
 
 def of_marked(decoded, item, *more):
     """Each annotation that is an object must be the best match of one of the marks that were read."""
-    read = [each for field in fields(decoded) if isinstance(each := getattr(decoded, field.name), Mark)]
+    read = [each for field in fields(decoded) if isinstance(each := getattr(decoded, field.name), OperationMark)]
     read += filter(None, more)
     return {
         key: min(read, key=lambda each: len(lost(value, each)), default=None) if isinstance(value, dict) else value
@@ -66,13 +66,13 @@ def of_marked(decoded, item, *more):
 async def of_config_map(item):
     server, meta = Holding(item), item["metadata"]
     read = dict(meta.get("labels", {}))
-    read["slots"] = (await Budgets(server, "").all()).get(read.get(marks.BUDGET_OF))
-    read |= {each.operation.key: each for each in (await RoomLedger(server, "").read()).bookings}
+    read["slots"] = (await NodeBudgetStore(server, "").all()).get(read.get(marks.BUDGET_OF))
+    read |= {each.operation.key: each for each in (await CapacityLedger(server, "").read()).bookings}
     if kept := (await GroupCopies(server, "").all()).get(read.get(marks.COPY_OF)):
         read |= {**item["data"], "group": kept}
-    if halt := await HaltSwitch(server, "").read():
+    if halt := await HaltStore(server, "").read():
         read |= vars(halt)
-    if (move := JOB_RECORDS.decode(item).move) and record_name(move.job) == meta["name"]:
+    if (move := JOB_RECORDS.decode(item).move) and job_record_name(move.job) == meta["name"]:
         read |= {"move": move, marks.JOB_MOVE: move.mark.key}
     return read
 
@@ -84,7 +84,7 @@ async def lost_of(resource, item):
         case "pods":
             read = of_marked(PODS.decode(item), item)
         case "jobs":
-            read = of_marked(JOBS.decode(item).job, item, mark(item, marks.HIBERNATED, Resting))
+            read = of_marked(JOBS.decode(item).job, item, read_mark(item, marks.HIBERNATED, HibernationMark))
         case "configmaps":
             read = await of_config_map(item)
         case _:
@@ -99,7 +99,7 @@ async def test_every_saved_object_is_read_whole():
 
 def test_the_saved_objects_have_each_kind_of_record():
     found = {key for each in saved("objects") for key in written_on(**each)}
-    on_nodes = [*RECORD_ANNOTATIONS.values(), marks.STAGE, marks.PROTECTION, marks.OUR_CORDON, marks.OUR_KEEP_MARKS]
+    on_nodes = [*RECORD_ANNOTATIONS.values(), marks.STAGE, marks.PROTECTION, marks.OUR_CORDON, marks.OUR_VETOES]
     on_pods = [marks.DETACHED, marks.RESERVATION, marks.PULL, marks.VALIDATION, marks.CHECKPOINT_REQUESTED]
     others = [marks.SUSPENDED_BY, marks.HIBERNATED, "slots", "move", "reason", "status"]
     newer_than_every_release = {marks.LOCAL_DATA}
@@ -135,7 +135,7 @@ def test_a_release_is_not_recorded_twice_unasked(capsys, words, refusal):
         ("nodes", r"\"provisional\"", r"\"for_now\"", "Hold does not know `for_now`"),
         ("nodes", marks.REPAIRS, f"{marks.REPAIRS}-tried", "repairs-tried is dropped"),
         ("pods", marks.DETACHED, f"{marks.DETACHED}-by", "is read as null"),
-        ("configmaps", r"\"holders\"", r"\"owners\"", "Slots does not know `owners`"),
+        ("configmaps", r"\"holders\"", r"\"owners\"", "NodeBudgetState does not know `owners`"),
         ("nodegroups", '"hibernation"', '"sleep"', "GroupStatus does not know `sleep`"),
         ("nodegroups", '"minNodes"', '"least"', "least is dropped"),
     ],

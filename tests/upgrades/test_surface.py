@@ -10,7 +10,7 @@ from tests.upgrades.names import derived_names
 from tests.upgrades.observing import observed_surface
 from tests.upgrades.saved import ROOT, releases, section
 from tests.upgrades.surface import activity_types, current_surface, definitions, losses, rows_of
-from workers.intake import DRAIN_ACTIVITIES
+from workers.activity_slots import DRAIN_ACTIVITIES
 
 
 def test_nothing_that_a_release_declared_has_gone_or_narrowed():

@@ -5,7 +5,7 @@ import json
 from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
-from drover.model.common.record_base import Stored
+from drover.model.common.record_base import StoredModel
 
 
 def lost(saved, read, path=""):
@@ -26,7 +26,7 @@ def _differences(saved, read, path):
 
 def _unknown(value):
     """A record keeps a field that it does not know, which does not make it understood."""
-    if isinstance(value, Stored):
+    if isinstance(value, StoredModel):
         yield from (f"{type(value).__name__} does not know `{name}`" for name in value.model_extra)
     inside = dict(value) if isinstance(value, BaseModel) else value
     for each in inside.values() if isinstance(inside, dict) else inside if isinstance(inside, list | tuple) else ():

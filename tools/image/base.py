@@ -3,7 +3,7 @@
 import platform
 from hashlib import sha256
 
-from tools.image.builder import Builder
+from tools.image.builder import ImageBuilder
 from tools.image.package_sources import apt_download_settings, apt_source_files
 
 BASE = "docker.io/library/python:3.11-slim"
@@ -19,7 +19,7 @@ _FINISH = (
 _ENVIRONMENT = ("PATH=/usr/local/bin:/usr/local/sbin:/usr/sbin:/usr/bin:/sbin:/bin", "LANG=C.UTF-8")
 
 
-def provide_base(builder: Builder) -> None:
+def ensure_base_image(builder: ImageBuilder) -> None:
     """Gives the stand-in the original's name in the builder's storage. It is made once for each recipe."""
     recipe = [
         *("--mode=root", "--variant=apt", f"--include={','.join(_PACKAGES)}", "--dpkgopt=force-unsafe-io"),
@@ -28,12 +28,12 @@ def provide_base(builder: Builder) -> None:
         platform.freedesktop_os_release()["VERSION_CODENAME"],
     ]
     label = f"recipe={sha256(repr((recipe, _ENVIRONMENT)).encode()).hexdigest()}"
-    if builder.ask("images", "--quiet", f"--filter=label={label}", f"--filter=reference={BASE}"):
+    if builder.buildah_output("images", "--quiet", f"--filter=label={label}", f"--filter=reference={BASE}"):
         return
     settings, files = builder.scratch / "apt.conf", builder.scratch / "base.tar"
     settings.write_text(apt_download_settings())
     builder.run("mmdebstrap", f"--aptopt={settings}", *recipe, files, *apt_source_files())
-    container = builder.ask("from", "scratch")
+    container = builder.buildah_output("from", "scratch")
     builder.buildah("add", container, files, "/")
     builder.buildah("config", f"--label={label}", *(f"--env={variable}" for variable in _ENVIRONMENT), container)
     builder.buildah("commit", "--rm", container, BASE)

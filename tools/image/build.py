@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from tools.image.base import provide_base
+from tools.image.base import ensure_base_image
 from tools.image.builder import exclusive_builder
 from tools.image.package_sources import build_mounts
 
@@ -16,7 +16,7 @@ def build_image(archive: Path) -> str:
     buildah runs every time, and decides from the files' contents which layers it can take from its cache.
     """
     with exclusive_builder() as builder:
-        provide_base(builder)
+        ensure_base_image(builder)
         id_file = builder.scratch / "id"
         volumes = [f"--volume={source}:{target}:ro" for target, source in build_mounts(builder.scratch).items()]
         options = ("--layers", "--pull-never", "--isolation=chroot", f"--iidfile={id_file}", f"--tag={REPOSITORY}")

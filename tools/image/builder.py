@@ -33,7 +33,7 @@ _HIDDEN = (Path("/var/cache"), Path("/var/lib"))
 
 
 @dataclass(frozen=True)
-class Builder:
+class ImageBuilder:
     folder: Path
     log: IO[str]
 
@@ -63,12 +63,12 @@ class Builder:
         storage = (f"--root={self.folder / 'storage'}", f"--runroot={self.scratch / 'run'}", "--storage-driver=overlay")
         return self.run("buildah", *storage, *arguments, output=output)
 
-    def ask(self, *arguments: str | Path) -> str:
+    def buildah_output(self, *arguments: str | Path) -> str:
         """Runs buildah, and returns what it printed."""
         return self.buildah(*arguments, output=subprocess.PIPE)
 
 
-def why_unable() -> str:
+def why_cannot_build() -> str:
     """Why this machine cannot build the image, or nothing if it can."""
     if os.geteuid() != 0:
         return "Building the image takes root."
@@ -78,14 +78,14 @@ def why_unable() -> str:
 
 
 @contextmanager
-def exclusive_builder() -> Iterator[Builder]:
+def exclusive_builder() -> Iterator[ImageBuilder]:
     """Waits for any other build, as they share their cache."""
-    if cause := why_unable():
+    if cause := why_cannot_build():
         raise DroverError(Code.LAB_FAILED, cause, f"Run it as root, after `apt-get install {' '.join(_PROGRAMS)}`.")
     folder = user_cache_path("gpu-drover") / "image"
     folder.mkdir(parents=True, exist_ok=True)
     with FileLock(folder / "lock"), (folder / "build.log").open("w") as log:
-        builder = Builder(folder, log)
+        builder = ImageBuilder(folder, log)
         shutil.rmtree(builder.scratch, ignore_errors=True)  # A build that was killed leaves it.
         builder.scratch.mkdir(mode=0o700)
         networks = json.dumps(str(builder.scratch / "networks"))

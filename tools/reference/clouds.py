@@ -18,9 +18,9 @@ _ROWS: dict[str, Callable[[type[Provider]], str | bool]] = {
     "Drover can power a machine off": lambda it: issubclass(it, CanPowerOff),
     "Drover can start a stopped machine": lambda it: issubclass(it, CanStart),
     "Minor versions that a new pool may be behind": lambda it: str(it.traits.version_skew),
-    "Changed tags reach running machines": lambda it: it.traits.retags,
-    "Manifest fields that it refuses": lambda it: ", ".join(f"`{path}`" for path in it.traits.refuses),
-    "A hazard that cannot be turned off": lambda it: it.traits.always_on,
+    "Changed tags reach running machines": lambda it: it.traits.can_retag_machines,
+    "Manifest fields that it refuses": lambda it: ", ".join(f"`{path}`" for path in it.traits.unsupported_fields),
+    "A hazard that cannot be turned off": lambda it: it.traits.unavoidable_hazard,
 }
 
 

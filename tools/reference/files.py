@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-from drover.kube.crd import definition
+from drover.kube.crd import node_group_crd
 from tools.reference.clouds import capability_table
 from tools.reference.commands import commands_reference
 from tools.reference.settings import settings_reference
@@ -18,10 +18,10 @@ _PAGES = {
 }
 
 
-def current_texts() -> dict[Path, str]:
+def generated_files() -> dict[Path, str]:
     pages = {ROOT / "docs" / name: write for name, write in _PAGES.items()}
     texts = {path: _between_marks(path, write()) for path, write in pages.items()}
-    return texts | {ROOT / "deploy" / "chart" / "files" / "crd.json": json.dumps(definition(), indent=2) + "\n"}
+    return texts | {ROOT / "deploy" / "chart" / "files" / "crd.json": json.dumps(node_group_crd(), indent=2) + "\n"}
 
 
 def _between_marks(page: Path, text: str) -> str:

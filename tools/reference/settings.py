@@ -16,7 +16,7 @@ from pydantic.fields import FieldInfo
 from drover.model.clouds.common import BaseAccount
 from drover.model.common.durations import format_duration
 from drover.settings import Settings
-from tools.reference.markdown import codes, table
+from tools.reference.markdown import code_list, table
 
 _EXPLAINED_IN = {
     "moves": "[Jobs](../concepts/jobs.md)",
@@ -74,14 +74,14 @@ def _row(model: type[BaseModel], name: str, field: FieldInfo) -> tuple[str, str,
     default = f"`{said}`" if said[:1].isdigit() or said == "false" else said
     default = default or ("required" if field.is_required() else _shown(field.default))
     choices = [] if "` or `" in meaning else _choices(field)  # unless it lists those that apply
-    sentences = [meaning, f"Choices: {codes(choices)}." if choices else "", _bounds(field)]
+    sentences = [meaning, f"Choices: {code_list(choices)}." if choices else "", _bounds(field)]
     return f"`{field.alias or name}`", default, " ".join(filter(None, sentences))
 
 
 def _shown(value: object) -> str:
     if value is None or value in ("", [], {}):
         return "none"
-    return codes(map(_written, value if isinstance(value, list) else [value]))
+    return code_list(map(_written, value if isinstance(value, list) else [value]))
 
 
 def _written(value: object) -> str:

@@ -6,18 +6,18 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from drover.model.common.durations import DurationsAsWritten
+from drover.model.common.durations import DurationSchemaGenerator
 
 Json = dict[str, Any]
 
 
 @dataclass(frozen=True)
-class Tool:
+class McpTool:
     name: str
     description: str
     schema: Json
     run: Callable[[Json, str], Awaitable[Json]]  # is given the arguments, and who calls
-    only_reads: bool = True
+    read_only: bool = True
 
 
 def schema_of(model: type[BaseModel]) -> Json:
@@ -25,7 +25,7 @@ def schema_of(model: type[BaseModel]) -> Json:
     return {key: value for key, value in schema.items() if key not in ("title", "description")}
 
 
-class _Plain(DurationsAsWritten):
+class _Plain(DurationSchemaGenerator):
     """Titles only repeat the names."""
 
     def field_title_should_be_set(self, schema: object) -> bool:

@@ -8,9 +8,9 @@ from temporalio import activity
 from temporalio.worker import ActivityInboundInterceptor, ExecuteActivityInput, Interceptor
 
 from drover.model.common.errors import DroverError
-from drover.model.common.payloads import Lookup, Step
-from drover.model.groups.payloads import GroupLookup, GroupStep
-from drover.model.nodes.payloads import MachineStep
+from drover.model.common.payloads import NodeInput, NodeLookupInput
+from drover.model.groups.payloads import FindGroupInput, GroupInput
+from drover.model.nodes.payloads import MachineInput
 from drover.temporal.failures import as_failure
 
 # A cancel comes with a heartbeat. But each is a write in Temporal, and most steps of a crowd end before a later first.
@@ -19,7 +19,7 @@ _CROWD = 8
 log = structlog.get_logger()
 
 
-class StepInterceptor(Interceptor):
+class ActivityInterceptor(Interceptor):
     def __init__(self) -> None:
         self._beating: set[asyncio.Task[None]] = set()
 
@@ -35,13 +35,13 @@ class _Step(ActivityInboundInterceptor):
     async def execute_activity(self, input: ExecuteActivityInput) -> Any:
         info, argument = activity.info(), input.args[0]
         structlog.contextvars.bind_contextvars(workflow_id=info.workflow_id, step=info.activity_type)
-        argument = argument.order if isinstance(argument, MachineStep) else argument
-        if isinstance(argument, Step):
+        argument = argument.order if isinstance(argument, MachineInput) else argument
+        if isinstance(argument, NodeInput):
             structlog.contextvars.bind_contextvars(node=argument.target.node.name, group=argument.target.node.group)
-        elif isinstance(argument, Lookup):
+        elif isinstance(argument, NodeLookupInput):
             structlog.contextvars.bind_contextvars(node=argument.name)
-        elif isinstance(argument, GroupStep | GroupLookup):
-            group = argument.target.group.name if isinstance(argument, GroupStep) else argument.group
+        elif isinstance(argument, GroupInput | FindGroupInput):
+            group = argument.target.group.name if isinstance(argument, GroupInput) else argument.group
             structlog.contextvars.bind_contextvars(group=group)
         beating = asyncio.create_task(_beat(info, skip_first=len(self._beating) >= _CROWD))
         self._beating.add(beating)

@@ -18,7 +18,7 @@ from temporalio.worker import (
 
 from drover.metrics.operations import count_crash, count_notification, count_operation
 from drover.model.common.errors import Code
-from drover.model.common.temporal_names import DRY_RUN_MEMO, NO_OPERATIONS, NOTIFY
+from drover.model.common.temporal_names import DRY_RUN_MEMO, INTERNAL_WORKFLOWS, NOTIFY
 from drover.temporal.failures import from_failure
 
 _BEGAN = "drover-began"  # a header: when its first run started
@@ -26,7 +26,7 @@ _BEGAN = "drover-began"  # a header: when its first run started
 _counted: deque[str] = deque(maxlen=1000)
 
 
-class OperationCounting(Interceptor):
+class OperationMetricsInterceptor(Interceptor):
     def workflow_interceptor_class(self, input: WorkflowInterceptorClassInput) -> type[WorkflowInboundInterceptor]:
         return _Counting
 
@@ -71,5 +71,5 @@ def _count(code: Code | None) -> None:
     _counted.append(info.run_id)
     if info.workflow_type == NOTIFY:
         count_notification(code)
-    elif info.workflow_type not in NO_OPERATIONS and not workflow.memo_value(DRY_RUN_MEMO, False):
+    elif info.workflow_type not in INTERNAL_WORKFLOWS and not workflow.memo_value(DRY_RUN_MEMO, False):
         count_operation(info.workflow_type, code, (workflow.now() - _began()).total_seconds())

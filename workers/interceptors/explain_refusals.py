@@ -4,26 +4,26 @@ from typing import Any
 
 from temporalio.worker import ActivityInboundInterceptor, ExecuteActivityInput, Interceptor
 
-from activities.common.context import Tools
-from activities.recovery.explain_refusals import with_real_cause
+from activities.common.dependencies import Dependencies
+from activities.recovery.explain_refusals import explain_refusal
 from drover.model.common.errors import DroverError
 
 
-class CauseNaming(Interceptor):
-    def __init__(self, tools: Tools) -> None:
-        self._tools = tools
+class ExplainRefusalInterceptor(Interceptor):
+    def __init__(self, deps: Dependencies) -> None:
+        self._deps = deps
 
     def intercept_activity(self, next: ActivityInboundInterceptor) -> ActivityInboundInterceptor:
-        return _Step(next, self._tools)
+        return _Step(next, self._deps)
 
 
 class _Step(ActivityInboundInterceptor):
-    def __init__(self, next: ActivityInboundInterceptor, tools: Tools) -> None:
+    def __init__(self, next: ActivityInboundInterceptor, deps: Dependencies) -> None:
         super().__init__(next)
-        self._tools = tools
+        self._deps = deps
 
     async def execute_activity(self, input: ExecuteActivityInput) -> Any:
         try:
             return await self.next.execute_activity(input)
         except DroverError as error:
-            raise await with_real_cause(self._tools, error) from None
+            raise await explain_refusal(self._deps, error) from None

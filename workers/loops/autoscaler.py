@@ -11,14 +11,14 @@ from typing import TypeVar
 
 import structlog
 
-from activities.common.context import Tools
+from activities.common.dependencies import Dependencies
 from drover.model.common.errors import DroverError
 from drover.model.common.temporal_names import AUTOSCALE, operation_id
-from drover.plan.autoscaling.pending_pods import awaits_room
-from drover.plan.autoscaling.scale_up import Decision, plan_purchases
-from drover.plan.autoscaling.scopes import estates_of
+from drover.plan.autoscaling.pending_pods import needs_capacity
+from drover.plan.autoscaling.scale_up import ScaleUpDecision, plan_provisioning
+from drover.plan.autoscaling.scopes import autoscaling_scopes
 from drover.temporal.starting import start_workflow
-from workers.loops.autoscaler_maintenance import Chores
+from workers.loops.autoscaler_maintenance import AutoscalerMaintenance
 
 Answer = TypeVar("Answer")
 _GLANCE = 0.1  # seconds between two looks at which pods are pending
@@ -32,10 +32,10 @@ log = structlog.get_logger()
 
 
 class Autoscaler:
-    def __init__(self, tools: Tools) -> None:
-        self._tools = tools
-        self._chores = Chores(tools)
-        self._decision: Decision | None = None
+    def __init__(self, deps: Dependencies) -> None:
+        self._deps = deps
+        self._chores = AutoscalerMaintenance(deps)
+        self._decision: ScaleUpDecision | None = None
         self._waiting: set[str] = set()
         self._first_came: float | None = None
         self._last_came = self._planned_at = self._took = self._repeat_at = 0.0
@@ -45,9 +45,9 @@ class Autoscaler:
         await asyncio.gather(_for_ever(self._look_at_pods, _GLANCE), _for_ever(self._tend, _LOOK))
 
     async def _look_at_pods(self) -> float:
-        fleet, now = self._tools.fleet, time.monotonic()
+        fleet, now = self._deps.fleet, time.monotonic()
         scaled = any(group.spec.scaler for group in fleet.groups)
-        waiting = {pod.uid for pod in fleet.pending_pods if awaits_room(pod)} if scaled else set()
+        waiting = {pod.uid for pod in fleet.pending_pods if needs_capacity(pod)} if scaled else set()
         if waiting - self._waiting:
             self._first_came, self._last_came = self._first_came or now, now
         self._waiting, took = waiting, time.monotonic() - now
@@ -60,30 +60,30 @@ class Autoscaler:
         return took
 
     async def _plan(self) -> None:
-        tools, began = self._tools, time.monotonic()
+        deps, began = self._deps, time.monotonic()
         self._first_came, self._planned_at, self._decision = None, began, None
-        tools.cache.require_current()
-        estates = estates_of(tools.fleet, tools.settings.autoscaling)
-        self._decision = decision = plan_purchases(tools.fleet, estates, time.time())
+        deps.cache.require_current()
+        estates = autoscaling_scopes(deps.fleet, deps.settings.autoscaling)
+        self._decision = decision = plan_provisioning(deps.fleet, estates, time.time())
         self._planned_at = time.monotonic()
         self._took = self._planned_at - began
         last, pause = self._asked
-        if not decision.orders:
+        if not decision.requests:
             self._asked = None, 0
-        elif (decision.orders != last or time.monotonic() >= self._repeat_at) and not await tools.halt.recently():
+        elif (decision.requests != last or time.monotonic() >= self._repeat_at) and not await deps.halt.read_cached():
             # The same orders again: a decision was under way, or the worker that made it sees things otherwise.
-            pause = min(2 * pause, _RAREST_REPEAT) if decision.orders == last else _LOOK / 2
-            self._asked, self._repeat_at = (decision.orders, pause), time.monotonic() + pause
-            queue = tools.settings.task_queue
+            pause = min(2 * pause, _RAREST_REPEAT) if decision.requests == last else _LOOK / 2
+            self._asked, self._repeat_at = (decision.requests, pause), time.monotonic() + pause
+            queue = deps.settings.task_queue
             workflow_id = operation_id(queue, "autoscale", "groups")
-            await start_workflow(tools.temporal, queue, AUTOSCALE, workflow_id, {}, "Decide what to buy", once=False)
+            await start_workflow(deps.temporal, queue, AUTOSCALE, workflow_id, {}, "Decide what to buy", once=False)
 
     async def _tend(self) -> float:
         if not self._decision:
             return 0
         began = time.monotonic()
-        self._tools.cache.require_current()
-        chores = self._chores.due(self._decision)
+        self._deps.cache.require_current()
+        chores = self._chores.due_tasks(self._decision)
         took = time.monotonic() - began
         await asyncio.gather(*map(_guarded, chores))
         return took

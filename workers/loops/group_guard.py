@@ -9,8 +9,8 @@ import time
 
 import structlog
 
-from activities.common.context import Tools
-from drover.kube.crd import is_served
+from activities.common.dependencies import Dependencies
+from drover.kube.crd import is_crd_served
 from drover.model.common.enums import GroupKind
 from drover.model.groups.status import Group
 
@@ -20,20 +20,20 @@ log = structlog.get_logger()
 
 
 class GroupGuard:
-    def __init__(self, tools: Tools) -> None:
-        self._tools = tools
+    def __init__(self, deps: Dependencies) -> None:
+        self._deps = deps
         self._last_seen: dict[str, tuple[float, Group]] = {}
         self._owed: dict[str, Group] = {}
 
     async def run(self) -> None:
         while True:
-            await self.look()
+            await self.reconcile()
             await asyncio.sleep(_LOOK_SECONDS)
 
-    async def look(self) -> None:
+    async def reconcile(self) -> None:
         """Asks the API server only in the moments after such a group has gone."""
-        tools, moment = self._tools, time.monotonic()
-        for group in tools.fleet.groups:
+        deps, moment = self._deps, time.monotonic()
+        for group in deps.fleet.groups:
             if group.kind is GroupKind.CUSTOMER or group.status.deletion:
                 self._last_seen.pop(group.name, None)
             else:
@@ -44,10 +44,10 @@ class GroupGuard:
         gone = {name: group for name, (at, group) in self._last_seen.items() if at != moment}
         if not (gone or self._owed):
             return
-        if not await is_served(tools.cache.client):
+        if not await is_crd_served(deps.cache.client):
             self._owed |= gone
             return
         for name, group in list(self._owed.items()):
-            await tools.groups.create(name, group.spec, group.status)
+            await deps.groups.create(name, group.spec, group.status)
             del self._owed[name]
             log.warning("group made again, as it had gone with its CustomResourceDefinition", group=name)

@@ -10,43 +10,43 @@ from temporalio.client import Client
 from temporalio.service import RPCError
 from temporalio.worker import Worker
 
-from activities.common.context import Tools
+from activities.common.dependencies import Dependencies
 from drover.kube.client import KubeClient
 from drover.kube.recovery.roll_calls import RollCalls
 from drover.model.common.errors import Code, DroverError
-from drover.model.recovery.payloads import LOST_WAY_OUT
+from drover.model.recovery.payloads import LOST_NAMESPACE_FIX
 from drover.settings import Settings
-from drover.temporal.connection import namespace_id, unreachable
-from drover.temporal.liveness import Liveness
-from drover.temporal.ownership import LISTENING_SECONDS
-from drover.temporal.router import Router
-from workers.loops.sweep_schedule import keep_schedule
+from drover.temporal.connection import read_namespace_id, temporal_error
+from drover.temporal.liveness import OperationTracker
+from drover.temporal.ownership import ROLL_CALL_POLL_SECONDS
+from drover.temporal.router import RouterClient
+from workers.loops.sweep_schedule import sync_sweep_schedule
 
 _NAMESPACE_CACHE_SECONDS = 3  # Temporal refreshes it every 2 seconds by default
 log = structlog.get_logger()
 
 
-async def until_namespace_is_lost(tools: Tools) -> None:
+async def until_namespace_is_lost(deps: Dependencies) -> None:
     """An outage is no loss: only Temporal's own answer shows one."""
     while True:
-        await asyncio.sleep(LISTENING_SECONDS)
+        await asyncio.sleep(ROLL_CALL_POLL_SECONDS)
         try:
-            if await namespace_id(tools.temporal) != tools.liveness.namespace_id:
+            if await read_namespace_id(deps.temporal) != deps.liveness.namespace_id:
                 break
         except DroverError as error:
             if error.code is Code.BAD_SETTINGS:  # Temporal has no namespace of that name any more
                 break
-    log.error("Temporal's namespace was lost", namespace_id=tools.liveness.namespace_id, way_out=LOST_WAY_OUT)
+    log.error("Temporal's namespace was lost", namespace_id=deps.liveness.namespace_id, way_out=LOST_NAMESPACE_FIX)
 
 
-async def join_namespace(client: Client, kube: KubeClient, settings: Settings) -> Liveness:
+async def join_namespace(client: Client, kube: KubeClient, settings: Settings) -> OperationTracker:
     """Makes what the workers keep in Temporal. The id is read first, so that a loss meanwhile is noticed."""
-    liveness = await Liveness.of(client, RollCalls(kube))
+    liveness = await OperationTracker.create(client, RollCalls(kube))
     try:
-        await keep_schedule(client, settings)
+        await sync_sweep_schedule(client, settings)
     except RPCError as error:
-        raise unreachable(client.service_client.config.target_host, error) from error
-    await Router(client, settings.task_queue).keep_running()
+        raise temporal_error(client.service_client.config.target_host, error) from error
+    await RouterClient(client, settings.task_queue).ensure_running()
     return liveness
 
 
@@ -65,12 +65,12 @@ async def evict_cached_workflows(worker: Worker) -> None:
     gc.collect()
 
 
-async def rejoin_namespace(client: Client, kube: KubeClient, settings: Settings) -> Liveness:
+async def rejoin_namespace(client: Client, kube: KubeClient, settings: Settings) -> OperationTracker:
     """Waits for as long as it takes someone to create the namespace again."""
     said = ""
     while True:
         try:
-            await namespace_id(client)
+            await read_namespace_id(client)
             # Until its cache is refreshed, Temporal takes the name for the old namespace. The Schedule would be made
             # there, and a poll would wait there for a minute.
             await asyncio.sleep(_NAMESPACE_CACHE_SECONDS)
@@ -78,28 +78,26 @@ async def rejoin_namespace(client: Client, kube: KubeClient, settings: Settings)
         except DroverError as error:
             if said != (said := error.cause):
                 log.warning("waiting for Temporal's namespace", cause=error.cause, way_out=error.way_out)
-        await asyncio.sleep(LISTENING_SECONDS)
+        await asyncio.sleep(ROLL_CALL_POLL_SECONDS)
 
 
-async def answer_roll_call(tools: Tools) -> None:
-    client, own = tools.temporal, tools.liveness.namespace_id
-    call = await tools.roll_calls.read(own)
-    tools.liveness.ownership.taken_over_by = call.taken_over_by
+async def answer_roll_call(deps: Dependencies) -> None:
+    client, own = deps.temporal, deps.liveness.namespace_id
+    call = await deps.roll_calls.read(own)
+    deps.liveness.ownership.taken_over_by = call.taken_over_by
     if call.asked_at and not call.answered_by:
         with suppress(DroverError):  # a Drover whose Temporal is only out of reach is still alive
-            if await namespace_id(client) != own:
+            if await read_namespace_id(client) != own:
                 return
-        await tools.roll_calls.answer(
-            own, f"namespace {client.namespace} at {client.service_client.config.target_host}"
-        )
+        await deps.roll_calls.answer(own, f"namespace {client.namespace} at {client.service_client.config.target_host}")
 
 
-async def keep_answering_roll_calls(tools: Tools) -> None:
+async def keep_answering_roll_calls(deps: Dependencies) -> None:
     said = ""
     while True:
         try:
-            await answer_roll_call(tools)
+            await answer_roll_call(deps)
         except DroverError as error:
             if not error.transient and said != (said := error.cause):
                 log.warning("another Drover could not tell that this one is running", cause=error.cause)
-        await asyncio.sleep(LISTENING_SECONDS)
+        await asyncio.sleep(ROLL_CALL_POLL_SECONDS)

@@ -12,10 +12,10 @@ from functools import partial
 
 import structlog
 
-from activities.common.context import Tools, now
-from activities.health.readiness_gate import HELD, hold_for_checks, is_gated, usher
+from activities.common.dependencies import Dependencies, now
+from activities.health.readiness_gate import HELD_FOR_CHECKS, admit_new_node, has_readiness_gate, hold_for_checks
 from drover.kube.cache import ClusterCache, namespace_topic
-from drover.kube.nodes import Nodes
+from drover.kube.nodes import NodeStore
 from drover.model.clouds.pools import machine_key
 from drover.model.cluster.objects import Node, gpu_resources
 from drover.model.common import marks
@@ -31,18 +31,18 @@ _RESTS = 9  # times as long as a look took, so that a large fleet leaves the wor
 log = structlog.get_logger()
 
 
-class Arrivals:
-    def __init__(self, tools: Tools) -> None:
-        self._tools = tools
-        self._known = {node.uid for node in tools.fleet.nodes}  # nodes that are not new, or have been met
+class NewNodeLoop:
+    def __init__(self, deps: Dependencies) -> None:
+        self._deps = deps
+        self._known = {node.uid for node in deps.fleet.nodes}  # nodes that are not new, or have been met
         self._busy: set[str] = set()
 
     async def run(self) -> None:
         # Nodes have no namespace, so this topic has every change to one.
-        changes = self._tools.cache.changes([namespace_topic("")], _LOOK_SECONDS)
+        changes = self._deps.cache.changes([namespace_topic("")], _LOOK_SECONDS)
         async with asyncio.TaskGroup() as self._chores, aclosing(changes):
             async for _ in changes:
-                began, nodes = time.monotonic(), list(self._tools.fleet.nodes)
+                began, nodes = time.monotonic(), list(self._deps.fleet.nodes)
                 for node in nodes:
                     if node.uid not in self._known or node.taints or node.record.holds:
                         self._look_at(node)
@@ -51,64 +51,71 @@ class Arrivals:
                 await asyncio.sleep(_RESTS * (time.monotonic() - began))
 
     def _look_at(self, node: Node) -> None:
-        tools, record = self._tools, node.record
+        deps, record = self._deps, node.record
         if node.unreadable:
             return
-        if start_up_taint.taints_due(node, record, node.taints) is not None:  # its cloud has put the taint back
-            self._start("meet", node, partial(tools.nodes.edit_unless_gone, node.ref, _no_change))
-        elif start_up_taint.is_unmet(node):
-            gated = self._has_gate(node) and not record.has_entry(HELD)
+        if start_up_taint.desired_taints(node, record, node.taints) is not None:  # its cloud has put the taint back
+            self._start("meet", node, partial(deps.nodes.edit_unless_gone, node.ref, _no_change))
+        elif start_up_taint.is_unhandled_new_node(node):
+            gated = self._has_gate(node) and not record.has_entry(HELD_FOR_CHECKS)
             self._start("meet", node, partial(self._hold, node) if gated else partial(self._let_in, node))
         elif node.uid not in self._known and self._joined_untainted(node):
             self._start("meet", node, partial(self._hold, node))
         else:
             self._known.add(node.uid)
-            if start_up_taint.may_yet_pass(node) and self._has_gate(node) and not self._is_seen_in(node):
+            if start_up_taint.may_still_pass_checks(node) and self._has_gate(node) and not self._is_seen_in(node):
                 self._start("gate", node, partial(self._check, node))
             elif record.hold(HoldKind.CHECKS) and not node.cordoned:  # `kubectl uncordon`, which an edit records
-                self._start("meet", node, partial(tools.nodes.edit_unless_gone, node.ref, _no_change))
+                self._start("meet", node, partial(deps.nodes.edit_unless_gone, node.ref, _no_change))
 
     def _has_gate(self, node: Node) -> bool:
-        return self._tools.fleet.kind_of(node) is GroupKind.CUSTOMER and is_gated(self._tools, node)
+        return self._deps.fleet.group_kind_of(node) is GroupKind.CUSTOMER and has_readiness_gate(self._deps, node)
 
     def _joined_untainted(self, node: Node) -> bool:
         """Some pools cannot give the taint. In an adopted one, only the nodes that Drover buys are held."""
-        group = self._tools.fleet.group_with_pool(node)
-        if not group or node.record.has_entry(HELD) or marks.ARRIVED in node.labels or not self._has_gate(node):
+        group = self._deps.fleet.group_with_pool(node)
+        if (
+            not group
+            or node.record.has_entry(HELD_FOR_CHECKS)
+            or marks.ARRIVED in node.labels
+            or not self._has_gate(node)
+        ):
             return False
-        pool = group.pool_with(node.labels)
+        pool = group.pool_for_labels(node.labels)
         return bool(pool and not pool.spec.adopt) or self._is_being_bought(group, node)
 
     def _is_being_bought(self, group: Group, node: Node) -> bool:
-        owner = self._tools.fleet.groups.get(group.spec.part_of) or group
+        owner = self._deps.fleet.groups.get(group.spec.part_of) or group
         key, purchases = machine_key(node.provider_id), owner.status.autoscaler.purchases
         return bool(group.status.sizing) or any(key in (purchase.machines or ()) for purchase in purchases)
 
     def _is_seen_in(self, node: Node) -> bool:
         """Whether an operation is taking it through the gate. A validation pod that has begun here is seen through."""
-        fleet = self._tools.fleet
+        fleet = self._deps.fleet
         group = fleet.group_with_pool(node)
         if not (group and self._is_being_bought(group, node)):
             return False
-        return not any(start_up_taint.validates_an_arrival(fleet, pod) for pod in fleet.pods.where(node=node.name))
+        return not any(start_up_taint.is_arrival_validation_pod(fleet, pod) for pod in fleet.pods.where(node=node.name))
 
     async def _let_in(self, node: Node) -> None:
-        await self._tools.nodes.mark(node, start_up_taint.let_in)
+        await self._deps.nodes.set_labels_and_taints(node, start_up_taint.admitted_labels_and_taints)
 
     async def _hold(self, node: Node) -> None:
-        tools = self._tools
-        group = tools.fleet.group_with_pool(node)
+        deps = self._deps
+        group = deps.fleet.group_with_pool(node)
         buyer = group.status.sizing.operation if group and group.status.sizing else None
-        await hold_for_checks(tools, node, buyer or start_up_taint.arrival_of(node, tools.liveness.namespace_id))
+        await hold_for_checks(deps, node, buyer or start_up_taint.arrival_operation(node, deps.liveness.namespace_id))
 
     async def _check(self, node: Node) -> None:
-        tools = self._tools
-        group = tools.fleet.group_with_pool(node)
-        pool = group.pool_with(node.labels) if group else None
+        deps = self._deps
+        group = deps.fleet.group_with_pool(node)
+        pool = group.pool_for_labels(node.labels) if group else None
         usable = is_usable(node, pool.gpu if pool else None)
-        verdict = await usher(tools, node, start_up_taint.arrival_of(node, tools.liveness.namespace_id), usable=usable)
+        verdict = await admit_new_node(
+            deps, node, start_up_taint.arrival_operation(node, deps.liveness.namespace_id), usable=usable
+        )
         failed = verdict and verdict.findings
-        await asyncio.sleep(tools.settings.cleanup_interval.total_seconds() if failed else _LOOK_SECONDS)
+        await asyncio.sleep(deps.settings.cleanup_interval.total_seconds() if failed else _LOOK_SECONDS)
 
     def _start(self, task: str, node: Node, chore: Callable[[], Awaitable[object]]) -> None:
         key = f"{task} {node.uid}"
@@ -135,7 +142,7 @@ def _no_change(_: Node, __: NodeRecord) -> None:
 
 
 @asynccontextmanager
-async def making_room_for_temporal(cache: ClusterCache) -> AsyncIterator[None]:
+async def admitting_nodes_if_temporal_down(cache: ClusterCache) -> AsyncIterator[None]:
     """If a starting worker cannot reach Temporal, it lets in the new nodes that have no GPU, and records that.
 
     Temporal and the cluster's DNS may be waiting for those very nodes, and no worker could then ever check them.
@@ -144,15 +151,15 @@ async def making_room_for_temporal(cache: ClusterCache) -> AsyncIterator[None]:
         yield
     except DroverError as error:
         if error.code is Code.TEMPORAL_UNREACHABLE:
-            await let_in_without_temporal(cache)
+            await admit_nodes_without_temporal(cache)
         raise
 
 
-async def let_in_without_temporal(cache: ClusterCache) -> None:
-    nodes, detail = Nodes(cache), "Let in unchecked: no worker could reach Temporal, which may need this node"
+async def admit_nodes_without_temporal(cache: ClusterCache) -> None:
+    nodes, detail = NodeStore(cache), "Let in unchecked: no worker could reach Temporal, which may need this node"
     entry = Entry(key="gate-override", at=now(), action="gate-override", detail=detail)
     for node in list(cache.fleet.nodes):
         has_gpus = marks.ACCELERATOR in node.labels or any(gpu_resources(node.capacity).values())
-        if start_up_taint.is_unmet(node) and not (has_gpus or node.unreadable):
-            await nodes.edit_unless_gone(node.ref, lambda _, record: record.note(entry))
-            await nodes.mark(node, start_up_taint.let_in)
+        if start_up_taint.is_unhandled_new_node(node) and not (has_gpus or node.unreadable):
+            await nodes.edit_unless_gone(node.ref, lambda _, record: record.add_entry(entry))
+            await nodes.set_labels_and_taints(node, start_up_taint.admitted_labels_and_taints)

@@ -1,20 +1,24 @@
 """Brings Cluster API's Machines in line with their Nodes, where the write that followed a Node's own did not arrive."""
 
-from activities.common.context import Tools
-from drover.kube.cluster_api import keep_remediation_veto
+from activities.common.dependencies import Dependencies
+from drover.kube.cluster_api import sync_remediation_veto
 
 
 class RemediationVetoes:
-    def __init__(self, tools: Tools) -> None:
-        self._tools = tools
+    def __init__(self, deps: Dependencies) -> None:
+        self._deps = deps
         self._settled: set[tuple[str, bool]] = set()  # by the Node's UID, whether it was kept when last seen to
 
-    async def catch_up(self) -> None:
+    async def reconcile(self) -> None:
         """Read each Machine once after this worker's start, and again whenever its node is held or let go."""
-        nodes = [node for node in self._tools.fleet.nodes if node.cluster_api_machine and not node.unreadable]
+        nodes = [node for node in self._deps.fleet.nodes if node.cluster_api_machine and not node.unreadable]
         # Drover's history is on every node that it has ever held, and on no node that it only monitors.
-        due = {(node.uid, node.record.keeps_node): node for node in nodes if node.record.history or node.our_keep_marks}
+        due = {
+            (node.uid, node.record.vetoes_autoscalers): node
+            for node in nodes
+            if node.record.history or node.our_keep_marks
+        }
         self._settled &= due.keys()
         for key in sorted(due.keys() - self._settled):
-            await keep_remediation_veto(self._tools.cache.client, due[key])
+            await sync_remediation_veto(self._deps.cache.client, due[key])
             self._settled.add(key)

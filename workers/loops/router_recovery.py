@@ -7,12 +7,12 @@ from uuid import uuid4
 
 import structlog
 
-from activities.alerts.router import Alerting
-from activities.common.context import Tools, now
-from drover.kube.recovery.ended_routers import KEPT_FOR, MOST_KEPT, EndedRouters
-from drover.plan.alerts.router_state import carried_over, next_batch
-from drover.temporal.outbox import FULL
-from drover.temporal.router_history import Unfinished, unfinished_in
+from activities.alerts.router import AlertActivities
+from activities.common.dependencies import Dependencies, now
+from drover.kube.recovery.ended_routers import KEPT_FOR, MAX_RUNS_KEPT, EndedRouters
+from drover.plan.alerts.router_state import next_batch, wrap_for_next_router
+from drover.temporal.outbox import ROUTER_HISTORY_LIMIT
+from drover.temporal.router_history import UnfinishedRouterWork, unfinished_router_work
 
 _PAUSE_SECONDS = 1
 log = structlog.get_logger()
@@ -21,36 +21,40 @@ log = structlog.get_logger()
 class RouterRecovery:
     """The ended router's history is the store, so accepting an alert costs nothing more than its signal."""
 
-    def __init__(self, tools: Tools) -> None:
-        self._tools = tools
-        self._records = EndedRouters(tools.cache.client, tools.settings.namespace, uuid4().hex)
+    def __init__(self, deps: Dependencies) -> None:
+        self._deps = deps
+        self._records = EndedRouters(deps.cache.client, deps.settings.namespace, uuid4().hex)
         self._settled: set[str] = set()  # the ended runs that are known to need nothing more
 
     async def recover(self) -> None:
-        router = self._tools.router
-        ended = await router.ended_runs(now() - KEPT_FOR, MOST_KEPT)
+        router = self._deps.router
+        ended = await router.ended_runs(now() - KEPT_FOR, MAX_RUNS_KEPT)
         self._settled &= ended.keys()
         if ended.keys() - self._settled:
-            self._settled |= await self._records.finished()
+            self._settled |= await self._records.finished_run_ids()
         for run_id in sorted(ended.keys() - self._settled, key=lambda run_id: ended[run_id]):
             events = await router.events_of(run_id)
-            unfinished = await asyncio.to_thread(unfinished_in, events)
+            unfinished = await asyncio.to_thread(unfinished_router_work, events)
             if not unfinished or await self._finish(run_id, ended[run_id], unfinished):
                 self._settled.add(run_id)
 
-    async def _finish(self, run_id: str, closed_at: datetime, unfinished: Unfinished) -> bool:
+    async def _finish(self, run_id: str, closed_at: datetime, unfinished: UnfinishedRouterWork) -> bool:
         """Return False if another worker is doing it. What a kill makes the next worker repeat has no second effect."""
-        router, alerts = self._tools.router, carried_over(unfinished.alerts)
+        router, alerts = self._deps.router, wrap_for_next_router(unfinished.alerts)
         progress = await self._records.advance(run_id, closed_at)
         while progress and progress.sent < len(alerts):
-            batch = [] if (await router.history()).reaches(FULL) else next_batch(islice(alerts, progress.sent, None))
+            batch = (
+                []
+                if (await router.history_size()).reaches(ROUTER_HISTORY_LIMIT)
+                else next_batch(islice(alerts, progress.sent, None))
+            )
             await (router.signal(batch) if batch else asyncio.sleep(_PAUSE_SECONDS))
             progress = await self._records.advance(run_id, closed_at, sent=progress.sent + len(batch))
         if not progress:
             return False
-        await Alerting(self._tools).run_errands(unfinished.errands)
+        await AlertActivities(self._deps).run_errands(unfinished.follow_ups)
         await self._records.advance(run_id, closed_at, done=True)
         log.warning(
-            "took over from an ended router", run_id=run_id, alerts=len(alerts), errands=len(unfinished.errands)
+            "took over from an ended router", run_id=run_id, alerts=len(alerts), errands=len(unfinished.follow_ups)
         )
         return True

@@ -22,7 +22,7 @@ from drover.settings import Settings
 _SHORTEST_CATCH_UP = timedelta(seconds=10)  # the server's
 
 
-async def keep_schedule(client: Client, settings: Settings) -> None:
+async def sync_sweep_schedule(client: Client, settings: Settings) -> None:
     """One that a person has paused stays paused."""
     health, name = settings.health, f"{settings.task_queue}-health-sweep"
     handle, interval = client.get_schedule_handle(name), health.sweep_interval

@@ -1,17 +1,17 @@
 """Gives each new machine its group's present tags, where the template that it was born from has earlier ones."""
 
-from activities.common.context import Tools, pool_of
+from activities.common.dependencies import Dependencies, account_and_pool_spec
 from activities.groups.update_in_place import tag_machines
 from drover.model.common.enums import GroupKind
 from drover.model.groups.status import Group
 
 
-class Tagging:
-    def __init__(self, tools: Tools) -> None:
-        self._tools = tools
+class MachineTagger:
+    def __init__(self, deps: Dependencies) -> None:
+        self._deps = deps
         self._tagged: dict[str, set[str]] = {}  # provider ids, by group. A worker that starts looks at each once.
 
-    def is_due(self, group: Group) -> bool:
+    def has_untagged_machines(self, group: Group) -> bool:
         pool = group.status.pool
         if not pool or pool.outdated or pool.template_tags in (None, pool.spec.tags):
             self._tagged.pop(group.uid, None)
@@ -19,12 +19,12 @@ class Tagging:
         ours = group.kind is GroupKind.CUSTOMER and not (group.unreadable or group.status.deletion)
         return ours and not self._members(group) <= self._tagged.get(group.uid, set())
 
-    async def catch_up(self, group: Group) -> None:
-        account, wanted = pool_of(self._tools, await self._tools.groups.read(group.ref))
+    async def reconcile(self, group: Group) -> None:
+        account, wanted = account_and_pool_spec(self._deps, await self._deps.groups.read(group.ref))
         members = self._members(group)
-        new, pool = members - self._tagged.get(group.uid, set()), await account.pool(wanted.name)
+        new, pool = members - self._tagged.get(group.uid, set()), await account.require_pool(wanted.name)
         await tag_machines(account, wanted, [each for each in pool.live if each.provider_id.lower() in new])
         self._tagged[group.uid] = members
 
     def _members(self, group: Group) -> set[str]:
-        return {node.provider_id.lower() for node in self._tools.fleet.nodes if group.selects(node.labels)}
+        return {node.provider_id.lower() for node in self._deps.fleet.nodes if group.selects(node.labels)}

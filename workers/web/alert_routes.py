@@ -8,11 +8,11 @@ import structlog
 from fastapi import APIRouter, Request
 from fastapi.responses import JSONResponse, Response
 
-from drover.alerts.delivery import Delivery, Receiver, TooLarge, Unproven
-from drover.metrics.receiving import begin_at_zero, count_request
+from drover.alerts.request import AlertReceiver, AlertRequest, BodyTooLarge, Unauthenticated
+from drover.metrics.alerts import count_alert_request, init_alert_metrics
 from drover.model.common.errors import Code, DroverError
 from drover.model.common.text import printable, shorten
-from drover.temporal.outbox import Outbox
+from drover.temporal.outbox import AlertOutbox
 from workers.web.bodies import read_body
 
 ANSWER_SECONDS = 4.5  # EventBridge waits five
@@ -23,7 +23,7 @@ _HEADERS = {401: {"WWW-Authenticate": 'Basic realm="drover", Bearer'}, 503: {"Re
 log = structlog.get_logger()
 
 
-def alert_routes(receivers: Mapping[str, Receiver], outbox: Outbox, max_body: int) -> APIRouter:
+def alert_routes(receivers: Mapping[str, AlertReceiver], outbox: AlertOutbox, max_body: int) -> APIRouter:
     async def take(request: Request) -> Response:
         source = request.path_params["source"].strip("/").lower()
         if source not in receivers:
@@ -33,7 +33,7 @@ def alert_routes(receivers: Mapping[str, Receiver], outbox: Outbox, max_body: in
         try:
             async with asyncio.timeout(ANSWER_SECONDS):
                 alerts = await receivers[source](
-                    Delivery(request.headers, partial(read_body, request, max_body, _LESS))
+                    AlertRequest(request.headers, partial(read_body, request, max_body, _LESS))
                 )
                 late = DroverError(Code.TEMPORAL_UNREACHABLE, "Temporal did not take it in time.", "Send it again.")
                 await outbox.send(alerts)
@@ -41,27 +41,27 @@ def alert_routes(receivers: Mapping[str, Receiver], outbox: Outbox, max_body: in
             return _refusal(source, late, 503)
         except DroverError as error:
             return _refusal(source, error, _status(error))
-        count_request(source, 200, len(alerts))
+        count_alert_request(source, 200, len(alerts))
         unusable = [alert.unusable for alert in alerts if alert.unusable]
         causes = list(dict.fromkeys(unusable))[:_CAUSES_SHOWN]
         return JSONResponse({"accepted": len(alerts) - len(unusable), "unusable": len(unusable), "causes": causes})
 
-    begin_at_zero(receivers)
+    init_alert_metrics(receivers)
     routes = APIRouter()
     routes.add_route("/alerts/{source:path}", take, methods=["POST", "PUT"])
     return routes
 
 
 def _status(error: DroverError) -> int:
-    if isinstance(error, Unproven):
+    if isinstance(error, Unauthenticated):
         return 401
-    if isinstance(error, TooLarge):
+    if isinstance(error, BodyTooLarge):
         return 413
     return 400 if error.code is Code.BAD_INPUT else 503
 
 
 def _refusal(source: str, error: DroverError, status: int) -> Response:
-    count_request(source, status)
+    count_alert_request(source, status)
     cause = printable(error.cause)
     log.warning("alerts refused", source=source, status=status, cause=cause, way_out=error.way_out)
     return JSONResponse({"error": error.to_json() | {"cause": cause}}, status, _HEADERS.get(status))

@@ -9,25 +9,25 @@ from fastapi.responses import Response
 from pydantic import BaseModel, Field
 
 from drover.control import operations
-from drover.control.filtering import NodeFilter
-from drover.control.operations import MOST_LISTED, OperationDetail
-from drover.control.reading import NodeDetail
-from drover.control.runbooks import RECOVERY, RUNBOOKS, Runbook
+from drover.control.cluster_reader import NodeDetail
+from drover.control.node_filter import NodeFilter
+from drover.control.operations import MAX_LISTED, OperationDetail
+from drover.control.runbooks import RECOVERY, RUNBOOKS, RunbookEntry
 from drover.model.clouds.catalog_query import CatalogQuery
 from drover.model.common import requests
 from drover.model.common.errors import DroverError
-from drover.model.common.requests import Cancellation, RunDecision
+from drover.model.common.requests import CancelRequest, RunApprovalDecision
 from drover.model.common.temporal_names import APPROVE, DENY
-from drover.model.common.validation import letters
-from drover.model.recovery.payloads import CLUSTER
+from drover.model.common.validation import normalise_name
+from drover.model.recovery.payloads import CLUSTER_SUBJECT
 from drover.model.settings.users import Person
 from drover.model.views.clouds import AccountViews, CatalogView
 from drover.plan.views.groups import GroupsView, GroupView
-from workers.web.answers import Changed, Error, NodeHistory, Nodes, Operations, Reach, Refusal, Steered
-from workers.web.bodies import json_object, query_of
-from workers.web.describing import Takes
-from workers.web.desk import Asker, TheDesk
-from workers.web.statuses import HEADERS, status_of
+from workers.web.bodies import parse_query, read_json_object
+from workers.web.dependencies import CurrentUser, InjectedDeps
+from workers.web.openapi import RouteInputs
+from workers.web.responses import Changed, Error, NodeHistory, Nodes, Operations, Reach, Refusal, Steered
+from workers.web.statuses import HEADERS_BY_STATUS, http_status_of
 
 routes = APIRouter(
     prefix="/api",
@@ -38,7 +38,7 @@ routes = APIRouter(
 
 class _Listing(requests.Request):
     all: Annotated[bool, Field(description="Also those that have ended")] = False
-    limit: Annotated[int, Field(ge=1, le=MOST_LISTED)] = 200
+    limit: Annotated[int, Field(ge=1, le=MAX_LISTED)] = 200
 
 
 class _Waiting(requests.Request):
@@ -49,124 +49,130 @@ class _Planning(requests.Request):
     dry_run: bool = False
 
 
-def answer(model: BaseModel, status: int = 200, headers: dict[str, str] | None = None) -> Response:
-    return Response(model.model_dump_json(), status, headers or HEADERS.get(status), "application/json")
+def json_response(model: BaseModel, status: int = 200, headers: dict[str, str] | None = None) -> Response:
+    return Response(model.model_dump_json(), status, headers or HEADERS_BY_STATUS.get(status), "application/json")
 
 
-def refusal(error: DroverError, status: int | None = None, **operation: str | None) -> Response:
+def error_response(error: DroverError, status: int | None = None, **operation: str | None) -> Response:
     cause = error.cause.encode(errors="backslashreplace").decode()  # it may repeat half of a surrogate pair
-    return answer(
-        Refusal.model_validate({"error": error.to_json() | {"cause": cause}, **operation}), status or status_of(error)
+    return json_response(
+        Refusal.model_validate({"error": error.to_json() | {"cause": cause}, **operation}),
+        status or http_status_of(error),
     )
 
 
 @routes.get("/me", tags=["Server"])
-async def read_me(person: Asker) -> Person:
+async def read_me(person: CurrentUser) -> Person:
     return person
 
 
 @routes.get("/status", tags=["Server"])
-async def read_status(desk: TheDesk) -> Reach:
-    look, running = await desk.reach()
-    halted = None if look.trouble else look.switches.halt is not None
-    return Reach(cluster=Error.of(look.trouble), temporal=Error.of(running.trouble), halted=halted)
+async def read_status(desk: InjectedDeps) -> Reach:
+    look, running = await desk.read_overview()
+    halted = None if look.error else look.controls.halt is not None
+    return Reach(cluster=Error.of(look.error), temporal=Error.of(running.error), halted=halted)
 
 
-@routes.get("/nodes", tags=["Nodes"], openapi_extra=Takes(query=NodeFilter))
-async def list_nodes(request: Request, desk: TheDesk) -> Nodes:
-    wanted = query_of(request, NodeFilter)
-    nodes = await (await desk.cluster.look()).current().nodes(wanted.selector)
-    return Nodes(nodes=list(filter(wanted.keeps, nodes)))
+@routes.get("/nodes", tags=["Nodes"], openapi_extra=RouteInputs(query=NodeFilter))
+async def list_nodes(request: Request, desk: InjectedDeps) -> Nodes:
+    wanted = parse_query(request, NodeFilter)
+    nodes = await (await desk.cluster.view()).current_reader().nodes(wanted.selector)
+    return Nodes(nodes=list(filter(wanted.matches, nodes)))
 
 
 @routes.get("/nodes/{node}", tags=["Nodes"])
-async def read_node(node: str, desk: TheDesk) -> NodeDetail:
-    return await (await desk.cluster.look()).current().node(node)
+async def read_node(node: str, desk: InjectedDeps) -> NodeDetail:
+    return await (await desk.cluster.view()).current_reader().node(node)
 
 
 @routes.get("/nodes/{node}/history", tags=["Nodes"])
-async def read_history(node: str, desk: TheDesk) -> NodeHistory:
-    return NodeHistory(node=node, history=await (await desk.cluster.look()).current().history(node))
+async def read_history(node: str, desk: InjectedDeps) -> NodeHistory:
+    return NodeHistory(node=node, history=await (await desk.cluster.view()).current_reader().history(node))
 
 
 @routes.get("/groups", tags=["Groups"])
-async def list_groups(desk: TheDesk) -> GroupsView:
-    return await (await desk.cluster.look()).current().groups()
+async def list_groups(desk: InjectedDeps) -> GroupsView:
+    return await (await desk.cluster.view()).current_reader().groups()
 
 
 @routes.get("/groups/{group}", tags=["Groups"])
-async def read_group(group: str, desk: TheDesk) -> GroupView:
-    return await (await desk.cluster.look()).current().group(group)
+async def read_group(group: str, desk: InjectedDeps) -> GroupView:
+    return await (await desk.cluster.view()).current_reader().group(group)
 
 
-@routes.get("/accelerators", tags=["Clouds"], openapi_extra=Takes(query=CatalogQuery))
-async def list_accelerators(request: Request, desk: TheDesk) -> CatalogView:
-    return (await desk.catalog(query_of(request, CatalogQuery))).require()
+@routes.get("/accelerators", tags=["Clouds"], openapi_extra=RouteInputs(query=CatalogQuery))
+async def list_accelerators(request: Request, desk: InjectedDeps) -> CatalogView:
+    return (await desk.catalog(parse_query(request, CatalogQuery))).require()
 
 
 @routes.get("/accounts", tags=["Clouds"])
-async def list_accounts(desk: TheDesk) -> AccountViews:
+async def list_accounts(desk: InjectedDeps) -> AccountViews:
     return AccountViews(accounts=(await desk.accounts.get()).require())
 
 
-@routes.get("/operations", tags=["Operations"], openapi_extra=Takes(query=_Listing))
-async def list_operations(request: Request, desk: TheDesk) -> Operations:
-    wanted = query_of(request, _Listing)
-    async with desk.listing() as session:
+@routes.get("/operations", tags=["Operations"], openapi_extra=RouteInputs(query=_Listing))
+async def list_operations(request: Request, desk: InjectedDeps) -> Operations:
+    wanted = parse_query(request, _Listing)
+    async with desk.read_session() as session:
         views = await operations.list_operations(session, closed_too=wanted.all, limit=wanted.limit)
     await operations.add_statuses(session, views)
     return Operations(operations=views)
 
 
 @routes.get("/approvals", tags=["Operations"])
-async def list_approvals(desk: TheDesk) -> Operations:
-    async with desk.listing() as session:
+async def list_approvals(desk: InjectedDeps) -> Operations:
+    async with desk.read_session() as session:
         return Operations(operations=await operations.list_approvals(session))
 
 
 @routes.get("/operations/{id:path}", tags=["Operations"])
-async def read_operation(id: str, desk: TheDesk) -> OperationDetail:
-    async with desk.listing() as session:
+async def read_operation(id: str, desk: InjectedDeps) -> OperationDetail:
+    async with desk.read_session() as session:
         return await operations.read_operation(session, id)
 
 
-@routes.post("/operations/{id:path}/approve", tags=["Operations"], openapi_extra=Takes(body=RunDecision))
-async def approve_operation(id: str, request: Request, desk: TheDesk, person: Asker) -> Steered:
-    return Steered(workflow_id=id, message=await desk.decide(id, APPROVE, await json_object(request), person))
+@routes.post("/operations/{id:path}/approve", tags=["Operations"], openapi_extra=RouteInputs(body=RunApprovalDecision))
+async def approve_operation(id: str, request: Request, desk: InjectedDeps, person: CurrentUser) -> Steered:
+    return Steered(workflow_id=id, message=await desk.decide(id, APPROVE, await read_json_object(request), person))
 
 
-@routes.post("/operations/{id:path}/deny", tags=["Operations"], openapi_extra=Takes(body=RunDecision))
-async def deny_operation(id: str, request: Request, desk: TheDesk, person: Asker) -> Steered:
-    return Steered(workflow_id=id, message=await desk.decide(id, DENY, await json_object(request), person))
+@routes.post("/operations/{id:path}/deny", tags=["Operations"], openapi_extra=RouteInputs(body=RunApprovalDecision))
+async def deny_operation(id: str, request: Request, desk: InjectedDeps, person: CurrentUser) -> Steered:
+    return Steered(workflow_id=id, message=await desk.decide(id, DENY, await read_json_object(request), person))
 
 
 @routes.post(
-    "/operations/{id:path}/cancel", tags=["Operations"], status_code=202, openapi_extra=Takes(body=Cancellation)
+    "/operations/{id:path}/cancel", tags=["Operations"], status_code=202, openapi_extra=RouteInputs(body=CancelRequest)
 )
-async def cancel_operation(id: str, request: Request, desk: TheDesk, person: Asker) -> Steered:
-    return Steered(workflow_id=id, message=await desk.cancel(id, await json_object(request), person))
+async def cancel_operation(id: str, request: Request, desk: InjectedDeps, person: CurrentUser) -> Steered:
+    return Steered(workflow_id=id, message=await desk.cancel(id, await read_json_object(request), person))
 
 
-def _starter(runbook: Runbook) -> Callable[..., Awaitable[Response]]:
-    async def start(request: Request, desk: TheDesk, person: Asker) -> Response:
-        subject, wait = request.path_params.get(runbook.noun, CLUSTER), query_of(request, _Waiting).wait
-        options = await json_object(request)
-        asked = {name: options.pop(name) for name in list(options) if letters(name) == letters("dry_run")}
+def _starter(runbook: RunbookEntry) -> Callable[..., Awaitable[Response]]:
+    async def start(request: Request, desk: InjectedDeps, person: CurrentUser) -> Response:
+        subject, wait = (
+            request.path_params.get(runbook.subject_kind, CLUSTER_SUBJECT),
+            parse_query(request, _Waiting).wait,
+        )
+        options = await read_json_object(request)
+        asked = {name: options.pop(name) for name in list(options) if normalise_name(name) == normalise_name("dry_run")}
         dry_run = _Planning.parse(asked).dry_run
-        change = runbook.change(options, by=person.name, subject=subject)
+        change = runbook.build_change(options, by=person.name, subject=subject)
         outcome = await desk.perform(change, subject, dry_run=dry_run, wait=wait)
         about = {"workflow_id": outcome.workflow_id, "link": outcome.link}
         if outcome.error:
-            return refusal(outcome.error, None, **about)
+            return error_response(outcome.error, None, **about)
         assert outcome.result
         changed = Changed[Any](state="done", message=outcome.result.message, result=outcome.result, **about)
         if outcome.under_way:
             changed.state, changed.result = "under-way", None
-            return answer(changed, 202, {"Location": f"/api/operations/{quote(outcome.workflow_id or '', safe='')}"})
+            return json_response(
+                changed, 202, {"Location": f"/api/operations/{quote(outcome.workflow_id or '', safe='')}"}
+            )
         if dry_run:
-            changed.state, changed.goes_ahead = "planned", change.goes_ahead(outcome)
+            changed.state, changed.goes_ahead = "planned", change.can_proceed(outcome)
             changed.refusal = Error.of(outcome.result.refusal())
-        return answer(changed)
+        return json_response(changed)
 
     return start
 
@@ -177,14 +183,14 @@ for _runbook in (*RUNBOOKS, RECOVERY):
         _runbook.route,
         _starter(_runbook),
         methods=["POST"],
-        name=f"{_runbook.name}_{_runbook.noun}",
-        description=f"{_runbook.does} The workflow is `{_runbook.workflow_type}`.",
-        tags=["Operations" if _runbook is RECOVERY else f"{_runbook.noun.title()}s"],
+        name=f"{_runbook.name}_{_runbook.subject_kind}",
+        description=f"{_runbook.description} The workflow is `{_runbook.workflow_type}`.",
+        tags=["Operations" if _runbook is RECOVERY else f"{_runbook.subject_kind.title()}s"],
         response_model=_changed,
         response_description="Its plan, or its result",
         responses={202: {"model": _changed, "description": "It is under way"}},
-        openapi_extra=Takes(
-            path="" if _runbook is RECOVERY else _runbook.noun,
+        openapi_extra=RouteInputs(
+            path="" if _runbook is RECOVERY else _runbook.subject_kind,
             query=_Waiting,
             body=_runbook.request,
             options=_runbook.options,

@@ -10,19 +10,19 @@ from starlette.formparsers import MultiPartException
 from starlette.requests import ClientDisconnect
 from starlette.types import Message
 
-from drover.alerts.bodies import as_json
-from drover.alerts.delivery import TooLarge
+from drover.alerts.parsing import parse_json
+from drover.alerts.request import BodyTooLarge
 from drover.model.common import requests
 from drover.model.common.errors import Code, DroverError
 
 Query = TypeVar("Query", bound=requests.Request)
-LARGEST = 3 * 2**20  # a request's attachments, chosen again while the last ones are still in the form
+MAX_BODY_BYTES = 3 * 2**20  # a request's attachments, chosen again while the last ones are still in the form
 _READ_SECONDS = 30
 _MOST_FIELDS = 200
 
 
 async def read_body(request: Request, most: int, way_out: str = "") -> bytes:
-    too_large = TooLarge(f"The body is over {most:,} bytes.", way_out)
+    too_large = BodyTooLarge(f"The body is over {most:,} bytes.", way_out)
     if int(request.headers.get("content-length", 0)) > most:
         raise too_large
     body = bytearray()
@@ -39,16 +39,16 @@ async def read_body(request: Request, most: int, way_out: str = "") -> bytes:
     return bytes(body)
 
 
-async def json_object(request: Request) -> dict[str, Any]:
+async def read_json_object(request: Request) -> dict[str, Any]:
     """No body is an empty object."""
-    body = await read_body(request, LARGEST)
-    value = as_json(body) if body.strip() else {}
+    body = await read_body(request, MAX_BODY_BYTES)
+    value = parse_json(body) if body.strip() else {}
     if not isinstance(value, dict):
         raise DroverError(Code.BAD_INPUT, "The body is not a JSON object.", 'Send one, such as {"dry_run": true}.')
     return value
 
 
-async def form_data(request: Request, most: int = LARGEST) -> FormData:
+async def read_form(request: Request, most: int = MAX_BODY_BYTES) -> FormData:
     body = await read_body(request, most, "Go back, and send less.")
 
     async def replay() -> Message:
@@ -61,7 +61,7 @@ async def form_data(request: Request, most: int = LARGEST) -> FormData:
         raise DroverError(Code.BAD_INPUT, f"The form cannot be read: {str(why).rstrip('.')}.") from None
 
 
-def query_of(request: Request, kind: type[Query], *besides: str) -> Query:
+def parse_query(request: Request, kind: type[Query], *besides: str) -> Query:
     """A parameter that is empty, as a form sends it, is not given; but a mistyped one is refused, empty or not."""
     given = {name: value for name, value in request.query_params.items() if name not in besides}
     return kind.parse({name: value for name, value in given.items() if value or name not in kind.model_fields})

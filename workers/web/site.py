@@ -6,23 +6,23 @@ from fastapi import FastAPI, Request
 from fastapi.responses import JSONResponse, Response
 from starlette.exceptions import HTTPException
 
-from drover.metrics.exposition import CONTENT_TYPE, SERVER, as_text
+from drover.metrics.exposition import CONTENT_TYPE, SERVER_REGISTRY, render_metrics
 from drover.model.common.errors import Code, DroverError
 from workers.web import api
+from workers.web.auth import AuthMiddleware, WebAuthenticator, is_api_request
 from workers.web.console import pages
-from workers.web.describing import describe
-from workers.web.desk import Desk
-from workers.web.guard import Door, Guard, is_api
+from workers.web.dependencies import WebDependencies
+from workers.web.openapi import build_openapi
 
 _NO_ROUTE = {404: "There is nothing at this address.", 405: "This address does not take that method."}
 
 
-def add_site(app: FastAPI, desk: Desk) -> None:
-    app.state.desk, app.state.door = desk, Door(desk.settings.server)
+def add_site(app: FastAPI, desk: WebDependencies) -> None:
+    app.state.desk, app.state.door = desk, WebAuthenticator(desk.settings.server)
     app.include_router(api.routes)
     for routes in pages.ROUTES:
         app.include_router(routes)
-    described = cache(lambda: describe(api.routes))
+    described = cache(lambda: build_openapi(api.routes))
 
     @app.get("/openapi.json")
     async def read_description() -> Response:
@@ -30,21 +30,21 @@ def add_site(app: FastAPI, desk: Desk) -> None:
 
     @app.get("/metrics")
     async def read_metrics() -> Response:
-        return Response(as_text(SERVER.collect()), media_type=CONTENT_TYPE)
+        return Response(render_metrics(SERVER_REGISTRY.collect()), media_type=CONTENT_TYPE)
 
     app.exception_handler(DroverError)(_refuse)
     app.exception_handler(HTTPException)(_no_route)
-    app.add_middleware(Guard, door=app.state.door, refuse=_refuse)
+    app.add_middleware(AuthMiddleware, door=app.state.door, refuse=_refuse)
 
 
 async def _refuse(request: Request, error: DroverError, status: int | None = None) -> Response:
-    if is_api(request) or not hasattr(request.state, "person"):
-        return api.refusal(error, status)
-    return await pages.refusal(request, error, status)
+    if is_api_request(request) or not hasattr(request.state, "person"):
+        return api.error_response(error, status)
+    return await pages.error_page(request, error, status)
 
 
 async def _no_route(request: Request, error: HTTPException) -> Response:
-    way_out = "/openapi.json lists the routes." * is_api(request)
+    way_out = "/openapi.json lists the routes." * is_api_request(request)
     cause = _NO_ROUTE.get(error.status_code, error.detail)
     answer = await _refuse(request, DroverError(Code.BAD_INPUT, cause, way_out), error.status_code)
     answer.headers.update(error.headers or {})

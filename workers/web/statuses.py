@@ -1,7 +1,7 @@
 """Drover's errors, as HTTP has them."""
 
-from drover.alerts.delivery import TooLarge
-from drover.model.common.errors import Code, DroverError, Exit
+from drover.alerts.request import BodyTooLarge
+from drover.model.common.errors import Code, DroverError, ExitCode
 
 _BY_CODE = {
     Code.NOT_SIGNED_IN: 401,
@@ -12,9 +12,13 @@ _BY_CODE = {
     **dict.fromkeys((Code.CLUSTER_UNREACHABLE, Code.TEMPORAL_UNREACHABLE, Code.CLOUD_UNAVAILABLE, Code.NO_WORKER), 503),
     **dict.fromkeys((Code.BAD_SETTINGS, Code.BAD_KUBECONFIG, Code.CREDENTIALS_FAILED), 503),  # ours, not the asker's
 }
-_BY_EXIT = {Exit.BAD_INPUT: 400, Exit.REFUSED: 409, Exit.FAILED: 502}
-HEADERS = {401: {"WWW-Authenticate": 'Bearer realm="drover"'}, 429: {"Retry-After": "1"}, 503: {"Retry-After": "2"}}
+_BY_EXIT = {ExitCode.BAD_INPUT: 400, ExitCode.REFUSED: 409, ExitCode.FAILED: 502}
+HEADERS_BY_STATUS = {
+    401: {"WWW-Authenticate": 'Bearer realm="drover"'},
+    429: {"Retry-After": "1"},
+    503: {"Retry-After": "2"},
+}
 
 
-def status_of(error: DroverError) -> int:
-    return 413 if isinstance(error, TooLarge) else _BY_CODE.get(error.code) or _BY_EXIT[error.code.exit]
+def http_status_of(error: DroverError) -> int:
+    return 413 if isinstance(error, BodyTooLarge) else _BY_CODE.get(error.code) or _BY_EXIT[error.code.exit]

@@ -16,16 +16,16 @@ from temporalio import workflow
 from temporalio.common import RetryPolicy
 from temporalio.exceptions import FailureError, is_cancelled_exception
 
-from activities.alerts.router import Alerting
-from drover.metrics.operations import count_routed
-from drover.model.alerts.alert import ALERTS_A_SIGNAL, BYTES_A_SIGNAL
-from drover.model.alerts.payloads import Batch, Errands, Routed, RouterState, RouterStatus
+from activities.alerts.router import AlertActivities
+from drover.metrics.operations import count_routed_alerts
+from drover.model.alerts.alert import MAX_ALERTS_PER_SIGNAL, MAX_BYTES_PER_SIGNAL
+from drover.model.alerts.payloads import AlertBatch, FollowUps, RouterState, RouterStatus, RoutingResult
 from drover.model.common.errors import DroverError
 from drover.model.common.temporal_names import ALERT_ROUTER, ALERT_SIGNAL, STATUS_QUERY
-from drover.model.common.text import as_markdown, count
-from drover.plan.alerts.router_state import alerts_in, next_batch, note_routed, router_name
+from drover.model.common.text import as_markdown, pluralise
+from drover.plan.alerts.router_state import alerts_in_signal, next_batch, record_routing_result, router_name
 from drover.temporal.failures import from_failure
-from workflows.common.calls import HEARTBEAT, step
+from workflows.common.calls import HEARTBEAT_TIMEOUT, run_activity
 
 _EVENTS_A_RUN = 1500
 _ROUTED_LOCALLY = 20
@@ -44,14 +44,14 @@ class AlertRouter:
 
     @workflow.signal(name=ALERT_SIGNAL)
     def alert(self, *arguments: Any) -> None:
-        self._inbox.extend(alerts_in(arguments))
+        self._inbox.extend(alerts_in_signal(arguments))
 
     @workflow.query(name=STATUS_QUERY)
     def status(self) -> RouterStatus:
         state = self._state
         return RouterStatus(
             summary="Route alerts",
-            step=f"{count(state.routed, 'alert')} routed, {len(self._inbox)} waiting",
+            step=f"{pluralise(state.routed, 'alert')} routed, {len(self._inbox)} waiting",
             waiting_for=[self._trouble] * bool(self._trouble),
             received=state.routed + len(self._inbox),
             backlog=len(self._inbox),
@@ -83,17 +83,19 @@ class AlertRouter:
     async def _route(self) -> bool:
         """An alert leaves the inbox only once it has taken effect."""
         state, alerts = self._state, next_batch(self._inbox)
-        batch = Batch(router=router_name(workflow.info().first_execution_run_id), first=state.routed, alerts=alerts)
+        batch = AlertBatch(
+            router=router_name(workflow.info().first_execution_run_id), first=state.routed, alerts=alerts
+        )
         # A local activity is quicker, but keeps the workflow task open. Temporal fails a task during which a hundred
         # signals arrive, and its results with it, so under a stream a long one would never count.
-        execute: Callable[..., Awaitable[Routed]] = workflow.execute_local_activity_method
+        execute: Callable[..., Awaitable[RoutingResult]] = workflow.execute_local_activity_method
         if len(self._inbox) > _ROUTED_LOCALLY and len(alerts) > 1:
-            execute = partial(workflow.execute_activity_method, heartbeat_timeout=HEARTBEAT)
+            execute = partial(workflow.execute_activity_method, heartbeat_timeout=HEARTBEAT_TIMEOUT)
         try:
             routed = await execute(
-                Alerting.route_alerts,
+                AlertActivities.route_alerts,
                 batch,
-                summary=f"Route {count(len(alerts), 'alert')}",
+                summary=f"Route {pluralise(len(alerts), 'alert')}",
                 start_to_close_timeout=timedelta(minutes=2),
                 retry_policy=RetryPolicy(initial_interval=timedelta(milliseconds=200), maximum_attempts=3),
             )
@@ -105,9 +107,9 @@ class AlertRouter:
         for _ in alerts:
             self._inbox.popleft()
         self._trouble = ""
-        note_routed(state, len(alerts), routed, workflow.now())
+        record_routing_result(state, len(alerts), routed, workflow.now())
         if not workflow.unsafe.is_replaying():
-            count_routed(routed.fates)
+            count_routed_alerts(routed.fates)
         return True
 
     def _tend_errands(self) -> None:
@@ -119,10 +121,10 @@ class AlertRouter:
 
     async def _run_errands(self) -> None:
         errands = self._state.errands
-        some = Errands(starts=errands.starts[:_ERRANDS_A_STEP], messages=errands.messages[:_ERRANDS_A_STEP])
-        summary = f"Start {count(len(some.starts), 'operation')}, send {count(len(some.messages), 'message')}"
+        some = FollowUps(starts=errands.starts[:_ERRANDS_A_STEP], messages=errands.messages[:_ERRANDS_A_STEP])
+        summary = f"Start {pluralise(len(some.starts), 'operation')}, send {pluralise(len(some.messages), 'message')}"
         try:
-            await step(Alerting.run_errands, some, summary)
+            await run_activity(AlertActivities.run_errands, some, summary)
         except DroverError as error:  # they stay on the list
             self._trouble = error.cause
             await workflow.sleep(_LONGEST_PAUSE)
@@ -136,7 +138,10 @@ class AlertRouter:
             return False
         if (self._errand and not self._errand.done()) or len(self._state.errands) > _ERRANDS_CARRIED:
             return False
-        return len(self._inbox) <= ALERTS_A_SIGNAL and len(json.dumps(list(self._inbox), default=str)) <= BYTES_A_SIGNAL
+        return (
+            len(self._inbox) <= MAX_ALERTS_PER_SIGNAL
+            and len(json.dumps(list(self._inbox), default=str)) <= MAX_BYTES_PER_SIGNAL
+        )
 
     def _show(self) -> None:
         status = self.status()

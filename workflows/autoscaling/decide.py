@@ -4,22 +4,22 @@ from typing import Any
 
 from temporalio import workflow
 
-from activities.autoscaling.decide import Deciding
+from activities.autoscaling.decide import AutoscaleActivities
 from drover.model.common.results import Result
 from drover.model.common.temporal_names import AUTOSCALE, BUY_NODES
-from drover.model.common.text import as_summary, count
+from drover.model.common.text import as_summary, pluralise
 from drover.temporal.starting import TASK_TIMEOUT
-from workflows.common.calls import closing_step
-from workflows.common.runbook import this_operation
-from workflows.common.status import Speaking
+from workflows.common.calls import run_shielded
+from workflows.common.runbook import current_operation
+from workflows.common.status import StatusWorkflow
 
 
 @workflow.defn(name=AUTOSCALE)
-class Autoscale(Speaking):
+class Autoscale(StatusWorkflow):
     @workflow.run
     async def run(self, *_: Any) -> Result:
-        with self.reporting_failure():
-            orders = await closing_step(Deciding.decide_purchases, this_operation(), "Decide what to buy")
+        with self.report_failures():
+            orders = await run_shielded(AutoscaleActivities.decide_purchases, current_operation(), "Decide what to buy")
             for order in orders:
                 await workflow.start_child_workflow(
                     BUY_NODES,
@@ -30,5 +30,5 @@ class Autoscale(Speaking):
                     parent_close_policy=workflow.ParentClosePolicy.ABANDON,
                     cancellation_type=workflow.ChildWorkflowCancellationType.ABANDON,
                 )
-            self.say(message := f"Started {count(len(orders), 'purchase')}.")
+            self.set_status(message := f"Started {pluralise(len(orders), 'purchase')}.")
             return Result(message=message)

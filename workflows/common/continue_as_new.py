@@ -12,7 +12,7 @@ Done = TypeVar("Done", bound=BaseModel)
 _LONG_HISTORY = 2000  # events
 
 
-def read_input(asked: type[Asked], done: type[Done], arguments: tuple[Any, ...]) -> tuple[Asked, Done | None]:
+def parse_run_input(asked: type[Asked], done: type[Done], arguments: tuple[Any, ...]) -> tuple[Asked, Done | None]:
     """Only a run that continues another may bring what that has done."""
     if workflow.info().continued_run_id and len(arguments) == 2:
         return asked.parse(arguments[0]), done.model_validate(arguments[1])

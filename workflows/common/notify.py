@@ -8,45 +8,45 @@ from temporalio import workflow
 from temporalio.common import RetryPolicy
 from temporalio.exceptions import ActivityError, ApplicationError, is_cancelled_exception
 
-from activities.common.notify import Telling
+from activities.common.notify import NotificationActivities
 from drover.model.common.errors import Code, DroverError
-from drover.model.common.notifications import Delivery, Letter, Notification
+from drover.model.common.notifications import DeliveryInput, Notification, OutgoingMessage
 from drover.model.common.results import Result
 from drover.model.common.temporal_names import NOTIFY
 from drover.model.common.text import as_summary
-from workflows.common.calls import HEARTBEAT
-from workflows.common.status import Speaking
+from workflows.common.calls import HEARTBEAT_TIMEOUT
+from workflows.common.status import StatusWorkflow
 
 _ATTEMPT = timedelta(seconds=30)
 _BACKOFF = RetryPolicy(initial_interval=timedelta(seconds=1), maximum_interval=timedelta(minutes=5))
 
 
 @workflow.defn(name=NOTIFY)
-class Notify(Speaking):
+class Notify(StatusWorkflow):
     @workflow.run
     async def run(self, *arguments: Any) -> Result:
-        with self.reporting_failure():
+        with self.report_failures():
             order = Notification.parse(*arguments)
             self.state.summary, names = order.letter.message.title, ", ".join(order.webhooks)
-            self.say(f"Delivering to {names}")
+            self.set_status(f"Delivering to {names}")
             failures = await asyncio.gather(*(_deliver(order.letter, *each) for each in order.webhooks.items()))
             if any(failures):
                 way_out = "Check `webhooks` in the workers' settings."
                 raise DroverError(Code.NOT_DELIVERED, " ".join(filter(None, failures)), way_out)
-            self.say(f"Delivered to {names}")
+            self.set_status(f"Delivered to {names}")
             return Result(message=f"Delivered to {names}.")
 
 
-async def _deliver(letter: Letter, webhook: str, patience: timedelta) -> str:
+async def _deliver(letter: OutgoingMessage, webhook: str, patience: timedelta) -> str:
     """Returns why it could not, or nothing."""
     try:
         await workflow.execute_activity_method(
-            Telling.deliver,
-            Delivery(letter=letter, webhook=webhook),
+            NotificationActivities.deliver,
+            DeliveryInput(letter=letter, webhook=webhook),
             summary=as_summary(f"Deliver to {webhook}"),
             schedule_to_close_timeout=patience,
             start_to_close_timeout=_ATTEMPT,
-            heartbeat_timeout=HEARTBEAT,
+            heartbeat_timeout=HEARTBEAT_TIMEOUT,
             retry_policy=_BACKOFF,
         )
     except ActivityError as error:

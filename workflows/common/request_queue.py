@@ -14,28 +14,28 @@ Content = TypeVar("Content")
 
 
 @dataclass
-class Letter(Generic[Content]):
+class QueuedRequest(Generic[Content]):
     content: Content
     key: str
-    answer: NodeResult | DroverError | None = None
+    response: NodeResult | DroverError | None = None
 
 
-class Inbox(Generic[Content]):
+class RequestQueue(Generic[Content]):
     def __init__(self) -> None:
-        self.letters: deque[Letter[Content]] = deque()
+        self.pending: deque[QueuedRequest[Content]] = deque()
 
-    def post(self, content: Content) -> Letter[Content]:
-        self.letters.append(Letter(content, workflow.uuid4().hex[:8]))
-        return self.letters[-1]
+    def enqueue(self, content: Content) -> QueuedRequest[Content]:
+        self.pending.append(QueuedRequest(content, workflow.uuid4().hex[:8]))
+        return self.pending[-1]
 
-    async def ask(self, content: Content) -> NodeResult:
-        letter = self.post(content)
-        await workflow.wait_condition(lambda: letter.answer is not None)
-        if isinstance(letter.answer, DroverError):
-            raise as_failure(letter.answer)
-        assert letter.answer
-        return letter.answer
+    async def enqueue_and_wait(self, content: Content) -> NodeResult:
+        letter = self.enqueue(content)
+        await workflow.wait_condition(lambda: letter.response is not None)
+        if isinstance(letter.response, DroverError):
+            raise as_failure(letter.response)
+        assert letter.response
+        return letter.response
 
     def refuse_all(self, error: DroverError) -> None:
-        while self.letters:
-            self.letters.popleft().answer = error
+        while self.pending:
+            self.pending.popleft().response = error

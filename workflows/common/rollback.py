@@ -8,7 +8,7 @@ from drover.model.common.errors import DroverError
 
 
 @asynccontextmanager
-async def undoing(undo: Callable[[str], Awaitable[str]], way_out: str = "") -> AsyncIterator[None]:
+async def rollback_on_failure(undo: Callable[[str], Awaitable[str]], way_out: str = "") -> AsyncIterator[None]:
     """`undo` is told why. What it says it has left is added to the failure, as is `way_out`."""
     try:
         yield

@@ -15,7 +15,7 @@ from drover.temporal.failures import as_failure
 _LISTED = 41
 
 
-class Speaking:
+class StatusWorkflow:
     def __init__(self) -> None:
         self.state = Status(summary=workflow.info().workflow_type)
 
@@ -23,28 +23,28 @@ class Speaking:
     def status(self) -> Status:
         return self.state
 
-    def say(self, step: str, waiting_for: list[str] | None = None) -> None:
+    def set_status(self, step: str, waiting_for: list[str] | None = None) -> None:
         self.state.step, self.state.waiting_for = step, waiting_for or []
-        self.show()
+        self.publish_status()
 
-    def show(self) -> None:
+    def publish_status(self) -> None:
         workflow.set_current_details(_details(self.state))
 
     @contextmanager
-    def reporting_failure(self) -> Iterator[None]:
+    def report_failures(self) -> Iterator[None]:
         """Any other exception fails only the workflow task, and the run waits for a worker without the bug."""
         try:
             yield
         except DroverError as error:
-            self.say(f"Failed: {error}")
+            self.set_status(f"Failed: {error}")
             raise as_failure(error) from None
         except asyncio.CancelledError:
-            self.say("Cancelled")
+            self.set_status("Cancelled")
             raise
 
 
 def _details(state: Status) -> str:
-    facts = [f"Stage: {state.stage.words}"] if state.stage else []
+    facts = [f"Stage: {state.stage.display_name}"] if state.stage else []
     facts += [f"Recalled: {state.since:%Y-%m-%d %H:%M} UTC"] if state.since else []
     facts += [f"Reason: {state.reason}"] if state.reason else []
     blockers = [f"{blocker.code}: {blocker.cause} {blocker.way_out}" for blocker in state.blockers]

@@ -7,25 +7,25 @@ from datetime import timedelta
 
 from temporalio import workflow
 
-from activities.drain.admit import Planning
-from activities.drain.move_pods import Moving
+from activities.drain.admit import DrainAdmissionActivities
+from activities.drain.move_pods import MovePodsActivities
 from drover.metrics.outages import count_cutovers, count_outages
 from drover.model.common.enums import Policy
 from drover.model.common.errors import Code, DroverError
-from drover.model.common.payloads import Target
+from drover.model.common.payloads import NodeTarget
 from drover.model.common.results import NodeResult
-from drover.model.common.text import count
+from drover.model.common.text import pluralise
 from drover.model.cutover.results import CutoverResult
-from drover.model.drain.payloads import DrainEnd, DrainOrder, Round, RoundReport
+from drover.model.drain.payloads import DrainInput, EndDrainInput, MoveRoundInput, MoveRoundResult
 from drover.model.drain.plan import Move, Plan
-from drover.model.drain.requests import EmptyingRequest
+from drover.model.drain.requests import BaseDrainRequest
 from drover.model.drain.results import DrainResult
 from drover.model.jobs.job import Job, Outage
-from drover.plan.drain.summary import cutover_results, summarise
-from workflows.common.calls import closing_step, step, stop_if_cancelled
+from drover.plan.drain.summary import cutover_results, summarise_drain
+from workflows.common.calls import raise_if_cancelled, run_activity, run_shielded
 from workflows.common.runbook import Runbook
-from workflows.drain.admission import Admitting
-from workflows.drain.surge import give_back
+from workflows.drain.admission import DrainAdmission
+from workflows.drain.surge import release_surge_node
 
 _CARRIED = (
     "waiting_for",
@@ -40,12 +40,12 @@ _CARRIED = (
 _MOST_REPLANS = 10
 
 
-class Emptying:
+class NodeDrainer:
     def __init__(
         self,
         runbook: Runbook,
-        target: Target,
-        request: EmptyingRequest,
+        target: NodeTarget,
+        request: BaseDrainRequest,
         *,
         takes_hold: bool = True,
         returning: list[str] | None = None,
@@ -62,7 +62,7 @@ class Emptying:
         self._extra = timedelta(0)  # that workloads have asked for
         self.moves: list[Move] = []
         self.drained = False
-        self.order = DrainOrder(
+        self.input = DrainInput(
             target=target,
             attempt=workflow.uuid4().hex[:8],
             policy=Policy.EVICT if request.policy is Policy.EVICT else Policy.GRACEFUL,
@@ -74,34 +74,36 @@ class Emptying:
             surge=request.surge,
             urgent=request.is_urgent,
             automatic=request.automatic,
-            force="force" in request.asks,
+            force="force" in request.permissions_used,
         )
 
     async def preview(self) -> Plan:
-        return await step(Planning.preview_drain, self.order, f"Plan the drain of {self._node}")
+        return await run_activity(DrainAdmissionActivities.preview_drain, self.input, f"Plan the drain of {self._node}")
 
     async def run(self) -> DrainResult:
         """Leaves the node empty and held; or raises, having undone what can be undone."""
-        async with self.emptied():
-            node = await closing_step(Moving.finish_drain, self._end(self.summary), f"Mark {self._node} drained")
-        return self.result(node, f"{self._node} is drained: {self.summary}.")
+        async with self.drained_node():
+            node = await run_shielded(
+                MovePodsActivities.finish_drain, self._end(self.summary), f"Mark {self._node} drained"
+            )
+        return self.build_result(node, f"{self._node} is drained: {self.summary}.")
 
     @asynccontextmanager
-    async def emptied(self) -> AsyncIterator[None]:
+    async def drained_node(self) -> AsyncIterator[None]:
         """Enters with the node claimed, a slot taken and the pods gone. The body frees both, unless it raises."""
-        admitting = Admitting(self._runbook, self.order, self._timeout, self._undo)
+        admitting = DrainAdmission(self._runbook, self.input, self._timeout, self._undo)
         try:
             plan = await admitting.run()
             self._adopt(plan)
             self._deadline = admitting.deadline
             if plan.drains:
                 self._moved, self.drained = await self._move_pods(), True
-            stop_if_cancelled()
+            raise_if_cancelled()
             yield
         except DroverError as error:
             left = [f"{line}." for line in await self._undo(f"{error.code}: {error.cause}")]
             error.cause = " ".join([error.cause, *left, await self._give_back(admitting)]).strip()
-            stop_if_cancelled()
+            raise_if_cancelled()
             raise
         except asyncio.CancelledError:
             await self._undo("Cancelled")
@@ -110,29 +112,29 @@ class Emptying:
 
     @property
     def summary(self) -> str:
-        return summarise(self._moved, self._cutovers)
+        return summarise_drain(self._moved, self._cutovers)
 
-    def start_clock(self) -> None:
+    def restart_timeout(self) -> None:
         """What follows the drain gets the whole timeout again."""
-        self._deadline, self._extra = self._runbook.deadline(self._timeout), timedelta(0)
+        self._deadline, self._extra = self._runbook.start_deadline(self._timeout), timedelta(0)
 
-    def timed_order(self) -> DrainOrder:
-        self.order.deadline = self._deadline() + self._extra
-        return self.order
+    def input_with_deadline(self) -> DrainInput:
+        self.input.deadline = self._deadline() + self._extra
+        return self.input
 
-    def result(self, node: NodeResult, message: str) -> DrainResult:
+    def build_result(self, node: NodeResult, message: str) -> DrainResult:
         notes = [f"{each.workload}: {each.note}" for each in self._outages if each.note]
         said = {"message": message, "warnings": [*self._warnings, *notes]}
         return DrainResult(**{**dict(node), **said}, moved=self._moved, outages=self._outages, cutovers=self._cutovers)
 
     async def _move_pods(self) -> list[Move]:
-        round = Round(target=self._target, order=self.order, moves=self.moves, started=workflow.now())
-        verb = "Evicting" if self.order.policy is Policy.EVICT else "Moving"
+        round = MoveRoundInput(target=self._target, order=self.input, moves=self.moves, started=workflow.now())
+        verb = "Evicting" if self.input.policy is Policy.EVICT else "Moving"
         replans = 0
         while True:
             so_far = f", {round.done} done" if round.done else ""
-            doing = f"{verb} {count(len(self.moves), 'pod')} off {self._node}{so_far}"
-            self._runbook.say(doing if self.moves else f"Checking that {self._node} is empty", round.waiting_for)
+            doing = f"{verb} {pluralise(len(self.moves), 'pod')} off {self._node}{so_far}"
+            self._runbook.set_status(doing if self.moves else f"Checking that {self._node} is empty", round.waiting_for)
             report = await self._take_round(round, f"Wait: {round.waiting_for[0]}" if round.waiting_for else doing)
             self._warnings += [note for note in report.notes if note not in self._warnings]
             if report.moved is not None:
@@ -149,42 +151,42 @@ class Emptying:
             carried = {name: getattr(report, name) for name in _CARRIED}
             round = round.model_copy(update={**carried, "moves": self.moves, "number": round.number + 1})
 
-    async def _take_round(self, round: Round, summary: str) -> RoundReport:
+    async def _take_round(self, round: MoveRoundInput, summary: str) -> MoveRoundResult:
         halted_for = self._runbook.halted_for
 
-        async def take() -> RoundReport:
+        async def take() -> MoveRoundResult:
             if self._runbook.halted_for != halted_for:  # no trouble has had its chance meanwhile
                 round.troubled_since, round.overtime_until = {}, None
-            round.order, round.jobs = self.timed_order(), list(self._jobs.values())
-            return await step(Moving.move_pods, round, summary)
+            round.order, round.jobs = self.input_with_deadline(), list(self._jobs.values())
+            return await run_activity(MovePodsActivities.move_pods, round, summary)
 
-        return await self._runbook.unless_halted(self._target, take)
+        return await self._runbook.run_when_not_halted(self._target, take)
 
     def _adopt(self, plan: Plan) -> None:
         if plan.blockers:
-            raise plan.refusal()
+            raise plan.to_error()
         self.moves = [*self.moves, *plan.moves]
         self._jobs |= {job.name: job for job in plan.jobs}
         self._extra = max(self._extra, timedelta(seconds=plan.extra_seconds))
-        self._warnings += [warning.words for warning in plan.warnings]
+        self._warnings += [warning.description for warning in plan.warnings]
 
     async def _undo(self, why: str) -> list[str]:
-        self._runbook.say("Undoing", ["each pod that has already stopped gets its successor first"])
-        end = self._end(why, timed_out=workflow.now() >= self.order.deadline)
+        self._runbook.set_status("Undoing", ["each pod that has already stopped gets its successor first"])
+        end = self._end(why, timed_out=workflow.now() >= self.input.deadline)
         try:
-            return await closing_step(Moving.undo_drain, end, "Undo the drain")
+            return await run_shielded(MovePodsActivities.undo_drain, end, "Undo the drain")
         except DroverError as error:
             return [f"The undo failed too, and a worker will keep trying it: {error.cause.rstrip('.')}"]
 
-    async def _give_back(self, admitting: Admitting) -> str:
+    async def _give_back(self, admitting: DrainAdmission) -> str:
         """A recall keeps what it bought until it ends."""
-        return await give_back(self._target, admitting.bought) if self.order.takes_hold else ""
+        return await release_surge_node(self._target, admitting.surge_node) if self.input.takes_hold else ""
 
-    def _end(self, detail: str, *, timed_out: bool = False) -> DrainEnd:
-        return DrainEnd(
+    def _end(self, detail: str, *, timed_out: bool = False) -> EndDrainInput:
+        return EndDrainInput(
             target=self._target,
-            attempt=self.order.attempt,
+            attempt=self.input.attempt,
             detail=detail,
             timed_out=timed_out,
-            emptied=not self.order.stricken_only,
+            emptied=not self.input.stricken_only,
         )

@@ -5,14 +5,14 @@ from typing import Any
 
 from temporalio import workflow
 
-from activities.groups.lookup import GroupKeeping
+from activities.groups.lookup import GroupActivities
 from drover.model.common.errors import Code, DroverError
 from drover.model.common.temporal_names import REQUEST_CAPACITY
-from drover.model.common.text import count, printable
-from drover.model.groups.payloads import GroupNote
+from drover.model.common.text import pluralise, printable
+from drover.model.groups.payloads import GroupHistoryInput
 from drover.model.groups.requests import CapacityRequest
 from drover.model.groups.results import RequestResult
-from workflows.common.calls import closing_step
+from workflows.common.calls import run_shielded
 from workflows.common.runbook import Runbook
 
 
@@ -20,22 +20,24 @@ from workflows.common.runbook import Runbook
 class RequestCapacity(Runbook):
     @workflow.run
     async def run(self, *arguments: Any) -> RequestResult:
-        with self.reporting_failure():
+        with self.report_failures():
             request = CapacityRequest.parse(*arguments)
             target = await self.find_group(request, f"Request capacity for {request.group}")
-            wanted = "capacity" if request.count is None else count(request.count, "node")
+            wanted = "capacity" if request.count is None else pluralise(request.count, "node")
             asking = f"{request.by or 'Someone'} asks for {wanted} in group {request.group}."
             if request.dry_run:
                 return RequestResult(group=request.group, message=f"Would wait for approval: {asking}", dry_run=True)
 
             async def note(action: str, detail: str, by: str | None = None) -> None:
-                entry = GroupNote(target=target, action=f"capacity-{action}", detail=printable(detail), by=by)
-                await closing_step(GroupKeeping.note_on_group, entry, f"Record that it is {action}")
+                entry = GroupHistoryInput(target=target, action=f"capacity-{action}", detail=printable(detail), by=by)
+                await run_shielded(GroupActivities.note_on_group, entry, f"Record that it is {action}")
 
             await note("requested", f"{wanted}: {request.comment}")
             attached = [f"Attached: {each.name} ({len(each.data):,} bytes)" for each in request.attachments]
             try:
-                verdict = await self.approval(request, [asking, *attached, *filter(None, request.comment.splitlines())])
+                verdict = await self.await_approval(
+                    request, [asking, *attached, *filter(None, request.comment.splitlines())]
+                )
             except DroverError as denial:
                 said = denial.details if denial.code is Code.DENIED else {"reason": denial.cause, "by": ""}
                 await note("denied", said["reason"], said["by"])
@@ -46,5 +48,5 @@ class RequestCapacity(Runbook):
             await note("approved", verdict.reason, verdict.by)
             by, why = f" by {verdict.by}" * bool(verdict.by), f": {verdict.reason}" * bool(verdict.reason)
             message = f"The request for {wanted} is approved{by}{why}. The group's owner supplies the machines."
-            self.say(message)
+            self.set_status(message)
             return RequestResult(group=request.group, message=message, size=request.count, approved_by=verdict.by)

@@ -4,10 +4,10 @@ from typing import Any
 
 from temporalio import workflow
 
-from activities.health.checks import Examining
+from activities.health.checks import HealthCheckActivities
 from drover.model.common.temporal_names import CHECK_NODE
-from drover.model.health.payloads import CheckRequest, Examination, NodeHealth
-from workflows.common.calls import step
+from drover.model.health.payloads import CheckRequest, HealthCheckInput, NodeHealth
+from workflows.common.calls import run_activity
 from workflows.common.runbook import Runbook
 
 
@@ -15,13 +15,15 @@ from workflows.common.runbook import Runbook
 class CheckNode(Runbook):
     @workflow.run
     async def run(self, *arguments: Any) -> NodeHealth:
-        with self.reporting_failure():
+        with self.report_failures():
             request = CheckRequest.parse(*arguments)
-            target = await self.find(request, "Check")
+            target = await self.find_node(request, "Check")
 
             async def check(*, dry_run: bool) -> NodeHealth:
-                self.say("Checking", [f"the agent of {request.node} answers"])
-                examination = Examination(target=target, only=request.only, dry_run=dry_run)
-                return await step(Examining.check_node, examination, f"Run the checks of {request.node}")
+                self.set_status("Checking", [f"the agent of {request.node} answers"])
+                examination = HealthCheckInput(target=target, only=request.only, dry_run=dry_run)
+                return await run_activity(
+                    HealthCheckActivities.check_node, examination, f"Run the checks of {request.node}"
+                )
 
-            return await self.conduct(request, target, lambda: check(dry_run=True), lambda: check(dry_run=False))
+            return await self.preview_or_run(request, target, lambda: check(dry_run=True), lambda: check(dry_run=False))

@@ -6,12 +6,12 @@ from typing import Any
 
 from temporalio import workflow
 
-from activities.health.checks import TROUBLES_NAMED, Examining
+from activities.health.checks import MAX_PROBLEMS_LISTED, HealthCheckActivities
 from drover.model.common.temporal_names import BY_MEMO, DRY_RUN_MEMO, GROUP_MEMO, HEALTH_SWEEP
-from drover.model.common.text import count
-from drover.model.health.payloads import Shard, SweepRequest, SweepResult
+from drover.model.common.text import pluralise
+from drover.model.health.payloads import SweepRequest, SweepResult, SweepShardInput
 from drover.model.health.results import State
-from workflows.common.calls import step
+from workflows.common.calls import run_activity
 from workflows.common.runbook import Runbook
 
 _NODES_A_SHARD = 250
@@ -22,21 +22,25 @@ _MOST_SHARDS = 16
 class HealthSweep(Runbook):
     @workflow.run
     async def run(self, *arguments: Any) -> SweepResult:
-        with self.reporting_failure():
+        with self.report_failures():
             request = SweepRequest.parse(*arguments or [{}])
             self.state.summary, self.state.group = f"Sweep {request.subject}", request.group
             workflow.upsert_memo({GROUP_MEMO: request.group, DRY_RUN_MEMO: request.dry_run, BY_MEMO: request.by})
-            nodes = await step(Examining.count_swept, Shard(group=request.group), "Count the nodes with an agent")
+            nodes = await run_activity(
+                HealthCheckActivities.count_swept, SweepShardInput(group=request.group), "Count the nodes with an agent"
+            )
             if request.require_approval and not request.dry_run:
-                await self.approval(request, [f"The checks of {count(nodes, 'node')} would run."])
-            self.say(f"Checking {count(nodes, 'node')}")
+                await self.await_approval(request, [f"The checks of {pluralise(nodes, 'node')} would run."])
+            self.set_status(f"Checking {pluralise(nodes, 'node')}")
             of = min(-(-nodes // _NODES_A_SHARD), _MOST_SHARDS)
-            shards = [Shard(group=request.group, index=at, of=of, dry_run=request.dry_run) for at in range(of)]
+            shards = [
+                SweepShardInput(group=request.group, index=at, of=of, dry_run=request.dry_run) for at in range(of)
+            ]
             found = await asyncio.gather(
-                *(step(Examining.sweep, each, f"Share {each.index + 1} of {of}") for each in shards)
+                *(run_activity(HealthCheckActivities.sweep, each, f"Share {each.index + 1} of {of}") for each in shards)
             )
             result = _together(found, dry_run=request.dry_run)
-            self.say(result.message)
+            self.set_status(result.message)
             return result
 
 
@@ -47,9 +51,9 @@ def _together(shares: list[SweepResult], *, dry_run: bool) -> SweepResult:
         line for state in reversed(State) for share in shares for line in share.troubles if f": {state}." in line
     ]
     return SweepResult(
-        message=f"Checked {count(nodes.total(), 'node')}: {counts}." if nodes else "No node has an agent to ask.",
+        message=f"Checked {pluralise(nodes.total(), 'node')}: {counts}." if nodes else "No node has an agent to ask.",
         dry_run=dry_run,
         nodes=nodes,
         changed=sum(share.changed for share in shares),
-        troubles=list(dict.fromkeys(troubles))[:TROUBLES_NAMED],
+        troubles=list(dict.fromkeys(troubles))[:MAX_PROBLEMS_LISTED],
     )

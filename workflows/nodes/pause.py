@@ -4,7 +4,7 @@ from typing import Any
 
 from temporalio import workflow
 
-from activities.nodes.pause import Holding
+from activities.nodes.pause import PauseActivities
 from drover.model.common.requests import NodeRequest
 from drover.model.common.results import NodeResult
 from drover.model.common.temporal_names import PAUSE_NODE
@@ -15,7 +15,7 @@ from workflows.common.runbook import Runbook
 class PauseNode(Runbook):
     @workflow.run
     async def run(self, *arguments: Any) -> NodeResult:
-        with self.reporting_failure():
+        with self.report_failures():
             request = NodeRequest.parse(*arguments)
-            target = await self.find(request, "Pause")
-            return await self.change_node(request, target, Holding.pause, f"Hold {request.node}")
+            target = await self.find_node(request, "Pause")
+            return await self.run_node_change(request, target, PauseActivities.pause, f"Hold {request.node}")

@@ -4,7 +4,7 @@ from typing import Any
 
 from temporalio import workflow
 
-from activities.nodes.protect import Protecting
+from activities.nodes.protect import ProtectionActivities
 from drover.model.common.requests import NodeRequest
 from drover.model.common.results import NodeResult
 from drover.model.common.temporal_names import PROTECT_NODE, UNPROTECT_NODE
@@ -15,17 +15,19 @@ from workflows.common.runbook import Runbook
 class ProtectNode(Runbook):
     @workflow.run
     async def run(self, *arguments: Any) -> NodeResult:
-        with self.reporting_failure():
+        with self.report_failures():
             request = NodeRequest.parse(*arguments)
-            target = await self.find(request, "Protect")
-            return await self.change_node(request, target, Protecting.protect, f"Protect {request.node}")
+            target = await self.find_node(request, "Protect")
+            return await self.run_node_change(request, target, ProtectionActivities.protect, f"Protect {request.node}")
 
 
 @workflow.defn(name=UNPROTECT_NODE)
 class UnprotectNode(Runbook):
     @workflow.run
     async def run(self, *arguments: Any) -> NodeResult:
-        with self.reporting_failure():
+        with self.report_failures():
             request = NodeRequest.parse(*arguments)
-            target = await self.find(request, "Unprotect")
-            return await self.change_node(request, target, Protecting.unprotect, f"Unprotect {request.node}")
+            target = await self.find_node(request, "Unprotect")
+            return await self.run_node_change(
+                request, target, ProtectionActivities.unprotect, f"Unprotect {request.node}"
+            )

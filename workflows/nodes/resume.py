@@ -4,22 +4,24 @@ from typing import Any
 
 from temporalio import workflow
 
-from activities.nodes.pause import Holding
+from activities.nodes.pause import PauseActivities
 from drover.model.common.requests import NodeRequest
 from drover.model.common.results import NodeResult
 from drover.model.common.temporal_names import RESUME_NODE
 from workflows.common.runbook import Runbook
-from workflows.drain.surge import give_back
+from workflows.drain.surge import release_surge_node
 
 
 @workflow.defn(name=RESUME_NODE)
 class ResumeNode(Runbook):
     @workflow.run
     async def run(self, *arguments: Any) -> NodeResult:
-        with self.reporting_failure():
+        with self.report_failures():
             request = NodeRequest.parse(*arguments)
-            target = await self.find(request, "Resume")
-            result = await self.change_node(request, target, Holding.resume, f"Lift the holds on {request.node}")
+            target = await self.find_node(request, "Resume")
+            result = await self.run_node_change(
+                request, target, PauseActivities.resume, f"Lift the holds on {request.node}"
+            )
             if not request.dry_run:
-                result.message = f"{result.message} {await give_back(target, result.surge)}".strip()
+                result.message = f"{result.message} {await release_surge_node(target, result.surge)}".strip()
             return result

@@ -12,23 +12,23 @@ from drover.model.common.results import NodeResult
 from drover.model.common.temporal_names import RECALL_UPDATE
 from drover.model.common.text import shorten
 from drover.model.repair.requests import RecallRequest, StageRequest
-from workflows.common.approvals import reject_bad
-from workflows.common.request_queue import Inbox
+from workflows.common.approvals import validate_update_input
+from workflows.common.request_queue import RequestQueue
 from workflows.common.runbook import Runbook
 
-Ask = tuple[StageMove, StageRequest] | RecallRequest
+RecallCommand = tuple[StageMove, StageRequest] | RecallRequest
 
 
 class RecallHandlers(Runbook):
     def __init__(self) -> None:
         super().__init__()
-        self._inbox = Inbox[Ask]()
+        self._inbox = RequestQueue[RecallCommand]()
 
     def _signalled(self, move: StageMove, arguments: tuple[Any, ...]) -> None:
         try:
-            self._inbox.post((move, StageRequest.parse(*arguments)))
+            self._inbox.enqueue((move, StageRequest.parse(*arguments)))
         except DroverError as error:
-            self.note_refusal(DroverError(error.code, f"Signal `{move}` was ignored. {error.cause}", error.way_out))
+            self.report_refusal(DroverError(error.code, f"Signal `{move}` was ignored. {error.cause}", error.way_out))
 
     @workflow.signal(name=StageMove.REPAIR.value)
     def signal_repair(self, *arguments: Any) -> None:
@@ -45,30 +45,30 @@ class RecallHandlers(Runbook):
     @workflow.signal(dynamic=True)
     def signal_unknown(self, name: str, arguments: Sequence[RawValue]) -> None:
         way_out = did_you_mean(name, StageMove) or f"The signals are {', '.join(StageMove)}."
-        self.note_refusal(DroverError(Code.BAD_INPUT, f"There is no signal `{shorten(name, 60)}`.", way_out))
+        self.report_refusal(DroverError(Code.BAD_INPUT, f"There is no signal `{shorten(name, 60)}`.", way_out))
 
     @workflow.update(name=StageMove.REPAIR.value)
     async def repair(self, *arguments: Any) -> NodeResult:
-        return await self._inbox.ask((StageMove.REPAIR, StageRequest.parse(*arguments)))
+        return await self._inbox.enqueue_and_wait((StageMove.REPAIR, StageRequest.parse(*arguments)))
 
     @workflow.update(name=StageMove.PRODUCTION.value)
     async def production(self, *arguments: Any) -> NodeResult:
-        return await self._inbox.ask((StageMove.PRODUCTION, StageRequest.parse(*arguments)))
+        return await self._inbox.enqueue_and_wait((StageMove.PRODUCTION, StageRequest.parse(*arguments)))
 
     @workflow.update(name=StageMove.UNDO.value)
     async def undo(self, *arguments: Any) -> NodeResult:
-        return await self._inbox.ask((StageMove.UNDO, StageRequest.parse(*arguments)))
+        return await self._inbox.enqueue_and_wait((StageMove.UNDO, StageRequest.parse(*arguments)))
 
     @workflow.update(name=RECALL_UPDATE)
     async def recall(self, *arguments: Any) -> NodeResult:
-        return await self._inbox.ask(RecallRequest.parse(*arguments))
+        return await self._inbox.enqueue_and_wait(RecallRequest.parse(*arguments))
 
     @repair.validator
     @production.validator
     @undo.validator
     def _check_stage_request(self, *arguments: Any) -> None:
-        reject_bad(StageRequest, arguments)
+        validate_update_input(StageRequest, arguments)
 
     @recall.validator
     def _check_recall_request(self, *arguments: Any) -> None:
-        reject_bad(RecallRequest, arguments)
+        validate_update_input(RecallRequest, arguments)

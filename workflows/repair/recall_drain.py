@@ -8,12 +8,12 @@ from temporalio import workflow
 
 from drover.model.common.errors import Code, DroverError
 from drover.model.drain.plan import Blocker, Move, blockers_of
-from drover.model.repair.payloads import Carried, RecallState, Vigil
+from drover.model.repair.payloads import RecallProgress, RecallSnapshot, RecallWatchInput
 from drover.model.repair.requests import RecallRequest
-from drover.plan.drain.blockers import PERMISSIONS
-from drover.plan.repair.escalation import granted
+from drover.plan.drain.blockers import PERMISSION_FOR_CODE
+from drover.plan.repair.escalation import granted_permissions
 from workflows.common.runbook import Runbook
-from workflows.drain.drainer import Emptying
+from workflows.drain.drainer import NodeDrainer
 
 _FIRST_RETRY = timedelta(minutes=1)
 _LONGEST_RETRY = timedelta(hours=1)
@@ -21,14 +21,16 @@ _JUST_AFTER = timedelta(milliseconds=200)
 
 
 class RecallDrain:
-    def __init__(self, runbook: Runbook, request: RecallRequest, carried: Carried, found: RecallState) -> None:
+    def __init__(
+        self, runbook: Runbook, request: RecallRequest, carried: RecallProgress, found: RecallSnapshot
+    ) -> None:
         self._runbook = runbook
         self._state = runbook.state
         self._request = request
         self._carried = carried
         self._found = found
 
-    async def is_blocked(self, vigil: Vigil) -> bool:
+    async def drain_or_schedule_retry(self, vigil: RecallWatchInput) -> bool:
         """Tries it. If it is, `vigil` then says when to try again."""
         emptying, self._state.blockers = self._emptying(), []
         try:
@@ -49,12 +51,16 @@ class RecallDrain:
         workloads = (move.headcount.workload_uid for move in moves if move.headcount)
         self._carried.returning = sorted({*self._carried.returning, *workloads})
 
-    def _emptying(self) -> Emptying:
+    def _emptying(self) -> NodeDrainer:
         carried, found = self._carried, self._found
-        emptying = Emptying(self._runbook, carried.target, self._request, takes_hold=False, returning=carried.returning)
+        emptying = NodeDrainer(
+            self._runbook, carried.target, self._request, takes_hold=False, returning=carried.returning
+        )
         if found.recall and found.rules:
-            emptying.order.allow = sorted({*self._request.allow, *granted(found.recall, found.rules, workflow.now())})
-            emptying.order.stricken = found.stricken
+            emptying.input.allow = sorted(
+                {*self._request.allow, *granted_permissions(found.recall, found.rules, workflow.now())}
+            )
+            emptying.input.stricken = found.stricken
         return emptying
 
     async def _evict_stricken(self) -> bool:
@@ -62,32 +68,34 @@ class RecallDrain:
         if set(self._found.stricken) <= set(self._carried.evicted):
             return False
         self._carried.evicted, emptying = self._found.stricken, self._emptying()
-        emptying.order.stricken_only = True
+        emptying.input.stricken_only = True
         with suppress(DroverError):  # the drain that follows meets it too
             if (await emptying.preview()).moves:
                 await emptying.run()
         return True
 
-    def _plan_retry(self, error: DroverError, emptying: Emptying, vigil: Vigil) -> None:
+    def _plan_retry(self, error: DroverError, emptying: NodeDrainer, vigil: RecallWatchInput) -> None:
         carried = self._carried
         if error.code is Code.DRAIN_BLOCKED:
-            vigil.order = emptying.order
+            vigil.order = emptying.input
             vigil.blockers = self._state.blockers = blockers_of(error)
-            self._runbook.say("Held, but its drain is blocked. It goes on by itself when the blockers clear")
+            self._runbook.set_status("Held, but its drain is blocked. It goes on by itself when the blockers clear")
             return
         if error.code is Code.POD_RETURNED:
             self._evict_no_more(move for move in emptying.moves if move.workload == error.details.get("workload"))
         pause = min(min(_FIRST_RETRY, self._request.timeout) * 2 ** min(carried.failed_drains, 16), _LONGEST_RETRY)
         carried.failed_drains += 1
         vigil.until, vigil.quiet = workflow.now() + pause, error.code is Code.CANCELLED
-        vigil.blockers = self._state.blockers = [Blocker.of(error)]
-        self._runbook.say(f"Held, but its drain gave up. It tries again at {vigil.until:%H:%M:%S} UTC")
+        vigil.blockers = self._state.blockers = [Blocker.from_error(error)]
+        self._runbook.set_status(f"Held, but its drain gave up. It tries again at {vigil.until:%H:%M:%S} UTC")
 
-    def _await_grant(self, emptying: Emptying, vigil: Vigil) -> None:
+    def _await_grant(self, emptying: NodeDrainer, vigil: RecallWatchInput) -> None:
         recall, rules = self._found.recall, self._found.rules
         vigil.rules = rules
-        if recall and rules and (coming := sorted(set(rules.allow) - set(emptying.order.allow))):
+        if recall and rules and (coming := sorted(set(rules.allow) - set(emptying.input.allow))):
             due = recall.since + rules.allow_after
             vigil.until = min(vigil.until, max(due, workflow.now()) + _JUST_AFTER)
-            vigil.quiet |= all(PERMISSIONS.get(each.code) in coming for each in vigil.blockers)
-            self._runbook.say(self._state.step, [f"its group allows {', '.join(coming)} from {due:%H:%M:%S} UTC"])
+            vigil.quiet |= all(PERMISSION_FOR_CODE.get(each.code) in coming for each in vigil.blockers)
+            self._runbook.set_status(
+                self._state.step, [f"its group allows {', '.join(coming)} from {due:%H:%M:%S} UTC"]
+            )

@@ -5,66 +5,66 @@ from datetime import timedelta
 
 from temporalio import workflow
 
-from activities.repair.remediate import Repairing
-from drover.model.alerts.payloads import Advice, Consult, Next, Treatment
+from activities.repair.remediate import RemediationActivities
+from drover.model.alerts.payloads import DecisionInput, NextAction, RemediationDecision, RemediationInput
 from drover.model.alerts.rules import AutomationRules
 from drover.model.common.enums import Allow
 from drover.model.common.errors import Code, DroverError
-from drover.model.common.payloads import Target
+from drover.model.common.payloads import NodeTarget
 from drover.model.common.requests import as_note
 from drover.model.common.temporal_names import REBOOT_NODE, RELEASE_NODE
 from drover.model.drain.plan import Blocker
 from drover.model.drain.requests import DrainRequest
-from drover.model.health.payloads import GateVerdict
+from drover.model.health.payloads import ReadinessResult
 from drover.model.health.results import Remedy
 from drover.model.nodes.requests import RebootRequest, ReleaseRequest
-from drover.model.repair.payloads import RecallState
-from drover.plan.repair.escalation import granted
-from workflows.common.calls import child, closing_step, step, stop_if_cancelled
+from drover.model.repair.payloads import RecallSnapshot
+from drover.plan.repair.escalation import granted_permissions
+from workflows.common.calls import raise_if_cancelled, run_activity, run_child, run_shielded
 from workflows.common.runbook import Runbook
-from workflows.drain.surge import buy_room
-from workflows.health.readiness_gate import AGENT_START, through_gate
+from workflows.drain.surge import provision_surge_node
+from workflows.health.readiness_gate import AGENT_START_TIMEOUT, run_readiness_gate
 
 _NOT_THE_MACHINES_FAULT = (Code.NODE_GONE, Code.CLUSTER_UNREACHABLE, Code.TEMPORAL_UNREACHABLE)
 
 
-class AutoRepair:
+class RemediationRound:
     """One rung. After it, its recall looks at the node again."""
 
-    def __init__(self, runbook: Runbook, target: Target, found: RecallState, allow: list[Allow]) -> None:
+    def __init__(self, runbook: Runbook, target: NodeTarget, found: RecallSnapshot, allow: list[Allow]) -> None:
         assert found.rules
         assert found.recall
         self._runbook = runbook
         self._target = target
         self._rules: AutomationRules = found.rules
-        self._allow = sorted({*allow, *granted(found.recall, found.rules, workflow.now())})
+        self._allow = sorted({*allow, *granted_permissions(found.recall, found.rules, workflow.now())})
         self._key = workflow.uuid4().hex[:8]
-        self.gate: GateVerdict | None = None
+        self.readiness: ReadinessResult | None = None
         self.replaced_by = ""
 
-    async def run(self) -> Advice:
+    async def run(self) -> RemediationDecision:
         advice = await self._consult()
-        if advice.next is Next.CHECK:
-            patience, grace = min(self._rules.timeout, AGENT_START), self._rules.boot_grace
-            self.gate = await through_gate(
+        if advice.next is NextAction.CHECK:
+            patience, grace = min(self._rules.timeout, AGENT_START_TIMEOUT), self._rules.boot_grace
+            self.readiness = await run_readiness_gate(
                 self._runbook, self._target, until=workflow.now() + patience, failed_within=min(grace, patience)
             )
             advice = await self._consult()
-        if advice.next is Next.TREAT:
-            await self._treat(Treatment(target=self._target, key=self._key, advice=advice))
+        if advice.next is NextAction.REMEDIATE:
+            await self._treat(RemediationInput(target=self._target, key=self._key, advice=advice))
         return advice
 
-    async def _consult(self) -> Advice:
-        consult = Consult(target=self._target, key=self._key, rules=self._rules, gate=self.gate)
-        return await step(Repairing.advise, consult, "Choose the next step")
+    async def _consult(self) -> RemediationDecision:
+        consult = DecisionInput(target=self._target, key=self._key, rules=self._rules, gate=self.readiness)
+        return await run_activity(RemediationActivities.advise, consult, "Choose the next step")
 
-    async def _treat(self, treatment: Treatment) -> None:
+    async def _treat(self, treatment: RemediationInput) -> None:
         advice = treatment.advice
         try:
             if advice.remedy is Remedy.RESET_GPU:
-                self._runbook.say("Resetting the GPU", [advice.why])
-                await self._runbook.unless_halted(
-                    self._target, lambda: step(Repairing.reset_gpus, treatment, "Reset the GPU")
+                self._runbook.set_status("Resetting the GPU", [advice.why])
+                await self._runbook.run_when_not_halted(
+                    self._target, lambda: run_activity(RemediationActivities.reset_gpus, treatment, "Reset the GPU")
                 )
             elif advice.remedy is Remedy.REBOOT:
                 await self._run(REBOOT_NODE, "Reboot", RebootRequest, advice.why)
@@ -74,14 +74,16 @@ class AutoRepair:
         except DroverError as error:
             if error.code in _NOT_THE_MACHINES_FAULT:
                 raise
-            treatment.failure = Blocker.of(error)
-        await closing_step(Repairing.end_treatment, treatment, f"Record the {advice.remedy}")
+            treatment.failure = Blocker.from_error(error)
+        await run_shielded(RemediationActivities.end_treatment, treatment, f"Record the {advice.remedy}")
 
-    async def _replace(self, treatment: Treatment) -> None:
+    async def _replace(self, treatment: RemediationInput) -> None:
         """The machine is given up only once its successor has passed the gate."""
         advice = treatment.advice
-        advice.successor = advice.successor or await buy_room(self._runbook, self._target, self._rules.timeout)
-        await step(Repairing.check_successor, treatment, "See that its successor is in production")
+        advice.successor = advice.successor or await provision_surge_node(
+            self._runbook, self._target, self._rules.timeout
+        )
+        await run_activity(RemediationActivities.check_successor, treatment, "See that its successor is in production")
         successor = advice.successor.node.name
         await self._run(RELEASE_NODE, "Release", ReleaseRequest, f"Replaced by {successor}. {advice.why}")
         self.replaced_by = successor
@@ -99,10 +101,10 @@ class AutoRepair:
             urgent=True,
             surge=False,
         )
-        self._runbook.say(f"{verb} of {name}", [f"{workflow_id}: {reason}"])
-        stop_if_cancelled()
+        self._runbook.set_status(f"{verb} of {name}", [f"{workflow_id}: {reason}"])
+        raise_if_cancelled()
         try:
-            await child(runbook, request, workflow_id, f"{verb} {name}")
+            await run_child(runbook, request, workflow_id, f"{verb} {name}")
         except DroverError:
             task = asyncio.current_task()
             if task and task.cancelling():

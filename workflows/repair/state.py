@@ -2,74 +2,82 @@
 
 from temporalio import workflow
 
-from activities.repair.recall import Recalling
-from activities.repair.stages import Staging
+from activities.repair.recall import RecallActivities
+from activities.repair.stages import RecallStageActivities
 from drover.model.common.enums import Policy, Stage, StageMove
-from drover.model.common.payloads import Step
+from drover.model.common.payloads import NodeInput
 from drover.model.common.results import NodeResult
-from drover.model.health.payloads import GateVerdict
-from drover.model.repair.payloads import Carried, OpenRecall, RecallState, StageChange
+from drover.model.health.payloads import ReadinessResult
+from drover.model.repair.payloads import OpenRecallInput, RecallProgress, RecallSnapshot, StageChangeInput
 from drover.model.repair.requests import RecallRequest, StageRequest
-from workflows.common.calls import closing_step, step, stop_if_cancelled
+from workflows.common.calls import raise_if_cancelled, run_activity, run_shielded
 from workflows.common.runbook import Runbook
-from workflows.drain.surge import give_back
+from workflows.drain.surge import release_surge_node
 
 
-class RecallCase:
-    def __init__(self, runbook: Runbook, request: RecallRequest, carried: Carried) -> None:
+class RecallContext:
+    def __init__(self, runbook: Runbook, request: RecallRequest, carried: RecallProgress) -> None:
         self.runbook = runbook
         self.request = request  # its present terms
-        self.carried = carried
+        self.progress = carried
         self.node = request.node
         self.target = carried.target
         self.stage = Stage.RECALLED
-        self.found = RecallState(stage=Stage.RECALLED)
+        self.snapshot = RecallSnapshot(stage=Stage.RECALLED)
         self.outcome: NodeResult | None = None  # of the last move
-        self.how_it_ended = ""
+        self.end_reason = ""
 
     def has_ended(self) -> bool:
         return self.stage is Stage.PRODUCTION
 
-    def where_it_is(self, note: str = "") -> NodeResult:
-        message = f"{self.node} is in stage {self.stage.words}. {note}".strip()
+    def current_stage_result(self, note: str = "") -> NodeResult:
+        message = f"{self.node} is in stage {self.stage.display_name}. {note}".strip()
         return NodeResult(node=self.node, message=message, stage=self.stage, cordoned=True)
 
     async def open(self) -> None:
         """The router's run goes on as the router decided. Any other is a person's."""
         request = self.request
         by_router = request.adopt_only and request.policy is not Policy.WAIT
-        opening = OpenRecall(
+        opening = OpenRecallInput(
             target=self.target, adopt_only=request.adopt_only, auto=None if by_router else request.auto
         )
-        self._learn(await step(Recalling.open_recall, opening, f"Recall and hold {self.node}"))
+        self._learn(await run_activity(RecallActivities.open_recall, opening, f"Recall and hold {self.node}"))
 
-    async def review(self) -> None:
-        self._learn(await step(Recalling.review_recall, Step(target=self.target), "Look at the node"))
+    async def refresh(self) -> None:
+        self._learn(
+            await run_activity(RecallActivities.review_recall, NodeInput(target=self.target), "Look at the node")
+        )
 
-    async def hand_over(self, by: str, reason: str, *, auto: bool) -> None:
+    async def set_auto_repair(self, by: str, reason: str, *, auto: bool) -> None:
         target = self.target.model_copy(update={"by": by, "reason": reason})
-        await step(Recalling.open_recall, OpenRecall(target=target, adopt_only=True, auto=auto), "Take the recall over")
+        await run_activity(
+            RecallActivities.open_recall,
+            OpenRecallInput(target=target, adopt_only=True, auto=auto),
+            "Take the recall over",
+        )
 
-    async def move(self, move: StageMove, request: StageRequest, gate: GateVerdict | None, key: str = "") -> NodeResult:
-        stop_if_cancelled()
+    async def change_stage(
+        self, move: StageMove, request: StageRequest, gate: ReadinessResult | None, key: str = ""
+    ) -> NodeResult:
+        raise_if_cancelled()
         key = key or workflow.uuid4().hex[:8]
-        change = StageChange(target=self.target, key=key, move=move, request=request, gate=gate)
+        change = StageChangeInput(target=self.target, key=key, move=move, request=request, gate=gate)
         stage = Stage.REPAIRING if move is StageMove.REPAIR else Stage.PRODUCTION
-        result = await closing_step(Staging.change_stage, change, f"To stage {stage.words}")
+        result = await run_shielded(RecallStageActivities.change_stage, change, f"To stage {stage.display_name}")
         self.stage = self.runbook.state.stage = result.stage
-        result.message = f"{result.message} {await give_back(self.target, result.surge)}".strip()
-        self.outcome, self.how_it_ended = result, request.reason
+        result.message = f"{result.message} {await release_surge_node(self.target, result.surge)}".strip()
+        self.outcome, self.end_reason = result, request.reason
         return result
 
     def end_as_replaced(self, successor: str, why: str) -> None:
-        self.stage, self.how_it_ended = Stage.PRODUCTION, why
+        self.stage, self.end_reason = Stage.PRODUCTION, why
         self.outcome = NodeResult(node=self.node, message=f"{self.node} is replaced by {successor}.")
 
-    def _learn(self, found: RecallState) -> None:
+    def _learn(self, found: RecallSnapshot) -> None:
         state, recall = self.runbook.state, found.recall
         self.stage = state.stage = found.stage
-        self.found = found
-        self.carried.announced |= bool(recall and (recall.auto or recall.unattended))
+        self.snapshot = found
+        self.progress.announced |= bool(recall and (recall.auto or recall.unattended))
         state.repairs_itself = bool(recall and recall.repairs_itself)
         state.needs_person = recall.needs_person if recall else ""
         if found.stage is not Stage.RECALLED:

@@ -5,39 +5,39 @@ from contextlib import suppress
 
 from temporalio import workflow
 
-from activities.rollout.replace import Replacing
+from activities.rollout.replace import RolloutActivities
 from drover.model.common.errors import Code, DroverError
-from drover.model.common.results import MOST_NAMED
-from drover.model.common.text import count, some
+from drover.model.common.results import MAX_LISTED_IN_RESULT
+from drover.model.common.text import join_some, pluralise
 from drover.model.groups.requests import ApplyRequest
 from drover.model.groups.results import Arrival, MachineView
-from drover.model.rollout.replace_payloads import Bought, Progress, Vacancies, Wave
-from drover.model.scaling.payloads import Growth
+from drover.model.rollout.replace_payloads import ReleaseFirstInput, ReplacementsInput, RolloutProgress, RolloutWave
+from drover.model.scaling.payloads import ScaleUpProgress
 from drover.model.scaling.results import Victim
-from workflows.common.calls import closing_step, step
+from workflows.common.calls import run_activity, run_shielded
 from workflows.common.runbook import Runbook
-from workflows.rollout.release_old_nodes import Releases
-from workflows.scaling.scale_up import SizingTurn
+from workflows.rollout.release_old_nodes import WaveReleaser
+from workflows.scaling.scale_up import ResizeSession
 
 _SHORTAGES = (Code.OUT_OF_STOCK, Code.OUT_OF_QUOTA)
 
 
-class Successors:
-    def __init__(self, runbook: Runbook, request: ApplyRequest, progress: Progress) -> None:
+class ReplacementProvisioner:
+    def __init__(self, runbook: Runbook, request: ApplyRequest, progress: RolloutProgress) -> None:
         self._runbook = runbook
         self._request = request
         self._progress = progress
         self._target = progress.target
 
-    async def buy(self, wave: Wave) -> bool:
+    async def provision(self, wave: RolloutWave) -> bool:
         """False if the cloud sold only some, with which the next wave is to make do."""
-        why = f"Successors for {count(len(wave.buy_for), 'machine')}"
-        self._runbook.say(
-            self._progress.step(wave),
-            [f"{count(len(wave.buy_for) + len(wave.awaited), 'successor')} to be bought and checked"],
+        why = f"Successors for {pluralise(len(wave.buy_for), 'machine')}"
+        self._runbook.set_status(
+            self._progress.status_line(wave),
+            [f"{pluralise(len(wave.buy_for) + len(wave.awaited), 'successor')} to be bought and checked"],
         )
         going = [victim.node.name for victim in wave.outgoing if victim.node and victim.machine in wave.buy_for]
-        turn = SizingTurn(
+        turn = ResizeSession(
             self._runbook,
             self._target,
             None,
@@ -49,41 +49,44 @@ class Successors:
         )
         try:
             async with turn:
-                await turn.buy_successors(wave.awaited, waits_for_stock=wave.fills_vacancies)
+                await turn.provision_replacements(wave.awaited, waits_for_stock=wave.fills_vacancies)
                 if workflow.patched("successors-are-recorded-within-their-turn"):  # as a surge is
-                    await self._note(wave, turn.growth)
+                    await self._note(wave, turn.progress)
                     return True
         except asyncio.CancelledError:
-            await self._note(wave, turn.growth)
+            await self._note(wave, turn.progress)
             raise
         except DroverError as error:
             if error.code is Code.SUPERSEDED:  # what was bought counts toward the newer target
                 self._progress.setbacks += 1
                 return True
-            unfit = _unfit(turn.growth) if error.code in (*_SHORTAGES, Code.MACHINES_NOT_READY) else []
-            await self._note(wave, turn.growth, unfit)
+            unfit = _unfit(turn.progress) if error.code in (*_SHORTAGES, Code.MACHINES_NOT_READY) else []
+            await self._note(wave, turn.progress, unfit)
             if unfit:
                 raise _not_ready(unfit) from None
             if error.code not in _SHORTAGES:
                 raise
-            return await self._without_stock(wave, turn.growth, error)
-        await self._note(wave, turn.growth)
+            return await self._without_stock(wave, turn.progress, error)
+        await self._note(wave, turn.progress)
         return True
 
-    async def _note(self, wave: Wave, growth: Growth, unfit: list[MachineView] | None = None) -> None:
+    async def _note(self, wave: RolloutWave, growth: ScaleUpProgress, unfit: list[MachineView] | None = None) -> None:
         progress, failed = self._progress, [each.id for each in unfit or ()]
         new = [each for each in growth.bought if each.id not in wave.awaited]
-        progress.bought, progress.bought_count = [*progress.bought, *new][:MOST_NAMED], progress.bought_count + len(new)
-        bought = Bought(
+        progress.bought, progress.bought_count = (
+            [*progress.bought, *new][:MAX_LISTED_IN_RESULT],
+            progress.bought_count + len(new),
+        )
+        bought = ReplacementsInput(
             target=self._target, buy_for=wave.buy_for, awaited=wave.awaited, machines=growth.bought, failed=failed
         )
         with suppress(DroverError):  # the group has gone
-            await closing_step(Replacing.note_successors, bought, "Record the successors")
+            await run_shielded(RolloutActivities.note_successors, bought, "Record the successors")
 
-    async def _without_stock(self, wave: Wave, growth: Growth, error: DroverError) -> bool:
+    async def _without_stock(self, wave: RolloutWave, growth: ScaleUpProgress, error: DroverError) -> bool:
         progress, why = self._progress, growth.shortage.cause if growth.shortage else error.cause
         if wave.fills_vacancies:
-            lack = count(len(wave.buy_for) - growth.bought_count, "node")
+            lack = pluralise(len(wave.buy_for) - growth.bought_count, "node")
             raise DroverError(
                 error.code, f"Group {self._request.group} is {lack} short, which the cloud did not sell. {why}"
             )
@@ -97,21 +100,21 @@ class Successors:
             progress.releases_first = True
             return True
         progress.back_to = ""
-        vacancies = Vacancies(target=self._target, machines=[each.machine for each in going])
-        await step(Replacing.note_vacancies, vacancies, "Record that they go first")
-        await Releases(self._runbook, self._request, progress).release(wave, going)
+        vacancies = ReleaseFirstInput(target=self._target, machines=[each.machine for each in going])
+        await run_activity(RolloutActivities.note_vacancies, vacancies, "Record that they go first")
+        await WaveReleaser(self._runbook, self._request, progress).release(wave, going)
         return True
 
     async def _ask_to_release_first(self, going: list[Victim], shortage: DroverError) -> None:
         plan = [
             shortage.cause,
-            f"If approved, old nodes are released first, beginning with {some([each.name for each in going])}.",
+            f"If approved, old nodes are released first, beginning with {join_some([each.name for each in going])}.",
             "That frees their quota; but the cloud may still sell nothing, and may not sell their like again.",
             "The group is never more than one wave short: if that wave cannot be bought, the change stops.",
         ]
         asking = self._request.model_copy(update={"require_approval": True, "approve_within": self._request.timeout})
         try:
-            verdict = await self._runbook.approval(asking, plan)
+            verdict = await self._runbook.await_approval(asking, plan)
         except DroverError as error:
             shortage.cause += f" Releasing first was not approved. {error.cause}"
             raise shortage from None
@@ -119,7 +122,7 @@ class Successors:
             self._target.by = f"{self._target.by or 'someone'}, releasing first approved by {verdict.by}"
 
 
-def _unfit(growth: Growth) -> list[MachineView]:
+def _unfit(growth: ScaleUpProgress) -> list[MachineView]:
     """Where one has failed, those that were still booting beside it are not to blame."""
     late = [each for each in growth.bought if each.state not in (Arrival.READY, Arrival.LEAVING)]
     return [each for each in late if each.node in growth.failed] or late
@@ -130,7 +133,7 @@ def _not_ready(unfit: list[MachineView]) -> DroverError:
     faults = [
         f"{each.node or each.id} ({each.why or why.get(each.state, 'its checks have not passed')})" for each in unfit
     ]
-    cause = f"The change stopped at a new node that failed: {some(faults, 3, '; ')}."
+    cause = f"The change stopped at a new node that failed: {join_some(faults, 3, '; ')}."
     way_out = "It is kept for you to look at, and still billed; the next `apply` releases it."
     return DroverError(
         Code.MACHINES_NOT_READY, cause, way_out, {"late": [each.model_dump(mode="json") for each in unfit]}

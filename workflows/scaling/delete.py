@@ -4,40 +4,40 @@ from typing import Any
 
 from temporalio import workflow
 
-from activities.scaling.delete import Deleting
+from activities.scaling.delete import DeleteGroupActivities
 from drover.model.common.errors import Code, DroverError
 from drover.model.common.temporal_names import DELETE_GROUP
-from drover.model.common.text import some
-from drover.model.drain.plan import blocked
-from drover.model.scaling.lifecycle_payloads import DeleteOrder, PhaseEnd, Removal, Vacated
+from drover.model.common.text import join_some
+from drover.model.drain.plan import blocked_error
+from drover.model.scaling.lifecycle_payloads import DeleteInput, EndPhaseInput, RemovePoolsInput, ScaleToZeroProgress
 from drover.model.scaling.lifecycle_requests import DeleteRequest
-from drover.model.scaling.lifecycle_results import MOST_BLOCKERS, DeletePlan, DeleteResult, VacatingPlan
-from workflows.common.calls import closing_step, step, stop_if_cancelled
-from workflows.common.continue_as_new import read_input
-from workflows.common.rollback import undoing
+from drover.model.scaling.lifecycle_results import MAX_BLOCKERS, DeletePlan, DeleteResult, VacatingPlan
+from workflows.common.calls import raise_if_cancelled, run_activity, run_shielded
+from workflows.common.continue_as_new import parse_run_input
+from workflows.common.rollback import rollback_on_failure
 from workflows.common.runbook import Runbook
-from workflows.scaling.scale_to_zero import GroupEmptying, find_groups
+from workflows.scaling.scale_to_zero import ScaleToZero, find_groups
 
 
 @workflow.defn(name=DELETE_GROUP)
 class DeleteGroup(Runbook):
     @workflow.run
     async def run(self, *arguments: Any) -> DeleteResult:
-        with self.reporting_failure():
-            request, done = read_input(DeleteRequest, Vacated, arguments)
+        with self.report_failures():
+            request, done = parse_run_input(DeleteRequest, ScaleToZeroProgress, arguments)
             self._request = request
-            self.describe_groups(request, f"Delete group {request.group}")
-            done = done or Vacated(errand=await find_groups(request, [request.group]))
-            self._emptying = GroupEmptying(self, request, done, "Deleting its group")
-            return await self.conduct(request, done.errand, self._preview, self._delete)
+            self.set_group_summary(request, f"Delete group {request.group}")
+            done = done or ScaleToZeroProgress(errand=await find_groups(request, [request.group]))
+            self._emptying = ScaleToZero(self, request, done, "Deleting its group")
+            return await self.preview_or_run(request, done.errand, self._preview, self._delete)
 
     @property
-    def _order(self) -> DeleteOrder:
+    def _order(self) -> DeleteInput:
         flags = self._request.model_dump(include={"forget", "delete_adopted_pool"})
-        return DeleteOrder(**dict(self._emptying.order), **flags)
+        return DeleteInput(**dict(self._emptying.activity_input), **flags)
 
     async def _plan(self) -> DeletePlan:
-        return await step(Deleting.plan_deletion, self._order, "See whether every node can go")
+        return await run_activity(DeleteGroupActivities.plan_deletion, self._order, "See whether every node can go")
 
     async def _preview(self) -> DeleteResult:
         return DeleteResult.preview(self._request.group, await self._plan())
@@ -50,51 +50,59 @@ class DeleteGroup(Runbook):
 
     async def _delete(self) -> DeleteResult:
         emptying, group = self._emptying, self._request.group
-        plan = await emptying.first_plan(self._unrefused_plan) or DeletePlan()
+        plan = await emptying.plan_within_window(self._unrefused_plan) or DeletePlan()
         if plan.done:
             return DeleteResult(group=group, size=0, message=f"Group {group} has been deleted already.")
-        async with undoing(self._undo):
-            stop_if_cancelled()
-            emptying.done.errand = await closing_step(Deleting.begin_deletion, self._order, "Mark the group deleting")
+        async with rollback_on_failure(self._undo):
+            raise_if_cancelled()
+            emptying.progress.errand = await run_shielded(
+                DeleteGroupActivities.begin_deletion, self._order, "Mark the group deleting"
+            )
             removed = [] if plan.forgets else await self._remove(plan)
-        await closing_step(Deleting.end_deletion, PhaseEnd(errand=emptying.done.errand), "Mark the group deleted")
-        pools = f" Its cloud no longer has pool {some(removed)}." if removed else ""
-        what = "forgotten. No node and no machine was touched." if plan.forgets else f"deleted. {emptying.words}{pools}"
+        await run_shielded(
+            DeleteGroupActivities.end_deletion, EndPhaseInput(errand=emptying.progress.errand), "Mark the group deleted"
+        )
+        pools = f" Its cloud no longer has pool {join_some(removed)}." if removed else ""
+        what = (
+            "forgotten. No node and no machine was touched." if plan.forgets else f"deleted. {emptying.summary}{pools}"
+        )
         return DeleteResult(
             group=group,
             size=0,
             released=emptying.released,
             removed_pools=removed,
-            warnings=emptying.done.warnings,
+            warnings=emptying.progress.warnings,
             message=f"Group {group} is {what}",
         )
 
     async def _remove(self, plan: DeletePlan) -> list[str]:
-        await self._emptying.empty(plan, self._require_unblocked)
-        self.say("Removing the pool", ["the cloud confirms that it is gone, usually within minutes"])
-        deadline = self.deadline(self._request.timeout)
+        await self._emptying.release_all(plan, self._require_unblocked)
+        self.set_status("Removing the pool", ["the cloud confirms that it is gone, usually within minutes"])
+        deadline = self.start_deadline(self._request.timeout)
 
         async def remove() -> list[str]:
-            stop_if_cancelled()
-            removal = Removal(order=self._emptying.order, deadline=deadline())
+            raise_if_cancelled()
+            removal = RemovePoolsInput(order=self._emptying.activity_input, deadline=deadline())
             removal.delete_adopted_pool = self._request.delete_adopted_pool
-            return await closing_step(Deleting.remove_pools, removal, "Remove the empty pool")
+            return await run_shielded(DeleteGroupActivities.remove_pools, removal, "Remove the empty pool")
 
-        return await self.unless_halted(self._emptying.done.errand, remove)
+        return await self.run_when_not_halted(self._emptying.progress.errand, remove)
 
     async def _require_unblocked(self, plan: VacatingPlan) -> None:
         emptying = self._emptying
         if any(each.blocked for each in plan.groups):
-            cause = f"Group {self._request.group} is not deleted, as not all its nodes can go. {emptying.words}"
-            reasons = [why for each in plan.groups for why in emptying.why_left(each)]
-            error = blocked(Code.DELETE_BLOCKED, cause, reasons[:MOST_BLOCKERS])
+            cause = f"Group {self._request.group} is not deleted, as not all its nodes can go. {emptying.summary}"
+            reasons = [why for each in plan.groups for why in emptying.remaining_blockers(each)]
+            error = blocked_error(Code.DELETE_BLOCKED, cause, reasons[:MAX_BLOCKERS])
             error.details["released"] = emptying.released
             raise error
 
     async def _undo(self, why: str) -> str:
-        self.say("Undoing")
-        end = PhaseEnd(errand=self._emptying.done.errand, failure=why)
+        self.set_status("Undoing")
+        end = EndPhaseInput(errand=self._emptying.progress.errand, failure=why)
         try:
-            return await closing_step(Deleting.end_deletion, end, "Return the group, with the nodes that it still has")
+            return await run_shielded(
+                DeleteGroupActivities.end_deletion, end, "Return the group, with the nodes that it still has"
+            )
         except DroverError as error:
             return f"The undo failed too, and a worker will keep trying it: {error.cause}"

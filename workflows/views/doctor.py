@@ -4,17 +4,19 @@ from typing import Any
 
 from temporalio import workflow
 
-from activities.views.doctor import Diagnosing
+from activities.views.doctor import DoctorActivities
 from drover.model.common.temporal_names import DIAGNOSE
 from drover.model.views.doctor import Diagnosis
-from workflows.common.calls import step
-from workflows.common.runbook import Runbook, this_operation
+from workflows.common.calls import run_activity
+from workflows.common.runbook import Runbook, current_operation
 
 
 @workflow.defn(name=DIAGNOSE)
 class Diagnose(Runbook):
     @workflow.run
     async def run(self, *_: Any) -> Diagnosis:
-        with self.reporting_failure():
-            self.say("Checking the cluster and the accounts")
-            return await step(Diagnosing.diagnose, this_operation(), "Check the cluster and the accounts")
+        with self.report_failures():
+            self.set_status("Checking the cluster and the accounts")
+            return await run_activity(
+                DoctorActivities.diagnose, current_operation(), "Check the cluster and the accounts"
+            )

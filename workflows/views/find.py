@@ -4,10 +4,10 @@ from typing import Any
 
 from temporalio import workflow
 
-from activities.common.lookup import Finding
+from activities.common.lookup import NodeLookupActivities
 from drover.model.common.temporal_names import FIND_NODES
 from drover.model.views.find import FindRequest, FoundNodes
-from workflows.common.calls import step
+from workflows.common.calls import run_activity
 from workflows.common.runbook import Runbook
 
 
@@ -15,5 +15,5 @@ from workflows.common.runbook import Runbook
 class FindNodes(Runbook):
     @workflow.run
     async def run(self, *arguments: Any) -> FoundNodes:
-        with self.reporting_failure():
-            return await step(Finding.find_nodes, FindRequest.parse(*arguments), "Find the nodes")
+        with self.report_failures():
+            return await run_activity(NodeLookupActivities.find_nodes, FindRequest.parse(*arguments), "Find the nodes")

@@ -11,11 +11,11 @@ from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError
 from botocore.parsers import ResponseParserError
 
-from drover.clouds.aws.errors import AwsRefusal, without_reply
-from drover.clouds.aws.sessions import own_session, role_session
-from drover.clouds.calls import CONNECT_SECONDS, READ_SECONDS, patiently
+from drover.clouds.aws.errors import AwsCloudError, no_response_error
+from drover.clouds.aws.sessions import assumed_role_session, base_session
+from drover.clouds.calls import CONNECT_SECONDS, READ_SECONDS, retry_read
 from drover.model.clouds.aws import AwsAccount
-from drover.model.clouds.pools import CloudError, Outcome
+from drover.model.clouds.pools import CloudError, CloudErrorKind
 
 Json = dict[str, Any]
 
@@ -32,7 +32,7 @@ class Api:
     @property
     def cluster(self) -> str:
         if not self.account.cluster:
-            raise CloudError(Outcome.INVALID, "The AWS account names no EKS cluster.", "Set its `cluster`.")
+            raise CloudError(CloudErrorKind.INVALID, "The AWS account names no EKS cluster.", "Set its `cluster`.")
         return self.account.cluster
 
     def send(self, action: str, region: str = "", /, **params: Any) -> Json:
@@ -43,15 +43,15 @@ class Api:
             reply: Json = getattr(self._client(service, region), xform_name(operation))(**params)
         except ClientError as error:
             # A profile may assume a role on the way, and it is then that call which failed.
-            raise AwsRefusal(error, action if error.operation_name == operation else error.operation_name) from None
+            raise AwsCloudError(error, action if error.operation_name == operation else error.operation_name) from None
         except (BotoCoreError, ResponseParserError) as error:
-            raise without_reply(error, action, region) from None
+            raise no_response_error(error, action, region) from None
         return reply
 
     def read(self, action: str, region: str = "", /, **params: Any) -> Json:
-        return patiently(lambda: self.send(action, region, **params))
+        return retry_read(lambda: self.send(action, region, **params))
 
-    def each(self, action: str, key: str, region: str = "", /, **params: Any) -> Iterator[Any]:
+    def paginate(self, action: str, key: str, region: str = "", /, **params: Any) -> Iterator[Any]:
         """The items under `key`. A page is read when it is reached."""
         while True:
             page = self.read(action, region, **params)
@@ -87,12 +87,12 @@ class Api:
     @cached_property
     def _session(self) -> boto3.Session:
         if not (role := self.account.role_arn):
-            return own_session(self.account)
+            return base_session(self.account)
         own = Api(self.account.model_copy(update={"role_arn": ""}))
-        return role_session(lambda: own.send("sts:AssumeRole", RoleArn=role, RoleSessionName="drover"))
+        return assumed_role_session(lambda: own.send("sts:AssumeRole", RoleArn=role, RoleSessionName="drover"))
 
 
-def filters(values: dict[str, list[str]]) -> list[Json]:
+def ec2_filters(values: dict[str, list[str]]) -> list[Json]:
     return [{"Name": name, "Values": each} for name, each in values.items()]
 
 

@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 
 from drover.clouds.aws.api import Api, Json
 from drover.model.clouds.hardware import Catalog, Gpu, GpuName, MachineType
-from drover.model.clouds.pools import CloudError, Outcome
+from drover.model.clouds.pools import CloudError, CloudErrorKind
 from drover.model.common.enums import Cloud, Vendor
 from drover.model.common.errors import did_you_mean
 
@@ -30,7 +30,7 @@ def read_catalog(api: Api, region: str) -> Catalog:
     if region != api.account.region:
         _check_region(api, region)
     zones = defaultdict(set)
-    for offering in api.each(
+    for offering in api.paginate(
         "ec2:DescribeInstanceTypeOfferings",
         "InstanceTypeOfferings",
         region,
@@ -49,8 +49,8 @@ def read_catalog(api: Api, region: str) -> Catalog:
                 "spot_price": spot.get(found.name),
             }
         )
-        for described in api.each("ec2:DescribeInstanceTypes", "InstanceTypes", region, MaxResults=100)
-        if (found := machine_type(described)) and found.name in zones
+        for described in api.paginate("ec2:DescribeInstanceTypes", "InstanceTypes", region, MaxResults=100)
+        if (found := parse_machine_type(described)) and found.name in zones
     ]
     return Catalog(
         provider=Cloud.AWS, region=region, read_at=datetime.now(UTC), machine_types=machine_types, notes=notes
@@ -62,10 +62,10 @@ def _check_region(api: Api, region: str) -> None:
     enabled = sorted(each["RegionName"] for each in api.read("ec2:DescribeRegions")["Regions"])
     if region not in enabled:
         way_out = did_you_mean(region, enabled) or f"Its regions are {', '.join(enabled)}."
-        raise CloudError(Outcome.INVALID, f"The AWS account has no region {region} enabled.", way_out)
+        raise CloudError(CloudErrorKind.INVALID, f"The AWS account has no region {region} enabled.", way_out)
 
 
-def machine_type(described: Json) -> MachineType | None:
+def parse_machine_type(described: Json) -> MachineType | None:
     """None for a Mac, which EKS cannot use."""
     supported = described["ProcessorInfo"]["SupportedArchitectures"]
     architecture = next((ours for theirs, ours in _ARCHITECTURES.items() if theirs in supported), None)
@@ -119,7 +119,7 @@ def _on_demand_prices(api: Api, region: str) -> Prices:
         {"Type": "TERM_MATCH", "Field": field, "Value": value}
         for field, value in (_PLAIN_LINUX | {"regionCode": region}).items()
     ]
-    for text in api.each(
+    for text in api.paginate(
         "pricing:GetProducts", "PriceList", _PRICING_REGION, ServiceCode="AmazonEC2", Filters=terms, MaxResults=100
     ):
         listed = json.loads(text)
@@ -131,7 +131,7 @@ def _on_demand_prices(api: Api, region: str) -> Prices:
 
 
 def _spot_prices(api: Api, region: str) -> Prices:
-    for price in api.each(
+    for price in api.paginate(
         "ec2:DescribeSpotPriceHistory",
         "SpotPriceHistory",
         region,

@@ -6,42 +6,42 @@ from contextlib import contextmanager
 
 from botocore import exceptions
 
-from drover.model.clouds.pools import CloudError, Outcome
+from drover.model.clouds.pools import CloudError, CloudErrorKind
 from drover.model.common.text import shorten
 
-SIGN_IN = "Check the account's `credentials_file`, `profile` and `role_arn`, or sign in again (`aws sso login`)."
+SIGN_IN_HINT = "Check the account's `credentials_file`, `profile` and `role_arn`, or sign in again (`aws sso login`)."
 _LONGEST_MESSAGE = 400
 _BAD_CREDENTIALS = re.compile(
     "AuthFailure|ExpiredToken|IncompleteSignature|InvalidClientTokenId|InvalidSignature|MissingAuthenticationToken"
     "|RequestExpired|SignatureDoesNotMatch|UnrecognizedClient"
 )
 _OUTCOMES = {
-    Outcome.RETRY: "Throttl|TooManyRequests|RequestLimitExceeded|ResourceContention|InProgress|ResourceInUse",
-    Outcome.NOT_ALLOWED: "AccessDenied|Unauthorized|OptInRequired|RegionDisabled|^Blocked|PendingVerification",
-    Outcome.QUOTA: "LimitExceeded|MaxSpotInstanceCountExceeded",
-    Outcome.OUT_OF_STOCK: "Insufficient.*Capacity|UnfulfillableCapacity|ReservationCapacityExceeded",
-    Outcome.GONE: "NotFound|NoSuchResource",
+    CloudErrorKind.RETRY: "Throttl|TooManyRequests|RequestLimitExceeded|ResourceContention|InProgress|ResourceInUse",
+    CloudErrorKind.NOT_ALLOWED: "AccessDenied|Unauthorized|OptInRequired|RegionDisabled|^Blocked|PendingVerification",
+    CloudErrorKind.QUOTA: "LimitExceeded|MaxSpotInstanceCountExceeded",
+    CloudErrorKind.OUT_OF_STOCK: "Insufficient.*Capacity|UnfulfillableCapacity|ReservationCapacityExceeded",
+    CloudErrorKind.GONE: "NotFound|NoSuchResource",
 }
 # A failed launch is reported in prose, which often leaves the code out.
 _LAUNCH_OUTCOMES = {
-    Outcome.QUOTA: "LimitExceeded|vCPU limit|Max ?Spot ?Instance ?Count|quota",
-    Outcome.OUT_OF_STOCK: (
+    CloudErrorKind.QUOTA: "LimitExceeded|vCPU limit|Max ?Spot ?Instance ?Count|quota",
+    CloudErrorKind.OUT_OF_STOCK: (
         r"(insufficient|unfulfillable|not have sufficient|no spot)[^,]{0,40}capacity|ReservationCapacityExceeded"
         "|not supported in your requested Availability Zone|Reservation is not yet active"
     ),
-    Outcome.NOT_ALLOWED: "not authorized|AccessDenied",
+    CloudErrorKind.NOT_ALLOWED: "not authorized|AccessDenied",
 }
 _WAYS_OUT = {
-    Outcome.RETRY: "Try again in a moment.",
-    Outcome.QUOTA: "Ask for more in the Service Quotas console.",
-    Outcome.OUT_OF_STOCK: "Try later, or allow more zones or machine types.",
-    Outcome.GONE: "Check the name, and the account's `cluster` and `region`.",
-    Outcome.INVALID: "Correct what AWS names, and try again.",
+    CloudErrorKind.RETRY: "Try again in a moment.",
+    CloudErrorKind.QUOTA: "Ask for more in the Service Quotas console.",
+    CloudErrorKind.OUT_OF_STOCK: "Try later, or allow more zones or machine types.",
+    CloudErrorKind.GONE: "Check the name, and the account's `cluster` and `region`.",
+    CloudErrorKind.INVALID: "Correct what AWS names, and try again.",
 }
 _UNANSWERED = (exceptions.ConnectionError, exceptions.HTTPClientError, exceptions.IncompleteReadError)
 
 
-class AwsRefusal(CloudError):
+class AwsCloudError(CloudError):
     """AWS answered with an error."""
 
     def __init__(self, error: exceptions.ClientError, action: str) -> None:
@@ -56,48 +56,50 @@ class AwsRefusal(CloudError):
         super().__init__(
             outcome,
             f"AWS refused {action} with {self.aws_code}: {message or 'no reason given'}.",
-            SIGN_IN if _BAD_CREDENTIALS.match(self.aws_code) else _WAYS_OUT.get(outcome, permit),
-            unclear=named is None and status >= 500,
+            SIGN_IN_HINT if _BAD_CREDENTIALS.match(self.aws_code) else _WAYS_OUT.get(outcome, permit),
+            may_have_succeeded=named is None and status >= 500,
             retry_after=float(wait) if wait.isdecimal() else 0,
         )
 
 
-def _named_outcome(code: str, message: str) -> Outcome | None:
+def _named_outcome(code: str, message: str) -> CloudErrorKind | None:
     if _BAD_CREDENTIALS.match(code):
-        return Outcome.NOT_ALLOWED
+        return CloudErrorKind.NOT_ALLOWED
     if code == "ValidationError" and "not found" in message:  # Auto Scaling has one code for gone and for refused
-        return Outcome.GONE
+        return CloudErrorKind.GONE
     return next((outcome for outcome, pattern in _OUTCOMES.items() if re.search(pattern, code)), None)
 
 
-def _outcome_of_status(status: int) -> Outcome:
+def _outcome_of_status(status: int) -> CloudErrorKind:
     if status >= 500 or status in (408, 429):
-        return Outcome.RETRY
-    return Outcome.NOT_ALLOWED if status in (401, 403) else Outcome.INVALID
+        return CloudErrorKind.RETRY
+    return CloudErrorKind.NOT_ALLOWED if status in (401, 403) else CloudErrorKind.INVALID
 
 
-def without_reply(error: Exception, action: str, region: str) -> CloudError:
+def no_response_error(error: Exception, action: str, region: str) -> CloudError:
     """Most of these are named and not quoted: they may repeat a header, or what a credential process printed."""
     kind = type(error).__name__
     if isinstance(error, _UNANSWERED) or not isinstance(error, exceptions.BotoCoreError):
         way_out = "Check the network, and the account's `region` and `endpoint`."
-        return CloudError(Outcome.RETRY, f"AWS in {region} did not answer {action} ({kind}).", way_out, unclear=True)
+        return CloudError(
+            CloudErrorKind.RETRY, f"AWS in {region} did not answer {action} ({kind}).", way_out, may_have_succeeded=True
+        )
     if isinstance(error, exceptions.ParamValidationError):
         cause = f"{action} cannot be sent. {shorten(' '.join(str(error).split()), _LONGEST_MESSAGE)}"
-        return CloudError(Outcome.INVALID, cause, "Correct that value in the manifest or the account.")
+        return CloudError(CloudErrorKind.INVALID, cause, "Correct that value in the manifest or the account.")
     why = str(error) if isinstance(error, exceptions.ProfileNotFound | exceptions.NoCredentialsError) else kind
-    return CloudError(Outcome.NOT_ALLOWED, f"There are no usable AWS credentials: {why}.", SIGN_IN)
+    return CloudError(CloudErrorKind.NOT_ALLOWED, f"There are no usable AWS credentials: {why}.", SIGN_IN_HINT)
 
 
-def launch_outcome(prose: str) -> Outcome:
+def classify_launch_failure(prose: str) -> CloudErrorKind:
     found = (outcome for outcome, pattern in _LAUNCH_OUTCOMES.items() if re.search(pattern, prose, re.IGNORECASE))
-    return next(found, Outcome.INVALID)
+    return next(found, CloudErrorKind.INVALID)
 
 
 @contextmanager
-def unless_gone() -> Iterator[None]:
+def suppress_gone() -> Iterator[None]:
     try:
         yield
     except CloudError as error:
-        if error.outcome is not Outcome.GONE:
+        if error.outcome is not CloudErrorKind.GONE:
             raise

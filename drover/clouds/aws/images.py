@@ -1,9 +1,9 @@
 """Which image a group boots, and what comes with it."""
 
-from drover.clouds.aws.api import Api, Json, filters
-from drover.model.clouds.pools import Installs, PoolSpec
+from drover.clouds.aws.api import Api, Json, ec2_filters
+from drover.model.clouds.pools import CloudGpuSoftware, PoolSpec
 from drover.model.common.enums import DriverOwner, Vendor
-from drover.model.common.validation import letters
+from drover.model.common.validation import normalise_name
 
 _FAMILIES = ("AL2023", "BOTTLEROCKET")
 AMI_TYPES = tuple(
@@ -20,7 +20,7 @@ AMI_TYPES = tuple(
 )
 
 
-def is_own_ami(image: str) -> bool:
+def is_custom_ami(image: str) -> bool:
     return image.startswith("ami-")
 
 
@@ -33,7 +33,7 @@ def image_of(wanted: PoolSpec) -> str:
     written, gpu = wanted.spec.image, wanted.gpu
     family = written.upper() if written.upper() in _FAMILIES else ""
     if written and not family:
-        return next((each for each in AMI_TYPES if letters(each) == letters(written)), written)
+        return next((each for each in AMI_TYPES if normalise_name(each) == normalise_name(written)), written)
     on_arm = any(each.architecture == "arm64" for each in wanted.machine_types)
     processor = "ARM_64" if on_arm else "x86_64"
     if not (gpu and gpu.vendor is Vendor.NVIDIA and cloud_owns_driver(wanted)):
@@ -46,19 +46,21 @@ def cloud_owns_driver(wanted: PoolSpec) -> bool:
     return wanted.spec.driver.owner in (None, DriverOwner.CLOUD)
 
 
-def installed_by_image(wanted: PoolSpec) -> Installs:
+def installed_by_image(wanted: PoolSpec) -> CloudGpuSoftware:
     image = image_of(wanted)
     driver = "NVIDIA" in image and (wanted.gpu is None or wanted.gpu.vendor is Vendor.NVIDIA)
-    return Installs(driver=driver, device_plugin=driver and is_bottlerocket(image))
+    return CloudGpuSoftware(driver=driver, device_plugin=driver and is_bottlerocket(image))
 
 
 def describe_ami(api: Api, ami: str) -> Json | None:
-    found = api.each("ec2:DescribeImages", "Images", Filters=filters({"image-id": [ami]}), IncludeDeprecated=True)
+    found = api.paginate(
+        "ec2:DescribeImages", "Images", Filters=ec2_filters({"image-id": [ami]}), IncludeDeprecated=True
+    )
     return next(found, None)
 
 
 def disk_device(api: Api, image: str) -> str:
     """The one that holds containers, which on Bottlerocket is not the system's."""
-    if is_own_ami(image) and (ami := describe_ami(api, image)):
+    if is_custom_ami(image) and (ami := describe_ami(api, image)):
         return str(ami["RootDeviceName"])
     return "/dev/xvdb" if is_bottlerocket(image) else "/dev/xvda"

@@ -1,14 +1,14 @@
 """Creating, finishing and deleting a node group."""
 
 from drover.clouds.aws.api import Api, Json
-from drover.clouds.aws.errors import AwsRefusal, unless_gone
-from drover.clouds.aws.images import image_of, is_own_ami
+from drover.clouds.aws.errors import AwsCloudError, suppress_gone
+from drover.clouds.aws.images import image_of, is_custom_ami
+from drover.clouds.aws.launch_templates import delete_template, ensure_template, is_resource_group
 from drover.clouds.aws.network import subnet_zones
-from drover.clouds.aws.reading import AUTOSCALER_TAGS, RESERVATION_TAG, read_nodegroup, scaling_group_of
+from drover.clouds.aws.pools import AUTOSCALER_TAGS, RESERVATION_TAG, read_nodegroup, read_scaling_group
+from drover.clouds.aws.resize import scaling_group_name, set_scale_in_protection
 from drover.clouds.aws.scaling_group import ScalingGroup
-from drover.clouds.aws.sizing import protect, scaling_group_name
-from drover.clouds.aws.templates import delete_template, ensure_template, is_resource_group
-from drover.model.clouds.pools import CloudError, Outcome, Pool, PoolSpec
+from drover.model.clouds.pools import CloudError, CloudErrorKind, Pool, PoolSpec
 from drover.model.common import marks
 from drover.model.common.enums import Capacity
 from drover.model.groups.spec import Taint
@@ -16,17 +16,17 @@ from drover.model.groups.spec import Taint
 _CAPACITY_TYPES = {Capacity.SPOT: "SPOT", Capacity.CAPACITY_BLOCK: "CAPACITY_BLOCK"}
 
 
-def create(api: Api, wanted: PoolSpec, token: str) -> None:
+def create_pool(api: Api, wanted: PoolSpec, token: str) -> None:
     if existing := read_nodegroup(api, wanted.name):
         if existing["status"] == "DELETING":
             cause = f"EKS is still deleting an earlier node group named {wanted.name}."
-            raise CloudError(Outcome.RETRY, cause, "Try again when it is gone.")
+            raise CloudError(CloudErrorKind.RETRY, cause, "Try again when it is gone.")
         return
     request = _request(api, wanted)
     template = ensure_template(api, wanted, token)
     try:
         api.send("eks:CreateNodegroup", **request, launchTemplate=template, clientRequestToken=token)
-    except AwsRefusal as refusal:
+    except AwsCloudError as refusal:
         # The cluster being busy has the same code as the name being taken.
         if refusal.aws_code != "ResourceInUseException" or read_nodegroup(api, wanted.name) is None:
             raise
@@ -47,7 +47,7 @@ def _request(api: Api, wanted: PoolSpec) -> Json:
         # Empty, because a shortage during creation fails a node group for good. EKS takes no maximum of 0.
         "scalingConfig": {"minSize": 0, "desiredSize": 0, "maxSize": max(1, wanted.max_nodes)},
         "labels": wanted.labels,
-        "taints": list(map(eks_taint, wanted.taints_at_birth)),
+        "taints": list(map(eks_taint, wanted.initial_taints)),
         "tags": spec.tags | {marks.GROUP: wanted.group},
         "nodeRepairConfig": {"enabled": spec.auto_repair},
     }
@@ -55,24 +55,24 @@ def _request(api: Api, wanted: PoolSpec) -> Json:
         request["instanceTypes"] = [each.name for each in wanted.machine_types]
     if spec.capacity_type is Capacity.RESERVED:
         request["tags"][RESERVATION_TAG] = spec.reservation
-    if not is_own_ami(image):
+    if not is_custom_ami(image):
         request["amiType"] = image
-    if spec.kubernetes_version and not is_own_ami(image):
+    if spec.kubernetes_version and not is_custom_ami(image):
         request["version"] = spec.kubernetes_version
     if spec.aws.release_version:
         request["releaseVersion"] = spec.aws.release_version
     return request
 
 
-def finish(api: Api, wanted: PoolSpec, pool: Pool) -> None:
+def finish_pool(api: Api, wanted: PoolSpec, pool: Pool) -> None:
     spec, name = wanted.spec, scaling_group_name(pool)
     if (group := ScalingGroup.read(api, name)) is None:
-        raise CloudError(Outcome.RETRY, f"Auto Scaling does not list {name} yet.", "Try again in a moment.")
-    if group.rebalances and not spec.zone_rebalancing:
+        raise CloudError(CloudErrorKind.RETRY, f"Auto Scaling does not list {name} yet.", "Try again in a moment.")
+    if group.rebalances_zones and not spec.zone_rebalancing:
         api.send("autoscaling:SuspendProcesses", AutoScalingGroupName=name, ScalingProcesses=["AZRebalance"])
     # With these, which EKS adds unasked, a cluster-autoscaler in the cluster would take the group over.
     if discovery := sorted({f"{AUTOSCALER_TAGS}enabled", f"{AUTOSCALER_TAGS}{api.cluster}"} & group.tags.keys()):
-        api.send("autoscaling:DeleteTags", Tags=[group.tag(key) for key in discovery])
+        api.send("autoscaling:DeleteTags", Tags=[group.tag_ref(key) for key in discovery])
     if spec.capacity_type is Capacity.RESERVED and not is_resource_group(spec.reservation):
         # A template that names one reservation fails when that is full. Only this falls back to On-Demand.
         api.send(
@@ -85,11 +85,11 @@ def finish(api: Api, wanted: PoolSpec, pool: Pool) -> None:
         )
 
 
-def delete(api: Api, name: str) -> None:
+def delete_pool(api: Api, name: str) -> None:
     nodegroup = read_nodegroup(api, name)
     if nodegroup and nodegroup["status"] != "DELETING":
-        if group := scaling_group_of(api, nodegroup):  # EKS deletes by scaling in
-            protect(api, group.name, group.in_service(protected=True), protected=False)
-        with unless_gone():
+        if group := read_scaling_group(api, nodegroup):  # EKS deletes by scaling in
+            set_scale_in_protection(api, group.name, group.in_service_ids(protected=True), protected=False)
+        with suppress_gone():
             api.send("eks:DeleteNodegroup", clusterName=api.cluster, nodegroupName=name)
     delete_template(api, name)

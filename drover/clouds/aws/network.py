@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from urllib.parse import urlsplit
 
-from drover.clouds.aws.api import Api, Json, filters
+from drover.clouds.aws.api import Api, Json, ec2_filters
 from drover.model.clouds.pools import HostedCluster, PoolSpec
 
 
@@ -36,5 +36,5 @@ def _described(api: Api) -> Json:
 
 def _subnets(api: Api, cluster: Json, named: Sequence[str]) -> list[Json]:
     network = cluster["resourcesVpcConfig"]
-    chosen = filters({"vpc-id": [network["vpcId"]], "subnet-id": list(named or network["subnetIds"])})
-    return list(api.each("ec2:DescribeSubnets", "Subnets", Filters=chosen))
+    chosen = ec2_filters({"vpc-id": [network["vpcId"]], "subnet-id": list(named or network["subnetIds"])})
+    return list(api.paginate("ec2:DescribeSubnets", "Subnets", Filters=chosen))

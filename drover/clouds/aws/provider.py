@@ -2,26 +2,26 @@
 
 from collections.abc import Collection, Sequence
 
-from drover.clouds.aws import lifecycle, sizing, updating, vetting
+from drover.clouds.aws import lifecycle, resize, updating, validation
 from drover.clouds.aws.api import Api
 from drover.clouds.aws.catalog import read_catalog
 from drover.clouds.aws.images import installed_by_image
 from drover.clouds.aws.network import read_cluster
+from drover.clouds.aws.pools import read_pool
 from drover.clouds.aws.quotas import read_quotas
-from drover.clouds.aws.reading import read_pool
 from drover.clouds.provider import Provider
 from drover.model.clouds.aws import AwsAccount
 from drover.model.clouds.hardware import Catalog
 from drover.model.clouds.pools import (
     CloudError,
+    CloudErrorKind,
+    CloudGpuSoftware,
+    CloudTraits,
     HostedCluster,
-    Installs,
     Machine,
-    Outcome,
     Pool,
     PoolSpec,
     Quota,
-    Traits,
 )
 from drover.model.common.enums import Capacity
 from drover.model.drain.plan import Blocker
@@ -30,7 +30,7 @@ from drover.model.drain.plan import Blocker
 class AwsProvider(Provider):
     """It neither powers off nor starts: Auto Scaling replaces a member that is stopped."""
 
-    traits = Traits(
+    traits = CloudTraits(
         title="AWS",
         service="EKS",
         name_pattern=r"[A-Za-z0-9][-A-Za-z0-9]{0,62}",
@@ -41,7 +41,7 @@ class AwsProvider(Provider):
         reads_quota=True,
         repeats_are_safe=False,
         version_skew=0,
-        refuses={
+        unsupported_fields={
             "autoUpgrade": "EKS upgrades a node group only when told to.",
             "driver.version": "The driver is part of the image, which `aws.releaseVersion` pins.",
         },
@@ -63,45 +63,47 @@ class AwsProvider(Provider):
         return read_quotas(self._api, wanted)
 
     def vet(self, wanted: PoolSpec) -> list[Blocker]:
-        return vetting.vet(self._api, wanted)
+        return validation.validate_pool(self._api, wanted)
 
-    def installs(self, wanted: PoolSpec) -> Installs:
+    def installs(self, wanted: PoolSpec) -> CloudGpuSoftware:
         return installed_by_image(wanted)
 
     def pool(self, name: str) -> Pool | None:
         return read_pool(self._api, name)
 
     def create_pool(self, wanted: PoolSpec, token: str) -> None:
-        lifecycle.create(self._api, wanted, token)
+        lifecycle.create_pool(self._api, wanted, token)
 
     def finish_pool(self, wanted: PoolSpec, pool: Pool) -> None:
-        lifecycle.finish(self._api, wanted, pool)
+        lifecycle.finish_pool(self._api, wanted, pool)
 
     def update_pool(self, wanted: PoolSpec, pool: Pool) -> bool:
-        return updating.update(self._api, wanted, pool)
+        return updating.update_pool(self._api, wanted, pool)
 
     def tag_machines(self, wanted: PoolSpec, machines: Sequence[Machine]) -> None:
         updating.tag_machines(self._api, wanted, machines)
 
     def delete_pool(self, name: str) -> None:
-        lifecycle.delete(self._api, name)
+        lifecycle.delete_pool(self._api, name)
 
     def grow(self, wanted: PoolSpec, pool: Pool, size: int, token: str, places: Collection[str] = ()) -> None:
-        sizing.grow(self._api, wanted, pool, size)
+        resize.scale_up(self._api, wanted, pool, size)
 
     def grow_in(self, zone: str, wanted: PoolSpec, pool: Pool, size: int, token: str) -> None:
-        sizing.launch_in(self._api, zone, wanted, pool, size, token)
+        resize.launch_in_zone(self._api, zone, wanted, pool, size, token)
 
     def withdraw(self, pool: Pool, token: str) -> None:
-        sizing.withdraw(self._api, pool)
+        resize.withdraw_requests(self._api, pool)
 
     def release(self, pool: Pool, machine: Machine, token: str) -> None:
-        sizing.release(self._api, pool, machine)
+        resize.release_machine(self._api, pool, machine)
 
     def reboot(self, pool: Pool, machine: Machine, token: str) -> None:
         # EC2 accepts the reboot of a terminated instance, and ignores it.
-        launches = self._api.each("ec2:DescribeInstances", "Reservations", InstanceIds=[machine.id])
+        launches = self._api.paginate("ec2:DescribeInstances", "Reservations", InstanceIds=[machine.id])
         states = {instance["State"]["Name"] for launch in launches for instance in launch["Instances"]}
         if states <= {"shutting-down", "terminated"}:
-            raise CloudError(Outcome.GONE, f"The instance {machine.id} is terminated.", "There is nothing to reboot.")
+            raise CloudError(
+                CloudErrorKind.GONE, f"The instance {machine.id} is terminated.", "There is nothing to reboot."
+            )
         self._api.send("ec2:RebootInstances", InstanceIds=[machine.id])

@@ -3,8 +3,8 @@
 import re
 from dataclasses import dataclass
 
-from drover.clouds.aws.api import Api, filters
-from drover.clouds.aws.errors import unless_gone
+from drover.clouds.aws.api import Api, ec2_filters
+from drover.clouds.aws.errors import suppress_gone
 from drover.model.clouds.pools import PoolSpec, Quota
 from drover.model.common.enums import Capacity
 
@@ -38,7 +38,7 @@ def read_quotas(api: Api, wanted: PoolSpec) -> list[Quota]:
         "Ask for more: aws service-quotas request-service-quota-increase "
         f"--region {wanted.region} --service-code ec2 --quota-code {code} --desired-value N"
     )
-    with unless_gone():  # not every region shows every quota
+    with suppress_gone():  # not every region shows every quota
         quota = api.read("servicequotas:GetServiceQuota", wanted.region, ServiceCode="ec2", QuotaCode=code)["Quota"]
         used = _vcpus_in_use(api, wanted.region, family, spot)
         return [Quota(f"{quota['QuotaName']} ({code})", "vCPUs", quota["Value"], used, first.cpus, way_out)]
@@ -47,12 +47,12 @@ def read_quotas(api: Api, wanted: PoolSpec) -> list[Quota]:
 
 def _vcpus_in_use(api: Api, region: str, family: _Family, spot: bool) -> int:
     """Service Quotas reports no use."""
-    chosen = filters(
+    chosen = ec2_filters(
         {"instance-state-name": ["pending", "running"], "instance-type": [f"{each}*" for each in family.series]}
     )
     return sum(
         instance["CpuOptions"]["CoreCount"] * instance["CpuOptions"]["ThreadsPerCore"]
-        for launch in api.each("ec2:DescribeInstances", "Reservations", region, Filters=chosen, MaxResults=1000)
+        for launch in api.paginate("ec2:DescribeInstances", "Reservations", region, Filters=chosen, MaxResults=1000)
         for instance in launch["Instances"]
         if family.has(instance["InstanceType"]) and instance.get("InstanceLifecycle") == ("spot" if spot else None)
     )

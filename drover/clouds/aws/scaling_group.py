@@ -7,8 +7,8 @@ from datetime import UTC, datetime
 from itertools import islice
 
 from drover.clouds.aws.api import Api, Json, tags_of
-from drover.clouds.aws.errors import launch_outcome
-from drover.model.clouds.pools import Failure
+from drover.clouds.aws.errors import classify_launch_failure
+from drover.model.clouds.pools import ProvisionFailure
 
 WITHDRAWN_TAG = "gpu-drover.io/withdrawn"  # the time of the last failed launch whose request was taken back
 _NOT_MEMBERS = re.compile("Terminated|Detach|(Entering)?Standby|Warmed")  # none counts toward the desired capacity
@@ -22,7 +22,7 @@ class ScalingGroup:
 
     @classmethod
     def read(cls, api: Api, name: str) -> "ScalingGroup | None":
-        found = api.each("autoscaling:DescribeAutoScalingGroups", "AutoScalingGroups", AutoScalingGroupNames=[name])
+        found = api.paginate("autoscaling:DescribeAutoScalingGroups", "AutoScalingGroups", AutoScalingGroupNames=[name])
         return next(map(cls, found), None)
 
     @property
@@ -42,36 +42,38 @@ class ScalingGroup:
         return [each for each in self.described.get("Instances", []) if not _NOT_MEMBERS.match(each["LifecycleState"])]
 
     @property
-    def filled(self) -> int:
+    def live_count(self) -> int:
         return sum(not each["LifecycleState"].startswith("Terminating") for each in self.members)
 
     @property
-    def rebalances(self) -> bool:
+    def rebalances_zones(self) -> bool:
         return all(each["ProcessName"] != "AZRebalance" for each in self.described.get("SuspendedProcesses", []))
 
-    def in_service(self, *, protected: bool) -> list[str]:
+    def in_service_ids(self, *, protected: bool) -> list[str]:
         return [
             each["InstanceId"]
             for each in self.members
             if each["LifecycleState"] == "InService" and each["ProtectedFromScaleIn"] is protected
         ]
 
-    def tag(self, key: str) -> Json:
+    def tag_ref(self, key: str) -> Json:
         return {"ResourceId": self.name, "ResourceType": "auto-scaling-group", "Key": key}
 
-    def failures(self, api: Api) -> list[Failure]:
+    def read_failures(self, api: Api) -> list[ProvisionFailure]:
         """The latest of each kind, oldest first."""
-        latest: dict[str, Failure] = {}
+        latest: dict[str, ProvisionFailure] = {}
         for activity in islice(self._failed_launches(api), _FAILURES_READ):
             prose = activity.get("StatusMessage") or activity["Description"]
-            latest.setdefault(prose, Failure(launch_outcome(prose), prose, activity["StartTime"]))
+            latest.setdefault(prose, ProvisionFailure(classify_launch_failure(prose), prose, activity["StartTime"]))
         return list(reversed(latest.values()))
 
     def _failed_launches(self, api: Api) -> Iterator[Json]:
         """Since the last launch that worked and the last withdrawal: AWS does not say when a size was asked for."""
         since = self._withdrawn_at()
         # Those in progress come first, then the newest.
-        for activity in api.each("autoscaling:DescribeScalingActivities", "Activities", AutoScalingGroupName=self.name):
+        for activity in api.paginate(
+            "autoscaling:DescribeScalingActivities", "Activities", AutoScalingGroupName=self.name
+        ):
             status, description = activity["StatusCode"], activity.get("Description", "")
             if status in _ENDED and activity["StartTime"] <= since:
                 return

@@ -21,7 +21,7 @@ from botocore.loaders import Loader, create_loader
 
 from drover.clouds.calls import read_secret
 from drover.model.clouds.aws import AwsAccount
-from drover.model.clouds.pools import CloudError, Outcome
+from drover.model.clouds.pools import CloudError, CloudErrorKind
 
 # Settings that botocore would take from the environment, and that lead to other credentials.
 _NO_PROFILES = {
@@ -31,14 +31,14 @@ _NO_PROFILES = {
 }
 
 
-def own_session(account: AwsAccount) -> boto3.Session:
+def base_session(account: AwsAccount) -> boto3.Session:
     """As the account's own identity, before any role."""
     if account.credentials_file:
         return _session_with(_FileCredentials(account.credentials_file, account.profile or "default"))
     return _session(botocore.session.Session(profile=account.profile or None))
 
 
-def role_session(assume: Callable[[], dict[str, Any]]) -> boto3.Session:
+def assumed_role_session(assume: Callable[[], dict[str, Any]]) -> boto3.Session:
     """`assume` gives STS's reply, and is called again before the credentials in it expire."""
 
     def refresh() -> dict[str, str]:
@@ -106,4 +106,4 @@ class _FileCredentials(Credentials):
             f"Put aws_access_key_id and aws_secret_access_key under [{self._profile}], "
             "or correct `credentials_file` or `profile`."
         )
-        return CloudError(Outcome.NOT_ALLOWED, f"{self._path} {why}.", way_out)
+        return CloudError(CloudErrorKind.NOT_ALLOWED, f"{self._path} {why}.", way_out)

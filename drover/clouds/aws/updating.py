@@ -2,19 +2,19 @@
 
 from collections.abc import Sequence
 
-from drover.clouds.aws.api import Api, Json, as_tags, filters, tags_of
-from drover.clouds.aws.errors import unless_gone
+from drover.clouds.aws.api import Api, Json, as_tags, ec2_filters, tags_of
+from drover.clouds.aws.errors import suppress_gone
 from drover.clouds.aws.lifecycle import eks_taint
-from drover.clouds.aws.reading import read_nodegroup, scaling_group_of
-from drover.model.clouds.pools import CloudError, Machine, Outcome, Pool, PoolSpec
+from drover.clouds.aws.pools import read_nodegroup, read_scaling_group
+from drover.model.clouds.pools import CloudError, CloudErrorKind, Machine, Pool, PoolSpec
 
 
-def update(api: Api, wanted: PoolSpec, pool: Pool) -> bool:
+def update_pool(api: Api, wanted: PoolSpec, pool: Pool) -> bool:
     if (nodegroup := read_nodegroup(api, wanted.name)) is None:
-        raise CloudError(Outcome.GONE, f"The node group {wanted.name} no longer exists.")
+        raise CloudError(CloudErrorKind.GONE, f"The node group {wanted.name} no longer exists.")
     _tag_nodegroup(api, wanted, nodegroup)
-    if (group := scaling_group_of(api, nodegroup)) and group.rebalances != wanted.spec.zone_rebalancing:
-        action = "autoscaling:SuspendProcesses" if group.rebalances else "autoscaling:ResumeProcesses"
+    if (group := read_scaling_group(api, nodegroup)) and group.rebalances_zones != wanted.spec.zone_rebalancing:
+        action = "autoscaling:SuspendProcesses" if group.rebalances_zones else "autoscaling:ResumeProcesses"
         api.send(action, AutoScalingGroupName=group.name, ScalingProcesses=["AZRebalance"])
     # No `scalingConfig`: EKS's copy of the sizes is late, and a lower one would end a machine.
     if changes := _changes(wanted, pool, nodegroup):
@@ -24,7 +24,7 @@ def update(api: Api, wanted: PoolSpec, pool: Pool) -> bool:
 
 def _changes(wanted: PoolSpec, pool: Pool, nodegroup: Json) -> Json:
     """Taints are added before any is removed, so that one whose effect changes is never absent."""
-    labels, taints = wanted.labels_over(pool.labels), wanted.taints_over(pool.taints)
+    labels, taints = wanted.merged_labels(pool.labels), wanted.merged_taints(pool.taints)
     added = [eks_taint(each) for each in taints if each not in pool.taints]
     removed = [] if added else [eks_taint(each) for each in pool.taints if each not in taints]
     repairs = wanted.spec.auto_repair
@@ -43,7 +43,7 @@ def _changes(wanted: PoolSpec, pool: Pool, nodegroup: Json) -> Json:
 
 def _tag_nodegroup(api: Api, wanted: PoolSpec, nodegroup: Json) -> None:
     present: dict[str, str] = nodegroup.get("tags", {})
-    tags, arn = wanted.tags_over(present), nodegroup["nodegroupArn"]
+    tags, arn = wanted.merged_tags(present), nodegroup["nodegroupArn"]
     if removed := sorted(present.keys() - tags.keys()):  # first, as a resource holds only 50
         api.send("eks:UntagResource", resourceArn=arn, tagKeys=removed)
     if added := dict(tags.items() - present.items()):
@@ -51,12 +51,12 @@ def _tag_nodegroup(api: Api, wanted: PoolSpec, nodegroup: Json) -> None:
 
 
 def tag_machines(api: Api, wanted: PoolSpec, machines: Sequence[Machine]) -> None:
-    chosen = filters({"instance-id": [each.id for each in machines]})
+    chosen = ec2_filters({"instance-id": [each.id for each in machines]})
     removed: set[str] = set()
     resources: list[str] = []
-    for launch in api.each("ec2:DescribeInstances", "Reservations", Filters=chosen):
+    for launch in api.paginate("ec2:DescribeInstances", "Reservations", Filters=chosen):
         for instance in launch["Instances"]:
-            if (tags := wanted.tags_over(present := tags_of(instance))) != present:
+            if (tags := wanted.merged_tags(present := tags_of(instance))) != present:
                 removed |= present.keys() - tags.keys()
                 disks = (each.get("Ebs", {}) for each in instance.get("BlockDeviceMappings", []))
                 # A volume that outlives the instance is a pod's, and not the machine's.
@@ -64,7 +64,7 @@ def tag_machines(api: Api, wanted: PoolSpec, machines: Sequence[Machine]) -> Non
                     instance["InstanceId"],
                     *(it["VolumeId"] for it in disks if it.get("DeleteOnTermination")),
                 ]
-    with unless_gone():
+    with suppress_gone():
         if removed:
             api.send("ec2:DeleteTags", Resources=resources, Tags=[{"Key": key} for key in sorted(removed)])
         if resources and wanted.spec.tags:

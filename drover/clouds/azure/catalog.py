@@ -2,18 +2,18 @@
 
 from datetime import UTC, datetime
 
-from drover.clouds.azure.connection import Connection, Resource, listed
-from drover.clouds.azure.errors import MORE_QUOTA
+from drover.clouds.azure.connection import AzureClients, Resource, list_resources
+from drover.clouds.azure.errors import QUOTA_HINT
 from drover.clouds.azure.gpus import UNKNOWN_MODEL, family_key, gpu_of, is_gpu_series
-from drover.clouds.azure.prices import Prices, read_prices
+from drover.clouds.azure.prices import PriceTable, read_prices
 from drover.model.clouds.hardware import Catalog, MachineType
 from drover.model.clouds.pools import CloudError, PoolSpec, Quota
 from drover.model.common.enums import Capacity, Cloud
-from drover.model.common.text import some
+from drover.model.common.text import join_some
 
 
-def read_catalog(connection: Connection, region: str) -> Catalog:
-    skus = listed(
+def read_catalog(connection: AzureClients, region: str) -> Catalog:
+    skus = list_resources(
         f"list the sizes in {region}", connection.compute.resource_skus.list(filter=f"location eq '{region}'")
     )
     sizes = [
@@ -22,7 +22,7 @@ def read_catalog(connection: Connection, region: str) -> Catalog:
         if sku.get("resourceType") == "virtualMachines" and region in map(str.lower, sku.get("locations") or ())
     ]
     notes: list[str] = []
-    prices: Prices = {}
+    prices: PriceTable = {}
     try:
         prices = read_prices(connection, region) if sizes else {}
     except CloudError as error:
@@ -41,11 +41,11 @@ def read_catalog(connection: Connection, region: str) -> Catalog:
         region=region,
         read_at=datetime.now(UTC),
         machine_types=[each for each in found if each.name not in uncounted],
-        notes=notes + [f"{remark}: {some(names, 10)}." for remark, names in remarks.items() if names],
+        notes=notes + [f"{remark}: {join_some(names, 10)}." for remark, names in remarks.items() if names],
     )
 
 
-def read_quotas(connection: Connection, wanted: PoolSpec) -> list[Quota]:
+def read_quotas(connection: AzureClients, wanted: PoolSpec) -> list[Quota]:
     """A reservation took its quota when it was made, and its machines take none again."""
     if not wanted.machine_types or wanted.spec.capacity_type is Capacity.RESERVED:
         return []
@@ -59,9 +59,9 @@ def read_quotas(connection: Connection, wanted: PoolSpec) -> list[Quota]:
             limit=float(usage["limit"]),
             used=float(usage["currentValue"]),
             per_machine=float(size.cloud_facts.get("quota_cpus", size.cpus)),
-            way_out=MORE_QUOTA,
+            way_out=QUOTA_HINT,
         )
-        for usage in listed(f"list the quotas in {wanted.region}", connection.compute.usage.list(wanted.region))
+        for usage in list_resources(f"list the quotas in {wanted.region}", connection.compute.usage.list(wanted.region))
         if family_key(usage["name"]["value"]) in drawn_on
     ]
 
@@ -70,7 +70,7 @@ def _restrictions(sku: Resource, kind: str) -> list[Resource]:
     return [each for each in sku.get("restrictions") or () if each.get("type") == kind]
 
 
-def _machine_type(sku: Resource, region: str, prices: Prices) -> MachineType:
+def _machine_type(sku: Resource, region: str, prices: PriceTable) -> MachineType:
     name, family = sku["name"], sku.get("family") or ""
     has = {each["name"]: each["value"] for each in sku.get("capabilities") or ()}
     places = [each for each in sku.get("locationInfo") or () if each["location"].lower() == region]

@@ -1,7 +1,7 @@
 """The AKS cluster, and those of its settings that bear on every pool."""
 
-from drover.clouds.azure.connection import Connection, Resource, read
-from drover.model.clouds.pools import Hazard, HostedCluster
+from drover.clouds.azure.connection import AzureClients, Resource, read_resource
+from drover.model.clouds.pools import CloudHazard, HostedCluster
 
 # The `Unmanaged` OS channel patches in place and restarts nothing.
 _CHANNELS = {
@@ -10,9 +10,9 @@ _CHANNELS = {
 }
 
 
-def read_cluster(connection: Connection) -> Resource:
+def read_cluster(connection: AzureClients) -> Resource:
     group, name = connection.cluster_path
-    return read(f"read cluster {name}", lambda: connection.aks.managed_clusters.get(group, name))
+    return read_resource(f"read cluster {name}", lambda: connection.aks.managed_clusters.get(group, name))
 
 
 def system_pools(cluster: Resource) -> list[Resource]:
@@ -20,26 +20,26 @@ def system_pools(cluster: Resource) -> list[Resource]:
     return [pool for pool in cluster["properties"].get("agentPoolProfiles") or () if pool.get("mode") == "System"]
 
 
-def hosted(cluster: Resource) -> HostedCluster:
+def as_hosted_cluster(cluster: Resource) -> HostedCluster:
     properties = cluster["properties"]
     zones = {zone for pool in system_pools(cluster) for zone in pool.get("availabilityZones") or ()}
     return HostedCluster(sorted(zones), properties.get("privateFQDN") or properties.get("fqdn") or "")
 
 
-def upgrade_hazard(cluster: Resource) -> Hazard | None:
+def upgrade_hazard(cluster: Resource) -> CloudHazard | None:
     profile = cluster["properties"].get("autoUpgradeProfile") or {}
     on = [name for name, (replacing, _) in _CHANNELS.items() if (profile.get(name) or "").lower() in replacing]
     if not on:
         return None
-    channels = " and ".join(f"{name} is {plain(profile[name])}" for name in on)
+    channels = " and ".join(f"{name} is {enum_text(profile[name])}" for name in on)
     flags = " ".join(_CHANNELS[name][1] for name in on)
-    return Hazard(
+    return CloudHazard(
         "autoUpgrade",
         f"The cluster's {channels}, so AKS replaces the nodes of every pool by itself.",
         f"For the whole cluster: `az aks update -g {cluster['id'].split('/')[4]} -n {cluster['name']} {flags}`.",
     )
 
 
-def plain(choice: str) -> str:
+def enum_text(choice: str) -> str:
     """The SDK turns the values that it knows into enums, which print as their class and name."""
     return str(getattr(choice, "value", choice))

@@ -13,12 +13,12 @@ from azure.mgmt.compute import ComputeManagementClient
 from azure.mgmt.containerservice import ContainerServiceClient
 from azure.mgmt.core.policies import ARMChallengeAuthenticationPolicy
 
-from drover.clouds.azure.credentials import SignIn
-from drover.clouds.azure.errors import translated
+from drover.clouds.azure.credentials import AzureCredential
+from drover.clouds.azure.errors import as_cloud_errors
 from drover.clouds.azure.transport import transport_to
-from drover.clouds.calls import patiently
+from drover.clouds.calls import retry_read
 from drover.model.clouds.azure import AzureAccount
-from drover.model.clouds.pools import CloudError, Outcome
+from drover.model.clouds.pools import CloudError, CloudErrorKind
 
 Answer = TypeVar("Answer")
 Resource = Any  # one of the SDK's models, read by the names on the wire
@@ -26,12 +26,12 @@ Resource = Any  # one of the SDK's models, read by the names on the wire
 _PUBLIC_CLOUD = "https://management.azure.com"
 
 
-class Connection:
+class AzureClients:
     """Two threads may both build a client; one of the two is then dropped, which does no harm."""
 
     def __init__(self, account: AzureAccount) -> None:
         self.account = account
-        self.sign_in = SignIn(account)
+        self.credential = AzureCredential(account)
 
     @cached_property
     def aks(self) -> ContainerServiceClient:
@@ -53,17 +53,19 @@ class Connection:
         """The first two arguments of every AKS call."""
         if not (self.account.resource_group and self.account.cluster):
             way_out = "Set its `resource_group` and `cluster`."
-            raise CloudError(Outcome.INVALID, "The account names no AKS cluster.", way_out)
+            raise CloudError(CloudErrorKind.INVALID, "The account names no AKS cluster.", way_out)
         return self.account.resource_group, self.account.cluster
 
     @property
     def _client_settings(self) -> dict[str, Any]:
         address = self.account.endpoint or _PUBLIC_CLOUD
         if not address.startswith("https:"):
-            raise CloudError(Outcome.NOT_ALLOWED, "Azure takes a token only over TLS.", "Use https:// in `endpoint`.")
+            raise CloudError(
+                CloudErrorKind.NOT_ALLOWED, "Azure takes a token only over TLS.", "Use https:// in `endpoint`."
+            )
         # A national cloud has an audience of its own; a relay in front of the public one does not.
         audience = address if urlsplit(address).netloc.startswith("management.") else _PUBLIC_CLOUD
-        credential: Any = self.sign_in
+        credential: Any = self.credential
         # The SDK's own list also retries, logs, and registers resource providers and then sends a write again.
         policies = [
             RequestIdPolicy(),
@@ -80,15 +82,15 @@ class Connection:
         }
 
 
-def read(doing: str, request: Callable[[], Answer]) -> Answer:
+def read_resource(doing: str, request: Callable[[], Answer]) -> Answer:
     def once() -> Answer:
-        with translated(doing):
+        with as_cloud_errors(doing):
             return request()
 
-    return patiently(once)
+    return retry_read(once)
 
 
-def listed(doing: str, listing: ItemPaged[Any]) -> Iterator[Resource]:
+def list_resources(doing: str, listing: ItemPaged[Any]) -> Iterator[Resource]:
     pages = listing.by_page()
-    while (page := read(doing, lambda: next(pages, None))) is not None:
+    while (page := read_resource(doing, lambda: next(pages, None))) is not None:
         yield from page

@@ -8,17 +8,17 @@ from drover.clouds.azure.connection import Resource
 from drover.clouds.azure.gpus import UNKNOWN_MODEL
 from drover.model.clouds.pools import PoolSpec
 from drover.model.common.enums import Capacity, DriverOwner, Vendor
-from drover.model.common.validation import letters
+from drover.model.common.validation import normalise_name
 
 DISK_TYPES = ("Managed", "Ephemeral")
 IMAGES = ("Ubuntu", "Ubuntu2204", "Ubuntu2404", "AzureLinux", "AzureLinux3", "AzureContainerLinux")
 
 
-def as_azure_spells(written: str, choices: Iterable[str]) -> str | None:
-    return next((each for each in choices if letters(each) == letters(written.replace(".", ""))), None)
+def match_spelling(written: str, choices: Iterable[str]) -> str | None:
+    return next((each for each in choices if normalise_name(each) == normalise_name(written.replace(".", ""))), None)
 
 
-def aks_can_install(wanted: PoolSpec) -> bool:
+def aks_can_install_driver(wanted: PoolSpec) -> bool:
     return wanted.gpu is None or (wanted.gpu.vendor is Vendor.NVIDIA and wanted.gpu.model != UNKNOWN_MODEL)
 
 
@@ -41,7 +41,7 @@ def agent_pool_body(wanted: PoolSpec, cluster: Resource) -> dict[str, Any]:
         "osType": "Linux",
         "osSKU": _image(wanted),
         "osDiskSizeGB": spec.disk.size_gb,
-        "osDiskType": as_azure_spells(spec.disk.type, DISK_TYPES) or spec.disk.type or None,
+        "osDiskType": match_spelling(spec.disk.type, DISK_TYPES) or spec.disk.type or None,
         "gpuProfile": _gpu_profile(wanted),
         "vnetSubnetID": spec.azure.subnet or system.get("vnetSubnetID"),
         "podSubnetID": spec.azure.pod_subnet or system.get("podSubnetID"),
@@ -54,13 +54,13 @@ def agent_pool_body(wanted: PoolSpec, cluster: Resource) -> dict[str, Any]:
 def _image(wanted: PoolSpec) -> str:
     """AKS picks the build for the size's architecture; with a GPU on Arm there is one only of Ubuntu 24.04."""
     default = "Ubuntu2404" if wanted.gpu and wanted.machine_types[0].architecture == "arm64" else "Ubuntu"
-    return as_azure_spells(wanted.spec.image, IMAGES) or wanted.spec.image or default
+    return match_spelling(wanted.spec.image, IMAGES) or wanted.spec.image or default
 
 
 def _gpu_profile(wanted: PoolSpec) -> dict[str, Any] | None:
     if wanted.gpu is None:
         return None
-    if wanted.spec.driver.owner in (None, DriverOwner.CLOUD) and aks_can_install(wanted):
+    if wanted.spec.driver.owner in (None, DriverOwner.CLOUD) and aks_can_install_driver(wanted):
         return {"driver": "Install", "nvidia": {"managementMode": "Managed"}}
     return {"driver": "None"}
 

@@ -11,22 +11,22 @@ from azure.core.credentials import AccessTokenInfo, TokenRequestOptions
 from azure.core.exceptions import AzureError, ServiceRequestError, ServiceResponseError
 from azure.identity import ClientSecretCredential, DefaultAzureCredential
 
-from drover.clouds.azure.errors import brief, unanswered
-from drover.clouds.azure.transport import is_local, transport_to, trusted
+from drover.clouds.azure.errors import no_response_error, shorten_message
+from drover.clouds.azure.transport import is_loopback, tls_verify_setting, transport_to
 from drover.clouds.calls import READ_SECONDS, read_secret
 from drover.model.clouds.azure import AzureAccount
-from drover.model.clouds.pools import CloudError, Outcome
+from drover.model.clouds.pools import CloudError, CloudErrorKind
 
 _PASSING = re.compile(r"HTTP Error: 5\d\d|temporarily.unavailable|AADSTS(90033|90055|50196)", re.IGNORECASE)
 _CHECK_SECRET = "Check the account's `tenant_id`, `client_id` and `client_secret_file`."
 _CHECK_CHAIN = "Run `az login`, give the worker a workload or managed identity, or set `client_secret_file`."
 
 
-class SignIn:
+class AzureCredential:
     """A credential for the SDK that follows a rotated secret, and fails with a `CloudError`."""
 
     def __init__(self, account: AzureAccount) -> None:
-        self.holder = account.client_id or "an unnamed principal"
+        self.principal = account.client_id or "an unnamed principal"
         self._account = account
         self._lock = Lock()
         self._secret = ""
@@ -39,7 +39,7 @@ class SignIn:
             token = self._current().get_token_info(*scopes, options=options)
         except (AzureError, ValueError) as error:
             raise self._refusal(error) from None
-        self.holder = _holder_of(token.token) or self.holder
+        self.principal = _holder_of(token.token) or self.principal
         return token
 
     def _current(self) -> ClientSecretCredential | DefaultAzureCredential:
@@ -53,13 +53,13 @@ class SignIn:
 
     def _refusal(self, error: Exception) -> CloudError:
         if isinstance(error.__cause__, ServiceRequestError | ServiceResponseError):
-            return unanswered(error.__cause__, "sign in")
+            return no_response_error(error.__cause__, "sign in")
         words = str(error).replace(self._secret, "***") if self._secret else str(error)
-        cause = f"Cannot sign in to Azure: {brief(words)}"
+        cause = f"Cannot sign in to Azure: {shorten_message(words)}"
         if _PASSING.search(words) or getattr(error, "status_code", None) in (429, 500, 502, 503, 504):
-            return CloudError(Outcome.RETRY, cause, "Try again soon.")
+            return CloudError(CloudErrorKind.RETRY, cause, "Try again soon.")
         way_out = _CHECK_SECRET if self._account.client_secret_file else _CHECK_CHAIN
-        return CloudError(Outcome.NOT_ALLOWED, cause, way_out)
+        return CloudError(CloudErrorKind.NOT_ALLOWED, cause, way_out)
 
 
 def _settings(account: AzureAccount) -> dict[str, Any]:
@@ -82,16 +82,16 @@ def _application(account: AzureAccount, secret: str) -> ClientSecretCredential:
 
 
 def _default_chain(account: AzureAccount) -> DefaultAzureCredential:
-    if account.authority and is_local(account.authority):
+    if account.authority and is_loopback(account.authority):
         cause = "The account's `authority` is on this machine, and the default credential chain would look elsewhere."
-        raise CloudError(Outcome.NOT_ALLOWED, cause, "Set `tenant_id`, `client_id` and `client_secret_file`.")
+        raise CloudError(CloudErrorKind.NOT_ALLOWED, cause, "Set `tenant_id`, `client_id` and `client_secret_file`.")
     chosen = {
         "managed_identity_client_id": account.client_id,
         "workload_identity_client_id": account.client_id,
         "workload_identity_tenant_id": account.tenant_id,
     }
     return DefaultAzureCredential(
-        connection_verify=trusted(account.ca_bundle),
+        connection_verify=tls_verify_setting(account.ca_bundle),
         read_timeout=READ_SECONDS,
         **_settings(account),
         **{name: value for name, value in chosen.items() if value},

@@ -8,14 +8,17 @@ from typing import Any
 from azure.core.exceptions import AzureError, HttpResponseError
 from requests.exceptions import SSLError
 
-from drover.model.clouds.pools import CloudError, Outcome
+from drover.model.clouds.pools import CloudError, CloudErrorKind
 from drover.model.common.text import shorten
 
-MORE_QUOTA = "Ask for more in the Azure portal, under Quotas > Compute."
+QUOTA_HINT = "Ask for more in the Azure portal, under Quotas > Compute."
 _QUOTA = re.compile(r"QuotaExceeded|Insufficient\w*Quota|exceeding (approved )?[\w ]*quota", re.IGNORECASE)
 _STOCK = re.compile(r"AllocationFail|Overconstrained(Zonal)?AllocationRequest|SkuNotAvailable", re.IGNORECASE)
 _BUSY = re.compile(r"in[- ]progress|EtagMismatch|OperationPreempted|AnotherOperation|RetryableError", re.IGNORECASE)
-_SHORTAGE_WAYS_OUT = {Outcome.QUOTA: MORE_QUOTA, Outcome.OUT_OF_STOCK: "Try later, or another zone or machine type."}
+_SHORTAGE_WAYS_OUT = {
+    CloudErrorKind.QUOTA: QUOTA_HINT,
+    CloudErrorKind.OUT_OF_STOCK: "Try later, or another zone or machine type.",
+}
 _BARRED = {
     "DenyAssignmentAuthorizationFailed": "If the node resource group is locked down, lift that: "
     "`az aks update --nrg-lockdown-restriction-level Unrestricted`.",
@@ -27,29 +30,29 @@ _BARRED = {
 }
 
 
-class StaleError(CloudError):
+class StaleEtagError(CloudError):
     """A write whose ETag no longer holds."""
 
 
-def shortage_in(words: str) -> Outcome | None:
+def classify_shortage(words: str) -> CloudErrorKind | None:
     """By code or by prose, as AKS often wraps the scale set's error in a message of its own."""
     if _QUOTA.search(words):
-        return Outcome.QUOTA
-    return Outcome.OUT_OF_STOCK if _STOCK.search(words) else None
+        return CloudErrorKind.QUOTA
+    return CloudErrorKind.OUT_OF_STOCK if _STOCK.search(words) else None
 
 
-def in_words(error: Mapping[str, Any]) -> str:
+def arm_error_text(error: Mapping[str, Any]) -> str:
     """An ARM error with those inside it."""
     own = ": ".join(str(error[key]) for key in ("code", "message") if error.get(key))
-    return " ".join([own, *map(in_words, error.get("details") or ())])
+    return " ".join([own, *map(arm_error_text, error.get("details") or ())])
 
 
-def brief(words: str) -> str:
+def shorten_message(words: str) -> str:
     return shorten(" ".join(words.split()), 900)
 
 
 @contextmanager
-def translated(doing: str) -> Iterator[None]:
+def as_cloud_errors(doing: str) -> Iterator[None]:
     """`doing` follows "to", as in "read pool h100"."""
     try:
         yield
@@ -57,46 +60,58 @@ def translated(doing: str) -> Iterator[None]:
         raise _cloud_error(error, doing) from None
     except ValueError:
         cause = f"Azure's answer to the request to {doing} cannot be understood."
-        raise CloudError(Outcome.RETRY, cause, "Check any proxy on the way.", unclear=True) from None
+        raise CloudError(CloudErrorKind.RETRY, cause, "Check any proxy on the way.", may_have_succeeded=True) from None
 
 
-def unanswered(error: AzureError, doing: str) -> CloudError:
+def no_response_error(error: AzureError, doing: str) -> CloudError:
     if isinstance(error.inner_exception, SSLError) and "CERTIFICATE_VERIFY_FAILED" in str(error):
         cause = f"Cannot {doing}: the server's certificate is not trusted."
-        return CloudError(Outcome.NOT_ALLOWED, cause, "Name its certificate authority in the account's `ca_bundle`.")
-    cause = f"Azure did not answer the request to {doing}: {brief(str(error))}"
-    return CloudError(Outcome.RETRY, cause, "Check the network and the account's addresses.", unclear=True)
+        return CloudError(
+            CloudErrorKind.NOT_ALLOWED, cause, "Name its certificate authority in the account's `ca_bundle`."
+        )
+    cause = f"Azure did not answer the request to {doing}: {shorten_message(str(error))}"
+    return CloudError(
+        CloudErrorKind.RETRY, cause, "Check the network and the account's addresses.", may_have_succeeded=True
+    )
 
 
 def _cloud_error(error: AzureError, doing: str) -> CloudError:
     response: Any = error.response if isinstance(error, HttpResponseError) else None
     if response is None or response.status_code < 300:
-        return unanswered(error, doing)
+        return no_response_error(error, doing)
     status, body = response.status_code, _error_body(response)
-    code, words = body.get("code"), in_words(body) or f"HTTP {status}"
-    cause = f"Azure refused to {doing}: {brief(words)}"
+    code, words = body.get("code"), arm_error_text(body) or f"HTTP {status}"
+    cause = f"Azure refused to {doing}: {shorten_message(words)}"
     if status == 429 or status == 408 or status >= 500:
         wait = response.headers.get("Retry-After", "")
         retry_after = int(wait) if wait.isdecimal() else 0
-        return CloudError(Outcome.RETRY, cause, "Try again soon.", unclear=status != 429, retry_after=retry_after)
+        return CloudError(
+            CloudErrorKind.RETRY, cause, "Try again soon.", may_have_succeeded=status != 429, retry_after=retry_after
+        )
     if status == 412:
-        return StaleError(Outcome.RETRY, cause, "The pool has changed since it was read. Try again.")
+        return StaleEtagError(CloudErrorKind.RETRY, cause, "The pool has changed since it was read. Try again.")
     if code in _BARRED:
-        return CloudError(Outcome.NOT_ALLOWED, cause, _BARRED[code])
+        return CloudError(CloudErrorKind.NOT_ALLOWED, cause, _BARRED[code])
     if status == 401:
-        return CloudError(Outcome.NOT_ALLOWED, cause, "Check that the credentials are of the subscription's tenant.")
+        return CloudError(
+            CloudErrorKind.NOT_ALLOWED, cause, "Check that the credentials are of the subscription's tenant."
+        )
     if status == 403 or code == "LinkedAuthorizationFailed":
         return CloudError(
-            Outcome.NOT_ALLOWED, cause, "Assign a role with that action; docs/reference/clouds/azure.md lists all."
+            CloudErrorKind.NOT_ALLOWED,
+            cause,
+            "Assign a role with that action; docs/reference/clouds/azure.md lists all.",
         )
-    if shortage := shortage_in(words):
+    if shortage := classify_shortage(words):
         return CloudError(shortage, cause, _SHORTAGE_WAYS_OUT[shortage])
     if status in (400, 409) and _BUSY.search(words):
-        return CloudError(Outcome.RETRY, cause, "Try again when the running operation has ended.")
+        return CloudError(CloudErrorKind.RETRY, cause, "Try again when the running operation has ended.")
     # A scale set answers 400 for an instance that it no longer has.
     if status == 404 or "not an active Virtual Machine Scale Set VM" in words:
-        return CloudError(Outcome.GONE, cause, "Check the name, and the account's `resource_group` and `cluster`.")
-    return CloudError(Outcome.INVALID, cause, "Change what it names, and try again.")
+        return CloudError(
+            CloudErrorKind.GONE, cause, "Check the name, and the account's `resource_group` and `cluster`."
+        )
+    return CloudError(CloudErrorKind.INVALID, cause, "Change what it names, and try again.")
 
 
 def _error_body(response: Any) -> Mapping[str, Any]:

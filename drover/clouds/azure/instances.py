@@ -3,9 +3,9 @@
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
-from drover.clouds.azure.connection import Connection, Resource, listed
-from drover.clouds.azure.errors import brief, shortage_in
-from drover.model.clouds.pools import CloudError, Failure, Machine, MachineState, Outcome
+from drover.clouds.azure.connection import AzureClients, Resource, list_resources
+from drover.clouds.azure.errors import classify_shortage, shorten_message
+from drover.model.clouds.pools import CloudError, CloudErrorKind, Machine, MachineState, ProvisionFailure
 
 _POOL_TAGS = ("aks-managed-poolname", "poolname")
 _LONGEST_ALLOCATION = timedelta(hours=1)
@@ -19,21 +19,21 @@ _BY_POWER = {
 
 
 @dataclass
-class Members:
+class ScaleSetMembers:
     has_scale_set: bool = False
     capacity: int = 0  # as the scale set counts
     machines: list[Machine] = field(default_factory=list)
     unfilled: list[str] = field(default_factory=list)  # by the name that their Nodes would have
-    failures: list[Failure] = field(default_factory=list)
+    failures: list[ProvisionFailure] = field(default_factory=list)
 
     def __len__(self) -> int:
         return len(self.machines) + len(self.unfilled)
 
 
-def read_members(connection: Connection, node_group: str, pool: str) -> Members:
+def read_members(connection: AzureClients, node_group: str, pool: str) -> ScaleSetMembers:
     """From Compute, as AKS's own list of machines has no power state and no id that is never used again."""
-    compute, members = connection.compute, Members()
-    for scale_set in listed(
+    compute, members = connection.compute, ScaleSetMembers()
+    for scale_set in list_resources(
         f"list the scale sets in {node_group}", compute.virtual_machine_scale_sets.list(node_group)
     ):
         tags = {key.lower(): value for key, value in (scale_set.get("tags") or {}).items()}
@@ -43,21 +43,21 @@ def read_members(connection: Connection, node_group: str, pool: str) -> Members:
         members.capacity += scale_set["sku"].get("capacity") or 0
         instances = compute.virtual_machine_scale_set_vms.list(node_group, scale_set["name"], expand="instanceView")
         try:
-            for instance in listed(f"list the machines of pool {pool}", instances):
+            for instance in list_resources(f"list the machines of pool {pool}", instances):
                 _add(members, instance)
         except CloudError as error:
-            if error.outcome is not Outcome.GONE:  # deleted since it was listed
+            if error.outcome is not CloudErrorKind.GONE:  # deleted since it was listed
                 raise
     return members
 
 
-def address_of(machine: Machine) -> tuple[str, str, str]:
+def instance_address(machine: Machine) -> tuple[str, str, str]:
     """Its resource group, scale set and instance id."""
     parts = machine.provider_id.split("/")
     return parts[-7], parts[-3], parts[-1]
 
 
-def _add(members: Members, instance: Resource) -> None:
+def _add(members: ScaleSetMembers, instance: Resource) -> None:
     properties = instance["properties"]
     name = properties["osProfile"]["computerName"].lower()
     statuses = (properties.get("instanceView") or {}).get("statuses") or ()
@@ -83,14 +83,14 @@ def _add(members: Members, instance: Resource) -> None:
     )
 
 
-def _first_allocation_failure(properties: Resource, statuses: Resource) -> Failure | None:
+def _first_allocation_failure(properties: Resource, statuses: Resource) -> ProvisionFailure | None:
     """A deallocated machine that finds no host when started again looks alike, but is older, and has a disk."""
     for status in statuses:
         words = f"{status['code'].rpartition('/')[2]}: {status.get('message') or ''}"
-        if status["code"].startswith("ProvisioningState/failed") and (shortage := shortage_in(words)):
+        if status["code"].startswith("ProvisioningState/failed") and (shortage := classify_shortage(words)):
             at, made = _moment(status.get("time")), _moment(properties.get("timeCreated"))
             if not (at and made and at - made > _LONGEST_ALLOCATION):
-                return Failure(shortage, brief(words), at)
+                return ProvisionFailure(shortage, shorten_message(words), at)
     return None
 
 

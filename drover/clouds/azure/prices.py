@@ -7,20 +7,20 @@ from urllib.parse import quote, urlencode, urlsplit
 
 from azure.core.rest import HttpRequest
 
-from drover.clouds.azure.connection import Connection, read
+from drover.clouds.azure.connection import AzureClients, read_resource
 from drover.model.common.enums import Capacity
 
-Prices = dict[tuple[str, Capacity], float]  # by VM size in lower case
+PriceTable = dict[tuple[str, Capacity], float]  # by VM size in lower case
 
 _NOT_A_LINUX_NODE = re.compile(r"Windows|Cloud ?Services|Low Priority|Dedicated ?Host", re.IGNORECASE)
 
 
-def read_prices(connection: Connection, region: str) -> Prices:
+def read_prices(connection: AzureClients, region: str) -> PriceTable:
     rows = f"serviceName eq 'Virtual Machines' and armRegionName eq '{region}' and priceType eq 'Consumption'"
     query = urlencode({"$filter": rows}, quote_via=quote)
-    prices: Prices = {}
+    prices: PriceTable = {}
     while query:
-        page = read("list prices", partial(_page, connection, query))
+        page = read_resource("list prices", partial(_page, connection, query))
         for row in filter(_is_hourly_linux_price, page["Items"]):
             key = row["armSkuName"].lower(), Capacity.SPOT if "Spot" in row.get("skuName", "") else Capacity.ON_DEMAND
             prices[key] = min(row["retailPrice"], prices.get(key, row["retailPrice"]))
@@ -28,7 +28,7 @@ def read_prices(connection: Connection, region: str) -> Prices:
     return prices
 
 
-def _page(connection: Connection, query: str) -> dict[str, Any]:
+def _page(connection: AzureClients, query: str) -> dict[str, Any]:
     address = f"{connection.account.prices_endpoint}/api/retail/prices?{query}"
     response = connection.prices.send_request(HttpRequest("GET", address))
     response.raise_for_status()

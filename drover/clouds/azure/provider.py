@@ -6,35 +6,35 @@ from typing import Any
 
 from azure.core import MatchConditions
 
-from drover.clouds.azure import sizing, updating
+from drover.clouds.azure import resize, updating
 from drover.clouds.azure.catalog import read_catalog, read_quotas
-from drover.clouds.azure.cluster import hosted, read_cluster
-from drover.clouds.azure.connection import Connection, listed
-from drover.clouds.azure.creation import agent_pool_body, aks_can_install
-from drover.clouds.azure.errors import StaleError, translated
-from drover.clouds.azure.instances import address_of
-from drover.clouds.azure.reading import read_agent_pool, read_pool
-from drover.clouds.azure.vetting import vet
+from drover.clouds.azure.cluster import as_hosted_cluster, read_cluster
+from drover.clouds.azure.connection import AzureClients, list_resources
+from drover.clouds.azure.creation import agent_pool_body, aks_can_install_driver
+from drover.clouds.azure.errors import StaleEtagError, as_cloud_errors
+from drover.clouds.azure.instances import instance_address
+from drover.clouds.azure.pools import read_agent_pool, read_pool
+from drover.clouds.azure.validation import validate_pool
 from drover.clouds.provider import Provider
 from drover.model.clouds.azure import AzureAccount
 from drover.model.clouds.hardware import Catalog
 from drover.model.clouds.pools import (
     CloudError,
+    CloudErrorKind,
+    CloudGpuSoftware,
+    CloudTraits,
     HostedCluster,
-    Installs,
     Machine,
-    Outcome,
     Pool,
     PoolSpec,
     Quota,
-    Traits,
 )
 from drover.model.common.enums import Capacity
 from drover.model.drain.plan import Blocker
 
 
 class AzureProvider(Provider):
-    traits = Traits(
+    traits = CloudTraits(
         title="Azure",
         service="AKS",
         name_pattern=r"[a-z][a-z0-9]{0,11}",
@@ -44,9 +44,9 @@ class AzureProvider(Provider):
         has_zones=True,
         reads_quota=True,
         repeats_are_safe=False,
-        keeps_trying=False,
-        always_on="AKS reboots, reimages and then redeploys a node that stays NotReady for 5 to 10 minutes.",
-        refuses={
+        retries_unfilled=False,
+        unavoidable_hazard="AKS reboots, reimages and then redeploys a node that stays NotReady for 5 to 10 minutes.",
+        unsupported_fields={
             "driver.version": "AKS installs the driver version that belongs to its node image.",
             "zoneRebalancing": "AKS never ends a node to even out the zones.",
         },
@@ -54,15 +54,15 @@ class AzureProvider(Provider):
 
     def __init__(self, account: AzureAccount) -> None:
         self._account = account
-        self._connection = Connection(account)
+        self._connection = AzureClients(account)
 
     def identity(self) -> str:
         region = self._account.region
-        next(listed(f"list the quotas in {region}", self._connection.compute.usage.list(region)), None)
-        return f"{self._connection.sign_in.holder} in subscription {self._account.subscription}"
+        next(list_resources(f"list the quotas in {region}", self._connection.compute.usage.list(region)), None)
+        return f"{self._connection.credential.principal} in subscription {self._account.subscription}"
 
     def cluster(self) -> HostedCluster | None:
-        return hosted(read_cluster(self._connection)) if self._account.cluster else None
+        return as_hosted_cluster(read_cluster(self._connection)) if self._account.cluster else None
 
     def catalog(self, region: str) -> Catalog:
         return read_catalog(self._connection, region.lower())
@@ -71,10 +71,10 @@ class AzureProvider(Provider):
         return read_quotas(self._connection, wanted)
 
     def vet(self, wanted: PoolSpec) -> list[Blocker]:
-        return vet(self._connection, wanted)
+        return validate_pool(self._connection, wanted)
 
-    def installs(self, wanted: PoolSpec) -> Installs:
-        return Installs(driver=aks_can_install(wanted), device_plugin=aks_can_install(wanted))
+    def installs(self, wanted: PoolSpec) -> CloudGpuSoftware:
+        return CloudGpuSoftware(driver=aks_can_install_driver(wanted), device_plugin=aks_can_install_driver(wanted))
 
     def pool(self, name: str) -> Pool | None:
         reading = read_pool(self._connection, name)
@@ -84,16 +84,16 @@ class AzureProvider(Provider):
         connection, name = self._connection, wanted.name
         if existing := read_agent_pool(connection, name):
             if existing["properties"].get("provisioningState") == "Deleting":
-                raise CloudError(Outcome.RETRY, f"An earlier pool {name} is being deleted.", "Try again soon.")
+                raise CloudError(CloudErrorKind.RETRY, f"An earlier pool {name} is being deleted.", "Try again soon.")
             return
         body: Any = agent_pool_body(wanted, read_cluster(connection))
-        with suppress(StaleError), translated(f"create pool {name}"):
+        with suppress(StaleEtagError), as_cloud_errors(f"create pool {name}"):
             connection.aks.agent_pools.begin_create_or_update(
                 *connection.cluster_path, name, body, match_condition=MatchConditions.IfMissing, polling=False
             )
 
     def update_pool(self, wanted: PoolSpec, pool: Pool) -> bool:
-        return updating.update(self._connection, wanted)
+        return updating.update_pool(self._connection, wanted)
 
     def delete_pool(self, name: str) -> None:
         connection = self._connection
@@ -102,40 +102,42 @@ class AzureProvider(Provider):
         if existing is None or existing["properties"].get("provisioningState") == "Deleting":
             return
         try:
-            with translated(f"delete pool {name}"):
+            with as_cloud_errors(f"delete pool {name}"):
                 connection.aks.agent_pools.begin_delete(*connection.cluster_path, name, polling=False)
         except CloudError as error:
-            if error.outcome is not Outcome.GONE:
+            if error.outcome is not CloudErrorKind.GONE:
                 raise
 
     def grow(self, wanted: PoolSpec, pool: Pool, size: int, token: str, places: Collection[str] = ()) -> None:
-        sizing.grow(self._connection, pool, size)
+        resize.scale_up(self._connection, pool, size)
 
     def withdraw(self, pool: Pool, token: str) -> None:
-        sizing.withdraw(self._connection, pool.name)
+        resize.withdraw_requests(self._connection, pool.name)
 
     def release(self, pool: Pool, machine: Machine, token: str) -> None:
-        sizing.release(self._connection, pool, machine)
+        resize.release_machine(self._connection, pool, machine)
 
     def reboot(self, pool: Pool, machine: Machine, token: str) -> None:
         instances = self._connection.compute.virtual_machine_scale_set_vms
-        with translated(f"restart {machine.name}"):
+        with as_cloud_errors(f"restart {machine.name}"):
             instances.begin_restart(*_address(pool, machine), polling=False)
 
     def power_off(self, pool: Pool, machine: Machine, token: str) -> None:
         """It keeps its host, which may not be to be had again, and so it is still billed."""
         instances = self._connection.compute.virtual_machine_scale_set_vms
-        with translated(f"power off {machine.name}"):
+        with as_cloud_errors(f"power off {machine.name}"):
             instances.begin_power_off(*_address(pool, machine), skip_shutdown=True, polling=False)
 
     def start(self, pool: Pool, machine: Machine, token: str) -> None:
         instances = self._connection.compute.virtual_machine_scale_set_vms
-        with translated(f"start {machine.name}"):
+        with as_cloud_errors(f"start {machine.name}"):
             instances.begin_start(*_address(pool, machine), polling=False)
 
 
 def _address(pool: Pool, machine: Machine) -> tuple[str, str, str]:
     """Another machine may have taken the instance id of one that is gone."""
     if all(each.id != machine.id for each in pool.live):
-        raise CloudError(Outcome.GONE, f"{machine.name} is no longer in pool {pool.name}.", "Read the pool again.")
-    return address_of(machine)
+        raise CloudError(
+            CloudErrorKind.GONE, f"{machine.name} is no longer in pool {pool.name}.", "Read the pool again."
+        )
+    return instance_address(machine)

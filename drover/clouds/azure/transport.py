@@ -9,35 +9,35 @@ from requests import Session
 from requests.adapters import HTTPAdapter
 
 from drover.clouds.calls import CONNECT_SECONDS, READ_SECONDS
-from drover.model.clouds.pools import CloudError, Outcome
+from drover.model.clouds.pools import CloudError, CloudErrorKind
 
 _CONNECTIONS = 64
 
 
-def is_local(address: str) -> bool:
+def is_loopback(address: str) -> bool:
     return urlsplit(address).hostname in ("localhost", "127.0.0.1", "::1")
 
 
 def transport_to(address: str, ca_bundle: Path | None) -> RequestsTransport:
     session = Session()
-    session.trust_env = not is_local(address)  # a proxy cannot reach this machine's loopback
+    session.trust_env = not is_loopback(address)  # a proxy cannot reach this machine's loopback
     for scheme in ("http://", "https://"):
         session.mount(scheme, HTTPAdapter(pool_maxsize=_CONNECTIONS))
     return RequestsTransport(
         session=session,
         session_owner=False,
-        connection_verify=trusted(ca_bundle),  # not on the session, where REQUESTS_CA_BUNDLE would win
+        connection_verify=tls_verify_setting(ca_bundle),  # not on the session, where REQUESTS_CA_BUNDLE would win
         connection_timeout=CONNECT_SECONDS,
         read_timeout=READ_SECONDS,
     )
 
 
-def trusted(ca_bundle: Path | None) -> str | bool:
+def tls_verify_setting(ca_bundle: Path | None) -> str | bool:
     if ca_bundle is None:
         return True
     try:
         create_default_context(cafile=ca_bundle)
     except OSError as error:
         cause = f"Cannot read certificates from {ca_bundle}: {error.strerror}."
-        raise CloudError(Outcome.NOT_ALLOWED, cause, "Check `ca_bundle`.") from None
+        raise CloudError(CloudErrorKind.NOT_ALLOWED, cause, "Check `ca_bundle`.") from None
     return str(ca_bundle)

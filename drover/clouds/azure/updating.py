@@ -1,25 +1,27 @@
 """Changes in place. The version and the image go back as they were read: any other would have AKS roll the nodes."""
 
-from drover.clouds.azure.connection import Connection, Resource
-from drover.clouds.azure.reading import read_pool
-from drover.clouds.azure.sizing import put_pool
-from drover.model.clouds.pools import CloudError, Outcome, PoolSpec
+from drover.clouds.azure.connection import AzureClients, Resource
+from drover.clouds.azure.pools import read_pool
+from drover.clouds.azure.resize import put_pool
+from drover.model.clouds.pools import CloudError, CloudErrorKind, PoolSpec
 from drover.model.groups.spec import Taint
 
 
-def update(connection: Connection, wanted: PoolSpec) -> bool:
+def update_pool(connection: AzureClients, wanted: PoolSpec) -> bool:
     if (now := read_pool(connection, wanted.name)) is None:
-        raise CloudError(Outcome.GONE, f"Pool {wanted.name} no longer exists.")
+        raise CloudError(CloudErrorKind.GONE, f"Pool {wanted.name} no longer exists.")
     properties = now.agent_pool["properties"]
-    least, most = wanted.handed_bounds or (None, None)
+    least, most = wanted.cloud_autoscaler_bounds or (None, None)
     present = (properties.get("minCount"), properties.get("maxCount")) if properties.get("enableAutoScaling") else None
-    if wanted.sets_autoscaler and present != wanted.handed_bounds:  # alone: AKS takes no new count along with it
+    if (
+        wanted.sets_autoscaler and present != wanted.cloud_autoscaler_bounds
+    ):  # alone: AKS takes no new count along with it
         scaling = {"enableAutoScaling": most is not None, "minCount": least, "maxCount": most}
         put_pool(connection, now.agent_pool, scaling, properties.get("eTag"), f"set the autoscaler of {wanted.name}")
         return False
     if wanted.spec.adopt or not (changes := _changes(wanted, properties)):
         return True
-    if now.progress == "Succeeded" and not properties.get("enableAutoScaling"):
+    if now.provisioning_state == "Succeeded" and not properties.get("enableAutoScaling"):
         changes["count"] = max(now.members.capacity, len(now.members))  # its own is stale after a Spot eviction
     put_pool(connection, now.agent_pool, changes, properties.get("eTag"), f"update pool {wanted.name}")
     return False
@@ -29,8 +31,8 @@ def _changes(wanted: PoolSpec, properties: Resource) -> Resource:
     labels, tags = dict(properties.get("nodeLabels") or {}), dict(properties.get("tags") or {})
     taints = [Taint.model_validate(each) for each in properties.get("nodeTaints") or ()]
     fields: dict[str, tuple[object, object]] = {
-        "nodeLabels": (labels, wanted.labels_over(labels)),
-        "nodeTaints": (list(map(str, taints)), list(map(str, wanted.taints_over(taints)))),
-        "tags": (tags, wanted.tags_over(tags)),
+        "nodeLabels": (labels, wanted.merged_labels(labels)),
+        "nodeTaints": (list(map(str, taints)), list(map(str, wanted.merged_taints(taints)))),
+        "tags": (tags, wanted.merged_tags(tags)),
     }
     return {field: new for field, (old, new) in fields.items() if old != new}

@@ -11,15 +11,15 @@ from contextlib import contextmanager
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
-from drover.clouds.calls import CONNECT_SECONDS, READ_SECONDS, patiently
-from drover.clouds.gcp.errors import failed_operation, no_answer, refusal
+from drover.clouds.calls import CONNECT_SECONDS, READ_SECONDS, retry_read
+from drover.clouds.gcp.errors import no_response_error, operation_error, response_error
 from drover.model.clouds.gcp import GcpAccount
-from drover.model.clouds.pools import CloudError, Outcome
+from drover.model.clouds.pools import CloudError, CloudErrorKind
 
 if TYPE_CHECKING:
     from google.cloud import compute_v1, container_v1
 
-    from drover.clouds.gcp.sign_in import SignIn
+    from drover.clouds.gcp.credentials import GcpCredentials
 
 Answer = TypeVar("Answer")
 Json = dict[str, Any]
@@ -38,7 +38,7 @@ class Api:
         return cast("container_v1.ClusterManagerClient", self._client("container", "ClusterManagerClient"))
 
     @property
-    def groups(self) -> "compute_v1.InstanceGroupManagersClient":
+    def instance_groups(self) -> "compute_v1.InstanceGroupManagersClient":
         return cast("compute_v1.InstanceGroupManagersClient", self._client("compute", "InstanceGroupManagersClient"))
 
     @property
@@ -46,10 +46,10 @@ class Api:
         return cast("compute_v1.InstancesClient", self._client("compute", "InstancesClient"))
 
     @property
-    def sign_in(self) -> "SignIn":
-        from drover.clouds.gcp.sign_in import SignIn
+    def credentials(self) -> "GcpCredentials":
+        from drover.clouds.gcp.credentials import GcpCredentials
 
-        return self._once("sign-in", lambda: SignIn(self.account.credentials_file))
+        return self._once("sign-in", lambda: GcpCredentials(self.account.credentials_file))
 
     def send(self, method: Callable[..., Answer], **request: object) -> Answer:
         from google.api_core.timeout import ConstantTimeout
@@ -58,13 +58,13 @@ class Api:
             return method(request=request, retry=None, timeout=ConstantTimeout(_TIMEOUT))  # type: ignore[no-untyped-call]
 
     def read(self, method: Callable[..., Answer], **request: object) -> Answer:
-        return patiently(lambda: self.send(method, **request))
+        return retry_read(lambda: self.send(method, **request))
 
-    def operate(self, method: Callable[..., "compute_v1.Operation"], **request: object) -> None:
+    def run_operation(self, method: Callable[..., "compute_v1.Operation"], **request: object) -> None:
         """A Compute Engine write. A repeated request id brings back the first operation, which may have failed."""
         operation = self.send(method, project=self.account.project, **request)
         for error in operation.error.errors:
-            raise failed_operation(error.code, error.message, operation.http_error_status_code)
+            raise operation_error(error.code, error.message, operation.http_error_status_code)
 
     def get(self, service: str, path: str, **query: str | int) -> Json:
         """Plain REST: for the services that have no SDK here, and for commands that cannot wait for an import."""
@@ -74,10 +74,10 @@ class Api:
             with _as_cloud_errors():
                 response = session.get(f"{self._address(service)}/{path}", params=query, timeout=_TIMEOUT)
                 if not response.ok:
-                    raise refusal(response)
+                    raise response_error(response)
                 return cast(Json, response.json())
 
-        return patiently(once)
+        return retry_read(once)
 
     def get_all(self, service: str, path: str, key: str, **query: str | int) -> Iterator[Json]:
         while True:
@@ -87,11 +87,11 @@ class Api:
                 return
             query["pageToken"] = page["nextPageToken"]
 
-    def zone_list(self, zone: str, collection: str, **query: str | int) -> Iterator[Json]:
+    def list_in_zone(self, zone: str, collection: str, **query: str | int) -> Iterator[Json]:
         path = f"compute/v1/projects/{self.account.project}/zones/{zone}/{collection}"
         return self.get_all("compute", path, "items", **query)
 
-    def region(self, name: str) -> Json:
+    def read_region(self, name: str) -> Json:
         return self.get("compute", f"compute/v1/projects/{self.account.project}/regions/{name}")
 
     def _once(self, name: str, make: Callable[[], Answer]) -> Answer:
@@ -107,7 +107,7 @@ class Api:
         def make() -> object:
             kind = getattr(import_module(f"google.cloud.{service}_v1"), name)
             # A client that builds its own transport would look for an mTLS certificate and its endpoint.
-            transport = kind.get_transport_class("rest")(host=self._address(service), credentials=self.sign_in)
+            transport = kind.get_transport_class("rest")(host=self._address(service), credentials=self.credentials)
             self._prepare(transport._session)
             return kind(transport=transport)
 
@@ -116,7 +116,7 @@ class Api:
     def _new_session(self) -> Any:
         from google.auth.transport.requests import AuthorizedSession
 
-        return self._prepare(AuthorizedSession(self.sign_in))  # type: ignore[no-untyped-call]
+        return self._prepare(AuthorizedSession(self.credentials))  # type: ignore[no-untyped-call]
 
     def _prepare(self, session: Any) -> Any:
         logging.getLogger("google").setLevel(logging.WARNING)  # below that it logs requests and their headers
@@ -125,16 +125,16 @@ class Api:
         return session
 
 
-def unless_gone(read: Callable[[], Answer]) -> Answer | None:
+def none_if_gone(read: Callable[[], Answer]) -> Answer | None:
     try:
         return read()
     except CloudError as error:
-        if error.outcome is not Outcome.GONE:
+        if error.outcome is not CloudErrorKind.GONE:
             raise
         return None
 
 
-def last_part(url: str) -> str:
+def resource_name(url: str) -> str:
     return url.rpartition("/")[2]
 
 
@@ -147,6 +147,6 @@ def _as_cloud_errors() -> Iterator[None]:
     try:
         yield
     except GoogleAPICallError as error:
-        raise (no_answer(error) if error.response is None else refusal(error.response)) from None
+        raise (no_response_error(error) if error.response is None else response_error(error.response)) from None
     except (RequestException, ParseError) as error:
-        raise no_answer(error) from None
+        raise no_response_error(error) from None

@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from datetime import UTC, datetime
 
-from drover.clouds.gcp.api import Api, Json, last_part
-from drover.clouds.gcp.hardware import CARDS, catalog_name, gpu_of, is_arm
-from drover.clouds.gcp.prices import Prices
+from drover.clouds.gcp.api import Api, Json, resource_name
+from drover.clouds.gcp.hardware import ACCELERATORS, catalog_name, gpu_of, is_arm
+from drover.clouds.gcp.prices import SkuPrices
 from drover.model.clouds.hardware import Catalog, MachineType
-from drover.model.clouds.pools import CloudError, Outcome
+from drover.model.clouds.pools import CloudError, CloudErrorKind
 from drover.model.common.enums import Cloud
 
 _FEWEST_CPUS_A_GPU = 4  # Google allows one, and then the cheapest machine with a GPU could not feed it
@@ -22,7 +22,7 @@ def read_catalog(api: Api, region: str) -> Catalog:
     machines = list(sold.values())
     notes = [_N1_NOTE] if any("." in name for name in sold) else []
     try:
-        machines = list(map(Prices.read(api, region).on, machines))
+        machines = list(map(SkuPrices.read(api, region).add_prices, machines))
     except CloudError as error:
         notes.append(f"No prices, as the Cloud Billing API could not be read. {error.cause}")
     return Catalog(provider=Cloud.GCP, region=region, read_at=datetime.now(UTC), machine_types=machines, notes=notes)
@@ -30,23 +30,23 @@ def read_catalog(api: Api, region: str) -> Catalog:
 
 def _zones(api: Api, region: str) -> list[str]:
     try:
-        return sorted(map(last_part, api.region(region).get("zones", ())))
+        return sorted(map(resource_name, api.read_region(region).get("zones", ())))
     except CloudError as error:
-        if error.outcome not in (Outcome.GONE, Outcome.INVALID):
+        if error.outcome not in (CloudErrorKind.GONE, CloudErrorKind.INVALID):
             raise
         cause = f"Project {api.account.project} has no region {region}. {error.cause}"
-        raise CloudError(Outcome.INVALID, cause, "`gcloud compute regions list` names them.") from None
+        raise CloudError(CloudErrorKind.INVALID, cause, "`gcloud compute regions list` names them.") from None
 
 
 def _sold_in(api: Api, zone: str) -> Iterator[MachineType]:
     attachable = [
         (card["name"], count, most_cpus)
-        for card in filter(_is_sold, api.zone_list(zone, "acceleratorTypes"))
-        if card["name"] in CARDS
-        for count, most_cpus in CARDS[card["name"]].on_n1
+        for card in filter(_is_sold, api.list_in_zone(zone, "acceleratorTypes"))
+        if card["name"] in ACCELERATORS
+        for count, most_cpus in ACCELERATORS[card["name"]].on_n1
         if count <= card.get("maximumCardsPerInstance", count)
     ]
-    for shape in filter(_is_sold, api.zone_list(zone, "machineTypes")):
+    for shape in filter(_is_sold, api.list_in_zone(zone, "machineTypes")):
         built_in = (shape.get("accelerators") or [{}])[0]
         yield _machine_type(shape, built_in.get("guestAcceleratorType", ""), built_in.get("guestAcceleratorCount", 0))
         if shape["name"].startswith(("n1-standard-", "n1-highmem-")):

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from drover.clouds.gcp.api import Json
-from drover.clouds.gcp.hardware import google_name
+from drover.clouds.gcp.hardware import gce_machine_type
 from drover.model.clouds.gcp import GcpOptions
 from drover.model.clouds.pools import PoolSpec
 from drover.model.common.enums import Capacity, DriverOwner
@@ -32,23 +32,23 @@ _GCLOUD_ALIASES = {
 }
 
 
-def cloud_installs(spec: GroupSpec) -> bool:
+def cloud_owns_driver(spec: GroupSpec) -> bool:
     return spec.driver.owner in (None, DriverOwner.CLOUD)
 
 
-def node_pool(wanted: PoolSpec) -> Json:
+def node_pool_body(wanted: PoolSpec) -> Json:
     """Empty, as GKE counts nodes for each zone, and without bounds, which only its autoscaler has."""
     return {
         "name": wanted.name,
         "initial_node_count": 0,
         "locations": wanted.zones,
         "version": wanted.spec.kubernetes_version,
-        "management": management(wanted.spec),
+        "management": management_body(wanted.spec),
         "config": _config(wanted),
     }
 
 
-def management(spec: GroupSpec) -> Json:
+def management_body(spec: GroupSpec) -> Json:
     return {"auto_repair": spec.auto_repair, "auto_upgrade": spec.auto_upgrade}
 
 
@@ -61,12 +61,12 @@ def _config(wanted: PoolSpec) -> Json:
     # The GPU Operator cannot install a driver on Container-Optimized OS.
     image = UBUNTU if machine.gpu and spec.driver.owner is DriverOwner.GPU_OPERATOR else COS
     config: Json = {
-        "machine_type": google_name(machine.name),
+        "machine_type": gce_machine_type(machine.name),
         "image_type": spec.image.upper() or image,
         "disk_size_gb": spec.disk.size_gb or 0,
         "disk_type": spec.disk.type.lower(),
         "labels": wanted.labels,
-        "taints": gke_taints(wanted.taints_at_birth),
+        "taints": gke_taints(wanted.initial_taints),
         "resource_labels": spec.tags,
         "spot": spec.capacity_type is Capacity.SPOT,
         "reservation_affinity": _reservation_affinity(spec),
@@ -75,7 +75,7 @@ def _config(wanted: PoolSpec) -> Json:
         "metadata": spec.gcp.metadata,
     }
     if machine.gpu:
-        driver = (spec.driver.version.upper() or "DEFAULT") if cloud_installs(spec) else "INSTALLATION_DISABLED"
+        driver = (spec.driver.version.upper() or "DEFAULT") if cloud_owns_driver(spec) else "INSTALLATION_DISABLED"
         config["accelerators"] = [
             {
                 "accelerator_type": machine.cloud_facts["accelerator"],
@@ -83,7 +83,7 @@ def _config(wanted: PoolSpec) -> Json:
                 "gpu_driver_installation_config": {"gpu_driver_version": driver},
             }
         ]
-        if not cloud_installs(spec):
+        if not cloud_owns_driver(spec):
             config["labels"] = wanted.labels | _NO_DEVICE_PLUGIN
     return config
 

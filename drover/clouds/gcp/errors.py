@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
-from drover.model.clouds.pools import CloudError, Outcome
+from drover.model.clouds.pools import CloudError, CloudErrorKind
 
 if TYPE_CHECKING:
     from requests import Response
@@ -10,75 +10,82 @@ if TYPE_CHECKING:
 QUOTA_PAGE = "https://console.cloud.google.com/iam-admin/quotas"
 
 _WAYS_OUT = {
-    Outcome.RETRY: "Try again shortly.",
-    Outcome.QUOTA: f"Ask for more at {QUOTA_PAGE}.",
-    Outcome.OUT_OF_STOCK: "Try another zone, another capacity type or a reservation.",
-    Outcome.NOT_ALLOWED: "Check the account's credentials, permissions and APIs: see docs/reference/clouds/gcp.md.",
-    Outcome.GONE: "Check the account's `project`, `location` and `cluster`.",
-    Outcome.INVALID: "Change what the message names.",
+    CloudErrorKind.RETRY: "Try again shortly.",
+    CloudErrorKind.QUOTA: f"Ask for more at {QUOTA_PAGE}.",
+    CloudErrorKind.OUT_OF_STOCK: "Try another zone, another capacity type or a reservation.",
+    CloudErrorKind.NOT_ALLOWED: "Check the credentials, permissions and APIs: see docs/reference/clouds/gcp.md.",
+    CloudErrorKind.GONE: "Check the account's `project`, `location` and `cluster`.",
+    CloudErrorKind.INVALID: "Change what the message names.",
 }
 # In a code with its underscores taken out. The first that matches counts.
 _TELLTALES = {
-    "RATELIMIT": Outcome.RETRY,
-    "RATEEXCEEDED": Outcome.RETRY,
-    "RESOURCENOTREADY": Outcome.RETRY,
-    "ALREADYHASOPERATION": Outcome.RETRY,
-    "ABORTED": Outcome.RETRY,
-    "CONDITIONNOTMET": Outcome.RETRY,
-    "INTERNALERROR": Outcome.RETRY,
-    "QUOTA": Outcome.QUOTA,
-    "POOLEXHAUSTED": Outcome.OUT_OF_STOCK,
-    "STOCKOUT": Outcome.OUT_OF_STOCK,
-    "PERMISSION": Outcome.NOT_ALLOWED,
+    "RATELIMIT": CloudErrorKind.RETRY,
+    "RATEEXCEEDED": CloudErrorKind.RETRY,
+    "RESOURCENOTREADY": CloudErrorKind.RETRY,
+    "ALREADYHASOPERATION": CloudErrorKind.RETRY,
+    "ABORTED": CloudErrorKind.RETRY,
+    "CONDITIONNOTMET": CloudErrorKind.RETRY,
+    "INTERNALERROR": CloudErrorKind.RETRY,
+    "QUOTA": CloudErrorKind.QUOTA,
+    "POOLEXHAUSTED": CloudErrorKind.OUT_OF_STOCK,
+    "STOCKOUT": CloudErrorKind.OUT_OF_STOCK,
+    "PERMISSION": CloudErrorKind.NOT_ALLOWED,
 }
-_BY_STATUS = {401: Outcome.NOT_ALLOWED, 403: Outcome.NOT_ALLOWED, 404: Outcome.GONE, 408: Outcome.RETRY}
+_BY_STATUS = {
+    401: CloudErrorKind.NOT_ALLOWED,
+    403: CloudErrorKind.NOT_ALLOWED,
+    404: CloudErrorKind.GONE,
+    408: CloudErrorKind.RETRY,
+}
 _LONGEST_QUOTE = 600
 
 
-class NameTaken(CloudError):
+class AlreadyExistsError(CloudError):
     """What was to be created exists."""
 
 
-def outcome_of(code: str, otherwise: Outcome = Outcome.INVALID) -> Outcome:
+def classify_error_code(code: str, otherwise: CloudErrorKind = CloudErrorKind.INVALID) -> CloudErrorKind:
     letters = code.upper().replace("_", "")
     return next((outcome for telltale, outcome in _TELLTALES.items() if telltale in letters), otherwise)
 
 
-def quote(code: str, message: str) -> str:
+def format_google_error(code: str, message: str) -> str:
     return f"Google Cloud says {code}: {' '.join(message.split())[:_LONGEST_QUOTE]}"
 
 
-def failed_operation(code: str, message: str, status: int) -> CloudError:
-    outcome = outcome_of(code, _BY_STATUS.get(status, Outcome.INVALID))
-    return CloudError(outcome, quote(code, message), _WAYS_OUT[outcome])
+def operation_error(code: str, message: str, status: int) -> CloudError:
+    outcome = classify_error_code(code, _BY_STATUS.get(status, CloudErrorKind.INVALID))
+    return CloudError(outcome, format_google_error(code, message), _WAYS_OUT[outcome])
 
 
-def refusal(response: "Response") -> CloudError:
+def response_error(response: "Response") -> CloudError:
     status, error = response.status_code, _error_in(response)
     reasons = [each["reason"] for each in (*error.get("details", ()), *error.get("errors", ())) if "reason" in each]
     code = ", ".join(dict.fromkeys(filter(None, [*reasons, error.get("status")]))) or f"HTTP {status}"
     message = error.get("message") or response.reason or "no message"
     if status == 429 or status >= 500 or "incompatible operation" in message:
-        outcome = Outcome.RETRY
+        outcome = CloudErrorKind.RETRY
     elif "insufficient quota" in message.lower() or "insufficient regional quota" in message.lower():
-        outcome = Outcome.QUOTA  # GKE sends it as PERMISSION_DENIED
+        outcome = CloudErrorKind.QUOTA  # GKE sends it as PERMISSION_DENIED
     else:
-        outcome = outcome_of(code, _BY_STATUS.get(status, Outcome.INVALID))
+        outcome = classify_error_code(code, _BY_STATUS.get(status, CloudErrorKind.INVALID))
     wait = response.headers.get("Retry-After", "")
-    kind = NameTaken if status == 409 and outcome is Outcome.INVALID else CloudError
+    kind = AlreadyExistsError if status == 409 and outcome is CloudErrorKind.INVALID else CloudError
     return kind(
         outcome,
-        quote(code, message),
+        format_google_error(code, message),
         _WAYS_OUT[outcome],
-        unclear=status >= 500,
+        may_have_succeeded=status >= 500,
         retry_after=int(wait) if wait.isdecimal() else 0,
     )
 
 
-def no_answer(error: Exception) -> CloudError:
+def no_response_error(error: Exception) -> CloudError:
     """The error's own words are left out, as they can hold a proxy's password."""
     cause = f"Google Cloud gave no usable answer ({type(error).__name__})."
-    return CloudError(Outcome.RETRY, cause, "Check the network, and the account's `endpoint`.", unclear=True)
+    return CloudError(
+        CloudErrorKind.RETRY, cause, "Check the network, and the account's `endpoint`.", may_have_succeeded=True
+    )
 
 
 def _error_in(response: "Response") -> dict[str, Any]:

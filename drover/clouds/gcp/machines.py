@@ -4,27 +4,29 @@ from collections import Counter
 from collections.abc import Collection
 from uuid import NAMESPACE_URL, uuid5
 
-from drover.clouds.gcp.api import Api, unless_gone
-from drover.clouds.gcp.members import Group, Member, groups_of, read_members
-from drover.model.clouds.pools import CloudError, Machine, Outcome, Pool, PoolSpec, PoolState
+from drover.clouds.gcp.api import Api, none_if_gone
+from drover.clouds.gcp.instance_groups import GroupMember, InstanceGroup, instance_groups_of, read_members
+from drover.model.clouds.pools import CloudError, CloudErrorKind, Machine, Pool, PoolSpec, PoolState
 
 _MOST_IN_A_DELETE = 1000
 _LONGEST_BASE_NAME = 52  # of a VM name's 63 characters
 
 
-def grow(api: Api, wanted: PoolSpec, pool: Pool, size: int, token: str, places: Collection[str]) -> None:
+def scale_up(api: Api, wanted: PoolSpec, pool: Pool, size: int, token: str, places: Collection[str]) -> None:
     """One call a zone. The names carry a mark of the token, so a repeat sees which zones have had theirs."""
     if size <= pool.size:
         return
-    groups = groups_of(pool)
+    groups = instance_groups_of(pool)
     if pool.state is PoolState.FAILED or pool.state is PoolState.DELETING:
-        raise CloudError(Outcome.INVALID, f"Pool {pool.name} cannot grow: it is {pool.state}.", "Create it again.")
+        raise CloudError(
+            CloudErrorKind.INVALID, f"Pool {pool.name} cannot grow: it is {pool.state}.", "Create it again."
+        )
     if pool.state is not PoolState.READY or not groups:
-        raise CloudError(Outcome.RETRY, f"GKE is at work on pool {pool.name}.", "Try again shortly.")
+        raise CloudError(CloudErrorKind.RETRY, f"GKE is at work on pool {pool.name}.", "Try again shortly.")
     allowed = [group for group in groups if not places or group.zone in places]
     if not allowed:
         cause = f"Pool {pool.name} is not in {', '.join(places)}."
-        raise CloudError(Outcome.INVALID, cause, f"Its zones are {', '.join(pool.zones)}.")
+        raise CloudError(CloudErrorKind.INVALID, cause, f"Its zones are {', '.join(pool.zones)}.")
     members, mark = read_members(api, groups), _request_id(token, size)[:7]
     counted = [member for member in members if not member.leaving]
     served = {member.group for member in members if f"-{mark}" in member.name}
@@ -35,19 +37,21 @@ def grow(api: Api, wanted: PoolSpec, pool: Pool, size: int, token: str, places: 
         evenly=wanted.spec.gcp.location_policy != "ANY",
     )
     for group, count in shares.items():
-        base = api.read(api.groups.get, project=api.account.project, **group.address).base_instance_name
+        base = api.read(api.instance_groups.get, project=api.account.project, **group.address).base_instance_name
         instances = [{"name": f"{base[:_LONGEST_BASE_NAME]}-{mark}{number:x}"} for number in range(count)]
-        api.operate(
-            api.groups.create_instances_unary,
+        api.run_operation(
+            api.instance_groups.create_instances_unary,
             **group.address,
             request_id=_request_id(token, size, group.path),
             instance_group_managers_create_instances_request_resource={"instances": instances},
         )
 
 
-def _spread(count: int, groups: list[Group], members: list[Member], *, evenly: bool) -> Counter[Group]:
+def _spread(
+    count: int, groups: list[InstanceGroup], members: list[GroupMember], *, evenly: bool
+) -> Counter[InstanceGroup]:
     """Evenly, or all where stock is likeliest: in a zone that is not failing, and has the most machines."""
-    shares: Counter[Group] = Counter()
+    shares: Counter[InstanceGroup] = Counter()
     if count <= 0 or not groups:
         return shares
     if not evenly:
@@ -60,39 +64,39 @@ def _spread(count: int, groups: list[Group], members: list[Member], *, evenly: b
     return shares
 
 
-def withdraw(api: Api, pool: Pool, token: str) -> None:
+def withdraw_requests(api: Api, pool: Pool, token: str) -> None:
     """Each group is read just before its requests are deleted, as one may have been filled since the pool was."""
-    for group in groups_of(pool):
+    for group in instance_groups_of(pool):
         requests = [member for member in read_members(api, [group]) if not member.state and not member.leaving]
         for start in range(0, len(requests), _MOST_IN_A_DELETE):
             _delete(api, group, requests[start : start + _MOST_IN_A_DELETE], token)
 
 
-def release(api: Api, pool: Pool, machine: Machine, token: str) -> None:
+def release_machine(api: Api, pool: Pool, machine: Machine, token: str) -> None:
     """Found by id: under its name there may be a new VM by now."""
-    for member in read_members(api, [group for group in groups_of(pool) if group.zone == machine.zone]):
+    for member in read_members(api, [group for group in instance_groups_of(pool) if group.zone == machine.zone]):
         if member.id == machine.id and not member.leaving:
             _delete(api, member.group, [member], token)
 
 
-def reboot(api: Api, machine: Machine, token: str) -> None:
+def reboot_machine(api: Api, machine: Machine, token: str) -> None:
     address = {"zone": machine.zone, "instance": machine.name}
-    instance = unless_gone(lambda: api.read(api.instances.get, project=api.account.project, **address))
+    instance = none_if_gone(lambda: api.read(api.instances.get, project=api.account.project, **address))
     if instance is None or str(instance.id) != machine.id:
         cause = f"The VM {machine.name} with id {machine.id} is gone."
-        raise CloudError(Outcome.GONE, cause, "Its instance group may have made a new one of that name.")
+        raise CloudError(CloudErrorKind.GONE, cause, "Its instance group may have made a new one of that name.")
     if instance.status in ("TERMINATED", "STOPPED", "SUSPENDED"):
         cause = f"The VM {machine.name} is stopped, and only a running one can be reset."
-        raise CloudError(Outcome.INVALID, cause, "Wait for its instance group to recreate it, or release it.")
-    api.operate(api.instances.reset_unary, **address, request_id=_request_id(token, "reset", machine.id))
+        raise CloudError(CloudErrorKind.INVALID, cause, "Wait for its instance group to recreate it, or release it.")
+    api.run_operation(api.instances.reset_unary, **address, request_id=_request_id(token, "reset", machine.id))
 
 
-def _delete(api: Api, group: Group, members: list[Member], token: str) -> None:
+def _delete(api: Api, group: InstanceGroup, members: list[GroupMember], token: str) -> None:
     """The group lowers its size by as many."""
     urls = [f"zones/{group.zone}/instances/{member.name}" for member in members]
-    unless_gone(
-        lambda: api.operate(
-            api.groups.delete_instances_unary,
+    none_if_gone(
+        lambda: api.run_operation(
+            api.instance_groups.delete_instances_unary,
             **group.address,
             request_id=_request_id(token, "delete", *urls),
             instance_group_managers_delete_instances_request_resource={

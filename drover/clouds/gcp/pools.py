@@ -3,10 +3,19 @@
 from typing import TYPE_CHECKING
 
 from drover.clouds.gcp.api import Api
-from drover.clouds.gcp.errors import outcome_of, quote
+from drover.clouds.gcp.errors import classify_error_code, format_google_error
 from drover.clouds.gcp.hardware import catalog_name, is_arm
-from drover.clouds.gcp.members import GROUPS_FACT, Group, read_members
-from drover.model.clouds.pools import CloudError, Failure, Hazard, Machine, Outcome, Pool, PoolState, lasting
+from drover.clouds.gcp.instance_groups import GROUPS_FACT, InstanceGroup, read_members
+from drover.model.clouds.pools import (
+    CloudError,
+    CloudErrorKind,
+    CloudHazard,
+    Machine,
+    Pool,
+    PoolState,
+    ProvisionFailure,
+    without_start_up_taint,
+)
 from drover.model.common.enums import Capacity
 from drover.model.groups.spec import Effect, Taint
 
@@ -28,7 +37,7 @@ _ARM_TAINT = Taint(key="kubernetes.io/arch", value="arm64", effect=Effect.NO_SCH
 def cluster_path(api: Api) -> str:
     account = api.account
     if not account.cluster:
-        raise CloudError(Outcome.INVALID, "The account names no GKE cluster.", "Set its `cluster`.")
+        raise CloudError(CloudErrorKind.INVALID, "The account names no GKE cluster.", "Set its `cluster`.")
     return f"projects/{account.project}/locations/{account.location or account.region}/clusters/{account.cluster}"
 
 
@@ -41,7 +50,7 @@ def find_pool(cluster: "Cluster", name: str) -> "NodePool | None":
     return next((pool for pool in cluster.node_pools if pool.name == name), None)
 
 
-def channel_of(cluster: "Cluster") -> str:
+def release_channel_of(cluster: "Cluster") -> str:
     channel = cluster.release_channel.channel
     return _word(channel) if channel else ""
 
@@ -50,7 +59,7 @@ def read_pool(api: Api, name: str) -> Pool | None:
     cluster = read_cluster(api)
     if (pool := find_pool(cluster, name)) is None:
         return None
-    groups = [Group.at(url) for url in pool.instance_group_urls]
+    groups = [InstanceGroup.from_url(url) for url in pool.instance_group_urls]
     members, machine_type = read_members(api, groups), _machine_type(pool.config)
     machines = [
         Machine(
@@ -107,7 +116,7 @@ def _capacity(config: "NodeConfig") -> Capacity:
     return _RESERVED.get(_word(config.reservation_affinity.consume_reservation_type), Capacity.ON_DEMAND)
 
 
-def own_taints(config: "NodeConfig") -> list[Taint]:
+def configured_taints(config: "NodeConfig") -> list[Taint]:
     return [
         Taint.model_construct(key=each.key, value=each.value, effect=Effect[_word(each.effect)])
         for each in config.taints
@@ -116,7 +125,7 @@ def own_taints(config: "NodeConfig") -> list[Taint]:
 
 
 def _taints(cluster: "Cluster", config: "NodeConfig") -> list[Taint]:
-    taints, added = lasting(own_taints(config)), []
+    taints, added = without_start_up_taint(configured_taints(config)), []
     if config.accelerators and any(not other.config.accelerators for other in cluster.node_pools):
         added.append(_GPU_TAINT)
     if is_arm(config.machine_type) and _word(config.taint_config.architecture_taint_behavior) != "NONE":
@@ -124,12 +133,12 @@ def _taints(cluster: "Cluster", config: "NodeConfig") -> list[Taint]:
     return taints + [each for each in added if all(each.key != taint.key for taint in taints)]
 
 
-def _why_it_failed(pool: "NodePool") -> list[Failure]:
+def _why_it_failed(pool: "NodePool") -> list[ProvisionFailure]:
     said = [(_word(each.code), each.message) for each in pool.conditions] or [("ERROR", pool.status_message)]
-    return [Failure(outcome_of(code), quote(code, message)) for code, message in said]
+    return [ProvisionFailure(classify_error_code(code), format_google_error(code, message)) for code, message in said]
 
 
-def _hazards(api: Api, cluster: "Cluster", pool: "NodePool") -> list[Hazard]:
+def _hazards(api: Api, cluster: "Cluster", pool: "NodePool") -> list[CloudHazard]:
     account, hazards = api.account, []
     update = (
         f"gcloud container node-pools update {pool.name} --cluster {account.cluster} "
@@ -137,10 +146,10 @@ def _hazards(api: Api, cluster: "Cluster", pool: "NodePool") -> list[Hazard]:
     )
     if pool.management.auto_repair:
         cause = "GKE recreates a node that has been NotReady for about 10 minutes."
-        hazards.append(Hazard("autoRepair", cause, f"Run `{update} --no-enable-autorepair`."))
+        hazards.append(CloudHazard("autoRepair", cause, f"Run `{update} --no-enable-autorepair`."))
     if pool.management.auto_upgrade:
         way_out = f"Run `{update} --no-enable-autoupgrade`."
-        if channel := channel_of(cluster):
+        if channel := release_channel_of(cluster):
             way_out = f"It stays on in the {channel} release channel; hold it off with a maintenance exclusion."
-        hazards.append(Hazard("autoUpgrade", "GKE recreates every node to upgrade it.", way_out))
+        hazards.append(CloudHazard("autoUpgrade", "GKE recreates every node to upgrade it.", way_out))
     return hazards

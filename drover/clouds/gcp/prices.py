@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from drover.clouds.gcp.api import Api, Json
-from drover.clouds.gcp.hardware import CARDS, family
+from drover.clouds.gcp.hardware import ACCELERATORS, machine_family
 from drover.model.clouds.hardware import MachineType
 
 _COMPUTE_ENGINE_SKUS = "v1/services/6F81-5844-456A/skus"
@@ -31,7 +31,7 @@ _SERIES = {
 }
 
 
-class Prices:
+class SkuPrices:
     def __init__(self, skus: Iterable[Json], region: str) -> None:
         self._rates: defaultdict[tuple[str, str], set[float]] = defaultdict(set)
         for sku in skus:
@@ -41,10 +41,10 @@ class Prices:
                 self._rates[sku.get("category", {}).get("usageType", ""), _ALIASES.get(part, part)].add(rate)
 
     @classmethod
-    def read(cls, api: Api, region: str) -> "Prices":
+    def read(cls, api: Api, region: str) -> "SkuPrices":
         return cls(api.get_all("cloudbilling", _COMPUTE_ENGINE_SKUS, "skus", currencyCode="USD"), region)
 
-    def on(self, machine: MachineType) -> MachineType:
+    def add_prices(self, machine: MachineType) -> MachineType:
         parts = _parts(machine)
         prices = {"on_demand_price": self._sum(parts, "OnDemand"), "spot_price": self._sum(parts, "Preemptible")}
         return machine.model_copy(update=prices)
@@ -73,12 +73,12 @@ def _parts(machine: MachineType) -> dict[str, float]:
         return {}
     parts = {f"{series} Core": machine.cpus, f"{series} Ram": machine.memory_gib}
     if machine.gpu:
-        card = CARDS.get(machine.cloud_facts["accelerator"])
+        card = ACCELERATORS.get(machine.cloud_facts["accelerator"])
         if not card or not card.sku or machine.gpu.share != 1:
             return {}
         parts[card.sku] = machine.gpu.count
     if disks := int(machine.cloud_facts.get("local_ssds", 0)):
-        if family(machine.name) not in ("a2", "a3", "c3", "c3d"):  # newer series have SSD SKUs of their own
+        if machine_family(machine.name) not in ("a2", "a3", "c3", "c3d"):  # newer series have SSD SKUs of their own
             return {}
         parts[_LOCAL_SSD] = disks * _LOCAL_SSD_GIB
     return parts

@@ -4,17 +4,17 @@ from collections.abc import Collection, Sequence
 from contextlib import suppress
 
 from drover.clouds.gcp import machines, updating
-from drover.clouds.gcp.api import Api, unless_gone
+from drover.clouds.gcp.api import Api, none_if_gone
 from drover.clouds.gcp.catalog import read_catalog
-from drover.clouds.gcp.creation import node_pool
-from drover.clouds.gcp.errors import NameTaken
+from drover.clouds.gcp.creation import node_pool_body
+from drover.clouds.gcp.errors import AlreadyExistsError
 from drover.clouds.gcp.pools import cluster_path, find_pool, read_cluster, read_pool
 from drover.clouds.gcp.quotas import read_quotas
-from drover.clouds.gcp.vetting import blockers
+from drover.clouds.gcp.validation import validate_pool
 from drover.clouds.provider import Provider
 from drover.model.clouds.gcp import GcpAccount
 from drover.model.clouds.hardware import Catalog
-from drover.model.clouds.pools import HostedCluster, Installs, Machine, Pool, PoolSpec, Quota, Traits
+from drover.model.clouds.pools import CloudGpuSoftware, CloudTraits, HostedCluster, Machine, Pool, PoolSpec, Quota
 from drover.model.common.enums import Capacity
 from drover.model.drain.plan import Blocker
 
@@ -22,7 +22,7 @@ from drover.model.drain.plan import Blocker
 class GcpProvider(Provider):
     """It neither powers off nor starts a machine: an instance group recreates a member that stops."""
 
-    traits = Traits(
+    traits = CloudTraits(
         title="Google Cloud",
         service="GKE",
         name_pattern=r"[a-z]([-a-z0-9]{0,38}[a-z0-9])?",
@@ -33,7 +33,9 @@ class GcpProvider(Provider):
         reads_quota=True,
         repeats_are_safe=True,
         version_skew=2,
-        refuses={"zoneRebalancing": "GKE keeps one instance group in each zone, and moves no machine between them"},
+        unsupported_fields={
+            "zoneRebalancing": "GKE keeps one instance group in each zone, and moves no machine between them"
+        },
     )
 
     def __init__(self, account: GcpAccount) -> None:
@@ -41,8 +43,8 @@ class GcpProvider(Provider):
         self._api = Api(account)
 
     def identity(self) -> str:
-        self._api.region(self._account.region)
-        return f"{self._api.sign_in.who} in project {self._account.project}"
+        self._api.read_region(self._account.region)
+        return f"{self._api.credentials.principal} in project {self._account.project}"
 
     def cluster(self) -> HostedCluster | None:
         if not self._account.cluster:
@@ -58,10 +60,10 @@ class GcpProvider(Provider):
         return read_quotas(self._api, wanted)
 
     def vet(self, wanted: PoolSpec) -> list[Blocker]:
-        return blockers(self._api, wanted)
+        return validate_pool(self._api, wanted)
 
-    def installs(self, wanted: PoolSpec) -> Installs:
-        return Installs(driver=True, device_plugin=True)
+    def installs(self, wanted: PoolSpec) -> CloudGpuSoftware:
+        return CloudGpuSoftware(driver=True, device_plugin=True)
 
     def pool(self, name: str) -> Pool | None:
         return read_pool(self._api, name)
@@ -69,13 +71,13 @@ class GcpProvider(Provider):
     def create_pool(self, wanted: PoolSpec, token: str) -> None:
         # GKE takes no token, and answers a repeat with "busy" for as long as the first is at work.
         if find_pool(read_cluster(self._api), wanted.name) is None:
-            with suppress(NameTaken):
+            with suppress(AlreadyExistsError):
                 self._api.send(
-                    self._api.gke.create_node_pool, parent=cluster_path(self._api), node_pool=node_pool(wanted)
+                    self._api.gke.create_node_pool, parent=cluster_path(self._api), node_pool=node_pool_body(wanted)
                 )
 
     def update_pool(self, wanted: PoolSpec, pool: Pool) -> bool:
-        return updating.update(self._api, wanted)
+        return updating.update_pool(self._api, wanted)
 
     def tag_machines(self, wanted: PoolSpec, machines: Sequence[Machine]) -> None:
         updating.tag_machines(self._api, wanted, machines)
@@ -84,22 +86,22 @@ class GcpProvider(Provider):
         pool = find_pool(read_cluster(self._api), name)
         if pool is not None and pool.status != pool.Status.STOPPING:
             path = f"{cluster_path(self._api)}/nodePools/{name}"
-            unless_gone(lambda: self._api.send(self._api.gke.delete_node_pool, name=path))
+            none_if_gone(lambda: self._api.send(self._api.gke.delete_node_pool, name=path))
 
     def places(self, wanted: PoolSpec, pool: Pool) -> list[str]:
         return list(pool.zones)
 
     def grow(self, wanted: PoolSpec, pool: Pool, size: int, token: str, places: Collection[str] = ()) -> None:
-        machines.grow(self._api, wanted, pool, size, token, places)
+        machines.scale_up(self._api, wanted, pool, size, token, places)
 
     def grow_in(self, zone: str, wanted: PoolSpec, pool: Pool, size: int, token: str) -> None:
         self.grow(wanted, pool, size, token, [zone])
 
     def withdraw(self, pool: Pool, token: str) -> None:
-        machines.withdraw(self._api, pool, token)
+        machines.withdraw_requests(self._api, pool, token)
 
     def release(self, pool: Pool, machine: Machine, token: str) -> None:
-        machines.release(self._api, pool, machine, token)
+        machines.release_machine(self._api, pool, machine, token)
 
     def reboot(self, pool: Pool, machine: Machine, token: str) -> None:
-        machines.reboot(self._api, machine, token)
+        machines.reboot_machine(self._api, machine, token)

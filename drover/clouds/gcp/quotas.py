@@ -1,8 +1,8 @@
 """The regional quotas that a machine draws on."""
 
-from drover.clouds.gcp.api import Api, Json, last_part
+from drover.clouds.gcp.api import Api, Json, resource_name
 from drover.clouds.gcp.errors import QUOTA_PAGE
-from drover.clouds.gcp.hardware import CARDS, family
+from drover.clouds.gcp.hardware import ACCELERATORS, machine_family
 from drover.model.clouds.pools import CloudError, PoolSpec, Quota
 from drover.model.common.enums import Capacity
 
@@ -14,7 +14,7 @@ def read_quotas(api: Api, wanted: PoolSpec) -> list[Quota]:
     capacity = wanted.spec.capacity_type
     if not wanted.machine_types or capacity.is_reserved:
         return []  # a reservation took its quota when it was made
-    machine, region = wanted.machine_types[0], api.region(wanted.region)
+    machine, region = wanted.machine_types[0], api.read_region(wanted.region)
     shown = {each["metric"]: each for each in region.get("quotas", ())}
     way_out = f"Ask for more in {wanted.region} at {QUOTA_PAGE}?project={api.account.project}."
 
@@ -26,12 +26,12 @@ def read_quotas(api: Api, wanted: PoolSpec) -> list[Quota]:
             return None
         return Quota(metric, unit, shown[metric].get("limit", 0), shown[metric].get("usage", 0), amount, way_out)
 
-    found, series = [], family(machine.name)
+    found, series = [], machine_family(machine.name)
     if not machine.gpu or series == "n1":  # a machine with built-in GPUs needs no CPU quota
         metric = "CPUS" if series in ("n1", "e2") else f"{series.upper()}_CPUS"
         found.append(regional(metric, "PREEMPTIBLE_CPUS", "vCPUs", machine.cpus))
     accelerator = machine.cloud_facts.get("accelerator", "")
-    if machine.gpu and (card := CARDS.get(accelerator)):
+    if machine.gpu and (card := ACCELERATORS.get(accelerator)):
         gpus = machine.gpu.count * machine.gpu.share
         quota = regional(f"{card.quota}_GPUS", f"PREEMPTIBLE_{card.quota}_GPUS", "GPUs", gpus)
         if not quota and capacity is Capacity.ON_DEMAND and (use := _family_use(api, region, accelerator)):
@@ -43,7 +43,7 @@ def read_quotas(api: Api, wanted: PoolSpec) -> list[Quota]:
 def _family_use(api: Api, region: Json, accelerator: str) -> tuple[int, int] | None:
     """Limit and use. Newer GPUs' limits are only in the Cloud Quotas API, which is often off and does not show use."""
     try:
-        limit = _family_limit(api, region["name"], CARDS[accelerator].quota)
+        limit = _family_limit(api, region["name"], ACCELERATORS[accelerator].quota)
         return None if limit is None else (limit, _gpus_in_use(api, region, accelerator))
     except CloudError as error:
         if error.transient:
@@ -64,8 +64,8 @@ def _gpus_in_use(api: Api, region: Json, accelerator: str) -> int:
     return sum(
         attached["acceleratorCount"]
         for zone in region.get("zones", ())
-        for instance in api.zone_list(last_part(zone), "instances", fields=_INSTANCE_FIELDS)
+        for instance in api.list_in_zone(resource_name(zone), "instances", fields=_INSTANCE_FIELDS)
         if instance.get("status") != "TERMINATED" and not instance.get("scheduling", {}).get("preemptible")
         for attached in instance.get("guestAccelerators", ())
-        if last_part(attached["acceleratorType"]) == accelerator
+        if resource_name(attached["acceleratorType"]) == accelerator
     )

@@ -8,11 +8,11 @@ from typing import Any
 
 import requests
 
-from drover.clouds.calls import CONNECT_SECONDS, READ_SECONDS, patiently, read_secret
-from drover.clouds.lambda_cloud.errors import no_answer, refusal
-from drover.clouds.lambda_cloud.pace import Pace
+from drover.clouds.calls import CONNECT_SECONDS, READ_SECONDS, read_secret, retry_read
+from drover.clouds.lambda_cloud.errors import no_response_error, response_error
+from drover.clouds.lambda_cloud.rate_limit import CallRateLimiter
 from drover.model.clouds.lambda_cloud import LambdaAccount
-from drover.model.clouds.pools import CloudError, Outcome
+from drover.model.clouds.pools import CloudError, CloudErrorKind
 
 Json = dict[str, Any]
 
@@ -26,28 +26,28 @@ class Api:
     def __init__(self, account: LambdaAccount) -> None:
         self._account = account
         self._address = (account.endpoint or _USUAL_ADDRESS).removesuffix(_ROOT)
-        self._requests = Pace("request", account.request_interval, longest_wait=10)
+        self._requests = CallRateLimiter("request", account.request_interval, longest_wait=10)
 
     @property
     def key_source(self) -> str:
         return str(self._account.api_key_file or f"${self._account.api_key_env}")
 
     def get(self, path: str, doing: str) -> Json:
-        data: Json = patiently(partial(self._send, "GET", path, doing))["data"]
+        data: Json = retry_read(partial(self._send, "GET", path, doing))["data"]
         return data
 
-    def listed(self, path: str, doing: str) -> list[Json]:
+    def list_all(self, path: str, doing: str) -> list[Json]:
         """Asks for no page size: Lambda then sends all at once, which matters at one request a second."""
         items: list[Json] = []
         query: Json = {}
         while True:
-            page = patiently(partial(self._send, "GET", path, doing, query=query))
+            page = retry_read(partial(self._send, "GET", path, doing, query=query))
             items += page["data"]
             if not page.get("page_token"):
                 return items
             query = {"page_token": page["page_token"]}
 
-    def operate(self, operation: str, doing: str, body: Json, secrets: Collection[str] = ()) -> None:
+    def run_operation(self, operation: str, doing: str, body: Json, secrets: Collection[str] = ()) -> None:
         """Sent once. `secrets` are parts of the body that a refusal must not repeat."""
         self._send("POST", f"instance-operations/{operation}", doing, body=body, secrets=secrets)
 
@@ -63,7 +63,7 @@ class Api:
     ) -> Json:
         key = self._key()
         # A session for each request: threads share nothing, and no write is lost to a stale connection.
-        with self._requests.turn(), requests.Session() as session:
+        with self._requests.throttle(), requests.Session() as session:
             session.trust_env = self._address.startswith("https:")  # a proxy could read the key in plain HTTP
             try:
                 reply = session.request(
@@ -77,14 +77,14 @@ class Api:
                     allow_redirects=False,
                 )
             except OSError as error:
-                raise no_answer(doing, self._address, error) from None
+                raise no_response_error(doing, self._address, error) from None
         try:
             answer = reply.json(object_hook=_without_jupyter)
         except ValueError:
             answer = None
         if reply.status_code == 200 and isinstance(answer, dict) and isinstance(answer.get("data"), dict | list):
             return answer
-        raise refusal(doing, reply, answer, [key, *secrets])
+        raise response_error(doing, reply, answer, [key, *secrets])
 
     def _key(self) -> str:
         file, variable = self._account.api_key_file, self._account.api_key_env
@@ -92,7 +92,7 @@ class Api:
         if not re.fullmatch(r"[!-~]+", key):
             holds = "something other than one Lambda API key" if key else "no Lambda API key"
             way_out = "Put a key from Lambda's console there, by itself, or name its file in `api_key_file`."
-            raise CloudError(Outcome.NOT_ALLOWED, f"{self.key_source} holds {holds}.", way_out)
+            raise CloudError(CloudErrorKind.NOT_ALLOWED, f"{self.key_source} holds {holds}.", way_out)
         return key
 
 

@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 
 from drover.clouds.lambda_cloud.api import Api, Json
 from drover.model.clouds.hardware import Catalog, Gpu, GpuName, MachineType
-from drover.model.clouds.pools import CloudError, Outcome
+from drover.model.clouds.pools import CloudError, CloudErrorKind
 from drover.model.common.enums import Cloud, Vendor
 
 _STOCK_NOTE = "Lambda says only where a type is in stock now. One that is not in stock here may never be sold here."
@@ -12,7 +12,7 @@ _WITH_GRACE_CPUS = ("GH200", "GB200", "GB300")
 
 
 def read_catalog(api: Api, region: str) -> Catalog:
-    types = machine_types(api, region)
+    types = read_machine_types(api, region)
     if not any(each.in_stock for each in types):
         _expect_region(api, region)
     return Catalog(
@@ -20,14 +20,16 @@ def read_catalog(api: Api, region: str) -> Catalog:
     )
 
 
-def machine_types(api: Api, region: str) -> list[MachineType]:
+def read_machine_types(api: Api, region: str) -> list[MachineType]:
     return [_machine_type(each, region) for each in api.get("instance-types", "list its instance types").values()]
 
 
 def _expect_region(api: Api, region: str) -> None:
-    regions = sorted(each["name"] for each in api.listed("regions", "list its regions"))
+    regions = sorted(each["name"] for each in api.list_all("regions", "list its regions"))
     if region not in regions:
-        raise CloudError(Outcome.INVALID, f"Lambda has no region {region}.", f"Its regions are {', '.join(regions)}.")
+        raise CloudError(
+            CloudErrorKind.INVALID, f"Lambda has no region {region}.", f"Its regions are {', '.join(regions)}."
+        )
 
 
 def _machine_type(entry: Json, region: str) -> MachineType:

@@ -5,28 +5,28 @@ from hashlib import sha256
 from secrets import token_hex
 
 from drover.clouds.lambda_cloud.api import Json
-from drover.clouds.lambda_cloud.members import GROUP_TAG, NODE_TAG, provider_id
+from drover.clouds.lambda_cloud.pools import GROUP_TAG, NODE_TAG, provider_id
 from drover.clouds.lambda_cloud.startup import StartupScript
 from drover.model.clouds.lambda_cloud import LambdaAccount
 from drover.model.clouds.pools import PoolSpec
 from drover.model.common import marks
 
-LONGEST_GROUP_NAME = 44  # with both suffixes, a host name's 63
+MAX_GROUP_NAME_LENGTH = 44  # with both suffixes, a host name's 63
 _PLAIN_IMAGE = "ubuntu-24-04"  # Lambda's default image has a driver, which would get in the way of its owner's
 _IMAGE_ID = re.compile(r"[0-9a-f]{8}(-?[0-9a-f]{4}){3}-?[0-9a-f]{12}")
 
 
 def instance_name(pool: str, token: str) -> str:
     """Also the start of a host name, though the tag of an adopted pool can be any text."""
-    stem = re.sub(r"[^a-z0-9-]+", "-", pool.lower()).lstrip("-")[:LONGEST_GROUP_NAME] or "node"
+    stem = re.sub(r"[^a-z0-9-]+", "-", pool.lower()).lstrip("-")[:MAX_GROUP_NAME_LENGTH] or "node"
     return f"{stem}-{sha256(token.encode()).hexdigest()[:12]}"
 
 
-def ssh_key(account: LambdaAccount, wanted: PoolSpec) -> str:
+def ssh_key_name(account: LambdaAccount, wanted: PoolSpec) -> str:
     return wanted.spec.lambda_.ssh_key or account.ssh_key
 
 
-def image(wanted: PoolSpec) -> tuple[str, str]:
+def image_selector(wanted: PoolSpec) -> tuple[str, str]:
     """Which of an image's fields chooses it, and its value."""
     chosen = wanted.spec.image or _PLAIN_IMAGE
     return "id" if _IMAGE_ID.fullmatch(chosen) else "family", chosen
@@ -45,7 +45,7 @@ def node_variables(wanted: PoolSpec, node: str, machine_type: str) -> dict[str, 
         "DROVER_NODE_NAME": node,
         "DROVER_PROVIDER_ID": provider_id(node),
         "DROVER_NODE_LABELS": ",".join(f"{key}={value}" for key, value in labels.items()),
-        "DROVER_NODE_TAINTS": ",".join(map(str, wanted.taints_at_birth)),
+        "DROVER_NODE_TAINTS": ",".join(map(str, wanted.initial_taints)),
         "DROVER_DRIVER_VERSION": wanted.spec.driver.version,
         "DROVER_KUBERNETES_VERSION": wanted.spec.kubernetes_version,
     }
@@ -60,10 +60,10 @@ def launch_request(
     request = {
         "region_name": wanted.region,
         "instance_type_name": machine_type,
-        "ssh_key_names": [ssh_key(account, wanted)],
+        "ssh_key_names": [ssh_key_name(account, wanted)],
         "name": name,
         "hostname": node,
-        "image": dict([image(wanted)]),
+        "image": dict([image_selector(wanted)]),
         "user_data": script.user_data(node_variables(wanted, node, machine_type)),
         "tags": [{"key": key, "value": value} for key, value in tags.items()],
         "file_system_names": options.file_systems,

@@ -3,15 +3,24 @@
 from collections.abc import Collection
 from typing import ClassVar
 
-from drover.clouds.lambda_cloud import catalog, launch, members, vetting
+from drover.clouds.lambda_cloud import catalog, launch, pools, validation
 from drover.clouds.lambda_cloud.api import Api
-from drover.clouds.lambda_cloud.errors import CHECK_MANIFEST
-from drover.clouds.lambda_cloud.pace import Pace
+from drover.clouds.lambda_cloud.errors import CHECK_MANIFEST_HINT
+from drover.clouds.lambda_cloud.rate_limit import CallRateLimiter
 from drover.clouds.lambda_cloud.startup import StartupScript
 from drover.clouds.provider import Provider
 from drover.model.clouds.hardware import Catalog
 from drover.model.clouds.lambda_cloud import LambdaAccount
-from drover.model.clouds.pools import CloudError, Installs, Machine, Outcome, Pool, PoolSpec, Quota, Traits
+from drover.model.clouds.pools import (
+    CloudError,
+    CloudErrorKind,
+    CloudGpuSoftware,
+    CloudTraits,
+    Machine,
+    Pool,
+    PoolSpec,
+    Quota,
+)
 from drover.model.common.enums import Capacity
 from drover.model.common.text import printable
 from drover.model.drain.plan import Blocker
@@ -20,19 +29,19 @@ _PASSING_REASONS = ("vm-has-not-launched", "vm-action-in-progress")
 
 
 class LambdaProvider(Provider):
-    traits: ClassVar[Traits] = Traits(
+    traits: ClassVar[CloudTraits] = CloudTraits(
         title="Lambda",
         service="",
-        name_pattern=rf"[a-z0-9]([-a-z0-9]{{0,{launch.LONGEST_GROUP_NAME - 2}}}[a-z0-9])?",
-        name_rule=f"at most {launch.LONGEST_GROUP_NAME} lowercase letters, digits and inner hyphens",
+        name_pattern=rf"[a-z0-9]([-a-z0-9]{{0,{launch.MAX_GROUP_NAME_LENGTH - 2}}}[a-z0-9])?",
+        name_rule=f"at most {launch.MAX_GROUP_NAME_LENGTH} lowercase letters, digits and inner hyphens",
         capacity_types=(Capacity.ON_DEMAND,),
         many_machine_types=True,
         has_zones=False,
         reads_quota=False,
         repeats_are_safe=False,
-        retags=False,
-        buys_singly=True,
-        refuses={
+        can_retag_machines=False,
+        one_machine_per_call=True,
+        unsupported_fields={
             "reservation": "its API launches only on demand",
             "disk.sizeGb": "the disk comes with the machine type",
             "disk.type": "the disk comes with the machine type",
@@ -45,11 +54,11 @@ class LambdaProvider(Provider):
     def __init__(self, account: LambdaAccount) -> None:
         self._account = account
         self._api = Api(account)
-        self._launches = Pace("launch", account.launch_interval, longest_wait=1)
+        self._launches = CallRateLimiter("launch", account.launch_interval, longest_wait=1)
 
     def identity(self) -> str:
         """No call names a key's owner."""
-        self._api.listed("ssh-keys", "list the SSH keys")
+        self._api.list_all("ssh-keys", "list the SSH keys")
         return f"the API key in {self._api.key_source}"
 
     def cluster(self) -> None:
@@ -62,13 +71,13 @@ class LambdaProvider(Provider):
         return []
 
     def vet(self, wanted: PoolSpec) -> list[Blocker]:
-        return vetting.vet(self._api, self._account, wanted)
+        return validation.validate_pool(self._api, self._account, wanted)
 
-    def installs(self, wanted: PoolSpec) -> Installs:
-        return Installs(driver=False, device_plugin=False)
+    def installs(self, wanted: PoolSpec) -> CloudGpuSoftware:
+        return CloudGpuSoftware(driver=False, device_plugin=False)
 
     def pool(self, name: str) -> Pool:
-        return members.read_pool(self._api, name)
+        return pools.read_pool(self._api, name)
 
     def create_pool(self, wanted: PoolSpec, token: str) -> None:
         """There is a pool of every name already. `grow` buys its first machines."""
@@ -90,18 +99,20 @@ class LambdaProvider(Provider):
         name = launch.instance_name(wanted.name, token)
         if pool.size >= size or any(machine.name == name for machine in pool.machines):
             return
-        self._launches.expect_turn()
+        self._launches.raise_if_throttled()
         script = StartupScript(self._account.startup_script)
         machine_type = self._best_type(
             wanted, [each for each in self.places(wanted, pool) if not places or each in places]
         )
         request = launch.launch_request(self._account, wanted, script, name, machine_type)
         try:
-            with self._launches.turn():
-                self._api.operate("launch", f"launch a {machine_type} in {wanted.region}", request, script.secrets)
+            with self._launches.throttle():
+                self._api.run_operation(
+                    "launch", f"launch a {machine_type} in {wanted.region}", request, script.secrets
+                )
         except CloudError as error:
-            if error.outcome is Outcome.GONE:  # an SSH key, image or file system, and not the pool
-                raise CloudError(Outcome.INVALID, error.cause, CHECK_MANIFEST) from None
+            if error.outcome is CloudErrorKind.GONE:  # an SSH key, image or file system, and not the pool
+                raise CloudError(CloudErrorKind.INVALID, error.cause, CHECK_MANIFEST_HINT) from None
             raise
 
     def grow_in(self, zone: str, wanted: PoolSpec, pool: Pool, size: int, token: str) -> None:
@@ -115,8 +126,10 @@ class LambdaProvider(Provider):
 
     def reboot(self, pool: Pool, machine: Machine, token: str) -> None:
         instance = self._api.get(f"instances/{machine.id}", f"show {machine.name}")
-        if instance["status"] in ("terminating", *members.ENDED):
-            raise CloudError(Outcome.GONE, f"{machine.name} is {instance['status']}.", "Scale the group to replace it.")
+        if instance["status"] in ("terminating", *pools.ENDED_STATUSES):
+            raise CloudError(
+                CloudErrorKind.GONE, f"{machine.name} is {instance['status']}.", "Scale the group to replace it."
+            )
         restart = instance["actions"]["restart"]
         if not restart["available"]:
             reason = restart.get("reason_code", "no reason given")
@@ -124,29 +137,33 @@ class LambdaProvider(Provider):
                 f"Lambda cannot restart {machine.name} ({reason}). {restart.get('reason_description', '')}"
             )
             if reason in _PASSING_REASONS:
-                raise CloudError(Outcome.RETRY, cause.strip(), "Try again in a moment.")
-            raise CloudError(Outcome.INVALID, cause.strip(), "Reboot it over SSH, or release it.")
-        self._api.operate("restart", f"restart {machine.name}", {"instance_ids": [machine.id]})
+                raise CloudError(CloudErrorKind.RETRY, cause.strip(), "Try again in a moment.")
+            raise CloudError(CloudErrorKind.INVALID, cause.strip(), "Reboot it over SSH, or release it.")
+        self._api.run_operation("restart", f"restart {machine.name}", {"instance_ids": [machine.id]})
 
     def _best_type(self, wanted: PoolSpec, allowed: list[str]) -> str:
         """The cheapest in stock, as a refused launch costs a whole turn. Stock is a hint, so one is always tried."""
         if not allowed:
-            raise CloudError(Outcome.INVALID, f"Group {wanted.name} has no machine type to buy.", "Set `machineTypes`.")
+            raise CloudError(
+                CloudErrorKind.INVALID, f"Group {wanted.name} has no machine type to buy.", "Set `machineTypes`."
+            )
         if len(allowed) == 1:
             return allowed[0]
-        in_stock = {each.name for each in catalog.machine_types(self._api, wanted.region) if each.in_stock}
+        in_stock = {each.name for each in catalog.read_machine_types(self._api, wanted.region) if each.in_stock}
         return next((name for name in allowed if name in in_stock), allowed[0])
 
     def _terminate(self, machines: list[Machine]) -> bool:
         """By id, which twins do not share. False if Lambda no longer knows one of them."""
         doing = f"terminate {machines[0].name if len(machines) == 1 else f'{len(machines)} instances'}"
         try:
-            self._api.operate("terminate", doing, {"instance_ids": [machine.id for machine in machines]})
+            self._api.run_operation("terminate", doing, {"instance_ids": [machine.id for machine in machines]})
         except CloudError as error:
-            if error.outcome is Outcome.INVALID and (waits := next(filter(self._cannot_end_yet, machines), None)):
+            if error.outcome is CloudErrorKind.INVALID and (
+                waits := next(filter(self._cannot_end_yet, machines), None)
+            ):
                 cause = f"Lambda cannot terminate {waits.name} yet. {error.cause}"
-                raise CloudError(Outcome.RETRY, cause, "Try again in a moment.") from None
-            if error.outcome is not Outcome.GONE:
+                raise CloudError(CloudErrorKind.RETRY, cause, "Try again in a moment.") from None
+            if error.outcome is not CloudErrorKind.GONE:
                 raise
             return False
         return True

@@ -8,7 +8,7 @@ from pathlib import Path
 import yaml
 
 from drover.clouds.calls import read_secret
-from drover.model.clouds.pools import CloudError, Outcome
+from drover.model.clouds.pools import CloudError, CloudErrorKind
 
 _MOST_BYTES = 1_000_000
 _SHELL = re.compile(r"#! ?(\S*/env +(-S +)?|\S*/)(ba|da|k|z)?sh(\s.*)?")
@@ -22,7 +22,7 @@ class StartupScript:
     def __init__(self, path: Path | None) -> None:
         if path is None:
             cause = "The account has no `startup_script`, so a Lambda machine would never join the cluster."
-            raise CloudError(Outcome.INVALID, cause, f"Name one in the account's settings. {_SEE_EXAMPLE}")
+            raise CloudError(CloudErrorKind.INVALID, cause, f"Name one in the account's settings. {_SEE_EXAMPLE}")
         self._path = path
         self._text = read_secret(path, "startup_script")
 
@@ -59,4 +59,4 @@ class StartupScript:
         return "#cloud-config\n" + yaml.safe_dump(config, sort_keys=False, width=_MOST_BYTES)
 
     def _unfit(self, fault: str, way_out: str) -> CloudError:
-        return CloudError(Outcome.INVALID, f"The account's `startup_script`, {self._path}, {fault}.", way_out)
+        return CloudError(CloudErrorKind.INVALID, f"The account's `startup_script`, {self._path}, {fault}.", way_out)

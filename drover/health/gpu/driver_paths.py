@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from drover.health.check import Host, Unreadable
-from drover.health.host.files import exists, located, read_bytes
+from drover.health.host.files import exists, read_bytes, resolve_on_host
 
 NVML_LIBRARY = "libnvidia-ml.so.1"
 _OTHER_SYSTEMS_FOLDERS = (
@@ -23,24 +23,24 @@ _VERSION = re.compile(r"NVRM version:.*? ([0-9]{3,}\.[0-9.]+)\s")
 
 
 @dataclass(frozen=True)
-class Library:
+class DriverLibrary:
     root: Host  # the driver root that has it
     file: Path  # with its links followed, so its name usually ends in the driver's version
 
 
 def driver_roots(host: Host) -> list[Host]:
-    return [Host(located(host, root), host.limits) for root in host.limits.host.driver_roots]
+    return [Host(resolve_on_host(host, root), host.limits) for root in host.limits.host.driver_roots]
 
 
-def find_library(host: Host, name: str) -> Library | None:
+def find_library(host: Host, name: str) -> DriverLibrary | None:
     """Of several copies, the one that matches the loaded kernel module is the only one that can work."""
     first, version = None, module_version(host)
     try:
         for root in driver_roots(host):
             for file in _copies_under(root, name):
                 if not version or file.name.endswith(f".so.{version}"):
-                    return Library(root, file)
-                first = first or Library(root, file)
+                    return DriverLibrary(root, file)
+                first = first or DriverLibrary(root, file)
     except Unreadable:
         if not first:
             raise
@@ -48,14 +48,14 @@ def find_library(host: Host, name: str) -> Library | None:
 
 
 def _copies_under(root: Host, name: str) -> Iterator[Path]:
-    cache = located(root, "/etc/ld.so.cache")
+    cache = resolve_on_host(root, "/etc/ld.so.cache")
     strings = read_bytes(cache, _LARGEST_LINKER_CACHE).decode(errors="replace").split("\0") if exists(cache) else []
     cached = [path for path in strings if path.endswith(f"/{name}")]
     for path in (
         *cached,
         *(f"{folder}/{name}" for folder in (*root.limits.host.library_dirs, *_OTHER_SYSTEMS_FOLDERS)),
     ):
-        if exists(file := located(root, path)) and read_bytes(file, len(_ELF_64)) == _ELF_64:
+        if exists(file := resolve_on_host(root, path)) and read_bytes(file, len(_ELF_64)) == _ELF_64:
             yield file
 
 

@@ -2,42 +2,42 @@
 
 from datetime import timedelta
 
-from drover.health.check import Context
+from drover.health.check import CheckContext
 
 
-def has_lasted(context: Context, key: object, holds: bool, span: timedelta) -> bool:
+def has_lasted(context: CheckContext, key: object, holds: bool, span: timedelta) -> bool:
     """Whether it has held at every reading for this long."""
     if not holds:
-        context.memory.pop(key, None)
+        context.history.pop(key, None)
         return False
-    since: float = context.memory.setdefault(key, context.now)
-    return context.now - since >= span.total_seconds()
+    since: float = context.history.setdefault(key, context.uptime)
+    return context.uptime - since >= span.total_seconds()
 
 
-def seconds_held(context: Context, key: object, holds: bool, within: timedelta) -> float:
+def seconds_true_within(context: CheckContext, key: object, holds: bool, within: timedelta) -> float:
     """The time between two readings counts only if it held at both."""
-    if not holds and key not in context.memory:
+    if not holds and key not in context.history:
         return 0
-    now, start = context.now, context.now - within.total_seconds()
-    held, spans = context.memory.get(key, (False, []))
+    now, start = context.uptime, context.uptime - within.total_seconds()
+    held, spans = context.history.get(key, (False, []))
     if holds:
         spans.append((spans.pop()[0] if held else now, now))
     spans = [(begin, end) for begin, end in spans if end >= start]
-    context.memory[key] = holds, spans
+    context.history[key] = holds, spans
     return float(sum(end - max(begin, start) for begin, end in spans))
 
 
-def recent_rise(context: Context, key: object, count: int | None, *, first: int | None = None) -> int:
+def recent_increase(context: CheckContext, key: object, count: int | None, *, first: int | None = None) -> int:
     """How much a counter rose within `errors_within`. It started at `first`, or else where it was first seen."""
     if count is None:
         return 0
-    last, rises = context.memory.get(key, (count if first is None else first, []))
+    last, rises = context.history.get(key, (count if first is None else first, []))
     if count < last:  # the GPU was reset
         last, rises = 0, []
     if count > last:
-        rises.append((context.now, count - last))
+        rises.append((context.uptime, count - last))
     if rises:
-        start = context.now - context.limits.gpu.errors_within.total_seconds()
+        start = context.uptime - context.limits.gpu.errors_within.total_seconds()
         rises = [(at, rise) for at, rise in rises if at > start]
-    context.memory[key] = count, rises
+    context.history[key] = count, rises
     return sum(rise for _, rise in rises) if rises else 0

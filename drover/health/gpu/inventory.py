@@ -6,42 +6,42 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from drover.health.gpu.readings import Nvml
-from drover.health.kernel.lines import pci_address
-from drover.model.health.agent_api import Card
+from drover.health.gpu.readings import NvmlSnapshot
+from drover.health.kernel.parsing import normalise_pci_address
+from drover.model.health.agent_api import AgentGpu
 
 _log = logging.getLogger(__name__)
 
 
 class _Saved(BaseModel):
     boot_id: str
-    cards: list[Card]
+    cards: list[AgentGpu]
     parents: dict[str, str] = {}
 
 
-class Inventory:
+class GpuInventory:
     def __init__(self, file: Path | None = None, boot_id: str = "") -> None:
-        self.cards: list[Card] = []
-        self.parents: dict[str, str] = {}  # the UUID of its card, by the UUID of a MIG device
+        self.cards: list[AgentGpu] = []
+        self.mig_parents: dict[str, str] = {}  # the UUID of its card, by the UUID of a MIG device
         self._file = file
         self._boot_id = boot_id
         with suppress(OSError, ValueError):
             if file and boot_id and (saved := _Saved.model_validate_json(file.read_bytes())).boot_id == boot_id:
-                self.cards, self.parents = saved.cards, saved.parents
+                self.cards, self.mig_parents = saved.cards, saved.parents
 
-    def note(self, reading: object) -> None:
+    def update_from(self, reading: object) -> None:
         """Indexes shift when a card is lost, so a reading that lacks one only adds to what is known."""
-        if not isinstance(reading, Nvml):
+        if not isinstance(reading, NvmlSnapshot):
             return
         known = {card.uuid: card for card in self.cards}
         shown = {each.uuid: (gpu.index, each.pci) for gpu in reading.gpus if (each := gpu.identity)}
         identities = filter(None, (gpu.identity for gpu in reading.gpus))
-        parents = self.parents | {mig: card.uuid for card in identities for mig in (card.mig_devices or "").split()}
-        if shown.keys() <= known.keys() and parents == self.parents:
+        parents = self.mig_parents | {mig: card.uuid for card in identities for mig in (card.mig_devices or "").split()}
+        if shown.keys() <= known.keys() and parents == self.mig_parents:
             return
-        self.parents = parents
+        self.mig_parents = parents
         seen = {
-            uuid: Card(uuid=uuid, pci=pci_address(pci) if pci else "", index=index)
+            uuid: AgentGpu(uuid=uuid, pci=normalise_pci_address(pci) if pci else "", index=index)
             for uuid, (index, pci) in shown.items()
         }
         cards = seen if seen.keys() >= known.keys() else seen | known
@@ -52,6 +52,6 @@ class Inventory:
     def _save(self, file: Path) -> None:
         try:
             file.parent.mkdir(parents=True, exist_ok=True)
-            file.write_text(_Saved(boot_id=self._boot_id, cards=self.cards, parents=self.parents).model_dump_json())
+            file.write_text(_Saved(boot_id=self._boot_id, cards=self.cards, parents=self.mig_parents).model_dump_json())
         except OSError as error:
             _log.warning("Cannot save the list of GPUs, so a restart will forget a lost one: %s", error)

@@ -8,35 +8,37 @@ import time
 from contextlib import suppress
 from dataclasses import replace
 
-from drover.health.check import Host, Source, Unreadable
+from drover.health.check import CheckSource, Host, Unreadable
 from drover.health.gpu import readings
 from drover.health.gpu.driver_paths import NVML_LIBRARY, find_library, module_version
-from drover.health.gpu.readings import Driver, Failure, Gpu, Nvml
+from drover.health.gpu.readings import GpuReadings, NvmlDriver, NvmlFailure, NvmlSnapshot
 from drover.health.host.pci import count_passed_through
 from drover.model.common.durations import format_duration
 from drover.model.common.text import shorten
-from drover.model.health.gpu_thresholds import LONGEST_NVML_DEADLINE
+from drover.model.health.gpu_thresholds import MAX_NVML_DEADLINE
 
 _SECONDS_TO_DIE = 1
-_LONGEST_READ = int(LONGEST_NVML_DEADLINE.total_seconds()) + 5
+_LONGEST_READ = int(MAX_NVML_DEADLINE.total_seconds()) + 5
 
 
-def _read(host: Host) -> Nvml:
+def _read(host: Host) -> NvmlSnapshot:
     try:
         passed, total = count_passed_through(host)
     except Unreadable:  # The check `pci-gpus` gives the cause.
         passed = total = 0
     if passed and passed == total:
-        return Nvml(passed_through=passed, only_passed_through=True)
+        return NvmlSnapshot(passed_through=passed, only_passed_through=True)
     return replace(_ask_child(host), passed_through=passed)
 
 
-def _ask_child(host: Host) -> Nvml:
+def _ask_child(host: Host) -> NvmlSnapshot:
     deadline = host.limits.gpu.nvml_deadline
     end = time.monotonic() + deadline.total_seconds()
-    if (stuck := host.kept.get(NVML.name)) and not _ends(stuck, deadline.total_seconds()):
-        return Nvml(cut_short=f"An earlier reader of NVML, process {stuck.pid}, is still stuck", hung=True)
-    child = host.kept[NVML.name] = subprocess.Popen(
+    if (stuck := host.source_state.get(NVML.name)) and not _ends(stuck, deadline.total_seconds()):
+        return NvmlSnapshot(
+            incomplete_reason=f"An earlier reader of NVML, process {stuck.pid}, is still stuck", hung=True
+        )
+    child = host.source_state[NVML.name] = subprocess.Popen(
         [sys.executable, "-P", "-m", "drover.health.gpu.nvml_child", str(_LONGEST_READ), _library_path(host)],
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
@@ -48,9 +50,9 @@ def _ask_child(host: Host) -> Nvml:
     except subprocess.TimeoutExpired as late:
         _abandon(child)
         why = f"NVML did not answer within {format_duration(deadline)}"
-        return replace(_decode(late.output or b""), cut_short=why, hung=True)
+        return replace(_decode(late.output or b""), incomplete_reason=why, hung=True)
     why = _how_it_ended(child.returncode, output) if child.returncode else ""
-    return replace(_decode(output), module_version=module_version(host), cut_short=why)
+    return replace(_decode(output), module_version=module_version(host), incomplete_reason=why)
 
 
 def _ends(child: subprocess.Popen[bytes], seconds: float) -> bool:
@@ -73,16 +75,16 @@ def _how_it_ended(status: int, output: bytes) -> str:
     return f"The reader of NVML ended with status {status}: {shorten(last_words, 200)}"
 
 
-def _decode(output: bytes) -> Nvml:
+def _decode(output: bytes) -> NvmlSnapshot:
     read: dict[int | None, dict[type, object]] = {}
     for line in output.splitlines():
         with suppress(ValueError, TypeError, AttributeError):  # a warning, the library's own words, or half a line
             index, part, kind, values = json.loads(line)
             read.setdefault(index, {})[getattr(readings, part)] = getattr(readings, kind)(**values)
-    driver = read.get(None, {}).get(Driver)
-    if isinstance(driver, Driver):
-        return Nvml(driver, tuple(Gpu(index, read.get(index, {})) for index in range(driver.gpus)))
-    return Nvml(driver if isinstance(driver, Failure) else None)
+    driver = read.get(None, {}).get(NvmlDriver)
+    if isinstance(driver, NvmlDriver):
+        return NvmlSnapshot(driver, tuple(GpuReadings(index, read.get(index, {})) for index in range(driver.gpus)))
+    return NvmlSnapshot(driver if isinstance(driver, NvmlFailure) else None)
 
 
 def _library_path(host: Host) -> str:
@@ -93,4 +95,4 @@ def _library_path(host: Host) -> str:
     return ""
 
 
-NVML: Source[Nvml] = Source("nvml", _read, seconds=_LONGEST_READ)
+NVML: CheckSource[NvmlSnapshot] = CheckSource("nvml", _read, timeout_seconds=_LONGEST_READ)

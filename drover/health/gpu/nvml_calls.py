@@ -8,7 +8,7 @@ from typing import Any
 import pynvml as nvml  # type: ignore[import-untyped]
 
 from drover.health.gpu import readings
-from drover.health.kernel.lines import pci_address
+from drover.health.kernel.parsing import normalise_pci_address
 
 _LACKING = {
     nvml.NVML_ERROR_NOT_SUPPORTED,
@@ -65,16 +65,16 @@ def _lengths(lists: Iterable[list[Any] | None]) -> int | None:
     return _total(len(each) for each in lists if each is not None)
 
 
-def driver() -> readings.Driver:
+def read_driver() -> readings.NvmlDriver:
     nvml.nvmlInit()
-    return readings.Driver(_ask(nvml.nvmlSystemGetDriverVersion), nvml.nvmlDeviceGetCount())
+    return readings.NvmlDriver(_ask(nvml.nvmlSystemGetDriverVersion), nvml.nvmlDeviceGetCount())
 
 
-def identity(gpu: Any) -> readings.Identity:
+def read_identity(gpu: Any) -> readings.GpuIdentity:
     pci = _ask(nvml.nvmlDeviceGetPciInfo, gpu)
-    return readings.Identity(
+    return readings.GpuIdentity(
         nvml.nvmlDeviceGetUUID(gpu),
-        pci_address(pci.busId) if pci and pci.busId else None,
+        normalise_pci_address(pci.busId) if pci and pci.busId else None,
         _ask(nvml.nvmlDeviceGetName, gpu),
         _flag(_ask(nvml.nvmlDeviceGetPersistenceMode, gpu)),
         _mig_uuids(gpu),
@@ -91,8 +91,8 @@ def _mig_uuids(gpu: Any) -> str | None:
     return " ".join(uuids) or None
 
 
-def _recovery(gpu: Any) -> readings.Recovery:
-    return readings.Recovery(_ask(_field, gpu, nvml.NVML_FI_DEV_GET_GPU_RECOVERY_ACTION))
+def _recovery(gpu: Any) -> readings.RecoveryAction:
+    return readings.RecoveryAction(_ask(_field, gpu, nvml.NVML_FI_DEV_GET_GPU_RECOVERY_ACTION))
 
 
 def _temperature(gpu: Any) -> readings.Temperature:
@@ -192,8 +192,8 @@ def _pcie(gpu: Any) -> readings.Pcie:
     )
 
 
-PARTS: dict[type, Callable[[Any], object]] = {
-    readings.Recovery: _recovery,
+READERS: dict[type, Callable[[Any], object]] = {
+    readings.RecoveryAction: _recovery,
     readings.Temperature: _temperature,
     readings.Utilization: _utilization,
     readings.Power: _power,

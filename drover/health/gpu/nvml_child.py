@@ -10,14 +10,14 @@ from typing import Any
 import pynvml as nvml  # type: ignore[import-untyped]
 
 from drover.health.gpu import nvml_calls
-from drover.health.gpu.readings import Driver, Failure, Identity
+from drover.health.gpu.readings import GpuIdentity, NvmlDriver, NvmlFailure
 
 
 def _tell(index: int | None, part: type, read: Callable[..., object], *arguments: Any) -> object:
     try:
         value = read(*arguments)
     except nvml.NVMLError as error:
-        value = Failure(error.value, _words_for(error))
+        value = NvmlFailure(error.value, _words_for(error))
     print(json.dumps([index, part.__name__, type(value).__name__, vars(value)]), flush=True)
     return value
 
@@ -30,14 +30,14 @@ def _words_for(error: Any) -> str:
         return "Error"
 
 
-def _start(library: str) -> Driver:
+def _start(library: str) -> NvmlDriver:
     """With no path, the binding looks for the library as the dynamic linker does."""
     if library:
         try:
             nvml.nvmlLib = ctypes.CDLL(library)
         except OSError as error:  # an installer may be half-way through writing it
             raise nvml.NVMLError(nvml.NVML_ERROR_LIBRARY_NOT_FOUND) from error
-    return nvml_calls.driver()
+    return nvml_calls.read_driver()
 
 
 def main() -> None:
@@ -45,15 +45,15 @@ def main() -> None:
     signal.alarm(int(sys.argv[1]))  # ends it even if its parent is no longer there to
     handles: dict[int, Any] = {}
 
-    def identify(index: int) -> Identity:
+    def identify(index: int) -> GpuIdentity:
         handles[index] = nvml.nvmlDeviceGetHandleByIndex(index)
-        return nvml_calls.identity(handles[index])
+        return nvml_calls.read_identity(handles[index])
 
-    driver = _tell(None, Driver, _start, sys.argv[2])
-    count = driver.gpus if isinstance(driver, Driver) else 0
-    found = [index for index in range(count) if isinstance(_tell(index, Identity, identify, index), Identity)]
+    driver = _tell(None, NvmlDriver, _start, sys.argv[2])
+    count = driver.gpus if isinstance(driver, NvmlDriver) else 0
+    found = [index for index in range(count) if isinstance(_tell(index, GpuIdentity, identify, index), GpuIdentity)]
     for index in found:
-        for part, read in nvml_calls.PARTS.items():
+        for part, read in nvml_calls.READERS.items():
             _tell(index, part, read, handles[index])
 
 

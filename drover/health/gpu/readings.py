@@ -4,19 +4,19 @@ from dataclasses import dataclass, field
 
 
 @dataclass(frozen=True)
-class Failure:
+class NvmlFailure:
     code: int  # NVML's
     text: str
 
 
 @dataclass(frozen=True)
-class Driver:
+class NvmlDriver:
     version: str | None
     gpus: int
 
 
 @dataclass(frozen=True)
-class Identity:
+class GpuIdentity:
     uuid: str
     pci: str | None = None
     model: str | None = None
@@ -25,7 +25,7 @@ class Identity:
 
 
 @dataclass(frozen=True)
-class Recovery:
+class RecoveryAction:
     action: int | None = None
 
 
@@ -107,22 +107,22 @@ class Pcie:
 
 
 @dataclass(frozen=True)
-class Gpu:
+class GpuReadings:
     index: int  # it shifts when a GPU is lost
     parts: dict[type, object] = field(default_factory=dict)  # by its class, each part that was reached or its Failure
 
     @property
-    def identity(self) -> Identity | None:
-        identity = self.parts.get(Identity)
-        return identity if isinstance(identity, Identity) else None
+    def identity(self) -> GpuIdentity | None:
+        identity = self.parts.get(GpuIdentity)
+        return identity if isinstance(identity, GpuIdentity) else None
 
 
 @dataclass(frozen=True)
-class Nvml:
-    driver: Driver | Failure | None = None
-    gpus: tuple[Gpu, ...] = ()
+class NvmlSnapshot:
+    driver: NvmlDriver | NvmlFailure | None = None
+    gpus: tuple[GpuReadings, ...] = ()
     module_version: str | None = None
-    cut_short: str = ""  # why the rest was not read
+    incomplete_reason: str = ""  # why the rest was not read
     hung: bool = False
     passed_through: int = 0  # GPUs that are bound to VFIO for virtual machines, which NVML cannot see
     only_passed_through: bool = False

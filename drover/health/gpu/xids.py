@@ -2,21 +2,27 @@
 
 from collections.abc import Iterator
 
-from drover.health.check import Context, Finding
-from drover.health.kernel.classes import RANKS, class_of, ends_work, is_unlisted, remedy_of
-from drover.health.kernel.lines import Fault
+from drover.health.check import CheckContext, CheckFinding
+from drover.health.kernel.classification import (
+    CLASS_SEVERITY,
+    classify_fault,
+    is_unknown_xid,
+    makes_gpu_unusable,
+    remedy_for_fault,
+)
 from drover.health.kernel.log import KernelEvents
-from drover.model.health.results import Reading, Remedy, State, XidClass, rank
+from drover.health.kernel.parsing import KernelFault
+from drover.model.health.results import ReadingValue, Remedy, State, XidClass, remedy_rank
 from drover.model.health.xids import GPU_DOWN
 
 
-def xid(events: KernelEvents, context: Context) -> Iterator[Finding]:
-    by_device: dict[str, list[Fault]] = {}
+def evaluate_xids(events: KernelEvents, context: CheckContext) -> Iterator[CheckFinding]:
+    by_device: dict[str, list[KernelFault]] = {}
     for fault in events.faults:
         if not fault.failed_start or _is_recent(fault, context):
             by_device.setdefault(fault.pci, []).append(fault)
     if not by_device:
-        yield Finding(State.HEALTHY, "", {"lines": 0})
+        yield CheckFinding(State.HEALTHY, "", {"lines": 0})
     for faults in by_device.values():
         others = [fault for fault in faults if not fault.failed_start]
         worst = _worst(others, context) if others else None
@@ -27,17 +33,17 @@ def xid(events: KernelEvents, context: Context) -> Iterator[Finding]:
             yield worst
 
 
-def _failed_start(fault: Fault) -> Finding:
+def _failed_start(fault: KernelFault) -> CheckFinding:
     """The driver tries again at each use and logs no success. The `presence` check fails a GPU that stays away."""
-    readings: dict[str, Reading] = {"pci": fault.pci, "seconds_since_boot": fault.seconds, "times": fault.times}
-    return Finding(State.DEGRADED, fault.text, readings, gpu=fault.uuid or fault.pci)
+    readings: dict[str, ReadingValue] = {"pci": fault.pci, "seconds_since_boot": fault.seconds, "times": fault.times}
+    return CheckFinding(State.DEGRADED, fault.text, readings, gpu=fault.uuid or fault.pci)
 
 
-def _worst(faults: list[Fault], context: Context) -> Finding:
+def _worst(faults: list[KernelFault], context: CheckContext) -> CheckFinding:
     """Of equally bad ones the first counts, as the cause of the others."""
     fault = max(faults, key=lambda each: (_weight(each, context), each.xid is not None))
-    xid_class = class_of(fault, context.limits)
-    readings: dict[str, Reading] = {
+    xid_class = classify_fault(fault, context.limits)
+    readings: dict[str, ReadingValue] = {
         "xid": fault.xid,
         "sxid": fault.sxid,
         "class": xid_class.value,
@@ -46,25 +52,25 @@ def _worst(faults: list[Fault], context: Context) -> Finding:
         "times": fault.times,
         "lines": sum(each.times for each in faults),
     }
-    if any(ends_work(logged, context.limits) for logged in faults):
+    if any(makes_gpu_unusable(logged, context.limits) for logged in faults):
         readings[GPU_DOWN] = True
     gpu = next((each.uuid for each in faults if each.uuid), fault.pci)
-    if remedy := remedy_of(fault, context.limits):
-        return Finding(State.FAILED, fault.text, readings, remedy, gpu)
+    if remedy := remedy_for_fault(fault, context.limits):
+        return CheckFinding(State.FAILED, fault.text, readings, remedy, gpu)
     if _needs_a_look(fault, context):
-        return Finding(State.DEGRADED, f"{fault.name} is in no table: {fault.text}", readings, gpu=gpu)
+        return CheckFinding(State.DEGRADED, f"{fault.name} is in no table: {fault.text}", readings, gpu=gpu)
     whose = "an application's fault" if xid_class is XidClass.APPLICATION else "only information"
-    return Finding(State.HEALTHY, f"{fault.name} is {whose}: {fault.text}", readings, gpu=gpu)
+    return CheckFinding(State.HEALTHY, f"{fault.name} is {whose}: {fault.text}", readings, gpu=gpu)
 
 
-def _weight(fault: Fault, context: Context) -> tuple[int, bool, int]:
-    remedy = rank(remedy_of(fault, context.limits) or Remedy.NONE)
-    return remedy, _needs_a_look(fault, context), RANKS[class_of(fault, context.limits)]
+def _weight(fault: KernelFault, context: CheckContext) -> tuple[int, bool, int]:
+    remedy = remedy_rank(remedy_for_fault(fault, context.limits) or Remedy.NONE)
+    return remedy, _needs_a_look(fault, context), CLASS_SEVERITY[classify_fault(fault, context.limits)]
 
 
-def _needs_a_look(fault: Fault, context: Context) -> bool:
-    return _is_recent(fault, context) and is_unlisted(fault, context.limits)
+def _needs_a_look(fault: KernelFault, context: CheckContext) -> bool:
+    return _is_recent(fault, context) and is_unknown_xid(fault, context.limits)
 
 
-def _is_recent(fault: Fault, context: Context) -> bool:
-    return context.now - fault.seconds < context.limits.gpu.errors_within.total_seconds()
+def _is_recent(fault: KernelFault, context: CheckContext) -> bool:
+    return context.uptime - fault.seconds < context.limits.gpu.errors_within.total_seconds()

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from drover.health.check import Absent, Context, Finding, Host, Source, Unreadable
+from drover.health.check import CheckContext, CheckFinding, CheckSource, Host, NotApplicable, Unreadable
+from drover.health.host.evaluation import build_finding
 from drover.health.host.files import exists, read_bytes, read_text
-from drover.health.host.judging import verdict
 from drover.health.host.pci import NO_GPU, gpu_folders
-from drover.model.common.text import some
+from drover.model.common.text import join_some
 
 _ADDRESS = re.compile(r"[0-9a-f]{4,8}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]")
 _VIRTUAL = re.compile(r"^flags\s*:.* hypervisor\b", re.MULTILINE)
@@ -30,9 +30,9 @@ class SwitchPorts:
 
 def read_switch_ports(host: Host) -> SwitchPorts:
     if not (gpus := gpu_folders(host)):
-        raise Absent(NO_GPU)
+        raise NotApplicable(NO_GPU)
     if exists(host.path("/sys/hypervisor/type")) or _VIRTUAL.search(read_text(host.path("/proc/cpuinfo"))):
-        raise Absent("This is a virtual machine, which needs ACS")
+        raise NotApplicable("This is a virtual machine, which needs ACS")
     ports = sorted({port for gpu in gpus for port in _bridges_above(gpu)[:-1]})
     return SwitchPorts(len(ports), tuple(port.name for port in ports if acs_is_on(_config(port))))
 
@@ -59,10 +59,12 @@ def acs_is_on(config: bytes) -> bool:
     return False
 
 
-SWITCH_PORTS = Source("pci-acs", read_switch_ports)
+SWITCH_PORTS = CheckSource("pci-acs", read_switch_ports)
 
 
-def judge_acs(ports: SwitchPorts, context: Context) -> Iterator[Finding]:
+def evaluate_acs(ports: SwitchPorts, context: CheckContext) -> Iterator[CheckFinding]:
     """It has no remedy: the firmware or the kernel would turn it on again at the next boot."""
-    degraded = [f"ACS is on at {some(ports.with_acs, 3)}, which slows traffic between GPUs"] if ports.with_acs else []
-    yield verdict({"switch_ports": ports.total, "with_acs": len(ports.with_acs)}, degraded=degraded)
+    degraded = (
+        [f"ACS is on at {join_some(ports.with_acs, 3)}, which slows traffic between GPUs"] if ports.with_acs else []
+    )
+    yield build_finding({"switch_ports": ports.total, "with_acs": len(ports.with_acs)}, degraded=degraded)

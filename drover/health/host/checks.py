@@ -2,31 +2,47 @@
 
 from typing import Any
 
-from drover.health.check import Check
-from drover.health.host import acs, cpu, disks, driver_files, fuse, infiniband, logged, memory, network, pci, services
-from drover.health.host.system import PROCESSES, SYSTEM, judge_processes, judge_system
+from drover.health.check import HealthCheck
+from drover.health.host import (
+    acs,
+    cpu,
+    disks,
+    driver_files,
+    fuse,
+    infiniband,
+    kernel_errors,
+    memory,
+    network,
+    pci,
+    services,
+)
+from drover.health.host.system import PROCESSES, SYSTEM, evaluate_processes, evaluate_system
 from drover.health.kernel.log import KERNEL_LOG
 from drover.model.health.results import Dimension
 
-HOST_CHECKS: tuple[Check[Any], ...] = (
-    Check("cpu", Dimension.HARDWARE, cpu.CPUS, cpu.judge_cpus),
-    Check("cpu-lockups", Dimension.HARDWARE, KERNEL_LOG, logged.judge_lockups),
-    Check("memory", Dimension.HARDWARE, memory.MEMORY, memory.judge_memory),
-    Check("memory-errors", Dimension.HARDWARE, memory.MEMORY_ERRORS, memory.judge_memory_errors),
-    Check("disk-space", Dimension.HARDWARE, disks.SPACE, disks.judge_space),
-    Check("disk-writable", Dimension.HARDWARE, disks.MOUNTS, disks.judge_mounts),
-    Check("disk-errors", Dimension.HARDWARE, KERNEL_LOG, logged.judge_disk_errors),
-    Check("network", Dimension.HARDWARE, network.LINKS, network.judge_links),
-    Check("infiniband", Dimension.HARDWARE, infiniband.PORTS, infiniband.judge_ports),
-    Check("pci-gpus", Dimension.HARDWARE, pci.BUS_GPUS, pci.judge_bus_gpus, nvidia_only=True),
-    Check("pci-errors", Dimension.HARDWARE, pci.BUS_ERRORS, pci.judge_bus_errors),
-    Check("pci-acs", Dimension.HARDWARE, acs.SWITCH_PORTS, acs.judge_acs, nvidia_only=True),
-    Check("fuse", Dimension.SYSTEM, fuse.FUSE, fuse.judge_connections),
-    Check("os", Dimension.SYSTEM, SYSTEM, judge_system),
-    Check("processes", Dimension.SYSTEM, PROCESSES, judge_processes),
-    Check("libraries", Dimension.SYSTEM, driver_files.LIBRARIES, driver_files.judge_libraries, nvidia_only=True),
-    Check("kernel-modules", Dimension.SYSTEM, driver_files.MODULES, driver_files.judge_modules, nvidia_only=True),
-    Check("tailscale", Dimension.OTHERS, services.TAILSCALE, services.judge_tailscale),
-    Check("kubelet", Dimension.OTHERS, services.KUBELET, services.judge_kubelet),
-    Check("runtime", Dimension.OTHERS, services.RUNTIME, services.judge_runtime),
+HOST_CHECKS: tuple[HealthCheck[Any], ...] = (
+    HealthCheck("cpu", Dimension.HARDWARE, cpu.CPUS, cpu.evaluate_cpus),
+    HealthCheck("cpu-lockups", Dimension.HARDWARE, KERNEL_LOG, kernel_errors.evaluate_lockups),
+    HealthCheck("memory", Dimension.HARDWARE, memory.MEMORY, memory.evaluate_memory),
+    HealthCheck("memory-errors", Dimension.HARDWARE, memory.MEMORY_ERRORS, memory.evaluate_memory_errors),
+    HealthCheck("disk-space", Dimension.HARDWARE, disks.SPACE, disks.evaluate_space),
+    HealthCheck("disk-writable", Dimension.HARDWARE, disks.MOUNTS, disks.evaluate_mounts),
+    HealthCheck("disk-errors", Dimension.HARDWARE, KERNEL_LOG, kernel_errors.evaluate_disk_errors),
+    HealthCheck("network", Dimension.HARDWARE, network.LINKS, network.evaluate_links),
+    HealthCheck("infiniband", Dimension.HARDWARE, infiniband.PORTS, infiniband.evaluate_ports),
+    HealthCheck("pci-gpus", Dimension.HARDWARE, pci.BUS_GPUS, pci.evaluate_bus_gpus, nvidia_only=True),
+    HealthCheck("pci-errors", Dimension.HARDWARE, pci.BUS_ERRORS, pci.evaluate_bus_errors),
+    HealthCheck("pci-acs", Dimension.HARDWARE, acs.SWITCH_PORTS, acs.evaluate_acs, nvidia_only=True),
+    HealthCheck("fuse", Dimension.SYSTEM, fuse.FUSE, fuse.evaluate_connections),
+    HealthCheck("os", Dimension.SYSTEM, SYSTEM, evaluate_system),
+    HealthCheck("processes", Dimension.SYSTEM, PROCESSES, evaluate_processes),
+    HealthCheck(
+        "libraries", Dimension.SYSTEM, driver_files.LIBRARIES, driver_files.evaluate_libraries, nvidia_only=True
+    ),
+    HealthCheck(
+        "kernel-modules", Dimension.SYSTEM, driver_files.MODULES, driver_files.evaluate_modules, nvidia_only=True
+    ),
+    HealthCheck("tailscale", Dimension.OTHERS, services.TAILSCALE, services.evaluate_tailscale),
+    HealthCheck("kubelet", Dimension.OTHERS, services.KUBELET, services.evaluate_kubelet),
+    HealthCheck("runtime", Dimension.OTHERS, services.RUNTIME, services.evaluate_runtime),
 )

@@ -48,7 +48,7 @@ def _port(address: str) -> int:
 
 def _process_of(host: Host, container: str) -> Path:
     """Every container runtime puts the container's id in the name of its cgroup."""
-    found: dict[str, Path] = host.kept.setdefault(_LAST_PROCESS, {})
+    found: dict[str, Path] = host.source_state.setdefault(_LAST_PROCESS, {})
     if (known := found.get(container)) and _is_in(known, container):
         return known
     if len(found) >= _MOST_REMEMBERED:

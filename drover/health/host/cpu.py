@@ -4,10 +4,10 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from drover.health.check import Context, Finding, Host, Source
+from drover.health.check import CheckContext, CheckFinding, CheckSource, Host
+from drover.health.host.evaluation import build_finding
 from drover.health.host.files import read_match
-from drover.health.host.judging import verdict
-from drover.model.health.results import Reading
+from drover.model.health.results import ReadingValue
 
 _RANGES = re.compile(r"[0-9]{1,5}(-[0-9]{1,5})?(,[0-9]{1,5}(-[0-9]{1,5})?)*")
 _LOAD = re.compile(r"([0-9]{1,9}\.[0-9]+) .*")
@@ -33,16 +33,20 @@ def read_cpus(host: Host) -> Cpus:
     )
 
 
-CPUS = Source("cpu", read_cpus)
+CPUS = CheckSource("cpu", read_cpus)
 
 
-def judge_cpus(cpus: Cpus, context: Context) -> Iterator[Finding]:
+def evaluate_cpus(cpus: Cpus, context: CheckContext) -> Iterator[CheckFinding]:
     expected = context.limits.host.min_cpus
-    most = context.memory["most"] = max(cpus.online, context.memory.get("most", 0))
-    readings: dict[str, Reading] = {"online": cpus.online, "load": cpus.load, "stolen_percent": cpus.stolen_percent}
+    most = context.history["most"] = max(cpus.online, context.history.get("most", 0))
+    readings: dict[str, ReadingValue] = {
+        "online": cpus.online,
+        "load": cpus.load,
+        "stolen_percent": cpus.stolen_percent,
+    }
     if cpus.online < expected:
-        yield verdict(readings, failed=[f"{cpus.online} of {expected} CPUs are online"])
+        yield build_finding(readings, failed=[f"{cpus.online} of {expected} CPUs are online"])
     elif cpus.online < most and not expected:  # someone may have turned off SMT, so no remedy
-        yield verdict(readings, degraded=[f"{cpus.online} CPUs are online, and {most} were"])
+        yield build_finding(readings, degraded=[f"{cpus.online} CPUs are online, and {most} were"])
     else:
-        yield verdict(readings)
+        yield build_finding(readings)

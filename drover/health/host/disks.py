@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 
-from drover.health.check import Absent, Context, Finding, Host, Source, Unreadable
-from drover.health.host.files import exists, malformed, read_text, real_path, unreadable
-from drover.health.host.judging import verdict
-from drover.model.health.results import Reading
+from drover.health.check import CheckContext, CheckFinding, CheckSource, Host, NotApplicable, Unreadable
+from drover.health.host.evaluation import build_finding
+from drover.health.host.files import exists, malformed_error, read_text, real_path, unreadable_error
+from drover.model.health.results import ReadingValue
 
 _MOST_MOUNT_BYTES = 16 * 2**20  # each container adds a long line
 _MOUNT = re.compile(r"^\d+ \d+ \S+ \S+ (/\S*) (\S+)(?: \S+){0,8}? - (\S+) \S* (\S+)", re.MULTILINE)
@@ -25,7 +25,7 @@ class Mount:
 
 
 @dataclass(frozen=True)
-class Space:
+class DiskSpace:
     path: str
     free_mb: int
     free_percent: float
@@ -48,7 +48,7 @@ def read_mounts(host: Host) -> tuple[Mount, ...]:
     for path, target in _watched(host).items():
         line = next((table[at] for at in (target, *map(str, PurePosixPath(target).parents)) if at in table), None)
         if line is None:
-            raise malformed(file, text)
+            raise malformed_error(file, text)
         _, of_mount, kind, of_disk = line.groups()
         by_choice = "ro" in of_mount.split(",")
         beneath = not {"ro", "emergency_ro"}.isdisjoint(of_disk.split(","))
@@ -56,7 +56,7 @@ def read_mounts(host: Host) -> tuple[Mount, ...]:
     return tuple(mounts)
 
 
-def read_space(host: Host) -> tuple[Space, ...]:
+def read_space(host: Host) -> tuple[DiskSpace, ...]:
     """An image's read-only root is always full. Our own mount of the host is read-only too, so statvfs cannot tell."""
     try:
         read_only = {mount.path for mount in read_mounts(host) if mount.read_only}
@@ -64,19 +64,19 @@ def read_space(host: Host) -> tuple[Space, ...]:
         read_only = set()  # the check of the mounts gives the cause
     spaces = tuple(_space(host, path, target) for path, target in _watched(host).items() if path not in read_only)
     if not spaces:
-        raise Absent("Every path in disk_paths is read-only")
+        raise NotApplicable("Every path in disk_paths is read-only")
     return spaces
 
 
-def _space(host: Host, path: str, target: str) -> Space:
+def _space(host: Host, path: str, target: str) -> DiskSpace:
     try:
         stats = os.statvfs(host.path(target))
     except OSError as error:
-        raise unreadable(host.path(target), error) from None
+        raise unreadable_error(host.path(target), error) from None
     usable = stats.f_blocks - stats.f_bfree + stats.f_bavail  # as df has it, without the blocks kept for root
     if not stats.f_blocks:
         raise Unreadable(f"The file system of {path} does not tell its size")
-    return Space(
+    return DiskSpace(
         path,
         free_mb=stats.f_bavail * stats.f_frsize // 10**6,
         free_percent=round(100 * stats.f_bavail / max(1, usable), 1),
@@ -84,11 +84,11 @@ def _space(host: Host, path: str, target: str) -> Space:
     )
 
 
-MOUNTS = Source("mounts", read_mounts)
-SPACE = Source("disk-space", read_space)
+MOUNTS = CheckSource("mounts", read_mounts)
+SPACE = CheckSource("disk-space", read_space)
 
 
-def judge_space(spaces: tuple[Space, ...], context: Context) -> Iterator[Finding]:
+def evaluate_space(spaces: tuple[DiskSpace, ...], context: CheckContext) -> Iterator[CheckFinding]:
     limits, low = context.limits.host, []
     for space in spaces:
         if space.free_percent < limits.min_disk_free_percent or space.free_mb < limits.min_disk_free_mb:
@@ -97,19 +97,19 @@ def judge_space(spaces: tuple[Space, ...], context: Context) -> Iterator[Finding
             low.append(f"{space.path} has {space.inodes_free_percent:g}% of its inodes free")
     fullest = min(spaces, key=lambda space: space.free_percent)
     inodes = [space.inodes_free_percent for space in spaces if space.inodes_free_percent is not None]
-    readings: dict[str, Reading] = {
+    readings: dict[str, ReadingValue] = {
         "fullest": fullest.path,
         "free_percent": fullest.free_percent,
         "free_mb": fullest.free_mb,
         "inodes_free_percent": min(inodes, default=None),
     }
-    yield verdict(readings, degraded=low)
+    yield build_finding(readings, degraded=low)
 
 
-def judge_mounts(mounts: tuple[Mount, ...], context: Context) -> Iterator[Finding]:
-    written = context.memory.setdefault("written", set())
+def evaluate_mounts(mounts: tuple[Mount, ...], context: CheckContext) -> Iterator[CheckFinding]:
+    written = context.history.setdefault("written", set())
     writable = [mount.path for mount in mounts if not mount.read_only]
     written.update(writable)
     turned = [mount.path for mount in mounts if mount.forced or (mount.read_only and mount.path in written)]
-    readings: dict[str, Reading] = {"writable": len(writable), "read_only": len(mounts) - len(writable)}
-    yield verdict(readings, failed=[f"{path} has turned read-only" for path in turned])
+    readings: dict[str, ReadingValue] = {"writable": len(writable), "read_only": len(mounts) - len(writable)}
+    yield build_finding(readings, failed=[f"{path} has turned read-only" for path in turned])

@@ -4,12 +4,12 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from drover.health.check import Absent, Context, Finding, Host, Source, Unreadable
+from drover.health.check import CheckContext, CheckFinding, CheckSource, Host, NotApplicable, Unreadable
 from drover.health.gpu.driver_paths import driver_roots, find_library
-from drover.health.host.files import exists, located, malformed, read_text
-from drover.health.host.judging import lasted, verdict
+from drover.health.host.evaluation import build_finding, track_fault
+from drover.health.host.files import exists, malformed_error, read_text, resolve_on_host
 from drover.health.host.pci import NO_GPU, PASSED_THROUGH, count_passed_through
-from drover.model.health.results import Reading, Remedy, State
+from drover.model.health.results import ReadingValue, Remedy, State
 
 _DRIVER = "/proc/driver/nvidia"
 _MOST_BYTES = 4 * 2**20
@@ -18,33 +18,33 @@ _OF_INTEREST = ("nvidia_uvm", "nvidia_peermem")
 
 
 @dataclass(frozen=True)
-class Parts:
+class DriverFiles:
     found: tuple[tuple[str, str], ...]  # each one's name, and where or how it was found
     has_gpu: bool
     driver_runs: bool = False
     hosts_vgpus: bool = False  # NVIDIA's vGPU manager is its driver
 
 
-def read_libraries(host: Host) -> Parts:
+def read_libraries(host: Host) -> DriverFiles:
     limits = host.limits.host
     roots = driver_roots(host)
     has_gpu = _has_gpu(host)
     found = {name: library.file.name for name in limits.libraries if (library := find_library(host, name))}
     folders = ["/etc/ld.so.cache", *limits.library_dirs]
-    if has_gpu and not found and not any(exists(located(root, folder)) for root in roots for folder in folders):
+    if has_gpu and not found and not any(exists(resolve_on_host(root, folder)) for root in roots for folder in folders):
         raise Unreadable(f"There is no folder of libraries under {host.root}")
     driver_runs, hosts_vgpus = exists(host.path(_DRIVER)), exists(host.path("/sys/module/nvidia_vgpu_vfio"))
-    return Parts(tuple(found.items()), has_gpu, driver_runs, hosts_vgpus)
+    return DriverFiles(tuple(found.items()), has_gpu, driver_runs, hosts_vgpus)
 
 
-def read_modules(host: Host) -> Parts:
+def read_modules(host: Host) -> DriverFiles:
     """A module that is built into the kernel is only in /sys/module, where it has no `initstate`."""
     listing, folder, has_gpu = host.path("/proc/modules"), host.path("/sys/module"), _has_gpu(host)
     if has_gpu and not exists(listing) and not exists(folder):
         raise Unreadable(f"Neither {listing} nor {folder} exists")
     text = read_text(listing, _MOST_BYTES) if exists(listing) else ""
     if text and not _MODULE.search(text):
-        raise malformed(listing, text)
+        raise malformed_error(listing, text)
     states, found = dict(_MODULE.findall(text)), {}
     for name in (*host.limits.host.modules, *_OF_INTEREST):
         known_as = name.replace("-", "_")
@@ -52,46 +52,48 @@ def read_modules(host: Host) -> Parts:
             found[name] = "loaded"
         elif known_as not in states and exists(folder / known_as):
             found[name] = "built in"
-    return Parts(tuple(found.items()), has_gpu)
+    return DriverFiles(tuple(found.items()), has_gpu)
 
 
 def _has_gpu(host: Host) -> bool:
     passed, total = count_passed_through(host)
     if passed and passed == total:
-        raise Absent(PASSED_THROUGH)
+        raise NotApplicable(PASSED_THROUGH)
     return exists(host.path(_DRIVER)) or total > 0
 
 
-LIBRARIES = Source("libraries", read_libraries)
-MODULES = Source("kernel-modules", read_modules)
+LIBRARIES = CheckSource("libraries", read_libraries)
+MODULES = CheckSource("kernel-modules", read_modules)
 
 
-def judge_libraries(parts: Parts, context: Context) -> Iterator[Finding]:
+def evaluate_libraries(parts: DriverFiles, context: CheckContext) -> Iterator[CheckFinding]:
     required = [name for name in context.limits.host.libraries if not (parts.hosts_vgpus and "libcuda" in name)]
-    if required and parts.driver_runs and not parts.found and not context.memory.get("was whole"):
+    if required and parts.driver_runs and not parts.found and not context.history.get("was whole"):
         # A new machine would have the same layout. If the libraries are really missing, `driver` cannot load NVML.
-        yield verdict(
+        yield build_finding(
             {}, degraded=["The driver runs, but its libraries are not under `driver_roots` in `library_dirs`"]
         )
     else:
         yield _judge(parts, required, Remedy.REPLACE, context)
 
 
-def judge_modules(parts: Parts, context: Context) -> Iterator[Finding]:
+def evaluate_modules(parts: DriverFiles, context: CheckContext) -> Iterator[CheckFinding]:
     yield _judge(parts, context.limits.host.modules, Remedy.REBOOT, context)
 
 
-def _judge(parts: Parts, required: list[str], remedy: Remedy, context: Context) -> Finding:
-    if not parts.has_gpu and not context.brief.expects_nvidia_gpus:
-        raise Absent(NO_GPU)
-    readings: dict[str, Reading] = dict(parts.found)
+def _judge(parts: DriverFiles, required: list[str], remedy: Remedy, context: CheckContext) -> CheckFinding:
+    if not parts.has_gpu and not context.config.expects_nvidia_gpus:
+        raise NotApplicable(NO_GPU)
+    readings: dict[str, ReadingValue] = dict(parts.found)
     missing = " and ".join(name for name in required if name not in readings)
-    seconds = lasted(context, bool(missing))
+    seconds = track_fault(context, bool(missing))
     if not missing:
-        context.memory["was whole"] = True
-        return verdict(readings)
+        context.history["was whole"] = True
+        return build_finding(readings)
     if not parts.has_gpu:  # a driver does not load without a card, and the check of the bus fails for that
-        return Finding(State.UNKNOWN, f"Found neither {missing} nor a GPU", readings)
-    if (seconds if context.memory.get("was whole") else context.now) < context.limits.host.driver_grace.total_seconds():
-        return Finding(State.UNKNOWN, f"Cannot find {missing}; the driver may be being installed", readings)
-    return verdict(readings, failed=[f"Cannot find {missing}"], if_failed=remedy)
+        return CheckFinding(State.UNKNOWN, f"Found neither {missing} nor a GPU", readings)
+    if (
+        seconds if context.history.get("was whole") else context.uptime
+    ) < context.limits.host.driver_grace.total_seconds():
+        return CheckFinding(State.UNKNOWN, f"Cannot find {missing}; the driver may be being installed", readings)
+    return build_finding(readings, failed=[f"Cannot find {missing}"], if_failed=remedy)

@@ -12,7 +12,7 @@ _MOST_LINKS = 40  # as in the kernel
 _NUMBER = re.compile(r"[0-9]{1,20}")
 
 
-class Missing(Unreadable):
+class FileMissing(Unreadable):
     """There is no such file, which some readers expect."""
 
 
@@ -36,7 +36,7 @@ def real_path(host: Host, absolute: str) -> str:
     return "/" + "/".join(found)
 
 
-def located(host: Host, absolute: str) -> Path:
+def resolve_on_host(host: Host, absolute: str) -> Path:
     return host.path(real_path(host, absolute))
 
 
@@ -46,12 +46,12 @@ def exists(path: Path) -> bool:
     except (FileNotFoundError, NotADirectoryError):
         return False
     except OSError as error:
-        raise unreadable(path, error) from None
+        raise unreadable_error(path, error) from None
     return True
 
 
 def any_exists(host: Host, paths: Iterable[str]) -> bool:
-    return any(exists(located(host, path)) for path in paths)
+    return any(exists(resolve_on_host(host, path)) for path in paths)
 
 
 def read_bytes(path: Path, most: int = _MOST_BYTES) -> bytes:
@@ -62,7 +62,7 @@ def read_bytes(path: Path, most: int = _MOST_BYTES) -> bytes:
                 content += chunk
             return bytes(content)
     except OSError as error:
-        raise unreadable(path, error) from None
+        raise unreadable_error(path, error) from None
 
 
 def read_text(path: Path, most: int = _MOST_BYTES) -> str:
@@ -73,38 +73,38 @@ def read_match(path: Path, pattern: re.Pattern[str]) -> re.Match[str]:
     """The pattern is for the whole file."""
     if found := pattern.fullmatch(text := read_text(path)):
         return found
-    raise malformed(path, text)
+    raise malformed_error(path, text)
 
 
 def read_number(path: Path) -> int:
     return int(read_match(path, _NUMBER)[0])
 
 
-def read_number_if_there(path: Path) -> int | None:
+def read_number_if_exists(path: Path) -> int | None:
     try:
         return read_number(path)
-    except Missing:
+    except FileMissing:
         return None
 
 
-def names_in(folder: Path) -> list[str]:
+def list_dir(folder: Path) -> list[str]:
     try:
         return sorted(os.listdir(folder))  # noqa: PTH208 (/proc has thousands, and a Path for each is slow)
     except OSError as error:
-        raise unreadable(folder, error) from None
+        raise unreadable_error(folder, error) from None
 
 
-def names_if_there(folder: Path) -> list[str]:
+def list_dir_if_exists(folder: Path) -> list[str]:
     try:
-        return names_in(folder)
-    except Missing:
+        return list_dir(folder)
+    except FileMissing:
         return []
 
 
-def unreadable(path: Path, error: OSError) -> Unreadable:
+def unreadable_error(path: Path, error: OSError) -> Unreadable:
     gone = isinstance(error, FileNotFoundError | NotADirectoryError | ProcessLookupError)
-    return (Missing if gone else Unreadable)(f"Cannot read {path}: {error.strerror or error}")
+    return (FileMissing if gone else Unreadable)(f"Cannot read {path}: {error.strerror or error}")
 
 
-def malformed(path: Path, text: str) -> Unreadable:
+def malformed_error(path: Path, text: str) -> Unreadable:
     return Unreadable(f"Cannot make sense of {path}: {text[:40]!r}")

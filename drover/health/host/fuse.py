@@ -3,57 +3,57 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from drover.health.check import Absent, Context, Finding, Host, Source, Unreadable
-from drover.health.host.files import exists, names_if_there, read_number
-from drover.health.host.judging import lasting, verdict
-from drover.model.health.host_thresholds import HostLimits
-from drover.model.health.results import Reading, Remedy
+from drover.health.check import CheckContext, CheckFinding, CheckSource, Host, NotApplicable, Unreadable
+from drover.health.host.evaluation import build_finding, track_faults
+from drover.health.host.files import exists, list_dir_if_exists, read_number
+from drover.model.health.host_thresholds import HostThresholds
+from drover.model.health.results import ReadingValue, Remedy
 
 _FILES = ("waiting", "congestion_threshold", "max_background")
 
 
 @dataclass(frozen=True)
-class Connection:
+class FuseConnection:
     name: str
     waiting: int
     congestion_threshold: int
     max_background: int
 
 
-def read_connections(host: Host) -> tuple[Connection, ...]:
+def read_connections(host: Host) -> tuple[FuseConnection, ...]:
     folder, connections = host.path("/sys/fs/fuse/connections"), []
-    for name in names_if_there(folder):
+    for name in list_dir_if_exists(folder):
         try:
-            connections.append(Connection(name, *(read_number(folder / name / file) for file in _FILES)))
+            connections.append(FuseConnection(name, *(read_number(folder / name / file) for file in _FILES)))
         except Unreadable:
             if exists(folder / name):  # else it has just been unmounted
                 raise
     if not connections:
-        raise Absent("Nothing is mounted with FUSE")
+        raise NotApplicable("Nothing is mounted with FUSE")
     return tuple(connections)
 
 
-FUSE = Source("fuse", read_connections)
+FUSE = CheckSource("fuse", read_connections)
 
 
-def judge_connections(connections: tuple[Connection, ...], context: Context) -> Iterator[Finding]:
+def evaluate_connections(connections: tuple[FuseConnection, ...], context: CheckContext) -> Iterator[CheckFinding]:
     limits = context.limits.host
     congested = {each.name: each.waiting for each in connections if _is_congested(each, limits)}
-    seconds = lasting(context, congested)
+    seconds = track_faults(context, congested)
     degraded = [
         f"FUSE connection {name} stays congested, with {waiting} requests waiting"
         for name, waiting in congested.items()
         if seconds[name] >= limits.fuse_congested_for.total_seconds()
     ]
-    readings: dict[str, Reading] = {
+    readings: dict[str, ReadingValue] = {
         "connections": len(connections),
         "congested": len(congested),
         "most_waiting": max(each.waiting for each in connections),
     }
-    yield verdict(readings, degraded=degraded, if_degraded=Remedy.RESTART_APP)
+    yield build_finding(readings, degraded=degraded, if_degraded=Remedy.RESTART_APP)
 
 
-def _is_congested(connection: Connection, limits: HostLimits) -> bool:
+def _is_congested(connection: FuseConnection, limits: HostThresholds) -> bool:
     return (
         0 < connection.congestion_threshold * limits.fuse_congestion_percent < connection.waiting * 100
         or 0 < connection.max_background * limits.fuse_background_percent < connection.waiting * 100

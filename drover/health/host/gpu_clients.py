@@ -4,8 +4,8 @@ import re
 from contextlib import suppress
 from pathlib import Path
 
-from drover.health.check import Host, Source, Unreadable
-from drover.health.host.files import names_in, read_text
+from drover.health.check import CheckSource, Host, Unreadable
+from drover.health.host.files import list_dir, read_text
 from drover.model.health.agent_api import GpuClient
 
 _GPU_DEVICE = re.compile(r"/dev/nvidia[0-9]+( \(deleted\))?$")
@@ -17,10 +17,10 @@ _MOST_BYTES = 2**20
 
 def _read(host: Host) -> list[GpuClient]:
     clients, processes = [], host.path("/proc")
-    for pid in filter(str.isdecimal, names_in(processes)):
+    for pid in filter(str.isdecimal, list_dir(processes)):
         process = processes / pid
         with suppress(Unreadable):  # it has ended meanwhile
-            if any(_is_gpu(process / "fd" / number) for number in names_in(process / "fd")):
+            if any(_is_gpu(process / "fd" / number) for number in list_dir(process / "fd")):
                 clients.append(GpuClient(pid=int(pid), name=read_text(process / "comm"), pod_uid=_pod_uid(process)))
     return clients
 
@@ -39,4 +39,4 @@ def _pod_uid(process: Path) -> str:
     return ""
 
 
-GPU_CLIENTS: Source[list[GpuClient]] = Source("gpu-clients", _read, seconds=10)
+GPU_CLIENTS: CheckSource[list[GpuClient]] = CheckSource("gpu-clients", _read, timeout_seconds=10)

@@ -19,7 +19,7 @@ _FIXED_SIZES = {1: 8, 5: 4}
 _REQUEST = {":authority": "localhost", "content-type": "application/grpc", "te": "trailers"}
 
 
-def call(path: Path, method: str, seconds: float) -> bytes:
+def unary_call(path: Path, method: str, seconds: float) -> bytes:
     """Raises OSError if nothing answers in time, and ValueError if the answer is not a message."""
     deadline = time.monotonic() + seconds
     request = {":method": "POST", ":scheme": "http", ":path": method, **_REQUEST}
@@ -37,12 +37,12 @@ def call(path: Path, method: str, seconds: float) -> bytes:
         return _answer(server, deadline)
 
 
-def parts(message: bytes, number: int) -> list[bytes]:
+def bytes_fields(message: bytes, number: int) -> list[bytes]:
     """The strings or messages in a field."""
-    return [value for each, value in fields(message) if each == number and isinstance(value, bytes)]
+    return [value for each, value in decode_fields(message) if each == number and isinstance(value, bytes)]
 
 
-def fields(message: bytes) -> Iterator[tuple[int, bytes | int]]:
+def decode_fields(message: bytes) -> Iterator[tuple[int, bytes | int]]:
     at = 0
     while at < len(message):
         tag, at = _varint(message, at)

@@ -5,18 +5,18 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from drover.health.check import Absent, Context, Finding, Host, Source, Unreadable
-from drover.health.host.files import exists, names_if_there, names_in, read_match, read_number, read_text
-from drover.health.host.judging import lasted, rise, verdict
-from drover.model.common.text import some
-from drover.model.health.results import Reading
+from drover.health.check import CheckContext, CheckFinding, CheckSource, Host, NotApplicable, Unreadable
+from drover.health.host.evaluation import build_finding, increase_in_window, track_fault
+from drover.health.host.files import exists, list_dir, list_dir_if_exists, read_match, read_number, read_text
+from drover.model.common.text import join_some
+from drover.model.health.results import ReadingValue
 
 _STATE = re.compile(r"[0-9]{1,2}: ([\w <>]{1,40})")
 _RATE = re.compile(r"([0-9]{1,6}(?:\.[0-9])?) Gb/sec.*")
 
 
 @dataclass(frozen=True)
-class Port:
+class InfinibandPort:
     name: str  # mlx5_0/1
     state: str
     physical: str
@@ -30,22 +30,22 @@ class Port:
         return self.state == "ACTIVE" and self.physical == "LinkUp"
 
 
-def read_ports(host: Host) -> tuple[Port, ...]:
+def read_ports(host: Host) -> tuple[InfinibandPort, ...]:
     folder = host.path("/sys/class/infiniband")
-    ports: list[Port] = []
-    for device in names_if_there(folder):
+    ports: list[InfinibandPort] = []
+    for device in list_dir_if_exists(folder):
         try:
-            ports += [_port(folder / device / "ports" / number) for number in names_in(folder / device / "ports")]
+            ports += [_port(folder / device / "ports" / number) for number in list_dir(folder / device / "ports")]
         except Unreadable:
             if exists(folder / device):  # else it has just been moved into a pod
                 raise
     return tuple(ports)
 
 
-def _port(folder: Path) -> Port:
+def _port(folder: Path) -> InfinibandPort:
     state, counter = read_match(folder / "state", _STATE)[1], folder / "counters/link_downed"
     counted = exists(counter) and not read_text(counter).startswith("N/A")
-    return Port(
+    return InfinibandPort(
         name=f"{folder.parents[1].name}/{folder.name}",
         state=state,
         physical=read_match(folder / "phys_state", _STATE)[1],
@@ -56,40 +56,45 @@ def _port(folder: Path) -> Port:
     )
 
 
-PORTS = Source("infiniband", read_ports)
+PORTS = CheckSource("infiniband", read_ports)
 
 
-def judge_ports(ports: tuple[Port, ...], context: Context) -> Iterator[Finding]:
+def evaluate_ports(ports: tuple[InfinibandPort, ...], context: CheckContext) -> Iterator[CheckFinding]:
     limits, active = context.limits.host, [port for port in ports if port.active]
     if not ports and not limits.infiniband_ports:
-        raise Absent("This machine has no InfiniBand port")
+        raise NotApplicable("This machine has no InfiniBand port")
     lost, doubted = _down(ports, active, context)
-    too_long = lasted(context, bool(lost)) >= limits.infiniband_down_for.total_seconds()
+    too_long = track_fault(context, bool(lost)) >= limits.infiniband_down_for.total_seconds()
     ailing = doubted + [
         f"{port.name} runs at {port.gbps:g} Gb/s, under {limits.min_infiniband_gbps:g}"
         for port in active
         if port.gbps is not None and port.gbps < limits.min_infiniband_gbps
     ]
     for port in ports:
-        if port.downed is not None and (flaps := rise(context, port.name, port.downed)) >= limits.link_flaps:
+        if (
+            port.downed is not None
+            and (flaps := increase_in_window(context, port.name, port.downed)) >= limits.link_flaps
+        ):
             ailing.append(f"{port.name} lost its link {flaps} times")
-    readings: dict[str, Reading] = {
+    readings: dict[str, ReadingValue] = {
         "active": len(active),
         "ports": len(ports),
         "slowest_gbps": min((port.gbps for port in active if port.gbps is not None), default=None),
         "layer": ", ".join(sorted({port.layer for port in ports})),
     }
     failed, failing = (lost, []) if too_long else ([], lost)
-    yield verdict(readings, failed=failed, failing=failing, degraded=ailing)
+    yield build_finding(readings, failed=failed, failing=failing, degraded=ailing)
 
 
-def _down(ports: tuple[Port, ...], active: list[Port], context: Context) -> tuple[list[str], list[str]]:
+def _down(
+    ports: tuple[InfinibandPort, ...], active: list[InfinibandPort], context: CheckContext
+) -> tuple[list[str], list[str]]:
     """Those that should be active, and those that only seem to have a cable. An uncabled port is always down."""
     down = [port for port in ports if not port.active]
     if (expected := context.limits.host.infiniband_ports) is not None:
-        names = f" (not {some([port.name for port in down])})" if down else ""
+        names = f" (not {join_some([port.name for port in down])})" if down else ""
         return [f"{len(active)} of {expected} ports are active{names}"] if len(active) < expected else [], []
-    used = context.memory.setdefault("used", set())
+    used = context.history.setdefault("used", set())
     used.update(port.name for port in active)
     lost, doubted = [], []
     for port in down:

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from drover.health.check import Absent, Context, Finding, Host, Source, Unreadable
-from drover.health.host.files import exists, names_if_there, names_in, read_bytes, read_match
-from drover.health.host.judging import lasting, rise, verdict
-from drover.model.common.text import count
-from drover.model.health.results import Reading
+from drover.health.check import CheckContext, CheckFinding, CheckSource, Host, NotApplicable, Unreadable
+from drover.health.host.evaluation import build_finding, increase_in_window, track_faults
+from drover.health.host.files import exists, list_dir, list_dir_if_exists, read_bytes, read_match
+from drover.model.common.text import pluralise
+from drover.model.health.results import ReadingValue
 
 NO_GPU = "This machine has no NVIDIA GPU"
 PASSED_THROUGH = "Its GPUs are passed through to virtual machines, so the host needs no driver"
@@ -24,7 +24,7 @@ _NO_ANSWER = b"\xff" * 4
 @dataclass(frozen=True)
 class BusGpu:
     address: str
-    answers: bool  # one that has fallen off the bus stays listed, and reads as all ones
+    responds: bool  # one that has fallen off the bus stays listed, and reads as all ones
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ def gpu_folders(host: Host) -> list[Path]:
     bus = host.path(_DEVICES)
     return [
         folder
-        for folder in (bus / address for address in names_if_there(bus))
+        for folder in (bus / address for address in list_dir_if_exists(bus))
         if _read_hex(folder / "vendor") == _NVIDIA
         and _read_hex(folder / "class") >> 8 in _GPU_CLASSES
         and not exists(folder / "physfn")
@@ -58,44 +58,44 @@ def _read_hex(path: Path) -> int:
 
 def read_bus_gpus(host: Host) -> tuple[BusGpu, ...] | None:
     """None where there is no bus to see."""
-    if not names_if_there(host.path(_DEVICES)):
+    if not list_dir_if_exists(host.path(_DEVICES)):
         return None
     return tuple(BusGpu(each.name, read_bytes(each / "config", 4) != _NO_ANSWER) for each in gpu_folders(host))
 
 
 def read_bus_errors(host: Host) -> BusErrors:
     bus = host.path(_DEVICES)
-    files = {address: bus / address / "aer_dev_fatal" for address in names_in(bus)}
+    files = {address: bus / address / "aer_dev_fatal" for address in list_dir(bus)}
     counts = {address: int(read_match(file, _FATAL)[1]) for address, file in files.items() if exists(file)}
     if not counts:
-        raise Absent("No PCI device reports errors (AER), as is usual in a virtual machine")
+        raise NotApplicable("No PCI device reports errors (AER), as is usual in a virtual machine")
     return BusErrors(len(counts), tuple((address, fatal) for address, fatal in counts.items() if fatal))
 
 
-BUS_GPUS = Source("pci-gpus", read_bus_gpus)
-BUS_ERRORS = Source("pci-errors", read_bus_errors)
+BUS_GPUS = CheckSource("pci-gpus", read_bus_gpus)
+BUS_ERRORS = CheckSource("pci-errors", read_bus_errors)
 
 
-def judge_bus_gpus(gpus: tuple[BusGpu, ...] | None, context: Context) -> Iterator[Finding]:
-    expected = context.brief.gpus or context.memory.get("most", 0)
+def evaluate_bus_gpus(gpus: tuple[BusGpu, ...] | None, context: CheckContext) -> Iterator[CheckFinding]:
+    expected = context.config.gpus or context.history.get("most", 0)
     if not gpus and not expected:
-        raise Absent(NO_GPU)
+        raise NotApplicable(NO_GPU)
     if gpus is None:
         raise Unreadable(f"No PCI device is listed in {_DEVICES}")
-    context.memory["most"] = max(len(gpus), context.memory.get("most", 0))
-    failed = [f"The PCI bus has {len(gpus)} of {count(expected, 'GPU')}"] if len(gpus) < expected else []
+    context.history["most"] = max(len(gpus), context.history.get("most", 0))
+    failed = [f"The PCI bus has {len(gpus)} of {pluralise(expected, 'GPU')}"] if len(gpus) < expected else []
     failing: list[str] = []
-    for address, seconds in lasting(context, (gpu.address for gpu in gpus if not gpu.answers)).items():
+    for address, seconds in track_faults(context, (gpu.address for gpu in gpus if not gpu.responds)).items():
         too_long = seconds >= context.limits.host.gpu_silent_for.total_seconds()
         (failed if too_long else failing).append(f"The GPU at {address} does not answer")
-    yield verdict({"gpus": len(gpus), "expected": context.brief.gpus}, failed=failed, failing=failing)
+    yield build_finding({"gpus": len(gpus), "expected": context.config.gpus}, failed=failed, failing=failing)
 
 
-def judge_bus_errors(errors: BusErrors, context: Context) -> Iterator[Finding]:
+def evaluate_bus_errors(errors: BusErrors, context: CheckContext) -> Iterator[CheckFinding]:
     failed = [
-        f"{address} reported {count(new, 'fatal PCIe error')}"
+        f"{address} reported {pluralise(new, 'fatal PCIe error')}"
         for address, fatal in errors.fatal
-        if (new := rise(context, address, fatal, start=0))
+        if (new := increase_in_window(context, address, fatal, start=0))
     ]
-    readings: dict[str, Reading] = {"devices": errors.devices, "fatal": sum(fatal for _, fatal in errors.fatal)}
-    yield verdict(readings, failed=failed)
+    readings: dict[str, ReadingValue] = {"devices": errors.devices, "fatal": sum(fatal for _, fatal in errors.fatal)}
+    yield build_finding(readings, failed=failed)

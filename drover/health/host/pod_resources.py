@@ -6,10 +6,10 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from typing import NamedTuple
 
-from drover.health.check import Absent, Host, Source, Unreadable
-from drover.health.host.files import exists, located, names_if_there, read_text
-from drover.health.host.grpc import call, parts
-from drover.health.kernel.lines import pci_address
+from drover.health.check import CheckSource, Host, NotApplicable, Unreadable
+from drover.health.host.files import exists, list_dir_if_exists, read_text, resolve_on_host
+from drover.health.host.grpc import bytes_fields, unary_call
+from drover.health.kernel.parsing import normalise_pci_address
 
 _SOCKET = "pod-resources/kubelet.sock"
 _NVIDIA_GPUS = "/proc/driver/nvidia/gpus"
@@ -25,25 +25,25 @@ _PCI_ADDRESS = re.compile(r"[0-9a-f]{4,8}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]")
 _MINOR = re.compile(r"Device Minor:\s*([0-9]+)")
 
 
-class GivenDevice(NamedTuple):
+class AllocatedDevice(NamedTuple):
     source: str  # the extended resource of its device plugin, or its DRA driver
     id: str
     pod: str  # namespace/name
 
 
-def read_holders(host: Host) -> dict[str, list[str]]:
+def read_pods_by_gpu(host: Host) -> dict[str, list[str]]:
     limits = host.limits.host
-    sockets = (located(host, f"{folder}/{_SOCKET}") for folder in limits.kubelet_paths)
+    sockets = (resolve_on_host(host, f"{folder}/{_SOCKET}") for folder in limits.kubelet_paths)
     if not (path := next(filter(exists, sockets), None)):
-        raise Absent(f"None of the folders in kubelet_paths has {_SOCKET}")
+        raise NotApplicable(f"None of the folders in kubelet_paths has {_SOCKET}")
     try:
-        given = list(_devices(call(path, "/v1.PodResourcesLister/List", limits.service_timeout.total_seconds())))
+        given = list(_devices(unary_call(path, "/v1.PodResourcesLister/List", limits.service_timeout.total_seconds())))
     except (OSError, ValueError) as error:
         raise Unreadable(f"Cannot ask the kubelet at {path}: {getattr(error, 'strerror', None) or error}") from None
-    return holders_of(given, _nvidia_addresses(host) | _amd_addresses(host))
+    return pods_by_gpu(given, _nvidia_addresses(host) | _amd_addresses(host))
 
 
-def holders_of(given: Iterable[GivenDevice], addresses: Mapping[str, str]) -> dict[str, list[str]]:
+def pods_by_gpu(given: Iterable[AllocatedDevice], addresses: Mapping[str, str]) -> dict[str, list[str]]:
     """Return the pods on each GPU, by its UUID or its PCI address, or by the UUID of one of its MIG devices.
 
     `addresses` has the PCI address behind each device file, such as `nvidia3`. Each of them is in the result.
@@ -55,9 +55,9 @@ def holders_of(given: Iterable[GivenDevice], addresses: Mapping[str, str]) -> di
     return dict(holders)
 
 
-def _card(device: GivenDevice, addresses: Mapping[str, str]) -> str | None:
+def _card(device: AllocatedDevice, addresses: Mapping[str, str]) -> str | None:
     if device.source.startswith("amd.com/"):
-        return pci_address(device.id) if _PCI_ADDRESS.fullmatch(device.id) else addresses.get(device.id)
+        return normalise_pci_address(device.id) if _PCI_ADDRESS.fullmatch(device.id) else addresses.get(device.id)
     if device.source == "gpu.amd.com" and (render_node := _AMD_DRA_DEVICE.fullmatch(device.id)):
         return addresses.get(f"renderD{render_node[1]}")
     if device.source == "gpu.nvidia.com" and (minor := _NVIDIA_DRA_DEVICE.fullmatch(device.id)):
@@ -67,37 +67,37 @@ def _card(device: GivenDevice, addresses: Mapping[str, str]) -> str | None:
     return addresses.get(device_file[0]) if (device_file := _GKE_DEVICE.match(device.id)) else None
 
 
-def _devices(response: bytes) -> Iterator[GivenDevice]:
+def _devices(response: bytes) -> Iterator[AllocatedDevice]:
     """Read a ListPodResourcesResponse by its field numbers."""
 
     def text(message: bytes, number: int) -> str:
-        return b"".join(parts(message, number)).decode(errors="replace")
+        return b"".join(bytes_fields(message, number)).decode(errors="replace")
 
-    for pod in parts(response, 1):
+    for pod in bytes_fields(response, 1):
         name = f"{text(pod, 2)}/{text(pod, 1)}"
-        for container in parts(pod, 3):
-            for devices in parts(container, 2):
-                for device_id in parts(devices, 2):
-                    yield GivenDevice(text(devices, 1), device_id.decode(errors="replace"), name)
-            for dynamic_resource in parts(container, 5):
-                for claimed in parts(dynamic_resource, 4):
-                    yield GivenDevice(text(claimed, 2), text(claimed, 4), name)
+        for container in bytes_fields(pod, 3):
+            for devices in bytes_fields(container, 2):
+                for device_id in bytes_fields(devices, 2):
+                    yield AllocatedDevice(text(devices, 1), device_id.decode(errors="replace"), name)
+            for dynamic_resource in bytes_fields(container, 5):
+                for claimed in bytes_fields(dynamic_resource, 4):
+                    yield AllocatedDevice(text(claimed, 2), text(claimed, 4), name)
 
 
 def _nvidia_addresses(host: Host) -> dict[str, str]:
     """The number of a device file need not be NVML's index."""
     folder, addresses = host.path(_NVIDIA_GPUS), {}
-    for address in names_if_there(folder):
+    for address in list_dir_if_exists(folder):
         with suppress(Unreadable, ValueError):
             if minor := _MINOR.search(read_text(folder / address / "information")):
-                addresses[f"nvidia{minor[1]}"] = pci_address(address)
+                addresses[f"nvidia{minor[1]}"] = normalise_pci_address(address)
     return addresses
 
 
 def _amd_addresses(host: Host) -> dict[str, str]:
     """A partition is a platform device with no address of its own, so it is traced through its render node."""
     topology, addresses = host.path(_AMD_TOPOLOGY), {}
-    for node in names_if_there(topology):
+    for node in list_dir_if_exists(topology):
         with suppress(Unreadable, ValueError, KeyError):
             properties = dict(line.split() for line in read_text(topology / node / "properties").splitlines())
             render_node, location = int(properties["drm_render_minor"]), int(properties["location_id"])
@@ -105,11 +105,11 @@ def _amd_addresses(host: Host) -> dict[str, str]:
                 bus, slot = location >> 8 & 0xFF, location >> 3 & 0x1F
                 addresses[f"renderD{render_node}"] = f"{int(properties['domain']):04x}:{bus:02x}:{slot:02x}"
     platform = host.path(_PLATFORM_DEVICES)
-    for device in names_if_there(platform) if addresses else ():
-        files = names_if_there(platform / device / "drm") if device.startswith(_AMD_PARTITION) else ()
+    for device in list_dir_if_exists(platform) if addresses else ():
+        files = list_dir_if_exists(platform / device / "drm") if device.startswith(_AMD_PARTITION) else ()
         if render_file := next((file for file in files if file in addresses), None):
             addresses[device] = addresses[render_file]
     return addresses
 
 
-POD_RESOURCES = Source("pod-resources", read_holders)
+POD_RESOURCES = CheckSource("pod-resources", read_pods_by_gpu)

@@ -6,10 +6,10 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from drover.health.check import Context, Finding, Host, Source, Unreadable
-from drover.health.host.files import Missing, malformed, names_in, read_match, read_text
-from drover.health.host.judging import lasting, verdict
-from drover.model.health.results import Reading, Remedy, State
+from drover.health.check import CheckContext, CheckFinding, CheckSource, Host, Unreadable
+from drover.health.host.evaluation import build_finding, track_faults
+from drover.health.host.files import FileMissing, list_dir, malformed_error, read_match, read_text
+from drover.model.health.results import ReadingValue, Remedy, State
 
 _HANDLES = re.compile(r"([0-9]{1,20})\s+[0-9]+\s+([1-9][0-9]{0,19})")
 # A process chooses its own name, brackets and all, so the name ends at the last bracket.
@@ -21,14 +21,14 @@ _GPU_DEVICES = ("/dev/nvidia", "/dev/kfd")
 
 
 @dataclass(frozen=True)
-class System:
+class SystemStats:
     file_handles: int
     max_file_handles: int
     crash_records: int | None  # that earlier boots left in pstore; None where it cannot be read
 
 
 @dataclass(frozen=True)
-class Blocked:
+class BlockedProcess:
     """A process in uninterruptible sleep. Two are equal only if it has not run in between."""
 
     pid: int
@@ -39,37 +39,37 @@ class Blocked:
 
 
 @dataclass(frozen=True)
-class Processes:
+class ProcessStats:
     total: int
     zombies: int
-    blocked: tuple[Blocked, ...]
+    blocked: tuple[BlockedProcess, ...]
 
 
-def read_system(host: Host) -> System:
+def read_system(host: Host) -> SystemStats:
     used, most = read_match(host.path("/proc/sys/fs/file-nr"), _HANDLES).groups()
     try:
-        crash_records = sum(name.startswith("dmesg-") for name in names_in(host.path("/sys/fs/pstore")))
+        crash_records = sum(name.startswith("dmesg-") for name in list_dir(host.path("/sys/fs/pstore")))
     except Unreadable:
         crash_records = None
-    return System(int(used), int(most), crash_records)
+    return SystemStats(int(used), int(most), crash_records)
 
 
-def read_processes(host: Host) -> Processes:
+def read_processes(host: Host) -> ProcessStats:
     proc, total, zombies, blocked = host.path("/proc"), 0, 0, []
-    for pid in filter(str.isdecimal, names_in(proc)):
+    for pid in filter(str.isdecimal, list_dir(proc)):
         try:
             text = read_text(file := proc / pid / "stat", _STAT_BYTES)
-        except Missing:
+        except FileMissing:
             continue  # it has just ended
         if not (stat := _STAT.fullmatch(text)):
-            raise malformed(file, text)
+            raise malformed_error(file, text)
         name, state, user, kernel, started = stat.groups()
         total, zombies = total + 1, zombies + (state == "Z")
         if state == "D":
-            blocked.append(Blocked(int(pid), name, int(started), int(user) + int(kernel), _uses_gpu(proc / pid)))
+            blocked.append(BlockedProcess(int(pid), name, int(started), int(user) + int(kernel), _uses_gpu(proc / pid)))
     if not total:
         raise Unreadable(f"No process is listed in {proc}")
-    return Processes(total, zombies, tuple(blocked))
+    return ProcessStats(total, zombies, tuple(blocked))
 
 
 def _uses_gpu(process: Path) -> bool | None:
@@ -84,26 +84,30 @@ def _uses_gpu(process: Path) -> bool | None:
     return False
 
 
-SYSTEM = Source("os", read_system)
-PROCESSES = Source("processes", read_processes)
+SYSTEM = CheckSource("os", read_system)
+PROCESSES = CheckSource("processes", read_processes)
 
 
-def judge_system(system: System, context: Context) -> Iterator[Finding]:
+def evaluate_system(system: SystemStats, context: CheckContext) -> Iterator[CheckFinding]:
     used = 100 * system.file_handles / system.max_file_handles
-    readings: dict[str, Reading] = {"file_handles": system.file_handles, "crash_records": system.crash_records}
+    readings: dict[str, ReadingValue] = {"file_handles": system.file_handles, "crash_records": system.crash_records}
     many = used > context.limits.host.max_file_handles_percent
-    yield verdict(
+    yield build_finding(
         readings, degraded=[f"{used:.0f}% of the file handles are in use"] if many else [], if_degraded=Remedy.REBOOT
     )
 
 
-def judge_processes(processes: Processes, context: Context) -> Iterator[Finding]:
-    limits, seconds = context.limits.host, lasting(context, processes.blocked)
+def evaluate_processes(processes: ProcessStats, context: CheckContext) -> Iterator[CheckFinding]:
+    limits, seconds = context.limits.host, track_faults(context, processes.blocked)
     stuck = [each for each in processes.blocked if seconds[each] >= limits.process_stuck_for.total_seconds()]
     failed = [f"GPU process {each.pid} ({each.name}) is stuck in the kernel" for each in stuck if each.uses_gpu]
     degraded = [f"{processes.zombies:,} processes are zombies"] if processes.zombies > limits.max_zombies else []
-    readings: dict[str, Reading] = {"total": processes.total, "zombies": processes.zombies, "blocked": len(seconds)}
+    readings: dict[str, ReadingValue] = {
+        "total": processes.total,
+        "zombies": processes.zombies,
+        "blocked": len(seconds),
+    }
     if not failed and (hidden := next((each for each in stuck if each.uses_gpu is None), None)):
-        yield Finding(State.UNKNOWN, f"Process {hidden.pid} is stuck, and its open files cannot be read", readings)
+        yield CheckFinding(State.UNKNOWN, f"Process {hidden.pid} is stuck, and its open files cannot be read", readings)
     else:
-        yield verdict(readings, failed=failed, degraded=degraded, if_degraded=Remedy.REBOOT)
+        yield build_finding(readings, failed=failed, degraded=degraded, if_degraded=Remedy.REBOOT)

@@ -4,7 +4,7 @@ import re
 from contextlib import suppress
 
 from drover.health.check import Host, Unreadable
-from drover.health.host.files import exists, names_if_there, read_text, real_path
+from drover.health.host.files import exists, list_dir_if_exists, read_text, real_path
 
 _BLOCK_DEVICES = "/sys/class/block"
 _DEVICE = re.compile(r"(?:\bdev |\bdevice |-fs \()([a-z][-a-z0-9]{1,30})")
@@ -15,7 +15,7 @@ _OF_A_POD = re.compile(r"/kubernetes\.io[/~]")
 _MOST_MOUNT_BYTES = 16 * 2**20
 
 
-def is_about_a_volume(host: Host, message: str) -> bool:
+def concerns_pod_volume(host: Host, message: str) -> bool:
     """Whether the disk that a kernel message names is remote, is mounted only for pods, or has been detached."""
     if not (found := _DEVICE.search(message)):
         return False
@@ -33,4 +33,4 @@ def _is_volume(host: Host, device: str) -> bool:
     if points := [point for point, source in mounts if disk_or_partition.fullmatch(source)]:
         return all(_OF_A_POD.search(point) for point in points)
     folder = host.path(_BLOCK_DEVICES)
-    return bool(names_if_there(folder)) and not exists(folder / device)
+    return bool(list_dir_if_exists(folder)) and not exists(folder / device)

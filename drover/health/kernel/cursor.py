@@ -7,29 +7,29 @@ from pathlib import Path
 
 from pydantic import TypeAdapter
 
-from drover.health.kernel.classes import RANKS, class_of, outlives_a_reset
-from drover.health.kernel.lines import Fault
-from drover.model.health.rules import Limits
+from drover.health.kernel.classification import CLASS_SEVERITY, classify_fault, survives_gpu_reset
+from drover.health.kernel.parsing import KernelFault
+from drover.model.health.rules import HealthThresholds
 
-MOST_FAULTS = 256
+MAX_FAULTS = 256
 
 _log = logging.getLogger(__name__)
 
 
 @dataclass
-class Cursor:
+class KernelLogCursor:
     boot_id: str
     sequence: int = -1
-    faults: list[Fault] = field(default_factory=list)
-    untold: list[Fault] = field(default_factory=list)
+    faults: list[KernelFault] = field(default_factory=list)
+    untold: list[KernelFault] = field(default_factory=list)
 
-    def add(self, fault: Fault, limits: Limits) -> None:
+    def add(self, fault: KernelFault, limits: HealthThresholds) -> None:
         for faults in self.faults, self.untold:
             _add(faults, fault, limits)
 
-    def forget(self, pci: str, limits: Limits) -> None:
+    def clear_after_reset(self, pci: str, limits: HealthThresholds) -> None:
         for faults in self.faults, self.untold:
-            faults[:] = [fault for fault in faults if fault.pci != pci or outlives_a_reset(fault, limits)]
+            faults[:] = [fault for fault in faults if fault.pci != pci or survives_gpu_reset(fault, limits)]
 
     def save(self, path: Path) -> None:
         """A full disk must not keep a fault from being told."""
@@ -42,27 +42,27 @@ class Cursor:
             _log.warning("Cannot save the kernel log's cursor, so a restart will tell its faults again: %s", error)
 
 
-def saved_cursor(path: Path | None, boot_id: str) -> Cursor:
+def load_cursor(path: Path | None, boot_id: str) -> KernelLogCursor:
     """One of another boot, or a damaged one, is a fresh start."""
     if path is None or not boot_id:
-        return Cursor(boot_id)
+        return KernelLogCursor(boot_id)
     try:
-        cursor = TypeAdapter(Cursor).validate_json(path.read_bytes())
+        cursor = TypeAdapter(KernelLogCursor).validate_json(path.read_bytes())
     except (OSError, ValueError):
-        return Cursor(boot_id)
-    return cursor if cursor.boot_id == boot_id else Cursor(boot_id)
+        return KernelLogCursor(boot_id)
+    return cursor if cursor.boot_id == boot_id else KernelLogCursor(boot_id)
 
 
-def _add(faults: list[Fault], fault: Fault, limits: Limits) -> None:
+def _add(faults: list[KernelFault], fault: KernelFault, limits: HealthThresholds) -> None:
     """A repeat replaces the earlier line and the mildest goes first, so no flood pushes out the fault behind it."""
     if same := next((old for old in faults if _kind(old) == _kind(fault)), None):
         faults.remove(same)
         fault = replace(fault, times=same.times + 1, uuid=fault.uuid or same.uuid)
     faults.append(fault)
-    if len(faults) > MOST_FAULTS:
-        faults.remove(min(faults, key=lambda old: RANKS[class_of(old, limits)]))
+    if len(faults) > MAX_FAULTS:
+        faults.remove(min(faults, key=lambda old: CLASS_SEVERITY[classify_fault(old, limits)]))
 
 
-def _kind(fault: Fault) -> tuple[object, ...]:
+def _kind(fault: KernelFault) -> tuple[object, ...]:
     """Without the recovery action: that is a state, and only the latest holds."""
     return fault.pci, fault.xid, fault.sxid, fault.fatal, fault.failed_start

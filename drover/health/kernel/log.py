@@ -8,10 +8,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from drover.health.check import Host, Source, Unreadable
-from drover.health.host.volumes import is_about_a_volume
-from drover.health.kernel.cursor import Cursor, saved_cursor
-from drover.health.kernel.lines import Fault, Parser, other_trouble, pci_address
+from drover.health.check import CheckSource, Host, Unreadable
+from drover.health.host.volumes import concerns_pod_volume
+from drover.health.kernel.cursor import KernelLogCursor, load_cursor
+from drover.health.kernel.parsing import KernelFault, KernelLogParser, host_error_kind, normalise_pci_address
 from drover.model.common.text import shorten
 
 _RECORD = re.compile(r"([0-9]{1,9}),([0-9]{1,20}),([0-9]{1,20}),[^;]*;")
@@ -25,13 +25,13 @@ _DISK_TROUBLES = ("io-error", "read-only-fs")
 class KernelEvents:
     """Both are of this boot, oldest first."""
 
-    faults: tuple[Fault, ...] = ()
+    faults: tuple[KernelFault, ...] = ()
     # Kind (soft-lockup, hung-task, io-error or read-only-fs), seconds since boot, and text.
-    others: tuple[tuple[str, float, str], ...] = ()
-    about_volumes: frozenset[str] = frozenset()  # the texts of those whose disk is not the machine's own
+    host_errors: tuple[tuple[str, float, str], ...] = ()
+    pod_volume_errors: frozenset[str] = frozenset()  # the texts of those whose disk is not the machine's own
 
 
-class Follower:
+class KernelLogFollower:
     """Any thread may call it. Every method raises Unreadable where the log cannot be read."""
 
     def __init__(self, host: Host) -> None:
@@ -40,9 +40,9 @@ class Follower:
         self._lock = threading.Lock()
         self._file: int | None = None
         self._unfinished = b""
-        self._parser = Parser()
+        self._parser = KernelLogParser()
         self._about_volumes: set[str] = set()
-        self._cursor = Cursor("")
+        self._cursor = KernelLogCursor("")
         self._others: defaultdict[str, deque[tuple[str, float, str]]] = defaultdict(
             lambda: deque(maxlen=_MOST_OF_A_KIND)
         )
@@ -58,7 +58,7 @@ class Follower:
             self._about_volumes &= {text for _, _, text in others}
             return KernelEvents(tuple(self._cursor.faults), tuple(others), frozenset(self._about_volumes))
 
-    def catch_up(self) -> list[Fault]:
+    def take_new_faults(self) -> list[KernelFault]:
         """The faults that no earlier call returned."""
         with self._lock:
             self._read_on()
@@ -67,11 +67,11 @@ class Follower:
                 self._cursor.save(self.cursor_file)
             return new
 
-    def forget(self, pci: str) -> None:
+    def clear_after_reset(self, pci: str) -> None:
         """For a GPU that has been reset: what was logged of it, and a reset cures, no longer counts."""
         with self._lock:
             self._read_on()
-            self._cursor.forget(pci_address(pci), self._host.limits)
+            self._cursor.clear_after_reset(normalise_pci_address(pci), self._host.limits)
             if self.cursor_file:
                 self._cursor.save(self.cursor_file)
 
@@ -82,7 +82,7 @@ class Follower:
                 self._file = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
             except OSError as error:
                 raise Unreadable(f"Cannot open {path}: {error.strerror}") from None
-            self._cursor = saved_cursor(self.cursor_file, self._host.boot_id())
+            self._cursor = load_cursor(self.cursor_file, self._host.boot_id())
         return self._file
 
     def _read_on(self) -> None:
@@ -92,17 +92,17 @@ class Follower:
             if not record or int(record[1]) >= _FIRST_USER_PRIORITY:
                 continue
             message, sequence, seconds = line[record.end() :], int(record[2]), int(record[3]) / 1e6
-            fault = self._parser.fault_in(message, sequence, seconds, prefixed=False)
+            fault = self._parser.parse_line(message, sequence, seconds, prefixed=False)
             if fault and sequence > self._cursor.sequence:
                 self._cursor.sequence = sequence
                 self._cursor.add(fault, self._host.limits)
-            elif kind := other_trouble(message):
+            elif kind := host_error_kind(message):
                 self._others[kind].append((kind, seconds, text := shorten(message, 300)))
                 new_troubles.append((kind, text))
         # A disk is looked up at once, since its name may soon be another's. Of a flood only the end is kept.
         for kind in _DISK_TROUBLES:
             for text in [text for its_kind, text in new_troubles if its_kind == kind][-_MOST_OF_A_KIND:]:
-                if is_about_a_volume(self._host, text):
+                if concerns_pod_volume(self._host, text):
                     self._about_volumes.add(text)
 
     def _new_lines(self, file: int) -> Iterator[str]:
@@ -121,9 +121,9 @@ class Follower:
             yield from (line.decode(errors="replace") for line in lines)
 
 
-def follower_of(host: Host) -> Follower:
-    follower: Follower = host.kept.setdefault(KERNEL_LOG.name, Follower(host))
+def kernel_log_follower(host: Host) -> KernelLogFollower:
+    follower: KernelLogFollower = host.source_state.setdefault(KERNEL_LOG.name, KernelLogFollower(host))
     return follower
 
 
-KERNEL_LOG: Source[KernelEvents] = Source("kernel-log", lambda host: follower_of(host).events())
+KERNEL_LOG: CheckSource[KernelEvents] = CheckSource("kernel-log", lambda host: kernel_log_follower(host).events())

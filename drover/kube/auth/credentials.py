@@ -11,10 +11,10 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from drover.kube.auth.exec_plugin import run_plugin
-from drover.kube.auth.kubeconfig import Context
+from drover.kube.auth.exec_plugin import run_exec_plugin
+from drover.kube.auth.kubeconfig import KubeContext
 from drover.model.common.errors import Code, DroverError
-from drover.model.common.text import sentence
+from drover.model.common.text import as_sentence
 
 _REREAD_SECONDS = 60.0  # token files and certificates are rotated on disk
 _USED_SHARE_OF_LIFETIME = 0.8
@@ -22,22 +22,22 @@ _RETRY_SECONDS = 1.0  # every watch asks, and a failing plugin is not run once f
 
 
 @dataclass(frozen=True)
-class Access:
+class ActiveCredentials:
     headers: list[tuple[str, str]]
     tls: ssl.SSLContext
     renew_at: float
     expires_at: float
 
 
-class Credentials:
-    def __init__(self, context: Context) -> None:
+class KubeCredentials:
+    def __init__(self, context: KubeContext) -> None:
         self._context = context
-        self._access: Access | None = None
-        self._renewal: asyncio.Task[Access | DroverError] | None = None
+        self._access: ActiveCredentials | None = None
+        self._renewal: asyncio.Task[ActiveCredentials | DroverError] | None = None
         self._retry_at = 0.0
         self._tls: tuple[object, ssl.SSLContext] | None = None
 
-    async def current(self) -> Access:
+    async def current(self) -> ActiveCredentials:
         """While the old credentials last, a renewal that is slow or fails holds up no request."""
         access, now = self._access, time.time()
         if access and now < access.renew_at:
@@ -51,7 +51,7 @@ class Credentials:
             raise outcome.with_traceback(None)
         return outcome
 
-    def refused(self, access: Access) -> None:
+    def invalidate(self, access: ActiveCredentials) -> None:
         if self._access is access:
             self._access = None
 
@@ -60,27 +60,29 @@ class Credentials:
             self._renewal.cancel()
             await asyncio.wait([self._renewal])
 
-    async def _renew(self) -> Access | DroverError:
+    async def _renew(self) -> ActiveCredentials | DroverError:
         try:
             self._access = await self._load()
             return self._access
         except Exception as error:  # the loader raises whatever a damaged field causes
             self._retry_at = time.time() + _RETRY_SECONDS
-            cause = sentence(f"The credentials of context {self._context.name} cannot be loaded: {error}")
+            cause = as_sentence(f"The credentials of context {self._context.name} cannot be loaded: {error}")
             return error if isinstance(error, DroverError) else DroverError(Code.CREDENTIALS_FAILED, cause)
 
-    async def _load(self) -> Access:
+    async def _load(self) -> ActiveCredentials:
         user = dict(self._context.user)
         lifetime, expires_at = _REREAD_SECONDS, math.inf
         if user.pop("exec", None):
-            status = await run_plugin(self._context)
+            status = await run_exec_plugin(self._context)
             user |= _as_user_entry(status)
             if expiry := status.get("expirationTimestamp"):
                 expires_at = datetime.fromisoformat(expiry).timestamp()
             lifetime = max(1.0, (expires_at - time.time()) * _USED_SHARE_OF_LIFETIME)
         authorization = await _authorization(user)
         headers = [("Authorization", authorization)] if authorization else []
-        return Access(headers + _impersonation(user), self._tls_for(user), time.time() + lifetime, expires_at)
+        return ActiveCredentials(
+            headers + _impersonation(user), self._tls_for(user), time.time() + lifetime, expires_at
+        )
 
     def _tls_for(self, user: dict[str, Any]) -> ssl.SSLContext:
         cluster = self._context.cluster

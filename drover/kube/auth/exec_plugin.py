@@ -7,21 +7,21 @@ from base64 import b64encode
 from pathlib import Path
 from typing import Any
 
-from drover.kube.auth.kubeconfig import Context
+from drover.kube.auth.kubeconfig import KubeContext
 from drover.model.common.errors import Code, DroverError
-from drover.model.common.text import sentence
+from drover.model.common.text import as_sentence
 
 TIMEOUT_SECONDS = 60
 _CLUSTER_FIELDS = ("server", "tls-server-name", "insecure-skip-tls-verify", "certificate-authority-data", "proxy-url")
 
 
-async def run_plugin(context: Context) -> dict[str, str]:
+async def run_exec_plugin(context: KubeContext) -> dict[str, str]:
     """The `status` of the ExecCredential that the plugin prints."""
     plugin = context.user["exec"]
     command = str(plugin.get("command", ""))
 
     def failed(why: str) -> DroverError:
-        cause = sentence(f"The credential plugin `{command}` of context {context.name} {why}")
+        cause = as_sentence(f"The credential plugin `{command}` of context {context.name} {why}")
         return DroverError(Code.CREDENTIALS_FAILED, cause, "Check that `kubectl get nodes` works for this context.")
 
     environment = _environment(context)
@@ -54,7 +54,7 @@ async def run_plugin(context: Context) -> dict[str, str]:
     raise failed("printed no ExecCredential with a token or a certificate.")
 
 
-def _environment(context: Context) -> dict[str, str]:
+def _environment(context: KubeContext) -> dict[str, str]:
     plugin = context.user["exec"]
     spec: dict[str, Any] = {"interactive": False}
     if plugin.get("provideClusterInfo"):

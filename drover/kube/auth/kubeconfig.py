@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import Any
 
 from drover.model.common.errors import Code, DroverError, did_you_mean
-from drover.model.common.text import some
-from drover.yaml_files import read_mapping, typed_path
+from drover.model.common.text import join_some
+from drover.yaml_files import expand_path, read_mapping
 
-SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
+SERVICE_ACCOUNT_DIR = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 _PATH_FIELDS = ("certificate-authority", "client-certificate", "client-key", "tokenFile")
 _NOT_TEXT: dict[str, tuple[type, str]] = {
     "insecure-skip-tls-verify": (bool, "true or false, without quotes"),
@@ -26,7 +26,7 @@ _TEXT = (*_PATH_FIELDS, "server", "proxy-url", "tls-server-name", "token", "as",
 
 
 @dataclass(frozen=True)
-class Context:
+class KubeContext:
     """A kubeconfig's `cluster` and `user` entries, with every path in them absolute."""
 
     name: str
@@ -35,11 +35,11 @@ class Context:
 
 
 def choose_context(
-    kubeconfig: str | None = None, name: str | None = None, service_account: Path = SERVICE_ACCOUNT
-) -> Context:
+    kubeconfig: str | None = None, name: str | None = None, service_account: Path = SERVICE_ACCOUNT_DIR
+) -> KubeContext:
     """From `kubeconfig`, else `KUBECONFIG`, else `~/.kube/config`; with none of them, the pod's service account."""
     listed = kubeconfig or os.environ.get("KUBECONFIG") or "~/.kube/config"
-    paths = [typed_path(part) for part in listed.split(os.pathsep) if part]
+    paths = [expand_path(part) for part in listed.split(os.pathsep) if part]
     files = {path: read_mapping(path, Code.BAD_KUBECONFIG) for path in paths if _may_exist(path)}
     if any(config.get("contexts") for config in files.values()):
         return _from_files(files, name)
@@ -56,7 +56,7 @@ def _may_exist(path: Path) -> bool:
         return True
 
 
-def _from_files(files: dict[Path, dict[str, Any]], name: str | None) -> Context:
+def _from_files(files: dict[Path, dict[str, Any]], name: str | None) -> KubeContext:
     entries: dict[str, dict[str, tuple[Path, dict[str, Any]]]] = {"cluster": {}, "user": {}, "context": {}}
     for path, config in files.items():
         name = name or config.get("current-context")
@@ -71,13 +71,13 @@ def _from_files(files: dict[Path, dict[str, Any]], name: str | None) -> Context:
 
     def lookup(kind: str, wanted: object) -> dict[str, Any]:
         if str(wanted) not in entries[kind]:
-            way_out = did_you_mean(str(wanted), entries[kind]) or f"It has: {some(list(entries[kind])) or 'none'}."
+            way_out = did_you_mean(str(wanted), entries[kind]) or f"It has: {join_some(list(entries[kind])) or 'none'}."
             raise DroverError(Code.BAD_KUBECONFIG, f"There is no {kind} named {wanted} in {listed}.", way_out)
         path, entry = entries[kind][str(wanted)]
         return _anchored(_checked(entry, f"{path}, {kind} {wanted}"), path.absolute().parent)
 
     if not name:
-        way_out = f"Name one with --context: {some(list(entries['context']))}."
+        way_out = f"Name one with --context: {join_some(list(entries['context']))}."
         raise DroverError(Code.BAD_KUBECONFIG, f"{listed} has no `current-context`.", way_out)
     context = lookup("context", name)
     if "cluster" not in context:
@@ -85,7 +85,7 @@ def _from_files(files: dict[Path, dict[str, Any]], name: str | None) -> Context:
     cluster = lookup("cluster", context["cluster"])
     if "server" not in cluster:
         raise DroverError(Code.BAD_KUBECONFIG, f"The cluster of context {name} in {listed} has no `server`.")
-    return Context(str(name), cluster, lookup("user", context["user"]) if "user" in context else {})
+    return KubeContext(str(name), cluster, lookup("user", context["user"]) if "user" in context else {})
 
 
 def _checked(entry: dict[str, Any], where: str) -> dict[str, Any]:
@@ -107,8 +107,8 @@ def _anchored(entry: dict[str, Any], folder: Path) -> dict[str, Any]:
     return entry
 
 
-def _in_cluster(service_account: Path) -> Context:
+def _in_cluster(service_account: Path) -> KubeContext:
     host, port = os.environ["KUBERNETES_SERVICE_HOST"], os.environ.get("KUBERNETES_SERVICE_PORT", "443")
     server = f"https://[{host}]:{port}" if ":" in host else f"https://{host}:{port}"
     cluster = {"server": server, "certificate-authority": str(service_account / "ca.crt")}
-    return Context("in-cluster", cluster, {"tokenFile": str(service_account / "token")})
+    return KubeContext("in-cluster", cluster, {"tokenFile": str(service_account / "token")})

@@ -7,14 +7,14 @@ from dataclasses import dataclass
 
 from drover.kube.client import ApiError, Json, KubeClient
 from drover.model.common.errors import Code, DroverError
-from drover.model.health.agent_identity import Caller, Identity, agent_audience, claimed_expiry
+from drover.model.health.agent_identity import AgentCaller, TokenIdentity, agent_audience, claimed_expiry
 
 _REVIEWS = "/apis/authentication.k8s.io/v1/tokenreviews"
 _NODE_NAME = "authentication.kubernetes.io/node-name"
 _PATIENCE_SECONDS = 10
 _REVIEWS_AT_ONCE = 16  # anyone who can reach an agent or a server can cause a review
 # A worker's token serves about 30 sweeps, so a sweep costs the API server little. A reader's is used once.
-_LIFETIME_SECONDS = {Caller.OPERATOR: 4 * 3600, Caller.READER: 600}
+_LIFETIME_SECONDS = {AgentCaller.OPERATOR: 4 * 3600, AgentCaller.READER: 600}
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ async def issue_token(client: KubeClient, namespace: str, account: str, spec: Js
 class AgentTokens:
     """Keeps one token for each node's agent."""
 
-    def __init__(self, client: KubeClient, namespace: str, caller: Caller) -> None:
+    def __init__(self, client: KubeClient, namespace: str, caller: AgentCaller) -> None:
         self._client = client
         self._namespace = namespace
         self._caller = caller
@@ -77,7 +77,7 @@ class TokenReviews:
         self._client = client
         self._turn = asyncio.Semaphore(_REVIEWS_AT_ONCE)
 
-    async def review(self, token: str, audience: str) -> Identity | None:
+    async def review(self, token: str, audience: str) -> TokenIdentity | None:
         """Returns None unless the token is valid for this audience. Raises if the API server cannot be asked."""
         if claimed_expiry(token, audience) is None:
             return None
@@ -87,7 +87,7 @@ class TokenReviews:
         if not status.get("authenticated") or audience not in status.get("audiences", ()):
             return None
         user = status["user"]
-        return Identity(user["username"], next(iter(user.get("extra", {}).get(_NODE_NAME, ())), ""))
+        return TokenIdentity(user["username"], next(iter(user.get("extra", {}).get(_NODE_NAME, ())), ""))
 
 
 async def _create(client: KubeClient, path: str, spec: Json) -> Json:
@@ -95,4 +95,4 @@ async def _create(client: KubeClient, path: str, spec: Json) -> Json:
         async with asyncio.timeout(_PATIENCE_SECONDS):
             return await client.create(path, {"spec": spec})
     except TimeoutError:
-        raise client.unreachable("no answer") from None
+        raise client.unreachable_error("no answer") from None

@@ -2,33 +2,36 @@
 
 from collections.abc import Mapping
 
-from drover.kube.nodes import Nodes
-from drover.model.budgets.slots import Slots
+from drover.kube.nodes import NodeStore
+from drover.model.budgets.slots import NodeBudgetState
+from drover.model.cluster.fleet import Fleet
 from drover.model.cluster.objects import Node
-from drover.model.cluster.snapshot import Fleet
 from drover.model.common.enums import GroupKind
 from drover.model.nodes.record import Breaker, NodeRecord
-from drover.plan.recovery.removed_marks import breaker_keeper
+from drover.plan.recovery.removed_marks import node_for_breaker_copy
 
 
 class BreakerCopies:
-    def __init__(self, fleet: Fleet, nodes: Nodes) -> None:
+    def __init__(self, fleet: Fleet, nodes: NodeStore) -> None:
         self._fleet = fleet
         self._nodes = nodes
 
-    async def keep(self, group: str, breaker: Breaker | None) -> None:
+    async def sync(self, group: str, breaker: Breaker | None) -> None:
         """With no breaker, removes the group's copies."""
-        keeper = breaker_keeper(self._fleet, group) if breaker else None
+        keeper = node_for_breaker_copy(self._fleet, group) if breaker else None
         for node in list(self._fleet.nodes):
             wanted = breaker if node is keeper else None
-            if node.record.breakers.get(group) != wanted and self._fleet.kind_of(node) is not GroupKind.MONITORING_ONLY:
+            if (
+                node.record.breakers.get(group) != wanted
+                and self._fleet.group_kind_of(node) is not GroupKind.MONITORING_ONLY
+            ):
                 await self._write(node, group, wanted)
 
-    async def keep_all(self, budgets: Mapping[str, Slots]) -> None:
+    async def sync_all(self, budgets: Mapping[str, NodeBudgetState]) -> None:
         copied = {group for node in self._fleet.nodes for group in node.record.breakers}
         for group, slots in budgets.items():
             if slots.breaker or group in copied:
-                await self.keep(group, slots.breaker)
+                await self.sync(group, slots.breaker)
 
     async def _write(self, node: Node, group: str, breaker: Breaker | None) -> None:
         def change(_: Node, record: NodeRecord) -> None:

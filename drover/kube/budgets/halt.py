@@ -25,7 +25,7 @@ class Halt:
         return f"Drover is halted{f' by {self.by}' * bool(self.by)}{f': {self.reason}' * bool(self.reason)}"
 
 
-class HaltSwitch:
+class HaltStore:
     def __init__(self, client: KubeClient, namespace: str) -> None:
         self._client = client
         self._collection = f"/api/v1/namespaces/{namespace}/configmaps"
@@ -37,14 +37,14 @@ class HaltSwitch:
         found = await self._client.find(self._path)
         return _decode(found) if found else None
 
-    async def recently(self) -> Halt | None:
+    async def read_cached(self) -> Halt | None:
         """For those that only wait: however many they are, they share one read."""
         async with self._turn:
             if time.monotonic() - self._recent[0] > _RECENT_SECONDS:
                 self._recent = time.monotonic(), await self.read()
             return self._recent[1]
 
-    async def require_running(self) -> None:
+    async def require_not_halted(self) -> None:
         if halt := await self.read():
             raise halt.error()
 

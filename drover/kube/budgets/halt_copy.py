@@ -6,10 +6,10 @@ copy in a Lease outside it. The copy names the namespace's UID, which tells the 
 
 import asyncio
 
-from drover.kube.budgets.halt import Halt, HaltSwitch
+from drover.kube.budgets.halt import Halt, HaltStore
 from drover.kube.cache import ClusterCache
 from drover.kube.client import ApiError, Json
-from drover.kube.installation import not_installed
+from drover.kube.installation import not_installed_error
 from drover.kube.kinds import NAMESPACES
 from drover.kube.recovery.roll_calls import LEASES
 from drover.model.common import marks
@@ -17,7 +17,7 @@ from drover.model.common import marks
 _BY, _REASON = "gpu-drover.io/halted-by", "gpu-drover.io/halted-for"
 
 
-class LastingHalt(HaltSwitch):
+class DurableHaltStore(HaltStore):
     def __init__(self, cache: ClusterCache, namespace: str) -> None:
         super().__init__(cache.client, namespace)
         self._cache = cache
@@ -39,7 +39,7 @@ class LastingHalt(HaltSwitch):
                 self._restored_in = uid
         return await super().read()
 
-    async def keep_copy(self) -> None:
+    async def sync_copy(self) -> None:
         halt, copy = await self.read(), await self._read_copy()
         if not (halt or copy):
             return
@@ -62,7 +62,7 @@ class LastingHalt(HaltSwitch):
         try:
             return await self._client.find(f"{LEASES}/{self._name}")
         except ApiError as error:
-            if not error.by_rbac:
+            if not error.is_rbac_denial:
                 raise
             return None
 
@@ -71,5 +71,5 @@ class LastingHalt(HaltSwitch):
         if not found or found.terminating:
             found = await self._cache.read(NAMESPACES, "", self._namespace)
         if not found or found.terminating:
-            raise not_installed([f"namespace {self._namespace}"])
+            raise not_installed_error([f"namespace {self._namespace}"])
         return found.uid

@@ -9,39 +9,39 @@ from contextlib import suppress
 from pydantic import ValidationError
 
 from drover.kube.client import ApiError, Json, KubeClient
-from drover.model.budgets.slots import Slots
-from drover.model.cluster.snapshot import Fleet
+from drover.model.budgets.slots import NodeBudgetState
+from drover.model.cluster.fleet import Fleet
 from drover.model.common import marks
 from drover.model.common.errors import Code, DroverError
 from drover.model.nodes.record import Breaker
-from drover.plan.recovery.removed_marks import groups_with_budget_marks, rebuilt_slots
+from drover.plan.recovery.removed_marks import groups_with_budget_marks, rebuild_budget_state
 
-Change = Callable[[Slots], None]
+SlotsChange = Callable[[NodeBudgetState], None]
 _KEY = "slots"
 
 
-class Budgets:
+class NodeBudgetStore:
     def __init__(self, client: KubeClient, namespace: str, fleet: Fleet | None = None) -> None:
         """With a `fleet`, a ConfigMap that is missing is worked out again from the Nodes."""
-        self.on_opening: Callable[[str, Breaker], Awaitable[None]] | None = None
+        self.on_breaker_open: Callable[[str, Breaker], Awaitable[None]] | None = None
         self._client = client
         self._fleet = fleet
         self._collection = f"/api/v1/namespaces/{namespace}/configmaps"
         self._turns: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
-        self._waiting: defaultdict[str, list[tuple[Change, asyncio.Future[Slots]]]] = defaultdict(list)
+        self._waiting: defaultdict[str, list[tuple[SlotsChange, asyncio.Future[NodeBudgetState]]]] = defaultdict(list)
 
-    async def all(self) -> dict[str, Slots]:
+    async def all(self) -> dict[str, NodeBudgetState]:
         """By group; the nodes in no group are under "". One that cannot be read is left out."""
         items = await self._client.items(self._collection, labelSelector=marks.BUDGET_OF)
         found = {item["metadata"]["labels"][marks.BUDGET_OF]: _decode(item) for item in items if _has_slots(item)}
         if self._fleet:
             missing = groups_with_budget_marks(self._fleet) - found.keys()
-            found |= {group: rebuilt_slots(self._fleet, group) for group in sorted(missing)}
+            found |= {group: rebuild_budget_state(self._fleet, group) for group in sorted(missing)}
         return {group: slots for group, slots in found.items() if slots}
 
-    async def edit(self, group: str, change: Change) -> Slots:
+    async def edit(self, group: str, change: SlotsChange) -> NodeBudgetState:
         """Changes that arrive during a write share the next one. A cancel waits, so that none lands after an undo."""
-        result: asyncio.Future[Slots] = asyncio.get_running_loop().create_future()
+        result: asyncio.Future[NodeBudgetState] = asyncio.get_running_loop().create_future()
         self._waiting[group].append((change, result))
         writing = asyncio.ensure_future(self._write_waiting(group))
         try:
@@ -55,14 +55,14 @@ class Budgets:
     async def remove(self, group: str) -> None:
         """With its breaker, which a later group of that name should not inherit. Not while it is in use."""
         path = f"{self._collection}/{marks.BUDGET}.{group}"
-        if (found := await self._client.find(path)) and not (_decode(found) or Slots()).tickets:
+        if (found := await self._client.find(path)) and not (_decode(found) or NodeBudgetState()).tickets:
             await self._client.delete(path, uid=found["metadata"]["uid"])
 
     async def _write_waiting(self, group: str) -> None:
         async with self._turns[group]:
             batch = self._waiting.pop(group, [])
             try:
-                slots = await self._write(group, [change for change, _ in batch]) if batch else Slots()
+                slots = await self._write(group, [change for change, _ in batch]) if batch else NodeBudgetState()
             except Exception as error:
                 for _, result in batch:
                     result.set_exception(error)
@@ -70,16 +70,16 @@ class Budgets:
                 for _, result in batch:
                     result.set_result(slots)
 
-    async def _write(self, group: str, changes: list[Change]) -> Slots:
+    async def _write(self, group: str, changes: list[SlotsChange]) -> NodeBudgetState:
         name = f"{marks.BUDGET}.{group}" if group else marks.BUDGET
         while True:
             found = await self._client.find(f"{self._collection}/{name}")
-            if (slots := _decode(found) if found else Slots()) is None:
+            if (slots := _decode(found) if found else NodeBudgetState()) is None:
                 way_out = "Delete it: Drover works its slots and its breaker out again from the Nodes."
                 raise DroverError(Code.RECORD_UNREADABLE, f"ConfigMap {name} is not as Drover wrote it.", way_out)
             before = _encode(slots)
             if self._fleet and not (found and _has_slots(found)):
-                slots = rebuilt_slots(self._fleet, group)
+                slots = rebuild_budget_state(self._fleet, group)
             was_open = slots.breaker is not None
             for change in changes:
                 change(slots)
@@ -97,9 +97,9 @@ class Budgets:
                     raise
                 await asyncio.sleep(random.uniform(0, 0.05))
             else:
-                if slots.breaker and not was_open and self.on_opening:
+                if slots.breaker and not was_open and self.on_breaker_open:
                     with suppress(DroverError):  # the periodic clean-up makes up for it
-                        await self.on_opening(group, slots.breaker)
+                        await self.on_breaker_open(group, slots.breaker)
                 return slots
 
 
@@ -107,12 +107,12 @@ def _has_slots(item: Json) -> bool:
     return _KEY in (item.get("data") or {})
 
 
-def _encode(slots: Slots) -> dict[str, str]:
+def _encode(slots: NodeBudgetState) -> dict[str, str]:
     return {_KEY: slots.model_dump_json(exclude_defaults=True)}
 
 
-def _decode(item: Json) -> Slots | None:
+def _decode(item: Json) -> NodeBudgetState | None:
     try:
-        return Slots.model_validate_json((item.get("data") or {}).get(_KEY, "{}"))
+        return NodeBudgetState.model_validate_json((item.get("data") or {}).get(_KEY, "{}"))
     except ValidationError:
         return None

@@ -11,7 +11,7 @@ from drover.model.cluster.objects import Service
 _VERSIONS = ("/apis/inference.networking.x-k8s.io/v1alpha2", "/apis/inference.networking.k8s.io/v1")
 
 
-class InferencePools:
+class InferencePoolReader:
     def __init__(self, cache: ClusterCache) -> None:
         self._cache = cache
         self._reading = asyncio.Lock()

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from datetime import UTC, datetime
 
 from drover.kube.cache import ClusterCache
-from drover.kube.client import ApiError, Json, Patch
+from drover.kube.client import ApiError, Json, PatchType
 from drover.kube.kinds import PODS
 from drover.model.cluster.objects import Pod, Service
 from drover.model.common import marks
@@ -18,26 +18,26 @@ _CONDITIONS = ("Ready", "ContainersReady")
 _Change = tuple[CutoverMark | None, Json]  # the mark and the status to write
 
 
-class Readiness:
+class PodReadiness:
     def __init__(self, cache: ClusterCache) -> None:
         self._cache = cache
         self._client = cache.client
 
-    async def mark(self, pod: Pod, mark: CutoverMark) -> bool:
+    async def announce_cutover(self, pod: Pod, mark: CutoverMark) -> bool:
         """Announce a cutover on a pod that is still Ready. Return False if it is not, or another has announced one."""
         return await self._edit(pod, lambda now, _: (mark, {}) if now.ready and now.cutover == pod.cutover else None)
 
-    async def take_out(self, pod: Pod, mark: CutoverMark) -> None:
+    async def set_unready(self, pod: Pod, mark: CutoverMark) -> None:
         def change(now: Pod, item: Json) -> _Change | None:
             return (mark, _status(item, ready=False, since=mark.renewed)) if now.ready and now.cutover == mark else None
 
         await self._edit(pod, change)
 
-    async def update(self, pod: Pod, mark: CutoverMark) -> None:
+    async def update_mark(self, pod: Pod, mark: CutoverMark) -> None:
         """Write a new mark, unless the pod's has changed since it was read or the pod is back in traffic."""
         await self._edit(pod, lambda now, _: (mark, {}) if now.cutover == pod.cutover and not now.ready else None)
 
-    async def put_back(self, pod: Pod, mark: CutoverMark) -> None:
+    async def restore_readiness(self, pod: Pod, mark: CutoverMark) -> None:
         """Remove the mark, and make the pod Ready unless its kubelet has found it unready or its node has failed."""
 
         def change(now: Pod, item: Json) -> _Change | None:
@@ -52,7 +52,7 @@ class Readiness:
 
         await self._edit(pod, change)
 
-    async def read(self, pod: Pod) -> Json | None:
+    async def read_pod(self, pod: Pod) -> Json | None:
         """Return the whole object of that very pod, or None if it is gone."""
         item = await self._client.find(PODS.path_of(pod))
         if item is None or item["metadata"]["uid"] != pod.uid:
@@ -60,7 +60,7 @@ class Readiness:
             return None
         return item
 
-    async def is_listed(self, pod: Pod, service: Service) -> bool:
+    async def is_ready_endpoint(self, pod: Pod, service: Service) -> bool:
         """Tell whether an EndpointSlice of the Service still has the pod as a ready endpoint."""
         path = f"/apis/discovery.k8s.io/v1/namespaces/{service.namespace}/endpointslices"
         slices = await self._client.items(path, labelSelector=f"kubernetes.io/service-name={service.name}")
@@ -71,8 +71,8 @@ class Readiness:
         )
 
     async def _edit(self, pod: Pod, change: Callable[[Pod, Json], _Change | None]) -> bool:
-        while item := await self.read(pod):
-            now = self._cache.remember(PODS, item)
+        while item := await self.read_pod(pod):
+            now = self._cache.update_from(PODS, item)
             if now.stop_by is not None or not (changed := change(now, item)):
                 return False
             mark, status = changed
@@ -80,8 +80,8 @@ class Readiness:
             meta = {"uid": pod.uid, "resourceVersion": str(now.version), "annotations": annotations}
             try:
                 patch = {"metadata": meta, "status": status}
-                self._cache.remember(
-                    PODS, await self._client.patch(f"{PODS.path_of(pod)}/status", patch, Patch.STRATEGIC)
+                self._cache.update_from(
+                    PODS, await self._client.patch(f"{PODS.path_of(pod)}/status", patch, PatchType.STRATEGIC)
                 )
                 return True
             except ApiError as error:

@@ -8,13 +8,13 @@ from contextlib import suppress
 from drover.kube.client import Json
 from drover.kube.cutover.server_metrics import KNOWN_GAUGES, read_running_requests
 from drover.kube.decode.pods import declared_ports
-from drover.kube.drain.pod_address import host_of
-from drover.kube.health.agents import Agents
+from drover.kube.drain.pod_address import pod_url_host
+from drover.kube.health.agents import AgentClient
 from drover.model.cluster.objects import Node, Pod, Service
 from drover.model.common.errors import DroverError
 from drover.model.health.agent_api import Connections, ConnectionsQuery
-from drover.plan.cutover.plan import has_countable_connections, reports_requests
-from drover.plan.cutover.request_wait import Reading
+from drover.plan.cutover.plan import has_countable_connections, has_request_metrics
+from drover.plan.cutover.request_wait import RequestSample
 
 _PROBES = ("readinessProbe", "livenessProbe")
 _MOST_PORTS_TRIED = 3
@@ -23,25 +23,25 @@ _MOST_PORTS_TRIED = 3
 class RequestGauge:
     def __init__(self, pod: Pod, item: Json, services: Sequence[Service], metrics_url: str) -> None:
         """`item` is the pod's whole object."""
-        self._own_gauges = pod.wishes.cutover.metrics
+        self._own_gauges = pod.preferences.cutover.metrics
         self._query = _connections_query(item, services)
-        self._choices = _metrics_pages(pod, item, services, metrics_url) if reports_requests(pod, services) else []
+        self._choices = _metrics_pages(pod, item, services, metrics_url) if has_request_metrics(pod, services) else []
         self._shares_host_network = bool(item["spec"].get("hostNetwork"))
         self._own_connections = 0
         containers = (*item["spec"]["containers"], *item["spec"].get("initContainers", ()))
         probes = (container[name] for container in containers for name in _PROBES if name in container)
         self.probe_periods: list[float] = [probe.get("periodSeconds") or 10 for probe in probes]
 
-    async def read(self, agents: Agents, node: Node | None) -> Reading:
+    async def read(self, agents: AgentClient, node: Node | None) -> RequestSample:
         """`node` is None where it has no agent. The agent is asked first, or it would count the metrics' connection."""
         at, seen = time.time(), await self._connections(agents, node)
         accepted = seen.accepted - self._own_connections if seen and not self._shares_host_network else None
         # With no connection open no request runs, though SGLang's gauge may say so only 30 s later.
         is_settled = seen and not seen.open and not self._own_gauges
         requests = None if is_settled else await self._requests()
-        return Reading(at=at, connections=seen.open if seen else None, accepted=accepted, requests=requests)
+        return RequestSample(at=at, connections=seen.open if seen else None, accepted=accepted, requests=requests)
 
-    async def _connections(self, agents: Agents, node: Node | None) -> Connections | None:
+    async def _connections(self, agents: AgentClient, node: Node | None) -> Connections | None:
         with suppress(DroverError):
             return await agents.connections(node, self._query) if node and self._query else None
         return None
@@ -71,10 +71,10 @@ def _connections_query(item: Json, services: Sequence[Service]) -> ConnectionsQu
 def _metrics_pages(pod: Pod, item: Json, services: Sequence[Service], metrics_url: str) -> list[list[str]]:
     """Return the choices to try in turn. Each is a list of pages, whose counts add up to the pod's."""
     try:
-        host = host_of(item["status"].get("podIP", ""))
+        host = pod_url_host(item["status"].get("podIP", ""))
     except ValueError:
         return []
-    wishes = pod.wishes.cutover
+    wishes = pod.preferences.cutover
     pooled = _numbers(item, (port for service in services if service.kind == "InferencePool" for port in service.ports))
     if wishes.port:
         choices = [[wishes.port]]

@@ -6,17 +6,24 @@ from collections.abc import Mapping
 from typing import Any
 
 from drover.kube.client import Json
-from drover.kube.decode.meta import identity
-from drover.model.cluster.devices import GPU_FRACTION, GPU_FRACTION_CARDS, GPU_MEMORY, Device, GpuShare, PodClaim
+from drover.kube.decode.meta import identity_fields
+from drover.model.cluster.devices import (
+    GPU_FRACTION,
+    GPU_FRACTION_CARDS,
+    GPU_MEMORY,
+    Device,
+    GpuShare,
+    PodResourceClaim,
+)
 from drover.model.cluster.dra import ClaimTemplate, DeviceClass, ResourceClaim, ResourceSlice
 from drover.model.cluster.quantities import parse_quantity
 
 _MOST_CARDS = 1024
 
 
-def decode_pod_claims(spec: Json) -> tuple[PodClaim, ...]:
+def decode_pod_claims(spec: Json) -> tuple[PodResourceClaim, ...]:
     return tuple(
-        PodClaim(
+        PodResourceClaim(
             name=claim["name"],
             template=claim.get("resourceClaimTemplateName", ""),
             claim=claim.get("resourceClaimName", ""),
@@ -42,7 +49,7 @@ def decode_gpu_share(annotations: Mapping[str, str]) -> GpuShare | None:
 
 
 def decode_claim_template(item: Json) -> ClaimTemplate:
-    return ClaimTemplate(**identity(item), **_asked(item["spec"].get("spec") or {}))
+    return ClaimTemplate(**identity_fields(item), **_asked(item["spec"].get("spec") or {}))
 
 
 def decode_resource_claim(item: Json) -> ResourceClaim:
@@ -58,14 +65,14 @@ def decode_resource_claim(item: Json) -> ResourceClaim:
                 taken[name] = taken.get(name, 0) + _amount(amount)
     terms = _node_terms(allocation or {})
     return ResourceClaim(
-        **identity(item),
+        **identity_fields(item),
         **_asked(item.get("spec") or {}),
         allocated=allocation is not None,
         devices=devices,
         node=_only_node(terms),
         node_terms=terms,
         pods=pods,
-        kept_otherwise=allocation is not None and (not pods or len(pods) < len(consumers)),
+        has_other_consumer=allocation is not None and (not pods or len(pods) < len(consumers)),
     )
 
 
@@ -76,7 +83,7 @@ def decode_resource_slice(item: Json) -> ResourceSlice:
         where = device if spec.get("perDeviceNodeSelection") else spec
         by_node[where.get("nodeName", "")].append(_device(device, spec, where))
     return ResourceSlice(
-        **identity(item),
+        **identity_fields(item),
         pool=f"{spec['driver']}/{spec['pool']['name']}",
         generation=spec["pool"].get("generation", 0),
         devices=dict(by_node),
@@ -87,7 +94,9 @@ def decode_resource_slice(item: Json) -> ResourceSlice:
 def decode_device_class(item: Json) -> DeviceClass:
     spec = item.get("spec") or {}
     selectors = tuple(selector.get("cel", {}).get("expression", "") for selector in spec.get("selectors") or ())
-    return DeviceClass(**identity(item), selectors=selectors, extended_resource=spec.get("extendedResourceName", ""))
+    return DeviceClass(
+        **identity_fields(item), selectors=selectors, extended_resource=spec.get("extendedResourceName", "")
+    )
 
 
 def _asked(claim_spec: Json) -> dict[str, Any]:

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 from drover.kube.client import Json
 from drover.model.common import marks
-from drover.model.nodes.local_data import is_under
+from drover.model.nodes.local_data import is_path_under
 
 _NOT_FILES = ("Socket", "CharDevice", "BlockDevice")
 # The kernel's file systems, and what belongs to the operating system, Kubernetes and the GPU driver. A new machine has
@@ -24,7 +24,7 @@ _SYSTEM_PATHS = (
 _PROVISIONERS_HELPER = re.compile(r".+-pvc-[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 
 
-def data_paths(item: Json) -> tuple[str, ...]:
+def writable_host_paths(item: Json) -> tuple[str, ...]:
     """Return the host paths that any container mounts writable, except devices, sockets and system paths."""
     meta, spec = item["metadata"], item["spec"]
     sources = {volume["name"]: volume["hostPath"] for volume in spec.get("volumes") or () if "hostPath" in volume}
@@ -33,26 +33,26 @@ def data_paths(item: Json) -> tuple[str, ...]:
     containers = (*spec["containers"], *(spec.get("initContainers") or ()))
     mounts = (mount for container in containers for mount in container.get("volumeMounts") or ())
     paths = {
-        normalised(f"{source['path']}/{mount.get('subPath', '')}")
+        normalise_path(f"{source['path']}/{mount.get('subPath', '')}")
         for mount in mounts
         if (source := sources.get(mount["name"])) and _can_hold_data(source, mount)
     }
     return tuple(sorted(path for path in paths if not _is_system_path(path)))
 
 
-def cache_paths(annotations: Mapping[str, str]) -> tuple[str, ...]:
+def declared_cache_paths(annotations: Mapping[str, str]) -> tuple[str, ...]:
     """Return the paths under which a pod says that it keeps only caches. `true` stands for every path."""
     if is_declared_cache(annotations):
         return ("/",)
     listed = (path.strip() for path in annotations.get(marks.CACHE, "").split(","))
-    return tuple(normalised(path) for path in listed if path.startswith("/"))
+    return tuple(normalise_path(path) for path in listed if path.startswith("/"))
 
 
 def is_declared_cache(annotations: Mapping[str, str]) -> bool:
     return annotations.get(marks.CACHE, "").strip().lower() == "true"
 
 
-def normalised(path: str) -> str:
+def normalise_path(path: str) -> str:
     return posixpath.normpath("/" + path.lstrip("/"))
 
 
@@ -64,4 +64,4 @@ def _can_hold_data(source: Json, mount: Json) -> bool:
 
 def _is_system_path(path: str) -> bool:
     """The root directory is mounted to administer the node, as `kubectl debug node` does."""
-    return path == "/" or path.endswith((".sock", ".socket")) or is_under(path, _SYSTEM_PATHS)
+    return path == "/" or path.endswith((".sock", ".socket")) or is_path_under(path, _SYSTEM_PATHS)

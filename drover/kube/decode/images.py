@@ -7,12 +7,12 @@ from drover.kube.client import Json
 _DEFAULT_REGISTRY = ("docker.io/library/", "docker.io/")
 
 
-def of_pod(spec: Json) -> tuple[str, ...]:
+def pod_images(spec: Json) -> tuple[str, ...]:
     containers = (*(spec.get("initContainers") or ()), *spec["containers"])
     return _spelt(tuple(each.get("image", "") for each in containers if each.get("imagePullPolicy") != "Never"))
 
 
-def of_node(status: Json) -> frozenset[str]:
+def node_images(status: Json) -> frozenset[str]:
     return _as_set(tuple(name for image in status.get("images") or () for name in image.get("names") or ()))
 
 

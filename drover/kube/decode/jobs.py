@@ -1,14 +1,16 @@
 from pydantic import ValidationError
 
 from drover.kube.client import Json
-from drover.kube.decode.meta import identity
+from drover.kube.decode.meta import identity_fields
 from drover.model.jobs.moves import JobMove, JobRecord
 
-KEY = "move"
+MOVE_DATA_KEY = "move"
 
 
 def decode_job_record(item: Json) -> JobRecord:
     try:
-        return JobRecord(**identity(item), move=JobMove.model_validate_json((item.get("data") or {}).get(KEY, "")))
+        return JobRecord(
+            **identity_fields(item), move=JobMove.model_validate_json((item.get("data") or {}).get(MOVE_DATA_KEY, ""))
+        )
     except ValidationError:
-        return JobRecord(**identity(item), move=None)
+        return JobRecord(**identity_fields(item), move=None)

@@ -5,13 +5,13 @@ from typing import Any, TypeVar
 from pydantic import ValidationError
 
 from drover.kube.client import Json
-from drover.model.cluster.objects import Owner
-from drover.model.drain.plan import Mark
+from drover.model.cluster.objects import OwnerRef
+from drover.model.drain.plan import OperationMark
 
-SomeMark = TypeVar("SomeMark", bound=Mark)
+MarkT = TypeVar("MarkT", bound=OperationMark)
 
 
-def identity(item: Json) -> dict[str, Any]:
+def identity_fields(item: Json) -> dict[str, Any]:
     meta = item["metadata"]
     return {
         "name": meta["name"],
@@ -21,27 +21,27 @@ def identity(item: Json) -> dict[str, Any]:
     }
 
 
-def controller(item: Json) -> Owner | None:
+def controller_of(item: Json) -> OwnerRef | None:
     for owner in item["metadata"].get("ownerReferences") or ():
         if owner.get("controller"):
-            return owner_named(owner["kind"], owner["name"], owner["uid"], owner["apiVersion"])
+            return make_owner_ref(owner["kind"], owner["name"], owner["uid"], owner["apiVersion"])
     return None
 
 
-def owner_named(kind: str, name: str, uid: str, api_version: str) -> Owner:
+def make_owner_ref(kind: str, name: str, uid: str, api_version: str) -> OwnerRef:
     group, _, version = api_version.rpartition("/")
-    return Owner(kind, name, uid, group, version)
+    return OwnerRef(kind, name, uid, group, version)
 
 
-def condition(item: Json, name: str) -> Json:
+def find_condition(item: Json, name: str) -> Json:
     return next((each for each in (item.get("status") or {}).get("conditions") or () if each["type"] == name), {})
 
 
-def moment(text: str | None) -> float | None:
+def parse_timestamp(text: str | None) -> float | None:
     return datetime.fromisoformat(text).timestamp() if text else None
 
 
-def mark(item: Json, annotation: str, kind: type[SomeMark]) -> SomeMark | None:
+def read_mark(item: Json, annotation: str, kind: type[MarkT]) -> MarkT | None:
     """Anyone who can make a pod can write anything in its annotations: what does not parse is not ours."""
     if text := item["metadata"].get("annotations", {}).get(annotation):
         with suppress(ValidationError):

@@ -5,7 +5,7 @@ from pydantic_core import from_json
 
 from drover.kube.client import Json
 from drover.kube.decode import images
-from drover.kube.decode.meta import identity, mark, moment
+from drover.kube.decode.meta import identity_fields, parse_timestamp, read_mark
 from drover.kube.quantities import parse_resources
 from drover.model.cluster.objects import Node
 from drover.model.common import marks
@@ -44,37 +44,37 @@ def decode_node(item: Json) -> Node:
     addresses = {each["type"]: each["address"] for each in reversed(status.get("addresses") or ())}
     ours = (marks.DRAIN_IN_PROGRESS, marks.DRAINED)
     return Node(
-        **identity(item),
+        **identity_fields(item),
         labels=labels,
-        created=moment(meta.get("creationTimestamp")) or 0,
+        created=parse_timestamp(meta.get("creationTimestamp")) or 0,
         provider_id=spec.get("providerID", ""),
         taints=spec.get("taints") or (),
         cordoned=spec.get("unschedulable", False),
         cordon_is_ours=marks.OUR_CORDON in annotations and not _cordoned_by_another(meta),
         ready=ready == "True",
         silent=ready == "Unknown",
-        ready_changed=moment(conditions.get("Ready", {}).get("lastTransitionTime")) or 0,
+        ready_changed=parse_timestamp(conditions.get("Ready", {}).get("lastTransitionTime")) or 0,
         address=addresses.get("InternalIP") or addresses.get("ExternalIP", ""),
         health={
             dimension: (found.get("reason", "").lower(), found.get("message", ""))
             for dimension, name in marks.HEALTH_CONDITIONS.items()
             if (found := conditions.get(name))
         },
-        others_conditions=_others_conditions(conditions),
+        monitor_conditions=_others_conditions(conditions),
         scheduled_events={
-            name: (moment(found.get("lastTransitionTime")) or 0, found.get("message", "")[:200])
+            name: (parse_timestamp(found.get("lastTransitionTime")) or 0, found.get("message", "")[:200])
             for name in _AKS_EVENTS
             if (found := conditions.get(name)) and found["status"] == "True"
         },
         boot_id=status.get("nodeInfo", {}).get("bootID", ""),
-        keep_marks=[key for key in marks.VETOES if annotations.get(key, "false") != "false"] or (),
-        our_keep_marks=[key for key in marks.VETOES if key in annotations.get(marks.OUR_KEEP_MARKS, "")] or (),
+        keep_marks=[key for key in marks.AUTOSCALER_VETOES if annotations.get(key, "false") != "false"] or (),
+        our_keep_marks=[key for key in marks.AUTOSCALER_VETOES if key in annotations.get(marks.OUR_VETOES, "")] or (),
         cluster_api_machine=_cluster_api_machine(annotations),
         capacity=dict(parse_resources(status.get("capacity"))),
         allocatable=dict(parse_resources(status.get("allocatable"))),
         conditions={name: found["status"] == "True" for name in ours if (found := conditions.get(name))},
-        images=images.of_node(status),
-        reset_pause=mark(item, marks.RESET_PAUSE, ResetPause),
+        images=images.node_images(status),
+        reset_pause=read_mark(item, marks.RESET_PAUSE, ResetPause),
         record=record,
         unreadable=unreadable,
     )
@@ -83,10 +83,10 @@ def decode_node(item: Json) -> Node:
 def _others_conditions(conditions: dict[str, Json]) -> dict[str, tuple[bool | None, str]]:
     """A monitor that is uninstalled leaves its conditions behind for good. They say nothing about a later boot."""
     ready = conditions.get("Ready", {})
-    ready_since = moment(ready.get("lastTransitionTime")) if ready.get("status") == "True" else None
+    ready_since = parse_timestamp(ready.get("lastTransitionTime")) if ready.get("status") == "True" else None
 
     def is_abandoned(condition: Json) -> bool:
-        refreshed = moment(condition.get("lastHeartbeatTime"))
+        refreshed = parse_timestamp(condition.get("lastHeartbeatTime"))
         return bool(refreshed and ready_since and refreshed < ready_since - _ABANDONED_AFTER_SECONDS)
 
     known = {name: condition for name, condition in conditions.items() if name in BAD_STATUS}

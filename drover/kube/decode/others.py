@@ -1,15 +1,15 @@
 from drover.kube.client import Json
-from drover.kube.decode.host_paths import is_declared_cache, normalised
-from drover.kube.decode.meta import condition, controller, identity
+from drover.kube.decode.host_paths import is_declared_cache, normalise_path
+from drover.kube.decode.meta import controller_of, find_condition, identity_fields
 from drover.kube.quantities import parse_resources
 from drover.model.cluster.objects import (
     AttachLimits,
-    Attachment,
-    Budget,
     Namespace,
-    Quota,
+    Pdb,
+    ResourceQuota,
     Service,
     Volume,
+    VolumeAttachment,
     VolumeClaim,
 )
 from drover.model.common.marks import HOSTNAME
@@ -19,19 +19,19 @@ _GKE_ENDPOINT_GROUPS = "cloud.google.com/neg-status"  # set once a load balancer
 _ONE_NODE_SUFFIXES = (HOSTNAME, "/node", "/nodename", "/nodeid", "/hostname")
 
 
-def decode_budget(item: Json) -> Budget:
+def decode_pdb(item: Json) -> Pdb:
     status = item.get("status", {})
     counted = status.get("observedGeneration", 0) >= item["metadata"].get("generation", 1) and status.get(
         "expectedPods"
     )
-    allowing = condition(item, "DisruptionAllowed")
-    return Budget(
-        **identity(item),
+    allowing = find_condition(item, "DisruptionAllowed")
+    return Pdb(
+        **identity_fields(item),
         selector=item["spec"].get("selector"),
-        slack=status["expectedPods"] - status.get("desiredHealthy", 0) if counted else None,
+        max_disruptions=status["expectedPods"] - status.get("desiredHealthy", 0) if counted else None,
         allowed=status.get("disruptionsAllowed", 0),
         healthy=status.get("currentHealthy", 0),
-        fault=allowing.get("message", "") if allowing.get("reason") == "SyncFailed" else "",
+        sync_error=allowing.get("message", "") if allowing.get("reason") == "SyncFailed" else "",
         desired_healthy=status.get("desiredHealthy", 0),
         evicts_unready=item["spec"].get("unhealthyPodEvictionPolicy") == "AlwaysAllow",
     )
@@ -46,7 +46,7 @@ def decode_service(item: Json) -> Service:
         if port.get("protocol", "TCP") == "TCP"
     }
     return Service(
-        **identity(item),
+        **identity_fields(item),
         selector={} if spec.get("type") == "ExternalName" else spec.get("selector", {}),
         ports=tuple(target for name, target in tcp.items() if "metrics" not in name),
         metrics_ports=tuple(target for name, target in tcp.items() if "metrics" in name),
@@ -63,15 +63,15 @@ def decode_inference_pool(item: Json) -> Service:
     selector = spec.get("selector") or {}
     ports = [port.get("number") for port in spec.get("targetPorts") or ()] or [spec.get("targetPortNumber")]
     labels = selector.get("matchLabels", selector)
-    return Service(**identity(item), kind="InferencePool", selector=labels, ports=tuple(filter(None, ports)))
+    return Service(**identity_fields(item), kind="InferencePool", selector=labels, ports=tuple(filter(None, ports)))
 
 
-def decode_claim(item: Json) -> VolumeClaim:
+def decode_volume_claim(item: Json) -> VolumeClaim:
     modes = set(item["spec"].get("accessModes", ()))
     shareable = bool(modes & {"ReadWriteMany", "ReadOnlyMany"})
-    owner = controller(item)
+    owner = controller_of(item)
     return VolumeClaim(
-        **identity(item),
+        **identity_fields(item),
         volume=item["spec"].get("volumeName", ""),
         shareable=shareable,
         ephemeral=owner is not None and owner.kind == "Pod",
@@ -93,37 +93,39 @@ def decode_volume(item: Json) -> Volume:
     by_zone_only = all(rule["key"] in _ZONE_LABELS for rule in rules)
     released = item.get("status", {}).get("phase") == "Released"
     return Volume(
-        **identity(item),
+        **identity_fields(item),
         node_affinity=terms,
         zones={key: labels[key].split("__") for key in _ZONE_LABELS if key in labels},
         driver=(spec.get("csi") or {}).get("driver", ""),
         local=on_one_node or bool(on_host),
         pinned=on_one_node or (bool(on_host) and not by_zone_only),
-        path=normalised(on_host["path"]) if on_host else "",
+        path=normalise_path(on_host["path"]) if on_host else "",
         claim=f"{claim.get('namespace')}/{claim.get('name')}" if claim else "",
         retained=released and spec.get("persistentVolumeReclaimPolicy") == "Retain",
         cache=is_declared_cache(item["metadata"].get("annotations", {})),
     )
 
 
-def decode_attachment(item: Json) -> Attachment:
+def decode_attachment(item: Json) -> VolumeAttachment:
     volume = item["spec"]["source"].get("persistentVolumeName") or item["metadata"]["name"]
-    return Attachment(**identity(item), node=item["spec"]["nodeName"], volume=volume)
+    return VolumeAttachment(**identity_fields(item), node=item["spec"]["nodeName"], volume=volume)
 
 
 def decode_attach_limits(item: Json) -> AttachLimits:
     counts = {
         driver["name"]: driver.get("allocatable", {}).get("count") for driver in item["spec"].get("drivers") or ()
     }
-    return AttachLimits(**identity(item), by_driver={name: most for name, most in counts.items() if most is not None})
+    return AttachLimits(
+        **identity_fields(item), by_driver={name: most for name, most in counts.items() if most is not None}
+    )
 
 
 def decode_namespace(item: Json) -> Namespace:
     meta = item["metadata"]
-    return Namespace(**identity(item), labels=meta.get("labels", {}), terminating="deletionTimestamp" in meta)
+    return Namespace(**identity_fields(item), labels=meta.get("labels", {}), terminating="deletionTimestamp" in meta)
 
 
-def decode_quota(item: Json) -> Quota:
+def decode_quota(item: Json) -> ResourceQuota:
     hard, used = (parse_resources(item.get("status", {}).get(part)) for part in ("hard", "used"))
     left = {name: limit - used[name] for name, limit in hard.items() if ".resource.k8s.io" in name}
-    return Quota(**identity(item), left_for_claims=left)
+    return ResourceQuota(**identity_fields(item), left_for_claims=left)

@@ -4,26 +4,26 @@ from collections.abc import Iterator
 from drover.kube.client import Json
 from drover.kube.decode import images
 from drover.kube.decode.devices import decode_gpu_share, decode_pod_claims
-from drover.kube.decode.host_paths import cache_paths, data_paths
-from drover.kube.decode.meta import condition, controller, identity, mark, moment
+from drover.kube.decode.host_paths import declared_cache_paths, writable_host_paths
+from drover.kube.decode.meta import controller_of, find_condition, identity_fields, parse_timestamp, read_mark
 from drover.kube.decode.ownership import own_node_selector, read_gang, read_tags
 from drover.kube.quantities import pod_requests
-from drover.model.cluster.objects import Needs, Pod
+from drover.model.cluster.objects import Pod, SchedulingNeeds
 from drover.model.common import marks
 from drover.model.cutover.results import UNREADY_REASON
 from drover.model.drain.plan import (
     CheckpointRequest,
     CutoverMark,
-    Detached,
-    Handover,
-    Mark,
+    DetachedMark,
+    HandoverMark,
+    OperationMark,
     PullMark,
-    Reservation,
-    Surplus,
+    ReservationMark,
+    SurplusMark,
 )
-from drover.model.drain.pod_preferences import read_wishes
-from drover.model.owners.kinds import UNKNOWN, Departure, Owners
-from drover.model.owners.known import KNOWN
+from drover.model.drain.pod_preferences import parse_preferences
+from drover.model.owners.kinds import UNKNOWN_OWNER, OwnerTable, StopBehaviour
+from drover.model.owners.known import DEFAULT_OWNERS
 from drover.model.repair.gpu_reset import ResetPause
 
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
@@ -34,42 +34,46 @@ _KARPENTERS_MARK = "karpenter.sh/do-not-disrupt"
 _GO_DURATION = re.compile(r"(?=.*[1-9])([0-9.]{1,20}(h|m|[mnuµ]?s)){1,6}")
 
 
-def decode_pod(item: Json, owners: Owners = KNOWN) -> Pod:
+def decode_pod(item: Json, owners: OwnerTable = DEFAULT_OWNERS) -> Pod:
     meta, spec, status = item["metadata"], item["spec"], item.get("status", {})
     labels, annotations = meta.get("labels", {}), meta.get("annotations", {})
-    ready, scheduled = condition(item, "Ready"), condition(item, "PodScheduled")
+    ready, scheduled = find_condition(item, "Ready"), find_condition(item, "PodScheduled")
     is_ready = ready.get("status") == "True"
     out_of_traffic = not is_ready and ready.get("reason") == UNREADY_REASON
     index = annotations.get("batch.kubernetes.io/job-completion-index", "")
     volumes = spec.get("volumes") or ()
     independent = (annotations.get(marks.INDEPENDENT) or labels.get(marks.INDEPENDENT, "")).strip().lower() == "true"
-    wishes, owner, tags = read_wishes(annotations, declared_ports(spec)), controller(item), read_tags(item, owners)
+    wishes, owner, tags = (
+        parse_preferences(annotations, declared_ports(spec)),
+        controller_of(item),
+        read_tags(item, owners),
+    )
     labels_and_tags = {**labels, **tags} if tags else labels
-    kind = owners.of_pod((owner.group, owner.kind) if owner else None, labels_and_tags)
+    kind = owners.kind_for_pod((owner.group, owner.kind) if owner else None, labels_and_tags)
     gang, gang_size = read_gang(meta, labels_and_tags, owners)
     restarts = spec.get("restartPolicy")
-    pull = mark(item, marks.PULL, PullMark) if marks.PULLER in labels else None
-    cutover = mark(item, marks.OUT_OF_TRAFFIC, CutoverMark)
+    pull = read_mark(item, marks.PULL, PullMark) if marks.PULLER in labels else None
+    cutover = read_mark(item, marks.OUT_OF_TRAFFIC, CutoverMark)
     return Pod(
-        **identity(item),
+        **identity_fields(item),
         labels=labels,
         owner=owner,
         owner_kind=kind,
         needs=_needs(annotations, spec, own_node_selector(item, tags)),
         node=spec.get("nodeName", ""),
         nominated_node=status.get("nominatedNodeName", ""),
-        created=moment(meta.get("creationTimestamp")) or 0,
+        created=parse_timestamp(meta.get("creationTimestamp")) or 0,
         grace=meta.get("deletionGracePeriodSeconds", spec.get("terminationGracePeriodSeconds", 30)),
-        stop_by=moment(meta.get("deletionTimestamp")),
+        stop_by=parse_timestamp(meta.get("deletionTimestamp")),
         finished=status.get("phase") in ("Succeeded", "Failed"),
         succeeded=status.get("phase") == "Succeeded",
         running=status.get("phase") == "Running",
         admitted="startTime" in status,
-        runs_once=restarts == "Never" or (restarts == "OnFailure" and kind is UNKNOWN),
+        runs_once=restarts == "Never" or (restarts == "OnFailure" and kind is UNKNOWN_OWNER),
         busy=kind.busy(item) if status.get("phase") == "Running" else "",
         expendable=spec.get("priority", 0) <= owners.expendable_priority,
         shares_mounts=_shares_mounts(spec),
-        ready_since=(moment(ready.get("lastTransitionTime")) or 0) if is_ready else None,
+        ready_since=(parse_timestamp(ready.get("lastTransitionTime")) or 0) if is_ready else None,
         out_of_traffic=out_of_traffic,
         has_readiness_gates=bool(spec.get("readinessGates")),
         runs_model_server=any(map(_is_model_server, spec["containers"])),
@@ -80,39 +84,39 @@ def decode_pod(item: Json, owners: Owners = KNOWN) -> Pod:
         gang_size=gang_size,
         tags=tags,
         independent=independent,
-        wishes=wishes,
+        preferences=wishes,
         address=status.get("podIP", "") if wishes.port else "",
-        images=images.of_pod(spec),
+        images=images.pod_images(spec),
         pull_secrets=tuple(each["name"] for each in spec.get("imagePullSecrets") or () if each.get("name")),
         pulling=bool(pull) and _is_pulling(status),
         scratch_volumes=tuple(volume["name"] for volume in volumes if _is_scratch(volume)),
         ephemeral_claims=tuple(f"{meta['name']}-{volume['name']}" for volume in volumes if "ephemeral" in volume),
-        host_paths=() if kind.departure is Departure.HELPER and not kind.keeps_data else data_paths(item),
-        cache_paths=cache_paths(annotations),
+        host_paths=() if kind.departure is StopBehaviour.HELPER and not kind.keeps_data else writable_host_paths(item),
+        cache_paths=declared_cache_paths(annotations),
         unschedulable=_scheduler_says(scheduled) if scheduled.get("status") == "False" else "",
         gated=bool(spec.get("schedulingGates")) or scheduled.get("reason") == "SchedulingGated",
         failing="" if is_ready or out_of_traffic else _failing(status),
         deletion_cost=annotations.get(marks.DELETION_COST),
         detached=_detached(item),
-        reservation=mark(item, marks.RESERVATION, Reservation) if _is_placeholder(spec) else None,
-        handover=mark(item, marks.HANDOVER, Handover),
-        surplus=mark(item, marks.SURPLUS, Surplus),
+        reservation=read_mark(item, marks.RESERVATION, ReservationMark) if _is_placeholder(spec) else None,
+        handover=read_mark(item, marks.HANDOVER, HandoverMark),
+        surplus=read_mark(item, marks.SURPLUS, SurplusMark),
         pull=pull,
-        checkpoint_request=mark(item, marks.CHECKPOINT_REQUESTED, CheckpointRequest),
+        checkpoint_request=read_mark(item, marks.CHECKPOINT_REQUESTED, CheckpointRequest),
         checkpoint_confirmed=annotations.get(marks.CHECKPOINT_CONFIRMED, "").strip(),
         cutover=cutover if cutover and cutover.uid == meta.get("uid") else None,
-        reset_pause=mark(item, marks.RESET_PAUSE, ResetPause),
-        validation=mark(item, marks.VALIDATION, Mark),
+        reset_pause=read_mark(item, marks.RESET_PAUSE, ResetPause),
+        validation=read_mark(item, marks.VALIDATION, OperationMark),
     )
 
 
-def _needs(annotations: dict[str, str], spec: Json, node_selector: dict[str, str]) -> Needs:
+def _needs(annotations: dict[str, str], spec: Json, node_selector: dict[str, str]) -> SchedulingNeeds:
     affinity = spec.get("affinity") or {}
     containers = [*spec["containers"], *(spec.get("initContainers") or ())]
     ports = [port for container in containers for port in container.get("ports") or () if port.get("hostPort")]
     claims = [volume.get("persistentVolumeClaim") for volume in spec.get("volumes") or ()]
     spread = spec.get("topologySpreadConstraints") or ()
-    return Needs(
+    return SchedulingNeeds(
         requests=pod_requests(spec),
         node_selector=node_selector,
         node_affinity=affinity.get("nodeAffinity", {}).get(_REQUIRED, {}).get("nodeSelectorTerms") or (),
@@ -132,9 +136,9 @@ def _needs(annotations: dict[str, str], spec: Json, node_selector: dict[str, str
     )
 
 
-def _detached(item: Json) -> Detached | None:
+def _detached(item: Json) -> DetachedMark | None:
     """A copy of a detached pod has its annotations, but not its owner."""
-    found = mark(item, marks.DETACHED, Detached)
+    found = read_mark(item, marks.DETACHED, DetachedMark)
     owners = (owner["uid"] for owner in item["metadata"].get("ownerReferences") or ())
     return found if found and (found.owner_uid or found.headcount.workload_uid) in owners else None
 

@@ -1,11 +1,11 @@
 from typing import Any
 
 from drover.kube.client import Json
-from drover.kube.decode.meta import condition, controller, identity, mark
+from drover.kube.decode.meta import controller_of, find_condition, identity_fields, read_mark
 from drover.model.cluster.objects import JobFacts, Workload
 from drover.model.common import marks
-from drover.model.drain.plan import Mark
-from drover.model.owners.known import QUEUE_NAME
+from drover.model.drain.plan import OperationMark
+from drover.model.owners.known import KUEUE_QUEUE_NAME
 
 _JOB_HAS_ENDED = ("Complete", "Failed", "FailureTarget", "SuccessCriteriaMet")
 
@@ -18,12 +18,12 @@ def decode_deployment(item: Json) -> Workload:
     if rolling.get("maxSurge") in (0, "0%"):
         limit = rolling.get("maxUnavailable", 1)
         pods = item["spec"].get("replicas", 1) * int(limit.rstrip("%")) // 100 if isinstance(limit, str) else limit
-        return _workload("Deployment", item, no_surge="its maxSurge is 0", at_once=max(1, pods))
+        return _workload("Deployment", item, no_surge="its maxSurge is 0", max_unavailable=max(1, pods))
     return _workload("Deployment", item)
 
 
 def decode_replica_set(item: Json) -> Workload:
-    failure = condition(item, "ReplicaFailure")
+    failure = find_condition(item, "ReplicaFailure")
     failed = failure.get("status") == "True" and failure.get("reason") == "FailedCreate"
     return _workload("ReplicaSet", item, create_failure=failure.get("message", "FailedCreate") if failed else "")
 
@@ -31,7 +31,7 @@ def decode_replica_set(item: Json) -> Workload:
 def decode_stateful_set(item: Json) -> Workload:
     ordered = item["spec"].get("podManagementPolicy") != "Parallel"
     first = item["spec"].get("ordinals", {}).get("start", 0)
-    return _workload("StatefulSet", item, at_once=1 if ordered else None, first_ordinal=first)
+    return _workload("StatefulSet", item, max_unavailable=1 if ordered else None, first_ordinal=first)
 
 
 def decode_job(item: Json) -> Workload:
@@ -42,16 +42,16 @@ def decode_job(item: Json) -> Workload:
         wanted = min(wanted, spec["completions"] - succeeded)
     elif succeeded:  # a work queue starts no pod after its first success
         wanted = 0
-    if any(condition(item, name).get("status") == "True" for name in _JOB_HAS_ENDED):
+    if any(find_condition(item, name).get("status") == "True" for name in _JOB_HAS_ENDED):
         wanted = 0
     facts = JobFacts(
         suspended=spec.get("suspend", False),
-        suspended_by=mark(item, marks.SUSPENDED_BY, Mark),
+        suspended_by=read_mark(item, marks.SUSPENDED_BY, OperationMark),
         indexed=spec.get("completionMode") == "Indexed",
         completed_indexes=status.get("completedIndexes", ""),
         evictions_survived=_evictions_survived(spec, status),
         managed_by=_manager(item),
-        queued=QUEUE_NAME in item["metadata"].get("labels", {}),
+        queued=KUEUE_QUEUE_NAME in item["metadata"].get("labels", {}),
         per_index="backoffLimitPerIndex" in spec,
         has_deadline="activeDeadlineSeconds" in spec,
     )
@@ -63,9 +63,9 @@ def _workload(kind: str, item: Json, replicas: int | None = None, **more: Any) -
     replicas = spec.get("replicas", 1) if replicas is None else replicas
     template = spec.get("template", {}).get("spec", {})
     return Workload(
-        **identity(item) | more,
+        **identity_fields(item) | more,
         kind=kind,
-        owner=controller(item),
+        owner=controller_of(item),
         replicas=0 if item["metadata"].get("deletionTimestamp") else replicas,
         selector=spec.get("selector"),
         min_ready_seconds=spec.get("minReadySeconds", 0),
@@ -94,7 +94,7 @@ def _evictions_survived(spec: Json, status: Json) -> int | None:
 
 
 def _manager(item: Json) -> str:
-    owner = controller(item)
+    owner = controller_of(item)
     if owner and owner.kind != "CronJob":
         return f"{owner.kind} {owner.name}"
     manager: str = item["spec"].get("managedBy", "")

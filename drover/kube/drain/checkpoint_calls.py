@@ -2,7 +2,7 @@
 
 import aiohttp
 
-from drover.kube.drain.pod_address import host_of
+from drover.kube.drain.pod_address import pod_url_host
 from drover.model.cluster.objects import Pod
 from drover.model.drain.plan import CheckpointRequest
 
@@ -12,7 +12,7 @@ _CONNECT_SECONDS = 3
 async def call_for_checkpoint(pod: Pod, request: CheckpointRequest, seconds: float) -> str:
     """Nothing once it is written; else what the pod answered. No proxy is used, and no redirect followed."""
     try:
-        host = host_of(pod.address)
+        host = pod_url_host(pod.address)
     except ValueError as error:
         return str(error)
     body = request.model_dump(mode="json", include={"id", "deadline"})
@@ -21,11 +21,11 @@ async def call_for_checkpoint(pod: Pod, request: CheckpointRequest, seconds: flo
         async with (
             aiohttp.ClientSession(timeout=timeout, trust_env=False) as session,
             session.post(
-                f"http://{host}:{pod.wishes.port}{pod.wishes.path}", json=body, allow_redirects=False
+                f"http://{host}:{pod.preferences.port}{pod.preferences.path}", json=body, allow_redirects=False
             ) as reply,
         ):
             return "" if reply.status in (200, 204) else f"it answered {reply.status}"
     except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError):
-        return f"port {pod.wishes.port} cannot be reached"
+        return f"port {pod.preferences.port} cannot be reached"
     except (aiohttp.ClientError, TimeoutError):
         return "it gave no answer"

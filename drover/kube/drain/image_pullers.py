@@ -1,7 +1,7 @@
 """Pods that make a node pull a workload's images, and run none of their code."""
 
 from drover.kube.client import Json
-from drover.kube.drain.placeholders import HARDENED_CONTAINER, HARDENED_POD, OURS
+from drover.kube.drain.placeholders import HARDENED_CONTAINER, HARDENED_POD, MANAGED_BY_LABELS
 from drover.model.cluster.objects import Pod
 from drover.model.common import marks
 from drover.model.drain.plan import PullMark
@@ -31,7 +31,7 @@ def puller_manifest(pod: Pod, node: str, mark: PullMark, own_namespace: str) -> 
         "metadata": {
             "name": name,
             "namespace": pod.namespace if pod.pull_secrets else own_namespace,
-            "labels": {**OURS, marks.PULLER: mark.site, "sidecar.istio.io/inject": "false"},
+            "labels": {**MANAGED_BY_LABELS, marks.PULLER: mark.site, "sidecar.istio.io/inject": "false"},
             "annotations": {marks.PULL: mark.model_dump_json(), "linkerd.io/inject": "disabled"},
         },
         "spec": {

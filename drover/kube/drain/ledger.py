@@ -9,51 +9,51 @@ from dataclasses import dataclass
 from pydantic import BaseModel, ValidationError
 
 from drover.kube.client import ApiError, KubeClient
-from drover.model.cluster.snapshot import Fleet
-from drover.model.common.marks import ROOM_LEDGER
+from drover.model.cluster.fleet import Fleet
+from drover.model.common.marks import CAPACITY_LEDGER
 from drover.model.nodes.record import Operation
 from drover.plan.recovery.removed_marks import graceful_drains
 
 
-class Booking(BaseModel, frozen=True):
+class CapacityBooking(BaseModel, frozen=True):
     operation: Operation
     node: str
 
 
 @dataclass(frozen=True)
-class Page:
+class LedgerSnapshot:
     version: str | None  # None: the ledger does not exist yet
-    bookings: list[Booking]
+    bookings: list[CapacityBooking]
 
 
-class RoomLedger:
+class CapacityLedger:
     def __init__(self, client: KubeClient, namespace: str, fleet: Fleet | None = None) -> None:
         """With a `fleet`, a ledger that is missing is worked out again from the Nodes' claims."""
         self._client = client
         self._fleet = fleet
         self._collection = f"/api/v1/namespaces/{namespace}/configmaps"
-        self._path = f"{self._collection}/{ROOM_LEDGER}"
+        self._path = f"{self._collection}/{CAPACITY_LEDGER}"
 
-    async def read(self) -> Page:
+    async def read(self) -> LedgerSnapshot:
         found = await self._client.find(self._path)
         if found is None:
             drains = graceful_drains(self._fleet) if self._fleet else []
-            return Page(None, [Booking(operation=operation, node=node) for operation, node in drains])
+            return LedgerSnapshot(None, [CapacityBooking(operation=operation, node=node) for operation, node in drains])
         bookings = []
         for text in found.get("data", {}).values():
             try:
-                bookings.append(Booking.model_validate_json(text))
+                bookings.append(CapacityBooking.model_validate_json(text))
             except ValidationError:
                 continue  # not ours
-        return Page(found["metadata"]["resourceVersion"], bookings)
+        return LedgerSnapshot(found["metadata"]["resourceVersion"], bookings)
 
-    async def book(self, page: Page, booking: Booking) -> bool:
+    async def book(self, page: LedgerSnapshot, booking: CapacityBooking) -> bool:
         """False if the ledger has changed since `page`."""
         entries = [*page.bookings, booking] if page.version is None else [booking]
         data = {entry.operation.key: entry.model_dump_json() for entry in entries}
         try:
             if page.version is None:
-                await self._client.create(self._collection, {"metadata": {"name": ROOM_LEDGER}, "data": data})
+                await self._client.create(self._collection, {"metadata": {"name": CAPACITY_LEDGER}, "data": data})
             else:
                 await self._client.patch(self._path, {"metadata": {"resourceVersion": page.version}, "data": data})
         except ApiError as error:

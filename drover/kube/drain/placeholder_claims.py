@@ -3,21 +3,21 @@
 from drover.kube.client import Json
 from drover.model.cluster.devices import placeholder_claim_name
 from drover.model.cluster.dra import ClaimTemplate
+from drover.model.cluster.fleet import Fleet
 from drover.model.cluster.objects import Pod
-from drover.model.cluster.snapshot import Fleet
 from drover.model.common.text import fingerprint
-from drover.model.drain.plan import Reservation
-from drover.plan.scheduling.device_capacity import claims_to_keep
+from drover.model.drain.plan import ReservationMark
+from drover.plan.scheduling.device_capacity import claims_to_allocate
 
 
-def placeholder_claims(fleet: Fleet, pod: Pod, reservation: Reservation, attempt: int) -> dict[str, Json]:
+def placeholder_claim_manifests(fleet: Fleet, pod: Pod, reservation: ReservationMark, attempt: int) -> dict[str, Json]:
     """Return each claim's manifest, by its name in the placeholder's spec.
 
     Pods that share a claim get placeholders that share one, so the devices are held once and on one node.
     """
-    kept, manifests = claims_to_keep(fleet, pod), {}
+    kept, manifests = claims_to_allocate(fleet, pod), {}
     for claim in pod.needs.claims:
-        source = fleet.dra.source_of(pod, claim)
+        source = fleet.dra.claim_source(pod, claim)
         if source and source in kept and (devices := _devices(source))["requests"]:
             name = placeholder_claim_name(pod.namespace, claim)
             whose = fingerprint(f"{name} {reservation.node} {'' if claim.claim else pod.uid}")
@@ -26,7 +26,7 @@ def placeholder_claims(fleet: Fleet, pod: Pod, reservation: Reservation, attempt
     return manifests
 
 
-def owned_by(placeholder: Pod, claim: Json) -> Json:
+def with_placeholder_owner(placeholder: Pod, claim: Json) -> Json:
     """Kubernetes then deletes the claim with the placeholder, whoever removes that."""
     owner = {"apiVersion": "v1", "kind": "Pod", "name": placeholder.name, "uid": placeholder.uid}
     return {**claim, "metadata": {**claim["metadata"], "ownerReferences": [owner]}}

@@ -9,11 +9,11 @@ from drover.kube.quantities import format_resources
 from drover.kube.start_up_policy import install_start_up_policy
 from drover.model.cluster.objects import Pod
 from drover.model.common import marks
-from drover.model.drain.plan import Reservation
-from drover.plan.scheduling.device_capacity import as_its_placeholder
+from drover.model.drain.plan import ReservationMark
+from drover.plan.scheduling.device_capacity import as_placeholder
 
 HIGHEST_USER_PRIORITY = 1_000_000_000
-OURS = {"app.kubernetes.io/managed-by": "gpu-drover"}
+MANAGED_BY_LABELS = {"app.kubernetes.io/managed-by": "gpu-drover"}
 HARDENED_POD = {
     "terminationGracePeriodSeconds": 0,
     "automountServiceAccountToken": False,
@@ -29,46 +29,46 @@ HARDENED_CONTAINER = {
 
 async def create_prerequisites(client: KubeClient, namespace: str) -> None:
     priority_class = {
-        "metadata": {"name": marks.PLACEHOLDER_PRIORITY_CLASS, "labels": OURS},
+        "metadata": {"name": marks.PLACEHOLDER_PRIORITY_CLASS, "labels": MANAGED_BY_LABELS},
         "value": HIGHEST_USER_PRIORITY,
         "preemptionPolicy": "Never",
         "description": "Keeps room for a pod that Drover is moving. Ahead of waiting pods; preempts none.",
     }
-    await client.create_if_missing("/api/v1/namespaces", {"metadata": {"name": namespace, "labels": OURS}})
+    await client.create_if_missing("/api/v1/namespaces", {"metadata": {"name": namespace, "labels": MANAGED_BY_LABELS}})
     await client.create_if_missing("/apis/scheduling.k8s.io/v1/priorityclasses", priority_class)
     await install_cutover_policy(client)
     await install_start_up_policy(client)
 
 
-def pinned_to(node: str) -> Json:
+def affinity_for_node(node: str) -> Json:
     """Return the affinity of a pod that the scheduler may put on that node alone."""
     on_node = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node]}]}
     return {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [on_node]}}}
 
 
 def placeholder_manifest(
-    pod: Pod, reservation: Reservation, attempt: int, image: str, claims: Mapping[str, Json]
+    pod: Pod, reservation: ReservationMark, attempt: int, image: str, claims: Mapping[str, Json]
 ) -> Json:
     """It asks what the pod asks, on one node. With none of the pod's labels, it joins no Service and no budget.
 
     It passes the restricted Pod Security level. Affinity, spread and volumes mean nothing in another namespace, so
     the forecast has applied those in choosing the node. `claims` are its ResourceClaims, by their names in its spec.
     """
-    asked = as_its_placeholder(pod).needs.requests
+    asked = as_placeholder(pod).needs.requests
     claimed = [{"name": name, "resourceClaimName": claim["metadata"]["name"]} for name, claim in claims.items()]
     requests = format_resources({name: amount for name, amount in asked.items() if name != "pods"})
     limits = {name: amount for name, amount in requests.items() if "/" in name or name.startswith("hugepages-")}
     return {
         "metadata": {
             "name": f"room-{reservation.operation.key}-{sha256(pod.uid.encode()).hexdigest()[:10]}-{attempt}",
-            "labels": {**OURS, marks.PLACEHOLDER: pod.uid},
+            "labels": {**MANAGED_BY_LABELS, marks.PLACEHOLDER: pod.uid},
             "annotations": {marks.RESERVATION: reservation.model_dump_json()},
         },
         "spec": {
             "priorityClassName": marks.PLACEHOLDER_PRIORITY_CLASS,
             **HARDENED_POD,
             "nodeSelector": pod.needs.node_selector,
-            "affinity": pinned_to(reservation.node),
+            "affinity": affinity_for_node(reservation.node),
             "tolerations": pod.needs.tolerations,
             **({"resourceClaims": claimed} if claimed else {}),
             "containers": [

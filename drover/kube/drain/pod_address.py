@@ -3,7 +3,7 @@
 from ipaddress import ip_address
 
 
-def host_of(pod_ip: str) -> str:
+def pod_url_host(pod_ip: str) -> str:
     """Return the host part of a URL. Raise `ValueError` for an address that no pod has, such as a metadata server's."""
     try:
         address = ip_address(pod_ip)

@@ -18,26 +18,26 @@ from drover.kube.kinds import PODS
 from drover.model.cluster.objects import Node
 from drover.model.common.errors import Code, DroverError
 from drover.model.common.marks import AGENT_LABEL
-from drover.model.common.text import printable, sentence, shorten
-from drover.model.common.validation import explain
+from drover.model.common.text import as_sentence, printable, shorten
+from drover.model.common.validation import describe_errors
 from drover.model.health import agent_api
 from drover.model.health.agent_api import (
-    About,
-    Card,
-    Cards,
+    AgentGpu,
+    AgentGpus,
+    AgentInfo,
+    AgentRebootRequest,
+    AgentResetRequest,
     Connections,
     ConnectionsQuery,
     GpuClient,
     GpuClients,
-    RebootOrder,
-    ResetOrder,
 )
-from drover.model.health.agent_identity import Caller
-from drover.model.health.results import Report
-from drover.model.health.rules import Brief
+from drover.model.health.agent_identity import AgentCaller
+from drover.model.health.results import HealthReport
+from drover.model.health.rules import CheckConfig
 from drover.settings import Settings
 
-Answer = TypeVar("Answer", Report, About, Cards, Connections, GpuClients)
+Answer = TypeVar("Answer", HealthReport, AgentInfo, AgentGpus, Connections, GpuClients)
 
 _LARGEST_ANSWER = 2 * 2**20
 _CONNECT_SECONDS = 3
@@ -46,10 +46,10 @@ _CONNECTIONS = 700  # within the usual limit of 1,024 open files
 _NO_NODE = "-"  # no Node can have this name, so an agent that is sent its token gains nothing
 
 
-class Agents:
+class AgentClient:
     """Use as an async context manager. Raises `AgentSilent`, or `AgentFailed` where the agent refuses."""
 
-    def __init__(self, client: KubeClient, settings: Settings, caller: Caller = Caller.OPERATOR) -> None:
+    def __init__(self, client: KubeClient, settings: Settings, caller: AgentCaller = AgentCaller.OPERATOR) -> None:
         self._client = client
         self._settings = settings.agent
         self._namespace = settings.namespace
@@ -64,22 +64,22 @@ class Agents:
     async def __aexit__(self, *_: object) -> None:
         await self._session.close()
 
-    async def examine(
-        self, node: Node, brief: Brief, *, faults_only: bool = False, seconds: float | None = None
-    ) -> Report:
+    async def run_checks(
+        self, node: Node, brief: CheckConfig, *, faults_only: bool = False, seconds: float | None = None
+    ) -> HealthReport:
         path = agent_api.CHECKS_PATH + f"?{agent_api.FAULTS_ONLY}=1" * faults_only
-        return await self._call(node, path, brief, Report, seconds)
+        return await self._call(node, path, brief, HealthReport, seconds)
 
-    async def latest(self, node: Node) -> Report:
-        return await self._call(node, agent_api.CHECKS_PATH, None, Report, _CONNECT_SECONDS)
+    async def latest_report(self, node: Node) -> HealthReport:
+        return await self._call(node, agent_api.CHECKS_PATH, None, HealthReport, _CONNECT_SECONDS)
 
-    async def about(self, node: Node) -> About:
-        return await self._call(node, agent_api.ABOUT_PATH, None, About, _CONNECT_SECONDS)
+    async def info(self, node: Node) -> AgentInfo:
+        return await self._call(node, agent_api.ABOUT_PATH, None, AgentInfo, _CONNECT_SECONDS)
 
-    async def cards(self, node: Node) -> list[Card]:
+    async def list_gpus(self, node: Node) -> list[AgentGpu]:
         """Its GPUs, and the pods on each. Empty when that cannot be known."""
         try:
-            return (await self._call(node, agent_api.GPUS_PATH, None, Cards, _CARDS_SECONDS)).cards
+            return (await self._call(node, agent_api.GPUS_PATH, None, AgentGpus, _CARDS_SECONDS)).cards
         except DroverError:
             return []
 
@@ -93,18 +93,20 @@ class Agents:
     async def connections(self, node: Node, query: ConnectionsQuery) -> Connections:
         return await self._call(node, agent_api.CONNECTIONS_PATH, query, Connections, _CONNECT_SECONDS)
 
-    async def reset(self, node: Node, gpu_uuid: str, token: str = "") -> None:
+    async def reset_gpu(self, node: Node, gpu_uuid: str, token: str = "") -> None:
         """A PCI address also names a GPU. A repeat with the same token, in the same boot, does nothing."""
-        boot_id = (await self.about(node)).boot_id
+        boot_id = (await self.info(node)).boot_id
         try:
-            order = ResetOrder(node=node.name, boot_id=boot_id, gpu=gpu_uuid, token=token or uuid4().hex)
+            order = AgentResetRequest(node=node.name, boot_id=boot_id, gpu=gpu_uuid, token=token or uuid4().hex)
         except ValidationError as error:
-            cause = f"No GPU of {node.name} can be reset: {explain(ResetOrder, error.errors())}"
+            cause = f"No GPU of {node.name} can be reset: {describe_errors(AgentResetRequest, error.errors())}"
             raise DroverError(Code.AGENT_FAILED, cause) from None
-        await self._call(node, agent_api.RESET_PATH, order, About, agent_api.RESET_SECONDS)
+        await self._call(node, agent_api.RESET_PATH, order, AgentInfo, agent_api.RESET_SECONDS)
 
     async def reboot(self, node: Node, boot_id: str) -> None:
-        await self._call(node, agent_api.REBOOT_PATH, RebootOrder(node=node.name, boot_id=boot_id), About, None)
+        await self._call(
+            node, agent_api.REBOOT_PATH, AgentRebootRequest(node=node.name, boot_id=boot_id), AgentInfo, None
+        )
 
     async def accepts_other_nodes_tokens(self, node: Node) -> bool:
         """Whether its agent answers to a valid token that was issued for another node."""
@@ -204,7 +206,7 @@ def _refusal(node: Node, status: int, text: bytes) -> DroverError:
         return _silent(node, "refused the token, as one does that is set up for a shared token or another cluster")
     try:
         said = from_json(text)
-        cause = sentence(shorten(printable(said.get("cause") or said["message"]), 300))
+        cause = as_sentence(shorten(printable(said.get("cause") or said["message"]), 300))
     except (ValueError, KeyError, AttributeError, TypeError):
         return _silent(node, f"answered with status {status}")
     if status in (400, 403, 409) and "code" in said and "cause" in said:

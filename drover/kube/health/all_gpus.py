@@ -1,18 +1,18 @@
 """Gives all of a node's GPUs to a pod whose GPU limit is `all`, in whichever way the node offers them."""
 
 from drover.kube.client import Json, KubeClient
-from drover.kube.drain.placeholder_claims import owned_by
-from drover.kube.drain.placeholders import pinned_to
+from drover.kube.drain.placeholder_claims import with_placeholder_owner
+from drover.kube.drain.placeholders import affinity_for_node
 from drover.kube.kinds import DEVICE_CLASSES, PODS, RESOURCE_CLAIMS
-from drover.model.cluster.dra import MOST_DEVICES_OF_A_CLAIM, DeviceClass
+from drover.model.cluster.dra import MAX_DEVICES_PER_CLAIM, DeviceClass
 from drover.model.cluster.objects import Node, gpu_resources
-from drover.plan.scheduling.device_selectors import Match, match
+from drover.plan.scheduling.device_selectors import SelectorResult, evaluate_selector
 
 ALL_GPUS = "all"
 _ENTRY = "all-gpus"  # in the pod's `resourceClaims`
 
 
-def on_node_with_its_gpus(spec: Json, node: Node, claim: str) -> Json:
+def spec_with_all_gpus(spec: Json, node: Node, claim: str) -> Json:
     """Return the pod's spec for that node. Where the GPUs come through DRA, it names the ResourceClaim `claim`."""
     offered = gpu_resources(node.allocatable)
     by_claim = bool(node.gpu_devices) and not offered
@@ -32,10 +32,10 @@ def on_node_with_its_gpus(spec: Json, node: Node, claim: str) -> Json:
         return spec | {"nodeName": node.name}
     # Only the scheduler allocates a claim, so the pod must not name its node.
     claims = [*(spec.get("resourceClaims") or ()), {"name": _ENTRY, "resourceClaimName": claim}]
-    return spec | {"nodeName": "", "affinity": pinned_to(node.name), "resourceClaims": claims}
+    return spec | {"nodeName": "", "affinity": affinity_for_node(node.name), "resourceClaims": claims}
 
 
-async def create_claim_if_awaited(client: KubeClient, pod: Json, node: Node) -> None:
+async def ensure_all_gpus_claim(client: KubeClient, pod: Json, node: Node) -> None:
     """The pod owns its claim, so the claim is made second. It is safe to call this again at any time."""
     decoded = PODS.decode(pod)
     awaited = next((entry.claim for entry in decoded.needs.claims if entry.name == _ENTRY), "")
@@ -46,17 +46,21 @@ async def create_claim_if_awaited(client: KubeClient, pod: Json, node: Node) -> 
     )
     best = max(classes, key=lambda found: _selected(found, node), default=None)
     if best and (selected := max(_selected(best, node))):
-        exactly = {"deviceClassName": best.name, "count": min(selected, MOST_DEVICES_OF_A_CLAIM)}
+        exactly = {"deviceClassName": best.name, "count": min(selected, MAX_DEVICES_PER_CLAIM)}
         claim = {
             "metadata": {"name": awaited},
             "spec": {"devices": {"requests": [{"name": "gpus", "exactly": exactly}]}},
         }
-        await client.create_if_missing(RESOURCE_CLAIMS.path(decoded.namespace), owned_by(decoded, claim))
+        await client.create_if_missing(RESOURCE_CLAIMS.path(decoded.namespace), with_placeholder_owner(decoded, claim))
 
 
 def _selected(device_class: DeviceClass, node: Node) -> tuple[int, int]:
     """Count the node's whole cards that the class selects, and its partitions."""
     selectors = device_class.selectors
-    devices = [gpu for gpu in node.gpu_devices if all(match(selector, gpu) is Match.YES for selector in selectors)]
+    devices = [
+        gpu
+        for gpu in node.gpu_devices
+        if all(evaluate_selector(selector, gpu) is SelectorResult.YES for selector in selectors)
+    ]
     partitions = sum(device.is_partition for device in devices)
     return len(devices) - partitions, partitions

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from datetime import UTC, datetime
 
 from drover.kube.cache import ClusterCache
-from drover.kube.client import ApiError, Patch
+from drover.kube.client import ApiError, PatchType
 from drover.kube.kinds import NODES
 from drover.model.cluster.objects import Node
 from drover.model.common.marks import HEALTH_CONDITIONS
@@ -26,7 +26,9 @@ async def publish_health(cache: ClusterCache, node: Node, found: Mapping[Dimensi
     if conditions:
         body = {"metadata": {"uid": node.uid}, "status": {"conditions": conditions}}
         try:
-            cache.remember(NODES, await cache.client.patch(f"{NODES.path_of(node)}/status", body, Patch.STRATEGIC))
+            cache.update_from(
+                NODES, await cache.client.patch(f"{NODES.path_of(node)}/status", body, PatchType.STRATEGIC)
+            )
         except ApiError as error:
             if error.status not in (404, 409, 422):  # it has left, or another machine has its name
                 raise

@@ -6,16 +6,16 @@ from datetime import timedelta
 from pathlib import Path
 
 from drover.kube.client import ApiError, Json, KubeClient
-from drover.kube.health.all_gpus import create_claim_if_awaited, on_node_with_its_gpus
+from drover.kube.health.all_gpus import ensure_all_gpus_claim, spec_with_all_gpus
 from drover.kube.kinds import PODS
 from drover.model.cluster.objects import Node
 from drover.model.common import marks
 from drover.model.common.errors import Code, DroverError
 from drover.model.common.text import fingerprint, printable, shorten
-from drover.model.drain.plan import Mark
+from drover.model.drain.plan import OperationMark
 from drover.yaml_files import read_mapping
 
-Standing = tuple[str, bool | None]  # in words; and whether it passed, once it has ended
+PodOutcome = tuple[str, bool | None]  # in words; and whether it passed, once it has ended
 _COMMAND_NOT_RUN = (126, 127)  # a shell's exit codes for a command that is not executable, or not found
 
 
@@ -25,7 +25,9 @@ class ValidationPods:
         self._purpose = purpose
         self._namespace = namespace
 
-    async def start(self, template: Path | Json, node: Node, mark: Mark, attempt: str, timeout: timedelta) -> Standing:
+    async def start(
+        self, template: Path | Json, node: Node, mark: OperationMark, attempt: str, timeout: timedelta
+    ) -> PodOutcome:
         name = self._name(node, mark, attempt)
         manifest = _manifest(_read(template) if isinstance(template, Path) else template, node, mark, timeout, name)
         manifest["metadata"]["name"] = name
@@ -37,12 +39,12 @@ class ValidationPods:
             return shorten(f"its {self._purpose} pod cannot be created: {error.message}"), False
         return f"{self._purpose} pod {name} is running", None
 
-    async def look(self, node: Node, mark: Mark, attempt: str, timeout: timedelta | None) -> Standing | None:
+    async def poll(self, node: Node, mark: OperationMark, attempt: str, timeout: timedelta | None) -> PodOutcome | None:
         """None if it has not been started on this boot."""
         name = self._name(node, mark, attempt)
         if (pod := await self._client.find(PODS.path(self._namespace, name))) is None:
             return None
-        await create_claim_if_awaited(self._client, pod, node)
+        await ensure_all_gpus_claim(self._client, pod, node)
         status, decoded = pod.get("status", {}), PODS.decode(pod)
         # The exit code of a pod that someone has stopped says nothing about the node. It is run again once it has gone.
         if decoded.ended_by_itself and decoded.succeeded:
@@ -59,7 +61,7 @@ class ValidationPods:
             f"cannot start: {decoded.failing}" if decoded.failing else "is running"
         ), None
 
-    async def has_run(self, node: Node, mark: Mark, attempt: str) -> bool:
+    async def has_run(self, node: Node, mark: OperationMark, attempt: str) -> bool:
         """Whether its command ran. A pod that was refused, or whose image was never pulled, has tested nothing."""
         pod = await self._client.find(PODS.path(self._namespace, self._name(node, mark, attempt)))
         return pod is not None and has_run(pod.get("status", {}))
@@ -68,7 +70,7 @@ class ValidationPods:
         for pod in await self._client.items(PODS.path(self._namespace), labelSelector=f"{marks.VALIDATES}={node_uid}"):
             await self._client.delete(PODS.path(self._namespace, pod["metadata"]["name"]), uid=pod["metadata"]["uid"])
 
-    async def why_refused(self, template: Json, node: Node, mark: Mark, timeout: timedelta) -> str:
+    async def dry_run_error(self, template: Json, node: Node, mark: OperationMark, timeout: timedelta) -> str:
         """By a dry run, which also names a field that Kubernetes does not know."""
         manifest: Json = {"apiVersion": "v1", "kind": "Pod", **_manifest(template, node, mark, timeout, self._purpose)}
         manifest["metadata"]["generateName"] = f"{self._purpose}-"
@@ -80,7 +82,7 @@ class ValidationPods:
             return shorten(printable(error.message))
         return ""
 
-    def _name(self, node: Node, mark: Mark, attempt: str) -> str:
+    def _name(self, node: Node, mark: OperationMark, attempt: str) -> str:
         return f"{self._purpose}-{fingerprint(f'{node.uid} {node.boot_id} {mark.operation.key} {attempt}')}"
 
 
@@ -103,8 +105,8 @@ def _read(path: Path) -> Json:
     return template
 
 
-def _manifest(template: Json, node: Node, mark: Mark, timeout: timedelta, claim: str) -> Json:
-    spec, meta = on_node_with_its_gpus(deepcopy(template["spec"]), node, claim), template.get("metadata") or {}
+def _manifest(template: Json, node: Node, mark: OperationMark, timeout: timedelta, claim: str) -> Json:
+    spec, meta = spec_with_all_gpus(deepcopy(template["spec"]), node, claim), template.get("metadata") or {}
     placed = {"restartPolicy": "Never", "tolerations": [{"operator": "Exists"}]}
     return {
         "metadata": {

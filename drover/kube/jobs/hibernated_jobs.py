@@ -3,15 +3,15 @@
 from collections.abc import Awaitable, Callable, Iterable
 
 from drover.kube.client import ApiError, Json, KubeClient
-from drover.kube.decode.meta import mark
-from drover.kube.jobs.suspend import Switches, is_stopped
+from drover.kube.decode.meta import read_mark
+from drover.kube.jobs.suspend import JobSuspender, is_suspended
 from drover.model.common.marks import HIBERNATED
-from drover.model.drain.plan import Mark
+from drover.model.drain.plan import OperationMark
 from drover.model.groups.status import GroupRef
-from drover.model.jobs.job import Switch, SwitchKind
+from drover.model.jobs.job import SuspendableKind, Switch
 
 
-class Resting(Mark, frozen=True):
+class HibernationMark(OperationMark, frozen=True):
     job: str
     groups: tuple[GroupRef, ...]
     overrides_budgets: bool = False
@@ -21,31 +21,33 @@ class Resting(Mark, frozen=True):
         return any(ref.name == group for ref in self.groups)
 
 
-class RestingJobs:
+class HibernatedJobs:
     def __init__(self, client: KubeClient) -> None:
         self._client = client
-        self._switches = Switches(client)
+        self._switches = JobSuspender(client)
 
-    async def suspend(self, switch: Switch, resting: Resting) -> None:
+    async def suspend(self, switch: Switch, resting: HibernationMark) -> None:
         """One that someone else has stopped is left as it is, and so is not resumed either."""
         while item := await self._switches.read(switch):
-            earlier, stopped = mark(item, HIBERNATED, Resting), is_stopped(switch, item)
+            earlier, stopped = read_mark(item, HIBERNATED, HibernationMark), is_suspended(switch, item)
             groups = tuple(dict.fromkeys([*(earlier.groups if earlier else ()), *resting.groups]))
             if stopped and (earlier is None or earlier.groups == groups):
                 return
             text = resting.model_copy(update={"groups": groups}).model_dump_json(exclude_defaults=True)
-            if await self._switches.stop(switch, _version(item), text, HIBERNATED):
+            if await self._switches.suspend(switch, _version(item), text, HIBERNATED):
                 return
 
-    async def of(self, group: GroupRef, kinds: Iterable[SwitchKind]) -> list[tuple[Switch, Resting]]:
+    async def suspended_for(
+        self, group: GroupRef, kinds: Iterable[SuspendableKind]
+    ) -> list[tuple[Switch, HibernationMark]]:
         return [
-            (kind.of(item["metadata"]), resting)
+            (kind.for_object(item["metadata"]), resting)
             for kind in kinds
             for item in await self._items(kind)
-            if (resting := mark(item, HIBERNATED, Resting)) and resting.waits_for(group.name)
+            if (resting := read_mark(item, HIBERNATED, HibernationMark)) and resting.waits_for(group.name)
         ]
 
-    async def let_go(
+    async def resume_or_unmark(
         self,
         switch: Switch,
         sleeps_on: Callable[[GroupRef], bool],
@@ -54,11 +56,11 @@ class RestingJobs:
         resume: bool,
     ) -> bool:
         """Keeps it for the groups that sleep on. With none it loses the mark, and says whether it was resumed."""
-        while (item := await self._switches.read(switch)) and (resting := mark(item, HIBERNATED, Resting)):
-            stopped, others = is_stopped(switch, item), tuple(filter(sleeps_on, resting.groups))
+        while (item := await self._switches.read(switch)) and (resting := read_mark(item, HIBERNATED, HibernationMark)):
+            stopped, others = is_suspended(switch, item), tuple(filter(sleeps_on, resting.groups))
             if stopped and (others or not resume):
                 text = resting.model_copy(update={"groups": others}).model_dump_json(exclude_defaults=True)
-                if await self._switches.stop(switch, _version(item), text if others else None, HIBERNATED):
+                if await self._switches.suspend(switch, _version(item), text if others else None, HIBERNATED):
                     break
                 continue
             if stopped:
@@ -67,7 +69,7 @@ class RestingJobs:
                 return stopped
         return False
 
-    async def _items(self, kind: SwitchKind) -> list[Json]:
+    async def _items(self, kind: SuspendableKind) -> list[Json]:
         try:
             return await self._client.items(kind.path)
         except ApiError as error:

@@ -2,13 +2,13 @@
 
 from drover.kube.cache import ClusterCache
 from drover.kube.client import ApiError
-from drover.kube.decode.jobs import KEY
+from drover.kube.decode.jobs import MOVE_DATA_KEY
 from drover.kube.kinds import JOB_RECORDS
 from drover.model.common import marks
 from drover.model.jobs.moves import JobMove, JobRecord
 
 
-class JobRecords:
+class JobRecordStore:
     def __init__(self, cache: ClusterCache, namespace: str) -> None:
         self._cache = cache
         self._client = cache.client
@@ -23,11 +23,11 @@ class JobRecords:
 
     async def refresh(self) -> None:
         for item in await self._client.items(JOB_RECORDS.path(self._namespace), labelSelector=marks.JOB_MOVE):
-            self._cache.remember(JOB_RECORDS, item)
+            self._cache.update_from(JOB_RECORDS, item)
 
     async def write(self, seen: JobRecord | None, move: JobMove) -> bool:
         """False if another has written first."""
-        data = {KEY: move.model_dump_json(exclude_defaults=True)}
+        data = {MOVE_DATA_KEY: move.model_dump_json(exclude_defaults=True)}
         try:
             if seen:
                 same = {"uid": seen.uid, "resourceVersion": str(seen.version)}
@@ -40,7 +40,7 @@ class JobRecords:
                 raise
             await self.read(move.name)
             return False
-        self._cache.remember(JOB_RECORDS, answer)
+        self._cache.update_from(JOB_RECORDS, answer)
         return True
 
     async def remove(self, record: JobRecord) -> None:

@@ -4,21 +4,34 @@ import asyncio
 from urllib.parse import quote
 
 from drover.kube.client import ApiError, Json, KubeClient
-from drover.kube.decode.meta import condition, controller, mark
-from drover.kube.jobs.suspend import Switches, is_stopped, path_of
-from drover.model.cluster.snapshot import Fleet
+from drover.kube.decode.meta import controller_of, find_condition, read_mark
+from drover.kube.jobs.suspend import JobSuspender, is_suspended, object_path
+from drover.model.cluster.fleet import Fleet
 from drover.model.common import marks
 from drover.model.common.errors import Code
-from drover.model.common.text import sentence, shorten
-from drover.model.drain.plan import Mark
-from drover.model.jobs.job import Job, ObjectRef, Obstacle, Stopping, Switch, SwitchKind
-from drover.model.jobs.moves import JobMove, OwnerState, SwitchState
-from drover.model.owners.kinds import OwnerKind, field_of
-from drover.model.owners.known import BATCH_JOB, KUEUE, KUEUE_GROUP, KUEUE_VERSIONS, NATIVE_GROUP, QUEUE_NAME
-from drover.plan.jobs.discovery import of_owner, ranks_of, under_queue, would_cost, would_lose
+from drover.model.common.text import as_sentence, shorten
+from drover.model.drain.plan import OperationMark
+from drover.model.jobs.job import Job, ObjectRef, Obstacle, Stopping, SuspendableKind, Switch
+from drover.model.jobs.moves import JobMove, JobOwnerState, SuspendState
+from drover.model.owners.kinds import OwnerKind, value_at_path
+from drover.model.owners.known import (
+    BATCH_JOB,
+    KUEUE,
+    KUEUE_POD_GROUP,
+    KUEUE_QUEUE_NAME,
+    KUEUE_VERSIONS,
+    NATIVE_POD_GROUP,
+)
+from drover.plan.jobs.discovery import (
+    job_for_owner,
+    lost_work_obstacle,
+    ranks_of,
+    stop_cost_obstacle,
+    with_kueue_workload,
+)
 
 KUEUE_WORKLOADS = {
-    version: SwitchKind(
+    version: SuspendableKind(
         api_version=f"{KUEUE}/{version}", kind="Workload", plural="workloads", field=("spec", "active"), stops_at=False
     )
     for version in KUEUE_VERSIONS
@@ -33,13 +46,13 @@ class _UnusableError(Exception):
         self.code, self.why, self.way_out = code, why, way_out
 
 
-class Jobs:
+class JobOwnerReader:
     def __init__(self, client: KubeClient, fleet: Fleet) -> None:
         self._client = client
         self._fleet = fleet
-        self.switches = Switches(client)
+        self.suspender = JobSuspender(client)
 
-    async def examine(self, job: Job, *, gives_up_admission: bool = False) -> Job | None:
+    async def inspect(self, job: Job, *, gives_up_admission: bool = False) -> Job | None:
         """Completes what the pods alone say. None if it is no job after all. Changes nothing."""
         try:
             if job.owner:
@@ -49,56 +62,56 @@ class Jobs:
                 job = _described(job, kind, found)
                 if kind is not BATCH_JOB and _has_ended(kind, found):
                     return job.model_copy(update={"ended": True, "obstacle": None, "switches": []})
-                if kind.switch and (workload := await self._queue_entry(job, found)):
-                    job = under_queue(self._fleet, job, workload, gives_up_admission=gives_up_admission)
-            elif NATIVE_GROUP in job.labels and not await self._is_gang(job):
+                if kind.suspend_field and (workload := await self._queue_entry(job, found)):
+                    job = with_kueue_workload(self._fleet, job, workload, gives_up_admission=gives_up_admission)
+            elif NATIVE_POD_GROUP in job.labels and not await self._is_gang(job):
                 return None
             elif workload := await self._queue_entry_of_placed_group(job):
-                job = under_queue(self._fleet, job, workload)
+                job = with_kueue_workload(self._fleet, job, workload)
             await asyncio.gather(*map(self._try, job.switches if job.obstacle is None else ()))
         except _UnusableError as error:
-            cause = shorten(f"{job.name} cannot be stopped as one: {sentence(error.why)}", 600)
+            cause = shorten(f"{job.name} cannot be stopped as one: {as_sentence(error.why)}", 600)
             obstacle = Obstacle(code=error.code, cause=cause, way_out=f"{error.way_out}, {_OTHERWISE}")
             return job.model_copy(update={"obstacle": obstacle})
         return job
 
-    async def state(self, move: JobMove) -> OwnerState:
+    async def read_state(self, move: JobMove) -> JobOwnerState:
         job = move.job
         refs = {ref.uid: ref for ref in (job.owner, *job.switches) if ref}
-        items = dict(zip(refs, await asyncio.gather(*map(self.switches.read, refs.values())), strict=True))
+        items = dict(zip(refs, await asyncio.gather(*map(self.suspender.read, refs.values())), strict=True))
         switches = {}
         for switch in job.switches:
             if item := items[switch.uid]:
-                by = mark(item, marks.SUSPENDED_BY, Mark)
+                by = read_mark(item, marks.SUSPENDED_BY, OperationMark)
                 version, ours = int(item["metadata"]["resourceVersion"]), bool(by and by.operation == move.mark)
-                switches[switch.uid] = SwitchState(version, is_stopped(switch, item), ours)
+                switches[switch.uid] = SuspendState(version, is_suspended(switch, item), ours)
         owner = items[job.owner.uid] if job.owner else None
         kind = self._kind_of(job.owner) if job.owner else None
         entry = items[job.switches[0].uid] if job.stops_by is Stopping.REQUEUE else None
-        return OwnerState(
-            switches=switches,
+        return JobOwnerState(
+            suspend_states=switches,
             ended=kind is not None and (owner is None or _has_ended(kind, owner)),
             queued=bool(entry) and not _is_admitted(entry or {}),
-            labels=kind.more_pods(owner) if kind and owner else None,
+            labels=kind.indirect_pod_labels(owner) if kind and owner else None,
         )
 
     def _kind_of(self, ref: ObjectRef) -> OwnerKind:
-        return self._fleet.owners.of_job(ref.group, ref.kind) or BATCH_JOB
+        return self._fleet.owners.kind_for_job(ref.group, ref.kind) or BATCH_JOB
 
     async def _is_gang(self, job: Job) -> bool:
         """A PodGroup whose policy is `basic` only names its pods, which the scheduler places one by one."""
         for version in _POD_GROUP_VERSIONS:
             path = f"/apis/scheduling.k8s.io/{version}/namespaces/{job.namespace}/podgroups"
-            if found := await self._find(f"{path}/{quote(job.labels[NATIVE_GROUP], safe='')}"):
-                return field_of(found, ("spec", "schedulingPolicy", "basic")) is None
+            if found := await self._find(f"{path}/{quote(job.labels[NATIVE_POD_GROUP], safe='')}"):
+                return value_at_path(found, ("spec", "schedulingPolicy", "basic")) is None
         return True
 
     async def _top_owner(self, ref: ObjectRef) -> tuple[OwnerKind, Json]:
         for _ in range(_DEEPEST):
             kind = self._kind_of(ref)
             found = await self._read(ref, kind)
-            above = controller(found)
-            if not (whole := of_owner(self._fleet, ref.namespace, above)):
+            above = controller_of(found)
+            if not (whole := job_for_owner(self._fleet, ref.namespace, above)):
                 break
             ref = whole.owner or ref
         return kind, found
@@ -107,7 +120,7 @@ class Jobs:
         """A reference names the version of its day, which the server may have stopped serving."""
         for version in sorted(kind.versions, key=lambda each: not ref.api_version.endswith(f"/{each}")):
             served = ref.model_copy(update={"api_version": f"{kind.group}/{version}"})
-            if (found := await self._find(path_of(served))) and found["metadata"]["uid"] == ref.uid:
+            if (found := await self._find(object_path(served))) and found["metadata"]["uid"] == ref.uid:
                 return found
         known, named = " or ".join(kind.versions), ref.api_version.rpartition("/")[2]
         if named not in kind.versions:
@@ -133,22 +146,22 @@ class Jobs:
             path = f"/apis/{KUEUE}/{version}/namespaces/{job.namespace}/workloads"
             listed = await self._find(f"{path}?labelSelector={KUEUE}/job-uid%3D{owner['metadata']['uid']}")
         except _UnusableError:
-            if QUEUE_NAME in owner["metadata"].get("labels", {}):
+            if KUEUE_QUEUE_NAME in owner["metadata"].get("labels", {}):
                 raise
             return None
         for item in listed["items"] if listed else ():
-            if condition(item, "Finished").get("status") != "True":
-                return KUEUE_WORKLOADS[version].of(item["metadata"])
+            if find_condition(item, "Finished").get("status") != "True":
+                return KUEUE_WORKLOADS[version].for_object(item["metadata"])
         return None
 
     async def _queue_entry_of_placed_group(self, job: Job) -> Switch | None:
         """Kueue would send an evicted pod's successor to the same node. A pod group's Workload has the group's name."""
-        pods = (pod for pod in ranks_of(self._fleet, job) if pod.placed_by_queue)
-        name = next((pod.job_labels.get(KUEUE_GROUP) for pod in pods), None)
+        pods = (pod for pod in ranks_of(self._fleet, job) if pod.placed_by_kueue)
+        name = next((pod.job_labels.get(KUEUE_POD_GROUP) for pod in pods), None)
         if not name or not (version := await self._known_version(KUEUE, KUEUE_VERSIONS, "Kueue's Workload")):
             return None
         found = await self._find(f"/apis/{KUEUE}/{version}/namespaces/{job.namespace}/workloads/{quote(name, safe='')}")
-        return KUEUE_WORKLOADS[version].of(found["metadata"]) if found else None
+        return KUEUE_WORKLOADS[version].for_object(found["metadata"]) if found else None
 
     async def _find(self, path: str) -> Json | None:
         try:
@@ -158,7 +171,7 @@ class Jobs:
 
     async def _try(self, switch: Switch) -> None:
         try:
-            if not await self.switches.would_stop(switch):
+            if not await self.suspender.dry_run_suspend(switch):
                 why = f"this version of {switch.kind} has no `{'.'.join(switch.field)}`"
                 raise _UnusableError(Code.JOB_OWNER_UNKNOWN, why, "Upgrade its operator")
         except ApiError as error:
@@ -179,31 +192,31 @@ def _described(job: Job, kind: OwnerKind, found: Json) -> Job:
     if kind is BATCH_JOB:
         return job
     job = Job(name=f"{kind} {job.namespace}/{owner.name}", namespace=job.namespace, owner=owner)
-    job.labels, job.obstacle = kind.more_pods(found), would_cost(job.name, kind.cost(found))
+    job.labels, job.obstacle = kind.indirect_pod_labels(found), stop_cost_obstacle(job.name, kind.cost(found))
     if kind.stop_loses:
-        job.obstacle = job.obstacle or would_lose(job.name, kind)
-    if kind.switch:
-        job.stops_by, job.switches = Stopping.SUSPEND, [Switch(**dict(owner), field=kind.switch)]
+        job.obstacle = job.obstacle or lost_work_obstacle(job.name, kind)
+    if kind.suspend_field:
+        job.stops_by, job.switches = Stopping.SUSPEND, [Switch(**dict(owner), field=kind.suspend_field)]
     return job
 
 
 def _refusal(error: ApiError) -> Exception:
-    if error.status == 401 or error.may_pass:
+    if error.status == 401 or error.is_short_lived:
         return error
-    way_out = "Grant the worker that permission" if error.by_rbac else "See to what the server says"
+    way_out = "Grant the worker that permission" if error.is_rbac_denial else "See to what the server says"
     return _UnusableError(Code.JOB_OWNER_REFUSED, error.message, way_out)
 
 
 def _has_ended(kind: OwnerKind, owner: Json) -> bool:
     if "deletionTimestamp" in owner["metadata"]:
         return True
-    if kind.phase:
-        return field_of(owner, kind.phase) in kind.endings
-    return any(condition(owner, name).get("status") == "True" for name in kind.endings)
+    if kind.phase_field:
+        return value_at_path(owner, kind.phase_field) in kind.end_states
+    return any(find_condition(owner, name).get("status") == "True" for name in kind.end_states)
 
 
 def _is_admitted(workload: Json) -> bool:
     return (
-        condition(workload, "Admitted").get("status") == "True"
-        and condition(workload, "Evicted").get("status") != "True"
+        find_condition(workload, "Admitted").get("status") == "True"
+        and find_condition(workload, "Evicted").get("status") != "True"
     )

@@ -3,22 +3,24 @@
 import asyncio
 
 from drover.kube.client import ApiError, KubeClient
-from drover.kube.decode.meta import SomeMark, mark
+from drover.kube.decode.meta import MarkT, read_mark
 from drover.kube.jobs.owners import KUEUE_WORKLOADS
-from drover.model.jobs.job import Switch, SwitchKind
-from drover.model.owners.kinds import Owners
+from drover.model.jobs.job import SuspendableKind, Switch
+from drover.model.owners.kinds import OwnerTable
 from drover.model.owners.known import BATCH_JOB
 
 
-async def served_switch_kinds(client: KubeClient, owners: Owners) -> list[SwitchKind]:
+async def served_suspendable_kinds(client: KubeClient, owners: OwnerTable) -> list[SuspendableKind]:
     """Each in the first version that the cluster serves. One that we may not list was never suspended by us."""
     choices = [
         [
-            SwitchKind(api_version=f"{owner.group}/{version}", kind=owner.kind, plural=owner.plural, field=owner.switch)
+            SuspendableKind(
+                api_version=f"{owner.group}/{version}", kind=owner.kind, plural=owner.plural, field=owner.suspend_field
+            )
             for version in owner.versions
         ]
         for owner in (BATCH_JOB, *owners.entries)
-        if owner.switch
+        if owner.suspend_field
     ]
     served = await asyncio.gather(
         *(_first_served(client, versions) for versions in (*choices, list(KUEUE_WORKLOADS.values())))
@@ -26,7 +28,7 @@ async def served_switch_kinds(client: KubeClient, owners: Owners) -> list[Switch
     return list({kind.path: kind for kind in reversed(served) if kind}.values())
 
 
-async def _first_served(client: KubeClient, versions: list[SwitchKind]) -> SwitchKind | None:
+async def _first_served(client: KubeClient, versions: list[SuspendableKind]) -> SuspendableKind | None:
     for kind in versions:
         try:
             await client.get(kind.path, limit="1")
@@ -38,12 +40,12 @@ async def _first_served(client: KubeClient, versions: list[SwitchKind]) -> Switc
     return None
 
 
-async def marked_switches(
-    client: KubeClient, owners: Owners, annotation: str, kind: type[SomeMark]
-) -> list[tuple[Switch, SomeMark]]:
+async def find_marked_jobs(
+    client: KubeClient, owners: OwnerTable, annotation: str, kind: type[MarkT]
+) -> list[tuple[Switch, MarkT]]:
     return [
-        (switch_kind.of(item["metadata"]), found)
-        for switch_kind in await served_switch_kinds(client, owners)
-        async for item in client.metadata_of(switch_kind.path)
-        if (found := mark(item, annotation, kind))
+        (switch_kind.for_object(item["metadata"]), found)
+        for switch_kind in await served_suspendable_kinds(client, owners)
+        async for item in client.list_metadata(switch_kind.path)
+        if (found := read_mark(item, annotation, kind))
     ]

@@ -11,29 +11,29 @@ from pydantic import ValidationError
 from pydantic_core import from_json
 
 from drover.kube.client import ApiError, Json, KubeClient
-from drover.kube.jobs.suspendable_kinds import served_switch_kinds
+from drover.kube.jobs.suspendable_kinds import served_suspendable_kinds
 from drover.kube.kinds import GROUPS, JOB_RECORDS, NODES, PODS
 from drover.model.common.text import printable, shorten
 from drover.model.groups.status import API_GROUP
 from drover.model.nodes.record import Operation
-from drover.model.owners.kinds import Owners
+from drover.model.owners.kinds import OwnerTable
 from drover.model.recovery.payloads import FoundMark
-from drover.plan.recovery.takeover import treatment_of
+from drover.plan.recovery.takeover import recovery_action_for
 
 _PREFIX = f"{API_GROUP}/"
 _LONGEST_NAME = 200
 
 
-async def read_marks(client: KubeClient, own_namespace: str, owners: Owners) -> list[FoundMark]:
+async def read_all_marks(client: KubeClient, own_namespace: str, owners: OwnerTable) -> list[FoundMark]:
     found = [mark async for kind, item in _objects(client, own_namespace, owners) for mark in marks_on(kind, item)]
     return sorted(set(found), key=str)
 
 
-async def _objects(client: KubeClient, own_namespace: str, owners: Owners) -> AsyncIterator[tuple[str, Json]]:
+async def _objects(client: KubeClient, own_namespace: str, owners: OwnerTable) -> AsyncIterator[tuple[str, Json]]:
     annotated = [("Node", NODES.path()), ("Pod", PODS.path())]
-    annotated += [(kind.kind, kind.path) for kind in await served_switch_kinds(client, owners)]
+    annotated += [(kind.kind, kind.path) for kind in await served_suspendable_kinds(client, owners)]
     for kind, path in annotated:
-        async for item in client.metadata_of(path):
+        async for item in client.list_metadata(path):
             yield kind, item
     for kind, path in (("ConfigMap", JOB_RECORDS.path(own_namespace)), ("NodeGroup", GROUPS.path())):
         try:
@@ -60,7 +60,7 @@ def marks_on(kind: str, item: Json) -> Iterator[FoundMark]:
     name = "/".join(filter(None, [meta.get("namespace"), meta["name"]]))
     for key, value in values.items():
         for operation, holder in _operations_in(value, {}):
-            treatment = treatment_of(key, holder, operation)
+            treatment = recovery_action_for(key, holder, operation)
             yield FoundMark(
                 object=f"{kind} {name}", mark=key.removeprefix(_PREFIX), operation=operation, treatment=treatment
             )

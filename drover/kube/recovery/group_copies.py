@@ -8,7 +8,7 @@ from pydantic import ValidationError
 from drover.kube.client import ApiError, Json, KubeClient
 from drover.model.common import marks
 from drover.model.groups.status import Group, GroupStatus
-from drover.plan.recovery.restore_group import worth_keeping
+from drover.plan.recovery.restore_group import status_to_copy
 
 _KEY = "group"
 
@@ -22,11 +22,11 @@ class GroupCopies:
         items = await self._client.items(self._collection, labelSelector=marks.COPY_OF)
         return {item["metadata"]["labels"][marks.COPY_OF]: status for item in items if (status := _decode(item))}
 
-    async def keep(self, group: Group) -> None:
+    async def save(self, group: Group) -> None:
         """Of two workers that write at once, the one that saw the later version of the group wins."""
         if not group.status.applied:  # made again with kubectl, and not yet applied
             return
-        if (status := worth_keeping(group.status)) is None:
+        if (status := status_to_copy(group.status)) is None:
             await self.remove(group.name)
             return
         data = {_KEY: status.model_dump_json(exclude_defaults=True), "version": str(group.version), "uid": group.uid}

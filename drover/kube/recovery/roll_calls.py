@@ -33,7 +33,7 @@ class RollCalls:
     async def answer(self, namespace_id: str, place: str) -> None:
         await self._change(namespace_id, answered_by=place)
 
-    async def hand_over(self, namespace_id: str, to: str) -> None:
+    async def record_takeover(self, namespace_id: str, to: str) -> None:
         """With an empty `to`, the namespace has its own marks again."""
         await self._change(namespace_id, taken_over_by=to)
 

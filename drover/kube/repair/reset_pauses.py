@@ -9,9 +9,9 @@ from collections.abc import Callable
 
 from drover.kube.cache import ClusterCache
 from drover.kube.client import ApiError, Json
-from drover.kube.drain.placeholders import HARDENED_CONTAINER, HARDENED_POD, HIGHEST_USER_PRIORITY, OURS
+from drover.kube.drain.placeholders import HARDENED_CONTAINER, HARDENED_POD, HIGHEST_USER_PRIORITY, MANAGED_BY_LABELS
 from drover.kube.kinds import NODES, PODS
-from drover.kube.pods import Pods
+from drover.kube.pods import PodOperations
 from drover.model.cluster.objects import Node, Pod
 from drover.model.common.marks import HOSTNAME, PLACEHOLDER_PRIORITY_CLASS, RESET_PAUSE
 from drover.model.nodes.record import NodeRef
@@ -24,7 +24,7 @@ _REVISION = ("controller-revision-hash", "pod-template-generation")  # labels in
 
 
 class ResetPauses:
-    def __init__(self, cache: ClusterCache, pods: Pods, settings: Settings) -> None:
+    def __init__(self, cache: ClusterCache, pods: PodOperations, settings: Settings) -> None:
         self._pods = pods
         self._cache = cache
         self._namespace = settings.namespace
@@ -39,7 +39,7 @@ class ResetPauses:
 
         await self._edit_node(node.name, paused)
 
-    async def keep_away(self, holder: Pod, pause: ResetPause) -> None:
+    async def block_replacement(self, holder: Pod, pause: ResetPause) -> None:
         """Keeps the successor of a DaemonSet's pod off its node. Call it before that pod is evicted."""
         manifest = blocker_manifest(holder, pause, self._namespace, self._image)
         try:
@@ -90,7 +90,7 @@ class ResetPauses:
         while (node := await self._cache.read(NODES, "", name)) and (metadata := change(node)):
             body = {"metadata": {"uid": node.uid, "resourceVersion": str(node.version), **metadata}}
             try:
-                self._cache.remember(NODES, await self._cache.client.patch(NODES.path_of(node), body))
+                self._cache.update_from(NODES, await self._cache.client.patch(NODES.path_of(node), body))
                 return
             except ApiError as error:
                 if error.status not in (404, 409):
@@ -113,7 +113,7 @@ def blocker_manifest(holder: Pod, pause: ResetPause, own_namespace: str, image: 
         "metadata": {
             "name": f"gpu-reset-{pause.treatment}-{holder.owner.uid[:8]}",
             "namespace": holder.namespace if is_critical else own_namespace,
-            "labels": {**OURS, RESET_PAUSE: holder.owner.uid},
+            "labels": {**MANAGED_BY_LABELS, RESET_PAUSE: holder.owner.uid},
             "annotations": {RESET_PAUSE: pause.model_dump_json()},
         },
         "spec": {

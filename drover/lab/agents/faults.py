@@ -5,9 +5,10 @@ In its Node's annotation, `kind@boot id` is a fault that the next reboot cures, 
 
 from collections.abc import Collection
 
-from drover.health.kernel.lines import pci_address
+from drover.health.kernel.parsing import normalise_pci_address
 from drover.kube.client import Json
-from drover.lab import knobs, objects
+from drover.lab import lab_marks
+from drover.lab.kube import objects
 
 AGENT_DOWN, AGENT_HANG = "agent-down", "agent-hang"
 CURED_BY_RESET = ("xid-48", "xid-31")
@@ -23,22 +24,22 @@ def faults_of(node: Json, boot: str | None = None) -> frozenset[str]:
     return frozenset(entry.partition("@")[0] for entry in _present(node, boot))
 
 
-def on_gpu(kind: str, gpu: int | None) -> str:
+def fault_on_gpu(kind: str, gpu: int | None) -> str:
     return kind if gpu is None else f"{kind}:{gpu}"
 
 
-def kind_of(fault: str) -> str:
+def fault_kind(fault: str) -> str:
     return fault.partition(":")[0]
 
 
-def gpu_of(fault: str, gpus: int) -> int:
+def faulty_gpu(fault: str, gpus: int) -> int:
     """Unless it says, the first GPU has it, and the last is the one that goes missing."""
     kind, _, number = fault.partition(":")
     return int(number) if number.isdecimal() else gpus - 1 if kind == "gpu-missing" else 0
 
 
 def gpus_left(faults: Collection[str], gpus: int) -> int:
-    return max(0, gpus - len({gpu_of(fault, gpus) for fault in faults if kind_of(fault) in _LOSE_A_GPU}))
+    return max(0, gpus - len({faulty_gpu(fault, gpus) for fault in faults if fault_kind(fault) in _LOSE_A_GPU}))
 
 
 def pci_of(gpu: int) -> str:
@@ -47,16 +48,16 @@ def pci_of(gpu: int) -> str:
 
 def cured_by_reset(node: Json, gpus: int, pci: str) -> list[str]:
     """The faults that end when the GPU at that address is reset."""
-    curable = (fault for fault in faults_of(node) if kind_of(fault) in CURED_BY_RESET)
-    return [fault for fault in curable if pci_of(gpu_of(fault, gpus)) == pci_address(pci)]
+    curable = (fault for fault in faults_of(node) if fault_kind(fault) in CURED_BY_RESET)
+    return [fault for fault in curable if pci_of(faulty_gpu(fault, gpus)) == normalise_pci_address(pci)]
 
 
-def written(node: Json, *more: str, without: Collection[str] = ()) -> str | None:
+def faults_annotation(node: Json, *more: str, without: Collection[str] = ()) -> str | None:
     """The annotation, changed. A lasting fault is never taken out."""
     kept = [each for each in _present(node) if "@" not in each or each.partition("@")[0] not in without]
     return ",".join(dict.fromkeys([*kept, *more])) or None
 
 
 def _present(node: Json, boot: str | None = None) -> list[str]:
-    listed = filter(None, objects.annotations(node).get(knobs.FAULTS, "").split(","))
+    listed = filter(None, objects.annotations(node).get(lab_marks.FAULTS, "").split(","))
     return [each for each in listed if each.partition("@")[2] in ("", boot or boot_id(node))]

@@ -6,16 +6,16 @@ from hashlib import sha256
 from uuid import UUID
 
 from drover.health.gpu import readings
+from drover.health.gpu.evaluation import GPU_IS_LOST
 from drover.health.gpu.nvml import NVML
-from drover.health.gpu.readings import Driver, Failure, Gpu, Identity, Nvml
-from drover.health.gpu.verdicts import GPU_IS_LOST
-from drover.health.kernel.lines import Parser
+from drover.health.gpu.readings import GpuIdentity, GpuReadings, NvmlDriver, NvmlFailure, NvmlSnapshot
 from drover.health.kernel.log import KERNEL_LOG, KernelEvents
-from drover.lab.agents.faults import gpu_of, kind_of, pci_of
+from drover.health.kernel.parsing import KernelLogParser
+from drover.lab.agents.faults import fault_kind, faulty_gpu, pci_of
 
-DRIVER = "570.86.15"
+DRIVER_VERSION = "570.86.15"
 _HEALTHY = (
-    readings.Recovery(0),
+    readings.RecoveryAction(0),
     readings.Temperature(41, 87, 89, 48, 95, 46, -2),
     readings.Utilization(0, 455, 81559, 0),
     readings.Power(72, 700, 700),
@@ -40,7 +40,7 @@ class _Signs:
 _SIGNS = {
     "xid-79": _Signs(xids={79: "pid='<unknown>', name=<unknown>, GPU has fallen off the bus."}),
     "xid-48": _Signs(
-        (readings.Ecc(True, 1, False), readings.RowRemap(0, 1, True, False), readings.Recovery(4)),
+        (readings.Ecc(True, 1, False), readings.RowRemap(0, 1, True, False), readings.RecoveryAction(4)),
         {
             48: "pid=4100, name=trainer, An uncorrectable double bit error (DBE) has been detected on GPU",
             154: "GPU recovery action changed from 0x0 (None) to 0x4 (Drain and Reset)",
@@ -58,22 +58,22 @@ GPU_FAULTS = (*_SIGNS, "gpu-missing", "nvml-hang")
 
 def gpu_readings(node: str, gpus: int, faults: Collection[str], partitions: int = 0) -> dict[str, object]:
     """By source name. `partitions` is how many MIG devices each card has."""
-    cards: list[Gpu] = []
+    cards: list[GpuReadings] = []
     for number in range(gpus):
-        kinds = {kind_of(fault) for fault in faults if gpu_of(fault, gpus) == number}
-        signs, identity = [each for kind, each in _SIGNS.items() if kind in kinds], identity_of(node, number)
+        kinds = {fault_kind(fault) for fault in faults if faulty_gpu(fault, gpus) == number}
+        signs, identity = [each for kind, each in _SIGNS.items() if kind in kinds], gpu_identity(node, number)
         mig_devices = " ".join(mig_uuid(identity.uuid, partition) for partition in range(partitions))
         identity = replace(identity, mig_devices=mig_devices or None)
         parts = [identity, *_HEALTHY, *(part for each in signs for part in each.parts)]
         if "xid-79" in kinds:
-            cards.append(Gpu(len(cards), {Identity: Failure(GPU_IS_LOST, "GPU is lost")}))
+            cards.append(GpuReadings(len(cards), {GpuIdentity: NvmlFailure(GPU_IS_LOST, "GPU is lost")}))
         elif "gpu-missing" not in kinds:
-            cards.append(Gpu(len(cards), {type(part): part for part in parts}))
-    parser, lines = Parser(), kernel_lines(node, gpus, faults)
-    events = KernelEvents(tuple(filter(None, (parser.fault_in(line, number) for number, line in enumerate(lines)))))
-    nvml = Nvml(Driver(DRIVER, len(cards)), tuple(cards), DRIVER)
-    if "nvml-hang" in map(kind_of, faults):
-        nvml = Nvml(cut_short="NVML did not answer in time", hung=True)
+            cards.append(GpuReadings(len(cards), {type(part): part for part in parts}))
+    parser, lines = KernelLogParser(), kernel_lines(node, gpus, faults)
+    events = KernelEvents(tuple(filter(None, (parser.parse_line(line, number) for number, line in enumerate(lines)))))
+    nvml = NvmlSnapshot(NvmlDriver(DRIVER_VERSION, len(cards)), tuple(cards), DRIVER_VERSION)
+    if "nvml-hang" in map(fault_kind, faults):
+        nvml = NvmlSnapshot(incomplete_reason="NVML did not answer in time", hung=True)
     return {NVML.name: nvml, KERNEL_LOG.name: events}
 
 
@@ -81,21 +81,21 @@ def kernel_lines(node: str, gpus: int, faults: Collection[str]) -> list[str]:
     """What the driver logs for those faults."""
     lines: list[str] = []
     for number in range(gpus):
-        kinds = {kind_of(fault) for fault in faults if gpu_of(fault, gpus) == number}
+        kinds = {fault_kind(fault) for fault in faults if faulty_gpu(fault, gpus) == number}
         if found := [signs for kind, signs in _SIGNS.items() if kind in kinds]:
-            lines += _logged(identity_of(node, number), found)
+            lines += _logged(gpu_identity(node, number), found)
     return lines
 
 
-def identity_of(node: str, index: int) -> Identity:
+def gpu_identity(node: str, index: int) -> GpuIdentity:
     uuid = UUID(bytes=sha256(f"{node}/{index}".encode()).digest()[:16])
-    return Identity(f"GPU-{uuid}", pci_of(index), "NVIDIA H100 80GB HBM3", True)
+    return GpuIdentity(f"GPU-{uuid}", pci_of(index), "NVIDIA H100 80GB HBM3", True)
 
 
 def mig_uuid(card_uuid: str, partition: int) -> str:
     return f"MIG-{UUID(bytes=sha256(f'{card_uuid}/{partition}'.encode()).digest()[:16])}"
 
 
-def _logged(gpu: Identity, signs: list[_Signs]) -> list[str]:
+def _logged(gpu: GpuIdentity, signs: list[_Signs]) -> list[str]:
     xids = [f"NVRM: Xid (PCI:{gpu.pci}): {xid}, {text}" for each in signs for xid, text in each.xids.items()]
     return [f"NVRM: GPU at PCI:{gpu.pci}: {gpu.uuid}", *xids]

@@ -2,7 +2,7 @@
 
 from drover.kube.auth.tokens import issue_token
 from drover.kube.client import Json, KubeClient
-from drover.lab import objects
+from drover.lab.kube import objects
 from drover.model.health.agent_identity import AGENT_ACCOUNT
 from drover.settings import DEFAULT_NAMESPACE
 

@@ -11,39 +11,40 @@ from uuid import uuid4
 from aiohttp import web
 
 from drover.health.agent import Agent
-from drover.health.callers import ReviewedCallers
-from drover.health.check import Source, Unreadable
-from drover.health.gpu.inventory import Inventory
+from drover.health.authentication import TokenReviewAuthenticator
+from drover.health.check import CheckSource, Unreadable
+from drover.health.gpu.inventory import GpuInventory
 from drover.health.gpu.nvml import NVML
 from drover.health.host.connections import ConnectionCounts
 from drover.health.host.gpu_clients import GPU_CLIENTS
-from drover.health.host.pod_resources import POD_RESOURCES, GivenDevice, holders_of
-from drover.health.serving import agent_app
+from drover.health.host.pod_resources import POD_RESOURCES, AllocatedDevice, pods_by_gpu
+from drover.health.http_api import agent_app
 from drover.kube.auth.tokens import TokenReviews
-from drover.kube.client import Json, KubeClient, Patch
-from drover.lab import knobs, objects
+from drover.kube.client import Json, KubeClient, PatchType
+from drover.lab import lab_marks
 from drover.lab.agents.faults import (
     AGENT_DOWN,
     AGENT_HANG,
     boot_id,
     cured_by_reset,
+    faults_annotation,
     faults_of,
     pci_of,
-    written,
 )
 from drover.lab.agents.gpu_readings import gpu_readings
 from drover.lab.agents.host_readings import host_readings
-from drover.lab.cluster import NODES
-from drover.lab.gpu_setups import cards_of, setup_of
+from drover.lab.gpu_setups import card_count, gpu_setup_of
+from drover.lab.kube import objects
+from drover.lab.kube.cluster import NODES
 from drover.lab.waiting import until
 from drover.model.common.enums import Vendor
 from drover.model.common.errors import Code, DroverError
 from drover.model.health.agent_api import GpuClient
-from drover.model.health.rules import Brief
+from drover.model.health.rules import CheckConfig
 from drover.servers.ports import LOOPBACK
 from drover.settings import DEFAULT_NAMESPACE
 
-Holders = Callable[[str], list[GivenDevice]]
+Holders = Callable[[str], list[AllocatedDevice]]
 
 _UP_SECONDS = 3600  # past any grace that a check gives a machine that has just started
 _BOOT_SECONDS = 1
@@ -61,12 +62,12 @@ class SimulatedMachine:
         self._readings: tuple[frozenset[str], dict[str, object]] | None = None
         self._rebooting: asyncio.Task[None] | None = None
 
-    async def read(self, source: Source[Any], _: Brief | None) -> Any:
+    async def read(self, source: CheckSource[Any], _: CheckConfig | None) -> Any:
         if source is GPU_CLIENTS:
             return await self._gpu_clients()
         if source is POD_RESOURCES:
-            device_files = {f"nvidia{card}": pci_of(card) for card in range(cards_of(self._nodes[self._name]))}
-            return holders_of(self._holders(self._name), device_files)
+            device_files = {f"nvidia{card}": pci_of(card) for card in range(card_count(self._nodes[self._name]))}
+            return pods_by_gpu(self._holders(self._name), device_files)
         faults = faults_of(self._nodes[self._name])
         if self._readings is None or self._readings[0] != faults:
             self._readings = faults, self._gpu_readings(faults) | _host_readings(self._gpus(), faults)
@@ -79,13 +80,13 @@ class SimulatedMachine:
         """A simulated pod has as many connections as its annotation says."""
         for pod in await self._kube.items("/api/v1/pods", fieldSelector=f"spec.nodeName={self._name}"):
             if container.startswith(objects.uid(pod)):
-                return ConnectionCounts(open=int(knobs.number(pod, knobs.REQUESTS) or 0), accepted=0)
+                return ConnectionCounts(open=int(lab_marks.number(pod, lab_marks.REQUESTS) or 0), accepted=0)
         raise Unreadable(f"No process of container {container} is visible to the agent")
 
-    def inventory(self) -> Inventory:
+    def inventory(self) -> GpuInventory:
         """As its agent would have taken it at boot, before any fault."""
-        inventory = Inventory()
-        inventory.note(self._gpu_readings(())[NVML.name])
+        inventory = GpuInventory()
+        inventory.update_from(self._gpu_readings(())[NVML.name])
         return inventory
 
     def boot_id(self) -> str:
@@ -102,32 +103,34 @@ class SimulatedMachine:
             raise DroverError(Code.AGENT_FAILED, f"GPU {gpu} could not be reset: In use by another client.")
         node = self._nodes[self._name]
         cured = cured_by_reset(node, self._gpus(), gpu)
-        if (left := written(node, without=cured)) != written(node):
-            await self._annotate({knobs.FAULTS: left})
-            await until(lambda: written(self._nodes[self._name]) != written(node), "the reset to show")
+        if (left := faults_annotation(node, without=cured)) != faults_annotation(node):
+            await self._annotate({lab_marks.FAULTS: left})
+            await until(
+                lambda: faults_annotation(self._nodes[self._name]) != faults_annotation(node), "the reset to show"
+            )
 
     async def reboot(self) -> None:
         self._rebooting = asyncio.create_task(self._reboot())
 
     async def _reboot(self) -> None:
-        await self._annotate({knobs.POWERED_OFF: "true"})
+        await self._annotate({lab_marks.POWERED_OFF: "true"})
         await asyncio.sleep(_BOOT_SECONDS)
         await self._kube.patch(
-            f"{NODES}/{self._name}/status", {"status": {"nodeInfo": {"bootID": str(uuid4())}}}, Patch.STRATEGIC
+            f"{NODES}/{self._name}/status", {"status": {"nodeInfo": {"bootID": str(uuid4())}}}, PatchType.STRATEGIC
         )
-        await self._annotate({knobs.POWERED_OFF: None})
+        await self._annotate({lab_marks.POWERED_OFF: None})
 
     async def _gpu_clients(self) -> list[GpuClient]:
         pods = await self._kube.items("/api/v1/pods", fieldSelector=f"spec.nodeName={self._name}")
-        holders = [pod for pod in pods if knobs.is_on(pod, knobs.HOLDS_GPUS) and not objects.finished(pod)]
+        holders = [pod for pod in pods if lab_marks.is_on(pod, lab_marks.HOLDS_GPUS) and not objects.finished(pod)]
         return [GpuClient(pid=pid, name="main", pod_uid=objects.uid(pod)) for pid, pod in enumerate(holders, 1000)]
 
     def _gpus(self) -> int:
         """Return how many cards NVML shows."""
-        return 0 if self.vendor() is Vendor.AMD else cards_of(self._nodes[self._name])
+        return 0 if self.vendor() is Vendor.AMD else card_count(self._nodes[self._name])
 
     def _gpu_readings(self, faults: Collection[str]) -> dict[str, object]:
-        setup = setup_of(self._nodes[self._name])
+        setup = gpu_setup_of(self._nodes[self._name])
         return gpu_readings(self._name, self._gpus(), faults, setup.per_card if setup.mig else 0)
 
     async def _annotate(self, annotations: dict[str, str | None]) -> None:
@@ -144,7 +147,7 @@ async def serving_agents(kube: KubeClient, nodes: dict[str, Json], holders: Hold
     async def agent_of(request: web.Request) -> Agent:
         name = request.match_info["node"]
         node = nodes.get(name)
-        if node is None or knobs.is_on(node, knobs.POWERED_OFF) or AGENT_DOWN in faults_of(node):
+        if node is None or lab_marks.is_on(node, lab_marks.POWERED_OFF) or AGENT_DOWN in faults_of(node):
             raise web.HTTPBadGateway
         if AGENT_HANG in faults_of(node):
             await asyncio.sleep(_UP_SECONDS)
@@ -153,7 +156,7 @@ async def serving_agents(kube: KubeClient, nodes: dict[str, Json], holders: Hold
             agents[name] = objects.uid(node), Agent(name, machine, machine, machine.inventory())
         return agents[name][1]
 
-    app = agent_app(agent_of, ReviewedCallers(TokenReviews(kube).review, DEFAULT_NAMESPACE), prefix="/{node}")
+    app = agent_app(agent_of, TokenReviewAuthenticator(TokenReviews(kube).review, DEFAULT_NAMESPACE), prefix="/{node}")
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.1, handler_cancellation=True)
     await runner.setup()
     try:

@@ -13,7 +13,7 @@ from drover.lab.real.layout import ROUTER
 from drover.servers.ports import LOOPBACK
 
 
-def self_signed(certificate: Path) -> ssl.SSLContext:
+def self_signed_tls(certificate: Path) -> ssl.SSLContext:
     """Writes the certificate there, and its key beside it."""
     key, now = ec.generate_private_key(ec.SECP256R1()), datetime.now(UTC)
     name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, "Drover's lab")])

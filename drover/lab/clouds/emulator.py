@@ -11,40 +11,42 @@ from pathlib import Path
 from aiohttp import web
 
 from drover.kube.client import Json
-from drover.lab.clouds.certificate import self_signed
-from drover.lab.clouds.faults import Fault, Harm, Match, any_write
-from drover.lab.clouds.front import Call, Front
-from drover.lab.clouds.model import Model
-from drover.lab.clouds.remote import PATH, Order, obey
+from drover.lab.clouds.certificate import self_signed_tls
+from drover.lab.clouds.control_api import CONTROL_PATH, ControlCommand, run_control_command
+from drover.lab.clouds.fake_api import ApiCall, FakeCloudApi
+from drover.lab.clouds.faults import ApiFault, ApiFaultKind, CallMatcher, any_write
+from drover.lab.clouds.state import CloudState
 from drover.model.common.enums import Cloud
 from drover.servers.ports import LOOPBACK
 
 _FRONTS = {
-    Cloud.AWS: "drover.lab.clouds.aws.front:AwsFront",
-    Cloud.AZURE: "drover.lab.clouds.azure.front:AzureFront",
-    Cloud.GCP: "drover.lab.clouds.gcp.front:GcpFront",
-    Cloud.LAMBDA: "drover.lab.clouds.lambda_cloud.front:LambdaFront",
+    Cloud.AWS: "drover.lab.clouds.aws.api:FakeAwsApi",
+    Cloud.AZURE: "drover.lab.clouds.azure.api:FakeAzureApi",
+    Cloud.GCP: "drover.lab.clouds.gcp.api:FakeGcpApi",
+    Cloud.LAMBDA: "drover.lab.clouds.lambda_cloud.api:FakeLambdaApi",
 }
 _CALLS_KEPT = 20_000
 _LAB_ACCOUNT = {"settle": "2s", "reboot_settle": "4s", "poll": "250ms", "price_note": "The lab's prices are made up."}
 
 
-class Emulator:
-    def __init__(self, cloud: Cloud, front: Front, folder: Path, certificate: Path) -> None:
+class CloudEmulator:
+    def __init__(self, cloud: Cloud, front: FakeCloudApi, folder: Path, certificate: Path) -> None:
         self.cloud = cloud
-        self.front = front
+        self.api = front
         self.tls_port = 0  # for a worker in a pod, as Drover speaks plain HTTP to a cloud only on loopback
         self.account: Json = {**_LAB_ACCOUNT, **front.account(folder, certificate)}
-        self.calls: deque[Call] = deque(maxlen=_CALLS_KEPT)
-        self._faults: list[Fault] = []
+        self.calls: deque[ApiCall] = deque(maxlen=_CALLS_KEPT)
+        self._faults: list[ApiFault] = []
 
     @property
-    def model(self) -> Model:
-        return self.front.model
+    def model(self) -> CloudState:
+        return self.api.model
 
-    def harm(self, harm: Harm, match: Match = any_write, *, times: float = 1, hold: bool = False) -> Fault:
+    def harm(
+        self, harm: ApiFaultKind, match: CallMatcher = any_write, *, times: float = 1, hold: bool = False
+    ) -> ApiFault:
         """With `hold`, the caller is kept waiting until the faults are cleared, so that it can be killed mid-call."""
-        self._faults.append(Fault(harm, match, times, gate=asyncio.Event() if hold else None))
+        self._faults.append(ApiFault(harm, match, times, gate=asyncio.Event() if hold else None))
         return self._faults[-1]
 
     def clear_faults(self) -> None:
@@ -57,46 +59,48 @@ class Emulator:
         self.clear_faults()
         self.calls.clear()
         self.model.stop()
-        self.front = type(self.front)(self.front.url)
+        self.api = type(self.api)(self.api.url)
 
     async def handle(self, request: web.Request) -> web.Response:
-        if request.path.startswith(PATH) and request.method == "POST" and "Origin" not in request.headers:
+        if request.path.startswith(CONTROL_PATH) and request.method == "POST" and "Origin" not in request.headers:
             count = int(request.query["count"]) if "count" in request.query else None
             return web.json_response(
-                obey(self, Order(request.path.removeprefix(PATH)), count, request.query.get("node", ""))
+                run_control_command(
+                    self, ControlCommand(request.path.removeprefix(CONTROL_PATH)), count, request.query.get("node", "")
+                )
             )
         try:
             body = await request.read()
         except ConnectionError:  # the caller left mid-request, so nobody gets this answer
             return web.Response(status=400)
-        call = self.front.read(request, body)
+        call = self.api.read(request, body)
         self.calls.append(call)
-        fault = next((fault for fault in self._faults if fault.strikes(call)), None)
+        fault = next((fault for fault in self._faults if fault.intercept(call)), None)
         if fault is None:
             return call.answer()
-        if fault.harm is Harm.THROTTLE:
-            return self.front.throttled(call)
-        if fault.harm is Harm.DENY:
-            return self.front.denied(call)
-        if fault.harm is not Harm.LOSE:
+        if fault.harm is ApiFaultKind.THROTTLE:
+            return self.api.throttled_response(call)
+        if fault.harm is ApiFaultKind.DENY:
+            return self.api.denied(call)
+        if fault.harm is not ApiFaultKind.LOSE:
             call.answer()
         if fault.gate:
             await fault.gate.wait()
-        if fault.harm is not Harm.BREAK and request.transport:
+        if fault.harm is not ApiFaultKind.BREAK and request.transport:
             request.transport.abort()
-        return self.front.broken(call)
+        return self.api.server_error_response(call)
 
 
 @asynccontextmanager
-async def emulating(cloud: Cloud, folder: Path) -> AsyncIterator[Emulator]:
+async def running_emulator(cloud: Cloud, folder: Path) -> AsyncIterator[CloudEmulator]:
     """On a free loopback port. Its credentials go into `folder`."""
     module, _, name = _FRONTS[cloud].partition(":")
-    kind: type[Front] = getattr(import_module(module), name)
+    kind: type[FakeCloudApi] = getattr(import_module(module), name)
     certificate = folder / f"{cloud}.crt"
-    tls = self_signed(certificate)
+    tls = self_signed_tls(certificate)
     with socket.create_server((LOOPBACK, 0)) as listener:
         url = f"{'https' if kind.needs_tls else 'http'}://{LOOPBACK}:{listener.getsockname()[1]}"
-        emulator = Emulator(cloud, kind(url), folder, certificate)
+        emulator = CloudEmulator(cloud, kind(url), folder, certificate)
         app = web.Application(client_max_size=4 * 2**20)
         app.router.add_route("*", "/{path:.*}", emulator.handle)
         runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.1)

@@ -5,20 +5,20 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from enum import StrEnum
 
-from drover.lab.clouds.front import Call
+from drover.lab.clouds.fake_api import ApiCall
 
-Match = str | Callable[[Call], bool]  # an action's name, or a test
-
-
-def any_call(call: Call) -> bool:
-    return not call.signs_in
+CallMatcher = str | Callable[[ApiCall], bool]  # an action's name, or a test
 
 
-def any_write(call: Call) -> bool:
+def any_call(call: ApiCall) -> bool:
+    return not call.is_sign_in
+
+
+def any_write(call: ApiCall) -> bool:
     return call.writes
 
 
-class Harm(StrEnum):
+class ApiFaultKind(StrEnum):
     DROP_REPLY = "drop-reply"  # it acts, and the connection closes
     BREAK = "break"  # it acts, and answers with a 5xx
     LOSE = "lose"  # the connection closes, and it does not act
@@ -27,14 +27,14 @@ class Harm(StrEnum):
 
 
 @dataclass
-class Fault:
-    harm: Harm
-    match: Match = any_write
+class ApiFault:
+    harm: ApiFaultKind
+    match: CallMatcher = any_write
     times: float = 1
-    hits: list[Call] = field(default_factory=list)
+    hits: list[ApiCall] = field(default_factory=list)
     gate: asyncio.Event | None = None  # the call waits for it before its connection closes
 
-    def strikes(self, call: Call) -> bool:
+    def intercept(self, call: ApiCall) -> bool:
         if len(self.hits) >= self.times:
             return False
         if matches := call.action == self.match if isinstance(self.match, str) else self.match(call):

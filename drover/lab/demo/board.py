@@ -6,22 +6,22 @@ from rich.table import Table
 from rich.text import Text
 
 from drover.kube.client import Json, KubeClient
-from drover.lab import objects
-from drover.lab.cluster import NODES
-from drover.lab.demo.work import SERVICES, Work
-from drover.lab.mirror import Mirror
-from drover.lab.outage import SERVICE_NAME, ready_endpoints
+from drover.lab.demo.demo_workloads import SERVICES, DemoWorkloads
+from drover.lab.kube import objects
+from drover.lab.kube.cluster import NODES
+from drover.lab.kube.mirror import Mirror
+from drover.lab.measuring.outage import SERVICE_NAME, ready_endpoints
 from drover.model.common import marks
 
 _STAGE_STYLES = {"production": "green", "recalled": "yellow", "ready-to-repair": "cyan", "repairing": "magenta"}
 _WIDEST = 100
 
 
-class Board:
+class StatusBoard:
     def __init__(self, kube: KubeClient) -> None:
         self.nodes = Mirror(kube, NODES, lambda *_: None)
         self.pods = Mirror(kube, "/api/v1/pods", lambda *_: None)
-        self.works: list[Work] = []
+        self.works: list[DemoWorkloads] = []
 
     def draw(self, width: int) -> RenderableType:
         nodes = Table("NODE", "STAGE", "PODS", box=None, pad_edge=False, header_style="dim")

@@ -4,16 +4,16 @@ import time
 
 from drover.kube.client import Json
 from drover.kube.decode.nodes import decode_node
-from drover.lab.cluster import NODES
-from drover.lab.demo.scene import Scene
-from drover.lab.mirror import Mirror
+from drover.lab.demo.context import DemoContext
+from drover.lab.kube.cluster import NODES
+from drover.lab.kube.mirror import Mirror
 from drover.model.cluster.objects import Node
 from drover.model.common.enums import Stage
 from drover.model.common.errors import Code, DroverError
 
 
 class Narrator:
-    def __init__(self, scene: Scene, name: str) -> None:
+    def __init__(self, scene: DemoContext, name: str) -> None:
         self.mirror = Mirror(scene.kube, NODES, self._changed, fieldSelector=f"metadata.name={name}")
         self.node: Node | None = None
         self._screen = scene.screen
@@ -47,6 +47,6 @@ class Narrator:
     def _once(self, event: str, line: str, style: str = "", waiting_for: str = "") -> None:
         if event not in self._told:
             self._told.add(event)
-            self._screen.tell(line, style)
+            self._screen.narrate(line, style)
             if waiting_for:
                 self._screen.waiting_for(waiting_for)

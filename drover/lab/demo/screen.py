@@ -11,22 +11,22 @@ from rich.spinner import Spinner
 from rich.table import Table
 from rich.text import Text
 
-from drover.lab.demo.board import Board
+from drover.lab.demo.board import StatusBoard
 
 _FRAME_SECONDS = 0.125
 
 
-class Screen:
+class DemoScreen:
     def __init__(self, console: Console) -> None:
         self.console = console
         self._started = time.monotonic()
         self._spinner = Spinner("dots", style="cyan")
 
-    def chapter(self, title: str) -> None:
+    def heading(self, title: str) -> None:
         self.console.print()
         self.console.print(Text(title, "bold"))
 
-    def tell(self, line: str, style: str = "") -> None:
+    def narrate(self, line: str, style: str = "") -> None:
         clock = Text(f"{time.monotonic() - self._started:3.0f} s ", "dim")
         if not self.console.is_terminal:
             self.console.print(clock, Text(line), soft_wrap=True)
@@ -44,7 +44,7 @@ class Screen:
         self._spinner.update(text=Text(f"Waiting for {what}", "dim"))
 
     @asynccontextmanager
-    async def showing(self, board: Board) -> AsyncIterator[None]:
+    async def showing(self, board: StatusBoard) -> AsyncIterator[None]:
         if not self.console.is_terminal:
             yield
             return
@@ -56,7 +56,7 @@ class Screen:
             finally:
                 drawing.cancel()
 
-    async def _draw(self, live: Live, board: Board) -> None:
+    async def _draw(self, live: Live, board: StatusBoard) -> None:
         while True:
             live.update(Group("", board.draw(self.console.width), self._spinner), refresh=True)
             await asyncio.sleep(_FRAME_SECONDS)

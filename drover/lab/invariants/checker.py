@@ -12,14 +12,14 @@ from temporalio.client import Client, WorkflowExecutionStatus
 from temporalio.service import RPCError, RPCStatusCode
 
 from drover.kube.client import Json, KubeClient
-from drover.lab.clouds.things import Entry
-from drover.lab.invariants.evidence import Change, Run, Violation, Write
-from drover.lab.invariants.leftovers import leftovers
-from drover.lab.invariants.replay import judge
-from drover.lab.mirror import Mirror, mirroring
+from drover.lab.clouds.models import LedgerEntry
+from drover.lab.invariants.evidence import AuditedWrite, ObjectChange, Violation, WorkflowRunRef
+from drover.lab.invariants.leftovers import find_leftovers
+from drover.lab.invariants.replay import find_violations
+from drover.lab.kube.mirror import Mirror, mirroring
 from drover.model.groups.status import API_VERSION
 
-Ledger = Callable[[], list[Entry]]  # all that the clouds have done
+Ledger = Callable[[], list[LedgerEntry]]  # all that the clouds have done
 _OPEN = (WorkflowExecutionStatus.RUNNING, WorkflowExecutionStatus.CONTINUED_AS_NEW)
 _WATCHED = {
     "/api/v1": ("nodes", "pods", "services", "persistentvolumeclaims", "persistentvolumes"),
@@ -32,11 +32,11 @@ _WATCHED = {
 }
 
 
-class Checker:
+class InvariantChecker:
     def __init__(self, kube: KubeClient, audit_log: Path, ledger: Ledger) -> None:
         self._kube = kube
         self._ledger = ledger
-        self.changes: list[Change] = []
+        self.changes: list[ObjectChange] = []
         self.mirrors = {
             resource: Mirror(kube, f"{root}/{resource}", partial(self._changed, resource))
             for root, resources in _WATCHED.items()
@@ -45,10 +45,10 @@ class Checker:
         self._audit_log = audit_log
         self._offset = audit_log.stat().st_size
         self._started_at = time.time()
-        self._writes: list[Write] = []
+        self._writes: list[AuditedWrite] = []
         self._arrived: dict[str, str] = {}  # by audit id
 
-    def writes(self) -> list[Write]:
+    def writes(self) -> list[AuditedWrite]:
         """Drover's, since the checker started."""
         with self._audit_log.open("rb") as log:
             log.seek(self._offset)
@@ -59,7 +59,7 @@ class Checker:
                         self._audited(from_json(line))
         return [write for write in self._writes if write.sent_at >= self._started_at]
 
-    def unanswered(self) -> list[str]:
+    def unanswered_requests(self) -> list[str]:
         """Where arrivals are logged: the requests whose outcome is not. Their changes cannot be judged."""
         self.writes()
         return list(self._arrived.values())
@@ -69,7 +69,7 @@ class Checker:
         await self._catch_up()  # also gives the server time to log a request that it has only just answered
         writes, entries = self.writes(), self._ledger()
         await self._catch_up()
-        return judge(self.changes, writes, announced, entries)
+        return find_violations(self.changes, writes, announced, entries)
 
     async def leftovers(self) -> list[Violation]:
         """What would break I7 if no operation is open now."""
@@ -81,7 +81,7 @@ class Checker:
                 path = f"{write.api}/namespaces/{write.namespace}/{write.resource}/{write.name}"
                 if item := await self._kube.find(path):
                     items.setdefault(write.resource, []).append(item)
-        return leftovers(items)
+        return find_leftovers(items)
 
     async def abandoned(self, temporal: Client) -> list[Violation]:
         """What breaks I7 now: the leftovers whose own operations have ended, whatever else is running."""
@@ -98,13 +98,13 @@ class Checker:
             self._arrived[event["auditID"]] = f"{event['verb']} {event['requestURI']}"
         else:
             self._arrived.pop(event["auditID"], None)
-            self._writes.append(Write.from_audit(event))
+            self._writes.append(AuditedWrite.from_audit(event))
 
     def _changed(self, resource: str, item: Json, deleted: bool) -> None:
-        self.changes.append(Change(resource, item, deleted, time.time()))
+        self.changes.append(ObjectChange(resource, item, deleted, time.time()))
 
 
-async def _is_open(temporal: Client, run: Run) -> bool:
+async def _is_open(temporal: Client, run: WorkflowRunRef) -> bool:
     """A later execution under the same workflow id is another operation."""
     try:
         latest = await temporal.get_workflow_handle(run.workflow_id).describe()
@@ -116,7 +116,7 @@ async def _is_open(temporal: Client, run: Run) -> bool:
 
 
 @asynccontextmanager
-async def checking(kube: KubeClient, audit_log: Path, ledger: Ledger) -> AsyncIterator[Checker]:
-    checker = Checker(kube, audit_log, ledger)
+async def checking_invariants(kube: KubeClient, audit_log: Path, ledger: Ledger) -> AsyncIterator[InvariantChecker]:
+    checker = InvariantChecker(kube, audit_log, ledger)
     async with mirroring(*checker.mirrors.values()):
         yield checker

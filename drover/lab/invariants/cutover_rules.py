@@ -7,11 +7,19 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from drover.kube.client import Json
-from drover.lab import knobs, objects
-from drover.lab.invariants.evidence import Step, Violation
-from drover.lab.invariants.failed_gpus import is_excused_by_its_gpu
-from drover.lab.invariants.stops import any_is_due, would_refuse
-from drover.lab.invariants.world import World, claim_on, is_detached, is_live, is_out_of_traffic, mark
+from drover.lab import lab_marks
+from drover.lab.invariants.cluster_state import (
+    ClusterState,
+    claim_on,
+    is_detached,
+    is_live,
+    is_out_of_traffic,
+    read_mark,
+)
+from drover.lab.invariants.evidence import ChangeStep, Violation
+from drover.lab.invariants.failed_gpus import is_on_failed_gpu
+from drover.lab.invariants.stop_rules import is_notice_due, pdb_would_refuse
+from drover.lab.kube import objects
 from drover.model.common import marks
 from drover.model.common.durations import parse_delay
 from drover.model.common.enums import Allow, Policy
@@ -19,7 +27,7 @@ from drover.model.common.enums import Allow, Policy
 _LAST_LOOK_SECONDS = 3  # an endpoint that became Ready so shortly before the stop may have come after Drover's decision
 
 
-def serving_pod_stopped(world: World, step: Step) -> Iterator[Violation]:
+def check_serving_pod_stop(world: ClusterState, step: ChangeStep) -> Iterator[Violation]:
     pod, write = step.before, step.write
     if not (write and write.removes and _must_be_cut_over(world, pod, write.done_at)):
         return
@@ -35,7 +43,7 @@ def serving_pod_stopped(world: World, step: Step) -> Iterator[Violation]:
         yield Violation("I10", f"{name} was stopped with {_requests(pod)} requests running, before its time limit")
 
 
-def pod_taken_out(world: World, step: Step) -> Iterator[Violation]:
+def check_traffic_removal(world: ClusterState, step: ChangeStep) -> Iterator[Violation]:
     pod = step.before
     if not (step.write and objects.is_ready(pod) and not objects.is_ready(step.after)):
         return
@@ -48,22 +56,22 @@ def pod_taken_out(world: World, step: Step) -> Iterator[Violation]:
     # On a node that is not being drained it is a surplus replacement, which its ReplicaSet deletes in any case.
     if claim and Allow.BUDGET_OVERRIDE not in claim.get("allow", ()):
         for budget in world.all("poddisruptionbudgets"):
-            if would_refuse(budget, [pod]) and _is_short_without(world, budget, pod):
+            if pdb_would_refuse(budget, [pod]) and _is_short_without(world, budget, pod):
                 yield Violation("I1", f"taking {name} out of traffic went round budget {objects.name(budget)}")
     if objects.labels(step.after) != objects.labels(pod):
         yield Violation("I10", f"taking {name} out of traffic changed the labels by which policies select it")
 
 
-def endpoint_lost(world: World, step: Step) -> None:
+def note_lost_endpoint(world: ClusterState, step: ChangeStep) -> None:
     """Note when a Service lost an endpoint through no write of Drover's, which no check of Drover's can exclude."""
     if not step.write and _serves(step.before) and (step.change.deleted or not _serves(step.after)):
         for service in _services_of(world, step.before):
             world.became_unready[objects.uid(service)] = step.change.seen_at
 
 
-def result_written(world: World, step: Step) -> Iterator[Violation]:
-    result = (mark(step.after, marks.OUT_OF_TRAFFIC) or {}).get("result")
-    if not (step.write and result) or (mark(step.before, marks.OUT_OF_TRAFFIC) or {}).get("result"):
+def check_cutover_result(world: ClusterState, step: ChangeStep) -> Iterator[Violation]:
+    result = (read_mark(step.after, marks.OUT_OF_TRAFFIC) or {}).get("result")
+    if not (step.write and result) or (read_mark(step.before, marks.OUT_OF_TRAFFIC) or {}).get("result"):
         return
     name = objects.full_name(step.after)
     if result["outcome"] == "finished" and (running := _requests(step.after)):
@@ -72,19 +80,19 @@ def result_written(world: World, step: Step) -> Iterator[Violation]:
         yield Violation("I13", f"a count of the requests of {name} was reported, but nothing observed them")
 
 
-def _must_be_cut_over(world: World, pod: Json, now: float) -> bool:
+def _must_be_cut_over(world: ClusterState, pod: Json, now: float) -> bool:
     claim = claim_on(world.get("nodes", objects.node_of(pod)))
     together = [pod]
     if move := world.job_move_of(pod):
         ranks = {rank["uid"] for rank in move["ranks"]}
         together = [other for other in world.all("pods") if objects.uid(other) in ranks]
-    stricken = any(is_excused_by_its_gpu(world, other) for other in together)
+    stricken = any(is_on_failed_gpu(world, other) for other in together)
     is_graceful = bool(move) or claim.get("policy") == Policy.GRACEFUL
     is_healthy = objects.is_ready(pod) or is_out_of_traffic(pod)
-    return is_graceful and is_healthy and not stricken and _limit(pod) != 0 and not any_is_due(world, together, now)
+    return is_graceful and is_healthy and not stricken and _limit(pod) != 0 and not is_notice_due(world, together, now)
 
 
-def _services_of(world: World, pod: Json) -> list[Json]:
+def _services_of(world: ClusterState, pod: Json) -> list[Json]:
     return [
         service
         for service in world.all("services")
@@ -98,7 +106,7 @@ def _selects(service: Json, pod: Json) -> bool:
     return bool(beside and selector) and objects.selects({"matchLabels": selector}, pod)
 
 
-def _other_endpoints(world: World, service: Json, pod: Json, ready_by: float) -> list[Json]:
+def _other_endpoints(world: ClusterState, service: Json, pod: Json, ready_by: float) -> list[Json]:
     """Leave out the pods that stop together with this one."""
     stopping = {objects.uid(pod), *(rank["uid"] for rank in (world.job_move_of(pod) or {}).get("ranks", ()))}
     others = (other for other in world.all("pods") if objects.uid(other) not in stopping and _selects(service, other))
@@ -114,26 +122,26 @@ def _ready_since(pod: Json) -> float:
     return objects.epoch(since) if since else 0
 
 
-def _budgets_of(world: World, pod: Json) -> list[Json]:
+def _budgets_of(world: ClusterState, pod: Json) -> list[Json]:
     beside = (
         one for one in world.all("poddisruptionbudgets") if one["metadata"]["namespace"] == pod["metadata"]["namespace"]
     )
     return [budget for budget in beside if objects.selects(budget["spec"].get("selector"), pod)]
 
 
-def _is_short_without(world: World, budget: Json, pod: Json) -> bool:
+def _is_short_without(world: ClusterState, budget: Json, pod: Json) -> bool:
     """A budget's status lags, so its pods are counted too."""
     others = (other for other in world.all("pods") if objects.uid(other) != objects.uid(pod) and _serves(other))
     healthy = sum(budget in _budgets_of(world, other) for other in others)
     return bool(healthy < budget.get("status", {}).get("desiredHealthy", 0))
 
 
-def _budget_needs_readiness(world: World, pod: Json) -> bool:
+def _budget_needs_readiness(world: ClusterState, pod: Json) -> bool:
     return any(not budget.get("status", {}).get("desiredHealthy") for budget in _budgets_of(world, pod))
 
 
 def _requests(pod: Json) -> int:
-    return int(knobs.number(pod, knobs.REQUESTS) or 0)
+    return int(lab_marks.number(pod, lab_marks.REQUESTS) or 0)
 
 
 def _limit(pod: Json) -> float | None:

@@ -7,12 +7,12 @@ from collections.abc import Iterable, Iterator
 from pathlib import PurePosixPath
 
 from drover.kube.client import Json
-from drover.lab import objects
-from drover.lab.clouds.things import Deed, Entry
-from drover.lab.invariants.evidence import Change, Step, Violation
+from drover.lab.clouds.models import LedgerAction, LedgerEntry
+from drover.lab.invariants.cluster_state import ClusterState, claim_on, is_drover_pod, is_live, job_move_in, run_id
+from drover.lab.invariants.evidence import ChangeStep, ObjectChange, Violation
 from drover.lab.invariants.machine_rules import release_attempt
-from drover.lab.invariants.stops import any_is_due
-from drover.lab.invariants.world import World, claim_on, is_drovers_own, is_live, job_move_in, run_id
+from drover.lab.invariants.stop_rules import is_notice_due
+from drover.lab.kube import objects
 from drover.model.common import marks
 from drover.model.common.enums import Allow
 
@@ -24,13 +24,13 @@ _OF_THE_SYSTEM = (
 _NAMES_A_NODE = ("/hostname", "/node", "/nodename")  # how the topology keys of node-local storage end
 
 
-def pod_parted(world: World, step: Step) -> Iterator[Violation]:
+def check_pod_stop(world: ClusterState, step: ChangeStep) -> Iterator[Violation]:
     """A pod that stops with its job is judged when the job's record says that it is to stop."""
     if step.write and step.write.removes and not world.job_move_of(step.before):
         yield from _judge_stop(world, step.before, step.write.done_at)
 
 
-def job_suspended(world: World, step: Step) -> Iterator[Violation]:
+def check_job_suspension(world: ClusterState, step: ChangeStep) -> Iterator[Violation]:
     """A hibernation claims no node to suspend a Job. Its permission is judged when the machines end."""
     suspends = step.after["spec"].get("suspend") and not step.before["spec"].get("suspend")
     if step.write and suspends and marks.HIBERNATED not in objects.annotations(step.after):
@@ -39,7 +39,7 @@ def job_suspended(world: World, step: Step) -> Iterator[Violation]:
                 yield from _judge_stop(world, pod, step.write.done_at)
 
 
-def job_committed(world: World, step: Step) -> Iterator[Violation]:
+def check_job_move(world: ClusterState, step: ChangeStep) -> Iterator[Violation]:
     """The ranks on the nodes that stay keep their room there, and so their data."""
     move = job_move_in(step.after)
     if not (step.write and move.get("ranks") and not job_move_in(step.before).get("ranks")):
@@ -47,13 +47,13 @@ def job_committed(world: World, step: Step) -> Iterator[Violation]:
     listed = {rank["uid"] for rank in move["ranks"]}
     ranks = [pod for pod in world.all("pods") if objects.uid(pod) in listed and is_live(pod)]
     drivers = (node for node in world.all("nodes") if run_id(claim_on(node)) == move["driver"]["run_id"])
-    if ranks and not (any(map(_is_permitted, drivers)) or any_is_due(world, ranks, step.write.done_at)):
+    if ranks and not (any(map(_is_permitted, drivers)) or is_notice_due(world, ranks, step.write.done_at)):
         for pod in ranks:
             if objects.node_of(pod) in move.get("leaving", ()):
                 yield from _judge_stop(world, pod, step.write.done_at)
 
 
-def node_changed(world: World, step: Step) -> Iterator[Violation]:
+def check_node_change(world: ClusterState, step: ChangeStep) -> Iterator[Violation]:
     node, name = step.after, objects.name(step.after)
     had_record, has_record = (marks.LOCAL_DATA in objects.annotations(item) for item in (step.before, node))
     if had_record and not has_record and not step.write:  # A person says that the data has been moved.
@@ -68,7 +68,7 @@ def node_changed(world: World, step: Step) -> Iterator[Violation]:
                 yield Violation("I11", f"{objects.full_name(pod)} was freed from dead {name}, away from {data[0]}")
 
 
-def note_data(world: World, change: Change) -> None:
+def note_data(world: ClusterState, change: ObjectChange) -> None:
     """Remember each pod that has run with a volume, because what it wrote to its node outlasts it."""
     item = change.item
     if change.resource == "pods" and item["spec"].get("volumes") and _has_started(item):
@@ -80,11 +80,11 @@ def note_data(world: World, change: Change) -> None:
         world.data_at_release.setdefault(_machine_of(item), _data_on(world, item))
 
 
-def judge_ledger(entries: Iterable[Entry], world: World) -> Iterator[Violation]:
+def check_ledger(entries: Iterable[LedgerEntry], world: ClusterState) -> Iterator[Violation]:
     """Go by the data and the permission at the release's commit, or by the last that was seen of a node with none."""
     nodes = {_machine_of(node): node for node in world.all("nodes")}
     for entry in entries:
-        if entry.deed in (Deed.RELEASE, Deed.VICTIM):
+        if entry.deed in (LedgerAction.RELEASE, LedgerAction.CLOUD_SCALE_IN):
             machine = entry.provider_id.lower()
             data = world.data_at_release.get(machine)
             if data is None and machine in nodes:
@@ -93,15 +93,15 @@ def judge_ledger(entries: Iterable[Entry], world: World) -> Iterator[Violation]:
                 yield Violation("I11", f"machine {entry.machine} was ended with {data[0]}, without local-data", entry)
 
 
-def _judge_stop(world: World, pod: Json, now: float) -> Iterator[Violation]:
+def _judge_stop(world: ClusterState, pod: Json, now: float) -> Iterator[Violation]:
     node = world.get("nodes", objects.node_of(pod))
-    if node is None or not _has_started(pod) or _is_permitted(node) or any_is_due(world, [pod], now):
+    if node is None or not _has_started(pod) or _is_permitted(node) or is_notice_due(world, [pod], now):
         return
     if data := _data_of(world, pod, node):
         yield Violation("I11", f"{objects.full_name(pod)} was stopped and parted from {data[0]}, without local-data")
 
 
-def _data_on(world: World, node: Json) -> list[str]:
+def _data_on(world: ClusterState, node: Json) -> list[str]:
     """A successor of the same name says whether what its predecessor wrote has since been declared a cache."""
     writers = [world.get("pods", name) or pod for name, pod in world.writers[objects.uid(node)].items()]
     tied = (volume for volume in world.all("persistentvolumes") if _is_tied_to(volume, node))
@@ -111,8 +111,10 @@ def _data_on(world: World, node: Json) -> list[str]:
     ]
 
 
-def _data_of(world: World, pod: Json, node: Json, *, only_untied: bool = False) -> list[str]:
-    claims = filter(None, (world.beside(pod, "persistentvolumeclaims", name) for name in objects.claim_names(pod)))
+def _data_of(world: ClusterState, pod: Json, node: Json, *, only_untied: bool = False) -> list[str]:
+    claims = filter(
+        None, (world.get_in_namespace(pod, "persistentvolumeclaims", name) for name in objects.claim_names(pod))
+    )
     volumes = filter(None, (world.get("persistentvolumes", claim["spec"].get("volumeName", "")) for claim in claims))
     local = (
         volume
@@ -142,7 +144,7 @@ def _written_paths(pod: Json) -> Iterator[str]:
                 yield path
 
 
-def _holds_data(world: World, volume: Json, node: Json) -> bool:
+def _holds_data(world: ClusterState, volume: Json, node: Json) -> bool:
     spec = volume["spec"]
     path = (spec.get("local") or spec.get("hostPath") or {}).get("path")
     if _is_a_cache(volume) or (path and _is_under(path, _cache_paths(world, node))):
@@ -177,10 +179,10 @@ def _is_interchangeable(pod: Json) -> bool:
     """A Deployment's pod is known by its own marks, as its ReplicaSet may be gone by the time that it is judged."""
     kinds = {owner["kind"] for owner in objects.owners(pod)}
     of_a_deployment = "Deployment" in kinds or ("ReplicaSet" in kinds and marks.TEMPLATE_HASH in objects.labels(pod))
-    return of_a_deployment or "DaemonSet" in kinds or is_drovers_own(pod)
+    return of_a_deployment or "DaemonSet" in kinds or is_drover_pod(pod)
 
 
-def _cache_paths(world: World, node: Json) -> list[str]:
+def _cache_paths(world: ClusterState, node: Json) -> list[str]:
     return [path for group in world.groups_of(node) for path in group.get("spec", {}).get("cachePaths") or ()]
 
 
@@ -200,7 +202,7 @@ def _has_started(pod: Json) -> bool:
     return pod.get("status", {}).get("phase") not in (None, "Pending")
 
 
-def _is_present(world: World, pod: Json) -> bool:
+def _is_present(world: ClusterState, pod: Json) -> bool:
     present = world.get("pods", objects.full_name(pod))
     return present is not None and objects.uid(present) == objects.uid(pod)
 

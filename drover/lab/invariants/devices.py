@@ -3,13 +3,13 @@
 from collections.abc import Collection
 
 from drover.kube.client import Json
-from drover.lab import objects
-from drover.lab.invariants.world import World
+from drover.lab.invariants.cluster_state import ClusterState
+from drover.lab.kube import objects
 
 _FRACTIONS = ("gpu-fraction", "gpu-memory")
 
 
-def holds_devices(world: World, placeholder: Json, pod: Json) -> bool:
+def holds_devices(world: ClusterState, placeholder: Json, pod: Json) -> bool:
     """Whether the placeholder has been allocated a claim like each that ties the pod to its node."""
     held = [_requests(claim) for claim in _claims_of(world, placeholder)]
     for claim in _tying_claims(world, pod):
@@ -19,19 +19,19 @@ def holds_devices(world: World, placeholder: Json, pod: Json) -> bool:
     return _keeps_its_fraction(placeholder, pod)
 
 
-def devices_are_still_free(world: World, placeholder: Json, pod: Json) -> bool:
+def devices_are_still_free(world: ClusterState, placeholder: Json, pod: Json) -> bool:
     """The claims of a placeholder go with it, so this counts the devices on its node that no other pod holds."""
     claims = _tying_claims(world, pod)
     drivers = {driver for claim in claims for driver, _, _ in _devices(claim)}
     own = _claims_of(world, placeholder)
     taken = {device for claim in world.all("resourceclaims") if claim not in own for device in _devices(claim)}
-    free = published(world, objects.node_of(placeholder), drivers) - taken
+    free = published_devices(world, objects.node_of(placeholder), drivers) - taken
     needed = sum(_fewest_devices(request) for claim in claims for request in _requests(claim))
     had_claims = len(placeholder["spec"].get("resourceClaims") or ()) >= len(claims)
     return had_claims and len(free) >= needed and _keeps_its_fraction(placeholder, pod)
 
 
-def published(world: World, node: str, drivers: Collection[str]) -> set[tuple[str, str, str]]:
+def published_devices(world: ClusterState, node: str, drivers: Collection[str]) -> set[tuple[str, str, str]]:
     """Return the driver, pool and name of each device that those drivers offer on the node."""
     return {
         (spec["driver"], spec["pool"]["name"], device["name"])
@@ -47,10 +47,10 @@ def _keeps_its_fraction(placeholder: Json, pod: Json) -> bool:
     return objects.requests(placeholder)[objects.GPU] >= 1000 * cards
 
 
-def _claims_of(world: World, pod: Json) -> list[Json]:
+def _claims_of(world: ClusterState, pod: Json) -> list[Json]:
     """Return those that are reserved for it."""
     claims = filter(
-        None, (world.beside(pod, "resourceclaims", name) for name in set(objects.resource_claim_names(pod)))
+        None, (world.get_in_namespace(pod, "resourceclaims", name) for name in set(objects.resource_claim_names(pod)))
     )
     return [
         claim
@@ -59,7 +59,7 @@ def _claims_of(world: World, pod: Json) -> list[Json]:
     ]
 
 
-def _tying_claims(world: World, pod: Json) -> list[Json]:
+def _tying_claims(world: ClusterState, pod: Json) -> list[Json]:
     def is_on_one_node(claim: Json) -> bool:
         terms = claim["status"]["allocation"].get("nodeSelector", {}).get("nodeSelectorTerms") or ()
         return any(term.get("matchFields") for term in terms)

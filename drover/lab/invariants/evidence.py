@@ -5,12 +5,12 @@ from typing import Self
 from urllib.parse import parse_qs, urlsplit
 
 from drover.kube.client import Json
-from drover.lab import objects
-from drover.lab.clouds.things import Entry
+from drover.lab.clouds.models import LedgerEntry
+from drover.lab.kube import objects
 
 
 @dataclass(frozen=True)
-class Run:
+class WorkflowRunRef:
     """One execution of a workflow, through all its continuations."""
 
     workflow_id: str
@@ -21,15 +21,17 @@ class Run:
 class Violation:
     invariant: str
     what: str
-    deed: "Write | Entry | None" = field(default=None, compare=False)  # the call that broke it, if one did
-    excused_by: tuple[Run, ...] = field(default=(), compare=False)  # a leftover is in use while one of these is open
+    deed: "AuditedWrite | LedgerEntry | None" = field(default=None, compare=False)  # the call that broke it, if one did
+    excused_by: tuple[WorkflowRunRef, ...] = field(
+        default=(), compare=False
+    )  # a leftover is in use while one of these is open
 
     def __str__(self) -> str:
         return f"{self.invariant}: {self.what}"
 
 
 @dataclass(frozen=True)
-class Change:
+class ObjectChange:
     """One watch event, whoever caused it."""
 
     resource: str
@@ -39,7 +41,7 @@ class Change:
 
 
 @dataclass(frozen=True)
-class Write:
+class AuditedWrite:
     """One request of Drover's from the audit log, whether or not it succeeded."""
 
     verb: str
@@ -53,7 +55,7 @@ class Write:
     version: int | None = None  # of the object that the server answered with
     sent_at: float = 0
     done_at: float = 0
-    beyond_its_role: bool = False
+    denied_by_rbac: bool = False
     api: str = ""  # the root of its resource's paths, such as /apis/batch/v1
 
     @classmethod
@@ -72,7 +74,7 @@ class Write:
             version=int(answer["resourceVersion"]) if answer.get("resourceVersion") else None,
             sent_at=objects.epoch(event["requestReceivedTimestamp"]),
             done_at=objects.epoch(event["stageTimestamp"]),
-            beyond_its_role=event.get("annotations", {}).get("authorization.k8s.io/decision") == "forbid",
+            denied_by_rbac=event.get("annotations", {}).get("authorization.k8s.io/decision") == "forbid",
             api=f"/apis/{target['apiGroup']}/{target.get('apiVersion')}" if target.get("apiGroup") else "/api/v1",
         )
 
@@ -102,12 +104,12 @@ class Write:
 
 
 @dataclass(frozen=True)
-class Step:
+class ChangeStep:
     """A change, with the object as it was before, and Drover's write if that caused it."""
 
-    change: Change
+    change: ObjectChange
     before: Json
-    write: Write | None
+    write: AuditedWrite | None
 
     @property
     def after(self) -> Json:

@@ -1,17 +1,18 @@
 """Which pods have lost a GPU, going by the faults that the lab injected and the GPUs that its kubelets gave out."""
 
 from drover.kube.client import Json
-from drover.lab import knobs, objects
-from drover.lab.agents.faults import faults_of, gpu_of, kind_of
-from drover.lab.gpu_setups import cards_of
-from drover.lab.invariants.evidence import Change
-from drover.lab.invariants.world import World, claim_on
+from drover.lab import lab_marks
+from drover.lab.agents.faults import fault_kind, faults_of, faulty_gpu
+from drover.lab.gpu_setups import card_count
+from drover.lab.invariants.cluster_state import ClusterState, claim_on
+from drover.lab.invariants.evidence import ObjectChange
+from drover.lab.kube import objects
 
 # The faults that end all work on their GPU. After a contained memory error, a failed remap or heat, work may go on.
-LOSES_THE_GPU = ("xid-79", "gpu-missing")
+FATAL_GPU_FAULTS = ("xid-79", "gpu-missing")
 
 
-def note_failures(world: World, change: Change) -> None:
+def note_failures(world: ClusterState, change: ObjectChange) -> None:
     """Remember the pods that had a GPU while it was failed. Mending the GPU does not bring their work back."""
     if change.resource == "nodes" and _failed_gpus(change.item):
         pods = [pod for pod in world.all("pods") if objects.node_of(pod) == objects.name(change.item)]
@@ -24,7 +25,7 @@ def note_failures(world: World, change: Change) -> None:
             world.lost_a_gpu.add(objects.uid(pod))
 
 
-def is_excused_by_its_gpu(world: World, pod: Json) -> bool:
+def is_on_failed_gpu(world: ClusterState, pod: Json) -> bool:
     """Whether the lab failed one of the pod's GPUs, and Drover recorded that as its reason."""
     node = world.get("nodes", objects.node_of(pod))
     if objects.full_name(pod) not in claim_on(node).get("stricken", ()):
@@ -35,10 +36,10 @@ def is_excused_by_its_gpu(world: World, pod: Json) -> bool:
 
 
 def _given_gpus(pod: Json) -> set[int]:
-    return {int(number) for number in objects.annotations(pod).get(knobs.GIVEN_GPUS, "").split(",") if number}
+    return {int(number) for number in objects.annotations(pod).get(lab_marks.GIVEN_GPUS, "").split(",") if number}
 
 
 def _failed_gpus(node: Json | None) -> set[int]:
     if node is None:
         return set()
-    return {gpu_of(fault, cards_of(node)) for fault in faults_of(node) if kind_of(fault) in LOSES_THE_GPU}
+    return {faulty_gpu(fault, card_count(node)) for fault in faults_of(node) if fault_kind(fault) in FATAL_GPU_FAULTS}

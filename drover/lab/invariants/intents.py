@@ -5,9 +5,9 @@ from collections import defaultdict
 from dataclasses import dataclass
 
 from drover.kube.client import Json
-from drover.lab import objects
-from drover.lab.invariants.evidence import Change, Write
-from drover.lab.invariants.world import run_id
+from drover.lab.invariants.cluster_state import run_id
+from drover.lab.invariants.evidence import AuditedWrite, ObjectChange
+from drover.lab.kube import objects
 
 
 @dataclass
@@ -22,7 +22,7 @@ class Period:
 
 
 @dataclass
-class Purchase:
+class RecordedProvision:
     """One attempt to buy, for as long as it stood in its group's status."""
 
     attempt: str
@@ -36,21 +36,21 @@ def sent_intent(intent: object) -> Json:
     return intent if isinstance(intent, dict) and intent.get("sent_at") else {}
 
 
-class Intents:
+class IntentHistory:
     """A watch reports a change late, so what permits a deed counts from its request until its removal was seen."""
 
     def __init__(self) -> None:
-        self.purchases: list[Purchase] = []
+        self.purchases: list[RecordedProvision] = []
         # A cloud makes one pool of a name, so the machines that come with a new pool need only its group's target.
-        self.targets: list[Purchase] = []
+        self.targets: list[RecordedProvision] = []
         # By deed and machine, and then by token: when the intent was first recorded.
         self.tokens: defaultdict[tuple[str, str], dict[str, float]] = defaultdict(dict)
         self.without_target: defaultdict[str, list[Period]] = defaultdict(list)  # by pool: nobody was resizing it
-        self._standing: dict[tuple[str, str], Purchase] = {}  # by group UID and the field of its status
+        self._standing: dict[tuple[str, str], RecordedProvision] = {}  # by group UID and the field of its status
         self._idle: dict[str, Period] = {}  # by pool
         self._protection: defaultdict[str, list[tuple[float, bool]]] = defaultdict(list)  # by provider id
 
-    def note_node(self, change: Change, write: Write | None, intent: Json, is_protected: bool) -> None:
+    def note_node(self, change: ObjectChange, write: AuditedWrite | None, intent: Json, is_protected: bool) -> None:
         """Once a release is committed, a protection that someone adds comes too late."""
         self._note_token(intent, write)
         states = self._protection[change.item["spec"].get("providerID", "").lower()]
@@ -59,7 +59,7 @@ class Intents:
         elif states:  # The commit proves that the state before it had begun, however late the watch showed that.
             states[-1] = min(states[-1][0], _recorded_at(intent, write)), states[-1][1]
 
-    def note_group(self, change: Change, write: Write | None) -> None:
+    def note_group(self, change: ObjectChange, write: AuditedWrite | None) -> None:
         status = change.item.get("status", {})
         pool = status["pool"].get("name", "") if isinstance(status.get("pool"), dict) else ""  # it may be damaged
         sizing = status.get("sizing")
@@ -68,11 +68,11 @@ class Intents:
 
         purchase = target = None
         if intent.get("deed") == "buy":
-            purchase = Purchase(
+            purchase = RecordedProvision(
                 intent["attempt"], pool, intent.get("expected_size", 0), Period(_recorded_at(intent, write))
             )
         if sizing and not change.deleted:
-            target = Purchase(
+            target = RecordedProvision(
                 run_id(sizing) or "", pool, sizing.get("target", 0), Period(write.sent_at if write else 0)
             )
         self._replace(change, "intent", purchase, self.purchases)
@@ -89,7 +89,9 @@ class Intents:
         states = reversed(self._protection[provider_id.lower()])
         return next((is_protected for since, is_protected in states if since <= moment), False)
 
-    def _replace(self, change: Change, field: str, new: Purchase | None, kept: list[Purchase]) -> None:
+    def _replace(
+        self, change: ObjectChange, field: str, new: RecordedProvision | None, kept: list[RecordedProvision]
+    ) -> None:
         key = objects.uid(change.item), field
         if key in self._standing and self._standing[key].attempt != (new and new.attempt):
             self._standing.pop(key).period.end = change.seen_at
@@ -97,12 +99,12 @@ class Intents:
             self._standing[key] = new
             kept.append(new)
 
-    def _note_token(self, intent: Json, write: Write | None) -> None:
+    def _note_token(self, intent: Json, write: AuditedWrite | None) -> None:
         if intent:
             machine = (intent.get("machine") or {}).get("id", "")
             self.tokens[intent["deed"], machine].setdefault(intent["token"], _recorded_at(intent, write))
 
 
-def _recorded_at(intent: Json, write: Write | None) -> float:
+def _recorded_at(intent: Json, write: AuditedWrite | None) -> float:
     """Go by the API server's clock. The intent's own time is for a write that a killed server never logged."""
     return write.sent_at if write else objects.epoch(intent["sent_at"])

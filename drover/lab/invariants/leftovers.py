@@ -7,13 +7,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from drover.kube.client import Json
-from drover.lab import objects
-from drover.lab.invariants.evidence import Run, Violation
+from drover.lab.invariants.cluster_state import claim_on, is_drover_pod, job_move_in, read_mark
+from drover.lab.invariants.evidence import Violation, WorkflowRunRef
 from drover.lab.invariants.group_rules import slots_in
-from drover.lab.invariants.world import claim_on, is_drovers_own, job_move_in, mark
+from drover.lab.kube import objects
 from drover.model.common import marks
 
-PASSING = (
+TEMPORARY_MARKS = (
     marks.CLAIM,
     marks.DRAINING_TAINT,
     marks.FENCE_PREFIX,
@@ -34,7 +34,7 @@ class _Left:
     made_by: Any  # an operation, or a mark that names one
 
 
-def leftovers(items: Mapping[str, Iterable[Json]]) -> list[Violation]:
+def find_leftovers(items: Mapping[str, Iterable[Json]]) -> list[Violation]:
     """List every passing mark on `items`, which is by resource. Each is a violation unless one of its runs is open."""
     present = {name: [item for item in found if not objects.terminating(item)] for name, found in items.items()}
     moves = _runs_of_job_moves(present.get("configmaps", []), present.get("nodes", []))
@@ -49,14 +49,14 @@ def leftovers(items: Mapping[str, Iterable[Json]]) -> list[Violation]:
     return violations
 
 
-def _run_of(marked: Any) -> Run | None:
+def _run_of(marked: Any) -> WorkflowRunRef | None:
     operation = marked.get("operation", marked) if isinstance(marked, dict) else None
     if not (isinstance(operation, dict) and operation.get("run_id")):
         return None
-    return Run(operation.get("workflow_id", ""), operation["run_id"])
+    return WorkflowRunRef(operation.get("workflow_id", ""), operation["run_id"])
 
 
-def _runs_of_job_moves(config_maps: list[Json], nodes: list[Json]) -> dict[str, tuple[Run, ...]]:
+def _runs_of_job_moves(config_maps: list[Json], nodes: list[Json]) -> dict[str, tuple[WorkflowRunRef, ...]]:
     """A job's move is no workflow. It may last while its driver does, or whatever holds a node that the job left."""
     runs = {}
     for move in filter(None, map(job_move_in, config_maps)):
@@ -68,13 +68,13 @@ def _runs_of_job_moves(config_maps: list[Json], nodes: list[Json]) -> dict[str, 
 
 def _left_on(resource: str, item: Json) -> Iterator[_Left]:
     for key in objects.annotations(item):
-        if key.startswith(PASSING):
-            yield _Left(f"annotation {key}", mark(item, key))
+        if key.startswith(TEMPORARY_MARKS):
+            yield _Left(f"annotation {key}", read_mark(item, key))
     if resource == "nodes":
         yield from _left_on_node(item)
-    elif resource == "pods" and is_drovers_own(item):
-        made_by = mark(item, marks.RESERVATION) or mark(item, marks.VALIDATION) or mark(item, marks.PULL)
-        made_by = made_by or mark(item, marks.RESET_PAUSE)
+    elif resource == "pods" and is_drover_pod(item):
+        made_by = read_mark(item, marks.RESERVATION) or read_mark(item, marks.VALIDATION) or read_mark(item, marks.PULL)
+        made_by = made_by or read_mark(item, marks.RESET_PAUSE)
         yield _Left("the label of one of Drover's own pods", made_by)
     elif resource == "configmaps":
         yield from _left_in_config_map(item)
@@ -86,12 +86,12 @@ def _left_on_node(node: Json) -> Iterator[_Left]:
     claim = claim_on(node)
     for taint in node["spec"].get("taints") or ():
         if taint["key"].startswith(marks.FENCE_PREFIX):
-            yield _Left(f"the fence {taint['key']}", mark(node, taint["key"]))
-        elif taint["key"].startswith(PASSING) or taint.get("value") == marks.OUT_OF_SERVICE_TAINT["value"]:
+            yield _Left(f"the fence {taint['key']}", read_mark(node, taint["key"]))
+        elif taint["key"].startswith(TEMPORARY_MARKS) or taint.get("value") == marks.OUT_OF_SERVICE_TAINT["value"]:
             yield _Left(f"taint {taint['key']}", claim)
     for label, value in objects.labels(node).items():
         if value == marks.PAUSED_FOR_RESET:
-            yield _Left(f"the paused label {label}", mark(node, marks.RESET_PAUSE))
+            yield _Left(f"the paused label {label}", read_mark(node, marks.RESET_PAUSE))
     for hold in _holds_on(node):
         if hold.get("provisional"):
             yield _Left("a provisional hold", hold)
@@ -102,7 +102,7 @@ def _left_on_node(node: Json) -> Iterator[_Left]:
 def _left_in_config_map(config_map: Json) -> Iterator[_Left]:
     if marks.JOB_MOVE in objects.labels(config_map):
         yield _Left("the record of a job's move", job_move_in(config_map).get("mark"))
-    if objects.name(config_map) == marks.ROOM_LEDGER:
+    if objects.name(config_map) == marks.CAPACITY_LEDGER:
         for key, text in (config_map.get("data") or {}).items():
             booking = None
             with suppress(ValueError):
@@ -126,5 +126,5 @@ def _left_in_status(status: Json) -> Iterator[_Left]:
 
 
 def _holds_on(node: Json) -> list[Json]:
-    holds = mark(node, marks.HOLDS)
+    holds = read_mark(node, marks.HOLDS)
     return [hold for hold in holds if isinstance(hold, dict)] if isinstance(holds, list) else []

@@ -4,17 +4,22 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 
 from drover.kube.client import Json
-from drover.lab import objects
-from drover.lab.clouds.things import Deed, Entry
-from drover.lab.invariants.evidence import Change, Step, Violation, Write
-from drover.lab.invariants.intents import Intents, sent_intent
-from drover.lab.invariants.world import World, mark, run_id
+from drover.lab.clouds.models import LedgerAction, LedgerEntry
+from drover.lab.invariants.cluster_state import ClusterState, read_mark, run_id
+from drover.lab.invariants.evidence import AuditedWrite, ChangeStep, ObjectChange, Violation
+from drover.lab.invariants.intents import IntentHistory, sent_intent
+from drover.lab.kube import objects
 from drover.model.common import marks
 
-_INTENDED_AS = {Deed.REBOOT: "reboot", Deed.START: "reboot", Deed.RELEASE: "release", Deed.POWER_OFF: "power-off"}
+_INTENDED_AS = {
+    LedgerAction.REBOOT: "reboot",
+    LedgerAction.START: "reboot",
+    LedgerAction.RELEASE: "release",
+    LedgerAction.POWER_OFF: "power-off",
+}
 
 
-def release_raced(world: World, step: Step) -> Iterator[Violation]:
+def check_protected_release(world: ClusterState, step: ChangeStep) -> Iterator[Violation]:
     if not step.write:
         return
     name, committed = objects.name(step.after), release_attempt(step.after)
@@ -28,7 +33,7 @@ def release_raced(world: World, step: Step) -> Iterator[Violation]:
         yield Violation("I3", f"{name} was both protected and committed to release")
 
 
-def purchase_intended(world: World, step: Step) -> Iterator[Violation]:
+def check_provision_intent(world: ClusterState, step: ChangeStep) -> Iterator[Violation]:
     """Only the operation that has the turn at a group's size may buy, and only up to its present target."""
     status, name = step.after.get("status", {}), objects.name(step.after)
     old, new = sent_intent(step.before.get("status", {}).get("intent")), sent_intent(status.get("intent"))
@@ -41,21 +46,23 @@ def purchase_intended(world: World, step: Step) -> Iterator[Violation]:
         yield Violation("I4", f"group {name} was to grow to {size}, past its target of {sizing['target']}")
 
 
-def note_intents(intents: Intents, change: Change, write: Write | None) -> None:
+def note_intents(intents: IntentHistory, change: ObjectChange, write: AuditedWrite | None) -> None:
     if change.resource == "nodes":
-        intents.note_node(change, write, sent_intent(mark(change.item, marks.INTENT)), _is_protected(change.item))
+        intents.note_node(change, write, sent_intent(read_mark(change.item, marks.INTENT)), _is_protected(change.item))
     elif change.resource == "nodegroups":
         intents.note_group(change, write)
 
 
-def judge_ledger(entries: Iterable[Entry], intents: Intents) -> Iterator[Violation]:
+def check_ledger(entries: Iterable[LedgerEntry], intents: IntentHistory) -> Iterator[Violation]:
     entries = sorted(entries, key=lambda entry: entry.at)
-    yield from _judge_purchases([entry for entry in entries if entry.deed is Deed.BUY], intents)
+    yield from _judge_purchases([entry for entry in entries if entry.deed is LedgerAction.BUY], intents)
     done: Counter[tuple[str, str]] = Counter()
     for entry in entries:
-        if entry.deed in (Deed.RELEASE, Deed.VICTIM) and intents.was_protected(entry.provider_id, entry.at):
+        if entry.deed in (LedgerAction.RELEASE, LedgerAction.CLOUD_SCALE_IN) and intents.was_protected(
+            entry.provider_id, entry.at
+        ):
             yield Violation("I3", f"machine {entry.machine} was released while its node was protected")
-        if entry.deed is Deed.VICTIM:
+        if entry.deed is LedgerAction.CLOUD_SCALE_IN:
             yield Violation("I4", f"pool {entry.pool} was made smaller, and the cloud chose {entry.machine}")
         elif entry.deed in _INTENDED_AS:
             key = _INTENDED_AS[entry.deed], entry.machine
@@ -65,7 +72,7 @@ def judge_ledger(entries: Iterable[Entry], intents: Intents) -> Iterator[Violati
                 yield Violation("I4", f"{entry.deed} of {entry.machine}: {done[key]} done, {intended} intended", entry)
 
 
-def _judge_purchases(entries: list[Entry], intents: Intents) -> Iterator[Violation]:
+def _judge_purchases(entries: list[LedgerEntry], intents: IntentHistory) -> Iterator[Violation]:
     """Each machine must have been asked for while an intent to buy it stood, and must arrive while it is wanted."""
     left: dict[str, int] = {}  # by attempt: how many more machines it may buy
     for entry in sorted(entries, key=lambda entry: entry.requested_at):
@@ -94,7 +101,7 @@ def _judge_purchases(entries: list[Entry], intents: Intents) -> Iterator[Violati
 
 def release_attempt(node: Json) -> str:
     """Return the attempt of the node's release, if that may have been sent."""
-    intent = sent_intent(mark(node, marks.INTENT))
+    intent = sent_intent(read_mark(node, marks.INTENT))
     return intent["attempt"] if intent.get("deed") == "release" else ""
 
 

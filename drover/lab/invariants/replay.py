@@ -5,9 +5,9 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import replace
 
 from drover.kube.client import Json
-from drover.lab import objects
-from drover.lab.clouds.things import Entry
+from drover.lab.clouds.models import LedgerEntry
 from drover.lab.invariants import (
+    capacity_rules,
     cutover_rules,
     data_rules,
     failed_gpus,
@@ -15,56 +15,56 @@ from drover.lab.invariants import (
     job_rules,
     machine_rules,
     node_rules,
-    room,
-    stops,
+    stop_rules,
 )
-from drover.lab.invariants.evidence import Change, Step, Violation, Write
-from drover.lab.invariants.intents import Intents
-from drover.lab.invariants.requests import judge_request
-from drover.lab.invariants.world import World
+from drover.lab.invariants.cluster_state import ClusterState
+from drover.lab.invariants.evidence import AuditedWrite, ChangeStep, ObjectChange, Violation
+from drover.lab.invariants.intents import IntentHistory
+from drover.lab.invariants.request_rules import check_request
+from drover.lab.kube import objects
 
-Rule = Callable[[World, Step], Iterator[Violation]]
+Rule = Callable[[ClusterState, ChangeStep], Iterator[Violation]]
 
 _RULES: dict[str, tuple[Rule, ...]] = {
     "nodes": (
-        node_rules.stage_moved,
-        node_rules.claim_replaced,
-        node_rules.cordon_changed,
-        node_rules.taint_removed,
-        machine_rules.release_raced,
-        group_rules.node_changed,
-        data_rules.node_changed,
+        node_rules.check_stage_change,
+        node_rules.check_claim_change,
+        node_rules.check_cordon_change,
+        node_rules.check_taint_removal,
+        machine_rules.check_protected_release,
+        group_rules.check_node_change,
+        data_rules.check_node_change,
     ),
     "pods": (
-        stops.pod_stopped,
-        data_rules.pod_parted,
-        node_rules.pod_detached,
-        group_rules.pod_disrupted,
-        job_rules.rank_stopped,
-        cutover_rules.serving_pod_stopped,
-        cutover_rules.pod_taken_out,
-        cutover_rules.result_written,
+        stop_rules.check_pod_stop,
+        data_rules.check_pod_stop,
+        node_rules.check_pod_detach,
+        group_rules.check_pod_disruption,
+        job_rules.check_rank_stop,
+        cutover_rules.check_serving_pod_stop,
+        cutover_rules.check_traffic_removal,
+        cutover_rules.check_cutover_result,
     ),
-    "configmaps": (group_rules.slot_given, job_rules.job_committed, data_rules.job_committed),
-    "jobs": (stops.job_suspended, data_rules.job_suspended),
-    "nodegroups": (machine_rules.purchase_intended,),
+    "configmaps": (group_rules.check_slot_grant, job_rules.check_job_move, data_rules.check_job_move),
+    "jobs": (stop_rules.check_job_suspension, data_rules.check_job_suspension),
+    "nodegroups": (machine_rules.check_provision_intent,),
 }
 _JUDGED_WHEN_CREATED = ("configmaps", "nodegroups")  # Drover's records, whose first version may already break a rule
 
 
-def judge(
-    changes: Iterable[Change],
-    writes: Collection[Write],
+def find_violations(
+    changes: Iterable[ObjectChange],
+    writes: Collection[AuditedWrite],
     announced: Collection[str] = (),
-    ledger: Collection[Entry] = (),
+    ledger: Collection[LedgerEntry] = (),
 ) -> list[Violation]:
     """`announced` names the pods that may be preempted."""
-    violations = [violation for write in writes for violation in judge_request(write)]
-    causes: defaultdict[tuple[str, str], list[Write]] = defaultdict(list)
+    violations = [violation for write in writes for violation in check_request(write)]
+    causes: defaultdict[tuple[str, str], list[AuditedWrite]] = defaultdict(list)
     for write in writes:
         if write.took_effect:
             causes[write.resource, write.target].append(write)
-    world, intents = World(), Intents()
+    world, intents = ClusterState(), IntentHistory()
     for change in sorted(changes, key=lambda change: objects.version(change.item)):
         key = change.resource, objects.full_name(change.item)
         before, cause = world.get(*key), None
@@ -72,25 +72,25 @@ def judge(
             before = {"metadata": {"name": objects.name(change.item), "uid": objects.uid(change.item)}}
         if before:
             cause = _take_cause(causes[key], change, before)
-            step = Step(change, before, cause)
+            step = ChangeStep(change, before, cause)
             for rule in _RULES.get(change.resource, ()):
                 violations += (replace(found, deed=step.write) for found in rule(world, step))
             if change.resource == "pods":
-                room.sibling_lost(world, step)
-                cutover_rules.endpoint_lost(world, step)
+                capacity_rules.note_lost_sibling(world, step)
+                cutover_rules.note_lost_endpoint(world, step)
             if change.resource == "pods" and objects.name(before) not in announced:
-                violations += stops.pod_preempted(world, step)
+                violations += stop_rules.check_preemption(world, step)
         elif change.resource == "nodes":
-            node_rules.first_seen(world, change.item)
+            node_rules.note_existing_cordon(world, change.item)
         world.apply(change)
         failed_gpus.note_failures(world, change)
         group_rules.note_budget(world, change)
         data_rules.note_data(world, change)
         machine_rules.note_intents(intents, change, cause)
-    return [*violations, *machine_rules.judge_ledger(ledger, intents), *data_rules.judge_ledger(ledger, world)]
+    return [*violations, *machine_rules.check_ledger(ledger, intents), *data_rules.check_ledger(ledger, world)]
 
 
-def _take_cause(writes: list[Write], change: Change, before: Json) -> Write | None:
+def _take_cause(writes: list[AuditedWrite], change: ObjectChange, before: Json) -> AuditedWrite | None:
     """An eviction's answer names no version, so it is matched to the change that begins its pod's end."""
     begins_end = not objects.terminating(before) and (change.deleted or objects.terminating(change.item))
     for write in writes:

@@ -8,15 +8,16 @@ import sys
 from pathlib import Path
 
 from drover.kube.client import Json, KubeClient
-from drover.lab import knobs, objects
-from drover.lab.agents.nudging import Nudges
+from drover.lab import lab_marks
+from drover.lab.agents.fault_reports import KernelFaultReporter
 from drover.lab.agents.simulated import serving_agents
-from drover.lab.cluster import FIELD_MANAGER, NODES
+from drover.lab.kube import objects
+from drover.lab.kube.cluster import FIELD_MANAGER, NODES
+from drover.lab.kube.mirror import Mirror, mirroring
 from drover.lab.machines import READY_LINE
-from drover.lab.machines.heartbeats import Heartbeats
-from drover.lab.machines.kubelets import Kubelets
-from drover.lab.machines.storage import Storage
-from drover.lab.mirror import Mirror, mirroring
+from drover.lab.machines.heartbeats import NodeHeartbeats
+from drover.lab.machines.kubelets import SimulatedKubelets
+from drover.lab.machines.storage import SimulatedCsiDriver
 
 
 async def simulate(kubeconfig: str, pod_start: float, lease_seconds: float, agent_port: int, settings: Path) -> None:
@@ -26,11 +27,11 @@ async def simulate(kubeconfig: str, pod_start: float, lease_seconds: float, agen
         nudges.node_changed(node, deleted)
 
     async with KubeClient.from_kubeconfig(kubeconfig, field_manager=FIELD_MANAGER) as kube:
-        nudges = Nudges(kube, settings)
-        nodes = Mirror(kube, NODES, node_changed, labelSelector=knobs.SIMULATED)
-        heartbeats = Heartbeats(kube, nodes.items, lease_seconds)
-        storage = Storage(kube, nodes.items, lambda node: kubelets.wake(node))
-        kubelets: Kubelets = Kubelets(kube, nodes.items, pod_start, storage.volumes_ready)
+        nudges = KernelFaultReporter(kube, settings)
+        nodes = Mirror(kube, NODES, node_changed, labelSelector=lab_marks.SIMULATED)
+        heartbeats = NodeHeartbeats(kube, nodes.items, lease_seconds)
+        storage = SimulatedCsiDriver(kube, nodes.items, lambda node: kubelets.wake(node))
+        kubelets: SimulatedKubelets = SimulatedKubelets(kube, nodes.items, pod_start, storage.volumes_ready)
         pods = Mirror(kube, "/api/v1/pods", kubelets.pod_changed, fieldSelector="spec.nodeName!=")
         agents = serving_agents(kube, nodes.items, kubelets.given_devices, agent_port)
         async with mirroring(nodes, pods, kubelets.resource_claims, *storage.mirrors), agents:

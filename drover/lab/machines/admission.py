@@ -3,10 +3,10 @@
 from collections import Counter
 
 from drover.kube.client import Json
-from drover.lab import objects
+from drover.lab.kube import objects
 
 
-def rejection(pod: Json, node: Json, used: Counter[str], *, plugins_registered: bool) -> Json | None:
+def admission_rejection(pod: Json, node: Json, used: Counter[str], *, plugins_registered: bool) -> Json | None:
     """Return the `reason` and `message` of the pod's status, or None if the pod is admitted.
 
     `used` is what the node's other pods request, in thousandths. Every extended resource is taken to come from a device

@@ -1,11 +1,12 @@
 """What the device plugins and the DRA driver of a simulated machine publish, and the ids that they give to devices."""
 
-from drover.health.host.pod_resources import GivenDevice
+from drover.health.host.pod_resources import AllocatedDevice
 from drover.kube.client import Json
-from drover.lab import knobs, objects
-from drover.lab.agents.faults import faults_of, gpu_of, kind_of, pci_of
-from drover.lab.agents.gpu_readings import DRIVER, identity_of, mig_uuid
-from drover.lab.gpu_setups import MIG_PROFILE, cards_of, setup_name, setup_of
+from drover.lab import lab_marks
+from drover.lab.agents.faults import fault_kind, faults_of, faulty_gpu, pci_of
+from drover.lab.agents.gpu_readings import DRIVER_VERSION, gpu_identity, mig_uuid
+from drover.lab.gpu_setups import MIG_PROFILE, card_count, gpu_setup_of, setup_name
+from drover.lab.kube import objects
 
 DRA_DRIVER = "gpu.nvidia.com"
 DEVICE_CLASSES = {"gpu.nvidia.com": "gpu", "mig.nvidia.com": "mig"}  # with the `type` of the devices that each selects
@@ -14,18 +15,18 @@ _MIG_PROFILE_ID, _MEMORY_SLICES_OF_A_PARTITION = 9, 4
 _CARDS_ON_A_PCIE_ROOT = 2
 
 
-def plugin_device(node: Json, number: int, pod: str) -> GivenDevice:
+def plugin_device(node: Json, number: int, pod: str) -> AllocatedDevice:
     """Describe the device with that number as the kubelet's pod-resources API does."""
-    setup = setup_of(node)
+    setup = gpu_setup_of(node)
     card, part = divmod(number, setup.per_card)
-    uuid = identity_of(objects.name(node), card).uuid
+    uuid = gpu_identity(objects.name(node), card).uuid
     ids = {
         "mig": mig_uuid(uuid, part),
         "shared": f"{uuid}::{part}",
         "gke-shared": f"nvidia{card}/vgpu{part}",
         "amd": f"{pci_of(card)}.0",
     }
-    return GivenDevice(setup.resource, ids.get(setup_name(objects.labels(node)), uuid), pod)
+    return AllocatedDevice(setup.resource, ids.get(setup_name(objects.labels(node)), uuid), pod)
 
 
 def claimed_devices(pod: Json, claims: dict[str, Json]) -> list[Json] | None:
@@ -61,10 +62,10 @@ def device_classes() -> list[Json]:
 
 def published_cards(node: Json) -> list[int]:
     """The driver lists the cards that it found at its start, so one that fails later stays in its ResourceSlice."""
-    if setup_of(node).resource:
+    if gpu_setup_of(node).resource:
         return []
-    cards, fewer = cards_of(node), knobs.number(node, knobs.ALLOCATABLE_GPUS)
-    missing = {gpu_of(fault, cards) for fault in faults_of(node) if kind_of(fault) == "gpu-missing"}
+    cards, fewer = card_count(node), lab_marks.number(node, lab_marks.ALLOCATABLE_GPUS)
+    missing = {faulty_gpu(fault, cards) for fault in faults_of(node) if fault_kind(fault) == "gpu-missing"}
     return [card for card in range(cards if fewer is None else min(cards, int(fewer))) if card not in missing]
 
 
@@ -73,7 +74,7 @@ def slice_name(node: str) -> str:
 
 
 def resource_slice(node: Json, cards: list[int]) -> Json:
-    name, setup = objects.name(node), setup_of(node)
+    name, setup = objects.name(node), gpu_setup_of(node)
     owner = {"apiVersion": "v1", "kind": "Node", "name": name, "uid": objects.uid(node), "controller": True}
     parts = range(setup.per_card) if setup.mig else [None]
     return {
@@ -90,7 +91,7 @@ def resource_slice(node: Json, cards: list[int]) -> Json:
 
 
 def _device(node: str, card: int, partition: int | None) -> Json:
-    identity = identity_of(node, card)
+    identity = gpu_identity(node, card)
     strings = {
         "productName": identity.model,
         "brand": "Nvidia",
@@ -107,5 +108,5 @@ def _device(node: str, card: int, partition: int | None) -> Json:
         uuids = {"uuid": mig_uuid(identity.uuid, partition), "parentUUID": identity.uuid}
         strings |= {"type": "mig", "profile": MIG_PROFILE, **uuids}
     attributes = {key: {"string": value} for key, value in strings.items()}
-    attributes |= {"cudaComputeCapability": {"version": "9.0.0"}, "driverVersion": {"version": DRIVER}}
+    attributes |= {"cudaComputeCapability": {"version": "9.0.0"}, "driverVersion": {"version": DRIVER_VERSION}}
     return {"name": name, "attributes": attributes, "capacity": {"memory": {"value": memory}}}

@@ -4,18 +4,20 @@ import random
 import time
 from datetime import UTC, datetime
 
-from drover.kube.client import Json, KubeClient, Patch
-from drover.lab import knobs, nodes, objects
+from drover.kube.client import Json, KubeClient, PatchType
+from drover.lab import lab_marks
 from drover.lab.agents.faults import faults_of, gpus_left
-from drover.lab.cluster import NODES, RESOURCE_API, server_side_apply
-from drover.lab.gpu_setups import cards_of, setup_of
+from drover.lab.gpu_setups import card_count, gpu_setup_of
+from drover.lab.kube import objects
+from drover.lab.kube.cluster import NODES, RESOURCE_API, server_side_apply
 from drover.lab.machines import devices
 from drover.lab.machines.queue import WorkQueue
+from drover.lab.manifests import nodes
 
 _LEASES = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases"
 
 
-class Heartbeats:
+class NodeHeartbeats:
     def __init__(self, kube: KubeClient, machines: dict[str, Json], lease_seconds: float) -> None:
         self.queue = WorkQueue(self._step, width=8)
         self._kube = kube
@@ -26,12 +28,12 @@ class Heartbeats:
 
     async def _step(self, name: str) -> float | None:
         node = self._machines.get(name)
-        if node is None or knobs.is_on(node, knobs.POWERED_OFF):
+        if node is None or lab_marks.is_on(node, lab_marks.POWERED_OFF):
             self._due.pop(name, None)
             return None
         if status := _status_changes(node):
             patch = {"metadata": {"uid": objects.uid(node)}, "status": status}
-            await self._kube.patch(f"{NODES}/{name}/status", patch, Patch.STRATEGIC)
+            await self._kube.patch(f"{NODES}/{name}/status", patch, PatchType.STRATEGIC)
         await self._publish_devices(node)
         # A random first turn spreads a large fleet's renewals over the period.
         if self._due.setdefault(name, time.monotonic() + random.random() * self._lease_seconds) <= time.monotonic():
@@ -68,14 +70,14 @@ class Heartbeats:
 
 def _status_changes(node: Json) -> Json:
     changes: Json = {}
-    ready = not knobs.is_on(node, knobs.NOT_READY)
+    ready = not lab_marks.is_on(node, lab_marks.NOT_READY)
     if objects.condition(node, "Ready").get("status") != str(ready):
         changes["conditions"] = nodes.conditions(ready=ready)
-    fewer = knobs.number(node, knobs.ALLOCATABLE_GPUS)
-    setup = setup_of(node)
+    fewer = lab_marks.number(node, lab_marks.ALLOCATABLE_GPUS)
+    setup = gpu_setup_of(node)
     gpus = node["status"].get("capacity", {}).get(setup.resource) if fewer is None else str(int(fewer))
     if gpus and fewer is None and (faults := faults_of(node)):
-        gpus = str(gpus_left(faults, cards_of(node)) * setup.per_card)
+        gpus = str(gpus_left(faults, card_count(node)) * setup.per_card)
     if setup.resource and objects.thousandths(gpus or "0") != objects.allocatable(node)[setup.resource]:
         changes["allocatable"] = {setup.resource: gpus}
     return changes

@@ -3,18 +3,19 @@
 import time
 
 from drover.kube.client import Json, KubeClient
-from drover.lab import knobs, objects
-from drover.lab.cluster import NODES
+from drover.lab import lab_marks
+from drover.lab.kube import objects
+from drover.lab.kube.cluster import NODES
 
 _SIZE = 20 * 10**9  # large enough for the scheduler to prefer a node that has it
 
 
-class Images:
+class ImagePuller:
     def __init__(self, kube: KubeClient) -> None:
         self._kube = kube
         self._pulled_at: dict[tuple[str, str], float] = {}  # by node UID and image
 
-    async def seconds_left(self, node: Json, pod: Json) -> float:
+    async def pull(self, node: Json, pod: Json) -> float:
         """Begins the pod's pulls, and reports those that have ended."""
         present = [name for image in node["status"].get("images") or () for name in image["names"]]
         containers = (*pod["spec"]["containers"], *pod["spec"].get("initContainers", ()))
@@ -38,7 +39,7 @@ class Images:
 
 
 def _slow_pulls(node: Json) -> dict[str, float]:
-    return {_with_tag(image): seconds for image, seconds in knobs.pull_seconds(node).items()}
+    return {_with_tag(image): seconds for image, seconds in lab_marks.pull_seconds(node).items()}
 
 
 def _with_tag(image: str) -> str:

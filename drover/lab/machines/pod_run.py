@@ -4,8 +4,9 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 from drover.kube.client import Json
-from drover.lab import knobs, objects
-from drover.lab.machines.pod_status import LOST_EXIT, Report, State, gates_are_open
+from drover.lab import lab_marks
+from drover.lab.kube import objects
+from drover.lab.machines.pod_status import LOST_EXIT, PodReport, PodRunState, gates_are_open
 from drover.model.common import marks
 
 _SIGKILL_EXIT, _SIGTERM_EXIT = 137, 143
@@ -15,7 +16,7 @@ _QUIET_START = 1.0  # a quicker start is not worth a write of its own
 
 
 @dataclass
-class Run:
+class PodRun:
     """Each method returns what to report, and in how many seconds that may change by itself."""
 
     requests: Counter[str]
@@ -33,7 +34,7 @@ class Run:
     node_faults: set[str] = field(default_factory=set)
     restarts: int = 0
     next_restart_at: float = 0
-    reported: Report | None = None
+    reported: PodReport | None = None
     correct_at: float | None = None  # when to overwrite what someone else has written into its status
     interrupted: bool = False  # it was running when its machine went down, and has not started again
     removed: bool = False
@@ -42,53 +43,59 @@ class Run:
         self.interrupted |= self.started_at is not None
         self.mounted_at = self.started_at = self.reported = None
 
-    def living(self, pod: Json, node: Json, pod_start: float, now: float) -> tuple[Report | None, float | None]:
+    def advance(self, pod: Json, node: Json, pod_start: float, now: float) -> tuple[PodReport | None, float | None]:
         if self.started_at is None:
-            slow = knobs.number(pod, knobs.START_SECONDS)
+            slow = lab_marks.number(pod, lab_marks.START_SECONDS)
             takes = pod_start if slow is None else slow
             if self.interrupted and pod["spec"].get("restartPolicy") == "Never":
-                return Report(State.EXITED, exit_code=LOST_EXIT), None
-            starting = Report(State.RESTARTING, self.restarts) if self.interrupted else Report(State.CREATING)
+                return PodReport(PodRunState.EXITED, exit_code=LOST_EXIT), None
+            starting = (
+                PodReport(PodRunState.RESTARTING, self.restarts)
+                if self.interrupted
+                else PodReport(PodRunState.CREATING)
+            )
             if self.mounted_at is None:
                 return starting, None
             if marks.PULLER in objects.labels(pod):
-                return Report(State.EXITED, exit_code=_NO_SUCH_COMMAND), None
+                return PodReport(PodRunState.EXITED, exit_code=_NO_SUCH_COMMAND), None
             if (left := self.mounted_at + takes - now) > 0:
                 return starting if takes > _QUIET_START or self.interrupted else None, left
             if self.interrupted:
                 self.restarts += 1
             self.started_at, self.interrupted = now, False
-            self.node_faults = {knob for knob in (knobs.CRASH_LOOP, knobs.NEVER_READY) if knobs.is_on(node, knob)}
+            self.node_faults = {
+                knob for knob in (lab_marks.CRASH_LOOP, lab_marks.NEVER_READY) if lab_marks.is_on(node, knob)
+            }
 
         def suffers(knob: str) -> bool:
-            return knobs.is_on(pod, knob) or (knob in self.node_faults and knobs.is_on(node, knob))
+            return lab_marks.is_on(pod, knob) or (knob in self.node_faults and lab_marks.is_on(node, knob))
 
-        if suffers(knobs.CRASH_LOOP):
+        if suffers(lab_marks.CRASH_LOOP):
             return self._crashing(pod, now)
-        lasts = knobs.number(pod, knobs.FINISH_SECONDS)
+        lasts = lab_marks.number(pod, lab_marks.FINISH_SECONDS)
         to_go = None if lasts is None else self.started_at + lasts - now
         if to_go is not None and to_go <= 0:
-            return Report(State.EXITED, self.restarts), None
-        state = State.UNREADY if suffers(knobs.NEVER_READY) else State.READY
-        return Report(state, self.restarts, gates_open=gates_are_open(pod)), to_go
+            return PodReport(PodRunState.EXITED, self.restarts), None
+        state = PodRunState.UNREADY if suffers(lab_marks.NEVER_READY) else PodRunState.READY
+        return PodReport(state, self.restarts, gates_open=gates_are_open(pod)), to_go
 
-    def stopping(self, pod: Json, now: float) -> tuple[Report | None, float | None]:
+    def advance_shutdown(self, pod: Json, now: float) -> tuple[PodReport | None, float | None]:
         if self.interrupted:
-            return Report(State.EXITED, self.restarts, LOST_EXIT), None
+            return PodReport(PodRunState.EXITED, self.restarts, LOST_EXIT), None
         if self.started_at is None:
-            return Report(State.ABANDONED, exit_code=_SIGKILL_EXIT), None
+            return PodReport(PodRunState.ABANDONED, exit_code=_SIGKILL_EXIT), None
         self.stopping_at = self.stopping_at or now
-        needs = knobs.number(pod, knobs.STOP_SECONDS) or 0
+        needs = lab_marks.number(pod, lab_marks.STOP_SECONDS) or 0
         grace = pod["metadata"].get("deletionGracePeriodSeconds", 0)
         if (left := self.stopping_at + min(needs, grace) - now) > 0:
             return None, left
-        polite = 0 if knobs.is_on(pod, knobs.EXIT_ZERO_ON_SIGTERM) else _SIGTERM_EXIT
-        return Report(State.EXITED, self.restarts, _SIGKILL_EXIT if needs > grace else polite), None
+        polite = 0 if lab_marks.is_on(pod, lab_marks.EXIT_ZERO_ON_SIGTERM) else _SIGTERM_EXIT
+        return PodReport(PodRunState.EXITED, self.restarts, _SIGKILL_EXIT if needs > grace else polite), None
 
-    def _crashing(self, pod: Json, now: float) -> tuple[Report, float | None]:
+    def _crashing(self, pod: Json, now: float) -> tuple[PodReport, float | None]:
         if pod["spec"].get("restartPolicy") == "Never":
-            return Report(State.EXITED, exit_code=1), None
+            return PodReport(PodRunState.EXITED, exit_code=1), None
         if now >= self.next_restart_at:
             self.next_restart_at = now + min(2**self.restarts, _LONGEST_BACKOFF)
             self.restarts += 1
-        return Report(State.CRASHING, self.restarts), self.next_restart_at - now
+        return PodReport(PodRunState.CRASHING, self.restarts), self.next_restart_at - now

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from enum import Enum, auto
 
 from drover.kube.client import Json
-from drover.lab import objects
+from drover.lab.kube import objects
 
 LOST_EXIT = 255  # what containerd reports for a container that was running when its machine went down
 
 
-class State(Enum):
+class PodRunState(Enum):
     CREATING = auto()
     READY = auto()
     UNREADY = auto()
@@ -21,21 +21,21 @@ class State(Enum):
 
 
 @dataclass(frozen=True)
-class Report:
-    state: State
+class PodReport:
+    state: PodRunState
     restarts: int = 0
     exit_code: int = 0
     gates_open: bool = True
 
     @property
     def ready(self) -> bool:
-        return self.state is State.READY and self.gates_open
+        return self.state is PodRunState.READY and self.gates_open
 
     def is_shown_by(self, pod: Json) -> bool:
         """Whether the pod's readiness is still as reported. Anyone who may write `pods/status` can change it."""
         containers = (status["ready"] for status in pod["status"].get("containerStatuses", ()))
         shown = {objects.condition(pod, "ContainersReady").get("status") == "True", *containers}
-        return objects.is_ready(pod) == self.ready and shown == {self.state is State.READY}
+        return objects.is_ready(pod) == self.ready and shown == {self.state is PodRunState.READY}
 
 
 def gates_are_open(pod: Json) -> bool:
@@ -43,17 +43,17 @@ def gates_are_open(pod: Json) -> bool:
     return all(objects.condition(pod, gate["conditionType"]).get("status") == "True" for gate in gates)
 
 
-def status(pod: Json, report: Report, address: str, admitted_at: float) -> Json:
+def status_patch(pod: Json, report: PodReport, address: str, admitted_at: float) -> Json:
     """For a strategic merge patch, which keeps the conditions that others set."""
     now = objects.timestamp(time.time())
     started = objects.timestamp(admitted_at)
-    ready = report.state is State.READY
-    created = report.state not in (State.CREATING, State.ABANDONED)
+    ready = report.state is PodRunState.READY
+    created = report.state not in (PodRunState.CREATING, PodRunState.ABANDONED)
     phase = "Running" if created else "Pending"
-    if report.state is State.EXITED:
+    if report.state is PodRunState.EXITED:
         phase = "Failed" if report.exit_code else "Succeeded"
     why_not = {"Succeeded": "PodCompleted", "Failed": "PodFailed"}.get(phase, "ContainersNotReady")
-    if report.state is State.ABANDONED:
+    if report.state is PodRunState.ABANDONED:
         phase = "Failed"
 
     def condition(kind: str, holds: bool, reason: str | None = None) -> Json:
@@ -61,26 +61,26 @@ def status(pod: Json, report: Report, address: str, admitted_at: float) -> Json:
         since = before.get("lastTransitionTime") if before.get("status") == str(holds) else now
         return {"type": kind, "status": str(holds), "lastTransitionTime": since, "reason": reason, "message": None}
 
-    def container(spec: Json, report: Report) -> Json:
+    def container(spec: Json, report: PodReport) -> Json:
         return {
             "name": spec["name"],
             "image": spec.get("image", ""),
             "imageID": "",
-            "ready": report.state is State.READY,
-            "started": report.state in (State.READY, State.UNREADY),
+            "ready": report.state is PodRunState.READY,
+            "started": report.state in (PodRunState.READY, PodRunState.UNREADY),
             "restartCount": report.restarts,
             **({"containerID": f"lab://{objects.uid(pod)}-{spec['name']}"} if created else {}),
             **_container_state(report, started, now),
         }
 
-    def init_report(spec: Json) -> Report:
-        return report if not created or spec.get("restartPolicy") == "Always" else Report(State.EXITED)
+    def init_report(spec: Json) -> PodReport:
+        return report if not created or spec.get("restartPolicy") == "Always" else PodReport(PodRunState.EXITED)
 
     return {
         "phase": phase,
         "startTime": started,
         "conditions": [
-            condition("PodReadyToStartContainers", phase == "Running" and report.state is not State.RESTARTING),
+            condition("PodReadyToStartContainers", phase == "Running" and report.state is not PodRunState.RESTARTING),
             condition("Initialized", True, why_not if phase == "Succeeded" else None),
             condition("ContainersReady", ready, None if ready else why_not),
             condition("Ready", report.ready, None if report.ready else "ReadinessGatesNotReady" if ready else why_not),
@@ -92,7 +92,7 @@ def status(pod: Json, report: Report, address: str, admitted_at: float) -> Json:
     }
 
 
-def rejected(rejection: Json, admitted_at: float) -> Json:
+def rejection_patch(rejection: Json, admitted_at: float) -> Json:
     """A patch that also removes whatever the kubelet had reported before a reboot."""
     owned = ("PodReadyToStartContainers", "Initialized", "ContainersReady", "Ready", "PodScheduled")
     return {
@@ -104,22 +104,22 @@ def rejected(rejection: Json, admitted_at: float) -> Json:
     }
 
 
-def _container_state(report: Report, started: str, now: str) -> Json:
+def _container_state(report: PodReport, started: str, now: str) -> Json:
     def exited(code: int) -> Json:
         reason = {0: "Completed", LOST_EXIT: "Unknown"}.get(code, "Error")
         return {"terminated": {"exitCode": code, "reason": reason, "startedAt": started, "finishedAt": now}}
 
     match report.state:
-        case State.CREATING:
+        case PodRunState.CREATING:
             return {"state": {"waiting": {"reason": "ContainerCreating"}}}
-        case State.CRASHING:
+        case PodRunState.CRASHING:
             waiting = {"reason": "CrashLoopBackOff", "message": "back-off restarting failed container"}
             return {"state": {"waiting": waiting}, "lastState": exited(1)}
-        case State.RESTARTING:
+        case PodRunState.RESTARTING:
             return {"state": exited(LOST_EXIT)}
-        case State.ABANDONED:
+        case PodRunState.ABANDONED:
             return {"state": {"terminated": {"exitCode": report.exit_code, "reason": "ContainerStatusUnknown"}}}
-        case State.EXITED:
+        case PodRunState.EXITED:
             return {"state": exited(report.exit_code)}
         case _:
             return {"state": {"running": {"startedAt": now}}}

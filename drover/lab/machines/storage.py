@@ -4,16 +4,18 @@ import time
 from collections.abc import Callable
 
 from drover.kube.client import Json, KubeClient
-from drover.lab import knobs, objects, volumes
+from drover.lab import lab_marks
+from drover.lab.kube import objects
+from drover.lab.kube.mirror import Mirror
 from drover.lab.machines.queue import WorkQueue
-from drover.lab.mirror import Mirror
+from drover.lab.manifests import volumes
 
 _VOLUMES = "/api/v1/persistentvolumes"
 _ATTACHMENTS = "/apis/storage.k8s.io/v1/volumeattachments"
-_FINALIZER = knobs.PREFIX + "attached"
+_FINALIZER = lab_marks.PREFIX + "attached"
 
 
-class Storage:
+class SimulatedCsiDriver:
     def __init__(self, kube: KubeClient, machines: dict[str, Json], wake_node: Callable[[str], None]) -> None:
         self._kube = kube
         self._machines = machines
@@ -67,7 +69,7 @@ class Storage:
         node = self._machines.get(asked.get("volume.kubernetes.io/selected-node", ""))
         ours = asked.get("volume.kubernetes.io/storage-provisioner") == volumes.DRIVER
         if ours and node and f"pvc-{objects.uid(claim)}" not in self._volumes.items:
-            await self._kube.create(_VOLUMES, volumes.provisioned(claim, objects.labels(node)[objects.ZONE]))
+            await self._kube.create(_VOLUMES, volumes.provisioned_volume(claim, objects.labels(node)[objects.ZONE]))
 
     async def _reclaim(self, name: str) -> None:
         volume = self._volumes.items.get(name)
@@ -84,9 +86,9 @@ class Storage:
         if objects.terminating(attachment):
             since = self._detaching_since.setdefault(uid, time.monotonic())
             if volume := self._volumes.items.get(_volume_name(attachment)):
-                if knobs.is_on(volume, knobs.HOLD_DETACH):
+                if lab_marks.is_on(volume, lab_marks.HOLD_DETACH):
                     return None
-                if (left := since + (knobs.number(volume, knobs.DETACH_SECONDS) or 0) - time.monotonic()) > 0:
+                if (left := since + (lab_marks.number(volume, lab_marks.DETACH_SECONDS) or 0) - time.monotonic()) > 0:
                     return left
             await self._kube.patch(path, {"metadata": {"uid": uid, "finalizers": None}})
         elif not attachment["status"]["attached"]:

@@ -7,11 +7,11 @@ from typing import Any
 import aiohttp
 from pydantic import BaseModel
 
-from drover.lab.folder import Folder
+from drover.lab.folder import LabFolder
 from drover.lab.real import layout
-from drover.lab.real.needs import program
-from drover.lab.real.orders import CONTROL_SOCKET, MachineOrder, files_of
-from drover.lab.real.shell import on_machine
+from drover.lab.real.manager_protocol import CONTROL_SOCKET, DesiredMachine, real_folder
+from drover.lab.real.prerequisites import program_path
+from drover.lab.real.shell import nsenter_prefix
 from drover.model.common.errors import Code, DroverError
 from drover.model.common.text import shorten
 
@@ -19,7 +19,7 @@ _TIMEOUT = aiohttp.ClientTimeout(total=1800)  # a large image can take minutes o
 
 
 class RealNodes(BaseModel):
-    folder: Folder
+    folder: LabFolder
     manager_pid: int
     cgroups: list[Path]
     url: str  # on the host's loopback, with `/NODE/...` for an agent and `/pods/ADDRESS/PORT/...` for a pod
@@ -27,14 +27,14 @@ class RealNodes(BaseModel):
     def command(self, argv: Sequence[str | Path], *, node: str | None = None) -> list[str]:
         """The command line that runs `argv` in the lab's network with the host's files, or else on that node."""
         if node is None:
-            entering = [program("nsenter"), f"--target={self.manager_pid}", "--net", "--mount", "--wd=."]
+            entering = [program_path("nsenter"), f"--target={self.manager_pid}", "--net", "--mount", "--wd=."]
             return [*entering, "--", *map(str, argv)]
         try:
-            pid = int(files_of(self.folder).node(node).pid_file.read_text())
+            pid = int(real_folder(self.folder).node(node).pid_file.read_text())
         except (OSError, ValueError):
             cause = f"{shorten(node, 60)} is not a real node that is powered on."
             raise DroverError(Code.BAD_INPUT, cause, f"`kubectl get nodes -l {layout.LABEL}` lists them.") from None
-        return [*on_machine(pid), *map(str, argv)]
+        return [*nsenter_prefix(pid), *map(str, argv)]
 
     async def expose(self, port: int) -> str:
         """Returns the `address:port` at which nodes and pods now reach that port of the host's loopback."""
@@ -57,7 +57,7 @@ class RealNodes(BaseModel):
         """Whether the kube-proxy that `command` relies on has written its rules."""
         return bool(await self._ask("GET", "/reaches-services"))
 
-    async def set_machine(self, name: str, order: MachineOrder) -> None:
+    async def set_machine(self, name: str, order: DesiredMachine) -> None:
         """For the emulated cloud. Returns when the machine is off, or has started its kubelet."""
         await self._ask("PUT", f"/machines/{name}", order.model_dump())
 

@@ -11,7 +11,7 @@ _WAY_OUT = "Give an uncompressed archive of a tagged image, as `docker save NAME
 _NAME_ANNOTATIONS = ("io.containerd.image.name", "org.opencontainers.image.ref.name")
 
 
-def copy_checked(archive: Path, copy: Path) -> list[str]:
+def copy_image_archive(archive: Path, copy: Path) -> list[str]:
     """Returns the names of the images in it."""
     try:
         with tarfile.open(archive, "r:") as opened:

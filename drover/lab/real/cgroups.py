@@ -45,7 +45,7 @@ def parents() -> dict[str, Path]:
     return found
 
 
-def of_lab(lab_folder: Path) -> dict[str, Path]:
+def paths_for_lab(lab_folder: Path) -> dict[str, Path]:
     name = f"drover-lab-{sha256(os.fsencode(lab_folder)).hexdigest()[:12]}"
     return {controllers: parent / name for controllers, parent in parents().items()}
 

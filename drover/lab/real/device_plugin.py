@@ -12,7 +12,7 @@ from typing import Any
 
 import grpc  # type: ignore[import-untyped]
 
-from drover.health.host.grpc import parts
+from drover.health.host.grpc import bytes_fields
 from drover.lab.real.layout import GPU_HEALTH
 
 _FOLDER = Path("/var/lib/kubelet/device-plugins")
@@ -39,8 +39,8 @@ def _list_and_watch(_request: bytes, context: Any) -> Iterator[bytes]:
 def _allocate(request: bytes, _context: Any) -> bytes:
     """Each container gets the variable by which NVIDIA's runtime would give it its GPUs."""
     variables = (
-        _field(1, b"NVIDIA_VISIBLE_DEVICES") + _field(2, b",".join(parts(container, 1)))
-        for container in parts(request, 1)
+        _field(1, b"NVIDIA_VISIBLE_DEVICES") + _field(2, b",".join(bytes_fields(container, 1)))
+        for container in bytes_fields(request, 1)
     )
     return b"".join(_field(1, _field(1, variable)) for variable in variables)
 

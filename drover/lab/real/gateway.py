@@ -10,7 +10,7 @@ from aiohttp import web
 from yarl import URL
 
 from drover.lab.real import layout
-from drover.lab.real.network import Network
+from drover.lab.real.network import LabNetwork
 from drover.servers.ports import LOOPBACK
 
 _TIMEOUT = aiohttp.ClientTimeout(total=None, sock_connect=10)
@@ -19,7 +19,7 @@ _OF_ONE_HOP = {"host", "connection", "keep-alive", "transfer-encoding", "content
 
 @asynccontextmanager
 async def serving_gateway(
-    network: Network, port: int, simulated_agents_port: int, address_of: Callable[[str], IPv4Address | None]
+    network: LabNetwork, port: int, simulated_agents_port: int, address_of: Callable[[str], IPv4Address | None]
 ) -> AsyncIterator[None]:
     """It keeps no connection open, so that an agent which counts a pod's connections never sees one of ours idle."""
 

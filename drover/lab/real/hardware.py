@@ -6,8 +6,8 @@ import time
 from collections.abc import Collection
 from pathlib import Path
 
-from drover.lab.agents.faults import gpu_of, kind_of, pci_of
-from drover.lab.agents.gpu_readings import DRIVER, identity_of, kernel_lines
+from drover.lab.agents.faults import fault_kind, faulty_gpu, pci_of
+from drover.lab.agents.gpu_readings import DRIVER_VERSION, gpu_identity, kernel_lines
 from drover.lab.real.layout import DRIVER_LIBRARIES, GPU_HEALTH, GPUS, NVIDIA_SMI, NodeFolder, write_file
 
 _GPU_IS_LOST, _HANG = 15, -1
@@ -22,7 +22,7 @@ _FAULTY: dict[str, dict[str, int]] = {
 }
 
 
-class Hardware:
+class FakeGpuHardware:
     """One lasts for one boot."""
 
     def __init__(self, name: str, folder: NodeFolder, stub_nvml: Path) -> None:
@@ -32,7 +32,9 @@ class Hardware:
         self._sequence = 0
         shutil.rmtree(folder.hardware, ignore_errors=True)
         write_file(folder.hardware / "kmsg", "")
-        write_file(folder.hardware / "driver/nvidia/version", f"NVRM version: NVIDIA UNIX Kernel Module  {DRIVER}  \n")
+        write_file(
+            folder.hardware / "driver/nvidia/version", f"NVRM version: NVIDIA UNIX Kernel Module  {DRIVER_VERSION}  \n"
+        )
         for path in ("module/nvidia", "module/nvidia_uvm", "devices"):
             (folder.hardware / path).mkdir(parents=True)
         for library in ("libnvidia-ml.so.1", "libcuda.so.1"):  # the checks look for the second, and never load it
@@ -40,16 +42,16 @@ class Hardware:
         write_file(folder.on_disk(NVIDIA_SMI), Path(__file__).with_name("nvidia-smi.sh").read_bytes())
         folder.on_disk(NVIDIA_SMI).chmod(0o755)
 
-    def show(self, faults: Collection[str]) -> None:
+    def apply_faults(self, faults: Collection[str]) -> None:
         """The kernel log comes last, because it sets off a check that reads the rest."""
         if self._shown == frozenset(faults):
             return
-        kinds = [{kind_of(fault) for fault in faults if gpu_of(fault, GPUS) == gpu} for gpu in range(GPUS)]
+        kinds = [{fault_kind(fault) for fault in faults if faulty_gpu(fault, GPUS) == gpu} for gpu in range(GPUS)]
         self._write_nvml(kinds)
         health = {}
         for gpu, own in enumerate(kinds):
             self._write_pci_device(gpu, own)
-            health[identity_of(self._name, gpu).uuid] = "Unhealthy" if own & {"xid-79", "gpu-missing"} else "Healthy"
+            health[gpu_identity(self._name, gpu).uuid] = "Unhealthy" if own & {"xid-79", "gpu-missing"} else "Healthy"
         write_file(self._folder.on_disk(GPU_HEALTH), json.dumps(health))
         with (self._folder.hardware / "kmsg").open("a") as log:
             for line in kernel_lines(self._name, GPUS, set(faults).difference(self._shown or ())):
@@ -61,7 +63,7 @@ class Hardware:
         present = [gpu for gpu in range(GPUS) if "gpu-missing" not in kinds[gpu]]
         lines = [f"0 count {len(present)}"]
         for index, gpu in enumerate(present):
-            identity = identity_of(self._name, gpu)
+            identity = gpu_identity(self._name, gpu)
             values: dict[str, object] = {"uuid": identity.uuid, "pci": f"0000{identity.pci}.0", **_IDLE}
             for kind in kinds[gpu]:
                 values |= _FAULTY.get(kind, {})

@@ -11,8 +11,8 @@ from pathlib import Path
 
 from drover.kube.client import Json
 from drover.lab.real.layout import RealFolder
-from drover.lab.real.needs import program
-from drover.lab.real.shell import run
+from drover.lab.real.prerequisites import program_path
+from drover.lab.real.shell import run_command
 
 Image = tuple[Json, list[bytes]]  # its configuration and its layers
 
@@ -26,13 +26,13 @@ _SOURCES = STUB_NVML_SOURCE.parent
 async def build(folder: RealFolder) -> None:
     folder.images.mkdir(parents=True)
     applets, pause, server, _ = await asyncio.gather(
-        run("busybox", "--list"),
+        run_command("busybox", "--list"),
         _compile("pause", folder),
         _compile("model_server", folder),
-        run("gcc", "-shared", "-fPIC", "-o", folder.stub_nvml, STUB_NVML_SOURCE),
+        run_command("gcc", "-shared", "-fPIC", "-o", folder.stub_nvml, STUB_NVML_SOURCE),
     )
     links = {f"bin/{applet}": "busybox" for applet in applets.split() if applet != "busybox"}
-    busybox = tar_of({"bin": None, "tmp": None, "bin/busybox": Path(program("busybox")), **links})
+    busybox = tar_of({"bin": None, "tmp": None, "bin/busybox": Path(program_path("busybox")), **links})
     images: dict[str, Image] = {
         PAUSE: ({"Entrypoint": ["/pause"], "User": "65535:65535"}, [tar_of({"pause": pause})]),
         BUSYBOX: ({"Cmd": ["sh"]}, [busybox]),
@@ -59,7 +59,7 @@ def archive_of(images: Mapping[str, Image]) -> bytes:
 
 
 async def _compile(name: str, folder: RealFolder) -> Path:
-    await run("gcc", "-O1", "-static", "-pthread", "-s", "-o", folder.path / name, _SOURCES / f"{name}.c")
+    await run_command("gcc", "-O1", "-static", "-pthread", "-s", "-o", folder.path / name, _SOURCES / f"{name}.c")
     return folder.path / name
 
 

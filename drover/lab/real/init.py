@@ -41,7 +41,7 @@ _KERNEL_SETTINGS = {
 }
 
 
-class Plan(TypedDict):
+class BootPlan(TypedDict):
     hostname: str
     boot_id: str
     cgroups: dict[str, str]
@@ -49,12 +49,12 @@ class Plan(TypedDict):
     shared: list[str]  # folders of the host that the machine can read, at the same paths
 
 
-class Services(TypedDict):
+class WantedServices(TypedDict):
     commands: dict[str, list[str]]
     frozen: list[str]  # these are stopped with SIGSTOP, so that they hang
 
 
-def build_file_system(node: NodeFolder, plan: Plan) -> None:
+def build_file_system(node: NodeFolder, plan: BootPlan) -> None:
     linux.bind(node.disk, node.disk)
     for name in ("/dev", "/run"):
         _mount_new("tmpfs", node.on_disk(name), options="mode=755")
@@ -95,7 +95,7 @@ def _make_devices(node: NodeFolder) -> None:
     linux.bind(node.hardware / "kmsg", devices / "kmsg")
 
 
-def _mount_kernel_files(node: NodeFolder, plan: Plan) -> None:
+def _mount_kernel_files(node: NodeFolder, plan: BootPlan) -> None:
     """Of the kernel's settings, only those of the machine's own network can be written."""
     _mount_new("proc", node.on_disk("/proc"))
     _mount_new("sysfs", node.on_disk("/sys"), linux.READ_ONLY)
@@ -124,7 +124,7 @@ def supervise() -> None:
     running: dict[str, int] = {}
     started: dict[str, float] = {}
     while True:
-        services: Services = json.loads(layout.SERVICES.read_text())
+        services: WantedServices = json.loads(layout.SERVICES.read_text())
         wanted = services["commands"]
         for name in running.keys() - wanted.keys():
             os.kill(running.pop(name), signal.SIGKILL)
@@ -152,7 +152,7 @@ def _spawn(name: str, command: list[str]) -> int:
 if __name__ == "__main__":
     if os.getpid() != 1:
         sys.exit("This program changes its root, so it runs only as the first process of new namespaces.")
-    boot_plan: Plan = json.loads(sys.argv[2])
+    boot_plan: BootPlan = json.loads(sys.argv[2])
     os.umask(0o022)
     socket.sethostname(boot_plan["hostname"])
     build_file_system(NodeFolder(Path(sys.argv[1])), boot_plan)

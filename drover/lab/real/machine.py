@@ -15,18 +15,18 @@ import psutil
 
 import drover
 from drover.kube.client import Json, KubeClient
-from drover.lab import objects
-from drover.lab.agents.faults import AGENT_DOWN, AGENT_HANG, faults_of, kind_of
+from drover.lab.agents.faults import AGENT_DOWN, AGENT_HANG, fault_kind, faults_of
 from drover.lab.agents.identities import token_bound_to
+from drover.lab.kube import objects
 from drover.lab.real import cgroups, init, layout, services
-from drover.lab.real.hardware import Hardware
-from drover.lab.real.needs import PATH, cni_folder, program
-from drover.lab.real.network import Network
-from drover.lab.real.orders import MachineOrder, Setup
-from drover.lab.real.shell import on_machine, run
+from drover.lab.real.hardware import FakeGpuHardware
+from drover.lab.real.manager_protocol import DesiredMachine, ManagerConfig
+from drover.lab.real.network import LabNetwork
+from drover.lab.real.prerequisites import PATH, cni_folder, program_path
+from drover.lab.real.shell import nsenter_prefix, run_command
 from drover.model.common.errors import DroverError
 from drover.model.health.agent_identity import SERVER_AUDIENCE
-from drover.servers.process import Child
+from drover.servers.process import ChildProcess
 
 _NAMESPACES = ("--net", "--mount", "--uts", "--ipc", "--pid", "--fork", "--kill-child")
 _STOPPED_BY = {"kubelet": "kubelet-down", "containerd": "runtime-down", "agent": AGENT_DOWN}
@@ -36,15 +36,21 @@ _CONTAINERD_SOCKET = "run/containerd/containerd.sock"
 @dataclass
 class _Boot:
     id: str
-    unshare: Child  # it ends only when every process of the machine has
+    unshare: ChildProcess  # it ends only when every process of the machine has
     init: psutil.Process
-    hardware: Hardware
+    hardware: FakeGpuHardware
     has_images: bool = False
 
 
-class Machine:
+class RealMachine:
     def __init__(
-        self, name: str, slot: int, order: MachineOrder, setup: Setup, network: Network, lab_cgroups: dict[str, Path]
+        self,
+        name: str,
+        slot: int,
+        order: DesiredMachine,
+        setup: ManagerConfig,
+        network: LabNetwork,
+        lab_cgroups: dict[str, Path],
     ) -> None:
         self.name = name
         self.slot = slot
@@ -65,7 +71,7 @@ class Machine:
     def reset_requests(self) -> list[Path]:
         return list((self._setup.folder.logs / self.name / layout.RESET_REQUESTS.name).glob("*"))
 
-    async def follow(self, order: MachineOrder) -> None:
+    async def reconcile(self, order: DesiredMachine) -> None:
         async with self._changing:
             before, self._order = self._order, order
             if (before.boot, before.provider_id) != (order.boot, order.provider_id):
@@ -75,7 +81,7 @@ class Machine:
             self.refresh()
 
     async def remove(self, *, keep_disk: bool) -> None:
-        await self.follow(self._order.model_copy(update={"boot": None}))
+        await self.reconcile(self._order.model_copy(update={"boot": None}))
         if not keep_disk:
             await asyncio.to_thread(shutil.rmtree, self._folder.path, ignore_errors=True)
 
@@ -108,8 +114,8 @@ class Machine:
         """Brings its hardware and its services in line with its faults."""
         if boot := self._boot:
             faults = faults_of(self.node, boot.id) if self.node else frozenset()
-            boot.hardware.show(faults)
-            self._write_services(set(map(kind_of, faults)) if boot.has_images else None)
+            boot.hardware.apply_faults(faults)
+            self._write_services(set(map(fault_kind, faults)) if boot.has_images else None)
             with suppress(psutil.NoSuchProcess):
                 boot.init.send_signal(signal.SIGHUP)
 
@@ -126,7 +132,7 @@ class Machine:
                 for name, command in commands.items()
                 if enabled.get(name, True) and _STOPPED_BY.get(name) not in faults
             }
-        wanted = init.Services(commands=commands, frozen=["agent"] if AGENT_HANG in (faults or ()) else [])
+        wanted = init.WantedServices(commands=commands, frozen=["agent"] if AGENT_HANG in (faults or ()) else [])
         layout.write_file(self._folder.on_disk(layout.SERVICES), json.dumps(wanted))
 
     async def _power_on(self) -> None:
@@ -135,8 +141,8 @@ class Machine:
         for path, text in files.items():
             layout.write_file(self._folder.on_disk(path), text)
         self._write_services(None)
-        hardware = Hardware(self.name, self._folder, self._setup.files.stub_nvml)
-        hardware.show(())
+        hardware = FakeGpuHardware(self.name, self._folder, self._setup.files.stub_nvml)
+        hardware.apply_faults(())
         cgroups.create(self._cgroups.values())
         boot_id = str(uuid4())
         unshare = await self._start_init(boot_id)
@@ -144,16 +150,18 @@ class Machine:
         boot = self._boot = _Boot(boot_id, unshare, first, hardware)
         await self._network.connect_machine(self.slot, first.pid)
         self._folder.pid_file.write_text(str(first.pid))
-        await unshare.until_ready(lambda: asyncio.to_thread(Path(f"/proc/{first.pid}/root", _CONTAINERD_SOCKET).exists))
+        await unshare.wait_until_ready(
+            lambda: asyncio.to_thread(Path(f"/proc/{first.pid}/root", _CONTAINERD_SOCKET).exists)
+        )
         for archive in sorted(self._setup.files.images.iterdir()):
             await self._import(boot, archive)
         boot.has_images = True
         self.refresh()
 
-    async def _start_init(self, boot_id: str) -> Child:
+    async def _start_init(self, boot_id: str) -> ChildProcess:
         logs = self._setup.folder.logs / self.name
         logs.mkdir(exist_ok=True)
-        plan = init.Plan(
+        plan = init.BootPlan(
             hostname=self.name,
             boot_id=boot_id,
             cgroups={controllers: str(folder) for controllers, folder in self._cgroups.items()},
@@ -161,10 +169,10 @@ class Machine:
             shared=sorted(map(str, {*_python_folders(), self._setup.programs, cni_folder()})),
         )
         tuning = [f"{name}={os.environ[name]}" for name in ("GOMAXPROCS", "GOGC") if name in os.environ]
-        command = [program("env"), "-i", f"PATH={PATH}", *tuning, "unshare", *_NAMESPACES]
+        command = [program_path("env"), "-i", f"PATH={PATH}", *tuning, "unshare", *_NAMESPACES]
         command += [sys.executable, "-P", "-m", init.__name__, str(self._folder.path), json.dumps(plan)]
-        child = await Child.start(f"The machine {self.name}", command, logs / "init.log")
-        await child.until_logged(init.READY_LINE)
+        child = await ChildProcess.start(f"The machine {self.name}", command, logs / "init.log")
+        await child.wait_until_logged(init.READY_LINE)
         return child
 
     async def _import(self, boot: _Boot, archive: Path) -> None:
@@ -172,7 +180,7 @@ class Machine:
         if not imported.exists():
             with archive.open("rb") as content:
                 importing = ("ctr", "--namespace=k8s.io", "--connect-timeout=90s", "images", "import", "-")
-                await run(*on_machine(boot.init.pid), *importing, stdin=content)
+                await run_command(*nsenter_prefix(boot.init.pid), *importing, stdin=content)
             layout.write_file(imported, "")
 
     async def _power_off(self) -> None:

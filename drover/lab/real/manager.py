@@ -19,32 +19,35 @@ import yaml
 from aiohttp import web
 
 from drover.kube.client import Json, KubeClient
-from drover.lab import knobs, objects
-from drover.lab.agents.faults import cured_by_reset, written
-from drover.lab.cluster import FIELD_MANAGER, NODES, Cluster
-from drover.lab.control_plane import SERVICE_NETWORK, write_kubeconfig
-from drover.lab.mirror import Mirror, mirroring
-from drover.lab.outage import SERVICE_NAME
+from drover.lab import lab_marks
+from drover.lab.agents.faults import cured_by_reset, faults_annotation
+from drover.lab.kube import objects
+from drover.lab.kube.cluster import FIELD_MANAGER, NODES, LabCluster
+from drover.lab.kube.mirror import Mirror, mirroring
+from drover.lab.measuring.outage import SERVICE_NAME
 from drover.lab.real import archives, cgroups, images, layout, services
 from drover.lab.real.gateway import serving_gateway
-from drover.lab.real.machine import Machine
-from drover.lab.real.needs import PATH
-from drover.lab.real.network import Network
-from drover.lab.real.orders import CONTROL_SOCKET, EGRESS_SOCKET, READY_LINE, MachineOrder, Setup
+from drover.lab.real.machine import RealMachine
+from drover.lab.real.manager_protocol import CONTROL_SOCKET, EGRESS_SOCKET, READY_LINE, DesiredMachine, ManagerConfig
+from drover.lab.real.network import LabNetwork
+from drover.lab.real.prerequisites import PATH
+from drover.lab.runtime.control_plane import SERVICE_NETWORK, write_kubeconfig
 from drover.lab.waiting import until
 from drover.model.common.errors import Code, DroverError
-from drover.servers.ports import LOOPBACK, answers
-from drover.servers.process import Child
+from drover.servers.ports import LOOPBACK, responds_ok
+from drover.servers.process import ChildProcess
 
 _LOOK_SECONDS = 0.5
 _API_SERVER_BY_SERVICE = f"https://{IPv4Network(SERVICE_NETWORK)[1]}/readyz"
 
 
-class Manager:
-    def __init__(self, setup: Setup, network: Network, lab_cgroups: dict[str, Path], kube: KubeClient) -> None:
+class RealNodeManager:
+    def __init__(
+        self, setup: ManagerConfig, network: LabNetwork, lab_cgroups: dict[str, Path], kube: KubeClient
+    ) -> None:
         self.nodes = Mirror(kube, NODES, self._node_changed, labelSelector=layout.LABEL)
         self.failure: Exception | None = None
-        self.machines: dict[str, Machine] = {}
+        self.machines: dict[str, RealMachine] = {}
         self._kube = kube
         self._setup = setup
         self._network = network
@@ -60,14 +63,16 @@ class Manager:
             machine.node = None if deleted else node
             machine.refresh()
 
-    async def attend(self, machine: Machine) -> None:
+    async def attend(self, machine: RealMachine) -> None:
         """Carries out what was asked for inside the machine: a reboot, or the reset of a GPU."""
         await machine.issue_tokens(self._kube)
         await machine.restart_if_halted()
         for request in machine.reset_requests():
             if node := machine.node:
-                left = written(node, without=cured_by_reset(node, layout.GPUS, request.name))
-                await self._kube.patch(f"{NODES}/{machine.name}", {"metadata": {"annotations": {knobs.FAULTS: left}}})
+                left = faults_annotation(node, without=cured_by_reset(node, layout.GPUS, request.name))
+                await self._kube.patch(
+                    f"{NODES}/{machine.name}", {"metadata": {"annotations": {lab_marks.FAULTS: left}}}
+                )
                 await self.nodes.catch_up()
             request.unlink(missing_ok=True)
 
@@ -79,24 +84,24 @@ class Manager:
         app.router.add_post("/images", _answering(self._load_image))
         app.router.add_put("/agents", _answering(self._run_agents))
         app.router.add_post("/catch-up", _answering(lambda _: self.nodes.catch_up()))
-        app.router.add_get("/reaches-services", _answering(lambda _: answers(_API_SERVER_BY_SERVICE)))
+        app.router.add_get("/reaches-services", _answering(lambda _: responds_ok(_API_SERVER_BY_SERVICE)))
         return app
 
     async def _set_machine(self, request: web.Request) -> None:
-        name, order = request.match_info["name"], MachineOrder.model_validate(await request.json())
+        name, order = request.match_info["name"], DesiredMachine.model_validate(await request.json())
         async with self._orders[name]:
             await self._follow(name, order)
 
-    async def _follow(self, name: str, order: MachineOrder) -> None:
+    async def _follow(self, name: str, order: DesiredMachine) -> None:
         if name not in self.machines:
             free = set(range(layout.MOST_NODES)) - {machine.slot for machine in self.machines.values()}
             if not free:
                 raise DroverError(Code.LAB_FAILED, f"A lab has at most {layout.MOST_NODES} real nodes.")
             number = int(name.rpartition("-")[2])
             slot = number if number in free else min(free)
-            self.machines[name] = Machine(name, slot, order, self._setup, self._network, self._cgroups)
+            self.machines[name] = RealMachine(name, slot, order, self._setup, self._network, self._cgroups)
         try:
-            await self.machines[name].follow(order)
+            await self.machines[name].reconcile(order)
         except Exception as error:  # a machine that cannot boot is a broken lab, which stops and says why
             self.failure = error
             raise
@@ -118,7 +123,7 @@ class Manager:
         kept = self._setup.files.images / f"{next(self._image_numbers):06}.tar"
         trial = self._setup.files.path / kept.name
         try:
-            names = await asyncio.to_thread(archives.copy_checked, Path(await request.json()), trial)
+            names = await asyncio.to_thread(archives.copy_image_archive, Path(await request.json()), trial)
             await asyncio.gather(*(machine.import_image(trial) for machine in self.machines.values()))
             trial.rename(kept)
         finally:
@@ -142,7 +147,7 @@ def _answering(handler: Callable[[web.Request], Awaitable[object]]) -> Callable[
     return handle
 
 
-def _write_node_kubeconfig(setup: Setup) -> int:
+def _write_node_kubeconfig(setup: ManagerConfig) -> int:
     """The administrator's, with the address at which nodes reach the API server. Returns that server's port."""
     admin = yaml.safe_load(setup.folder.kubeconfig.read_text())
     server: str = admin["clusters"][0]["cluster"]["server"]
@@ -155,7 +160,7 @@ def _write_node_kubeconfig(setup: Setup) -> int:
     return int(server.rpartition(":")[2])
 
 
-async def _publish_api_server(cluster: Cluster, port: int) -> None:
+async def _publish_api_server(cluster: LabCluster, port: int) -> None:
     """Gives the `kubernetes` Service its endpoint, which an API server on loopback cannot do for itself."""
     await until(lambda: cluster.kube.find("/api/v1/namespaces/default"), "the API server to make its namespaces")
     await cluster.create(
@@ -170,17 +175,17 @@ async def _publish_api_server(cluster: Cluster, port: int) -> None:
     )
 
 
-async def _start_router_services(setup: Setup) -> list[Child]:
+async def _start_router_services(setup: ManagerConfig) -> list[ChildProcess]:
     corefile, logs = setup.files.path / "Corefile", setup.folder.logs
     corefile.write_text(services.corefile(setup.files.kubeconfig))
     proxy = services.kube_proxy(setup, setup.files.kubeconfig, f"{layout.GROUP}-0")
     return [
-        await Child.start("kube-proxy", proxy, logs / "kube-proxy.log", {"PATH": PATH}),
-        await Child.start("CoreDNS", [setup.programs / "coredns", "-conf", corefile], logs / "coredns.log"),
+        await ChildProcess.start("kube-proxy", proxy, logs / "kube-proxy.log", {"PATH": PATH}),
+        await ChildProcess.start("CoreDNS", [setup.programs / "coredns", "-conf", corefile], logs / "coredns.log"),
     ]
 
 
-async def manage(setup: Setup, network: Network, lab_cgroups: dict[str, Path]) -> None:
+async def manage(setup: ManagerConfig, network: LabNetwork, lab_cgroups: dict[str, Path]) -> None:
     await images.build(setup.files)
     await network.bring_up(SERVICE_NETWORK)
     api_port = _write_node_kubeconfig(setup)
@@ -191,8 +196,8 @@ async def manage(setup: Setup, network: Network, lab_cgroups: dict[str, Path]) -
     async with AsyncExitStack() as stack:
         admin = KubeClient.from_kubeconfig(str(setup.folder.kubeconfig), field_manager=FIELD_MANAGER)
         kube = await stack.enter_async_context(admin)
-        await _publish_api_server(Cluster(kube), api_port)
-        manager = Manager(setup, network, lab_cgroups, kube)
+        await _publish_api_server(LabCluster(kube), api_port)
+        manager = RealNodeManager(setup, network, lab_cgroups, kube)
         await stack.enter_async_context(mirroring(manager.nodes))
         gateway = serving_gateway(network, setup.gateway_port, setup.simulated_agents_port, manager.address_of)
         await stack.enter_async_context(gateway)
@@ -205,24 +210,24 @@ async def manage(setup: Setup, network: Network, lab_cgroups: dict[str, Path]) -
             await asyncio.gather(*map(manager.attend, manager.machines.values()))
             for service in router_services:
                 if not service.running:
-                    raise service.died()
+                    raise service.exit_error()
         raise manager.failure
 
 
-def main(setup: Setup) -> None:
+def main(setup: ManagerConfig) -> None:
     os.umask(0o022)
-    lab_cgroups = cgroups.of_lab(setup.folder.root)
+    lab_cgroups = cgroups.paths_for_lab(setup.folder.root)
     cgroups.remove(lab_cgroups.values())
     # The remover's standard input closes when this process ends, whatever ends it.
     remover = [sys.executable, "-P", "-m", cgroups.__name__, *map(str, lab_cgroups.values())]
     pipe, _ = os.pipe()
     subprocess.Popen(remover, stdin=pipe, cwd="/", start_new_session=True)
     cgroups.create(lab_cgroups.values(), for_children=True)
-    asyncio.run(manage(setup, Network(setup.files.path / "resolv.conf"), lab_cgroups))
+    asyncio.run(manage(setup, LabNetwork(setup.files.path / "resolv.conf"), lab_cgroups))
 
 
 if __name__ == "__main__":
     try:
-        main(Setup.model_validate_json(sys.argv[1]))
+        main(ManagerConfig.model_validate_json(sys.argv[1]))
     except DroverError as error:
         sys.exit(str(error))

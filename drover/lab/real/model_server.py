@@ -7,7 +7,7 @@ with `END_MARKER`. `/ready` is for probes, and `/metrics` has vLLM's gauges of r
 from typing import Literal, Unpack
 
 from drover.kube.client import Json
-from drover.lab import workloads
+from drover.lab.manifests import workloads
 from drover.lab.real import images, layout
 
 PORT = 8000

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from drover.lab.real import layout, linux
 from drover.lab.real.layout import ROUTER
-from drover.lab.real.shell import run
+from drover.lab.real.shell import run_command
 from drover.model.common.errors import Code, DroverError
 from drover.servers.ports import LOOPBACK
 
@@ -20,7 +20,7 @@ _CHUNK_BYTES = 2**16
 _OUTGOING_PORTS = "11000 29999"
 
 
-class Network:
+class LabNetwork:
     """Making one moves the calling thread into new network and mount namespaces, so make it before any other thread.
 
     From then on an ordinary socket can reach only the lab. The host's loopback takes a `host_socket`.
@@ -56,7 +56,7 @@ class Network:
         inside = ("link set lo up", f"address add {address} peer {ROUTER} dev eth0", "link set eth0 up")
         script = "\n".join([*inside, f"route add default via {ROUTER}"])
         forwarding = "echo 1 >/proc/sys/net/ipv4/ip_forward && exec ip -batch -"
-        await run("nsenter", f"--target={pid}", "--net", "sh", "-c", forwarding, stdin=script)
+        await run_command("nsenter", f"--target={pid}", "--net", "sh", "-c", forwarding, stdin=script)
 
     async def disconnect_machine(self, slot: int) -> None:
         with suppress(DroverError):  # the link goes by itself once the machine's namespace has ended
@@ -109,7 +109,7 @@ class Network:
 
 
 async def _ip(*commands: str) -> None:
-    await run("ip", "-batch", "-", stdin="\n".join(commands))
+    await run_command("ip", "-batch", "-", stdin="\n".join(commands))
 
 
 def _relay(dial: Callable[[Stream], Awaitable[Stream]]) -> Callable[..., Awaitable[None]]:

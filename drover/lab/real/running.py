@@ -7,24 +7,24 @@ from collections.abc import AsyncIterator, Collection
 from contextlib import asynccontextmanager
 
 from drover.kube.client import Json
-from drover.lab import objects
-from drover.lab.clouds.sky import Sky
-from drover.lab.cluster import NODES, Cluster
-from drover.lab.folder import Folder
+from drover.lab.clouds.fake_clouds import FakeClouds
+from drover.lab.folder import LabFolder
+from drover.lab.kube import objects
+from drover.lab.kube.cluster import NODES, LabCluster
 from drover.lab.real import cgroups, layout
 from drover.lab.real.access import RealNodes
-from drover.lab.real.orders import EGRESS_SOCKET, READY_LINE, Setup
+from drover.lab.real.manager_protocol import EGRESS_SOCKET, READY_LINE, ManagerConfig
 from drover.lab.waiting import until
 from drover.model.common.enums import Cloud
 from drover.model.common.errors import Code, DroverError
-from drover.servers.ports import LOOPBACK, answers
-from drover.servers.process import Child, log_tail, running
+from drover.servers.ports import LOOPBACK, responds_ok
+from drover.servers.process import ChildProcess, log_tail, running_process
 
 BOOT_SECONDS = 180
 _UNREADY_TAINTS = {"node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable"}
 
 
-def api_server_flags(folder: Folder) -> list[str]:
+def api_server_flags(folder: LabFolder) -> list[str]:
     """The host has no route to the nodes, so the API server reaches them through the manager's proxy."""
     connection = {"proxyProtocol": "HTTPConnect", "transport": {"uds": {"udsName": EGRESS_SOCKET}}}
     selector = {
@@ -38,12 +38,14 @@ def api_server_flags(folder: Folder) -> list[str]:
 
 
 @asynccontextmanager
-async def running_manager(setup: Setup) -> AsyncIterator[tuple[RealNodes, Child]]:
+async def running_manager(setup: ManagerConfig) -> AsyncIterator[tuple[RealNodes, ChildProcess]]:
     command = [sys.executable, "-P", "-m", "drover.lab.real.manager", setup.model_dump_json()]
-    lab_cgroups = list(cgroups.of_lab(setup.folder.root).values())
+    lab_cgroups = list(cgroups.paths_for_lab(setup.folder.root).values())
     try:
-        async with running("The manager of the real nodes", command, setup.folder.logs / "real-nodes.log") as manager:
-            await manager.until_logged(READY_LINE)
+        async with running_process(
+            "The manager of the real nodes", command, setup.folder.logs / "real-nodes.log"
+        ) as manager:
+            await manager.wait_until_logged(READY_LINE)
             url = f"http://{LOOPBACK}:{setup.gateway_port}"
             yield RealNodes(folder=setup.folder, manager_pid=manager.pid, cgroups=lab_cgroups, url=url), manager
     finally:
@@ -51,13 +53,15 @@ async def running_manager(setup: Setup) -> AsyncIterator[tuple[RealNodes, Child]
         await asyncio.to_thread(cgroups.remove, lab_cgroups)
 
 
-async def add_real_group(cluster: Cluster, sky: Sky, cloud: Cloud, size: int, *, agents: bool) -> None:
-    assert sky.joining.real
-    await sky.add_group(cloud, size, layout.GROUP, maxNodes=layout.MOST_NODES)
-    await until_usable(cluster, sky.joining.real, [f"{layout.GROUP}-{number}" for number in range(size)], agents=agents)
+async def add_real_group(cluster: LabCluster, clouds: FakeClouds, cloud: Cloud, size: int, *, agents: bool) -> None:
+    assert clouds.registrar.real
+    await clouds.add_group(cloud, size, layout.GROUP, maxNodes=layout.MOST_NODES)
+    await until_usable(
+        cluster, clouds.registrar.real, [f"{layout.GROUP}-{number}" for number in range(size)], agents=agents
+    )
 
 
-async def until_usable(cluster: Cluster, real: RealNodes, names: Collection[str], *, agents: bool) -> None:
+async def until_usable(cluster: LabCluster, real: RealNodes, names: Collection[str], *, agents: bool) -> None:
     """Returns when those nodes take pods that ask for GPUs, and their agents answer."""
 
     logs, lacking = real.folder.logs, real.folder.logs
@@ -85,6 +89,6 @@ async def _service_awaited(real: RealNodes, name: str, node: Json | None, *, age
         return "kubelet"
     if objects.allocatable(node)[objects.GPU] != layout.GPUS * 1000:
         return "device-plugin"
-    if agents and not await answers(f"{real.url}/{name}/healthz"):
+    if agents and not await responds_ok(f"{real.url}/{name}/healthz"):
         return "agent"
     return None

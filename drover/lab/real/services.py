@@ -9,15 +9,15 @@ import yaml
 from drover.kube.client import Json
 from drover.lab.real import images, layout
 from drover.lab.real.layout import CLUSTER_DOMAIN, CONFIGURATION, ROUTER
-from drover.lab.real.needs import cni_folder
-from drover.lab.real.orders import MachineOrder, Setup
+from drover.lab.real.manager_protocol import DesiredMachine, ManagerConfig
+from drover.lab.real.prerequisites import cni_folder
 
 _KUBECONFIG = CONFIGURATION / "kubeconfig"
 _AGENT_KUBECONFIG = CONFIGURATION / "agent.kubeconfig"
 _HOST_COMMAND = [sys.executable, "-P", "-m", "starters.host"]
 
 
-def commands(setup: Setup, name: str, slot: int) -> dict[str, list[str]]:
+def commands(setup: ManagerConfig, name: str, slot: int) -> dict[str, list[str]]:
     """Every service of a healthy machine, by name."""
     agent_variables = [f"DROVER_CONFIG={CONFIGURATION}/agent.yaml", f"KUBECONFIG={_AGENT_KUBECONFIG}"]
     return {
@@ -34,7 +34,7 @@ def commands(setup: Setup, name: str, slot: int) -> dict[str, list[str]]:
     }
 
 
-def kube_proxy(setup: Setup, kubeconfig: Path, node: str) -> list[str]:
+def kube_proxy(setup: ManagerConfig, kubeconfig: Path, node: str) -> list[str]:
     """The zeros keep it from changing settings that belong to the whole kernel."""
     return [
         str(setup.programs / "kube-proxy"),
@@ -68,7 +68,7 @@ def corefile(kubeconfig: Path) -> str:
 """
 
 
-def files(setup: Setup, name: str, slot: int, order: MachineOrder) -> dict[Path, str]:
+def files(setup: ManagerConfig, name: str, slot: int, order: DesiredMachine) -> dict[Path, str]:
     """By their paths on the machine. JSON is also YAML."""
     return {
         Path("/etc/hosts"): f"127.0.0.1 localhost\n{layout.node_address(slot)} {name}\n",
@@ -104,7 +104,7 @@ bin_dir = "{cni_folder()}"
 """
 
 
-def _kubelet(order: MachineOrder) -> Json:
+def _kubelet(order: DesiredMachine) -> Json:
     return {
         "apiVersion": "kubelet.config.k8s.io/v1beta1",
         "kind": "KubeletConfiguration",
@@ -133,13 +133,13 @@ def _kubelet(order: MachineOrder) -> Json:
     }
 
 
-def _agent_kubeconfig(setup: Setup) -> Json:
+def _agent_kubeconfig(setup: ManagerConfig) -> Json:
     config: Json = yaml.safe_load(setup.files.kubeconfig.read_text())
     config["users"][0]["user"] = {"tokenFile": str(layout.AGENT_CREDENTIALS)}
     return config
 
 
-def _agent(setup: Setup) -> Json:
+def _agent(setup: ManagerConfig) -> Json:
     return {
         "identity_file": str(layout.AGENT_IDENTITY),
         "port": layout.AGENT_PORT,

@@ -5,14 +5,14 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO
 
-from drover.lab.real.needs import PATH, program
+from drover.lab.real.prerequisites import PATH, program_path
 from drover.model.common.errors import Code, DroverError
 
 
-async def run(name: str, *arguments: object, stdin: str | IO[bytes] = "") -> str:
+async def run_command(name: str, *arguments: object, stdin: str | IO[bytes] = "") -> str:
     """Returns what the command printed. If it fails, the error quotes that."""
     process = await asyncio.create_subprocess_exec(
-        program(name),
+        program_path(name),
         *map(str, arguments),
         stdin=asyncio.subprocess.PIPE if isinstance(stdin, str) else stdin,
         stdout=asyncio.subprocess.PIPE,
@@ -30,7 +30,7 @@ async def run(name: str, *arguments: object, stdin: str | IO[bytes] = "") -> str
     return text
 
 
-def on_machine(pid: int) -> list[str]:
+def nsenter_prefix(pid: int) -> list[str]:
     """The start of a command line that runs the rest in the namespaces of that first process."""
     kinds = ("--mount", "--uts", "--ipc", "--net", "--pid", "--cgroup")
-    return [program("nsenter"), f"--target={pid}", *kinds, "env", "-i", f"PATH={PATH}"]
+    return [program_path("nsenter"), f"--target={pid}", *kinds, "env", "-i", f"PATH={PATH}"]

@@ -6,21 +6,21 @@ from typing import Annotated, ClassVar
 
 from pydantic import AfterValidator, BeforeValidator
 
-from drover.model.common.requests import Request, folded
+from drover.model.common.requests import Request, strip_and_lower
 from drover.model.common.text import fingerprint, printable, shorten
 
-MOST_LABELS = 64
-ALERTS_A_SIGNAL = 500
-BYTES_A_SIGNAL = 512 * 1024
+MAX_LABELS = 64
+MAX_ALERTS_PER_SIGNAL = 500
+MAX_BYTES_PER_SIGNAL = 512 * 1024
 
 # Labels that Drover reads, and that its own sources set.
-NAME = "alertname"
-NOTICE = "notice"  # a `CloudNotice`
-REMEDY = "remedy"  # a `Remedy`
-INSTANCE_ID = "instance_id"  # the end of a Node's provider id
+NAME_LABEL = "alertname"
+NOTICE_LABEL = "notice"  # a `CloudNotice`
+REMEDY_LABEL = "remedy"  # a `Remedy`
+INSTANCE_ID_LABEL = "instance_id"  # the end of a Node's provider id
 
 
-class Source(StrEnum):
+class AlertSource(StrEnum):
     ALERTMANAGER = "alertmanager"
     GRAFANA = "grafana"
     AWS = "aws"
@@ -57,8 +57,8 @@ def _id(text: object) -> object:
 def _labels(labels: object) -> object:
     if not isinstance(labels, dict):
         return labels
-    if len(labels) > MOST_LABELS:
-        raise ValueError(f"there are {len(labels)}, and at most {MOST_LABELS} are taken")
+    if len(labels) > MAX_LABELS:
+        raise ValueError(f"there are {len(labels)}, and at most {MAX_LABELS} are taken")
     return {_line(name, 100): _line(value) for name, value in labels.items() if value is not None}
 
 
@@ -71,27 +71,27 @@ def _in_utc(moment: datetime | None) -> datetime | None:
     return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
 
 
-Line = Annotated[str, BeforeValidator(_line)]
-Moment = Annotated[datetime | None, AfterValidator(_in_utc)]
+AlertText = Annotated[str, BeforeValidator(_line)]
+AlertTime = Annotated[datetime | None, AfterValidator(_in_utc)]
 
 
 class Alert(Request):
     example: ClassVar[str] = '{"node": "gpu-3", "labels": {"alertname": "GpuXid", "xid": "79"}}'
 
-    node: Line = ""  # default: the one that its labels name
+    node: AlertText = ""  # default: the one that its labels name
     labels: Annotated[dict[str, str], BeforeValidator(_labels)] = {}
-    status: Annotated[AlertStatus, BeforeValidator(folded)] = AlertStatus.FIRING
-    summary: Line = ""
-    source: Annotated[Source, BeforeValidator(folded)] = Source.SIGNAL
+    status: Annotated[AlertStatus, BeforeValidator(strip_and_lower)] = AlertStatus.FIRING
+    summary: AlertText = ""
+    source: Annotated[AlertSource, BeforeValidator(strip_and_lower)] = AlertSource.SIGNAL
     # The same for each repeat of one occurrence, and for its end. Default: its labels and its start.
     id: Annotated[str, BeforeValidator(_id)] = ""
-    starts_at: Moment = None
-    deadline: Moment = None  # when the cloud takes the machine
-    unusable: Line = ""  # why its source could not read it. It is only recorded
+    starts_at: AlertTime = None
+    deadline: AlertTime = None  # when the cloud takes the machine
+    unusable: AlertText = ""  # why its source could not read it. It is only recorded
 
     @property
     def name(self) -> str:
-        return self.label(NAME) or "An alert"
+        return self.label(NAME_LABEL) or "An alert"
 
     @property
     def key(self) -> str:

@@ -9,24 +9,24 @@ from pydantic import BaseModel, ValidationError
 
 from drover.model.alerts.rules import AutomationRules
 from drover.model.common.notifications import Message
-from drover.model.common.payloads import Step
+from drover.model.common.payloads import NodeInput
 from drover.model.common.status import Status
 from drover.model.drain.plan import Blocker
-from drover.model.health.payloads import GateVerdict
+from drover.model.health.payloads import ReadinessResult
 from drover.model.health.results import Remedy
 from drover.model.nodes.record import NodeRef, Surge
 
 _LONGEST_DELIVERY = 32
 
 
-class CarriedOver(BaseModel):
+class CarriedOverAlert(BaseModel):
     """An alert that an earlier router had accepted when it ended."""
 
     carried_over: str  # its delivery then, by which its Node tells whether it took effect
     alert: Any
 
 
-class Batch(BaseModel):
+class AlertBatch(BaseModel):
     router: str  # tells this router's deliveries from an earlier one's
     first: int  # how many it has routed before these
     alerts: list[Any]  # as they were sent
@@ -35,14 +35,14 @@ class Batch(BaseModel):
         """Yield each alert with the name of its delivery, which stays the same however often it is routed."""
         for number, sent in enumerate(self.alerts, self.first):
             try:
-                earlier = CarriedOver.model_validate(sent)
+                earlier = CarriedOverAlert.model_validate(sent)
             except ValidationError:
                 yield f"{self.router}-{number}", sent
             else:
                 yield earlier.carried_over[:_LONGEST_DELIVERY], earlier.alert
 
 
-class Start(BaseModel):
+class OperationStart(BaseModel):
     """An operation that an alert calls for."""
 
     type: str
@@ -53,16 +53,16 @@ class Start(BaseModel):
     once: bool = True  # else it may have run under that id before
 
 
-class Errands(BaseModel):
-    starts: list[Start] = []
+class FollowUps(BaseModel):
+    starts: list[OperationStart] = []
     messages: list[Message] = []
 
     def __len__(self) -> int:
         return len(self.starts) + len(self.messages)
 
 
-class Routed(BaseModel):
-    errands: Errands = Errands()
+class RoutingResult(BaseModel):
+    errands: FollowUps = FollowUps()
     fates: dict[str, int] = {}
     unplaced: list[str] = []  # the latest of those that no Node has a record of
 
@@ -78,7 +78,7 @@ class RouterState(BaseModel):
     """What the router takes into its next run."""
 
     inbox: list[Any] = []
-    errands: Errands = Errands()
+    errands: FollowUps = FollowUps()
     routed: int = 0
     fates: dict[str, int] = {}
     unplaced: list[str] = []
@@ -86,16 +86,16 @@ class RouterState(BaseModel):
     told: int = 0
 
 
-class Next(StrEnum):
-    TREAT = "treat"
+class NextAction(StrEnum):
+    REMEDIATE = "treat"
     CHECK = "check"
     RETURN = "return"
     WAIT = "wait"
-    PERSON = "person"
+    NEEDS_PERSON = "person"
 
 
-class Advice(BaseModel):
-    next: Next
+class RemediationDecision(BaseModel):
+    next: NextAction
     why: str = ""
     remedy: Remedy = Remedy.NONE
     gpus: list[str] = []
@@ -103,13 +103,13 @@ class Advice(BaseModel):
     successor: Surge | None = None
 
 
-class Consult(Step):
+class DecisionInput(NodeInput):
     key: str
     rules: AutomationRules
-    gate: GateVerdict | None = None
+    gate: ReadinessResult | None = None
 
 
-class Treatment(Step):
+class RemediationInput(NodeInput):
     key: str
-    advice: Advice
+    advice: RemediationDecision
     failure: Blocker | None = None

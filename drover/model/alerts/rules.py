@@ -7,16 +7,16 @@ from typing import Annotated, Self
 
 from pydantic import AfterValidator, BaseModel, Field, model_validator
 
-from drover.model.common.config_base import TEXT_VALUES, ManifestPart, Written, any_spelling
+from drover.model.common.config_base import TEXT_VALUES, ConfigModel, ManifestModel, any_spelling
 from drover.model.common.durations import Delay, Duration
 from drover.model.common.enums import Allow
-from drover.model.common.requests import words_among
+from drover.model.common.requests import list_of_choices
 from drover.model.health.results import Remedy
 
-REPAIRS = (Remedy.RESET_GPU, Remedy.REBOOT, Remedy.REPLACE)
+REPAIR_REMEDIES = (Remedy.RESET_GPU, Remedy.REBOOT, Remedy.REPLACE)
 
 
-class Action(StrEnum):
+class AlertAction(StrEnum):
     """From the mildest."""
 
     RECORD = "record"
@@ -28,8 +28,8 @@ class Action(StrEnum):
     REPAIR = "repair"
 
     @property
-    def holds(self) -> bool:
-        return self not in (Action.RECORD, Action.NOTIFY, Action.CHECK)
+    def holds_node(self) -> bool:
+        return self not in (AlertAction.RECORD, AlertAction.NOTIFY, AlertAction.CHECK)
 
 
 def _pattern(text: str) -> str:
@@ -40,12 +40,12 @@ def _pattern(text: str) -> str:
     return text
 
 
-class AlertRule(Written):
+class AlertRule(ConfigModel):
     match: Annotated[
         dict[str, Annotated[str, Field(max_length=500), AfterValidator(_pattern)]], Field(max_length=20), TEXT_VALUES
     ]
     """By label, a regular expression for its whole value. All must match."""
-    action: Annotated[Action, any_spelling(Action)]
+    action: Annotated[AlertAction, any_spelling(AlertAction)]
     """What a matching alert leads to."""
     remedy: Annotated[Remedy, any_spelling(Remedy)] | None = None
     """Where a repair begins: `reset-gpu`, `reboot` or `replace`. Default: the alert's, or a reboot. With `replace`, the
@@ -53,17 +53,19 @@ class AlertRule(Written):
 
     @model_validator(mode="after")
     def _remedy_repairs(self) -> Self:
-        if self.remedy and (self.action is not Action.REPAIR or self.remedy not in REPAIRS):
-            raise ValueError(f"`remedy` goes with the action repair, and is {', '.join(REPAIRS[:-1])} or {REPAIRS[-1]}")
+        if self.remedy and (self.action is not AlertAction.REPAIR or self.remedy not in REPAIR_REMEDIES):
+            raise ValueError(
+                f"`remedy` needs the action repair, and is {', '.join(REPAIR_REMEDIES[:-1])} or {REPAIR_REMEDIES[-1]}"
+            )
         return self
 
 
-class Automation(ManifestPart):
+class Automation(ManifestModel):
     """What a group leaves out comes from the settings."""
 
     enabled: bool | None = None
     """Whether alerts may hold, drain and repair nodes, and are not only recorded. Default: false."""
-    allow: Annotated[list[Allow], words_among(*Allow)] | None = None
+    allow: Annotated[list[Allow], list_of_choices(*Allow)] | None = None
     """The permissions that a blocked automatic drain gets. `forbid` outranks them."""
     allow_after: Delay | None = None
     """How long after the recall it gets them. Default: 15m."""
@@ -99,6 +101,6 @@ class AutomationRules(BaseModel):
     overdue_after: timedelta = timedelta(days=1)
 
     @classmethod
-    def of(cls, *layers: Automation) -> Self:
+    def from_layers(cls, *layers: Automation) -> Self:
         """A later layer wins."""
         return cls(**{name: value for layer in layers for name, value in layer if value is not None})

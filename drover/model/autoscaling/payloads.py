@@ -8,17 +8,17 @@ from pydantic import BaseModel, Field
 
 from drover.model.common.durations import Duration
 from drover.model.common.requests import Request
-from drover.model.common.text import count
+from drover.model.common.text import pluralise
 from drover.model.drain.plan import Blocker
-from drover.model.groups.payloads import GroupStep
+from drover.model.groups.payloads import GroupInput
 from drover.model.groups.requests import GroupName
 from drover.model.groups.spec import GroupSpec
 from drover.model.nodes.record import NodeRef
 
-AUTOSCALER = "the autoscaler"  # on whose word its operations act
+AUTOSCALER_ACTOR = "the autoscaler"  # on whose word its operations act
 
 
-class Lot(BaseModel):
+class ProvisionItem(BaseModel):
     """Nodes of one group."""
 
     owner: GroupName  # in whose status the purchase is: the group's own, or its GPU pool's
@@ -31,13 +31,13 @@ class Lot(BaseModel):
     spec: GroupSpec | None = None  # of a GPU pool's part that has yet to be made
 
 
-class Order(Request):
-    bare_string: ClassVar[str] = "why"
+class ProvisionRequest(Request):
+    default_field: ClassVar[str] = "why"
     example: ClassVar[str] = "the autoscaler sends"
 
     id: str = ""
     temporal: str = ""
-    lots: Annotated[list[Lot], Field(min_length=1)]
+    lots: Annotated[list[ProvisionItem], Field(min_length=1)]
     job: str = ""  # the multi-node job that gets them all, or none
     why: str = ""
     timeout: Duration = timedelta(minutes=30)
@@ -47,32 +47,32 @@ class Order(Request):
         lot = self.lots[0]
         if any(each.spec for each in self.lots):
             return f"Make a group for GPU pool {lot.owner}"
-        return f"Buy {count(sum(each.nodes for each in self.lots), 'node')} for group {lot.group}"
+        return f"Buy {pluralise(sum(each.nodes for each in self.lots), 'node')} for group {lot.group}"
 
 
-class LotStep(GroupStep):
-    lot: Lot
+class ProvisionInput(GroupInput):
+    lot: ProvisionItem
     job: str = ""
 
 
-class Sized(BaseModel):
+class ProvisionSize(BaseModel):
     size: int
     nodes: int  # that it is for, of which some may be booting already
     earlier: list[str]  # as in `Growth`
 
 
-class Unwanted(StrEnum):
+class ReleaseScope(StrEnum):
     ALL = "all"
     LATE = "late"
 
 
-class LotNews(LotStep):
+class ProvisionUpdateInput(ProvisionInput):
     earlier: list[str] | None = None  # the cloud has done what it could: all other machines are this purchase's
     failure: Blocker | None = None
-    unwanted: Unwanted | None = None
+    unwanted: ReleaseScope | None = None
 
 
-class Holdings(BaseModel):
+class ProvisionedMachines(BaseModel):
     """The machines that a purchase has now."""
 
     machines: list[str] = []  # as in `Purchase`

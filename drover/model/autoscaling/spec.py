@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, Field
 
-from drover.model.common.config_base import ONE_OR_MORE, ManifestPart, any_spelling
+from drover.model.common.config_base import ONE_OR_MORE, ManifestModel, any_spelling
 from drover.model.common.durations import Duration
 from drover.model.common.enums import Capacity
 
@@ -16,7 +16,7 @@ class Scaler(StrEnum):
     CLOUD = "cloud"  # GKE's or AKS's own
 
 
-class Timing(BaseModel):
+class ResolvedTimes(BaseModel):
     """An `AutoscalingTimes` with nothing left out."""
 
     idle_after: timedelta = timedelta(minutes=10)
@@ -24,7 +24,7 @@ class Timing(BaseModel):
     retry_after: timedelta = timedelta(minutes=1)
 
 
-class AutoscalingTimes(ManifestPart):
+class AutoscalingTimes(ManifestModel):
     """What a group leaves out comes from the settings."""
 
     idle_after: Duration | None = None
@@ -34,12 +34,14 @@ class AutoscalingTimes(ManifestPart):
     retry_after: Duration | None = None
     """The pause after a purchase that failed. It doubles with each further one, up to 32 times as long. Default: 1m."""
 
-    def over(self, defaults: "AutoscalingTimes") -> Timing:
+    def with_defaults(self, defaults: "AutoscalingTimes") -> ResolvedTimes:
         said = {name: value for part in (defaults, self) for name, value in part if value is not None}
-        return Timing.model_construct(**{name: said[name] for name in Timing.model_fields if name in said})
+        return ResolvedTimes.model_construct(
+            **{name: said[name] for name in ResolvedTimes.model_fields if name in said}
+        )
 
 
-def as_switch(value: Any) -> Any:
+def expand_boolean_shorthand(value: Any) -> Any:
     """`autoscaling: true` is `autoscaling: {enabled: true}`."""
     word = str(value).strip().lower() if isinstance(value, bool | str) else ""
     if word in ("true", "on", "yes", "false", "off", "no"):
@@ -61,7 +63,7 @@ def _by_model(value: Any) -> Any:
     return [each["model"] if isinstance(each, dict) and set(each) == {"model"} else each for each in items] or value
 
 
-class GpuPool(ManifestPart):
+class GpuPool(ManifestModel):
     accelerators: Annotated[
         list[Annotated[str, Field(max_length=100)]],
         Field(min_length=1, max_length=20),

@@ -4,11 +4,11 @@ from datetime import datetime
 
 from drover.model.clouds.hardware import MachineType
 from drover.model.cluster.devices import Device
-from drover.model.common.record_base import Stored
+from drover.model.common.record_base import StoredModel
 from drover.model.nodes.record import Operation
 
 
-class Purchase(Stored):
+class ProvisionRecord(StoredModel):
     """Nodes that are on their way, from the decision until they serve. Pods that they will hold buy nothing more."""
 
     id: str  # of its workflow
@@ -21,7 +21,7 @@ class Purchase(Stored):
     returning: bool = False  # it has failed, and gives back what it got
 
 
-class BackOff(Stored):
+class BackOff(StoredModel):
     """After a purchase that failed."""
 
     group: str
@@ -33,7 +33,7 @@ class BackOff(Stored):
     spare: int = 0  # how many it did have, which others may still buy
 
 
-class Likeness(Stored):
+class NodeTemplate(StoredModel):
     """What a group's nodes were seen to be, for when it has none."""
 
     of: str  # a fingerprint of the pool as it was then
@@ -42,7 +42,7 @@ class Likeness(Stored):
     devices: tuple[Device, ...] = ()  # that they offer through DRA
 
 
-class Menu(Stored):
+class Menu(StoredModel):
     """What a GPU pool chooses among."""
 
     account: str
@@ -53,10 +53,10 @@ class Menu(Stored):
     read_at: datetime
 
 
-class AutoscalerStatus(Stored):
-    purchases: list[Purchase] = []
+class AutoscalerStatus(StoredModel):
+    purchases: list[ProvisionRecord] = []
     back_offs: list[BackOff] = []
     arrived_at: datetime | None = None  # when the last purchase ended
-    given_up: list[str] = []  # machines that never came, as in `Purchase.machines`
+    given_up: list[str] = []  # machines that never came, as in `ProvisionRecord.machines`
     futile: dict[str, datetime] = {}  # until when, by kind of pod: those that the scheduler kept off an empty node
-    likenesses: dict[str, Likeness] = {}  # by group
+    likenesses: dict[str, NodeTemplate] = {}  # by group

@@ -8,7 +8,7 @@ from zoneinfo import ZoneInfo, available_timezones
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
-from drover.model.common.config_base import ONE_OR_MORE, ManifestPart
+from drover.model.common.config_base import ONE_OR_MORE, ManifestModel
 from drover.model.common.errors import did_you_mean
 from drover.model.common.text import shorten
 
@@ -55,16 +55,16 @@ def _zone(name: str) -> str:
     raise ValueError(f"{shorten(name, 40)!r} is not a time zone such as Europe/Berlin. {did_you_mean(name, known)}")
 
 
-Share = Annotated[int | str, BeforeValidator(_share)]
-Clock = Annotated[str, BeforeValidator(_clock)]
+CountOrPercent = Annotated[int | str, BeforeValidator(_share)]
+TimeOfDay = Annotated[str, BeforeValidator(_clock)]
 
 
-class Window(ManifestPart):
+class Window(ManifestModel):
     days: Annotated[list[Annotated[Day, BeforeValidator(_day)]], ONE_OR_MORE] = []
     """On which it opens. Default: every day."""
-    start: Clock
+    start: TimeOfDay
     """The time of day at which it opens, such as 22:30."""
-    end: Clock
+    end: TimeOfDay
     """When it closes. At or before `start`, that is on the next day."""
     time_zone: Annotated[str, AfterValidator(_zone)] = "UTC"
     """Whose wall clock counts, such as Europe/Berlin."""
@@ -83,20 +83,20 @@ class Window(ManifestPart):
             day += timedelta(days=1)
 
 
-class BudgetRules(ManifestPart):
+class BudgetRules(ManifestModel):
     """What a group leaves out comes from the settings."""
 
-    max_disrupted: Share | None = None
+    max_disrupted: CountOrPercent | None = None
     """How many nodes may be in a disruptive step at once: a number, or a share. Default: 10%."""
-    max_out_of_service: Share | None = None
+    max_out_of_service: CountOrPercent | None = None
     """How many may be cordoned, by anyone, or not Ready before automatic actions stop. Default: 20%."""
     windows: Annotated[list[Window], Field(max_length=20)] | None = None
     """A list of the times when work that is not urgent may begin. With none, it always may."""
 
-    def over(self, defaults: "BudgetRules") -> "BudgetRules":
+    def with_defaults(self, defaults: "BudgetRules") -> "BudgetRules":
         return defaults.model_copy(update={name: value for name, value in self if value is not None})
 
-    def slots(self, nodes: int) -> int:
+    def slot_limit(self, nodes: int) -> int:
         return _nodes(self.max_disrupted or "10%", nodes)
 
     def out_of_service_limit(self, nodes: int) -> int:

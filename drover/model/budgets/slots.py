@@ -2,11 +2,11 @@
 
 from datetime import datetime
 
-from drover.model.common.record_base import Stored
+from drover.model.common.record_base import StoredModel
 from drover.model.nodes.record import Breaker, Operation
 
 
-class Ticket(Stored):
+class SlotTicket(StoredModel):
     operation: Operation
     node: str
     urgent: bool = False
@@ -14,7 +14,7 @@ class Ticket(Stored):
     presumed: bool = False  # from its claim, when the ConfigMap was missing: it may only have been in the queue
 
 
-class Admitted(Stored):
+class AdmittedNode(StoredModel):
     """A node that an alert is about to hold. It counts as out of service until the Node itself shows that."""
 
     node: str
@@ -22,16 +22,16 @@ class Admitted(Stored):
     at: datetime
 
 
-class Slots(Stored):
+class NodeBudgetState(StoredModel):
     limit: int = 1  # when a slot was last given out
-    holders: list[Ticket] = []
-    queue: list[Ticket] = []  # in the order of service
-    admitted: list[Admitted] = []
+    holders: list[SlotTicket] = []
+    queue: list[SlotTicket] = []  # in the order of service
+    admitted: list[AdmittedNode] = []
     breaker: Breaker | None = None  # while it is open
 
     @property
-    def tickets(self) -> list[Ticket]:
+    def tickets(self) -> list[SlotTicket]:
         return [*self.holders, *self.queue]
 
-    def has(self, operation: Operation) -> bool:
+    def has_ticket(self, operation: Operation) -> bool:
         return any(ticket.operation.key == operation.key for ticket in self.tickets)

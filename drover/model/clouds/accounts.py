@@ -11,14 +11,14 @@ from drover.model.clouds.gcp import GcpAccount
 from drover.model.clouds.lambda_cloud import LambdaAccount
 from drover.model.common.enums import Cloud
 from drover.model.common.errors import Code, DroverError, did_you_mean
-from drover.model.common.text import shorten, some
-from drover.model.common.validation import letters
+from drover.model.common.text import join_some, shorten
+from drover.model.common.validation import normalise_name
 
 
 def _with_plain_provider(fields: object) -> object:
     if not isinstance(fields, dict):
         return fields
-    named = {key: letters(value) for key, value in fields.items() if letters(key) == "provider"}
+    named = {key: normalise_name(value) for key, value in fields.items() if normalise_name(key) == "provider"}
     if (provider := next(iter(named.values()), None)) not in set(Cloud):
         raise ValueError(f"needs a `provider`: {', '.join(Cloud)}")
     return {**{key: value for key, value in fields.items() if key not in named}, "provider": provider}
@@ -43,6 +43,6 @@ def choose_account(accounts: Mapping[str, Account], name: str, cloud: Cloud | No
         way_out = "Add one under `accounts` in the file that DROVER_CONFIG names, for the worker too."
         raise DroverError(Code.UNKNOWN_ACCOUNT, f"The settings have no account{on}.", way_out)
     if name:
-        way_out = did_you_mean(name, fitting) or f"There are: {some(fitting, 10)}."
+        way_out = did_you_mean(name, fitting) or f"There are: {join_some(fitting, 10)}."
         raise DroverError(Code.UNKNOWN_ACCOUNT, f"The settings have no account named {shorten(name, 60)}.", way_out)
-    raise DroverError(Code.UNKNOWN_ACCOUNT, f"There are several accounts{on}: {some(fitting, 10)}.", "Name one.")
+    raise DroverError(Code.UNKNOWN_ACCOUNT, f"There are several accounts{on}: {join_some(fitting, 10)}.", "Name one.")

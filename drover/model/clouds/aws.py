@@ -2,7 +2,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from drover.model.clouds.common import BaseAccount, BaseOptions, Conventions, FilePath
+from drover.model.clouds.common import BaseAccount, BaseOptions, CloudConventions, FilePath
 from drover.model.clouds.hardware import MachineType
 from drover.model.common.config_base import ONE_OR_MORE
 from drover.model.common.enums import Capacity
@@ -48,15 +48,15 @@ class AwsOptions(BaseOptions):
     user_data: Annotated[str, Field(max_length=16_000)] = ""
     """Run at first boot. With an AMI of your own, it must join the cluster. Put no secret in it."""
 
-    def as_built(self) -> object:
+    def immutable_settings(self) -> object:
         # Drover chooses private subnets anyway, and named ones are not chosen, so there the type is only checked.
         subnet_type = "public" if self.subnet_type == "public" and not self.subnets else None
         return self.model_copy(update={"subnets": sorted(self.subnets), "subnet_type": subnet_type})
 
 
-class AwsConventions(Conventions):
+class AwsConventions(CloudConventions):
     volume_zone_label = "topology.ebs.csi.aws.com/zone"
 
-    def labels(self, pool: str, capacity: Capacity, machine: MachineType) -> dict[str, str]:
+    def node_labels(self, pool: str, capacity: Capacity, machine: MachineType) -> dict[str, str]:
         sold_as = {Capacity.SPOT: "SPOT", Capacity.CAPACITY_BLOCK: "CAPACITY_BLOCK"}.get(capacity, "ON_DEMAND")
         return {"eks.amazonaws.com/nodegroup": pool, "eks.amazonaws.com/capacityType": sold_as}

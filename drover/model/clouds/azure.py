@@ -2,7 +2,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from drover.model.clouds.common import Address, BaseAccount, BaseOptions, Conventions, FilePath
+from drover.model.clouds.common import BaseAccount, BaseOptions, CloudConventions, EndpointUrl, FilePath
 from drover.model.clouds.hardware import MachineType
 from drover.model.common.enums import Capacity
 
@@ -26,9 +26,9 @@ class AzureAccount(BaseAccount):
     client_secret_file: FilePath | None = None
     """Holds the application's secret. It is read at each sign-in, so it can be rotated. With it, nothing else is
     tried."""
-    authority: Address | None = None
+    authority: EndpointUrl | None = None
     """Where to sign in, such as `https://login.microsoftonline.us`. Default: Microsoft Entra's usual address."""
-    prices_endpoint: Address = "https://prices.azure.com"
+    prices_endpoint: EndpointUrl = "https://prices.azure.com"
     """The public price list."""
     ca_bundle: FilePath | None = None
     """A PEM file of the only certificate authorities to trust. It wins over `REQUESTS_CA_BUNDLE`."""
@@ -45,11 +45,11 @@ class AzureOptions(BaseOptions):
     """US dollars an hour. Default: the On-Demand price."""
 
 
-class AzureConventions(Conventions):
+class AzureConventions(CloudConventions):
     has_autoscaler = True
     volume_zone_label = "topology.disk.csi.azure.com/zone"
     spot_taints = ({"key": _PRIORITY, "value": "spot", "effect": "NoSchedule"},)
 
-    def labels(self, pool: str, capacity: Capacity, machine: MachineType) -> dict[str, str]:
+    def node_labels(self, pool: str, capacity: Capacity, machine: MachineType) -> dict[str, str]:
         priority = "spot" if capacity is Capacity.SPOT else ""
         return {"kubernetes.azure.com/agentpool": pool, "agentpool": pool, _PRIORITY: priority}

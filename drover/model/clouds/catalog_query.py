@@ -11,7 +11,7 @@ from drover.model.common.requests import Request
 
 
 class CatalogQuery(Request):
-    bare_string: ClassVar[str] = "model"
+    default_field: ClassVar[str] = "model"
     example: ClassVar[str] = '{"provider": "aws", "model": "H100"}'
 
     account: Annotated[str, Field(max_length=100)] = ""

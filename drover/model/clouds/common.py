@@ -9,10 +9,10 @@ from urllib.parse import urlsplit
 from pydantic import AfterValidator, Field
 
 from drover.model.clouds.hardware import MachineType
-from drover.model.common.config_base import ManifestPart, Written
+from drover.model.common.config_base import ConfigModel, ManifestModel
 from drover.model.common.durations import Duration
 from drover.model.common.enums import Capacity
-from drover.model.common.validation import shaped
+from drover.model.common.validation import must_match
 
 
 def _safe_address(url: str) -> str:
@@ -45,17 +45,17 @@ def _with_home(path: Path) -> Path:
         return path
 
 
-Address = Annotated[str, AfterValidator(_safe_address)]
+EndpointUrl = Annotated[str, AfterValidator(_safe_address)]
 FilePath = Annotated[Path, AfterValidator(_with_home)]
-Region = Annotated[str, shaped(r"[A-Za-z0-9][-A-Za-z0-9]{0,62}", "a region's name"), AfterValidator(str.lower)]
+Region = Annotated[str, must_match(r"[A-Za-z0-9][-A-Za-z0-9]{0,62}", "a region's name"), AfterValidator(str.lower)]
 
 
-class BaseAccount(Written):
+class BaseAccount(ConfigModel):
     """It says where credentials are, and never holds one."""
 
     region: Region
     """The cluster's. On Lambda, where machines are launched unless their group names another."""
-    endpoint: Address | None = None
+    endpoint: EndpointUrl | None = None
     """Where the cloud's API is: `https://`, or `http://` on loopback. On AWS and Google Cloud it stands for all their
     services; on Azure it is a national cloud's Resource Manager. Default: the cloud's own."""
     settle: Duration = timedelta(seconds=60)
@@ -68,21 +68,21 @@ class BaseAccount(Written):
     """Shown wherever this account's prices are."""
 
 
-class BaseOptions(ManifestPart):
-    def as_built(self) -> object:
+class BaseOptions(ManifestModel):
+    def immutable_settings(self) -> object:
         """Equal for two blocks that give the same machines. Any other change replaces the nodes."""
         return self
 
 
-class Conventions:
+class CloudConventions:
     """What plans know of a cloud's nodes without its SDK, as the autoscaler must before any exists."""
 
-    takes_a_zone = False  # for one new machine; otherwise it chooses among its pool's
+    can_choose_zone = False  # for one new machine; otherwise it chooses among its pool's
     has_autoscaler = False
     installs_drivers = True
     volume_zone_label = ""  # by which its CSI driver binds a volume to a zone
     spot_taints: tuple[dict[str, str], ...] = ()
 
-    def labels(self, pool: str, capacity: Capacity, machine: MachineType) -> dict[str, str]:
+    def node_labels(self, pool: str, capacity: Capacity, machine: MachineType) -> dict[str, str]:
         """That it gives a new node. It leaves out those that are empty here."""
         return {}

@@ -1,22 +1,22 @@
 from typing import Annotated, Literal
 
-from drover.model.clouds.common import BaseAccount, BaseOptions, Conventions, FilePath
+from drover.model.clouds.common import BaseAccount, BaseOptions, CloudConventions, FilePath
 from drover.model.clouds.hardware import MachineType
 from drover.model.common.config_base import ONE_OR_MORE, TEXT_VALUES
 from drover.model.common.enums import Capacity
 from drover.model.common.marks import INSTANCE_TYPE
-from drover.model.common.validation import shaped
+from drover.model.common.validation import must_match
 
 
 class GcpAccount(BaseAccount):
     """With no `credentials_file`, Application Default Credentials are used."""
 
     provider: Literal["gcp"]
-    project: Annotated[str, shaped(r"([-a-z0-9.]+:)?[a-z][-a-z0-9]*", "a project's id, and not its name or number")]
+    project: Annotated[str, must_match(r"([-a-z0-9.]+:)?[a-z][-a-z0-9]*", "a project's id, and not its name or number")]
     """The project's id, as its nodes' provider ids have it, and not its number."""
-    cluster: Annotated[str, shaped(r"[-a-z0-9]*", "a cluster's name")] = ""
+    cluster: Annotated[str, must_match(r"[-a-z0-9]*", "a cluster's name")] = ""
     """The GKE cluster's name. Without it, only the catalog can be read."""
-    location: Annotated[str, shaped(r"[-a-z0-9]*", "a zone's or a region's name")] = ""
+    location: Annotated[str, must_match(r"[-a-z0-9]*", "a zone's or a region's name")] = ""
     """A zonal cluster's zone. Default: the region."""
     credentials_file: FilePath | None = None
     """A service account key, or another Google credentials file, read again for each new token. With it, nothing else
@@ -33,16 +33,16 @@ class GcpOptions(BaseOptions):
     location_policy: Literal["BALANCED", "ANY"] | None = None
     """Whether new machines are spread evenly over the zones (the default) or go to the one likeliest to have stock."""
 
-    def as_built(self) -> object:
+    def immutable_settings(self) -> object:
         return self.service_account, set(self.scopes), self.metadata
 
 
-class GcpConventions(Conventions):
-    takes_a_zone = True
+class GcpConventions(CloudConventions):
+    can_choose_zone = True
     has_autoscaler = True
     volume_zone_label = "topology.gke.io/zone"
 
-    def labels(self, pool: str, capacity: Capacity, machine: MachineType) -> dict[str, str]:
+    def node_labels(self, pool: str, capacity: Capacity, machine: MachineType) -> dict[str, str]:
         return {
             INSTANCE_TYPE: machine.name.partition(".")[0],
             "cloud.google.com/gke-nodepool": pool,

@@ -31,7 +31,7 @@ class GpuName:
             words = [word for word in words if word != "pro"]
         return cls("-".join(words).upper(), vendor, int(memory[1]) if memory else None)
 
-    def means(self, gpu: "Gpu") -> bool:
+    def matches(self, gpu: "Gpu") -> bool:
         same_model = self.model.replace("-", "") == gpu.model.replace("-", "")
         return same_model and self.vendor in (None, gpu.vendor) and self.memory_gib in (None, gpu.memory_gib)
 

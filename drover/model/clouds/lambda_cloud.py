@@ -3,8 +3,8 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from drover.model.clouds.common import BaseAccount, BaseOptions, Conventions, FilePath
-from drover.model.common.config_base import ONE_OR_MORE, Variable
+from drover.model.clouds.common import BaseAccount, BaseOptions, CloudConventions, FilePath
+from drover.model.common.config_base import ONE_OR_MORE, EnvVarName
 from drover.model.common.durations import Duration
 
 _Name = Annotated[str, Field(max_length=64)]
@@ -15,7 +15,7 @@ class LambdaAccount(BaseAccount):
     provider: Literal["lambda"]
     api_key_file: FilePath | None = None
     """Holds the API key and nothing else."""
-    api_key_env: Variable = "LAMBDA_API_KEY"
+    api_key_env: EnvVarName = "LAMBDA_API_KEY"
     """The variable that holds the key, where there is no file."""
     startup_script: FilePath | None = None
     """Joins a machine to the cluster, and is needed to launch one. It holds a join token, so it is a file of the
@@ -37,5 +37,5 @@ class LambdaOptions(BaseOptions):
     """The ids of firewall rulesets, which apply beside the account's global rules."""
 
 
-class LambdaConventions(Conventions):
+class LambdaConventions(CloudConventions):
     installs_drivers = False

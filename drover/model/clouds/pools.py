@@ -10,12 +10,12 @@ from drover.model.clouds.hardware import Gpu, MachineType
 from drover.model.common.enums import Capacity
 from drover.model.common.errors import Code, DroverError
 from drover.model.common.marks import GROUP, START_UP_TAINT
-from drover.model.common.record_base import Stored
+from drover.model.common.record_base import StoredModel
 from drover.model.common.text import fingerprint
 from drover.model.groups.spec import GroupSpec, Taint
 
 
-class Outcome(StrEnum):
+class CloudErrorKind(StrEnum):
     """Why a cloud did not do as asked, as far as the caller acts on it."""
 
     RETRY = "retry"  # throttled, busy or out of reach
@@ -31,33 +31,39 @@ class Outcome(StrEnum):
 
 
 _CODES = {
-    Outcome.RETRY: Code.CLOUD_UNAVAILABLE,
-    Outcome.QUOTA: Code.OUT_OF_QUOTA,
-    Outcome.OUT_OF_STOCK: Code.OUT_OF_STOCK,
-    Outcome.NOT_ALLOWED: Code.CLOUD_NOT_ALLOWED,
-    Outcome.GONE: Code.CLOUD_GONE,
-    Outcome.INVALID: Code.CLOUD_REFUSED,
+    CloudErrorKind.RETRY: Code.CLOUD_UNAVAILABLE,
+    CloudErrorKind.QUOTA: Code.OUT_OF_QUOTA,
+    CloudErrorKind.OUT_OF_STOCK: Code.OUT_OF_STOCK,
+    CloudErrorKind.NOT_ALLOWED: Code.CLOUD_NOT_ALLOWED,
+    CloudErrorKind.GONE: Code.CLOUD_GONE,
+    CloudErrorKind.INVALID: Code.CLOUD_REFUSED,
 }
 
 
 class CloudError(DroverError):
-    """`unclear`: the call may have taken effect, as after a lost reply or a 5xx. Its words hold no secret."""
+    """A failed cloud call, whose message holds no secret. It `may_have_succeeded` after a lost reply or a 5xx."""
 
     def __init__(
-        self, outcome: Outcome, cause: str, way_out: str = "", *, unclear: bool = False, retry_after: float = 0
+        self,
+        outcome: CloudErrorKind,
+        cause: str,
+        way_out: str = "",
+        *,
+        may_have_succeeded: bool = False,
+        retry_after: float = 0,
     ) -> None:
-        super().__init__(outcome.code, cause, way_out, transient=outcome is Outcome.RETRY)
+        super().__init__(outcome.code, cause, way_out, transient=outcome is CloudErrorKind.RETRY)
         self.outcome = outcome
-        self.unclear = unclear
+        self.may_have_succeeded = may_have_succeeded
         self.retry_after = retry_after
 
 
-def lasting(taints: Iterable[Taint]) -> list[Taint]:
+def without_start_up_taint(taints: Iterable[Taint]) -> list[Taint]:
     """Without the start-up taint, which no node has while it is in service."""
     return [taint for taint in taints if taint.key != START_UP_TAINT["key"]]
 
 
-class Outdated(Stored):
+class Outdated(StoredModel):
     """What earlier manifests gave a pool. Only these are taken away, so whatever someone else has added stays."""
 
     labels: list[str] = []
@@ -66,7 +72,7 @@ class Outdated(Stored):
     autoscaler: bool = False  # the cloud's own
 
 
-class PoolSpec(Stored):
+class PoolSpec(StoredModel):
     """A manifest with every choice made. All that is not here is read from `spec`."""
 
     name: str
@@ -86,7 +92,7 @@ class PoolSpec(Stored):
         return self.labels.get(GROUP, self.name)
 
     @property
-    def place(self) -> str:
+    def location(self) -> str:
         zones = [zone if zone.startswith(self.region) else f"{self.region}-{zone}" for zone in self.zones]
         return f"{', '.join(zones) or self.region}, on account {self.account}"
 
@@ -95,38 +101,38 @@ class PoolSpec(Stored):
         return self.machine_types[0].gpu if self.machine_types else None
 
     @property
-    def gpus_a_node(self) -> int:
+    def gpus_per_node(self) -> int:
         return self.gpu.count if self.gpu else 0
 
     @property
-    def taints_at_birth(self) -> list[Taint]:
+    def initial_taints(self) -> list[Taint]:
         """Those that its nodes register with: the manifest's, and the start-up taint."""
-        return [*lasting(self.spec.taints), Taint.model_validate(START_UP_TAINT)]
+        return [*without_start_up_taint(self.spec.taints), Taint.model_validate(START_UP_TAINT)]
 
     @property
-    def handed_bounds(self) -> tuple[int, int] | None:
+    def cloud_autoscaler_bounds(self) -> tuple[int, int] | None:
         """For the cloud's own autoscaler, if the manifest gives it the size."""
         if self.spec.scaler is not Scaler.CLOUD:
             return None
-        return self.spec.min_nodes, self.spec.within_gpu_limit(self.max_nodes, self.gpus_a_node)
+        return self.spec.min_nodes, self.spec.cap_by_gpu_limit(self.max_nodes, self.gpus_per_node)
 
     @property
     def sets_autoscaler(self) -> bool:
         """One that someone else has turned on is left as it is."""
-        return bool(self.handed_bounds or (self.outdated and self.outdated.autoscaler))
+        return bool(self.cloud_autoscaler_bounds or (self.outdated and self.outdated.autoscaler))
 
-    def labels_over(self, present: Mapping[str, str]) -> dict[str, str]:
+    def merged_labels(self, present: Mapping[str, str]) -> dict[str, str]:
         gone = self.outdated.labels if self.outdated else ()
         return {key: value for key, value in present.items() if key not in gone} | self.labels
 
-    def taints_over(self, present: Iterable[Taint]) -> list[Taint]:
+    def merged_taints(self, present: Iterable[Taint]) -> list[Taint]:
         """Kubernetes knows a taint by its key and its effect. Those that stay keep their order."""
         gone = {(each.key, each.effect) for each in (self.outdated.taints if self.outdated else ())}
         wanted = {(each.key, each.effect): each for each in self.spec.taints}
         had = {(each.key, each.effect): each for each in present}
         return list(({key: each for key, each in had.items() if key in wanted or key not in gone} | wanted).values())
 
-    def tags_over(self, present: Mapping[str, str]) -> dict[str, str]:
+    def merged_tags(self, present: Mapping[str, str]) -> dict[str, str]:
         gone = {*(self.outdated.tags if self.outdated else ()), *(self.template_tags or ())}
         return {key: value for key, value in present.items() if key not in gone} | self.spec.tags
 
@@ -149,7 +155,7 @@ class Machine:
     state: MachineState
     zone: str = ""
     machine_type: str = ""
-    surely_named: bool = True  # whether its Node, if it has one, is sure to have that provider id
+    has_reliable_provider_id: bool = True  # whether its Node, if it has one, is sure to have that provider id
 
 
 def machine_key(provider_id: str) -> str:
@@ -157,17 +163,17 @@ def machine_key(provider_id: str) -> str:
 
 
 @dataclass(frozen=True)
-class Failure:
+class ProvisionFailure:
     """Why a request that the cloud accepted is not being filled."""
 
-    outcome: Outcome
+    outcome: CloudErrorKind
     cause: str
     at: datetime | None = None  # None where the cloud reports only present failures
     place: str = ""  # one of the pool's `places`, if the cloud says which
 
 
 @dataclass(frozen=True)
-class Hazard:
+class CloudHazard:
     """A feature of the cloud that is on, and can take a node without a graceful drain."""
 
     feature: str  # autoRepair, autoUpgrade, zoneRebalancing
@@ -189,7 +195,7 @@ class Pool:
     state: PoolState
     size: int  # its machines, terminating ones aside, and the requests not yet filled
     machines: list[Machine] = field(default_factory=list)
-    failures: list[Failure] = field(default_factory=list)
+    failures: list[ProvisionFailure] = field(default_factory=list)
     machine_types: list[str] = field(default_factory=list)
     zones: list[str] = field(default_factory=list)
     capacity: Capacity = Capacity.ON_DEMAND
@@ -198,16 +204,16 @@ class Pool:
     selector: Mapping[str, str] = field(default_factory=dict)  # node labels that only this pool's nodes have
     taints: list[Taint] = field(default_factory=list)  # those that the cloud adds too, but not the start-up taint
     autoscaler: str = ""  # another that owns its size, in words
-    discoverable: bool = False  # by a cluster-autoscaler, if the cluster runs one
-    irreplaceable: str = ""  # why the cloud would not let it be emptied and deleted, with the way out
-    hazards: list[Hazard] = field(default_factory=list)
+    autoscaler_discoverable: bool = False  # by a cluster-autoscaler, if the cluster runs one
+    why_irreplaceable: str = ""  # why the cloud would not let it be emptied and deleted, with the way out
+    hazards: list[CloudHazard] = field(default_factory=list)
     cloud_facts: Mapping[str, str] = field(default_factory=dict)  # its provider's own
 
     @property
     def live(self) -> list[Machine]:
         return [machine for machine in self.machines if machine.state is not MachineState.TERMINATING]
 
-    def machine_of(self, provider_id: str) -> Machine | None:
+    def find_machine(self, provider_id: str) -> Machine | None:
         return next((each for each in self.machines if each.provider_id.lower() == provider_id.lower()), None)
 
 
@@ -230,7 +236,7 @@ class HostedCluster:
 
 
 @dataclass(frozen=True)
-class Installs:
+class CloudGpuSoftware:
     """What the cloud puts on a new GPU node, with `driver.owner: cloud`."""
 
     driver: bool
@@ -238,7 +244,7 @@ class Installs:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Traits:
+class CloudTraits:
     """How a cloud differs. Plans go by it, and the docs' table is made from it."""
 
     title: str  # AWS
@@ -251,9 +257,9 @@ class Traits:
     reads_quota: bool
     repeats_are_safe: bool  # whether it takes a token with a reboot and a release
     version_skew: int = 3  # by how many minor versions a new pool may be behind the control plane
-    retags: bool = True  # a machine that is running
-    buys_singly: bool = False  # one machine a call
-    keeps_trying: bool = True  # to fill a request for which it had no stock
-    always_on: str = ""  # a way of taking a node that cannot be turned off, in words
+    can_retag_machines: bool = True  # a machine that is running
+    one_machine_per_call: bool = False  # one machine a call
+    retries_unfilled: bool = True  # to fill a request for which it had no stock
+    unavoidable_hazard: str = ""  # a way of taking a node that cannot be turned off, in words
     # Manifest fields, as in `disk.type` or `zoneRebalancing`, that it has no use for; each with why.
-    refuses: Mapping[str, str] = field(default_factory=dict)
+    unsupported_fields: Mapping[str, str] = field(default_factory=dict)

@@ -58,7 +58,7 @@ class Device:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class PodClaim:
+class PodResourceClaim:
     """One entry of a pod's `resourceClaims`."""
 
     name: str
@@ -74,7 +74,7 @@ class GpuShare:
     memory_mib: int = 0
     cards: int = 1
 
-    def of_a_card(self, node_labels: Mapping[str, str]) -> float:
+    def card_fraction(self, node_labels: Mapping[str, str]) -> float:
         """Round as KAI does. Where a node does not say how much memory a card has, the share is a whole card."""
         labelled = node_labels.get(_CARD_MEMORY, "")
         if self.fraction or not labelled.isdecimal():
@@ -83,12 +83,12 @@ class GpuShare:
         return math.ceil(100 * self.memory_mib / max(1, card_mib - card_mib % 100)) / 100
 
 
-def as_on_a_new_node(devices: Iterable[Device]) -> tuple[Device, ...]:
+def devices_for_new_node(devices: Iterable[Device]) -> tuple[Device, ...]:
     """Return devices like those, but untainted and in a pool of their own, so that no claim holds them."""
     return tuple(replace(device, pool="(new)", name=str(place), taints=()) for place, device in enumerate(devices))
 
 
-def placeholder_claim_name(namespace: str, claim: PodClaim) -> str:
+def placeholder_claim_name(namespace: str, claim: PodResourceClaim) -> str:
     """Name the entry of a placeholder's `resourceClaims` that stands for one of a pod's."""
     return fingerprint(f"claim {namespace}/{claim.claim}" if claim.claim else f"entry {claim.name}")
 

@@ -4,16 +4,16 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from drover.model.cluster.devices import Device, PodClaim
-from drover.model.cluster.objects import Node, Object, Pod, Term
-from drover.model.cluster.table import Table
+from drover.model.cluster.devices import Device, PodResourceClaim
+from drover.model.cluster.objects import KubeObject, Node, Pod, Term
+from drover.model.cluster.table import ObjectTable
 
-MOST_DEVICES_OF_A_CLAIM = 32
+MAX_DEVICES_PER_CLAIM = 32
 _NAMES_A_GPU = re.compile(r"(?<![a-z])gpus?(?![a-z])", re.IGNORECASE)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class ClaimTemplate(Object):
+class ClaimTemplate(KubeObject):
     requests: Sequence[Term] = ()
     constraints: Sequence[Term] = ()
 
@@ -28,11 +28,11 @@ class ResourceClaim(ClaimTemplate):
     node: str = ""  # the one node to which its devices tie it
     node_terms: Sequence[Term] = ()  # or else the nodes that reach them
     pods: frozenset[str] = frozenset()  # the UIDs of those that it is reserved for
-    kept_otherwise: bool = False  # It is allocated for no pod, or also for something that is not a pod.
+    has_other_consumer: bool = False  # It is allocated for no pod, or also for something that is not a pod.
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class ResourceSlice(Object):
+class ResourceSlice(KubeObject):
     pool: str  # driver/name
     generation: int = 0
     devices: Mapping[str, Sequence[Device]] = field(default_factory=dict)  # by node, or by "" if several reach them
@@ -40,35 +40,37 @@ class ResourceSlice(Object):
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class DeviceClass(Object):
+class DeviceClass(KubeObject):
     selectors: Sequence[str] = ()  # in CEL
     extended_resource: str = ""  # by which a pod may ask for its devices without a claim
 
 
-def options_of(request: Term) -> Sequence[Term]:
+def request_options(request: Term) -> Sequence[Term]:
     """Return the ways to satisfy a request of a claim, the preferred one first."""
     return [request["exactly"]] if "exactly" in request else request.get("firstAvailable") or ()
 
 
-def claim_sources(pod: Pod) -> set[str] | None:
+def claim_index_keys(pod: Pod) -> set[str] | None:
     """Index a pod by each claim and template that it names, and by "" if it names any."""
     claims = pod.needs.claims
     return {"", *(f"{pod.namespace}/{claim.claim or claim.template}" for claim in claims)} if claims else None
 
 
-class Dra:
+class DraState:
     """It keeps the devices of the fleet's pods and nodes up to date as its own tables change."""
 
-    def __init__(self, nodes: Table[Node], pods: Table[Pod]) -> None:
-        self.claims = Table[ResourceClaim](pod=lambda claim: set(claim.pods), device=lambda claim: set(claim.devices))
-        self.templates = Table[ClaimTemplate]()
-        self.slices = Table[ResourceSlice](node=lambda found: set(found.devices), pool=lambda found: found.pool)
-        self.classes = Table[DeviceClass]()
-        self.unreadable: set[type[Object]] = (
+    def __init__(self, nodes: ObjectTable[Node], pods: ObjectTable[Pod]) -> None:
+        self.claims = ObjectTable[ResourceClaim](
+            pod=lambda claim: set(claim.pods), device=lambda claim: set(claim.devices)
+        )
+        self.templates = ObjectTable[ClaimTemplate]()
+        self.slices = ObjectTable[ResourceSlice](node=lambda found: set(found.devices), pool=lambda found: found.pool)
+        self.classes = ObjectTable[DeviceClass]()
+        self.unreadable: set[type[KubeObject]] = (
             set()
         )  # the kinds that the cluster does not serve, or our role may not read
         self._nodes, self._pods = nodes, pods
-        nodes.complete, pods.complete = self._with_its_slices, self._with_its_claims
+        nodes.enricher, pods.enricher = self._with_its_slices, self._with_its_claims
         self.claims.on_change = self.templates.on_change = self._claim_changed
         self.slices.on_change = self._slice_changed
         self.classes.on_change = lambda _: self._update(pods.where(claims=""))
@@ -84,12 +86,12 @@ class Dra:
                 devices += (_with_limits(device, limits) for device in found.devices[node])
         return tuple(devices)
 
-    def source_of(self, pod: Pod, claim: PodClaim) -> ClaimTemplate | None:
+    def claim_source(self, pod: Pod, claim: PodResourceClaim) -> ClaimTemplate | None:
         """Return the template or the claim that says what the pod, or its successor, asks for."""
         key = f"{pod.namespace}/{claim.claim or claim.template}"
         return self.claims.get(key) if claim.claim else self.templates.get(key)
 
-    def named_by(self, pod: Pod) -> Iterator[ResourceClaim]:
+    def named_claims(self, pod: Pod) -> Iterator[ResourceClaim]:
         for claim in pod.needs.claims:
             if claim.claim and (found := self.claims.get(f"{pod.namespace}/{claim.claim}")):
                 yield found
@@ -99,19 +101,19 @@ class Dra:
         pods = filter(None, map(self._pods.get, sorted(claim.pods)))
         return [pod for pod in pods if pod.node and not pod.finished]
 
-    def ties(self, pod: Pod) -> list[ResourceClaim]:
+    def node_bound_claims(self, pod: Pod) -> list[ResourceClaim]:
         """Return the claims that keep every pod that names them on this pod's node, until all have stopped."""
-        return [claim for claim in self.named_by(pod) if claim.node and claim.node == pod.node]
+        return [claim for claim in self.named_claims(pod) if claim.node and claim.node == pod.node]
 
-    def shares_a_tie(self, pod: Pod) -> bool:
+    def shares_node_bound_claim(self, pod: Pod) -> bool:
         """Whether another pod, or its successor that has no node yet, names a claim that this pod keeps here."""
-        return any(len(self._pods.where(claims=claim.key)) > 1 for claim in self.ties(pod))
+        return any(len(self._pods.where(claims=claim.key)) > 1 for claim in self.node_bound_claims(pod))
 
-    def sharing_with(self, pod: Pod) -> list[Pod]:
+    def pods_sharing_claims(self, pod: Pod) -> list[Pod]:
         """Return the other pods that have to stop before this pod's successor can run on another node."""
         found, unvisited = {pod.uid: pod}, [pod]
         while unvisited:
-            users = (user for claim in self.ties(unvisited.pop()) for user in self.users_of(claim))
+            users = (user for claim in self.node_bound_claims(unvisited.pop()) for user in self.users_of(claim))
             new = {user.uid: user for user in users if user.uid not in found}
             found |= new
             unvisited += new.values()
@@ -132,8 +134,10 @@ class Dra:
 
     def _gpus_asked_by(self, pod: Pod) -> int:
         """A request for all of a node's GPUs counts as one until it is allocated."""
-        sources = filter(None, (self.source_of(pod, claim) for claim in pod.needs.claims))
-        preferred = (option for source in sources for request in source.requests for option in options_of(request)[:1])
+        sources = filter(None, (self.claim_source(pod, claim) for claim in pod.needs.claims))
+        preferred = (
+            option for source in sources for request in source.requests for option in request_options(request)[:1]
+        )
         return sum(option.get("count") or 1 for option in preferred if self._is_for_gpus(option))
 
     def _is_for_gpus(self, option: Term) -> bool:

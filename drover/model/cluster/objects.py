@@ -4,21 +4,21 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from drover.model.cluster.devices import Device, GpuShare, PodClaim
+from drover.model.cluster.devices import Device, GpuShare, PodResourceClaim
 from drover.model.common.marks import ARRIVAL, TEMPLATE_HASH
 from drover.model.drain.plan import (
     CheckpointRequest,
     CutoverMark,
-    Detached,
-    Handover,
-    Mark,
+    DetachedMark,
+    HandoverMark,
+    OperationMark,
     PullMark,
-    Reservation,
-    Surplus,
+    ReservationMark,
+    SurplusMark,
 )
-from drover.model.drain.pod_preferences import NO_WISHES, Wishes
+from drover.model.drain.pod_preferences import NO_PREFERENCES, PodPreferences
 from drover.model.nodes.record import NodeRecord, NodeRef
-from drover.model.owners.kinds import UNKNOWN, Departure, OwnerKind
+from drover.model.owners.kinds import UNKNOWN_OWNER, OwnerKind, StopBehaviour
 from drover.model.owners.known import PLACED_BY_KUEUE
 from drover.model.repair.gpu_reset import ResetPause
 
@@ -40,7 +40,7 @@ def gpu_resources(resources: Resources) -> dict[str, int]:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Object:
+class KubeObject:
     name: str
     namespace: str = ""
     uid: str
@@ -52,7 +52,7 @@ class Object:
 
 
 @dataclass(frozen=True, slots=True)
-class Owner:
+class OwnerRef:
     kind: str
     name: str
     uid: str
@@ -61,7 +61,7 @@ class Owner:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Needs:
+class SchedulingNeeds:
     """What a pod asks of a node."""
 
     requests: Resources = field(default_factory=dict)
@@ -74,7 +74,7 @@ class Needs:
     host_ports: frozenset[tuple[str, int]] = frozenset()
     volume_claims: Sequence[str] = ()
     device_claims: bool = False  # whether it has any `claims`, which a record from an older release does not list
-    claims: Sequence[PodClaim] = ()
+    claims: Sequence[PodResourceClaim] = ()
     claimed_gpus: int = 0  # that its claims hold, or else ask for
     claimed_models: Sequence[str] = ()  # of the devices that its claims hold
     gpu_share: GpuShare | None = None
@@ -85,11 +85,11 @@ class Needs:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Pod(Object):
+class Pod(KubeObject):
     labels: Labels = field(default_factory=dict)
-    owner: Owner | None = None
-    owner_kind: OwnerKind = UNKNOWN  # its entry in the table of owners
-    needs: Needs = Needs()
+    owner: OwnerRef | None = None
+    owner_kind: OwnerKind = UNKNOWN_OWNER  # its entry in the table of owners
+    needs: SchedulingNeeds = SchedulingNeeds()
     devices: Sequence[Device] = ()  # that its claims hold
     node: str = ""
     nominated_node: str = ""
@@ -115,7 +115,7 @@ class Pod(Object):
     gang_size: int = 0  # where its annotations say
     tags: Labels = field(default_factory=dict)  # what the table of owners asks of its annotations and its spec
     independent: bool = False  # of the other pods of its job
-    wishes: Wishes = NO_WISHES
+    preferences: PodPreferences = NO_PREFERENCES
     address: str = ""  # only where it is to be called
     images: Sequence[str] = ()
     pull_secrets: Sequence[str] = ()
@@ -128,23 +128,23 @@ class Pod(Object):
     gated: bool = False  # a queue such as Kueue keeps it from the scheduler
     failing: str = ""  # why its containers do not come up
     deletion_cost: str | None = None
-    detached: Detached | None = None
-    reservation: Reservation | None = None
-    handover: Handover | None = None
-    surplus: Surplus | None = None
+    detached: DetachedMark | None = None
+    reservation: ReservationMark | None = None
+    handover: HandoverMark | None = None
+    surplus: SurplusMark | None = None
     pull: PullMark | None = None
     checkpoint_request: CheckpointRequest | None = None
     checkpoint_confirmed: str = ""
     cutover: CutoverMark | None = None
     reset_pause: ResetPause | None = None
-    validation: Mark | None = None  # of the operation for which it loads its node
+    validation: OperationMark | None = None  # of the operation for which it loads its node
 
     @property
     def live(self) -> bool:
         return not self.finished and self.stop_by is None
 
     @property
-    def off_its_node(self) -> bool:
+    def has_left_node(self) -> bool:
         """Whether it has finished and its kubelet has nothing left to do for it.
 
         A kubelet reports the terminal phase of a pod that it has stopped, then unmounts the pod's volumes, and only
@@ -172,7 +172,7 @@ class Pod(Object):
         return {**self.labels, **self.tags} if self.tags else self.labels
 
     @property
-    def placed_by_queue(self) -> bool:
+    def placed_by_kueue(self) -> bool:
         """Whether Kueue has chosen its node, and will choose its successor's."""
         return PLACED_BY_KUEUE in self.tags
 
@@ -180,12 +180,12 @@ class Pod(Object):
     def is_helper(self) -> bool:
         """The pod by which workers test a new node is one too: no operation would remove it for a drain."""
         tests_an_arrival = self.validation is not None and self.validation.operation.type == ARRIVAL
-        return tests_an_arrival or self.owner_kind.departure is Departure.HELPER
+        return tests_an_arrival or self.owner_kind.departure is StopBehaviour.HELPER
 
     @property
     def is_per_node(self) -> bool:
         """Whether an operator runs one such pod on each node. No drain stops it, but it stays only once it is idle."""
-        return self.owner_kind.departure is Departure.STAYS
+        return self.owner_kind.departure is StopBehaviour.STAYS
 
     @property
     def hash_label(self) -> str:
@@ -197,7 +197,7 @@ class Pod(Object):
         return self.detached is not None and self.detached.label not in self.labels
 
     @property
-    def marks(self) -> list[Mark]:
+    def marks(self) -> list[OperationMark]:
         found = (self.detached, self.reservation, self.handover, self.surplus, self.pull, self.checkpoint_request)
         return [mark for mark in (*found, self.cutover) if mark]
 
@@ -213,9 +213,9 @@ class Pod(Object):
         return bool(self.gpus or self.needs.device_claims or self.needs.runtime_class.startswith("nvidia"))
 
     @property
-    def stays(self) -> str:
+    def stay_reason(self) -> str:
         """Why no drain touches it, or nothing."""
-        if self.off_its_node:
+        if self.has_left_node:
             return "finished"
         if self.mirror:
             return "mirror pod"
@@ -227,7 +227,7 @@ class Pod(Object):
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Node(Object):
+class Node(KubeObject):
     labels: Labels = field(default_factory=dict)
     created: float = 0
     provider_id: str = ""
@@ -240,7 +240,7 @@ class Node(Object):
     address: str = ""
     health: Mapping[str, tuple[str, str]] = field(default_factory=dict)  # by dimension: its state, and why
     # Other agents' conditions: whether each shows a problem (None: it is Unknown), and what it says.
-    others_conditions: Mapping[str, tuple[bool | None, str]] = field(default_factory=dict)
+    monitor_conditions: Mapping[str, tuple[bool | None, str]] = field(default_factory=dict)
     # AKS's conditions that are True: since when, and what each says.
     scheduled_events: Mapping[str, tuple[float, str]] = field(default_factory=dict)
     boot_id: str = ""
@@ -265,7 +265,7 @@ class Node(Object):
         """The GPUs, or the partitions of them, that it offers through DRA."""
         return [device for device in self.devices if device.is_gpu]
 
-    def is_machine(self, ref: NodeRef) -> bool:
+    def matches_ref(self, ref: NodeRef) -> bool:
         # A provider id may be set late, but never changes for one machine.
         return self.uid == ref.uid and ref.provider_id in ("", self.provider_id)
 
@@ -273,7 +273,7 @@ class Node(Object):
 @dataclass(frozen=True, slots=True, kw_only=True)
 class JobFacts:
     suspended: bool = False
-    suspended_by: Mark | None = None
+    suspended_by: OperationMark | None = None
     indexed: bool = False
     completed_indexes: str = ""
     evictions_survived: int | None = None  # None: any number
@@ -284,16 +284,16 @@ class JobFacts:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Workload(Object):
+class Workload(KubeObject):
     """A Deployment, ReplicaSet, StatefulSet or Job; or, with no `replicas`, an owner that we know only by name."""
 
     kind: str
-    owner: Owner | None = None
+    owner: OwnerRef | None = None
     replicas: int | None = None  # 0 once it is being deleted, or has finished
     selector: Term | None = None
     min_ready_seconds: int = 0
     no_surge: str = ""  # why a Deployment may not run an extra pod
-    at_once: int | None = None  # how many of its pods may be down together
+    max_unavailable: int | None = None  # how many of its pods may be down together
     first_ordinal: int = 0
     pinned_to: str = ""  # a node named in its template
     selected_host: str = ""  # in its template's node selector
@@ -305,24 +305,24 @@ class Workload(Object):
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class DaemonSet(Object):
+class DaemonSet(KubeObject):
     pod: Pod  # as its template describes it
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Budget(Object):
+class Pdb(KubeObject):
     selector: Term | None
     # How many pods it would let go if all were healthy; None until its controller has counted.
-    slack: int | None = None
+    max_disruptions: int | None = None
     allowed: int = 0
     healthy: int = 0
     desired_healthy: int = 0
-    fault: str = ""  # why its controller cannot count its pods
+    sync_error: str = ""  # why its controller cannot count its pods
     evicts_unready: bool = False  # whatever the state of its other pods
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Service(Object):
+class Service(KubeObject):
     """A Service, or an InferencePool, which also sends requests to the Ready pods that it selects."""
 
     selector: Labels
@@ -339,7 +339,7 @@ class Service(Object):
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class VolumeClaim(Object):
+class VolumeClaim(KubeObject):
     volume: str = ""
     shareable: bool = False  # between nodes
     ephemeral: bool = False  # it belongs to a pod, and is deleted with it
@@ -347,7 +347,7 @@ class VolumeClaim(Object):
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Volume(Object):
+class Volume(KubeObject):
     node_affinity: Sequence[Term] = ()
     zones: Mapping[str, Sequence[str]] = field(default_factory=dict)  # by node label
     driver: str = ""  # of CSI
@@ -360,24 +360,24 @@ class Volume(Object):
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class AttachLimits(Object):
+class AttachLimits(KubeObject):
     """A CSINode, which has its node's name."""
 
     by_driver: Mapping[str, int]  # how many volumes the node can have attached
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Attachment(Object):
+class VolumeAttachment(KubeObject):
     node: str
     volume: str
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Namespace(Object):
+class Namespace(KubeObject):
     labels: Labels = field(default_factory=dict)
     terminating: bool = False
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Quota(Object):
+class ResourceQuota(KubeObject):
     left_for_claims: Resources = field(default_factory=dict)  # of its limits on ResourceClaims and their devices

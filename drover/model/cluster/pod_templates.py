@@ -7,7 +7,7 @@ from pydantic import BaseModel, Field, model_validator
 
 from drover.model.common.text import shorten
 
-MOST_BYTES = 64 * 1024  # it goes into the history of each node's reboot
+MAX_TEMPLATE_BYTES = 64 * 1024  # it goes into the history of each node's reboot
 
 
 class _Open(BaseModel, extra="allow"):
@@ -50,8 +50,8 @@ class PodTemplate(BaseModel, extra="ignore"):
             return fields
         if (kind := str(fields.get("kind") or "Pod")).lower() not in ("pod", "podtemplate"):
             raise ValueError(f"should be a Pod or a PodTemplate, not {shorten(kind, 40)!r}")
-        if len(json.dumps(fields, default=str)) > MOST_BYTES:
-            raise ValueError(f"is larger than {MOST_BYTES // 1024} KiB: put a long script in a ConfigMap")
+        if len(json.dumps(fields, default=str)) > MAX_TEMPLATE_BYTES:
+            raise ValueError(f"is larger than {MAX_TEMPLATE_BYTES // 1024} KiB: put a long script in a ConfigMap")
         return fields.get("template", fields)
 
     @property

@@ -3,16 +3,16 @@
 from collections.abc import Callable, Iterator
 from typing import Generic, TypeVar
 
-from drover.model.cluster.objects import Object
+from drover.model.cluster.objects import KubeObject
 
-Item = TypeVar("Item", bound=Object)
+Item = TypeVar("Item", bound=KubeObject)
 
 
-class Table(Generic[Item]):
+class ObjectTable(Generic[Item]):
     """Objects by key, and by any number of indexes. An index gives one value, a set of them, or None."""
 
     def __init__(self, *, by_uid: bool = False, **indexes: Callable[[Item], str | set[str] | None]) -> None:
-        self.complete: Callable[[Item], Item] | None = None  # adds what other tables say of an object as it is put
+        self.enricher: Callable[[Item], Item] | None = None  # adds what other tables say of an object as it is put
         self.on_change: Callable[[Item], None] | None = None  # is then called with the old object, and with the new
         self._by_uid = by_uid
         self._items: dict[str, Item] = {}
@@ -22,7 +22,7 @@ class Table(Generic[Item]):
     def __iter__(self) -> Iterator[Item]:
         return iter(self._items.values())
 
-    def key_of(self, item: Object) -> str:
+    def key_of(self, item: KubeObject) -> str:
         return item.uid if self._by_uid else item.key
 
     def get(self, key: str) -> Item | None:
@@ -32,11 +32,11 @@ class Table(Generic[Item]):
         ((index, value),) = wanted.items()
         return list(self._indexed[index].get(value, {}).values())
 
-    def values_of(self, index: str) -> list[str]:
+    def index_values(self, index: str) -> list[str]:
         return list(self._indexed[index])
 
     def put(self, item: Item) -> None:
-        key, item = self.key_of(item), self.completed(item)
+        key, item = self.key_of(item), self.enrich(item)
         before = self._items.get(key)
         self._unindex(key)
         self._items[key] = item
@@ -46,8 +46,8 @@ class Table(Generic[Item]):
             for changed in filter(None, (before, item)):
                 self.on_change(changed)
 
-    def completed(self, item: Item) -> Item:
-        return self.complete(item) if self.complete else item
+    def enrich(self, item: Item) -> Item:
+        return self.enricher(item) if self.enricher else item
 
     def remove(self, key: str) -> None:
         self._unindex(key)

@@ -6,10 +6,10 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, model_validator
 from pydantic.alias_generators import to_camel
 
-from drover.model.common.validation import letters, with_known_spelling
+from drover.model.common.validation import normalise_field_names, normalise_name
 
 
-class Written(BaseModel):
+class ConfigModel(BaseModel):
     """Takes a field's name in any letter case, and refuses one that it does not know."""
 
     model_config = ConfigDict(
@@ -23,10 +23,10 @@ class Written(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _forgive_spelling(cls, fields: Any) -> Any:
-        return with_known_spelling(cls, fields) if isinstance(fields, dict) else fields
+        return normalise_field_names(cls, fields) if isinstance(fields, dict) else fields
 
 
-class ManifestPart(Written):
+class ManifestModel(ConfigModel):
     """Spelt in camelCase, as Kubernetes objects are."""
 
     model_config = ConfigDict(
@@ -36,8 +36,8 @@ class ManifestPart(Written):
 
 def any_spelling(choices: type[StrEnum]) -> BeforeValidator:
     """`OnDemand`, `ON_DEMAND` and `on-demand` are one choice."""
-    known = {letters(choice): choice for choice in choices}
-    return BeforeValidator(lambda value: known.get(letters(value), value) if isinstance(value, str) else value)
+    known = {normalise_name(choice): choice for choice in choices}
+    return BeforeValidator(lambda value: known.get(normalise_name(value), value) if isinstance(value, str) else value)
 
 
 def _as_list(value: object) -> object:
@@ -65,6 +65,6 @@ def _variable_name(name: str) -> str:
     return name
 
 
-Variable = Annotated[str, AfterValidator(_variable_name)]
+EnvVarName = Annotated[str, AfterValidator(_variable_name)]
 ONE_OR_MORE = BeforeValidator(_as_list)
 TEXT_VALUES = BeforeValidator(_as_text)

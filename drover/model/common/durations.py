@@ -7,7 +7,7 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator, PlainSerializer
 from pydantic.json_schema import GenerateJsonSchema
 
-LONGEST = timedelta(days=30)
+MAX_DURATION = timedelta(days=30)
 _SECONDS = {"d": 86400, "h": 3600, "m": 60, "s": 1, "ms": 0.001}
 _PART = re.compile(r"([0-9]+(?:\.[0-9]+)?) ?(ms|[dhms]) ?")
 
@@ -22,8 +22,8 @@ def parse_duration(value: object) -> timedelta:
         seconds = sum(float(number) * _SECONDS[unit] for number, unit in _PART.findall(text))
     else:
         raise ValueError(f"{str(value)[:40]!r} is not a duration such as 90s, 30m or 1h30m")
-    if not 0.001 <= seconds <= LONGEST.total_seconds():
-        raise ValueError(f"must be more than 0 and at most {LONGEST.days}d")
+    if not 0.001 <= seconds <= MAX_DURATION.total_seconds():
+        raise ValueError(f"must be more than 0 and at most {MAX_DURATION.days}d")
     return timedelta(milliseconds=round(seconds * 1000))
 
 
@@ -55,7 +55,7 @@ Duration = Annotated[timedelta, BeforeValidator(parse_duration), _AS_TEXT]
 Delay = Annotated[timedelta, BeforeValidator(parse_delay), _AS_TEXT]
 
 
-class DurationsAsWritten(GenerateJsonSchema):
+class DurationSchemaGenerator(GenerateJsonSchema):
     """Pydantic's own schema would ask for ISO 8601, which Drover does not read."""
 
     def timedelta_schema(self, schema: Any) -> dict[str, Any]:

@@ -26,7 +26,7 @@ class Stage(StrEnum):
     REPAIRING = "repairing"
 
     @property
-    def words(self) -> str:
+    def display_name(self) -> str:
         return "Ready to Repair" if self is Stage.READY_TO_REPAIR else self.value.title()
 
 

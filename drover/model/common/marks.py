@@ -23,7 +23,7 @@ INTENT = "gpu-drover.io/intent"
 SURGE = "gpu-drover.io/surge"
 LOCAL_DATA = "gpu-drover.io/local-data"  # the host paths that pods have written to
 PROTECTION = "gpu-drover.io/release-protection"
-OUR_KEEP_MARKS = "gpu-drover.io/keep-marks"  # which of VETOES are ours to remove
+OUR_VETOES = "gpu-drover.io/keep-marks"  # which of VETOES are ours to remove
 OUR_CORDON = "gpu-drover.io/cordoned"
 RESET_PAUSE = "gpu-drover.io/paused-for-reset"  # also on a pod that keeps a DaemonSet away, and a label there
 PAUSED_FOR_RESET = "paused-for-gpu-reset"  # the value of the GPU Operator's labels meanwhile
@@ -89,7 +89,7 @@ COPY_OF = "gpu-drover.io/copy-of"  # label: the group whose pools a ConfigMap re
 HALT = "drover-halt"
 ROLL_CALL = "gpu-drover.io/roll-call"  # label and annotation, on the Lease of a Temporal namespace
 JOB_MOVE = "gpu-drover.io/job-move"  # label, on the ConfigMap that records one
-ROOM_LEDGER = "drover-room"
+CAPACITY_LEDGER = "drover-room"
 
 # Others'
 ARRIVAL = "Arrival"  # the type of the operation by which workers take a new node through the gate
@@ -98,13 +98,16 @@ DELETION_COST = "controller.kubernetes.io/pod-deletion-cost"
 CORDON_TAINT = "node.kubernetes.io/unschedulable"
 UNREADY_TAINTS = ("node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable")
 # How the keys end that a cloud's controller, a network plugin or a CSI driver takes off a node once it has set it up.
-START_UP_TAINTS = ("node.cloudprovider.kubernetes.io/uninitialized", "/agent-not-ready")
+FOREIGN_START_UP_TAINTS = ("node.cloudprovider.kubernetes.io/uninitialized", "/agent-not-ready")
 DRIVER_UPGRADE = "nvidia.com/gpu-driver-upgrade-state"
 GPU_COUNT = "nvidia.com/gpu.count"
 HOSTNAME = "kubernetes.io/hostname"
 INSTANCE_TYPE = "node.kubernetes.io/instance-type"
-KEEP_MARKS = ("cluster-autoscaler.kubernetes.io/scale-down-disabled", "karpenter.sh/do-not-disrupt")  # on a Node
-VETOES = (*KEEP_MARKS, "karpenter.sh/do-not-repair")  # Karpenter's repair ignores the marks against scale-down
+SCALE_DOWN_VETOES = ("cluster-autoscaler.kubernetes.io/scale-down-disabled", "karpenter.sh/do-not-disrupt")  # on a Node
+AUTOSCALER_VETOES = (
+    *SCALE_DOWN_VETOES,
+    "karpenter.sh/do-not-repair",
+)  # Karpenter's repair ignores the marks against scale-down
 CLUSTER_API_MACHINE = "cluster.x-k8s.io/machine"  # on a Node: the name of its Machine
 CLUSTER_API_NAMESPACE = "cluster.x-k8s.io/cluster-namespace"  # and the Machine's namespace
 SKIP_REMEDIATION = "cluster.x-k8s.io/skip-remediation"  # on a Machine: no MachineHealthCheck replaces it

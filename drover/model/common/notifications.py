@@ -9,7 +9,7 @@ from drover.model.common.requests import Request
 from drover.model.common.text import printable, shorten
 
 
-class Topic(StrEnum):
+class NotificationTopic(StrEnum):
     ALERT = "alert"
     REPAIR_STARTED = "repair-started"
     REPAIR_ENDED = "repair-ended"
@@ -22,7 +22,7 @@ class Topic(StrEnum):
 
 class Message(BaseModel):
     key: str  # the same for a repeated step, so that it is sent once
-    topic: Topic
+    topic: NotificationTopic
     at: datetime
     title: str
     cause: str = ""
@@ -31,13 +31,13 @@ class Message(BaseModel):
     group: str = ""
     workflow_id: str = ""  # what the link leads to
 
-    def tidied(self) -> "Message":
+    def sanitised(self) -> "Message":
         """Its words may be an alert's: each becomes one line, of a length that chat services take."""
         most = {"title": 150, "cause": 2000, "way_out": 1000, "node": 253, "group": 253}
         return self.model_copy(update={name: shorten(printable(getattr(self, name)), most[name]) for name in most})
 
 
-class Letter(BaseModel):
+class OutgoingMessage(BaseModel):
     """A message, as it leaves."""
 
     id: str
@@ -47,10 +47,10 @@ class Letter(BaseModel):
 
 
 class Notification(Request):
-    letter: Letter
+    letter: OutgoingMessage
     webhooks: dict[str, timedelta]  # by name, never by URL: for how long each is tried
 
 
-class Delivery(BaseModel):
-    letter: Letter
+class DeliveryInput(BaseModel):
+    letter: OutgoingMessage
     webhook: str

@@ -7,7 +7,7 @@ from pydantic import BaseModel
 from drover.model.nodes.record import Entry, NodeRef, Operation
 
 
-class Lookup(BaseModel):
+class NodeLookupInput(BaseModel):
     name: str
     operation: Operation
     asks: list[str] = []  # the permissions that the request uses
@@ -15,7 +15,7 @@ class Lookup(BaseModel):
     patient: bool = False  # with a cluster that is out of reach
 
 
-class Mandate(BaseModel):
+class OperationContext(BaseModel):
     """Which operation acts, and on whose word."""
 
     operation: Operation
@@ -24,18 +24,20 @@ class Mandate(BaseModel):
     patient: bool = False  # as its lookup was
     revision: str = ""  # of its node or groups, when they were looked up
 
-    def entry(self, key: str, action: str, detail: str, at: datetime, by: str | None = None) -> Entry:
-        return self.operation.entry(f"{self.operation.key}-{key}", action, detail, at, self.by if by is None else by)
+    def history_entry(self, key: str, action: str, detail: str, at: datetime, by: str | None = None) -> Entry:
+        return self.operation.history_entry(
+            f"{self.operation.key}-{key}", action, detail, at, self.by if by is None else by
+        )
 
 
-class Target(Mandate):
+class NodeTarget(OperationContext):
     node: NodeRef
 
 
-class Step(BaseModel):
-    target: Target
+class NodeInput(BaseModel):
+    target: NodeTarget
 
 
-class HaltWait(BaseModel):
+class HaltWaitInput(BaseModel):
     operation: Operation
     group: str = ""  # whose size it is changing

@@ -3,11 +3,11 @@
 from pydantic import BaseModel
 
 
-class Stored(BaseModel, extra="allow"):
+class StoredModel(BaseModel, extra="allow"):
     """Keeps the fields that it does not know: during an upgrade, a newer worker has written them."""
 
 
-class StoredValue(Stored, frozen=True):
+class StoredValue(StoredModel, frozen=True):
     """Equal by the fields that it knows. One copy may spell a newer field's default out, and another not."""
 
     def __eq__(self, other: object) -> bool:

@@ -12,14 +12,14 @@ from drover.model.common.durations import Duration, format_duration
 from drover.model.common.enums import Allow
 from drover.model.common.errors import Code, DroverError
 from drover.model.common.text import printable, shorten
-from drover.model.common.validation import bad_input, shaped, with_known_spelling
+from drover.model.common.validation import bad_input_error, must_match, normalise_field_names
 
 MAX_NODES = 1000
 _LONGEST_NOTE = 300
 _NODE_NAME = re.compile(r"[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?")
 
 
-def folded(value: object) -> object:
+def strip_and_lower(value: object) -> object:
     return value.strip().lower() if isinstance(value, str) else value
 
 
@@ -34,7 +34,7 @@ def _node_name(name: str) -> str:
     return name
 
 
-def words_among(*known: str) -> BeforeValidator:
+def list_of_choices(*known: str) -> BeforeValidator:
     """A list, or words joined by commas."""
 
     def read(value: object) -> object:
@@ -50,7 +50,7 @@ def words_among(*known: str) -> BeforeValidator:
     return BeforeValidator(read)
 
 
-NodeName = Annotated[str, BeforeValidator(folded), AfterValidator(_node_name)]
+NodeName = Annotated[str, BeforeValidator(strip_and_lower), AfterValidator(_node_name)]
 # Escaping lengthens text, so it comes first: what passed once must pass again when a run continues as new.
 Note = Annotated[str, Field(max_length=_LONGEST_NOTE), BeforeValidator(_one_line)]
 
@@ -61,14 +61,14 @@ def as_note(*parts: str) -> str:
 
 
 @dataclass(frozen=True)
-class Unreadable:
+class UnreadablePayload:
     """Stands for a payload that is not JSON, so that the runbook can say so."""
 
     why: str
 
 
 class Request(BaseModel, extra="forbid"):
-    bare_string: ClassVar[str] = "node"
+    default_field: ClassVar[str] = "node"
     example: ClassVar[str] = '{"node": "gpu-3"}'
 
     @classmethod
@@ -80,16 +80,16 @@ class Request(BaseModel, extra="forbid"):
             raise DroverError(Code.BAD_INPUT, f"The input is {len(arguments)} values.", way_out)
         if value is None:
             raise DroverError(Code.BAD_INPUT, cls._no_input(), way_out)
-        if isinstance(value, Unreadable):
+        if isinstance(value, UnreadablePayload):
             raise DroverError(Code.BAD_INPUT, f"The input is not JSON: {value.why}.", way_out)
         if not isinstance(value, str | dict):
             raise DroverError(Code.BAD_INPUT, f"The input is {shorten(repr(value), 60)}, not an object.", way_out)
         try:
-            return cls.model_validate({cls.bare_string: value} if isinstance(value, str) else value)
+            return cls.model_validate({cls.default_field: value} if isinstance(value, str) else value)
         except ValidationError as error:
-            raise bad_input(cls, error) from None
+            raise bad_input_error(cls, error) from None
 
-    def sent(self) -> dict[str, Any]:
+    def to_payload(self) -> dict[str, Any]:
         """Without its defaults, so that an older worker refuses only a request that uses what it does not know."""
         return self.model_dump(mode="json", exclude_defaults=True)
 
@@ -101,7 +101,7 @@ class Request(BaseModel, extra="forbid"):
     @model_validator(mode="before")
     @classmethod
     def _forgive_spelling(cls, fields: Any) -> Any:
-        return with_known_spelling(cls, fields) if isinstance(fields, dict) else fields
+        return normalise_field_names(cls, fields) if isinstance(fields, dict) else fields
 
 
 class OperationRequest(Request):
@@ -118,14 +118,14 @@ class OperationRequest(Request):
             raise ValueError("`approve_within` needs `require_approval`")
         return self
 
-    def approved(self, by: str = "") -> Self:
+    def as_approved(self, by: str = "") -> Self:
         """For the run that continues it. `by` is who the operation now answers to, its approver included."""
         return self.model_copy(update={"require_approval": False, "approve_within": None, "by": as_note(by or self.by)})
 
-    def lines(self) -> list[str]:
+    def approval_lines(self) -> list[str]:
         """For whoever must approve it: all that it asks for beyond the defaults, which a plan may not show, and who."""
         fields = self.model_dump(mode="json", exclude_defaults=True, exclude={*OperationRequest.model_fields})
-        fields.pop(self.bare_string, None)
+        fields.pop(self.default_field, None)
         fields |= {f"spec.{name}": value for name, value in fields.pop("spec", {}).items()}
         asked = [f"With {name}: {json.dumps(value, ensure_ascii=False)}" for name, value in fields.items()]
         return [*map(printable, asked), f"Asked for by {self.by or 'someone'}" + f": {self.reason}" * bool(self.reason)]
@@ -133,7 +133,7 @@ class OperationRequest(Request):
     @property
     def subject(self) -> str:
         """The node or the group."""
-        return str(getattr(self, self.bare_string))
+        return str(getattr(self, self.default_field))
 
     @property
     def key(self) -> str:
@@ -141,7 +141,7 @@ class OperationRequest(Request):
         return self.subject
 
     @property
-    def terms(self) -> str:
+    def options_text(self) -> str:
         """Two requests with the same terms ask for the same operation."""
         return ""
 
@@ -151,7 +151,7 @@ class OperationRequest(Request):
         return False
 
     @property
-    def asks(self) -> list[str]:
+    def permissions_used(self) -> list[str]:
         """The permissions that it uses, which settings can forbid."""
         return []
 
@@ -164,7 +164,7 @@ class NodeRequest(OperationRequest):
 
 
 class DisruptiveRequest(OperationRequest):
-    allow: Annotated[list[Allow], words_among(*Allow)] = []
+    allow: Annotated[list[Allow], list_of_choices(*Allow)] = []
     timeout: Duration = timedelta(minutes=30)
     urgent: bool = False  # it waits for no window, and goes ahead in the queue
     automatic: bool = False  # no person asked for it, so it stops at the group's out-of-service limit
@@ -178,41 +178,41 @@ class DisruptiveRequest(OperationRequest):
         return self.automatic and not self.dry_run
 
     @property
-    def terms(self) -> str:
+    def options_text(self) -> str:
         allow = f" --allow {','.join(self.allow)}" if self.allow else ""
         return f"--timeout {format_duration(self.timeout)}{allow}{' --urgent' * self.urgent}"
 
     @property
-    def asks(self) -> list[str]:
+    def permissions_used(self) -> list[str]:
         return list(self.allow)
 
 
-class Verdict(Request):
+class AttributedRequest(Request):
     """A person's word."""
 
-    bare_string: ClassVar[str] = "reason"
+    default_field: ClassVar[str] = "reason"
     example: ClassVar[str] = '{} or {"reason": "GPU 3 replaced"}'
 
     reason: Note = ""
     by: Note = ""
 
 
-class Decision(Verdict):
+class ApprovalDecision(AttributedRequest):
     """For the signals and updates `approve` and `deny`."""
 
     plan_id: Annotated[str, Field(max_length=64)] = ""  # if given, no other plan is approved
 
 
-RunId = Annotated[str, shaped(r"([0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12})?", "a run's id")]
+RunId = Annotated[str, must_match(r"([0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12})?", "a run's id")]
 
 
-class Cancellation(Verdict):
+class CancelRequest(AttributedRequest):
     """What a person sends Drover to cancel an operation, whose workflow id may since have passed to another."""
 
     run_id: RunId = ""  # if given, no other operation is cancelled
 
 
-class RunDecision(Decision):
+class RunApprovalDecision(ApprovalDecision):
     """Likewise, to approve or deny one."""
 
     run_id: RunId = ""

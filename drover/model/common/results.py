@@ -3,10 +3,10 @@
 from pydantic import BaseModel
 
 from drover.model.common.enums import Stage
-from drover.model.common.errors import DroverError, Exit
+from drover.model.common.errors import DroverError, ExitCode
 from drover.model.nodes.record import HoldKind, Surge
 
-MOST_NAMED = 200  # of the nodes, machines or jobs in a result
+MAX_LISTED_IN_RESULT = 200  # of the nodes, machines or jobs in a result
 
 
 class Result(BaseModel):
@@ -20,11 +20,11 @@ class Result(BaseModel):
         return None
 
     @property
-    def exit(self) -> Exit:
+    def exit_code(self) -> ExitCode:
         refusal = self.refusal()
-        return refusal.code.exit if refusal else Exit.DONE
+        return refusal.code.exit if refusal else ExitCode.DONE
 
-    def lines(self) -> list[str]:
+    def approval_lines(self) -> list[str]:
         """A dry run, for whoever must approve it."""
         return [self.message, *self.warnings]
 

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 
 from drover.model.cluster.objects import Node
 from drover.model.common.errors import Code, DroverError
-from drover.model.common.payloads import Mandate
+from drover.model.common.payloads import OperationContext
 from drover.model.common.temporal_names import RECALL_NODE, RESUME_NODE, UNPROTECT_NODE
 from drover.model.common.text import fingerprint
 from drover.model.groups.status import Group
@@ -34,7 +34,7 @@ def group_revision(group: Group | None) -> str:
     """It is the object and its manifest. A group that is deleted and made again under the same name is another."""
     if group is None or group.deleted:
         return NO_GROUP
-    return fingerprint(f"{group.uid} {sorted(group.spec.written().items())}")
+    return fingerprint(f"{group.uid} {sorted(group.spec.non_default_fields().items())}")
 
 
 def groups_revision(groups: Iterable[Group]) -> str:
@@ -43,12 +43,12 @@ def groups_revision(groups: Iterable[Group]) -> str:
     return revisions[0] if len(revisions) == 1 else fingerprint(" ".join(revisions))
 
 
-def require_same_marks(node: Node, mandate: Mandate) -> None:
+def require_same_marks(node: Node, mandate: OperationContext) -> None:
     """For the write that lifts them, which may come hours after the lookup if it waited for an approval."""
-    require_as_shown(node.name, mandate.revision, node_revision(node, mandate.operation.type))
+    require_same_revision(node.name, mandate.revision, node_revision(node, mandate.operation.type))
 
 
-def require_as_shown(subject: str, shown: str, current: str) -> None:
+def require_same_revision(subject: str, shown: str, current: str) -> None:
     """An empty `shown` asks for whatever has the name now."""
     if shown not in ("", current):
         what = "has been deleted" if current == NO_GROUP else "has been changed or replaced"

@@ -29,18 +29,18 @@ NOTIFY = "Notify"
 AUTOSCALE = "Autoscale"
 BUY_NODES = "BuyNodes"
 # Not listed or counted
-NO_OPERATIONS = (FIND_NODES, DIAGNOSE, NOTIFY, ALERT_ROUTER, AUTOSCALE, READ_CATALOG, READ_ACCOUNTS)
+INTERNAL_WORKFLOWS = (FIND_NODES, DIAGNOSE, NOTIFY, ALERT_ROUTER, AUTOSCALE, READ_CATALOG, READ_ACCOUNTS)
 
 STATUS_QUERY = "status"
 ALERT_SIGNAL = "alert"
 RECALL_UPDATE = "recall"  # gives a running recall new terms
 APPROVE = "approve"  # a signal and an update, as is the next
 DENY = "deny"
-LOOK_AGAIN_SIGNAL = "look-again"  # something that it waits for has changed
+WAKE_SIGNAL = "look-again"  # something that it waits for has changed
 NODE_MEMO = "node"
 GROUP_MEMO = "group"
 DRY_RUN_MEMO = "dry_run"
-TERMS_MEMO = "terms"
+OPTIONS_MEMO = "terms"
 BY_MEMO = "by"
 APPROVAL_MEMO = "awaits_approval"
 

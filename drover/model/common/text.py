@@ -29,11 +29,11 @@ def as_summary(text: str) -> str:
     return as_markdown(text)
 
 
-def count(number: int, noun: str) -> str:
+def pluralise(number: int, noun: str) -> str:
     return f"{number} {noun}" if number == 1 else f"{number} {noun}s"
 
 
-def some(names: Sequence[str], most: int = 5, separator: str = ", ", total: int = 0) -> str:
+def join_some(names: Sequence[str], most: int = 5, separator: str = ", ", total: int = 0) -> str:
     """`total` is for names that are themselves only the first of many."""
     rest = max(total, len(names)) - len(names[:most])
     return separator.join(names[:most]) + (f" and {rest} more" if rest else "")
@@ -57,5 +57,5 @@ def fingerprint(text: str) -> str:
     return sha256(text.encode(errors="replace")).hexdigest()[:10]
 
 
-def sentence(text: str) -> str:
+def as_sentence(text: str) -> str:
     return text.rstrip(". ") + "."

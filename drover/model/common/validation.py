@@ -14,19 +14,19 @@ _FAULTS_SHOWN = 5
 _FIELDS_SHOWN = 50
 
 
-def with_known_spelling(model: type[BaseModel], fields: dict[str, Any]) -> dict[str, Any]:
+def normalise_field_names(model: type[BaseModel], fields: dict[str, Any]) -> dict[str, Any]:
     """`dryRun`, `Dry-Run` and `dry_run` are one field. A field left empty takes its default."""
-    known = {letters(name): name for name in model.model_fields}
+    known = {normalise_name(name): name for name in model.model_fields}
     spelt: dict[str, Any] = {}
     for typed, value in fields.items():
-        name = known.get(letters(typed), typed)
+        name = known.get(normalise_name(typed), typed)
         if name in spelt:
             raise ValueError(f"{name} is given twice")
         spelt[name] = value
     return {name: value for name, value in spelt.items() if value is not None}
 
 
-def shaped(pattern: str, what: str) -> AfterValidator:
+def must_match(pattern: str, what: str) -> AfterValidator:
     def check(text: str) -> str:
         if not re.fullmatch(pattern, text):
             raise ValueError(f"{shorten(text, 60)!r} is not {what}")
@@ -35,16 +35,18 @@ def shaped(pattern: str, what: str) -> AfterValidator:
     return AfterValidator(check)
 
 
-def explain(model: type[BaseModel], faults: list[ErrorDetails]) -> str:
+def describe_errors(model: type[BaseModel], faults: list[ErrorDetails]) -> str:
     more = len(faults) - _FAULTS_SHOWN
     return " ".join([_fault(model, fault) for fault in faults[:_FAULTS_SHOWN]] + [f"And {more} more."] * (more > 0))
 
 
-def bad_input(model: type[BaseModel], error: ValidationError) -> DroverError:
+def bad_input_error(model: type[BaseModel], error: ValidationError) -> DroverError:
     """Its `fields` has the first fault of each field, by its path. A fault of the whole has no path."""
     faults = error.errors()
     fields = {_locate(model, fault["loc"])[0]: _fault(model, fault) for fault in reversed(faults[:_FIELDS_SHOWN])}
-    return DroverError(Code.BAD_INPUT, explain(model, faults), details={"fields": dict(reversed(fields.items()))})
+    return DroverError(
+        Code.BAD_INPUT, describe_errors(model, faults), details={"fields": dict(reversed(fields.items()))}
+    )
 
 
 def _fault(model: type[BaseModel], fault: ErrorDetails) -> str:
@@ -76,7 +78,7 @@ def _locate(model: type[BaseModel], place: tuple[int | str, ...]) -> tuple[str, 
         if _is_model(inside):
             required_first = sorted(inside.model_fields.items(), key=lambda pair: not pair[1].is_required())
             fields = {each.alias or key: each.annotation for key, each in required_first}
-            name = next((each for each in fields if letters(each) == letters(part)), part)
+            name = next((each for each in fields if normalise_name(each) == normalise_name(part)), part)
             siblings, inside = list(fields), fields.get(str(name))
         else:
             inside = (get_args(inside) or [None])[-1]
@@ -101,5 +103,5 @@ def _has_tag(model: type[BaseModel], tag: object) -> bool:
     return any(get_args(field.annotation) == (tag,) for field in model.model_fields.values())
 
 
-def letters(name: object) -> str:
+def normalise_name(name: object) -> str:
     return str(name).strip().lower().replace("-", "").replace("_", "").replace(" ", "")

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from enum import StrEnum
 
 from drover.model.common.record_base import StoredValue
-from drover.model.common.text import count, some
+from drover.model.common.text import join_some, pluralise
 
 # For this long after a worker's last write, the admission policy in `cutover-policy.yaml` keeps the pod unready.
-LEASE_SECONDS = 30
+CUTOVER_LEASE_SECONDS = 30
 UNREADY_REASON = "DroverCutover"  # on the pod's Ready condition
 
 
@@ -47,12 +47,12 @@ class CutoverResult(StoredValue, frozen=True):
         if self.outcome is CutoverOutcome.FINISHED:
             seen = "finished, by the server's metric" if by_metric else "finished, by its open connections"
         elif self.outcome is CutoverOutcome.CUT:
-            left = count(self.running or 0, "running request" if by_metric else "open connection")
+            left = pluralise(self.running or 0, "running request" if by_metric else "open connection")
             seen = f"cut at the limit, with {left}"
         else:
             seen = "not observed"
         return f"{seen}: {self.note}" if self.note else seen
 
 
-def cut_at_the_limit(pods: Sequence[str], total: int = 0) -> str:
-    return f"stopped at the time limit with requests or connections still open: {some(pods, total=total)}"
+def describe_cut_requests(pods: Sequence[str], total: int = 0) -> str:
+    return f"stopped at the time limit with requests or connections still open: {join_some(pods, total=total)}"

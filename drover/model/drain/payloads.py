@@ -6,15 +6,15 @@ from typing import Literal
 from pydantic import BaseModel
 
 from drover.model.common.enums import Allow, Policy
-from drover.model.common.payloads import Step
+from drover.model.common.payloads import NodeInput
 from drover.model.common.temporal_names import RELEASE_NODE
 from drover.model.cutover.results import CutoverResult
 from drover.model.drain.plan import Move, Plan
-from drover.model.jobs.job import Gauge, Job, Outage
+from drover.model.jobs.job import Job, Outage, OutageGauge
 from drover.model.nodes.record import Operation, Surge
 
 
-class DrainOrder(Step):
+class DrainInput(NodeInput):
     attempt: str  # a recall may drain more than once
     policy: Literal[Policy.GRACEFUL, Policy.EVICT]
     allow: list[Allow] = []
@@ -35,11 +35,11 @@ class DrainOrder(Step):
     stricken_only: bool = False  # the others stay, as something blocks them
 
     @property
-    def releases(self) -> bool:
+    def is_release(self) -> bool:
         return self.target.operation.type == RELEASE_NODE
 
 
-class Admission(BaseModel):
+class AdmissionResult(BaseModel):
     """One of these. With a plan that has no blocker and buys no node, the node is claimed and a slot is taken."""
 
     plan: Plan | None = None
@@ -48,21 +48,21 @@ class Admission(BaseModel):
     queued: list[str] = []  # the node is claimed, and this is what it waits for
 
 
-class SurgeCheck(Step):
+class SurgeCheckInput(NodeInput):
     surge: Surge
 
 
-class SurgeNote(Step):
+class RecordSurgeInput(NodeInput):
     bought: str
 
 
-class Round(Step):
+class MoveRoundInput(NodeInput):
     """The pods move in rounds, and between two the workflow takes note of how far they are."""
 
-    order: DrainOrder
+    order: DrainInput
     moves: list[Move]
     jobs: list[Job] = []
-    gauges: dict[str, Gauge] = {}
+    gauges: dict[str, OutageGauge] = {}
     started: datetime
     number: int = 0
     waiting_for: list[str] = []
@@ -74,12 +74,12 @@ class Round(Step):
     cutover_seen_at: float = 0  # up to when that has been counted
 
 
-class RoundReport(BaseModel):
+class MoveRoundResult(BaseModel):
     waiting_for: list[str] = []
     done: int = 0
     troubled_since: dict[str, float] = {}
     overtime_until: datetime | None = None
-    gauges: dict[str, Gauge] = {}
+    gauges: dict[str, OutageGauge] = {}
     cutovers: dict[str, CutoverResult] = {}
     cutover_seconds: float = 0
     cutover_seen_at: float = 0
@@ -89,7 +89,7 @@ class RoundReport(BaseModel):
     moved: list[Move] | None = None  # once the node is empty
 
 
-class DrainEnd(Step):
+class EndDrainInput(NodeInput):
     attempt: str
     detail: str
     timed_out: bool = False

@@ -11,7 +11,7 @@ from drover.model.common.enums import Allow, Policy
 from drover.model.common.errors import Code, DroverError
 from drover.model.common.marks import TEMPLATE_HASH
 from drover.model.common.record_base import StoredValue
-from drover.model.common.text import count
+from drover.model.common.text import pluralise
 from drover.model.cutover.results import CutoverPlan, CutoverResult
 from drover.model.jobs.job import Job
 from drover.model.nodes.record import Operation
@@ -69,12 +69,12 @@ class Move(BaseModel):
     cutover: CutoverPlan | None = None  # for a pod that is behind a Service
 
     @property
-    def roomless(self) -> bool:
+    def may_stop_unplaced(self) -> bool:
         """Whether its job may stop with nowhere to go."""
-        return self.stricken or Allow.NO_ROOM in self.allowed or self.awaits_its_volume
+        return self.stricken or Allow.NO_ROOM in self.allowed or self.waits_for_local_volume
 
     @property
-    def awaits_its_volume(self) -> bool:
+    def waits_for_local_volume(self) -> bool:
         """Whether its successor stays Pending, because its volume is on the node that it leaves."""
         return Allow.LOCAL_DATA in self.allowed and not self.leaves_host_paths
 
@@ -95,16 +95,16 @@ class Blocker(BaseModel):
     way_out: str = ""
 
     @classmethod
-    def of(cls, error: DroverError) -> Self:
+    def from_error(cls, error: DroverError) -> Self:
         return cls.model_validate(error.to_json())
 
-    def error(self) -> DroverError:
+    def to_error(self) -> DroverError:
         return DroverError(
             self.code, self.cause, self.way_out, self.model_dump(include={"pod", "workload"}, exclude_defaults=True)
         )
 
 
-def blocked(code: Code, cause: str, blockers: Iterable[Blocker], way_out: str = "") -> DroverError:
+def blocked_error(code: Code, cause: str, blockers: Iterable[Blocker], way_out: str = "") -> DroverError:
     """A refusal that lists its reasons."""
     return DroverError(code, cause, way_out, {"blockers": [each.model_dump(mode="json") for each in blockers]})
 
@@ -125,7 +125,7 @@ class Caution(BaseModel):
     message: str
 
     @property
-    def words(self) -> str:
+    def description(self) -> str:
         return f"{self.pod} {self.message}".strip()
 
 
@@ -145,16 +145,16 @@ class Plan(BaseModel):
     def moves(self) -> list[Move]:
         return [move for move in self.pods if move.method is not Method.STAYS]
 
-    def refusal(self) -> DroverError:
-        cause = f"{self.node} cannot be drained: {count(len(self.blockers), 'blocker')}."
-        return blocked(Code.DRAIN_BLOCKED, cause, self.blockers)
+    def to_error(self) -> DroverError:
+        cause = f"{self.node} cannot be drained: {pluralise(len(self.blockers), 'blocker')}."
+        return blocked_error(Code.DRAIN_BLOCKED, cause, self.blockers)
 
 
-class Mark(StoredValue, frozen=True):
+class OperationMark(StoredValue, frozen=True):
     operation: Operation
 
 
-class Detached(Mark, frozen=True):
+class DetachedMark(OperationMark, frozen=True):
     """On a pod that serves on outside its ReplicaSet."""
 
     template_hash: str
@@ -165,7 +165,7 @@ class Detached(Mark, frozen=True):
     turn: int  # among its Deployment's detached pods, the lowest leaves first, whichever drain it belongs to
 
 
-class Reservation(Mark, frozen=True):
+class ReservationMark(OperationMark, frozen=True):
     """On a placeholder."""
 
     pod: str
@@ -174,13 +174,13 @@ class Reservation(Mark, frozen=True):
     headcount: Headcount | None = None  # None for a rank of a job
 
 
-class PullMark(Mark, frozen=True):
+class PullMark(OperationMark, frozen=True):
     """On a pod that makes its node pull images."""
 
     site: str
 
 
-class CheckpointRequest(Mark, frozen=True):
+class CheckpointRequest(OperationMark, frozen=True):
     """On a pod, whose own program reads it."""
 
     id: str
@@ -189,7 +189,7 @@ class CheckpointRequest(Mark, frozen=True):
     answer: str = ""  # its last, over HTTP
 
 
-class CutoverMark(Mark, frozen=True):
+class CutoverMark(OperationMark, frozen=True):
     """On a pod that is out of traffic, or is about to be. Times are in seconds since the epoch."""
 
     uid: str  # a copy of the pod has its annotations, but not its UID
@@ -203,14 +203,14 @@ class CutoverMark(Mark, frozen=True):
     result: CutoverResult | None = None  # once the wait is over
 
 
-class Handover(Mark, frozen=True):
+class HandoverMark(OperationMark, frozen=True):
     """On a successor, until it is bound."""
 
     placeholder_uid: str
     node: str
 
 
-class Surplus(Mark, frozen=True):
+class SurplusMark(OperationMark, frozen=True):
     """On a replacement that is no longer needed."""
 
     deletion_cost: str | None  # its own, given back if it survives

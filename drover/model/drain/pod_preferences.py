@@ -22,7 +22,7 @@ _MOST_METRICS = 10
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class CutoverWishes:
+class CutoverPreferences:
     """Times are in seconds. None leaves one to the settings."""
 
     timeout: float | None = None
@@ -34,31 +34,31 @@ class CutoverWishes:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Wishes:
-    checkpoint: float = 0  # how long it may take, in seconds; 0: it wants none
+class PodPreferences:
+    checkpoint_seconds: float = 0  # how long it may take, in seconds; 0: it wants none
     port: int = 0  # at which to ask for it; 0: by annotation alone
     path: str = "/checkpoint"
-    finish: float = 0  # how long it is left to finish
-    cutover: CutoverWishes = CutoverWishes()
-    fault: str = ""  # what is wrong with the annotations
+    finish_seconds: float = 0  # how long it is left to finish
+    cutover: CutoverPreferences = CutoverPreferences()
+    parse_error: str = ""  # what is wrong with the annotations
 
 
-NO_WISHES = Wishes()
+NO_PREFERENCES = PodPreferences()
 
 
-def read_wishes(annotations: Mapping[str, str], ports: Iterable[tuple[str, int]]) -> Wishes:
+def parse_preferences(annotations: Mapping[str, str], ports: Iterable[tuple[str, int]]) -> PodPreferences:
     """`ports` are those that its containers declare, each with its name."""
     ours = {key.lower(): value.strip() for key, value in annotations.items() if key.lower().startswith(_STEMS)}
     if not ours:
-        return NO_WISHES
+        return NO_PREFERENCES
     try:
         declared = list(ports)
         return replace(_read(ours, declared), cutover=_read_cutover(ours, declared))
     except ValueError as error:
-        return Wishes(fault=printable(str(error)))
+        return PodPreferences(parse_error=printable(str(error)))
 
 
-def _read(ours: dict[str, str], ports: Sequence[tuple[str, int]]) -> Wishes:
+def _read(ours: dict[str, str], ports: Sequence[tuple[str, int]]) -> PodPreferences:
     if unknown := sorted(set(ours) - set(_KNOWN)):
         raise ValueError(
             f"there is no annotation {unknown[0]}. {did_you_mean(unknown[0], (*_ASKING, *_CUTOVER))}".strip()
@@ -67,17 +67,17 @@ def _read(ours: dict[str, str], ports: Sequence[tuple[str, int]]) -> Wishes:
     if marks.CHECKPOINT not in ours:
         if stray := next((key for key in _ASKING[1:4] if key in ours), None):
             raise ValueError(f"{stray} needs {marks.CHECKPOINT}, as `annotation` or `http`")
-        return Wishes(finish=finish)
+        return PodPreferences(finish_seconds=finish)
     if way not in ("annotation", "http"):
         raise ValueError(f"{marks.CHECKPOINT} is {shorten(way, 40)!r}, not `annotation` or `http`")
     limit = _seconds(ours, marks.CHECKPOINT_TIMEOUT, _CHECKPOINT_SECONDS)
     if way == "annotation":
-        return Wishes(checkpoint=limit, finish=finish)
-    port, path = _port(ours, marks.CHECKPOINT_PORT, ports), _path(ours, marks.CHECKPOINT_PATH, Wishes().path)
-    return Wishes(checkpoint=limit, port=port, path=path, finish=finish)
+        return PodPreferences(checkpoint_seconds=limit, finish_seconds=finish)
+    port, path = _port(ours, marks.CHECKPOINT_PORT, ports), _path(ours, marks.CHECKPOINT_PATH, PodPreferences().path)
+    return PodPreferences(checkpoint_seconds=limit, port=port, path=path, finish_seconds=finish)
 
 
-def _read_cutover(ours: dict[str, str], ports: Sequence[tuple[str, int]]) -> CutoverWishes:
+def _read_cutover(ours: dict[str, str], ports: Sequence[tuple[str, int]]) -> CutoverPreferences:
     timeout, wait, delay = (_seconds(ours, key, 0, parse_delay) if key in ours else None for key in _CUTOVER_TIMES)
     metrics = tuple(ours.get(marks.CUTOVER_METRIC, "").replace(",", " ").split())
     is_readable = 0 < len(metrics) <= _MOST_METRICS and all(map(_METRIC.fullmatch, metrics))
@@ -85,8 +85,8 @@ def _read_cutover(ours: dict[str, str], ports: Sequence[tuple[str, int]]) -> Cut
         given = shorten(ours[marks.CUTOVER_METRIC], 40)
         raise ValueError(f"{marks.CUTOVER_METRIC} is {given!r}, not the names of 1 to {_MOST_METRICS} metrics")
     port = _port(ours, marks.CUTOVER_METRIC_PORT, ports) if marks.CUTOVER_METRIC_PORT in ours else 0
-    path = _path(ours, marks.CUTOVER_METRIC_PATH, CutoverWishes().path)
-    return CutoverWishes(timeout=timeout, wait=wait, delay=delay, metrics=metrics, port=port, path=path)
+    path = _path(ours, marks.CUTOVER_METRIC_PATH, CutoverPreferences().path)
+    return CutoverPreferences(timeout=timeout, wait=wait, delay=delay, metrics=metrics, port=port, path=path)
 
 
 def _port(ours: dict[str, str], key: str, ports: Sequence[tuple[str, int]]) -> int:

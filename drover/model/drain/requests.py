@@ -5,7 +5,7 @@ from typing import Annotated
 from pydantic import BeforeValidator, Field
 
 from drover.model.common.enums import Policy
-from drover.model.common.requests import MAX_NODES, DisruptiveRequest, NodeName, NodeRequest, folded
+from drover.model.common.requests import MAX_NODES, DisruptiveRequest, NodeName, NodeRequest, strip_and_lower
 from drover.model.common.text import shorten
 
 
@@ -15,22 +15,22 @@ def _moves_pods(policy: object) -> object:
     return policy
 
 
-DrainPolicy = Annotated[Policy, BeforeValidator(_moves_pods), BeforeValidator(folded)]
+DrainPolicy = Annotated[Policy, BeforeValidator(_moves_pods), BeforeValidator(strip_and_lower)]
 
 
-class EmptyingRequest(DisruptiveRequest, NodeRequest):
-    policy: Annotated[Policy, BeforeValidator(folded)] = Policy.GRACEFUL
+class BaseDrainRequest(DisruptiveRequest, NodeRequest):
+    policy: Annotated[Policy, BeforeValidator(strip_and_lower)] = Policy.GRACEFUL
     # Nodes that are being emptied at the same time, this one among them: none is a destination.
     alongside: Annotated[list[NodeName], Field(max_length=MAX_NODES)] = []
     surge: bool | None = None  # None: as its group says
 
     @property
-    def terms(self) -> str:
+    def options_text(self) -> str:
         surge = {None: "", True: " --surge", False: " --no-surge"}[self.surge]
-        return f"--policy {self.policy} {super().terms}{surge}"
+        return f"--policy {self.policy} {super().options_text}{surge}"
 
 
-class DrainRequest(EmptyingRequest):
+class DrainRequest(BaseDrainRequest):
     policy: DrainPolicy = Policy.GRACEFUL
 
 

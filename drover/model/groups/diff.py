@@ -11,7 +11,7 @@ class Way(StrEnum):
     REFUSED = "refused"
 
     @property
-    def words(self) -> str:
+    def label(self) -> str:
         return self.replace("-", " ")
 
 
@@ -22,12 +22,12 @@ class Difference(BaseModel):
     way: Way = Way.IN_PLACE
 
     @property
-    def head(self) -> str:
+    def top_level_field(self) -> str:
         return self.field.partition(".")[0]
 
     @property
-    def line(self) -> str:
-        return f"{self} ({self.way.words})"
+    def description(self) -> str:
+        return f"{self} ({self.way.label})"
 
     def __str__(self) -> str:
         return f"{self.field} {self.before or 'unset'} -> {self.after or 'unset'}"

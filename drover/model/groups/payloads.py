@@ -5,29 +5,29 @@ from datetime import datetime
 from pydantic import BaseModel
 
 from drover.model.common.enums import Allow
-from drover.model.common.payloads import Mandate
+from drover.model.common.payloads import OperationContext
 from drover.model.groups.results import GroupPlan
 from drover.model.groups.spec import GroupSpec
 from drover.model.groups.status import GroupRef
 from drover.model.nodes.record import Operation
 
 
-class GroupTarget(Mandate):
+class GroupTarget(OperationContext):
     group: GroupRef
 
 
-class GroupLookup(BaseModel):
+class FindGroupInput(BaseModel):
     group: str
     operation: Operation
     asks: list[str] = []
     patient: bool = False
 
 
-class GroupStep(BaseModel):
+class GroupInput(BaseModel):
     target: GroupTarget
 
 
-class Proposal(GroupStep):
+class PlanGroupInput(GroupInput):
     spec: GroupSpec
     allow: list[Allow] = []
     delete_adopted_pool: bool = False
@@ -35,15 +35,15 @@ class Proposal(GroupStep):
     assumed: list[list[str]] = []
 
 
-class Application(Proposal):
+class ApplyPlanInput(PlanGroupInput):
     plan: GroupPlan
 
 
-class Building(GroupStep):
+class PoolChangeInput(GroupInput):
     deadline: datetime
 
 
-class GroupNote(GroupStep):
+class GroupHistoryInput(GroupInput):
     action: str
     key: str = ""  # default: the action
     left_open: bool = False  # a request, which the periodic clean-up is to withdraw

@@ -6,25 +6,25 @@ from typing import Annotated, ClassVar, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from drover.model.common.config_base import Written
+from drover.model.common.config_base import ConfigModel
 from drover.model.common.durations import Duration
-from drover.model.common.requests import DisruptiveRequest, OperationRequest, folded
+from drover.model.common.requests import DisruptiveRequest, OperationRequest, strip_and_lower
 from drover.model.common.text import fingerprint
-from drover.model.common.validation import shaped
+from drover.model.common.validation import must_match
 from drover.model.groups.spec import GroupSpec, NodeCount, Text
 
-MOST_ATTACHMENTS = 5
-ATTACHED_BYTES = 1024 * 1024  # in base64, well within Temporal's limit on a payload
+MAX_ATTACHMENTS = 5
+MAX_ATTACHED_BYTES = 1024 * 1024  # in base64, well within Temporal's limit on a payload
 
 GroupName = Annotated[
     str,
-    BeforeValidator(folded),
-    shaped(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?", "a group's name: up to 63 letters, digits and hyphens"),
+    BeforeValidator(strip_and_lower),
+    must_match(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?", "a group's name: up to 63 letters, digits and hyphens"),
 ]
 
 
 class GroupRequest(OperationRequest):
-    bare_string: ClassVar[str] = "group"
+    default_field: ClassVar[str] = "group"
 
     group: GroupName
 
@@ -40,10 +40,10 @@ class ApplyRequest(GroupRequest, DisruptiveRequest):
     timeout: Duration = timedelta(minutes=45)
 
     @property
-    def terms(self) -> str:
+    def options_text(self) -> str:
         size = "" if self.initial_nodes is None else f" at {self.initial_nodes}"
         deleting = " --delete-adopted-pool" if self.delete_adopted_pool else ""
-        return f"manifest {fingerprint(self.spec.model_dump_json())}{size} {super().terms}{deleting}"
+        return f"manifest {fingerprint(self.spec.model_dump_json())}{size} {super().options_text}{deleting}"
 
 
 def _stripped(text: object) -> object:
@@ -58,8 +58,8 @@ def _base64(text: str) -> str:
     return text
 
 
-class Attachment(Written):
-    name: Annotated[str, shaped(r"(?!\.+$)[^/\\\x00-\x1f\x7f]{1,120}", "a file's name, without its folder")]
+class Attachment(ConfigModel):
+    name: Annotated[str, must_match(r"(?!\.+$)[^/\\\x00-\x1f\x7f]{1,120}", "a file's name, without its folder")]
     content: Annotated[str, AfterValidator(_base64)] = Field(repr=False)
 
     @property
@@ -72,17 +72,17 @@ class CapacityRequest(GroupRequest):
 
     count: NodeCount | None = None  # the size that is asked for
     comment: Annotated[str, Field(min_length=1, max_length=4000), BeforeValidator(_stripped)]
-    attachments: Annotated[list[Attachment], Field(max_length=MOST_ATTACHMENTS)] = []
+    attachments: Annotated[list[Attachment], Field(max_length=MAX_ATTACHMENTS)] = []
 
     @model_validator(mode="after")
     def _attachments_fit(self) -> Self:
-        if sum(len(each.data) for each in self.attachments) > ATTACHED_BYTES:
-            raise ValueError(f"The attachments are larger than {ATTACHED_BYTES // 2**20} MiB together")
+        if sum(len(each.data) for each in self.attachments) > MAX_ATTACHED_BYTES:
+            raise ValueError(f"The attachments are larger than {MAX_ATTACHED_BYTES // 2**20} MiB together")
         if len({each.name for each in self.attachments}) < len(self.attachments):
             raise ValueError("Two attachments have the same name")
         return self
 
-    def lines(self) -> list[str]:
+    def approval_lines(self) -> list[str]:
         """Its plan says it all."""
         return []
 

@@ -10,8 +10,8 @@ from drover.model.clouds.pools import PoolSpec
 from drover.model.common.enums import Capacity, Cloud, GroupKind
 from drover.model.common.errors import Code, DroverError
 from drover.model.common.results import Result
-from drover.model.common.text import count, dollars, some
-from drover.model.drain.plan import Blocker, blocked
+from drover.model.common.text import dollars, join_some, pluralise
+from drover.model.drain.plan import Blocker, blocked_error
 from drover.model.groups.diff import Difference
 from drover.model.groups.spec import GroupSpec, Taint
 
@@ -68,15 +68,17 @@ class GroupPlan(BaseModel):
     warnings: list[str] = []
 
     @property
-    def builds(self) -> bool:
+    def creates_pool(self) -> bool:
         return self.action in (ApplyAction.CREATE, ApplyAction.FINISH) and not self.menu
 
     def refusal(self) -> DroverError:
         """Under its blocker's own code, if it has only one."""
-        cause = f"Group {self.group} is refused, for {count(len(self.blockers), 'reason')}."
-        return blocked(self.blockers[0].code if len(self.blockers) == 1 else Code.GROUP_REFUSED, cause, self.blockers)
+        cause = f"Group {self.group} is refused, for {pluralise(len(self.blockers), 'reason')}."
+        return blocked_error(
+            self.blockers[0].code if len(self.blockers) == 1 else Code.GROUP_REFUSED, cause, self.blockers
+        )
 
-    def cost(self) -> str:
+    def describe_cost(self) -> str:
         """A sentence, for a pool that Drover would create."""
         assert self.pool
         capacity = self.pool.spec.capacity_type
@@ -98,7 +100,7 @@ class Arrival(StrEnum):
     LEAVING = "leaving"  # another operation is releasing it
 
     @property
-    def words(self) -> str:
+    def label(self) -> str:
         longer = {Arrival.CHECKING: "being checked", Arrival.READY: "GPUs ready", Arrival.LEAVING: "being released"}
         return longer.get(self, self.value)
 
@@ -129,54 +131,54 @@ class ApplyResult(GroupResult):
     def refusal(self) -> DroverError | None:
         return self.plan.refusal() if self.plan and self.plan.blockers else None
 
-    def lines(self) -> list[str]:
-        chosen = [f"{each.name}: {each.gpu or 'no GPU'}" for each in self.chosen]
-        changes = [each.line for each in self.changes]
+    def approval_lines(self) -> list[str]:
+        chosen = [f"{each.name}: {each.gpu or 'no GPU'}" for each in self.chosen_machine_types]
+        changes = [each.description for each in self.changes]
         return [self.message, *changes, *chosen, *(f"Stays: {each.cause}" for each in self.kept), *self.warnings]
 
     @property
-    def chosen(self) -> list[MachineType]:
+    def chosen_machine_types(self) -> list[MachineType]:
         """For a pool that would be made."""
         plan = self.plan
         return (
             plan.pool.machine_types
-            if plan and plan.pool and (plan.builds or (plan.roll and plan.roll.new_pool))
+            if plan and plan.pool and (plan.creates_pool or (plan.roll and plan.roll.new_pool))
             else []
         )
 
     @classmethod
     def preview(cls, plan: GroupPlan) -> "ApplyResult":
-        message = plan.refusal().cause if plan.blockers else cls.words(plan, "would be")
+        message = plan.refusal().cause if plan.blockers else cls.describe_plan(plan, "would be")
         if plan.takes_back and not plan.blockers:
-            message = cls.after_taking_back(plan, "would take", message)
+            message = cls.describe_restore(plan, "would take", message)
         shown = {"changes": plan.changes, "kept": plan.roll.kept if plan.roll else [], "warnings": plan.warnings}
         return cls(group=plan.group, action=plan.action, message=message, dry_run=True, plan=plan, **shown)
 
     @staticmethod
-    def after_taking_back(plan: GroupPlan, verb: str, rest: str) -> str:
+    def describe_restore(plan: GroupPlan, verb: str, rest: str) -> str:
         rest = "Nothing is changed in the cloud." if plan.action is ApplyAction.ADOPT else rest
         return f"Group {plan.group}, whose NodeGroup was deleted, {verb} back {plan.takes_back}. {rest}"
 
     @staticmethod
-    def words(plan: GroupPlan, verb: str) -> str:
-        nodes, group = count(plan.nodes, "node"), f"Group {plan.group}"
-        if plan.builds and plan.pool:
-            return f"{group} {verb} created with {nodes} in {plan.pool.place}. {plan.cost()}"
+    def describe_plan(plan: GroupPlan, verb: str) -> str:
+        nodes, group = pluralise(plan.nodes, "node"), f"Group {plan.group}"
+        if plan.creates_pool and plan.pool:
+            return f"{group} {verb} created with {nodes} in {plan.pool.location}. {plan.describe_cost()}"
         if plan.action is ApplyAction.CREATE and plan.menu:
-            choice = f"It chooses among {count(len(plan.menu.machine_types), 'machine type')} in {plan.menu.region}"
+            choice = f"It chooses among {pluralise(len(plan.menu.machine_types), 'machine type')} in {plan.menu.region}"
             return f"GPU pool {plan.group} {verb} created. {choice}, and costs nothing while no pod needs it."
         if plan.action is ApplyAction.ADOPT and plan.pool:
-            but = " but its autoscaler's bounds" * bool(plan.pool.handed_bounds)
+            but = " but its autoscaler's bounds" * bool(plan.pool.cloud_autoscaler_bounds)
             return f"{group} {verb} the {nodes} of pool {plan.pool.name}, in which nothing is changed{but}."
         if (roll := plan.roll) and plan.pool:
-            pace = f"{count(roll.nodes, 'node')} {verb} replaced, up to {roll.at_once} at a time"
+            pace = f"{pluralise(roll.nodes, 'node')} {verb} replaced, up to {roll.at_once} at a time"
             into = f"{'the new' if roll.new_pool else 'its'} pool {plan.pool.name}"
             pools = [f"{'the adopted ' if name in roll.adopted_pools else ''}pool {name}" for name in roll.old_pools]
-            old = f" Once empty, {some(pools)} {verb} deleted." if pools else ""
-            cost = f" {plan.cost()}" if plan.pool.machine_types else ""
+            old = f" Once empty, {join_some(pools)} {verb} deleted." if pools else ""
+            cost = f" {plan.describe_cost()}" if plan.pool.machine_types else ""
             return f"In group {plan.group}, {pace}, by those of {into}.{old}{cost}"
         if plan.action is ApplyAction.UPDATE:
-            changes = some(list(map(str, plan.changes)), 5, "; ")
+            changes = join_some(list(map(str, plan.changes)), 5, "; ")
             return f"{group} {verb} updated in place: {changes or 'what an earlier `apply` left undone'}."
         if plan.action is ApplyAction.UNCHANGED:
             return f"{group} is unchanged."

@@ -8,20 +8,20 @@ from typing import Annotated, Any, Self
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from drover.model.alerts.rules import Automation
-from drover.model.autoscaling.spec import AutoscalingTimes, GpuPool, Scaler, as_switch
+from drover.model.autoscaling.spec import AutoscalingTimes, GpuPool, Scaler, expand_boolean_shorthand
 from drover.model.budgets.rules import BudgetRules
 from drover.model.clouds.aws import AwsOptions
 from drover.model.clouds.azure import AzureOptions
 from drover.model.clouds.common import BaseOptions, Region
 from drover.model.clouds.gcp import GcpOptions
 from drover.model.clouds.lambda_cloud import LambdaOptions
-from drover.model.common.config_base import ONE_OR_MORE, TEXT_VALUES, ManifestPart, any_spelling
+from drover.model.common.config_base import ONE_OR_MORE, TEXT_VALUES, ManifestModel, any_spelling
 from drover.model.common.enums import Capacity, Cloud, DriverOwner, GroupKind, Vendor
 from drover.model.common.text import shorten
-from drover.model.common.validation import shaped
+from drover.model.common.validation import must_match
 from drover.model.nodes.local_data import HostPath
 
-MOST_NODES = 10_000
+MAX_NODES = 10_000
 _WORD = r"[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?"
 
 
@@ -37,18 +37,18 @@ def _no_fraction(value: object) -> object:
     return value
 
 
-LabelKey = Annotated[str, shaped(rf"([a-z0-9]([-a-z0-9.]{{0,251}}[a-z0-9])?/)?{_WORD}", "a label's key")]
-LabelValue = Annotated[str, shaped(rf"({_WORD})?", "a label's value")]
+LabelKey = Annotated[str, must_match(rf"([a-z0-9]([-a-z0-9.]{{0,251}}[a-z0-9])?/)?{_WORD}", "a label's key")]
+LabelValue = Annotated[str, must_match(rf"({_WORD})?", "a label's value")]
 Labels = Annotated[dict[LabelKey, LabelValue], Field(max_length=100), TEXT_VALUES]
 Text = Annotated[str, Field(max_length=500)]
 Names = Annotated[list[Text], Field(max_length=50), ONE_OR_MORE]
 Version = Annotated[
     str,
     AfterValidator(lambda text: text.lower().removeprefix("v")),
-    shaped(r"([0-9]{1,3}\.[0-9]{1,3}(\.[0-9]{1,4}(-gke\.[0-9]{1,9})?)?)?", "a version such as 1.34 or 1.34.2"),
+    must_match(r"([0-9]{1,3}\.[0-9]{1,3}(\.[0-9]{1,4}(-gke\.[0-9]{1,9})?)?)?", "a version such as 1.34 or 1.34.2"),
 ]
 Whole = BeforeValidator(_no_boolean)
-NodeCount = Annotated[int, Field(ge=0, le=MOST_NODES), Whole]
+NodeCount = Annotated[int, Field(ge=0, le=MAX_NODES), Whole]
 
 
 class Effect(StrEnum):
@@ -57,7 +57,7 @@ class Effect(StrEnum):
     NO_EXECUTE = "NoExecute"
 
 
-class Taint(ManifestPart):
+class Taint(ManifestModel):
     """Also as kubectl writes it: `key=value:NoSchedule`."""
 
     key: LabelKey
@@ -79,24 +79,24 @@ class Taint(ManifestPart):
         return f"{self.key}{'=' * bool(self.value)}{self.value}:{self.effect}"
 
 
-class WantedGpu(ManifestPart):
+class WantedGpu(ManifestModel):
     model: Annotated[str, Field(min_length=1, max_length=100)]
     """Such as H100. Add the memory where a model comes in two sizes: A100-80GB."""
     count_per_node: Annotated[int, Field(ge=1, le=1024), Whole, BeforeValidator(_no_fraction)] = 1
     vendor: Annotated[Vendor, any_spelling(Vendor)] | None = None
 
 
-class Accelerator(ManifestPart):
+class Accelerator(ManifestModel):
     gpu: WantedGpu
 
 
-class Disk(ManifestPart):
+class Disk(ManifestModel):
     size_gb: Annotated[int, Field(ge=1, le=65_536), Whole] | None = None
     type: Text = ""
     """In the cloud's own words: gp3, Ephemeral, hyperdisk-balanced."""
 
 
-class Driver(ManifestPart):
+class Driver(ManifestModel):
     owner: Annotated[DriverOwner, any_spelling(DriverOwner)] | None = None
     """Who installs the driver and the device plugin. Default: the cloud."""
     version: Text = ""
@@ -112,7 +112,7 @@ class Autoscaling(AutoscalingTimes):
     """Likewise the devices of a node, such as network adapters or slices of a GPU."""
 
 
-class GroupSpec(ManifestPart):
+class GroupSpec(ManifestModel):
     kind: Annotated[GroupKind, any_spelling(GroupKind)] = GroupKind.CUSTOMER
     """What Drover may do to the group's nodes."""
     account: Text = ""
@@ -137,7 +137,7 @@ class GroupSpec(ManifestPart):
     """Also the size at which the group is created."""
     max_nodes: NodeCount | None = None
     """Default: 10, or the group's size if that is more."""
-    autoscaling: Annotated[Autoscaling | None, BeforeValidator(as_switch)] = None
+    autoscaling: Annotated[Autoscaling | None, BeforeValidator(expand_boolean_shorthand)] = None
     """The group grows for pending pods, and releases idle nodes."""
     gpu_limit: Annotated[int, Field(ge=0, le=1_000_000), Whole] | None = None
     """The most GPUs that autoscaling takes it to."""
@@ -189,10 +189,10 @@ class GroupSpec(ManifestPart):
         options: BaseOptions = getattr(self, f"{cloud}_" if iskeyword(cloud) else cloud)
         return options
 
-    def within_gpu_limit(self, nodes: int, gpus_a_node: int) -> int:
+    def cap_by_gpu_limit(self, nodes: int, gpus_a_node: int) -> int:
         """As many of those nodes as `gpuLimit` allows."""
         return nodes if self.gpu_limit is None or not gpus_a_node else min(nodes, self.gpu_limit // gpus_a_node)
 
-    def written(self) -> dict[str, Any]:
+    def non_default_fields(self) -> dict[str, Any]:
         """The fields that differ from their defaults, as a manifest spells them."""
         return self.model_dump(mode="json", exclude_defaults=True)

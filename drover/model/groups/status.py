@@ -6,14 +6,14 @@ from enum import StrEnum
 
 from drover.model.autoscaling.status import AutoscalerStatus, Menu
 from drover.model.clouds.pools import PoolSpec
-from drover.model.cluster.objects import Labels, Object
+from drover.model.cluster.objects import KubeObject, Labels
 from drover.model.common.enums import Cloud, GroupKind
 from drover.model.common.marks import CLOUD_POOL, GROUP
-from drover.model.common.record_base import Stored, StoredValue
+from drover.model.common.record_base import StoredModel, StoredValue
 from drover.model.groups.spec import GroupSpec, Taint
-from drover.model.jobs.job import SwitchKind
+from drover.model.jobs.job import SuspendableKind
 from drover.model.nodes.local_data import WrittenPath
-from drover.model.nodes.record import History, Intent, Operation
+from drover.model.nodes.record import Intent, Operation, RecordWithHistory
 
 API_GROUP = "gpu-drover.io"
 API_VERSION = f"{API_GROUP}/v1alpha1"
@@ -25,14 +25,14 @@ class GroupRef(StoredValue, frozen=True):
     uid: str = ""
 
 
-class ZoneTargets(Stored):
+class ZoneTargets(StoredModel):
     """How many machines a purchase is to have in each zone. Where a cloud has no zones, these are regions."""
 
     preferred: dict[str, int] = {}  # as far as the cloud can be told, and has stock
     needed: dict[str, int] = {}  # because pods have their disks there. Without them the purchase has failed
 
 
-class Loan(Stored):
+class TemporaryCapacity(StoredModel):
     """What a turn buys is for its operation's own use, and is given back if that is terminated."""
 
     earlier: list[str]  # fingerprints of the ids of the machines that were there before
@@ -40,7 +40,7 @@ class Loan(Stored):
     serve_within: timedelta | None = None  # if set, those that are in service by then stay
 
 
-class Surplus(Stored):
+class SurplusRecord(StoredModel):
     """Machines that the periodic clean-up is to give back."""
 
     key: str
@@ -53,7 +53,7 @@ class Surplus(Stored):
     told: list[str] = []  # the codes of the refusals that people have been told of
 
 
-class KeptMachine(Stored):
+class RetainedMarks(StoredModel):
     """A copy of the marks that keep a machine, for the case that its Node is deleted."""
 
     provider_id: str  # in lower case
@@ -64,7 +64,7 @@ class KeptMachine(Stored):
     local_data: list[WrittenPath] = []
 
 
-class Sizing(Stored):
+class ResizeLock(StoredModel):
     """The one operation that may change the pool's size now."""
 
     operation: Operation
@@ -72,10 +72,10 @@ class Sizing(Stored):
     abandoned: bool = False  # by its operation, which could not withdraw its requests
     replaced: list[Operation] = []  # those that it took over from, which may still be winding down
     zones: ZoneTargets | None = None
-    loan: Loan | None = None
+    loan: TemporaryCapacity | None = None
 
 
-class Phase(StrEnum):
+class GroupPhase(StrEnum):
     ACTIVE = "active"
     HIBERNATING = "hibernating"
     HIBERNATED = "hibernated"
@@ -84,7 +84,7 @@ class Phase(StrEnum):
     DELETED = "deleted"
 
 
-class Hibernation(Stored):
+class Hibernation(StoredModel):
     """From the start of a `hibernate` to the end of a `wake`. Each job that it suspended has a mark of its own."""
 
     since: datetime
@@ -92,19 +92,19 @@ class Hibernation(Stored):
     zones: dict[str, int] = {}  # how many machines it had in each
     disks: dict[str, str] = {}  # for each machine whose pods had zonal disks: one such volume's name, and its zone
     operation: Operation | None = None  # that is hibernating or waking the group now
-    job_kinds: list[SwitchKind] = []  # among which there are such jobs
+    job_kinds: list[SuspendableKind] = []  # among which there are such jobs
     waking: bool = False
     settled: bool = False  # a `hibernate` has ended with it hibernated, and only `wake` undoes that
 
 
-class Deletion(Stored):
+class Deletion(StoredModel):
     operation: Operation
     since: datetime
     committed: bool = False  # the cloud may have been told to remove the pool, so there is no way back
     deleted_at: datetime | None = None
 
 
-class OtherPool(Stored):
+class PoolRecord(StoredModel):
     """A pool in which the group does not buy: one whose nodes are being replaced, or one that is being made."""
 
     pool: PoolSpec
@@ -113,12 +113,12 @@ class OtherPool(Stored):
     taints: list[Taint] = []
     deleting: bool = False  # the cloud may have been told to, so the group cannot go back to it
 
-    def has(self, labels: Labels) -> bool:
+    def selects(self, labels: Labels) -> bool:
         marked = {**self.node_selector, CLOUD_POOL: self.pool.labels.get(CLOUD_POOL)}
         return all(labels.get(key) == value for key, value in marked.items())
 
 
-class Replacement(Stored):
+class RolloutRecord(StoredModel):
     """From a change that needs other nodes until the group has one pool again. Machines are by id."""
 
     operation: Operation | None = None  # that is replacing nodes now
@@ -129,19 +129,19 @@ class Replacement(Stored):
     deletable_pools: list[str] = []  # the adopted pools whose deletion someone has permitted, by name
 
 
-class GroupStatus(History):
+class GroupStatus(RecordWithHistory):
     applied: GroupSpec | None = None  # as `apply` last accepted it; None for an object made with kubectl
     complete: bool = False  # its pool exists, and has reached its minimum once
     provider: Cloud | None = None
     pool: PoolSpec | None = None  # in which it buys
-    other_pools: list[OtherPool] = []
-    replacement: Replacement | None = None
+    other_pools: list[PoolRecord] = []
+    replacement: RolloutRecord | None = None
     node_selector: dict[str, str] = {}
     taints: list[Taint] = []  # of its new nodes, the cloud's own included
     price_note: str = ""
-    sizing: Sizing | None = None
-    surplus: list[Surplus] = []
-    kept_machines: dict[str, KeptMachine] = {}  # by the fingerprint of the provider id
+    sizing: ResizeLock | None = None
+    surplus: list[SurplusRecord] = []
+    kept_machines: dict[str, RetainedMarks] = {}  # by the fingerprint of the provider id
     last_target_at: datetime | None = None  # when the newest `scale` was asked for: an older one comes too late
     intent: Intent | None = None
     menu: Menu | None = None  # of a GPU pool, which has no pool of its own
@@ -149,12 +149,12 @@ class GroupStatus(History):
     hibernation: Hibernation | None = None
     deletion: Deletion | None = None
 
-    def has_turn(self, operation: Operation) -> bool:
+    def is_locked_by(self, operation: Operation) -> bool:
         """At the group's size."""
         return self.sizing is not None and self.sizing.operation.key == operation.key
 
     @property
-    def replacer(self) -> Operation | None:
+    def rollout_operation(self) -> Operation | None:
         return self.replacement.operation if self.replacement else None
 
     @property
@@ -163,7 +163,7 @@ class GroupStatus(History):
         permitted = self.replacement.deletable_pools if self.replacement else []
         return [other.pool.name for other in self.other_pools if other.pool.name in permitted]
 
-    def end_replacement(self) -> None:
+    def end_rollout(self) -> None:
         """Its record stays for as long as there is something to finish."""
         if self.replacement and (self.other_pools or self.replacement.vacancies or self.replacement.failed):
             self.replacement.operation = None
@@ -171,14 +171,14 @@ class GroupStatus(History):
             self.replacement = None
 
     @property
-    def phase(self) -> Phase:
+    def phase(self) -> GroupPhase:
         if self.deletion:
-            return Phase.DELETED if self.deletion.deleted_at else Phase.DELETING
+            return GroupPhase.DELETED if self.deletion.deleted_at else GroupPhase.DELETING
         if not self.hibernation:
-            return Phase.ACTIVE
+            return GroupPhase.ACTIVE
         if not self.hibernation.operation:
-            return Phase.HIBERNATED
-        return Phase.WAKING if self.hibernation.waking else Phase.HIBERNATING
+            return GroupPhase.HIBERNATED
+        return GroupPhase.WAKING if self.hibernation.waking else GroupPhase.HIBERNATING
 
     @property
     def phase_owner(self) -> Operation | None:
@@ -189,7 +189,7 @@ class GroupStatus(History):
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Group(Object):
+class Group(KubeObject):
     spec: GroupSpec
     status: GroupStatus = field(default_factory=GroupStatus)
     unreadable: str = ""  # what is wrong with it; its kind and its selector still hold
@@ -212,9 +212,9 @@ class Group(Object):
         return default if self.spec.max_nodes is None else self.spec.max_nodes
 
     @property
-    def floor(self) -> int:
+    def effective_min_nodes(self) -> int:
         """The size below which no release takes it."""
-        return self.spec.min_nodes if self.status.phase in (Phase.ACTIVE, Phase.WAKING) else 0
+        return self.spec.min_nodes if self.status.phase in (GroupPhase.ACTIVE, GroupPhase.WAKING) else 0
 
     @property
     def deleted(self) -> bool:
@@ -226,13 +226,13 @@ class Group(Object):
         """The one in which it buys first. Another may not exist in the cloud yet, or any more."""
         return [*filter(None, [self.status.pool]), *(each.pool for each in self.status.other_pools)]
 
-    def pool_with(self, labels: Labels) -> PoolSpec | None:
+    def pool_for_labels(self, labels: Labels) -> PoolSpec | None:
         """The pool of one of its nodes."""
-        return next((each.pool for each in self.status.other_pools if each.has(labels)), self.status.pool)
+        return next((each.pool for each in self.status.other_pools if each.selects(labels)), self.status.pool)
 
     def selects(self, labels: Labels) -> bool:
         if self.deleted:
             return False
         if all(labels.get(key) == value for key, value in self.selector.items()):
             return True
-        return bool(others := self.status.other_pools) and any(each.has(labels) for each in others)
+        return bool(others := self.status.other_pools) and any(each.selects(labels) for each in others)

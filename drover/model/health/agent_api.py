@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import BaseModel, Field
 
-from drover.model.common.validation import shaped
+from drover.model.common.validation import must_match
 
 CHECKS_PATH = "/v1/checks"  # POST a Brief to run them; GET the latest result of each
 ABOUT_PATH = "/v1/about"
@@ -16,29 +16,29 @@ REBOOT_PATH = "/v1/reboot"
 NUDGE_PATH = "/alerts/agent"  # of `drover serve`
 FAULTS_ONLY = "faults-only"  # a query parameter: leave out the results that are healthy or skipped
 TOKEN_HEADER = "X-Drover-Token"  # the API server's proxy does not pass Authorization on
-SHORTEST_TOKEN = 16
+MIN_TOKEN_LENGTH = 16
 COMMAND_SECONDS = 120  # for `agent.reset_command` and `agent.reboot_command`
 RESET_SECONDS = COMMAND_SECONDS + 80  # an agent first waits for the checks that are reading its GPUs
 _GPU = r"GPU-[-0-9a-fA-F]{1,60}|[0-9a-fA-F]{4,8}:[0-9a-fA-F]{2}:[0-9a-fA-F]{2}(\.[0-7])?"
 
 
-class About(BaseModel):
+class AgentInfo(BaseModel):
     node: str
     boot_id: str
     can_reset: bool
     can_reboot: bool
 
 
-class Card(BaseModel):
+class AgentGpu(BaseModel):
     uuid: str
     pci: str = ""  # as in 0000:3b:00
     index: int  # NVML's, when it last saw every card
     pods: list[str] = []  # namespace/name of those that the kubelet gave it to
 
 
-class Cards(BaseModel):
+class AgentGpus(BaseModel):
     node: str
-    cards: list[Card] = []
+    cards: list[AgentGpu] = []
 
 
 class GpuClient(BaseModel):
@@ -55,7 +55,7 @@ class GpuClients(BaseModel):
 
 
 class ConnectionsQuery(BaseModel):
-    container: Annotated[str, shaped(r"[-0-9a-zA-Z]{12,200}", "a container's id")]  # any one of the pod's
+    container: Annotated[str, must_match(r"[-0-9a-zA-Z]{12,200}", "a container's id")]  # any one of the pod's
     ports: Annotated[list[Annotated[int, Field(ge=1, le=65535)]], Field(min_length=1, max_length=100)]
 
 
@@ -65,13 +65,13 @@ class Connections(BaseModel):
     accepted: Annotated[int, Field(ge=0)]  # on any port, since the pod started
 
 
-class RebootOrder(BaseModel):
+class AgentRebootRequest(BaseModel):
     """It names the boot to end, so a repeat that comes late does nothing."""
 
     node: str
     boot_id: Annotated[str, Field(min_length=1)]
 
 
-class ResetOrder(RebootOrder):
-    gpu: Annotated[str, shaped(_GPU, "a GPU's UUID or PCI address")]
+class AgentResetRequest(AgentRebootRequest):
+    gpu: Annotated[str, must_match(_GPU, "a GPU's UUID or PCI address")]
     token: Annotated[str, Field(min_length=1, max_length=100)]  # the same for a repeat

@@ -14,7 +14,7 @@ AGENT_ACCOUNT = "gpu-drover-agent"
 SERVER_AUDIENCE = "gpu-drover.io/server"
 
 
-class Caller(StrEnum):
+class AgentCaller(StrEnum):
     """The service accounts in whose names agents are called. No pod runs as one, so no kubelet can get its token."""
 
     OPERATOR = "gpu-drover-agent-operator"  # for workers: every route
@@ -22,7 +22,7 @@ class Caller(StrEnum):
 
 
 @dataclass(frozen=True)
-class Identity:
+class TokenIdentity:
     """What the API server says of a token that is valid."""
 
     username: str
@@ -30,7 +30,7 @@ class Identity:
 
 
 # Takes a token and the audience that it must have, and returns None if it is not valid for that audience.
-Review = Callable[[str, str], Awaitable[Identity | None]]
+TokenReviewer = Callable[[str, str], Awaitable[TokenIdentity | None]]
 
 
 def agent_audience(node: str) -> str:

@@ -5,17 +5,17 @@ from typing import Annotated
 
 from pydantic import Field
 
-from drover.model.common.config_base import Written
+from drover.model.common.config_base import ConfigModel
 from drover.model.common.durations import Duration
 
-LONGEST_NVML_DEADLINE = timedelta(seconds=60)
+MAX_NVML_DEADLINE = timedelta(seconds=60)
 
 _Span = Annotated[Duration, Field(le=timedelta(days=7))]
 _Count = Annotated[int, Field(ge=1)]
 
 
-class GpuLimits(Written):
-    nvml_deadline: Annotated[Duration, Field(le=LONGEST_NVML_DEADLINE)] = timedelta(seconds=15)
+class GpuThresholds(ConfigModel):
+    nvml_deadline: Annotated[Duration, Field(le=MAX_NVML_DEADLINE)] = timedelta(seconds=15)
     """For reading all the GPUs. Without persistence mode NVML starts slowly."""
     startup_grace: _Span = timedelta(minutes=10)
     """After boot, while a driver or a fabric that is not up yet is unknown, not failed."""

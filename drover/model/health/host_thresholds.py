@@ -5,25 +5,25 @@ from typing import Annotated
 
 from pydantic import Field
 
-from drover.model.common.config_base import ONE_OR_MORE, Written
+from drover.model.common.config_base import ONE_OR_MORE, ConfigModel
 from drover.model.common.durations import Duration
-from drover.model.common.validation import shaped
+from drover.model.common.validation import must_match
 
 _Percent = Annotated[float, Field(ge=0, le=100)]
 _Amount = Annotated[float, Field(ge=0, le=1e9)]
 _Count = Annotated[int, Field(ge=0, le=10**9)]
 _Times = Annotated[int, Field(ge=1, le=10**9)]
 _Logged = Annotated[int, Field(ge=1, le=50)]  # no more lines of a kind are kept
-_Path = Annotated[str, shaped(r"/[^\x00]{0,1000}", "an absolute path")]
+_Path = Annotated[str, must_match(r"/[^\x00]{0,1000}", "an absolute path")]
 _Paths = Annotated[list[_Path], Field(max_length=32), ONE_OR_MORE]
-_Name = Annotated[str, shaped(r"\w[-\w.+]{0,62}", "a name without slashes or spaces")]
+_Name = Annotated[str, must_match(r"\w[-\w.+]{0,62}", "a name without slashes or spaces")]
 _Names = Annotated[list[_Name], Field(max_length=32), ONE_OR_MORE]
 _LocalUrl = Annotated[
-    str, shaped(r"http://(127\.0\.0\.1|localhost|\[::1\]):[0-9]{1,5}/[!-~]{0,200}", "http://127.0.0.1:PORT/PATH")
+    str, must_match(r"http://(127\.0\.0\.1|localhost|\[::1\]):[0-9]{1,5}/[!-~]{0,200}", "http://127.0.0.1:PORT/PATH")
 ]
 
 
-class HostLimits(Written):
+class HostThresholds(ConfigModel):
     window: Duration = timedelta(hours=1)
     """How long a count that rose, or a line in the kernel log, goes on counting."""
 

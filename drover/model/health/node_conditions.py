@@ -7,21 +7,21 @@ the EKS node monitoring agent, and `dcgm_errors.h` of DCGM.
 import re
 from typing import NamedTuple
 
-from drover.model.health.results import Remedy, State, rank
-from drover.model.health.rules import Limits
+from drover.model.health.results import Remedy, State, remedy_rank
+from drover.model.health.rules import HealthThresholds
 from drover.model.health.xids import remedy_for_xid
 
 
-class Meaning(NamedTuple):
+class ConditionSeverity(NamedTuple):
     state: State
     remedy: Remedy = Remedy.NONE
 
 
-WARNING = Meaning(State.DEGRADED)
-_NEEDS_A_PERSON = Meaning(State.FAILED)
-_RESTART = Meaning(State.FAILED, Remedy.RESTART_APP)
-_REBOOT = Meaning(State.FAILED, Remedy.REBOOT)
-_REPLACE = Meaning(State.FAILED, Remedy.REPLACE)
+WARNING = ConditionSeverity(State.DEGRADED)
+_NEEDS_A_PERSON = ConditionSeverity(State.FAILED)
+_RESTART = ConditionSeverity(State.FAILED, Remedy.RESTART_APP)
+_REBOOT = ConditionSeverity(State.FAILED, Remedy.REBOOT)
+_REPLACE = ConditionSeverity(State.FAILED, Remedy.REPLACE)
 
 NVLINK_INACTIVE = "NVLinkStatusInactive"
 _XID_CONDITIONS = ("XIDErrors", "GPUXIDErrors")  # AKS's manual has both names
@@ -104,11 +104,11 @@ _XID = re.compile(r"xid(?: \([^)]{0,40}\))?[-:= ]{0,3}([0-9]{1,4})(?![0-9])", re
 BAD_STATUS = dict.fromkeys(_PROBLEM_DETECTOR, "True") | dict.fromkeys(_EKS_CONDITIONS, "False")
 
 
-def only_warns(condition: str) -> bool:
+def is_warning_condition(condition: str) -> bool:
     return _PROBLEM_DETECTOR.get(condition) == WARNING
 
 
-def meaning_of(condition: str, words: str, limits: Limits) -> Meaning:
+def classify_condition(condition: str, words: str, limits: HealthThresholds) -> ConditionSeverity:
     """Judges a condition that shows a problem. `words` is its reason, a space, and its message."""
     meanings = []
     if condition in _PROBLEM_DETECTOR:
@@ -121,10 +121,10 @@ def meaning_of(condition: str, words: str, limits: Limits) -> Meaning:
         meanings += [_EKS_REASONS.get(reason, _NEEDS_A_PERSON) for reason in earlier]
     if condition in (*_EKS_CONDITIONS, *_XID_CONDITIONS):
         meanings += [_meaning_of_xid(int(xid), limits) for xid in _XID.findall(words)]
-    return max(meanings, key=lambda meaning: (meaning.state is State.FAILED, rank(meaning.remedy)))
+    return max(meanings, key=lambda meaning: (meaning.state is State.FAILED, remedy_rank(meaning.remedy)))
 
 
-def _meaning_of_xid(xid: int, limits: Limits) -> Meaning:
+def _meaning_of_xid(xid: int, limits: HealthThresholds) -> ConditionSeverity:
     remedy = remedy_for_xid(limits, xid)
     if remedy is Remedy.REPLACE:
         return _REPLACE

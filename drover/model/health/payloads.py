@@ -6,11 +6,9 @@ from typing import Annotated, ClassVar
 from pydantic import BaseModel, BeforeValidator, Field
 
 from drover.model.common.config_base import ONE_OR_MORE
-from drover.model.common.errors import Exit
-from drover.model.common.payloads import (
-    Step,
-)
-from drover.model.common.requests import NodeRequest, OperationRequest, folded
+from drover.model.common.errors import ExitCode
+from drover.model.common.payloads import NodeInput
+from drover.model.common.requests import NodeRequest, OperationRequest, strip_and_lower
 from drover.model.common.results import NodeResult, Result
 from drover.model.common.text import fingerprint
 from drover.model.health.results import CheckResult, State
@@ -18,7 +16,7 @@ from drover.model.repair.state import Fault
 
 
 class CheckRequest(NodeRequest):
-    only: Annotated[list[Annotated[str, BeforeValidator(folded)]], Field(max_length=60), ONE_OR_MORE] = []
+    only: Annotated[list[Annotated[str, BeforeValidator(strip_and_lower)]], Field(max_length=60), ONE_OR_MORE] = []
     automatic: bool = False  # no person asked for it
 
     @property
@@ -31,17 +29,19 @@ class CheckRequest(NodeRequest):
 
 
 class SweepRequest(OperationRequest):
-    bare_string: ClassVar[str] = "group"
+    default_field: ClassVar[str] = "group"
     example: ClassVar[str] = '{} or {"group": "h100"}'
 
-    group: Annotated[str, Field(max_length=63), BeforeValidator(folded)] = ""  # default: every node with an agent
+    group: Annotated[str, Field(max_length=63), BeforeValidator(strip_and_lower)] = (
+        ""  # default: every node with an agent
+    )
 
     @property
     def subject(self) -> str:
         return self.group or "fleet"
 
 
-class Examination(Step):
+class HealthCheckInput(NodeInput):
     only: list[str] = []
     dry_run: bool = False
 
@@ -51,11 +51,11 @@ class NodeHealth(NodeResult):
     results: list[CheckResult] = []
 
     @property
-    def exit(self) -> Exit:
-        return Exit.FAILED if self.state in (State.FAILED, State.UNKNOWN) else Exit.DONE
+    def exit_code(self) -> ExitCode:
+        return ExitCode.FAILED if self.state in (State.FAILED, State.UNKNOWN) else ExitCode.DONE
 
 
-class Shard(BaseModel):
+class SweepShardInput(BaseModel):
     group: str = ""
     index: int = 0
     of: int = 1
@@ -68,7 +68,7 @@ class SweepResult(Result):
     troubles: list[str] = []  # the first 50, the worst first
 
 
-class Gating(Step):
+class ReadinessGateInput(NodeInput):
     attempt: str
     until: datetime | None = None
     failed_within: timedelta | None = None  # a check that has failed is run again only this long after the boot
@@ -77,7 +77,7 @@ class Gating(Step):
     waiting_for: list[str] = []
 
 
-class GateVerdict(BaseModel):
+class ReadinessResult(BaseModel):
     """With no finding and nothing to wait for, the node has passed."""
 
     boot_id: str

@@ -7,7 +7,7 @@ from typing import Annotated
 
 from pydantic import BaseModel, Field
 
-Reading = str | int | float | bool | None
+ReadingValue = str | int | float | bool | None
 
 
 class State(StrEnum):
@@ -54,37 +54,39 @@ class CheckResult(BaseModel):
     dimension: Dimension
     state: State
     summary: Annotated[str, Field(max_length=500)] = ""
-    readings: Annotated[dict[str, Reading], Field(max_length=64)] = {}
+    readings: Annotated[dict[str, ReadingValue], Field(max_length=64)] = {}
     gpu: Annotated[str, Field(max_length=100)] = ""  # its UUID, or its PCI address where that is all there is
     remedy: Remedy = Remedy.NONE
     fails_if_it_lasts: bool = False  # it is degraded only until then
     at: datetime
 
     @property
-    def is_trouble(self) -> bool:
+    def is_problem(self) -> bool:
         return self.state not in (State.HEALTHY, State.SKIPPED)
 
 
-class Report(BaseModel):
+class HealthReport(BaseModel):
     node: str = ""
     boot_id: str = ""
     results: Annotated[list[CheckResult], Field(max_length=2000)] = []
     dimensions: dict[Dimension, State] = {}  # the worst state in each that was checked
 
-    def summed_up(self, *, faults_only: bool = False) -> "Report":
+    def summarised(self, *, faults_only: bool = False) -> "HealthReport":
         seen = {(each.dimension, each.state) for each in self.results}
-        dimensions = {dimension: worst(state for of, state in seen if of is dimension) for dimension, _ in sorted(seen)}
-        results = [each for each in self.results if each.is_trouble] if faults_only else self.results
+        dimensions = {
+            dimension: worst_state(state for of, state in seen if of is dimension) for dimension, _ in sorted(seen)
+        }
+        results = [each for each in self.results if each.is_problem] if faults_only else self.results
         return self.model_copy(update={"results": results, "dimensions": dimensions})
 
 
 _ORDER = {state: rank for rank, state in enumerate(State)}
 
 
-def rank(remedy: Remedy) -> int:
+def remedy_rank(remedy: Remedy) -> int:
     return list(Remedy).index(remedy)
 
 
-def worst(states: Iterable[State]) -> State:
+def worst_state(states: Iterable[State]) -> State:
     """Of nothing at all, nothing is known."""
     return max(states, key=_ORDER.__getitem__, default=State.UNKNOWN)

@@ -5,15 +5,19 @@ that the number has in `nverror.h` of NVIDIA's open kernel modules (595.45.04).
 """
 
 from drover.model.health.results import Remedy, XidClass
-from drover.model.health.rules import Limits
+from drover.model.health.rules import HealthThresholds
 
 # The name of a check's reading, and of an alert's label. It says that no process can go on using the GPU.
 GPU_DOWN = "gpu_down"
-REMEDIES = {XidClass.RESET: Remedy.RESET_GPU, XidClass.REBOOT: Remedy.REBOOT, XidClass.HARDWARE: Remedy.REPLACE}
+XID_CLASS_REMEDIES = {
+    XidClass.RESET: Remedy.RESET_GPU,
+    XidClass.REBOOT: Remedy.REBOOT,
+    XidClass.HARDWARE: Remedy.REPLACE,
+}
 REMAP_FAILED = 64
 
 
-def numbers_in(spans: str) -> list[int]:
+def expand_ranges(spans: str) -> list[int]:
     """Expands a text such as `8 39-41`."""
     ends = (span.split("-") for span in spans.split())
     return [number for span in ends for number in range(int(span[0]), int(span[-1]) + 1)]
@@ -31,24 +35,24 @@ _NUMBERS = {
     XidClass.REBOOT: "79 151 167 173",
     XidClass.HARDWARE: "54 64",
 }
-_CLASSES = {number: xid_class for xid_class, spans in _NUMBERS.items() for number in numbers_in(spans)}
+_CLASSES = {number: xid_class for xid_class, spans in _NUMBERS.items() for number in expand_ranges(spans)}
 
 # After these the whole GPU has stopped or cannot be reached. After any other, such as a contained memory error, a
 # remapped row or a failed NVLink, the processes that it did not hit run on and can still write a checkpoint.
-XIDS_THAT_END_WORK = frozenset(numbers_in("46 62 79 95 110 119 120 140 143 158 167 169 173 175"))
+XIDS_THAT_END_WORK = frozenset(expand_ranges("46 62 79 95 110 119 120 140 143 158 167 169 173 175"))
 # A GPU reset and a bus reset. Under "Drain and Reset" work may go on. The driver asks for a reboot on every GPU of a
 # node, so that request says nothing about any one of them.
 ACTIONS_THAT_END_WORK = frozenset({1, 6})
 
 
-def class_of_xid(xid: int, limits: Limits) -> XidClass | None:
+def class_of_xid(xid: int, limits: HealthThresholds) -> XidClass | None:
     """Returns None for an Xid that neither the settings nor the built-in table lists."""
     return limits.xids.get(xid) or _CLASSES.get(xid)
 
 
-def remedy_for_xid(limits: Limits, xid: int) -> Remedy | None:
+def remedy_for_xid(limits: HealthThresholds, xid: int) -> Remedy | None:
     """Returns None for an Xid that no table lists."""
     if xid == REMAP_FAILED and xid not in limits.xids:
         return Remedy.RESET_GPU  # The `row-remap` check asks for more if the GPU confirms the failure.
     xid_class = class_of_xid(xid, limits)
-    return REMEDIES.get(xid_class, Remedy.NONE) if xid_class else None
+    return XID_CLASS_REMEDIES.get(xid_class, Remedy.NONE) if xid_class else None

@@ -5,9 +5,9 @@ from enum import StrEnum
 from typing import Any
 
 from drover.model.common.errors import Code
-from drover.model.common.record_base import Stored, StoredValue
+from drover.model.common.record_base import StoredModel, StoredValue
 
-MOST_RANKS = 2000  # their record must fit a ConfigMap
+MAX_RANKS = 2000  # their record must fit a ConfigMap
 
 
 class Stopping(StrEnum):
@@ -36,11 +36,11 @@ class Switch(ObjectRef, frozen=True):
     stops_at: bool = True
 
     @property
-    def of_kind(self) -> "SwitchKind":
-        return SwitchKind(**{name: getattr(self, name) for name in SwitchKind.model_fields})
+    def suspendable_kind(self) -> "SuspendableKind":
+        return SuspendableKind(**{name: getattr(self, name) for name in SuspendableKind.model_fields})
 
 
-class SwitchKind(StoredValue, frozen=True):
+class SuspendableKind(StoredValue, frozen=True):
     api_version: str
     kind: str
     plural: str
@@ -51,17 +51,17 @@ class SwitchKind(StoredValue, frozen=True):
     def path(self) -> str:
         return f"/apis/{self.api_version}/{self.plural}"
 
-    def of(self, meta: Mapping[str, Any]) -> Switch:
+    def for_object(self, meta: Mapping[str, Any]) -> Switch:
         return Switch(**dict(self), namespace=meta["namespace"], name=meta["name"], uid=meta["uid"])
 
 
-class Obstacle(Stored):
+class Obstacle(StoredModel):
     code: Code
     cause: str
     way_out: str = ""
 
 
-class Job(Stored):
+class Job(StoredModel):
     name: str  # such as "JobSet ml/llama"
     namespace: str
     family: str = ""  # of its jobs only one may be down: a LeaderWorkerSet's groups
@@ -83,11 +83,11 @@ class Job(Stored):
     gpus: int = 0  # that will pause
 
     @property
-    def lock(self) -> str:
+    def lock_key(self) -> str:
         return self.family or self.name
 
 
-class Outage(Stored):
+class Outage(StoredModel):
     """Measured from the workload's pods, for as long as the drain lasted."""
 
     workload: str
@@ -98,7 +98,7 @@ class Outage(Stored):
     note: str = ""
 
 
-class Gauge(Outage):
+class OutageGauge(Outage):
     """An outage that is still being measured."""
 
     at: float = 0  # when it was last looked at

@@ -2,21 +2,21 @@
 
 from pydantic import BaseModel
 
-from drover.model.common.payloads import Step
-from drover.model.drain.payloads import DrainOrder
+from drover.model.common.payloads import NodeInput
+from drover.model.drain.payloads import DrainInput
 from drover.model.nodes.record import MachineRef
 
 
-class HoldChange(Step):
+class NodeChangeInput(NodeInput):
     dry_run: bool = False
 
 
-class MachineStep(BaseModel):
-    order: DrainOrder
+class MachineInput(BaseModel):
+    order: DrainInput
     machine: MachineRef
 
 
-class Boot(MachineStep):
+class RebootInput(MachineInput):
     gpus: dict[str, int] = {}  # by resource name, what the node must offer again
     gated: bool = False  # it must also pass its checks
     number: int = 0

@@ -9,11 +9,11 @@ from typing import Literal
 from pydantic import Field
 
 from drover.model.common.enums import Allow, Policy, Stage
-from drover.model.common.record_base import Stored, StoredValue
+from drover.model.common.record_base import StoredModel, StoredValue
 from drover.model.common.temporal_names import RELEASE_NODE
 from drover.model.jobs.job import Outage
 from drover.model.nodes.local_data import WrittenPath
-from drover.model.repair.state import AlertLog, Attempt, Fault
+from drover.model.repair.state import AlertLog, Fault, RepairAttempt
 
 HISTORY_LENGTH = 20
 HISTORY_DETAIL_LENGTH = 400
@@ -57,7 +57,7 @@ class Operation(StoredValue, frozen=True):
     def is_unstarted(self) -> bool:
         return self.run_id.startswith(_UNSTARTED)
 
-    def entry(self, key: str, action: str, detail: str, at: datetime, by: str = "") -> "Entry":
+    def history_entry(self, key: str, action: str, detail: str, at: datetime, by: str = "") -> "Entry":
         run_id = "" if self.is_unstarted else self.run_id
         return Entry(key=key, at=at, action=action, detail=detail, by=by, workflow_id=self.workflow_id, run_id=run_id)
 
@@ -83,7 +83,7 @@ class HoldKind(StrEnum):
     NOTICE = "notice"  # the cloud is about to take its machine
 
 
-class Hold(Stored):
+class Hold(StoredModel):
     """A reason for the node to be unschedulable."""
 
     kind: HoldKind
@@ -96,7 +96,7 @@ class Hold(Stored):
     deadline: datetime | None = None  # of a notice
 
 
-class Claim(Stored):
+class Claim(StoredModel):
     """The one operation that may disrupt the node now."""
 
     operation: Operation
@@ -110,7 +110,7 @@ class Claim(Stored):
     intent: "Intent | None" = None  # a copy of the Node's, so that a call is not sent again if that is removed
 
 
-class Recall(Stored):
+class Recall(StoredModel):
     operation: Operation
     since: datetime
     stage_since: datetime
@@ -129,7 +129,7 @@ class Recall(Stored):
         return self.auto and not self.needs_person
 
 
-class Entry(Stored):
+class Entry(StoredModel):
     """One line of a node's history."""
 
     key: str  # the same for a repeated step, so that it is recorded once
@@ -141,7 +141,7 @@ class Entry(Stored):
     run_id: str = ""
 
 
-class Deed(StrEnum):
+class CloudAction(StrEnum):
     BUY = "buy"
     POWER_OFF = "power-off"
     REBOOT = "reboot"
@@ -154,7 +154,7 @@ class MachineRef(StoredValue, frozen=True):
     id: str
 
 
-class Surge(Stored):
+class Surge(StoredModel):
     """The node that was bought to take this one's work."""
 
     node: NodeRef
@@ -162,10 +162,10 @@ class Surge(Stored):
     at: datetime
 
 
-class Intent(Stored):
+class Intent(StoredModel):
     """A cloud call that must be carried out once. Whoever writes its `attempt`, by compare-and-set, sends it."""
 
-    deed: Deed
+    deed: CloudAction
     operation: Operation
     token: str
     machine: MachineRef | None = None
@@ -177,25 +177,25 @@ class Intent(Stored):
     was_alive: bool = False
 
 
-class Breaker(Stored):
+class Breaker(StoredModel):
     since: datetime
     cause: str
     delivery: str  # of the alert that opened it
 
 
-class History(Stored):
+class RecordWithHistory(StoredModel):
     history: list[Entry] = []
 
     def has_entry(self, key: str) -> bool:
         return any(entry.key == key for entry in self.history)
 
-    def note(self, entry: Entry) -> None:
+    def add_entry(self, entry: Entry) -> None:
         if not self.has_entry(entry.key):
             entry.detail = entry.detail[:HISTORY_DETAIL_LENGTH]
             self.history = [*self.history, entry][-HISTORY_LENGTH:]
 
 
-class NodeRecord(History):
+class NodeRecord(RecordWithHistory):
     stage: Stage = Stage.PRODUCTION
     holds: list[Hold] = []
     claim: Claim | None = None
@@ -206,26 +206,26 @@ class NodeRecord(History):
     surge: Surge | None = None
     idle_since: datetime | None = None  # in an autoscaled group
     alerts: AlertLog = Field(default_factory=AlertLog)
-    repairs: list[Attempt] = []
+    repairs: list[RepairAttempt] = []
     breakers: dict[str, Breaker] = {}  # by group: a copy, in case its ConfigMap is deleted
     local_data: list[WrittenPath] = []
 
     @property
-    def being_released(self) -> bool:
+    def is_being_released(self) -> bool:
         return self.claim is not None and self.claim.operation.type == RELEASE_NODE
 
     @property
     def committed_release(self) -> Intent | None:
-        return self.intent if self.intent and self.intent.deed is Deed.RELEASE and self.intent.sent_at else None
+        return self.intent if self.intent and self.intent.deed is CloudAction.RELEASE and self.intent.sent_at else None
 
     @property
-    def keeps_node(self) -> bool:
+    def vetoes_autoscalers(self) -> bool:
         """Whether other autoscalers must leave the node alone. To them, one that we emptied looks unneeded."""
-        kept = self.protected or self.claim or self.kept_for_a_job
+        kept = self.protected or self.claim or self.is_reserved_for_job
         return bool(kept) or any(hold.kind is not HoldKind.PAUSE for hold in self.holds)
 
     @property
-    def kept_for_a_job(self) -> bool:
+    def is_reserved_for_job(self) -> bool:
         return any(fence.is_job_move for fence in self.fences)
 
     def hold(self, kind: HoldKind) -> Hold | None:

@@ -30,9 +30,9 @@ class RebootRequest(DrainRequest):
         return self.urgent or self.force
 
     @property
-    def terms(self) -> str:
-        return super().terms + " --force" * self.force
+    def options_text(self) -> str:
+        return super().options_text + " --force" * self.force
 
     @property
-    def asks(self) -> list[str]:
-        return [*super().asks, *["force"] * self.force, *["run"] * bool(self.run)]
+    def permissions_used(self) -> list[str]:
+        return [*super().permissions_used, *["force"] * self.force, *["run"] * bool(self.run)]

@@ -5,17 +5,17 @@ Each entry names the source that its facts were read from. `OwnerKind` says what
 
 from drover.model.common.marks import JOB
 from drover.model.owners import stop_costs
-from drover.model.owners.kinds import ANY, Departure, Json, OwnerKind, Owners
+from drover.model.owners.kinds import ANY_VALUE, Json, OwnerKind, OwnerTable, StopBehaviour
 
 KUEUE = "kueue.x-k8s.io"
 KUEUE_VERSIONS = ("v1beta2", "v1beta1")
-QUEUE_NAME = "kueue.x-k8s.io/queue-name"
-KUEUE_GROUP = "kueue.x-k8s.io/pod-group-name"
+KUEUE_QUEUE_NAME = "kueue.x-k8s.io/queue-name"
+KUEUE_POD_GROUP = "kueue.x-k8s.io/pod-group-name"
 LWS_NAME = "leaderworkerset.sigs.k8s.io/name"
 LWS_GROUP = "leaderworkerset.sigs.k8s.io/group-index"
 VOLCANO = "batch.volcano.sh"
 # These two are no labels. They stand for facts of a pod's spec, so that an entry can name them as it would a label.
-NATIVE_GROUP = "scheduling.k8s.io/pod-group"
+NATIVE_POD_GROUP = "scheduling.k8s.io/pod-group"
 PLACED_BY_KUEUE = "kueue.x-k8s.io/topology"
 
 _KUEUE_SERVING = "kueue.x-k8s.io/pod-group-serving"
@@ -41,7 +41,7 @@ def _kubeflow(kind: str, source: str, *versions: str) -> OwnerKind:
         moves_as_one=True,
         pods_label="training.kubeflow.org/job-name",
         pods_title="Kubeflow job",
-        switch=("spec", "runPolicy", "suspend"),
+        suspend_field=("spec", "runPolicy", "suspend"),
         counts_stopped_pods=True,
     )
 
@@ -51,13 +51,13 @@ def _soperator(labels: dict[str, str]) -> OwnerKind:
         title="Soperator worker",
         source="nebius/soperator: internal/render/worker/statefulset.go",
         labels=labels,
-        departure=Departure.REPLACED,
+        departure=StopBehaviour.REPLACED,
         stop_loses="the Slurm jobs that run in it",
-        instead="Drain its Slurm node with `scontrol update state=drain`, and wait for those jobs to end",
+        how_to_avoid_loss="Drain its Slurm node with `scontrol update state=drain`, and wait for those jobs to end",
     )
 
 
-def _longhorn(kind: str, file: str, departure: Departure) -> OwnerKind:
+def _longhorn(kind: str, file: str, departure: StopBehaviour) -> OwnerKind:
     source = f"longhorn/longhorn-manager: controller/{file}_controller.go"
     return OwnerKind(title=f"Longhorn {kind}", source=source, group="longhorn.io", kind=kind, departure=departure)
 
@@ -69,13 +69,13 @@ def _rook(daemon: str, file: str, *, keeps_data: bool = False, unless: dict[str,
         source=f"rook/rook: pkg/operator/ceph/cluster/{file}",
         labels={"app": f"rook-ceph-{daemon}"},
         unless=unless or {},
-        departure=Departure.HELPER,
+        departure=StopBehaviour.HELPER,
         keeps_data=keeps_data,
-        relaxes_budget=True,
+        relaxes_pdb=True,
     )
 
 
-BATCH_JOB = OwnerKind(group="batch", kind="Job", plural="jobs", versions=("v1",), switch=_SUSPEND)
+BATCH_JOB = OwnerKind(group="batch", kind="Job", plural="jobs", versions=("v1",), suspend_field=_SUSPEND)
 
 _JOBS = (
     OwnerKind(
@@ -86,7 +86,7 @@ _JOBS = (
         versions=("v1alpha2",),
         moves_as_one=True,
         pods_label=_JOBSET_NAME,
-        switch=_SUSPEND,
+        suspend_field=_SUSPEND,
     ),
     OwnerKind(
         source="kubeflow/trainer: pkg/controller/trainjob_controller.go",
@@ -95,8 +95,8 @@ _JOBS = (
         plural="trainjobs",
         versions=("v1alpha1",),
         moves_as_one=True,
-        more_pods=lambda train_job: {_JOBSET_NAME: train_job["metadata"]["name"]},
-        switch=_SUSPEND,
+        indirect_pod_labels=lambda train_job: {_JOBSET_NAME: train_job["metadata"]["name"]},
+        suspend_field=_SUSPEND,
     ),
     *(
         _kubeflow(kind, "kubeflow/trainer, v1.9.0: pkg/core/status.go", "v1")
@@ -112,9 +112,9 @@ _JOBS = (
         versions=("v1alpha1",),
         moves_as_one=True,
         pods_label="volcano.sh/job-name",
-        cost=stop_costs.of_volcano_job,
-        endings=("Completing", "Completed", "Failed", "Terminating", "Terminated", "Aborting", "Aborted"),
-        phase=("status", "state", "phase"),
+        cost=stop_costs.volcano_job_cost,
+        end_states=("Completing", "Completed", "Failed", "Terminating", "Terminated", "Aborting", "Aborted"),
+        phase_field=("status", "state", "phase"),
     ),
     OwnerKind(
         source="ray-project/kuberay: ray-operator/controllers/ray/rayjob_controller.go",
@@ -123,10 +123,10 @@ _JOBS = (
         plural="rayjobs",
         versions=("v1",),
         moves_as_one=True,
-        more_pods=_ray_cluster,
-        switch=_SUSPEND,
-        cost=stop_costs.of_ray_job,
-        phase=("status", "jobDeploymentStatus"),
+        indirect_pod_labels=_ray_cluster,
+        suspend_field=_SUSPEND,
+        cost=stop_costs.ray_job_cost,
+        phase_field=("status", "jobDeploymentStatus"),
     ),
 )
 
@@ -136,18 +136,18 @@ _RAY_CLUSTERS = (
         source="ray-project/kuberay: ray-operator/controllers/ray/common/pod.go",
         labels={"ray.io/node-type": "head"},
         unless={"ray.io/ft-enabled": "true"},
-        departure=Departure.REPLACED,
+        departure=StopBehaviour.REPLACED,
         stop_loses="the state of its whole Ray cluster, which has no GCS fault tolerance",
-        instead="Recreate the cluster with `gcsFaultToleranceOptions`, or wait until it runs nothing that matters",
+        how_to_avoid_loss="Recreate the cluster with `gcsFaultToleranceOptions`, or wait until it is idle",
         spared_by_its_job=True,
     ),
     OwnerKind(
         title="multi-host Ray worker",
         source="ray-project/kuberay: ray-operator/controllers/ray/raycluster_controller.go",
-        labels={"ray.io/worker-group-replica-name": ANY},
-        departure=Departure.REPLACED,
+        labels={"ray.io/worker-group-replica-name": ANY_VALUE},
+        departure=StopBehaviour.REPLACED,
         stop_loses="the other hosts of its replica, which KubeRay deletes with it",
-        instead="Wait until that replica runs nothing that matters",
+        how_to_avoid_loss="Wait until that replica runs nothing that matters",
         spared_by_its_job=True,
     ),
     OwnerKind(
@@ -156,7 +156,7 @@ _RAY_CLUSTERS = (
         kind="RayCluster",
         plural="rayclusters",
         versions=("v1",),
-        departure=Departure.REPLACED,
+        departure=StopBehaviour.REPLACED,
         moves_as_one=True,
         only_a_part=True,
         pods_label=_RAY_CLUSTER,
@@ -168,36 +168,36 @@ _GANGS = (
         title="LeaderWorkerSet",
         source="kubernetes-sigs/lws: pkg/controllers/pod_controller.go",
         together_by=LWS_NAME,
-        part=LWS_GROUP,
-        size="leaderworkerset.sigs.k8s.io/size",
+        part_label=LWS_GROUP,
+        size_annotation="leaderworkerset.sigs.k8s.io/size",
     ),
     OwnerKind(title="job", source="Drover's own label", together_by=JOB),
     OwnerKind(
         title="Grove scaling group",
         source="ai-dynamo/grove: operator/api/common/labels.go",
         together_by=_GROVE_GROUP,
-        part="grove.io/podcliquescalinggroup-replica-index",
+        part_label="grove.io/podcliquescalinggroup-replica-index",
     ),
     # A base gang also holds the service's other replicas. Dynamo puts all its multi-node parts in scaling groups.
     OwnerKind(
         title="Grove gang",
         source="ai-dynamo/grove: operator/internal/controller/podclique/components/pod/pod.go",
         together_by="grove.io/podgang",
-        unless={_GROVE_GROUP: ANY, "nvidia.com/dynamo-component-type": ANY},
+        unless={_GROVE_GROUP: ANY_VALUE, "nvidia.com/dynamo-component-type": ANY_VALUE},
     ),
     # Kueue gives the successor of one replica the node of the old pod, until the whole Workload is admitted again.
     OwnerKind(
         title="pod group",
         source="kubernetes-sigs/kueue: pkg/controller/tas/node_controller.go",
-        labels={_KUEUE_SERVING: "true", PLACED_BY_KUEUE: ANY},
-        together_by=KUEUE_GROUP,
+        labels={_KUEUE_SERVING: "true", PLACED_BY_KUEUE: ANY_VALUE},
+        together_by=KUEUE_POD_GROUP,
         stop_loses="all its replicas at once, as Kueue has placed them by topology and moves them only together",
-        instead="Send its requests elsewhere first",
+        how_to_avoid_loss="Send its requests elsewhere first",
     ),
     OwnerKind(
         title="pod group",
         source="kubernetes-sigs/kueue: pkg/controller/jobs/statefulset/statefulset_pod_reconciler.go",
-        together_by=KUEUE_GROUP,
+        together_by=KUEUE_POD_GROUP,
         unless={_KUEUE_SERVING: "true"},
     ),
     OwnerKind(
@@ -205,7 +205,7 @@ _GANGS = (
         source="kubernetes-sigs/scheduler-plugins: apis/scheduling/v1alpha1/types.go",
         together_by="scheduling.x-k8s.io/pod-group",
     ),
-    OwnerKind(title="PodGroup", source="kubernetes/api: scheduling/v1alpha2/types.go", together_by=NATIVE_GROUP),
+    OwnerKind(title="PodGroup", source="kubernetes/api: scheduling/v1alpha2/types.go", together_by=NATIVE_POD_GROUP),
 )
 
 _SLURM = (
@@ -219,37 +219,37 @@ _SLURM = (
             kind="NodeSet",
             labels=labels,
             departure=departure,
-            busy=stop_costs.slurm_work,
+            busy=stop_costs.slurm_busy_reason,
         )
         for labels, departure in (
-            ({"nodeset.slinky.slurm.net/scaling-mode": "DaemonSet"}, Departure.STAYS),
-            ({}, Departure.REPLACED),
+            ({"nodeset.slinky.slurm.net/scaling-mode": "DaemonSet"}, StopBehaviour.STAYS),
+            ({}, StopBehaviour.REPLACED),
         )
     ),
 )
 
 _HELPERS = (
     # Its PodDisruptionBudget holds until the node's volumes have detached, and their data is on another node too.
-    _longhorn("InstanceManager", "instance_manager", Departure.HELPER),
-    _longhorn("BackingImageManager", "backing_image_manager", Departure.HELPER),
+    _longhorn("InstanceManager", "instance_manager", StopBehaviour.HELPER),
+    _longhorn("BackingImageManager", "backing_image_manager", StopBehaviour.HELPER),
     OwnerKind(
         title="Mountpoint pod",
         source="awslabs/mountpoint-s3-csi-driver: pkg/podmounter/mppod/creator.go",
-        labels={"s3.csi.aws.com/mountpoint-version": ANY},
-        departure=Departure.HELPER,
+        labels={"s3.csi.aws.com/mountpoint-version": ANY_VALUE},
+        departure=StopBehaviour.HELPER,
         serves_driver="s3.csi.aws.com",
     ),
     OwnerKind(
         title="Mountpoint headroom pod",
         source="awslabs/mountpoint-s3-csi-driver: pkg/podmounter/mppod/headroom.go",
-        labels={"s3.csi.aws.com/headroom-for-pod": ANY},
-        departure=Departure.HELPER,
+        labels={"s3.csi.aws.com/headroom-for-pod": ANY_VALUE},
+        departure=StopBehaviour.HELPER,
     ),
     OwnerKind(
         title="JuiceFS mount pod",
         source="juicedata/juicefs-csi-driver: pkg/common/common.go",
         labels={"app.kubernetes.io/name": "juicefs-mount"},
-        departure=Departure.HELPER,
+        departure=StopBehaviour.HELPER,
         serves_driver="csi.juicefs.com",
     ),
     # KAI deletes the pods that share a GPU when their reservation has gone.
@@ -257,14 +257,14 @@ _HELPERS = (
         OwnerKind(
             title="KAI reservation pod",
             source="NVIDIA/KAI-Scheduler: pkg/binder/binding/resourcereservation/resource_reservation.go",
-            labels={"app": app, "runai-gpu-group": ANY},
-            departure=Departure.HELPER,
+            labels={"app": app, "runai-gpu-group": ANY_VALUE},
+            departure=StopBehaviour.HELPER,
             serves_label="runai-gpu-group",
         )
         for app in ("kai-resource-reservation", "runai-reservation")  # The second is its name before KAI 0.6.
     ),
     _rook("osd", "osd/labels.go", keeps_data=True, unless={"portable": "true"}),
-    _rook("mon", "mon/spec.go", keeps_data=True, unless={"pvc_name": ANY}),
+    _rook("mon", "mon/spec.go", keeps_data=True, unless={"pvc_name": ANY_VALUE}),
     _rook("crashcollector", "nodedaemon/crash.go"),
     _rook("exporter", "nodedaemon/exporter.go"),
 )
@@ -273,7 +273,7 @@ _SERVERS = (
     OwnerKind(
         title="Argo Rollout",
         source="argoproj/argo-rollouts: rollout/sync.go",
-        labels={"rollouts-pod-template-hash": ANY},
+        labels={"rollouts-pod-template-hash": ANY_VALUE},
         plural="rollouts",
         surge_label="rollouts-pod-template-hash",
         max_surge=("spec", "strategy", "canary", "maxSurge"),
@@ -283,28 +283,28 @@ _SERVERS = (
         source="cloudnative-pg/cloudnative-pg: pkg/specs/poddisruptionbudget.go",
         group="postgresql.cnpg.io",
         kind="Cluster",
-        departure=Departure.REPLACED,
-        budget_needs_peer=True,
+        departure=StopBehaviour.REPLACED,
+        pdb_needs_peer=True,
     ),
     OwnerKind(
         title="Zalando Postgres cluster",
         source="zalando/postgres-operator: pkg/controller/node.go",
         labels={"application": "spilo"},
-        budget_needs_peer=True,
+        pdb_needs_peer=True,
     ),
     OwnerKind(
         title="ECK Elasticsearch cluster",
         source="elastic/cloud-on-k8s: pkg/controller/elasticsearch/pdb/reconcile.go",
-        labels={"elasticsearch.k8s.elastic.co/cluster-name": ANY},
-        budget_needs_peer=True,
+        labels={"elasticsearch.k8s.elastic.co/cluster-name": ANY_VALUE},
+        pdb_needs_peer=True,
     ),
     OwnerKind(
         title="portable Rook-Ceph osd",
         source="rook/rook: design/ceph/ceph-managed-disruptionbudgets.md",
         labels={"app": "rook-ceph-osd"},
-        relaxes_budget=True,
+        relaxes_pdb=True,
     ),
-    _longhorn("ShareManager", "share_manager", Departure.REPLACED),
+    _longhorn("ShareManager", "share_manager", StopBehaviour.REPLACED),
 )
 
-KNOWN = Owners((*_JOBS, *_RAY_CLUSTERS, *_GANGS, *_SLURM, *_HELPERS, *_SERVERS))
+DEFAULT_OWNERS = OwnerTable((*_JOBS, *_RAY_CLUSTERS, *_GANGS, *_SLURM, *_HELPERS, *_SERVERS))

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from drover.model.owners.kinds import Cost, Json
+from drover.model.owners.kinds import Json, StopCost
 
 _VOLCANO_ENDS = ("AbortJob", "TerminateJob", "CompleteJob")
 _VOLCANO_RETRIES = ("RestartJob", "RestartTask", "RestartPartition", "RestartPod")
@@ -16,16 +16,18 @@ _SLURM_STATE = "SlurmNodeState"
 _SLURM_BUSY = ("Allocated", "Mixed", "Completing")
 
 
-def of_ray_job(ray_job: Json) -> Cost | None:
+def ray_job_cost(ray_job: Json) -> StopCost | None:
     spec = ray_job.get("spec") or {}
     if spec.get("clusterSelector") or not spec.get("shutdownAfterJobFinishes"):
-        return Cost("KubeRay suspends only a RayJob that has its own cluster and `shutdownAfterJobFinishes`", True)
+        return StopCost("KubeRay suspends only a RayJob that has its own cluster and `shutdownAfterJobFinishes`", True)
     if spec.get("submissionMode") == "InteractiveMode":
-        return Cost("in `InteractiveMode`, KubeRay submits nothing to the new cluster that a resumed job gets", True)
+        return StopCost(
+            "in `InteractiveMode`, KubeRay submits nothing to the new cluster that a resumed job gets", True
+        )
     return None
 
 
-def of_volcano_job(job: Json) -> Cost | None:
+def volcano_job_cost(job: Json) -> StopCost | None:
     """Resuming an aborted job counts as a retry, so only an eviction that no policy answers is free."""
     spec = job.get("spec") or {}
     retries, restarts_job = 0, False
@@ -34,7 +36,7 @@ def of_volcano_job(job: Json) -> Cost | None:
         answers = list(_volcano_answers([*(task.get("policies") or ()), *(spec.get("policies") or ())]))
         for cause, action in answers:
             if action in _VOLCANO_ENDS:
-                return Cost(f"its policy answers {cause} with {action}", True)
+                return StopCost(f"its policy answers {cause} with {action}", True)
         actions = {action: cause for cause, action in reversed(answers) if action in _VOLCANO_RETRIES}
         causes += actions.values()
         restarts_job |= "RestartJob" in actions
@@ -47,7 +49,7 @@ def of_volcano_job(job: Json) -> Cost | None:
     retries += restarts_job
     used, allowed = (job.get("status") or {}).get("retryCount", 0), spec.get("maxRetry") or 3
     why = f"its policy answers {causes[0]} with a restart, and it has used {used} of its `maxRetry` of {allowed}"
-    return Cost(f"{why}; the stop can spend {retries}" if retries > 1 else why, used + retries >= allowed)
+    return StopCost(f"{why}; the stop can spend {retries}" if retries > 1 else why, used + retries >= allowed)
 
 
 def _volcano_answers(policies: list[Json]) -> Iterator[tuple[str, str]]:
@@ -62,7 +64,7 @@ def _volcano_answers(policies: list[Json]) -> Iterator[tuple[str, str]]:
         answered.update(causes)
 
 
-def slurm_work(pod: Json) -> str:
+def slurm_busy_reason(pod: Json) -> str:
     """Slinky copies the Slurm node's state to the pod's conditions, and drains it once its Node is cordoned."""
     conditions = (pod.get("status") or {}).get("conditions") or ()
     states = {

@@ -10,15 +10,15 @@ from drover.model.common.durations import Duration, format_duration
 from drover.model.common.errors import Code, DroverError
 from drover.model.common.requests import Note, OperationRequest
 from drover.model.common.results import Result
-from drover.model.common.text import some
+from drover.model.common.text import join_some
 from drover.model.nodes.record import Operation
 
-CLUSTER = "cluster"
-LOST_WAY_OUT = "`drover recover --dry-run` shows what that namespace left, and `drover recover` takes it over."
+CLUSTER_SUBJECT = "cluster"
+LOST_NAMESPACE_FIX = "`drover recover --dry-run` shows what that namespace left, and `drover recover` takes it over."
 
 
 class RecoverRequest(OperationRequest):
-    bare_string: ClassVar[str] = "reason"
+    default_field: ClassVar[str] = "reason"
     example: ClassVar[str] = '{"dry_run": true}'
 
     take_from: Note = ""  # the ids, joined by commas, of namespaces to take over although their workers are running
@@ -30,14 +30,14 @@ class RecoverRequest(OperationRequest):
 
     @property
     def subject(self) -> str:
-        return CLUSTER
+        return CLUSTER_SUBJECT
 
     @property
-    def terms(self) -> str:
+    def options_text(self) -> str:
         return f"--timeout {format_duration(self.timeout)}{f' --take-from {self.take_from}' if self.take_from else ''}"
 
     @property
-    def forced(self) -> list[str]:
+    def forced_namespace_ids(self) -> list[str]:
         return self.take_from.replace(",", " ").split()
 
 
@@ -81,33 +81,33 @@ class RecoverResult(Result):
     created: list[str] = []  # those of Drover's own objects that someone had deleted
 
     @property
-    def taken(self) -> list[str]:
+    def taken_namespace_ids(self) -> list[str]:
         return [namespace.id for namespace in self.namespaces if namespace.taken]
 
     def refusal(self) -> DroverError | None:
         alive = [namespace for namespace in self.namespaces if not namespace.taken]
         if not alive or len(alive) < len(self.namespaces) or self.created:
             return None
-        return another_drover(alive)
+        return another_drover_error(alive)
 
-    def lines(self) -> list[str]:
+    def approval_lines(self) -> list[str]:
         return [self.message, *(f"{mark.treatment.capitalize()}: {mark}" for mark in self.marks), *self.warnings]
 
 
-def another_drover(alive: list[OtherNamespace]) -> DroverError:
-    places = some([namespace.alive_at for namespace in alive])
+def another_drover_error(alive: list[OtherNamespace]) -> DroverError:
+    places = join_some([namespace.alive_at for namespace in alive])
     cause = f"Another Drover is running on this cluster, with Temporal {places}, so its marks were left alone."
     ids = ",".join(namespace.id for namespace in alive)
     way_out = f"Stop its workers and recover again; or stop its operations with `drover recover --take-from {ids}`."
     return DroverError(Code.ANOTHER_DROVER, cause, way_out)
 
 
-def taken_over(by: str) -> DroverError:
+def taken_over_error(by: str) -> DroverError:
     cause = f"Another Drover, with Temporal namespace {by}, has taken over this one's marks."
     return DroverError(Code.ANOTHER_DROVER, cause, "Use that one; or stop its workers, and run `drover recover` here.")
 
 
-class Awaiting(BaseModel):
+class CleanUpWaitInput(BaseModel):
     namespaces: list[str]
     known: list[str]  # the step returns when it has something else to say
     deadline: datetime

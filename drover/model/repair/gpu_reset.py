@@ -2,10 +2,10 @@
 
 from datetime import datetime
 
-from drover.model.drain.plan import Mark
+from drover.model.drain.plan import OperationMark
 
 
-class ResetPause(Mark, frozen=True):
+class ResetPause(OperationMark, frozen=True):
     treatment: str  # the key of the repair's step
     attempt: int  # of that step's activity. A later attempt takes the mark over
     until: datetime  # no reset lasts longer, so after this any worker may end the pause

@@ -6,21 +6,21 @@ from pydantic import BaseModel
 
 from drover.model.alerts.rules import AutomationRules
 from drover.model.common.enums import Stage, StageMove
-from drover.model.common.payloads import Step
-from drover.model.drain.payloads import DrainOrder
+from drover.model.common.payloads import NodeInput
+from drover.model.drain.payloads import DrainInput
 from drover.model.drain.plan import Blocker
 from drover.model.drain.results import DrainResult
-from drover.model.health.payloads import GateVerdict
+from drover.model.health.payloads import ReadinessResult
 from drover.model.nodes.record import Recall
 from drover.model.repair.requests import StageRequest
 
 
-class OpenRecall(Step):
+class OpenRecallInput(NodeInput):
     adopt_only: bool = False
     auto: bool | None = None  # None: as the Node says
 
 
-class RecallState(BaseModel):
+class RecallSnapshot(BaseModel):
     stage: Stage
     recall: Recall | None = None
     occupied_by: list[str] = []
@@ -31,27 +31,27 @@ class RecallState(BaseModel):
     gist: str = ""  # changes when there is something new for its repair to do
 
 
-class Vigil(Step):
+class RecallWatchInput(NodeInput):
     """Watches a recalled node until there is something to do."""
 
     stage: Stage
     until: datetime
     occupied_by: list[str] | None = None  # also end when this changes
-    order: DrainOrder | None = None  # also end when its blockers are no longer `blockers`
+    order: DrainInput | None = None  # also end when its blockers are no longer `blockers`
     blockers: list[Blocker] = []
     gist: str | None = None  # also end when this changes
     rules: AutomationRules | None = None  # or these do
     quiet: bool = False  # a permission that gets it past its blockers is on its way
 
 
-class StageChange(Step):
+class StageChangeInput(NodeInput):
     key: str
     move: StageMove
     request: StageRequest
-    gate: GateVerdict | None = None  # for `production`
+    gate: ReadinessResult | None = None  # for `production`
 
 
-class Carried(Step):
+class RecallProgress(NodeInput):
     """What a recall takes into its next run. All else is read from the Node."""
 
     emptied: DrainResult | None = None

@@ -4,17 +4,17 @@ from typing import Self
 
 from pydantic import model_validator
 
-from drover.model.common.requests import Verdict
-from drover.model.drain.requests import EmptyingRequest
+from drover.model.common.requests import AttributedRequest
+from drover.model.drain.requests import BaseDrainRequest
 
 
-class RecallRequest(EmptyingRequest):
+class RecallRequest(BaseDrainRequest):
     adopt_only: bool = False  # take over a recall whose run is missing, and never open a new one
     auto: bool = False  # Drover repairs it and returns it
 
     @property
-    def terms(self) -> str:
-        return super().terms + " --auto" * self.auto
+    def options_text(self) -> str:
+        return super().options_text + " --auto" * self.auto
 
     @property
     def is_urgent(self) -> bool:
@@ -22,7 +22,7 @@ class RecallRequest(EmptyingRequest):
         return True
 
 
-class StageRequest(Verdict):
+class StageRequest(AttributedRequest):
     """For `RecallNode`'s signals and updates."""
 
     override: bool = False

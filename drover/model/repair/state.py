@@ -7,18 +7,18 @@ from typing import Any
 from pydantic import field_serializer
 
 from drover.model.alerts.alert import Alert
-from drover.model.alerts.rules import Action
-from drover.model.common.record_base import Stored
+from drover.model.alerts.rules import AlertAction
+from drover.model.common.record_base import StoredModel
 from drover.model.health.results import Remedy
 
-ALERTS_KEPT = 50
-MOST_DEFERRED = 8
-MOST_FAULTS = 16
-ATTEMPTS_KEPT = 20
+MAX_ALERTS_KEPT = 50
+MAX_DEFERRED_ALERTS = 8
+MAX_RECALL_FAULTS = 16
+MAX_ATTEMPTS_KEPT = 20
 
 
-class SetAside(StrEnum):
-    """What becomes of an alert that gets no `Fate` on a node."""
+class SkipReason(StrEnum):
+    """What becomes of an alert that gets no `AlertOutcome` on a node."""
 
     AGENT = "agent"  # it only has the node checked
     DUPLICATE = "duplicate"
@@ -28,7 +28,7 @@ class SetAside(StrEnum):
     UNUSABLE = "unusable"
 
 
-class Fate(StrEnum):
+class AlertOutcome(StrEnum):
     DONE = "done"
     JOINED = "joined"  # what it asks for was under way
     STALE = "stale"  # the node has been returned since
@@ -40,22 +40,22 @@ class Fate(StrEnum):
 
     @property
     def is_final(self) -> bool:
-        return self not in (Fate.OBSERVED, Fate.DEFERRED, Fate.BREAKER_OPEN)
+        return self not in (AlertOutcome.OBSERVED, AlertOutcome.DEFERRED, AlertOutcome.BREAKER_OPEN)
 
 
-class SeenAlert(Stored):
+class SeenAlert(StoredModel):
     key: str
     delivery: str  # a step that is repeated knows its own work by this
     at: datetime
     words: str
     source: str
-    action: Action
-    fate: Fate
+    action: AlertAction
+    fate: AlertOutcome
     why: str = ""
     signature: str = ""
 
 
-class AlertLog(Stored):
+class AlertLog(StoredModel):
     seen: list[SeenAlert] = []
     deferred: list[Alert] = []
     returned_at: datetime | None = None  # from its last recall
@@ -64,7 +64,7 @@ class AlertLog(Stored):
 
     @field_serializer("deferred")
     def _as_sent(self, alerts: list[Alert]) -> list[dict[str, Any]]:
-        return [alert.sent() for alert in alerts]
+        return [alert.to_payload() for alert in alerts]
 
     def __bool__(self) -> bool:
         return bool(self.seen or self.deferred or self.returned_at)
@@ -76,15 +76,15 @@ class AlertLog(Stored):
         seen = self.find(key)
         return seen is not None and seen.fate.is_final
 
-    def note(self, alert: SeenAlert) -> None:
+    def add(self, alert: SeenAlert) -> None:
         """Those that acted are forgotten last, as a replay of one would act again."""
         self.seen = [*(each for each in self.seen if each.key != alert.key), alert]
-        if len(self.seen) > ALERTS_KEPT:
-            idle = (each for each in self.seen[:-1] if not (each.action.holds and each.fate.is_final))
+        if len(self.seen) > MAX_ALERTS_KEPT:
+            idle = (each for each in self.seen[:-1] if not (each.action.holds_node and each.fate.is_final))
             self.seen.remove(next(idle, self.seen[0]))
 
 
-class Fault(Stored):
+class Fault(StoredModel):
     signature: str  # the same for the same trouble with the same part
     words: str
     remedy: Remedy
@@ -96,7 +96,7 @@ class Fault(Stored):
     gpu_down: bool = False  # no process can go on using its GPU
 
 
-class Attempt(Stored):
+class RepairAttempt(StoredModel):
     key: str
     remedy: Remedy
     at: datetime

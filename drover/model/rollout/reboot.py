@@ -9,10 +9,10 @@ from drover.model.common.durations import Duration, format_duration
 from drover.model.common.enums import Allow
 from drover.model.common.requests import DisruptiveRequest
 from drover.model.common.text import fingerprint
-from drover.model.groups.payloads import GroupStep
+from drover.model.groups.payloads import GroupInput
 from drover.model.groups.requests import GroupRequest
 from drover.model.groups.results import GroupResult
-from drover.model.nodes.payloads import MachineStep
+from drover.model.nodes.payloads import MachineInput
 from drover.model.nodes.record import NodeRef
 
 
@@ -24,14 +24,14 @@ class RebootGroupRequest(GroupRequest, DisruptiveRequest):
     skip_recent: Duration | None = None  # the nodes that Drover has rebooted within this long are left out
 
     @property
-    def terms(self) -> str:
+    def options_text(self) -> str:
         run = f" --run {fingerprint(self.run.model_dump_json())}" if self.run else ""
         skip = f" --skip-recent {format_duration(self.skip_recent)}" if self.skip_recent else ""
-        return super().terms + run + skip + {None: "", True: " --surge", False: " --no-surge"}[self.surge]
+        return super().options_text + run + skip + {None: "", True: " --surge", False: " --no-surge"}[self.surge]
 
     @property
-    def asks(self) -> list[str]:
-        return [*super().asks, *["run"] * bool(self.run)]
+    def permissions_used(self) -> list[str]:
+        return [*super().permissions_used, *["run"] * bool(self.run)]
 
 
 class RebootPlan(BaseModel):
@@ -45,15 +45,15 @@ class RebootGroupResult(GroupResult):
     rebooted: list[str] = []  # the first 200
     plan: RebootPlan | None = None  # of a dry run
 
-    def lines(self) -> list[str]:
-        return [*super().lines(), *(self.plan.nodes if self.plan else ())]
+    def approval_lines(self) -> list[str]:
+        return [*super().approval_lines(), *(self.plan.nodes if self.plan else ())]
 
 
-class RebootSurvey(GroupStep):
+class PlanRebootInput(GroupInput):
     request: RebootGroupRequest
 
 
-class Roster(BaseModel):
+class RebootProgress(BaseModel):
     """The nodes that are yet to be rebooted. It goes from run to run."""
 
     plan: RebootPlan
@@ -63,7 +63,7 @@ class Roster(BaseModel):
     warnings: list[str] = []
 
 
-class RebootWaveOrder(GroupStep):
+class RebootWaveInput(GroupInput):
     waiting: list[str]
     allow: list[Allow] = []
     first: bool = False
@@ -74,7 +74,7 @@ class RebootWave(BaseModel):
     left_out: list[str] = []  # why, once there are no others
 
 
-class Maintenance(MachineStep):
+class MaintenanceInput(MachineInput):
     template: PodTemplate
     number: int = 0
     waiting_for: str = ""

@@ -7,23 +7,23 @@ from pydantic import BaseModel
 from drover.model.common.enums import Allow
 from drover.model.drain.plan import Blocker
 from drover.model.groups.diff import Difference
-from drover.model.groups.payloads import Application, GroupStep
+from drover.model.groups.payloads import ApplyPlanInput, GroupInput
 from drover.model.groups.results import MachineView
 from drover.model.scaling.results import Victim
 
 
-class Switch(Application):
+class SwitchPoolInput(ApplyPlanInput):
     deadline: datetime
 
 
-class WaveOrder(GroupStep):
+class PlanWaveInput(GroupInput):
     allow: list[Allow] = []
     urgent: bool = False
     skip: list[str] = []
     buys: bool = True  # otherwise it makes do with the successors that there are
 
 
-class Wave(BaseModel):
+class RolloutWave(BaseModel):
     """What is to be done next: wait, buy, or release. Machines are by id."""
 
     left: int  # in the old pools
@@ -40,24 +40,24 @@ class Wave(BaseModel):
     protected: int = 0
 
 
-class Bought(GroupStep):
+class ReplacementsInput(GroupInput):
     buy_for: list[str]
     awaited: list[str]
     machines: list[MachineView]  # the awaited ones too
     failed: list[str] = []
 
 
-class Vacancies(GroupStep):
+class ReleaseFirstInput(GroupInput):
     machines: list[str]
 
 
-class Ending(GroupStep):
+class EndRolloutInput(GroupInput):
     deadline: datetime
     trouble: str = ""  # why it stopped
     back_to: str = ""  # the pool to which the group returns, if nothing was bought or released
 
 
-class Progress(GroupStep):
+class RolloutProgress(GroupInput):
     """What a replacement has done, which it takes into its next run."""
 
     changes: list[Difference] = []
@@ -72,5 +72,5 @@ class Progress(GroupStep):
     worth_retrying: bool = False  # a machine has gone since the last was skipped
     releases_first: bool = False  # someone has approved of that
 
-    def step(self, wave: Wave) -> str:
+    def status_line(self, wave: RolloutWave) -> str:
         return f"Replacing nodes: {self.released_count} released, {wave.left} to go"

@@ -5,30 +5,30 @@ from datetime import datetime
 from pydantic import BaseModel
 
 from drover.model.common.enums import Allow, Policy
-from drover.model.common.payloads import Mandate
+from drover.model.common.payloads import OperationContext
 from drover.model.groups.payloads import GroupTarget
 from drover.model.groups.status import GroupRef
 from drover.model.nodes.record import Operation
-from drover.model.scaling.payloads import Shrunk
+from drover.model.scaling.payloads import ScaleDownProgress
 
 
-class GroupsLookup(BaseModel):
+class FindGroupsInput(BaseModel):
     groups: list[str]  # none: all that the operation suits
     operation: Operation
     asks: list[str] = []
 
 
-class Errand(Mandate):
+class TargetGroups(OperationContext):
     groups: list[GroupRef]
     passed_over: list[str] = []  # why, of groups that "all" does not take in
 
-    def target(self, name: str) -> GroupTarget:
+    def target_for(self, name: str) -> GroupTarget:
         ref = next(each for each in self.groups if each.name == name)
         return GroupTarget(operation=self.operation, reason=self.reason, by=self.by, group=ref)
 
 
-class VacatingOrder(BaseModel):
-    errand: Errand
+class ScaleToZeroInput(BaseModel):
+    errand: TargetGroups
     policy: Policy = Policy.GRACEFUL
     allow: list[Allow] = []
     urgent: bool = False
@@ -36,12 +36,12 @@ class VacatingOrder(BaseModel):
     ending: list[str] = []  # released ones, which the cloud may still list
 
 
-class DeleteOrder(VacatingOrder):
+class DeleteInput(ScaleToZeroInput):
     forget: bool = False
     delete_adopted_pool: bool = False
 
 
-class Suspension(BaseModel):
+class SuspendJobsResult(BaseModel):
     """How a round of suspending jobs went."""
 
     warnings: list[str] = []
@@ -49,21 +49,21 @@ class Suspension(BaseModel):
     their_nodes: list[str] = []  # which stay for now
 
 
-class Removal(BaseModel):
-    order: VacatingOrder
+class RemovePoolsInput(BaseModel):
+    order: ScaleToZeroInput
     delete_adopted_pool: bool = True  # a step from before this field was judged by its plan alone
     deadline: datetime
 
 
-class PhaseEnd(BaseModel):
-    errand: Errand
+class EndPhaseInput(BaseModel):
+    errand: TargetGroups
     failure: str = ""  # why it did not do all that it was to
 
 
-class Vacated(BaseModel):
+class ScaleToZeroProgress(BaseModel):
     """How far an operation has come, which it takes into its next run."""
 
-    errand: Errand
+    errand: TargetGroups
     begun: bool = False
     warnings: list[str] = []
-    shrunk: dict[str, Shrunk] = {}  # by group
+    shrunk: dict[str, ScaleDownProgress] = {}  # by group

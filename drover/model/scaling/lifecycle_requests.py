@@ -9,21 +9,21 @@ from drover.model.common.config_base import ONE_OR_MORE
 from drover.model.common.durations import Duration, format_duration
 from drover.model.common.enums import Allow, Policy
 from drover.model.common.requests import DisruptiveRequest, OperationRequest
-from drover.model.common.text import fingerprint, some
+from drover.model.common.text import fingerprint, join_some
 from drover.model.drain.requests import DrainPolicy
 from drover.model.groups.requests import GroupName, GroupRequest
 
-MOST_GROUPS = 100
+MAX_GROUPS = 100
 
 
 class GroupsRequest(OperationRequest):
     """For one group, several or all."""
 
-    bare_string: ClassVar[str] = "group"
+    default_field: ClassVar[str] = "group"
     example: ClassVar[str] = '{"groups": ["h100", "l4"]} or {"all": true}'
 
     group: GroupName | None = None
-    groups: Annotated[list[GroupName], Field(max_length=MOST_GROUPS), ONE_OR_MORE] = []
+    groups: Annotated[list[GroupName], Field(max_length=MAX_GROUPS), ONE_OR_MORE] = []
     all: bool = False
 
     @model_validator(mode="after")
@@ -38,7 +38,7 @@ class GroupsRequest(OperationRequest):
 
     @property
     def subject(self) -> str:
-        return some(self.names) or "all groups"
+        return join_some(self.names) or "all groups"
 
     @property
     def key(self) -> str:
@@ -47,26 +47,26 @@ class GroupsRequest(OperationRequest):
         return f"{first}.{fingerprint(','.join(others))}" if others else first
 
 
-class VacatingRequest(DisruptiveRequest):
+class ScaleToZeroRequest(DisruptiveRequest):
     policy: DrainPolicy = Policy.GRACEFUL
     timeout: Duration = timedelta(minutes=45)
     automatic: Literal[False] = False  # a whole group is past any out-of-service limit
 
     @property
-    def terms(self) -> str:
-        return f"--policy {self.policy} {super().terms}"
+    def options_text(self) -> str:
+        return f"--policy {self.policy} {super().options_text}"
 
     @property
-    def permissions(self) -> list[Allow]:
+    def drain_permissions(self) -> list[Allow]:
         """Of each node's drain."""
         return self.allow
 
     @property
-    def asks(self) -> list[str]:
-        return list(self.permissions)
+    def permissions_used(self) -> list[str]:
+        return list(self.drain_permissions)
 
 
-class DeleteRequest(GroupRequest, VacatingRequest):
+class DeleteRequest(GroupRequest, ScaleToZeroRequest):
     example: ClassVar[str] = '{"group": "h100"}'
 
     forget: bool = False  # its nodes and its pool stay as they are
@@ -79,13 +79,13 @@ class DeleteRequest(GroupRequest, VacatingRequest):
         return self
 
     @property
-    def terms(self) -> str:
-        return super().terms + " --forget" * self.forget + " --delete-adopted-pool" * self.delete_adopted_pool
+    def options_text(self) -> str:
+        return super().options_text + " --forget" * self.forget + " --delete-adopted-pool" * self.delete_adopted_pool
 
 
-class HibernateRequest(GroupsRequest, VacatingRequest):
+class HibernateRequest(GroupsRequest, ScaleToZeroRequest):
     @property
-    def permissions(self) -> list[Allow]:
+    def drain_permissions(self) -> list[Allow]:
         """What has no room elsewhere waits for the waking."""
         return sorted({*self.allow, Allow.NO_ROOM}) if self.policy is Policy.GRACEFUL else self.allow
 
@@ -95,5 +95,5 @@ class WakeRequest(GroupsRequest):
     accept_fewer: bool = False  # a group that cannot get all its nodes back wakes with those that it gets
 
     @property
-    def terms(self) -> str:
+    def options_text(self) -> str:
         return f"--timeout {format_duration(self.timeout)}" + " --accept-fewer" * self.accept_fewer

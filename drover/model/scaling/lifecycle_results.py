@@ -7,12 +7,12 @@ from pydantic import BaseModel
 
 from drover.model.common.errors import Code, DroverError
 from drover.model.common.results import Result
-from drover.model.common.text import count, dollars, some
-from drover.model.drain.plan import Blocker, blocked
+from drover.model.common.text import dollars, join_some, pluralise
+from drover.model.drain.plan import Blocker, blocked_error
 from drover.model.groups.results import GroupResult
 from drover.model.scaling.results import Victim
 
-MOST_BLOCKERS = 100  # that one refusal lists
+MAX_BLOCKERS = 100  # that one refusal lists
 
 
 class Fate(StrEnum):
@@ -23,7 +23,7 @@ class Fate(StrEnum):
     ENDS = "ends"
 
     @property
-    def words(self) -> str:
+    def label(self) -> str:
         longer = {Fate.RESTARTS: "restarts elsewhere", Fate.SUSPENDED: "is suspended", Fate.ENDS: "ends for good"}
         return longer.get(self, self.value)
 
@@ -35,7 +35,7 @@ class Interruption(BaseModel):
     gpus: int = 0
 
     def __str__(self) -> str:
-        return f"{self.workload} {self.fate.words}: {count(self.pods, 'pod')}"
+        return f"{self.workload} {self.fate.label}: {pluralise(self.pods, 'pod')}"
 
 
 class Vacancy(BaseModel):
@@ -62,7 +62,7 @@ class VacatingPlan(BaseModel):
     warnings: list[str] = []
 
     @property
-    def going(self) -> int:
+    def release_count(self) -> int:
         return sum(each.going for each in self.groups)
 
     @property
@@ -70,12 +70,14 @@ class VacatingPlan(BaseModel):
         return [blocker for each in self.groups for blocker in each.blockers]
 
     @property
-    def releases(self) -> str:
+    def release_summary(self) -> str:
         savings = [each.hourly_saving for each in self.groups]
         saving = (
-            "" if None in savings or not self.going else f", for {dollars(sum(filter(None, savings)))} an hour less"
+            ""
+            if None in savings or not self.release_count
+            else f", for {dollars(sum(filter(None, savings)))} an hour less"
         )
-        return f"release {count(self.going, 'machine')}{saving}"
+        return f"release {pluralise(self.release_count, 'machine')}{saving}"
 
     def lines(self) -> list[str]:
         kept = [blocker.cause for each in self.groups for blocker in (*each.spared, *each.blockers)]
@@ -97,11 +99,11 @@ class DeleteResult(GroupResult):
         if not (self.plan and (found := self.plan.blockers)):
             return None
         protected = all(each.code is Code.RELEASE_PROTECTED for each in found)
-        cause = f"Group {self.group} cannot be deleted, for {count(len(found), 'reason')}."
-        return blocked(Code.RELEASE_PROTECTED if protected else Code.DELETE_BLOCKED, cause, found[:MOST_BLOCKERS])
+        cause = f"Group {self.group} cannot be deleted, for {pluralise(len(found), 'reason')}."
+        return blocked_error(Code.RELEASE_PROTECTED if protected else Code.DELETE_BLOCKED, cause, found[:MAX_BLOCKERS])
 
-    def lines(self) -> list[str]:
-        return [*super().lines(), *(self.plan.lines() if self.plan else ())]
+    def approval_lines(self) -> list[str]:
+        return [*super().approval_lines(), *(self.plan.lines() if self.plan else ())]
 
     @classmethod
     def preview(cls, group: str, plan: DeletePlan) -> "DeleteResult":
@@ -114,8 +116,8 @@ class DeleteResult(GroupResult):
         elif plan.forgets:
             result.message = f"Group {group} would be forgotten. No node and no machine would be touched."
         else:
-            removal = f", and remove pool {some(pools)} from its cloud" if pools else ""
-            result.message = f"Group {group} would be deleted, for good: Drover would {plan.releases}{removal}."
+            removal = f", and remove pool {join_some(pools)} from its cloud" if pools else ""
+            result.message = f"Group {group} would be deleted, for good: Drover would {plan.release_summary}{removal}."
         return result
 
 
@@ -135,18 +137,20 @@ class HibernateResult(Result):
     def refusal(self) -> DroverError | None:
         if not (self.plan and self.plan.blockers):
             return None
-        stuck = count(sum(each.blocked for each in self.plan.groups), "node")
-        return blocked(Code.SCALE_BLOCKED, f"{stuck} cannot be released.", self.plan.blockers[:MOST_BLOCKERS])
+        stuck = pluralise(sum(each.blocked for each in self.plan.groups), "node")
+        return blocked_error(Code.SCALE_BLOCKED, f"{stuck} cannot be released.", self.plan.blockers[:MAX_BLOCKERS])
 
-    def lines(self) -> list[str]:
-        return [*super().lines(), *(self.plan.lines() if self.plan else ())]
+    def approval_lines(self) -> list[str]:
+        return [*super().approval_lines(), *(self.plan.lines() if self.plan else ())]
 
     @classmethod
     def preview(cls, plan: VacatingPlan) -> "HibernateResult":
         staying = sum(each.size - each.going for each in plan.groups)
-        suspension = f"suspend {count(plan.suspends, 'job')} and " * bool(plan.suspends)
-        message = f"Hibernating {some([each.group for each in plan.groups])} would {suspension}{plan.releases}."
-        message += f" {count(staying, 'node')} would stay." * bool(staying)
+        suspension = f"suspend {pluralise(plan.suspends, 'job')} and " * bool(plan.suspends)
+        message = (
+            f"Hibernating {join_some([each.group for each in plan.groups])} would {suspension}{plan.release_summary}."
+        )
+        message += f" {pluralise(staying, 'node')} would stay." * bool(staying)
         return cls(message=message, dry_run=True, plan=plan, warnings=plan.warnings)
 
 
@@ -163,6 +167,6 @@ class WakeResult(Result):
     groups: list[Waker] = []
     resumed: list[str] = []  # the first 200 jobs
 
-    def lines(self) -> list[str]:
+    def approval_lines(self) -> list[str]:
         sizes = [f"{each.group}: from {each.size} to {each.wakes_to}" for each in self.groups]
-        return [*super().lines(), *sizes, *(f"{job} is resumed" for job in self.resumed)]
+        return [*super().approval_lines(), *sizes, *(f"{job} is resumed" for job in self.resumed)]

@@ -5,13 +5,13 @@ from datetime import datetime
 from pydantic import BaseModel
 
 from drover.model.common.enums import Allow
-from drover.model.common.text import count, some
+from drover.model.common.text import join_some, pluralise
 from drover.model.drain.plan import Blocker
-from drover.model.groups.payloads import GroupStep
+from drover.model.groups.payloads import GroupInput
 from drover.model.groups.results import MachineView
 
 
-class Growth(BaseModel):
+class ScaleUpProgress(BaseModel):
     """How far a pool has come. One round hands it to the next."""
 
     earlier: list[str] | None = None  # fingerprints of the machines that were there at the start
@@ -37,7 +37,7 @@ class Growth(BaseModel):
     done: bool = False  # it has enough, or nothing more is to come
 
 
-class GrowthRound(GroupStep):
+class ScaleUpInput(GroupInput):
     size: int
     region: str | None = None
     deadline: datetime
@@ -50,10 +50,10 @@ class GrowthRound(GroupStep):
     zone: str = ""  # where the cloud can be told one
     watched: list[str] | None = None  # it buys nothing, needs no turn, and looks only at these, as in `Purchase`
     number: int = 0
-    growth: Growth = Growth()
+    growth: ScaleUpProgress = ScaleUpProgress()
 
 
-class Turn(GroupStep):
+class ResizeLockInput(GroupInput):
     count: int | None  # None: `more` nodes than it has
     more: int = 1
     successors: bool = False  # they take the place of others, so `maxNodes` does not limit them
@@ -64,7 +64,7 @@ class Turn(GroupStep):
     why: str = ""
 
 
-class Scaling(GroupStep):
+class PlanScaleInput(GroupInput):
     count: int
     region: str | None = None
     allow: list[Allow] = []
@@ -74,12 +74,12 @@ class Scaling(GroupStep):
     under_way: bool = False
 
 
-class StrayRelease(GroupStep):
+class ReleaseUnjoinedInput(GroupInput):
     machine: str
     deadline: datetime
 
 
-class Shrunk(BaseModel):
+class ScaleDownProgress(BaseModel):
     """What a shrinking group has done, which it takes into its next run."""
 
     batches: int = 0
@@ -91,6 +91,6 @@ class Shrunk(BaseModel):
     chosen_again: int = 0
 
     @property
-    def words(self) -> str:
-        names = some(self.released, 10, total=self.count)
-        return f"Released {count(self.count, 'machine')}: {names}." if self.count else "Nothing was released."
+    def summary(self) -> str:
+        names = join_some(self.released, 10, total=self.count)
+        return f"Released {pluralise(self.count, 'machine')}: {names}." if self.count else "Nothing was released."

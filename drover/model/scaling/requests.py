@@ -27,6 +27,6 @@ class ScaleRequest(GroupRequest, DisruptiveRequest):
         return f"{self.group}-to-{self.count}"
 
     @property
-    def terms(self) -> str:
+    def options_text(self) -> str:
         only = f" only {fingerprint(','.join(sorted(self.only)))}" * bool(self.only)
-        return super().terms + (f" --region {self.region}" if self.region else "") + only
+        return super().options_text + (f" --region {self.region}" if self.region else "") + only

@@ -3,8 +3,8 @@
 from pydantic import BaseModel
 
 from drover.model.common.errors import Code, DroverError
-from drover.model.common.text import count, dollars
-from drover.model.drain.plan import Blocker, blocked
+from drover.model.common.text import dollars, pluralise
+from drover.model.drain.plan import Blocker, blocked_error
 from drover.model.groups.results import GroupResult
 from drover.model.nodes.record import NodeRef
 
@@ -32,17 +32,17 @@ class ScalePlan(BaseModel):
     warnings: list[str] = []
 
     @property
-    def falls_short(self) -> bool:
+    def cannot_reach_count(self) -> bool:
         return self.size > self.count and (bool(self.kept) or not self.release)
 
     @property
-    def refused_outright(self) -> bool:
+    def would_strand_worker(self) -> bool:
         """A group that would take Drover down with it is not begun on."""
         return any(each.code is Code.WORKER_STRANDED for each in self.kept)
 
     def refusal(self, what: str = "") -> DroverError:
         what = what or f"cannot get below {self.size - len(self.release)} nodes."
-        return blocked(Code.SCALE_BLOCKED, f"Group {self.group} {what}", self.kept)
+        return blocked_error(Code.SCALE_BLOCKED, f"Group {self.group} {what}", self.kept)
 
 
 class ScaleResult(GroupResult):
@@ -50,16 +50,16 @@ class ScaleResult(GroupResult):
     plan: ScalePlan | None = None  # of a dry run
 
     def refusal(self) -> DroverError | None:
-        return self.plan.refusal() if self.plan and self.plan.falls_short else None
+        return self.plan.refusal() if self.plan and self.plan.cannot_reach_count else None
 
-    def lines(self) -> list[str]:
+    def approval_lines(self) -> list[str]:
         going = self.plan.release if self.plan else []
-        return [*super().lines(), *(f"{each.name}: {each.why}" for each in going)]
+        return [*super().approval_lines(), *(f"{each.name}: {each.why}" for each in going)]
 
     @classmethod
     def preview(cls, plan: ScalePlan) -> "ScaleResult":
         change = abs(plan.count - plan.size)
-        if plan.falls_short:
+        if plan.cannot_reach_count:
             message = plan.refusal().cause
         elif change:
             deed, way = ("buy", "more") if plan.count > plan.size else ("release", "less")
@@ -67,5 +67,5 @@ class ScaleResult(GroupResult):
             message = f"Group {plan.group} would go from {plan.size} to {plan.count}: it would {deed} {change}{cost}."
             message = f"{message} {plan.price_note if cost else ''}".strip()
         else:
-            message = f"Group {plan.group} has {count(plan.size, 'node')} already."
+            message = f"Group {plan.group} has {pluralise(plan.size, 'node')} already."
         return cls(group=plan.group, size=plan.size, message=message, dry_run=True, plan=plan, warnings=plan.warnings)

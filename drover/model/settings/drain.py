@@ -5,12 +5,12 @@ from typing import Annotated
 
 from pydantic import Field
 
-from drover.model.common.config_base import Written
+from drover.model.common.config_base import ConfigModel
 from drover.model.common.durations import Delay, Duration
-from drover.model.common.validation import shaped
+from drover.model.common.validation import must_match
 
 
-class MoveSettings(Written):
+class MoveSettings(ConfigModel):
     join_window: Delay = timedelta(seconds=10)
     """A job stops only when no more of its nodes have been held for this long."""
     keep_room: Delay = timedelta(hours=2)
@@ -34,5 +34,7 @@ class MoveSettings(Written):
     """The same for a pod behind a cloud's load balancer."""
     dns_delay: Delay = timedelta(seconds=30)
     """The same for a pod behind a headless Service, whose clients keep its address for as long as DNS allows."""
-    metrics_url: Annotated[str, shaped(r"https?://([^\s{}]|\{(address|port)\})+", "a URL")] = "http://{address}:{port}"
+    metrics_url: Annotated[str, must_match(r"https?://([^\s{}]|\{(address|port)\})+", "a URL")] = (
+        "http://{address}:{port}"
+    )
     """Where a worker reaches a model server, to read its count of requests. The metrics' path is added to it."""

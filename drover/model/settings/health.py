@@ -8,15 +8,15 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from drover.model.clouds.common import FilePath
-from drover.model.common.config_base import Written
+from drover.model.common.config_base import ConfigModel
 from drover.model.common.durations import Duration
-from drover.model.common.validation import shaped
-from drover.model.health.rules import Limits, laid_over
+from drover.model.common.validation import must_match
+from drover.model.health.rules import HealthThresholds, deep_merge
 
 Command = Annotated[list[str], Field(max_length=50)]
 
 
-class GroupHealth(Limits):
+class GroupHealthSettings(HealthThresholds):
     agent: bool | None = None
     """Whether the nodes run an agent. Default: yes in the chart, or if `agent.token_file` is set."""
     gpus: Annotated[int, Field(ge=0, le=1024)] | None = None
@@ -27,16 +27,18 @@ class GroupHealth(Limits):
     """How long that pod may take."""
 
     @cached_property
-    def limits(self) -> Limits:
-        return Limits.model_validate(self.model_dump(include=set(Limits.model_fields), exclude_unset=True))
+    def thresholds(self) -> HealthThresholds:
+        return HealthThresholds.model_validate(
+            self.model_dump(include=set(HealthThresholds.model_fields), exclude_unset=True)
+        )
 
 
-class HealthSettings(GroupHealth):
+class HealthSettings(GroupHealthSettings):
     sweep: bool = True
     """Whether sweeps start by themselves. There is no Schedule while no group has an agent."""
     sweep_interval: Annotated[Duration, Field(ge=timedelta(seconds=2))] = timedelta(minutes=5)
     """How often they do."""
-    groups: dict[str, GroupHealth] = {}
+    groups: dict[str, GroupHealthSettings] = {}
     """By a group's name, what differs for it: any of these settings but the sweep's."""
 
     @property
@@ -44,21 +46,21 @@ class HealthSettings(GroupHealth):
         """A result this old has missed two sweeps."""
         return 2 * self.sweep_interval
 
-    def of(self, group: str) -> GroupHealth:
+    def for_group(self, group: str) -> GroupHealthSettings:
         return self._merged.get(group) or self._merged[""]
 
-    def limits_for(self, group: str) -> Limits:
-        return self.of(group).limits
+    def thresholds_for(self, group: str) -> HealthThresholds:
+        return self.for_group(group).thresholds
 
     @cached_property
-    def _merged(self) -> dict[str, GroupHealth]:
-        common = self.model_dump(include=set(GroupHealth.model_fields), exclude_unset=True)
+    def _merged(self) -> dict[str, GroupHealthSettings]:
+        common = self.model_dump(include=set(GroupHealthSettings.model_fields), exclude_unset=True)
         own: dict[str, dict[str, Any]] = {"": {}}
         own |= {name: each.model_dump(exclude_unset=True) for name, each in self.groups.items()}
-        return {name: GroupHealth.model_validate(laid_over(common, fields)) for name, fields in own.items()}
+        return {name: GroupHealthSettings.model_validate(deep_merge(common, fields)) for name, fields in own.items()}
 
 
-class AgentSettings(Written):
+class AgentSettings(ConfigModel):
     token_file: FilePath | None = None
     """Holds a secret that all agents share, for agents that have no Kubernetes credentials. Any node can then reset or
     reboot any other. Without it, each node has an identity of its own."""
@@ -66,7 +68,7 @@ class AgentSettings(Written):
     """Holds the service-account token by which an agent proves its node to `report_to`. The chart mounts it."""
     port: Annotated[int, Field(ge=0, le=65535)] = 9410
     """The port on which an agent listens, and a worker asks."""
-    url: Annotated[str, shaped(r"https?://([^\s{}]|\{(address|node|port)\})+", "a URL")] = "http://{address}:{port}"
+    url: Annotated[str, must_match(r"https?://([^\s{}]|\{(address|node|port)\})+", "a URL")] = "http://{address}:{port}"
     """Where a worker finds a node's agent. `{node}` is the node's name."""
     through_api_server: bool = False
     """Whether a worker goes through the API server's proxy instead, to the pod labelled
@@ -79,7 +81,7 @@ class AgentSettings(Written):
     """Where the host's file system is mounted in the agent's container."""
     state_dir: FilePath | None = None
     """Where an agent keeps its place in the kernel log, and its list of GPUs."""
-    report_to: Annotated[str, shaped(r"https?://[^\s/?#@]+(/[^\s?#]*)?", "a URL")] | None = None
+    report_to: Annotated[str, must_match(r"https?://[^\s/?#@]+(/[^\s?#]*)?", "a URL")] | None = None
     """The URL of `drover serve`, for an agent. Without it, a kernel fault waits for the next sweep."""
     reset_command: Command = []
     """A list of words, run with no shell for at most 2 minutes, that resets the GPU whose PCI address `{gpu}` stands

@@ -5,34 +5,38 @@ from typing import Annotated, Self
 
 from pydantic import Field, model_validator
 
-from drover.model.common.config_base import ONE_OR_MORE, TEXT_VALUES, Written, any_spelling
-from drover.model.common.validation import shaped
-from drover.model.owners.kinds import UNKNOWN, Departure, OwnerKind, Owners
-from drover.model.owners.known import KNOWN
+from drover.model.common.config_base import ONE_OR_MORE, TEXT_VALUES, ConfigModel, any_spelling
+from drover.model.common.validation import must_match
+from drover.model.owners.kinds import UNKNOWN_OWNER, OwnerKind, OwnerTable, StopBehaviour
+from drover.model.owners.known import DEFAULT_OWNERS
 
-_ApiVersion = Annotated[str, shaped(r"[a-z0-9][-a-z0-9.]*/v[a-z0-9]+", "a group and a version, such as example.com/v1")]
-_Label = Annotated[str, shaped(r"[A-Za-z0-9][-A-Za-z0-9_./]{0,316}", "a label's key")]
+_ApiVersion = Annotated[
+    str, must_match(r"[a-z0-9][-a-z0-9.]*/v[a-z0-9]+", "a group and a version, such as example.com/v1")
+]
+_Label = Annotated[str, must_match(r"[A-Za-z0-9][-A-Za-z0-9_./]{0,316}", "a label's key")]
 _Words = Annotated[str, Field(min_length=1, max_length=200)]
 
 
-class OwnerEntry(Written):
+class OwnerEntry(ConfigModel):
     api_version: _ApiVersion | None = None
     """With `kind`, the entry is for the pods that such an object controls."""
-    kind: Annotated[str, shaped(r"[A-Z][A-Za-z0-9]{0,62}", "a kind, such as SparkApplication")] | None = None
+    kind: Annotated[str, must_match(r"[A-Z][A-Za-z0-9]{0,62}", "a kind, such as SparkApplication")] | None = None
     """As in the pods' `ownerReferences`."""
     labels: Annotated[dict[_Label, str], TEXT_VALUES, Field(max_length=10)] = {}
     """The entry is for the pods that have all these labels or annotations. `*` is any value."""
-    pods: Annotated[Departure, any_spelling(Departure)] | None = None
+    pods: Annotated[StopBehaviour, any_spelling(StopBehaviour)] | None = None
     """What becomes of such a pod when it is stopped. Default: it is replaced if its `restartPolicy` is `Always`."""
     surge_label: _Label | None = None
     """Their ReplicaSet selects this label and no Service does, so that without it the pod gets a replacement."""
     together_by: _Label | None = None
     """The pods that agree on this label move as one."""
-    plural: Annotated[str, shaped(r"[a-z][a-z0-9]{0,62}", "a resource's name, such as sparkapplications")] | None = None
+    plural: (
+        Annotated[str, must_match(r"[a-z][a-z0-9]{0,62}", "a resource's name, such as sparkapplications")] | None
+    ) = None
     """The owner's resource. With it, all the pods of one owner move as one, and the worker must be able to `get` it."""
-    suspend: Annotated[str, shaped(r"spec(\.[A-Za-z0-9]+){1,5}", "a field, such as spec.suspend")] | None = None
+    suspend: Annotated[str, must_match(r"spec(\.[A-Za-z0-9]+){1,5}", "a field, such as spec.suspend")] | None = None
     """With `plural`, the field that stops the owner's pods. The worker must be able to `list` and `patch` it."""
-    ends_with: Annotated[list[_Words], ONE_OR_MORE, Field(max_length=10)] = list(UNKNOWN.endings)
+    ends_with: Annotated[list[_Words], ONE_OR_MORE, Field(max_length=10)] = list(UNKNOWN_OWNER.end_states)
     """With `plural`, the conditions that say that the owner has ended."""
     stop_loses: _Words | None = None
     """What a stop loses, in a few words. A drain then needs `--allow lost-work`."""
@@ -66,13 +70,13 @@ class OwnerEntry(Written):
             moves_as_one=bool(self.plural),
             plural=self.plural or "",
             versions=(version,),
-            switch=tuple(self.suspend.split(".")) if self.suspend else (),
+            suspend_field=tuple(self.suspend.split(".")) if self.suspend else (),
             counts_stopped_pods=True,  # nothing says that it does not
-            endings=tuple(self.ends_with),
+            end_states=tuple(self.ends_with),
             stop_loses=self.stop_loses or "",
         )
 
 
-def with_known_owners(entries: Iterable[OwnerEntry], expendable_priority: int) -> Owners:
+def build_owner_table(entries: Iterable[OwnerEntry], expendable_priority: int) -> OwnerTable:
     """Return the whole table, with the user's entries ahead of the built-in ones."""
-    return Owners((*(entry.as_kind() for entry in entries), *KNOWN.entries), expendable_priority)
+    return OwnerTable((*(entry.as_kind() for entry in entries), *DEFAULT_OWNERS.entries), expendable_priority)

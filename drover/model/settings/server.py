@@ -7,26 +7,28 @@ from typing import Annotated, Self
 from pydantic import AfterValidator, ByteSize, Field, model_validator
 
 from drover.model.clouds.common import FilePath
-from drover.model.common.config_base import ONE_OR_MORE, Written
+from drover.model.common.config_base import ONE_OR_MORE, ConfigModel
 from drover.model.common.durations import Duration
-from drover.model.common.validation import shaped
+from drover.model.common.validation import must_match
 
-TOKEN_VARIABLE = "DROVER_ALERT_TOKEN"
+ALERT_TOKEN_VARIABLE = "DROVER_ALERT_TOKEN"
 _MIB = 1024 * 1024
 
-Header = Annotated[str, shaped(r"[-A-Za-z0-9]{1,100}", "a header's name")]
-Topic = Annotated[str, shaped(r"arn:aws(-us-gov)?:sns:[a-z]{2}(-[a-z]+)+-[0-9]+:[0-9]{12}:[-\w]+", "a topic's ARN")]
+Header = Annotated[str, must_match(r"[-A-Za-z0-9]{1,100}", "a header's name")]
+SnsTopicArn = Annotated[
+    str, must_match(r"arn:aws(-us-gov)?:sns:[a-z]{2}(-[a-z]+)+-[0-9]+:[0-9]{12}:[-\w]+", "a topic's ARN")
+]
 
 
 Names = Annotated[list[Annotated[str, Field(min_length=1, max_length=300)]], Field(max_length=1000), ONE_OR_MORE]
 Origin = Annotated[
     str,
-    shaped(r"(?i)https?://([-a-z0-9.]+|\[[0-9a-f:]+\])(:[0-9]{1,5})?/?", "an address with no path"),
+    must_match(r"(?i)https?://([-a-z0-9.]+|\[[0-9a-f:]+\])(:[0-9]{1,5})?/?", "an address with no path"),
     AfterValidator(lambda url: re.sub(r"^(http://.*):80$|^(https://.*):443$", r"\1\2", url.rstrip("/").lower())),
 ]
 
 
-class SignInProxy(Written):
+class SignInProxy(ConfigModel):
     secret_file: FilePath
     """Holds the secret, of 32 characters or more, by which the proxy proves itself. It is read at each request."""
     user_header: Header = "X-Forwarded-Email"
@@ -48,7 +50,7 @@ class SignInProxy(Written):
         return self
 
 
-class SignIn(Written):
+class SignInSettings(ConfigModel):
     tokens_file: FilePath | None = None
     """The people and programs that have a token, as `drover token` prints them."""
     proxy: SignInProxy | None = None
@@ -57,18 +59,18 @@ class SignIn(Written):
     """How long a browser stays signed in."""
 
     @property
-    def lets_anyone_in(self) -> bool:
+    def is_configured(self) -> bool:
         return bool(self.tokens_file or self.proxy)
 
 
-class ServerSettings(Written):
+class ServerSettings(ConfigModel):
     listen: Annotated[str, Field(min_length=1)] = "127.0.0.1"
     """The address on which it listens: `0.0.0.0` in a pod."""
     port: Annotated[int, Field(ge=0, le=65535)] = 9420
     """For the console, the API and alerts."""
     url: Origin | None = None
     """Where browsers reach it, with no path. With `https://`, cookies are sent only over TLS."""
-    sign_in: SignIn = Field(default_factory=SignIn)
+    sign_in: SignInSettings = Field(default_factory=SignInSettings)
     """Who may use the console and the API. With nothing here, nobody may."""
     token_file: FilePath | None = None
     """Holds the alerts' token, where `DROVER_ALERT_TOKEN` is not set. It is read at each request, so it can be
@@ -79,5 +81,5 @@ class ServerSettings(Written):
     """The header in which Grafana sends its signature."""
     grafana_timestamp_header: Header = "X-Grafana-Alerting-Timestamp"
     """The header in which Grafana sends the time that it signed."""
-    sns_topics: Annotated[list[Topic], ONE_OR_MORE] = []
+    sns_topics: Annotated[list[SnsTopicArn], ONE_OR_MORE] = []
     """The ARNs of the topics that are believed. Any AWS customer can have SNS sign a message."""

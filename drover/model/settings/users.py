@@ -5,8 +5,8 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-LONGEST_NAME = 120
-SHORTEST_SECRET = 32
+MAX_NAME_LENGTH = 120
+MIN_SECRET_LENGTH = 32
 
 
 class Role(StrEnum):
@@ -20,14 +20,14 @@ class Person(BaseModel, frozen=True):
     proof: Literal["token", "session", "proxy"]
 
     @property
-    def operates(self) -> bool:
+    def is_operator(self) -> bool:
         return self.role is Role.OPERATOR
 
 
-def is_name(text: object) -> bool:
-    return isinstance(text, str) and 0 < len(text.strip()) <= LONGEST_NAME and text.isprintable()
+def is_valid_user_name(text: object) -> bool:
+    return isinstance(text, str) and 0 < len(text.strip()) <= MAX_NAME_LENGTH and text.isprintable()
 
 
-def is_secret(text: object) -> bool:
+def is_valid_secret(text: object) -> bool:
     """Too long to guess, and fit for a header."""
-    return isinstance(text, str) and SHORTEST_SECRET <= len(text) <= 1000 and all("!" <= each <= "~" for each in text)
+    return isinstance(text, str) and MIN_SECRET_LENGTH <= len(text) <= 1000 and all("!" <= each <= "~" for each in text)

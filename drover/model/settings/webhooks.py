@@ -8,17 +8,17 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field, SecretStr, model_validator
 
-from drover.model.common.config_base import ONE_OR_MORE, Variable, Written, any_spelling
+from drover.model.common.config_base import ONE_OR_MORE, ConfigModel, EnvVarName, any_spelling
 from drover.model.common.durations import Duration
-from drover.model.common.notifications import Topic
+from drover.model.common.notifications import NotificationTopic
 
 
-class Format(StrEnum):
+class WebhookFormat(StrEnum):
     JSON = "json"
     SLACK = "slack"
 
 
-def is_web_address(text: str) -> bool:
+def is_http_url(text: str) -> bool:
     try:
         url = urlsplit(text)
         return url.scheme in ("http", "https") and bool(url.hostname) and url.port != 0 and len(text.split()) == 1
@@ -27,7 +27,7 @@ def is_web_address(text: str) -> bool:
 
 
 def _web_address(url: SecretStr) -> SecretStr:
-    if not is_web_address(url.get_secret_value().strip()):
+    if not is_http_url(url.get_secret_value().strip()):
         raise ValueError("is not an address that begins with http:// or https://")
     return url
 
@@ -38,20 +38,20 @@ def _name(name: str) -> str:
     return name
 
 
-class Webhook(Written):
+class Webhook(ConfigModel):
     name: Annotated[str, AfterValidator(_name)]
     """Stands for the webhook in histories, logs and errors, where its URL never appears."""
     url: Annotated[SecretStr, AfterValidator(_web_address)] | None = None
     """Its address. Give this or `url_env`."""
-    url_env: Variable | None = None
+    url_env: EnvVarName | None = None
     """The environment variable that holds its address."""
-    format: Annotated[Format, any_spelling(Format)] = Format.JSON
+    format: Annotated[WebhookFormat, any_spelling(WebhookFormat)] = WebhookFormat.JSON
     """Drover's own `json` or `slack`, for an incoming webhook."""
-    topics: Annotated[list[Annotated[Topic, any_spelling(Topic)]], ONE_OR_MORE] = []
+    topics: Annotated[list[Annotated[NotificationTopic, any_spelling(NotificationTopic)]], ONE_OR_MORE] = []
     """What it is told. Default: all."""
-    token_env: Variable | None = None
+    token_env: EnvVarName | None = None
     """A variable whose value is sent as `Authorization: Bearer`."""
-    secret_env: Variable | None = None
+    secret_env: EnvVarName | None = None
     """A variable whose value signs each body."""
     give_up_after: Annotated[Duration, Field(ge=timedelta(seconds=1), le=timedelta(days=7))] = timedelta(hours=6)
     """How long a message is retried."""
@@ -62,11 +62,11 @@ class Webhook(Written):
             raise ValueError("needs either `url` or `url_env`")
         return self
 
-    def wants(self, topic: Topic) -> bool:
+    def subscribes_to(self, topic: NotificationTopic) -> bool:
         return not self.topics or topic in self.topics
 
 
-def named_apart(webhooks: Sequence[Webhook]) -> Sequence[Webhook]:
+def require_unique_names(webhooks: Sequence[Webhook]) -> Sequence[Webhook]:
     names = [webhook.name for webhook in webhooks]
     if twice := next((name for name in names if names.count(name) > 1), None):
         raise ValueError(f"two are named {twice}")

@@ -21,7 +21,7 @@ class Symptom(BaseModel):
     way_out: str = ""
 
     @classmethod
-    def of(cls, check: str, error: DroverError) -> Self:
+    def from_error(cls, check: str, error: DroverError) -> Self:
         return cls(check=check, state=Grade.FAILED, detail=error.cause, way_out=error.way_out)
 
 

@@ -11,7 +11,7 @@ from drover.model.nodes.record import Operation
 
 
 class FindRequest(Request):
-    bare_string: ClassVar[str] = "selector"
+    default_field: ClassVar[str] = "selector"
     example: ClassVar[str] = '{"nodes": ["gpu-3"]} or {"selector": "pool=h100"}'
 
     nodes: Annotated[list[NodeName], Field(max_length=MAX_NODES)] = []

@@ -6,7 +6,7 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 
-from drover.model.alerts.alert import NAME, NOTICE, Alert, CloudNotice, Source
+from drover.model.alerts.alert import NAME_LABEL, NOTICE_LABEL, Alert, AlertSource, CloudNotice
 from drover.model.cluster.objects import Node, Term
 
 _GKE_SCHEDULED = "cloud.google.com/scheduled-maintenance-time"
@@ -25,7 +25,7 @@ _AKS_TIME = re.compile(r"[0-9]{1,2} [A-Z][a-z]{2} [0-9]{4} [0-9:]{8} GMT")
 _LATEST_YEAR = 3000
 
 
-def notices_on(node: Node) -> list[Alert]:
+def cloud_notices_on(node: Node) -> list[Alert]:
     return [*_of_gke(node), *_of_aks(node), *_of_termination_handler(node)]
 
 
@@ -81,8 +81,8 @@ def _alert(
 ) -> Alert:
     return Alert(
         node=node.name,
-        source=Source.NODE,
-        labels={NAME: name, NOTICE: notice.value},
+        source=AlertSource.NODE,
+        labels={NAME_LABEL: name, NOTICE_LABEL: notice.value},
         summary=summary,
         id=f"{node.uid}/{name}/{occurrence}",
         starts_at=starts_at,

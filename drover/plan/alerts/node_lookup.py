@@ -3,16 +3,16 @@
 from collections import defaultdict
 from functools import cached_property
 
-from drover.model.alerts.alert import INSTANCE_ID, Alert
+from drover.model.alerts.alert import INSTANCE_ID_LABEL, Alert
+from drover.model.cluster.fleet import Fleet
 from drover.model.cluster.objects import Node
-from drover.model.cluster.snapshot import Fleet
 from drover.model.common.marks import HOSTNAME
-from drover.model.common.text import shorten, some
+from drover.model.common.text import join_some, shorten
 
-_HINTS = (INSTANCE_ID, "hostname", "nodename", "kubernetes_node", "host", "instance")
+_HINTS = (INSTANCE_ID_LABEL, "hostname", "nodename", "kubernetes_node", "host", "instance")
 
 
-class NodeFinder:
+class AlertNodeFinder:
     def __init__(self, fleet: Fleet) -> None:
         self._fleet = fleet
 
@@ -27,8 +27,8 @@ class NodeFinder:
             if len(found) == 1:
                 return found[0]
             if found:
-                return f"{shorten(hint, 80)} could be {some(sorted(node.name for node in found), 3)}"
-        tried = some([shorten(hint, 80) for hint in hints if hint], 3, " or ")
+                return f"{shorten(hint, 80)} could be {join_some(sorted(node.name for node in found), 3)}"
+        tried = join_some([shorten(hint, 80) for hint in hints if hint], 3, " or ")
         return f"no node is {tried}" if tried else "it names no node"
 
     def _matching(self, hint: str) -> list[Node]:

@@ -10,13 +10,13 @@ from datetime import datetime, timedelta
 from itertools import islice
 from typing import Any
 
-from drover.model.alerts.alert import ALERTS_A_SIGNAL, BYTES_A_SIGNAL, Alert
-from drover.model.alerts.payloads import Batch, CarriedOver, Routed, RouterState
+from drover.model.alerts.alert import MAX_ALERTS_PER_SIGNAL, MAX_BYTES_PER_SIGNAL, Alert
+from drover.model.alerts.payloads import AlertBatch, CarriedOverAlert, RouterState, RoutingResult
 from drover.model.common.errors import DroverError
-from drover.model.common.notifications import Message, Topic
-from drover.model.common.requests import Unreadable
+from drover.model.common.notifications import Message, NotificationTopic
+from drover.model.common.requests import UnreadablePayload
 
-UNPLACED_KEPT = 20
+MAX_UNPLACED_KEPT = 20
 _ALERTS_TOLD, _TOLD_WITHIN = 20, timedelta(minutes=10)
 
 
@@ -25,11 +25,11 @@ def router_name(first_run_id: str) -> str:
     return first_run_id[-8:]
 
 
-def alerts_in(arguments: Sequence[Any]) -> list[Any]:
+def alerts_in_signal(arguments: Sequence[Any]) -> list[Any]:
     """Return what a signal with those arguments adds to the inbox, whatever they are."""
     alerts: list[Any] = []
     for sent in arguments or [{"unusable": "The signal has no payload"}]:
-        if isinstance(sent, Unreadable):
+        if isinstance(sent, UnreadablePayload):
             sent = {"unusable": f"The payload is not JSON: {sent.why}"}
         alerts.extend(sent if isinstance(sent, list) else [sent])
     return alerts
@@ -37,21 +37,21 @@ def alerts_in(arguments: Sequence[Any]) -> list[Any]:
 
 def next_batch(inbox: Iterable[Any]) -> list[Any]:
     """Return as many of the first alerts as fit a payload."""
-    alerts = list(islice(inbox, ALERTS_A_SIGNAL))
-    while len(alerts) > 1 and len(json.dumps(alerts, default=str)) > BYTES_A_SIGNAL:
+    alerts = list(islice(inbox, MAX_ALERTS_PER_SIGNAL))
+    while len(alerts) > 1 and len(json.dumps(alerts, default=str)) > MAX_BYTES_PER_SIGNAL:
         del alerts[len(alerts) // 2 :]
     return alerts
 
 
-def note_routed(state: RouterState, alerts: int, routed: Routed, now: datetime) -> None:
+def record_routing_result(state: RouterState, alerts: int, routed: RoutingResult, now: datetime) -> None:
     state.routed += alerts
     state.fates = dict(Counter(state.fates) + Counter(routed.fates))
-    state.unplaced = [*state.unplaced, *routed.unplaced][-UNPLACED_KEPT:]
+    state.unplaced = [*state.unplaced, *routed.unplaced][-MAX_UNPLACED_KEPT:]
     state.errands.starts += routed.errands.starts
     state.errands.messages += [message for message in routed.errands.messages if _within_the_cap(state, message, now)]
 
 
-def carried_over(unrouted: Batch) -> list[dict[str, Any]]:
+def wrap_for_next_router(unrouted: AlertBatch) -> list[dict[str, Any]]:
     """Wrap an ended router's alerts for the next one. Each is parsed, which cuts it to a size that any signal takes."""
     wrapped = []
     for delivery, sent in unrouted.deliveries():
@@ -59,13 +59,13 @@ def carried_over(unrouted: Batch) -> list[dict[str, Any]]:
             alert = Alert.parse(sent)
         except DroverError as error:
             alert = Alert(unusable=error.cause)
-        wrapped.append(CarriedOver(carried_over=delivery, alert=alert.sent()).model_dump())
+        wrapped.append(CarriedOverAlert(carried_over=delivery, alert=alert.to_payload()).model_dump())
     return wrapped
 
 
 def _within_the_cap(state: RouterState, message: Message, now: datetime) -> bool:
     """A storm of alerts must not become a storm of messages. The last one that is sent is reworded to say so."""
-    if message.topic is not Topic.ALERT:
+    if message.topic is not NotificationTopic.ALERT:
         return True
     if not state.told_since or now - state.told_since >= _TOLD_WITHIN:
         state.told_since, state.told = now, 0

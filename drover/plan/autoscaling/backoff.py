@@ -2,8 +2,8 @@
 
 from datetime import datetime, timedelta
 
-from drover.model.autoscaling.payloads import Lot
-from drover.model.autoscaling.status import AutoscalerStatus, BackOff, Purchase
+from drover.model.autoscaling.payloads import ProvisionItem
+from drover.model.autoscaling.status import AutoscalerStatus, BackOff, ProvisionRecord
 from drover.model.common.text import shorten
 from drover.model.drain.plan import Blocker
 
@@ -11,16 +11,22 @@ _MOST_DOUBLINGS = 5
 _FORGOTTEN_AFTER = timedelta(hours=3)
 
 
-def pause_of(status: AutoscalerStatus, group: str, zone: str) -> BackOff | None:
+def find_back_off(status: AutoscalerStatus, group: str, zone: str) -> BackOff | None:
     return next((each for each in status.back_offs if (each.group, each.zone) == (group, zone)), None)
 
 
-def back_off(
-    status: AutoscalerStatus, lot: Lot, failure: Blocker, first: timedelta, now: datetime, job: str = "", spare: int = 0
+def record_back_off(
+    status: AutoscalerStatus,
+    lot: ProvisionItem,
+    failure: Blocker,
+    first: timedelta,
+    now: datetime,
+    job: str = "",
+    spare: int = 0,
 ) -> None:
     """Purchases that fail together count as one failure."""
     status.back_offs = [each for each in status.back_offs if now < each.until + _FORGOTTEN_AFTER]
-    last = pause_of(status, lot.group, lot.zone)
+    last = find_back_off(status, lot.group, lot.zone)
     failures = last.failures + (last.until <= now) if last else 1
     pause = BackOff(
         group=lot.group,
@@ -34,7 +40,7 @@ def back_off(
     status.back_offs = [*(each for each in status.back_offs if each is not last), pause]
 
 
-def forgive(status: AutoscalerStatus, purchase: Purchase, now: datetime) -> None:
+def clear_expired_back_off(status: AutoscalerStatus, purchase: ProvisionRecord, now: datetime) -> None:
     """After a purchase that worked. A pause that still runs is for a failure since, or for a larger job."""
-    if (last := pause_of(status, purchase.group, purchase.zone)) and last.until <= now:
+    if (last := find_back_off(status, purchase.group, purchase.zone)) and last.until <= now:
         status.back_offs.remove(last)

@@ -5,10 +5,10 @@ from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from drover.model.cluster.objects import Node, Resources, gpu_resources
-from drover.plan.autoscaling.pending_pods import Shape
-from drover.plan.autoscaling.supply import Source
-from drover.plan.scheduling.device_allocation import Stock
-from drover.plan.scheduling.predicates import lasting_taints
+from drover.plan.autoscaling.pending_pods import PodShape
+from drover.plan.autoscaling.supply import NodeSource
+from drover.plan.scheduling.device_allocation import DeviceInventory
+from drover.plan.scheduling.predicates import persistent_taints
 
 Grade = tuple[int, int, int]
 
@@ -18,8 +18,8 @@ class Bin:
     node: Node  # for a planned one, the likeliest
     free: dict[str, int]
     ports: frozenset[tuple[str, int]] = frozenset()
-    source: Source | None = None  # None: the node exists
-    stock: Stock | None = None  # For a node that exists, it is worked out when a pod first needs it.
+    source: NodeSource | None = None  # None: the node exists
+    free_devices: DeviceInventory | None = None  # For a node that exists, it is worked out when a pod first needs it.
     shelf: dict["Bin", None] | None = None  # where it is filed
     millicores: int = 0  # these two were free then: a near miss is common, and must be quick to see
     bytes: int = 0
@@ -42,19 +42,19 @@ class _Rack:
         self._nodes = nodes
         self._suits: dict[int, bool] = {}
 
-    def suits(self, shape: Shape) -> bool:
-        if shape.kind not in self._suits:
-            self._suits[shape.kind] = not any(map(shape.repelled_by, self._nodes))
-        return self._suits[shape.kind]
+    def suits(self, shape: PodShape) -> bool:
+        if shape.fit_class not in self._suits:
+            self._suits[shape.fit_class] = not any(map(shape.why_node_unsuitable, self._nodes))
+        return self._suits[shape.fit_class]
 
 
-class Bins:
-    def __init__(self, shapes: Iterable[Shape]) -> None:
+class BinIndex:
+    def __init__(self, shapes: Iterable[PodShape]) -> None:
         self._racks: dict[Hashable, _Rack] = {}
         self._rack_of: dict[Bin, _Rack] = {}
         self._asked: defaultdict[str, set[str]] = defaultdict(set)  # the values that are named, by label
         self._compared: set[str] = set()  # labels that are read as numbers
-        for shape in {shape.kind: shape for shape in shapes}.values():
+        for shape in {shape.fit_class: shape for shape in shapes}.values():
             self._note_labels(shape)
         self._names = self._asked.pop("metadata.name", set())
 
@@ -63,20 +63,20 @@ class Bins:
         if key not in self._racks:
             self._racks[key] = _Rack(bin.source.nodes if bin.source else [bin.node])
         self._rack_of[bin] = self._racks[key]
-        self.refile(bin)
+        self.reindex(bin)
 
     def remove(self, bin: Bin) -> None:
         if bin.shelf is not None:
             del bin.shelf[bin]
         bin.shelf = None
 
-    def refile(self, bin: Bin) -> None:
+    def reindex(self, bin: Bin) -> None:
         self.remove(bin)
         bin.shelf = self._rack_of[bin].shelves.setdefault(_grade(bin.free), {})
         bin.shelf[bin] = None
         bin.millicores, bin.bytes = max(0, bin.free.get("cpu", 0)), max(0, bin.free.get("memory", 0))
 
-    def candidates(self, shape: Shape) -> Iterator[Bin]:
+    def candidates(self, shape: PodShape) -> Iterator[Bin]:
         """Nodes that exist come first, and among like ones the fullest. Nothing may be refiled meanwhile."""
         requests = shape.pod.needs.requests
         (gpus, cpu, memory), millicores, bytes_ = _grade(requests), requests.get("cpu", 0), requests.get("memory", 0)
@@ -87,7 +87,7 @@ class Bins:
             for grade in sorted(grades) if grades and rack.suits(shape) else ():
                 yield from (it for it in rack.shelves[grade] if it.millicores >= millicores and it.bytes >= bytes_)
 
-    def _note_labels(self, shape: Shape) -> None:
+    def _note_labels(self, shape: PodShape) -> None:
         needs = shape.pod.needs
         for key, value in needs.node_selector.items():
             self._asked[key].add(value)
@@ -105,7 +105,9 @@ class Bins:
             value if (value := node.labels.get(key)) is None or value in named or key in self._compared else "?"
             for key, named in self._asked.items()
         ]
-        taints = [(it["key"], it.get("value", ""), it["effect"]) for it in lasting_taints(node)] if node.taints else []
+        taints = (
+            [(it["key"], it.get("value", ""), it["effect"]) for it in persistent_taints(node)] if node.taints else []
+        )
         return node.name in self._names and node.name, *values, *taints
 
 

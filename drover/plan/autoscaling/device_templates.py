@@ -1,8 +1,8 @@
 """The devices that a node which has not been bought yet will offer through DRA."""
 
 from drover.model.clouds.hardware import MachineType
-from drover.model.cluster.devices import Device, as_on_a_new_node
-from drover.model.cluster.snapshot import Fleet
+from drover.model.cluster.devices import Device, devices_for_new_node
+from drover.model.cluster.fleet import Fleet
 from drover.model.common.enums import Vendor
 from drover.model.common.marks import INSTANCE_TYPE
 
@@ -10,12 +10,12 @@ _DRIVERS = {Vendor.NVIDIA: ("gpu.nvidia.com", "gpu"), Vendor.AMD: ("gpu.amd.com"
 _GIB = 2**30
 
 
-def likely_devices(fleet: Fleet, machine: MachineType) -> tuple[Device, ...]:
+def predict_devices(fleet: Fleet, machine: MachineType) -> tuple[Device, ...]:
     """For a group that has had no node: those of another node of that type, or whole cards from the vendor's driver."""
-    for name in fleet.dra.slices.values_of("node"):
+    for name in fleet.dra.slices.index_values("node"):
         node = fleet.nodes.get(name)
         if node and node.gpu_devices and node.labels.get(INSTANCE_TYPE, "").lower() == machine.name.lower():
-            return as_on_a_new_node(node.devices)
+            return devices_for_new_node(node.devices)
     if not machine.gpu or machine.gpu.vendor not in _DRIVERS:
         return ()
     driver, card_type = _DRIVERS[machine.gpu.vendor]
@@ -24,4 +24,4 @@ def likely_devices(fleet: Fleet, machine: MachineType) -> tuple[Device, ...]:
         Device(driver=driver, pool="", name=f"gpu-{number}", attributes={f"{driver}/type": card_type}, capacity=memory)
         for number in range(machine.gpu.count)
     )
-    return as_on_a_new_node(cards)
+    return devices_for_new_node(cards)

@@ -10,17 +10,17 @@ from drover.model.clouds.hardware import MachineType
 from drover.model.clouds.pools import PoolSpec
 from drover.model.common.enums import Capacity
 from drover.model.common.text import fingerprint
-from drover.model.groups.spec import MOST_NODES, GroupSpec
+from drover.model.groups.spec import MAX_NODES, GroupSpec
 from drover.model.groups.status import Group
 from drover.plan.nodes.labels import pool_labels
 
 # A part that differs in no more than these is still the same part.
-CHANGES_IN_PLACE = {"max_nodes", "budget", "automation", "surge", "cache_paths"}
+IN_PLACE_FIELDS = {"max_nodes", "budget", "automation", "surge", "cache_paths"}
 _NOT_INHERITED = {"gpu_pool", "gpu_limit", "autoscaling", "account", "provider", "region", "availability_zones"}
 
 
 @dataclass(frozen=True)
-class Part:
+class ChildGroup:
     """Whether or not its group exists yet."""
 
     owner: Group
@@ -28,11 +28,11 @@ class Part:
     machine_type: MachineType
     capacity: Capacity
     zones: list[str]
-    within: str = ""  # for a part that keeps to one zone: the part that spans them all
+    multi_zone_group: str = ""  # for a part that keeps to one zone: the part that spans them all
 
     @cached_property
     def spec(self) -> GroupSpec:
-        return part_spec(self.owner, self.machine_type, self.capacity, self.zones)
+        return child_group_spec(self.owner, self.machine_type, self.capacity, self.zones)
 
     @cached_property
     def pool(self) -> PoolSpec:
@@ -50,33 +50,33 @@ class Part:
         )
 
 
-def parts_of(owner: Group) -> Iterator[Part]:
+def child_groups_of(owner: Group) -> Iterator[ChildGroup]:
     """All that it may buy. A pod that needs one zone gets a part there, unless the cloud can be told the zone."""
     menu, wanted = owner.status.menu, owner.spec.gpu_pool
     if not (menu and wanted):
         return
-    inherited = owner.spec.model_dump_json(exclude=_NOT_INHERITED | CHANGES_IN_PLACE, exclude_defaults=True)
+    inherited = owner.spec.model_dump_json(exclude=_NOT_INHERITED | IN_PLACE_FIELDS, exclude_defaults=True)
 
-    def part(machine: MachineType, capacity: Capacity, zones: list[str], within: str = "") -> Part:
+    def part(machine: MachineType, capacity: Capacity, zones: list[str], within: str = "") -> ChildGroup:
         mark = fingerprint(f"{owner.name} {menu.account} {menu.region} {machine.name} {capacity} {zones} {inherited}")
         words = [owner.name, machine.name.removeprefix("Standard_"), *["spot"] * (capacity is Capacity.SPOT)]
-        return Part(owner, _name(words, mark, menu.name_pattern), machine, capacity, zones, within)
+        return ChildGroup(owner, _name(words, mark, menu.name_pattern), machine, capacity, zones, within)
 
     for machine in menu.machine_types:
         zones = [zone for zone in menu.zones if zone in machine.zones]
         for capacity in wanted.capacity_types:
             yield (spanning := part(machine, capacity, zones))
-            if len(zones) > 1 and not conventions_of(owner.status.provider).takes_a_zone:
+            if len(zones) > 1 and not conventions_of(owner.status.provider).can_choose_zone:
                 yield from (part(machine, capacity, [zone], spanning.name) for zone in zones)
 
 
-def part_spec(owner: Group, machine: MachineType, capacity: Capacity, zones: list[str]) -> GroupSpec:
+def child_group_spec(owner: Group, machine: MachineType, capacity: Capacity, zones: list[str]) -> GroupSpec:
     menu = owner.status.menu
     assert menu
     assert machine.gpu
     place = {"account": menu.account, "region": menu.region, "availability_zones": zones}
     own = {"machine_types": [machine.name], "capacity_type": capacity, "part_of": owner.name}
-    most = owner.spec.within_gpu_limit(MOST_NODES, machine.gpu.count) if owner.spec.gpu_limit else 0
+    most = owner.spec.cap_by_gpu_limit(MAX_NODES, machine.gpu.count) if owner.spec.gpu_limit else 0
     bounds = {"min_nodes": 0, "max_nodes": max(1, most)}
     return owner.spec.model_copy(update={**dict.fromkeys(_NOT_INHERITED), **place, **own, **bounds})
 

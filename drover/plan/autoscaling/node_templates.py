@@ -4,25 +4,25 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from heapq import nsmallest
 
-from drover.model.autoscaling.status import Likeness
-from drover.model.clouds.common import Conventions
+from drover.model.autoscaling.status import NodeTemplate
+from drover.model.clouds.common import CloudConventions
 from drover.model.clouds.conventions import conventions_of
 from drover.model.clouds.hardware import MachineType
 from drover.model.clouds.pools import PoolSpec
-from drover.model.cluster.devices import as_on_a_new_node
+from drover.model.cluster.devices import devices_for_new_node
+from drover.model.cluster.fleet import Fleet
 from drover.model.cluster.objects import Node, gpu_resources
-from drover.model.cluster.snapshot import Fleet
 from drover.model.common import marks
 from drover.model.common.enums import Capacity, Cloud, GroupKind, Vendor
 from drover.model.common.text import fingerprint
 from drover.model.groups.spec import Autoscaling, Taint
 from drover.model.groups.status import Group
-from drover.plan.autoscaling.device_templates import likely_devices
-from drover.plan.autoscaling.scopes import Estate, serves
+from drover.plan.autoscaling.device_templates import predict_devices
+from drover.plan.autoscaling.scopes import AutoscalingScope, is_in_service
 from drover.plan.nodes.labels import hardware_labels
 
-ZONE = "topology.kubernetes.io/zone"
-_ZONE_KEYS = (ZONE, "failure-domain.beta.kubernetes.io/zone")
+ZONE_LABEL = "topology.kubernetes.io/zone"
+_ZONE_KEYS = (ZONE_LABEL, "failure-domain.beta.kubernetes.io/zone")
 _VOLUME_ZONE_KEYS = {conventions_of(cloud).volume_zone_label for cloud in Cloud}
 _OF_ONE_NODE = {marks.HOSTNAME, marks.STAGE, marks.ARRIVED, marks.AUTOMATION, *_ZONE_KEYS, *_VOLUME_ZONE_KEYS}
 _SAMPLES = 20
@@ -34,32 +34,34 @@ _ANY_DISK_GB = 65_536  # where the cloud chooses, the first node will tell
 _PODS = 110
 
 
-def likeness_of(group: Group, nodes: Sequence[Node]) -> Likeness | None:
+def observe_template(group: Group, nodes: Sequence[Node]) -> NodeTemplate | None:
     """What its oldest working nodes have in common."""
     oldest = nsmallest(4 * _SAMPLES, nodes, key=lambda node: (node.created, node.name))
-    samples = [it for it in oldest if group.pool_with(it.labels) is group.status.pool and serves(group, it)][:_SAMPLES]
+    samples = [
+        it for it in oldest if group.pool_for_labels(it.labels) is group.status.pool and is_in_service(group, it)
+    ][:_SAMPLES]
     if not (samples and group.status.pool):
         return None
     first = samples[0]
     shared = {key: value for key, value in first.labels.items() if all(it.labels.get(key) == value for it in samples)}
-    return Likeness(
-        of=pool_mark(group.status.pool),
+    return NodeTemplate(
+        of=pool_fingerprint(group.status.pool),
         labels={key: value for key, value in shared.items() if key not in _OF_ONE_NODE},
         allocatable={name: min(it.allocatable.get(name, 0) for it in samples) for name in first.allocatable},
-        devices=as_on_a_new_node(min(samples, key=lambda sample: len(sample.devices)).devices),
+        devices=devices_for_new_node(min(samples, key=lambda sample: len(sample.devices)).devices),
     )
 
 
-def missing_labels(fleet: Fleet, estate: Estate) -> Iterator[tuple[Node, dict[str, str]]]:
+def missing_labels(fleet: Fleet, estate: AutoscalingScope) -> Iterator[tuple[Node, dict[str, str]]]:
     for name, group in estate.groups.items():
         for node in estate.nodes[name]:
-            if marks.CAPACITY_TYPE in node.labels or fleet.kind_of(node) is not GroupKind.CUSTOMER:
+            if marks.CAPACITY_TYPE in node.labels or fleet.group_kind_of(node) is not GroupKind.CUSTOMER:
                 continue
-            if pool := group.pool_with(node.labels):
+            if pool := group.pool_for_labels(node.labels):
                 yield node, hardware_labels(pool.spec.capacity_type, pool.gpu)
 
 
-def pool_mark(pool: PoolSpec) -> str:
+def pool_fingerprint(pool: PoolSpec) -> str:
     types = [each.name for each in pool.machine_types]
     return fingerprint(repr((pool.name, types, sorted(pool.labels.items()), pool.spec.image, pool.spec.disk.size_gb)))
 
@@ -69,12 +71,12 @@ def zone_label(pool: PoolSpec, zone: str) -> str:
     return zone if not zone or zone.startswith(pool.region) else f"{pool.region}-{zone}"
 
 
-def foreseen(
+def predict_nodes(
     fleet: Fleet,
     pool: PoolSpec,
     cloud: Cloud | None,
     taints: Sequence[Taint],
-    seen: Likeness | None,
+    seen: NodeTemplate | None,
     rules: Autoscaling | None,
 ) -> dict[str, list[Node]]:
     """By zone, one for each machine type that the cloud may choose. Nothing if the hardware is unknown."""
@@ -88,7 +90,7 @@ def foreseen(
         guess = _allocatable(pool, machine)
         if machine.gpu and (gpu_resources(seen_room) or any(device.is_gpu for device in seen_devices)):
             guess.pop(machine.gpu.resource)  # Its nodes may offer their GPUs in another way.
-        devices = seen_devices if seen else likely_devices(fleet, machine)
+        devices = seen_devices if seen else predict_devices(fleet, machine)
         room = guess | seen_room
         if len(types) > 1:  # what was seen may have been the largest
             room |= {name: min(guess[name], room[name]) for name in ("cpu", "memory")}
@@ -107,7 +109,7 @@ def foreseen(
     }
 
 
-def named(node: Node, name: str) -> Node:
+def with_name(node: Node, name: str) -> Node:
     return replace(node, name=name, uid=name, labels={**node.labels, marks.HOSTNAME: name})
 
 
@@ -134,14 +136,14 @@ def _less(whole: float, shares: Sequence[tuple[int, float]]) -> float:
     return whole - reserved
 
 
-def _labels(pool: PoolSpec, conventions: Conventions, machine: MachineType) -> dict[str, str]:
+def _labels(pool: PoolSpec, conventions: CloudConventions, machine: MachineType) -> dict[str, str]:
     labels = {
         "kubernetes.io/os": "linux",
         "kubernetes.io/arch": machine.architecture,
         "topology.kubernetes.io/region": pool.region,
         marks.INSTANCE_TYPE: machine.name,
         "nvidia.com/gpu.present": "true" if machine.gpu and machine.gpu.vendor is Vendor.NVIDIA else "",
-        **conventions.labels(pool.name, pool.spec.capacity_type, machine),
+        **conventions.node_labels(pool.name, pool.spec.capacity_type, machine),
     }
     given = {key: value for key, value in labels.items() if value}
     return given | pool.labels | hardware_labels(pool.spec.capacity_type, machine.gpu)

@@ -5,28 +5,39 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
+from drover.model.cluster.fleet import Fleet
 from drover.model.cluster.objects import Node, Pod, Term
-from drover.model.cluster.snapshot import Fleet
-from drover.model.common.text import count
-from drover.plan.autoscaling.bins import Bin, Bins, how_many_fit
-from drover.plan.autoscaling.node_templates import named
-from drover.plan.autoscaling.pending_pods import Demand, Shape
-from drover.plan.autoscaling.supply import Source
-from drover.plan.autoscaling.unschedulable_reasons import barred, misfit, nearest_misfits, refusal
-from drover.plan.scheduling.device_capacity import Placement, movable_claims, needs_devices, place_many, stock_of
-from drover.plan.scheduling.topology import Placed, spread_domains
-from drover.plan.scheduling.topology_counts import Neighbours
+from drover.model.common.text import pluralise
+from drover.plan.autoscaling.bins import Bin, BinIndex, how_many_fit
+from drover.plan.autoscaling.node_templates import with_name
+from drover.plan.autoscaling.pending_pods import PodDemand, PodShape
+from drover.plan.autoscaling.supply import NodeSource
+from drover.plan.autoscaling.unschedulable_reasons import (
+    describe_unschedulable,
+    reasons_by_scope,
+    topology_conflict,
+    why_no_fit,
+)
+from drover.plan.scheduling.device_capacity import (
+    DevicePlacement,
+    device_inventory,
+    movable_claims,
+    needs_devices,
+    place_devices_for_many,
+)
+from drover.plan.scheduling.topology import PlacedPod, spread_domains
+from drover.plan.scheduling.topology_counts import TopologyCounts
 
 _MOST_A_NODE = 10_000
 
 
 @dataclass
-class Packed:
+class PackResult:
     """What became of one demand."""
 
-    places: list[tuple[Bin, list[Pod]]] = field(default_factory=list)
-    opened: list[Source] = field(default_factory=list)  # once for each new node
-    left_out: list[Pod] = field(default_factory=list)
+    placements: list[tuple[Bin, list[Pod]]] = field(default_factory=list)
+    new_nodes: list[NodeSource] = field(default_factory=list)  # once for each new node
+    unplaced: list[Pod] = field(default_factory=list)
     why: str = ""
 
 
@@ -34,9 +45,9 @@ class Packed:
 class _Task:
     """One shape, while it is being placed."""
 
-    shape: Shape
+    shape: PodShape
     job: str
-    neighbours: Neighbours | None = None
+    neighbours: TopologyCounts | None = None
     placed: int = 0
 
     @property
@@ -44,23 +55,25 @@ class _Task:
         return len(self.shape.pods) - self.placed
 
 
-class Packing:
-    def __init__(self, fleet: Fleet, bins: Bins, sources: Sequence[Source], gone: Collection[str], *, social: bool):
+class BinPacker:
+    def __init__(
+        self, fleet: Fleet, bins: BinIndex, sources: Sequence[NodeSource], gone: Collection[str], *, social: bool
+    ):
         """`gone` are pods, by UID, that are about to be. Unless it is `social`, no pod has a rule about others."""
         self._fleet, self._bins, self._gone, self._social = fleet, bins, gone, social
         self._sources = sorted(sources, key=lambda it: (it.offer.price, it.offer.gpus, _is_narrow(it), it.offer.name))
-        self._fitting: dict[tuple[int, bool], list[tuple[Source, int]]] = {}
+        self._fitting: dict[tuple[int, bool], list[tuple[NodeSource, int]]] = {}
         self._refusals: dict[tuple[object, ...], dict[str, str]] = {}
         self._planned = Fleet()  # one pod for each shape that has been placed
         self._places: defaultdict[str, list[Node]] = defaultdict(list)  # of that shape's pods
         self._domains: dict[str, dict[str, str]] = {}
         self._claimed_in: dict[str, Bin] = {}  # where each named claim is to be allocated, by its key
         self._opened = 0
-        self._packed = Packed()
+        self._packed = PackResult()
         self._undo: list[Callable[[], object]] = []
 
-    def pack(self, demand: Demand) -> Packed:
-        self._packed, self._undo = Packed(), []
+    def pack(self, demand: PodDemand) -> PackResult:
+        self._packed, self._undo = PackResult(), []
         for shape in demand.shapes:
             task = _Task(shape, demand.job, self._neighbours(shape))
             self._fill(task)
@@ -71,26 +84,26 @@ class Packing:
                 if demand.job:
                     self._roll_back(0)
                 whole = [pod for each in demand.shapes for pod in each.pods]
-                self._packed.left_out = whole if demand.job else shape.pods[task.placed :]
+                self._packed.unplaced = whole if demand.job else shape.pods[task.placed :]
                 break
         return self._packed
 
-    def groups_for(self, demand: Demand) -> set[str]:
+    def groups_for(self, demand: PodDemand) -> set[str]:
         """Those whose new nodes could hold its largest pods, limits aside."""
         return {source.offer.name for source, _ in self._fits(_Task(demand.shapes[0], demand.job))}
 
     def _fill(self, task: _Task) -> None:
         """Uses the room that there is."""
         while task.left:
-            slack, changed = task.neighbours and task.neighbours.slack, []
+            slack, changed = task.neighbours and task.neighbours.spread_minimum, []
             for bin in self._bins.candidates(task.shape):
                 if self._put(task, bin):
                     changed.append(bin)
                     if not task.left:
                         break
             for bin in changed:
-                self._bins.refile(bin)
-            if not task.neighbours or task.neighbours.slack == slack:
+                self._bins.reindex(bin)
+            if not task.neighbours or task.neighbours.spread_minimum == slack:
                 return
 
     def _put(self, task: _Task, bin: Bin) -> bool:
@@ -106,56 +119,63 @@ class Packing:
             return False
         if neighbours:
             most, fit = fit, 0
-            while fit < most and not barred(neighbours, bin.node, bin.source):
+            while fit < most and not topology_conflict(neighbours, bin.node, bin.source):
                 neighbours.add(bin.node)
                 fit += 1
             if not fit:
                 return False
             placement = self._with_devices(task.shape.pod, bin, fit)[1]
-        stock, claimed_in = bin.stock, self._claimed_in
-        bin.stock, self._claimed_in = placement.stock if placement else stock, claimed_in | dict.fromkeys(claims, bin)
+        stock, claimed_in = bin.free_devices, self._claimed_in
+        bin.free_devices, self._claimed_in = (
+            placement.inventory if placement else stock,
+            claimed_in | dict.fromkeys(claims, bin),
+        )
         taken = placement.requests if placement else {name: amount * fit for name, amount in needs.requests.items()}
         free, ports, places = bin.free, bin.ports, self._places[task.shape.pod.uid]
         bin.free = free | {name: free.get(name, 0) - amount for name, amount in taken.items()}
         bin.ports |= needs.host_ports
-        self._packed.places.append((bin, task.shape.pods[task.placed : task.placed + fit]))
+        self._packed.placements.append((bin, task.shape.pods[task.placed : task.placed + fit]))
         task.placed += fit
         places += [bin.node] * fit if self._social else []
 
         def take_back() -> None:
-            bin.free, bin.ports, bin.stock, self._claimed_in = free, ports, stock, claimed_in
-            self._bins.refile(bin)
-            self._packed.places.pop()
+            bin.free, bin.ports, bin.free_devices, self._claimed_in = free, ports, stock, claimed_in
+            self._bins.reindex(bin)
+            self._packed.placements.pop()
             task.placed -= fit
             del places[-fit:]
 
         self._undo.append(take_back)
         return True
 
-    def _with_devices(self, pod: Pod, bin: Bin, most: int) -> tuple[int, Placement | None]:
+    def _with_devices(self, pod: Pod, bin: Bin, most: int) -> tuple[int, DevicePlacement | None]:
         """Return how many of `most` such pods find their devices there, and what they take if they need any."""
         if not needs_devices(self._fleet, pod):
             return most, None
-        stock = bin.stock or (bin.source.offer.stock if bin.source else stock_of(self._fleet, bin.node, self._gone))
-        return place_many(self._fleet, pod, bin.node, bin.free, stock, most)
+        stock = bin.free_devices or (
+            bin.source.offer.free_devices if bin.source else device_inventory(self._fleet, bin.node, self._gone)
+        )
+        return place_devices_for_many(self._fleet, pod, bin.node, bin.free, stock, most)
 
-    def _buy(self, task: _Task, fits: Sequence[tuple[Source, int]]) -> None:
+    def _buy(self, task: _Task, fits: Sequence[tuple[NodeSource, int]]) -> None:
         """Node by node, from the source that makes the rest cheapest."""
         for paid in (True, False):
-            by_size: defaultdict[int, list[Source]] = defaultdict(list)
+            by_size: defaultdict[int, list[NodeSource]] = defaultdict(list)
             for source, holds in fits:
-                if source.paid is paid and source.tightest(task.job)[0]:
+                if source.incoming is paid and source.tightest_limit(task.job)[0]:
                     by_size[holds].append(source)
             while task.left and (best := self._cheapest(task, by_size)):
-                slack = task.neighbours and task.neighbours.slack
+                slack = task.neighbours and task.neighbours.spread_minimum
                 self._open(task, best)
-                if task.neighbours and task.neighbours.slack != slack:
+                if task.neighbours and task.neighbours.spread_minimum != slack:
                     self._fill(task)
 
-    def _cheapest(self, task: _Task, by_size: dict[int, list[Source]]) -> Source | None:
+    def _cheapest(self, task: _Task, by_size: dict[int, list[NodeSource]]) -> NodeSource | None:
         heads = {}
         for holds, sources in by_size.items():
-            if head := next((it for it in sources if it.tightest(task.job)[0] and not self._barred(task, it)), None):
+            if head := next(
+                (it for it in sources if it.tightest_limit(task.job)[0] and not self._barred(task, it)), None
+            ):
                 heads[holds] = head
 
         def cost(holds: int) -> tuple[float, int, int]:
@@ -169,16 +189,16 @@ class Packing:
     def _buy_for_job(self, task: _Task) -> None:
         """Its ranks get like machines: all from one source, beside any that are on their way."""
         fits = self._fits(task)
-        coming = [each for each in fits if each[0].paid]
+        coming = [each for each in fits if each[0].incoming]
         if not self._buy_from_one(task, coming):
             self._buy(task, coming)
-            self._buy_from_one(task, [each for each in fits if not each[0].paid])
+            self._buy_from_one(task, [each for each in fits if not each[0].incoming])
 
-    def _buy_from_one(self, task: _Task, fits: Sequence[tuple[Source, int]]) -> bool:
+    def _buy_from_one(self, task: _Task, fits: Sequence[tuple[NodeSource, int]]) -> bool:
         needed = [(math.ceil(task.left / holds), source, holds) for source, holds in fits]
         mark = len(self._undo)
         for nodes, source, holds in sorted(needed, key=lambda it: (round(it[0] * it[1].offer.price, 6), it[0])):
-            if source.tightest(task.job)[0] >= nodes:
+            if source.tightest_limit(task.job)[0] >= nodes:
                 self._buy(task, [(source, holds)])
                 if not task.left:
                     return True
@@ -187,87 +207,87 @@ class Packing:
                     task.neighbours = self._neighbours(task.shape)
         return False
 
-    def _open(self, task: _Task, source: Source) -> None:
+    def _open(self, task: _Task, source: NodeSource) -> None:
         offer, zone = source.offer, source.likely_zone
-        bin = Bin(self._next_node(source), offer.room, offer.ports, source)
+        bin = Bin(self._next_node(source), offer.free_capacity, offer.ports, source)
 
         def take(nodes: int) -> None:
-            offer.spread[zone] += nodes
+            offer.nodes_per_zone[zone] += nodes
             for limit, each in source.limits:
-                limit.left -= nodes * each
+                limit.remaining -= nodes * each
 
         def give_back() -> None:
             take(-1)
             self._bins.remove(bin)
-            self._packed.opened.pop()
+            self._packed.new_nodes.pop()
 
         take(1)
         self._opened += 1
-        self._packed.opened.append(source)
+        self._packed.new_nodes.append(source)
         self._undo.append(give_back)
         self._put(task, bin)
         self._bins.add(bin)
 
-    def _next_node(self, source: Source) -> Node:
+    def _next_node(self, source: NodeSource) -> Node:
         """Only rules about other pods need it to have a name and a zone."""
         if not self._social:
             return source.nodes[0]
-        return named(source.offer.nodes[source.likely_zone][0], f"(new node {self._opened})")
+        return with_name(source.offer.nodes[source.likely_zone][0], f"(new node {self._opened})")
 
-    def _barred(self, task: _Task, source: Source) -> str:
+    def _barred(self, task: _Task, source: NodeSource) -> str:
         if placed := [key for key in movable_claims(self._fleet, task.shape.pod) if key in self._claimed_in]:
             return f"the pods that share ResourceClaim {placed[0]} must all fit on one node"
-        return barred(task.neighbours, self._next_node(source), source) if task.neighbours else ""
+        return topology_conflict(task.neighbours, self._next_node(source), source) if task.neighbours else ""
 
     def _roll_back(self, mark: int) -> None:
         while len(self._undo) > mark:
             self._undo.pop()()
 
-    def _fits(self, task: _Task) -> list[tuple[Source, int]]:
+    def _fits(self, task: _Task) -> list[tuple[NodeSource, int]]:
         """Each source whose nodes could hold the shape, with how many of its pods; the cheapest node first."""
-        shape, key = task.shape, (task.shape.kind, bool(task.job))
+        shape, key = task.shape, (task.shape.fit_class, bool(task.job))
         if key not in self._fitting:
             requests, most = shape.pod.needs.requests, 1 if shape.pod.needs.host_ports else _MOST_A_NODE
-            fitting = (source for source in self._sources if not misfit(shape, source, of_a_job=bool(task.job))[1])
-            empty = ((source, Bin(source.nodes[0], source.offer.room, source=source)) for source in fitting)
+            fitting = (source for source in self._sources if not why_no_fit(shape, source, of_a_job=bool(task.job))[1])
+            empty = ((source, Bin(source.nodes[0], source.offer.free_capacity, source=source)) for source in fitting)
             self._fitting[key] = [
                 (source, self._with_devices(shape.pod, bin, how_many_fit(requests, bin.free, most))[0])
                 for source, bin in empty
             ]
-        alone = task.neighbours and task.neighbours.one_a_node
+        alone = task.neighbours and task.neighbours.has_self_anti_affinity
         return [(source, 1) for source, _ in self._fitting[key]] if alone else self._fitting[key]
 
     def _why_not(self, task: _Task) -> str:
-        key = task.shape.kind, bool(task.job)
+        key = task.shape.fit_class, bool(task.job)
         if key not in self._refusals:
-            self._refusals[key] = nearest_misfits(task.shape, self._sources, of_a_job=bool(task.job))
+            self._refusals[key] = reasons_by_scope(task.shape, self._sources, of_a_job=bool(task.job))
         limits = {
-            source.offer.estate.owner.name: self._why_no_more(task, source, holds)
+            source.offer.scope.owner.name: self._why_no_more(task, source, holds)
             for source, holds in reversed(self._fits(task))
-            if not source.paid
+            if not source.incoming
         }
-        return refusal(task.job, limits, self._refusals[key])
+        return describe_unschedulable(task.job, limits, self._refusals[key])
 
-    def _why_no_more(self, task: _Task, source: Source, holds: int) -> str:
-        (left, why), needed = source.tightest(task.job), math.ceil(task.left / holds) if task.job else 1
+    def _why_no_more(self, task: _Task, source: NodeSource, holds: int) -> str:
+        (left, why), needed = source.tightest_limit(task.job), math.ceil(task.left / holds) if task.job else 1
         if left < needed:
-            return f"the job needs {count(needed, 'more node')}, and {why}" if task.job else why
+            return f"the job needs {pluralise(needed, 'more node')}, and {why}" if task.job else why
         return self._barred(task, source) or "the pods' rules about each other rule it out"
 
-    def _neighbours(self, shape: Shape) -> Neighbours | None:
+    def _neighbours(self, shape: PodShape) -> TopologyCounts | None:
         if not self._social:
             return None
         fleet, pod = self._fleet, shape.pod
         self._planned.pods.put(replace(pod, node=""))
-        running = (other for other in fleet.pods_that_matter_to(pod) if other.node and other.uid not in self._gone)
+        running = (other for other in fleet.topology_related_pods(pod) if other.node and other.uid not in self._gone)
         others = [(it, node) for it in running if not it.finished and (node := fleet.nodes.get(it.node))]
         others += self._planned_near(pod)
         if not (others or pod.needs.affinity or pod.needs.anti_affinity or pod.needs.spread):
             return None
-        return Neighbours(fleet, pod, others, [self._domains_of(pod, each) for each in pod.needs.spread])
+        return TopologyCounts(fleet, pod, others, [self._domains_of(pod, each) for each in pod.needs.spread])
 
-    def _planned_near(self, pod: Pod) -> Iterable[Placed]:
-        return ((other, node) for other in self._planned.pods_that_matter_to(pod) for node in self._places[other.uid])
+    def _planned_near(self, pod: Pod) -> Iterable[PlacedPod]:
+        return ((other, node) for other in self._planned.topology_related_pods(pod) for node in self._places[other.uid])
 
     def _domains_of(self, pod: Pod, constraint: Term) -> dict[str, str]:
         needs, policies = pod.needs, {key: it for key, it in constraint.items() if key.endswith(("Key", "Policy"))}
@@ -278,6 +298,6 @@ class Packing:
         return self._domains[key]
 
 
-def _is_narrow(source: Source) -> bool:
+def _is_narrow(source: NodeSource) -> bool:
     """The cloud finds stock more easily where it may choose the zone."""
-    return bool(source.zone or (source.offer.part and source.offer.part.within))
+    return bool(source.zone or (source.offer.child_group and source.offer.child_group.multi_zone_group))

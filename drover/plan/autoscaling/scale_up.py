@@ -4,17 +4,24 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from drover.model.autoscaling.payloads import Lot, Order
+from drover.model.autoscaling.payloads import ProvisionItem, ProvisionRequest
 from drover.model.clouds.pools import machine_key
+from drover.model.cluster.fleet import Fleet
 from drover.model.cluster.objects import Node, Pod
-from drover.model.cluster.snapshot import Fleet
-from drover.model.common.text import some
-from drover.model.jobs.moves import Phase
-from drover.plan.autoscaling.bins import Bin, Bins
-from drover.plan.autoscaling.packing import Packing
-from drover.plan.autoscaling.pending_pods import Wants, awaits_room, wants_of
-from drover.plan.autoscaling.scopes import Estate, serves
-from drover.plan.autoscaling.supply import Limit, Offer, Source, for_sale, offers_of, on_their_way
+from drover.model.common.text import join_some
+from drover.model.jobs.moves import JobMovePhase
+from drover.plan.autoscaling.bins import Bin, BinIndex
+from drover.plan.autoscaling.packing import BinPacker
+from drover.plan.autoscaling.pending_pods import PendingDemand, collect_demand, needs_capacity
+from drover.plan.autoscaling.scopes import AutoscalingScope, is_in_service
+from drover.plan.autoscaling.supply import (
+    GroupOffer,
+    NodeSource,
+    SupplyLimit,
+    incoming_sources,
+    offers_of,
+    provisionable_sources,
+)
 from drover.plan.scheduling.device_capacity import allocatable_of
 
 _STOPS_SOON = 120  # seconds: waiting for such a pod's room is quicker than any boot
@@ -25,66 +32,70 @@ _OPEN_AT_ONCE = 200
 
 
 @dataclass
-class Decision:
-    orders: list[Order] = field(default_factory=list)
-    refusals: list[tuple[str, list[Pod]]] = field(default_factory=list)  # why no group can hold these
-    counted_on: dict[str, list[Pod]] = field(default_factory=dict)  # by node, the pending pods that fit it
+class ScaleUpDecision:
+    requests: list[ProvisionRequest] = field(default_factory=list)
+    unschedulable: list[tuple[str, list[Pod]]] = field(default_factory=list)  # why no group can hold these
+    pending_by_node: dict[str, list[Pod]] = field(default_factory=dict)  # by node, the pending pods that fit it
 
 
-def plan_purchases(fleet: Fleet, estates: Sequence[Estate], now: float) -> Decision:
+def plan_provisioning(fleet: Fleet, estates: Sequence[AutoscalingScope], now: float) -> ScaleUpDecision:
     pending = fleet.pending_pods if estates else []
-    waiting = any(map(awaits_room, pending))
-    short = [each for each in estates if each.ours and each.size(each.owner.name) < each.owner.spec.min_nodes]
+    waiting = any(map(needs_capacity, pending))
+    short = [
+        each for each in estates if each.scaled_by_drover and each.size(each.owner.name) < each.owner.spec.min_nodes
+    ]
     planner = _Planner(fleet, estates if waiting else short, now)
     decision = planner.plan(pending if waiting else [])
     if planner.crowded_out:
         other = _Planner(fleet, estates, now, choosy_first=True).plan(pending)
-        return min(decision, other, key=lambda each: sum(len(pods) for _, pods in each.refusals))
+        return min(decision, other, key=lambda each: sum(len(pods) for _, pods in each.unschedulable))
     return decision
 
 
 class _Planner:
-    def __init__(self, fleet: Fleet, estates: Sequence[Estate], now: float, *, choosy_first: bool = False) -> None:
+    def __init__(
+        self, fleet: Fleet, estates: Sequence[AutoscalingScope], now: float, *, choosy_first: bool = False
+    ) -> None:
         self._fleet, self._estates, self._now, self._choosy_first = fleet, estates, now, choosy_first
         self.crowded_out = False  # pods that could have gone elsewhere may have used up the only group of others
-        self._decision = Decision()
-        self._offers: list[Offer] = []
-        self._sources: list[Source] = []
+        self._decision = ScaleUpDecision()
+        self._offers: list[GroupOffer] = []
+        self._sources: list[NodeSource] = []
         for estate in estates:
             offers = offers_of(fleet, estate)
             self._offers += offers
-            self._sources += for_sale(estate, offers, now)
-        self._loose: Counter[Source] = Counter()
-        self._for_whom: defaultdict[Source, list[Pod]] = defaultdict(list)
+            self._sources += provisionable_sources(estate, offers, now)
+        self._loose: Counter[NodeSource] = Counter()
+        self._for_whom: defaultdict[NodeSource, list[Pod]] = defaultdict(list)
         self._ordered: Counter[str] = Counter()  # by group
 
-    def plan(self, pending: list[Pod]) -> Decision:
+    def plan(self, pending: list[Pod]) -> ScaleUpDecision:
         self._reach_minimums()
         if pending:
             self._pack(pending)
         for source, nodes in self._loose.items():
             pods = [pod.key for pod in self._for_whom[source][:3]]
-            why = f"For {some(pods, 3, total=len(self._for_whom[source]))}" if pods else "To reach its `minNodes`"
+            why = f"For {join_some(pods, 3, total=len(self._for_whom[source]))}" if pods else "To reach its `minNodes`"
             self._order({source: nodes}, why)
         return self._decision
 
     def _reach_minimums(self) -> None:
         for source in list(self._sources):
             offer = source.offer
-            if offer.group and not (source.zone or offer.part) and offer.estate.ours:
-                nodes = min(offer.group.spec.min_nodes - offer.estate.size(offer.name), source.tightest()[0])
+            if offer.group and not (source.zone or offer.child_group) and offer.scope.scaled_by_drover:
+                nodes = min(offer.group.spec.min_nodes - offer.scope.size(offer.name), source.tightest_limit()[0])
                 if nodes > 0:
                     self._loose[source] = nodes
-                    self._sources.append(Source(offer, paid=True, limits=[(Limit(nodes), 1)]))
+                    self._sources.append(NodeSource(offer, incoming=True, limits=[(SupplyLimit(nodes), 1)]))
                     for limit, each in source.limits:
-                        limit.left -= nodes * each
+                        limit.remaining -= nodes * each
 
     def _pack(self, pending: list[Pod]) -> None:
         decision, room = self._decision, _Room(self._fleet, self._now)
         statuses = [estate.status for estate in self._estates]
         futile = {key for it in statuses for key, until in it.futile.items() if until.timestamp() > self._now}
-        wants = wants_of(self._fleet, pending, room.repelling, futile, self._now)
-        decision.refusals += wants.hopeless.items()
+        wants = collect_demand(self._fleet, pending, room.repelling, futile, self._now)
+        decision.unschedulable += wants.unschedulable.items()
         returning = {each.job for it in statuses for each in it.purchases if each.returning} - {""}
         packing = self._packing(wants, room)
         if self._choosy_first:
@@ -94,17 +105,17 @@ class _Planner:
             if demand.job in returning:
                 continue
             packed = packing.pack(demand)
-            choices = packing.groups_for(demand) if packed.opened or packed.left_out else set()
-            for name in {source.offer.name for source in packed.opened}:
+            choices = packing.groups_for(demand) if packed.new_nodes or packed.unplaced else set()
+            for name in {source.offer.name for source in packed.new_nodes}:
                 widest[name] = max(widest.get(name, 0), len(choices))
-            if packed.left_out:
+            if packed.unplaced:
                 self.crowded_out |= any(widest.get(name, 0) > len(choices) for name in choices)
-                decision.refusals.append((packed.why, packed.left_out))
-            bought = Counter(source for source in packed.opened if not source.paid)
+                decision.unschedulable.append((packed.why, packed.unplaced))
+            bought = Counter(source for source in packed.new_nodes if not source.incoming)
             together = bool(demand.job) and bought.total() > 1
-            for bin, pods in packed.places:
+            for bin, pods in packed.placements:
                 if not bin.source:
-                    decision.counted_on.setdefault(bin.node.name, []).extend(pods)
+                    decision.pending_by_node.setdefault(bin.node.name, []).extend(pods)
                 elif not together:
                     self._for_whom[bin.source] += pods
             if together:
@@ -112,53 +123,55 @@ class _Planner:
             else:
                 self._loose += bought
 
-    def _packing(self, wants: Wants, room: "_Room") -> Packing:
+    def _packing(self, wants: PendingDemand, room: "_Room") -> BinPacker:
         shapes = [shape for demand in wants.demands for shape in demand.shapes]
-        bins, coming = Bins(shapes), set()
+        bins, coming = BinIndex(shapes), set()
         for offer in self._offers:
-            starting = [node for node in offer.estate.nodes[offer.name] if self._is_starting(offer, node, room)]
+            starting = [node for node in offer.scope.nodes[offer.name] if self._is_starting(offer, node, room)]
             coming |= {node.name for node in starting}
             # Pods can come in the moment before its checks hold it. And one that serves may never be finished: as a
             # bin it shows up as futile, where as a promise it would be released and bought again without end.
-            here = {it.name for it in starting if room.work_on(it) or (offer.group and serves(offer.group, it))}
-            self._sources += on_their_way(offer, [node for node in starting if node.name not in here])
+            here = {it.name for it in starting if room.work_on(it) or (offer.group and is_in_service(offer.group, it))}
+            self._sources += incoming_sources(offer, [node for node in starting if node.name not in here])
             for node in (it for it in starting if it.name in here):
-                free = Counter(offer.room)
+                free = Counter(offer.free_capacity)
                 for pod in room.work_on(node):
                     free.subtract(pod.needs.requests)
-                bins.add(Bin(offer.as_it_will_be(node), dict(free), offer.ports.union(room.ports.get(node.name, ()))))
-        parked = (each.move for each in self._fleet.job_records if each.move and each.move.phase is Phase.PARKED)
+                bins.add(
+                    Bin(offer.predict_initialised(node), dict(free), offer.ports.union(room.ports.get(node.name, ())))
+                )
+        parked = (each.move for each in self._fleet.job_records if each.move and each.move.phase is JobMovePhase.PARKED)
         closed = coming | {rank.destination for move in parked for rank in move.ranks}
         for node in self._fleet.nodes:
             if node.ready and not (node.cordoned or node.record.holds or node.record.claim or node.name in closed):
                 bins.add(Bin(node, room.free(node), frozenset(room.ports.get(node.name, ()))))
         needs = [shape.pod.needs for shape in shapes]
         social = bool(room.repelling) or any(each.affinity or each.anti_affinity or each.spread for each in needs)
-        return Packing(self._fleet, bins, self._sources, room.gone, social=social)
+        return BinPacker(self._fleet, bins, self._sources, room.gone, social=social)
 
-    def _is_starting(self, offer: Offer, node: Node, room: "_Room") -> bool:
+    def _is_starting(self, offer: GroupOffer, node: Node, room: "_Room") -> bool:
         """A node that is Ready long before its GPUs are is one of them."""
-        if not (offer.group and offer.estate.is_new(node, self._now)):
+        if not (offer.group and offer.scope.is_new(node, self._now)):
             return False
-        if not serves(offer.group, node):
+        if not is_in_service(offer.group, node):
             has_served = any(pod.gpus for pod in room.work_on(node)) and not node.record.holds
-            return not has_served or node.name in offer.estate.being_bought
-        return not room.work_on(node) and offer.is_unfinished(node)
+            return not has_served or node.name in offer.scope.provisioning_nodes
+        return not room.work_on(node) and offer.is_initialising(node)
 
-    def _order(self, nodes: dict[Source, int], why: str, job: str = "") -> None:
+    def _order(self, nodes: dict[NodeSource, int], why: str, job: str = "") -> None:
         """What has to wait is left for a later decision, and buys nothing elsewhere meanwhile."""
         offers = [source.offer for source in nodes]
         if all(map(self._may_order, offers)):
             self._ordered.update(offer.name for offer in offers)
             lots = [self._lot(source, number) for source, number in nodes.items()]
-            timeout = max(offer.estate.timing.ready_within for offer in offers)
-            self._decision.orders.append(Order(lots=lots, job=job, why=why, timeout=timeout))
+            timeout = max(offer.scope.timing.ready_within for offer in offers)
+            self._decision.requests.append(ProvisionRequest(lots=lots, job=job, why=why, timeout=timeout))
 
-    def _lot(self, source: Source, nodes: int) -> Lot:
-        offer, estate, since = source.offer, source.offer.estate, self._now // _LATELY * _LATELY - _LATELY
+    def _lot(self, source: NodeSource, nodes: int) -> ProvisionItem:
+        offer, estate, since = source.offer, source.offer.scope, self._now // _LATELY * _LATELY - _LATELY
         recent = [machine_key(node.provider_id) for node in estate.nodes[offer.name] if node.created >= since]
         coming = [key for each in estate.status.purchases if each.group == offer.name for key in each.machines or ()]
-        return Lot(
+        return ProvisionItem(
             owner=estate.owner.name,
             group=offer.name,
             zone=source.zone,
@@ -169,15 +182,15 @@ class _Planner:
             spec=None if offer.group else offer.pool.spec,
         )
 
-    def _may_order(self, offer: Offer) -> bool:
-        purchases = offer.estate.status.purchases
+    def _may_order(self, offer: GroupOffer) -> bool:
+        purchases = offer.scope.status.purchases
         unfilled = self._ordered[offer.name] + sum(it.group == offer.name and it.machines is None for it in purchases)
         if not offer.group:  # its group is made once
             return not unfilled
         return (
             unfilled < _UNFILLED_AT_ONCE
             and len(purchases) < _OPEN_AT_ONCE
-            and not offer.estate.others_turn(offer.group)
+            and not offer.scope.is_locked_by_other(offer.group)
         )
 
 
@@ -204,7 +217,7 @@ class _Room:
                 self.ports.setdefault(node, set()).update(pod.needs.host_ports)
 
     def work_on(self, node: Node) -> list[Pod]:
-        return [pod for pod in self._pods.get(node.name, ()) if not (pod.stays or pod.validation)]
+        return [pod for pod in self._pods.get(node.name, ()) if not (pod.stay_reason or pod.validation)]
 
     def free(self, node: Node) -> dict[str, int]:
         free = dict(allocatable_of(self._fleet, node))

@@ -4,24 +4,24 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from drover.model.autoscaling.spec import AutoscalingTimes, Scaler, Timing
-from drover.model.autoscaling.status import AutoscalerStatus, Purchase
+from drover.model.autoscaling.spec import AutoscalingTimes, ResolvedTimes, Scaler
+from drover.model.autoscaling.status import AutoscalerStatus, ProvisionRecord
 from drover.model.clouds.pools import machine_key
+from drover.model.cluster.fleet import Fleet
 from drover.model.cluster.objects import Node
-from drover.model.cluster.snapshot import Fleet
 from drover.model.common.enums import GroupKind
 from drover.model.groups.spec import Autoscaling
 from drover.model.groups.status import Group
 from drover.model.nodes.record import HoldKind
-from drover.plan.groups.lifecycle import Wish, why_frozen
+from drover.plan.groups.lifecycle import GroupAction, phase_blocker
 from drover.plan.scaling.scale_up import is_usable
 
 
-def timing_of(owner: Group, defaults: AutoscalingTimes) -> Timing:
-    return (owner.spec.autoscaling or Autoscaling()).over(defaults)
+def autoscaling_times(owner: Group, defaults: AutoscalingTimes) -> ResolvedTimes:
+    return (owner.spec.autoscaling or Autoscaling()).with_defaults(defaults)
 
 
-def owner_of(fleet: Fleet, group: Group) -> Group | None:
+def autoscaling_owner(fleet: Fleet, group: Group) -> Group | None:
     """Whose rules size the group: its own, or its GPU pool's. None if it is not autoscaled."""
     owner = fleet.groups.get(group.spec.part_of) if group.spec.part_of else group
     if not owner or not owner.spec.scaler or bool(owner.status.menu) != bool(group.spec.part_of or group.status.menu):
@@ -30,29 +30,29 @@ def owner_of(fleet: Fleet, group: Group) -> Group | None:
     return owner if usable and (group.status.pool or group.status.menu) and not group.deleted else None
 
 
-def why_paused(*groups: Group) -> str:
+def why_autoscaling_paused(*groups: Group) -> str:
     """Why the autoscaler leaves these alone for now, or nothing."""
     for group in groups:
-        if frozen := why_frozen(group, Wish.RESIZE):
+        if frozen := phase_blocker(group, GroupAction.RESIZE):
             return frozen.cause.rstrip(".")
         if not group.status.complete:
             return f"The creation of group {group.name} is not finished"
     return ""
 
 
-def why_kept_as_it_is(owner: Group, group: Group) -> str:
+def why_scale_down_paused(owner: Group, group: Group) -> str:
     """Why none of its idle nodes is released now. A replacement counts on the empty ones that it has bought."""
     if group.status.replacement and group.status.replacement.operation:
         return f"The nodes of group {group.name} are being replaced"
-    return why_paused(owner, group)
+    return why_autoscaling_paused(owner, group)
 
 
 @dataclass
-class Estate:
+class AutoscalingScope:
     """An autoscaled group; or a GPU pool, with the groups that were made for it."""
 
     owner: Group
-    timing: Timing
+    timing: ResolvedTimes
     groups: dict[str, Group] = field(default_factory=dict)  # each has a pool in a cloud
     nodes: defaultdict[str, list[Node]] = field(default_factory=lambda: defaultdict(list))  # by group
 
@@ -61,7 +61,7 @@ class Estate:
         return self.owner.status.autoscaler
 
     @property
-    def ours(self) -> bool:
+    def scaled_by_drover(self) -> bool:
         return self.owner.spec.scaler is Scaler.DROVER
 
     @cached_property
@@ -71,7 +71,7 @@ class Estate:
         return {machine_key(node.provider_id): node.name for each in self.nodes.values() for node in each if named}
 
     @cached_property
-    def being_bought(self) -> set[str]:
+    def provisioning_nodes(self) -> set[str]:
         """The nodes of open purchases."""
         keys = (key for purchase in self.status.purchases for key in purchase.machines or ())
         return {self._joined[key] for key in keys if key in self._joined}
@@ -80,40 +80,42 @@ class Estate:
     def _written_off(self) -> set[str]:
         return {self._joined[key] for key in self.status.given_up if key in self._joined}
 
-    def unjoined(self, purchase: Purchase) -> int:
+    def count_unjoined(self, purchase: ProvisionRecord) -> int:
         if purchase.machines is None:
             return purchase.nodes
         return sum(key not in self._joined for key in purchase.machines)
 
-    def others_turn(self, group: Group) -> bool:
+    def is_locked_by_other(self, group: Group) -> bool:
         """Whether a person's `scale`, a surge or the like is changing its size."""
         sizing = group.status.sizing
         return bool(sizing and all(each.id != sizing.operation.workflow_id for each in self.status.purchases))
 
-    def bought_by_others(self, group: Group) -> int:
+    def incoming_from_others(self, group: Group) -> int:
         """The nodes that such an operation has yet to bring."""
-        if not (group.status.sizing and self.others_turn(group)):
+        if not (group.status.sizing and self.is_locked_by_other(group)):
             return 0
         filled = [each for each in self.status.purchases if each.group == group.name and each.machines is not None]
-        return max(0, group.status.sizing.target - len(self.nodes[group.name]) - sum(map(self.unjoined, filled)))
+        return max(0, group.status.sizing.target - len(self.nodes[group.name]) - sum(map(self.count_unjoined, filled)))
 
     def size(self, name: str) -> int:
         group, purchases = self.groups.get(name), [each for each in self.status.purchases if each.group == name]
         return (
-            len(self.nodes[name]) + sum(map(self.unjoined, purchases)) + (self.bought_by_others(group) if group else 0)
+            len(self.nodes[name])
+            + sum(map(self.count_unjoined, purchases))
+            + (self.incoming_from_others(group) if group else 0)
         )
 
     @cached_property
-    def gpus_a_node(self) -> dict[str, int]:
+    def gpus_per_node(self) -> dict[str, int]:
         """Of a new one, by group."""
-        return {name: group.pools[0].gpus_a_node for name, group in self.groups.items()}
+        return {name: group.pools[0].gpus_per_node for name, group in self.groups.items()}
 
-    def gpus(self, name: str, of_a_new_node: int) -> int:
+    def total_gpus(self, name: str, of_a_new_node: int) -> int:
         """Nodes that are being replaced may have another number."""
         group, nodes = self.groups.get(name), self.nodes[name]
         if not (group and group.status.other_pools):
             return self.size(name) * of_a_new_node
-        there = sum(pool.gpu.count for node in nodes if (pool := group.pool_with(node.labels)) and pool.gpu)
+        there = sum(pool.gpu.count for node in nodes if (pool := group.pool_for_labels(node.labels)) and pool.gpu)
         return there + (self.size(name) - len(nodes)) * of_a_new_node
 
     def is_new(self, node: Node, now: float) -> bool:
@@ -126,20 +128,22 @@ class Estate:
         return not (taken_out or record.claim or node.silent)
 
     def is_starting(self, group: Group, node: Node, now: float) -> bool:
-        return self.is_new(node, now) and not serves(group, node)
+        return self.is_new(node, now) and not is_in_service(group, node)
 
 
-def serves(group: Group, node: Node) -> bool:
-    gpu = pool.gpu if (pool := group.pool_with(node.labels)) else None
+def is_in_service(group: Group, node: Node) -> bool:
+    gpu = pool.gpu if (pool := group.pool_for_labels(node.labels)) else None
     return is_usable(node, gpu) and not node.record.hold(HoldKind.CHECKS)
 
 
-def estates_of(fleet: Fleet, defaults: AutoscalingTimes) -> list[Estate]:
-    estates: dict[str, Estate] = {}
-    by_label: dict[str, dict[str, dict[str, Estate]]] = {}  # by a label's key, its value, and a group that may have it
+def autoscaling_scopes(fleet: Fleet, defaults: AutoscalingTimes) -> list[AutoscalingScope]:
+    estates: dict[str, AutoscalingScope] = {}
+    by_label: dict[
+        str, dict[str, dict[str, AutoscalingScope]]
+    ] = {}  # by a label's key, its value, and a group that may have it
     for group in sorted(fleet.groups, key=lambda each: each.name):
-        if owner := owner_of(fleet, group):
-            estate = estates.setdefault(owner.name, Estate(owner, timing_of(owner, defaults)))
+        if owner := autoscaling_owner(fleet, group):
+            estate = estates.setdefault(owner.name, AutoscalingScope(owner, autoscaling_times(owner, defaults)))
             if group.status.pool:
                 estate.groups[group.name] = group
                 for selector in (group.selector, *(each.node_selector for each in group.status.other_pools)):
@@ -155,10 +159,10 @@ def estates_of(fleet: Fleet, defaults: AutoscalingTimes) -> list[Estate]:
 
 def why_over_gpu_limit(fleet: Fleet, group: Group, size: int) -> str:
     """For whatever else would take an autoscaled group to that size."""
-    owner = owner_of(fleet, group)
+    owner = autoscaling_owner(fleet, group)
     if not owner or (limit := owner.spec.gpu_limit) is None:
         return ""
-    estate = next(each for each in estates_of(fleet, AutoscalingTimes()) if each.owner.name == owner.name)
-    gpus = estate.gpus_a_node
-    total = sum(size * each if name == group.name else estate.gpus(name, each) for name, each in gpus.items())
+    estate = next(each for each in autoscaling_scopes(fleet, AutoscalingTimes()) if each.owner.name == owner.name)
+    gpus = estate.gpus_per_node
+    total = sum(size * each if name == group.name else estate.total_gpus(name, each) for name, each in gpus.items())
     return f"group {owner.name} would have {total} GPUs, and its `gpuLimit` is {limit}" if total > limit else ""

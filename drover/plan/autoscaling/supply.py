@@ -5,128 +5,138 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
-from drover.model.autoscaling.status import Likeness
+from drover.model.autoscaling.status import NodeTemplate
 from drover.model.clouds.conventions import conventions_of
 from drover.model.clouds.pools import PoolSpec
+from drover.model.cluster.fleet import Fleet
 from drover.model.cluster.objects import Node, Pod, gpu_resources
-from drover.model.cluster.snapshot import Fleet
 from drover.model.common import marks
 from drover.model.groups.status import Group
-from drover.plan.autoscaling.gpu_pools import Part, parts_of
-from drover.plan.autoscaling.node_templates import ZONE, foreseen, likeness_of, pool_mark, zone_label
-from drover.plan.autoscaling.scopes import Estate, why_paused
-from drover.plan.scheduling.device_allocation import Stock
-from drover.plan.scheduling.device_capacity import allocatable_of, place_many, stock_of
-from drover.plan.scheduling.predicates import lasting_taints, untolerated, wants_node
+from drover.plan.autoscaling.gpu_pools import ChildGroup, child_groups_of
+from drover.plan.autoscaling.node_templates import (
+    ZONE_LABEL,
+    observe_template,
+    pool_fingerprint,
+    predict_nodes,
+    zone_label,
+)
+from drover.plan.autoscaling.scopes import AutoscalingScope, why_autoscaling_paused
+from drover.plan.scheduling.device_allocation import DeviceInventory
+from drover.plan.scheduling.device_capacity import allocatable_of, device_inventory, place_devices_for_many
+from drover.plan.scheduling.predicates import persistent_taints, pod_selects_node, untolerated_taints
 
 _UNKNOWN_PRICE = 1e6
 
 
 @dataclass(eq=False)
-class Limit:
-    left: int
-    words: str = ""  # why there is no more
+class SupplyLimit:
+    remaining: int
+    reason: str = ""  # why there is no more
     barred_job: str = ""
 
 
 @dataclass(eq=False)
-class Offer:
+class GroupOffer:
     """The new nodes of one group, which for a GPU pool's part may not exist yet."""
 
     fleet: Fleet
-    estate: Estate
+    scope: AutoscalingScope
     name: str
     group: Group | None
-    part: Part | None = None
+    child_group: ChildGroup | None = None
 
     @cached_property
     def pool(self) -> PoolSpec:
-        pool = self.group.status.pool if self.group else self.part and self.part.pool
+        pool = self.group.status.pool if self.group else self.child_group and self.child_group.pool
         assert pool
         return pool
 
     @cached_property
     def gpus(self) -> int:
-        if gpu := self.part.machine_type.gpu if self.part else self.pool.gpu:
+        if gpu := self.child_group.machine_type.gpu if self.child_group else self.pool.gpu:
             return gpu.count
-        return sum(gpu_resources(self.room).values()) or self.stock.free_gpus
+        return sum(gpu_resources(self.free_capacity).values()) or self.free_devices.free_gpus
 
     @cached_property
     def price(self) -> float:
         """What is reserved is paid for whether it is used or not."""
-        machines = [self.part.machine_type] if self.part else self.pool.machine_types
-        capacity = self.part.capacity if self.part else self.pool.spec.capacity_type
+        machines = [self.child_group.machine_type] if self.child_group else self.pool.machine_types
+        capacity = self.child_group.capacity if self.child_group else self.pool.spec.capacity_type
         if capacity.is_reserved:
             return 0
         price = machines[0].price(capacity) if machines else None
         return _UNKNOWN_PRICE if price is None else price
 
     @cached_property
-    def seen(self) -> Likeness | None:
+    def template(self) -> NodeTemplate | None:
         """What its nodes are like, or were when it last had any."""
-        estate, group, pool = self.estate, self.group, self.pool
+        estate, group, pool = self.scope, self.group, self.pool
         seen = estate.status.likenesses.get(self.name)
-        seen = seen if seen and seen.of == pool_mark(pool) else None
-        return (group and likeness_of(group, estate.nodes[self.name])) or seen
+        seen = seen if seen and seen.of == pool_fingerprint(pool) else None
+        return (group and observe_template(group, estate.nodes[self.name])) or seen
 
     @cached_property
     def nodes(self) -> dict[str, list[Node]]:
         """By zone."""
-        estate, group, pool, seen = self.estate, self.group, self.pool, self.seen
+        estate, group, pool, seen = self.scope, self.group, self.pool, self.template
         taints = group.status.taints if group else pool.spec.taints
-        return foreseen(
+        return predict_nodes(
             self.fleet, pool, (group or estate.owner).status.provider, taints, seen, estate.owner.spec.autoscaling
         )
 
     @cached_property
-    def daemons(self) -> list[Pod]:
+    def daemon_set_pods(self) -> list[Pod]:
         nodes = [node for each in self.nodes.values() for node in each]
         pods = (daemon_set.pod for daemon_set in self.fleet.daemon_sets)
-        return [pod for pod in pods if any(wants_node(pod, it) and not untolerated(pod, it.taints) for it in nodes)]
+        return [
+            pod
+            for pod in pods
+            if any(pod_selects_node(pod, it) and not untolerated_taints(pod, it.taints) for it in nodes)
+        ]
 
     @cached_property
-    def room(self) -> dict[str, int]:
+    def free_capacity(self) -> dict[str, int]:
         """On the smallest, beside its DaemonSets' pods."""
         offered = [allocatable_of(self.fleet, node) for node in next(iter(self.nodes.values()), [])]
         room = Counter({name: min(other.get(name, 0) for other in offered) for amounts in offered for name in amounts})
-        for pod in self.daemons:
+        for pod in self.daemon_set_pods:
             room.subtract(pod.needs.requests)
         return dict(room)
 
     @cached_property
-    def stock(self) -> Stock:
+    def free_devices(self) -> DeviceInventory:
         """The devices of the node that has the fewest, beside those that its DaemonSets' pods claim."""
         nodes = next(iter(self.nodes.values()), [])
         if not nodes:
-            return Stock()
+            return DeviceInventory()
         node = min(nodes, key=lambda candidate: len(candidate.devices))
-        stock = stock_of(self.fleet, node)
-        for pod in self.daemons:
-            stock = place_many(self.fleet, pod, node, self.room, stock, most=1)[1].stock
+        stock = device_inventory(self.fleet, node)
+        for pod in self.daemon_set_pods:
+            stock = place_devices_for_many(self.fleet, pod, node, self.free_capacity, stock, most=1)[1].inventory
         return stock
 
     @cached_property
     def ports(self) -> frozenset[tuple[str, int]]:
-        return frozenset(port for pod in self.daemons for port in pod.needs.host_ports)
+        return frozenset(port for pod in self.daemon_set_pods for port in pod.needs.host_ports)
 
     @cached_property
-    def spread(self) -> Counter[str]:
+    def nodes_per_zone(self) -> Counter[str]:
         """How many nodes each zone has, and will have."""
-        there = Counter(node.labels.get(ZONE) for node in self.estate.nodes[self.name])
+        there = Counter(node.labels.get(ZONE_LABEL) for node in self.scope.nodes[self.name])
         return Counter({zone: there[zone_label(self.pool, zone)] for zone in self.nodes})
 
     def zone_of(self, node: Node) -> str:
-        return next((zone for zone in self.nodes if zone_label(self.pool, zone) == node.labels.get(ZONE)), "")
+        return next((zone for zone in self.nodes if zone_label(self.pool, zone) == node.labels.get(ZONE_LABEL)), "")
 
-    def as_it_will_be(self, node: Node) -> Node:
+    def predict_initialised(self, node: Node) -> Node:
         model = next((each[0] for each in self.nodes.values()), replace(node, taints=()))
         return replace(
             node, labels={**model.labels, **node.labels}, taints=model.taints, devices=node.devices or model.devices
         )
 
-    def is_unfinished(self, node: Node) -> bool:
+    def is_initialising(self, node: Node) -> bool:
         """Whether it has yet to get something that the group's nodes have, or to lose a taint that they do not."""
-        rules, keys = self.estate.owner.spec.autoscaling, {taint["key"] for taint in lasting_taints(node)}
+        rules, keys = self.scope.owner.spec.autoscaling, {taint["key"] for taint in persistent_taints(node)}
         known = {taint["key"] for each in self.nodes.values() for taint in each[0].taints}
         labels = [marks.CAPACITY_TYPE, *(rules.node_labels if rules else ())]
         resources = [name for name, amount in rules.node_resources.items() if amount] if rules else []
@@ -135,11 +145,11 @@ class Offer:
 
 
 @dataclass(eq=False)
-class Source:
-    offer: Offer
+class NodeSource:
+    offer: GroupOffer
     zone: str = ""  # if none, the cloud chooses
-    paid: bool = False  # its nodes come, or are another autoscaler's to buy, whatever is decided here
-    limits: list[tuple[Limit, int]] = field(default_factory=list)  # each with what one node takes of it
+    incoming: bool = False  # its nodes come, or are another autoscaler's to buy, whatever is decided here
+    limits: list[tuple[SupplyLimit, int]] = field(default_factory=list)  # each with what one node takes of it
 
     @cached_property
     def nodes(self) -> list[Node]:
@@ -149,72 +159,76 @@ class Source:
     @property
     def likely_zone(self) -> str:
         """Clouds keep a pool's zones even."""
-        spread = self.offer.spread
+        spread = self.offer.nodes_per_zone
         return self.zone or min(spread, key=spread.__getitem__)
 
     @property
-    def has_sure_zone(self) -> bool:
+    def has_known_zone(self) -> bool:
         return bool(self.zone) or len(self.offer.nodes) == 1
 
-    def tightest(self, job: str = "") -> tuple[int, str]:
+    def tightest_limit(self, job: str = "") -> tuple[int, str]:
         """How many more nodes it has, and what says so."""
         return min(
-            (0 if job and limit.barred_job == job else max(0, limit.left) // each, limit.words)
+            (0 if job and limit.barred_job == job else max(0, limit.remaining) // each, limit.reason)
             for limit, each in self.limits
             if each
         )
 
 
-def offers_of(fleet: Fleet, estate: Estate) -> list[Offer]:
-    parts = {part.name: part for part in parts_of(estate.owner)}
+def offers_of(fleet: Fleet, estate: AutoscalingScope) -> list[GroupOffer]:
+    parts = {part.name: part for part in child_groups_of(estate.owner)}
     groups = {name: group for name, group in estate.groups.items() if group.status.complete or name not in parts}
-    return [Offer(fleet, estate, name, groups.get(name), parts.get(name)) for name in sorted({*groups, *parts})]
+    return [GroupOffer(fleet, estate, name, groups.get(name), parts.get(name)) for name in sorted({*groups, *parts})]
 
 
-def on_their_way(offer: Offer, starting: Sequence[Node]) -> Iterator[Source]:
+def incoming_sources(offer: GroupOffer, starting: Sequence[Node]) -> Iterator[NodeSource]:
     """`starting` have joined, and take no pods yet."""
-    estate, group = offer.estate, offer.group
+    estate, group = offer.scope, offer.group
     coming = Counter(offer.zone_of(node) for node in starting)
     for purchase in estate.status.purchases:
         if purchase.group == offer.name and not purchase.returning:
-            coming[purchase.zone] += estate.unjoined(purchase)
+            coming[purchase.zone] += estate.count_unjoined(purchase)
     if group:
-        coming[""] += estate.bought_by_others(group)
-    if group and not estate.ours and not why_paused(group):
-        most = group.spec.within_gpu_limit(group.max_nodes or 0, offer.gpus)
+        coming[""] += estate.incoming_from_others(group)
+    if group and not estate.scaled_by_drover and not why_autoscaling_paused(group):
+        most = group.spec.cap_by_gpu_limit(group.max_nodes or 0, offer.gpus)
         coming[""] += max(0, most - estate.size(offer.name))
     for zone, nodes in sorted(coming.items()):
         if nodes:
-            yield Source(offer, zone, paid=True, limits=[(Limit(nodes), 1)])
+            yield NodeSource(offer, zone, incoming=True, limits=[(SupplyLimit(nodes), 1)])
 
 
-def for_sale(estate: Estate, offers: Sequence[Offer], now: float) -> Iterator[Source]:
+def provisionable_sources(estate: AutoscalingScope, offers: Sequence[GroupOffer], now: float) -> Iterator[NodeSource]:
     owner, sizes = estate.owner, {offer.name: estate.size(offer.name) for offer in offers}
-    shared: list[tuple[Limit, bool]] = []  # and whether it counts GPUs
+    shared: list[tuple[SupplyLimit, bool]] = []  # and whether it counts GPUs
     if (limit := owner.spec.gpu_limit) is not None:
-        used = sum(estate.gpus(offer.name, offer.gpus) for offer in offers if sizes[offer.name])
-        shared.append((Limit(limit - used, f"its `gpuLimit` is {limit}"), True))
+        used = sum(estate.total_gpus(offer.name, offer.gpus) for offer in offers if sizes[offer.name])
+        shared.append((SupplyLimit(limit - used, f"its `gpuLimit` is {limit}"), True))
     if owner.status.menu and (most := owner.spec.max_nodes) is not None:
-        shared.append((Limit(most - sum(sizes.values()), f"its `maxNodes` is {most}"), False))
-    if not estate.ours:
-        shared.append((Limit(0, "its cloud's autoscaler may take it no higher"), False))
+        shared.append((SupplyLimit(most - sum(sizes.values()), f"its `maxNodes` is {most}"), False))
+    if not estate.scaled_by_drover:
+        shared.append((SupplyLimit(0, "its cloud's autoscaler may take it no higher"), False))
     pauses = {
-        (each.group, each.zone): Limit(each.spare, f"its last purchase failed: {each.cause}", each.job)
+        (each.group, each.zone): SupplyLimit(each.spare, f"its last purchase failed: {each.cause}", each.job)
         for each in estate.status.back_offs
         if each.until.timestamp() > now
     }
     for offer in offers:
-        if owner.status.menu and not offer.part:  # the pool no longer buys such machines
+        if owner.status.menu and not offer.child_group:  # the pool no longer buys such machines
             continue
         limits = [(limit, offer.gpus if by_gpu else 1) for limit, by_gpu in shared]
-        if offer.group and not (offer.part and offer.group.max_nodes == offer.part.spec.max_nodes):
+        if offer.group and not (offer.child_group and offer.group.max_nodes == offer.child_group.spec.max_nodes):
             most = offer.group.max_nodes or 0
-            limits.append((Limit(most - sizes[offer.name], f"its `maxNodes` is {most}"), 1))
+            limits.append((SupplyLimit(most - sizes[offer.name], f"its `maxNodes` is {most}"), 1))
         elif owner.spec.gpu_limit is None:  # which only kubectl can have taken out
-            limits.append((Limit(0, "it has no `gpuLimit`"), 1))
-        if paused := why_paused(owner, *filter(None, [offer.group])):
-            limits = [(Limit(0, paused[0].lower() + paused[1:]), 1)]
-        zones = offer.part.zones if offer.part else offer.pool.zones
-        for zone in ["", *(zones if conventions_of(owner.status.provider).takes_a_zone and len(zones) > 1 else ())]:
-            places = {(offer.name, ""), (offer.name, zone), (offer.part.within if offer.part else "", "")}
-            yield Source(offer, zone, limits=[*limits, *((pauses[each], 1) for each in places if each in pauses)])
+            limits.append((SupplyLimit(0, "it has no `gpuLimit`"), 1))
+        if paused := why_autoscaling_paused(owner, *filter(None, [offer.group])):
+            limits = [(SupplyLimit(0, paused[0].lower() + paused[1:]), 1)]
+        zones = offer.child_group.zones if offer.child_group else offer.pool.zones
+        for zone in ["", *(zones if conventions_of(owner.status.provider).can_choose_zone and len(zones) > 1 else ())]:
+            places = {
+                (offer.name, ""),
+                (offer.name, zone),
+                (offer.child_group.multi_zone_group if offer.child_group else "", ""),
+            }
+            yield NodeSource(offer, zone, limits=[*limits, *((pauses[each], 1) for each in places if each in pauses)])

@@ -8,13 +8,13 @@ from drover.model.clouds.conventions import conventions_of
 from drover.model.clouds.hardware import Catalog, GpuName
 from drover.model.common.enums import GroupKind
 from drover.model.common.errors import Code
-from drover.model.common.text import count
+from drover.model.common.text import pluralise
 from drover.model.drain.plan import Blocker
 from drover.model.groups.results import GroupPlan
 from drover.model.groups.spec import GroupSpec
 from drover.model.groups.status import Group
-from drover.plan.groups.machine_types import unknown_model
-from drover.plan.groups.validation import not_accepted
+from drover.plan.groups.machine_types import unknown_model_blocker
+from drover.plan.groups.validation import field_blocker
 
 _NOT_IN_A_GPU_POOL = {
     "accelerator": "`gpuPool.accelerators` says which GPUs it may buy",
@@ -31,29 +31,29 @@ _NOT_IN_A_GPU_POOL = {
 def autoscaling_blockers(spec: GroupSpec, plan: GroupPlan, whole: Group | None) -> Iterator[Blocker]:
     """For a group that is no GPU pool. `whole` is the group that its `partOf` names."""
     if spec.part_of and not (whole and whole.status.menu):
-        yield not_accepted("partOf", f"there is no GPU pool named {spec.part_of}")
+        yield field_blocker("partOf", f"there is no GPU pool named {spec.part_of}")
     if not spec.scaler:
         if spec.gpu_limit is not None and not spec.autoscaling:
-            yield not_accepted(
+            yield field_blocker(
                 "gpuLimit", "it limits autoscaling, which is off", "Set `autoscaling: true`, or leave it out."
             )
         return
     if spec.part_of:
-        yield not_accepted("autoscaling", f"GPU pool {spec.part_of} scales this group")
+        yield field_blocker("autoscaling", f"GPU pool {spec.part_of} scales this group")
     if spec.kind is not GroupKind.CUSTOMER or spec.node_selector:
         what = "group by `nodeSelector`" if spec.node_selector else f"{spec.kind} group"
-        yield not_accepted("autoscaling", f"Drover buys and releases nothing for a {what}")
+        yield field_blocker("autoscaling", f"Drover buys and releases nothing for a {what}")
     if spec.scaler is Scaler.CLOUD and plan.provider and not conventions_of(plan.provider).has_autoscaler:
-        yield not_accepted("autoscaling.owner: cloud", "only GKE and AKS have an autoscaler of their own")
+        yield field_blocker("autoscaling.owner: cloud", "only GKE and AKS have an autoscaler of their own")
     if spec.scaler is Scaler.CLOUD and spec.max_nodes == 0:
-        yield not_accepted("autoscaling.owner: cloud", "`maxNodes` is 0")
+        yield field_blocker("autoscaling.owner: cloud", "`maxNodes` is 0")
     if plan.pool and plan.pool.machine_types and spec.gpu_limit is not None:
         least = max(spec.min_nodes, 1)
         if not (gpu := plan.pool.gpu):
-            yield not_accepted("gpuLimit", "the group's nodes have no GPU")
+            yield field_blocker("gpuLimit", "the group's nodes have no GPU")
         elif least * gpu.count > spec.gpu_limit:
             what = f"its `minNodes` of {least} have" if least > 1 else "one node has"
-            cause = f"`gpuLimit` is {spec.gpu_limit}, and {what} {count(least * gpu.count, 'GPU')}."
+            cause = f"`gpuLimit` is {spec.gpu_limit}, and {what} {pluralise(least * gpu.count, 'GPU')}."
             yield Blocker(code=Code.OUT_OF_BOUNDS, cause=cause, way_out="Raise it, or ask for less.")
 
 
@@ -63,29 +63,29 @@ def gpu_pool_blockers(name: str, spec: GroupSpec, known: Group | None) -> Iterat
         cause = f"Group {name} is {'a' if known.status.menu else 'no'} GPU pool, and that cannot be changed."
         yield Blocker(code=Code.CHANGE_NOT_SUPPORTED, cause=cause, way_out="Apply this under a new name.")
         return
-    written = spec.written()
+    written = spec.non_default_fields()
     yield from (
-        not_accepted(field, f"in a GPU pool, {why}") for field, why in _NOT_IN_A_GPU_POOL.items() if field in written
+        field_blocker(field, f"in a GPU pool, {why}") for field, why in _NOT_IN_A_GPU_POOL.items() if field in written
     )
     if spec.kind is not GroupKind.CUSTOMER:
-        yield not_accepted("gpuPool", f"Drover buys nothing for a {spec.kind} group")
+        yield field_blocker("gpuPool", f"Drover buys nothing for a {spec.kind} group")
     if spec.scaler is Scaler.CLOUD:
-        yield not_accepted("autoscaling.owner: cloud", "only Drover can choose a GPU pool's machines")
+        yield field_blocker("autoscaling.owner: cloud", "only Drover can choose a GPU pool's machines")
     if spec.gpu_limit is None:
         yield Blocker(code=Code.FIELD_MISSING, cause="A GPU pool needs a `gpuLimit`.", way_out="Give the most GPUs.")
 
 
-def menu_blockers(spec: GroupSpec, menu: Menu, catalog: Catalog) -> Iterator[Blocker]:
+def accelerator_blockers(spec: GroupSpec, menu: Menu, catalog: Catalog) -> Iterator[Blocker]:
     """Each accelerator that it names must be one that it can buy."""
     assert spec.gpu_pool
     for typed in spec.gpu_pool.accelerators:
         model = GpuName.parse(typed)
-        sold = [(each, each.gpu) for each in catalog.machine_types if each.gpu and model.means(each.gpu)]
+        sold = [(each, each.gpu) for each in catalog.machine_types if each.gpu and model.matches(each.gpu)]
         whole = [(each, gpu) for each, gpu in sold if gpu.share == 1]
-        if any(each.gpu and model.means(each.gpu) for each in menu.machine_types):
+        if any(each.gpu and model.matches(each.gpu) for each in menu.machine_types):
             continue
         if not sold:
-            yield unknown_model(typed, catalog)
+            yield unknown_model_blocker(typed, catalog)
         elif not whole:
             cause = f"{typed} is sold only in fractions."
             yield Blocker(code=Code.FRACTIONAL_GPU, cause=cause, way_out="Pin such a machine in an autoscaled group.")

@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Iterable, Sequence
 
-from drover.model.cluster.objects import Budget, Labels, Pod, Service
-from drover.model.cluster.snapshot import Fleet
-from drover.plan.scheduling.predicates import budgets_of, has_labels, selects
+from drover.model.cluster.fleet import Fleet
+from drover.model.cluster.objects import Labels, Pdb, Pod, Service
+from drover.plan.scheduling.predicates import has_labels, pdbs_of, selector_matches
 
 
 def services_selecting(fleet: Fleet, pod: Pod) -> list[Service]:
@@ -27,17 +27,20 @@ def pods_behind(fleet: Fleet, service: Service) -> list[Pod]:
     return [pod for pod in _candidates(fleet, service.namespace, service.selector) if _is_behind(pod, service)]
 
 
-def service_left_empty(fleet: Fleet, pods: Sequence[Pod], remains: Callable[[Pod], bool]) -> Service | None:
+def service_losing_all_pods(fleet: Fleet, pods: Sequence[Pod], remains: Callable[[Pod], bool]) -> Service | None:
     """Return a Service of these pods for which no pod `remains`."""
     services = (service for pod in pods for service in services_that_follow_readiness(fleet, pod))
     return next((service for service in services if not any(map(remains, pods_behind(fleet, service)))), None)
 
 
-def budget_left_short(fleet: Fleet, pods: Sequence[Pod], remains: Callable[[Pod], bool]) -> Budget | None:
+def violated_pdb(fleet: Fleet, pods: Sequence[Pod], remains: Callable[[Pod], bool]) -> Pdb | None:
     """Return a PodDisruptionBudget of these pods for which fewer pods remain than it demands."""
-    for budget in {budget.key: budget for pod in pods for budget in budgets_of(fleet, pod)}.values():
+    for budget in {budget.key: budget for pod in pods for budget in pdbs_of(fleet, pod)}.values():
         candidates = _candidates(fleet, budget.namespace, (budget.selector or {}).get("matchLabels") or {})
-        if sum(remains(pod) and selects(budget.selector, pod.labels) for pod in candidates) < budget.desired_healthy:
+        if (
+            sum(remains(pod) and selector_matches(budget.selector, pod.labels) for pod in candidates)
+            < budget.desired_healthy
+        ):
             return budget
     return None
 

@@ -8,44 +8,52 @@ import math
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 
+from drover.model.cluster.fleet import Fleet
 from drover.model.cluster.objects import Pod, Service
-from drover.model.cluster.snapshot import Fleet
 from drover.model.common.errors import Code
-from drover.model.common.text import sentence, shorten
-from drover.model.cutover.results import LEASE_SECONDS
+from drover.model.common.text import as_sentence, shorten
+from drover.model.cutover.results import CUTOVER_LEASE_SECONDS
 from drover.model.drain.plan import Blocker, CutoverMark
 from drover.model.nodes.record import Operation
 from drover.model.settings.drain import MoveSettings
 from drover.plan.cutover.endpoints import (
-    budget_left_short,
     pods_behind,
-    service_left_empty,
+    service_losing_all_pods,
     services_that_follow_readiness,
+    violated_pdb,
 )
 from drover.plan.cutover.request_wait import CutoverLimits
-from drover.plan.drain.actions import Action, Agenda, Observe, Patience, ReturnToTraffic, TakeOutOfTraffic, Wait
-from drover.plan.drain.handover import is_stopped
+from drover.plan.drain.actions import (
+    Action,
+    NextActions,
+    ObserveCutover,
+    ReturnToTraffic,
+    TakeOutOfTraffic,
+    Wait,
+    WaitLimit,
+)
+from drover.plan.drain.handover import is_pod_stopped
 
 
 def is_being_cut_over(pod: Pod, now: float) -> bool:
     """A mark on a Ready pod counts only while it is fresh: its worker is about to take the pod out."""
-    return pod.cutover is not None and (not pod.ready or now < pod.cutover.renewed + LEASE_SECONDS)
+    return pod.cutover is not None and (not pod.ready or now < pod.cutover.renewed + CUTOVER_LEASE_SECONDS)
 
 
 def still_serves(pod: Pod, now: float) -> bool:
     return pod.ready and not is_being_cut_over(pod, now)
 
 
-def returns_to_traffic(fleet: Fleet, operations: Collection[Operation], but: Collection[str] = ()) -> list[Action]:
+def plan_return_to_traffic(fleet: Fleet, operations: Collection[Operation], but: Collection[str] = ()) -> list[Action]:
     """Return the actions that end these operations' cutovers, except those of the pods in `but` and of stopped pods."""
     keys = {operation.key for operation in operations}
     marked = (pod for pod in fleet.marked_pods if pod.cutover and pod.cutover.operation.key in keys)
-    staying = (pod for pod in marked if pod.stop_by is None and (pod.finished or not is_stopped(fleet, pod.uid)))
+    staying = (pod for pod in marked if pod.stop_by is None and (pod.finished or not is_pod_stopped(fleet, pod.uid)))
     return [ReturnToTraffic(pod) for pod in staying if pod.uid not in but]
 
 
 @dataclass(frozen=True, kw_only=True)
-class CutoverRules:
+class CutoverOptions:
     """What one caller asks of the cutover of pods that stop together."""
 
     operation: Operation
@@ -54,11 +62,11 @@ class CutoverRules:
     ignores_budgets: bool = False  # their ReplicaSet deletes these pods whatever a PodDisruptionBudget says
 
 
-class Cutovers:
+class CutoverReconciler:
     """The cutovers of one agenda. Each pod that nobody asks about returns to traffic: see `return_the_rest`."""
 
     def __init__(
-        self, fleet: Fleet, agenda: Agenda, settings: MoveSettings, now: float, *, enabled: bool = True
+        self, fleet: Fleet, agenda: NextActions, settings: MoveSettings, now: float, *, enabled: bool = True
     ) -> None:
         self._fleet = fleet
         self._agenda = agenda
@@ -68,7 +76,7 @@ class Cutovers:
         self._leaving: set[str] = set()  # the pods, by UID, that this agenda takes out, keeps out or stops
         self._answers: dict[frozenset[str], bool] = {}
 
-    def advance(self, pods: Sequence[Pod], rules: CutoverRules, begin: Callable[[TakeOutOfTraffic], None]) -> bool:
+    def advance(self, pods: Sequence[Pod], rules: CutoverOptions, begin: Callable[[TakeOutOfTraffic], None]) -> bool:
         """Advance the cutover of pods that stop together, and return True if they may stop now.
 
         `begin` is given the action that takes them out of traffic, so that the caller can guard it as it does a stop.
@@ -78,7 +86,7 @@ class Cutovers:
             self._answers[group] = self._decide(pods, rules, begin)
         return self._answers[group]
 
-    def _decide(self, pods: Sequence[Pod], rules: CutoverRules, begin: Callable[[TakeOutOfTraffic], None]) -> bool:
+    def _decide(self, pods: Sequence[Pod], rules: CutoverOptions, begin: Callable[[TakeOutOfTraffic], None]) -> bool:
         limits = {pod.uid: self.limits_of(pod, rules.due) for pod in pods}
         serving = [pod for pod in pods if (pod.ready or pod.cutover) and pod.live and limits[pod.uid].timeout]
         serving = [pod for pod in serving if services_that_follow_readiness(self._fleet, pod)]
@@ -96,14 +104,14 @@ class Cutovers:
             # Against a cutover that has begun, a sibling that is only marked will step back.
             return peer.uid not in leaving and (still_serves(peer, self._now) if in_traffic else peer.ready)
 
-        if service := service_left_empty(self._fleet, serving, remains):
+        if service := service_losing_all_pods(self._fleet, serving, remains):
             wait = self._wait_for_endpoint(service, serving[0], pods, rules)
             if not wait and any(pod.cutover for pod in serving):
                 wait = Wait(f"{serving[0].key} serves again, as {service} has no other ready endpoint")
             if wait:
                 return self._wait(wait)
             if rules.awaits_endpoint:
-                self._agenda.notes.append(
+                self._agenda.warnings.append(
                     f"{serving[0].key} was not cut over, as {service} had no other endpoint by then"
                 )
             return self._let_stop(pods)
@@ -117,25 +125,25 @@ class Cutovers:
         return not in_traffic and all(observed)
 
     def limits_of(self, pod: Pod, due: float = math.inf) -> CutoverLimits:
-        return CutoverLimits.of(pod, services_that_follow_readiness(self._fleet, pod), self._settings, due)
+        return CutoverLimits.for_pod(pod, services_that_follow_readiness(self._fleet, pod), self._settings, due)
 
-    def keep_out(self, pods: Sequence[Pod]) -> None:
+    def keep_out_of_traffic(self, pods: Sequence[Pod]) -> None:
         """Leave these pods out of traffic, as something is stopping them."""
         self._let_stop(pods)
 
-    def return_the_rest(self, operations: Collection[Operation]) -> None:
+    def return_others_to_traffic(self, operations: Collection[Operation]) -> None:
         """Put back each pod of these operations that is no longer about to stop, whatever the reason."""
-        self._agenda.actions += returns_to_traffic(self._fleet, operations, but=self._leaving)
+        self._agenda.actions += plan_return_to_traffic(self._fleet, operations, but=self._leaving)
 
     def _observe(self, pod: Pod, limits: CutoverLimits) -> bool:
         assert pod.cutover
-        self._agenda.actions.append(Observe(pod, limits))
-        if pod.cutover.result and self._now < pod.cutover.renewed + LEASE_SECONDS:
+        self._agenda.actions.append(ObserveCutover(pod, limits))
+        if pod.cutover.result and self._now < pod.cutover.renewed + CUTOVER_LEASE_SECONDS:
             return True
         words = f"{pod.key} is out of traffic, and finishes its requests"
         return self._wait(Wait(words, stopping_until=self._now, must_finish=True))
 
-    def _mark_for(self, pod: Pod, rules: CutoverRules) -> CutoverMark:
+    def _mark_for(self, pod: Pod, rules: CutoverOptions) -> CutoverMark:
         now, mark = self._now, pod.cutover
         if mark and mark.unlisted_at and is_being_cut_over(pod, now):
             # Its kubelet made it Ready within the lease. The limit runs on, or this could repeat for ever.
@@ -150,20 +158,20 @@ class Cutovers:
         )
 
     def _wait_for_budget(
-        self, pods: Sequence[Pod], remains: Callable[[Pod], bool], rules: CutoverRules, *, has_begun: bool
+        self, pods: Sequence[Pod], remains: Callable[[Pod], bool], rules: CutoverOptions, *, has_begun: bool
     ) -> Wait | None:
         if rules.ignores_budgets or any(pod.cutover and pod.cutover.ignores_budgets for pod in pods):
             return None
-        if not (budget := budget_left_short(self._fleet, pods, remains)):
+        if not (budget := violated_pdb(self._fleet, pods, remains)):
             return None
         stopping = {pod.uid for pod in pods}
-        if has_begun or not budget_left_short(
+        if has_begun or not violated_pdb(
             self._fleet, pods, lambda peer: peer.would_be_ready and peer.uid not in stopping
         ):
             return Wait(f"{pods[0].key} stays in traffic, as PodDisruptionBudget {budget.key} needs it")
         return None  # the API server will refuse, and its refusal says why
 
-    def _wait_for_endpoint(self, service: Service, pod: Pod, pods: Sequence[Pod], rules: CutoverRules) -> Wait | None:
+    def _wait_for_endpoint(self, service: Service, pod: Pod, pods: Sequence[Pod], rules: CutoverOptions) -> Wait | None:
         """Return None if no other endpoint is to be expected, so that the pod stops without a cutover."""
         stopping = {peer.uid for peer in pods}
         others = [peer for peer in pods_behind(self._fleet, service) if peer.uid not in stopping]
@@ -179,9 +187,9 @@ class Cutovers:
             way_out = (
                 f"See `kubectl -n {pod.namespace} get events` and mend the cause, or drain again to stop it anyway."
             )
-            cause = shorten(cause + sentence(coming[0].failing), 600)
-            return Wait.on(
-                Blocker(code=Code.REPLACEMENT_FAILED, pod=pod.key, cause=cause, way_out=way_out), Patience.LIMITED
+            cause = shorten(cause + as_sentence(coming[0].failing), 600)
+            return Wait.for_blocker(
+                Blocker(code=Code.REPLACEMENT_FAILED, pod=pod.key, cause=cause, way_out=way_out), WaitLimit.LIMITED
             )
         workload = self._fleet.workload_of(pod)
         existing = sum(not peer.finished for peer in self._fleet.pods_of(workload.uid)) if workload else 0
@@ -190,7 +198,7 @@ class Cutovers:
     def _is_coming(self, pod: Pod) -> bool:
         """Tell whether the pod, or a replacement for it, can be expected to become Ready."""
         if pod.stop_by is not None:
-            return self._now < pod.stop_by + LEASE_SECONDS  # on a dead node it never finishes stopping
+            return self._now < pod.stop_by + CUTOVER_LEASE_SECONDS  # on a dead node it never finishes stopping
         if not pod.unschedulable or pod.handover:
             return True
         workload = self._fleet.workload_of(pod)

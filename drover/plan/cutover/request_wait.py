@@ -8,7 +8,7 @@ from typing import Self
 
 from drover.model.cluster.objects import Pod, Service
 from drover.model.common.durations import format_duration
-from drover.model.common.text import count
+from drover.model.common.text import pluralise
 from drover.model.cutover.results import CutoverOutcome, CutoverResult, Evidence
 from drover.model.drain.plan import CutoverMark
 from drover.model.settings.drain import MoveSettings
@@ -31,9 +31,9 @@ class CutoverLimits:
     due: float = math.inf  # the moment at which a cloud's deadline ends it
 
     @classmethod
-    def of(cls, pod: Pod, services: Sequence[Service], settings: MoveSettings, due: float = math.inf) -> Self:
+    def for_pod(cls, pod: Pod, services: Sequence[Service], settings: MoveSettings, due: float = math.inf) -> Self:
         """The pod's annotations come before the settings, and those before the defaults."""
-        asked, longest = pod.wishes.cutover, settings.longest_wait.total_seconds()
+        asked, longest = pod.preferences.cutover, settings.longest_wait.total_seconds()
         delays = [settings.routing_delay]
         if pod.has_readiness_gates or any(service.load_balanced for service in services):
             delays.append(settings.load_balancer_delay)
@@ -48,7 +48,7 @@ class CutoverLimits:
         )
 
     @property
-    def longest(self) -> float:
+    def max_seconds(self) -> float:
         return _SLOWEST_ENDPOINTS + self.delay + max(self.timeout, self.wait)
 
     def describe(self, sources: Sequence[str]) -> str:
@@ -60,7 +60,7 @@ class CutoverLimits:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Reading:
+class RequestSample:
     """One look at a pod. A figure is None if its source is absent or did not answer."""
 
     at: float
@@ -79,7 +79,7 @@ class Reading:
         return Evidence.METRIC if by_metric else Evidence.CONNECTIONS
 
 
-def routing_follows_at(mark: CutoverMark, limits: CutoverLimits) -> float:
+def routing_updated_at(mark: CutoverMark, limits: CutoverLimits) -> float:
     return max(_left_endpoints_at(mark), mark.made_ready_at) + limits.delay
 
 
@@ -87,12 +87,16 @@ def _left_endpoints_at(mark: CutoverMark) -> float:
     return mark.unlisted_at or mark.since + _SLOWEST_ENDPOINTS
 
 
-def judge_cutover(
-    pod: str, mark: CutoverMark, readings: Sequence[Reading], limits: CutoverLimits, probe_periods: Sequence[float]
+def evaluate_cutover(
+    pod: str,
+    mark: CutoverMark,
+    readings: Sequence[RequestSample],
+    limits: CutoverLimits,
+    probe_periods: Sequence[float],
 ) -> CutoverResult | None:
     """Return the result as of the last reading, or None while the wait goes on."""
     last = readings[-1]
-    followed = last.at >= routing_follows_at(mark, limits)
+    followed = last.at >= routing_updated_at(mark, limits)
     diverted = followed and mark.unlisted_at is not None and not _new_connections_arrive(readings, probe_periods)
     answered = [reading.at for reading in readings if reading.running is not None]
     had_evidence = bool(answered) or mark.had_evidence
@@ -119,7 +123,7 @@ def judge_cutover(
     else:
         outcome = CutoverOutcome.FINISHED
         if last.connections:
-            notes.append(f"new requests could still come on {count(last.connections, 'open connection')}")
+            notes.append(f"new requests could still come on {pluralise(last.connections, 'open connection')}")
     if mark.made_ready_at:
         notes.append("it was made Ready again meanwhile, which the admission policy gpu-drover-cutover should prevent")
     observed = outcome is not CutoverOutcome.NOT_OBSERVED
@@ -133,7 +137,7 @@ def judge_cutover(
     )
 
 
-def _is_idle(readings: Sequence[Reading]) -> bool:
+def _is_idle(readings: Sequence[RequestSample]) -> bool:
     last = readings[-1]
     if last.connections == 0:
         return not last.requests
@@ -146,7 +150,7 @@ def _is_idle(readings: Sequence[Reading]) -> bool:
     return False
 
 
-def _new_connections_arrive(readings: Sequence[Reading], probe_periods: Sequence[float]) -> bool:
+def _new_connections_arrive(readings: Sequence[RequestSample], probe_periods: Sequence[float]) -> bool:
     """Tell whether the pod accepts more connections than its probes explain: something still routes to it."""
     counted = [(reading.at, reading.accepted) for reading in readings if reading.accepted is not None]
     if not counted or readings[-1].accepted is None:

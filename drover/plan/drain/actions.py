@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 
 from drover.model.cluster.objects import Pod, Term, Workload
-from drover.model.drain.plan import Blocker, CheckpointRequest, CutoverMark, Detached, Reservation
+from drover.model.drain.plan import Blocker, CheckpointRequest, CutoverMark, DetachedMark, ReservationMark
 from drover.model.jobs.job import Outage, Switch
 from drover.model.jobs.moves import JobMove, JobRecord
 from drover.model.nodes.record import Operation
@@ -19,7 +19,7 @@ class Detach:
     """Takes the pod out of its ReplicaSet, which starts a replacement."""
 
     pod: Pod
-    mark: Detached
+    mark: DetachedMark
     deployment: Workload
     check_quota: bool
 
@@ -39,19 +39,19 @@ class Unmark:
 
 
 @dataclass(frozen=True)
-class Reserve:
+class CreatePlaceholder:
     pod: Pod
-    mark: Reservation
+    mark: ReservationMark
     attempt: int  # how many kubelets have turned its placeholder down
 
 
 @dataclass(frozen=True)
-class Release:
+class DeleteOwnPod:
     placeholder: Pod  # or a puller
 
 
 @dataclass(frozen=True)
-class Pull:
+class PullImages:
     pod: Pod
     node: str
     site: str
@@ -59,7 +59,7 @@ class Pull:
 
 
 @dataclass(frozen=True)
-class Ask:
+class RequestCheckpoint:
     pod: Pod
     request: CheckpointRequest
 
@@ -79,7 +79,7 @@ class TakeOutOfTraffic:
 
 
 @dataclass(frozen=True)
-class Observe:
+class ObserveCutover:
     """Keeps a pod out of traffic, and follows its requests until its mark has a result."""
 
     pod: Pod
@@ -92,7 +92,7 @@ class ReturnToTraffic:
 
 
 @dataclass(frozen=True)
-class Record:
+class WriteJobMove:
     """Writes a job's move, unless another has since `seen`."""
 
     name: str
@@ -109,35 +109,35 @@ class Stop:
     placeholders: list[Pod] = field(default_factory=list)
     release_first: bool = False
     due: bool = False  # by the cloud's deadline, so it needs no room
-    overrides: bool = False  # a PodDisruptionBudget
-    finishes: bool = False  # the rest of its job has stopped, so nothing calls it off
-    asks: list[Ask] = field(default_factory=list)  # for checkpoints, in place of the stop
-    commit: Record | None = None  # a job's move, in place of the stop
+    overrides_pdb: bool = False  # a PodDisruptionBudget
+    completes_job_stop: bool = False  # the rest of its job has stopped, so nothing calls it off
+    checkpoint_requests: list[RequestCheckpoint] = field(default_factory=list)  # for checkpoints, in place of the stop
+    commit: WriteJobMove | None = None  # a job's move, in place of the stop
     take_out: TakeOutOfTraffic | None = None  # in place of all those
 
     @property
     def only_prepares(self) -> bool:
-        return bool(self.asks or self.take_out)
+        return bool(self.checkpoint_requests or self.take_out)
 
 
 @dataclass(frozen=True)
-class Throw:
+class SetSuspended:
     """Stops a job, with that mark; or, with none, resumes it."""
 
-    switch: Switch
+    suspend_field: Switch
     version: int
     mark: Operation | None
     begins: bool = False  # nothing of the job has stopped yet
 
 
 @dataclass(frozen=True)
-class Outdate:
-    switch: Switch
+class BumpVersion:
+    suspend_field: Switch
     version: int
 
 
 @dataclass(frozen=True)
-class Conclude:
+class FinishJobMove:
     """Tells the nodes that a job has left what that cost; then removes the record, or leaves it as `then`."""
 
     record: JobRecord
@@ -146,7 +146,7 @@ class Conclude:
 
 
 @dataclass(frozen=True)
-class Resume:
+class ResumeJob:
     job: Workload
 
 
@@ -160,30 +160,52 @@ class HandOver:
 
 
 @dataclass(frozen=True)
-class Tolerate:
+class AddTolerations:
     successor: Pod
     taints: list[Term]
 
 
 @dataclass(frozen=True)
-class Fence:
+class SetFence:
     node: str
     operation: Operation
     up: bool
 
 
-PodAction = Detach | Reattach | Unmark | Reserve | Release | Pull | CallForCheckpoint | Stop | HandOver | Tolerate
-Action = PodAction | TakeOutOfTraffic | Observe | ReturnToTraffic | Resume | Fence | Record | Throw | Outdate | Conclude
+PodAction = (
+    Detach
+    | Reattach
+    | Unmark
+    | CreatePlaceholder
+    | DeleteOwnPod
+    | PullImages
+    | CallForCheckpoint
+    | Stop
+    | HandOver
+    | AddTolerations
+)
+Action = (
+    PodAction
+    | TakeOutOfTraffic
+    | ObserveCutover
+    | ReturnToTraffic
+    | ResumeJob
+    | SetFence
+    | WriteJobMove
+    | SetSuspended
+    | BumpVersion
+    | FinishJobMove
+)
 
 
-def subject(action: Action) -> str:
+def action_key(action: Action) -> str:
     """What the action is about, in words. It stays the same from one agenda to the next."""
     first = next(iter(vars(action).values()))
     item = first[0] if isinstance(first, list) else first
     return f"{type(action).__name__} {getattr(item, 'key', item)}"
 
 
-class Patience(Enum):
+class WaitLimit(Enum):
     """How long a trouble may last before the drain gives up."""
 
     NONE = auto()
@@ -194,24 +216,24 @@ class Patience(Enum):
 
 @dataclass(frozen=True)
 class Wait:
-    words: str
-    trouble: Blocker | None = None
-    patience: Patience = Patience.UNTIL_DEADLINE
+    message: str
+    blocker: Blocker | None = None
+    limit: WaitLimit = WaitLimit.UNTIL_DEADLINE
     stopping_until: float | None = None  # the end of the grace period that it waits out
     must_finish: bool = False  # an undo waits for it even past the deadline
 
     @classmethod
-    def on(cls, trouble: Blocker, patience: Patience) -> "Wait":
+    def for_blocker(cls, trouble: Blocker, patience: WaitLimit) -> "Wait":
         return cls(trouble.cause, trouble, patience)
 
 
 @dataclass
-class Agenda:
+class NextActions:
     actions: list[Action] = field(default_factory=list)
     waits: list[Wait] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)  # warnings for the result
+    warnings: list[str] = field(default_factory=list)  # warnings for the result
     left_for_later: list[str] = field(default_factory=list)  # for the periodic clean-up
 
     @property
-    def clear(self) -> bool:
+    def is_idle(self) -> bool:
         return not self.actions and not self.waits

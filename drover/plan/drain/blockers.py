@@ -2,20 +2,20 @@
 
 from collections.abc import Iterator, Sequence
 
-from drover.model.cluster.objects import Budget, Pod, Workload
-from drover.model.cluster.snapshot import KNOWN_OWNERS, Fleet
+from drover.model.cluster.fleet import BUILT_IN_CONTROLLERS, Fleet
+from drover.model.cluster.objects import Pdb, Pod, Workload
 from drover.model.common.enums import Allow
 from drover.model.common.errors import Code
-from drover.model.common.text import sentence, shorten, some
+from drover.model.common.text import as_sentence, join_some, shorten
 from drover.model.drain.plan import Blocker, Method, Move
 from drover.model.jobs.job import Job
-from drover.model.owners.kinds import UNKNOWN, Departure
-from drover.plan.drain.methods import eviction_fails_job, is_pinned, is_replaced, stops_by_suspending
-from drover.plan.jobs.discovery import LET_IT_FINISH, would_lose
+from drover.model.owners.kinds import UNKNOWN_OWNER, StopBehaviour
+from drover.plan.drain.methods import eviction_fails_job, is_pinned, stops_by_suspending, will_be_replaced
+from drover.plan.jobs.discovery import LET_JOB_FINISH, lost_work_obstacle
 from drover.plan.nodes import local_data
-from drover.plan.scheduling.predicates import budgets_of
+from drover.plan.scheduling.predicates import pdbs_of
 
-PERMISSIONS = {
+PERMISSION_FOR_CODE = {
     Code.BARE_POD: Allow.BARE_PODS,
     Code.DO_NOT_DISRUPT: Allow.DO_NOT_DISRUPT,
     Code.BAD_ANNOTATION: Allow.DO_NOT_DISRUPT,
@@ -28,39 +28,41 @@ PERMISSIONS = {
     Code.BUDGET_NEVER_ALLOWS: Allow.BUDGET_OVERRIDE,
     Code.BUDGETS_OVERLAP: Allow.BUDGET_OVERRIDE,
 }
-ASKING_TO_STAY = (Code.DO_NOT_DISRUPT, Code.BAD_ANNOTATION, Code.STOP_WOULD_LOSE_WORK)
+OPT_OUT_CODES = (Code.DO_NOT_DISRUPT, Code.BAD_ANNOTATION, Code.STOP_WOULD_LOSE_WORK)
 _OR_PENDING = "or pass --allow no-room to stop it and leave its replacement waiting."
 
 
-def of_kind(fleet: Fleet, pod: Pod, workload: Workload | None) -> Iterator[Blocker]:
+def for_single_pod(fleet: Fleet, pod: Pod, workload: Workload | None) -> Iterator[Blocker]:
     """What keeps a graceful drain from moving the pod alone, whatever room there is."""
     if pod.reservation or pod.pull:  # another drain's own, which that drain will remove
         return
     if pod.is_helper or pod.is_per_node:  # neither needs a replacement
         return
-    yield from of_any(fleet, pod)
+    yield from for_any_pod(fleet, pod)
     if pod.owner_kind.stop_loses:
         yield _loses_work(pod)
     if workload is None:
         cause = f"{pod.key} has no controller, so nothing would replace it."
         yield _blocker(Code.BARE_POD, pod, cause, "Delete it yourself, or pass --allow bare-pods to end it for good.")
-    elif not is_replaced(fleet, pod):
+    elif not will_be_replaced(fleet, pod):
         cause = f"{pod.key} runs once for {workload}, which may not start it again."
-        entry = _how_to_describe(pod, "does replace it", Departure.REPLACED)
+        entry = _how_to_describe(pod, "does replace it", StopBehaviour.REPLACED)
         yield _blocker(Code.BARE_POD, pod, cause, f"Let it finish, or pass --allow bare-pods to end it.{entry}")
     elif workload.job and eviction_fails_job(fleet, pod, workload) and not stops_by_suspending(fleet, pod, workload):
         why = f"{workload.job.managed_by} decides when it is suspended" if workload.job.managed_by else "it runs on"
         why += "" if workload.job.managed_by else " other nodes too, or under Kueue"
-        yield _blocker(Code.JOB_WOULD_FAIL, pod, f"Evicting {pod.key} would fail {workload}, and {why}.", LET_IT_FINISH)
+        yield _blocker(
+            Code.JOB_WOULD_FAIL, pod, f"Evicting {pod.key} would fail {workload}, and {why}.", LET_JOB_FINISH
+        )
 
 
-def of_any(fleet: Fleet, pod: Pod) -> Iterator[Blocker]:
+def for_any_pod(fleet: Fleet, pod: Pod) -> Iterator[Blocker]:
     """Whether it moves alone or with its job."""
-    yield from filter(None, (marked(pod), bad_wishes(pod)))
-    yield from local_data.of_pod(fleet, pod)
+    yield from filter(None, (do_not_disrupt(pod), invalid_preferences(pod)))
+    yield from local_data.pod_data_blockers(fleet, pod)
 
 
-def of_ranks(job: Job, ranks: Sequence[Pod]) -> list[Blocker]:
+def for_job_ranks(job: Job, ranks: Sequence[Pod]) -> list[Blocker]:
     """Return the refusal to stop a job of which one pod would lose more than the job's own work."""
     if job.obstacle and job.obstacle.code is Code.STOP_WOULD_LOSE_WORK:
         return []
@@ -69,36 +71,38 @@ def of_ranks(job: Job, ranks: Sequence[Pod]) -> list[Blocker]:
 
 
 def _loses_work(pod: Pod) -> Blocker:
-    return Blocker(**dict(would_lose(f"{pod.key} ({pod.owner_kind})", pod.owner_kind)), pod=pod.key)
+    return Blocker(**dict(lost_work_obstacle(f"{pod.key} ({pod.owner_kind})", pod.owner_kind)), pod=pod.key)
 
 
-def marked(pod: Pod) -> Blocker | None:
+def do_not_disrupt(pod: Pod) -> Blocker | None:
     cause, way_out = f"{pod.key} is marked {pod.do_not_disrupt}.", "Remove the mark, or pass --allow do-not-disrupt."
     return _blocker(Code.DO_NOT_DISRUPT, pod, cause, way_out) if pod.do_not_disrupt else None
 
 
-def bad_wishes(pod: Pod) -> Blocker | None:
+def invalid_preferences(pod: Pod) -> Blocker | None:
     """It meant to ask for something, so it is not stopped as if it had not."""
-    cause = f"The annotations of {pod.key} cannot be followed: {pod.wishes.fault}"
+    cause = f"The annotations of {pod.key} cannot be followed: {pod.preferences.parse_error}"
     way_out = "Mend them with `kubectl annotate --overwrite`, or pass --allow do-not-disrupt to stop it unasked."
-    ended = cause if cause.endswith("?") else sentence(cause)
-    return _blocker(Code.BAD_ANNOTATION, pod, ended, way_out) if pod.wishes.fault else None
+    ended = cause if cause.endswith("?") else as_sentence(cause)
+    return _blocker(Code.BAD_ANNOTATION, pod, ended, way_out) if pod.preferences.parse_error else None
 
 
-def of_budgets(fleet: Fleet, pod: Pod, move: Move, stopped_together: int) -> Iterator[Blocker]:
+def for_pdbs(fleet: Fleet, pod: Pod, move: Move, stopped_together: int) -> Iterator[Blocker]:
     """The refusals by a PodDisruptionBudget that no waiting would cure."""
-    budgets = budgets_of(fleet, pod)
+    budgets = pdbs_of(fleet, pod)
     if len(budgets) > 1:
-        yield budgets_overlap(pod, budgets)
-    elif budgets and pod.ready and "scale subresource" in budgets[0].fault:
-        cause = f"PodDisruptionBudget {budgets[0].key} can never let {pod.key} go: {sentence(budgets[0].fault)}"
+        yield pdbs_overlap(pod, budgets)
+    elif budgets and pod.ready and "scale subresource" in budgets[0].sync_error:
+        cause = f"PodDisruptionBudget {budgets[0].key} can never let {pod.key} go: {as_sentence(budgets[0].sync_error)}"
         way_out = "Give the budget a whole number as `minAvailable`, or pass --allow budget-override."
         yield _blocker(Code.BUDGET_NEVER_ALLOWS, pod, cause, way_out)
-    elif may_relax_its_budget(fleet, pod):
+    elif operator_may_relax_pdb(fleet, pod):
         return
-    elif budgets and pod.ready and (slack := budgets[0].slack) is not None:
+    elif budgets and pod.ready and (slack := budgets[0].max_disruptions) is not None:
         extra = 1 if move.method is Method.LABEL and not pod.outside_replica_set else 0
-        sharing = sum(other.ready and budgets[0] in budgets_of(fleet, other) for other in fleet.dra.sharing_with(pod))
+        sharing = sum(
+            other.ready and budgets[0] in pdbs_of(fleet, other) for other in fleet.dra.pods_sharing_claims(pod)
+        )
         if slack + extra < max(stopped_together, 1 + sharing):
             cause = f"PodDisruptionBudget {budgets[0].key} can never let {pod.key} go, even with every pod healthy"
             cause += f" ({move.why})." if move.method is Method.PLACEHOLDER else "."
@@ -106,51 +110,51 @@ def of_budgets(fleet: Fleet, pod: Pod, move: Move, stopped_together: int) -> Ite
             yield _blocker(Code.BUDGET_NEVER_ALLOWS, pod, cause, way_out)
 
 
-def may_relax_its_budget(fleet: Fleet, pod: Pod) -> bool:
+def operator_may_relax_pdb(fleet: Fleet, pod: Pod) -> bool:
     """An operator may relax its own PodDisruptionBudget when it sees the cordon."""
     workload = fleet.workload_of(pod)
     if workload is None:
         return False
-    if pod.owner_kind.budget_needs_peer:
+    if pod.owner_kind.pdb_needs_peer:
         return sum(peer.live for peer in fleet.pods_of(workload.uid)) > 1
-    return pod.owner_kind.relaxes_budget or workload.replicas is None
+    return pod.owner_kind.relaxes_pdb or workload.replicas is None
 
 
-def budgets_overlap(pod: Pod, budgets: Sequence[Budget]) -> Blocker:
+def pdbs_overlap(pod: Pod, budgets: Sequence[Pdb]) -> Blocker:
     names = " and ".join(budget.key for budget in budgets)
     cause = f"PodDisruptionBudgets {names} all select {pod.key}, and Kubernetes evicts no such pod."
     return _blocker(Code.BUDGETS_OVERLAP, pod, cause, "Make only one select it, or pass --allow budget-override.")
 
 
-def budget_refuses(pod: Pod, budgets: Sequence[Budget], message: str) -> Blocker:
+def pdb_refuses(pod: Pod, budgets: Sequence[Pdb], message: str) -> Blocker:
     name = f"PodDisruptionBudget {budgets[0].key}" if budgets else "A PodDisruptionBudget"
     way_out = "Wait for its other pods to be healthy, relax the budget, or pass --allow budget-override."
     if not pod.ready:
         way_out = "The pod is not Ready: set `unhealthyPodEvictionPolicy: AlwaysAllow` on the budget to let it go."
-    return _blocker(Code.BUDGET_REFUSED, pod, f"{name} refuses to let {pod.key} go: {sentence(message)}", way_out)
+    return _blocker(Code.BUDGET_REFUSED, pod, f"{name} refuses to let {pod.key} go: {as_sentence(message)}", way_out)
 
 
 def eviction_denied(pod: Pod, message: str) -> Blocker:
-    cause = f"The eviction of {pod.key} is denied: {sentence(message)}"
+    cause = f"The eviction of {pod.key} is denied: {as_sentence(message)}"
     return _blocker(Code.EVICTION_DENIED, pod, cause, "Give it longer with --timeout, or see to what it says.")
 
 
-def no_room(pod: Pod, why: str) -> Blocker:
+def no_capacity(pod: Pod, why: str) -> Blocker:
     if is_pinned(pod):
         cause = f"{pod.key} is pinned to one node by its selector or affinity."
-        entry = _how_to_describe(pod, "runs it to serve that node's other pods", Departure.HELPER)
+        entry = _how_to_describe(pod, "runs it to serve that node's other pods", StopBehaviour.HELPER)
         return _blocker(Code.NO_ROOM, pod, cause, f"Unpin it, {_OR_PENDING}{entry}")
     return _blocker(Code.NO_ROOM, pod, f"No node has room for {pod.key} ({why}).", f"Free or add room, {_OR_PENDING}")
 
 
-def monitoring_only_room(pod: Pod, nodes: Sequence[str]) -> Blocker:
-    cause = f"The scheduler could put the replacement for {pod.key} on {some(nodes)}, which Drover only monitors."
+def monitoring_only_capacity(pod: Pod, nodes: Sequence[str]) -> Blocker:
+    cause = f"The scheduler could put the replacement for {pod.key} on {join_some(nodes)}, which Drover only monitors."
     way_out = "Taint or cordon those nodes, give the workload a node selector, or use --policy evict."
     return _blocker(Code.MONITORING_ONLY_ROOM, pod, cause, way_out)
 
 
 def create_refused(pod: Pod, message: str) -> Blocker:
-    cause = f"The replacement for {pod.key} cannot be created: {sentence(message)}"
+    cause = f"The replacement for {pod.key} cannot be created: {as_sentence(message)}"
     if "exceeded quota" in message:
         return _blocker(Code.QUOTA_EXCEEDED, pod, cause, f"Raise the quota by one pod's worth, {_OR_PENDING}")
     return _blocker(Code.REPLACEMENT_REFUSED, pod, cause, f"See to what it says, {_OR_PENDING}")
@@ -161,16 +165,21 @@ def worker_stranded(pod: Pod, why: str) -> Blocker:
     return _blocker(Code.WORKER_STRANDED, pod, cause, "Make room for it on another node first.")
 
 
-def returns(pod: Pod, workload: Workload | None) -> Blocker:
+def pod_returns(pod: Pod, workload: Workload | None) -> Blocker:
     cause = f"{workload or pod.key} keeps putting its pods back on {pod.node}, in spite of the cordon and our taint."
     way_out = "Narrow its tolerations, unpin it from the node, or stop it."
     return Blocker(code=Code.POD_RETURNED, pod=pod.key, workload=str(workload or ""), cause=cause, way_out=way_out)
 
 
-def _how_to_describe(pod: Pod, behaviour: str, departure: Departure) -> str:
+def _how_to_describe(pod: Pod, behaviour: str, departure: StopBehaviour) -> str:
     """Offer the entry for the settings that would tell Drover what an operator that it does not know does."""
     owner = pod.owner
-    if owner is None or pod.owner_kind is not UNKNOWN or not owner.group or (owner.group, owner.kind) in KNOWN_OWNERS:
+    if (
+        owner is None
+        or pod.owner_kind is not UNKNOWN_OWNER
+        or not owner.group
+        or (owner.group, owner.kind) in BUILT_IN_CONTROLLERS
+    ):
         return ""
     entry = f"{{api_version: {owner.group}/{owner.version or 'v1'}, kind: {owner.kind}, pods: {departure}}}"
     return f" If its operator {behaviour}, add `{entry}` to the workers' setting `owners`."

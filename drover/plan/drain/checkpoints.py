@@ -6,11 +6,11 @@ from datetime import UTC, datetime, timedelta
 
 from drover.model.cluster.objects import Node, Pod
 from drover.model.common.durations import format_duration
-from drover.model.common.text import fingerprint, some
+from drover.model.common.text import fingerprint, join_some
 from drover.model.drain.plan import CheckpointRequest
 from drover.model.nodes.record import Operation
 from drover.model.settings.drain import MoveSettings
-from drover.plan.drain.actions import Agenda, Ask, CallForCheckpoint, Wait
+from drover.plan.drain.actions import CallForCheckpoint, NextActions, RequestCheckpoint, Wait
 
 _MARGIN_SECONDS = 2
 _STALE_SECONDS = 60  # past its deadline
@@ -18,50 +18,50 @@ _TIME_TO_MOVE = 60  # left before a cloud's deadline, for finding room
 
 
 @dataclass(frozen=True)
-class Limits:
-    longest: float  # of each wait
+class PreStopLimits:
+    max_seconds: float  # of each wait
     due: float = float("inf")  # when a cloud's deadline stops the pods
 
     @classmethod
-    def of(cls, settings: MoveSettings, *, faulty: bool) -> "Limits":
+    def from_settings(cls, settings: MoveSettings, *, faulty: bool) -> "PreStopLimits":
         return cls(
             (min(settings.longest_wait, settings.fault_wait) if faulty else settings.longest_wait).total_seconds()
         )
 
     @classmethod
-    def on(cls, nodes: Sequence[Node], pods: Sequence[Pod], settings: MoveSettings) -> "Limits":
+    def for_nodes(cls, nodes: Sequence[Node], pods: Sequence[Pod], settings: MoveSettings) -> "PreStopLimits":
         """For pods that stop together, as these nodes are emptied. A recall is for a fault."""
-        longest = cls.of(settings, faulty=any(node.record.recall for node in nodes)).longest
+        longest = cls.from_settings(settings, faulty=any(node.record.recall for node in nodes)).max_seconds
         noticed = (node.record for node in nodes if node.record.claim and node.record.claim.notice)
         deadlines = [record.notice_deadline.timestamp() for record in noticed if record.notice_deadline]
-        return cls(longest, due_by(min(deadlines, default=float("inf")), pods))
+        return cls(longest, latest_stop_time(min(deadlines, default=float("inf")), pods))
 
-    def to_checkpoint(self, pods: Sequence[Pod]) -> float:
-        return min(max((pod.wishes.checkpoint for pod in pods), default=0), self.longest)
+    def checkpoint_seconds(self, pods: Sequence[Pod]) -> float:
+        return min(max((pod.preferences.checkpoint_seconds for pod in pods), default=0), self.max_seconds)
 
-    def to_finish(self, pods: Sequence[Pod]) -> float:
-        return min(max((pod.wishes.finish for pod in pods), default=0), self.longest)
+    def finish_seconds(self, pods: Sequence[Pod]) -> float:
+        return min(max((pod.preferences.finish_seconds for pod in pods), default=0), self.max_seconds)
 
 
-def due_by(deadline: float, pods: Sequence[Pod]) -> float:
+def latest_stop_time(deadline: float, pods: Sequence[Pod]) -> float:
     return deadline - max((pod.grace for pod in pods), default=0) - _MARGIN_SECONDS
 
 
-def left_to_finish(name: str, pods: Sequence[Pod], since: float, now: float, limits: Limits) -> Wait | None:
-    until = min(since + limits.to_finish(pods), limits.due - limits.to_checkpoint(pods) - _TIME_TO_MOVE)
-    waits = limits.to_finish(pods) and now < until
+def wait_for_completion(name: str, pods: Sequence[Pod], since: float, now: float, limits: PreStopLimits) -> Wait | None:
+    until = min(since + limits.finish_seconds(pods), limits.due - limits.checkpoint_seconds(pods) - _TIME_TO_MOVE)
+    waits = limits.finish_seconds(pods) and now < until
     return Wait(f"{name} is left to finish, until {_clock(until)}") if waits else None
 
 
-class Checkpoints:
+class CheckpointStatus:
     """Of pods that stop together."""
 
-    def __init__(self, pods: Sequence[Pod], operation: Operation, now: float, limits: Limits) -> None:
-        self.asks: list[Ask] = []
+    def __init__(self, pods: Sequence[Pod], operation: Operation, now: float, limits: PreStopLimits) -> None:
+        self.to_request: list[RequestCheckpoint] = []
         self._awaited: list[Pod] = []
         self._missed: list[Pod] = []
         self._until = 0.0
-        asking = [pod for pod in pods if pod.wishes.checkpoint and pod.live and pod.running]
+        asking = [pod for pod in pods if pod.preferences.checkpoint_seconds and pod.live and pod.running]
         requests = {
             pod.uid: it for pod in asking if (it := pod.checkpoint_request) and it.operation.key == operation.key
         }
@@ -72,42 +72,47 @@ class Checkpoints:
             self._look_at(pod, requests.get(pod.uid), operation, now, limits)
 
     @property
-    def outstanding(self) -> bool:
-        return bool(self.asks or self._awaited)
+    def is_pending(self) -> bool:
+        return bool(self.to_request or self._awaited)
 
     @property
-    def notes(self) -> list[str]:
+    def warnings(self) -> list[str]:
         """For pods that are stopped as they are."""
-        pods = [*self._missed, *self._awaited, *(ask.pod for ask in self.asks)]
+        pods = [*self._missed, *self._awaited, *(ask.pod for ask in self.to_request)]
         said = next((f" ({it.answer})" for pod in pods if (it := pod.checkpoint_request) and it.answer), "")
-        return [f"{some([pod.key for pod in pods])} stopped without confirming a checkpoint{said}"] if pods else []
+        return [f"{join_some([pod.key for pod in pods])} stopped without confirming a checkpoint{said}"] if pods else []
 
-    def await_in(self, agenda: Agenda) -> None:
-        agenda.actions += [CallForCheckpoint(pod) for pod in self._awaited if pod.wishes.port]
+    def add_calls_and_waits(self, agenda: NextActions) -> None:
+        agenda.actions += [CallForCheckpoint(pod) for pod in self._awaited if pod.preferences.port]
         if self._awaited:
-            pods = some([pod.key for pod in self._awaited], 3)
+            pods = join_some([pod.key for pod in self._awaited], 3)
             agenda.waits.append(Wait(f"{pods} must confirm a checkpoint by {_clock(self._until)}"))
 
     def _look_at(
-        self, pod: Pod, request: CheckpointRequest | None, operation: Operation, now: float, limits: Limits
+        self, pod: Pod, request: CheckpointRequest | None, operation: Operation, now: float, limits: PreStopLimits
     ) -> None:
         if request is None:
-            until = min(now + limits.to_checkpoint([pod]), limits.due)
+            until = min(now + limits.checkpoint_seconds([pod]), limits.due)
             if until <= now:
                 self._missed.append(pod)
                 return
             asked, deadline = datetime.fromtimestamp(now, UTC), datetime.fromtimestamp(until, UTC)
             key = fingerprint(f"{operation.key} {pod.uid} {now}")
-            self.asks.append(Ask(pod, CheckpointRequest(operation=operation, id=key, asked=asked, deadline=deadline)))
+            self.to_request.append(
+                RequestCheckpoint(pod, CheckpointRequest(operation=operation, id=key, asked=asked, deadline=deadline))
+            )
         elif pod.checkpoint_confirmed != request.id:
             # A fault or a notice may have come since it was asked.
-            until = min(request.deadline.timestamp(), request.asked.timestamp() + limits.longest, limits.due)
+            until = min(request.deadline.timestamp(), request.asked.timestamp() + limits.max_seconds, limits.due)
             (self._awaited if now < until else self._missed).append(pod)
             self._until = max(self._until, until)
 
 
-def wishes_in_words(pods: Sequence[Pod], limits: Limits) -> list[str]:
-    waits = {"is left to finish": limits.to_finish(pods), "is asked for a checkpoint": limits.to_checkpoint(pods)}
+def describe_preferences(pods: Sequence[Pod], limits: PreStopLimits) -> list[str]:
+    waits = {
+        "is left to finish": limits.finish_seconds(pods),
+        "is asked for a checkpoint": limits.checkpoint_seconds(pods),
+    }
     return [
         f"{what} first, for up to {format_duration(timedelta(seconds=seconds))}, and is then stopped either way"
         for what, seconds in waits.items()

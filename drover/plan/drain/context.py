@@ -4,50 +4,50 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
+from drover.model.cluster.fleet import Fleet
 from drover.model.cluster.objects import Pod
-from drover.model.cluster.snapshot import Fleet
 from drover.model.common.errors import Code
-from drover.model.common.text import sentence, shorten
+from drover.model.common.text import as_sentence, shorten
 from drover.model.drain.plan import Blocker, Method, Move
 from drover.model.jobs.job import Job
-from drover.model.jobs.moves import OwnerState
+from drover.model.jobs.moves import JobOwnerState
 from drover.model.nodes.record import Operation
 from drover.model.settings.drain import MoveSettings
-from drover.plan.cutover.reconcile import CutoverRules, Cutovers
+from drover.plan.cutover.reconcile import CutoverOptions, CutoverReconciler
 from drover.plan.drain import blockers
-from drover.plan.drain.actions import Agenda, Patience, Stop, TakeOutOfTraffic, Wait
-from drover.plan.drain.checkpoints import Checkpoints, Limits
-from drover.plan.drain.handover import placeholders_of
-from drover.plan.drain.image_prepull import Pulls, Timing
-from drover.plan.drain.replica_counts import Census
-from drover.plan.jobs.restart import Clock
-from drover.plan.scheduling.predicates import budgets_of
-from drover.plan.scheduling.simulator import Room
+from drover.plan.drain.actions import NextActions, Stop, TakeOutOfTraffic, Wait, WaitLimit
+from drover.plan.drain.checkpoints import CheckpointStatus, PreStopLimits
+from drover.plan.drain.handover import active_placeholders
+from drover.plan.drain.image_prepull import ImagePulls, PullTiming
+from drover.plan.drain.replica_counts import ReplicaCount
+from drover.plan.jobs.restart import JobMoveTiming
+from drover.plan.scheduling.predicates import pdbs_of
+from drover.plan.scheduling.simulator import SchedulingSimulator
 
 _BUDGET_OPEN_PAUSE = 0.1
 _REPORTING_SECONDS = 1  # a cutover ends this long before a cloud's deadline does, so that its result is written
 
 
 @dataclass(frozen=True, kw_only=True)
-class Drain:
+class RunningDrain:
     operation: Operation
     node: str
     moves: Sequence[Move]
     started: float
     own_pod: str = ""
     partial: bool = False  # the pods that it has no move for stay
-    ends_at: float | None = None  # when the cloud takes the machine
-    overrides_budgets: bool = False  # to stop a pod before then
+    termination_time: float | None = None  # when the cloud takes the machine
+    overrides_pdbs: bool = False  # to stop a pod before then
     graceful: bool = True
     jobs: Sequence[Job] = ()
     alongside: Collection[str] = ()
     deadline: float = float("inf")
-    patience: float = 120
+    give_up_after: float = 120
     settings: MoveSettings = field(default_factory=MoveSettings)
 
 
 @dataclass(frozen=True)
-class Refusal:
+class ApiRefusal:
     """The server's last answer to a step for one pod."""
 
     wait: Wait
@@ -56,14 +56,14 @@ class Refusal:
 
 
 @dataclass
-class Progress(Agenda):
+class DrainProgress(NextActions):
     done: list[Move] = field(default_factory=list)
-    newcomers: list[Pod] = field(default_factory=list)  # on the node, and not in the plan
+    unplanned_pods: list[Pod] = field(default_factory=list)  # on the node, and not in the plan
     at_risk: list[Blocker] = field(default_factory=list)  # why a pod that is due has not stopped
     unplaced: list[Wait] = field(default_factory=list)  # replacements that could yet come to the emptied node
 
 
-def unreliable_pods(fleet: Fleet, pods: Sequence[Pod], started: float) -> list[str]:
+def new_pods_on_draining_nodes(fleet: Fleet, pods: Sequence[Pod], started: float) -> list[str]:
     """New pods on nodes that are being drained: they are about to go, so they replace nothing."""
     return [
         pod.uid
@@ -72,61 +72,77 @@ def unreliable_pods(fleet: Fleet, pods: Sequence[Pod], started: float) -> list[s
     ]
 
 
-class Situation:
+class ReconcileContext:
     def __init__(
-        self, fleet: Fleet, drain: Drain, refusals: Mapping[str, Refusal], now: float, owners: Mapping[str, OwnerState]
+        self,
+        fleet: Fleet,
+        drain: RunningDrain,
+        refusals: Mapping[str, ApiRefusal],
+        now: float,
+        owners: Mapping[str, JobOwnerState],
     ) -> None:
         """`refusals` are by a pod's UID or a pull's site, and `owners` by the key of a job's move."""
-        self.owners = owners
-        self.clock = Clock(now, drain.patience, drain.settings.keep_room.total_seconds())
-        self.closed = {drain.node, *drain.alongside}
+        self.owner_states = owners
+        self.timing = JobMoveTiming(now, drain.give_up_after, drain.settings.keep_room.total_seconds())
+        self.draining_nodes = {drain.node, *drain.alongside}
         self.fleet = fleet
         self.drain = drain
         self.now = now
-        self.agenda = Progress()
-        self.cutovers = Cutovers(fleet, self.agenda, drain.settings, now)
-        self.placeholders = placeholders_of(fleet, drain.operation)
-        self.room = Room(fleet, closed={drain.node})
+        self.progress = DrainProgress()
+        self.cutovers = CutoverReconciler(fleet, self.progress, drain.settings, now)
+        self.placeholders = active_placeholders(fleet, drain.operation)
+        self.simulator = SchedulingSimulator(fleet, closed={drain.node})
         self._refusals = refusals
 
     @cached_property
-    def job_room(self) -> Room:
+    def job_simulator(self) -> SchedulingSimulator:
         """A job restarts once, so not on a node that goes next."""
-        return Room(self.fleet, closed=self.closed)
+        return SchedulingSimulator(self.fleet, closed=self.draining_nodes)
 
     @cached_property
-    def pulls(self) -> Pulls:
+    def pulls(self) -> ImagePulls:
         return self.pulls_for(self.drain.operation)
 
-    def pulls_for(self, operation: Operation) -> Pulls:
+    def pulls_for(self, operation: Operation) -> ImagePulls:
         limit = self.drain.settings.pull_timeout.total_seconds()
-        return Pulls(self.fleet, operation, self._refusals, Timing(self.now, limit, self.drain.deadline))
+        return ImagePulls(self.fleet, operation, self._refusals, PullTiming(self.now, limit, self.drain.deadline))
 
-    def limits(self, pods: Sequence[Pod]) -> Limits:
-        return Limits.on([node] if (node := self.fleet.nodes.get(self.drain.node)) else [], pods, self.drain.settings)
+    def pre_stop_limits(self, pods: Sequence[Pod]) -> PreStopLimits:
+        return PreStopLimits.for_nodes(
+            [node] if (node := self.fleet.nodes.get(self.drain.node)) else [], pods, self.drain.settings
+        )
 
-    def checkpoints(self, pods: Sequence[Pod]) -> Checkpoints:
+    def checkpoint_status(self, pods: Sequence[Pod]) -> CheckpointStatus:
         """None is asked of a pod that has lost its GPU."""
         stricken = {move.uid for move in self.drain.moves if move.stricken}
-        asking = [pod for pod in pods if pod.wishes.checkpoint and self.drain.graceful and pod.uid not in stricken]
-        return Checkpoints(asking, self.drain.operation, self.now, self.limits(pods))
+        asking = [
+            pod
+            for pod in pods
+            if pod.preferences.checkpoint_seconds and self.drain.graceful and pod.uid not in stricken
+        ]
+        return CheckpointStatus(asking, self.drain.operation, self.now, self.pre_stop_limits(pods))
 
-    def stop_after(self, checkpoints: Checkpoints, stop: Stop | None) -> None:
+    def stop_when_prepared(self, checkpoints: CheckpointStatus, stop: Stop | None) -> None:
         """Stop pods once they are cut over and have their checkpoints. With no `stop`, only ask for those."""
         if stop and stop.due:
-            self.cutovers.keep_out(stop.pods)
-        elif stop and not self.cut_over(stop, stop.commit.move.mark if stop.commit else self.drain.operation):
+            self.cutovers.keep_out_of_traffic(stop.pods)
+        elif stop and not self.advance_cutover(stop, stop.commit.move.mark if stop.commit else self.drain.operation):
             return
-        checkpoints.await_in(self.agenda)
-        asked = {ask.pod.uid for action in self.agenda.actions if isinstance(action, Stop) for ask in action.asks}
-        if checkpoints.asks and checkpoints.asks[0].pod.uid not in asked:
-            asking = stop or Stop([ask.pod for ask in checkpoints.asks], due=True)
-            self.agenda.actions.append(replace(asking, asks=checkpoints.asks))
-        elif stop and not checkpoints.outstanding:
-            self.agenda.actions.append(stop)
-            self.agenda.notes += [] if stop.commit else checkpoints.notes
+        checkpoints.add_calls_and_waits(self.progress)
+        asked = {
+            ask.pod.uid
+            for action in self.progress.actions
+            if isinstance(action, Stop)
+            for ask in action.checkpoint_requests
+        }
+        if checkpoints.to_request and checkpoints.to_request[0].pod.uid not in asked:
+            asking = stop or Stop([ask.pod for ask in checkpoints.to_request], due=True)
+            self.progress.actions.append(replace(asking, checkpoint_requests=checkpoints.to_request))
+        elif stop and not checkpoints.is_pending:
+            self.progress.actions.append(stop)
+            self.progress.warnings += [] if stop.commit else checkpoints.warnings
 
-    def cut_over(self, stop: Stop, operation: Operation) -> bool:
+    def advance_cutover(self, stop: Stop, operation: Operation) -> bool:
         """Advance the cutover that comes before this stop, and return True once it is over or needless."""
         stopping = {pod.uid for pod in stop.pods}
         moves = [move for move in self.drain.moves if move.uid in stopping]
@@ -134,78 +150,81 @@ class Situation:
             return True
 
         def begin(take_out: TakeOutOfTraffic) -> None:
-            self.agenda.actions.append(replace(stop, take_out=take_out))
+            self.progress.actions.append(replace(stop, take_out=take_out))
 
-        limits = self.limits(stop.pods)
-        rules = CutoverRules(
+        limits = self.pre_stop_limits(stop.pods)
+        rules = CutoverOptions(
             operation=operation,
-            due=limits.due - limits.to_checkpoint(stop.pods) - _REPORTING_SECONDS,
+            due=limits.due - limits.checkpoint_seconds(stop.pods) - _REPORTING_SECONDS,
             awaits_endpoint=any(
-                move.cutover and move.cutover.cuts_over and move.migrates and not move.roomless for move in moves
+                move.cutover and move.cutover.cuts_over and move.migrates and not move.may_stop_unplaced
+                for move in moves
             ),
         )
         return self.cutovers.advance(stop.pods, rules, begin)
 
     def cut_over_before_deadline(self, pods: list[Pod], operation: Operation) -> None:
         """For pods that a cloud's deadline will stop where they are: take them out in time to finish their requests."""
-        limits = self.limits(pods)
+        limits = self.pre_stop_limits(pods)
         lead = max((times.delay + times.wait for times in map(self.cutovers.limits_of, pods)), default=0)
-        if self.now >= limits.due - limits.to_checkpoint(pods) - lead and not self.is_refused(pods[0]):
-            self.cut_over(Stop(pods, due=True), operation)
+        if self.now >= limits.due - limits.checkpoint_seconds(pods) - lead and not self.wait_if_refused(pods[0]):
+            self.advance_cutover(Stop(pods, due=True), operation)
 
     def _has_lost_its_gpu(self, pod: Pod) -> bool:
         node = self.fleet.nodes.get(pod.node)
         return bool(node and node.record.claim and pod.key in node.record.claim.stricken)
 
-    def census(self, move: Move) -> Census:
+    def replica_count(self, move: Move) -> ReplicaCount:
         assert move.headcount
-        unreliable = unreliable_pods(self.fleet, self.fleet.pods_of(move.headcount.workload_uid), self.drain.started)
+        unreliable = new_pods_on_draining_nodes(
+            self.fleet, self.fleet.pods_of(move.headcount.workload_uid), self.drain.started
+        )
         ours = {each.uid for each in self.drain.moves} if unreliable else set()
         pod = self.fleet.pods.get(move.uid)
         before = pod.detached.headcount if pod and pod.detached and self.has_detached(pod) else move.headcount
-        return Census.take(self.fleet, before, self.now, set(unreliable) - ours)
+        return ReplicaCount.from_fleet(self.fleet, before, self.now, set(unreliable) - ours)
 
     def has_detached(self, pod: Pod) -> bool:
         return bool(pod.outside_replica_set and pod.detached and pod.detached.operation.key == self.drain.operation.key)
 
-    def surging_in(self, namespace: str) -> list[Move]:
+    def detached_moves_in(self, namespace: str) -> list[Move]:
         moves = (move for move in self.drain.moves if move.namespace == namespace and move.method is Method.LABEL)
         return [move for move in moves if (pod := self.fleet.pods.get(move.uid)) and pod.outside_replica_set]
 
-    def refusal_of(self, pod: Pod) -> Blocker | None:
+    def last_refusal(self, pod: Pod) -> Blocker | None:
         refusal = self._refusals.get(pod.uid)
-        return refusal.wait.trouble if refusal else None
+        return refusal.wait.blocker if refusal else None
 
-    def is_refused(self, pod: Pod) -> bool:
+    def wait_if_refused(self, pod: Pod) -> bool:
         """Notes the server's last refusal, if there was one. False once it is time to ask again."""
         refusal = self._refusals.get(pod.uid)
         if refusal is None:
             return False
-        code, pause = refusal.wait.trouble and refusal.wait.trouble.code, refusal.pause
-        if code is Code.QUOTA_EXCEEDED and self.surging_in(pod.namespace):
-            self.agenda.waits.append(Wait(f"{pod.key} waits for the pods before it to give their quota back"))
+        code, pause = refusal.wait.blocker and refusal.wait.blocker.code, refusal.pause
+        if code is Code.QUOTA_EXCEEDED and self.detached_moves_in(pod.namespace):
+            self.progress.waits.append(Wait(f"{pod.key} waits for the pods before it to give their quota back"))
         else:
-            self.agenda.waits.append(refusal.wait)
-        if code is Code.BUDGET_REFUSED and all(budget.allowed for budget in budgets_of(self.fleet, pod)):
+            self.progress.waits.append(refusal.wait)
+        if code is Code.BUDGET_REFUSED and all(budget.allowed for budget in pdbs_of(self.fleet, pod)):
             pause = _BUDGET_OPEN_PAUSE
         return self.now < refusal.at + pause
 
-    def wait_for_replacement(self, move: Move, census: Census) -> Wait:
+    def wait_for_replacement(self, move: Move, census: ReplicaCount) -> Wait:
         pod = self.fleet.pods.get(move.uid)
         if census.short_of_created > 0:
             replica_set = self.fleet.workloads.get(pod.detached.replica_set_uid) if pod and pod.detached else None
             if pod and replica_set and replica_set.create_failure:
-                return Wait.on(blockers.create_refused(pod, replica_set.create_failure), Patience.NONE)
+                return Wait.for_blocker(blockers.create_refused(pod, replica_set.create_failure), WaitLimit.NONE)
             return Wait(f"the replacement for {move.pod} is not created yet")
         starting = census.starting_replacements
         for new in starting:
             if why := new.failing if new.node else census.short_of_bound > 0 and new.unschedulable:
                 code = Code.REPLACEMENT_FAILED if new.node else Code.NO_ROOM
-                cause = shorten(f"{new.key}, the replacement for {move.pod}, cannot start: {sentence(why)}", 600)
+                cause = shorten(f"{new.key}, the replacement for {move.pod}, cannot start: {as_sentence(why)}", 600)
                 way_out = f"See `kubectl -n {new.namespace} get events`, mend the cause, and drain again."
                 trouble = Blocker(code=code, pod=move.pod, cause=cause, way_out=way_out)
                 words = f"the replacement for {move.pod} waits to be admitted" if new.gated else cause
-                return Wait(words, trouble, Patience.LIMITED)
+                return Wait(words, trouble, WaitLimit.LIMITED)
         nodes = sorted({new.node for new in starting if new.node})
         place = f"is starting on {' or '.join(nodes[:3])}" if nodes else "is not ready yet"
         return Wait(f"the replacement for {move.pod} {place}")

@@ -3,28 +3,30 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
+from drover.model.cluster.fleet import Fleet
 from drover.model.cluster.objects import Pod
-from drover.model.cluster.snapshot import Fleet
 from drover.model.drain.plan import Method, Move
-from drover.model.jobs.job import Gauge, Outage
-from drover.plan.drain.replica_counts import Census
+from drover.model.jobs.job import Outage, OutageGauge
+from drover.plan.drain.replica_counts import ReplicaCount
 
 _BLIND_SECONDS = 2  # with a longer gap no worker was looking, and the pods' own timestamps, to the second, decide
 
 
-def measure(fleet: Fleet, moves: Sequence[Move], gauges: Mapping[str, Gauge], now: float) -> dict[str, Gauge]:
+def update_outage_gauges(
+    fleet: Fleet, moves: Sequence[Move], gauges: Mapping[str, OutageGauge], now: float
+) -> dict[str, OutageGauge]:
     """The gauges, brought up to now. A job that moves as one is measured by its own move."""
     by_workload: dict[str, list[Move]] = defaultdict(list)
     for move in moves:
         if move.method is not Method.JOB and move.was_ready:
             by_workload[move.workload or move.pod].append(move)
     return {
-        name: _advanced(fleet, gauges.get(name) or Gauge(workload=name, at=now), own, now)
+        name: _advanced(fleet, gauges.get(name) or OutageGauge(workload=name, at=now), own, now)
         for name, own in by_workload.items()
     }
 
 
-def as_outages(gauges: Mapping[str, Gauge]) -> list[Outage]:
+def outages_from_gauges(gauges: Mapping[str, OutageGauge]) -> list[Outage]:
     return [
         Outage(
             workload=name,
@@ -36,7 +38,7 @@ def as_outages(gauges: Mapping[str, Gauge]) -> list[Outage]:
     ]
 
 
-def _advanced(fleet: Fleet, before: Gauge, moves: list[Move], now: float) -> Gauge:
+def _advanced(fleet: Fleet, before: OutageGauge, moves: list[Move], now: float) -> OutageGauge:
     stopped = [move for move in moves if not ((pod := fleet.pods.get(move.uid)) and _was_not_stopped(pod))]
     if not stopped:
         return before.model_copy(update={"at": now})
@@ -67,14 +69,17 @@ def _state(fleet: Fleet, stopped: list[Move], now: float) -> tuple[bool, int, li
         return True, stopped[0].gpus, []
     gpus = wanted = 0
     for headcount in {move.headcount for move in stopped if move.headcount}:
-        ours, census = [move for move in stopped if move.headcount == headcount], Census.take(fleet, headcount, now)
-        short = min(census.wanted, headcount.available) - sum(pod.ready for pod in census.pods)
-        gpus, wanted = gpus + max(0, min(short, len(ours))) * ours[0].gpus, wanted + census.wanted
+        ours, census = (
+            [move for move in stopped if move.headcount == headcount],
+            ReplicaCount.from_fleet(fleet, headcount, now),
+        )
+        short = min(census.desired, headcount.available) - sum(pod.ready for pod in census.pods)
+        gpus, wanted = gpus + max(0, min(short, len(ours))) * ours[0].gpus, wanted + census.desired
     peers = fleet.pods_of(stopped[0].headcount.workload_uid)
     return wanted > 0 and not any(pod.ready for pod in peers), gpus, peers
 
 
-def _run_to(gauge: Gauge, moment: float) -> None:
+def _run_to(gauge: OutageGauge, moment: float) -> None:
     passed = max(0, moment - gauge.at)
     gauge.seconds += passed * gauge.down
     gauge.gpu_seconds += passed * gauge.gpus

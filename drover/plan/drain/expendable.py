@@ -1,34 +1,34 @@
 """Pods of a low priority, which hold spare room until another pod needs it."""
 
+from drover.model.cluster.fleet import Fleet
 from drover.model.cluster.objects import Pod
-from drover.model.cluster.snapshot import Fleet
-from drover.model.drain.pod_preferences import NO_WISHES
+from drover.model.drain.pod_preferences import NO_PREFERENCES
 from drover.plan.cutover.endpoints import services_selecting
-from drover.plan.drain.methods import eviction_fails_job, is_replaced, may_serve_its_node, runs_drover
+from drover.plan.drain.methods import eviction_fails_job, may_serve_its_node, runs_drover, will_be_replaced
 from drover.plan.jobs.discovery import job_of
 from drover.plan.nodes import local_data
-from drover.plan.scheduling.predicates import budgets_of
+from drover.plan.scheduling.predicates import pdbs_of
 
 
 def is_expendable(fleet: Fleet, pod: Pod) -> bool:
     """Tell whether the pod may simply be evicted. A low priority is not enough if anything says that it matters."""
-    if not pod.expendable or pod.stays or pod.marks or not is_replaced(fleet, pod):
+    if not pod.expendable or pod.stay_reason or pod.marks or not will_be_replaced(fleet, pod):
         return False
-    asks_to_stay = pod.do_not_disrupt or pod.wishes != NO_WISHES or pod.busy or pod.owner_kind.stop_loses
+    asks_to_stay = pod.do_not_disrupt or pod.preferences != NO_PREFERENCES or pod.busy or pod.owner_kind.stop_loses
     is_needed = may_serve_its_node(pod) or runs_drover(pod, "") or job_of(fleet, pod)
-    is_guarded = services_selecting(fleet, pod) or budgets_of(fleet, pod) or any(local_data.of_pod(fleet, pod))
+    is_guarded = services_selecting(fleet, pod) or pdbs_of(fleet, pod) or any(local_data.pod_data_blockers(fleet, pod))
     workload = fleet.workload_of(pod)
     is_last_try = workload is not None and eviction_fails_job(fleet, pod, workload)
     return not (is_last_try or asks_to_stay or is_needed or is_guarded)
 
 
-def nodes_with_room_to_take(fleet: Fleet, pod: Pod) -> set[str]:
+def preemptible_nodes(fleet: Fleet, pod: Pod) -> set[str]:
     """Return the nodes that may have expendable pods for this one to displace."""
     cut_off = fleet.owners.expendable_priority
     return fleet.nodes_with_pods_below(cut_off + 1) if pod.needs.preempts and pod.needs.priority > cut_off else set()
 
 
-def expendable_on(fleet: Fleet, node: str) -> list[Pod]:
+def expendable_pods_on(fleet: Fleet, node: str) -> list[Pod]:
     """Return them in the order in which they give way: those that are stopping already, then by priority."""
-    pods = (pod for pod in fleet.occupants(node) if is_expendable(fleet, pod))
+    pods = (pod for pod in fleet.active_pods_on(node) if is_expendable(fleet, pod))
     return sorted(pods, key=lambda pod: (pod.live, pod.needs.priority, pod.key))

@@ -3,19 +3,28 @@
 from collections import defaultdict
 
 from drover.model.cluster.devices import placeholder_claim_name
+from drover.model.cluster.fleet import Fleet
 from drover.model.cluster.objects import Pod
-from drover.model.cluster.snapshot import Fleet
 from drover.model.common import marks
 from drover.model.drain.plan import Headcount
 from drover.model.nodes.record import Operation
-from drover.plan.drain.actions import Agenda, Fence, HandOver, Release, Resume, Tolerate, Unmark, Wait
-from drover.plan.drain.replica_counts import Census
-from drover.plan.scheduling.predicates import untolerated
-from drover.plan.scheduling.preemption import rivals
-from drover.plan.scheduling.simulator import Room
+from drover.plan.drain.actions import (
+    AddTolerations,
+    DeleteOwnPod,
+    HandOver,
+    NextActions,
+    ResumeJob,
+    SetFence,
+    Unmark,
+    Wait,
+)
+from drover.plan.drain.replica_counts import ReplicaCount
+from drover.plan.scheduling.predicates import untolerated_taints
+from drover.plan.scheduling.preemption import competing_pods
+from drover.plan.scheduling.simulator import SchedulingSimulator
 
 
-def placeholders_of(fleet: Fleet, operation: Operation) -> dict[str, Pod]:
+def active_placeholders(fleet: Fleet, operation: Operation) -> dict[str, Pod]:
     """By the UID of the pod that each stands for."""
     return {uid: pod for uid, pod in all_placeholders(fleet, operation) if not pod.finished}
 
@@ -38,7 +47,7 @@ def all_placeholders(fleet: Fleet, operation: Operation) -> list[tuple[str, Pod]
     ]
 
 
-def is_stopped(fleet: Fleet, uid: str) -> bool:
+def is_pod_stopped(fleet: Fleet, uid: str) -> bool:
     """A pod of a Job that we suspended is as good as stopped."""
     pod = fleet.pods.get(uid)
     if pod is None or not pod.live:
@@ -47,21 +56,23 @@ def is_stopped(fleet: Fleet, uid: str) -> bool:
     return bool(workload and workload.job and workload.job.suspended and workload.job.suspended_by)
 
 
-def plan_handovers(agenda: Agenda, fleet: Fleet, operation: Operation, now: float, *, giving_up: bool = False) -> None:
+def plan_handovers(
+    agenda: NextActions, fleet: Fleet, operation: Operation, now: float, *, giving_up: bool = False
+) -> None:
     _resume_jobs(agenda, fleet, operation, giving_up)
     for uid, rejected in rejected_placeholders(fleet, operation).items():
-        if is_stopped(fleet, uid):
-            agenda.actions += [Release(placeholder) for placeholder in rejected if placeholder.stop_by is None]
+        if is_pod_stopped(fleet, uid):
+            agenda.actions += [DeleteOwnPod(placeholder) for placeholder in rejected if placeholder.stop_by is None]
     waiting: dict[Headcount, list[Pod]] = defaultdict(list)
-    for uid, placeholder in sorted(placeholders_of(fleet, operation).items()):
-        if placeholder.reservation and placeholder.stop_by is None and is_stopped(fleet, uid):
+    for uid, placeholder in sorted(active_placeholders(fleet, operation).items()):
+        if placeholder.reservation and placeholder.stop_by is None and is_pod_stopped(fleet, uid):
             headcount = placeholder.reservation.headcount
             if giving_up or headcount is None or not _still_keeps_room(fleet, placeholder):
-                agenda.actions.append(Release(placeholder))
+                agenda.actions.append(DeleteOwnPod(placeholder))
             else:
                 waiting[headcount].append(placeholder)
     for headcount, placeholders in waiting.items():
-        _hand_over(agenda, fleet, Census.take(fleet, headcount, now), placeholders)
+        _hand_over(agenda, fleet, ReplicaCount.from_fleet(fleet, headcount, now), placeholders)
     _tend_fences(agenda, fleet, operation, giving_up)
 
 
@@ -70,20 +81,20 @@ def _still_keeps_room(fleet: Fleet, placeholder: Pod) -> bool:
     return node is not None and not node.cordoned
 
 
-def _resume_jobs(agenda: Agenda, fleet: Fleet, operation: Operation, giving_up: bool) -> None:
+def _resume_jobs(agenda: NextActions, fleet: Fleet, operation: Operation, giving_up: bool) -> None:
     for job in fleet.suspended_jobs:
         if not (job.job and job.job.suspended_by and job.job.suspended_by.operation.key == operation.key):
             continue
         # Resumed early, the Job would run old and new pods side by side.
         remaining = [pod for pod in fleet.pods_of(job.uid) if not pod.finished]
         if giving_up or not remaining or not job.job.suspended:
-            agenda.actions.append(Resume(job))
+            agenda.actions.append(ResumeJob(job))
         else:
             until = max(pod.stop_by or 0 for pod in remaining)
             agenda.waits.append(Wait(f"{job} is suspended until its pods stop", stopping_until=until, must_finish=True))
 
 
-def _hand_over(agenda: Agenda, fleet: Fleet, census: Census, placeholders: list[Pod]) -> None:
+def _hand_over(agenda: NextActions, fleet: Fleet, census: ReplicaCount, placeholders: list[Pod]) -> None:
     if census.workload and census.workload.job and census.workload.job.suspended_by:
         return
     promised = {pod.handover.placeholder_uid: pod for pod in census.pending if pod.handover}
@@ -96,13 +107,13 @@ def _hand_over(agenda: Agenda, fleet: Fleet, census: Census, placeholders: list[
         if successor is None:
             still_needed -= 1
             if still_needed < 0:  # its successor found room by itself, or is no longer wanted
-                agenda.actions.append(Release(placeholder))
+                agenda.actions.append(DeleteOwnPod(placeholder))
                 continue
             if old and not old.finished:
                 agenda.waits.append(Wait(f"{old.key} is stopping", stopping_until=old.stop_by))
                 continue
             if not free_successors and _holds_devices_of_a_successor(fleet, placeholder):
-                agenda.actions.append(Release(placeholder))
+                agenda.actions.append(DeleteOwnPod(placeholder))
                 continue
             if not free_successors:
                 agenda.waits.append(
@@ -110,7 +121,7 @@ def _hand_over(agenda: Agenda, fleet: Fleet, census: Census, placeholders: list[
                 )
                 continue
             successor = free_successors.pop(0)
-        waiting = rivals(fleet, Room(fleet, closed=()), placeholder, placeholder.node)
+        waiting = competing_pods(fleet, SchedulingSimulator(fleet, closed=()), placeholder, placeholder.node)
         agenda.actions.append(HandOver(placeholder, successor, any(pod.uid != successor.uid for pod in waiting)))
 
 
@@ -122,7 +133,7 @@ def _holds_devices_of_a_successor(fleet: Fleet, placeholder: Pod) -> bool:
     return any(placeholder_claim_name(namespace, claim) in held for namespace, claim in named)
 
 
-def _tend_fences(agenda: Agenda, fleet: Fleet, operation: Operation, giving_up: bool) -> None:
+def _tend_fences(agenda: NextActions, fleet: Fleet, operation: Operation, giving_up: bool) -> None:
     needed = {action.placeholder.node for action in agenda.actions if isinstance(action, HandOver)}
     for successor in fleet.marked_pods:
         if not successor.handover or successor.handover.operation.key != operation.key or not successor.live:
@@ -134,9 +145,9 @@ def _tend_fences(agenda: Agenda, fleet: Fleet, operation: Operation, giving_up: 
         needed.add(node.name)
         # Two drains may fence one node at once; each brings its own room, so each lets the other's successor in.
         fences = [taint for taint in node.taints if taint["key"].startswith(marks.FENCE_PREFIX)]
-        if not fleet.pods.get(successor.handover.placeholder_uid) and (taints := untolerated(successor, fences)):
-            agenda.actions.append(Tolerate(successor, taints))
+        if not fleet.pods.get(successor.handover.placeholder_uid) and (taints := untolerated_taints(successor, fences)):
+            agenda.actions.append(AddTolerations(successor, taints))
         agenda.waits.append(Wait(f"{successor.key} is being placed on {node.name}"))
     for node in fleet.fenced_nodes:
         if node.name not in needed and any(fence.key == operation.key for fence in node.record.fences):
-            agenda.actions.append(Fence(node.name, operation, up=False))
+            agenda.actions.append(SetFence(node.name, operation, up=False))

@@ -3,17 +3,17 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+from drover.model.cluster.fleet import Fleet
 from drover.model.cluster.objects import Pod
-from drover.model.cluster.snapshot import Fleet
-from drover.model.common.text import fingerprint, some
+from drover.model.common.text import fingerprint, join_some
 from drover.model.nodes.record import Operation
-from drover.plan.drain.actions import Agenda, Pull, Release, Wait
+from drover.plan.drain.actions import DeleteOwnPod, NextActions, PullImages, Wait
 
-MOST_SPARE_NODES = 3  # beside the reserved one: the scheduler may prefer any node that has room
+MAX_SPARE_NODES = 3  # beside the reserved one: the scheduler may prefer any node that has room
 
 
 @dataclass(frozen=True)
-class Site:
+class PullTarget:
     pod: Pod
     node: str
 
@@ -23,7 +23,7 @@ class Site:
 
 
 @dataclass(frozen=True)
-class Timing:
+class PullTiming:
     now: float
     limit: float  # of one pull, in seconds
     deadline: float  # the drain's
@@ -38,8 +38,8 @@ def pullers_of(fleet: Fleet, operation: Operation) -> dict[str, Pod]:
     return {pod.pull.site: pod for pod in marked if pod.pull and pod.pull.operation.key == operation.key}
 
 
-class Pulls:
-    def __init__(self, fleet: Fleet, operation: Operation, refused: Iterable[str], timing: Timing) -> None:
+class ImagePulls:
+    def __init__(self, fleet: Fleet, operation: Operation, refused: Iterable[str], timing: PullTiming) -> None:
         """`refused` sites are gone without."""
         self._fleet = fleet
         self._operation = operation
@@ -47,10 +47,10 @@ class Pulls:
         self._settled = set(refused)
         self._timing = timing
 
-    def has_pulled(self, site: Site) -> bool:
+    def has_puller(self, site: PullTarget) -> bool:
         return site.key in self._pullers
 
-    def are_done(self, agenda: Agenda, sites: Sequence[Site]) -> bool:
+    def ensure_pulled(self, agenda: NextActions, sites: Sequence[PullTarget]) -> bool:
         """Starts those that are missing. A pull that fails is no reason to stay: the successor tries for itself."""
         busy = []
         for site in sites if self._timing.limit else ():
@@ -58,22 +58,22 @@ class Pulls:
             if node is None or node.record.claim or node.images.issuperset(site.pod.images):
                 continue
             if puller is None and site.key not in self._settled:
-                agenda.actions.append(Pull(site.pod, site.node, site.key, self._operation))
+                agenda.actions.append(PullImages(site.pod, site.node, site.key, self._operation))
                 self._settled.add(site.key)
                 busy.append(site)
             elif (puller and self._timing.waits_for(puller)) or any(_pulls(action, site) for action in agenda.actions):
                 busy.append(site)
         if busy:
-            images = some(sorted({image for site in busy for image in site.pod.images}), 3)
-            agenda.waits.append(Wait(f"{some(sorted({site.node for site in busy}))} must pull {images}"))
+            images = join_some(sorted({image for site in busy for image in site.pod.images}), 3)
+            agenda.waits.append(Wait(f"{join_some(sorted({site.node for site in busy}))} must pull {images}"))
         return not busy
 
-    def release(self, agenda: Agenda, *, all: bool) -> None:
+    def delete_pullers(self, agenda: NextActions, *, all: bool) -> None:
         """Those on a node that is being drained are always in the way."""
         for puller in self._pullers.values():
             if all or not (node := self._fleet.nodes.get(puller.node)) or node.record.claim:
-                agenda.actions.append(Release(puller))
+                agenda.actions.append(DeleteOwnPod(puller))
 
 
-def _pulls(action: object, site: Site) -> bool:
-    return isinstance(action, Pull) and action.site == site.key
+def _pulls(action: object, site: PullTarget) -> bool:
+    return isinstance(action, PullImages) and action.site == site.key

@@ -1,10 +1,10 @@
 """What each pod's kind says of how it can move, before any room is looked for."""
 
+from drover.model.cluster.fleet import Fleet
 from drover.model.cluster.objects import Pod, Term, Workload
-from drover.model.cluster.snapshot import Fleet
 from drover.model.common.marks import HOSTNAME
-from drover.model.owners.kinds import Departure
-from drover.plan.scheduling.predicates import budgets_of, has_labels, selects
+from drover.model.owners.kinds import StopBehaviour
+from drover.plan.scheduling.predicates import has_labels, pdbs_of, selector_matches
 
 _RUNS_DROVER = {"gpu-drover", "temporal"}
 
@@ -16,9 +16,9 @@ def why_no_surge(fleet: Fleet, pod: Pod, workload: Workload) -> str:
         return f"a {workload.kind} cannot run an extra pod"
     if workload.no_surge:
         return workload.no_surge
-    if exclusive := [claim.name for claim in fleet.claims_of(pod) if not claim.shareable]:
+    if exclusive := [claim.name for claim in fleet.volume_claims_of(pod) if not claim.shareable]:
         return f"volume claim {exclusive[0]} is ReadWriteOnce"
-    if ties := fleet.dra.ties(pod):
+    if ties := fleet.dra.node_bound_claims(pod):
         return f"ResourceClaim {ties[0].name} is allocated on this node"
     if pod.outside_replica_set:
         return ""
@@ -27,21 +27,21 @@ def why_no_surge(fleet: Fleet, pod: Pod, workload: Workload) -> str:
     for service in fleet.services.where(namespace=pod.namespace):
         if label in service.selector and has_labels(pod.labels, service.selector):
             return f"Service {service.name} selects {label}"
-    for budget in budgets_of(fleet, pod):
-        if not selects(budget.selector, detached):
+    for budget in pdbs_of(fleet, pod):
+        if not selector_matches(budget.selector, detached):
             return f"PodDisruptionBudget {budget.name} selects {label}"
     for other in fleet.workloads.where(namespace=pod.namespace):
-        if other.kind == "ReplicaSet" and selects(other.selector, detached):
+        if other.kind == "ReplicaSet" and selector_matches(other.selector, detached):
             return f"ReplicaSet {other.name} would adopt it"
     return ""
 
 
-def is_replaced(fleet: Fleet, pod: Pod) -> bool:
+def will_be_replaced(fleet: Fleet, pod: Pod) -> bool:
     """Tell whether the pod's owner is known, or can be expected, to start another once it has been stopped."""
     if (owner := fleet.workload_of(pod)) is None:
         return False
     if pod.owner_kind.departure:
-        return pod.owner_kind.departure is Departure.REPLACED
+        return pod.owner_kind.departure is StopBehaviour.REPLACED
     return owner.replicas is not None or not pod.runs_once
 
 
@@ -62,13 +62,13 @@ def may_serve_its_node(pod: Pod) -> bool:
     return pod.is_helper or pod.shares_mounts or (is_pinned(pod) and not pod.uses_gpu)
 
 
-def job_to_be(fleet: Fleet, pod: Pod) -> str:
+def multi_node_job_key(fleet: Fleet, pod: Pod) -> str:
     """The same for all pods of one multi-node job, whether or not they have nodes yet. Else nothing."""
     if pod.gang or pod.independent:
         return pod.gang
     workload = fleet.workload_of(pod)
     for owner in (pod.owner, workload.owner if workload else None):
-        if owner and fleet.owners.of_job(owner.group, owner.kind):
+        if owner and fleet.owners.kind_for_job(owner.group, owner.kind):
             return f"{owner.kind} {pod.namespace}/{owner.name}"
     return str(workload) if workload and workload.job and workload.job.indexed else ""
 
@@ -96,7 +96,7 @@ def stops_by_suspending(fleet: Fleet, pod: Pod, workload: Workload | None) -> bo
         or spans_nodes(fleet, workload)
     ):
         return False
-    return workload.job.indexed or eviction_fails_job(fleet, pod, workload) or not budgets_of(fleet, pod)
+    return workload.job.indexed or eviction_fails_job(fleet, pod, workload) or not pdbs_of(fleet, pod)
 
 
 def runs_drover(pod: Pod, own_pod: str) -> bool:

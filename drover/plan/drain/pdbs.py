@@ -3,21 +3,21 @@
 from collections import defaultdict
 from collections.abc import Iterable
 
-from drover.model.cluster.objects import Budget, Pod
-from drover.model.cluster.snapshot import Fleet
-from drover.model.common.text import count, some
+from drover.model.cluster.fleet import Fleet
+from drover.model.cluster.objects import Pdb, Pod
+from drover.model.common.text import join_some, pluralise
 from drover.model.drain.plan import Caution, Method, Move, Plan
-from drover.plan.drain.blockers import may_relax_its_budget
-from drover.plan.scheduling.predicates import budgets_of
+from drover.plan.drain.blockers import operator_may_relax_pdb
+from drover.plan.scheduling.predicates import pdbs_of
 
 
-def describe_budgets(fleet: Fleet, plan: Plan, moves: Iterable[tuple[Pod, Move]]) -> None:
+def add_pdb_descriptions(fleet: Fleet, plan: Plan, moves: Iterable[tuple[Pod, Move]]) -> None:
     """Add a line to the plan for each budget, or a warning for one that will make the drain wait."""
-    covering: dict[str, Budget] = {}
+    covering: dict[str, Pdb] = {}
     covered: dict[str, list[tuple[Pod, Move]]] = defaultdict(list)
     for pod, move in moves:
         if move.method not in (Method.STAYS, Method.LEAVING, Method.BLOCKED):
-            for budget in budgets_of(fleet, pod):
+            for budget in pdbs_of(fleet, pod):
                 if _has_a_say(budget, pod):
                     covering[budget.key] = budget
                     covered[budget.key].append((pod, move))
@@ -27,30 +27,30 @@ def describe_budgets(fleet: Fleet, plan: Plan, moves: Iterable[tuple[Pod, Move]]
             plan.budgets.append(f"{_status(budget)}, {goes}.")
         else:
             pods = [pod for pod, _ in stopping]
-            message = f"{_status(budget)}, so it refuses to let {some([pod.key for pod in pods], 3)} go"
+            message = f"{_status(budget)}, so it refuses to let {join_some([pod.key for pod in pods], 3)} go"
             plan.warnings.append(Caution(message=f"{message}. {_until(fleet, budget, pods[0])}"))
 
 
-def _has_a_say(budget: Budget, pod: Pod) -> bool:
+def _has_a_say(budget: Pdb, pod: Pod) -> bool:
     """Kubernetes evicts a pod that is not Ready freely, unless its budget is short of healthy pods."""
     is_whole = budget.healthy >= budget.desired_healthy > 0
     return pod.would_be_ready or (pod.running and not budget.evicts_unready and not is_whole)
 
 
-def _status(budget: Budget) -> str:
-    if budget.fault:
-        return f"PodDisruptionBudget {budget.key} cannot count its pods ({budget.fault})"
-    if budget.slack is None:
+def _status(budget: Pdb) -> str:
+    if budget.sync_error:
+        return f"PodDisruptionBudget {budget.key} cannot count its pods ({budget.sync_error})"
+    if budget.max_disruptions is None:
         return f"PodDisruptionBudget {budget.key} has not counted its pods yet"
-    state = f"it needs {count(budget.desired_healthy, 'healthy pod')} and has {budget.healthy}"
-    return f"PodDisruptionBudget {budget.key} allows {count(budget.allowed, 'disruption')} now ({state})"
+    state = f"it needs {pluralise(budget.desired_healthy, 'healthy pod')} and has {budget.healthy}"
+    return f"PodDisruptionBudget {budget.key} allows {pluralise(budget.allowed, 'disruption')} now ({state})"
 
 
-def _how_they_go(budget: Budget, moves: list[Move]) -> str:
+def _how_they_go(budget: Pdb, moves: list[Move]) -> str:
     """Return nothing if the budget will refuse."""
     if budget.allowed >= len(moves):
         return "which is enough"
-    if budget.fault or budget.slack is None or budget.healthy < budget.desired_healthy:
+    if budget.sync_error or budget.max_disruptions is None or budget.healthy < budget.desired_healthy:
         return ""
     if all(move.method is Method.LABEL for move in moves):
         return "and lets a pod go once its replacement is Ready"
@@ -58,12 +58,12 @@ def _how_they_go(budget: Budget, moves: list[Move]) -> str:
     return f"so its {len(moves)} pods here stop in turn" if budget.allowed and not stop_together else ""
 
 
-def _until(fleet: Fleet, budget: Budget, pod: Pod) -> str:
-    if budget.slack is None or budget.fault:
+def _until(fleet: Fleet, budget: Pdb, pod: Pod) -> str:
+    if budget.max_disruptions is None or budget.sync_error:
         awaited = "it has counted them"
-    elif budget.slack > 0:
+    elif budget.max_disruptions > 0:
         awaited = "more of its pods are healthy"
-    elif may_relax_its_budget(fleet, pod):
+    elif operator_may_relax_pdb(fleet, pod):
         awaited = "the pod's operator relaxes it, as some do once the node is cordoned"
     else:
         awaited = "it is relaxed"

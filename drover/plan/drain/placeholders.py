@@ -3,22 +3,22 @@
 from collections.abc import Collection
 
 from drover.model.cluster.objects import Pod
-from drover.model.common.text import some
-from drover.model.drain.plan import Headcount, Reservation
+from drover.model.common.text import join_some
+from drover.model.drain.plan import Headcount, ReservationMark
 from drover.model.nodes.record import Operation
 from drover.plan.drain import blockers
-from drover.plan.drain.actions import Patience, Release, Reserve, Stop, Wait
-from drover.plan.drain.context import Situation
-from drover.plan.drain.handover import placeholders_of, rejected_placeholders
-from drover.plan.scheduling.simulator import Room
+from drover.plan.drain.actions import CreatePlaceholder, DeleteOwnPod, Stop, Wait, WaitLimit
+from drover.plan.drain.context import ReconcileContext
+from drover.plan.drain.handover import active_placeholders, rejected_placeholders
+from drover.plan.scheduling.simulator import SchedulingSimulator
 
 
-class Reserver:
+class CapacityReserver:
     def __init__(
         self,
-        at: Situation,
+        at: ReconcileContext,
         operation: Operation,
-        room: Room,
+        room: SchedulingSimulator,
         *,
         closed: Collection[str],
         optional: Collection[str] = (),
@@ -29,7 +29,7 @@ class Reserver:
         self._room = room
         self._closed = closed
         self._optional = optional
-        self._placeholders = placeholders_of(at.fleet, operation)
+        self._placeholders = active_placeholders(at.fleet, operation)
         self._rejected = rejected_placeholders(at.fleet, operation)
 
     def reserve(self, pod: Pod, headcount: Headcount | None, forecast: str | None) -> str | None:
@@ -39,47 +39,53 @@ class Reserver:
             return self._ask_for_placeholder(pod, headcount, forecast)
         assert placeholder.reservation
         node = placeholder.reservation.node
-        without_it = Room(at.fleet, closed=self._closed, ignoring=placeholder.uid)
+        without_it = SchedulingSimulator(at.fleet, closed=self._closed, ignoring=placeholder.uid)
         if placeholder.stop_by is not None:
-            at.agenda.waits.append(Wait(f"the placeholder for {pod.key} is stopping"))
-        elif not without_it.find(pod, surge=False, only=node).nodes:
-            at.agenda.actions.append(Release(placeholder))
-        elif not placeholder.node and len(list(at.fleet.dra.named_by(placeholder))) < len(placeholder.needs.claims):
+            at.progress.waits.append(Wait(f"the placeholder for {pod.key} is stopping"))
+        elif not without_it.find_nodes(pod, surge=False, only=node).nodes:
+            at.progress.actions.append(DeleteOwnPod(placeholder))
+        elif not placeholder.node and len(list(at.fleet.dra.named_claims(placeholder))) < len(placeholder.needs.claims):
             # Its claims are made after it, and a worker may have died in between.
-            at.agenda.actions.append(
-                Reserve(pod, placeholder.reservation, attempt=len(self._rejected.get(pod.uid, [])))
+            at.progress.actions.append(
+                CreatePlaceholder(pod, placeholder.reservation, attempt=len(self._rejected.get(pod.uid, [])))
             )
-        elif not placeholder.node and (displaced := self._room.displaced_from(node)):
+        elif not placeholder.node and (displaced := self._room.pods_displaced_from(node)):
             self._make_way(displaced, pod)
         elif placeholder.unschedulable and not placeholder.node:
-            at.agenda.waits.append(Wait.on(blockers.no_room(pod, placeholder.unschedulable), Patience.LIMITED))
+            at.progress.waits.append(
+                Wait.for_blocker(blockers.no_capacity(pod, placeholder.unschedulable), WaitLimit.LIMITED)
+            )
         elif not placeholder.admitted:  # a kubelet can still turn down what the scheduler has bound
-            at.agenda.waits.append(Wait(f"room for {pod.key} is being reserved on {node}"))
+            at.progress.waits.append(Wait(f"room for {pod.key} is being reserved on {node}"))
         else:
             return node
         return None
 
     def _make_way(self, displaced: list[Pod], pod: Pod) -> None:
         """Evict expendable pods for a placeholder, which preempts nothing by itself."""
-        agenda = self._at.agenda
+        agenda = self._at.progress
         for other in displaced:
             eviction = Stop([other], due=True)
-            if other.live and eviction not in agenda.actions and not self._at.is_refused(other):
+            if other.live and eviction not in agenda.actions and not self._at.wait_if_refused(other):
                 agenda.actions.append(eviction)
             agenda.waits.append(Wait(f"{other.key} is giving its room to {pod.key}", stopping_until=other.stop_by))
 
     def _ask_for_placeholder(self, pod: Pod, headcount: Headcount | None, forecast: str | None) -> str | None:
         rejected = self._rejected.get(pod.uid, [])
         avoided = {placeholder.node for placeholder in rejected}
-        fit = self._room.find(pod, surge=False)
+        fit = self._room.find_nodes(pod, surge=False)
         if nodes := [node for node in fit.nodes if node not in avoided]:
             node = forecast if forecast in nodes else nodes[0]
-            self._room.take(pod, node, surge=False)
-            mark = Reservation(operation=self._operation, pod=pod.key, uid=pod.uid, node=node, headcount=headcount)
-            self._at.agenda.actions.append(Reserve(pod, mark, attempt=len(rejected)))
+            self._room.place(pod, node, surge=False)
+            mark = ReservationMark(operation=self._operation, pod=pod.key, uid=pod.uid, node=node, headcount=headcount)
+            self._at.progress.actions.append(CreatePlaceholder(pod, mark, attempt=len(rejected)))
         elif pod.uid in self._optional:
             return ""
         else:
-            why = f"the kubelet of {some(sorted(avoided))} turned its placeholder down" if fit.nodes else fit.why_not
-            self._at.agenda.waits.append(Wait.on(blockers.no_room(pod, why), Patience.LIMITED))
+            why = (
+                f"the kubelet of {join_some(sorted(avoided))} turned its placeholder down"
+                if fit.nodes
+                else fit.failure_reason
+            )
+            self._at.progress.waits.append(Wait.for_blocker(blockers.no_capacity(pod, why), WaitLimit.LIMITED))
         return None

@@ -3,8 +3,8 @@
 from collections import Counter
 from dataclasses import replace
 
+from drover.model.cluster.fleet import Fleet
 from drover.model.cluster.objects import Pod, Workload
-from drover.model.cluster.snapshot import Fleet
 from drover.model.common.enums import Allow, Policy
 from drover.model.common.errors import Code
 from drover.model.common.marks import HOSTNAME
@@ -12,32 +12,32 @@ from drover.model.drain.plan import Blocker, Caution, Method, Move, Plan
 from drover.plan.cutover.plan import plan_cutover
 from drover.plan.drain import blockers
 from drover.plan.drain.expendable import is_expendable
-from drover.plan.drain.image_prepull import MOST_SPARE_NODES
+from drover.plan.drain.image_prepull import MAX_SPARE_NODES
 from drover.plan.drain.methods import may_serve_its_node, runs_drover, stops_by_suspending, why_no_surge
-from drover.plan.drain.pdbs import describe_budgets
-from drover.plan.drain.plan_inputs import Terms
-from drover.plan.drain.replica_counts import Census, count_before
-from drover.plan.drain.warnings import allow_for_wishes, cautions
+from drover.plan.drain.pdbs import add_pdb_descriptions
+from drover.plan.drain.plan_inputs import PlanInputs
+from drover.plan.drain.replica_counts import ReplicaCount, replica_baseline
+from drover.plan.drain.warnings import add_pre_stop_waits, move_warnings
 from drover.plan.jobs.discovery import job_of, ranks_of
 from drover.plan.jobs.plan import JobPlanner
 from drover.plan.nodes import local_data
-from drover.plan.scheduling.device_capacity import has_unknown_claims, needs_devices, why_over_quota
-from drover.plan.scheduling.predicates import ignores_drains
-from drover.plan.scheduling.simulator import Fit, Room, lacking
+from drover.plan.scheduling.device_capacity import has_unknown_claims, needs_devices, why_claims_exceed_quota
+from drover.plan.scheduling.predicates import tolerates_drain
+from drover.plan.scheduling.simulator import FitResult, SchedulingSimulator, insufficient_resource
 
 
-def plan_drain(fleet: Fleet, terms: Terms, room: Room | None = None) -> Plan:
+def plan_drain(fleet: Fleet, terms: PlanInputs, room: SchedulingSimulator | None = None) -> Plan:
     """Plans that are given one `room` each take from what those before them left."""
     return _Planner(fleet, terms, room).plan()
 
 
 class _Planner:
-    def __init__(self, fleet: Fleet, terms: Terms, room: Room | None) -> None:
+    def __init__(self, fleet: Fleet, terms: PlanInputs, room: SchedulingSimulator | None) -> None:
         self._fleet = fleet
         self._terms = terms
         self._plan = Plan(node=terms.node, policy=terms.policy)
         self._closed = {terms.node, *terms.alongside, *terms.ahead}
-        self._room = room or Room(fleet, self._closed)
+        self._room = room or SchedulingSimulator(fleet, self._closed)
         self._choices: dict[str, list[str]] = {}
         self._placed: dict[str, str] = {}  # by UID, the pods whose room has been counted
         self._ranks: dict[str, Move | None] = {}
@@ -49,44 +49,44 @@ class _Planner:
         running = [
             pod for pod in pods if not (self._why_staying(pod) or self._why_leaving(pod, fleet.workload_of(pod)))
         ]
-        self._ranks = JobPlanner(fleet, terms, self._room, self._placed, plan).moves_of(running)
+        self._ranks = JobPlanner(fleet, terms, self._room, self._placed, plan).plan_moves(running)
         moves = [self._move(pod) for pod in pods]
-        if terms.notice or terms.stricken_only:
+        if terms.notice or terms.failed_gpu_only:
             plan.blockers.clear()
         else:
             self._order_waves(pods, moves)
-        if (node := fleet.nodes.get(terms.node)) and not node.ready and fleet.work_on(node.name):
+        if (node := fleet.nodes.get(terms.node)) and not node.ready and fleet.pods_to_drain(node.name):
             plan.warnings.append(Caution(message=f"{node.name} is not Ready: its pods may never finish stopping"))
         for pod, move in sorted(zip(pods, moves, strict=True), key=lambda pair: pair[0].key):
             plan.pods.append(move)
             move.cutover = (
                 None if terms.brief else plan_cutover(fleet, terms, pod, move, self._stopping_with(pod, move))
             )
-            said = () if terms.brief else cautions(fleet, self._room, terms, pod, move)
+            said = () if terms.brief else move_warnings(fleet, self._room, terms, pod, move)
             plan.warnings += [Caution(pod=pod.key, message=text) for text in said]
         for pod, move in zip(pods, moves, strict=True):
             if move.method in (Method.LABEL, Method.PLACEHOLDER, Method.EVICT) and not move.stricken:
-                allow_for_wishes(plan, terms, pod.key, [pod])
+                add_pre_stop_waits(plan, terms, pod.key, [pod])
             if move.method in (Method.LABEL, Method.PLACEHOLDER, Method.EVICT) and may_serve_its_node(pod):
                 move.last = move.outlives = True
         if not terms.brief:
-            describe_budgets(fleet, plan, zip(pods, moves, strict=True))
+            add_pdb_descriptions(fleet, plan, zip(pods, moves, strict=True))
         plan.blockers.sort(key=lambda blocker: blocker.pod)
         return plan
 
     def _move(self, pod: Pod) -> Move:
         workload = self._fleet.workload_of(pod)
         move = Move(pod=pod.key, uid=pod.uid, workload=str(workload or ""), gpus=pod.gpus, method=Method.EVICT)
-        move.was_ready, move.may_return = pod.would_be_ready, bool(workload) and ignores_drains(pod)
+        move.was_ready, move.may_return = pod.would_be_ready, bool(workload) and tolerates_drain(pod)
         if why := self._why_staying(pod):
             move.method, move.why = Method.STAYS, why
         elif with_its_job := self._ranks.get(pod.uid):
             return with_its_job
         elif why := self._why_leaving(pod, workload):
             move.method, move.why = Method.LEAVING, why
-        elif pod.key in self._terms.stricken and (eviction := self._eviction_of_stricken(pod, workload, move)):
+        elif pod.key in self._terms.failed_gpu_pods and (eviction := self._eviction_of_stricken(pod, workload, move)):
             return eviction
-        elif self._terms.stricken_only:
+        elif self._terms.failed_gpu_only:
             move.method, move.why = Method.STAYS, "its drain is blocked"
         elif self._terms.notice:
             self._choose_under_notice(pod, workload, move)
@@ -94,9 +94,13 @@ class _Planner:
             found = self._choose_method(pod, workload, move)
             if all(self._terms.permits(blocker) for blocker in found):
                 together = len(self._pods_of_job(pod, workload)) if move.suspend else 1
-                found += blockers.of_budgets(self._fleet, pod, move, together)
-            move.allowed = sorted({blockers.PERMISSIONS[each.code] for each in found if self._terms.permits(each)})
-            move.leaves_host_paths = Allow.LOCAL_DATA in move.allowed and not local_data.tying_claims(self._fleet, pod)
+                found += blockers.for_pdbs(self._fleet, pod, move, together)
+            move.allowed = sorted(
+                {blockers.PERMISSION_FOR_CODE[each.code] for each in found if self._terms.permits(each)}
+            )
+            move.leaves_host_paths = Allow.LOCAL_DATA in move.allowed and not local_data.node_local_claims(
+                self._fleet, pod
+            )
             move.last = bool(set(move.allowed) - {Allow.BUDGET_OVERRIDE}) or runs_drover(pod, self._terms.own_pod)
             if standing := [blocker for blocker in found if not self._terms.permits(blocker)]:
                 move.method, move.why, move.destination = Method.BLOCKED, standing[0].code, None
@@ -110,18 +114,18 @@ class _Planner:
         if pod.busy or pod.owner_kind.stop_loses:  # it has work that the failure of one GPU has not ended
             return None
         eviction = move.model_copy(update={"why": "its GPU has failed", "stricken": True})
-        if data := next(local_data.of_pod(self._fleet, pod), None):
+        if data := next(local_data.pod_data_blockers(self._fleet, pod), None):
             if not self._terms.permits(data):
                 return None
             eviction.allowed = [Allow.LOCAL_DATA]
         if workload:
-            eviction.headcount = count_before(self._fleet, pod, workload)
+            eviction.headcount = replica_baseline(self._fleet, pod, workload)
             eviction.suspend = stops_by_suspending(self._fleet, pod, workload)
             if eviction.suspend and any(
-                each.key not in self._terms.stricken for each in self._pods_of_job(pod, workload)
+                each.key not in self._terms.failed_gpu_pods for each in self._pods_of_job(pod, workload)
             ):
                 return None
-        return None if any(blockers.of_budgets(self._fleet, pod, eviction, 1)) else eviction
+        return None if any(blockers.for_pdbs(self._fleet, pod, eviction, 1)) else eviction
 
     def _choose_under_notice(self, pod: Pod, workload: Workload | None, move: Move) -> None:
         """A pod with no room waits for some. Any other that cannot move runs for as long as it may."""
@@ -137,9 +141,9 @@ class _Planner:
         move.last = runs_drover(pod, self._terms.own_pod)
 
     def _why_staying(self, pod: Pod) -> str:
-        if pod.is_per_node and not pod.stays:
+        if pod.is_per_node and not pod.stay_reason:
             return f"{pod.owner_kind}, one for each node"
-        return self._fleet.why_it_stays(pod)
+        return self._fleet.why_pod_stays(pod)
 
     def _why_no_surge(self, pod: Pod, workload: Workload) -> str:
         return why_no_surge(self._fleet, pod, workload) or self._terms.no_surge.get(workload.uid, "")
@@ -169,15 +173,17 @@ class _Planner:
         graceful, essential = terms.policy is Policy.GRACEFUL, runs_drover(pod, terms.own_pod)
         if why := self._why_no_successor(pod):
             move.why, move.was_ready = why, False
-            return [] if pod.is_helper else list(blockers.of_any(fleet, pod))
-        found = list(blockers.of_kind(fleet, pod, workload) if graceful else local_data.of_pod(fleet, pod))
+            return [] if pod.is_helper else list(blockers.for_any_pod(fleet, pod))
+        found = list(
+            blockers.for_single_pod(fleet, pod, workload) if graceful else local_data.pod_data_blockers(fleet, pod)
+        )
         if workload:
-            move.headcount = count_before(fleet, pod, workload)
+            move.headcount = replica_baseline(fleet, pod, workload)
             move.suspend = graceful and stops_by_suspending(fleet, pod, workload)
-            if workload.pinned_to == pod.node or (workload.uid in terms.returning and ignores_drains(pod)):
-                return [*found, blockers.returns(pod, workload)]
-        tied = bool(local_data.tying_claims(fleet, pod))
-        lets_it_move = (*blockers.ASKING_TO_STAY, Code.LOCAL_DATA)
+            if workload.pinned_to == pod.node or (workload.uid in terms.returning and tolerates_drain(pod)):
+                return [*found, blockers.pod_returns(pod, workload)]
+        tied = bool(local_data.node_local_claims(fleet, pod))
+        lets_it_move = (*blockers.OPT_OUT_CODES, Code.LOCAL_DATA)
         if not workload or tied or any(blocker.code not in lets_it_move for blocker in found):
             return [*found, blockers.worker_stranded(pod, "it cannot be moved")] if essential else found
         if not graceful and not essential:
@@ -188,30 +194,33 @@ class _Planner:
         refusal = terms.refused_creates.get(workload.uid)
         if refusal and not (refusal.only_beside_the_old_pod and self._why_no_surge(pod, workload)):
             return [*found, (blockers.worker_stranded if essential else blockers.create_refused)(pod, refusal.message)]
-        if not pod.detached and (over := why_over_quota(fleet, pod)) and not self._why_no_surge(pod, workload):
+        if not pod.detached and (over := why_claims_exceed_quota(fleet, pod)) and not self._why_no_surge(pod, workload):
             return [*found, (blockers.worker_stranded if essential else blockers.create_refused)(pod, over)]
-        if pod.placed_by_queue and workload.selected_host:  # then its host was not Kueue's choice
+        if pod.placed_by_kueue and workload.selected_host:  # then its host was not Kueue's choice
             selector = {**pod.needs.node_selector, HOSTNAME: workload.selected_host}
             pod = replace(pod, needs=replace(pod.needs, node_selector=selector))
         fit, why = self._find_room(pod, workload)
         if not fit.nodes:
-            return [*found, (blockers.worker_stranded if essential else blockers.no_room)(pod, fit.why_not)]
-        if graceful and (takers := self._room.unwanted_takers(pod)):
-            return [*found, blockers.monitoring_only_room(pod, takers)]
+            return [*found, (blockers.worker_stranded if essential else blockers.no_capacity)(pod, fit.failure_reason)]
+        if graceful and (takers := self._room.monitoring_only_candidates(pod)):
+            return [*found, blockers.monitoring_only_capacity(pod, takers)]
         if graceful:
             move.method, move.why = Method.PLACEHOLDER if why else Method.LABEL, why
             move.destination, self._choices[pod.uid] = fit.nodes[0], fit.nodes
-            move.spare = fit.nodes[1 : MOST_SPARE_NODES + 2] if why else []
+            move.spare = fit.nodes[1 : MAX_SPARE_NODES + 2] if why else []
         return found
 
-    def _find_room(self, pod: Pod, workload: Workload) -> tuple[Fit, str]:
+    def _find_room(self, pod: Pod, workload: Workload) -> tuple[FitResult, str]:
         """Takes room for the pod. Also says why its replacement cannot start beside it, if it cannot."""
         why = self._why_no_surge(pod, workload)
-        fit = self._room.find(pod, surge=not why)
+        fit = self._room.find_nodes(pod, surge=not why)
         if not fit.nodes and not why and not has_unknown_claims(self._fleet, pod) and not pod.detached:
-            why, fit = f"its replacement fits only once it is gone ({fit.why_not})", self._room.find(pod, surge=False)
+            why, fit = (
+                f"its replacement fits only once it is gone ({fit.failure_reason})",
+                self._room.find_nodes(pod, surge=False),
+            )
         if fit.nodes:
-            self._room.take(pod, fit.nodes[0], surge=not why)
+            self._room.place(pod, fit.nodes[0], surge=not why)
             self._placed[pod.uid] = fit.nodes[0]
         return fit, why
 
@@ -227,7 +236,10 @@ class _Planner:
         """Their pods are placed first, so that no free GPU is counted twice."""
         homeless = self._place_others()
         if homeless and self._terms.node not in self._terms.alongside and Allow.NO_ROOM not in self._terms.allow:
-            without_this_node, self._room = self._room, Room(self._fleet, self._closed - {self._terms.node})
+            without_this_node, self._room = (
+                self._room,
+                SchedulingSimulator(self._fleet, self._closed - {self._terms.node}),
+            )
             placed = self._placed
             if len(self._place_others()) < len(homeless):
                 cause = f"The drain of {homeless[0].node} counts on this node's room for {homeless[0].key}."
@@ -241,8 +253,8 @@ class _Planner:
         reservations = [pod.reservation for pod in fleet.marked_pods if pod.reservation and pod.live]
         reserved = {each.uid: each.node for each in reservations if each.node not in self._closed}
         self._placed = dict(reserved)
-        others = [pod for node in terms.ahead if node != terms.node for pod in fleet.work_on(node)]
-        others += [pod for pod in fleet.work_on(terms.node) if pod.uid in terms.planned]
+        others = [pod for node in terms.ahead if node != terms.node for pod in fleet.pods_to_drain(node)]
+        others += [pod for pod in fleet.pods_to_drain(terms.node) if pod.uid in terms.planned]
         replacements_counted: Counter[str] = Counter()
         homeless = []
         for pod in _hardest_first(others):
@@ -255,7 +267,7 @@ class _Planner:
                 continue
             if pod.detached:
                 replacements_counted[workload.uid] += 1
-                unplaced = Census.take(fleet, pod.detached.headcount, terms.now).short_of_bound
+                unplaced = ReplicaCount.from_fleet(fleet, pod.detached.headcount, terms.now).short_of_bound
                 if replacements_counted[workload.uid] > unplaced:
                     continue
             if not self._find_room(pod, workload)[0].nodes:
@@ -277,7 +289,9 @@ class _Planner:
         by_requests_alone = not any(needs_devices(self._fleet, pod) for pod, _ in surging)
 
         def could_hold_all(node: str) -> bool:
-            return by_requests_alone and not lacking(demand, self._room.free(node) + arriving.get(node, Counter()))
+            return by_requests_alone and not insufficient_resource(
+                demand, self._room.free_capacity(node) + arriving.get(node, Counter())
+            )
 
         shapes: dict[object, int] = {}
         for pod, move in surging:

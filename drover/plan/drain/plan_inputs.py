@@ -7,11 +7,11 @@ from drover.model.common.enums import Allow, Policy
 from drover.model.drain.plan import Blocker, CreateRefusal
 from drover.model.jobs.job import Job
 from drover.model.settings.drain import MoveSettings
-from drover.plan.drain.blockers import PERMISSIONS
+from drover.plan.drain.blockers import PERMISSION_FOR_CODE
 
 
 @dataclass(frozen=True, kw_only=True)
-class Terms:
+class PlanInputs:
     node: str
     policy: Policy = Policy.GRACEFUL
     allow: Collection[Allow] = ()
@@ -22,8 +22,8 @@ class Terms:
     returning: Collection[str] = ()  # workloads, by UID, that came back to the node once
     refused_creates: Mapping[str, CreateRefusal] = field(default_factory=dict)  # by workload UID
     no_surge: Mapping[str, str] = field(default_factory=dict)  # by ReplicaSet UID: what its unwatched owner forbids
-    stricken: Collection[str] = ()  # pods whose own GPU has failed
-    stricken_only: bool = False
+    failed_gpu_pods: Collection[str] = ()  # pods whose own GPU has failed
+    failed_gpu_only: bool = False
     notice: bool = False  # the cloud is about to take the machine, so nothing blocks
     jobs: Mapping[str, Job | None] = field(default_factory=dict)  # by what their pods call them: what their owners say
     slots: int | None = None  # of the node's group's budget
@@ -35,4 +35,4 @@ class Terms:
     now: float = 0
 
     def permits(self, blocker: Blocker) -> bool:
-        return PERMISSIONS.get(blocker.code) in self.allow
+        return PERMISSION_FOR_CODE.get(blocker.code) in self.allow

@@ -3,15 +3,15 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
+from drover.model.cluster.fleet import BUILT_IN_CONTROLLERS, Fleet
 from drover.model.cluster.objects import Pod, Workload
-from drover.model.cluster.snapshot import KNOWN_OWNERS, Fleet
 from drover.model.drain.plan import Headcount, Laggards
 
-_WATCHED_KINDS = {kind for _, kind in KNOWN_OWNERS}
+_WATCHED_KINDS = {kind for _, kind in BUILT_IN_CONTROLLERS}
 _MOST_LAGGARDS = 50  # they are named in an annotation
 
 
-def count_before(fleet: Fleet, pod: Pod, workload: Workload) -> Headcount:
+def replica_baseline(fleet: Fleet, pod: Pod, workload: Workload) -> Headcount:
     kind = workload.kind if workload.replicas is not None else f"other {workload.kind}"
     identity = _identity(pod, kind)
     peers = [peer for peer in fleet.pods_of(workload.uid) if peer.live and _identity(peer, kind) == identity]
@@ -40,16 +40,16 @@ def _is_available(pod: Pod, workload: Workload | None, now: float) -> bool:
 
 
 @dataclass(frozen=True)
-class Census:
+class ReplicaCount:
     """The pods of one headcount as they are now."""
 
-    before: Headcount
+    baseline: Headcount
     workload: Workload | None
     pods: list[Pod]
     now: float
 
     @classmethod
-    def take(cls, fleet: Fleet, before: Headcount, now: float, unreliable: Iterable[str] = ()) -> "Census":
+    def from_fleet(cls, fleet: Fleet, before: Headcount, now: float, unreliable: Iterable[str] = ()) -> "ReplicaCount":
         """`unreliable` pods, by UID, are left out."""
         left_out = set(unreliable)
         pods = [
@@ -60,11 +60,11 @@ class Census:
         return cls(before, fleet.workloads.get(before.workload_uid), sorted(pods, key=lambda pod: pod.key), now)
 
     @property
-    def wanted(self) -> int:
+    def desired(self) -> int:
         """How many the owner wants now: anyone may scale it while we work."""
-        workload, identity = self.workload, self.before.identity
+        workload, identity = self.workload, self.baseline.identity
         if workload is None:
-            return 0 if self.before.kind in _WATCHED_KINDS else self.before.bound
+            return 0 if self.baseline.kind in _WATCHED_KINDS else self.baseline.bound
         replicas = workload.replicas or 0
         if workload.job and workload.job.suspended and not workload.job.suspended_by:
             return 0
@@ -91,13 +91,13 @@ class Census:
     @property
     def starting_replacements(self) -> list[Pod]:
         """A sibling that was behind at the detach counts only where no other pod is left to wait for."""
-        since_plan = [pod for pod in self.starting if pod.created > self.before.ailing_until]
-        return [pod for pod in since_plan if pod.uid not in self.before.unready.uids] or since_plan
+        since_plan = [pod for pod in self.starting if pod.created > self.baseline.ailing_until]
+        return [pod for pod in since_plan if pod.uid not in self.baseline.unready.uids] or since_plan
 
     @property
     def short_of_created(self) -> int:
-        bound = max(self.before.bound, self._without_replacement(self.before.unbound, _is_bound))
-        return min(self.wanted, bound) - len(self.members)
+        bound = max(self.baseline.bound, self._without_replacement(self.baseline.unbound, _is_bound))
+        return min(self.desired, bound) - len(self.members)
 
     @property
     def short_of_bound(self) -> int:
@@ -105,17 +105,17 @@ class Census:
 
     @property
     def short_of_available(self) -> int:
-        return self._short_of(self.before.available)
+        return self._short_of(self.baseline.available)
 
     def _short_of(self, at_least: int) -> int:
-        available = max(at_least, self._without_replacement(self.before.unready, _is_ready))
-        return min(self.wanted, available) - (len(self.members) - len(self.starting))
+        available = max(at_least, self._without_replacement(self.baseline.unready, _is_ready))
+        return min(self.desired, available) - (len(self.members) - len(self.starting))
 
     def _without_replacement(self, laggards: Laggards, has_caught_up: Callable[[Pod], bool]) -> int:
         """How many there would be by now if no pod had been detached."""
         return laggards.ahead + sum(has_caught_up(pod) for pod in self.pods if pod.uid in laggards.uids)
 
-    def count_again(self) -> Headcount:
+    def refreshed_baseline(self) -> Headcount:
         """For a pod that is about to be detached: the Deployment may have grown or recovered since the plan."""
         members = sorted(self.members, key=lambda pod: -pod.created)  # the newest are the likeliest to catch up
 
@@ -123,7 +123,7 @@ class Census:
             behind = [pod.uid for pod in members if not is_ahead(pod)]
             return Laggards(uids=tuple(behind[:_MOST_LAGGARDS]), ahead=len(members) - len(behind))
 
-        return self.before.model_copy(update={"unready": laggards(_is_ready), "unbound": laggards(_is_bound)})
+        return self.baseline.model_copy(update={"unready": laggards(_is_ready), "unbound": laggards(_is_bound)})
 
     def can_spare(self, pod: Pod) -> bool:
         """Whether a detached pod may go. It counts only on those whose turn is after its own.
@@ -133,7 +133,7 @@ class Census:
         queue = sorted((other for other in self.pods if other.outside_replica_set), key=_turn)
         later = queue[[other.uid for other in queue].index(pod.uid) + 1 :]
         serving_later = sum(_is_available(other, self.workload, self.now) for other in later)
-        short = self._short_of(max(self.before.available, 1))  # it may have been planned for when none was available
+        short = self._short_of(max(self.baseline.available, 1))  # it may have been planned for when none was available
         return self.short_of_bound <= len(later) and (not pod.would_be_ready or short <= serving_later)
 
 

@@ -7,36 +7,36 @@ nothing that it cannot give back.
 from collections import defaultdict
 
 from drover.model.cluster.objects import Pod
-from drover.model.drain.plan import Detached, Method, Move
+from drover.model.drain.plan import DetachedMark, Method, Move
 from drover.plan.drain import blockers
-from drover.plan.drain.actions import Detach, Patience, Wait
-from drover.plan.drain.context import Situation
+from drover.plan.drain.actions import Detach, Wait, WaitLimit
+from drover.plan.drain.context import ReconcileContext
 from drover.plan.drain.methods import runs_drover
-from drover.plan.drain.placeholders import Reserver
-from drover.plan.scheduling.topology import is_partner
+from drover.plan.drain.placeholders import CapacityReserver
+from drover.plan.scheduling.topology import matches_pod_affinity
 
-Running = list[tuple[Move, Pod]]
+RunningMoves = list[tuple[Move, Pod]]
 
 
-def take_room(at: Situation, running: Running) -> set[str]:
+def reserve_capacity(at: ReconcileContext, running: RunningMoves) -> set[str]:
     """Returns the pods, by UID, that need wait for no more room before they stop."""
     return _RoomTaker(at, running).take()
 
 
 class _RoomTaker:
-    def __init__(self, at: Situation, running: Running) -> None:
+    def __init__(self, at: ReconcileContext, running: RunningMoves) -> None:
         self._at = at
         self._running = running
         self._detaching_in: set[str] = set()  # namespaces
-        self._reserver = Reserver(at, at.drain.operation, at.room, closed={at.drain.node})
+        self._reserver = CapacityReserver(at, at.drain.operation, at.simulator, closed={at.drain.node})
 
     def take(self) -> set[str]:
         """Placeholders first, as each is pinned to its node; then the replacements, wave by wave."""
-        if self._at.drain.ends_at is not None:  # no pod can afford to wait for another's room
+        if self._at.drain.termination_time is not None:  # no pod can afford to wait for another's room
             ordered = sorted(self._running, key=lambda each: each[0].method is Method.LABEL)
             return {pod.uid for move, pod in ordered if not move.migrates or self._take(move, pod)}
         lateness = {pod.uid: self._lateness(move, pod) for move, pod in self._running}
-        waves: dict[tuple[int, int], Running] = defaultdict(list)
+        waves: dict[tuple[int, int], RunningMoves] = defaultdict(list)
         for move, pod in self._running:
             if move.migrates:
                 waves[lateness[pod.uid], move.wave if move.method is Method.LABEL else -1].append((move, pod))
@@ -57,33 +57,37 @@ class _RoomTaker:
         if move.last and move.method is Method.LABEL and fleet.quotas.where(namespace=pod.namespace):
             return 3 if runs_drover(pod, self._at.drain.own_pod) else 2  # it would sit on the quota that they need
         others = (other for each, other in self._running if each.workload != move.workload)
-        return int(bool(pod.needs.affinity) and any(is_partner(fleet, pod, other) for other in others))
+        return int(bool(pod.needs.affinity) and any(matches_pod_affinity(fleet, pod, other) for other in others))
 
     def _surge(self, move: Move, pod: Pod) -> bool:
-        census = self._at.census(move)
+        census = self._at.replica_count(move)
         if self._at.has_detached(pod):
             return census.short_of_bound <= 0
-        if not census.workload or self._at.is_refused(pod) or self._waits_for_quota(pod):
+        if not census.workload or self._at.wait_if_refused(pod) or self._waits_for_quota(pod):
             return False
-        fit = self._at.room.find(pod, surge=True)
+        fit = self._at.simulator.find_nodes(pod, surge=True)
         # Under a deadline even a Pending replacement is of use: an autoscaler sees it.
-        if not fit.nodes and not pod.detached and self._at.drain.ends_at is None:
-            self._at.agenda.waits.append(Wait.on(blockers.no_room(pod, fit.why_not), Patience.LIMITED))
+        if not fit.nodes and not pod.detached and self._at.drain.termination_time is None:
+            self._at.progress.waits.append(
+                Wait.for_blocker(blockers.no_capacity(pod, fit.failure_reason), WaitLimit.LIMITED)
+            )
             return False
         if fit.nodes:
-            self._at.room.take(pod, move.destination if move.destination in fit.nodes else fit.nodes[0], surge=True)
+            self._at.simulator.place(
+                pod, move.destination if move.destination in fit.nodes else fit.nodes[0], surge=True
+            )
         turns = [other.detached.turn for other in census.pods if other.detached]
-        mark = Detached(
+        mark = DetachedMark(
             operation=self._at.drain.operation,
             template_hash=pod.detached.template_hash if pod.detached else pod.labels[pod.hash_label],
             label=pod.hash_label,
             owner_uid=above.uid if (above := census.workload.owner) and census.workload.kind == "ReplicaSet" else "",
             replica_set_uid=pod.detached.replica_set_uid if pod.detached else pod.owner.uid if pod.owner else "",
-            headcount=census.count_again(),
+            headcount=census.refreshed_baseline(),
             turn=max([int(self._at.now * 1000), *turns]) + 1,
         )
         under_quota = bool(self._at.fleet.quotas.where(namespace=pod.namespace)) and not pod.outside_replica_set
-        self._at.agenda.actions.append(Detach(pod, mark, census.workload, check_quota=under_quota))
+        self._at.progress.actions.append(Detach(pod, mark, census.workload, check_quota=under_quota))
         self._detaching_in.add(pod.namespace)
         return False
 
@@ -91,7 +95,11 @@ class _RoomTaker:
         """Under a quota, one replacement is asked for at a time, so that each dry run sees the one before."""
         if not self._at.fleet.quotas.where(namespace=pod.namespace):
             return False
-        surging = [move for move in self._at.surging_in(pod.namespace) if self._at.census(move).short_of_created > 0]
+        surging = [
+            move
+            for move in self._at.detached_moves_in(pod.namespace)
+            if self._at.replica_count(move).short_of_created > 0
+        ]
         if waits := bool(surging) or pod.namespace in self._detaching_in:
-            self._at.agenda.waits.append(Wait(f"{pod.key} waits its turn under its namespace's quota"))
+            self._at.progress.waits.append(Wait(f"{pod.key} waits its turn under its namespace's quota"))
         return waits

@@ -3,16 +3,16 @@
 from collections import defaultdict
 from collections.abc import Iterable
 
+from drover.model.cluster.fleet import Fleet
 from drover.model.cluster.objects import Pod
-from drover.model.cluster.snapshot import Fleet
 from drover.model.common import marks
 from drover.model.nodes.record import Operation
 from drover.model.settings.drain import MoveSettings
-from drover.plan.cutover.reconcile import CutoverRules, Cutovers
-from drover.plan.drain.actions import Agenda, Reattach, Release, Stop, TakeOutOfTraffic, Unmark, Wait
-from drover.plan.drain.handover import all_placeholders, is_stopped, plan_handovers
+from drover.plan.cutover.reconcile import CutoverOptions, CutoverReconciler
+from drover.plan.drain.actions import DeleteOwnPod, NextActions, Reattach, Stop, TakeOutOfTraffic, Unmark, Wait
+from drover.plan.drain.handover import all_placeholders, is_pod_stopped, plan_handovers
 from drover.plan.drain.image_prepull import pullers_of
-from drover.plan.drain.replica_counts import Census
+from drover.plan.drain.replica_counts import ReplicaCount
 
 
 def plan_undo(
@@ -23,35 +23,43 @@ def plan_undo(
     *,
     giving_up: bool = False,
     cuts_over: bool = True,
-) -> Agenda:
-    agenda = Agenda()
+) -> NextActions:
+    agenda = NextActions()
     plan_handovers(agenda, fleet, operation, now, giving_up=giving_up)
     for uid, placeholder in all_placeholders(fleet, operation):
-        if placeholder.stop_by is None and not is_stopped(fleet, uid):
-            agenda.actions.append(Release(placeholder))
-    agenda.actions += map(Release, pullers_of(fleet, operation).values())
+        if placeholder.stop_by is None and not is_pod_stopped(fleet, uid):
+            agenda.actions.append(DeleteOwnPod(placeholder))
+    agenda.actions += map(DeleteOwnPod, pullers_of(fleet, operation).values())
     withdraw_checkpoint_requests(agenda, fleet, operation)
     _give_back(
-        agenda, fleet, operation, now, Cutovers(fleet, agenda, settings, now, enabled=cuts_over and not giving_up)
+        agenda,
+        fleet,
+        operation,
+        now,
+        CutoverReconciler(fleet, agenda, settings, now, enabled=cuts_over and not giving_up),
     )
     _clear_surplus_marks(agenda, fleet, operation, giving_up)
     return agenda
 
 
-def plan_return_of_strays(fleet: Fleet, operation: Operation, now: float, settings: MoveSettings) -> Agenda:
+def plan_orphan_restore(fleet: Fleet, operation: Operation, now: float, settings: MoveSettings) -> NextActions:
     """For pods that an undo had to leave detached or out of traffic, while their operation is still open."""
-    agenda = Agenda()
+    agenda = NextActions()
     marked = any(mark.operation.key == operation.key for pod in fleet.marked_pods for mark in pod.marks)
     if marked and not operation.is_job_move and not any(node.record.claimed_by(operation) for node in fleet.nodes):
-        _give_back(agenda, fleet, operation, now, Cutovers(fleet, agenda, settings, now))
+        _give_back(agenda, fleet, operation, now, CutoverReconciler(fleet, agenda, settings, now))
     return agenda
 
 
-def _give_back(agenda: Agenda, fleet: Fleet, operation: Operation, now: float, cutovers: Cutovers) -> None:
-    detached = [pod for pod in detached_by(fleet, operation) if not _is_anothers_to_move(fleet, pod, operation, now)]
+def _give_back(
+    agenda: NextActions, fleet: Fleet, operation: Operation, now: float, cutovers: CutoverReconciler
+) -> None:
+    detached = [
+        pod for pod in pods_detached_by(fleet, operation) if not _is_anothers_to_move(fleet, pod, operation, now)
+    ]
     plan_reattaching(agenda, fleet, detached, now, cutovers)
-    cutovers.keep_out([pod for pod in fleet.marked_pods if pod.cutover and _is_being_deleted(fleet, pod)])
-    cutovers.return_the_rest([operation])
+    cutovers.keep_out_of_traffic([pod for pod in fleet.marked_pods if pod.cutover and _is_being_deleted(fleet, pod)])
+    cutovers.return_others_to_traffic([operation])
 
 
 def _is_anothers_to_move(fleet: Fleet, pod: Pod, operation: Operation, now: float) -> bool:
@@ -70,7 +78,9 @@ def _is_being_deleted(fleet: Fleet, pod: Pod) -> bool:
     return bool(pod.surplus or (replica_set and not replica_set.replicas and not pod.outside_replica_set))
 
 
-def withdraw_checkpoint_requests(agenda: Agenda, fleet: Fleet, operation: Operation, *, finished: bool = False) -> None:
+def withdraw_checkpoint_requests(
+    agenda: NextActions, fleet: Fleet, operation: Operation, *, finished: bool = False
+) -> None:
     """With `finished`, only from pods that have run to their end."""
     for pod in fleet.marked_pods:
         ours = pod.checkpoint_request and pod.checkpoint_request.operation.key == operation.key
@@ -78,7 +88,7 @@ def withdraw_checkpoint_requests(agenda: Agenda, fleet: Fleet, operation: Operat
             agenda.actions.append(Unmark(pod, marks.CHECKPOINT_REQUESTED))
 
 
-def detached_by(fleet: Fleet, operation: Operation) -> list[Pod]:
+def pods_detached_by(fleet: Fleet, operation: Operation) -> list[Pod]:
     return [
         pod
         for pod in fleet.marked_pods
@@ -86,13 +96,15 @@ def detached_by(fleet: Fleet, operation: Operation) -> list[Pod]:
     ]
 
 
-def plan_reattaching(agenda: Agenda, fleet: Fleet, pods: Iterable[Pod], now: float, cutovers: Cutovers) -> None:
+def plan_reattaching(
+    agenda: NextActions, fleet: Fleet, pods: Iterable[Pod], now: float, cutovers: CutoverReconciler
+) -> None:
     """Give detached pods back to their ReplicaSets. Whichever pod that makes surplus is cut over first."""
     returning: dict[str, list[Pod]] = defaultdict(list)
     for pod in pods:
         assert pod.detached
         replica_set = fleet.workloads.get(pod.detached.replica_set_uid)
-        census = Census.take(fleet, pod.detached.headcount, now)
+        census = ReplicaCount.from_fleet(fleet, pod.detached.headcount, now)
         if pod.finished or (pod.owner and not pod.outside_replica_set):
             agenda.actions.append(Unmark(pod, marks.DETACHED))
         elif replica_set and not pod.outside_replica_set:
@@ -108,26 +120,28 @@ def plan_reattaching(agenda: Agenda, fleet: Fleet, pods: Iterable[Pod], now: flo
         _reattach(agenda, fleet, uid, group, cutovers)
 
 
-def _is_spare(pod: Pod, census: Census) -> bool:
+def _is_spare(pod: Pod, census: ReplicaCount) -> bool:
     """A Rollout's pods are counted by their ReplicaSet, which it deletes only when it needs none of them."""
     return census.can_spare(pod) if census.workload else bool(pod.detached and pod.detached.owner_uid)
 
 
-def _evict(agenda: Agenda, pod: Pod, operation: Operation, cutovers: Cutovers) -> None:
+def _evict(agenda: NextActions, pod: Pod, operation: Operation, cutovers: CutoverReconciler) -> None:
     def begin(take_out: TakeOutOfTraffic) -> None:
         agenda.actions.append(Stop([pod], take_out=take_out))
 
-    if cutovers.advance([pod], CutoverRules(operation=operation), begin):
+    if cutovers.advance([pod], CutoverOptions(operation=operation), begin):
         agenda.actions.append(Stop([pod]))
 
 
-def _reattach(agenda: Agenda, fleet: Fleet, replica_set_uid: str, pods: list[Pod], cutovers: Cutovers) -> None:
+def _reattach(
+    agenda: NextActions, fleet: Fleet, replica_set_uid: str, pods: list[Pod], cutovers: CutoverReconciler
+) -> None:
     assert pods[0].detached
     surplus, replica_set = _surplus(fleet, replica_set_uid, len(pods)), fleet.workloads.get(replica_set_uid)
     # A ReplicaSet deletes a pod that is not Ready before any other.
     leaving = surplus[: sum(pod.would_be_ready for pod in pods)] if replica_set and replica_set.replicas else pods
     still_out = any(pod.out_of_traffic and pod not in leaving for pod in pods)
-    rules = CutoverRules(operation=pods[0].detached.operation, ignores_budgets=True)
+    rules = CutoverOptions(operation=pods[0].detached.operation, ignores_budgets=True)
     if cutovers.advance(leaving, rules, agenda.actions.append) and not still_out:
         agenda.actions.append(Reattach(pods, [pod for pod in surplus if not pod.surplus]))
 
@@ -141,8 +155,8 @@ def _surplus(fleet: Fleet, replica_set_uid: str, returning: int) -> list[Pod]:
     return pods[: max(0, min(excess, returning))]
 
 
-def _clear_surplus_marks(agenda: Agenda, fleet: Fleet, operation: Operation, giving_up: bool) -> None:
-    returning = {pod.detached.replica_set_uid for pod in detached_by(fleet, operation) if pod.detached}
+def _clear_surplus_marks(agenda: NextActions, fleet: Fleet, operation: Operation, giving_up: bool) -> None:
+    returning = {pod.detached.replica_set_uid for pod in pods_detached_by(fleet, operation) if pod.detached}
     for pod in fleet.marked_pods:
         if not pod.surplus or pod.surplus.operation.key != operation.key or pod.stop_by is not None:
             continue

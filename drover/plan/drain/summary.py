@@ -3,17 +3,17 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
-from drover.model.cluster.snapshot import Fleet
-from drover.model.common.text import count, some
-from drover.model.cutover.results import CutoverOutcome, CutoverResult, cut_at_the_limit
+from drover.model.cluster.fleet import Fleet
+from drover.model.common.text import join_some, pluralise
+from drover.model.cutover.results import CutoverOutcome, CutoverResult, describe_cut_requests
 from drover.model.drain.plan import Move
 from drover.model.jobs.job import Job
 from drover.model.nodes.record import Operation
-from drover.plan.drain.replica_counts import Census
+from drover.plan.drain.replica_counts import ReplicaCount
 from drover.plan.jobs.discovery import ranks_of
 
 
-def where_they_went(fleet: Fleet, moves: Sequence[Move], jobs: Sequence[Job] = ()) -> list[Move]:
+def with_actual_destinations(fleet: Fleet, moves: Sequence[Move], jobs: Sequence[Job] = ()) -> list[Move]:
     """Replaces each forecast with the node of one of the workload's newest pods."""
     taken: Counter[object] = Counter()
     moved = []
@@ -23,7 +23,7 @@ def where_they_went(fleet: Fleet, moves: Sequence[Move], jobs: Sequence[Job] = (
         if nodes := new_nodes.get(move.workload):
             destination = move.destination if move.destination in nodes else nodes[0]
         if move.migrates and move.headcount:
-            pods = [pod for pod in Census.take(fleet, move.headcount, 0).members if pod.node]
+            pods = [pod for pod in ReplicaCount.from_fleet(fleet, move.headcount, 0).members if pod.node]
             newest = sorted(pods, key=lambda pod: (pod.created, pod.ready_since or 0), reverse=True)[
                 taken[move.headcount] :
             ]
@@ -33,7 +33,7 @@ def where_they_went(fleet: Fleet, moves: Sequence[Move], jobs: Sequence[Job] = (
     return moved
 
 
-def note_cutovers(
+def update_cutover_results(
     fleet: Fleet, drain: Operation, node: str, seen: Mapping[str, CutoverResult]
 ) -> dict[str, CutoverResult]:
     """Bring the results, by pod UID, up to date from the marks. A pod that serves again no longer has one."""
@@ -56,14 +56,14 @@ def cutover_results(moved: Sequence[Move], seen: Mapping[str, CutoverResult]) ->
     return sorted(results.values(), key=lambda result: result.pod)
 
 
-def summarise(moved: Sequence[Move], cutovers: Sequence[CutoverResult] = ()) -> str:
+def summarise_drain(moved: Sequence[Move], cutovers: Sequence[CutoverResult] = ()) -> str:
     migrated = sum(move.migrates for move in moved)
-    parts = [f"{count(migrated, 'pod')} moved"] if migrated else []
-    parts += [f"{count(len(moved) - migrated, 'pod')} stopped"] if len(moved) > migrated else []
+    parts = [f"{pluralise(migrated, 'pod')} moved"] if migrated else []
+    parts += [f"{pluralise(len(moved) - migrated, 'pod')} stopped"] if len(moved) > migrated else []
     allowed = [f"{move.pod} ({', '.join(move.allowed)})" for move in moved if move.allowed]
     clauses = [", ".join(parts) or "no pod had to leave"]
     if allowed:
-        clauses.append(f"by permission: {some(allowed)}")
+        clauses.append(f"by permission: {join_some(allowed)}")
     if cut := [result.pod for result in cutovers if result.outcome is CutoverOutcome.CUT]:
-        clauses.append(cut_at_the_limit(cut))
+        clauses.append(describe_cut_requests(cut))
     return "; ".join(clauses)

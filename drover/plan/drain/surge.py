@@ -2,9 +2,9 @@
 
 from dataclasses import replace
 
-from drover.model.cluster.devices import as_on_a_new_node
+from drover.model.cluster.devices import devices_for_new_node
+from drover.model.cluster.fleet import Fleet
 from drover.model.cluster.objects import Node
-from drover.model.cluster.snapshot import Fleet
 from drover.model.common.enums import GroupKind, Policy
 from drover.model.common.errors import Code
 from drover.model.common.marks import HOSTNAME
@@ -13,13 +13,13 @@ from drover.model.groups.status import Group
 from drover.model.nodes.record import NodeRecord
 from drover.plan.autoscaling.scopes import why_over_gpu_limit
 from drover.plan.drain.plan import plan_drain
-from drover.plan.drain.plan_inputs import Terms
-from drover.plan.groups.lifecycle import Wish, why_frozen
+from drover.plan.drain.plan_inputs import PlanInputs
+from drover.plan.groups.lifecycle import GroupAction, phase_blocker
 
 NEW_NODE = "(a new node)"
 
 
-def plan_with_surge(fleet: Fleet, terms: Terms, surge: bool | None) -> Plan:
+def plan_with_surge(fleet: Fleet, terms: PlanInputs, surge: bool | None) -> Plan:
     """`surge` is None to go by the group's setting."""
     plan, node = plan_drain(fleet, terms), fleet.nodes.get(terms.node)
     lacks_room = [each for each in plan.blockers if each.code in (Code.NO_ROOM, Code.WORKER_STRANDED)]
@@ -30,7 +30,7 @@ def plan_with_surge(fleet: Fleet, terms: Terms, surge: bool | None) -> Plan:
         return plan
     if not (why_not := _why_not(fleet, node, group)):
         assert group
-        with fleet.supposing(_twin(node, group)):
+        with fleet.with_simulated_node(_twin(node, group)):
             roomier = plan_drain(fleet, terms)
         if not roomier.blockers:
             roomier.warnings.insert(0, Caution(message=f"There is no room, so group {group.name} buys one node first"))
@@ -45,13 +45,13 @@ def _why_not(fleet: Fleet, node: Node, group: Group | None) -> str:
         return f"{node.name} is in no group with a pool"
     if group.kind is not GroupKind.CUSTOMER:
         return f"group {group.name} is {group.kind}"
-    if why_frozen(group, Wish.RESIZE):
+    if phase_blocker(group, GroupAction.RESIZE):
         return f"group {group.name} is {group.status.phase}"
     if node.record.surge:
         return f"{node.record.surge.node.name} already was"
-    if len(fleet.members(group.name)) >= (group.max_nodes or 0):
+    if len(fleet.nodes_in_group(group.name)) >= (group.max_nodes or 0):
         return f"group {group.name} is at its `maxNodes` of {group.max_nodes}"
-    return why_over_gpu_limit(fleet, group, len(fleet.members(group.name)) + 1)
+    return why_over_gpu_limit(fleet, group, len(fleet.nodes_in_group(group.name)) + 1)
 
 
 def _twin(node: Node, group: Group) -> Node:
@@ -66,6 +66,6 @@ def _twin(node: Node, group: Group) -> Node:
         cordoned=False,
         ready=True,
         allocatable=room,
-        devices=as_on_a_new_node(node.devices),
+        devices=devices_for_new_node(node.devices),
         record=NodeRecord(),
     )

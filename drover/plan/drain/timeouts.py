@@ -3,46 +3,50 @@
 from collections.abc import Mapping, Sequence
 
 from drover.model.common.errors import Code, DroverError
-from drover.model.common.text import sentence, some
+from drover.model.common.text import as_sentence, join_some
 from drover.model.drain.plan import Blocker
-from drover.plan.drain.actions import Patience, Wait
+from drover.plan.drain.actions import Wait, WaitLimit
 
-BUDGET_CODES = (Code.BUDGET_REFUSED, Code.BUDGETS_OVERLAP)
+PDB_CODES = (Code.BUDGET_REFUSED, Code.BUDGETS_OVERLAP)
 _BRIEF_SECONDS = 5.0
 _REPORTS_A_SECOND, _RAREST_IN_A_CROWD = 10, 30
 _QUICK_ROUNDS = 60
 _RETURN_SECONDS = 15  # the scheduler's longest back-off, and a Job's first, are 10 s
 
 
-def troubles_since(waits: Sequence[Wait], known: Mapping[str, float], now: float) -> dict[str, float]:
+def blockers_first_seen(waits: Sequence[Wait], known: Mapping[str, float], now: float) -> dict[str, float]:
     """When each present trouble was first seen."""
     return {key: known.get(key, now) for wait in waits if (key := _key(wait))}
 
 
-def run_out(waits: Sequence[Wait], since: Mapping[str, float], now: float, give_up_after: float) -> Blocker | None:
-    limits = {Patience.NONE: 0.0, Patience.BRIEF: min(_BRIEF_SECONDS, give_up_after), Patience.LIMITED: give_up_after}
-    return next(
-        (wait.trouble for wait in waits if _key(wait) and now - since[_key(wait)] >= limits[wait.patience]), None
-    )
+def expired_blocker(
+    waits: Sequence[Wait], since: Mapping[str, float], now: float, give_up_after: float
+) -> Blocker | None:
+    limits = {
+        WaitLimit.NONE: 0.0,
+        WaitLimit.BRIEF: min(_BRIEF_SECONDS, give_up_after),
+        WaitLimit.LIMITED: give_up_after,
+    }
+    return next((wait.blocker for wait in waits if _key(wait) and now - since[_key(wait)] >= limits[wait.limit]), None)
 
 
-def awaits_returns(empty_since: float, deadline: float, now: float) -> bool:
+def should_wait_for_placement(empty_since: float, deadline: float, now: float) -> bool:
     """Whether to go on watching where the replacements land. One that lands nowhere must not fail the drain."""
     return now < min(empty_since + _RETURN_SECONDS, deadline - 1)
 
 
-def timed_out(node: str, waits: Sequence[Wait]) -> DroverError:
-    if trouble := next((wait.trouble for wait in waits if wait.trouble), None):
-        return trouble.model_copy(update={"cause": f"The deadline passed. {trouble.cause}"}).error()
-    waiting = sentence(
-        some(list(dict.fromkeys(wait.words for wait in waits)), separator="; ") or "its pods were moving"
+def drain_timeout_error(node: str, waits: Sequence[Wait]) -> DroverError:
+    if trouble := next((wait.blocker for wait in waits if wait.blocker), None):
+        return trouble.model_copy(update={"cause": f"The deadline passed. {trouble.cause}"}).to_error()
+    waiting = as_sentence(
+        join_some(list(dict.fromkeys(wait.message for wait in waits)), separator="; ") or "its pods were moving"
     )
     return DroverError(
         Code.DRAIN_TIMED_OUT, f"{node} was not drained by the deadline: {waiting}", "Give it longer with --timeout."
     )
 
 
-def round_length(number: int, drains: int = 1) -> float:
+def min_report_interval(number: int, drains: int = 1) -> float:
     """The least time between two reports. It doubles every ten rounds, so no drain's history grows without bound.
 
     Many `drains` that were started together each report less often.
@@ -52,5 +56,5 @@ def round_length(number: int, drains: int = 1) -> float:
 
 
 def _key(wait: Wait) -> str:
-    limited = wait.trouble and wait.patience is not Patience.UNTIL_DEADLINE
-    return f"{wait.trouble.code} {wait.trouble.pod}" if wait.trouble and limited else ""
+    limited = wait.blocker and wait.limit is not WaitLimit.UNTIL_DEADLINE
+    return f"{wait.blocker.code} {wait.blocker.pod}" if wait.blocker and limited else ""

@@ -2,22 +2,22 @@
 
 from collections.abc import Iterator
 
+from drover.model.cluster.fleet import Fleet
 from drover.model.cluster.objects import Pod, Workload
-from drover.model.cluster.snapshot import Fleet
 from drover.model.common.enums import Policy
-from drover.model.common.text import some
+from drover.model.common.text import join_some
 from drover.model.drain.plan import Caution, Method, Move, Plan
-from drover.plan.drain.checkpoints import Limits, wishes_in_words
+from drover.plan.drain.checkpoints import PreStopLimits, describe_preferences
 from drover.plan.drain.methods import eviction_fails_job
-from drover.plan.drain.plan_inputs import Terms
+from drover.plan.drain.plan_inputs import PlanInputs
 from drover.plan.jobs.discovery import job_of
-from drover.plan.scheduling.device_capacity import device_cautions
-from drover.plan.scheduling.predicates import ignores_drains
-from drover.plan.scheduling.preemption import prey, rivals
-from drover.plan.scheduling.simulator import Room
+from drover.plan.scheduling.device_capacity import device_warnings
+from drover.plan.scheduling.predicates import tolerates_drain
+from drover.plan.scheduling.preemption import competing_pods, preemption_victim
+from drover.plan.scheduling.simulator import SchedulingSimulator
 
 
-def cautions(fleet: Fleet, room: Room, terms: Terms, pod: Pod, move: Move) -> Iterator[str]:
+def move_warnings(fleet: Fleet, room: SchedulingSimulator, terms: PlanInputs, pod: Pod, move: Move) -> Iterator[str]:
     if pod.busy and move.method is not Method.BLOCKED:
         if pod.is_per_node or (terms.policy is Policy.GRACEFUL and not terms.notice):
             yield f"{pod.busy}: the drain waits for its operator to let them end, or until its timeout"
@@ -30,11 +30,11 @@ def cautions(fleet: Fleet, room: Room, terms: Terms, pod: Pod, move: Move) -> It
     if pod.is_helper:
         return
     if pod.scratch_volumes:
-        yield f"loses what it has on disk in {some(pod.scratch_volumes)} (emptyDir or ephemeral)"
+        yield f"loses what it has on disk in {join_some(pod.scratch_volumes)} (emptyDir or ephemeral)"
     if pod.host_paths:
-        yield f"leaves behind what it wrote to {some(pod.host_paths)} (hostPath)"
-    if move.destination and (displaced := [other.key for other in room.displaced_from(move.destination)]):
-        yield f"needs room on {move.destination} that expendable pods give up: {some(displaced, 3)}"
+        yield f"leaves behind what it wrote to {join_some(pod.host_paths)} (hostPath)"
+    if move.destination and (displaced := [other.key for other in room.pods_displaced_from(move.destination)]):
+        yield f"needs room on {move.destination} that expendable pods give up: {join_some(displaced, 3)}"
     if move.method is Method.JOB:
         return
     if move.method is Method.EVICT and move.headcount is None and pod.owner and not move.allowed:
@@ -48,20 +48,20 @@ def cautions(fleet: Fleet, room: Room, terms: Terms, pod: Pod, move: Move) -> It
         yield "has no controller, so nothing will replace it"
 
 
-def allow_for_wishes(plan: Plan, terms: Terms, name: str, pods: list[Pod]) -> None:
+def add_pre_stop_waits(plan: Plan, terms: PlanInputs, name: str, pods: list[Pod]) -> None:
     """Says what the pods ask for, and gives the drain time for it."""
-    limits = Limits.of(terms.settings, faulty=terms.faulty)
-    if not (said := wishes_in_words(pods, limits)):
+    limits = PreStopLimits.from_settings(terms.settings, faulty=terms.faulty)
+    if not (said := describe_preferences(pods, limits)):
         return
     if terms.policy is Policy.EVICT:
         said = ["asks for time to finish or to checkpoint, which --policy evict does not give"]
     elif not terms.notice:
-        plan.extra_seconds = max(plan.extra_seconds, limits.to_finish(pods) + limits.to_checkpoint(pods))
+        plan.extra_seconds = max(plan.extra_seconds, limits.finish_seconds(pods) + limits.checkpoint_seconds(pods))
     plan.warnings += [Caution(message=f"{name} {text}") for text in said]
 
 
 def _of_owner(fleet: Fleet, pod: Pod, workload: Workload, move: Move) -> Iterator[str]:
-    if ignores_drains(pod):
+    if tolerates_drain(pod):
         yield "tolerates every taint of a drain, so its replacement may come back to this node"
     if move.method is Method.EVICT and (job := job_of(fleet, pod)):
         yield f"is one rank of {job.name}, which may stall or restart"
@@ -76,7 +76,9 @@ def _of_owner(fleet: Fleet, pod: Pod, workload: Workload, move: Move) -> Iterato
     if move.method is Method.PLACEHOLDER and alone and not workload.job:
         yield f"is the only ready pod of {workload}, which is offline until its successor has started"
     in_turn = (
-        move.suspend or workload.kind == "StatefulSet" or not all(claim.shareable for claim in fleet.claims_of(pod))
+        move.suspend
+        or workload.kind == "StatefulSet"
+        or not all(claim.shareable for claim in fleet.volume_claims_of(pod))
     )
     if move.method is Method.PLACEHOLDER and not in_turn:
         yield "gets its successor while it is still stopping: if that finds other room, the two can overlap"
@@ -84,19 +86,19 @@ def _of_owner(fleet: Fleet, pod: Pod, workload: Workload, move: Move) -> Iterato
         yield f"belongs to a {workload.kind}, which Drover does not know: it is trusted to make a successor"
 
 
-def _of_room(fleet: Fleet, room: Room, pod: Pod, move: Move) -> Iterator[str]:
+def _of_room(fleet: Fleet, room: SchedulingSimulator, pod: Pod, move: Move) -> Iterator[str]:
     if move.migrates:
-        yield from device_cautions(fleet, pod, by_placeholder=move.method is Method.PLACEHOLDER)
+        yield from device_warnings(fleet, pod, by_placeholder=move.method is Method.PLACEHOLDER)
     if move.migrates and pod.needs.scheduler != "default-scheduler":
         yield f"is placed by {pod.needs.scheduler}, whose rules the forecast does not know: its room is not assured"
-    waiting = rivals(fleet, room, pod, move.destination) if move.destination else []
+    waiting = competing_pods(fleet, room, pod, move.destination) if move.destination else []
     if move.method is Method.LABEL:
         if waiting:
             yield f"could lose its room to waiting pod {waiting[0].key}; it then stays where it is"
         return
-    if move.migrates and (unfenced := [rival for rival in waiting if ignores_drains(rival)]):
+    if move.migrates and (unfenced := [rival for rival in waiting if tolerates_drain(rival)]):
         yield f"could lose its room to waiting pod {unfenced[0].key}, which tolerates every taint"
-    victim = prey(fleet, room, pod)
+    victim = preemption_victim(fleet, room, pod)
     if victim and move.migrates and not waiting:
         yield "outranks running pods, so its room is freed just before it stops: a new pod could take it meanwhile"
     elif victim:
@@ -104,8 +106,8 @@ def _of_room(fleet: Fleet, room: Room, pod: Pod, move: Move) -> Iterator[str]:
         yield f"outranks running pods{both}: its successor may preempt one, such as {victim.key}"
     if move.migrates:
         neighbours = [
-            other for other in fleet.work_on(pod.node) if other.namespace == pod.namespace and other is not pod
+            other for other in fleet.pods_to_drain(pod.node) if other.namespace == pod.namespace and other is not pod
         ]
-        for claim in fleet.claims_of(pod):
+        for claim in fleet.volume_claims_of(pod):
             if not claim.shareable and any(claim.name in other.needs.volume_claims for other in neighbours):
                 yield f"shares ReadWriteOnce claim {claim.name}: only pods on the same new node can mount it"

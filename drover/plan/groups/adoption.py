@@ -1,16 +1,18 @@
 """Takes a pool that exists as a group, as it is."""
 
 from drover.model.clouds.hardware import Catalog
-from drover.model.clouds.pools import Pool, PoolSpec, PoolState, Traits
+from drover.model.clouds.pools import CloudTraits, Pool, PoolSpec, PoolState
 from drover.model.common.errors import Code
-from drover.model.common.text import sentence
+from drover.model.common.text import as_sentence
 from drover.model.drain.plan import Blocker
 from drover.model.groups.results import GroupPlan
-from drover.plan.groups.machine_types import cheapest_first, is_wanted
-from drover.plan.groups.validation import adoption_blockers, most_nodes
+from drover.plan.groups.machine_types import cheapest_first, gpu_matches
+from drover.plan.groups.validation import adoption_blockers, resolve_max_nodes
 
 
-def adopt(plan: GroupPlan, wanted: PoolSpec, pool: Pool | None, catalog: Catalog, traits: Traits) -> None:
+def add_adoption_to_plan(
+    plan: GroupPlan, wanted: PoolSpec, pool: Pool | None, catalog: Catalog, traits: CloudTraits
+) -> None:
     """Fills in the plan. Hardware that the manifest names is only checked against the pool."""
     spec = wanted.spec
     plan.blockers += adoption_blockers(spec)
@@ -21,14 +23,17 @@ def adopt(plan: GroupPlan, wanted: PoolSpec, pool: Pool | None, catalog: Catalog
     names = {name.lower() for name in pool.machine_types}
     types = cheapest_first((each for each in catalog.machine_types if each.name.lower() in names), pool.capacity)
     wanted.name, wanted.zones, wanted.machine_types = pool.name, pool.zones, types
-    wanted.labels, wanted.max_nodes = {**pool.labels, **pool.selector}, most_nodes(spec, pool.max_nodes or pool.size)
+    wanted.labels, wanted.max_nodes = (
+        {**pool.labels, **pool.selector},
+        resolve_max_nodes(spec, pool.max_nodes or pool.size),
+    )
     wanted.spec = spec.model_copy(update={"capacity_type": pool.capacity, "taints": pool.taints})
     plan.pool, plan.nodes, plan.node_selector, plan.taints = wanted, len(pool.live), dict(pool.selector), pool.taints
     asked, gpu = spec.accelerator.gpu if spec.accelerator else None, wanted.gpu
-    if not is_wanted(asked, gpu) or (spec.machine_types and {name.lower() for name in spec.machine_types} != names):
+    if not gpu_matches(asked, gpu) or (spec.machine_types and {name.lower() for name in spec.machine_types} != names):
         cause = f"Pool {pool.name} is {', '.join(pool.machine_types)}, with {gpu or 'no GPU'}."
         plan.blockers.append(Blocker(code=Code.MACHINE_MISMATCH, cause=cause, way_out="Say that, or leave it out."))
-    plan.warnings += [f"{sentence(hazard.cause)} {hazard.way_out}" for hazard in pool.hazards]
+    plan.warnings += [f"{as_sentence(hazard.cause)} {hazard.way_out}" for hazard in pool.hazards]
     if pool.autoscaler and not spec.scaler:
         plan.warnings.append(
             f"Its size is owned by {pool.autoscaler}, so Drover will not scale it or release its nodes."

@@ -12,17 +12,17 @@ from drover.model.clouds.pools import Outdated, PoolSpec
 from drover.model.common.enums import Cloud, DriverOwner
 from drover.model.common.errors import Code
 from drover.model.common.text import fingerprint, printable, shorten
-from drover.model.common.validation import letters
+from drover.model.common.validation import normalise_name
 from drover.model.drain.plan import Blocker
 from drover.model.groups.diff import Difference, Way
 from drover.model.groups.spec import GroupSpec
-from drover.model.groups.status import Group, OtherPool
+from drover.model.groups.status import Group, PoolRecord
 
 _SHOWN = 80
 
 
 def _as_built(cloud: Cloud, spec: GroupSpec) -> object:
-    return spec.options_for(cloud).as_built()
+    return spec.options_for(cloud).immutable_settings()
 
 
 # What a machine is born with: each as it is written, spelling aside, by the fields that say it.
@@ -34,7 +34,7 @@ _WRITTEN: dict[tuple[str, ...], Callable[[GroupSpec], object]] = {
     ("adopt",): lambda spec: spec.adopt,
     ("capacityType", "reservation"): lambda spec: (spec.capacity_type, spec.reservation),
     ("disk",): lambda spec: (spec.disk.size_gb, spec.disk.type.lower()),
-    ("image",): lambda spec: letters(spec.image),
+    ("image",): lambda spec: normalise_name(spec.image),
     ("driver",): lambda spec: (spec.driver.owner or DriverOwner.CLOUD, spec.driver.version.lower()),
     **{(cloud.value,): partial(_as_built, cloud) for cloud in Cloud},
 }
@@ -49,7 +49,7 @@ _SETTINGS_OF_THE_CLOUD = {"auto_repair", "auto_upgrade", "zone_rebalancing"}
 _FOR_ITS_AUTOSCALER = {"autoscaling", "min_nodes", "max_nodes", "gpu_limit"}
 
 
-def differences(applied: GroupSpec, present: GroupSpec, new: GroupSpec) -> list[Difference]:
+def diff_specs(applied: GroupSpec, present: GroupSpec, new: GroupSpec) -> list[Difference]:
     """`present` is the object's spec, which someone may have edited since `applied`."""
     first, edited, wanted = (dict(_leaves(each.model_dump(mode="json"))) for each in (applied, present, new))
     found = []
@@ -59,7 +59,7 @@ def differences(applied: GroupSpec, present: GroupSpec, new: GroupSpec) -> list[
             before = now if before == after else before
             found.append(Difference(field=path, before=shorten(before, _SHOWN), after=shorten(after, _SHOWN)))
     order = [field.alias for field in GroupSpec.model_fields.values()]
-    return sorted(found, key=lambda each: order.index(each.head))
+    return sorted(found, key=lambda each: order.index(each.top_level_field))
 
 
 def _leaves(fields: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
@@ -86,7 +86,7 @@ def _gpu(spec: GroupSpec) -> object:
     return gpu and (GpuName.parse(gpu.model), gpu.vendor, gpu.count_per_node)
 
 
-def needing_other_nodes(home: OtherPool, spec: GroupSpec, draft: PoolSpec | None = None) -> set[str]:
+def fields_needing_new_nodes(home: PoolRecord, spec: GroupSpec, draft: PoolSpec | None = None) -> set[str]:
     """The fields for which `home` will not do. `draft` is the pool that would be made for `spec`."""
     found: set[str] = set()
     for fields, written in _WRITTEN.items():
@@ -96,28 +96,28 @@ def needing_other_nodes(home: OtherPool, spec: GroupSpec, draft: PoolSpec | None
     return found
 
 
-def mark_replacing(changes: Iterable[Difference], fields: set[str]) -> None:
+def mark_as_replacing_nodes(changes: Iterable[Difference], fields: set[str]) -> None:
     for change in changes:
-        if change.head in fields and change.field != "gcp.locationPolicy":
+        if change.top_level_field in fields and change.field != "gcp.locationPolicy":
             change.way = Way.REPLACES_NODES
 
 
-def homes(group: Group) -> list[OtherPool]:
+def candidate_pools(group: Group) -> list[PoolRecord]:
     """The pools that could serve a manifest, the one in which the group buys first."""
     status = group.status
     assert status.pool
     assert status.applied
-    own = OtherPool(pool=status.pool, applied=status.applied, node_selector=status.node_selector, taints=status.taints)
+    own = PoolRecord(pool=status.pool, applied=status.applied, node_selector=status.node_selector, taints=status.taints)
     return [own, *(each for each in status.other_pools if not each.deleting)]
 
 
-def basis_of(group: Group) -> str:
+def group_fingerprint(group: Group) -> str:
     """Changes whenever a plan that was made for the group may no longer hold."""
     applied = group.status.applied.model_dump_json() if group.status.applied else ""
     return fingerprint(f"{group.uid} {applied} {[pool.name for pool in group.pools[:1]]}")
 
 
-def restated(pool: PoolSpec, spec: GroupSpec, most_nodes: int) -> PoolSpec:
+def with_in_place_changes(pool: PoolSpec, spec: GroupSpec, most_nodes: int) -> PoolSpec:
     """The pool under a manifest that it can take in place. It is `outdated` if there is anything to tell the cloud."""
     old = pool.spec
     if old.adopt:
@@ -145,7 +145,7 @@ def _dropped(earlier: list[Any], old: Iterable[Any], kept: Iterable[Any]) -> lis
     return [each for each in [*earlier, *(it for it in old if it not in earlier)] if each not in kept]
 
 
-def kept_by_drover(pool: PoolSpec) -> PoolSpec:
+def without_cloud_autoscaler(pool: PoolSpec) -> PoolSpec:
     """While nodes are replaced, the cloud's own autoscaler would buy old ones and end empty successors."""
     if pool.spec.scaler is not Scaler.CLOUD:
         return pool
@@ -163,11 +163,11 @@ def next_pool_name(group: Group, pattern: str) -> str:
     return next(name for name in names if re.fullmatch(pattern, name) and name not in taken)
 
 
-def in_words(changes: Sequence[Difference]) -> str:
+def describe_changes(changes: Sequence[Difference]) -> str:
     return shorten("; ".join(map(str, changes)), 600)
 
 
-def why_too_many_gpus(group: Group, wanted: PoolSpec, nodes: int) -> Blocker | None:
+def gpu_limit_blocker(group: Group, wanted: PoolSpec, nodes: int) -> Blocker | None:
     """Nodes are replaced one for one, so larger ones can take the group past its limit."""
     limit, present = wanted.spec.gpu_limit, group.status.pool.gpu if group.status.pool else None
     if limit is None or not wanted.gpu or (present and wanted.gpu.count <= present.count):

@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
-from drover.model.clouds.pools import Installs, Traits
+from drover.model.clouds.pools import CloudGpuSoftware, CloudTraits
 from drover.model.common.enums import DriverOwner, Vendor
 from drover.model.common.errors import Code
 from drover.model.drain.plan import Blocker
@@ -20,7 +20,11 @@ class ClusterSoftware:
 
 
 def driver_blockers(
-    vendor: Vendor | None, owner: DriverOwner | None, traits: Traits, installs: Installs, cluster: ClusterSoftware
+    vendor: Vendor | None,
+    owner: DriverOwner | None,
+    traits: CloudTraits,
+    installs: CloudGpuSoftware,
+    cluster: ClusterSoftware,
 ) -> Iterator[Blocker]:
     """`vendor` is None where no machine could be chosen."""
     maker = vendor.upper() if vendor else "GPU"
@@ -39,7 +43,7 @@ def driver_blockers(
 
 
 def driver_warnings(
-    vendor: Vendor | None, owner: DriverOwner | None, installs: Installs, cluster: ClusterSoftware
+    vendor: Vendor | None, owner: DriverOwner | None, installs: CloudGpuSoftware, cluster: ClusterSoftware
 ) -> list[str]:
     twice = owner is None and installs.driver and vendor in cluster.operators
     return ["The cloud will install a driver, and the cluster has a GPU Operator: name one in `driver.owner`."] * twice
@@ -52,7 +56,7 @@ def version_blockers(cluster: ClusterSoftware, minimum: str) -> Iterator[Blocker
         yield Blocker(code=Code.KUBERNETES_TOO_OLD, cause=cause, way_out=way_out)
 
 
-def skew_blockers(wanted: str, control_plane: str, traits: Traits) -> Iterator[Blocker]:
+def version_skew_blockers(wanted: str, control_plane: str, traits: CloudTraits) -> Iterator[Blocker]:
     """Only a hosted service also refuses a patch that is newer than its control plane's."""
     major, newest = _minor(control_plane)
     allowed = [f"{major}.{minor}" for minor in range(newest - traits.version_skew, newest + 1)]

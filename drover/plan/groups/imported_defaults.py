@@ -4,50 +4,50 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from drover.model.common.errors import Code
-from drover.model.common.text import count
+from drover.model.common.text import pluralise
 from drover.model.drain.plan import Blocker
 from drover.model.groups.results import GroupPlan
 from drover.model.groups.spec import GroupSpec
-from drover.plan.groups.validation import outside_bounds, quota_findings
+from drover.plan.groups.validation import check_quotas, why_outside_bounds
 
-Path = Sequence[str]  # of a field, within a manifest's `spec`
-IMAGE = ["image"]
-OTHER_IMAGE = (
+SpecPath = Sequence[str]  # of a field, within a manifest's `spec`
+IMAGE_PATH = ["image"]
+IMAGE_FALLBACK_WARNING = (
     "The file names no image, and eksctl would install a device plugin on AL2023. "
     "This cluster has none, so the nodes get Bottlerocket, which has its own."
 )
 
 
-def unset_in(applied: GroupSpec, assumed: Iterable[Path]) -> list[Path]:
+def unset_paths(applied: GroupSpec, assumed: Iterable[SpecPath]) -> list[SpecPath]:
     """The defaults that a group was made without. Giving it them now would replace its nodes, though nobody asked."""
-    written = applied.written()
+    written = applied.non_default_fields()
     return [path for path in assumed if path[-1] not in _holder(written, path)]
 
 
-def without(spec: GroupSpec, paths: Iterable[Path]) -> GroupSpec:
-    written = spec.written()
+def without_fields(spec: GroupSpec, paths: Iterable[SpecPath]) -> GroupSpec:
+    written = spec.non_default_fields()
     for path in paths:
         _holder(written, path).pop(path[-1], None)
     return GroupSpec.model_validate(written)
 
 
-def _holder(written: dict[str, Any], path: Path) -> dict[str, Any]:
+def _holder(written: dict[str, Any], path: SpecPath) -> dict[str, Any]:
     for name in path[:-1]:
         inside = written.get(name)
         written = inside if isinstance(inside, dict) else {}
     return written
 
 
-def start_at(plan: GroupPlan, spec: GroupSpec, size: int) -> None:
+def set_initial_size(plan: GroupPlan, spec: GroupSpec, size: int) -> None:
     """Has a new group bought up to `size`. A group that exists keeps the size that it has, as it does with eksctl."""
-    if not (plan.builds and plan.pool):
+    if not (plan.creates_pool and plan.pool):
         if plan.pool and plan.nodes != size:
-            words = f"It has {count(plan.nodes, 'node')}, and the size of {size} is only for a new group"
+            words = f"It has {pluralise(plan.nodes, 'node')}, and the size of {size} is only for a new group"
             plan.warnings.append(f"{words}: `drover scale {plan.group} {size}` changes that.")
         return
     plan.nodes = size
-    if outside := outside_bounds(spec.model_copy(update={"max_nodes": plan.pool.max_nodes}), size):
+    if outside := why_outside_bounds(spec.model_copy(update={"max_nodes": plan.pool.max_nodes}), size):
         cause = f"A first size of {size} is {outside}."
         plan.blockers.append(Blocker(code=Code.OUT_OF_BOUNDS, cause=cause, way_out="Choose a size within its bounds."))
     elif all(blocker.code is not Code.QUOTA_TOO_LOW for blocker in plan.blockers):
-        plan.blockers += quota_findings(plan.quotas, size, plan.pool.max_nodes)[0]
+        plan.blockers += check_quotas(plan.quotas, size, plan.pool.max_nodes)[0]

@@ -3,45 +3,47 @@
 from collections.abc import Iterable, Sequence
 from enum import Enum, auto
 
-from drover.model.cluster.snapshot import Fleet
+from drover.model.cluster.fleet import Fleet
 from drover.model.common.enums import GroupKind
 from drover.model.common.errors import Code
 from drover.model.drain.plan import Blocker
-from drover.model.groups.status import Group, Phase
+from drover.model.groups.status import Group, GroupPhase
 from drover.model.nodes.record import Operation
-from drover.plan.nodes.data_loss import why_not_delete_pools
+from drover.plan.nodes.release_blockers import pool_deletion_blocker
 
 
-class Wish(Enum):
+class GroupAction(Enum):
     RESIZE = auto()  # to buy or to release machines: a scale, a surge, the autoscaler, a replacement of nodes
     CHANGE = auto()  # to apply a manifest in place
 
 
-def why_frozen(group: Group, wish: Wish, asker: Operation | None = None) -> Blocker | None:
+def phase_blocker(group: Group, wish: GroupAction, asker: Operation | None = None) -> Blocker | None:
     """None if it may. The operation that is deleting, hibernating or waking the group is never refused."""
     status, name = group.status, group.name
     phase, owner = status.phase, status.phase_owner
-    if phase is Phase.ACTIVE or (asker and owner and asker.key == owner.key):
+    if phase is GroupPhase.ACTIVE or (asker and owner and asker.key == owner.key):
         return None
-    if phase is Phase.DELETED:
+    if phase is GroupPhase.DELETED:
         way_out = "`drover apply` of its manifest makes it anew."
         return Blocker(code=Code.GROUP_DELETED, cause=f"Group {name} has been deleted.", way_out=way_out)
-    if phase is Phase.HIBERNATED:
+    if phase is GroupPhase.HIBERNATED:
         cause, way_out = f"Group {name} is hibernated.", f"`drover group wake {name}` first."
-        return Blocker(code=Code.GROUP_HIBERNATED, cause=cause, way_out=way_out) if wish is Wish.RESIZE else None
+        return Blocker(code=Code.GROUP_HIBERNATED, cause=cause, way_out=way_out) if wish is GroupAction.RESIZE else None
     assert owner
-    code = {Phase.DELETING: Code.GROUP_DELETING, Phase.HIBERNATING: Code.GROUP_HIBERNATED}.get(phase, Code.GROUP_BUSY)
-    verb = {Phase.DELETING: "deleted", Phase.HIBERNATING: "hibernated", Phase.WAKING: "woken"}[phase]
+    code = {GroupPhase.DELETING: Code.GROUP_DELETING, GroupPhase.HIBERNATING: Code.GROUP_HIBERNATED}.get(
+        phase, Code.GROUP_BUSY
+    )
+    verb = {GroupPhase.DELETING: "deleted", GroupPhase.HIBERNATING: "hibernated", GroupPhase.WAKING: "woken"}[phase]
     way_out = f"Wait for that, or `drover cancel {owner.workflow_id}`."
     return Blocker(code=code, cause=f"Group {name} is being {verb} by {owner}.", way_out=way_out)
 
 
-def require_unfrozen(group: Group, wish: Wish, asker: Operation | None = None) -> None:
-    if refusal := why_frozen(group, wish, asker):
-        raise refusal.error()
+def require_phase_allows(group: Group, wish: GroupAction, asker: Operation | None = None) -> None:
+    if refusal := phase_blocker(group, wish, asker):
+        raise refusal.to_error()
 
 
-def with_parts(fleet: Fleet, groups: Iterable[Group]) -> list[Group]:
+def with_child_groups(fleet: Fleet, groups: Iterable[Group]) -> list[Group]:
     """A GPU pool comes with the groups that Drover made for it, and before them."""
     found = {group.name: group for group in groups}
     parts = (each for each in fleet.groups if each.spec.part_of in found and not each.deleted)
@@ -52,14 +54,14 @@ def with_parts(fleet: Fleet, groups: Iterable[Group]) -> list[Group]:
 def why_not_delete(group: Group, *, forget: bool, foreign_pools: Sequence[str] = ()) -> Blocker | None:
     name, forgetting = group.name, "--forget takes the group off Drover's list, and leaves its nodes as they are"
     if forget:
-        if other := group.status.replacer or (group.status.sizing and group.status.sizing.operation):
+        if other := group.status.rollout_operation or (group.status.sizing and group.status.sizing.operation):
             cause = f"{other} is changing the machines of group {name}."
             return Blocker(code=Code.GROUP_BUSY, cause=cause, way_out="Wait for that, or cancel it.")
     elif group.kind is not GroupKind.CUSTOMER:
         cause = f"Group {name} is {group.kind}, so its machines are not Drover's to end."
         return Blocker(code=Code.KIND_FORBIDS, cause=cause, way_out=f"{forgetting}.")
     else:
-        return why_not_delete_pools(foreign_pools, permitted=False, otherwise=forgetting)
+        return pool_deletion_blocker(foreign_pools, permitted=False, otherwise=forgetting)
     return None
 
 
@@ -67,7 +69,7 @@ def why_not_hibernate(group: Group) -> Blocker | None:
     """Whatever operation is running, and whatever its cloud says."""
     name, status = group.name, group.status
     if status.deletion:
-        return why_frozen(group, Wish.RESIZE)
+        return phase_blocker(group, GroupAction.RESIZE)
     if group.unreadable:
         return Blocker(code=Code.RECORD_UNREADABLE, cause=f"NodeGroup {name} cannot be read.")
     if group.kind is not GroupKind.CUSTOMER:
@@ -82,7 +84,7 @@ def why_not_hibernate(group: Group) -> Blocker | None:
 
 def why_not_wake(group: Group) -> Blocker | None:
     if group.status.deletion:
-        return why_frozen(group, Wish.RESIZE)
+        return phase_blocker(group, GroupAction.RESIZE)
     if not group.status.hibernation:
         way_out = f"`drover scale {group.name} N` changes its size."
         return Blocker(code=Code.NOT_HIBERNATED, cause=f"Group {group.name} is not hibernated.", way_out=way_out)

@@ -5,10 +5,10 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from drover.model.clouds.hardware import Catalog, Gpu, GpuName, MachineType
-from drover.model.clouds.pools import Traits
+from drover.model.clouds.pools import CloudTraits
 from drover.model.common.enums import Capacity
 from drover.model.common.errors import Code, did_you_mean
-from drover.model.common.text import shorten, some
+from drover.model.common.text import join_some, shorten
 from drover.model.drain.plan import Blocker
 from drover.model.groups.spec import GroupSpec, WantedGpu
 
@@ -17,14 +17,16 @@ _PIN_IT = "A fraction of a GPU can only be pinned: name it in `machineTypes`, an
 
 
 @dataclass
-class Choice:
+class MachineChoice:
     machine_types: list[MachineType] = field(default_factory=list)  # cheapest first; even with blockers, if known
     zones: list[str] = field(default_factory=list)
     blockers: list[Blocker] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 
 
-def choose_machines(spec: GroupSpec, catalog: Catalog, traits: Traits, cluster_zones: Sequence[str]) -> Choice:
+def choose_machine_types(
+    spec: GroupSpec, catalog: Catalog, traits: CloudTraits, cluster_zones: Sequence[str]
+) -> MachineChoice:
     return _Chooser(spec, catalog, traits).choose(cluster_zones)
 
 
@@ -36,15 +38,17 @@ def cheapest_first(types: Iterable[MachineType], capacity: Capacity) -> list[Mac
     return sorted(types, key=cost)
 
 
-def is_wanted(wanted: WantedGpu | None, gpu: Gpu | None) -> bool:
+def gpu_matches(wanted: WantedGpu | None, gpu: Gpu | None) -> bool:
     """Anything is, by a manifest that names no accelerator."""
-    return not wanted or bool(gpu and _name(wanted).means(gpu) and (gpu.count, gpu.share) == (wanted.count_per_node, 1))
+    return not wanted or bool(
+        gpu and _name(wanted).matches(gpu) and (gpu.count, gpu.share) == (wanted.count_per_node, 1)
+    )
 
 
-def unknown_model(typed: str, catalog: Catalog) -> Blocker:
+def unknown_model_blocker(typed: str, catalog: Catalog) -> Blocker:
     sold = sorted({each.gpu.model for each in catalog.machine_types if each.gpu and each.gpu.share == 1})
     name = GpuName.parse(typed)
-    others = {each.gpu for each in catalog.machine_types if each.gpu and GpuName(name.model).means(each.gpu)}
+    others = {each.gpu for each in catalog.machine_types if each.gpu and GpuName(name.model).matches(each.gpu)}
     kinds = sorted({f"{gpu.vendor}-{gpu.model}" + f"-{gpu.memory_gib}GB" * bool(gpu.memory_gib) for gpu in others})
     nearest = f"It comes as {', '.join(kinds)}." if kinds else did_you_mean(name.model, sold)
     cause = f"{catalog.provider} sells no {shorten(typed, 60)} in {catalog.region}."
@@ -56,14 +60,14 @@ def unknown_model(typed: str, catalog: Catalog) -> Blocker:
 
 
 class _Chooser:
-    def __init__(self, spec: GroupSpec, catalog: Catalog, traits: Traits) -> None:
+    def __init__(self, spec: GroupSpec, catalog: Catalog, traits: CloudTraits) -> None:
         self._spec = spec
         self._catalog = catalog
         self._traits = traits
         self._wanted = spec.accelerator.gpu if spec.accelerator else None
-        self._choice = Choice()
+        self._choice = MachineChoice()
 
-    def choose(self, cluster_zones: Sequence[str]) -> Choice:
+    def choose(self, cluster_zones: Sequence[str]) -> MachineChoice:
         spec, choice = self._spec, self._choice
         choice.zones = self._zones(cluster_zones)
         if spec.machine_types:
@@ -118,10 +122,10 @@ class _Chooser:
         has = f"{pinned.name} has {gpu or 'no GPU'}"
         if wanted and gpu and gpu.share < 1:
             self._refuse(Code.FRACTIONAL_GPU, f"{has}.", _PIN_IT)
-        elif wanted and not is_wanted(wanted, gpu):
+        elif wanted and not gpu_matches(wanted, gpu):
             cause = f"{has}, and `accelerator` asks for {wanted.count_per_node} x {wanted.model}."
             self._refuse(Code.MACHINE_MISMATCH, cause, "Change one of the two, or leave one out.")
-        elif (gpu, pinned.architecture) != (first.gpu, first.architecture) and is_wanted(wanted, first.gpu):
+        elif (gpu, pinned.architecture) != (first.gpu, first.architecture) and gpu_matches(wanted, first.gpu):
             cause = (
                 f"{has} on {pinned.architecture}, and {first.name} has {first.gpu or 'no GPU'} on {first.architecture}."
             )
@@ -129,19 +133,21 @@ class _Chooser:
 
     def _with_gpu(self, wanted: WantedGpu) -> list[MachineType]:
         name, with_gpu = _name(wanted), [(each, each.gpu) for each in self._catalog.machine_types if each.gpu]
-        whole = [(each, gpu) for each, gpu in with_gpu if name.means(gpu) and gpu.share == 1]
+        whole = [(each, gpu) for each, gpu in with_gpu if name.matches(gpu) and gpu.share == 1]
         typed = wanted.model.lower()
         sliced = [
             each.name
             for each, gpu in with_gpu
-            if gpu.share < 1 and (name.means(gpu) or typed in (each.name.lower(), each.name.lower().split(".")[0]))
+            if gpu.share < 1 and (name.matches(gpu) or typed in (each.name.lower(), each.name.lower().split(".")[0]))
         ]
         counts = sorted({gpu.count for _, gpu in whole})
         if not whole and sliced:
-            self._refuse(Code.FRACTIONAL_GPU, f"{wanted.model} is sold only in fractions, as {some(sliced)}.", _PIN_IT)
+            self._refuse(
+                Code.FRACTIONAL_GPU, f"{wanted.model} is sold only in fractions, as {join_some(sliced)}.", _PIN_IT
+            )
         elif not whole:
             self._choice.blockers.append(
-                unknown_model(" ".join(filter(None, [wanted.vendor, wanted.model])), self._catalog)
+                unknown_model_blocker(" ".join(filter(None, [wanted.vendor, wanted.model])), self._catalog)
             )
         elif len(vendors := sorted({gpu.vendor for _, gpu in whole})) > 1:
             cause = f"{' and '.join(vendors)} each make a {name.model}."
@@ -176,7 +182,7 @@ class _Chooser:
             self._refuse(Code.ACCELERATOR_UNAVAILABLE, cause, way_out if best.zones else "No zone there sells it.")
 
     def _sold_out(self, types: list[MachineType]) -> None:
-        cause = f"{self._catalog.region} has no {some([each.name for each in types])} at present."
+        cause = f"{self._catalog.region} has no {join_some([each.name for each in types])} at present."
         regions = sorted({region for each in types for region in each.in_stock_in})
         elsewhere = f"These regions have: {', '.join(regions)}." if regions else "No other region has."
         if self._spec.min_nodes:

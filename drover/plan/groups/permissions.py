@@ -2,15 +2,15 @@
 
 from collections.abc import Iterator
 
+from drover.model.cluster.fleet import Fleet
 from drover.model.cluster.objects import Node
-from drover.model.cluster.snapshot import Fleet
 from drover.model.common import temporal_names
 from drover.model.common.enums import GroupKind
 from drover.model.common.errors import Code, DroverError
-from drover.model.common.text import some
+from drover.model.common.text import join_some
 from drover.model.drain.plan import Blocker
 from drover.model.groups.status import Group
-from drover.plan.groups.validation import same_pool
+from drover.plan.groups.validation import is_same_pool
 
 # A customer group allows every runbook but RequestCapacity, for which it has no need.
 _ALLOWED = {
@@ -31,31 +31,31 @@ _INSTEAD = {
 }
 
 
-def allows(kind: GroupKind, runbook: str) -> bool:
+def kind_allows(kind: GroupKind, runbook: str) -> bool:
     return runbook in _ALLOWED[kind] if kind in _ALLOWED else runbook != temporal_names.REQUEST_CAPACITY
 
 
-def require_allowed(group: Group | None, runbook: str, node: str = "") -> None:
-    if group and not allows(group.kind, runbook):
+def require_kind_allows(group: Group | None, runbook: str, node: str = "") -> None:
+    if group and not kind_allows(group.kind, runbook):
         subject = f"{node} is in group {group.name}, which" if node else f"Group {group.name}"
         cause = f"{subject} is {group.kind} and does not allow {runbook}."
         raise DroverError(Code.KIND_FORBIDS, cause, _INSTEAD[group.kind].format(group=group.name))
 
 
-def membership_findings(fleet: Fleet, group: Group) -> tuple[list[Blocker], list[str]]:
+def check_membership(fleet: Fleet, group: Group) -> tuple[list[Blocker], list[str]]:
     """Groups of different kinds may share nodes, and the stricter has them."""
     nodes = [node for node in fleet.nodes if group.selects(node.labels)]
     blockers, warnings = list(_under_way(group, nodes)), []
     for other in fleet.groups:
         shared = sorted(node.name for node in nodes if other.selects(node.labels))
-        one_pool = any(same_pool(group.status.pool, each) for each in other.pools)
+        one_pool = any(is_same_pool(group.status.pool, each) for each in other.pools)
         if (
             other.name in (group.name, group.spec.part_of)
             or other.deleted
             or not (shared or one_pool or other.selector == group.selector)
         ):
             continue
-        cause = f"Group {other.name} has {some(shared) or 'the same nodes'} too."
+        cause = f"Group {other.name} has {join_some(shared) or 'the same nodes'} too."
         if one_pool:
             cause = f"Group {other.name} has that pool already."
             blockers.append(Blocker(code=Code.GROUPS_OVERLAP, cause=cause, way_out="A pool belongs to one group."))
@@ -73,6 +73,6 @@ def _under_way(group: Group, nodes: list[Node]) -> Iterator[Blocker]:
         record = node.record
         operations = [*(hold.operation for hold in record.holds), *([record.claim.operation] if record.claim else [])]
         lifted_by_resume = group.kind is GroupKind.MANAGED and not (record.claim or record.recall)
-        if not lifted_by_resume and (barred := [each for each in operations if not allows(group.kind, each.type)]):
+        if not lifted_by_resume and (barred := [each for each in operations if not kind_allows(group.kind, each.type)]):
             cause = f"{node.name} is held by {barred[0]}, which a {group.kind} group does not allow."
             yield Blocker(code=Code.NODE_BUSY, cause=cause, way_out="Return it to service first.")

@@ -7,17 +7,17 @@ from ipaddress import ip_address, ip_network
 from typing import Any
 from urllib.parse import urlsplit
 
-from drover.model.clouds.pools import HostedCluster, PoolSpec, Traits
+from drover.model.clouds.pools import CloudTraits, HostedCluster, PoolSpec
 from drover.model.common.enums import Cloud, GroupKind
 from drover.model.common.errors import Code
-from drover.model.common.text import count
+from drover.model.common.text import pluralise
 from drover.model.drain.plan import Blocker
 from drover.model.groups.diff import Difference, Way
 from drover.model.groups.results import ApplyAction, GroupPlan, QuotaNeed
 from drover.model.groups.spec import GroupSpec
 from drover.model.groups.status import API_GROUP, Group
-from drover.plan.groups.diff import differences
-from drover.plan.groups.lifecycle import Wish, why_frozen
+from drover.plan.groups.diff import diff_specs
+from drover.plan.groups.lifecycle import GroupAction, phase_blocker
 
 _DEFAULT_MAX_NODES = 10
 # These tell Drover how to behave, and no cloud ever sees them change.
@@ -36,8 +36,8 @@ _RESERVED_LABEL = re.compile(
 )
 
 
-def creation_blockers(name: str, spec: GroupSpec, cloud: Cloud, traits: Traits) -> Iterator[Blocker]:
-    written, capacity = spec.written(), spec.capacity_type
+def creation_blockers(name: str, spec: GroupSpec, cloud: Cloud, traits: CloudTraits) -> Iterator[Blocker]:
+    written, capacity = spec.non_default_fields(), spec.capacity_type
     if not re.fullmatch(traits.name_pattern, name):
         cause = f"{traits.service or traits.title} does not take the name {name}."
         yield Blocker(code=Code.NAME_NOT_ACCEPTED, cause=cause, way_out=f"It takes {traits.name_rule.rstrip('.')}.")
@@ -50,16 +50,16 @@ def creation_blockers(name: str, spec: GroupSpec, cloud: Cloud, traits: Traits) 
         yield Blocker(code=Code.CAPACITY_TYPE_NOT_OFFERED, cause=cause, way_out=way_out)
     elif reserved and not spec.reservation:
         yield Blocker(code=Code.FIELD_MISSING, cause=f"{capacity} needs a `reservation`.", way_out="Give its id.")
-    if spec.reservation and not reserved and "reservation" not in traits.refuses:
-        yield not_accepted("reservation", f"{capacity} uses none", "Set `capacityType`, or leave it out.")
-    for path, why in traits.refuses.items():
+    if spec.reservation and not reserved and "reservation" not in traits.unsupported_fields:
+        yield field_blocker("reservation", f"{capacity} uses none", "Set `capacityType`, or leave it out.")
+    for path, why in traits.unsupported_fields.items():
         if _has(written, path):
-            yield not_accepted(path, why)
+            yield field_blocker(path, why)
     for other in Cloud:
         if other is not cloud and other in written:
-            yield not_accepted(other, f"the account is on {traits.title}")
+            yield field_blocker(other, f"the account is on {traits.title}")
     for key in filter(_RESERVED_LABEL.match, spec.labels):
-        yield not_accepted("labels", f"{key} is under a domain that is kept for Kubernetes or Drover", "Rename it.")
+        yield field_blocker("labels", f"{key} is under a domain that is kept for Kubernetes or Drover", "Rename it.")
     for (key, effect), times in Counter((taint.key, taint.effect) for taint in spec.taints).items():
         if times > 1:  # Kubernetes would refuse the Node, after its machine was bought
             cause = f"`taints` has {key} with {effect} more than once."
@@ -67,29 +67,29 @@ def creation_blockers(name: str, spec: GroupSpec, cloud: Cloud, traits: Traits) 
 
 
 def adoption_blockers(spec: GroupSpec) -> Iterator[Blocker]:
-    for name in spec.written():
+    for name in spec.non_default_fields():
         if name not in _FOR_ADOPTION or name == "nodeSelector":
-            yield not_accepted(name, "an adopted pool is taken as it is")
+            yield field_blocker(name, "an adopted pool is taken as it is")
 
 
 def selection_blockers(spec: GroupSpec) -> Iterator[Blocker]:
-    for name in spec.written():
+    for name in spec.non_default_fields():
         if name not in _FOR_SELECTION:
-            yield not_accepted(name, "a group by `nodeSelector` has no cloud")
+            yield field_blocker(name, "a group by `nodeSelector` has no cloud")
 
 
-def unused_by_anothers_group(spec: GroupSpec) -> list[str]:
-    unused = [name for name in spec.written() if name not in _FOR_SELECTION]
+def unused_field_warnings(spec: GroupSpec) -> list[str]:
+    unused = [name for name in spec.non_default_fields() if name not in _FOR_SELECTION]
     words = f"Drover creates nothing for a {spec.kind} group, so these only describe it: {', '.join(unused)}."
     return [words] if unused and spec.kind is not GroupKind.CUSTOMER else []
 
 
-def judge_changes(group: Group, spec: GroupSpec) -> tuple[list[Difference], list[Blocker]]:
+def check_changes(group: Group, spec: GroupSpec) -> tuple[list[Difference], list[Blocker]]:
     """What a manifest changes in a group that has been applied, and which of that cannot be done."""
-    changes, blockers = differences(group.status.applied or group.spec, group.spec, spec), []
+    changes, blockers = diff_specs(group.status.applied or group.spec, group.spec, spec), []
     for fields, why, way_out in _fixed(group, spec):
-        if refused := [each for each in changes if each.head in fields and each.way is not Way.REFUSED]:
-            names = ", ".join(dict.fromkeys(each.head for each in refused))
+        if refused := [each for each in changes if each.top_level_field in fields and each.way is not Way.REFUSED]:
+            names = ", ".join(dict.fromkeys(each.top_level_field for each in refused))
             cause = f"Group {group.name} {why}, and these cannot be changed in it: {names}."
             blockers.append(Blocker(code=Code.CHANGE_NOT_SUPPORTED, cause=cause, way_out=way_out))
             for each in refused:
@@ -105,7 +105,7 @@ def judge_changes(group: Group, spec: GroupSpec) -> tuple[list[Difference], list
     elif spec.kind is not group.kind and (sizing := group.status.sizing):
         cause = f"The kind of group {group.name} cannot change while {sizing.operation} changes its size."
         blockers.append(Blocker(code=Code.GROUP_BUSY, cause=cause, way_out="Wait for that, or cancel it."))
-    if frozen := why_frozen(group, Wish.CHANGE if spec.kind is group.kind else Wish.RESIZE):
+    if frozen := phase_blocker(group, GroupAction.CHANGE if spec.kind is group.kind else GroupAction.RESIZE):
         blockers = [frozen]
     return changes, blockers
 
@@ -141,17 +141,17 @@ def _fixed(group: Group, spec: GroupSpec) -> Iterator[tuple[Collection[str], str
         yield changed, "has an adopted pool, which is taken as it is", _LEAVE_ADOPT_OUT
 
 
-def most_nodes(spec: GroupSpec, size: int) -> int:
+def resolve_max_nodes(spec: GroupSpec, size: int) -> int:
     return max(_DEFAULT_MAX_NODES, spec.min_nodes, size) if spec.max_nodes is None else spec.max_nodes
 
 
-def outside_bounds(spec: GroupSpec, size: int) -> str:
+def why_outside_bounds(spec: GroupSpec, size: int) -> str:
     if size < spec.min_nodes:
         return f"below its `minNodes` of {spec.min_nodes}"
     return f"above its `maxNodes` of {spec.max_nodes}" if spec.max_nodes is not None and size > spec.max_nodes else ""
 
 
-def other_cluster(account: str, hosted: HostedCluster, server: str) -> str:
+def cluster_mismatch_warning(account: str, hosted: HostedCluster, server: str) -> str:
     """From inside a cluster, or through a tunnel, its server has a private address, which proves nothing."""
     host = urlsplit(server).hostname or ""
     if _is_private(host) or host.lower() == hosted.address.lower():
@@ -167,10 +167,10 @@ def _is_private(host: str) -> bool:
     return not address.is_global or address.version == 6 or address in _GKE_SERVICES
 
 
-def quota_findings(quotas: Sequence[QuotaNeed], least: int, most: int) -> tuple[list[Blocker], list[str]]:
+def check_quotas(quotas: Sequence[QuotaNeed], least: int, most: int) -> tuple[list[Blocker], list[str]]:
     """A group that could not have even its minimum, or one node, is refused. Short of its maximum, it is warned."""
     least = min(max(least, 1), most)
-    blockers = [_too_low(quota, least, count(least, "node")) for quota in quotas if _is_short(quota, least)]
+    blockers = [_too_low(quota, least, pluralise(least, "node")) for quota in quotas if _is_short(quota, least)]
     warnings = [
         _too_low(quota, most, f"`maxNodes` ({most})").cause
         for quota in quotas
@@ -179,7 +179,7 @@ def quota_findings(quotas: Sequence[QuotaNeed], least: int, most: int) -> tuple[
     return blockers, warnings
 
 
-def blockers_together(plans: Sequence[GroupPlan]) -> dict[str, Blocker]:
+def cross_plan_blockers(plans: Sequence[GroupPlan]) -> dict[str, Blocker]:
     """By group: those that would each pass alone, but not after the ones before them."""
     taken: defaultdict[tuple[str, str, str], float] = defaultdict(float)
     found = {}
@@ -193,7 +193,7 @@ def blockers_together(plans: Sequence[GroupPlan]) -> dict[str, Blocker]:
             key = plan.pool.account, plan.pool.region, quota.name
             after_others = quota.model_copy(update={"used": quota.used + taken[key]})
             if _is_short(after_others, plan.nodes):
-                what = f"{count(plan.nodes, 'node')} beside the groups before it"
+                what = f"{pluralise(plan.nodes, 'node')} beside the groups before it"
                 found[plan.group] = _too_low(after_others, plan.nodes, what)
             taken[key] += quota.per_machine * plan.nodes
     return found
@@ -203,10 +203,10 @@ def _overlap(plan: GroupPlan, other: GroupPlan) -> bool:
     if plan.action is other.action is ApplyAction.UNCHANGED:
         return False
     shared = plan.node_selector == other.node_selector or not set(plan.first_nodes).isdisjoint(other.first_nodes)
-    return (shared and plan.kind is other.kind) or same_pool(plan.pool, other.pool)
+    return (shared and plan.kind is other.kind) or is_same_pool(plan.pool, other.pool)
 
 
-def same_pool(pool: PoolSpec | None, other: PoolSpec | None) -> bool:
+def is_same_pool(pool: PoolSpec | None, other: PoolSpec | None) -> bool:
     return bool(pool and other and (pool.account, pool.name) == (other.account, other.name))
 
 
@@ -228,5 +228,5 @@ def _has(fields: Any, path: str) -> bool:
     return first in fields and (not rest or _has(fields[first], rest))
 
 
-def not_accepted(path: str, why: str, way_out: str = "Leave it out.") -> Blocker:
+def field_blocker(path: str, why: str, way_out: str = "Leave it out.") -> Blocker:
     return Blocker(code=Code.FIELD_NOT_ACCEPTED, cause=f"`{path}` cannot be used: {why.rstrip('.')}.", way_out=way_out)

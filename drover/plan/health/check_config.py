@@ -1,30 +1,30 @@
 """What a node's checks are to expect of it."""
 
 from drover.model.clouds.hardware import Gpu
+from drover.model.cluster.fleet import Fleet
 from drover.model.cluster.objects import Node, gpu_resources
-from drover.model.cluster.snapshot import Fleet
 from drover.model.common.enums import Vendor
 from drover.model.common.marks import GPU_COUNT
-from drover.model.health.rules import Brief
-from drover.model.settings.health import GroupHealth
+from drover.model.health.rules import CheckConfig
+from drover.model.settings.health import GroupHealthSettings
 
 _GKE_MIG_LABEL = "cloud.google.com/gke-gpu-partition-size"
 
 
-def bought_with(fleet: Fleet, node: Node) -> Gpu | None:
-    return next((pool.gpu for group in fleet.groups_of(node) if (pool := group.pool_with(node.labels))), None)
+def provisioned_gpu(fleet: Fleet, node: Node) -> Gpu | None:
+    return next((pool.gpu for group in fleet.groups_of(node) if (pool := group.pool_for_labels(node.labels))), None)
 
 
-def brief_for(fleet: Fleet, node: Node, rules: GroupHealth, only: list[str]) -> Brief:
-    gpu = bought_with(fleet, node)
+def check_config_for(fleet: Fleet, node: Node, rules: GroupHealthSettings, only: list[str]) -> CheckConfig:
+    gpu = provisioned_gpu(fleet, node)
     resources = [*gpu_resources(node.capacity), *(node.record.recall.gpus if node.record.recall else ())]
     offered = (vendor for vendor in Vendor if any(f"{vendor}.com" in name for name in resources))
-    pools = [pool for group in fleet.groups_of(node) if (pool := group.pool_with(node.labels))]
+    pools = [pool for group in fleet.groups_of(node) if (pool := group.pool_for_labels(node.labels))]
     if rules.gpus is not None or (pools and pools[0].machine_types):
         gpus: int | None = (gpu.count if gpu else 0) if rules.gpus is None else rules.gpus
     else:
         gpus = _labelled_cards(node)
-    return Brief(limits=rules.limits, only=only, gpus=gpus, vendor=gpu.vendor if gpu else next(offered, None))
+    return CheckConfig(limits=rules.thresholds, only=only, gpus=gpus, vendor=gpu.vendor if gpu else next(offered, None))
 
 
 def uses_mig(node: Node) -> bool:

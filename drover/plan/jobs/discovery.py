@@ -1,16 +1,16 @@
 """Which pods make up one job, and how that job can stop without spending its retries."""
 
-from drover.model.cluster.objects import Owner, Pod, Workload
-from drover.model.cluster.snapshot import Fleet
+from drover.model.cluster.fleet import Fleet
+from drover.model.cluster.objects import OwnerRef, Pod, Workload
 from drover.model.common import marks
 from drover.model.common.errors import Code
 from drover.model.jobs.job import Job, ObjectRef, Obstacle, Stopping, Switch
-from drover.model.owners.kinds import Cost, OwnerKind
+from drover.model.owners.kinds import OwnerKind, StopCost
 from drover.model.owners.known import BATCH_JOB, VOLCANO
-from drover.plan.drain.methods import eviction_fails_job, is_replaced, spans_nodes
+from drover.plan.drain.methods import eviction_fails_job, spans_nodes, will_be_replaced
 from drover.plan.scheduling.predicates import has_labels
 
-LET_IT_FINISH = "Let it finish (`drover recall --policy wait`), stop it yourself, or use --policy evict."
+LET_JOB_FINISH = "Let it finish (`drover recall --policy wait`), stop it yourself, or use --policy evict."
 _FIRST_BACK_OFF, _LONGEST_BACK_OFF = 10, 600  # the Job controller's
 
 
@@ -20,41 +20,45 @@ def job_of(fleet: Fleet, pod: Pod) -> Job | None:
         return None
     workload = fleet.workload_of(pod)
     for owner in (pod.owner, workload.owner if workload else None):
-        if job := of_owner(fleet, pod.namespace, owner):
+        if job := job_for_owner(fleet, pod.namespace, owner):
             return job
-    if pod.gang and (kind := fleet.owners.of_gang(pod.job_labels)):
+    if pod.gang and (kind := fleet.owners.kind_for_gang(pod.job_labels)):
         return _of_gang(fleet, pod, kind)
     if workload and workload.job:
         lockstep = spans_nodes(fleet, workload) and (workload.job.indexed or eviction_fails_job(fleet, pod, workload))
         if lockstep or workload.job.queued:
-            return whole_batch_job(fleet, workload)
+            return job_for_batch_job(fleet, workload)
     return None
 
 
 def _of_gang(fleet: Fleet, pod: Pod, kind: OwnerKind) -> Job:
-    labels = {key: pod.job_labels.get(key, "") for key in (kind.together_by, kind.part) if key}
+    labels = {key: pod.job_labels.get(key, "") for key in (kind.together_by, kind.part_label) if key}
     title = f"{kind} {pod.namespace}/{labels[kind.together_by]}"
-    part = f" group {labels[kind.part]}" if kind.part else ""
+    part = f" group {labels[kind.part_label]}" if kind.part_label else ""
     job = Job(name=title + part, namespace=pod.namespace, labels=labels, family=title if part else "")
     job = _stopped_by_its_parts(fleet, job)
-    if labels.get(kind.part) and not labels[kind.part].isdecimal():
+    if labels.get(kind.part_label) and not labels[kind.part_label].isdecimal():
         cause = f"{job.name} has a hash for its index, so Drover could not tell which group succeeds it."
-        job.obstacle = Obstacle(code=Code.MULTI_NODE_JOB, cause=cause, way_out=LET_IT_FINISH)
+        job.obstacle = Obstacle(code=Code.MULTI_NODE_JOB, cause=cause, way_out=LET_JOB_FINISH)
     elif kind.stop_loses and len(ranks_of(fleet, job)) > 1:
-        job.obstacle = job.obstacle or would_lose(job.name, kind)
+        job.obstacle = job.obstacle or lost_work_obstacle(job.name, kind)
     return job
 
 
-def would_lose(name: str, kind: OwnerKind) -> Obstacle:
-    way_out = f"{kind.instead}. Then pass --allow lost-work." if kind.instead else "Pass --allow lost-work to stop it."
+def lost_work_obstacle(name: str, kind: OwnerKind) -> Obstacle:
+    way_out = (
+        f"{kind.how_to_avoid_loss}. Then pass --allow lost-work."
+        if kind.how_to_avoid_loss
+        else "Pass --allow lost-work to stop it."
+    )
     return Obstacle(
         code=Code.STOP_WOULD_LOSE_WORK, cause=f"Stopping {name} would lose {kind.stop_loses}.", way_out=way_out
     )
 
 
-def of_owner(fleet: Fleet, namespace: str, owner: Owner | None) -> Job | None:
+def job_for_owner(fleet: Fleet, namespace: str, owner: OwnerRef | None) -> Job | None:
     """Return the job that the owner is, if its pods move as one."""
-    if owner is None or not (kind := fleet.owners.of_job(owner.group, owner.kind)):
+    if owner is None or not (kind := fleet.owners.kind_for_job(owner.group, owner.kind)):
         return None
     ref = ObjectRef(
         api_version=f"{owner.group}/{owner.version or kind.versions[0]}",
@@ -64,16 +68,16 @@ def of_owner(fleet: Fleet, namespace: str, owner: Owner | None) -> Job | None:
         name=owner.name,
         uid=owner.uid,
     )
-    stops_by = Stopping.SUSPEND if kind.switch else Stopping.EVICT
+    stops_by = Stopping.SUSPEND if kind.suspend_field else Stopping.EVICT
     return Job(name=f"{kind} {namespace}/{owner.name}", namespace=namespace, owner=ref, stops_by=stops_by)
 
 
-def whole_batch_job(fleet: Fleet, workload: Workload) -> Job:
-    owner = ObjectRef(**switch_of(workload).model_dump(include=set(ObjectRef.model_fields)))
+def job_for_batch_job(fleet: Fleet, workload: Workload) -> Job:
+    owner = ObjectRef(**suspend_field_of(workload).model_dump(include=set(ObjectRef.model_fields)))
     return _stopped_by_its_parts(fleet, Job(name=str(workload), namespace=workload.namespace, owner=owner))
 
 
-def switch_of(job: Workload) -> Switch:
+def suspend_field_of(job: Workload) -> Switch:
     return Switch(
         api_version="batch/v1",
         kind=BATCH_JOB.kind,
@@ -81,31 +85,31 @@ def switch_of(job: Workload) -> Switch:
         namespace=job.namespace,
         name=job.name,
         uid=job.uid,
-        field=BATCH_JOB.switch,
+        field=BATCH_JOB.suspend_field,
     )
 
 
-def members(fleet: Fleet, job: Job) -> list[Pod]:
+def pods_of_job(fleet: Fleet, job: Job) -> list[Pod]:
     """Stopping and finished ones too."""
     found = fleet.pods_of(job.owner.uid) if job.owner else []
     for key, value in list(job.labels.items())[:1]:
         labelled = fleet.pods.where(label=f"{key}={value}")
         found += [pod for pod in labelled if pod.namespace == job.namespace and has_labels(pod.job_labels, job.labels)]
-    if kind := fleet.owners.gang_named_by(job.labels):
-        found = [pod for pod in found if not kind.exempts(pod.job_labels)]
-    pods = {pod.uid: pod for pod in found if not pod.independent and (pod.finished or not pod.stays)}
+    if kind := fleet.owners.gang_kind_for_labels(job.labels):
+        found = [pod for pod in found if not kind.excludes(pod.job_labels)]
+    pods = {pod.uid: pod for pod in found if not pod.independent and (pod.finished or not pod.stay_reason)}
     return sorted(pods.values(), key=lambda pod: pod.key)
 
 
 def ranks_of(fleet: Fleet, job: Job) -> list[Pod]:
-    return [pod for pod in members(fleet, job) if pod.live and pod.node]
+    return [pod for pod in pods_of_job(fleet, job) if pod.live and pod.node]
 
 
-def under_queue(fleet: Fleet, job: Job, entry: Switch, *, gives_up_admission: bool = False) -> Job:
+def with_kueue_workload(fleet: Fleet, job: Job, entry: Switch, *, gives_up_admission: bool = False) -> Job:
     """Kueue undoes a suspension at once, and frees a deactivated job's quota. Only an eviction keeps the admission."""
     ranks = ranks_of(fleet, job)
     owners = _owners(fleet, ranks)
-    pinned = any(pod.placed_by_queue or marks.HOSTNAME in pod.needs.node_selector for pod in ranks)
+    pinned = any(pod.placed_by_kueue or marks.HOSTNAME in pod.needs.node_selector for pod in ranks)
     survives = all(owner and owner.job and owner.job.evictions_survived is None for owner in owners)
     if survives and not (pinned or gives_up_admission):
         kept = {"stops_by": Stopping.EVICT, "obstacle": None, "back_off": _back_off(fleet, owners)}
@@ -115,16 +119,16 @@ def under_queue(fleet: Fleet, job: Job, entry: Switch, *, gives_up_admission: bo
     return job.model_copy(update={**requeued, "pinned_by_queue": pinned})
 
 
-def would_cost(name: str, cost: Cost | None) -> Obstacle | None:
+def stop_cost_obstacle(name: str, cost: StopCost | None) -> Obstacle | None:
     if cost is None:
         return None
     if cost.fatal:
-        return Obstacle(code=Code.JOB_WOULD_FAIL, cause=f"A stop would end {name}: {cost.why}.", way_out=LET_IT_FINISH)
+        return Obstacle(code=Code.JOB_WOULD_FAIL, cause=f"A stop would end {name}: {cost.why}.", way_out=LET_JOB_FINISH)
     cause = f"A stop would cost {name} a retry: {cost.why}."
     return Obstacle(code=Code.JOB_WOULD_RETRY, cause=cause, way_out="Let it finish, or pass --allow job-retry.")
 
 
-def is_evicted(fleet: Fleet, job: Job, pod: Pod) -> bool:
+def stops_by_eviction(fleet: Fleet, job: Job, pod: Pod) -> bool:
     """Whether no switch stops it."""
     if job.owner:
         return not job.switches
@@ -132,7 +136,7 @@ def is_evicted(fleet: Fleet, job: Job, pod: Pod) -> bool:
     return not (workload and any(switch.uid == workload.uid for switch in job.switches))
 
 
-def finished_rank(fleet: Fleet, node: str) -> Pod | None:
+def finished_volcano_pod(fleet: Fleet, node: str) -> Pod | None:
     """One that Volcano would run again if its Node were removed, as its job has not ended."""
     for pod in fleet.pods.where(node=node):
         ours = pod.succeeded and pod.ended_by_itself and pod.owner and pod.owner.group == VOLCANO
@@ -147,15 +151,15 @@ def _stopped_by_its_parts(fleet: Fleet, job: Job) -> Job:
     owners = _owners(fleet, ranks)
     batch = [owner for owner in owners if owner and owner.job]
     managed = [owner for owner in batch if owner.job and (owner.job.managed_by or (owner.job.queued and not job.owner))]
-    job.switches = [switch_of(owner) for owner in batch if owner not in managed]
+    job.switches = [suspend_field_of(owner) for owner in batch if owner not in managed]
     job.stops_by, job.back_off = Stopping.SUSPEND if job.switches else Stopping.EVICT, _back_off(fleet, [*managed])
     for owner in managed:
         assert owner.job
         if (left := owner.job.evictions_survived) is not None:
             pods = sum(not pod.ended_by_itself for pod in fleet.pods_of(owner.uid))
             why = f"{owner.job.managed_by or 'Kueue'} decides when {owner} is suspended, and each eviction is a failure"
-            job.obstacle = would_cost(job.name, Cost(why, pods > left))
-    if bare := next((pod for pod in ranks if not is_replaced(fleet, pod)), None):
+            job.obstacle = stop_cost_obstacle(job.name, StopCost(why, pods > left))
+    if bare := next((pod for pod in ranks if not will_be_replaced(fleet, pod)), None):
         cause = f"{bare.key} is one rank of {job.name}, and has no controller that is known to start it again."
         way_out = "Let it finish, or pass --allow bare-pods to end the job for good."
         job.obstacle, job.ends = job.obstacle or Obstacle(code=Code.BARE_POD, cause=cause, way_out=way_out), True

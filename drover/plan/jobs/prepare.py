@@ -6,21 +6,21 @@ from drover.model.cluster.objects import Node, Pod
 from drover.model.common.enums import Allow
 from drover.model.common.errors import Code
 from drover.model.common.marks import SUSPENDED_BY
-from drover.model.common.text import count, some
+from drover.model.common.text import join_some, pluralise
 from drover.model.drain.plan import Blocker, Move
 from drover.model.jobs.job import Job
-from drover.model.jobs.moves import JobMove, JobRecord, OwnerState, Phase, Rank, Shape, record_name
+from drover.model.jobs.moves import JobMove, JobMovePhase, JobOwnerState, JobRecord, Rank, RankTemplate, job_record_name
 from drover.model.nodes.record import Claim, Operation
-from drover.plan.drain.actions import Patience, Record, Release, Stop, Wait
-from drover.plan.drain.checkpoints import Checkpoints, Limits, left_to_finish
-from drover.plan.drain.context import Situation
-from drover.plan.drain.handover import all_placeholders, placeholders_of
-from drover.plan.drain.image_prepull import MOST_SPARE_NODES, Site
-from drover.plan.drain.placeholders import Reserver
-from drover.plan.jobs.discovery import is_evicted, ranks_of
-from drover.plan.jobs.placement import as_its_successor, must_move, record_of
-from drover.plan.jobs.restart import see_through
-from drover.plan.jobs.siblings import siblings_down
+from drover.plan.drain.actions import DeleteOwnPod, Stop, Wait, WaitLimit, WriteJobMove
+from drover.plan.drain.checkpoints import CheckpointStatus, PreStopLimits, wait_for_completion
+from drover.plan.drain.context import ReconcileContext
+from drover.plan.drain.handover import active_placeholders, all_placeholders
+from drover.plan.drain.image_prepull import MAX_SPARE_NODES, PullTarget
+from drover.plan.drain.placeholders import CapacityReserver
+from drover.plan.jobs.discovery import ranks_of, stops_by_eviction
+from drover.plan.jobs.placement import as_replacement, find_job_record, must_move
+from drover.plan.jobs.restart import reconcile_job_restart
+from drover.plan.jobs.siblings import unready_siblings
 
 _NAMED_NODES_SECONDS = 15  # for the nodes of one command to be claimed
 _DRIVER_LATE_SECONDS = 2
@@ -29,17 +29,17 @@ _DRIVER_LATE_SECONDS = 2
 class JobMover:
     """One drain's part in the move of one job. The first drain to get here drives it, and the others wait for it."""
 
-    def __init__(self, at: Situation, job: Job, moves: list[Move]) -> None:
+    def __init__(self, at: ReconcileContext, job: Job, moves: list[Move]) -> None:
         self._at = at
         self._job = job
         self._moves = moves
-        self._here = [pod for move in moves if (pod := at.fleet.pods.get(move.uid)) and not pod.off_its_node]
+        self._here = [pod for move in moves if (pod := at.fleet.pods.get(move.uid)) and not pod.has_left_node]
         self._running = [pod for pod in self._here if pod.live]
-        self._record = record_of(at.fleet, record_name(job))
+        self._record = find_job_record(at.fleet, job_record_name(job))
         self._stop: Stop | None = None
-        self._checkpoints: Checkpoints | None = None
+        self._checkpoints: CheckpointStatus | None = None
         self._hurried = False  # by a cloud's deadline
-        self.lacks_room = False  # the drain's other pods wait for that
+        self.lacks_capacity = False  # the drain's other pods wait for that
 
     def prepare(self) -> None:
         """All but the stop itself."""
@@ -50,15 +50,17 @@ class JobMover:
         elif move is None:
             cause = f"ConfigMap {record.key} is not as Drover wrote it."
             way_out = f"Resume whatever has the annotation {SUSPENDED_BY}, delete the ConfigMap, and drain again."
-            self._wait(Wait.on(Blocker(code=Code.RECORD_UNREADABLE, cause=cause, way_out=way_out), Patience.NONE))
+            self._wait(
+                Wait.for_blocker(Blocker(code=Code.RECORD_UNREADABLE, cause=cause, way_out=way_out), WaitLimit.NONE)
+            )
         elif not self._is_under_way:
             self._stand_by(f"{self._job.name} waits until {move.job.name} is whole again")
         elif not move.is_driven_by(at.drain.operation):
             self._follow(move)
-        elif move.phase is Phase.PREPARING:
+        elif move.phase is JobMovePhase.PREPARING:
             self._drive(record, move)
-        elif state := at.owners.get(move.mark.key):
-            see_through(at.agenda, at.fleet, record, state, at.clock, at.is_refused)
+        elif state := at.owner_states.get(move.mark.key):
+            reconcile_job_restart(at.progress, at.fleet, record, state, at.timing, at.wait_if_refused)
         else:
             self._wait(Wait(f"{self._job.name} is stopping"))
 
@@ -72,24 +74,26 @@ class JobMover:
         if self._here or move is None or not self._is_under_way:
             return not self._here
         # A later move of the same job, off other nodes, is not this drain's to wait for.
-        restarting = move.phase in (Phase.STOPPING, Phase.STARTING) and self._at.drain.node in move.leaving
+        restarting = (
+            move.phase in (JobMovePhase.STOPPING, JobMovePhase.STARTING) and self._at.drain.node in move.leaving
+        )
         return not (restarting or move.is_driven_by(self._at.drain.operation))
 
-    def stop(self, others: list[Move]) -> None:
+    def plan_stop(self, others: list[Move]) -> None:
         """After the drain's `others` have moved: a successor of theirs could take a rank's room."""
         at, stop = self._at, self._stop
         if stop is None or self._checkpoints is None:
             return
         if others and not self._hurried:
-            self._wait(Wait(f"{self._job.name} stops after {some([move.pod for move in others], 3)}"))
+            self._wait(Wait(f"{self._job.name} stops after {join_some([move.pod for move in others], 3)}"))
         elif not stop.due and any(
-            isinstance(it, Stop) and it.commit and not it.only_prepares for it in at.agenda.actions
+            isinstance(it, Stop) and it.commit and not it.only_prepares for it in at.progress.actions
         ):
             self._wait(Wait(f"{self._job.name} stops after another job"))
-        elif stop.overrides or not at.is_refused(stop.pods[0]):
-            at.stop_after(self._checkpoints, stop)
-        if stop.due and (trouble := at.refusal_of(stop.pods[0])) and not stop.overrides:
-            at.agenda.at_risk.append(trouble)
+        elif stop.overrides_pdb or not at.wait_if_refused(stop.pods[0]):
+            at.stop_when_prepared(self._checkpoints, stop)
+        if stop.due and (trouble := at.last_refusal(stop.pods[0])) and not stop.overrides_pdb:
+            at.progress.at_risk.append(trouble)
 
     def _begin(self) -> None:
         at, driver = self._at, self._at.drain.operation
@@ -99,23 +103,23 @@ class JobMover:
         if self._waits_for_siblings():
             return
         run_id = uuid5(UUID(int=0), f"{driver.run_id} {self._job.name} {at.now}")
-        mark = Operation.job_move(record_name(self._job), str(run_id), driver.temporal)
+        mark = Operation.job_move(job_record_name(self._job), str(run_id), driver.temporal)
         move = JobMove(mark=mark, driver=driver, job=self._job, since=at.drain.started, joined_at=at.now)
-        at.agenda.actions.append(Record(move.name, None, move))
-        self.lacks_room = True
+        at.progress.actions.append(WriteJobMove(move.name, None, move))
+        self.lacks_capacity = True
 
     def _waits_for_siblings(self) -> bool:
         """Without the record, which the group that is down may need for its own move."""
         at, ranks = self._at, ranks_of(self._at.fleet, self._job) if self._job.family else []
         serves = sum(pod.would_be_ready for pod in ranks) >= max((pod.gang_size for pod in ranks), default=1)
-        doomed = any(move.stricken for move in self._moves) or at.now >= at.limits(ranks).due
-        if down := siblings_down(at.fleet, self._job) if serves and not doomed else []:
-            self._wait(Wait(f"{self._job.name} waits until {some(down, 3)} is wholly Ready"))
+        doomed = any(move.stricken for move in self._moves) or at.now >= at.pre_stop_limits(ranks).due
+        if down := unready_siblings(at.fleet, self._job) if serves and not doomed else []:
+            self._wait(Wait(f"{self._job.name} waits until {join_some(down, 3)} is wholly Ready"))
         return bool(down)
 
     def _follow(self, move: JobMove) -> None:
-        reserved = placeholders_of(self._at.fleet, move.mark)
-        self.lacks_room = bool(reserved) and any(pod.uid not in reserved for pod in self._running)
+        reserved = active_placeholders(self._at.fleet, move.mark)
+        self.lacks_capacity = bool(reserved) and any(pod.uid not in reserved for pod in self._running)
         by = f" by {move.driver}" if move.driver else ""
         self._stand_by(f"{self._job.name} is being moved once for all its nodes{by}", even_if_gone=True)
 
@@ -126,48 +130,49 @@ class JobMover:
         for pod in self._here:
             if not pod.live:
                 self._wait(Wait(f"{pod.key} is stopping", stopping_until=pod.stop_by))
-            elif at.now >= at.limits([pod]).due + _DRIVER_LATE_SECONDS and not at.is_refused(pod):
-                at.agenda.actions.append(Stop([pod], due=True, overrides=at.drain.overrides_budgets))
+            elif at.now >= at.pre_stop_limits([pod]).due + _DRIVER_LATE_SECONDS and not at.wait_if_refused(pod):
+                at.progress.actions.append(Stop([pod], due=True, overrides_pdb=at.drain.overrides_pdbs))
 
     def _drive(self, record: JobRecord, move: JobMove) -> None:
         at, name = self._at, self._job.name
         if not self._running or self._waits_for_siblings():  # it has ended, or another group's move must come first
-            see_through(at.agenda, at.fleet, record, OwnerState(switches={}), at.clock)
+            reconcile_job_restart(at.progress, at.fleet, record, JobOwnerState(suspend_states={}), at.timing)
             return
-        ranks = [as_its_successor(move.job, pod) for pod in ranks_of(at.fleet, move.job)]
-        going = [pod for pod in ranks if pod.node == at.drain.node or must_move(at.fleet, at.job_room, pod)]
+        ranks = [as_replacement(move.job, pod) for pod in ranks_of(at.fleet, move.job)]
+        going = [pod for pod in ranks if pod.node == at.drain.node or must_move(at.fleet, at.job_simulator, pod)]
         leaving = sorted({pod.node for pod in going})
         if leaving != move.leaving:
             joined_at = at.now if set(leaving) - set(move.leaving) else move.joined_at
             update = {"leaving": leaving, "joined_at": joined_at}
-            at.agenda.actions.append(Record(move.name, record, move.model_copy(update=update)))
-            self.lacks_room = True
+            at.progress.actions.append(WriteJobMove(move.name, record, move.model_copy(update=update)))
+            self.lacks_capacity = True
             return
         nodes = [node for node in map(at.fleet.nodes.get, leaving) if node]
-        limits = Limits.on(nodes, ranks, at.drain.settings)
+        limits = PreStopLimits.for_nodes(nodes, ranks, at.drain.settings)
         stricken = _stricken(nodes) & {pod.key for pod in ranks}
-        if not stricken and (finishing := left_to_finish(name, ranks, move.since, at.now, limits)):
+        if not stricken and (finishing := wait_for_completion(name, ranks, move.since, at.now, limits)):
             self._wait(finishing)
             return
         destinations = self._reserve(move, going, nodes)
-        checkpoints = Checkpoints([pod for pod in ranks if pod.key not in stricken], move.mark, at.now, limits)
+        checkpoints = CheckpointStatus([pod for pod in ranks if pod.key not in stricken], move.mark, at.now, limits)
         self._checkpoints, self._hurried, due = checkpoints, limits.due < float("inf"), at.now >= limits.due
         whole = all(pod.would_be_ready and pod.key not in stricken for pod in ranks)
-        if due or (not self.lacks_room and self._is_ready_to_stop(move, ranks, destinations, whole=whole)):
-            stopping = self._as_it_stops(move, ranks, going, destinations, checkpoints.notes)
-            placeholders = placeholders_of(at.fleet, move.mark)
+        if due or (not self.lacks_capacity and self._is_ready_to_stop(move, ranks, destinations, whole=whole)):
+            stopping = self._as_it_stops(move, ranks, going, destinations, checkpoints.warnings)
+            placeholders = active_placeholders(at.fleet, move.mark)
             self._stop = Stop(
                 sorted(ranks, key=lambda pod: pod.node != at.drain.node),
                 placeholders=[placeholders[uid] for uid in destinations],
                 due=due,
-                overrides=due and any(Allow.BUDGET_OVERRIDE in claim.allow for claim in _claims(nodes) if claim.notice),
-                commit=Record(move.name, record, stopping),
+                overrides_pdb=due
+                and any(Allow.BUDGET_OVERRIDE in claim.allow for claim in _claims(nodes) if claim.notice),
+                commit=WriteJobMove(move.name, record, stopping),
             )
             return
         if self._hurried:
             at.cut_over_before_deadline(ranks, move.mark)
-        if at.now >= limits.due - limits.to_checkpoint(ranks):
-            at.stop_after(checkpoints, None)
+        if at.now >= limits.due - limits.checkpoint_seconds(ranks):
+            at.stop_when_prepared(checkpoints, None)
 
     def _reserve(self, move: JobMove, going: list[Pod], nodes: list[Node]) -> dict[str, str]:
         """By UID, the destinations that are bound."""
@@ -175,29 +180,31 @@ class JobMover:
         moving = {pod.uid for pod in going}
         for uid, placeholder in all_placeholders(at.fleet, move.mark):
             if uid not in moving and placeholder.stop_by is None:
-                at.agenda.actions.append(Release(placeholder))
+                at.progress.actions.append(DeleteOwnPod(placeholder))
         if move.job.ends:
             return {}
-        doomed = any(pod.key in _stricken(nodes) for pod in going) or any(each.roomless for each in self._moves)
+        doomed = any(pod.key in _stricken(nodes) for pod in going) or any(
+            each.may_stop_unplaced for each in self._moves
+        )
         permitted = {node.name for node in nodes if node.record.claim and Allow.NO_ROOM in node.record.claim.allow}
         optional = {pod.uid for pod in going if doomed or pod.node in permitted}
-        reserver = Reserver(at, move.mark, at.job_room, closed=at.closed, optional=optional)
+        reserver = CapacityReserver(at, move.mark, at.job_simulator, closed=at.draining_nodes, optional=optional)
         forecast = {each.uid: each.destination for each in self._moves}
         bound = {pod.uid: reserver.reserve(pod, None, forecast.get(pod.uid)) for pod in going}
-        self.lacks_room = any(node is None for node in bound.values())
+        self.lacks_capacity = any(node is None for node in bound.values())
         return {uid: node for uid, node in bound.items() if node}
 
     def _is_ready_to_stop(self, move: JobMove, ranks: list[Pod], destinations: dict[str, str], *, whole: bool) -> bool:
         """A job that is not `whole` does no work, so it gains nothing by waiting."""
         at, job = self._at, move.job
         pulls = at.pulls_for(move.mark)
-        pulls.release(at.agenda, all=False)
+        pulls.delete_pullers(at.progress, all=False)
         moving = [pod for pod in ranks if pod.uid in destinations]
-        sites = [Site(pod, destinations[pod.uid]) for pod in moving]
+        sites = [PullTarget(pod, destinations[pod.uid]) for pod in moving]
         for pod in moving[:1]:
-            spare = at.job_room.find(pod, surge=False).nodes
-            sites += [Site(pod, node) for node in spare if len(spare) <= MOST_SPARE_NODES]
-        if not pulls.are_done(at.agenda, sites) and whole and not self._hurried:
+            spare = at.job_simulator.find_nodes(pod, surge=False).nodes
+            sites += [PullTarget(pod, node) for node in spare if len(spare) <= MAX_SPARE_NODES]
+        if not pulls.ensure_pulled(at.progress, sites) and whole and not self._hurried:
             return False
         staying = {pod.node for pod in ranks} - set(move.leaving)
         window = at.drain.settings.join_window.total_seconds() if staying else 0
@@ -207,7 +214,7 @@ class JobMover:
             return self._wait(Wait(f"{job.name} waits a moment, so that it restarts once if more of its nodes go"))
         ours = {*staying, *destinations.values()}
         for other in (record.move for record in at.fleet.job_records):
-            fencing = other and other.phase in (Phase.STOPPING, Phase.STARTING)
+            fencing = other and other.phase in (JobMovePhase.STOPPING, JobMovePhase.STARTING)
             if other and fencing and ours & {rank.destination for rank in other.ranks}:
                 return self._wait(Wait(f"{job.name} shares a node with {other.job.name}, which is restarting"))
         return True
@@ -216,11 +223,11 @@ class JobMover:
         self, move: JobMove, ranks: list[Pod], going: list[Pod], destinations: dict[str, str], notes: list[str]
     ) -> JobMove:
         fleet, moving = self._at.fleet, {pod.uid for pod in going}
-        shapes: dict[str, tuple[int, Shape]] = {}
+        shapes: dict[str, tuple[int, RankTemplate]] = {}
         listed = []
         for pod in ranks:
             shape, _ = shapes.setdefault(
-                repr(pod.needs), (len(shapes), Shape(needs=pod.needs, labels=dict(pod.labels)))
+                repr(pod.needs), (len(shapes), RankTemplate(needs=pod.needs, labels=dict(pod.labels)))
             )
             owner = fleet.workload_of(pod)
             listed.append(
@@ -230,24 +237,24 @@ class JobMover:
                     node=pod.node,
                     shape=shape,
                     owner_uid=owner.uid if owner and owner.replicas is not None else "",
-                    evicted=is_evicted(fleet, move.job, pod),
+                    evicted=stops_by_eviction(fleet, move.job, pod),
                     destination=destinations.get(pod.uid, "") if pod.uid in moving else pod.node,
                 )
             )
         homeless = sum(not rank.destination for rank in listed) * (not move.job.ends)
         update = {
-            "phase": Phase.STOPPING,
+            "phase": JobMovePhase.STOPPING,
             "committed_at": self._at.now,
             "ranks": listed,
             "shapes": [shape for _, shape in shapes.values()],
             "ready": sum(pod.would_be_ready for pod in ranks),
             "gpus": sum(pod.gpus for pod in ranks),
-            "notes": [*notes, *[f"it was stopped without room for {count(homeless, 'pod')}"] * bool(homeless)],
+            "notes": [*notes, *[f"it was stopped without room for {pluralise(homeless, 'pod')}"] * bool(homeless)],
         }
         return move.model_copy(update=update)
 
     def _wait(self, wait: Wait) -> bool:
-        self._at.agenda.waits.append(wait)
+        self._at.progress.waits.append(wait)
         return False
 
 

@@ -4,49 +4,49 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import Any
 
+from drover.model.cluster.fleet import Fleet
 from drover.model.cluster.objects import Pod, Term
-from drover.model.cluster.snapshot import Fleet
 from drover.model.common import marks
 from drover.model.common.errors import Code
-from drover.model.common.text import count, sentence, shorten, some
+from drover.model.common.text import as_sentence, join_some, pluralise, shorten
 from drover.model.drain.plan import Blocker
 from drover.model.jobs.job import Outage
-from drover.model.jobs.moves import JobMove, JobRecord, OwnerState, Phase
+from drover.model.jobs.moves import JobMove, JobMovePhase, JobOwnerState, JobRecord
 from drover.plan.drain.actions import (
-    Agenda,
-    Conclude,
-    Fence,
-    Outdate,
-    Patience,
-    Record,
-    Release,
+    AddTolerations,
+    BumpVersion,
+    DeleteOwnPod,
+    FinishJobMove,
+    NextActions,
     ReturnToTraffic,
+    SetFence,
+    SetSuspended,
     Stop,
-    Throw,
-    Tolerate,
     Unmark,
     Wait,
+    WaitLimit,
+    WriteJobMove,
 )
-from drover.plan.jobs.discovery import members
-from drover.plan.jobs.placement import is_safer_unfenced, place_ranks
-from drover.plan.scheduling.predicates import untolerated
+from drover.plan.jobs.discovery import pods_of_job
+from drover.plan.jobs.placement import place_ranks, should_restart_unfenced
+from drover.plan.scheduling.predicates import untolerated_taints
 
 _ADMISSION_SECONDS = 10  # Kueue admits within a moment what its quota has room for
 
 
 @dataclass(frozen=True)
-class Clock:
+class JobMoveTiming:
     now: float
-    patience: float  # with a controller or the scheduler
-    keep_room: float
+    give_up_after: float  # with a controller or the scheduler
+    keep_capacity_for: float
 
 
-def see_through(
-    agenda: Agenda,
+def reconcile_job_restart(
+    agenda: NextActions,
     fleet: Fleet,
     record: JobRecord,
-    state: OwnerState,
-    clock: Clock,
+    state: JobOwnerState,
+    clock: JobMoveTiming,
     is_refused: Callable[[Pod], bool] = lambda _: False,
 ) -> None:
     if record.move:
@@ -56,12 +56,12 @@ def see_through(
 class _Restart:
     def __init__(
         self,
-        agenda: Agenda,
+        agenda: NextActions,
         fleet: Fleet,
         record: JobRecord,
         move: JobMove,
-        state: OwnerState,
-        clock: Clock,
+        state: JobOwnerState,
+        clock: JobMoveTiming,
         is_refused: Callable[[Pod], bool],
     ) -> None:
         self._agenda, self._fleet, self._record, self._move = agenda, fleet, record, move
@@ -76,21 +76,21 @@ class _Restart:
             for pod in map(fleet.pods.get, sorted(ranks))
             if pod and not (pod.ended_by_itself if pod.uid in suspended else pod.finished)
         ]
-        newer = [pod for pod in members(fleet, job) if pod.uid not in ranks and pod.stop_by is None]
+        newer = [pod for pod in pods_of_job(fleet, job) if pod.uid not in ranks and pod.stop_by is None]
         self._new = [pod for pod in newer if pod.live]
         self._completed = [pod for pod in newer if pod.succeeded and pod.created >= int(move.stopped_at)]
 
     def plan(self) -> None:
         move = self._move
-        marked = [uid for uid, switch in self._state.switches.items() if switch.marked]
+        marked = [uid for uid, switch in self._state.suspend_states.items() if switch.marked]
         touched = move.stopped_at or marked or sum(pod.live for pod in self._old) < len(move.ranks)
-        if move.phase is Phase.PREPARING or not (touched or move.driver):
+        if move.phase is JobMovePhase.PREPARING or not (touched or move.driver):
             self._abandon()
-        elif move.phase is Phase.STARTING:
+        elif move.phase is JobMovePhase.STARTING:
             self._start()
         elif touched and (not move.stopped_at or not set(marked) <= set(move.switched)):
             self._write(stopped_at=move.stopped_at or self._stopped_at(), switched=sorted({*move.switched, *marked}))
-        elif move.phase is Phase.PARKED or self._has_stopped(touched=bool(touched)):
+        elif move.phase is JobMovePhase.PARKED or self._has_stopped(touched=bool(touched)):
             self._find_room()
         self._make_way()
 
@@ -99,14 +99,14 @@ class _Restart:
         for pod in self._fleet.marked_pods:
             ours = any(it and it.operation == self._move.mark for it in (pod.reservation, pod.pull))
             if ours and pod.stop_by is None and (node := self._fleet.nodes.get(pod.node)) and node.record.claim:
-                self._agenda.actions.append(Release(pod))
+                self._agenda.actions.append(DeleteOwnPod(pod))
 
     def _abandon(self) -> None:
         if self._clear_away():
-            for switch in self._move.job.switches if self._move.phase is Phase.STOPPING else ():
-                if found := self._state.switches.get(switch.uid):
-                    self._agenda.actions.append(Outdate(switch, found.version))
-            self._agenda.actions.append(Conclude(self._record, None))
+            for switch in self._move.job.switches if self._move.phase is JobMovePhase.STOPPING else ():
+                if found := self._state.suspend_states.get(switch.uid):
+                    self._agenda.actions.append(BumpVersion(switch, found.version))
+            self._agenda.actions.append(FinishJobMove(self._record, None))
 
     def _stopped_at(self) -> float:
         """A worker may have been away; a pod's own timestamp is only to the second."""
@@ -123,24 +123,24 @@ class _Restart:
         if not self._fence_in():
             return False
         for switch in move.job.switches if move.driver else ():
-            found = self._state.switches.get(switch.uid)
-            if found and not found.stopped and switch.uid not in move.switched:
-                agenda.actions.append(Throw(switch, found.version, move.mark, begins=not touched))
+            found = self._state.suspend_states.get(switch.uid)
+            if found and not found.suspended and switch.uid not in move.switched:
+                agenda.actions.append(SetSuspended(switch, found.version, move.mark, begins=not touched))
         evicted = {rank.uid for rank in move.ranks if rank.evicted}
         agenda.actions += [
-            Stop([pod], due=True, overrides=move.overrides_budgets, finishes=touched)
+            Stop([pod], due=True, overrides_pdb=move.overrides_budgets, completes_job_stop=touched)
             for pod in self._old
             if pod.uid in evicted and pod.live and not self._is_refused(pod)
         ]
         until = max(pod.stop_by or move.stopped_at or now for pod in self._old)
-        if now < until + self._clock.patience:
+        if now < until + self._clock.give_up_after:
             agenda.waits.append(Wait(f"{self._name} is stopping", stopping_until=until))
             return False
         if running := [pod.key for pod in self._old if pod.live]:
-            cause = f"{self._name} was told to stop, but {some(running, 3)} ran on."
+            cause = f"{self._name} was told to stop, but {join_some(running, 3)} ran on."
             trouble = Blocker(code=Code.JOB_DID_NOT_STOP, cause=cause, way_out="See that its controller is running.")
-            agenda.waits.append(Wait.on(trouble, Patience.NONE))
-            self._write(phase=Phase.STARTING, started_at=now, notes=[*move.notes, "it did not stop"])
+            agenda.waits.append(Wait.for_blocker(trouble, WaitLimit.NONE))
+            self._write(phase=JobMovePhase.STARTING, started_at=now, notes=[*move.notes, "it did not stop"])
             return False
         return True  # a pod on a node that is down never finishes stopping
 
@@ -149,54 +149,58 @@ class _Restart:
         leftovers = [pod for pod in self._old if pod.live and pod.node in self._move.leaving and self._move.driver]
         for pod in leftovers:
             if not self._is_refused(pod):
-                self._agenda.actions.append(Stop([pod], due=True, overrides=self._move.overrides_budgets))
+                self._agenda.actions.append(Stop([pod], due=True, overrides_pdb=self._move.overrides_budgets))
         return not leftovers
 
     def _find_room(self) -> None:
         fleet, move, now = self._fleet, self._move, self._clock.now
         if self._is_over() or move.job.ends:
-            self._write(phase=Phase.STARTING, started_at=now)
+            self._write(phase=JobMovePhase.STARTING, started_at=now)
             return
         ranks, room = place_ranks(fleet, move, self._new)
         homeless = [rank for rank in ranks if not rank.destination]
         may_return = any(fleet.nodes.get(rank.node) for rank in homeless)
-        out_of_time = now >= move.stopped_at + self._clock.keep_room
+        out_of_time = now >= move.stopped_at + self._clock.keep_capacity_for
         if ranks != move.ranks:
             self._write(ranks=ranks)
         elif not self._fence_in():
             return
         elif (stuck := self._pods_that_would_be_counted()) and not out_of_time:
-            self._park(f"{some(stuck, 3)} can be deleted: its operator would count a stopped pod as a result")
+            self._park(f"{join_some(stuck, 3)} can be deleted: its operator would count a stopped pod as a result")
         elif not homeless:
-            self._write(phase=Phase.STARTING, started_at=now, unfenced=is_safer_unfenced(fleet, move, room))
+            self._write(
+                phase=JobMovePhase.STARTING, started_at=now, unfenced=should_restart_unfenced(fleet, move, room)
+            )
         elif not may_return or out_of_time:
-            self._write(phase=Phase.STARTING, started_at=now, unfenced=True, short_of_room=True)
+            self._write(phase=JobMovePhase.STARTING, started_at=now, unfenced=True, short_of_room=True)
         else:
-            self._park(f"{some(sorted({rank.node for rank in homeless}))} returns or there is other room")
+            self._park(f"{join_some(sorted({rank.node for rank in homeless}))} returns or there is other room")
 
     def _pods_that_would_be_counted(self) -> list[str]:
         """The old pods that are stuck in Terminating, if resuming the job beside them could fail or complete it."""
         owner = self._move.job.owner
-        kind = self._fleet.owners.of_job(owner.group, owner.kind) if owner else None
+        kind = self._fleet.owners.kind_for_job(owner.group, owner.kind) if owner else None
         return [pod.key for pod in self._old] if kind and kind.counts_stopped_pods else []
 
     def _park(self, until: str) -> None:
-        if self._move.phase is not Phase.PARKED:
+        if self._move.phase is not JobMovePhase.PARKED:
             outage = self._outage(f"it waits, stopped, until {until}", ongoing=True)
-            parked = self._move.model_copy(update={"phase": Phase.PARKED, "driver": None})
-            self._agenda.actions.append(Conclude(self._record, outage, then=parked))
+            parked = self._move.model_copy(update={"phase": JobMovePhase.PARKED, "driver": None})
+            self._agenda.actions.append(FinishJobMove(self._record, outage, then=parked))
 
     def _start(self) -> None:
         agenda, move, state = self._agenda, self._move, self._state
         if not self._clear_away(fences=move.unfenced):
             return
-        if ours := [(it, found) for it in move.job.switches if (found := state.switches.get(it.uid)) and found.marked]:
-            agenda.actions += [Throw(switch, found.version, None) for switch, found in ours]
+        if ours := [
+            (it, found) for it in move.job.switches if (found := state.suspend_states.get(it.uid)) and found.marked
+        ]:
+            agenda.actions += [SetSuspended(switch, found.version, None) for switch, found in ours]
             return
         wanted = self._wanted()
         pending = [pod for pod in self._new if not pod.node]
         fences = self._fences_in_the_way()
-        agenda.actions += [Tolerate(pod, fences) for pod in pending if untolerated(pod, fences)]
+        agenda.actions += [AddTolerations(pod, fences) for pod in pending if untolerated_taints(pod, fences)]
         placed = len(self._new) - len(pending) + len(self._completed) >= wanted
         ready = sum(pod.ready for pod in self._new) + len(self._completed)
         if self._is_over() or move.job.ends or any(pod.live for pod in self._old):
@@ -217,7 +221,7 @@ class _Restart:
 
     def _is_over(self) -> bool:
         state, move = self._state, self._move
-        theirs = any(each.stopped and not each.marked for each in state.switches.values())
+        theirs = any(each.suspended and not each.marked for each in state.suspend_states.values())
         owners = [self._fleet.workloads.get(rank.owner_uid) for rank in move.ranks]
         deleted = not move.job.owner and all(rank.owner_uid for rank in move.ranks) and not any(owners)
         return state.ended or theirs or deleted
@@ -232,30 +236,34 @@ class _Restart:
     def _why_queued(self, pending: list[Pod]) -> str:
         move, clock = self._move, self._clock
         if self._state.queued:
-            late = clock.now >= move.started_at + min(_ADMISSION_SECONDS, clock.patience)
+            late = clock.now >= move.started_at + min(_ADMISSION_SECONDS, clock.give_up_after)
             return "it has lost its admission, and is queued in Kueue" * late
         starting = any(pod.node and not pod.ready for pod in self._new)
         progress = max([move.started_at, *(max(pod.created, pod.ready_since or 0) for pod in self._new)])
-        stalled = clock.now >= progress + clock.patience + move.job.back_off * (not pending)
+        stalled = clock.now >= progress + clock.give_up_after + move.job.back_off * (not pending)
         if not (move.short_of_room or (stalled and (pending or not starting))):
-            return "its pods are still starting" * (clock.now >= progress + max(clock.keep_room, clock.patience))
+            return "its pods are still starting" * (
+                clock.now >= progress + max(clock.keep_capacity_for, clock.give_up_after)
+            )
         if pending or move.short_of_room:
             return "it is queued: its pods wait as Pending for room"
-        return f"its controller has started {len(self._new)} of its {count(len(move.ranks), 'pod')}"
+        return f"its controller has started {len(self._new)} of its {pluralise(len(move.ranks), 'pod')}"
 
     def _wait_for_ranks(self, ready: int, wanted: int) -> Wait:
         if self._state.queued:
             return Wait(f"{self._name} waits for Kueue to admit it again")
         if broken := next((pod for pod in self._new if pod.failing), None):
-            cause = shorten(f"{broken.key}, a new pod of {self._name}, cannot start: {sentence(broken.failing)}", 600)
+            cause = shorten(
+                f"{broken.key}, a new pod of {self._name}, cannot start: {as_sentence(broken.failing)}", 600
+            )
             way_out = f"See `kubectl -n {broken.namespace} get events`."
             trouble = Blocker(code=Code.REPLACEMENT_FAILED, pod=broken.key, cause=cause, way_out=way_out)
-            return Wait.on(trouble, Patience.LIMITED)
-        return Wait(f"{self._name} is starting: {ready} of {count(wanted, 'pod')} Ready")
+            return Wait.for_blocker(trouble, WaitLimit.LIMITED)
+        return Wait(f"{self._name} is starting: {ready} of {pluralise(wanted, 'pod')} Ready")
 
     def _conclude(self, note: str, *, ongoing: bool) -> None:
         if self._clear_away(pullers=True):
-            self._agenda.actions.append(Conclude(self._record, self._outage(note, ongoing=ongoing)))
+            self._agenda.actions.append(FinishJobMove(self._record, self._outage(note, ongoing=ongoing)))
 
     def _outage(self, note: str, *, ongoing: bool) -> Outage:
         move, end = self._move, self._clock.now
@@ -280,17 +288,17 @@ class _Restart:
         mark = self._move.mark
         fenced = {node.name for node in self._fleet.fenced_nodes if mark in node.record.fences}
         wanted = {name for name in nodes if (node := self._fleet.nodes.get(name)) and not node.unreadable}
-        self._agenda.actions += [Fence(name, mark, up=name in wanted) for name in sorted(fenced ^ wanted)]
+        self._agenda.actions += [SetFence(name, mark, up=name in wanted) for name in sorted(fenced ^ wanted)]
         return fenced == wanted
 
     def _clear_away(self, *, fences: bool = True, pullers: bool = False) -> bool:
         """Whether nothing of the move's is left. A pull that is under way goes on until the job has started."""
         agenda, mark, before = self._agenda, self._move.mark, len(self._agenda.actions)
-        pullers |= self._move.phase is not Phase.STARTING
+        pullers |= self._move.phase is not JobMovePhase.STARTING
         for pod in self._fleet.marked_pods:
             ours = [each for each in pod.marks if each.operation.key == mark.key and pod.stop_by is None]
             if pod.reservation in ours or (pullers and pod.pull in ours):
-                agenda.actions.append(Release(pod))
+                agenda.actions.append(DeleteOwnPod(pod))
             elif pod.checkpoint_request in ours:
                 agenda.actions.append(Unmark(pod, marks.CHECKPOINT_REQUESTED))
             elif pod.cutover in ours:
@@ -300,4 +308,4 @@ class _Restart:
         return len(agenda.actions) == before
 
     def _write(self, **changes: Any) -> None:
-        self._agenda.actions.append(Record(self._move.name, self._record, self._move.model_copy(update=changes)))
+        self._agenda.actions.append(WriteJobMove(self._move.name, self._record, self._move.model_copy(update=changes)))

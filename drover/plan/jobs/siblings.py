@@ -2,19 +2,22 @@
 
 from collections import defaultdict
 
+from drover.model.cluster.fleet import Fleet
 from drover.model.cluster.objects import Pod
-from drover.model.cluster.snapshot import Fleet
 from drover.model.jobs.job import Job
 
 
-def groups_beside(fleet: Fleet, job: Job) -> dict[str, bool]:
+def sibling_readiness(fleet: Fleet, job: Job) -> dict[str, bool]:
     """By name, whether each of the others is wholly Ready."""
-    kind = fleet.owners.gang_named_by(job.labels) if job.family else None
+    kind = fleet.owners.gang_kind_for_labels(job.labels) if job.family else None
     if kind is None:
         return {}
     groups: dict[str, list[Pod]] = defaultdict(list)
     for pod in fleet.pods.where(label=f"{kind.together_by}={job.labels[kind.together_by]}"):
-        if pod.namespace == job.namespace and (index := pod.labels.get(kind.part, "")) != job.labels[kind.part]:
+        if (
+            pod.namespace == job.namespace
+            and (index := pod.labels.get(kind.part_label, "")) != job.labels[kind.part_label]
+        ):
             groups[f"group {index}"].append(pod)
     return {name: sum(pod.ready for pod in pods) >= _size_of(pods) for name, pods in groups.items()}
 
@@ -23,5 +26,5 @@ def _size_of(group: list[Pod]) -> int:
     return max(pod.gang_size for pod in group) or max(1, sum(pod.live for pod in group))
 
 
-def siblings_down(fleet: Fleet, job: Job) -> list[str]:
-    return sorted(name for name, whole in groups_beside(fleet, job).items() if not whole)
+def unready_siblings(fleet: Fleet, job: Job) -> list[str]:
+    return sorted(name for name, whole in sibling_readiness(fleet, job).items() if not whole)

@@ -3,15 +3,15 @@
 from collections.abc import Mapping
 
 from drover.model.clouds.hardware import Gpu
+from drover.model.cluster.fleet import Fleet
 from drover.model.cluster.objects import Node
-from drover.model.cluster.snapshot import Fleet
 from drover.model.common.marks import OUT_OF_SERVICE_TAINT
-from drover.model.nodes.record import Deed
-from drover.plan.repair.stages import expected_gpus, missing_gpus
-from drover.plan.scheduling.predicates import untolerated
+from drover.model.nodes.record import CloudAction
+from drover.plan.repair.stages import describe_missing_gpus, expected_gpus
+from drover.plan.scheduling.predicates import untolerated_taints
 
 
-def gpus_to_come_back(node: Node, bought_with: Gpu | None) -> dict[str, int]:
+def gpus_expected_after_boot(node: Node, bought_with: Gpu | None) -> dict[str, int]:
     """A GPU that fell off the bus is expected back too. A node that slices its GPUs is taken at its own word."""
     gpus = expected_gpus(node)
     if bought_with and set(gpus) <= {bought_with.resource}:
@@ -19,17 +19,17 @@ def gpus_to_come_back(node: Node, bought_with: Gpu | None) -> dict[str, int]:
     return gpus
 
 
-def boot_findings(node: Node, gpus: Mapping[str, int]) -> list[str]:
+def reboot_wait_reasons(node: Node, gpus: Mapping[str, int]) -> list[str]:
     """A node may never be seen NotReady, so only a new boot id shows that the reboot happened."""
     intent = node.record.intent
-    if not (intent and intent.deed is Deed.REBOOT and intent.sent_at):
+    if not (intent and intent.deed is CloudAction.REBOOT and intent.sent_at):
         return ["the cloud has not taken the reboot yet"]
     if node.boot_id in ("", intent.boot_id):
         return ["it has no new boot id" + ", and the cloud's answer to the reboot was lost" * (not intent.accepted)]
-    return ["it is not Ready"] * (not node.ready) + missing_gpus(node, gpus)
+    return ["it is not Ready"] * (not node.ready) + describe_missing_gpus(node, gpus)
 
 
-def stuck_on(fleet: Fleet, node: str) -> bool:
+def has_stuck_pods_or_volumes(fleet: Fleet, node: str) -> bool:
     """Whether anything is left that the out-of-service taint frees."""
-    pods = [pod for pod in fleet.work_on(node) if not pod.live or untolerated(pod, [OUT_OF_SERVICE_TAINT])]
-    return bool(pods) or (not fleet.work_on(node) and bool(fleet.attached_to(node)))
+    pods = [pod for pod in fleet.pods_to_drain(node) if not pod.live or untolerated_taints(pod, [OUT_OF_SERVICE_TAINT])]
+    return bool(pods) or (not fleet.pods_to_drain(node) and bool(fleet.volumes_to_detach(node)))

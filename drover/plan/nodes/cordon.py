@@ -2,7 +2,7 @@
 
 from drover.model.cluster.objects import Node
 from drover.model.common.errors import Code, DroverError
-from drover.model.common.marks import DRAIN_IN_PROGRESS, DRAINED, OUR_KEEP_MARKS, VETOES
+from drover.model.common.marks import AUTOSCALER_VETOES, DRAIN_IN_PROGRESS, DRAINED, OUR_VETOES
 from drover.model.nodes.record import Hold, HoldKind, NodeRecord
 
 _LIFTED_BY = {
@@ -15,7 +15,7 @@ _LIFTED_BY = {
 }
 
 
-def resumable(record: NodeRecord) -> list[Hold]:
+def resumable_holds(record: NodeRecord) -> list[Hold]:
     """The holds that `resume` lifts."""
     return [hold for hold in record.holds if hold.kind is not HoldKind.RECALL and not hold.provisional]
 
@@ -46,16 +46,16 @@ def conditions_are_stale(node: Node) -> bool:
     return any(node.conditions.get(name, False) != value for name, value in wanted_conditions(node.record).items())
 
 
-def keep_mark_changes(node: Node, record: NodeRecord) -> dict[str, str | None]:
+def veto_annotation_changes(node: Node, record: NodeRecord) -> dict[str, str | None]:
     """The annotations to set or remove. A mark that someone else set is never ours to remove."""
-    if not record.keeps_node:
-        return dict.fromkeys([*node.our_keep_marks, OUR_KEEP_MARKS]) if node.our_keep_marks else {}
-    missing = [key for key in VETOES if key not in node.keep_marks]
+    if not record.vetoes_autoscalers:
+        return dict.fromkeys([*node.our_keep_marks, OUR_VETOES]) if node.our_keep_marks else {}
+    missing = [key for key in AUTOSCALER_VETOES if key not in node.keep_marks]
     ours = ",".join(sorted({*missing, *node.our_keep_marks}))
-    return {**dict.fromkeys(missing, "true"), OUR_KEEP_MARKS: ours} if missing else {}
+    return {**dict.fromkeys(missing, "true"), OUR_VETOES: ours} if missing else {}
 
 
-def what_still_cordons(node: Node, record: NodeRecord) -> str:
+def describe_remaining_cordon(node: Node, record: NodeRecord) -> str:
     """A sentence on why no new work lands yet, or nothing."""
     if record.holds:
         kind = record.holds[0].kind

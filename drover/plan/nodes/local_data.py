@@ -7,23 +7,23 @@ Node, and its pod can start on another node without it.
 
 from collections.abc import Collection, Iterator, Sequence
 
-from drover.model.cluster.objects import Node, Object, Pod, Volume, VolumeClaim
-from drover.model.cluster.snapshot import Fleet
+from drover.model.cluster.fleet import Fleet
+from drover.model.cluster.objects import KubeObject, Node, Pod, Volume, VolumeClaim
 from drover.model.common import marks
 from drover.model.common.enums import Allow
 from drover.model.common.errors import Code
-from drover.model.common.text import shorten, some
+from drover.model.common.text import join_some, shorten
 from drover.model.drain.plan import Blocker
-from drover.model.nodes.local_data import WrittenPath, is_under
+from drover.model.nodes.local_data import WrittenPath, is_path_under
 from drover.plan.drain.methods import is_pinned
 from drover.plan.scheduling.predicates import node_matches
 
 _MOST_RECORDED = 50
 
 
-def of_pod(fleet: Fleet, pod: Pod) -> Iterator[Blocker]:
+def pod_data_blockers(fleet: Fleet, pod: Pod) -> Iterator[Blocker]:
     """Yield the refusal to stop a pod that would leave data behind on its node, whether or not that is permitted."""
-    places = [f"volume claim {claim.name}" for claim in tying_claims(fleet, pod)]
+    places = [f"volume claim {claim.name}" for claim in node_local_claims(fleet, pod)]
     if places:
         outcome = "it waits as Pending until the node returns"
     else:
@@ -36,11 +36,11 @@ def of_pod(fleet: Fleet, pod: Pod) -> Iterator[Blocker]:
     if any(not entry.volume for entry in written):
         annotate = f"kubectl annotate pod -n {pod.namespace} {pod.name} {marks.CACHE}=true"
         way_out += f" If the host path is only a cache, `{annotate}`, or list it in the group's `cachePaths`."
-    cause = shorten(f"{pod.key} keeps its data on this node, in {some(places)}.", 600)
+    cause = shorten(f"{pod.key} keeps its data on this node, in {join_some(places)}.", 600)
     yield Blocker(code=Code.LOCAL_DATA, pod=pod.key, cause=cause, way_out=way_out)
 
 
-def of_node(fleet: Fleet, node: Node, allow: Collection[Allow], forget: str = "") -> Blocker | None:
+def node_data_blocker(fleet: Fleet, node: Node, allow: Collection[Allow], forget: str = "") -> Blocker | None:
     """Return the refusal to end a machine that holds data, whether or not a pod is using that data now.
 
     `forget` is the command that clears its recorded paths, if they are not on a Node.
@@ -52,7 +52,7 @@ def of_node(fleet: Fleet, node: Node, allow: Collection[Allow], forget: str = ""
     places = [*volumes, *(f"{_place(entry)} ({entry.owner})" for entry in written)]
     if not places:
         return None
-    cause = f"{node.name} holds the data of {some(places)}, which would be lost with its machine."
+    cause = f"{node.name} holds the data of {join_some(places)}, which would be lost with its machine."
     way_out = "Move the data, or pass --allow local-data."
     if volumes:
         way_out += f" If a volume is a cache or a shared file system, annotate it with {marks.CACHE}=true."
@@ -63,7 +63,7 @@ def of_node(fleet: Fleet, node: Node, allow: Collection[Allow], forget: str = ""
     return Blocker(code=Code.LOCAL_DATA, cause=shorten(cause, 600), way_out=way_out)
 
 
-def tying_claims(fleet: Fleet, pod: Pod) -> list[VolumeClaim]:
+def node_local_claims(fleet: Fleet, pod: Pod) -> list[VolumeClaim]:
     """Return the pod's claims whose data is in a volume that only its node can mount."""
     return [claim for claim, volume in _local_volumes(fleet, pod) if volume.pinned]
 
@@ -78,7 +78,7 @@ def paths_to_record(fleet: Fleet, node: Node) -> list[WrittenPath]:
     return list(found.values())[:_MOST_RECORDED]
 
 
-def note_change(fleet: Fleet, item: Object) -> None:
+def track_unrecorded_paths(fleet: Fleet, item: KubeObject) -> None:
     """Remember the paths of a pod that has gone until its Node records them, as it may have lived for only seconds.
 
     They are then forgotten, so that they do not come back when someone removes the Node's annotation.
@@ -113,7 +113,7 @@ def _written_by(fleet: Fleet, pod: Pod) -> list[WrittenPath]:
     ]
     if pod.host_paths and not _is_disposable(fleet, pod):
         caches = (*pod.cache_paths, *_cache_paths(fleet, fleet.nodes.get(pod.node)))
-        paths = (path for path in pod.host_paths if not is_under(path, caches))
+        paths = (path for path in pod.host_paths if not is_path_under(path, caches))
         found += [WrittenPath(path=path, owner=owner, owner_uid=owner_uid) for path in paths]
     return found
 
@@ -142,17 +142,17 @@ def _is_disposable(fleet: Fleet, pod: Pod) -> bool:
 def _is_still_data(fleet: Fleet, node: Node, entry: WrittenPath) -> bool:
     if entry.volume:
         volume = fleet.volumes.get(entry.volume)
-        return volume is not None and _holds_data(fleet, node, volume, fleet.claims.get(volume.claim))
+        return volume is not None and _holds_data(fleet, node, volume, fleet.volume_claims.get(volume.claim))
     writers = [*fleet.pods.where(owner=entry.owner_uid), *filter(None, [fleet.pods.get(entry.owner_uid)])]
     mounting = [pod for pod in writers if entry.path in pod.host_paths]
     # One replica's word says nothing of the data that another left here, unless they all agree.
     deciding = [pod for pod in mounting if pod.node == node.name] or mounting
-    declared = bool(deciding) and all(is_under(entry.path, pod.cache_paths) for pod in deciding)
-    return not (declared or is_under(entry.path, _cache_paths(fleet, node)))
+    declared = bool(deciding) and all(is_path_under(entry.path, pod.cache_paths) for pod in deciding)
+    return not (declared or is_path_under(entry.path, _cache_paths(fleet, node)))
 
 
 def _local_volumes(fleet: Fleet, pod: Pod) -> Iterator[tuple[VolumeClaim, Volume]]:
-    for claim in fleet.claims_of(pod):
+    for claim in fleet.volume_claims_of(pod):
         volume = fleet.volumes.get(claim.volume)
         if volume and volume.local and _holds_data(fleet, fleet.nodes.get(pod.node), volume, claim):
             yield claim, volume
@@ -161,7 +161,7 @@ def _local_volumes(fleet: Fleet, pod: Pod) -> Iterator[tuple[VolumeClaim, Volume
 def _volumes_on(fleet: Fleet, node: Node) -> list[str]:
     """Describe the volumes that are tied to the node, and are either claimed or retained after their claim."""
     here = [volume for volume in fleet.volumes if volume.pinned and node_matches(volume.node_affinity, node)]
-    claims = {claim.volume: claim for claim in fleet.claims} if here else {}
+    claims = {claim.volume: claim for claim in fleet.volume_claims} if here else {}
     return sorted(
         f"volume claim {claims[volume.name].key}" if volume.name in claims else f"retained volume {volume.name}"
         for volume in here
@@ -170,7 +170,7 @@ def _volumes_on(fleet: Fleet, node: Node) -> list[str]:
 
 
 def _holds_data(fleet: Fleet, node: Node | None, volume: Volume, claim: VolumeClaim | None) -> bool:
-    if volume.cache or (volume.path and is_under(volume.path, _cache_paths(fleet, node))):
+    if volume.cache or (volume.path and is_path_under(volume.path, _cache_paths(fleet, node))):
         return False
     return not (claim.cache or claim.ephemeral) if claim else volume.retained
 

@@ -3,35 +3,35 @@
 from collections.abc import Collection, Iterator
 
 from drover.model.clouds.pools import Pool
+from drover.model.cluster.fleet import Fleet
 from drover.model.cluster.objects import Node, Pod
-from drover.model.cluster.snapshot import Fleet
 from drover.model.common import temporal_names
 from drover.model.common.enums import Allow, Policy, Stage
 from drover.model.common.errors import Code, DroverError
-from drover.model.common.text import count, some
-from drover.model.drain.payloads import DrainOrder
+from drover.model.common.text import join_some, pluralise
+from drover.model.drain.payloads import DrainInput
 from drover.model.drain.plan import Blocker, Caution, Plan
 from drover.model.nodes.record import Operation
 from drover.plan.drain import blockers
-from drover.plan.drain.methods import eviction_fails_job, job_to_be, runs_drover
-from drover.plan.jobs.discovery import LET_IT_FINISH, job_of, ranks_of
+from drover.plan.drain.methods import eviction_fails_job, multi_node_job_key, runs_drover
+from drover.plan.jobs.discovery import LET_JOB_FINISH, job_of, ranks_of
 from drover.plan.nodes import local_data
-from drover.plan.nodes.data_loss import protection
-from drover.plan.scheduling.predicates import budgets_of
+from drover.plan.nodes.release_blockers import protection_blocker
+from drover.plan.scheduling.predicates import pdbs_of
 
 
-def under_repair(node: Node) -> Blocker | None:
+def under_repair_blocker(node: Node) -> Blocker | None:
     if node.record.stage is Stage.PRODUCTION:
         return None
     way_out = f"To give it up, `drover release {node.name}`."
     return Blocker(code=Code.NODE_RECALLED, cause=f"{node.name} is under repair.", way_out=way_out)
 
 
-def why_kept(node: Node, order: DrainOrder) -> Blocker | None:
+def release_recheck_blocker(node: Node, order: DrainInput) -> Blocker | None:
     """Asked again at each step of a release, which may have waited for days."""
-    if not order.releases:
+    if not order.is_release:
         return None
-    return protection(node) or (None if order.down_to is None else under_repair(node))
+    return protection_blocker(node) or (None if order.down_to is None else under_repair_blocker(node))
 
 
 def require_claim(node: Node, operation: Operation) -> None:
@@ -41,91 +41,101 @@ def require_claim(node: Node, operation: Operation) -> None:
         raise DroverError(Code.CANCELLED, f"Someone uncordoned {node.name}, which cancels its drain.")
 
 
-def require_may_go_on(node: Node, order: DrainOrder) -> None:
+def require_may_continue(node: Node, order: DrainInput) -> None:
     require_claim(node, order.target.operation)
-    if refusal := why_kept(node, order):
-        raise refusal.error()
+    if refusal := release_recheck_blocker(node, order):
+        raise refusal.to_error()
 
 
-def is_work(fleet: Fleet, pod: Pod) -> bool:
+def keeps_node_busy(fleet: Fleet, pod: Pod) -> bool:
     """Whether it keeps its node from being idle. Drover's own worker does, even as a DaemonSet's."""
     if pod.is_helper:
         return _guards_data(fleet, pod)
-    return not pod.stays or (pod.live and runs_drover(pod, ""))
+    return not pod.stay_reason or (pod.live and runs_drover(pod, ""))
 
 
 def _guards_data(fleet: Fleet, pod: Pod) -> bool:
     """A storage system puts its helper under a PodDisruptionBudget while the node may have the last copy of data."""
-    return pod.is_helper and pod.live and bool(budgets_of(fleet, pod))
+    return pod.is_helper and pod.live and bool(pdbs_of(fleet, pod))
 
 
-def not_idle(fleet: Fleet, node: Node, but_for: str = "") -> Blocker | None:
+def not_idle_blocker(fleet: Fleet, node: Node, but_for: str = "") -> Blocker | None:
     """The ranks of the job `but_for` do not count, unless that job would not survive their eviction."""
 
     def may_go(pod: Pod) -> bool:
         workload = fleet.workload_of(pod)
         return (
-            job_to_be(fleet, pod) == but_for and workload is not None and not eviction_fails_job(fleet, pod, workload)
+            multi_node_job_key(fleet, pod) == but_for
+            and workload is not None
+            and not eviction_fails_job(fleet, pod, workload)
         )
 
-    work = [pod for pod in fleet.pods.where(node=node.name) if is_work(fleet, pod) and not (but_for and may_go(pod))]
+    work = [
+        pod for pod in fleet.pods.where(node=node.name) if keeps_node_busy(fleet, pod) and not (but_for and may_go(pod))
+    ]
     if essential := next((pod for pod in work if runs_drover(pod, "")), None):
         cause = f"{node.name} is not idle: {essential.key} runs Drover or its Temporal."
         return Blocker(code=Code.WORKER_STRANDED, pod=essential.key, cause=cause, way_out="It stays in service.")
     if not work:
         return None
-    cause = f"{node.name} is not idle: it has {some(sorted(pod.key for pod in work))}."
+    cause = f"{node.name} is not idle: it has {join_some(sorted(pod.key for pod in work))}."
     return Blocker(code=Code.NODE_NOT_EMPTY, cause=cause, way_out="It stays in service.")
 
 
-def plan_without_drain(fleet: Fleet, node: Node, order: DrainOrder) -> Plan | None:
+def plan_without_drain(fleet: Fleet, node: Node, order: DrainInput) -> Plan | None:
     """For an idle node, a reboot by force, and a dead node, whose pods cannot stop while it may still have power."""
-    if order.idle_only and ((busy := not_idle(fleet, node, order.but_for)) or not fleet.work_on(node.name)):
+    if order.idle_only and (
+        (busy := not_idle_blocker(fleet, node, order.but_for)) or not fleet.pods_to_drain(node.name)
+    ):
         return Plan(node=node.name, policy=order.policy, drains=False, blockers=[busy] if busy else [])
     dead = node.silent and order.target.operation.type in (temporal_names.REBOOT_NODE, temporal_names.RELEASE_NODE)
     if not (order.force or dead):
         return None
-    plan, work = Plan(node=node.name, policy=order.policy, drains=False), fleet.work_on(node.name)
+    plan, work = Plan(node=node.name, policy=order.policy, drains=False), fleet.pods_to_drain(node.name)
     if work and order.force:
-        plan.warnings.append(Caution(message=f"{count(len(work), 'pod')} on {node.name} will be cut off, not drained"))
+        plan.warnings.append(
+            Caution(message=f"{pluralise(len(work), 'pod')} on {node.name} will be cut off, not drained")
+        )
     elif work:
-        freed = f"its {count(len(work), 'pod')} can be freed only once the cloud confirms that it has no power"
-        if not order.releases and (data := local_data.of_node(fleet, node, order.allow)):
+        freed = f"its {pluralise(len(work), 'pod')} can be freed only once the cloud confirms that it has no power"
+        if not order.is_release and (data := local_data.node_data_blocker(fleet, node, order.allow)):
             freed = f"it is not powered off and its pods are not freed, unless --allow local-data. {data.cause}"
         plan.warnings.append(Caution(message=f"{node.name} does not answer, so it is not drained: {freed}"))
-    if order.releases and order.policy is Policy.GRACEFUL:
+    if order.is_release and order.policy is Policy.GRACEFUL:
         plan.blockers += _precious(fleet, node, order.allow)
     return plan
 
 
 def _precious(fleet: Fleet, node: Node, allow: Collection[Allow]) -> Iterator[Blocker]:
     """A node that is only cut off from the API server may still be running them."""
-    for pod in fleet.work_on(node.name):
-        found = list(blockers.of_kind(fleet, pod, fleet.workload_of(pod))) if pod.live else []
+    for pod in fleet.pods_to_drain(node.name):
+        found = list(blockers.for_single_pod(fleet, pod, fleet.workload_of(pod))) if pod.live else []
         if pod.live and (job := job_of(fleet, pod)) and any(rank.node != node.name for rank in ranks_of(fleet, job)):
             cause = f"{pod.key} is one rank of {job.name}, which cannot be moved off a node that does not answer."
-            found = [Blocker(code=Code.MULTI_NODE_JOB, pod=pod.key, cause=cause, way_out=LET_IT_FINISH)]
+            found = [Blocker(code=Code.MULTI_NODE_JOB, pod=pod.key, cause=cause, way_out=LET_JOB_FINISH)]
         elif _guards_data(fleet, pod):
             cause = f"{pod.key} ({pod.owner_kind}) is under a PodDisruptionBudget, so {node.name} may hold the only"
             way_out = "See that its storage system has another copy, and pass --allow local-data."
             found = [Blocker(code=Code.LOCAL_DATA, pod=pod.key, cause=f"{cause} copy of some data.", way_out=way_out)]
-        yield from (each for each in found if blockers.PERMISSIONS.get(each.code) not in allow)
+        yield from (each for each in found if blockers.PERMISSION_FOR_CODE.get(each.code) not in allow)
 
 
 def other_autoscaler(fleet: Fleet, pool: Pool) -> str:
     running = (each for each in fleet.workloads if each.kind == "Deployment" and each.replicas)
-    if pool.discoverable and (found := next((each for each in running if "cluster-autoscaler" in each.name), None)):
+    if pool.autoscaler_discoverable and (
+        found := next((each for each in running if "cluster-autoscaler" in each.name), None)
+    ):
         return pool.autoscaler or f"{found}, which finds the pool by its tags"
     return pool.autoscaler
 
 
-def require_own_size(fleet: Fleet, pool: Pool) -> None:
+def require_no_other_autoscaler(fleet: Fleet, pool: Pool) -> None:
     if owner := other_autoscaler(fleet, pool):
         cause = f"The size of pool {pool.name} is owned by {owner}, and the two would undo each other's work."
         raise DroverError(Code.ANOTHER_AUTOSCALER, cause, "Turn that off for this pool, or size the pool through it.")
 
 
-def leaving(fleet: Fleet, pool: Pool) -> list[Node]:
+def nodes_being_released(fleet: Fleet, pool: Pool) -> list[Node]:
     """The pool's nodes that a release has claimed, and whose machines still count."""
     live = {machine.provider_id.lower() for machine in pool.live}
-    return [node for node in fleet.nodes if node.record.being_released and node.provider_id.lower() in live]
+    return [node for node in fleet.nodes if node.record.is_being_released and node.provider_id.lower() in live]

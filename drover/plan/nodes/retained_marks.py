@@ -10,55 +10,57 @@ from dataclasses import replace
 from datetime import datetime
 
 from drover.model.clouds.pools import Machine, machine_key
+from drover.model.cluster.fleet import Fleet
 from drover.model.cluster.objects import Node
-from drover.model.cluster.snapshot import Fleet
-from drover.model.groups.status import Group, KeptMachine
+from drover.model.groups.status import Group, RetainedMarks
 from drover.model.nodes.record import Entry, NodeRecord
 from drover.plan.nodes.local_data import paths_to_record
 
 # These keep a NodeGroup well under the size that the API server takes. The machines share the paths evenly.
-MOST_MACHINES = MOST_PATHS = 1000
+MAX_MACHINES = MAX_PATHS = 1000
 
 
-def of_machine(group: Group, machine: Machine) -> KeptMachine | None:
+def marks_for_machine(group: Group, machine: Machine) -> RetainedMarks | None:
     kept = group.status.kept_machines.get(machine_key(machine.provider_id))
     return kept if kept and _is_of(kept, machine) else None
 
 
-def lift_command(group: Group, kept: KeptMachine, mark: str) -> str:
+def remove_mark_command(group: Group, kept: RetainedMarks, mark: str) -> str:
     """Return the command that removes one field of the copy, as no command on a Node can."""
     patch = [{"op": "remove", "path": f"/status/kept_machines/{machine_key(kept.provider_id)}/{mark}"}]
     return f"kubectl patch nodegroup {group.name} --type=json -p '{json.dumps(patch, separators=(',', ':'))}'"
 
 
-def owed_to(fleet: Fleet, node: Node) -> KeptMachine | None:
+def marks_to_restore(fleet: Fleet, node: Node) -> RetainedMarks | None:
     """Return the marks of the machine's earlier Node, if they have not been put on this one yet."""
     key = machine_key(node.provider_id)
     copies = (kept for group in fleet.groups if (kept := group.status.kept_machines.get(key)))
     return next((kept for kept in copies if _is_owed(kept, node)), None)
 
 
-def with_owed_marks(fleet: Fleet, node: Node) -> Node:
-    kept = owed_to(fleet, node)
+def with_retained_marks(fleet: Fleet, node: Node) -> Node:
+    kept = marks_to_restore(fleet, node)
     return replace(node, record=node.record.model_copy(update=_merged(kept, node.record))) if kept else node
 
 
-def put_back(fleet: Fleet, now: datetime, node: Node, record: NodeRecord) -> None:
+def restore_retained_marks(fleet: Fleet, now: datetime, node: Node, record: NodeRecord) -> None:
     """The entry in the Node's history makes this happen once, so a mark that is lifted afterwards stays lifted."""
-    if kept := owed_to(fleet, node):
+    if kept := marks_to_restore(fleet, node):
         for field, value in _merged(kept, record).items():
             setattr(record, field, value)
         detail = "Its earlier Node was deleted, so the marks that keep its machine were put back"
-        record.note(Entry(key=_entry_key(kept), at=now, action="restored", detail=detail))
+        record.add_entry(Entry(key=_entry_key(kept), at=now, action="restored", detail=detail))
 
 
-def without_their_node(fleet: Fleet, group: Group) -> bool:
+def has_marks_without_node(fleet: Fleet, group: Group) -> bool:
     """Return whether some copy's Node has gone, so that only the cloud can tell whether its machine has too."""
     copies = group.status.kept_machines.values()
     return any((node := fleet.nodes.get(kept.node)) is None or node.uid != kept.node_uid for kept in copies)
 
 
-def copies_due(fleet: Fleet, group: Group, machines: Sequence[Machine] | None = None) -> dict[str, KeptMachine]:
+def desired_retained_marks(
+    fleet: Fleet, group: Group, machines: Sequence[Machine] | None = None
+) -> dict[str, RetainedMarks]:
     """Return the group's copies as they should be. `machines` are all that its pools have, if the cloud was asked."""
     listed = {machine.provider_id.lower(): machine for machine in machines or ()}
     due = {kept.provider_id: kept for kept in group.status.kept_machines.values()}
@@ -67,40 +69,40 @@ def copies_due(fleet: Fleet, group: Group, machines: Sequence[Machine] | None = 
         has_its_node = node is not None and node.uid == kept.node_uid
         if machines is not None and not has_its_node and not (machine and _is_of(kept, machine)):
             del due[provider_id]
-    for provider_id, node in fleet.by_provider_id().items():
+    for provider_id, node in fleet.nodes_by_provider_id().items():
         earlier = due.get(provider_id)
         if earlier and (node.unreadable or _is_owed(earlier, node)):
             continue
         if earlier or (group.status.pool and group.selects(node.labels)):
             due[provider_id] = _copy_of(fleet, node, earlier, listed.get(provider_id))
     # Copies that are stored already come first, so a full list never loses one.
-    marked = [kept for kept in due.values() if kept.protected or kept.local_data][:MOST_MACHINES]
-    share = MOST_PATHS // max(1, sum(bool(kept.local_data) for kept in marked))
+    marked = [kept for kept in due.values() if kept.protected or kept.local_data][:MAX_MACHINES]
+    share = MAX_PATHS // max(1, sum(bool(kept.local_data) for kept in marked))
     return {
         machine_key(kept.provider_id): kept.model_copy(update={"local_data": kept.local_data[:share]})
         for kept in marked
     }
 
 
-def _copy_of(fleet: Fleet, node: Node, earlier: KeptMachine | None, machine: Machine | None) -> KeptMachine:
-    kept = earlier or KeptMachine(provider_id=node.provider_id.lower(), node=node.name, node_uid=node.uid)
+def _copy_of(fleet: Fleet, node: Node, earlier: RetainedMarks | None, machine: Machine | None) -> RetainedMarks:
+    kept = earlier or RetainedMarks(provider_id=node.provider_id.lower(), node=node.name, node_uid=node.uid)
     marks = {"protected": node.record.protected, "local_data": paths_to_record(fleet, node)}
     identity = {"node": node.name, "node_uid": node.uid, "machine": machine.id if machine else kept.machine}
     return kept.model_copy(update=marks | identity)
 
 
-def _merged(kept: KeptMachine, record: NodeRecord) -> dict[str, object]:
+def _merged(kept: RetainedMarks, record: NodeRecord) -> dict[str, object]:
     paths = {entry.path: entry for entry in (*kept.local_data, *record.local_data)}
     return {"protected": kept.protected or record.protected, "local_data": list(paths.values())}
 
 
-def _is_of(kept: KeptMachine, machine: Machine) -> bool:
+def _is_of(kept: RetainedMarks, machine: Machine) -> bool:
     return kept.machine in ("", machine.id)
 
 
-def _is_owed(kept: KeptMachine, node: Node) -> bool:
+def _is_owed(kept: RetainedMarks, node: Node) -> bool:
     return kept.node_uid != node.uid and not node.record.has_entry(_entry_key(kept))
 
 
-def _entry_key(kept: KeptMachine) -> str:
+def _entry_key(kept: RetainedMarks) -> str:
     return f"restored-{kept.node_uid}"

@@ -1,7 +1,7 @@
 """Finds the operations that have something on the cluster which only a running one should have."""
 
-from drover.model.cluster.snapshot import Fleet
-from drover.model.jobs.moves import Phase
+from drover.model.cluster.fleet import Fleet
+from drover.model.jobs.moves import JobMovePhase
 from drover.model.nodes.record import Operation
 
 
@@ -15,16 +15,16 @@ def operations_with_marks(fleet: Fleet) -> set[Operation]:
     return found
 
 
-def who_is_using(fleet: Fleet, node: str, operation: Operation) -> Operation | None:
+def operation_using_node(fleet: Fleet, node: str, operation: Operation) -> Operation | None:
     """The operation that a drain of this node must wait for: it has the claim, or a stopped pod's room here."""
     found = fleet.nodes.get(node)
     if found and found.record.claim:
         return None if found.record.claimed_by(operation) else found.record.claim.operation
     others = list(found.record.fences) if found else []
-    for pod in fleet.occupants(node):
+    for pod in fleet.active_pods_on(node):
         if pod.reservation and not ((old := fleet.pods.get(pod.reservation.uid)) and old.live):
             others.append(pod.reservation.operation)
     # A job that has yet to start finds other room; one that is starting must first get to its nodes.
     moves = (record.move for record in fleet.job_records)
-    movable = {move.mark.key for move in moves if move and move.phase is not Phase.STARTING}
+    movable = {move.mark.key for move in moves if move and move.phase is not JobMovePhase.STARTING}
     return next((other for other in others if other.key not in (operation.key, *movable)), None)

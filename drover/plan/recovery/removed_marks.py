@@ -2,24 +2,24 @@
 
 from datetime import datetime
 
-from drover.model.budgets.slots import Slots, Ticket
+from drover.model.budgets.slots import NodeBudgetState, SlotTicket
+from drover.model.cluster.fleet import Fleet
 from drover.model.cluster.objects import Node
-from drover.model.cluster.snapshot import Fleet
 from drover.model.common import marks
 from drover.model.common.enums import GroupKind, Policy, Stage
 from drover.model.common.temporal_names import PAUSE_NODE
 from drover.model.nodes.record import Claim, Entry, Hold, HoldKind, NodeRecord, Operation, Recall
 
 
-def rebuilt_slots(fleet: Fleet, group: str) -> Slots:
+def rebuild_budget_state(fleet: Fleet, group: str) -> NodeBudgetState:
     """For a budget whose ConfigMap is missing. A claim does not say whether it has a slot, so each is presumed to."""
     holders = [
-        Ticket(operation=claim.operation, node=node.name, presumed=True, unaware=True)
+        SlotTicket(operation=claim.operation, node=node.name, presumed=True, unaware=True)
         for node, claim in _claims(fleet)
         if not claim.notice and fleet.group_name(node) == group
     ]
     copies = (node.record.breakers[group] for node in fleet.nodes if group in node.record.breakers)
-    return Slots(holders=holders, breaker=next(copies, None))
+    return NodeBudgetState(holders=holders, breaker=next(copies, None))
 
 
 def groups_with_budget_marks(fleet: Fleet) -> set[str]:
@@ -36,19 +36,19 @@ def _claims(fleet: Fleet) -> list[tuple[Node, Claim]]:
     return [(node, node.record.claim) for node in fleet.nodes if node.record.claim]
 
 
-def breaker_keeper(fleet: Fleet, group: str) -> Node | None:
+def node_for_breaker_copy(fleet: Fleet, group: str) -> Node | None:
     """The node for the copy of a group's open breaker: the one that has it, or else one that is held anyway."""
     writable = [
         node
-        for node in fleet.members(group)
-        if not node.unreadable and fleet.kind_of(node) is not GroupKind.MONITORING_ONLY
+        for node in fleet.nodes_in_group(group)
+        if not node.unreadable and fleet.group_kind_of(node) is not GroupKind.MONITORING_ONLY
     ]
     return min(
         writable, key=lambda node: (group not in node.record.breakers, not node.record.holds, node.name), default=None
     )
 
 
-def lacks_a_mark(node: Node) -> bool:
+def has_missing_marks(node: Node) -> bool:
     record = node.record
     wanted = {marks.FENCE_PREFIX + fence.key for fence in record.fences}
     wanted |= {marks.DRAINING_TAINT} if record.claim else set()
@@ -59,7 +59,7 @@ def lacks_a_mark(node: Node) -> bool:
     return wanted != present or half_a_recall or _has_lost_its_holds(node, record)
 
 
-def restore_marks(node: Node, record: NodeRecord, now: datetime) -> None:
+def restore_removed_marks(node: Node, record: NodeRecord, now: datetime) -> None:
     """A recall and its hold stand in for each other, and Drover's cordon for any other hold.
 
     Drover removes each pair in one write, so one without the other is someone else's doing. It must not put the node
@@ -83,7 +83,7 @@ def restore_marks(node: Node, record: NodeRecord, now: datetime) -> None:
         record.holds.append(Hold(kind=HoldKind.PAUSE, operation=operation, since=now, reason=detail))
     else:
         return
-    record.note(Entry(key=f"restored-{node.version}", at=now, action="restored", detail=detail))
+    record.add_entry(Entry(key=f"restored-{node.version}", at=now, action="restored", detail=detail))
 
 
 def _has_lost_its_holds(node: Node, record: NodeRecord) -> bool:

@@ -10,7 +10,7 @@ from drover.model.groups.spec import GroupSpec
 from drover.model.groups.status import GroupStatus
 
 
-def worth_keeping(status: GroupStatus) -> GroupStatus | None:
+def status_to_copy(status: GroupStatus) -> GroupStatus | None:
     """The status as it would be if every operation on the group had just ended. None for a group with no pool."""
     if not (status.applied and (status.pool or status.menu)):
         return None
@@ -20,7 +20,7 @@ def worth_keeping(status: GroupStatus) -> GroupStatus | None:
         kept.hibernation = status.hibernation.model_copy(update={"operation": None, "waking": False, "settled": True})
     if status.replacement:
         kept.replacement = status.replacement.model_copy()
-        kept.end_replacement()
+        kept.end_rollout()
     return kept
 
 
@@ -33,7 +33,7 @@ def pools_by_label(nodes: Iterable[Node]) -> dict[str, set[str]]:
     return pools
 
 
-def as_built(spec: GroupSpec, wanted: PoolSpec, pool: Pool) -> GroupSpec:
+def spec_matching_pool(spec: GroupSpec, wanted: PoolSpec, pool: Pool) -> GroupSpec:
     """The manifest, with the pool's own machines where they are not the ones that it asks for."""
     asked = {machine_type.name.lower() for machine_type in wanted.machine_types}
     has = {name.lower() for name in pool.machine_types}

@@ -5,45 +5,45 @@ from collections.abc import Collection, Iterable, Mapping
 from datetime import datetime
 from typing import Any
 
-from drover.model.alerts.payloads import Start
+from drover.model.alerts.payloads import OperationStart
 from drover.model.alerts.rules import AutomationRules
 from drover.model.cluster.objects import Node
 from drover.model.common import marks
 from drover.model.common.enums import Policy, Stage
 from drover.model.common.errors import Code, DroverError
 from drover.model.common.temporal_names import DRAIN_NODE, operation_id
-from drover.model.common.text import count, some
-from drover.model.nodes.record import Deed, Hold, Operation, Recall
-from drover.model.recovery.payloads import LOST_WAY_OUT, FoundMark, OtherNamespace, Treatment
-from drover.plan.alerts.follow_ups import adoption, notice_terms
+from drover.model.common.text import join_some, pluralise
+from drover.model.nodes.record import CloudAction, Hold, Operation, Recall
+from drover.model.recovery.payloads import LOST_NAMESPACE_FIX, FoundMark, OtherNamespace, Treatment
+from drover.plan.alerts.follow_ups import notice_drain_options, recall_adoption_start
 
 
-def treatment_of(key: str, record: Mapping[str, Any], operation: Operation) -> Treatment:
+def recovery_action_for(key: str, record: Mapping[str, Any], operation: Operation) -> Treatment:
     """`record` is the part of the mark that holds the operation. What is not named here is undone."""
     if key == marks.RECALL:
         return Treatment.CONTINUED
     if key == marks.HIBERNATED or (key == marks.HOLDS and not record.get("provisional")):
         return Treatment.KEPT
-    sent_release = record.get("deed") == Deed.RELEASE and record.get("sent_at")
+    sent_release = record.get("deed") == CloudAction.RELEASE and record.get("sent_at")
     if sent_release or record.get("committed") or operation.is_job_move:
         return Treatment.FINISHED
     return Treatment.UNDONE
 
 
-def unsettled(found: Iterable[FoundMark]) -> list[FoundMark]:
+def unsettled_marks(found: Iterable[FoundMark]) -> list[FoundMark]:
     """A mark that is kept needs no operation, so it is no sign of a loss."""
     return [mark for mark in found if mark.treatment is not Treatment.KEPT]
 
 
-def lost(code: Code, what: str, namespace_id: str) -> DroverError:
+def lost_namespace_error(code: Code, what: str, namespace_id: str) -> DroverError:
     cause = (
         f"{what}, of a Temporal namespace that is not this one (its id is {namespace_id or 'empty'}). Temporal's "
         "database or namespace was lost, or another Drover uses this cluster."
     )
-    return DroverError(code, cause, LOST_WAY_OUT)
+    return DroverError(code, cause, LOST_NAMESPACE_FIX)
 
 
-def in_words(
+def describe_recovery(
     namespaces: Collection[OtherNamespace], found: Collection[FoundMark], created: list[str], *, dry_run: bool
 ) -> str:
     was, were = ("would be", "would be") if dry_run else ("was", "were")
@@ -53,13 +53,13 @@ def in_words(
         totals = ", ".join(f"{counts[treatment]} {treatment}" for treatment in Treatment if counts[treatment])
         verb = was if len(found) == 1 else were
         sentences.append(
-            f"{count(len(found), 'mark')} of Temporal namespace {some(taken)} {verb} taken over"
+            f"{pluralise(len(found), 'mark')} of Temporal namespace {join_some(taken)} {verb} taken over"
             + (f": {totals}." if totals else ".")
         )
     return " ".join(sentences) or "There is nothing to recover: every mark in use belongs to this Temporal namespace."
 
 
-def cautions(nodes: Iterable[Node], namespaces: Collection[OtherNamespace]) -> list[str]:
+def takeover_warnings(nodes: Iterable[Node], namespaces: Collection[OtherNamespace]) -> list[str]:
     taken = {namespace.id for namespace in namespaces if namespace.taken}
     warnings = [
         f"The Drover with Temporal {namespace.alive_at} is running. Its operations fail from now on."
@@ -74,32 +74,33 @@ def cautions(nodes: Iterable[Node], namespaces: Collection[OtherNamespace]) -> l
     )
     if waiting:
         warnings.append(
-            f"The options of the recall of {some(waiting)} were lost, so it moves no pod: `drover recall` drains it."
+            f"The options of the recall of {join_some(waiting)} were lost, so it moves no pod: "
+            "`drover recall` drains it."
         )
     return warnings
 
 
-def continued_recall(node: Node, recall: Recall, rules: AutomationRules, task_queue: str) -> Start:
+def recall_restart(node: Node, recall: Recall, rules: AutomationRules, task_queue: str) -> OperationStart:
     """An automatic recall goes on as before. A person's only waits, as they may have asked that no pod be moved."""
-    start = adoption(node, recall, rules.timeout)
+    start = recall_adoption_start(node, recall, rules.timeout)
     start.id = operation_id(task_queue, "recall", node.name)
     if not (recall.auto or recall.unattended):
         start.input["policy"] = Policy.WAIT.value
     return start
 
 
-def continued_notice(
+def notice_drain_restart(
     node: Node, hold: Hold, rules: AutomationRules, forbidden: Collection[str], now: datetime
-) -> Start | None:
+) -> OperationStart | None:
     """The cloud takes the machine at its deadline, whatever has become of Temporal."""
     if hold.emptied or not hold.deadline or hold.deadline <= now:
         return None
     request = {"node": node.name, "uid": node.uid, "reason": hold.reason, "by": hold.by}
-    return Start(
+    return OperationStart(
         type=DRAIN_NODE,
         id=hold.operation.workflow_id,
         node=node.ref,
         summary=f"Empty {node.name}: {hold.reason}",
-        input=request | notice_terms(rules, forbidden, hold.deadline - now),
+        input=request | notice_drain_options(rules, forbidden, hold.deadline - now),
         once=True,
     )

@@ -10,22 +10,22 @@ from drover.model.common.temporal_names import REBOOT_NODE, RELEASE_NODE
 _NOT_UPGRADING = ("", "upgrade-required", "upgrade-done", "upgrade-failed")
 
 
-def why_off(node: Node, rules: AutomationRules) -> str:
+def why_automation_off(node: Node, rules: AutomationRules) -> str:
     """However the label was mistyped, whoever set it meant to opt out."""
     if node.labels.get(AUTOMATION, "on").lower() not in ("on", "true"):
         return f"its label {AUTOMATION} opts it out"
     return "" if rules.enabled else "automation is off"
 
 
-def driver_upgrade(node: Node) -> str:
+def describe_driver_upgrade(node: Node) -> str:
     state = node.labels.get(DRIVER_UPGRADE, "")
     return "" if state in _NOT_UPGRADING else f"the GPU Operator is upgrading it ({state})"
 
 
-def why_too_soon(node: Node, rules: AutomationRules, now: datetime) -> str:
+def why_fault_deferred(node: Node, rules: AutomationRules, now: datetime) -> str:
     """Why a fault does not count yet."""
     claim = node.record.claim
     if claim and claim.operation.type in (REBOOT_NODE, RELEASE_NODE) and not node.record.recall:
         return f"{claim.operation} is taking it down"
     young = node.ready and rules.boot_grace and now.timestamp() < node.ready_changed + rules.boot_grace.total_seconds()
-    return driver_upgrade(node) or ("it has only just become Ready" if young else "")
+    return describe_driver_upgrade(node) or ("it has only just become Ready" if young else "")

@@ -4,19 +4,19 @@ import re
 from collections.abc import Iterable, Sequence
 from datetime import datetime
 
-from drover.model.alerts.alert import NAME, REMEDY, Alert, Source
-from drover.model.alerts.rules import REPAIRS
+from drover.model.alerts.alert import NAME_LABEL, REMEDY_LABEL, Alert, AlertSource
+from drover.model.alerts.rules import REPAIR_REMEDIES
+from drover.model.cluster.fleet import Fleet
 from drover.model.cluster.objects import Node
-from drover.model.cluster.snapshot import Fleet
 from drover.model.common.text import shorten
-from drover.model.health.agent_api import Card
-from drover.model.health.results import CheckResult, Remedy, State, rank
+from drover.model.health.agent_api import AgentGpu
+from drover.model.health.results import CheckResult, Remedy, State, remedy_rank
 from drover.model.health.xids import GPU_DOWN, XIDS_THAT_END_WORK
 from drover.model.nodes.record import Recall
-from drover.model.repair.state import MOST_FAULTS, Fault
-from drover.plan.repair.gpu_pods import bus_address, claiming, with_sharers
+from drover.model.repair.state import MAX_RECALL_FAULTS, Fault
+from drover.plan.repair.gpu_pods import bus_address, pods_claiming_gpu, with_gpu_sharers
 
-BOOT_ID = "boot_id"  # a label: the boot on which a check failed
+BOOT_ID_LABEL = "boot_id"  # a label: the boot on which a check failed
 _GPU_LABELS = ("uuid", "gpu_uuid", "pci_bus_id", "gpu")
 
 
@@ -25,33 +25,33 @@ def xid_of(alert: Alert) -> int | None:
     return int(found[1]) if found else None
 
 
-def trouble_of(alert: Alert) -> str:
+def fault_name(alert: Alert) -> str:
     """The same whoever reports it."""
     xid = xid_of(alert)
     return shorten(alert.name, 60) if xid is None else f"Xid {xid}"
 
 
-def signature_of(alert: Alert) -> str:
+def fault_signature(alert: Alert) -> str:
     gpu = shorten(alert.label(*_GPU_LABELS), 60)
-    return trouble_of(alert) + (f" on {'GPU ' * gpu.isdecimal()}{gpu}" if gpu else "")
+    return fault_name(alert) + (f" on {'GPU ' * gpu.isdecimal()}{gpu}" if gpu else "")
 
 
-def words_of(alert: Alert) -> str:
-    return shorten(": ".join(filter(None, [signature_of(alert), alert.summary])), 200)
+def describe_alert(alert: Alert) -> str:
+    return shorten(": ".join(filter(None, [fault_signature(alert), alert.summary])), 200)
 
 
-def fault_of(alert: Alert, remedy: Remedy, node: Node, *, by_rule: bool = False) -> Fault:
+def fault_from_alert(alert: Alert, remedy: Remedy, node: Node, *, by_rule: bool = False) -> Fault:
     """An alert cannot ask for a new machine by itself. Only a check or a rule in the settings can."""
-    seen_by_check = alert.source is Source.CHECKS
+    seen_by_check = alert.source is AlertSource.CHECKS
     if not (seen_by_check or by_rule):
-        remedy = min(remedy, Remedy.REBOOT, key=rank)
+        remedy = min(remedy, Remedy.REBOOT, key=remedy_rank)
     gpu = alert.label(*_GPU_LABELS)
     # Prometheus renames the exporter's own `pod` label where it clashes with the target's.
     prefix = "exported_" if alert.label("exported_pod") else ""
     pod = f"{alert.label(prefix + 'namespace')}/{alert.label(prefix + 'pod')}"
     return Fault(
-        signature=signature_of(alert),
-        words=words_of(alert),
+        signature=fault_signature(alert),
+        words=describe_alert(alert),
         remedy=remedy,
         gpu=gpu,
         pods=[pod] if (gpu or xid_of(alert)) and all(pod.split("/")) else [],
@@ -61,30 +61,37 @@ def fault_of(alert: Alert, remedy: Remedy, node: Node, *, by_rule: bool = False)
     )
 
 
-def alerts_from(node: Node, results: Iterable[CheckResult], began: datetime | None = None) -> list[Alert]:
+def alerts_from_checks(node: Node, results: Iterable[CheckResult], began: datetime | None = None) -> list[Alert]:
     """One for each failure. It is the same alert until the node reboots, or returns from a recall."""
     alerts = []
     failed = (each for each in results if each.state is State.FAILED)
     for result in sorted(failed, key=lambda each: not each.readings.get("xid")):  # the first is the recall's reason
-        labels = {NAME: result.check, REMEDY: result.remedy, "gpu_uuid": result.gpu, BOOT_ID: node.boot_id}
+        labels = {
+            NAME_LABEL: result.check,
+            REMEDY_LABEL: result.remedy,
+            "gpu_uuid": result.gpu,
+            BOOT_ID_LABEL: node.boot_id,
+        }
         labels["xid"] = str(result.readings.get("xid") or "")
         labels[GPU_DOWN] = "true" if result.readings.get(GPU_DOWN) else ""
         alert = Alert(
             node=node.name,
             labels={name: str(value) for name, value in labels.items() if value},
             summary=result.summary,
-            source=Source.CHECKS,
+            source=AlertSource.CHECKS,
             starts_at=began,
         )
-        alert.id = f"{node.boot_id} {node.record.alerts.returned_at} {signature_of(alert)} {result.remedy}"
+        alert.id = f"{node.boot_id} {node.record.alerts.returned_at} {fault_signature(alert)} {result.remedy}"
         if labels[GPU_DOWN]:  # A GPU that goes down after a milder fault of the same name is news.
             alert.id += " down"
         alerts.append(alert)
-    return alerts[:MOST_FAULTS]
+    return alerts[:MAX_RECALL_FAULTS]
 
 
-def faults_from(node: Node, results: Iterable[CheckResult]) -> list[Fault]:
-    return [fault_of(alert, Remedy(alert.label(REMEDY)), node) for alert in alerts_from(node, results)]
+def faults_from_checks(node: Node, results: Iterable[CheckResult]) -> list[Fault]:
+    return [
+        fault_from_alert(alert, Remedy(alert.label(REMEDY_LABEL)), node) for alert in alerts_from_checks(node, results)
+    ]
 
 
 def add_fault(recall: Recall, fault: Fault, *, reopen: bool) -> None:
@@ -99,9 +106,9 @@ def add_fault(recall: Recall, fault: Fault, *, reopen: bool) -> None:
         known.seen_by_check |= fault.seen_by_check
         known.gpu_down |= fault.gpu_down
     if known:
-        known.pods = sorted({*known.pods, *fault.pods})[:MOST_FAULTS]
-    if len(recall.faults) > MOST_FAULTS:
-        recall.faults.remove(min(recall.faults, key=lambda each: (not each.treated, rank(each.remedy))))
+        known.pods = sorted({*known.pods, *fault.pods})[:MAX_RECALL_FAULTS]
+    if len(recall.faults) > MAX_RECALL_FAULTS:
+        recall.faults.remove(min(recall.faults, key=lambda each: (not each.treated, remedy_rank(each.remedy))))
 
 
 def open_faults(node: Node, recall: Recall) -> list[Fault]:
@@ -109,13 +116,13 @@ def open_faults(node: Node, recall: Recall) -> list[Fault]:
     return [
         fault
         for fault in recall.faults
-        if fault.remedy in REPAIRS
+        if fault.remedy in REPAIR_REMEDIES
         and not fault.treated
         and (fault.remedy is Remedy.REPLACE or fault.boot_id == node.boot_id)
     ]
 
 
-def card_of(gpu: str, cards: Iterable[Card]) -> Card | None:
+def find_agent_gpu(gpu: str, cards: Iterable[AgentGpu]) -> AgentGpu | None:
     """By its UUID, its index, or its PCI address in any of the forms that alerts have."""
     wanted = gpu.lower()
     bus = bus_address(wanted) if ":" in wanted else None
@@ -128,15 +135,15 @@ def shows_every_gpu_up(results: Sequence[CheckResult]) -> bool:
     return any(result.state is not State.SKIPPED for result in results) and not any(in_doubt)
 
 
-def stricken_pods(fleet: Fleet, node: Node, faults: Iterable[Fault], cards: Sequence[Card]) -> list[str]:
+def pods_on_failed_gpus(fleet: Fleet, node: Node, faults: Iterable[Fault], cards: Sequence[AgentGpu]) -> list[str]:
     """The pods on GPUs that are down. The kubelet's word goes before the alert's, whose labels may be minutes old."""
     named: set[str] = set()
-    pods = [pod for pod in fleet.work_on(node.name) if pod.uses_gpu and pod.live]
+    pods = [pod for pod in fleet.pods_to_drain(node.name) if pod.uses_gpu and pod.live]
     for fault in faults:
         if not fault.gpu_down:
             continue
-        card = card_of(fault.gpu, cards)
+        card = find_agent_gpu(fault.gpu, cards)
         # A claim names its device even where the agent is silent, or the kubelet does not list claimed devices.
-        found = claiming(pods, [card.uuid, card.pci] if card else [fault.gpu]).union(card.pods if card else ())
-        named |= with_sharers(fleet.occupants(node.name), found or fault.pods)
+        found = pods_claiming_gpu(pods, [card.uuid, card.pci] if card else [fault.gpu]).union(card.pods if card else ())
+        named |= with_gpu_sharers(fleet.active_pods_on(node.name), found or fault.pods)
     return [pod.key for pod in pods if pod.key in named]

@@ -15,13 +15,13 @@ def bus_address(written: str) -> str:
     return written.lower().partition(".")[0][-10:]
 
 
-def claiming(pods: Collection[Pod], names: Collection[str]) -> set[str]:
+def pods_claiming_gpu(pods: Collection[Pod], names: Collection[str]) -> set[str]:
     """Return the keys of the pods whose claims hold the GPU with one of those UUIDs or PCI addresses, or part of it."""
     wanted = {bus_address(name) if ":" in name else name.lower() for name in names} - {""}
     return {pod.key for pod in pods if any(wanted & _names_of(device) for device in pod.devices)}
 
 
-def with_sharers(pods: Collection[Pod], keys: Collection[str]) -> set[str]:
+def with_gpu_sharers(pods: Collection[Pod], keys: Collection[str]) -> set[str]:
     """The kubelet gives a shared card to KAI's reservation pod. Put the pods that use the card in its place."""
     named = [pod for pod in pods if pod.key in keys]
     cards = {group for pod in named if len(groups := gpu_groups(pod.labels)) == 1 for group in groups}

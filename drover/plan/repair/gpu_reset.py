@@ -4,13 +4,13 @@ from collections.abc import Iterable
 from dataclasses import replace
 from datetime import datetime
 
+from drover.model.cluster.fleet import Fleet
 from drover.model.cluster.objects import Node, Pod
-from drover.model.cluster.snapshot import Fleet
 from drover.model.common.marks import AGENT_LABEL, PAUSED_FOR_RESET
-from drover.model.common.text import printable, some
+from drover.model.common.text import join_some, printable
 from drover.model.health.agent_api import GpuClient
 from drover.model.repair.gpu_reset import ResetPause
-from drover.plan.scheduling.predicates import wants_node
+from drover.plan.scheduling.predicates import pod_selects_node
 
 # The GPU Operator runs each of these operands where its label is "true", and leaves any other value alone. DaemonSets
 # of other origins opt in by selecting `client`.
@@ -29,13 +29,13 @@ def labels_to_restore(node: Node) -> dict[str, str]:
     return {label: "true" for label in CLIENT_LABELS if node.labels.get(label) == PAUSED_FOR_RESET}
 
 
-def paused_by_label(fleet: Fleet, node: Node) -> list[Pod]:
+def pods_paused_by_label(fleet: Fleet, node: Node) -> list[Pod]:
     """The pods still on the node whose DaemonSets no longer select it, because of the paused labels."""
     restored = replace(node, labels={**node.labels, **labels_to_restore(node)})
     owners = {
         daemon_set.uid
         for daemon_set in fleet.daemon_sets
-        if wants_node(daemon_set.pod, restored) and not wants_node(daemon_set.pod, node)
+        if pod_selects_node(daemon_set.pod, restored) and not pod_selects_node(daemon_set.pod, node)
     }
     return [
         pod for pod in fleet.pods.where(node=node.name) if pod.owner and pod.owner.uid in owners and not pod.finished
@@ -58,7 +58,7 @@ def _must_keep_running(pod: Pod) -> bool:
     return pod.labels.get(agent_key) == agent_value or "nvidia.com/gpu.deploy.driver" in pod.needs.node_selector
 
 
-def name_clients(fleet: Fleet, clients: Iterable[GpuClient]) -> str:
+def describe_gpu_clients(fleet: Fleet, clients: Iterable[GpuClient]) -> str:
     """Those that can stand in the way of a reset, or nothing if there is none."""
     names = [
         f"pod {pod.key}"
@@ -67,10 +67,10 @@ def name_clients(fleet: Fleet, clients: Iterable[GpuClient]) -> str:
         for client in clients
         if client.name not in _DRIVER_DAEMONS
     ]
-    return some(list(dict.fromkeys(names))) if names else ""
+    return join_some(list(dict.fromkeys(names))) if names else ""
 
 
-def is_under_way(pause: ResetPause, node: Node | None, now: datetime) -> bool:
+def is_reset_in_progress(pause: ResetPause, node: Node | None, now: datetime) -> bool:
     """Whether the node's record still shows the reset that made this mark. Its recall may stay open for months."""
     if node is None or now >= pause.until:
         return False

@@ -3,12 +3,12 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
+from drover.model.cluster.fleet import Fleet
 from drover.model.cluster.objects import Node, gpu_resources
-from drover.model.cluster.snapshot import Fleet
 from drover.model.common.enums import Stage, StageMove
 from drover.model.common.errors import Code, DroverError
 from drover.model.common.marks import GPU_COUNT
-from drover.model.common.text import some
+from drover.model.common.text import join_some
 
 NEXT_STAGE = {
     (Stage.RECALLED, StageMove.UNDO): Stage.PRODUCTION,
@@ -28,31 +28,33 @@ _WORKLOAD_LABEL = "nvidia.com/gpu.workload.config"
 _MIG_STATE_LABEL = "nvidia.com/mig.config.state"
 
 
-def open_moves(node: str, stage: Stage) -> str:
+def describe_stage_moves(node: str, stage: Stage) -> str:
     return _OPEN_MOVES[stage].format(node=node)
 
 
 def next_stage(node: str, stage: Stage, move: StageMove) -> Stage:
     if (stage, move) not in NEXT_STAGE:
-        cause = f"{node} is in stage {stage.words}, where `{move}` is not open."
-        raise DroverError(Code.WRONG_STAGE, cause, open_moves(node, stage))
+        cause = f"{node} is in stage {stage.display_name}, where `{move}` is not open."
+        raise DroverError(Code.WRONG_STAGE, cause, describe_stage_moves(node, stage))
     return NEXT_STAGE[stage, move]
 
 
-def occupied_by(fleet: Fleet, node: Node) -> list[str]:
+def remaining_on_node(fleet: Fleet, node: Node) -> list[str]:
     """What keeps the node from being Ready to Repair."""
     drain = [str(node.record.claim.operation)] if node.record.claim else []
-    return fleet.keeps_occupied(node.name)[:_LISTED] + drain
+    return fleet.describe_undrained(node.name)[:_LISTED] + drain
 
 
-def check_move(fleet: Fleet, node: Node, move: StageMove, *, override: bool = False, also: Sequence[str] = ()) -> Stage:
+def validate_stage_move(
+    fleet: Fleet, node: Node, move: StageMove, *, override: bool = False, also: Sequence[str] = ()
+) -> Stage:
     """The stage that the move leads to. Raises if it is not open, or not safe. `also` is what its checks found."""
     stage = next_stage(node.name, node.record.stage, move)
-    if move is StageMove.REPAIR and (occupants := occupied_by(fleet, node)):
-        cause = f"{node.name} is no longer empty: {some(occupants)}."
+    if move is StageMove.REPAIR and (occupants := remaining_on_node(fleet, node)):
+        cause = f"{node.name} is no longer empty: {join_some(occupants)}."
         raise DroverError(Code.NODE_NOT_EMPTY, cause, f"Empty it with `drover drain {node.name}`.")
-    if move is StageMove.PRODUCTION and not override and (findings := [*gate_findings(node), *also]):
-        cause = f"{node.name} cannot return to production: {some(findings, 4, '; and ' if also else ' and ')}."
+    if move is StageMove.PRODUCTION and not override and (findings := [*node_readiness_problems(node), *also]):
+        cause = f"{node.name} cannot return to production: {join_some(findings, 4, '; and ' if also else ' and ')}."
         way_out = f"Mend it, or put it on record: `drover production {node.name} --override --reason TEXT`."
         raise DroverError(Code.NODE_UNHEALTHY, cause, way_out)
     return stage
@@ -82,13 +84,13 @@ def expected_gpus(node: Node) -> dict[str, int]:
     return gpus | _devices_by_driver(node)
 
 
-def gate_findings(node: Node) -> list[str]:
+def node_readiness_problems(node: Node) -> list[str]:
     """What keeps the node from production. Unknown is not healthy."""
     recalled_with = node.record.recall.gpus if node.record.recall else {}
-    return ["it is not Ready"] * (not node.ready) + missing_gpus(node, recalled_with)
+    return ["it is not Ready"] * (not node.ready) + describe_missing_gpus(node, recalled_with)
 
 
-def missing_gpus(node: Node, earlier: Mapping[str, int]) -> list[str]:
+def describe_missing_gpus(node: Node, earlier: Mapping[str, int]) -> list[str]:
     """What it offered earlier is no longer demanded once it has been set up to offer its GPUs in another way."""
     now, findings = expected_gpus(node), []
     partitioned_anew = node.labels.get(_MIG_STATE_LABEL) == "success" and not now.keys() <= earlier.keys()

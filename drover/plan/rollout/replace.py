@@ -4,61 +4,63 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from drover.model.clouds.pools import Pool
+from drover.model.cluster.fleet import Fleet
 from drover.model.cluster.objects import Node
-from drover.model.cluster.snapshot import Fleet
 from drover.model.common.errors import Code
 from drover.model.drain.plan import Blocker
-from drover.model.groups.status import Group, Replacement
+from drover.model.groups.status import Group, RolloutRecord
 from drover.model.nodes.record import HoldKind
-from drover.model.rollout.replace_payloads import Wave
+from drover.model.rollout.replace_payloads import RolloutWave
 from drover.model.scaling.results import Victim
-from drover.plan.drain.plan_inputs import Terms
-from drover.plan.nodes.data_loss import why_not_end_unjoined
-from drover.plan.rollout.replacement_pairs import as_one_pool, standing_pairs
-from drover.plan.rollout.waves import LARGEST_WAVE, immovable, next_wave
-from drover.plan.scaling.scale_down import must_stay, pick
+from drover.plan.drain.plan_inputs import PlanInputs
+from drover.plan.nodes.release_blockers import unjoined_release_blocker
+from drover.plan.rollout.replacement_pairs import live_pairs, merge_pools
+from drover.plan.rollout.waves import MAX_WAVE_SIZE, choose_wave, permanent_drain_blocker
+from drover.plan.scaling.scale_down import scale_down_candidates, why_not_scale_down
 from drover.plan.scaling.scale_up import is_usable
 
-KEPT_NAMED = 50
+MAX_KEPT_LISTED = 50
 
 
 @dataclass(frozen=True)
-class Limits:
+class WaveLimits:
     at_once: int
-    terms: Terms
+    terms: PlanInputs
     skip: Collection[str] = ()  # machines whose release was refused
     buys: bool = True
 
 
-def why_it_stays(fleet: Fleet, node: Node, terms: Terms) -> Blocker | None:
+def why_not_replace(fleet: Fleet, node: Node, terms: PlanInputs) -> Blocker | None:
     """A node that another operation is using only waits its turn."""
-    refusal = must_stay(fleet, node, terms)
-    return refusal if refusal and refusal.code is not Code.NODE_BUSY else immovable(fleet, node, terms.allow)
+    refusal = why_not_scale_down(fleet, node, terms)
+    return (
+        refusal if refusal and refusal.code is not Code.NODE_BUSY else permanent_drain_blocker(fleet, node, terms.allow)
+    )
 
 
 def plan_wave(
-    fleet: Fleet, group: Group, pool: Pool, others: Sequence[Pool], limits: Limits
-) -> tuple[Wave, Replacement]:
+    fleet: Fleet, group: Group, pool: Pool, others: Sequence[Pool], limits: WaveLimits
+) -> tuple[RolloutWave, RolloutRecord]:
     """Also the record as it must be before the wave begins: each machine that is to go, with its successor."""
     return _Planner(fleet, group, pool, others, limits).plan()
 
 
 class _Planner:
-    def __init__(self, fleet: Fleet, group: Group, pool: Pool, others: Sequence[Pool], limits: Limits) -> None:
+    def __init__(self, fleet: Fleet, group: Group, pool: Pool, others: Sequence[Pool], limits: WaveLimits) -> None:
         assert group.status.replacement
         self._fleet, self._group, self._limits = fleet, group, limits
-        self._whole = as_one_pool(group, pool, others)
+        self._whole = merge_pools(group, pool, others)
         self._machines = {machine.id: machine for each in (pool, *others) for machine in each.live}
         self._new = {machine.id for machine in pool.live}
-        known = fleet.by_provider_id()
+        known = fleet.nodes_by_provider_id()
         self._nodes = {id: node for id, it in self._machines.items() if (node := known.get(it.provider_id.lower()))}
         self._record = group.status.replacement.model_copy(deep=True)
-        self._wave = Wave(left=len(self._machines) - len(self._new))
-        self._at_once = min(limits.at_once, LARGEST_WAVE)
+        self._wave = RolloutWave(left=len(self._machines) - len(self._new))
+        self._at_once = min(limits.at_once, MAX_WAVE_SIZE)
 
-    def plan(self) -> tuple[Wave, Replacement]:
+    def plan(self) -> tuple[RolloutWave, RolloutRecord]:
         record, wave = self._record, self._wave
-        record.successors = dict(self._oriented(*pair) for pair in standing_pairs(self._group, self._machines).items())
+        record.successors = dict(self._oriented(*pair) for pair in live_pairs(self._group, self._machines).items())
         record.unproven = [id for id in record.unproven if id in self._machines]
         record.failed = [id for id in record.failed if id in record.unproven]
         room = max(0, (self._group.max_nodes or 0) - len(self._whole.live))
@@ -68,7 +70,7 @@ class _Planner:
         if needless := self._needless(old, movable):
             wave.release = [self._victim(id, "it is not needed") for id in needless[: self._at_once]]
         elif record.vacancies:
-            wave.buy_for, wave.fills_vacancies = record.vacancies[:LARGEST_WAVE], True
+            wave.buy_for, wave.fills_vacancies = record.vacancies[:MAX_WAVE_SIZE], True
         else:
             self._replace(movable)
         wave.size = len(self._machines)
@@ -79,7 +81,12 @@ class _Planner:
 
         def worth(id: str) -> tuple[bool, ...]:
             node, proven = self._nodes.get(id), id not in self._record.unproven
-            return not self._has_failed(id), id in self._new, proven, bool(node and self._fleet.work_on(node.name))
+            return (
+                not self._has_failed(id),
+                id in self._new,
+                proven,
+                bool(node and self._fleet.pods_to_drain(node.name)),
+            )
 
         return (staying, going) if worth(going) > worth(staying) else (going, staying)
 
@@ -97,21 +104,25 @@ class _Planner:
         movable, refusals = [], []
         whole = Pool(name=self._whole.name, state=self._whole.state, size=0, machines=list(self._machines.values()))
         for found in (
-            pick(self._fleet, self._group, whole, limits.terms, self._machines.keys() - unjoined) if unjoined else ()
+            scale_down_candidates(self._fleet, self._group, whole, limits.terms, self._machines.keys() - unjoined)
+            if unjoined
+            else ()
         ):
             movable += [found.machine] if isinstance(found, Victim) else []
             refusals += [] if isinstance(found, Victim) else [found]
         for id in old:
             if (node := self._nodes.get(id)) is None:
                 continue
-            if (claim := node.record.claim) and node.record.being_released:
+            if (claim := node.record.claim) and node.record.is_being_released:
                 wave.waiting_for = [f"{claim.operation} is releasing {node.name}"]
-            elif refusal := why_it_stays(self._fleet, node, limits.terms):
+            elif refusal := why_not_replace(self._fleet, node, limits.terms):
                 refusals.append(refusal)
             elif id not in limits.skip:
                 movable.append(id)
         wave.protected = sum(each.code is Code.RELEASE_PROTECTED for each in refusals)
-        wave.kept = sorted(refusals, key=lambda each: (each.code is Code.RELEASE_PROTECTED, each.cause))[:KEPT_NAMED]
+        wave.kept = sorted(refusals, key=lambda each: (each.code is Code.RELEASE_PROTECTED, each.cause))[
+            :MAX_KEPT_LISTED
+        ]
         return movable
 
     def _needless(self, old: list[str], movable: list[str]) -> list[str]:
@@ -136,8 +147,8 @@ class _Planner:
         if id in self._limits.skip:
             return False
         if node := self._nodes.get(id):
-            return not why_it_stays(self._fleet, node, self._limits.terms)
-        return not why_not_end_unjoined(self._fleet, self._group, self._machines[id], self._limits.terms.allow)
+            return not why_not_replace(self._fleet, node, self._limits.terms)
+        return not unjoined_release_blocker(self._fleet, self._group, self._machines[id], self._limits.terms.allow)
 
     def _replace(self, movable: list[str]) -> None:
         record, wave = self._record, self._wave
@@ -164,7 +175,7 @@ class _Planner:
         unjoined = [id for id in candidates if id not in self._nodes][:size]
         ids = {self._nodes[id].name: id for id in candidates if id in self._nodes}
         nodes = [self._nodes[id] for id in ids.values()]
-        together = next_wave(self._fleet, nodes, size - len(unjoined), self._limits.terms.own_pod)
+        together = choose_wave(self._fleet, nodes, size - len(unjoined), self._limits.terms.own_pod)
         return unjoined + [ids[node.name] for node in together]
 
     def _pair(self, outgoing: list[str], spares: dict[str, str]) -> None:

@@ -7,17 +7,17 @@ from drover.model.clouds.pools import MachineState, Pool
 from drover.model.groups.status import Group
 
 
-def standing_pairs(group: Group, live: Collection[str]) -> dict[str, str]:
+def live_pairs(group: Group, live: Collection[str]) -> dict[str, str]:
     pairs = group.status.replacement.successors if group.status.replacement else {}
     return {going: staying for going, staying in pairs.items() if going in live and staying in live}
 
 
-def as_one_pool(group: Group, pool: Pool, others: Sequence[Pool]) -> Pool:
+def merge_pools(group: Group, pool: Pool, others: Sequence[Pool]) -> Pool:
     """`pool`, with the machines of the others. One that has a successor is as good as gone."""
     if not (others or group.status.replacement):
         return pool
     live = {machine.id for each in (pool, *others) for machine in each.live}
-    going = standing_pairs(group, live)
+    going = live_pairs(group, live)
     machines = [
         replace(machine, state=MachineState.TERMINATING) if machine.id in going else machine
         for each in (pool, *others)
@@ -26,8 +26,8 @@ def as_one_pool(group: Group, pool: Pool, others: Sequence[Pool]) -> Pool:
     return replace(pool, machines=machines, size=pool.size - len(pool.live) + len(live) - len(going))
 
 
-def has_stand_in(group: Group, whole: Pool, machine: str) -> bool:
+def has_replacement(group: Group, whole: Pool, machine: str) -> bool:
     """Or someone has approved of its going without one."""
-    pairs = standing_pairs(group, {each.id for each in whole.machines})
+    pairs = live_pairs(group, {each.id for each in whole.machines})
     approved = group.status.replacement.vacancies if group.status.replacement else []
     return machine in (*pairs, *pairs.values(), *approved)

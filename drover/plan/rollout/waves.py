@@ -3,29 +3,29 @@
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable
 
+from drover.model.cluster.fleet import Fleet
 from drover.model.cluster.objects import Node
-from drover.model.cluster.snapshot import Fleet
 from drover.model.common.enums import Allow
 from drover.model.drain.plan import Blocker
 from drover.plan.drain import blockers
 from drover.plan.drain.methods import runs_drover
 from drover.plan.jobs.discovery import job_of
 
-LARGEST_WAVE = 100  # each node is a child workflow
+MAX_WAVE_SIZE = 100  # each node is a child workflow
 _JOBS_NAMED = 10
 
 
-def immovable(fleet: Fleet, node: Node, allow: Collection[Allow]) -> Blocker | None:
+def permanent_drain_blocker(fleet: Fleet, node: Node, allow: Collection[Allow]) -> Blocker | None:
     """What would block its drain however much room there were."""
-    for pod in fleet.work_on(node.name):
-        alone = blockers.of_kind(fleet, pod, fleet.workload_of(pod))
-        for found in (blockers.of_any(fleet, pod) if job_of(fleet, pod) else alone) if pod.live else ():
-            if blockers.PERMISSIONS.get(found.code) not in allow:
+    for pod in fleet.pods_to_drain(node.name):
+        alone = blockers.for_single_pod(fleet, pod, fleet.workload_of(pod))
+        for found in (blockers.for_any_pod(fleet, pod) if job_of(fleet, pod) else alone) if pod.live else ():
+            if blockers.PERMISSION_FOR_CODE.get(found.code) not in allow:
                 return found.model_copy(update={"cause": f"{node.name}: {found.cause}"})
     return None
 
 
-def next_wave(fleet: Fleet, nodes: Iterable[Node], size: int, own_pod: str) -> list[Node]:
+def choose_wave(fleet: Fleet, nodes: Iterable[Node], size: int, own_pod: str) -> list[Node]:
     """The emptiest first; last, those in use by another operation, and Drover's own.
 
     The nodes of a multi-node job go in one wave if they fit in one, so that the job restarts once.
@@ -33,7 +33,7 @@ def next_wave(fleet: Fleet, nodes: Iterable[Node], size: int, own_pod: str) -> l
     units: defaultdict[str, list[Node]] = defaultdict(list)
     costs: dict[str, tuple[bool, bool, int]] = {}
     for node in sorted(nodes, key=lambda each: each.name):
-        work = fleet.work_on(node.name)
+        work = fleet.pods_to_drain(node.name)
         jobs = (job.name for pod in work if (job := job_of(fleet, pod)))
         units[min(jobs, default=node.name)].append(node)
         costs[node.name] = any(runs_drover(pod, own_pod) for pod in work), bool(node.record.claim), len(work)
@@ -50,9 +50,9 @@ def next_wave(fleet: Fleet, nodes: Iterable[Node], size: int, own_pod: str) -> l
     return wave
 
 
-def restarted_often(fleet: Fleet, nodes: Iterable[Node], size: int) -> list[str]:
+def job_restart_warnings(fleet: Fleet, nodes: Iterable[Node], size: int) -> list[str]:
     """A warning of each multi-node job that has more of these nodes than a wave takes."""
-    jobs = ({job.name for pod in fleet.work_on(node.name) if (job := job_of(fleet, pod))} for node in nodes)
+    jobs = ({job.name for pod in fleet.pods_to_drain(node.name) if (job := job_of(fleet, pod))} for node in nodes)
     spread = Counter(name for names in jobs for name in names)
     return [
         f"{name} is on {its} of these nodes, and the budget lets {size} go at once: it restarts with each wave. "

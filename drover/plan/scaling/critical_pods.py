@@ -2,17 +2,17 @@
 
 from collections.abc import Collection
 
+from drover.model.cluster.fleet import Fleet
 from drover.model.cluster.objects import Pod
-from drover.model.cluster.snapshot import Fleet
 from drover.plan.drain.methods import runs_drover
 
 _RELEASE = "app.kubernetes.io/instance"
 _DNS = "k8s-app=kube-dns"
 
 
-def essential_pods(fleet: Fleet, own_pod: str, namespace: str, leaving: Collection[str]) -> dict[str, str]:
+def find_critical_pods(fleet: Fleet, own_pod: str, namespace: str, leaving: Collection[str]) -> dict[str, str]:
     """By UID, each with what it is. There are none while Drover and Temporal both run outside the cluster."""
-    running = [pod for pod in fleet.pods if pod.node and pod.live and not pod.stays]
+    running = [pod for pod in fleet.pods if pod.node and pod.live and not pod.stay_reason]
     if not (core := [pod for pod in running if runs_drover(pod, own_pod)]):
         return {}
     releases = {(pod.namespace, pod.labels[_RELEASE]) for pod in core if _RELEASE in pod.labels}

@@ -4,25 +4,25 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from drover.model.autoscaling.spec import AutoscalingTimes
 from drover.model.clouds.pools import Pool
-from drover.model.cluster.snapshot import Fleet
-from drover.model.common.text import some
+from drover.model.cluster.fleet import Fleet
+from drover.model.common.text import join_some
 from drover.model.groups.status import Group
 from drover.model.scaling.lifecycle_results import Fate, VacatingPlan
-from drover.plan.autoscaling.scopes import Estate, estates_of
-from drover.plan.nodes.preconditions import leaving
-from drover.plan.rollout.replacement_pairs import standing_pairs
+from drover.plan.autoscaling.scopes import AutoscalingScope, autoscaling_scopes
+from drover.plan.nodes.preconditions import nodes_being_released
+from drover.plan.rollout.replacement_pairs import live_pairs
 
 
-def size_to_remember(fleet: Fleet, group: Group, pools: Sequence[Pool]) -> int:
+def size_to_restore(fleet: Fleet, group: Group, pools: Sequence[Pool]) -> int:
     """With the machines that are on their way in, and without those on their way out."""
-    doubled = len(standing_pairs(group, {machine.id for pool in pools for machine in pool.live}))
-    return max(sum(pool.size - len(leaving(fleet, pool)) for pool in pools) - doubled, 0)
+    doubled = len(live_pairs(group, {machine.id for pool in pools for machine in pool.live}))
+    return max(sum(pool.size - len(nodes_being_released(fleet, pool)) for pool in pools) - doubled, 0)
 
 
 def waking_sizes(fleet: Fleet, groups: Sequence[Group]) -> dict[str, int]:
     """By group. Its bounds, and those of its GPU pool, may have been changed while it slept."""
     sizes = {group.name: _within_own_bounds(group) for group in groups}
-    for estate in estates_of(fleet, AutoscalingTimes()):
+    for estate in autoscaling_scopes(fleet, AutoscalingTimes()):
         if estate.owner.status.menu:
             sizes |= _within_shared_bounds(estate, {name: sizes[name] for name in estate.groups if name in sizes})
     return sizes
@@ -30,14 +30,14 @@ def waking_sizes(fleet: Fleet, groups: Sequence[Group]) -> dict[str, int]:
 
 def _within_own_bounds(group: Group) -> int:
     remembered, pool = group.status.hibernation.size if group.status.hibernation else 0, group.status.pool
-    size = group.spec.within_gpu_limit(max(remembered, group.spec.min_nodes), pool.gpus_a_node if pool else 0)
+    size = group.spec.cap_by_gpu_limit(max(remembered, group.spec.min_nodes), pool.gpus_per_node if pool else 0)
     return size if group.max_nodes is None else min(size, group.max_nodes)
 
 
-def _within_shared_bounds(estate: Estate, wanted: Mapping[str, int]) -> dict[str, int]:
+def _within_shared_bounds(estate: AutoscalingScope, wanted: Mapping[str, int]) -> dict[str, int]:
     """A GPU pool's parts keep the nodes that they have. The largest machines get first call on what is left."""
-    bounds, gpus, sizes = estate.owner.spec, estate.gpus_a_node, {name: estate.size(name) for name in estate.groups}
-    used = sum(estate.gpus(name, gpus[name]) for name in estate.groups)
+    bounds, gpus, sizes = estate.owner.spec, estate.gpus_per_node, {name: estate.size(name) for name in estate.groups}
+    used = sum(estate.total_gpus(name, gpus[name]) for name in estate.groups)
     for name in sorted(wanted, key=lambda name: (-gpus[name], name)):
         more = wanted[name] - sizes[name]
         if bounds.gpu_limit is not None and gpus[name]:
@@ -50,15 +50,15 @@ def _within_shared_bounds(estate: Estate, wanted: Mapping[str, int]) -> dict[str
     return {name: min(sizes[name], wanted[name]) for name in wanted}
 
 
-def cautions(fleet: Fleet, groups: Sequence[Group], plan: VacatingPlan) -> Iterator[str]:
+def hibernation_warnings(fleet: Fleet, groups: Sequence[Group], plan: VacatingPlan) -> Iterator[str]:
     shrinking = {each.group for each in plan.groups if each.going}
     pools = {group.name: group.status.pool for group in groups if group.name in shrinking and group.status.pool}
     reserved = [name for name, it in pools.items() if it.spec.capacity_type.is_reserved]
     if scarce := [name for name, pool in pools.items() if pool.gpu and name not in reserved]:
-        yield f"The GPUs that are released may not be in stock on waking: {some(scarce)}."
+        yield f"The GPUs that are released may not be in stock on waking: {join_some(scarce)}."
     if reserved:
-        yield f"A reservation is billed whether or not it is used, and others may take its GPUs: {some(reserved)}."
+        yield f"A reservation is billed whether or not it is used, and others may take its GPUs: {join_some(reserved)}."
     asleep = {group.name for group in groups}
     buyers = sorted(it.name for it in fleet.groups if it.spec.scaler and not it.deleted and not it.status.hibernation)
     if (buyers := [it for it in buyers if it not in asleep]) and any(it.fate is Fate.STOPS for it in plan.interrupted):
-        yield f"Autoscaled groups that stay awake may buy nodes for the pods that wait: {some(buyers)}."
+        yield f"Autoscaled groups that stay awake may buy nodes for the pods that wait: {join_some(buyers)}."

@@ -8,50 +8,52 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 
 from drover.model.clouds.pools import Machine, Pool
+from drover.model.cluster.fleet import Fleet
 from drover.model.cluster.objects import Node
-from drover.model.cluster.snapshot import Fleet
 from drover.model.common.errors import Code
-from drover.model.common.text import count
+from drover.model.common.text import pluralise
 from drover.model.drain.plan import Blocker
 from drover.model.groups.status import Group
 from drover.model.nodes.record import HoldKind
 from drover.model.scaling.results import Victim
 from drover.plan.drain.plan import plan_drain
-from drover.plan.drain.plan_inputs import Terms
+from drover.plan.drain.plan_inputs import PlanInputs
 from drover.plan.nodes import local_data, retained_marks
-from drover.plan.nodes.data_loss import why_not_end, why_not_end_unjoined
-from drover.plan.nodes.preconditions import under_repair
+from drover.plan.nodes.preconditions import under_repair_blocker
+from drover.plan.nodes.release_blockers import release_blocker, unjoined_release_blocker
 from drover.plan.scaling.scale_up import is_usable
-from drover.plan.scaling.zones import last_for_a_disk
+from drover.plan.scaling.zones import last_machines_for_disks
 
 
 @dataclass(frozen=True)
-class Candidate:
+class RankedMachine:
     machine: Machine
     node: Node | None
     rank: tuple[int, ...]
     why: str
 
 
-def pick(fleet: Fleet, group: Group, pool: Pool, terms: Terms, skip: Collection[str]) -> Iterator[Victim | Blocker]:
+def scale_down_candidates(
+    fleet: Fleet, group: Group, pool: Pool, terms: PlanInputs, skip: Collection[str]
+) -> Iterator[Victim | Blocker]:
     """Each machine that can go beside those before it, the best first; or why it must stay. `skip` is by id."""
     chosen: list[str] = []
-    nodes = fleet.by_provider_id()
+    nodes = fleet.nodes_by_provider_id()
     candidates = [_candidate(fleet, group, each, nodes) for each in pool.live if each.id not in skip]
     doubt = _doubt(fleet, group, pool, nodes)
-    anchors = last_for_a_disk(fleet, pool)
+    anchors = last_machines_for_disks(fleet, pool)
 
-    def order(candidate: Candidate) -> tuple[object, ...]:
+    def order(candidate: RankedMachine) -> tuple[object, ...]:
         machine = candidate.machine
         return _loses_data(fleet, group, candidate), machine.id in anchors, candidate.rank, machine.name
 
     for candidate in sorted(candidates, key=order):
         machine, node = candidate.machine, candidate.node
         if node is None:
-            refusal = _unsure(machine, doubt) if doubt or not machine.surely_named else None
-            refusal = refusal or why_not_end_unjoined(fleet, group, machine, terms.allow)
+            refusal = _unsure(machine, doubt) if doubt or not machine.has_reliable_provider_id else None
+            refusal = refusal or unjoined_release_blocker(fleet, group, machine, terms.allow)
         else:
-            refusal = must_stay(fleet, node, terms) or _blocker(fleet, node, terms, chosen)
+            refusal = why_not_scale_down(fleet, node, terms) or _blocker(fleet, node, terms, chosen)
         if refusal:
             yield refusal
             continue
@@ -60,41 +62,46 @@ def pick(fleet: Fleet, group: Group, pool: Pool, terms: Terms, skip: Collection[
         yield Victim(machine=machine.id, node=node.ref if node else None, zone=machine.zone, why=why)
 
 
-def _loses_data(fleet: Fleet, group: Group, candidate: Candidate) -> bool:
+def _loses_data(fleet: Fleet, group: Group, candidate: RankedMachine) -> bool:
     if candidate.node is None:
-        return why_not_end_unjoined(fleet, group, candidate.machine, ()) is not None
-    return local_data.of_node(fleet, retained_marks.with_owed_marks(fleet, candidate.node), ()) is not None
-
-
-def _candidate(fleet: Fleet, group: Group, machine: Machine, nodes: dict[str, Node]) -> Candidate:
-    node = nodes.get(machine.provider_id.lower())
-    if node is None:
-        why = "its Node was deleted" if retained_marks.of_machine(group, machine) else "it has not joined"
-        return Candidate(machine, None, (0,), why)
-    work = fleet.work_on(node.name)
-    gpus = sum(pod.gpus or pod.uses_gpu for pod in work)
-    if not is_usable(node, pool.gpu if (pool := group.pool_with(node.labels)) else None):
-        return Candidate(machine, node, (1, gpus), "it lacks GPUs" if node.ready else "it is not Ready")
-    if node.record.hold(HoldKind.CHECKS):
-        return Candidate(machine, node, (1, gpus), "it has not passed its checks")
-    if not work:
-        return Candidate(machine, node, (2, not node.cordoned), "it is empty")
-    pausing = sum((owner := fleet.workload_of(pod)) is None or owner.kind != "Deployment" for pod in work)
-    return Candidate(
-        machine, node, (3, gpus, pausing, len(work)), f"{count(len(work), 'pod')} with {count(gpus, 'GPU')} to move"
+        return unjoined_release_blocker(fleet, group, candidate.machine, ()) is not None
+    return (
+        local_data.node_data_blocker(fleet, retained_marks.with_retained_marks(fleet, candidate.node), ()) is not None
     )
 
 
-def must_stay(fleet: Fleet, node: Node, terms: Terms) -> Blocker | None:
-    if refusal := why_not_end(fleet, node, terms.allow) or under_repair(node):
+def _candidate(fleet: Fleet, group: Group, machine: Machine, nodes: dict[str, Node]) -> RankedMachine:
+    node = nodes.get(machine.provider_id.lower())
+    if node is None:
+        why = "its Node was deleted" if retained_marks.marks_for_machine(group, machine) else "it has not joined"
+        return RankedMachine(machine, None, (0,), why)
+    work = fleet.pods_to_drain(node.name)
+    gpus = sum(pod.gpus or pod.uses_gpu for pod in work)
+    if not is_usable(node, pool.gpu if (pool := group.pool_for_labels(node.labels)) else None):
+        return RankedMachine(machine, node, (1, gpus), "it lacks GPUs" if node.ready else "it is not Ready")
+    if node.record.hold(HoldKind.CHECKS):
+        return RankedMachine(machine, node, (1, gpus), "it has not passed its checks")
+    if not work:
+        return RankedMachine(machine, node, (2, not node.cordoned), "it is empty")
+    pausing = sum((owner := fleet.workload_of(pod)) is None or owner.kind != "Deployment" for pod in work)
+    return RankedMachine(
+        machine,
+        node,
+        (3, gpus, pausing, len(work)),
+        f"{pluralise(len(work), 'pod')} with {pluralise(gpus, 'GPU')} to move",
+    )
+
+
+def why_not_scale_down(fleet: Fleet, node: Node, terms: PlanInputs) -> Blocker | None:
+    if refusal := release_blocker(fleet, node, terms.allow) or under_repair_blocker(node):
         return refusal
     claim = node.record.claim
     return Blocker(code=Code.NODE_BUSY, cause=f"{node.name} is in use by {claim.operation}.") if claim else None
 
 
-def _blocker(fleet: Fleet, node: Node, terms: Terms, chosen: list[str]) -> Blocker | None:
-    busy = [name for name in chosen if fleet.work_on(name)]
-    if node.silent or not (busy or fleet.work_on(node.name)):
+def _blocker(fleet: Fleet, node: Node, terms: PlanInputs, chosen: list[str]) -> Blocker | None:
+    busy = [name for name in chosen if fleet.pods_to_drain(name)]
+    if node.silent or not (busy or fleet.pods_to_drain(node.name)):
         return None
     plan = plan_drain(fleet, replace(terms, node=node.name, alongside=chosen, ahead=[*terms.ahead, *busy]))
     first = min(plan.blockers, key=lambda each: each.code is not Code.WORKER_STRANDED, default=None)

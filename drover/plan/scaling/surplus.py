@@ -3,14 +3,14 @@
 from datetime import datetime
 
 from drover.model.clouds.pools import Pool, machine_key
+from drover.model.cluster.fleet import Fleet
 from drover.model.cluster.objects import Node
-from drover.model.cluster.snapshot import Fleet
 from drover.model.common.text import fingerprint
-from drover.model.groups.status import Group, GroupStatus, Surplus
-from drover.plan.autoscaling.scopes import serves
+from drover.model.groups.status import Group, GroupStatus, SurplusRecord
+from drover.plan.autoscaling.scopes import is_in_service
 
 
-def call_in_loan(fleet: Fleet, group: Group, status: GroupStatus, pool: Pool, now: datetime) -> None:
+def record_leftover_surplus(fleet: Fleet, group: Group, status: GroupStatus, pool: Pool, now: datetime) -> None:
     """Notes as surplus what the turn's operation bought, and had not recorded anywhere when it ended."""
     sizing, replacement = status.sizing, status.replacement
     if not (sizing and sizing.loan) or sizing.abandoned:  # one that abandons its turn is still running
@@ -32,7 +32,9 @@ def call_in_loan(fleet: Fleet, group: Group, status: GroupStatus, pool: Pool, no
         bought = bought[len(filled) :]
     if not bought:
         return
-    record = Surplus(key=sizing.operation.key, machines=bought, reason=f"{sizing.operation} was terminated", due=now)
+    record = SurplusRecord(
+        key=sizing.operation.key, machines=bought, reason=f"{sizing.operation} was terminated", due=now
+    )
     if sizing.loan.serve_within:
         record.due, record.unless_serving = now + sizing.loan.serve_within, True
     else:
@@ -40,12 +42,12 @@ def call_in_loan(fleet: Fleet, group: Group, status: GroupStatus, pool: Pool, no
     status.surplus.append(record)
 
 
-def still_unwanted(fleet: Fleet, group: Group, record: Surplus) -> list[str]:
+def machines_to_release(fleet: Fleet, group: Group, record: SurplusRecord) -> list[str]:
     """Its machines, but for those that have been protected, or have come into service where that is enough."""
     wanted = {
         machine_key(node.provider_id)
-        for node in fleet.members(group.name)
-        if node.record.protected or (record.unless_serving and serves(group, node))
+        for node in fleet.nodes_in_group(group.name)
+        if node.record.protected or (record.unless_serving and is_in_service(group, node))
     }
     wanted |= {key for key, kept in group.status.kept_machines.items() if kept.protected}
     return [key for key in record.machines if key not in wanted]
@@ -57,7 +59,7 @@ def has_unused_surge(node: Node) -> bool:
     return bool(record.surge) and not (record.holds or record.claim or node.unreadable)
 
 
-def recent_workflows(node: Node) -> set[str]:
+def workflows_since_surge(node: Node) -> set[str]:
     """The ids of the workflows that have acted on the node since its surge, any of which may be giving it back."""
     assert node.record.surge
     bought_at = node.record.surge.at.replace(microsecond=0)

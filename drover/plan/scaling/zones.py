@@ -8,12 +8,12 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from drover.model.clouds.pools import Machine, Pool
+from drover.model.cluster.fleet import Fleet
 from drover.model.cluster.objects import Node, Pod, Volume
-from drover.model.cluster.snapshot import Fleet
 from drover.model.groups.status import Group, ZoneTargets
-from drover.plan.autoscaling.node_templates import foreseen, zone_label
-from drover.plan.scheduling.device_capacity import stock_of, why_no_devices
-from drover.plan.scheduling.predicates import reaches, untolerated, wants_node
+from drover.plan.autoscaling.node_templates import predict_nodes, zone_label
+from drover.plan.scheduling.device_capacity import device_inventory, why_no_devices
+from drover.plan.scheduling.predicates import can_access_volume, pod_selects_node, untolerated_taints
 
 
 def _places_of(volume: Volume, *, has_zones: bool) -> set[str]:
@@ -29,16 +29,16 @@ def _zonal_disks(fleet: Fleet, pod: Pod, *, has_zones: bool) -> list[Volume]:
     return [volume for volume in fleet.volumes_of(pod) if _places_of(volume, has_zones=has_zones)]
 
 
-def waiting_with_disks(fleet: Fleet, *, has_zones: bool) -> list[Pod]:
+def pending_with_zonal_disks(fleet: Fleet, *, has_zones: bool) -> list[Pod]:
     return [pod for pod in fleet.pending_pods if _zonal_disks(fleet, pod, has_zones=has_zones)]
 
 
 def disk_served_by(fleet: Fleet, node: Node, waiting: Sequence[Pod], *, has_zones: bool) -> Volume | None:
     """A zonal disk of a pod that runs on the node, or of one among `waiting` that could."""
-    running = [pod for pod in fleet.work_on(node.name) if not pod.finished]
+    running = [pod for pod in fleet.pods_to_drain(node.name) if not pod.finished]
     for pod in (*running, *(pod for pod in waiting if _fits(pod, node) or _was_displaced(fleet, pod, node))):
         disks = _zonal_disks(fleet, pod, has_zones=has_zones)
-        if disks and all(reaches(node, disk) for disk in disks):
+        if disks and all(can_access_volume(node, disk) for disk in disks):
             return disks[0]
     return None
 
@@ -53,12 +53,12 @@ def _fits(pod: Pod, node: Node) -> bool:
     """Whether it would if the node were empty and in service."""
     own_taints = [taint for taint in node.taints if not taint["key"].startswith(("node.kubernetes.io/", "gpu-drover"))]
     has_room = all(amount <= node.allocatable.get(name, 0) for name, amount in pod.needs.requests.items())
-    return has_room and wants_node(pod, node) and not untolerated(pod, own_taints)
+    return has_room and pod_selects_node(pod, node) and not untolerated_taints(pod, own_taints)
 
 
-def disks_in_use(fleet: Fleet, pools: Sequence[Pool]) -> dict[str, str]:
+def zonal_disks_in_use(fleet: Fleet, pools: Sequence[Pool]) -> dict[str, str]:
     """For a hibernation to remember: of each machine that runs a pod with a zonal disk, one such disk and its zone."""
-    nodes = fleet.by_provider_id()
+    nodes = fleet.nodes_by_provider_id()
     return {
         disk.name: machine.zone
         for pool in pools
@@ -68,10 +68,10 @@ def disks_in_use(fleet: Fleet, pools: Sequence[Pool]) -> dict[str, str]:
     }
 
 
-def last_for_a_disk(fleet: Fleet, pool: Pool) -> set[str]:
+def last_machines_for_disks(fleet: Fleet, pool: Pool) -> set[str]:
     """By id, one machine in each zone that has a pod's disk. A group that shrinks gives these up last."""
-    nodes, has_zones = fleet.by_provider_id(), bool(pool.zones)
-    waiting, kept = waiting_with_disks(fleet, has_zones=has_zones), dict[str, str]()
+    nodes, has_zones = fleet.nodes_by_provider_id(), bool(pool.zones)
+    waiting, kept = pending_with_zonal_disks(fleet, has_zones=has_zones), dict[str, str]()
     joined = [(machine, node) for machine in pool.live if (node := nodes.get(machine.provider_id.lower()))]
     for pods in ([], waiting):  # a node on which such a pod runs is the better one to keep
         for machine, node in joined:
@@ -95,7 +95,7 @@ def targets_for_waking(fleet: Fleet, group: Group, elsewhere: Sequence[Machine])
         needed = Counter(zone for name, zone in disks if fleet.volumes.get(name) and name not in moved_away)
     else:  # the hibernation was recorded before zones were
         needed = _needed_by_waiting_pods(fleet, group, hibernation.size)
-    return _within_pool(group, lacking(hibernation.zones, elsewhere), lacking(needed, elsewhere))
+    return _within_pool(group, missing_by_zone(hibernation.zones, elsewhere), missing_by_zone(needed, elsewhere))
 
 
 def targets_for_scaling(fleet: Fleet, group: Group, size: int) -> ZoneTargets | None:
@@ -105,13 +105,13 @@ def targets_for_scaling(fleet: Fleet, group: Group, size: int) -> ZoneTargets | 
     return _within_pool(group, _needed_by_waiting_pods(fleet, group, size), {})
 
 
-def targets_for_stand_ins(
+def targets_for_replacements(
     fleet: Fleet, group: Group, machines: Iterable[Machine], names: Collection[str], more: int
 ) -> ZoneTargets | None:
     """For `more` new machines that take over the work of the nodes `names`, or of nodes that have gone already."""
     assert group.status.pool
-    nodes, has_zones = fleet.by_provider_id(), bool(group.status.pool.zones)
-    waiting = waiting_with_disks(fleet, has_zones=has_zones)
+    nodes, has_zones = fleet.nodes_by_provider_id(), bool(group.status.pool.zones)
+    waiting = pending_with_zonal_disks(fleet, has_zones=has_zones)
     needed = Counter(
         machine.zone
         for machine in machines
@@ -130,10 +130,10 @@ def _needed_by_waiting_pods(fleet: Fleet, group: Group, most: int) -> Counter[st
     assert pool
     has_zones, gpus = bool(pool.zones), Counter[str]()
     seen = status.autoscaler.likenesses.get(group.name)
-    by_zone = foreseen(fleet, pool, status.provider, status.taints, seen, group.spec.autoscaling)
+    by_zone = predict_nodes(fleet, pool, status.provider, status.taints, seen, group.spec.autoscaling)
     models = next(iter(by_zone.values()), [])
     zones = {zone_label(pool, zone): zone for zone in pool.zones}
-    for pod in waiting_with_disks(fleet, has_zones=has_zones):
+    for pod in pending_with_zonal_disks(fleet, has_zones=has_zones):
         disks = _zonal_disks(fleet, pod, has_zones=has_zones)
         places = set.intersection(*(_places_of(disk, has_zones=has_zones) for disk in disks))
         choices = sorted(zones[place] for place in places & zones.keys()) if has_zones else sorted(places)
@@ -147,13 +147,13 @@ def _needed_by_waiting_pods(fleet: Fleet, group: Group, most: int) -> Counter[st
             gpus[choices[0]] += pod.gpus
     needed = Counter(dict.fromkeys(sorted(gpus)[:most], 1))  # a first node in every zone, before any gets a second
     for zone in needed:
-        wanted = math.ceil(gpus[zone] / pool.gpus_a_node) if pool.gpus_a_node else 1
+        wanted = math.ceil(gpus[zone] / pool.gpus_per_node) if pool.gpus_per_node else 1
         needed[zone] += max(0, min(wanted - 1, most - needed.total()))
     return needed
 
 
 def _has_its_devices(fleet: Fleet, pod: Pod, model: Node) -> bool:
-    return not why_no_devices(fleet, pod, model, model.allocatable, stock_of(fleet, model))
+    return not why_no_devices(fleet, pod, model, model.allocatable, device_inventory(fleet, model))
 
 
 def _within_pool(group: Group, preferred: Mapping[str, int], needed: Mapping[str, int]) -> ZoneTargets | None:
@@ -171,18 +171,18 @@ def _within_pool(group: Group, preferred: Mapping[str, int], needed: Mapping[str
     return targets if targets.needed or targets.preferred.keys() - {pool.region} else None
 
 
-def lacking(wanted: Mapping[str, int], machines: Iterable[Machine]) -> Counter[str]:
+def missing_by_zone(wanted: Mapping[str, int], machines: Iterable[Machine]) -> Counter[str]:
     return Counter(wanted) - Counter(machine.zone for machine in machines)
 
 
-def next_purchase(
+def next_zone_request(
     targets: ZoneTargets, machines: Sequence[Machine], room: int, sold_out: Collection[str]
 ) -> tuple[str, int]:
     """The zone to buy in, or an empty string for any, and how many of the `room` missing machines to buy there.
 
     A preferred zone that is sold out is passed over. Room for a needed one is kept, and it is tried again last.
     """
-    needed, preferred = lacking(targets.needed, machines), lacking(targets.preferred, machines)
+    needed, preferred = missing_by_zone(targets.needed, machines), missing_by_zone(targets.preferred, machines)
     for zone in sorted(needed.keys() - set(sold_out)):
         return zone, min(needed[zone], room)
     if (free := room - needed.total()) <= 0 and needed:
@@ -192,7 +192,9 @@ def next_purchase(
     return "", free
 
 
-def misplaced(targets: ZoneTargets, machines: Sequence[Machine], removable: Collection[str]) -> Machine | None:
+def find_misplaced_machine(
+    targets: ZoneTargets, machines: Sequence[Machine], removable: Collection[str]
+) -> Machine | None:
     """The machine, among those with an id in `removable`, that can best make way for one in a needed zone."""
     there = Counter(machine.zone for machine in machines)
     spare = [
@@ -203,6 +205,6 @@ def misplaced(targets: ZoneTargets, machines: Sequence[Machine], removable: Coll
     return max(spare, key=lambda machine: there[machine.zone] - targets.preferred.get(machine.zone, 0), default=None)
 
 
-def most_extra_machines(targets: ZoneTargets, zones: Sequence[str]) -> int:
+def max_extra_machines(targets: ZoneTargets, zones: Sequence[str]) -> int:
     """A cloud that chooses the zone keeps the zones even, so it comes to each of them in turn."""
     return max(len(zones) - 1, 0) * (max(targets.needed.values(), default=0) + 1)

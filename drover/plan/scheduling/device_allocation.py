@@ -6,16 +6,16 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from drover.model.cluster.devices import Device
-from drover.model.cluster.dra import ClaimTemplate, Dra, options_of
+from drover.model.cluster.dra import ClaimTemplate, DraState, request_options
 from drover.model.cluster.objects import Term
 from drover.model.cluster.quantities import parse_quantity
-from drover.plan.scheduling.device_selectors import Match, match
+from drover.plan.scheduling.device_selectors import SelectorResult, evaluate_selector
 from drover.plan.scheduling.predicates import tolerates
 
 _MOST_STEPS = 5_000  # The search is exhaustive, so like the scheduler's it has a limit.
 
 
-class Unallocatable(Exception):
+class UnallocatableError(Exception):
     """Its message says why, in words that are the same for every node with that trouble."""
 
     def __init__(self, why: str, *, unknown_selector: bool = False) -> None:
@@ -24,7 +24,7 @@ class Unallocatable(Exception):
 
 
 @dataclass(frozen=True)
-class Stock:
+class DeviceInventory:
     """The devices that a node can reach, and how much of them is in use."""
 
     devices: Sequence[Device] = ()
@@ -43,7 +43,7 @@ class Stock:
             self.consumed.get(name, 0) + amount <= limit for name, amount, limit in self._consumption(device, share)
         )
 
-    def taking(self, device: Device, share: Mapping[str, int]) -> "Stock":
+    def with_allocated(self, device: Device, share: Mapping[str, int]) -> "DeviceInventory":
         consumed = Counter(self.consumed)
         consumed.update({name: amount for name, amount, _ in self._consumption(device, share)})
         return replace(self, taken=self.taken | {device.id}, consumed=consumed)
@@ -56,17 +56,19 @@ class Stock:
             yield f"{device.id} {name}", share.get(name, device.default_share.get(name, whole)), whole
 
 
-def allocate(dra: Dra, claims: Sequence[ClaimTemplate], stock: Stock, models: Collection[str]) -> Stock:
-    """Return what is left of the stock, or raise `Unallocatable`.
+def allocate_devices(
+    dra: DraState, claims: Sequence[ClaimTemplate], stock: DeviceInventory, models: Collection[str]
+) -> DeviceInventory:
+    """Return what is left of the stock, or raise `UnallocatableError`.
 
     A selector that Drover cannot evaluate is taken to accept only devices of `models`, which the pod holds now.
     """
     return _Search(dra, claims, stock, models).run()
 
 
-def selectors_of(dra: Dra, option: Term) -> list[str]:
+def selectors_of(dra: DraState, option: Term) -> list[str]:
     if not (device_class := dra.classes.get(option["deviceClassName"])):
-        raise Unallocatable(f"DeviceClass {option['deviceClassName']} does not exist")
+        raise UnallocatableError(f"DeviceClass {option['deviceClassName']} does not exist")
     own = (selector.get("cel", {}).get("expression", "") for selector in option.get("selectors") or ())
     return [*device_class.selectors, *own]
 
@@ -86,7 +88,9 @@ _Seen = Mapping[int, tuple[object, ...]]  # by a constraint's number, the values
 
 
 class _Search:
-    def __init__(self, dra: Dra, claims: Sequence[ClaimTemplate], stock: Stock, models: Collection[str]) -> None:
+    def __init__(
+        self, dra: DraState, claims: Sequence[ClaimTemplate], stock: DeviceInventory, models: Collection[str]
+    ) -> None:
         self._dra, self._stock, self._models = dra, stock, models
         self._steps = 0
         self._met_unknown = False
@@ -96,17 +100,19 @@ class _Search:
             constraints = list(enumerate(claim.constraints, numbered))
             numbered += len(constraints)
             for request in claim.requests:
-                self._requests.append([self._option(request, option, constraints) for option in options_of(request)])
+                self._requests.append(
+                    [self._option(request, option, constraints) for option in request_options(request)]
+                )
 
-    def run(self) -> Stock:
+    def run(self) -> DeviceInventory:
         if left := self._satisfy(0, self._stock, {}):
             return left
         if all(any(option.candidates for option in options) for options in self._requests):
-            raise Unallocatable("too few free devices for its claim")
+            raise UnallocatableError("too few free devices for its claim")
         if self._met_unknown:
             why = "Drover cannot evaluate its device selector, and no device is of a model that the pod has now"
-            raise Unallocatable(why, unknown_selector=True)
-        raise Unallocatable("no device that its claim selects")
+            raise UnallocatableError(why, unknown_selector=True)
+        raise UnallocatableError("no device that its claim selects")
 
     def _option(self, request: Term, option: Term, constraints: list[tuple[int, Term]]) -> _Option:
         selectors = selectors_of(self._dra, option)
@@ -128,13 +134,13 @@ class _Search:
         )
 
     def _accepts(self, selector: str, device: Device) -> bool:
-        answer = match(selector, device)
-        if answer is Match.FAILS:
-            raise Unallocatable("its device selector reads an attribute that a device lacks")
-        self._met_unknown |= answer is Match.UNKNOWN
-        return answer is Match.YES or (answer is Match.UNKNOWN and device.model in self._models)
+        answer = evaluate_selector(selector, device)
+        if answer is SelectorResult.FAILS:
+            raise UnallocatableError("its device selector reads an attribute that a device lacks")
+        self._met_unknown |= answer is SelectorResult.UNKNOWN
+        return answer is SelectorResult.YES or (answer is SelectorResult.UNKNOWN and device.model in self._models)
 
-    def _satisfy(self, request: int, stock: Stock, seen: _Seen) -> Stock | None:
+    def _satisfy(self, request: int, stock: DeviceInventory, seen: _Seen) -> DeviceInventory | None:
         """Satisfy that request and all after it."""
         if request == len(self._requests):
             return stock
@@ -145,8 +151,8 @@ class _Search:
         return None
 
     def _choices(
-        self, option: _Option, candidates: list[Device], wanted: int, stock: Stock, seen: _Seen
-    ) -> Iterator[tuple[Stock, _Seen]]:
+        self, option: _Option, candidates: list[Device], wanted: int, stock: DeviceInventory, seen: _Seen
+    ) -> Iterator[tuple[DeviceInventory, _Seen]]:
         if not wanted:
             yield stock, seen
             return
@@ -160,7 +166,7 @@ class _Search:
             self._steps += 1
             if self._steps > _MOST_STEPS:
                 return
-            left = stock.taking(device, _share_of(device, option.shares)) if option.takes_devices else stock
+            left = stock.with_allocated(device, _share_of(device, option.shares)) if option.takes_devices else stock
             values = {number: (*seen.get(number, ()), _value(term, device)) for number, term in option.constraints}
             yield from self._choices(option, usable[place + 1 :], wanted - 1, left, {**seen, **values})
 

@@ -5,22 +5,22 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 
 from drover.model.cluster.devices import GpuShare, gpu_groups
-from drover.model.cluster.dra import MOST_DEVICES_OF_A_CLAIM, ClaimTemplate, DeviceClass, ResourceClaim, options_of
+from drover.model.cluster.dra import MAX_DEVICES_PER_CLAIM, ClaimTemplate, DeviceClass, ResourceClaim, request_options
+from drover.model.cluster.fleet import Fleet
 from drover.model.cluster.objects import Node, Pod, Resources
-from drover.model.cluster.snapshot import Fleet
-from drover.model.common.text import some
-from drover.plan.scheduling.device_allocation import Stock, Unallocatable, allocate
-from drover.plan.scheduling.device_selectors import Match, match
+from drover.model.common.text import join_some
+from drover.plan.scheduling.device_allocation import DeviceInventory, UnallocatableError, allocate_devices
+from drover.plan.scheduling.device_selectors import SelectorResult, evaluate_selector
 from drover.plan.scheduling.predicates import node_matches
 
 WHOLE_GPU = "nvidia.com/gpu"  # what KAI's reservation pod requests
-UNREADABLE = "Drover cannot read the DRA objects (`drover doctor` names any right that it lacks)"
+DRA_UNREADABLE = "Drover cannot read the DRA objects (`drover doctor` names any right that it lacks)"
 _ROUNDING = 1e-9
 
 
 @dataclass(frozen=True)
-class Placement:
-    stock: Stock  # what is left
+class DevicePlacement:
+    inventory: DeviceInventory  # what is left
     requests: Resources  # the pod's own, and the whole cards that KAI would take for its fraction
 
 
@@ -33,27 +33,27 @@ def has_unknown_claims(fleet: Fleet, pod: Pod) -> bool:
     return pod.needs.device_claims and (bool(fleet.dra.unreadable) or not pod.needs.claims)
 
 
-def device_cautions(fleet: Fleet, pod: Pod, *, by_placeholder: bool) -> Iterator[str]:
+def device_warnings(fleet: Fleet, pod: Pod, *, by_placeholder: bool) -> Iterator[str]:
     """Say what a plan has to say of the devices of a pod that moves."""
     if has_unknown_claims(fleet, pod):
         yield "claims devices (DRA), which Drover cannot read: its room is not assured"
     elif _has_unknown_selector(fleet, pod):
         yield "has a device selector that Drover cannot evaluate: it stops only once the scheduler has found it devices"
-    if others := [other.key for other in fleet.dra.sharing_with(pod)]:
-        yield f"shares a ResourceClaim with {some(others)}: none of them can start again until all have stopped"
+    if others := [other.key for other in fleet.dra.pods_sharing_claims(pod)]:
+        yield f"shares a ResourceClaim with {join_some(others)}: none of them can start again until all have stopped"
     if by_placeholder and pod.needs.gpu_share:
         yield "has a fraction of a GPU, for which a whole GPU is kept until its successor is placed"
 
 
 def _has_unknown_selector(fleet: Fleet, pod: Pod) -> bool:
     try:
-        allocate(fleet.dra, _sources(fleet, pod), Stock(pod.devices), models=())
-    except Unallocatable as refusal:
+        allocate_devices(fleet.dra, _sources(fleet, pod), DeviceInventory(pod.devices), models=())
+    except UnallocatableError as refusal:
         return refusal.unknown_selector
     return False
 
 
-def as_its_placeholder(pod: Pod) -> Pod:
+def as_placeholder(pod: Pod) -> Pod:
     """Only KAI can keep a fraction of a card, so the placeholder for a running pod keeps whole cards for one."""
     if not (pod.node and (share := pod.needs.gpu_share)):
         return pod
@@ -67,7 +67,8 @@ def allocatable_of(fleet: Fleet, node: Node) -> Resources:
         return node.allocatable
     backed = {
         device_class.extended_resource: sum(
-            all(match(selector, device) is Match.YES for selector in device_class.selectors) for device in node.devices
+            all(evaluate_selector(selector, device) is SelectorResult.YES for selector in device_class.selectors)
+            for device in node.devices
         )
         for device_class in fleet.dra.classes
         if device_class.extended_resource and not node.allocatable.get(device_class.extended_resource)
@@ -75,26 +76,26 @@ def allocatable_of(fleet: Fleet, node: Node) -> Resources:
     return {**node.allocatable, **backed}
 
 
-def stock_of(fleet: Fleet, node: Node, gone: Collection[str] = ()) -> Stock:
+def device_inventory(fleet: Fleet, node: Node, gone: Collection[str] = ()) -> DeviceInventory:
     """Return the node's devices as they are used now, but for the pods whose UIDs are in `gone`."""
     dra = fleet.dra
     attached = (device for device in dra.devices_on("") if node_matches(device.node_terms, node))
-    occupants = fleet.occupants(node.name) if node.name else []  # A node that is only foreseen has no name.
-    stock = Stock((*node.devices, *attached), shared_cards=_shared_cards(occupants, node, gone))
+    occupants = fleet.active_pods_on(node.name) if node.name else []  # A node that is only foreseen has no name.
+    stock = DeviceInventory((*node.devices, *attached), shared_cards=_shared_cards(occupants, node, gone))
     for device in stock.devices:
         for claim in dra.claims.where(device=device.id):
             if _is_kept(fleet, claim, gone):
-                stock = stock.taking(device, claim.devices[device.id])
+                stock = stock.with_allocated(device, claim.devices[device.id])
     return stock
 
 
-def place(fleet: Fleet, pod: Pod, node: Node, free: Resources, stock: Stock) -> Placement:
-    """Raise `Unallocatable` if the pod's devices do not fit. Claims that Drover cannot read are left out."""
+def place_devices(fleet: Fleet, pod: Pod, node: Node, free: Resources, stock: DeviceInventory) -> DevicePlacement:
+    """Raise `UnallocatableError` if the pod's devices do not fit. Claims that Drover cannot read are left out."""
     requests = pod.needs.requests
     if share := pod.needs.gpu_share:
         stock, opened = _take_share(share, node, stock)
         if opened > max(0, free.get(WHOLE_GPU, 0)):
-            raise Unallocatable("no GPU with its fraction free")
+            raise UnallocatableError("no GPU with its fraction free")
         requests = {**requests, WHOLE_GPU: requests.get(WHOLE_GPU, 0) + opened}
     wanted = [] if has_unknown_claims(fleet, pod) else _to_allocate(fleet, pod, node, stock)
     for resource, device_class in _classes_behind(fleet, pod.needs.requests).items():
@@ -103,39 +104,43 @@ def place(fleet: Fleet, pod: Pod, node: Node, free: Resources, stock: Stock) -> 
             wanted.append(ClaimTemplate(name="", uid="", requests=[{"name": resource, "exactly": exactly}]))
     if wanted:
         named = {claim.key for claim in wanted if isinstance(claim, ResourceClaim)}
-        stock = replace(allocate(fleet.dra, wanted, stock, pod.needs.claimed_models), claims=stock.claims | named)
-    return Placement(stock, requests)
+        stock = replace(
+            allocate_devices(fleet.dra, wanted, stock, pod.needs.claimed_models), claims=stock.claims | named
+        )
+    return DevicePlacement(stock, requests)
 
 
-def place_many(fleet: Fleet, pod: Pod, node: Node, free: Resources, stock: Stock, most: int) -> tuple[int, Placement]:
+def place_devices_for_many(
+    fleet: Fleet, pod: Pod, node: Node, free: Resources, stock: DeviceInventory, most: int
+) -> tuple[int, DevicePlacement]:
     """Return how many such pods fit as far as devices go, and what they take together."""
     placed, taken = 0, Counter[str]()
     while placed < most:
         try:
-            placement = place(fleet, pod, node, {WHOLE_GPU: free.get(WHOLE_GPU, 0) - taken[WHOLE_GPU]}, stock)
-        except Unallocatable:
+            placement = place_devices(fleet, pod, node, {WHOLE_GPU: free.get(WHOLE_GPU, 0) - taken[WHOLE_GPU]}, stock)
+        except UnallocatableError:
             break
-        placed, stock = placed + 1, placement.stock
+        placed, stock = placed + 1, placement.inventory
         taken.update(placement.requests)
-    return placed, Placement(stock, taken)
+    return placed, DevicePlacement(stock, taken)
 
 
-def why_no_devices(fleet: Fleet, pod: Pod, node: Node, free: Resources, stock: Stock) -> str:
+def why_no_devices(fleet: Fleet, pod: Pod, node: Node, free: Resources, stock: DeviceInventory) -> str:
     try:
-        place(fleet, pod, node, free, stock)
-    except Unallocatable as refusal:
+        place_devices(fleet, pod, node, free, stock)
+    except UnallocatableError as refusal:
         return str(refusal)
     return ""
 
 
-def claims_to_keep(fleet: Fleet, pod: Pod) -> list[ClaimTemplate]:
+def claims_to_allocate(fleet: Fleet, pod: Pod) -> list[ClaimTemplate]:
     """Return the claims and templates whose devices the pod's successor will have to be allocated."""
     return [source for source in _sources(fleet, pod) if not _stays_allocated(fleet, pod, source)]
 
 
 def movable_claims(fleet: Fleet, pod: Pod) -> list[str]:
     """Return the keys of the named claims that go to the node of the first pod to be placed, and tie the rest to it."""
-    return [claim.key for claim in fleet.dra.named_by(pod) if not _stays_allocated(fleet, pod, claim)]
+    return [claim.key for claim in fleet.dra.named_claims(pod) if not _stays_allocated(fleet, pod, claim)]
 
 
 def why_claims_are_stuck(fleet: Fleet, pod: Pod) -> str:
@@ -143,26 +148,26 @@ def why_claims_are_stuck(fleet: Fleet, pod: Pod) -> str:
     if has_unknown_claims(fleet, pod):
         return ""
     for claim in pod.needs.claims:
-        if not fleet.dra.source_of(pod, claim):
+        if not fleet.dra.claim_source(pod, claim):
             missing = f"ResourceClaim {claim.claim}" if claim.claim else f"ResourceClaimTemplate {claim.template}"
             return f"its {missing} does not exist"
-    for tie in fleet.dra.ties(pod):
-        if tie.kept_otherwise:
+    for tie in fleet.dra.node_bound_claims(pod):
+        if tie.has_other_consumer:
             return f"ResourceClaim {tie.name} stays allocated on {tie.node} for something other than a pod"
-    if staying := next((other for other in fleet.dra.sharing_with(pod) if other.stays), None):
+    if staying := next((other for other in fleet.dra.pods_sharing_claims(pod) if other.stay_reason), None):
         return f"it shares a ResourceClaim with {staying.key}, which stays on {pod.node}"
     return ""
 
 
-def why_over_quota(fleet: Fleet, pod: Pod) -> str:
+def why_claims_exceed_quota(fleet: Fleet, pod: Pod) -> str:
     """Say why a second such pod would get no claims. A dry run does not show this, as they are made after the pod."""
     asked: Counter[str] = Counter()
     for template in (source for source in _sources(fleet, pod) if not isinstance(source, ResourceClaim)):
         asked["count/resourceclaims.resource.k8s.io"] += 1
         for request in template.requests:
             most: Counter[str] = Counter()  # Of its alternatives, the largest in each class counts.
-            for option in options_of(request):
-                devices = MOST_DEVICES_OF_A_CLAIM if option.get("allocationMode") == "All" else option.get("count") or 1
+            for option in request_options(request):
+                devices = MAX_DEVICES_PER_CLAIM if option.get("allocationMode") == "All" else option.get("count") or 1
                 most |= Counter({f"{option['deviceClassName']}.deviceclass.resource.k8s.io/devices": devices})
             asked += most
     for quota in fleet.quotas.where(namespace=pod.namespace) if asked else ():
@@ -173,16 +178,16 @@ def why_over_quota(fleet: Fleet, pod: Pod) -> str:
 
 
 def _sources(fleet: Fleet, pod: Pod) -> list[ClaimTemplate]:
-    found = [source for claim in pod.needs.claims if (source := fleet.dra.source_of(pod, claim))]
+    found = [source for claim in pod.needs.claims if (source := fleet.dra.claim_source(pod, claim))]
     named = {source.uid: source for source in found if isinstance(source, ResourceClaim)}  # It may name one twice.
     return [*(source for source in found if source.uid not in named), *named.values()]
 
 
-def _to_allocate(fleet: Fleet, pod: Pod, node: Node, stock: Stock) -> list[ClaimTemplate]:
-    for claim in fleet.dra.named_by(pod):
+def _to_allocate(fleet: Fleet, pod: Pod, node: Node, stock: DeviceInventory) -> list[ClaimTemplate]:
+    for claim in fleet.dra.named_claims(pod):
         if _stays_allocated(fleet, pod, claim) and not node_matches(claim.node_terms, node):
-            raise Unallocatable(f"ResourceClaim {claim.name} is allocated on {claim.node or 'other nodes'}")
-    kept = claims_to_keep(fleet, pod)
+            raise UnallocatableError(f"ResourceClaim {claim.name} is allocated on {claim.node or 'other nodes'}")
+    kept = claims_to_allocate(fleet, pod)
     return [source for source in kept if not (isinstance(source, ResourceClaim) and source.key in stock.claims)]
 
 
@@ -194,7 +199,7 @@ def _stays_allocated(fleet: Fleet, pod: Pod, source: ClaimTemplate) -> bool:
 
 
 def _is_kept(fleet: Fleet, claim: ResourceClaim, gone: Collection[str]) -> bool:
-    return claim.kept_otherwise or any(user.uid not in gone for user in fleet.dra.users_of(claim))
+    return claim.has_other_consumer or any(user.uid not in gone for user in fleet.dra.users_of(claim))
 
 
 def _classes_behind(fleet: Fleet, requests: Resources) -> Mapping[str, DeviceClass]:
@@ -206,15 +211,15 @@ def _shared_cards(pods: Iterable[Pod], node: Node, gone: Collection[str]) -> lis
     for pod in pods:
         if pod.needs.gpu_share and pod.uid not in gone:
             for group in gpu_groups(pod.labels):
-                free[group] = free.get(group, 1) - pod.needs.gpu_share.of_a_card(node.labels)
+                free[group] = free.get(group, 1) - pod.needs.gpu_share.card_fraction(node.labels)
     return list(free.values())
 
 
-def _take_share(share: GpuShare, node: Node, stock: Stock) -> tuple[Stock, int]:
+def _take_share(share: GpuShare, node: Node, stock: DeviceInventory) -> tuple[DeviceInventory, int]:
     """Fill the fullest cards that are shared already. Also return how many more cards that takes."""
-    part = share.of_a_card(node.labels)
+    part = share.card_fraction(node.labels)
     if part > 1:
-        raise Unallocatable("its GPUs have too little memory")
+        raise UnallocatableError("its GPUs have too little memory")
     cards = sorted(stock.shared_cards)
     chosen = [place for place, free in enumerate(cards) if free + _ROUNDING >= part][: share.cards]
     opened = share.cards - len(chosen)

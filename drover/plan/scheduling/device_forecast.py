@@ -4,10 +4,10 @@ from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import replace
 
+from drover.model.cluster.fleet import Fleet
 from drover.model.cluster.objects import Node, Pod, Resources
-from drover.model.cluster.snapshot import Fleet
 from drover.plan.scheduling import device_capacity
-from drover.plan.scheduling.device_allocation import Stock, Unallocatable
+from drover.plan.scheduling.device_allocation import DeviceInventory, UnallocatableError
 
 
 class DeviceForecast:
@@ -15,11 +15,11 @@ class DeviceForecast:
         """The devices of the pods whose UIDs are in `gone` count as free."""
         self._fleet = fleet
         self._gone = gone
-        self._stocks: dict[str, Stock] = {}
+        self._stocks: dict[str, DeviceInventory] = {}
         self._claimed_on: dict[str, str] = {}  # the node to which each named claim is going, by the claim's key
         self._attached: frozenset[str] = frozenset()  # the devices placed so far that several nodes can reach
 
-    def why_not(self, pod: Pod, node: Node, free: Resources) -> str:
+    def why_no_fit(self, pod: Pod, node: Node, free: Resources) -> str:
         fleet = self._fleet
         if not device_capacity.needs_devices(fleet, pod):
             return ""
@@ -30,18 +30,18 @@ class DeviceForecast:
                 return f"ResourceClaim {key} goes to {self._claimed_on[key]}"
         return device_capacity.why_no_devices(fleet, pod, node, free, self._stock(node))
 
-    def take(self, pod: Pod, node: Node, free: Resources) -> Resources:
+    def allocate(self, pod: Pod, node: Node, free: Resources) -> Resources:
         """Return what the pod takes of the node's resources. It takes no devices if they do not fit."""
         if device_capacity.needs_devices(self._fleet, pod):
-            with suppress(Unallocatable):
-                placement = device_capacity.place(self._fleet, pod, node, free, before := self._stock(node))
-                self._attached |= placement.stock.taken - before.taken - {device.id for device in node.devices}
-                self._stocks[node.name] = placement.stock
-                self.note_kept(pod, node)
+            with suppress(UnallocatableError):
+                placement = device_capacity.place_devices(self._fleet, pod, node, free, before := self._stock(node))
+                self._attached |= placement.inventory.taken - before.taken - {device.id for device in node.devices}
+                self._stocks[node.name] = placement.inventory
+                self.record_reserved_claims(pod, node)
                 return placement.requests
         return pod.needs.requests
 
-    def note_kept(self, pod: Pod, node: Node) -> None:
+    def record_reserved_claims(self, pod: Pod, node: Node) -> None:
         """The devices of the pod's named claims are kept there, so the other pods that name them must follow."""
         if keys := device_capacity.movable_claims(self._fleet, pod):
             self._claimed_on |= dict.fromkeys(keys, node.name)
@@ -51,7 +51,7 @@ class DeviceForecast:
     def free_gpus(self, node: Node) -> int:
         return self._stock(node).free_gpus if node.devices else 0
 
-    def could_take_from(self, rival: Pod, pod: Pod, node: Node, free: Resources) -> bool:
+    def could_compete(self, rival: Pod, pod: Pod, node: Node, free: Resources) -> bool:
         """Whether the rival may find its devices on the node once those kept there for the pod are free."""
         if not device_capacity.needs_devices(self._fleet, rival):
             return True
@@ -59,8 +59,8 @@ class DeviceForecast:
         stock = replace(stock, taken=frozenset(), consumed={}) if pod.needs.device_claims else stock
         return not device_capacity.why_no_devices(self._fleet, rival, node, free, stock)
 
-    def _stock(self, node: Node) -> Stock:
+    def _stock(self, node: Node) -> DeviceInventory:
         if node.name not in self._stocks:
-            self._stocks[node.name] = device_capacity.stock_of(self._fleet, node, self._gone)
+            self._stocks[node.name] = device_capacity.device_inventory(self._fleet, node, self._gone)
         stock = self._stocks[node.name]
         return replace(stock, taken=stock.taken | self._attached) if self._attached else stock

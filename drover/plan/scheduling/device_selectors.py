@@ -18,14 +18,14 @@ _READS_UNNAMED_KEYS = re.compile(r"\b(all|exists|exists_one|filter|map|size)\s*\
 _VERSION = re.compile(r"(\d+)\.(\d+)\.(\d+)(?:-([-.\w]+))?(?:\+[-.\w]+)?")
 
 
-class Match(Enum):
+class SelectorResult(Enum):
     YES = auto()
     NO = auto()
     FAILS = auto()  # It reads an attribute that the device lacks, and the scheduler then gives up on the node.
     UNKNOWN = auto()  # It uses a part of CEL that Drover does not have.
 
 
-def match(expression: str, device: Device) -> Match:
+def evaluate_selector(expression: str, device: Device) -> SelectorResult:
     """Devices differ in their UUIDs, so the answer is kept by those of their values that the expression can read."""
     reads_all = _may_read_unnamed_keys(expression)
 
@@ -49,7 +49,7 @@ def _evaluate(
     attributes: tuple[tuple[str, object], ...],
     versions: tuple[tuple[str, str], ...],
     capacity: tuple[tuple[str, int], ...],
-) -> Match:
+) -> SelectorResult:
     import cel  # Only a cluster that uses DRA pays for loading it.
 
     def by_domain(values: Mapping[str, object]) -> dict[str, dict[str, object]]:
@@ -68,10 +68,10 @@ def _evaluate(
         }
         answer = cel.evaluate(_in_plain_cel(expression), cel.Context({"device": device}, _functions()))
     except KeyError:
-        return Match.FAILS
+        return SelectorResult.FAILS
     except Exception:  # The library raises a different built-in type for each kind of fault in an expression.
-        return Match.UNKNOWN
-    return Match.YES if answer is True else Match.NO if answer is False else Match.UNKNOWN
+        return SelectorResult.UNKNOWN
+    return SelectorResult.YES if answer is True else SelectorResult.NO if answer is False else SelectorResult.UNKNOWN
 
 
 @lru_cache(maxsize=1024)

@@ -40,10 +40,10 @@ def gpus_held(pods: Iterable[Pod]) -> int:
 def gpu_fraction(pods: Iterable[Pod], node: Node) -> float:
     """Add up the fractions of a GPU that the pods have from KAI."""
     shares = (pod.needs.gpu_share for pod in pods)
-    return round(sum(share.cards * share.of_a_card(node.labels) for share in shares if share), 4)
+    return round(sum(share.cards * share.card_fraction(node.labels) for share in shares if share), 4)
 
 
-def cards_of(node: Node) -> float:
+def physical_gpus_of(node: Node) -> float:
     """Return the size of the node's GPUs, in the unit of `cards_used`."""
     devices = node.gpu_devices
     partitionable = {name for device in devices for name in _counter_sets(device)}
@@ -51,7 +51,7 @@ def cards_of(node: Node) -> float:
     return _cards_in(node.capacity, node) + separate + len(partitionable)
 
 
-def cards_used(pods: Sequence[Pod], node: Node) -> Iterator[tuple[Pod, int, float]]:
+def physical_gpu_usage(pods: Sequence[Pod], node: Node) -> Iterator[tuple[Pod, int, float]]:
     """Yield each pod that uses some of the node's GPUs, how many it adds to its workload's, and its part in cards.
 
     A device that several pods claim is split evenly. The card of KAI's reservation pod goes to the pods that share it.

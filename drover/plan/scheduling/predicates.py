@@ -4,14 +4,14 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
-from drover.model.cluster.objects import Budget, Labels, Node, Pod, Term, Volume
-from drover.model.cluster.snapshot import Fleet
+from drover.model.cluster.fleet import Fleet
+from drover.model.cluster.objects import Labels, Node, Pdb, Pod, Term, Volume
 from drover.model.common.marks import CORDON_TAINT, DRAINING_TAINT, FENCE_PREFIX, UNREADY_TAINTS
 
 TAINTS_WHILE_DRAINING: list[Term] = [{"key": key, "effect": "NoSchedule"} for key in (CORDON_TAINT, DRAINING_TAINT)]
 
 
-def selects(selector: Term | None, labels: Labels) -> bool:
+def selector_matches(selector: Term | None, labels: Labels) -> bool:
     """A missing selector selects nothing, an empty one everything."""
     if selector is None:
         return False
@@ -32,16 +32,16 @@ def node_matches(terms: Sequence[Term], node: Node) -> bool:
     )
 
 
-def wants_node(pod: Pod, node: Node) -> bool:
+def pod_selects_node(pod: Pod, node: Node) -> bool:
     return has_labels(node.labels, pod.needs.node_selector) and node_matches(pod.needs.node_affinity, node)
 
 
-def reaches(node: Node, volume: Volume) -> bool:
+def can_access_volume(node: Node, volume: Volume) -> bool:
     in_zone = all(node.labels[key] in zones for key, zones in volume.zones.items() if key in node.labels)
     return in_zone and node_matches(volume.node_affinity, node)
 
 
-def driver_at_its_limit(fleet: Fleet, pod: Pod, node: Node, others: Sequence[Pod]) -> str:
+def driver_at_attach_limit(fleet: Fleet, pod: Pod, node: Node, others: Sequence[Pod]) -> str:
     """Return a CSI driver that could not attach the pod's volumes to the node beside those of the `others`."""
     if not (limits := fleet.attach_limits.get(node.name)):
         return ""
@@ -50,7 +50,7 @@ def driver_at_its_limit(fleet: Fleet, pod: Pod, node: Node, others: Sequence[Pod
         keys = (
             f"{user.namespace}/{name}" for user in pods for name in (*user.needs.volume_claims, *user.ephemeral_claims)
         )
-        claims = filter(None, map(fleet.claims.get, keys))
+        claims = filter(None, map(fleet.volume_claims.get, keys))
         return {(volume.driver, volume.name) for claim in claims if (volume := fleet.volumes.get(claim.volume))}
 
     there = volumes(others)
@@ -59,13 +59,13 @@ def driver_at_its_limit(fleet: Fleet, pod: Pod, node: Node, others: Sequence[Pod
     return next((driver for driver, _ in sorted(added) if total[driver] > limits.by_driver.get(driver, math.inf)), "")
 
 
-def lasting_taints(node: Node) -> list[Term]:
+def persistent_taints(node: Node) -> list[Term]:
     """A fence stands for a moment only, and Kubernetes' own taints lag behind the state that they mirror."""
     passing = (FENCE_PREFIX, *UNREADY_TAINTS * node.ready, *[CORDON_TAINT] * (not node.cordoned))
     return [taint for taint in node.taints if not taint["key"].startswith(passing)]
 
 
-def untolerated(pod: Pod, taints: Iterable[Term]) -> list[Term]:
+def untolerated_taints(pod: Pod, taints: Iterable[Term]) -> list[Term]:
     return [
         taint
         for taint in taints
@@ -74,12 +74,14 @@ def untolerated(pod: Pod, taints: Iterable[Term]) -> list[Term]:
     ]
 
 
-def ignores_drains(pod: Pod) -> bool:
-    return not untolerated(pod, TAINTS_WHILE_DRAINING)
+def tolerates_drain(pod: Pod) -> bool:
+    return not untolerated_taints(pod, TAINTS_WHILE_DRAINING)
 
 
-def budgets_of(fleet: Fleet, pod: Pod) -> list[Budget]:
-    found = [budget for budget in fleet.budgets.where(namespace=pod.namespace) if selects(budget.selector, pod.labels)]
+def pdbs_of(fleet: Fleet, pod: Pod) -> list[Pdb]:
+    found = [
+        budget for budget in fleet.pdbs.where(namespace=pod.namespace) if selector_matches(budget.selector, pod.labels)
+    ]
     return sorted(found, key=lambda budget: budget.name)
 
 

@@ -5,42 +5,49 @@ from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
+from drover.model.cluster.fleet import Fleet
 from drover.model.cluster.objects import Node, Pod, Resources, Term, gpu_resources
-from drover.model.cluster.snapshot import Fleet
 from drover.model.common.enums import GroupKind
 from drover.model.common.marks import OUTGOING_TAINT
-from drover.model.common.text import count
-from drover.model.jobs.moves import Phase
+from drover.model.common.text import pluralise
+from drover.model.jobs.moves import JobMovePhase
 from drover.model.nodes.record import Operation
-from drover.plan.drain.expendable import expendable_on, nodes_with_room_to_take
-from drover.plan.scheduling.device_capacity import UNREADABLE, allocatable_of, as_its_placeholder, has_unknown_claims
+from drover.plan.drain.expendable import expendable_pods_on, preemptible_nodes
+from drover.plan.scheduling.device_capacity import DRA_UNREADABLE, allocatable_of, as_placeholder, has_unknown_claims
 from drover.plan.scheduling.device_forecast import DeviceForecast
 from drover.plan.scheduling.predicates import (
     TAINTS_WHILE_DRAINING,
-    driver_at_its_limit,
-    lasting_taints,
-    reaches,
-    untolerated,
-    wants_node,
+    can_access_volume,
+    driver_at_attach_limit,
+    persistent_taints,
+    pod_selects_node,
+    untolerated_taints,
 )
-from drover.plan.scheduling.topology import Placed, Rule, affinity_rule, anti_affinity_rule, spread_domains, spread_rule
+from drover.plan.scheduling.topology import (
+    NodePredicate,
+    PlacedPod,
+    affinity_rule,
+    anti_affinity_rule,
+    spread_domains,
+    spread_rule,
+)
 
 _DRAINED = "being drained"
 _ENOUGH_CANDIDATES = 50  # like the scheduler, stop looking in a large fleet
 
 
 @dataclass
-class Fit:
+class FitResult:
     nodes: list[str] = field(default_factory=list)  # the tightest first
-    refusals: Counter[str] = field(default_factory=Counter)
+    rejections: Counter[str] = field(default_factory=Counter)
 
     @property
-    def why_not(self) -> str:
-        reasons = [f"{count(nodes, 'node')}: {why}" for why, nodes in self.refusals.most_common(4)]
+    def failure_reason(self) -> str:
+        reasons = [f"{pluralise(nodes, 'node')}: {why}" for why, nodes in self.rejections.most_common(4)]
         return "; ".join(reasons) or "there is no other node"
 
 
-class Room:
+class SchedulingSimulator:
     """The fleet as it will be once the pods placed so far have arrived."""
 
     def __init__(self, fleet: Fleet, closed: Collection[str], ignoring: str = "", job: Operation | None = None) -> None:
@@ -51,7 +58,7 @@ class Room:
         self._fleet = fleet
         self._closed = closed
         self._changed: dict[str, Pod | None] = {ignoring: None}
-        self._arriving: list[Placed] = []
+        self._arriving: list[PlacedPod] = []
         self._free: dict[str, Counter[str]] = {}
         self._domains: dict[str, dict[str, str]] = {}
         self._kept: set[str] = set()  # nodes, for a job that waits for the rest of its room
@@ -60,43 +67,43 @@ class Room:
         self._count_moves_under_way(ignoring, job)
         self._count_stopped_jobs(job)
 
-    def find(self, pod: Pod, *, surge: bool, only: str | None = None) -> Fit:
+    def find_nodes(self, pod: Pod, *, surge: bool, only: str | None = None) -> FitResult:
         """With `surge` the old pod is still there when its replacement is placed; without, it has gone.
 
         The room of expendable pods counts only where there is no other, as the scheduler preempts only then.
         """
         fit = self._find(pod, surge=surge, only=only)
-        if fit.nodes or not (hosts := nodes_with_room_to_take(self._fleet, pod)):
+        if fit.nodes or not (hosts := preemptible_nodes(self._fleet, pod)):
             return fit
         displacing = self._find(pod, surge=surge, only=only, hosts=hosts)
         return displacing if displacing.nodes else fit
 
-    def displaced_from(self, node: str) -> list[Pod]:
+    def pods_displaced_from(self, node: str) -> list[Pod]:
         """Return the expendable pods that must leave the node for the pods that have been placed on it."""
-        overdrawn, displaced = -self.free(node), []
-        for pod in expendable_on(self._fleet, node) if overdrawn else ():
+        overdrawn, displaced = -self.free_capacity(node), []
+        for pod in expendable_pods_on(self._fleet, node) if overdrawn else ():
             if any(pod.needs.requests.get(name) for name in overdrawn):
                 overdrawn -= Counter(pod.needs.requests)
                 displaced.append(pod)
         return displaced
 
-    def _find(self, pod: Pod, *, surge: bool, only: str | None, hosts: Collection[str] = ()) -> Fit:
+    def _find(self, pod: Pod, *, surge: bool, only: str | None, hosts: Collection[str] = ()) -> FitResult:
         """On `hosts`, the room of expendable pods counts as free."""
-        pod, fit = _with_hash(pod if surge else as_its_placeholder(pod)), Fit()
+        pod, fit = _with_hash(pod if surge else as_placeholder(pod)), FitResult()
         if pod.node and not surge and has_unknown_claims(self._fleet, pod):
-            return Fit(refusals=Counter({UNREADABLE: max(1, len(self._open_nodes))}))
-        following = [other for other in self._fleet.dra.sharing_with(pod) if other.uid not in self._changed]
+            return FitResult(rejections=Counter({DRA_UNREADABLE: max(1, len(self._open_nodes))}))
+        following = [other for other in self._fleet.dra.pods_sharing_claims(pod) if other.uid not in self._changed]
         rules = self._rules(pod, surge=surge)
         if only is None and (closed := len(self._closed_nodes) - (pod.node in self._closed_nodes)):
-            fit.refusals[_DRAINED] = closed
+            fit.rejections[_DRAINED] = closed
         for node in self._open_nodes if only is None else filter(None, [self._fleet.nodes.get(only)]):
             if node.name == pod.node:
                 continue
-            leaving = expendable_on(self._fleet, node.name) if node.name in hosts else ()
-            why = self.unsuitable(pod, node) or self._crowded(pod, node, leaving)
+            leaving = expendable_pods_on(self._fleet, node.name) if node.name in hosts else ()
+            why = self.why_unsuitable(pod, node) or self._crowded(pod, node, leaving)
             why = why or self._separates_sharers(pod, following, node)
             if why := why or next((name for name, rule in rules if not rule(node)), ""):
-                fit.refusals[why] += 1
+                fit.rejections[why] += 1
                 continue
             fit.nodes.append(node.name)
             if len(fit.nodes) == _ENOUGH_CANDIDATES:
@@ -113,22 +120,22 @@ class Room:
     def _closed_nodes(self) -> set[str]:
         return {name for name in self._closed if self._fleet.nodes.get(name)}
 
-    def take(self, pod: Pod, node: str, *, surge: bool) -> None:
+    def place(self, pod: Pod, node: str, *, surge: bool) -> None:
         self._changed[pod.uid] = _without_hash(pod) if surge else None
-        self._arrive(pod if surge else as_its_placeholder(pod), node, takes_room=True)
+        self._arrive(pod if surge else as_placeholder(pod), node, takes_room=True)
 
-    def free(self, node: str) -> Counter[str]:
+    def free_capacity(self, node: str) -> Counter[str]:
         if node not in self._free:
             found = self._fleet.nodes.get(node)
             self._free[node] = Counter(allocatable_of(self._fleet, found) if found else {})
-            self._free[node].subtract(self._fleet.used(node))
+            self._free[node].subtract(self._fleet.requested_on(node))
         return self._free[node]
 
-    def unsuitable(self, pod: Pod, node: Node) -> str:
+    def why_unsuitable(self, pod: Pod, node: Node) -> str:
         """Why the pod could not go there even if the node were empty."""
         if node.name in self._closed or node.record.claim:
             return _DRAINED
-        if self._fleet.kind_of(node) is GroupKind.MONITORING_ONLY:
+        if self._fleet.group_kind_of(node) is GroupKind.MONITORING_ONLY:
             return "monitoring-only"
         return "kept for a stopped job" if node.name in self._kept else self._repels(pod, node)
 
@@ -136,12 +143,12 @@ class Room:
         """Whether a pod that runs there could not come back."""
         return bool(node.name in self._closed or node.record.claim or self._repels(pod, node))
 
-    def unwanted_takers(self, pod: Pod) -> list[str]:
+    def monitoring_only_candidates(self, pod: Pod) -> list[str]:
         """The monitoring-only nodes that the scheduler could choose. Nothing may be set on them to keep it off."""
         fleet = self._fleet
         if all(group.kind is not GroupKind.MONITORING_ONLY for group in fleet.groups):
             return []
-        watched = (node for node in fleet.nodes if fleet.kind_of(node) is GroupKind.MONITORING_ONLY)
+        watched = (node for node in fleet.nodes if fleet.group_kind_of(node) is GroupKind.MONITORING_ONLY)
         return sorted(node.name for node in watched if not (self._repels(pod, node) or self._crowded(pod, node)))
 
     def _repels(self, pod: Pod, node: Node) -> str:
@@ -149,50 +156,52 @@ class Room:
             return "cordoned"
         if not node.ready:
             return "not Ready"
-        if not wants_node(pod, node):
+        if not pod_selects_node(pod, node):
             return "its node selector or affinity"
-        if taints := untolerated(pod, lasting_taints(node)):
+        if taints := untolerated_taints(pod, persistent_taints(node)):
             return f"taint {taints[0]['key']}"
         for volume in self._fleet.volumes_of(pod):
-            if not reaches(node, volume):
+            if not can_access_volume(node, volume):
                 return f"out of reach of volume {volume.name}"
         return ""
 
     def _crowded(self, pod: Pod, node: Node, leaving: Collection[Pod] = ()) -> str:
-        free = self.free(node.name).copy() if leaving else self.free(node.name)
+        free = self.free_capacity(node.name).copy() if leaving else self.free_capacity(node.name)
         for other in leaving:
             free.update(other.needs.requests)
-        if short := lacking(pod.needs.requests, free):
+        if short := insufficient_resource(pod.needs.requests, free):
             return f"too little free {short}"
         if pod.needs.host_ports or pod.needs.volume_claims or pod.ephemeral_claims:
             arriving = [other for other, there in self._arriving if there.name == node.name]
-            others = self._fleet.occupants(node.name) + arriving
-            if driver := driver_at_its_limit(self._fleet, pod, node, others):
+            others = self._fleet.active_pods_on(node.name) + arriving
+            if driver := driver_at_attach_limit(self._fleet, pod, node, others):
                 return f"it can attach no more volumes of {driver}"
             if any(pod.needs.host_ports & other.needs.host_ports for other in others):
                 return "its host port is taken"
-        return self.devices.why_not(pod, node, free)
+        return self.devices.why_no_fit(pod, node, free)
 
     def _separates_sharers(self, pod: Pod, following: list[Pod], node: Node) -> str:
         """Say why the pods that share a claim with this one could not follow it there."""
         if not following:
             return ""
         together = sum((Counter(other.needs.requests) for other in following), Counter(pod.needs.requests))
-        if any(self._repels(other, node) for other in following) or lacking(together, self.free(node.name)):
+        if any(self._repels(other, node) for other in following) or insufficient_resource(
+            together, self.free_capacity(node.name)
+        ):
             return "no room for all the pods that share its ResourceClaim"
         return ""
 
     def _preference(self, pod: Pod, node: str, *, surge: bool) -> tuple[bool, int, float, str]:
         """Whole nodes are kept for the pods that need them; among equals the scheduler takes the emptiest."""
-        free, found = self.free(node), self._fleet.nodes.get(node)
+        free, found = self.free_capacity(node), self._fleet.nodes.get(node)
         outgoing = found is not None and any(taint["key"] == OUTGOING_TAINT for taint in found.taints)
         spare_gpus = sum(gpu_resources(free).values()) + (self.devices.free_gpus(found) if found else 0)
         return outgoing, spare_gpus if pod.gpus or not surge else 0, -free["cpu"], node
 
-    def _rules(self, pod: Pod, *, surge: bool) -> list[tuple[str, Rule]]:
+    def _rules(self, pod: Pod, *, surge: bool) -> list[tuple[str, NodePredicate]]:
         fleet, needs = self._fleet, pod.needs
         changed = {**self._changed, pod.uid: _without_hash(pod) if surge else None}
-        others = list(self._placed(fleet.pods_that_matter_to(pod), changed))
+        others = list(self._placed(fleet.topology_related_pods(pod), changed))
         rules = [("pod anti-affinity", anti_affinity_rule(fleet, pod, others))]
         if needs.affinity:
             rules.append(("pod affinity", affinity_rule(fleet, pod, others)))
@@ -210,7 +219,7 @@ class Room:
             self._domains[shape] = spread_domains(pod, constraint, map(self._as_it_will_be, self._fleet.nodes))
         return self._domains[shape]
 
-    def _placed(self, pods: Iterable[Pod], changed: dict[str, Pod | None]) -> Iterator[Placed]:
+    def _placed(self, pods: Iterable[Pod], changed: dict[str, Pod | None]) -> Iterator[PlacedPod]:
         for listed in pods:
             pod = changed.get(listed.uid, listed)
             if pod and not pod.finished and (node := self._fleet.nodes.get(pod.node)):
@@ -224,12 +233,12 @@ class Room:
         for pod in self._fleet.marked_pods:
             if pod.uid == ignoring or (pod.reservation and pod.reservation.operation == job and not pod.finished):
                 self._changed[pod.uid] = None
-                self.free(pod.node).update(pod.needs.requests)
+                self.free_capacity(pod.node).update(pod.needs.requests)
             elif pod.reservation and pod.live:
                 # For affinity and spread, a placeholder is the pod that it stands for.
                 self._changed[pod.reservation.uid] = None
                 stands_for = self._fleet.pods.get(pod.reservation.uid) or pod
-                self._arrive(as_its_placeholder(stands_for), pod.reservation.node, takes_room=not pod.node)
+                self._arrive(as_placeholder(stands_for), pod.reservation.node, takes_room=not pod.node)
         for pod in self._fleet.pending_pods:
             if pod.handover and not self._fleet.pods.get(pod.handover.placeholder_uid):
                 self._arrive(pod, pod.handover.node, takes_room=True)
@@ -246,22 +255,22 @@ class Room:
                 node = self._fleet.nodes.get(rank.destination or rank.node)
                 if node is None or move.mark not in node.record.fences:
                     continue
-                if move.phase is Phase.PARKED and node.name not in ours:
+                if move.phase is JobMovePhase.PARKED and node.name not in ours:
                     self._kept.add(node.name)
                 old = self._fleet.pods.get(rank.uid)
                 if rank.uid not in reserved and not (old and old.node == node.name and not old.finished):
-                    self._arrive(move.pod_of(rank), node.name, takes_room=True)
+                    self._arrive(move.replacement_pod(rank), node.name, takes_room=True)
 
     def _arrive(self, pod: Pod, name: str, *, takes_room: bool) -> None:
         if node := self._fleet.nodes.get(name):
             self._arriving.append((replace(_with_hash(pod), stop_by=None), node))
             if takes_room:
-                self.free(name).subtract(self.devices.take(pod, node, self.free(name)))
+                self.free_capacity(name).subtract(self.devices.allocate(pod, node, self.free_capacity(name)))
             else:
-                self.devices.note_kept(pod, node)
+                self.devices.record_reserved_claims(pod, node)
 
 
-def lacking(requests: Resources, free: Resources) -> str:
+def insufficient_resource(requests: Resources, free: Resources) -> str:
     """The first resource that falls short, GPUs before the rest."""
     short = {name: amount for name, amount in requests.items() if amount > max(0, free.get(name, 0))}
     return next(iter(gpu_resources(short) or short), "")

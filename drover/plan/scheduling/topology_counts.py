@@ -3,40 +3,46 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
+from drover.model.cluster.fleet import Fleet
 from drover.model.cluster.objects import Node, Pod, Term
-from drover.model.cluster.snapshot import Fleet
 from drover.plan.scheduling.topology import (
-    Placed,
+    PlacedPod,
     affinity_rule,
     anti_affinity_rule,
-    is_partner,
-    names,
-    picks,
+    matches_pod_affinity,
     spread_domains,
+    term_matches_labels,
+    term_selects_pod,
 )
 
 
-class Neighbours:
-    def __init__(self, fleet: Fleet, pod: Pod, others: Sequence[Placed], domains: Sequence[Mapping[str, str]]) -> None:
+class TopologyCounts:
+    def __init__(
+        self, fleet: Fleet, pod: Pod, others: Sequence[PlacedPod], domains: Sequence[Mapping[str, str]]
+    ) -> None:
         """`domains` has, for each of its spread constraints, those of the nodes that count."""
         self._fleet, self._pod = fleet, pod
         self._avoids = anti_affinity_rule(fleet, pod, others)
         self._follows = affinity_rule(fleet, pod, others)
-        self._founds = bool(pod.needs.affinity) and not any(is_partner(fleet, pod, other) for other, _ in others)
-        self._apart = [term["topologyKey"] for term in pod.needs.anti_affinity if names(fleet, term, pod, pod)]
+        self._founds = bool(pod.needs.affinity) and not any(
+            matches_pod_affinity(fleet, pod, other) for other, _ in others
+        )
+        self._apart = [
+            term["topologyKey"] for term in pod.needs.anti_affinity if term_selects_pod(fleet, term, pod, pod)
+        ]
         self._taken: set[tuple[str, str]] = set()
         self._spreads = [_Spread(pod, *each, others) for each in zip(pod.needs.spread, domains, strict=True)]
 
     @property
-    def one_a_node(self) -> bool:
+    def has_self_anti_affinity(self) -> bool:
         return bool(self._apart)
 
     @property
-    def slack(self) -> int:
+    def spread_minimum(self) -> int:
         """When it rises, a node that was ruled out may no longer be."""
         return sum(spread.least for spread in self._spreads)
 
-    def why_not(self, node: Node) -> str:
+    def why_no_fit(self, node: Node) -> str:
         if not self._avoids(node) or any((key, node.labels.get(key)) in self._taken for key in self._apart):
             return "the pod's anti-affinity rules it out"
         if not self._follows(node):
@@ -44,7 +50,7 @@ class Neighbours:
         barring = next((spread.key for spread in self._spreads if not spread.allows(node)), "")
         return barring and f"the pod's spread over {barring} rules it out"
 
-    def needs_a_sure_zone(self) -> bool:
+    def has_zone_affinity(self) -> bool:
         return any(term["topologyKey"].endswith("zone") for term in self._pod.needs.affinity)
 
     def add(self, node: Node) -> None:
@@ -56,13 +62,13 @@ class Neighbours:
 
 
 class _Spread:
-    def __init__(self, pod: Pod, constraint: Term, domains: Mapping[str, str], others: Sequence[Placed]) -> None:
+    def __init__(self, pod: Pod, constraint: Term, domains: Mapping[str, str], others: Sequence[PlacedPod]) -> None:
         self.key: str = constraint["topologyKey"]
         self._constraint = constraint
-        self._itself = picks(constraint, pod, pod)
+        self._itself = term_matches_labels(constraint, pod, pod)
         self._pods = dict.fromkeys(domains.values(), 0)
         for other, node in others:
-            if other.live and other.namespace == pod.namespace and picks(constraint, pod, other):
+            if other.live and other.namespace == pod.namespace and term_matches_labels(constraint, pod, other):
                 for domain in spread_domains(pod, constraint, [node]).values():
                     self._pods[domain] = self._pods.get(domain, 0) + 1
         self._levels = Counter(self._pods.values())  # how many domains have each number of pods

@@ -6,17 +6,17 @@ from drover.model.clouds.hardware import Catalog, Gpu, GpuName, MachineType
 from drover.model.common.enums import Capacity
 from drover.model.common.errors import Code, DroverError
 from drover.model.views.clouds import AcceleratorView
-from drover.plan.groups.machine_types import cheapest_first, unknown_model
+from drover.plan.groups.machine_types import cheapest_first, unknown_model_blocker
 
 
-def accelerators_in(catalog: Catalog, model: str = "") -> list[AcceleratorView]:
+def describe_accelerators(catalog: Catalog, model: str = "") -> list[AcceleratorView]:
     name = GpuName.parse(model)
     by_device: defaultdict[Gpu, list[MachineType]] = defaultdict(list)
     for each in cheapest_first(catalog.machine_types, Capacity.ON_DEMAND):
-        if each.gpu and (not model.strip() or name.means(each.gpu)):
+        if each.gpu and (not model.strip() or name.matches(each.gpu)):
             by_device[each.gpu.model_copy(update={"count": 1})].append(each)
     if model.strip() and not by_device:
-        refusal = unknown_model(model, catalog)
+        refusal = unknown_model_blocker(model, catalog)
         raise DroverError(Code.BAD_INPUT, refusal.cause, refusal.way_out)
     return [
         AcceleratorView(

@@ -7,12 +7,12 @@ from typing import Any
 
 from drover.model.clouds.hardware import MachineType
 from drover.model.cluster.devices import gpu_groups
+from drover.model.cluster.fleet import Fleet
 from drover.model.cluster.objects import Node, Pod, Resources
-from drover.model.cluster.snapshot import Fleet
 from drover.model.common.marks import CLOUD_POOL, INSTANCE_TYPE
 from drover.model.groups.status import Group
 from drover.model.views.costs import Bill, Costs, NamespaceCost, WorkloadCost
-from drover.plan.scheduling.gpu_usage import cards_of, cards_used
+from drover.plan.scheduling.gpu_usage import physical_gpu_usage, physical_gpus_of
 
 _PLACES = 6
 
@@ -43,7 +43,7 @@ class _Tally:
     uses: defaultdict[_Workload, _Use] = field(default_factory=lambda: defaultdict(_Use))
 
 
-def work_out_costs(fleet: Fleet) -> Costs:
+def calculate_costs(fleet: Fleet) -> Costs:
     tallies = {group.name: _Tally() for group in fleet.groups} | {"": _Tally()}
     workloads: dict[str, _Workload] = {}  # by the UID of a pod's controller
     for node, groups in nodes_with_groups(fleet):
@@ -88,7 +88,7 @@ def node_price(group: Group, node: Node | None) -> float | None:
 
 
 def _priced(group: Group | None, node: Node) -> tuple[MachineType | None, float | None]:
-    if not (group and (pool := group.pool_with(node.labels))):
+    if not (group and (pool := group.pool_for_labels(node.labels))):
         return None, None
     name, types = node.labels.get(INSTANCE_TYPE, "").lower(), pool.machine_types
     # Where no cloud runs the cluster, the label is absent or names the distribution.
@@ -98,8 +98,8 @@ def _priced(group: Group | None, node: Node) -> tuple[MachineType | None, float 
 
 def _shares(fleet: Fleet, node: Node, machine: MachineType | None) -> list[tuple[Pod, int, float]]:
     """Each pod that bears some of the price, with its GPUs and its share. Room that a drain only keeps is idle."""
-    pods = [pod for pod in fleet.occupants(node.name) if not pod.reservation]
-    cards = cards_of(node)
+    pods = [pod for pod in fleet.active_pods_on(node.name) if not pod.reservation]
+    cards = physical_gpus_of(node)
     if cards or (machine and machine.gpu) or any(pod.needs.device_claims and not pod.devices for pod in pods):
         shares = _by_gpus(fleet, pods, node, cards)
     else:
@@ -109,7 +109,7 @@ def _shares(fleet: Fleet, node: Node, machine: MachineType | None) -> list[tuple
 
 
 def _by_gpus(fleet: Fleet, pods: list[Pod], node: Node, cards: float) -> list[tuple[Pod, int, float]]:
-    asking = list(cards_used(pods, node))
+    asking = list(physical_gpu_usage(pods, node))
     counted = {pod.uid for pod, _, _ in asking}
     uncounted = [pod for pod in pods if pod.uid not in counted and _uses_unnumbered_gpus(fleet, pod)]
     taken = sum(amount for _, _, amount in asking)
@@ -123,7 +123,7 @@ def _uses_unnumbered_gpus(fleet: Fleet, pod: Pod) -> bool:
     """It reaches them by a runtime class, or by claims whose devices Drover cannot see."""
     by_runtime_class = pod.needs.runtime_class.startswith("nvidia")
     unseen_claims = pod.needs.device_claims and not fleet.dra.claims.where(pod=pod.uid)
-    return (by_runtime_class or unseen_claims) and not (pod.stays or gpu_groups(pod.labels))
+    return (by_runtime_class or unseen_claims) and not (pod.stay_reason or gpu_groups(pod.labels))
 
 
 def _of_cpu_and_memory(requests: Resources, node: Node) -> float:

@@ -8,20 +8,20 @@ from pydantic import BaseModel
 
 from drover.model.autoscaling.spec import AutoscalingTimes
 from drover.model.budgets.rules import BudgetRules
-from drover.model.budgets.slots import Slots
+from drover.model.budgets.slots import NodeBudgetState
+from drover.model.cluster.fleet import Fleet
 from drover.model.cluster.objects import Node, Term
-from drover.model.cluster.snapshot import Fleet
 from drover.model.common.enums import Capacity, Cloud, GroupKind
 from drover.model.common.revisions import group_revision
-from drover.model.groups.status import Group, Phase
+from drover.model.groups.status import Group, GroupPhase
 from drover.model.nodes.record import Entry, Operation
 from drover.model.views.costs import Bill
-from drover.plan.autoscaling.scopes import estates_of
-from drover.plan.budgets.slots import out_of_service
+from drover.plan.autoscaling.scopes import autoscaling_scopes
+from drover.plan.budgets.slots import out_of_service_nodes
 from drover.plan.groups.labels_and_taints import is_outgoing
 from drover.plan.views.autoscaling import AutoscalingView, describe_autoscaling
-from drover.plan.views.costs import nodes_with_groups, work_out_costs
-from drover.plan.views.nodes import NodeView, describe
+from drover.plan.views.costs import calculate_costs, nodes_with_groups
+from drover.plan.views.nodes import NodeView, describe_node
 
 _PASSING_TAINTS = ("node.kubernetes.io/", "node.cloudprovider.kubernetes.io/", "gpu-drover.io/", "startup-taint.")
 
@@ -80,12 +80,12 @@ class GroupView(BaseModel):
         return bool(self.autoscaling and self.autoscaling.accelerators)
 
     @property
-    def aim(self) -> dict[str, object]:
+    def scheduling_fields(self) -> dict[str, object]:
         """The fields of a pod's spec that put it on the group's nodes."""
         return {"nodeSelector": self.node_selector, **({"tolerations": self.tolerations} if self.tolerations else {})}
 
     @property
-    def state_in_words(self) -> str:
+    def state_label(self) -> str:
         return f"scaling to {self.scaling_to}" if self.state == "scaling" else self.state.replace("-", " ")
 
 
@@ -95,34 +95,42 @@ class GroupsView(BaseModel):
 
 
 def describe_groups(
-    fleet: Fleet, defaults: BudgetRules, budgets: Mapping[str, Slots], now: datetime, only: str | None = None
+    fleet: Fleet, defaults: BudgetRules, budgets: Mapping[str, NodeBudgetState], now: datetime, only: str | None = None
 ) -> GroupsView:
-    costs, members = work_out_costs(fleet), defaultdict[str, list[Node]](list)
+    costs, members = calculate_costs(fleet), defaultdict[str, list[Node]](list)
     for node, groups in nodes_with_groups(fleet):
         members[groups[0].name if groups else ""].append(node)
     views = [
-        _describe(fleet, group, members[name], costs.groups[name], defaults, budgets.get(name, Slots()), now)
+        _describe(fleet, group, members[name], costs.groups[name], defaults, budgets.get(name, NodeBudgetState()), now)
         for group in sorted(fleet.groups, key=lambda group: group.name)
         if only in (None, name := group.name)
     ]
-    estates = {each.owner.name: each for each in estates_of(fleet, AutoscalingTimes())}
+    estates = {each.owner.name: each for each in autoscaling_scopes(fleet, AutoscalingTimes())}
     for view in views:
         view.autoscaling = describe_autoscaling(estates[view.group], now) if view.group in estates else None
     return GroupsView(groups=views, cost=costs.total)
 
 
 def _describe(
-    fleet: Fleet, group: Group, members: list[Node], bill: Bill, defaults: BudgetRules, slots: Slots, now: datetime
+    fleet: Fleet,
+    group: Group,
+    members: list[Node],
+    bill: Bill,
+    defaults: BudgetRules,
+    slots: NodeBudgetState,
+    now: datetime,
 ) -> GroupView:
     status, pool = group.status, group.status.pool
-    views = [describe(fleet, node) for node in members]
+    views = [describe_node(fleet, node) for node in members]
     return GroupView(
         group=group.name,
         revision=group_revision(group),
         kind=group.kind,
         state=_state(group, members),
         scaling_to=status.sizing.target if status.sizing else None,
-        operation=status.phase_owner or status.replacer or (status.sizing.operation if status.sizing else None),
+        operation=status.phase_owner
+        or status.rollout_operation
+        or (status.sizing.operation if status.sizing else None),
         hibernated_at=status.hibernation.since if status.hibernation else None,
         wakes_to=status.hibernation.size if status.hibernation else None,
         deleted_at=status.deletion.deleted_at if status.deletion else None,
@@ -132,7 +140,7 @@ def _describe(
         pool=pool.name if pool else "",
         old_pools=[each.pool.name for each in status.other_pools],
         outgoing=sorted(node.name for node in members if is_outgoing(group, node)),
-        accelerator=accelerator_of(group),
+        accelerator=describe_accelerator(group),
         machine_types=[each.name for each in pool.machine_types] if pool else [],
         zones=pool.zones if pool else [],
         capacity_type=pool.spec.capacity_type if pool else None,
@@ -148,20 +156,20 @@ def _describe(
         price_note=status.price_note,
         node_selector={} if group.deleted else dict(group.selector),
         tolerations=_tolerations(group, members),
-        budget=_budget(group.spec.budget.over(defaults), members, slots, now),
+        budget=_budget(group.spec.budget.with_defaults(defaults), members, slots, now),
         nodes=views,
         history=status.history,
         unreadable=group.unreadable,
     )
 
 
-def _budget(rules: BudgetRules, members: list[Node], slots: Slots, now: datetime) -> BudgetView:
+def _budget(rules: BudgetRules, members: list[Node], slots: NodeBudgetState, now: datetime) -> BudgetView:
     return BudgetView(
-        max_disrupted=rules.slots(len(members)),
+        max_disrupted=rules.slot_limit(len(members)),
         disrupted=[ticket.node for ticket in slots.holders],
         queued=[ticket.node for ticket in slots.queue],
         max_out_of_service=rules.out_of_service_limit(len(members)),
-        out_of_service=sorted(out_of_service(members)),
+        out_of_service=sorted(out_of_service_nodes(members)),
         breaker=slots.breaker.cause if slots.breaker else "",
         closed_until=opens if (opens := rules.opens_at(now)) > now else None,
     )
@@ -171,14 +179,14 @@ def _state(group: Group, members: list[Node]) -> str:
     status = group.status
     if group.unreadable:
         return "unreadable"
-    if status.phase is not Phase.ACTIVE:
+    if status.phase is not GroupPhase.ACTIVE:
         return status.phase
     if not status.applied and not group.spec.node_selector:
         return "not-applied"
     if status.applied and not status.complete:
         return "creating" if status.sizing else "incomplete"
     if status.replacement:
-        return "replacing-nodes" if status.replacer else "partly-replaced"
+        return "replacing-nodes" if status.rollout_operation else "partly-replaced"
     if status.pool and status.pool.outdated:
         return "partly-updated"
     if status.sizing:
@@ -186,7 +194,7 @@ def _state(group: Group, members: list[Node]) -> str:
     return "ready" if all(node.ready for node in members) else "degraded"
 
 
-def accelerator_of(group: Group) -> str:
+def describe_accelerator(group: Group) -> str:
     if group.spec.gpu_pool:
         return f"any {' or '.join(group.spec.gpu_pool.accelerators)}"
     if group.status.pool and group.status.pool.gpu:

@@ -2,35 +2,35 @@
 
 from collections.abc import Iterable
 
-from drover.model.alerts.rules import Action
+from drover.model.alerts.rules import AlertAction
 from drover.model.groups.status import Group
 from drover.model.nodes.record import Entry, NodeRecord
-from drover.model.repair.state import Fate, SeenAlert
+from drover.model.repair.state import AlertOutcome, SeenAlert
 
 _OUTCOMES = {
-    Fate.DONE: "Action: {action}",
-    Fate.JOINED: "It joined what was under way",
-    Fate.STALE: "Ignored",
-    Fate.RESOLVED: "Resolved before it had any effect",
-    Fate.OBSERVED: "Drover would {action} the node",
-    Fate.DEFERRED: "It counts later if it lasts",
-    Fate.BREAKER_OPEN: "Stopped by the group's breaker",
+    AlertOutcome.DONE: "Action: {action}",
+    AlertOutcome.JOINED: "It joined what was under way",
+    AlertOutcome.STALE: "Ignored",
+    AlertOutcome.RESOLVED: "Resolved before it had any effect",
+    AlertOutcome.OBSERVED: "Drover would {action} the node",
+    AlertOutcome.DEFERRED: "It counts later if it lasts",
+    AlertOutcome.BREAKER_OPEN: "Stopped by the group's breaker",
 }
 
 
-def story_of(record: NodeRecord) -> list[Entry]:
+def node_history_entries(record: NodeRecord) -> list[Entry]:
     """To the second, so that an alert comes before what it caused."""
     return sorted([*map(_as_entry, record.alerts.seen), *record.history], key=lambda each: int(each.at.timestamp()))
 
 
-def last_heard_of(node: str, groups: Iterable[Group]) -> list[Entry]:
+def released_node_entries(node: str, groups: Iterable[Group]) -> list[Entry]:
     """A released node's own history has gone with it."""
     entries = (each for group in groups for each in group.status.history)
     return [each for each in entries if each.action == "released" and each.detail.startswith(f"{node} (")]
 
 
 def _as_entry(alert: SeenAlert) -> Entry:
-    only_recorded = (alert.fate, alert.action) == (Fate.DONE, Action.RECORD)
+    only_recorded = (alert.fate, alert.action) == (AlertOutcome.DONE, AlertAction.RECORD)
     outcome = "Only recorded" if only_recorded else _OUTCOMES[alert.fate].format(action=alert.action)
     detail = f"{alert.words.rstrip('. ')}. {outcome}{f': {alert.why}' * bool(alert.why)}"
     return Entry(key=alert.key, at=alert.at, action="alert", detail=detail, by=alert.source)

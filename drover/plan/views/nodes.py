@@ -5,10 +5,10 @@ from datetime import datetime
 
 from pydantic import BaseModel
 
+from drover.model.cluster.fleet import Fleet
 from drover.model.cluster.objects import Node, Pod
-from drover.model.cluster.snapshot import Fleet
 from drover.model.common.enums import Stage
-from drover.model.health.results import State, worst
+from drover.model.health.results import State, worst_state
 from drover.model.nodes.record import Hold, Operation
 from drover.plan.scheduling.gpu_usage import gpu_fraction, gpus_held, gpus_offered
 
@@ -50,15 +50,15 @@ class NodeView(BaseModel):
     unreadable: str
 
 
-def health_of(node: Node) -> State | None:
+def overall_health(node: Node) -> State | None:
     states = (_STATES.get(state, State.UNKNOWN) for state, _ in node.health.values())
-    return worst(states) if node.health else None
+    return worst_state(states) if node.health else None
 
 
-def describe(fleet: Fleet, node: Node) -> NodeView:
+def describe_node(fleet: Fleet, node: Node) -> NodeView:
     record, recall = node.record, node.record.recall
     by_workload: dict[str, list[Pod]] = defaultdict(list)
-    for pod in fleet.occupants(node.name):
+    for pod in fleet.active_pods_on(node.name):
         name = (
             f"placeholder for {pod.reservation.pod}" if pod.reservation else fleet.workload_of(pod) or f"Pod {pod.key}"
         )
@@ -70,7 +70,7 @@ def describe(fleet: Fleet, node: Node) -> NodeView:
             gpus=gpus_held(pods),
             gpu_fraction=gpu_fraction(pods, node),
             uses_gpu=any(pod.uses_gpu for pod in pods),
-            stays=bool(pods[0].stays),
+            stays=bool(pods[0].stay_reason),
             placeholder=pods[0].reservation is not None,
         )
         for name, pods in by_workload.items()
@@ -79,7 +79,7 @@ def describe(fleet: Fleet, node: Node) -> NodeView:
         node=node.name,
         group=fleet.group_name(node),
         ready=node.ready,
-        health=health_of(node),
+        health=overall_health(node),
         unhealthy=list(dict.fromkeys(why for _, why in node.health.values() if why)),
         stage=record.stage,
         stage_since=recall.stage_since if recall else None,
@@ -93,7 +93,7 @@ def describe(fleet: Fleet, node: Node) -> NodeView:
         holds=record.holds,
         protected=record.protected,
         claim=record.claim.operation if record.claim else None,
-        gpus_used=gpus_held(fleet.occupants(node.name)),
+        gpus_used=gpus_held(fleet.active_pods_on(node.name)),
         gpus_allocatable=gpus_offered(node),
         idle=not any(workload.uses_gpu and not workload.stays for workload in workloads),
         workloads=sorted(workloads, key=lambda workload: (-workload.gpus, not workload.uses_gpu, workload.name)),

@@ -8,18 +8,18 @@ import aiohttp
 from temporalio.client import Client
 from temporalio.service import RPCError
 
-from drover.lab import nodes
+from drover.lab.manifests import nodes
 from drover.lab.waiting import until
 from drover.model.alerts.alert import Alert
-from drover.model.repair.state import ALERTS_KEPT
+from drover.model.repair.state import MAX_ALERTS_KEPT
 from drover.servers.ports import LOOPBACK, reserved_port
 from drover.servers.temporal import running_temporal
-from tests.support.alerts import automated, seen_on
+from tests.support.alerts import alerts_seen_on, enable_automation
 from tests.support.fleet import NODES
 from tests.support.processes.server import serving
 
 ALERTS = 10_000
-NAMES = [f"gpu-{number}" for number in range(ALERTS // ALERTS_KEPT)]  # so that the Nodes remember every one
+NAMES = [f"gpu-{number}" for number in range(ALERTS // MAX_ALERTS_KEPT)]  # so that the Nodes remember every one
 RECALLED = NAMES[5::10]
 SENDERS, A_REQUEST = 2, 5  # so that the signals alone make the router continue as new
 
@@ -27,8 +27,8 @@ SENDERS, A_REQUEST = 2, 5  # so that the signals alone make the router continue 
 def stream():
     """Most are only recorded. One on every tenth node recalls it."""
     for name in NAMES:
-        for number in range(ALERTS_KEPT):
-            severity = "critical" if name in RECALLED and number == ALERTS_KEPT // 2 else "info"
+        for number in range(MAX_ALERTS_KEPT):
+            severity = "critical" if name in RECALLED and number == MAX_ALERTS_KEPT // 2 else "info"
             yield {"node": name, "id": f"{name}/{number}", "labels": {"severity": severity}}
 
 
@@ -63,7 +63,7 @@ async def status_of(router):
 
 async def test_every_acknowledged_alert_takes_effect_once_though_each_process_is_killed(fleet, tmp_path):
     await fleet.add_nodes(*map(nodes.node, NAMES[len(NODES) :]))
-    await automated(fleet)
+    await enable_automation(fleet)
     alerts = list(stream())
     async with AsyncExitStack() as stack:
         port, ui_port = (stack.enter_context(reserved_port()) for _ in range(2))
@@ -103,7 +103,7 @@ async def test_every_acknowledged_alert_takes_effect_once_though_each_process_is
         for name in RECALLED:
             await fleet.until_node(name, lambda node: node.stage == "ready-to-repair")
         found = await fleet.nodes()
-        remembered = sorted((node.name, each["key"]) for node in found for each in seen_on(node))
+        remembered = sorted((node.name, each["key"]) for node in found for each in alerts_seen_on(node))
         assert remembered == sorted((each["node"], Alert(**each).key) for each in alerts)
         assert [node.name for node in found if node.cordoned] == sorted(RECALLED)
         assert {node.actions.count("recalled") for node in found if node.cordoned} == {1}

@@ -7,21 +7,21 @@ import aiohttp
 import pytest
 import yaml
 
-from drover.lab import workloads
-from drover.lab.agents.gpu_readings import identity_of
-from drover.lab.clouds.things import Deed
-from drover.servers.ports import LOOPBACK, answers, reserved_port
-from drover.servers.process import running
+from drover.lab.agents.gpu_readings import gpu_identity
+from drover.lab.clouds.models import LedgerAction
+from drover.lab.manifests import workloads
+from drover.servers.ports import LOOPBACK, reserved_port, responds_ok
+from drover.servers.process import running_process
 from tests.support.alerts import automation, until_returned
-from tests.support.bench import CHECKED
-from tests.support.clients.senders import DEPLOY
+from tests.support.clients.alert_senders import DEPLOY
 from tests.support.health import fault
-from tests.support.machines import group_on
+from tests.support.machines import add_cloud_group
 from tests.support.operations import model_server
 from tests.support.processes.server import serving
+from tests.support.shared_lab import AGENT_GROUP
 
 PROGRAM = shutil.which("prometheus-alertmanager") or shutil.which("alertmanager")
-SICK = f"{CHECKED}-0"
+SICK = f"{AGENT_GROUP}-0"
 
 pytestmark = pytest.mark.skipif(not PROGRAM, reason="needs Alertmanager, from Debian's prometheus-alertmanager")
 
@@ -37,19 +37,19 @@ async def alertmanager(server, folder):
     with reserved_port() as port:
         command = [PROGRAM, f"--config.file={folder / 'alertmanager.yaml'}", f"--storage.path={folder / 'state'}"]
         command += [f"--web.listen-address={LOOPBACK}:{port}", "--cluster.listen-address="]
-        async with running("Alertmanager", command, folder / "alertmanager.log") as process:
-            await process.until_ready(lambda: answers(f"http://{LOOPBACK}:{port}/-/ready"))
+        async with running_process("Alertmanager", command, folder / "alertmanager.log") as process:
+            await process.wait_until_ready(lambda: responds_ok(f"http://{LOOPBACK}:{port}/-/ready"))
             yield f"http://{LOOPBACK}:{port}"
 
 
 async def test_its_xid_79_ends_as_a_rebooted_node_in_production_and_the_model_server_never_stops(fleet, tmp_path):
-    group = await group_on(fleet, size=2, name=CHECKED, **automation())
+    group = await add_cloud_group(fleet, size=2, name=AGENT_GROUP, **automation())
     await fleet.apply(workloads.deployment("stricken"), on=SICK)
     await fleet.apply(*model_server(), on=SICK)
     await fleet.shared_worker()
     boot_id = (await fleet.node(SICK))["status"]["nodeInfo"]["bootID"]
     [rule] = (each for each in rules() if each["alert"] == "GpuXid")
-    exporters = {"Hostname": SICK, "gpu": "0", "UUID": identity_of(SICK, 0).uuid, "err_code": "79"}
+    exporters = {"Hostname": SICK, "gpu": "0", "UUID": gpu_identity(SICK, 0).uuid, "err_code": "79"}
     pod = {"exported_namespace": fleet.namespace, "exported_pod": (await fleet.pod("stricken")).name}
     labels = {"alertname": rule["alert"], **rule["labels"], "xid": "79", **exporters, **pod}
 
@@ -59,10 +59,10 @@ async def test_its_xid_79_ends_as_a_rebooted_node_in_production_and_the_model_se
             assert answer.status == 200
         node = await until_returned(fleet, SICK)
 
-    assert (group.done(Deed.REBOOT), node.stage, node.holds) == ([SICK], "production", [])
+    assert (group.done(LedgerAction.REBOOT), node.stage, node.holds) == ([SICK], "production", [])
     assert node["status"]["nodeInfo"]["bootID"] != boot_id
     assert node.history[0]["by"] == "alert from alertmanager"
-    assert ((await fleet.pod("llm")).node, await fleet.outages.seconds("llm")) == (f"{CHECKED}-1", 0)
+    assert ((await fleet.pod("llm")).node, await fleet.outages.seconds("llm")) == (f"{AGENT_GROUP}-1", 0)
 
 
 def rules():

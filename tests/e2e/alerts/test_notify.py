@@ -8,15 +8,19 @@ from temporalio.client import Client
 from drover.model.common.notifications import Message
 from drover.settings import Settings
 from drover.temporal.converter import DATA_CONVERTER
-from drover.temporal.teller import Teller
+from drover.temporal.notifier import Notifier
 from tests.support.machines import start
-from tests.support.operations import Operation
-from tests.support.servers.listener import SECRET_PATH, Listener
+from tests.support.operations import OperationHandle
+from tests.support.servers.webhook_listener import SECRET_PATH, WebhookListener
 
 
 async def test_each_webhook_is_tried_by_itself_and_a_repeated_step_tells_once(fleet):
-    async with Listener() as well, Listener((429, {"Retry-After": "2"})) as busy, Listener(404) as gone:  # noqa: SIM117
-        async with Listener(*[500] * 9) as broken, Listener() as choosy:
+    async with (  # noqa: SIM117
+        WebhookListener() as well,
+        WebhookListener((429, {"Retry-After": "2"})) as busy,
+        WebhookListener(404) as gone,
+    ):
+        async with WebhookListener(*[500] * 9) as broken, WebhookListener() as choosy:
             hooks = [
                 {"name": "busy", "url": busy.url, "format": "slack"},
                 {"name": "broken", "url": broken.url, "give_up_after": "3s"},
@@ -27,13 +31,13 @@ async def test_each_webhook_is_tried_by_itself_and_a_repeated_step_tells_once(fl
             worker = await fleet.start_worker(webhooks=json.dumps(hooks), env={"HOOK": well.url})
             pause = await start(fleet, "PauseNode", require_approval=True, reason="new cable")
 
-            told = await well.heard("approval-waits")
+            told = await well.until_received("approval-waits")
             assert (told["title"], told["node"]) == ("Waiting for approval: Pause gpu-0", "gpu-0")
             assert told["cause"].startswith("new cable. ")
             assert f"drover approve {pause.handle.id}" in told["way_out"]
             assert told["link"] == f"{fleet.lab.ui_url}/namespaces/default/workflows/{pause.handle.id}"
 
-            notify = Operation(fleet, fleet.temporal.get_workflow_handle(told["id"]))
+            notify = OperationHandle(fleet, fleet.temporal.get_workflow_handle(told["id"]))
             assert (await notify.failure("NotDelivered"))["cause"] == (
                 "Webhook broken answered with status 500. Webhook gone answered with status 404."
             )
@@ -44,8 +48,8 @@ async def test_each_webhook_is_tried_by_itself_and_a_repeated_step_tells_once(fl
             first = await notify.handle.describe()
             key = f"approval/{(await pause.handle.describe()).run_id}"
             client = await Client.connect(fleet.lab.temporal_address, data_converter=DATA_CONVERTER)
-            teller = Teller(client, Settings(task_queue=fleet.task_queue, webhooks=hooks))
-            await teller.tell(Message(key=key, topic="approval-waits", at=datetime.now(UTC), title="again"))
+            teller = Notifier(client, Settings(task_queue=fleet.task_queue, webhooks=hooks))
+            await teller.notify(Message(key=key, topic="approval-waits", at=datetime.now(UTC), title="again"))
             assert (await notify.handle.describe()).run_id == first.run_id
             await fleet.until(lambda: anext(client.list_workflows("WorkflowType = 'Notify'"), None))
 

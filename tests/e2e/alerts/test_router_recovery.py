@@ -3,11 +3,20 @@
 import asyncio
 import json
 
-from drover.kube.recovery.ended_routers import NAME
+from drover.kube.recovery.ended_routers import CONFIG_MAP_NAME
 from drover.model.common import marks
-from tests.support.alerts import alert, automated, cordoned, critical, fates, router, rules, send
-from tests.support.bench import DROVER_NAMESPACE
-from tests.support.servers.listener import Listener
+from tests.support.alerts import (
+    alert,
+    alert_outcomes,
+    cordoned_nodes,
+    critical,
+    enable_automation,
+    router,
+    rules_json,
+    send_alerts,
+)
+from tests.support.servers.webhook_listener import WebhookListener
+from tests.support.shared_lab import DROVER_NAMESPACE
 
 
 async def accepted(fleet, *alerts):
@@ -23,14 +32,14 @@ async def accepted(fleet, *alerts):
 
 async def until_taken_over(fleet, *routers):
     async def finished():
-        record = await fleet.kube.find(f"/api/v1/namespaces/{DROVER_NAMESPACE}/configmaps/{NAME}") or {}
+        record = await fleet.kube.find(f"/api/v1/namespaces/{DROVER_NAMESPACE}/configmaps/{CONFIG_MAP_NAME}") or {}
         return {run_id for run_id, text in record.get("data", {}).items() if json.loads(text)["done"]}
 
     await fleet.until(finished, lambda run_ids: run_ids >= {ended.result_run_id for ended in routers})
 
 
 async def test_alerts_that_no_worker_had_seen_outlive_each_router_unless_they_are_discarded(fleet):
-    await automated(fleet)
+    await enable_automation(fleet)
     await fleet.without_shared_worker()
     discarded = await accepted(fleet, critical("gpu-3"))
     await discarded.terminate(reason="Discard alerts")
@@ -42,21 +51,21 @@ async def test_alerts_that_no_worker_had_seen_outlive_each_router_unless_they_ar
     await asyncio.gather(fleet.start_worker(), fleet.start_worker())
 
     await until_taken_over(fleet, first, second)
-    status = await send(fleet, alert("gpu-2"))
+    status = await send_alerts(fleet, alert("gpu-2"))
     assert status["fates"] == {"done": 3, "unmatched": 600, "unusable": 1}
     for name in ("gpu-0", "gpu-1"):
         node = await fleet.until_node(name, lambda node: node.stage == "ready-to-repair")
         assert node.actions.count("recalled") == 1
-    assert await cordoned(fleet) == ["gpu-0", "gpu-1"]
+    assert await cordoned_nodes(fleet) == ["gpu-0", "gpu-1"]
 
 
 async def test_an_alert_that_had_held_its_node_when_the_router_ended_gets_its_drain_and_its_message_once(fleet):
-    await automated(fleet)
+    await enable_automation(fleet)
     proxy = await fleet.proxy()
-    async with Listener() as listener:
-        drains = rules({"match": {"alertname": "Fan"}, "action": "drain"})
+    async with WebhookListener() as listener:
+        drains = rules_json({"match": {"alertname": "Fan"}, "action": "drain"})
         await fleet.start_worker(proxy, webhooks=listener.webhooks, alert_rules=drains)
-        await send(fleet, alert("gpu-3"))
+        await send_alerts(fleet, alert("gpu-3"))
         reply = proxy.hold(lambda request: request.is_write and marks.ALERTS in str(request.body), after=True)
         ended = await accepted(fleet, alert("gpu-0", "Fan"))
         await reply.reached()
@@ -65,9 +74,9 @@ async def test_an_alert_that_had_held_its_node_when_the_router_ended_gets_its_dr
 
         await until_taken_over(fleet, ended)
         node = await fleet.until_node("gpu-0", lambda node: "drained" in node.actions)
-        await listener.heard("alert")
+        await listener.until_received("alert")
         assert (node.actions.count("held"), node.actions.count("drained"), len(listener.received)) == (1, 1, 1)
-        assert await fates(fleet, "gpu-0") == [("drain", "done")]
+        assert await alert_outcomes(fleet, "gpu-0") == [("drain", "done")]
 
         await proxy.down()
         cancelled = await accepted(fleet, critical("gpu-1"))

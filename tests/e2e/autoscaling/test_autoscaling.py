@@ -4,15 +4,15 @@ import asyncio
 
 import pytest
 
-from drover.kube.budgets.halt import HaltSwitch
-from drover.lab import nodes, volumes, workloads
-from drover.lab.clouds.things import Deed
+from drover.kube.budgets.halt import HaltStore
+from drover.lab.clouds.models import LedgerAction
+from drover.lab.manifests import nodes, volumes, workloads
 from drover.model.common import marks
 from drover.model.common.enums import Cloud
-from tests.support.bench import CHECKED, DROVER_NAMESPACE
-from tests.support.groups import apply, gpus, members, node_groups, quick_clouds, refusal, spec_on
-from tests.support.machines import group_on, refused, run
-from tests.support.operations import Operation, methods, model_server
+from tests.support.groups import apply, assert_apply_refused, gpus, members, node_groups, spec_on, speed_up_clouds
+from tests.support.machines import add_cloud_group, expect_failure, run_on_node
+from tests.support.operations import OperationHandle, methods, model_server
+from tests.support.shared_lab import AGENT_GROUP, DROVER_NAMESPACE
 
 SOON = {"idleAfter": "1s"}
 _OWN_NODE = {"topologyKey": marks.HOSTNAME, "labelSelector": {"matchLabels": {"app": "train"}}}
@@ -22,7 +22,7 @@ ANY_TAINT = {"tolerations": [{"key": "nvidia.com/gpu", "operator": "Exists"}]}
 
 
 async def autoscaled(fleet, cloud=Cloud.AWS, size=0, name="gpu", **fields):
-    group = await group_on(fleet, cloud, size, name, **{"autoscaling": True} | fields)
+    group = await add_cloud_group(fleet, cloud, size, name, **{"autoscaling": True} | fields)
     await fleet.shared_worker()
     return group
 
@@ -62,7 +62,7 @@ async def settled(fleet, name="gpu"):
 
 async def test_on_every_cloud_a_group_grows_from_zero_by_the_fewest_nodes_and_returns_to_its_minimum(fleet):
     await fleet.keep_nodes()
-    clouds = quick_clouds(fleet)
+    clouds = speed_up_clouds(fleet)
     await asyncio.gather(*(apply(fleet, each, spec_on(each, autoscaling=SOON, gpuLimit=16)) for each in Cloud))
     aimed = {
         each: {"nodeSelector": {marks.GROUP: each, marks.CAPACITY_TYPE: "OnDemand"}, **ANY_TAINT} for each in Cloud
@@ -76,28 +76,28 @@ async def test_on_every_cloud_a_group_grows_from_zero_by_the_fewest_nodes_and_re
     await fleet.until(fleet.nodes, lambda nodes: [node.labels[marks.GROUP] for node in nodes] == ["gcp"])
     await settled(fleet, "gcp")
     for cloud, emulator in clouds.items():
-        done = [len(emulator.model.deeds(deed)) for deed in (Deed.BUY, Deed.RELEASE)]
+        done = [len(emulator.model.deeds(deed)) for deed in (LedgerAction.BUY, LedgerAction.RELEASE)]
         assert done == [2, 1 if cloud is Cloud.GCP else 2], cloud
 
 
 async def test_two_workers_and_a_kill_buy_nothing_more_for_pods_that_a_booting_node_will_hold(fleet):
     workers = await asyncio.gather(fleet.start_worker(), fleet.start_worker())
-    group = await autoscaled(fleet, name=CHECKED)
+    group = await autoscaled(fleet, name=AGENT_GROUP)
     group.conditions.boot_seconds = 3600
     first = await fleet.create(workloads.deployment("first", 2, gpus=2))
-    await fleet.until(lambda: group.done(Deed.BUY))
+    await fleet.until(lambda: group.done(LedgerAction.BUY))
     await workers[0].kill()
     more = await fleet.create(workloads.deployment("more", 2, gpus=2), workloads.pod("gated", gpus=8, pod_spec=GATED))
     await looked_again(fleet, "witness")
     assert group.size == 1
     last = await fleet.create(workloads.deployment("last", gpus=2))  # it does not wait for the first node
-    await fleet.until(lambda: len(group.done(Deed.BUY)) == 2)
+    await fleet.until(lambda: len(group.done(LedgerAction.BUY)) == 2)
     for machine in group.machines.values():
         group.model.finish_booting(machine)
     await fleet.until_ready(*first, more[0], *last)
-    await settled(fleet, CHECKED)
-    assert len(group.done(Deed.BUY)) == 2
-    for node in await members(fleet, CHECKED):
+    await settled(fleet, AGENT_GROUP)
+    assert len(group.done(LedgerAction.BUY)) == 2
+    for node in await members(fleet, AGENT_GROUP):
         assert ("passed-checks" in node.annotations[marks.HISTORY], node.labels[marks.CAPACITY_TYPE]) == (
             True,
             "OnDemand",
@@ -114,7 +114,7 @@ async def test_a_node_without_its_gpus_counts_as_arriving_and_is_named_and_given
     assert (group.size, len(await fleet.open_workflows())) == (1, 1)
     await fleet.until_ready(*work)
     await settled(fleet)
-    assert (group.done(Deed.BUY), group.released()) == (["gpu-0", "gpu-1"], ["gpu-0"])
+    assert (group.done(LedgerAction.BUY), group.released()) == (["gpu-0", "gpu-1"], ["gpu-0"])
     [failure] = [each for each in (await group.read())["status"]["history"] if each["action"] == "purchase-failed"]
     assert f"MachinesNotReady in gpu: Not Ready with all GPUs, and still billed: {broken} gpu-0" in failure["detail"]
 
@@ -123,9 +123,9 @@ async def test_a_broken_node_that_was_bought_for_the_minimum_is_given_back_too(f
     group = await autoscaled(fleet, autoscaling={"readyWithin": "8s", "retryAfter": "1s"})
     group.conditions.without_gpus = 1
     await group.change(minNodes=1)
-    await fleet.until(group.read, lambda _: len(group.done(Deed.BUY)) == 2)
+    await fleet.until(group.read, lambda _: len(group.done(LedgerAction.BUY)) == 2)
     await settled(fleet)
-    assert (group.done(Deed.BUY), group.released()) == (["gpu-0", "gpu-1"], ["gpu-0"])
+    assert (group.done(LedgerAction.BUY), group.released()) == (["gpu-0", "gpu-1"], ["gpu-0"])
 
 
 async def test_a_terminated_purchase_gives_back_a_machine_that_never_joins(fleet):
@@ -133,7 +133,7 @@ async def test_a_terminated_purchase_gives_back_a_machine_that_never_joins(fleet
     await fleet.fill("gpu-0")
     group.conditions.never_join = 1
     work = await fleet.create(workloads.deployment("llm"))
-    await fleet.until(lambda: group.done(Deed.BUY))
+    await fleet.until(lambda: group.done(LedgerAction.BUY))
     [purchase] = await operations(fleet, "BuyNodes")
     await fleet.delete(*work)
     await fleet.temporal.get_workflow_handle(purchase.id).terminate()
@@ -145,20 +145,20 @@ async def test_a_cancelled_purchase_is_not_made_again_at_once(fleet):
     group = await autoscaled(fleet)
     group.conditions.boot_seconds = 3600
     await fleet.create(workloads.deployment("llm"))
-    await fleet.until(lambda: group.done(Deed.BUY))
+    await fleet.until(lambda: group.done(LedgerAction.BUY))
     [purchase] = await fleet.until(lambda: operations(fleet, "BuyNodes"))
 
-    await Operation(fleet, purchase).cancel()
+    await OperationHandle(fleet, purchase).cancel()
 
     assert await told(fleet, "gpu: its last purchase failed: Cancelled")
     await settled(fleet)
-    assert (group.done(Deed.BUY), group.released()) == (["gpu-0"], [])
+    assert (group.done(LedgerAction.BUY), group.released()) == (["gpu-0"], [])
 
 
 async def test_where_the_cheapest_group_has_no_stock_the_next_is_taken_on_every_cloud(fleet):
     by_price = [Cloud.LAMBDA, Cloud.AWS, Cloud.AZURE, Cloud.GCP]
     groups = [await autoscaled(fleet, cloud, name=cloud) for cloud in by_price]
-    prices = [group.emulator.front.offers[0].price for group in groups]
+    prices = [group.emulator.api.offers[0].price for group in groups]
     assert prices == sorted(prices)
     for group in groups[:-1]:
         group.conditions.stock[""] = 0
@@ -180,13 +180,13 @@ async def test_a_job_for_which_the_cloud_has_too_few_machines_keeps_none(fleet, 
     )
     await told(fleet, "gets all its nodes or none. No autoscaled group can hold it. gpu: the job needs 3 more nodes")
     await settled(fleet)
-    assert sorted(group.released()) == sorted(group.done(Deed.BUY))
+    assert sorted(group.released()) == sorted(group.done(LedgerAction.BUY))
     assert (len(group.released()), group.size, await group.nodes()) == (2, 1, ["gpu-0"])
 
 
 async def test_an_idle_node_with_local_data_is_kept_until_its_claim_is_declared_a_cache(fleet):
     volume, claim = volumes.local_disk("scratch", "gpu-0")
-    group = await group_on(fleet, size=1, autoscaling=SOON)
+    group = await add_cloud_group(fleet, size=1, autoscaling=SOON)
     await fleet.apply(volume, claim)
     await fleet.shared_worker()
     kept = await fleet.until_node("gpu-0", lambda node: node.history)
@@ -198,29 +198,29 @@ async def test_an_idle_node_with_local_data_is_kept_until_its_claim_is_declared_
 
 
 async def test_a_pod_that_binds_to_an_idle_node_at_the_last_moment_keeps_it(fleet):
-    group = await group_on(fleet, size=1, autoscaling=SOON)
+    group = await add_cloud_group(fleet, size=1, autoscaling=SOON)
     proxy = await fleet.proxy()
     held = proxy.hold(lambda request: request.method == "PATCH" and marks.CLAIM in str(request.body), after=True)
     await fleet.start_worker(proxy)
     await held.reached()
     node = await fleet.node("gpu-0")
-    assert (node.cordoned, set(marks.KEEP_MARKS) <= node.annotations.keys()) == (True, True)
+    assert (node.cordoned, set(marks.SCALE_DOWN_VETOES) <= node.annotations.keys()) == (True, True)
     await fleet.apply(workloads.pod("late", pod_spec={"nodeName": "gpu-0"}))
     held.release()
-    passing = {*marks.KEEP_MARKS, marks.IDLE_SINCE, marks.CLAIM}
+    passing = {*marks.SCALE_DOWN_VETOES, marks.IDLE_SINCE, marks.CLAIM}
     await fleet.until_node("gpu-0", lambda node: not node.cordoned and not passing & node.annotations.keys())
     assert (group.cloud_writes(), (await fleet.pod("late")).ready) == ([], True)
 
 
 async def test_idle_nodes_wait_for_a_halt_across_a_restart_and_some_always_stay(fleet):
-    group = await group_on(fleet, size=5, autoscaling={"idleAfter": "1h"}, budget={"maxOutOfService": "100%"})
+    group = await add_cloud_group(fleet, size=5, autoscaling={"idleAfter": "1h"}, budget={"maxOutOfService": "100%"})
     worker = await fleet.start_worker()
     await fleet.apply(
         workloads.deployment("worker", gpus=0, labels={"app.kubernetes.io/name": "gpu-drover"}), on="gpu-0"
     )
-    await run(fleet, "ProtectNode", "gpu-1")
-    await fleet.annotate("gpu-2", marks.KEEP_MARKS[0])
-    await run(fleet, "PauseNode", "gpu-3")
+    await run_on_node(fleet, "ProtectNode", "gpu-1")
+    await fleet.annotate("gpu-2", marks.SCALE_DOWN_VETOES[0])
+    await run_on_node(fleet, "PauseNode", "gpu-3")
 
     async def idle():
         return {
@@ -230,10 +230,10 @@ async def test_idle_nodes_wait_for_a_halt_across_a_restart_and_some_always_stay(
         }
 
     since = await fleet.until(idle, lambda nodes: list(nodes) == ["gpu-4"])
-    [blocker] = (await refused(fleet, "ReleaseNode", "DrainBlocked", idle_only=True))["blockers"]
+    [blocker] = (await expect_failure(fleet, "ReleaseNode", "DrainBlocked", idle_only=True))["blockers"]
     assert (blocker["code"], f"{fleet.namespace}/worker-" in blocker["cause"]) == ("WorkerStranded", True)
     await worker.kill()
-    await (halt := HaltSwitch(fleet.kube, DROVER_NAMESPACE)).set("a test", "")
+    await (halt := HaltStore(fleet.kube, DROVER_NAMESPACE)).set("a test", "")
     await group.change(autoscaling=SOON)
     writes = len(fleet.writes("nodes"))
     await fleet.start_worker()
@@ -255,24 +255,26 @@ async def test_a_drain_within_an_autoscaled_group_buys_nothing(fleet):
         )
     )
     await fleet.add_nodes(nodes.node("spare", gpus=2))
-    assert methods((await run(fleet, "DrainNode"))["moved"]) == {"llm": "label", "db": "placeholder", "train": "job"}
+    assert methods((await run_on_node(fleet, "DrainNode"))["moved"]) == {
+        "llm": "label",
+        "db": "placeholder",
+        "train": "job",
+    }
     await looked_again(fleet, "witness")
     assert (group.cloud_writes(), await fleet.outages.seconds("llm")) == ([], 0)
 
 
 async def test_on_every_cloud_a_gpu_pool_buys_the_cheapest_machine_that_fits_and_ends_with_none(fleet):
     await fleet.keep_nodes()
-    clouds = quick_clouds(fleet)
+    clouds = speed_up_clouds(fleet)
     pool = {"accelerator": None, "gpuPool": {"accelerators": ["H100", "A100"]}, "gpuLimit": 8, "autoscaling": SOON}
     await asyncio.gather(*(apply(fleet, each, spec_on(each, **pool)) for each in Cloud))
-    assert not fleet.lab.sky.ledger()
+    assert not fleet.lab.clouds.ledger()
     aimed = {each: {"nodeSelector": {marks.GPU_POOL: each}, **ANY_TAINT} for each in Cloud}
     work = await fleet.apply(*(workloads.deployment(each, gpus=2, pod_spec=aimed[each]) for each in Cloud))
     for cloud, emulator in clouds.items():
         fitting = [
-            it
-            for it in emulator.front.offers
-            if it.gpus >= 2 and ("a100" in it.gpu.lower() or "h100" in it.gpu.lower())
+            it for it in emulator.api.offers if it.gpus >= 2 and ("a100" in it.gpu.lower() or "h100" in it.gpu.lower())
         ]
         assert [it.offer for it in emulator.model.machines] == [min(fitting, key=lambda it: it.price)], cloud
     assert "aws-p4d-24xlarge" in (await fleet.drover("groups", "aws", status=0)).stdout
@@ -283,7 +285,7 @@ async def test_on_every_cloud_a_gpu_pool_buys_the_cheapest_machine_that_fits_and
 
 async def test_a_group_hands_its_bounds_to_gke_or_aks_and_takes_them_back(fleet):
     await fleet.keep_nodes()
-    clouds = quick_clouds(fleet)
+    clouds = speed_up_clouds(fleet)
 
     def bounds(cloud):
         record = clouds[cloud].model.pools[cloud].record
@@ -297,43 +299,47 @@ async def test_a_group_hands_its_bounds_to_gke_or_aks_and_takes_them_back(fleet)
         assert bounds(cloud) == [True, 1, 5]
         await apply(fleet, cloud, theirs | {"gpuLimit": 24})
         assert bounds(cloud) == [True, 1, 3]
-        await Operation(fleet, await fleet.start("ScaleGroup", {"group": cloud, "count": 2})).failure(
+        await OperationHandle(fleet, await fleet.start("ScaleGroup", {"group": cloud, "count": 2})).failure(
             "AnotherAutoscaler"
         )
         aim = {"nodeSelector": {marks.GROUP: cloud}, **ANY_TAINT}
         work = await fleet.create(workloads.deployment(cloud, 2, gpus=8, pod_spec=aim))
         await fleet.until_pods(cloud, lambda pods: sorted(bool(pod.node) for pod in pods) == [False, True])
         await looked_again(fleet, f"witness-{cloud}")
-        assert len(clouds[cloud].model.deeds(Deed.BUY)) == 1
+        assert len(clouds[cloud].model.deeds(LedgerAction.BUY)) == 1
         await apply(fleet, cloud, theirs | {"autoscaling": True})
         await fleet.until_ready(*work)
         assert (bounds(cloud), len(clouds[cloud].model.machines)) == ([], 2)
 
     await asyncio.gather(hand_over(Cloud.GCP), hand_over(Cloud.AZURE))
-    await refusal(fleet, "eks", spec_on(Cloud.AWS, autoscaling={"owner": "cloud"}), "FieldNotAccepted")
-    clouds[Cloud.GCP].front.foreign_pool("taken", autoscaled=True)
-    await refusal(fleet, "taken", {"account": "gcp", "adopt": "taken", "autoscaling": True}, "AnotherAutoscaler")
+    await assert_apply_refused(fleet, "eks", spec_on(Cloud.AWS, autoscaling={"owner": "cloud"}), "FieldNotAccepted")
+    clouds[Cloud.GCP].api.add_external_pool("taken", autoscaled=True)
+    await assert_apply_refused(
+        fleet, "taken", {"account": "gcp", "adopt": "taken", "autoscaling": True}, "AnotherAutoscaler"
+    )
     await apply(fleet, "taken", {"account": "gcp", "adopt": "taken", "autoscaling": {"owner": "cloud"}, "maxNodes": 7})
     assert clouds[Cloud.GCP].model.pools["taken"].record["autoscaling"]["totalMaxNodeCount"] == 7
     await apply(fleet, "empty", spec_on(Cloud.GCP, autoscaling={"owner": "cloud"}, minNodes=0))
-    await Operation(fleet, await fleet.start("HibernateGroups", {"groups": ["empty"]})).failure("AnotherAutoscaler")
+    await OperationHandle(fleet, await fleet.start("HibernateGroups", {"groups": ["empty"]})).failure(
+        "AnotherAutoscaler"
+    )
 
 
 async def test_the_autoscaler_fights_no_change_no_hibernation_and_no_delete(fleet):
     await fleet.keep_nodes()
-    model = quick_clouds(fleet)[Cloud.AWS].model
+    model = speed_up_clouds(fleet)[Cloud.AWS].model
     spec = spec_on(Cloud.AWS, autoscaling=SOON)
     await apply(fleet, "g", spec)
     work = await fleet.apply(workloads.deployment("llm", gpus=8), workloads.service("llm"))
     await settled(fleet, "g")
     await apply(fleet, "g", spec | {"accelerator": gpus("A100-80GB")})
-    assert (len(model.deeds(Deed.BUY)), await fleet.outages.seconds("llm")) == (2, 0)
+    assert (len(model.deeds(LedgerAction.BUY)), await fleet.outages.seconds("llm")) == (2, 0)
 
     await fleet.drover("group", "hibernate", "g", status=0)
     await told(fleet, "g: group g is hibernated")
-    assert (len(model.deeds(Deed.BUY)), model.machines) == (2, [])
+    assert (len(model.deeds(LedgerAction.BUY)), model.machines) == (2, [])
     await fleet.drover("group", "wake", "g", status=0)
     await fleet.until_ready(*work)
     await fleet.drover("group", "delete", "g", "--policy", "evict", status=0)
     await settled(fleet, "g")
-    assert (len(model.deeds(Deed.BUY)), model.pools) == (3, {})
+    assert (len(model.deeds(LedgerAction.BUY)), model.pools) == (3, {})

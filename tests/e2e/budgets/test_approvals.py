@@ -1,7 +1,7 @@
 """What is approved is what was shown."""
 
-from drover.lab import workloads
-from tests.support.machines import group_on
+from drover.lab.manifests import workloads
+from tests.support.machines import add_cloud_group
 from tests.support.operations import SOURCE, start, start_drain
 
 
@@ -42,7 +42,7 @@ async def test_a_plan_that_is_now_refused_or_has_expired_ends_its_operation(flee
 
 
 async def test_an_approved_scale_down_takes_no_other_machine_than_it_named(fleet):
-    group = await group_on(fleet)
+    group = await add_cloud_group(fleet)
     await fleet.shared_worker()
     await fleet.drover("halt", status=0)
     scaling = await group.start_scale(2, require_approval=True)

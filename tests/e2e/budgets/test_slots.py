@@ -9,14 +9,16 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from drover.kube.budgets.halt import HaltSwitch
-from drover.lab import knobs, objects, workloads
-from drover.lab.clouds.things import Deed
-from drover.lab.invariants.world import is_detached
+from drover.kube.budgets.halt import HaltStore
+from drover.lab import lab_marks
+from drover.lab.clouds.models import LedgerAction
+from drover.lab.invariants.cluster_state import is_detached
+from drover.lab.kube import objects
+from drover.lab.manifests import workloads
 from drover.model.common import marks
-from tests.support.bench import DROVER_NAMESPACE
-from tests.support.machines import group_on, refused, run
+from tests.support.machines import add_cloud_group, expect_failure, run_on_node
 from tests.support.operations import evictions, hold_new_pods, model_server, start, start_drain, start_recall
+from tests.support.shared_lab import DROVER_NAMESPACE
 
 ONE_AT_A_TIME = {"maxDisrupted": 1}
 
@@ -40,7 +42,7 @@ def window(opens_in, zone="Asia/Kolkata"):
 
 
 async def test_every_runbook_queues_in_order_with_faults_first_and_says_what_it_waits_for(fleet):
-    group = await group_on(fleet, size=6, budget=ONE_AT_A_TIME)
+    group = await add_cloud_group(fleet, size=6, budget=ONE_AT_A_TIME)
     await fleet.apply(workloads.deployment("on-a-sick-node"), on="gpu-3")
     for name in ("gpu-1", "gpu-2", "gpu-3"):
         await fleet.cordon(name)
@@ -66,7 +68,7 @@ async def test_every_runbook_queues_in_order_with_faults_first_and_says_what_it_
 
 @pytest.mark.parametrize("end", ["terminated", "node deleted", "budget raised"])
 async def test_a_slot_is_freed_when_its_holder_is_proven_gone_and_never_by_time(fleet, end):
-    group = await group_on(fleet, budget=ONE_AT_A_TIME)
+    group = await add_cloud_group(fleet, budget=ONE_AT_A_TIME)
     await fleet.cordon("gpu-1")
     first, _ = await slow_drain(fleet)
     second = await start_drain(fleet, "gpu-1", timeout="1s")
@@ -81,14 +83,14 @@ async def test_a_slot_is_freed_when_its_holder_is_proven_gone_and_never_by_time(
 
 
 async def test_one_that_is_cancelled_or_protected_in_the_queue_leaves_it_and_its_node(fleet):
-    await group_on(fleet, size=4, budget=ONE_AT_A_TIME)
+    await add_cloud_group(fleet, size=4, budget=ONE_AT_A_TIME)
     await slow_drain(fleet)
     taken = (await fleet.pods("llm"))[0].node, (await fleet.pods("llm"))[1].node
     one, other = (name for name in ("gpu-1", "gpu-2", "gpu-3") if name not in taken)
     draining, release = await start_drain(fleet, one), await start(fleet, "ReleaseNode", other)
     await asyncio.gather(queued(draining), queued(release))
     await draining.cancel()
-    await run(fleet, "ProtectNode", other)
+    await run_on_node(fleet, "ProtectNode", other)
     await release.failure("ReleaseProtected")
     assert [node.name for node in await fleet.nodes() if node.cordoned] == ["gpu-0"]
     assert [each.what for each in await fleet.checker.leftovers() if "slot" in each.what] == [
@@ -97,7 +99,7 @@ async def test_one_that_is_cancelled_or_protected_in_the_queue_leaves_it_and_its
 
 
 async def test_fifty_drains_from_two_workers_with_one_killed_never_exceed_a_budget_of_five(fleet):
-    await group_on(fleet, size=60, budget={"maxDisrupted": 5})
+    await add_cloud_group(fleet, size=60, budget={"maxDisrupted": 5})
     sources = [f"gpu-{number}" for number in range(50)]
     spare = {f"gpu-{number}" for number in range(50, 60)}
     await fleet.set_cordons(spare, True)
@@ -127,26 +129,26 @@ async def test_fifty_drains_from_two_workers_with_one_killed_never_exceed_a_budg
 
 
 async def test_automatic_actions_stop_at_the_out_of_service_limit_whoever_cordoned(fleet):
-    await group_on(fleet, size=10)
+    await add_cloud_group(fleet, size=10)
     await fleet.cordon("gpu-9")
-    await run(fleet, "DrainNode", automatic=True)
+    await run_on_node(fleet, "DrainNode", automatic=True)
     for workflow in ("DrainNode", "RecallNode", "RebootNode", "ReleaseNode"):
-        failure = await refused(fleet, workflow, "OutOfServiceLimit", "gpu-1", automatic=True)
+        failure = await expect_failure(fleet, workflow, "OutOfServiceLimit", "gpu-1", automatic=True)
         assert "at 2 nodes out of service, and group gpu has: gpu-0, gpu-9." in failure["cause"]
-    await run(fleet, "RebootNode", automatic=True)  # which takes no further node out
-    await run(fleet, "DrainNode", "gpu-1")
+    await run_on_node(fleet, "RebootNode", automatic=True)  # which takes no further node out
+    await run_on_node(fleet, "DrainNode", "gpu-1")
 
 
 async def test_work_that_is_not_urgent_waits_for_its_window_with_the_node_untouched(fleet):
-    group = await group_on(fleet, size=4, budget={"windows": [window(timedelta(hours=3))]})
-    [warning] = (await run(fleet, "DrainNode", dry_run=True))["plan"]["warnings"]
+    group = await add_cloud_group(fleet, size=4, budget={"windows": [window(timedelta(hours=3))]})
+    [warning] = (await run_on_node(fleet, "DrainNode", dry_run=True))["plan"]["warnings"]
     assert "would wait for the maintenance window" in warning["message"]
     waiting = await start_drain(fleet, timeout="1s")
     await waiting.until(lambda status: status["step"] == "Waiting for a maintenance window")
     assert fleet.writes() == []
-    await run(fleet, "DrainNode", "gpu-1", urgent=True)
+    await run_on_node(fleet, "DrainNode", "gpu-1", urgent=True)
     await (await start_recall(fleet, "gpu-2")).until_stage("ready-to-repair")
-    await run(fleet, "RebootNode", "gpu-3", force=True)
+    await run_on_node(fleet, "RebootNode", "gpu-3", force=True)
     await group.change(budget={"windows": [window(timedelta(minutes=-5))]})
     await asyncio.sleep(0.3)
     await waiting.handle.signal("look-again")
@@ -154,40 +156,40 @@ async def test_work_that_is_not_urgent_waits_for_its_window_with_the_node_untouc
 
 
 async def test_a_halt_stops_each_operation_before_its_next_destructive_step_until_unhalt(fleet):
-    group = await group_on(fleet, size=5)
+    group = await add_cloud_group(fleet, size=5)
     for name in ("gpu-1", "gpu-2"):
         await fleet.cordon(name)
     await fleet.apply(*model_server(), on="gpu-0")
     let_go = await hold_new_pods(fleet)
     under_way = await start_drain(fleet, timeout="6s")
     await under_way.until_waiting("is starting")
-    await HaltSwitch(fleet.kube, DROVER_NAMESPACE).set("sam", "bad rollout")
+    await HaltStore(fleet.kube, DROVER_NAMESPACE).set("sam", "bad rollout")
     await let_go()
     later = [await start(fleet, "RebootNode", "gpu-1", force=True), await start(fleet, "ReleaseNode", "gpu-2")]
     later.append(await group.start_scale(6, timeout="5s"))
     for operation in (under_way, *later):
         await operation.until_waiting("Drover is halted by sam: bad rollout")
     assert "halted by sam" in (await fleet.drover("halt", status=0)).output
-    await run(fleet, "PauseNode", "gpu-4")
+    await run_on_node(fleet, "PauseNode", "gpu-4")
     await asyncio.sleep(5)  # past the deadlines, which a halt does not use up
     assert (evictions(fleet), group.cloud_writes()) == ([], [])
     await later[1].cancel()
     await fleet.drover("unhalt", status=0)
     await asyncio.gather(under_way.result(), later[0].result(), later[2].result())
-    assert (group.done(Deed.REBOOT), group.size, group.released()) == (["gpu-1"], 6, [])
+    assert (group.done(LedgerAction.REBOOT), group.size, group.released()) == (["gpu-1"], 6, [])
 
 
 async def test_a_pod_that_has_stopped_gets_its_room_in_spite_of_a_halt(fleet):
-    await fleet.apply(workloads.stateful_set("db", annotations={knobs.STOP_SECONDS: "2"}), on="gpu-0")
+    await fleet.apply(workloads.stateful_set("db", annotations={lab_marks.STOP_SECONDS: "2"}), on="gpu-0")
     draining = await start_drain(fleet)
     await fleet.until(lambda: evictions(fleet))
-    await HaltSwitch(fleet.kube, DROVER_NAMESPACE).set("", "")
+    await HaltStore(fleet.kube, DROVER_NAMESPACE).set("", "")
     await draining.result()
     assert (await fleet.pod("db")).ready
 
 
 async def test_a_release_or_a_scale_that_needs_approval_shows_its_plan_and_does_nothing_until_then(fleet):
-    group = await group_on(fleet)
+    group = await add_cloud_group(fleet)
     release = await start(fleet, "ReleaseNode", require_approval=True, by="sam")
     scaling = await group.start_scale(1, require_approval=True)
     assert "would be released" in (await release.until(lambda status: status.get("to_approve")))["to_approve"][0]
@@ -202,11 +204,11 @@ async def test_a_release_or_a_scale_that_needs_approval_shows_its_plan_and_does_
 
 async def test_settings_forbid_permissions_on_every_path_and_the_default_budget_is_one_node_in_ten(fleet):
     await fleet.start_worker(forbid="Force, bare-pods", budget="{}")
-    group = await group_on(fleet, size=19)
+    group = await add_cloud_group(fleet, size=19)
     for workflow in ("DrainNode", "RecallNode", "ReleaseNode", "RebootNode"):
-        failure = await refused(fleet, workflow, "ForbiddenBySettings", allow="no-room,bare-pods")
+        failure = await expect_failure(fleet, workflow, "ForbiddenBySettings", allow="no-room,bare-pods")
         assert failure["cause"] == "This cluster's settings forbid --allow bare-pods."
-    await refused(fleet, "RebootNode", "ForbiddenBySettings", force=True)
+    await expect_failure(fleet, "RebootNode", "ForbiddenBySettings", force=True)
     await group.failed_scale("ForbiddenBySettings", 1, allow="bare-pods")
     assert fleet.writes() == []
     await fleet.apply(workloads.pod("bare"), on="gpu-18")
@@ -220,7 +222,7 @@ async def test_settings_forbid_permissions_on_every_path_and_the_default_budget_
 
 
 async def test_the_manual_way_back_with_kubectl_alone_leaves_nothing_that_a_worker_would_restore(fleet):
-    await run(fleet, "DrainNode")
+    await run_on_node(fleet, "DrainNode")
     await (await start_recall(fleet)).until_stage("ready-to-repair")
     manual = (Path(__file__).parents[3] / "docs" / "concepts/budgets.md").read_text()
     await fleet.kubectl(*shlex.split(manual.split("```sh\n")[1].split("```")[0].replace("NODE", "gpu-0"))[1:])
@@ -228,4 +230,8 @@ async def test_the_manual_way_back_with_kubectl_alone_leaves_nothing_that_a_work
     await asyncio.sleep(2.5)  # a periodic clean-up
     node = await fleet.node("gpu-0")
     ours = [key for key in (*node.annotations, *node.labels, *node.taints) if key.startswith("gpu-drover.io/")]
-    assert (node.cordoned, ours, set(marks.KEEP_MARKS) & set(node.annotations)) == (False, [marks.HISTORY], set())
+    assert (node.cordoned, ours, set(marks.SCALE_DOWN_VETOES) & set(node.annotations)) == (
+        False,
+        [marks.HISTORY],
+        set(),
+    )

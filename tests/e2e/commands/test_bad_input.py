@@ -6,7 +6,7 @@ import pytest
 from temporalio.api.common.v1 import Payload
 from temporalio.common import RawValue
 
-from tests.support.operations import Operation
+from tests.support.operations import OperationHandle
 
 FROM_THE_UI = [
     ((), "`node` is missing"),
@@ -41,13 +41,13 @@ FROM_THE_SHELL = [
 @pytest.mark.parametrize("workflow", ["PauseNode", "ResumeNode", "DrainNode", "RecallNode"])
 async def test_a_runbook_fails_at_once_on_wrong_input_and_takes_a_bare_string(fleet, workflow):
     for arguments, said in FROM_THE_UI:
-        failure = await Operation(fleet, await fleet.start(workflow, *arguments)).failure("BadInput")
+        failure = await OperationHandle(fleet, await fleet.start(workflow, *arguments)).failure("BadInput")
         assert said in failure["cause"]
-    unknown = await Operation(fleet, await fleet.start(workflow, "gpu0")).failure("UnknownNode")
+    unknown = await OperationHandle(fleet, await fleet.start(workflow, "gpu0")).failure("UnknownNode")
     assert unknown["way_out"] == "Did you mean gpu-0?"
     assert fleet.writes() == []
 
-    operation = Operation(fleet, await fleet.start(workflow, "gpu-0"))
+    operation = OperationHandle(fleet, await fleet.start(workflow, "gpu-0"))
     if workflow == "RecallNode":
         await operation.until_stage("ready-to-repair")
     else:
@@ -56,7 +56,7 @@ async def test_a_runbook_fails_at_once_on_wrong_input_and_takes_a_bare_string(fl
 
 async def test_the_commands_lookup_also_fails_at_once_on_wrong_input(fleet):
     for arguments in [(), (7,), ({"nodes": "gpu-0"},)]:
-        await Operation(fleet, await fleet.start("FindNodes", *arguments)).failure("BadInput")
+        await OperationHandle(fleet, await fleet.start("FindNodes", *arguments)).failure("BadInput")
 
 
 async def test_a_mistake_on_the_command_line_exits_with_2_and_is_told_in_words_and_in_json(fleet):

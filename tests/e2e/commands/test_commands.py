@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from drover.lab import workloads
+from drover.lab.manifests import workloads
 from drover.servers.process import clean_environment
 from tests.support.operations import assert_untouched, hold_new_pods, model_server
 from tests.support.processes.commands import run

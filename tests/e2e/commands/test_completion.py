@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 import typer
 
-from drover.lab.control_plane import write_kubeconfig
+from drover.lab.runtime.control_plane import write_kubeconfig
 from starters.cli import app
 from tests.support.groups import manifest, on_node
 from tests.support.operations import start

@@ -9,7 +9,7 @@ from temporalio.api.workflowservice.v1 import PollWorkflowTaskQueueRequest
 from temporalio.client import WorkflowExecutionStatus
 from temporalio.service import RPCError
 
-from drover.lab.control_plane import write_kubeconfig
+from drover.lab.runtime.control_plane import write_kubeconfig
 from drover.servers.ports import LOOPBACK, reserved_port
 from tests.support.groups import manifest, on_node
 from tests.support.operations import assert_untouched, drain, hold_new_pods, model_server

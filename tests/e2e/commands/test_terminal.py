@@ -3,7 +3,7 @@
 import json
 import signal
 
-from drover.lab import workloads
+from drover.lab.manifests import workloads
 from tests.support.operations import hold_new_pods, model_server
 from tests.support.processes.terminal import on_a_terminal
 

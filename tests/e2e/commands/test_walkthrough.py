@@ -8,10 +8,10 @@ from string import Template
 
 import yaml
 
-from drover.lab import knobs
+from drover.lab import lab_marks
 from drover.model.common.errors import Code
 from drover.settings import Settings
-from tests.support.groups import quick_clouds
+from tests.support.groups import speed_up_clouds
 from tests.support.manual import DOCS, ROOT, blocks
 from tests.support.processes.embedded import embedded_variables
 
@@ -112,9 +112,9 @@ async def test_each_command_does_what_the_page_says(fleet, tmp_path):
     [shown] = (yaml.safe_load(text) for language, text in blocks(PAGE) if language == "yaml")
     [(name, account)] = Settings(**shown).accounts.items()
     # The page's account is a real cloud's, so the emulator's stands in for it.
-    settings = {"accounts": {name: fleet.lab.sky.accounts()[account.provider]}, "cache_dir": str(tmp_path)}
+    settings = {"accounts": {name: fleet.lab.clouds.accounts()[account.provider]}, "cache_dir": str(tmp_path)}
     (tmp_path / "settings.yaml").write_text(yaml.safe_dump(settings))
-    cloud = quick_clouds(fleet)[account.provider]
+    cloud = speed_up_clouds(fleet)[account.provider]
     others = ("gpu-1", "gpu-2", "gpu-3")
 
     async with embedded_variables(fleet, tmp_path) as env:
@@ -130,12 +130,12 @@ async def test_each_command_does_what_the_page_says(fleet, tmp_path):
         assert "disruption budget" in refused.output
 
         for node in others:  # the lab runs no probe, so this stands for the 30 seconds
-            await fleet.annotate(node, knobs.NEVER_READY)
+            await fleet.annotate(node, lab_marks.NEVER_READY)
         await reader.begin_next()
         await reader.read_to(GOES_ON)
         assert [pod.ready for pod in await fleet.pods("hello") if pod.uid == old.uid] == [True]
         for node in others:
-            await fleet.annotate(node, knobs.NEVER_READY, None)
+            await fleet.annotate(node, lab_marks.NEVER_READY, None)
         await reader.read_to("drover resume")
         assert (await fleet.pod("hello")).node in others
         assert (await fleet.node("gpu-0")).cordoned

@@ -7,17 +7,18 @@ from contextlib import suppress
 
 import pytest
 
-from drover.kube.client import ApiError, Patch
+from drover.kube.client import ApiError, PatchType
 from drover.kube.cutover.policy import install_cutover_policy
-from drover.lab import knobs, objects, workloads
-from drover.lab.invariants.world import is_out_of_traffic
+from drover.lab import lab_marks
+from drover.lab.invariants.cluster_state import is_out_of_traffic
+from drover.lab.kube import objects
+from drover.lab.manifests import workloads
 from drover.model.common import marks
 from drover.model.common.enums import Cloud
-from tests.support.alerts import automated, notice, run_of, send
-from tests.support.bench import CHECKED
-from tests.support.fakes.job_controllers import LWS, define, leaders, running_controllers
+from tests.support.alerts import enable_automation, notice, send_alerts, until_started
+from tests.support.fakes.job_controllers import LWS, install_crd, leader_stateful_set, running_controllers
 from tests.support.health import with_agents
-from tests.support.jobs import run_on
+from tests.support.jobs import start_job_on
 from tests.support.operations import (
     SOURCE,
     assert_untouched,
@@ -29,13 +30,14 @@ from tests.support.operations import (
     spread_over,
     start_drain,
 )
+from tests.support.shared_lab import AGENT_GROUP
 
 
 async def busy(fleet, app="llm", on=SOURCE, requests=3):
     """Gives the app's pod on that node running requests, which its node's agent reports."""
     await with_agents(fleet)
     [pod] = await fleet.pods(app, on=on)
-    await fleet.annotate(pod, knobs.REQUESTS, requests)
+    await fleet.annotate(pod, lab_marks.REQUESTS, requests)
     return await fleet.get(pod)
 
 
@@ -54,7 +56,7 @@ async def until_serving(fleet, pod):
 
 
 async def finish(fleet, pod):
-    await fleet.annotate(pod, knobs.REQUESTS, 0)
+    await fleet.annotate(pod, lab_marks.REQUESTS, 0)
 
 
 def outcomes(result):
@@ -99,11 +101,11 @@ async def test_the_result_says_what_was_cut_and_what_was_not_observed(fleet):
 
 async def test_a_runbook_that_drains_through_its_children_warns_of_what_was_cut(fleet):
     await fleet.keep_nodes()
-    await fleet.lab.sky.add_group(Cloud.AWS, 2, CHECKED)
-    await fleet.apply(*model_server(annotations={marks.CUTOVER_TIMEOUT: "1s", knobs.REQUESTS: "1"}))
+    await fleet.lab.clouds.add_group(Cloud.AWS, 2, AGENT_GROUP)
+    await fleet.apply(*model_server(annotations={marks.CUTOVER_TIMEOUT: "1s", lab_marks.REQUESTS: "1"}))
     first = await fleet.pod("llm")
 
-    shown = (await fleet.drover("group", "reboot", CHECKED, "--yes", status=0)).output
+    shown = (await fleet.drover("group", "reboot", AGENT_GROUP, "--yes", status=0)).output
 
     assert f"connections still open: {fleet.namespace}/{first.name}" in shown
 
@@ -115,13 +117,13 @@ async def test_the_old_pod_serves_again_when_its_drain_does_not_go_on(fleet, end
     draining = await start_drain(fleet)
     await until_out(fleet, pod)
     [replacement] = [other for other in await fleet.pods("llm") if other.uid != pod.uid]
-    await fleet.annotate(replacement, knobs.REQUESTS, 2)
+    await fleet.annotate(replacement, lab_marks.REQUESTS, 2)
 
     if end == "halt":
         await fleet.drover("halt", "--reason", "a test", status=0)
         await finish(fleet, pod)
         await until_serving(fleet, pod)
-        await fleet.annotate(pod, knobs.REQUESTS, 1)
+        await fleet.annotate(pod, lab_marks.REQUESTS, 1)
     await (draining.handle.terminate() if end == "terminate" else draining.handle.cancel())
 
     # The replacement has taken requests meanwhile, so it is cut over too before its ReplicaSet deletes it.
@@ -169,7 +171,7 @@ async def test_a_cancel_does_not_make_a_pod_ready_whose_node_has_failed(fleet):
     draining = await start_drain(fleet)
     await until_out(fleet, pod)
     [replacement] = [other for other in await fleet.pods("llm") if other.uid != pod.uid]
-    await fleet.annotate(SOURCE, knobs.NOT_READY)
+    await fleet.annotate(SOURCE, lab_marks.NOT_READY)
     await fleet.until_node(SOURCE, lambda node: not node.ready)
 
     await draining.cancel()
@@ -185,12 +187,12 @@ async def test_the_old_pod_serves_again_while_its_replacement_fails(fleet):
     await until_out(fleet, pod)
     [replacement] = [other for other in await fleet.pods("llm") if other.uid != pod.uid]
 
-    await fleet.annotate(replacement, knobs.NEVER_READY)
+    await fleet.annotate(replacement, lab_marks.NEVER_READY)
     await until_serving(fleet, pod)
     await finish(fleet, pod)
     await draining.until_waiting("the replacement for")
     assert evictions(fleet) == []
-    await fleet.annotate(replacement, knobs.NEVER_READY, None)
+    await fleet.annotate(replacement, lab_marks.NEVER_READY, None)
 
     assert outcomes(await draining.result()) == [("finished", "connections", 0)]
 
@@ -204,7 +206,7 @@ async def test_the_admission_policy_keeps_a_pod_out_and_without_it_drover_takes_
     async def kubelet_makes_it_ready():
         ready = {"status": {"conditions": [{"type": "Ready", "status": "True", "reason": None}]}}
         with suppress(ApiError):
-            return await fleet.patch(pod, ready, "status", Patch.STRATEGIC)
+            return await fleet.patch(pod, ready, "status", PatchType.STRATEGIC)
         return None
 
     assert not await kubelet_makes_it_ready()
@@ -223,18 +225,18 @@ async def test_the_admission_policy_keeps_a_pod_out_and_without_it_drover_takes_
 
 async def test_a_stateful_sets_pod_serves_again_when_a_sibling_that_its_budget_needs_fails(fleet):
     await spread_over(fleet, workloads.stateful_set("llm"), SOURCE, "gpu-1", "gpu-2")
-    budget = workloads.budget("llm", minAvailable=2, unhealthyPodEvictionPolicy="AlwaysAllow")
+    budget = workloads.pdb("llm", minAvailable=2, unhealthyPodEvictionPolicy="AlwaysAllow")
     await fleet.apply(workloads.service("llm"), budget)
     pod, [sibling] = await busy(fleet), await fleet.pods("llm", on="gpu-1")
     draining = await start_drain(fleet)
     await until_out(fleet, pod)
 
-    await fleet.annotate(sibling, knobs.NEVER_READY)
+    await fleet.annotate(sibling, lab_marks.NEVER_READY)
     await until_serving(fleet, pod)
     await finish(fleet, pod)
     await draining.until_waiting("PodDisruptionBudget")
     assert evictions(fleet) == []
-    await fleet.annotate(sibling, knobs.NEVER_READY, None)
+    await fleet.annotate(sibling, lab_marks.NEVER_READY, None)
 
     assert outcomes(await draining.result()) == [("finished", "connections", 0)]
 
@@ -244,13 +246,13 @@ async def test_a_pod_that_turns_ready_while_its_eviction_is_on_the_way_is_cut_ov
     await asyncio.gather(fleet.start_worker(proxy), spread_over(fleet, workloads.stateful_set("llm"), SOURCE, "gpu-1"))
     await fleet.apply(workloads.service("llm"))
     pod = await busy(fleet, requests=0)
-    await fleet.annotate(pod, knobs.NEVER_READY)
+    await fleet.annotate(pod, lab_marks.NEVER_READY)
     await fleet.until(lambda: fleet.get(pod), lambda now: not now.ready)
     trap = proxy.hold(lambda request: request.is_write and request.path.endswith("/eviction"))
     draining = await start_drain(fleet)
     await trap.reached()
 
-    await fleet.annotate(pod, knobs.NEVER_READY, None)
+    await fleet.annotate(pod, lab_marks.NEVER_READY, None)
     await until_serving(fleet, pod)
     trap.release()
 
@@ -273,7 +275,7 @@ async def test_drains_that_race_for_a_services_two_pods_never_empty_it(fleet):
 
 async def test_a_budget_that_demands_no_pod_does_not_keep_an_unready_one_for_ever(fleet):
     shared = {"labels": {"model": "m"}}
-    await fleet.apply(workloads.stateful_set("llm", **shared), workloads.budget("llm", maxUnavailable=1), on=SOURCE)
+    await fleet.apply(workloads.stateful_set("llm", **shared), workloads.pdb("llm", maxUnavailable=1), on=SOURCE)
     await fleet.apply(workloads.stateful_set("other", **shared), workloads.service("m", {"model": "m"}), on="gpu-1")
     await busy(fleet, requests=0)
 
@@ -293,7 +295,7 @@ async def test_a_budget_that_demands_no_pod_does_not_keep_an_unready_one_for_eve
     ],
 )
 async def test_a_pod_of_an_inference_pool_is_cut_over(fleet, api_version, spec):
-    await define(fleet.kube, "InferencePool", api_version, "inferencepools")
+    await install_crd(fleet.kube, "InferencePool", api_version, "inferencepools")
     await fleet.create({"apiVersion": api_version, "kind": "InferencePool", "metadata": {"name": "llm"}, "spec": spec})
     await fleet.apply(workloads.deployment("llm"), on=SOURCE)
     pod = await busy(fleet)
@@ -309,11 +311,13 @@ async def test_a_pod_of_an_inference_pool_is_cut_over(fleet, api_version, spec):
 async def test_a_leader_worker_sets_group_stops_only_after_its_leader_has_finished_its_requests(fleet):
     async with running_controllers(fleet):
         await fleet.fill("gpu-1", leave=4)
-        await run_on(fleet, [SOURCE], leaders("serve", 2, 2, gpus=2), app="serve", pods=4)
+        await start_job_on(fleet, [SOURCE], leader_stateful_set("serve", 2, 2, gpus=2), app="serve", pods=4)
         first_two = [pod for pod in await fleet.pods("serve") if pod.name in ("serve-0", "serve-1")]
         for pod in first_two:
-            await fleet.patch(pod, {"metadata": {"labels": {"role": "leader"}, "annotations": {knobs.REQUESTS: "1"}}})
-        await fleet.apply(workloads.service("serve", {"role": "leader"}), workloads.budget("serve", minAvailable=2))
+            await fleet.patch(
+                pod, {"metadata": {"labels": {"role": "leader"}, "annotations": {lab_marks.REQUESTS: "1"}}}
+            )
+        await fleet.apply(workloads.service("serve", {"role": "leader"}), workloads.pdb("serve", minAvailable=2))
         await with_agents(fleet)
 
         draining = await start_drain(fleet)
@@ -334,13 +338,13 @@ async def test_a_leader_worker_sets_group_stops_only_after_its_leader_has_finish
 
 
 async def test_a_clouds_deadline_ends_the_wait(fleet):
-    await automated(fleet)
+    await enable_automation(fleet)
     options = {"pod_spec": {"terminationGracePeriodSeconds": 2}, "annotations": {marks.CUTOVER_WAIT: "5m"}}
     await fleet.apply(*model_server(**options), on=SOURCE)
 
     deadline = time.time() + 15
-    await send(fleet, notice(SOURCE, 15))
-    result = await (await run_of(fleet, f"notice-{SOURCE}")).result()
+    await send_alerts(fleet, notice(SOURCE, 15))
+    result = await (await until_started(fleet, f"notice-{SOURCE}")).result()
 
     [eviction] = evictions(fleet)
     assert deadline - 7 < eviction.done_at < deadline - 2
@@ -356,6 +360,6 @@ async def test_the_checker_sees_a_serving_pod_stopped_and_a_false_report(fleet):
 
     lie = json.loads(out.annotations[marks.OUT_OF_TRAFFIC]) | {"result": {"pod": pod.name, "outcome": "finished"}}
     meta = {"uid": objects.uid(pod), "annotations": {marks.OUT_OF_TRAFFIC: json.dumps(lie)}}
-    await (await fleet.as_drover()).patch(await fleet.path(pod), {"metadata": meta})
+    await (await fleet.client_as_drover()).patch(await fleet.path(pod), {"metadata": meta})
 
     await draining.result()

@@ -10,21 +10,21 @@ import yaml
 from drover.kube.auth.kubeconfig import choose_context
 from drover.kube.auth.tokens import issue_token
 from drover.kube.client import ApiError, KubeClient
-from drover.kube.crd import COLLECTION, definition
+from drover.kube.crd import CRD_COLLECTION, node_group_crd
 from drover.kube.decode.pods import decode_pod
 from drover.kube.drain.image_pullers import puller_manifest
 from drover.kube.drain.placeholders import create_prerequisites
-from drover.kube.rbac import roles
-from drover.lab import workloads
-from drover.lab.control_plane import write_kubeconfig
+from drover.kube.rbac import load_roles
+from drover.lab.manifests import workloads
+from drover.lab.runtime.control_plane import write_kubeconfig
 from drover.model.drain.plan import PullMark
-from drover.model.health.agent_identity import AGENT_ACCOUNT, Caller
+from drover.model.health.agent_identity import AGENT_ACCOUNT, AgentCaller
 from drover.model.nodes.record import Operation
 from drover.servers.process import clean_environment
 from drover.servers.programs import find_programs
 from drover.settings import Settings
 from tests.support.processes.commands import run
-from tests.support.processes.deploying import ROOT
+from tests.support.processes.containers import ROOT
 from tools.lab_chart import CHART, HELM
 
 LEAST = {"image": {"repository": "example.test/drover"}, "temporal": {"address": "temporal.test:7233"}}
@@ -91,7 +91,7 @@ async def test_the_chart_installs_upgrades_and_uninstalls(fleet, tmp_path):
         assert (await release.read("secrets", "drover-tokens"))["data"] == tokens["data"]
         assert {pod.uid for pod in await release.pods("agent")} == {pod.uid for pod in untouched}
 
-    assert await fleet.kube.find(f"{COLLECTION}/{definition()['metadata']['name']}")
+    assert await fleet.kube.find(f"{CRD_COLLECTION}/{node_group_crd()['metadata']['name']}")
     assert not await fleet.kube.find("/apis/rbac.authorization.k8s.io/v1/clusterrolebindings/drover-operate")
 
 
@@ -136,12 +136,12 @@ async def its_accounts_can_do_no_more(fleet, release):
         assert "cannot list" in await refusal(worker.get(f"/api/v1/namespaces/{fleet.namespace}/secrets"))
     async with KubeClient.from_kubeconfig(await release.kubeconfig("drover-server")) as server:
         assert "cannot patch" in await refusal(server.patch("/api/v1/nodes/gpu-0", {}))
-        await issue_token(server, fleet.namespace, Caller.READER, {})
-        assert "cannot create" in await refusal(issue_token(server, fleet.namespace, Caller.OPERATOR, {}))
+        await issue_token(server, fleet.namespace, AgentCaller.READER, {})
+        assert "cannot create" in await refusal(issue_token(server, fleet.namespace, AgentCaller.OPERATOR, {}))
     async with KubeClient.from_kubeconfig(await release.kubeconfig(AGENT_ACCOUNT)) as agent:
         await agent.create("/apis/authentication.k8s.io/v1/tokenreviews", {"spec": {"token": "any"}})
         assert "cannot list" in await refusal(agent.get("/api/v1/nodes"))
-        for account in (AGENT_ACCOUNT, *Caller):
+        for account in (AGENT_ACCOUNT, *AgentCaller):
             assert "cannot create" in await refusal(issue_token(agent, fleet.namespace, account, {}))
 
 
@@ -158,8 +158,10 @@ async def test_the_charts_roles_are_the_ones_that_the_tests_run_under():
         accounts = {"worker": "drover-worker", "server": "drover-server", "agent": AGENT_ACCOUNT}
         return {f"drover-{it.name}": (it.namespace, it.rules, [accounts[to] for to in it.holders]) for it in roles}
 
-    assert found(await rendered({"settings": {"Agent": {"throughApiServer": True}}})) == wanted(roles("gpu-drover"))
-    assert found(await rendered({})) == wanted(it for it in roles("gpu-drover") if not it.for_agents_by_proxy)
+    assert found(await rendered({"settings": {"Agent": {"throughApiServer": True}}})) == wanted(
+        load_roles("gpu-drover")
+    )
+    assert found(await rendered({})) == wanted(it for it in load_roles("gpu-drover") if not it.for_agents_by_proxy)
 
 
 async def test_identities_sign_in_and_monitoring_reach_their_objects():

@@ -11,10 +11,10 @@ import aiohttp
 import pytest
 import yaml
 
-from drover.lab.control_plane import write_kubeconfig
+from drover.lab.runtime.control_plane import write_kubeconfig
 from drover.servers.ports import LOOPBACK
 from tests.support.processes.commands import run
-from tests.support.processes.deploying import ROOT, compose, outside
+from tests.support.processes.containers import ROOT, compose, container_emulator
 
 
 @pytest.fixture
@@ -51,7 +51,7 @@ async def test_the_compose_files_commands_settings_and_health_checks_work_as_pla
     assert ["registered" in (await run(*script, env=env | new, status=0)).stdout for _ in range(2)] == [True, False]
 
     async with AsyncExitStack() as stack:
-        here, running = stack.enter_context(outside()), []
+        here, running = stack.enter_context(container_emulator()), []
         for name in ("worker", "server"):
             service = services[name]
             mounts = {each["target"]: each["source"] for each in service["volumes"]}

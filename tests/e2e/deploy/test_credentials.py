@@ -13,7 +13,7 @@ import yaml
 
 from drover.kube.auth.kubeconfig import choose_context
 from drover.kube.client import KubeClient
-from drover.lab.control_plane import write_kubeconfig
+from drover.lab.runtime.control_plane import write_kubeconfig
 from drover.servers.ports import LOOPBACK
 from tests.support.processes.commands import run
 from tests.support.servers.relay import relaying

@@ -6,7 +6,7 @@ import signal
 import psutil
 import pytest
 
-from drover.servers.ports import LOOPBACK, answers
+from drover.servers.ports import LOOPBACK, responds_ok
 from tests.support.processes.embedded import embedded_variables
 
 
@@ -27,7 +27,7 @@ async def start(fleet, env):
 async def test_the_commands_find_it_and_an_operation_outlives_a_restart(fleet, env):
     worker, temporal = await start(fleet, env)
     [recall] = (await fleet.drover("recall", "gpu-0", "--json", env=env, status=0)).json["operations"]
-    assert await answers(recall["link"])
+    assert await responds_ok(recall["link"])
 
     second = await fleet.drover("worker", "--embedded", env=env, status=1)
     assert f"Port {env['TEMPORAL_ADDRESS'].rpartition(':')[2]} on {LOOPBACK} cannot be used" in second.output

@@ -4,14 +4,14 @@ import os
 import shutil
 from codecs import BOM_UTF8
 
-from drover.lab.clouds.front import SECRET
+from drover.lab.clouds.fake_api import SECRET
 from drover.model.common.errors import DroverError
 from drover.servers.process import clean_environment
-from drover.temporal.connection import connect, namespace_id
-from tests.support.clients.probing import ANY_PORT, port_of, probe
+from drover.temporal.connection import connect, read_namespace_id
+from tests.support.clients.probes import ANY_PORT, probe, worker_port
 from tests.support.operations import model_server
 from tests.support.processes.server import serving
-from tests.support.servers.temporal_gate import Authority, gate_before
+from tests.support.servers.temporal_auth_proxy import CertificateAuthority, temporal_auth_proxy
 
 KEY = f"{SECRET}-of-temporal"
 API_KEY, AUTHORITY = "TEMPORAL_API_KEY", "TEMPORAL_TLS_SERVER_CA_CERT_PATH"
@@ -23,12 +23,12 @@ def showing(certificate, key):
 
 async def test_with_an_api_key_all_works_in_a_namespace_that_we_may_not_administer(fleet, tmp_path):
     await fleet.apply(*model_server(), on="gpu-0")
-    async with gate_before(fleet.lab.temporal_address, tmp_path, api_key=KEY) as gate:
+    async with temporal_auth_proxy(fleet.lab.temporal_address, tmp_path, api_key=KEY) as gate:
         env = gate.variables | {API_KEY: f"{KEY}\n"}
         worker = await fleet.start_worker(env=env, worker=ANY_PORT)
         async with serving(fleet.lab, fleet.task_queue, **env) as server:
             drained = await fleet.drover("drain", "gpu-0", env=env, status=0)
-            assert await probe(server.port, "/readyz") == await probe(port_of(worker), "/readyz") == "ok"
+            assert await probe(server.port, "/readyz") == await probe(worker_port(worker), "/readyz") == "ok"
 
             async def listed():
                 return (await fleet.drover("ops", "--all", env=env, status=0)).output
@@ -47,7 +47,7 @@ async def test_with_an_api_key_all_works_in_a_namespace_that_we_may_not_administ
 
 
 async def test_a_renewed_certificate_is_taken_up_by_the_server_and_restarts_a_worker_only_when_it_must(fleet, tmp_path):
-    async with gate_before(fleet.lab.temporal_address, tmp_path, mutual=True) as gate:
+    async with temporal_auth_proxy(fleet.lab.temporal_address, tmp_path, mutual=True) as gate:
         mounted = gate.authority.issue("old")
         env = gate.variables | showing(*mounted)
         worker = await fleet.start_worker(env=env, worker=ANY_PORT)
@@ -57,10 +57,10 @@ async def test_a_renewed_certificate_is_taken_up_by_the_server_and_restarts_a_wo
 
             for new, old in zip(gate.authority.issue("new"), mounted, strict=True):
                 shutil.copy(new, old)
-            assert await probe(port_of(worker), "/healthz") == "ok"
+            assert await probe(worker_port(worker), "/healthz") == "ok"
 
             gate.revoked.add("old")
-            assert await probe(port_of(worker), "/healthz") == "CredentialsFailed"
+            assert await probe(worker_port(worker), "/healthz") == "CredentialsFailed"
             await fleet.until(lambda: probe(server.port, "/readyz"), lambda answer: answer == "ok")
         await worker.kill()
 
@@ -69,15 +69,15 @@ async def test_each_fault_of_a_secured_connection_is_named(bench, tmp_path, monk
     async def answer(variables):
         monkeypatch.setattr(os, "environ", clean_environment() | {name: str(it) for name, it in variables.items()})
         try:
-            await namespace_id(await connect())
+            await read_namespace_id(await connect())
         except DroverError as error:
             return f"{error.code}: {error.cause} {error.way_out}"
         finally:
             monkeypatch.undo()
         return "connected"
 
-    plain, stranger = bench.lab.temporal_address, Authority(tmp_path, "stranger")
-    async with gate_before(plain, tmp_path, api_key=KEY, mutual=True) as gate:
+    plain, stranger = bench.lab.temporal_address, CertificateAuthority(tmp_path, "stranger")
+    async with temporal_auth_proxy(plain, tmp_path, api_key=KEY, mutual=True) as gate:
         (certificate, key), others = gate.authority.issue("ours"), stranger.issue("theirs")
         (saved := tmp_path / "saved.crt").write_bytes(BOM_UTF8 + certificate.read_bytes().replace(b"\n", b"\r\n"))
         good = gate.variables | showing(certificate, key) | {API_KEY: KEY}

@@ -5,10 +5,10 @@ import json
 import os
 import signal
 
-from drover.lab.access import until_serving
+from drover.lab.access import until_worker_ready
 from drover.model.common.marks import PLACEHOLDER_PRIORITY_CLASS
 from drover.servers.ports import reserved_port
-from tests.support.clients.probing import probe
+from tests.support.clients.probes import probe
 from tests.support.operations import SOURCE, model_server, start_drain
 from tests.support.servers.relay import relaying
 
@@ -26,7 +26,7 @@ async def test_a_worker_is_ready_only_while_it_can_work_and_no_outage_restarts_i
             worker = await fleet.start_worker(proxy, wait=False, **own)
             await until("NotServing")
             listing.release()
-            await until_serving(worker)
+            await until_worker_ready(worker)
             await until("ok")
 
             second = await fleet.start_worker(wait=False, **own)

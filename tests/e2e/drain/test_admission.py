@@ -5,7 +5,7 @@ import socket
 import pytest
 
 from drover.kube.client import ApiError
-from drover.lab import volumes, workloads
+from drover.lab.manifests import volumes, workloads
 from tests.support.operations import (
     SOURCE,
     assert_untouched,

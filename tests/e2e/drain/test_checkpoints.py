@@ -11,11 +11,12 @@ import pytest
 import yaml
 from aiohttp import web
 
-from drover.lab import knobs, workloads
+from drover.lab import lab_marks
+from drover.lab.manifests import workloads
 from drover.model.common import marks
 from drover.servers.ports import reserved_port
-from drover.servers.process import running
-from tests.support.jobs import ever_bound, outage_of, run_on
+from drover.servers.process import running_process
+from tests.support.jobs import ever_bound, outage_of, start_job_on
 from tests.support.operations import SOURCE, assert_untouched, blockers, drain, plan, start_drain, warnings
 
 EXAMPLE = Path(__file__).parents[3] / "examples" / "checkpoint"
@@ -50,10 +51,10 @@ async def container_of(fleet, pod, folder, port):
             await asyncio.sleep(0.1)
 
     command, log = [sys.executable, EXAMPLE / "train.py"], folder / f"{pod.name}.log"
-    async with running("train.py", command, log, {name: str(value) for name, value in env.items()}) as program:
+    async with running_process("train.py", command, log, {name: str(value) for name, value in env.items()}) as program:
         projecting = asyncio.create_task(project_annotation())
         try:
-            await program.until_logged("starting at step")
+            await program.wait_until_logged("starting at step")
             yield log
         finally:
             projecting.cancel()
@@ -85,7 +86,7 @@ async def test_the_example_training_loop_goes_on_from_the_checkpoint_that_it_was
 
 
 async def test_every_rank_confirms_before_any_stops_and_a_cancel_withdraws_the_request(fleet):
-    await run_on(fleet, (SOURCE, "gpu-1"), workloads.indexed_job("train", 2, annotations=BY_ANNOTATION))
+    await start_job_on(fleet, (SOURCE, "gpu-1"), workloads.indexed_job("train", 2, annotations=BY_ANNOTATION))
     first, second = await fleet.pods("train")
     draining = await start_drain(fleet)
     await confirm(fleet, first)
@@ -137,7 +138,7 @@ async def test_a_job_is_left_to_finish_while_its_neighbours_move(fleet):
     draining = await start_drain(fleet)
     await fleet.until_pods("db", lambda pods: [pod.ready and pod.node != SOURCE for pod in pods] == [True])
     await draining.until_waiting("is left to finish")
-    await fleet.annotate(await fleet.pod("train"), knobs.FINISH_SECONDS, 0)
+    await fleet.annotate(await fleet.pod("train"), lab_marks.FINISH_SECONDS, 0)
     result = await draining.result()
 
     assert (len(ever_bound(fleet)), fleet.writes("jobs"), outage_of(result)["seconds"]) == (1, [], 0)

@@ -4,17 +4,18 @@ from datetime import timedelta
 
 from drover.kube.health.validation_pods import ValidationPods
 from drover.kube.snapshot import read_fleet
-from drover.lab import knobs, nodes
-from drover.lab.cluster import RESOURCE_API
-from drover.lab.workloads import claim_template, deployment, indexed_job, pod, resource_claim, stateful_set
+from drover.lab import lab_marks
+from drover.lab.kube.cluster import RESOURCE_API
+from drover.lab.manifests import nodes
+from drover.lab.manifests.workloads import claim_template, deployment, indexed_job, pod, resource_claim, stateful_set
 from drover.model.common import marks
-from drover.model.drain.plan import Mark
-from tests.support.bench import DROVER_NAMESPACE
+from drover.model.drain.plan import OperationMark
 from tests.support.fakes.fleet import OPERATION
 from tests.support.health import VALIDATION_POD
-from tests.support.jobs import run_on, until_whole
-from tests.support.machines import group_on
+from tests.support.jobs import start_job_on, until_job_ready
+from tests.support.machines import add_cloud_group
 from tests.support.operations import add_backlog, blockers, drain, methods, plan, quota, start_drain, warnings
+from tests.support.shared_lab import DROVER_NAMESPACE
 
 PLACEHOLDERS_CLAIMS = f"{RESOURCE_API}/namespaces/{DROVER_NAMESPACE}/resourceclaims"
 LARGE = "device.capacity['gpu.nvidia.com'].memory.compareTo(quantity('40Gi')) >= 0"
@@ -65,7 +66,7 @@ async def test_claims_are_forecast_and_their_devices_are_kept_from_waiting_pods(
 async def test_a_job_with_claims_moves_though_the_worker_dies_before_its_placeholder_has_one(fleet):
     await add_dra_nodes(fleet, 8, 8, 8)
     await fleet.create(claim_template("node", 8))
-    await run_on(fleet, ("dra-0", "dra-1"), indexed_job("train", 2, claim_template="node"))
+    await start_job_on(fleet, ("dra-0", "dra-1"), indexed_job("train", 2, claim_template="node"))
     proxy = await fleet.proxy()
     creating_claim = proxy.hold("POST .*/resourceclaims")
     worker = await fleet.start_worker(proxy)
@@ -76,7 +77,7 @@ async def test_a_job_with_claims_moves_though_the_worker_dies_before_its_placeho
     await fleet.start_worker()
 
     await draining.result()
-    assert sorted(rank.node for rank in await until_whole(fleet, 2)) == ["dra-1", "dra-2"]
+    assert sorted(rank.node for rank in await until_job_ready(fleet, 2)) == ["dra-1", "dra-2"]
 
 
 async def test_a_worker_that_may_not_read_claims_or_finds_no_such_api_stops_no_pod_unreplaced(fleet):
@@ -123,7 +124,7 @@ async def test_mig_time_sliced_and_amd_devices_are_kept_by_placeholders(fleet):
 
 
 async def test_claims_buy_nodes_for_an_empty_group_which_keeps_them_while_they_are_used(fleet):
-    group = await group_on(fleet, size=0, devices="dra", autoscaling={"idleAfter": "1s"})
+    group = await add_cloud_group(fleet, size=0, devices="dra", autoscaling={"idleAfter": "1s"})
     await fleet.add_nodes(
         nodes.node("installs-the-classes", devices="dra", taints=[{"key": "x", "effect": "NoSchedule"}])
     )
@@ -134,7 +135,7 @@ async def test_claims_buy_nodes_for_an_empty_group_which_keeps_them_while_they_a
 
     await fleet.delete(second)
     members = await fleet.until(
-        lambda: fleet.kube.items("/api/v1/nodes", labelSelector=f"{marks.GROUP},{knobs.DEVICES}=dra"),
+        lambda: fleet.kube.items("/api/v1/nodes", labelSelector=f"{marks.GROUP},{lab_marks.DEVICES}=dra"),
         lambda found: len(found) == 1,
     )
     assert members[0]["metadata"]["name"] == (await fleet.pod("first")).node
@@ -146,12 +147,12 @@ async def test_a_validation_pod_gets_all_of_a_nodes_gpus_however_they_are_offere
     await fleet.add_nodes(*(nodes.node(setup, gpus=2, devices=setup) for setup in setups))
     await fleet.set_cordons(set(setups), True)
     seen, pods = await read_fleet(fleet.kube, None, ""), ValidationPods(fleet.kube, fleet.namespace)
-    mark = Mark(operation=OPERATION)
+    mark = OperationMark(operation=OPERATION)
     for setup in setups:
         await pods.start(VALIDATION_POD, seen.nodes.get(setup), mark, "1", timedelta(minutes=5))
-        await pods.look(seen.nodes.get(setup), mark, "1", None)
+        await pods.poll(seen.nodes.get(setup), mark, "1", None)
     running = await fleet.until(fleet.pods, lambda found: [started.ready for started in found] == [True] * 4)
-    given = {started.node: started["metadata"]["annotations"][knobs.GIVEN_GPUS] for started in running}
+    given = {started.node: started["metadata"]["annotations"][lab_marks.GIVEN_GPUS] for started in running}
     assert given == dict.fromkeys(setups, "0,1")
     for started in running:
         await fleet.delete(started, grace=0)

@@ -4,7 +4,8 @@ from datetime import datetime
 
 import pytest
 
-from drover.lab import knobs, volumes, workloads
+from drover.lab import lab_marks
+from drover.lab.manifests import volumes, workloads
 from tests.support.operations import (
     SOURCE,
     blockers,
@@ -31,7 +32,7 @@ async def test_the_evict_policy_ends_every_pod_but_those_that_stay(fleet):
     mirror = workloads.pod(
         "static", gpus=0, annotations={"kubernetes.io/config.mirror": "x"}, pod_spec={"nodeName": SOURCE}
     )
-    done = workloads.pod("done", annotations={knobs.FINISH_SECONDS: "0"}, pod_spec={"restartPolicy": "Never"})
+    done = workloads.pod("done", annotations={lab_marks.FINISH_SECONDS: "0"}, pod_spec={"restartPolicy": "Never"})
     pinned = workloads.deployment("pinned", annotations={"karpenter.sh/do-not-disrupt": "true"})
     await fleet.apply(workloads.daemon_set("plugin"))
     await fleet.apply(
@@ -53,7 +54,7 @@ async def test_the_evict_policy_ends_every_pod_but_those_that_stay(fleet):
 
 async def test_two_budgets_on_one_pod_are_both_named(fleet):
     await fleet.apply(*model_server(), on=SOURCE)
-    await fleet.apply(workloads.budget("second", "llm", maxUnavailable=1))
+    await fleet.apply(workloads.pdb("second", "llm", maxUnavailable=1))
 
     assert f"{fleet.namespace}/llm and {fleet.namespace}/second" in (await blockers(fleet))["BudgetsOverlap"]
 
@@ -64,7 +65,7 @@ async def test_a_second_budget_that_appears_during_the_drain_is_final(fleet):
     draining = await start_drain(fleet)
     await draining.until_waiting("not yet")
 
-    await fleet.apply(workloads.budget("second", "llm", maxUnavailable=1))
+    await fleet.apply(workloads.pdb("second", "llm", maxUnavailable=1))
     webhook.allow()
 
     assert "/second" in (await draining.failure("BudgetsOverlap"))["cause"]
@@ -89,7 +90,7 @@ async def test_other_server_errors_are_retried_and_a_missing_permission_is_final
 
 @pytest.mark.parametrize("policy", ["graceful", "evict"])
 async def test_a_budget_that_crash_looping_pods_keep_shut_is_retried_until_the_deadline_then_named(fleet, policy):
-    await fleet.apply(*model_server(annotations={knobs.CRASH_LOOP: "true"}), on=SOURCE, ready=False)
+    await fleet.apply(*model_server(annotations={lab_marks.CRASH_LOOP: "true"}), on=SOURCE, ready=False)
     await fleet.until_pods("llm", lambda pods: pods[0].phase == "Running")
 
     failure = await failed_drain(fleet, "BudgetRefused", policy=policy, timeout="4s")
@@ -101,7 +102,7 @@ async def test_a_budget_that_crash_looping_pods_keep_shut_is_retried_until_the_d
 
 @pytest.mark.parametrize("policy", ["graceful", "evict"])
 async def test_budget_override_deletes_only_at_the_deadline_and_is_recorded(fleet, policy):
-    await fleet.apply(workloads.stateful_set("db"), workloads.budget("db", minAvailable=1), on=SOURCE)
+    await fleet.apply(workloads.stateful_set("db"), workloads.pdb("db", minAvailable=1), on=SOURCE)
 
     draining = await start_drain(fleet, policy=policy, allow=["budget-override"], timeout="4s")
     await draining.until_waiting("refuses to let")
@@ -115,7 +116,7 @@ async def test_budget_override_deletes_only_at_the_deadline_and_is_recorded(flee
 
 
 async def test_pods_of_a_terminating_namespace_are_waited_for(fleet):
-    [pod] = await fleet.apply(workloads.pod("last", annotations={knobs.STOP_SECONDS: "25"}), on=SOURCE)
+    [pod] = await fleet.apply(workloads.pod("last", annotations={lab_marks.STOP_SECONDS: "25"}), on=SOURCE)
     webhook = await fleet.deny_evictions("not yet")
     draining = await start_drain(fleet, policy="evict")
     await draining.until_waiting("not yet")
@@ -123,7 +124,7 @@ async def test_pods_of_a_terminating_namespace_are_waited_for(fleet):
     await fleet.kube.request("DELETE", f"/api/v1/namespaces/{fleet.namespace}")
     webhook.allow()
     await draining.until_waiting("removed with its namespace")
-    await fleet.annotate(pod, knobs.STOP_SECONDS, None)
+    await fleet.annotate(pod, lab_marks.STOP_SECONDS, None)
 
     await draining.result()
     assert (evictions(fleet), deletions(fleet)) == ([], [])
@@ -141,7 +142,7 @@ async def test_a_namesake_of_the_listed_pod_is_not_evicted(fleet, budgeted):
 
     await fleet.delete(old)
     [new] = await fleet.until_pods("db", lambda pods: [pod.ready and pod.uid != old.uid for pod in pods] == [True])
-    await fleet.apply(*[workloads.budget("db", minAvailable=1)] * budgeted)
+    await fleet.apply(*[workloads.pdb("db", minAvailable=1)] * budgeted)
     evicting.release()
 
     await draining.result()
@@ -150,11 +151,11 @@ async def test_a_namesake_of_the_listed_pod_is_not_evicted(fleet, budgeted):
 
 
 async def test_evicted_is_not_gone_until_the_pod_has_stopped_and_its_volume_is_detached(fleet):
-    volume, claim = volumes.disk("data", annotations={knobs.HOLD_DETACH: "true"})
+    volume, claim = volumes.disk("data", annotations={lab_marks.HOLD_DETACH: "true"})
     slow = workloads.pod(
         "slow",
         claims=["data"],
-        annotations={knobs.STOP_SECONDS: "600"},
+        annotations={lab_marks.STOP_SECONDS: "600"},
         pod_spec={"terminationGracePeriodSeconds": 600},
     )
     await fleet.apply(volume, claim, slow, on=SOURCE)
@@ -164,10 +165,10 @@ async def test_evicted_is_not_gone_until_the_pod_has_stopped_and_its_volume_is_d
     assert (await fleet.node(SOURCE)).condition("Drained") == "False"
 
     draining = await start_drain(fleet, policy="evict")
-    await fleet.annotate(slow, knobs.STOP_SECONDS, None)
+    await fleet.annotate(slow, lab_marks.STOP_SECONDS, None)
     await draining.until_waiting("volume data is detaching")
     assert (await fleet.node(SOURCE)).condition("Drained") == "False"
-    await fleet.annotate(volume, knobs.HOLD_DETACH, None)
+    await fleet.annotate(volume, lab_marks.HOLD_DETACH, None)
     await draining.result()
     assert (await fleet.node(SOURCE)).condition("Drained") == "True"
 

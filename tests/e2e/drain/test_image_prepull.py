@@ -2,9 +2,11 @@
 
 import pytest
 
-from drover.lab import knobs, objects, workloads
+from drover.lab import lab_marks
+from drover.lab.kube import objects
+from drover.lab.manifests import workloads
 from drover.model.common import marks
-from tests.support.jobs import outage_of, run_on
+from tests.support.jobs import outage_of, start_job_on
 from tests.support.operations import SOURCE, assert_untouched, drain, model_server, quota, start_drain
 
 IMAGE = "registry.example:5000/model"  # a node lists it with its tag
@@ -12,7 +14,7 @@ IMAGE = "registry.example:5000/model"  # a node lists it with its tag
 
 async def slow_pulls(fleet, seconds, *nodes):
     for node in nodes or [each.name for each in await fleet.nodes() if each.name != SOURCE]:
-        await fleet.annotate(node, knobs.PULL_SECONDS, f"{IMAGE}={seconds}")
+        await fleet.annotate(node, lab_marks.PULL_SECONDS, f"{IMAGE}={seconds}")
 
 
 def pullers(fleet):
@@ -33,7 +35,7 @@ async def has_image_when_stopped(fleet, app, node):
 
 
 async def test_a_pod_stops_only_once_its_new_node_has_its_image_and_its_outage_is_measured(fleet):
-    database = workloads.stateful_set("db", gpus=4, image=IMAGE, annotations={knobs.START_SECONDS: "2"})
+    database = workloads.stateful_set("db", gpus=4, image=IMAGE, annotations={lab_marks.START_SECONDS: "2"})
     await fleet.apply(database, workloads.service("db"), *model_server(), on=SOURCE)
     await slow_pulls(fleet, 2)
 
@@ -52,7 +54,7 @@ async def test_a_pod_stops_only_once_its_new_node_has_its_image_and_its_outage_i
 async def test_a_private_image_is_pulled_from_its_own_namespace_past_pod_security_and_a_quota(fleet):
     private = workloads.indexed_job("train", 2, image=IMAGE, pod_spec={"imagePullSecrets": [{"name": "registry"}]})
     await fleet.keep_nodes(SOURCE, "gpu-1", "gpu-2")
-    await run_on(fleet, (SOURCE, "gpu-1"), private)
+    await start_job_on(fleet, (SOURCE, "gpu-1"), private)
     await fleet.apply(quota(16))
     await slow_pulls(fleet, 1, "gpu-2")
 
@@ -87,12 +89,12 @@ async def test_a_pull_is_cancelled_with_its_drain_and_one_that_is_refused_or_end
     draining = await start_drain(fleet)
     await fleet.until_gone(pod)
     for node in ("gpu-1", "gpu-2"):
-        await fleet.annotate(node, knobs.PULL_SECONDS, None)
+        await fleet.annotate(node, lab_marks.PULL_SECONDS, None)
     assert "gpu-2 could not pull the images" in " ".join((await draining.result())["warnings"])
 
 
 async def test_an_eviction_reports_an_outage_that_has_not_ended(fleet):
-    await fleet.apply(workloads.deployment("llm", gpus=2, annotations={knobs.STOP_SECONDS: "1"}), on=SOURCE)
+    await fleet.apply(workloads.deployment("llm", gpus=2, annotations={lab_marks.STOP_SECONDS: "1"}), on=SOURCE)
     await fleet.keep_nodes(SOURCE)
 
     done = await fleet.drover("drain", SOURCE, "--policy", "evict", status=0)

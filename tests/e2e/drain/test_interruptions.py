@@ -9,10 +9,10 @@ from itertools import dropwhile
 
 import pytest
 
-from drover.lab import workloads
+from drover.lab.manifests import workloads
 from drover.model.common import marks
 from drover.model.cutover.results import UNREADY_REASON
-from drover.temporal.liveness import LAST_CALLS
+from drover.temporal.liveness import IN_FLIGHT_GRACE
 from tests.support.operations import SOURCE, drain, evictions, hold_new_pods, model_server, start_drain, start_recall
 
 
@@ -190,7 +190,7 @@ async def test_a_terminated_drain_keeps_its_node_while_an_eviction_may_still_lan
 
     ended = (await draining.handle.describe()).close_time.timestamp()
     [let_go] = [write for write in fleet.writes("nodes") if f"'{marks.CLAIM}': None" in str(write.body)]
-    assert let_go.sent_at >= ended + LAST_CALLS.total_seconds()
+    assert let_go.sent_at >= ended + IN_FLIGHT_GRACE.total_seconds()
     assert (await fleet.node(SOURCE)).actions == ["drain-started", "cleaned-up"]
 
 

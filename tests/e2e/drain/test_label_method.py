@@ -7,8 +7,9 @@ from functools import partial
 
 import pytest
 
-from drover.lab import knobs, nodes, workloads
-from drover.lab.objects import ZONE, condition
+from drover.lab import lab_marks
+from drover.lab.kube.objects import ZONE, condition
+from drover.lab.manifests import nodes, workloads
 from drover.model.common import marks
 from tests.support.operations import (
     SOURCE,
@@ -65,7 +66,7 @@ async def test_one_replica_under_a_budget_moves_with_no_outage_and_no_edit(fleet
 )
 async def test_however_loose_its_budget_a_pod_stays_until_its_replacement_is_available(fleet, limit):
     await spread_over(fleet, workloads.deployment("llm"), SOURCE, "gpu-1", "gpu-2")
-    await fleet.apply(workloads.budget("llm", **limit))
+    await fleet.apply(workloads.pdb("llm", **limit))
     let_go = await hold_new_pods(fleet)
 
     draining = await start_drain(fleet)
@@ -85,13 +86,13 @@ async def test_two_pods_move_at_once_and_one_replacement_frees_only_one(fleet):
     draining = await start_drain(fleet)
     pods = await fleet.until_pods("llm", lambda pods: sum(bool(pod.node) for pod in pods) == 4)
     slow = next(pod for pod in pods if pod.node != SOURCE)
-    await fleet.annotate(slow, knobs.NEVER_READY)
+    await fleet.annotate(slow, lab_marks.NEVER_READY)
 
     await let_go()
     await draining.until(lambda status: "1 done" in status["step"])
 
     assert [pod.ready for pod in await fleet.pods("llm", on=SOURCE)] == [True]
-    await fleet.annotate(slow, knobs.NEVER_READY, None)
+    await fleet.annotate(slow, lab_marks.NEVER_READY, None)
     await draining.result()
 
 
@@ -200,7 +201,7 @@ async def test_a_deployment_deleted_during_the_move_takes_its_old_pod_with_it(fl
 async def test_no_label_comes_off_that_a_service_or_budget_selects(fleet, kind):
     await fleet.apply(workloads.deployment("llm"), on=SOURCE)
     selector = (await fleet.pod("llm")).labels
-    budget = workloads.budget("llm", maxUnavailable=1, selector={"matchLabels": selector})
+    budget = workloads.pdb("llm", maxUnavailable=1, selector={"matchLabels": selector})
     await fleet.apply(workloads.service("llm", selector) if kind == "Service" else budget)
 
     [move] = (await drain(fleet))["moved"]
@@ -246,7 +247,7 @@ async def test_a_replacement_that_cannot_be_created_is_undone_at_once(fleet):
 async def test_a_crash_looping_replacement_leaves_the_old_pod_serving(fleet):
     await fleet.apply(*model_server(), on=SOURCE)
     old = await fleet.pod("llm")
-    await hold_new_pods(fleet, knobs.CRASH_LOOP)
+    await hold_new_pods(fleet, lab_marks.CRASH_LOOP)
 
     failure = await failed_drain(fleet, "ReplacementFailed", timeout="4s")
 
@@ -324,7 +325,7 @@ async def test_a_pod_that_keeps_returning_is_reported_and_not_evicted_in_a_loop(
     assert "keeps putting its pods back" in (await failed_drain(fleet, "PodReturned"))["cause"]
     await assert_untouched(fleet, old)
 
-    await fleet.delete(workloads.budget("llm"))
+    await fleet.delete(workloads.pdb("llm"))
     await fleet.until_pods("llm", lambda pods: len(pods) == 1)
     await failed_drain(fleet, "PodReturned", policy="evict")
     assert len(evictions(fleet)) == 1
@@ -407,11 +408,11 @@ async def test_two_drains_that_share_a_deployment_keep_it_whole(fleet):
         return [pod for pod in pods if pod.node in ("gpu-2", "gpu-3")]
 
     slow, _ = replacements(await fleet.until_pods("llm", lambda pods: len(replacements(pods)) == 2))
-    await fleet.annotate(slow, knobs.NEVER_READY)
+    await fleet.annotate(slow, lab_marks.NEVER_READY)
     await let_go()
 
     results = [asyncio.ensure_future(each.result()) for each in drains]
     await asyncio.wait(results, return_when=asyncio.FIRST_COMPLETED)
     assert sum(pod.ready for pod in await fleet.pods("llm")) == 2
-    await fleet.annotate(slow, knobs.NEVER_READY, None)
+    await fleet.annotate(slow, lab_marks.NEVER_READY, None)
     await asyncio.gather(*results)

@@ -1,7 +1,9 @@
 """Pods of other people's controllers, under the real scheduler, ReplicaSet controller and disruption controller."""
 
-from drover.lab import knobs, objects, workloads
-from tests.support.fakes.job_controllers import define
+from drover.lab import lab_marks
+from drover.lab.kube import objects
+from drover.lab.manifests import workloads
+from tests.support.fakes.job_controllers import install_crd
 from tests.support.operations import (
     SOURCE,
     assert_untouched,
@@ -17,7 +19,7 @@ from tests.support.operations import (
 
 
 async def owned_by(fleet, manifest, kind, api_version, **spec):
-    await define(fleet.kube, kind, api_version, f"{kind.lower()}s")
+    await install_crd(fleet.kube, kind, api_version, f"{kind.lower()}s")
     [owner] = await fleet.create({"apiVersion": api_version, "kind": kind, "metadata": {"name": "it"}, "spec": spec})
     reference = {"apiVersion": api_version, "kind": kind, "name": "it", "uid": objects.uid(owner), "controller": True}
     return manifest | {"metadata": manifest["metadata"] | {"ownerReferences": [reference]}}, owner
@@ -29,7 +31,7 @@ async def test_a_rollouts_only_pod_is_given_back_by_a_cancel_and_then_moves_with
     replica_set, rollout = await owned_by(
         fleet, replica_set | {"kind": "ReplicaSet"}, "Rollout", "argoproj.io/v1alpha1"
     )
-    await fleet.apply(replica_set, workloads.service("llm"), workloads.budget("llm", minAvailable=1), on=SOURCE)
+    await fleet.apply(replica_set, workloads.service("llm"), workloads.pdb("llm", minAvailable=1), on=SOURCE)
     [old] = await fleet.pods("llm")
 
     await fleet.patch(rollout, {"spec": {"strategy": {"canary": {"maxSurge": 0}}}})
@@ -65,8 +67,8 @@ async def test_a_nodes_helpers_outlive_its_work_and_the_drain_says_that_it_waits
     manager = workloads.pod("manager", gpus=0, labels={"longhorn.io/component": "instance-manager"}, pod_spec=on_source)
     manager, _ = await owned_by(fleet, manager, "InstanceManager", "longhorn.io/v1beta2")
     mount = workloads.pod("mount", gpus=0, labels={"s3.csi.aws.com/mountpoint-version": "1"}, pod_spec=on_source)
-    reader = workloads.pod("reader", annotations={knobs.STOP_SECONDS: "1"}, pod_spec=on_source)
-    guard = workloads.budget("manager", minAvailable=1)
+    reader = workloads.pod("reader", annotations={lab_marks.STOP_SECONDS: "1"}, pod_spec=on_source)
+    guard = workloads.pdb("manager", minAvailable=1)
     await fleet.apply(manager, mount, reader, guard)
     assert f"{fleet.namespace}/manager allows 0 disruptions now" in warnings(await plan(fleet, allow="bare-pods"))
 

@@ -4,9 +4,10 @@ import asyncio
 
 import pytest
 
-from drover.lab import knobs, volumes, workloads
-from drover.lab.nodes import ZONES
-from drover.lab.objects import ZONE
+from drover.lab import lab_marks
+from drover.lab.kube.objects import ZONE
+from drover.lab.manifests import volumes, workloads
+from drover.lab.manifests.nodes import ZONES
 from drover.model.common import marks
 from tests.support.operations import (
     SOURCE,
@@ -28,7 +29,7 @@ from tests.support.operations import (
 RECREATE = {"strategy": {"type": "Recreate"}}
 NO_SURGE = {"strategy": {"rollingUpdate": {"maxSurge": 0, "maxUnavailable": 1}}}
 FIRST_BACKOFF = 1.2  # seconds; the scheduler shows no sign of its end
-STOPS_SLOWLY = {knobs.STOP_SECONDS: "25"}
+STOPS_SLOWLY = {lab_marks.STOP_SECONDS: "25"}
 
 
 async def reserved_but_not_stopped(fleet, **fields):
@@ -217,14 +218,14 @@ async def test_a_cancel_after_the_eviction_still_hands_the_room_over(fleet):
     await fleet.keep_nodes(SOURCE, "gpu-1")
     await fleet.apply(workloads.stateful_set("db", gpus=8), on=SOURCE)
     old = await fleet.pod("db")
-    await fleet.annotate(old, knobs.STOP_SECONDS, 25)
+    await fleet.annotate(old, lab_marks.STOP_SECONDS, 25)
     draining = await start_drain(fleet)
     await draining.until_waiting("is stopping")
     await add_backlog(fleet, gpus=8)
 
     await draining.handle.cancel()
     await draining.until(lambda status: status["step"] == "Undoing")
-    await fleet.annotate(old, knobs.STOP_SECONDS, None)
+    await fleet.annotate(old, lab_marks.STOP_SECONDS, None)
 
     await draining.cancelled()
     assert (await fleet.pod("db")).node == "gpu-1"
@@ -236,7 +237,7 @@ async def test_a_cancel_after_the_eviction_still_hands_the_room_over(fleet):
     ids=lambda each: each["kind"],
 )
 async def test_a_budget_that_can_never_pass_without_a_second_copy_blocks_at_once(fleet, manifest):
-    await fleet.apply(manifest, workloads.budget("work", minAvailable=1), on=SOURCE)
+    await fleet.apply(manifest, workloads.pdb("work", minAvailable=1), on=SOURCE)
 
     assert "--allow budget-override" in (await blockers(fleet))["BudgetNeverAllows"]
 
@@ -247,8 +248,8 @@ async def test_a_budget_that_can_never_pass_without_a_second_copy_blocks_at_once
         # Replaced at once, a pod could be back before the budget's controller had seen it go, and count as disrupted.
         (
             [
-                workloads.stateful_set("db", 3, annotations={knobs.STOP_SECONDS: "1"}),
-                workloads.budget("db", maxUnavailable=1),
+                workloads.stateful_set("db", 3, annotations={lab_marks.STOP_SECONDS: "1"}),
+                workloads.pdb("db", maxUnavailable=1),
             ],
             "refuses to let",
         ),
@@ -260,7 +261,7 @@ async def test_a_budget_that_can_never_pass_without_a_second_copy_blocks_at_once
 async def test_pods_of_one_workload_stop_only_as_many_at_a_time_as_it_allows(fleet, manifests, words):
     await fleet.apply(*manifests, workloads.service("db"), on=SOURCE)
     for node in ("gpu-1", "gpu-2", "gpu-3"):
-        await fleet.annotate(node, knobs.NEVER_READY)
+        await fleet.annotate(node, lab_marks.NEVER_READY)
 
     draining = await start_drain(fleet)
     await draining.until_waiting(words)
@@ -268,7 +269,7 @@ async def test_pods_of_one_workload_stop_only_as_many_at_a_time_as_it_allows(fle
 
     assert len(evictions(fleet)) == 1
     for node in ("gpu-1", "gpu-2", "gpu-3"):
-        await fleet.annotate(node, knobs.NEVER_READY, None)
+        await fleet.annotate(node, lab_marks.NEVER_READY, None)
     await draining.result()
     assert await fleet.outages.seconds("db") == 0
 
@@ -280,7 +281,7 @@ async def test_pods_of_different_workloads_stop_together(fleet):
 
     pods = await fleet.until_pods(None, lambda pods: [pod.terminating for pod in pods] == [True] * 3)
     for pod in pods:
-        await fleet.annotate(pod, knobs.STOP_SECONDS, None)
+        await fleet.annotate(pod, lab_marks.STOP_SECONDS, None)
     await draining.result()
 
 

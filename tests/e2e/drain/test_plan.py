@@ -1,6 +1,7 @@
 """A drain plans first, and with a blocker changes nothing."""
 
-from drover.lab import knobs, nodes, volumes, workloads
+from drover.lab import lab_marks
+from drover.lab.manifests import nodes, volumes, workloads
 from tests.support.operations import (
     SOURCE,
     blockers,
@@ -118,13 +119,13 @@ async def test_a_pod_that_binds_between_the_plan_and_the_cordon_is_moved_too(fle
 
 async def test_drovers_own_worker_leaves_last(fleet):
     await fleet.apply(workloads.deployment("a-worker", gpus=0, labels=WORKER), workloads.stateful_set("db"), on=SOURCE)
-    await fleet.annotate(db := await fleet.pod("db"), knobs.STOP_SECONDS, 25)
+    await fleet.annotate(db := await fleet.pod("db"), lab_marks.STOP_SECONDS, 25)
 
     draining = await start_drain(fleet)
     await draining.until_waiting("goes last")
 
     assert [write.name for write in evictions(fleet)] == ["db-0"]
-    await fleet.annotate(db, knobs.STOP_SECONDS, None)
+    await fleet.annotate(db, lab_marks.STOP_SECONDS, None)
     await draining.result()
     assert (await fleet.pod("a-worker")).node != SOURCE
 

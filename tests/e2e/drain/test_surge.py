@@ -2,17 +2,17 @@
 
 import pytest
 
-from drover.lab import knobs
-from drover.lab.clouds.things import Deed
+from drover.lab import lab_marks
+from drover.lab.clouds.models import LedgerAction
 from drover.model.common import marks
-from tests.support.machines import group_on, refused, run
+from tests.support.machines import add_cloud_group, expect_failure, run_on_node
 from tests.support.operations import blockers, model_server, plan, start, start_recall, warnings
 
 
 async def full_group(fleet, start_seconds=0, **fields):
     """Two nodes with four GPUs free each would not hold the model either."""
-    group = await group_on(fleet, size=3, **fields)
-    await fleet.apply(*model_server(gpus=8, annotations={knobs.START_SECONDS: str(start_seconds)}), on="gpu-0")
+    group = await add_cloud_group(fleet, size=3, **fields)
+    await fleet.apply(*model_server(gpus=8, annotations={lab_marks.START_SECONDS: str(start_seconds)}), on="gpu-0")
     await fleet.fill("gpu-1", "gpu-2", leave=4)
     return group
 
@@ -20,7 +20,7 @@ async def full_group(fleet, start_seconds=0, **fields):
 async def back_to_size(fleet, group):
     await fleet.until(group.nodes, lambda nodes: nodes == ["gpu-0", "gpu-1", "gpu-2"])
     await fleet.until(fleet.open_workflows, lambda running: not running)
-    assert (group.done(Deed.BUY), group.released(), group.size) == (["gpu-3"], ["gpu-3"], 3)
+    assert (group.done(LedgerAction.BUY), group.released(), group.size) == (["gpu-3"], ["gpu-3"], 3)
     assert marks.SURGE not in (await fleet.node("gpu-0")).annotations
     assert ((await fleet.pod("llm")).node, await fleet.outages.seconds("llm")) == ("gpu-0", 0)
 
@@ -33,7 +33,9 @@ async def test_a_drain_buys_one_node_and_resume_gives_it_back(fleet):
     assert group.cloud_writes() == []
     await fleet.drover("drain", "gpu-0", "--surge", status=0)
     assert (await fleet.pod("llm")).node == "gpu-3"
-    assert "gpu-3, which was bought for its work, is being released" in (await run(fleet, "ResumeNode"))["message"]
+    assert (
+        "gpu-3, which was bought for its work, is being released" in (await run_on_node(fleet, "ResumeNode"))["message"]
+    )
     await back_to_size(fleet, group)
 
 
@@ -52,7 +54,7 @@ async def test_a_recall_surges_by_its_groups_setting_and_gives_back_at_productio
 @pytest.mark.parametrize("waiting_for", [": booting", "is starting on gpu-3"])
 async def test_a_drain_that_is_stopped_gives_back_what_it_bought(fleet, waiting_for, end):
     group = await full_group(fleet, start_seconds=4)
-    await fleet.annotate("gpu-1", knobs.ALLOCATABLE_GPUS, 4)  # which any other shrinking would release first
+    await fleet.annotate("gpu-1", lab_marks.ALLOCATABLE_GPUS, 4)  # which any other shrinking would release first
     group.conditions.never_join = int("booting" in waiting_for)
     draining = await start(fleet, "DrainNode", surge=True)
     await draining.until_waiting(waiting_for)
@@ -64,16 +66,16 @@ async def test_a_drain_that_is_stopped_gives_back_what_it_bought(fleet, waiting_
 
 async def test_a_release_that_surges_leaves_the_group_at_its_size_and_at_its_minimum(fleet):
     group = await full_group(fleet, minNodes=3)
-    await refused(fleet, "ReleaseNode", "GroupAtMinimum")
-    await run(fleet, "ReleaseNode", surge=True)
+    await expect_failure(fleet, "ReleaseNode", "GroupAtMinimum")
+    await run_on_node(fleet, "ReleaseNode", surge=True)
     assert (await group.nodes(), await fleet.outages.seconds("llm")) == (["gpu-1", "gpu-2", "gpu-3"], 0)
 
 
 async def test_a_size_that_someone_has_set_since_is_kept(fleet):
     group = await full_group(fleet)
-    await run(fleet, "DrainNode", surge=True)
+    await run_on_node(fleet, "DrainNode", surge=True)
     await group.scale(4)
-    assert "released" not in (await run(fleet, "ResumeNode"))["message"]
+    assert "released" not in (await run_on_node(fleet, "ResumeNode"))["message"]
     assert (await fleet.open_workflows(), group.size) == ([], 4)
 
 
@@ -82,21 +84,21 @@ async def test_nothing_is_bought_where_the_group_may_not_grow_or_it_would_not_he
     assert "is at its `maxNodes` of 3" in (await blockers(fleet, surge=True))["NoRoom"]
     await group.change(maxNodes=4)
     group.conditions.stock[""] = 0
-    await refused(fleet, "DrainNode", "OutOfStock", surge=True, timeout="3s")
+    await expect_failure(fleet, "DrainNode", "OutOfStock", surge=True, timeout="3s")
     assert (group.size, (await fleet.node("gpu-0")).cordoned) == (3, False)
     await fleet.apply(*model_server("pinned", gpus=0, pod_spec={"nodeSelector": {marks.HOSTNAME: "gpu-0"}}))
     assert (
         "it would still be blocked"
-        in (await refused(fleet, "DrainNode", "DrainBlocked", surge=True))["blockers"][0]["cause"]
+        in (await expect_failure(fleet, "DrainNode", "DrainBlocked", surge=True))["blockers"][0]["cause"]
     )
-    assert group.done(Deed.BUY) == []
+    assert group.done(LedgerAction.BUY) == []
 
 
 async def test_a_surge_buys_one_node_though_another_leaves_while_it_boots(fleet):
     group = await full_group(fleet)
     group.conditions.boot_seconds = 4
     draining = await start(fleet, "DrainNode", surge=True)
-    await fleet.until(lambda: group.done(Deed.BUY))
-    await run(fleet, "ReleaseNode", "gpu-2", policy="evict")
+    await fleet.until(lambda: group.done(LedgerAction.BUY))
+    await run_on_node(fleet, "ReleaseNode", "gpu-2", policy="evict")
     await draining.result()
-    assert group.done(Deed.BUY) == ["gpu-3"]
+    assert group.done(LedgerAction.BUY) == ["gpu-3"]

@@ -2,38 +2,39 @@
 
 import pytest
 
-from drover.lab import knobs, workloads
+from drover.lab import lab_marks
+from drover.lab.manifests import workloads
 from drover.model.common import marks
-from tests.support.bench import DROVER_NAMESPACE
 from tests.support.fakes.job_controllers import resource, running_controllers
-from tests.support.groups import start_on
+from tests.support.groups import start_on_groups
 from tests.support.health import VALIDATION_POD, validation_pod, with_agents, worker_with
-from tests.support.jobs import assert_unharmed, ever_bound, outage_of, run_on, until_whole
-from tests.support.machines import group_on
+from tests.support.jobs import assert_job_unaffected, ever_bound, outage_of, start_job_on, until_job_ready
+from tests.support.machines import add_cloud_group
 from tests.support.operations import SOURCE, drain, start_recall
+from tests.support.shared_lab import DROVER_NAMESPACE
 
 TWO = (SOURCE, "gpu-1")
-LINGERS = {knobs.CLEAN_UP_SECONDS: "2"}
+LINGERS = {lab_marks.CLEAN_UP_SECONDS: "2"}
 
 
 def pytorch_job(annotations):
     return resource("PyTorchJob", pod={"gpus": 8, "annotations": annotations})
 
 
-@pytest.mark.parametrize("exits", [{}, {knobs.EXIT_ZERO_ON_SIGTERM: "true"}], ids=["Failed", "Succeeded"])
+@pytest.mark.parametrize("exits", [{}, {lab_marks.EXIT_ZERO_ON_SIGTERM: "true"}], ids=["Failed", "Succeeded"])
 async def test_a_moved_job_is_resumed_only_when_its_old_pods_have_left_the_api(fleet, exits):
     async with running_controllers(fleet, "PyTorchJob"):
-        job = await run_on(fleet, TWO, pytorch_job(LINGERS | exits))
+        job = await start_job_on(fleet, TWO, pytorch_job(LINGERS | exits))
 
         result = await drain(fleet)
 
-        await assert_unharmed(fleet, job)
+        await assert_job_unaffected(fleet, job)
         assert (outage_of(result)["ongoing"], len(ever_bound(fleet))) == (False, 4)
 
 
 async def test_a_job_whose_old_pod_is_stuck_stays_suspended_until_that_pod_has_gone(fleet):
     async with running_controllers(fleet, "PyTorchJob"):
-        job = await run_on(fleet, TWO, pytorch_job({}))
+        job = await start_job_on(fleet, TWO, pytorch_job({}))
         [stuck] = await fleet.pods("train", on="gpu-1")
         await fleet.patch(stuck, {"metadata": {"finalizers": ["example.com/keep"]}})
         await fleet.start_worker(give_up_after="2s")
@@ -43,23 +44,25 @@ async def test_a_job_whose_old_pod_is_stuck_stays_suspended_until_that_pod_has_g
         assert outage["ongoing"]
         assert f"until {fleet.namespace}/{stuck.name} can be deleted" in outage["note"]
         await fleet.patch(stuck, {"metadata": {"finalizers": None}})
-        await until_whole(fleet, 2)
-        await assert_unharmed(fleet, job)
+        await until_job_ready(fleet, 2)
+        await assert_job_unaffected(fleet, job)
 
 
 async def test_a_cancelled_hibernation_resumes_a_job_only_when_its_old_pods_have_left_the_api(fleet):
-    await group_on(fleet, size=3)
+    await add_cloud_group(fleet, size=3)
     async with running_controllers(fleet, "PyTorchJob"):
-        job = await run_on(fleet, TWO, pytorch_job({knobs.CLEAN_UP_SECONDS: "4"}))
+        job = await start_job_on(fleet, TWO, pytorch_job({lab_marks.CLEAN_UP_SECONDS: "4"}))
         # Its checkpoint never comes, so no machine is released.
-        await run_on(fleet, ["gpu-2"], workloads.job("tune", annotations={marks.CHECKPOINT: "annotation"}), app="tune")
-        hibernating = await start_on(fleet, "HibernateGroups", "gpu")
+        await start_job_on(
+            fleet, ["gpu-2"], workloads.job("tune", annotations={marks.CHECKPOINT: "annotation"}), app="tune"
+        )
+        hibernating = await start_on_groups(fleet, "HibernateGroups", "gpu")
         await fleet.until_pods("train", lambda pods: all(pod.phase == "Failed" for pod in pods))
 
         await hibernating.cancel()
 
-        await assert_unharmed(fleet, job)
-        await until_whole(fleet, 2)
+        await assert_job_unaffected(fleet, job)
+        await until_job_ready(fleet, 2)
 
 
 async def test_a_node_is_drained_only_when_its_kubelet_has_deleted_the_stopped_pods(fleet):
@@ -90,7 +93,7 @@ async def test_a_validation_pod_that_is_stopped_and_exits_with_0_has_not_passed(
     await recall.handle.signal("production", {})
     first = await validation_pod(fleet)
     await fleet.until(lambda: fleet.get(first), lambda pod: pod.ready)
-    await fleet.patch(first, {"metadata": {"annotations": LINGERS | {knobs.EXIT_ZERO_ON_SIGTERM: "true"}}})
+    await fleet.patch(first, {"metadata": {"annotations": LINGERS | {lab_marks.EXIT_ZERO_ON_SIGTERM: "true"}}})
 
     await fleet.delete(first, grace=30)
 
@@ -98,5 +101,5 @@ async def test_a_validation_pod_that_is_stopped_and_exits_with_0_has_not_passed(
         lambda: fleet.pods(namespace=DROVER_NAMESPACE), lambda pods: pods and pods[0].uid != first.uid
     )
     assert (await fleet.node(SOURCE)).cordoned
-    await fleet.annotate(second, knobs.FINISH_SECONDS, 0)
+    await fleet.annotate(second, lab_marks.FINISH_SECONDS, 0)
     assert (await recall.result())["stage"] == "production"

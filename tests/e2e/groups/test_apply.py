@@ -8,11 +8,11 @@ from pathlib import Path
 import pytest
 
 from drover.clouds.catalog_cache import CatalogCache
-from drover.lab import workloads
 from drover.lab.clouds.aws import offers as aws
 from drover.lab.clouds.azure import offers as azure
-from drover.lab.clouds.faults import Harm
-from drover.lab.clouds.lambda_cloud import shop
+from drover.lab.clouds.faults import ApiFaultKind
+from drover.lab.clouds.lambda_cloud import offers
+from drover.lab.manifests import workloads
 from drover.model.clouds.hardware import Catalog, Gpu, MachineType
 from drover.model.clouds.lambda_cloud import LambdaAccount
 from drover.model.common import marks
@@ -20,6 +20,7 @@ from drover.model.common.enums import Cloud, Vendor
 from tests.support.groups import (
     HOSTED,
     apply,
+    assert_apply_refused,
     assert_made_once,
     cloud_writes,
     gpus,
@@ -29,16 +30,15 @@ from tests.support.groups import (
     members,
     node_groups,
     on_node,
-    quick_clouds,
-    refusal,
     spec_on,
+    speed_up_clouds,
     start_apply,
 )
 
 EXAMPLES = sorted((Path(__file__).parents[3] / "examples").glob("*.yaml"))
 ROLE = f"arn:aws:iam::{aws.ACCOUNT}:role/trainers"
 SUBNET = "/subscriptions/s/resourceGroups/g/providers/Microsoft.Network/virtualNetworks/v/subnets/gpus"
-RULESET = shop.FIREWALL_RULESETS[0]["id"]
+RULESET = offers.FIREWALL_RULESETS[0]["id"]
 TAINT = {"key": "dedicated", "value": "ml", "effect": "NoSchedule"}
 COMMON = {"minNodes": 2, "maxNodes": 3, "labels": {"team": "ml"}, "taints": [TAINT], "tags": {"owner": "research"}}
 FIELDS = {
@@ -72,7 +72,7 @@ FIELDS = {
         },
     },
     Cloud.LAMBDA: {
-        "region": shop.EAST,
+        "region": offers.EAST,
         "image": "gpu-base-24-04",
         "driver": {"owner": "self", "version": "580"},
         "lambda": {"sshKey": "ml-team", "fileSystems": ["datasets"], "firewallRulesets": [RULESET]},
@@ -82,7 +82,7 @@ FIELDS = {
 
 @pytest.fixture
 def clouds(fleet):
-    return quick_clouds(fleet)
+    return speed_up_clouds(fleet)
 
 
 def sent(fleet, cloud):
@@ -156,7 +156,7 @@ async def test_every_example_applies_and_so_do_other_tools_files(fleet, clouds, 
     assert len(groups) > len(EXAMPLES)
     assert {group["status"]["provider"] for group in groups.values()} == set(Cloud)
     assert [node.gpus for node in await members(fleet, "small")] == [1]
-    templates = str(fleet.lab.sky.emulators[Cloud.AWS].front._services["ec2"].templates)
+    templates = str(fleet.lab.clouds.emulators[Cloud.AWS].api._services["ec2"].templates)
     assert ("'VolumeSize': '80'" in templates, "'HttpTokens': 'required'" in templates) == (True, True)
     assert "so the nodes get Bottlerocket" in outcome.stdout
     assert "Group small is unchanged" in (await fleet.drover("apply", "-f", "eksctl.yaml", status=0)).output
@@ -173,13 +173,13 @@ async def test_a_dry_run_lists_the_machines_cheapest_first_with_the_cost_and_wri
 
 async def test_each_refusal_says_what_to_change_and_creates_nothing(fleet, clouds):
     clouds[Cloud.AWS].model.conditions.limits["L-DB2E81BA"] = 6
-    clouds[Cloud.GCP].front.foreign_pool("taken")
+    clouds[Cloud.GCP].api.add_external_pool("taken")
 
     def on_aws(**fields):
         return spec_on(Cloud.AWS, **fields)
 
     async def refused(spec, code, words, name="new"):
-        assert words in await refusal(fleet, name, spec, *code.split())
+        assert words in await assert_apply_refused(fleet, name, spec, *code.split())
 
     two_sizes = ["Standard_D8s_v5", "Standard_NC4as_T4_v3"]
     await asyncio.gather(
@@ -222,7 +222,9 @@ async def test_a_model_that_two_vendors_make_needs_its_vendor(fleet, clouds):
     cache = CatalogCache(fleet.lab.folder.data, LambdaAccount.model_validate(clouds[Cloud.LAMBDA].account))
     cache.write(Catalog(provider=Cloud.LAMBDA, region="twins", read_at=datetime.now(UTC), machine_types=twins))
     spec = spec_on(Cloud.LAMBDA, region="twins", accelerator=gpus("X1"))
-    words = await refusal(fleet, "new", spec, "AmbiguousAccelerator", "FieldMissing")  # the region has no image
+    words = await assert_apply_refused(
+        fleet, "new", spec, "AmbiguousAccelerator", "FieldMissing"
+    )  # the region has no image
     assert "amd and nvidia each make a X1. Set `accelerator.gpu.vendor`." in words
     assert (cloud_writes(fleet), await node_groups(fleet)) == ([], {})
 
@@ -256,7 +258,7 @@ async def test_one_refusal_stops_a_whole_file_even_one_that_shows_only_with_the_
 
 async def test_a_cloud_that_denies_the_creation_leaves_no_group(fleet, clouds):
     async def denied(cloud):
-        clouds[cloud].harm(Harm.DENY)
+        clouds[cloud].harm(ApiFaultKind.DENY)
         return await (await start_apply(fleet, cloud.value, spec_on(cloud, minNodes=1))).failure("CloudNotAllowed")
 
     for failure in await asyncio.gather(*map(denied, Cloud)):
@@ -266,12 +268,14 @@ async def test_a_cloud_that_denies_the_creation_leaves_no_group(fleet, clouds):
 
 async def test_adopting_changes_nothing_in_the_pool_or_on_its_nodes_and_names_its_hazards(fleet, clouds):
     for cloud, emulator in clouds.items():
-        emulator.model.seed(emulator.front.foreign_pool(f"{cloud}old", hazards=True), 2)
+        emulator.model.seed(emulator.api.add_external_pool(f"{cloud}old", hazards=True), 2)
     await fleet.until(fleet.nodes, lambda nodes: len(nodes) == 12)
 
     for cloud in Cloud:
         spec = {"account": cloud.value, "adopt": f"{cloud}old"}
-        assert "8 x H100" in await refusal(fleet, "x", {**spec, "accelerator": gpus(vendor="amd")}, "MachineMismatch")
+        assert "8 x H100" in await assert_apply_refused(
+            fleet, "x", {**spec, "accelerator": gpus(vendor="amd")}, "MachineMismatch"
+        )
         result = await apply(fleet, cloud.value, spec)
         assert (result["action"], result["size"], bool(result["warnings"])) == ("adopt", 2, cloud in HOSTED)
         assert (await apply(fleet, cloud.value, spec))["action"] == "unchanged"
@@ -293,8 +297,12 @@ async def test_an_update_of_drovers_own_fields_calls_no_cloud_and_a_pool_has_one
     group = (await node_groups(fleet))["h100"]
     assert (group["spec"]["maxNodes"], group["status"]["pool"]["max_nodes"]) == (20, 20)
     changed = {**spec, "account": "gcp", "adopt": "other"}
-    assert "cannot be changed in it: account, adopt." in await refusal(fleet, "h100", changed, "ChangeNotSupported")
-    assert "Group h100 has that pool" in await refusal(fleet, "twin", {**spec, "adopt": "h100"}, "GroupsOverlap")
+    assert "cannot be changed in it: account, adopt." in await assert_apply_refused(
+        fleet, "h100", changed, "ChangeNotSupported"
+    )
+    assert "Group h100 has that pool" in await assert_apply_refused(
+        fleet, "twin", {**spec, "adopt": "h100"}, "GroupsOverlap"
+    )
     assert cloud_writes(fleet) == before
     assert await group_actions(fleet, "h100") == ["creating", "created", "updated"]
 
@@ -302,9 +310,11 @@ async def test_an_update_of_drovers_own_fields_calls_no_cloud_and_a_pool_has_one
 async def test_a_group_by_selector_needs_no_cloud_and_never_gets_one(fleet, clouds):
     result = await apply(fleet, "rack", on_node("gpu-1"))
     assert (result["action"], result["size"]) == ("select", 1)
-    assert "Group rack has gpu-1 too" in await refusal(fleet, "twin", on_node("gpu-1"), "GroupsOverlap")
-    assert "has no cloud" in await refusal(fleet, "other", on_node("gpu-2", minNodes=1), "FieldNotAccepted")
-    assert "nodeSelector" in await refusal(fleet, "rack", {"accelerator": gpus()}, "ChangeNotSupported")
+    assert "Group rack has gpu-1 too" in await assert_apply_refused(fleet, "twin", on_node("gpu-1"), "GroupsOverlap")
+    assert "has no cloud" in await assert_apply_refused(
+        fleet, "other", on_node("gpu-2", minNodes=1), "FieldNotAccepted"
+    )
+    assert "nodeSelector" in await assert_apply_refused(fleet, "rack", {"accelerator": gpus()}, "ChangeNotSupported")
     assert (await apply(fleet, "rack", on_node("gpu-2")))["action"] == "update"
     both = manifests(rack=on_node("gpu-2"), watched=on_node("gpu-2", kind="monitoring-only"))
     assert "They count as part of watched" in (await fleet.drover("apply", "-f", "-", stdin=both, status=0)).output
@@ -359,7 +369,9 @@ async def test_a_nodegroup_made_with_kubectl_buys_nothing_until_applied_and_dama
 async def test_an_old_kubernetes_refuses_only_groups_with_gpus(fleet, clouds):
     """Last, as the shared worker would have to import every SDK again after it."""
     await fleet.start_worker(min_kubernetes_for_gpus="1.999")
-    assert "GPU groups need 1.999" in await refusal(fleet, "new", spec_on(Cloud.LAMBDA), "KubernetesTooOld")
+    assert "GPU groups need 1.999" in await assert_apply_refused(
+        fleet, "new", spec_on(Cloud.LAMBDA), "KubernetesTooOld"
+    )
     plain = spec_on(Cloud.LAMBDA, accelerator=None, driver=None, machineTypes="cpu_4x_general", minNodes=1)
     await apply(fleet, "plain", plain)
     assert [node.gpus for node in await members(fleet, "plain")] == [0]

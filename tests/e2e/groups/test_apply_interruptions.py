@@ -6,19 +6,19 @@ from itertools import count, product
 
 import pytest
 
-from drover.lab.clouds.faults import Harm
-from drover.lab.clouds.things import Deed, Phase
+from drover.lab.clouds.faults import ApiFaultKind
+from drover.lab.clouds.models import LedgerAction, MachinePhase
 from drover.model.common.enums import Cloud
 from tests.support.groups import (
     HOSTED,
     apply,
+    assert_apply_refused,
     assert_made_once,
     cloud_writes,
     group_actions,
     node_groups,
-    quick_clouds,
-    refusal,
     spec_on,
+    speed_up_clouds,
     start_apply,
 )
 
@@ -30,7 +30,7 @@ NOT_ON_AZURE = ("intend", "accept")
 
 @pytest.fixture
 def clouds(fleet):
-    return quick_clouds(fleet)
+    return speed_up_clouds(fleet)
 
 
 def nth_call(action, nth):
@@ -62,7 +62,9 @@ async def test_each_group_is_made_once_when_the_worker_dies_before_or_after_each
         await apply(fleet, f"{cloud}whole", spec)
         actions = [call.action for call in cloud_writes(fleet, cloud)]
         assert actions
-        for index, (side, harm) in product(range(len(actions)), {"pre": Harm.LOSE, "post": Harm.DROP_REPLY}.items()):
+        for index, (side, harm) in product(
+            range(len(actions)), {"pre": ApiFaultKind.LOSE, "post": ApiFaultKind.DROP_REPLY}.items()
+        ):
             name, nth = f"{cloud}{side}{index}", actions[: index + 1].count(actions[index])
             fault = clouds[cloud].harm(harm, nth_call(actions[index], nth), hold=True)
             started[cloud, name] = await start_apply(fleet, name, spec)
@@ -95,7 +97,7 @@ async def test_each_group_is_made_once_when_the_worker_dies_before_or_after_each
 async def test_each_group_is_made_once_though_the_reply_to_each_write_is_dropped(fleet, clouds):
     proxy = await fleet.proxy()
     await fleet.start_worker(proxy)
-    faults = [emulator.harm(Harm.DROP_REPLY, times=math.inf) for emulator in clouds.values()]
+    faults = [emulator.harm(ApiFaultKind.DROP_REPLY, times=math.inf) for emulator in clouds.values()]
     traps = [proxy.drop_reply(recording(it.value, RECORDS[step])) for it in Cloud for step in ("record", "finish")]
     traps += [proxy.drop_reply(recording(it.value, RECORDS["intend"])) for it in Cloud if it is not Cloud.AZURE]
     started = {(it, it.value): await start_apply(fleet, it.value, spec_on(it, minNodes=SIZE)) for it in Cloud}
@@ -106,7 +108,7 @@ async def test_each_group_is_made_once_though_the_reply_to_each_write_is_dropped
 
 async def test_a_purchase_without_a_token_that_lands_late_is_not_sent_again(fleet, clouds):
     emulator = clouds[Cloud.LAMBDA]
-    fault = emulator.harm(Harm.LOSE)
+    fault = emulator.harm(ApiFaultKind.LOSE)
     operation = await start_apply(fleet, "late", spec_on(Cloud.LAMBDA, minNodes=1))
     [launch] = await fleet.until(lambda: fault.hits)
     await asyncio.sleep(0.6)  # two of the worker's polls, and well within the account's settling time
@@ -144,7 +146,7 @@ async def test_a_group_that_gets_no_machine_is_undone_by_its_deadline_a_cancel_o
         assert "Nothing is left of the group." in failure["cause"]
     assert await node_groups(fleet) == {}
     for cloud, emulator in clouds.items():
-        assert (emulator.model.machines, emulator.model.deeds(Deed.BUY)) == ([], [])
+        assert (emulator.model.machines, emulator.model.deeds(LedgerAction.BUY)) == ([], [])
         assert cloud not in HOSTED or emulator.model.pools == {}
 
 
@@ -159,13 +161,23 @@ async def test_an_apply_that_is_ended_halfway_keeps_its_machine_asks_for_no_more
         await operation.until(lambda status: status["step"].startswith("1 of 2"))
         await (operation.cancel() if ending == "cancel" else operation.handle.terminate())
         await fleet.until(lambda: node_groups(fleet), lambda groups: "sizing" not in groups[name]["status"])
-        assert [machine.phase for machine in model.machines] == [Phase.RUNNING]
+        assert [machine.phase for machine in model.machines] == [MachinePhase.RUNNING]
         assert (await group_actions(fleet, name))[-1] == {"cancel": "left-incomplete"}.get(ending, "cleaned-up")
-        assert "not finished" in await refusal(fleet, name, {**spec, "kind": "managed"}, "ChangeNotSupported")
+        assert "not finished" in await assert_apply_refused(
+            fleet, name, {**spec, "kind": "managed"}, "ChangeNotSupported"
+        )
         model.conditions.stock.clear()
         assert (await apply(fleet, name, spec))["action"] == "finish"
-        deeds = model.deeds(Deed.CREATE_POOL, Deed.BUY, Deed.RELEASE, Deed.VICTIM, Deed.DELETE_POOL)
-        assert [entry.deed for entry in deeds] == [Deed.CREATE_POOL] * (cloud in HOSTED) + [Deed.BUY] * SIZE
+        deeds = model.deeds(
+            LedgerAction.CREATE_POOL,
+            LedgerAction.BUY,
+            LedgerAction.RELEASE,
+            LedgerAction.CLOUD_SCALE_IN,
+            LedgerAction.DELETE_POOL,
+        )
+        assert [entry.deed for entry in deeds] == [LedgerAction.CREATE_POOL] * (cloud in HOSTED) + [
+            LedgerAction.BUY
+        ] * SIZE
         assert (await node_groups(fleet))[name]["status"]["complete"]
 
     await asyncio.gather(*map(end_and_finish, Cloud))

@@ -3,26 +3,28 @@
 import asyncio
 from base64 import b64encode
 
-from drover.lab import workloads
+from drover.lab.manifests import workloads
 from drover.model.common.enums import Cloud
 from tests.support.groups import (
     apply,
+    assert_apply_refused,
     assert_made_once,
     cloud_writes,
     gpus,
     group_actions,
     node_groups,
     on_node,
-    quick_clouds,
-    refusal,
     spec_on,
+    speed_up_clouds,
     start_apply,
 )
-from tests.support.operations import SOURCE, Operation, blockers, drain, start, start_recall
+from tests.support.operations import SOURCE, OperationHandle, blockers, drain, start, start_recall
 
 
 async def request(fleet, group="theirs", **fields):
-    return Operation(fleet, await fleet.start("RequestCapacity", {"group": group, "comment": "For March", **fields}))
+    return OperationHandle(
+        fleet, await fleet.start("RequestCapacity", {"group": group, "comment": "For March", **fields})
+    )
 
 
 async def plan_of(operation):
@@ -36,7 +38,7 @@ async def test_each_kind_allows_only_its_own_runbooks(fleet):
     forbidden += [("gpu-2", runbook) for runbook in ("PauseNode", "ResumeNode", "DrainNode", "RecallNode")]
     for node, runbook in forbidden:
         for given in (node, {"node": node, "dry_run": True}):
-            failure = await Operation(fleet, await fleet.start(runbook, given)).failure("KindForbids")
+            failure = await OperationHandle(fleet, await fleet.start(runbook, given)).failure("KindForbids")
             assert failure["cause"].startswith(f"{node} is in group ")
             assert failure["cause"].endswith(f"does not allow {runbook}.")
     assert "drover scale customer" in (await (await request(fleet, "customer")).failure("KindForbids"))["way_out"]
@@ -52,7 +54,7 @@ async def test_each_kind_allows_only_its_own_runbooks(fleet):
         await (await start(fleet, runbook, node)).result()
         assert (await fleet.node(node)).holds == holds
     await (await start_recall(fleet, "gpu-3")).until_stage("ready-to-repair")
-    words = await refusal(fleet, "customer", on_node("gpu-3", kind="managed"), "NodeBusy")
+    words = await assert_apply_refused(fleet, "customer", on_node("gpu-3", kind="managed"), "NodeBusy")
     assert "gpu-3 is held by RecallNode" in words
 
 
@@ -75,7 +77,7 @@ async def test_a_request_carries_its_attachments_to_whoever_approves_it(fleet, t
     (tmp_path / "forecast.bin").write_bytes(data := bytes(range(256)) * 4096)
     words = ("group", "request", "theirs", "--nodes", "4", "--comment", "For March", "--attach", "forecast.bin")
     id = (await fleet.drover(*words, "--json", status=0)).json["operations"][0]["workflow_id"]
-    operation = Operation(fleet, fleet.temporal.get_workflow_handle(id))
+    operation = OperationHandle(fleet, fleet.temporal.get_workflow_handle(id))
     asking, *rest = await plan_of(operation)
     assert asking.endswith("asks for 4 nodes in group theirs.")
     assert rest == ["Attached: forecast.bin (1,048,576 bytes)", "For March"]
@@ -131,11 +133,13 @@ async def test_a_bad_request_or_apply_fails_at_once_and_names_the_field(fleet):
         assert words in (await (await request(fleet, **fields)).failure("BadInput"))["cause"]
     await (await request(fleet, "absent")).failure("UnknownGroup")
     for given, words in [("h100", "`spec` is missing"), ({"group": "h100", "spec": {"minNode": 1}}, "minNodes?")]:
-        assert words in (await Operation(fleet, await fleet.start("ApplyGroup", given)).failure("BadInput"))["cause"]
+        assert (
+            words in (await OperationHandle(fleet, await fleet.start("ApplyGroup", given)).failure("BadInput"))["cause"]
+        )
 
 
 async def test_what_needs_approval_shows_its_plan_and_changes_nothing_until_it_has_it(fleet):
-    quick_clouds(fleet)
+    speed_up_clouds(fleet)
     await fleet.apply(workloads.deployment("llm"), on=SOURCE)
     spec = spec_on(Cloud.LAMBDA, minNodes=1)
 
@@ -174,6 +178,6 @@ async def test_the_commands_take_require_approval(fleet):
     flags = ("--require-approval", "--no-wait", "--json")
     for outcome in await asyncio.gather(*(fleet.drover(*it, *flags, stdin=manifest, status=0) for it in commands)):
         await plan_of(
-            Operation(fleet, fleet.temporal.get_workflow_handle(outcome.json["operations"][0]["workflow_id"]))
+            OperationHandle(fleet, fleet.temporal.get_workflow_handle(outcome.json["operations"][0]["workflow_id"]))
         )
     assert fleet.writes() == []

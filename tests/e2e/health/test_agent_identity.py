@@ -13,17 +13,17 @@ from drover.kube.auth.kubeconfig import choose_context
 from drover.kube.auth.tokens import AgentTokens, issue_token
 from drover.kube.client import ApiError, KubeClient
 from drover.kube.decode.nodes import decode_node
-from drover.kube.health.agents import Agents
+from drover.kube.health.agents import AgentClient
 from drover.lab.agents.identities import token_bound_to
-from drover.lab.control_plane import write_kubeconfig
+from drover.lab.runtime.control_plane import write_kubeconfig
 from drover.model.common.errors import DroverError
 from drover.model.health.agent_api import TOKEN_HEADER
-from drover.model.health.agent_identity import AGENT_ACCOUNT, SERVER_AUDIENCE, Caller, agent_audience
+from drover.model.health.agent_identity import AGENT_ACCOUNT, SERVER_AUDIENCE, AgentCaller, agent_audience
 from drover.settings import DEFAULT_NAMESPACE, Settings
-from drover.temporal.router import Router
+from drover.temporal.router import RouterClient
 from tests.support.health import health_of, sweep, with_agents
 from tests.support.processes import server as servers
-from tests.support.processes.agents import Host, serving
+from tests.support.processes.agents import AgentHost, serving
 
 OWN, OTHER = "gpu-0", "gpu-1"
 ONLY_XID = {"only": ["xid"]}
@@ -32,7 +32,7 @@ ONLY_XID = {"only": ["xid"]}
 @asynccontextmanager
 async def running_agent(fleet, folder, name, **settings):
     """It has the credentials that the chart gives an agent on that node, unless `token_file` is given."""
-    host, node = Host(folder / name, name), await fleet.node(name)
+    host, node = AgentHost(folder / name, name), await fleet.node(name)
     host.credentials = await token_bound_to(fleet.kube, node)
     host.identity = await token_bound_to(fleet.kube, node, SERVER_AUDIENCE)
     host.as_node = replace(decode_node(node), address="127.0.0.1")
@@ -50,7 +50,7 @@ async def running_agent(fleet, folder, name, **settings):
 async def as_worker(fleet, **agent):
     async with (
         KubeClient.from_kubeconfig(str(fleet.lab.folder.worker_kubeconfig)) as kube,
-        Agents(kube, Settings(agent=agent)) as agents,
+        AgentClient(kube, Settings(agent=agent)) as agents,
     ):
         yield agents
 
@@ -64,7 +64,7 @@ async def token_that_a_worker_sends(fleet, node):
 
     async with serving(record) as port, as_worker(fleet, port=port) as agents:
         await agents.reboot(node, "boot-1")
-        await agents.about(node)
+        await agents.info(node)
     assert len(set(received)) == 1, "A worker asks the API server for a node's token only once."
     return received[0]
 
@@ -86,7 +86,7 @@ async def test_nothing_that_a_node_holds_or_receives_lets_it_check_reset_reboot_
         for token in (own.credentials, own.identity, received, self_made):
             assert await statuses_of_orders(other, token) == [401] * 3
         async with KubeClient.from_kubeconfig(str(own.kubeconfig)) as kube:
-            for account in (AGENT_ACCOUNT, *Caller):
+            for account in (AGENT_ACCOUNT, *AgentCaller):
                 with pytest.raises(ApiError, match="cannot create"):
                     await issue_token(kube, DEFAULT_NAMESPACE, account, {"audiences": [agent_audience(OTHER)]})
         cluster = choose_context(str(own.kubeconfig)).cluster
@@ -94,7 +94,7 @@ async def test_nothing_that_a_node_holds_or_receives_lets_it_check_reset_reboot_
         async with KubeClient.from_kubeconfig(str(borrowed)) as kube:
             with pytest.raises(ApiError, match="refused our credentials"):
                 await kube.get("/api")
-        reader = await AgentTokens(fleet.kube, DEFAULT_NAMESPACE, Caller.READER).for_node(OTHER)
+        reader = await AgentTokens(fleet.kube, DEFAULT_NAMESPACE, AgentCaller.READER).for_node(OTHER)
         assert await statuses_of_orders(other, reader) == [403] * 3
         assert other.deeds.read_text() == ""
 
@@ -113,7 +113,7 @@ async def test_nothing_that_a_node_holds_or_receives_lets_it_check_reset_reboot_
         unbound = await issue_token(fleet.kube, DEFAULT_NAMESPACE, AGENT_ACCOUNT, {"audiences": [SERVER_AUDIENCE]})
         for token in (own.credentials, own.identity, received, self_made, unbound.text):
             assert [await report(source, OTHER, token) for source in ("agent", "generic")] == [401, 401]
-        router = fleet.temporal.get_workflow_handle(Router(fleet.temporal, queue).id)
+        router = fleet.temporal.get_workflow_handle(RouterClient(fleet.temporal, queue).id)
         assert await report("agent", OWN, own.identity) == 200
         stack.push_async_callback(router.terminate)
         assert [(alert["source"], alert["node"]) for alert in await servers.alerts_to(router)] == [("agent", OWN)]
@@ -127,10 +127,10 @@ async def test_while_workers_and_agents_differ_a_node_is_answered_for_or_unknown
     ):
         for host in (old, new):
             async with as_worker(fleet, port=host.port, token_file=shared) as agents:
-                assert (await agents.about(host.as_node)).node == host.node
+                assert (await agents.info(host.as_node)).node == host.node
         async with as_worker(fleet, port=old.port) as agents:
             with pytest.raises(DroverError, match="set up for a shared token"):
-                await agents.about(old.as_node)
+                await agents.info(old.as_node)
 
         async def to_old_agent(request):
             url, headers = f"http://127.0.0.1:{old.port}{request.path}", dict(request.headers)
@@ -146,7 +146,8 @@ async def test_while_workers_and_agents_differ_a_node_is_answered_for_or_unknown
     assert set((await health_of(fleet, OWN)).values()) == {"Unknown"}
     assert not any(node.cordoned or node.actions for node in await fleet.nodes())
     assert (
-        await servers.alerts_to(fleet.temporal.get_workflow_handle(Router(fleet.temporal, fleet.task_queue).id)) == []
+        await servers.alerts_to(fleet.temporal.get_workflow_handle(RouterClient(fleet.temporal, fleet.task_queue).id))
+        == []
     )
 
 

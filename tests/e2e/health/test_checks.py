@@ -9,25 +9,25 @@ import yaml
 from temporalio.service import RPCError
 
 from drover.health.checks import CHECKS
-from drover.kube.client import Patch
+from drover.kube.client import PatchType
 from drover.kube.decode.nodes import decode_node
-from drover.kube.health.agents import Agents
-from drover.lab import nodes, workloads
+from drover.kube.health.agents import AgentClient
+from drover.lab.manifests import nodes, workloads
 from drover.model.health.results import Dimension
-from drover.model.health.rules import Brief
+from drover.model.health.rules import CheckConfig
 from drover.settings import Settings
-from tests.support.alerts import fates, send
-from tests.support.health import fault, health_of, sweep, troubles, with_agents, worker_with
-from tests.support.machines import refused, run
-from tests.support.operations import Operation
+from tests.support.alerts import alert_outcomes, send_alerts
+from tests.support.health import fault, health_of, sweep, unhealthy_checks, with_agents, worker_with
+from tests.support.machines import expect_failure, run_on_node
+from tests.support.operations import OperationHandle
 
 ALL_WELL = dict.fromkeys(Dimension, "Healthy")
 
 
 async def test_each_fault_is_found_with_its_gpu_and_its_remedy_and_an_applications_is_only_recorded(fleet):
     await with_agents(fleet)
-    well = await run(fleet, "CheckNode")
-    assert (well["state"], troubles(well), await health_of(fleet, "gpu-0")) == ("healthy", {}, ALL_WELL)
+    well = await run_on_node(fleet, "CheckNode")
+    assert (well["state"], unhealthy_checks(well), await health_of(fleet, "gpu-0")) == ("healthy", {}, ALL_WELL)
     assert {check.name for check in CHECKS} < {each["check"] for each in well["results"]}
     expected = {
         "xid-79": ("xid", "failed", "reboot"),
@@ -40,23 +40,25 @@ async def test_each_fault_is_found_with_its_gpu_and_its_remedy_and_an_applicatio
     }
     for kind, (check, *verdict) in expected.items():
         await fault(fleet, "gpu-0", kind)
-        result = await run(fleet, "CheckNode")
-        assert troubles(result)[check] == tuple(verdict), kind
+        result = await run_on_node(fleet, "CheckNode")
+        assert unhealthy_checks(result)[check] == tuple(verdict), kind
         assert check not in ("xid", "temperature") or any(
             each["gpu"].startswith("GPU-") and each["state"] == verdict[0] for each in result["results"]
         )
         await fault(fleet, "gpu-0", "clear")
     await fault(fleet, "gpu-1", "xid-31")
-    [xid] = (await run(fleet, "CheckNode", "gpu-1", only="xid"))["results"]
+    [xid] = (await run_on_node(fleet, "CheckNode", "gpu-1", only="xid"))["results"]
     assert (xid["state"], "31" in xid["summary"] + json.dumps(xid["readings"])) == ("healthy", True)
     assert await health_of(fleet, "gpu-1") == {Dimension.GPU: "Healthy"}
     await fault(fleet, "gpu-1", "xid-79")
-    assert "failed for other checks" in (await run(fleet, "CheckNode", "gpu-1", only="temperature"))["message"]
+    assert "failed for other checks" in (await run_on_node(fleet, "CheckNode", "gpu-1", only="temperature"))["message"]
     for kind, state in (("clear", "Healthy"), ("xid-79", "Failed")):
         await fault(fleet, "gpu-1", kind)
-        await run(fleet, "CheckNode", "gpu-1", only="xid")
+        await run_on_node(fleet, "CheckNode", "gpu-1", only="xid")
         assert await health_of(fleet, "gpu-1") == {Dimension.GPU: state}
-    assert (await refused(fleet, "CheckNode", "BadInput", only="temprature"))["way_out"] == "Did you mean temperature?"
+    assert (await expect_failure(fleet, "CheckNode", "BadInput", only="temprature"))[
+        "way_out"
+    ] == "Did you mean temperature?"
 
 
 async def test_the_commands_show_each_check_with_its_age_and_what_is_stale(fleet):
@@ -73,14 +75,14 @@ async def test_the_commands_show_each_check_with_its_age_and_what_is_stale(fleet
 
 
 async def test_a_group_without_agents_is_seen_only_through_kubernetes_and_an_amd_node_skips_nvidias_checks(fleet):
-    unseen = await run(fleet, "CheckNode")
+    unseen = await run_on_node(fleet, "CheckNode")
     assert "only as far as Kubernetes can see" in unseen["message"]
     assert ((await sweep(fleet))["nodes"], fleet.writes()) == ({}, [])
     await with_agents(fleet, "monitoring-only")
     await fleet.add_nodes(nodes.node("amd-0", gpus=0, capacity={"amd.com/gpu": "8"}))
-    [ecc] = (await run(fleet, "CheckNode", "amd-0", only="ecc"))["results"]
+    [ecc] = (await run_on_node(fleet, "CheckNode", "amd-0", only="ecc"))["results"]
     assert (ecc["state"], "AMD" in ecc["summary"]) == ("skipped", True)
-    await run(fleet, "CheckNode")
+    await run_on_node(fleet, "CheckNode")
     assert await health_of(fleet, "gpu-0") == ALL_WELL
 
 
@@ -96,17 +98,17 @@ async def test_a_sweep_writes_only_what_has_changed_and_heeds_other_agents_condi
     }
     for node, (kind, status) in conditions.items():
         await fleet.patch(
-            node, {"status": {"conditions": [{"type": kind, "status": status}]}}, "status", Patch.STRATEGIC
+            node, {"status": {"conditions": [{"type": kind, "status": status}]}}, "status", PatchType.STRATEGIC
         )
     second = await sweep(fleet, "checked")
     assert (second["nodes"], second["changed"]) == ({"failed": 2, "degraded": 1, "healthy": 1}, 3)
     assert await health_of(fleet, "gpu-1") == ALL_WELL | {"others": "Failed"}
-    await send(fleet)
-    assert (await fates(fleet, "gpu-1"), len(fleet.writes())) == ([("repair", "observed")], 9)
+    await send_alerts(fleet)
+    assert (await alert_outcomes(fleet, "gpu-1"), len(fleet.writes())) == ([("repair", "observed")], 9)
     assert (await sweep(fleet, {}))["changed"] == 0
-    await send(fleet)
+    await send_alerts(fleet)
     assert len(fleet.writes()) == 9
-    await Operation(fleet, await fleet.start("HealthSweep", "chekced")).failure("UnknownGroup")
+    await OperationHandle(fleet, await fleet.start("HealthSweep", "chekced")).failure("UnknownGroup")
 
 
 async def test_the_schedule_sweeps_by_itself_and_a_node_that_hangs_is_unknown_and_delays_no_other(fleet):
@@ -145,11 +147,11 @@ async def test_an_agent_names_the_pods_on_each_card_and_a_reset_cures_only_its_o
         await fault(fleet, "gpu-0", kind, gpu=gpu, lasting=lasting)
     settings = Settings(**yaml.safe_load(fleet.lab.folder.settings.read_text()))
     node = decode_node(await fleet.node("gpu-0"))
-    async with Agents(fleet.kube, settings) as agents:
-        cards = await agents.cards(node)
+    async with AgentClient(fleet.kube, settings) as agents:
+        cards = await agents.list_gpus(node)
         names = [[pod.removeprefix(f"{fleet.namespace}/") for pod in card.pods] for card in cards]
         assert names == [["third"], ["third"], ["second"], ["third"], [], [], [], []]
         for index in (0, 2, 4):
-            await agents.reset(node, cards[index].uuid)
-        report = await agents.examine(node, Brief(only=["xid"]), faults_only=True)
+            await agents.reset_gpu(node, cards[index].uuid)
+        report = await agents.run_checks(node, CheckConfig(only=["xid"]), faults_only=True)
     assert [each.gpu for each in report.results] == [cards[index].uuid for index in (0, 3, 4)]

@@ -4,13 +4,14 @@ import asyncio
 
 import yaml
 
-from drover.lab import knobs, nodes
-from drover.lab.clouds.things import Deed
+from drover.lab import lab_marks
+from drover.lab.clouds.models import LedgerAction
+from drover.lab.manifests import nodes
 from drover.model.common import marks
-from tests.support.bench import CHECKED, DROVER_NAMESPACE
 from tests.support.health import VALIDATION_POD, fault, validation_pod, with_agents, worker_with
-from tests.support.machines import group_on, refused, run
+from tests.support.machines import add_cloud_group, expect_failure, run_on_node
 from tests.support.operations import start, start_recall
+from tests.support.shared_lab import AGENT_GROUP, DROVER_NAMESPACE
 
 
 async def under_repair(fleet, node="gpu-0"):
@@ -86,7 +87,7 @@ async def test_a_validation_pod_that_fails_or_times_out_keeps_the_node_in_repair
     await recall.handle.signal("production", {})
     pod = await validation_pod(fleet)
     assert (await fleet.node("gpu-0")).cordoned
-    await fleet.annotate(pod, knobs.FINISH_SECONDS, 0)
+    await fleet.annotate(pod, lab_marks.FINISH_SECONDS, 0)
     assert (await recall.result())["stage"] == "production"
 
 
@@ -96,8 +97,8 @@ async def test_a_node_with_no_cloud_is_rebooted_by_its_agent_and_returns_only_if
     await fault(fleet, "gpu-1", "xid-48", lasting=True)
     await fault(fleet, "gpu-2", "agent-down")
     uncured = await start(fleet, "RebootNode", "gpu-1", timeout="6s")
-    assert not (await run(fleet, "RebootNode"))["cordoned"]
-    await refused(fleet, "RebootNode", "AgentSilent", "gpu-2")
+    assert not (await run_on_node(fleet, "RebootNode"))["cordoned"]
+    await expect_failure(fleet, "RebootNode", "AgentSilent", "gpu-2")
     assert "has rebooted, but recovery-action of GPU-" in (await uncured.failure("NodeUnhealthy"))["cause"]
     assert (await fleet.node("gpu-1")).holds == ["reboot"]
     seen = [
@@ -109,14 +110,14 @@ async def test_a_node_with_no_cloud_is_rebooted_by_its_agent_and_returns_only_if
 
 
 async def test_a_bought_node_is_held_until_it_passes_and_one_that_does_not_is_named_and_released_first(fleet):
-    group = await group_on(fleet, size=1, name=CHECKED)
+    group = await add_cloud_group(fleet, size=1, name=AGENT_GROUP)
     group.conditions.without_gpus = 2
     scaling = await group.start_scale(3, timeout="8s")
     await fleet.until(group.nodes, lambda nodes: len(nodes) == 3)
     await fault(fleet, "checked-2", "xid-48")
     for name in ("checked-1", "checked-2"):
         await fleet.until_node(name, lambda node: node.holds == ["checks"])
-        await fleet.annotate(name, knobs.ALLOCATABLE_GPUS, None)
+        await fleet.annotate(name, lab_marks.ALLOCATABLE_GPUS, None)
     failure = await scaling.failure("MachinesNotReady")
     assert f"{group.machines['checked-2'].id} checked-2 (recovery-action of GPU-" in failure["cause"]
     assert [(node.name, marks.HOLDS in node.annotations) for node in await fleet.nodes()] == [
@@ -125,11 +126,11 @@ async def test_a_bought_node_is_held_until_it_passes_and_one_that_does_not_is_na
         ("checked-2", True),
     ]
     await group.scale(2)
-    assert (len(group.done(Deed.BUY)), group.released()) == (2, ["checked-2"])
+    assert (len(group.done(LedgerAction.BUY)), group.released()) == (2, ["checked-2"])
 
 
 async def test_a_slow_look_at_a_new_node_is_finished_though_there_is_news_to_report(fleet):
-    group = await group_on(fleet, size=1, name=CHECKED)
+    group = await add_cloud_group(fleet, size=1, name=AGENT_GROUP)
     proxy = await fleet.proxy()
     await fleet.start_worker(proxy)
     slow = proxy.hold("PATCH /api/v1/nodes/checked-1/status")
@@ -145,7 +146,7 @@ async def test_a_slow_look_at_a_new_node_is_finished_though_there_is_news_to_rep
 
 
 async def test_a_new_node_that_changes_while_it_is_being_held_is_read_again(fleet):
-    group = await group_on(fleet, size=1, name=CHECKED)
+    group = await add_cloud_group(fleet, size=1, name=AGENT_GROUP)
     proxy = await fleet.proxy()
     await fleet.start_worker(proxy)
     holding = proxy.hold("PATCH /api/v1/nodes/checked-1$")

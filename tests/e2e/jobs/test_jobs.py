@@ -2,7 +2,8 @@
 
 import pytest
 
-from drover.lab import knobs, workloads
+from drover.lab import lab_marks
+from drover.lab.manifests import workloads
 from drover.model.common import marks
 from tests.support.operations import SOURCE, drain, evictions, plan, spread_over, start_drain, warnings
 
@@ -19,7 +20,9 @@ def counted(job):
 
 @pytest.mark.parametrize("spec", [NO_RETRY, NO_RETRY | INDEXED, {}], ids=["no-retry", "indexed", "retries-left"])
 async def test_a_job_is_suspended_and_resumed_with_no_failure_or_completion_counted(fleet, spec):
-    [job] = await fleet.apply(workloads.job("train", spec, annotations={knobs.EXIT_ZERO_ON_SIGTERM: "true"}), on=SOURCE)
+    [job] = await fleet.apply(
+        workloads.job("train", spec, annotations={lab_marks.EXIT_ZERO_ON_SIGTERM: "true"}), on=SOURCE
+    )
 
     result = await drain(fleet)
 
@@ -33,14 +36,14 @@ async def test_a_job_is_suspended_and_resumed_with_no_failure_or_completion_coun
 async def test_a_job_is_resumed_only_once_its_pods_are_gone_even_after_the_deadline(fleet):
     [job] = await fleet.apply(workloads.job("train", NO_RETRY), on=SOURCE)
     old = await fleet.pod("train")
-    await fleet.annotate(old, knobs.STOP_SECONDS, 25)
+    await fleet.annotate(old, lab_marks.STOP_SECONDS, 25)
 
     draining = await start_drain(fleet, timeout="4s")
     await draining.until(lambda status: status["step"] == "Undoing")
 
     assert (await fleet.get(job))["spec"]["suspend"]
     assert (await fleet.pod("train")).uid == old.uid
-    await fleet.annotate(old, knobs.STOP_SECONDS, None)
+    await fleet.annotate(old, lab_marks.STOP_SECONDS, None)
     await draining.failure("DrainTimedOut")
     await fleet.until_pods("train", lambda pods: [pod.ready for pod in pods] == [True])
     assert counted(await fleet.get(job)) == (0, 0, None)
@@ -49,15 +52,17 @@ async def test_a_job_is_resumed_only_once_its_pods_are_gone_even_after_the_deadl
 async def test_a_job_is_not_suspended_past_its_budget(fleet):
     await fleet.apply(workloads.job("train", NO_RETRY), on=SOURCE)
     [other] = await fleet.apply(
-        workloads.pod("peer", labels={"app": "train"}, annotations={knobs.NEVER_READY: "true"}), on="gpu-1", ready=False
+        workloads.pod("peer", labels={"app": "train"}, annotations={lab_marks.NEVER_READY: "true"}),
+        on="gpu-1",
+        ready=False,
     )
-    await fleet.apply(workloads.budget("train", minAvailable=1))
+    await fleet.apply(workloads.pdb("train", minAvailable=1))
 
     draining = await start_drain(fleet)
     await draining.until_waiting("refuses to let")
 
     assert fleet.writes("jobs") == []
-    await fleet.annotate(other, knobs.NEVER_READY, None)
+    await fleet.annotate(other, lab_marks.NEVER_READY, None)
     await draining.result()
 
 
@@ -92,7 +97,7 @@ async def test_a_job_that_finishes_during_the_drain_is_left_finished(fleet):
     draining = await start_drain(fleet)
     await draining.until_waiting("not yet")
 
-    await fleet.annotate(await fleet.pod("train"), knobs.FINISH_SECONDS, 0)
+    await fleet.annotate(await fleet.pod("train"), lab_marks.FINISH_SECONDS, 0)
     await draining.result()
 
     assert (await fleet.pod("train")).phase == "Succeeded"

@@ -5,9 +5,26 @@ from contextlib import AsyncExitStack
 
 import pytest
 
-from drover.lab import knobs, objects, workloads
-from tests.support.fakes.job_controllers import LWS, QUEUE, define, leaders, resource, running_controllers
-from tests.support.jobs import add_spares, assert_unharmed, ever_bound, nodes_of, outage_of, run_on, until_whole
+from drover.lab import lab_marks
+from drover.lab.kube import objects
+from drover.lab.manifests import workloads
+from tests.support.fakes.job_controllers import (
+    LWS,
+    QUEUE,
+    install_crd,
+    leader_stateful_set,
+    resource,
+    running_controllers,
+)
+from tests.support.jobs import (
+    add_spares,
+    assert_job_unaffected,
+    ever_bound,
+    nodes_of,
+    outage_of,
+    start_job_on,
+    until_job_ready,
+)
 from tests.support.operations import SOURCE, blockers, drain, evictions, failed_drain, plan, warnings
 
 TWO = (SOURCE, "gpu-1")
@@ -32,22 +49,22 @@ async def operators(fleet):
 )
 async def test_no_rank_is_stranded_as_the_whole_job_stops_through_its_owner(fleet, operators, kinds, spec, pods):
     await operators(*kinds)
-    job = await run_on(fleet, TWO, resource(kinds[0], **spec), pods=pods)
+    job = await start_job_on(fleet, TWO, resource(kinds[0], **spec), pods=pods)
 
     result = await drain(fleet)
 
     assert outage_of(result)["workload"] == f"{kinds[0]} {fleet.namespace}/train"
     assert [pod.ready and pod.node != SOURCE for pod in await fleet.pods("train")] == [True] * pods
     assert (len(ever_bound(fleet)), evictions(fleet)) == (2 * pods, [])
-    await assert_unharmed(fleet, job)
+    await assert_job_unaffected(fleet, job)
 
 
 @pytest.mark.parametrize("kinds", [["MPIJob"], ["RayJob", "RayCluster"]], ids=lambda kinds: kinds[0])
 async def test_the_pods_that_a_finished_job_has_left_on_the_node_are_evicted(fleet, operators, kinds):
     await operators(*kinds)
-    job = await run_on(fleet, TWO, resource(kinds[0]), pods=3)
+    job = await start_job_on(fleet, TWO, resource(kinds[0]), pods=3)
     [launcher] = [pod for pod in await fleet.pods("train") if objects.controller(pod)["kind"] == "Job"]
-    await fleet.annotate(launcher, knobs.FINISH_SECONDS, 0)
+    await fleet.annotate(launcher, lab_marks.FINISH_SECONDS, 0)
     await fleet.until(
         lambda: fleet.get(job), lambda found: {"conditions", "jobDeploymentStatus"} & {*found.get("status", ())}
     )
@@ -64,14 +81,14 @@ async def test_the_pods_that_a_finished_job_has_left_on_the_node_are_evicted(fle
 async def test_a_job_set_on_four_nodes_that_all_need_work_restarts_once_and_spends_no_restart(fleet, operators):
     await operators("JobSet")
     four = (*TWO, "gpu-2", "gpu-3")
-    job = await run_on(fleet, four, resource("JobSet", ranks=4, failurePolicy={"maxRestarts": 2}))
+    job = await start_job_on(fleet, four, resource("JobSet", ranks=4, failurePolicy={"maxRestarts": 2}))
     await add_spares(fleet, 4)
 
     await asyncio.gather(*(drain(fleet, node, alongside=four) for node in four))
 
     assert await nodes_of(fleet) == ["gpu-4", "gpu-5", "gpu-6", "gpu-7"]
     assert len(ever_bound(fleet)) == 8
-    await assert_unharmed(fleet, job)
+    await assert_job_unaffected(fleet, job)
     writes = fleet.writes()
     first_stop = next(write for write in writes if write.resource == "jobsets")
     cordons = [
@@ -82,7 +99,7 @@ async def test_a_job_set_on_four_nodes_that_all_need_work_restarts_once_and_spen
 
 async def test_a_job_that_someone_else_suspends_meanwhile_is_not_resumed(fleet, operators):
     await operators("JobSet")
-    job = await run_on(fleet, TWO, resource("JobSet"))
+    job = await start_job_on(fleet, TWO, resource("JobSet"))
     proxy = await fleet.proxy()
     ours = proxy.hold(lambda request: request.is_write and "/jobsets/" in request.path)
     await fleet.start_worker(proxy)
@@ -98,7 +115,7 @@ async def test_a_job_that_someone_else_suspends_meanwhile_is_not_resumed(fleet, 
 
 async def test_a_job_whose_operator_is_down_is_resumed_and_the_drain_says_why(fleet, operators):
     controllers = await operators("PyTorchJob")
-    job = await run_on(fleet, TWO, resource("PyTorchJob"))
+    job = await start_job_on(fleet, TWO, resource("PyTorchJob"))
     controllers.paused = True
     await fleet.start_worker(give_up_after="2s")
 
@@ -106,13 +123,13 @@ async def test_a_job_whose_operator_is_down_is_resumed_and_the_drain_says_why(fl
 
     assert "was told to stop" in failure["cause"]
     assert len(ever_bound(fleet)) == 2
-    await assert_unharmed(fleet, job)
+    await assert_job_unaffected(fleet, job)
 
 
 async def test_an_owner_that_cannot_be_used_is_a_named_blocker(fleet, operators):
     await operators("PyTorchJob")
-    await define(fleet.kube, "PaddleJob", "kubeflow.org/v9", "paddlejobs")
-    await define(
+    await install_crd(fleet.kube, "PaddleJob", "kubeflow.org/v9", "paddlejobs")
+    await install_crd(
         fleet.kube, "TFJob", "kubeflow.org/v1", "tfjobs", {"type": "object", "properties": {"spec": {"type": "object"}}}
     )
     found = {"XGBoostJob": {"apiVersion": "kubeflow.org/v1", "metadata": {"uid": "none"}}}
@@ -125,7 +142,7 @@ async def test_an_owner_that_cannot_be_used_is_a_named_blocker(fleet, operators)
         reference = {"apiVersion": owner["apiVersion"], "kind": kind, "name": "it", "uid": objects.uid(owner)}
         rank["metadata"]["ownerReferences"] = [reference | {"controller": True}]
         await fleet.apply(rank)
-    await run_on(fleet, TWO, resource("PyTorchJob"))
+    await start_job_on(fleet, TWO, resource("PyTorchJob"))
     proxy = await fleet.proxy()
     proxy.answer("PATCH .*/pytorchjobs/", 403, 'User "drover" cannot patch resource "pytorchjobs"', times=None)
     await fleet.start_worker(proxy)
@@ -147,7 +164,7 @@ async def test_an_owner_that_cannot_be_used_is_a_named_blocker(fleet, operators)
 
 async def test_a_permission_that_is_lost_after_the_plan_leaves_the_job_running(fleet, operators):
     await operators("PyTorchJob")
-    job = await run_on(fleet, TWO, resource("PyTorchJob"))
+    job = await start_job_on(fleet, TWO, resource("PyTorchJob"))
     proxy = await fleet.proxy()
     proxy.answer(
         lambda it: it.is_write and "/pytorchjobs/" in it.path, 403, 'User "drover" cannot patch it', times=None
@@ -157,14 +174,14 @@ async def test_a_permission_that_is_lost_after_the_plan_leaves_the_job_running(f
     await failed_drain(fleet, "Forbidden")
 
     assert (len(ever_bound(fleet)), await fleet.checker.leftovers()) == (2, [])
-    await assert_unharmed(fleet, job)
+    await assert_job_unaffected(fleet, job)
 
 
 async def test_a_leader_worker_set_loses_one_group_at_a_time(fleet, operators):
     await operators()
     await fleet.fill("gpu-1", leave=4)
-    await run_on(fleet, [SOURCE], leaders("serve", 2, 2, gpus=2), app="serve", pods=4)
-    await fleet.apply(workloads.budget("serve", minAvailable=2))
+    await start_job_on(fleet, [SOURCE], leader_stateful_set("serve", 2, 2, gpus=2), app="serve", pods=4)
+    await fleet.apply(workloads.pdb("serve", minAvailable=2))
 
     result = await drain(fleet)
 
@@ -181,23 +198,25 @@ async def test_a_leader_worker_set_loses_one_group_at_a_time(fleet, operators):
 
 async def test_a_volcano_job_is_evicted_whole_and_its_finished_pod_keeps_the_node_from_release(fleet, operators):
     await operators("Volcano")
-    job = await run_on(fleet, [SOURCE], resource("Volcano", ranks=3, pod={"gpus": 2}), pods=3)
+    job = await start_job_on(fleet, [SOURCE], resource("Volcano", ranks=3, pod={"gpus": 2}), pods=3)
     done, *_ = await fleet.pods("train")
-    await fleet.annotate(done, knobs.FINISH_SECONDS, 0)
+    await fleet.annotate(done, lab_marks.FINISH_SECONDS, 0)
     await fleet.until(lambda: fleet.get(done), lambda pod: pod.phase == "Succeeded")
 
     result = await drain(fleet)
 
     assert (len(evictions(fleet)), (await fleet.get(done)).uid, outage_of(result)["ongoing"]) == (2, done.uid, False)
-    await assert_unharmed(fleet, job)
+    await assert_job_unaffected(fleet, job)
     refused = await fleet.drover("release", SOURCE, status=3)
     assert "Volcano would run it again" in refused.output
 
 
 async def test_a_volcano_job_that_an_eviction_restarts_spends_its_retry_only_by_permission(fleet, operators):
     await operators("Volcano")
-    job = await run_on(
-        fleet, TWO, resource("Volcano", policies=RESTARTS, pod={"gpus": 8, "annotations": {knobs.STOP_SECONDS: "1"}})
+    job = await start_job_on(
+        fleet,
+        TWO,
+        resource("Volcano", policies=RESTARTS, pod={"gpus": 8, "annotations": {lab_marks.STOP_SECONDS: "1"}}),
     )
 
     assert "used 0 of its `maxRetry` of 3" in (await blockers(fleet))["JobWouldRetry"]
@@ -214,19 +233,19 @@ def queued(name, spec=None):
 
 async def test_a_queued_job_is_stopped_through_its_workload_and_admitted_again(fleet, operators):
     await operators("Workload", quota=2)
-    job = await run_on(fleet, TWO, queued("train"))
+    job = await start_job_on(fleet, TWO, queued("train"))
     assert "can lose its admission to the next in line" in warnings(await plan(fleet))
 
     result = await drain(fleet)
 
     assert (outage_of(result)["ongoing"], fleet.writes("jobs"), len(ever_bound(fleet))) == (False, [], 4)
-    await assert_unharmed(fleet, job)
+    await assert_job_unaffected(fleet, job)
 
 
 async def test_a_job_that_loses_its_admission_is_reported_as_queued_and_its_room_is_given_up(fleet, operators):
     await operators("Workload", quota=2)
     await fleet.keep_nodes(*TWO, "gpu-2")
-    job = await run_on(fleet, TWO, queued("train"))
+    job = await start_job_on(fleet, TWO, queued("train"))
     [rival] = await fleet.create(queued("rival"))
     await fleet.start_worker(give_up_after="3s")
 
@@ -234,20 +253,20 @@ async def test_a_job_that_loses_its_admission_is_reported_as_queued_and_its_room
 
     assert outage_of(result)["ongoing"]
     assert "has lost its admission, and is queued in Kueue" in " ".join(result["warnings"])
-    await until_whole(fleet, 2, "rival")
+    await until_job_ready(fleet, 2, "rival")
     await fleet.delete(rival)
-    await until_whole(fleet, 2)
-    await assert_unharmed(fleet, job)
+    await until_job_ready(fleet, 2)
+    await assert_job_unaffected(fleet, job)
 
 
 async def test_a_queued_job_that_ignores_evictions_keeps_its_admission(fleet, operators):
     await operators("Workload", quota=2)
     ignoring = {"rules": [{"action": "Ignore", "onPodConditions": [{"type": "DisruptionTarget"}]}]}
-    job = await run_on(fleet, TWO, queued("train", {"podFailurePolicy": ignoring, "backoffLimitPerIndex": 0}))
+    job = await start_job_on(fleet, TWO, queued("train", {"podFailurePolicy": ignoring, "backoffLimitPerIndex": 0}))
     await fleet.create(queued("rival"))
 
     result = await drain(fleet)
 
     assert "keeps its Kueue admission" in " ".join(result["warnings"])
     assert (outage_of(result)["ongoing"], fleet.writes("workloads"), await fleet.pods("rival")) == (False, [], [])
-    await assert_unharmed(fleet, job)
+    await assert_job_unaffected(fleet, job)

@@ -11,17 +11,18 @@ import pytest
 from temporalio.exceptions import CancelledError
 from temporalio.service import RPCError
 
-from drover.lab import knobs, workloads
+from drover.lab import lab_marks
+from drover.lab.manifests import workloads
 from drover.model.common import marks
 from tests.support.jobs import (
-    add_rival,
+    add_competing_job,
     add_spares,
-    assert_unharmed,
+    assert_job_unaffected,
     ever_bound,
     nodes_of,
     outage_of,
-    run_on,
-    until_whole,
+    start_job_on,
+    until_job_ready,
 )
 from tests.support.operations import (
     SOURCE,
@@ -44,7 +45,7 @@ def training(ranks=2, **options):
 
 
 async def test_a_job_that_one_eviction_would_fail_is_named_in_the_plan_and_restarts_whole(fleet):
-    job = await run_on(fleet, (*TWO, "gpu-2"), training(3, annotations={knobs.EXIT_ZERO_ON_SIGTERM: "true"}))
+    job = await start_job_on(fleet, (*TWO, "gpu-2"), training(3, annotations={lab_marks.EXIT_ZERO_ON_SIGTERM: "true"}))
 
     shown = await fleet.drover("drain", SOURCE, "--dry-run", status=0)
     assert f"Job {fleet.namespace}/train restarts once" in shown.output
@@ -54,7 +55,7 @@ async def test_a_job_that_one_eviction_would_fail_is_named_in_the_plan_and_resta
 
     assert await nodes_of(fleet) == ["gpu-1", "gpu-2", "gpu-3"]
     assert (len(ever_bound(fleet)), evictions(fleet)) == (6, [])
-    await assert_unharmed(fleet, job)
+    await assert_job_unaffected(fleet, job)
     assert [(move["method"], move["destination"]) for move in result["moved"]] == [("job", "gpu-3")]
     outage = outage_of(result)
     assert (outage["ongoing"], outage["shared"], outage["seconds"] > 0) == (False, False, True)
@@ -64,20 +65,20 @@ async def test_a_job_that_one_eviction_would_fail_is_named_in_the_plan_and_resta
 
 async def test_four_nodes_of_one_command_restart_their_job_once(fleet):
     four = (*TWO, "gpu-2", "gpu-3")
-    job = await run_on(fleet, four, training(4))
+    job = await start_job_on(fleet, four, training(4))
     await add_spares(fleet, 4)
 
     done = await fleet.drover("drain", *four, "--json", status=0)
 
     assert await nodes_of(fleet) == ["gpu-4", "gpu-5", "gpu-6", "gpu-7"]
     assert len(ever_bound(fleet)) == 8
-    await assert_unharmed(fleet, job)
+    await assert_job_unaffected(fleet, job)
     reports = [each for operation in done.json["operations"] for each in operation["result"]["outages"]]
     assert [each["shared"] for each in reports].count(False) == 1
 
 
 async def test_a_budget_too_small_for_the_jobs_nodes_is_said_at_once(fleet):
-    await run_on(fleet, TWO, training())
+    await start_job_on(fleet, TWO, training())
     await fleet.start_worker(budget='{"max_disrupted": 1}')
 
     found = await blockers(fleet, alongside=list(TWO))
@@ -87,7 +88,7 @@ async def test_a_budget_too_small_for_the_jobs_nodes_is_said_at_once(fleet):
 
 
 async def test_recalls_that_come_one_after_another_are_joined_even_while_one_is_queued(fleet):
-    job = await run_on(fleet, (*TWO, "gpu-2"), training(3, annotations={marks.CHECKPOINT: "annotation"}))
+    job = await start_job_on(fleet, (*TWO, "gpu-2"), training(3, annotations={marks.CHECKPOINT: "annotation"}))
     await add_spares(fleet, 1)
     await fleet.start_worker(budget='{"max_disrupted": 1}', moves='{"join_window": "4s", "fault_wait": "1s"}')
 
@@ -98,29 +99,29 @@ async def test_recalls_that_come_one_after_another_are_joined_even_while_one_is_
 
     assert await nodes_of(fleet) == ["gpu-2", "gpu-3", "gpu-4"]
     assert len(ever_bound(fleet)) == 6
-    await assert_unharmed(fleet, job)
+    await assert_job_unaffected(fleet, job)
     assert "stopped without confirming a checkpoint" in outage_of((await first.status())["emptied"])["note"]
 
 
 async def test_a_node_that_is_taken_while_the_job_is_stopping_is_left_too(fleet):
-    job = await run_on(fleet, TWO, training(annotations={knobs.STOP_SECONDS: "25"}))
+    job = await start_job_on(fleet, TWO, training(annotations={lab_marks.STOP_SECONDS: "25"}))
     first = await start_drain(fleet)
     old = await fleet.until_pods("train", lambda pods: all(pod.terminating for pod in pods))
 
     second = await start_drain(fleet, "gpu-1")
     await fleet.until_node("gpu-1", lambda node: node.claim)
-    await asyncio.gather(*(fleet.annotate(pod, knobs.STOP_SECONDS, None) for pod in old))
+    await asyncio.gather(*(fleet.annotate(pod, lab_marks.STOP_SECONDS, None) for pod in old))
     await asyncio.gather(first.result(), second.result())
 
     assert await nodes_of(fleet) == ["gpu-2", "gpu-3"]
     assert len(ever_bound(fleet)) == 4
-    await assert_unharmed(fleet, job)
+    await assert_job_unaffected(fleet, job)
 
 
 async def test_with_no_room_a_job_is_refused_or_stops_once_and_resumes_on_the_repaired_node(fleet):
     await fleet.keep_nodes(*TWO)
-    job = await run_on(fleet, TWO, training())
-    await add_rival(fleet)
+    job = await start_job_on(fleet, TWO, training())
+    await add_competing_job(fleet)
     assert "needs room for 1 pod, and 1 fit nowhere" in (await blockers(fleet))["NoRoom"]
     assert "stays stopped until its nodes return" in warnings(await plan(fleet, allow="no-room"))
 
@@ -133,26 +134,26 @@ async def test_with_no_room_a_job_is_refused_or_stops_once_and_resumes_on_the_re
     await recall.ask("repair")
     await recall.until_stage("repairing")
     await recall.ask("production")
-    await until_whole(fleet, 2)
+    await until_job_ready(fleet, 2)
     assert (len(ever_bound(fleet)), ever_bound(fleet, "rival")) == (4, {})
-    await assert_unharmed(fleet, job)
+    await assert_job_unaffected(fleet, job)
 
 
 async def test_a_stopped_job_gives_its_room_up_in_the_end_and_is_not_left_suspended(fleet):
     await fleet.keep_nodes(*TWO)
-    job = await run_on(fleet, TWO, training())
+    job = await start_job_on(fleet, TWO, training())
     await fleet.start_worker(moves='{"join_window": "0s", "keep_room": "2s"}')
 
     await drain(fleet, allow="no-room")
     await fleet.until_clean()
 
-    await assert_unharmed(fleet, job)
+    await assert_job_unaffected(fleet, job)
     await fleet.until_pods("train", lambda pods: sorted(pod.node for pod in pods) == ["", "gpu-1"])
 
 
 async def test_a_job_is_not_stopped_past_its_budget(fleet):
-    await run_on(fleet, TWO, training())
-    await fleet.apply(workloads.budget("train", minAvailable=1))
+    await start_job_on(fleet, TWO, training())
+    await fleet.apply(workloads.pdb("train", minAvailable=1))
 
     found = await blockers(fleet)
 
@@ -166,20 +167,20 @@ async def test_pods_of_several_owners_that_share_our_label_move_as_one(fleet):
     ours = {"labels": {marks.JOB: "serve", "app": "train"}, "gpus": 8}
     head = workloads.stateful_set("train", **ours)
     batch = workloads.job("shard", {"backoffLimit": 0}, **ours)
-    await run_on(fleet, TWO, head, batch)
+    await start_job_on(fleet, TWO, head, batch)
 
     result = await drain(fleet)
 
     assert len(ever_bound(fleet)) == 4
     assert SOURCE not in await nodes_of(fleet)
     assert outage_of(result, "serve")["ongoing"] is False
-    await assert_unharmed(fleet, batch)
+    await assert_job_unaffected(fleet, batch)
 
 
 async def test_a_job_under_a_clouds_deadline_stops_as_one_in_time_with_or_without_room(fleet):
     await fleet.keep_nodes(*TWO)
     wishes = {marks.LET_FINISH: "1h", marks.CHECKPOINT: "annotation"}
-    job = await run_on(fleet, TWO, training(annotations=wishes, pod_spec={"terminationGracePeriodSeconds": 2}))
+    job = await start_job_on(fleet, TWO, training(annotations=wishes, pod_spec={"terminationGracePeriodSeconds": 2}))
 
     draining = await under_notice(fleet, seconds=9)
     await fleet.until_pods("train", lambda pods: all(marks.CHECKPOINT_REQUESTED in pod.annotations for pod in pods))
@@ -189,7 +190,7 @@ async def test_a_job_under_a_clouds_deadline_stops_as_one_in_time_with_or_withou
     assert "stopped without confirming" in outage_of(result)["note"]
     await fleet.delete(SOURCE)
     await fleet.until_clean()
-    await assert_unharmed(fleet, job)
+    await assert_job_unaffected(fleet, job)
 
 
 async def under_notice(fleet, seconds):
@@ -208,7 +209,7 @@ def steps_of_a_move(request):
 async def contested_job(fleet):
     """On two of three nodes. A rival waits for the one that stays."""
     await fleet.keep_nodes(*TWO, "gpu-2")
-    job = await run_on(fleet, TWO, training())
+    job = await start_job_on(fleet, TWO, training())
     await fleet.create(workloads.job("rival", gpus=8, pod_spec={"nodeSelector": {marks.HOSTNAME: "gpu-1"}}))
     await fleet.until_pods("rival", lambda pods: [pod.condition("PodScheduled") for pod in pods] == ["False"])
     return job
@@ -241,7 +242,7 @@ async def test_a_job_beside_a_rival_survives_a_worker_killed_after_every_write(f
     assert not outage_of(await result)["ongoing"]
     assert await nodes_of(fleet) == ["gpu-1", "gpu-2"]
     assert (len(ever_bound(fleet)), ever_bound(fleet, "rival")) == (4, {})
-    await assert_unharmed(fleet, job)
+    await assert_job_unaffected(fleet, job)
 
 
 async def fail_attempt(fleet, operation):
@@ -269,9 +270,9 @@ async def test_a_job_beside_a_rival_is_whole_after_a_cancel_at_every_write(fleet
         await draining.handle.cancel() if trap.was_reached else None
         trap.release()
         [outcome] = await asyncio.gather(ended, return_exceptions=True)
-        await until_whole(fleet, 2)
+        await until_job_ready(fleet, 2)
         await fleet.until_clean()
-        await assert_unharmed(fleet, job)
+        await assert_job_unaffected(fleet, job)
         restarts.append((len(ever_bound(fleet)) - before) / 2)
         if isinstance(outcome, dict):
             break
@@ -283,13 +284,13 @@ async def test_a_job_beside_a_rival_is_whole_after_a_cancel_at_every_write(fleet
 
 
 async def test_a_job_whose_drain_is_terminated_while_it_is_stopped_is_restarted_by_the_clean_up(fleet):
-    job = await run_on(fleet, TWO, training(annotations={knobs.STOP_SECONDS: "25"}))
+    job = await start_job_on(fleet, TWO, training(annotations={lab_marks.STOP_SECONDS: "25"}))
     draining = await start_drain(fleet)
     old = await fleet.until_pods("train", lambda pods: all(pod.terminating for pod in pods))
 
     await draining.handle.terminate()
-    await asyncio.gather(*(fleet.annotate(pod, knobs.STOP_SECONDS, None) for pod in old))
+    await asyncio.gather(*(fleet.annotate(pod, lab_marks.STOP_SECONDS, None) for pod in old))
 
-    await until_whole(fleet, 2)
+    await until_job_ready(fleet, 2)
     await fleet.until_clean()
-    await assert_unharmed(fleet, job)
+    await assert_job_unaffected(fleet, job)

@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from drover.lab import workloads
+from drover.lab.manifests import workloads
 from drover.model.common import marks
 from tests.support.operations import (
     SOURCE,

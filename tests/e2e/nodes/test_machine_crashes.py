@@ -10,20 +10,20 @@ import random
 
 import pytest
 
-from drover.lab.clouds.aws.autoscaling import group_of
-from drover.lab.clouds.faults import Harm, any_call, any_write
-from drover.lab.clouds.things import Deed
+from drover.lab.clouds.aws.autoscaling import scaling_group_of
+from drover.lab.clouds.faults import ApiFaultKind, any_call, any_write
+from drover.lab.clouds.models import LedgerAction
 from drover.model.common.enums import Cloud
-from tests.support.machines import group_on
+from tests.support.machines import add_cloud_group
 from tests.support.operations import start
 
 SIZE = 2
 RUNBOOKS = ("scale-up", "scale-down", "release", "reboot")
 # What happens to the call, and whether the worker is killed while it waits for the answer.
 FAULTS = {
-    "killed before": (Harm.LOSE, True),
-    "killed after": (Harm.DROP_REPLY, True),
-    "reply dropped": (Harm.DROP_REPLY, False),
+    "killed before": (ApiFaultKind.LOSE, True),
+    "killed after": (ApiFaultKind.DROP_REPLY, True),
+    "reply dropped": (ApiFaultKind.DROP_REPLY, False),
 }
 EVERY_CALL = bool(os.environ.get("CRASH_AT_EVERY_CALL"))
 _SAMPLED_CALLS = 6  # every runbook makes at least as many, on every cloud
@@ -64,7 +64,7 @@ class Trial:
         for name, machine in list(group.machines.items())[SIZE:]:
             group.model.lose(machine)
             if group.cloud is Cloud.AWS:
-                group_of(group.pool).members.pop(machine.id, None)  # or Auto Scaling would replace it
+                scaling_group_of(group.pool).members.pop(machine.id, None)  # or Auto Scaling would replace it
             await self.fleet.delete(name)
         if group.size < SIZE:
             await self.fleet.until_admitted(
@@ -80,12 +80,16 @@ class Trial:
         deeds, now = [entry.deed for entry in entries], set(group.machines)
         assert group.cloud_writes(), f"{group.cloud} did it unasked"
         if runbook == "scale-up":
-            assert (deeds, len(now - earlier), earlier <= now) == ([Deed.BUY] * 2, 2, True), group.cloud
+            assert (deeds, len(now - earlier), earlier <= now) == ([LedgerAction.BUY] * 2, 2, True), group.cloud
         elif runbook == "reboot":
-            assert (deeds, group.done(Deed.REBOOT)[-1], now) == ([Deed.REBOOT], max(earlier), earlier), group.cloud
+            assert (deeds, group.done(LedgerAction.REBOOT)[-1], now) == (
+                [LedgerAction.REBOOT],
+                max(earlier),
+                earlier,
+            ), group.cloud
         else:
             [gone] = earlier - now
-            assert (deeds, group.released()[-1]) == ([Deed.RELEASE], gone), group.cloud
+            assert (deeds, group.released()[-1]) == ([LedgerAction.RELEASE], gone), group.cloud
             assert runbook == "scale-down" or gone == max(earlier)
         assert (group.size, await group.nodes()) == (len(now), sorted(now)), group.cloud
 
@@ -97,7 +101,7 @@ def _at(nth):
 
 @pytest.fixture
 async def trial(fleet):
-    groups = [await group_on(fleet, cloud, SIZE, cloud.value) for cloud in Cloud]
+    groups = [await add_cloud_group(fleet, cloud, SIZE, cloud.value) for cloud in Cloud]
     return Trial(fleet, groups, await fleet.start_worker())
 
 

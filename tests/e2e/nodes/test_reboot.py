@@ -4,12 +4,13 @@ import asyncio
 
 import pytest
 
-from drover.lab import knobs, workloads
-from drover.lab.clouds.faults import Harm
-from drover.lab.clouds.things import Deed, Phase
+from drover.lab import lab_marks
+from drover.lab.clouds.faults import ApiFaultKind
+from drover.lab.clouds.models import LedgerAction, MachinePhase
+from drover.lab.manifests import workloads
 from drover.model.common import marks
 from drover.model.common.enums import Cloud
-from tests.support.machines import fall_silent, group_on, refused, run
+from tests.support.machines import add_cloud_group, expect_failure, make_unreachable, run_on_node
 from tests.support.operations import assert_untouched, hold_new_pods, model_server, start
 
 OUT_OF_SERVICE = marks.OUT_OF_SERVICE_TAINT["key"]
@@ -26,7 +27,7 @@ def was_tainted(fleet):
 
 
 async def test_it_drains_first_and_is_done_only_with_a_new_boot_id_and_every_gpu(fleet):
-    group = await group_on(fleet)
+    group = await add_cloud_group(fleet)
     await fleet.apply(*model_server(), on="gpu-0")
     group.conditions.reboot_delay, group.machines["gpu-0"].without_gpus, before = 2.5, True, await boot_id(fleet)
     reboot = await start(fleet, "RebootNode")
@@ -34,21 +35,21 @@ async def test_it_drains_first_and_is_done_only_with_a_new_boot_id_and_every_gpu
     assert ((await fleet.node("gpu-0")).ready, await fleet.pods_on("gpu-0")) == (True, [])
     await reboot.until_waiting("only 0 of its 8 nvidia.com/gpu")
     assert (await fleet.node("gpu-0")).cordoned
-    await fleet.annotate("gpu-0", knobs.ALLOCATABLE_GPUS, None)
+    await fleet.annotate("gpu-0", lab_marks.ALLOCATABLE_GPUS, None)
     result = await reboot.result()
-    assert (result["cordoned"], result["holds"], group.done(Deed.REBOOT)) == (False, [], ["gpu-0"])
+    assert (result["cordoned"], result["holds"], group.done(LedgerAction.REBOOT)) == (False, [], ["gpu-0"])
     assert await boot_id(fleet) != before
     assert await fleet.outages.seconds("llm") == 0
 
 
 async def test_force_moves_nothing_and_a_hold_that_was_there_stays(fleet):
-    group = await group_on(fleet, size=1)
+    group = await add_cloud_group(fleet, size=1)
     await fleet.apply(*model_server(), workloads.pod("bare"), on="gpu-0")
-    await run(fleet, "PauseNode")
-    await refused(fleet, "RebootNode", "DrainBlocked")
+    await run_on_node(fleet, "PauseNode")
+    await expect_failure(fleet, "RebootNode", "DrainBlocked")
     shown = await fleet.drover("reboot", "gpu-0", "--force", status=0)
     assert "2 pods on gpu-0 will be cut off" in shown.output
-    assert (group.done(Deed.REBOOT), fleet.writes("pods"), (await fleet.node("gpu-0")).holds) == (
+    assert (group.done(LedgerAction.REBOOT), fleet.writes("pods"), (await fleet.node("gpu-0")).holds) == (
         ["gpu-0"],
         [],
         ["pause"],
@@ -58,28 +59,28 @@ async def test_force_moves_nothing_and_a_hold_that_was_there_stays(fleet):
 async def test_a_lost_reply_causes_no_second_reboot_though_the_first_is_slow_to_show(fleet):
     async def scenario(group):
         group.conditions.reboot_delay = 2.5  # longer than any other call takes to settle
-        lost = group.emulator.harm(Harm.DROP_REPLY)
-        await run(fleet, "RebootNode", f"{group.name}-0")
-        assert (len(lost.hits), group.done(Deed.REBOOT)) == (1, [f"{group.name}-0"])
+        lost = group.emulator.harm(ApiFaultKind.DROP_REPLY)
+        await run_on_node(fleet, "RebootNode", f"{group.name}-0")
+        assert (len(lost.hits), group.done(LedgerAction.REBOOT)) == (1, [f"{group.name}-0"])
 
-    await asyncio.gather(*map(scenario, [await group_on(fleet, cloud, 1, cloud.value) for cloud in Cloud]))
+    await asyncio.gather(*map(scenario, [await add_cloud_group(fleet, cloud, 1, cloud.value) for cloud in Cloud]))
 
 
 async def test_a_node_that_does_not_come_back_stays_held_until_a_reboot_succeeds(fleet):
-    group = await group_on(fleet)
+    group = await add_cloud_group(fleet)
     group.machines["gpu-0"].without_gpus = True
-    failure = await refused(fleet, "RebootNode", "MachineTimedOut", timeout="3s")
+    failure = await expect_failure(fleet, "RebootNode", "MachineTimedOut", timeout="3s")
     assert "only 0 of its 8" in failure["cause"]
     assert "gpu-0 stays cordoned" in failure["cause"]
     node = await fleet.node("gpu-0")
     assert (node.cordoned, node.holds, node.claim) == (True, ["reboot"], None)
     group.machines["gpu-0"].without_gpus = False
-    assert not (await run(fleet, "RebootNode"))["cordoned"]
+    assert not (await run_on_node(fleet, "RebootNode"))["cordoned"]
 
 
 @pytest.mark.parametrize("how", ["cancel", "uncordon"])
 async def test_a_drain_that_is_called_off_is_followed_by_no_cloud_call(fleet, how):
-    group = await group_on(fleet)
+    group = await add_cloud_group(fleet)
     await fleet.apply(*model_server(), on="gpu-0")
     pod = await fleet.pod("llm")
     await hold_new_pods(fleet)
@@ -95,51 +96,57 @@ async def test_a_drain_that_is_called_off_is_followed_by_no_cloud_call(fleet, ho
 
 
 async def test_a_dead_nodes_pods_are_freed_only_after_its_cloud_confirms_power_off(fleet):
-    group = await group_on(fleet, Cloud.AZURE, 2)
+    group = await add_cloud_group(fleet, Cloud.AZURE, 2)
     await fleet.apply(workloads.stateful_set("db"), on="gpu-0")
     stuck = await fleet.pod("db")
-    await fall_silent(group, "gpu-0")
+    await make_unreachable(group, "gpu-0")
     await fleet.delete(stuck)
-    await run(fleet, "RebootNode")
-    off, on = group.model.deeds(Deed.POWER_OFF, Deed.START, Deed.REBOOT)
-    assert (off.deed, on.deed) == (Deed.POWER_OFF, Deed.START)
+    await run_on_node(fleet, "RebootNode")
+    off, on = group.model.deeds(LedgerAction.POWER_OFF, LedgerAction.START, LedgerAction.REBOOT)
+    assert (off.deed, on.deed) == (LedgerAction.POWER_OFF, LedgerAction.START)
     assert off.at < was_tainted(fleet) < on.at
     await fleet.until_pods("db", lambda pods: [(pod.ready, pod.uid == stuck.uid) for pod in pods] == [(True, False)])
     assert OUT_OF_SERVICE not in (await fleet.node("gpu-0")).taints
 
 
 async def test_a_dead_node_whose_machine_may_be_running_is_rebooted_and_no_pod_is_freed(fleet):
-    group = await group_on(fleet, size=2)
+    group = await add_cloud_group(fleet, size=2)
     await fleet.apply(workloads.stateful_set("db", gpus=0), on="gpu-0")  # a kubelet that boots fails a pod with a GPU
     pod = await fleet.pod("db")
-    await fall_silent(group, "gpu-0")
-    await run(fleet, "RebootNode")
-    assert (was_tainted(fleet), fleet.writes("pods"), group.done(Deed.REBOOT)) == (None, [], ["gpu-0"])
+    await make_unreachable(group, "gpu-0")
+    await run_on_node(fleet, "RebootNode")
+    assert (was_tainted(fleet), fleet.writes("pods"), group.done(LedgerAction.REBOOT)) == (None, [], ["gpu-0"])
     assert (await fleet.pod("db")).uid == pod.uid
 
 
 async def test_a_dead_node_with_local_data_is_rebooted_without_a_power_off_and_keeps_its_pod(fleet):
-    group = await group_on(fleet, Cloud.AZURE, 2)
+    group = await add_cloud_group(fleet, Cloud.AZURE, 2)
     await fleet.apply(workloads.stateful_set("db", gpus=0, host_paths=["/mnt/db"]), on="gpu-0")
     pod = await fleet.pod("db")
-    await fall_silent(group, "gpu-0")
-    await run(fleet, "RebootNode")
-    assert (was_tainted(fleet), group.done(Deed.POWER_OFF), group.done(Deed.REBOOT)) == (None, [], ["gpu-0"])
+    await make_unreachable(group, "gpu-0")
+    await run_on_node(fleet, "RebootNode")
+    assert (was_tainted(fleet), group.done(LedgerAction.POWER_OFF), group.done(LedgerAction.REBOOT)) == (
+        None,
+        [],
+        ["gpu-0"],
+    )
     assert (await fleet.pod("db")).uid == pod.uid
 
 
 async def test_a_stopped_machine_that_cannot_be_started_says_so(fleet):
-    group = await group_on(fleet, Cloud.GCP, 2)
-    await fall_silent(group, "gpu-0", power_off=True)
-    assert "cannot start a machine on Google Cloud" in (await refused(fleet, "RebootNode", "CloudRefused"))["cause"]
-    assert (group.cloud_writes(), group.machines["gpu-0"].phase) == ([], Phase.STOPPED)
+    group = await add_cloud_group(fleet, Cloud.GCP, 2)
+    await make_unreachable(group, "gpu-0", power_off=True)
+    assert (
+        "cannot start a machine on Google Cloud" in (await expect_failure(fleet, "RebootNode", "CloudRefused"))["cause"]
+    )
+    assert (group.cloud_writes(), group.machines["gpu-0"].phase) == ([], MachinePhase.STOPPED)
 
 
 async def test_a_machine_that_vanishes_during_its_reboot_ends_it_and_frees_its_slot(fleet):
-    group = await group_on(fleet, Cloud.LAMBDA, 2)  # where its Node stays behind
+    group = await add_cloud_group(fleet, Cloud.LAMBDA, 2)  # where its Node stays behind
     group.conditions.boot_seconds = 600
     reboot = await start(fleet, "RebootNode")
-    await fleet.until(lambda: group.done(Deed.REBOOT))
+    await fleet.until(lambda: group.done(LedgerAction.REBOOT))
     group.model.lose(group.machines["gpu-0"])
     await reboot.failure("NodeGone")
     assert await fleet.checker.leftovers() == []

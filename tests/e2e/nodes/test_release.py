@@ -7,15 +7,15 @@ import random
 import pytest
 from temporalio.client import WorkflowFailureError
 
-from drover.lab import volumes, workloads
-from drover.lab.clouds.faults import Harm
-from drover.lab.clouds.things import Deed
+from drover.lab.clouds.faults import ApiFaultKind
+from drover.lab.clouds.models import LedgerAction
+from drover.lab.manifests import volumes, workloads
 from drover.model.common import marks
 from drover.model.common.enums import Cloud
-from tests.support.machines import fall_silent, group_on, refused, run
+from tests.support.machines import add_cloud_group, expect_failure, make_unreachable, run_on_node
 from tests.support.operations import assert_untouched, hold_new_pods, model_server, start, start_recall
 
-SCALE_DOWN_DISABLED, DO_NOT_DISRUPT = marks.KEEP_MARKS
+SCALE_DOWN_DISABLED, DO_NOT_DISRUPT = marks.SCALE_DOWN_VETOES
 
 
 def committing(request):
@@ -23,12 +23,12 @@ def committing(request):
 
 
 async def test_the_work_moves_and_then_the_machine_and_its_node_are_gone(fleet):
-    group = await group_on(fleet, Cloud.LAMBDA, 2)  # where nothing else would remove the Node
+    group = await add_cloud_group(fleet, Cloud.LAMBDA, 2)  # where nothing else would remove the Node
     await fleet.apply(*model_server(), workloads.stateful_set("db"), on="gpu-0")
     machine = group.machines["gpu-0"].id
-    planned = await run(fleet, "ReleaseNode", dry_run=True)
+    planned = await run_on_node(fleet, "ReleaseNode", dry_run=True)
     assert (f"Machine {machine} would be released" in planned["message"], fleet.writes()) == (True, [])
-    result = await run(fleet, "ReleaseNode", reason="lease ends", by="sam")
+    result = await run_on_node(fleet, "ReleaseNode", reason="lease ends", by="sam")
     assert sorted(move["method"] for move in result["moved"]) == ["label", "placeholder"]
     assert (group.released(), group.size, await group.nodes()) == (["gpu-0"], 1, ["gpu-1"])
     assert await fleet.outages.seconds("llm") == 0
@@ -37,77 +37,80 @@ async def test_the_work_moves_and_then_the_machine_and_its_node_are_gone(fleet):
 
 
 async def test_a_plain_release_evicts_what_has_nowhere_to_go(fleet):
-    group = await group_on(fleet, size=1)
+    group = await add_cloud_group(fleet, size=1)
     await fleet.apply(workloads.deployment("llm"), workloads.pod("bare"), on="gpu-0")
-    await refused(fleet, "ReleaseNode", "DrainBlocked")
+    await expect_failure(fleet, "ReleaseNode", "DrainBlocked")
     assert group.cloud_writes() == []
-    await run(fleet, "ReleaseNode", policy="evict")
+    await run_on_node(fleet, "ReleaseNode", policy="evict")
     assert group.released() == ["gpu-0"]
 
 
 async def test_no_flag_releases_a_protected_node_and_other_autoscalers_are_told_to_keep_it(fleet):
-    group = await group_on(fleet, Cloud.AZURE, 2)
+    group = await add_cloud_group(fleet, Cloud.AZURE, 2)
     await fleet.annotate("gpu-0", DO_NOT_DISRUPT)
-    [warning] = (await run(fleet, "ProtectNode"))["warnings"]
+    [warning] = (await run_on_node(fleet, "ProtectNode"))["warnings"]
     assert "AKS reboots, reimages" in warning
-    assert {(await fleet.node("gpu-0")).annotations[key] for key in (marks.PROTECTION, *marks.VETOES)} == {"true"}
+    assert {(await fleet.node("gpu-0")).annotations[key] for key in (marks.PROTECTION, *marks.AUTOSCALER_VETOES)} == {
+        "true"
+    }
     everything = "bare-pods,do-not-disrupt,local-data,no-room,budget-override"
     for fields in ({}, {"dry_run": True}, {"policy": "evict", "allow": everything, "urgent": True}):
         assert (
-            "drover unprotect gpu-0" in (await refused(fleet, "ReleaseNode", "ReleaseProtected", **fields))["way_out"]
+            "drover unprotect gpu-0"
+            in (await expect_failure(fleet, "ReleaseNode", "ReleaseProtected", **fields))["way_out"]
         )
     await fleet.drover("release", "gpu-0", "--yes", status=3)
     await fleet.annotate("gpu-1", marks.PROTECTION, "Yes")
-    await refused(fleet, "ReleaseNode", "ReleaseProtected", "gpu-1")
+    await expect_failure(fleet, "ReleaseNode", "ReleaseProtected", "gpu-1")
     await fleet.until_node("gpu-1", lambda node: SCALE_DOWN_DISABLED in node.annotations)
     assert group.cloud_writes() == []
     await fleet.drover("unprotect", "gpu-0", status=0)
     left = (await fleet.node("gpu-0")).annotations
-    assert [key for key in (marks.PROTECTION, *marks.VETOES) if key in left] == [DO_NOT_DISRUPT]
+    assert [key for key in (marks.PROTECTION, *marks.AUTOSCALER_VETOES) if key in left] == [DO_NOT_DISRUPT]
     await fleet.drover("release", "gpu-0", status=0)
     assert group.released() == ["gpu-0"]
 
 
 async def test_a_drained_node_is_kept_from_other_autoscalers_until_it_is_resumed(fleet):
     await fleet.annotate("gpu-0", DO_NOT_DISRUPT)
-    await run(fleet, "DrainNode")
+    await run_on_node(fleet, "DrainNode")
     assert (await fleet.node("gpu-0")).annotations[SCALE_DOWN_DISABLED] == "true"
-    await run(fleet, "ResumeNode")
+    await run_on_node(fleet, "ResumeNode")
     left = (await fleet.node("gpu-0")).annotations
-    assert [key for key in (marks.OUR_KEEP_MARKS, *marks.KEEP_MARKS) if key in left] == [DO_NOT_DISRUPT]
+    assert [key for key in (marks.OUR_VETOES, *marks.SCALE_DOWN_VETOES) if key in left] == [DO_NOT_DISRUPT]
 
 
 async def test_protect_and_repair_warn_of_what_the_cloud_could_still_do(fleet):
-    group = await group_on(fleet, Cloud.GCP, 1)
-    assert (await run(fleet, "ProtectNode"))["warnings"] == []
+    group = await add_cloud_group(fleet, Cloud.GCP, 1)
+    assert (await run_on_node(fleet, "ProtectNode"))["warnings"] == []
     group.emulator.reset()
-    group.emulator.front.foreign_pool("gpu", hazards=True)
+    group.emulator.api.add_external_pool("gpu", hazards=True)
     recall = await start_recall(fleet)
     await recall.until_stage("ready-to-repair")
-    for result in (await run(fleet, "ProtectNode"), await recall.ask("repair")):
+    for result in (await run_on_node(fleet, "ProtectNode"), await recall.ask("repair")):
         assert "The cloud could still take gpu-0." in result["warnings"][0]
         assert "repair" in " ".join(result["warnings"])
 
 
 async def test_protection_during_the_drain_stops_the_release_and_undoes_the_hold(fleet):
-    group = await group_on(fleet)
+    group = await add_cloud_group(fleet)
     await fleet.apply(*model_server(), on="gpu-0")
     pod = await fleet.pod("llm")
     await hold_new_pods(fleet)
     release = await start(fleet, "ReleaseNode")
     await release.until_waiting("is starting")
-    await run(fleet, "ProtectNode")
+    await run_on_node(fleet, "ProtectNode")
     await release.failure("ReleaseProtected")
     await assert_untouched(fleet, pod)
     assert group.cloud_writes() == []
 
 
 async def test_protection_that_comes_too_late_says_so(fleet):
-    group = await group_on(fleet)
-    call = group.emulator.harm(Harm.LOSE, hold=True)
+    group = await add_cloud_group(fleet)
+    call = group.emulator.harm(ApiFaultKind.LOSE, hold=True)
     release = await start(fleet, "ReleaseNode")
     await fleet.until(lambda: call.hits)
-    await refused(fleet, "ProtectNode", "ReleaseCommitted")
+    await expect_failure(fleet, "ProtectNode", "ReleaseCommitted")
     group.emulator.clear_faults()
     await release.result()
     assert group.released() == ["gpu-0"]
@@ -115,7 +118,7 @@ async def test_protection_that_comes_too_late_says_so(fleet):
 
 @pytest.mark.parametrize("event", ["protect", "cancel", "uncordon", "a pod binds", "another machine"])
 async def test_what_happens_just_before_the_commit_leaves_the_machine_alone(fleet, event):
-    group, proxy = await group_on(fleet), await fleet.proxy()
+    group, proxy = await add_cloud_group(fleet), await fleet.proxy()
     await fleet.start_worker(proxy)
     before_commit = lambda request: request.path.endswith("/nodegroups") and fleet.writes("configmaps")  # noqa: E731
     held = proxy.hold(committing if event in ("protect", "uncordon", "another machine") else before_commit)
@@ -126,7 +129,7 @@ async def test_what_happens_just_before_the_commit_leaves_the_machine_alone(flee
     )
     match event:
         case "protect":
-            await run(fleet, "ProtectNode")
+            await run_on_node(fleet, "ProtectNode")
         case "cancel":
             await release.handle.cancel()
         case "uncordon":
@@ -144,7 +147,7 @@ async def test_what_happens_just_before_the_commit_leaves_the_machine_alone(flee
 @pytest.mark.timeout(900)  # 200 races, at whatever share of the cores the other labs leave
 async def test_protect_raced_against_release_never_loses_a_node_whose_protect_succeeded(fleet):
     races, chance = 200, random.Random(4)
-    group = await group_on(fleet, Cloud.LAMBDA, races)
+    group = await add_cloud_group(fleet, Cloud.LAMBDA, races)
     turn = asyncio.Semaphore(10)  # with more, a Temporal that shares its cores takes heartbeats too late
     nodes = fleet.checker.mirrors["nodes"].items
 
@@ -177,110 +180,112 @@ async def test_protect_raced_against_release_never_loses_a_node_whose_protect_su
 
 
 async def test_a_bound_local_volume_refuses_a_release_but_not_a_reboot(fleet):
-    group = await group_on(fleet)
+    group = await add_cloud_group(fleet)
     await fleet.apply(*volumes.local_disk("scratch", "gpu-0"))
-    assert f"{fleet.namespace}/scratch" in (await refused(fleet, "ReleaseNode", "LocalData"))["cause"]
-    await run(fleet, "RebootNode")
-    await run(fleet, "ReleaseNode", allow="local-data")
-    assert (group.done(Deed.REBOOT), group.released()) == (["gpu-0"], ["gpu-0"])
+    assert f"{fleet.namespace}/scratch" in (await expect_failure(fleet, "ReleaseNode", "LocalData"))["cause"]
+    await run_on_node(fleet, "RebootNode")
+    await run_on_node(fleet, "ReleaseNode", allow="local-data")
+    assert (group.done(LedgerAction.REBOOT), group.released()) == (["gpu-0"], ["gpu-0"])
 
 
 async def test_data_that_a_drain_left_behind_keeps_its_machine_until_someone_says_it_is_moved(fleet):
-    group = await group_on(fleet)
+    group = await add_cloud_group(fleet)
     await fleet.apply(workloads.stateful_set("db", host_paths=["/mnt/db"]), on="gpu-0")
-    [blocker] = (await refused(fleet, "DrainNode", "DrainBlocked", policy="evict"))["blockers"]
+    [blocker] = (await expect_failure(fleet, "DrainNode", "DrainBlocked", policy="evict"))["blockers"]
     assert blocker["code"] == "LocalData"
-    assert [move["method"] for move in (await run(fleet, "DrainNode", allow="local-data"))["moved"]] == ["placeholder"]
+    assert [move["method"] for move in (await run_on_node(fleet, "DrainNode", allow="local-data"))["moved"]] == [
+        "placeholder"
+    ]
 
-    refusal = await refused(fleet, "ReleaseNode", "LocalData")
+    refusal = await expect_failure(fleet, "ReleaseNode", "LocalData")
     assert f"hostPath /mnt/db (StatefulSet {fleet.namespace}/db)" in refusal["cause"]
     assert f"kubectl annotate node gpu-0 {marks.LOCAL_DATA}-" in refusal["way_out"]
     await fleet.annotate("gpu-0", marks.LOCAL_DATA, None)
-    await run(fleet, "ReleaseNode")
+    await run_on_node(fleet, "ReleaseNode")
     assert group.released() == ["gpu-0"]
 
 
 async def test_a_dead_node_is_released_without_waiting_for_pods_that_cannot_stop(fleet):
-    group = await group_on(fleet, size=2)
+    group = await add_cloud_group(fleet, size=2)
     precious = workloads.deployment("precious", annotations={"gpu-drover.io/do-not-disrupt": "true"})
     await fleet.apply(workloads.stateful_set("db"), precious, on="gpu-0")
-    await fall_silent(group, "gpu-0")
-    [blocker] = (await refused(fleet, "ReleaseNode", "DrainBlocked"))["blockers"]
+    await make_unreachable(group, "gpu-0")
+    [blocker] = (await expect_failure(fleet, "ReleaseNode", "DrainBlocked"))["blockers"]
     assert blocker["code"] == "DoNotDisrupt"
-    [warning] = (await run(fleet, "ReleaseNode", allow="do-not-disrupt"))["warnings"]
+    [warning] = (await run_on_node(fleet, "ReleaseNode", allow="do-not-disrupt"))["warnings"]
     assert "does not answer" in warning
     assert (group.released(), fleet.writes("pods")) == (["gpu-0"], [])
 
 
 async def test_a_machine_that_its_cloud_made_anew_under_the_same_name_is_left_alone(fleet):
-    group = await group_on(fleet, Cloud.GCP, 2)
+    group = await add_cloud_group(fleet, Cloud.GCP, 2)
     release = await start(fleet, "ReleaseNode", require_approval=True)
     await release.until(lambda status: status.get("to_approve"))
-    fleet.lab.sky.joining.forget_all()  # its Node survives, as it does on GKE
+    fleet.lab.clouds.registrar.forget_all()  # its Node survives, as it does on GKE
     group.model.on_change = lambda _: None
-    group.emulator.front.recreate(group.machines["gpu-0"])
+    group.emulator.api.recreate(group.machines["gpu-0"])
     await release.ask("approve")
     await release.failure("NodeGone")
     assert (group.cloud_writes(), (await fleet.node("gpu-0")).cordoned) == ([], False)
 
 
 async def test_a_release_that_the_cloud_refuses_is_undone(fleet):
-    group = await group_on(fleet)
-    group.emulator.harm(Harm.DENY, times=math.inf)
-    await refused(fleet, "ReleaseNode", "CloudNotAllowed")
+    group = await add_cloud_group(fleet)
+    group.emulator.harm(ApiFaultKind.DENY, times=math.inf)
+    await expect_failure(fleet, "ReleaseNode", "CloudNotAllowed")
     assert not (await fleet.node("gpu-0")).cordoned
-    await run(fleet, "ProtectNode")
+    await run_on_node(fleet, "ProtectNode")
 
 
-@pytest.mark.parametrize("harm", [Harm.DROP_REPLY, Harm.LOSE])
+@pytest.mark.parametrize("harm", [ApiFaultKind.DROP_REPLY, ApiFaultKind.LOSE])
 async def test_a_release_terminated_during_its_call_is_settled_by_what_the_cloud_shows(fleet, harm):
-    group = await group_on(fleet, Cloud.LAMBDA, 2)
+    group = await add_cloud_group(fleet, Cloud.LAMBDA, 2)
     call = group.emulator.harm(harm, hold=True)
     release = await start(fleet, "ReleaseNode")
     await fleet.until(lambda: call.hits)
     await release.handle.terminate()
     group.emulator.clear_faults()
     await fleet.until_clean()
-    taken = harm is Harm.DROP_REPLY
+    taken = harm is ApiFaultKind.DROP_REPLY
     assert (group.released(), await group.nodes()) == (["gpu-0"] * taken, ["gpu-0"] * (not taken) + ["gpu-1"])
 
 
 async def test_a_node_without_a_machine_a_group_at_its_minimum_and_a_kind_that_forbids_are_refused(fleet):
-    assert "in no group with a pool" in (await refused(fleet, "ReleaseNode", "NoMachine"))["cause"]
-    await refused(fleet, "RebootNode", "NoMachine")
-    await group_on(fleet, size=2, minNodes=2)
-    await group_on(fleet, Cloud.GCP, 1, "theirs", kind="managed")
-    await group_on(fleet, Cloud.AZURE, 1, "watched", kind="monitoring-only")
-    await refused(fleet, "ReleaseNode", "GroupAtMinimum")
-    await refused(fleet, "ReleaseNode", "NodeGone", uid="another")
+    assert "in no group with a pool" in (await expect_failure(fleet, "ReleaseNode", "NoMachine"))["cause"]
+    await expect_failure(fleet, "RebootNode", "NoMachine")
+    await add_cloud_group(fleet, size=2, minNodes=2)
+    await add_cloud_group(fleet, Cloud.GCP, 1, "theirs", kind="managed")
+    await add_cloud_group(fleet, Cloud.AZURE, 1, "watched", kind="monitoring-only")
+    await expect_failure(fleet, "ReleaseNode", "GroupAtMinimum")
+    await expect_failure(fleet, "ReleaseNode", "NodeGone", uid="another")
     await fleet.replace_node("gpu-1", labels={marks.GROUP: "gpu"})
-    assert "has no machine behind gpu-1" in (await refused(fleet, "ReleaseNode", "NoMachine", "gpu-1"))["cause"]
+    assert "has no machine behind gpu-1" in (await expect_failure(fleet, "ReleaseNode", "NoMachine", "gpu-1"))["cause"]
     for workflow in ("ReleaseNode", "ProtectNode", "UnprotectNode"):
-        await refused(fleet, workflow, "KindForbids", "theirs-0")
-        await refused(fleet, workflow, "KindForbids", "watched-0")
-    await refused(fleet, "RebootNode", "KindForbids", "watched-0", force=True)
-    assert (fleet.writes(), fleet.lab.sky.ledger()) == ([], [])
-    await run(fleet, "RebootNode", "theirs-0")
-    assert [entry.deed for entry in fleet.lab.sky.ledger()] == [Deed.REBOOT]
+        await expect_failure(fleet, workflow, "KindForbids", "theirs-0")
+        await expect_failure(fleet, workflow, "KindForbids", "watched-0")
+    await expect_failure(fleet, "RebootNode", "KindForbids", "watched-0", force=True)
+    assert (fleet.writes(), fleet.lab.clouds.ledger()) == ([], [])
+    await run_on_node(fleet, "RebootNode", "theirs-0")
+    assert [entry.deed for entry in fleet.lab.clouds.ledger()] == [LedgerAction.REBOOT]
 
 
 async def test_a_refused_repeat_does_not_make_a_release_that_may_have_been_taken_uncommitted(fleet):
-    group = await group_on(fleet)
-    group.emulator.harm(Harm.LOSE)
-    throttled = group.emulator.harm(Harm.THROTTLE, times=math.inf)
+    group = await add_cloud_group(fleet)
+    group.emulator.harm(ApiFaultKind.LOSE)
+    throttled = group.emulator.harm(ApiFaultKind.THROTTLE, times=math.inf)
     release = await start(fleet, "ReleaseNode")
     await fleet.until(lambda: len(throttled.hits) > 1)
     for _ in range(3):
-        await refused(fleet, "ProtectNode", "ReleaseCommitted")
+        await expect_failure(fleet, "ProtectNode", "ReleaseCommitted")
     group.emulator.clear_faults()
     await release.result()
 
 
 async def test_a_node_that_its_cloud_removes_before_its_lists_show_the_release_is_no_failure(fleet):
-    group = await group_on(fleet, Cloud.GCP)
+    group = await add_cloud_group(fleet, Cloud.GCP)
     really, taken = group.model.release, []
     group.model.release = taken.append
-    group.emulator.harm(Harm.BREAK, hold=True)  # so that the Node goes before the worker can look at it again
+    group.emulator.harm(ApiFaultKind.BREAK, hold=True)  # so that the Node goes before the worker can look at it again
     release = await start(fleet, "ReleaseNode")
     await fleet.until(lambda: taken)
     await fleet.delete("gpu-0")

@@ -3,22 +3,22 @@
 import asyncio
 import json
 
-from drover.kube.budgets.halt import HaltSwitch
+from drover.kube.budgets.halt import HaltStore
 from drover.kube.drain.placeholders import create_prerequisites
-from drover.lab import knobs, workloads
-from drover.lab.clouds.things import Deed
+from drover.lab import lab_marks
+from drover.lab.clouds.models import LedgerAction
+from drover.lab.invariants.cluster_state import read_mark
 from drover.lab.invariants.group_rules import slots_in
-from drover.lab.invariants.world import mark
+from drover.lab.manifests import workloads
 from drover.model.common import marks
 from drover.model.common.enums import Cloud
-from tests.support.bench import DROVER_NAMESPACE, HEALTH
-from tests.support.clients.web import calling
+from tests.support.clients.web import web_client
 from tests.support.fakes.job_controllers import resource, running_controllers
-from tests.support.groups import apply, cloud_writes, members, node_groups, quick_clouds, spec_on, start_on
-from tests.support.jobs import assert_unharmed, run_on, until_whole
-from tests.support.machines import group_on, refused, run
+from tests.support.groups import apply, cloud_writes, members, node_groups, spec_on, speed_up_clouds, start_on_groups
+from tests.support.jobs import assert_job_unaffected, start_job_on, until_job_ready
+from tests.support.machines import add_cloud_group, expect_failure, run_on_node
 from tests.support.operations import (
-    Operation,
+    OperationHandle,
     failed_drain,
     hold_new_pods,
     model_server,
@@ -28,6 +28,7 @@ from tests.support.operations import (
 )
 from tests.support.processes.server import serving
 from tests.support.servers.own_temporal import own_temporal
+from tests.support.shared_lab import DROVER_NAMESPACE, HEALTH
 
 CONFIG_MAPS = f"/api/v1/namespaces/{DROVER_NAMESPACE}/configmaps"
 ANY_TAINT = {"tolerations": [{"operator": "Exists"}]}
@@ -39,12 +40,12 @@ async def symptoms(fleet, status, **options):
 
 
 async def test_after_the_database_is_lost_each_refusal_says_so_and_recover_settles_every_mark(fleet, tmp_path):
-    slow_to_stop = {knobs.STOP_SECONDS: "600"}
+    slow_to_stop = {lab_marks.STOP_SECONDS: "600"}
     [job] = await fleet.apply(workloads.job("tune", {"backoffLimit": 0}, annotations=slow_to_stop), on="gpu-0")
     async with own_temporal(fleet, tmp_path / "temporal") as (env, lose):
         health = json.dumps(HEALTH | {"sweep": True})
         worker = await fleet.start_worker(env=env, health=health)
-        await run(fleet, "PauseNode", "gpu-2")
+        await run_on_node(fleet, "PauseNode", "gpu-2")
         await (await start_recall(fleet, "gpu-3")).until_stage("ready-to-repair")
         await start_drain(fleet)
         await fleet.until(lambda: fleet.get(job), lambda found: found["spec"].get("suspend"))
@@ -75,13 +76,13 @@ async def test_after_the_database_is_lost_each_refusal_says_so_and_recover_settl
 
         async with (
             serving(fleet.lab, fleet.task_queue, **env) as server,
-            calling(server.url, fleet.lab.operator_token) as api,
+            web_client(server.url, fleet.lab.operator_token) as api,
         ):
             page = await api.submit("/recover", step="plan")
             assert ("would be taken over" in page.words, "Undone: claim on Node gpu-0" in page.words) == (True, True)
             assert "were taken over" in (await api.post("/api/recover?wait=true")).json["message"]
         assert await fleet.checker.leftovers() == []
-        await assert_unharmed(fleet, job)
+        await assert_job_unaffected(fleet, job)
         assert [node.name for node in await fleet.nodes() if node.cordoned] == ["gpu-2", "gpu-3"]
         again, found, _ = await asyncio.gather(
             fleet.drover("recover", env=env, status=0),
@@ -101,10 +102,10 @@ async def test_after_the_database_is_lost_each_refusal_says_so_and_recover_settl
 
 
 async def test_with_the_budget_the_ledger_and_marks_deleted_one_drain_runs_and_no_node_returns(fleet):
-    await group_on(fleet, size=6, budget={"maxDisrupted": 1})
+    await add_cloud_group(fleet, size=6, budget={"maxDisrupted": 1})
     await fleet.apply(*model_server(), on="gpu-0")
     await fleet.apply(*model_server("chat"), on="gpu-1")
-    await run(fleet, "PauseNode", "gpu-3")
+    await run_on_node(fleet, "PauseNode", "gpu-3")
     for node in ("gpu-4", "gpu-5"):
         await (await start_recall(fleet, node)).until_stage("ready-to-repair")
     let_go = await hold_new_pods(fleet)
@@ -124,7 +125,7 @@ async def test_with_the_budget_the_ledger_and_marks_deleted_one_drain_runs_and_n
     )
     assert [ticket["node"] for ticket in slots_in(budget)["holders"]] == ["gpu-0"]
     for node in ("gpu-4", "gpu-5"):
-        restored = await fleet.until_node(node, lambda it: mark(it, marks.RECALL) and mark(it, marks.HOLDS))
+        restored = await fleet.until_node(node, lambda it: read_mark(it, marks.RECALL) and read_mark(it, marks.HOLDS))
         assert (restored.cordoned, restored.stage) == (True, "ready-to-repair")
     await late.cancel()
     assert (await fleet.node("gpu-3")).cordoned
@@ -134,7 +135,7 @@ async def test_with_the_budget_the_ledger_and_marks_deleted_one_drain_runs_and_n
 
 async def test_a_job_whose_move_is_deleted_while_it_is_suspended_is_resumed(fleet):
     async with running_controllers(fleet, "JobSet") as controllers:
-        job = await run_on(fleet, ("gpu-0", "gpu-1"), resource("JobSet"))
+        job = await start_job_on(fleet, ("gpu-0", "gpu-1"), resource("JobSet"))
         controllers.paused = True
         worker = await fleet.start_worker()
         draining = await start_drain(fleet)
@@ -147,8 +148,8 @@ async def test_a_job_whose_move_is_deleted_while_it_is_suspended_is_resumed(flee
         await fleet.start_worker()
 
         await fleet.until(lambda: fleet.get(job), lambda found: not found["spec"].get("suspend"))
-        await until_whole(fleet, 2)
-        await assert_unharmed(fleet, job)
+        await until_job_ready(fleet, 2)
+        await assert_job_unaffected(fleet, job)
 
 
 async def test_a_deleted_namespace_or_priority_class_is_named_and_a_halt_outlasts_them(fleet):
@@ -159,17 +160,17 @@ async def test_a_deleted_namespace_or_priority_class_is_named_and_a_halt_outlast
     try:
         failure = await failed_drain(fleet, "NotInstalled", dry_run=True)
         assert marks.PLACEHOLDER_PRIORITY_CLASS in failure["cause"]
-        recovering = Operation(fleet, await fleet.start("Recover"))
+        recovering = OperationHandle(fleet, await fleet.start("Recover"))
         assert "helm upgrade" in (await recovering.failure("NotInstalled"))["way_out"]
     finally:
         await create_prerequisites(fleet.kube, DROVER_NAMESPACE)
 
     await fleet.start_worker(env=admin, namespace=own)
-    halt = HaltSwitch(fleet.kube, own)
+    halt = HaltStore(fleet.kube, own)
     await halt.set("sam", "bad rollout")
     await fleet.until(lambda: fleet.kube.items("/apis/coordination.k8s.io/v1/namespaces/default/leases"))
     await fleet.kubectl("delete", "namespace", own)
-    found, failure = await asyncio.gather(symptoms(fleet, 1), refused(fleet, "DrainNode", "NotInstalled"))
+    found, failure = await asyncio.gather(symptoms(fleet, 1), expect_failure(fleet, "DrainNode", "NotInstalled"))
     assert (list(found), f"namespace {own}" in found["installation"]) == (["installation"], True)
     assert "`drover recover`" in failure["way_out"]
 
@@ -178,18 +179,18 @@ async def test_a_deleted_namespace_or_priority_class_is_named_and_a_halt_outlast
 
 
 async def test_a_manifest_takes_its_pools_back_with_their_hibernation_and_their_unfinished_change(fleet):
-    quick_clouds(fleet)
+    speed_up_clouds(fleet)
     await fleet.keep_nodes()
     first, changed = spec_on(Cloud.AWS, minNodes=1), spec_on(Cloud.AWS, minNodes=1, disk={"sizeGb": 300})
     other = spec_on(Cloud.GCP, minNodes=1)
     await asyncio.gather(apply(fleet, "east", first), apply(fleet, "west", other))
     [kept] = await members(fleet, "east")
-    await run(fleet, "ProtectNode", kept.name)
+    await run_on_node(fleet, "ProtectNode", kept.name)
     await apply(fleet, "east", changed)
     pools = (await node_groups(fleet))["east"]["status"]
     on_west = ANY_TAINT | {"nodeSelector": {marks.GROUP: "west"}}
     [job] = await fleet.apply(workloads.job("tune", {"backoffLimit": 0}, pod_spec=on_west))
-    await (await start_on(fleet, "HibernateGroups", "west")).result()
+    await (await start_on_groups(fleet, "HibernateGroups", "west")).result()
 
     await fleet.kubectl("delete", "nodegroup", "east", "west")
     checks = (await fleet.drover("doctor", "--json", status=0)).json["checks"]
@@ -203,24 +204,24 @@ async def test_a_manifest_takes_its_pools_back_with_their_hibernation_and_their_
     await fleet.kube.request("DELETE", f"{CONFIG_MAPS}/drover-group.west")  # so only the cloud and the job tell
     assert "took back pool west" in (await apply(fleet, "west", other))["message"]
     assert len(cloud_writes(fleet)) == sent
-    woken = await (await start_on(fleet, "WakeGroups", "west")).result()
+    woken = await (await start_on_groups(fleet, "WakeGroups", "west")).result()
     assert woken["resumed"] == [f"Job {fleet.namespace}/tune"]
-    await assert_unharmed(fleet, job)
+    await assert_job_unaffected(fleet, job)
 
-    await run(fleet, "UnprotectNode", kept.name)
+    await run_on_node(fleet, "UnprotectNode", kept.name)
     assert (await apply(fleet, "east", changed))["released"] == [kept.name]
-    assert list(fleet.lab.sky.emulators[Cloud.AWS].model.pools) == [pools["pool"]["name"]]
+    assert list(fleet.lab.clouds.emulators[Cloud.AWS].model.pools) == [pools["pool"]["name"]]
 
 
 async def test_a_reboot_is_sent_once_without_its_intent_and_leaves_its_node_held_without_its_claim(fleet):
-    group = await group_on(fleet, size=2, budget={"maxDisrupted": 2})
+    group = await add_cloud_group(fleet, size=2, budget={"maxDisrupted": 2})
     group.conditions.boot_seconds = 3
     kept, stopped = [await start(fleet, "RebootNode", node) for node in ("gpu-0", "gpu-1")]
     for node, annotation in (("gpu-0", marks.INTENT), ("gpu-1", marks.CLAIM)):
-        await fleet.until_node(node, lambda found: (mark(found, marks.INTENT) or {}).get("accepted"))
+        await fleet.until_node(node, lambda found: (read_mark(found, marks.INTENT) or {}).get("accepted"))
         await fleet.annotate(node, annotation, None)
 
     await asyncio.gather(kept.result(), stopped.failure("Cancelled"))
 
-    assert sorted(group.done(Deed.REBOOT)) == ["gpu-0", "gpu-1"]
+    assert sorted(group.done(LedgerAction.REBOOT)) == ["gpu-0", "gpu-1"]
     assert [node.cordoned for node in await fleet.nodes()] == [False, True]

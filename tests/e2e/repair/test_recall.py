@@ -8,11 +8,12 @@ import pytest
 from temporalio.client import WorkflowExecutionStatus
 from temporalio.service import RPCError, RPCStatusCode
 
-from drover.lab import knobs, workloads
+from drover.lab import lab_marks
+from drover.lab.manifests import workloads
 from drover.model.common import marks
 from tests.support.operations import (
     SOURCE,
-    Operation,
+    OperationHandle,
     assert_untouched,
     drain,
     evictions,
@@ -93,7 +94,7 @@ async def test_the_command_run_again_gives_a_blocked_recall_its_permission(fleet
 
 async def test_a_recall_whose_drain_gave_up_keeps_the_hold_and_tries_again(fleet):
     await fleet.apply(*model_server(), on=SOURCE)
-    old, let_go = await fleet.pod("llm"), await hold_new_pods(fleet, knobs.CRASH_LOOP)
+    old, let_go = await fleet.pod("llm"), await hold_new_pods(fleet, lab_marks.CRASH_LOOP)
     recall = await start_recall(fleet, timeout="4s")
 
     await recall.until_blocked("ReplacementFailed")
@@ -107,7 +108,7 @@ async def test_a_recall_whose_drain_gave_up_keeps_the_hold_and_tries_again(fleet
 async def test_a_recall_past_its_deadline_keeps_the_room_of_a_pod_that_is_still_stopping(fleet):
     await fleet.keep_nodes(SOURCE, "gpu-1")
     await fleet.apply(workloads.stateful_set("db", gpus=8), on=SOURCE)
-    await fleet.annotate(await fleet.pod("db"), knobs.STOP_SECONDS, 10)  # well past the deadline, and a brief undo
+    await fleet.annotate(await fleet.pod("db"), lab_marks.STOP_SECONDS, 10)  # well past the deadline, and a brief undo
     recall = await start_recall(fleet, timeout="4s")
     await fleet.until_pods("db", lambda pods: pods[0].terminating)
 
@@ -136,7 +137,9 @@ async def test_policy_wait_stops_nothing(fleet, emptied_by):
     assert (fleet.writes("pods"), fleet.writes("jobs"), (await fleet.node(SOURCE)).cordoned) == ([], [], True)
 
     await (
-        drain(fleet) if emptied_by == "a drain" else fleet.annotate(await fleet.pod("train"), knobs.FINISH_SECONDS, 0)
+        drain(fleet)
+        if emptied_by == "a drain"
+        else fleet.annotate(await fleet.pod("train"), lab_marks.FINISH_SECONDS, 0)
     )
 
     await recall.until_stage("ready-to-repair")
@@ -171,8 +174,8 @@ async def test_repair_is_refused_if_a_pod_has_landed_since(fleet):
 
 async def test_production_needs_a_ready_node_with_all_its_gpus_or_a_recorded_override(fleet):
     recall = await in_repair(fleet)
-    await fleet.annotate(SOURCE, knobs.ALLOCATABLE_GPUS, 7)
-    await fleet.annotate(SOURCE, knobs.NOT_READY)
+    await fleet.annotate(SOURCE, lab_marks.ALLOCATABLE_GPUS, 7)
+    await fleet.annotate(SOURCE, lab_marks.NOT_READY)
     await fleet.until_node(SOURCE, lambda node: node.gpus == 7 and not node.ready)
 
     cause = (await recall.refusal("production", "NodeUnhealthy", {}))["cause"]
@@ -239,7 +242,9 @@ async def test_each_stage_is_a_new_run_that_still_shows_the_reason_and_age(fleet
 @pytest.mark.timeout(900)
 async def test_a_flood_of_requests_rolls_the_run_over_and_loses_none(fleet):
     # A signal that meets the roll-over makes the worker replay the run, which is slow while other labs have the cores.
-    recall = Operation(fleet, await fleet.start("RecallNode", {"node": SOURCE}, task_timeout=timedelta(minutes=2)))
+    recall = OperationHandle(
+        fleet, await fleet.start("RecallNode", {"node": SOURCE}, task_timeout=timedelta(minutes=2))
+    )
     await recall.until_stage("ready-to-repair")
     sent = 4200  # past the length at which the server suggests a new run
 

@@ -5,28 +5,28 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from drover.lab import workloads
-from drover.lab.clouds.things import Deed
+from drover.lab.clouds.models import LedgerAction
+from drover.lab.manifests import workloads
 from drover.model.common import marks
 from drover.model.common.enums import Cloud
-from tests.support.bench import CHECKED
 from tests.support.groups import (
     HOSTED,
     apply,
+    assert_apply_refused,
     cloud_writes,
     gpus,
     manifests,
     members,
     node_groups,
-    quick_clouds,
-    refusal,
     spec_on,
+    speed_up_clouds,
     start_apply,
 )
 from tests.support.health import VALIDATION_POD, validation_pod, worker_with
-from tests.support.jobs import assert_unharmed, ever_bound
-from tests.support.machines import CloudGroup, group_on, run
-from tests.support.operations import Operation, model_server
+from tests.support.jobs import assert_job_unaffected, ever_bound
+from tests.support.machines import CloudGroup, add_cloud_group, run_on_node
+from tests.support.operations import OperationHandle, model_server
+from tests.support.shared_lab import AGENT_GROUP
 
 A100 = gpus("A100-80GB")
 A100_ON = {**dict.fromkeys(Cloud, A100), Cloud.GCP: gpus("A100-40GB")}
@@ -35,7 +35,7 @@ A100_ON = {**dict.fromkeys(Cloud, A100), Cloud.GCP: gpus("A100-40GB")}
 @pytest.fixture
 async def clouds(fleet):
     await fleet.keep_nodes()
-    return quick_clouds(fleet)
+    return speed_up_clouds(fleet)
 
 
 async def hardware(fleet, group="ml"):
@@ -44,18 +44,20 @@ async def hardware(fleet, group="ml"):
 
 def deeds(emulator, since=0):
     """Purchases and releases, as + and -."""
-    return "".join({Deed.BUY: "+", Deed.RELEASE: "-"}.get(each.deed, "") for each in emulator.model.ledger[since:])
+    return "".join(
+        {LedgerAction.BUY: "+", LedgerAction.RELEASE: "-"}.get(each.deed, "") for each in emulator.model.ledger[since:]
+    )
 
 
 async def assert_nothing_left_over(fleet, cloud, size, group="ml"):
-    status, model = (await node_groups(fleet))[group]["status"], fleet.lab.sky.emulators[cloud].model
+    status, model = (await node_groups(fleet))[group]["status"], fleet.lab.clouds.emulators[cloud].model
     assert (status.get("other_pools"), status.get("replacement")) == (None, None)
     pools = {name: len(pool.machines) for name, pool in model.pools.items() if cloud in HOSTED or pool.machines}
     assert pools == {status["pool"]["name"]: size}
     nodes = await members(fleet, group)
     assert [(node.cordoned, marks.OUTGOING_TAINT in str(node["spec"])) for node in nodes] == [(False, False)] * size
     if cloud is Cloud.AWS:
-        assert len(fleet.lab.sky.emulators[cloud].front.ec2.templates) == 1
+        assert len(fleet.lab.clouds.emulators[cloud].api.ec2.templates) == 1
 
 
 async def state_of(fleet, group="ml"):
@@ -123,7 +125,7 @@ async def test_the_diff_marks_each_change_and_bad_input_changes_nothing(fleet, c
     await apply(fleet, "ml", spec)
     await fleet.apply(workloads.deployment("llm", gpus=8))
     kept = (await members(fleet, "ml"))[0].name
-    await run(fleet, "ProtectNode", kept)
+    await run_on_node(fleet, "ProtectNode", kept)
     before = await node_groups(fleet), cloud_writes(fleet)
 
     changed = {**spec, "accelerator": gpus("L4", 1), "labels": {"team": "web"}, "disk": {"sizeGb": 200}, "maxNodes": 4}
@@ -145,12 +147,14 @@ async def test_the_diff_marks_each_change_and_bad_input_changes_nothing(fleet, c
         assert await way(**fields) == ("replace", [])
 
     for version in ("1.35", "1.31", "1.34.999"):
-        words = await refusal(fleet, "ml", {**spec, "kubernetesVersion": version}, "VersionNotAllowed")
+        words = await assert_apply_refused(fleet, "ml", {**spec, "kubernetesVersion": version}, "VersionNotAllowed")
         assert "a new pool can have 1.32, 1.33, 1.34." in words
     evicting = {**spec, "taints": ["out:NoExecute"]}
-    assert "would evict 1 pod at once" in await refusal(fleet, "ml", evicting, "ChangeNotSupported")
-    assert "no Google Cloud label" in await refusal(fleet, "ml", {**spec, "tags": {"A": "B"}}, "FieldNotAccepted")
-    assert "account" in await refusal(fleet, "ml", {**spec, "account": "aws"}, "ChangeNotSupported")
+    assert "would evict 1 pod at once" in await assert_apply_refused(fleet, "ml", evicting, "ChangeNotSupported")
+    assert "no Google Cloud label" in await assert_apply_refused(
+        fleet, "ml", {**spec, "tags": {"A": "B"}}, "FieldNotAccepted"
+    )
+    assert "account" in await assert_apply_refused(fleet, "ml", {**spec, "account": "aws"}, "ChangeNotSupported")
     upside_down = await fleet.drover("apply", "-f", "-", stdin=manifests(ml={**spec, "maxNodes": 1}), status=2)
     assert "minNodes (2) is above maxNodes (1)" in upside_down.output
     assert (await node_groups(fleet), cloud_writes(fleet)) == before
@@ -158,27 +162,27 @@ async def test_the_diff_marks_each_change_and_bad_input_changes_nothing(fleet, c
 
 async def test_it_stops_at_the_first_new_node_that_fails_and_the_next_apply_gives_that_one_up(fleet, clouds):
     aws, spec = clouds[Cloud.AWS], spec_on(Cloud.AWS, minNodes=2, budget={"maxDisrupted": 2})
-    await apply(fleet, CHECKED, spec)
+    await apply(fleet, AGENT_GROUP, spec)
     await worker_with(fleet, {"validation_pod": VALIDATION_POD})
     made, changed = len(aws.model.ledger), {**spec, "image": "AL2023", "driver": {"owner": "self"}}
 
-    change = await start_apply(fleet, CHECKED, changed)
+    change = await start_apply(fleet, AGENT_GROUP, changed)
     pod = await validation_pod(fleet)
     await fleet.patch(pod, {"status": {"phase": "Failed", "message": "no driver"}}, "status")
     cause = (await change.failure("MachinesNotReady"))["cause"]
     assert (pod.node in cause, "no driver" in cause, deeds(aws, made)) == (True, True, "+")
-    assert ((await fleet.node(pod.node)).cordoned, (await state_of(fleet, CHECKED))["state"]) == (
+    assert ((await fleet.node(pod.node)).cordoned, (await state_of(fleet, AGENT_GROUP))["state"]) == (
         True,
         "partly-replaced",
     )
 
-    again = await start_apply(fleet, CHECKED, changed)
+    again = await start_apply(fleet, AGENT_GROUP, changed)
     assert (await validation_pod(fleet)).node != pod.node
     await again.cancel()
     assert deeds(aws, made) == "+-+"
-    await apply(fleet, CHECKED, spec)
+    await apply(fleet, AGENT_GROUP, spec)
     assert deeds(aws, made) == "+-+-"
-    await assert_nothing_left_over(fleet, Cloud.AWS, 2, CHECKED)
+    await assert_nothing_left_over(fleet, Cloud.AWS, 2, AGENT_GROUP)
 
 
 async def test_with_no_stock_nothing_is_released_first_unless_someone_approves(fleet, clouds):
@@ -220,7 +224,7 @@ async def test_a_cancelled_change_leaves_a_group_that_works_and_the_old_manifest
 
     change = await start_apply(fleet, "ml", {**spec, "accelerator": A100})
     await fleet.until(fleet.pods, lambda found: len(found) > len(pods))
-    assert "being replaced by ApplyGroup" in await refusal(fleet, "ml", spec, "GroupBusy")
+    assert "being replaced by ApplyGroup" in await assert_apply_refused(fleet, "ml", spec, "GroupBusy")
     new = next(node.name for node in await members(fleet, "ml") if marks.CLOUD_POOL in node.labels)
     await change.cancel()
     assert deeds(azure, made) == "+-+"
@@ -229,7 +233,7 @@ async def test_a_cancelled_change_leaves_a_group_that_works_and_the_old_manifest
     assert (view["state"], view["outgoing"], view["hourly_cost"]) == ("partly-replaced", busy, 2 * 80 + 2 * 30)
 
     await fleet.until(fleet.pods, lambda found: len(found) == len(pods))
-    await run(fleet, "RebootNode", new)
+    await run_on_node(fleet, "RebootNode", new)
     assert (await group.scale(3))["bought"] == []  # a node and its successor count as one
     await apply(fleet, "ml", spec)
     assert (deeds(azure, made), await hardware(fleet)) == ("+-+-+-", ["H100"] * 3)
@@ -242,7 +246,7 @@ async def test_protected_nodes_stay_and_are_listed_and_their_pool_goes_with_the_
     spec = spec_on(Cloud.GCP, minNodes=3)
     await apply(fleet, "ml", spec)
     protected, pinned, _ = (node.name for node in await members(fleet, "ml"))
-    await run(fleet, "ProtectNode", protected)
+    await run_on_node(fleet, "ProtectNode", protected)
     await fleet.apply(workloads.pod("notebook"), on=pinned)
     changed = {**spec, "minNodes": 2, "accelerator": A100_ON[Cloud.GCP]}
 
@@ -252,9 +256,9 @@ async def test_protected_nodes_stay_and_are_listed_and_their_pool_goes_with_the_
     assert [each["cause"] for each in result["kept"]] == [f"{protected} is protected from release."]
     assert await hardware(fleet) == ["A100", "A100", "H100"]
 
-    await run(fleet, "RebootNode", protected)
-    await run(fleet, "UnprotectNode", protected)
-    await run(fleet, "ReleaseNode", protected)
+    await run_on_node(fleet, "RebootNode", protected)
+    await run_on_node(fleet, "UnprotectNode", protected)
+    await run_on_node(fleet, "ReleaseNode", protected)
     await fleet.until(lambda: node_groups(fleet), lambda groups: "replacement" not in groups["ml"]["status"])
     await assert_nothing_left_over(fleet, Cloud.GCP, 2)
 
@@ -270,7 +274,7 @@ async def test_nothing_is_bought_outside_the_window_and_a_machine_that_never_joi
 
     command = await fleet.drover_in_background("apply", "-f", "-", stdin=manifests(ml=changed))
     await fleet.until(lambda: len(aws.model.pools), lambda pools: pools == 2)
-    waiting = Operation(fleet, fleet.temporal.get_workflow_handle("apply-ml"))
+    waiting = OperationHandle(fleet, fleet.temporal.get_workflow_handle("apply-ml"))
     await waiting.until_waiting("--urgent does not wait")
     await command.until_printed("H100 -> A100-80GB (replaces nodes)")
     await waiting.handle.terminate()
@@ -299,25 +303,25 @@ async def test_a_training_job_restarts_once_in_a_group_that_gke_sizes_before_and
 
     await apply(fleet, "ml", {**spec, "accelerator": A100_ON[Cloud.GCP]})
     assert len(ever_bound(fleet)) == 4
-    await assert_unharmed(fleet, job)
+    await assert_job_unaffected(fleet, job)
     await assert_nothing_left_over(fleet, Cloud.GCP, 2)
     assert [pool.record["autoscaling"]["totalMaxNodeCount"] for pool in gcp.model.pools.values()] == [4]
 
 
 async def test_an_adopted_system_group_is_resized_under_the_worker_which_moves_last(fleet, clouds):
-    group = await group_on(fleet, Cloud.AWS, 2, "system")
+    group = await add_cloud_group(fleet, Cloud.AWS, 2, "system")
     drover = {"labels": {"app.kubernetes.io/name": "gpu-drover"}, "gpus": 0, "requests": {"cpu": "1"}}
     await fleet.apply(*model_server("worker", **drover), on="system-0")
     await fleet.apply(*model_server("dns", gpus=0), *model_server("web", gpus=0), on="system-1")
     adopted = {"account": "aws", "adopt": "system", "maxNodes": 10_000}
     resized = {"account": "aws", "machineTypes": "m7i.large", "minNodes": 2, "budget": {"maxDisrupted": 1}}
-    assert "Leave `adopt` out" in await refusal(fleet, "system", adopted | resized, "ChangeNotSupported")
+    assert "Leave `adopt` out" in await assert_apply_refused(fleet, "system", adopted | resized, "ChangeNotSupported")
 
-    assert "--delete-adopted-pool" in await refusal(fleet, "system", resized, "PoolAdopted")
+    assert "--delete-adopted-pool" in await assert_apply_refused(fleet, "system", resized, "PoolAdopted")
     assert group.cloud_writes() == []
 
     assert (await apply(fleet, "system", resized, delete_adopted_pool=True))["released"] == ["system-1", "system-0"]
     assert [(node.gpus, node.labels[marks.INSTANCE_TYPE]) for node in await fleet.nodes()] == [(0, "m7i.large")] * 2
     assert [await fleet.outages.seconds(name) for name in ("worker", "dns", "web")] == [0] * 3
-    assert group.done(Deed.DELETE_POOL) == [""]
+    assert group.done(LedgerAction.DELETE_POOL) == [""]
     await assert_nothing_left_over(fleet, Cloud.AWS, 2, "system")

@@ -3,29 +3,30 @@
 import asyncio
 from datetime import UTC, datetime, timedelta
 
-from drover.lab import knobs, volumes, workloads
-from drover.lab.clouds.faults import Harm, any_write
-from drover.lab.clouds.things import Deed
+from drover.lab import lab_marks
+from drover.lab.clouds.faults import ApiFaultKind, any_write
+from drover.lab.clouds.models import LedgerAction
+from drover.lab.manifests import volumes, workloads
 from drover.model.common import marks
 from drover.model.common.enums import Cloud
 from tests.support.groups import (
     HOSTED,
     apply,
+    assert_apply_refused,
     cloud_writes,
     gpus,
     node_groups,
     on_node,
-    quick_clouds,
-    refusal,
     spec_on,
+    speed_up_clouds,
     start_apply,
 )
-from tests.support.machines import CloudGroup, causes, group_on, run
-from tests.support.operations import Operation, model_server
+from tests.support.machines import CloudGroup, add_cloud_group, blocker_causes, run_on_node
+from tests.support.operations import OperationHandle, model_server
 
 
 async def start_delete(fleet, group="gpu", **fields):
-    return Operation(fleet, await fleet.start("DeleteGroup", {"group": group, **fields}))
+    return OperationHandle(fleet, await fleet.start("DeleteGroup", {"group": group, **fields}))
 
 
 async def states(fleet):
@@ -37,14 +38,15 @@ def removes_pool(call):
 
 
 async def test_a_group_is_drained_released_and_removed_on_every_cloud_though_the_worker_dies(fleet):
-    clouds, worker = quick_clouds(fleet), await fleet.start_worker()
+    clouds, worker = speed_up_clouds(fleet), await fleet.start_worker()
     await asyncio.gather(*(apply(fleet, cloud.value, spec_on(cloud, minNodes=2)) for cloud in Cloud))
     groups = [CloudGroup(fleet, cloud, cloud.value) for cloud in Cloud]
     await fleet.apply(*model_server(), on=min(groups[0].machines))
     machines = {group.cloud: sorted(group.machines) for group in groups}
     # Each cloud takes the removal of its pool, or on Lambda a release, and the worker never hears of it.
     traps = [
-        it.harm(Harm.DROP_REPLY, removes_pool if it.cloud in HOSTED else any_write, hold=True) for it in clouds.values()
+        it.harm(ApiFaultKind.DROP_REPLY, removes_pool if it.cloud in HOSTED else any_write, hold=True)
+        for it in clouds.values()
     ]
     deletes = [await start_delete(fleet, group.name) for group in groups]
     await fleet.until(lambda: all(trap.hits for trap in traps), timeout=60)
@@ -56,7 +58,10 @@ async def test_a_group_is_drained_released_and_removed_on_every_cloud_though_the
     for group, delete in zip(groups, deletes, strict=True):
         result, hosted = await delete.result(), group.cloud in HOSTED
         assert sorted(result["released"]) == sorted(group.released()) == machines[group.cloud]
-        assert (result["removed_pools"], len(group.model.deeds(Deed.DELETE_POOL))) == ([group.name] * hosted, hosted)
+        assert (result["removed_pools"], len(group.model.deeds(LedgerAction.DELETE_POOL))) == (
+            [group.name] * hosted,
+            hosted,
+        )
         assert (group.model.machines, await group.nodes()) == ([], [])
         assert not hosted or group.name not in group.model.pools
     assert (await fleet.pod("llm")).ready
@@ -77,9 +82,9 @@ async def test_a_group_is_drained_released_and_removed_on_every_cloud_though_the
 
 
 async def test_what_may_not_go_refuses_the_whole_delete(fleet):
-    group = await group_on(fleet, size=5)
+    group = await add_cloud_group(fleet, size=5)
     assert "--forget" in (await fleet.drover("group", "delete", "gpu", status=3)).output
-    await run(fleet, "ProtectNode", "gpu-0")
+    await run_on_node(fleet, "ProtectNode", "gpu-0")
     await (await start_delete(fleet, delete_adopted_pool=True)).failure("ReleaseProtected")
     await fleet.apply(*volumes.local_disk("scratch", "gpu-1"))
     await fleet.apply(workloads.deployment("worker", labels={"app.kubernetes.io/name": "gpu-drover"}), on="gpu-2")
@@ -88,7 +93,7 @@ async def test_what_may_not_go_refuses_the_whole_delete(fleet):
     before = len(fleet.writes())
 
     forcing = await start_delete(fleet, delete_adopted_pool=True, policy="evict", allow="no-room")
-    found = causes(await forcing.failure("DeleteBlocked"))
+    found = blocker_causes(await forcing.failure("DeleteBlocked"))
     assert found.keys() == {"ReleaseProtected", "LocalData", "WorkerStranded", "KindForbids"}
     assert f"{fleet.namespace}/scratch" in found["LocalData"]
     assert (await fleet.pod("worker")).name in found["WorkerStranded"]
@@ -100,8 +105,8 @@ async def test_what_may_not_go_refuses_the_whole_delete(fleet):
 
 
 async def test_forgetting_a_group_or_deleting_its_object_ends_no_machine(fleet):
-    groups = [await group_on(fleet, cloud, 1, cloud.value) for cloud in Cloud]
-    kept = await group_on(fleet, Cloud.AWS, 2, "kept")
+    groups = [await add_cloud_group(fleet, cloud, 1, cloud.value) for cloud in Cloud]
+    kept = await add_cloud_group(fleet, Cloud.AWS, 2, "kept")
     await apply(fleet, "rack", on_node("kept-0", kind="managed"))
     await fleet.kubectl("delete", "nodegroup", *Cloud)
     forgotten = await fleet.drover("group", "delete", "rack", "--forget", status=0)
@@ -117,19 +122,21 @@ async def test_forgetting_a_group_or_deleting_its_object_ends_no_machine(fleet):
 
 
 async def test_a_delete_refuses_updates_and_gives_the_group_back_if_it_is_stopped(fleet):
-    group = await group_on(fleet, size=3, minNodes=3)
-    await group_on(fleet, Cloud.GCP, 1, "spare")
+    group = await add_cloud_group(fleet, size=3, minNodes=3)
+    await add_cloud_group(fleet, Cloud.GCP, 1, "spare")
     await fleet.apply(*model_server(), on="gpu-0")
     await fleet.apply(*model_server("chat"), on="gpu-1")
-    await fleet.annotate("spare-0", knobs.NEVER_READY)
+    await fleet.annotate("spare-0", lab_marks.NEVER_READY)
     spec = (await group.read())["spec"]
 
     deleting = await start_delete(fleet, delete_adopted_pool=True)
     await fleet.until(group.nodes, lambda nodes: nodes == ["gpu-0", "gpu-1"])
-    assert "is being deleted by DeleteGroup" in await refusal(fleet, "gpu", {**spec, "maxNodes": 9}, "GroupDeleting")
+    assert "is being deleted by DeleteGroup" in await assert_apply_refused(
+        fleet, "gpu", {**spec, "maxNodes": 9}, "GroupDeleting"
+    )
     await group.failed_scale("GroupDeleting", 5)
     await (await start_delete(fleet, forget=True)).failure("GroupDeleting")
-    await Operation(fleet, await fleet.start("HibernateGroups", "gpu")).failure("GroupDeleting")
+    await OperationHandle(fleet, await fleet.start("HibernateGroups", "gpu")).failure("GroupDeleting")
     assert ((await group.read())["spec"], (await states(fleet))["gpu"]) == (spec, "deleting")
     await deleting.cancel()
     assert await fleet.checker.leftovers() == []
@@ -142,30 +149,30 @@ async def test_a_delete_refuses_updates_and_gives_the_group_back_if_it_is_stoppe
 
     raced = await start_delete(fleet, delete_adopted_pool=True)
     await fleet.until_node("gpu-0", lambda node: node.claim)
-    await run(fleet, "ProtectNode", "gpu-0")
-    await fleet.annotate("spare-0", knobs.NEVER_READY, None)
+    await run_on_node(fleet, "ProtectNode", "gpu-0")
+    await fleet.annotate("spare-0", lab_marks.NEVER_READY, None)
     failure = await raced.failure("DeleteBlocked")
-    assert (failure["released"], list(causes(failure))) == (["gpu-1"], ["ReleaseProtected"])
-    assert (group.done(Deed.DELETE_POOL), (await fleet.node("gpu-0")).cordoned) == ([], False)
+    assert (failure["released"], list(blocker_causes(failure))) == (["gpu-1"], ["ReleaseProtected"])
+    assert (group.done(LedgerAction.DELETE_POOL), (await fleet.node("gpu-0")).cordoned) == ([], False)
     assert marks.PROTECTION in (await fleet.node("gpu-0")).annotations
 
 
 async def test_a_worker_finishes_a_delete_whose_pool_the_cloud_is_removing_and_not_one_that_it_refused(fleet):
-    group = await group_on(fleet, Cloud.GCP, size=0)
-    group.emulator.harm(Harm.DENY, removes_pool)
+    group = await add_cloud_group(fleet, Cloud.GCP, size=0)
+    group.emulator.harm(ApiFaultKind.DENY, removes_pool)
     await (await start_delete(fleet, delete_adopted_pool=True)).failure("CloudNotAllowed")
     assert "deletion" not in (await group.read())["status"]
 
     group.conditions.operation_seconds = 3
     deleting = await start_delete(fleet, delete_adopted_pool=True)
-    await fleet.until(lambda: group.model.deeds(Deed.DELETE_POOL))
+    await fleet.until(lambda: group.model.deeds(LedgerAction.DELETE_POOL))
     await deleting.handle.terminate()
     await fleet.until(group.read, lambda found: "deleted_at" in found["status"]["deletion"])
     assert "gpu" not in group.model.pools
 
 
 async def test_a_delete_stops_a_replacement_and_removes_both_its_pools(fleet):
-    model = quick_clouds(fleet)[Cloud.AZURE].model
+    model = speed_up_clouds(fleet)[Cloud.AZURE].model
     await apply(fleet, "ml", spec_on(Cloud.AZURE, minNodes=1))
     model.conditions.never_join = 1
     changing = await start_apply(fleet, "ml", spec_on(Cloud.AZURE, minNodes=1, accelerator=gpus("A100-80GB")))

@@ -4,15 +4,15 @@ import asyncio
 import re
 from datetime import timedelta
 
-from drover.lab import workloads
-from drover.lab.clouds.faults import Harm
-from drover.lab.clouds.things import Deed
+from drover.lab.clouds.faults import ApiFaultKind
+from drover.lab.clouds.models import LedgerAction
+from drover.lab.manifests import workloads
 from drover.model.common import marks
 from drover.model.common.enums import Cloud
 from tests.e2e.budgets.test_slots import window
-from tests.support.groups import apply, node_groups, quick_clouds, spec_on, start_on
-from tests.support.machines import causes, group_on, run
-from tests.support.operations import Operation, hold_new_pods, model_server
+from tests.support.groups import apply, node_groups, spec_on, speed_up_clouds, start_on_groups
+from tests.support.machines import add_cloud_group, blocker_causes, run_on_node
+from tests.support.operations import OperationHandle, hold_new_pods, model_server
 
 
 async def remembered(group):
@@ -20,14 +20,14 @@ async def remembered(group):
 
 
 async def test_every_cloud_goes_to_zero_and_back_though_the_worker_dies_on_both_ways(fleet):
-    groups = [await group_on(fleet, cloud, 2, cloud.value, minNodes=1) for cloud in Cloud]
+    groups = [await add_cloud_group(fleet, cloud, 2, cloud.value, minNodes=1) for cloud in Cloud]
     await fleet.apply(workloads.deployment("chat"), on="aws-0")
     worker = await fleet.start_worker()
 
     async def through_a_crash(workflow):
         nonlocal worker
-        traps = [group.emulator.harm(Harm.DROP_REPLY, hold=True) for group in groups]
-        operation = await start_on(fleet, workflow, all=True)
+        traps = [group.emulator.harm(ApiFaultKind.DROP_REPLY, hold=True) for group in groups]
+        operation = await start_on_groups(fleet, workflow, all=True)
         await fleet.until(lambda: all(trap.hits for trap in traps), timeout=60)
         await worker.kill()
         for group in groups:
@@ -45,14 +45,14 @@ async def test_every_cloud_goes_to_zero_and_back_though_the_worker_dies_on_both_
 
     await through_a_crash("WakeGroups")
     for group in groups:
-        assert (len(await group.nodes()), len(group.done(Deed.BUY)), len(group.released())) == (2, 2, 2)
+        assert (len(await group.nodes()), len(group.done(LedgerAction.BUY)), len(group.released())) == (2, 2, 2)
         assert await remembered(group) is None
     await fleet.until_pods("chat", lambda pods: [pod.ready for pod in pods] == [True])
 
 
 async def test_what_is_protected_or_needed_stays_and_what_is_blocked_can_follow(fleet):
-    group = await group_on(fleet, size=5)
-    await run(fleet, "ProtectNode", "gpu-0")
+    group = await add_cloud_group(fleet, size=5)
+    await run_on_node(fleet, "ProtectNode", "gpu-0")
     await fleet.apply(workloads.stateful_set("temporal", labels={"app.kubernetes.io/name": "temporal"}), on="gpu-1")
     await fleet.apply(workloads.pod("notebook"), on="gpu-2")
     await fleet.apply(*model_server(), on="gpu-3")
@@ -80,8 +80,8 @@ async def test_what_is_protected_or_needed_stays_and_what_is_blocked_can_follow(
     ]
     assert (fleet.writes()[before:], group.cloud_writes()) == ([], [])
 
-    failure = await (await start_on(fleet, "HibernateGroups", "gpu")).failure("ScaleBlocked")
-    assert (list(causes(failure)), sorted(group.released())) == (["BarePod"], ["gpu-3", "gpu-4"])
+    failure = await (await start_on_groups(fleet, "HibernateGroups", "gpu")).failure("ScaleBlocked")
+    assert (list(blocker_causes(failure)), sorted(group.released())) == (["BarePod"], ["gpu-3", "gpu-4"])
     assert await fleet.outages.seconds("llm") == 0
     again = await fleet.drover("group", "hibernate", "GPU", "--allow", "bare-pods", status=0)
     assert "gpu 2 5 Stays: gpu-0 is protected" in again.output
@@ -93,9 +93,9 @@ async def test_what_is_protected_or_needed_stays_and_what_is_blocked_can_follow(
 
 
 async def test_a_stopped_hibernation_is_undone_unless_it_has_cost_a_machine(fleet):
-    group = await group_on(fleet, size=1, budget={"windows": [window(timedelta(hours=3))]})
-    await group_on(fleet, Cloud.GCP, 1, "spare")
-    early = await start_on(fleet, "HibernateGroups", "gpu")
+    group = await add_cloud_group(fleet, size=1, budget={"windows": [window(timedelta(hours=3))]})
+    await add_cloud_group(fleet, Cloud.GCP, 1, "spare")
+    early = await start_on_groups(fleet, "HibernateGroups", "gpu")
     await early.until(lambda status: status["step"] == "Waiting for a maintenance window")
     await early.cancel()
     assert fleet.writes() == []
@@ -103,54 +103,54 @@ async def test_a_stopped_hibernation_is_undone_unless_it_has_cost_a_machine(flee
     await fleet.apply(*model_server(), on="gpu-0")
     await hold_new_pods(fleet)
     for end in ("cancel", "terminate"):
-        hibernating = await start_on(fleet, "HibernateGroups", "gpu")
+        hibernating = await start_on_groups(fleet, "HibernateGroups", "gpu")
         await fleet.until_node("gpu-0", lambda node: node.claim)
-        await (await start_on(fleet, "WakeGroups", "gpu")).failure("GroupHibernated")
+        await (await start_on_groups(fleet, "WakeGroups", "gpu")).failure("GroupHibernated")
         await (hibernating.cancel() if end == "cancel" else hibernating.handle.terminate())
         await fleet.until_clean()
         assert (await remembered(group), (await fleet.node("gpu-0")).cordoned) == (None, False)
 
     await group.scale(2)
-    hibernating = await start_on(fleet, "HibernateGroups", "gpu")
+    hibernating = await start_on_groups(fleet, "HibernateGroups", "gpu")
     await fleet.until(group.released)
     await hibernating.cancel()
     assert ((await remembered(group))["size"], await group.nodes()) == (2, ["gpu-0"])
 
 
 async def test_a_waking_without_stock_leaves_the_group_hibernated_unless_fewer_will_do(fleet):
-    group = await group_on(fleet, size=1)
+    group = await add_cloud_group(fleet, size=1)
     group.conditions.stock[""] = 0
     scaling = await group.start_scale(3)
     await scaling.until(lambda status: "2 requested" in status["step"])
-    await (await start_on(fleet, "HibernateGroups", "gpu")).result()
+    await (await start_on_groups(fleet, "HibernateGroups", "gpu")).result()
     await scaling.failure("Superseded")
     assert group.size == 0
     group.conditions.stock[""] = 1
-    waking = await start_on(fleet, "WakeGroups", "gpu")
+    waking = await start_on_groups(fleet, "WakeGroups", "gpu")
     await waking.until(lambda status: status["step"] == "1 of 3 nodes ready, 2 requested")
     await waking.cancel()
-    failure = await (await start_on(fleet, "WakeGroups", "gpu", timeout="2s")).failure("OutOfStock")
+    failure = await (await start_on_groups(fleet, "WakeGroups", "gpu", timeout="2s")).failure("OutOfStock")
     assert (failure["hibernated"], (await remembered(group))["size"], group.size) == (["gpu"], 3, 1)
-    result = await (await start_on(fleet, "WakeGroups", "gpu", timeout="2s", accept_fewer=True)).result()
+    result = await (await start_on_groups(fleet, "WakeGroups", "gpu", timeout="2s", accept_fewer=True)).result()
     assert "has 1 of 3 nodes ready" in result["warnings"][0]
     assert (await remembered(group), group.size) == (None, 1)
 
 
 async def test_a_gpu_pool_sleeps_wakes_and_is_deleted_with_its_parts_and_its_autoscaler_keeps_out(fleet):
-    model = quick_clouds(fleet)[Cloud.AWS].model
+    model = speed_up_clouds(fleet)[Cloud.AWS].model
     await apply(
         fleet, "any", spec_on(Cloud.AWS, accelerator=None, gpuPool={"accelerators": ["H100", "A100"]}, gpuLimit=32)
     )
     aimed = {"nodeSelector": {marks.GPU_POOL: "any"}, "tolerations": [{"key": "nvidia.com/gpu", "operator": "Exists"}]}
     await fleet.apply(workloads.deployment("chat", pod_spec=aimed))
 
-    slept = await (await start_on(fleet, "HibernateGroups", "any")).result()
+    slept = await (await start_on_groups(fleet, "HibernateGroups", "any")).result()
     assert [(each["size"], each["wakes_to"]) for each in slept["groups"]] == [(0, 0), (0, 1)]
     model.conditions.boot_seconds = 2  # time enough for an autoscaler that was awake to buy other hardware
-    await (await start_on(fleet, "WakeGroups", "any")).result()
+    await (await start_on_groups(fleet, "WakeGroups", "any")).result()
     await fleet.until_pods("chat", lambda pods: [pod.ready for pod in pods] == [True])
-    assert (len(model.deeds(Deed.BUY)), len(model.pools)) == (2, 1)
+    assert (len(model.deeds(LedgerAction.BUY)), len(model.pools)) == (2, 1)
 
-    await Operation(fleet, await fleet.start("DeleteGroup", {"group": "any", "allow": "no-room"})).result()
+    await OperationHandle(fleet, await fleet.start("DeleteGroup", {"group": "any", "allow": "no-room"})).result()
     assert ["deleted_at" in each["status"]["deletion"] for each in (await node_groups(fleet)).values()] == [True] * 2
-    assert (len(model.deeds(Deed.BUY)), model.pools) == (2, {})
+    assert (len(model.deeds(LedgerAction.BUY)), model.pools) == (2, {})

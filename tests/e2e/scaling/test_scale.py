@@ -5,24 +5,25 @@ import math
 
 import pytest
 
-from drover.kube.budgets.halt import HaltSwitch
-from drover.lab import knobs, volumes, workloads
-from drover.lab.clouds.faults import Harm, any_call
-from drover.lab.clouds.things import Deed
+from drover.kube.budgets.halt import HaltStore
+from drover.lab import lab_marks
+from drover.lab.clouds.faults import ApiFaultKind, any_call
+from drover.lab.clouds.models import LedgerAction
+from drover.lab.manifests import volumes, workloads
 from drover.model.common import marks
 from drover.model.common.enums import Cloud
-from tests.support.machines import causes, group_on, run
-from tests.support.operations import Operation, evictions, hold_new_pods, model_server, start_recall
+from tests.support.machines import add_cloud_group, blocker_causes, run_on_node
+from tests.support.operations import OperationHandle, evictions, hold_new_pods, model_server, start_recall
 
 
 async def on_every_cloud(fleet, scenario, size=2, **fields):
     """Side by side, each in a group named after its cloud."""
-    groups = [await group_on(fleet, cloud, size, cloud.value, **fields) for cloud in Cloud]
+    groups = [await add_cloud_group(fleet, cloud, size, cloud.value, **fields) for cloud in Cloud]
     await asyncio.gather(*map(scenario, groups))
 
 
 async def test_growing_shows_each_machine_and_ends_only_when_its_gpus_are_allocatable(fleet):
-    group = await group_on(fleet, size=1)
+    group = await add_cloud_group(fleet, size=1)
     group.conditions.stock[""], group.conditions.boot_seconds, group.conditions.without_gpus = 0, 2.5, 1
     scaling = await group.start_scale(2)
     await scaling.until(lambda status: status["step"] == "1 of 2 nodes ready, 1 requested")
@@ -31,10 +32,10 @@ async def test_growing_shows_each_machine_and_ends_only_when_its_gpus_are_alloca
     await scaling.until_waiting("(gpu-1): joined")
     await asyncio.sleep(2.5)  # past the time after which a lost purchase is sent again
     assert (await scaling.status())["step"] == "1 of 2 nodes ready, 1 joined"
-    await fleet.annotate("gpu-1", knobs.ALLOCATABLE_GPUS, None)
+    await fleet.annotate("gpu-1", lab_marks.ALLOCATABLE_GPUS, None)
     result = await scaling.result()
     assert [(each["node"], each["state"]) for each in result["bought"]] == [("gpu-1", "ready")]
-    assert group.done(Deed.BUY) == ["gpu-1"]
+    assert group.done(LedgerAction.BUY) == ["gpu-1"]
 
 
 async def test_a_machine_that_never_joins_or_has_no_gpus_is_reported_by_id_and_not_bought_again(fleet):
@@ -44,7 +45,7 @@ async def test_a_machine_that_never_joins_or_has_no_gpus_is_reported_by_id_and_n
         lost, blind = (group.machines[f"{group.name}-{number}"].id for number in (2, 3))
         assert f"Never joined the cluster, and still billed: {lost}." in failure["cause"]
         assert f"Not Ready with all GPUs, and still billed: {blind} {group.name}-3." in failure["cause"]
-        assert len(group.done(Deed.BUY)) == 2
+        assert len(group.done(LedgerAction.BUY)) == 2
         await group.scale(2)
         assert group.released() == [f"{group.name}-2", f"{group.name}-3"]
 
@@ -60,7 +61,7 @@ async def test_out_of_stock_is_tried_until_the_deadline_and_then_withdrawn(fleet
         assert "Why not more:" in failure["cause"]
         group.conditions.stock.clear()
         await asyncio.sleep(0.6)
-        assert (group.size, len(group.done(Deed.BUY)), group.released()) == (3, 1, [])
+        assert (group.size, len(group.done(LedgerAction.BUY)), group.released()) == (3, 1, [])
 
     await on_every_cloud(fleet, scenario)
 
@@ -80,31 +81,33 @@ async def test_stock_that_comes_back_is_bought_and_quota_that_runs_out_ends_it_a
 
 
 async def test_a_zone_or_a_machine_type_without_stock_gives_way_to_the_groups_others(fleet):
-    gcp = await group_on(fleet, Cloud.GCP, 0)
+    gcp = await add_cloud_group(fleet, Cloud.GCP, 0)
     gcp.conditions.stock["us-central1-a"] = 0
     spec = {"provider": "lambda", "accelerator": {"gpu": {"model": "H100"}}, "driver": {"owner": "self"}}
-    await Operation(fleet, await fleet.start("ApplyGroup", {"group": "one", "spec": spec})).result()
-    fleet.lab.sky.emulators[Cloud.LAMBDA].model.conditions.stock["gpu_1x_h100_pcie"] = 1
-    by_type = Operation(fleet, await fleet.start("ScaleGroup", {"group": "one", "count": 2}))
+    await OperationHandle(fleet, await fleet.start("ApplyGroup", {"group": "one", "spec": spec})).result()
+    fleet.lab.clouds.emulators[Cloud.LAMBDA].model.conditions.stock["gpu_1x_h100_pcie"] = 1
+    by_type = OperationHandle(fleet, await fleet.start("ScaleGroup", {"group": "one", "count": 2}))
     assert [each["zone"] for each in (await gcp.scale(4))["bought"]] == ["us-central1-b"] * 4
     bought = sorted(each["machine_type"] for each in (await by_type.result())["bought"])
     assert bought == ["gpu_1x_h100_pcie", "gpu_1x_h100_sxm5"]
 
 
 async def test_lambda_buys_one_machine_a_call_through_its_rate_limit_and_in_the_region_asked_for(fleet):
-    group = await group_on(fleet, Cloud.LAMBDA, 1)
-    elsewhere = next(region for region in group.pool.offers[0].zones if region != group.emulator.front.region)
-    limited = group.emulator.harm(Harm.THROTTLE, lambda call: any_call(call) and bool(group.done(Deed.BUY)), times=4)
+    group = await add_cloud_group(fleet, Cloud.LAMBDA, 1)
+    elsewhere = next(region for region in group.pool.offers[0].zones if region != group.emulator.api.region)
+    limited = group.emulator.harm(
+        ApiFaultKind.THROTTLE, lambda call: any_call(call) and bool(group.done(LedgerAction.BUY)), times=4
+    )
     result = await group.scale(4, region=elsewhere)
     assert [each["zone"] for each in result["bought"]] == [elsewhere] * 3
-    assert (len(limited.hits), len(group.done(Deed.BUY))) == (4, 3)
-    await group.scale(3, region=group.emulator.front.region)
+    assert (len(limited.hits), len(group.done(LedgerAction.BUY))) == (4, 3)
+    await group.scale(3, region=group.emulator.api.region)
     assert group.released() == ["gpu-0"]
     assert "mars-1" in (await group.failed_scale("BadInput", 5, region="mars-1"))["cause"]
 
 
 async def test_a_newer_target_replaces_a_running_one(fleet):
-    group = await group_on(fleet, size=1)
+    group = await add_cloud_group(fleet, size=1)
     group.conditions.stock[""] = 1
     first = await group.start_scale(6)
     await first.until(lambda status: "4 requested" in status["step"])
@@ -117,7 +120,7 @@ async def test_a_newer_target_replaces_a_running_one(fleet):
 
 
 async def test_a_newer_target_calls_off_the_releases_that_have_not_committed(fleet):
-    group = await group_on(fleet, size=2)
+    group = await add_cloud_group(fleet, size=2)
     await fleet.apply(*model_server(), on="gpu-0")
     await fleet.apply(workloads.deployment("big", gpus=4), on="gpu-1")
     await hold_new_pods(fleet)
@@ -130,7 +133,7 @@ async def test_a_newer_target_calls_off_the_releases_that_have_not_committed(fle
 
 @pytest.mark.parametrize("end", ["cancel", "terminate"])
 async def test_a_growth_that_is_stopped_leaves_no_request_open(fleet, end):
-    group = await group_on(fleet, size=1)
+    group = await add_cloud_group(fleet, size=1)
     group.conditions.stock[""] = 1
     scaling = await group.start_scale(4)
     await scaling.until(lambda status: "2 requested" in status["step"])
@@ -140,12 +143,12 @@ async def test_a_growth_that_is_stopped_leaves_no_request_open(fleet, end):
 
 
 async def test_shrinking_takes_the_broken_then_the_empty_then_the_cheapest_and_says_what_must_stay(fleet):
-    group = await group_on(fleet, size=7)
+    group = await add_cloud_group(fleet, size=7)
     await fleet.apply(*model_server("big", gpus=4), on="gpu-0")
     await fleet.apply(*model_server("small"), on="gpu-1")
     await fleet.apply(workloads.pod("bare"), on="gpu-6")
-    await fleet.annotate("gpu-3", knobs.ALLOCATABLE_GPUS, 7)
-    await run(fleet, "ProtectNode", "gpu-4")
+    await fleet.annotate("gpu-3", lab_marks.ALLOCATABLE_GPUS, 7)
+    await run_on_node(fleet, "ProtectNode", "gpu-4")
     await (await start_recall(fleet, "gpu-5")).until_stage("ready-to-repair")
     planned = (await group.scale(4, dry_run=True))["plan"]["release"]
     assert [each["node"]["name"] for each in planned] == ["gpu-3", "gpu-2", "gpu-1"]
@@ -153,7 +156,7 @@ async def test_shrinking_takes_the_broken_then_the_empty_then_the_cheapest_and_s
     await group.scale(6)
     assert group.released() == ["gpu-3"]
     failure = await group.failed_scale("ScaleBlocked", 0)
-    assert causes(failure) == {
+    assert blocker_causes(failure) == {
         "ReleaseProtected": "gpu-4 is protected from release.",
         "NodeRecalled": "gpu-5 is under repair.",
         "BarePod": f"gpu-6: {fleet.namespace}/bare has no controller, so nothing would replace it.",
@@ -163,11 +166,11 @@ async def test_shrinking_takes_the_broken_then_the_empty_then_the_cheapest_and_s
 
 
 async def test_a_group_that_runs_the_worker_is_not_taken_to_zero_and_an_empty_one_can_grow(fleet):
-    group = await group_on(fleet, size=2)
+    group = await add_cloud_group(fleet, size=2)
     worker = workloads.deployment("worker", labels={"app.kubernetes.io/name": "gpu-drover"})
     await fleet.apply(worker, on="gpu-0")
     pod = await fleet.pod("worker")
-    assert pod.name in causes(await group.failed_scale("ScaleBlocked", 0))["WorkerStranded"]
+    assert pod.name in blocker_causes(await group.failed_scale("ScaleBlocked", 0))["WorkerStranded"]
     assert group.cloud_writes() == []
     await fleet.delete(worker)
     await fleet.until_gone(pod)
@@ -177,17 +180,17 @@ async def test_a_group_that_runs_the_worker_is_not_taken_to_zero_and_an_empty_on
 
 
 async def test_a_machine_without_a_node_is_not_released_while_a_node_might_be_its_own(fleet):
-    group = await group_on(fleet, size=2)
+    group = await add_cloud_group(fleet, size=2)
     await fleet.apply(*volumes.local_disk("data", "gpu-1"))
     await fleet.replace_node("gpu-0", labels={marks.GROUP: "gpu"})
-    found = causes(await group.failed_scale("ScaleBlocked", 1))
+    found = blocker_causes(await group.failed_scale("ScaleBlocked", 1))
     assert "it may be gpu-0" in found["NoMachine"]
     assert "volume claim" in found["LocalData"]
     assert group.cloud_writes() == []
 
 
 async def test_a_machine_keeps_the_data_of_a_stateful_set_that_was_scaled_to_zero(fleet):
-    group = await group_on(fleet, size=2)
+    group = await add_cloud_group(fleet, size=2)
     database = workloads.stateful_set("db", gpus=0, host_paths=["/mnt/db"])
     await fleet.apply(database, on="gpu-0")
     pod = await fleet.pod("db")
@@ -195,15 +198,15 @@ async def test_a_machine_keeps_the_data_of_a_stateful_set_that_was_scaled_to_zer
     await fleet.until_node("gpu-0", lambda node: marks.LOCAL_DATA in node.annotations)
     await fleet.patch(database, {"spec": {"replicas": 0}})
     await fleet.until_gone(pod)
-    assert "hostPath /mnt/db" in causes(await group.failed_scale("ScaleBlocked", 0))["LocalData"]
+    assert "hostPath /mnt/db" in blocker_causes(await group.failed_scale("ScaleBlocked", 0))["LocalData"]
     assert group.released() == ["gpu-1"]
     await group.scale(0, allow="local-data")
     assert await group.nodes() == []
 
 
 async def test_bad_counts_groups_and_pools_are_refused_with_no_call_that_changes_anything(fleet):
-    group = await group_on(fleet, size=2, minNodes=1, maxNodes=3)
-    await group_on(fleet, Cloud.GCP, 1, "theirs", kind="managed")
+    group = await add_cloud_group(fleet, size=2, minNodes=1, maxNodes=3)
+    await add_cloud_group(fleet, Cloud.GCP, 1, "theirs", kind="managed")
     for count, words in ((-1, "greater than or equal to 0"), ("two", "integer"), (True, "whole"), (1.5, "integer")):
         assert words in (await group.failed_scale("BadInput", count))["cause"]
     assert "below its `minNodes` of 1" in (await group.failed_scale("OutOfBounds", 0))["cause"]
@@ -214,20 +217,20 @@ async def test_bad_counts_groups_and_pools_are_refused_with_no_call_that_changes
     await fleet.apply(workloads.deployment("cluster-autoscaler", gpus=0))
     assert "cluster-autoscaler" in (await group.failed_scale("AnotherAutoscaler", 3))["cause"]
     assert "`count`" in (await fleet.drover("scale", "gpu", "-1", status=2)).output
-    assert [call for each in fleet.lab.sky.emulators.values() for call in each.calls if call.writes] == []
+    assert [call for each in fleet.lab.clouds.emulators.values() for call in each.calls if call.writes] == []
     assert fleet.writes() == []
 
 
 async def test_a_cloud_that_denies_the_purchase_ends_it_with_the_permission_named(fleet):
-    group = await group_on(fleet, size=1)
-    group.emulator.harm(Harm.DENY, times=math.inf)
+    group = await add_cloud_group(fleet, size=1)
+    group.emulator.harm(ApiFaultKind.DENY, times=math.inf)
     failure = await group.failed_scale("CloudNotAllowed", 2)
     assert "UpdateAutoScalingGroup" in failure["cause"] + failure["way_out"]
     assert "Nothing was bought." in failure["cause"]
 
 
 async def test_the_command_shows_its_plan_its_progress_and_what_it_bought(fleet):
-    group = await group_on(fleet, size=1)
+    group = await add_cloud_group(fleet, size=1)
     assert "it would buy 1, for $56.00 an hour more" in (await fleet.drover("scale", "gpu", "2", "--dry-run")).output
     [grown] = (await fleet.drover("gpu", "2", "--json", module="starters.scale", status=0)).json["operations"]
     assert (grown["group"], grown["workflow_id"], grown["result"]["size"]) == ("gpu", "scale-gpu-to-2", 2)
@@ -235,8 +238,8 @@ async def test_the_command_shows_its_plan_its_progress_and_what_it_bought(fleet)
 
 
 async def test_a_failure_that_is_not_the_nodes_own_stops_the_shrinking_and_costs_no_other_node(fleet):
-    group = await group_on(fleet)
-    group.emulator.harm(Harm.DENY)
+    group = await add_cloud_group(fleet)
+    group.emulator.harm(ApiFaultKind.DENY)
     failure = await group.failed_scale("CloudNotAllowed", 2)
     assert failure["cause"].startswith("The release of gpu-0 ended.")
     assert ({write.name for write in fleet.writes("nodes")}, group.size) == ({"gpu-0"}, 3)
@@ -244,7 +247,7 @@ async def test_a_failure_that_is_not_the_nodes_own_stops_the_shrinking_and_costs
 
 @pytest.mark.parametrize("meanwhile", ["it is recalled", "another is lost"])
 async def test_a_choice_that_has_waited_is_checked_again(fleet, meanwhile):
-    group, halt = await group_on(fleet, Cloud.LAMBDA), HaltSwitch(fleet.kube, "gpu-drover")
+    group, halt = await add_cloud_group(fleet, Cloud.LAMBDA), HaltStore(fleet.kube, "gpu-drover")
     await halt.set("", "")
     scaling = await group.start_scale(2)
     await scaling.until_waiting("gpu-0: it is empty")
@@ -258,23 +261,25 @@ async def test_a_choice_that_has_waited_is_checked_again(fleet, meanwhile):
 
 
 async def test_a_mistaken_growth_is_taken_back_from_the_new_machines_even_as_they_join(fleet):
-    group = await group_on(fleet, size=1)
+    group = await add_cloud_group(fleet, size=1)
     await fleet.apply(*model_server(), on="gpu-0")
     group.conditions.boot_seconds = 2.5
     mistake = await group.start_scale(9)
-    await fleet.until(lambda: len(group.done(Deed.BUY)) == 8)
+    await fleet.until(lambda: len(group.done(LedgerAction.BUY)) == 8)
     await group.scale(1)
     await mistake.failure("Superseded")
     assert (list(group.machines), evictions(fleet)) == (["gpu-0"], [])
 
 
 async def test_a_target_that_fails_after_taking_over_withdraws_what_the_older_one_left(fleet):
-    group, halt = await group_on(fleet, size=2), HaltSwitch(fleet.kube, "gpu-drover")
+    group, halt = await add_cloud_group(fleet, size=2), HaltStore(fleet.kube, "gpu-drover")
     group.conditions.stock[""] = 0
     first = await group.start_scale(4)
     await first.until(lambda status: "2 requested" in status["step"])
     # Only once the older one has ended, or its last poll could be the call that is denied.
-    group.emulator.harm(Harm.DENY, lambda call: "scaling-ended" in str(fleet.checker.mirrors["nodegroups"].items))
+    group.emulator.harm(
+        ApiFaultKind.DENY, lambda call: "scaling-ended" in str(fleet.checker.mirrors["nodegroups"].items)
+    )
     await group.failed_scale("CloudNotAllowed", 3)
     await first.failure("Superseded")
     await fleet.until_clean()

@@ -2,22 +2,22 @@
 
 import asyncio
 
-from drover.lab import volumes, workloads
-from drover.lab.clouds.lambda_cloud.shop import WEST
-from drover.lab.clouds.things import Deed
+from drover.lab.clouds.lambda_cloud.offers import WEST
+from drover.lab.clouds.models import LedgerAction
+from drover.lab.manifests import volumes, workloads
 from drover.model.common import marks
 from drover.model.common.enums import Cloud
-from tests.support.groups import HOSTED, start_on
-from tests.support.machines import group_on, run
+from tests.support.groups import HOSTED, start_on_groups
+from tests.support.machines import add_cloud_group, run_on_node
 
 
 async def with_a_disk_in_its_last_zone(fleet, cloud):
     """A group of one node, in the zone that the cloud would not choose next."""
     name = cloud.value
-    group = await group_on(fleet, cloud, 2, name)
+    group = await add_cloud_group(fleet, cloud, 2, name)
     mounted = [{"name": "data", "persistentVolumeClaim": {"claimName": name}}]
     pod_spec = {"volumes": mounted, "nodeSelector": {marks.GROUP: name}}
-    await run(fleet, "ReleaseNode", f"{name}-0")
+    await run_on_node(fleet, "ReleaseNode", f"{name}-0")
     await fleet.apply(volumes.claim(name), workloads.stateful_set(name, pod_spec=pod_spec))
     return group
 
@@ -27,37 +27,37 @@ def zones_of(group):
 
 
 async def test_every_cloud_wakes_in_the_zones_that_it_had(fleet):
-    in_two_regions = await group_on(fleet, Cloud.LAMBDA, 1, "lambda")
+    in_two_regions = await add_cloud_group(fleet, Cloud.LAMBDA, 1, "lambda")
     *hosted, _ = await asyncio.gather(
         *(with_a_disk_in_its_last_zone(fleet, cloud) for cloud in HOSTED), in_two_regions.scale(2, region=WEST)
     )
     groups, (aws, azure, gcp) = [*hosted, in_two_regions], hosted
     before = [zones_of(group) for group in groups]
-    await (await start_on(fleet, "HibernateGroups", all=True)).result()
+    await (await start_on_groups(fleet, "HibernateGroups", all=True)).result()
     await fleet.patch(
         await gcp.read(), {"status": {"hibernation": {"zones": None, "disks": None}}}
     )  # as 0.1.0 wrote it
 
     aws.conditions.stock[before[0][0]] = 0
-    failure = await (await start_on(fleet, "WakeGroups", "aws", timeout="2s")).failure("OutOfStock")
+    failure = await (await start_on_groups(fleet, "WakeGroups", "aws", timeout="2s")).failure("OutOfStock")
     assert f"It lacks a node in {before[0][0]}, where a pod has its disk." in failure["cause"]
     assert (failure["hibernated"], aws.size) == (["aws"], 0)
 
     aws.conditions.stock.clear()
-    woken = await (await start_on(fleet, "WakeGroups", all=True)).result()
+    woken = await (await start_on_groups(fleet, "WakeGroups", all=True)).result()
     assert "so it may buy and give back up to 2 more machines." in woken["warnings"][1]
     assert woken["warnings"][3:] == ["Group azure gives back 1 machine that came in other zones."]
     for group in hosted:
         await fleet.until_pods(group.name, lambda pods: [pod.ready for pod in pods] == [True])
     await fleet.until(lambda: [zones_of(group) for group in groups] == before)
-    assert [len(group.done(Deed.BUY)) for group in (aws, azure, gcp)] == [1, 2, 1]
+    assert [len(group.done(LedgerAction.BUY)) for group in (aws, azure, gcp)] == [1, 2, 1]
     await fleet.until(fleet.open_workflows, lambda running: not running)
 
 
 async def test_a_surge_buys_where_the_disk_is_though_the_cloud_cannot_be_told(fleet):
     group = await with_a_disk_in_its_last_zone(fleet, Cloud.AZURE)
     before = zones_of(group)
-    await run(fleet, "ReleaseNode", "azure-1", surge=True)
+    await run_on_node(fleet, "ReleaseNode", "azure-1", surge=True)
     await fleet.until(lambda: zones_of(group) == before)
-    assert ((await fleet.pod("azure")).ready, len(group.done(Deed.BUY))) == (True, 2)
+    assert ((await fleet.pod("azure")).ready, len(group.done(LedgerAction.BUY))) == (True, 2)
     await fleet.until(fleet.open_workflows, lambda running: not running)

@@ -7,9 +7,9 @@ import pytest
 import yaml
 
 from drover.kube.client import KubeClient
-from drover.kube.rbac import missing_rights
-from drover.lab.clouds.faults import Harm, any_call
-from drover.lab.clouds.front import SECRET
+from drover.kube.rbac import missing_permissions
+from drover.lab.clouds.fake_api import SECRET
+from drover.lab.clouds.faults import ApiFaultKind, any_call
 from drover.model.common.enums import Cloud
 from drover.servers.ports import LOOPBACK, reserved_port
 from tests.support.groups import apply, manifest, spec_on
@@ -30,7 +30,7 @@ def settings_with(fleet, tmp_path):
 
 
 def account(fleet, cloud, **changes):
-    return {**fleet.lab.sky.emulators[cloud].account, **changes}
+    return {**fleet.lab.clouds.emulators[cloud].account, **changes}
 
 
 async def doctor(fleet, status, **options):
@@ -57,7 +57,7 @@ def imported(outcome):
 
 
 async def test_doctor_finds_all_well_then_names_a_hazard_a_lost_pool_and_a_denied_account(fleet):
-    clouds = fleet.lab.sky.emulators
+    clouds = fleet.lab.clouds.emulators
     await asyncio.gather(*(apply(fleet, cloud.value, spec_on(cloud)) for cloud in Cloud))
     found = await doctor(fleet, 0)
     checks = [f"{what} {cloud}" for what in ("account", "group") for cloud in Cloud]
@@ -67,7 +67,7 @@ async def test_doctor_finds_all_well_then_names_a_hazard_a_lost_pool_and_a_denie
     await apply(fleet, "risky", spec_on(Cloud.AWS, autoRepair=True, zoneRebalancing=True))
     await fleet.create(manifest("byhand", spec_on(Cloud.AWS)))
     del clouds[Cloud.GCP].model.pools["gcp"]
-    clouds[Cloud.AZURE].harm(Harm.DENY, any_call, times=math.inf)
+    clouds[Cloud.AZURE].harm(ApiFaultKind.DENY, any_call, times=math.inf)
     found = await doctor(fleet, 1)
     assert {check: grade for check, grade in grades(found).items() if grade != "ok"} == {
         "group risky": "warning",
@@ -114,7 +114,7 @@ async def test_without_temporal_doctor_still_names_the_missing_permissions(fleet
 
 async def test_accelerators_asks_the_cloud_once_and_then_imports_no_sdk(fleet, settings_with):
     env = settings_with(aws=account(fleet, Cloud.AWS)) | {"PYTHONPROFILEIMPORTTIME": "1"}
-    calls = fleet.lab.sky.emulators[Cloud.AWS].calls
+    calls = fleet.lab.clouds.emulators[Cloud.AWS].calls
 
     async def accelerators(*words, status=0):
         return await fleet.drover("accelerators", "--provider", "AWS", *words, env=env, status=status)
@@ -159,5 +159,7 @@ async def test_the_right_to_the_pods_proxy_is_asked_for_only_where_agents_are_re
     }
     (tmp_path / "kubeconfig").write_text(yaml.safe_dump(config))
     async with KubeClient.from_kubeconfig(str(tmp_path / "kubeconfig")) as nobody:
-        direct, proxied = [set(await missing_rights(nobody, "gpu-drover", agents_by_proxy=it)) for it in (False, True)]
+        direct, proxied = [
+            set(await missing_permissions(nobody, "gpu-drover", agents_by_proxy=it)) for it in (False, True)
+        ]
     assert proxied - direct == {"get pods/proxy", "create pods/proxy"}

@@ -4,13 +4,13 @@ import asyncio
 import time
 from contextlib import AsyncExitStack
 
-from drover.lab import workloads
-from drover.lab.clouds.things import Deed
-from tests.support.alerts import automation, moment
-from tests.support.clients import senders
-from tests.support.clients.probing import ANY_PORT, port_of
-from tests.support.clients.web import calling
-from tests.support.machines import group_on, refused, run
+from drover.lab.clouds.models import LedgerAction
+from drover.lab.manifests import workloads
+from tests.support.alerts import automation, timestamp_in
+from tests.support.clients import alert_senders
+from tests.support.clients.probes import ANY_PORT, worker_port
+from tests.support.clients.web import web_client
+from tests.support.machines import add_cloud_group, expect_failure, run_on_node
 from tests.support.operations import model_server, start, start_recall
 from tests.support.processes.server import serving
 from tests.support.servers.prometheus import Scrape, dashboard_queries, job, needs_prometheus, prometheus, promtool
@@ -18,7 +18,7 @@ from tests.support.servers.prometheus import Scrape, dashboard_queries, job, nee
 
 @needs_prometheus
 async def test_prometheus_scrapes_two_workers_and_answers_every_query_of_the_dashboard(fleet, tmp_path):
-    group = await group_on(fleet, size=4, **automation() | {"budget": {"maxOutOfService": 1}})
+    group = await add_cloud_group(fleet, size=4, **automation() | {"budget": {"maxOutOfService": 1}})
     await fleet.apply(*model_server(), workloads.stateful_set("db"), on="gpu-0")
     first = await fleet.start_worker()
     earlier = await start(fleet, "ProtectNode")
@@ -26,7 +26,9 @@ async def test_prometheus_scrapes_two_workers_and_answers_every_query_of_the_das
     recall, began = await start_recall(fleet, "gpu-3"), time.monotonic()
     await recall.until_stage("ready-to-repair")
     await first.kill()  # whoever ends the recall has replayed it, and it has continued as new
-    ports = [port_of(each) for each in await asyncio.gather(*(fleet.start_worker(worker=ANY_PORT) for _ in range(2)))]
+    ports = [
+        worker_port(each) for each in await asyncio.gather(*(fleet.start_worker(worker=ANY_PORT) for _ in range(2)))
+    ]
 
     async with AsyncExitStack() as stack:
         web = await stack.enter_async_context(serving(fleet.lab, fleet.task_queue))
@@ -39,8 +41,10 @@ async def test_prometheus_scrapes_two_workers_and_answers_every_query_of_the_das
 
         await until("sum by (job) (up)", {"workers": 2, "server": 1, "stranger": 0})
         await until("max by (stage) (drover_nodes) > 0", {"production": 3, "ready-to-repair": 1})
-        alert = senders.member("gpu-2", labels={"alertname": "Trouble", "severity": "critical"}, startsAt=moment())
-        assert (await web.post("alertmanager", senders.group(alert))).status == 200
+        alert = alert_senders.alertmanager_alert(
+            "gpu-2", labels={"alertname": "Trouble", "severity": "critical"}, startsAt=timestamp_in()
+        )
+        assert (await web.post("alertmanager", alert_senders.alertmanager_group(alert))).status == 200
         assert (await web.post("alertmanager", {}, {"Authorization": "Bearer wrong"})).status == 401
         await until("sum by (source) (drover_alerts_received_total) > 0", {"alertmanager": 1})
         await until('count by (alertname, group) (ALERTS{severity="critical"})', {"DroverBreakerOpen gpu": 1})
@@ -48,11 +52,11 @@ async def test_prometheus_scrapes_two_workers_and_answers_every_query_of_the_das
         await recall.ask("repair")
         open_for = time.monotonic() - began
         await recall.ask("production")
-        await run(fleet, "RebootNode", dry_run=True)
-        await refused(fleet, "PauseNode", "UnknownNode", "nowhere")
+        await run_on_node(fleet, "RebootNode", dry_run=True)
+        await expect_failure(fleet, "PauseNode", "UnknownNode", "nowhere")
         reboot = await start(fleet, "RebootNode")
         lost = sum(each["seconds"] for each in (await reboot.result())["outages"])
-        assert group.done(Deed.REBOOT) == ["gpu-0"]
+        assert group.done(LedgerAction.REBOOT) == ["gpu-0"]
         cancelled, _ = [await start(fleet, "DrainNode", "gpu-3", require_approval=True) for _ in range(2)]
         await cancelled.until(lambda status: status["to_approve"])
         await cancelled.cancel()
@@ -78,14 +82,14 @@ async def test_prometheus_scrapes_two_workers_and_answers_every_query_of_the_das
         await fleet.until(unanswered, lambda titles: not titles)
         [rules] = (await server.get("rules"))["groups"]
         assert {rule["health"] for rule in rules["rules"]} == {"ok"}
-        async with calling(web.url, fleet.lab.viewer_token) as caller:
+        async with web_client(web.url, fleet.lab.viewer_token) as caller:
             for text in (scraped[0].text, (await caller.get("/metrics")).text):
                 promtool("check", "metrics", stdin=text)
 
 
 async def test_a_scrape_asks_the_cluster_nothing_and_a_worker_that_is_cut_off_gives_no_stale_gauge(fleet):
     proxy = await fleet.proxy()
-    port = port_of(await fleet.start_worker(proxy, worker=ANY_PORT, cleanup_interval="1h"))
+    port = worker_port(await fleet.start_worker(proxy, worker=ANY_PORT, cleanup_interval="1h"))
     assert (await Scrape.of(port)).sum("nodes", group="(none)", stage="production", health="unchecked") == 4
 
     asked = []

@@ -3,10 +3,10 @@
 from drover.kube import pod_summaries
 from drover.kube.kinds import PODS
 from drover.kube.snapshot import read_fleet
-from drover.lab import knobs
-from drover.lab.objects import GPU
-from drover.lab.workloads import daemon_set, deployment, pod, stateful_set
-from drover.plan.views.nodes import describe
+from drover.lab import lab_marks
+from drover.lab.kube.objects import GPU
+from drover.lab.manifests.workloads import daemon_set, deployment, pod, stateful_set
+from drover.plan.views.nodes import describe_node
 from tests.support.fleet import NODES
 from tests.support.operations import start_drain
 
@@ -33,18 +33,18 @@ async def test_pods_in_brief_are_what_their_json_says(fleet, monkeypatch):
         pod("by-runtime", gpus=0, pod_spec=on | {"runtimeClassName": "nvidia"}),
         pod("by-claim", gpus=0, pod_spec={"resourceClaims": [{"name": "gpu", "resourceClaimName": "none"}]}),
         pod("mirror", annotations={"kubernetes.io/config.mirror": "é"}, pod_spec=on),
-        pod("done", annotations={knobs.FINISH_SECONDS: "0"}, pod_spec=on | {"restartPolicy": "Never"}),
+        pod("done", annotations={lab_marks.FINISH_SECONDS: "0"}, pod_spec=on | {"restartPolicy": "Never"}),
     )
     await fleet.until_pods("done", lambda pods: pods[0]["status"]["phase"] == "Succeeded")
     for node in NODES[1:]:
-        await fleet.annotate(node, knobs.NEVER_READY)
-    await fleet.annotate((await fleet.pod("db")), knobs.STOP_SECONDS, 30)
+        await fleet.annotate(node, lab_marks.NEVER_READY)
+    await fleet.annotate((await fleet.pod("db")), lab_marks.STOP_SECONDS, 30)
     await start_drain(fleet, "gpu-0")
     monkeypatch.setattr(pod_summaries, "PAGE", 3)
 
     async def both():
         whole = [PODS.decode(item) for item in await fleet.kube.items(PODS.path())]
-        return list(map(essence, whole)), list(map(essence, await pod_summaries.read_occupants(fleet.kube))), whole
+        return list(map(essence, whole)), list(map(essence, await pod_summaries.read_pod_summaries(fleet.kube))), whole
 
     def agree_in_mid_drain(seen):
         return seen[0] == seen[1] and any(it.detached for it in seen[2]) and any(it.reservation for it in seen[2])
@@ -53,6 +53,6 @@ async def test_pods_in_brief_are_what_their_json_says(fleet, monkeypatch):
 
     async def rows():
         fleets = [await read_fleet(fleet.kube, None, "", brief=brief) for brief in (False, True)]
-        return [[describe(each, node) for node in each.nodes] for each in fleets]
+        return [[describe_node(each, node) for node in each.nodes] for each in fleets]
 
     await fleet.until(rows, lambda seen: seen[0] == seen[1])

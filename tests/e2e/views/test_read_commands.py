@@ -2,7 +2,7 @@
 
 import asyncio
 
-from drover.lab import nodes, workloads
+from drover.lab.manifests import nodes, workloads
 from drover.servers.ports import LOOPBACK, reserved_port
 from tests.support.operations import start_recall
 

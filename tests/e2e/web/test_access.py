@@ -7,17 +7,17 @@ from secrets import token_hex
 
 import pytest
 
-from drover.lab.sign_in import write_tokens
+from drover.lab.runtime.sign_in import write_tokens
 from drover.model.settings.users import Role
-from drover.sign_in.sessions import begin_session, cookie_name
-from drover.sign_in.tokens import Token
-from tests.support.bench import SHARED_QUEUE
-from tests.support.clients.web import OWN_SITE, calling, every_route
+from drover.sign_in.sessions import cookie_name, new_session_cookie
+from drover.sign_in.tokens import UserToken
+from tests.support.clients.web import OWN_SITE, every_route, web_client
 from tests.support.groups import apply, on_node
 from tests.support.processes.commands import run
 from tests.support.processes.server import serving
+from tests.support.shared_lab import SHARED_QUEUE
 
-ALICE, VICTOR = Token("alice", Role.OPERATOR, token_hex(20)), Token("victor", Role.VIEWER, token_hex(20))
+ALICE, VICTOR = UserToken("alice", Role.OPERATOR, token_hex(20)), UserToken("victor", Role.VIEWER, token_hex(20))
 PROXY = {"X-Drover-Proxy-Secret": token_hex(20)}
 PUBLIC = "http://drover.example.com"
 NAMES = {"node": "gpu-0", "group": "one", "id": "waits", "name": "console.css", "source": "generic"}
@@ -51,12 +51,12 @@ async def server(bench, folder):
 
 @pytest.fixture
 async def stranger(server):
-    async with calling(server.url) as caller:
+    async with web_client(server.url) as caller:
         yield caller
 
 
 def cookie(server, token, lasts=timedelta(hours=1)):
-    return {"Cookie": f"{cookie_name(server.port, secure=False)}={begin_session(token, lasts)}"}
+    return {"Cookie": f"{cookie_name(server.port, secure=False)}={new_session_cookie(token, lasts)}"}
 
 
 async def answers(caller, headers):
@@ -75,7 +75,7 @@ async def test_every_route_refuses_a_stranger(server, stranger):
         {"X-Forwarded-Email": "alice", "X-Groups": "sre"},
         {"X-Forwarded-Email": "alice", "X-Groups": "sre", "X-Drover-Proxy-Secret": "guess"},
         PROXY,
-        cookie(server, Token("alice", Role.OPERATOR, VICTOR.secret)),
+        cookie(server, UserToken("alice", Role.OPERATOR, VICTOR.secret)),
         cookie(server, ALICE, timedelta(seconds=-1)),
     ):
         assert await answers(stranger, pretence | OWN_SITE) == {route: OPEN.get(route, 401) for route in routes}

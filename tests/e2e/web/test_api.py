@@ -11,23 +11,23 @@ import pytest
 import yaml
 
 from drover.control.runbooks import RUNBOOKS
-from drover.lab import knobs
-from drover.lab.workloads import deployment, pod
-from tests.support.bench import SHARED_QUEUE
-from tests.support.clients.web import calling, every_route
+from drover.lab import lab_marks
+from drover.lab.manifests.workloads import deployment, pod
+from tests.support.clients.web import every_route, web_client
 from tests.support.fleet import NODES
-from tests.support.groups import apply, on_node, quick_clouds
+from tests.support.groups import apply, on_node, speed_up_clouds
 from tests.support.processes.commands import run
 from tests.support.processes.server import serving
 from tests.support.servers.relay import relaying
-from workers.web.desk import CHANGES_AT_ONCE
+from tests.support.shared_lab import SHARED_QUEUE
+from workers.web.dependencies import MAX_CONCURRENT_CHANGES
 
 PAGE = Path(__file__).parents[3] / "docs" / "reference/api.md"
 
 
 @pytest.fixture(scope="module")
 async def api(bench):
-    async with serving(bench.lab, SHARED_QUEUE) as server, calling(server.url, bench.lab.operator_token) as caller:
+    async with serving(bench.lab, SHARED_QUEUE) as server, web_client(server.url, bench.lab.operator_token) as caller:
         yield caller
         log = server.process.log.read_text()
         assert ("watching the cluster" in log, "Traceback" in log) == (True, False)
@@ -87,7 +87,7 @@ async def test_an_operation_is_planned_started_attached_to_and_cancelled_under_t
     await fleet.apply(deployment("llm"), on="gpu-0")
     await fleet.apply(pod("bare"), on="gpu-1")
     for node in NODES[1:]:
-        await fleet.annotate(node, knobs.NEVER_READY)
+        await fleet.annotate(node, lab_marks.NEVER_READY)
     route = "/api/nodes/{node}/drain"
 
     plan = fits(await api.post("/api/nodes/gpu-1/drain", dryRun=True), route, "post")
@@ -129,12 +129,13 @@ async def test_an_operation_is_planned_started_attached_to_and_cancelled_under_t
 async def test_one_change_more_than_the_server_waits_on_is_refused_and_reads_go_on(fleet, api):
     await fleet.apply(deployment("llm"), on="gpu-0")
     for node in NODES[1:]:
-        await fleet.annotate(node, knobs.NEVER_READY)
+        await fleet.annotate(node, lab_marks.NEVER_READY)
     await fleet.shared_worker()
     await api.post("/api/nodes/gpu-0/drain", 202)
 
     waits = [
-        asyncio.create_task(api.post("/api/nodes/gpu-0/drain?wait=true", None)) for _ in range(CHANGES_AT_ONCE + 1)
+        asyncio.create_task(api.post("/api/nodes/gpu-0/drain?wait=true", None))
+        for _ in range(MAX_CONCURRENT_CHANGES + 1)
     ]
     refused = await next(asyncio.as_completed(waits))
     assert (refused.status, refused.code, refused.headers["Retry-After"]) == (429, "ServerBusy", "1")
@@ -173,7 +174,7 @@ async def test_each_runbooks_page_shows_a_plan_and_a_group_is_asked_for_changed_
     async def until_page(path, words):
         return await fleet.until(lambda: api.get(path, None), lambda reply: words in reply.words)
 
-    quick_clouds(fleet)
+    speed_up_clouds(fleet)
     await apply(fleet, "any", {"account": "aws", "gpuPool": {"accelerators": ["L4"]}, "gpuLimit": 4})
     assert "0 of at most 4 GPUs" in (await until_page("/groups/any", "No pod has needed a node")).words
     new = {"group": "l4", "account": "aws", "accelerator": "L4-24GB:1", "minNodes": "1", "labels": "team=a"}
@@ -189,7 +190,7 @@ async def test_each_runbooks_page_shows_a_plan_and_a_group_is_asked_for_changed_
     subjects, planned = {"node": node["node"], "group": "l4"}, {}
     for each in RUNBOOKS:
         if each.name not in ("check", "apply", "request", "repair", "production", "undo"):  # the browser's tests'
-            path = f"/{each.noun}s/{subjects[each.noun]}/{each.name}"
+            path = f"/{each.subject_kind}s/{subjects[each.subject_kind]}/{each.name}"
             planned[path] = api.submit(path, None, count="2")
     for path, reply in zip(planned, await asyncio.gather(*planned.values()), strict=True):
         assert 'name="seal"' in reply.text or reply.status == 409, (path, reply.words)
@@ -296,12 +297,12 @@ async def test_with_a_part_away_pages_say_which_and_show_what_they_still_can(fle
         (tmp_path / "kubeconfig").write_text(yaml.safe_dump(config))
         cluster.down()
         reach = {"TEMPORAL_ADDRESS": temporal.address, "KUBECONFIG": str(tmp_path / "kubeconfig")}
-        async with serving(lab, SHARED_QUEUE, **reach) as server, calling(server.url, lab.operator_token) as web:
+        async with serving(lab, SHARED_QUEUE, **reach) as server, web_client(server.url, lab.operator_token) as web:
             assert (await server.post("generic", [])).status == 200
             await until_page("/", "Kubernetes is out of reach", "cannot be shown", without="Temporal is out")
             await until_page("/operations", "Kubernetes is out of reach", "Pause gpu-1", "Approve")
             await cluster.up()
-            await server.process.until_logged("watching the cluster")
+            await server.process.wait_until_logged("watching the cluster")
             await until_page("/", "gpu-3", without="out of reach")
 
             cluster.down()

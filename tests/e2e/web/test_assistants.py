@@ -3,21 +3,21 @@
 import asyncio
 import getpass
 
-from drover.control.proposals import MOST_WAITING, PROPOSABLE
-from drover.lab import workloads
+from drover.control.proposals import MAX_WAITING_PROPOSALS, PROPOSABLE
+from drover.lab.manifests import workloads
 from drover.model.common.enums import Cloud
-from tests.support.clients.assistant import command, connected
-from tests.support.clients.web import calling
-from tests.support.groups import assert_made_once, cloud_writes, node_groups, quick_clouds
-from tests.support.machines import group_on
-from tests.support.operations import Operation, start_recall
+from tests.support.clients.mcp_client import mcp_client, mcp_command
+from tests.support.clients.web import web_client
+from tests.support.groups import assert_made_once, cloud_writes, node_groups, speed_up_clouds
+from tests.support.machines import add_cloud_group
+from tests.support.operations import OperationHandle, start_recall
 from tests.support.processes.server import serving
 
 ONE_L4 = {"accelerator": {"gpu": {"model": "L4", "countPerNode": 1}}, "minNodes": 1, "maxNodes": 2}
 
 
 def operation(fleet, proposal):
-    return Operation(fleet, fleet.temporal.get_workflow_handle(proposal["workflow_id"]))
+    return OperationHandle(fleet, fleet.temporal.get_workflow_handle(proposal["workflow_id"]))
 
 
 async def approvals(caller):
@@ -25,9 +25,9 @@ async def approvals(caller):
 
 
 async def test_a_proposed_group_is_made_only_once_a_person_approves_it(fleet):
-    quick_clouds(fleet)
+    speed_up_clouds(fleet)
     await fleet.shared_worker()
-    async with connected(command(fleet), name="helper, approved by kim") as assistant:
+    async with mcp_client(mcp_command(fleet), name="helper, approved by kim") as assistant:
         sold = (await assistant.call("list_accelerators", model="L4"))["accelerators"]
         assert any(1 in each["counts"] and each["machine_types"] for each in sold)
         assert "aws" in [each["account"] for each in (await assistant.call("list_accounts"))["accounts"]]
@@ -45,7 +45,7 @@ async def test_a_proposed_group_is_made_only_once_a_person_approves_it(fleet):
 
         listed = await fleet.until(lambda: fleet.drover("ops", status=0), lambda it: id in it.stdout)
         assert all(line in listed.output for line in plan)
-        async with serving(fleet.lab, fleet.task_queue) as web, calling(web.url, fleet.lab.viewer_token) as viewer:
+        async with serving(fleet.lab, fleet.task_queue) as web, web_client(web.url, fleet.lab.viewer_token) as viewer:
             [waiting] = await fleet.until(lambda: approvals(viewer))
             page = await viewer.get("/operations")
         assert (waiting["workflow_id"], waiting["status"]["to_approve"]) == (id, plan)
@@ -69,7 +69,7 @@ async def test_a_proposed_group_is_made_only_once_a_person_approves_it(fleet):
 
 
 async def test_no_tool_writes_or_touches_a_running_operation_and_proposals_are_limited(fleet):
-    group = await group_on(fleet, size=4)
+    group = await add_cloud_group(fleet, size=4)
     await fleet.apply(workloads.deployment("llm"), on="gpu-0")
     recall = await start_recall(fleet, "gpu-3", id="recall-gpu-3")
     await recall.until_stage("ready-to-repair")
@@ -78,7 +78,7 @@ async def test_no_tool_writes_or_touches_a_running_operation_and_proposals_are_l
     spec = (await group.read())["spec"] | {"maxNodes": 9}
     wanted = {"apply": {"group": "gpu", "spec": spec}, "scale": {"group": "gpu", "count": 5}}
 
-    async with connected(command(fleet), mode="legacy") as assistant:
+    async with mcp_client(mcp_command(fleet), mode="legacy") as assistant:
         page = await assistant.call("list_nodes", group="gpu", stage="production", limit=2)
         assert (page["total"], page["next_offset"], page["nodes"][0]["gpus_used"]) == (3, 2, 1)
         assert (await assistant.call("get_node", node="gpu-3"))["history"][0]["action"] == "recalled"
@@ -94,7 +94,7 @@ async def test_no_tool_writes_or_touches_a_running_operation_and_proposals_are_l
         assert all(each["plan"] and each["approve_by"] for each in proposals.values())
         flood = [
             {"node": "gpu-1", "reason": "more", "timeout": f"{n + 1}m"}
-            for n in range(MOST_WAITING - len(proposals) + 1)
+            for n in range(MAX_WAITING_PROPOSALS - len(proposals) + 1)
         ]
         answers = await asyncio.gather(*(assistant.client.call_tool("propose_drain", each) for each in flood))
         assert [each.structured_content["error"]["code"] for each in answers if each.is_error] == ["TooManyProposals"]

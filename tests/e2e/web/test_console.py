@@ -6,16 +6,16 @@ import re
 import pytest
 from playwright.async_api import expect
 
-from drover.lab import nodes
-from drover.lab.agents.injecting import inject
-from drover.lab.sign_in import lab_token, sign_in_link
+from drover.lab.agents.fault_injection import inject_fault
+from drover.lab.manifests import nodes
+from drover.lab.manifests.workloads import deployment, pdb, pod, service
+from drover.lab.runtime.sign_in import lab_token, sign_in_link
 from drover.lab.waiting import WAIT_SECONDS
-from drover.lab.workloads import budget, deployment, pod, service
 from drover.model.settings.users import Role
-from tests.support.bench import CHECKED, HEALTH, SHARED_QUEUE
 from tests.support.clients.browser import CHROMIUM, chromium
-from tests.support.groups import apply, node_groups, on_node, quick_clouds
+from tests.support.groups import apply, node_groups, on_node, speed_up_clouds
 from tests.support.processes.server import serving
+from tests.support.shared_lab import AGENT_GROUP, HEALTH, SHARED_QUEUE
 
 MARKUP = '<img src=x onerror="document.title=1"></textarea>`<b>{{7*7}}</b>`'
 
@@ -62,7 +62,7 @@ async def press(page, name):
 
 
 async def test_a_group_is_created_from_the_catalog_and_scaled(fleet, page):
-    quick_clouds(fleet)
+    speed_up_clouds(fleet)
     await page.get_by_role("link", name="Groups", exact=True).click()
     await page.get_by_role("link", name="New group").click()
     name, least, plan = page.get_by_label("Name", exact=True), page.get_by_label("Minimum"), page.locator("#plan")
@@ -112,15 +112,15 @@ async def test_a_group_is_created_from_the_catalog_and_scaled(fleet, page):
 
 
 async def test_a_check_is_run_from_its_card(fleet, page):
-    await apply(fleet, CHECKED, on_node("gpu-1", automation={"enabled": False}))
-    await page.locator(f"#group-{CHECKED}").get_by_role("link", name="gpu-1").click()
+    await apply(fleet, AGENT_GROUP, on_node("gpu-1", automation={"enabled": False}))
+    await page.locator(f"#group-{AGENT_GROUP}").get_by_role("link", name="gpu-1").click()
     card, run = page.get_by_role("article", name="temperature"), page.get_by_role("button", name="Run temperature")
     await expect(card).to_contain_text("Never checked")
     await run.click()
     await expect(card).to_contain_text(re.compile(r"Healthy.*celsius.*Checked (just now|\d+s ago)", re.DOTALL))
     await expect(page.get_by_role("article", name="disk-space")).to_contain_text("Never checked")
 
-    await inject(fleet.lab, fleet.kube, "gpu-1", "overheat")
+    await inject_fault(fleet.lab, fleet.kube, "gpu-1", "overheat")
 
     async def run_again():
         await expect(run).not_to_have_attribute("aria-busy", "true")
@@ -132,7 +132,7 @@ async def test_a_check_is_run_from_its_card(fleet, page):
 
 
 async def test_a_node_goes_through_recall_to_production_with_each_plan_shown_first(fleet, page):
-    await fleet.apply(deployment("llm"), service("llm"), budget("llm", minAvailable=1), on="gpu-0")
+    await fleet.apply(deployment("llm"), service("llm"), pdb("llm", minAvailable=1), on="gpu-0")
     old, plan, head = await fleet.pod("llm"), page.locator("#plan"), page.locator("#head")
     await page.get_by_role("link", name="gpu-0").click()
     await expect(page.locator("#about")).to_contain_text(f"{fleet.namespace}/llm")

@@ -10,11 +10,11 @@ import pytest
 from temporalio.service import RPCError
 
 from drover.lab.waiting import until
-from drover.model.alerts.alert import ALERTS_A_SIGNAL, BYTES_A_SIGNAL, Alert
+from drover.model.alerts.alert import MAX_ALERTS_PER_SIGNAL, MAX_BYTES_PER_SIGNAL, Alert
 from drover.model.common.errors import DroverError
 from drover.temporal import outbox
-from drover.temporal.router import History, Router
-from tests.support.clients.senders import encoded, group, member, spot
+from drover.temporal.router import HistorySize, RouterClient
+from tests.support.clients.alert_senders import alertmanager_alert, alertmanager_group, json_bytes, spot_warning
 from tests.support.processes.commands import run
 from tests.support.processes.server import alerts_to, serving, signals_to
 from tests.support.servers.relay import relaying
@@ -32,7 +32,7 @@ async def server(bench):
 
 @pytest.fixture
 async def router(bench):
-    handle = bench.temporal.get_workflow_handle(Router(bench.temporal, QUEUE).id)
+    handle = bench.temporal.get_workflow_handle(RouterClient(bench.temporal, QUEUE).id)
     yield handle
     with suppress(RPCError):
         await handle.terminate()
@@ -40,10 +40,10 @@ async def router(bench):
 
 async def test_each_source_is_acknowledged_once_temporal_has_it(bench, server, router):
     for source, body, options in (
-        ("alertmanager", group(member()), {}),
-        ("grafana", group(member()), {"method": "PUT"}),
-        ("aws", spot(), {}),
-        ("generic", b"\xef\xbb\xbf" + encoded(NODE), {}),
+        ("alertmanager", alertmanager_group(alertmanager_alert()), {}),
+        ("grafana", alertmanager_group(alertmanager_alert()), {"method": "PUT"}),
+        ("aws", spot_warning(), {}),
+        ("generic", b"\xef\xbb\xbf" + json_bytes(NODE), {}),
     ):
         answer = await server.post(source, body, **options)
         assert (answer.status, answer.json["accepted"]) == (200, 1)
@@ -99,24 +99,24 @@ async def test_requests_that_come_together_share_signals_and_a_large_one_is_spli
     signals = await signals_to(router)
     ids = [alert["id"] for signal in signals for alert in json.loads(signal)]
     assert len(ids) == len(set(ids)) == 200 + 1100 + 60
-    assert max(len(json.loads(signal)) for signal in signals) == ALERTS_A_SIGNAL
-    assert BYTES_A_SIGNAL * 0.9 < max(map(len, signals)) <= BYTES_A_SIGNAL
+    assert max(len(json.loads(signal)) for signal in signals) == MAX_ALERTS_PER_SIGNAL
+    assert MAX_BYTES_PER_SIGNAL * 0.9 < max(map(len, signals)) <= MAX_BYTES_PER_SIGNAL
 
 
-@pytest.mark.parametrize("full", [History(50, 100 * MIB), History(10_000, 5000)], ids=["events", "bytes"])
+@pytest.mark.parametrize("full", [HistorySize(50, 100 * MIB), HistorySize(10_000, 5000)], ids=["events", "bytes"])
 async def test_a_router_that_no_worker_runs_is_not_filled_without_end(bench, router, monkeypatch, full):
     async def reach():
-        return Router(bench.temporal, QUEUE)
+        return RouterClient(bench.temporal, QUEUE)
 
     async def send(many):
         for _ in range(many):
             await box.send([Alert(**NODE)])
 
-    monkeypatch.setattr(outbox, "FULL", full)  # the real limits take 3,000 signals to reach
-    box = outbox.Outbox(reach)
+    monkeypatch.setattr(outbox, "ROUTER_HISTORY_LIMIT", full)  # the real limits take 3,000 signals to reach
+    box = outbox.AlertOutbox(reach)
     with pytest.raises(DroverError, match="router is behind"):
         await send(101)
-    box = outbox.Outbox(reach)  # as after a restart
+    box = outbox.AlertOutbox(reach)  # as after a restart
     with pytest.raises(DroverError, match="router is behind"):
         await send(1)
     assert (await (await reach()).history()).reaches(full)

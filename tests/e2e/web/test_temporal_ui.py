@@ -7,9 +7,9 @@ from uuid import uuid4
 import pytest
 from playwright.async_api import expect
 
-from drover.lab import knobs
+from drover.lab import lab_marks
+from drover.lab.manifests.workloads import deployment, pdb, service
 from drover.lab.waiting import WAIT_SECONDS
-from drover.lab.workloads import budget, deployment, service
 from tests.support.clients.browser import CHROMIUM, chromium
 from tests.support.fleet import NODES
 
@@ -77,11 +77,11 @@ async def ui(browser, fleet):
 
 async def hold_replacements(fleet, held=True):
     for node in NODES[1:]:
-        await fleet.annotate(node, knobs.NEVER_READY, "true" if held else None)
+        await fleet.annotate(node, lab_marks.NEVER_READY, "true" if held else None)
 
 
 async def test_a_drain_started_from_the_form_shows_its_progress_in_words_and_completes(fleet, ui):
-    await fleet.apply(deployment("llm"), service("llm"), budget("llm", minAvailable=1), on="gpu-0")
+    await fleet.apply(deployment("llm"), service("llm"), pdb("llm", minAvailable=1), on="gpu-0")
     old = await fleet.pod("llm")
     await hold_replacements(fleet)
 

@@ -8,16 +8,16 @@ from dataclasses import dataclass
 import aiohttp
 from yarl import URL
 
-from drover.control.link import TemporalLink
-from drover.control.watching import ClusterWatch
+from drover.control.cluster_watch import ClusterWatch
+from drover.control.temporal_connection import TemporalConnection
 from drover.settings import Settings
-from workers.server import application
+from workers.server import create_app
 
 OWN_SITE = {"Sec-Fetch-Site": "same-origin"}
 
 
 @dataclass(frozen=True)
-class Reply:
+class WebResponse:
     status: int
     text: str
     headers: dict
@@ -36,19 +36,19 @@ class Reply:
         return " ".join(re.sub(r"<[^>]*>", " ", self.text).split())
 
 
-class Caller:
+class WebClient:
     def __init__(self, session, url, token=None):
         self._session = session
         self._url = url
         self._headers = {"Authorization": f"Bearer {token}"} if token else {}
 
     def with_token(self, token):
-        return Caller(self._session, self._url, token)
+        return WebClient(self._session, self._url, token)
 
     async def ask(self, method, path, headers=(), **options):
         url, headers = URL(self._url + path, encoded=True), [*self._headers.items(), *dict(headers).items()]
         async with self._session.request(method, url, headers=headers, allow_redirects=False, **options) as response:
-            return Reply(response.status, await response.text(), response.headers)
+            return WebResponse(response.status, await response.text(), response.headers)
 
     async def get(self, path, status=200):
         return _expected(await self.ask("GET", path), status)
@@ -66,15 +66,15 @@ def _expected(reply, status):
 
 
 @asynccontextmanager
-async def calling(url, token=None):
+async def web_client(url, token=None):
     async with aiohttp.ClientSession(cookie_jar=aiohttp.DummyCookieJar()) as session:
-        yield Caller(session, url, token)
+        yield WebClient(session, url, token)
 
 
 def every_route():
     """Each method and path that the application answers."""
     settings = Settings()
-    app = application(settings, TemporalLink(settings), ClusterWatch(settings))
+    app = create_app(settings, TemporalConnection(settings), ClusterWatch(settings))
 
     def within(routes):
         for route in routes:

@@ -3,22 +3,22 @@
 from dataclasses import replace
 
 from drover.kube.decode import devices as decode
-from drover.lab import nodes, workloads
 from drover.lab.machines.devices import DRA_DRIVER, device_classes, resource_slice
-from drover.model.cluster.devices import GPU_GROUP, GpuShare, PodClaim
+from drover.lab.manifests import nodes, workloads
+from drover.model.cluster.devices import GPU_GROUP, GpuShare, PodResourceClaim
 from tests.support.fakes.fleet import GPU, node, pod
 
 
-def stored(manifest, namespace=""):
+def as_stored(manifest, namespace=""):
     meta = {"uid": f"{manifest['kind']}-{manifest['metadata']['name']}", "resourceVersion": "1", "namespace": namespace}
     return manifest | {"metadata": manifest["metadata"] | meta}
 
 
-CLASSES = [decode.decode_device_class(stored(manifest)) for manifest in device_classes()]
+CLASSES = [decode.decode_device_class(as_stored(manifest)) for manifest in device_classes()]
 
 
 def slice_manifest(name, cards=8, setup="dra"):
-    return stored(resource_slice(stored(nodes.node(name, devices=setup)), list(range(cards))))
+    return as_stored(resource_slice(as_stored(nodes.node(name, devices=setup)), list(range(cards))))
 
 
 def slice_of(name, cards=8, setup="dra"):
@@ -35,7 +35,7 @@ def template(name, count=1, device_class="gpu.nvidia.com", cel="", **devices):
     """`devices` is laid over the claim's `spec.devices`."""
     manifest = workloads.claim_template(name, count, device_class, cel)
     manifest["spec"]["spec"]["devices"] |= devices
-    return decode.decode_claim_template(stored(manifest, "ns"))
+    return decode.decode_claim_template(as_stored(manifest, "ns"))
 
 
 def request(name, count=1, device_class="gpu.nvidia.com", **fields):
@@ -50,21 +50,21 @@ def claim(name, on="", devices=(), users=(), count=1):
     terms = [{"matchFields": [{"key": "metadata.name", "operator": "In", "values": [on]}]}]
     allocation = {"devices": {"results": results}, "nodeSelector": {"nodeSelectorTerms": terms}}
     status = {"allocation": allocation, "reservedFor": [{"resource": "pods", "uid": uid} for uid in users]}
-    return decode.decode_resource_claim(stored(manifest | ({"status": status} if on else {}), "ns"))
+    return decode.decode_resource_claim(as_stored(manifest | ({"status": status} if on else {}), "ns"))
 
 
-def claiming(template="", named="", **needs):
+def claim_fields(template="", named="", **needs):
     """The arguments that make `pod`, `owned` or `pending` claim its devices."""
-    claims = (PodClaim(name="gpu", template=template, claim=named),)
+    claims = (PodResourceClaim(name="gpu", template=template, claim=named),)
     return {"gpus": 0, "needs": {"device_claims": True, "claims": claims, **needs}}
 
 
-def holder(name, on, devices):
+def pod_with_claim(name, on, devices):
     """A bare pod, and the claim through which it holds those devices."""
-    return [pod(name, on, **claiming(named=name)), claim(name, on, devices, [name])]
+    return [pod(name, on, **claim_fields(named=name)), claim(name, on, devices, [name])]
 
 
-def sharing(fraction=0, memory_mib=0, cards=1):
+def gpu_share_fields(fraction=0, memory_mib=0, cards=1):
     return {"gpus": 0, "needs": {"gpu_share": GpuShare(fraction=fraction, memory_mib=memory_mib, cards=cards)}}
 
 
@@ -73,4 +73,7 @@ def shared_card(group, on, *fractions):
     labels = {GPU_GROUP: group}
     reservation = pod(f"gpu-reservation-{group}", on, labels=labels)
     assert reservation.needs.requests[GPU] == 1
-    return [reservation, *(pod(f"{group}-{n}", on, labels=labels, **sharing(part)) for n, part in enumerate(fractions))]
+    return [
+        reservation,
+        *(pod(f"{group}-{n}", on, labels=labels, **gpu_share_fields(part)) for n, part in enumerate(fractions)),
+    ]

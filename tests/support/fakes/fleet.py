@@ -4,15 +4,15 @@ from dataclasses import replace
 
 from drover.model.clouds.hardware import Gpu, MachineType
 from drover.model.clouds.pools import PoolSpec
-from drover.model.cluster.objects import Needs, Node, Owner, Pod, Workload
-from drover.model.cluster.snapshot import Fleet
+from drover.model.cluster.fleet import Fleet
+from drover.model.cluster.objects import Node, OwnerRef, Pod, SchedulingNeeds, Workload
 from drover.model.common import marks
-from drover.model.drain.plan import Detached
+from drover.model.drain.plan import DetachedMark
 from drover.model.groups.spec import GroupSpec
 from drover.model.groups.status import Group, GroupStatus
 from drover.model.nodes.record import Operation
 from drover.plan.drain.plan import plan_drain
-from drover.plan.drain.plan_inputs import Terms
+from drover.plan.drain.plan_inputs import PlanInputs
 
 GPU = "nvidia.com/gpu"
 ZONE = "topology.kubernetes.io/zone"
@@ -38,11 +38,11 @@ def member(name, of="g", labels=(), **fields):
 
 
 def pod(name, on="source", gpus=1, needs=None, **fields):
-    needs = Needs(requests={"pods": 1} | ({GPU: gpus} if gpus else {}), **needs or {})
+    needs = SchedulingNeeds(requests={"pods": 1} | ({GPU: gpus} if gpus else {}), **needs or {})
     return Pod(**{"name": name, "namespace": "ns", "uid": name, "node": on, "needs": needs, "ready_since": 0} | fields)
 
 
-def owned(kind, name, on=("source",), workload=None, labels=None, **pod_fields):
+def workload_with_pods(kind, name, on=("source",), workload=None, labels=None, **pod_fields):
     """The workload, then one pod for each node in `on`."""
     top = Workload(
         **{"kind": kind, "name": name, "namespace": "ns", "uid": name, "replicas": len(on)} | (workload or {})
@@ -57,11 +57,11 @@ def owned(kind, name, on=("source",), workload=None, labels=None, **pod_fields):
                 kind="ReplicaSet",
                 name=f"{name}-h",
                 uid=f"{name}-h",
-                owner=Owner(kind, name, name),
+                owner=OwnerRef(kind, name, name),
                 selector=selector,
             )
         )
-    owner = Owner(owners[-1].kind, owners[-1].name, owners[-1].uid, "batch" if kind == "Job" else "apps")
+    owner = OwnerRef(owners[-1].kind, owners[-1].name, owners[-1].uid, "batch" if kind == "Job" else "apps")
     return [
         *owners,
         *(pod(f"{name}-{number}", at, owner=owner, labels=labels, **pod_fields) for number, at in enumerate(on)),
@@ -69,24 +69,24 @@ def owned(kind, name, on=("source",), workload=None, labels=None, **pod_fields):
 
 
 def detached(member, headcount, turn=1, operation=OPERATION):
-    mark = Detached(
+    mark = DetachedMark(
         operation=operation, template_hash="h", replica_set_uid=member.owner.uid, headcount=headcount, turn=turn
     )
     labels = {key: value for key, value in member.labels.items() if key != marks.TEMPLATE_HASH}
     return replace(member, labels=labels, owner=None, detached=mark)
 
 
-def paper(*objects):
+def fake_fleet(*objects):
     return Fleet([node("source"), *objects])
 
 
-def planned(*objects, **terms):
-    return plan_drain(paper(*objects), Terms(node="source", now=NOW, **terms))
+def drain_plan(*objects, **terms):
+    return plan_drain(fake_fleet(*objects), PlanInputs(node="source", now=NOW, **terms))
 
 
-def codes(plan):
+def blocker_codes(plan):
     return [blocker.code for blocker in plan.blockers]
 
 
-def cautions(plan):
+def warning_text(plan):
     return " | ".join(warning.message for warning in plan.warnings)

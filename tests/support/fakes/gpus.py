@@ -2,18 +2,18 @@
 
 from dataclasses import replace
 
-from drover.health.examiner import Examiner
 from drover.health.gpu.checks import GPU_CHECKS
+from drover.health.runner import CheckRunner
 from drover.lab.agents.gpu_readings import gpu_readings
-from drover.model.health.rules import Brief, Limits
+from drover.model.health.rules import CheckConfig, HealthThresholds
 
 
-class GpuMachine:
+class FakeGpuMachine:
     def __init__(self, *faults, gpus=2, **limits):
         self.readings = gpu_readings("gpu-1", gpus, faults)
         self.now = 7200.0
-        self.brief = Brief(gpus=gpus, limits=Limits.model_validate(limits))
-        self._examiner = Examiner(GPU_CHECKS, self)
+        self.brief = CheckConfig(gpus=gpus, limits=HealthThresholds.model_validate(limits))
+        self._examiner = CheckRunner(GPU_CHECKS, self)
 
     async def read(self, source, brief):
         return self.readings[source.name]
@@ -34,12 +34,12 @@ class GpuMachine:
 
     async def results(self, *only, after=0):
         self.now += after
-        return (await self._examiner.examine(self.brief.model_copy(update={"only": only}))).results
+        return (await self._examiner.run_checks(self.brief.model_copy(update={"only": only}))).results
 
     async def verdict(self, check, after=0):
         first = (await self.results(check, after=after))[0]
         return f"{first.state} {first.remedy}".removesuffix(" none")
 
 
-def troubles(results):
+def unhealthy_checks(results):
     return {each.check: (each.state, each.remedy) for each in results if each.state in ("degraded", "failed")}

@@ -5,16 +5,16 @@ from dataclasses import replace
 from datetime import UTC, datetime
 
 from drover.model.autoscaling.spec import AutoscalingTimes
-from drover.model.autoscaling.status import Menu, Purchase
+from drover.model.autoscaling.status import Menu, ProvisionRecord
 from drover.model.clouds.hardware import Gpu, MachineType
 from drover.model.clouds.pools import PoolSpec
-from drover.model.cluster.objects import Needs, Node, Pod
-from drover.model.cluster.snapshot import Fleet
+from drover.model.cluster.fleet import Fleet
+from drover.model.cluster.objects import Node, Pod, SchedulingNeeds
 from drover.model.common import marks
 from drover.model.groups.spec import GroupSpec
 from drover.model.groups.status import Group, GroupStatus
-from drover.plan.autoscaling.scale_up import plan_purchases
-from drover.plan.autoscaling.scopes import estates_of
+from drover.plan.autoscaling.scale_up import plan_provisioning
+from drover.plan.autoscaling.scopes import autoscaling_scopes
 from drover.plan.nodes.labels import pool_labels
 from tests.support.fakes.fleet import GPU, OPERATION, ZONE
 
@@ -80,7 +80,7 @@ def member(of, name, zone="r-a", age=86400, gpus=None, labels=None, **fields):
 
 
 def pending(count=1, gpus=1, name="p", requests=None, needs=None, **fields):
-    asked = Needs(requests={"pods": 1} | ({GPU: gpus} if gpus else {}) | (requests or {}), **needs or {})
+    asked = SchedulingNeeds(requests={"pods": 1} | ({GPU: gpus} if gpus else {}) | (requests or {}), **needs or {})
     common = {
         "namespace": "ns",
         "needs": asked,
@@ -99,23 +99,23 @@ def fleet_of(*objects):
     return Fleet(each for item in objects for each in (item if isinstance(item, list) else [item]))
 
 
-def decide(*objects):
+def plan_scale_up(*objects):
     fleet = fleet_of(*objects)
-    return plan_purchases(fleet, estates_of(fleet, AutoscalingTimes()), NOW)
+    return plan_provisioning(fleet, autoscaling_scopes(fleet, AutoscalingTimes()), NOW)
 
 
-def bought(*objects):
+def nodes_to_provision(*objects):
     """By group; for a GPU pool's part, by its machine type."""
     nodes = Counter()
-    for lot in (lot for order in decide(*objects).orders for lot in order.lots):
+    for lot in (lot for order in plan_scale_up(*objects).requests for lot in order.lots):
         nodes[lot.spec.machine_types[0] if lot.spec else lot.group + f"@{lot.zone}" * bool(lot.zone)] += lot.nodes
     return dict(nodes)
 
 
-def why_not(*objects):
-    decision = decide(*objects)
-    assert not decision.orders
-    return " | ".join(why for why, _ in decision.refusals)
+def refusal_text(*objects):
+    decision = plan_scale_up(*objects)
+    assert not decision.requests
+    return " | ".join(why for why, _ in decision.unschedulable)
 
 
 def with_autoscaler(owner, **fields):
@@ -124,4 +124,4 @@ def with_autoscaler(owner, **fields):
 
 
 def purchase(nodes, group="g", **fields):
-    return Purchase(id="buy", decided_by=OPERATION, group=group, nodes=nodes, **fields)
+    return ProvisionRecord(id="buy", decided_by=OPERATION, group=group, nodes=nodes, **fields)

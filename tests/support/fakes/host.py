@@ -9,10 +9,10 @@ from contextlib import contextmanager, suppress
 import pytest
 
 from drover.health.check import Host
-from drover.health.examiner import Examiner
 from drover.health.host.checks import HOST_CHECKS
-from drover.health.machine import ThisMachine
-from drover.model.health.rules import Brief, Limits
+from drover.health.machine import LocalMachine
+from drover.health.runner import CheckRunner
+from drover.model.health.rules import CheckConfig, HealthThresholds
 
 LIBRARY = b"\x7fELF\x02\x01\x01"
 LIBRARIES = "/usr/lib/x86_64-linux-gnu"
@@ -24,12 +24,12 @@ def stat_line(pid, name="python", state="S", ticks=7, started=500):
     return f"{pid} ({name}) {state} 1 1 1 0 -1 4194560 9 0 0 0 {ticks} 3 0 0 20 0 1 0 {started} 1000 25 0 0\n"
 
 
-class PaperHost:
+class FakeHost:
     """It begins as a healthy machine with no GPU, up for an hour."""
 
     def __init__(self, root):
         self.root, self.limits, self.gpus, self.now = root, {}, None, 0
-        self._examiner = Examiner(HOST_CHECKS, ThisMachine(Host(root)))
+        self._examiner = CheckRunner(HOST_CHECKS, LocalMachine(Host(root)))
         self._logged = 0
         self.wait(3600)
         self.write("/dev", kmsg="")
@@ -102,7 +102,11 @@ class PaperHost:
         return self
 
     async def examine(self, *only):
-        return (await self._examiner.examine(Brief(limits=Limits(host=self.limits), only=only, gpus=self.gpus))).results
+        return (
+            await self._examiner.run_checks(
+                CheckConfig(limits=HealthThresholds(host=self.limits), only=only, gpus=self.gpus)
+            )
+        ).results
 
     async def result(self, check):
         [result] = await self.examine(check)
@@ -116,7 +120,7 @@ class PaperHost:
         return (await self.result(check)).state
 
 
-class Daemon:
+class FakeDaemon:
     """Gives each caller `reply`, or with None keeps it waiting."""
 
     def __init__(self, listener, reply):
@@ -146,7 +150,7 @@ def daemon(reply, path=None):
     with socket.socket(socket.AF_UNIX if path else socket.AF_INET) as listener:
         listener.bind(str(path) if path else ("127.0.0.1", 0))
         listener.listen()
-        served = Daemon(listener, reply)
+        served = FakeDaemon(listener, reply)
         threading.Thread(target=served.serve, daemon=True).start()
         try:
             yield served

@@ -8,8 +8,10 @@ from contextlib import asynccontextmanager, suppress
 from uuid import uuid4
 
 from drover.kube.client import ApiError
-from drover.lab import knobs, objects, workloads
-from drover.lab.mirror import Mirror, mirroring
+from drover.lab import lab_marks
+from drover.lab.kube import objects
+from drover.lab.kube.mirror import Mirror, mirroring
+from drover.lab.manifests import workloads
 from drover.lab.waiting import until
 
 KINDS = {
@@ -36,11 +38,11 @@ def resource(kind, name="train", ranks=2, labels=None, **spec):
     return {"apiVersion": KINDS[kind][0], "kind": "Job" if kind == "Volcano" else kind, "metadata": meta, "spec": own}
 
 
-def leaders(name, groups, size, gpus):
+def leader_stateful_set(name, groups, size, gpus):
     """The StatefulSet that a LeaderWorkerSet makes."""
     # An eviction that conflicts with another is tried again after half a second. Had a namesake started by then, the
     # API server would count that as disrupted, for two minutes. No real pod is replaced so fast.
-    marks = {"labels": {LWS + "name": name}, "annotations": {LWS + "size": str(size), knobs.STOP_SECONDS: "2"}}
+    marks = {"labels": {LWS + "name": name}, "annotations": {LWS + "size": str(size), lab_marks.STOP_SECONDS: "2"}}
     gate = {"schedulingGates": [{"name": "lab.gpu-drover.io/webhook"}]}  # until it has its group's label
     return workloads.stateful_set(name, groups, gpus=gpus, pod_spec=gate, **marks)
 
@@ -50,7 +52,7 @@ def _kubeflow(job):
     return {"training.kubeflow.org/job-name": objects.name(job), "app": objects.name(job)}
 
 
-async def define(kube, kind, api_version, plural, schema=_ANYTHING):
+async def install_crd(kube, kind, api_version, plural, schema=_ANYTHING):
     group, version = api_version.split("/")
     served = {"name": version, "served": True, "storage": True, "schema": {"openAPIV3Schema": schema}}
     meta = {"name": f"{plural}.{group}", "annotations": {"api-approved.kubernetes.io": "unapproved, for a test"}}
@@ -70,8 +72,8 @@ async def define(kube, kind, api_version, plural, schema=_ANYTHING):
 async def running_controllers(fleet, *kinds, quota=0):
     """Kueue, which is `Workload`, admits jobs of `quota` pods in all."""
     for kind in kinds:
-        await define(fleet.kube, "Job" if kind == "Volcano" else kind, *KINDS[kind])
-    controllers = Controllers(fleet, kinds, quota)
+        await install_crd(fleet.kube, "Job" if kind == "Volcano" else kind, *KINDS[kind])
+    controllers = FakeJobControllers(fleet, kinds, quota)
     async with mirroring(*controllers.mirrors.values()):
         task = asyncio.create_task(controllers.run())
         try:
@@ -82,7 +84,7 @@ async def running_controllers(fleet, *kinds, quota=0):
                 await task
 
 
-class Controllers:
+class FakeJobControllers:
     def __init__(self, fleet, kinds, quota):
         self.paused = False
         self._kube, self._namespace, self._quota = fleet.kube, fleet.namespace, quota
@@ -174,7 +176,7 @@ class Controllers:
         if job.get("status", {}).get("state"):
             return
         lost = self._lost(job)
-        failed = not all(knobs.is_on(pod, knobs.EXIT_ZERO_ON_SIGTERM) for pod in lost)
+        failed = not all(lab_marks.is_on(pod, lab_marks.EXIT_ZERO_ON_SIGTERM) for pod in lost)
         events = ["PodFailed"] if failed else ["TaskCompleted"] if len(lost) == job["spec"]["ranks"] else []
         actions = [
             policy["action"]
@@ -229,7 +231,7 @@ class Controllers:
         elif leader is pod and not objects.terminating(pod):
             own = {LWS + "name": labels[LWS + "name"], LWS + "group-index": group, "leader": objects.uid(pod)}
             size, gpus = objects.annotations(pod)[LWS + "size"], objects.requests(pod)[objects.GPU] // 1000
-            annotations = {key: objects.annotations(pod)[key] for key in (LWS + "size", knobs.STOP_SECONDS)}
+            annotations = {key: objects.annotations(pod)[key] for key in (LWS + "size", lab_marks.STOP_SECONDS)}
             shape = {"labels": own | {"app": labels["app"]}, "annotations": annotations, "gpus": gpus}
             workers = workloads.stateful_set(
                 objects.name(pod), int(size) - 1, {"selector": {"matchLabels": own}}, **shape
@@ -272,7 +274,7 @@ class Controllers:
     async def _end(self, kind, job, owners, **status):
         """Tells the checker first that the pods of those owners are leftovers."""
         for pod in (pod for owner in owners for pod in self._owned("Pod", owner)):
-            await self._patch("Pod", pod, metadata={"annotations": {knobs.JOB_ENDED: "true"}})
+            await self._patch("Pod", pod, metadata={"annotations": {lab_marks.JOB_ENDED: "true"}})
         await self._patch(kind, job, status=status)
 
     def _lost(self, owner):

@@ -3,21 +3,21 @@
 from dataclasses import replace
 from datetime import UTC, datetime
 
-from drover.model.cluster.objects import JobFacts, Owner
+from drover.model.cluster.objects import JobFacts, OwnerRef
 from drover.model.common import marks
 from drover.model.common.enums import Policy
-from drover.model.jobs.moves import JobRecord, OwnerState, SwitchState
+from drover.model.jobs.moves import JobOwnerState, JobRecord, SuspendState
 from drover.model.nodes.record import Claim, Operation
 from drover.plan.drain import actions
-from drover.plan.drain.context import Drain
+from drover.plan.drain.context import RunningDrain
 from drover.plan.drain.plan import plan_drain
-from drover.plan.drain.plan_inputs import Terms
-from drover.plan.drain.reconcile import next_steps
-from drover.plan.jobs.restart import Clock, see_through
-from tests.support.fakes.fleet import GPU, NOW, Fleet, node, owned, pod
+from drover.plan.drain.plan_inputs import PlanInputs
+from drover.plan.drain.reconcile import reconcile_drain
+from drover.plan.jobs.restart import JobMoveTiming, reconcile_job_restart
+from tests.support.fakes.fleet import GPU, NOW, Fleet, node, pod, workload_with_pods
 
 
-class PaperJobs:
+class FakeJobs:
     """Its nodes are n0, n1 and so on. Each job is given with the nodes of its ranks."""
 
     def __init__(self, nodes, gpus, pod_fields=None, **jobs):
@@ -27,21 +27,29 @@ class PaperJobs:
         self._jobs, self._gpus, self._made = jobs, gpus, 0
         for name, on in jobs.items():
             shape = {"gpus": gpus, "running": True, **_membership(name), **(pod_fields or {})}
-            job, *pods = owned("Job", name, on, {"job": JobFacts(indexed=True)}, **shape)
+            job, *pods = workload_with_pods("Job", name, on, {"job": JobFacts(indexed=True)}, **shape)
             self.fleet.workloads.put(job)
             for each in pods:
                 self.fleet.pods.put(each)
 
-    def drain(self, name, **terms):
+    def drain(self, name, failed_gpu_pods=(), **options):
         """Returns its plan, and begins it if that has no blocker."""
-        plan = plan_drain(self.fleet, Terms(node=name, now=self.now, **terms))
+        plan = plan_drain(self.fleet, PlanInputs(node=name, now=self.now, failed_gpu_pods=failed_gpu_pods, **options))
         if not plan.blockers:
             operation = Operation(type="DrainNode", workflow_id=name, run_id=name)
             self.change(
-                name, True, claim=Claim(operation=operation, since=datetime.now(UTC), policy=Policy.GRACEFUL, **terms)
+                name,
+                True,
+                claim=Claim(
+                    operation=operation,
+                    since=datetime.now(UTC),
+                    policy=Policy.GRACEFUL,
+                    stricken=failed_gpu_pods,
+                    **options,
+                ),
             )
             self.drains.append(
-                Drain(operation=operation, node=name, moves=plan.moves, jobs=plan.jobs, started=self.now)
+                RunningDrain(operation=operation, node=name, moves=plan.moves, jobs=plan.jobs, started=self.now)
             )
         return plan
 
@@ -54,22 +62,24 @@ class PaperJobs:
         for _ in range(0, seconds, step):
             for drain in list(self.drains):
                 owners = {record.move.mark.key: self._state(record.move) for record in self.fleet.job_records}
-                progress = next_steps(self.fleet, drain, {}, self.now, owners)
+                progress = reconcile_drain(self.fleet, drain, {}, self.now, owners)
                 self._carry_out(progress)
-                if progress.clear and not progress.newcomers:
+                if progress.is_idle and not progress.unplanned_pods:
                     self.drains.remove(drain)
                     self.change(drain.node, claim=None)
-                elif progress.newcomers:
-                    late = plan_drain(self.fleet, Terms(node=drain.node, planned={move.uid for move in drain.moves}))
+                elif progress.unplanned_pods:
+                    late = plan_drain(
+                        self.fleet, PlanInputs(node=drain.node, planned={move.uid for move in drain.moves})
+                    )
                     more = {"moves": [*drain.moves, *late.moves], "jobs": [*drain.jobs, *late.jobs]}
                     self.drains[self.drains.index(drain)] = replace(drain, **more)
             for record in [each for each in self.fleet.job_records if not each.move.driver]:
-                see_through(
-                    planned := actions.Agenda(),
+                reconcile_job_restart(
+                    planned := actions.NextActions(),
                     self.fleet,
                     record,
                     self._state(record.move),
-                    Clock(self.now, 120, 7200),
+                    JobMoveTiming(self.now, 120, 7200),
                 )
                 self._carry_out(planned)
             self._schedule()
@@ -83,11 +93,13 @@ class PaperJobs:
         return [at for at, action in self.done if isinstance(action, kind) and test(action)]
 
     def stops(self, job):
-        return self.times(actions.Throw, lambda action: action.mark and action.switch.uid == job)
+        return self.times(actions.SetSuspended, lambda action: action.mark and action.suspend_field.uid == job)
 
     def _state(self, move):
         stopped = {switch.uid: switch.uid in self.suspended for switch in move.job.switches}
-        return OwnerState(switches={uid: SwitchState(1, is_stopped, is_stopped) for uid, is_stopped in stopped.items()})
+        return JobOwnerState(
+            suspend_states={uid: SuspendState(1, is_stopped, is_stopped) for uid, is_stopped in stopped.items()}
+        )
 
     def _carry_out(self, planned):
         for action in planned.actions:
@@ -97,34 +109,34 @@ class PaperJobs:
     def _do(self, action):
         pods = self.fleet.pods
         match action:
-            case actions.Record(_, _, move) | actions.Conclude(_, _, move) if move:
+            case actions.WriteJobMove(_, _, move) | actions.FinishJobMove(_, _, move) if move:
                 self.fleet.job_records.put(JobRecord(name=move.name, uid=move.name, move=move))
-            case actions.Conclude(record):
+            case actions.FinishJobMove(record):
                 self.fleet.job_records.remove(record.key)
-            case actions.Reserve(rank, mark):
+            case actions.CreatePlaceholder(rank, mark):
                 pods.put(pod(f"room-{rank.uid}", mark.node, rank.gpus, reservation=mark, admitted=True))
-            case actions.Release(placeholder):
+            case actions.DeleteOwnPod(placeholder):
                 pods.remove(placeholder.uid)
-            case actions.Pull(rank, name):
+            case actions.PullImages(rank, name):
                 self.fleet.nodes.put(replace(self.fleet.nodes.get(name), images=frozenset(rank.images)))
-            case actions.Stop(asks=asks, commit=commit):
+            case actions.Stop(checkpoint_requests=asks, commit=commit):
                 for ask in asks:
                     pods.put(replace(ask.pod, checkpoint_request=ask.request, checkpoint_confirmed=ask.request.id))
                 if not asks:
                     self._do(commit)
-            case actions.Fence(name, mark, up):
+            case actions.SetFence(name, mark, up):
                 others = [fence for fence in self.fleet.nodes.get(name).record.fences if fence != mark]
                 self.change(name, fences=others + [mark] * up)
-            case actions.Tolerate(successor, taints):
+            case actions.AddTolerations(successor, taints):
                 tolerations = [*successor.needs.tolerations, *({**taint, "operator": "Exists"} for taint in taints)]
                 pods.put(replace(successor, needs=replace(successor.needs, tolerations=tolerations)))
-            case actions.Throw(switch, _, mark) if mark:
+            case actions.SetSuspended(switch, _, mark) if mark:
                 self.suspended.add(switch.uid)
-            case actions.Throw(switch):
+            case actions.SetSuspended(switch):
                 self.suspended.remove(switch.uid)
                 for _ in self._jobs[switch.uid]:
                     self._made += 1
-                    owner = Owner("Job", switch.name, switch.uid, "batch")
+                    owner = OwnerRef("Job", switch.name, switch.uid, "batch")
                     shape = {"owner": owner, "ready_since": None, "created": self.now, **_membership(switch.uid)}
                     pods.put(pod(f"new-{self._made}", "", self._gpus, **shape))
 
@@ -140,7 +152,7 @@ class PaperJobs:
     def _takes(self, candidate, waiting):
         tolerated = {toleration["key"] for toleration in waiting.needs.tolerations}
         fenced = any(marks.FENCE_PREFIX + fence.key not in tolerated for fence in candidate.record.fences)
-        return not (candidate.cordoned or fenced) and self.fleet.used(candidate.name)[GPU] + waiting.gpus <= 8
+        return not (candidate.cordoned or fenced) and self.fleet.requested_on(candidate.name)[GPU] + waiting.gpus <= 8
 
 
 def _membership(job):

@@ -1,12 +1,12 @@
 """Pods of other people's controllers, decoded as the API would give them, for a cluster on paper."""
 
-from drover.kube.decode.others import decode_budget
+from drover.kube.decode.others import decode_pdb
 from drover.kube.decode.pods import decode_pod
 from drover.model.cluster.objects import Workload
-from drover.model.owners.known import KNOWN
+from drover.model.owners.known import DEFAULT_OWNERS
 from drover.plan.drain import actions
-from drover.plan.drain.context import Drain
-from drover.plan.drain.reconcile import next_steps
+from drover.plan.drain.context import RunningDrain
+from drover.plan.drain.reconcile import reconcile_drain
 from tests.support.fakes.fleet import GPU, NOW, OPERATION, node
 
 SPARE = node("spare")
@@ -24,7 +24,9 @@ HELPERS = {
 }
 
 
-def made(name, by="", on="source", labels=None, annotations=None, gpus=1, states=(), owners=KNOWN, **spec):
+def decoded_pod(
+    name, by="", on="source", labels=None, annotations=None, gpus=1, states=(), owners=DEFAULT_OWNERS, **spec
+):
     """`by` is its controller's API version, kind and, if that is not `owner`, name."""
     meta = {"name": name, "namespace": "ns", "uid": name, "labels": labels or {}, "annotations": annotations or {}}
     if by:
@@ -45,16 +47,16 @@ def methods(plan):
     return {move.pod.removeprefix("ns/"): move.method for move in plan.pods}
 
 
-def steps(fleet, plan, **drain):
-    running = Drain(operation=OPERATION, node="source", moves=plan.moves, jobs=plan.jobs, started=NOW, **drain)
-    return next_steps(fleet, running, {}, NOW)
+def next_drain_actions(fleet, plan, **drain):
+    running = RunningDrain(operation=OPERATION, node="source", moves=plan.moves, jobs=plan.jobs, started=NOW, **drain)
+    return reconcile_drain(fleet, running, {}, NOW)
 
 
-def stopped(progress):
+def stopped_pods(progress):
     return [pod.name for action in progress.actions if isinstance(action, actions.Stop) for pod in action.pods]
 
 
-def budget(selector=None, **status):
+def decoded_pdb(selector=None, **status):
     meta = {"name": "guard", "namespace": "ns", "uid": "guard", "generation": 1}
     counted = {"observedGeneration": 1, "expectedPods": 1, "currentHealthy": 1, "desiredHealthy": 1}
-    return decode_budget({"metadata": meta, "spec": {"selector": selector or {}}, "status": counted | status})
+    return decode_pdb({"metadata": meta, "spec": {"selector": selector or {}}, "status": counted | status})

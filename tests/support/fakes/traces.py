@@ -22,7 +22,7 @@ def events_of(*faults):
     return sorted(events, key=lambda each: each["event_time"])
 
 
-def saved(folder, events):
+def write_trace(folder, events):
     path = folder / "trace.json"
     path.write_text(json.dumps(events, indent=1))
     return path

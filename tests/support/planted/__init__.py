@@ -3,18 +3,18 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from tests.support.planted.history import History
+from tests.support.planted.history import FakeHistory
 
 
 @dataclass(frozen=True)
-class Planted:
+class PlantedViolation:
     invariant: str
     words: str
     scene: Callable
 
     def violations(self):
         """A scene acts on the history that it is given, or returns another."""
-        history = History()
+        history = FakeHistory()
         history = self.scene(history) or history
         return history.leftovers() if self.invariant == "I7" else history.violations()
 
@@ -26,7 +26,7 @@ def plants(invariant, words):
     """Register a scene that breaks that invariant. The checker must report it with these words."""
 
     def register(scene):
-        PLANTED.append(Planted(invariant, words, scene))
+        PLANTED.append(PlantedViolation(invariant, words, scene))
         return scene
 
     return register

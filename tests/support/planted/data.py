@@ -1,9 +1,9 @@
 """I11: local data that is lost, or left behind."""
 
-from drover.lab import volumes
+from drover.lab.manifests import volumes
 from drover.model.common import marks
 from tests.support.planted import plants
-from tests.support.planted.history_scenes import database, moved, release
+from tests.support.planted.scenarios import database, job_move_history, release
 
 DATA = {"host_paths": ["/data"]}
 
@@ -17,7 +17,7 @@ def a_pod_is_moved_away_from_its_host_path(history):
 
 @plants("I11", "work/rank-0 was stopped and parted from")
 def a_job_is_moved_away_from_its_host_path(_history):
-    return moved(pod_options=DATA)
+    return job_move_history(pod_options=DATA)
 
 
 @plants("I11", "work/db-0 was freed from dead source, away from")

@@ -4,17 +4,18 @@ import copy
 import json
 from collections import defaultdict
 
-from drover.lab import nodes, objects, workloads
-from drover.lab.clouds.things import Entry
-from drover.lab.invariants.evidence import Change, Write
-from drover.lab.invariants.leftovers import leftovers
-from drover.lab.invariants.replay import judge
+from drover.lab.clouds.models import LedgerEntry
+from drover.lab.invariants.evidence import AuditedWrite, ObjectChange
+from drover.lab.invariants.leftovers import find_leftovers
+from drover.lab.invariants.replay import find_violations
+from drover.lab.kube import objects
+from drover.lab.manifests import nodes, workloads
 from drover.model.common import marks
 
 START = 1_800_000_000
 
 
-def by(run):
+def operation_mark(run):
     return {"operation": {"run_id": run}}
 
 
@@ -37,7 +38,7 @@ def owned_by(kind, name, controller=True):
     return {"metadata": {"ownerReferences": [{"kind": kind, "name": name, "uid": name, "controller": controller}]}}
 
 
-class History:
+class FakeHistory:
     """Objects go by their names, which are also their UIDs."""
 
     def __init__(self):
@@ -76,12 +77,18 @@ class History:
         self._write("patch", name, subresource, {"metadata": {"uid": name}}, version=len(self.changes))
 
     def slots(self, *runs, limit=1):
-        data = {"slots": json.dumps({"limit": limit, "holders": [{**by(run), "node": "source"} for run in runs]})}
+        data = {
+            "slots": json.dumps(
+                {"limit": limit, "holders": [{**operation_mark(run), "node": "source"} for run in runs]}
+            )
+        }
         return {"kind": "ConfigMap", "metadata": {"name": "budget", "labels": {marks.BUDGET_OF: ""}}, "data": data}
 
     def claim(self, policy="graceful", allow=(), run="one", **more):
         self.add(self.slots(run))
-        self.drover_edits("source", annotated({marks.CLAIM: {**by(run), "policy": policy, "allow": allow, **more}}))
+        self.drover_edits(
+            "source", annotated({marks.CLAIM: {**operation_mark(run), "policy": policy, "allow": allow, **more}})
+        )
 
     def evict(self, name, **fields):
         self._write("create", name, "eviction", {"deleteOptions": {"preconditions": {"uid": name}}}, **fields)
@@ -94,18 +101,18 @@ class History:
     def remove(self, name):
         self._record(self._items[name], deleted=True)
 
-    def cloud_does(self, deed, **fields):
+    def record_cloud_action(self, deed, **fields):
         """The cloud does that to the machine of `source`, a second from now."""
         self.now += 1
         self.ledger.append(
-            Entry(deed, "pool", "i-1", "cloud://1", **{"at": self.now, "requested_at": self.now, **fields})
+            LedgerEntry(deed, "pool", "i-1", "cloud://1", **{"at": self.now, "requested_at": self.now, **fields})
         )
         self.now += 1
 
     def violations(self, announced=()):
         """Changes arrive kind by kind, not in order."""
         shuffled = sorted(self.changes, key=lambda change: change.resource)
-        return judge(shuffled, self.writes, announced, self.ledger)
+        return find_violations(shuffled, self.writes, announced, self.ledger)
 
     def broken(self, announced=()):
         return [violation.invariant for violation in self.violations(announced)]
@@ -116,19 +123,19 @@ class History:
         for change in latest.values():
             if not change.deleted:
                 items[change.resource].append(change.item)
-        return leftovers(items)
+        return find_leftovers(items)
 
     def _record(self, item, deleted=False):
         item = copy.deepcopy(item)
         item["metadata"]["resourceVersion"] = str(len(self.changes) + 1)
         self._items[objects.name(item)] = item
-        self.changes.append(Change(f"{item['kind'].lower()}s", item, deleted, self.now))
+        self.changes.append(ObjectChange(f"{item['kind'].lower()}s", item, deleted, self.now))
 
     def _write(self, verb, name, subresource, body, **fields):
         item = self._items[name]
         target = (f"{item['kind'].lower()}s", subresource, item["metadata"].get("namespace", ""), name)
-        self.writes.append(Write(verb, *target, body, **{"sent_at": self.now, "done_at": self.now, **fields}))
+        self.writes.append(AuditedWrite(verb, *target, body, **{"sent_at": self.now, "done_at": self.now, **fields}))
 
 
-def verdict(kept, invariant):
+def expected_violations(kept, invariant):
     return [] if kept else [invariant]

@@ -2,8 +2,8 @@
 
 from drover.model.common import marks
 from tests.support.planted import plants
-from tests.support.planted.history import annotated, by
-from tests.support.planted.history_scenes import group, moved
+from tests.support.planted.history import annotated, operation_mark
+from tests.support.planted.scenarios import group, job_move_history
 
 
 @plants("I7", f"annotation {marks.CLAIM} is left on nodes source")
@@ -35,12 +35,12 @@ def a_gpu_reset_leaves_daemon_sets_paused(history):
 @plants("I7", "the label of one of Drover's own pods is left")
 @plants("I7", "the record of a job's move is left")
 def a_jobs_move_stays(_history):
-    return moved()
+    return job_move_history()
 
 
 @plants("I7", "entry abc is left")
 def a_booking_stays(history):
-    history.add({"kind": "ConfigMap", "metadata": {"name": marks.ROOM_LEDGER}, "data": {"abc": "{}"}})
+    history.add({"kind": "ConfigMap", "metadata": {"name": marks.CAPACITY_LEDGER}, "data": {"abc": "{}"}})
 
 
 @plants("I7", "the turn at its size is left")
@@ -49,4 +49,8 @@ def a_booking_stays(history):
 @plants("I7", "the operation of its hibernation is left")
 @plants("I7", "the operation of its replacement is left")
 def a_groups_marks_stay(history):
-    history.add(group(status=dict.fromkeys(("sizing", "intent", "deletion", "hibernation", "replacement"), by("one"))))
+    history.add(
+        group(
+            status=dict.fromkeys(("sizing", "intent", "deletion", "hibernation", "replacement"), operation_mark("one"))
+        )
+    )

@@ -1,10 +1,18 @@
 """I5, I6 and I8: stages, claims, slots, and what is not Drover's to change."""
 
-from drover.lab import objects
+from drover.lab.kube import objects
 from drover.model.common import marks
 from tests.support.planted import plants
 from tests.support.planted.history import annotated
-from tests.support.planted.history_scenes import DETACHED, IN_REPLICA_SET, fail_gpu, group, intend, moved, stage
+from tests.support.planted.scenarios import (
+    DETACHED,
+    IN_REPLICA_SET,
+    fail_gpu,
+    group,
+    job_move_history,
+    record_intent,
+    stage,
+)
 
 
 @plants("I5", "which is not the next stage")
@@ -70,19 +78,19 @@ def a_node_is_disrupted_without_a_slot(history):
     history.claim("evict")
     history.remove("budget")
     history.evict("victim")
-    intend(history, "reboot")
+    record_intent(history, "reboot")
 
 
 @plants("I6", "job was stopped without a slot")
 def a_job_is_moved_without_a_slot(_history):
-    history = moved()
+    history = job_move_history()
     history.changes = [change for change in history.changes if objects.name(change.item) != "budget"]
     return history
 
 
 @plants("I6", "was sent by an operation that did not have its claim")
 def a_reboot_is_sent_without_a_claim(history):
-    intend(history, "reboot")
+    record_intent(history, "reboot")
 
 
 @plants("I8", "someone else's cordon on source was lifted")

@@ -1,11 +1,11 @@
 """I1 and I2: pods and jobs that are stopped wrongly."""
 
-from drover.lab import workloads
-from drover.lab.invariants.evidence import Write
+from drover.lab.invariants.evidence import AuditedWrite
+from drover.lab.manifests import workloads
 from drover.model.common import marks
 from tests.support.planted import plants
-from tests.support.planted.history import annotated, by, owned_by
-from tests.support.planted.history_scenes import IN_REPLICA_SET, database, deploy, given, moved, placeholder
+from tests.support.planted.history import annotated, operation_mark, owned_by
+from tests.support.planted.scenarios import IN_REPLICA_SET, database, deploy, given_gpus, job_move_history, placeholder
 
 
 @plants("I1", "but no operation had claimed source")
@@ -70,7 +70,7 @@ def a_bare_pod_is_stopped(history):
 
 @plants("I1", "but no placeholder kept room for it")
 def a_pod_on_a_healthy_gpu_is_called_stricken(history):
-    database(history, **given("0"))
+    database(history, **given_gpus("0"))
     history.claim(stricken=["work/db-0"])
     history.evict("db-0")
 
@@ -107,13 +107,13 @@ def _train(history):
 @plants("I1", "was hibernated, though none of its nodes was to go")
 def a_job_elsewhere_is_hibernated(history):
     _train(history)
-    history.drover_edits("train", annotated({marks.HIBERNATED: by("one")}), {"spec": {"suspend": True}})
+    history.drover_edits("train", annotated({marks.HIBERNATED: operation_mark("one")}), {"spec": {"suspend": True}})
 
 
 @plants("I1", "suspending Job work/train went round budget guard")
 def a_job_is_suspended_past_its_budget(history):
     _train(history)
-    history.add(workloads.budget("guard", "rank"))
+    history.add(workloads.pdb("guard", "rank"))
     history.claim()
     placeholder(history, pod="rank")
     history.drover_edits("train", {"spec": {"suspend": True}})
@@ -121,39 +121,39 @@ def a_job_is_suspended_past_its_budget(history):
 
 @plants("I1", "had claimed none of its nodes")
 def a_job_is_moved_without_a_claim(_history):
-    return moved(claim=False)
+    return job_move_history(claim=False)
 
 
 @plants("I1", "was stopped with no room kept for work/rank-0")
 def a_job_is_moved_without_room(_history):
-    return moved(room=False)
+    return job_move_history(room=False)
 
 
 @plants("I1", "was stopped, but not to leave source")
 def a_job_is_moved_off_another_node(_history):
-    return moved(leaving=["elsewhere"])
+    return job_move_history(leaving=["elsewhere"])
 
 
 @plants("I1", "stopping job went round budget job")
 def a_job_is_moved_past_its_budget(_history):
-    return moved(spare_pods=1)
+    return job_move_history(spare_pods=1)
 
 
 @plants("I1", "nothing kept the room of work/rank-1")
 def a_job_is_moved_without_a_fence(_history):
-    return moved(fence=False)
+    return job_move_history(fence=False)
 
 
 @plants("I1", "writes to what only its owner may change")
 def a_deployment_is_scaled(history):
-    history.writes.append(Write("patch", "deployments", "scale", body={}))
+    history.writes.append(AuditedWrite("patch", "deployments", "scale", body={}))
 
 
 @plants("I2", "has no UID precondition")
 def a_pod_is_deleted_by_name(history):
-    history.writes.append(Write("delete", "pods"))
+    history.writes.append(AuditedWrite("delete", "pods"))
 
 
 @plants("I2", "carries neither a UID nor a resourceVersion")
 def a_node_is_patched_by_name(history):
-    history.writes.append(Write("patch", "nodes", body={}))
+    history.writes.append(AuditedWrite("patch", "nodes", body={}))

@@ -10,15 +10,15 @@ from aiohttp import web
 
 from drover.kube.auth.tokens import AgentTokens
 from drover.kube.client import KubeClient
-from drover.kube.health.agents import Agents
-from drover.model.health.agent_identity import Caller
-from drover.servers.process import running
+from drover.kube.health.agents import AgentClient
+from drover.model.health.agent_identity import AgentCaller
+from drover.servers.process import running_process
 from drover.settings import DEFAULT_NAMESPACE, Settings
 
 TOKEN = "a-token-of-enough-length"
 
 
-class Host:
+class AgentHost:
     """Its kernel log is a pipe, and its reset and reboot only write a line."""
 
     def __init__(self, root, node="gpu-0"):
@@ -49,8 +49,10 @@ class Host:
         }
         env = {"DROVER_AGENT": json.dumps(own | more, default=str), "NODE_NAME": self.node}
         env["KUBECONFIG"] = str(self.root / "agent.kubeconfig")
-        async with running("The agent", [sys.executable, "-m", "starters.agent"], self.root / "log", env) as agent:
-            await agent.until_logged("agent ready")
+        async with running_process(
+            "The agent", [sys.executable, "-m", "starters.agent"], self.root / "log", env
+        ) as agent:
+            await agent.wait_until_logged("agent ready")
             [self.port] = [line["port"] for line in self.said("agent ready")]
             yield agent
 
@@ -70,7 +72,10 @@ class Host:
             json.dumps(config | {"clusters": [{"name": "c", "cluster": {"server": server}}]})
         )
         settings = Settings(agent={"token_file": self.root / "token", **agent})
-        async with KubeClient.from_kubeconfig(str(self.root / "kubeconfig")) as kube, Agents(kube, settings) as agents:
+        async with (
+            KubeClient.from_kubeconfig(str(self.root / "kubeconfig")) as kube,
+            AgentClient(kube, settings) as agents,
+        ):
             yield agents
 
 
@@ -85,7 +90,7 @@ async def serving(handler):
         await runner.cleanup()
 
 
-async def signed_for(fleet, node):
+async def agent_auth_headers(fleet, node):
     """The headers with which a worker would call that node's agent."""
-    token = await AgentTokens(fleet.kube, DEFAULT_NAMESPACE, Caller.OPERATOR).for_node(node)
+    token = await AgentTokens(fleet.kube, DEFAULT_NAMESPACE, AgentCaller.OPERATOR).for_node(node)
     return {"Authorization": f"Bearer {token}"}

@@ -15,7 +15,7 @@ COMMAND_SECONDS = 120
 
 
 @dataclass(frozen=True, repr=False)
-class Outcome:
+class CommandResult:
     command: str
     status: int
     stdout: str
@@ -61,7 +61,7 @@ class Command:
     @property
     def so_far(self):
         streams = (stream.decode(errors="replace") for stream in (self._out, self._err))
-        return Outcome(shlex.join(self._words), self.process.returncode, *streams)
+        return CommandResult(shlex.join(self._words), self.process.returncode, *streams)
 
     def signal(self, number):
         self.process.send_signal(number)

@@ -3,19 +3,19 @@
 import os
 import sys
 
-from drover.lab.access import until_serving
-from drover.servers.process import Child, clean_environment
+from drover.lab.access import until_worker_ready
+from drover.servers.process import ChildProcess, clean_environment
 from tests.support.processes.forking import fork
 
 
 async def fork_worker(lab, variables, *, wait=True):
-    log = lab.worker_log()
+    log = lab.new_worker_log()
     log.touch()
     env = clean_environment() | lab.worker_variables() | variables
-    worker = Child("The worker", await fork(_work, log, env=env, cwd=log.parent), log)
+    worker = ChildProcess("The worker", await fork(_work, log, env=env, cwd=log.parent), log)
     try:
         if wait:
-            await until_serving(worker)
+            await until_worker_ready(worker)
     except BaseException:
         await worker.kill()
         raise

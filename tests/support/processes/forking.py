@@ -1,6 +1,6 @@
 """What the tests' forks have imported already."""
 
-from drover.lab.forking import fork, preload
+from drover.lab.runtime.forking import fork, preload
 
 __all__ = ["fork"]
 

@@ -7,12 +7,12 @@ from contextlib import asynccontextmanager
 
 from drover.lab.access import SERVER_READY
 from drover.servers.ports import LOOPBACK, reserved_port
-from drover.servers.process import Child
-from tests.support.clients.senders import Sender
+from drover.servers.process import ChildProcess
+from tests.support.clients.alert_senders import AlertSender
 from tests.support.processes.forking import fork
 
 
-class Server:
+class ServerProcess:
     def __init__(self, variables, port, folder, sender):
         self.url = f"http://{LOOPBACK}:{port}"
         self.port = port
@@ -24,8 +24,8 @@ class Server:
     async def start(self):
         self._log.write_text("")
         forked = await fork(_serve, self.port, self._log, env=self._variables, cwd=self._log.parent)
-        self.process = Child("The server", forked, self._log)
-        await self.process.until_logged(SERVER_READY)
+        self.process = ChildProcess("The server", forked, self._log)
+        await self.process.wait_until_logged(SERVER_READY)
 
 
 def _serve(port, log):
@@ -42,9 +42,9 @@ def _serve(port, log):
 @asynccontextmanager
 async def serving(lab, task_queue, **variables):
     with reserved_port() as port:
-        async with Sender.to(f"http://{LOOPBACK}:{port}", lab.alert_token) as sender:
+        async with AlertSender.to(f"http://{LOOPBACK}:{port}", lab.alert_token) as sender:
             variables = lab.environment() | lab.server_variables() | {"DROVER_TASK_QUEUE": task_queue} | variables
-            server = Server(variables, port, lab.folder.logs, sender)
+            server = ServerProcess(variables, port, lab.folder.logs, sender)
             try:
                 await server.start()
                 yield server

@@ -15,7 +15,7 @@ import aiohttp
 from aiohttp import web
 
 from drover.kube.auth.kubeconfig import choose_context
-from drover.lab.control_plane import write_kubeconfig
+from drover.lab.runtime.control_plane import write_kubeconfig
 from drover.lab.waiting import WAIT_SECONDS, until
 from drover.servers.ports import LOOPBACK, reserved_port
 
@@ -42,7 +42,7 @@ def is_write(request):
     return request.is_write
 
 
-class Trap:
+class RequestTrap:
     """Catches `times` matching requests, from the `nth` on; with `times=None`, all until it is lifted."""
 
     def __init__(self, match, nth, times):
@@ -129,13 +129,13 @@ class ApiProxy:
 
     def hold(self, match=is_write, *, nth=1, times=1, after=False):
         """Keeps a request from the server; or, with `after`, keeps the server's reply from the worker."""
-        trap = Trap(match, nth, times)
+        trap = RequestTrap(match, nth, times)
         (self._after if after else self._before).append(lambda request: trap.catches(request) and trap.keep(request))
         return trap
 
     def answer(self, match, status, message="injected by the test", *, nth=1, times=1, **fields):
         """Answers in the server's place. `fields` go into the Status object, such as `reason` or `details`."""
-        trap = Trap(match, nth, times)
+        trap = RequestTrap(match, nth, times)
 
         def hook(request):
             if not trap.catches(request):
@@ -148,7 +148,7 @@ class ApiProxy:
 
     def drop_reply(self, match=is_write, *, nth=1, times=1):
         """The server carries the request out, and the worker never hears."""
-        trap = Trap(match, nth, times)
+        trap = RequestTrap(match, nth, times)
 
         def hook(request):
             if trap.catches(request):

@@ -4,7 +4,7 @@ from contextlib import AsyncExitStack, asynccontextmanager
 
 from temporalio.client import Client
 
-from drover.lab.temporal_loss import erase_database
+from drover.lab.runtime.temporal_loss import erase_database
 from drover.servers.ports import reserved_port
 from drover.servers.temporal import running_temporal
 

@@ -10,9 +10,9 @@ import pytest
 import yaml
 from prometheus_client.parser import text_string_to_metric_families
 
-from drover.servers.ports import LOOPBACK, answers, reserved_port
-from drover.servers.process import running
-from tests.support.clients.senders import DEPLOY
+from drover.servers.ports import LOOPBACK, reserved_port, responds_ok
+from drover.servers.process import running_process
+from tests.support.clients.alert_senders import DEPLOY
 
 OWN_RULES = DEPLOY / "drover-rules.yaml"
 needs_prometheus = pytest.mark.skipif(not shutil.which("promtool"), reason="needs Debian's package prometheus")
@@ -80,8 +80,8 @@ async def prometheus(folder, *jobs):
     with reserved_port() as port:
         command = [shutil.which("prometheus"), f"--config.file={folder / 'prometheus.yaml'}"]
         command += [f"--storage.tsdb.path={folder / 'db'}", f"--web.listen-address={LOOPBACK}:{port}"]
-        async with running("Prometheus", command, folder / "prometheus.log") as process:
-            await process.until_ready(lambda: answers(f"http://{LOOPBACK}:{port}/-/ready"))
+        async with running_process("Prometheus", command, folder / "prometheus.log") as process:
+            await process.wait_until_ready(lambda: responds_ok(f"http://{LOOPBACK}:{port}/-/ready"))
             yield Prometheus(f"http://{LOOPBACK}:{port}")
 
 

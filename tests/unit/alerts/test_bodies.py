@@ -10,14 +10,21 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from drover.alerts import agent, alertmanager, aws, generic, grafana
-from drover.alerts.bodies import MOST_ALERTS
-from drover.alerts.delivery import TooLarge
-from drover.model.alerts.alert import MOST_LABELS, Alert
+from drover.alerts.parsing import MAX_ALERTS
+from drover.alerts.request import BodyTooLarge
+from drover.model.alerts.alert import MAX_LABELS, Alert
 from drover.model.common.errors import Code, DroverError
 from drover.model.common.text import printable
-from tests.support.clients.senders import DEPLOY, encoded, event, group, member, spot
+from tests.support.clients.alert_senders import (
+    DEPLOY,
+    alertmanager_alert,
+    alertmanager_group,
+    eventbridge_event,
+    json_bytes,
+    spot_warning,
+)
 
-READERS = [alertmanager.read, grafana.read, aws.read, generic.read, agent.read]
+READERS = [alertmanager.parse_alerts, grafana.parse_alerts, aws.parse_alerts, generic.parse_alerts, agent.parse_alerts]
 
 
 def health(*instances, **detail):
@@ -29,7 +36,7 @@ def health(*instances, **detail):
         "startTime": "Sun, 15 Mar 2026 10:00:00 GMT",
         "affectedEntities": [{"entityValue": each} for each in instances],
     }
-    return event("AWS Health Event", usual | detail)
+    return eventbridge_event("AWS Health Event", usual | detail)
 
 
 def datadog(**variables):
@@ -47,9 +54,14 @@ def datadog(**variables):
 
 
 def test_an_occurrence_keeps_its_key_to_its_end_and_the_next_has_another():
-    same_moment = member(startsAt="2026-03-01T11:00:00.123456+01:00", status="resolved")
-    body = group(member(), same_moment, member(startsAt="2026-03-02T10:00:00Z"), member("gpu-8"))
-    first, ended, later, other = alertmanager.read(encoded(body))
+    same_moment = alertmanager_alert(startsAt="2026-03-01T11:00:00.123456+01:00", status="resolved")
+    body = alertmanager_group(
+        alertmanager_alert(),
+        same_moment,
+        alertmanager_alert(startsAt="2026-03-02T10:00:00Z"),
+        alertmanager_alert("gpu-8"),
+    )
+    first, ended, later, other = alertmanager.parse_alerts(json_bytes(body))
     assert (first.status, ended.status) == ("firing", "resolved")
     assert (first.source, first.label("node"), first.summary) == ("alertmanager", "gpu-7", "It fell off the bus.")
     assert first.key == ended.key
@@ -57,9 +69,16 @@ def test_an_occurrence_keeps_its_key_to_its_end_and_the_next_has_another():
 
 
 def test_one_bad_alert_is_recorded_and_the_rest_are_handled():
-    crowded = member(labels={f"l{number}": "x" for number in range(MOST_LABELS)})
-    body = group(member(), 7, member(status="maybe"), member(startsAt="soon"), crowded, member("gpu-8"))
-    first, *bad, last = alertmanager.read(encoded(body))
+    crowded = alertmanager_alert(labels={f"l{number}": "x" for number in range(MAX_LABELS)})
+    body = alertmanager_group(
+        alertmanager_alert(),
+        7,
+        alertmanager_alert(status="maybe"),
+        alertmanager_alert(startsAt="soon"),
+        crowded,
+        alertmanager_alert("gpu-8"),
+    )
+    first, *bad, last = alertmanager.parse_alerts(json_bytes(body))
     assert (first.unusable, last.unusable) == ("", "")
     for alert, cause in zip(bad, ("not an object", "`status`", "`startsAt`", "`labels`"), strict=True):
         assert cause in alert.unusable
@@ -67,7 +86,7 @@ def test_one_bad_alert_is_recorded_and_the_rest_are_handled():
 
 
 def test_alerts_that_the_sender_cut_are_noted():
-    _, note = alertmanager.read(encoded(group(member(), truncatedAlerts=12)))
+    _, note = alertmanager.parse_alerts(json_bytes(alertmanager_group(alertmanager_alert(), truncatedAlerts=12)))
     assert "left 12 alerts out" in note.unusable
 
 
@@ -77,22 +96,24 @@ def test_alerts_that_the_sender_cut_are_noted():
     ids=["its own alert", "set to alerting"],
 )
 def test_grafanas_broken_query_repairs_nothing_and_hides_no_real_alert(broken):
-    false, real = grafana.read(encoded(group(member(**broken), member(values=None), version="1")))
+    false, real = grafana.parse_alerts(
+        json_bytes(alertmanager_group(alertmanager_alert(**broken), alertmanager_alert(values=None), version="1"))
+    )
     assert "query failed" in false.unusable
     assert (real.unusable, real.source) == ("", "grafana")
     assert false.key != real.key
 
 
 def test_a_spot_notice_has_two_minutes_and_a_rebalance_no_deadline():
-    [taken] = aws.read(encoded(spot()))
-    [risk] = aws.read(encoded(event(aws.REBALANCE, {"instance-id": "i-0abc"}, id="e-2")))
+    [taken] = aws.parse_alerts(json_bytes(spot_warning()))
+    [risk] = aws.parse_alerts(json_bytes(eventbridge_event(aws.REBALANCE, {"instance-id": "i-0abc"}, id="e-2")))
     assert (taken.label("notice"), taken.label("instance_id")) == ("spot", "i-0abc")
     assert taken.deadline == datetime(2026, 3, 1, 10, 2, tzinfo=UTC)
     assert (risk.label("notice"), risk.deadline) == ("rebalance", None)
 
 
 def test_a_scheduled_change_is_an_alert_for_each_instance():
-    one, volume, two = aws.read(encoded(health("i-1", "vol-1", "i-2")))
+    one, volume, two = aws.parse_alerts(json_bytes(health("i-1", "vol-1", "i-2")))
     assert [(each.label("instance_id"), each.label("notice")) for each in (one, two)] == [
         ("i-1", "maintenance"),
         ("i-2", "maintenance"),
@@ -100,8 +121,8 @@ def test_a_scheduled_change_is_an_alert_for_each_instance():
     assert one.deadline == datetime(2026, 3, 15, 10, tzinfo=UTC)
     assert "not an instance's id" in volume.unusable
 
-    [closed] = aws.read(encoded(health("i-1", statusCode="closed") | {"id": "e-2"}))
-    [moved] = aws.read(encoded(health("i-1", startTime="Mon, 09 Mar 2026 10:00:00 GMT")))
+    [closed] = aws.parse_alerts(json_bytes(health("i-1", statusCode="closed") | {"id": "e-2"}))
+    [moved] = aws.parse_alerts(json_bytes(health("i-1", startTime="Mon, 09 Mar 2026 10:00:00 GMT")))
     assert (closed.status, closed.key) == ("resolved", one.key)
     assert len({one.key, two.key, moved.key}) == 3
 
@@ -109,16 +130,19 @@ def test_a_scheduled_change_is_an_alert_for_each_instance():
 @pytest.mark.parametrize("place", ["aws:ec2:us-east-1", "aws-us-gov:ec2:us-gov-west-1"])
 def test_health_may_name_an_instance_by_its_arn(place):
     prefix = f"arn:{place}:111122223333"
-    by_id, by_arn, host = aws.read(encoded(health("i-1", f"{prefix}:instance/i-1", f"{prefix}:dedicated-host/h-1")))
+    by_id, by_arn, host = aws.parse_alerts(
+        json_bytes(health("i-1", f"{prefix}:instance/i-1", f"{prefix}:dedicated-host/h-1"))
+    )
     assert (by_arn.label("instance_id"), by_arn.key) == ("i-1", by_id.key)
     assert "not an instance's id" in host.unusable
 
 
 @pytest.mark.parametrize(
-    "body", [health("i-1", service="RDS"), health("i-1", eventTypeCategory="issue"), health(), event("Other", {})]
+    "body",
+    [health("i-1", service="RDS"), health("i-1", eventTypeCategory="issue"), health(), eventbridge_event("Other", {})],
 )
 def test_other_events_of_aws_are_only_recorded(body):
-    [alert] = aws.read(encoded(body))
+    [alert] = aws.parse_alerts(json_bytes(body))
     assert alert.unusable
     assert not alert.labels
 
@@ -126,40 +150,42 @@ def test_other_events_of_aws_are_only_recorded(body):
 @pytest.mark.parametrize("claim", [{"source": "checks"}, {"Source": "node"}, {"SOURCE ": "agent"}, {"source": "mine"}])
 def test_a_generic_sender_cannot_claim_another_source(claim):
     body = {"node": "gpu-7", **claim}
-    assert [alert.source for each in (body, [body]) for alert in generic.read(encoded(each))] == ["generic"] * 2
+    assert [alert.source for each in (body, [body]) for alert in generic.parse_alerts(json_bytes(each))] == [
+        "generic"
+    ] * 2
 
 
 def test_long_ids_that_differ_at_their_ends_are_two_alerts():
-    one, two = generic.read(encoded([{"node": "gpu-7", "id": "x" * 400 + end} for end in "12"]))
+    one, two = generic.parse_alerts(json_bytes([{"node": "gpu-7", "id": "x" * 400 + end} for end in "12"]))
     assert one.key != two.key
 
 
 def test_the_datadog_template_gives_labels_and_one_key_to_a_cycle():
     many = ",".join(f"tag{number}:x" for number in range(100))
-    [alert] = generic.read(datadog(TAGS=f"{many},severity:critical,kube_node:other"))
+    [alert] = generic.parse_alerts(datadog(TAGS=f"{many},severity:critical,kube_node:other"))
     assert (alert.node, alert.label("severity"), alert.label("pci_bus_id")) == ("gpu-7", "critical", "0000:cb:00.0")
-    [ended] = generic.read(datadog(ALERT_TRANSITION="Recovered", ALERT_TYPE="success"))
+    [ended] = generic.parse_alerts(datadog(ALERT_TRANSITION="Recovered", ALERT_TYPE="success"))
     assert (alert.status, ended.status, ended.key) == ("firing", "resolved", alert.key)
 
 
 @pytest.mark.parametrize("transition", ["Warn", "Renotify", "No Data"])
 def test_a_datadog_monitor_that_is_not_critical_is_only_recorded_and_hides_no_later_trigger(transition):
-    [alert] = generic.read(datadog(ALERT_TRANSITION=transition, ALERT_TYPE="warning"))
+    [alert] = generic.parse_alerts(datadog(ALERT_TRANSITION=transition, ALERT_TYPE="warning"))
     assert alert.unusable
-    assert alert.key != generic.read(datadog())[0].key
+    assert alert.key != generic.parse_alerts(datadog())[0].key
 
 
 def test_an_agent_gives_no_verdict_and_each_of_its_reports_is_new():
-    first, second = (agent.read(b'{"node": "gpu-7"}')[0] for _ in range(2))
+    first, second = (agent.parse_alerts(b'{"node": "gpu-7"}')[0] for _ in range(2))
     assert (first.node, first.source, first.labels) == ("gpu-7", "agent", {})
     assert first.key != second.key
     with pytest.raises(DroverError, match="no field `labels`"):
-        agent.read(b'{"node": "gpu-7", "labels": {"xid": "79"}}')
+        agent.parse_alerts(b'{"node": "gpu-7", "labels": {"xid": "79"}}')
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "latin-1"])
 def test_a_body_is_read_whatever_wrote_it(encoding):
-    [alert] = generic.read('\r\n{"node": "gpu-7", "summary": "95 °C\nand rising"}\r\n'.encode(encoding))
+    [alert] = generic.parse_alerts('\r\n{"node": "gpu-7", "summary": "95 °C\nand rising"}\r\n'.encode(encoding))
     assert (alert.node, alert.summary[-12:]) == ("gpu-7", "C and rising")
 
 
@@ -183,8 +209,8 @@ def test_a_malformed_body_is_refused_with_its_cause(read):
 
 
 def test_too_many_alerts_are_refused():
-    with pytest.raises(TooLarge, match="10,001 alerts"):
-        generic.read(encoded([0] * (MOST_ALERTS + 1)))
+    with pytest.raises(BodyTooLarge, match="10,001 alerts"):
+        generic.parse_alerts(json_bytes([0] * (MAX_ALERTS + 1)))
 
 
 _AWKWARD = [
@@ -202,13 +228,13 @@ _VALUES = st.recursive(
     max_leaves=4,
 )
 _GOOD = [
-    (alertmanager.read, group(member())),
-    (grafana.read, group(member())),
-    (aws.read, spot()),
-    (aws.read, health("i-1")),
-    (generic.read, {"node": "gpu-7", "id": "1", "labels": {"a": "b"}, "deadline": "2026-03-01T10:00:00Z"}),
-    (generic.read, [json.loads(datadog())]),
-    (agent.read, {"node": "gpu-7"}),
+    (alertmanager.parse_alerts, alertmanager_group(alertmanager_alert())),
+    (grafana.parse_alerts, alertmanager_group(alertmanager_alert())),
+    (aws.parse_alerts, spot_warning()),
+    (aws.parse_alerts, health("i-1")),
+    (generic.parse_alerts, {"node": "gpu-7", "id": "1", "labels": {"a": "b"}, "deadline": "2026-03-01T10:00:00Z"}),
+    (generic.parse_alerts, [json.loads(datadog())]),
+    (agent.parse_alerts, {"node": "gpu-7"}),
 ]
 
 
@@ -237,11 +263,11 @@ def assert_read_or_refused(read, body):
 def test_an_awkward_value_anywhere_is_refused_or_reaches_the_router_as_plain_text(value):
     for read, good in _GOOD:
         for body in spoilt(good, value):
-            assert_read_or_refused(read, encoded(body))
+            assert_read_or_refused(read, json_bytes(body))
 
 
 @given(st.sampled_from(_GOOD), _VALUES, st.binary())
 def test_any_value_anywhere_is_refused_or_reaches_the_router_as_plain_text(case, value, noise):
     read, good = case
-    for body in (noise, *map(encoded, spoilt(good, value))):
+    for body in (noise, *map(json_bytes, spoilt(good, value))):
         assert_read_or_refused(read, body)

@@ -4,8 +4,8 @@ from datetime import UTC, datetime
 import pytest
 
 from drover.kube.decode.nodes import decode_node
-from drover.model.nodes.record import Deed, Intent, NodeRecord
-from drover.plan.alerts.cloud_notices import notices_on
+from drover.model.nodes.record import CloudAction, Intent, NodeRecord
+from drover.plan.alerts.cloud_notices import cloud_notices_on
 from tests.support.fakes.fleet import OPERATION
 
 GKE, HANDLER = "cloud.google.com/", "aws-node-termination-handler/"
@@ -46,7 +46,7 @@ def handled(name, value="event-1"):
     ],
 )
 def test_each_clouds_marks_are_one_notice(marked, notice, deadline):
-    [alert] = notices_on(marked)
+    [alert] = cloud_notices_on(marked)
     assert (alert.node, alert.source, alert.labels["notice"], alert.deadline) == ("gpu-0", "node", notice, deadline)
 
 
@@ -61,18 +61,18 @@ def test_each_clouds_marks_are_one_notice(marked, notice, deadline):
     ],
 )
 def test_what_takes_no_machine_is_no_notice(marked):
-    assert notices_on(marked) == []
+    assert cloud_notices_on(marked) == []
 
 
 def test_drovers_own_reboot_is_no_notice_and_hides_no_preemption():
-    record = NodeRecord(intent=Intent(deed=Deed.REBOOT, operation=OPERATION, token="t"))
-    found = [notices_on(replace(node(conditions=[event(kind)]), record=record)) for kind in ("Reboot", "Preempt")]
+    record = NodeRecord(intent=Intent(deed=CloudAction.REBOOT, operation=OPERATION, token="t"))
+    found = [cloud_notices_on(replace(node(conditions=[event(kind)]), record=record)) for kind in ("Reboot", "Preempt")]
     assert list(map(len, found)) == [0, 1]
 
 
 def test_an_occurrence_keeps_its_key_and_the_next_has_another():
     def keys(*nodes):
-        return len({alert.key for each in nodes for alert in notices_on(each)})
+        return len({alert.key for each in nodes for alert in cloud_notices_on(each)})
 
     preempted = node(conditions=[event("Preempt")])
     assert keys(preempted, node(conditions=[event("Preempt", "Started: .")])) == 1

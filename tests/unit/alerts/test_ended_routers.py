@@ -7,20 +7,22 @@ import pytest
 from temporalio.api.common.v1 import Payloads
 from temporalio.api.history.v1 import HistoryEvent
 
-from activities.alerts.router import is_still_needed
+from activities.alerts.router import is_start_still_needed
 from drover.kube.recovery import ended_routers
 from drover.kube.recovery.ended_routers import EndedRouters
-from drover.model.alerts.alert import BYTES_A_SIGNAL, Alert
-from drover.model.alerts.payloads import Batch, Errands, Routed, RouterState, Start
-from drover.model.common.notifications import Message, Topic
+from drover.model.alerts.alert import MAX_BYTES_PER_SIGNAL, Alert
+from drover.model.alerts.payloads import AlertBatch, FollowUps, OperationStart, RouterState, RoutingResult
+from drover.model.common.notifications import Message, NotificationTopic
 from drover.model.nodes.record import Hold, HoldKind, NodeRecord, NodeRef, Operation
-from drover.plan.alerts.router_state import carried_over
+from drover.plan.alerts.router_state import wrap_for_next_router
 from drover.temporal.converter import DATA_CONVERTER
-from drover.temporal.router_history import unfinished_in
+from drover.temporal.router_history import unfinished_router_work
 from tests.upgrades.saved import releases, runs_of
 
 NOW = datetime.now(UTC)
-DRAIN = Start(type="DrainNode", id="notice-n", node=NodeRef(name="n", uid="u"), summary="", input={}, once=False)
+DRAIN = OperationStart(
+    type="DrainNode", id="notice-n", node=NodeRef(name="n", uid="u"), summary="", input={}, once=False
+)
 
 
 def payloads(*values):
@@ -48,34 +50,40 @@ def step(name, argument, result):
 def test_wherever_a_recorded_router_ends_its_history_shows_what_was_left():
     routers = [run for release in releases() for run in runs_of(release) if run.type == "AlertRouter"]
     events = min((run.history.events for run in routers if "RecallNode" in json.dumps(run.events)), key=len)
-    left = [unfinished_in(events[:length]) for length in range(1, len(events) + 1)]
-    stages = [(bool(unfinished.alerts.alerts), bool(unfinished.errands)) for unfinished in left]
+    left = [unfinished_router_work(events[:length]) for length in range(1, len(events) + 1)]
+    stages = [(bool(unfinished.alerts.alerts), bool(unfinished.follow_ups)) for unfinished in left]
     assert stages.index((True, False)) < stages.index((False, True))
     assert not left[-1]
 
 
 def test_what_was_carried_into_a_run_and_signalled_to_it_is_left_less_what_it_routed():
-    state = RouterState(inbox=["a", "b"], routed=40, errands=Errands(starts=[DRAIN]))
-    events = [started(state), signalled(["c", "d"]), *step("route_alerts", None, Routed(fates={"done": 2, "stale": 1}))]
-    unfinished = unfinished_in(events)
-    assert (list(unfinished.alerts.deliveries()), unfinished.errands.starts) == ([("12345678-43", "d")], [DRAIN])
-    assert not unfinished_in([*events, *step("run_errands", state.errands, None)]).errands
+    state = RouterState(inbox=["a", "b"], routed=40, errands=FollowUps(starts=[DRAIN]))
+    events = [
+        started(state),
+        signalled(["c", "d"]),
+        *step("route_alerts", None, RoutingResult(fates={"done": 2, "stale": 1})),
+    ]
+    unfinished = unfinished_router_work(events)
+    assert (list(unfinished.alerts.deliveries()), unfinished.follow_ups.starts) == ([("12345678-43", "d")], [DRAIN])
+    assert not unfinished_router_work([*events, *step("run_errands", state.errands, None)]).follow_ups
 
 
 def test_messages_that_the_router_had_capped_are_not_sent_after_all():
-    messages = [Message(key=str(number), topic=Topic.ALERT, at=NOW, title="t") for number in range(30)]
-    routed = Routed(errands=Errands(messages=messages))
+    messages = [Message(key=str(number), topic=NotificationTopic.ALERT, at=NOW, title="t") for number in range(30)]
+    routed = RoutingResult(errands=FollowUps(messages=messages))
     events = [started(RouterState()), *step("route_alerts", None, routed)]
-    events += step("run_errands", Errands(messages=messages[:20]), None)
-    assert [message.key for message in unfinished_in(events).errands.messages] == ["20"]
+    events += step("run_errands", FollowUps(messages=messages[:20]), None)
+    assert [message.key for message in unfinished_router_work(events).follow_ups.messages] == ["20"]
 
 
 def test_an_alert_keeps_its_delivery_and_its_key_through_any_number_of_routers_and_fits_a_signal():
-    sent = {"node": "n", "labels": {"a": "b"}, "summary": "x" * 2 * BYTES_A_SIGNAL}
-    second = Batch(
-        router="second", first=0, alerts=carried_over(Batch(router="first", first=7, alerts=[sent, b"\xff"]))
+    sent = {"node": "n", "labels": {"a": "b"}, "summary": "x" * 2 * MAX_BYTES_PER_SIGNAL}
+    second = AlertBatch(
+        router="second",
+        first=0,
+        alerts=wrap_for_next_router(AlertBatch(router="first", first=7, alerts=[sent, b"\xff"])),
     )
-    third = Batch(router="third", first=3, alerts=carried_over(second))
+    third = AlertBatch(router="third", first=3, alerts=wrap_for_next_router(second))
     (delivery, alert), (_, garbage) = third.deliveries()
     assert (delivery, Alert.parse(alert).key) == ("first-7", Alert.parse(sent).key)
     assert "not an object" in garbage["unusable"]
@@ -88,8 +96,8 @@ def test_an_alert_keeps_its_delivery_and_its_key_through_any_number_of_routers_a
 def test_a_notices_drain_is_not_started_again_once_it_has_finished_or_the_node_was_resumed(held, drained_after, needed):
     operation = Operation.unstarted("DrainNode", DRAIN.id, "key", "temporal")
     holds = [Hold(kind=HoldKind.NOTICE, operation=operation, since=NOW)] if held else []
-    drained = operation.entry("key", "drained", "", NOW + timedelta(seconds=drained_after))
-    assert is_still_needed(DRAIN, NodeRecord(holds=holds, history=[drained])) == needed
+    drained = operation.history_entry("key", "drained", "", NOW + timedelta(seconds=drained_after))
+    assert is_start_still_needed(DRAIN, NodeRecord(holds=holds, history=[drained])) == needed
 
 
 class ConfigMap:
@@ -112,7 +120,7 @@ async def test_one_worker_passes_a_routers_alerts_on_and_another_carries_on_once
     await killed.advance("run", NOW, sent=500)
     assert (await other.advance("run", NOW)).sent == 500
     await other.advance("run", NOW, done=True)
-    assert (await killed.advance("run", NOW), await killed.finished()) == (None, {"run"})
+    assert (await killed.advance("run", NOW), await killed.finished_run_ids()) == (None, {"run"})
 
 
 async def test_the_record_keeps_only_the_newest_routers_of_the_last_day(monkeypatch):
@@ -121,7 +129,7 @@ async def test_the_record_keeps_only_the_newest_routers_of_the_last_day(monkeypa
     for hours in (25, 3):
         await records.advance(f"{hours}h", NOW - timedelta(hours=hours), done=True)
     assert set(stored.data) == {"3h"}
-    monkeypatch.setattr(ended_routers, "MOST_KEPT", 2)
+    monkeypatch.setattr(ended_routers, "MAX_RUNS_KEPT", 2)
     for hours in (2, 1):
         await records.advance(f"{hours}h", NOW - timedelta(hours=hours), done=True)
     assert set(stored.data) == {"2h", "1h"}

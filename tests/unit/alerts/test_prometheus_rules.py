@@ -3,7 +3,7 @@
 import yaml
 
 from drover.model.health.results import Remedy
-from tests.support.clients.senders import DEPLOY
+from tests.support.clients.alert_senders import DEPLOY
 from tests.support.servers.prometheus import check_rules, needs_prometheus
 
 RULES = DEPLOY / "prometheus-rules.yaml"

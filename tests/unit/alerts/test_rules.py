@@ -10,20 +10,26 @@ from hypothesis import strategies as st
 from drover.model.alerts.alert import Alert
 from drover.model.alerts.rules import AlertRule, AutomationRules
 from drover.model.budgets.rules import BudgetRules
-from drover.model.budgets.slots import Admitted, Slots
-from drover.model.cluster.snapshot import Fleet
+from drover.model.budgets.slots import AdmittedNode, NodeBudgetState
+from drover.model.cluster.fleet import Fleet
 from drover.model.common import marks
 from drover.model.common.enums import GroupKind
-from drover.model.health.agent_api import Card
+from drover.model.health.agent_api import AgentGpu
 from drover.model.health.results import CheckResult, Remedy
 from drover.model.nodes.record import NodeRecord
-from drover.model.repair.state import ALERTS_KEPT
-from drover.plan.alerts.node_lookup import NodeFinder
-from drover.plan.alerts.outcomes import Case, rule_on, take_effect
-from drover.plan.alerts.rules import wish_of
+from drover.model.repair.state import MAX_ALERTS_KEPT
+from drover.plan.alerts.node_lookup import AlertNodeFinder
+from drover.plan.alerts.outcomes import AlertContext, apply_alert_decision, decide_alert
+from drover.plan.alerts.rules import requested_action_for
 from drover.plan.budgets import circuit_breaker
-from drover.plan.repair.eligibility import why_off
-from drover.plan.repair.faults import alerts_from, card_of, fault_of, stricken_pods, trouble_of
+from drover.plan.repair.eligibility import why_automation_off
+from drover.plan.repair.faults import (
+    alerts_from_checks,
+    fault_from_alert,
+    fault_name,
+    find_agent_gpu,
+    pods_on_failed_gpus,
+)
 from tests.support.fakes.fleet import node, pod
 
 NOW = datetime(2030, 1, 1, tzinfo=UTC)
@@ -31,7 +37,9 @@ XIDS = {13: Remedy.NONE, 48: Remedy.RESET_GPU, 79: Remedy.REBOOT, 54: Remedy.REP
 
 
 def wish(labels, *rules, **fields):
-    found = wish_of(Alert(labels=labels, **fields), "h100", [AlertRule.model_validate(it) for it in rules], XIDS.get)
+    found = requested_action_for(
+        Alert(labels=labels, **fields), "h100", [AlertRule.model_validate(it) for it in rules], XIDS.get
+    )
     return (found.action, found.remedy) if found.action == "repair" else found.action
 
 
@@ -75,7 +83,7 @@ def test_the_first_rule_that_matches_whole_values_wins_but_never_for_a_broken_qu
 )
 def test_a_notice_skips_the_breaker_only_from_a_cloud_or_by_a_rule_that_names_it(source, match, believed):
     rules = [] if match is None else [AlertRule(match=match, action="drain")]
-    found = wish_of(Alert(source=source, labels={"notice": "spot"}), "", rules, XIDS.get)
+    found = requested_action_for(Alert(source=source, labels={"notice": "spot"}), "", rules, XIDS.get)
     assert (found.action, found.notice) == ("drain", believed)
 
 
@@ -105,17 +113,17 @@ FLEET = Fleet(
     ],
 )
 def test_an_alert_is_put_on_one_exact_match_or_on_none(labels, expected):
-    found = NodeFinder(FLEET).find(Alert(labels=labels))
+    found = AlertNodeFinder(FLEET).find(Alert(labels=labels))
     assert getattr(found, "name", found) == expected
 
 
 @given(st.lists(st.lists(st.integers(0, 29), min_size=1, unique=True), max_size=6), st.sets(st.integers(0, 29)))
 def test_the_breaker_never_admits_past_the_limit_though_no_hold_has_shown_yet(batches, cordoned):
     members = [node(str(number), cordoned=number in cordoned) for number in range(30)]
-    slots, admitted, refused = Slots(), set(), False
+    slots, admitted, refused = NodeBudgetState(), set(), False
     for batch in batches:
-        asking = [(Admitted(node=str(number), alert="a", at=NOW), "delivery") for number in batch]
-        now = circuit_breaker.admit(slots, BudgetRules(), "h100", members, asking)
+        asking = [(AdmittedNode(node=str(number), alert="a", at=NOW), "delivery") for number in batch]
+        now = circuit_breaker.admit_nodes(slots, BudgetRules(), "h100", members, asking)
         assert not (refused and now - admitted)
         admitted |= now
         refused |= not {str(number) for number in batch} <= now
@@ -125,11 +133,11 @@ def test_the_breaker_never_admits_past_the_limit_though_no_hold_has_shown_yet(ba
 
 def deliver(record, alert, at=NOW):
     source = node("source", record=record)
-    case = Case(
+    case = AlertContext(
         alert=alert,
         key=alert.key,
         delivery=str(at),
-        wish=wish_of(alert, "", [], XIDS.get),
+        requested=requested_action_for(alert, "", [], XIDS.get),
         group="",
         kind=GroupKind.CUSTOMER,
         rules=AutomationRules(enabled=True),
@@ -138,9 +146,9 @@ def deliver(record, alert, at=NOW):
         temporal="",
         now=at,
     )
-    if ruling := rule_on(case, source, record):
-        take_effect(case, ruling, source, record)
-    return ruling and ruling.fate
+    if ruling := decide_alert(case, source, record):
+        apply_alert_decision(case, ruling, source, record)
+    return ruling and ruling.outcome
 
 
 def test_a_flood_of_idle_alerts_does_not_make_a_node_forget_the_one_that_recalled_it():
@@ -148,7 +156,7 @@ def test_a_flood_of_idle_alerts_does_not_make_a_node_forget_the_one_that_recalle
     assert deliver(record, fault) == "done"
     for number in range(200):
         deliver(record, Alert(id=str(number), summary="x" * 999))
-    assert (deliver(record, fault), len(record.alerts.seen)) == (None, ALERTS_KEPT)
+    assert (deliver(record, fault), len(record.alerts.seen)) == (None, MAX_ALERTS_KEPT)
     assert len(record.model_dump_json()) < 30_000
 
 
@@ -173,20 +181,27 @@ def test_the_earliest_pending_deadline_stands_and_an_old_notice_holds_nothing():
 
 @pytest.mark.parametrize("value", ["off", "False", "no", "disabled", ""])
 def test_any_value_but_on_opts_out(value):
-    assert "opts it out" in why_off(node("n", labels={marks.AUTOMATION: value}), AutomationRules(enabled=True))
+    assert "opts it out" in why_automation_off(
+        node("n", labels={marks.AUTOMATION: value}), AutomationRules(enabled=True)
+    )
 
 
 def test_only_a_check_can_ask_for_a_new_machine():
-    asked = [fault_of(Alert(source=source), Remedy.REPLACE, node("n")).remedy for source in ("grafana", "checks")]
+    asked = [
+        fault_from_alert(Alert(source=source), Remedy.REPLACE, node("n")).remedy for source in ("grafana", "checks")
+    ]
     assert asked == ["reboot", "replace"]
 
 
-CARDS = [Card(uuid="GPU-aa", pci="0000:3b:00", index=0, pods=["ns/a"]), Card(uuid="GPU-bb", pci="0000:5c:00", index=1)]
+CARDS = [
+    AgentGpu(uuid="GPU-aa", pci="0000:3b:00", index=0, pods=["ns/a"]),
+    AgentGpu(uuid="GPU-bb", pci="0000:5c:00", index=1),
+]
 
 
 @pytest.mark.parametrize("written", ["GPU-BB", "1", "00000000:5C:00.0", "0000:5c:00"])
 def test_a_gpu_is_found_by_any_of_its_names(written):
-    assert (card_of(written, CARDS), card_of("", CARDS)) == (CARDS[1], None)
+    assert (find_agent_gpu(written, CARDS), find_agent_gpu("", CARDS)) == (CARDS[1], None)
 
 
 def test_the_kubelet_says_who_is_on_the_failed_gpu_and_else_the_alert_does():
@@ -195,7 +210,9 @@ def test_the_kubelet_says_who_is_on_the_failed_gpu_and_else_the_alert_does():
 
     def stricken(gpu, name):
         labels = {"xid": "79", "UUID": gpu, "pod": "exporter", "exported_pod": name, "exported_namespace": "ns"}
-        return stricken_pods(fleet, source, [fault_of(Alert(labels=labels), Remedy.REBOOT, source)], CARDS)
+        return pods_on_failed_gpus(
+            fleet, source, [fault_from_alert(Alert(labels=labels), Remedy.REBOOT, source)], CARDS
+        )
 
     assert (stricken("GPU-aa", "b"), stricken("GPU-bb", "b")) == (["ns/a"], ["ns/b"])
     assert (stricken("GPU-bb", "cpu"), stricken("GPU-bb", "away"), stricken("", "")) == ([], [], [])
@@ -206,4 +223,4 @@ def test_of_the_checks_that_one_trouble_fails_the_xid_comes_first():
         CheckResult(check=check, dimension="gpu", state="failed", remedy="reboot", readings=readings, at=NOW)
         for check, readings in (("presence", {}), ("xid", {"xid": 79}))
     ]
-    assert [trouble_of(each) for each in alerts_from(node("n"), results)] == ["Xid 79", "presence"]
+    assert [fault_name(each) for each in alerts_from_checks(node("n"), results)] == ["Xid 79", "presence"]

@@ -9,9 +9,9 @@ from drover.model.autoscaling.spec import AutoscalingTimes
 from drover.model.clouds.hardware import Catalog
 from drover.model.groups.results import GroupPlan
 from drover.model.groups.spec import GroupSpec
-from drover.plan.autoscaling.gpu_pool_sync import menu_with
+from drover.plan.autoscaling.gpu_pool_sync import refresh_machine_types
 from drover.plan.autoscaling.scopes import why_over_gpu_limit
-from drover.plan.autoscaling.validation import autoscaling_blockers, gpu_pool_blockers, menu_blockers
+from drover.plan.autoscaling.validation import accelerator_blockers, autoscaling_blockers, gpu_pool_blockers
 from drover.settings import load_settings
 from tests.support.fakes.groups import at, fleet_of, gpu_pool, group, machine
 
@@ -37,7 +37,7 @@ def words(blockers):
 )
 def test_autoscaling_is_read_as_it_was_meant_and_survives_being_stored(written, scaler):
     spec = GroupSpec.model_validate(written)
-    assert (spec.scaler, GroupSpec.model_validate(spec.written())) == (scaler, spec)
+    assert (spec.scaler, GroupSpec.model_validate(spec.non_default_fields())) == (scaler, spec)
 
 
 @pytest.mark.parametrize(
@@ -61,8 +61,8 @@ def test_a_malformed_field_is_refused(written, cause):
 def test_a_group_takes_from_the_settings_the_times_that_it_leaves_out(environment):
     environment(DROVER_AUTOSCALING='{"idle_after": "5m", "retryAfter": "10s"}')
     own = GroupSpec.model_validate({"autoscaling": {"idleAfter": "1h"}}).autoscaling
-    minutes = [each / timedelta(minutes=1) for _, each in own.over(load_settings().autoscaling)]
-    assert (minutes, own.over(AutoscalingTimes()).retry_after) == ([60, 30, 1 / 6], timedelta(minutes=1))
+    minutes = [each / timedelta(minutes=1) for _, each in own.with_defaults(load_settings().autoscaling)]
+    assert (minutes, own.with_defaults(AutoscalingTimes()).retry_after) == ([60, 30, 1 / 6], timedelta(minutes=1))
 
 
 @pytest.mark.parametrize(
@@ -115,8 +115,8 @@ def test_a_gpu_pool_must_be_able_to_buy_each_of_its_accelerators(accelerators, l
     sold = [machine(), machine(1, 1, "L4"), machine(8, 50, "B200", zones=["r-c"]), machine(0)]
     catalog = Catalog(provider="aws", region="r", read_at=at(0), machine_types=sold)
     spec = GroupSpec.model_validate({"gpuPool": {"accelerators": accelerators}, "gpuLimit": limit})
-    menu = menu_with(gpu_pool(machine()).status.menu, spec, catalog)
-    found = words(menu_blockers(spec, menu, catalog))
+    menu = refresh_machine_types(gpu_pool(machine()).status.menu, spec, catalog)
+    found = words(accelerator_blockers(spec, menu, catalog))
     assert ([each.name for each in menu.machine_types], cause in found, bool(found)) == (offered, True, bool(cause))
 
 

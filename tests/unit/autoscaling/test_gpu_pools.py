@@ -12,24 +12,24 @@ from drover.model.common import marks
 from drover.model.common.enums import Cloud
 from drover.model.groups.requests import ApplyRequest
 from drover.model.groups.status import Hibernation
-from drover.plan.autoscaling.gpu_pool_sync import upkeep_of_parts
-from drover.plan.autoscaling.gpu_pools import parts_of
-from drover.plan.autoscaling.scopes import estates_of
+from drover.plan.autoscaling.gpu_pool_sync import child_group_operations
+from drover.plan.autoscaling.gpu_pools import child_groups_of
+from drover.plan.autoscaling.scopes import autoscaling_scopes
 from drover.plan.scaling.hibernation import waking_sizes
 from tests.support.fakes.fleet import ZONE
 from tests.support.fakes.groups import (
     at,
-    bought,
-    decide,
     fleet_of,
     gpu_pool,
     group,
     machine,
     member,
+    nodes_to_provision,
     pending,
+    plan_scale_up,
     purchase,
+    refusal_text,
     running,
-    why_not,
     with_autoscaler,
 )
 
@@ -39,24 +39,28 @@ POOL = gpu_pool(*MACHINES)
 
 def part_for(pool, machine_name):
     """As if it had been made."""
-    part = next(each for each in parts_of(pool) if each.machine_type.name == machine_name)
-    return group(part.name, part.machine_type, part.zones, **part.spec.written(), autoscaling=None)
+    part = next(each for each in child_groups_of(pool) if each.machine_type.name == machine_name)
+    return group(part.name, part.machine_type, part.zones, **part.spec.non_default_fields(), autoscaling=None)
 
 
 def spec_for(*scene):
-    [order] = decide(*scene).orders
+    [order] = plan_scale_up(*scene).requests
     return order.lots[0].spec
 
 
 def test_it_picks_the_cheapest_machine_that_fits_the_pods():
     h100 = {"node_selector": {marks.ACCELERATOR: "H100"}}
-    assert bought(POOL) == {}
-    assert bought(POOL, pending(2)) == {"l4x1": 2}
-    assert bought(POOL, pending(requests={"cpu": 16_000})) == bought(POOL, pending(needs=h100)) == {"h100x1": 1}
-    assert bought(POOL, pending(1, 2)) == bought(POOL, pending(7, needs=h100)) == {"h100x8": 1}
-    assert "pool: the pod asks for 16 nvidia.com/gpu, and a node has 8." in why_not(POOL, pending(1, 16))
-    assert "pool: the pod asks for no GPU." in why_not(POOL, pending(1, 0))
-    assert bought(POOL, group("cheaper", machine(8, 20)), pending(1, 8)) == {"cheaper": 1}
+    assert nodes_to_provision(POOL) == {}
+    assert nodes_to_provision(POOL, pending(2)) == {"l4x1": 2}
+    assert (
+        nodes_to_provision(POOL, pending(requests={"cpu": 16_000}))
+        == nodes_to_provision(POOL, pending(needs=h100))
+        == {"h100x1": 1}
+    )
+    assert nodes_to_provision(POOL, pending(1, 2)) == nodes_to_provision(POOL, pending(7, needs=h100)) == {"h100x8": 1}
+    assert "pool: the pod asks for 16 nvidia.com/gpu, and a node has 8." in refusal_text(POOL, pending(1, 16))
+    assert "pool: the pod asks for no GPU." in refusal_text(POOL, pending(1, 0))
+    assert nodes_to_provision(POOL, group("cheaper", machine(8, 20)), pending(1, 8)) == {"cheaper": 1}
 
 
 def test_it_buys_spot_unless_the_pod_insists_or_there_is_none():
@@ -65,7 +69,7 @@ def test_it_buys_spot_unless_the_pod_insists_or_there_is_none():
     assert (
         spec_for(both, pending(needs={"node_selector": {marks.CAPACITY_TYPE: "OnDemand"}})).capacity_type == "OnDemand"
     )
-    sold_out = BackOff(group=decide(both, pending()).orders[0].lots[0].group, until=at(60), cause="sold out")
+    sold_out = BackOff(group=plan_scale_up(both, pending()).requests[0].lots[0].group, until=at(60), cause="sold out")
     next_best = spec_for(with_autoscaler(both, back_offs=[sold_out]), pending())
     assert (next_best.machine_types, next_best.capacity_type) == (["l4x1"], "OnDemand")
     azure = gpu_pool(*MACHINES, cloud="azure", gpuPool={"capacityTypes": ["Spot", "OnDemand"]})
@@ -95,25 +99,25 @@ def test_its_gpu_limit_is_for_all_its_parts_together():
     pool = gpu_pool(*MACHINES, gpuLimit=10)
     large = part_for(pool, "h100x8")
     scene = [large, member(large, "n"), running("n")]
-    assert bought(pool, *scene, pending(5)) == {"l4x1": 2}
-    assert "its `gpuLimit` is 10" in why_not(pool, *scene, pending(1, 8))
+    assert nodes_to_provision(pool, *scene, pending(5)) == {"l4x1": 2}
+    assert "its `gpuLimit` is 10" in refusal_text(pool, *scene, pending(1, 8))
     coming = with_autoscaler(pool, purchases=[purchase(1, large.name)])
-    assert bought(coming, large, pending(1, 8, "large"), pending(5)) == {"l4x1": 2}
+    assert nodes_to_provision(coming, large, pending(1, 8, "large"), pending(5)) == {"l4x1": 2}
 
 
 def test_a_part_is_made_once_and_then_bought_in():
-    [order] = decide(POOL, pending()).orders
-    assert why_not(with_autoscaler(POOL, purchases=[purchase(1, order.lots[0].group)]), pending(3)) == ""
+    [order] = plan_scale_up(POOL, pending()).requests
+    assert refusal_text(with_autoscaler(POOL, purchases=[purchase(1, order.lots[0].group)]), pending(3)) == ""
     part = part_for(POOL, "l4x1")
-    assert bought(POOL, part, pending()) == {part.name: 1} == {order.lots[0].group: 1}
+    assert nodes_to_provision(POOL, part, pending()) == {part.name: 1} == {order.lots[0].group: 1}
     asleep = gpu_pool(*MACHINES, status={"hibernation": Hibernation(since=at(0), size=0)})
-    assert "is hibernated" in why_not(asleep, part, pending())
+    assert "is hibernated" in refusal_text(asleep, part, pending())
 
 
 def test_a_part_has_the_pools_settings_and_the_zone_that_its_pod_needs():
     pool = gpu_pool(*MACHINES, labels={"team": "a"}, disk={"sizeGb": 500}, gpuLimit=16, autoscaling={"idleAfter": "1m"})
     spec = spec_for(pool, pending(1, 8, needs={"node_selector": {ZONE: "r-b", "team": "a", marks.GPU_POOL: "pool"}}))
-    assert ApplyRequest.parse({"group": "g", "spec": spec.model_dump(mode="json")}).spec.written() == {
+    assert ApplyRequest.parse({"group": "g", "spec": spec.model_dump(mode="json")}).spec.non_default_fields() == {
         "account": "a",
         "region": "r",
         "machineTypes": ["h100x8"],
@@ -131,22 +135,22 @@ def test_a_part_has_the_pools_settings_and_the_zone_that_its_pod_needs():
 def test_every_cloud_takes_the_names_of_its_parts(cloud, name):
     pattern = provider_class(cloud).traits.name_pattern
     pool = gpu_pool(*MACHINES, name=name, pattern=pattern, gpuPool={"capacityTypes": ["Spot", "OnDemand"]})
-    names = [part.name for part in parts_of(pool)]
+    names = [part.name for part in child_groups_of(pool)]
     assert len(set(names)) == len(names) == 18
     assert all(re.fullmatch(pattern, each) and ApplyRequest(group=each, spec={}) for each in names)
 
 
 def test_parts_follow_their_pools_manifest():
     def upkeep(pool, *scene):
-        [estate] = estates_of(fleet_of(pool, *scene), AutoscalingTimes())
-        return [(runbook, request) for runbook, _, _, request in upkeep_of_parts(estate)]
+        [estate] = autoscaling_scopes(fleet_of(pool, *scene), AutoscalingTimes())
+        return [(runbook, request) for runbook, _, _, request in child_group_operations(estate)]
 
     part = part_for(POOL, "l4x1")
     assert upkeep(POOL, part) == []
     [(runbook, request)] = upkeep(gpu_pool(*MACHINES, gpuLimit=8, surge=True), part)
     assert (runbook, request.spec.max_nodes, request.spec.surge) == ("ApplyGroup", 8, True)
     relabelled = gpu_pool(*MACHINES, labels={"team": "b"})
-    assert bought(relabelled, part, pending()) == {"l4x1": 1}  # in a new part
+    assert nodes_to_provision(relabelled, part, pending()) == {"l4x1": 1}  # in a new part
     assert upkeep(relabelled, part, member(part, "n")) == []
     assert [runbook for runbook, _ in upkeep(relabelled, part)] == ["DeleteGroup"]
-    assert estates_of(fleet_of(replace(part)), AutoscalingTimes()) == []
+    assert autoscaling_scopes(fleet_of(replace(part)), AutoscalingTimes()) == []

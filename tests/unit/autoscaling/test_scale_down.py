@@ -7,22 +7,22 @@ import pytest
 from drover.model.autoscaling.spec import AutoscalingTimes
 from drover.model.budgets.rules import BudgetRules
 from drover.model.clouds.pools import machine_key
-from drover.model.cluster.objects import Attachment, Owner
+from drover.model.cluster.objects import OwnerRef, VolumeAttachment
 from drover.model.common import marks
-from drover.model.groups.status import Deletion, Hibernation, Replacement, Sizing
+from drover.model.groups.status import Deletion, Hibernation, ResizeLock, RolloutRecord
 from drover.model.nodes.record import Claim, Hold, NodeRecord, NodeRef, Surge
-from drover.plan.autoscaling.scale_down import Circumstances, plan_idleness
-from drover.plan.autoscaling.scopes import estates_of
-from drover.plan.nodes.preconditions import not_idle
+from drover.plan.autoscaling.scale_down import IdlePlanInputs, plan_idle_nodes
+from drover.plan.autoscaling.scopes import autoscaling_scopes
+from drover.plan.nodes.preconditions import not_idle_blocker
 from tests.support.fakes.fleet import OPERATION
 from tests.support.fakes.groups import (
     NOW,
     at,
-    decide,
     fleet_of,
     group,
     member,
     pending,
+    plan_scale_up,
     purchase,
     running,
     with_autoscaler,
@@ -30,7 +30,7 @@ from tests.support.fakes.groups import (
 
 G = group()
 ROOMY = BudgetRules(max_disrupted="100%", max_out_of_service="100%")
-DAEMON = Owner("DaemonSet", "d", "d")
+DAEMON = OwnerRef("DaemonSet", "d", "d")
 CLAIM = Claim(operation=OPERATION, since=at(0), policy="graceful")
 
 
@@ -40,8 +40,8 @@ def idle(name="n", seconds=600, record=None, **fields):
 
 def looked_at(*objects, budget=ROOMY, times=None, **terms):
     fleet = fleet_of(*objects)
-    return plan_idleness(
-        fleet, estates_of(fleet, AutoscalingTimes(**times or {})), Circumstances(at(0), budget, **terms)
+    return plan_idle_nodes(
+        fleet, autoscaling_scopes(fleet, AutoscalingTimes(**times or {})), IdlePlanInputs(at(0), budget, **terms)
     )
 
 
@@ -51,10 +51,14 @@ def released(*objects, **terms):
 
 def test_a_node_is_marked_once_when_it_falls_idle_and_once_when_it_has_work_again():
     fresh = member(G, "n")
-    assert looked_at(G, fresh).began == looked_at(G, fresh, running("n", 0, owner=DAEMON)).began == [fresh]
+    assert looked_at(G, fresh).newly_idle == looked_at(G, fresh, running("n", 0, owner=DAEMON)).newly_idle == [fresh]
     assert looked_at(G, idle(seconds=5)) == looked_at(G, fresh, running("n", 0)) == looked_at(G)
-    assert looked_at(G, idle(), running("n", 0)).ended == looked_at(group(autoscaling=False), idle()).ended == [idle()]
-    assert looked_at(group(cloud="gcp", autoscaling={"owner": "cloud"}), fresh).began == []
+    assert (
+        looked_at(G, idle(), running("n", 0)).no_longer_idle
+        == looked_at(group(autoscaling=False), idle()).no_longer_idle
+        == [idle()]
+    )
+    assert looked_at(group(cloud="gcp", autoscaling={"owner": "cloud"}), fresh).newly_idle == []
 
 
 def test_a_node_is_released_after_ten_minutes_or_as_the_settings_or_its_group_say():
@@ -67,7 +71,10 @@ def test_a_node_is_released_after_ten_minutes_or_as_the_settings_or_its_group_sa
 def test_an_idle_node_with_local_data_stays_and_people_are_told():
     finished = running("n", finished=True, created=NOW - 9000, host_paths=["/mnt/results"])
     plan = looked_at(G, idle(), finished)
-    assert (plan.releases, [(due.node.name, why.code) for due, why in plan.holding_data]) == ([], [("n", "LocalData")])
+    assert (plan.releases, [(due.node.name, why.code) for due, why in plan.kept_for_local_data]) == (
+        [],
+        [("n", "LocalData")],
+    )
     assert released(group(cachePaths=["/mnt"]), idle(), finished) == ["n"]
 
 
@@ -84,9 +91,9 @@ def test_the_group_keeps_its_minimum_and_gives_up_broken_nodes_first():
         [idle(cordoned=True)],
         [idle(cordoned=True, record={"holds": [Hold(kind="pause", operation=OPERATION, since=at(0))]})],
         [idle(record={"claim": CLAIM})],
-        [idle(keep_marks=marks.KEEP_MARKS[:1])],
+        [idle(keep_marks=marks.SCALE_DOWN_VETOES[:1])],
         [idle(gpus=0, age=900)],
-        [idle(), Attachment(name="a", uid="a", node="n", volume="v")],
+        [idle(), VolumeAttachment(name="a", uid="a", node="n", volume="v")],
         [idle(), running("n", 0, owner=DAEMON, labels={"app.kubernetes.io/name": "gpu-drover"})],
         [idle(), member(G, "x", record=NodeRecord(claim=CLAIM)), running("x")],
         [idle(), member(G, "x", record=NodeRecord(surge=Surge(node=NodeRef(name="n", uid="n"), group="g", at=at(0))))],
@@ -102,8 +109,8 @@ def test_a_node_that_someone_has_a_use_for_stays(scene):
     [
         {"hibernation": Hibernation(since=at(0), size=1)},
         {"deletion": Deletion(operation=OPERATION, since=at(0))},
-        {"replacement": Replacement(operation=OPERATION)},
-        {"sizing": Sizing(operation=OPERATION, target=2)},
+        {"replacement": RolloutRecord(operation=OPERATION)},
+        {"sizing": ResizeLock(operation=OPERATION, target=2)},
     ],
     ids=lambda status: next(iter(status)),
 )
@@ -145,9 +152,9 @@ def test_a_node_is_kept_for_a_pod_that_fits_it_until_the_scheduler_has_plainly_r
 
 def test_a_release_of_an_idle_node_names_the_work_that_it_finds():
     node, pod = idle(), running("n", name="worker")
-    assert not_idle(fleet_of(node), node) is None
-    assert "ns/worker-0" in not_idle(fleet_of(node, pod), node).cause
-    refusal = not_idle(fleet_of(node, replace(pod, labels={"app.kubernetes.io/name": "temporal"})), node)
+    assert not_idle_blocker(fleet_of(node), node) is None
+    assert "ns/worker-0" in not_idle_blocker(fleet_of(node, pod), node).cause
+    refusal = not_idle_blocker(fleet_of(node, replace(pod, labels={"app.kubernetes.io/name": "temporal"})), node)
     assert (refusal.code, refusal.pod) == ("WorkerStranded", "ns/worker-0")
 
 
@@ -160,11 +167,11 @@ def test_a_drain_keeps_one_sound_idle_node_for_each_of_its_pods_and_no_more():
 
 def test_the_idle_time_of_a_woken_groups_nodes_begins_when_it_is_awake():
     waking = group(status={"hibernation": Hibernation(since=at(-9999), size=2, operation=OPERATION, waking=True)})
-    assert (looked_at(waking, member(G, "n")).began, looked_at(waking, idle()).ended) == ([], [idle()])
+    assert (looked_at(waking, member(G, "n")).newly_idle, looked_at(waking, idle()).no_longer_idle) == ([], [idle()])
 
 
 def test_a_node_that_never_finishes_its_setup_is_found_futile_and_not_bought_again():
     pods = pending(1, 8, created=NOW - 7200)
     scene = [G, idle(age=700, taints=[{"key": "example.com/setup", "effect": "NoSchedule"}]), pods]
-    plan = looked_at(*scene, counted_on=decide(*scene).counted_on)
+    plan = looked_at(*scene, counted_on=plan_scale_up(*scene).pending_by_node)
     assert (plan.releases, plan.futile) == ([], {"g": {pods[0].uid}})

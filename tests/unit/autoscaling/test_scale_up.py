@@ -8,35 +8,35 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from drover.kube.kinds import DAEMON_SETS
-from drover.lab import workloads
-from drover.model.autoscaling.payloads import Lot
+from drover.lab.manifests import workloads
+from drover.model.autoscaling.payloads import ProvisionItem
 from drover.model.autoscaling.status import AutoscalerStatus, BackOff
 from drover.model.clouds.pools import Machine, Pool, machine_key
-from drover.model.cluster.objects import JobFacts, Owner, Volume, VolumeClaim, Workload
+from drover.model.cluster.objects import JobFacts, OwnerRef, Volume, VolumeClaim, Workload
 from drover.model.common import marks
 from drover.model.common.errors import Code
-from drover.model.drain.plan import Blocker, Handover, Headcount, Reservation
-from drover.model.groups.status import Deletion, Hibernation, Sizing
+from drover.model.drain.plan import Blocker, HandoverMark, Headcount, ReservationMark
+from drover.model.groups.status import Deletion, Hibernation, ResizeLock
 from drover.model.jobs.job import Job
 from drover.model.jobs.moves import JobMove, JobRecord, Rank
 from drover.model.nodes.record import Hold, NodeRecord
-from drover.plan.autoscaling.backoff import back_off, forgive
-from drover.plan.autoscaling.node_templates import likeness_of
-from drover.plan.autoscaling.unrequested_machines import unclaimed
+from drover.plan.autoscaling.backoff import clear_expired_back_off, record_back_off
+from drover.plan.autoscaling.node_templates import observe_template
+from drover.plan.autoscaling.unrequested_machines import unrequested_machines
 from tests.support.fakes.fleet import GPU, OPERATION, ZONE
 from tests.support.fakes.groups import (
     GIB,
     NOW,
     at,
-    bought,
-    decide,
     group,
     machine,
     member,
+    nodes_to_provision,
     pending,
+    plan_scale_up,
     purchase,
+    refusal_text,
     running,
-    why_not,
     with_autoscaler,
 )
 
@@ -73,20 +73,20 @@ def paused(of, seconds=60, **fields):
     ],
 )
 def test_an_empty_group_buys_the_fewest_nodes_that_hold_the_pods(pods, nodes):
-    assert bought(G, pods) == {"g": nodes}
+    assert nodes_to_provision(G, pods) == {"g": nodes}
 
 
 def test_free_room_is_used_first_and_room_that_is_closed_is_not():
     node = member(G, "n")
-    assert decide(G, node, running("n", 6), pending(2)).counted_on.keys() == {"n"}
-    assert bought(G, node, running("n", 6), pending(2)) == {}
-    assert bought(G, node, running("n", 6), pending(3)) == {"g": 1}
+    assert plan_scale_up(G, node, running("n", 6), pending(2)).pending_by_node.keys() == {"n"}
+    assert nodes_to_provision(G, node, running("n", 6), pending(2)) == {}
+    assert nodes_to_provision(G, node, running("n", 6), pending(3)) == {"g": 1}
     for closed in ({"cordoned": True}, {"ready": False}, {"taints": [{"key": "x", "effect": "NoSchedule"}]}):
-        assert bought(G, member(G, "n", **closed), pending()) == {"g": 1}, closed
-    assert bought(G, node, running("n", stop_by=NOW + 30), pending()) == {}
+        assert nodes_to_provision(G, member(G, "n", **closed), pending()) == {"g": 1}, closed
+    assert nodes_to_provision(G, node, running("n", stop_by=NOW + 30), pending()) == {}
     for lingering in (NOW + 3600, NOW - 600):
-        assert bought(G, node, running("n", stop_by=lingering), pending()) == {"g": 1}
-    assert bought(G, node, pending(1, 8, "preempting", nominated_node="n"), pending()) == {"g": 1}
+        assert nodes_to_provision(G, node, running("n", stop_by=lingering), pending()) == {"g": 1}
+    assert nodes_to_provision(G, node, pending(1, 8, "preempting", nominated_node="n"), pending()) == {"g": 1}
 
 
 @pytest.mark.parametrize(
@@ -96,26 +96,26 @@ def test_free_room_is_used_first_and_room_that_is_closed_is_not():
         {"unschedulable": ""},
         {"nominated_node": "n"},
         {"needs": {"priority": -100}},
-        {"owner": Owner("DaemonSet", "d", "d")},
+        {"owner": OwnerRef("DaemonSet", "d", "d")},
         {"stop_by": NOW + 5},
-        {"handover": Handover(operation=OPERATION, placeholder_uid="x", node="n")},
+        {"handover": HandoverMark(operation=OPERATION, placeholder_uid="x", node="n")},
     ],
     ids=str,
 )
 def test_some_pending_pods_want_no_node(fields):
-    assert why_not(G, pending(**fields)) == ""
+    assert refusal_text(G, pending(**fields)) == ""
 
 
 def test_a_drain_buys_nothing_for_its_placeholder_or_for_the_pod_that_will_get_its_room():
     headcount = Headcount(workload_uid="db", kind="StatefulSet", available=1, bound=1)
-    kept = Reservation(operation=OPERATION, pod="ns/db-0", uid="old", node="n", headcount=headcount)
+    kept = ReservationMark(operation=OPERATION, pod="ns/db-0", uid="old", node="n", headcount=headcount)
     scene = [G, member(G, "n"), Workload(kind="StatefulSet", name="db", namespace="ns", uid="db", replicas=1)]
-    owner = Owner("StatefulSet", "db", "db")
-    assert bought(*scene, pending(1, 8, "placeholder", reservation=kept)) == {}
-    assert bought(*scene, running("n", reservation=kept), pending(1, 8, owner=owner)) == {}
-    assert bought(*scene, running("n", reservation=kept), pending(2, 8, owner=owner)) == {"g": 1}
+    owner = OwnerRef("StatefulSet", "db", "db")
+    assert nodes_to_provision(*scene, pending(1, 8, "placeholder", reservation=kept)) == {}
+    assert nodes_to_provision(*scene, running("n", reservation=kept), pending(1, 8, owner=owner)) == {}
+    assert nodes_to_provision(*scene, running("n", reservation=kept), pending(2, 8, owner=owner)) == {"g": 1}
     fenced = member(G, "n", taints=[{"key": f"{marks.FENCE_PREFIX}abc", "effect": "NoSchedule"}])
-    assert bought(G, fenced, pending()) == {}
+    assert nodes_to_provision(G, fenced, pending()) == {}
 
 
 def test_a_job_that_a_drain_moves_buys_nothing_and_the_nodes_that_it_waits_on_are_no_room_for_others():
@@ -128,39 +128,39 @@ def test_a_job_that_a_drain_moves_buys_nothing_and_the_nodes_that_it_waits_on_ar
             move=JobMove(mark=OPERATION, driver=None, job=job, since=0, joined_at=0, ranks=[rank], **fields),
         )
 
-    kept = running("n", reservation=Reservation(operation=OPERATION, pod="ns/r", uid="r", node="n"))
+    kept = running("n", reservation=ReservationMark(operation=OPERATION, pod="ns/r", uid="r", node="n"))
     scene = [G, member(G, "n"), kept, pending(1, 8, "rank", gang=JOB)]
-    assert bought(*scene, moving(phase="starting")) == {}
-    assert bought(*scene, moving(phase="starting", short_of_room=True)) == {"g": 1}
-    assert bought(G, member(G, "n"), pending(), moving(phase="stopping")) == {}
-    assert bought(G, member(G, "n"), pending(), moving(phase="parked")) == {"g": 1}
+    assert nodes_to_provision(*scene, moving(phase="starting")) == {}
+    assert nodes_to_provision(*scene, moving(phase="starting", short_of_room=True)) == {"g": 1}
+    assert nodes_to_provision(G, member(G, "n"), pending(), moving(phase="stopping")) == {}
+    assert nodes_to_provision(G, member(G, "n"), pending(), moving(phase="parked")) == {"g": 1}
 
 
 def test_pods_that_a_booting_node_will_hold_buy_nothing_more():
     for machines in (None, [machine_key("cloud://booting")]):
         booting = with_autoscaler(G, purchases=[purchase(1, machines=machines)])
-        assert bought(booting, pending(8)) == {}
-        assert bought(booting, pending(9)) == {"g": 1}
+        assert nodes_to_provision(booting, pending(8)) == {}
+        assert nodes_to_provision(booting, pending(9)) == {"g": 1}
     arrived = with_autoscaler(G, purchases=[purchase(1, machines=[machine_key("CLOUD://N")])])
-    assert bought(arrived, member(G, "n", age=5), running("n"), pending()) == {"g": 1}
-    assert bought(with_autoscaler(DEAR, purchases=[purchase(1, "dear")]), G, pending()) == {}
+    assert nodes_to_provision(arrived, member(G, "n", age=5), running("n"), pending()) == {"g": 1}
+    assert nodes_to_provision(with_autoscaler(DEAR, purchases=[purchase(1, "dear")]), G, pending()) == {}
 
 
 def test_a_purchase_takes_over_the_machines_that_its_decision_knew_nothing_of():
     owner = with_autoscaler(G, purchases=[purchase(1, machines=[machine_key("cloud://bought")])])
     owner = with_autoscaler(owner, given_up=[machine_key("cloud://broken")])
     known = [member(G, "old"), member(G, "recent", age=1)]
-    [order] = decide(owner, known, pending(9, 8)).orders
+    [order] = plan_scale_up(owner, known, pending(9, 8)).requests
     names = ("old", "recent", "bought", "broken", "booting", "just-joined")
     pool = Pool(name="g", state="ready", size=6, machines=[Machine(it, it, f"cloud://{it}", "running") for it in names])
     nodes = {node.provider_id: node for node in (*known, member(G, "just-joined", age=0))}
-    taken = unclaimed(pool, nodes, owner.status.autoscaler, order.lots[0])
+    taken = unrequested_machines(pool, nodes, owner.status.autoscaler, order.lots[0])
     assert [each.id for each in taken] == ["booting", "just-joined"]
 
 
 def test_a_persons_scale_counts_as_coming_and_is_waited_for():
-    scaling = group(status={"sizing": Sizing(operation=OPERATION, target=1)})
-    assert why_not(scaling, DEAR, pending(8)) == why_not(scaling, DEAR, pending(16)) == ""
+    scaling = group(status={"sizing": ResizeLock(operation=OPERATION, target=1)})
+    assert refusal_text(scaling, DEAR, pending(8)) == refusal_text(scaling, DEAR, pending(16)) == ""
 
 
 @pytest.mark.parametrize(
@@ -175,10 +175,10 @@ def test_a_persons_scale_counts_as_coming_and_is_waited_for():
 )
 def test_a_new_node_that_is_ready_without_its_gpus_is_arriving_until_it_is_given_up(state):
     young = member(G, "n", age=15 * 60, **state)
-    assert why_not(G, young, pending(8)) == ""
-    assert bought(G, young, pending(9)) == {"g": 1}
-    assert bought(G, member(G, "n", age=31 * 60, **state), pending()) == {"g": 1}
-    assert bought(with_autoscaler(G, given_up=[machine_key("cloud://n")]), young, pending()) == {"g": 1}
+    assert refusal_text(G, young, pending(8)) == ""
+    assert nodes_to_provision(G, young, pending(9)) == {"g": 1}
+    assert nodes_to_provision(G, member(G, "n", age=31 * 60, **state), pending()) == {"g": 1}
+    assert nodes_to_provision(with_autoscaler(G, given_up=[machine_key("cloud://n")]), young, pending()) == {"g": 1}
 
 
 def test_the_room_left_on_a_node_that_is_being_checked_counts_but_not_that_on_one_that_has_broken():
@@ -186,9 +186,9 @@ def test_the_room_left_on_a_node_that_is_being_checked_counts_but_not_that_on_on
     held = member(
         G, "n", age=60, cordoned=True, record=checks, taints=[{"key": marks.CORDON_TAINT, "effect": "NoSchedule"}]
     )
-    assert bought(G, held, running("n", 2), pending(6)) == {}
-    assert bought(G, held, running("n", 2), pending(7)) == {"g": 1}
-    assert bought(G, member(G, "n", age=60, gpus=2), running("n", 2), pending()) == {"g": 1}
+    assert nodes_to_provision(G, held, running("n", 2), pending(6)) == {}
+    assert nodes_to_provision(G, held, running("n", 2), pending(7)) == {"g": 1}
+    assert nodes_to_provision(G, member(G, "n", age=60, gpus=2), running("n", 2), pending()) == {"g": 1}
 
 
 @pytest.mark.parametrize(
@@ -197,14 +197,14 @@ def test_the_room_left_on_a_node_that_is_being_checked_counts_but_not_that_on_on
 def test_a_group_stays_within_its_limits_and_the_pods_left_over_are_told(limit, words):
     small = with_autoscaler(group(**limit), purchases=[purchase(1)])
     scene = [small, member(small, "n"), running("n"), pending(4, 8)]
-    [(why, left)] = decide(*scene).refusals
-    assert (bought(*scene), len(left), words in why) == ({"g": 1}, 2, True)
-    assert bought(*scene, DEAR) == {"g": 1, "dear": 2}
+    [(why, left)] = plan_scale_up(*scene).unschedulable
+    assert (nodes_to_provision(*scene), len(left), words in why) == ({"g": 1}, 2, True)
+    assert nodes_to_provision(*scene, DEAR) == {"g": 1, "dear": 2}
 
 
 def test_the_pods_with_the_highest_priority_get_what_there_is():
     urgent = pending(1, 1, "urgent", needs={"priority": 10})
-    [(_, left)] = decide(group(maxNodes=1), pending(1, 8), urgent).refusals
+    [(_, left)] = plan_scale_up(group(maxNodes=1), pending(1, 8), urgent).unschedulable
     assert [pod.name for pod in left] == ["p-0"]
 
 
@@ -213,46 +213,48 @@ def test_a_pod_that_could_go_elsewhere_does_not_take_the_last_node_of_anothers_o
         group(maxNodes=1),
         [*pending(1, 8), *pending(1, 1, "choosy", needs={"node_selector": {marks.GROUP: "g"}})],
     )
-    assert bought(small, DEAR, pods) == {"g": 1, "dear": 1}
+    assert nodes_to_provision(small, DEAR, pods) == {"g": 1, "dear": 1}
     booting = with_autoscaler(small, purchases=[purchase(1)]), with_autoscaler(DEAR, purchases=[purchase(1, "dear")])
-    assert why_not(*booting, pods) == ""
+    assert refusal_text(*booting, pods) == ""
 
 
 def test_a_group_below_its_minimum_buys_up_to_it_and_pods_use_that():
-    assert bought(group(minNodes=3), member(G, "n")) == {"g": 2}
-    assert bought(group(minNodes=2), pending(16)) == {"g": 2}
-    assert bought(with_autoscaler(group(minNodes=2), purchases=[purchase(2)])) == {}
-    assert bought(group(minNodes=2, autoscaling=False)) == bought(paused(group(minNodes=2))) == {}
+    assert nodes_to_provision(group(minNodes=3), member(G, "n")) == {"g": 2}
+    assert nodes_to_provision(group(minNodes=2), pending(16)) == {"g": 2}
+    assert nodes_to_provision(with_autoscaler(group(minNodes=2), purchases=[purchase(2)])) == {}
+    assert (
+        nodes_to_provision(group(minNodes=2, autoscaling=False)) == nodes_to_provision(paused(group(minNodes=2))) == {}
+    )
 
 
 def test_the_cheapest_way_to_hold_the_pods_wins():
     single = group("single", machine(1, 2))
-    assert bought(G, DEAR, pending()) == {"g": 1}
-    assert bought(G, single, pending(4)) == {"single": 4}
-    assert bought(G, single, pending(6)) == {"g": 1}
-    assert bought(G, single, pending(17)) == {"g": 2, "single": 1}
-    assert bought(G, group("half", machine(4, 7)), pending(5)) == {"g": 1}
-    assert bought(G, group("half", machine(4, 5)), pending(8)) == {"g": 1}  # at one price, the fewest nodes
-    assert bought(group("unpriced", machine(price=None)), DEAR, pending()) == {"dear": 1}
-    assert bought(G, group("paid", machine(price=30), capacityType="Reserved"), pending()) == {"paid": 1}
+    assert nodes_to_provision(G, DEAR, pending()) == {"g": 1}
+    assert nodes_to_provision(G, single, pending(4)) == {"single": 4}
+    assert nodes_to_provision(G, single, pending(6)) == {"g": 1}
+    assert nodes_to_provision(G, single, pending(17)) == {"g": 2, "single": 1}
+    assert nodes_to_provision(G, group("half", machine(4, 7)), pending(5)) == {"g": 1}
+    assert nodes_to_provision(G, group("half", machine(4, 5)), pending(8)) == {"g": 1}  # at one price, the fewest nodes
+    assert nodes_to_provision(group("unpriced", machine(price=None)), DEAR, pending()) == {"dear": 1}
+    assert nodes_to_provision(G, group("paid", machine(price=30), capacityType="Reserved"), pending()) == {"paid": 1}
 
 
 def test_a_group_that_was_out_of_stock_gives_way_to_the_next_cheapest_for_a_while():
-    assert bought(paused(G), DEAR, pending()) == {"dear": 1}
-    assert bought(paused(G, -1), DEAR, pending()) == {"g": 1}
-    assert "g: its last purchase failed: sold out." in why_not(paused(G), pending())
+    assert nodes_to_provision(paused(G), DEAR, pending()) == {"dear": 1}
+    assert nodes_to_provision(paused(G, -1), DEAR, pending()) == {"g": 1}
+    assert "g: its last purchase failed: sold out." in refusal_text(paused(G), pending())
 
 
 def test_the_pause_doubles_with_each_failure_in_a_row_up_to_a_limit():
-    status, lot, now, pauses = AutoscalerStatus(), Lot(owner="g", group="g", nodes=1, size=1), at(0), []
+    status, lot, now, pauses = AutoscalerStatus(), ProvisionItem(owner="g", group="g", nodes=1, size=1), at(0), []
     for _ in range(7):
         for _ in range(3):  # purchases that fail together
-            back_off(status, lot, Blocker(code=Code.OUT_OF_STOCK, cause="none"), at(60) - at(0), now)
+            record_back_off(status, lot, Blocker(code=Code.OUT_OF_STOCK, cause="none"), at(60) - at(0), now)
         pauses.append((status.back_offs[0].until - now).seconds // 60)
-        forgive(status, purchase(1), now)
+        clear_expired_back_off(status, purchase(1), now)
         now = status.back_offs[0].until
     assert pauses == [1, 2, 4, 8, 16, 32, 32]
-    forgive(status, purchase(1), now)
+    clear_expired_back_off(status, purchase(1), now)
     assert status.back_offs == []
 
 
@@ -264,23 +266,23 @@ def test_a_pod_insists_on_a_capacity_type_by_one_label(cloud):
     def insisting(kind):
         return pending(needs={"node_selector": {marks.CAPACITY_TYPE: kind}, **tolerant})
 
-    assert bought(groups, insisting("Spot")) == {"spot": 1}
-    assert bought(groups, insisting("OnDemand")) == {"reserved": 1}
-    assert bought(groups[:2], insisting("OnDemand")) == {"ondemand": 1}
-    assert bought(groups[:2], pending(needs=tolerant)) == {"spot": 1}
+    assert nodes_to_provision(groups, insisting("Spot")) == {"spot": 1}
+    assert nodes_to_provision(groups, insisting("OnDemand")) == {"reserved": 1}
+    assert nodes_to_provision(groups[:2], insisting("OnDemand")) == {"ondemand": 1}
+    assert nodes_to_provision(groups[:2], pending(needs=tolerant)) == {"spot": 1}
 
 
 def test_a_pod_that_no_group_can_hold_is_told_why_for_each():
     groups = [G, group("tainted", taints="team=a:NoSchedule"), group("arm", labels={"chip": "arm"})]
     avoiding = {"node_affinity": [{"matchExpressions": [{"key": "chip", "operator": "DoesNotExist"}]}]}
-    assert why_not(groups, pending(1, 16, needs=avoiding)) == (
+    assert refusal_text(groups, pending(1, 16, needs=avoiding)) == (
         "No autoscaled group can hold it. arm: the pod's node selector or affinity rules it out. "
         "g: the pod asks for 16 nvidia.com/gpu, and a node has 8. tainted: the pod does not tolerate its taint team."
     )
-    assert "claim data does not exist" in why_not(G, pending(needs={"volume_claims": ["data"]}))
-    assert "ResourceClaim" in why_not(G, pending(needs={"device_claims": True}))
-    assert "scheduler kept it off" in why_not(with_autoscaler(G, futile={"p-0": at(5)}), pending())
-    assert why_not(group(autoscaling=False), pending(1, 16)) == ""
+    assert "claim data does not exist" in refusal_text(G, pending(needs={"volume_claims": ["data"]}))
+    assert "ResourceClaim" in refusal_text(G, pending(needs={"device_claims": True}))
+    assert "scheduler kept it off" in refusal_text(with_autoscaler(G, futile={"p-0": at(5)}), pending())
+    assert refusal_text(group(autoscaling=False), pending(1, 16)) == ""
 
 
 def test_daemon_sets_take_their_room_on_a_new_node():
@@ -290,9 +292,13 @@ def test_daemon_sets_take_their_room_on_a_new_node():
         return DAEMON_SETS.decode(manifest | {"metadata": {"name": "d", "namespace": "ns", "uid": "d"}})
 
     halves = pending(2, requests={"cpu": 30_000})
-    assert bought(G, halves) == bought(G, halves, daemons(nodeSelector={"other": "nodes"})) == {"g": 1}
-    assert bought(G, halves, daemons()) == {"g": 2}
-    assert "asks for 60 cpu, and a node has 53.77 beside its DaemonSets" in why_not(
+    assert (
+        nodes_to_provision(G, halves)
+        == nodes_to_provision(G, halves, daemons(nodeSelector={"other": "nodes"}))
+        == {"g": 1}
+    )
+    assert nodes_to_provision(G, halves, daemons()) == {"g": 2}
+    assert "asks for 60 cpu, and a node has 53.77 beside its DaemonSets" in refusal_text(
         G, pending(requests={"cpu": 60_000}), daemons()
     )
 
@@ -301,14 +307,22 @@ def test_what_its_nodes_were_like_is_remembered_at_zero_until_the_pool_changes()
     node = member(G, "n", labels={"product": "x"})
     node = replace(node, allocatable={**node.allocatable, "cpu": 50_000, "example.com/nic": 4})
     picky = pending(requests={"example.com/nic": 1}, needs={"node_selector": {"product": "x"}})
-    seen = {"g": likeness_of(G, [node])}
-    assert bought(G, picky) == bought(with_autoscaler(group(labels={"a": "b"}), likenesses=seen), picky) == {}
-    assert bought(G, node, running("n"), picky) == bought(with_autoscaler(G, likenesses=seen), picky) == {"g": 1}
-    assert bought(with_autoscaler(G, likenesses=seen), pending(requests={"cpu": 55_000})) == {}
+    seen = {"g": observe_template(G, [node])}
+    assert (
+        nodes_to_provision(G, picky)
+        == nodes_to_provision(with_autoscaler(group(labels={"a": "b"}), likenesses=seen), picky)
+        == {}
+    )
+    assert (
+        nodes_to_provision(G, node, running("n"), picky)
+        == nodes_to_provision(with_autoscaler(G, likenesses=seen), picky)
+        == {"g": 1}
+    )
+    assert nodes_to_provision(with_autoscaler(G, likenesses=seen), pending(requests={"cpu": 55_000})) == {}
     told = group(autoscaling={"nodeLabels": {"product": "x"}, "nodeResources": {"example.com/nic": 4}})
-    assert bought(told, picky) == {"g": 1}
-    assert bought(told, member(told, "n", age=60), picky) == {}  # it has yet to get them
-    assert bought(G, node, running("n"), pending(needs={"node_selector": {HOST: "n"}})) == {}
+    assert nodes_to_provision(told, picky) == {"g": 1}
+    assert nodes_to_provision(told, member(told, "n", age=60), picky) == {}  # it has yet to get them
+    assert nodes_to_provision(G, node, running("n"), pending(needs={"node_selector": {HOST: "n"}})) == {}
 
 
 def test_a_pod_that_needs_a_zone_gets_a_node_only_where_that_zone_is_sure():
@@ -316,55 +330,61 @@ def test_a_pod_that_needs_a_zone_gets_a_node_only_where_that_zone_is_sure():
     claim = VolumeClaim(name="data", namespace="ns", uid="c", volume="v")
     for needs in ({"node_selector": {ZONE: "r-b"}}, {"volume_claims": ["data"]}):
         scene = [volume, claim, pending(needs=needs)]
-        assert bought(G, group("b", zones=["r-b"]), *scene) == {"b": 1}
-        assert bought(group(zones=["r-a", "r-b"], cloud="gcp"), *scene) == {"g@r-b": 1}
-        assert "its cloud chooses a new node's zone" in why_not(group(zones=["r-a", "r-b"]), *scene)
-    assert bought(group(zones=["1"], cloud="azure"), pending(needs={"node_selector": {ZONE: "r-1"}})) == {"g": 1}
+        assert nodes_to_provision(G, group("b", zones=["r-b"]), *scene) == {"b": 1}
+        assert nodes_to_provision(group(zones=["r-a", "r-b"], cloud="gcp"), *scene) == {"g@r-b": 1}
+        assert "its cloud chooses a new node's zone" in refusal_text(group(zones=["r-a", "r-b"]), *scene)
+    assert nodes_to_provision(group(zones=["1"], cloud="azure"), pending(needs={"node_selector": {ZONE: "r-1"}})) == {
+        "g": 1
+    }
 
 
 def test_rules_about_other_pods_hold_on_new_nodes():
     wide, node = group(zones=["r-a", "r-b"]), member(G, "n")
-    assert bought(G, pending(3, needs=apart(HOST))) == {"g": 3}
-    assert bought(wide, pending(3, needs=apart(ZONE))) == {"g": 2}
-    assert bought(G, pending(1, 2, "q"), pending(needs=apart(HOST, "q"))) == {"g": 2}
-    assert bought(G, node, running("n", 1, needs=apart(HOST)), pending()) == {"g": 1}
-    assert bought(G, pending(4, needs=spread(HOST))) == {"g": 1}
-    assert bought(G, node, running("n"), pending(4, needs=spread(HOST))) == {"g": 4}
-    assert bought(wide, pending(4, needs=spread(ZONE, minDomains=2))) == {"g": 2}
+    assert nodes_to_provision(G, pending(3, needs=apart(HOST))) == {"g": 3}
+    assert nodes_to_provision(wide, pending(3, needs=apart(ZONE))) == {"g": 2}
+    assert nodes_to_provision(G, pending(1, 2, "q"), pending(needs=apart(HOST, "q"))) == {"g": 2}
+    assert nodes_to_provision(G, node, running("n", 1, needs=apart(HOST)), pending()) == {"g": 1}
+    assert nodes_to_provision(G, pending(4, needs=spread(HOST))) == {"g": 1}
+    assert nodes_to_provision(G, node, running("n"), pending(4, needs=spread(HOST))) == {"g": 4}
+    assert nodes_to_provision(wide, pending(4, needs=spread(ZONE, minDomains=2))) == {"g": 2}
     together = {"affinity": apart(ZONE)["anti_affinity"]}
-    assert bought(group(zones=["r-a", "r-b"], cloud="gcp"), pending(2, 8, needs=together)) == {"g@r-a": 2}
-    assert "give it a group in that zone" in why_not(wide, pending(2, 8, needs=together))
+    assert nodes_to_provision(group(zones=["r-a", "r-b"], cloud="gcp"), pending(2, 8, needs=together)) == {"g@r-a": 2}
+    assert "give it a group in that zone" in refusal_text(wide, pending(2, 8, needs=together))
 
 
 def test_a_multi_node_job_gets_all_its_nodes_or_none():
     ranks = pending(4, 8, "rank", gang=JOB)
-    [order] = decide(G, ranks).orders
+    [order] = plan_scale_up(G, ranks).requests
     assert (order.job, order.lots[0].nodes) == (JOB, 4)
-    assert "the job needs 4 more nodes, and its `maxNodes` is 3" in why_not(group(maxNodes=3), ranks)
-    assert bought(group(maxNodes=3), DEAR, ranks) == {"dear": 4}
-    assert bought(group(maxNodes=3), ranks, pending(3, 8)) == {"g": 3}  # it keeps nothing from the others
-    assert bought(G, member(G, "n"), ranks) == {"g": 3}
-    assert not decide(group(maxNodes=3), member(G, "n"), ranks).counted_on
-    assert bought(G, ranks, pending(1, 16, "head", gang=JOB)) == {}
+    assert "the job needs 4 more nodes, and its `maxNodes` is 3" in refusal_text(group(maxNodes=3), ranks)
+    assert nodes_to_provision(group(maxNodes=3), DEAR, ranks) == {"dear": 4}
+    assert nodes_to_provision(group(maxNodes=3), ranks, pending(3, 8)) == {"g": 3}  # it keeps nothing from the others
+    assert nodes_to_provision(G, member(G, "n"), ranks) == {"g": 3}
+    assert not plan_scale_up(group(maxNodes=3), member(G, "n"), ranks).pending_by_node
+    assert nodes_to_provision(G, ranks, pending(1, 16, "head", gang=JOB)) == {}
     launcher = pending(1, 0, "launcher", gang=JOB, needs={"node_selector": {marks.GROUP: "cpu"}})
-    [order] = decide(G, group("cpu", machine(0, 1)), ranks, launcher).orders
+    [order] = plan_scale_up(G, group("cpu", machine(0, 1)), ranks, launcher).requests
     assert {lot.group: lot.nodes for lot in order.lots} == {"g": 4, "cpu": 1}
 
 
 def test_a_job_is_bought_for_only_once_all_its_pods_are_there():
     job = Workload(kind="Job", name="j", namespace="ns", uid="j", replicas=3, job=JobFacts(indexed=True))
-    ranks = pending(3, 8, owner=Owner("Job", "j", "j", "batch"), created=NOW)
-    assert [order.job for order in decide(G, job, ranks).orders] == ["Job ns/j"]
-    assert bought(G, job, ranks[:2]) == bought(G, job, ranks[:2], replace(ranks[2], gated=True)) == {}
-    assert bought(G, pending(2, 8, gang=JOB, created=NOW - 1)) == {}
+    ranks = pending(3, 8, owner=OwnerRef("Job", "j", "j", "batch"), created=NOW)
+    assert [order.job for order in plan_scale_up(G, job, ranks).requests] == ["Job ns/j"]
+    assert (
+        nodes_to_provision(G, job, ranks[:2])
+        == nodes_to_provision(G, job, ranks[:2], replace(ranks[2], gated=True))
+        == {}
+    )
+    assert nodes_to_provision(G, pending(2, 8, gang=JOB, created=NOW - 1)) == {}
 
 
 def test_a_job_for_which_the_cloud_had_too_few_leaves_those_to_others():
     short, ranks = paused(G, job=JOB, spare=2), pending(2, 8, "rank", gang=JOB)
-    assert bought(short, ranks, pending(3, 8)) == {"g": 2}
-    assert bought(short, DEAR, ranks) == {"dear": 2}
+    assert nodes_to_provision(short, ranks, pending(3, 8)) == {"g": 2}
+    assert nodes_to_provision(short, DEAR, ranks) == {"dear": 2}
     returning = with_autoscaler(short, purchases=[purchase(4, job=JOB, machines=["m"], returning=True)])
-    assert bought(returning, DEAR, ranks) == {}
+    assert nodes_to_provision(returning, DEAR, ranks) == {}
 
 
 @pytest.mark.parametrize(
@@ -377,14 +397,14 @@ def test_a_job_for_which_the_cloud_had_too_few_leaves_those_to_others():
     ],
 )
 def test_a_group_that_is_hibernated_or_being_deleted_buys_nothing(status, words):
-    assert words in why_not(group(minNodes=1, status=status), pending())
+    assert words in refusal_text(group(minNodes=1, status=status), pending())
 
 
 def test_pods_that_a_clouds_own_autoscaler_can_hold_are_left_to_it():
     theirs = group("theirs", machine(price=50), cloud="gcp", autoscaling={"owner": "cloud"}, minNodes=1, maxNodes=2)
-    assert why_not(theirs, G, pending(16)) == ""
-    assert bought(theirs, G, pending(17)) == {"g": 1}
-    assert bought(theirs) == {}
+    assert refusal_text(theirs, G, pending(16)) == ""
+    assert nodes_to_provision(theirs, G, pending(17)) == {"g": 1}
+    assert nodes_to_provision(theirs) == {}
 
 
 groups_ = st.lists(
@@ -419,7 +439,10 @@ def scene_of(sizes, work):
 @given(groups_, work_)
 def test_limits_hold_jobs_are_whole_and_what_is_bought_has_the_gpus(sizes, work):
     groups, pods = scene_of(sizes, work)
-    nodes, left = Counter(bought(groups, pods)), [pod for _, each in decide(groups, pods).refusals for pod in each]
+    nodes, left = (
+        Counter(nodes_to_provision(groups, pods)),
+        [pod for _, each in plan_scale_up(groups, pods).unschedulable for pod in each],
+    )
     for each in groups:
         assert nodes[each.name] <= min(each.max_nodes, 40 // each.status.pool.gpu.count)
     for gang in {pod.gang for pod in left} - {""}:
@@ -434,13 +457,13 @@ def test_limits_hold_jobs_are_whole_and_what_is_bought_has_the_gpus(sizes, work)
 @given(groups_, work_)
 def test_deciding_again_while_the_nodes_boot_buys_nothing_more(sizes, work):
     groups, pods = scene_of(sizes, work)
-    decision = decide(groups, pods)
-    lots = [(lot, order.job) for order in decision.orders for lot in order.lots]
-    pods = [pod for pod in pods if not any(pod in left for _, left in decision.refusals)]
+    decision = plan_scale_up(groups, pods)
+    lots = [(lot, order.job) for order in decision.requests for lot in order.lots]
+    pods = [pod for pod in pods if not any(pod in left for _, left in decision.unschedulable)]
     booting = [
         with_autoscaler(
             it, purchases=[purchase(lot.nodes, it.name, job=job) for lot, job in lots if lot.group == it.name]
         )
         for it in groups
     ]
-    assert bought(booting, pods) == {}
+    assert nodes_to_provision(booting, pods) == {}

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from pydantic import ValidationError
 
 from drover.model.budgets.rules import BudgetRules, Window
-from drover.model.budgets.slots import Slots, Ticket
+from drover.model.budgets.slots import NodeBudgetState, SlotTicket
 from drover.model.common.errors import DroverError
 from drover.model.nodes.record import Hold, NodeRecord, Operation
 from drover.plan.budgets import slots as budget
@@ -16,7 +16,7 @@ from tests.support.fakes.fleet import OPERATION, node
 
 def ticket(number, urgent=False):
     operation = Operation(type="DrainNode", workflow_id=f"drain-{number}", run_id=str(number))
-    return Ticket(operation=operation, node=f"gpu-{number}", urgent=urgent)
+    return SlotTicket(operation=operation, node=f"gpu-{number}", urgent=urgent)
 
 
 @pytest.mark.parametrize(
@@ -24,7 +24,7 @@ def ticket(number, urgent=False):
     [(None, 0, 1), (None, 19, 1), (None, 20, 2), ("25%", 10, 2), ("100 %", 7, 7), (5, 2, 5), ("3", 100, 3)],
 )
 def test_a_share_is_rounded_down_and_is_at_least_one_node(share, nodes, slots):
-    assert BudgetRules.model_validate({"maxDisrupted": share}).slots(nodes) == slots
+    assert BudgetRules.model_validate({"maxDisrupted": share}).slot_limit(nodes) == slots
 
 
 @pytest.mark.parametrize("share", [0, "0%", "101%", -1, 1.5, True, "half", "1e3"])
@@ -35,18 +35,20 @@ def test_a_share_that_would_stop_everything_or_makes_no_sense_is_refused(share):
 
 def test_a_group_overrides_the_settings_field_by_field():
     defaults = BudgetRules.model_validate({"maxDisrupted": 3, "windows": [{"start": "1:00", "end": "2:00"}]})
-    rules = BudgetRules.model_validate({"windows": []}).over(defaults)
-    assert (rules.slots(100), rules.out_of_service_limit(100), rules.windows) == (3, 20, [])
+    rules = BudgetRules.model_validate({"windows": []}).with_defaults(defaults)
+    assert (rules.slot_limit(100), rules.out_of_service_limit(100), rules.windows) == (3, 20, [])
 
 
 @given(st.lists(st.tuples(st.sampled_from(["ask", "leave"]), st.integers(0, 8), st.booleans(), st.integers(1, 4))))
 def test_no_slot_is_given_past_the_limit_or_out_of_order_or_left_idle(moves):
-    slots, arrivals = Slots(), []
+    slots, arrivals = NodeBudgetState(), []
     for move, number, urgent, limit in moves:
         asking, held = ticket(number, urgent), {each.node for each in slots.holders}
-        if move == "ask" and not slots.has(asking.operation):
+        if move == "ask" and not slots.has_ticket(asking.operation):
             arrivals = [*(node for node in arrivals if node != asking.node), asking.node]
-        budget.ask(slots, asking, limit) if move == "ask" else budget.leave(slots, asking.operation, limit)
+        budget.request_slot(slots, asking, limit) if move == "ask" else budget.release_slot(
+            slots, asking.operation, limit
+        )
         newcomers = [each for each in slots.holders if each.node not in held]
         assert len(slots.holders) <= limit or not newcomers
         assert len(slots.holders) >= limit or not slots.queue
@@ -56,13 +58,13 @@ def test_no_slot_is_given_past_the_limit_or_out_of_order_or_left_idle(moves):
 
 
 def test_a_holder_is_woken_until_it_has_come_for_its_slot():
-    slots = Slots()
+    slots = NodeBudgetState()
     for number in (1, 2):
-        budget.ask(slots, ticket(number), 1)
+        budget.request_slot(slots, ticket(number), 1)
     assert [each.unaware for each in slots.holders] == [False]
-    budget.leave(slots, ticket(1).operation, 1)
+    budget.release_slot(slots, ticket(1).operation, 1)
     assert [(each.node, each.unaware) for each in slots.holders] == [("gpu-2", True)]
-    budget.ask(slots, ticket(2), 1)
+    budget.request_slot(slots, ticket(2), 1)
     assert [each.unaware for each in slots.holders] == [False]
 
 
@@ -127,7 +129,7 @@ def test_of_automatic_actions_that_ask_at_once_the_first_ones_go_ahead():
     hold = Hold(kind="drain", operation=OPERATION, since=utc("2026-01-01"), provisional=True)
     claimed = {"cordoned": True, "cordon_is_ours": True, "record": NodeRecord(holds=[hold])}
     members = [node(f"gpu-{number}", **claimed if number < 3 else {}) for number in range(10)]
-    slots = Slots(holders=[ticket(0)], queue=[ticket(1), ticket(2)])
+    slots = NodeBudgetState(holders=[ticket(0)], queue=[ticket(1), ticket(2)])
     for name in ("gpu-0", "gpu-1"):
         budget.require_headroom(BudgetRules(), members, "g", name, slots)
     with pytest.raises(DroverError, match="group g has: gpu-0, gpu-1"):

@@ -1,7 +1,7 @@
 import pytest
 
-from drover.clouds.gcp.hardware import CARDS
-from drover.clouds.gcp.prices import Prices
+from drover.clouds.gcp.hardware import ACCELERATORS
+from drover.clouds.gcp.prices import SkuPrices
 
 
 @pytest.mark.parametrize("name", ["Plus", "Mega"])
@@ -13,4 +13,4 @@ def test_the_h100_mega_is_priced_under_either_name(name):
         "pricingInfo": [{"pricingExpression": {"usageUnit": "h", "tieredRates": [{"unitPrice": {"units": "10"}}]}}],
     }
 
-    assert Prices([sku], "us-central1")._sum({CARDS["nvidia-h100-mega-80gb"].sku: 8}, "OnDemand") == 80
+    assert SkuPrices([sku], "us-central1")._sum({ACCELERATORS["nvidia-h100-mega-80gb"].sku: 8}, "OnDemand") == 80

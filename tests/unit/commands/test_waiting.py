@@ -5,7 +5,7 @@ from unittest.mock import AsyncMock
 
 import pytest
 
-from drover.control import attending
+from drover.control import polling
 from drover.model.common.errors import DroverError
 from drover.model.common.status import Status
 
@@ -17,21 +17,21 @@ def silent_run(monkeypatch):
     """It answers its third query. `polls` are the times of the workers' latest poll, at each look."""
 
     def make(polls):
-        monkeypatch.setattr(attending, "QUERY_TIMEOUT", timedelta())
-        monkeypatch.setattr(attending, "_latest_polls", AsyncMock(side_effect=({at} for at in polls)))
-        monkeypatch.setattr(attending, "_is_in_hand", AsyncMock(return_value=False))
-        session = SimpleNamespace(heard_at=0.0, settings=SimpleNamespace(task_queue="drover"))
+        monkeypatch.setattr(polling, "QUERY_TIMEOUT", timedelta())
+        monkeypatch.setattr(polling, "_latest_polls", AsyncMock(side_effect=({at} for at in polls)))
+        monkeypatch.setattr(polling, "_is_in_hand", AsyncMock(return_value=False))
+        session = SimpleNamespace(last_response_at=0.0, settings=SimpleNamespace(task_queue="drover"))
         return SimpleNamespace(
-            id="waits", fresh=False, session=session, status=AsyncMock(side_effect=[None, None, ANSWER])
+            id="waits", started_here=False, session=session, status=AsyncMock(side_effect=[None, None, ANSWER])
         )
 
     return make
 
 
 async def test_a_status_is_waited_for_while_the_workers_are_only_busy(silent_run):
-    assert await attending.await_status(silent_run(count())) == ANSWER
+    assert await polling.await_status(silent_run(count())) == ANSWER
 
 
 async def test_a_status_is_not_waited_for_when_no_worker_polls(silent_run):
     with pytest.raises(DroverError, match="No worker is serving task queue drover"):
-        await attending.await_status(silent_run(repeat(1)))
+        await polling.await_status(silent_run(repeat(1)))

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from drover.model.common.durations import LONGEST, format_age, format_duration, parse_duration
+from drover.model.common.durations import MAX_DURATION, format_age, format_duration, parse_duration
 
 
 @pytest.mark.parametrize(
@@ -28,7 +28,7 @@ def test_a_duration_is_positive_and_at_most_thirty_days(typed):
         parse_duration(typed)
 
 
-@given(st.integers(1, int(LONGEST.total_seconds() * 1000)))
+@given(st.integers(1, int(MAX_DURATION.total_seconds() * 1000)))
 def test_a_formatted_duration_reads_back_as_itself(milliseconds):
     duration = timedelta(milliseconds=milliseconds)
     assert parse_duration(format_duration(duration)) == duration
@@ -37,7 +37,7 @@ def test_a_formatted_duration_reads_back_as_itself(milliseconds):
 @given(st.text("0123456789dhms. -") | st.text() | st.floats() | st.integers())
 def test_anything_is_either_a_duration_in_range_or_a_value_error(typed):
     with suppress(ValueError):
-        assert timedelta(0) < parse_duration(typed) <= LONGEST
+        assert timedelta(0) < parse_duration(typed) <= MAX_DURATION
 
 
 @pytest.mark.parametrize(

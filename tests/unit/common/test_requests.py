@@ -7,7 +7,7 @@ from typer.testing import CliRunner
 
 from drover.model.common.enums import Allow, Policy
 from drover.model.common.errors import Code, DroverError
-from drover.model.common.requests import NodeRequest, Unreadable, as_note
+from drover.model.common.requests import NodeRequest, UnreadablePayload, as_note
 from drover.model.drain.requests import DrainRequest
 from drover.model.repair.requests import RecallRequest, StageRequest
 from drover.model.scaling.requests import ScaleRequest
@@ -45,7 +45,7 @@ def test_options_are_read_in_any_case_and_null_takes_the_default():
     request = DrainRequest.parse(typed)
     assert (request.policy, request.allow) == (Policy.EVICT, [Allow.BARE_PODS, Allow.NO_ROOM])
     assert request.timeout == timedelta(minutes=30)
-    assert request.terms == "--policy evict --timeout 30m --allow bare-pods,no-room"
+    assert request.options_text == "--policy evict --timeout 30m --allow bare-pods,no-room"
 
 
 @pytest.mark.parametrize(
@@ -79,7 +79,7 @@ def test_a_wrong_field_is_named(fields, said):
         ((7,), "The input is 7, not an object"),
         ((["gpu-3"],), "not an object"),
         (("gpu-3", "evict"), "The input is 2 values"),
-        ((Unreadable("key must be a string"),), "not JSON: key must be a string"),
+        ((UnreadablePayload("key must be a string"),), "not JSON: key must be a string"),
     ],
 )
 def test_input_of_the_wrong_shape_gets_an_example(arguments, said):
@@ -139,13 +139,15 @@ def test_a_note_joins_the_parts_that_say_something():
 
 def test_the_run_that_continues_an_approved_one_asks_no_more_and_names_its_approver():
     asked = NodeRequest.parse({"node": "gpu-3", "by": "ana", "require_approval": True, "approve_within": "1h"})
-    assert asked.approved() == NodeRequest(node="gpu-3", by="ana")
-    assert NodeRequest.parse(asked.approved("ana, approved by " + "b" * 300).sent()).by.startswith("ana, approved by b")
+    assert asked.as_approved() == NodeRequest(node="gpu-3", by="ana")
+    assert NodeRequest.parse(asked.as_approved("ana, approved by " + "b" * 300).to_payload()).by.startswith(
+        "ana, approved by b"
+    )
 
 
 def test_a_scale_down_of_named_machines_attaches_to_none_that_releases_others():
     def terms(*only):
-        return ScaleRequest(group="h100", count=2, only=list(only)).terms
+        return ScaleRequest(group="h100", count=2, only=list(only)).options_text
 
     assert len({terms(), terms("i-1"), terms("i-1", "i-2")}) == 3
     assert terms("i-1", "i-2") == terms("i-2", "i-1")

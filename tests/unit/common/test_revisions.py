@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 import pytest
 
 from drover.model.common.errors import DroverError
-from drover.model.common.revisions import group_revision, groups_revision, node_revision, require_as_shown
+from drover.model.common.revisions import group_revision, groups_revision, node_revision, require_same_revision
 from drover.model.common.temporal_names import DRAIN_NODE, RECALL_NODE, RESUME_NODE, UNPROTECT_NODE
 from drover.model.groups.spec import GroupSpec
 from drover.model.groups.status import Deletion, GroupStatus
@@ -34,7 +34,7 @@ def test_a_groups_revision_follows_its_object_and_manifest_but_not_its_status():
         (replace(shown, spec=GroupSpec(max_nodes=3)), "changed or replaced"),
     ):
         with pytest.raises(DroverError, match=words):
-            require_as_shown("g", group_revision(shown), group_revision(later))
+            require_same_revision("g", group_revision(shown), group_revision(later))
 
 
 @pytest.mark.parametrize(("runbook", "kind"), [(RESUME_NODE, HoldKind.PAUSE), (RECALL_NODE, HoldKind.RECALL)])
@@ -45,7 +45,9 @@ def test_a_later_hold_is_not_the_one_that_was_shown(runbook, kind):
 
 def test_a_later_protection_is_not_the_one_that_was_shown():
     def protected(key):
-        return node("n", record=NodeRecord(protected=True, history=[OPERATION.entry(key, "protected", "", at(0))]))
+        return node(
+            "n", record=NodeRecord(protected=True, history=[OPERATION.history_entry(key, "protected", "", at(0))])
+        )
 
     assert node_revision(protected("a"), UNPROTECT_NODE) != node_revision(protected("b"), UNPROTECT_NODE)
 

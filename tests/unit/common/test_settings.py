@@ -79,7 +79,7 @@ def test_a_named_file_must_exist(environment, path):
     [
         ("alert_rules: [{match: {a: '('}, action: drain}]", "`alert_rules[0].match.a`: is not a regular expression"),
         ("alert_rules: [{match: {}, action: drian}]", "`alert_rules[0].action`: should be"),
-        ("alert_rules: [{match: {}, action: drain, remedy: reboot}]", "`remedy` goes with the action repair"),
+        ("alert_rules: [{match: {}, action: drain, remedy: reboot}]", "`remedy` needs the action repair"),
         ("automation: {enable: true}", "Did you mean enabled?"),
         ("automation: {allow: everything}", "'no-room'"),
         ("automation: {allowAfter: soon}", "is not a duration"),

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
-from drover.model.common.text import as_markdown, as_summary, printable, shorten, some
+from drover.model.common.text import as_markdown, as_summary, join_some, printable, shorten
 
 MARKUP = ["*", "_", "`", "[", "](x)", "!", "<b>", "&lt;", "\\", "~~", "|", "http://a.example", "a", " ", "\n"]
 
@@ -47,4 +47,4 @@ def test_any_text_fits_a_summary(text):
 
 def test_long_text_and_long_lists_are_cut_visibly():
     assert shorten("abcdefgh", 6) == "abc..."
-    assert some(list("abcd"), most=2) == "a, b and 2 more"
+    assert join_some(list("abcd"), most=2) == "a, b and 2 more"

@@ -15,7 +15,7 @@ from drover.kube.cutover.request_gauge import RequestGauge
 from drover.kube.cutover.server_metrics import KNOWN_GAUGES, read_running_requests, sum_gauges
 from drover.kube.decode.others import decode_service
 from drover.kube.decode.pods import decode_pod
-from drover.lab import workloads
+from drover.lab.manifests import workloads
 from drover.model.cluster.objects import Service
 
 CONTAINER = "5f" * 32

@@ -11,11 +11,11 @@ from hypothesis import strategies as st
 
 from drover.model.cluster.objects import Service
 from drover.model.common import marks
-from drover.model.cutover.results import LEASE_SECONDS
+from drover.model.cutover.results import CUTOVER_LEASE_SECONDS
 from drover.model.drain.plan import CutoverMark
-from drover.model.drain.pod_preferences import read_wishes
+from drover.model.drain.pod_preferences import parse_preferences
 from drover.model.settings.drain import MoveSettings
-from drover.plan.cutover.request_wait import CutoverLimits, Reading, judge_cutover
+from drover.plan.cutover.request_wait import CutoverLimits, RequestSample, evaluate_cutover
 from tests.support.fakes.fleet import OPERATION, pod
 
 MARK = CutoverMark(operation=OPERATION, uid="p", since=0, renewed=0, ready_since=0, unlisted_at=0.1)
@@ -26,8 +26,8 @@ def ending(read, mark=MARK, limits=LIMITS, probes=()):
     """The result of reading the pod twice a second. `read` gives the figures at a moment."""
     readings = []
     for half in count(1):
-        readings.append(Reading(at=half / 2, **read(half / 2)))
-        if result := judge_cutover("ns/p", mark, readings[-100:], limits, probes):
+        readings.append(RequestSample(at=half / 2, **read(half / 2)))
+        if result := evaluate_cutover("ns/p", mark, readings[-100:], limits, probes):
             return result
     return None
 
@@ -59,8 +59,11 @@ def test_the_wait_goes_on_while_a_slow_load_balancer_opens_new_connections():
 
 def test_a_new_workers_first_failed_readings_do_not_end_a_wait_on_evidence():
     mark = MARK.model_copy(update={"had_evidence": True})
-    assert judge_cutover("ns/p", mark, [Reading(at=40), Reading(at=54)], LIMITS, ()) is None
-    assert "stopped coming" in judge_cutover("ns/p", mark, [Reading(at=40), Reading(at=55)], LIMITS, ()).note
+    assert evaluate_cutover("ns/p", mark, [RequestSample(at=40), RequestSample(at=54)], LIMITS, ()) is None
+    assert (
+        "stopped coming"
+        in evaluate_cutover("ns/p", mark, [RequestSample(at=40), RequestSample(at=55)], LIMITS, ()).note
+    )
 
 
 def test_probes_are_not_taken_for_traffic():
@@ -103,15 +106,15 @@ def test_every_wait_ends_and_reports_only_the_last_reading(figures, due):
 
 def test_the_admission_policy_uses_the_workers_names_and_lease():
     policy = (files("drover.kube") / "cutover-policy.yaml").read_text()
-    for words in (f'"{marks.OUT_OF_TRAFFIC}"', f'== "{marks.FIELD_MANAGER}"', f'duration("{LEASE_SECONDS}s")'):
+    for words in (f'"{marks.OUT_OF_TRAFFIC}"', f'== "{marks.FIELD_MANAGER}"', f'duration("{CUTOVER_LEASE_SECONDS}s")'):
         assert words in policy
     assert {item["metadata"]["name"] for item in yaml.safe_load_all(policy)} == {marks.CUTOVER_POLICY}
 
 
 def limits_of(annotations=(), service=(), grace=45, gates=False, **fields):
-    served = pod("p", grace=grace, has_readiness_gates=gates, wishes=read_wishes(dict(annotations), []))
+    served = pod("p", grace=grace, has_readiness_gates=gates, preferences=parse_preferences(dict(annotations), []))
     behind = Service(name="s", uid="s", selector={}, **dict(service))
-    limits = CutoverLimits.of(served, [behind], MoveSettings(**fields))
+    limits = CutoverLimits.for_pod(served, [behind], MoveSettings(**fields))
     return limits.delay, limits.timeout, limits.wait
 
 
@@ -138,4 +141,4 @@ def test_annotations_come_before_settings_and_those_before_the_defaults():
     ],
 )
 def test_an_annotation_that_cannot_be_read_is_named(key, value, words):
-    assert words in read_wishes({key: value}, [("http", 8000)]).fault
+    assert words in parse_preferences({key: value}, [("http", 8000)]).parse_error

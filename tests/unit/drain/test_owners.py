@@ -7,36 +7,59 @@ import pytest
 import yaml
 from pydantic import ValidationError
 
-from drover.model.cluster.objects import Budget, JobFacts, Owner, Service, Volume, VolumeClaim
-from drover.model.cluster.snapshot import Fleet
+from drover.model.cluster.fleet import Fleet
+from drover.model.cluster.objects import JobFacts, OwnerRef, Pdb, Service, Volume, VolumeClaim
 from drover.model.common import marks
 from drover.model.common.enums import Allow, Policy
 from drover.model.common.errors import Code
-from drover.model.drain.plan import Mark, Method
-from drover.model.owners.known import KNOWN, KUEUE_GROUP
-from drover.model.owners.stop_costs import of_ray_job, of_volcano_job
-from drover.model.settings.owners import OwnerEntry, with_known_owners
+from drover.model.drain.plan import Method, OperationMark
+from drover.model.owners.known import DEFAULT_OWNERS, KUEUE_POD_GROUP
+from drover.model.owners.stop_costs import ray_job_cost, volcano_job_cost
+from drover.model.settings.owners import OwnerEntry, build_owner_table
 from drover.plan.drain.plan import plan_drain
-from drover.plan.drain.plan_inputs import Terms
+from drover.plan.drain.plan_inputs import PlanInputs
 from drover.plan.jobs.discovery import job_of, ranks_of
-from drover.plan.jobs.siblings import siblings_down
-from drover.plan.rollout.waves import immovable
-from tests.support.fakes.fleet import NOW, OPERATION, cautions, codes, node, owned, paper, planned
-from tests.support.fakes.owners import HELPERS, PINNED, SLINKY, SPARE, budget, made, methods, steps, stopped, workload
+from drover.plan.jobs.siblings import unready_siblings
+from drover.plan.rollout.waves import permanent_drain_blocker
+from tests.support.fakes.fleet import (
+    NOW,
+    OPERATION,
+    blocker_codes,
+    drain_plan,
+    fake_fleet,
+    node,
+    warning_text,
+    workload_with_pods,
+)
+from tests.support.fakes.owners import (
+    HELPERS,
+    PINNED,
+    SLINKY,
+    SPARE,
+    decoded_pdb,
+    decoded_pod,
+    methods,
+    next_drain_actions,
+    stopped_pods,
+    workload,
+)
 
-SERVING = {KUEUE_GROUP: "set", "kueue.x-k8s.io/pod-group-serving": "true"}
+SERVING = {KUEUE_POD_GROUP: "set", "kueue.x-k8s.io/pod-group-serving": "true"}
 BY_TOPOLOGY = {"kueue.x-k8s.io/podset-unconstrained-topology": "true"}
 ROLLOUT_HASH = "rollouts-pod-template-hash"
 
 
 def test_the_pod_that_tests_a_new_node_blocks_neither_its_drain_nor_its_replacement():
-    pod = replace(made("validation"), validation=Mark(operation=OPERATION.model_copy(update={"type": marks.ARRIVAL})))
-    assert methods(planned(pod)) == {"validation": Method.EVICT}
-    assert immovable(paper(pod), node("source"), []) is None
+    pod = replace(
+        decoded_pod("validation"),
+        validation=OperationMark(operation=OPERATION.model_copy(update={"type": marks.ARRIVAL})),
+    )
+    assert methods(drain_plan(pod)) == {"validation": Method.EVICT}
+    assert permanent_drain_blocker(fake_fleet(pod), node("source"), []) is None
 
 
 def test_every_entry_names_its_source():
-    assert [str(kind) for kind in KNOWN.entries if not kind.source] == []
+    assert [str(kind) for kind in DEFAULT_OWNERS.entries if not kind.source] == []
 
 
 @pytest.mark.parametrize(
@@ -56,47 +79,48 @@ def test_every_entry_names_its_source():
     ],
 )
 def test_a_volcano_job_is_weighed_by_every_event_that_a_stop_can_raise(policies, task, cost):
-    found = of_volcano_job({"spec": {"policies": policies, "tasks": [{"replicas": 1, **task}]}})
+    found = volcano_job_cost({"spec": {"policies": policies, "tasks": [{"replicas": 1, **task}]}})
     assert (found and ("fatal" if found.fatal else "retry")) == cost
 
 
 @pytest.mark.parametrize(("mode", "ends"), [("K8sJobMode", False), ("HTTPMode", False), ("InteractiveMode", True)])
 def test_a_ray_job_that_would_not_be_submitted_again_would_fail(mode, ends):
-    cost = of_ray_job({"spec": {"shutdownAfterJobFinishes": True, "submissionMode": mode}})
+    cost = ray_job_cost({"spec": {"shutdownAfterJobFinishes": True, "submissionMode": mode}})
     assert bool(cost and cost.fatal) == ends
 
 
 def replicas(annotations, **spec):
     nodes = ("source", "b", "c")
     pods = [
-        made(f"owner-{n}", "apps/v1 StatefulSet", on, annotations=annotations, **spec) for n, on in enumerate(nodes)
+        decoded_pod(f"owner-{n}", "apps/v1 StatefulSet", on, annotations=annotations, **spec)
+        for n, on in enumerate(nodes)
     ]
     return [node("b"), node("c"), workload("StatefulSet", replicas=3), *pods]
 
 
 def test_a_stateful_set_under_kueue_moves_pod_by_pod():
-    plan = planned(*replicas(SERVING))
+    plan = drain_plan(*replicas(SERVING))
     assert (methods(plan), plan.jobs) == ({"owner-0": Method.PLACEHOLDER}, [])
 
 
 def test_a_pod_group_that_does_not_serve_still_moves_as_one():
-    assert methods(planned(*replicas({KUEUE_GROUP: "set"}))) == {"owner-0": Method.JOB}
+    assert methods(drain_plan(*replicas({KUEUE_POD_GROUP: "set"}))) == {"owner-0": Method.JOB}
 
 
 def test_a_stateful_set_that_kueue_placed_by_topology_restarts_whole_and_only_by_permission():
     scene = replicas(SERVING | BY_TOPOLOGY, nodeSelector={marks.HOSTNAME: "source"})
-    assert codes(planned(*scene)) == [Code.STOP_WOULD_LOSE_WORK]
-    assert methods(planned(*scene, allow=[Allow.LOST_WORK])) == {"owner-0": Method.JOB}
+    assert blocker_codes(drain_plan(*scene)) == [Code.STOP_WOULD_LOSE_WORK]
+    assert methods(drain_plan(*scene, allow=[Allow.LOST_WORK])) == {"owner-0": Method.JOB}
 
 
 @pytest.mark.parametrize("tags", [BY_TOPOLOGY, {"kueue.x-k8s.io/managed": "true"}], ids=["marked", "only queued"])
 @pytest.mark.parametrize(("own_choice", "method"), [("", Method.LABEL), ("source", Method.BLOCKED)])
 def test_the_host_that_kueue_injected_is_ignored_and_that_of_the_template_is_not(tags, own_choice, method):
-    deployment, replica_set, template = owned("Deployment", "llm", workload={"selected_host": own_choice})
-    pod = made(
+    deployment, replica_set, template = workload_with_pods("Deployment", "llm", workload={"selected_host": own_choice})
+    pod = decoded_pod(
         "llm", "apps/v1 ReplicaSet llm-h", "source", template.labels, tags, nodeSelector={marks.HOSTNAME: "source"}
     )
-    assert methods(planned(SPARE, deployment, replica_set, pod)) == {"llm": method}
+    assert methods(drain_plan(SPARE, deployment, replica_set, pod)) == {"llm": method}
 
 
 @pytest.mark.parametrize(
@@ -110,9 +134,12 @@ def test_the_host_that_kueue_injected_is_ignored_and_that_of_the_template_is_not
     ],
 )
 def test_a_pod_whose_stop_loses_other_work_moves_only_by_permission(by, labels, annotations, blocks):
-    pod, no_job = made("p", by, "source", labels, annotations, restartPolicy="Never"), {"RayCluster ns/owner": None}
-    assert codes(planned(SPARE, pod, jobs=no_job)) == ([Code.STOP_WOULD_LOSE_WORK] if blocks else [])
-    assert methods(planned(SPARE, pod, jobs=no_job, allow=[Allow.LOST_WORK])) == {"p": Method.PLACEHOLDER}
+    pod, no_job = (
+        decoded_pod("p", by, "source", labels, annotations, restartPolicy="Never"),
+        {"RayCluster ns/owner": None},
+    )
+    assert blocker_codes(drain_plan(SPARE, pod, jobs=no_job)) == ([Code.STOP_WOULD_LOSE_WORK] if blocks else [])
+    assert methods(drain_plan(SPARE, pod, jobs=no_job, allow=[Allow.LOST_WORK])) == {"p": Method.PLACEHOLDER}
 
 
 @pytest.mark.parametrize(
@@ -121,29 +148,29 @@ def test_a_pod_whose_stop_loses_other_work_moves_only_by_permission(by, labels, 
 )
 def test_a_slinky_daemon_is_left_to_its_operator_and_the_drain_waits_for_its_jobs(states, waits):
     labels, states = {"nodeset.slinky.slurm.net/scaling-mode": "DaemonSet"}, [f"SlurmNodeState{s}" for s in states]
-    pod = made("slurmd", SLINKY, labels=labels, states=states, affinity=PINNED)
-    plan = planned(pod)
-    progress = steps(paper(pod), plan)
-    assert (methods(plan), plan.blockers, progress.actions, progress.newcomers) == (
+    pod = decoded_pod("slurmd", SLINKY, labels=labels, states=states, affinity=PINNED)
+    plan = drain_plan(pod)
+    progress = next_drain_actions(fake_fleet(pod), plan)
+    assert (methods(plan), plan.blockers, progress.actions, progress.unplanned_pods) == (
         {"slurmd": Method.STAYS},
         [],
         [],
         [],
     )
-    assert [waits in wait.words for wait in progress.waits] == ([True] if waits else [])
+    assert [waits in wait.message for wait in progress.waits] == ([True] if waits else [])
 
 
 def test_a_slinky_replica_is_not_moved_while_it_runs_jobs():
-    pod = made("slurmd", SLINKY, states=["SlurmNodeStateMixed"])
-    progress = steps(paper(SPARE, pod), planned(SPARE, pod))
-    assert (progress.actions, [wait.words for wait in progress.waits]) == ([], ["ns/slurmd is running Slurm jobs"])
+    pod = decoded_pod("slurmd", SLINKY, states=["SlurmNodeStateMixed"])
+    progress = next_drain_actions(fake_fleet(SPARE, pod), drain_plan(SPARE, pod))
+    assert (progress.actions, [wait.message for wait in progress.waits]) == ([], ["ns/slurmd is running Slurm jobs"])
 
 
 def test_a_grove_scaling_groups_replica_moves_as_one_and_without_the_rest_of_its_base_gang():
     def member(name, index=None, **more):
         group = {"grove.io/podcliquescalinggroup": "decode", "grove.io/podcliquescalinggroup-replica-index": index}
         labels = {"grove.io/podgang": "base", **(group if index else {}), **more}
-        return made(name, "grove.io/v1alpha1 PodClique", name, labels)
+        return decoded_pod(name, "grove.io/v1alpha1 PodClique", name, labels)
 
     pods = [member("a", "0"), member("b", "0"), member("c", "1"), member("leader"), member("worker")]
     pods += [replace(member("d", "1"), ready_since=None), member("front", **{"nvidia.com/dynamo-component-type": "x"})]
@@ -153,34 +180,37 @@ def test_a_grove_scaling_groups_replica_moves_as_one_and_without_the_rest_of_its
         return (job := job_of(fleet, pod)) and [rank.name for rank in ranks_of(fleet, job)]
 
     assert list(map(moves_with, (pods[0], pods[3], pods[-1]))) == [["a", "b"], ["leader", "worker"], None]
-    assert siblings_down(fleet, job_of(fleet, pods[0])) == ["group 1"]
+    assert unready_siblings(fleet, job_of(fleet, pods[0])) == ["group 1"]
 
 
 def test_the_pods_of_a_native_pod_group_move_as_one():
-    pods = [made(name, "apps/v1 StatefulSet", name, schedulingGroup={"podGroupName": "g"}) for name in ("source", "b")]
-    plan = planned(SPARE, node("b"), workload("StatefulSet", replicas=2), *pods)
+    pods = [
+        decoded_pod(name, "apps/v1 StatefulSet", name, schedulingGroup={"podGroupName": "g"})
+        for name in ("source", "b")
+    ]
+    plan = drain_plan(SPARE, node("b"), workload("StatefulSet", replicas=2), *pods)
     assert [(job.name, job.nodes) for job in plan.jobs] == [("PodGroup ns/g", ["b", "source"])]
 
 
 def test_the_pods_of_a_job_that_has_ended_are_evicted_with_no_room():
-    pod = made("worker", "kubeflow.org/v2beta1 MPIJob", restartPolicy="Never")
-    job = job_of(paper(pod), pod)
-    plan = planned(pod, jobs={job.name: job.model_copy(update={"ended": True})})
+    pod = decoded_pod("worker", "kubeflow.org/v2beta1 MPIJob", restartPolicy="Never")
+    job = job_of(fake_fleet(pod), pod)
+    plan = drain_plan(pod, jobs={job.name: job.model_copy(update={"ended": True})})
     assert (methods(plan), plan.blockers, plan.warnings) == ({"worker": Method.EVICT}, [], [])
 
 
 @pytest.mark.parametrize("helper", HELPERS)
 @pytest.mark.parametrize("how", ["graceful", "evict", "notice"])
 def test_a_helper_needs_no_permission_and_outlives_even_a_pod_that_does(helper, how):
-    served, helping = made("reader"), made("helper", gpus=0, **HELPERS[helper])
+    served, helping = decoded_pod("reader"), decoded_pod("helper", gpus=0, **HELPERS[helper])
     policy = Policy.EVICT if how == "evict" else Policy.GRACEFUL
-    plan = planned(served, helping, allow=[Allow.BARE_PODS], policy=policy, notice=how == "notice")
-    drain = {"graceful": how != "evict", "ends_at": NOW + 20 if how == "notice" else None}
+    plan = drain_plan(served, helping, allow=[Allow.BARE_PODS], policy=policy, notice=how == "notice")
+    drain = {"graceful": how != "evict", "termination_time": NOW + 20 if how == "notice" else None}
 
-    assert (plan.blockers, planned(helping).blockers) == ([], [])
-    assert stopped(steps(paper(served, helping), plan, **drain)) == ["reader"]
-    assert stopped(steps(paper(replace(served, stop_by=NOW + 9), helping), plan, **drain)) == []
-    assert stopped(steps(paper(helping), plan, **drain)) == ["helper"]
+    assert (plan.blockers, drain_plan(helping).blockers) == ([], [])
+    assert stopped_pods(next_drain_actions(fake_fleet(served, helping), plan, **drain)) == ["reader"]
+    assert stopped_pods(next_drain_actions(fake_fleet(replace(served, stop_by=NOW + 9), helping), plan, **drain)) == []
+    assert stopped_pods(next_drain_actions(fake_fleet(helping), plan, **drain)) == ["helper"]
 
 
 @pytest.mark.parametrize(
@@ -189,8 +219,8 @@ def test_a_helper_needs_no_permission_and_outlives_even_a_pod_that_does(helper, 
     ids=["pinned", "shares mounts"],
 )
 def test_an_unknown_pod_that_may_serve_its_node_goes_after_the_others_that_need_a_permission(shape):
-    pods = [made("reader"), made("daemon", gpus=0, **shape)]
-    assert stopped(steps(paper(*pods), planned(*pods, allow=[Allow.BARE_PODS]))) == ["reader"]
+    pods = [decoded_pod("reader"), decoded_pod("daemon", gpus=0, **shape)]
+    assert stopped_pods(next_drain_actions(fake_fleet(*pods), drain_plan(*pods, allow=[Allow.BARE_PODS]))) == ["reader"]
 
 
 @pytest.mark.parametrize(
@@ -198,10 +228,15 @@ def test_an_unknown_pod_that_may_serve_its_node_goes_after_the_others_that_need_
 )
 def test_a_helper_stays_with_a_daemon_sets_pod_that_depends_on_it(helper, label):
     volumes = [{"name": "v", "persistentVolumeClaim": {"claimName": "data"}}]
-    daemon = made("daemon", "apps/v1 DaemonSet", labels={label: "g"}, volumes=volumes)
+    daemon = decoded_pod("daemon", "apps/v1 DaemonSet", labels={label: "g"}, volumes=volumes)
     claim = VolumeClaim(name="data", namespace="ns", uid="data", volume="s3")
-    scene = [daemon, made("helper", **HELPERS[helper]), claim, Volume(name="s3", uid="s3", driver="s3.csi.aws.com")]
-    assert (methods(planned(*scene))["helper"], paper(*scene).work_on("source")) == (Method.STAYS, [])
+    scene = [
+        daemon,
+        decoded_pod("helper", **HELPERS[helper]),
+        claim,
+        Volume(name="s3", uid="s3", driver="s3.csi.aws.com"),
+    ]
+    assert (methods(drain_plan(*scene))["helper"], fake_fleet(*scene).pods_to_drain("source")) == (Method.STAYS, [])
 
 
 @pytest.mark.parametrize(
@@ -213,11 +248,11 @@ def test_a_helper_stays_with_a_daemon_sets_pod_that_depends_on_it(helper, label)
     ],
 )
 def test_the_entry_that_a_refusal_offers_for_an_unknown_owner_lifts_it(spec, code, method):
-    (blocker,) = planned(SPARE, made("p", "example.com/v2 Thing", **spec)).blockers
+    (blocker,) = drain_plan(SPARE, decoded_pod("p", "example.com/v2 Thing", **spec)).blockers
     entry = OwnerEntry.model_validate(yaml.safe_load(re.search(r"`(\{.*\})`", blocker.way_out)[1]))
-    owners = with_known_owners([entry], -10)
-    fleet = Fleet([node("source"), SPARE, made("p", "example.com/v2 Thing", owners=owners, **spec)], owners)
-    assert (blocker.code, methods(plan_drain(fleet, Terms(node="source")))) == (code, {"p": method})
+    owners = build_owner_table([entry], -10)
+    fleet = Fleet([node("source"), SPARE, decoded_pod("p", "example.com/v2 Thing", owners=owners, **spec)], owners)
+    assert (blocker.code, methods(plan_drain(fleet, PlanInputs(node="source")))) == (code, {"p": method})
 
 
 @pytest.mark.parametrize(
@@ -232,9 +267,9 @@ def test_the_entry_that_a_refusal_offers_for_an_unknown_owner_lifts_it(spec, cod
     ],
 )
 def test_a_users_entry_decides_how_its_pods_move(entry, method):
-    owners = with_known_owners([OwnerEntry.model_validate(entry)], -10)
-    pod = made("p", "example.com/v1 Thing", labels={"ring": "a"}, owners=owners)
-    assert methods(plan_drain(Fleet([node("source"), SPARE, pod], owners), Terms(node="source"))) == {"p": method}
+    owners = build_owner_table([OwnerEntry.model_validate(entry)], -10)
+    pod = decoded_pod("p", "example.com/v1 Thing", labels={"ring": "a"}, owners=owners)
+    assert methods(plan_drain(Fleet([node("source"), SPARE, pod], owners), PlanInputs(node="source"))) == {"p": method}
 
 
 @pytest.mark.parametrize(
@@ -254,46 +289,46 @@ def test_an_entry_that_could_not_work_is_refused(entry, cause):
 
 def rollout():
     labels = {"app": "llm", ROLLOUT_HASH: "h"}
-    above = Owner("Rollout", "llm", "llm", "argoproj.io", "v1alpha1")
+    above = OwnerRef("Rollout", "llm", "llm", "argoproj.io", "v1alpha1")
     replica_set = workload("ReplicaSet", owner=above, selector={"matchLabels": labels})
     return [
         SPARE,
         replica_set,
-        made("llm", "apps/v1 ReplicaSet", labels=labels),
-        budget({"matchLabels": {"app": "llm"}}),
+        decoded_pod("llm", "apps/v1 ReplicaSet", labels=labels),
+        decoded_pdb({"matchLabels": {"app": "llm"}}),
     ]
 
 
 def test_a_rollouts_only_pod_surges_under_its_budget():
-    plan = planned(*rollout())
-    (detach,) = steps(paper(*rollout()), plan).actions
+    plan = drain_plan(*rollout())
+    (detach,) = next_drain_actions(fake_fleet(*rollout()), plan).actions
     assert (detach.mark.label, detach.mark.template_hash, detach.mark.owner_uid) == (ROLLOUT_HASH, "h", "llm")
     assert "lets a pod go once its replacement is Ready" in plan.budgets[0]
 
 
 def test_a_rollout_does_not_surge_where_a_deployment_would_not():
     service = Service(name="active", namespace="ns", uid="active", selector={ROLLOUT_HASH: "h"})
-    for plan in (planned(*rollout(), service), planned(*rollout(), no_surge={"owner": "its maxSurge is 0"})):
-        assert codes(plan) == [Code.BUDGET_NEVER_ALLOWS]
+    for plan in (drain_plan(*rollout(), service), drain_plan(*rollout(), no_surge={"owner": "its maxSurge is 0"})):
+        assert blocker_codes(plan) == [Code.BUDGET_NEVER_ALLOWS]
 
 
 def test_the_plan_says_that_an_operators_budget_allows_nothing():
-    plan = planned(SPARE, made("db", "example.com/v1 Database"), budget())
+    plan = drain_plan(SPARE, decoded_pod("db", "example.com/v1 Database"), decoded_pdb())
     assert plan.blockers == []
-    assert "ns/guard allows 0 disruptions now (it needs 1 healthy pod and has 1)" in cautions(plan)
-    assert "until the pod's operator relaxes it" in cautions(plan)
+    assert "ns/guard allows 0 disruptions now (it needs 1 healthy pod and has 1)" in warning_text(plan)
+    assert "until the pod's operator relaxes it" in warning_text(plan)
 
 
 def test_a_budget_that_its_operator_is_known_never_to_relax_blocks_at_once():
-    only, peer = (made(name, "postgresql.cnpg.io/v1 Cluster", name) for name in ("source", "spare"))
-    assert codes(planned(SPARE, only, budget())) == [Code.BUDGET_NEVER_ALLOWS]
-    assert codes(planned(SPARE, only, peer, budget())) == []
+    only, peer = (decoded_pod(name, "postgresql.cnpg.io/v1 Cluster", name) for name in ("source", "spare"))
+    assert blocker_codes(drain_plan(SPARE, only, decoded_pdb())) == [Code.BUDGET_NEVER_ALLOWS]
+    assert blocker_codes(drain_plan(SPARE, only, peer, decoded_pdb())) == []
 
 
 def test_a_budget_that_cannot_count_an_operators_pods_blocks_at_once():
     message = "things.example.com does not implement the scale subresource"
     failed = {"type": "DisruptionAllowed", "status": "False", "reason": "SyncFailed", "message": message}
-    (blocker,) = planned(SPARE, made("p", "example.com/v1 Thing"), budget(conditions=[failed])).blockers
+    (blocker,) = drain_plan(SPARE, decoded_pod("p", "example.com/v1 Thing"), decoded_pdb(conditions=[failed])).blockers
     assert (blocker.code, message in blocker.cause) == (Code.BUDGET_NEVER_ALLOWS, True)
 
 
@@ -306,62 +341,64 @@ def test_a_budget_that_cannot_count_an_operators_pods_blocks_at_once():
     ],
 )
 def test_the_plan_says_what_each_budget_will_do(state, line, warning):
-    guard = Budget(name="guard", namespace="ns", uid="guard", selector={}, slack=1, **state)
-    plan = planned(SPARE, guard, *owned("StatefulSet", "db", ["source", "source", "spare"]))
+    guard = Pdb(name="guard", namespace="ns", uid="guard", selector={}, max_disruptions=1, **state)
+    plan = drain_plan(SPARE, guard, *workload_with_pods("StatefulSet", "db", ["source", "source", "spare"]))
     assert [line in said for said in plan.budgets] == ([True] if line else [])
-    assert warning in cautions(plan) if warning else "PodDisruptionBudget" not in cautions(plan)
+    assert warning in warning_text(plan) if warning else "PodDisruptionBudget" not in warning_text(plan)
 
 
 LOW = {"priority": -10}
 
 
 def balloon(on="spare", **fields):
-    return owned("Deployment", "balloon", [on], gpus=8, expendable=True, needs=LOW, **fields)
+    return workload_with_pods("Deployment", "balloon", [on], gpus=8, expendable=True, needs=LOW, **fields)
 
 
 @pytest.mark.parametrize(("priority", "expendable"), [(-9, False), (-10, True), (-1000, True)])
 def test_a_pod_at_or_below_the_cut_off_is_expendable(priority, expendable):
-    assert made("p", priority=priority).expendable == expendable
+    assert decoded_pod("p", priority=priority).expendable == expendable
 
 
 def test_a_balloon_on_the_drained_node_needs_no_room():
-    assert methods(planned(*balloon("source"))) == {"balloon-0": Method.EVICT}
+    assert methods(drain_plan(*balloon("source"))) == {"balloon-0": Method.EVICT}
 
 
 @pytest.mark.parametrize(("kind", "method"), [("Deployment", Method.LABEL), ("StatefulSet", Method.PLACEHOLDER)])
 def test_a_balloons_room_is_taken_only_where_there_is_no_other(kind, method):
-    scene = [SPARE, *balloon(), *owned(kind, "llm", gpus=8)]
-    plan = planned(*scene)
+    scene = [SPARE, *balloon(), *workload_with_pods(kind, "llm", gpus=8)]
+    plan = drain_plan(*scene)
     assert [(move.method, move.destination) for move in plan.pods] == [(method, "spare")]
-    assert "expendable pods give up: ns/balloon-0" in cautions(plan)
-    assert planned(*scene, node("vacant")).pods[0].destination == "vacant"
+    assert "expendable pods give up: ns/balloon-0" in warning_text(plan)
+    assert drain_plan(*scene, node("vacant")).pods[0].destination == "vacant"
 
 
 def test_a_balloon_is_evicted_for_a_placeholder_that_waits_for_its_room():
-    scene = [SPARE, *balloon(), *owned("StatefulSet", "db", gpus=8)]
-    plan = planned(*scene)
-    (reserve,) = steps(paper(*scene), plan).actions
-    placeholder = replace(made("room", on="", gpus=8), reservation=reserve.mark, unschedulable="no GPU is free")
-    assert stopped(steps(paper(*scene, placeholder), plan)) == ["balloon-0"]
+    scene = [SPARE, *balloon(), *workload_with_pods("StatefulSet", "db", gpus=8)]
+    plan = drain_plan(*scene)
+    (reserve,) = next_drain_actions(fake_fleet(*scene), plan).actions
+    placeholder = replace(decoded_pod("room", on="", gpus=8), reservation=reserve.mark, unschedulable="no GPU is free")
+    assert stopped_pods(next_drain_actions(fake_fleet(*scene, placeholder), plan)) == ["balloon-0"]
 
 
 def test_one_balloons_room_is_not_counted_twice():
     source = node("source", gpus=16)
-    assert codes(planned(source, SPARE, *balloon(), *owned("Deployment", "llm", ["source"] * 2, gpus=8))) == [
-        Code.NO_ROOM
-    ]
+    assert blocker_codes(
+        drain_plan(source, SPARE, *balloon(), *workload_with_pods("Deployment", "llm", ["source"] * 2, gpus=8))
+    ) == [Code.NO_ROOM]
 
 
 @pytest.mark.parametrize(
     "scene",
     [
         balloon(do_not_disrupt="marked"),
-        [*balloon(), budget({"matchLabels": {"app": "balloon"}})],
+        [*balloon(), decoded_pdb({"matchLabels": {"app": "balloon"}})],
         [*balloon(), Service(name="s", namespace="ns", uid="s", selector={"app": "balloon"})],
-        [made("bare", on="spare", gpus=8, priority=-10)],
-        owned("Job", "once", ["spare"], {"job": JobFacts(evictions_survived=0)}, gpus=8, expendable=True, needs=LOW),
+        [decoded_pod("bare", on="spare", gpus=8, priority=-10)],
+        workload_with_pods(
+            "Job", "once", ["spare"], {"job": JobFacts(evictions_survived=0)}, gpus=8, expendable=True, needs=LOW
+        ),
     ],
     ids=["marked", "under a budget", "serving", "bare", "no retry left"],
 )
 def test_a_low_priority_alone_does_not_make_a_pod_room(scene):
-    assert codes(planned(SPARE, *scene, *owned("Deployment", "llm", gpus=8))) == [Code.NO_ROOM]
+    assert blocker_codes(drain_plan(SPARE, *scene, *workload_with_pods("Deployment", "llm", gpus=8))) == [Code.NO_ROOM]

@@ -5,26 +5,45 @@ from datetime import UTC, datetime
 
 import pytest
 
+from drover.model.cluster.fleet import Fleet
 from drover.model.cluster.objects import Volume, VolumeClaim
-from drover.model.cluster.snapshot import Fleet
 from drover.model.common import marks, temporal_names
 from drover.model.common.enums import Allow, Policy
 from drover.model.common.errors import Code
-from drover.model.common.payloads import Target
-from drover.model.drain.payloads import DrainOrder
+from drover.model.common.payloads import NodeTarget
+from drover.model.drain.payloads import DrainInput
 from drover.model.drain.plan import Method
 from drover.model.jobs.job import Switch
-from drover.model.settings.owners import OwnerEntry, with_known_owners
+from drover.model.settings.owners import OwnerEntry, build_owner_table
 from drover.plan.drain.plan import plan_drain
-from drover.plan.drain.plan_inputs import Terms
+from drover.plan.drain.plan_inputs import PlanInputs
 from drover.plan.jobs.discovery import job_of
 from drover.plan.nodes import local_data
-from drover.plan.nodes.data_loss import why_not_end
-from drover.plan.nodes.preconditions import not_idle, plan_without_drain
-from drover.plan.rollout.waves import immovable
-from drover.plan.scaling.hibernation_jobs import plan_rests
-from tests.support.fakes.fleet import OPERATION, cautions, codes, node, owned, paper, planned
-from tests.support.fakes.owners import HELPERS, PINNED, SLINKY, SPARE, budget, made, methods, steps, stopped, workload
+from drover.plan.nodes.preconditions import not_idle_blocker, plan_without_drain
+from drover.plan.nodes.release_blockers import release_blocker
+from drover.plan.rollout.waves import permanent_drain_blocker
+from drover.plan.scaling.hibernation_jobs import plan_suspensions
+from tests.support.fakes.fleet import (
+    OPERATION,
+    blocker_codes,
+    drain_plan,
+    fake_fleet,
+    node,
+    warning_text,
+    workload_with_pods,
+)
+from tests.support.fakes.owners import (
+    HELPERS,
+    PINNED,
+    SLINKY,
+    SPARE,
+    decoded_pdb,
+    decoded_pod,
+    methods,
+    next_drain_actions,
+    stopped_pods,
+    workload,
+)
 
 SOURCE = node("source")
 MOUNTER = {"containers": [{"volumeMounts": [{"name": "m", "mountPropagation": "Bidirectional"}]}]}
@@ -32,10 +51,10 @@ MOUNTER = {"containers": [{"volumeMounts": [{"name": "m", "mountPropagation": "B
 
 def release_of_dead_node(*objects, allow=()):
     dead = node("source", ready=False, silent=True)
-    target = Target.model_construct(
+    target = NodeTarget.model_construct(
         node=dead.ref, operation=OPERATION.model_copy(update={"type": temporal_names.RELEASE_NODE})
     )
-    order = DrainOrder(
+    order = DrainInput(
         target=target, attempt="a", policy=Policy.GRACEFUL, allow=list(allow), deadline=datetime.now(UTC)
     )
     return plan_without_drain(Fleet([dead, *objects]), dead, order)
@@ -43,117 +62,139 @@ def release_of_dead_node(*objects, allow=()):
 
 @pytest.mark.parametrize("helper", HELPERS)
 def test_a_helper_blocks_no_replacement_no_idle_release_and_no_release_of_a_dead_node(helper):
-    pod = made("helper", gpus=0, **HELPERS[helper])
-    assert immovable(paper(pod), SOURCE, ()) is None
-    assert not_idle(paper(pod), SOURCE) is None
-    assert codes(release_of_dead_node(pod)) == []
+    pod = decoded_pod("helper", gpus=0, **HELPERS[helper])
+    assert permanent_drain_blocker(fake_fleet(pod), SOURCE, ()) is None
+    assert not_idle_blocker(fake_fleet(pod), SOURCE) is None
+    assert blocker_codes(release_of_dead_node(pod)) == []
 
 
 def test_a_helper_under_a_budget_keeps_a_machine_that_nobody_drains():
-    scene = [made("helper", gpus=0, **HELPERS["Longhorn"]), budget()]
-    assert not_idle(paper(*scene), SOURCE).code is Code.NODE_NOT_EMPTY
-    assert codes(release_of_dead_node(*scene)) == [Code.LOCAL_DATA]
-    assert codes(release_of_dead_node(*scene, allow=[Allow.LOCAL_DATA])) == []
+    scene = [decoded_pod("helper", gpus=0, **HELPERS["Longhorn"]), decoded_pdb()]
+    assert not_idle_blocker(fake_fleet(*scene), SOURCE).code is Code.NODE_NOT_EMPTY
+    assert blocker_codes(release_of_dead_node(*scene)) == [Code.LOCAL_DATA]
+    assert blocker_codes(release_of_dead_node(*scene, allow=[Allow.LOCAL_DATA])) == []
 
 
 def test_a_busy_slinky_daemon_blocks_no_replacement():
-    assert immovable(paper(slinky_daemon("Mixed")), SOURCE, ()) is None
+    assert permanent_drain_blocker(fake_fleet(slinky_daemon("Mixed")), SOURCE, ()) is None
 
 
 def test_a_pinned_reader_stops_before_a_storage_daemon_and_both_before_a_helper():
-    pods = [made("reader", gpus=0, affinity=PINNED), made("daemon", **MOUNTER), made("helper", **HELPERS["JuiceFS"])]
-    plan = planned(*pods, allow=[Allow.BARE_PODS])
-    assert [stopped(steps(paper(*pods[gone:]), plan)) for gone in range(3)] == [["reader"], ["daemon"], ["helper"]]
+    pods = [
+        decoded_pod("reader", gpus=0, affinity=PINNED),
+        decoded_pod("daemon", **MOUNTER),
+        decoded_pod("helper", **HELPERS["JuiceFS"]),
+    ]
+    plan = drain_plan(*pods, allow=[Allow.BARE_PODS])
+    assert [stopped_pods(next_drain_actions(fake_fleet(*pods[gone:]), plan)) for gone in range(3)] == [
+        ["reader"],
+        ["daemon"],
+        ["helper"],
+    ]
 
 
 def test_a_reservation_pod_with_its_older_name_is_a_helper():
-    pod = made("reservation", labels={"app": "runai-reservation", "runai-gpu-group": "g"})
-    assert methods(planned(pod)) == {"reservation": Method.EVICT}
+    pod = decoded_pod("reservation", labels={"app": "runai-reservation", "runai-gpu-group": "g"})
+    assert methods(drain_plan(pod)) == {"reservation": Method.EVICT}
 
 
 def test_one_failed_gpu_does_not_end_the_other_jobs_of_a_slurm_worker():
-    soperator = made("p", "apps.kruise.io/v1beta1 StatefulSet", labels={"slurm.nebius.ai/worker": "true"}, gpus=8)
-    assert codes(planned(SPARE, soperator, stricken=["ns/p"])) == [Code.STOP_WOULD_LOSE_WORK]
-    assert planned(SPARE, soperator, stricken=["ns/p"], stricken_only=True).moves == []
-    slinky = made("p", SLINKY, states=["SlurmNodeStateMixed"], gpus=8)
-    assert steps(paper(SPARE, slinky), planned(SPARE, slinky, stricken=["ns/p"])).actions == []
+    soperator = decoded_pod(
+        "p", "apps.kruise.io/v1beta1 StatefulSet", labels={"slurm.nebius.ai/worker": "true"}, gpus=8
+    )
+    assert blocker_codes(drain_plan(SPARE, soperator, failed_gpu_pods=["ns/p"])) == [Code.STOP_WOULD_LOSE_WORK]
+    assert drain_plan(SPARE, soperator, failed_gpu_pods=["ns/p"], failed_gpu_only=True).moves == []
+    slinky = decoded_pod("p", SLINKY, states=["SlurmNodeStateMixed"], gpus=8)
+    assert (
+        next_drain_actions(fake_fleet(SPARE, slinky), drain_plan(SPARE, slinky, failed_gpu_pods=["ns/p"])).actions == []
+    )
 
 
 @pytest.mark.parametrize(("terms", "waits"), [({}, True), ({"policy": Policy.EVICT}, False), ({"notice": True}, False)])
 def test_the_plan_says_whether_it_waits_for_slurm_jobs(terms, waits):
-    said = cautions(planned(SPARE, made("slurmd", SLINKY, states=["SlurmNodeStateMixed"]), **terms))
+    said = warning_text(drain_plan(SPARE, decoded_pod("slurmd", SLINKY, states=["SlurmNodeStateMixed"]), **terms))
     assert ("the drain waits" in said, "they end with the pod" in said) == (waits, not waits)
 
 
 @pytest.mark.parametrize(("allow", "expected"), [([], [Code.STOP_WOULD_LOSE_WORK]), ([Allow.LOST_WORK], [])])
 def test_what_a_pods_stop_loses_counts_when_it_stops_with_its_job(allow, expected):
-    owners = with_known_owners([OwnerEntry(labels={"role": "coordinator"}, stop_loses="its queries")], -10)
-    pod = made("p", "kubeflow.org/v1 PyTorchJob", labels={"role": "coordinator"}, owners=owners)
+    owners = build_owner_table([OwnerEntry(labels={"role": "coordinator"}, stop_loses="its queries")], -10)
+    pod = decoded_pod("p", "kubeflow.org/v1 PyTorchJob", labels={"role": "coordinator"}, owners=owners)
     fleet = Fleet([SOURCE, SPARE, pod], owners)
     job = job_of(fleet, pod)
     examined = job.model_copy(update={"switches": [Switch(**dict(job.owner), field=("spec", "suspend"))]})
-    terms = Terms(node="source", allow=allow, jobs={job.name: examined})
-    (rest,) = plan_rests(fleet, ["source"], terms)
-    assert (codes(plan_drain(fleet, terms)), [blocker.code for blocker in rest.against]) == (expected, expected)
+    terms = PlanInputs(node="source", allow=allow, jobs={job.name: examined})
+    (rest,) = plan_suspensions(fleet, ["source"], terms)
+    assert (blocker_codes(plan_drain(fleet, terms)), [blocker.code for blocker in rest.blockers]) == (
+        expected,
+        expected,
+    )
 
 
 def test_a_ray_head_restarts_with_its_ray_job():
-    pod = made("head", "ray.io/v1 RayCluster", labels={"ray.io/node-type": "head"})
-    job = job_of(paper(pod), pod)
-    assert methods(planned(SPARE, pod, jobs={job.name: job})) == {"head": Method.JOB}
+    pod = decoded_pod("head", "ray.io/v1 RayCluster", labels={"ray.io/node-type": "head"})
+    job = job_of(fake_fleet(pod), pod)
+    assert methods(drain_plan(SPARE, pod, jobs={job.name: job})) == {"head": Method.JOB}
 
 
 def rook(daemon, **labels):
-    deployment, replica_set, template = owned("Deployment", "ceph", workload={"no_surge": "its strategy is Recreate"})
+    deployment, replica_set, template = workload_with_pods(
+        "Deployment", "ceph", workload={"no_surge": "its strategy is Recreate"}
+    )
     spec = {
         "nodeSelector": {} if labels else {marks.HOSTNAME: "source"},
         "volumes": [{"name": "data", "hostPath": {"path": "/var/lib/rook"}}],
         "containers": [{"volumeMounts": [{"name": "data", "mountPath": "/data"}]}],
     }
     labels = {**template.labels, "app": f"rook-ceph-{daemon}", **labels}
-    return [deployment, replica_set, made("ceph", "apps/v1 ReplicaSet ceph-h", labels=labels, **spec)]
+    return [deployment, replica_set, decoded_pod("ceph", "apps/v1 ReplicaSet ceph-h", labels=labels, **spec)]
 
 
 @pytest.mark.parametrize(
     ("daemon", "holds_data"), [("osd", True), ("mon", True), ("crashcollector", False), ("exporter", False)]
 )
 def test_a_rook_node_drains_and_its_data_keeps_the_machine_even_once_it_is_empty(daemon, holds_data):
-    plan = planned(*rook(daemon), budget())
+    plan = drain_plan(*rook(daemon), decoded_pdb())
     assert (methods(plan), plan.blockers) == ({"ceph": Method.EVICT}, [])
-    written = local_data.paths_to_record(paper(*rook(daemon)), SOURCE)
+    written = local_data.paths_to_record(fake_fleet(*rook(daemon)), SOURCE)
     drained = replace(SOURCE, record=SOURCE.record.model_copy(update={"local_data": written}))
-    assert bool(why_not_end(Fleet([drained]), drained, ())) == holds_data
-    assert why_not_end(Fleet([drained]), drained, [Allow.LOCAL_DATA]) is None
+    assert bool(release_blocker(Fleet([drained]), drained, ())) == holds_data
+    assert release_blocker(Fleet([drained]), drained, [Allow.LOCAL_DATA]) is None
 
 
 def test_a_portable_osd_moves_and_waits_for_rooks_budget():
-    scene = [SPARE, *rook("osd", portable="true"), budget()]
-    assert methods(planned(*scene)) == {"ceph": Method.PLACEHOLDER}
-    assert why_not_end(paper(*scene), SOURCE, ()) is None
+    scene = [SPARE, *rook("osd", portable="true"), decoded_pdb()]
+    assert methods(drain_plan(*scene)) == {"ceph": Method.PLACEHOLDER}
+    assert release_blocker(fake_fleet(*scene), SOURCE, ()) is None
 
 
 @pytest.mark.parametrize("labels", [{"application": "spilo"}, {"elasticsearch.k8s.elastic.co/cluster-name": "logs"}])
 def test_an_operator_may_open_the_budget_of_a_stateful_set_that_has_another_pod(labels):
-    primary, peer = (made(name, "apps/v1 StatefulSet", name, labels) for name in ("source", "spare"))
-    assert codes(planned(SPARE, workload("StatefulSet"), primary, budget())) == [Code.BUDGET_NEVER_ALLOWS]
-    plan = planned(SPARE, workload("StatefulSet", replicas=2), primary, peer, budget())
-    assert (plan.blockers, "until the pod's operator relaxes it" in cautions(plan)) == ([], True)
+    primary, peer = (decoded_pod(name, "apps/v1 StatefulSet", name, labels) for name in ("source", "spare"))
+    assert blocker_codes(drain_plan(SPARE, workload("StatefulSet"), primary, decoded_pdb())) == [
+        Code.BUDGET_NEVER_ALLOWS
+    ]
+    plan = drain_plan(SPARE, workload("StatefulSet", replicas=2), primary, peer, decoded_pdb())
+    assert (plan.blockers, "until the pod's operator relaxes it" in warning_text(plan)) == ([], True)
 
 
 def slinky_daemon(*states, **spec):
     labels = {"nodeset.slinky.slurm.net/scaling-mode": "DaemonSet"}
-    return made("slurmd", SLINKY, labels=labels, states=[f"SlurmNodeState{state}" for state in states], **spec)
+    return decoded_pod("slurmd", SLINKY, labels=labels, states=[f"SlurmNodeState{state}" for state in states], **spec)
 
 
 def test_a_helper_outlives_the_jobs_of_a_slinky_daemon():
-    helper, busy = made("helper", **HELPERS["Longhorn"]), slinky_daemon("Mixed", "Drain")
-    plan = planned(helper, busy)
-    assert stopped(steps(paper(helper, busy), plan)) == []
-    assert stopped(steps(paper(helper, slinky_daemon("Idle", "Drain")), plan)) == ["helper"]
+    helper, busy = decoded_pod("helper", **HELPERS["Longhorn"]), slinky_daemon("Mixed", "Drain")
+    plan = drain_plan(helper, busy)
+    assert stopped_pods(next_drain_actions(fake_fleet(helper, busy), plan)) == []
+    assert stopped_pods(next_drain_actions(fake_fleet(helper, slinky_daemon("Idle", "Drain")), plan)) == ["helper"]
 
 
 def test_a_mount_stays_with_a_busy_slinky_daemon_that_uses_it():
     daemon = slinky_daemon("Mixed", volumes=[{"name": "v", "persistentVolumeClaim": {"claimName": "data"}}])
     claim = VolumeClaim(name="data", namespace="ns", uid="data", volume="s3")
     volume = Volume(name="s3", uid="s3", driver="s3.csi.aws.com")
-    assert methods(planned(daemon, made("helper", **HELPERS["Mountpoint"]), claim, volume))["helper"] is Method.STAYS
+    assert (
+        methods(drain_plan(daemon, decoded_pod("helper", **HELPERS["Mountpoint"]), claim, volume))["helper"]
+        is Method.STAYS
+    )

@@ -5,12 +5,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from drover.model.cluster.objects import AttachLimits, Budget, JobFacts, Namespace, Owner, Volume, VolumeClaim, Workload
+from drover.model.cluster.objects import AttachLimits, JobFacts, Namespace, OwnerRef, Pdb, Volume, VolumeClaim, Workload
 from drover.model.common import marks
 from drover.model.common.enums import Allow, Policy
 from drover.model.common.errors import Code
 from drover.model.drain.plan import Method
-from tests.support.fakes.fleet import ZONE, cautions, codes, node, owned, planned, pod
+from tests.support.fakes.fleet import ZONE, blocker_codes, drain_plan, node, pod, warning_text, workload_with_pods
 
 SPARE = node("spare")
 SELECTS_APP = {"matchLabels": {"app": "app"}}
@@ -21,35 +21,35 @@ def claim(volume, shareable=False):
 
 
 def budget(slack, name="budget"):
-    return Budget(name=name, namespace="ns", uid=name, selector=SELECTS_APP, slack=slack)
+    return Pdb(name=name, namespace="ns", uid=name, selector=SELECTS_APP, max_disruptions=slack)
 
 
 @pytest.mark.parametrize(
     ("objects", "method"),
     [
-        (owned("Deployment", "app"), Method.LABEL),
-        (owned("Deployment", "app", workload={"no_surge": "Recreate"}), Method.PLACEHOLDER),
-        (owned("StatefulSet", "app"), Method.PLACEHOLDER),
-        (owned("ReplicaSet", "app"), Method.PLACEHOLDER),
-        ([pod("app", owner=Owner("Cluster", "db", "db", "postgresql.cnpg.io"))], Method.PLACEHOLDER),
-        ([pod("app", owner=Owner("StatefulSet", "db", "db", "apps.kruise.io"))], Method.PLACEHOLDER),
-        ([pod("app", owner=Owner("DaemonSet", "plugin", "plugin"))], Method.STAYS),
+        (workload_with_pods("Deployment", "app"), Method.LABEL),
+        (workload_with_pods("Deployment", "app", workload={"no_surge": "Recreate"}), Method.PLACEHOLDER),
+        (workload_with_pods("StatefulSet", "app"), Method.PLACEHOLDER),
+        (workload_with_pods("ReplicaSet", "app"), Method.PLACEHOLDER),
+        ([pod("app", owner=OwnerRef("Cluster", "db", "db", "postgresql.cnpg.io"))], Method.PLACEHOLDER),
+        ([pod("app", owner=OwnerRef("StatefulSet", "db", "db", "apps.kruise.io"))], Method.PLACEHOLDER),
+        ([pod("app", owner=OwnerRef("DaemonSet", "plugin", "plugin"))], Method.STAYS),
         ([pod("app", mirror=True)], Method.STAYS),
         ([pod("app", finished=True)], Method.STAYS),
         ([pod("app", stop_by=1)], Method.LEAVING),
         ([pod("app"), Namespace(name="ns", uid="ns", terminating=True)], Method.LEAVING),
-        (owned("Deployment", "app", workload={"replicas": 0}), Method.LEAVING),
+        (workload_with_pods("Deployment", "app", workload={"replicas": 0}), Method.LEAVING),
         ([pod("app")], Method.BLOCKED),
-        ([pod("app", owner=Owner("ReplicaSet", "deleted", "deleted"))], Method.BLOCKED),
+        ([pod("app", owner=OwnerRef("ReplicaSet", "deleted", "deleted"))], Method.BLOCKED),
     ],
 )
 def test_a_pods_owner_decides_its_method(objects, method):
-    assert [move.method for move in planned(SPARE, *objects).pods] == [method]
+    assert [move.method for move in drain_plan(SPARE, *objects).pods] == [method]
 
 
 def test_the_evict_policy_does_not_wait_for_the_last_workers_of_a_job_to_finish():
-    job = owned("Job", "app", workload={"replicas": 0, "job": JobFacts()})
-    assert [planned(*job, policy=policy).pods[0].method for policy in (Policy.GRACEFUL, Policy.EVICT)] == [
+    job = workload_with_pods("Job", "app", workload={"replicas": 0, "job": JobFacts()})
+    assert [drain_plan(*job, policy=policy).pods[0].method for policy in (Policy.GRACEFUL, Policy.EVICT)] == [
         Method.LEAVING,
         Method.EVICT,
     ]
@@ -57,55 +57,58 @@ def test_the_evict_policy_does_not_wait_for_the_last_workers_of_a_job_to_finish(
 
 @pytest.mark.parametrize(("shareable", "method"), [(True, Method.LABEL), (False, Method.PLACEHOLDER)])
 def test_only_a_volume_that_two_nodes_can_mount_allows_a_second_copy(shareable, method):
-    app = owned("Deployment", "app", needs={"volume_claims": ["data"]})
-    assert planned(SPARE, *app, *claim(Volume(name="v", uid="v"), shareable)).pods[0].method is method
+    app = workload_with_pods("Deployment", "app", needs={"volume_claims": ["data"]})
+    assert drain_plan(SPARE, *app, *claim(Volume(name="v", uid="v"), shareable)).pods[0].method is method
 
 
 def test_two_copies_can_overlap_unless_a_volume_keeps_them_apart():
     def recreated(**needs):
-        return owned("Deployment", "app", workload={"no_surge": "Recreate"}, needs=needs)
+        return workload_with_pods("Deployment", "app", workload={"no_surge": "Recreate"}, needs=needs)
 
-    assert "overlap" in cautions(planned(SPARE, *recreated()))
-    assert "overlap" not in cautions(
-        planned(SPARE, *recreated(volume_claims=["data"]), *claim(Volume(name="v", uid="v")))
+    assert "overlap" in warning_text(drain_plan(SPARE, *recreated()))
+    assert "overlap" not in warning_text(
+        drain_plan(SPARE, *recreated(volume_claims=["data"]), *claim(Volume(name="v", uid="v")))
     )
 
 
 def test_a_replica_set_that_would_adopt_the_detached_pod_rules_out_the_label_method():
     greedy = Workload(kind="ReplicaSet", name="greedy", namespace="ns", uid="greedy", replicas=0, selector=SELECTS_APP)
-    assert planned(SPARE, greedy, *owned("Deployment", "app")).pods[0].why == "ReplicaSet greedy would adopt it"
+    assert (
+        drain_plan(SPARE, greedy, *workload_with_pods("Deployment", "app")).pods[0].why
+        == "ReplicaSet greedy would adopt it"
+    )
 
 
 def test_a_zone_label_on_a_volume_limits_the_destination():
     volume = Volume(name="v", uid="v", zones={ZONE: ["b", "c"]})
-    app = owned("StatefulSet", "app", needs={"volume_claims": ["data"]})
-    assert planned(SPARE, node("there", zone="c"), *app, *claim(volume)).pods[0].destination == "there"
+    app = workload_with_pods("StatefulSet", "app", needs={"volume_claims": ["data"]})
+    assert drain_plan(SPARE, node("there", zone="c"), *app, *claim(volume)).pods[0].destination == "there"
 
 
 def test_a_job_that_eviction_would_fail_and_that_another_controller_suspends_blocks():
-    job = owned("Job", "app", workload={"job": JobFacts(evictions_survived=0, managed_by="Kueue")})
-    assert codes(planned(SPARE, *job)) == [Code.JOB_WOULD_FAIL]
+    job = workload_with_pods("Job", "app", workload={"job": JobFacts(evictions_survived=0, managed_by="Kueue")})
+    assert blocker_codes(drain_plan(SPARE, *job)) == [Code.JOB_WOULD_FAIL]
 
 
 def test_a_job_under_a_budget_is_evicted_if_it_has_retries_left():
-    job = owned("Job", "app", workload={"job": JobFacts(evictions_survived=1)})
-    assert not planned(SPARE, *job, budget(slack=1)).pods[0].suspend
+    job = workload_with_pods("Job", "app", workload={"job": JobFacts(evictions_survived=1)})
+    assert not drain_plan(SPARE, *job, budget(slack=1)).pods[0].suspend
 
 
 def test_a_stopped_pod_that_its_job_may_not_have_counted_yet_has_spent_a_retry():
-    *job, failed = owned("Job", "app", ["source"] * 2, workload={"job": JobFacts(evictions_survived=1)})
+    *job, failed = workload_with_pods("Job", "app", ["source"] * 2, workload={"job": JobFacts(evictions_survived=1)})
     counted, uncounted = replace(failed, finished=True), replace(failed, finished=True, stop_by=1000, grace=0)
 
     def is_suspended(peer):
-        return next(move.suspend for move in planned(SPARE, *job, peer, budget(slack=1)).pods if move.uid == "app-0")
+        return next(move.suspend for move in drain_plan(SPARE, *job, peer, budget(slack=1)).pods if move.uid == "app-0")
 
     assert (is_suspended(counted), is_suspended(uncounted)) == (False, True)
 
 
 def test_a_budget_must_be_able_to_let_all_pods_of_a_suspended_job_go_together():
-    job = owned("Job", "app", ["source"] * 2, workload={"job": JobFacts(evictions_survived=0)})
-    assert codes(planned(SPARE, *job, budget(slack=1))) == [Code.BUDGET_NEVER_ALLOWS] * 2
-    assert codes(planned(SPARE, *job, budget(slack=2))) == []
+    job = workload_with_pods("Job", "app", ["source"] * 2, workload={"job": JobFacts(evictions_survived=0)})
+    assert blocker_codes(drain_plan(SPARE, *job, budget(slack=1))) == [Code.BUDGET_NEVER_ALLOWS] * 2
+    assert blocker_codes(drain_plan(SPARE, *job, budget(slack=2))) == []
 
 
 @pytest.mark.parametrize(
@@ -113,12 +116,14 @@ def test_a_budget_must_be_able_to_let_all_pods_of_a_suspended_job_go_together():
     [(0, Policy.GRACEFUL, False), (-1, Policy.GRACEFUL, True), (0, Policy.EVICT, True), (None, Policy.EVICT, False)],
 )
 def test_a_replacement_adds_one_to_what_a_budget_can_ever_allow(slack, policy, blocked):
-    plan = planned(SPARE, *owned("Deployment", "app"), budget(slack), policy=policy)
-    assert codes(plan) == [Code.BUDGET_NEVER_ALLOWS] * blocked
+    plan = drain_plan(SPARE, *workload_with_pods("Deployment", "app"), budget(slack), policy=policy)
+    assert blocker_codes(plan) == [Code.BUDGET_NEVER_ALLOWS] * blocked
 
 
 def test_no_room_does_not_override_a_budget():
-    assert codes(planned(*owned("Deployment", "app"), budget(0), allow=[Allow.NO_ROOM])) == [Code.BUDGET_NEVER_ALLOWS]
+    assert blocker_codes(drain_plan(*workload_with_pods("Deployment", "app"), budget(0), allow=[Allow.NO_ROOM])) == [
+        Code.BUDGET_NEVER_ALLOWS
+    ]
 
 
 @pytest.mark.parametrize(
@@ -131,26 +136,30 @@ def test_no_room_does_not_override_a_budget():
     ],
 )
 def test_no_room_says_why(unfit, why):
-    assert f"1 node: {why}" in planned(unfit, *owned("Deployment", "app")).blockers[0].cause
+    assert f"1 node: {why}" in drain_plan(unfit, *workload_with_pods("Deployment", "app")).blockers[0].cause
 
 
 def test_a_terminating_pod_still_takes_room_and_a_finished_one_does_not():
-    app = owned("Deployment", "app")
-    assert codes(planned(SPARE, pod("old", "spare", 8, stop_by=1), *app)) == [Code.NO_ROOM]
-    assert codes(planned(SPARE, pod("old", "spare", 8, finished=True), *app)) == []
+    app = workload_with_pods("Deployment", "app")
+    assert blocker_codes(drain_plan(SPARE, pod("old", "spare", 8, stop_by=1), *app)) == [Code.NO_ROOM]
+    assert blocker_codes(drain_plan(SPARE, pod("old", "spare", 8, finished=True), *app)) == []
 
 
 def test_room_promised_to_a_preempting_pod_is_not_free():
-    assert codes(planned(SPARE, pod("next", "", 8, nominated_node="spare"), *owned("Deployment", "app"))) == [
-        Code.NO_ROOM
-    ]
+    assert blocker_codes(
+        drain_plan(SPARE, pod("next", "", 8, nominated_node="spare"), *workload_with_pods("Deployment", "app"))
+    ) == [Code.NO_ROOM]
 
 
 def test_two_pods_with_one_host_port_need_two_nodes():
     port = {"host_ports": frozenset({("TCP", 80)})}
-    assert codes(planned(SPARE, *owned("Deployment", "a", needs=port), *owned("Deployment", "b", needs=port))) == [
-        Code.NO_ROOM
-    ]
+    assert blocker_codes(
+        drain_plan(
+            SPARE,
+            *workload_with_pods("Deployment", "a", needs=port),
+            *workload_with_pods("Deployment", "b", needs=port),
+        )
+    ) == [Code.NO_ROOM]
 
 
 def test_another_pods_anti_affinity_keeps_ours_away_only_from_the_namespaces_that_it_names():
@@ -162,88 +171,100 @@ def test_another_pods_anti_affinity_keeps_ours_away_only_from_the_namespaces_tha
             needs={"anti_affinity": [{"topologyKey": ZONE, "labelSelector": SELECTS_APP, **scope}]},
         )
 
-    app = owned("Deployment", "app")
-    assert codes(planned(SPARE, hermit(), *app)) == []
-    assert codes(planned(SPARE, hermit(namespaces=["ns"]), *app)) == [Code.NO_ROOM]
-    assert codes(planned(SPARE, hermit(namespaceSelector={}), *app)) == [Code.NO_ROOM]
+    app = workload_with_pods("Deployment", "app")
+    assert blocker_codes(drain_plan(SPARE, hermit(), *app)) == []
+    assert blocker_codes(drain_plan(SPARE, hermit(namespaces=["ns"]), *app)) == [Code.NO_ROOM]
+    assert blocker_codes(drain_plan(SPARE, hermit(namespaceSelector={}), *app)) == [Code.NO_ROOM]
 
 
 def test_a_pod_follows_the_pod_that_it_has_affinity_for():
     near = {"affinity": [{"topologyKey": ZONE, "labelSelector": {"matchLabels": {"app": "cache"}}}]}
-    plan = planned(
+    plan = drain_plan(
         SPARE,
         node("far", zone="b"),
         pod("cache", "far", 0, labels={"app": "cache"}),
-        *owned("Deployment", "app", needs=near),
+        *workload_with_pods("Deployment", "app", needs=near),
     )
     assert plan.pods[0].destination == "far"
 
 
 def test_a_claim_that_drover_cannot_read_cannot_be_reserved_and_is_not_assured():
     claims = {"device_claims": True}
-    assert codes(planned(SPARE, *owned("StatefulSet", "app", gpus=0, needs=claims))) == [Code.NO_ROOM]
-    assert "not assured" in cautions(planned(SPARE, *owned("Deployment", "app", gpus=0, needs=claims)))
+    assert blocker_codes(drain_plan(SPARE, *workload_with_pods("StatefulSet", "app", gpus=0, needs=claims))) == [
+        Code.NO_ROOM
+    ]
+    assert "not assured" in warning_text(
+        drain_plan(SPARE, *workload_with_pods("Deployment", "app", gpus=0, needs=claims))
+    )
 
 
 def test_a_daemon_set_that_holds_a_gpu_is_named():
-    exporter = pod("dcgm", gpus=0, needs={"runtime_class": "nvidia"}, owner=Owner("DaemonSet", "dcgm", "dcgm"))
-    assert cautions(planned(exporter)) == "stays, and holds a GPU"
+    exporter = pod("dcgm", gpus=0, needs={"runtime_class": "nvidia"}, owner=OwnerRef("DaemonSet", "dcgm", "dcgm"))
+    assert warning_text(drain_plan(exporter)) == "stays, and holds a GPU"
 
 
 def test_the_plan_says_when_no_order_of_steps_is_safe():
-    urgent = owned("StatefulSet", "app", gpus=8, needs={"priority": 10})
+    urgent = workload_with_pods("StatefulSet", "app", gpus=8, needs={"priority": 10})
     scene = [SPARE, node("busy"), pod("stranger", "busy", 8), *urgent]
-    assert "its room is freed just before it stops" in cautions(planned(*scene))
-    assert "no order of steps is safe: its successor may preempt one, such as ns/stranger" in cautions(
-        planned(*scene, pod("waiting", "", 8))
+    assert "its room is freed just before it stops" in warning_text(drain_plan(*scene))
+    assert "no order of steps is safe: its successor may preempt one, such as ns/stranger" in warning_text(
+        drain_plan(*scene, pod("waiting", "", 8))
     )
 
 
 def test_the_plan_says_when_a_waiting_pod_would_pass_the_fence():
     waiting = pod("waiting", "", 8, needs={"tolerations": [{"operator": "Exists"}]})
-    assert "tolerates every taint" in cautions(planned(SPARE, waiting, *owned("StatefulSet", "app", gpus=8)))
+    assert "tolerates every taint" in warning_text(
+        drain_plan(SPARE, waiting, *workload_with_pods("StatefulSet", "app", gpus=8))
+    )
 
 
 def test_a_template_that_names_the_node_blocks():
-    assert codes(planned(SPARE, *owned("Deployment", "app", workload={"pinned_to": "source"}))) == [Code.POD_RETURNED]
+    assert blocker_codes(
+        drain_plan(SPARE, *workload_with_pods("Deployment", "app", workload={"pinned_to": "source"}))
+    ) == [Code.POD_RETURNED]
 
 
 def test_a_drain_ahead_has_first_call_on_the_room():
     scene = [
         SPARE,
         node("other"),
-        *owned("Deployment", "theirs", ["other"], gpus=8),
-        *owned("Deployment", "app", gpus=8),
+        *workload_with_pods("Deployment", "theirs", ["other"], gpus=8),
+        *workload_with_pods("Deployment", "app", gpus=8),
     ]
-    assert codes(planned(*scene)) == []
-    assert codes(planned(*scene, ahead=["other"])) == [Code.NO_ROOM]
+    assert blocker_codes(drain_plan(*scene)) == []
+    assert blocker_codes(drain_plan(*scene, ahead=["other"])) == [Code.NO_ROOM]
 
 
 def test_a_node_that_another_drain_counts_on_is_not_taken_from_it():
-    [blocker] = planned(node("other"), *owned("Deployment", "theirs", ["other"]), ahead=["other"]).blockers
+    [blocker] = drain_plan(
+        node("other"), *workload_with_pods("Deployment", "theirs", ["other"]), ahead=["other"]
+    ).blockers
     assert "The drain of other counts on this node's room for ns/theirs-0" in blocker.cause
 
 
 def test_a_stopping_pod_of_a_drain_ahead_still_needs_its_room():
-    stopping = owned("StatefulSet", "theirs", ["other"], gpus=8, stop_by=600)
-    assert codes(planned(SPARE, node("other"), *stopping, *owned("Deployment", "app"), ahead=["other"])) == [
-        Code.NO_ROOM
-    ]
+    stopping = workload_with_pods("StatefulSet", "theirs", ["other"], gpus=8, stop_by=600)
+    assert blocker_codes(
+        drain_plan(SPARE, node("other"), *stopping, *workload_with_pods("Deployment", "app"), ahead=["other"])
+    ) == [Code.NO_ROOM]
 
 
 def test_a_pod_that_runs_once_for_an_unknown_owner_is_as_good_as_bare():
-    step = pod("step", owner=Owner("Workflow", "etl", "etl", "argoproj.io"), runs_once=True)
-    assert codes(planned(SPARE, step)) == [Code.BARE_POD]
+    step = pod("step", owner=OwnerRef("Workflow", "etl", "etl", "argoproj.io"), runs_once=True)
+    assert blocker_codes(drain_plan(SPARE, step)) == [Code.BARE_POD]
 
 
 def test_an_operators_own_budget_is_given_until_the_deadline():
-    primary = pod("db", labels={"app": "app"}, owner=Owner("Cluster", "db", "db", "postgresql.cnpg.io"))
-    assert codes(planned(SPARE, primary, budget(slack=0))) == []
+    primary = pod("db", labels={"app": "app"}, owner=OwnerRef("Cluster", "db", "db", "postgresql.cnpg.io"))
+    assert blocker_codes(drain_plan(SPARE, primary, budget(slack=0))) == []
 
 
 def test_the_plan_says_which_workloads_will_be_offline():
-    assert "offline" in cautions(planned(SPARE, *owned("StatefulSet", "app")))
-    assert "offline" not in cautions(planned(SPARE, *owned("StatefulSet", "app", ["source", "spare"])))
+    assert "offline" in warning_text(drain_plan(SPARE, *workload_with_pods("StatefulSet", "app")))
+    assert "offline" not in warning_text(
+        drain_plan(SPARE, *workload_with_pods("StatefulSet", "app", ["source", "spare"]))
+    )
 
 
 fleets = st.tuples(
@@ -257,13 +278,17 @@ def _scene(fleet):
     nodes = [node(f"n{number}", gpus) for number, gpus in enumerate(free)]
     return [
         *nodes,
-        *(item for number, (kind, gpus) in enumerate(work) for item in owned(kind, f"w{number}", gpus=gpus)),
+        *(
+            item
+            for number, (kind, gpus) in enumerate(work)
+            for item in workload_with_pods(kind, f"w{number}", gpus=gpus)
+        ),
     ]
 
 
 @given(fleets)
 def test_no_node_is_promised_more_gpus_than_it_has_and_no_pod_that_fits_is_refused(fleet):
-    plan = planned(*_scene(fleet))
+    plan = drain_plan(*_scene(fleet))
     left = Counter({f"n{number}": gpus for number, gpus in enumerate(fleet[0])})
     for move in plan.pods:
         if move.destination:
@@ -279,15 +304,17 @@ def test_no_node_is_promised_more_gpus_than_it_has_and_no_pod_that_fits_is_refus
 @given(fleets, st.randoms(use_true_random=False))
 def test_the_plan_does_not_depend_on_the_order_in_which_objects_were_seen(fleet, random):
     objects = _scene(fleet)
-    expected = planned(*objects)
+    expected = drain_plan(*objects)
     random.shuffle(objects)
-    assert planned(*objects) == expected
+    assert drain_plan(*objects) == expected
 
 
 @pytest.mark.parametrize("key", [*marks.UNREADY_TAINTS, marks.CORDON_TAINT])
 def test_a_taint_that_kubernetes_is_about_to_take_off_costs_no_room(key):
     just_back = node("other", taints=[{"key": key, "effect": "NoSchedule"}])
-    assert [move.destination for move in planned(just_back, *owned("Deployment", "llm")).moves] == ["other"]
+    assert [move.destination for move in drain_plan(just_back, *workload_with_pods("Deployment", "llm")).moves] == [
+        "other"
+    ]
 
 
 @pytest.mark.parametrize(("limit", "blocked"), [(3, []), (2, [Code.NO_ROOM])])
@@ -298,5 +325,5 @@ def test_a_node_that_can_attach_no_more_volumes_has_no_room(limit, blocked):
             Volume(name=name, uid=name, driver="ebs"),
             VolumeClaim(name=name, namespace="ns", uid=name, volume=name),
         ]
-        scene += owned("StatefulSet", name, [on], needs={"volume_claims": [name]})
-    assert codes(planned(*scene)) == blocked
+        scene += workload_with_pods("StatefulSet", name, [on], needs={"volume_claims": [name]})
+    assert blocker_codes(drain_plan(*scene)) == blocked

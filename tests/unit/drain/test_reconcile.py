@@ -3,39 +3,39 @@ from itertools import combinations_with_replacement
 
 import pytest
 
-from drover.model.cluster.objects import Attachment, Owner, Quota, VolumeClaim
+from drover.model.cluster.objects import OwnerRef, ResourceQuota, VolumeAttachment, VolumeClaim
 from drover.model.common.enums import Allow, Policy
 from drover.model.common.errors import Code
 from drover.model.common.marks import HOSTNAME
-from drover.model.drain.plan import Reservation
-from drover.plan.drain.actions import subject
-from drover.plan.drain.context import Drain
-from drover.plan.drain.reconcile import next_steps
-from drover.plan.drain.timeouts import awaits_returns
-from tests.support.fakes.fleet import NOW, OPERATION, detached, node, owned, paper, planned, pod
+from drover.model.drain.plan import ReservationMark
+from drover.plan.drain.actions import action_key
+from drover.plan.drain.context import RunningDrain
+from drover.plan.drain.reconcile import reconcile_drain
+from drover.plan.drain.timeouts import should_wait_for_placement
+from tests.support.fakes.fleet import NOW, OPERATION, detached, drain_plan, fake_fleet, node, pod, workload_with_pods
 
 SPARE = node("spare")
 ALL = [{"operator": "Exists"}]
 
 
 def steps(plan, *objects):
-    return next_steps(
-        paper(*objects), Drain(operation=OPERATION, node="source", moves=plan.moves, started=NOW), {}, NOW
+    return reconcile_drain(
+        fake_fleet(*objects), RunningDrain(operation=OPERATION, node="source", moves=plan.moves, started=NOW), {}, NOW
     )
 
 
 def actions(plan, *objects):
-    return [subject(action) for action in steps(plan, *objects).actions]
+    return [action_key(action) for action in steps(plan, *objects).actions]
 
 
 def placeholder(move, on="spare", **fields):
-    mark = Reservation(operation=OPERATION, pod=move.pod, uid=move.uid, node=on, headcount=move.headcount)
+    mark = ReservationMark(operation=OPERATION, pod=move.pod, uid=move.uid, node=on, headcount=move.headcount)
     return pod(f"room-{on}", on, **{"reservation": mark, "admitted": True} | fields)
 
 
 def test_a_pod_that_was_unready_when_planned_for_and_serves_now_waits_for_its_replacement():
-    *owners, old = owned("Deployment", "llm")
-    plan = planned(SPARE, *owners, replace(old, ready_since=None))
+    *owners, old = workload_with_pods("Deployment", "llm")
+    plan = drain_plan(SPARE, *owners, replace(old, ready_since=None))
     new = replace(old, name="new", uid="new", node="spare", ready_since=None, created=NOW)
     scene = [SPARE, *owners, detached(old, plan.moves[0].headcount)]
 
@@ -44,14 +44,14 @@ def test_a_pod_that_was_unready_when_planned_for_and_serves_now_waits_for_its_re
 
 
 def test_a_sibling_that_was_already_failing_is_not_taken_for_the_replacement():
-    *owners, old, sick = owned("Deployment", "llm", ["source", "spare"], created=1)
+    *owners, old, sick = workload_with_pods("Deployment", "llm", ["source", "spare"], created=1)
     sick = replace(sick, ready_since=None, failing="container main is in CrashLoopBackOff")
-    plan = planned(SPARE, *owners, old, sick)
+    plan = drain_plan(SPARE, *owners, old, sick)
     new = replace(sick, name="new", uid="new", failing="", created=NOW)
     scene = [SPARE, *owners, detached(old, plan.moves[0].headcount), sick]
 
-    assert [wait.trouble for wait in steps(plan, *scene, new).waits] == [None]
-    assert steps(plan, *scene, replace(new, failing="it crashes")).waits[0].trouble.code is Code.REPLACEMENT_FAILED
+    assert [wait.blocker for wait in steps(plan, *scene, new).waits] == [None]
+    assert steps(plan, *scene, replace(new, failing="it crashes")).waits[0].blocker.code is Code.REPLACEMENT_FAILED
 
 
 def once_detached(plan, *objects):
@@ -74,13 +74,13 @@ SIBLINGS = {
 )
 @pytest.mark.parametrize("serving", [True, False])
 def test_a_sibling_that_catches_up_is_not_taken_for_the_replacement(when_planned, when_detached, serving):
-    *owners, old, sibling = owned("Deployment", "llm", ["source", "spare"], created=1)
+    *owners, old, sibling = workload_with_pods("Deployment", "llm", ["source", "spare"], created=1)
     old = old if serving else replace(old, ready_since=None)
 
     def scene(state):
         return [SPARE, *owners, *([] if SIBLINGS[state] is None else [replace(sibling, **SIBLINGS[state])])]
 
-    plan = planned(*scene(when_planned), old)
+    plan = drain_plan(*scene(when_planned), old)
     old = once_detached(plan, *scene(when_detached), old)
     new = replace(sibling, name="new", uid="new", created=1)
 
@@ -90,8 +90,8 @@ def test_a_sibling_that_catches_up_is_not_taken_for_the_replacement(when_planned
 
 
 def test_pods_that_a_scale_up_added_since_the_plan_are_not_taken_for_the_replacement():
-    plan = planned(SPARE, *owned("Deployment", "llm"))
-    *owners, old, second, third = owned("Deployment", "llm", ["source", "spare", "spare"])
+    plan = drain_plan(SPARE, *workload_with_pods("Deployment", "llm"))
+    *owners, old, second, third = workload_with_pods("Deployment", "llm", ["source", "spare", "spare"])
     scene = [SPARE, *owners, second, third, once_detached(plan, SPARE, *owners, old, second, third)]
 
     assert actions(plan, *scene) == []
@@ -99,33 +99,33 @@ def test_pods_that_a_scale_up_added_since_the_plan_are_not_taken_for_the_replace
 
 
 def test_a_failing_pod_that_a_scale_up_added_since_the_plan_is_not_blamed_as_the_replacement():
-    plan = planned(SPARE, *owned("Deployment", "llm", created=1))
-    *owners, old, added = owned("Deployment", "llm", ["source", "spare"], created=1)
+    plan = drain_plan(SPARE, *workload_with_pods("Deployment", "llm", created=1))
+    *owners, old, added = workload_with_pods("Deployment", "llm", ["source", "spare"], created=1)
     added = replace(added, created=2, ready_since=None, failing="it crashes")
     new = replace(added, name="new", uid="new", failing="")
     scene = [SPARE, *owners, added, once_detached(plan, SPARE, *owners, old, added)]
 
-    assert steps(plan, *scene, new).waits[0].trouble is None
-    assert steps(plan, *scene, replace(new, failing="it crashes")).waits[0].trouble.cause.startswith("ns/new, the")
+    assert steps(plan, *scene, new).waits[0].blocker is None
+    assert steps(plan, *scene, replace(new, failing="it crashes")).waits[0].blocker.cause.startswith("ns/new, the")
 
 
 def test_a_failing_replacement_that_another_drain_has_left_to_this_one_blocks_it():
-    plan = planned(SPARE, *owned("Deployment", "llm", ["source", "spare"], created=1))
-    *owners, old, their_new = owned("Deployment", "llm", ["source", "spare"], created=1)
+    plan = drain_plan(SPARE, *workload_with_pods("Deployment", "llm", ["source", "spare"], created=1))
+    *owners, old, their_new = workload_with_pods("Deployment", "llm", ["source", "spare"], created=1)
     new = replace(their_new, name="new", uid="new", created=3)
     their_new = replace(their_new, created=2, ready_since=None, failing="it crashes")
     scene = [SPARE, *owners, their_new, once_detached(plan, SPARE, *owners, old, their_new), new]
 
-    assert steps(plan, *scene).waits[0].trouble.code is Code.REPLACEMENT_FAILED
+    assert steps(plan, *scene).waits[0].blocker.code is Code.REPLACEMENT_FAILED
 
 
 def test_beside_a_broken_sibling_another_drains_replacement_is_not_awaited_twice():
-    *owners, old, theirs, broken = owned("Deployment", "llm", ["source", "other", "spare"])
+    *owners, old, theirs, broken = workload_with_pods("Deployment", "llm", ["source", "other", "spare"])
     their_new, new = (replace(broken, name=name, uid=name) for name in ("their-new", "new"))
-    theirs = detached(theirs, planned(SPARE, *owners, old).moves[0].headcount)
+    theirs = detached(theirs, drain_plan(SPARE, *owners, old).moves[0].headcount)
     scene = [SPARE, node("other"), *owners, replace(broken, ready_since=None)]
     during = [*scene, old, theirs, replace(their_new, ready_since=None)]
-    plan = planned(*during)
+    plan = drain_plan(*during)
     old = once_detached(plan, *during)
 
     assert actions(plan, *scene, old, their_new) == []
@@ -136,57 +136,62 @@ def test_beside_a_broken_sibling_another_drains_replacement_is_not_awaited_twice
     ("tolerations", "successor_on", "unplaced"), [(ALL, None, 1), (ALL, "", 1), (ALL, "spare", 0), ([], None, 0)]
 )
 def test_an_eviction_looks_out_for_a_successor_that_could_come_back(tolerations, successor_on, unplaced):
-    *owners, old = owned("Deployment", "llm", needs={"tolerations": tolerations})
-    plan = planned(SPARE, *owners, old, policy=Policy.EVICT)
+    *owners, old = workload_with_pods("Deployment", "llm", needs={"tolerations": tolerations})
+    plan = drain_plan(SPARE, *owners, old, policy=Policy.EVICT)
     new = [] if successor_on is None else [replace(old, name="new", uid="new", node=successor_on, created=NOW)]
 
     progress = steps(plan, SPARE, *owners, *new)
 
-    assert (progress.clear, len(progress.unplaced)) == (True, unplaced)
+    assert (progress.is_idle, len(progress.unplaced)) == (True, unplaced)
 
 
 @pytest.mark.parametrize(("deadline", "now", "waits"), [(600, 14, True), (600, 15, False), (5, 4.5, False)])
 def test_the_look_out_ends_by_itself_and_before_the_deadline(deadline, now, waits):
-    assert awaits_returns(0, deadline, now) == waits
+    assert should_wait_for_placement(0, deadline, now) == waits
 
 
 def test_a_pod_that_follows_another_does_not_hold_it_up():
     near = {"affinity": [{"topologyKey": HOSTNAME, "labelSelector": {"matchLabels": {"app": "web"}}}]}
-    scene = [SPARE, *owned("Deployment", "web"), *owned("StatefulSet", "db", needs=near)]
-    assert actions(planned(*scene), *scene) == ["Detach ns/web-0"]
+    scene = [SPARE, *workload_with_pods("Deployment", "web"), *workload_with_pods("StatefulSet", "db", needs=near)]
+    assert actions(drain_plan(*scene), *scene) == ["Detach ns/web-0"]
 
-    scene = [SPARE, *owned("StatefulSet", "web"), *owned("Deployment", "db", needs=near)]
-    plan = planned(*scene)
+    scene = [SPARE, *workload_with_pods("StatefulSet", "web"), *workload_with_pods("Deployment", "db", needs=near)]
+    plan = drain_plan(*scene)
     assert actions(plan, *scene, placeholder(plan.moves[1])) == ["Detach ns/db-0", "Stop ns/web-0"]
 
 
 def test_a_pod_that_goes_last_does_not_sit_on_the_quota_that_the_others_need():
-    quota = Quota(name="gpus", namespace="ns", uid="q")
-    scene = [SPARE, quota, *owned("Deployment", "a", do_not_disrupt="x"), *owned("Deployment", "b")]
-    assert actions(planned(*scene, allow=[Allow.DO_NOT_DISRUPT]), *scene) == ["Detach ns/b-0"]
+    quota = ResourceQuota(name="gpus", namespace="ns", uid="q")
+    scene = [
+        SPARE,
+        quota,
+        *workload_with_pods("Deployment", "a", do_not_disrupt="x"),
+        *workload_with_pods("Deployment", "b"),
+    ]
+    assert actions(drain_plan(*scene, allow=[Allow.DO_NOT_DISRUPT]), *scene) == ["Detach ns/b-0"]
 
 
 def test_a_pod_stops_only_once_a_kubelet_has_admitted_its_placeholder():
-    scene = [SPARE, *owned("StatefulSet", "db")]
-    plan = planned(*scene)
+    scene = [SPARE, *workload_with_pods("StatefulSet", "db")]
+    plan = drain_plan(*scene)
     assert actions(plan, *scene, placeholder(plan.moves[0], admitted=False)) == []
     assert actions(plan, *scene, placeholder(plan.moves[0])) == ["Stop ns/db-0"]
 
 
 def test_a_node_whose_kubelet_turned_a_placeholder_down_is_not_tried_again():
-    scene = [SPARE, *owned("StatefulSet", "db")]
-    plan = planned(*scene)
+    scene = [SPARE, *workload_with_pods("StatefulSet", "db")]
+    plan = drain_plan(*scene)
     scene.append(placeholder(plan.moves[0], finished=True))
 
-    assert "the kubelet of spare turned its placeholder down" in steps(plan, *scene).waits[0].trouble.cause
+    assert "the kubelet of spare turned its placeholder down" in steps(plan, *scene).waits[0].blocker.cause
     assert [(action.mark.node, action.attempt) for action in steps(plan, *scene, node("other")).actions] == [
         ("other", 1)
     ]
 
 
 def test_an_ordered_stateful_set_loses_no_pod_while_another_drain_has_one_down():
-    *scene, elsewhere = [SPARE, *owned("StatefulSet", "zk", ["source", "spare"], {"at_once": 1})]
-    plan = planned(*scene, elsewhere)
+    *scene, elsewhere = [SPARE, *workload_with_pods("StatefulSet", "zk", ["source", "spare"], {"max_unavailable": 1})]
+    plan = drain_plan(*scene, elsewhere)
     scene.append(placeholder(plan.moves[0]))
 
     assert actions(plan, *scene, replace(elsewhere, stop_by=NOW)) == []
@@ -194,9 +199,9 @@ def test_an_ordered_stateful_set_loses_no_pod_while_another_drain_has_one_down()
 
 
 def test_a_daemon_sets_volumes_are_not_waited_for():
-    agent = pod("agent", owner=Owner("DaemonSet", "agent", "agent"), ephemeral_claims=["agent-cache"])
+    agent = pod("agent", owner=OwnerRef("DaemonSet", "agent", "agent"), ephemeral_claims=["agent-cache"])
     claim = VolumeClaim(name="agent-cache", namespace="ns", uid="c", volume="kept")
-    attached = [Attachment(name=name, uid=name, node="source", volume=name) for name in ("kept", "leaving")]
-    assert [wait.words for wait in steps(planned(agent), agent, claim, *attached).waits] == [
+    attached = [VolumeAttachment(name=name, uid=name, node="source", volume=name) for name in ("kept", "leaving")]
+    assert [wait.message for wait in steps(drain_plan(agent), agent, claim, *attached).waits] == [
         "volume leaving is detaching"
     ]

@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 
 from drover.model.cluster.objects import JobFacts
 from drover.model.drain.plan import Headcount
-from drover.plan.drain.replica_counts import Census
-from tests.support.fakes.fleet import NOW, detached, owned, paper
+from drover.plan.drain.replica_counts import ReplicaCount
+from tests.support.fakes.fleet import NOW, detached, fake_fleet, workload_with_pods
 
 
 @given(st.integers(1, 6), st.data())
@@ -16,7 +16,7 @@ def test_drains_that_each_decide_alone_never_take_a_deployment_below_its_count(r
     replacements = data.draw(st.lists(st.sampled_from(["pending", "starting", "ready"]), max_size=leaving))
     turns = data.draw(st.lists(st.integers(0, 3), min_size=leaving, max_size=leaving))
     before = Headcount(workload_uid="app", kind="Deployment", available=replicas, bound=replicas)
-    deployment, replica_set, *pods = owned(
+    deployment, replica_set, *pods = workload_with_pods(
         "Deployment", "app", ["source"] * (replicas + len(replacements)), {"replicas": replicas}
     )
     old = [detached(pod, before, turn) for pod, turn in zip(pods, turns, strict=False)]
@@ -24,7 +24,9 @@ def test_drains_that_each_decide_alone_never_take_a_deployment_below_its_count(r
         replace(pod, node="" if state == "pending" else "spare", ready_since=0 if state == "ready" else None)
         for pod, state in zip(pods[replicas:], replacements, strict=True)
     ]
-    census = Census.take(paper(deployment, replica_set, *old, *pods[leaving:replicas], *new), before, NOW)
+    census = ReplicaCount.from_fleet(
+        fake_fleet(deployment, replica_set, *old, *pods[leaving:replicas], *new), before, NOW
+    )
 
     assert sum(map(census.can_spare, old)) == replacements.count("ready")
 
@@ -32,10 +34,14 @@ def test_drains_that_each_decide_alone_never_take_a_deployment_below_its_count(r
 @pytest.mark.parametrize(("ready_for", "spared"), [(9, False), (10, True)])
 def test_a_replacement_counts_only_after_min_ready_seconds(ready_for, spared):
     before = Headcount(workload_uid="app", kind="Deployment", available=1, bound=1)
-    *owners, old, new = owned("Deployment", "app", ["source", "spare"], {"replicas": 1, "min_ready_seconds": 10})
+    *owners, old, new = workload_with_pods(
+        "Deployment", "app", ["source", "spare"], {"replicas": 1, "min_ready_seconds": 10}
+    )
     old = detached(old, before)
     assert (
-        Census.take(paper(*owners, old, replace(new, ready_since=NOW - ready_for)), before, NOW).can_spare(old)
+        ReplicaCount.from_fleet(
+            fake_fleet(*owners, old, replace(new, ready_since=NOW - ready_for)), before, NOW
+        ).can_spare(old)
         is spared
     )
 
@@ -43,9 +49,9 @@ def test_a_replacement_counts_only_after_min_ready_seconds(ready_for, spared):
 @pytest.mark.parametrize(("node", "spared"), [("", False), ("spare", True)])
 def test_a_pod_that_is_not_ready_goes_once_its_replacement_is_bound(node, spared):
     before = Headcount(workload_uid="app", kind="Deployment", available=0, bound=1)
-    *owners, old, new = owned("Deployment", "app", ["source", node], {"replicas": 1}, ready_since=None)
+    *owners, old, new = workload_with_pods("Deployment", "app", ["source", node], {"replicas": 1}, ready_since=None)
     old = detached(old, before)
-    assert Census.take(paper(*owners, old, new), before, NOW).can_spare(old) is spared
+    assert ReplicaCount.from_fleet(fake_fleet(*owners, old, new), before, NOW).can_spare(old) is spared
 
 
 @pytest.mark.parametrize(
@@ -61,4 +67,7 @@ def test_a_pod_that_is_not_ready_goes_once_its_replacement_is_bound(node, spared
 )
 def test_no_successor_is_awaited_that_the_owner_no_longer_wants(kind, identity, workload, wanted):
     before = Headcount(workload_uid="app", kind=kind, identity=identity, available=1, bound=1)
-    assert Census.take(paper(*owned(kind, "app", [], workload)), before, NOW).wanted == wanted
+    assert (
+        ReplicaCount.from_fleet(fake_fleet(*workload_with_pods(kind, "app", [], workload)), before, NOW).desired
+        == wanted
+    )

@@ -5,10 +5,10 @@ from types import SimpleNamespace
 
 import pytest
 
-from drover.clouds import access
-from drover.clouds.access import Clouds
+from drover.clouds import cloud_accounts
+from drover.clouds.cloud_accounts import CloudAccounts
 from drover.model.clouds.hardware import Catalog
-from drover.model.clouds.pools import CloudError, Outcome
+from drover.model.clouds.pools import CloudError, CloudErrorKind
 from drover.model.common.enums import Cloud
 from drover.model.common.errors import Code, DroverError
 from drover.settings import load_settings
@@ -39,9 +39,9 @@ def test_accounts_are_read_however_they_are_spelt(load, tmp_path):
 
 
 def test_an_account_is_chosen_by_its_name_its_cloud_or_the_default(load):
-    clouds = Clouds(load(ACCOUNTS + "default_account: east"))
+    clouds = CloudAccounts(load(ACCOUNTS + "default_account: east"))
     asked = [("111122223333", None), ("", Cloud.LAMBDA), ("", Cloud.AWS), ("", None)]
-    assert [clouds.choose(*each).name for each in asked] == ["111122223333", "rented", "east", "east"]
+    assert [clouds.choose_account(*each).name for each in asked] == ["111122223333", "rented", "east", "east"]
 
 
 @pytest.mark.parametrize(
@@ -55,7 +55,7 @@ def test_an_account_is_chosen_by_its_name_its_cloud_or_the_default(load):
 )
 def test_an_account_is_never_guessed(load, name, cloud, said):
     with pytest.raises(DroverError) as raised:
-        Clouds(load()).choose(name, cloud)
+        CloudAccounts(load()).choose_account(name, cloud)
     assert (raised.value.code, said in str(raised.value)) == (Code.UNKNOWN_ACCOUNT, True)
 
 
@@ -98,37 +98,37 @@ def cloud(monkeypatch):
         return Catalog(provider=Cloud.AWS, region=region, read_at=datetime.now(UTC) - cloud.age, machine_types=[])
 
     cloud = SimpleNamespace(asked=[], error=None, age=timedelta(0), catalog=catalog)
-    monkeypatch.setattr(access, "provider_for", lambda _: cloud)
+    monkeypatch.setattr(cloud_accounts, "provider_for", lambda _: cloud)
     return cloud
 
 
 async def test_a_catalog_is_kept_for_each_account_and_region(load, cloud):
     for name, region in [("east", "a"), ("east", "b"), ("111122223333", "a")] * 2:
-        assert (await Clouds(load()).choose(name).catalog(region)).region == region
+        assert (await CloudAccounts(load()).choose_account(name).catalog(region)).region == region
     assert cloud.asked == ["a", "b", "a"]
 
 
 @pytest.mark.parametrize("hours", [7, -1])
 async def test_a_catalog_that_is_old_or_from_the_future_is_read_again(load, cloud, hours):
-    account, cloud.age = Clouds(load()).choose("east"), timedelta(hours=hours)
+    account, cloud.age = CloudAccounts(load()).choose_account("east"), timedelta(hours=hours)
     await account.catalog("a")
     await account.catalog("a")
     assert cloud.asked == ["a", "a"]
 
 
 async def test_an_old_catalog_stands_in_for_a_cloud_out_of_reach_but_not_for_one_that_refuses(load, cloud):
-    account = Clouds(load()).choose("east")
+    account = CloudAccounts(load()).choose_account("east")
     await account.catalog("a")
-    cloud.error = CloudError(Outcome.RETRY, "No answer.")
+    cloud.error = CloudError(CloudErrorKind.RETRY, "No answer.")
     [note] = (await account.catalog("a", timedelta(0))).notes
     assert (note.startswith("This catalog is from 20"), note.endswith("No answer.")) == (True, True)
-    cloud.error = CloudError(Outcome.NOT_ALLOWED, "Denied.")
+    cloud.error = CloudError(CloudErrorKind.NOT_ALLOWED, "Denied.")
     with pytest.raises(CloudError, match="Denied"):
         await account.catalog("a", timedelta(0))
 
 
 async def test_a_cache_that_is_damaged_or_cannot_be_written_costs_only_a_call(load, cloud, tmp_path):
-    account = Clouds(load()).choose("east")
+    account = CloudAccounts(load()).choose_account("east")
     await account.catalog("a")
     [file] = (tmp_path / "cache" / "catalogs").iterdir()
     file.write_bytes(b'{"provider": "\xff')

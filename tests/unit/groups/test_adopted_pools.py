@@ -12,22 +12,22 @@ from activities.rollout import old_pools
 from activities.scaling import delete, lifecycle
 from drover.model.clouds.pools import Pool, PoolState
 from drover.model.common.errors import Code, DroverError
-from drover.model.groups.status import Deletion, OtherPool, Replacement
-from drover.model.scaling.lifecycle_payloads import Errand, Removal, VacatingOrder
-from drover.plan.nodes.data_loss import why_not_replace_pools
+from drover.model.groups.status import Deletion, PoolRecord, RolloutRecord
+from drover.model.scaling.lifecycle_payloads import RemovePoolsInput, ScaleToZeroInput, TargetGroups
+from drover.plan.nodes.release_blockers import pool_replacement_blocker
 from tests.support.fakes.fleet import OPERATION, group
 
 
 def leaving_an_adopted_pool(*deletable):
     changed, adopted = group(), group("theirs", adopt="theirs").status.pool
-    changed.status.other_pools = [OtherPool(pool=adopted, applied=adopted.spec, node_selector={"pool": "theirs"})]
-    changed.status.replacement = Replacement(deletable_pools=list(deletable))
+    changed.status.other_pools = [PoolRecord(pool=adopted, applied=adopted.spec, node_selector={"pool": "theirs"})]
+    changed.status.replacement = RolloutRecord(deletable_pools=list(deletable))
     return changed
 
 
 def test_a_change_that_goes_on_keeps_its_permission_and_one_that_was_rolled_back_does_not():
     def refusal(changed, permitted=False):
-        found = why_not_replace_pools(changed, ["theirs"], permitted=permitted)
+        found = pool_replacement_blocker(changed, ["theirs"], permitted=permitted)
         return found and found.code
 
     assert (refusal(group()), refusal(group(), permitted=True)) == (Code.POOL_ADOPTED, None)
@@ -59,14 +59,14 @@ class GroupAndAccount:
     async def find_pool(self, name):
         return self.pools.get(name)
 
-    async def send(self, call):
+    async def write(self, call):
         call(SimpleNamespace(delete_pool=self.pools.pop))
 
 
 @pytest.mark.parametrize(("deletable", "left"), [((), ["theirs"]), (("theirs",), [])])
 async def test_the_clean_up_deletes_an_emptied_adopted_pool_only_with_the_permission(monkeypatch, deletable, left):
     world = GroupAndAccount(leaving_an_adopted_pool(*deletable))
-    monkeypatch.setattr(old_pools, "pool_of", lambda *_: (world, None))
+    monkeypatch.setattr(old_pools, "account_and_pool_spec", lambda *_: (world, None))
     after = await old_pools.delete_empty_pools(SimpleNamespace(groups=world), world.group.ref, datetime.now(UTC))
     assert (list(world.pools), after.status.other_pools) == (left, [])
 
@@ -78,10 +78,10 @@ async def test_a_delete_asks_again_before_it_removes_an_adopted_pool(monkeypatch
     adopted.status.deletion = Deletion(operation=OPERATION, since=datetime.now(UTC))
     world = GroupAndAccount(adopted)
     for module in (delete, lifecycle):
-        monkeypatch.setattr(module, "pool_of", lambda *_: (world, None))
-    tools = SimpleNamespace(groups=world, halt=SimpleNamespace(require_running=AsyncMock()))
-    order = VacatingOrder(errand=Errand(operation=OPERATION, groups=[adopted.ref]))
-    removal = Removal(order=order, deadline=datetime.now(UTC), delete_adopted_pool=permitted)
+        monkeypatch.setattr(module, "account_and_pool_spec", lambda *_: (world, None))
+    deps = SimpleNamespace(groups=world, halt=SimpleNamespace(require_not_halted=AsyncMock()))
+    order = ScaleToZeroInput(errand=TargetGroups(operation=OPERATION, groups=[adopted.ref]))
+    removal = RemovePoolsInput(order=order, deadline=datetime.now(UTC), delete_adopted_pool=permitted)
     with nullcontext() if permitted else pytest.raises(DroverError, match="Drover did not create pool theirs"):
-        await delete.Deleting(tools).remove_pools(removal)
+        await delete.DeleteGroupActivities(deps).remove_pools(removal)
     assert (list(world.pools), world.group.status.deletion.committed) == (left, permitted)

@@ -7,16 +7,23 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from drover.model.clouds.pools import Traits
-from drover.model.cluster.snapshot import Fleet
+from drover.model.clouds.pools import CloudTraits
+from drover.model.cluster.fleet import Fleet
 from drover.model.common import marks
 from drover.model.common.errors import Code
 from drover.model.groups.spec import GroupSpec, Taint
-from drover.model.groups.status import Deletion, OtherPool
-from drover.plan.groups.diff import differences, homes, needing_other_nodes, next_pool_name, restated, why_too_many_gpus
-from drover.plan.groups.drivers import skew_blockers
-from drover.plan.groups.labels_and_taints import as_changed, effects_on_pods, marks_due
-from drover.plan.groups.validation import judge_changes
+from drover.model.groups.status import Deletion, PoolRecord
+from drover.plan.groups.diff import (
+    candidate_pools,
+    diff_specs,
+    fields_needing_new_nodes,
+    gpu_limit_blocker,
+    next_pool_name,
+    with_in_place_changes,
+)
+from drover.plan.groups.drivers import version_skew_blockers
+from drover.plan.groups.labels_and_taints import check_effect_on_pods, desired_labels_and_taints, with_pool_changes
+from drover.plan.groups.validation import check_changes
 from tests.support.fakes import groups
 from tests.support.fakes.fleet import OPERATION, group, member, pod
 
@@ -68,11 +75,11 @@ def test_every_field_of_a_manifest_has_its_way():
     before = applied()
     for name, value in (REPLACING | TOLD_TO_THE_CLOUD | DROVERS_OWN).items():
         new = spec(**{name: value})
-        assert judge_changes(before, new)[1] == [], name
-        assert (name in needing_other_nodes(homes(before)[0], new)) is (name in REPLACING), name
-        assert bool(restated(before.status.pool, new, 9).outdated) is (name in TOLD_TO_THE_CLOUD), name
+        assert check_changes(before, new)[1] == [], name
+        assert (name in fields_needing_new_nodes(candidate_pools(before)[0], new)) is (name in REPLACING), name
+        assert bool(with_in_place_changes(before.status.pool, new, 9).outdated) is (name in TOLD_TO_THE_CLOUD), name
     for name, value in FIXED.items():
-        changes, [blocker] = judge_changes(before, spec(**{name: value}))
+        changes, [blocker] = check_changes(before, spec(**{name: value}))
         assert (blocker.code, name in blocker.cause) == (Code.CHANGE_NOT_SUPPORTED, True)
         assert {each.way for each in changes} == {"refused"}
 
@@ -81,13 +88,13 @@ def test_another_spelling_of_the_same_replaces_nothing():
     before = applied(image="UBUNTU_CONTAINERD", availabilityZones=["a", "b"], disk={"type": "pd-ssd"})
     same = {"accelerator": {"gpu": {"model": "h100", "countPerNode": 8}}, "driver": {"owner": "cloud"}}
     same |= {"image": "ubuntu_containerd", "availabilityZones": ["B", "A"], "disk": {"type": "PD-SSD"}}
-    assert needing_other_nodes(homes(before)[0], spec(**same, gcp={"locationPolicy": "ANY"})) == set()
+    assert fields_needing_new_nodes(candidate_pools(before)[0], spec(**same, gcp={"locationPolicy": "ANY"})) == set()
 
 
 def test_the_diff_names_each_value_and_shows_no_control_character():
     old = spec(labels={"team": "ml", "gone": ""}, taints=["a=b:NoSchedule"])
     new = spec(labels={"team": "web"}, tags={"note": "x\x1b[2J"}, autoRepair=True, autoscaling=True)
-    assert list(map(str, differences(old, old, new))) == [
+    assert list(map(str, diff_specs(old, old, new))) == [
         "autoscaling.enabled unset -> true",
         "autoscaling.owner unset -> drover",
         "labels.team ml -> web",
@@ -101,7 +108,7 @@ def test_the_diff_names_each_value_and_shows_no_control_character():
 def test_a_group_that_is_being_deleted_takes_no_change():
     before = applied()
     before.status.deletion = Deletion(operation=OPERATION, since="2026-01-01T00:00:00Z")
-    assert [each.code for each in judge_changes(before, spec(labels={"a": "b"}))[1]] == [Code.GROUP_DELETING]
+    assert [each.code for each in check_changes(before, spec(labels={"a": "b"}))[1]] == [Code.GROUP_DELETING]
 
 
 MARKS = st.fixed_dictionaries(
@@ -129,9 +136,9 @@ def test_a_node_ends_with_the_last_manifests_marks_and_its_own_whichever_changes
     node = member("n", labels={**first["labels"], "theirs": "yes"}, taints=[*terms(first["taints"]), foreign])
     others = {key: value for key, value in node.labels.items() if key not in first["labels"]}
     for fields, reaches in later:
-        pool = restated(pool, spec(**fields), 9)
-        node = as_changed(node, pool) if reaches else node
-    node = as_changed(node, pool)
+        pool = with_in_place_changes(pool, spec(**fields), 9)
+        node = with_pool_changes(node, pool) if reaches else node
+    node = with_pool_changes(node, pool)
     assert node.labels == others | fields["labels"]
     assert sorted(map(repr, node.taints)) == sorted(map(repr, [*terms(fields["taints"]), foreign]))
 
@@ -142,7 +149,7 @@ def test_a_taint_that_would_evict_is_refused_and_one_that_only_repels_is_a_warni
     fleet, pool = Fleet([node, pod("plain", "n"), picky]), applied(labels={"team": "ml"}).status.pool
 
     def effects(**fields):
-        blockers, warnings = effects_on_pods(fleet, [node], restated(pool, spec(**fields), 9))
+        blockers, warnings = check_effect_on_pods(fleet, [node], with_in_place_changes(pool, spec(**fields), 9))
         return [re.findall(r"ns/\w+", each) for each in (str([it.cause for it in blockers]), str(warnings))]
 
     assert effects(labels={"team": "ml"}, taints=["out:NoExecute"]) == [["ns/plain"], []]
@@ -152,16 +159,16 @@ def test_a_taint_that_would_evict_is_refused_and_one_that_only_repels_is_a_warni
 
 def test_only_the_nodes_of_a_pool_that_the_group_has_left_repel_new_pods():
     changed = applied()
-    first = homes(changed)[0]
+    first = candidate_pools(changed)[0]
     changed.status.other_pools = [first]
     changed.status.pool = first.pool.model_copy(update={"name": "g-1", "labels": {marks.CLOUD_POOL: "g-1"}})
     old, new = member("old"), member("new", labels={marks.CLOUD_POOL: "g-1"})
-    [taint] = marks_due(changed, old, in_place=False)[1]
-    assert (taint["effect"], marks_due(changed, replace(new, taints=[taint]), in_place=False)[1]) == (
+    [taint] = desired_labels_and_taints(changed, old, in_place=False)[1]
+    assert (taint["effect"], desired_labels_and_taints(changed, replace(new, taints=[taint]), in_place=False)[1]) == (
         "PreferNoSchedule",
         [],
     )
-    assert [changed.pool_with(each.labels).name for each in (old, new)] == ["g", "g-1"]
+    assert [changed.pool_for_labels(each.labels).name for each in (old, new)] == ["g", "g-1"]
 
 
 @pytest.mark.parametrize("pattern", [r"[a-z][a-z0-9]{0,11}", r"[a-z]([-a-z0-9]{0,38}[a-z0-9])?"])
@@ -171,7 +178,7 @@ def test_each_further_pool_has_a_name_that_the_cloud_takes(pattern, name):
     for _ in range(3):
         pool = changed.status.pool.model_copy(update={"name": next_pool_name(changed, pattern)})
         assert re.fullmatch(pattern, pool.name)
-        changed.status.other_pools.append(OtherPool(pool=pool, applied=GroupSpec(), node_selector={}))
+        changed.status.other_pools.append(PoolRecord(pool=pool, applied=GroupSpec(), node_selector={}))
     assert len({each.name for each in changed.pools}) == 4
 
 
@@ -186,14 +193,14 @@ def test_each_further_pool_has_a_name_that_the_cloud_takes(pattern, name):
 )
 def test_a_version_is_neither_ahead_of_the_control_plane_nor_too_far_behind(version, skew, service, allowed):
     flags = dict.fromkeys(("many_machine_types", "has_zones", "reads_quota", "repeats_are_safe"), True)
-    traits = Traits(
+    traits = CloudTraits(
         title="T", service=service, name_pattern="", name_rule="", capacity_types=(), version_skew=skew, **flags
     )
-    assert (not list(skew_blockers(version, "v1.34.2-eks-7d6f0ec", traits))) is allowed
+    assert (not list(version_skew_blockers(version, "v1.34.2-eks-7d6f0ec", traits))) is allowed
 
 
 @pytest.mark.parametrize(("before", "after", "nodes", "refused"), [(1, 8, 3, True), (1, 8, 2, False), (8, 8, 3, False)])
 def test_larger_nodes_may_not_take_a_group_past_its_gpu_limit(before, after, nodes, refused):
     present, wanted = (groups.group(hardware=groups.machine(it), gpuLimit=16) for it in (before, after))
-    blocker = why_too_many_gpus(present, wanted.status.pool, nodes)
+    blocker = gpu_limit_blocker(present, wanted.status.pool, nodes)
     assert (blocker.code if blocker else None) == (Code.OUT_OF_BOUNDS if refused else None)

@@ -8,9 +8,9 @@ from drover.model.clouds.pools import PoolSpec
 from drover.model.common.errors import Code, DroverError
 from drover.model.groups.results import ApplyAction, GroupPlan, QuotaNeed
 from drover.model.groups.spec import GroupSpec
-from drover.model.groups.status import OtherPool
-from drover.plan.groups.diff import differences, needing_other_nodes
-from drover.plan.groups.imported_defaults import start_at, unset_in, without
+from drover.model.groups.status import PoolRecord
+from drover.plan.groups.diff import diff_specs, fields_needing_new_nodes
+from drover.plan.groups.imported_defaults import set_initial_size, unset_paths, without_fields
 
 
 @pytest.fixture
@@ -100,7 +100,7 @@ def test_disks_networks_and_tags_are_honoured(read):
     fields = """volumeEncrypted: true, volumeKmsKeyID: key, volumeIOPS: 4000, volumeThroughput: 250, instanceName: box,
         privateNetworking: true, subnets: [one, subnet-2], disablePodIMDS: true, releaseVersion: r1, tags: {team: ml}"""
     top = "metadata: {tags: {team: all, cost: c1}}, vpc: {subnets: {private: {one: {id: subnet-1}}}}"
-    spec = read(fields, top).groups[0].spec.written()
+    spec = read(fields, top).groups[0].spec.non_default_fields()
     assert spec["tags"] == {"Name": "box", "team": "ml", "cost": "c1"}
     assert spec["aws"] == {
         "subnets": ["subnet-1", "subnet-2"],
@@ -120,11 +120,11 @@ def test_a_group_that_was_made_without_eksctls_defaults_keeps_its_nodes(read):
     found = read("volumeSize: 500, privateNetworking: true")
     spec = found.groups[0].spec
     pool = PoolSpec(name="gpu", account="a", region="r", max_nodes=10, spec=applied)
-    home = OtherPool(pool=pool, applied=applied, node_selector={})
-    assert needing_other_nodes(home, spec) == {"image", "disk", "aws"}
-    settled = without(spec, unset_in(applied, found.options["gpu"]["assumed"]))
-    assert needing_other_nodes(home, settled) == set()
-    assert [change.field for change in differences(applied, applied, settled)] == ["aws.subnetType"]
+    home = PoolRecord(pool=pool, applied=applied, node_selector={})
+    assert fields_needing_new_nodes(home, spec) == {"image", "disk", "aws"}
+    settled = without_fields(spec, unset_paths(applied, found.options["gpu"]["assumed"]))
+    assert fields_needing_new_nodes(home, settled) == set()
+    assert [change.field for change in diff_specs(applied, applied, settled)] == ["aws.subnetType"]
 
 
 def test_a_first_size_must_fit_the_quota_and_does_not_resize_a_group_that_exists():
@@ -132,8 +132,8 @@ def test_a_first_size_must_fit_the_quota_and_does_not_resize_a_group_that_exists
     pool = PoolSpec(name="gpu", account="a", region="r", max_nodes=4, spec=spec)
     quota = QuotaNeed(name="G", unit="vCPUs", limit=8, used=0, per_machine=4, way_out="")
     new = GroupPlan(group="gpu", action=ApplyAction.CREATE, pool=pool, quotas=[quota])
-    start_at(new, spec, 3)
+    set_initial_size(new, spec, 3)
     assert (new.nodes, [blocker.code for blocker in new.blockers]) == (3, [Code.QUOTA_TOO_LOW])
     old = GroupPlan(group="gpu", action=ApplyAction.UNCHANGED, pool=pool, nodes=1)
-    start_at(old, spec, 3)
+    set_initial_size(old, spec, 3)
     assert (old.nodes, "`drover scale gpu 3`" in old.warnings[0]) == (1, True)

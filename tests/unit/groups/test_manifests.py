@@ -92,7 +92,7 @@ def read(tmp_path, monkeypatch):
 
 @pytest.fixture
 def specs(read):
-    return lambda content: {group.metadata.name: group.spec.written() for group in read(content).groups}
+    return lambda content: {group.metadata.name: group.spec.non_default_fields() for group in read(content).groups}
 
 
 @pytest.fixture
@@ -262,8 +262,8 @@ def test_reading_stops_at_the_faults_that_are_shown_and_a_huge_group_is_not_look
 
 def test_only_the_faults_that_are_shown_are_worked_out(faults, monkeypatch):
     """Each costs a search of the file."""
-    explained, explain = [], reading.explain
-    monkeypatch.setattr(reading, "explain", lambda *given: explained.append(given) or explain(*given))
+    explained, explain = [], reading.describe_errors
+    monkeypatch.setattr(reading, "describe_errors", lambda *given: explained.append(given) or explain(*given))
     total, *shown = faults(OWN + "".join(f"  unknown{n}: 1\n" for n in range(1000)))
     assert (total, len(shown), len(explained)) == ("The manifests have 1000 faults.", 30, 30)
 
@@ -323,7 +323,7 @@ _FIELDS = {
 @given(st.fixed_dictionaries({}, optional=_FIELDS))
 def test_a_spec_is_the_same_after_it_is_written_and_read(fields):
     spec = GroupSpec.model_validate(fields)
-    assert GroupSpec.model_validate(json.loads(json.dumps(spec.written()))) == spec
+    assert GroupSpec.model_validate(json.loads(json.dumps(spec.non_default_fields()))) == spec
 
 
 @pytest.mark.parametrize("path", EXAMPLES, ids=lambda path: path.name)

@@ -8,20 +8,20 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from drover.model.clouds.hardware import Catalog, Gpu, GpuName, MachineType
-from drover.model.clouds.pools import HostedCluster, Installs, Traits
+from drover.model.clouds.pools import CloudGpuSoftware, CloudTraits, HostedCluster
 from drover.model.common.enums import Capacity, Cloud, DriverOwner, Vendor
 from drover.model.common.errors import Code
 from drover.model.groups.results import QuotaNeed
 from drover.model.groups.spec import GroupSpec
-from drover.model.groups.status import Group, GroupStatus, Sizing
+from drover.model.groups.status import Group, GroupStatus, ResizeLock
 from drover.plan.groups import validation
 from drover.plan.groups.drivers import ClusterSoftware, driver_blockers, version_blockers
-from drover.plan.groups.machine_types import choose_machines
-from drover.plan.views.accelerators import accelerators_in
+from drover.plan.groups.machine_types import choose_machine_types
+from drover.plan.views.accelerators import describe_accelerators
 from tests.support.fakes.fleet import OPERATION
 from tests.support.groups import gpus
 
-MANY = Traits(
+MANY = CloudTraits(
     title="Cloud",
     service="CKS",
     name_pattern="[a-z]+",
@@ -31,7 +31,7 @@ MANY = Traits(
     has_zones=True,
     reads_quota=True,
     repeats_are_safe=True,
-    refuses={"disk.type": "it has one"},
+    unsupported_fields={"disk.type": "it has one"},
 )
 ONE = replace(MANY, many_machine_types=False)
 
@@ -62,7 +62,7 @@ SOLD = catalog(
 
 
 def choose(traits=MANY, sold=SOLD, **fields):
-    return choose_machines(GroupSpec.model_validate(fields), sold, traits, ["a", "b"])
+    return choose_machine_types(GroupSpec.model_validate(fields), sold, traits, ["a", "b"])
 
 
 def codes(blockers):
@@ -208,7 +208,9 @@ def test_a_reservation_and_its_capacity_type_need_each_other(fields, code):
     ],
 )
 def test_someone_must_install_the_driver_and_the_device_plugin(owner, installs, software, refused):
-    found = driver_blockers(Vendor.NVIDIA, owner, MANY, Installs(*installs), ClusterSoftware("v1.34.0", **software))
+    found = driver_blockers(
+        Vendor.NVIDIA, owner, MANY, CloudGpuSoftware(*installs), ClusterSoftware("v1.34.0", **software)
+    )
     assert codes(found) == [Code.DRIVER_OWNER_MISSING] * refused
 
 
@@ -223,22 +225,22 @@ def test_kubernetes_versions_compare_as_numbers(version, refused):
 )
 def test_quota_refuses_below_the_minimum_and_warns_below_the_maximum(used, least, most, found):
     quota = QuotaNeed(name="P", unit="vCPUs", limit=20, used=used, per_machine=8, way_out="Ask.")
-    assert tuple(map(len, validation.quota_findings([quota], least, most))) == found
+    assert tuple(map(len, validation.check_quotas([quota], least, most))) == found
 
 
 def test_a_groups_kind_does_not_change_while_its_size_does():
     spec = GroupSpec.model_validate({"nodeSelector": {"a": "b"}})
-    status = GroupStatus(applied=spec, complete=True, sizing=Sizing(operation=OPERATION, target=1))
-    managed = GroupSpec.model_validate({**spec.written(), "kind": "managed"})
-    changes, blockers = validation.judge_changes(Group(name="g", uid="g", spec=spec, status=status), managed)
+    status = GroupStatus(applied=spec, complete=True, sizing=ResizeLock(operation=OPERATION, target=1))
+    managed = GroupSpec.model_validate({**spec.non_default_fields(), "kind": "managed"})
+    changes, blockers = validation.check_changes(Group(name="g", uid="g", spec=spec, status=status), managed)
     assert (list(map(str, changes)), codes(blockers)) == (["kind customer -> managed"], [Code.GROUP_BUSY])
 
 
 def test_a_catalog_is_shown_by_device_and_an_unknown_price_is_never_guessed():
-    [h100], [h200] = accelerators_in(SOLD, "nvidia-h100"), accelerators_in(SOLD, "h200")
+    [h100], [h200] = describe_accelerators(SOLD, "nvidia-h100"), describe_accelerators(SOLD, "h200")
     assert (h100.counts, h100.lowest_on_demand_price, h100.lowest_spot_price) == ([1, 8], 7, 10)
     assert (h200.lowest_on_demand_price, h200.lowest_spot_price) == (None, None)
-    assert [view.memory_gib for view in accelerators_in(SOLD, "A100")] == [40, 80]
+    assert [view.memory_gib for view in describe_accelerators(SOLD, "A100")] == [40, 80]
 
 
 @pytest.mark.parametrize(
@@ -254,4 +256,4 @@ def test_a_catalog_is_shown_by_device_and_an_unknown_price_is_never_guessed():
 )
 def test_only_a_public_address_shows_that_an_account_has_another_cluster(host, warned):
     hosted = HostedCluster(zones=[], address="ours.example.test")
-    assert bool(validation.other_cluster("prod", hosted, f"https://{host}:443")) == warned
+    assert bool(validation.cluster_mismatch_warning("prod", hosted, f"https://{host}:443")) == warned

@@ -4,13 +4,13 @@ import asyncio
 
 from drover.health.agent import Agent
 from drover.health.check import Host, Unreadable
-from drover.health.gpu.inventory import Inventory
-from drover.health.machine import ThisMachine
-from drover.model.health.agent_api import ResetOrder
-from drover.model.health.rules import Brief
+from drover.health.gpu.inventory import GpuInventory
+from drover.health.machine import LocalMachine
+from drover.model.health.agent_api import AgentResetRequest
+from drover.model.health.rules import CheckConfig
 
 
-class SlowMachine(ThisMachine):
+class SlowMachine(LocalMachine):
     can_reset, can_reboot = True, False
 
     def __init__(self, root):
@@ -35,7 +35,7 @@ class SlowMachine(ThisMachine):
 
 async def test_a_reset_waits_for_a_check_and_the_next_check_waits_for_the_reset(tmp_path):
     machine = SlowMachine(tmp_path)
-    agent, brief = Agent("gpu-0", machine, machine, Inventory()), Brief(only=["driver"], gpus=8)
-    order = ResetOrder(node="gpu-0", boot_id="boot-1", gpu="0000:3b:00", token="first")
-    await asyncio.gather(agent.examine(brief), agent.reset(order), agent.examine(brief))
+    agent, brief = Agent("gpu-0", machine, machine, GpuInventory()), CheckConfig(only=["driver"], gpus=8)
+    order = AgentResetRequest(node="gpu-0", boot_id="boot-1", gpu="0000:3b:00", token="first")
+    await asyncio.gather(agent.run_checks(brief), agent.reset(order), agent.run_checks(brief))
     assert machine.events == [f"{what} {edge}" for what in ("read", "reset", "read") for edge in ("begins", "ends")]

@@ -6,10 +6,10 @@ import time
 
 import pytest
 
-from drover.health.callers import ReviewedCallers
+from drover.health.authentication import TokenReviewAuthenticator
 from drover.kube.auth.tokens import AgentTokens, TokenReviews
 from drover.model.common.errors import Code, DroverError
-from drover.model.health.agent_identity import Caller, account_username, agent_audience
+from drover.model.health.agent_identity import AgentCaller, account_username, agent_audience
 
 AUDIENCE = agent_audience("gpu-0")
 
@@ -26,7 +26,7 @@ class ApiServer:
         self.requests += 1
         if self.away:
             raise DroverError(Code.CLUSTER_UNREACHABLE, "It is away.")
-        user = {"username": account_username("gpu-drover", Caller.OPERATOR)}
+        user = {"username": account_username("gpu-drover", AgentCaller.OPERATOR)}
         status = {"token": f"token-{self.requests}", "authenticated": True, "user": user, "audiences": self.audiences}
         return {"spec": {"expirationSeconds": 1000}, "status": status}
 
@@ -38,15 +38,15 @@ def api():
 
 @pytest.fixture
 def callers(api):
-    return ReviewedCallers(TokenReviews(api).review, "gpu-drover")
+    return TokenReviewAuthenticator(TokenReviews(api).review, "gpu-drover")
 
 
 async def test_an_agent_has_a_token_reviewed_once_and_accepts_it_until_it_expires(api, callers, monkeypatch):
     expiry = time.time() + 1000
     token = token_with(aud=[AUDIENCE], exp=expiry)
-    assert await callers.identify(token, "gpu-0") is Caller.OPERATOR
+    assert await callers.identify(token, "gpu-0") is AgentCaller.OPERATOR
     api.away = True
-    assert await callers.identify(token, "gpu-0") is Caller.OPERATOR
+    assert await callers.identify(token, "gpu-0") is AgentCaller.OPERATOR
     assert await callers.identify(token, "gpu-1") is None
     monkeypatch.setattr(time, "time", lambda: expiry)
     with pytest.raises(DroverError, match="away"):
@@ -64,7 +64,7 @@ async def test_what_is_not_a_token_for_this_node_is_refused_without_a_review(api
 
 
 async def test_a_worker_renews_a_token_early_and_uses_the_old_one_while_it_cannot(api, monkeypatch):
-    tokens, began = AgentTokens(api, "gpu-drover", Caller.OPERATOR), time.monotonic()
+    tokens, began = AgentTokens(api, "gpu-drover", AgentCaller.OPERATOR), time.monotonic()
 
     async def after(seconds):
         with monkeypatch.context() as patch:

@@ -7,19 +7,19 @@ import pytest
 
 from drover.health.agent import Agent
 from drover.health.check import Host
-from drover.health.gpu.inventory import Inventory
+from drover.health.gpu.inventory import GpuInventory
 from drover.health.gpu.nvml import NVML
-from drover.health.machine import ThisMachine
-from drover.lab.agents.gpu_readings import gpu_readings, identity_of, mig_uuid
+from drover.health.machine import LocalMachine
+from drover.lab.agents.gpu_readings import gpu_identity, gpu_readings, mig_uuid
 from drover.model.common.errors import DroverError
-from drover.model.health.agent_api import ResetOrder
-from drover.model.health.rules import Brief
+from drover.model.health.agent_api import AgentResetRequest
+from drover.model.health.rules import CheckConfig
 from tests.support.fakes.host import grpc_daemon
 
-GPUS = [identity_of("gpu-0", index) for index in range(4)]
+GPUS = [gpu_identity("gpu-0", index) for index in range(4)]
 
 
-class Machine(ThisMachine):
+class Machine(LocalMachine):
     """Only NVML is made up."""
 
     can_reset, can_reboot, faults, resets, partitions = True, False, (), (), 0
@@ -36,7 +36,7 @@ class Machine(ThisMachine):
         self.resets += (gpu,)
 
     def agent(self, boot_id="boot-1"):
-        return Agent("gpu-0", self, self, Inventory(self.host.root / "state/gpus.json", boot_id))
+        return Agent("gpu-0", self, self, GpuInventory(self.host.root / "state/gpus.json", boot_id))
 
 
 @pytest.fixture
@@ -89,7 +89,7 @@ async def test_each_plugins_device_ids_lead_to_their_card_however_long_the_answe
 
 async def test_a_mig_device_leads_to_its_card_after_a_new_partitioning_and_once_the_card_is_lost(machine):
     agent = machine.agent()
-    await agent.examine(Brief(only=["presence"]))
+    await agent.run_checks(CheckConfig(only=["presence"]))
     machine.partitions = 2
     pods = [
         pod("slice", mig_uuid(GPUS[1].uuid, 1), resource="nvidia.com/mig-3g.40gb"),
@@ -141,9 +141,9 @@ async def test_amds_cards_and_their_partitions_go_by_pci_address(machine):
 @pytest.mark.parametrize("fault", ["xid-79:1", "gpu-missing:1", "nvml-hang"])
 async def test_a_lost_card_is_remembered_for_this_boot_also_across_a_restart(machine, fault):
     agent = machine.agent()
-    await agent.examine(Brief(only=["presence"]))
+    await agent.run_checks(CheckConfig(only=["presence"]))
     machine.faults = [fault]
-    await agent.examine(Brief(only=["presence"]))
+    await agent.run_checks(CheckConfig(only=["presence"]))
     with kubelet(machine, pod("train", GPUS[1].uuid)):
         for each in agent, machine.agent():
             cards = (await each.cards()).cards
@@ -158,7 +158,7 @@ async def test_without_a_kubelet_no_pod_is_known_and_a_card_is_still_reset_by_it
     agent, order = machine.agent(), {"node": "gpu-0", "boot_id": "boot-1"}
     with pytest.raises(DroverError, match="kubelet_paths"):
         await agent.cards()
-    await agent.reset(ResetOrder(**order, gpu=GPUS[3].uuid, token="1"))
+    await agent.reset(AgentResetRequest(**order, gpu=GPUS[3].uuid, token="1"))
     with pytest.raises(DroverError, match="has no GPU GPU-abc"):
-        await agent.reset(ResetOrder(**order, gpu="GPU-abc", token="2"))
+        await agent.reset(AgentResetRequest(**order, gpu="GPU-abc", token="2"))
     assert machine.resets == (GPUS[3].pci,)

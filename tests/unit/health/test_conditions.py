@@ -1,7 +1,7 @@
 from datetime import UTC, datetime
 
-from drover.model.health.results import CheckResult, Dimension, Report, State
-from drover.plan.health.node_health import conditions_of
+from drover.model.health.results import CheckResult, Dimension, HealthReport, State
+from drover.plan.health.node_health import health_conditions
 
 
 def test_a_failed_check_is_named_before_the_many_that_it_made_unknown():
@@ -10,5 +10,5 @@ def test_a_failed_check_is_named_before_the_many_that_it_made_unknown():
         CheckResult(check=check, dimension=Dimension.GPU, state=state, at=datetime.now(UTC))
         for check, state in states.items()
     ]
-    state, message = conditions_of(Report(results=results), [])[Dimension.GPU]
+    state, message = health_conditions(HealthReport(results=results), [])[Dimension.GPU]
     assert (state, message.split("; ")[:2]) == (State.FAILED, ["xid: failed", "a: unknown"])

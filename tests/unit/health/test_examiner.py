@@ -2,21 +2,21 @@ import threading
 
 import pytest
 
-from drover.health.check import Absent, Check, Finding, Host, Source, Unreadable
-from drover.health.examiner import Examiner
-from drover.health.machine import ThisMachine
+from drover.health.check import CheckFinding, CheckSource, HealthCheck, Host, NotApplicable, Unreadable
+from drover.health.machine import LocalMachine
+from drover.health.runner import CheckRunner
 from drover.model.common.errors import DroverError
 from drover.model.health.results import Dimension, Remedy, State
-from drover.model.health.rules import Brief, Limits
-from tests.support.fakes.host import PaperHost
+from drover.model.health.rules import CheckConfig, HealthThresholds
+from tests.support.fakes.host import FakeHost
 
 
 def well(reading, context):
-    yield Finding(State.HEALTHY, readings={"value": reading})
+    yield CheckFinding(State.HEALTHY, readings={"value": reading})
 
 
-def check(name, read=lambda host: 1, judge=well, dimension=Dimension.SYSTEM, seconds=60, **more):
-    return Check(name, dimension, Source(name, read, seconds), judge, **more)
+def check(name, read=lambda host: 1, evaluate=well, dimension=Dimension.SYSTEM, seconds=60, **more):
+    return HealthCheck(name, dimension, CheckSource(name, read, seconds), evaluate, **more)
 
 
 def raising(error):
@@ -28,15 +28,17 @@ def raising(error):
 
 @pytest.fixture
 def host(tmp_path):
-    return PaperHost(tmp_path)
+    return FakeHost(tmp_path)
 
 
 def examiner(host, *checks):
-    return Examiner(checks, ThisMachine(Host(host.root)))
+    return CheckRunner(checks, LocalMachine(Host(host.root)))
 
 
 async def found(examiner, **brief):
-    return {each.check: (each.state, each.summary) for each in (await examiner.examine(Brief(**brief))).results}
+    return {
+        each.check: (each.state, each.summary) for each in (await examiner.run_checks(CheckConfig(**brief))).results
+    }
 
 
 async def test_a_source_that_hangs_is_unknown_hides_no_other_and_is_not_started_twice(host):
@@ -59,11 +61,11 @@ async def test_a_source_that_hangs_is_unknown_hides_no_other_and_is_not_started_
     assert len(readers) == 1
 
 
-@pytest.mark.parametrize("part", ["read", "judge"])
+@pytest.mark.parametrize("part", ["read", "evaluate"])
 @pytest.mark.parametrize(
     ("error", "result"),
     [
-        (Absent("No such thing"), ("skipped", "No such thing")),
+        (NotApplicable("No such thing"), ("skipped", "No such thing")),
         (Unreadable("No permission"), ("unknown", "No permission")),
         (ValueError("a\nbug\x1b"), ("unknown", r"ValueError: a bug\x1b")),
         (Unreadable("x" * 2**20), ("unknown", "x" * 397 + "...")),
@@ -74,21 +76,28 @@ async def test_whatever_a_source_or_a_judge_raises_becomes_a_result(host, part, 
 
 
 async def test_a_judge_that_says_nothing_is_unknown(host):
-    mute = check("mute", judge=lambda reading, context: [])
+    mute = check("mute", evaluate=lambda reading, context: [])
     assert await found(examiner(host, mute)) == {"mute": ("unknown", "There was nothing to judge")}
 
 
 async def test_only_a_fault_that_was_seen_has_a_remedy(host):
-    eager = check("eager", judge=lambda reading, context: [Finding(state, remedy=Remedy.REBOOT) for state in State])
-    results = (await examiner(host, eager).examine(Brief())).results
+    eager = check(
+        "eager", evaluate=lambda reading, context: [CheckFinding(state, remedy=Remedy.REBOOT) for state in State]
+    )
+    results = (await examiner(host, eager).run_checks(CheckConfig())).results
     assert [each.state for each in results if each.remedy is Remedy.REBOOT] == ["degraded", "failed"]
 
 
 async def test_a_source_is_read_once_a_run_for_all_its_checks(host):
     reads = iter(range(10))
-    source = Source("shared", lambda host: next(reads), 60)
-    both = examiner(host, *(Check(name, Dimension.GPU, source, well) for name in "ab"))
-    assert [each.readings["value"] for _ in range(2) for each in (await both.examine(Brief())).results] == [0, 0, 1, 1]
+    source = CheckSource("shared", lambda host: next(reads), 60)
+    both = examiner(host, *(HealthCheck(name, Dimension.GPU, source, well) for name in "ab"))
+    assert [each.readings["value"] for _ in range(2) for each in (await both.run_checks(CheckConfig())).results] == [
+        0,
+        0,
+        1,
+        1,
+    ]
 
 
 @pytest.mark.parametrize(
@@ -115,7 +124,11 @@ async def test_only_chooses_by_name_or_dimension_and_what_is_skipped_is_not_read
     assert list(await found(three, only=["fuse"])) == ["fuse"]
     assert list(await found(three, only=["system", "os"])) == ["os", "fuse"]
     skipped = ("skipped", "The settings skip it")
-    assert await found(three, limits=Limits(skip="gpu, os")) == {"ecc": skipped, "os": skipped, "fuse": ("healthy", "")}
+    assert await found(three, limits=HealthThresholds(skip="gpu, os")) == {
+        "ecc": skipped,
+        "os": skipped,
+        "fuse": ("healthy", ""),
+    }
     assert reads == []
 
 
@@ -127,12 +140,12 @@ async def test_a_misspelt_check_is_refused_with_the_nearest(host):
 
 async def test_each_check_has_its_own_memory_until_the_machine_reboots(host):
     def count_runs(reading, context):
-        context.memory["runs"] = context.memory.get("runs", 0) + 1
-        yield Finding(State.HEALTHY, f"run {context.memory['runs']} at {context.now:g}")
+        context.history["runs"] = context.history.get("runs", 0) + 1
+        yield CheckFinding(State.HEALTHY, f"run {context.history['runs']} at {context.uptime:g}")
 
-    both = examiner(host, check("a", judge=count_runs), check("b", judge=count_runs))
+    both = examiner(host, check("a", evaluate=count_runs), check("b", evaluate=count_runs))
     await found(both, only=["a"])
     assert await found(both) == {"a": ("healthy", "run 2 at 3600"), "b": ("healthy", "run 1 at 3600")}
     host.write("/proc/sys/kernel/random", boot_id="second")
-    report = await both.examine(Brief(only=["a"]))
+    report = await both.run_checks(CheckConfig(only=["a"]))
     assert (report.boot_id, report.results[0].summary) == ("second", "run 1 at 3600")

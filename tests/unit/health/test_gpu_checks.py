@@ -4,13 +4,13 @@ import pytest
 from pydantic import ValidationError
 
 from drover.health.gpu import readings as read
-from drover.health.kernel.lines import Fault
 from drover.health.kernel.log import KernelEvents
+from drover.health.kernel.parsing import KernelFault
 from drover.lab.agents.gpu_readings import GPU_FAULTS
 from drover.model.common.enums import Vendor
-from drover.model.health.gpu_thresholds import GpuLimits
-from drover.model.health.results import Report
-from tests.support.fakes.gpus import GpuMachine, troubles
+from drover.model.health.gpu_thresholds import GpuThresholds
+from drover.model.health.results import HealthReport
+from tests.support.fakes.gpus import FakeGpuMachine, unhealthy_checks
 
 NO_THRESHOLDS = {"max_celsius": None, "slowdown_celsius": None}
 FIRST_EXAMINATION = {
@@ -30,7 +30,7 @@ FIRST_EXAMINATION = {
 
 
 async def test_a_simulated_machine_is_healthy_with_readings():
-    results = await GpuMachine(gpus=8).results()
+    results = await FakeGpuMachine(gpus=8).results()
     assert {each.check for each in results if each.state != "healthy"} == {"retired-pages"}
     assert len({each.gpu for each in results} - {""}) == 8
     assert all(each.readings for each in results)
@@ -39,24 +39,24 @@ async def test_a_simulated_machine_is_healthy_with_readings():
 @pytest.mark.parametrize("gpus", [1, 8])
 @pytest.mark.parametrize("fault", GPU_FAULTS)
 async def test_each_simulated_fault_shows_at_the_first_examination(fault, gpus):
-    results = await GpuMachine(fault, gpus=gpus).results()
-    Report.model_validate_json(Report(results=results).model_dump_json())
+    results = await FakeGpuMachine(fault, gpus=gpus).results()
+    HealthReport.model_validate_json(HealthReport(results=results).model_dump_json())
     assert len({each.gpu for each in results if each.state in ("degraded", "failed")} - {""}) <= 1
-    assert troubles(results) == FIRST_EXAMINATION[fault]
+    assert unhealthy_checks(results) == FIRST_EXAMINATION[fault]
 
 
 @pytest.mark.parametrize(("fault", "checks"), [("overheat", {"temperature", "clocks"}), ("xid-48", set())])
 async def test_a_card_that_is_slowed_says_that_it_fails_if_that_lasts(fault, checks):
-    assert {each.check for each in await GpuMachine(fault).results() if each.fails_if_it_lasts} == checks
+    assert {each.check for each in await FakeGpuMachine(fault).results() if each.fails_if_it_lasts} == checks
 
 
 async def test_examinations_that_share_one_hung_read_are_one_miss():
-    machine = GpuMachine("nvml-hang")
+    machine = FakeGpuMachine("nvml-hang")
     assert [await machine.verdict("driver", after) for after in (0, 1, 15)] == ["unknown", "unknown", "failed reboot"]
 
 
 async def test_an_amd_machine_skips_every_check_and_says_why():
-    machine = GpuMachine("xid-79")
+    machine = FakeGpuMachine("xid-79")
     machine.brief.vendor = Vendor.AMD
     assert {(each.state, "AMD" in each.summary) for each in await machine.results()} == {("skipped", True)}
 
@@ -64,10 +64,10 @@ async def test_an_amd_machine_skips_every_check_and_says_why():
 @pytest.mark.parametrize(
     ("check", "kind", "values", "limits", "verdict"),
     [
-        *(("recovery-action", read.Recovery, {"action": code}, {}, "failed reset-gpu") for code in (1, 3, 4)),
-        *(("recovery-action", read.Recovery, {"action": code}, {}, "failed reboot") for code in (2, 6, 7)),
-        ("recovery-action", read.Recovery, {"action": 5}, {}, "healthy"),
-        ("recovery-action", read.Recovery, {"action": 8}, {}, "unknown"),
+        *(("recovery-action", read.RecoveryAction, {"action": code}, {}, "failed reset-gpu") for code in (1, 3, 4)),
+        *(("recovery-action", read.RecoveryAction, {"action": code}, {}, "failed reboot") for code in (2, 6, 7)),
+        ("recovery-action", read.RecoveryAction, {"action": 5}, {}, "healthy"),
+        ("recovery-action", read.RecoveryAction, {"action": 8}, {}, "unknown"),
         ("temperature", read.Temperature, {"celsius": 86}, {}, "healthy"),
         ("temperature", read.Temperature, {"celsius": 87}, {}, "degraded"),
         ("temperature", read.Temperature, {"memory_celsius": 95}, {}, "degraded"),
@@ -99,7 +99,7 @@ async def test_an_amd_machine_skips_every_check_and_says_why():
     ],
 )
 async def test_one_reading_is_judged_by_the_limits(check, kind, values, limits, verdict):
-    machine = GpuMachine(gpu=limits)
+    machine = FakeGpuMachine(gpu=limits)
     machine.set(kind, **values)
     assert await machine.verdict(check) == verdict
 
@@ -121,7 +121,7 @@ async def test_one_reading_is_judged_by_the_limits(check, kind, values, limits, 
     ],
 )
 async def test_what_lasts_goes_by_time_and_not_by_runs(check, kind, values, seconds, before, then):
-    machine = GpuMachine()
+    machine = FakeGpuMachine()
     assert await machine.verdict(check) == "healthy"
     machine.set(kind, **values)
     verdicts = [await machine.verdict(check, after) for after in (300, 1, 1, seconds - 3, 1)]
@@ -129,7 +129,7 @@ async def test_what_lasts_goes_by_time_and_not_by_runs(check, kind, values, seco
 
 
 async def test_a_gpu_that_cooled_starts_afresh():
-    machine = GpuMachine()
+    machine = FakeGpuMachine()
     for celsius in (90, 90, 60, 90, 90):
         machine.set(read.Temperature, celsius=celsius)
         verdict = await machine.verdict("temperature", after=300)
@@ -137,7 +137,7 @@ async def test_a_gpu_that_cooled_starts_afresh():
 
 
 async def test_slowdowns_add_up_within_their_window_and_then_age_out():
-    machine, verdicts = GpuMachine(), []
+    machine, verdicts = FakeGpuMachine(), []
     for slowed, after in ((8, 0), (8, 200), (0, 10), (8, 100), (8, 160), (0, 300)):
         machine.set(read.Clocks, reasons=slowed)
         verdicts.append(await machine.verdict("clocks", after))
@@ -145,7 +145,7 @@ async def test_slowdowns_add_up_within_their_window_and_then_age_out():
 
 
 async def test_a_reset_that_clears_the_count_of_errors_clears_the_finding():
-    machine = GpuMachine("xid-48")
+    machine = FakeGpuMachine("xid-48")
     assert await machine.verdict("ecc") == "degraded reset-gpu"
     machine.set(read.Ecc, uncorrected=0)
     assert await machine.verdict("ecc", after=60) == "healthy"
@@ -163,19 +163,19 @@ async def test_a_reset_that_clears_the_count_of_errors_clears_the_finding():
     ],
 )
 async def test_a_driver_that_goes_away_is_given_time_to_return(code, gpus, grace, verdict):
-    machine = GpuMachine(gpu={"startup_grace": grace})
+    machine = FakeGpuMachine(gpu={"startup_grace": grace})
     machine.brief.gpus = gpus
     await machine.results()
-    machine.readings["nvml"] = read.Nvml(read.Failure(code, "Trouble"))
+    machine.readings["nvml"] = read.NvmlSnapshot(read.NvmlFailure(code, "Trouble"))
     assert [await machine.verdict("driver", after) for after in (0, 599, 1)] == ["unknown", "unknown", verdict]
 
 
 async def test_a_gpu_that_was_seen_is_missed_though_nobody_said_how_many_to_expect():
-    machine = GpuMachine()
+    machine = FakeGpuMachine()
     machine.brief.gpus = None
     gone = (await machine.results("presence"))[0].gpu
     nvml = machine.readings["nvml"]
-    machine.readings["nvml"] = replace(nvml, driver=read.Driver("570", 1), gpus=(replace(nvml.gpus[1], index=0),))
+    machine.readings["nvml"] = replace(nvml, driver=read.NvmlDriver("570", 1), gpus=(replace(nvml.gpus[1], index=0),))
     missing, left = await machine.results("presence")
     readings = {"found": 1, "expected": 2, "gpu_down": True}
     assert (missing.state, missing.gpu, missing.readings) == ("failed", gone, readings)
@@ -183,8 +183,8 @@ async def test_a_gpu_that_was_seen_is_missed_though_nobody_said_how_many_to_expe
 
 
 async def test_an_unexplained_error_on_a_handle_fails_only_when_it_lasts():
-    machine = GpuMachine()
-    machine.readings["nvml"].gpus[0].parts[read.Identity] = read.Failure(999, "Unknown Error")
+    machine = FakeGpuMachine()
+    machine.readings["nvml"].gpus[0].parts[read.GpuIdentity] = read.NvmlFailure(999, "Unknown Error")
     assert [await machine.verdict("presence", after) for after in (0, 600)] == ["unknown", "failed reboot"]
 
 
@@ -203,31 +203,35 @@ async def test_an_unexplained_error_on_a_handle_fails_only_when_it_lasts():
     ],
 )
 async def test_the_worst_xid_of_a_gpu_counts(xids, table, verdict):
-    machine = GpuMachine(xids=table)
-    machine.readings["kernel-log"] = KernelEvents(tuple(Fault("0000:18:00", xid, seconds=7000) for xid in xids))
+    machine = FakeGpuMachine(xids=table)
+    machine.readings["kernel-log"] = KernelEvents(tuple(KernelFault("0000:18:00", xid, seconds=7000) for xid in xids))
     assert await machine.verdict("xid") == verdict
     assert await machine.verdict("xid", after=3600) == verdict.replace("degraded", "healthy")
 
 
 async def test_a_failure_of_nvlink_with_no_xid_fails_the_node_and_blames_no_gpu():
-    machine = GpuMachine()
-    machine.readings["kernel-log"] = KernelEvents((Fault("", text="Failed to update Rx Detect", nvlink=True),))
+    machine = FakeGpuMachine()
+    machine.readings["kernel-log"] = KernelEvents((KernelFault("", text="Failed to update Rx Detect", nvlink=True),))
     [result] = await machine.results("xid")
     assert (result.state, result.remedy, result.gpu, "gpu_down" in result.readings) == ("failed", "reboot", "", False)
 
 
 async def test_a_failed_start_degrades_for_a_while_and_hides_no_xid():
-    machine, start = GpuMachine(), Fault("0000:18:00", seconds=7000, failed_start=True)
-    machine.readings["kernel-log"] = KernelEvents((start, Fault("0000:18:00", 79)))
+    machine, start = FakeGpuMachine(), KernelFault("0000:18:00", seconds=7000, failed_start=True)
+    machine.readings["kernel-log"] = KernelEvents((start, KernelFault("0000:18:00", 79)))
     assert [(result.state, result.readings["xid"]) for result in await machine.results("xid")] == [("failed", 79)]
-    machine.readings["kernel-log"] = KernelEvents((start, Fault("0000:18:00", 31)))
+    machine.readings["kernel-log"] = KernelEvents((start, KernelFault("0000:18:00", 31)))
     assert await machine.verdict("xid") == "degraded"
     assert await machine.verdict("xid", after=3600) == "healthy"
 
 
 async def test_an_xid_names_its_gpu_by_uuid_or_else_by_address():
-    machine = GpuMachine()
-    faults = Fault("0000:18:00", 31, uuid="GPU-a", times=4), Fault("0000:19:00"), Fault("0000:c1:00", sxid=12020)
+    machine = FakeGpuMachine()
+    faults = (
+        KernelFault("0000:18:00", 31, uuid="GPU-a", times=4),
+        KernelFault("0000:19:00"),
+        KernelFault("0000:c1:00", sxid=12020),
+    )
     machine.readings["kernel-log"] = KernelEvents(faults)
     assert [(each.gpu, each.state, each.readings["times"]) for each in await machine.results("xid")] == [
         ("GPU-a", "healthy", 4),
@@ -241,4 +245,4 @@ async def test_an_xid_names_its_gpu_by_uuid_or_else_by_address():
 )
 def test_a_limit_out_of_bounds_is_refused(limits):
     with pytest.raises(ValidationError):
-        GpuLimits.model_validate(limits)
+        GpuThresholds.model_validate(limits)

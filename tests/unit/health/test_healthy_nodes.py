@@ -8,15 +8,15 @@ from drover.health.check import Host
 from drover.health.gpu import readings
 from drover.health.gpu.nvml import NVML
 from drover.model.cluster.devices import Device
-from drover.model.cluster.snapshot import Fleet
-from drover.model.settings.health import GroupHealth
-from drover.plan.health.check_config import brief_for
-from drover.plan.nodes.boot_checks import gpus_to_come_back
-from drover.plan.repair.stages import expected_gpus, missing_gpus
+from drover.model.cluster.fleet import Fleet
+from drover.model.settings.health import GroupHealthSettings
+from drover.plan.health.check_config import check_config_for
+from drover.plan.nodes.boot_checks import gpus_expected_after_boot
+from drover.plan.repair.stages import describe_missing_gpus, expected_gpus
 from drover.plan.scaling.scale_up import is_usable
 from tests.support.fakes.fleet import GPU, H100, node
-from tests.support.fakes.gpus import GpuMachine, troubles
-from tests.support.fakes.host import LIBRARIES, ROOT_MOUNT, PaperHost
+from tests.support.fakes.gpus import FakeGpuMachine, unhealthy_checks
+from tests.support.fakes.host import LIBRARIES, ROOT_MOUNT, FakeHost
 
 COUNT = {"nvidia.com/gpu.count": "8"}
 DISK_ERROR = "I/O error, dev sdb, sector 8 op 0x0:(READ)"
@@ -27,12 +27,12 @@ def offering(resources, labels=None, **fields):
 
 
 def brief_of(source):
-    return brief_for(Fleet([source]), source, GroupHealth(), [])
+    return check_config_for(Fleet([source]), source, GroupHealthSettings(), [])
 
 
 @pytest.fixture
 def host(tmp_path):
-    return PaperHost(tmp_path)
+    return FakeHost(tmp_path)
 
 
 @pytest.mark.parametrize(
@@ -46,15 +46,18 @@ def host(tmp_path):
     ids=["shared or sliced by a cloud", "single MIG strategy", "MPS", "mixed MIG strategy"],
 )
 async def test_one_card_that_is_offered_as_many_is_healthy(resources, labels):
-    machine = GpuMachine(gpus=1)
+    machine = FakeGpuMachine(gpus=1)
     machine.brief = brief_of(offering(resources, labels))
-    assert troubles(await machine.results()) == {}
+    assert unhealthy_checks(await machine.results()) == {}
 
 
 async def test_a_node_that_offers_gpus_is_not_healthy_while_nvml_sees_none():
-    machine = GpuMachine()
+    machine = FakeGpuMachine()
     machine.brief = brief_of(offering({GPU: 48}))
-    for nvml in (readings.Nvml(readings.Failure(12, "Not Found")), readings.Nvml(readings.Driver("570", 0))):
+    for nvml in (
+        readings.NvmlSnapshot(readings.NvmlFailure(12, "Not Found")),
+        readings.NvmlSnapshot(readings.NvmlDriver("570", 0)),
+    ):
         machine.readings["nvml"] = nvml
         assert await machine.verdict("presence") == "unknown"
 
@@ -67,11 +70,11 @@ def test_a_network_card_of_nvidias_is_no_gpu():
 @pytest.mark.parametrize("resources", [{}, {"volcano.sh/vgpu-number": 80}])
 def test_a_label_demands_no_resource_that_the_node_has_never_had(resources):
     source = offering(resources, COUNT)
-    assert missing_gpus(source, expected_gpus(source)) == []
+    assert describe_missing_gpus(source, expected_gpus(source)) == []
 
 
 def test_a_node_whose_device_plugin_has_gone_or_not_yet_come_is_waited_for():
-    assert missing_gpus(offering({GPU: 0}, COUNT), {}) == ["only 0 of its 8 nvidia.com/gpu are allocatable"]
+    assert describe_missing_gpus(offering({GPU: 0}, COUNT), {}) == ["only 0 of its 8 nvidia.com/gpu are allocatable"]
     assert not is_usable(offering({}, COUNT), H100)
 
 
@@ -87,23 +90,23 @@ def with_dra(devices, resources):
 def test_a_dra_node_must_offer_its_devices_again_and_no_resource(resources):
     whole = with_dra(8, resources)
     assert is_usable(whole, H100)
-    assert missing_gpus(whole, {GPU: 8}) == []
-    assert missing_gpus(with_dra(7, resources), expected_gpus(whole)) == [
+    assert describe_missing_gpus(whole, {GPU: 8}) == []
+    assert describe_missing_gpus(with_dra(7, resources), expected_gpus(whole)) == [
         "only 7 of its 8 gpu.nvidia.com are allocatable"
     ]
-    assert missing_gpus(with_dra(0, resources), expected_gpus(whole))
+    assert describe_missing_gpus(with_dra(0, resources), expected_gpus(whole))
 
 
 def test_a_node_for_virtual_machines_needs_no_gpu_resource():
     source = offering({GPU: 0}, COUNT | {"nvidia.com/gpu.workload.config": "vm-passthrough"})
-    assert missing_gpus(source, gpus_to_come_back(source, H100)) == []
+    assert describe_missing_gpus(source, gpus_expected_after_boot(source, H100)) == []
 
 
 @pytest.mark.parametrize(("state", "passes"), [("success", True), ("pending", False)])
 def test_a_node_that_was_partitioned_anew_is_not_asked_for_its_old_slices(state, passes):
     source = offering({"nvidia.com/mig-3g.40gb": 16}, {"nvidia.com/mig.config.state": state})
-    assert (missing_gpus(source, {"nvidia.com/mig-1g.10gb": 56}) == []) == passes
-    assert missing_gpus(source, {"nvidia.com/mig-3g.40gb": 18})
+    assert (describe_missing_gpus(source, {"nvidia.com/mig-1g.10gb": 56}) == []) == passes
+    assert describe_missing_gpus(source, {"nvidia.com/mig-3g.40gb": 18})
 
 
 def pass_through(host, address):
@@ -116,13 +119,13 @@ async def test_a_host_that_passes_all_its_gpus_through_needs_no_driver(host):
     assert await host.state("kernel-modules") == "failed"
     pass_through(host, "0000:03:00.0")
     assert [await host.state(check) for check in ("kernel-modules", "libraries")] == ["skipped"] * 2
-    machine = GpuMachine()
+    machine = FakeGpuMachine()
     machine.readings["nvml"] = NVML.read(Host(host.root))
     assert {result.state for result in await machine.results() if result.check != "xid"} == {"skipped"}
 
 
 async def test_a_gpu_that_is_passed_through_is_not_missing():
-    machine = GpuMachine(gpus=1)
+    machine = FakeGpuMachine(gpus=1)
     machine.brief.gpus = 2
     assert await machine.verdict("presence") == "failed reboot"
     machine.readings["nvml"] = replace(machine.readings["nvml"], passed_through=1)
@@ -130,7 +133,7 @@ async def test_a_gpu_that_is_passed_through_is_not_missing():
 
 
 async def test_a_gpu_that_no_fabric_supports_has_not_failed_to_join_one():
-    machine = GpuMachine()
+    machine = FakeGpuMachine()
     machine.set(readings.Fabric, status=3)
     assert await machine.verdict("fabric") == "skipped"
 

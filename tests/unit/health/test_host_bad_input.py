@@ -5,13 +5,13 @@ import pytest
 from pydantic import ValidationError
 
 from drover.health.check import Host
-from drover.health.examiner import Examiner
 from drover.health.host.checks import HOST_CHECKS
-from drover.health.machine import ThisMachine
-from drover.model.health.host_thresholds import HostLimits
-from drover.model.health.results import Report
-from drover.model.health.rules import Brief
-from tests.support.fakes.host import PaperHost
+from drover.health.machine import LocalMachine
+from drover.health.runner import CheckRunner
+from drover.model.health.host_thresholds import HostThresholds
+from drover.model.health.results import HealthReport
+from drover.model.health.rules import CheckConfig
+from tests.support.fakes.host import FakeHost
 
 READING_ONLY = ["hardware", "system"]
 FILES = {
@@ -36,7 +36,7 @@ FILES = {
 
 @pytest.fixture
 def host(tmp_path):
-    host = PaperHost(tmp_path).with_gpus()
+    host = FakeHost(tmp_path).with_gpus()
     host.port("mlx5_0")
     host.write("/sys/devices/system/edac/mc/mc0", ce_count=0, ue_count=0)
     host.write("/sys/fs/fuse/connections/52", waiting=0, congestion_threshold=9, max_background=12)
@@ -71,15 +71,15 @@ async def test_an_unreadable_kernel_log_hides_no_other_check(host):
 
 
 async def test_a_root_that_is_not_mounted_is_never_healthy_and_never_failed(tmp_path):
-    machine = ThisMachine(Host(tmp_path / "host"))
-    report = await Examiner(HOST_CHECKS, machine).examine(Brief(only=READING_ONLY, gpus=8))
+    machine = LocalMachine(Host(tmp_path / "host"))
+    report = await CheckRunner(HOST_CHECKS, machine).run_checks(CheckConfig(only=READING_ONLY, gpus=8))
     assert {result.state for result in report.results} == {"unknown", "skipped"}
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="It reads /proc and /sys")
 async def test_the_checks_that_only_read_files_tell_the_truth_of_this_machine():
-    report = await Examiner(HOST_CHECKS, ThisMachine(Host())).examine(Brief(only=READING_ONLY))
-    results = {result.check: result for result in Report.model_validate_json(report.model_dump_json()).results}
+    report = await CheckRunner(HOST_CHECKS, LocalMachine(Host())).run_checks(CheckConfig(only=READING_ONLY))
+    results = {result.check: result for result in HealthReport.model_validate_json(report.model_dump_json()).results}
     assert [result for result in results.values() if result.state == "failed"] == []
     assert [name for name in ("cpu", "memory", "os", "processes") if results[name].state == "unknown"] == []
     assert results["cpu"].readings["online"] == os.sysconf("SC_NPROCESSORS_ONLN")
@@ -99,4 +99,4 @@ async def test_the_checks_that_only_read_files_tell_the_truth_of_this_machine():
 )
 def test_a_limit_out_of_bounds_is_refused(fields):
     with pytest.raises(ValidationError):
-        HostLimits(**fields)
+        HostThresholds(**fields)

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from drover.health.host.acs import acs_is_on
-from tests.support.fakes.host import ROOT_MOUNT, ROOT_PORT, SWITCH_PORT, PaperHost
+from tests.support.fakes.host import ROOT_MOUNT, ROOT_PORT, SWITCH_PORT, FakeHost
 
 HEALTHY = ("healthy", "none", "")
 LOCKUP = "watchdog: BUG: soft lockup - CPU#3 stuck for 23s! [train:41]"
@@ -14,7 +14,7 @@ LOCKUP = "watchdog: BUG: soft lockup - CPU#3 stuck for 23s! [train:41]"
 
 @pytest.fixture
 def host(tmp_path):
-    return PaperHost(tmp_path)
+    return FakeHost(tmp_path)
 
 
 async def test_a_high_load_is_no_fault_but_missing_cpus_are(host):

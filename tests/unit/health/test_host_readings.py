@@ -1,10 +1,10 @@
 import pytest
 
-from drover.health.examiner import Examiner
 from drover.health.host.checks import HOST_CHECKS
 from drover.health.kernel.log import KERNEL_LOG, KernelEvents
+from drover.health.runner import CheckRunner
 from drover.lab.agents.host_readings import HOST_FAULTS, host_readings
-from drover.model.health.rules import Brief
+from drover.model.health.rules import CheckConfig
 
 TROUBLE = {
     "disk-full": {"disk-space": "degraded"},
@@ -22,7 +22,7 @@ TROUBLE = {
 class Simulated:
     def __init__(self):
         self.faults, self.now = [], 0
-        self._examiner = Examiner(HOST_CHECKS, self)
+        self._examiner = CheckRunner(HOST_CHECKS, self)
 
     async def read(self, source, brief):
         reading = KernelEvents() if source is KERNEL_LOG else host_readings(8, self.faults)[source.name]
@@ -40,7 +40,7 @@ class Simulated:
         return None
 
     async def results(self):
-        return (await self._examiner.examine(Brief(gpus=8))).results
+        return (await self._examiner.run_checks(CheckConfig(gpus=8))).results
 
     async def trouble(self):
         return {each.check: each.state for each in await self.results() if each.state not in ("healthy", "skipped")}
@@ -60,7 +60,7 @@ async def test_a_degraded_check_says_whether_it_fails_if_it_lasts(fault):
     machine = Simulated()
     await machine.trouble()
     machine.faults = [fault]
-    [first] = [each for each in await machine.results() if each.is_trouble]
+    [first] = [each for each in await machine.results() if each.is_problem]
     for _ in range(5):
         machine.now += 240
         later = await machine.trouble()

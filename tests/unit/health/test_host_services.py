@@ -9,8 +9,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from drover.health.host.cri import Condition, parse_status
-from tests.support.fakes.host import PaperHost, daemon, grpc_daemon, http
+from drover.health.host.cri import RuntimeCondition, parse_status
+from tests.support.fakes.host import FakeHost, daemon, grpc_daemon, http
 
 HEALTHY = ("healthy", "none", "")
 CRI, OTHER_CRI, TAILSCALE = "/run/cri.sock", "/run/other.sock", "/run/ts.sock"
@@ -20,7 +20,7 @@ CRI, OTHER_CRI, TAILSCALE = "/run/cri.sock", "/run/other.sock", "/run/ts.sock"
 def host():
     with TemporaryDirectory() as root, socket.socket() as deaf:  # pytest's own folders are too long for a socket's path
         deaf.bind(("127.0.0.1", 0))
-        host = PaperHost(Path(root))
+        host = FakeHost(Path(root))
         host.write("/var/lib/kubelet")
         host.write("/run")
         host.symlink("/var/run", "/run")
@@ -40,13 +40,14 @@ def field(number, content):
 
 def status(*conditions):
     encoded = (
-        field(1, each.name.encode()) + b"\x10\x01" * each.holds + field(3, each.reason.encode()) for each in conditions
+        field(1, each.name.encode()) + b"\x10\x01" * each.is_true + field(3, each.reason.encode())
+        for each in conditions
     )
     return field(1, b"".join(field(1, each) for each in encoded)) + field(2, b"x" * 300)
 
 
 def ready(*, runtime=True, network=True):
-    return status(Condition("RuntimeReady", runtime, "Broken"), Condition("NetworkReady", network, ""))
+    return status(RuntimeCondition("RuntimeReady", runtime, "Broken"), RuntimeCondition("NetworkReady", network, ""))
 
 
 def runtime(path, answer):
@@ -153,7 +154,7 @@ async def test_a_socket_that_speaks_no_grpc_is_unknown(host):
         assert await host.state("runtime") == "unknown"
 
 
-@given(st.lists(st.builds(Condition, st.text(max_size=20), st.booleans(), st.text(max_size=20)), max_size=5))
+@given(st.lists(st.builds(RuntimeCondition, st.text(max_size=20), st.booleans(), st.text(max_size=20)), max_size=5))
 def test_a_status_is_read_back_as_it_was_written(conditions):
     assert parse_status(status(*conditions)) == conditions
 

@@ -4,15 +4,15 @@ from hypothesis import strategies as st
 
 from drover.health.check import Host, Unreadable
 from drover.health.host.files import real_path
-from drover.health.host.system import Blocked, read_processes
-from tests.support.fakes.host import LIBRARIES, LIBRARY, PaperHost, stat_line
+from drover.health.host.system import BlockedProcess, read_processes
+from tests.support.fakes.host import LIBRARIES, LIBRARY, FakeHost, stat_line
 
 HEALTHY = ("healthy", "none", "")
 
 
 @pytest.fixture
 def host(tmp_path):
-    return PaperHost(tmp_path)
+    return FakeHost(tmp_path)
 
 
 async def test_a_burst_of_fuse_requests_is_normal_and_lasting_congestion_is_not(host):
@@ -63,7 +63,7 @@ async def test_a_process_is_stuck_if_it_holds_a_gpu_and_has_not_run_for_ten_minu
 def test_no_name_that_a_process_takes_changes_its_state(host, name):
     host.write("/proc/7", stat=stat_line(7, name, "D"))
     processes = read_processes(Host(host.root))
-    assert (processes.zombies, processes.blocked) == (0, (Blocked(7, name, 500, 10, None),))
+    assert (processes.zombies, processes.blocked) == (0, (BlockedProcess(7, name, 500, 10, None),))
 
 
 async def test_a_library_is_found_through_absolute_links_the_linkers_cache_or_the_operators_root(host):

@@ -7,11 +7,11 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from drover.health.kernel.classes import class_of
-from drover.health.kernel.files import faults_in_file
-from drover.health.kernel.lines import Parser, pci_address
+from drover.health.kernel.classification import classify_fault
+from drover.health.kernel.parsing import KernelLogParser, normalise_pci_address
+from drover.health.kernel.saved_log import faults_in_file
 from drover.model.common.errors import Code, DroverError
-from drover.model.health.rules import Limits
+from drover.model.health.rules import HealthThresholds
 from drover.model.health.xids import class_of_xid
 
 REAL_LINES = Path(os.environ.get("SHARED_DATA") or Path(__file__).parents[3] / "../shared/data") / "xid-lines.jsonl"
@@ -36,7 +36,7 @@ def faults(content, **limits):
     with pytest.MonkeyPatch.context() as patch:
         data = content.encode() if isinstance(content, str) else content
         patch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(data)))
-        return list(faults_in_file(None, Limits.model_validate(limits)))
+        return list(faults_in_file(None, HealthThresholds.model_validate(limits)))
 
 
 def classes(content, **limits):
@@ -94,7 +94,7 @@ def test_no_bytes_crash_it_or_hide_the_next_line(pieces):
 def test_a_file_is_read_as_any_system_saved_it(tmp_path, encoding, mark):
     path = tmp_path / "dmesg.txt"
     path.write_bytes(f"{mark}{XID}48\r\n{'x' * 2**20}\r\n{XID}13, {'y' * 2**20}\r\n".encode(encoding))
-    assert list(faults_in_file(path, Limits())) == [
+    assert list(faults_in_file(path, HealthThresholds())) == [
         {"line": 1, "xid": 48, "sxid": None, "pci": "0000:5e:00", "class": "reset"},
         {"line": 3, "xid": 13, "sxid": None, "pci": "0000:5e:00", "class": "application"},
     ]
@@ -147,7 +147,10 @@ def test_settings_are_laid_over_both_tables():
 
 
 def test_both_ends_of_a_span_in_the_table_are_in_it():
-    found = [class_of(Parser().fault_in(f"{XID}{xid}", 1), Limits()) for xid in (125, 126, 135, 136)]
+    found = [
+        classify_fault(KernelLogParser().parse_line(f"{XID}{xid}", 1), HealthThresholds())
+        for xid in (125, 126, 135, 136)
+    ]
     assert found == ["info", "application", "application", "reset"]
 
 
@@ -161,7 +164,7 @@ def test_both_ends_of_a_span_in_the_table_are_in_it():
     ],
 )
 def test_xids_with_no_action_in_the_catalog_go_by_the_drivers_source(xids, expected):
-    assert [class_of_xid(xid, Limits()) for xid in xids] == [expected] * len(xids)
+    assert [class_of_xid(xid, HealthThresholds()) for xid in xids] == [expected] * len(xids)
 
 
 @pytest.mark.parametrize("instance", ["", "GPU3 "])
@@ -193,11 +196,16 @@ def test_a_gpu_that_the_driver_could_not_start_is_a_fault(message, pci):
 
 
 def test_nvml_and_the_kernel_name_an_address_alike():
-    assert pci_address("00000000:3B:00.0") == pci_address("0000:3b:00") == pci_address("003b:00") == "0000:3b:00"
+    assert (
+        normalise_pci_address("00000000:3B:00.0")
+        == normalise_pci_address("0000:3b:00")
+        == normalise_pci_address("003b:00")
+        == "0000:3b:00"
+    )
 
 
 @pytest.mark.parametrize("name", ["missing", "."])
 def test_a_file_that_cannot_be_read_is_bad_input(tmp_path, name):
     with pytest.raises(DroverError) as refusal:
-        list(faults_in_file(tmp_path / name, Limits()))
+        list(faults_in_file(tmp_path / name, HealthThresholds()))
     assert refusal.value.code is Code.BAD_INPUT

@@ -5,8 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from drover.health.check import Host, Unreadable
-from drover.health.kernel.cursor import MOST_FAULTS
-from drover.health.kernel.log import KERNEL_LOG, follower_of
+from drover.health.kernel.cursor import MAX_FAULTS
+from drover.health.kernel.log import KERNEL_LOG, kernel_log_follower
 
 UUID = "GPU-00000000-1111-2222-3333-444444444444"
 
@@ -40,7 +40,7 @@ class Kernel:
                 self.sequence += 1
 
     def agent(self):
-        follower = follower_of(Host(self.root))
+        follower = kernel_log_follower(Host(self.root))
         follower.cursor_file = self.root / "state/cursor.json"
         return follower
 
@@ -55,64 +55,64 @@ def test_a_fault_is_told_once_and_stays_in_the_reading(kernel):
     kernel.log(f"NVRM: GPU at PCI:0000:5e:00: {UUID}", xid(79) + "\n SUBSYSTEM=pci")
     (fault,) = KERNEL_LOG.read(host).faults
     assert (fault.xid, fault.pci, fault.uuid, fault.sequence, fault.seconds) == (79, "0000:5e:00", UUID, 1, 1.0)
-    assert follower_of(host).catch_up() == [fault]
-    assert follower_of(host).catch_up() == []
+    assert kernel_log_follower(host).take_new_faults() == [fault]
+    assert kernel_log_follower(host).take_new_faults() == []
     assert KERNEL_LOG.read(host).faults == (fault,)
 
 
 def test_a_restart_tells_only_what_is_new_and_keeps_what_the_ring_has_lost(kernel):
     kernel.log(xid(79))
-    assert numbers(kernel.agent().catch_up()) == [79]
+    assert numbers(kernel.agent().take_new_faults()) == [79]
     kernel.log(xid(48))
-    assert numbers(kernel.agent().catch_up()) == [48]
+    assert numbers(kernel.agent().take_new_faults()) == [48]
     kernel.device.write_bytes(b"")
     assert numbers(kernel.agent().events().faults) == [79, 48]
 
 
 def test_the_cursor_of_another_boot_counts_for_nothing(kernel):
     kernel.log("filler", xid(79))
-    kernel.agent().catch_up()
+    kernel.agent().take_new_faults()
     kernel.boot("second")
     kernel.log(xid(48))
     agent = kernel.agent()
-    assert numbers(agent.catch_up()) == numbers(agent.events().faults) == [48]
+    assert numbers(agent.take_new_faults()) == numbers(agent.events().faults) == [48]
 
 
 @pytest.mark.parametrize("content", [b"", b"\xff\x00", b"[]", b'{"boot_id": "first", "sequence": "far"}'])
 def test_a_damaged_cursor_is_a_fresh_start(kernel, content):
     kernel.log(xid(79))
-    kernel.agent().catch_up()
+    kernel.agent().take_new_faults()
     kernel.agent().cursor_file.write_bytes(content)
-    assert numbers(kernel.agent().catch_up()) == [79]
+    assert numbers(kernel.agent().take_new_faults()) == [79]
 
 
 def test_a_cursor_that_cannot_be_saved_hides_no_fault(kernel, caplog):
     (kernel.root / "state").write_text("in the way")
     kernel.log(xid(79))
-    assert numbers(kernel.agent().catch_up()) == [79]
+    assert numbers(kernel.agent().take_new_faults()) == [79]
     assert "Cannot save" in caplog.text
 
 
 def test_a_reset_gpu_loses_its_earlier_faults_also_across_a_restart(kernel):
     kernel.log(xid(48), xid(62, bus="5f"))
     agent = kernel.agent()
-    agent.forget("00000000:5E:00.0")
+    agent.clear_after_reset("00000000:5E:00.0")
     assert numbers(agent.events().faults) == numbers(kernel.agent().events().faults) == [62]
     kernel.log(xid(48))
-    assert numbers(kernel.agent().catch_up()) == [62, 48]
+    assert numbers(kernel.agent().take_new_faults()) == [62, 48]
 
 
 def test_a_reset_clears_no_fault_that_needs_more(kernel):
     kernel.log(xid(48), xid(79), xid(64), xid(54), xid(45))
     agent = kernel.agent()
-    agent.forget("0000:5e:00")
+    agent.clear_after_reset("0000:5e:00")
     assert numbers(agent.events().faults) == [79, 54]
 
 
 def test_no_flood_pushes_out_the_fault_that_caused_it(kernel):
-    kernel.log(xid(79), *(xid(1000 + number) for number in range(MOST_FAULTS)), *[xid(45)] * 500)
+    kernel.log(xid(79), *(xid(1000 + number) for number in range(MAX_FAULTS)), *[xid(45)] * 500)
     faults = kernel.agent().events().faults
-    assert (len(faults), faults[0].xid, faults[-1].xid, faults[-1].times) == (MOST_FAULTS, 79, 45, 500)
+    assert (len(faults), faults[0].xid, faults[-1].xid, faults[-1].times) == (MAX_FAULTS, 79, 45, 500)
 
 
 def test_only_the_latest_recovery_action_holds(kernel):
@@ -124,13 +124,13 @@ def test_what_users_wrote_or_named_is_no_fault(kernel):
     kernel.log(xid(79), "watchdog: BUG: soft lockup - CPU#1 stuck", priority=12)
     kernel.log(f"job[9]: segfault at 0 in {xid(79)}", "job[9]: segfault at 0 in I/O error, dev sda")
     events = kernel.agent().events()
-    assert events.faults == events.others == ()
+    assert events.faults == events.host_errors == ()
 
 
 def test_binary_bytes_and_a_huge_line_hide_nothing(kernel):
     kernel.device.write_bytes(b"\x00\xff\n" + b"9" * 2**20 + b"\n")
     kernel.log("\xff" * 2**20, xid(48, text="\xfe"))
-    assert numbers(kernel.agent().catch_up()) == [48]
+    assert numbers(kernel.agent().take_new_faults()) == [48]
 
 
 @pytest.mark.parametrize(
@@ -149,12 +149,12 @@ def test_binary_bytes_and_a_huge_line_hide_nothing(kernel):
 )
 def test_other_trouble_is_kept_by_kind(kernel, message, kind):
     kernel.log("filler", message)
-    assert kernel.agent().events().others == (((kind, 1.0, message),) if kind else ())
+    assert kernel.agent().events().host_errors == (((kind, 1.0, message),) if kind else ())
 
 
 def test_a_flood_of_one_kind_leaves_the_other_kinds(kernel):
     kernel.log("EXT4-fs (sda1): Remounting filesystem read-only", *["I/O error, dev sda, sector 8"] * 500)
-    assert [kind for kind, _, _ in kernel.agent().events().others] == ["read-only-fs"] + ["io-error"] * 50
+    assert [kind for kind, _, _ in kernel.agent().events().host_errors] == ["read-only-fs"] + ["io-error"] * 50
 
 
 def test_a_new_record_wakes_an_event_loop_and_none_blocks_nobody(kernel):
@@ -163,10 +163,10 @@ def test_a_new_record_wakes_an_event_loop_and_none_blocks_nobody(kernel):
     agent = kernel.agent()
     descriptor = agent.fileno()
     with kernel.device.open("wb"):
-        assert agent.catch_up() == select.select([descriptor], [], [], 0)[0] == []
+        assert agent.take_new_faults() == select.select([descriptor], [], [], 0)[0] == []
         kernel.log(xid(79))
         assert select.select([descriptor], [], [], 0)[0] == [descriptor]
-        assert numbers(agent.catch_up()) == [79]
+        assert numbers(agent.take_new_faults()) == [79]
 
 
 def test_it_reads_on_after_records_were_overwritten(kernel, monkeypatch):
@@ -180,14 +180,14 @@ def test_it_reads_on_after_records_were_overwritten(kernel, monkeypatch):
         return read(file, size)
 
     monkeypatch.setattr(os, "read", overrun)
-    assert numbers(agent.catch_up()) == [79]
+    assert numbers(agent.take_new_faults()) == [79]
 
 
 def test_threads_never_tell_a_fault_twice(kernel):
     kernel.log(*(xid(number) for number in range(200)))
     agent = kernel.agent()
     with ThreadPoolExecutor(8) as pool:
-        told = [fault for faults in pool.map(lambda _: agent.catch_up(), range(8)) for fault in faults]
+        told = [fault for faults in pool.map(lambda _: agent.take_new_faults(), range(8)) for fault in faults]
     assert numbers(told) == list(range(200))
 
 
@@ -197,4 +197,4 @@ def test_a_log_that_cannot_be_opened_is_unreadable_until_it_can(kernel):
     with pytest.raises(Unreadable, match="No such file"):
         agent.events()
     kernel.log(xid(79))
-    assert numbers(agent.catch_up()) == [79]
+    assert numbers(agent.take_new_faults()) == [79]

@@ -5,8 +5,8 @@ from datetime import UTC, datetime
 import pytest
 
 from drover.kube.decode.nodes import decode_node
-from drover.model.health.rules import Limits
-from drover.plan.health.node_health import as_kubernetes_sees
+from drover.model.health.rules import HealthThresholds
+from drover.plan.health.node_health import cluster_check_results
 
 READY = {"type": "Ready", "status": "True", "lastTransitionTime": "2030-01-01T12:00:00Z"}
 
@@ -16,7 +16,7 @@ def verdict(kind, status, *, capacity=None, limits=None, **fields):
     node = decode_node(
         {"metadata": {"name": "n", "uid": "n"}, "status": {"conditions": conditions, "capacity": capacity}}
     )
-    results = as_kubernetes_sees(node, None, datetime.now(UTC), Limits.model_validate(limits or {}))
+    results = cluster_check_results(node, None, datetime.now(UTC), HealthThresholds.model_validate(limits or {}))
     [result] = (result for result in results if result.check == "node-conditions")
     return f"{result.state} {result.remedy}".removesuffix(" none")
 

@@ -8,13 +8,13 @@ from pathlib import Path
 import pytest
 
 from drover.health.check import Host
-from drover.health.examiner import Examiner
 from drover.health.gpu.checks import GPU_CHECKS
 from drover.health.gpu.nvml import NVML
-from drover.health.machine import ThisMachine
+from drover.health.machine import LocalMachine
+from drover.health.runner import CheckRunner
 from drover.lab.real.images import STUB_NVML_SOURCE
-from drover.model.health.rules import Brief, Limits
-from tests.support.fakes.gpus import troubles
+from drover.model.health.rules import CheckConfig, HealthThresholds
+from tests.support.fakes.gpus import unhealthy_checks
 
 NVML_CHECKS = [check for check in GPU_CHECKS if check.source is NVML]
 HEALTHY = {
@@ -62,7 +62,7 @@ class Rig:
     def __init__(self, root, monkeypatch):
         self.root, self.monkeypatch = root, monkeypatch
         self.host = Host(root)
-        self.examiner = Examiner(NVML_CHECKS, ThisMachine(self.host))
+        self.examiner = CheckRunner(NVML_CHECKS, LocalMachine(self.host))
         (root / "proc/driver/nvidia").mkdir(parents=True)
         (root / "proc/driver/nvidia/version").write_text(
             "NVRM version: NVIDIA UNIX Open Kernel Module for x86_64  570.86.15  Release Build\nGCC version: 12.3.0\n"
@@ -75,8 +75,8 @@ class Rig:
         with self.monkeypatch.context() as patch:
             for name, value in stub.items():
                 patch.setenv(f"STUB_{name}", str(value))
-            limits = Limits.model_validate({"gpu": {"nvml_deadline": deadline}})
-            return (await self.examiner.examine(Brief(gpus=gpus, limits=limits))).results
+            limits = HealthThresholds.model_validate({"gpu": {"nvml_deadline": deadline}})
+            return (await self.examiner.run_checks(CheckConfig(gpus=gpus, limits=limits))).results
 
 
 @pytest.fixture
@@ -125,7 +125,7 @@ async def test_every_check_finds_its_fault_on_the_gpu_that_has_it(rig):
     await rig.examine(processes=0, drawing=0)
     faults = {"action": 1, "celsius": 88, "power_limit": 350000, "reasons": 0x80, "sram": 1, "row_failed": 1}
     results = await rig.examine(**faults, retired=59, active=16, fabric_health=2, width=8, processes=0, drawing=0)
-    assert troubles(results) == {
+    assert unhealthy_checks(results) == {
         "recovery-action": ("failed", "reset-gpu"),
         "temperature": ("degraded", "none"),
         "utilization": ("degraded", "reset-gpu"),
@@ -143,7 +143,7 @@ async def test_every_check_finds_its_fault_on_the_gpu_that_has_it(rig):
 
 async def test_memory_that_waits_for_a_reset_is_degraded(rig):
     results = await rig.examine(uncorrected=2, row_pending=1, page_pending=1)
-    assert troubles(results) == dict.fromkeys(["ecc", "row-remap", "retired-pages"], ("degraded", "reset-gpu"))
+    assert unhealthy_checks(results) == dict.fromkeys(["ecc", "row-remap", "retired-pages"], ("degraded", "reset-gpu"))
 
 
 @pytest.mark.parametrize("fabric_version", [1, 2])
@@ -166,7 +166,7 @@ async def test_what_mig_or_an_old_driver_does_not_report_is_skipped(rig):
 async def test_an_error_counts_for_the_check_that_met_it(rig):
     codes = {"PowerUsage": 4, "EccMode": 16, "PcieReplayCounter": 15, "ClockInfo": 999, "RemappedRows": 29}
     results = await rig.examine(**{f"nvmlDeviceGet{call}": code for call, code in codes.items()})
-    assert troubles(results) == {"ecc": ("failed", "reset-gpu"), "pcie-link": ("failed", "reboot")}
+    assert unhealthy_checks(results) == {"ecc": ("failed", "reset-gpu"), "pcie-link": ("failed", "reboot")}
     assert {result.check for result in results if result.state == "unknown"} == {"power", "clocks", "row-remap"}
     assert last(results)["power"].summary == "NVML says: Insufficient Permissions (4)"
 
@@ -174,43 +174,43 @@ async def test_an_error_counts_for_the_check_that_met_it(rig):
 async def test_a_lost_gpu_fails_under_the_uuid_that_it_had_and_the_other_is_still_judged(rig):
     await rig.examine()
     results = await rig.examine(nvmlDeviceGetHandleByIndex_v2=15)
-    assert troubles(results) == {"presence": ("failed", "reboot")}
+    assert unhealthy_checks(results) == {"presence": ("failed", "reboot")}
     assert last(results)["presence"].gpu == "GPU-2"
     assert [result.state for result in results if result.check == "ecc"] == ["healthy", "unknown"]
 
 
 async def test_a_library_that_does_not_match_the_kernel_module_fails_the_driver_alone(rig):
     results = await rig.examine(nvmlInitWithFlags=18)
-    assert troubles(results) == {"driver": ("failed", "reboot")}
+    assert unhealthy_checks(results) == {"driver": ("failed", "reboot")}
     assert {result.state for result in results if result.check != "driver"} == {"unknown"}
 
 
 async def test_a_hang_is_unknown_and_keeps_what_was_read_before_it(rig, hang):
     results = await hang("nvmlDeviceGetPowerUsage")
-    assert troubles(results) == {}
+    assert unhealthy_checks(results) == {}
     assert [result.state for result in results if result.check == "power"] == ["healthy", "unknown"]
     assert last(results)["temperature"].readings == HEALTHY["temperature"]
     assert last(results)["driver"].summary == "NVML did not answer within 1m"
-    assert rig.host.kept["nvml"].wait(60) == -9
+    assert rig.host.source_state["nvml"].wait(60) == -9
 
 
 async def test_only_the_second_hang_in_a_row_fails(rig, hang):
     assert {result.state for result in await hang("nvmlInitWithFlags")} == {"unknown"}
-    assert troubles(await rig.examine()) == {}
-    assert troubles(await hang("nvmlInitWithFlags")) == {}
-    assert troubles(await hang("nvmlInitWithFlags")) == {"driver": ("failed", "reboot")}
+    assert unhealthy_checks(await rig.examine()) == {}
+    assert unhealthy_checks(await hang("nvmlInitWithFlags")) == {}
+    assert unhealthy_checks(await hang("nvmlInitWithFlags")) == {"driver": ("failed", "reboot")}
 
 
 async def test_no_second_child_starts_while_one_survives_being_killed(rig, hang, monkeypatch):
     monkeypatch.setattr(subprocess.Popen, "kill", lambda child: None)
     await hang("nvmlInitWithFlags")
-    stuck = rig.host.kept["nvml"]
+    stuck = rig.host.source_state["nvml"]
     try:
         results = await rig.examine(deadline="10ms")
-        assert rig.host.kept["nvml"] is stuck
+        assert rig.host.source_state["nvml"] is stuck
     finally:
         stuck.terminate()
-    assert troubles(results) == {"driver": ("failed", "reboot")}
+    assert unhealthy_checks(results) == {"driver": ("failed", "reboot")}
     assert f"process {stuck.pid}, is still stuck" in last(results)["driver"].summary
     assert {result.state for result in await rig.examine()} == {"healthy"}
 
@@ -218,7 +218,7 @@ async def test_no_second_child_starts_while_one_survives_being_killed(rig, hang,
 async def test_a_crash_is_unknown_however_often_it_happens(rig):
     await rig.examine(nvmlDeviceGetEccMode=-2)
     results = await rig.examine(nvmlDeviceGetEccMode=-2)
-    assert troubles(results) == {}
+    assert unhealthy_checks(results) == {}
     assert last(results)["ecc"].summary == "GPU 1 was not read. The reader of NVML was ended by signal 9"
 
 
@@ -232,7 +232,7 @@ async def test_no_library_is_skipped_unless_gpus_are_expected(tmp_path, monkeypa
 
 @pytest.mark.skipif(not Path("/dev/nvidiactl").exists(), reason="This machine has no NVIDIA GPU")
 async def test_a_real_gpu_gives_plausible_readings():
-    results = (await Examiner(NVML_CHECKS, ThisMachine(Host())).examine(Brief())).results
+    results = (await CheckRunner(NVML_CHECKS, LocalMachine(Host())).run_checks(CheckConfig())).results
     assert [result for result in results if result.state in ("unknown", "failed")] == []
     assert last(results)["presence"].gpu.startswith("GPU-")
     assert 5 < last(results)["temperature"].readings["celsius"] < 110

@@ -7,10 +7,10 @@ from pathlib import Path
 
 import pytest
 
-from drover.health.kernel.files import faults_in_file
-from drover.model.health.results import Report
-from drover.model.health.rules import Limits
-from tests.support.fakes.host import PaperHost, daemon, http
+from drover.health.kernel.saved_log import faults_in_file
+from drover.model.health.results import HealthReport
+from drover.model.health.rules import HealthThresholds
+from tests.support.fakes.host import FakeHost, daemon, http
 
 LOG = """[    1.000000] Linux version 6.8.0
 [  812.000001] NVRM: Xid (PCI:0000:3b:00): 79, pid=41, name=train, GPU has fallen off the bus.
@@ -20,7 +20,7 @@ LOG = """[    1.000000] Linux version 6.8.0
 
 @pytest.fixture
 def host(tmp_path):
-    return PaperHost(tmp_path / "host")
+    return FakeHost(tmp_path / "host")
 
 
 @pytest.fixture
@@ -39,11 +39,11 @@ def probe(environment, tmp_path):
 
 def test_a_machine_with_no_gpu_passes_without_loading_kubernetes_or_temporal(probe, host):
     done = probe("--root", host.root, "--json", flags=["-X", "importtime"])
-    report = Report.model_validate_json(done.stdout)
+    report = HealthReport.model_validate_json(done.stdout)
     assert (done.returncode, report.boot_id) == (0, "first")
     assert {result.dimension for result in report.results} == {"gpu", "hardware", "system", "others"}
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
-    assert imported & {"drover.health.examiner", "kubernetes", "temporalio", "grpc"} == {"drover.health.examiner"}
+    assert imported & {"drover.health.runner", "kubernetes", "temporalio", "grpc"} == {"drover.health.runner"}
 
 
 def test_a_failed_check_is_a_row_with_its_remedy_and_exits_1(probe, host):
@@ -96,4 +96,4 @@ def test_a_log_on_standard_input_is_shown_as_a_table(probe):
 def test_a_log_that_was_pasted_or_saved_oddly_reads_as_the_clean_one(tmp_path, space, end):
     lines = ["[1.0] usb 1-1: new device", "[2.0] NVRM: Xid (PCI:0000:3b:00): 79, GPU has fallen off the bus."]
     (tmp_path / "log").write_bytes(end.join(lines).replace(" ", space).encode())
-    assert [(each["line"], each["xid"]) for each in faults_in_file(tmp_path / "log", Limits())] == [(2, 79)]
+    assert [(each["line"], each["xid"]) for each in faults_in_file(tmp_path / "log", HealthThresholds())] == [(2, 79)]

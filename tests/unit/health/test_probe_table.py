@@ -5,7 +5,7 @@ import pytest
 from rich.console import Console
 
 from drover.model.health.results import CheckResult
-from starters._output.health import show_results
+from starters._output.health import show_check_results
 
 UUID = "GPU-0a1b2c3d-1111-2222-3333-44445555666"
 
@@ -17,7 +17,7 @@ def result(check, state="healthy", hours=2, **fields):
 
 def shown(results, width=200, **options):
     console = Console(file=StringIO(), width=width, force_terminal=False)
-    show_results(results, console=console, **options)
+    show_check_results(results, console=console, **options)
     return console.file.getvalue().splitlines()
 
 

@@ -12,9 +12,9 @@ import zipfile
 import pytest
 from xopen import xopen
 
-from drover.health.kernel import files
+from drover.health.kernel import saved_log
 from drover.model.common.errors import Code, DroverError
-from drover.model.health.rules import Limits
+from drover.model.health.rules import HealthThresholds
 
 CLEAN = b"[    1.000000] Linux version 6.8.0\n"
 XID = b"[  812.000001] NVRM: Xid (PCI:0000:3b:00): 79, pid=41, name=train, GPU has fallen off the bus.\n"
@@ -25,7 +25,7 @@ LOG = CLEAN + XID
 def read(tmp_path):
     def xids_in(content):
         (path := tmp_path / "log").write_bytes(content)
-        return [fault["xid"] for fault in files.faults_in_file(path, Limits())]
+        return [fault["xid"] for fault in saved_log.faults_in_file(path, HealthThresholds())]
 
     return xids_in
 
@@ -116,8 +116,8 @@ def test_what_was_not_read_is_never_called_clean(read, content, cause):
 
 
 def test_a_log_that_expands_without_end_is_refused(read, monkeypatch):
-    monkeypatch.setattr(files, "MOST_BYTES", 1 << 20)
-    monkeypatch.setattr(files, "MOST_FAULTS", 100)
+    monkeypatch.setattr(saved_log, "MAX_BYTES", 1 << 20)
+    monkeypatch.setattr(saved_log, "MAX_FAULTS", 100)
     assert "larger than 1 MiB" in refusal_of(read, gzip.compress(CLEAN * 100_000))
     assert "more than 100 faults" in refusal_of(read, gzip.compress(XID * 101))
 

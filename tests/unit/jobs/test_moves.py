@@ -5,10 +5,10 @@ from hypothesis import strategies as st
 
 from drover.model.common.enums import Allow
 from drover.model.common.errors import Code
-from drover.model.drain.pod_preferences import Wishes
+from drover.model.drain.pod_preferences import PodPreferences
 from drover.plan.drain import actions
-from tests.support.fakes.fleet import codes
-from tests.support.fakes.jobs import PaperJobs
+from tests.support.fakes.fleet import blocker_codes
+from tests.support.fakes.jobs import FakeJobs
 
 TWO = ("n0", "n1")
 NO_ROOM = [Allow.NO_ROOM]
@@ -19,14 +19,14 @@ def is_settled(world):
 
 
 def test_two_jobs_on_the_same_nodes_do_not_fence_each_other_out():
-    world = PaperJobs(3, 4, x=TWO, y=TWO)
+    world = FakeJobs(3, 4, x=TWO, y=TWO)
     world.drain("n0")
     world.run(45)
     assert (world.nodes_of("x"), world.nodes_of("y"), is_settled(world)) == (["n1", "n2"], ["n1", "n2"], True)
 
 
 def test_two_jobs_that_wait_for_one_node_both_start_when_it_returns():
-    world = PaperJobs(2, 4, x=TWO, y=TWO)
+    world = FakeJobs(2, 4, x=TWO, y=TWO)
     world.drain("n0", allow=NO_ROOM)
     world.run(45)
     assert (world.suspended, world.drains) == ({"x", "y"}, [])
@@ -38,7 +38,7 @@ def test_two_jobs_that_wait_for_one_node_both_start_when_it_returns():
 
 
 def test_each_drains_permission_to_do_without_room_counts_for_its_own_ranks():
-    world = PaperJobs(4, 8, x=(*TWO, "n2"))
+    world = FakeJobs(4, 8, x=(*TWO, "n2"))
     world.drain("n0", allow=NO_ROOM)
     world.run(4)
     world.drain("n1", allow=NO_ROOM)
@@ -47,27 +47,27 @@ def test_each_drains_permission_to_do_without_room_counts_for_its_own_ranks():
 
 
 def test_a_node_that_a_stopping_job_counts_on_is_drained_only_with_other_room_or_by_permission():
-    world = PaperJobs(3, 8, x=TWO)
+    world = FakeJobs(3, 8, x=TWO)
     world.pods_linger = True
     world.drain("n0")
     world.run(20)
 
-    assert [codes(world.drain(name)) for name in ("n1", "n2")] == [[Code.NO_ROOM]] * 2
-    assert codes(world.drain("n2", allow=NO_ROOM)) == []
+    assert [blocker_codes(world.drain(name)) for name in ("n1", "n2")] == [[Code.NO_ROOM]] * 2
+    assert blocker_codes(world.drain("n2", allow=NO_ROOM)) == []
     world.pods_linger = False
     world.run(20)
     assert (world.drains, world.fleet.pods.where(node="n2")) == ([], [])
 
 
 def test_images_are_pulled_after_a_long_wait_to_finish():
-    world = PaperJobs(3, 8, {"images": ("large",), "wishes": Wishes(finish=7200)}, x=TWO)
+    world = FakeJobs(3, 8, {"images": ("large",), "preferences": PodPreferences(finish_seconds=7200)}, x=TWO)
     world.drain("n0")
     world.run(7500, step=20)
-    assert 7200 <= world.times(actions.Pull)[0] < world.stops("x")[0]
+    assert 7200 <= world.times(actions.PullImages)[0] < world.stops("x")[0]
 
 
 def test_a_checkpoint_is_asked_for_anew_if_the_stop_was_held_up():
-    world = PaperJobs(3, 8, {"wishes": Wishes(checkpoint=300)}, x=TWO)
+    world = FakeJobs(3, 8, {"preferences": PodPreferences(checkpoint_seconds=300)}, x=TWO)
     world.drain("n0")
     while not world.times(actions.Stop):
         world.run(1)
@@ -75,13 +75,13 @@ def test_a_checkpoint_is_asked_for_anew_if_the_stop_was_held_up():
     world.now += 3600
     world.run(20)
 
-    [_, again] = world.times(actions.Stop, lambda action: action.asks)
+    [_, again] = world.times(actions.Stop, lambda action: action.checkpoint_requests)
     assert 3600 < again < world.stops("x")[0]
 
 
 def test_a_job_that_has_lost_a_gpu_is_not_left_to_finish():
-    world = PaperJobs(3, 8, {"wishes": Wishes(finish=7200)}, x=TWO)
-    world.drain("n0", stricken=["ns/x-0"])
+    world = FakeJobs(3, 8, {"preferences": PodPreferences(finish_seconds=7200)}, x=TWO)
+    world.drain("n0", failed_gpu_pods=["ns/x-0"])
     world.run(30)
     assert world.nodes_of("x") == ["n1", "n2"]
 
@@ -97,7 +97,7 @@ def test_a_job_that_has_lost_a_gpu_is_not_left_to_finish():
 )
 def test_whenever_drains_come_every_job_ends_up_whole_and_nothing_is_left(pairs, drains, spares, allow):
     jobs = {f"job{number}": pair for number, pair in enumerate(pairs)}
-    world = PaperJobs(4 + spares, 4, **jobs)
+    world = FakeJobs(4 + spares, 4, **jobs)
     for name, pause in drains:
         if not world.fleet.nodes.get(name).record.fences:  # a real drain waits for a job that is starting
             world.drain(name, allow=allow)

@@ -8,24 +8,34 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from drover.model.cluster.objects import JobFacts, Owner
+from drover.model.cluster.objects import JobFacts, OwnerRef
 from drover.model.common import marks
 from drover.model.common.enums import Allow, GroupKind, Policy
 from drover.model.common.errors import Code
 from drover.model.drain.plan import Method
-from drover.model.drain.pod_preferences import Wishes, read_wishes
+from drover.model.drain.pod_preferences import PodPreferences, parse_preferences
 from drover.model.groups.spec import GroupSpec
 from drover.model.groups.status import Group
 from drover.model.nodes.record import Claim, Hold, HoldKind, NodeRecord, Recall
-from drover.model.owners.known import KNOWN, KUEUE_GROUP, LWS_GROUP, LWS_NAME
+from drover.model.owners.known import DEFAULT_OWNERS, KUEUE_POD_GROUP, LWS_GROUP, LWS_NAME
 from drover.model.settings.drain import MoveSettings
-from drover.plan.drain.actions import Record
-from drover.plan.drain.checkpoints import Checkpoints, Limits, left_to_finish
-from drover.plan.drain.context import Drain
-from drover.plan.drain.downtime import as_outages, measure
-from drover.plan.drain.reconcile import next_steps
-from drover.plan.jobs.discovery import job_of, members
-from tests.support.fakes.fleet import NOW, OPERATION, cautions, codes, node, owned, paper, planned, pod
+from drover.plan.drain.actions import WriteJobMove
+from drover.plan.drain.checkpoints import CheckpointStatus, PreStopLimits, wait_for_completion
+from drover.plan.drain.context import RunningDrain
+from drover.plan.drain.downtime import outages_from_gauges, update_outage_gauges
+from drover.plan.drain.reconcile import reconcile_drain
+from drover.plan.jobs.discovery import job_of, pods_of_job
+from tests.support.fakes.fleet import (
+    NOW,
+    OPERATION,
+    blocker_codes,
+    drain_plan,
+    fake_fleet,
+    node,
+    pod,
+    warning_text,
+    workload_with_pods,
+)
 
 PEER, SPARE = node("peer"), node("spare")
 MOMENT = datetime.fromtimestamp(NOW, UTC)
@@ -33,49 +43,59 @@ MOMENT = datetime.fromtimestamp(NOW, UTC)
 
 def indexed(on=("source", "peer"), **fields):
     facts = JobFacts(indexed=True, evictions_survived=0)
-    return owned("Job", "train", on, workload={"job": facts}, **{"gpus": 8} | fields)
+    return workload_with_pods("Job", "train", on, workload={"job": facts}, **{"gpus": 8} | fields)
 
 
 def group(index, on, **fields):
     labels = {LWS_NAME: "serve", LWS_GROUP: str(index)}
-    return owned("StatefulSet", f"serve-{index}", on, labels=labels, gang="serve", gang_size=len(on), **fields)
+    return workload_with_pods(
+        "StatefulSet", f"serve-{index}", on, labels=labels, gang="serve", gang_size=len(on), **fields
+    )
 
 
 @pytest.mark.parametrize(
     ("objects", "name"),
     [
-        ([pod("rank", owner=Owner("PyTorchJob", "llama", "llama", "kubeflow.org"))], "PyTorchJob ns/llama"),
-        ([pod("rank", owner=Owner("Job", "llama", "llama", "batch.volcano.sh"))], "Volcano job ns/llama"),
-        (owned("Job", "w", workload={"owner": Owner("JobSet", "llama", "l", "jobset.x-k8s.io")}), "JobSet ns/llama"),
+        ([pod("rank", owner=OwnerRef("PyTorchJob", "llama", "llama", "kubeflow.org"))], "PyTorchJob ns/llama"),
+        ([pod("rank", owner=OwnerRef("Job", "llama", "llama", "batch.volcano.sh"))], "Volcano job ns/llama"),
+        (
+            workload_with_pods("Job", "w", workload={"owner": OwnerRef("JobSet", "llama", "l", "jobset.x-k8s.io")}),
+            "JobSet ns/llama",
+        ),
         (group(3, ["source"]), "LeaderWorkerSet ns/serve group 3"),
-        (owned("StatefulSet", "a", labels={marks.JOB: "llama"}, gang="x"), "job ns/llama"),
-        (owned("StatefulSet", "a", labels={"kueue.x-k8s.io/pod-group-name": "g"}, gang="x"), "pod group ns/g"),
+        (workload_with_pods("StatefulSet", "a", labels={marks.JOB: "llama"}, gang="x"), "job ns/llama"),
+        (
+            workload_with_pods("StatefulSet", "a", labels={"kueue.x-k8s.io/pod-group-name": "g"}, gang="x"),
+            "pod group ns/g",
+        ),
         (indexed(), "Job ns/train"),
         (indexed(["source", "source"]), None),
         (indexed(independent=True), None),
-        ([pod("rank", owner=Owner("PyTorchJob", "llama", "llama", "example.org"))], None),
+        ([pod("rank", owner=OwnerRef("PyTorchJob", "llama", "llama", "example.org"))], None),
     ],
 )
 def test_a_job_is_known_by_its_owner_or_its_labels(objects, name):
-    fleet = paper(*objects)
-    job = job_of(fleet, fleet.work_on("source")[0])
+    fleet = fake_fleet(*objects)
+    job = job_of(fleet, fleet.pods_to_drain("source")[0])
     assert (job and job.name) == name
 
 
 @pytest.mark.parametrize(("index", "blockers"), [(3, []), ("b6fc5a92" * 5, [Code.MULTI_NODE_JOB])])
 def test_a_group_whose_successor_would_have_another_index_does_not_move(index, blockers):
-    assert codes(planned(PEER, SPARE, *group(index, ["source", "peer"]))) == blockers
+    assert blocker_codes(drain_plan(PEER, SPARE, *group(index, ["source", "peer"]))) == blockers
 
 
 def test_a_group_that_kueue_names_by_annotation_has_all_its_pods():
-    ranks = owned("StatefulSet", "a", ["source", "peer"], tags={KUEUE_GROUP: "g"}, gang="x")
-    fleet = paper(PEER, *ranks, *owned("StatefulSet", "b", ["peer"], tags={KUEUE_GROUP: "other"}, gang="y"))
-    job = job_of(fleet, fleet.work_on("source")[0])
-    assert (job.name, [each.name for each in members(fleet, job)]) == ("pod group ns/g", ["a-0", "a-1"])
+    ranks = workload_with_pods("StatefulSet", "a", ["source", "peer"], tags={KUEUE_POD_GROUP: "g"}, gang="x")
+    fleet = fake_fleet(
+        PEER, *ranks, *workload_with_pods("StatefulSet", "b", ["peer"], tags={KUEUE_POD_GROUP: "other"}, gang="y")
+    )
+    job = job_of(fleet, fleet.pods_to_drain("source")[0])
+    assert (job.name, [each.name for each in pods_of_job(fleet, job)]) == ("pod group ns/g", ["a-0", "a-1"])
 
 
 def test_the_plan_names_the_job_its_nodes_and_the_gpus_that_pause():
-    plan = planned(PEER, SPARE, *indexed())
+    plan = drain_plan(PEER, SPARE, *indexed())
     [job], [move] = plan.jobs, plan.pods
     assert (job.nodes, job.leaves, job.gpus, move.method, move.destination) == (
         ["peer", "source"],
@@ -89,57 +109,61 @@ def test_the_plan_names_the_job_its_nodes_and_the_gpus_that_pause():
 @pytest.mark.parametrize("terms", [{"alongside": ["source", "peer"]}, {"ahead": ["peer"]}])
 @pytest.mark.parametrize(("spares", "blocked"), [(1, [Code.NO_ROOM]), (2, [])])
 def test_room_is_counted_once_for_every_rank_whose_node_goes_too(terms, spares, blocked):
-    assert codes(planned(PEER, *(node(f"spare-{n}") for n in range(spares)), *indexed(), **terms)) == blocked
+    assert blocker_codes(drain_plan(PEER, *(node(f"spare-{n}") for n in range(spares)), *indexed(), **terms)) == blocked
 
 
 def test_a_rank_on_a_node_that_someone_has_cordoned_needs_other_room_too():
-    assert codes(planned(node("peer", cordoned=True), SPARE, *indexed())) == [Code.NO_ROOM]
+    assert blocker_codes(drain_plan(node("peer", cordoned=True), SPARE, *indexed())) == [Code.NO_ROOM]
 
 
 @pytest.mark.parametrize(
     ("fields", "code"),
     [
         ({"do_not_disrupt": "x"}, Code.DO_NOT_DISRUPT),
-        ({"wishes": Wishes(fault="a typo")}, Code.BAD_ANNOTATION),
+        ({"preferences": PodPreferences(parse_error="a typo")}, Code.BAD_ANNOTATION),
     ],
 )
 def test_what_a_rank_on_another_node_asks_holds_for_its_whole_job(fields, code):
     job, here, there = indexed()
-    assert codes(planned(PEER, SPARE, job, here, replace(there, **fields))) == [code]
+    assert blocker_codes(drain_plan(PEER, SPARE, job, here, replace(there, **fields))) == [code]
 
 
 def test_a_job_that_would_come_straight_back_is_not_restarted():
     everything = {"tolerations": [{"operator": "Exists"}]}
-    assert codes(planned(PEER, SPARE, *indexed(needs=everything))) == [Code.POD_RETURNED]
+    assert blocker_codes(drain_plan(PEER, SPARE, *indexed(needs=everything))) == [Code.POD_RETURNED]
 
 
 @pytest.mark.parametrize(("watched", "code"), [("peer", Code.KIND_FORBIDS), ("other", Code.MONITORING_ONLY_ROOM)])
 def test_a_job_is_neither_stopped_nor_started_on_a_monitoring_only_node(watched, code):
     spec = GroupSpec(kind=GroupKind.MONITORING_ONLY, node_selector={marks.HOSTNAME: watched})
-    assert codes(planned(PEER, SPARE, node("other"), Group(name="g", uid="g", spec=spec), *indexed())) == [code]
+    assert blocker_codes(drain_plan(PEER, SPARE, node("other"), Group(name="g", uid="g", spec=spec), *indexed())) == [
+        code
+    ]
 
 
 def test_a_group_of_bare_pods_ends_only_by_permission_and_needs_no_room():
     ranks = [pod(name, name, 8, labels={marks.JOB: "g"}, gang="g") for name in ("source", "peer")]
-    assert codes(planned(PEER, *ranks)) == [Code.BARE_POD]
-    assert "ends for good" in cautions(planned(PEER, *ranks, allow=[Allow.BARE_PODS]))
+    assert blocker_codes(drain_plan(PEER, *ranks)) == [Code.BARE_POD]
+    assert "ends for good" in warning_text(drain_plan(PEER, *ranks, allow=[Allow.BARE_PODS]))
 
 
 def test_a_job_with_a_failed_gpu_stops_as_one_without_room_while_its_neighbours_are_blocked():
-    plan = planned(PEER, *indexed(gpus=7), pod("bare"), stricken=["ns/train-0"], stricken_only=True)
-    assert [(move.method, move.roomless) for move in plan.moves] == [(Method.JOB, True)]
+    plan = drain_plan(PEER, *indexed(gpus=7), pod("bare"), failed_gpu_pods=["ns/train-0"], failed_gpu_only=True)
+    assert [(move.method, move.may_stop_unplaced) for move in plan.moves] == [(Method.JOB, True)]
 
 
 def test_a_rank_is_not_taken_from_its_host_path_even_for_a_failed_gpu():
     objects = [PEER, node("spare"), *indexed(host_paths=["/mnt/checkpoints"])]
-    assert codes(planned(*objects)) == [Code.LOCAL_DATA]
-    assert planned(*objects, stricken=["ns/train-0"], stricken_only=True).moves == []
-    [move] = planned(*objects, allow=[Allow.LOCAL_DATA]).moves
-    assert (move.method, move.destination, move.roomless) == (Method.JOB, "spare", False)
+    assert blocker_codes(drain_plan(*objects)) == [Code.LOCAL_DATA]
+    assert drain_plan(*objects, failed_gpu_pods=["ns/train-0"], failed_gpu_only=True).moves == []
+    [move] = drain_plan(*objects, allow=[Allow.LOCAL_DATA]).moves
+    assert (move.method, move.destination, move.may_stop_unplaced) == (Method.JOB, "spare", False)
 
 
 def test_the_evict_policy_warns_of_the_job_and_of_the_checkpoint_that_it_skips():
-    said = cautions(planned(PEER, *indexed(wishes=Wishes(checkpoint=60)), policy=Policy.EVICT))
+    said = warning_text(
+        drain_plan(PEER, *indexed(preferences=PodPreferences(checkpoint_seconds=60)), policy=Policy.EVICT)
+    )
     assert "is one rank of Job ns/train" in said
     assert "which --policy evict does not give" in said
 
@@ -148,7 +172,7 @@ def test_the_evict_policy_warns_of_the_job_and_of_the_checkpoint_that_it_skips()
 def test_no_node_is_given_more_ranks_than_it_has_room_for(free, sizes):
     job, *ranks = indexed(["peer", *["source"] * len(sizes)])
     ranks[1:] = [replace(it, needs=pod("it", gpus=size).needs) for it, size in zip(ranks[1:], sizes, strict=True)]
-    plan = planned(PEER, *(node(f"n{at}", gpus) for at, gpus in enumerate(free)), job, *ranks)
+    plan = drain_plan(PEER, *(node(f"n{at}", gpus) for at, gpus in enumerate(free)), job, *ranks)
     given_out = Counter()
     for move in plan.moves:
         given_out[move.destination] += move.gpus
@@ -158,13 +182,13 @@ def test_no_node_is_given_more_ranks_than_it_has_room_for(free, sizes):
 
 def test_a_group_that_is_down_moves_first_and_a_whole_one_does_not_hold_it_up():
     objects = [SPARE, *group(0, ["source"] * 2), *group(1, ["source"] * 2, ready_since=None)]
-    plan, serve = planned(*objects), "LeaderWorkerSet ns/serve"
-    drain = Drain(operation=OPERATION, node="source", moves=plan.moves, jobs=plan.jobs, started=NOW)
+    plan, serve = drain_plan(*objects), "LeaderWorkerSet ns/serve"
+    drain = RunningDrain(operation=OPERATION, node="source", moves=plan.moves, jobs=plan.jobs, started=NOW)
 
-    progress = next_steps(paper(*objects), drain, {}, NOW)
+    progress = reconcile_drain(fake_fleet(*objects), drain, {}, NOW)
 
-    assert [each.move.job.name for each in progress.actions if isinstance(each, Record)] == [f"{serve} group 1"]
-    assert [wait.words for wait in progress.waits] == [f"{serve} group 0 waits until group 1 is wholly Ready"]
+    assert [each.move.job.name for each in progress.actions if isinstance(each, WriteJobMove)] == [f"{serve} group 1"]
+    assert [wait.message for wait in progress.waits] == [f"{serve} group 0 waits until group 1 is wholly Ready"]
 
 
 @pytest.mark.parametrize(
@@ -178,29 +202,37 @@ def test_a_group_that_is_down_moves_first_and_a_whole_one_does_not_hold_it_up():
     ],
 )
 def test_what_an_eviction_costs_a_volcano_job_is_read_from_its_policies(spec, retries, fatal):
-    cost = KNOWN.of_job("batch.volcano.sh", "Job").cost({"spec": spec, "status": {"retryCount": retries}})
+    cost = DEFAULT_OWNERS.kind_for_job("batch.volcano.sh", "Job").cost(
+        {"spec": spec, "status": {"retryCount": retries}}
+    )
     assert (cost and cost.fatal) == fatal
 
 
 @pytest.mark.parametrize("spec", [{}, {"shutdownAfterJobFinishes": True, "clusterSelector": {"a": "b"}}])
 def test_a_ray_job_that_a_suspension_would_make_invalid_is_not_suspended(spec):
-    assert KNOWN.of_job("ray.io", "RayJob").cost({"spec": spec}).fatal
+    assert DEFAULT_OWNERS.kind_for_job("ray.io", "RayJob").cost({"spec": spec}).fatal
 
 
 HTTP = {marks.CHECKPOINT: "http", marks.CHECKPOINT_PORT: "admin"}
 
 
 @pytest.mark.parametrize(
-    ("annotations", "wishes"),
+    ("annotations", "preferences"),
     [
-        ({"other": "x"}, Wishes()),
-        ({marks.CHECKPOINT: " Annotation\r\n", marks.LET_FINISH: "1H30m"}, Wishes(checkpoint=300, finish=5400)),
-        (HTTP | {marks.CHECKPOINT_TIMEOUT: "90s"}, Wishes(checkpoint=90, port=81)),
-        ({"gpu-drover.io/Checkpoint": "http", marks.CHECKPOINT_PORT: "81"}, Wishes(checkpoint=300, port=81)),
+        ({"other": "x"}, PodPreferences()),
+        (
+            {marks.CHECKPOINT: " Annotation\r\n", marks.LET_FINISH: "1H30m"},
+            PodPreferences(checkpoint_seconds=300, finish_seconds=5400),
+        ),
+        (HTTP | {marks.CHECKPOINT_TIMEOUT: "90s"}, PodPreferences(checkpoint_seconds=90, port=81)),
+        (
+            {"gpu-drover.io/Checkpoint": "http", marks.CHECKPOINT_PORT: "81"},
+            PodPreferences(checkpoint_seconds=300, port=81),
+        ),
     ],
 )
-def test_a_workloads_wishes_are_read_as_people_type_them(annotations, wishes):
-    assert read_wishes(annotations, [("", 80), ("admin", 81)]) == wishes
+def test_a_workloads_wishes_are_read_as_people_type_them(annotations, preferences):
+    assert parse_preferences(annotations, [("", 80), ("admin", 81)]) == preferences
 
 
 @pytest.mark.parametrize(
@@ -219,14 +251,14 @@ def test_a_workloads_wishes_are_read_as_people_type_them(annotations, wishes):
     ],
 )
 def test_wishes_that_cannot_be_followed_say_why(annotations, said):
-    assert said in read_wishes(annotations, [("", 80), ("admin", 81)]).fault
+    assert said in parse_preferences(annotations, [("", 80), ("admin", 81)]).parse_error
 
 
 @given(st.dictionaries(st.sampled_from([*HTTP, marks.CHECKPOINT_PATH, marks.LET_FINISH]), st.text(max_size=12)))
 def test_no_annotation_crashes_the_reader_or_names_an_undeclared_port(annotations):
-    wishes = read_wishes(HTTP | annotations, [("admin", 81)])
-    assert wishes.port in (0, 81)
-    assert wishes.fault.isprintable() or not wishes.fault.isascii()
+    preferences = parse_preferences(HTTP | annotations, [("admin", 81)])
+    assert preferences.port in (0, 81)
+    assert preferences.parse_error.isprintable() or not preferences.parse_error.isascii()
 
 
 def claimed(deadline=None, recalled=False):
@@ -247,35 +279,35 @@ def claimed(deadline=None, recalled=False):
     ids=["capped", "fault", "far-deadline", "near-deadline"],
 )
 def test_a_fault_or_a_deadline_shortens_both_waits(source, finish, checkpoint):
-    pods = [pod("it", running=True, wishes=Wishes(checkpoint=600, finish=86400))]
-    limits = Limits.on([source], pods, MoveSettings())
+    pods = [pod("it", running=True, preferences=PodPreferences(checkpoint_seconds=600, finish_seconds=86400))]
+    limits = PreStopLimits.for_nodes([source], pods, MoveSettings())
 
-    assert not left_to_finish("it", pods, NOW, NOW + finish, limits)
-    assert not finish or left_to_finish("it", pods, NOW, NOW + finish - 1, limits)
-    [ask] = Checkpoints(pods, OPERATION, NOW, limits).asks
+    assert not wait_for_completion("it", pods, NOW, NOW + finish, limits)
+    assert not finish or wait_for_completion("it", pods, NOW, NOW + finish - 1, limits)
+    [ask] = CheckpointStatus(pods, OPERATION, NOW, limits).to_request
     assert ask.request.deadline.timestamp() == NOW + checkpoint
 
 
 def test_only_the_confirmation_of_this_very_request_counts():
-    asking, limits = pod("it", running=True, wishes=Wishes(checkpoint=60)), Limits(3600)
-    [ask] = Checkpoints([asking], OPERATION, NOW, limits).asks
+    asking, limits = pod("it", running=True, preferences=PodPreferences(checkpoint_seconds=60)), PreStopLimits(3600)
+    [ask] = CheckpointStatus([asking], OPERATION, NOW, limits).to_request
 
     def after(seconds, confirmed):
         asked = replace(asking, checkpoint_request=ask.request, checkpoint_confirmed=confirmed)
-        found = Checkpoints([asked], OPERATION, NOW + seconds, limits)
-        return found.outstanding, bool(found.notes)
+        found = CheckpointStatus([asked], OPERATION, NOW + seconds, limits)
+        return found.is_pending, bool(found.warnings)
 
     assert [after(1, "older"), after(1, ask.request.id), after(60, "")] == [(True, True), (False, False), (False, True)]
 
 
 def measured(*looks):
     """Each look is a time, and the pods of a one-replica StatefulSet then."""
-    owner, old = owned("StatefulSet", "db", gpus=4)
-    moves, gauges = planned(SPARE, owner, old).moves, {}
+    owner, old = workload_with_pods("StatefulSet", "db", gpus=4)
+    moves, gauges = drain_plan(SPARE, owner, old).moves, {}
     for seconds, changes in ((0, {}), *looks):
         pods = [] if changes is None else [replace(old, **changes)]
-        gauges = measure(paper(owner, *pods), moves, gauges, NOW + seconds)
-    [outage] = as_outages(gauges)
+        gauges = update_outage_gauges(fake_fleet(owner, *pods), moves, gauges, NOW + seconds)
+    [outage] = outages_from_gauges(gauges)
     return outage.seconds, outage.gpu_seconds, outage.ongoing
 
 

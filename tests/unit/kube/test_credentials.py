@@ -8,15 +8,15 @@ from types import SimpleNamespace
 import pytest
 
 from drover.kube.auth import credentials as module
-from drover.kube.auth.credentials import Credentials
-from drover.kube.auth.exec_plugin import run_plugin
-from drover.kube.auth.kubeconfig import Context
+from drover.kube.auth.credentials import KubeCredentials
+from drover.kube.auth.exec_plugin import run_exec_plugin
+from drover.kube.auth.kubeconfig import KubeContext
 from drover.lab.waiting import until
 from drover.model.common.errors import Code, DroverError
 
 
 def context(user, **cluster):
-    return Context("east", {"server": "https://127.0.0.1:1", **cluster}, user)
+    return KubeContext("east", {"server": "https://127.0.0.1:1", **cluster}, user)
 
 
 def shell(script, **more):
@@ -43,7 +43,7 @@ def plugin(tmp_path, clock):
         expiry = datetime.fromtimestamp(clock.now + 100, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
         answer.write_text(json.dumps({"status": {"token": token, "expirationTimestamp": expiry}}))
 
-    credentials = Credentials(context(shell(f"echo >> {runs}; cat {answer}")))
+    credentials = KubeCredentials(context(shell(f"echo >> {runs}; cat {answer}")))
     return SimpleNamespace(
         credentials=credentials, issue=issue, fail=answer.unlink, runs=lambda: len(runs.read_text().splitlines())
     )
@@ -85,16 +85,16 @@ async def test_many_requests_share_one_run_of_the_plugin_even_if_it_fails(plugin
 async def test_a_token_file_is_read_again_after_a_refusal(tmp_path):
     token = tmp_path / "token"
     token.write_text("first\n")
-    credentials = Credentials(context({"tokenFile": str(token)}))
+    credentials = KubeCredentials(context({"tokenFile": str(token)}))
     access = await credentials.current()
     token.write_text("second\n")
-    credentials.refused(access)
+    credentials.invalidate(access)
     assert await authorization(credentials) == "Bearer second"
 
 
 async def test_a_password_and_impersonation_become_headers():
     user = {"username": "me", "password": "dummy", "as": "ops", "as-groups": ["a", "b"]}
-    assert (await Credentials(context(user)).current()).headers == [
+    assert (await KubeCredentials(context(user)).current()).headers == [
         ("Authorization", "Basic bWU6ZHVtbXk="),
         ("Impersonate-User", "ops"),
         ("Impersonate-Group", "a"),
@@ -115,7 +115,7 @@ async def test_a_password_and_impersonation_become_headers():
 )
 async def test_a_failure_gives_its_cause_and_no_secret(user, said):
     with pytest.raises(DroverError) as caught:
-        await Credentials(context(user)).current()
+        await KubeCredentials(context(user)).current()
     assert caught.value.code is Code.CREDENTIALS_FAILED
     assert said in caught.value.cause
     assert "the-secret" not in str(caught.value)
@@ -125,7 +125,9 @@ async def test_a_plugin_is_given_its_variables_and_the_cluster(tmp_path):
     (tmp_path / "ca.crt").write_text("authority")
     script = f"""echo "$KUBERNETES_EXEC_INFO" > {tmp_path}/info; printf '{{"status": {{"token": "%s"}}}}' $PROFILE"""
     user = shell(script, env=[{"name": "PROFILE", "value": "dummy"}], provideClusterInfo=True)
-    assert await run_plugin(context(user, **{"certificate-authority": str(tmp_path / "ca.crt")})) == {"token": "dummy"}
+    assert await run_exec_plugin(context(user, **{"certificate-authority": str(tmp_path / "ca.crt")})) == {
+        "token": "dummy"
+    }
     cluster = json.loads((tmp_path / "info").read_text())["spec"]["cluster"]
     assert cluster["server"] == "https://127.0.0.1:1"
     assert b64decode(cluster["certificate-authority-data"]) == b"authority"

@@ -4,12 +4,12 @@ from drover.kube.decode.nodes import decode_node
 from drover.kube.decode.others import decode_volume
 from drover.kube.decode.pods import decode_pod
 from drover.kube.decode.workloads import decode_deployment, decode_job
-from drover.lab import nodes, volumes, workloads
+from drover.lab.manifests import nodes, volumes, workloads
 from drover.model.common import marks
 from drover.model.common.enums import Stage
 from drover.model.drain.plan import Headcount
-from drover.model.owners.known import KUEUE_GROUP
-from tests.support.fakes.fleet import detached, owned
+from drover.model.owners.known import KUEUE_POD_GROUP
+from tests.support.fakes.fleet import detached, workload_with_pods
 
 ON_EVICTION = {"onPodConditions": [{"type": "DisruptionTarget", "status": "True"}]}
 ON_EXIT = {"onExitCodes": {"operator": "NotIn", "values": [0]}}
@@ -38,12 +38,12 @@ def test_the_first_failure_rule_that_may_match_decides_what_an_eviction_costs_a_
 
 
 @pytest.mark.parametrize(
-    ("surge", "unavailable", "at_once"), [(0, 2, 2), ("0%", "25%", 2), (0, "1%", 1), ("25%", 0, None)]
+    ("surge", "unavailable", "max_unavailable"), [(0, 2, 2), ("0%", "25%", 2), (0, "1%", 1), ("25%", 0, None)]
 )
-def test_a_deployment_without_surge_limits_how_many_pods_are_down(surge, unavailable, at_once):
+def test_a_deployment_without_surge_limits_how_many_pods_are_down(surge, unavailable, max_unavailable):
     strategy = {"strategy": {"rollingUpdate": {"maxSurge": surge, "maxUnavailable": unavailable}}}
     found = decode_deployment(workloads.deployment("d", 10, strategy))
-    assert (found.at_once, bool(found.no_surge)) == (at_once, at_once is not None)
+    assert (found.max_unavailable, bool(found.no_surge)) == (max_unavailable, max_unavailable is not None)
 
 
 @pytest.mark.parametrize(("key", "value"), marks.DO_NOT_DISRUPT.items())
@@ -58,10 +58,10 @@ def test_karpenters_mark_may_be_a_duration(value, keeps):
 
 
 def test_kueue_names_a_pod_group_by_a_label_or_an_annotation():
-    labelled, annotated = pod_with(labels={KUEUE_GROUP: "g"}), pod_with(annotations={KUEUE_GROUP: "g"})
+    labelled, annotated = pod_with(labels={KUEUE_POD_GROUP: "g"}), pod_with(annotations={KUEUE_POD_GROUP: "g"})
     assert (annotated.gang, annotated.job_labels) == (labelled.gang, labelled.job_labels)
     assert annotated.gang == "pod group ns/g"
-    assert KUEUE_GROUP not in annotated.labels
+    assert KUEUE_POD_GROUP not in annotated.labels
 
 
 def test_a_mark_that_does_not_parse_is_not_ours():
@@ -70,7 +70,7 @@ def test_a_mark_that_does_not_parse_is_not_ours():
 
 def test_a_copy_of_a_detached_pod_is_not_detached():
     headcount = Headcount(workload_uid="app", kind="Deployment", available=1, bound=1)
-    mark = detached(owned("Deployment", "app")[-1], headcount).detached
+    mark = detached(workload_with_pods("Deployment", "app")[-1], headcount).detached
     assert pod_with(annotations={marks.DETACHED: mark.model_dump_json()}).detached is None
 
 

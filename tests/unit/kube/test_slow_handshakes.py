@@ -6,7 +6,7 @@ import pytest
 from aiohttp import web
 from aiohttp.test_utils import RawTestServer
 
-from drover.kube.auth.kubeconfig import Context
+from drover.kube.auth.kubeconfig import KubeContext
 from drover.kube.client import KubeClient
 from drover.model.common.errors import Code, DroverError
 
@@ -16,11 +16,11 @@ async def test_a_connection_that_times_out_is_tried_again_only_while_other_reque
     async def time_out(*_):
         tries.append(1)
         if len(tries) <= busy_for:
-            kube.served_at = time.monotonic()
+            kube.last_success_at = time.monotonic()
         raise aiohttp.ConnectionTimeoutError
 
     tries = []
-    async with KubeClient(Context("east", {"server": "https://127.0.0.1:1"}, {"token": "dummy"})) as kube:
+    async with KubeClient(KubeContext("east", {"server": "https://127.0.0.1:1"}, {"token": "dummy"})) as kube:
         kube._send = time_out
         with pytest.raises(DroverError) as refusal:
             await kube.get("/version")
@@ -41,6 +41,6 @@ async def test_a_client_that_stalls_for_seconds_while_it_connects_does_not_blame
     monkeypatch.setattr(loop, "sock_connect", stall_and_connect)
     async with (
         RawTestServer(answer) as server,
-        KubeClient(Context("east", {"server": str(server.make_url(""))}, {"token": "dummy"})) as kube,
+        KubeClient(KubeContext("east", {"server": str(server.make_url(""))}, {"token": "dummy"})) as kube,
     ):
         assert await kube.get("/version") == {"gitVersion": "v1"}

@@ -10,7 +10,7 @@ from aiohttp import web
 from aiohttp.test_utils import TestServer
 
 from drover.kube.client import KubeClient
-from drover.lab.control_plane import write_kubeconfig
+from drover.lab.runtime.control_plane import write_kubeconfig
 from drover.model.common.errors import DroverError
 
 BY_RBAC = 403, 'nodes is forbidden: User "drover" cannot list resource "nodes" in API group "" at the cluster scope'

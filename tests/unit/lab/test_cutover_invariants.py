@@ -2,49 +2,49 @@
 
 import pytest
 
-from drover.lab import workloads
+from drover.lab.manifests import workloads
 from drover.model.common import marks
-from tests.support.planted.history import annotated, verdict
-from tests.support.planted.history_scenes import OUT, fail_gpu, given, serving
+from tests.support.planted.history import annotated, expected_violations
+from tests.support.planted.scenarios import OUT_OF_TRAFFIC, fail_gpu, given_gpus, serving_history
 
 
 @pytest.mark.parametrize(
     ("scene", "kept"), [({}, False), ({"sibling_ready": False}, True), ({"policy": "evict"}, True)]
 )
 def test_a_pod_in_traffic_may_stop_only_if_it_is_the_last_endpoint_or_is_plainly_evicted(scene, kept):
-    history = serving(**scene)
+    history = serving_history(**scene)
     history.evict("db-0")
-    assert history.broken() == verdict(kept, "I10")
+    assert history.broken() == expected_violations(kept, "I10")
 
 
 @pytest.mark.parametrize(("requests", "waited", "kept"), [(0, 1, True), (2, 29, False), (2, 30, True)])
 def test_a_pod_with_requests_may_stop_only_at_its_limit(requests, waited, kept):
-    history = serving(requests=requests)
-    history.drover_edits("db-0", OUT, subresource="status")
+    history = serving_history(requests=requests)
+    history.drover_edits("db-0", OUT_OF_TRAFFIC, subresource="status")
     history.now += waited
     history.evict("db-0")
-    assert history.broken() == verdict(kept, "I10")
+    assert history.broken() == expected_violations(kept, "I10")
 
 
 @pytest.mark.parametrize("sibling_ready", [True, False])
 def test_a_cutover_may_not_empty_a_service(sibling_ready):
-    history = serving(sibling_ready=sibling_ready)
-    history.drover_edits("db-0", OUT, subresource="status")
-    assert history.broken() == verdict(sibling_ready, "I10")
+    history = serving_history(sibling_ready=sibling_ready)
+    history.drover_edits("db-0", OUT_OF_TRAFFIC, subresource="status")
+    assert history.broken() == expected_violations(sibling_ready, "I10")
 
 
 @pytest.mark.parametrize("desired", [1, 2])
 def test_a_cutover_may_not_go_round_a_budget(desired):
-    history = serving()
+    history = serving_history()
     status = {"currentHealthy": 2, "desiredHealthy": desired, "disruptionsAllowed": 2 - desired}
-    history.add(workloads.budget("budget", "db", minAvailable=desired), {"status": status})
-    history.drover_edits("db-0", OUT, subresource="status")
-    assert history.broken() == verdict(desired == 1, "I1")
+    history.add(workloads.pdb("budget", "db", minAvailable=desired), {"status": status})
+    history.drover_edits("db-0", OUT_OF_TRAFFIC, subresource="status")
+    assert history.broken() == expected_violations(desired == 1, "I1")
 
 
 def test_a_cutover_may_not_change_a_label():
-    history = serving()
-    history.drover_edits("db-0", OUT, {"metadata": {"labels": {"app": None}}}, subresource="status")
+    history = serving_history()
+    history.drover_edits("db-0", OUT_OF_TRAFFIC, {"metadata": {"labels": {"app": None}}}, subresource="status")
     assert history.broken() == ["I10"]
 
 
@@ -58,16 +58,16 @@ def test_a_cutover_may_not_change_a_label():
     ],
 )
 def test_a_result_says_only_what_was_so(requests, result, kept):
-    history = serving(requests=requests)
+    history = serving_history(requests=requests)
     history.drover_edits("db-0", annotated({marks.OUT_OF_TRAFFIC: {"result": result}}), subresource="status")
-    assert history.broken() == verdict(kept, "I13")
+    assert history.broken() == expected_violations(kept, "I13")
 
 
 @pytest.mark.parametrize("fault", ["xid-79", None])
 def test_a_pod_skips_its_cutover_only_if_its_gpu_has_really_failed(fault):
-    history = serving()
-    history.edit("db-0", {"metadata": given("0")})
+    history = serving_history()
+    history.edit("db-0", {"metadata": given_gpus("0")})
     fail_gpu(history, fault)
     history.claim(stricken=["work/db-0"])
     history.evict("db-0")
-    assert history.broken() == verdict(fault, "I10")
+    assert history.broken() == expected_violations(fault, "I10")

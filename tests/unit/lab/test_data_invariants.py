@@ -2,11 +2,12 @@
 
 import pytest
 
-from drover.lab import objects, volumes, workloads
-from drover.lab.clouds.things import Deed
+from drover.lab.clouds.models import LedgerAction
+from drover.lab.kube import objects
+from drover.lab.manifests import volumes, workloads
 from drover.model.common import marks
-from tests.support.planted.history import START, History, annotated, owned_by, verdict
-from tests.support.planted.history_scenes import DETACHED, IN_REPLICA_SET, database, group, moved, release
+from tests.support.planted.history import START, FakeHistory, annotated, expected_violations, owned_by
+from tests.support.planted.scenarios import DETACHED, IN_REPLICA_SET, database, group, job_move_history, release
 
 either_way = pytest.mark.parametrize("kept", [True, False])
 CACHE = annotated({marks.CACHE: "true"})
@@ -14,7 +15,7 @@ CACHE = annotated({marks.CACHE: "true"})
 
 @pytest.fixture
 def history():
-    return History()
+    return FakeHistory()
 
 
 def mounting(path="/data", kind="", **mount):
@@ -51,7 +52,7 @@ def test_a_host_path_keeps_its_machine_after_its_pod_has_gone_if_it_is_data(hist
     history.pod("writer", *patches)
     history.remove("writer")
     release(history)
-    assert history.broken() == verdict(not is_data, "I11")
+    assert history.broken() == expected_violations(not is_data, "I11")
 
 
 @pytest.mark.parametrize(
@@ -72,7 +73,7 @@ def test_a_local_volume_keeps_its_machine_with_no_pod(history, node, volume, cla
     if claim is not None:
         history.add(its_claim, claim)
     release(history)
-    assert history.broken() == verdict(not is_data, "I11")
+    assert history.broken() == expected_violations(not is_data, "I11")
 
 
 @either_way
@@ -84,7 +85,7 @@ def test_a_drains_permission_does_not_carry_over_to_a_release(history, kept):
     assert history.broken() == []
     release(history, allow=["local-data"] if kept else [])
     history.remove("source")
-    assert history.broken() == verdict(kept, "I11")
+    assert history.broken() == expected_violations(kept, "I11")
 
 
 @either_way
@@ -94,13 +95,13 @@ def test_only_a_person_can_say_that_the_data_has_been_moved(history, kept):
     history.remove("db-0")
     (history.edit if kept else history.drover_edits)("source", annotated({marks.LOCAL_DATA: None}))
     release(history)
-    assert history.broken() == verdict(kept, "I11")
+    assert history.broken() == expected_violations(kept, "I11")
 
 
 @pytest.mark.parametrize("node_is_deleted", [True, False])
 def test_a_machine_that_ends_with_no_release_is_judged_too(history, node_is_deleted):
     database(history, host_paths=["/data"])
-    history.cloud_does(Deed.VICTIM)
+    history.record_cloud_action(LedgerAction.CLOUD_SCALE_IN)
     if node_is_deleted:
         history.remove("source")
     assert history.broken() == ["I4", "I11"]
@@ -117,7 +118,7 @@ def test_a_notice_parts_a_pod_from_its_data_only_at_its_deadline(history, kept):
     )
     history.claim("evict", notice=True)
     history.evict("db-0")
-    assert history.broken() == verdict(kept, "I11")
+    assert history.broken() == expected_violations(kept, "I11")
 
 
 @either_way
@@ -127,8 +128,10 @@ def test_a_job_is_suspended_or_moved_away_from_its_data_only_with_permission(his
     history.pod("rank", owned_by("Job", "train"), host_paths=["/data"])
     history.claim("evict", allow)
     history.drover_edits("train", {"spec": {"suspend": True}})
-    assert history.broken() == verdict(kept, "I11")
-    assert moved(allow=allow, pod_options={"host_paths": ["/data"]}).broken() == verdict(kept, "I11")
+    assert history.broken() == expected_violations(kept, "I11")
+    assert job_move_history(allow=allow, pod_options={"host_paths": ["/data"]}).broken() == expected_violations(
+        kept, "I11"
+    )
 
 
 @pytest.mark.parametrize("options", [{"host_paths": ["/data"]}, {"claims": ["disk"]}], ids=["inline", "volume"])

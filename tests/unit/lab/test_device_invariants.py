@@ -2,10 +2,10 @@
 
 import pytest
 
-from drover.lab import nodes, workloads
 from drover.lab.machines.devices import DRA_DRIVER, resource_slice
+from drover.lab.manifests import nodes, workloads
 from drover.model.common import marks
-from tests.support.planted.history import History, annotated, owned_by, verdict
+from tests.support.planted.history import FakeHistory, annotated, expected_violations, owned_by
 
 
 def allocate(history, name, count, node, user, first=0):
@@ -18,7 +18,7 @@ def allocate(history, name, count, node, user, first=0):
 
 
 def draining(**options):
-    history = History()
+    history = FakeHistory()
     spare = nodes.node("spare", devices="dra")
     spare["metadata"]["uid"] = "spare"
     history.add(resource_slice(spare, [0, 1]), namespace=None)
@@ -40,7 +40,7 @@ def test_a_placeholder_must_hold_as_much_as_its_pod_claims(held):
     if held:
         allocate(history, "kept", held, "spare", "room")
     history.evict("db-0")
-    assert history.broken() == verdict(held == 2, "I1")
+    assert history.broken() == expected_violations(held == 2, "I1")
 
 
 @pytest.mark.parametrize("taken_meanwhile", [False, True])
@@ -54,18 +54,18 @@ def test_the_devices_of_a_released_placeholder_must_still_be_free(taken_meanwhil
     if taken_meanwhile:
         allocate(history, "strangers", 1, "spare", "stranger")
     history.evict("db-0")
-    assert history.broken() == verdict(not taken_meanwhile, "I1")
+    assert history.broken() == expected_violations(not taken_meanwhile, "I1")
 
 
 @pytest.mark.parametrize("before", [2, 3])
 def test_a_node_returns_to_production_only_with_the_devices_that_it_had(before):
-    history, source = History(), nodes.node("source", devices="dra")
+    history, source = FakeHistory(), nodes.node("source", devices="dra")
     source["metadata"]["uid"] = "source"
     history.add(resource_slice(source, [0, 1]), namespace=None)
     recalled = annotated({marks.RECALL: {"gpus": {DRA_DRIVER: before}}})
     history.edit("source", recalled, {"metadata": {"labels": {marks.STAGE: "repairing"}}})
     history.drover_edits("source", {"metadata": {"labels": {marks.STAGE: None}}})
-    assert history.broken() == verdict(before == 2, "I5")
+    assert history.broken() == expected_violations(before == 2, "I5")
 
 
 @pytest.mark.parametrize("gpus", [0, 1])
@@ -73,4 +73,4 @@ def test_the_placeholder_for_a_fraction_must_hold_a_gpu(gpus):
     history = draining(gpus=0, annotations={"gpu-fraction": "0.5"})
     keep_room(history, gpus=gpus)
     history.evict("db-0")
-    assert history.broken() == verdict(gpus, "I1")
+    assert history.broken() == expected_violations(gpus, "I1")

@@ -4,20 +4,29 @@ import json
 
 import pytest
 
-from benchmarks.chaos.verdict import Limit, known_limit
-from drover.lab import objects, volumes, workloads
-from drover.lab.invariants.evidence import Write
-from drover.lab.invariants.leftovers import leftovers
-from drover.lab.invariants.replay import judge
+from benchmarks.chaos.findings import KnownLimit, known_limit
+from drover.lab.invariants.evidence import AuditedWrite
+from drover.lab.invariants.leftovers import find_leftovers
+from drover.lab.invariants.replay import find_violations
+from drover.lab.kube import objects
+from drover.lab.manifests import volumes, workloads
 from drover.model.common import marks
-from tests.support.planted.history import START, History, annotated, by, merged, owned_by, verdict
-from tests.support.planted.history_scenes import (
+from tests.support.planted.history import (
+    START,
+    FakeHistory,
+    annotated,
+    expected_violations,
+    merged,
+    operation_mark,
+    owned_by,
+)
+from tests.support.planted.scenarios import (
     DETACHED,
     IN_REPLICA_SET,
     database,
     deploy,
     fail_gpu,
-    given,
+    given_gpus,
     placeholder,
     stage,
 )
@@ -25,7 +34,7 @@ from tests.support.planted.history_scenes import (
 
 @pytest.fixture
 def history():
-    return History()
+    return FakeHistory()
 
 
 @pytest.mark.parametrize("ready", [True, False])
@@ -34,7 +43,7 @@ def test_a_detached_pod_may_stop_only_once_its_replacement_is_ready(history, rea
     history.pod("new", IN_REPLICA_SET, on="spare", ready=ready)
     history.evict("old")
     history.edit("new", history.readiness(True))
-    assert history.broken() == verdict(ready, "I1")
+    assert history.broken() == expected_violations(ready, "I1")
 
 
 @pytest.mark.parametrize("waited", [9, 10])
@@ -43,7 +52,7 @@ def test_a_replacement_counts_only_after_min_ready_seconds(history, waited):
     history.pod("new", IN_REPLICA_SET, on="spare")
     history.now += waited
     history.evict("old")
-    assert history.broken() == verdict(waited == 10, "I1")
+    assert history.broken() == expected_violations(waited == 10, "I1")
 
 
 def test_one_replacement_frees_one_of_two_detached_pods(history):
@@ -64,8 +73,8 @@ def test_a_stop_after_a_sibling_was_lost_is_a_violation_which_says_if_it_was_a_r
     history.edit("new", history.readiness(True))
     history.now += ago
     history.evict("old")
-    (violation,) = judge(history.changes, history.writes)
-    assert (violation.invariant, known_limit(violation, [])) == ("I1", Limit.LOST_SIBLING if raced else None)
+    (violation,) = find_violations(history.changes, history.writes)
+    assert (violation.invariant, known_limit(violation, [])) == ("I1", KnownLimit.LOST_SIBLING if raced else None)
 
 
 def test_a_deployment_that_was_short_of_pods_need_only_keep_its_starting_count(history):
@@ -80,7 +89,7 @@ def test_an_unready_pod_needs_only_a_bound_replacement(history, node):
     deploy(history, "old", ready=False)
     history.pod("new", IN_REPLICA_SET, on=node, ready=False)
     history.evict("old")
-    assert history.broken() == verdict(node, "I1")
+    assert history.broken() == expected_violations(node, "I1")
 
 
 @pytest.mark.parametrize("end", [lambda h: h.edit("llm", {"spec": {"replicas": 0}}), lambda h: h.remove("llm")])
@@ -97,7 +106,7 @@ def test_any_other_pod_needs_its_own_placeholder_bound_on_another_node(history, 
     history.claim()
     placeholder(history, node, pod)
     history.evict("db-0")
-    assert history.broken() == verdict((node, pod) == ("spare", "db-0"), "I1")
+    assert history.broken() == expected_violations((node, pod) == ("spare", "db-0"), "I1")
 
 
 @pytest.mark.parametrize("fault", [None, "long ago", "room taken", "not by Drover"])
@@ -110,7 +119,7 @@ def test_a_placeholder_just_released_by_drover_counts_while_its_room_is_free(his
     if fault == "room taken":
         history.pod("stranger", on="spare")
     history.evict("db-0")
-    assert history.broken() == verdict(not fault, "I1")
+    assert history.broken() == expected_violations(not fault, "I1")
 
 
 @pytest.mark.parametrize("allow", ["bare-pods", "local-data", "no-room"])
@@ -125,7 +134,9 @@ def test_a_permission_excuses_only_the_pods_that_it_fits(history, kind, allow):
     history.claim(allow=[allow])
     history.evict("db-0")
     fits = {"bare": ["bare-pods"], "local": ["local-data", "no-room"], "zonal": ["no-room"]}[kind]
-    assert history.broken() == verdict(allow in fits, "I1") + verdict(kind != "local" or allow == "local-data", "I11")
+    assert history.broken() == expected_violations(allow in fits, "I1") + expected_violations(
+        kind != "local" or allow == "local-data", "I11"
+    )
 
 
 @pytest.mark.parametrize("claimed", [True, False])
@@ -134,7 +145,7 @@ def test_the_evict_policy_needs_no_room_but_does_need_the_claim(history, claimed
     if claimed:
         history.claim("evict")
     history.evict("db-0")
-    assert history.broken() == verdict(claimed, "I1")
+    assert history.broken() == expected_violations(claimed, "I1")
 
 
 @pytest.mark.parametrize("fields", [{"status": 429}, {"dry_run": True}, {"sent_at": START + 1}])
@@ -172,31 +183,31 @@ def test_deleting_a_pod_needs_the_budget_override(history, allow):
     database(history)
     history.claim("evict", allow)
     history.delete("db-0")
-    assert history.broken() == verdict(allow, "I1")
+    assert history.broken() == expected_violations(allow, "I1")
 
 
 @pytest.mark.parametrize(("room", "disruptions"), [(True, 1), (True, 0), (False, 1)])
 def test_suspending_a_job_needs_room_and_its_budgets_consent(history, room, disruptions):
     history.add(workloads.job("train"))
     history.pod("rank", owned_by("Job", "train"))
-    history.add(workloads.budget("guard", "rank"), {"status": {"disruptionsAllowed": disruptions}})
+    history.add(workloads.pdb("guard", "rank"), {"status": {"disruptionsAllowed": disruptions}})
     history.claim()
     if room:
         placeholder(history, pod="rank")
     history.drover_edits("train", {"spec": {"suspend": True}})
-    assert history.broken() == verdict(room and disruptions, "I1")
+    assert history.broken() == expected_violations(room and disruptions, "I1")
 
 
 @pytest.mark.parametrize(("held", "disruptions"), [(True, 1), (True, 0), (False, 1)])
 def test_hibernating_a_job_needs_a_hold_on_its_node_and_its_budgets_consent(history, held, disruptions):
     history.add(workloads.job("train"))
     history.pod("rank", owned_by("Job", "train"))
-    history.add(workloads.budget("guard", "rank"), {"status": {"disruptionsAllowed": disruptions}})
+    history.add(workloads.pdb("guard", "rank"), {"status": {"disruptionsAllowed": disruptions}})
     mark = {"operation": {"run_id": "sleep"}}
     history.edit("source", {"metadata": {"annotations": {marks.HOLDS: json.dumps([mark] * held)}}})
     resting = {"annotations": {marks.HIBERNATED: json.dumps(mark)}}
     history.drover_edits("train", {"metadata": resting, "spec": {"suspend": True}})
-    assert history.broken() == verdict(held and disruptions, "I1")
+    assert history.broken() == expected_violations(held and disruptions, "I1")
 
 
 @pytest.mark.parametrize(("policy", "announced"), [("graceful", []), ("graceful", ["victim"]), ("evict", [])])
@@ -206,29 +217,29 @@ def test_no_pod_is_preempted_unannounced_during_a_graceful_drain(history, policy
     history.edit(
         "victim", {"status": {"conditions": [{"type": "DisruptionTarget", "reason": "PreemptionByScheduler"}]}}
     )
-    assert history.broken(announced) == verdict(announced or policy == "evict", "I1")
+    assert history.broken(announced) == expected_violations(announced or policy == "evict", "I1")
 
 
 @pytest.mark.parametrize(
     ("write", "broken"),
     [
-        (Write("patch", "deployments", "scale", body={}), ["I1"]),
-        (Write("update", "poddisruptionbudgets", body={}, status=409), ["I1"]),
-        (Write("create", "pods", "eviction", body={"kind": "Eviction"}), ["I2"]),
-        (Write("create", "pods", "eviction", body={"deleteOptions": {"preconditions": {"uid": "u"}}}), []),
-        (Write("delete", "pods"), ["I2"]),
-        (Write("delete", "pods", body={"preconditions": {"uid": "u"}}), []),
-        (Write("deletecollection", "pods"), ["I2"]),
-        (Write("patch", "nodes", "status", body={"status": {}}), ["I2"]),
-        (Write("patch", "nodes", body={"metadata": {"resourceVersion": "1"}}), []),
-        (Write("patch", "jobs", body=[{"op": "add", "path": "/metadata/uid"}]), ["I2"]),
-        (Write("patch", "jobs", body=[{"op": "test", "path": "/metadata/uid"}]), []),
-        (Write("patch", "configmaps", body={"data": {}}), []),
+        (AuditedWrite("patch", "deployments", "scale", body={}), ["I1"]),
+        (AuditedWrite("update", "poddisruptionbudgets", body={}, status=409), ["I1"]),
+        (AuditedWrite("create", "pods", "eviction", body={"kind": "Eviction"}), ["I2"]),
+        (AuditedWrite("create", "pods", "eviction", body={"deleteOptions": {"preconditions": {"uid": "u"}}}), []),
+        (AuditedWrite("delete", "pods"), ["I2"]),
+        (AuditedWrite("delete", "pods", body={"preconditions": {"uid": "u"}}), []),
+        (AuditedWrite("deletecollection", "pods"), ["I2"]),
+        (AuditedWrite("patch", "nodes", "status", body={"status": {}}), ["I2"]),
+        (AuditedWrite("patch", "nodes", body={"metadata": {"resourceVersion": "1"}}), []),
+        (AuditedWrite("patch", "jobs", body=[{"op": "add", "path": "/metadata/uid"}]), ["I2"]),
+        (AuditedWrite("patch", "jobs", body=[{"op": "test", "path": "/metadata/uid"}]), []),
+        (AuditedWrite("patch", "configmaps", body={"data": {}}), []),
     ],
     ids=str,
 )
 def test_requests_name_their_target_by_identity_and_leave_workloads_alone(write, broken):
-    assert [violation.invariant for violation in judge([], [write])] == broken
+    assert [violation.invariant for violation in find_violations([], [write])] == broken
 
 
 @pytest.mark.parametrize(
@@ -247,7 +258,7 @@ def test_requests_name_their_target_by_identity_and_leave_workloads_alone(write,
 def test_stages_go_forward_one_at_a_time_or_back_by_an_undo(history, old, new, action, kept):
     history.edit("source", stage(old))
     history.drover_edits("source", stage(new), annotated({marks.HISTORY: [{"action": action}]}))
-    assert history.broken() == verdict(kept, "I5")
+    assert history.broken() == expected_violations(kept, "I5")
 
 
 @pytest.mark.parametrize("action", ["production", "production-override"])
@@ -257,7 +268,7 @@ def test_an_unhealthy_node_returns_only_by_a_recorded_override(history, status, 
         "source", stage("repairing"), {"status": status}, annotated({marks.RECALL: {"gpus": {objects.GPU: 8}}})
     )
     history.drover_edits("source", stage(None), annotated({marks.RECALL: None, marks.HISTORY: [{"action": action}]}))
-    assert history.broken() == verdict(action == "production-override", "I5")
+    assert history.broken() == expected_violations(action == "production-override", "I5")
 
 
 @pytest.mark.parametrize("released", [True, False])
@@ -266,7 +277,7 @@ def test_a_claim_is_given_up_before_another_operation_takes_it(history, released
     if released:
         history.drover_edits("source", annotated({marks.CLAIM: None}))
     history.claim(run="two")
-    assert history.broken() == verdict(released, "I6")
+    assert history.broken() == expected_violations(released, "I6")
 
 
 @pytest.mark.parametrize("run", ["one", "two"])
@@ -274,7 +285,7 @@ def test_only_the_claims_holder_detaches_a_nodes_pods(history, run):
     history.pod("old", IN_REPLICA_SET)
     history.claim(run=run)
     history.drover_edits("old", DETACHED)
-    assert history.broken() == verdict(run == "one", "I6")
+    assert history.broken() == expected_violations(run == "one", "I6")
 
 
 @pytest.mark.parametrize("ours", [True, False])
@@ -282,20 +293,20 @@ def test_drover_lifts_only_its_own_cordon(history, ours):
     (history.drover_edits if ours else history.edit)("source", {"spec": {"unschedulable": True}})
     history.drover_edits("source", annotated({marks.OUR_CORDON: "true"}))
     history.drover_edits("source", {"spec": {"unschedulable": None}})
-    assert history.broken() == verdict(ours, "I8")
+    assert history.broken() == expected_violations(ours, "I8")
 
 
 @pytest.mark.parametrize("key", [marks.DRAINING_TAINT, "example.com/theirs"])
 def test_drover_removes_only_its_own_taints(history, key):
     history.edit("source", {"spec": {"taints": [{"key": key, "effect": "NoSchedule"}]}})
     history.drover_edits("source", {"spec": {"taints": []}})
-    assert history.broken() == verdict(key == marks.DRAINING_TAINT, "I8")
+    assert history.broken() == expected_violations(key == marks.DRAINING_TAINT, "I8")
 
 
 @pytest.mark.parametrize("cordoned", [True, None])
 def test_a_held_node_is_cordoned_by_the_same_write(history, cordoned):
     history.drover_edits("source", annotated({marks.HOLDS: [{"kind": "pause"}]}), {"spec": {"unschedulable": cordoned}})
-    assert history.broken() == verdict(cordoned, "I8")
+    assert history.broken() == expected_violations(cordoned, "I8")
 
 
 @pytest.mark.parametrize(
@@ -303,25 +314,25 @@ def test_a_held_node_is_cordoned_by_the_same_write(history, cordoned):
     [
         ("nodes", annotated({marks.HOLDS: [{"kind": "drain"}], marks.HISTORY: [], marks.RECALL: {}}), False),
         ("nodes", annotated({marks.HOLDS: [{"provisional": True}]}), True),
-        ("nodes", annotated({marks.CLAIM: by("one")}), True),
-        ("nodes", annotated({marks.FENCE_PREFIX + "abc": by("one")}), True),
+        ("nodes", annotated({marks.CLAIM: operation_mark("one")}), True),
+        ("nodes", annotated({marks.FENCE_PREFIX + "abc": operation_mark("one")}), True),
         ("nodes", {"spec": {"taints": [{"key": marks.FENCE_PREFIX + "abc"}]}}, True),
         ("nodes", {"spec": {"taints": [{"key": marks.DRAINING_TAINT}]}}, True),
         ("nodes", {"status": {"conditions": [{"type": marks.DRAIN_IN_PROGRESS, "status": "True"}]}}, True),
         ("nodes", {"status": {"conditions": [{"type": marks.DRAIN_IN_PROGRESS, "status": "False"}]}}, False),
         ("pods", {"metadata": {"labels": {marks.PLACEHOLDER: "u"}}}, True),
         ("pods", DETACHED, True),
-        ("pods", annotated({marks.HANDOVER: by("one")}), True),
-        ("pods", annotated({marks.CHECKPOINT_REQUESTED: by("one")}), True),
-        ("pods", annotated({marks.OUT_OF_TRAFFIC: by("one")}), True),
-        ("pods", annotated({marks.SURPLUS: by("one")}), True),
-        ("jobs", annotated({marks.SUSPENDED_BY: by("one")}), True),
-        ("configmaps", {"metadata": {"name": marks.ROOM_LEDGER}, "data": {"abc": "{}"}}, True),
-        ("configmaps", {"metadata": {"name": marks.ROOM_LEDGER}}, False),
+        ("pods", annotated({marks.HANDOVER: operation_mark("one")}), True),
+        ("pods", annotated({marks.CHECKPOINT_REQUESTED: operation_mark("one")}), True),
+        ("pods", annotated({marks.OUT_OF_TRAFFIC: operation_mark("one")}), True),
+        ("pods", annotated({marks.SURPLUS: operation_mark("one")}), True),
+        ("jobs", annotated({marks.SUSPENDED_BY: operation_mark("one")}), True),
+        ("configmaps", {"metadata": {"name": marks.CAPACITY_LEDGER}, "data": {"abc": "{}"}}, True),
+        ("configmaps", {"metadata": {"name": marks.CAPACITY_LEDGER}}, False),
     ],
 )
 def test_only_what_lasts_may_be_left_when_no_operation_is_open(resource, patch, left):
-    assert bool(leftovers({resource: [merged({"metadata": {"name": "x"}, "spec": {}}, patch)]})) == left
+    assert bool(find_leftovers({resource: [merged({"metadata": {"name": "x"}, "spec": {}}, patch)]})) == left
 
 
 @pytest.mark.parametrize(
@@ -339,12 +350,12 @@ def test_only_what_lasts_may_be_left_when_no_operation_is_open(resource, patch, 
     ],
 )
 def test_a_pod_needs_no_room_only_if_the_lab_ended_its_gpus_work_and_the_claim_names_it(history, fault, named, kept):
-    database(history, **given("2,3"))
+    database(history, **given_gpus("2,3"))
     fail_gpu(history, fault)
     fail_gpu(history, None)  # Mending the GPU does not bring the pod's work back.
     history.claim(stricken=["work/db-0" if named else "work/other"])
     history.evict("db-0")
-    assert history.broken() == verdict(kept, "I1")
+    assert history.broken() == expected_violations(kept, "I1")
 
 
 @pytest.mark.parametrize("phase", ["Pending", "Running"])
@@ -354,7 +365,7 @@ def test_a_pod_whose_gpus_are_unknown_counts_as_on_the_failed_one_only_until_it_
     fail_gpu(history, "xid-79")
     history.claim(stricken=["work/db-0"])
     history.evict("db-0")
-    assert history.broken() == verdict(phase == "Pending", "I1")
+    assert history.broken() == expected_violations(phase == "Pending", "I1")
 
 
 @pytest.mark.parametrize("during_repair", [True, False])
@@ -363,7 +374,7 @@ def test_a_node_may_not_return_with_a_lost_gpu_that_its_checks_must_have_met(his
     history.edit("source", stage("repairing"))
     fail_gpu(history, "xid-79")
     history.drover_edits("source", stage(None))
-    assert history.broken() == verdict(during_repair, "I5")
+    assert history.broken() == expected_violations(during_repair, "I5")
 
 
 @pytest.mark.parametrize(("left", "broken"), [(32, []), (60, ["I1", "I1"]), (None, ["I1", "I6", "I6"])])
@@ -371,7 +382,7 @@ def test_only_a_notice_takes_a_claim_without_a_slot_and_it_forces_no_pod_early(h
     database(history)
     history.claim()
     holds = [{"kind": "notice", "deadline": objects.timestamp(START + left)}] if left else None
-    claim = {**by("two"), "policy": "graceful", "notice": True, "allow": ["budget-override"]}
+    claim = {**operation_mark("two"), "policy": "graceful", "notice": True, "allow": ["budget-override"]}
     history.drover_edits(
         "source", {"spec": {"unschedulable": True}}, annotated({marks.CLAIM: claim, marks.HOLDS: holds})
     )

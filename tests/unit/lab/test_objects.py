@@ -1,7 +1,8 @@
 import pytest
 
-from drover.lab import knobs, objects
-from drover.lab.mirror import Mirror
+from drover.lab import lab_marks
+from drover.lab.kube import objects
+from drover.lab.kube.mirror import Mirror
 
 
 @pytest.mark.parametrize(("text", "amount"), [("250m", 250), ("2", 2000), ("1Ki", 1_024_000), ("1e3", 1_000_000)])
@@ -20,7 +21,9 @@ def test_a_pod_needs_its_largest_init_step_or_its_containers_with_their_sidecars
 
 @pytest.mark.parametrize("text", ["soon", "-1", "nan", ""])
 def test_an_annotation_that_is_no_number_is_ignored(text):
-    assert knobs.number({"metadata": {"annotations": {knobs.STOP_SECONDS: text}}}, knobs.STOP_SECONDS) is None
+    assert (
+        lab_marks.number({"metadata": {"annotations": {lab_marks.STOP_SECONDS: text}}}, lab_marks.STOP_SECONDS) is None
+    )
 
 
 def test_a_fresh_list_reports_what_a_broken_watch_missed():
@@ -29,7 +32,9 @@ def test_a_fresh_list_reports_what_a_broken_watch_missed():
 
     told = []
     mirror = Mirror(None, "", lambda changed, deleted: told.append((objects.uid(changed), deleted)))
-    mirror.listed([item("same", "a", 1), item("gone", "b", 2), item("reborn", "c", 3)], first=True, last_version="3")
+    mirror.on_list_page(
+        [item("same", "a", 1), item("gone", "b", 2), item("reborn", "c", 3)], first=True, last_version="3"
+    )
     told.clear()
-    mirror.listed([item("same", "a", 1), item("reborn", "d", 8)], first=True, last_version="9")
+    mirror.on_list_page([item("same", "a", 1), item("reborn", "d", 8)], first=True, last_version="9")
     assert told == [("c", True), ("d", False), ("b", True)]

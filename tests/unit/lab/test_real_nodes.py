@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from drover.lab.real import archives, cgroups, images, needs
+from drover.lab.real import archives, cgroups, images, prerequisites
 from drover.model.common.errors import DroverError
 
 NAME = "example.com/app:1"
@@ -27,7 +27,7 @@ def oci_index(annotations):
 )
 def test_an_archive_is_copied_and_its_images_are_named(tmp_path, content):
     (tmp_path / "given").write_bytes(content)
-    assert archives.copy_checked(tmp_path / "given", tmp_path / "copy") == [NAME]
+    assert archives.copy_image_archive(tmp_path / "given", tmp_path / "copy") == [NAME]
     assert (tmp_path / "copy").read_bytes() == content
 
 
@@ -46,16 +46,16 @@ def test_a_bad_archive_is_refused_with_the_cause(tmp_path, content, cause):
     if content:
         (tmp_path / "given").write_bytes(content)
     with pytest.raises(DroverError, match=cause):
-        archives.copy_checked(tmp_path / "given", tmp_path / "copy")
+        archives.copy_image_archive(tmp_path / "given", tmp_path / "copy")
     assert not (tmp_path / "copy").exists()
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="real nodes need Linux before they need programs")
 def test_missing_programs_are_named_by_their_packages(tmp_path, monkeypatch):
     monkeypatch.setattr(os, "geteuid", lambda: 0)
-    monkeypatch.setattr(needs, "PATH", str(tmp_path))
+    monkeypatch.setattr(prerequisites, "PATH", str(tmp_path))
     with pytest.raises(DroverError, match=r"apt-get install containerd runc iproute2 .* busybox-static libc6-dev"):
-        needs.require_host()
+        prerequisites.require_host()
 
 
 @pytest.fixture

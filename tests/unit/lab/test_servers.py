@@ -9,7 +9,7 @@ import pytest
 from drover.model.common.errors import Code, DroverError
 from drover.servers import programs
 from drover.servers.ports import reserved_port
-from drover.servers.process import running
+from drover.servers.process import running_process
 from drover.servers.programs import TEMPORAL, find_programs, needs_download
 
 
@@ -32,7 +32,7 @@ def channel(tmp_path, monkeypatch):
     fake = SimpleNamespace(solve=solve, install=install, Gateway=dict, VirtualPackage=SimpleNamespace(detect=list))
     monkeypatch.setitem(sys.modules, "rattler", fake)
     monkeypatch.setattr(programs, "user_cache_path", lambda name: tmp_path / name)
-    monkeypatch.delenv(programs.OWN_FOLDER_VARIABLE, raising=False)
+    monkeypatch.delenv(programs.SERVERS_DIR_VARIABLE, raising=False)
     return channel
 
 
@@ -55,7 +55,7 @@ async def test_a_broken_download_says_what_is_missing_and_is_not_taken_for_a_goo
 
 
 async def test_the_users_own_folder_is_used_if_it_has_the_programs(channel, tmp_path, monkeypatch):
-    monkeypatch.setenv(programs.OWN_FOLDER_VARIABLE, str(tmp_path))
+    monkeypatch.setenv(programs.SERVERS_DIR_VARIABLE, str(tmp_path))
     with pytest.raises(DroverError, match="has no temporal"):
         await find_programs(TEMPORAL)
     (tmp_path / "temporal").touch(mode=0o755)
@@ -67,23 +67,23 @@ async def test_a_child_inherits_none_of_the_users_profiles_or_proxies(tmp_path, 
     for name in theirs:
         monkeypatch.setenv(name, "dummy")
     command = [sys.executable, "-c", "import json, os; print(json.dumps(list(os.environ)))"]
-    async with running("child", command, tmp_path / "log") as child:
+    async with running_process("child", command, tmp_path / "log") as child:
         await child.wait()
     assert not set(theirs) & set(json.loads(child.log.read_text()))
 
 
 async def test_a_child_that_cannot_be_run_says_why(tmp_path):
-    async with running("server", [tmp_path / "absent"], tmp_path / "log") as child:
+    async with running_process("server", [tmp_path / "absent"], tmp_path / "log") as child:
         with pytest.raises(DroverError, match="absent cannot be run: No such file"):
-            await child.until_logged("ready")
+            await child.wait_until_logged("ready")
 
 
 async def test_a_child_that_never_gets_ready_or_stops_is_given_up_on_and_killed(tmp_path):
     deaf = "import signal; signal.signal(signal.SIGTERM, signal.SIG_IGN); print('stuck', flush=True); signal.pause()"
-    async with running("server", [sys.executable, "-c", deaf], tmp_path / "log", grace=0.01) as child:
-        await child.until_logged("stuck")
+    async with running_process("server", [sys.executable, "-c", deaf], tmp_path / "log", grace=0.01) as child:
+        await child.wait_until_logged("stuck")
         with pytest.raises(DroverError, match=r"(?s)server was not ready.*stuck"):
-            await child.until_ready(lambda: asyncio.sleep(0, False), timeout=0.01)
+            await child.wait_until_ready(lambda: asyncio.sleep(0, False), timeout=0.01)
     assert not child.running
 
 

@@ -5,13 +5,13 @@ import pytest
 
 from drover.metrics import outages
 from drover.metrics.cloud_calls import measure_calls
-from drover.metrics.costs import MOST_NAMED
-from drover.metrics.exposition import WORKER, as_text
+from drover.metrics.costs import MAX_NAMED_SERIES
+from drover.metrics.exposition import WORKER_REGISTRY, render_metrics
 from drover.metrics.fleet import fleet_gauges
 from drover.model.budgets.rules import BudgetRules
-from drover.model.budgets.slots import Breaker, Slots, Ticket
-from drover.model.clouds.pools import CloudError, Outcome
-from drover.model.cluster.snapshot import Fleet
+from drover.model.budgets.slots import Breaker, NodeBudgetState, SlotTicket
+from drover.model.clouds.pools import CloudError, CloudErrorKind
+from drover.model.cluster.fleet import Fleet
 from drover.model.groups.status import Deletion
 from drover.model.jobs.job import Outage
 from drover.model.nodes.record import Hold, NodeRecord, Recall
@@ -22,7 +22,7 @@ NOON = datetime(2026, 3, 2, 12, tzinfo=UTC)
 
 
 def scrape(*objects, budgets=None, **rules):
-    return Scrape(as_text(fleet_gauges(Fleet(objects), BudgetRules(**rules), budgets or {}, NOON)).decode())
+    return Scrape(render_metrics(fleet_gauges(Fleet(objects), BudgetRules(**rules), budgets or {}, NOON)).decode())
 
 
 def test_each_node_is_in_one_series_by_its_stage_and_its_worst_condition():
@@ -53,8 +53,10 @@ def test_each_node_is_in_one_series_by_its_stage_and_its_worst_condition():
 
 
 def test_a_budget_shows_its_limits_its_queue_and_its_breaker():
-    tickets = [Ticket(operation=OPERATION, node=name) for name in "abc"]
-    tripped = Slots(holders=tickets[:1], queue=tickets[1:], breaker=Breaker(since=NOON, cause="", delivery=""))
+    tickets = [SlotTicket(operation=OPERATION, node=name) for name in "abc"]
+    tripped = NodeBudgetState(
+        holders=tickets[:1], queue=tickets[1:], breaker=Breaker(since=NOON, cause="", delivery="")
+    )
     gone = group("gone")
     gone.status.deletion = Deletion(operation=OPERATION, since=NOON, deleted_at=NOON)
     nodes = [node(f"n{number}") for number in range(30)]
@@ -71,11 +73,11 @@ def test_series_do_not_grow_with_nodes_or_workloads_and_the_costs_still_add_up()
         pods = (replace(pod(f"p{n}", f"n{n}", gpus=1 + n % 8), namespace=f"team-{n}") for n in range(size))
         return scrape(group(), *(member(f"n{n}") for n in range(size)), *pods)
 
-    small, large = fleet_of(MOST_NAMED + 1), fleet_of(MOST_NAMED * 8)
+    small, large = fleet_of(MAX_NAMED_SERIES + 1), fleet_of(MAX_NAMED_SERIES * 8)
     assert len(small.samples) == len(large.samples)
     used = large.sum("group_cost_dollars_per_hour") - large.sum("group_idle_cost_dollars_per_hour")
     assert large.sum("namespace_cost_dollars_per_hour") == large.sum("workload_cost_dollars_per_hour") == used
-    assert sorted(set(large.values("workload_cost_dollars_per_hour"))) == [80, used - 80 * MOST_NAMED]
+    assert sorted(set(large.values("workload_cost_dollars_per_hour"))) == [80, used - 80 * MAX_NAMED_SERIES]
 
 
 def test_a_cloud_call_is_counted_once_under_its_outcome():
@@ -84,24 +86,24 @@ def test_a_cloud_call_is_counted_once_under_its_outcome():
             return name
 
         def grow(self):
-            raise CloudError(Outcome.QUOTA, self.pool("full"))
+            raise CloudError(CloudErrorKind.QUOTA, self.pool("full"))
 
     measure_calls("counted", "aws", provider := Provider())
     assert provider.pool(name="a") == "a"
     with pytest.raises(CloudError, match="full"):
         provider.grow()
-    found = Scrape(as_text(WORKER.collect()).decode())
+    found = Scrape(render_metrics(WORKER_REGISTRY.collect()).decode())
     calls = [it for it in found.samples if it.name == "drover_cloud_calls_total" and it.labels["account"] == "counted"]
     counted = {(it.labels["call"], it.labels["outcome"]): it.value for it in calls if it.value}
     assert counted == {("pool", "ok"): 1, ("grow", "quota"): 1}
 
 
 def test_a_shared_outage_counts_once_and_only_so_many_workloads_are_named():
-    before = Scrape(as_text(WORKER.collect()).decode())
-    many = [Outage(workload=f"Job ns/{n}", seconds=2, gpu_seconds=16) for n in range(outages.MOST_NAMED + 50)]
+    before = Scrape(render_metrics(WORKER_REGISTRY.collect()).decode())
+    many = [Outage(workload=f"Job ns/{n}", seconds=2, gpu_seconds=16) for n in range(outages.MAX_NAMED_SERIES + 50)]
     outages.count_outages([*many, Outage(workload="served"), Outage(workload="JobSet ns/a", seconds=9, shared=True)])
-    after = Scrape(as_text(WORKER.collect()).decode())
+    after = Scrape(render_metrics(WORKER_REGISTRY.collect()).decode())
     rises = {"outage_seconds_total": 500, "paused_gpu_seconds_total": 4000, "workloads_moved_total": 251}
     assert {name: after.sum(name) - before.sum(name) for name in rises} == rises
-    assert len(after.values("workload_outage_seconds_total")) == outages.MOST_NAMED + 1
+    assert len(after.values("workload_outage_seconds_total")) == outages.MAX_NAMED_SERIES + 1
     assert after.sum("workload_outage_seconds_total") == after.sum("outage_seconds_total")

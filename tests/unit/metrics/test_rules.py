@@ -6,11 +6,11 @@ from pathlib import Path
 
 import yaml
 
-from drover.metrics import cloud_calls, operations, outages, receiving  # noqa: F401  (they register their counters)
-from drover.metrics.exposition import SERVER, WORKER
+from drover.metrics import alerts, cloud_calls, operations, outages  # noqa: F401  (they register their counters)
+from drover.metrics.exposition import SERVER_REGISTRY, WORKER_REGISTRY
 from drover.metrics.fleet import fleet_gauges
 from drover.model.budgets.rules import BudgetRules
-from drover.model.cluster.snapshot import Fleet
+from drover.model.cluster.fleet import Fleet
 from tests.support.servers.prometheus import OWN_RULES, check_rules, dashboard_queries, needs_prometheus
 from workers import worker_metrics
 
@@ -90,7 +90,11 @@ def test_no_alert_on_drover_is_routed_to_drover():
 
 
 def test_the_docs_have_every_metric_and_the_rules_and_the_dashboard_no_other():
-    families = [*WORKER.collect(), *SERVER.collect(), *fleet_gauges(Fleet(), BudgetRules(), {}, datetime.now(UTC))]
+    families = [
+        *WORKER_REGISTRY.collect(),
+        *SERVER_REGISTRY.collect(),
+        *fleet_gauges(Fleet(), BudgetRules(), {}, datetime.now(UTC)),
+    ]
     suffixes = {"counter": "_total", "info": "_info"}
     real = {each.name + suffixes.get(each.type, "") for each in families if each.name.startswith("drover_")}
     own = re.findall(r'(?:single|gauge)\(\s*"(\w+)"', Path(worker_metrics.__file__).read_text())

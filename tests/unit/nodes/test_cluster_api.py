@@ -4,9 +4,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from drover.kube.cluster_api import keep_remediation_veto
+from drover.kube.cluster_api import sync_remediation_veto
 from drover.kube.decode.nodes import decode_node
-from drover.model.cluster.snapshot import Fleet
+from drover.model.cluster.fleet import Fleet
 from drover.model.common import marks
 from drover.model.common.errors import Code, DroverError
 from workers.loops.remediation_vetoes import RemediationVetoes
@@ -44,9 +44,9 @@ def its_node(*, protected):
 async def test_only_drovers_own_veto_is_lifted():
     ours, theirs = ManagementCluster(), ManagementCluster({marks.SKIP_REMEDIATION: ""})
     for cluster in (ours, theirs):
-        assert await keep_remediation_veto(cluster, its_node(protected=True))
+        assert await sync_remediation_veto(cluster, its_node(protected=True))
         assert marks.SKIP_REMEDIATION in cluster.annotations
-        await keep_remediation_veto(cluster, its_node(protected=False))
+        await sync_remediation_veto(cluster, its_node(protected=False))
     assert (ours.annotations, theirs.annotations) == ({}, {marks.SKIP_REMEDIATION: ""})
 
 
@@ -54,7 +54,7 @@ async def test_a_machine_of_another_cluster_is_left_alone():
     namesake, elsewhere = ManagementCluster(provider_id="cloud://2"), ManagementCluster()
     elsewhere.objects.clear()
     for cluster in (namesake, elsewhere):
-        assert (await keep_remediation_veto(cluster, its_node(protected=True)), cluster.annotations) == (False, {})
+        assert (await sync_remediation_veto(cluster, its_node(protected=True)), cluster.annotations) == (False, {})
 
 
 async def test_the_clean_up_makes_up_for_a_write_that_failed():
@@ -62,10 +62,10 @@ async def test_the_clean_up_makes_up_for_a_write_that_failed():
     vetoes = RemediationVetoes(SimpleNamespace(fleet=fleet, cache=SimpleNamespace(client=cluster)))
     cluster.is_down = True
     with pytest.raises(DroverError):
-        await vetoes.catch_up()
+        await vetoes.reconcile()
     cluster.is_down = False
-    await vetoes.catch_up()
+    await vetoes.reconcile()
     assert marks.SKIP_REMEDIATION in cluster.annotations
     fleet.nodes.put(its_node(protected=False))
-    await vetoes.catch_up()
+    await vetoes.reconcile()
     assert cluster.annotations == {}

@@ -9,33 +9,43 @@ from pydantic_core import to_json
 
 from drover.kube.cache import ClusterCache
 from drover.kube.decode.nodes import decode_node
-from drover.kube.decode.others import decode_claim, decode_volume
+from drover.kube.decode.others import decode_volume, decode_volume_claim
 from drover.kube.decode.pods import decode_pod
 from drover.kube.kinds import NODES, PODS
-from drover.lab import volumes
+from drover.lab.manifests import volumes
 from drover.model.clouds.pools import Machine, MachineState, Pool, PoolState
-from drover.model.cluster.objects import Owner
-from drover.model.cluster.snapshot import Fleet
+from drover.model.cluster.fleet import Fleet
+from drover.model.cluster.objects import OwnerRef
 from drover.model.common import marks
 from drover.model.common.enums import Allow, Policy
 from drover.model.common.errors import Code
-from drover.model.common.payloads import Target
+from drover.model.common.payloads import NodeTarget
 from drover.model.common.temporal_names import DELETE_GROUP, HIBERNATE_GROUPS, REBOOT_NODE
-from drover.model.drain.payloads import DrainOrder
+from drover.model.drain.payloads import DrainInput
 from drover.model.drain.plan import Method
 from drover.model.groups.spec import GroupSpec
 from drover.model.nodes.record import NodeRecord, Operation
-from drover.model.owners.kinds import Departure, OwnerKind
+from drover.model.owners.kinds import OwnerKind, StopBehaviour
 from drover.model.scaling.results import Victim
-from drover.plan.drain.plan_inputs import Terms
+from drover.plan.drain.plan_inputs import PlanInputs
 from drover.plan.nodes import local_data
-from drover.plan.nodes.cordon import keep_mark_changes
-from drover.plan.nodes.data_loss import why_not_end
+from drover.plan.nodes.cordon import veto_annotation_changes
 from drover.plan.nodes.preconditions import plan_without_drain
-from drover.plan.rollout.replace import why_it_stays
-from drover.plan.scaling.scale_down import pick
-from drover.plan.scaling.scale_to_zero import Rules, Survey
-from tests.support.fakes.fleet import cautions, codes, group, member, node, owned, paper, planned, pod
+from drover.plan.nodes.release_blockers import release_blocker
+from drover.plan.rollout.replace import why_not_replace
+from drover.plan.scaling.scale_down import scale_down_candidates
+from drover.plan.scaling.scale_to_zero import ScaleToZeroOptions, ScaleToZeroPlanner
+from tests.support.fakes.fleet import (
+    blocker_codes,
+    drain_plan,
+    fake_fleet,
+    group,
+    member,
+    node,
+    pod,
+    warning_text,
+    workload_with_pods,
+)
 
 DATA = {"host_paths": ["/mnt/db"]}
 PERMITTED = [Allow.LOCAL_DATA]
@@ -53,18 +63,18 @@ def local_volume(on="source", *, spec=None, status=None, claim_meta=None):
     volume, claim = volumes.local_disk("disk", on)
     volume["spec"] |= spec or {}
     claim["metadata"] |= {"namespace": "ns", **(claim_meta or {})}
-    return [decode_volume({**volume, "status": status or {}}), decode_claim(claim)]
+    return [decode_volume({**volume, "status": status or {}}), decode_volume_claim(claim)]
 
 
 def refusal(*objects, allow=()):
-    fleet = paper(*objects)
-    found = why_not_end(fleet, fleet.nodes.get("source"), allow)
+    fleet = fake_fleet(*objects)
+    found = release_blocker(fleet, fleet.nodes.get("source"), allow)
     return found.cause if found else ""
 
 
 def remembering(*objects):
     """The node as a drain or the periodic clean-up leaves it, having seen those pods."""
-    fleet = paper(*objects)
+    fleet = fake_fleet(*objects)
     return node("source", record=NodeRecord(local_data=local_data.paths_to_record(fleet, fleet.nodes.get("source"))))
 
 
@@ -102,7 +112,7 @@ def test_a_pod_can_declare_a_cache(value, is_data):
 
 def test_a_group_can_declare_a_cache():
     declaring = replace(group(), spec=GroupSpec(cache_paths=["/mnt"]))
-    objects = [member("source"), *owned("StatefulSet", "db", **DATA), *local_volume()]
+    objects = [member("source"), *workload_with_pods("StatefulSet", "db", **DATA), *local_volume()]
     assert "volume claim ns/disk, hostPath /mnt/db (StatefulSet ns/db)" in refusal(group(), *objects)
     assert not refusal(declaring, *objects)
     with pytest.raises(ValueError, match="an absolute path"):
@@ -112,62 +122,62 @@ def test_a_group_can_declare_a_cache():
 @pytest.mark.parametrize("policy", [Policy.GRACEFUL, Policy.EVICT])
 @pytest.mark.parametrize("kind", ["StatefulSet", "Job", "ReplicaSet"])
 def test_a_drain_does_not_take_a_pod_from_its_host_path(kind, policy):
-    objects = [node("spare"), *owned(kind, "db", **DATA)]
-    assert codes(planned(*objects, policy=policy)) == [Code.LOCAL_DATA]
-    assert codes(planned(*objects, policy=policy, allow=PERMITTED)) == []
+    objects = [node("spare"), *workload_with_pods(kind, "db", **DATA)]
+    assert blocker_codes(drain_plan(*objects, policy=policy)) == [Code.LOCAL_DATA]
+    assert blocker_codes(drain_plan(*objects, policy=policy, allow=PERMITTED)) == []
 
 
 def test_the_host_paths_of_deployments_and_daemon_sets_are_not_data():
-    agent = pod("agent", gpus=0, owner=Owner("DaemonSet", "agent", "agent"), **DATA)
-    *_, web = objects = [node("spare"), agent, *owned("Deployment", "web", **DATA)]
-    assert (codes(planned(*objects)), refusal(*objects)) == ([], "")
+    agent = pod("agent", gpus=0, owner=OwnerRef("DaemonSet", "agent", "agent"), **DATA)
+    *_, web = objects = [node("spare"), agent, *workload_with_pods("Deployment", "web", **DATA)]
+    assert (blocker_codes(drain_plan(*objects)), refusal(*objects)) == ([], "")
     assert not refusal(web), "its Deployment has been deleted before it"
 
 
 def test_the_host_paths_of_a_storage_drivers_helper_are_not_data():
-    helper = OwnerKind(group="longhorn.io", kind="InstanceManager", departure=Departure.HELPER)
+    helper = OwnerKind(group="longhorn.io", kind="InstanceManager", departure=StopBehaviour.HELPER)
     assert not refusal(pod("manager", gpus=0, owner_kind=helper, host_paths=["/var/lib/longhorn/engine-binaries"]))
 
 
 def test_a_pod_that_may_leave_its_host_path_still_gets_room_first():
-    database = owned("StatefulSet", "db", **DATA)
-    [move] = planned(node("spare"), *database, allow=PERMITTED).moves
-    assert (move.method, move.destination, move.roomless) == (Method.PLACEHOLDER, "spare", False)
-    assert codes(planned(*database, allow=PERMITTED)) == [Code.NO_ROOM]
+    database = workload_with_pods("StatefulSet", "db", **DATA)
+    [move] = drain_plan(node("spare"), *database, allow=PERMITTED).moves
+    assert (move.method, move.destination, move.may_stop_unplaced) == (Method.PLACEHOLDER, "spare", False)
+    assert blocker_codes(drain_plan(*database, allow=PERMITTED)) == [Code.NO_ROOM]
 
 
 def test_a_pod_with_a_local_volume_waits_for_its_node():
-    objects = [*owned("StatefulSet", "db", needs={"volume_claims": ["disk"]}), *local_volume()]
-    assert codes(planned(*objects, policy=Policy.EVICT)) == [Code.LOCAL_DATA]
-    [move] = planned(*objects, allow=PERMITTED).moves
-    assert (move.method, move.roomless) == (Method.EVICT, True)
+    objects = [*workload_with_pods("StatefulSet", "db", needs={"volume_claims": ["disk"]}), *local_volume()]
+    assert blocker_codes(drain_plan(*objects, policy=Policy.EVICT)) == [Code.LOCAL_DATA]
+    [move] = drain_plan(*objects, allow=PERMITTED).moves
+    assert (move.method, move.may_stop_unplaced) == (Method.EVICT, True)
 
 
 def test_a_failed_gpu_is_no_permission():
-    objects, terms = [node("spare"), *owned("StatefulSet", "db", **DATA)], {"stricken": ["ns/db-0"]}
-    assert codes(planned(*objects, **terms)) == [Code.LOCAL_DATA]
-    assert planned(*objects, stricken_only=True, **terms).moves == []
-    assert [move.allowed for move in planned(*objects, allow=PERMITTED, **terms).moves] == [PERMITTED]
+    objects, terms = [node("spare"), *workload_with_pods("StatefulSet", "db", **DATA)], {"failed_gpu_pods": ["ns/db-0"]}
+    assert blocker_codes(drain_plan(*objects, **terms)) == [Code.LOCAL_DATA]
+    assert drain_plan(*objects, failed_gpu_only=True, **terms).moves == []
+    assert [move.allowed for move in drain_plan(*objects, allow=PERMITTED, **terms).moves] == [PERMITTED]
 
 
 def test_a_notice_says_what_the_cloud_will_take():
-    plan = planned(node("spare"), *owned("StatefulSet", "db", **DATA), notice=True)
-    assert (codes(plan), "keeps its data on this node" in cautions(plan)) == ([], True)
+    plan = drain_plan(node("spare"), *workload_with_pods("StatefulSet", "db", **DATA), notice=True)
+    assert (blocker_codes(plan), "keeps its data on this node" in warning_text(plan)) == ([], True)
 
 
 def test_a_finished_pod_keeps_its_machine_and_blocks_no_drain():
-    job = owned("Job", "train", finished=True, **DATA)
-    assert codes(planned(*job)) == []
+    job = workload_with_pods("Job", "train", finished=True, **DATA)
+    assert blocker_codes(drain_plan(*job)) == []
     assert "hostPath /mnt/db (Job ns/train)" in refusal(*job)
     assert not refusal(*job, allow=PERMITTED)
 
 
 def test_data_keeps_its_machine_after_its_pod_has_gone():
-    emptied = remembering(*owned("StatefulSet", "db", **DATA))
+    emptied = remembering(*workload_with_pods("StatefulSet", "db", **DATA))
     assert "hostPath /mnt/db (StatefulSet ns/db)" in refusal(emptied)
-    moved = owned("StatefulSet", "db", on=["spare"], **DATA)
+    moved = workload_with_pods("StatefulSet", "db", on=["spare"], **DATA)
     assert refusal(emptied, *moved)
-    assert not refusal(emptied, *owned("StatefulSet", "db", on=["spare"], cache_paths=["/"], **DATA))
+    assert not refusal(emptied, *workload_with_pods("StatefulSet", "db", on=["spare"], cache_paths=["/"], **DATA))
 
 
 def test_a_pod_that_lived_for_seconds_keeps_its_machine_until_someone_clears_the_record():
@@ -176,7 +186,7 @@ def test_a_pod_that_lived_for_seconds_keeps_its_machine_until_someone_clears_the
 
     def see_node(annotations):
         meta = {"name": "source", "uid": "source", "labels": {marks.GROUP: "g"}, "annotations": annotations}
-        return cache.remember(NODES, {"metadata": meta | {"resourceVersion": str(next(versions))}})
+        return cache.update_from(NODES, {"metadata": meta | {"resourceVersion": str(next(versions))}})
 
     def come_and_go(brief):
         cache.fleet.pods.put(brief)
@@ -184,19 +194,19 @@ def test_a_pod_that_lived_for_seconds_keeps_its_machine_until_someone_clears_the
 
     source = see_node({})
     come_and_go(decoded("/mnt/cache", name="warm", annotations={marks.CACHE: "true"}))
-    assert not why_not_end(cache.fleet, source, ())
+    assert not release_blocker(cache.fleet, source, ())
     come_and_go(decoded("/mnt/db"))
     source = see_node({})  # a heartbeat
-    assert "hostPath /mnt/db (pod ns/db-0)" in why_not_end(cache.fleet, source, ()).cause
+    assert "hostPath /mnt/db (pod ns/db-0)" in release_blocker(cache.fleet, source, ()).cause
     record = to_json(local_data.paths_to_record(cache.fleet, source)).decode()
-    assert why_not_end(cache.fleet, see_node({marks.LOCAL_DATA: record}), ())
+    assert release_blocker(cache.fleet, see_node({marks.LOCAL_DATA: record}), ())
     come_and_go(decoded("/mnt/db", name="db-1"))
-    assert not why_not_end(cache.fleet, see_node({}), ())
+    assert not release_blocker(cache.fleet, see_node({}), ())
 
 
 def test_a_local_volume_needs_no_pod():
-    fleet = paper(*local_volume())
-    assert f"annotate it with {marks.CACHE}=true" in why_not_end(fleet, fleet.nodes.get("source"), ()).way_out
+    fleet = fake_fleet(*local_volume())
+    assert f"annotate it with {marks.CACHE}=true" in release_blocker(fleet, fleet.nodes.get("source"), ()).way_out
     assert "volume claim ns/disk" in refusal(*local_volume())
     assert not refusal(*local_volume("another"))
     assert not refusal(*local_volume(claim_meta={"annotations": {marks.CACHE: "true"}}))
@@ -217,7 +227,7 @@ def test_a_host_path_volume_with_no_affinity_is_where_its_pod_ran():
     spec = {"local": None, "hostPath": {"path": "/srv"}, "nodeAffinity": {}}
     storage = local_volume(spec=spec | {"claimRef": {"namespace": "ns", "name": "disk"}})
     assert not refusal(*storage)
-    emptied = remembering(*storage, *owned("Deployment", "web", needs={"volume_claims": ["disk"]}))
+    emptied = remembering(*storage, *workload_with_pods("Deployment", "web", needs={"volume_claims": ["disk"]}))
     assert "hostPath volume disk" in refusal(emptied, *storage)
     assert not refusal(emptied), "the volume has been deleted"
 
@@ -230,12 +240,15 @@ def pool_of(*names):
 def two_nodes():
     """The database's node has no GPU in use, and so would be the cheaper one to give up."""
     nodes = [member(name, provider_id=name) for name in ("a", "b")]
-    work = [*owned("StatefulSet", "db", on=["a"], gpus=0, **DATA), *owned("Deployment", "web", on=["b"])]
+    work = [
+        *workload_with_pods("StatefulSet", "db", on=["a"], gpus=0, **DATA),
+        *workload_with_pods("Deployment", "web", on=["b"]),
+    ]
     return Fleet([group(), node("spare"), *nodes, *work])
 
 
 def picked(fleet, pool, allow=()):
-    found = pick(fleet, group(), pool, Terms(node="", allow=allow), ())
+    found = scale_down_candidates(fleet, group(), pool, PlanInputs(node="", allow=allow), ())
     return [choice.machine if isinstance(choice, Victim) else choice.code for choice in found]
 
 
@@ -252,18 +265,20 @@ def test_a_machine_whose_node_was_deleted_keeps_its_local_volume():
 
 def test_a_replacement_leaves_the_node():
     fleet = two_nodes()
-    assert why_it_stays(fleet, fleet.nodes.get("a"), Terms(node="")).code is Code.LOCAL_DATA
-    assert why_it_stays(fleet, fleet.nodes.get("a"), Terms(node="", allow=PERMITTED)) is None
+    assert why_not_replace(fleet, fleet.nodes.get("a"), PlanInputs(node="")).code is Code.LOCAL_DATA
+    assert why_not_replace(fleet, fleet.nodes.get("a"), PlanInputs(node="", allow=PERMITTED)) is None
 
 
 @pytest.mark.parametrize("runbook", [DELETE_GROUP, HIBERNATE_GROUPS])
 @pytest.mark.parametrize("policy", [Policy.GRACEFUL, Policy.EVICT])
 def test_a_delete_and_a_hibernation_leave_the_node(runbook, policy):
     def vacancy(allow):
-        terms = Terms(node="", policy=policy, allow=allow)
+        terms = PlanInputs(node="", policy=policy, allow=allow)
         operation = Operation(type=runbook, workflow_id="w", run_id="1")
-        survey = Survey(two_nodes(), Rules(operation=operation, drain=terms, namespace="drover"))
-        list(survey.judge([(group(), [pool_of("a", "b")])]))
+        survey = ScaleToZeroPlanner(
+            two_nodes(), ScaleToZeroOptions(operation=operation, drain=terms, namespace="drover")
+        )
+        list(survey.evaluate([(group(), [pool_of("a", "b")])]))
         return survey.plan.groups[0]
 
     assert [blocker.code for blocker in vacancy([]).blockers] == [Code.LOCAL_DATA]
@@ -273,16 +288,16 @@ def test_a_delete_and_a_hibernation_leave_the_node(runbook, policy):
 
 def test_the_reboot_of_a_dead_node_says_that_it_frees_no_pod():
     dead = node("source", ready=False, silent=True)
-    target = Target(operation=Operation(type=REBOOT_NODE, workflow_id="w", run_id="1"), node=dead.ref)
-    order = DrainOrder(target=target, attempt="a", policy=Policy.GRACEFUL, deadline=datetime.now(UTC))
-    plan = plan_without_drain(paper(dead, *owned("StatefulSet", "db", **DATA)), dead, order)
-    assert "it is not powered off and its pods are not freed" in cautions(plan)
+    target = NodeTarget(operation=Operation(type=REBOOT_NODE, workflow_id="w", run_id="1"), node=dead.ref)
+    order = DrainInput(target=target, attempt="a", policy=Policy.GRACEFUL, deadline=datetime.now(UTC))
+    plan = plan_without_drain(fake_fleet(dead, *workload_with_pods("StatefulSet", "db", **DATA)), dead, order)
+    assert "it is not powered off and its pods are not freed" in warning_text(plan)
 
 
 def test_a_protected_node_is_kept_from_karpenters_repair():
     def changes(annotations, protected):
         found = decode_node({"metadata": {"name": "n", "annotations": annotations}})
-        return keep_mark_changes(found, NodeRecord(protected=protected))
+        return veto_annotation_changes(found, NodeRecord(protected=protected))
 
     veto = "karpenter.sh/do-not-repair"
     ours = changes({veto: "false"}, True)
@@ -292,5 +307,5 @@ def test_a_protected_node_is_kept_from_karpenters_repair():
 
 
 def test_the_host_path_of_a_deployment_that_is_pinned_to_its_node_is_data():
-    database = owned("Deployment", "db", needs={"node_selector": {marks.HOSTNAME: "source"}}, **DATA)
-    assert codes(planned(*database, allow=[Allow.NO_ROOM])) == [Code.LOCAL_DATA]
+    database = workload_with_pods("Deployment", "db", needs={"node_selector": {marks.HOSTNAME: "source"}}, **DATA)
+    assert blocker_codes(drain_plan(*database, allow=[Allow.NO_ROOM])) == [Code.LOCAL_DATA]

@@ -9,24 +9,24 @@ from unittest.mock import AsyncMock
 import pytest
 
 from activities.nodes import retained_marks
-from activities.nodes.protect import Protecting
+from activities.nodes.protect import ProtectionActivities
 from drover.kube.decode.groups import decode_group
-from drover.kube.groups import group_object
+from drover.kube.groups import to_kube_object
 from drover.model.clouds.pools import Machine, MachineState, Pool, PoolState, machine_key
 from drover.model.common.enums import Allow
 from drover.model.common.errors import Code, DroverError
-from drover.model.common.payloads import Target
-from drover.model.groups.status import Replacement, Surplus
+from drover.model.common.payloads import NodeTarget
+from drover.model.groups.status import RolloutRecord, SurplusRecord
 from drover.model.nodes.local_data import WrittenPath
-from drover.model.nodes.payloads import HoldChange
+from drover.model.nodes.payloads import NodeChangeInput
 from drover.model.nodes.record import NodeRecord
 from drover.model.scaling.results import Victim
-from drover.plan.drain.plan_inputs import Terms
+from drover.plan.drain.plan_inputs import PlanInputs
 from drover.plan.nodes import retained_marks as kept_machines
-from drover.plan.nodes.data_loss import why_not_end
-from drover.plan.rollout.replace import Limits, plan_wave
-from drover.plan.scaling.scale_down import pick
-from drover.plan.scaling.surplus import still_unwanted
+from drover.plan.nodes.release_blockers import release_blocker
+from drover.plan.rollout.replace import WaveLimits, plan_wave
+from drover.plan.scaling.scale_down import scale_down_candidates
+from drover.plan.scaling.surplus import machines_to_release
 from tests.support.fakes.fleet import OPERATION
 from tests.support.fakes.groups import at, fleet_of, group, member
 
@@ -36,7 +36,7 @@ each_mark = pytest.mark.parametrize(("marks", "code"), [(DATA, Code.LOCAL_DATA),
 
 
 class World:
-    """A group of two machines, of which `one` has the marks. It stands in for the worker's tools, and counts writes."""
+    """A group of two machines, of which `one` has the marks. It stands in for the worker's deps, and counts writes."""
 
     def __init__(self, monkeypatch, marks):
         ours = group()
@@ -72,8 +72,8 @@ class World:
         return edited, record
 
     async def clean_up(self):
-        if retained_marks.needs_tending(self.fleet, self.group):
-            await retained_marks.tend_kept_machines(self, self.group)
+        if retained_marks.retained_marks_are_stale(self.fleet, self.group):
+            await retained_marks.reconcile_retained_marks(self, self.group)
 
     async def delete_node(self):
         await self.clean_up()
@@ -85,15 +85,15 @@ class World:
         return node
 
     async def set_protection(self, protected):
-        change = HoldChange(target=Target(operation=OPERATION, node=self.fleet.nodes.get("one").ref))
-        await Protecting(self)._set(change, protected=protected)
+        change = NodeChangeInput(target=NodeTarget(operation=OPERATION, node=self.fleet.nodes.get("one").ref))
+        await ProtectionActivities(self)._set(change, protected=protected)
 
     def choices(self, *allow):
-        return list(pick(self.fleet, self.group, self.pool, Terms(node="", allow=allow), ()))
+        return list(scale_down_candidates(self.fleet, self.group, self.pool, PlanInputs(node="", allow=allow), ()))
 
     def follow(self, way_out):
         [step] = json.loads(re.search(r"`kubectl patch nodegroup g --type=json -p '(.*?)'`", way_out)[1])
-        holder = stored = group_object("g", self.group.spec, self.group.status)
+        holder = stored = to_kube_object("g", self.group.spec, self.group.status)
         *parents, field = step["path"].split("/")[1:]
         for parent in parents:
             holder = holder[parent]
@@ -129,23 +129,23 @@ async def test_the_permission_gives_up_its_data_last_and_never_its_protection(mo
 async def test_a_replacement_keeps_a_failed_successor_whose_node_was_deleted(monkeypatch, marks, code):
     world = World(monkeypatch, marks)
     await world.delete_node()
-    world.group.status.replacement = Replacement(unproven=["one"], failed=["one"])
-    wave, _ = plan_wave(world.fleet, world.group, world.pool, [], Limits(at_once=1, terms=Terms(node="")))
+    world.group.status.replacement = RolloutRecord(unproven=["one"], failed=["one"])
+    wave, _ = plan_wave(world.fleet, world.group, world.pool, [], WaveLimits(at_once=1, terms=PlanInputs(node="")))
     assert wave.release == []
 
 
 async def test_a_protected_machine_with_no_node_is_not_surplus(monkeypatch):
     world = World(monkeypatch, PROTECTED)
     await world.delete_node()
-    record = Surplus(key="k", machines=[machine_key("cloud://one")], reason="", due=at(0))
-    assert still_unwanted(world.fleet, world.group, record) == []
+    record = SurplusRecord(key="k", machines=[machine_key("cloud://one")], reason="", due=at(0))
+    assert machines_to_release(world.fleet, world.group, record) == []
 
 
 @each_mark
 async def test_a_machine_that_registers_again_gets_its_marks_back_once(monkeypatch, marks, code):
     world = World(monkeypatch, marks)
     await world.delete_node()
-    assert why_not_end(world.fleet, world.register_again(), ()).code is code
+    assert release_blocker(world.fleet, world.register_again(), ()).code is code
     await world.clean_up()
     node = world.fleet.nodes.get("one")
     assert {field: getattr(node.record, field) for field in marks} == marks
@@ -196,15 +196,15 @@ async def test_a_damaged_annotation_does_not_lift_the_copy(monkeypatch):
 async def test_a_quiet_fleet_writes_nothing(monkeypatch, marks):
     world = World(monkeypatch, marks)
     await world.clean_up()
-    assert not retained_marks.needs_tending(world.fleet, world.group)
+    assert not retained_marks.retained_marks_are_stale(world.fleet, world.group)
     await world.delete_node()
     assert world.writes == bool(marks)
 
 
 def test_the_copies_are_bounded(monkeypatch):
-    monkeypatch.setattr(kept_machines, "MOST_MACHINES", 3)
-    monkeypatch.setattr(kept_machines, "MOST_PATHS", 6)
+    monkeypatch.setattr(kept_machines, "MAX_MACHINES", 3)
+    monkeypatch.setattr(kept_machines, "MAX_PATHS", 6)
     ours = group()
     record = NodeRecord(local_data=[WrittenPath(path=f"/mnt/{name}", owner="db", owner_uid="db") for name in "abcde"])
     fleet = fleet_of(ours, [member(ours, name, record=record) for name in "vwxyz"])
-    assert [len(kept.local_data) for kept in kept_machines.copies_due(fleet, ours).values()] == [2, 2, 2]
+    assert [len(kept.local_data) for kept in kept_machines.desired_retained_marks(fleet, ours).values()] == [2, 2, 2]

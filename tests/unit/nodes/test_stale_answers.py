@@ -9,21 +9,21 @@ from unittest.mock import AsyncMock
 
 import pytest
 
-from activities.groups.apply import Applying
-from activities.nodes.pause import Holding
-from activities.nodes.protect import Protecting
-from drover.control.shares import Onlooker, Outcome, Share
-from drover.control.staging import MoveStage, Recall
-from drover.model.budgets.slots import Slots
-from drover.model.cluster.snapshot import Fleet
+from activities.groups.apply import ApplyActivities
+from activities.nodes.pause import PauseActivities
+from activities.nodes.protect import ProtectionActivities
+from drover.control.recall_changes import MoveStageChange, RecallChange
+from drover.control.subject_change import ChangeOutcome, ProgressListener, SubjectChange
+from drover.model.budgets.slots import NodeBudgetState
+from drover.model.cluster.fleet import Fleet
 from drover.model.common.enums import Stage, StageMove
 from drover.model.common.errors import Code, DroverError
-from drover.model.common.payloads import Target
+from drover.model.common.payloads import NodeTarget
 from drover.model.common.requests import NodeRequest
 from drover.model.common.results import NodeResult
 from drover.model.common.revisions import node_revision
 from drover.model.common.temporal_names import RECALL_NODE, RESUME_NODE, UNPROTECT_NODE
-from drover.model.groups.payloads import Application, GroupTarget
+from drover.model.groups.payloads import ApplyPlanInput, GroupTarget
 from drover.model.groups.results import ApplyAction, GroupPlan
 from drover.model.groups.status import Deletion, GroupStatus
 from drover.model.nodes.record import Breaker, Hold, HoldKind, NodeRecord
@@ -44,7 +44,7 @@ def paused(second, reason=""):
 
 
 def protected(key):
-    return NodeRecord(protected=True, history=[OPERATION.entry(key, "protected", "", at(0))])
+    return NodeRecord(protected=True, history=[OPERATION.history_entry(key, "protected", "", at(0))])
 
 
 class OneNode:
@@ -64,17 +64,21 @@ class OneNode:
 async def lift(monkeypatch, runbook, shown, later, **options):
     """Look the node up with the record `shown`, and write to it, as a retry does twice, when it has `later`."""
     nodes, operation = OneNode(later), OPERATION.model_copy(update={"type": runbook})
-    tools = SimpleNamespace(nodes=nodes, fleet=Fleet())
-    target = Target(operation=operation, node=nodes.node.ref, revision=node_revision(node("n", record=shown), runbook))
+    deps = SimpleNamespace(nodes=nodes, fleet=Fleet())
+    target = NodeTarget(
+        operation=operation, node=nodes.node.ref, revision=node_revision(node("n", record=shown), runbook)
+    )
 
-    async def conduct(request, target, preview, act):
+    async def preview_or_run(request, target, preview, act):
         await act()
         return await act()
 
-    monkeypatch.setattr(runbook_module, "stop_if_cancelled", lambda: None)
-    monkeypatch.setattr(runbook_module, "closing_step", lambda step, change, _: step(change))
-    step = Holding(tools).resume if runbook == RESUME_NODE else Protecting(tools).unprotect
-    await Runbook.change_node(SimpleNamespace(conduct=conduct), NodeRequest(node="n", **options), target, step, "")
+    monkeypatch.setattr(runbook_module, "raise_if_cancelled", lambda: None)
+    monkeypatch.setattr(runbook_module, "run_shielded", lambda step, change, _: step(change))
+    step = PauseActivities(deps).resume if runbook == RESUME_NODE else ProtectionActivities(deps).unprotect
+    await Runbook.run_node_change(
+        SimpleNamespace(preview_or_run=preview_or_run), NodeRequest(node="n", **options), target, step, ""
+    )
     return nodes.node.record
 
 
@@ -114,8 +118,8 @@ class HaltedCluster:
 
 def ask_in(monkeypatch, module, client, meanwhile):
     """Give a command that client, and a person who takes until `meanwhile` has happened to say yes."""
-    monkeypatch.setattr(module, "from_cluster", lambda _, read: asyncio.run(read(client)))
-    monkeypatch.setattr(module, "can_ask", lambda: True)
+    monkeypatch.setattr(module, "with_kube_client", lambda _, read: asyncio.run(read(client)))
+    monkeypatch.setattr(module, "is_interactive", lambda: True)
     monkeypatch.setattr(module, "confirm", lambda _: meanwhile())
 
 
@@ -131,7 +135,7 @@ def test_unhalt_leaves_a_halt_that_was_set_while_it_asked(monkeypatch, environme
 
 
 def test_a_reset_leaves_a_breaker_that_opened_while_it_asked(monkeypatch, environment):
-    slots = Slots(breaker=Breaker(since=at(1), cause="The first storm.", delivery="1"))
+    slots = NodeBudgetState(breaker=Breaker(since=at(1), cause="The first storm.", delivery="1"))
 
     def open_again():
         slots.breaker = Breaker(since=at(2), cause="The second storm.", delivery="2")
@@ -158,8 +162,8 @@ class UpdateWasSent(Exception):
 @pytest.mark.parametrize(
     "change",
     [
-        Recall("recall", RECALL_NODE, RecallRequest(node="n")),
-        *(MoveStage(move.value, RECALL_NODE, StageRequest(), NodeResult) for move in StageMove),
+        RecallChange("recall", RECALL_NODE, RecallRequest(node="n")),
+        *(MoveStageChange(move.value, RECALL_NODE, StageRequest(), NodeResult) for move in StageMove),
     ],
 )
 async def test_a_move_goes_only_to_the_recall_that_was_shown(monkeypatch, change):
@@ -168,9 +172,11 @@ async def test_a_move_goes_only_to_the_recall_that_was_shown(monkeypatch, change
 
     def share(shown):
         found = FoundNode(node="n", stage=Stage.READY_TO_REPAIR, running_recall=OPERATION, revision="the later recall")
-        return Share(None, found, ["n"], Outcome("n", "node"), Onlooker(), False, False, revision=shown)
+        return SubjectChange(
+            None, found, ["n"], ChangeOutcome("n", "node"), ProgressListener(), False, False, revision=shown
+        )
 
-    monkeypatch.setattr(Share, "announce", announce)
+    monkeypatch.setattr(SubjectChange, "record_start", announce)
     with pytest.raises(DroverError, match="Since it was shown, n has been changed"):
         await change.perform(share("the earlier recall"))
     with pytest.raises(UpdateWasSent):
@@ -187,9 +193,9 @@ async def test_a_move_goes_only_to_the_recall_that_was_shown(monkeypatch, change
 )
 async def test_an_approved_change_does_not_bring_its_deleted_group_back(later):
     """An approval plans again, and the group can still be deleted between that plan and its record."""
-    applying = Applying(SimpleNamespace(groups=SimpleNamespace(find=AsyncMock(return_value=later))))
+    applying = ApplyActivities(SimpleNamespace(groups=SimpleNamespace(find=AsyncMock(return_value=later))))
     target, plan = GroupTarget(operation=OPERATION, group=group().ref), GroupPlan(group="g", action=ApplyAction.UPDATE)
     for step in (applying.plan_group, applying.record_group):
         with pytest.raises(DroverError) as refused:
-            await step(Application(target=target, spec=group().spec, plan=plan))
+            await step(ApplyPlanInput(target=target, spec=group().spec, plan=plan))
         assert refused.value.code is Code.GROUP_DELETED

@@ -5,11 +5,11 @@ from types import SimpleNamespace
 
 import pytest
 
-from activities.health.readiness_gate import usher
+from activities.health.readiness_gate import admit_new_node
 from drover.model.common import marks
 from drover.model.common.errors import Code, DroverError
-from drover.model.drain.plan import Mark
-from drover.model.groups.status import Sizing
+from drover.model.drain.plan import OperationMark
+from drover.model.groups.status import ResizeLock
 from drover.model.nodes.record import Hold, HoldKind, NodeRecord
 from drover.plan.nodes import start_up_taint
 from drover.plan.scaling.scale_up import is_usable
@@ -40,7 +40,7 @@ PAUSED = NodeRecord(holds=[Hold(kind=HoldKind.PAUSE, operation=OPERATION, since=
 )
 def test_the_taint_is_lowered_with_the_hold_and_ends_with_it(fields, record, due):
     node = member(group(), "new", **fields)
-    assert start_up_taint.taints_due(node, record, node.taints) == due
+    assert start_up_taint.desired_taints(node, record, node.taints) == due
 
 
 def test_a_node_that_no_worker_has_met_is_not_usable():
@@ -53,14 +53,14 @@ def test_a_node_that_no_worker_has_met_is_not_usable():
     [
         (group(), True),
         (group(adopt="g"), False),
-        (group(adopt="g", status={"sizing": Sizing(operation=OPERATION, target=1)}), True),
+        (group(adopt="g", status={"sizing": ResizeLock(operation=OPERATION, target=1)}), True),
         (group(kind="managed"), False),
     ],
 )
 def test_a_node_that_joins_without_the_taint_is_held_unless_its_pool_is_someone_elses(ours, held):
     old, new = member(ours, "old"), member(ours, "new")
-    tools = SimpleNamespace(fleet=fleet_of(ours, old), settings=Settings(health={"agent": True}))
-    meeting, met = new_nodes.Arrivals(tools), []
+    deps = SimpleNamespace(fleet=fleet_of(ours, old), settings=Settings(health={"agent": True}))
+    meeting, met = new_nodes.NewNodeLoop(deps), []
     meeting._start = lambda task, node, chore: met.append((node.name, chore.func.__name__))
     for node in (old, new):
         meeting._look_at(node)
@@ -71,17 +71,17 @@ async def test_a_worker_that_cannot_reach_temporal_lets_in_the_nodes_without_gpu
     system = member(group("system", machine(gpus=0)), "system", taints=TAINTED)
     nodes = {"system": system, "gpu": member(group(), "gpu", taints=TAINTED)}
 
-    class PaperNodes:
+    class FakeNodeStore:
         async def edit_unless_gone(self, ref, change):
             nodes[ref.name] = replace(nodes[ref.name], record=NodeRecord())
             change(nodes[ref.name], nodes[ref.name].record)
 
-        async def mark(self, node, due):
+        async def set_labels_and_taints(self, node, due):
             nodes[node.name] = replace(nodes[node.name], taints=due(node)[1])
 
-    monkeypatch.setattr(new_nodes, "Nodes", lambda cache: PaperNodes())
+    monkeypatch.setattr(new_nodes, "NodeStore", lambda cache: FakeNodeStore())
     with pytest.raises(DroverError):
-        async with new_nodes.making_room_for_temporal(SimpleNamespace(fleet=fleet_of(*nodes.values()))):
+        async with new_nodes.admitting_nodes_if_temporal_down(SimpleNamespace(fleet=fleet_of(*nodes.values()))):
             raise DroverError(Code.TEMPORAL_UNREACHABLE, "It does not answer.")
     assert (nodes["system"].taints, nodes["gpu"].taints) == ([OTHER], TAINTED)
     assert [entry.action for entry in nodes["system"].record.history] == ["gate-override"]
@@ -89,9 +89,9 @@ async def test_a_worker_that_cannot_reach_temporal_lets_in_the_nodes_without_gpu
 
 async def test_an_operation_starts_no_second_validation_pod_beside_the_one_that_the_workers_wait_for():
     node = member(ours := group(), "new", record=HELD)
-    pod = running("new", validation=Mark(operation=start_up_taint.arrival_of(node, "temporal")))
-    tools = SimpleNamespace(fleet=fleet_of(ours, node, pod), settings=Settings(health={"agent": True}))
-    assert start_up_taint.validates_an_arrival(tools.fleet, pod)
-    assert not start_up_taint.validates_an_arrival(fleet_of(ours, member(ours, "new"), pod), pod)
-    verdict = await usher(tools, node, OPERATION, usable=True)
+    pod = running("new", validation=OperationMark(operation=start_up_taint.arrival_operation(node, "temporal")))
+    deps = SimpleNamespace(fleet=fleet_of(ours, node, pod), settings=Settings(health={"agent": True}))
+    assert start_up_taint.is_arrival_validation_pod(deps.fleet, pod)
+    assert not start_up_taint.is_arrival_validation_pod(fleet_of(ours, member(ours, "new"), pod), pod)
+    verdict = await admit_new_node(deps, node, OPERATION, usable=True)
     assert verdict.waiting_for == ["an earlier validation pod is still running"]

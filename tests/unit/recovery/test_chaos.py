@@ -6,15 +6,23 @@ from pathlib import Path
 
 import pytest
 
-from benchmarks.chaos import remains, verdict
-from benchmarks.chaos.outcomes import Outcome
-from benchmarks.chaos.people import ON_A_GROUP, ON_A_NODE
-from benchmarks.chaos.plan import KINDS, Ending, Kill, LoseDatabase, Operation, Target, plan
-from benchmarks.chaos.report import seed_lines
-from benchmarks.chaos.run import Result
-from benchmarks.chaos.scene import CACHE_PATH, DATA_PATH
-from drover.lab.clouds.things import Deed, Entry, Machine, Pool
-from drover.lab.invariants.evidence import Violation, Write
+from benchmarks.chaos import findings, leftovers
+from benchmarks.chaos.operators import GROUP_WORKFLOWS, NODE_WORKFLOWS
+from benchmarks.chaos.outcomes import OperationOutcome
+from benchmarks.chaos.plan import (
+    OPERATION_WEIGHTS,
+    EarlyStop,
+    KillProcess,
+    KillTarget,
+    LoseDatabase,
+    PlannedOperation,
+    build_plan,
+)
+from benchmarks.chaos.report import describe_seed
+from benchmarks.chaos.run import ChaosResult
+from benchmarks.chaos.scenario import CACHE_PATH, DATA_PATH
+from drover.lab.clouds.models import FakeMachine, FakePool, LedgerAction, LedgerEntry
+from drover.lab.invariants.evidence import AuditedWrite, Violation
 from drover.model.alerts.alert import Alert
 from drover.model.common import marks
 
@@ -25,22 +33,22 @@ def node(name="gpu-0", spec=None, labels=None, **marked):
 
 
 def pool(name, *nodes):
-    made = Pool(name=name, zones=[], offers=[])
+    made = FakePool(name=name, zones=[], offers=[])
     for serial, each in enumerate(nodes):
-        made.machines[serial] = Machine(serial=serial, number=serial, pool=made, zones=[], offer=None, name=each)
+        made.machines[serial] = FakeMachine(serial=serial, number=serial, pool=made, zones=[], offer=None, name=each)
     return made
 
 
 def test_a_seed_gives_the_same_plan_each_time_with_all_that_was_asked_for():
-    steps = plan(7, 2000, 200)
-    assert steps == plan(7, 2000, 200) != plan(8, 2000, 200)
-    operations = [step for step in steps if isinstance(step, Operation)]
+    steps = build_plan(7, 2000, 200)
+    assert steps == build_plan(7, 2000, 200) != build_plan(8, 2000, 200)
+    operations = [step for step in steps if isinstance(step, PlannedOperation)]
     assert [each.number for each in operations] == list(range(2000))
-    assert {each.kind for each in operations} == {*KINDS} >= {*ON_A_NODE, *ON_A_GROUP}
-    assert {each.ending for each in operations} == {None, *Ending}
+    assert {each.kind for each in operations} == {*OPERATION_WEIGHTS} >= {*NODE_WORKFLOWS, *GROUP_WORKFLOWS}
+    assert {each.ending for each in operations} == {None, *EarlyStop}
     assert sum(isinstance(step, LoseDatabase) for step in steps) == 1
-    kills = Counter(step.target for step in steps if isinstance(step, Kill))
-    assert (kills.total(), set(kills)) == (200, set(Target))
+    kills = Counter(step.target for step in steps if isinstance(step, KillProcess))
+    assert (kills.total(), set(kills)) == (200, set(KillTarget))
 
 
 @pytest.mark.parametrize(
@@ -55,26 +63,26 @@ def test_a_seed_gives_the_same_plan_each_time_with_all_that_was_asked_for():
 )
 def test_a_hold_may_stay_only_if_it_was_asked_for(kind, by, run_id, ending, asked):
     held = node(holds=[{"kind": kind, "operation": {"type": by, "workflow_id": "it", "run_id": run_id}}])
-    assert any(remains.holds_nobody_asked_for([held], {"it": ending})) != asked
+    assert any(leftovers.unexpected_holds([held], {"it": ending})) != asked
 
 
 def test_any_mark_that_keeps_a_node_from_its_work_is_left_over():
-    assert list(remains.on_nodes([node(history=[])])) == []
+    assert list(leftovers.node_leftovers([node(history=[])])) == []
     spec = {"unschedulable": True, "taints": [{"key": marks.OUTGOING_TAINT}]}
-    assert len(list(remains.on_nodes([node(spec=spec, labels={marks.STAGE: "recalled"}, holds=[])]))) == 4
+    assert len(list(leftovers.node_leftovers([node(spec=spec, labels={marks.STAGE: "recalled"}, holds=[])]))) == 4
 
 
 def test_an_accepted_alert_must_reach_its_node():
     alerted = node(alerts={"seen": [{"key": Alert(id="first").key}]})
-    [lost] = remains.lost_alerts([alerted], {"first": "gpu-0", "second": "gpu-0", "third": "released"})
+    [lost] = leftovers.lost_alerts([alerted], {"first": "gpu-0", "second": "gpu-0", "third": "released"})
     assert "second" in lost
 
 
 def test_machines_nodes_and_sizes_must_agree():
     groups = [{"metadata": {"name": "ml"}, "status": {"pool": {"name": "ml-2"}}}]
-    assert list(remains.of_machines([pool("ml-2", "gpu-0")], groups, [node()], {"ml": 1})) == []
+    assert list(leftovers.machine_leftovers([pool("ml-2", "gpu-0")], groups, [node()], {"ml": 1})) == []
     pools = [pool("ml-2", "gpu-0", "gpu-1"), pool("ml-1", "gpu-2")]
-    assert list(remains.of_machines(pools, groups, [node(), node("gpu-2"), node("gpu-3")], {"ml": 1})) == [
+    assert list(leftovers.machine_leftovers(pools, groups, [node(), node("gpu-2"), node("gpu-3")], {"ml": 1})) == [
         "pool ml-2 has 2 machines or requests, and not 1",
         "pool ml-1 is left, with 1 machines",
         "machine gpu-1 is left with no Node",
@@ -94,27 +102,27 @@ def test_machines_nodes_and_sizes_must_agree():
     ],
 )
 def test_a_failure_must_have_a_code_that_the_run_explains(word, may_give_up, explained):
-    assert any(verdict.unexplained("drain", Outcome(word), may_give_up=may_give_up)) != explained
+    assert any(findings.unexplained_failures("drain", OperationOutcome(word), may_give_up=may_give_up)) != explained
 
 
 @pytest.mark.parametrize(
     ("outcome", "explained"),
     [
-        (Outcome("LocalData", f"It holds hostPath {DATA_PATH}."), True),
-        (Outcome("DrainBlocked", f"LocalData: It holds hostPath {DATA_PATH}."), True),
-        (Outcome("LocalData", "It holds volume claim data-store-0."), False),
-        (Outcome("DrainBlocked", f"LocalData: It holds {DATA_PATH} and {CACHE_PATH}."), False),
+        (OperationOutcome("LocalData", f"It holds hostPath {DATA_PATH}."), True),
+        (OperationOutcome("DrainBlocked", f"LocalData: It holds hostPath {DATA_PATH}."), True),
+        (OperationOutcome("LocalData", "It holds volume claim data-store-0."), False),
+        (OperationOutcome("DrainBlocked", f"LocalData: It holds {DATA_PATH} and {CACHE_PATH}."), False),
     ],
 )
 def test_only_the_fleets_real_data_explains_a_refusal_for_local_data(outcome, explained):
-    assert any(verdict.unexplained("release", outcome)) != explained
+    assert any(findings.unexplained_failures("release", outcome)) != explained
 
 
 def test_a_step_that_crashed_is_found_in_the_log():
     crashed = {"event": "Completing activity as failed ({'attempt': 1})", "exception": "Traceback\nKeyError: 'gpu-0'"}
     superseded = {**crashed, "exception": "Traceback\nasyncio.exceptions.CancelledError: Activity cancelled"}
     lines = [*map(json.dumps, ({"event": "pod evicted"}, crashed, superseded)), '{"cut off by a kill']
-    assert list(verdict.tracebacks("a.log", lines, [])) == [
+    assert list(findings.unexpected_tracebacks("a.log", lines, [])) == [
         "traceback in a.log: Completing activity as failed: KeyError: 'gpu-0'"
     ]
 
@@ -129,34 +137,34 @@ def test_a_step_that_crashed_is_found_in_the_log():
 )
 def test_a_workflow_that_stalls_is_found_unless_its_worker_was_frozen(error, thawed_at, found):
     entry = {"event": "Failed", "timestamp": "1970-01-01T00:01:40Z", "exception": f"Traceback\n{error}"}
-    assert any(verdict.tracebacks("a.log", [json.dumps(entry)], [thawed_at])) == found
+    assert any(findings.unexpected_tracebacks("a.log", [json.dumps(entry)], [thawed_at])) == found
 
 
 @pytest.mark.parametrize(
     ("invariant", "deed", "known"),
     [
-        ("I4", Entry(Deed.REBOOT, "ml", at=101), True),
-        ("I4", Entry(Deed.REBOOT, "ml", at=99), False),
-        ("I4", Entry(Deed.REBOOT, "ml", at=110), False),
-        ("I4", Entry(Deed.RELEASE, "ml", at=101), False),
-        ("I1", Write("create", "pods", "eviction", sent_at=101), True),
-        ("I1", Write("create", "pods", "eviction", sent_at=101.5), False),
-        ("I1", Write("delete", "pods", sent_at=101), False),
-        ("I8", Write("create", "pods", "eviction", sent_at=101), False),
+        ("I4", LedgerEntry(LedgerAction.REBOOT, "ml", at=101), True),
+        ("I4", LedgerEntry(LedgerAction.REBOOT, "ml", at=99), False),
+        ("I4", LedgerEntry(LedgerAction.REBOOT, "ml", at=110), False),
+        ("I4", LedgerEntry(LedgerAction.RELEASE, "ml", at=101), False),
+        ("I1", AuditedWrite("create", "pods", "eviction", sent_at=101), True),
+        ("I1", AuditedWrite("create", "pods", "eviction", sent_at=101.5), False),
+        ("I1", AuditedWrite("delete", "pods", sent_at=101), False),
+        ("I8", AuditedWrite("create", "pods", "eviction", sent_at=101), False),
         ("I3", None, False),
     ],
 )
 def test_only_the_call_of_a_worker_that_has_just_been_thawed_is_put_down_to_the_thaw(invariant, deed, known):
-    assert verdict.known_limit(Violation(invariant, "", deed), [100]) == (verdict.Limit.THAW if known else None)
+    assert findings.known_limit(Violation(invariant, "", deed), [100]) == (findings.KnownLimit.THAW if known else None)
 
 
 def test_memory_may_warm_up_and_not_keep_growing():
-    assert list(verdict.memory_growth([min(100 + 10 * at, 300) * 10**6 for at in range(200)])) == []
-    assert list(verdict.memory_growth([(300 + at) * 10**6 for at in range(200)])) == [
+    assert list(findings.memory_growth([min(100 + 10 * at, 300) * 10**6 for at in range(200)])) == []
+    assert list(findings.memory_growth([(300 + at) * 10**6 for at in range(200)])) == [
         "memory: the lasting worker grew from 374 MB to 474 MB"
     ]
 
 
 def test_a_seed_that_fails_says_how_to_repeat_it_and_where_its_logs_are():
-    said = "\n".join(seed_lines(3, Result(Path("/logs"), ["I6: two at once"]), "make chaos ARGS=..."))
+    said = "\n".join(describe_seed(3, ChaosResult(Path("/logs"), ["I6: two at once"]), "make chaos ARGS=..."))
     assert all(words in said for words in ("Seed 3 FAILED", "I6: two at once", "make chaos ARGS=...", "/logs"))

@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from drover.model.cluster.snapshot import Fleet
+from drover.model.cluster.fleet import Fleet
 from drover.model.groups.spec import GroupSpec
 from drover.model.groups.status import Group
 from workers.loops.group_guard import GroupGuard
@@ -24,14 +24,14 @@ async def test_only_the_deletion_of_the_definition_is_undone(definition_deleted,
     fleet = Fleet(Group(name=name, uid=name, spec=GroupSpec(kind=kind)) for name, kind in kinds.items())
     cache = SimpleNamespace(client=SimpleNamespace(find=find))
     guard = GroupGuard(SimpleNamespace(fleet=fleet, cache=cache, groups=SimpleNamespace(create=create)))
-    await guard.look()
+    await guard.reconcile()
 
     for name in kinds:
         fleet.groups.remove(name)
     served = not definition_deleted
-    await guard.look()
+    await guard.reconcile()
     served = True
-    await guard.look()
-    await guard.look()
+    await guard.reconcile()
+    await guard.reconcile()
 
     assert created == expected

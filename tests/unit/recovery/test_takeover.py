@@ -8,20 +8,25 @@ import pytest
 
 from drover.kube.recovery.all_marks import marks_on
 from drover.model.alerts.rules import AutomationRules
-from drover.model.budgets.slots import Ticket
+from drover.model.budgets.slots import SlotTicket
 from drover.model.clouds.pools import Pool, PoolState
-from drover.model.cluster.snapshot import Fleet
+from drover.model.cluster.fleet import Fleet
 from drover.model.common import marks
 from drover.model.common.enums import Capacity
 from drover.model.common.errors import Code
 from drover.model.groups.spec import GroupSpec
-from drover.model.groups.status import Hibernation, Replacement, Sizing
+from drover.model.groups.status import Hibernation, ResizeLock, RolloutRecord
 from drover.model.nodes.record import Breaker, Claim, Hold, HoldKind, NodeRecord, Operation, Recall
 from drover.model.recovery.payloads import OtherNamespace, RecoverRequest, RecoverResult
 from drover.plan.budgets import slots as budget
-from drover.plan.recovery.removed_marks import graceful_drains, lacks_a_mark, rebuilt_slots, restore_marks
-from drover.plan.recovery.restore_group import as_built, pools_by_label, worth_keeping
-from drover.plan.recovery.takeover import continued_notice, continued_recall
+from drover.plan.recovery.removed_marks import (
+    graceful_drains,
+    has_missing_marks,
+    rebuild_budget_state,
+    restore_removed_marks,
+)
+from drover.plan.recovery.restore_group import pools_by_label, spec_matching_pool, status_to_copy
+from drover.plan.recovery.takeover import notice_drain_restart, recall_restart
 from tests.support.fakes.fleet import group, member, node
 
 NOW = datetime(2027, 1, 1, tzinfo=UTC)
@@ -72,20 +77,23 @@ def test_a_recovery_is_refused_only_if_all_that_it_found_is_a_running_drovers():
     lost = OtherNamespace(id="b", marks=1, taken=True)
     assert RecoverResult(message="", namespaces=[alive]).refusal().code is Code.ANOTHER_DROVER
     assert RecoverResult(message="", namespaces=[alive, lost]).refusal() is None
-    assert (RecoverRequest.parse().forced, RecoverRequest.parse({"take_from": "a, b"}).forced) == ([], ["a", "b"])
+    assert (
+        RecoverRequest.parse().forced_namespace_ids,
+        RecoverRequest.parse({"take_from": "a, b"}).forced_namespace_ids,
+    ) == ([], ["a", "b"])
 
 
 @pytest.mark.parametrize(("fields", "policy"), [({}, "wait"), ({"auto": True}, None), ({"unattended": True}, None)])
 def test_only_an_automatic_recall_goes_on_moving_pods(fields, policy):
     recall = Recall(operation=LOST, since=NOW, stage_since=NOW, **fields)
-    start = continued_recall(node("gpu-0"), recall, AutomationRules(), "drover")
+    start = recall_restart(node("gpu-0"), recall, AutomationRules(), "drover")
     assert (start.id, start.input["adopt_only"], start.input.get("policy")) == ("recall-gpu-0", True, policy)
 
 
 @pytest.mark.parametrize(("seconds", "emptied", "starts"), [(60, False, True), (60, True, False), (-1, False, False)])
 def test_a_notices_drain_starts_again_while_its_deadline_is_ahead(seconds, emptied, starts):
     hold = Hold(kind="notice", operation=LOST, since=NOW, deadline=NOW + timedelta(seconds=seconds), emptied=emptied)
-    start = continued_notice(node("gpu-0"), hold, AutomationRules(), (), NOW)
+    start = notice_drain_restart(node("gpu-0"), hold, AutomationRules(), (), NOW)
     assert bool(start and start.input["notice"]) is starts
 
 
@@ -94,18 +102,18 @@ def test_rebuilt_slots_hold_the_limit_until_each_claim_has_said_whether_it_was_o
     others = [claimed("spot", notice=True), claimed("elsewhere", of="h", policy="evict")]
     keeper = member("keeper", record=NodeRecord(breakers={"g": breaker}))
     fleet = Fleet([group(), group("h"), claimed("running"), claimed("queued"), *others, keeper])
-    slots = rebuilt_slots(fleet, "g")
-    assert (slots.breaker, rebuilt_slots(fleet, "h").breaker) == (breaker, None)
+    slots = rebuild_budget_state(fleet, "g")
+    assert (slots.breaker, rebuild_budget_state(fleet, "h").breaker) == (breaker, None)
     assert [name for _, name in graceful_drains(fleet)] == ["running", "queued", "spot"]
 
     for name in ("queued", "new"):
-        budget.ask(slots, Ticket(operation=operation(name), node=name), limit=1)
+        budget.request_slot(slots, SlotTicket(operation=operation(name), node=name), limit=1)
     assert [[ticket.node for ticket in part] for part in (slots.holders, slots.queue)] == [
         ["running"],
         ["queued", "new"],
     ]
-    budget.review_presumed(slots, claiming=(), woken=())
-    budget.promote(slots, limit=1)
+    budget.prune_presumed_holders(slots, claiming=(), woken=())
+    budget.promote_queued(slots, limit=1)
     assert [ticket.node for ticket in slots.holders] == ["queued"]
 
 
@@ -122,15 +130,15 @@ HOLD = Hold(kind=HoldKind.RECALL, operation=LOST, since=NOW, reason="Xid 79")
 )
 def test_a_node_stays_held_when_one_of_its_annotations_is_removed(record, kind):
     tampered = node("gpu-0", cordoned=True, cordon_is_ours=True, record=record)
-    assert lacks_a_mark(tampered)
-    restore_marks(tampered, restored := record.model_copy(deep=True), NOW)
+    assert has_missing_marks(tampered)
+    restore_removed_marks(tampered, restored := record.model_copy(deep=True), NOW)
     assert ([hold.kind for hold in restored.holds], bool(restored.recall)) == ([kind], kind is HoldKind.RECALL)
-    assert not lacks_a_mark(replace(tampered, record=restored))
+    assert not has_missing_marks(replace(tampered, record=restored))
 
 
 def test_a_taint_and_its_annotation_belong_together_and_anothers_cordon_is_no_sign():
     fence = {"key": marks.FENCE_PREFIX + "abc", "effect": "NoSchedule"}
-    assert [lacks_a_mark(it) for it in (claimed("a"), node("b", taints=[fence]), node("c", cordoned=True))] == [
+    assert [has_missing_marks(it) for it in (claimed("a"), node("b", taints=[fence]), node("c", cordoned=True))] == [
         True,
         True,
         False,
@@ -139,13 +147,13 @@ def test_a_taint_and_its_annotation_belong_together_and_anothers_cordon_is_no_si
 
 def test_a_groups_copy_has_its_hibernation_and_no_operation():
     status = group().status
-    assert worth_keeping(status) is None
-    status.applied, status.sizing = GroupSpec(), Sizing(operation=LOST, target=1)
+    assert status_to_copy(status) is None
+    status.applied, status.sizing = GroupSpec(), ResizeLock(operation=LOST, target=1)
     status.hibernation = Hibernation(since=NOW, size=7, operation=LOST, waking=True)
-    status.replacement = Replacement(operation=LOST, vacancies=["i-1"])
-    kept = worth_keeping(status)
+    status.replacement = RolloutRecord(operation=LOST, vacancies=["i-1"])
+    kept = status_to_copy(status)
     assert (kept.hibernation.size, kept.phase, kept.replacement.vacancies) == (7, "hibernated", ["i-1"])
-    assert ("lost" in kept.model_dump_json(), status.replacer.temporal) == (False, "lost")
+    assert ("lost" in kept.model_dump_json(), status.rollout_operation.temporal) == (False, "lost")
 
 
 def test_without_a_copy_the_pools_are_known_by_their_nodes_and_their_own_machines():
@@ -154,6 +162,6 @@ def test_without_a_copy_the_pools_are_known_by_their_nodes_and_their_own_machine
     assert pools_by_label(nodes) == {"g": {"g", "g-1"}}
     spec, wanted = GroupSpec(), group().status.pool
     same = Pool(name="g", state=PoolState.READY, size=1, machine_types=["big"])
-    assert as_built(spec, wanted, same) is spec
-    other = as_built(spec, wanted, replace(same, machine_types=["small"], capacity=Capacity.SPOT))
+    assert spec_matching_pool(spec, wanted, same) is spec
+    other = spec_matching_pool(spec, wanted, replace(same, machine_types=["small"], capacity=Capacity.SPOT))
     assert (other.machine_types, other.capacity_type) == (["small"], Capacity.SPOT)

@@ -6,21 +6,21 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from drover.model.alerts.rules import REPAIRS, AutomationRules
-from drover.model.cluster.objects import Budget
-from drover.model.cluster.snapshot import Fleet
+from drover.model.alerts.rules import REPAIR_REMEDIES, AutomationRules
+from drover.model.cluster.fleet import Fleet
+from drover.model.cluster.objects import Pdb
 from drover.model.common.enums import Stage
-from drover.model.health.payloads import GateVerdict
+from drover.model.health.payloads import ReadinessResult
 from drover.model.health.results import Remedy
 from drover.model.nodes.record import Claim, NodeRecord, Operation, Recall
-from drover.model.repair.state import Attempt, Fault
+from drover.model.repair.state import Fault, RepairAttempt
 from drover.plan.drain.actions import Stop
-from drover.plan.drain.context import Drain
-from drover.plan.drain.reconcile import next_steps
-from drover.plan.repair.eligibility import why_too_soon
-from drover.plan.repair.escalation import advise, learn_from
+from drover.plan.drain.context import RunningDrain
+from drover.plan.drain.reconcile import reconcile_drain
+from drover.plan.repair.eligibility import why_fault_deferred
+from drover.plan.repair.escalation import decide_remediation, record_readiness_faults
 from tests.support.fakes.fleet import NOW as THEN
-from tests.support.fakes.fleet import OPERATION, codes, node, owned, paper, planned, pod
+from tests.support.fakes.fleet import OPERATION, blocker_codes, drain_plan, fake_fleet, node, pod, workload_with_pods
 
 NOW = datetime(2030, 1, 1, tzinfo=UTC)
 RULES = AutomationRules(enabled=True)
@@ -34,7 +34,7 @@ def fault(remedy, gpu="GPU-aa", boot_id="0"):
 def recalled(*faults, earlier=()):
     recall = Recall(operation=OPERATION, since=NOW, stage_since=NOW, auto=True, faults=faults)
     attempts = [
-        Attempt(key="", remedy=remedy, at=(at := NOW - timedelta(days=days)), ended=at, gpus=["GPU-aa"])
+        RepairAttempt(key="", remedy=remedy, at=(at := NOW - timedelta(days=days)), ended=at, gpus=["GPU-aa"])
         for remedy, days in earlier
     ]
     return NodeRecord(stage=Stage.REPAIRING, recall=recall, repairs=attempts)
@@ -43,8 +43,8 @@ def recalled(*faults, earlier=()):
 def next_for(record, gate=None, boot_id="0", **fields):
     source = node("source", record=record, boot_id=boot_id, **fields)
     if gate:
-        learn_from(gate, source, record.recall)
-    advice = advise(Fleet([source]), source, record, RULES, gate, NOW)
+        record_readiness_faults(gate, source, record.recall)
+    advice = decide_remediation(Fleet([source]), source, record, RULES, gate, NOW)
     return advice.remedy if advice.next == "treat" else advice.next
 
 
@@ -80,7 +80,7 @@ def test_the_lightest_step_that_is_left_is_taken(record, expected):
     ],
 )
 def test_only_a_passed_gate_returns_it_and_what_is_unknown_is_not_repaired(gate, fields, expected):
-    assert next_for(recalled(), GateVerdict(**{"boot_id": "0", "by_agent": True} | gate), **fields) == expected
+    assert next_for(recalled(), ReadinessResult(**{"boot_id": "0", "by_agent": True} | gate), **fields) == expected
 
 
 def test_a_reboot_that_someone_else_has_begun_is_waited_for_and_not_repeated():
@@ -89,19 +89,23 @@ def test_a_reboot_that_someone_else_has_begun_is_waited_for_and_not_repeated():
     record.claim = Claim(operation=theirs, since=NOW, policy="graceful")
     assert next_for(record, ready=False, silent=True) == "wait"
     record.recall = None
-    assert "reboot-source" in why_too_soon(node("source", record=record, ready=False), RULES, NOW)
+    assert "reboot-source" in why_fault_deferred(node("source", record=record, ready=False), RULES, NOW)
 
 
-@given(st.lists(st.tuples(st.sampled_from(REPAIRS), st.sampled_from(["", "GPU-aa", "GPU-bb"])), min_size=6, max_size=6))
+@given(
+    st.lists(
+        st.tuples(st.sampled_from(REPAIR_REMEDIES), st.sampled_from(["", "GPU-aa", "GPU-bb"])), min_size=6, max_size=6
+    )
+)
 def test_whatever_keeps_failing_a_person_is_called_within_two_resets_and_two_reboots(failures):
     record, boot, steps = recalled(), 0, []
     for remedy, gpu in failures:
-        gate = GateVerdict(boot_id=str(boot), by_agent=True, findings=["x"], faults=[fault(remedy, gpu, str(boot))])
+        gate = ReadinessResult(boot_id=str(boot), by_agent=True, findings=["x"], faults=[fault(remedy, gpu, str(boot))])
         steps.append(next_for(record, gate, str(boot)))
         if steps[-1] == "person":
             break
         gpus = [gpu] * (steps[-1] is Remedy.RESET_GPU)
-        record.repairs.append(Attempt(key="", remedy=steps[-1], at=NOW, ended=NOW, boot_id=str(boot), gpus=gpus))
+        record.repairs.append(RepairAttempt(key="", remedy=steps[-1], at=NOW, ended=NOW, boot_id=str(boot), gpus=gpus))
         boot += steps[-1] is Remedy.REBOOT
         for each in record.recall.faults:
             each.treated = True
@@ -109,19 +113,21 @@ def test_whatever_keeps_failing_a_person_is_called_within_two_resets_and_two_reb
 
 
 def test_a_pod_on_the_failed_gpu_needs_no_room_unless_its_budget_would_never_let_it_go():
-    server = owned("Deployment", "llm")
-    assert codes(planned(*server)) == ["NoRoom"]
-    plan = planned(*server, stricken=["ns/llm-0"])
-    assert ([move.method for move in plan.pods], codes(plan)) == (["evict"], [])
-    strict = Budget(name="llm", namespace="ns", uid="b", selector={"matchLabels": {"app": "llm"}}, slack=0)
-    assert planned(*server, strict, node("spare"), stricken=["ns/llm-0"]).pods[0].method == "label"
+    server = workload_with_pods("Deployment", "llm")
+    assert blocker_codes(drain_plan(*server)) == ["NoRoom"]
+    plan = drain_plan(*server, failed_gpu_pods=["ns/llm-0"])
+    assert ([move.method for move in plan.pods], blocker_codes(plan)) == (["evict"], [])
+    strict = Pdb(name="llm", namespace="ns", uid="b", selector={"matchLabels": {"app": "llm"}}, max_disruptions=0)
+    assert drain_plan(*server, strict, node("spare"), failed_gpu_pods=["ns/llm-0"]).pods[0].method == "label"
 
 
 @pytest.mark.parametrize(("left", "stopped"), [(100, []), (62, ["slow"]), (33, ["slow"]), (32, ["quick", "slow"])])
 def test_under_a_notice_nothing_blocks_and_each_pod_stops_in_time_for_its_own_grace(left, stopped):
     pods = [pod("slow", grace=60), pod("quick", grace=30)]
-    plan = planned(*pods, notice=True)
-    assert (codes(plan), [move.why for move in plan.pods]) == ([], ["BarePod"] * 2)
-    drain = Drain(operation=OPERATION, node="source", moves=plan.moves, started=THEN, ends_at=THEN + left)
-    actions = next_steps(paper(*pods), drain, {}, THEN).actions
+    plan = drain_plan(*pods, notice=True)
+    assert (blocker_codes(plan), [move.why for move in plan.pods]) == ([], ["BarePod"] * 2)
+    drain = RunningDrain(
+        operation=OPERATION, node="source", moves=plan.moves, started=THEN, termination_time=THEN + left
+    )
+    actions = reconcile_drain(fake_fleet(*pods), drain, {}, THEN).actions
     assert sorted(action.pods[0].name for action in actions if isinstance(action, Stop)) == stopped

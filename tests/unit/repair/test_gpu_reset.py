@@ -5,13 +5,13 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from drover.model.cluster.objects import DaemonSet, Owner
-from drover.model.cluster.snapshot import Fleet
+from drover.model.cluster.fleet import Fleet
+from drover.model.cluster.objects import DaemonSet, OwnerRef
 from drover.model.common.marks import PAUSED_FOR_RESET
 from drover.model.health.agent_api import GpuClient
 from drover.model.nodes.record import NodeRecord, Operation, Recall
 from drover.model.repair.gpu_reset import ResetPause
-from drover.model.repair.state import Attempt
+from drover.model.repair.state import RepairAttempt
 from drover.plan.repair import gpu_reset
 from tests.support.fakes.fleet import OPERATION, node, pod
 
@@ -24,7 +24,7 @@ def deploy(operand):
 
 
 def daemon(name, **fields):
-    return pod(name, gpus=0, owner=Owner("DaemonSet", name, name), **fields)
+    return pod(name, gpus=0, owner=OwnerRef("DaemonSet", name, name), **fields)
 
 
 def test_only_running_clients_are_paused_and_only_our_own_pause_is_lifted():
@@ -41,7 +41,7 @@ def test_a_daemon_set_that_opts_in_by_affinity_is_waited_for():
     source = node("source", labels={deploy("client"): PAUSED_FOR_RESET})
     daemon_sets = [DaemonSet(name=name, uid=name, pod=template) for name, template in templates.items()]
     fleet = Fleet([source, *daemon_sets, *map(daemon, templates)])
-    assert [waited.name for waited in gpu_reset.paused_by_label(fleet, source)] == ["monitor"]
+    assert [waited.name for waited in gpu_reset.pods_paused_by_label(fleet, source)] == ["monitor"]
 
 
 def test_the_driver_the_agent_and_pods_that_nothing_would_replace_or_on_other_nodes_are_never_stopped():
@@ -58,7 +58,7 @@ def test_the_driver_the_agent_and_pods_that_nothing_would_replace_or_on_other_no
     fleet = Fleet([source := node("source"), daemon("logs"), *pods])
     assert [paused.name for paused in gpu_reset.pausable_clients(fleet, source, clients)] == ["exporter"]
     on_host = [GpuClient(pid=9, name="nv-hostengine"), GpuClient(pid=10, name="nvidia-persiste")]
-    assert gpu_reset.name_clients(fleet, on_host) == "nv-hostengine (process 9)"
+    assert gpu_reset.describe_gpu_clients(fleet, on_host) == "nv-hostengine (process 9)"
 
 
 @pytest.mark.parametrize(
@@ -77,9 +77,9 @@ def test_the_driver_the_agent_and_pods_that_nothing_would_replace_or_on_other_no
 def test_a_pause_lasts_only_as_long_as_its_reset(recall, step, pause, under_way):
     record = NodeRecord(
         recall=Recall(**{"operation": OPERATION, "since": NOW, "stage_since": NOW, "auto": True} | recall),
-        repairs=[Attempt(**{"key": "reset", "remedy": "reset-gpu", "at": NOW} | step)],
+        repairs=[RepairAttempt(**{"key": "reset", "remedy": "reset-gpu", "at": NOW} | step)],
     )
     source = node("source", record=record)
-    assert gpu_reset.is_under_way(PAUSE.model_copy(update=pause), source, NOW) is under_way
+    assert gpu_reset.is_reset_in_progress(PAUSE.model_copy(update=pause), source, NOW) is under_way
     for gone in (None, replace(source, record=NodeRecord())):
-        assert not gpu_reset.is_under_way(PAUSE, gone, NOW)
+        assert not gpu_reset.is_reset_in_progress(PAUSE, gone, NOW)

@@ -5,35 +5,41 @@ from datetime import UTC, datetime
 import pytest
 
 from drover.health.gpu import readings
-from drover.health.kernel.lines import Fault as LoggedFault
 from drover.health.kernel.log import KernelEvents
+from drover.health.kernel.parsing import KernelFault as LoggedFault
 from drover.kube.health.validation_pods import has_run
-from drover.lab.agents.gpu_readings import identity_of
+from drover.lab.agents.gpu_readings import gpu_identity
 from drover.model.alerts.alert import Alert
 from drover.model.alerts.rules import AlertRule, AutomationRules
-from drover.model.cluster.snapshot import Fleet
+from drover.model.cluster.fleet import Fleet
 from drover.model.common.enums import Stage
-from drover.model.health.agent_api import Card
-from drover.model.health.payloads import GateVerdict
+from drover.model.health.agent_api import AgentGpu
+from drover.model.health.payloads import ReadinessResult
 from drover.model.health.results import Remedy
 from drover.model.nodes.record import NodeRecord, Recall
-from drover.model.repair.state import Attempt
-from drover.plan.alerts.rules import wish_of
-from drover.plan.repair.escalation import advise, learn_from
-from drover.plan.repair.faults import add_fault, fault_of, faults_from, shows_every_gpu_up, stricken_pods
+from drover.model.repair.state import RepairAttempt
+from drover.plan.alerts.rules import requested_action_for
+from drover.plan.repair.escalation import decide_remediation, record_readiness_faults
+from drover.plan.repair.faults import (
+    add_fault,
+    fault_from_alert,
+    faults_from_checks,
+    pods_on_failed_gpus,
+    shows_every_gpu_up,
+)
 from tests.support.fakes.fleet import GPU, OPERATION, group, member, node, pod
-from tests.support.fakes.gpus import GpuMachine
+from tests.support.fakes.gpus import FakeGpuMachine
 
 NOW = datetime(2030, 1, 1, tzinfo=UTC)
-PASSED = GateVerdict(boot_id="0", by_agent=True)
-FIRST_GPU = identity_of("gpu-1", 0)
-CARDS = [Card(uuid=FIRST_GPU.uuid, pci=FIRST_GPU.pci, index=0, pods=["ns/trainer"])]
+PASSED = ReadinessResult(boot_id="0", by_agent=True)
+FIRST_GPU = gpu_identity("gpu-1", 0)
+CARDS = [AgentGpu(uuid=FIRST_GPU.uuid, pci=FIRST_GPU.pci, index=0, pods=["ns/trainer"])]
 
 
 def reported(source="alertmanager", rules=(), **labels):
     alert = Alert(source=source, labels={"alertname": "LinkDown", "remedy": "reboot"} | labels)
-    wish = wish_of(alert, "g", [AlertRule.model_validate(rule) for rule in rules], {}.get)
-    return fault_of(alert, wish.remedy, node("source", boot_id="0"), by_rule=wish.by_rule)
+    wish = requested_action_for(alert, "g", [AlertRule.model_validate(rule) for rule in rules], {}.get)
+    return fault_from_alert(alert, wish.remedy, node("source", boot_id="0"), by_rule=wish.by_rule)
 
 
 def advice_for(*faults, reboots=2, for_alert_only=False, gate=None, gpus=None, **node_fields):
@@ -41,12 +47,12 @@ def advice_for(*faults, reboots=2, for_alert_only=False, gate=None, gpus=None, *
     recall = Recall(operation=OPERATION, since=NOW, stage_since=NOW, auto=True, gpus=gpus or {})
     for fault in faults:
         add_fault(recall, fault, reopen=False)
-    reboot = Attempt(key="", remedy=Remedy.REBOOT, at=NOW, ended=NOW, for_alert_only=for_alert_only)
+    reboot = RepairAttempt(key="", remedy=Remedy.REBOOT, at=NOW, ended=NOW, for_alert_only=for_alert_only)
     record = NodeRecord(stage=Stage.REPAIRING, recall=recall, repairs=[reboot] * reboots)
     source = member("source", record=record, boot_id="0", **node_fields)
     if gate:
-        learn_from(gate, source, recall)
-    return advise(Fleet([source, group()]), source, record, AutomationRules(enabled=True), gate, NOW)
+        record_readiness_faults(gate, source, recall)
+    return decide_remediation(Fleet([source, group()]), source, record, AutomationRules(enabled=True), gate, NOW)
 
 
 @pytest.mark.parametrize("remedy", ["reset-gpu", "reboot", "replace"])
@@ -100,12 +106,12 @@ def test_whether_a_validation_pod_ran(state, ran):
 
 def stricken_by(faults):
     source = node("source")
-    return stricken_pods(Fleet([source, pod("trainer")]), source, faults, CARDS) == ["ns/trainer"]
+    return pods_on_failed_gpus(Fleet([source, pod("trainer")]), source, faults, CARDS) == ["ns/trainer"]
 
 
 async def strikes(machine):
     await machine.results()
-    faults = faults_from(node("source"), await machine.results(after=600))
+    faults = faults_from_checks(node("source"), await machine.results(after=600))
     assert faults
     return stricken_by(faults)
 
@@ -114,22 +120,22 @@ async def strikes(machine):
     ("fault", "expected"), [("xid-79", True), ("xid-48", False), ("overheat", False), ("remap-failed", False)]
 )
 async def test_only_a_failed_check_that_has_ended_the_gpus_work_skips_the_graceful_move(fault, expected):
-    machine = GpuMachine()
+    machine = FakeGpuMachine()
     await machine.results()
-    machine.readings = GpuMachine(fault).readings
+    machine.readings = FakeGpuMachine(fault).readings
     assert await strikes(machine) == expected
 
 
 @pytest.mark.parametrize(("action", "expected"), [(1, True), (2, False), (3, False), (4, False), (6, True)])
 async def test_work_goes_on_under_a_request_to_drain_or_to_reboot(action, expected):
-    machine = GpuMachine()
-    machine.set(readings.Recovery, action=action)
+    machine = FakeGpuMachine()
+    machine.set(readings.RecoveryAction, action=action)
     assert await strikes(machine) == expected
 
 
 @pytest.mark.parametrize(("xids", "expected"), [([48], False), ([74], False), ([48, 95], True), ([54, 119], True)])
 async def test_an_xid_that_ends_work_counts_even_behind_another(xids, expected):
-    machine = GpuMachine()
+    machine = FakeGpuMachine()
     machine.readings["kernel-log"] = KernelEvents(tuple(LoggedFault(FIRST_GPU.pci, xid) for xid in xids))
     assert await strikes(machine) == expected
 
@@ -146,4 +152,4 @@ def test_an_alert_skips_the_graceful_move_only_if_it_says_that_the_gpu_is_down(l
     ("faults", "expected"), [([], True), (["xid-48"], True), (["xid-79"], False), (["nvml-hang"], False)]
 )
 async def test_an_agent_contradicts_such_an_alert_only_if_it_sees_every_gpu_up(faults, expected):
-    assert shows_every_gpu_up(await GpuMachine(*faults).results()) == expected
+    assert shows_every_gpu_up(await FakeGpuMachine(*faults).results()) == expected

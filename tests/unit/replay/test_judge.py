@@ -6,16 +6,23 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from benchmarks.replay.judge import Played, Sighting, Touch, touches_in, why_not_handled, wrong_actions
-from benchmarks.replay.trace import Fault, FaultType
-from drover.lab.clouds.things import Deed, Entry
-from drover.lab.invariants.evidence import Write
+from benchmarks.replay.evaluation import (
+    DisruptiveAction,
+    ObservedNodeState,
+    PlayedFault,
+    disruptive_actions,
+    why_not_handled,
+    wrong_actions,
+)
+from benchmarks.replay.trace import FaultType, TraceFault
+from drover.lab.clouds.models import LedgerAction, LedgerEntry
+from drover.lab.invariants.evidence import AuditedWrite
 from drover.model.common import marks
 
 
 def seen(story):
     return [
-        Sighting(at=at, broken="b" in word, cordoned="c" in word, busy="w" in word, overridden="o" in word)
+        ObservedNodeState(at=at, broken="b" in word, cordoned="c" in word, busy="w" in word, overridden="o" in word)
         for at, word in enumerate(story.split())
     ]
 
@@ -24,8 +31,8 @@ def fault_in(story, days=1, after=0):
     """The first that starts after that second."""
     began = next(each.at for each in seen(story) if each.broken and each.at > after)
     ended = next(each.at for each in seen(story) if each.at > began and not each.broken)
-    fault = Fault(node="n", type=FaultType(), start=0, end=days, start_turn=0, end_turn=1, after=inf)
-    return Played(fault, began - 0.1, ended - 0.1)
+    fault = TraceFault(node="n", type=FaultType(), start=0, end=days, start_turn=0, end_turn=1, after=inf)
+    return PlayedFault(fault, began - 0.1, ended - 0.1)
 
 
 @pytest.mark.parametrize(
@@ -57,7 +64,9 @@ def test_each_fault_of_a_node_is_judged_by_itself():
 
 def test_a_node_may_be_touched_only_from_its_fault_until_its_return():
     story = "- b bc c - c"
-    touches = [Touch(at, "n", f"touch at {at}") for at in (0.5, 1.5, 3.5, 4.5)] + [Touch(2, "other", "another node")]
+    touches = [DisruptiveAction(at, "n", f"touch at {at}") for at in (0.5, 1.5, 3.5, 4.5)] + [
+        DisruptiveAction(2, "other", "another node")
+    ]
     wrong = wrong_actions([fault_in(story)], {"n": seen(story)}, touches)
     assert [each.partition(",")[0] for each in wrong] == [
         "touch at 0.5",
@@ -78,26 +87,31 @@ def test_no_return_of_a_broken_node_goes_unnoticed(middle):
 @pytest.mark.parametrize(
     ("write", "touched"),
     [
-        (Write("patch", "nodes", name="n", body={"spec": {"unschedulable": True}}), ["n"]),
-        (Write("patch", "nodes", name="n", body={"metadata": {"annotations": {marks.CLAIM: "{}"}}}), ["n"]),
-        (Write("patch", "nodes", name="n", body={"spec": {"taints": [{"key": marks.DRAINING_TAINT}]}}), ["n"]),
-        (Write("delete", "nodes", name="n"), ["n"]),
-        (Write("create", "pods", "eviction", "work", "p"), ["host"]),
-        (Write("patch", "pods", "", "work", "p", {"metadata": {"annotations": {marks.DETACHED: "{}"}}}), ["host"]),
-        (Write("create", "pods", "eviction", "work", "p", dry_run=True), []),
-        (Write("create", "pods", "eviction", "work", "p", status=429), []),
-        (Write("delete", "pods", "", "gpu-drover", "placeholder"), []),
-        (Write("patch", "nodes", name="n", body={"spec": {"taints": [{"key": marks.FENCE_PREFIX + "1"}]}}), []),
-        (Write("patch", "nodes", name="n", body={"metadata": {"annotations": {marks.HOLDS: None}}}), []),
-        (Write("patch", "nodes", "status", name="n", body={"status": {"conditions": []}}), []),
+        (AuditedWrite("patch", "nodes", name="n", body={"spec": {"unschedulable": True}}), ["n"]),
+        (AuditedWrite("patch", "nodes", name="n", body={"metadata": {"annotations": {marks.CLAIM: "{}"}}}), ["n"]),
+        (AuditedWrite("patch", "nodes", name="n", body={"spec": {"taints": [{"key": marks.DRAINING_TAINT}]}}), ["n"]),
+        (AuditedWrite("delete", "nodes", name="n"), ["n"]),
+        (AuditedWrite("create", "pods", "eviction", "work", "p"), ["host"]),
+        (
+            AuditedWrite("patch", "pods", "", "work", "p", {"metadata": {"annotations": {marks.DETACHED: "{}"}}}),
+            ["host"],
+        ),
+        (AuditedWrite("create", "pods", "eviction", "work", "p", dry_run=True), []),
+        (AuditedWrite("create", "pods", "eviction", "work", "p", status=429), []),
+        (AuditedWrite("delete", "pods", "", "gpu-drover", "placeholder"), []),
+        (AuditedWrite("patch", "nodes", name="n", body={"spec": {"taints": [{"key": marks.FENCE_PREFIX + "1"}]}}), []),
+        (AuditedWrite("patch", "nodes", name="n", body={"metadata": {"annotations": {marks.HOLDS: None}}}), []),
+        (AuditedWrite("patch", "nodes", "status", name="n", body={"status": {"conditions": []}}), []),
     ],
 )
 def test_what_takes_a_node_or_stops_its_work_is_a_touch(write, touched):
-    assert [each.node for each in touches_in([write], [], {"work/p": "host"})] == touched
+    assert [each.node for each in disruptive_actions([write], [], {"work/p": "host"})] == touched
 
 
 def test_whatever_a_cloud_did_is_a_touch_and_no_fault_calls_for_a_purchase():
     story = "- b bc c -"
-    ledger = [Entry(Deed.REBOOT, "pool", node=node, at=2) for node in ("n", "other")] + [Entry(Deed.BUY, "pool", at=2)]
-    wrong = wrong_actions([fault_in(story)], {"n": seen(story)}, touches_in([], ledger, {}))
+    ledger = [LedgerEntry(LedgerAction.REBOOT, "pool", node=node, at=2) for node in ("n", "other")] + [
+        LedgerEntry(LedgerAction.BUY, "pool", at=2)
+    ]
+    wrong = wrong_actions([fault_in(story)], {"n": seen(story)}, disruptive_actions([], ledger, {}))
     assert [each.partition(" in ")[0] for each in wrong] == ["reboot of other", "buy of pool"]

@@ -7,15 +7,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from benchmarks.replay.report import describe
-from benchmarks.replay.scene import Scene, shows_as
-from benchmarks.replay.trace import in_order, read_trace
+from benchmarks.replay.report import describe_replay
+from benchmarks.replay.scenario import ReplayScenario, lab_fault_for
+from benchmarks.replay.trace import fault_events, read_trace
 from drover.model.budgets.rules import BudgetRules
 from drover.model.common.errors import DroverError
-from tests.support.fakes.traces import CABLE, FAN, GPU, UNKNOWN, event, events_of, saved
+from tests.support.fakes.traces import CABLE, FAN, GPU, UNKNOWN, event, events_of, write_trace
 
 REAL = Path(os.environ.get("SHARED_DATA") or Path(__file__).parents[3] / "../shared/data") / "fault-trace.json"
-SCENE = Scene(400, BudgetRules(max_disrupted="3%", max_out_of_service="10%"))
+SCENE = ReplayScenario(400, BudgetRules(max_disrupted="3%", max_out_of_service="10%"))
 SMALL = events_of(("a", 1, 9, GPU), ("a", 2, 3, FAN), ("b", 4, 4, CABLE), ("a", 9.5, 10, UNKNOWN))
 
 
@@ -24,15 +24,15 @@ def spans(faults):
 
 
 def test_an_end_belongs_to_the_start_of_its_own_node_and_type(tmp_path):
-    faults = read_trace(saved(tmp_path, SMALL))
+    faults = read_trace(write_trace(tmp_path, SMALL))
     assert spans(faults) == [("a", 1, 9), ("a", 2, 3), ("b", 4, 4), ("a", 9.5, 10)]
     assert [fault.after for fault in faults] == [inf, -1, inf, 0.5]
-    assert [*map(shows_as, faults)] == ["xid-48", "memory-error", "infiniband-down", "disk-read-only"]
+    assert [*map(lab_fault_for, faults)] == ["xid-48", "memory-error", "infiniband-down", "disk-read-only"]
 
 
 def test_a_trace_may_be_in_any_order_and_a_fault_may_never_end(tmp_path):
-    assert spans(read_trace(saved(tmp_path, SMALL[::-1]))) == spans(read_trace(saved(tmp_path, SMALL)))
-    assert spans(read_trace(saved(tmp_path, [event("c", 0, "start"), *SMALL])))[0] == ("c", 0, 10)
+    assert spans(read_trace(write_trace(tmp_path, SMALL[::-1]))) == spans(read_trace(write_trace(tmp_path, SMALL)))
+    assert spans(read_trace(write_trace(tmp_path, [event("c", 0, "start"), *SMALL])))[0] == ("c", 0, 10)
 
 
 @pytest.mark.parametrize(
@@ -48,7 +48,7 @@ def test_a_trace_may_be_in_any_order_and_a_fault_may_never_end(tmp_path):
     ],
 )
 def test_a_trace_reads_the_same_however_it_was_saved(tmp_path, save):
-    path = saved(tmp_path, SMALL)
+    path = write_trace(tmp_path, SMALL)
     clean = read_trace(path)
     path.write_bytes(save(path.read_text()))
     assert read_trace(path) == clean
@@ -72,7 +72,7 @@ def test_a_trace_reads_the_same_however_it_was_saved(tmp_path, save):
 )
 def test_a_bad_trace_is_refused_with_its_line(tmp_path, content, words):
     with pytest.raises(DroverError, match=words) as refusal:
-        read_trace(saved(tmp_path, content))
+        read_trace(write_trace(tmp_path, content))
     assert refusal.value.code == "BadInput"
 
 
@@ -85,7 +85,7 @@ def test_the_faults_give_back_the_events_in_the_order_of_the_file(tmp_path, made
     events = events_of(*((node, start, start + days, kind) for node, start, days, kind in made_up))
     played = [
         (fault.node, fault.start if starts else fault.end, starts, fault.type.class_)
-        for fault, starts in in_order(read_trace(saved(tmp_path, events)))
+        for fault, starts in fault_events(read_trace(write_trace(tmp_path, events)))
     ]
     assert played == [
         (each["node_id"], each["event_time"], each["event_type"] == "fault_start", each["fault_type"]["Class"])
@@ -95,17 +95,19 @@ def test_the_faults_give_back_the_events_in_the_order_of_the_file(tmp_path, made
 
 def test_the_work_leaves_just_the_spare_nodes_free_and_the_trace_must_fit(tmp_path):
     for nodes in range(12, 500, 7):
-        scene = Scene(nodes, SCENE.budget)
+        scene = ReplayScenario(nodes, SCENE.budget)
         wanted = (each["spec"].get("replicas") or each["spec"].get("parallelism", 0) for each in scene.work())
         assert sum(wanted) == nodes - scene.spare
     with pytest.raises(DroverError, match="no room for work"):
-        Scene(5, SCENE.budget)
+        ReplayScenario(5, SCENE.budget)
     with pytest.raises(DroverError, match="names 13 nodes, and the fleet has 12"):
-        Scene(12, SCENE.budget).cast(read_trace(saved(tmp_path, [event(f"n{it}", 1, "start") for it in range(13)])))
+        ReplayScenario(12, SCENE.budget).cast(
+            read_trace(write_trace(tmp_path, [event(f"n{it}", 1, "start") for it in range(13)]))
+        )
 
 
 @pytest.mark.skipif(not REAL.exists(), reason="The real trace is not in SHARED_DATA")
 def test_every_fault_of_the_real_trace_is_read():
-    summary = describe(SCENE.cast(read_trace(REAL)), SCENE)[0]
+    summary = describe_replay(SCENE.cast(read_trace(REAL)), SCENE)[0]
     assert summary.startswith("584 faults on 231 of 400 nodes")
     assert summary.endswith("14 of no length, 2 on a node already down, 130 within a day of the node's last.")

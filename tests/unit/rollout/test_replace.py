@@ -7,17 +7,17 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from drover.model.clouds.pools import Machine, MachineState, Pool, PoolState
-from drover.model.cluster.snapshot import Fleet
+from drover.model.cluster.fleet import Fleet
 from drover.model.common import marks
-from drover.model.drain.plan import PullMark, Reservation
-from drover.model.groups.status import Replacement
+from drover.model.drain.plan import PullMark, ReservationMark
+from drover.model.groups.status import RolloutRecord
 from drover.model.nodes.record import Claim, Hold, HoldKind, NodeRecord
-from drover.plan.drain.plan_inputs import Terms
+from drover.plan.drain.plan_inputs import PlanInputs
 from drover.plan.rollout.reboot import next_to_reboot
-from drover.plan.rollout.replace import Limits, plan_wave
-from drover.plan.rollout.replacement_pairs import as_one_pool
-from drover.plan.rollout.waves import immovable, next_wave, restarted_often
-from tests.support.fakes.fleet import OPERATION, group, member, owned, paper, pod
+from drover.plan.rollout.replace import WaveLimits, plan_wave
+from drover.plan.rollout.replacement_pairs import merge_pools
+from drover.plan.rollout.waves import choose_wave, job_restart_warnings, permanent_drain_blocker
+from tests.support.fakes.fleet import OPERATION, fake_fleet, group, member, pod, workload_with_pods
 
 
 def held(kind):
@@ -30,7 +30,7 @@ class Change:
     def __init__(self, size, at_once, protected=0):
         self.group, self.fleet, self.at_once = group(), Fleet(), at_once
         self.group.status.pool.max_nodes = size
-        self.group.status.replacement = Replacement()
+        self.group.status.replacement = RolloutRecord()
         self.pools, self.goal, self.deeds, self._numbers = {"a": [], "b": [], "c": []}, "b", "", count()
         for number in range(size):
             self._add("a", record=NodeRecord(protected=number < protected))
@@ -50,11 +50,11 @@ class Change:
 
     @property
     def counted(self):
-        return len(as_one_pool(self.group, *self._read()).live)
+        return len(merge_pools(self.group, *self._read()).live)
 
     def step(self, outcome="ready"):
         """False when there is nothing more to do."""
-        wave, record = plan_wave(self.fleet, self.group, *self._read(), Limits(self.at_once, Terms(node="")))
+        wave, record = plan_wave(self.fleet, self.group, *self._read(), WaveLimits(self.at_once, PlanInputs(node="")))
         self.group.status.replacement = record
         if wave.release:
             self._release(wave.release)
@@ -139,7 +139,7 @@ def test_whatever_befalls_it_the_group_keeps_its_size_and_ends_in_one_pool(size,
 def test_a_wave_of_a_large_group_is_bounded():
     change = Change(size=1000, at_once=500, protected=300)
     change.step()
-    wave, record = plan_wave(change.fleet, change.group, *change._read(), Limits(500, Terms(node="")))
+    wave, record = plan_wave(change.fleet, change.group, *change._read(), WaveLimits(500, PlanInputs(node="")))
     assert (len(wave.outgoing), len(wave.kept), wave.protected, len(record.successors)) == (100, 50, 300, 1)
 
 
@@ -148,9 +148,9 @@ def test_a_jobs_nodes_go_together_and_drovers_own_go_last():
     drover = pod("worker", "own", labels={"app.kubernetes.io/name": "gpu-drover"})
     ranks = [pod(f"r{n}", f"rank{n}", gang="train", labels={marks.JOB: "train"}) for n in (0, 1)]
     fleet = Fleet([*nodes, drover, pod("solo", "solo"), *ranks])
-    assert [len(restarted_often(fleet, nodes, size)) for size in (1, 2)] == [1, 0]
+    assert [len(job_restart_warnings(fleet, nodes, size)) for size in (1, 2)] == [1, 0]
     waves = []
-    while wave := next_wave(fleet, nodes, 3, ""):
+    while wave := choose_wave(fleet, nodes, 3, ""):
         waves.append([node.name for node in wave])
         nodes = [node for node in nodes if node not in wave]
     assert waves == [["idle", "solo"], ["rank0", "rank1", "own"]]
@@ -163,7 +163,10 @@ def test_a_reboot_begins_where_it_last_failed_and_comes_to_a_blocked_node_last()
         member("dead", silent=True),
         member("failed", record=held(HoldKind.REBOOT)),
     ]
-    fleet, order = Fleet([*nodes, pod("notebook", "bare"), *owned("Deployment", "llm", ("busy", "busy"))]), []
+    fleet, order = (
+        Fleet([*nodes, pod("notebook", "bare"), *workload_with_pods("Deployment", "llm", ("busy", "busy"))]),
+        [],
+    )
     while wave := next_to_reboot(fleet, nodes, 5, (), ""):
         order.append([node.name for node in wave])
         nodes = [node for node in nodes if node not in wave]
@@ -180,7 +183,7 @@ def test_a_reboot_leaves_out_a_node_that_is_being_released():
 
 def test_the_pods_that_another_drain_keeps_on_a_node_are_no_bare_pods():
     node = member("source")
-    room = pod("room", reservation=Reservation.model_construct())
+    room = pod("room", reservation=ReservationMark.model_construct())
     puller = pod("puller", pull=PullMark(operation=OPERATION, site="source"))
-    assert immovable(paper(node, room, puller), node, []) is None
-    assert immovable(paper(node, room, pod("notebook")), node, []).code == "BarePod"
+    assert permanent_drain_blocker(fake_fleet(node, room, puller), node, []) is None
+    assert permanent_drain_blocker(fake_fleet(node, room, pod("notebook")), node, []).code == "BarePod"

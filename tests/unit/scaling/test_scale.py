@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from drover.model.clouds.hardware import Gpu
-from drover.model.clouds.pools import Failure, Machine, MachineState, Outcome, Pool, PoolState
-from drover.model.cluster.snapshot import Fleet
+from drover.model.clouds.pools import CloudErrorKind, Machine, MachineState, Pool, PoolState, ProvisionFailure
+from drover.model.cluster.fleet import Fleet
 from drover.model.common import marks
 from drover.model.common.enums import Stage
 from drover.model.common.errors import Code
@@ -17,17 +17,24 @@ from drover.model.groups.payloads import GroupTarget
 from drover.model.groups.spec import GroupSpec
 from drover.model.groups.status import Group, GroupRef
 from drover.model.nodes.record import NodeRecord, Recall
-from drover.model.scaling.payloads import Growth, GrowthRound
+from drover.model.scaling.payloads import ScaleUpInput, ScaleUpProgress
 from drover.model.scaling.results import Victim
-from drover.plan.drain.plan_inputs import Terms
-from drover.plan.scaling.scale_down import pick
-from drover.plan.scaling.scale_up import Market, Next, is_usable, next_move, open_places, take_stock
-from tests.support.fakes.fleet import GPU, OPERATION, node, owned
+from drover.plan.drain.plan_inputs import PlanInputs
+from drover.plan.scaling.scale_down import scale_down_candidates
+from drover.plan.scaling.scale_up import (
+    ScaleUpAction,
+    StockRetryPolicy,
+    decide_next_action,
+    is_usable,
+    untried_places,
+    update_progress,
+)
+from tests.support.fakes.fleet import GPU, OPERATION, node, workload_with_pods
 
 H100 = Gpu(vendor="nvidia", model="H100", count=8)
 GROUP = Group(name="g", uid="g", spec=GroupSpec())
 NOW = datetime(2026, 1, 1, tzinfo=UTC)
-ZONES = Market(["a", "b"], keeps_trying=True, pause=30)
+ZONES = StockRetryPolicy(["a", "b"], keeps_trying=True, pause=30)
 UNDER_REPAIR = NodeRecord(stage=Stage.REPAIRING, recall=Recall(operation=OPERATION, since=NOW, stage_since=NOW))
 
 
@@ -41,49 +48,67 @@ def pool(*names, unfilled=0, failures=(), **fields):
 
 
 def no_stock(place=""):
-    return Failure(Outcome.OUT_OF_STOCK, "None left", place=place)
+    return ProvisionFailure(CloudErrorKind.OUT_OF_STOCK, "None left", place=place)
 
 
 def test_each_zone_is_tried_and_the_last_request_stands_until_all_are_tried_again():
-    growth = Growth()
-    assert next_move(growth, pool(unfilled=2, failures=[no_stock("a")]), 2, ZONES, 0) is Next.WITHDRAW
-    assert (next_move(growth, pool(), 2, ZONES, 1), open_places(growth, ZONES)) == (Next.BUY, ["b"])
+    growth = ScaleUpProgress()
+    assert decide_next_action(growth, pool(unfilled=2, failures=[no_stock("a")]), 2, ZONES, 0) is ScaleUpAction.WITHDRAW
+    assert (decide_next_action(growth, pool(), 2, ZONES, 1), untried_places(growth, ZONES)) == (
+        ScaleUpAction.BUY,
+        ["b"],
+    )
     stuck = pool(unfilled=2, failures=[no_stock("b")])
-    assert [next_move(growth, stuck, 2, ZONES, now) for now in (2, 31, 32)] == [Next.WAIT, Next.WAIT, Next.WITHDRAW]
-    assert (next_move(growth, pool(), 2, ZONES, 33), open_places(growth, ZONES)) == (Next.BUY, ["a", "b"])
+    assert [decide_next_action(growth, stuck, 2, ZONES, now) for now in (2, 31, 32)] == [
+        ScaleUpAction.WAIT,
+        ScaleUpAction.WAIT,
+        ScaleUpAction.WITHDRAW,
+    ]
+    assert (decide_next_action(growth, pool(), 2, ZONES, 33), untried_places(growth, ZONES)) == (
+        ScaleUpAction.BUY,
+        ["a", "b"],
+    )
 
 
 def test_a_cloud_that_chooses_and_keeps_trying_is_left_to_it():
-    growth, market = Growth(), Market([], keeps_trying=True, pause=30)
-    assert {next_move(growth, pool(unfilled=1, failures=[no_stock()]), 1, market, now) for now in (0, 999)} == {
-        Next.WAIT
-    }
+    growth, market = ScaleUpProgress(), StockRetryPolicy([], keeps_trying=True, pause=30)
+    assert {
+        decide_next_action(growth, pool(unfilled=1, failures=[no_stock()]), 1, market, now) for now in (0, 999)
+    } == {ScaleUpAction.WAIT}
 
 
 def test_a_withdrawal_of_several_calls_is_seen_through_and_the_cloud_asked_again_after_a_pause():
-    growth, market = Growth(), Market([], keeps_trying=False, pause=30)
-    assert next_move(growth, pool(unfilled=1, failures=[no_stock()]), 1, market, 0) is Next.WITHDRAW
-    assert next_move(growth, pool(unfilled=1), 1, market, 1) is Next.WITHDRAW
-    assert [next_move(growth, pool(), 1, market, now) for now in (2, 30)] == [Next.WAIT, Next.BUY]
+    growth, market = ScaleUpProgress(), StockRetryPolicy([], keeps_trying=False, pause=30)
+    assert decide_next_action(growth, pool(unfilled=1, failures=[no_stock()]), 1, market, 0) is ScaleUpAction.WITHDRAW
+    assert decide_next_action(growth, pool(unfilled=1), 1, market, 1) is ScaleUpAction.WITHDRAW
+    assert [decide_next_action(growth, pool(), 1, market, now) for now in (2, 30)] == [
+        ScaleUpAction.WAIT,
+        ScaleUpAction.BUY,
+    ]
 
 
-@given(st.lists(st.tuples(st.integers(0, 4), st.integers(0, 3), st.sampled_from([None, *Outcome]))), st.integers(0, 5))
+@given(
+    st.lists(st.tuples(st.integers(0, 4), st.integers(0, 3), st.sampled_from([None, *CloudErrorKind]))),
+    st.integers(0, 5),
+)
 def test_nothing_is_bought_past_the_target_or_after_a_final_failure(readings, target):
-    growth, final = Growth(), False
+    growth, final = ScaleUpProgress(), False
     for now, (machines, unfilled, outcome) in enumerate(readings):
-        seen = pool(*map(str, range(machines)), unfilled=unfilled, failures=[Failure(outcome, "No")] if outcome else [])
-        final |= bool(unfilled) and outcome not in (None, Outcome.RETRY, Outcome.OUT_OF_STOCK)
-        move = next_move(growth, seen, target, ZONES, now * 20)
-        assert move is not Next.BUY or (seen.size < target and not final)
-        assert (move is Next.WITHDRAW) >= bool(unfilled and (final or seen.size > target))
-        assert move is not Next.WITHDRAW or unfilled
+        seen = pool(
+            *map(str, range(machines)), unfilled=unfilled, failures=[ProvisionFailure(outcome, "No")] if outcome else []
+        )
+        final |= bool(unfilled) and outcome not in (None, CloudErrorKind.RETRY, CloudErrorKind.OUT_OF_STOCK)
+        move = decide_next_action(growth, seen, target, ZONES, now * 20)
+        assert move is not ScaleUpAction.BUY or (seen.size < target and not final)
+        assert (move is ScaleUpAction.WITHDRAW) >= bool(unfilled and (final or seen.size > target))
+        assert move is not ScaleUpAction.WITHDRAW or unfilled
 
 
 def stock_of(nodes, size, *, one_more=False):
     target = GroupTarget(operation=OPERATION, group=GroupRef(name="g"))
-    round, growth = GrowthRound(target=target, size=size, deadline=NOW, one_more=one_more), Growth()
-    take_stock(round, growth, pool("old"), Fleet(nodes).by_provider_id(), H100)
-    take_stock(round, growth, pool("old", "new"), Fleet(nodes).by_provider_id(), H100)
+    round, growth = ScaleUpInput(target=target, size=size, deadline=NOW, one_more=one_more), ScaleUpProgress()
+    update_progress(round, growth, pool("old"), Fleet(nodes).nodes_by_provider_id(), H100)
+    update_progress(round, growth, pool("old", "new"), Fleet(nodes).nodes_by_provider_id(), H100)
     return growth.done, growth.enough
 
 
@@ -104,7 +129,7 @@ def test_a_node_is_usable_with_all_its_gpus_however_it_slices_them(resources, us
 
 
 def picked(objects, machines, group=GROUP):
-    found = list(pick(Fleet([group, *objects]), group, machines, Terms(node=""), ()))
+    found = list(scale_down_candidates(Fleet([group, *objects]), group, machines, PlanInputs(node=""), ()))
     return [each.machine for each in found if isinstance(each, Victim)], [
         each for each in found if not isinstance(each, Victim)
     ]
@@ -118,7 +143,10 @@ def test_what_is_picked_is_never_protected_or_under_repair_and_its_work_fits_on_
         member(f"n{at}", record=records[state], cordoned=state == "repair") for at, (_, state) in enumerate(shapes)
     ]
     work = [
-        each for name, gpus in used.items() if gpus for each in owned("Deployment", f"on-{name}", [name], gpus=gpus)
+        each
+        for name, gpus in used.items()
+        if gpus
+        for each in workload_with_pods("Deployment", f"on-{name}", [name], gpus=gpus)
     ]
     going, kept = picked([*nodes, *work], pool(*used))
     assert len(going) + len(kept) == len(nodes)
@@ -131,7 +159,7 @@ def test_what_is_picked_is_never_protected_or_under_repair_and_its_work_fits_on_
 def test_a_machine_with_no_node_goes_first_unless_it_may_have_one():
     assert picked([member("a")], pool("a", "lost"))[0] == ["lost", "a"]
     adopted = replace(GROUP, spec=GroupSpec(adopt="g"))
-    for going, [kept] in (picked([], pool("lost"), adopted), picked([], pool("lost", surely_named=False))):
+    for going, [kept] in (picked([], pool("lost"), adopted), picked([], pool("lost", has_reliable_provider_id=False))):
         assert (going, kept.code) == ([], Code.NO_MACHINE)
 
 

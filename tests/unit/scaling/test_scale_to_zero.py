@@ -9,22 +9,22 @@ from hypothesis import strategies as st
 
 from drover.model.clouds.hardware import Gpu, MachineType
 from drover.model.clouds.pools import Machine, MachineState, Pool, PoolSpec, PoolState
-from drover.model.cluster.objects import Budget, JobFacts
-from drover.model.cluster.snapshot import Fleet
+from drover.model.cluster.fleet import Fleet
+from drover.model.cluster.objects import JobFacts, Pdb
 from drover.model.common import marks, temporal_names
 from drover.model.common.enums import Allow, Policy, Stage
 from drover.model.common.errors import Code, DroverError
-from drover.model.drain.pod_preferences import Wishes
+from drover.model.drain.pod_preferences import PodPreferences
 from drover.model.groups.spec import GroupSpec
-from drover.model.groups.status import Group, GroupStatus, Hibernation, OtherPool, Replacement
+from drover.model.groups.status import Group, GroupStatus, Hibernation, PoolRecord, RolloutRecord
 from drover.model.nodes.record import Claim, Hold, HoldKind, NodeRecord, Operation, Recall
 from drover.model.scaling.lifecycle_requests import DeleteRequest, HibernateRequest, WakeRequest
-from drover.plan.drain.plan_inputs import Terms
-from drover.plan.groups.lifecycle import why_not_hibernate, with_parts
-from drover.plan.scaling.hibernation import cautions, size_to_remember, waking_sizes
-from drover.plan.scaling.hibernation_jobs import plan_rests, still_finishing
-from drover.plan.scaling.scale_to_zero import Rules, Survey
-from tests.support.fakes.fleet import OPERATION, node, owned, pod
+from drover.plan.drain.plan_inputs import PlanInputs
+from drover.plan.groups.lifecycle import why_not_hibernate, with_child_groups
+from drover.plan.scaling.hibernation import hibernation_warnings, size_to_restore, waking_sizes
+from drover.plan.scaling.hibernation_jobs import finish_wait, plan_suspensions
+from drover.plan.scaling.scale_to_zero import ScaleToZeroOptions, ScaleToZeroPlanner
+from tests.support.fakes.fleet import OPERATION, node, pod, workload_with_pods
 
 NOW = datetime(2026, 1, 1, tzinfo=UTC)
 H100 = Gpu(vendor="nvidia", model="H100", count=8)
@@ -47,12 +47,14 @@ def pool(*names, name="g", unfilled=0):
 
 def surveyed(runbook, *objects, pools=None, group=GROUP, failed=(), **terms):
     fleet = Fleet([group, *objects])
-    pools = pools or [pool(*(each.name for each in fleet.members("g")))]
+    pools = pools or [pool(*(each.name for each in fleet.nodes_in_group("g")))]
     terms = {"allow": [Allow.NO_ROOM] * (runbook == HIBERNATE)} | terms
     operation = Operation(type=runbook, workflow_id="it", run_id="9")
-    rules = Rules(operation=operation, drain=Terms(node="", **terms), namespace="drover", failed=failed)
-    survey = Survey(fleet, rules)
-    list(survey.judge([(group, pools)]))
+    rules = ScaleToZeroOptions(
+        operation=operation, drain=PlanInputs(node="", **terms), namespace="drover", failed=failed
+    )
+    survey = ScaleToZeroPlanner(fleet, rules)
+    list(survey.evaluate([(group, pools)]))
     return survey.plan
 
 
@@ -65,7 +67,7 @@ def codes(blockers):
 
 
 def fates(plan):
-    return {each.workload.rpartition("/")[2]: each.fate.words for each in plan.interrupted}
+    return {each.workload.rpartition("/")[2]: each.fate.label for each in plan.interrupted}
 
 
 def test_a_protected_node_blocks_a_delete_and_only_stays_in_a_hibernation():
@@ -73,7 +75,7 @@ def test_a_protected_node_blocks_a_delete_and_only_stays_in_a_hibernation():
     assert codes(surveyed(DELETE, *nodes).blockers) == [Code.RELEASE_PROTECTED]
     plan = surveyed(HIBERNATE, *nodes)
     assert (going(plan), plan.blockers, codes(plan.groups[0].spared)) == (["b"], [], [Code.RELEASE_PROTECTED])
-    assert plan.releases == "release 1 machine, for $50.00 an hour less"
+    assert plan.release_summary == "release 1 machine, for $50.00 an hour less"
 
 
 def test_a_node_under_repair_and_a_machine_that_never_joined_go_too():
@@ -93,16 +95,21 @@ def test_a_machine_without_a_node_stays_while_a_node_has_no_machine():
 
 
 def test_both_pools_of_a_replacement_are_emptied_and_a_successor_is_not_remembered_twice():
-    other = OtherPool(pool=SPEC.model_copy(update={"name": "old"}), applied=GroupSpec(), node_selector={"x": "y"})
-    status = GROUP.status.model_copy(update={"other_pools": [other], "replacement": Replacement(successors={"b": "a"})})
+    other = PoolRecord(pool=SPEC.model_copy(update={"name": "old"}), applied=GroupSpec(), node_selector={"x": "y"})
+    status = GROUP.status.model_copy(
+        update={"other_pools": [other], "replacement": RolloutRecord(successors={"b": "a"})}
+    )
     group, pools = replace(GROUP, status=status), [pool("a", "booting"), pool("b", "c", name="old")]
     plan = surveyed(DELETE, *map(member, "abc"), pools=pools, group=group)
     assert (going(plan), plan.groups[0].pools) == (["a", "b", "booting", "c"], ["g", "old"])
-    assert size_to_remember(Fleet(), group, pools) == 3
+    assert size_to_restore(Fleet(), group, pools) == 3
 
 
 def test_room_elsewhere_is_counted_once_and_never_within_the_group():
-    work = [*owned("Deployment", "x", on=["a"], gpus=6), *owned("Deployment", "y", on=["b"], gpus=6)]
+    work = [
+        *workload_with_pods("Deployment", "x", on=["a"], gpus=6),
+        *workload_with_pods("Deployment", "y", on=["b"], gpus=6),
+    ]
     objects = member("a"), member("b"), member("empty"), node("outside"), *work
     assert codes(surveyed(DELETE, *objects).blockers) == [Code.NO_ROOM]
     assert fates(surveyed(HIBERNATE, *objects)) == {"x": "moves", "y": "stops"}
@@ -117,10 +124,14 @@ def test_a_bare_pod_keeps_its_node_unless_it_may_end():
 
 
 def test_a_hibernation_spares_drover_temporal_their_database_and_one_dns():
-    dns = owned("Deployment", "dns", on=["c", "d"], gpus=0, labels={"k8s-app": "kube-dns"}, namespace="kube-system")
-    database = owned("StatefulSet", "db", on=["b"], gpus=0, labels={"app.kubernetes.io/instance": "t"})
-    others = [*map(member, "abcde"), *dns, *database, *owned("Deployment", "web", on=["e"], gpus=0)]
-    plan = surveyed(HIBERNATE, *others, *owned("Deployment", "temporal", on=["a"], gpus=0, labels=TEMPORAL))
+    dns = workload_with_pods(
+        "Deployment", "dns", on=["c", "d"], gpus=0, labels={"k8s-app": "kube-dns"}, namespace="kube-system"
+    )
+    database = workload_with_pods("StatefulSet", "db", on=["b"], gpus=0, labels={"app.kubernetes.io/instance": "t"})
+    others = [*map(member, "abcde"), *dns, *database, *workload_with_pods("Deployment", "web", on=["e"], gpus=0)]
+    plan = surveyed(
+        HIBERNATE, *others, *workload_with_pods("Deployment", "temporal", on=["a"], gpus=0, labels=TEMPORAL)
+    )
     assert [each.pod for each in plan.groups[0].spared] == ["ns/temporal-0", "ns/db-0", "kube-system/dns-0"]
     assert going(plan) == ["d", "e"]
     assert going(surveyed(HIBERNATE, *others)) == list("abcde")  # with Drover outside the cluster
@@ -129,9 +140,11 @@ def test_a_hibernation_spares_drover_temporal_their_database_and_one_dns():
 
 @pytest.mark.parametrize("terms", [{"allow": list(Allow)}, {"policy": Policy.EVICT}])
 def test_nothing_lets_a_delete_strand_temporals_database(terms):
-    temporal = owned("Deployment", "temporal", on=["outside"], gpus=0, labels=TEMPORAL)
+    temporal = workload_with_pods("Deployment", "temporal", on=["outside"], gpus=0, labels=TEMPORAL)
     pinned = {"node_selector": {marks.GROUP: "g"}}
-    database = owned("StatefulSet", "db", on=["a"], gpus=0, labels={"app.kubernetes.io/instance": "t"}, needs=pinned)
+    database = workload_with_pods(
+        "StatefulSet", "db", on=["a"], gpus=0, labels={"app.kubernetes.io/instance": "t"}, needs=pinned
+    )
     [blocker] = surveyed(DELETE, member("a"), node("outside"), *temporal, *database, **terms).blockers
     assert (blocker.code, blocker.pod) == (Code.WORKER_STRANDED, "ns/db-0")
 
@@ -141,7 +154,9 @@ def test_every_machine_goes_or_is_accounted_for(kinds, hibernating):
     names, objects = {f"n{number}": kind for number, kind in enumerate(kinds)}, []
     for name, kind in names.items():
         objects += [member(name, record=NodeRecord(protected=kind == "protected"))] * (kind != "stray")
-        objects += [pod(name, name)] * (kind == "bare") + owned("Deployment", name, on=[name]) * (kind == "busy")
+        objects += [pod(name, name)] * (kind == "bare") + workload_with_pods("Deployment", name, on=[name]) * (
+            kind == "busy"
+        )
     failed = [name for name, kind in names.items() if kind == "failed"]
     plan = surveyed(HIBERNATE if hibernating else DELETE, *objects, pools=[pool(*names)], failed=failed)
     [vacancy], may_go = plan.groups, ("empty", "stray", *["busy"] * hibernating)
@@ -158,7 +173,7 @@ def test_a_large_group_is_named_a_batch_at_a_time():
 def test_the_size_that_is_remembered_has_open_requests_and_no_node_that_is_being_released():
     claim = Claim(operation=OPERATION.model_copy(update={"type": "ReleaseNode"}), since=NOW, policy=Policy.GRACEFUL)
     fleet = Fleet([member("a", record=NodeRecord(claim=claim)), member("b")])
-    assert size_to_remember(fleet, GROUP, [pool("a", "b", unfilled=3)]) == 4
+    assert size_to_restore(fleet, GROUP, [pool("a", "b", unfilled=3)]) == 4
 
 
 @pytest.mark.parametrize(
@@ -167,22 +182,22 @@ def test_the_size_that_is_remembered_has_open_requests_and_no_node_that_is_being
 def test_a_group_wakes_within_the_bounds_that_it_has_by_then(bounds, size):
     status = GroupStatus(pool=SPEC, hibernation=Hibernation(since=NOW, size=5))
     asleep = replace(GROUP, spec=GroupSpec(**bounds), status=status)
-    assert (waking_sizes(Fleet([asleep]), [asleep]), asleep.floor) == ({"g": size}, 0)
+    assert (waking_sizes(Fleet([asleep]), [asleep]), asleep.effective_min_nodes) == ({"g": size}, 0)
 
 
 def test_a_hibernation_warns_of_stock_reservations_and_other_groups_autoscaling():
     eager = Group(name="eager", uid="e", spec=GroupSpec(autoscaling=True))
-    plan = surveyed(HIBERNATE, member("a"), *owned("Deployment", "web", on=["a"]))
-    stock, buying = cautions(Fleet([GROUP, eager]), [GROUP], plan)
+    plan = surveyed(HIBERNATE, member("a"), *workload_with_pods("Deployment", "web", on=["a"]))
+    stock, buying = hibernation_warnings(Fleet([GROUP, eager]), [GROUP], plan)
     assert (stock.endswith("in stock on waking: g."), buying.endswith("that wait: eager.")) == (True, True)
     reserved = GroupStatus(pool=SPEC.model_copy(update={"spec": GroupSpec(capacity_type="Reserved")}))
-    [billed] = cautions(Fleet(), [replace(GROUP, status=reserved)], plan)
+    [billed] = hibernation_warnings(Fleet(), [replace(GROUP, status=reserved)], plan)
     assert "billed whether or not" in billed
 
 
 def test_a_gpu_pool_comes_before_its_parts_and_not_every_group_can_hibernate():
     part, whole = replace(GROUP, name="a", spec=GroupSpec(part_of="z")), replace(GROUP, name="z")
-    assert [each.name for each in with_parts(Fleet([GROUP, part, whole]), [whole])] == ["z", "a"]
+    assert [each.name for each in with_child_groups(Fleet([GROUP, part, whole]), [whole])] == ["z", "a"]
     unfit = [{"spec": GroupSpec(kind="managed")}, {"status": GroupStatus()}, {"status": GroupStatus(pool=SPEC)}]
     refusals = [why_not_hibernate(replace(GROUP, **fields)).code for fields in unfit]
     assert (refusals, why_not_hibernate(GROUP)) == ([Code.KIND_FORBIDS, Code.NO_CLOUD, Code.GROUP_BUSY], None)
@@ -219,12 +234,12 @@ def test_bad_input_is_named(kind, given, words):
 
 def training(*on, name="train", **pod_fields):
     facts = JobFacts(indexed=True, evictions_survived=0)
-    return owned("Job", name, on=on, gpus=4, workload={"job": facts}, **pod_fields)
+    return workload_with_pods("Job", name, on=on, gpus=4, workload={"job": facts}, **pod_fields)
 
 
 def test_a_job_is_suspended_whole_and_leaves_the_room_to_others():
     objects = member("a"), member("kept", record=PROTECTED), node("outside", gpus=4), *training("a", "kept")
-    plan = surveyed(HIBERNATE, *objects, *owned("Deployment", "web", on=["a"], gpus=4))
+    plan = surveyed(HIBERNATE, *objects, *workload_with_pods("Deployment", "web", on=["a"], gpus=4))
     assert (fates(plan), plan.suspends) == ({"train": "is suspended", "web": "moves"}, 1)
     assert (plan.interrupted[0].pods, plan.interrupted[0].gpus) == (2, 8)
     assert "unsaved work is lost: Job ns/train." in plan.warnings[0]
@@ -235,14 +250,14 @@ def test_a_job_is_suspended_whole_and_leaves_the_room_to_others():
 )
 def test_a_job_is_left_to_finish_from_when_its_nodes_were_held(seconds_later, terms, waits):
     held = NodeRecord(holds=[Hold(kind=HoldKind.DRAIN, operation=OPERATION, since=NOW, provisional=True)])
-    fleet = Fleet([member("a", record=held), *training("a", wishes=Wishes(finish=600))])
-    terms = Terms(node="", **terms)
-    [rest] = plan_rests(fleet, ["a"], terms)
-    assert bool(still_finishing(fleet, rest, OPERATION, terms, NOW.timestamp() + seconds_later)) == waits
+    fleet = Fleet([member("a", record=held), *training("a", preferences=PodPreferences(finish_seconds=600))])
+    terms = PlanInputs(node="", **terms)
+    [rest] = plan_suspensions(fleet, ["a"], terms)
+    assert bool(finish_wait(fleet, rest, OPERATION, terms, NOW.timestamp() + seconds_later)) == waits
 
 
 def test_a_job_that_can_run_on_is_not_suspended():
-    queue = owned("Job", "queue", on=["a", "kept"], workload={"job": JobFacts()})
+    queue = workload_with_pods("Job", "queue", on=["a", "kept"], workload={"job": JobFacts()})
     plan = surveyed(HIBERNATE, member("a"), member("kept", record=PROTECTED), *queue, *training("kept"))
     assert (fates(plan), plan.suspends) == ({"queue": "moves"}, 0)
 
@@ -255,7 +270,7 @@ def test_a_job_that_asks_to_stay_keeps_all_its_nodes():
 
 
 def test_suspensions_together_do_not_go_round_a_disruption_budget():
-    budget = Budget(name="all", namespace="ns", uid="b", selector={}, slack=1, allowed=1)
+    budget = Pdb(name="all", namespace="ns", uid="b", selector={}, max_disruptions=1, allowed=1)
     objects = member("a"), member("b"), budget, *training("a", name="x"), *training("b", name="y")
     plan = surveyed(HIBERNATE, *objects)
     assert (going(plan), fates(plan), codes(plan.blockers)) == (["a"], {"x": "is suspended"}, [Code.BUDGET_REFUSED])

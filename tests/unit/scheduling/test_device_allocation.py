@@ -3,9 +3,9 @@
 import pytest
 
 from drover.kube.decode.devices import decode_resource_slice
-from drover.model.cluster.snapshot import Fleet
-from drover.plan.scheduling.device_allocation import Stock, Unallocatable, allocate
-from drover.plan.scheduling.device_selectors import Match, match
+from drover.model.cluster.fleet import Fleet
+from drover.plan.scheduling.device_allocation import DeviceInventory, UnallocatableError, allocate_devices
+from drover.plan.scheduling.device_selectors import SelectorResult, evaluate_selector
 from tests.support.fakes.devices import CLASSES, request, slice_manifest, slice_of, template
 
 CARD = slice_of("n").devices["n"][0]
@@ -16,38 +16,38 @@ PCIE_ROOT = "resource.kubernetes.io/pcieRoot"
 @pytest.mark.parametrize(
     ("expression", "answer"),
     [
-        (f"{ATTRIBUTES}.productName.lowerAscii().matches('^.*h100.*$')", Match.YES),
-        (f"{ATTRIBUTES}.productName.contains('A100')", Match.NO),
-        (f"{ATTRIBUTES}.architecture in ['Ampere', 'Hopper']", Match.YES),
-        (f"{CAPACITY}.memory.compareTo(quantity('40Gi')) >= 0", Match.YES),
-        (f"{CAPACITY}.memory.isGreaterThan(quantity('80Gi'))", Match.NO),
-        (f"{CAPACITY}.memory == quantity('81559Mi')", Match.YES),
-        (f"{ATTRIBUTES}.driverVersion.isLessThan(semver('570.100.0'))", Match.YES),
-        (f"{ATTRIBUTES}.driverVersion.isGreaterThan(semver('570.86.15-rc.1'))", Match.YES),
-        (f"{ATTRIBUTES}.cudaComputeCapability.major() >= 10", Match.NO),
-        ("device.attributes['resource.kubernetes.io'].pcieRoot == 'pci0000:00'", Match.YES),
-        ("has(device.attributes['other.example.com'].model)", Match.NO),
-        (f"cel.bind(a, {ATTRIBUTES}, cel.bind(b, 'x,)', a.type == 'gpu' && b != a.brand))", Match.YES),
-        (f"{ATTRIBUTES}.?profile.orValue('none') == 'none' && {ATTRIBUTES}.?type.hasValue()", Match.YES),
-        (f"{ATTRIBUTES}.exists(name, name.startsWith('arch'))", Match.YES),
-        (f"{ATTRIBUTES}.profile == '1g.10gb'", Match.FAILS),
-        (f"{ATTRIBUTES}.type == 'mig' && {ATTRIBUTES}.profile == '1g.10gb'", Match.NO),
-        *((unknown, Match.UNKNOWN) for unknown in ("isIP(device.driver)", "1 +", "", "))", "device.driver")),
+        (f"{ATTRIBUTES}.productName.lowerAscii().matches('^.*h100.*$')", SelectorResult.YES),
+        (f"{ATTRIBUTES}.productName.contains('A100')", SelectorResult.NO),
+        (f"{ATTRIBUTES}.architecture in ['Ampere', 'Hopper']", SelectorResult.YES),
+        (f"{CAPACITY}.memory.compareTo(quantity('40Gi')) >= 0", SelectorResult.YES),
+        (f"{CAPACITY}.memory.isGreaterThan(quantity('80Gi'))", SelectorResult.NO),
+        (f"{CAPACITY}.memory == quantity('81559Mi')", SelectorResult.YES),
+        (f"{ATTRIBUTES}.driverVersion.isLessThan(semver('570.100.0'))", SelectorResult.YES),
+        (f"{ATTRIBUTES}.driverVersion.isGreaterThan(semver('570.86.15-rc.1'))", SelectorResult.YES),
+        (f"{ATTRIBUTES}.cudaComputeCapability.major() >= 10", SelectorResult.NO),
+        ("device.attributes['resource.kubernetes.io'].pcieRoot == 'pci0000:00'", SelectorResult.YES),
+        ("has(device.attributes['other.example.com'].model)", SelectorResult.NO),
+        (f"cel.bind(a, {ATTRIBUTES}, cel.bind(b, 'x,)', a.type == 'gpu' && b != a.brand))", SelectorResult.YES),
+        (f"{ATTRIBUTES}.?profile.orValue('none') == 'none' && {ATTRIBUTES}.?type.hasValue()", SelectorResult.YES),
+        (f"{ATTRIBUTES}.exists(name, name.startsWith('arch'))", SelectorResult.YES),
+        (f"{ATTRIBUTES}.profile == '1g.10gb'", SelectorResult.FAILS),
+        (f"{ATTRIBUTES}.type == 'mig' && {ATTRIBUTES}.profile == '1g.10gb'", SelectorResult.NO),
+        *((unknown, SelectorResult.UNKNOWN) for unknown in ("isIP(device.driver)", "1 +", "", "))", "device.driver")),
     ],
 )
 def test_selectors(expression, answer):
-    assert match(expression, CARD) is answer
+    assert evaluate_selector(expression, CARD) is answer
 
 
 def allocated(requests, *, taken=(), manifest=None, models=(), **devices):
     """The names of the devices, or why there are none."""
     fleet = Fleet([*CLASSES, decode_resource_slice(manifest or slice_manifest("n"))])
-    stock = Stock(fleet.dra.devices_on("n"))
+    stock = DeviceInventory(fleet.dra.devices_on("n"))
     for number in taken:
-        stock = stock.taking(stock.devices[number], {})
+        stock = stock.with_allocated(stock.devices[number], {})
     try:
-        left = allocate(fleet.dra, [template("t", requests=requests, **devices)], stock, models)
-    except Unallocatable as refusal:
+        left = allocate_devices(fleet.dra, [template("t", requests=requests, **devices)], stock, models)
+    except UnallocatableError as refusal:
         return str(refusal)
     return [device.name for device in stock.devices if device.id in left.taken - stock.taken]
 

@@ -5,19 +5,28 @@ from dataclasses import replace
 import pytest
 
 from drover.kube.decode.devices import decode_gpu_share
-from drover.lab.agents.gpu_readings import identity_of
+from drover.lab.agents.gpu_readings import gpu_identity
 from drover.model.cluster.devices import GpuShare
+from drover.model.cluster.fleet import Fleet
 from drover.model.cluster.objects import gpu_resources
-from drover.model.cluster.snapshot import Fleet
 from drover.model.common import marks
-from drover.model.health.agent_api import Card
+from drover.model.health.agent_api import AgentGpu
 from drover.model.health.results import Remedy
 from drover.model.repair.state import Fault
-from drover.plan.repair.faults import stricken_pods
-from drover.plan.views.costs import work_out_costs
-from drover.plan.views.nodes import describe
-from tests.support.fakes.devices import CLASSES, claim, claiming, dra_node, holder, shared_card, sharing, template
-from tests.support.fakes.fleet import GPU, group, member, node, owned, pod
+from drover.plan.repair.faults import pods_on_failed_gpus
+from drover.plan.views.costs import calculate_costs
+from drover.plan.views.nodes import describe_node
+from tests.support.fakes.devices import (
+    CLASSES,
+    claim,
+    claim_fields,
+    dra_node,
+    gpu_share_fields,
+    pod_with_claim,
+    shared_card,
+    template,
+)
+from tests.support.fakes.fleet import GPU, group, member, node, pod, workload_with_pods
 
 IN_GROUP = {"labels": {marks.GROUP: "g"}}
 SLICE = "gpu-0-mig-3g40gb-9-4"
@@ -25,27 +34,27 @@ SLICE = "gpu-0-mig-3g40gb-9-4"
 
 def view_of(*objects):
     fleet = Fleet(objects)
-    return describe(fleet, fleet.nodes.get("n"))
+    return describe_node(fleet, fleet.nodes.get("n"))
 
 
 def costs(*objects):
-    bill = work_out_costs(Fleet([group(), *objects])).total
+    bill = calculate_costs(Fleet([group(), *objects])).total
     return {spent.name: (spent.gpus, round(spent.hourly_cost, 2)) for spent in bill.workloads}, bill.idle_hourly_cost
 
 
 def sharers_of_a_claim():
-    chat = owned("Deployment", "chat", on=("n", "n"), **claiming(named="c"))
-    return [*chat, pod("eval", "n", **claiming(named="c")), claim("c", "n", [6], ["chat-0", "chat-1", "eval"])]
+    chat = workload_with_pods("Deployment", "chat", on=("n", "n"), **claim_fields(named="c"))
+    return [*chat, pod("eval", "n", **claim_fields(named="c")), claim("c", "n", [6], ["chat-0", "chat-1", "eval"])]
 
 
 def test_a_node_counts_each_claimed_device_once():
-    view = view_of(*dra_node("n"), *holder("train", "n", range(4)), *sharers_of_a_claim())
+    view = view_of(*dra_node("n"), *pod_with_claim("train", "n", range(4)), *sharers_of_a_claim())
     assert (view.gpus_used, view.gpus_allocatable, view.idle) == (5, 8, False)
     assert [workload.gpus for workload in view.workloads] == [4, 1, 1]
 
 
 def test_pods_and_nodes_follow_their_claims_and_slices_in_whatever_order_those_come():
-    (bare, published), (user, held) = dra_node("n"), holder("p", "n", [0, 1])
+    (bare, published), (user, held) = dra_node("n"), pod_with_claim("p", "n", [0, 1])
     fleet = Fleet([held, published, user, bare])
     assert (fleet.pods.get("p").gpus, len(fleet.nodes.get("n").devices)) == (2, 8)
     fleet.dra.slices.put(replace(dra_node("n", cards=3)[1], name="newer", generation=2))
@@ -58,7 +67,7 @@ def test_pods_and_nodes_follow_their_claims_and_slices_in_whatever_order_those_c
 
 
 def test_a_pending_pod_counts_the_gpus_that_its_template_asks_for():
-    waiting = [pod(name, "", **claiming(name)) for name in ("gpus", "slices", "nics")]
+    waiting = [pod(name, "", **claim_fields(name)) for name in ("gpus", "slices", "nics")]
     templates = [template("gpus", 4), template("slices", 2, "mig.nvidia.com"), template("nics", 2, "rdma")]
     assert [found.gpus for found in Fleet([*waiting, *templates, *CLASSES]).pods] == [4, 2, 0]
 
@@ -90,14 +99,14 @@ def test_only_resources_that_count_devices_are_gpus():
 
 
 def test_claimed_devices_share_out_a_nodes_price():
-    spent, idle = costs(*dra_node("n", **IN_GROUP), *holder("train", "n", range(4)), *sharers_of_a_claim())
+    spent, idle = costs(*dra_node("n", **IN_GROUP), *pod_with_claim("train", "n", range(4)), *sharers_of_a_claim())
     assert (spent, idle) == ({"train": (4, 40), "chat": (1, 6.67), "eval": (1, 3.33)}, 30)
-    spent, idle = costs(*dra_node("n", setup="dra-mig", **IN_GROUP), *holder("slice", "n", [SLICE]))
+    spent, idle = costs(*dra_node("n", setup="dra-mig", **IN_GROUP), *pod_with_claim("slice", "n", [SLICE]))
     assert (spent, idle) == ({"slice": (1, 5)}, 75)
 
 
 def test_the_sharers_of_a_card_pay_for_it_in_place_of_its_reservation_pod():
-    by_memory = pod("by-memory", "n", **sharing(memory_mib=20_000))
+    by_memory = pod("by-memory", "n", **gpu_share_fields(memory_mib=20_000))
     labelled = member("n", labels={"nvidia.com/gpu.memory": "80059"})
     spent, idle = costs(labelled, *shared_card("card", "n", 0.5), by_memory)
     assert (spent, idle) == ({"card-0": (1, 5), "by-memory": (1, 2.5)}, 72.5)
@@ -113,21 +122,25 @@ def test_a_time_sliced_replica_costs_its_part_of_a_card():
 def stricken(objects, gpu, cards=(), pods=()):
     fleet = Fleet(objects)
     fault = Fault(signature="xid", words="xid", remedy=Remedy.REBOOT, gpu=gpu, pods=list(pods), gpu_down=True)
-    return stricken_pods(fleet, fleet.nodes.get("n"), [fault], cards)
+    return pods_on_failed_gpus(fleet, fleet.nodes.get("n"), [fault], cards)
 
 
 def test_a_claim_names_the_pods_on_a_failed_gpu_with_no_agent():
-    first, second = identity_of("n", 0), identity_of("n", 1)
-    objects = [*dra_node("n", setup="dra-mig"), *holder("a", "n", [SLICE]), *holder("b", "n", ["gpu-1-mig-3g40gb-9-0"])]
+    first, second = gpu_identity("n", 0), gpu_identity("n", 1)
+    objects = [
+        *dra_node("n", setup="dra-mig"),
+        *pod_with_claim("a", "n", [SLICE]),
+        *pod_with_claim("b", "n", ["gpu-1-mig-3g40gb-9-0"]),
+    ]
     assert stricken(objects, first.uuid) == ["ns/a"]
     assert stricken(objects, f"0000{second.pci.upper()}.0") == ["ns/b"]
-    assert stricken(objects, "1", [Card(uuid=second.uuid, index=1)]) == ["ns/b"]
+    assert stricken(objects, "1", [AgentGpu(uuid=second.uuid, index=1)]) == ["ns/b"]
     assert stricken(objects, "") == stricken(objects, "GPU-other") == []
 
 
 def test_the_sharers_of_a_failed_card_are_stricken_in_place_of_its_reservation_pod():
     objects = [node("n"), *shared_card("bad", "n", 0.5, 0.25), *shared_card("good", "n", 0.5)]
-    cards = [Card(uuid="GPU-a", index=0, pods=["ns/gpu-reservation-bad"])]
+    cards = [AgentGpu(uuid="GPU-a", index=0, pods=["ns/gpu-reservation-bad"])]
     assert (
         stricken(objects, "GPU-a", cards) == stricken(objects, "GPU-a", pods=["ns/bad-1"]) == ["ns/bad-0", "ns/bad-1"]
     )

@@ -1,6 +1,6 @@
 import pytest
 
-from drover.plan.scheduling.predicates import node_matches, selects, untolerated
+from drover.plan.scheduling.predicates import node_matches, selector_matches, untolerated_taints
 from tests.support.fakes.fleet import node, pod
 
 
@@ -19,11 +19,14 @@ from tests.support.fakes.fleet import node, pod
     ],
 )
 def test_each_operator(operator, values, labels, matches):
-    assert selects({"matchExpressions": [{"key": "k", "operator": operator, "values": values}]}, labels) is matches
+    assert (
+        selector_matches({"matchExpressions": [{"key": "k", "operator": operator, "values": values}]}, labels)
+        is matches
+    )
 
 
 def test_a_missing_selector_selects_nothing_and_an_empty_one_everything():
-    assert (selects(None, {}), selects({}, {"k": "v"})) == (False, True)
+    assert (selector_matches(None, {}), selector_matches({}, {"k": "v"})) == (False, True)
 
 
 def test_any_one_node_term_will_do_but_an_empty_term_matches_no_node():
@@ -44,4 +47,4 @@ def test_any_one_node_term_will_do_but_an_empty_term_matches_no_node():
 )
 def test_tolerations(toleration, tolerated):
     taints = [{"key": "gpu", "value": "h100", "effect": "NoSchedule"}, {"key": "soft", "effect": "PreferNoSchedule"}]
-    assert (untolerated(pod("p", needs={"tolerations": [toleration]}), taints) == []) is tolerated
+    assert (untolerated_taints(pod("p", needs={"tolerations": [toleration]}), taints) == []) is tolerated

@@ -5,7 +5,7 @@ from temporalio.service import RPCError, RPCStatusCode
 
 from drover.model.common.errors import Code, DroverError
 from drover.settings import Settings
-from drover.temporal.connection import connection_config, ui_link, unreachable
+from drover.temporal.connection import connection_config, temporal_error, ui_link
 from workers.embedded import embedded_temporal
 
 pytestmark = pytest.mark.usefixtures("environment")
@@ -38,7 +38,7 @@ def test_a_damaged_profile_is_bad_settings(environment, tmp_path):
 
 @pytest.mark.parametrize("status", [RPCStatusCode.UNAUTHENTICATED, RPCStatusCode.PERMISSION_DENIED])
 def test_a_refused_key_is_not_called_a_network_fault(status):
-    assert unreachable("temporal.example:7233", RPCError("No.", status, b"")).code is Code.CREDENTIALS_FAILED
+    assert temporal_error("temporal.example:7233", RPCError("No.", status, b"")).code is Code.CREDENTIALS_FAILED
 
 
 @pytest.mark.parametrize(
@@ -48,7 +48,7 @@ def test_a_refused_key_is_not_called_a_network_fault(status):
 def test_however_a_connection_closes_after_its_handshake_the_certificate_is_suspected(inner):
     source = f"Some(tonic::transport::Error(Transport, hyper::Error({inner})))"
     error = RuntimeError(f"Failed client connect: `get_system_info` call error after connection: {source}")
-    assert "TEMPORAL_TLS_CLIENT_CERT_PATH" in unreachable("temporal.example:7233", error).way_out
+    assert "TEMPORAL_TLS_CLIENT_CERT_PATH" in temporal_error("temporal.example:7233", error).way_out
 
 
 @pytest.mark.parametrize(

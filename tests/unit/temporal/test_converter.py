@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from temporalio.api.common.v1 import Payload
 
-from drover.model.common.requests import Unreadable
+from drover.model.common.requests import UnreadablePayload
 from drover.model.common.status import Status
 from drover.model.drain.requests import DrainRequest
 from drover.temporal.converter import DATA_CONVERTER
@@ -29,7 +29,7 @@ def test_a_request_travels_as_the_json_that_a_person_would_type():
 )
 def test_a_payload_that_cannot_be_read_still_arrives(broken):
     unreadable, whole = CONVERTER.from_payloads([broken, payload(b'"gpu-3"')])
-    assert isinstance(unreadable, Unreadable)
+    assert isinstance(unreadable, UnreadablePayload)
     assert whole == "gpu-3"
 
 

@@ -4,12 +4,12 @@ import sys
 import pytest
 
 from drover.model.common.errors import DroverError
-from drover.servers.process import Child
+from drover.servers.process import ChildProcess
 from workers.embedded import while_alive
 
 
 async def test_the_servers_death_is_the_cause_though_the_sdk_cancels_the_worker_too(tmp_path):
-    server = await Child.start("Temporal", [sys.executable, "-c", "raise SystemExit(7)"], tmp_path / "log", {})
+    server = await ChildProcess.start("Temporal", [sys.executable, "-c", "raise SystemExit(7)"], tmp_path / "log", {})
 
     async def work():
         async with while_alive(server):

@@ -8,16 +8,16 @@ from types import SimpleNamespace
 import pytest
 
 from activities.common import lookup as finding
-from drover.control import attending
+from drover.control import polling
 from drover.kube.cache import ClusterCache
 from drover.kube.kinds import PODS
-from drover.lab import workloads
-from drover.model.cluster.snapshot import Fleet
+from drover.lab.manifests import workloads
+from drover.model.cluster.fleet import Fleet
 from drover.model.common import marks
 from drover.model.common.errors import Code, DroverError
 from drover.model.common.status import Status
 from tests.support.fakes.fleet import group, member
-from workers.intake import Intake
+from workers.activity_slots import ActivitySlotSupplier
 
 
 def _running(intake, steps, step="examine"):
@@ -28,10 +28,10 @@ def _running(intake, steps, step="examine"):
 
 
 def test_a_worker_takes_no_step_while_its_new_ones_wait_for_the_api_server(monkeypatch):
-    intake = Intake(kube := SimpleNamespace(unanswered=0))
+    intake = ActivitySlotSupplier(kube := SimpleNamespace(requests_in_flight=0))
     first, *_ = _running(intake, 8)
     assert intake.try_reserve_slot(None)
-    kube.unanswered = 64
+    kube.requests_in_flight = 64
     assert not intake.try_reserve_slot(None)
 
     intake.release_slot(SimpleNamespace(permit=first))
@@ -44,7 +44,7 @@ def test_a_worker_takes_no_step_while_its_new_ones_wait_for_the_api_server(monke
 
 
 def test_a_crowd_of_new_drains_holds_steps_back_briefly_though_the_api_server_keeps_up(monkeypatch):
-    intake = Intake(SimpleNamespace(unanswered=0))
+    intake = ActivitySlotSupplier(SimpleNamespace(requests_in_flight=0))
     _running(intake, 100)
     first, *_ = _running(intake, 24, "move_pods")
     assert not intake.try_reserve_slot(None)
@@ -69,15 +69,15 @@ async def test_pods_are_listed_until_the_watch_reports_the_end_of_one_that_was_e
         return [item("1")]
 
     lists, cache = [], ClusterCache(SimpleNamespace(items=items))
-    cache.note_evicted(cache.remember(PODS, item("1")), asked_at=10)
-    await cache.read_pods_on("n", as_of=9)
+    cache.record_evicted(cache.update_from(PODS, item("1")), asked_at=10)
+    await cache.refresh_pods_on("n", as_of=9)
     assert len(lists) == 1
 
-    cache._mirrors[PODS].changed(item("2"), deleted=True)
-    await cache.read_pods_on("n", as_of=9)
-    assert (len(lists), cache.fleet.work_on("n")) == (1, [])
-    await cache.read_pods_on("n", as_of=11)
-    await cache.read_pods_on("n")
+    cache._mirrors[PODS].on_change(item("2"), deleted=True)
+    await cache.refresh_pods_on("n", as_of=9)
+    assert (len(lists), cache.fleet.pods_to_drain("n")) == (1, [])
+    await cache.refresh_pods_on("n", as_of=11)
+    await cache.refresh_pods_on("n")
     assert len(lists) == 3
 
 
@@ -90,16 +90,16 @@ async def test_a_list_that_may_lag_adds_pods_and_forgets_none():
         return [item("listed")]
 
     cache = ClusterCache(SimpleNamespace(items=items))
-    cache.remember(PODS, item("newer"))
+    cache.update_from(PODS, item("newer"))
 
-    await cache.catch_up_on("n", as_of=9)
+    await cache.refresh_pods_from_watch_cache("n", as_of=9)
 
-    assert sorted(pod.name for pod in cache.fleet.work_on("n")) == ["listed", "newer"]
+    assert sorted(pod.name for pod in cache.fleet.pods_to_drain("n")) == ["listed", "newer"]
 
 
 def test_a_groups_members_follow_labels_and_selectors():
     def names(of):
-        return [node.name for node in fleet.members(of)]
+        return [node.name for node in fleet.nodes_in_group(of)]
 
     fleet = Fleet([group("g"), member("a"), other := member("b", of="h", labels={"rack": "1"})])
     assert (names("g"), names("")) == (["a"], ["b"])
@@ -115,15 +115,15 @@ async def test_a_slow_lookup_fails_only_if_the_server_answers_nobody(monkeypatch
     monkeypatch.setattr(finding, "_PATIENCE_SECONDS", 0.01)
 
     class Client:
-        served_at = property(lambda _: time.monotonic() * others_are_served)
+        last_success_at = property(lambda _: time.monotonic() * others_are_served)
 
-        def unreachable(self, why):
+        def unreachable_error(self, why):
             return DroverError(Code.CLUSTER_UNREACHABLE, why)
 
     def read():
         return asyncio.sleep(0.1 if others_are_served else 60, "found")
 
-    lookup = finding.promptly(SimpleNamespace(cache=SimpleNamespace(client=Client())), read)
+    lookup = finding.read_or_fail_fast(SimpleNamespace(cache=SimpleNamespace(client=Client())), read)
     if others_are_served:
         assert await lookup == "found"
     else:
@@ -136,13 +136,13 @@ async def test_a_silent_run_is_waited_for_while_workers_answer_for_others(monkey
         return {1}
 
     async def status():
-        session.heard_at += 1
-        return Status(summary="at last") if session.heard_at > 3 else None
+        session.last_response_at += 1
+        return Status(summary="at last") if session.last_response_at > 3 else None
 
-    monkeypatch.setattr(attending, "_latest_polls", no_new_polls)
-    monkeypatch.setattr(attending, "QUERY_TIMEOUT", attending.QUERY_TIMEOUT * 0)
-    session, said = SimpleNamespace(heard_at=0), []
+    monkeypatch.setattr(polling, "_latest_polls", no_new_polls)
+    monkeypatch.setattr(polling, "QUERY_TIMEOUT", polling.QUERY_TIMEOUT * 0)
+    session, said = SimpleNamespace(last_response_at=0), []
     run = SimpleNamespace(id="drain-a", session=session, status=status)
 
-    assert (await attending._outlast_silence(run, said.append, None, 0)).summary == "at last"
+    assert (await polling._outlast_silence(run, said.append, None, 0)).summary == "at last"
     assert said[-1].waiting_for == ["The workers are busy."]

@@ -7,32 +7,32 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from drover.model.clouds.hardware import MachineType
-from drover.model.cluster.objects import Needs, Owner
-from drover.model.cluster.snapshot import Fleet
+from drover.model.cluster.fleet import Fleet
+from drover.model.cluster.objects import OwnerRef, SchedulingNeeds
 from drover.model.common import marks
-from drover.model.drain.plan import Reservation
+from drover.model.drain.plan import ReservationMark
 from drover.model.groups.spec import GroupSpec
 from drover.model.groups.status import Group
-from drover.plan.views.costs import work_out_costs
-from starters._output.costs import hourly, percent, summary
-from tests.support.fakes.fleet import BIG, GPU, group, member, node, owned, pod
+from drover.plan.views.costs import calculate_costs
+from starters._output.costs import format_bill, format_hourly_cost, percent
+from tests.support.fakes.fleet import BIG, GPU, group, member, node, pod, workload_with_pods
 
 PLAIN = MachineType(name="plain", cpus=4, memory_gib=16, on_demand_price=1)
 
 
 def asking(name, on, requests):
-    return replace(pod(name, on), needs=Needs(requests=requests))
+    return replace(pod(name, on), needs=SchedulingNeeds(requests=requests))
 
 
 def spenders(*objects):
-    bill = work_out_costs(Fleet(objects)).total
+    bill = calculate_costs(Fleet(objects)).total
     return {f"{each.kind} {each.name}": each.hourly_cost for each in bill.workloads} | {"idle": bill.idle_hourly_cost}
 
 
 def test_a_gpu_node_is_shared_by_gpus_and_the_rest_is_idle():
-    work = [*owned("Deployment", "chat", on=("a", "b")), pod("train", "a", gpus=4, namespace="research")]
+    work = [*workload_with_pods("Deployment", "chat", on=("a", "b")), pod("train", "a", gpus=4, namespace="research")]
     free = [pod("sidecar", "a", gpus=0), pod("done", "b", finished=True), pod("pending", "")]
-    bill = work_out_costs(Fleet([group(), member("a"), member("b"), *work, *free])).groups["g"]
+    bill = calculate_costs(Fleet([group(), member("a"), member("b"), *work, *free])).groups["g"]
     assert (bill.hourly_cost, bill.idle_hourly_cost, bill.idle_share) == (160, 100, 0.625)
     assert [(each.namespace, each.gpus, each.hourly_cost) for each in bill.namespaces] == [
         ("research", 4, 40),
@@ -42,7 +42,7 @@ def test_a_gpu_node_is_shared_by_gpus_and_the_rest_is_idle():
         ("Pod", "train", 1),
         ("Deployment", "chat", 2),
     ]
-    assert summary(bill) == "$160.00, of which $100.00 (62%) is idle"
+    assert format_bill(bill) == "$160.00, of which $100.00 (62%) is idle"
 
 
 def test_a_node_without_gpus_is_shared_by_cpu_and_memory():
@@ -63,43 +63,51 @@ def test_mig_devices_count_by_their_slices():
 
 def test_pods_that_name_no_number_of_gpus_share_what_is_left():
     claims = [pod(name, "a", gpus=0, needs={"device_claims": True}) for name in "xy"]
-    exporter = pod("dcgm", "a", gpus=0, needs={"runtime_class": "nvidia"}, owner=Owner("DaemonSet", "dcgm", "d"))
+    exporter = pod("dcgm", "a", gpus=0, needs={"runtime_class": "nvidia"}, owner=OwnerRef("DaemonSet", "dcgm", "d"))
     found = spenders(group(), member("a"), pod("p", "a", gpus=2), *claims, exporter)
     assert found == {"Pod p": 20, "Pod x": 30, "Pod y": 30, "idle": 0}
 
 
 def test_a_node_whose_gpus_are_not_up_yet_and_a_placeholder_are_idle():
     booting = member("a", gpus=0)
-    placeholder = pod("kept", "b", gpus=8, reservation=Reservation.model_construct())
+    placeholder = pod("kept", "b", gpus=8, reservation=ReservationMark.model_construct())
     assert spenders(group(), booting, member("b"), asking("agent", "a", {"cpu": 500}), placeholder) == {"idle": 160}
 
 
 def test_a_job_counts_under_what_made_it():
-    runs = [owned("Job", name, on=["a"], workload={"owner": Owner("CronJob", "nightly", "c")}) for name in "xy"]
+    runs = [
+        workload_with_pods("Job", name, on=["a"], workload={"owner": OwnerRef("CronJob", "nightly", "c")})
+        for name in "xy"
+    ]
     assert spenders(group(), member("a"), *runs[0], *runs[1]) == {"CronJob nightly": 20, "idle": 60}
 
 
 def test_each_node_has_the_price_of_its_own_type_and_capacity():
     mixed = group(types=[BIG, BIG.model_copy(update={"name": "bigger", "spot_price": 40})], capacity_type="Spot")
     nodes = [member(name, labels={marks.INSTANCE_TYPE: name}) for name in ("big", "bigger")]
-    assert work_out_costs(Fleet([mixed, *nodes])).groups["g"].hourly_cost == 72
+    assert calculate_costs(Fleet([mixed, *nodes])).groups["g"].hourly_cost == 72
 
 
 def test_an_unknown_price_is_not_zero():
     reserved = group("kept", capacity_type="Reserved")
-    work = owned("Deployment", "chat", on=("a", "b"), gpus=2)
-    costs = work_out_costs(Fleet([group(), reserved, member("a"), member("b", of="kept"), node("loose"), *work]))
+    work = workload_with_pods("Deployment", "chat", on=("a", "b"), gpus=2)
+    costs = calculate_costs(Fleet([group(), reserved, member("a"), member("b", of="kept"), node("loose"), *work]))
     kept, total = costs.groups["kept"], costs.total
-    assert (kept.hourly_cost, kept.idle_hourly_cost, kept.idle_share, hourly(kept)) == (None, None, 0.75, "-")
+    assert (kept.hourly_cost, kept.idle_hourly_cost, kept.idle_share, format_hourly_cost(kept)) == (
+        None,
+        None,
+        0.75,
+        "-",
+    )
     assert (total.hourly_cost, total.known_hourly_cost, total.unpriced_nodes) == (None, 80, 2)
     [chat] = total.workloads
-    assert (chat.hourly_cost, hourly(chat), chat.gpus) == (None, "$20.00+", 4)
-    assert summary(total).endswith("(75%) is idle; and 2 nodes of unknown price")
+    assert (chat.hourly_cost, format_hourly_cost(chat), chat.gpus) == (None, "$20.00+", 4)
+    assert format_bill(total).endswith("(75%) is idle; and 2 nodes of unknown price")
 
 
 def test_a_node_is_on_the_bill_of_its_pool_and_an_empty_pool_costs_nothing():
     fence = Group(name="fence", uid="f", spec=GroupSpec(kind="monitoring-only", node_selector={"x": "y"}))
-    costs = work_out_costs(Fleet([group(), group("empty"), fence, member("a", labels={"x": "y"})]))
+    costs = calculate_costs(Fleet([group(), group("empty"), fence, member("a", labels={"x": "y"})]))
     assert {name: bill.hourly_cost for name, bill in costs.groups.items()} == {"g": 80, "empty": 0, "fence": None}
     assert (costs.total.hourly_cost, costs.groups["empty"].idle_share) == (80, None)
 
@@ -119,7 +127,7 @@ def test_the_parts_add_up_to_the_whole(nodes, pods):
         replace(asking(f"p{number}", f"n{on}", {GPU: gpus, "cpu": cpu}), namespace=namespace)
         for number, (on, gpus, cpu, namespace) in enumerate(pods)
     ]
-    costs = work_out_costs(Fleet([*groups, *members, *work]))
+    costs = calculate_costs(Fleet([*groups, *members, *work]))
     assert costs.total.known_hourly_cost == sum({"g": 80, "plain": 1}.get(of, 0) for of, _ in nodes)
     for bill in (costs.total, *costs.groups.values()):
         assert 0 <= (bill.idle_share or 0) <= 1

@@ -12,8 +12,8 @@ from mcp import MCPError
 
 from drover.control.proposals import PROPOSABLE, Proposer
 from drover.settings import Settings
-from tests.support.clients.assistant import connected
-from workers.assistant.server import LONGEST_ARGUMENTS, mcp_server
+from tests.support.clients.mcp_client import mcp_client
+from workers.assistant.server import MAX_ARGUMENT_BYTES, mcp_server
 
 
 @pytest.fixture
@@ -21,13 +21,13 @@ def server(monkeypatch, tmp_path):
     async def connect(*_):
         raise AssertionError("It went on to Temporal.")
 
-    monkeypatch.setattr("drover.control.link.connect", connect)
+    monkeypatch.setattr("drover.control.temporal_connection.connect", connect)
     monkeypatch.setenv("KUBECONFIG", str(tmp_path / "absent"))
     return mcp_server(Settings(), timedelta(hours=1), "sam")
 
 
 async def test_every_tool_reads_or_proposes_and_is_documented_with_a_valid_schema(server):
-    async with connected(server) as assistant:
+    async with mcp_client(server) as assistant:
         tools = (await assistant.client.list_tools()).tools
         with pytest.raises(MCPError, match="There is no tool approve"):
             await assistant.client.call_tool("approve", {"workflow_id": "x"})
@@ -54,11 +54,11 @@ async def test_every_tool_reads_or_proposes_and_is_documented_with_a_valid_schem
         ({"node": "../gpu"}, "not a node's name"),
         ({"reason": " "}, "`reason` is missing"),
         ({"policy": "gently"}, "`policy`"),
-        ({"reason": "x" * LONGEST_ARGUMENTS}, "over 64 KiB"),
+        ({"reason": "x" * MAX_ARGUMENT_BYTES}, "over 64 KiB"),
     ],
 )
 async def test_no_argument_gets_round_the_wait(server, arguments, words):
-    async with connected(server) as assistant:
+    async with mcp_client(server) as assistant:
         error = await assistant.refusal("propose_recall", "BadInput", **{"node": "gpu-0", "reason": "why"} | arguments)
     assert words in error["cause"]
 
@@ -66,13 +66,13 @@ async def test_no_argument_gets_round_the_wait(server, arguments, words):
 @pytest.mark.parametrize("runbook", PROPOSABLE, ids=lambda each: each.name)
 def test_what_is_sent_to_temporal_waits_and_expires(runbook):
     options = {"apply": {"spec": {}}, "scale": {"count": 1}}.get(runbook.name, {})
-    sent = Proposer(timedelta(hours=1)).read(runbook, "gpu", options, "sam").model_dump(mode="json")
+    sent = Proposer(timedelta(hours=1)).parse_request(runbook, "gpu", options, "sam").model_dump(mode="json")
     received = runbook.request.parse(sent)
     assert (received.require_approval, received.approve_within) == (True, timedelta(hours=1))
 
 
 async def test_a_tool_says_which_connection_is_missing(server):
-    async with connected(server) as assistant:
+    async with mcp_client(server) as assistant:
         await assistant.refusal("list_nodes", "BadKubeconfig")
 
 

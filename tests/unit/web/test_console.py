@@ -12,12 +12,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from starlette.datastructures import FormData
 
-from drover.control.filtering import Condition
+from drover.control.cached_read import CachedRead, CachedResult
+from drover.control.cluster_watch import ClusterView, HaltAndBudgets
+from drover.control.node_filter import Condition
 from drover.control.operations import OperationView
-from drover.control.recent import Recent, Seen
-from drover.control.runbooks import RUNBOOKS, runbook
-from drover.control.shares import Outcome
-from drover.control.watching import Look, Switches
+from drover.control.runbooks import RUNBOOKS, find_runbook
+from drover.control.subject_change import ChangeOutcome
 from drover.model.common.enums import Stage
 from drover.model.common.errors import Code, DroverError
 from drover.model.common.results import Result
@@ -26,8 +26,8 @@ from drover.model.drain.results import DrainResult
 from drover.model.groups.spec import GroupSpec
 from drover.model.groups.status import Group
 from drover.model.jobs.job import Outage
-from workers.web.console import actions, new_group, rendering, words
-from workers.web.console.options import form_of, options_in
+from workers.web.console import actions, badges, new_group, rendering
+from workers.web.console.options import form_options, runbook_form
 
 CONSOLE = Path(rendering.__file__).parent
 NEEDED = {"count": "2", "comment": "Please", "spec": "nodeSelector: {a: b}"}
@@ -38,15 +38,15 @@ def filled(form, **typed):
     return form
 
 
-@pytest.mark.parametrize("book", RUNBOOKS, ids=lambda each: f"{each.noun} {each.name}")
+@pytest.mark.parametrize("book", RUNBOOKS, ids=lambda each: f"{each.subject_kind} {each.name}")
 def test_a_form_that_is_left_alone_asks_for_what_the_command_does(book):
-    form = filled(form_of(book), **NEEDED)
-    options = options_in(form)
-    asked = book.read(options, by="", subject="a", among=book.options)
-    assert asked == book.read(
+    form = filled(runbook_form(book), **NEEDED)
+    options = form_options(form)
+    asked = book.parse_request(options, by="", subject="a", among=book.options)
+    assert asked == book.parse_request(
         {name: options[name] for name in NEEDED & options.keys()}, by="", subject="a", among=book.options
     )
-    assert not form.is_advanced
+    assert not form.has_advanced_values
     assert [each.name for each in form.fields.values() if each.kind == "files"] == ["attachments"] * (
         book.name == "request"
     )
@@ -68,14 +68,14 @@ def test_a_form_that_is_left_alone_asks_for_what_the_command_does(book):
     ],
 )
 def test_a_fault_stands_beside_its_field_and_what_was_typed_stays(name, typed, field, fault):
-    book = runbook(*name.split())
-    form = form_of(book)
+    book = find_runbook(*name.split())
+    form = runbook_form(book)
     form.fill(FormData(typed), whole=False)
     try:
-        book.change(options_in(form), by="")
+        book.build_change(form_options(form), by="")
     except DroverError as error:
-        form.blame(error)
-    assert (form.first_fault, form.errors) == (field, [])
+        form.attach_error(error)
+    assert (form.first_invalid_field, form.errors) == (field, [])
     assert fault in form[field].errors[0]
     assert {each: form[each].value for each in typed} == {each: text.replace("\r", "") for each, text in typed.items()}
 
@@ -84,7 +84,7 @@ def test_a_fault_stands_beside_its_field_and_what_was_typed_stays(name, typed, f
 def test_no_text_becomes_markup(text):
     html = str(rendering._prose(text))
     assert re.fullmatch(r"([^<>\"'\x1b\u202e]|<code>[^<>\"'\x1b\u202e]+</code>)*", html)
-    assert re.fullmatch(r"/nodes/[-\w%.]*(\?q=[-\w%.+]+)?", rendering.at("nodes", text, q=text))
+    assert re.fullmatch(r"/nodes/[-\w%.]*(\?q=[-\w%.+]+)?", rendering.page_url("nodes", text, q=text))
 
 
 def test_no_template_turns_escaping_off_or_has_anything_inline():
@@ -93,8 +93,8 @@ def test_no_template_turns_escaping_off_or_has_anything_inline():
 
 
 def test_each_state_of_a_node_has_its_own_words_and_shape():
-    marks = [*map(words.state, [*Condition, *Stage]), words.HELD, words.MOVING]
-    assert len({each.words for each in marks}) == len({each.icon for each in marks}) == len(marks)
+    marks = [*map(badges.state, [*Condition, *Stage]), badges.HELD, badges.DRAINING]
+    assert len({each.label for each in marks}) == len({each.icon for each in marks}) == len(marks)
     icons = (CONSOLE / "templates" / "icons.html").read_text()
     assert [each.icon for each in marks if f'id="i-{each.icon}"' not in icons] == []
 
@@ -127,17 +127,17 @@ async def test_a_shared_read_is_made_once_outlives_its_source_and_is_made_anew_a
             raise answer
         return answer
 
-    recent = Recent(read, fresh_seconds=3600)
+    recent = CachedRead(read, fresh_seconds=3600)
     assert [seen.require() for seen in await asyncio.gather(recent.get(), recent.get())] == [1, 1]
-    recent.expire()
+    recent.invalidate()
     away = await recent.get()
-    assert (away.value, away.trouble.cause) == (1, "Away.")
+    assert (away.value, away.error.cause) == (1, "Away.")
 
-    recent.expire()
+    recent.invalidate()
     slow = asyncio.create_task(recent.get())
     while len(answers) > 1:  # noqa: ASYNC110
         await asyncio.sleep(0)
-    recent.expire()
+    recent.invalidate()
     assert (await recent.get()).require() == 3
     gate.set()
     assert [(await slow).value, (await recent.get()).value] == [3, 3]
@@ -162,13 +162,15 @@ def new_group_form(**typed):
 @pytest.mark.parametrize("key", ["2027", "!!binary aGk="])
 async def test_a_manifest_whose_keys_are_not_all_text_has_a_plan(key):
     async def perform(change, subject, *, dry_run):
-        return Outcome(subject, result=Result(message="It would."))
+        return ChangeOutcome(subject, result=Result(message="It would."))
 
     async def seal(value):
-        book = runbook("group", "apply")
-        options = options_in(filled(form_of(book), spec=f"labels: {{{key}: {value}, team: a}}"))
-        planned = await actions.plan(SimpleNamespace(perform=perform), book.change(options, by=""), "a", options)
-        return planned.seal
+        book = find_runbook("group", "apply")
+        options = form_options(filled(runbook_form(book), spec=f"labels: {{{key}: {value}, team: a}}"))
+        planned = await actions.preview_change(
+            SimpleNamespace(perform=perform), book.build_change(options, by=""), "a", options
+        )
+        return planned.fingerprint
 
     assert await seal("a") == await seal("a") != await seal("b")
 
@@ -177,17 +179,17 @@ def test_a_fault_in_zones_shows_though_the_catalog_offers_none():
     form = new_group_form(more="availabilityZones: [mars-1]")
     new_group._blame(form, DroverError(Code.UNKNOWN_ZONE, "There is no zone mars-1."))
     fields = rendering._templates.get_template("fields.html").module
-    assert "There is no zone mars-1." in fields.field(form[form.first_fault], "")
+    assert "There is no zone mars-1." in fields.field(form[form.first_invalid_field], "")
     assert not fields.field(new_group_form()["availabilityZones"], "").strip()
 
 
 def test_a_fault_in_a_hidden_field_is_the_whole_forms():
-    book = runbook("node", "pause")
-    form = filled(form_of(book), uid="u" * 101)
+    book = find_runbook("node", "pause")
+    form = filled(runbook_form(book), uid="u" * 101)
     with pytest.raises(DroverError) as caught:
-        book.change(options_in(form), by="")
-    form.blame(caught.value)
-    assert (form.first_fault, ["`uid`" in each.cause for each in form.errors]) == ("", [True])
+        book.build_change(form_options(form), by="")
+    form.attach_error(caught.value)
+    assert (form.first_invalid_field, ["`uid`" in each.cause for each in form.errors]) == ("", [True])
 
 
 def test_a_label_that_is_given_twice_is_refused():
@@ -200,9 +202,11 @@ async def test_a_groups_manifest_is_found_in_any_letter_case_as_the_group_is():
     async def known_groups():
         return [Group(name="l4", uid="l4", spec=GroupSpec.model_validate({"nodeSelector": {"a": "b"}}))]
 
-    frame = rendering.Frame(Look(SimpleNamespace(known_groups=known_groups), Switches(), None, None), Seen())
-    form = await actions._blank(runbook("group", "apply"), "L4", frame)
-    assert options_in(form)["spec"] == {"nodeSelector": {"a": "b"}}
+    frame = rendering.PageFrame(
+        ClusterView(SimpleNamespace(known_groups=known_groups), HaltAndBudgets(), None, None), CachedResult()
+    )
+    form = await actions._blank(find_runbook("group", "apply"), "L4", frame)
+    assert form_options(form)["spec"] == {"nodeSelector": {"a": "b"}}
 
 
 @pytest.mark.parametrize("is_away", [False, True])
@@ -210,8 +214,12 @@ def test_the_workers_are_not_blamed_for_a_plan_that_is_missing_while_temporal_is
     now, trouble = datetime.now(UTC), DroverError(Code.TEMPORAL_UNREACHABLE, "Away.") if is_away else None
     names = dict.fromkeys(("workflow_id", "run_id", "type", "node", "group", "by"), "a")
     waiting = [OperationView(**names, state="running", awaits_approval=True, started_at=now, ended_at=None, link=None)]
-    frame = rendering.Frame(Look(None, Switches(), None, None), Seen(value=waiting, at=now, trouble=trouble))
+    frame = rendering.PageFrame(
+        ClusterView(None, HaltAndBudgets(), None, None), CachedResult(value=waiting, read_at=now, error=trouble)
+    )
     request = SimpleNamespace(method="GET", state=SimpleNamespace(person=None))
-    html = rendering.page(request, "operations", frame, waiting=waiting, running=[], total=0, ended=[]).body.decode()
+    html = rendering.render_page(
+        request, "operations", frame, waiting=waiting, running=[], total=0, ended=[]
+    ).body.decode()
     assert "its plan cannot be shown" in html
     assert ("No worker answers" in html) is not is_away

@@ -6,25 +6,25 @@ from hypothesis import strategies as st
 from pydantic import ValidationError
 from typer.testing import CliRunner
 
-from drover.lab.sign_in import write_tokens
+from drover.lab.runtime.sign_in import write_tokens
 from drover.model.common.errors import DroverError
 from drover.model.settings.server import ServerSettings, SignInProxy
 from drover.model.settings.users import Role
-from drover.sign_in.proxy import SECRET_HEADER, vouched_for
-from drover.sign_in.sessions import begin_session, token_of_session
-from drover.sign_in.tokens import Token, Tokens, read_tokens
+from drover.sign_in.proxy import SECRET_HEADER, person_from_proxy
+from drover.sign_in.sessions import new_session_cookie, verify_session_cookie
+from drover.sign_in.tokens import TokenStore, UserToken, read_tokens
 from starters.cli import app
 
 SECRET, OTHER = "s3cr3t" * 6, "0123456789" * 4
-ALICE = Token("alice@example.com", Role.OPERATOR, SECRET)
+ALICE = UserToken("alice@example.com", Role.OPERATOR, SECRET)
 HOUR = timedelta(hours=1)
 
 
 @pytest.fixture(scope="module")
 def tokens(tmp_path_factory):
     path = tmp_path_factory.mktemp("tokens") / "tokens.yaml"
-    write_tokens(path, ALICE, Token("bob", Role.VIEWER, OTHER))
-    return Tokens(path)
+    write_tokens(path, ALICE, UserToken("bob", Role.VIEWER, OTHER))
+    return TokenStore(path)
 
 
 def test_what_the_command_prints_can_be_appended_to_the_file(tmp_path):
@@ -67,17 +67,17 @@ def test_a_broken_file_is_refused_without_repeating_any_of_it(tmp_path, text, ca
 
 
 def test_a_session_is_its_tokens_and_ends(tokens):
-    assert token_of_session(begin_session(ALICE, HOUR), tokens) == ALICE
-    assert token_of_session(begin_session(ALICE, -HOUR), tokens) is None
-    assert token_of_session(begin_session(Token(ALICE.name, ALICE.role, OTHER), HOUR), tokens) is None
-    assert tokens.find(begin_session(ALICE, HOUR)) is None
+    assert verify_session_cookie(new_session_cookie(ALICE, HOUR), tokens) == ALICE
+    assert verify_session_cookie(new_session_cookie(ALICE, -HOUR), tokens) is None
+    assert verify_session_cookie(new_session_cookie(UserToken(ALICE.name, ALICE.role, OTHER), HOUR), tokens) is None
+    assert tokens.find_by_secret(new_session_cookie(ALICE, HOUR)) is None
 
 
 @given(st.integers(0, 2), st.text())
 def test_a_session_with_any_part_changed_is_nobodys(tokens, place, text):
-    parts = begin_session(ALICE, HOUR).split(".")
+    parts = new_session_cookie(ALICE, HOUR).split(".")
     for changed in {text, parts[place] + text, text + parts[place]} - {parts[place]}:
-        assert token_of_session(".".join([*parts[:place], changed, *parts[place + 1 :]]), tokens) is None
+        assert verify_session_cookie(".".join([*parts[:place], changed, *parts[place + 1 :]]), tokens) is None
 
 
 @pytest.mark.parametrize(
@@ -101,7 +101,7 @@ def test_a_proxy_is_believed_only_with_its_secret(tmp_path, secrets, users, grou
     proxy = SignInProxy(secret_file=tmp_path / "secret", groups_header="X-Groups", **who)
     headers = {SECRET_HEADER: secrets, "X-Forwarded-Email": users, "X-Groups": groups}
     try:
-        person = vouched_for(proxy, headers.__getitem__)
+        person = person_from_proxy(proxy, headers.__getitem__)
     except DroverError as error:
         assert error.code == outcome  # noqa: PT017
     else:
@@ -111,7 +111,7 @@ def test_a_proxy_is_believed_only_with_its_secret(tmp_path, secrets, users, grou
 def test_an_empty_secret_proves_no_proxy(tmp_path):
     (tmp_path / "secret").write_text("\n")
     with pytest.raises(DroverError, match="32 or more"):
-        vouched_for(SignInProxy(secret_file=tmp_path / "secret"), lambda name: [""])
+        person_from_proxy(SignInProxy(secret_file=tmp_path / "secret"), lambda name: [""])
 
 
 def test_the_address_is_kept_as_a_browser_sends_its_origin():

@@ -10,8 +10,8 @@ from fastapi import APIRouter, Request
 from fastapi.responses import Response
 
 from drover.control.changes import Change
-from drover.control.runbooks import RECOVERY, RUNBOOKS, Runbook
-from drover.control.shares import Outcome
+from drover.control.runbooks import RECOVERY, RUNBOOKS, RunbookEntry
+from drover.control.subject_change import ChangeOutcome
 from drover.model.common.errors import Code, DroverError
 from drover.model.common.revisions import group_revision
 from drover.model.common.temporal_names import CHECK_NODE
@@ -20,16 +20,16 @@ from drover.model.drain.plan import Plan
 from drover.model.drain.results import DrainResult
 from drover.model.groups.diff import Difference
 from drover.model.groups.results import ApplyResult
-from drover.model.recovery.payloads import CLUSTER
+from drover.model.recovery.payloads import CLUSTER_SUBJECT
 from drover.model.settings.users import Person
-from workers.web.bodies import form_data
-from workers.web.console import offers
+from workers.web.bodies import read_form
+from workers.web.console import available_actions
 from workers.web.console.fleet import node_page
 from workers.web.console.forms import Form
-from workers.web.console.options import form_of, options_in, take_files
-from workers.web.console.rendering import Frame, at, page, see_other
-from workers.web.desk import Asker, Desk, TheDesk
-from workers.web.statuses import status_of
+from workers.web.console.options import form_options, read_uploads, runbook_form
+from workers.web.console.rendering import PageFrame, page_url, render_page, see_other
+from workers.web.dependencies import CurrentUser, InjectedDeps, WebDependencies
+from workers.web.statuses import http_status_of
 
 routes = APIRouter()
 _NOT_PLANNED = ("reason", "require_approval", "approve_within", "revision")
@@ -37,11 +37,11 @@ _PLACES = {Code.OUT_OF_BOUNDS: "count"}
 
 
 @dataclass
-class Planned:
-    outcome: Outcome
-    goes_ahead: bool
-    seal: str  # of what it says, and of the options that it was made with
-    is_new: bool = False  # it differs from the one that was confirmed, so that one was not started
+class PlanPreview:
+    outcome: ChangeOutcome
+    can_proceed: bool
+    fingerprint: str  # of what it says, and of the options that it was made with
+    has_changed: bool = False  # it differs from the one that was confirmed, so that one was not started
 
     @property
     def drain(self) -> Plan | None:
@@ -55,7 +55,11 @@ class Planned:
     def details(self) -> list[str]:
         """What an approver would be shown, beyond the message, the warnings and the changes."""
         result, changes = self.outcome.result, tuple(map(str, self.changes))
-        lines = (line for line in result.lines() if line not in (result.message, *result.warnings)) if result else ()
+        lines = (
+            (line for line in result.approval_lines() if line not in (result.message, *result.warnings))
+            if result
+            else ()
+        )
         return [line for line in lines if not line.startswith(changes)]
 
     @property
@@ -70,17 +74,19 @@ def _seal(options: Mapping[str, Any], lines: list[str]) -> str:
     return fingerprint(repr([planned, lines]))  # not JSON: a key in YAML may be of any type
 
 
-async def plan(desk: Desk, change: Change[Any], subject: str, options: Mapping[str, Any]) -> Planned:
+async def preview_change(
+    desk: WebDependencies, change: Change[Any], subject: str, options: Mapping[str, Any]
+) -> PlanPreview:
     outcome = await desk.perform(change, subject, dry_run=True)
     if outcome.error:
         raise outcome.error
     assert outcome.result
-    change.hold_to([outcome])
-    seal = _seal(options, [outcome.result.revision, *outcome.result.lines()])
-    return Planned(outcome, change.goes_ahead(outcome), seal)
+    change.pin_revisions([outcome])
+    seal = _seal(options, [outcome.result.revision, *outcome.result.approval_lines()])
+    return PlanPreview(outcome, change.can_proceed(outcome), seal)
 
 
-async def start(desk: Desk, change: Change[Any], subject: str) -> str:
+async def start_change(desk: WebDependencies, change: Change[Any], subject: str) -> str:
     """Returns the operation's id. A move between stages is waited for, as its refusal would show nowhere else."""
     outcome = await desk.perform(change, subject, dry_run=False, wait=change.move is not None)
     # A recall whose drain is blocked has begun all the same, and its node's page shows what it waits for.
@@ -92,11 +98,11 @@ async def start(desk: Desk, change: Change[Any], subject: str) -> str:
 
 
 @routes.post("/nodes/{node}/check")
-async def run_check(node: str, request: Request, desk: TheDesk, person: Asker) -> Response:
+async def run_check(node: str, request: Request, desk: InjectedDeps, person: CurrentUser) -> Response:
     """A check disturbs nothing, so it needs no plan."""
-    only, trouble = str((await form_data(request)).get("only", "")), None
+    only, trouble = str((await read_form(request)).get("only", "")), None
     try:
-        change = next(each for each in RUNBOOKS if each.workflow_type == CHECK_NODE).change(
+        change = next(each for each in RUNBOOKS if each.workflow_type == CHECK_NODE).build_change(
             {"only": only}, by=person.name
         )
         trouble = (await desk.perform(change, node, dry_run=False, wait=True)).error
@@ -104,58 +110,60 @@ async def run_check(node: str, request: Request, desk: TheDesk, person: Asker) -
         trouble = error
     if trouble:
         return await node_page(request, desk, node, trouble)
-    return see_other(at("nodes", node, operation=request.query_params.get("operation")) + "#checks")
+    return see_other(page_url("nodes", node, operation=request.query_params.get("operation")) + "#checks")
 
 
-async def _blank(runbook: Runbook, subject: str, frame: Frame) -> Form:
+async def _blank(runbook: RunbookEntry, subject: str, frame: PageFrame) -> Form:
     """With what the cluster can say of the node or the group. Without it, the worker finds them."""
-    form = form_of(runbook)
+    form = runbook_form(runbook)
     with suppress(DroverError):
         if "uid" in form.fields:  # so that the plan's machine is the one that is acted on
-            form["uid"].typed = [await frame.look.current().uid_of(subject)]
+            form["uid"].values = [await frame.cluster.current_reader().node_uid(subject)]
         elif "spec" in form.fields:
-            groups = {group.name: group for group in await frame.look.current().known_groups()}
+            groups = {group.name: group for group in await frame.cluster.current_reader().known_groups()}
             group = groups.get(subject.strip().lower())
-            spec = group.spec.written() if group else None
-            form["revision"].typed = [group_revision(group)]
-            form["spec"].typed = [yaml.safe_dump(spec, sort_keys=False)] if spec else []
+            spec = group.spec.non_default_fields() if group else None
+            form["revision"].values = [group_revision(group)]
+            form["spec"].values = [yaml.safe_dump(spec, sort_keys=False)] if spec else []
     return form
 
 
-async def _submit(request: Request, desk: Desk, person: Person, runbook: Runbook, form: Form) -> Planned | str | None:
+async def _submit(
+    request: Request, desk: WebDependencies, person: Person, runbook: RunbookEntry, form: Form
+) -> PlanPreview | str | None:
     """A plan, the id of the operation that was started, or nothing but the form's errors."""
-    subject, sent = request.path_params.get(runbook.noun, CLUSTER), await form_data(request)
+    subject, sent = request.path_params.get(runbook.subject_kind, CLUSTER_SUBJECT), await read_form(request)
     form.fill(sent, whole="step" in sent)  # the button on a node's page sends no step, and means the defaults
-    await take_files(form, sent)
-    options = options_in(form)
+    await read_uploads(form, sent)
+    options = form_options(form)
     if form.has_errors:
         return None
-    change = runbook.change(options, by=person.name, subject=subject)
-    planned = await plan(desk, change, subject, options)  # even to start: the fleet may have changed since
-    if sent.get("step") == "start" and sent.get("seal") == planned.seal:
-        return await start(desk, change, subject)
-    planned.is_new = sent.get("step") == "start"
+    change = runbook.build_change(options, by=person.name, subject=subject)
+    planned = await preview_change(desk, change, subject, options)  # even to start: the fleet may have changed since
+    if sent.get("step") == "start" and sent.get("seal") == planned.fingerprint:
+        return await start_change(desk, change, subject)
+    planned.has_changed = sent.get("step") == "start"
     return planned
 
 
-def _action(runbook: Runbook) -> Callable[..., Awaitable[Response]]:
-    async def act(request: Request, desk: TheDesk, person: Asker) -> Response:
-        subject, frame = request.path_params.get(runbook.noun, CLUSTER), await Frame.at(desk)
-        form, back, answer, status = await _blank(runbook, subject, frame), f"{runbook.noun}s", None, 200
+def _action(runbook: RunbookEntry) -> Callable[..., Awaitable[Response]]:
+    async def act(request: Request, desk: InjectedDeps, person: CurrentUser) -> Response:
+        subject, frame = request.path_params.get(runbook.subject_kind, CLUSTER_SUBJECT), await PageFrame.load(desk)
+        form, back, answer, status = await _blank(runbook, subject, frame), f"{runbook.subject_kind}s", None, 200
         try:
             answer = await _submit(request, desk, person, runbook, form) if request.method == "POST" else None
         except DroverError as error:
-            status = status_of(error)
+            status = http_status_of(error)
             if _PLACES.get(error.code) in form.fields:
                 form[_PLACES[error.code]].errors.append(str(error))
             else:
-                form.blame(error)
+                form.attach_error(error)
         if isinstance(answer, str):
-            is_ending = runbook is RECOVERY or runbook.name in offers.ENDS_ITS_SUBJECT
-            return see_other(at("operations", answer) if is_ending else at(back, subject, operation=answer))
+            is_ending = runbook is RECOVERY or runbook.name in available_actions.REMOVES_SUBJECT
+            return see_other(page_url("operations", answer) if is_ending else page_url(back, subject, operation=answer))
         status = 400 if form.has_errors and status == 200 else status
-        about = {"runbook": runbook, "subject": subject, "offers": offers}
-        return page(request, "action", frame, status, form=form, planned=answer, live=False, **about)
+        about = {"runbook": runbook, "subject": subject, "offers": available_actions}
+        return render_page(request, "action", frame, status, form=form, planned=answer, live=False, **about)
 
     return act
 

@@ -8,47 +8,47 @@ from typing import Literal
 from starlette.datastructures import FormData
 
 from drover.model.common.errors import DroverError
-from drover.model.common.validation import letters
+from drover.model.common.validation import normalise_name
 
 Kind = Literal["text", "number", "lines", "yaml", "tick", "ticks", "choice", "files", "hidden"]
 
 
 @dataclass
-class Field:
+class FormField:
     name: str
     label: str
     kind: Kind = "text"
     hint: str = ""
     choices: Sequence[tuple[str, str]] = ()  # value and label
-    typed: list[str] = field(default_factory=list)
+    values: list[str] = field(default_factory=list)
     errors: list[str] = field(default_factory=list)
     advanced: bool = False
     required: bool = False
 
     @property
     def value(self) -> str:
-        return self.typed[-1] if self.typed else ""
+        return self.values[-1] if self.values else ""
 
 
 class Form:
-    def __init__(self, *fields: Field) -> None:
+    def __init__(self, *fields: FormField) -> None:
         self.fields = {each.name: each for each in fields}
         self.errors: list[DroverError] = []  # that belong to no field
         self._defaults = {each.name: each.value for each in fields}
 
-    def __getitem__(self, name: str) -> Field:
+    def __getitem__(self, name: str) -> FormField:
         return self.fields[name]
 
     @property
-    def first_fault(self) -> str:
+    def first_invalid_field(self) -> str:
         return next((each.name for each in self.fields.values() if each.errors), "")
 
     @property
     def has_errors(self) -> bool:
-        return bool(self.errors or self.first_fault)
+        return bool(self.errors or self.first_invalid_field)
 
     @property
-    def is_advanced(self) -> bool:
+    def has_advanced_values(self) -> bool:
         """Whether something was chosen that would else be folded away."""
         folded = (each for each in self.fields.values() if each.advanced and each.kind != "hidden")
         return any(each.value != self._defaults[each.name] for each in folded)
@@ -58,14 +58,16 @@ class Form:
         for each in self.fields.values():
             if whole or each.name in sent:
                 values = sent.getlist(each.name) if isinstance(sent, FormData) else [sent[each.name]]
-                each.typed = [value.replace("\r\n", "\n") for value in values if isinstance(value, str)]
+                each.values = [value.replace("\r\n", "\n") for value in values if isinstance(value, str)]
 
-    def blame(self, error: DroverError, places: Mapping[str, str] = {}) -> None:
+    def attach_error(self, error: DroverError, places: Mapping[str, str] = {}) -> None:
         """Puts each fault beside its field. `places` has the field for each path that is not its name."""
         faults: dict[str, str] = error.details.get("fields") or {"": ""}
         known = {**{name: name for name, each in self.fields.items() if each.kind != "hidden"}, **places}
         for path, fault in faults.items():
-            under = (each for each in known if re.match(rf"{re.escape(letters(each))}($|[.\[])", letters(path)))
+            under = (
+                each for each in known if re.match(rf"{re.escape(normalise_name(each))}($|[.\[])", normalise_name(path))
+            )
             if place := max(under, key=len, default="") or _named_in(fault, known):
                 self[known[place]].errors.append(_beside(fault, place))
             else:

@@ -9,25 +9,25 @@ from fastapi import APIRouter, Request
 from fastapi.responses import Response
 from starlette.datastructures import FormData
 
-from drover.control.runbooks import runbook
+from drover.control.runbooks import find_runbook
 from drover.model.clouds.conventions import conventions_of
 from drover.model.clouds.hardware import MachineType
 from drover.model.common.enums import Capacity
 from drover.model.common.errors import Code, DroverError
 from drover.model.common.text import dollars, shorten
-from drover.model.common.validation import letters
+from drover.model.common.validation import normalise_name
 from drover.model.groups.results import ApplyAction, ApplyResult
 from drover.model.settings.users import Person
 from drover.model.views.clouds import CatalogView
 from drover.settings import Settings
-from workers.web.bodies import form_data
-from workers.web.console.actions import Planned, plan, start
-from workers.web.console.clouds import catalog_of, choice_of, usual_account
-from workers.web.console.forms import Field, Form
-from workers.web.console.options import yaml_in
-from workers.web.console.rendering import Frame, at, page, see_other
-from workers.web.desk import Asker, Desk, TheDesk
-from workers.web.statuses import status_of
+from workers.web.bodies import read_form
+from workers.web.console.actions import PlanPreview, preview_change, start_change
+from workers.web.console.clouds import accelerator_choice, default_account_name, read_catalog
+from workers.web.console.forms import Form, FormField
+from workers.web.console.options import parse_yaml_field
+from workers.web.console.rendering import PageFrame, page_url, render_page, see_other
+from workers.web.dependencies import CurrentUser, InjectedDeps, WebDependencies
+from workers.web.statuses import http_status_of
 
 routes = APIRouter()
 _OF_THE_SPEC = ("account", "region", "capacityType", "minNodes", "maxNodes", "machineTypes")
@@ -55,33 +55,35 @@ _DRIVERS = [("", "The cloud"), ("gpu-operator", "The GPU Operator"), ("self", "Y
 
 
 @routes.api_route("/new-group", methods=["GET", "POST"])
-async def new_group(request: Request, desk: TheDesk, person: Asker) -> Response:
-    frame, form, planned, status = await Frame.at(desk), _blank(desk.settings), None, 200
-    sent = await form_data(request) if request.method == "POST" else None
+async def new_group(request: Request, desk: InjectedDeps, person: CurrentUser) -> Response:
+    frame, form, planned, status = await PageFrame.load(desk), _blank(desk.settings), None, 200
+    sent = await read_form(request) if request.method == "POST" else None
     form.fill(request.query_params if sent is None else sent, whole=sent is not None)
-    catalog = await catalog_of(desk, form["account"].value, form["region"].value) if desk.settings.accounts else None
+    catalog = await read_catalog(desk, form["account"].value, form["region"].value) if desk.settings.accounts else None
     _offer(form, catalog.value if catalog else None, keep=not sent or sent.get("step") != "catalog")
     if sent and sent.get("step") != "catalog":
         try:
             planned = await _submit(desk, person, form, sent)
         except DroverError as error:
-            status = status_of(error)
+            status = http_status_of(error)
             _blame(form, error)
         if isinstance(planned, str):
-            return see_other(at("operations", planned))
+            return see_other(page_url("operations", planned))
     status = 400 if form.has_errors and status == 200 else status
     focus = "account" if sent and sent.get("step") == "catalog" else ""
     about = {"catalog": catalog, "planned": planned, "focus": focus, "beside": list(chain(*_FINDINGS.values()))}
-    return page(request, "new_group", frame, status, form=form, live=False, **about)
+    return render_page(request, "new_group", frame, status, form=form, live=False, **about)
 
 
-async def _submit(desk: Desk, person: Person, form: Form, sent: FormData) -> Planned | str | None:
+async def _submit(desk: WebDependencies, person: Person, form: Form, sent: FormData) -> PlanPreview | str | None:
     name, step, spec = form["group"].value.strip(), sent.get("step"), _spec(form)
     options = {"spec": spec, "reason": form["reason"].value, "require_approval": step == "request"}
-    change = runbook("group", "apply").change(options, by=person.name, subject=name)
+    change = find_runbook("group", "apply").build_change(options, by=person.name, subject=name)
     if form.has_errors:
         return None
-    planned = await plan(desk, change, name, options | {"group": name})  # even to start: the name may be taken by now
+    planned = await preview_change(
+        desk, change, name, options | {"group": name}
+    )  # even to start: the name may be taken by now
     result = planned.outcome.result
     assert isinstance(result, ApplyResult)
     if result.action not in _MAKES_A_GROUP:
@@ -90,9 +92,9 @@ async def _submit(desk: Desk, person: Person, form: Form, sent: FormData) -> Pla
     for blocker in planned.blockers:
         if place := _place_of(blocker["code"]):
             form[place].errors.append(f"{blocker['cause']} {blocker['way_out']}".strip())
-    if step in ("start", "request") and planned.goes_ahead and sent.get("seal") == planned.seal:
-        return await start(desk, change, name)
-    planned.is_new = step in ("start", "request") and sent.get("seal") != planned.seal
+    if step in ("start", "request") and planned.can_proceed and sent.get("seal") == planned.fingerprint:
+        return await start_change(desk, change, name)
+    planned.has_changed = step in ("start", "request") and sent.get("seal") != planned.fingerprint
     return planned
 
 
@@ -103,7 +105,7 @@ def _blame(form: Form, error: DroverError) -> None:
     if place := _place_of(error.code):
         form[place].errors.append(str(error))
     else:
-        form.blame(error, _PATHS)
+        form.attach_error(error, _PATHS)
 
 
 def _place_of(code: str) -> str:
@@ -114,9 +116,9 @@ def _spec(form: Form) -> dict[str, Any]:
     spec: dict[str, Any] = {name: form[name].value.strip() for name in _OF_THE_SPEC}
     model, _, count = form["accelerator"].value.rpartition(":")
     spec["accelerator"] = model and {"gpu": {"model": model, "countPerNode": count}}
-    spec["availabilityZones"] = form["availabilityZones"].typed
+    spec["availabilityZones"] = form["availabilityZones"].values
     spec["driver"] = form["driver"].value and {"owner": form["driver"].value}
-    spec["autoscaling"] = form["autoscale"].typed and {"enabled": True}
+    spec["autoscaling"] = form["autoscale"].values and {"enabled": True}
     spec["taints"] = list(_items(form["taints"]))
     spec["labels"] = {}
     for item in _items(form["labels"]):
@@ -127,15 +129,15 @@ def _spec(form: Form) -> dict[str, Any]:
             form["labels"].errors.append(f"{shorten(key, 60)!r} is given twice.")
         spec["labels"][key] = value
     spec = {name: value for name, value in spec.items() if value}
-    more = yaml_in(form["more"])
-    if twice := next((name for name in more if letters(name) in map(letters, spec)), None):
+    more = parse_yaml_field(form["more"])
+    if twice := next((name for name in more if normalise_name(name) in map(normalise_name, spec)), None):
         form["more"].errors.append(f"`{twice}` is set by a field of this form. Give it once.")
     elif not (model or form["machineTypes"].value.strip() or more):
         form["accelerator"].errors.append("Choose one, or name a machine type.")
     return spec if twice else spec | more
 
 
-def _items(field: Field) -> Iterator[str]:
+def _items(field: FormField) -> Iterator[str]:
     return filter(None, map(str.strip, re.split(r"[,\n]", field.value)))
 
 
@@ -143,33 +145,33 @@ def _blank(settings: Settings) -> Form:
     accounts = [(name, f"{name} ({each.provider}, {each.region})") for name, each in settings.accounts.items()]
     capacities = [(each.value, _CAPACITIES.get(each, each.value)) for each in Capacity]
     return Form(
-        Field("account", "Account", "choice", choices=accounts, typed=[usual_account(settings)]),
-        Field("group", "Name", hint="Lower-case letters, digits and hyphens.", required=True),
-        Field("accelerator", "Each node has", "choice", "With the lowest price of a node on demand."),
-        Field("capacityType", "Capacity", "choice", choices=capacities, typed=[Capacity.ON_DEMAND.value]),
-        Field("minNodes", "Minimum nodes", "number", "It is created at this size.", typed=["0"]),
-        Field("maxNodes", "Maximum nodes", "number", typed=["10"]),
-        Field("autoscale", "Autoscale", "tick", "Buy nodes for pods that wait, and release idle ones."),
-        Field("availabilityZones", "Zones", "ticks", "With none ticked, the cluster's."),
-        Field("reason", "Reason", hint="Kept in the history, with your name."),
-        Field("region", "Region", hint="Empty: the account's.", advanced=True),
-        Field("machineTypes", "Machine types", hint="Joined by commas. Empty: the cheapest.", advanced=True),
-        Field("driver", "Who installs the driver", "choice", choices=_DRIVERS, advanced=True),
-        Field("labels", "Labels", hint="Such as team=research, joined by commas.", advanced=True),
-        Field("taints", "Taints", hint="Such as nvidia.com/gpu=present:NoSchedule.", advanced=True),
-        Field("more", "Other fields", "yaml", "Any other part of a manifest's spec, as YAML.", advanced=True),
+        FormField("account", "Account", "choice", choices=accounts, values=[default_account_name(settings)]),
+        FormField("group", "Name", hint="Lower-case letters, digits and hyphens.", required=True),
+        FormField("accelerator", "Each node has", "choice", "With the lowest price of a node on demand."),
+        FormField("capacityType", "Capacity", "choice", choices=capacities, values=[Capacity.ON_DEMAND.value]),
+        FormField("minNodes", "Minimum nodes", "number", "It is created at this size.", values=["0"]),
+        FormField("maxNodes", "Maximum nodes", "number", values=["10"]),
+        FormField("autoscale", "Autoscale", "tick", "Buy nodes for pods that wait, and release idle ones."),
+        FormField("availabilityZones", "Zones", "ticks", "With none ticked, the cluster's."),
+        FormField("reason", "Reason", hint="Kept in the history, with your name."),
+        FormField("region", "Region", hint="Empty: the account's.", advanced=True),
+        FormField("machineTypes", "Machine types", hint="Joined by commas. Empty: the cheapest.", advanced=True),
+        FormField("driver", "Who installs the driver", "choice", choices=_DRIVERS, advanced=True),
+        FormField("labels", "Labels", hint="Such as team=research, joined by commas.", advanced=True),
+        FormField("taints", "Taints", hint="Such as nvidia.com/gpu=present:NoSchedule.", advanced=True),
+        FormField("more", "Other fields", "yaml", "Any other part of a manifest's spec, as YAML.", advanced=True),
     )
 
 
 def _offer(form: Form, catalog: CatalogView | None, *, keep: bool) -> None:
     """With `keep`, what was chosen stays a choice though the catalog lacks it, so that its refusal stands beside it."""
     types = [each for view in catalog.accelerators for each in view.machine_types] if catalog else []
-    cheapest = {choice_of(each): each for each in reversed(types) if choice_of(each)}
-    shapes = {key: _shape(cheapest[key]) for key in map(choice_of, types) if key}
+    cheapest = {accelerator_choice(each): each for each in reversed(types) if accelerator_choice(each)}
+    shapes = {key: _shape(cheapest[key]) for key in map(accelerator_choice, types) if key}
     zones = {zone: zone for zone in sorted({zone for each in types for zone in each.zones})}
     for field, choices in ((form["accelerator"], {"": "Choose", **shapes}), (form["availabilityZones"], zones)):
-        field.typed = [each for each in field.typed if keep or each in choices]
-        field.choices = list((choices | {each: each for each in field.typed if each not in choices}).items())
+        field.values = [each for each in field.values if keep or each in choices]
+        field.choices = list((choices | {each: each for each in field.values if each not in choices}).items())
     if catalog and not conventions_of(catalog.provider).installs_drivers:
         form["driver"].advanced = False
 

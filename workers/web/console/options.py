@@ -12,13 +12,13 @@ from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 from starlette.datastructures import FormData, UploadFile
 
-from drover.control.runbooks import Runbook
+from drover.control.runbooks import RunbookEntry
 from drover.model.common.durations import format_duration
 from drover.model.common.enums import Policy
 from drover.model.common.errors import DroverError
-from drover.model.groups.requests import ATTACHED_BYTES
-from drover.yaml_files import mapping_in
-from workers.web.console.forms import Field, Form
+from drover.model.groups.requests import MAX_ATTACHED_BYTES
+from drover.yaml_files import parse_mapping
+from workers.web.console.forms import Form, FormField
 
 _WORDS = {
     "reason": ("Reason", "Kept in the history, with your name."),
@@ -53,7 +53,7 @@ _NOT_FOR = {
 }
 
 
-def form_of(runbook: Runbook) -> Form:
+def runbook_form(runbook: RunbookEntry) -> Form:
     names = [name for name in runbook.options if name not in _NOT_FOR.get(runbook.name, ())]
     if "spec" not in names:  # only a manifest is filled in before its plan is made, and can be older than that
         names = [name for name in names if name != "revision"]
@@ -61,39 +61,39 @@ def form_of(runbook: Runbook) -> Form:
     return Form(*(_field(runbook, name, runbook.request.model_fields[name]) for name in names))
 
 
-async def take_files(form: Form, sent: FormData) -> None:
+async def read_uploads(form: Form, sent: FormData) -> None:
     """A page cannot fill a file input, so files that were sent once travel on in the form until others are chosen."""
     for each in (each for each in form.fields.values() if each.kind == "files"):
         if chosen := [file for file in sent.getlist(each.name) if isinstance(file, UploadFile) and file.filename]:
-            contents = [await file.read(ATTACHED_BYTES + 1) for file in chosen]
-            if sum(map(len, contents)) > ATTACHED_BYTES:
-                each.typed, each.errors = [], [f"They are larger than {ATTACHED_BYTES // 2**20} MiB together."]
+            contents = [await file.read(MAX_ATTACHED_BYTES + 1) for file in chosen]
+            if sum(map(len, contents)) > MAX_ATTACHED_BYTES:
+                each.values, each.errors = [], [f"They are larger than {MAX_ATTACHED_BYTES // 2**20} MiB together."]
                 continue
             pairs = zip(chosen, contents, strict=True)
-            each.typed = [json.dumps({"name": it.filename, "content": b64encode(data).decode()}) for it, data in pairs]
-        each.choices = [(text, str(file.get("name"))) for text in each.typed if (file := _attachment(text))]
+            each.values = [json.dumps({"name": it.filename, "content": b64encode(data).decode()}) for it, data in pairs]
+        each.choices = [(text, str(file.get("name"))) for text in each.values if (file := _attachment(text))]
 
 
-def options_in(form: Form) -> dict[str, Any]:
+def form_options(form: Form) -> dict[str, Any]:
     """A field that is left empty takes its default."""
     options: dict[str, Any] = {}
     for each in form.fields.values():
         if each.kind == "tick":
-            options[each.name] = bool(each.typed)
+            options[each.name] = bool(each.values)
         elif each.kind == "ticks":
-            options[each.name] = each.typed
+            options[each.name] = each.values
         elif each.kind == "files":
             options[each.name] = [_attachment(text) for text, _ in each.choices]
         elif each.kind == "yaml":
-            options[each.name] = yaml_in(each)
+            options[each.name] = parse_yaml_field(each)
         elif each.value.strip():
             options[each.name] = each.value.strip()
     return options
 
 
-def yaml_in(field: Field) -> dict[str, Any]:
+def parse_yaml_field(field: FormField) -> dict[str, Any]:
     try:
-        return mapping_in(field.value, "The text")
+        return parse_mapping(field.value, "The text")
     except DroverError as error:
         field.errors.append(str(error))
         return {}
@@ -106,9 +106,9 @@ def _attachment(text: str) -> dict[str, Any]:
     return {}
 
 
-def _field(runbook: Runbook, name: str, info: FieldInfo) -> Field:
+def _field(runbook: RunbookEntry, name: str, info: FieldInfo) -> FormField:
     label, hint = _WORDS.get(name, (name.replace("_", " ").capitalize(), info.description or ""))
-    field = Field(name, label, hint=hint, required=info.is_required())
+    field = FormField(name, label, hint=hint, required=info.is_required())
     field.advanced = name not in _UP_FRONT and not field.required
     kind, is_optional = _plain(info.annotation)
     item = _plain(get_args(kind)[0])[0] if get_origin(kind) is list else None
@@ -116,11 +116,11 @@ def _field(runbook: Runbook, name: str, info: FieldInfo) -> Field:
         field.kind = "hidden"
     elif kind is bool:
         field.kind, field.choices = ("choice", _YES_OR_NO) if is_optional else ("tick", ())
-        field.typed = ["on"] * (info.default is True)
+        field.values = ["on"] * (info.default is True)
     elif _is(kind, Enum):
         chosen = [each for each in kind if each is not Policy.WAIT or runbook.name == "recall"]
         field.kind, field.choices = "choice", [("", "Default")] * is_optional + [(it, it.capitalize()) for it in chosen]
-        field.typed = [info.default.value] if isinstance(info.default, Enum) else []
+        field.values = [info.default.value] if isinstance(info.default, Enum) else []
     elif item and _is(item, Enum):
         field.kind, field.choices = "ticks", [(each, each) for each in item]
     elif _is(item, BaseModel):
@@ -128,7 +128,7 @@ def _field(runbook: Runbook, name: str, info: FieldInfo) -> Field:
     elif _is(kind, BaseModel):
         field.kind = "yaml"
     elif isinstance(info.default, timedelta):
-        field.typed = [format_duration(info.default)]
+        field.values = [format_duration(info.default)]
     else:
         field.kind = "number" if kind is int else "lines" if name == "comment" else "text"
     return field

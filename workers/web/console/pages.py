@@ -5,13 +5,13 @@ from fastapi.responses import Response
 from starlette.exceptions import HTTPException
 
 from drover.model.common.errors import Code, DroverError
-from workers.web.console import actions, clouds, fleet, groups, new_group, operations, signing_in
-from workers.web.console.rendering import MEDIA_TYPES, Frame, asset, page
-from workers.web.guard import NOBODY, STATIC
-from workers.web.statuses import status_of
+from workers.web.auth import NOT_SIGNED_IN_MESSAGE, STATIC
+from workers.web.console import actions, clouds, fleet, groups, new_group, operations, sign_in
+from workers.web.console.rendering import MEDIA_TYPES, PageFrame, read_static_file, render_page
+from workers.web.statuses import http_status_of
 
 _assets = APIRouter()
-ROUTES = (_assets, *(each.routes for each in (signing_in, fleet, groups, new_group, actions, clouds, operations)))
+ROUTES = (_assets, *(each.routes for each in (sign_in, fleet, groups, new_group, actions, clouds, operations)))
 _TITLES = {400: "That cannot be read", 403: "Not allowed", 404: "Not found", 405: "Not found", 413: "Too large"}
 
 
@@ -19,18 +19,20 @@ _TITLES = {400: "That cannot be read", 403: "Not allowed", 404: "Not found", 405
 async def read_asset(name: str) -> Response:
     if name not in MEDIA_TYPES:
         raise HTTPException(404)
-    return Response(asset(name), media_type=MEDIA_TYPES[name], headers={"Cache-Control": "max-age=31536000, immutable"})
+    return Response(
+        read_static_file(name), media_type=MEDIA_TYPES[name], headers={"Cache-Control": "max-age=31536000, immutable"}
+    )
 
 
-async def refusal(request: Request, error: DroverError, status: int | None) -> Response:
+async def error_page(request: Request, error: DroverError, status: int | None) -> Response:
     if error.code is Code.NOT_SIGNED_IN:
         query = request.scope["query_string"].decode("latin-1")
         then = request.scope["raw_path"].decode("latin-1") + f"?{query}" * bool(query)
-        fault = "" if error.cause == NOBODY else str(error)
-        return signing_in.sign_in_page(request, then if request.method == "GET" else "/", fault)
-    status = status or status_of(error)
-    frame = await Frame.at(request.app.state.desk) if request.state.person and status != 403 else None
-    return page(
+        fault = "" if error.cause == NOT_SIGNED_IN_MESSAGE else str(error)
+        return sign_in.sign_in_page(request, then if request.method == "GET" else "/", fault)
+    status = status or http_status_of(error)
+    frame = await PageFrame.load(request.app.state.desk) if request.state.person and status != 403 else None
+    return render_page(
         request,
         "refusal",
         frame,

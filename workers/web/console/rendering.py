@@ -14,17 +14,17 @@ from fastapi.responses import Response
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup, escape
 
-from drover.control.filtering import Condition
+from drover.control.cached_read import CachedResult
+from drover.control.cluster_watch import ClusterView
+from drover.control.node_filter import Condition
 from drover.control.operations import OperationView
-from drover.control.recent import Seen
-from drover.control.watching import Look
 from drover.model.common.durations import format_age
-from drover.model.common.text import dollars, fingerprint, percent, printable, some
+from drover.model.common.text import dollars, fingerprint, join_some, percent, printable
 from drover.model.cutover.results import CutoverResult
-from workers.web.console import words
-from workers.web.desk import Desk
-from workers.web.guard import STATIC
-from workers.web.statuses import HEADERS
+from workers.web.auth import STATIC
+from workers.web.console import badges
+from workers.web.dependencies import WebDependencies
+from workers.web.statuses import HEADERS_BY_STATUS
 
 MEDIA_TYPES = {"console.css": "text/css", "console.js": "text/javascript", "icon.svg": "image/svg+xml"}
 _PATIENCE_SECONDS = 0.1  # for a part that is slow to answer, and was heard from a moment ago
@@ -32,15 +32,15 @@ _CODE = re.compile(r"`([^`]+)`")
 
 
 @dataclass(frozen=True)
-class Frame:
+class PageFrame:
     """What stands around every page: which part is away, and what waits for a person."""
 
-    look: Look
-    running: Seen[list[OperationView]]
+    cluster: ClusterView
+    running: CachedResult[list[OperationView]]
 
     @classmethod
-    async def at(cls, desk: Desk) -> "Frame":
-        return cls(*await desk.reach(_PATIENCE_SECONDS))
+    async def load(cls, desk: WebDependencies) -> "PageFrame":
+        return cls(*await desk.read_overview(_PATIENCE_SECONDS))
 
     @property
     def operations(self) -> list[OperationView]:
@@ -52,20 +52,22 @@ class Frame:
 
     @property
     def breakers(self) -> dict[str, str]:
-        return {group: slots.breaker.cause for group, slots in self.look.switches.budgets.items() if slots.breaker}
+        return {group: slots.breaker.cause for group, slots in self.cluster.controls.budgets.items() if slots.breaker}
 
 
-def page(request: Request, template: str, frame: Frame | None, status: int = 200, **context: Any) -> Response:
+def render_page(
+    request: Request, template: str, frame: PageFrame | None, status: int = 200, **context: Any
+) -> Response:
     shared = {"frame": frame, "person": request.state.person, "live": request.method == "GET"}
     html = _templates.get_template(f"{template}.html").render(shared | context)
-    return Response(html.encode(errors="backslashreplace"), status, HEADERS.get(status), "text/html")
+    return Response(html.encode(errors="backslashreplace"), status, HEADERS_BY_STATUS.get(status), "text/html")
 
 
 def see_other(address: str) -> Response:
     return Response(status_code=303, headers={"Location": address})
 
 
-def at(*parts: str, **query: object) -> str:
+def page_url(*parts: str, **query: object) -> str:
     """The address of one of our pages."""
     given = {name: value for name, value in query.items() if value}
     path = "/" + "/".join(quote(part, safe="", errors="replace") for part in parts)
@@ -73,14 +75,14 @@ def at(*parts: str, **query: object) -> str:
 
 
 @cache
-def asset(name: str) -> bytes:
+def read_static_file(name: str) -> bytes:
     return (files(__package__) / "static" / name).read_bytes()
 
 
 @cache
 def _asset_address(name: str) -> str:
     """It changes with the file, which can thus be cached for good."""
-    return f"{STATIC}{name}?v={fingerprint(asset(name).decode())}"
+    return f"{STATIC}{name}?v={fingerprint(read_static_file(name).decode())}"
 
 
 def _plain(text: object) -> str:
@@ -118,7 +120,14 @@ _templates = Environment(
     lstrip_blocks=True,
     auto_reload=False,
 )
-_templates.globals |= {"at": at, "asset": _asset_address, "words": words, "Condition": Condition}
-_templates.filters |= {"prose": _prose, "ago": _ago, "time": _time, "dollars": dollars, "some": some, "pairs": _pairs}
+_templates.globals |= {"at": page_url, "asset": _asset_address, "words": badges, "Condition": Condition}
+_templates.filters |= {
+    "prose": _prose,
+    "ago": _ago,
+    "time": _time,
+    "dollars": dollars,
+    "some": join_some,
+    "pairs": _pairs,
+}
 _templates.filters |= {"number": "{:,}".format, "percent": percent, "plain": _plain}
 _templates.filters |= {"as_cutover": CutoverResult.model_validate}

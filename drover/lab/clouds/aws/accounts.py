@@ -5,9 +5,9 @@ import time
 
 from drover.kube.client import Json
 from drover.lab.clouds.aws.offers import ACCOUNT, QUOTAS, REGION
-from drover.lab.clouds.aws.service import Service
+from drover.lab.clouds.aws.protocol import AwsApiError, timestamp
+from drover.lab.clouds.aws.service import FakeAwsService
 from drover.lab.clouds.aws.signing import ROLE, ROLE_ARN
-from drover.lab.clouds.aws.wire import Refusal, timestamp
 
 _SESSION_SECONDS = 3600
 _PLAIN = {
@@ -28,7 +28,7 @@ _VARIANTS: tuple[tuple[dict[str, str], float], ...] = (
 )
 
 
-class Sts(Service):
+class FakeSts(FakeAwsService):
     actions = ("AssumeRole", "GetCallerIdentity")
     invalid = "ValidationError"
     caller = ""
@@ -39,7 +39,7 @@ class Sts(Service):
     def assume_role(self, params: Json) -> Json:
         if params["RoleArn"] != ROLE_ARN:
             message = f"User: {self.caller} is not authorized to perform: sts:AssumeRole on {params['RoleArn']}"
-            raise Refusal("AccessDenied", message, 403)
+            raise AwsApiError("AccessDenied", message, 403)
         return {
             "Credentials": {
                 "AccessKeyId": ROLE.key,
@@ -50,7 +50,7 @@ class Sts(Service):
         }
 
 
-class Quotas(Service):
+class FakeQuotas(FakeAwsService):
     actions = ("GetServiceQuota",)
     invalid = "IllegalArgumentException"
     throttled = ("TooManyRequestsException", 400)
@@ -59,11 +59,13 @@ class Quotas(Service):
     def get_service_quota(self, params: Json) -> Json:
         code = params["QuotaCode"]
         if params["ServiceCode"] != "ec2" or code not in QUOTAS:
-            raise Refusal("NoSuchResourceException", "The request failed because the specified quota does not exist.")
+            raise AwsApiError(
+                "NoSuchResourceException", "The request failed because the specified quota does not exist."
+            )
         return {"Quota": {"QuotaCode": code, "QuotaName": QUOTAS[code], "Value": float(self.model.limit(code))}}
 
 
-class Pricing(Service):
+class FakePricing(FakeAwsService):
     actions = ("GetProducts",)
     invalid = "InvalidParameterException"
     throttled = ("ThrottlingException", 400)
@@ -74,7 +76,7 @@ class Pricing(Service):
         terms = {each["Field"]: each["Value"] for each in params.get("Filters", [])}
         products = [
             (attributes, offer.price * factor)
-            for offer in self.front.offers
+            for offer in self.api.offers
             for variant, factor in _VARIANTS
             if offer.price and terms.items() <= (attributes := _PLAIN | variant | {"instanceType": offer.name}).items()
         ]

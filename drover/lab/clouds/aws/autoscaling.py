@@ -5,17 +5,17 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from drover.kube.client import Json
-from drover.lab.clouds.aws.service import Service
-from drover.lab.clouds.aws.wire import Refusal, timestamp
-from drover.lab.clouds.things import Deed, Machine, Miss, Phase, Pool, Shortage
+from drover.lab.clouds.aws.protocol import AwsApiError, timestamp
+from drover.lab.clouds.aws.service import FakeAwsService
+from drover.lab.clouds.models import FakeMachine, FakePool, LaunchFailure, LedgerAction, MachinePhase, ShortageKind
 
-_LIFECYCLES = {Phase.BOOTING: "Pending", Phase.TERMINATING: "Terminating"}
-_LAUNCH_ERRORS = {Shortage.STOCK: "InsufficientInstanceCapacity", Shortage.QUOTA: "VcpuLimitExceeded"}
+_LIFECYCLES = {MachinePhase.BOOTING: "Pending", MachinePhase.TERMINATING: "Terminating"}
+_LAUNCH_ERRORS = {ShortageKind.STOCK: "InsufficientInstanceCapacity", ShortageKind.QUOTA: "VcpuLimitExceeded"}
 _PROCESSES = {"Launch", "Terminate", "AZRebalance", "HealthCheck", "ReplaceUnhealthy", "ScheduledActions"}
 
 
 @dataclass(kw_only=True)
-class Group:
+class AutoScalingGroup:
     name: str
     min_size: int
     max_size: int
@@ -24,22 +24,22 @@ class Group:
     suspended: set[str] = field(default_factory=set)
     protected: set[str] = field(default_factory=set)
     policies: list[str] = field(default_factory=list)
-    members: dict[str, Machine] = field(default_factory=dict)  # until it notices that one is gone
+    members: dict[str, FakeMachine] = field(default_factory=dict)  # until it notices that one is gone
     launches: list[tuple[float, str]] = field(default_factory=list)
     replies: dict[str, Json] = field(default_factory=dict)  # of `LaunchInstances`, by client token
     created_at: float = field(default_factory=time.time)
 
 
-def group_of(pool: Pool) -> Group:
-    group: Group = pool.record["group"]
+def scaling_group_of(pool: FakePool) -> AutoScalingGroup:
+    group: AutoScalingGroup = pool.record["group"]
     return group
 
 
-def _desired(pool: Pool) -> int:
-    return max(0, len(pool.counted) - group_of(pool).surplus)
+def _desired(pool: FakePool) -> int:
+    return max(0, len(pool.counted) - scaling_group_of(pool).surplus)
 
 
-class AutoScaling(Service):
+class FakeAutoScaling(FakeAwsService):
     actions = (
         "CreateOrUpdateTags",
         "DeleteTags",
@@ -57,24 +57,27 @@ class AutoScaling(Service):
 
     def describe_auto_scaling_groups(self, params: Json) -> Json:
         named = params.get("AutoScalingGroupNames")
-        pools = [pool for pool in self.model.pools.values() if not named or group_of(pool).name in named]
+        pools = [pool for pool in self.model.pools.values() if not named or scaling_group_of(pool).name in named]
         for pool in pools:
             self._replace_the_lost(pool)
         return self.paged("AutoScalingGroups", pools, params, _described)
 
     def describe_policies(self, params: Json) -> Json:
-        policies = group_of(self._pool(params["AutoScalingGroupName"])).policies
+        policies = scaling_group_of(self._pool(params["AutoScalingGroupName"])).policies
         return self.paged("ScalingPolicies", policies, params, lambda name: {"PolicyName": name, "Enabled": True})
 
     def describe_scaling_activities(self, params: Json) -> Json:
         pool = self._pool(params["AutoScalingGroupName"])
-        events: list[tuple[float, str | Miss]] = [*group_of(pool).launches, *((miss.at, miss) for miss in pool.misses)]
+        events: list[tuple[float, str | LaunchFailure]] = [
+            *scaling_group_of(pool).launches,
+            *((miss.at, miss) for miss in pool.launch_failures),
+        ]
         events.sort(key=lambda event: -event[0])
         return self.paged("Activities", events, params, lambda event: _activity(pool, *event))
 
     def update_auto_scaling_group(self, params: Json) -> Json:
         pool = self._pool(params["AutoScalingGroupName"])
-        group = group_of(pool)
+        group = scaling_group_of(pool)
         least, most = int(params.get("MinSize", group.min_size)), int(params.get("MaxSize", group.max_size))
         desired = int(params.get("DesiredCapacity", min(most, max(least, _desired(pool)))))
         bounds = f"the specified min size:{least} and max size:{most}"
@@ -85,17 +88,17 @@ class AutoScaling(Service):
 
     def launch_instances(self, params: Json) -> Json:
         pool, more = self._pool(params["AutoScalingGroupName"]), int(params["RequestedCapacity"])
-        group, zones = group_of(pool), params.get("AvailabilityZones") or pool.zones
+        group, zones = scaling_group_of(pool), params.get("AvailabilityZones") or pool.zones
         if reply := group.replies.get(params["ClientToken"]):
             return reply
         self.require(len(zones) == 1 and zones[0] in pool.zones, "Name one of the group's Availability Zones.")
         self.require(_desired(pool) + more <= group.max_size, "The requested capacity exceeds the group's max size.")
         outcomes = [self.model.launch(pool, pool.offers[0], zones[0], "") for _ in range(more)]
-        launched = [outcome.id for outcome in outcomes if isinstance(outcome, Machine)]
+        launched = [outcome.id for outcome in outcomes if isinstance(outcome, FakeMachine)]
         errors = [
             {"ErrorCode": _LAUNCH_ERRORS[outcome.shortage], "ErrorMessage": _reason(outcome, pool.spot)}
             for outcome in outcomes
-            if isinstance(outcome, Miss)
+            if isinstance(outcome, LaunchFailure)
         ]
         instances = [{"AvailabilityZone": zones[0], "InstanceIds": launched}] if launched else []
         return group.replies.setdefault(params["ClientToken"], {"Instances": instances, "Errors": errors[:1]})
@@ -103,12 +106,12 @@ class AutoScaling(Service):
     def terminate_instance_in_auto_scaling_group(self, params: Json) -> Json:
         machine = next((each for each in self.model.machines if each.id == params["InstanceId"]), None)
         if machine is None:
-            raise Refusal(self.invalid, "Instance Id not found - No managed instance found for instance ID")
+            raise AwsApiError(self.invalid, "Instance Id not found - No managed instance found for instance ID")
         pool = machine.pool
         # Asked again for one that is terminating, it lowers the size again.
         desired = _desired(pool) - (params["ShouldDecrementDesiredCapacity"] == "true")
         self.require(
-            desired >= group_of(pool).min_size,
+            desired >= scaling_group_of(pool).min_size,
             "Terminating instance without replacement will violate group's min size constraint.",
         )
         self.model.release(machine)
@@ -118,9 +121,9 @@ class AutoScaling(Service):
     def set_instance_protection(self, params: Json) -> Json:
         pool, named = self._pool(params["AutoScalingGroupName"]), set(params["InstanceIds"])
         self.require(len(named) <= 50, "The number of instance ids exceeds the limit of 50.")
-        in_service = {each.id for each in pool.counted if each.phase in (Phase.RUNNING, Phase.STOPPED)}
+        in_service = {each.id for each in pool.counted if each.phase in (MachinePhase.RUNNING, MachinePhase.STOPPED)}
         self.require(named <= in_service, "The instance is not in InService or EnteringStandby or Standby.")
-        group = group_of(pool)
+        group = scaling_group_of(pool)
         group.protected = (
             group.protected | named if params["ProtectedFromScaleIn"] == "true" else group.protected - named
         )
@@ -130,58 +133,58 @@ class AutoScaling(Service):
     def suspend_processes(self, params: Json) -> Json:
         processes = set(params.get("ScalingProcesses") or _PROCESSES)
         self.require(processes <= _PROCESSES, "A scaling process is not valid.")
-        group_of(self._pool(params["AutoScalingGroupName"])).suspended |= processes
+        scaling_group_of(self._pool(params["AutoScalingGroupName"])).suspended |= processes
         return {}
 
     def resume_processes(self, params: Json) -> Json:
-        group = group_of(self._pool(params["AutoScalingGroupName"]))
+        group = scaling_group_of(self._pool(params["AutoScalingGroupName"]))
         group.suspended -= set(params.get("ScalingProcesses") or _PROCESSES)
         return {}
 
     def create_or_update_tags(self, params: Json) -> Json:
         for tag in params["Tags"]:
             self.require("PropagateAtLaunch" in tag, "Incomplete tags information: PropagateAtLaunch is required.")
-            group_of(self._pool(tag["ResourceId"])).tags[tag["Key"]] = tag.get("Value", "")
+            scaling_group_of(self._pool(tag["ResourceId"])).tags[tag["Key"]] = tag.get("Value", "")
         return {}
 
     def delete_tags(self, params: Json) -> Json:
         for tag in params["Tags"]:
-            group_of(self._pool(tag["ResourceId"])).tags.pop(tag["Key"], None)
+            scaling_group_of(self._pool(tag["ResourceId"])).tags.pop(tag["Key"], None)
         return {}
 
-    def set_desired(self, pool: Pool, desired: int) -> None:
+    def set_desired(self, pool: FakePool, desired: int) -> None:
         """Requests come and go at once. Machines above the size are ended a moment later."""
-        filled = sum(machine.phase is not Phase.REQUESTED for machine in pool.counted)
+        filled = sum(machine.phase is not MachinePhase.REQUESTED for machine in pool.counted)
         self.model.resize(pool, max(desired, filled))
-        group_of(pool).surplus = max(0, filled - desired)
+        scaling_group_of(pool).surplus = max(0, filled - desired)
         self.model.later((pool, "scale-in"), self.model.conditions.operation_seconds, partial(self._scale_in, pool))
 
-    def _scale_in(self, pool: Pool) -> None:
-        group = group_of(pool)
+    def _scale_in(self, pool: FakePool) -> None:
+        group = scaling_group_of(pool)
         for machine in [each for each in pool.counted if each.id not in group.protected][: group.surplus]:
-            self.model.release(machine, Deed.VICTIM)
+            self.model.release(machine, LedgerAction.CLOUD_SCALE_IN)
             group.surplus -= 1
 
-    def _replace_the_lost(self, pool: Pool) -> None:
-        members = group_of(pool).members
-        if gone := {instance for instance, machine in members.items() if machine.phase is Phase.GONE}:
-            ended = {entry.machine for entry in self.model.deeds(Deed.RELEASE, Deed.VICTIM)}
+    def _replace_the_lost(self, pool: FakePool) -> None:
+        members = scaling_group_of(pool).members
+        if gone := {instance for instance, machine in members.items() if machine.phase is MachinePhase.GONE}:
+            ended = {entry.machine for entry in self.model.deeds(LedgerAction.RELEASE, LedgerAction.CLOUD_SCALE_IN)}
             for instance in gone:
                 del members[instance]
                 if instance not in ended and not pool.deleting:
                     self.model.request(pool, replaces_lost=True)
 
-    def _pool(self, name: str) -> Pool:
-        pool = next((pool for pool in self.model.pools.values() if group_of(pool).name == name), None)
+    def _pool(self, name: str) -> FakePool:
+        pool = next((pool for pool in self.model.pools.values() if scaling_group_of(pool).name == name), None)
         if pool is None:
-            raise Refusal(self.invalid, f"AutoScalingGroup name not found - AutoScalingGroup {name} not found")
+            raise AwsApiError(self.invalid, f"AutoScalingGroup name not found - AutoScalingGroup {name} not found")
         if pool.deleting:
-            raise Refusal(self.invalid, f"AutoScalingGroup {name} not found: it is pending delete")
+            raise AwsApiError(self.invalid, f"AutoScalingGroup {name} not found: it is pending delete")
         return pool
 
 
-def _described(pool: Pool) -> Json:
-    group = group_of(pool)
+def _described(pool: FakePool) -> Json:
+    group = scaling_group_of(pool)
     return {
         "AutoScalingGroupName": group.name,
         "MinSize": group.min_size,
@@ -203,15 +206,15 @@ def _described(pool: Pool) -> Json:
                 "ProtectedFromScaleIn": machine.id in group.protected,
             }
             for machine in pool.machines.values()
-            if machine.phase is not Phase.REQUESTED
+            if machine.phase is not MachinePhase.REQUESTED
         ],
     }
 
 
-def _activity(pool: Pool, at: float, launched: str | Miss) -> Json:
+def _activity(pool: FakePool, at: float, launched: str | LaunchFailure) -> Json:
     activity = {
         "ActivityId": f"activity-{at}",
-        "AutoScalingGroupName": group_of(pool).name,
+        "AutoScalingGroupName": scaling_group_of(pool).name,
         "Cause": "An instance was started in response to a difference between desired and actual capacity.",
         "StartTime": timestamp(at),
     }
@@ -222,12 +225,12 @@ def _activity(pool: Pool, at: float, launched: str | Miss) -> Json:
     return activity | {"StatusCode": "Failed", "Description": description, "StatusMessage": why}
 
 
-def _reason(miss: Miss, spot: bool) -> str:
-    if spot and miss.shortage is Shortage.QUOTA:
+def _reason(miss: LaunchFailure, spot: bool) -> str:
+    if spot and miss.shortage is ShortageKind.QUOTA:
         return "Could not launch Spot Instances. MaxSpotInstanceCountExceeded - Max spot instance count exceeded."
     if spot:
         return "Could not launch Spot Instances. UnfulfillableCapacity - Unable to fulfill capacity."
-    if miss.shortage is Shortage.QUOTA:
+    if miss.shortage is ShortageKind.QUOTA:
         return "You have requested more vCPU capacity than your current vCPU limit allows."
     return (
         f"We currently do not have sufficient {miss.offer.name} capacity "

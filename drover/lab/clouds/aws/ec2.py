@@ -6,19 +6,19 @@ from fnmatch import fnmatchcase
 
 from drover.kube.client import Json
 from drover.lab.clouds.aws import offers
-from drover.lab.clouds.aws.service import Service
-from drover.lab.clouds.aws.wire import Refusal
-from drover.lab.clouds.front import Front, Item
-from drover.lab.clouds.things import Machine, Offer, Phase
+from drover.lab.clouds.aws.protocol import AwsApiError
+from drover.lab.clouds.aws.service import FakeAwsService
+from drover.lab.clouds.fake_api import FakeCloudApi, Item
+from drover.lab.clouds.models import FakeMachine, MachineOffer, MachinePhase
 
 _STATES = {
-    Phase.BOOTING: "pending",
-    Phase.RUNNING: "running",
-    Phase.STOPPED: "stopped",
-    Phase.TERMINATING: "shutting-down",
-    Phase.GONE: "terminated",
+    MachinePhase.BOOTING: "pending",
+    MachinePhase.RUNNING: "running",
+    MachinePhase.STOPPED: "stopped",
+    MachinePhase.TERMINATING: "shutting-down",
+    MachinePhase.GONE: "terminated",
 }
-_INSTANCE_FILTERS: dict[str, Callable[[Machine], str]] = {
+_INSTANCE_FILTERS: dict[str, Callable[[FakeMachine], str]] = {
     "instance-id": lambda machine: machine.id,
     "instance-state-name": lambda machine: _STATES[machine.phase],
     "instance-type": lambda machine: machine.offer.name,
@@ -26,7 +26,7 @@ _INSTANCE_FILTERS: dict[str, Callable[[Machine], str]] = {
 }
 
 
-class Ec2(Service):
+class FakeEc2(FakeAwsService):
     actions = (
         "CreateLaunchTemplate",
         "CreateTags",
@@ -49,9 +49,9 @@ class Ec2(Service):
     denied = ("UnauthorizedOperation", 403)
     token_name = "nextToken"
 
-    def __init__(self, front: Front) -> None:
+    def __init__(self, front: FakeCloudApi) -> None:
         super().__init__(front)
-        self.instances: dict[str, Machine] = {}  # the terminated stay listed
+        self.instances: dict[str, FakeMachine] = {}  # the terminated stay listed
         self.templates: dict[str, Json] = {}  # the request that made each, by id
         self._templates_made = 0
 
@@ -60,13 +60,13 @@ class Ec2(Service):
 
     def describe_instance_types(self, params: Json) -> Json:
         self.require(5 <= int(params.get("MaxResults", 100)) <= 100, "MaxResults must be between 5 and 100.")
-        return self.paged("instanceTypeSet", self.front.offers, params, _instance_type)
+        return self.paged("instanceTypeSet", self.api.offers, params, _instance_type)
 
     def describe_instance_type_offerings(self, params: Json) -> Json:
         by_zone = params.get("LocationType") == "availability-zone"
         sold = [
             {"instanceType": offer.name, "location": place}
-            for offer in self.front.offers
+            for offer in self.api.offers
             for place in (offer.zones if by_zone else [offers.REGION])
         ]
         return self.paged("instanceTypeOfferingSet", sold, params, dict)
@@ -74,7 +74,7 @@ class Ec2(Service):
     def describe_spot_price_history(self, params: Json) -> Json:
         prices = [
             {"instanceType": offer.name, "availabilityZone": zone, "spotPrice": f"{offer.spot_price * (1 + n / 10):f}"}
-            for offer in self.front.offers
+            for offer in self.api.offers
             for n, zone in enumerate(offer.zones)
             if offer.spot_price
         ]
@@ -99,8 +99,10 @@ class Ec2(Service):
         named = params.get("CapacityReservationId", list(kinds))
         for each in set(named) - kinds.keys():
             why = "NotFound" if re.fullmatch("cr-[0-9a-f]{17}", each) else "Malformed"
-            raise Refusal(f"InvalidCapacityReservationId.{why}", f"The capacity reservation ID '{each}' is not valid")
-        held = {"instanceType": self.front.offers[0].name, "availabilityZone": offers.A, "state": "active"}
+            raise AwsApiError(
+                f"InvalidCapacityReservationId.{why}", f"The capacity reservation ID '{each}' is not valid"
+            )
+        held = {"instanceType": self.api.offers[0].name, "availabilityZone": offers.A, "state": "active"}
         found = [held | {"capacityReservationId": each, "reservationType": kinds[each]} for each in named]
         return self.paged("capacityReservationSet", found, params, dict)
 
@@ -110,10 +112,10 @@ class Ec2(Service):
         for template, made in self.templates.items():
             if made["ClientToken"] == params["ClientToken"]:
                 if made != params:
-                    raise Refusal("IdempotentParameterMismatch", "The client token was used with other parameters.")
+                    raise AwsApiError("IdempotentParameterMismatch", "The client token was used with other parameters.")
                 return {"launchTemplate": self._template(template)}
             if made["LaunchTemplateName"] == name:
-                raise Refusal(
+                raise AwsApiError(
                     "InvalidLaunchTemplateName.AlreadyExistsException", "Launch template name already in use."
                 )
         keys = [tag["Key"] for each in data.get("TagSpecification", []) for tag in each["Tag"]]
@@ -138,17 +140,19 @@ class Ec2(Service):
 
     def describe_instances(self, params: Json) -> Json:
         if "InstanceId" in params and "MaxResults" in params:
-            raise Refusal("InvalidParameterCombination", "The parameter instancesSet cannot be used with maxResults")
+            raise AwsApiError(
+                "InvalidParameterCombination", "The parameter instancesSet cannot be used with maxResults"
+            )
         machines = self._named(params) if "InstanceId" in params else self.instances.values()
         return self.paged("reservationSet", self._filtered(machines, params, _INSTANCE_FILTERS), params, _launch)
 
     def reboot_instances(self, params: Json) -> Json:
         for machine in self._named(params):
-            if machine.phase is Phase.STOPPED:
-                raise Refusal(
+            if machine.phase is MachinePhase.STOPPED:
+                raise AwsApiError(
                     "IncorrectState", f"Cannot reboot instance {machine.id} that is currently in stopped state."
                 )
-            if machine.phase not in (Phase.TERMINATING, Phase.GONE):
+            if machine.phase not in (MachinePhase.TERMINATING, MachinePhase.GONE):
                 self.model.reboot(machine)
         return {}
 
@@ -169,19 +173,19 @@ class Ec2(Service):
         given = (each["Tag"] for each in data.get("TagSpecification", []) if each["ResourceType"] == "instance")
         return {tag["Key"]: tag.get("Value", "") for tags in given for tag in tags}
 
-    def _tagged(self, params: Json) -> list[Machine]:
+    def _tagged(self, params: Json) -> list[FakeMachine]:
         """A machine's own volume is kept as one with the machine."""
         self.require(len(params["ResourceId"]) <= 1000, "There are more than 1000 resources.")
         return self._named({"InstanceId": [each.replace("vol-", "i-") for each in params["ResourceId"]]})
 
-    def _named(self, params: Json) -> list[Machine]:
+    def _named(self, params: Json) -> list[FakeMachine]:
         for each in set(params["InstanceId"]) - self.instances.keys():
-            raise Refusal("InvalidInstanceID.NotFound", f"The instance ID '{each}' does not exist")
+            raise AwsApiError("InvalidInstanceID.NotFound", f"The instance ID '{each}' does not exist")
         return [self.instances[each] for each in params["InstanceId"]]
 
     def _made(self, template: str) -> Json:
         if template not in self.templates:
-            raise Refusal("InvalidLaunchTemplateId.NotFound", f"The launch template {template} does not exist.")
+            raise AwsApiError("InvalidLaunchTemplateId.NotFound", f"The launch template {template} does not exist.")
         return self.templates[template]
 
     def _template(self, template: str) -> Json:
@@ -201,7 +205,7 @@ class Ec2(Service):
         return list(items)
 
 
-def _instance_type(offer: Offer) -> Json:
+def _instance_type(offer: MachineOffer) -> Json:
     share = offers.GPU_SHARES.get(offer.name, 1)
     gpu = {
         "name": offer.gpu,
@@ -221,7 +225,7 @@ def _instance_type(offer: Offer) -> Json:
     }
 
 
-def _launch(machine: Machine) -> Json:
+def _launch(machine: FakeMachine) -> Json:
     threads = 1 if machine.offer.name in offers.ARM_TYPES else 2
     lifecycles = {"SPOT": "spot", "CAPACITY_BLOCK": "capacity-block"}
     instance = {

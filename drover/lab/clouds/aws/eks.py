@@ -5,12 +5,12 @@ from uuid import uuid4
 
 from drover.kube.client import Json
 from drover.lab.clouds.aws import offers
-from drover.lab.clouds.aws.autoscaling import AutoScaling, Group, group_of
-from drover.lab.clouds.aws.ec2 import Ec2
-from drover.lab.clouds.aws.service import Service
-from drover.lab.clouds.aws.wire import Refusal
-from drover.lab.clouds.front import CLUSTER, KUBERNETES, Front
-from drover.lab.clouds.things import Pool
+from drover.lab.clouds.aws.autoscaling import AutoScalingGroup, FakeAutoScaling, scaling_group_of
+from drover.lab.clouds.aws.ec2 import FakeEc2
+from drover.lab.clouds.aws.protocol import AwsApiError
+from drover.lab.clouds.aws.service import FakeAwsService
+from drover.lab.clouds.fake_api import CLUSTER, KUBERNETES, FakeCloudApi
+from drover.lab.clouds.models import FakePool
 
 POOL_LABEL = "eks.amazonaws.com/nodegroup"
 _EFFECTS = {"NO_SCHEDULE": "NoSchedule", "NO_EXECUTE": "NoExecute", "PREFER_NO_SCHEDULE": "PreferNoSchedule"}
@@ -18,7 +18,7 @@ _RESERVED_PREFIXES = ("kubernetes.io/", "k8s.io/", "eks.amazonaws.com/")
 _AMI_TYPE = re.compile(r"AL2023_(x86|ARM)_64_(STANDARD|NVIDIA)|BOTTLEROCKET_(x86|ARM)_64(_NVIDIA)?(_FIPS)?")
 
 
-class Eks(Service):
+class FakeEks(FakeAwsService):
     actions = (
         "CreateNodegroup",
         "DeleteNodegroup",
@@ -32,13 +32,13 @@ class Eks(Service):
     throttled = ("TooManyRequestsException", 429)
     denied = ("AccessDeniedException", 403)
 
-    def __init__(self, front: Front, ec2: Ec2, scaling: AutoScaling) -> None:
+    def __init__(self, front: FakeCloudApi, ec2: FakeEc2, scaling: FakeAutoScaling) -> None:
         super().__init__(front)
         self._ec2, self._scaling = ec2, scaling
 
     def describe_cluster(self, params: Json) -> Json:
         _check_cluster(params["name"])
-        subnets = [subnet for subnet, zone in offers.ALL_SUBNETS.items() if zone in self.front.zones]
+        subnets = [subnet for subnet, zone in offers.ALL_SUBNETS.items() if zone in self.api.zones]
         return {
             "cluster": {
                 "name": CLUSTER,
@@ -57,7 +57,7 @@ class Eks(Service):
             if existing.record["request"] == params:  # its token included
                 return _described(existing)
             message = f"NodeGroup already exists with name {name} and cluster name {CLUSTER}"
-            raise Refusal("ResourceInUseException", message, 409)
+            raise AwsApiError("ResourceInUseException", message, 409)
         self._check_fields(params)
         pool = self.model.add_pool(self.new_pool(params, self._checked_types(params), "CREATING"))
         self._scaling.set_desired(pool, params["scalingConfig"]["desiredSize"])
@@ -68,7 +68,7 @@ class Eks(Service):
         pool = self._pool(params)
         nodegroup, labels, taints = pool.record["nodegroup"], params.get("labels", {}), params.get("taints", {})
         if nodegroup["status"] not in ("ACTIVE", "DEGRADED"):
-            raise Refusal(
+            raise AwsApiError(
                 "ResourceInUseException", "Nodegroup cannot be updated as it is currently not in Active State", 409
             )
         self.require({"labels", "taints", "scalingConfig", "nodeRepairConfig"} & params.keys(), "No changes needed.")
@@ -84,7 +84,7 @@ class Eks(Service):
         nodegroup |= changed | {"status": "UPDATING"}
         if "desiredSize" in params.get("scalingConfig", {}):
             self._scaling.set_desired(pool, params["scalingConfig"]["desiredSize"])
-        self.model.mark_nodes(pool, _node_labels(nodegroup), list(map(_as_on_a_node, changed["taints"])))
+        self.model.set_labels_and_taints(pool, _node_labels(nodegroup), list(map(_as_on_a_node, changed["taints"])))
         self._end_operation(pool)
         return {"update": {"id": str(uuid4()), "status": "InProgress", "type": "ConfigUpdate"}}
 
@@ -102,12 +102,12 @@ class Eks(Service):
     def delete_nodegroup(self, params: Json) -> Json:
         pool = self._pool(params)
         if pool.deleting:
-            raise Refusal("ResourceInUseException", "Nodegroup is already being deleted.", 409)
+            raise AwsApiError("ResourceInUseException", "Nodegroup is already being deleted.", 409)
         pool.record["nodegroup"]["status"] = "DELETING"
         self.model.delete_pool(pool)
         return _described(pool)
 
-    def new_pool(self, request: Json, types: list[str], status: str) -> Pool:
+    def new_pool(self, request: Json, types: list[str], status: str) -> FakePool:
         """Its `scalingConfig` stays as it was asked for, as EKS copies Auto Scaling's sizes only late."""
         name, sizes = request["nodegroupName"], request["scalingConfig"]
         capacity = request.get("capacityType", "ON_DEMAND")
@@ -115,23 +115,23 @@ class Eks(Service):
         arn = f"arn:aws:eks:{offers.REGION}:{offers.ACCOUNT}:nodegroup/{CLUSTER}/{name}/{uuid4()}"
         nodegroup |= {"capacityType": capacity, "status": status, "nodegroupArn": arn, "version": KUBERNETES}
         tags = {"k8s.io/cluster-autoscaler/enabled": "true", f"k8s.io/cluster-autoscaler/{CLUSTER}": "owned"}
-        return Pool(
+        return FakePool(
             name=name,
             zones=sorted({offers.ALL_SUBNETS[subnet] for subnet in request["subnets"]}),
-            offers=[offer for each in types if (offer := self.front.offer(each))],
+            offers=[offer for each in types if (offer := self.api.offer(each))],
             spot=capacity == "SPOT",
             labels=_node_labels(nodegroup),
             taints=[_as_on_a_node(taint) for taint in request.get("taints", [])],
             record={
                 "request": request,
                 "nodegroup": nodegroup,
-                "group": Group(
+                "group": AutoScalingGroup(
                     name=f"eks-{name}-{uuid4()}", min_size=sizes["minSize"], max_size=sizes["maxSize"], tags=tags
                 ),
             },
         )
 
-    def _end_operation(self, pool: Pool) -> None:
+    def _end_operation(self, pool: FakePool) -> None:
         seconds = self.model.conditions.operation_seconds
         self.model.later(pool, seconds, lambda: pool.record["nodegroup"].update(status="ACTIVE"))
 
@@ -139,7 +139,7 @@ class Eks(Service):
         nodegroups: list[Json] = [pool.record["nodegroup"] for pool in self.model.pools.values()]
         if found := next((each for each in nodegroups if each["nodegroupArn"] == params["resourceArn"]), None):
             return found
-        raise Refusal("NotFoundException", "The resource could not be found.", 404)
+        raise AwsApiError("NotFoundException", "The resource could not be found.", 404)
 
     def _check_fields(self, params: Json) -> None:
         sizes, labels, taints = params["scalingConfig"], params.get("labels", {}), params.get("taints", [])
@@ -171,7 +171,7 @@ class Eks(Service):
         if "InstanceType" in data:
             self.require(not types, "Cannot specify instance types in launch template and API request.")
             types = [data["InstanceType"]]
-        self.require(0 < len(types) <= 20 and all(map(self.front.offer, types)), "The instance types are not valid.")
+        self.require(0 < len(types) <= 20 and all(map(self.api.offer, types)), "The instance types are not valid.")
         if "ImageId" in data:
             self.require(
                 not {"amiType", "releaseVersion", "version"} & params.keys(),
@@ -188,16 +188,16 @@ class Eks(Service):
         )
         return types
 
-    def _pool(self, params: Json) -> Pool:
+    def _pool(self, params: Json) -> FakePool:
         _check_cluster(params["clusterName"])
         if pool := self.model.pools.get(name := params["nodegroupName"]):
             return pool
-        raise Refusal("ResourceNotFoundException", f"No node group found for name: {name}.", 404)
+        raise AwsApiError("ResourceNotFoundException", f"No node group found for name: {name}.", 404)
 
 
 def _check_cluster(name: str) -> None:
     if name != CLUSTER:
-        raise Refusal("ResourceNotFoundException", f"No cluster found for name: {name}.", 404)
+        raise AwsApiError("ResourceNotFoundException", f"No cluster found for name: {name}.", 404)
 
 
 def _node_labels(nodegroup: Json) -> dict[str, str]:
@@ -209,7 +209,7 @@ def _as_on_a_node(taint: Json) -> Json:
     return {key: value for key, value in taint.items() if value} | {"effect": _EFFECTS[taint["effect"]]}
 
 
-def _described(pool: Pool) -> Json:
+def _described(pool: FakePool) -> Json:
     nodegroup = pool.record["nodegroup"]
-    resources = {"resources": {"autoScalingGroups": [{"name": group_of(pool).name}]}}
+    resources = {"resources": {"autoScalingGroups": [{"name": scaling_group_of(pool).name}]}}
     return {"nodegroup": nodegroup if nodegroup["status"] == "CREATING" else nodegroup | resources}

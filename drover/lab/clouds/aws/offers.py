@@ -1,6 +1,6 @@
 """What the emulated AWS account has from the start. The hardware is true, and the prices are made up."""
 
-from drover.lab.clouds.things import Offer
+from drover.lab.clouds.models import MachineOffer
 
 ACCOUNT = "111122223333"
 REGION = "us-west-2"
@@ -42,9 +42,9 @@ def _offer(
     *,
     vendor: str = "nvidia",
     zones: tuple[str, ...] = ZONES,
-) -> Offer:
+) -> MachineOffer:
     quota, spot_quota = _QUOTAS_BY_SERIES[name[0]]
-    return Offer(
+    return MachineOffer(
         name=name,
         cpus=cpus,
         memory_gib=memory_gib,

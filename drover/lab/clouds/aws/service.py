@@ -4,13 +4,13 @@ from collections.abc import Callable, Sequence
 from typing import ClassVar
 
 from drover.kube.client import Json
-from drover.lab.clouds.aws.wire import Refusal
-from drover.lab.clouds.front import Front, Item
+from drover.lab.clouds.aws.protocol import AwsApiError
+from drover.lab.clouds.fake_api import FakeCloudApi, Item
 
 Action = Callable[[Json], Json]
 
 
-class Service:
+class FakeAwsService:
     """Each public method of a subclass that `actions` names answers the action of that name."""
 
     actions: ClassVar[tuple[str, ...]]
@@ -19,19 +19,19 @@ class Service:
     denied: ClassVar[tuple[str, int]] = ("AccessDenied", 403)
     token_name: ClassVar[str] = "NextToken"  # in a reply
 
-    def __init__(self, front: Front) -> None:
-        self.front, self.model = front, front.model
+    def __init__(self, front: FakeCloudApi) -> None:
+        self.api, self.model = front, front.model
 
     def action(self, name: str) -> Action:
         if name not in self.actions:
-            raise Refusal("InvalidAction", f"The action {name} is not valid for this web service.")
+            raise AwsApiError("InvalidAction", f"The action {name} is not valid for this web service.")
         method: Action = getattr(self, "".join(f"_{c.lower()}" if c.isupper() else c for c in name).lstrip("_"))
         return method
 
     def paged(self, key: str, items: Sequence[Item], params: Json, describe: Callable[[Item], object]) -> Json:
-        page, token = self.front.page(items, params.get("NextToken"))
+        page, token = self.api.page(items, params.get("NextToken"))
         return {key: [describe(each) for each in page], self.token_name: token}
 
     def require(self, holds: object, message: str) -> None:
         if not holds:
-            raise Refusal(self.invalid, message)
+            raise AwsApiError(self.invalid, message)

@@ -9,8 +9,8 @@ from urllib.parse import quote
 from aiohttp import web
 
 from drover.lab.clouds.aws.offers import ACCOUNT
-from drover.lab.clouds.aws.wire import Refusal
-from drover.lab.clouds.front import SECRET
+from drover.lab.clouds.aws.protocol import AwsApiError
+from drover.lab.clouds.fake_api import SECRET
 
 _AUTHORIZATION = re.compile(
     r"AWS4-HMAC-SHA256 Credential=(?P<key>[^/]+)/(?P<scope>\d+/(?P<region>[^/]+)/(?P<service>[^/]+)/aws4_request), ?"
@@ -19,7 +19,7 @@ _AUTHORIZATION = re.compile(
 
 
 @dataclass(frozen=True)
-class Identity:
+class AwsIdentity:
     arn: str
     key: str
     secret: str
@@ -27,8 +27,8 @@ class Identity:
 
 
 ROLE_ARN = f"arn:aws:iam::{ACCOUNT}:role/lab-operator"
-USER = Identity(f"arn:aws:iam::{ACCOUNT}:user/lab", "LABUSERKEY0000000000", f"{SECRET}-of-the-user")
-ROLE = Identity(
+USER = AwsIdentity(f"arn:aws:iam::{ACCOUNT}:user/lab", "LABUSERKEY0000000000", f"{SECRET}-of-the-user")
+ROLE = AwsIdentity(
     f"arn:aws:sts::{ACCOUNT}:assumed-role/lab-operator/drover",
     "LABROLEKEY0000000000",
     f"{SECRET}-of-the-role",
@@ -42,26 +42,26 @@ def scope_of(request: web.Request) -> tuple[str, str]:
     return (signed["service"], signed["region"]) if signed else ("sts", "")
 
 
-def signer_of(request: web.Request, body: bytes) -> Identity:
+def signer_of(request: web.Request, body: bytes) -> AwsIdentity:
     signed = _AUTHORIZATION.fullmatch(request.headers.get("Authorization", ""))
     if signed is None:
-        raise Refusal("MissingAuthenticationToken", "Request is missing Authentication Token", 403)
+        raise AwsApiError("MissingAuthenticationToken", "Request is missing Authentication Token", 403)
     token = request.headers.get("X-Amz-Security-Token", "")
     identity = next((each for each in (USER, ROLE) if (each.key, each.token) == (signed["key"], token)), None)
     canonical = _canonical(request, signed["headers"], body)
     if identity and signed["signature"] == _signature(request, identity, signed["scope"], canonical):
         return identity
     if signed["service"] == "ec2":
-        raise Refusal("AuthFailure", "AWS was not able to validate the provided access credentials", 401)
+        raise AwsApiError("AuthFailure", "AWS was not able to validate the provided access credentials", 401)
     speaks_xml = signed["service"] in ("autoscaling", "sts")
     if identity is None:
         code = "InvalidClientTokenId" if speaks_xml else "UnrecognizedClientException"
-        raise Refusal(code, "The security token included in the request is invalid.", 403)
+        raise AwsApiError(code, "The security token included in the request is invalid.", 403)
     message = (
         "The request signature we calculated does not match the signature you provided.\n\n"
         f"The Canonical String for this request should have been\n'{canonical}'"
     )
-    raise Refusal("SignatureDoesNotMatch" if speaks_xml else "InvalidSignatureException", message, 403)
+    raise AwsApiError("SignatureDoesNotMatch" if speaks_xml else "InvalidSignatureException", message, 403)
 
 
 def _canonical(request: web.Request, names: str, body: bytes) -> str:
@@ -70,7 +70,7 @@ def _canonical(request: web.Request, names: str, body: bytes) -> str:
     return "\n".join([request.method, quote(request.rel_url.raw_path), query, headers, names, sha256(body).hexdigest()])
 
 
-def _signature(request: web.Request, identity: Identity, scope: str, canonical: str) -> str:
+def _signature(request: web.Request, identity: AwsIdentity, scope: str, canonical: str) -> str:
     date, digest = request.headers.get("X-Amz-Date", ""), sha256(canonical.encode()).hexdigest()
     key = f"AWS4{identity.secret}".encode()
     for step in [*scope.split("/"), f"AWS4-HMAC-SHA256\n{date}\n{scope}\n{digest}"]:

@@ -6,11 +6,11 @@ from aiohttp import web
 
 from drover.kube.client import Json
 from drover.lab.clouds.azure import pool_rules
-from drover.lab.clouds.azure.arm import CLUSTER_ID, NODE_GROUP, ArmError, Asked
+from drover.lab.clouds.azure.arm import CLUSTER_ID, NODE_GROUP, ArmError, ArmRequest
 from drover.lab.clouds.azure.pool_rules import READ_ONLY, SPOT_LABEL, SPOT_TAINT, TAINT
 from drover.lab.clouds.azure.scale_sets import computer_name, error_of, instances
-from drover.lab.clouds.front import KUBERNETES, Front
-from drover.lab.clouds.things import Offer, Phase, Pool
+from drover.lab.clouds.fake_api import KUBERNETES, FakeCloudApi
+from drover.lab.clouds.models import FakePool, MachineOffer, MachinePhase
 
 POOL_LABEL = "kubernetes.azure.com/agentpool"
 VERSION = f"{KUBERNETES}.1"
@@ -19,17 +19,17 @@ _ROLLED_FOR = ("orchestratorVersion", "osSKU")
 _DEFAULTS = {"type": "VirtualMachineScaleSets", "mode": "User", "osType": "Linux", "osSKU": "Ubuntu", "maxPods": 110}
 
 
-def new_pool(name: str, offer: Offer, properties: Json) -> Pool:
+def new_pool(name: str, offer: MachineOffer, properties: Json) -> FakePool:
     record = {"progress": "Succeeded", "etag": str(uuid4()), "error": None, "has_scale_set": True}
     zones = list(properties.get("availabilityZones") or offer.zones)
-    pool = Pool(
+    pool = FakePool(
         name=name, zones=zones, offers=[offer], spot=properties.get("scaleSetPriority") == "Spot", record=record
     )
     _configure(pool, {**_DEFAULTS, "orchestratorVersion": VERSION, **properties})
     return pool
 
 
-def properties_of(pool: Pool) -> Json:
+def properties_of(pool: FakePool) -> Json:
     record = pool.record
     return {
         **record["properties"],
@@ -43,11 +43,11 @@ def properties_of(pool: Pool) -> Json:
     }
 
 
-def get(front: Front, asked: Asked) -> web.Response:
+def get(front: FakeCloudApi, asked: ArmRequest) -> web.Response:
     return _shown(_pool(front, asked))
 
 
-def put(front: Front, asked: Asked) -> web.Response:
+def put(front: FakeCloudApi, asked: ArmRequest) -> web.Response:
     model, name = front.model, asked.path["pool"]
     pool = model.pools.get(name)
     _check_conditions(pool, asked)
@@ -66,7 +66,7 @@ def put(front: Front, asked: Asked) -> web.Response:
         pool_rules.check_quota(model, pool.offers[0], pool.spot, count - len(pool.counted))
         before = {field: value for field, value in before.items() if field not in ("minCount", "maxCount")}
         _configure(pool, {**before, "nodeLabels": {}, "nodeTaints": [], "tags": {}, **properties})
-        model.mark_nodes(pool, pool.labels, pool.taints)
+        model.set_labels_and_taints(pool, pool.labels, pool.taints)
         if any(pool.record["properties"][field] != before[field] for field in _ROLLED_FOR):
             model.roll(pool)
         operation, status = "Updating" if count == len(pool.counted) else "Scaling", 200
@@ -75,7 +75,7 @@ def put(front: Front, asked: Asked) -> web.Response:
     return _shown(pool, status)
 
 
-def delete(front: Front, asked: Asked) -> web.Response:
+def delete(front: FakeCloudApi, asked: ArmRequest) -> web.Response:
     if (pool := front.model.pools.get(asked.path["pool"])) is None:
         return web.Response(status=204)
     _check_conditions(pool, asked)
@@ -85,10 +85,10 @@ def delete(front: Front, asked: Asked) -> web.Response:
     return web.Response(status=202)
 
 
-def delete_machines(front: Front, asked: Asked) -> web.Response:
+def delete_machines(front: FakeCloudApi, asked: ArmRequest) -> web.Response:
     pool, names = _pool(front, asked), asked.body.get("machineNames")
     _check_at_rest(pool)
-    known = {computer_name(each): each for each in instances(pool) if each.phase is not Phase.TERMINATING}
+    known = {computer_name(each): each for each in instances(pool) if each.phase is not MachinePhase.TERMINATING}
     if not names or not set(names) <= known.keys():
         words = f"Cannot find any valid machines to delete. Please check your input machine names: {names}."
         raise ArmError(400, "InvalidParameter", words, bare=True)
@@ -98,7 +98,7 @@ def delete_machines(front: Front, asked: Asked) -> web.Response:
     return web.Response(status=202)
 
 
-def abort(front: Front, asked: Asked) -> web.Response:
+def abort(front: FakeCloudApi, asked: ArmRequest) -> web.Response:
     """It undoes nothing."""
     pool = _pool(front, asked)
     if pool.record["progress"] in (*_AT_REST, "Canceling", "Deleting"):
@@ -107,13 +107,13 @@ def abort(front: Front, asked: Asked) -> web.Response:
     return web.Response(status=202)
 
 
-def _pool(front: Front, asked: Asked) -> Pool:
+def _pool(front: FakeCloudApi, asked: ArmRequest) -> FakePool:
     if pool := front.model.pools.get(asked.path["pool"]):
         return pool
     raise ArmError(404, "NotFound", f"Could not find the agentpool: {asked.path['pool']}.", bare=True)
 
 
-def _shown(pool: Pool, status: int = 200) -> web.Response:
+def _shown(pool: FakePool, status: int = 200) -> web.Response:
     body = {
         "id": f"{CLUSTER_ID}/agentPools/{pool.name}",
         "name": pool.name,
@@ -123,14 +123,14 @@ def _shown(pool: Pool, status: int = 200) -> web.Response:
     return web.json_response(body, status=status)
 
 
-def _check_conditions(pool: Pool | None, asked: Asked) -> None:
+def _check_conditions(pool: FakePool | None, asked: ArmRequest) -> None:
     etag = asked.conditions.get("If-Match", "").strip('"')
     stale = etag and (pool is None or etag not in ("*", pool.record["etag"]))
     if stale or (pool and asked.conditions.get("If-None-Match") == "*"):
         raise ArmError(412, "PreconditionFailed", "The request's ETag condition does not hold.", bare=True)
 
 
-def _check_at_rest(pool: Pool) -> None:
+def _check_at_rest(pool: FakePool) -> None:
     if (progress := pool.record["progress"]) not in _AT_REST:
         words = (
             f"Operation is not allowed: Another operation ({progress}) is in progress, please wait for it to finish."
@@ -138,7 +138,7 @@ def _check_at_rest(pool: Pool) -> None:
         raise ArmError(409, "OperationNotAllowed", words, bare=True)
 
 
-def _configure(pool: Pool, properties: Json) -> None:
+def _configure(pool: FakePool, properties: Json) -> None:
     labels, taints = properties.get("nodeLabels", {}), properties.get("nodeTaints", [])
     if pool.spot:
         labels, taints = {**labels, SPOT_LABEL: "spot"}, list(dict.fromkeys([*taints, SPOT_TAINT]))
@@ -156,13 +156,13 @@ def _configure(pool: Pool, properties: Json) -> None:
     pool.taints = [{name: part for name, part in taint.items() if part} for taint in parts]
 
 
-def _enter(pool: Pool, progress: str, error: Json | None = None) -> None:
+def _enter(pool: FakePool, progress: str, error: Json | None = None) -> None:
     pool.record |= {"progress": progress, "etag": str(uuid4()), "error": error}
 
 
-def _begin(front: Front, pool: Pool, operation: str) -> None:
+def _begin(front: FakeCloudApi, pool: FakePool, operation: str) -> None:
     def end() -> None:
-        miss = next((machine.miss for machine in pool.machines.values() if machine.miss), None)
+        miss = next((machine.launch_failure for machine in pool.machines.values() if machine.launch_failure), None)
         if operation == "Canceling":
             _enter(pool, "Canceled")
         elif miss:

@@ -7,7 +7,7 @@ from aiohttp import web
 from yarl import URL
 
 from drover.kube.client import Json
-from drover.lab.clouds.front import CLUSTER, Front, Item
+from drover.lab.clouds.fake_api import CLUSTER, FakeCloudApi, Item
 
 REGION = "eastus"
 SUBSCRIPTION = "00000000-0000-4000-8000-0000000000a1"
@@ -20,7 +20,7 @@ CLUSTER_ID = (
 
 
 @dataclass(frozen=True)
-class Asked:
+class ArmRequest:
     url: URL
     path: dict[str, str]  # the names in it
     body: Json
@@ -35,7 +35,7 @@ class ArmError(Exception):
         self.response = web.json_response(error if bare else {"error": error}, status=status)
 
 
-def paged(front: Front, asked: Asked, items: Sequence[Item], show: Callable[[Item], Json]) -> web.Response:
+def paged(front: FakeCloudApi, asked: ArmRequest, items: Sequence[Item], show: Callable[[Item], Json]) -> web.Response:
     page, token = front.page(items, asked.url.query.get("$skiptoken"))
     more = {"nextLink": str(asked.url.update_query({"$skiptoken": token}))} if token else {}
     return web.json_response({"value": [show(item) for item in page], **more})

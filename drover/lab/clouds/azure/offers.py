@@ -1,6 +1,6 @@
 """Real VM sizes at made-up prices."""
 
-from drover.lab.clouds.things import Offer
+from drover.lab.clouds.models import MachineOffer
 
 SPOT_QUOTA = "lowPriorityCores"
 REGIONAL_QUOTA = "cores"
@@ -16,9 +16,9 @@ def _offer(
     price: float | None,
     gpus: tuple[int, str, float] = (0, "", 0),
     zones: tuple[str, ...] = ALL_ZONES,
-) -> Offer:
+) -> MachineOffer:
     count, model, gpu_memory_gib = gpus
-    return Offer(
+    return MachineOffer(
         name=f"Standard_{size}",
         cpus=cpus,
         memory_gib=memory_gib,
@@ -51,5 +51,5 @@ OFFERS = (
 )
 
 
-def has_local_disk(offer: Offer) -> bool:
+def has_local_disk(offer: MachineOffer) -> bool:
     return offer.gpus > 0

@@ -4,11 +4,11 @@ import re
 
 from drover.kube.client import Json
 from drover.lab.clouds.azure.arm import REGION, ArmError
-from drover.lab.clouds.azure.market import used
+from drover.lab.clouds.azure.catalog import quota_used
 from drover.lab.clouds.azure.offers import REGIONAL_QUOTA, SPOT_QUOTA, has_local_disk
-from drover.lab.clouds.front import Front
-from drover.lab.clouds.model import Model
-from drover.lab.clouds.things import Offer
+from drover.lab.clouds.fake_api import FakeCloudApi
+from drover.lab.clouds.models import MachineOffer
+from drover.lab.clouds.state import CloudState
 
 TAINT = re.compile(r"(?P<key>[^=:]+)=?(?P<value>[^:]*):(?P<effect>NoSchedule|PreferNoSchedule|NoExecute)")
 SPOT_LABEL = "kubernetes.azure.com/scalesetpriority"
@@ -34,7 +34,7 @@ _OTHERS = ("nodeLabels", "nodeTaints", "tags", "enableAutoScaling", "minCount", 
 _KNOWN = {*READ_ONLY, *_CHOICES, *_RANGES, *_FIXED, *_OTHERS, "powerState", "nodeImageVersion"}
 
 
-def check_new(front: Front, name: str, properties: Json) -> Offer:
+def check_new(front: FakeCloudApi, name: str, properties: Json) -> MachineOffer:
     _require(re.fullmatch(r"[a-z][a-z0-9]{0,11}", name), f"Agent pool name '{name}' is invalid.")
     offer = front.offer(size := properties.get("vmSize", ""))
     if offer is None:
@@ -83,9 +83,9 @@ def check_values(properties: Json) -> None:
         _require(len(value) <= 256, f"The value of tag '{name}' is too long.", "InvalidTagValueLength")
 
 
-def check_quota(model: Model, offer: Offer, spot: bool, more: int) -> None:
+def check_quota(model: CloudState, offer: MachineOffer, spot: bool, more: int) -> None:
     for quota in [SPOT_QUOTA] if spot else [offer.quota, REGIONAL_QUOTA]:
-        need, left = more * offer.quota_cost, model.limit(quota) - used(model, quota)
+        need, left = more * offer.quota_cost, model.limit(quota) - quota_used(model, quota)
         words = f"Insufficient vcpu quota requested {need:g}, remaining {left:g} for {quota} for region {REGION}."
         _require(more <= 0 or need <= left, words, "ErrCode_InsufficientVCPUQuota")
 

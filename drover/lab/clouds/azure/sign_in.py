@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 from aiohttp import web
 
-from drover.lab.clouds.front import SECRET
+from drover.lab.clouds.fake_api import SECRET
 
 TENANT = "00000000-0000-4000-8000-0000000000b2"
 CLIENT = "00000000-0000-4000-8000-0000000000c3"

@@ -1,23 +1,23 @@
 """The region, its hardware, reservations, quotas and prices."""
 
 from drover.kube.client import Json
-from drover.lab.clouds.front import Front
+from drover.lab.clouds.fake_api import FakeCloudApi
 from drover.lab.clouds.gcp import offers
 from drover.lab.clouds.gcp.offers import CARDS, GPU_FAMILIES, LOCAL_SSDS, OFFERS, family_quota, machine_type
-from drover.lab.clouds.gcp.wire import COMPUTE, REGION, ZONES, A, Asked, invalid, not_found, paged
-from drover.lab.clouds.things import Offer
+from drover.lab.clouds.gcp.protocol import COMPUTE, REGION, ZONES, A, GcpRequest, invalid_argument, not_found, paged
+from drover.lab.clouds.models import MachineOffer
 
 # Both hold the first offer in the first zone. The value says whether it must be named to be used.
 RESERVATIONS = {"lab-reservation": False, "lab-block": True}
 
 
-class Catalog:
-    def __init__(self, front: Front) -> None:
+class FakeGcpCatalog:
+    def __init__(self, front: FakeCloudApi) -> None:
         self._front, self._model = front, front.model
 
-    def region(self, asked: Asked) -> Json:
+    def region(self, asked: GcpRequest) -> Json:
         if asked.path["region"] != REGION:
-            raise invalid(f"Invalid value for field 'region': '{asked.path['region']}'. Unknown region.")
+            raise invalid_argument(f"Invalid value for field 'region': '{asked.path['region']}'. Unknown region.")
         metrics = {name for offer in OFFERS for name in (offer.quota, offer.spot_quota)}
         quotas = [
             {"metric": name, "limit": self._model.limit(name), "usage": self._model.used[name]}
@@ -25,16 +25,16 @@ class Catalog:
         ]
         return {"name": REGION, "status": "UP", "zones": [f"{COMPUTE}/zones/{z}" for z in ZONES], "quotas": quotas}
 
-    def machine_types(self, asked: Asked) -> Json:
+    def machine_types(self, asked: GcpRequest) -> Json:
         sold = [offer for offer in OFFERS if asked.path["zone"] in offer.zones and offer.name == machine_type(offer)]
         return self._page("items", [_shape(offer, asked.path["zone"]) for offer in sold], asked)
 
-    def accelerator_types(self, asked: Asked) -> Json:
+    def accelerator_types(self, asked: GcpRequest) -> Json:
         names = {offer.gpu for offer in OFFERS if offer.gpu and asked.path["zone"] in offer.zones}
         cards = [{"name": name, "maximumCardsPerInstance": 4 if name.endswith("t4") else 8} for name in sorted(names)]
         return self._page("items", cards, asked)
 
-    def reservation(self, asked: Asked) -> Json:
+    def reservation(self, asked: GcpRequest) -> Json:
         zone, name = asked.path["zone"], asked.path["name"]
         if zone != A or name not in RESERVATIONS:
             raise not_found(f"zones/{zone}/reservations/{name}")
@@ -45,7 +45,7 @@ class Catalog:
             "specificReservation": {"count": "16", "instanceProperties": {"machineType": OFFERS[0].name}},
         }
 
-    def gpu_family_quota(self, asked: Asked) -> Json:
+    def gpu_family_quota(self, asked: GcpRequest) -> Json:
         rules = [
             {
                 "dimensions": {"region": REGION, "gpu_family": name},
@@ -56,15 +56,15 @@ class Catalog:
         ]
         return {"dimensionsInfos": [*rules, {"details": {}, "applicableLocations": [REGION, "europe-west4"]}]}
 
-    def skus(self, asked: Asked) -> Json:
+    def skus(self, asked: GcpRequest) -> Json:
         return self._page("skus", _SKUS, asked)
 
-    def _page(self, key: str, items: list[Json], asked: Asked) -> Json:
+    def _page(self, key: str, items: list[Json], asked: GcpRequest) -> Json:
         page, token = self._front.page(items, asked.query.get("pageToken"))
         return paged(key, list(page), token)
 
 
-def _shape(offer: Offer, zone: str) -> Json:
+def _shape(offer: MachineOffer, zone: str) -> Json:
     shape: Json = {"name": offer.name, "zone": zone, "guestCpus": offer.cpus, "memoryMb": int(offer.memory_gib * 1024)}
     if offer.gpus:
         shape["accelerators"] = [{"guestAcceleratorType": offer.gpu, "guestAcceleratorCount": offer.gpus}]

@@ -6,116 +6,124 @@ from collections.abc import Callable
 from uuid import UUID, uuid4
 
 from drover.kube.client import Json
-from drover.lab.clouds.front import CLUSTER, Front
+from drover.lab.clouds.fake_api import CLUSTER, FakeCloudApi
 from drover.lab.clouds.gcp.offers import machine_type
-from drover.lab.clouds.gcp.wire import COMPUTE, REGION, Asked, Refusal, invalid, not_found, paged
-from drover.lab.clouds.things import Machine, Miss, Phase, Pool, Shortage
+from drover.lab.clouds.gcp.protocol import COMPUTE, REGION, GcpApiError, GcpRequest, invalid_argument, not_found, paged
+from drover.lab.clouds.models import FakeMachine, FakePool, LaunchFailure, MachinePhase, ShortageKind
 
 _STATUSES = {
-    Phase.BOOTING: "STAGING",
-    Phase.RUNNING: "RUNNING",
-    Phase.STOPPED: "TERMINATED",
-    Phase.TERMINATING: "STOPPING",
+    MachinePhase.BOOTING: "STAGING",
+    MachinePhase.RUNNING: "RUNNING",
+    MachinePhase.STOPPED: "TERMINATED",
+    MachinePhase.TERMINATING: "STOPPING",
 }
-_ACTIONS = {Phase.REQUESTED: "CREATING", Phase.BOOTING: "CREATING", Phase.TERMINATING: "DELETING"}
+_ACTIONS = {MachinePhase.REQUESTED: "CREATING", MachinePhase.BOOTING: "CREATING", MachinePhase.TERMINATING: "DELETING"}
 _MOST_IN_A_REQUEST = 1000
 
 
-def base_name(pool: Pool, zone: str) -> str:
+def base_name(pool: FakePool, zone: str) -> str:
     return f"gke-{CLUSTER}-{pool.name[:24]}-{zlib.crc32(f'{pool.name} {zone}'.encode()):08x}"
 
 
-def zone_of(machine: Machine) -> str:
+def zone_of(machine: FakeMachine) -> str:
     return machine.zone or machine.zones[0]
 
 
-def name_of(machine: Machine) -> str:
+def instance_name(machine: FakeMachine) -> str:
     return machine.name or f"{base_name(machine.pool, zone_of(machine))}-{machine.serial:04x}"
 
 
-class Compute:
-    def __init__(self, front: Front) -> None:
+class FakeCompute:
+    def __init__(self, front: FakeCloudApi) -> None:
         self._front, self._model = front, front.model
         self._operations: dict[str, Json] = {}  # by request id
 
-    def group(self, asked: Asked) -> Json:
+    def group(self, asked: GcpRequest) -> Json:
         pool, zone = self._pool(asked), asked.path["zone"]
         size = sum(zone_of(machine) == zone for machine in pool.counted)
         return {"name": asked.path["name"], "baseInstanceName": base_name(pool, zone), "targetSize": size}
 
-    def members(self, asked: Asked) -> Json:
+    def members(self, asked: GcpRequest) -> Json:
         machines, token = self._front.page(self._members(asked), asked.query.get("pageToken"))
         return paged("managedInstances", [_managed(machine) for machine in machines], token)
 
-    def create_instances(self, asked: Asked) -> Json:
+    def create_instances(self, asked: GcpRequest) -> Json:
         pool, names = self._pool(asked), [each.get("name", "") for each in asked.body.get("instances", ())]
 
         def create() -> None:
             _check_amount(names)
-            taken = set(map(name_of, self._members(asked)))
+            taken = set(map(instance_name, self._members(asked)))
             for name in names:
                 if not re.fullmatch(r"[a-z]([-a-z0-9]{0,61}[a-z0-9])?", name):
-                    raise invalid(f"Invalid value for field 'resource.instances.name': '{name}'.")
+                    raise invalid_argument(f"Invalid value for field 'resource.instances.name': '{name}'.")
                 if name in taken:
-                    raise Refusal(409, "alreadyExists", f"The instance '{name}' already exists")
+                    raise GcpApiError(409, "alreadyExists", f"The instance '{name}' already exists")
                 taken.add(name)
             for name in names:
                 self._model.request(pool, zone=asked.path["zone"], name=name)
 
         return self._operate(asked, create)
 
-    def delete_instances(self, asked: Asked) -> Json:
-        members = {name_of(each): each for each in self._members(asked) if each.phase is not Phase.TERMINATING}
+    def delete_instances(self, asked: GcpRequest) -> Json:
+        members = {
+            instance_name(each): each for each in self._members(asked) if each.phase is not MachinePhase.TERMINATING
+        }
         urls = asked.body.get("instances", [])
 
         def delete() -> None:
             _check_amount(urls)
             for url in urls:
                 if not re.fullmatch(rf"(.+/)?zones/{asked.path['zone']}/instances/[^/]+", url):
-                    raise invalid(f"Invalid value for field 'resource.instances': '{url}'. The URL is malformed.")
+                    raise invalid_argument(
+                        f"Invalid value for field 'resource.instances': '{url}'. The URL is malformed."
+                    )
             names = [url.rpartition("/")[2] for url in urls]
             if set(names) - members.keys() and not asked.body.get("skipInstancesOnValidationError"):
-                raise Refusal(400, "memberNotFound", "An instance is not a member of the group, or is being deleted.")
+                raise GcpApiError(
+                    400, "memberNotFound", "An instance is not a member of the group, or is being deleted."
+                )
             for machine in filter(None, map(members.get, names)):
                 self._model.release(machine)
 
         return self._operate(asked, delete)
 
-    def resize(self, asked: Asked) -> Json:
+    def resize(self, asked: GcpRequest) -> Json:
         pool, size = self._pool(asked), asked.query.get("size", "")
         if not size.isdecimal():
-            raise invalid(f"Invalid value for field 'size': '{size}'.")
+            raise invalid_argument(f"Invalid value for field 'size': '{size}'.")
         return self._operate(asked, lambda: self._model.resize(pool, int(size), zone=asked.path["zone"]))
 
-    def instances(self, asked: Asked) -> Json:
+    def instances(self, asked: GcpRequest) -> Json:
         here = [machine for machine in self._model.machines if machine.zone == asked.path["zone"]]
         machines, token = self._front.page(here, asked.query.get("pageToken"))
         return paged("items", [_instance(machine) for machine in machines], token)
 
-    def instance(self, asked: Asked) -> Json:
+    def instance(self, asked: GcpRequest) -> Json:
         return _instance(self._machine(asked))
 
-    def reset(self, asked: Asked) -> Json:
+    def reset(self, asked: GcpRequest) -> Json:
         machine = self._machine(asked)
 
         def reset() -> None:
-            if machine.phase is not Phase.RUNNING:
-                raise Refusal(400, "resourceNotReady", f"The resource '{machine.name}' is not ready")
+            if machine.phase is not MachinePhase.RUNNING:
+                raise GcpApiError(400, "resourceNotReady", f"The resource '{machine.name}' is not ready")
             self._model.reboot(machine)
 
         return self._operate(asked, reset)
 
-    def set_labels(self, asked: Asked) -> Json:
+    def set_labels(self, asked: GcpRequest) -> Json:
         machine = self._machine(asked)
         if asked.body.get("labelFingerprint") != _label_fingerprint(machine):
-            raise Refusal(412, "conditionNotMet", "Labels fingerprint either invalid or resource labels have changed")
+            raise GcpApiError(
+                412, "conditionNotMet", "Labels fingerprint either invalid or resource labels have changed"
+            )
         return self._operate(asked, lambda: setattr(machine, "tags", asked.body.get("labels", {})))
 
-    def _operate(self, asked: Asked, act: Callable[[], None]) -> Json:
+    def _operate(self, asked: GcpRequest, act: Callable[[], None]) -> Json:
         """Once for each request id, and every time without one."""
         request_id = asked.query.get("requestId") or str(uuid4())
         if not re.fullmatch(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", request_id) or not UUID(request_id).int:
-            raise invalid(f"Invalid value for field 'requestId': '{request_id}'.")
+            raise invalid_argument(f"Invalid value for field 'requestId': '{request_id}'.")
         if request_id in self._operations:
             return self._operations[request_id]
         act()
@@ -123,17 +131,17 @@ class Compute:
         self._operations[request_id] = operation | {"status": "DONE"}
         return operation | {"status": "RUNNING"}
 
-    def _pool(self, asked: Asked) -> Pool:
+    def _pool(self, asked: GcpRequest) -> FakePool:
         zone, name = asked.path["zone"], asked.path["name"]
         for pool in self._model.pools.values():
             if zone in pool.zones and name == f"{base_name(pool, zone)}-grp":
                 return pool
         raise not_found(f"zones/{zone}/instanceGroupManagers/{name}")
 
-    def _members(self, asked: Asked) -> list[Machine]:
+    def _members(self, asked: GcpRequest) -> list[FakeMachine]:
         return [machine for machine in self._pool(asked).machines.values() if zone_of(machine) == asked.path["zone"]]
 
-    def _machine(self, asked: Asked) -> Machine:
+    def _machine(self, asked: GcpRequest) -> FakeMachine:
         zone, name = asked.path["zone"], asked.path["name"]
         for machine in self._model.machines:
             if (machine.zone, machine.name) == (zone, name):
@@ -143,37 +151,37 @@ class Compute:
 
 def _check_amount(instances: list[str]) -> None:
     if not 0 < len(instances) <= _MOST_IN_A_REQUEST:
-        raise invalid(f"Invalid value for field 'resource.instances': give 1 to {_MOST_IN_A_REQUEST}.")
+        raise invalid_argument(f"Invalid value for field 'resource.instances': give 1 to {_MOST_IN_A_REQUEST}.")
 
 
-def _managed(machine: Machine) -> Json:
-    name = name_of(machine)
+def _managed(machine: FakeMachine) -> Json:
+    name = instance_name(machine)
     member: Json = {
         "name": name,
         "instance": f"{COMPUTE}/zones/{zone_of(machine)}/instances/{name}",
         "currentAction": _ACTIONS.get(machine.phase, "NONE"),
     }
-    if machine.phase is not Phase.REQUESTED:
+    if machine.phase is not MachinePhase.REQUESTED:
         member |= {"id": machine.id, "instanceStatus": _STATUSES[machine.phase]}
-    elif machine.miss:
-        code, why = _why(machine, machine.miss)
+    elif machine.launch_failure:
+        code, why = _why(machine, machine.launch_failure)
         error = {"code": code, "message": f"Instance '{name}' creation failed: {why}"}
         member["lastAttempt"] = {"errors": {"errors": [error]}}
     return member
 
 
-def _why(machine: Machine, miss: Miss) -> tuple[str, str]:
-    if miss.shortage is Shortage.QUOTA:
+def _why(machine: FakeMachine, miss: LaunchFailure) -> tuple[str, str]:
+    if miss.shortage is ShortageKind.QUOTA:
         quota = miss.offer.spot_quota if machine.pool.spot else miss.offer.quota
         return "QUOTA_EXCEEDED", f"Quota '{quota}' exceeded in region {REGION}."
     return "ZONE_RESOURCE_POOL_EXHAUSTED", f"The zone '{miss.zone}' does not have enough resources available."
 
 
-def _label_fingerprint(machine: Machine) -> str:
+def _label_fingerprint(machine: FakeMachine) -> str:
     return f"{zlib.crc32(repr(sorted(machine.tags.items())).encode()):08x}"
 
 
-def _instance(machine: Machine) -> Json:
+def _instance(machine: FakeMachine) -> Json:
     zone, offer = f"{COMPUTE}/zones/{machine.zone}", machine.offer
     instance: Json = {
         "id": machine.id,

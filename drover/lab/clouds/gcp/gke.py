@@ -4,11 +4,20 @@ import re
 import zlib
 
 from drover.kube.client import Json
-from drover.lab.clouds.front import CLUSTER, Front
+from drover.lab.clouds.fake_api import CLUSTER, FakeCloudApi
 from drover.lab.clouds.gcp.compute import base_name
 from drover.lab.clouds.gcp.offers import OFFERS, machine_type
-from drover.lab.clouds.gcp.wire import CLUSTER_ZONES, COMPUTE, REGION, ZONES, Asked, Refusal, invalid, not_found
-from drover.lab.clouds.things import Offer, Pool
+from drover.lab.clouds.gcp.protocol import (
+    CLUSTER_ZONES,
+    COMPUTE,
+    REGION,
+    ZONES,
+    GcpApiError,
+    GcpRequest,
+    invalid_argument,
+    not_found,
+)
+from drover.lab.clouds.models import FakePool, MachineOffer
 from drover.servers.ports import LOOPBACK
 
 POOL_LABEL = "cloud.google.com/gke-nodepool"
@@ -24,13 +33,13 @@ _ROLLED_FOR = {"nodeVersion", "imageType", "machineType", "diskType", "diskSizeG
 _DISK_TYPES = ("pd-standard", "pd-balanced", "pd-ssd", "hyperdisk-balanced")
 
 
-class Gke:
-    def __init__(self, front: Front) -> None:
+class FakeGke:
+    def __init__(self, front: FakeCloudApi) -> None:
         self._model = front.model
         self.release_channel = ""  # REGULAR, STABLE...
         self.autopilot = False
 
-    def cluster(self, asked: Asked) -> Json:
+    def cluster(self, asked: GcpRequest) -> Json:
         _check_address(asked)
         return {
             "name": CLUSTER,
@@ -43,14 +52,14 @@ class Gke:
             "nodePools": [_described(pool) for pool in self._model.pools.values()],
         }
 
-    def create_pool(self, asked: Asked) -> Json:
+    def create_pool(self, asked: GcpRequest) -> Json:
         _check_address(asked)
         self._check_idle()
         record = {"management": {"autoRepair": True, "autoUpgrade": True}, **asked.body.get("nodePool", {})}
         if record.get("name") in self._model.pools:
-            raise Refusal(409, "alreadyExists", f"Already exists: {CLUSTER}/nodePools/{record['name']}.")
+            raise GcpApiError(409, "alreadyExists", f"Already exists: {CLUSTER}/nodePools/{record['name']}.")
         if self.autopilot:
-            raise invalid("Autopilot node pools cannot be accessed or modified.")
+            raise invalid_argument("Autopilot node pools cannot be accessed or modified.")
         self._check_management(record["management"])
         pool = self._model.add_pool(self.new_pool(record | {"status": "PROVISIONING"}))
 
@@ -62,14 +71,14 @@ class Gke:
         self._model.later(pool, self._model.conditions.operation_seconds, finish)
         return {"name": f"operation-create-{pool.name}", "operationType": "CREATE_NODE_POOL", "status": "RUNNING"}
 
-    def delete_pool(self, asked: Asked) -> Json:
+    def delete_pool(self, asked: GcpRequest) -> Json:
         self._model.delete_pool(pool := self._idle_pool(asked))
         return {"name": f"operation-delete-{pool.name}", "operationType": "DELETE_NODE_POOL", "status": "RUNNING"}
 
-    def update_pool(self, asked: Asked) -> Json:
+    def update_pool(self, asked: GcpRequest) -> Json:
         pool, body = self._idle_pool(asked), asked.body
         if body.get("etag", _etag(pool)) != _etag(pool):
-            raise Refusal(409, "ABORTED", "The etag does not match the node pool's.", "ABORTED")
+            raise GcpApiError(409, "ABORTED", "The etag does not match the node pool's.", "ABORTED")
         whole: dict[str, tuple[str, object]] = {
             "labels": ("labels", {}),
             "taints": ("taints", []),
@@ -77,37 +86,37 @@ class Gke:
         }
         changes = {field: body[field].get(*inner) for field, inner in whole.items() if field in body}
         if not (changes or _ROLLED_FOR & body.keys()):
-            raise invalid("At least one field of the node pool must be specified.")
+            raise invalid_argument("At least one field of the node pool must be specified.")
         changed = self.new_pool(pool.record | {"config": pool.record["config"] | changes})
         pool.record = changed.record
-        self._model.mark_nodes(pool, changed.labels, changed.taints)
+        self._model.set_labels_and_taints(pool, changed.labels, changed.taints)
         if _ROLLED_FOR & body.keys():
             self._model.roll(pool)
         return self._reconcile(pool, "UPGRADE_NODES")
 
-    def set_management(self, asked: Asked) -> Json:
+    def set_management(self, asked: GcpRequest) -> Json:
         pool, management = self._idle_pool(asked), asked.body.get("management", {})
         self._check_management(management)
         pool.record["management"] = management
         return self._reconcile(pool, "SET_NODE_POOL_MANAGEMENT")
 
-    def set_autoscaling(self, asked: Asked) -> Json:
+    def set_autoscaling(self, asked: GcpRequest) -> Json:
         """It is only recorded: no autoscaler runs."""
         pool, scaling = self._idle_pool(asked), asked.body.get("autoscaling", {})
         if scaling.get("totalMinNodeCount", 0) > scaling.get("totalMaxNodeCount", 0):
-            raise invalid("Total minimum node count must not be above the total maximum.")
+            raise invalid_argument("Total minimum node count must not be above the total maximum.")
         pool.record["autoscaling"] = scaling
         return self._reconcile(pool, "UPDATE_CLUSTER")
 
-    def new_pool(self, record: Json) -> Pool:
+    def new_pool(self, record: Json) -> FakePool:
         name, config, zones = record.get("name", ""), record.get("config", {}), record.get("locations", CLUSTER_ZONES)
         if not re.fullmatch(r"[a-z]([-a-z0-9]{0,38}[a-z0-9])?", name):
-            raise invalid(f'Node pool name "{name}" must be a lowercase name of at most 40 characters.')
+            raise invalid_argument(f'Node pool name "{name}" must be a lowercase name of at most 40 characters.')
         _check_config(config)
         offer = _offer_for(config)
         for zone in zones:
             if zone not in ZONES or zone not in offer.zones:
-                raise invalid(f'Machine type "{offer.name}" does not exist in zone {zone}.')
+                raise invalid_argument(f'Machine type "{offer.name}" does not exist in zone {zone}.')
         labels = {**config.get("labels", {}), POOL_LABEL: name}
         taints = [{**taint, "effect": _EFFECTS[taint["effect"]]} for taint in config.get("taints", ())]
         if config.get("spot"):
@@ -122,50 +131,50 @@ class Gke:
             labels["kubernetes.io/arch"] = "arm64"
             taints.append({"key": "kubernetes.io/arch", "value": "arm64", "effect": "NoSchedule"})
         spot = bool(config.get("spot"))
-        return Pool(
+        return FakePool(
             name=name, zones=list(zones), offers=[offer], spot=spot, labels=labels, taints=taints, record=record
         )
 
-    def _idle_pool(self, asked: Asked) -> Pool:
+    def _idle_pool(self, asked: GcpRequest) -> FakePool:
         _check_address(asked)
         if not (pool := self._model.pools.get(asked.path["name"])):
             raise not_found(f"locations/{REGION}/clusters/{CLUSTER}/nodePools/{asked.path['name']}")
         self._check_idle()
         return pool
 
-    def _reconcile(self, pool: Pool, operation: str) -> Json:
+    def _reconcile(self, pool: FakePool, operation: str) -> Json:
         pool.record["status"] = "RECONCILING"
         self._model.later(pool, self._model.conditions.operation_seconds, lambda: pool.record.update(status="RUNNING"))
         return {"name": f"operation-update-{pool.name}", "operationType": operation, "status": "RUNNING"}
 
     def _check_management(self, management: Json) -> None:
         if self.release_channel and not management.get("autoUpgrade"):
-            raise invalid(f"Auto_upgrade cannot be false when release_channel {self.release_channel} is set.")
+            raise invalid_argument(f"Auto_upgrade cannot be false when release_channel {self.release_channel} is set.")
 
     def _check_idle(self) -> None:
         for pool in self._model.pools.values():
             if pool.deleting or pool.record["status"] in ("PROVISIONING", "RECONCILING"):
                 message = f"Cluster is running incompatible operation on node pool {pool.name}."
-                raise Refusal(400, "CLUSTER_ALREADY_HAS_OPERATION", message, "FAILED_PRECONDITION")
+                raise GcpApiError(400, "CLUSTER_ALREADY_HAS_OPERATION", message, "FAILED_PRECONDITION")
 
 
-def _check_address(asked: Asked) -> None:
+def _check_address(asked: GcpRequest) -> None:
     if (asked.path["location"], asked.path["cluster"]) != (REGION, CLUSTER):
         raise not_found(f"locations/{asked.path['location']}/clusters/{asked.path['cluster']}")
 
 
-def _described(pool: Pool) -> Json:
+def _described(pool: FakePool) -> Json:
     status = "STOPPING" if pool.deleting else pool.record["status"]
     zones = [] if status == "PROVISIONING" else pool.zones
     urls = [f"{COMPUTE}/zones/{zone}/instanceGroupManagers/{base_name(pool, zone)}-grp" for zone in zones]
     return pool.record | {"status": status, "locations": pool.zones, "instanceGroupUrls": urls, "etag": _etag(pool)}
 
 
-def _etag(pool: Pool) -> str:
+def _etag(pool: FakePool) -> str:
     return f"{zlib.crc32(repr(pool.record).encode()):08x}"
 
 
-def _offer_for(config: Json) -> Offer:
+def _offer_for(config: Json) -> MachineOffer:
     name = config.get("machineType", "")
     cards = [
         (each.get("acceleratorType"), int(each.get("acceleratorCount", 0))) for each in config.get("accelerators", ())
@@ -173,7 +182,7 @@ def _offer_for(config: Json) -> Offer:
     for offer in OFFERS:
         if machine_type(offer) == name and cards == ([(offer.gpu, offer.gpus)] if offer.gpus else []):
             return offer
-    raise invalid(f'Machine type "{name}" with accelerators {cards} is not supported.')
+    raise invalid_argument(f'Machine type "{name}" with accelerators {cards} is not supported.')
 
 
 def _check_config(config: Json) -> None:
@@ -195,4 +204,4 @@ def _check_config(config: Json) -> None:
     }
     for field, is_wrong in faults.items():
         if is_wrong:
-            raise invalid(f"Invalid value for field 'node_pool.config.{field}'.")
+            raise invalid_argument(f"Invalid value for field 'node_pool.config.{field}'.")

@@ -1,7 +1,7 @@
 """What the emulated region sells. The hardware is real; the rates are made up, and a price is the sum of its parts."""
 
-from drover.lab.clouds.gcp.wire import ZONES, A, B, C
-from drover.lab.clouds.things import Offer
+from drover.lab.clouds.gcp.protocol import ZONES, A, B, C
+from drover.lab.clouds.models import MachineOffer
 
 SPOT_SHARE = 0.4
 HOURS_A_MONTH = 730
@@ -28,12 +28,12 @@ def family_quota(gpu_family: str) -> str:
     return f"GPUS_PER_GPU_FAMILY ({gpu_family})"
 
 
-def machine_type(offer: Offer) -> str:
+def machine_type(offer: MachineOffer) -> str:
     """An offer with a dot in its name is an N1 machine with GPUs attached."""
     return offer.name.partition(".")[0]
 
 
-def _offer(name: str, cpus: int, memory: float, zones: tuple[str, ...], gpus: int = 0, gpu: str = "") -> Offer:
+def _offer(name: str, cpus: int, memory: float, zones: tuple[str, ...], gpus: int = 0, gpu: str = "") -> MachineOffer:
     gpu_memory, metric, sku, rate = CARDS.get(gpu, (0, "", "", 0))
     disks = LOCAL_SSDS.get(name, 0) * 375 * LOCAL_SSD_RATE / HOURS_A_MONTH
     price = None if gpu and not sku else cpus * CORE_RATE + memory * RAM_RATE + gpus * rate + disks
@@ -41,7 +41,7 @@ def _offer(name: str, cpus: int, memory: float, zones: tuple[str, ...], gpus: in
         quota = family_quota(metric) if metric in GPU_FAMILIES else f"{metric}_GPUS"
     else:
         quota = "T2A_CPUS" if name.startswith("t2a") else "CPUS"
-    return Offer(
+    return MachineOffer(
         name=name,
         cpus=cpus,
         memory_gib=memory,

@@ -10,8 +10,8 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import padding, rsa
 
 from drover.kube.client import Json
-from drover.lab.clouds.front import SECRET
-from drover.lab.clouds.gcp.wire import PROJECT
+from drover.lab.clouds.fake_api import SECRET
+from drover.lab.clouds.gcp.protocol import PROJECT
 
 TOKEN = f"ya29.{SECRET}"
 
@@ -35,7 +35,7 @@ def key_file(url: str) -> Json:
     }
 
 
-def grant(body: bytes) -> web.Response:
+def token_response(body: bytes) -> web.Response:
     form = dict(parse_qsl(body.decode(errors="replace")))
     if form.get("grant_type") != "urn:ietf:params:oauth:grant-type:jwt-bearer":
         return web.json_response({"error": "unsupported_grant_type"}, status=400)

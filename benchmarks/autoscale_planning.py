@@ -1,0 +1,149 @@
+"""How long the autoscaler takes to decide for a large cluster, once that is listed. No server is involved."""
+
+import time
+from collections.abc import AsyncIterator, Iterator
+from datetime import UTC, datetime
+from random import Random
+from statistics import median
+
+from benchmarks.harness import require
+from benchmarks.report import BenchmarkRow, format_timings
+from drover.model.autoscaling.spec import AutoscalingTimes
+from drover.model.budgets.rules import BudgetRules
+from drover.model.clouds.hardware import Gpu, MachineType
+from drover.model.clouds.pools import PoolSpec
+from drover.model.cluster.fleet import Fleet
+from drover.model.cluster.objects import KubeObject, Node, OwnerRef, Pod, SchedulingNeeds
+from drover.model.common import marks
+from drover.model.common.enums import Cloud, Vendor
+from drover.model.groups.spec import GroupSpec
+from drover.model.groups.status import Group, GroupStatus
+from drover.plan.autoscaling.node_templates import ZONE_LABEL
+from drover.plan.autoscaling.scale_down import IdlePlanInputs, plan_idle_nodes
+from drover.plan.autoscaling.scale_up import plan_provisioning
+from drover.plan.autoscaling.scopes import autoscaling_scopes
+from drover.plan.nodes.labels import pool_labels
+from drover.plan.scheduling.simulator import insufficient_resource
+
+_NODES, _PODS_A_NODE = 1000, 30
+_SECONDS, _LARGER, _AT_MOST = 1, 10, 15
+_GROUPS, _ZONES = 10, ("a", "b", "c")
+_GPU, _GIB = "nvidia.com/gpu", 2**30
+_A_WORKLOAD = 30  # pods
+_NO_BOUND = 10**6  # one that only the larger cluster met would make it another problem
+
+
+async def measure(repeats: int) -> AsyncIterator[BenchmarkRow]:
+    for pending, words in ((0.1, "a tenth"), (1, "all")):
+        small, large = (_cluster(nodes, pending) for nodes in (_NODES, _NODES * _LARGER))
+        times = [[_decide(fleet) for _ in range(repeats)] for fleet in (small, large)]
+        ratio = median(times[1]) / median(times[0])
+        yield BenchmarkRow(
+            f"Deciding for {_NODES:,} nodes and {_NODES * _PODS_A_NODE:,} pods, {words} of them pending",
+            f"under {_SECONDS} s; {_LARGER} times that at most {_AT_MOST} times as long",
+            f"{format_timings(times[0])}\n{_LARGER} times that: {format_timings(times[1])}, {ratio:.1f} times",
+            [f"first fit, pod by pod, by resources alone: {_pod_by_pod(small):.2f} s"],
+            met=median(times[0]) < _SECONDS and ratio <= _AT_MOST,
+        )
+
+
+def _decide(fleet: Fleet) -> float:
+    began, now = time.perf_counter(), datetime.now(UTC)
+    estates = autoscaling_scopes(fleet, AutoscalingTimes())
+    decision = plan_provisioning(fleet, estates, now.timestamp())
+    plan_idle_nodes(fleet, estates, IdlePlanInputs(now, BudgetRules(), decision.pending_by_node))
+    seconds = time.perf_counter() - began
+    require(bool(decision.requests and decision.pending_by_node), "It bought nothing, or used no free room.")
+    require(not decision.unschedulable, f"It found no place for some pods: {decision.unschedulable[:1]}"[:500])
+    return seconds
+
+
+def _pod_by_pod(fleet: Fleet) -> float:
+    began = time.perf_counter()
+    rooms = [
+        {name: has - fleet.requested_on(node.name)[name] for name, has in node.allocatable.items()}
+        for node in fleet.nodes
+    ]
+    for pod in fleet.pending_pods:
+        asks = pod.needs.requests.items()
+        room = next((it for it in rooms if all(it[name] >= amount for name, amount in asks)), None)
+        if room is None:
+            rooms.append(room := _room())
+        for name, amount in asks:
+            room[name] -= amount
+    return time.perf_counter() - began
+
+
+def _cluster(size: int, pending: float) -> Fleet:
+    chance, groups = Random(1), [_group(number) for number in range(_GROUPS)]
+    nodes = [_node(number, groups[number % _GROUPS]) for number in range(size)]
+    rooms = [dict(node.allocatable) for node in nodes]
+    objects: list[KubeObject] = [*groups, *nodes]
+    workloads = size * _PODS_A_NODE // _A_WORKLOAD
+    for number in range(workloads):
+        objects += _workload(number, chance, None if number < workloads * pending else rooms)
+    return Fleet(objects)
+
+
+def _workload(number: int, chance: Random, rooms: list[dict[str, int]] | None) -> Iterator[Pod]:
+    """Each has a size of its own. Some choose a group, some keep their pods apart, and some are multi-node jobs."""
+    name, waits = f"work-{number}", rooms is None
+    gpus = (chance.choice((1, 2, 4, 8)) if waits else 1) if chance.random() < 0.22 else 0
+    size = {"cpu": chance.randrange(100, 4000, 50), "memory": chance.randrange(1, 64) * _GIB // 2, "pods": 1}
+    group = f"group-{chance.randrange(_GROUPS)}" if waits and chance.random() < 0.2 else ""
+    apart, job = chance.random() < 0.05, gpus == 8 and chance.random() < 0.5
+    for replica in range(_A_WORKLOAD):  # nothing is shared between pods, as after decoding
+        term = {"topologyKey": marks.HOSTNAME, "labelSelector": {"matchLabels": {"app": name}}}
+        needs = SchedulingNeeds(
+            requests=size | ({_GPU: gpus} if gpus else {}),
+            node_selector={marks.GROUP: group} if group else {},
+            tolerations=[{"key": key, "operator": "Exists", "effect": "NoExecute"} for key in marks.UNREADY_TAINTS],
+            anti_affinity=[term] if apart else (),
+        )
+        yield Pod(
+            name=f"{name}-{replica}",
+            namespace=f"team-{number % 20}",
+            uid=f"{name}-{replica}",
+            labels={"app": name},
+            owner=OwnerRef("ReplicaSet", name, name),
+            gang=f"JobSet {name}" if job else "",
+            needs=needs,
+            node="" if rooms is None else _bind(needs, rooms, chance),
+            unschedulable="no room" if waits else "",
+        )
+
+
+def _bind(needs: SchedulingNeeds, rooms: list[dict[str, int]], chance: Random) -> str:
+    while insufficient_resource(needs.requests, rooms[number := chance.randrange(len(rooms))]):
+        pass
+    for name, amount in needs.requests.items():
+        rooms[number][name] -= amount
+    return f"node-{number}"
+
+
+def _room() -> dict[str, int]:
+    return {"cpu": 95_000, "memory": 1000 * _GIB, "pods": 110, _GPU: 8}
+
+
+def _node(number: int, group: Group) -> Node:
+    assert group.status.pool
+    name = f"node-{number}"
+    labels = {marks.HOSTNAME: name, ZONE_LABEL: f"region-{_ZONES[number % len(_ZONES)]}", **group.status.pool.labels}
+    return Node(name=name, uid=name, labels=labels, capacity=_room(), allocatable=_room())
+
+
+def _group(number: int) -> Group:
+    name, gpu = f"group-{number}", Gpu(vendor=Vendor.NVIDIA, model="H100", count=8)
+    spec = GroupSpec.model_validate({"autoscaling": True}).model_copy(update={"max_nodes": _NO_BOUND})
+    pool = PoolSpec(
+        name=name,
+        account="aws",
+        region="region",
+        zones=list(_ZONES),
+        machine_types=[MachineType(name=name, gpu=gpu, cpus=96, memory_gib=1152, on_demand_price=30 + number)],
+        max_nodes=_NO_BOUND,
+        labels=pool_labels(name, spec, gpu),
+        spec=spec,
+    )
+    status = GroupStatus(applied=spec, complete=True, provider=Cloud.AWS, pool=pool)
+    return Group(name=name, uid=name, spec=spec, status=status)

@@ -1,0 +1,70 @@
+"""Temporal loses its database, and an operator recovers with `drover recover`."""
+
+import json
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
+
+from temporalio.client import WorkflowExecutionStatus
+from temporalio.service import RPCError
+
+from benchmarks.chaos.chaos_lab import ChaosLab
+from benchmarks.chaos.forks import start_forked
+from benchmarks.chaos.plan import KillTarget
+from benchmarks.harness import require
+from drover.kube.client import Json
+from drover.lab.runtime.temporal_loss import erase_database
+from drover.model.common.errors import Code, DroverError
+from drover.model.common.temporal_names import DEFAULT_TASK_QUEUE, router_id
+
+# The other faults go on meanwhile, and after these an operator runs the command again.
+_WORTH_ANOTHER_TRY = (Code.NO_WORKER, Code.TEMPORAL_UNREACHABLE, Code.CLUSTER_UNREACHABLE)
+_MOST_TRIES = 10
+
+
+async def lose_database(stage: ChaosLab, down_for: float, just_before: Callable[[], Awaitable[None]]) -> None:
+    @asynccontextmanager
+    async def erasing() -> AsyncIterator[None]:
+        await just_before()
+        yield
+        erase_database(stage.lab.folder.data)
+        stage.journal.note("erased Temporal's database")
+
+    await stage.kill_targets[KillTarget.TEMPORAL].kill(down_for, erasing())
+
+
+async def run_recover(stage: ChaosLab) -> int:
+    """Returns how many marks the lost namespace had left."""
+    for attempt in range(1, _MOST_TRIES + 1):
+        log = stage.journal.folder / f"recover-{attempt:02}.log"
+        command = await start_forked(["recover", "--yes", "--json", "--timeout=3m"], log, stage.lab.environment())
+        try:
+            await command.wait()
+        finally:
+            await command.kill()
+        answer = _printed(log.read_text())
+        [outcome] = answer.get("operations", [answer])
+        stage.journal.note(f"drover recover: {outcome.get('error') or outcome['result']['message']}")
+        if not outcome.get("error"):
+            return sum(namespace["marks"] for namespace in outcome["result"]["namespaces"])
+        if outcome["error"]["code"] not in _WORTH_ANOTHER_TRY:
+            break
+    raise DroverError(Code.LAB_FAILED, f"`drover recover` failed: {outcome['error']}")
+
+
+def _printed(output: str) -> Json:
+    """Its progress and its errors are in the same log."""
+    start = 0 if output.startswith("{") else output.find("\n{") + 1
+    require(output[start:].startswith("{"), f"`drover recover` printed no JSON: {output[-500:]}")
+    answer: Json = json.JSONDecoder().raw_decode(output, start)[0]
+    return answer
+
+
+async def missing_after_recovery(stage: ChaosLab) -> list[str]:
+    """What the workers keep in Temporal, and must have made again."""
+    schedule = stage.temporal.get_schedule_handle(f"{DEFAULT_TASK_QUEUE}-health-sweep")
+    try:
+        await schedule.describe()
+        router = await stage.temporal.get_workflow_handle(router_id(DEFAULT_TASK_QUEUE)).describe()
+    except RPCError as error:
+        return [f"the health sweep's Schedule, or the alert router: {error.message}"]
+    return [] if router.status is WorkflowExecutionStatus.RUNNING else ["the alert router"]

@@ -1,0 +1,99 @@
+"""Judges the evidence of a run, apart from what is left over. No I/O."""
+
+import json
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from datetime import datetime
+from enum import StrEnum
+from statistics import median
+
+from benchmarks.chaos.outcomes import OperationOutcome
+from benchmarks.chaos.scenario import CACHE_PATH, DATA_PATH
+from drover.lab.clouds.models import LedgerAction, LedgerEntry
+from drover.lab.invariants.capacity_rules import JUST_LOST
+from drover.lab.invariants.evidence import AuditedWrite, Violation
+from drover.model.common.errors import Code
+
+# No request of the run deserves these: they mean a bug.
+_UNEXPLAINED = {
+    *(Code.OPERATION_FAILED, Code.BAD_INPUT, Code.BAD_MANIFEST, Code.RECORD_UNREADABLE, Code.KUBERNETES_ERROR),
+    *(Code.FORBIDDEN, Code.CREDENTIALS_FAILED),
+}
+_OUT_OF_REACH = (Code.CLUSTER_UNREACHABLE, Code.TEMPORAL_UNREACHABLE, Code.CLOUD_UNAVAILABLE)
+_NOT_SERVING = re.compile(r"The API server answered (429|5\d\d)")
+_SUPERSEDED = "CancelledError: Activity cancelled"  # the SDK, on a step that Temporal has given to another worker
+_STALLED = "[TMPRL1101]"  # the SDK, on a workflow that has run for 2 s on end, which a freeze looks like
+_CLOUD_CALL_SECONDS = 2  # after a thaw
+_AFTER_A_THAW_SECONDS = 1  # for what needs no cloud SDK to wake up
+MAX_MEMORY_GROWTH = 0.1
+MIN_SAMPLES = 100
+
+
+class KnownLimit(StrEnum):
+    """What can happen between Drover's last look and its call."""
+
+    THAW = "sent just after a thaw"
+    LOST_SIBLING = "stopped just after a sibling was lost"
+
+
+def unexplained_failures(name: str, outcome: OperationOutcome, *, may_give_up: bool = False) -> Iterator[str]:
+    """It may give up on what is out of reach at its deadline, or before any change if it will be asked for again."""
+    out_of_reach = outcome.code in _OUT_OF_REACH or _NOT_SERVING.match(outcome.cause)
+    if not may_give_up if out_of_reach else outcome.code in _UNEXPLAINED or outcome.code.startswith("HTTP"):
+        yield f"unexplained: {name} ended with {outcome.code}: {outcome.cause}"
+    elif _is_refused_for_no_data(outcome):
+        yield f"refused for data that it does not have: {name} ended with {outcome.code}: {outcome.cause}"
+
+
+def _is_refused_for_no_data(outcome: OperationOutcome) -> bool:
+    """The fleet's only local data is under one path, and a refusal must name it."""
+    for_data = outcome.code == Code.LOCAL_DATA or f"{Code.LOCAL_DATA}:" in outcome.cause
+    return for_data and (DATA_PATH not in outcome.cause or CACHE_PATH in outcome.cause)
+
+
+def unexpected_tracebacks(log: str, lines: Iterable[str], thaws: Sequence[float]) -> Iterator[str]:
+    """Temporal tries a step again that crashed, so its operation may never show it."""
+    for line in lines:
+        with suppress(ValueError):
+            entry = json.loads(line)
+            trace = entry.get("exception") if isinstance(entry, dict) else None
+            if not trace or "Traceback" not in trace or trace.endswith(_SUPERSEDED):
+                continue
+            if not (_STALLED in trace and _is_after(datetime.fromisoformat(entry["timestamp"]).timestamp(), thaws)):
+                yield f"traceback in {log}: {entry['event'].partition(' ({')[0]}: {trace.splitlines()[-1]}"
+
+
+def known_limit(violation: Violation, thaws: Sequence[float]) -> KnownLimit | None:
+    if _follows_a_thaw(violation, thaws):
+        return KnownLimit.THAW
+    return KnownLimit.LOST_SIBLING if violation.invariant == "I1" and violation.what.endswith(JUST_LOST) else None
+
+
+def _follows_a_thaw(violation: Violation, thaws: Sequence[float]) -> bool:
+    """A worker that was frozen after its last check sends the call when it wakes: to a cloud, or to stop a pod."""
+    match violation.deed:
+        case LedgerEntry(
+            deed=LedgerAction.REBOOT | LedgerAction.BUY | LedgerAction.POWER_OFF | LedgerAction.START, at=at
+        ):
+            return _is_after(at, thaws, _CLOUD_CALL_SECONDS)
+        case AuditedWrite(sent_at=at) as write if write.evicts and violation.invariant in ("I1", "I6"):
+            return _is_after(at, thaws)
+    return False
+
+
+def _is_after(at: float, thaws: Sequence[float], seconds: float = _AFTER_A_THAW_SECONDS) -> bool:
+    return any(0 <= at - thaw <= seconds for thaw in thaws)
+
+
+def memory_by_quarter(samples: Sequence[int]) -> list[float]:
+    """The medians."""
+    edges = [len(samples) * quarter // 4 for quarter in range(5)]
+    return [median(samples[edges[at] : edges[at + 1]] or samples or [0]) for at in range(4)]
+
+
+def memory_growth(samples: Sequence[int]) -> Iterator[str]:
+    """In the first quarter a worker still meets code for the first time, and a short run is all first quarter."""
+    _, second, _, last = memory_by_quarter(samples)
+    if len(samples) >= MIN_SAMPLES and last > second * (1 + MAX_MEMORY_GROWTH):
+        yield f"memory: the lasting worker grew from {second / 1e6:.0f} MB to {last / 1e6:.0f} MB"

@@ -1,0 +1,83 @@
+"""What is left over once Drover has been asked to put everything back. Each function only reads what it is given."""
+
+from collections.abc import Iterator, Mapping
+
+from benchmarks.chaos.operators import holds_on, stage_of
+from benchmarks.chaos.outcomes import DONE
+from drover.kube.client import Json
+from drover.lab.clouds.models import FakePool
+from drover.lab.invariants.cluster_state import read_mark
+from drover.lab.kube import objects
+from drover.model.alerts.alert import Alert
+from drover.model.common import marks, temporal_names
+from drover.model.common.enums import Stage
+from drover.model.repair.state import MAX_ALERTS_KEPT
+
+_LASTING = {"pause": temporal_names.PAUSE_NODE, "drain": temporal_names.DRAIN_NODE}
+_ON_A_NODE = (marks.HOLDS, marks.RECALL, marks.OUR_CORDON, marks.OUR_VETOES, marks.SURGE, *marks.AUTOSCALER_VETOES)
+
+
+def unexpected_holds(nodes: list[Json], endings: Mapping[str, str]) -> Iterator[str]:
+    """Before `resume` would hide them. `endings` is by workflow id."""
+    for node in nodes:
+        for hold in (hold for hold in holds_on(node) if hold["kind"] in _LASTING):
+            by = hold["operation"]
+            ending = endings.get(by["workflow_id"], DONE)
+            # An alert's hold outlasts its drain, and a termination can come after the last write.
+            asked = by["run_id"].startswith("alert-") or ending in (DONE, "Terminated")
+            if by["type"] != _LASTING[hold["kind"]] or not asked:
+                yield f"{objects.name(node)} keeps the {hold['kind']} hold of {by['workflow_id']} ({ending})"
+
+
+def lost_alerts(nodes: list[Json], accepted: Mapping[str, str]) -> Iterator[str]:
+    """`accepted` has each alert's node's UID, by the alert's id. A node remembers its latest, while it lasts."""
+    for node in nodes:
+        seen = [each["key"] for each in (read_mark(node, marks.ALERTS) or {}).get("seen", ())]
+        for name, uid in accepted.items():
+            if uid == objects.uid(node) and len(seen) < MAX_ALERTS_KEPT and Alert(id=name).key not in seen:
+                yield f"alert {name} was accepted, and never reached its node"
+
+
+def node_leftovers(nodes: list[Json]) -> Iterator[str]:
+    for node in nodes:
+        left = [f"annotation {key}" for key in _ON_A_NODE if key in objects.annotations(node)]
+        left += [f"taint {key}" for key in objects.taint_keys(node) if key.startswith("gpu-drover.io/")]
+        left += ["a cordon"] * bool(node["spec"].get("unschedulable"))
+        left += [f"stage {stage_of(node)}"] * (stage_of(node) != Stage.PRODUCTION)
+        yield from (f"{what} is left on node {objects.name(node)}" for what in left)
+
+
+def workload_leftovers(pods: list[Json], workloads: list[Json]) -> Iterator[str]:
+    for pod in pods:
+        if not objects.controller(pod):
+            yield f"pod {objects.full_name(pod)} has no controller"
+    for workload in workloads:
+        name, spec, status = objects.name(workload), workload["spec"], workload.get("status", {})
+        if spec.get("suspend") or marks.HIBERNATED in objects.annotations(workload):
+            yield f"job {name} is left suspended"
+        elif "replicas" in spec:  # a Job makes its pods after a back-off of its own
+            its = (pod for pod in pods if objects.selects(spec["selector"], pod))
+            without_room = sum(objects.condition(pod, "PodScheduled").get("reason") == "Unschedulable" for pod in its)
+            if (ready := status.get("readyReplicas", 0)) + without_room != spec["replicas"]:
+                yield f"{name} has {ready} pods ready of {spec['replicas']}"
+
+
+def machine_leftovers(
+    pools: list[FakePool], groups: list[Json], nodes: list[Json], sizes: Mapping[str, int]
+) -> Iterator[str]:
+    """Each group has one pool of the size that was asked for, and machines and Nodes are the same."""
+    wanted = {group["status"]["pool"]["name"]: sizes.get(objects.name(group), 0) for group in groups}
+    for group in groups:
+        left = (name for name in ("other_pools", "replacement", "hibernation") if group["status"].get(name))
+        yield from (f"its {name} is left on group {objects.name(group)}" for name in left)
+    for pool in pools:
+        if pool.name not in wanted and (pool.machines or pool.record):  # a cloud without pools keeps no record of one
+            yield f"pool {pool.name} is left, with {len(pool.machines)} machines"
+        elif len(pool.machines) != wanted.get(pool.name, 0):
+            yield f"pool {pool.name} has {len(pool.machines)} machines or requests, and not {wanted[pool.name]}"
+    missing = (name for name, size in wanted.items() if size and name not in {pool.name for pool in pools})
+    yield from (f"pool {name} is not in its cloud" for name in missing)
+    machines = {machine.node_name for pool in pools for machine in pool.machines.values()}
+    names = set(map(objects.name, nodes))
+    yield from (f"machine {name} is left with no Node" for name in sorted(machines - names))
+    yield from (f"Node {name} is left with no machine" for name in sorted(names - machines))

@@ -1,0 +1,92 @@
+"""The fleet that the chaos strikes: groups on four clouds, one with DRA, one autoscaled, their work and settings."""
+
+from drover.kube.client import Json
+from drover.lab import lab_marks
+from drover.lab.clouds.aws.offers import A as ONE_ZONE
+from drover.lab.manifests import volumes
+from drover.lab.manifests import workloads as make
+from drover.model.common import marks
+from drover.model.common.enums import Cloud
+
+SIZES = {"serve": 4, "train": 4, "batch": 3, "spare": 3, "claims": 3}
+AUTOSCALED = "burst"  # also the name of its work
+NAMESPACE = "work"
+DATA_PATH = "/var/lib/journal-db"  # a StatefulSet's, which keeps its nodes from any operation without `local-data`
+CACHE_PATH = "/var/cache/models"  # a Deployment's, and declared a cache by a StatefulSet, so it keeps no node
+
+SETTINGS: Json = {
+    "cleanup_interval": "2s",
+    "give_up_after": "40s",
+    "budget": {"maxDisrupted": 2, "maxOutOfService": "100%"},
+    "automation": {"enabled": True, "bootGrace": "0s", "timeout": "40s"},
+    "autoscaling": {"idleAfter": "3s", "readyWithin": "40s", "retryAfter": "2s"},
+    "moves": {"join_window": "1s", "keep_room": "15s", "routing_delay": "1s", "cutover_wait": "1s"},
+    "health": {"sweep_interval": "30s"},
+    "alert_rules": [{"match": {"source": "generic", "notice": "maintenance"}, "action": "drain"}],
+}
+_CLOUDS = {
+    "serve": Cloud.AWS,
+    "train": Cloud.GCP,
+    "batch": Cloud.AZURE,
+    "spare": Cloud.LAMBDA,
+    "claims": Cloud.GCP,
+    AUTOSCALED: Cloud.AWS,
+}
+_OWN: dict[str, Json] = {
+    "serve": {"availabilityZones": [ONE_ZONE]},  # so that a disk always has a node to go to
+    "spare": {"driver": {"owner": "self"}},
+    AUTOSCALED: {"autoscaling": True, "maxNodes": 3, "taints": [f"{AUTOSCALED}=only:NoSchedule"]},
+}
+
+
+def group_spec(group: str, labelled: int = 0, replaced: int = 0) -> Json:
+    """After that many changes in place, and that many which replace its nodes."""
+    other = "A100-40GB" if _CLOUDS[group] is Cloud.GCP else "A100-80GB"
+    return {
+        "account": _CLOUDS[group].value,
+        "accelerator": {"gpu": {"model": other if replaced % 2 else "H100", "countPerNode": 8}},
+        "maxNodes": 8,
+        "labels": {"edition": str(labelled), **({lab_marks.DEVICES: "dra"} if group == "claims" else {})},
+        **_OWN.get(group, {}),
+    }
+
+
+def training_job() -> Json:
+    return make.indexed_job("pretrain", 2, gpus=6, pod_spec=_on("train"))
+
+
+def workload_manifests() -> list[Json]:
+    """About half of the GPUs, so that room is sometimes short."""
+    slow_to_stop = {lab_marks.STOP_SECONDS: "1"}
+    cached = slow_to_stop | {marks.CACHE: CACHE_PATH}
+    store = {"volumeClaimTemplates": [volumes.claim("data")]}
+    patient = {"parallelism": 3, "completions": 10_000, "backoffLimit": 10_000}
+    return [
+        *(make.deployment("chat", gpus=2, pod_spec=_on()), make.service("chat"), make.pdb("chat", minAvailable=1)),
+        make.deployment("embed", 6, gpus=2, annotations=slow_to_stop, host_paths=[CACHE_PATH], pod_spec=_on()),
+        *(make.service("embed"), make.pdb("embed", maxUnavailable=1)),
+        *(make.deployment("rank", 4, pod_spec=_on()), make.pdb("rank", minAvailable=3)),
+        make.deployment("tuner", 2, {"strategy": {"type": "Recreate"}}, gpus=2, pod_spec=_on()),
+        make.stateful_set("store", 2, store, gpus=2, pod_spec=_on("serve")),
+        make.stateful_set("index", 3, annotations=cached, host_paths=[CACHE_PATH], pod_spec=_on()),
+        *(make.service("index"), make.pdb("index", maxUnavailable=1), make.service("store")),
+        make.stateful_set("journal", 2, host_paths=[DATA_PATH], pod_spec=_on()),
+        make.job("encode", patient, annotations={lab_marks.FINISH_SECONDS: "8"}, pod_spec=_on("batch")),
+        make.job("fragile", {"backoffLimit": 0}, gpus=2, pod_spec=_on()),
+        *(make.claim_template("two-gpus", 2), make.resource_claim("one-model", 2)),
+        make.deployment("draft", 2, claim_template="two-gpus", pod_spec=_on()),
+        make.stateful_set("vision", 2, claim_template="two-gpus", annotations=slow_to_stop, pod_spec=_on()),
+        make.deployment("pair", 2, resource_claim="one-model", pod_spec=_on()),
+        burst_deployment(0),
+    ]
+
+
+def burst_deployment(replicas: int) -> Json:
+    return make.deployment(AUTOSCALED, replicas, gpus=4, pod_spec=_on(AUTOSCALED))
+
+
+def _on(group: str = "") -> Json:
+    """In that group, or in any that is not autoscaled."""
+    taints = ["nvidia.com/gpu", *[AUTOSCALED] * (group == AUTOSCALED)]
+    tolerations = [{"key": key, "operator": "Exists"} for key in taints]
+    return {"tolerations": tolerations, "nodeSelector": {marks.GROUP: group} if group else {}}

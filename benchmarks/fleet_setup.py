@@ -1,0 +1,69 @@
+"""A large fleet at work: several groups, and five pods on each node."""
+
+import asyncio
+import random
+from collections.abc import Sequence
+
+from drover.kube.client import Json
+from drover.lab.access import Lab
+from drover.lab.kube import objects
+from drover.lab.kube.cluster import LabCluster
+from drover.lab.manifests import workloads
+from drover.lab.waiting import until
+from drover.model.common.enums import Cloud
+
+PODS_PER_NODE = 5
+_SHARES = {"train": (Cloud.AWS, 0.5), "serve": (Cloud.GCP, 0.3), "research": (Cloud.AZURE, 0.2)}
+_NAMESPACES = ("pretraining", "inference", "evaluation", "vision")
+_NODES_A_JOB = 8
+_AT_ONCE = 16
+_SETTLE_SECONDS = 600
+
+
+async def populate_fleet(lab: Lab, cluster: LabCluster, nodes: int) -> list[str]:
+    """Adds them to a lab that has none, and returns the nodes' names once every pod runs."""
+    assert lab.clouds
+    for group, (cloud, share) in _SHARES.items():
+        await lab.clouds.add_group(cloud, round(nodes * share), group)
+    names = [f"{group}-{number}" for group, (_, share) in _SHARES.items() for number in range(round(nodes * share))]
+    await start_workloads(cluster, names)
+    return names
+
+
+async def start_workloads(cluster: LabCluster, names: Sequence[str]) -> None:
+    """Returns once every pod runs.
+
+    The pods are bound from the start, and their Jobs are left to a controller that does not exist: Kubernetes' own
+    would take many minutes over so many.
+    """
+    for namespace in _NAMESPACES:
+        await cluster.add_namespace(namespace)
+    chance, turns = random.Random(1), asyncio.Semaphore(_AT_ONCE)
+
+    async def create(path: str, item: Json) -> Json:
+        async with turns:
+            return await cluster.kube.create(path, item)
+
+    async def run_job(number: int, hosts: Sequence[str], namespace: str, gpus: list[int]) -> None:
+        manifest = workloads.job(f"run-{number}", {"managedBy": "example.com/nobody"})
+        job = await create(f"/apis/batch/v1/namespaces/{namespace}/jobs", manifest)
+        owner = {"apiVersion": "batch/v1", "kind": "Job", "name": objects.name(job), "uid": objects.uid(job)}
+        for host in hosts:
+            for place, wanted in enumerate(gpus):
+                pod = workloads.pod(f"run-{number}-{host}-{place}", gpus=wanted, pod_spec={"nodeName": host})
+                pod["metadata"]["ownerReferences"] = [owner | {"controller": True}]
+                await create(f"/api/v1/namespaces/{namespace}/pods", pod)
+
+    loads = [[2, 2, 2, 2, 0]] * 5 + [[2, 2, 1, 1, 0], [1, 1, 1, 1, 0], [1, 1, 0, 0, 0], [0] * PODS_PER_NODE]
+    await asyncio.gather(
+        *(
+            run_job(number, names[first : first + _NODES_A_JOB], chance.choice(_NAMESPACES), chance.choice(loads))
+            for number, first in enumerate(range(0, len(names), _NODES_A_JOB))
+        )
+    )
+
+    async def all_run() -> bool:
+        await asyncio.sleep(1 + len(names) / 1000)  # each look goes through every pod
+        return not (await cluster.kube.get("/api/v1/pods", fieldSelector="status.phase!=Running", limit="1"))["items"]
+
+    await until(all_run, "every pod to run", _SETTLE_SECONDS)

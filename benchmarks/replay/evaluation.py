@@ -1,0 +1,118 @@
+"""Says which faults were handled and which actions were wrong, from the evidence alone."""
+
+import json
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import groupby, pairwise
+from math import inf
+
+from benchmarks.replay.trace import TraceFault
+from drover.lab.clouds.models import LedgerEntry
+from drover.lab.invariants.evidence import AuditedWrite
+from drover.model.common import marks
+
+_TAKES_A_NODE = (marks.STAGE, marks.HOLDS, marks.CLAIM, marks.RECALL, marks.INTENT, marks.DRAINING_TAINT)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ObservedNodeState:
+    """A node, from this moment until its next sighting."""
+
+    at: float = field(default=0, compare=False)
+    broken: bool = False
+    cordoned: bool = False
+    busy: bool = False  # it has a pod of the work
+    overridden: bool = False  # the last that Drover did was to return it without its passing the gate
+
+
+@dataclass(frozen=True)
+class PlayedFault:
+    """A fault by the lab's clock: from just before its machine broke until just before it was mended."""
+
+    fault: TraceFault
+    began: float
+    ended: float
+
+
+@dataclass(frozen=True)
+class DisruptiveAction:
+    at: float
+    node: str  # empty for what no fault calls for, such as a purchase
+    what: str
+
+
+def why_not_handled(played: PlayedFault, sightings: Sequence[ObservedNodeState]) -> str:
+    """Empty if it was. The sightings are its node's, in order."""
+    first = bisect_left(sightings, played.began, key=lambda each: each.at)
+    since = sightings[max(0, first - 1) :]
+    taken = next((number for number, each in enumerate(since) if each.cordoned), None)
+    if taken is None:
+        return "its node was never cordoned"
+    back = next((number for number in range(taken, len(since)) if not since[number].cordoned), None)
+    out = since[taken:back]
+    if back is not None and (since[back].broken or since[back].at < played.ended):
+        return "its node was returned while broken"
+    if played.fault.days:
+        while_it_lasted = [each for each in out if each.at <= played.ended]
+        if not while_it_lasted:
+            return "its node was not cordoned while it lasted"
+        if while_it_lasted[-1].busy:
+            return "work was still on its node when it ended"
+    elif sum(broken for broken, _ in groupby(each.broken for each in since[: taken + 1])) > 1:
+        return "its node was not cordoned until its next fault"
+    elif all(each.busy for each in out):
+        return "its node was never emptied"
+    if back is None:
+        return "its node never came back"
+    return "its node came back by an override" * since[back].overridden
+
+
+def wrong_actions(
+    played: Iterable[PlayedFault],
+    sightings: Mapping[str, Sequence[ObservedNodeState]],
+    touches: Iterable[DisruptiveAction],
+) -> list[str]:
+    """A node may be touched from the start of a fault until it is next back in service."""
+    excuses: defaultdict[str, list[tuple[float, float]]] = defaultdict(list)
+    wrong, touches = [], list(touches)
+    returns: defaultdict[str, list[float]] = defaultdict(list)
+    for node, seen in sightings.items():
+        for before, after in pairwise(seen):
+            if after.cordoned and not before.cordoned:
+                touches.append(DisruptiveAction(after.at, node, f"{node} was cordoned"))
+            elif before.cordoned and not after.cordoned:
+                returns[node].append(after.at)
+                wrong += [f"{node} was returned while broken"] * after.broken
+    for each in played:
+        node = each.fault.node
+        excuses[node].append((each.began, next((at for at in returns[node] if at >= each.ended), inf)))
+    unexcused = (each for each in touches if not any(since <= each.at <= until for since, until in excuses[each.node]))
+    return wrong + [f"{each.what}, with no fault to call for it" for each in unexcused]
+
+
+def disruptive_actions(
+    writes: Iterable[AuditedWrite], ledger: Iterable[LedgerEntry], node_of_pod: Mapping[str, str]
+) -> Iterator[DisruptiveAction]:
+    """What took a node, or stopped a pod of the work. A fence only keeps room, and a condition only reports."""
+    for write in (each for each in writes if each.took_effect):
+        if write.resource == "nodes" and (write.removes or _takes_its_node(write)):
+            yield DisruptiveAction(write.sent_at, write.name, str(write))
+        elif write.resource == "pods" and write.target in node_of_pod and (write.removes or _detaches(write)):
+            yield DisruptiveAction(write.sent_at, node_of_pod[write.target], f"{write} on {node_of_pod[write.target]}")
+    for entry in ledger:
+        yield DisruptiveAction(entry.at, entry.node, f"{entry.deed} of {entry.node or entry.pool} in its cloud")
+
+
+def _takes_its_node(write: AuditedWrite) -> bool:
+    if not isinstance(write.body, dict) or write.subresource:
+        return False
+    meta, spec = write.body.get("metadata", {}), write.body.get("spec", {})
+    written = {**meta.get("labels", {}), **meta.get("annotations", {})}
+    written |= {taint["key"]: True for taint in spec.get("taints") or ()}
+    return bool(spec.get("unschedulable")) or any(written.get(mark) for mark in _TAKES_A_NODE)
+
+
+def _detaches(write: AuditedWrite) -> bool:
+    return marks.DETACHED.rpartition("/")[2] in json.dumps(write.body)

@@ -1,0 +1,72 @@
+"""Whoever answers the faults."""
+
+import asyncio
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import AsyncIterator, Coroutine
+from contextlib import asynccontextmanager
+from typing import Any, ClassVar
+
+from benchmarks.replay.observer import FleetObserver
+from benchmarks.replay.scenario import ReplayScenario
+from benchmarks.replay.trace import TraceFault
+from drover.lab.access import Lab
+
+
+class FaultResponder(ABC):
+    name: ClassVar[str]
+    needs_server: ClassVar[bool] = False
+
+    def __init__(self, lab: Lab, scene: ReplayScenario, floor: FleetObserver) -> None:
+        self.manual_commands: Counter[str] = Counter()  # what its operator had to do
+        self._lab = lab
+        self._scene = scene
+        self._floor = floor
+        self._tasks: dict[str, asyncio.Task[None]] = {}
+
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        try:
+            yield
+        finally:
+            for task in self._tasks.values():
+                task.cancel()
+            await asyncio.gather(*self._tasks.values(), return_exceptions=True)
+
+    @abstractmethod
+    async def fault_started(self, fault: TraceFault) -> None:
+        """Its machine has just broken."""
+
+    @abstractmethod
+    async def fault_ended(self, fault: TraceFault) -> None:
+        """Its machine is mended, unless it has another fault."""
+
+    @abstractmethod
+    def is_done_with(self, node: str) -> bool:
+        """It will do no more about that node while it is broken."""
+
+    @abstractmethod
+    def poll(self, mended: set[str]) -> None:
+        """The operator's round, many times a second. Those nodes' faults have ended, and they are not back yet."""
+
+    @abstractmethod
+    def pop_peak_disrupted(self) -> int:
+        """The most nodes that it has disrupted at once since the last call."""
+
+    def _begin(self, key: str, work: Coroutine[Any, Any, None]) -> None:
+        """After whatever is being done under that key."""
+
+        async def in_turn(earlier: asyncio.Task[None] | None) -> None:
+            if earlier:
+                await earlier
+            await work
+
+        self._tasks[key] = asyncio.create_task(in_turn(self._tasks.get(key)))
+
+    def _is_doing(self, key: str) -> bool:
+        return key in self._tasks
+
+    def reap_tasks(self) -> None:
+        """Raises what a finished task raised."""
+        for key in [key for key, task in self._tasks.items() if task.done()]:
+            self._tasks.pop(key).result()

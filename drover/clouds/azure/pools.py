@@ -1,0 +1,117 @@
+"""An agent pool as it is now."""
+
+from dataclasses import dataclass
+
+from drover.clouds.azure.cluster import read_cluster, upgrade_hazard
+from drover.clouds.azure.connection import AzureClients, Resource, read_resource
+from drover.clouds.azure.errors import arm_error_text, classify_shortage, shorten_message
+from drover.clouds.azure.instances import ScaleSetMembers, read_members
+from drover.model.clouds.pools import CloudError, CloudErrorKind, MachineState, Pool, PoolState, ProvisionFailure
+from drover.model.common.enums import Capacity
+from drover.model.groups.spec import Taint
+
+POOL_LABEL = "kubernetes.azure.com/agentpool"
+SPOT_TAINT = "kubernetes.azure.com/scalesetpriority=spot:NoSchedule"
+_SYSTEM_POOL = (
+    "AKS keeps at least one node in a pool of mode System. With another such pool in the cluster, first run "
+    "`az aks nodepool update --name {name} --mode User`."
+)
+_STATES = {
+    "Creating": PoolState.CREATING,
+    "Deleting": PoolState.DELETING,
+    "Succeeded": PoolState.READY,
+    "Failed": PoolState.READY,  # its last operation did, and it takes another
+    "Canceled": PoolState.READY,
+}
+# At other times a count above the scale set's is out of date, as after a Spot eviction, and asks for nothing.
+_COUNT_IS_A_REQUEST = ("Creating", "Scaling", "Updating", "Canceling", "Canceled", "Failed")
+
+
+@dataclass(frozen=True)
+class AgentPoolSnapshot:
+    cluster: Resource
+    agent_pool: Resource
+    members: ScaleSetMembers
+
+    @property
+    def provisioning_state(self) -> str:
+        return str(self.agent_pool["properties"].get("provisioningState"))
+
+    @property
+    def state(self) -> PoolState:
+        if self.provisioning_state in ("Failed", "Canceled") and not self.members.has_scale_set:
+            return PoolState.FAILED
+        return _STATES.get(self.provisioning_state, PoolState.BUSY)
+
+    @property
+    def unallocated_count(self) -> int:
+        """Requests that have no instance, such as those that the scale set refused for want of quota."""
+        count = self.agent_pool["properties"].get("count") or 0
+        asked = count if self.provisioning_state in _COUNT_IS_A_REQUEST else self.members.capacity
+        return max(0, asked - len(self.members))
+
+    def as_pool(self) -> Pool:
+        name, properties, members = self.agent_pool["name"], self.agent_pool["properties"], self.members
+        live = sum(machine.state is not MachineState.TERMINATING for machine in members.machines)
+        capacity, autoscaled = _capacity(properties), properties.get("enableAutoScaling")
+        taints = dict.fromkeys([*(properties.get("nodeTaints") or ()), *[SPOT_TAINT] * (capacity is Capacity.SPOT)])
+        return Pool(
+            name=name,
+            state=self.state,
+            size=live + len(members.unfilled) + self.unallocated_count,
+            machines=members.machines,
+            failures=self._failures(),
+            machine_types=[properties["vmSize"]],
+            zones=list(properties.get("availabilityZones") or ()),
+            capacity=capacity,
+            max_nodes=properties.get("maxCount") if autoscaled else None,
+            labels=dict(properties.get("nodeLabels") or {}),
+            selector={POOL_LABEL: name},
+            taints=[Taint.model_validate(taint) for taint in taints],
+            autoscaler="AKS's cluster autoscaler" if autoscaled else "",
+            why_irreplaceable=_SYSTEM_POOL.format(name=name) if properties.get("mode") == "System" else "",
+            hazards=list(filter(None, [upgrade_hazard(self.cluster)])),
+            cloud_facts={"etag": properties.get("eTag") or ""},
+        )
+
+    def _failures(self) -> list[ProvisionFailure]:
+        failures = list({failure.cause: failure for failure in self.members.failures}.values())
+        unexplained = self.unallocated_count + len(self.members.unfilled) > len(self.members.failures)
+        if self.state is PoolState.FAILED or (self.provisioning_state == "Failed" and unexplained):
+            error = (self.agent_pool["properties"].get("status") or {}).get("provisioningError")
+            words = arm_error_text(error) if error else "AKS gives no cause; the cluster's activity log has it."
+            failures.append(
+                ProvisionFailure(classify_shortage(words) or CloudErrorKind.INVALID, shorten_message(words))
+            )
+        return failures
+
+
+def read_agent_pool(connection: AzureClients, name: str) -> Resource | None:
+    """None also where the cluster is gone."""
+    try:
+        return read_resource(
+            f"read pool {name}", lambda: connection.aks.agent_pools.get(*connection.cluster_path, name)
+        )
+    except CloudError as error:
+        if error.outcome is not CloudErrorKind.GONE:
+            raise
+        return None
+
+
+def read_pool(connection: AzureClients, name: str) -> AgentPoolSnapshot | None:
+    cluster = read_cluster(connection)
+    if (agent_pool := read_agent_pool(connection, name)) is None:
+        return None
+    if agent_pool["properties"].get("type") in ("VirtualMachines", "AvailabilitySet"):
+        way_out = f"Select its nodes with `nodeSelector: {{{POOL_LABEL}: {name}}}`."
+        raise CloudError(
+            CloudErrorKind.INVALID, f"Pool {name} has no scale set, and Drover drives only those.", way_out
+        )
+    members = read_members(connection, cluster["properties"]["nodeResourceGroup"], agent_pool["name"])
+    return AgentPoolSnapshot(cluster, agent_pool, members)
+
+
+def _capacity(properties: Resource) -> Capacity:
+    if properties.get("scaleSetPriority") == "Spot":
+        return Capacity.SPOT
+    return Capacity.RESERVED if properties.get("capacityReservationGroupID") else Capacity.ON_DEMAND

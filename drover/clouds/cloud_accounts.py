@@ -1,0 +1,118 @@
+"""The accounts in the settings, for code on an event loop. SDKs are imported and called in threads."""
+
+import asyncio
+import threading
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime, timedelta
+from typing import TypeVar
+
+from drover.cancelling import finish_despite_cancel
+from drover.clouds.catalog_cache import CatalogCache
+from drover.clouds.provider import Provider
+from drover.clouds.registry import provider_for
+from drover.model.clouds.accounts import choose_account
+from drover.model.clouds.catalog_query import CatalogQuery
+from drover.model.clouds.hardware import Catalog
+from drover.model.clouds.pools import CloudError, CloudErrorKind, CloudTraits, Pool
+from drover.model.common.enums import Cloud
+from drover.model.views.clouds import CatalogView
+from drover.plan.views.accelerators import describe_accelerators
+from drover.settings import Settings
+
+Answer = TypeVar("Answer")
+ProviderHook = Callable[[str, Cloud, Provider], None]  # is given each account's, before its first call
+_CALLS_AT_ONCE = 16
+
+
+class CloudAccount:
+    def __init__(self, name: str, settings: Settings, on_provider: ProviderHook | None = None) -> None:
+        self.name = name
+        self.settings = settings.accounts[name]
+        self.cloud = Cloud(self.settings.provider)
+        self._catalogs = CatalogCache(settings.cache_dir, self.settings)
+        self._catalog_max_age = settings.catalog_max_age
+        self._threads = ThreadPoolExecutor(_CALLS_AT_ONCE, f"account-{name}")
+        self._making = threading.Lock()
+        self._provider: Provider | None = None
+        self._on_provider = on_provider
+        self._turns: dict[str, asyncio.Lock] = {}
+        self._pools: dict[str, tuple[float, Pool | None]] = {}
+
+    async def read(self, read: Callable[[Provider], Answer]) -> Answer:
+        return await asyncio.get_running_loop().run_in_executor(self._threads, lambda: read(self._made()))
+
+    async def write(self, write: Callable[[Provider], object]) -> None:
+        """A cancel waits for the call, so that it cannot land after the undo."""
+        await finish_despite_cancel(self.read(write))
+
+    async def traits(self) -> CloudTraits:
+        return await self.read(lambda provider: provider.traits)
+
+    async def has_pools(self) -> bool:
+        """Whether its cloud runs Kubernetes. One that does not has a pool of every name, and none to delete."""
+        return bool((await self.traits()).service)
+
+    async def wait_poll_interval(self) -> None:
+        await asyncio.sleep(self.settings.poll.total_seconds())
+
+    async def find_pool(self, name: str) -> Pool | None:
+        """Read after this call began. Operations that ask together share one read."""
+        loop = asyncio.get_running_loop()
+        asked_at = loop.time()
+        async with self._turns.setdefault(f"pool {name}", asyncio.Lock()):
+            if name not in self._pools or self._pools[name][0] < asked_at:
+                self._pools[name] = loop.time(), await self.read(lambda provider: provider.pool(name))
+            return self._pools[name][1]
+
+    async def require_pool(self, name: str) -> Pool:
+        if pool := await self.find_pool(name):
+            return pool
+        raise CloudError(CloudErrorKind.GONE, f"Account {self.name} no longer has a pool named {name}.")
+
+    async def catalog(self, region: str, max_age: timedelta | None = None) -> Catalog:
+        """From the cache, if that is new enough or the cloud is out of reach."""
+        async with self._turns.setdefault(f"catalog {region}", asyncio.Lock()):
+            cached = self._catalogs.read(region)
+            limit = self._catalog_max_age if max_age is None else max_age
+            if cached and timedelta(0) <= datetime.now(UTC) - cached.read_at < limit:
+                return cached
+            try:
+                catalog = await self.read(lambda provider: provider.catalog(region))
+            except CloudError as error:
+                if not (cached and error.transient):
+                    raise
+                cached.notes.append(f"This catalog is from {cached.read_at:%Y-%m-%d %H:%M} UTC. {error.cause}")
+                return cached
+            self._catalogs.write(catalog)
+            return catalog
+
+    def _made(self) -> Provider:
+        with self._making:
+            if self._provider is None:
+                self._provider = provider_for(self.settings)
+                if self._on_provider:
+                    self._on_provider(self.name, self.cloud, self._provider)
+            return self._provider
+
+
+class CloudAccounts:
+    def __init__(self, settings: Settings, on_provider: ProviderHook | None = None) -> None:
+        self._default = settings.default_account
+        self.accounts = {name: CloudAccount(name, settings, on_provider) for name in settings.accounts}
+
+    def choose_account(self, name: str, cloud: Cloud | None = None) -> CloudAccount:
+        described = {each: account.settings for each, account in self.accounts.items()}
+        return self.accounts[choose_account(described, name, cloud, self._default)]
+
+    async def accelerators(self, query: CatalogQuery) -> CatalogView:
+        chosen = self.choose_account(query.account, query.provider)
+        catalog = await chosen.catalog(query.region or chosen.settings.region, timedelta(0) if query.refresh else None)
+        return CatalogView(
+            account=chosen.name,
+            provider=catalog.provider,
+            region=catalog.region,
+            read_at=catalog.read_at,
+            notes=[*catalog.notes, *filter(None, [chosen.settings.price_note])],
+            accelerators=describe_accelerators(catalog, query.model),
+        )

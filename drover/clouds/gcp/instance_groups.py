@@ -1,0 +1,92 @@
+"""A pool's managed instance groups, one a zone, and what is in them."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING
+
+from drover.clouds.gcp.api import Api, none_if_gone
+from drover.clouds.gcp.errors import classify_error_code, format_google_error
+from drover.model.clouds.pools import MachineState, Pool, ProvisionFailure
+
+if TYPE_CHECKING:
+    from google.cloud.compute_v1 import ManagedInstance
+
+GROUPS_FACT = "instance_groups"
+
+_STATES = {
+    "RUNNING": MachineState.RUNNING,
+    "PENDING_STOP": MachineState.STOPPING,
+    "STOPPING": MachineState.STOPPING,
+    "SUSPENDING": MachineState.STOPPING,
+    "DEPROVISIONING": MachineState.STOPPING,
+    "STOPPED": MachineState.STOPPED,
+    "SUSPENDED": MachineState.STOPPED,
+    "TERMINATED": MachineState.STOPPED,
+}
+
+
+@dataclass(frozen=True)
+class InstanceGroup:
+    zone: str
+    name: str
+
+    @classmethod
+    def from_url(cls, url: str) -> "InstanceGroup":
+        *_, zone, _, name = url.split("/")
+        return cls(zone, name)
+
+    @property
+    def path(self) -> str:
+        return f"{self.zone}/instanceGroupManagers/{self.name}"
+
+    @property
+    def address(self) -> dict[str, str]:
+        return {"zone": self.zone, "instance_group_manager": self.name}
+
+
+@dataclass(frozen=True)
+class GroupMember:
+    """A name in a group. The group keeps a VM behind it, and each new VM has a new id."""
+
+    group: InstanceGroup
+    name: str
+    id: str
+    state: MachineState | None  # None: a request that is not filled
+    leaving: bool
+    failures: tuple[ProvisionFailure, ...]
+
+
+def instance_groups_of(pool: Pool) -> list[InstanceGroup]:
+    return [InstanceGroup.from_url(path) for path in pool.cloud_facts.get(GROUPS_FACT, "").split()]
+
+
+def read_members(api: Api, groups: list[InstanceGroup]) -> list[GroupMember]:
+    """A group that is missing is being made or deleted, and has none."""
+    return [member for group in groups for member in none_if_gone(partial(_read_group, api, group)) or ()]
+
+
+def _read_group(api: Api, group: InstanceGroup) -> list[GroupMember]:
+    members: list[GroupMember] = []
+    request = {"project": api.account.project, **group.address}
+    while True:
+        page = api.read(api.instance_groups.list_managed_instances, **request)
+        members += (_member(group, instance) for instance in page.managed_instances)
+        if not page.next_page_token:
+            return members
+        request["page_token"] = page.next_page_token
+
+
+def _member(group: InstanceGroup, instance: "ManagedInstance") -> GroupMember:
+    action, status = instance.current_action, instance.instance_status
+    leaving = action in ("DELETING", "ABANDONING")
+    # Each try at a VM shows for a moment with an id, though it may find no stock. From STAGING on it has its hardware.
+    if not instance.id or not status or (action.startswith("CREATING") and status not in ("STAGING", "RUNNING")):
+        failures = tuple(
+            ProvisionFailure(
+                classify_error_code(error.code), format_google_error(error.code, error.message), place=group.zone
+            )
+            for error in instance.last_attempt.errors.errors
+        )
+        return GroupMember(group, instance.name, "", None, leaving, () if leaving else failures)
+    state = MachineState.TERMINATING if leaving else _STATES.get(status, MachineState.BOOTING)
+    return GroupMember(group, instance.name, str(instance.id), state, leaving, ())

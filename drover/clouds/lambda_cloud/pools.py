@@ -1,0 +1,52 @@
+"""Lambda has no pools, so a pool is the instances with one tag, in every region."""
+
+from collections import Counter
+
+from drover.clouds.lambda_cloud.api import Api, Json
+from drover.model.clouds.pools import Machine, MachineState, Pool, PoolState
+from drover.model.common import marks
+
+GROUP_TAG = "drover-group"
+NODE_TAG = "drover-node"  # stands in for the instance's id, which nobody knows when its start-up script is written
+
+ENDED_STATUSES = ("terminated", "preempted")
+_STATES = {"booting": MachineState.BOOTING, "terminating": MachineState.TERMINATING}  # `unhealthy` still has power
+
+
+def provider_id(node_or_instance: str) -> str:
+    return f"lambda://{node_or_instance}"
+
+
+def read_pool(api: Api, name: str) -> Pool:
+    listed = {each["id"]: each for each in api.list_all("instances", "list the instances")}  # pages may overlap
+    instances = [each for each in listed.values() if each["status"] not in ENDED_STATUSES]
+    claims = Counter(_tag(each, NODE_TAG).lower() for each in instances)
+    machines = [_machine(each, claims) for each in instances if name and _tag(each, GROUP_TAG) == name]
+    live = [machine for machine in machines if machine.state is not MachineState.TERMINATING]
+    return Pool(
+        name=name,
+        state=PoolState.READY,
+        size=len(live),
+        machines=machines,
+        machine_types=sorted({machine.machine_type for machine in live}),
+        selector={marks.GROUP: name},
+    )
+
+
+def _machine(instance: Json, claims: Counter[str]) -> Machine:
+    """Where two instances claim one Node, neither is taken for it: a guess could release the wrong one."""
+    node = _tag(instance, NODE_TAG)
+    named = node if node and claims[node.lower()] == 1 else None
+    return Machine(
+        id=instance["id"],
+        name=instance.get("name") or instance["id"],
+        provider_id=provider_id(named or instance["id"]),
+        has_reliable_provider_id=named is not None,
+        state=_STATES.get(instance["status"], MachineState.RUNNING),
+        zone=instance["region"]["name"],
+        machine_type=instance["instance_type"]["name"],
+    )
+
+
+def _tag(instance: Json, key: str) -> str:
+    return next((tag["value"] for tag in instance.get("tags") or () if tag["key"] == key), "")

@@ -1,0 +1,114 @@
+"""Reads nodes and groups from the cluster alone, so it works while Temporal is down."""
+
+import asyncio
+from datetime import UTC, datetime
+
+from drover.control.node_list import list_nodes
+from drover.kube.budgets.slots import NodeBudgetStore
+from drover.kube.client import KubeClient
+from drover.kube.health.agents import AgentClient
+from drover.kube.nodes import require_same_node
+from drover.kube.snapshot import read_fleet, read_groups, read_node, unknown_group_error
+from drover.model.budgets.slots import NodeBudgetState
+from drover.model.cluster.fleet import Fleet
+from drover.model.cluster.objects import Node
+from drover.model.common.errors import Code, DroverError
+from drover.model.common.requests import NodeRequest
+from drover.model.groups.requests import GroupRequest
+from drover.model.groups.status import Group
+from drover.model.health.agent_identity import AgentCaller
+from drover.model.health.results import CheckResult, Dimension
+from drover.model.nodes.record import Entry
+from drover.plan.health.check_config import provisioned_gpu
+from drover.plan.health.node_health import cluster_check_results, unreachable_agent_report
+from drover.plan.views.groups import GroupsView, GroupView, describe_groups
+from drover.plan.views.node_history import node_history_entries, released_node_entries
+from drover.plan.views.nodes import NodeView, describe_node
+from drover.settings import Settings
+
+
+class LatestCheck(CheckResult):
+    stale: bool  # two sweeps should have run since
+
+
+class NodeDetail(NodeView):
+    uid: str
+    labels: dict[str, str]
+    checks: list[LatestCheck]
+    checks_note: str  # why there are no more
+
+
+class ClusterReader:
+    """Each call takes one look at the cluster."""
+
+    def __init__(self, client: KubeClient, settings: Settings) -> None:
+        self.client = client
+        self.settings = settings
+
+    async def nodes(self, selector: str = "") -> list[NodeView]:
+        return await list_nodes(self.client, selector)
+
+    async def node(self, name: str) -> NodeDetail:
+        name = NodeRequest.parse(name).node
+        fleet = await self._look(name)
+        node = fleet.nodes.get(name)
+        assert node
+        view = describe_node(fleet, node)
+        results, note = await self._latest_checks(fleet, node)
+        oldest = datetime.now(UTC) - self.settings.health.stale_after
+        checks = [LatestCheck(**dict(each), stale=each.at < oldest) for each in results]
+        return NodeDetail(**dict(view), uid=node.uid, labels=dict(node.labels), checks=checks, checks_note=note)
+
+    async def history(self, name: str) -> list[Entry]:
+        name = NodeRequest.parse(name).node
+        try:
+            found = await self._node(name)
+        except DroverError as error:
+            if error.code is Code.UNKNOWN_NODE and (released := released_node_entries(name, await self.known_groups())):
+                return released
+            raise
+        return node_history_entries(require_same_node(found, found.ref).record)
+
+    async def groups(self, only: str | None = None) -> GroupsView:
+        name = None if only is None else GroupRequest.parse(only).group
+        fleet, budgets = await asyncio.gather(self._look(None), self._budgets())
+        if name and not fleet.groups.get(name):
+            raise unknown_group_error(name, [each.name for each in fleet.groups])
+        return describe_groups(fleet, self.settings.budget, budgets, datetime.now(UTC), name)
+
+    async def group(self, name: str) -> GroupView:
+        return (await self.groups(name)).groups[0]
+
+    async def node_uid(self, node: str) -> str:
+        return (await self._node(NodeRequest.parse(node).node)).uid
+
+    async def known_groups(self) -> list[Group]:
+        return sorted(await read_groups(self.client), key=lambda group: group.name)
+
+    async def _look(self, node: str | None) -> Fleet:
+        """At least that node, or all."""
+        return await read_fleet(self.client, node, "")
+
+    async def _node(self, name: str) -> Node:
+        return await read_node(self.client, name)
+
+    async def _budgets(self) -> dict[str, NodeBudgetState]:
+        return await NodeBudgetStore(self.client, self.settings.namespace).all()
+
+    async def _agents_results(self, node: Node) -> list[CheckResult]:
+        async with AgentClient(self.client, self.settings, AgentCaller.READER) as agents:
+            return (await agents.latest_report(node)).results
+
+    async def _latest_checks(self, fleet: Fleet, node: Node) -> tuple[list[CheckResult], str]:
+        """They are its agent's to keep."""
+        now, results = datetime.now(UTC), []
+        note = "By these settings its group has no agent, so that is all that can be seen."
+        if self.settings.has_agent(fleet.group_name(node)):
+            try:
+                results = await self._agents_results(node)
+                note = "" if results else f"Its agent has run no check yet: `drover check {node.name}`."
+            except DroverError as error:
+                results = unreachable_agent_report(list(Dimension), error, now).results
+                note = f"`drover check {node.name}` asks from a worker."
+        limits = self.settings.health.thresholds_for(fleet.group_name(node))
+        return [*results, *cluster_check_results(node, provisioned_gpu(fleet, node), now, limits)], note

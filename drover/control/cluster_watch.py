@@ -1,0 +1,191 @@
+"""A server's view of the cluster: kept by watches, and still there, as it last was, when the cluster is not."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, field
+from datetime import datetime
+
+import structlog
+
+from drover.control.cached_read import CachedRead
+from drover.control.cluster_reader import ClusterReader
+from drover.control.node_list import sort_naturally
+from drover.kube.auth.tokens import TokenReviews
+from drover.kube.budgets.halt import Halt, HaltStore
+from drover.kube.budgets.slots import NodeBudgetStore
+from drover.kube.cache import ClusterCache
+from drover.kube.client import KubeClient
+from drover.kube.snapshot import SNAPSHOT_KINDS, select_nodes, unknown_node_error
+from drover.model.budgets.slots import NodeBudgetState
+from drover.model.cluster.fleet import Fleet
+from drover.model.cluster.objects import Node
+from drover.model.common.errors import Code, DroverError
+from drover.model.groups.status import Group
+from drover.model.health.agent_identity import TokenIdentity
+from drover.model.health.results import CheckResult
+from drover.model.views.find import FindRequest
+from drover.plan.views.nodes import NodeView, describe_node
+from drover.settings import Settings
+
+_PROBE_SECONDS = 3
+_LONGEST_PAUSE_SECONDS = 15
+log = structlog.get_logger()
+
+
+@dataclass(frozen=True)
+class HaltAndBudgets:
+    """What no watch has. Reading them also shows a server that has stopped answering, as a watch does not."""
+
+    halt: Halt | None = None
+    budgets: dict[str, NodeBudgetState] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class ClusterView:
+    reader: ClusterReader | None  # with trouble, it has what was last seen, if anything was
+    controls: HaltAndBudgets
+    error: DroverError | None
+    last_read_at: datetime | None
+
+    def current_reader(self) -> ClusterReader:
+        if self.error or not self.reader:
+            raise (self.error or _STARTING).with_traceback(None)
+        return self.reader
+
+    def last_known_reader(self) -> ClusterReader:
+        return self.reader or self.current_reader()
+
+
+_STARTING = DroverError(Code.CLUSTER_UNREACHABLE, "The server has not reached the cluster yet.", "Ask again.")
+
+
+class ClusterWatch:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._client: KubeClient | None = None
+        self._reviews: TokenReviews | None = None
+        self._cache: ClusterCache | None = None
+        self._no_client = _STARTING
+        self._switches = CachedRead(self._read_switches, fresh_seconds=0.5)
+
+    @asynccontextmanager
+    async def running(self, *, watches: bool = True) -> AsyncIterator[None]:
+        """Enters at once, and keeps trying: alerts need no cluster. Without `watches` it only reviews tokens."""
+        task = asyncio.create_task(self._keep_watching(watches=watches))
+        try:
+            yield
+        finally:
+            task.cancel()
+            await asyncio.gather(task, return_exceptions=True)
+
+    async def view(self, patience: float | None = None) -> ClusterView:
+        seen = await self._switches.get(patience)
+        switches = seen.value or HaltAndBudgets()
+        reader: ClusterReader | None = None
+        if self._cache and (seen.error or _is_current(self._cache)):
+            reader = _Watched(self._cache, self._settings, switches, seen.error)
+        elif self._client and not seen.error:  # the watches are starting, or no worker has installed the CRD
+            reader = ClusterReader(self._client, self._settings)
+        return ClusterView(reader, switches, seen.error, seen.read_at)
+
+    async def review_token(self, token: str, audience: str) -> TokenIdentity | None:
+        if not self._reviews:
+            raise self._no_client.with_traceback(None)
+        return await self._reviews.review(token, audience)
+
+    async def _read_switches(self) -> HaltAndBudgets:
+        if not (client := self._client):
+            raise self._no_client.with_traceback(None)
+        halt, budgets = HaltStore(client, self._settings.namespace), NodeBudgetStore(client, self._settings.namespace)
+        try:
+            async with asyncio.timeout(_PROBE_SECONDS):
+                return HaltAndBudgets(await halt.read(), await budgets.all())
+        except TimeoutError:
+            raise client.unreachable_error("no answer") from None
+
+    async def _keep_watching(self, *, watches: bool) -> None:
+        pause = 0.5
+        while True:
+            try:
+                client = KubeClient.from_kubeconfig(context=self._settings.context)
+                break
+            except DroverError as error:
+                self._no_client = error
+            await asyncio.sleep(pause := min(2 * pause, _LONGEST_PAUSE_SECONDS))
+        async with client:
+            self._client, pause, said = client, 0.5, ""
+            self._reviews = TokenReviews(client)
+            if not watches:
+                await asyncio.Future()  # the client stays open until the server stops
+            while True:
+                try:
+                    async with (cache := _ShownCache(client)).running():
+                        self._cache = cache
+                        log.info("watching the cluster", context=client.context.name)
+                        await cache.until_crashed()
+                except DroverError as error:
+                    if said != (said := error.cause):
+                        log.warning("cannot watch the cluster", cause=error.cause, way_out=error.way_out)
+                except Exception:  # a bug of ours must not leave a frozen view, nor stop the alerts
+                    log.exception("a watch failed")
+                self._cache = None
+                await asyncio.sleep(pause := min(2 * pause, _LONGEST_PAUSE_SECONDS))
+
+
+class _ShownCache(ClusterCache):
+    """Of the kinds that a worker follows, only those that the commands read."""
+
+    def __init__(self, client: KubeClient) -> None:
+        super().__init__(client)
+        self._mirrors = {kind: self._mirrors[kind] for kind in SNAPSHOT_KINDS}
+
+
+def _is_current(cache: ClusterCache) -> bool:
+    try:
+        cache.require_current()
+    except DroverError:
+        return False
+    return True
+
+
+class _Watched(ClusterReader):
+    def __init__(
+        self, cache: ClusterCache, settings: Settings, switches: HaltAndBudgets, away: DroverError | None
+    ) -> None:
+        super().__init__(cache.client, settings)
+        self._fleet = cache.fleet
+        self._switches = switches
+        self._away = away
+
+    async def known_groups(self) -> list[Group]:
+        return sorted(self._fleet.groups, key=lambda group: group.name)
+
+    async def nodes(self, selector: str = "") -> list[NodeView]:
+        names = await self._selected(FindRequest.parse(selector).selector) if selector else None
+        chosen = (each for each in self._fleet.nodes if names is None or each.name in names)
+        return sort_naturally(describe_node(self._fleet, each) for each in chosen)
+
+    async def _selected(self, selector: str) -> set[str]:
+        """Only the API server knows all of a selector's syntax."""
+        if self._away:
+            raise self._away.with_traceback(None)
+        return {item["metadata"]["name"] for item in await select_nodes(self.client, selector)}
+
+    async def _look(self, node: str | None) -> Fleet:
+        if node:
+            await self._node(node)
+        return self._fleet
+
+    async def _node(self, name: str) -> Node:
+        if node := self._fleet.nodes.get(name):
+            return node
+        raise unknown_node_error(name, [each.name for each in self._fleet.nodes])
+
+    async def _budgets(self) -> dict[str, NodeBudgetState]:
+        return self._switches.budgets
+
+    async def _agents_results(self, node: Node) -> list[CheckResult]:
+        if self._away and self.settings.agent.through_api_server:
+            raise self._away.with_traceback(None)
+        return await super()._agents_results(node)

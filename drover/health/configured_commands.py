@@ -1,0 +1,44 @@
+"""Resets a GPU and reboots the host, by the commands in the agent's own settings. No caller can name a command."""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import suppress
+
+from drover.model.common.errors import Code, DroverError
+from drover.model.common.text import printable, shorten
+from drover.model.health.agent_api import COMMAND_SECONDS
+from drover.model.settings.health import AgentSettings
+
+
+class ConfiguredCommands:
+    def __init__(self, settings: AgentSettings, after_reset: Callable[[str], None]) -> None:
+        self.can_reset, self.can_reboot = bool(settings.reset_command), bool(settings.reboot_command)
+        self._settings = settings
+        self._after_reset = after_reset
+
+    async def reset(self, gpu: str) -> None:
+        address = gpu if "." in gpu else f"{gpu}.0"
+        await _run([word.replace("{gpu}", address) for word in self._settings.reset_command])
+        self._after_reset(gpu)
+
+    async def reboot(self) -> None:
+        await _run(self._settings.reboot_command)
+
+
+async def _run(command: list[str]) -> None:
+    pipe = asyncio.subprocess
+    try:
+        process = await asyncio.create_subprocess_exec(
+            *command, stdin=pipe.DEVNULL, stdout=pipe.PIPE, stderr=pipe.STDOUT
+        )
+    except OSError as error:
+        raise DroverError(Code.AGENT_FAILED, f"The agent cannot run {command[0]}: {error.strerror}.") from None
+    try:
+        output, _ = await asyncio.wait_for(process.communicate(), COMMAND_SECONDS)
+    except TimeoutError:
+        with suppress(ProcessLookupError):
+            process.kill()  # and not waited for: one that is stuck in the driver never ends
+        raise DroverError(Code.AGENT_FAILED, f"{command[0]} had not ended after {COMMAND_SECONDS} s.") from None
+    if process.returncode:
+        said = shorten(printable(output[-2000:].decode(errors="replace").strip()))
+        raise DroverError(Code.AGENT_FAILED, f"{command[0]} ended with status {process.returncode}: {said}")

@@ -1,0 +1,55 @@
+"""What the judges share: counts that rise, faults that last, and the verdict on a list of complaints."""
+
+from collections.abc import Hashable, Iterable, Sequence
+
+from drover.health.check import CheckContext, CheckFinding
+from drover.model.common.text import join_some
+from drover.model.health.results import ReadingValue, Remedy, State
+
+
+def increase_in_window(context: CheckContext, key: Hashable, count: int, start: int | None = None) -> int:
+    """By how much a counter rose within the window. It is measured from `start`, or else from its first value.
+
+    Unlike a GPU's, its fall to zero is no sign of a cure, so what it had counted stays.
+    """
+    last, steps = context.history.get(key) or (count if start is None else start, ())
+    if count > last:
+        steps = (*steps, (context.uptime, count - last))
+    if steps:
+        steps = tuple(step for step in steps if is_in_window(context, step[0]))
+    context.history[key] = count, steps
+    return sum(amount for _, amount in steps) if steps else 0
+
+
+def is_in_window(context: CheckContext, at: float) -> bool:
+    return context.uptime - at <= context.limits.host.window.total_seconds()
+
+
+def track_faults(context: CheckContext, faults: Iterable[Hashable]) -> dict[Hashable, float]:
+    """For how many seconds each fault has been there in every run. One that is not named again is forgotten."""
+    before = context.history.get("since", {})
+    since = context.history["since"] = {fault: before.get(fault, context.uptime) for fault in faults}
+    return {fault: context.uptime - began for fault, began in since.items()}
+
+
+def track_fault(context: CheckContext, faulty: bool) -> float:
+    """`lasting`, for a check that has only one fault."""
+    return track_faults(context, ["fault"] if faulty else []).get("fault", 0)
+
+
+def build_finding(
+    readings: dict[str, ReadingValue],
+    *,
+    failed: Sequence[str] = (),
+    failing: Sequence[str] = (),
+    degraded: Sequence[str] = (),
+    if_failed: Remedy = Remedy.REBOOT,
+    if_degraded: Remedy = Remedy.NONE,
+) -> CheckFinding:
+    """What is `failing` has not lasted long enough to have failed."""
+    summary = join_some([*failed, *failing, *degraded], 3, "; ")
+    if failed:
+        return CheckFinding(State.FAILED, summary, readings, if_failed)
+    if failing or degraded:
+        return CheckFinding(State.DEGRADED, summary, readings, if_degraded, fails_if_it_lasts=bool(failing))
+    return CheckFinding(State.HEALTHY, "", readings)

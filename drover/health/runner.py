@@ -1,0 +1,95 @@
+"""Runs checks. Whatever a source or a check does, every check gets a result, and none is healthy by default."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from datetime import UTC, datetime
+from typing import Any
+
+from drover.health.check import CheckContext, CheckFinding, HealthCheck, NotApplicable, Unreadable
+from drover.health.machine import MachineReader
+from drover.model.common.enums import Vendor
+from drover.model.common.errors import Code, DroverError, did_you_mean
+from drover.model.common.text import printable, shorten
+from drover.model.health.results import CheckResult, Dimension, HealthReport, Remedy, State
+from drover.model.health.rules import CheckConfig
+
+
+class CheckRunner:
+    def __init__(
+        self, checks: Sequence[HealthCheck[Any]], machine: MachineReader, note: Callable[[object], None] | None = None
+    ) -> None:
+        """`note` is shown every reading."""
+        self._checks = checks
+        self._note = note
+        self._machine = machine
+        self._boot_id = ""
+        self._memory: defaultdict[str, dict[Any, Any]] = defaultdict(dict)
+
+    async def run_checks(self, brief: CheckConfig) -> HealthReport:
+        machine, chosen = self._machine, select_checks(self._checks, brief.only)
+        if (boot_id := machine.boot_id()) != self._boot_id:
+            self._boot_id, self._memory = boot_id, defaultdict(dict)
+        vendor = brief.vendor or machine.vendor()
+        skipped = {check.name: why for check in chosen if (why := _why_skipped(check, brief, vendor))}
+        sources = list(dict.fromkeys(check.source for check in chosen if check.name not in skipped))
+        values = await asyncio.gather(*(machine.read(source, brief) for source in sources), return_exceptions=True)
+        read, uptime, at = dict(zip(sources, values, strict=True)), machine.uptime(), datetime.now(UTC)
+        if self._note:
+            for value in values:
+                self._note(value)
+        results = []
+        for check in chosen:
+            value = NotApplicable(skipped[check.name]) if check.name in skipped else read[check.source]
+            findings = _judge(check, value, CheckContext(brief, uptime, self._memory[check.name]))
+            results += [_result(check, finding, at) for finding in findings]
+        return HealthReport.model_construct(boot_id=boot_id, results=results)
+
+
+def select_checks(checks: Sequence[HealthCheck[Any]], only: Sequence[str]) -> list[HealthCheck[Any]]:
+    require_known_checks([check.name for check in checks], only)
+    return [check for check in checks if not only or check.name in only or check.dimension in only]
+
+
+def require_known_checks(checks: Sequence[str], names: Sequence[str]) -> None:
+    known = [*Dimension, *checks]
+    for name in names:
+        if name not in known:
+            way_out = did_you_mean(name, known) or f"They are {', '.join(known)}."
+            raise DroverError(Code.BAD_INPUT, f"There is no check or dimension named {shorten(name, 60)}.", way_out)
+
+
+def _why_skipped(check: HealthCheck[Any], brief: CheckConfig, vendor: Vendor | None) -> str:
+    if check.name in brief.limits.skip or check.dimension in brief.limits.skip:
+        return "The settings skip it"
+    if check.nvidia_only and vendor is Vendor.AMD:
+        return "It is for NVIDIA GPUs, and this machine's are AMD's"
+    return "This machine has no GPU" if check.nvidia_only and brief.gpus == 0 else ""
+
+
+def _judge(check: HealthCheck[Any], value: Any, context: CheckContext) -> list[CheckFinding]:
+    try:
+        if isinstance(value, BaseException):
+            raise value
+        return list(check.evaluate(value, context)) or [CheckFinding(State.UNKNOWN, "There was nothing to judge")]
+    except NotApplicable as why:
+        return [CheckFinding(State.SKIPPED, str(why))]
+    except Unreadable as why:
+        return [CheckFinding(State.UNKNOWN, str(why))]
+    except Exception as error:
+        return [CheckFinding(State.UNKNOWN, f"{type(error).__name__}: {error}")]
+
+
+def _result(check: HealthCheck[Any], finding: CheckFinding, at: datetime) -> CheckResult:
+    seen = finding.state in (State.DEGRADED, State.FAILED)
+    return CheckResult.model_construct(
+        check=check.name,
+        dimension=check.dimension,
+        state=finding.state,
+        summary=shorten(printable(finding.summary)),
+        readings=finding.readings,
+        gpu=finding.gpu,
+        remedy=finding.remedy if seen else Remedy.NONE,
+        fails_if_it_lasts=finding.fails_if_it_lasts,
+        at=at,
+    )

@@ -1,0 +1,47 @@
+"""A simulated agent tells the lab's server of a kernel fault, as a real one does."""
+
+import asyncio
+from functools import partial
+from pathlib import Path
+
+import yaml
+
+from drover.health.fault_notifier import FaultNotifier
+from drover.kube.client import Json, KubeClient
+from drover.lab import lab_marks
+from drover.lab.agents.faults import AGENT_DOWN, boot_id, fault_kind, faults_of
+from drover.lab.agents.gpu_readings import KERNEL_FAULTS
+from drover.lab.agents.identities import token_bound_to
+from drover.lab.kube import objects
+from drover.model.health.agent_identity import SERVER_AUDIENCE
+
+
+class KernelFaultReporter:
+    def __init__(self, kube: KubeClient, settings: Path) -> None:
+        self._settings = settings
+        self._kube = kube
+        self._logged: dict[str, set[tuple[str, str]]] = {}
+        self._nudgers: dict[str, tuple[FaultNotifier, asyncio.Task[None]]] = {}
+
+    def node_changed(self, node: Json, deleted: bool) -> None:
+        """A lasting fault is logged again by each boot."""
+        name, faults = objects.name(node), faults_of(node)
+        if deleted or AGENT_DOWN in faults or lab_marks.is_on(node, lab_marks.POWERED_OFF):
+            faults = frozenset()
+        before = self._logged.pop(name, set())
+        if logged := {(boot_id(node), fault) for fault in faults if fault_kind(fault) in KERNEL_FAULTS}:
+            self._logged[name] = logged
+        elif name in self._nudgers:
+            self._nudgers.pop(name)[1].cancel()
+        if logged - before and (nudger := self._nudger(node)):
+            nudger.notify()
+
+    def _nudger(self, node: Json) -> FaultNotifier | None:
+        """The settings are written after the machines start, and name a server only in a lab that runs one."""
+        name = objects.name(node)
+        if name not in self._nudgers:
+            if not (server := yaml.safe_load(self._settings.read_text())["agent"].get("report_to")):
+                return None
+            nudger = FaultNotifier(server, name, partial(token_bound_to, self._kube, node, SERVER_AUDIENCE))
+            self._nudgers[name] = nudger, asyncio.create_task(nudger.run())
+        return self._nudgers[name][0]

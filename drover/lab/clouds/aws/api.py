@@ -1,0 +1,164 @@
+"""Six AWS services at one address."""
+
+import json
+import re
+import time
+from dataclasses import dataclass
+from ipaddress import IPv4Address
+from pathlib import Path
+
+from aiohttp import web
+
+from drover.kube.client import Json
+from drover.lab.clouds.aws import offers, protocol, signing
+from drover.lab.clouds.aws.accounts import FakePricing, FakeQuotas, FakeSts
+from drover.lab.clouds.aws.autoscaling import FakeAutoScaling, scaling_group_of
+from drover.lab.clouds.aws.ec2 import FakeEc2
+from drover.lab.clouds.aws.eks import POOL_LABEL, FakeEks
+from drover.lab.clouds.aws.protocol import AwsApiError
+from drover.lab.clouds.aws.service import FakeAwsService
+from drover.lab.clouds.fake_api import CLUSTER, ApiCall, FakeCloudApi
+from drover.lab.clouds.models import FakeMachine, FakePool
+from drover.model.groups.spec import MAX_NODES
+
+_NODEGROUPS = "/clusters/(?P<clusterName>[^/]+)/node-groups"
+_EKS_ROUTES = {
+    "DescribeCluster": "GET /clusters/(?P<name>[^/]+)",
+    "CreateNodegroup": f"POST {_NODEGROUPS}",
+    "DescribeNodegroup": f"GET {_NODEGROUPS}/(?P<nodegroupName>[^/]+)",
+    "DeleteNodegroup": f"DELETE {_NODEGROUPS}/(?P<nodegroupName>[^/]+)",
+    "UpdateNodegroupConfig": f"POST {_NODEGROUPS}/(?P<nodegroupName>[^/]+)/update-config",
+    "TagResource": "POST /tags/(?P<resourceArn>.+)",
+    "UntagResource": "DELETE /tags/(?P<resourceArn>.+)",
+}
+_MALFORMED = (AttributeError, KeyError, TypeError, ValueError)
+_FIRST_ADDRESS = IPv4Address("10.0.0.10")
+
+
+@dataclass
+class AwsCall(ApiCall):
+    service: str = ""
+
+
+class FakeAwsApi(FakeCloudApi):
+    region = offers.REGION
+    zones = (offers.A, offers.B)
+    offers = offers.OFFERS
+    pool_label = POOL_LABEL
+
+    def __init__(self, url: str) -> None:
+        super().__init__(url)
+        self.ec2, self._sts, scaling = FakeEc2(self), FakeSts(self), FakeAutoScaling(self)
+        self._eks = FakeEks(self, self.ec2, scaling)
+        self._services: dict[str, FakeAwsService] = {
+            "autoscaling": scaling,
+            "ec2": self.ec2,
+            "eks": self._eks,
+            "pricing": FakePricing(self),
+            "servicequotas": FakeQuotas(self),
+            "sts": self._sts,
+        }
+
+    def account(self, folder: Path, certificate: Path) -> Json:
+        path, user = folder / "aws-credentials", signing.USER
+        path.touch(mode=0o600)
+        path.write_text(f"[default]\naws_access_key_id = {user.key}\naws_secret_access_key = {user.secret}\n")
+        return {
+            "provider": "aws",
+            "region": self.region,
+            "endpoint": self.url,
+            "cluster": CLUSTER,
+            "credentials_file": str(path),
+            "node_role": offers.NODE_ROLE,
+        }
+
+    def read(self, request: web.Request, body: bytes) -> ApiCall:
+        name, region = signing.scope_of(request)
+        name = name if name in self._services else "sts"
+        service = self._services[name]
+        try:
+            action, params = _parsed(name, request, body)
+        except _MALFORMED:
+            action, params = "", {}
+
+        def answer() -> web.Response:
+            try:
+                self._sts.caller = signing.signer_of(request, body).arn
+                if region != ("us-east-1" if name == "pricing" else self.region):
+                    raise AwsApiError("SignatureDoesNotMatch", f"Credential should not be scoped to {region}.", 403)
+                return protocol.success_response(name, action, service.action(action)(params))
+            except AwsApiError as refusal:
+                return protocol.error_response(name, refusal)
+            except _MALFORMED as error:
+                return protocol.error_response(
+                    name, AwsApiError(service.invalid, f"A parameter is missing or malformed: {error}")
+                )
+
+        signs_in = action == "AssumeRole"
+        writes = action in service.actions and not signs_in and not action.startswith(("Describe", "Get"))
+        return AwsCall(action, answer, writes, params, signs_in, name)
+
+    def throttled_response(self, call: ApiCall) -> web.Response:
+        code, status = self._services[_service_of(call)].throttled
+        return protocol.error_response(_service_of(call), AwsApiError(code, "Rate exceeded", status))
+
+    def denied(self, call: ApiCall) -> web.Response:
+        code, status = self._services[name := _service_of(call)].denied
+        message = f"User: {signing.USER.arn} is not authorized to perform: {name}:{call.action}"
+        return protocol.error_response(name, AwsApiError(code, message, status))
+
+    def server_error_response(self, call: ApiCall) -> web.Response:
+        return protocol.error_response(
+            _service_of(call), AwsApiError("InternalFailure", "An internal error has occurred.", 500)
+        )
+
+    def assign_identity(self, machine: FakeMachine) -> None:
+        address = str(_FIRST_ADDRESS + machine.serial).replace(".", "-")
+        machine.id = f"i-{machine.serial:017x}"
+        machine.name = machine.name or f"ip-{address}.{self.region}.compute.internal"
+        machine.provider_id = f"aws:///{machine.zone}/{machine.id}"
+        if machine.offer.name in offers.ARM_TYPES:
+            machine.labels["kubernetes.io/arch"] = "arm64"
+        machine.tags = self.ec2.instance_tags(machine.pool.record["nodegroup"].get("launchTemplate", {}).get("id"))
+        group = scaling_group_of(machine.pool)
+        self.ec2.instances[machine.id] = group.members[machine.id] = machine
+        group.launches.append((time.time(), machine.id))
+
+    def add_external_pool(self, name: str, *, autoscaled: bool = False, hazards: bool = False) -> FakePool:
+        types = [self.offers[0].name]
+        request = {
+            "clusterName": CLUSTER,
+            "nodegroupName": name,
+            "nodeRole": offers.NODE_ROLE,
+            "subnets": [subnet for subnet, zone in offers.SUBNETS.items() if zone in self.zones],
+            "instanceTypes": types,
+            "amiType": "BOTTLEROCKET_x86_64_NVIDIA",
+            "scalingConfig": {"minSize": 0, "desiredSize": 0, "maxSize": MAX_NODES},
+            "nodeRepairConfig": {"enabled": hazards},
+        }
+        pool = self._eks.new_pool(request, types, "ACTIVE")
+        group = scaling_group_of(pool)
+        if autoscaled:
+            group.tags["k8s.io/cluster-autoscaler/node-template/resources/nvidia.com/gpu"] = "8"
+        if not hazards:
+            group.suspended.add("AZRebalance")
+        return self.model.add_pool(pool, recorded=False)
+
+
+def _service_of(call: ApiCall) -> str:
+    assert isinstance(call, AwsCall)
+    return call.service
+
+
+def _parsed(service: str, request: web.Request, body: bytes) -> tuple[str, Json]:
+    if service == "eks":
+        for action, route in _EKS_ROUTES.items():
+            if path := re.fullmatch(route, f"{request.method} {request.path}"):
+                query = {name: request.query.getall(name) for name in request.query}
+                return action, json.loads(body or "{}") | query | path.groupdict()
+        return "", {}
+    if target := request.headers.get("X-Amz-Target"):
+        return target.rpartition(".")[2], dict(json.loads(body))
+    form = protocol.parse_form(body)
+    del form["Version"]
+    return str(form.pop("Action")), form

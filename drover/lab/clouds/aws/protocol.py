@@ -1,0 +1,76 @@
+"""AWS's four ways to spell a request, a reply and an error."""
+
+import json
+from datetime import UTC, datetime
+from typing import Any
+from urllib.parse import parse_qsl
+from xml.sax.saxutils import escape
+
+from aiohttp import web
+
+from drover.kube.client import Json
+
+_XML_SERVICES = ("autoscaling", "ec2", "sts")
+
+
+class AwsApiError(Exception):
+    def __init__(self, code: str, message: str, status: int = 400) -> None:
+        super().__init__(message)
+        self.code, self.message, self.status = code, message, status
+
+
+def timestamp(seconds: float) -> str:
+    return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+
+
+def parse_form(body: bytes) -> Json:
+    """`Filter.1.Value.2=x` and `Tags.member.1.Key=x` as nested lists and objects. Every value is text."""
+    tree: Json = {}
+    for name, value in parse_qsl(body.decode(errors="replace"), keep_blank_values=True):
+        *path, leaf = [step for step in name.split(".") if step != "member"] or [name]
+        branch = tree
+        for step in path:
+            branch = branch.setdefault(step, {})
+        branch[leaf] = value
+    return {key: _with_lists(value) for key, value in tree.items()}
+
+
+def _with_lists(tree: Any) -> Any:
+    if not isinstance(tree, dict):
+        return tree
+    if all(key.isdecimal() for key in tree):
+        return [_with_lists(tree[key]) for key in sorted(tree, key=int)]
+    return {key: _with_lists(value) for key, value in tree.items()}
+
+
+def success_response(service: str, action: str, result: Json) -> web.Response:
+    if service == "ec2":
+        return _xml({f"{action}Response": result}, "item")
+    if service in _XML_SERVICES:
+        return _xml({f"{action}Response": {f"{action}Result": result}})
+    return web.json_response({key: value for key, value in result.items() if value is not None})
+
+
+def error_response(service: str, refusal: AwsApiError) -> web.Response:
+    error, status = {"Code": refusal.code, "Message": refusal.message}, refusal.status
+    if service == "ec2":
+        return _xml({"Response": {"Errors": {"Error": error}}}, status=status)
+    if service in _XML_SERVICES:
+        return _xml({"ErrorResponse": {"Error": error}}, status=status)
+    if service == "eks":
+        return web.json_response(
+            {"message": refusal.message}, status=status, headers={"x-amzn-errortype": refusal.code}
+        )
+    text = json.dumps({"__type": refusal.code, "Message": refusal.message})
+    return web.Response(text=text, status=status, content_type="application/x-amz-json-1.1")
+
+
+def _xml(document: Json, item: str = "member", status: int = 200) -> web.Response:
+    def render(value: Any) -> str:
+        if isinstance(value, dict):
+            return "".join(f"<{key}>{render(each)}</{key}>" for key, each in value.items() if each is not None)
+        if isinstance(value, list):
+            return "".join(f"<{item}>{render(each)}</{item}>" for each in value)
+        return str(value).lower() if isinstance(value, bool) else escape(str(value))
+
+    return web.Response(text=render(document), status=status, content_type="text/xml")

@@ -1,0 +1,191 @@
+"""Azure at one address: sign-in, Resource Manager and the retail price list."""
+
+import json
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+from urllib.parse import parse_qsl
+
+from aiohttp import web
+from yarl import URL
+
+from drover.kube.client import Json
+from drover.lab.clouds.azure import agent_pools, catalog, scale_sets, sign_in
+from drover.lab.clouds.azure.arm import (
+    CLUSTER_ID,
+    NODE_GROUP,
+    REGION,
+    RESOURCE_GROUP,
+    SUBSCRIPTION,
+    ArmError,
+    ArmRequest,
+)
+from drover.lab.clouds.azure.offers import OFFERS
+from drover.lab.clouds.fake_api import CLUSTER, ApiCall, FakeCloudApi
+from drover.lab.clouds.models import FakeMachine, FakePool
+
+Handler = Callable[[Any, ArmRequest], web.Response]
+
+
+class FakeAzureApi(FakeCloudApi):
+    region = REGION
+    zones = ("1", "2")
+    offers = OFFERS
+    pool_label = agent_pools.POOL_LABEL
+    needs_tls = True
+
+    def __init__(self, url: str) -> None:
+        super().__init__(url)
+        self.channels = {"upgradeChannel": "none", "nodeOSUpgradeChannel": "None"}
+        self.identity_type = "UserAssigned"
+        self.system_pool: Json = {"name": "system", "mode": "System", "availabilityZones": list(self.zones)}
+
+    def account(self, folder: Path, certificate: Path) -> Json:
+        secret_file = folder / "azure-client-secret"
+        secret_file.write_text(sign_in.CLIENT_SECRET + "\n")
+        return {
+            "provider": "azure",
+            "region": REGION,
+            "subscription": SUBSCRIPTION,
+            "resource_group": RESOURCE_GROUP,
+            "cluster": CLUSTER,
+            "tenant_id": sign_in.TENANT,
+            "client_id": sign_in.CLIENT,
+            "client_secret_file": str(secret_file),
+            "ca_bundle": str(certificate),
+            **dict.fromkeys(("endpoint", "authority", "prices_endpoint"), self.url),
+        }
+
+    def read(self, request: web.Request, body: bytes) -> ApiCall:
+        if call := self._signing_in(request, body):
+            return call
+        action, handler, path = _route(request)
+        conditions = {name: request.headers[name] for name in ("If-Match", "If-None-Match") if name in request.headers}
+        sent = _json_object(body)
+        asked = ArmRequest(URL(self.url).join(request.rel_url), path, sent or {}, conditions)
+
+        def answer() -> web.Response:
+            try:
+                if handler is not catalog.list_prices:
+                    _admit(request, path)
+                if sent is None:
+                    raise ValueError("it is not a JSON object")
+                return handler(self, asked)
+            except ArmError as error:
+                return error.response
+            except (AttributeError, TypeError, ValueError) as error:  # a value of the wrong type
+                return ArmError(400, "InvalidRequestContent", f"The request content was invalid: {error}.").response
+
+        params = {**path, **request.query, **conditions, **asked.body}
+        return ApiCall(action, answer, writes=request.method != "GET", params=params)
+
+    def throttled_response(self, call: ApiCall) -> web.Response:
+        response = ArmError(429, "TooManyRequests", "Too many requests were received for this subscription.").response
+        response.headers["Retry-After"] = "1"
+        return response
+
+    def denied(self, call: ApiCall) -> web.Response:
+        words = f"The client '{sign_in.CLIENT}' does not have authorization to perform action '{call.action}'."
+        return ArmError(403, "AuthorizationFailed", words).response
+
+    def server_error_response(self, call: ApiCall) -> web.Response:
+        return ArmError(500, "InternalServerError", "Encountered an internal server error.").response
+
+    def assign_identity(self, machine: FakeMachine) -> None:
+        scale_sets.identify(machine)
+
+    def add_external_pool(self, name: str, *, autoscaled: bool = False, hazards: bool = False) -> FakePool:
+        """AKS keeps its hazards on the cluster, so they reach every pool."""
+        if hazards:
+            self.channels = {"upgradeChannel": "patch", "nodeOSUpgradeChannel": "NodeImage"}
+        properties = {"vmSize": OFFERS[0].name, "availabilityZones": list(self.zones), "enableAutoScaling": autoscaled}
+        bounds = {"minCount": 0, "maxCount": 10} if autoscaled else {}
+        return self.model.add_pool(agent_pools.new_pool(name, OFFERS[0], properties | bounds), recorded=False)
+
+    def get_cluster(self, _: ArmRequest) -> web.Response:
+        pools = [{"name": pool.name, **agent_pools.properties_of(pool)} for pool in self.model.pools.values()]
+        properties = {
+            "provisioningState": "Succeeded",
+            "currentKubernetesVersion": agent_pools.VERSION,
+            "fqdn": URL(self.url).host,
+            "nodeResourceGroup": NODE_GROUP,
+            "autoUpgradeProfile": self.channels,
+            "agentPoolProfiles": [self.system_pool, *pools],
+        }
+        identity = {"type": self.identity_type}
+        return web.json_response(
+            {"id": CLUSTER_ID, "name": CLUSTER, "location": REGION, "identity": identity, "properties": properties}
+        )
+
+    def _signing_in(self, request: web.Request, body: bytes) -> ApiCall | None:
+        tenant, _, rest = request.path[1:].partition("/")
+        if (request.method, rest) == ("GET", "v2.0/.well-known/openid-configuration"):
+            return ApiCall("OpenIdConfiguration", lambda: sign_in.configuration(self.url, tenant), is_sign_in=True)
+        if (request.method, rest) == ("POST", "oauth2/v2.0/token"):
+            form = dict(parse_qsl(body.decode(errors="replace")))
+            params = {name: value for name, value in form.items() if name not in ("client_secret", "client_assertion")}
+            return ApiCall("Token", lambda: sign_in.token(tenant, form), params=params, is_sign_in=True)
+        return None
+
+
+_COMPUTE = "/subscriptions/{subscription}/providers/Microsoft.Compute"
+_GROUP = "/subscriptions/{subscription}/resourceGroups/{group}/providers"
+_CLUSTER = _GROUP + "/Microsoft.ContainerService/managedClusters/{cluster}"
+_POOL = _CLUSTER + "/agentPools/{pool}"
+_SCALE_SETS = _GROUP + "/Microsoft.Compute/virtualMachineScaleSets"
+_INSTANCES = _SCALE_SETS + "/{scale_set}/virtualMachines"
+_ROUTES: dict[str, tuple[str, str, Handler]] = {
+    "RetailPrices_List": ("GET", "/api/retail/prices", catalog.list_prices),
+    "ResourceSkus_List": ("GET", _COMPUTE + "/skus", catalog.list_skus),
+    "Usage_List": ("GET", _COMPUTE + "/locations/{location}/usages", catalog.list_usages),
+    "ManagedClusters_Get": ("GET", _CLUSTER, FakeAzureApi.get_cluster),
+    "AgentPools_Get": ("GET", _POOL, agent_pools.get),
+    "AgentPools_CreateOrUpdate": ("PUT", _POOL, agent_pools.put),
+    "AgentPools_Delete": ("DELETE", _POOL, agent_pools.delete),
+    "AgentPools_DeleteMachines": ("POST", _POOL + "/deleteMachines", agent_pools.delete_machines),
+    "AgentPools_AbortLatestOperation": ("POST", _POOL + "/abort", agent_pools.abort),
+    "VirtualMachineScaleSets_List": ("GET", _SCALE_SETS, scale_sets.list_scale_sets),
+    "VirtualMachineScaleSetVMs_List": ("GET", _INSTANCES, scale_sets.list_instances),
+    "VirtualMachineScaleSetVMs_Restart": ("POST", _INSTANCES + "/{instance}/restart", scale_sets.restart),
+    "VirtualMachineScaleSetVMs_PowerOff": ("POST", _INSTANCES + "/{instance}/powerOff", scale_sets.power_off),
+    "VirtualMachineScaleSetVMs_Start": ("POST", _INSTANCES + "/{instance}/start", scale_sets.start),
+}
+_PATTERNS = {
+    action: re.compile(re.sub(r"{(\w+)}", r"(?P<\1>[^/]+)", f"{method} {path}"), re.IGNORECASE)
+    for action, (method, path, _) in _ROUTES.items()
+}
+
+
+def _route(request: web.Request) -> tuple[str, Handler, dict[str, str]]:
+    for action, pattern in _PATTERNS.items():
+        if match := pattern.fullmatch(f"{request.method} {request.path}"):
+            return action, _ROUTES[action][2], match.groupdict()
+    return "Unknown", _no_such_type, {}
+
+
+def _no_such_type(_: FakeCloudApi, asked: ArmRequest) -> web.Response:
+    raise ArmError(404, "InvalidResourceType", f"No resource type was found for {asked.url.path}.")
+
+
+def _json_object(body: bytes) -> Json | None:
+    try:
+        sent = json.loads(body or b"{}")
+    except ValueError:
+        return None
+    return sent if isinstance(sent, dict) else None
+
+
+def _admit(request: web.Request, path: dict[str, str]) -> None:
+    """What Resource Manager checks before any service sees the request."""
+    if request.headers.get("Authorization") != f"Bearer {sign_in.TOKEN}":
+        raise ArmError(401, "InvalidAuthenticationToken", "The access token is missing or invalid.")
+    if "api-version" not in request.query:
+        raise ArmError(400, "MissingApiVersionParameter", "The api-version query parameter is required.")
+    if (subscription := path.get("subscription", SUBSCRIPTION)) != SUBSCRIPTION:
+        raise ArmError(404, "SubscriptionNotFound", f"The subscription '{subscription}' could not be found.")
+    group = path.get("group", RESOURCE_GROUP).lower()
+    if group not in (RESOURCE_GROUP, NODE_GROUP.lower()):
+        raise ArmError(404, "ResourceGroupNotFound", f"Resource group '{path['group']}' could not be found.")
+    if "cluster" in path and (group, path["cluster"].lower()) != (RESOURCE_GROUP, CLUSTER):
+        raise ArmError(404, "ResourceNotFound", f"The Resource 'managedClusters/{path['cluster']}' was not found.")

@@ -1,0 +1,39 @@
+"""The other end of `remote`: reaches a lab's emulator from a command."""
+
+import aiohttp
+import yaml
+from pydantic import TypeAdapter
+
+from drover.kube.client import Json
+from drover.lab.access import Lab
+from drover.lab.clouds.control_api import CONTROL_PATH, ControlCommand
+from drover.lab.clouds.models import LedgerEntry
+from drover.model.common.enums import Cloud
+from drover.model.common.errors import Code, DroverError
+
+
+async def send_control_command(
+    lab: Lab, cloud: str | None, order: str, count: int | None = None, node: str = ""
+) -> list[Json]:
+    settings = yaml.safe_load(lab.folder.settings.read_text())
+    cloud = cloud or settings["default_account"]
+    orders = [
+        each for each in ControlCommand if node or each not in (ControlCommand.POWER_OFF, ControlCommand.POWER_ON)
+    ]
+    for typed, known in ((order, [*map(str, orders)]), (cloud, [*map(str, Cloud)])):
+        if typed not in known:
+            raise DroverError(Code.BAD_INPUT, f"There is no {typed[:40]}.", f"Give one of {', '.join(known)}.")
+    url, params = (
+        f"{settings['accounts'][cloud]['endpoint']}{CONTROL_PATH}{order}",
+        {"node": node} | ({} if count is None else {"count": str(count)}),
+    )
+    # Its certificate is the lab's own, and nothing secret is sent.
+    async with aiohttp.ClientSession() as session, session.post(url, params=params, ssl=False) as response:
+        entries: list[Json] = await response.json()
+        return entries
+
+
+async def read_ledgers(lab: Lab) -> list[LedgerEntry]:
+    """Return all that the lab's clouds have done, from whichever process runs them."""
+    answers = [entry for cloud in Cloud for entry in await send_control_command(lab, cloud, ControlCommand.LEDGER)]
+    return TypeAdapter(list[LedgerEntry]).validate_python(answers)

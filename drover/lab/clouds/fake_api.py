@@ -1,0 +1,79 @@
+"""What makes the model one cloud and not another. A front imports no SDK: the tests hold it to the SDK's models."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import ClassVar, TypeVar
+
+from aiohttp import web
+
+from drover.kube.client import Json
+from drover.lab.clouds.models import FakeMachine, FakePool, MachineOffer
+from drover.lab.clouds.state import CloudState
+
+Item = TypeVar("Item")
+
+CLUSTER = "lab"
+KUBERNETES = "1.34"
+SECRET = "lab-secret"  # in every dummy key and token, so that a test can look for leaks
+
+
+@dataclass
+class ApiCall:
+    """A request that has been read, and has had no effect yet."""
+
+    action: str  # the cloud's own name for it
+    answer: Callable[[], web.Response] = field(repr=False)  # carries it out
+    writes: bool = False
+    params: Json = field(default_factory=dict)  # all that it sent, credentials aside
+    is_sign_in: bool = False  # the faults for any call spare it
+
+
+class FakeCloudApi(ABC):
+    region: ClassVar[str]
+    zones: ClassVar[tuple[str, ...]]  # the cluster's; the region may have more
+    offers: ClassVar[tuple[MachineOffer, ...]]  # the first has 8 H100s, in all the cluster's zones
+    pool_label: ClassVar[str]  # the node label that holds its pool's name
+    needs_tls: ClassVar[bool] = False
+    node_removal_delay: ClassVar[float] = 1  # seconds until the Node of a machine that is gone is removed
+
+    def __init__(self, url: str) -> None:
+        self.url = url
+        self.model = CloudState(self.assign_identity)
+
+    @abstractmethod
+    def account(self, folder: Path, certificate: Path) -> Json:
+        """Writes dummy credentials into the folder, and returns the settings of an account that uses only them."""
+
+    @abstractmethod
+    def read(self, request: web.Request, body: bytes) -> ApiCall:
+        """Wrong credentials, an unknown path or a bad body make a call that answers as the cloud would."""
+
+    @abstractmethod
+    def throttled_response(self, call: ApiCall) -> web.Response: ...
+
+    @abstractmethod
+    def denied(self, call: ApiCall) -> web.Response:
+        """For want of a permission."""
+
+    @abstractmethod
+    def server_error_response(self, call: ApiCall) -> web.Response:
+        """A 5xx."""
+
+    @abstractmethod
+    def assign_identity(self, machine: FakeMachine) -> None:
+        """Gives a machine that has just got its zone an id, a provider id and, unless it has one, a name."""
+
+    @abstractmethod
+    def add_external_pool(self, name: str, *, autoscaled: bool = False, hazards: bool = False) -> FakePool:
+        """Adds an empty pool of the first offer that someone else made. `hazards` turns on auto-repair and its like."""
+
+    def offer(self, name: str) -> MachineOffer | None:
+        return next((offer for offer in self.offers if offer.name == name), None)
+
+    def page(self, items: Sequence[Item], token: str | None) -> tuple[Sequence[Item], str | None]:
+        """One page and the next one's token. The first is short, as a short page need not be the last."""
+        start = int(token.removeprefix("page-")) if token else 0
+        end = start + (self.model.conditions.page_size if token else max(1, self.model.conditions.page_size - 1))
+        return items[start:end], f"page-{end}" if end < len(items) else None

@@ -1,0 +1,105 @@
+"""All four clouds of one lab, and the group that its first nodes form."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
+from pathlib import Path
+
+from drover.kube.client import Json, KubeClient
+from drover.kube.groups import to_kube_object
+from drover.kube.kinds import GROUPS
+from drover.lab import lab_marks
+from drover.lab.clouds.emulator import CloudEmulator, running_emulator
+from drover.lab.clouds.models import LedgerEntry
+from drover.lab.clouds.node_registrar import NodeRegistrar
+from drover.lab.kube.cluster import LabCluster
+from drover.lab.real import layout
+from drover.model.clouds.hardware import Gpu, MachineType
+from drover.model.clouds.pools import PoolSpec
+from drover.model.common import marks
+from drover.model.common.enums import Cloud, DriverOwner, Vendor
+from drover.model.groups.spec import MAX_NODES, Driver, GroupSpec
+from drover.model.groups.status import GroupStatus
+
+GROUP = "gpu"
+
+
+class FakeClouds:
+    def __init__(self, kube: KubeClient, emulators: dict[Cloud, CloudEmulator]) -> None:
+        self.emulators = emulators
+        self.registrar = NodeRegistrar(kube)
+        self._kube = kube
+        self.reset()
+
+    def accounts(self) -> Json:
+        """For the settings. Each is named as its cloud is."""
+        return {cloud.value: emulator.account for cloud, emulator in self.emulators.items()}
+
+    def ledger(self) -> list[LedgerEntry]:
+        return [entry for emulator in self.emulators.values() for entry in emulator.model.ledger]
+
+    def reset(self) -> None:
+        self.registrar.forget_all()
+        for emulator in self.emulators.values():
+            emulator.reset()
+            self.registrar.follow(emulator.api)
+
+    async def add_group(self, cloud: Cloud, size: int, name: str = GROUP, devices: str = "", **fields: object) -> None:
+        """A pool with nodes `gpu-0`, `gpu-1`, ..., as if adopted. `fields` as in a manifest.
+
+        `devices` names one of `gpu_setups.SETUPS`.
+
+        In a lab with real nodes, the group `real` has those. They are still booting when this returns.
+        """
+        emulator = self.emulators[cloud]
+        front, offer = emulator.api, emulator.api.offers[0]
+        pool = front.add_external_pool(name)
+        pool.node_prefix, pool.taints = name, []
+        pool.labels = pool.labels | ({lab_marks.DEVICES: devices} if devices else {})
+        pool.real = bool(self.registrar.real) and name == layout.GROUP
+        emulator.model.seed(pool, size)
+        driver = Driver(owner=DriverOwner.SELF if cloud is Cloud.LAMBDA else None)
+        written = {"account": cloud.value, "adopt": name, "driver": driver, "maxNodes": MAX_NODES, **fields}
+        spec = GroupSpec.model_validate(written)
+        zones = [] if cloud is Cloud.LAMBDA else list(front.zones)
+        machine_type = MachineType(
+            name=offer.name,
+            gpu=Gpu(vendor=Vendor.NVIDIA, model="H100", memory_gib=80, count=offer.gpus),
+            cpus=offer.cpus,
+            memory_gib=offer.memory_gib,
+            zones=zones,
+            on_demand_price=offer.price,
+            spot_price=offer.spot_price,
+        )
+        wanted = PoolSpec(
+            name=name,
+            account=cloud.value,
+            region=front.region,
+            zones=zones,
+            machine_types=[machine_type],
+            max_nodes=MAX_NODES,
+            labels={marks.GROUP: name},
+            spec=spec,
+        )
+        status = GroupStatus(
+            applied=spec,
+            complete=True,
+            provider=cloud,
+            pool=wanted,
+            node_selector={marks.GROUP: name},
+            price_note=emulator.account["price_note"],
+        )
+        await self._kube.create(GROUPS.path(), to_kube_object(name, spec, status))
+        if not pool.real:
+            await LabCluster(self._kube).until_admitted({machine.node_name for machine in pool.counted})
+
+
+@asynccontextmanager
+async def running_clouds(kube: KubeClient, folder: Path) -> AsyncIterator[FakeClouds]:
+    """In this process. Their credentials go into `folder`."""
+    async with AsyncExitStack() as stack:
+        clouds = FakeClouds(
+            kube, {cloud: await stack.enter_async_context(running_emulator(cloud, folder)) for cloud in Cloud}
+        )
+        stack.callback(asyncio.create_task(clouds.registrar.queue.run()).cancel)
+        yield clouds

@@ -1,0 +1,48 @@
+"""Which Node a machine's `user_data` would make of it. The script is read, and never run."""
+
+import re
+import shlex
+from dataclasses import dataclass
+
+import yaml
+
+from drover.kube.client import Json
+
+_EXPORT = re.compile(r"""^export DROVER_(\w+)=((?:'[^']*'|"'"|[^\s'"])+)$""", re.MULTILINE)
+_NEEDED = {"NODE_NAME", "PROVIDER_ID", "NODE_LABELS", "NODE_TAINTS"}
+
+
+@dataclass(frozen=True)
+class JoinConfig:
+    node: str
+    provider_id: str
+    labels: dict[str, str]
+    taints: list[Json]
+
+
+def parse_join_config(user_data: str) -> JoinConfig | None:
+    """None if it would never join."""
+    told = {name: "".join(shlex.split(value)) for name, value in _EXPORT.findall(_commands(user_data))}
+    if not told.keys() >= _NEEDED:
+        return None
+    labels = [each.partition("=") for each in told["NODE_LABELS"].split(",") if each]
+    taints = [_taint(each) for each in told["NODE_TAINTS"].split(",") if each]
+    return JoinConfig(told["NODE_NAME"], told["PROVIDER_ID"], {key: value for key, _, value in labels}, taints)
+
+
+def _commands(user_data: str) -> str:
+    """As cloud-init, which goes by the very first bytes, and cannot run a script with CRLF line ends."""
+    if user_data.startswith("#!"):
+        return "" if "\r" in user_data else user_data
+    try:
+        config = yaml.safe_load(user_data) if user_data.startswith("#cloud-config") else None
+    except yaml.YAMLError:
+        return ""
+    commands = config.get("runcmd") if isinstance(config, dict) else None
+    return "\n".join(each for each in commands if isinstance(each, str)) if isinstance(commands, list) else ""
+
+
+def _taint(text: str) -> Json:
+    pair, _, effect = text.rpartition(":")
+    key, _, value = pair.partition("=")
+    return {"key": key, **({"value": value} if value else {}), "effect": effect}

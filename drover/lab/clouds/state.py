@@ -1,0 +1,278 @@
+"""The machines of one emulated cloud. Its front translates the cloud's API into these few deeds."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+
+from drover.kube.client import Json
+from drover.lab.clouds.models import (
+    FakeMachine,
+    FakePool,
+    LaunchFailure,
+    LedgerAction,
+    LedgerEntry,
+    MachineOffer,
+    MachinePhase,
+    ShortageKind,
+)
+
+AMPLE_QUOTA = 4_000_000
+_RETRY_SECONDS = 0.2
+_MISSES_KEPT = 100
+
+
+@dataclass
+class CloudConditions:
+    """How the cloud behaves at present. Change it at any time."""
+
+    boot_seconds: float = 1
+    gpu_seconds: float = 0  # from joining until the GPUs are allocatable
+    reboot_delay: float = 0  # a reboot is queued for this long
+    operation_seconds: float = 0.2  # of a long operation, and of a termination
+    page_size: int = 100
+    limits: dict[str, float] = field(default_factory=dict)  # by quota, as the cloud reports them
+    stock: dict[str, int] = field(default_factory=dict)  # machines left: by zone, by machine type, or "" for all
+    quota_left: int | None = None  # machines until a quota that the cloud does not report runs out
+    without_gpus: int = 0  # how many of the next machines boot without theirs
+    never_join: int = 0
+
+
+class CloudState:
+    def __init__(self, identify: Callable[[FakeMachine], None]) -> None:
+        self.conditions = CloudConditions()
+        self.pools: dict[str, FakePool] = {}
+        self.ledger: list[LedgerEntry] = []
+        self.used: defaultdict[str, float] = defaultdict(float)  # by quota
+        self.on_change: Callable[[FakeMachine], None] = lambda _: None
+        self._identify = identify
+        self._serial = 0
+        self._timers: dict[object, asyncio.TimerHandle] = {}
+
+    @property
+    def machines(self) -> list[FakeMachine]:
+        return [machine for pool in self.pools.values() for machine in pool.machines.values()]
+
+    def limit(self, quota: str) -> float:
+        return self.conditions.limits.get(quota, AMPLE_QUOTA)
+
+    def deeds(self, *kinds: LedgerAction) -> list[LedgerEntry]:
+        return [entry for entry in self.ledger if entry.deed in kinds]
+
+    def add_pool(self, pool: FakePool, *, recorded: bool = True, size: int = 0) -> FakePool:
+        self.pools[pool.name] = pool
+        if recorded:
+            self.ledger.append(LedgerEntry(LedgerAction.CREATE_POOL, pool.name))
+        for _ in range(size):
+            self.request(pool).came_with_pool = True
+        return pool
+
+    def delete_pool(self, pool: FakePool) -> None:
+        self.ledger.append(LedgerEntry(LedgerAction.DELETE_POOL, pool.name))
+        pool.deleting = True
+        for machine in pool.counted:
+            self.release(machine)
+        self.later(pool, self.conditions.operation_seconds, lambda: self.pools.pop(pool.name, None))
+
+    def request(self, pool: FakePool, *, zone: str = "", name: str = "", replaces_lost: bool = False) -> FakeMachine:
+        """Accepted now, and filled when there is stock and quota: in a moment, or hours later."""
+        machine = self._new(pool, [zone] if zone else pool.zones, pool.offers[0], name)
+        machine.replaces_lost = replaces_lost
+        self.later(machine, 0, partial(self._keep_trying, machine))
+        return machine
+
+    def launch(self, pool: FakePool, offer: MachineOffer, zone: str, name: str) -> FakeMachine | LaunchFailure:
+        """Filled now, or not at all."""
+        if shortage := self._shortage(offer, zone, pool.spot):
+            return LaunchFailure(shortage, zone, offer)
+        machine = self._new(pool, [zone], offer, name)
+        self._fill(machine, offer, zone)
+        return machine
+
+    def seed(self, pool: FakePool, size: int) -> list[FakeMachine]:
+        """Machines that were there before: running, and in no ledger."""
+        machines = [self._new(pool, pool.zones, pool.offers[0], "") for _ in range(size)]
+        for machine in machines:
+            self._place(machine, machine.offer, pool.zones[machine.number % len(pool.zones)])
+            machine.gpus_ready = True
+            self._come_up(machine)
+        return machines
+
+    def resize(self, pool: FakePool, size: int, *, zone: str = "") -> None:
+        """A lower size drops requests first, and then ends the oldest machines, whatever runs on them."""
+        members = [machine for machine in pool.counted if not zone or machine.zones == [zone] or machine.zone == zone]
+        for _ in range(size - len(members)):
+            self.request(pool, zone=zone)
+        members.sort(key=lambda machine: machine.phase is not MachinePhase.REQUESTED)
+        for machine in members[: max(0, len(members) - size)]:
+            self.release(machine, LedgerAction.CLOUD_SCALE_IN)
+
+    def set_labels_and_taints(self, pool: FakePool, labels: dict[str, str], taints: list[Json]) -> None:
+        """Those that it has, and those to come."""
+        pool.labels, pool.taints = labels, taints
+        for machine in pool.counted:
+            self.on_change(machine)
+
+    def roll(self, pool: FakePool) -> None:
+        """The cloud's own rolling update, which asks nobody. A request has no machine to replace yet."""
+        for machine in pool.counted:
+            if machine.phase is not MachinePhase.REQUESTED:
+                self.release(machine, LedgerAction.CLOUD_SCALE_IN)
+                self.request(pool, zone=machine.zone)
+
+    def release(self, machine: FakeMachine, deed: LedgerAction = LedgerAction.RELEASE) -> None:
+        if machine.phase is MachinePhase.REQUESTED:
+            self._note(LedgerAction.WITHDRAW, machine)
+            self._vanish(machine)
+        elif machine.phase not in (MachinePhase.TERMINATING, MachinePhase.GONE):
+            self._note(deed, machine)
+            self._go_down(machine, MachinePhase.TERMINATING)
+            self.later(machine, self.conditions.operation_seconds, partial(self._vanish, machine))
+
+    def reboot(self, machine: FakeMachine) -> None:
+        """The cloud says `running` throughout."""
+
+        def go_down() -> None:
+            self._go_down(machine, MachinePhase.RUNNING)
+            self._boot(machine)
+
+        self._note(LedgerAction.REBOOT, machine)
+        if machine.phase is MachinePhase.RUNNING:
+            self.later(machine, self.conditions.reboot_delay, go_down)
+
+    def power_off(self, machine: FakeMachine, *, recorded: bool = True) -> None:
+        if machine.phase in (MachinePhase.BOOTING, MachinePhase.RUNNING):
+            if recorded:
+                self._note(LedgerAction.POWER_OFF, machine)
+            self._go_down(machine, MachinePhase.STOPPED)
+
+    def start(self, machine: FakeMachine, *, recorded: bool = True) -> None:
+        if machine.phase is MachinePhase.STOPPED:
+            if recorded:
+                self._note(LedgerAction.START, machine)
+            machine.phase = MachinePhase.BOOTING
+            self._boot(machine)
+
+    def finish_booting(self, machine: FakeMachine) -> None:
+        """Now, however long `boot_seconds` were."""
+        if machine.phase is MachinePhase.BOOTING:
+            self.later(machine, 0, partial(self._come_up, machine))
+
+    def hang(self, machine: FakeMachine) -> None:
+        """Its kubelet falls silent, and the cloud does not notice."""
+        self._go_down(machine, MachinePhase.RUNNING)
+
+    def lose(self, machine: FakeMachine) -> None:
+        """The cloud takes it away, at nobody's request."""
+        self._go_down(machine, MachinePhase.TERMINATING)
+        self._vanish(machine)
+
+    def later(self, key: object, seconds: float, action: Callable[[], object]) -> None:
+        """In place of whatever was due under that key."""
+
+        def due() -> None:
+            del self._timers[key]
+            action()
+
+        self._cancel(key)
+        self._timers[key] = asyncio.get_running_loop().call_later(seconds, due)
+
+    def stop(self) -> None:
+        for key in list(self._timers):
+            self._cancel(key)
+
+    def _cancel(self, key: object) -> None:
+        if timer := self._timers.pop(key, None):
+            timer.cancel()
+
+    def _new(self, pool: FakePool, zones: Sequence[str], offer: MachineOffer, name: str) -> FakeMachine:
+        self._serial += 1
+        machine = FakeMachine(
+            serial=self._serial, number=pool.made, pool=pool, zones=list(zones), offer=offer, name=name
+        )
+        pool.made += 1
+        pool.machines[machine.serial] = machine
+        machine.requested_size = len(pool.counted)
+        return machine
+
+    def _keep_trying(self, machine: FakeMachine) -> None:
+        pool, turn = machine.pool, machine.number % len(machine.zones)
+        for offer in pool.offers:
+            for zone in machine.zones[turn:] + machine.zones[:turn]:
+                if not (shortage := self._shortage(offer, zone, pool.spot)):
+                    self._fill(machine, offer, zone)
+                    return
+                machine.launch_failure = LaunchFailure(shortage, zone, offer)
+        pool.launch_failures = [*pool.launch_failures[-_MISSES_KEPT:], *filter(None, [machine.launch_failure])]
+        self.later(machine, _RETRY_SECONDS, partial(self._keep_trying, machine))
+
+    def _shortage(self, offer: MachineOffer, zone: str, spot: bool) -> ShortageKind | None:
+        quota, conditions = offer.spot_quota if spot else offer.quota, self.conditions
+        if conditions.quota_left == 0 or self.used[quota] + offer.quota_cost > self.limit(quota):
+            return ShortageKind.QUOTA
+        if zone not in offer.zones or any(conditions.stock.get(key) == 0 for key in ("", zone, offer.name)):
+            return ShortageKind.STOCK
+        return None
+
+    def _fill(self, machine: FakeMachine, offer: MachineOffer, zone: str) -> None:
+        conditions = self.conditions
+        for key in {"", zone, offer.name} & conditions.stock.keys():
+            conditions.stock[key] -= 1
+        if conditions.quota_left:
+            conditions.quota_left -= 1
+        machine.without_gpus, machine.joins = conditions.without_gpus > 0, conditions.never_join == 0
+        conditions.without_gpus = max(0, conditions.without_gpus - 1)
+        conditions.never_join = max(0, conditions.never_join - 1)
+        self._place(machine, offer, zone)
+        self._note(LedgerAction.BUY, machine)
+        self._boot(machine)
+
+    def _place(self, machine: FakeMachine, offer: MachineOffer, zone: str) -> None:
+        machine.offer, machine.zone, machine.phase, machine.launch_failure = offer, zone, MachinePhase.BOOTING, None
+        self._identify(machine)
+        self._count(machine, 1)
+
+    def _count(self, machine: FakeMachine, sign: int) -> None:
+        offer = machine.offer
+        self.used[offer.spot_quota if machine.pool.spot else offer.quota] += sign * offer.quota_cost
+
+    def _boot(self, machine: FakeMachine) -> None:
+        self.later(machine, self.conditions.boot_seconds, partial(self._come_up, machine))
+
+    def _come_up(self, machine: FakeMachine) -> None:
+        def gpus_appear() -> None:
+            machine.gpus_ready = True
+            self.on_change(machine)
+
+        machine.phase, machine.up, machine.boots = MachinePhase.RUNNING, True, machine.boots + 1
+        if self.conditions.gpu_seconds and not machine.gpus_ready:
+            self.later(machine, self.conditions.gpu_seconds, gpus_appear)
+        else:
+            machine.gpus_ready = True
+        self.on_change(machine)
+
+    def _go_down(self, machine: FakeMachine, phase: MachinePhase) -> None:
+        self._cancel(machine)
+        machine.phase, machine.up, machine.gpus_ready = phase, False, False
+        self.on_change(machine)
+
+    def _vanish(self, machine: FakeMachine) -> None:
+        self._cancel(machine)
+        if machine.phase is not MachinePhase.REQUESTED:
+            self._count(machine, -1)
+        machine.phase = MachinePhase.GONE
+        machine.pool.machines.pop(machine.serial, None)
+        self.on_change(machine)
+
+    def _note(self, deed: LedgerAction, machine: FakeMachine) -> None:
+        entry = LedgerEntry(deed, machine.pool.name, machine.id, machine.provider_id, machine.node_name)
+        if deed is LedgerAction.BUY:
+            entry = replace(
+                entry,
+                size=machine.requested_size,
+                requested_at=machine.requested_at,
+                replaces_lost=machine.replaces_lost,
+                came_with_pool=machine.came_with_pool,
+            )
+        self.ledger.append(entry)

@@ -1,0 +1,109 @@
+"""The demo from start to end, and the lab around it."""
+
+import asyncio
+from collections.abc import Callable, Coroutine
+from contextlib import AsyncExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from rich.console import Console
+from rich.text import Text
+
+from drover.lab.access import Lab
+from drover.lab.clouds.control_client import read_ledgers
+from drover.lab.clouds.models import LedgerEntry
+from drover.lab.demo import real_demo
+from drover.lab.demo.board import StatusBoard
+from drover.lab.demo.comparison import demo_failures, show_comparison
+from drover.lab.demo.context import DemoContext
+from drover.lab.demo.demo_workloads import JOB, ON_FAILED_GPU, POD_START, SERVER, STORE
+from drover.lab.demo.screen import DemoScreen
+from drover.lab.demo.with_drover import repair_with_drover
+from drover.lab.demo.with_kubectl import drain_with_kubectl
+from drover.lab.invariants.checker import checking_invariants
+from drover.lab.kube.mirror import mirroring
+from drover.lab.runtime.background import add_worker, start_lab, stop_lab
+from drover.lab.runtime.running import LabOptions, running_lab
+from drover.model.common.errors import Code, DroverError
+
+
+@dataclass(frozen=True)
+class Demo:
+    options: LabOptions
+    nodes: str  # in words
+    show: Callable[[Lab, DemoScreen], Coroutine[None, None, None]]
+
+    @classmethod
+    def of(cls, *, real_nodes: bool) -> "Demo":
+        if real_nodes:
+            return cls(
+                real_demo.OPTIONS,
+                f"{real_demo.OPTIONS.real_nodes} nodes with real kubelets",
+                real_demo.show_failed_requests,
+            )
+        options = LabOptions(pod_start=POD_START, worker=False, server=True)
+        return cls(options, f"{options.nodes} simulated GPU nodes", _show_repair)
+
+
+def run_demo(demo: Demo, directory: Path | None, console: Console) -> None:
+    async def in_a_lab(where: Path) -> None:
+        screen = _opening(demo, console)
+        async with running_lab(where, demo.options) as lab:
+            await demo.show(lab, screen)
+
+    if directory:
+        asyncio.run(in_a_lab(directory))
+        return
+    with TemporaryDirectory(prefix="drover-demo-") as scratch:
+        try:
+            asyncio.run(in_a_lab(Path(scratch)))
+        except DroverError as error:
+            if scratch in error.way_out:
+                error.way_out = "To keep the whole log, run it again with --dir."
+            raise
+
+
+def run_demo_and_keep_lab(demo: Demo, directory: Path | None, console: Console) -> Lab:
+    """Only a demo that succeeds leaves its lab running."""
+    screen = _opening(demo, console)
+    lab = start_lab(directory, demo.options)
+    try:
+        asyncio.run(demo.show(lab, screen))
+        add_worker(directory)
+    except BaseException:
+        stop_lab(directory)
+        raise
+    return lab
+
+
+def _opening(demo: Demo, console: Console) -> DemoScreen:
+    screen = DemoScreen(console)
+    screen.narrate(f"Starting the lab: real Temporal and Kubernetes, {demo.nodes}.")
+    return screen
+
+
+async def _show_repair(lab: Lab, screen: DemoScreen) -> None:
+    screen.narrate(f"The lab is up. Temporal UI: {lab.ui_url}")
+    screen.narrate(
+        f"The work: a one-replica model server ({SERVER}) under a minAvailable: 1 budget, "
+        f"a StatefulSet ({STORE}), a Job ({JOB}) and another Deployment ({ON_FAILED_GPU})."
+    )
+    ledger: list[LedgerEntry] = []  # asked for over HTTP: a lab that is kept runs its clouds in another process
+    async with (
+        lab.admin() as kube,
+        checking_invariants(kube, lab.folder.audit_log, ledger.copy) as checker,
+        AsyncExitStack() as processes,
+    ):
+        board = StatusBoard(kube)
+        scene = DemoContext(lab, kube, screen, board, processes)
+        async with mirroring(board.nodes, board.pods), screen.showing(board):
+            with_budget, without_budget = await drain_with_kubectl(scene)
+            drover = await repair_with_drover(scene)
+        ledger += await read_ledgers(lab)
+        violations = await checker.violations() + await checker.leftovers()
+        writes = sum(write.took_effect for write in checker.writes())
+    show_comparison(screen.console, drover, with_budget, without_budget)
+    if broken := demo_failures(drover, violations):
+        raise DroverError(Code.LAB_FAILED, f"Drover broke a promise. {'; '.join(broken)}.")
+    screen.console.print(Text(f"No invariant was broken by any of Drover's {writes} writes.", "bold green"))

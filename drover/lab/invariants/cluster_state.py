@@ -1,0 +1,160 @@
+"""The cluster at one point of its history, and the little that the rules remember of earlier points."""
+
+import json
+from collections import defaultdict
+from typing import Any
+
+from drover.kube.client import Json
+from drover.lab.invariants.evidence import ObjectChange
+from drover.lab.kube import objects
+from drover.model.common import marks
+from drover.model.cutover.results import UNREADY_REASON
+
+WORKLOADS = {
+    "Deployment": "deployments",
+    "ReplicaSet": "replicasets",
+    "StatefulSet": "statefulsets",
+    "Job": "jobs",
+}
+
+
+def read_mark(item: Json, annotation: str) -> Any:
+    """The JSON in one of Drover's annotations; None where it is absent or damaged."""
+    try:
+        return json.loads(objects.annotations(item)[annotation])
+    except (KeyError, ValueError):
+        return None
+
+
+def claim_on(node: Json | None) -> Json:
+    """Empty where there is none."""
+    claim = read_mark(node, marks.CLAIM) if node else None
+    return claim if isinstance(claim, dict) else {}
+
+
+def run_id(marked: Any) -> str | None:
+    """Of the operation that a claim or another mark names."""
+    return marked.get("operation", {}).get("run_id") if isinstance(marked, dict) else None
+
+
+def is_placeholder(pod: Json) -> bool:
+    return marks.PLACEHOLDER in objects.labels(pod)
+
+
+def is_drover_pod(pod: Json) -> bool:
+    return is_placeholder(pod) or not {marks.VALIDATES, marks.PULLER, marks.RESET_PAUSE}.isdisjoint(objects.labels(pod))
+
+
+def job_move_in(config_map: Json) -> Json:
+    """Empty for any other ConfigMap, and for a damaged one."""
+    try:
+        move: Json = json.loads(config_map["data"]["move"]) if marks.JOB_MOVE in objects.labels(config_map) else {}
+    except (KeyError, ValueError):
+        return {}
+    return move
+
+
+def is_detached(pod: Json) -> bool:
+    return marks.DETACHED in objects.annotations(pod)
+
+
+def is_out_of_traffic(pod: Json) -> bool:
+    return objects.condition(pod, "Ready").get("reason") == UNREADY_REASON
+
+
+def is_live(pod: Json) -> bool:
+    return not objects.terminating(pod) and not objects.finished(pod)
+
+
+class ClusterState:
+    def __init__(self) -> None:
+        self._items: defaultdict[str, dict[str, Json]] = defaultdict(dict)
+        self.at_claim: dict[
+            str, tuple[ClusterState, float]
+        ] = {}  # by node: how things stood when it was claimed, and when
+        self.released: dict[str, tuple[Json, float]] = {}  # by pod UID: the placeholder that Drover deleted, and when
+        self.losses: defaultdict[str, list[tuple[list[Json], float]]] = defaultdict(list)  # see `room.sibling_lost`
+        self.lost_a_gpu: set[str] = set()  # pod UIDs; see `failed_gpus`
+        self.faults_at_repair: dict[str, frozenset[str]] = {}  # by node UID: those that it had when its repair began
+        self.widest_budget: dict[str, float] = {}  # by group; see `group_rules.note_budget`
+        self.writers: defaultdict[str, dict[str, Json]] = defaultdict(dict)  # by node UID and name; see `data_rules`
+        self.machine_of_pod: dict[str, str] = {}  # by pod UID: the UID of the node on which it first ran
+        self.data_at_release: dict[str, list[str]] = {}  # by provider id: what nobody had permitted to be lost
+        self.our_cordons: set[str] = set()  # node UIDs
+        self.out_of_traffic: dict[str, float] = {}  # by pod UID: when Drover last made it unready
+        self.became_unready: dict[str, float] = {}  # by Service UID: when it last lost an endpoint to someone else
+
+    def get(self, resource: str, full_name: str) -> Json | None:
+        return self._items[resource].get(full_name)
+
+    def all(self, resource: str) -> list[Json]:
+        return list(self._items[resource].values())
+
+    def get_in_namespace(self, item: Json, resource: str, name: str) -> Json | None:
+        return self.get(resource, f"{item['metadata']['namespace']}/{name}")
+
+    def owner(self, item: Json, reference: Json) -> Json | None:
+        found = self.get_in_namespace(item, WORKLOADS[reference["kind"]], reference["name"])
+        return found if found and objects.uid(found) == reference["uid"] else None
+
+    def groups_of(self, node: Json) -> list[Json]:
+        """Return the groups that select the node, leaving out those that have been deleted."""
+        found = []
+        for group in self.all("nodegroups"):
+            spec, status = group.get("spec", {}), group.get("status", {})
+            labels = spec.get("nodeSelector") or status.get("node_selector") or {marks.GROUP: objects.name(group)}
+            if not status.get("deletion", {}).get("deleted_at") and objects.selects({"matchLabels": labels}, node):
+                found.append(group)
+        return found
+
+    def workload_reference(self, pod: Json) -> Json | None:
+        """The pod's owner; for a ReplicaSet's, the Deployment above it."""
+        if is_detached(pod) and not objects.controller(pod):
+            deployments = (owner for owner in objects.owners(pod) if owner["kind"] == "Deployment")
+            return next(deployments, None) or self._replica_set_left_by(pod)
+        reference = objects.controller(pod)
+        if reference and reference["kind"] == "ReplicaSet" and (replica_set := self.owner(pod, reference)):
+            above = objects.controller(replica_set)
+            return above if above and above["kind"] == "Deployment" else reference
+        return reference
+
+    def _replica_set_left_by(self, pod: Json) -> Json | None:
+        """A Rollout's pods are counted by their ReplicaSet, whose name a pod keeps as its `generateName`."""
+        name = pod["metadata"].get("generateName", "").removesuffix("-")
+        found = self.get_in_namespace(pod, "replicasets", name)
+        return {"kind": "ReplicaSet", "name": name, "uid": objects.uid(found)} if found else None
+
+    def job_move_of(self, pod: Json) -> Json | None:
+        """The one that has been committed to stop it."""
+        moves = map(job_move_in, self.all("configmaps"))
+        return next(
+            (move for move in moves if objects.uid(pod) in (rank["uid"] for rank in move.get("ranks", ()))), None
+        )
+
+    def live_pods_of(self, workload: Json) -> list[Json]:
+        live = filter(is_live, self.all("pods"))
+        return [pod for pod in live if (self.workload_reference(pod) or {}).get("uid") == objects.uid(workload)]
+
+    def apply(self, change: ObjectChange) -> None:
+        items, key = self._items[change.resource], objects.full_name(change.item)
+        before = items.pop(key, None)
+        if change.deleted:
+            return
+        items[key] = change.item
+        if change.resource == "nodes" and run_id(claim_on(change.item)) not in (None, run_id(claim_on(before))):
+            self.at_claim[key] = self._copy(), change.seen_at
+
+    def _copy(self) -> "ClusterState":
+        copy = ClusterState()
+        copy._items.update({resource: dict(self._items[resource]) for resource in ("pods", "replicasets")})
+        return copy
+
+
+def notice_deadline(node: Json | None) -> float | None:
+    holds = (read_mark(node, marks.HOLDS) or ()) if node else ()
+    return next((objects.epoch(hold["deadline"]) for hold in holds if hold.get("kind") == "notice"), None)
+
+
+def is_under_notice(node: Json | None) -> bool:
+    """Its claim says so, and it does have one."""
+    return bool(claim_on(node).get("notice")) and notice_deadline(node) is not None

@@ -1,0 +1,48 @@
+"""I1's exceptions for pods that need no replacement: expendable pods, leftovers, and the helpers of a node."""
+
+from drover.kube.client import Json
+from drover.lab import lab_marks
+from drover.lab.invariants.cluster_state import ClusterState, is_placeholder, read_mark
+from drover.lab.kube import objects
+from drover.model.common import marks
+
+_EXPENDABLE_PRIORITY = -10
+_HELPERS_LABELS = ("s3.csi.aws.com/mountpoint-version", "longhorn.io/component", "runai-gpu-group")
+
+
+def is_expendable(world: ClusterState, pod: Json) -> bool:
+    """Its priority is low, something would replace it, and it is neither behind a Service nor under a budget."""
+    if pod["spec"].get("priority", 0) > _EXPENDABLE_PRIORITY or not objects.controller(pod):
+        return False
+    namespace = pod["metadata"]["namespace"]
+    selectors = [
+        {"matchLabels": item["spec"]["selector"]} if resource == "services" else item["spec"]["selector"]
+        for resource in ("services", "poddisruptionbudgets")
+        for item in world.all(resource)
+        if item["metadata"]["namespace"] == namespace and item["spec"].get("selector")
+    ]
+    return not any(objects.selects(selector, pod) for selector in selectors)
+
+
+def yields_to_placeholder(world: ClusterState, pod: Json) -> bool:
+    """It is expendable, and a placeholder has been sent to its node."""
+    reservations = (read_mark(other, marks.RESERVATION) or {} for other in world.all("pods") if is_placeholder(other))
+    return is_expendable(world, pod) and any(found.get("node") == objects.node_of(pod) for found in reservations)
+
+
+def is_node_helper(pod: Json) -> bool:
+    labels = objects.labels(pod)
+    shares_a_gpu = "runai-gpu-group" in labels and labels.get("app") != "kai-resource-reservation"
+    return not shares_a_gpu and any(label in labels for label in _HELPERS_LABELS)
+
+
+def why_still_needed(world: ClusterState, helper: Json) -> str | None:
+    for pod in world.all("pods"):
+        stays = objects.finished(pod) or (objects.controller(pod) or {}).get("kind") == "DaemonSet"
+        if objects.node_of(pod) == objects.node_of(helper) and not (stays or is_node_helper(pod)):
+            return f"{objects.full_name(pod)}, which may depend on it, was still on its node"
+    return None
+
+
+def is_leftover(pod: Json) -> bool:
+    return lab_marks.is_on(pod, lab_marks.JOB_ENDED)

@@ -1,0 +1,1 @@
+"""The lab's own access to the Kubernetes API."""

@@ -1,0 +1,83 @@
+"""The lab's storage objects: its CSI driver, the default class, and volumes and claims made in advance."""
+
+from collections.abc import Mapping
+from uuid import uuid4
+
+from drover.kube.client import Json
+from drover.lab.kube import objects
+from drover.model.common.marks import HOSTNAME
+
+DRIVER = "disk.lab.gpu-drover.io"
+_SIZE = {"storage": "1Gi"}
+
+
+def driver_and_class() -> list[Json]:
+    default = {"storageclass.kubernetes.io/is-default-class": "true"}
+    return [
+        {
+            "apiVersion": "storage.k8s.io/v1",
+            "kind": "CSIDriver",
+            "metadata": {"name": DRIVER},
+            "spec": {"attachRequired": True},
+        },
+        {
+            "apiVersion": "storage.k8s.io/v1",
+            "kind": "StorageClass",
+            "metadata": {"name": "standard", "annotations": default},
+            "provisioner": DRIVER,
+            "volumeBindingMode": "WaitForFirstConsumer",
+        },
+    ]
+
+
+def claim(name: str, *, access: str = "ReadWriteOnce") -> Json:
+    """Of the default class: its volume is made in the zone of the first pod that uses it."""
+    spec = {"accessModes": [access], "resources": {"requests": _SIZE}}
+    return {"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"name": name}, "spec": spec}
+
+
+def disk(
+    name: str, *, zone: str | None = None, access: str = "ReadWriteOnce", annotations: Mapping[str, str] = {}
+) -> list[Json]:
+    """An attachable volume and its claim, both with that name."""
+    source = _csi() | (_only_where(objects.ZONE, zone) if zone else {})
+    return _pair(name, access, source, annotations)
+
+
+def local_disk(name: str, node: str) -> list[Json]:
+    """A volume on that machine and its claim, both with that name."""
+    return _pair(name, "ReadWriteOnce", {"local": {"path": f"/mnt/{name}"}} | _only_where(HOSTNAME, node), {})
+
+
+def provisioned_volume(for_claim: Json, zone: str) -> Json:
+    asked = for_claim["spec"]
+    spec = {
+        "accessModes": asked["accessModes"],
+        "capacity": asked["resources"]["requests"],
+        "volumeMode": asked["volumeMode"],
+        "storageClassName": asked["storageClassName"],
+        "persistentVolumeReclaimPolicy": "Delete",
+        "claimRef": {key: for_claim["metadata"][key] for key in ("namespace", "name", "uid")},
+    }
+    by_us = {"pv.kubernetes.io/provisioned-by": DRIVER}
+    return _volume(f"pvc-{objects.uid(for_claim)}", spec | _csi() | _only_where(objects.ZONE, zone), by_us)
+
+
+def _pair(name: str, access: str, source: Json, annotations: Mapping[str, str]) -> list[Json]:
+    its_claim = claim(name, access=access)
+    its_claim["spec"] |= {"storageClassName": "", "volumeName": name}
+    return [_volume(name, {"accessModes": [access], "capacity": _SIZE, **source}, annotations), its_claim]
+
+
+def _volume(name: str, spec: Json, annotations: Mapping[str, str]) -> Json:
+    metadata = {"name": name, "annotations": dict(annotations)}
+    return {"apiVersion": "v1", "kind": "PersistentVolume", "metadata": metadata, "spec": spec}
+
+
+def _csi() -> Json:
+    return {"csi": {"driver": DRIVER, "volumeHandle": uuid4().hex}}
+
+
+def _only_where(label: str, value: str) -> Json:
+    term = {"matchExpressions": [{"key": label, "operator": "In", "values": [value]}]}
+    return {"nodeAffinity": {"required": {"nodeSelectorTerms": [term]}}}

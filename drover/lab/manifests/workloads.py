@@ -1,0 +1,125 @@
+"""Manifests for the demo, the benchmarks and the tests. Each workload's pods have the label `app: <its name>`."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, TypedDict, Unpack
+
+from drover.kube.client import Json
+from drover.lab.kube.objects import GPU, IMAGE
+
+
+class PodOptions(TypedDict, total=False):
+    gpus: int  # 1 unless given
+    image: str
+    requests: Mapping[str, str]  # other resources
+    labels: Mapping[str, str]
+    annotations: Mapping[str, str]
+    claims: Sequence[str]  # PersistentVolumeClaims to mount
+    host_paths: Sequence[str]  # directories of its node to mount writable
+    claim_template: str  # a ResourceClaimTemplate, in place of `gpus`
+    resource_claim: str  # a ResourceClaim, in place of `gpus`
+    pod_spec: Json  # laid over the pod's spec
+
+
+def pod(name: str, **options: Unpack[PodOptions]) -> Json:
+    template = pod_template(name, options)
+    return _manifest("v1", "Pod", name, template["spec"]) | {"metadata": {"name": name, **template["metadata"]}}
+
+
+def deployment(name: str, replicas: int = 1, spec: Json | None = None, **options: Unpack[PodOptions]) -> Json:
+    """Here and below, `spec` is laid over the workload's own spec."""
+    return _manifest("apps/v1", "Deployment", name, {"replicas": replicas, **_selected(name, options), **(spec or {})})
+
+
+def stateful_set(name: str, replicas: int = 1, spec: Json | None = None, **options: Unpack[PodOptions]) -> Json:
+    own = {"replicas": replicas, "serviceName": name, "podManagementPolicy": "Parallel", **_selected(name, options)}
+    return _manifest("apps/v1", "StatefulSet", name, own | (spec or {}))
+
+
+def daemon_set(name: str, spec: Json | None = None, **options: Unpack[PodOptions]) -> Json:
+    """Unlike the others, it asks for no GPU unless told to."""
+    options.setdefault("gpus", 0)
+    return _manifest("apps/v1", "DaemonSet", name, _selected(name, options) | (spec or {}))
+
+
+def job(name: str, spec: Json | None = None, **options: Unpack[PodOptions]) -> Json:
+    """Runs until its pod has the annotation that makes it finish."""
+    template = pod_template(name, options)
+    template["spec"].setdefault("restartPolicy", "Never")
+    return _manifest("batch/v1", "Job", name, {"template": template, **(spec or {})})
+
+
+def indexed_job(name: str, ranks: int, spec: Json | None = None, **options: Unpack[PodOptions]) -> Json:
+    """A training job: each rank fills a node unless told otherwise, and the loss of one fails it."""
+    options.setdefault("gpus", 8)
+    own = {"completionMode": "Indexed", "completions": ranks, "parallelism": ranks, "backoffLimit": 0}
+    return job(name, own | (spec or {}), **options)
+
+
+def service(name: str, selector: Mapping[str, str] | None = None) -> Json:
+    return _manifest("v1", "Service", name, {"selector": dict(selector or {"app": name}), "ports": [{"port": 8000}]})
+
+
+def pdb(name: str, app: str | None = None, **spec: Any) -> Json:
+    """A PodDisruptionBudget, such as `budget("llm", minAvailable=1)`."""
+    return _manifest("policy/v1", "PodDisruptionBudget", name, {"selector": _selector(app or name), **spec})
+
+
+def priority_class(name: str, value: int, **fields: Any) -> Json:
+    kind = {"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass"}
+    return {**kind, "metadata": {"name": name}, "value": value, **fields}
+
+
+def claim_template(name: str, count: int = 1, device_class: str = "gpu.nvidia.com", cel: str = "") -> Json:
+    """A ResourceClaimTemplate for `count` devices of the class, which the selector `cel` may narrow."""
+    spec = resource_claim(name, count, device_class, cel)["spec"]
+    return _manifest("resource.k8s.io/v1", "ResourceClaimTemplate", name, {"spec": spec})
+
+
+def resource_claim(name: str, count: int = 1, device_class: str = "gpu.nvidia.com", cel: str = "") -> Json:
+    selectors = {"selectors": [{"cel": {"expression": cel}}]} if cel else {}
+    request = {"name": "gpu", "exactly": {"deviceClassName": device_class, "count": count, **selectors}}
+    return _manifest("resource.k8s.io/v1", "ResourceClaim", name, {"devices": {"requests": [request]}})
+
+
+def _manifest(api_version: str, kind: str, name: str, spec: Json) -> Json:
+    return {"apiVersion": api_version, "kind": kind, "metadata": {"name": name}, "spec": spec}
+
+
+def _selector(app: str) -> Json:
+    return {"matchLabels": {"app": app}}
+
+
+def _selected(name: str, options: PodOptions) -> Json:
+    return {"selector": _selector(name), "template": pod_template(name, options)}
+
+
+def pod_template(name: str, options: PodOptions) -> Json:
+    sources = {
+        "resourceClaimTemplateName": options.get("claim_template"),
+        "resourceClaimName": options.get("resource_claim"),
+    }
+    devices = [
+        {"name": f"devices-{place}", key: source} for place, (key, source) in enumerate(sources.items()) if source
+    ]
+    used = {"claims": [{"name": claim["name"]} for claim in devices]} if devices else {}
+    claimed = {"resourceClaims": devices} if devices else {}
+    gpus = 0 if devices else options.get("gpus", 1)
+    resources = {**({GPU: str(gpus)} if gpus else {}), **options.get("requests", {})}
+    claims = options.get("claims", ())
+    host_paths = {f"host-{number}": path for number, path in enumerate(options.get("host_paths", ()))}
+    mounts = {claim: f"/{claim}" for claim in claims} | host_paths
+    container = {
+        "name": "main",
+        "image": options.get("image", IMAGE),
+        "resources": {"requests": resources, "limits": dict(resources), **used},
+        "volumeMounts": [{"name": volume, "mountPath": path} for volume, path in mounts.items()],
+    }
+    volumes = [{"name": claim, "persistentVolumeClaim": {"claimName": claim}} for claim in claims]
+    volumes += [{"name": volume, "hostPath": {"path": path}} for volume, path in host_paths.items()]
+    return {
+        "metadata": {
+            "labels": {"app": name, **options.get("labels", {})},
+            "annotations": dict(options.get("annotations", {})),
+        },
+        "spec": {"containers": [container], "volumes": volumes, **claimed, **options.get("pod_spec", {})},
+    }

@@ -1,0 +1,1 @@
+"""Measures failed requests and outages."""

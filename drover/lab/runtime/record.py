@@ -1,0 +1,51 @@
+"""What a lab in the background leaves in its folder, so that later commands find it and only it."""
+
+from typing import Self
+
+import psutil
+from pydantic import BaseModel, ValidationError
+
+from drover.lab.access import Lab
+from drover.lab.folder import LabFolder
+
+
+class ProcessId(BaseModel):
+    """A pid alone may have passed to a stranger."""
+
+    pid: int
+    started: float
+
+    @classmethod
+    def of(cls, process: psutil.Process) -> Self:
+        return cls(pid=process.pid, started=_started(process))
+
+    def find(self) -> psutil.Process | None:
+        try:
+            process = psutil.Process(self.pid)
+            same = abs(_started(process) - self.started) < 0.005
+            return process if same and process.status() != psutil.STATUS_ZOMBIE else None
+        except (psutil.Error, ValueError):
+            return None
+
+
+class SupervisorRecord(BaseModel):
+    supervisor: ProcessId
+    children: list[ProcessId] = []
+    lab: Lab | None = None  # once it is ready
+
+    @classmethod
+    def read(cls, folder: LabFolder) -> Self | None:
+        try:
+            return cls.model_validate_json(folder.record.read_bytes())
+        except (OSError, ValidationError):
+            return None
+
+    def write(self, folder: LabFolder) -> None:
+        draft = folder.record.with_suffix(".new")
+        draft.write_text(self.model_dump_json())
+        draft.replace(folder.record)
+
+
+def _started(process: psutil.Process) -> float:
+    """Linux derives it from the boot time, which moves whenever the clock is set."""
+    return process.create_time() - (psutil.boot_time() if psutil.LINUX else 0)

@@ -1,0 +1,31 @@
+"""Counters of the alerts that a server has been sent."""
+
+from collections.abc import Iterable
+
+from prometheus_client import Counter
+
+from drover.metrics.exposition import OTHER, SERVER_REGISTRY
+
+_STATUSES = (200, 400, 401, 413, 503)
+
+_REQUESTS = Counter(
+    "drover_alert_requests", "Requests to /alerts, by answer.", ["source", "status"], registry=SERVER_REGISTRY
+)
+_RECEIVED = Counter(
+    "drover_alerts_received", "Alerts that were handed to Temporal.", ["source"], registry=SERVER_REGISTRY
+)
+
+
+def init_alert_metrics(sources: Iterable[str]) -> None:
+    _REQUESTS.labels(OTHER, 404)
+    for source in sources:
+        _RECEIVED.labels(source)
+        for status in _STATUSES:
+            _REQUESTS.labels(source, status)
+
+
+def count_alert_request(source: str, status: int, alerts: int = 0) -> None:
+    """`source` is one that the server has, or empty: a sender's own words must not become a label."""
+    _REQUESTS.labels(source or OTHER, status).inc()
+    if alerts:
+        _RECEIVED.labels(source).inc(alerts)

@@ -1,0 +1,273 @@
+"""A view of one cluster, indexed for the questions that a drain asks."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from copy import copy
+from typing import Any
+
+from drover.model.cluster.dra import (
+    ClaimTemplate,
+    DeviceClass,
+    DraState,
+    ResourceClaim,
+    ResourceSlice,
+    claim_index_keys,
+)
+from drover.model.cluster.objects import (
+    AttachLimits,
+    DaemonSet,
+    KubeObject,
+    Labels,
+    Namespace,
+    Node,
+    Pdb,
+    Pod,
+    ResourceQuota,
+    Service,
+    Term,
+    Volume,
+    VolumeAttachment,
+    VolumeClaim,
+    Workload,
+)
+from drover.model.cluster.table import ObjectTable
+from drover.model.common.enums import GroupKind
+from drover.model.groups.status import Group
+from drover.model.jobs.moves import JobRecord
+from drover.model.nodes.local_data import WrittenPath
+from drover.model.owners.kinds import OwnerTable
+from drover.model.owners.known import DEFAULT_OWNERS
+
+_KINDS = list(GroupKind)
+BUILT_IN_CONTROLLERS = {("apps", "Deployment"), ("apps", "ReplicaSet"), ("apps", "StatefulSet"), ("batch", "Job")}
+
+
+def _owner_uid(pod: Pod) -> str | None:
+    if pod.detached:
+        return pod.detached.headcount.workload_uid
+    return pod.owner.uid if pod.owner else None
+
+
+def _pairs(labels: Labels) -> set[str]:
+    return {f"{key}={value}" for key, value in labels.items()}
+
+
+def _telling_label(term: Term) -> str:
+    """A label that every pod has which the term selects, or nothing."""
+    selector = term.get("labelSelector") or {}
+    single = [
+        each for each in selector.get("matchExpressions") or () if each["operator"] == "In" and len(each["values"]) == 1
+    ]
+    pairs = _pairs(selector.get("matchLabels") or {}) or {f"{each['key']}={each['values'][0]}" for each in single[:1]}
+    return min(pairs, default="")
+
+
+class Fleet:
+    def __init__(self, objects: Iterable[KubeObject] = (), owners: OwnerTable = DEFAULT_OWNERS) -> None:
+        self.owners = owners
+        self.nodes = ObjectTable[Node](fenced=lambda node: "" if node.record.fences else None)
+        self.pods = ObjectTable[Pod](
+            by_uid=True,
+            node=lambda pod: pod.node,
+            owner=_owner_uid,
+            priority=lambda pod: str(pod.needs.priority),
+            claims=claim_index_keys,
+            marked=lambda pod: "" if pod.marks else None,
+            label=lambda pod: _pairs(pod.job_labels),
+            repels=lambda pod: {_telling_label(term) for term in pod.needs.anti_affinity},
+        )
+        self.workloads = ObjectTable[Workload](
+            by_uid=True,
+            owner=lambda workload: workload.owner.uid if workload.owner else None,
+            suspended=lambda workload: "" if workload.job and workload.job.suspended_by else None,
+        )
+        self.daemon_sets = ObjectTable[DaemonSet]()
+        self.pdbs = ObjectTable[Pdb]()
+        self.services = ObjectTable[Service]()
+        self.inference_pools = ObjectTable[Service]()  # read for each graceful drain, as few clusters have their CRD
+        self.volume_claims = ObjectTable[VolumeClaim]()
+        self.volumes = ObjectTable[Volume]()
+        self.attachments = ObjectTable[VolumeAttachment](node=lambda attachment: attachment.node)
+        self.attach_limits = ObjectTable[AttachLimits]()
+        self.namespaces = ObjectTable[Namespace]()
+        self.quotas = ObjectTable[ResourceQuota]()
+        self.groups = ObjectTable[Group]()
+        self.job_records = ObjectTable[JobRecord]()
+        self.dra = DraState(self.nodes, self.pods)
+        self.tables: dict[type[KubeObject], ObjectTable[Any]] = {
+            Node: self.nodes,
+            Pod: self.pods,
+            Workload: self.workloads,
+            DaemonSet: self.daemon_sets,
+            Pdb: self.pdbs,
+            Service: self.services,
+            VolumeClaim: self.volume_claims,
+            Volume: self.volumes,
+            VolumeAttachment: self.attachments,
+            AttachLimits: self.attach_limits,
+            Namespace: self.namespaces,
+            ResourceQuota: self.quotas,
+            Group: self.groups,
+            JobRecord: self.job_records,
+            ResourceClaim: self.dra.claims,
+            ClaimTemplate: self.dra.templates,
+            ResourceSlice: self.dra.slices,
+            DeviceClass: self.dra.classes,
+        }
+        # By a Node's UID and then by path: what pods that have gone wrote there, until the Node's record has it.
+        self.unrecorded_paths: dict[str, dict[str, WrittenPath]] = {}
+        self._group_names: dict[str, tuple[Labels, str]] = {}  # by node, for those labels and `_named_by`
+        self._named_by: object = None
+        for item in objects:
+            self.tables[type(item)].put(item)
+
+    @property
+    def marked_pods(self) -> list[Pod]:
+        return self.pods.where(marked="")
+
+    @property
+    def pending_pods(self) -> list[Pod]:
+        return [pod for pod in self.pods.where(node="") if pod.live]
+
+    @property
+    def suspended_jobs(self) -> list[Workload]:
+        """Those that Drover suspended."""
+        return self.workloads.where(suspended="")
+
+    @property
+    def fenced_nodes(self) -> list[Node]:
+        return self.nodes.where(fenced="")
+
+    @contextmanager
+    def with_simulated_node(self, node: Node) -> Iterator[None]:
+        """For a plan with a node that does not exist yet. Nothing may be awaited meanwhile."""
+        self.nodes.put(node)
+        try:
+            yield
+        finally:
+            self.nodes.remove(node.key)
+
+    def with_group(self, group: Group) -> "Fleet":
+        """For a plan with a group that does not exist yet. Every other table is shared."""
+        fleet = copy(self)
+        fleet.groups = ObjectTable[Group]()
+        for known in (*self.groups, group):
+            fleet.groups.put(known)
+        return fleet
+
+    def nodes_by_provider_id(self) -> dict[str, Node]:
+        """In lower case: Azure spells one id in several ways."""
+        return {node.provider_id.lower(): node for node in self.nodes if node.provider_id}
+
+    def groups_of(self, node: Node) -> list[Group]:
+        """Every group that selects it, its own first: the strictest kind, then one with a pool."""
+        found = [group for group in self.groups if group.selects(node.labels)]
+        return sorted(found, key=lambda group: (_KINDS.index(group.kind), bool(group.status.pool), group.name))[::-1]
+
+    def group_of(self, node: Node) -> Group | None:
+        return next(iter(self.groups_of(node)), None)
+
+    def group_with_pool(self, node: Node) -> Group | None:
+        """The one through which its machine is reached, though a stricter group may have the node."""
+        return next((group for group in self.groups_of(node) if group.status.pool), None)
+
+    def group_kind_of(self, node: Node) -> GroupKind:
+        group = self.group_of(node)
+        return group.kind if group else GroupKind.CUSTOMER
+
+    def group_name(self, node: Node) -> str:
+        group = self.group_of(node)
+        return group.name if group else ""
+
+    def nodes_in_group(self, group: str) -> list[Node]:
+        """With no name, the nodes of no group."""
+        rules = [
+            (it.name, it.deleted, it.kind, it.selector, bool(it.status.pool), it.status.other_pools)
+            for it in self.groups
+        ]
+        known = self._group_names if rules == self._named_by else {}
+        self._group_names, self._named_by = {}, rules
+        for node in self.nodes:
+            found = known.get(node.name)
+            self._group_names[node.name] = (
+                found if found and found[0] is node.labels else (node.labels, self.group_name(node))
+            )
+        return [node for node in self.nodes if self._group_names[node.name][1] == group]
+
+    def nodes_with_pods_below(self, priority: int) -> set[str]:
+        lower = (each for each in self.pods.index_values("priority") if int(each) < priority)
+        return {pod.node for each in lower for pod in self.pods.where(priority=each)}
+
+    def active_pods_on(self, node: str) -> list[Pod]:
+        """The pods that take up room on the node."""
+        return [pod for pod in self.pods.where(node=node) if not pod.finished]
+
+    def topology_related_pods(self, pod: Pod) -> list[Pod]:
+        """At least those that its affinity and spread rules name, and those whose anti-affinity names it."""
+        labels = {_telling_label(term) for term in (*pod.needs.affinity, *pod.needs.anti_affinity, *pod.needs.spread)}
+        if "" in labels:
+            return list(self.pods)
+        named = (other for label in labels for other in self.pods.where(label=label))
+        repelling = (other for label in {"", *_pairs(pod.labels)} for other in self.pods.where(repels=label))
+        return list({other.uid: other for other in (*named, *repelling)}.values())
+
+    def pods_to_drain(self, node: str) -> list[Pod]:
+        """The pods that must be gone before the node is empty."""
+        return sorted(
+            (pod for pod in self.pods.where(node=node) if not self.why_pod_stays(pod)), key=lambda pod: pod.key
+        )
+
+    def why_pod_stays(self, pod: Pod) -> str:
+        """Say why no drain stops the pod, or nothing. A helper stays for as long as a pod that stays depends on it."""
+        if pod.stay_reason or not pod.is_helper:
+            return pod.stay_reason
+        staying = (other for other in self.active_pods_on(pod.node) if other.stay_reason or other.is_per_node)
+        return next((f"{other.key} stays, and depends on it" for other in staying if self._serves(pod, other)), "")
+
+    def _serves(self, helper: Pod, pod: Pod) -> bool:
+        driver, label = helper.owner_kind.serves_driver, helper.owner_kind.serves_label
+        mounts = bool(driver) and any(volume.driver == driver for volume in self.volumes_of(pod))
+        # KAI labels a pod that shares several cards once for each, as `LABEL/GROUP`.
+        shared = {value for key, value in pod.labels.items() if key.partition("/")[0] == label}
+        return mounts or helper.labels.get(label) in shared
+
+    def requested_on(self, node: str) -> Counter[str]:
+        used: Counter[str] = Counter()
+        for pod in self.active_pods_on(node):
+            used.update(pod.needs.requests)
+        return used
+
+    def workload_of(self, pod: Pod) -> Workload | None:
+        """What would replace the pod: its Deployment rather than its ReplicaSet. None for a bare pod."""
+        workload = self.workloads.get(_owner_uid(pod) or "")
+        if workload and workload.kind == "ReplicaSet" and workload.owner:
+            return self.workloads.get(workload.owner.uid) or workload
+        if workload or not pod.owner or (pod.owner.group, pod.owner.kind) in BUILT_IN_CONTROLLERS:
+            return workload
+        return Workload(kind=pod.owner.kind, namespace=pod.namespace, name=pod.owner.name, uid=pod.owner.uid)
+
+    def pods_of(self, workload_uid: str) -> list[Pod]:
+        owners = [workload_uid, *(child.uid for child in self.workloads.where(owner=workload_uid))]
+        return [pod for owner in owners for pod in self.pods.where(owner=owner)]
+
+    def volume_claims_of(self, pod: Pod) -> list[VolumeClaim]:
+        return [
+            claim for name in pod.needs.volume_claims if (claim := self.volume_claims.get(f"{pod.namespace}/{name}"))
+        ]
+
+    def volumes_of(self, pod: Pod) -> list[Volume]:
+        return [volume for claim in self.volume_claims_of(pod) if (volume := self.volumes.get(claim.volume))]
+
+    def volumes_to_detach(self, node: str) -> list[str]:
+        """The volumes that must detach before the node is empty."""
+        staying = [pod for pod in self.active_pods_on(node) if pod.stay_reason]
+        names = [
+            f"{pod.namespace}/{name}" for pod in staying for name in (*pod.needs.volume_claims, *pod.ephemeral_claims)
+        ]
+        kept = {claim.volume for name in names if (claim := self.volume_claims.get(name))}
+        return sorted({attachment.volume for attachment in self.attachments.where(node=node)} - kept)
+
+    def describe_undrained(self, node: str) -> list[str]:
+        pods = [f"pod {pod.key}" for pod in self.pods_to_drain(node)]
+        return pods + [f"volume {volume}" for volume in self.volumes_to_detach(node)]

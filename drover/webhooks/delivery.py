@@ -1,0 +1,111 @@
+"""One attempt at one webhook. Libraries' errors and servers' answers quote the URL, so none of their words is kept."""
+
+import hmac
+import json
+import os
+import time
+from contextlib import suppress
+from dataclasses import dataclass, field
+from datetime import UTC, datetime, timedelta
+from email.utils import parsedate_to_datetime
+
+import aiohttp
+
+from drover.kube.auth.proxy import proxy_from_environment
+from drover.model.common.errors import Code, DroverError
+from drover.model.common.notifications import OutgoingMessage
+from drover.model.settings.webhooks import Webhook, is_http_url
+from drover.webhooks.bodies import webhook_body
+
+ATTEMPT_SECONDS = 10
+_BUSY = (408, 425, 429)
+_LONGEST_PAUSE = timedelta(hours=1)
+
+
+class DeliveryFailed(Exception):
+    def __init__(self, why: str, *, worth_retrying: bool = True, retry_after: timedelta | None = None) -> None:
+        super().__init__(why)
+        self.retryable = worth_retrying
+        self.retry_after = retry_after
+
+
+@dataclass(frozen=True)
+class WebhookEndpoint:
+    """A webhook, with what it takes from the environment."""
+
+    webhook: Webhook
+    url: str = field(repr=False)
+    token: str = field(repr=False)
+    secret: str = field(repr=False)
+
+    @classmethod
+    def of(cls, webhook: Webhook) -> "WebhookEndpoint":
+        url = webhook.url.get_secret_value().strip() if webhook.url else _variable(webhook, "url_env")
+        if not is_http_url(url):
+            raise _bad(webhook, "url_env", "does not hold an address that begins with http:// or https://")
+        return cls(webhook, url, _variable(webhook, "token_env"), _variable(webhook, "secret_env"))
+
+    async def post(self, letter: OutgoingMessage) -> None:
+        body = json.dumps(webhook_body(letter, self.webhook.format)).encode()
+        timeout, proxy = aiohttp.ClientTimeout(total=ATTEMPT_SECONDS), proxy_from_environment(self.url)
+        headers = self._headers(body)
+        try:
+            async with aiohttp.request(
+                "POST", self.url, data=body, headers=headers, allow_redirects=False, timeout=timeout, proxy=proxy
+            ) as answer:
+                status, retry_after = answer.status, answer.headers.get("Retry-After", "")
+        except TimeoutError:
+            raise DeliveryFailed(f"did not answer within {ATTEMPT_SECONDS} s") from None
+        except (aiohttp.ClientError, OSError, ValueError) as error:
+            raise DeliveryFailed(f"cannot be reached: {_in_words(error)}") from None
+        if status >= 500 or status in _BUSY:
+            raise DeliveryFailed(f"answered with status {status}", retry_after=parse_retry_after(retry_after))
+        if status >= 300:
+            why = f"answered with status {status}" + ", and no redirect is followed" * (status < 400)
+            raise DeliveryFailed(why, worth_retrying=False)
+
+    def _headers(self, body: bytes) -> dict[str, str]:
+        headers = {"Content-Type": "application/json", "User-Agent": "gpu-drover"}
+        if self.token:
+            headers["Authorization"] = f"Bearer {self.token}"
+        if self.secret:
+            at = str(int(time.time()))
+            signature = hmac.new(self.secret.encode(), f"{at}.".encode() + body, "sha256").hexdigest()
+            headers |= {"X-Drover-Timestamp": at, "X-Drover-Signature": f"sha256={signature}"}
+        return headers
+
+
+def parse_retry_after(retry_after: str) -> timedelta | None:
+    """The header holds seconds, or a date."""
+    with suppress(ValueError, TypeError, OverflowError):
+        if retry_after.strip().isdecimal():
+            pause = timedelta(seconds=int(retry_after))
+        else:
+            pause = parsedate_to_datetime(retry_after) - datetime.now(UTC)
+        return min(pause, _LONGEST_PAUSE) if pause > timedelta(0) else None
+    return None
+
+
+def _in_words(error: Exception) -> str:
+    if isinstance(error, aiohttp.ClientSSLError):
+        return "its TLS certificate or handshake was refused"
+    if isinstance(error, aiohttp.ClientConnectorDNSError):
+        return "there is no such host"
+    if isinstance(error, OSError) and (error.errno or 0) > 0:
+        return os.strerror(error.errno or 0).lower()
+    return type(error).__name__
+
+
+def _variable(webhook: Webhook, setting: str) -> str:
+    if (name := getattr(webhook, setting)) is None:
+        return ""
+    if not (value := os.environ.get(name, "").strip()):
+        raise _bad(webhook, setting, "is not set")
+    if not value.isprintable():
+        raise _bad(webhook, setting, "holds a line break or another control character")
+    return value
+
+
+def _bad(webhook: Webhook, setting: str, what: str) -> DroverError:
+    """The variable goes unnamed: a token may have been pasted in its name's place."""
+    return DroverError(Code.BAD_SETTINGS, f"Webhook {webhook.name}: the variable that `{setting}` names {what}.")

@@ -1,0 +1,24 @@
+"""Asks a process of ours what a kubelet would."""
+
+import json
+
+import aiohttp
+
+from drover.servers.ports import LOOPBACK
+
+ANY_PORT = json.dumps({"port": 0})  # for the setting `worker`
+
+
+def worker_port(worker):
+    lines = map(json.loads, worker.log.read_text().splitlines())
+    return next(line["port"] for line in lines if line["event"] == "worker ready")
+
+
+async def probe(port, path):
+    """`ok`, the code of what is wrong, or None where nothing listens."""
+    try:
+        async with aiohttp.ClientSession() as session, session.get(f"http://{LOOPBACK}:{port}{path}") as answer:
+            assert answer.status in (200, 503)
+            return await answer.text() if answer.status == 200 else (await answer.json())["code"]
+    except aiohttp.ClientConnectionError:
+        return None

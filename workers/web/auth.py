@@ -1,0 +1,167 @@
+"""Stands before every route. All is closed but what is listed here, so a new route is guarded without a thought."""
+
+import re
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
+
+import structlog
+from starlette.datastructures import MutableHeaders
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from drover.model.common.errors import Code, DroverError
+from drover.model.common.text import printable, shorten
+from drover.model.settings.server import ServerSettings
+from drover.model.settings.users import Person
+from drover.sign_in.proxy import person_from_proxy, read_proxy_secret
+from drover.sign_in.sessions import cookie_name, verify_session_cookie
+from drover.sign_in.tokens import TokenStore, UserToken
+
+SIGN_IN, SIGN_OUT, STATIC = "/sign-in", "/sign-out", "/static/"
+NOT_SIGNED_IN_MESSAGE = "Nobody is signed in."
+_FOR_MACHINES = re.compile(r"/healthz|/readyz|/alerts/.*", re.DOTALL)  # alerts have a token of their own
+_READING = ("GET", "HEAD")
+_POLICY = (
+    "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
+    "form-action 'self'; frame-ancestors 'none'; base-uri 'none'"
+)
+_HEADERS = {
+    "Content-Security-Policy": _POLICY,
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "same-origin",  # with none at all, a form's Origin would be `null`
+    "Cross-Origin-Opener-Policy": "same-origin",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "Cache-Control": "no-store",
+}
+log = structlog.get_logger()
+
+
+def is_api_request(request: Request) -> bool:
+    path: str = request.scope["path"]
+    return path in ("/api", "/openapi.json", "/metrics") or path.startswith("/api/")
+
+
+class WebAuthenticator:
+    """Knows who a request is from."""
+
+    def __init__(self, settings: ServerSettings) -> None:
+        """Raises if what the settings name cannot be read."""
+        self.settings = settings
+        self.tokens = TokenStore(settings.sign_in.tokens_file)
+        self.tokens.load()
+        if settings.sign_in.proxy:
+            read_proxy_secret(settings.sign_in.proxy)
+
+    def session_cookie_name(self, request: Request, *, secure: bool) -> str:
+        port = re.search(r":([0-9]{1,5})$", request.headers.get("host", ""))
+        return cookie_name(int(port[1]) if port else None, secure=secure)
+
+    @property
+    def https_only(self) -> bool:
+        return (self.settings.url or "").startswith("https://")
+
+    def find_token(self, secret: str) -> UserToken | None:
+        with _discreetly():
+            return self.tokens.find_by_secret(secret.strip())
+
+    def identify(self, request: Request) -> Person:
+        with _discreetly():
+            return self._identify(request)
+
+    def _identify(self, request: Request) -> Person:
+        headers, proxy = request.headers, self.settings.sign_in.proxy
+        if proxy and (person := person_from_proxy(proxy, lambda name: list(map(_as_sent, headers.getlist(name))))):
+            return person
+        scheme, _, secret = headers.get("authorization", "").partition(" ")
+        if scheme.lower() == "bearer":
+            if token := self.tokens.find_by_secret(secret.strip()):
+                return Person(name=token.name, role=token.role, proof="token")
+            raise DroverError(Code.NOT_SIGNED_IN, "The token is wrong.", "Ask whoever runs Drover for one.")
+        for secure in (True,) if self.https_only else (True, False):
+            cookie = request.cookies.get(self.session_cookie_name(request, secure=secure))
+            if cookie and (token := verify_session_cookie(cookie, self.tokens)):
+                return Person(name=token.name, role=token.role, proof="session")
+        raise DroverError(Code.NOT_SIGNED_IN, NOT_SIGNED_IN_MESSAGE, "Send `Authorization: Bearer TOKEN`.")
+
+    def require_same_origin(self, request: Request) -> None:
+        """A browser attaches cookies, ours or a proxy's, to what another site makes it send."""
+        headers, reads = request.headers, request.method in _READING
+        if site := headers.get("sec-fetch-site"):
+            follows_a_link = reads and headers.get("sec-fetch-dest") == "document" and not is_api_request(request)
+            is_own = site == "same-origin" or (reads and site == "none") or follows_a_link
+        elif origin := headers.get("origin"):
+            is_own = origin == self.settings.url or origin.partition("://")[2] == headers.get("host")
+        else:  # no page can send either of these to another site unless that site allows it
+            is_json = headers.get("content-type", "").partition(";")[0].strip().lower() == "application/json"
+            is_own = reads or is_json or headers.get("authorization", "").lower().startswith("bearer ")
+        if not is_own:
+            way_out = "Use the console's own pages. Behind a proxy, set `server.url`."
+            raise DroverError(Code.CROSS_SITE_REQUEST, "The request is not known to come from this site.", way_out)
+
+
+class AuthMiddleware:
+    def __init__(
+        self, app: ASGIApp, door: WebAuthenticator, refuse: Callable[[Request, DroverError], Awaitable[Response]]
+    ) -> None:
+        self._app = app
+        self._door = door
+        self._refuse = refuse
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if _FOR_MACHINES.fullmatch(scope["path"]):
+            await self._app(scope, receive, send)
+            return
+        request, code = Request(scope), None
+
+        async def send_guarded(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                headers = MutableHeaders(scope=message)
+                for name, value in _HEADERS.items():
+                    headers.setdefault(name, value)
+                if request.method not in _READING or code:
+                    _log(request, message["status"], code)
+            await send(message)
+
+        try:
+            self._admit(request)
+        except DroverError as error:
+            code = error.code
+            await (await self._refuse(request, error))(scope, receive, send_guarded)
+        else:
+            await self._app(scope, receive, send_guarded)
+
+    def _admit(self, request: Request) -> None:
+        path, request.state.person = request.scope["path"], None
+        if path.startswith(STATIC):
+            return
+        if path not in (SIGN_IN, SIGN_OUT):
+            person = request.state.person = self._door.identify(request)
+            if request.method not in _READING and not person.is_operator:
+                cause = f"{person.name} is a viewer, and only an operator may plan or change anything."
+                raise DroverError(Code.NOT_PERMITTED, cause, "Ask an operator.")
+        self._door.require_same_origin(request)
+
+
+@contextmanager
+def _discreetly() -> Iterator[None]:
+    """Whoever asks is nobody yet, so what is wrong with our files stays in the log."""
+    try:
+        yield
+    except DroverError as error:
+        if error.code is not Code.BAD_SETTINGS:
+            raise
+        log.error("nobody can sign in", cause=error.cause, way_out=error.way_out)
+        raise DroverError(error.code, "The server cannot read its sign-in settings.", "Its log says more.") from None
+
+
+def _as_sent(header: str) -> str:
+    """Proxies send names as UTF-8, and servers read headers as Latin-1."""
+    return header.encode("latin-1").decode(errors="replace")
+
+
+def _log(request: Request, status: int, code: Code | None) -> None:
+    """Of a stranger, not even the path: it may be a token that was put there by mistake."""
+    person: Person | None = request.state.person
+    path = shorten(printable(request.scope["path"]), 200) if person or request.scope["path"] == SIGN_IN else None
+    log.info("request", method=request.method, path=path, status=status, by=person and person.name, refusal=code)

@@ -1,0 +1,64 @@
+"""Which runbooks a page offers. The runbook itself still decides, so this only spares a person a refusal."""
+
+from collections.abc import Callable
+
+from drover.control.runbooks import RUNBOOKS, RunbookEntry
+from drover.model.common.enums import GroupKind, Stage, StageMove
+from drover.model.common.temporal_names import APPLY_GROUP, HEALTH_SWEEP
+from drover.model.nodes.record import HoldKind
+from drover.plan.groups.permissions import kind_allows
+from drover.plan.repair.stages import NEXT_STAGE
+from drover.plan.views.groups import GroupView
+from drover.plan.views.nodes import NodeView
+
+REMOVES_SUBJECT = ("release", "delete")
+_TITLES = {
+    "repair": "Begin repair",
+    "production": "Return to production",
+    "undo": "Undo recall",
+    "apply": "Change",
+    "request": "Request capacity",
+    "sweep": "Check all nodes",
+}
+_NODE: dict[str, Callable[[NodeView], bool]] = {
+    "pause": lambda node: not node.holds,
+    "resume": lambda node: any(hold.kind is not HoldKind.RECALL for hold in node.holds),
+    "recall": lambda node: node.stage in (Stage.PRODUCTION, Stage.RECALLED) or node.repairs_itself,
+    "protect": lambda node: not node.protected,
+    "unprotect": lambda node: node.protected,
+    "check": lambda _: False,  # its buttons are with the checks
+}
+_GROUP: dict[str, Callable[[GroupView], bool]] = {
+    "scale": lambda group: bool(group.pool and not group.hibernated_at),
+    "hibernate": lambda group: bool(group.pool and not group.hibernated_at),
+    "wake": lambda group: bool(group.hibernated_at),
+    "reboot": lambda group: bool(group.size),
+    "sweep": lambda group: bool(group.size),
+}
+
+
+def title(runbook: RunbookEntry) -> str:
+    return _TITLES.get(runbook.name, runbook.name.capitalize())
+
+
+def for_node(node: NodeView, kind: GroupKind) -> list[RunbookEntry]:
+    """The next step of a recall comes first."""
+
+    def is_open(name: str) -> bool:
+        if name in list(StageMove):
+            return (node.stage, StageMove(name)) in NEXT_STAGE
+        return name not in _NODE or _NODE[name](node)
+
+    offered = (each for each in RUNBOOKS if each.subject_kind == "node" and kind_allows(kind, each.workflow_type))
+    return sorted((each for each in offered if is_open(each.name)), key=lambda each: each.name not in list(StageMove))
+
+
+def for_group(group: GroupView) -> list[RunbookEntry]:
+    offered = (
+        each
+        for each in RUNBOOKS
+        if each.subject_kind == "group" and not group.deleted_at
+        if each.workflow_type in (APPLY_GROUP, HEALTH_SWEEP) or kind_allows(group.kind, each.workflow_type)
+        if each.name not in _GROUP or _GROUP[each.name](group)
+    )
+    return sorted(offered, key=lambda each: each.name in REMOVES_SUBJECT)

@@ -1,0 +1,155 @@
+"""What the API's and the console's routes have at hand."""
+
+import asyncio
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+from fastapi import Depends, Request
+
+from drover.control import clouds, operations
+from drover.control.cached_read import CachedRead, CachedResult
+from drover.control.changes import Change
+from drover.control.cluster_watch import ClusterView, ClusterWatch
+from drover.control.operations import OperationView
+from drover.control.session import TemporalSession
+from drover.control.subject_change import ChangeOutcome
+from drover.control.temporal_connection import TemporalConnection
+from drover.model.clouds.catalog_query import CatalogQuery
+from drover.model.common.errors import Code, DroverError
+from drover.model.common.requests import CancelRequest, RunApprovalDecision
+from drover.model.settings.users import Person
+from drover.model.views.clouds import AccountView, CatalogView
+from drover.settings import Settings
+
+MAX_CONCURRENT_CHANGES = 64
+MAX_CONCURRENT_CLOUD_READS = 16
+REQUEST_TIMEOUT_SECONDS = 50  # within the minute that proxies commonly wait
+_LIST_SECONDS = 3
+_CATALOGS_KEPT = 100
+
+
+@dataclass
+class _AtOnce:
+    most: int
+    what: str
+    now: int = 0
+
+    @asynccontextmanager
+    async def one(self) -> AsyncIterator[None]:
+        if self.now >= self.most:
+            cause = f"This server is waiting on {self.most} {self.what} already."
+            raise DroverError(Code.SERVER_BUSY, cause, "Nothing was changed. Send it again in a moment.")
+        self.now += 1
+        try:
+            yield
+        finally:
+            self.now -= 1
+
+
+class WebDependencies:
+    def __init__(self, settings: Settings, temporal: TemporalConnection, cluster: ClusterWatch) -> None:
+        self.settings = settings
+        self.temporal = temporal
+        self.cluster = cluster
+        self.running_operations = CachedRead(self._read_running, fresh_seconds=1.5)
+        self.accounts = CachedRead(self._read_accounts, fresh_seconds=60)
+        self._catalogs: dict[str, CachedRead[CatalogView]] = {}
+        self._changes = _AtOnce(MAX_CONCURRENT_CHANGES, "changes")
+        self._errands = _AtOnce(
+            MAX_CONCURRENT_CLOUD_READS, "reads of a cloud"
+        )  # apart, so that no viewer keeps an operator out
+
+    async def read_overview(
+        self, patience: float | None = None
+    ) -> tuple[ClusterView, CachedResult[list[OperationView]]]:
+        """The cluster, and the running operations: what every page needs, and what shows which of the two is away."""
+        return await asyncio.gather(self.cluster.view(patience), self.running_operations.get(patience))
+
+    async def catalog(self, query: CatalogQuery) -> CachedResult[CatalogView]:
+        async def read() -> CatalogView:
+            async with self._errand() as session:
+                return await clouds.read_catalog(session, query)
+
+        key = query.model_dump_json()
+        recent = self._catalogs.setdefault(key, CachedRead(read, fresh_seconds=0 if query.refresh else 300))
+        if len(self._catalogs) > _CATALOGS_KEPT:
+            del self._catalogs[next(iter(self._catalogs))]
+        return await recent.get()
+
+    async def perform(self, change: Change[Any], subject: str, *, dry_run: bool, wait: bool = False) -> ChangeOutcome:
+        async with self._steering() as session:
+            return await change.perform_headless(
+                session, subject, dry_run=dry_run, wait=wait, patience=REQUEST_TIMEOUT_SECONDS
+            )
+
+    async def decide(self, workflow_id: str, name: str, fields: Mapping[str, Any], person: Person) -> str:
+        decision = RunApprovalDecision.parse(_signed(fields, person))
+        async with self._steering() as session:
+            return await operations.decide_approval(session, workflow_id, name, decision)
+
+    async def cancel(self, workflow_id: str, fields: Mapping[str, Any], person: Person) -> str:
+        verdict = CancelRequest.parse(_signed(fields, person))
+        async with self._steering() as session:
+            view = await operations.find_running(session, workflow_id, verdict.run_id)
+            return await operations.cancel_operation(session, view, verdict, None)
+
+    @asynccontextmanager
+    async def read_session(self, seconds: float = 10) -> AsyncIterator[TemporalSession]:
+        """The SDK would retry a Temporal that is away for longer than anyone waits for a page."""
+        try:
+            async with asyncio.timeout(seconds), self.temporal.session() as session:
+                yield session
+        except TimeoutError as error:
+            raise self.temporal.unreachable_error(error) from None
+
+    @asynccontextmanager
+    async def _steering(self) -> AsyncIterator[TemporalSession]:
+        try:
+            async with self._changes.one(), self.temporal.session() as session:
+                yield session
+        finally:
+            self.running_operations.invalidate()
+
+    @asynccontextmanager
+    async def _errand(self) -> AsyncIterator[TemporalSession]:
+        try:
+            async with (
+                asyncio.timeout(REQUEST_TIMEOUT_SECONDS),
+                self._errands.one(),
+                self.temporal.session() as session,
+            ):
+                yield session
+        except TimeoutError:
+            cause = f"The cloud has not answered the worker within {REQUEST_TIMEOUT_SECONDS} s."
+            raise DroverError(Code.CLOUD_UNAVAILABLE, cause, "Ask again in a moment.") from None
+
+    async def _read_running(self) -> list[OperationView]:
+        async with self.read_session(_LIST_SECONDS) as session:
+            return await operations.list_operations(session, closed_too=False, limit=operations.MAX_LISTED)
+
+    async def _read_accounts(self) -> list[AccountView]:
+        async with self._errand() as session:
+            return await clouds.read_accounts(session)
+
+
+def _signed(fields: Mapping[str, Any], person: Person) -> dict[str, Any]:
+    """Another spelling of `by` is then refused as given twice."""
+    if "by" in fields:
+        raise DroverError(Code.BAD_INPUT, "`by` cannot be given: it is always the name that is signed in.")
+    return {**fields, "by": person.name}
+
+
+async def _desk(request: Request) -> WebDependencies:
+    desk: WebDependencies = request.app.state.desk
+    return desk
+
+
+async def _person(request: Request) -> Person:
+    person: Person = request.state.person
+    return person
+
+
+InjectedDeps = Annotated[WebDependencies, Depends(_desk)]
+CurrentUser = Annotated[Person, Depends(_person)]
