@@ -14,6 +14,7 @@ from activities.common.dependencies import Dependencies
 from drover.model.alerts.alert import Alert, AlertSource, AlertStatus
 from drover.model.alerts.payloads import AlertBatch, FollowUps, OperationStart, RoutingResult
 from drover.model.alerts.rules import AlertAction, AutomationRules
+from drover.model.alerts.state import AlertOutcome, SkipReason
 from drover.model.budgets.slots import AdmittedNode, NodeBudgetState
 from drover.model.cluster.objects import Node
 from drover.model.common import temporal_names
@@ -24,7 +25,6 @@ from drover.model.common.text import shorten
 from drover.model.health.results import Dimension
 from drover.model.health.xids import remedy_for_xid
 from drover.model.nodes.record import NodeRecord
-from drover.model.repair.state import AlertOutcome, SkipReason
 from drover.plan.alerts.follow_ups import alert_message, follow_ups_for
 from drover.plan.alerts.node_lookup import AlertNodeFinder
 from drover.plan.alerts.outcomes import (

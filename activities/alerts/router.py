@@ -9,8 +9,7 @@ from activities.alerts.route_batch import BatchRouter
 from activities.common.dependencies import Activities, Dependencies
 from drover.model.alerts.payloads import AlertBatch, FollowUps, OperationStart, RoutingResult
 from drover.model.common.errors import DroverError
-from drover.model.common.temporal_names import RECALL_NODE
-from drover.model.nodes.record import HoldKind, NodeRecord
+from drover.plan.alerts.follow_ups import is_start_still_needed
 from drover.temporal.starting import start_operation
 
 _QUIET_SECONDS, _QUIET_SECONDS_A_NODE = 0.25, 0.005  # the larger the batch, the longer until the next gets going
@@ -63,12 +62,3 @@ class AlertActivities(Activities):
             if not is_start_still_needed(start, record):
                 return
         await start_operation(deps.temporal, deps.settings.task_queue, start)
-
-
-def is_start_still_needed(start: OperationStart, record: NodeRecord) -> bool:
-    """The id of a recall, or of a notice's drain, is used again, so only the Node can tell a repeated start."""
-    if start.type == RECALL_NODE:
-        return record.recall is not None and record.recall.operation.is_unstarted
-    notice = record.hold(HoldKind.NOTICE)
-    drains = (entry for entry in record.history if (entry.workflow_id, entry.action) == (start.id, "drained"))
-    return notice is not None and all(drain.at < notice.since for drain in drains)

@@ -13,12 +13,12 @@ from drover.kube.cache import node_topic
 from drover.kube.client import ApiError
 from drover.kube.kinds import NODES
 from drover.kube.repair.reset_pauses import ResetPauses
-from drover.model.alerts.payloads import RemediationInput
 from drover.model.cluster.objects import Node, Pod
 from drover.model.common.errors import Code, DroverError
 from drover.model.common.marks import RESET_PAUSE
 from drover.model.health.agent_api import RESET_SECONDS
 from drover.model.repair.gpu_reset import ResetPause
+from drover.model.repair.payloads import RemediationInput
 from drover.plan.repair import gpu_reset
 from drover.plan.repair.stages import node_readiness_problems
 

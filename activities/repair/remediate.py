@@ -8,7 +8,6 @@ from activities.alerts.rules import notify_about_recall
 from activities.common.dependencies import Activities, now
 from activities.health.checks import has_agent, run_node_checks
 from activities.repair.gpu_reset import GpuReset
-from drover.model.alerts.payloads import DecisionInput, NextAction, RemediationDecision, RemediationInput
 from drover.model.alerts.rules import REPAIR_REMEDIES
 from drover.model.cluster.objects import Node
 from drover.model.common.errors import Code, DroverError
@@ -18,6 +17,7 @@ from drover.model.common.text import as_sentence, join_some, shorten
 from drover.model.health.agent_api import AgentGpu
 from drover.model.health.results import Remedy
 from drover.model.nodes.record import HoldKind, NodeRecord, Recall
+from drover.model.repair.payloads import DecisionInput, NextAction, RemediationDecision, RemediationInput
 from drover.model.repair.state import MAX_ATTEMPTS_KEPT, Fault, RepairAttempt
 from drover.plan.repair import escalation
 from drover.plan.repair.faults import add_fault, faults_from_checks, find_agent_gpu

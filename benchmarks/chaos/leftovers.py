@@ -9,9 +9,9 @@ from drover.lab.clouds.models import FakePool
 from drover.lab.invariants.cluster_state import read_mark
 from drover.lab.kube import objects
 from drover.model.alerts.alert import Alert
+from drover.model.alerts.state import MAX_ALERTS_KEPT
 from drover.model.common import marks, temporal_names
 from drover.model.common.enums import Stage
-from drover.model.repair.state import MAX_ALERTS_KEPT
 
 _LASTING = {"pause": temporal_names.PAUSE_NODE, "drain": temporal_names.DRAIN_NODE}
 _ON_A_NODE = (marks.HOLDS, marks.RECALL, marks.OUR_CORDON, marks.OUR_VETOES, marks.SURGE, *marks.AUTOSCALER_VETOES)

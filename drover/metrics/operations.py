@@ -6,8 +6,8 @@ from enum import StrEnum
 from prometheus_client import Counter, Histogram
 
 from drover.metrics.exposition import WORKER_REGISTRY
+from drover.model.alerts.state import AlertOutcome, SkipReason
 from drover.model.common.errors import Code, ExitCode
-from drover.model.repair.state import AlertOutcome, SkipReason
 
 
 class OutcomeLabel(StrEnum):

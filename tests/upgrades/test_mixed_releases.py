@@ -8,6 +8,7 @@ from pydantic import BaseModel
 
 from drover.kube.decode.groups import decode_group
 from drover.model.alerts.alert import Alert
+from drover.model.alerts.state import AlertLog
 from drover.model.budgets.slots import NodeBudgetState
 from drover.model.common.config_base import ConfigModel
 from drover.model.common.errors import DroverError
@@ -19,7 +20,6 @@ from drover.model.groups.status import GroupStatus
 from drover.model.jobs.moves import JobMove
 from drover.model.nodes.record import NodeRecord, Operation
 from drover.model.repair.requests import RecallRequest
-from drover.model.repair.state import AlertLog
 from drover.temporal.converter import DATA_CONVERTER
 
 REWRITTEN = (NodeRecord, GroupStatus, NodeBudgetState, JobMove, OperationMark)

@@ -6,7 +6,6 @@ from datetime import timedelta
 from temporalio import workflow
 
 from activities.repair.remediate import RemediationActivities
-from drover.model.alerts.payloads import DecisionInput, NextAction, RemediationDecision, RemediationInput
 from drover.model.alerts.rules import AutomationRules
 from drover.model.common.enums import Allow
 from drover.model.common.errors import Code, DroverError
@@ -18,7 +17,13 @@ from drover.model.drain.requests import DrainRequest
 from drover.model.health.payloads import ReadinessResult
 from drover.model.health.results import Remedy
 from drover.model.nodes.requests import RebootRequest, ReleaseRequest
-from drover.model.repair.payloads import RecallSnapshot
+from drover.model.repair.payloads import (
+    DecisionInput,
+    NextAction,
+    RecallSnapshot,
+    RemediationDecision,
+    RemediationInput,
+)
 from drover.plan.repair.escalation import granted_permissions
 from workflows.common.calls import raise_if_cancelled, run_activity, run_child, run_shielded
 from workflows.common.runbook import Runbook

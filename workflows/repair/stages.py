@@ -9,12 +9,11 @@ from enum import Enum, auto
 from temporalio import workflow
 
 from activities.repair.recall import RecallActivities
-from drover.model.alerts.payloads import NextAction
 from drover.model.common.enums import Policy, Stage, StageMove
 from drover.model.common.errors import Code, DroverError
 from drover.model.common.requests import as_note
 from drover.model.health.payloads import ReadinessResult
-from drover.model.repair.payloads import RecallWatchInput
+from drover.model.repair.payloads import NextAction, RecallWatchInput
 from drover.model.repair.requests import StageRequest
 from drover.plan.repair.stages import describe_stage_moves
 from workflows.common.calls import HEARTBEAT_TIMEOUT, cancel_and_wait, run_abandonable

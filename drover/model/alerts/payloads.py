@@ -2,19 +2,13 @@
 
 from collections.abc import Iterator
 from datetime import datetime
-from enum import StrEnum
 from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
-from drover.model.alerts.rules import AutomationRules
 from drover.model.common.notifications import Message
-from drover.model.common.payloads import NodeInput
 from drover.model.common.status import Status
-from drover.model.drain.plan import Blocker
-from drover.model.health.payloads import ReadinessResult
-from drover.model.health.results import Remedy
-from drover.model.nodes.record import NodeRef, Surge
+from drover.model.nodes.record import NodeRef
 
 _LONGEST_DELIVERY = 32
 
@@ -84,32 +78,3 @@ class RouterState(BaseModel):
     unplaced: list[str] = []
     told_since: datetime | None = None
     told: int = 0
-
-
-class NextAction(StrEnum):
-    REMEDIATE = "treat"
-    CHECK = "check"
-    RETURN = "return"
-    WAIT = "wait"
-    NEEDS_PERSON = "person"
-
-
-class RemediationDecision(BaseModel):
-    next: NextAction
-    why: str = ""
-    remedy: Remedy = Remedy.NONE
-    gpus: list[str] = []
-    faults: list[str] = []  # signatures of those that it treats
-    successor: Surge | None = None
-
-
-class DecisionInput(NodeInput):
-    key: str
-    rules: AutomationRules
-    gate: ReadinessResult | None = None
-
-
-class RemediationInput(NodeInput):
-    key: str
-    advice: RemediationDecision
-    failure: Blocker | None = None

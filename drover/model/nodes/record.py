@@ -8,12 +8,13 @@ from typing import Literal
 
 from pydantic import Field
 
+from drover.model.alerts.state import AlertLog
 from drover.model.common.enums import Allow, Policy, Stage
 from drover.model.common.record_base import StoredModel, StoredValue
 from drover.model.common.temporal_names import RELEASE_NODE
 from drover.model.jobs.job import Outage
 from drover.model.nodes.local_data import WrittenPath
-from drover.model.repair.state import AlertLog, Fault, RepairAttempt
+from drover.model.repair.state import Fault, RepairAttempt
 
 HISTORY_LENGTH = 20
 HISTORY_DETAIL_LENGTH = 400

@@ -1,6 +1,7 @@
 """What workflows and activities pass each other. It is kept in histories, so a new field needs a default."""
 
 from datetime import datetime
+from enum import StrEnum
 
 from pydantic import BaseModel
 
@@ -11,7 +12,8 @@ from drover.model.drain.payloads import DrainInput
 from drover.model.drain.plan import Blocker
 from drover.model.drain.results import DrainResult
 from drover.model.health.payloads import ReadinessResult
-from drover.model.nodes.record import Recall
+from drover.model.health.results import Remedy
+from drover.model.nodes.record import Recall, Surge
 from drover.model.repair.requests import StageRequest
 
 
@@ -61,3 +63,32 @@ class RecallProgress(NodeInput):
     evicted: list[str] = []  # stricken pods that a blocked drain has tried to evict
     refused_requests: int = 0
     last_refusal: Blocker | None = None
+
+
+class NextAction(StrEnum):
+    REMEDIATE = "treat"
+    CHECK = "check"
+    RETURN = "return"
+    WAIT = "wait"
+    NEEDS_PERSON = "person"
+
+
+class RemediationDecision(BaseModel):
+    next: NextAction
+    why: str = ""
+    remedy: Remedy = Remedy.NONE
+    gpus: list[str] = []
+    faults: list[str] = []  # signatures of those that it treats
+    successor: Surge | None = None
+
+
+class DecisionInput(NodeInput):
+    key: str
+    rules: AutomationRules
+    gate: ReadinessResult | None = None
+
+
+class RemediationInput(NodeInput):
+    key: str
+    advice: RemediationDecision
+    failure: Blocker | None = None

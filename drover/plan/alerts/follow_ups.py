@@ -12,7 +12,7 @@ from drover.model.common.durations import MAX_DURATION, format_duration
 from drover.model.common.enums import Allow, GroupKind
 from drover.model.common.notifications import Message, NotificationTopic
 from drover.model.common.temporal_names import RECALL_NODE, router_id
-from drover.model.nodes.record import Recall
+from drover.model.nodes.record import HoldKind, NodeRecord, Recall
 from drover.plan.alerts.outcomes import AlertContext
 from drover.plan.repair.faults import describe_alert
 
@@ -100,3 +100,12 @@ def alert_message(
         group=case.group,
         workflow_id=router_id(case.task_queue),
     )
+
+
+def is_start_still_needed(start: OperationStart, record: NodeRecord) -> bool:
+    """The id of a recall, or of a notice's drain, is used again, so only the Node can tell a repeated start."""
+    if start.type == RECALL_NODE:
+        return record.recall is not None and record.recall.operation.is_unstarted
+    notice = record.hold(HoldKind.NOTICE)
+    drains = (entry for entry in record.history if (entry.workflow_id, entry.action) == (start.id, "drained"))
+    return notice is not None and all(drain.at < notice.since for drain in drains)

@@ -5,20 +5,14 @@ from datetime import datetime, timedelta
 
 from drover.model.alerts.alert import NOTICE_LABEL, Alert, AlertSource, AlertStatus, CloudNotice
 from drover.model.alerts.rules import AlertAction, AutomationRules
+from drover.model.alerts.state import MAX_DEFERRED_ALERTS, AlertOutcome, SeenAlert
 from drover.model.cluster.objects import Node
 from drover.model.common import temporal_names
 from drover.model.common.enums import GroupKind, Stage
 from drover.model.common.text import fingerprint
 from drover.model.health.results import Remedy, remedy_rank
 from drover.model.nodes.record import Hold, HoldKind, NodeRecord, Operation, Recall
-from drover.model.repair.state import (
-    MAX_ATTEMPTS_KEPT,
-    MAX_DEFERRED_ALERTS,
-    AlertOutcome,
-    Fault,
-    RepairAttempt,
-    SeenAlert,
-)
+from drover.model.repair.state import MAX_ATTEMPTS_KEPT, Fault, RepairAttempt
 from drover.plan.alerts.rules import RequestedAction
 from drover.plan.repair.eligibility import why_automation_off, why_fault_deferred
 from drover.plan.repair.escalation import count_reboots

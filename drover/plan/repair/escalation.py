@@ -4,7 +4,6 @@ from collections.abc import Collection, Iterable
 from datetime import datetime
 
 from drover.model.alerts.alert import NOTICE_LABEL
-from drover.model.alerts.payloads import NextAction, RemediationDecision
 from drover.model.alerts.rules import REPAIR_REMEDIES, AutomationRules
 from drover.model.cluster.fleet import Fleet
 from drover.model.cluster.objects import Node
@@ -14,6 +13,7 @@ from drover.model.drain.plan import Blocker
 from drover.model.health.payloads import ReadinessResult
 from drover.model.health.results import Remedy, remedy_rank
 from drover.model.nodes.record import NodeRecord, Recall
+from drover.model.repair.payloads import NextAction, RemediationDecision
 from drover.model.repair.state import Fault, RepairAttempt
 from drover.plan.drain.blockers import PERMISSION_FOR_CODE
 from drover.plan.nodes.release_blockers import release_blocker

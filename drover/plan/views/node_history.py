@@ -3,9 +3,9 @@
 from collections.abc import Iterable
 
 from drover.model.alerts.rules import AlertAction
+from drover.model.alerts.state import AlertOutcome, SeenAlert
 from drover.model.groups.status import Group
 from drover.model.nodes.record import Entry, NodeRecord
-from drover.model.repair.state import AlertOutcome, SeenAlert
 
 _OUTCOMES = {
     AlertOutcome.DONE: "Action: {action}",

@@ -11,7 +11,7 @@ from temporalio.service import RPCError
 from drover.lab.manifests import nodes
 from drover.lab.waiting import until
 from drover.model.alerts.alert import Alert
-from drover.model.repair.state import MAX_ALERTS_KEPT
+from drover.model.alerts.state import MAX_ALERTS_KEPT
 from drover.servers.ports import LOOPBACK, reserved_port
 from drover.servers.temporal import running_temporal
 from tests.support.alerts import alerts_seen_on, enable_automation

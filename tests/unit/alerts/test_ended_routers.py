@@ -7,13 +7,13 @@ import pytest
 from temporalio.api.common.v1 import Payloads
 from temporalio.api.history.v1 import HistoryEvent
 
-from activities.alerts.router import is_start_still_needed
 from drover.kube.recovery import ended_routers
 from drover.kube.recovery.ended_routers import EndedRouters
 from drover.model.alerts.alert import MAX_BYTES_PER_SIGNAL, Alert
 from drover.model.alerts.payloads import AlertBatch, FollowUps, OperationStart, RouterState, RoutingResult
 from drover.model.common.notifications import Message, NotificationTopic
 from drover.model.nodes.record import Hold, HoldKind, NodeRecord, NodeRef, Operation
+from drover.plan.alerts.follow_ups import is_start_still_needed
 from drover.plan.alerts.router_state import wrap_for_next_router
 from drover.temporal.converter import DATA_CONVERTER
 from drover.temporal.router_history import unfinished_router_work

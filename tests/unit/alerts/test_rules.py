@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from drover.model.alerts.alert import Alert
 from drover.model.alerts.rules import AlertRule, AutomationRules
+from drover.model.alerts.state import MAX_ALERTS_KEPT
 from drover.model.budgets.rules import BudgetRules
 from drover.model.budgets.slots import AdmittedNode, NodeBudgetState
 from drover.model.cluster.fleet import Fleet
@@ -17,7 +18,6 @@ from drover.model.common.enums import GroupKind
 from drover.model.health.agent_api import AgentGpu
 from drover.model.health.results import CheckResult, Remedy
 from drover.model.nodes.record import NodeRecord
-from drover.model.repair.state import MAX_ALERTS_KEPT
 from drover.plan.alerts.node_lookup import AlertNodeFinder
 from drover.plan.alerts.outcomes import AlertContext, apply_alert_decision, decide_alert
 from drover.plan.alerts.rules import requested_action_for
