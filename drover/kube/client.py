@@ -1,13 +1,12 @@
-"""The Kubernetes API as plain JSON. The generated client's models would double the time of a large list."""
+"""A client for the Kubernetes API, in plain JSON. The generated client's models would double a large list's time."""
 
 import asyncio
-import os
 import re
 import time
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager, suppress
 from enum import StrEnum
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import aiohttp
 from pydantic_core import from_json, to_json
@@ -15,22 +14,24 @@ from pydantic_core import from_json, to_json
 from drover.kube.auth.credentials import ActiveCredentials, KubeCredentials
 from drover.kube.auth.kubeconfig import KubeContext, choose_context
 from drover.kube.auth.proxy import proxy_from_environment
+from drover.kube.connection_errors import describe_connection_error
 from drover.model.common.errors import Code, DroverError
 from drover.model.common.marks import FIELD_MANAGER
 
 Json = dict[str, Any]
+Page = TypeVar("Page")
 
-PAGE_SIZE = 2000
+_PAGE_SIZE = 2000
 _CONNECTIONS = 64
 _PROXY_CONNECTIONS = 500
-_CONNECT_SECONDS = 10  # a stall of our own counts too; whoever has a person waiting sets a shorter limit
-_REQUEST_TIMEOUT = aiohttp.ClientTimeout(sock_connect=_CONNECT_SECONDS, sock_read=35)  # a webhook may take 30 s
+_CONNECT_SECONDS = 10  # This includes stalls of this process. Interactive callers set a shorter limit.
+_REQUEST_TIMEOUT = aiohttp.ClientTimeout(sock_connect=_CONNECT_SECONDS, sock_read=35)  # A webhook may take 30 s.
 _PROXY_TIMEOUT = aiohttp.ClientTimeout(sock_connect=_CONNECT_SECONDS)
 _WATCH_SECONDS = 120
 _CHECK_SECONDS = 5
 _ONLY_METADATA = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"
 _STARTING = "it is not ready, or does not know who we are"
-_ADMISSION_NOT_READY = "not yet ready to handle request"  # a 403 as well
+_ADMISSION_NOT_READY = "not yet ready to handle request"  # The server sends this with a 403.
 _PASSWORD_IN_URL = re.compile(r"//[^/\s]*@")
 
 
@@ -41,7 +42,7 @@ class PatchType(StrEnum):
 
 
 class ApiError(DroverError):
-    """The server answered, and said no."""
+    """An error response from the API server."""
 
     def __init__(self, status: int, body: Json) -> None:
         self.status = status
@@ -62,22 +63,54 @@ class ApiError(DroverError):
 
     @property
     def is_short_lived(self) -> bool:
-        """A webhook that is down answers as a server that is, but may stay so for days."""
+        """Whether a retry may soon succeed. A failing webhook looks like a failing server, but can last for days."""
         return self.transient and "failed calling webhook" not in self.message
 
     def caused_by(self, reason: str) -> bool:
         return any(cause.get("reason") == reason for cause in self.causes)
 
 
+class ignore_status:
+    """Like `contextlib.suppress`, for an `ApiError` with one of these statuses, such as 404 (gone) or 409 (changed)."""
+
+    def __init__(self, *statuses: int) -> None:
+        self._statuses = statuses
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, _type: object, error: BaseException | None, _traceback: object) -> bool:
+        return isinstance(error, ApiError) and error.status in self._statuses
+
+
+def config_maps_path(namespace: str) -> str:
+    return f"/api/v1/namespaces/{namespace}/configmaps"
+
+
+def version_of(item: Json | None) -> str | None:
+    return item["metadata"]["resourceVersion"] if item else None
+
+
+async def paginate(read: Callable[..., Awaitable[tuple[Page, str | None]]], **params: str) -> AsyncIterator[Page]:
+    """Yield each page of a list. `read` takes the query parameters, and returns a page and its `continue` token."""
+    params = {"limit": str(_PAGE_SIZE), **params}
+    while True:
+        page, token = await read(**params)
+        yield page
+        if not token:
+            return
+        params["continue"] = token
+
+
 class KubeClient:
-    """Use as an async context manager. Raises `ApiError`, or `DroverError` where the server cannot be reached."""
+    """An async context manager. Calls raise `ApiError`, or `DroverError` if the server cannot be reached."""
 
     def __init__(self, context: KubeContext, field_manager: str = FIELD_MANAGER) -> None:
         self.context = context
         server = context.cluster["server"].rstrip("/")
         self.server: str = server if "://" in server else f"https://{server}"
-        self.requests_in_flight = 0  # requests, but for watches and those that the server passes on
-        self.last_success_at = 0.0  # when one last succeeded, by the monotonic clock
+        self.requests_in_flight = 0  # Watches and proxied requests are not counted.
+        self.last_success_at = 0.0  # This is read from the monotonic clock.
         self._field_manager = field_manager
         self._credentials = KubeCredentials(context)
         try:
@@ -99,7 +132,7 @@ class KubeClient:
     async def __aenter__(self) -> Self:
         headers = {"User-Agent": self._field_manager, "Accept": "application/json", "Accept-Encoding": "identity"}
         # Agents that hang behind the proxy must not use up the connections that the runbooks need.
-        self._session, self._passing_on = (
+        self._session, self._proxy_session = (
             aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=limit), headers=headers, trust_env=False)
             for limit in (_CONNECTIONS, _PROXY_CONNECTIONS)
         )
@@ -107,12 +140,12 @@ class KubeClient:
 
     async def __aexit__(self, *_: object) -> None:
         await self._session.close()
-        await self._passing_on.close()
+        await self._proxy_session.close()
         await self._credentials.close()
 
     async def check_reachable(self) -> None:
-        """Fails within seconds on a server that takes connections and never answers."""
-        await self._credentials.current()  # a slow plugin is not a slow server
+        """Raise within seconds if the server is unreachable, even if it accepts connections and never answers."""
+        await self._credentials.current()  # A slow credential plugin must not count against the server.
         try:
             await asyncio.wait_for(self.get("/version"), _CHECK_SECONDS)
         except TimeoutError:
@@ -126,60 +159,59 @@ class KubeClient:
             return await response.read()
 
     async def find(self, path: str) -> Json | None:
-        try:
+        with ignore_status(404):
             return await self.get(path)
-        except ApiError as error:
-            if error.status == 404:
-                return None
-            raise
+        return None
 
-    async def pages(self, path: str, **params: str) -> AsyncIterator[Json]:
-        params = {"limit": str(PAGE_SIZE), **params}
-        while True:
-            page = await self.get(path, **params)
-            yield page
-            if not (more := page["metadata"].get("continue")):
-                return
-            params["continue"] = more
+    def pages(self, path: str, **params: str) -> AsyncIterator[Json]:
+        async def read(**query: str) -> tuple[Json, str | None]:
+            page = await self.get(path, **query)
+            return page, page["metadata"].get("continue")
+
+        return paginate(read, **params)
 
     async def items(self, path: str, **params: str) -> list[Json]:
         return [item async for page in self.pages(path, **params) for item in page["items"] or []]
 
-    async def list_metadata(self, path: str) -> AsyncIterator[Json]:
-        """Each object of a collection, with only its metadata."""
-        params = {"limit": str(PAGE_SIZE)}
-        while True:
-            page = from_json(await self.get_as(_ONLY_METADATA, path, **params))
-            for item in page["items"] or []:
-                yield item
-            if not (more := page["metadata"].get("continue")):
-                return
-            params["continue"] = more
+    def list_metadata(self, path: str) -> AsyncIterator[Json]:
+        async def read(**query: str) -> tuple[list[Json], str | None]:
+            page = from_json(await self.get_as(_ONLY_METADATA, path, **query))
+            return page["items"] or [], page["metadata"].get("continue")
+
+        return (item async for items in paginate(read) for item in items)
 
     async def create(self, path: str, body: Json, **params: str) -> Json:
         return await self.request("POST", path, body, params)
 
     async def create_if_missing(self, collection: str, item: Json) -> None:
         if await self.find(f"{collection}/{item['metadata']['name']}") is None:
-            try:
+            with ignore_status(409):
                 await self.create(collection, item)
-            except ApiError as error:
-                if error.status != 409:
-                    raise
+
+    async def compare_and_set(self, collection: str, item: Json, version: str | None) -> Json | None:
+        """Merge `item` into the object if that is still at `version`, or create the object if `version` is None.
+
+        Return the stored object, or None if another writer has created, changed or deleted it in the meantime.
+        """
+        if version is None:
+            with ignore_status(409):
+                return await self.create(collection, item)
+        else:
+            patch = {**item, "metadata": {**item["metadata"], "resourceVersion": version}}
+            with ignore_status(404, 409):
+                return await self.patch(f"{collection}/{item['metadata']['name']}", patch)
+        return None
 
     async def patch(self, path: str, body: Json | list[Json], kind: PatchType = PatchType.MERGE) -> Json:
         return await self.request("PATCH", path, body, content_type=kind)
 
     async def delete(self, path: str, *, uid: str, grace: int | None = None) -> None:
-        """Deletes that very object. Succeeds if it is gone already, or another has taken its name."""
+        """Delete the object with this UID. Succeed if it is already gone, or another object has taken its name."""
         options: Json = {"preconditions": {"uid": uid}, "propagationPolicy": "Background"}
         if grace is not None:
             options["gracePeriodSeconds"] = grace
-        try:
+        with ignore_status(404, 409):
             await self.request("DELETE", path, options)
-        except ApiError as error:
-            if error.status not in (404, 409):
-                raise
 
     async def request(
         self,
@@ -203,7 +235,7 @@ class KubeClient:
         return answer
 
     async def watch(self, path: str, version: str, **params: str) -> AsyncIterator[Json]:
-        """Events after `version`, until the server ends the watch."""
+        """Yield the events after `version`, until the server ends the watch."""
         params |= {"watch": "true", "allowWatchBookmarks": "true", "resourceVersion": version}
         params["timeoutSeconds"] = str(_WATCH_SECONDS)
         timeout = aiohttp.ClientTimeout(sock_connect=_CONNECT_SECONDS, sock_read=_WATCH_SECONDS + 10)
@@ -221,14 +253,14 @@ class KubeClient:
     async def open_raw(
         self, method: str, path: str, data: bytes | None, headers: dict[str, str]
     ) -> AsyncIterator[aiohttp.ClientResponse]:
-        """For a path that the server passes on: the answer is another's, whatever it is. Raises aiohttp's errors."""
-        access = await self._credentials.current()
-        async with await self._send(access, method, path, None, data, headers, _PROXY_TIMEOUT) as response:
+        """Yield the response to a request that the server proxies, whatever its status. Raise aiohttp's own errors."""
+        credentials = await self._credentials.current()
+        async with await self._send(credentials, method, path, None, data, headers, _PROXY_TIMEOUT) as response:
             yield response
 
     async def _send(
         self,
-        access: ActiveCredentials,
+        credentials: ActiveCredentials,
         method: str,
         path: str,
         params: dict[str, str] | None,
@@ -236,14 +268,14 @@ class KubeClient:
         headers: dict[str, str],
         timeout: aiohttp.ClientTimeout,
     ) -> aiohttp.ClientResponse:
-        session = self._passing_on if timeout is _PROXY_TIMEOUT else self._session
+        session = self._proxy_session if timeout is _PROXY_TIMEOUT else self._session
         return await session.request(
             method,
             self.server + path,
             params=params,
             data=data,
-            headers=[*access.headers, *headers.items()],
-            ssl=access.tls,
+            headers=[*credentials.headers, *headers.items()],
+            ssl=credentials.tls,
             server_hostname=self.context.cluster.get("tls-server-name"),
             proxy=self._proxy,
             timeout=timeout,
@@ -260,40 +292,40 @@ class KubeClient:
         headers: dict[str, str],
         timeout: aiohttp.ClientTimeout,
     ) -> AsyncIterator[aiohttp.ClientResponse]:
-        async def send(access: ActiveCredentials) -> aiohttp.ClientResponse:
+        async def send(credentials: ActiveCredentials) -> aiohttp.ClientResponse:
             while True:
                 began = time.monotonic()
                 try:
-                    return await self._send(access, method, path, params, data, headers, timeout)
+                    return await self._send(credentials, method, path, params, data, headers, timeout)
                 except aiohttp.ConnectionTimeoutError:
-                    # Nothing was sent, and a server that answered another meanwhile is only slow with its handshakes.
+                    # Nothing was sent. If another request succeeded meanwhile, the server is only slow to connect.
                     if self.last_success_at < began:
                         raise
 
         try:
-            access = await self._credentials.current()
-            response = await send(access)
+            credentials = await self._credentials.current()
+            response = await send(credentials)
             if response.status == 401:
                 response.release()
-                self._credentials.invalidate(access)
-                response = await send(access := await self._credentials.current())
-            if response.status == 403 and (await _refusal(response)).is_rbac_denial:
-                await self._require_started(access)
-                response = await send(access)  # it may have finished starting only since
+                self._credentials.invalidate(credentials)
+                response = await send(credentials := await self._credentials.current())
+            if response.status == 403 and (await _read_error(response)).is_rbac_denial:
+                await self._require_started(credentials)
+                response = await send(credentials)  # The server may have finished starting since the first attempt.
             async with response:
                 if response.status >= 300:
-                    refusal = await _refusal(response)
+                    refusal = await _read_error(response)
                     raise self.unreachable_error(_STARTING) if _ADMISSION_NOT_READY in refusal.message else refusal
                 yield response
-        except (aiohttp.ClientError, TimeoutError, ValueError) as error:  # ValueError: an answer that is not JSON
-            if error.__cause__:  # after a failed handshake, its frames keep 256 kB of TLS buffer in a cycle
+        except (aiohttp.ClientError, TimeoutError, ValueError) as error:  # ValueError means the body is not JSON.
+            if error.__cause__:  # After a failed handshake, the traceback keeps 256 kB of TLS buffer in a cycle.
                 error.__cause__.__traceback__ = None
-            raise self.unreachable_error(_in_words(error)) from error
+            raise self.unreachable_error(describe_connection_error(error)) from error
 
-    async def _require_started(self, access: ActiveCredentials) -> None:
-        """A server that has not loaded its roles yet forbids everything, even `/version`, which `check` needs."""
+    async def _require_started(self, credentials: ActiveCredentials) -> None:
+        """Raise if the server is still starting. Until its roles are loaded it forbids everything, even `/version`."""
         for path in ("/readyz", "/version"):
-            async with await self._send(access, "GET", path, None, None, {}, _REQUEST_TIMEOUT) as response:
+            async with await self._send(credentials, "GET", path, None, None, {}, _REQUEST_TIMEOUT) as response:
                 if response.status >= 500:
                     break
                 if response.status != 403:
@@ -306,30 +338,9 @@ class KubeClient:
         return DroverError(Code.CLUSTER_UNREACHABLE, _PASSWORD_IN_URL.sub("//", cause), way_out)
 
 
-async def _refusal(response: aiohttp.ClientResponse) -> ApiError:
-    return ApiError(response.status, _status(await response.read()))
-
-
-def _in_words(error: Exception) -> str:
-    if isinstance(error, aiohttp.ClientConnectorCertificateError):
-        return f"its certificate is not trusted ({getattr(error.certificate_error, 'verify_message', 'unknown')})"
-    if isinstance(error, aiohttp.ClientConnectorDNSError):
-        return f"there is no host named {error.host}"
-    if isinstance(error, aiohttp.ClientConnectorError):
-        cause = error.os_error
-        why = os.strerror(cause.errno).lower() if isinstance(cause, ConnectionError) and cause.errno else str(cause)
-        why = why or "it hung up"
-        return f"its proxy: {why}" if isinstance(error, aiohttp.ClientProxyConnectionError) else why
-    if isinstance(error, aiohttp.ClientPayloadError | aiohttp.ServerDisconnectedError):
-        return "it hung up"
-    if isinstance(error, TimeoutError):
-        return "no answer"
-    return str(error).rstrip(".") if isinstance(error, aiohttp.ClientError) else f"its answer makes no sense ({error})"
-
-
-def _status(body: bytes) -> Json:
-    try:
-        status = from_json(body)
-    except ValueError:
-        status = None
-    return status if isinstance(status, dict) else {"message": body[:200].decode(errors="replace").strip()}
+async def _read_error(response: aiohttp.ClientResponse) -> ApiError:
+    body = await response.read()
+    with suppress(ValueError):
+        if isinstance(status := from_json(body), dict):
+            return ApiError(response.status, status)
+    return ApiError(response.status, {"message": body[:200].decode(errors="replace").strip()})

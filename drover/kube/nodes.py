@@ -10,7 +10,7 @@ from weakref import WeakValueDictionary
 from pydantic_core import to_json
 
 from drover.kube.cache import ClusterCache
-from drover.kube.client import ApiError, Json, PatchType
+from drover.kube.client import ApiError, Json, PatchType, ignore_status
 from drover.kube.cluster_api import sync_remediation_veto
 from drover.kube.decode.nodes import RECORD_ANNOTATIONS
 from drover.kube.events import publish_events
@@ -120,15 +120,12 @@ class NodeStore:
             changed = dict.fromkeys(node.labels.keys() - labels.keys()) | dict(labels.items() - node.labels.items())
             spec = {} if taints == list(node.taints) else {"taints": taints}
             meta = {"uid": node.uid, "resourceVersion": str(node.version), "labels": changed}
-            try:
+            with ignore_status(404, 409):
                 if changed or spec:
                     self._cache.update_from(
                         NODES, await self._client.patch(NODES.path_of(node), {"metadata": meta, "spec": spec})
                     )
                 return
-            except ApiError as error:
-                if error.status not in (404, 409):
-                    raise
 
     async def _write(self, node: Node, record: NodeRecord) -> Node:
         before, after = _annotations(node.record), _annotations(record)
@@ -177,15 +174,12 @@ class NodeStore:
                 "metadata": {"uid": node.uid, "resourceVersion": str(node.version)},
                 "status": {"conditions": conditions},
             }
-            try:
+            with ignore_status(404, 409):
                 self._cache.update_from(
                     NODES, await self._client.patch(f"{NODES.path_of(node)}/status", body, PatchType.STRATEGIC)
                 )
                 return
-            except ApiError as error:
-                if error.status not in (404, 409):
-                    raise
-                node = await self.read(node.ref)
+            node = await self.read(node.ref)
 
 
 def _changed(node: Node, change: RecordChange) -> NodeRecord:

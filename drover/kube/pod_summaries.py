@@ -1,7 +1,7 @@
-"""Every pod, as far as a list of nodes shows it: whose it is, where it runs and what it takes.
+"""Reads a summary of every pod for the node list: its owner, its node and its resource requests.
 
-As JSON, a fleet's pods are most of that list's time, at the API server and here. As protobuf they are cheap to send,
-and the fields that are not named below are skipped unread.
+Read as JSON, a fleet's pods take most of that list's time, both at the API server and here. Protobuf is cheap to send,
+and the fields that are not named below are skipped without being parsed.
 """
 
 from functools import cache
@@ -11,7 +11,8 @@ from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 from google.protobuf.message import DecodeError
 from pydantic_core import from_json
 
-from drover.kube.client import PAGE_SIZE, Json, KubeClient
+from drover.kube.client import Json, KubeClient, paginate
+from drover.kube.connection_errors import describe_connection_error
 from drover.kube.decode.devices import decode_pod_claims
 from drover.kube.decode.meta import make_owner_ref
 from drover.kube.decode.pods import decode_pod
@@ -23,9 +24,9 @@ from drover.model.common import marks
 
 _PROTOBUF, _MAGIC = "application/vnd.kubernetes.protobuf", b"k8s\0"
 _MIRROR = "kubernetes.io/config.mirror"
-# These pods are few, and have rules of their own.
+# Pods with these annotations or this name prefix are few and need special handling, so they are decoded in full.
 _READ_IN_FULL, _KAI_RESERVATION = {marks.DETACHED, marks.RESERVATION, GPU_FRACTION, GPU_MEMORY}, "gpu-reservation-"
-# Kubernetes' own field numbers, which it never changes. A map is a list of pairs.
+# These are Kubernetes' own field numbers, which never change. A map is encoded as a list of pairs.
 _MESSAGES: dict[str, dict[str, tuple[int, str]]] = {
     "Envelope": {"raw": (2, "List")},
     "List": {"metadata": (1, "ListMeta"), "items": (2, "[Pod]")},
@@ -44,7 +45,7 @@ _MESSAGES: dict[str, dict[str, tuple[int, str]]] = {
         "kind": (1, "string"),
         "name": (3, "string"),
         "uid": (4, "string"),
-        "api_version": (5, "string"),
+        "apiVersion": (5, "string"),
         "controller": (6, "bool"),
     },
     "Spec": {
@@ -67,31 +68,26 @@ _MESSAGES: dict[str, dict[str, tuple[int, str]]] = {
 
 
 async def read_pod_summaries(client: KubeClient) -> list[Pod]:
-    pods: list[Pod] = []
-    needs: dict[bytes, SchedulingNeeds] = {}  # a workload's pods all need the same
-    params = {"limit": str(PAGE_SIZE)}
-    while True:
-        body = await client.get_as(f"{_PROTOBUF}, application/json", PODS.path(), **params)
+    needs: dict[bytes, SchedulingNeeds] = {}  # Pods of one workload have the same spec, so it is decoded once.
+
+    async def read(**query: str) -> tuple[list[Pod], str | None]:
+        body = await client.get_as(f"{_PROTOBUF}, application/json", PODS.path(), **query)
         try:
             if body.startswith(_MAGIC):
                 page = _envelope().FromString(memoryview(body)[len(_MAGIC) :]).raw
                 page.DiscardUnknownFields()
-                pods += [_occupant(item, needs) for item in page.items]
-                more = page.metadata.more
-            else:  # from a proxy that speaks only JSON
-                page = from_json(body)
-                pods += map(decode_pod, page["items"] or ())
-                more = page["metadata"].get("continue")
+                return [_summarise(item, needs) for item in page.items], page.metadata.more
+            page = from_json(body)  # A proxy in front of the server may speak only JSON.
+            return list(map(decode_pod, page["items"] or ())), page["metadata"].get("continue")
         except (DecodeError, ValueError) as error:
-            raise client.unreachable_error(f"its answer makes no sense ({error})") from error
-        if not more:
-            return pods
-        params["continue"] = more
+            raise client.unreachable_error(describe_connection_error(error)) from error
+
+    return [pod async for pods in paginate(read) for pod in pods]
 
 
-def _occupant(item: Any, needs: dict[bytes, SchedulingNeeds]) -> Pod:
+def _summarise(item: Any, needs: dict[bytes, SchedulingNeeds]) -> Pod:
     meta, spec = item.metadata, item.spec
-    node, annotations = spec.node, {each.key: each.value for each in meta.annotations}
+    node, annotations = spec.node, {pair.key: pair.value for pair in meta.annotations}
     if not _READ_IN_FULL.isdisjoint(annotations) or meta.name.startswith(_KAI_RESERVATION):
         return decode_pod(_as_json(item))
     spec.ClearField("node")
@@ -101,7 +97,7 @@ def _occupant(item: Any, needs: dict[bytes, SchedulingNeeds]) -> Pod:
         needs[key] = SchedulingNeeds(
             requests=requests, device_claims=bool(claims), claims=claims, runtime_class=spec.runtime_class
         )
-    owners = (make_owner_ref(it.kind, it.name, it.uid, it.api_version) for it in meta.owners if it.controller)
+    owners = (make_owner_ref(ref.kind, ref.name, ref.uid, ref.apiVersion) for ref in meta.owners if ref.controller)
     return Pod(
         name=meta.name,
         namespace=meta.namespace,
@@ -116,11 +112,8 @@ def _occupant(item: Any, needs: dict[bytes, SchedulingNeeds]) -> Pod:
 
 def _as_json(item: Any) -> Json:
     meta = item.metadata
-    owners = [
-        {"kind": it.kind, "name": it.name, "uid": it.uid, "apiVersion": it.api_version, "controller": it.controller}
-        for it in meta.owners
-    ]
-    annotations = {each.key: each.value.decode(errors="replace") for each in meta.annotations}
+    owners = [{key: getattr(ref, key) for key in _MESSAGES["Owner"]} for ref in meta.owners]
+    annotations = {pair.key: pair.value.decode(errors="replace") for pair in meta.annotations}
     labels = {label.key: label.value.decode(errors="replace") for label in meta.labels}
     identity = {"name": meta.name, "namespace": meta.namespace, "uid": meta.uid}
     return {
@@ -132,10 +125,10 @@ def _as_json(item: Any) -> Json:
 
 def _spec_as_json(spec: Any) -> Json:
     def amounts(pairs: Any) -> Json:
-        return {each.key: each.value.text for each in pairs}
+        return {pair.key: pair.value.text for pair in pairs}
 
-    def container(it: Any) -> Json:
-        return {"resources": {"requests": amounts(it.resources.requests)}, "restartPolicy": it.restart_policy}
+    def container(message: Any) -> Json:
+        return {"resources": {"requests": amounts(message.resources.requests)}, "restartPolicy": message.restart_policy}
 
     return {
         "containers": list(map(container, spec.containers)),

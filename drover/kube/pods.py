@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import cast
 
 from drover.kube.cache import ClusterCache
-from drover.kube.client import ApiError, Json, PatchType
+from drover.kube.client import ApiError, Json, PatchType, ignore_status
 from drover.kube.drain.image_pullers import puller_manifest
 from drover.kube.drain.placeholder_claims import placeholder_claim_manifests, with_placeholder_owner
 from drover.kube.drain.placeholders import MANAGED_BY_LABELS, placeholder_manifest
@@ -116,12 +116,9 @@ class PodOperations:
         return True
 
     async def _create(self, kind: ResourceKind[Item], namespace: str, manifest: Json) -> Item | None:
-        try:
+        with ignore_status(409):
             return self._cache.update_from(kind, await self._client.create(kind.path(namespace), manifest))
-        except ApiError as error:
-            if error.status != 409:
-                raise
-            return await self._cache.read(kind, namespace, manifest["metadata"]["name"])
+        return await self._cache.read(kind, namespace, manifest["metadata"]["name"])
 
     async def delete_placeholder(self, placeholder: Pod) -> None:
         await self._client.delete(PODS.path_of(placeholder), uid=placeholder.uid, grace=0)
@@ -136,13 +133,10 @@ class PodOperations:
             tolerations = [*pod.needs.tolerations, *(each for each in added if each not in pod.needs.tolerations)]
             annotations = {marks.HANDOVER: handover.model_dump_json()} if handover else {}
             meta = {"uid": pod.uid, "resourceVersion": str(pod.version), "annotations": annotations}
-            try:
+            with ignore_status(404, 409):
                 body = {"metadata": meta, "spec": {"tolerations": tolerations}}
                 self._cache.update_from(PODS, await self._client.patch(PODS.path_of(pod), body))
                 return True
-            except ApiError as error:
-                if error.status not in (404, 409):
-                    raise
         return False
 
     async def evict(self, pod: Pod, *, dry_run: bool = False, this_version: bool = False) -> None:

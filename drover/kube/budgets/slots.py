@@ -8,7 +8,7 @@ from contextlib import suppress
 
 from pydantic import ValidationError
 
-from drover.kube.client import ApiError, Json, KubeClient
+from drover.kube.client import Json, KubeClient, config_maps_path, ignore_status, version_of
 from drover.model.budgets.slots import NodeBudgetState
 from drover.model.cluster.fleet import Fleet
 from drover.model.common import marks
@@ -26,7 +26,7 @@ class NodeBudgetStore:
         self.on_breaker_open: Callable[[str, Breaker], Awaitable[None]] | None = None
         self._client = client
         self._fleet = fleet
-        self._collection = f"/api/v1/namespaces/{namespace}/configmaps"
+        self._collection = config_maps_path(namespace)
         self._turns: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._waiting: defaultdict[str, list[tuple[SlotsChange, asyncio.Future[NodeBudgetState]]]] = defaultdict(list)
 
@@ -85,22 +85,15 @@ class NodeBudgetStore:
                 change(slots)
             if (data := _encode(slots)) == before and (found or not was_open):
                 return slots
-            try:
-                if found:
-                    version = {"resourceVersion": found["metadata"]["resourceVersion"]}
-                    await self._client.patch(f"{self._collection}/{name}", {"metadata": version, "data": data})
-                else:
-                    meta = {"name": name, "labels": {marks.BUDGET_OF: group}}
-                    await self._client.create(self._collection, {"metadata": meta, "data": data})
-            except ApiError as error:
-                if error.status not in (404, 409):
-                    raise
-                await asyncio.sleep(random.uniform(0, 0.05))
-            else:
-                if slots.breaker and not was_open and self.on_breaker_open:
-                    with suppress(DroverError):  # the periodic clean-up makes up for it
-                        await self.on_breaker_open(group, slots.breaker)
-                return slots
+            body = {"metadata": {"name": name, "labels": {marks.BUDGET_OF: group}}, "data": data}
+            with ignore_status(404):  # The namespace is missing, so try again until it is back.
+                if await self._client.compare_and_set(self._collection, body, version_of(found)):
+                    break
+            await asyncio.sleep(random.uniform(0, 0.05))
+        if slots.breaker and not was_open and self.on_breaker_open:
+            with suppress(DroverError):  # the periodic clean-up makes up for it
+                await self.on_breaker_open(group, slots.breaker)
+        return slots
 
 
 def _has_slots(item: Json) -> bool:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from pydantic import BaseModel, ValidationError
 
-from drover.kube.client import ApiError, KubeClient
+from drover.kube.client import KubeClient, config_maps_path, ignore_status
 from drover.model.cluster.fleet import Fleet
 from drover.model.common.marks import CAPACITY_LEDGER
 from drover.model.nodes.record import Operation
@@ -31,7 +31,7 @@ class CapacityLedger:
         """With a `fleet`, a ledger that is missing is worked out again from the Nodes' claims."""
         self._client = client
         self._fleet = fleet
-        self._collection = f"/api/v1/namespaces/{namespace}/configmaps"
+        self._collection = config_maps_path(namespace)
         self._path = f"{self._collection}/{CAPACITY_LEDGER}"
 
     async def read(self) -> LedgerSnapshot:
@@ -51,22 +51,11 @@ class CapacityLedger:
         """False if the ledger has changed since `page`."""
         entries = [*page.bookings, booking] if page.version is None else [booking]
         data = {entry.operation.key: entry.model_dump_json() for entry in entries}
-        try:
-            if page.version is None:
-                await self._client.create(self._collection, {"metadata": {"name": CAPACITY_LEDGER}, "data": data})
-            else:
-                await self._client.patch(self._path, {"metadata": {"resourceVersion": page.version}, "data": data})
-        except ApiError as error:
-            if error.status != 409 and not (error.status == 404 and page.version):
-                raise
-            return False
-        return True
+        body = {"metadata": {"name": CAPACITY_LEDGER}, "data": data}
+        return await self._client.compare_and_set(self._collection, body, page.version) is not None
 
     async def cancel(self, operation: Operation) -> None:
         page = await self.read()
-        try:
-            if page.version and any(booking.operation.key == operation.key for booking in page.bookings):
+        if page.version and any(booking.operation.key == operation.key for booking in page.bookings):
+            with ignore_status(404):
                 await self._client.patch(self._path, {"data": {operation.key: None}})
-        except ApiError as error:
-            if error.status != 404:
-                raise

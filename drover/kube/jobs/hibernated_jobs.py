@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Iterable
 
-from drover.kube.client import ApiError, Json, KubeClient
+from drover.kube.client import Json, KubeClient, ignore_status
 from drover.kube.decode.meta import read_mark
 from drover.kube.jobs.suspend import JobSuspender, is_suspended
 from drover.model.common.marks import HIBERNATED
@@ -70,12 +70,9 @@ class HibernatedJobs:
         return False
 
     async def _items(self, kind: SuspendableKind) -> list[Json]:
-        try:
+        with ignore_status(404):  # its CRD has been removed, and its jobs with it
             return await self._client.items(kind.path)
-        except ApiError as error:
-            if error.status != 404:  # its CRD has been removed, and its jobs with it
-                raise
-            return []
+        return []
 
 
 def _version(item: Json) -> int:

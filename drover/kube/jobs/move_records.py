@@ -1,7 +1,7 @@
 """Keeps each job's move in a ConfigMap. Its name makes it a lock, and each change is a compare-and-set."""
 
 from drover.kube.cache import ClusterCache
-from drover.kube.client import ApiError
+from drover.kube.client import ignore_status
 from drover.kube.decode.jobs import MOVE_DATA_KEY
 from drover.kube.kinds import JOB_RECORDS
 from drover.model.common import marks
@@ -28,29 +28,21 @@ class JobRecordStore:
     async def write(self, seen: JobRecord | None, move: JobMove) -> bool:
         """False if another has written first."""
         data = {MOVE_DATA_KEY: move.model_dump_json(exclude_defaults=True)}
-        try:
-            if seen:
-                same = {"uid": seen.uid, "resourceVersion": str(seen.version)}
-                answer = await self._client.patch(JOB_RECORDS.path_of(seen), {"metadata": same, "data": data})
-            else:
-                body = {"metadata": {"name": move.name, "labels": {marks.JOB_MOVE: move.mark.key}}, "data": data}
-                answer = await self._client.create(JOB_RECORDS.path(self._namespace), body)
-        except ApiError as error:
-            if error.status not in (404, 409):
-                raise
-            await self.read(move.name)
-            return False
-        self._cache.update_from(JOB_RECORDS, answer)
-        return True
+        identity = {"uid": seen.uid} if seen else {"labels": {marks.JOB_MOVE: move.mark.key}}
+        body = {"metadata": {"name": seen.name if seen else move.name, **identity}, "data": data}
+        version = str(seen.version) if seen else None
+        with ignore_status(404):  # The namespace is missing.
+            if written := await self._client.compare_and_set(JOB_RECORDS.path(self._namespace), body, version):
+                self._cache.update_from(JOB_RECORDS, written)
+                return True
+        await self.read(move.name)
+        return False
 
     async def remove(self, record: JobRecord) -> None:
         """Only that version of it."""
         same = {"preconditions": {"uid": record.uid, "resourceVersion": str(record.version)}}
-        try:
+        with ignore_status(404, 409):
             await self._client.request("DELETE", JOB_RECORDS.path_of(record), same)
-        except ApiError as error:
-            if error.status not in (404, 409):
-                raise
-            await self.read(record.name)
-        else:
             self._cache.forget(JOB_RECORDS, record)
+            return
+        await self.read(record.name)

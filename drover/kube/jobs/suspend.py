@@ -3,7 +3,7 @@
 from typing import Any
 from urllib.parse import quote
 
-from drover.kube.client import ApiError, Json, KubeClient
+from drover.kube.client import Json, KubeClient, ignore_status
 from drover.model.common import marks
 from drover.model.jobs.job import ObjectRef, Switch
 from drover.model.owners.kinds import value_at_path
@@ -55,12 +55,9 @@ class JobSuspender:
     async def _patch(self, switch: Switch, version: int, body: Json) -> Json | None:
         """None if it has changed or gone."""
         meta = {**body["metadata"], "uid": switch.uid, "resourceVersion": str(version)}
-        try:
+        with ignore_status(404, 409):
             return await self._client.patch(object_path(switch), {**body, "metadata": meta})
-        except ApiError as error:
-            if error.status not in (404, 409):
-                raise
-            return None
+        return None
 
 
 def _body(switch: Switch, annotations: Json, value: bool) -> Json:

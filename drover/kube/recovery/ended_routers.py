@@ -1,35 +1,34 @@
-"""The ConfigMap that says how far the unfinished work of each ended alert router has been passed on."""
+"""Records in a ConfigMap how much of each ended alert router's unfinished work has been handed to the next router."""
 
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 
 from pydantic import ValidationError
 
-from drover.kube.client import ApiError, KubeClient
+from drover.kube.client import KubeClient, config_maps_path
 from drover.model.common.record_base import StoredModel
 
 CONFIG_MAP_NAME = "drover-ended-routers"
 MAX_RUNS_KEPT = 1000
-# An older alert says little of its node today. Temporal keeps a closed workflow's history for at least this long.
+# An older alert says little about its node's state now. Temporal keeps a closed workflow's history at least this long.
 KEPT_FOR = timedelta(days=1)
 _LEASE = timedelta(seconds=30)
 
 
 class HandoverProgress(StoredModel):
     closed_at: datetime
-    sent: int = 0  # how many of its alerts the next router has
+    sent: int = 0  # How many of the run's alerts the next router has received.
     done: bool = False
-    worker: str = ""  # the one that is passing them on, until its lease ends
+    worker: str = ""  # The worker that is handing the alerts over, until its lease ends.
     leased_until: datetime | None = None
 
 
 class EndedRouters:
-    """There is a key for each run that left something. Every write is a compare-and-set."""
+    """Holds one key for each router run that left work unfinished. Every write is a compare-and-set."""
 
     def __init__(self, client: KubeClient, namespace: str, worker: str) -> None:
         self._client = client
-        self._collection = f"/api/v1/namespaces/{namespace}/configmaps"
-        self._path = f"{self._collection}/{CONFIG_MAP_NAME}"
+        self._collection = config_maps_path(namespace)
         self._worker = worker
 
     async def finished_run_ids(self) -> set[str]:
@@ -39,7 +38,7 @@ class EndedRouters:
     async def advance(
         self, run_id: str, closed_at: datetime, *, sent: int = 0, done: bool = False
     ) -> HandoverProgress | None:
-        """Take or renew this worker's lease on the run, and record progress. None if it is done or another has it."""
+        """Record progress and take or renew the lease on the run. Return None if it is done or leased to another."""
         while True:
             version, runs = await self._read()
             progress, now = runs.setdefault(run_id, HandoverProgress(closed_at=closed_at)), datetime.now(UTC)
@@ -51,27 +50,16 @@ class EndedRouters:
             newest_first = sorted(runs, key=lambda other: runs[other].closed_at, reverse=True)
             expired = [other for other in runs if runs[other].closed_at < now - KEPT_FOR]
             dropped = dict.fromkeys([*expired, *newest_first[MAX_RUNS_KEPT:]])
-            if await self._write(version, {**dropped, run_id: progress.model_dump_json()}):
+            body = {"metadata": {"name": CONFIG_MAP_NAME}, "data": {**dropped, run_id: progress.model_dump_json()}}
+            if await self._client.compare_and_set(self._collection, body, version):
                 return progress
 
     async def _read(self) -> tuple[str | None, dict[str, HandoverProgress]]:
-        found = await self._client.find(self._path)
+        found = await self._client.find(f"{self._collection}/{CONFIG_MAP_NAME}")
         if found is None:
             return None, {}
         runs = {}
         for run_id, text in (found.get("data") or {}).items():
-            with suppress(ValidationError):  # Its alerts are then sent again, and their Nodes know them.
+            with suppress(ValidationError):  # The run's alerts are then sent again, and are recognised as repeats.
                 runs[run_id] = HandoverProgress.model_validate_json(text)
         return found["metadata"]["resourceVersion"], runs
-
-    async def _write(self, version: str | None, data: dict[str, str | None]) -> bool:
-        try:
-            if version is None:
-                await self._client.create(self._collection, {"metadata": {"name": CONFIG_MAP_NAME}, "data": data})
-            else:
-                await self._client.patch(self._path, {"metadata": {"resourceVersion": version}, "data": data})
-        except ApiError as error:
-            if error.status != 409:
-                raise
-            return False
-        return True

@@ -1,11 +1,11 @@
-"""Keeps a copy of what each NodeGroup knows of its pools, from which `apply` takes them back if it is deleted.
+"""Keeps a copy of each NodeGroup's pool records, from which `apply` restores a NodeGroup that was deleted.
 
-A cloud cannot tell the size that a hibernated group wakes to, nor the manifest that each pool was made for.
+The cloud cannot supply them: it knows neither a hibernated group's earlier size nor the manifest behind each pool.
 """
 
 from pydantic import ValidationError
 
-from drover.kube.client import ApiError, Json, KubeClient
+from drover.kube.client import Json, KubeClient, config_maps_path, version_of
 from drover.model.common import marks
 from drover.model.groups.status import Group, GroupStatus
 from drover.plan.recovery.restore_group import status_to_copy
@@ -16,37 +16,27 @@ _KEY = "group"
 class GroupCopies:
     def __init__(self, client: KubeClient, namespace: str) -> None:
         self._client = client
-        self._collection = f"/api/v1/namespaces/{namespace}/configmaps"
+        self._collection = config_maps_path(namespace)
 
     async def all(self) -> dict[str, GroupStatus]:
         items = await self._client.items(self._collection, labelSelector=marks.COPY_OF)
         return {item["metadata"]["labels"][marks.COPY_OF]: status for item in items if (status := _decode(item))}
 
     async def save(self, group: Group) -> None:
-        """Of two workers that write at once, the one that saw the later version of the group wins."""
-        if not group.status.applied:  # made again with kubectl, and not yet applied
+        """Store the group's status. If two workers write at once, the later version of the group wins."""
+        if not group.status.applied:  # The group was recreated with kubectl and has not been applied yet.
             return
         if (status := status_to_copy(group.status)) is None:
             await self.remove(group.name)
             return
         data = {_KEY: status.model_dump_json(exclude_defaults=True), "version": str(group.version), "uid": group.uid}
-        meta = {"name": _name(group.name), "labels": {marks.COPY_OF: group.name}}
+        body = {"metadata": {"name": _name(group.name), "labels": {marks.COPY_OF: group.name}}, "data": data}
         while True:
             found = await self._client.find(f"{self._collection}/{_name(group.name)}")
-            if found and _is_later(found.get("data") or {}, group):
+            if found and _is_newer_than(found.get("data") or {}, group):
                 return
-            try:
-                if found:
-                    same = {**meta, "resourceVersion": found["metadata"]["resourceVersion"]}
-                    await self._client.patch(
-                        f"{self._collection}/{_name(group.name)}", {"metadata": same, "data": data}
-                    )
-                else:
-                    await self._client.create(self._collection, {"metadata": meta, "data": data})
+            if await self._client.compare_and_set(self._collection, body, version_of(found)):
                 return
-            except ApiError as error:
-                if error.status != 409:
-                    raise
 
     async def remove(self, group: str) -> None:
         if found := await self._client.find(path := f"{self._collection}/{_name(group)}"):
@@ -57,7 +47,7 @@ def _name(group: str) -> str:
     return f"drover-group.{group}"
 
 
-def _is_later(data: dict[str, str], group: Group) -> bool:
+def _is_newer_than(data: dict[str, str], group: Group) -> bool:
     version = data.get("version", "")
     return data.get("uid") == group.uid and version.isdecimal() and int(version) > group.version
 

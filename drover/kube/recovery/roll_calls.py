@@ -8,13 +8,13 @@ from datetime import UTC, datetime
 
 from pydantic import ValidationError
 
-from drover.kube.client import ApiError, Json, KubeClient
+from drover.kube.client import Json, KubeClient, version_of
 from drover.model.common import marks
 from drover.model.common.text import fingerprint
 from drover.model.recovery.payloads import RollCall
 
 LEASES = "/apis/coordination.k8s.io/v1/namespaces/default/leases"
-_KEPT = 50
+_MAX_LEASES = 50
 
 
 class RollCalls:
@@ -25,7 +25,7 @@ class RollCalls:
         return _decode(await self._client.find(f"{LEASES}/{_name(namespace_id)}"))
 
     async def ask(self, namespace_id: str) -> None:
-        """A call that is still unanswered stands: a worker that started since would have answered it."""
+        """Start a roll call. An unanswered call is kept, since any worker that started after it would have answered."""
         call = await self.read(namespace_id)
         if call.answered_by or not call.asked_at:
             await self._change(namespace_id, asked_at=datetime.now(UTC), answered_by="")
@@ -34,13 +34,13 @@ class RollCalls:
         await self._change(namespace_id, answered_by=place)
 
     async def record_takeover(self, namespace_id: str, to: str) -> None:
-        """With an empty `to`, the namespace has its own marks again."""
+        """Record which namespace has taken the marks over. An empty `to` returns them to their own namespace."""
         await self._change(namespace_id, taken_over_by=to)
 
     async def remove_oldest(self) -> None:
         leases = await self._client.items(LEASES, labelSelector=marks.ROLL_CALL)
         leases.sort(key=lambda lease: lease["metadata"]["creationTimestamp"])
-        for lease in leases[:-_KEPT]:
+        for lease in leases[:-_MAX_LEASES]:
             await self._client.delete(f"{LEASES}/{lease['metadata']['name']}", uid=lease["metadata"]["uid"])
 
     async def _change(self, namespace_id: str, **fields: object) -> None:
@@ -48,17 +48,10 @@ class RollCalls:
         while True:
             found = await self._client.find(f"{LEASES}/{name}")
             text = _decode(found).model_copy(update=fields).model_dump_json(exclude_defaults=True)
-            meta: Json = {"name": name, "labels": {marks.ROLL_CALL: ""}, "annotations": {marks.ROLL_CALL: text}}
-            try:
-                if found:
-                    meta["resourceVersion"] = found["metadata"]["resourceVersion"]
-                    await self._client.patch(f"{LEASES}/{name}", {"metadata": meta})
-                else:
-                    await self._client.create(LEASES, {"metadata": meta, "spec": {"holderIdentity": namespace_id}})
+            meta = {"name": name, "labels": {marks.ROLL_CALL: ""}, "annotations": {marks.ROLL_CALL: text}}
+            lease = {"metadata": meta, "spec": {"holderIdentity": namespace_id}}
+            if await self._client.compare_and_set(LEASES, lease, version_of(found)):
                 return
-            except ApiError as error:
-                if error.status != 409:
-                    raise
 
 
 def _name(namespace_id: str) -> str:

@@ -7,6 +7,7 @@ import pytest
 from temporalio.api.common.v1 import Payloads
 from temporalio.api.history.v1 import HistoryEvent
 
+from drover.kube.client import KubeClient
 from drover.kube.recovery import ended_routers
 from drover.kube.recovery.ended_routers import EndedRouters
 from drover.model.alerts.alert import MAX_BYTES_PER_SIGNAL, Alert
@@ -101,6 +102,8 @@ def test_a_notices_drain_is_not_started_again_once_it_has_finished_or_the_node_w
 
 
 class ConfigMap:
+    compare_and_set = KubeClient.compare_and_set
+
     def __init__(self):
         self.data = {}
 
@@ -109,6 +112,7 @@ class ConfigMap:
 
     async def patch(self, _path, patch):
         self.data = {key: text for key, text in (self.data | patch["data"]).items() if text}
+        return patch
 
 
 async def test_one_worker_passes_a_routers_alerts_on_and_another_carries_on_once_its_lease_has_ended(monkeypatch):
