@@ -22,7 +22,6 @@ from drover.kube.nodes import require_same_node
 from drover.model.cluster.objects import Node, Pod
 from drover.model.common.enums import Policy
 from drover.model.common.errors import Code
-from drover.model.common.temporal_names import DRAIN_NODE, RECALL_NODE
 from drover.model.common.text import join_some, pluralise
 from drover.model.drain.payloads import AdmissionResult, DrainInput
 from drover.model.drain.plan import Caution, CreateRefusal, Method, Plan
@@ -71,7 +70,7 @@ class DrainAdmissionActivities(Activities):
         deps, target = self._deps, order.target
         with limit_retries(order.deadline):
             node, _ = await asyncio.gather(deps.nodes.read(target.node), deps.halt.require_not_halted())
-            require_kind_allows(deps.fleet.group_of(node), target.operation.type, node.name)
+            require_kind_allows(deps.fleet.group_of(node), order.runbook, node.name)
             if refusal := release_recheck_blocker(node, order):
                 raise refusal.to_error()
             opens = budget_rules_for(deps, deps.fleet.group_name(node)).opens_at(moment := now())
@@ -149,7 +148,7 @@ async def _read_terms(deps: Dependencies, order: DrainInput, as_of: float = math
     require_not_forbidden(order.allow, deps.settings.forbid)
     deps.cache.require_current()
     # A plain eviction books no room and touches no machine, so a pod that it misses can be planned for once found.
-    may_lag = order.policy is Policy.EVICT and order.target.operation.type == DRAIN_NODE and as_of < math.inf
+    may_lag = order.policy is Policy.EVICT and not (order.is_recall or order.stops_machine) and as_of < math.inf
     await (deps.cache.refresh_pods_from_watch_cache if may_lag else deps.cache.refresh_pods_on)(node, as_of)
     if order.policy is Policy.GRACEFUL:
         await deps.inference_pools.refresh()
@@ -167,7 +166,7 @@ async def _read_terms(deps: Dependencies, order: DrainInput, as_of: float = math
         notice=order.notice,
         jobs=await _examined_jobs(deps, node) if order.policy is Policy.GRACEFUL else {},
         slots=slot_limit_for(deps, order.target.node.group) if order.alongside else None,
-        faulty=order.target.operation.type == RECALL_NODE or bool(found and found.record.recall),
+        faulty=order.is_recall or bool(found and found.record.recall),
         has_agent=deps.settings.has_agent(order.target.node.group),
         settings=deps.settings.moves,
         own_pod=deps.own_pod,

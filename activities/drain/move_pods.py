@@ -96,7 +96,7 @@ class MovePodsActivities(Activities):
     @activity.defn(name="undo_drain")
     async def undo_drain(self, end: EndDrainInput) -> list[str]:
         """Returns what it had to leave to the periodic clean-up."""
-        entry = end.target.history_entry(f"{end.attempt}-ended", "drain-undone", end.detail, now())
+        entry = end.target.history_entry(f"{end.attempt}-ended", end.undo_action, end.detail, now())
         await self._deps.cache.read(NODES, "", end.target.node.name)
         return await roll_back_operation(self._deps, end.target.operation, entry, past_deadline=end.timed_out)
 

@@ -13,7 +13,10 @@ from drover.model.common.text import shorten
 from drover.model.groups.status import API_VERSION, KIND, Group
 from drover.model.nodes.record import Entry
 
-_WARNINGS = ("purchase-failed", "drain-undone", "drain-blocked", "cleaned-up", "production-override", "budget-override")
+_WARNINGS = (
+    *("purchase-failed", "reboot-failed", "reboot-cancelled", "release-failed", "release-cancelled"),
+    *("drain-undone", "drain-blocked", "cleaned-up", "production-override", "budget-override"),
+)
 log = structlog.get_logger()
 
 

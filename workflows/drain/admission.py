@@ -1,86 +1,108 @@
-"""All that an operation waits for before it may disrupt a node: the window, the node, room, and a slot."""
+"""Plans a drain and waits until it may begin: for the maintenance window, the node, free capacity and a slot."""
 
-from collections.abc import Awaitable, Callable
 from datetime import datetime, timedelta
 
 from temporalio import workflow
 
 from activities.budgets.slots import NodeBudgetActivities
 from activities.drain.admit import DrainAdmissionActivities
+from activities.drain.move_pods import MovePodsActivities
 from drover.model.common.errors import Code, DroverError
 from drover.model.drain.payloads import AdmissionResult, DrainInput
 from drover.model.drain.plan import Plan
-from drover.model.nodes.record import Surge
-from workflows.common.calls import run_abandonable, run_activity
+from drover.model.nodes.record import Operation, Surge
+from workflows.common.calls import run_abandonable, run_activity, run_shielded
 from workflows.common.runbook import Runbook
 from workflows.drain.surge import provision_surge_node
 
-# A worker wakes whoever gets a slot. These looks only refresh what it says, and notice a changed budget.
-_FIRST_LOOK = timedelta(seconds=5)
-_RAREST_LOOK = timedelta(hours=1)
+# A worker signals the drain that gets a slot. These polls only refresh the status and notice a changed node budget.
+_FIRST_POLL = timedelta(seconds=5)
+_SLOWEST_POLL = timedelta(hours=1)
 
 
 class DrainAdmission:
-    def __init__(
-        self, runbook: Runbook, order: DrainInput, timeout: timedelta, undo: Callable[[str], Awaitable[object]]
-    ) -> None:
+    """Claims a node for a drain, and gives the claim up again if the drain cannot go on."""
+
+    plan: Plan  # set once the drain has a slot
+
+    def __init__(self, runbook: Runbook, drain: DrainInput, timeout: timedelta) -> None:
         self._runbook = runbook
-        self._order = order
+        self._drain = drain
         self._timeout = timeout
-        self._undo = undo
-        self._node = order.target.node.name
-        self._claimed = False
+        self._node = drain.target.node.name
+        self._has_claim = False
+        self._queued_behind: list[str] = []
         self.deadline = runbook.start_deadline(timeout)
         self.surge_node: Surge | None = None
 
-    async def run(self) -> Plan:
-        """Returns a plan that has blockers; or one that has none, with the node claimed and a slot."""
+    async def plan_and_cordon(self) -> None:
+        """Plan the drain and raise if it is blocked. Otherwise cordon the node and ask for a slot."""
+        while True:
+            self.deadline = self._runbook.start_deadline(self._timeout)  # a window or a surge does not use it up
+            result = await self._admit_when_node_is_free()
+            self._queued_behind = result.queued
+            if result.window_opens:
+                await self._await_window(result.window_opens)
+            elif result.plan and result.plan.buys_a_node:
+                await self._release_claim("The drain buys a surge node first")
+                self.surge_node = await provision_surge_node(self._runbook, self._drain.target, self._timeout)
+            elif result.plan and result.plan.blockers:
+                raise result.plan.to_error()
+            elif result.plan:
+                self.plan = result.plan
+                return
+            elif result.queued:
+                self._has_claim = True
+                return
+
+    async def queue_for_slot(self) -> None:
+        """Wait for a slot in the node budget. The cluster changes during a wait, so the drain is then planned again."""
+        while self._queued_behind:
+            waiting_for, pause = self._queued_behind, _FIRST_POLL
+            while waiting_for:
+                self._runbook.set_status("Queued", waiting_for)
+                await self._runbook.await_wake_signal(pause)
+                pause = min(pause * 2, _SLOWEST_POLL)
+                waiting_for = await run_activity(NodeBudgetActivities.check_queue, self._drain, "Check for a free slot")
+            await self.plan_and_cordon()
+
+    async def roll_back(self, reason: str, history_action: str = "drain-undone") -> list[str]:
+        """Undo the drain's changes, and describe whatever is left to the workers' periodic clean-up."""
+        self._runbook.set_status("Undoing", ["each pod that has already stopped gets its replacement first"])
+        end = self._drain.end_input(reason)
+        end.timed_out, end.undo_action = workflow.now() >= self._drain.deadline, history_action
+        try:
+            return await run_shielded(MovePodsActivities.undo_drain, end, "Undo the drain")
+        except DroverError as error:
+            return [f"The undo failed too, and a worker will keep trying it: {error.cause.rstrip('.')}"]
+
+    async def _admit_when_node_is_free(self) -> AdmissionResult:
         while True:
             self._runbook.set_status("Planning")
-            admission = await self._runbook.run_when_not_halted(self._order.target, self._ask)
-            if admission.waiting_for:
-                await self._await_node(admission)
-                continue
-            if admission.window_opens:
-                await self._await_window(admission.window_opens)
-            elif admission.queued:
-                await self._await_slot(admission.queued)
-            elif admission.plan and admission.plan.buys_a_node:
-                await self._step_back("It buys a node first")
-                self.surge_node = await provision_surge_node(self._runbook, self._order.target, self._timeout)
-            elif admission.plan:
-                return admission.plan
-            self.deadline = self._runbook.start_deadline(self._timeout)  # those waits are not the drain's own
+            result = await self._runbook.run_when_not_halted(self._drain.target, self._admit)
+            if not result.waiting_for:
+                return result
+            await self._await_node(result.waiting_for)
 
-    async def _ask(self) -> AdmissionResult:
-        self._order.deadline = self.deadline()
-        summary = f"Plan, then claim and hold {self._node}"
-        return await run_activity(
-            DrainAdmissionActivities.admit_drain, self._order, summary, gives_way=not self._order.urgent
-        )
+    async def _admit(self) -> AdmissionResult:
+        drain, summary = self._drain, f"Plan the drain, then claim and cordon {self._node}"
+        drain.deadline = self.deadline()
+        return await run_activity(DrainAdmissionActivities.admit_drain, drain, summary, gives_way=not drain.urgent)
 
-    async def _await_node(self, admission: AdmissionResult) -> None:
-        if workflow.now() >= self._order.deadline:
-            cause = f"{self._node} was still in use by {admission.waiting_for} at the deadline."
-            raise DroverError(Code.NODE_BUSY, cause, "`drover ops` shows what that one is waiting for.")
-        self._runbook.set_status("Waiting its turn", [f"{admission.waiting_for} is using {self._node}"])
-        await run_abandonable(DrainAdmissionActivities.await_turn, self._order, f"Wait for {admission.waiting_for}")
+    async def _await_node(self, other: Operation) -> None:
+        if workflow.now() >= self._drain.deadline:
+            cause = f"{self._node} was still in use by {other} at the deadline."
+            raise DroverError(Code.NODE_BUSY, cause, "`drover ops` shows what that operation is waiting for.")
+        self._runbook.set_status("Waiting for another operation", [f"{other} is using {self._node}"])
+        await run_abandonable(DrainAdmissionActivities.await_turn, self._drain, f"Wait for {other}")
 
     async def _await_window(self, opens: datetime) -> None:
-        await self._step_back("Its maintenance window closed")
-        self._order.awaited_window = True
+        await self._release_claim("The maintenance window closed")
+        self._drain.awaited_window = True
         await self._runbook.await_maintenance_window(opens)
 
-    async def _await_slot(self, waiting_for: list[str]) -> None:
-        self._claimed, pause = True, _FIRST_LOOK
-        while waiting_for:
-            self._runbook.set_status("Queued", waiting_for)
-            await self._runbook.await_wake_signal(pause)
-            pause = min(pause * 2, _RAREST_LOOK)
-            waiting_for = await run_activity(NodeBudgetActivities.check_queue, self._order, "See whether it has a slot")
-
-    async def _step_back(self, why: str) -> None:
-        """No claim and no slot is kept through a long wait."""
-        if self._claimed:
-            await self._undo(why)
-            self._claimed, self._order.attempt = False, workflow.uuid4().hex[:8]
+    async def _release_claim(self, reason: str) -> None:
+        """Give up the claim and the slot, so that neither is held through a long wait."""
+        if self._has_claim:
+            await self.roll_back(reason)
+            self._has_claim, self._drain.attempt = False, workflow.uuid4().hex[:8]

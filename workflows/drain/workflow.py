@@ -6,6 +6,7 @@ from temporalio import workflow
 
 from drover.model.common.notifications import NotificationTopic
 from drover.model.common.temporal_names import DRAIN_NODE
+from drover.model.drain.payloads import DrainMode
 from drover.model.drain.requests import DrainNodeRequest
 from drover.model.drain.results import DrainResult
 from workflows.common.runbook import Runbook
@@ -25,8 +26,7 @@ class DrainNode(Runbook):
 
     async def _drain(self, request: DrainNodeRequest) -> DrainResult:
         target = await self.find_node(request, "Drain")
-        emptying = NodeDrainer(self, target, request)
-        emptying.input.notice = request.notice
+        emptying = NodeDrainer(self, target, request, DrainMode.NOTICE if request.notice else DrainMode.PLAIN)
 
         async def preview() -> DrainResult:
             return DrainResult.preview(await emptying.preview())

@@ -12,6 +12,7 @@ from drover.model.common.errors import Code, DroverError
 from drover.model.common.notifications import NotificationTopic
 from drover.model.common.temporal_names import REBOOT_NODE
 from drover.model.common.text import join_some
+from drover.model.drain.payloads import DrainMode
 from drover.model.drain.results import DrainResult
 from drover.model.nodes.payloads import RebootInput
 from drover.model.nodes.requests import RebootRequest
@@ -33,7 +34,7 @@ class RebootNode(Runbook):
                 request, NotificationTopic.NEEDS_PERSON, f"{request.node} needs a person"
             ):
                 self._target = target = await self.find_node(request, "Reboot")
-                self._emptying = NodeDrainer(self, target, request)
+                self._emptying = NodeDrainer(self, target, request, DrainMode.REBOOT)
                 self._boot = await run_activity(RebootActivities.check_reboot, self._emptying.input, "Find its machine")
                 result = await self.preview_or_run(request, target, self._preview, self._reboot)
             if request.is_unattended:

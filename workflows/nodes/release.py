@@ -9,6 +9,7 @@ from drover.model.common.errors import Code, DroverError, ExitCode
 from drover.model.common.notifications import NotificationTopic
 from drover.model.common.results import NodeResult
 from drover.model.common.temporal_names import RELEASE_NODE
+from drover.model.drain.payloads import DrainMode
 from drover.model.drain.results import DrainResult
 from drover.model.nodes.payloads import MachineInput
 from drover.model.nodes.requests import ReleaseRequest
@@ -24,9 +25,7 @@ class ReleaseNode(Runbook):
         with self.report_failures():
             self._request = request = ReleaseRequest.parse(*arguments)
             self._target = target = await self.find_node(request, "Release")
-            self._emptying = NodeDrainer(self, target, request)
-            self._emptying.input.down_to = request.down_to
-            self._emptying.input.idle_only, self._emptying.input.but_for = request.idle_only, request.but_for
+            self._emptying = NodeDrainer(self, target, request, DrainMode.RELEASE)
             try:
                 self._machine = await run_activity(
                     ReleaseActivities.check_release, self._emptying.input, "Find its machine"

@@ -7,6 +7,7 @@ from datetime import timedelta
 from temporalio import workflow
 
 from drover.model.common.errors import Code, DroverError
+from drover.model.drain.payloads import DrainMode
 from drover.model.drain.plan import Blocker, Move, blockers_of
 from drover.model.repair.payloads import RecallProgress, RecallSnapshot, RecallWatchInput
 from drover.model.repair.requests import RecallRequest
@@ -51,24 +52,26 @@ class RecallDrain:
         workloads = (move.headcount.workload_uid for move in moves if move.headcount)
         self._carried.returning = sorted({*self._carried.returning, *workloads})
 
-    def _emptying(self) -> NodeDrainer:
-        carried, found = self._carried, self._found
-        emptying = NodeDrainer(
-            self._runbook, carried.target, self._request, takes_hold=False, returning=carried.returning
-        )
+    def _emptying(self, mode: DrainMode = DrainMode.RECALL) -> NodeDrainer:
+        carried, found, allow, failed_gpu_pods = self._carried, self._found, self._request.allow, []
         if found.recall and found.rules:
-            emptying.input.allow = sorted(
-                {*self._request.allow, *granted_permissions(found.recall, found.rules, workflow.now())}
-            )
-            emptying.input.stricken = found.stricken
-        return emptying
+            allow = sorted({*allow, *granted_permissions(found.recall, found.rules, workflow.now())})
+            failed_gpu_pods = found.stricken
+        return NodeDrainer(
+            self._runbook,
+            carried.target,
+            self._request,
+            mode,
+            allow=allow,
+            returning=carried.returning,
+            failed_gpu_pods=failed_gpu_pods,
+        )
 
     async def _evict_stricken(self) -> bool:
         """Work whose GPU has failed does not wait for whatever blocks its neighbours. Tried once for each pod."""
         if set(self._found.stricken) <= set(self._carried.evicted):
             return False
-        self._carried.evicted, emptying = self._found.stricken, self._emptying()
-        emptying.input.stricken_only = True
+        self._carried.evicted, emptying = self._found.stricken, self._emptying(DrainMode.FAILED_GPUS)
         with suppress(DroverError):  # the drain that follows meets it too
             if (await emptying.preview()).moves:
                 await emptying.run()

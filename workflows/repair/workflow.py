@@ -14,6 +14,7 @@ from drover.model.common.notifications import NotificationTopic
 from drover.model.common.results import NodeResult
 from drover.model.common.temporal_names import BY_MEMO, NODE_MEMO, RECALL_NODE
 from drover.model.common.text import as_sentence
+from drover.model.drain.payloads import DrainMode
 from drover.model.drain.results import DrainResult
 from drover.model.repair.payloads import RecallProgress
 from drover.model.repair.requests import RecallRequest
@@ -102,7 +103,7 @@ class RecallNode(RecallHandlers):
         if request.policy is Policy.WAIT:
             message = f"{request.node} would be held, and become Ready to Repair once its pods have gone."
             return DrainResult(node=request.node, message=message, dry_run=True)
-        result = DrainResult.preview(await NodeDrainer(self, self._case.target, request, takes_hold=False).preview())
+        result = DrainResult.preview(await NodeDrainer(self, self._case.target, request, DrainMode.RECALL).preview())
         result.message += " It would then be repaired, and returned once it passes." * request.auto
         result.message += " The recall would hold it either way." if result.plan and result.plan.blockers else ""
         return result

@@ -5,7 +5,6 @@ from collections.abc import Collection, Iterator
 from drover.model.clouds.pools import Pool
 from drover.model.cluster.fleet import Fleet
 from drover.model.cluster.objects import Node, Pod
-from drover.model.common import temporal_names
 from drover.model.common.enums import Allow, Policy, Stage
 from drover.model.common.errors import Code, DroverError
 from drover.model.common.text import join_some, pluralise
@@ -88,7 +87,7 @@ def plan_without_drain(fleet: Fleet, node: Node, order: DrainInput) -> Plan | No
         (busy := not_idle_blocker(fleet, node, order.but_for)) or not fleet.pods_to_drain(node.name)
     ):
         return Plan(node=node.name, policy=order.policy, drains=False, blockers=[busy] if busy else [])
-    dead = node.silent and order.target.operation.type in (temporal_names.REBOOT_NODE, temporal_names.RELEASE_NODE)
+    dead = node.silent and order.stops_machine
     if not (order.force or dead):
         return None
     plan, work = Plan(node=node.name, policy=order.policy, drains=False), fleet.pods_to_drain(node.name)
