@@ -1,1 +1,5 @@
-"""Idempotent steps: each joins a decision in `drover.plan` to an adapter."""
+"""The Temporal activities. Each reads the cluster or a cloud, lets `drover.plan` decide, and writes the outcome.
+
+Any activity may run twice. `common/at_most_once.py` is where a purchase, reboot or release is made exactly once.
+The folders match those of `workflows`, plus three that serve a drain: `budgets`, `cutover` and `jobs`.
+"""
