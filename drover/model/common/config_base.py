@@ -1,4 +1,4 @@
-"""The base of every model that people write in a file."""
+"""The base classes and validators of the models that people write in files: settings and manifests."""
 
 from enum import StrEnum
 from typing import Annotated, Any
@@ -10,7 +10,7 @@ from drover.model.common.validation import normalise_field_names, normalise_name
 
 
 class ConfigModel(BaseModel):
-    """Takes a field's name in any letter case, and refuses one that it does not know."""
+    """Accepts a field's name in any letter case, and refuses unknown fields."""
 
     model_config = ConfigDict(
         extra="forbid",
@@ -22,12 +22,12 @@ class ConfigModel(BaseModel):
 
     @model_validator(mode="before")
     @classmethod
-    def _forgive_spelling(cls, fields: Any) -> Any:
+    def _normalise_names(cls, fields: Any) -> Any:
         return normalise_field_names(cls, fields) if isinstance(fields, dict) else fields
 
 
 class ManifestModel(ConfigModel):
-    """Spelt in camelCase, as Kubernetes objects are."""
+    """A model whose fields are spelt in camelCase, as those of Kubernetes objects are."""
 
     model_config = ConfigDict(
         alias_generator=lambda name: to_camel(name.rstrip("_")), validate_by_name=True, serialize_by_alias=True
@@ -35,13 +35,13 @@ class ManifestModel(ConfigModel):
 
 
 def any_spelling(choices: type[StrEnum]) -> BeforeValidator:
-    """`OnDemand`, `ON_DEMAND` and `on-demand` are one choice."""
+    """Accept an enum's values in any spelling, so that `OnDemand`, `ON_DEMAND` and `on-demand` are the same."""
     known = {normalise_name(choice): choice for choice in choices}
     return BeforeValidator(lambda value: known.get(normalise_name(value), value) if isinstance(value, str) else value)
 
 
 def _as_list(value: object) -> object:
-    """Azure's zones are numbers."""
+    """Read one value, or several joined by commas, as a list. Numbers are accepted, as Azure's zones are numbers."""
     items = str(value).split(",") if type(value) in (str, int) else value
     if isinstance(items, list) and all(type(item) in (str, int) for item in items):
         return list(dict.fromkeys(filter(None, (str(item).strip() for item in items))))
@@ -49,7 +49,7 @@ def _as_list(value: object) -> object:
 
 
 def _as_text(value: object) -> object:
-    """YAML reads `true` as a boolean and an empty value as null; in a label or a tag both are text."""
+    """Turn YAML's booleans and nulls back into text, which is all that a label or a tag can hold."""
     if not isinstance(value, dict):
         return value
     return {
@@ -59,7 +59,7 @@ def _as_text(value: object) -> object:
 
 
 def _variable_name(name: str) -> str:
-    """It is not repeated, as it may be the secret itself."""
+    """Check the name without quoting it in the error, because the user may have pasted the secret itself."""
     if not (name.isascii() and name.isidentifier()):
         raise ValueError("must be the name of an environment variable, and not its value")
     return name

@@ -13,7 +13,7 @@ _PART = re.compile(r"([0-9]+(?:\.[0-9]+)?) ?(ms|[dhms]) ?")
 
 
 def parse_duration(value: object) -> timedelta:
-    """A number, as JSON and YAML have them, is seconds. Text needs a unit: `30` could mean minutes."""
+    """Parse a duration. A JSON or YAML number is seconds, but text needs a unit, because `30` could mean minutes."""
     if isinstance(value, timedelta):
         seconds = value.total_seconds()
     elif isinstance(value, int | float) and not isinstance(value, bool):
@@ -42,12 +42,9 @@ def format_age(age: timedelta) -> str:
 
 
 def parse_delay(value: object) -> timedelta:
-    """Like `parse_duration`, but zero is allowed."""
-    return (
-        timedelta(0)
-        if re.fullmatch(r"0+(:00:00| ?(ms|[dhms]))?", str(value).strip().lower())
-        else parse_duration(value)
-    )
+    """Parse a duration that may be zero."""
+    is_zero = re.fullmatch(r"0+(:00:00| ?(ms|[dhms]))?", str(value).strip().lower())
+    return timedelta(0) if is_zero else parse_duration(value)
 
 
 _AS_TEXT = PlainSerializer(lambda value: format_duration(value))
@@ -56,7 +53,7 @@ Delay = Annotated[timedelta, BeforeValidator(parse_delay), _AS_TEXT]
 
 
 class DurationSchemaGenerator(GenerateJsonSchema):
-    """Pydantic's own schema would ask for ISO 8601, which Drover does not read."""
+    """Describes durations in JSON schemas. Pydantic's own schema asks for ISO 8601, which Drover does not read."""
 
     def timedelta_schema(self, schema: Any) -> dict[str, Any]:
         return {"type": ["string", "number"], "description": "Such as 90s or 1h30m, or a number of seconds"}

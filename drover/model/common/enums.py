@@ -1,4 +1,4 @@
-"""The words that operators choose from. Standard library only: `--help` imports this."""
+"""The choices that operators give in flags and manifests. `--help` imports this, so it uses only the stdlib."""
 
 from enum import StrEnum
 
@@ -13,10 +13,10 @@ class Allow(StrEnum):
     BARE_PODS = "bare-pods"
     DO_NOT_DISRUPT = "do-not-disrupt"
     LOCAL_DATA = "local-data"
-    NO_ROOM = "no-room"
+    NO_ROOM = "no-room"  # stop a pod although no other node has free capacity for it
     JOB_RETRY = "job-retry"
     LOST_WORK = "lost-work"
-    BUDGET_OVERRIDE = "budget-override"
+    BUDGET_OVERRIDE = "budget-override"  # concerns PDBs, not the node budget
 
 
 class Stage(StrEnum):
@@ -31,7 +31,7 @@ class Stage(StrEnum):
 
 
 class StageMove(StrEnum):
-    """What a person can ask of a recalled node; also the names of `RecallNode`'s signals and updates."""
+    """What a person can ask of a recalled node. The values also name `RecallNode`'s signals and updates."""
 
     REPAIR = "repair"
     PRODUCTION = "production"
@@ -61,7 +61,7 @@ class Capacity(StrEnum):
 
     @property
     def is_reserved(self) -> bool:
-        """It is for one machine type, and is paid for whether it is used or not."""
+        """Whether the capacity is for one machine type, and is paid for even when it is unused."""
         return self in (Capacity.RESERVED, Capacity.CAPACITY_BLOCK)
 
 

@@ -1,4 +1,4 @@
-"""Every way that Drover says no: a stable code, the cause and the way out."""
+"""Drover's errors. Each has a stable code, a cause, and a `way_out` that tells the user what to do."""
 
 from collections.abc import Iterable
 from difflib import get_close_matches
@@ -181,7 +181,7 @@ class DroverError(Exception):
 
 
 def did_you_mean(typed: str, known: Iterable[str]) -> str:
-    """A sentence that names the nearest known word, or nothing where none is near."""
+    """Return a sentence that suggests the most similar known word, or an empty string if none is similar."""
     by_folded = {name.casefold(): name for name in sorted(known)}
     nearest = get_close_matches(typed.casefold()[:300], by_folded, n=1, cutoff=0.5)
     return f"Did you mean {by_folded[nearest[0]]}?" if nearest else ""

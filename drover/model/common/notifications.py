@@ -1,4 +1,4 @@
-"""What Drover tells people."""
+"""The notifications that Drover sends to webhooks."""
 
 from datetime import datetime, timedelta
 from enum import StrEnum
@@ -21,7 +21,7 @@ class NotificationTopic(StrEnum):
 
 
 class Message(BaseModel):
-    key: str  # the same for a repeated step, so that it is sent once
+    key: str  # the same when an activity is retried, so that the message is sent once
     topic: NotificationTopic
     at: datetime
     title: str
@@ -29,26 +29,24 @@ class Message(BaseModel):
     way_out: str = ""
     node: str = ""
     group: str = ""
-    workflow_id: str = ""  # what the link leads to
+    workflow_id: str = ""  # the workflow that the message links to
 
     def sanitised(self) -> "Message":
-        """Its words may be an alert's: each becomes one line, of a length that chat services take."""
-        most = {"title": 150, "cause": 2000, "way_out": 1000, "node": 253, "group": 253}
-        return self.model_copy(update={name: shorten(printable(getattr(self, name)), most[name]) for name in most})
+        """Make each text one line, short enough for chat services. It may have come from an outside alert."""
+        limits = {"title": 150, "cause": 2000, "way_out": 1000, "node": 253, "group": 253}
+        return self.model_copy(update={name: shorten(printable(getattr(self, name)), limits[name]) for name in limits})
 
 
 class OutgoingMessage(BaseModel):
-    """A message, as it leaves."""
-
     id: str
     message: Message
-    cluster: str  # its task queue
+    cluster: str  # the name of the cluster's task queue
     link: str | None = None
 
 
 class Notification(Request):
-    letter: OutgoingMessage
-    webhooks: dict[str, timedelta]  # by name, never by URL: for how long each is tried
+    letter: OutgoingMessage  # the message to deliver
+    webhooks: dict[str, timedelta]  # how long to retry each webhook, by its name (never its URL)
 
 
 class DeliveryInput(BaseModel):

@@ -1,4 +1,4 @@
-"""What workflows and activities pass each other. It is kept in histories, so a new field needs a default."""
+"""Activity inputs that all subjects share. They are stored in histories, so a new field needs a default."""
 
 from datetime import datetime
 
@@ -12,22 +12,21 @@ class NodeLookupInput(BaseModel):
     operation: Operation
     asks: list[str] = []  # the permissions that the request uses
     automatic: bool = False
-    patient: bool = False  # with a cluster that is out of reach
+    patient: bool = False  # keep retrying if the cluster is unreachable, instead of failing fast
 
 
 class OperationContext(BaseModel):
-    """Which operation acts, and on whose word."""
+    """The operation that is acting, who asked for it, and why."""
 
     operation: Operation
     reason: str = ""
     by: str = ""
-    patient: bool = False  # as its lookup was
-    revision: str = ""  # of its node or groups, when they were looked up
+    patient: bool = False  # copied from the lookup's input
+    revision: str = ""  # of the node or groups, at the time of the lookup
 
     def history_entry(self, key: str, action: str, detail: str, at: datetime, by: str | None = None) -> Entry:
-        return self.operation.history_entry(
-            f"{self.operation.key}-{key}", action, detail, at, self.by if by is None else by
-        )
+        by = self.by if by is None else by
+        return self.operation.history_entry(f"{self.operation.key}-{key}", action, detail, at, by)
 
 
 class NodeTarget(OperationContext):
@@ -40,4 +39,4 @@ class NodeInput(BaseModel):
 
 class HaltWaitInput(BaseModel):
     operation: Operation
-    group: str = ""  # whose size it is changing
+    group: str = ""  # the group that the operation is resizing, if any

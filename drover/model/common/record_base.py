@@ -4,11 +4,11 @@ from pydantic import BaseModel
 
 
 class StoredModel(BaseModel, extra="allow"):
-    """Keeps the fields that it does not know: during an upgrade, a newer worker has written them."""
+    """Preserves unknown fields, because during an upgrade a newer worker may have written them."""
 
 
 class StoredValue(StoredModel, frozen=True):
-    """Equal by the fields that it knows. One copy may spell a newer field's default out, and another not."""
+    """Compares only known fields, because one copy may spell out a newer field's default and another omit it."""
 
     def __eq__(self, other: object) -> bool:
         return type(other) is type(self) and vars(other) == vars(self)

@@ -1,10 +1,10 @@
-"""What each runbook takes."""
+"""The base classes of runbook requests, and the requests that approve, deny or cancel an operation."""
 
 import json
 import re
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import Annotated, Any, ClassVar, Self
+from typing import Annotated, Any, ClassVar, Self, TypeVar
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, ValidationError, model_validator
 
@@ -17,6 +17,11 @@ from drover.model.common.validation import bad_input_error, must_match, normalis
 MAX_NODES = 1000
 _LONGEST_NOTE = 300
 _NODE_NAME = re.compile(r"[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?")
+
+_Field = TypeVar("_Field")
+_NOT_AN_OPTION = object()
+# Marks a field that users of the API and the console may not set. Temporal clients and Drover's own code still can.
+NotAnOption = Annotated[_Field, _NOT_AN_OPTION]
 
 
 def strip_and_lower(value: object) -> object:
@@ -35,7 +40,7 @@ def _node_name(name: str) -> str:
 
 
 def list_of_choices(*known: str) -> BeforeValidator:
-    """A list, or words joined by commas."""
+    """Accept a list of the `known` words, or the words joined by commas."""
 
     def read(value: object) -> object:
         items = [value] if isinstance(value, str) else value
@@ -43,7 +48,7 @@ def list_of_choices(*known: str) -> BeforeValidator:
             return value
         words = sorted({word.strip().lower() for item in items for word in item.split(",")} - {""})
         if unknown := [word for word in words if word not in known]:
-            choices = ", ".join(f"'{each}'" for each in known[:-1])
+            choices = ", ".join(f"'{choice}'" for choice in known[:-1])
             raise ValueError(f"should be {choices} or '{known[-1]}', not {shorten(repr(unknown[0]), 60)}")
         return words
 
@@ -51,18 +56,18 @@ def list_of_choices(*known: str) -> BeforeValidator:
 
 
 NodeName = Annotated[str, BeforeValidator(strip_and_lower), AfterValidator(_node_name)]
-# Escaping lengthens text, so it comes first: what passed once must pass again when a run continues as new.
+# Escaping lengthens text, so it runs before the length check: a note must pass again when a run continues as new.
 Note = Annotated[str, Field(max_length=_LONGEST_NOTE), BeforeValidator(_one_line)]
 
 
 def as_note(*parts: str) -> str:
-    """What any request takes as its `reason` or `by`. One that a workflow could not build would stall it."""
+    """Join the parts into a valid `reason` or `by`. An invalid one would stall the workflow that builds the request."""
     return shorten(printable(": ".join(filter(None, parts))), _LONGEST_NOTE)
 
 
 @dataclass(frozen=True)
 class UnreadablePayload:
-    """Stands for a payload that is not JSON, so that the runbook can say so."""
+    """Stands in for a payload that is not JSON, so that the runbook can report the error."""
 
     why: str
 
@@ -73,7 +78,7 @@ class Request(BaseModel, extra="forbid"):
 
     @classmethod
     def parse(cls, *arguments: object) -> Self:
-        """From the arguments of a start, a signal or an update, whatever they are."""
+        """Parse the arguments of a start, a signal or an update. Raise `BadInput` for anything that does not fit."""
         way_out = f"Send one JSON object, such as {cls.example}."
         value = arguments[0] if arguments else None
         if len(arguments) > 1:
@@ -90,8 +95,12 @@ class Request(BaseModel, extra="forbid"):
             raise bad_input_error(cls, error) from None
 
     def to_payload(self) -> dict[str, Any]:
-        """Without its defaults, so that an older worker refuses only a request that uses what it does not know."""
+        """Leave the defaults out, so that an older worker refuses only a request that really uses a newer field."""
         return self.model_dump(mode="json", exclude_defaults=True)
+
+    @classmethod
+    def option_names(cls) -> list[str]:
+        return [name for name, field in cls.model_fields.items() if _NOT_AN_OPTION not in field.metadata]
 
     @classmethod
     def _no_input(cls) -> str:
@@ -100,65 +109,64 @@ class Request(BaseModel, extra="forbid"):
 
     @model_validator(mode="before")
     @classmethod
-    def _forgive_spelling(cls, fields: Any) -> Any:
+    def _normalise_names(cls, fields: Any) -> Any:
         return normalise_field_names(cls, fields) if isinstance(fields, dict) else fields
 
 
 class OperationRequest(Request):
     reason: Note = ""
-    by: Note = ""
-    dry_run: bool = False
+    by: NotAnOption[Note] = ""  # nobody may choose the name under which an operation is recorded
+    dry_run: NotAnOption[bool] = False
     require_approval: bool = False
-    approve_within: Duration | None = None  # None: it waits for ever
+    approve_within: Duration | None = None  # None means that there is no limit
     revision: Annotated[str, Field(max_length=64)] = ""  # if given, a node or group that has changed is left alone
 
     @model_validator(mode="after")
-    def _waits_if_it_expires(self) -> Self:
+    def _check_approve_within(self) -> Self:
         if self.approve_within and not self.require_approval:
             raise ValueError("`approve_within` needs `require_approval`")
         return self
 
     def as_approved(self, by: str = "") -> Self:
-        """For the run that continues it. `by` is who the operation now answers to, its approver included."""
+        """Return a copy that needs no approval, for a continued run. `by` names the requester and the approver."""
         return self.model_copy(update={"require_approval": False, "approve_within": None, "by": as_note(by or self.by)})
 
     def approval_lines(self) -> list[str]:
-        """For whoever must approve it: all that it asks for beyond the defaults, which a plan may not show, and who."""
+        """List the options that differ from the defaults, which a plan may not show, and who asked for them."""
         fields = self.model_dump(mode="json", exclude_defaults=True, exclude={*OperationRequest.model_fields})
         fields.pop(self.default_field, None)
         fields |= {f"spec.{name}": value for name, value in fields.pop("spec", {}).items()}
-        asked = [f"With {name}: {json.dumps(value, ensure_ascii=False)}" for name, value in fields.items()]
-        return [*map(printable, asked), f"Asked for by {self.by or 'someone'}" + f": {self.reason}" * bool(self.reason)]
+        options = [f"With {name}: {json.dumps(value, ensure_ascii=False)}" for name, value in fields.items()]
+        reason = f": {self.reason}" if self.reason else ""
+        return [*map(printable, options), f"Asked for by {self.by or 'someone'}{reason}"]
 
     @property
     def subject(self) -> str:
-        """The node or the group."""
+        """The name of the node or the group."""
         return str(getattr(self, self.default_field))
 
     @property
     def key(self) -> str:
-        """Ends the id under which a command starts it. The same command again attaches."""
+        """The end of the workflow id. Repeating a command gives the same id, and so attaches to the operation."""
         return self.subject
 
     @property
     def options_text(self) -> str:
-        """Two requests with the same terms ask for the same operation."""
+        """The options as flags. Two requests with the same text ask for the same operation."""
         return ""
 
     @property
     def is_unattended(self) -> bool:
-        """Nobody is there to see it fail and ask again."""
+        """Whether no person is waiting to see the operation fail and start it again."""
         return False
 
     @property
     def permissions_used(self) -> list[str]:
-        """The permissions that it uses, which settings can forbid."""
+        """The permissions that the request uses, which the `forbid` setting can refuse."""
         return []
 
 
 class NodeRequest(OperationRequest):
-    """For the runbooks that need only a node."""
-
     node: NodeName
     uid: Annotated[str, Field(max_length=100)] = ""  # if given, a Node with another UID is left alone
 
@@ -166,8 +174,8 @@ class NodeRequest(OperationRequest):
 class DisruptiveRequest(OperationRequest):
     allow: Annotated[list[Allow], list_of_choices(*Allow)] = []
     timeout: Duration = timedelta(minutes=30)
-    urgent: bool = False  # it waits for no window, and goes ahead in the queue
-    automatic: bool = False  # no person asked for it, so it stops at the group's out-of-service limit
+    urgent: bool = False  # ignore maintenance windows, and go to the front of the node budget's queue
+    automatic: NotAnOption[bool] = False  # no person asked for this, so the group's out-of-service limit applies
 
     @property
     def is_urgent(self) -> bool:
@@ -180,7 +188,8 @@ class DisruptiveRequest(OperationRequest):
     @property
     def options_text(self) -> str:
         allow = f" --allow {','.join(self.allow)}" if self.allow else ""
-        return f"--timeout {format_duration(self.timeout)}{allow}{' --urgent' * self.urgent}"
+        urgent = " --urgent" if self.urgent else ""
+        return f"--timeout {format_duration(self.timeout)}{allow}{urgent}"
 
     @property
     def permissions_used(self) -> list[str]:
@@ -188,17 +197,17 @@ class DisruptiveRequest(OperationRequest):
 
 
 class AttributedRequest(Request):
-    """A person's word."""
+    """A request that says only who sent it and why."""
 
     default_field: ClassVar[str] = "reason"
     example: ClassVar[str] = '{} or {"reason": "GPU 3 replaced"}'
 
     reason: Note = ""
-    by: Note = ""
+    by: NotAnOption[Note] = ""
 
 
 class ApprovalDecision(AttributedRequest):
-    """For the signals and updates `approve` and `deny`."""
+    """The input of the signals and updates `approve` and `deny`."""
 
     plan_id: Annotated[str, Field(max_length=64)] = ""  # if given, no other plan is approved
 
@@ -207,12 +216,12 @@ RunId = Annotated[str, must_match(r"([0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA
 
 
 class CancelRequest(AttributedRequest):
-    """What a person sends Drover to cancel an operation, whose workflow id may since have passed to another."""
+    """A request to cancel an operation, whose workflow id may since have been reused by another."""
 
     run_id: RunId = ""  # if given, no other operation is cancelled
 
 
 class RunApprovalDecision(ApprovalDecision):
-    """Likewise, to approve or deny one."""
+    """A request to approve or deny an operation, whose workflow id may since have been reused by another."""
 
     run_id: RunId = ""

@@ -1,4 +1,4 @@
-"""What each runbook returns, and what it says while it runs."""
+"""The base classes of the results that runbooks return."""
 
 from pydantic import BaseModel
 
@@ -13,10 +13,10 @@ class Result(BaseModel):
     message: str
     dry_run: bool = False
     warnings: list[str] = []
-    revision: str = ""  # of a dry run: of the node or the groups that it was planned for
+    revision: str = ""  # in a dry run, the revision of the node or the groups that the plan is for
 
     def refusal(self) -> DroverError | None:
-        """Of a dry run: how the real one would end."""
+        """Return the error with which the real run would end, if this is a dry run that found one."""
         return None
 
     @property
@@ -25,7 +25,7 @@ class Result(BaseModel):
         return refusal.code.exit if refusal else ExitCode.DONE
 
     def approval_lines(self) -> list[str]:
-        """A dry run, for whoever must approve it."""
+        """Describe this dry run to the person who must approve it."""
         return [self.message, *self.warnings]
 
 
@@ -35,4 +35,4 @@ class NodeResult(Result):
     cordoned: bool = False
     holds: list[HoldKind] = []
     protected: bool = False
-    surge: Surge | None = None  # the node that was bought for its work, once it has no hold left
+    surge: Surge | None = None  # the node that was bought to take this node's pods; set once no hold is left

@@ -1,4 +1,4 @@
-"""What each runbook returns, and what it says while it runs."""
+"""What a runbook reports about itself while it runs."""
 
 from datetime import datetime
 
@@ -20,16 +20,16 @@ class Status(BaseModel):
     step: str = STARTING
     waiting_for: list[str] = []
     blockers: list[Blocker] = []
-    changes: list[str] = []  # that an `apply` is making
-    to_approve: list[str] = []  # the plan, while it waits for `approve` or `deny`
-    plan_id: str = ""  # of that plan
-    approve_by: datetime | None = None  # when it expires
+    changes: list[str] = []  # the changes that an `apply` is making
+    to_approve: list[str] = []  # the plan, while the operation waits for `approve` or `deny`
+    plan_id: str = ""  # identifies the plan in `to_approve`
+    approve_by: datetime | None = None  # when the wait for approval expires
     approved: bool = False
     reason: str = ""
     stage: Stage | None = None
-    since: datetime | None = None
-    emptied: DrainResult | None = None
-    repairs_itself: bool = False
-    needs_person: str = ""  # why its automatic repair has stopped
+    since: datetime | None = None  # when the node was recalled
+    emptied: DrainResult | None = None  # the result of the recall's drain
+    repairs_itself: bool = False  # Drover is repairing the node automatically
+    needs_person: str = ""  # why the automatic repair has stopped
     refused_requests: int = 0
     last_refusal: Blocker | None = None

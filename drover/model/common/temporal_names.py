@@ -28,15 +28,15 @@ ALERT_ROUTER = "AlertRouter"
 NOTIFY = "Notify"
 AUTOSCALE = "Autoscale"
 BUY_NODES = "BuyNodes"
-# Not listed or counted
+# These are left out of lists and counts of operations.
 INTERNAL_WORKFLOWS = (FIND_NODES, DIAGNOSE, NOTIFY, ALERT_ROUTER, AUTOSCALE, READ_CATALOG, READ_ACCOUNTS)
 
 STATUS_QUERY = "status"
 ALERT_SIGNAL = "alert"
-RECALL_UPDATE = "recall"  # gives a running recall new terms
-APPROVE = "approve"  # a signal and an update, as is the next
+RECALL_UPDATE = "recall"  # gives a running recall new options
+APPROVE = "approve"  # `approve` and `deny` are each both a signal and an update
 DENY = "deny"
-WAKE_SIGNAL = "look-again"  # something that it waits for has changed
+WAKE_SIGNAL = "look-again"  # tells a workflow that something it waits for has changed
 NODE_MEMO = "node"
 GROUP_MEMO = "group"
 DRY_RUN_MEMO = "dry_run"
@@ -46,7 +46,7 @@ APPROVAL_MEMO = "awaits_approval"
 
 
 def operation_id(task_queue: str, verb: str, key: str) -> str:
-    """The same for the same command, which is how running it again attaches. Clusters may share a namespace."""
+    """Return a command's workflow id. It includes the task queue, because clusters may share a Temporal namespace."""
     return f"{verb}-{key}" if task_queue == DEFAULT_TASK_QUEUE else f"{task_queue}-{verb}-{key}"
 
 

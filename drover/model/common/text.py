@@ -1,4 +1,4 @@
-"""Words for people, and users' own text made safe to show."""
+"""Formats text for people, and makes users' own text safe to show."""
 
 import json
 import re
@@ -14,7 +14,7 @@ _SUMMARY_BYTES = 350  # the server's 400 include the payload's header
 
 
 def printable(text: str) -> str:
-    """One line, with nothing that a terminal would act on."""
+    """Return the text as one line, with the characters that a terminal would act on escaped."""
     return _CONTROL.sub(lambda found: " " if found[0] in "\t\r\n" else ascii(found[0])[1:-1], text)
 
 
@@ -23,7 +23,7 @@ def as_markdown(text: str) -> str:
 
 
 def as_summary(text: str) -> str:
-    """Markdown that fits a Temporal summary."""
+    """Return the text as Markdown that is short enough for a Temporal summary."""
     while len(json.dumps(as_markdown(text))) > _SUMMARY_BYTES:
         text = shorten(text, min(len(text) - 10, _SUMMARY_BYTES))
     return as_markdown(text)
@@ -34,7 +34,7 @@ def pluralise(number: int, noun: str) -> str:
 
 
 def join_some(names: Sequence[str], most: int = 5, separator: str = ", ", total: int = 0) -> str:
-    """`total` is for names that are themselves only the first of many."""
+    """Join the first few names and count the rest. Give `total` if `names` is itself only part of a longer list."""
     rest = max(total, len(names)) - len(names[:most])
     return separator.join(names[:most]) + (f" and {rest} more" if rest else "")
 
@@ -44,12 +44,11 @@ def shorten(text: str, most: int = 400) -> str:
 
 
 def dollars(amount: float | None) -> str:
-    """An unknown price is a dash."""
     return "-" if amount is None else f"${amount:,.{3 if 0 < amount < 0.1 else 2}f}"
 
 
 def percent(share: float | None) -> str:
-    """Neither 0% nor 100% is reached by rounding."""
+    """Format a share, without ever rounding it to 0% or 100%."""
     return "-" if share is None else f"{min(max(share, 0.01), 0.99) if 0 < share < 1 else share:.0%}"
 
 

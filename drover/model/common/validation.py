@@ -15,7 +15,7 @@ _FIELDS_SHOWN = 50
 
 
 def normalise_field_names(model: type[BaseModel], fields: dict[str, Any]) -> dict[str, Any]:
-    """`dryRun`, `Dry-Run` and `dry_run` are one field. A field left empty takes its default."""
+    """Treat `dryRun`, `Dry-Run` and `dry_run` as the same field, and drop null values so that defaults apply."""
     known = {normalise_name(name): name for name in model.model_fields}
     spelt: dict[str, Any] = {}
     for typed, value in fields.items():
@@ -36,20 +36,20 @@ def must_match(pattern: str, what: str) -> AfterValidator:
 
 
 def describe_errors(model: type[BaseModel], faults: list[ErrorDetails]) -> str:
-    more = len(faults) - _FAULTS_SHOWN
-    return " ".join([_fault(model, fault) for fault in faults[:_FAULTS_SHOWN]] + [f"And {more} more."] * (more > 0))
+    described = " ".join(_describe_error(model, fault) for fault in faults[:_FAULTS_SHOWN])
+    return f"{described} And {len(faults) - _FAULTS_SHOWN} more." if len(faults) > _FAULTS_SHOWN else described
 
 
 def bad_input_error(model: type[BaseModel], error: ValidationError) -> DroverError:
-    """Its `fields` has the first fault of each field, by its path. A fault of the whole has no path."""
+    """Build a `BadInput` error. Its `fields` maps each field's path to its first error; "" is the whole input."""
     faults = error.errors()
-    fields = {_locate(model, fault["loc"])[0]: _fault(model, fault) for fault in reversed(faults[:_FIELDS_SHOWN])}
-    return DroverError(
-        Code.BAD_INPUT, describe_errors(model, faults), details={"fields": dict(reversed(fields.items()))}
-    )
+    fields: dict[str, str] = {}
+    for fault in faults[:_FIELDS_SHOWN]:
+        fields.setdefault(_locate(model, fault["loc"])[0], _describe_error(model, fault))
+    return DroverError(Code.BAD_INPUT, describe_errors(model, faults), details={"fields": fields})
 
 
-def _fault(model: type[BaseModel], fault: ErrorDetails) -> str:
+def _describe_error(model: type[BaseModel], fault: ErrorDetails) -> str:
     field, known = _locate(model, fault["loc"])
     if fault["type"] == "extra_forbidden":
         nearest = did_you_mean(str(fault["loc"][-1]), known) or f"The fields are {', '.join(known)}."
@@ -66,19 +66,19 @@ def _fault(model: type[BaseModel], fault: ErrorDetails) -> str:
 
 
 def _locate(model: type[BaseModel], place: tuple[int | str, ...]) -> tuple[str, list[str]]:
-    """The field's path as a file spells it, and the names of its siblings."""
+    """Return the field's path as a file spells it, and the names of the fields beside it."""
     path, siblings = "", []
     inside: Any = model
     for part in place:
         choices = _choices(inside)
-        if tagged := [each for each in choices if _is_model(each) and len(choices) > 1 and _has_tag(each, part)]:
+        if tagged := [kind for kind in choices if _is_model(kind) and len(choices) > 1 and _has_tag(kind, part)]:
             inside = tagged[0]
             continue
         inside, name = choices[0], part
         if _is_model(inside):
             required_first = sorted(inside.model_fields.items(), key=lambda pair: not pair[1].is_required())
-            fields = {each.alias or key: each.annotation for key, each in required_first}
-            name = next((each for each in fields if normalise_name(each) == normalise_name(part)), part)
+            fields = {field.alias or key: field.annotation for key, field in required_first}
+            name = next((key for key in fields if normalise_name(key) == normalise_name(part)), part)
             siblings, inside = list(fields), fields.get(str(name))
         else:
             inside = (get_args(inside) or [None])[-1]
@@ -91,7 +91,7 @@ def _choices(annotation: Any) -> list[Any]:
     if get_origin(annotation) is Annotated:
         return _choices(get_args(annotation)[0])
     if get_origin(annotation) in (Union, UnionType):
-        return [choice for each in get_args(annotation) if each is not NoneType for choice in _choices(each)]
+        return [choice for member in get_args(annotation) if member is not NoneType for choice in _choices(member)]
     return [annotation]
 
 
