@@ -1,4 +1,15 @@
-"""Sends a cloud call that must be carried out once: it is recorded first, and only whoever recorded it sends it."""
+"""Makes a purchase, reboot, power-off or release happen exactly once, although Temporal may run an activity twice.
+
+This module ensures "at most once", and the caller's retries supply "at least once". `send_once` does this:
+
+1. It writes an `Intent` on the Node (for a purchase, on the NodeGroup) by compare-and-set. Of several workers that
+   try at once, only the one whose write succeeds goes on.
+2. It calls the cloud, which passes on the intent's idempotency token if it supports tokens.
+3. It marks the intent as accepted, or as not sent if the cloud refused. With no answer, the intent stays as it is.
+
+A retry reads the intent and the cloud first. It sends again only if the cloud shows no effect of the earlier call and
+`is_intent_settling` is false. A worker that freezes between 1 and 2 for longer than that can still repeat a call.
+"""
 
 from collections.abc import Awaitable, Callable
 from datetime import UTC, datetime
@@ -12,34 +23,33 @@ from drover.model.common.errors import Code, DroverError
 from drover.model.groups.status import Group, GroupRef, GroupStatus
 from drover.model.nodes.record import CloudAction, Intent, NodeRecord, NodeRef
 
-# Replaces the first intent by the second, by compare-and-set. False if the first is no longer there.
+# Replaces the first intent with the second by compare-and-set. Returns False if the first is no longer stored.
 IntentSwap = Callable[[Intent | None, Intent | None], Awaitable[bool]]
 
 
 async def send_once(
     deps: Dependencies, swap: IntentSwap, seen: Intent | None, intent: Intent, send: Callable[[], Awaitable[None]]
 ) -> None:
-    """A worker that is frozen between recording and sending, for longer than the settling time, can still repeat it."""
+    """Record `intent` in place of `seen`, the intent that the caller read, and call `send` only if that succeeds."""
     await deps.halt.require_not_halted()
-    await deps.liveness.require_activity_current("It was cancelled before the cloud was told.")
-    mine = intent.model_copy(update={"attempt": uuid4().hex, "sent_at": datetime.now(UTC), "accepted": False})
-    if not await swap(seen, mine):
+    await deps.liveness.require_activity_current("The operation was cancelled before the call to the cloud was sent.")
+    recorded = intent.model_copy(update={"attempt": uuid4().hex, "sent_at": datetime.now(UTC), "accepted": False})
+    if not await swap(seen, recorded):
         return
     try:
         await send()
     except DroverError as error:
-        if not (isinstance(error, CloudError) and error.may_have_succeeded):  # which says nothing of an earlier attempt
-            earlier = seen if seen and seen.deed is mine.deed and seen.sent_at else None
-            undone = (earlier or mine).model_copy(
-                update={"attempt": mine.attempt, "sent_at": earlier and earlier.sent_at}
-            )
-            await swap(mine, undone)
+        if not (isinstance(error, CloudError) and error.may_have_succeeded):
+            # This attempt was refused, but an earlier one may still take effect, so its record is put back.
+            earlier = seen if seen and seen.deed is recorded.deed and seen.sent_at else None
+            unsent = {"attempt": recorded.attempt, "sent_at": earlier and earlier.sent_at}
+            await swap(recorded, (earlier or recorded).model_copy(update=unsent))
         raise
-    await swap(mine, mine.model_copy(update={"accepted": True}))
+    await swap(recorded, recorded.model_copy(update={"accepted": True}))
 
 
 def is_intent_settling(intent: Intent | None, account: BaseAccount, *, may_be_queued: bool = False) -> bool:
-    """Whether it may have been taken, and not show in the cloud's lists yet."""
+    """Return whether the call was sent so recently that the cloud may have accepted it without listing it yet."""
     if not (intent and intent.sent_at):
         return False
     slow = may_be_queued or (intent.accepted and intent.deed is CloudAction.RELEASE)
@@ -47,12 +57,12 @@ def is_intent_settling(intent: Intent | None, account: BaseAccount, *, may_be_qu
 
 
 def reusable_token(intent: Intent | None) -> str | None:
-    """A call that got no answer is sent again under its token. Any other needs a new one, or it would be ignored."""
+    """Return the token of a call that got no answer. Any other call needs a new token, or the cloud would ignore it."""
     return intent.token if intent and intent.sent_at and not intent.accepted else None
 
 
 def group_intent_swap(deps: Dependencies, ref: GroupRef, check: Callable[[Group], object]) -> IntentSwap:
-    """`check` may veto a new attempt."""
+    """Return the swap for a NodeGroup's intent. `check` runs inside the write, and raises to prevent a new attempt."""
 
     async def swap(old: Intent | None, new: Intent | None) -> bool:
         group = await deps.groups.edit(ref, lambda group, status: _replace(status, old, new, lambda: check(group)))
@@ -62,13 +72,13 @@ def group_intent_swap(deps: Dependencies, ref: GroupRef, check: Callable[[Group]
 
 
 def node_intent_swap(deps: Dependencies, ref: NodeRef, check: Callable[[Node], object]) -> IntentSwap:
-    """`check` may veto a new attempt."""
+    """Return the swap for a Node's intent. `check` runs inside the write, and raises to prevent a new attempt."""
 
     async def swap(old: Intent | None, new: Intent | None) -> bool:
         try:
             node = await deps.nodes.edit(ref, lambda node, record: _replace(record, old, new, lambda: check(node)))
         except DroverError as error:
-            if error.code is Code.NODE_GONE:  # as it may be the moment that its machine is
+            if error.code is Code.NODE_GONE:  # the Node may be deleted as soon as its machine is terminated
                 return False
             raise
         return node.record.intent == new

@@ -1,4 +1,4 @@
-"""What every activity works with."""
+"""The clients and stores that activities use, and the limits on how long an activity is retried."""
 
 import asyncio
 from collections.abc import Iterator
@@ -64,7 +64,7 @@ class Dependencies:
         self.breaker_copies = BreakerCopies(self.fleet, self.nodes)
         self.node_budgets.on_breaker_open = self.breaker_copies.sync
         self.roll_calls = RollCalls(self.cache.client)
-        self.clean_up_due = asyncio.Event()  # makes the periodic clean-up look at everything now
+        self.clean_up_due = asyncio.Event()  # when set, the periodic clean-up checks everything at once
         self.validation_pods = ValidationPods(self.cache.client, self.settings.namespace)
         self.halt = DurableHaltStore(self.cache, self.settings.namespace)
         self.notifier = Notifier(self.temporal, self.settings)
@@ -82,17 +82,17 @@ def account_and_pool_spec(deps: Dependencies, group: Group) -> tuple[CloudAccoun
     if group.status.menu:
         cause = f"Group {group.name} is a GPU pool: its size follows the pending pods, up to its `gpuLimit`."
         raise DroverError(Code.NO_CLOUD, cause, "Its machines are in groups of their own, which `drover groups` lists.")
-    if not (wanted := group.status.pool):
+    if not (pool_spec := group.status.pool):
         why = "is a selection of nodes" if group.status.applied or group.spec.node_selector else "was never applied"
         way_out = "Give it one with `adopt` in a new group's manifest, and `drover apply`."
         raise DroverError(Code.NO_CLOUD, f"Group {group.name} {why}, and has no pool in a cloud.", way_out)
-    account = deps.clouds.choose_account(wanted.account, group.status.provider)
-    return account, wanted.model_copy(update={"max_nodes": group.max_nodes})
+    account = deps.clouds.choose_account(pool_spec.account, group.status.provider)
+    return account, pool_spec.model_copy(update={"max_nodes": group.max_nodes})
 
 
 @contextmanager
 def limit_retries(deadline: datetime | None = None, after: timedelta = BRIEF_RETRY_WINDOW) -> Iterator[None]:
-    """What is worth retrying is retried only until the deadline; with none, for `after` since the step was due."""
+    """Make a transient error final after `deadline` or, without one, `after` the activity was scheduled."""
     try:
         yield
     except DroverError as error:
@@ -101,10 +101,11 @@ def limit_retries(deadline: datetime | None = None, after: timedelta = BRIEF_RET
         raise
 
 
-def limit_preflight_retries(deps: Dependencies, mandate: OperationContext) -> AbstractContextManager[None]:
-    """`giving_up`, and soon where a person waits to hear."""
-    return limit_retries(after=deps.settings.give_up_after if mandate.patient else BRIEF_RETRY_WINDOW)
+def limit_preflight_retries(deps: Dependencies, context: OperationContext) -> AbstractContextManager[None]:
+    """Limit the retries of a check that comes before any change. They are brief if a person is waiting."""
+    return limit_retries(after=deps.settings.give_up_after if context.patient else BRIEF_RETRY_WINDOW)
 
 
 def now() -> datetime:
+    """Return the time in whole seconds, as it is stored in records."""
     return datetime.now(UTC).replace(microsecond=0)

@@ -1,4 +1,4 @@
-"""Looks nodes up. Nothing has been changed yet, so a person soon hears of a cluster that is out of reach."""
+"""Looks nodes up. Nothing has been changed yet, so a lookup for a person fails fast if the cluster is unreachable."""
 
 import asyncio
 import time
@@ -26,14 +26,14 @@ from drover.plan.recovery.takeover import lost_namespace_error
 from drover.plan.repair.stages import validate_stage_move
 
 Answer = TypeVar("Answer")
-_PATIENCE_SECONDS = 3.5
+_FAIL_FAST_SECONDS = 3.5
 _RETRY_SECONDS = 0.5
 
 
 class NodeLookupActivities(Activities):
     @activity.defn(name="find_node")
     async def find_node(self, lookup: NodeLookupInput) -> NodeTarget:
-        """Every runbook on a node begins here, however it was started, so this is where its group's kind is kept."""
+        """Find the node, and enforce its group's kind and the `forbid` setting. Every node runbook starts here."""
         deps = self._deps
 
         async def read() -> Node:
@@ -44,9 +44,8 @@ class NodeLookupActivities(Activities):
         require_not_forbidden(lookup.asks, deps.settings.forbid)
         group = deps.fleet.group_name(node)
         if lookup.automatic:
-            require_headroom(
-                budget_rules_for(deps, group), deps.fleet.nodes_in_group(group), group, node.name, NodeBudgetState()
-            )
+            members = deps.fleet.nodes_in_group(group)
+            require_headroom(budget_rules_for(deps, group), members, group, node.name, NodeBudgetState())
         operation = deps.liveness.with_namespace_id(lookup.operation)
         revision = node_revision(node, operation.type)
         return NodeTarget(operation=operation, node=node.ref.model_copy(update={"group": group}), revision=revision)
@@ -57,16 +56,14 @@ class NodeLookupActivities(Activities):
         found = [await read_or_fail_fast(self._deps, partial(nodes.read_by_name, name)) for name in request.nodes]
         if request.selector.strip():
             if not (selected := await read_or_fail_fast(self._deps, lambda: nodes.read_by_selector(request.selector))):
-                raise DroverError(
-                    Code.UNKNOWN_NODE, f"No node matches {request.selector}.", "`drover nodes` lists them."
-                )
+                cause = f"No node matches {request.selector}."
+                raise DroverError(Code.UNKNOWN_NODE, cause, "`drover nodes` lists the nodes.")
             found += selected
         by_name = {node.name: node for node in found}
         if len(by_name) > MAX_NODES:
             raise DroverError(Code.BAD_INPUT, f"That is {len(by_name)} nodes; one command takes at most {MAX_NODES}.")
-        return FoundNodes(
-            nodes=await asyncio.gather(*(self._describe(node, request.move) for node in by_name.values()))
-        )
+        described = await asyncio.gather(*(self._describe(node, request.move) for node in by_name.values()))
+        return FoundNodes(nodes=described)
 
     async def _describe(self, node: Node, move: StageMove | None) -> FoundNode:
         recall = node.record.recall
@@ -74,9 +71,8 @@ class NodeLookupActivities(Activities):
         found = FoundNode(node=node.name, stage=node.record.stage, running_recall=running)
         found.revision = node_revision(node, RECALL_NODE)
         if running and not await self._deps.liveness.owns(running):
-            refusal = lost_namespace_error(
-                Code.OPERATION_LOST, f"{node.name} is recalled by {running}", running.temporal
-            )
+            cause = f"{node.name} is recalled by {running}"
+            refusal = lost_namespace_error(Code.OPERATION_LOST, cause, running.temporal)
             found.running_recall, found.refusal = None, Blocker.from_error(refusal)
         elif move:
             try:
@@ -92,11 +88,11 @@ async def read_with_retries(deps: Dependencies, read: Callable[[], Awaitable[Ans
 
 
 async def read_or_fail_fast(deps: Dependencies, read: Callable[[], Awaitable[Answer]]) -> Answer:
-    """A read that is only waiting its turn, while the server answers others, gets as long as it takes."""
-    client, due = deps.cache.client, time.monotonic() + _PATIENCE_SECONDS
+    """Retry a read for a few seconds. A read that is only queued, while the server answers others, has no limit."""
+    client, due = deps.cache.client, time.monotonic() + _FAIL_FAST_SECONDS
     failures: list[DroverError] = []
 
-    async def persist() -> Answer:
+    async def retry() -> Answer:
         while True:
             try:
                 return await read()
@@ -106,11 +102,11 @@ async def read_or_fail_fast(deps: Dependencies, read: Callable[[], Awaitable[Ans
                 failures.append(error)
             await asyncio.sleep(_RETRY_SECONDS)
 
-    reading = asyncio.ensure_future(persist())
+    reading = asyncio.ensure_future(retry())
     try:
         while not reading.done() and time.monotonic() < due:
             await asyncio.wait([reading], timeout=due - time.monotonic())
-            due = due if failures else max(due, client.last_success_at + _PATIENCE_SECONDS)
+            due = due if failures else max(due, client.last_success_at + _FAIL_FAST_SECONDS)
         if reading.done():
             return reading.result()
     finally:

@@ -1,4 +1,4 @@
-"""What lets a person approve or deny any runbook. An approval is of one plan, and is void if that has changed."""
+"""Lets a person approve or deny any runbook. An approval is for one plan, and is refused if that plan has changed."""
 
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
@@ -25,81 +25,85 @@ Replan = Callable[[], Awaitable[list[str]]]
 
 
 @dataclass
-class _Ballot:
+class _Decision:
     approves: bool
-    verdict: AttributedRequest
-    counted: bool = False
-    void: DroverError | None = None  # why an approval did not let the operation go ahead
+    sender: AttributedRequest
+    handled: bool = False
+    refusal: DroverError | None = None  # why an approval did not let the operation go ahead
 
 
 class ApprovalWorkflow(StatusWorkflow):
     def __init__(self) -> None:
         super().__init__()
-        self._ballot: _Ballot | None = None
-        self._askings = 0  # people are told of each
+        self._decision: _Decision | None = None
+        self._plans_shown = 0
 
     async def await_approval(
         self, request: OperationRequest, plan: list[str], replan: Replan | None = None
     ) -> AttributedRequest:
-        """Shows the plan, and waits for a person. Raises if it is denied, or nobody answers in time."""
+        """Show the plan and return who approved it. Raise if it is denied, or if nobody answers in time."""
         self.state.approve_by = workflow.now() + request.approve_within if request.approve_within else None
         workflow.upsert_memo({APPROVAL_MEMO: True})
         try:
             while True:
-                ballot = await self._next_ballot(request, plan)
-                fresh = await self._count(ballot, plan, replan)
-                if not ballot.void:
+                decision = await self._await_decision(request, plan)
+                plan = await self._handle_decision(decision, plan, replan)
+                if not decision.refusal:
                     self.state.approved = True
                     self.set_status("Approved")
-                    return ballot.verdict
-                self.report_refusal(ballot.void)
-                plan = fresh
+                    return decision.sender
+                self.report_refusal(decision.refusal)
         finally:
             self.state.approve_by = None
             workflow.upsert_memo({APPROVAL_MEMO: False})
-            if self._ballot and not self._ballot.counted:
-                self._ballot.counted, self._ballot.void = True, DroverError(Code.CANCELLED, "It was cancelled.")
+            if self._decision and not self._decision.handled:
+                self._decision.handled = True
+                self._decision.refusal = DroverError(Code.CANCELLED, "The operation was cancelled.")
 
-    async def _next_ballot(self, request: OperationRequest, plan: list[str]) -> _Ballot:
-        state, info, due = self.state, workflow.info(), self.state.approve_by
-        self._ballot, state.to_approve = None, lines_to_approve(plan, request)
-        self._askings += 1
-        state.plan_id = fingerprint(f"{info.run_id}/{self._askings}")  # not of its words, which a release may change
-        until = f", by {due:%Y-%m-%d %H:%M} UTC" if due else ""
+    async def _await_decision(self, request: OperationRequest, plan: list[str]) -> _Decision:
+        state, info, deadline = self.state, workflow.info(), self.state.approve_by
+        self._decision, state.to_approve = None, lines_to_approve(plan, request)
+        self._plans_shown += 1
+        # The id does not depend on the plan's text, which a new release of Drover may word differently.
+        state.plan_id = fingerprint(f"{info.run_id}/{self._plans_shown}")
+        until = f", by {deadline:%Y-%m-%d %H:%M} UTC" if deadline else ""
         self.set_status("Waiting for approval", [f"`drover approve {info.workflow_id}`, or `drover deny`{until}"])
         try:
-            await run_abandonable(NotificationActivities.tell, self._asking(), "Tell people that an approval waits")
-            if not self._is_too_late():
+            await run_abandonable(NotificationActivities.tell, self._approval_message(), "Ask for approval")
+            if not self._approval_expired():
                 with suppress(TimeoutError):
-                    left = due - workflow.now() if due else None
-                    await workflow.wait_condition(lambda: self._ballot is not None, timeout=left)
+                    timeout = deadline - workflow.now() if deadline else None
+                    await workflow.wait_condition(lambda: self._decision is not None, timeout=timeout)
         finally:
             state.to_approve, state.plan_id = [], ""
-        if self._ballot is None:
+        if self._decision is None:
             assert request.approve_within
-            cause = f"Nobody approved it within {format_duration(request.approve_within)}."
-            raise DroverError(Code.APPROVAL_EXPIRED, cause, "Nothing was changed. Ask again if it is still wanted.")
-        return self._ballot
+            cause = f"Nobody approved the operation within {format_duration(request.approve_within)}."
+            raise DroverError(Code.APPROVAL_EXPIRED, cause, "Nothing was changed. Start it again if you still need it.")
+        return self._decision
 
-    async def _count(self, ballot: _Ballot, plan: list[str], replan: Replan | None) -> list[str]:
-        """Returns the plan as it is now."""
-        if not ballot.approves:
-            verdict, ballot.counted = ballot.verdict, True
-            by, why = f" by {verdict.by}" * bool(verdict.by), f": {verdict.reason}" * bool(verdict.reason)
-            raise DroverError(Code.DENIED, f"It was denied{by}{why}.", "Nothing was changed.", verdict.model_dump())
-        self.set_status("Checking that its plan still holds")
+    async def _handle_decision(self, decision: _Decision, plan: list[str], replan: Replan | None) -> list[str]:
+        """Raise for a denial. For an approval, return the current plan, and refuse the approval if that has changed."""
+        if not decision.approves:
+            sender, decision.handled = decision.sender, True
+            by = f" by {sender.by}" if sender.by else ""
+            why = f": {sender.reason}" if sender.reason else ""
+            cause = f"The operation was denied{by}{why}."
+            raise DroverError(Code.DENIED, cause, "Nothing was changed.", sender.model_dump())
+        self.set_status("Checking that the approved plan has not changed")
         try:
-            fresh = await replan() if replan else plan
+            current = await replan() if replan else plan
         except DroverError as error:
-            ballot.counted, ballot.void = True, error
+            decision.handled, decision.refusal = True, error
             raise
-        ballot.counted, ballot.void = True, None if fresh == plan else _plan_changed(describe_plan_change(plan, fresh))
-        return fresh
+        decision.handled = True
+        decision.refusal = None if current == plan else _plan_changed(describe_plan_change(plan, current))
+        return current
 
-    def _asking(self) -> Message:
+    def _approval_message(self) -> Message:
         info, state = workflow.info(), self.state
         return Message(
-            key=f"approval/{info.run_id}" + f"/{self._askings}" * (self._askings > 1),
+            key=f"approval/{info.run_id}" + (f"/{self._plans_shown}" if self._plans_shown > 1 else ""),
             topic=NotificationTopic.APPROVAL_WAITS,
             at=workflow.now(),
             title=f"Waiting for approval: {state.summary}",
@@ -110,7 +114,7 @@ class ApprovalWorkflow(StatusWorkflow):
         )
 
     def report_refusal(self, error: DroverError) -> None:
-        """A signal's sender hears no answer, so a refusal goes to the status and the UI."""
+        """Show a refusal in the status and the Temporal UI, because the sender of a signal gets no reply."""
         self.count_refusal(error)
         self.publish_status()
 
@@ -120,70 +124,67 @@ class ApprovalWorkflow(StatusWorkflow):
 
     @workflow.signal(name=APPROVE)
     def signal_approve(self, *arguments: Any) -> None:
-        self._signalled_verdict(APPROVE, arguments)
+        self._receive_signal(APPROVE, arguments)
 
     @workflow.signal(name=DENY)
     def signal_deny(self, *arguments: Any) -> None:
-        self._signalled_verdict(DENY, arguments)
+        self._receive_signal(DENY, arguments)
 
     @workflow.update(name=APPROVE)
     async def approve(self, *arguments: Any) -> Result:
-        ballot = self._updated_verdict(APPROVE, arguments)
-        await workflow.wait_condition(lambda: ballot.counted)
-        if ballot.void:
-            raise as_failure(ballot.void)
+        self._decision = decision = self._parse_update(APPROVE, arguments)
+        await workflow.wait_condition(lambda: decision.handled)
+        if decision.refusal:
+            raise as_failure(decision.refusal)
         return Result(message=f"{workflow.info().workflow_id} is approved.")
 
     @workflow.update(name=DENY)
     def deny(self, *arguments: Any) -> Result:
-        self._updated_verdict(DENY, arguments)
+        self._decision = self._parse_update(DENY, arguments)
         return Result(message=f"{workflow.info().workflow_id} is denied.")
 
     @approve.validator
     def _check_approval(self, *arguments: Any) -> None:
-        self._updated_verdict(APPROVE, arguments, cast=False)
+        self._parse_update(APPROVE, arguments)
 
     @deny.validator
     def _check_denial(self, *arguments: Any) -> None:
-        self._updated_verdict(DENY, arguments, cast=False)
+        self._parse_update(DENY, arguments)
 
-    def _updated_verdict(self, name: str, arguments: tuple[Any, ...], *, cast: bool = True) -> _Ballot:
+    def _parse_update(self, name: str, arguments: tuple[Any, ...]) -> _Decision:
         try:
-            ballot = self._read_ballot(name, arguments)
+            return self._parse_decision(name, arguments)
         except DroverError as error:
             raise as_failure(error) from None
-        if cast:
-            self._ballot = ballot
-        return ballot
 
-    def _signalled_verdict(self, name: str, arguments: tuple[Any, ...]) -> None:
+    def _receive_signal(self, name: str, arguments: tuple[Any, ...]) -> None:
         try:
-            self._ballot = self._read_ballot(name, arguments)
+            self._decision = self._parse_decision(name, arguments)
         except DroverError as error:
             self.report_refusal(DroverError(error.code, f"Signal `{name}` was ignored. {error.cause}", error.way_out))
 
-    def _read_ballot(self, name: str, arguments: tuple[Any, ...]) -> _Ballot:
-        decision = ApprovalDecision.parse(*arguments)
-        if not self.state.to_approve or self._ballot or self._is_too_late():
+    def _parse_decision(self, name: str, arguments: tuple[Any, ...]) -> _Decision:
+        request = ApprovalDecision.parse(*arguments)
+        if not self.state.to_approve or self._decision or self._approval_expired():
             cause = f"{workflow.info().workflow_id} is not waiting for approval."
             raise DroverError(Code.NOT_AWAITING_APPROVAL, cause, "`drover ops` shows what it is doing.")
-        if name == APPROVE and decision.plan_id not in ("", self.state.plan_id):
+        if name == APPROVE and request.plan_id not in ("", self.state.plan_id):
             raise _plan_changed()
-        return _Ballot(name == APPROVE, AttributedRequest(reason=decision.reason, by=decision.by))
+        return _Decision(name == APPROVE, AttributedRequest(reason=request.reason, by=request.by))
 
-    def _is_too_late(self) -> bool:
-        """By the clock too: after a time without workers, the timer and a late verdict arrive together."""
+    def _approval_expired(self) -> bool:
+        """Check the clock, because after a time without workers the timer and a late decision arrive together."""
         return self.state.approve_by is not None and workflow.now() >= self.state.approve_by
 
 
-def _plan_changed(how: str = "") -> DroverError:
-    cause = f"Its plan has changed since it was shown, so it is not approved. {how}".strip()
+def _plan_changed(difference: str = "") -> DroverError:
+    cause = f"The plan has changed since it was shown, so the operation is not approved. {difference}".strip()
     way_out = f"Nothing was changed. `drover approve {workflow.info().workflow_id}` shows the new plan."
     return DroverError(Code.PLAN_CHANGED, cause, way_out)
 
 
 def validate_update_input(kind: type[Request], arguments: tuple[Any, ...]) -> None:
-    """For an update's validator."""
+    """Reject an update, from its validator, unless the arguments parse as `kind`."""
     try:
         kind.parse(*arguments)
     except DroverError as error:

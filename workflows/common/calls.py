@@ -1,4 +1,4 @@
-"""How a runbook takes a step."""
+"""Runs activities and child workflows. The `run_` functions differ mainly in what they do on a cancel."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Iterator
@@ -20,59 +20,57 @@ Argument = TypeVar("Argument")
 Result = TypeVar("Result")
 Activity = Callable[[Any, Argument], Awaitable[Result]]
 
-HEARTBEAT_TIMEOUT = timedelta(seconds=5)  # how soon a killed worker's step goes to another
-_LONGER_THAN_ANY_STEP = timedelta(days=35)  # steps keep their own deadlines; a Temporal timeout would undo nothing
-_LONGEST_GLANCE = timedelta(minutes=2)
-_LAST = Priority(priority_key=4)  # Temporal's default is 3
-_CUT_MEMO, _MOST_CUT_NAMED = "cut", 5
+HEARTBEAT_TIMEOUT = timedelta(seconds=5)  # how soon another worker takes over the activity of one that was killed
+_ACTIVITY_TIMEOUT = timedelta(days=35)  # activities keep their own deadlines, as a Temporal timeout would undo nothing
+_LOCAL_TIMEOUT = timedelta(minutes=2)
+_LOW_PRIORITY = Priority(priority_key=4)  # Temporal's default is 3, and a lower number runs first
+_CUT_MEMO, _MAX_CUT_PODS_NAMED = "cut", 5
 _RETRY = RetryPolicy(initial_interval=timedelta(milliseconds=200), maximum_interval=timedelta(seconds=3))
 
 
 async def run_activity(
     activity: Activity[Argument, Result], argument: Argument, summary: str, *, gives_way: bool = False
 ) -> Result:
-    """A step that a cancel stops, and then waits for. An activity that finishes first would swallow the cancel.
+    """Run an activity. A cancel stops it and waits for it to end; if it succeeds first, the next call raises instead.
 
-    When the workers are behind, one that `gives_way` lets all others go first.
+    With `gives_way`, workers that have a backlog run every other activity first.
     """
     raise_if_cancelled()
     try:
-        return await _execute(activity, argument, summary, priority=_LAST if gives_way else Priority.default)
+        return await _execute(activity, argument, summary, priority=_LOW_PRIORITY if gives_way else Priority.default)
     except DroverError:
         raise_if_cancelled()
         raise
 
 
 async def run_local_activity(activity: Activity[Argument, Result], argument: Argument, summary: str) -> Result:
-    """A step that only looks, and answers within seconds. As a local activity, it costs Temporal next to nothing."""
+    """Run an activity that only reads and takes seconds. A local activity puts almost no load on Temporal."""
     raise_if_cancelled()
-    with _as_our_errors():
+    with _as_drover_errors():
         return await workflow.execute_local_activity_method(
-            activity, argument, summary=as_summary(summary), start_to_close_timeout=_LONGEST_GLANCE, retry_policy=_RETRY
+            activity, argument, summary=as_summary(summary), start_to_close_timeout=_LOCAL_TIMEOUT, retry_policy=_RETRY
         )
 
 
 async def run_shielded(activity: Activity[Argument, Result], argument: Argument, summary: str) -> Result:
-    """A step that runs to its end, cancel or no cancel."""
+    """Run an activity to its end, even if the workflow is cancelled."""
     task = asyncio.ensure_future(_execute(activity, argument, summary))
     while not task.done():
-        try:
+        with suppress(asyncio.CancelledError):
             await asyncio.shield(task)
-        except asyncio.CancelledError:
-            continue
     return task.result()
 
 
 async def run_abandonable(
     activity: Activity[Argument, Result], argument: Argument, summary: str, heartbeat: timedelta = HEARTBEAT_TIMEOUT
 ) -> Result:
-    """A step that only looks, so a cancel need not wait for it."""
+    """Run an activity that has nothing to undo, so that a cancel need not wait for it."""
     raise_if_cancelled()
     return await _execute(activity, argument, summary, workflow.ActivityCancellationType.TRY_CANCEL, heartbeat)
 
 
 async def run_child(runbook: str, request: Request, workflow_id: str, summary: str) -> None:
-    """Another runbook, to its end. It is cancelled if this one closes first."""
+    """Run another runbook and wait for it to end. It is cancelled if this workflow closes first."""
     try:
         result = await workflow.execute_child_workflow(
             runbook,
@@ -86,7 +84,7 @@ async def run_child(runbook: str, request: Request, workflow_id: str, summary: s
     cutovers = result.get("cutovers", ()) if isinstance(result, dict) else ()
     if cut := [cutover["pod"] for cutover in cutovers if cutover["outcome"] == CutoverOutcome.CUT]:
         pods, total = workflow.memo_value(_CUT_MEMO, ([], 0))
-        workflow.upsert_memo({_CUT_MEMO: ([*pods, *cut][:_MOST_CUT_NAMED], total + len(cut))})
+        workflow.upsert_memo({_CUT_MEMO: ([*pods, *cut][:_MAX_CUT_PODS_NAMED], total + len(cut))})
 
 
 def warnings_from_children() -> list[str]:
@@ -96,7 +94,7 @@ def warnings_from_children() -> list[str]:
 
 
 async def cancel_and_wait(*tasks: asyncio.Task[Any]) -> None:
-    """Cancels them and waits for their undo, cancel or no cancel. What they raise is dropped."""
+    """Cancel the tasks and wait for their rollbacks, even if the workflow is cancelled. Their errors are dropped."""
     for task in tasks:
         task.cancel()
     while not all(task.done() for task in tasks):
@@ -121,12 +119,12 @@ async def _execute(
     heartbeat: timedelta = HEARTBEAT_TIMEOUT,
     priority: Priority = Priority.default,
 ) -> Result:
-    with _as_our_errors():
+    with _as_drover_errors():
         return await workflow.execute_activity_method(
             activity,
             argument,
             summary=as_summary(summary),
-            start_to_close_timeout=_LONGER_THAN_ANY_STEP,
+            start_to_close_timeout=_ACTIVITY_TIMEOUT,
             heartbeat_timeout=heartbeat,
             retry_policy=_RETRY,
             cancellation_type=cancellation,
@@ -135,10 +133,10 @@ async def _execute(
 
 
 @contextmanager
-def _as_our_errors() -> Iterator[None]:
+def _as_drover_errors() -> Iterator[None]:
     try:
         yield
-    except FailureError as error:  # a local activity's comes without the usual `ActivityError` around it
+    except FailureError as error:  # a local activity's failure is not wrapped in the usual `ActivityError`
         if is_cancelled_exception(error):
             raise asyncio.CancelledError from None
         raise from_failure(error) from None

@@ -1,4 +1,4 @@
-"""A long runbook continues as new, with its request and what it has done so far."""
+"""Lets a long runbook continue as new, passing its request and its progress to the next run."""
 
 from typing import Any, TypeVar
 
@@ -7,16 +7,18 @@ from temporalio import workflow
 
 from drover.model.common.requests import Request
 
-Asked = TypeVar("Asked", bound=Request)
-Done = TypeVar("Done", bound=BaseModel)
+AnyRequest = TypeVar("AnyRequest", bound=Request)
+Progress = TypeVar("Progress", bound=BaseModel)
 _LONG_HISTORY = 2000  # events
 
 
-def parse_run_input(asked: type[Asked], done: type[Done], arguments: tuple[Any, ...]) -> tuple[Asked, Done | None]:
-    """Only a run that continues another may bring what that has done."""
+def parse_run_input(
+    request: type[AnyRequest], progress: type[Progress], arguments: tuple[Any, ...]
+) -> tuple[AnyRequest, Progress | None]:
+    """Return the request and the progress so far, which is accepted only from a run that continued as new."""
     if workflow.info().continued_run_id and len(arguments) == 2:
-        return asked.parse(arguments[0]), done.model_validate(arguments[1])
-    return asked.parse(*arguments), None
+        return request.parse(arguments[0]), progress.model_validate(arguments[1])
+    return request.parse(*arguments), None
 
 
 def history_is_long() -> bool:

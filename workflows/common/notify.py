@@ -1,4 +1,4 @@
-"""Delivers one message. Each webhook is tried by itself, so a dead one delays no other."""
+"""Delivers one notification. Each webhook is retried separately, so one that is down delays no other."""
 
 import asyncio
 from datetime import timedelta
@@ -17,7 +17,7 @@ from drover.model.common.text import as_summary
 from workflows.common.calls import HEARTBEAT_TIMEOUT
 from workflows.common.status import StatusWorkflow
 
-_ATTEMPT = timedelta(seconds=30)
+_ATTEMPT_TIMEOUT = timedelta(seconds=30)
 _BACKOFF = RetryPolicy(initial_interval=timedelta(seconds=1), maximum_interval=timedelta(minutes=5))
 
 
@@ -26,10 +26,11 @@ class Notify(StatusWorkflow):
     @workflow.run
     async def run(self, *arguments: Any) -> Result:
         with self.report_failures():
-            order = Notification.parse(*arguments)
-            self.state.summary, names = order.letter.message.title, ", ".join(order.webhooks)
+            notification = Notification.parse(*arguments)
+            outgoing, webhooks = notification.letter, notification.webhooks
+            self.state.summary, names = outgoing.message.title, ", ".join(webhooks)
             self.set_status(f"Delivering to {names}")
-            failures = await asyncio.gather(*(_deliver(order.letter, *each) for each in order.webhooks.items()))
+            failures = await asyncio.gather(*(_deliver(outgoing, name, timeout) for name, timeout in webhooks.items()))
             if any(failures):
                 way_out = "Check `webhooks` in the workers' settings."
                 raise DroverError(Code.NOT_DELIVERED, " ".join(filter(None, failures)), way_out)
@@ -37,15 +38,15 @@ class Notify(StatusWorkflow):
             return Result(message=f"Delivered to {names}.")
 
 
-async def _deliver(letter: OutgoingMessage, webhook: str, patience: timedelta) -> str:
-    """Returns why it could not, or nothing."""
+async def _deliver(outgoing: OutgoingMessage, webhook: str, timeout: timedelta) -> str:
+    """Return why the message could not be delivered, or an empty string if it was."""
     try:
         await workflow.execute_activity_method(
             NotificationActivities.deliver,
-            DeliveryInput(letter=letter, webhook=webhook),
+            DeliveryInput(letter=outgoing, webhook=webhook),
             summary=as_summary(f"Deliver to {webhook}"),
-            schedule_to_close_timeout=patience,
-            start_to_close_timeout=_ATTEMPT,
+            schedule_to_close_timeout=timeout,
+            start_to_close_timeout=_ATTEMPT_TIMEOUT,
             heartbeat_timeout=HEARTBEAT_TIMEOUT,
             retry_policy=_BACKOFF,
         )

@@ -1,4 +1,4 @@
-"""The signals and updates that wait for a workflow's main loop."""
+"""Queues signals and updates until a workflow's main loop can handle them."""
 
 from collections import deque
 from dataclasses import dataclass
@@ -29,12 +29,12 @@ class RequestQueue(Generic[Content]):
         return self.pending[-1]
 
     async def enqueue_and_wait(self, content: Content) -> NodeResult:
-        letter = self.enqueue(content)
-        await workflow.wait_condition(lambda: letter.response is not None)
-        if isinstance(letter.response, DroverError):
-            raise as_failure(letter.response)
-        assert letter.response
-        return letter.response
+        request = self.enqueue(content)
+        await workflow.wait_condition(lambda: request.response is not None)
+        if isinstance(request.response, DroverError):
+            raise as_failure(request.response)
+        assert request.response
+        return request.response
 
     def refuse_all(self, error: DroverError) -> None:
         while self.pending:

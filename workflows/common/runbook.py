@@ -1,4 +1,4 @@
-"""What every runbook shares: finding its node or group, its dry run and approval, and the halt."""
+"""The base class of every runbook. It finds the node or group, and handles dry runs, approval and the halt."""
 
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
@@ -24,19 +24,12 @@ from drover.model.groups.payloads import FindGroupInput, GroupTarget
 from drover.model.groups.requests import GroupRequest
 from drover.model.nodes.payloads import NodeChangeInput
 from drover.model.nodes.record import Operation
+from workflows.common import calls
 from workflows.common.approvals import ApprovalWorkflow, Replan
-from workflows.common.calls import (
-    Activity,
-    raise_if_cancelled,
-    run_abandonable,
-    run_activity,
-    run_local_activity,
-    run_shielded,
-    warnings_from_children,
-)
 
 Answer = TypeVar("Answer")
 Outcome = TypeVar("Outcome", bound=Result)
+_NodeChangeActivity = calls.Activity[NodeChangeInput, NodeResult]
 
 
 class Runbook(ApprovalWorkflow):
@@ -55,21 +48,20 @@ class Runbook(ApprovalWorkflow):
         self._woken = False
 
     async def await_maintenance_window(self, opens: datetime) -> None:
-        """Returns at least hourly, as the windows may have been changed."""
+        """Wait for the window, but for at most an hour, because someone may have changed the windows."""
         when = f"the next opens at {opens:%a %Y-%m-%d %H:%M} UTC; --urgent does not wait"
         self.set_status("Waiting for a maintenance window", [when])
         await self.await_wake_signal(min(max(opens - workflow.now(), timedelta(seconds=1)), timedelta(hours=1)))
 
     async def find_node(self, request: NodeRequest, verb: str) -> NodeTarget:
-        """Pins the machine that has the name now."""
+        """Look the node up, and pin the operation to the machine that has that name now."""
         self.set_node_summary(verb, request.node, request.reason)
         record_request_memo(request, {NODE_MEMO: request.node})
         lookup = NodeLookupInput(name=request.node, operation=current_operation(), asks=request.permissions_used)
         lookup.automatic = isinstance(request, DisruptiveRequest) and request.automatic
-        lookup.patient = _is_patient(request)
-        target = await (run_activity if request.is_unattended else run_local_activity)(
-            NodeLookupActivities.find_node, lookup, f"Find {request.node}"
-        )
+        lookup.patient = _retries_lookup(request)
+        run = calls.run_activity if request.is_unattended else calls.run_local_activity
+        target = await run(NodeLookupActivities.find_node, lookup, f"Find {request.node}")
         if request.uid not in ("", target.node.uid):
             raise DroverError(Code.NODE_GONE, f"{request.node} is now another machine, which was left untouched.")
         require_revision(request, target)
@@ -78,8 +70,8 @@ class Runbook(ApprovalWorkflow):
     async def find_group(self, request: GroupRequest, summary: str) -> GroupTarget:
         self.set_group_summary(request, summary)
         lookup = FindGroupInput(group=request.group, operation=current_operation(), asks=request.permissions_used)
-        lookup.patient = _is_patient(request)
-        target = await run_activity(GroupActivities.find_group, lookup, f"Find group {request.group}")
+        lookup.patient = _retries_lookup(request)
+        target = await calls.run_activity(GroupActivities.find_group, lookup, f"Find group {request.group}")
         require_revision(request, target)
         return target.model_copy(update={"reason": request.reason, "by": request.by, "patient": lookup.patient})
 
@@ -99,7 +91,7 @@ class Runbook(ApprovalWorkflow):
         preview: Callable[[], Awaitable[Outcome]],
         act: Callable[[], Awaitable[Outcome]],
     ) -> Outcome:
-        """The dry run; or the deed, after its plan has been approved if the request wants that."""
+        """Return `preview()` for a dry run. Otherwise wait for approval, if the request asks for it, and `act()`."""
         if request.require_approval and not request.dry_run:
 
             async def plan() -> list[str]:
@@ -110,21 +102,21 @@ class Runbook(ApprovalWorkflow):
 
             await self.await_plan_approval(request, target, plan)
         result = await (preview() if request.dry_run else act())
-        result.warnings = [*result.warnings, *warnings_from_children()]
+        result.warnings = [*result.warnings, *calls.warnings_from_children()]
         result.revision = target.revision if request.dry_run else ""
         self.set_status(result.message)
         return result
 
     async def run_node_change(
-        self, request: NodeRequest, target: NodeTarget, activity: Activity[NodeChangeInput, NodeResult], summary: str
+        self, request: NodeRequest, target: NodeTarget, activity: _NodeChangeActivity, summary: str
     ) -> NodeResult:
-        """For a runbook that is one write to a Node. Unless someone was shown its marks, it takes them as they are."""
+        """Run a runbook that is one write to a Node. Changed marks refuse the write only if a user saw the old ones."""
         was_shown = request.require_approval or request.revision
 
         async def write(*, dry_run: bool) -> NodeResult:
-            raise_if_cancelled()
-            asked = target if was_shown else target.model_copy(update={"revision": ""})
-            return await run_shielded(activity, NodeChangeInput(target=asked, dry_run=dry_run), summary)
+            calls.raise_if_cancelled()
+            checked = target if was_shown else target.model_copy(update={"revision": ""})
+            return await calls.run_shielded(activity, NodeChangeInput(target=checked, dry_run=dry_run), summary)
 
         return await self.preview_or_run(request, target, lambda: write(dry_run=True), lambda: write(dry_run=False))
 
@@ -132,76 +124,66 @@ class Runbook(ApprovalWorkflow):
     async def notify_on_failure(
         self, request: NodeRequest, topic: NotificationTopic, title: str
     ) -> AsyncIterator[None]:
-        """Nobody is at a terminal to see an automatic operation fail."""
+        """Send a notification if an unattended operation fails, because nobody is at a terminal to see that."""
         try:
             yield
         except DroverError as error:
             if request.is_unattended and error.code not in (Code.NODE_GONE, Code.CANCELLED):
                 blockers = blockers_of(error)[:3]
-                cause = " ".join(
-                    [as_sentence(request.reason or title), error.cause, *(each.cause for each in blockers)]
-                )
-                await self.notify(topic, title, cause, blockers[0].way_out if blockers else error.way_out)
+                causes = [as_sentence(request.reason or title), error.cause, *(blocker.cause for blocker in blockers)]
+                await self.notify(topic, title, " ".join(causes), blockers[0].way_out if blockers else error.way_out)
             raise
 
     async def notify(
         self, topic: NotificationTopic, title: str, cause: str, way_out: str = "", group: str = ""
     ) -> None:
-        key, node = f"{current_operation().key}-{topic}", self.state.node
+        key, node, now = f"{current_operation().key}-{topic}", self.state.node, workflow.now()
         message = Message(
-            key=key,
-            topic=topic,
-            at=workflow.now(),
-            title=title,
-            cause=cause.strip(),
-            way_out=way_out,
-            node=node,
-            group=group,
+            key=key, topic=topic, at=now, title=title, cause=cause.strip(), way_out=way_out, node=node, group=group
         )
-        await run_shielded(NotificationActivities.tell, message, "Tell people")
+        await calls.run_shielded(NotificationActivities.tell, message, "Send a notification")
 
     async def await_plan_approval(self, request: OperationRequest, target: OperationContext, plan: Replan) -> None:
-        """The approver goes on record with whatever the operation then does."""
+        """Wait for approval, and add the approver to `target.by` so that history entries name them."""
         if approver := (await self.await_approval(request, await plan(), plan)).by:
             target.by = f"{target.by or 'someone'}, approved by {approver}"
 
     def start_deadline(self, timeout: timedelta) -> Callable[[], datetime]:
-        """From now. Time spent halted does not count."""
+        """Start a timeout now. Return a function that gives its deadline, which time spent halted pushes back."""
         due = workflow.now() + timeout - self.halted_for
         return lambda: due + self.halted_for
 
-    async def run_when_not_halted(self, target: OperationContext, take_step: Callable[[], Awaitable[Answer]]) -> Answer:
-        """Takes a step that destroys or buys. While Drover is halted the step refuses, and this waits."""
+    async def run_when_not_halted(self, target: OperationContext, act: Callable[[], Awaitable[Answer]]) -> Answer:
+        """Run an activity that destroys or buys something. If it refuses because Drover is halted, wait and retry."""
         while True:
             try:
-                return await take_step()
+                return await act()
             except DroverError as error:
                 if error.code is not Code.HALTED:
                     raise
                 before, since = (self.state.step, self.state.waiting_for), workflow.now()
                 self.set_status("Halted", [f"{error.cause}. {error.way_out}"])
-            wait = HaltWaitInput(
-                operation=target.operation, group=target.group.name if isinstance(target, GroupTarget) else ""
-            )
-            await run_abandonable(PauseActivities.await_unhalt, wait, "Halted: waiting for `drover unhalt`")
+            group = target.group.name if isinstance(target, GroupTarget) else ""
+            wait = HaltWaitInput(operation=target.operation, group=group)
+            await calls.run_abandonable(PauseActivities.await_unhalt, wait, "Halted: waiting for `drover unhalt`")
             self.halted_for += workflow.now() - since
             self.set_status(*before)
 
 
 def require_revision(request: OperationRequest, target: OperationContext) -> None:
-    """A run that continues an operation is not checked, because the operation has changed its subject by then."""
+    """Raise if the subject has changed since the user saw it. A continued run is exempt: it has made changes itself."""
     if workflow.info().continued_run_id is None:
         require_same_revision(request.subject, request.revision, target.revision)
 
 
-def _is_patient(request: OperationRequest) -> bool:
-    """To fail early helps only a person who has just asked. A child or a continued run is an operation half done."""
+def _retries_lookup(request: OperationRequest) -> bool:
+    """Return False only for a person who has just asked. A child or a continued run has work under way to finish."""
     info = workflow.info()
     return request.is_unattended or info.parent is not None or info.continued_run_id is not None
 
 
 def record_request_memo(request: OperationRequest, subject: dict[str, str]) -> None:
-    """What a list of operations shows, however this one was started."""
+    """Record in the memo what `drover ops` lists, because a client other than Drover's may have started this run."""
     memo = {**subject, DRY_RUN_MEMO: request.dry_run, **({BY_MEMO: request.by} if request.by else {})}
     if any(workflow.memo_value(key, None) != value for key, value in memo.items()):
         workflow.upsert_memo(memo)

@@ -1,4 +1,4 @@
-"""How a runbook says, in words, what it is doing and why it failed."""
+"""Publishes what a runbook is doing and why it failed, through the `status` query and in the Temporal UI."""
 
 import asyncio
 from collections.abc import Iterator
@@ -12,7 +12,7 @@ from drover.model.common.temporal_names import STATUS_QUERY
 from drover.model.common.text import as_markdown
 from drover.temporal.failures import as_failure
 
-_LISTED = 41
+_MAX_SECTION_LINES = 41
 
 
 class StatusWorkflow:
@@ -32,7 +32,7 @@ class StatusWorkflow:
 
     @contextmanager
     def report_failures(self) -> Iterator[None]:
-        """Any other exception fails only the workflow task, and the run waits for a worker without the bug."""
+        """Fail the workflow on a `DroverError`. Any other error fails only the task, which waits for a fixed worker."""
         try:
             yield
         except DroverError as error:
@@ -48,9 +48,7 @@ def _details(state: Status) -> str:
     facts += [f"Recalled: {state.since:%Y-%m-%d %H:%M} UTC"] if state.since else []
     facts += [f"Reason: {state.reason}"] if state.reason else []
     blockers = [f"{blocker.code}: {blocker.cause} {blocker.way_out}" for blocker in state.blockers]
-    refusals = []
-    if state.last_refusal:
-        refusals = [f"{state.last_refusal.code}: {state.last_refusal.cause} {state.last_refusal.way_out}"]
+    refusals = [f"{last.code}: {last.cause} {last.way_out}"] if (last := state.last_refusal) else []
     sections = {
         "": facts,
         "Changes:": state.changes,
@@ -62,5 +60,5 @@ def _details(state: Status) -> str:
     blocks = [f"**{as_markdown(state.summary)}**: {as_markdown(state.step)}"]
     for title, lines in sections.items():
         if lines:
-            blocks += [title, "\n".join(f"- {as_markdown(line)}" for line in lines[:_LISTED])]
+            blocks += [title, "\n".join(f"- {as_markdown(line)}" for line in lines[:_MAX_SECTION_LINES])]
     return "\n\n".join(filter(None, blocks))

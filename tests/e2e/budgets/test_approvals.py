@@ -35,7 +35,7 @@ async def test_a_plan_that_is_now_refused_or_has_expired_ends_its_operation(flee
     await fleet.apply(workloads.pod("bare"), on=SOURCE)
     await draining.refusal("approve", "DrainBlocked", {})
     await draining.failure("DrainBlocked")
-    assert (await expiring.failure("ApprovalExpired"))["cause"] == "Nobody approved it within 1s."
+    assert (await expiring.failure("ApprovalExpired"))["cause"] == "Nobody approved the operation within 1s."
     unguarded = await start(fleet, "PauseNode", approve_within="1h")
     assert "needs `require_approval`" in (await unguarded.failure("BadInput"))["cause"]
     assert fleet.writes() == []

@@ -110,7 +110,7 @@ async def test_a_request_outlasts_bad_payloads_and_takes_its_verdict_by_signal(f
     await approved.handle.signal("approve", {"by": "bob"})
     assert (await approved.result())["approved_by"] == "bob"
     await denied.handle.signal("deny", "too dear")
-    assert (await denied.failure("Denied"))["cause"] == "It was denied: too dear."
+    assert (await denied.failure("Denied"))["cause"] == "The operation was denied: too dear."
     await withdrawn.cancel()
     history = (await node_groups(fleet))["theirs"]["status"]["history"]
     assert [(entry["action"], entry.get("by", "")) for entry in history[-3:]] == [

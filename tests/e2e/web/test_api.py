@@ -163,7 +163,7 @@ async def test_a_proposal_waits_among_the_approvals_with_its_plan_whoever_made_i
     held = await fleet.until_node("gpu-0", lambda node: node.holds)
     assert held.history[-1]["by"] == "carol, approved by lab-operator"
     denied = await fleet.until(lambda: api.get("/api/operations/a%2Fb%20c%3F"), lambda it: it.json["error"])
-    assert denied.json["error"]["cause"] == "It was denied by lab-operator: No."
+    assert denied.json["error"]["cause"] == "The operation was denied by lab-operator: No."
 
 
 async def test_each_runbooks_page_shows_a_plan_and_a_group_is_asked_for_changed_and_deleted(fleet, api):

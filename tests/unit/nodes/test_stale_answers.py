@@ -31,7 +31,7 @@ from drover.model.repair.requests import RecallRequest, StageRequest
 from drover.model.views.find import FoundNode
 from starters._support import breakers, halt
 from tests.support.fakes.fleet import OPERATION, group, node
-from workflows.common import runbook as runbook_module
+from workflows.common import calls
 from workflows.common.runbook import Runbook
 
 
@@ -73,8 +73,8 @@ async def lift(monkeypatch, runbook, shown, later, **options):
         await act()
         return await act()
 
-    monkeypatch.setattr(runbook_module, "raise_if_cancelled", lambda: None)
-    monkeypatch.setattr(runbook_module, "run_shielded", lambda step, change, _: step(change))
+    monkeypatch.setattr(calls, "raise_if_cancelled", lambda: None)
+    monkeypatch.setattr(calls, "run_shielded", lambda step, change, _: step(change))
     step = PauseActivities(deps).resume if runbook == RESUME_NODE else ProtectionActivities(deps).unprotect
     await Runbook.run_node_change(
         SimpleNamespace(preview_or_run=preview_or_run), NodeRequest(node="n", **options), target, step, ""

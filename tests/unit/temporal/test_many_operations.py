@@ -112,7 +112,7 @@ def test_a_groups_members_follow_labels_and_selectors():
 
 @pytest.mark.parametrize("others_are_served", [True, False])
 async def test_a_slow_lookup_fails_only_if_the_server_answers_nobody(monkeypatch, others_are_served):
-    monkeypatch.setattr(finding, "_PATIENCE_SECONDS", 0.01)
+    monkeypatch.setattr(finding, "_FAIL_FAST_SECONDS", 0.01)
 
     class Client:
         last_success_at = property(lambda _: time.monotonic() * others_are_served)
