@@ -1,4 +1,7 @@
-"""Buys machines until a pool has its size, and watches them arrive."""
+"""Provisions machines until a pool has its size, and takes the new nodes through the readiness gate.
+
+`_PoolScaler._provision_once` is the only place where Drover asks a cloud for more machines.
+"""
 
 import asyncio
 import math
@@ -20,205 +23,206 @@ from drover.model.cluster.objects import Node
 from drover.model.common.text import fingerprint
 from drover.model.groups.status import Group
 from drover.model.nodes.record import CloudAction, Intent
-from drover.model.scaling.payloads import ScaleUpInput, ScaleUpProgress
+from drover.model.scaling.payloads import ScaleUpInput, ScaleUpMode, ScaleUpProgress
 from drover.plan.drain.timeouts import min_report_interval
 from drover.plan.groups.lifecycle import GroupAction, require_phase_allows
-from drover.plan.scaling.scale_up import (
-    ScaleUpAction,
-    StockRetryPolicy,
-    decide_next_action,
-    fail_fast,
-    is_usable,
-    record_shortage,
-    target_size,
-    untried_places,
-    update_progress,
-)
+from drover.plan.scaling import scale_up as planner
+from drover.plan.scaling.scale_up import ScaleUpAction, StockRetryPolicy
 
 _POLLS_BETWEEN_TRIES = 6
-_POLLS_OF_A_HURRY = 2
+_POLLS_BEFORE_FAILING_FAST = 2
 _TICK_SECONDS = 0.1
-_LOOKS_SECONDS = 10  # how long a report waits for looks at the gate, which the end of a round cuts short
-_MACHINES_A_SECOND = 5000  # how often a large pool's nodes are counted
+_GATE_GRACE_SECONDS = 10  # how long a report waits for running gate checks, which the end of the activity cancels
+_MACHINES_PER_SECOND = 5000  # slows down the counting of a large pool's nodes
 
 
 class ScaleUpActivities(Activities):
     @activity.defn(name="grow_pool")
-    async def grow_pool(self, round: ScaleUpInput) -> ScaleUpProgress:
-        """Returns when the pool is complete, at the deadline, or when there is something new to say."""
-        with limit_retries(round.deadline):
-            return await _Round(self._deps, await self._deps.groups.read(round.target.group), round).run()
+    async def grow_pool(self, scale_up: ScaleUpInput) -> ScaleUpProgress:
+        """Scale up until the pool is complete, the deadline has passed, or there is a new status to report."""
+        with limit_retries(scale_up.deadline):
+            return await _PoolScaler(self._deps, await self._deps.groups.read(scale_up.target.group), scale_up).run()
 
     @activity.defn(name="stop_growing")
-    async def stop_growing(self, round: ScaleUpInput) -> ScaleUpProgress:
-        deps, target = self._deps, round.target
+    async def stop_growing(self, scale_up: ScaleUpInput) -> ScaleUpProgress:
+        """Withdraw the requests that the cloud has not filled, and return the final progress."""
+        deps, target, progress = self._deps, scale_up.target, scale_up.growth
         with limit_retries(after=deps.settings.give_up_after):
             group = await deps.groups.read(target.group)
             if group.status.sizing and (pool := await withdraw_open_requests(deps, group, target.operation)):
-                gpu, growth = account_and_pool_spec(deps, group)[1].gpu, round.growth
-                zoning = ZoneBalancer(deps, group, round, growth, pool)
-                zoning.update_progress()
-                pool = zoning.pool
-                unchecked = {node.name: "" for node in _at_gate(deps, growth, pool)}
-                unchecked |= {view.node: view.why for view in growth.late if view.node in unchecked}
-                update_progress(round, growth, pool, deps.fleet.nodes_by_provider_id(), gpu, unchecked)
-        return round.growth
+                balancer = ZoneBalancer(deps, group, scale_up, progress, pool)
+                balancer.update_progress()
+                gpu = account_and_pool_spec(deps, group)[1].gpu
+                reasons = {view.node: view.why for view in progress.late}
+                unchecked = {node.name: reasons.get(node.name, "") for node in _at_gate(deps, progress, balancer.pool)}
+                nodes = deps.fleet.nodes_by_provider_id()
+                planner.update_progress(scale_up, progress, balancer.pool, nodes, gpu, unchecked)
+        return progress
 
 
-def _at_gate(deps: Dependencies, growth: ScaleUpProgress, pool: Pool) -> list[Node]:
-    nodes, earlier = deps.fleet.nodes_by_provider_id(), set(growth.earlier or ())
-    joined = ((machine, node) for machine in pool.live if (node := nodes.get(machine.provider_id.lower())))
+def _at_gate(deps: Dependencies, progress: ScaleUpProgress, pool: Pool) -> list[Node]:
+    """Return the pool's nodes that have yet to pass the readiness gate."""
+    nodes, earlier, known = deps.fleet.nodes_by_provider_id(), set(progress.earlier or ()), progress.earlier is not None
     return [
         node
-        for machine, node in joined
-        if awaits_readiness_gate(deps, node, new=growth.earlier is not None and fingerprint(machine.id) not in earlier)
+        for machine in pool.live
+        if (node := nodes.get(machine.provider_id.lower()))
+        if awaits_readiness_gate(deps, node, new=known and fingerprint(machine.id) not in earlier)
     ]
 
 
-class _Round:
-    def __init__(self, deps: Dependencies, group: Group, round: ScaleUpInput) -> None:
+class _PoolScaler:
+    """One run of the `grow_pool` activity."""
+
+    def __init__(self, deps: Dependencies, group: Group, scale_up: ScaleUpInput) -> None:
         self._deps = deps
-        self._round = round
-        self._growth = round.growth.model_copy(deep=True)
-        self._account, wanted = account_and_pool_spec(deps, group)
-        self._wanted = wanted.model_copy(update={"region": round.region or wanted.region})
-        self._poll = self._account.settings.poll.total_seconds()
+        self._input = scale_up
+        self._operation = scale_up.target.operation
+        self._progress = scale_up.growth.model_copy(deep=True)
+        self._account, spec = account_and_pool_spec(deps, group)
+        self._spec = spec.model_copy(update={"region": scale_up.region or spec.region})
+        self._poll_seconds = self._account.settings.poll.total_seconds()
         self._next_poll = 0.0
-        self._trouble = ""
-        self._why_unchecked = {view.node: view.why for view in self._growth.late}
-        self._ushers: dict[str, asyncio.Task[None]] = {}
-        self._at_work: set[str] = set()  # the nodes whose usher is in the middle of a look
-        self._swap = group_intent_swap(deps, group.ref, lambda now: require_resize_lock(now, round.target.operation))
+        self._transient_error = ""
+        self._why_unchecked = {view.node: view.why for view in self._progress.late}
+        self._admissions: dict[str, asyncio.Task[None]] = {}  # by node
+        self._being_checked: set[str] = set()
+        self._swap = group_intent_swap(deps, group.ref, lambda fresh: require_resize_lock(fresh, self._operation))
 
     async def run(self) -> ScaleUpProgress:
         try:
-            return await self._watch()
+            return await self._poll_until_report()
         finally:
-            for task in self._ushers.values():
+            for task in self._admissions.values():
                 task.cancel()
-            await asyncio.gather(*self._ushers.values(), return_exceptions=True)
+            await asyncio.gather(*self._admissions.values(), return_exceptions=True)
 
-    async def _watch(self) -> ScaleUpProgress:
-        round, growth = self._round, self._growth
-        speak_after, pool = time.time() + min_report_interval(round.number), None
-        speak_by = math.inf
+    async def _poll_until_report(self) -> ScaleUpProgress:
+        scale_up, progress, reported = self._input, self._progress, self._input.growth
+        report_after, report_by, pool = time.time() + min_report_interval(scale_up.number), math.inf, None
         while True:
             if time.time() >= self._next_poll:
-                group, pool = await self._read()
-                zoning = ZoneBalancer(self._deps, group, round, growth, pool)
-                zoning.update_progress()
-                pool = zoning.pool
-                self._next_poll = time.time() + self._poll
-                if growth.earlier is None:  # the workflow learns which machines were there before any is bought
-                    self._take_stock(pool)
-                    return growth
-                if round.watched is None:
-                    await self._act(group, zoning)
+                group, pool = await self._read_pool()
+                balancer = ZoneBalancer(self._deps, group, scale_up, progress, pool)
+                balancer.update_progress()
+                pool = balancer.pool
+                self._next_poll = time.time() + self._poll_seconds
+                if progress.earlier is None:  # The workflow must learn which machines exist before any is bought.
+                    self._update_progress(pool)
+                    return progress
+                if scale_up.mode is not ScaleUpMode.WATCH_ONLY:
+                    await self._provision_or_withdraw(group, balancer)
             assert pool
-            self._usher_all(pool)
-            self._take_stock(pool)
-            news = (growth.summary, growth.waiting_for) != (round.growth.summary, round.growth.waiting_for)
-            due = growth.done or (news and time.time() >= speak_after)
-            speak_by = min(speak_by, time.time() + _LOOKS_SECONDS) if due else math.inf
-            if (due and not self._at_work) or time.time() >= min(speak_by, round.deadline.timestamp()):
-                return growth
-            await asyncio.sleep(_TICK_SECONDS + pool.size / _MACHINES_A_SECOND)
+            self._start_admissions(pool)
+            self._update_progress(pool)
+            changed = (progress.summary, progress.waiting_for) != (reported.summary, reported.waiting_for)
+            due = progress.done or (changed and time.time() >= report_after)
+            report_by = min(report_by, time.time() + _GATE_GRACE_SECONDS) if due else math.inf
+            if (due and not self._being_checked) or time.time() >= min(report_by, scale_up.deadline.timestamp()):
+                return progress
+            await asyncio.sleep(_TICK_SECONDS + pool.size / _MACHINES_PER_SECOND)
 
-    async def _read(self) -> tuple[Group, Pool]:
-        round, group = self._round, await self._deps.groups.read(self._round.target.group)
-        if round.watched is None:
-            return require_resize_lock(group, round.target.operation), await self._account.require_pool(
-                self._wanted.name
-            )
+    async def _read_pool(self) -> tuple[Group, Pool]:
+        group = await self._deps.groups.read(self._input.target.group)
+        if self._input.mode is not ScaleUpMode.WATCH_ONLY:
+            return require_resize_lock(group, self._operation), await self._account.require_pool(self._spec.name)
         require_phase_allows(group, GroupAction.RESIZE)
-        whole, watched = await read_merged_pool(self._deps, group), set(round.watched)
-        machines = [each for each in whole.live if machine_key(each.provider_id) in watched]
-        return group, replace(whole, machines=machines, size=len(machines))
+        merged, watched = await read_merged_pool(self._deps, group), set(self._input.watched or ())
+        machines = [machine for machine in merged.live if machine_key(machine.provider_id) in watched]
+        return group, replace(merged, machines=machines, size=len(machines))
 
-    def _take_stock(self, pool: Pool) -> None:
-        waiting = _at_gate(self._deps, self._growth, pool)
-        unchecked = {node.name: self._why_unchecked.get(node.name, "") for node in waiting}
-        update_progress(
-            self._round, self._growth, pool, self._deps.fleet.nodes_by_provider_id(), self._wanted.gpu, unchecked
-        )
-        self._growth.waiting_for[:0] = filter(None, [self._trouble])
+    def _update_progress(self, pool: Pool) -> None:
+        deps, progress, nodes = self._deps, self._progress, self._deps.fleet.nodes_by_provider_id()
+        unchecked = {node.name: self._why_unchecked.get(node.name, "") for node in _at_gate(deps, progress, pool)}
+        planner.update_progress(self._input, progress, pool, nodes, self._spec.gpu, unchecked)
+        if self._transient_error:
+            progress.waiting_for.insert(0, self._transient_error)
 
-    def _usher_all(self, pool: Pool) -> None:
-        """Each in a task of its own, so that no agent delays another's node, or a purchase."""
-        for name in [name for name, task in self._ushers.items() if task.done()]:
-            self._ushers.pop(name).result()
-        for node in _at_gate(self._deps, self._growth, pool):
-            if node.name not in self._ushers:
-                self._ushers[node.name] = asyncio.create_task(self._usher(node))
+    def _start_admissions(self, pool: Pool) -> None:
+        """Check each node in a task of its own, so that a slow agent delays neither other nodes nor provisioning."""
+        for name in [name for name, task in self._admissions.items() if task.done()]:
+            self._admissions.pop(name).result()
+        for node in _at_gate(self._deps, self._progress, pool):
+            if node.name not in self._admissions:
+                self._admissions[node.name] = asyncio.create_task(self._admit(node))
 
-    async def _usher(self, node: Node) -> None:
-        usable = is_usable(node, self._wanted.gpu)
-        self._at_work.add(node.name)
-        verdict = await admit_new_node(self._deps, node, self._round.target.operation, usable=usable)
-        self._at_work.remove(node.name)
-        if verdict and (why := [*verdict.findings, *verdict.waiting_for]):
-            self._why_unchecked[node.name] = why[0]
-            if (verdict.faults or verdict.final) and (self._round.stops_at_failure or self._round.watched):
-                self._growth.failed = sorted({*self._growth.failed, node.name})
-            await asyncio.sleep(self._poll)
+    async def _admit(self, node: Node) -> None:
+        self._being_checked.add(node.name)
+        health = await admit_new_node(self._deps, node, self._operation, usable=planner.is_usable(node, self._spec.gpu))
+        self._being_checked.remove(node.name)
+        if health and (reasons := [*health.findings, *health.waiting_for]):
+            self._why_unchecked[node.name] = reasons[0]
+            if (health.faults or health.final) and self._input.mode.ends_at_failed_checks:
+                self._progress.failed = sorted({*self._progress.failed, node.name})
+            await asyncio.sleep(self._poll_seconds)
 
-    async def _act(self, group: Group, zoning: ZoneBalancer) -> None:
-        account, intent, pool = self._account, group.status.intent, zoning.pool
-        if (
-            intent
-            and (intent.deed is not CloudAction.BUY or zoning.pool_with_surplus.size >= intent.expected_size)
-            and await self._swap(intent, None)
-        ):
-            intent = None
-        if time.time() >= self._round.deadline.timestamp():
+    async def _provision_or_withdraw(self, group: Group, balancer: ZoneBalancer) -> None:
+        """Make the cloud call that the pool needs next, if it needs one."""
+        account, progress, pool = self._account, self._progress, balancer.pool
+        intent = await self._pending_intent(group, balancer.pool_with_surplus)
+        if time.time() >= self._input.deadline.timestamp():
             return
-        places, traits = await account.read(lambda provider: (provider.places(self._wanted, pool), provider.traits))
-        pause = _POLLS_BETWEEN_TRIES * self._poll
-        market = StockRetryPolicy(
-            places, traits.retries_unfilled, pause, math.inf if self._round.waits_for_stock else 2 * pause
-        )
-        if self._round.until_filled:
-            market = fail_fast(market, self._round.zone, _POLLS_OF_A_HURRY * self._poll)
-        size = target_size(self._round, self._growth, pool)
-        if zoning.targets and not await account.read(lambda provider: isinstance(provider, CanChooseZone)):
-            self._growth.cloud_chooses_zones = True
-        if await zoning.set_aside_misplaced(size):
+        places, traits = await account.read(lambda provider: (provider.places(self._spec, pool), provider.traits))
+        policy = self._retry_policy(places, keeps_trying=traits.retries_unfilled)
+        size = planner.target_size(self._input, progress, pool)
+        if balancer.targets and not await account.read(lambda provider: isinstance(provider, CanChooseZone)):
+            progress.cloud_chooses_zones = True
+        if await balancer.set_aside_misplaced(size):
             self._next_poll = 0
             return
-        zone, step = zoning.next_request(size)
-        if zone in market.places:
-            market = replace(market, places=[zone])
-        # The zone of an unfilled request is not known, so a purchase by zone waits until there is none.
-        waits = is_intent_settling(intent, account.settings) or bool(zoning.targets and pool.size > len(pool.live))
+        zone, next_size = balancer.next_request(size)
+        if zone in policy.places:
+            policy = replace(policy, places=[zone])
+        # The zone of an unfilled request is not known, so a request by zone waits until there is none.
+        waits = is_intent_settling(intent, account.settings) or bool(balancer.targets and pool.size > len(pool.live))
         try:
-            match decide_next_action(self._growth, pool, size, market, time.time()):
+            match planner.decide_next_action(progress, pool, size, policy, time.time()):
                 case ScaleUpAction.BUY if not waits:
-                    step = (pool.size + 1 if traits.one_machine_per_call else step) + zoning.surplus_count
-                    await zoning.raise_lock_target(step)
-                    await self._buy(intent, zoning.pool_with_surplus, step, untried_places(self._growth, market), zone)
+                    next_size = (pool.size + 1 if traits.one_machine_per_call else next_size) + balancer.surplus_count
+                    await balancer.raise_lock_target(next_size)
+                    untried = planner.untried_places(progress, policy)
+                    await self._provision_once(intent, balancer.pool_with_surplus, next_size, untried, zone)
                 case ScaleUpAction.WITHDRAW:
-                    await account.write(lambda provider: provider.withdraw(zoning.pool_with_surplus, str(uuid4())))
-            self._trouble = ""
+                    await account.write(lambda provider: provider.withdraw(balancer.pool_with_surplus, str(uuid4())))
+            self._transient_error = ""
         except CloudError as error:
-            if error.transient:
-                self._trouble, self._next_poll = error.cause, max(self._next_poll, time.time() + error.retry_after)
-            elif zone and error.outcome is CloudErrorKind.OUT_OF_STOCK and zone not in self._growth.sold_out:
-                self._growth.sold_out.append(zone)
-            elif error.outcome in (CloudErrorKind.OUT_OF_STOCK, CloudErrorKind.QUOTA):
-                record_shortage(self._growth, ProvisionFailure(error.outcome, error.cause), market, time.time())
-            elif zone:
-                self._growth.cloud_chooses_zones = True
-            else:
-                raise
+            self._handle_cloud_error(error, zone, policy)
 
-    async def _buy(self, seen: Intent | None, pool: Pool, size: int, places: list[str], zone: str) -> None:
+    async def _provision_once(self, seen: Intent | None, pool: Pool, size: int, places: list[str], zone: str) -> None:
+        """Record the intent on the group and then call the cloud, so that a retry does not buy the machines twice."""
         token = reusable_token(seen) or str(uuid4())
-        intent = Intent(deed=CloudAction.BUY, operation=self._round.target.operation, token=token, expected_size=size)
+        intent = Intent(deed=CloudAction.BUY, operation=self._operation, token=token, expected_size=size)
 
-        def grow(provider: Provider) -> None:
+        def call_cloud(provider: Provider) -> None:
             if zone and isinstance(provider, CanChooseZone):
-                provider.grow_in(zone, self._wanted, pool, size, token)
+                provider.grow_in(zone, self._spec, pool, size, token)
             else:
-                provider.grow(self._wanted, pool, size, token, places)
+                provider.grow(self._spec, pool, size, token, places)
 
-        await send_once(self._deps, self._swap, seen, intent, lambda: self._account.write(grow))
+        await send_once(self._deps, self._swap, seen, intent, lambda: self._account.write(call_cloud))
+
+    async def _pending_intent(self, group: Group, pool: Pool) -> Intent | None:
+        """Clear the group's intent unless it is a request that the pool does not show yet, and return what is left."""
+        intent = group.status.intent
+        finished = intent and (intent.deed is not CloudAction.BUY or pool.size >= intent.expected_size)
+        return None if finished and await self._swap(intent, None) else intent
+
+    def _retry_policy(self, places: list[str], *, keeps_trying: bool) -> StockRetryPolicy:
+        pause = _POLLS_BETWEEN_TRIES * self._poll_seconds
+        policy = StockRetryPolicy(places, keeps_trying, pause, math.inf if self._input.waits_for_stock else 2 * pause)
+        if self._input.mode is ScaleUpMode.REQUEST_ONLY:
+            return planner.fail_fast(policy, self._input.zone, _POLLS_BEFORE_FAILING_FAST * self._poll_seconds)
+        return policy
+
+    def _handle_cloud_error(self, error: CloudError, zone: str, policy: StockRetryPolicy) -> None:
+        progress = self._progress
+        if error.transient:
+            self._transient_error, self._next_poll = error.cause, max(self._next_poll, time.time() + error.retry_after)
+        elif zone and error.outcome is CloudErrorKind.OUT_OF_STOCK and zone not in progress.sold_out:
+            progress.sold_out.append(zone)
+        elif error.outcome in (CloudErrorKind.OUT_OF_STOCK, CloudErrorKind.QUOTA):
+            planner.record_shortage(progress, ProvisionFailure(error.outcome, error.cause), policy, time.time())
+        elif zone:
+            progress.cloud_chooses_zones = True
+        else:
+            raise error

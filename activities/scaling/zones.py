@@ -1,7 +1,7 @@
-"""Steers a purchase into the zones that its turn asks for.
+"""Steers a scale-up into the zones that its resize lock names.
 
-Where the cloud can be told a zone, it is. Elsewhere a machine that came in the wrong zone is set aside as surplus, and
-another is bought, until each needed zone has its machines. Surplus machines are given back once the turn has ended.
+If the cloud takes a zone in a request, Drover names one. Otherwise a machine that arrives in the wrong zone is set
+aside as surplus and another is bought, until each needed zone has its machines. The surplus is released afterwards.
 """
 
 from dataclasses import replace
@@ -12,120 +12,119 @@ from activities.scaling.resize_lock import require_resize_lock
 from drover.clouds.provider import CanChooseZone
 from drover.model.clouds.pools import Machine, Pool, machine_key
 from drover.model.common.text import fingerprint, join_some, pluralise
-from drover.model.groups.status import Group, GroupPhase, GroupStatus, SurplusRecord, ZoneTargets
-from drover.model.scaling.payloads import ResizeLockInput, ScaleUpInput, ScaleUpProgress
+from drover.model.groups.status import Group, GroupPhase, GroupStatus, ZoneTargets
+from drover.model.scaling.payloads import ResizeLockInput, ScaleUpInput, ScaleUpMode, ScaleUpProgress
 from drover.plan.nodes.release_blockers import release_blocker, unjoined_release_blocker
 from drover.plan.scaling import zones
+from drover.plan.scaling.surplus import add_surplus
 
-_KEY = "wrong-zone"
+_WRONG_ZONE = "It came in another zone than a pod's disk"
 
 
 async def read_zone_targets(
-    deps: Dependencies, group: Group, turn: ResizeLockInput, pool: Pool | None
+    deps: Dependencies, group: Group, lock: ResizeLockInput, pool: Pool | None
 ) -> ZoneTargets | None:
-    """`pool` is the one in which the group buys, if the turn is for more nodes and not for a count."""
+    """Return the zones to buy in. `pool` is the group's current pool if the lock is for extra nodes, or else None."""
     waking = bool(group.status.hibernation and group.status.hibernation.waking)
-    if turn.replaces and turn.count and group.status.phase is GroupPhase.ACTIVE:
-        return zones.targets_for_scaling(deps.fleet, group, turn.count)
-    if not waking and not (pool and turn.more):
+    if lock.replaces and lock.count and group.status.phase is GroupPhase.ACTIVE:
+        return zones.targets_for_scaling(deps.fleet, group, lock.count)
+    if not waking and not (pool and lock.more):
         return None
     elsewhere = [machine for other in await read_other_pools(deps, group) for machine in other.live]
     if not pool:
         return zones.targets_for_waking(deps.fleet, group, elsewhere)
-    return zones.targets_for_replacements(deps.fleet, group, [*pool.live, *elsewhere], turn.stands_in_for, turn.more)
+    return zones.targets_for_replacements(deps.fleet, group, [*pool.live, *elsewhere], lock.stands_in_for, lock.more)
 
 
 async def wake_zone_warnings(deps: Dependencies, group: Group) -> list[str]:
-    """Says in the plan where the group must get nodes, and what that may cost."""
+    """Return warnings for a wake's plan: where the group must get nodes, and what that may cost."""
     targets = zones.targets_for_waking(deps.fleet, group, ()) if group.status.pool else None
     if not (targets and targets.needed):
         return []
-    account, wanted = account_and_pool_spec(deps, group)
-    words = (
-        f"Group {group.name} wakes only with nodes in {join_some(sorted(targets.needed))}, where pods have their disks."
-    )
+    account, spec = account_and_pool_spec(deps, group)
+    needed = join_some(sorted(targets.needed))
+    warning = f"Group {group.name} wakes only with nodes in {needed}, where pods have their disks."
     if await account.read(lambda provider: isinstance(provider, CanChooseZone)):
-        return [words]
-    extra = pluralise(zones.max_extra_machines(targets, wanted.zones), "more machine")
-    return [f"{words} Its cloud chooses the zones, so it may buy and give back up to {extra}."]
+        return [warning]
+    extra = pluralise(zones.max_extra_machines(targets, spec.zones), "more machine")
+    return [f"{warning} Its cloud chooses the zones, so Drover may buy and then release up to {extra}."]
 
 
 class ZoneBalancer:
-    """One reading of a pool that is being bought in."""
+    """The zone decisions for one poll of a pool. Its `pool` leaves out the machines that were set aside."""
 
     def __init__(
-        self, deps: Dependencies, group: Group, round: ScaleUpInput, growth: ScaleUpProgress, pool: Pool
+        self, deps: Dependencies, group: Group, scale_up: ScaleUpInput, progress: ScaleUpProgress, pool: Pool
     ) -> None:
-        self._deps, self._group, self._round, self._growth = deps, group, round, growth
-        sizing = group.status.sizing if group.status.is_locked_by(round.target.operation) else None
-        self.targets = sizing.zones if sizing and round.watched is None else None
+        self._deps, self._group, self._input, self._progress = deps, group, scale_up, progress
+        self._only_new = scale_up.mode.counts_only_new_nodes
+        lock = group.status.sizing if group.status.is_locked_by(scale_up.target.operation) else None
+        self.targets = lock.zones if lock and scale_up.mode is not ScaleUpMode.WATCH_ONLY else None
         surplus = {key for record in group.status.surplus for key in record.machines} if self.targets else set()
         aside = {machine.id for machine in pool.live if machine_key(machine.provider_id) in surplus}
         self.pool_with_surplus, self.surplus_count = pool, len(aside)
-        kept = [machine for machine in pool.machines if machine.id not in aside]
-        self.pool = replace(pool, machines=kept, size=pool.size - len(aside)) if aside else pool
+        counted = [machine for machine in pool.machines if machine.id not in aside]
+        self.pool = replace(pool, machines=counted, size=pool.size - len(aside)) if aside else pool
 
     def next_request(self, size: int) -> tuple[str, int]:
-        """The zone to buy in, if any, and the size to take `pool` to."""
-        growth, pool = self._growth, self.pool
-        if not self.targets or growth.cloud_chooses_zones:
+        """Return the zone to buy in, if any, and the size to take `pool` to."""
+        progress, pool = self._progress, self.pool
+        if not self.targets or progress.cloud_chooses_zones:
             return "", size
-        growth.sold_out = sorted({*growth.sold_out, *(failure.place for failure in pool.failures if failure.place)})
-        zone, more = zones.next_zone_request(self.targets, self._counted(), size - len(pool.live), growth.sold_out)
+        progress.sold_out = sorted({*progress.sold_out, *(failure.place for failure in pool.failures if failure.place)})
+        zone, more = zones.next_zone_request(self.targets, self._counted(), size - len(pool.live), progress.sold_out)
         return zone, len(pool.live) + more
 
     async def set_aside_misplaced(self, size: int) -> bool:
-        """Sets one machine aside if the pool is full and a needed zone is not. Says whether it did."""
-        growth, pool, targets = self._growth, self.pool, self.targets
+        """Set one machine aside if the pool is full but a needed zone lacks one. Return whether to buy another."""
+        progress, pool, targets = self._progress, self.pool, self.targets
         full = pool.size == len(pool.live) >= size
         if not (targets and full and zones.missing_by_zone(targets.needed, self._counted())):
             return False
         machine = zones.find_misplaced_machine(targets, self._counted(), self._removable())
-        spent = growth.cloud_chooses_zones and self.surplus_count >= zones.max_extra_machines(targets, pool.zones)
-        if machine and (self._round.one_more or not (spent or growth.given_up)):  # a stand-in there is of no use
+        at_limit = progress.cloud_chooses_zones and self.surplus_count >= zones.max_extra_machines(targets, pool.zones)
+        # An extra node in the wrong zone is useless, so it is set aside even if no other will be bought.
+        if machine and (self._only_new or not (at_limit or progress.given_up)):
             await self._set_aside(machine)
-        growth.given_up |= spent or not machine
-        return not growth.given_up
+        progress.given_up |= at_limit or not machine
+        return not progress.given_up
 
     async def raise_lock_target(self, size: int) -> None:
-        """The turn's target says how large the pool may become, so it must cover the machines that were set aside."""
+        """Raise the resize lock's target, which limits the pool's size, to cover the machines that were set aside."""
 
-        def aim(group: Group, status: GroupStatus) -> None:
-            require_resize_lock(group, self._round.target.operation)
+        def raise_target(group: Group, status: GroupStatus) -> None:
+            require_resize_lock(group, self._input.target.operation)
             assert status.sizing
             status.sizing.target = max(status.sizing.target, size)
 
         if self.surplus_count:
-            await self._deps.groups.edit(self._group.ref, aim)
+            await self._deps.groups.edit(self._group.ref, raise_target)
 
     def update_progress(self) -> None:
-        """Notes in the growth which zones still lack machines."""
+        """Record in the progress which zones still lack machines."""
         if not self.targets:
             return
-        growth, counted = self._growth, self._counted()
-        growth.unserved_zones = sorted(zones.missing_by_zone(self.targets.needed, counted))
-        growth.zone_notes = []
+        progress, counted = self._progress, self._counted()
+        progress.unserved_zones = sorted(zones.missing_by_zone(self.targets.needed, counted))
+        progress.zone_notes = []
         if fewer := zones.missing_by_zone(self.targets.preferred, counted):
-            why = "the cloud chooses the zones" if growth.cloud_chooses_zones else "it could not buy more there"
-            words = join_some([f"{nodes} fewer in {zone}" for zone, nodes in sorted(fewer.items())])
-            growth.zone_notes.append(f"Group {self._group.name} has {words} than before, as {why}.")
+            why = "the cloud chooses the zones" if progress.cloud_chooses_zones else "it could not buy more there"
+            counts = join_some([f"{nodes} fewer in {zone}" for zone, nodes in sorted(fewer.items())])
+            progress.zone_notes.append(f"Group {self._group.name} has {counts} than before, as {why}.")
         if self.surplus_count:
             extra = pluralise(self.surplus_count, "machine")
-            growth.zone_notes.append(f"Group {self._group.name} gives back {extra} that came in other zones.")
+            progress.zone_notes.append(f"Group {self._group.name} will release {extra} that came in other zones.")
 
     def _bought(self) -> list[Machine]:
-        if self._growth.earlier is None:
+        if self._progress.earlier is None:
             return []
-        earlier, awaited = set(self._growth.earlier), self._round.awaited
-        return [
-            machine
-            for machine in self.pool.live
-            if fingerprint(machine.id) not in earlier and machine.id not in awaited
-        ]
+        earlier = set(self._progress.earlier)
+        new = (machine for machine in self.pool.live if fingerprint(machine.id) not in earlier)
+        return [machine for machine in new if machine.id not in self._input.awaited]
 
     def _counted(self) -> list[Machine]:
-        """A purchase of more nodes is judged by those alone, and one to a size by the whole pool."""
-        return self._bought() if self._round.one_more else self.pool.live
+        """Return the machines that count towards the zone targets."""
+        return self._bought() if self._only_new else self.pool.live
 
     def _removable(self) -> set[str]:
         fleet, bought = self._deps.fleet, {machine.id for machine in self._bought()}
@@ -139,15 +138,9 @@ class ZoneBalancer:
         return bought | {machine.id for machine in self._counted() if not is_kept(machine)}
 
     async def _set_aside(self, machine: Machine) -> None:
-        round, key = self._round, machine_key(machine.provider_id)
+        def record_surplus(group: Group, status: GroupStatus) -> None:
+            require_resize_lock(group, self._input.target.operation)
+            floor = group.spec.min_nodes if self._only_new else self._input.size
+            add_surplus(status, machine.provider_id, "wrong-zone", _WRONG_ZONE, floor, now())
 
-        def note(group: Group, status: GroupStatus) -> None:
-            require_resize_lock(group, round.target.operation)
-            if all(key not in record.machines for record in status.surplus):
-                floor = group.spec.min_nodes if round.one_more else round.size
-                reason = "It came in another zone than a pod's disk"
-                status.surplus.append(
-                    SurplusRecord(key=f"{_KEY}-{key}", machines=[key], reason=reason, due=now(), down_to=floor)
-                )
-
-        await self._deps.groups.edit(self._group.ref, note)
+        await self._deps.groups.edit(self._group.ref, record_surplus)

@@ -30,7 +30,7 @@ from drover.model.groups.results import GroupResult, MachineView
 from drover.model.groups.status import GroupRef
 from drover.model.nodes.record import NodeRef
 from drover.model.nodes.requests import ReleaseRequest
-from drover.model.scaling.payloads import ScaleUpInput, ScaleUpProgress
+from drover.model.scaling.payloads import ScaleUpInput
 from drover.model.scaling.requests import ScaleRequest
 from drover.plan.scaling.scale_up import describe_late_machines
 from workflows.common.calls import run_activity, run_child, run_shielded
@@ -122,13 +122,7 @@ class BuyNodes(Runbook):
 
     async def _see_in(self, lot: ProvisionItem, holdings: ProvisionedMachines) -> DroverError | None:
         """Takes the machines through the gate. Those that are not through at the deadline are given back."""
-        round = ScaleUpInput(
-            target=self._target(lot),
-            size=len(holdings.machines),
-            deadline=workflow.now() + self._order.timeout,
-            watched=holdings.machines,
-            growth=ScaleUpProgress(earlier=[]),
-        )
+        round = ScaleUpInput.watch_only(self._target(lot), holdings.machines, workflow.now() + self._order.timeout)
         try:
             while not round.growth.done and workflow.now() < round.deadline:
                 round.growth = await run_activity(

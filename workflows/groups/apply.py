@@ -108,9 +108,7 @@ class ApplyGroup(Runbook):
                     ApplyActivities.create_pool, PoolChangeInput(target=target, deadline=deadline()), "Create the pool"
                 ),
             )
-            first_nodes = ScaleUpInput(
-                target=target, size=plan.nodes, deadline=deadline(), growth=ScaleUpProgress(earlier=[])
-            )
+            first_nodes = ScaleUpInput.to_size(target, plan.nodes, deadline(), new_pool=True)
             growth = (
                 await ScaleUp(self, first_nodes, deadline() - workflow.now()).run() if plan.nodes else ScaleUpProgress()
             )

@@ -1,4 +1,4 @@
-"""Which machines were bought for an operation that can no longer give them back itself."""
+"""Finds the surplus machines: those that were bought for an operation that can no longer release them itself."""
 
 from datetime import datetime
 
@@ -10,57 +10,62 @@ from drover.model.groups.status import Group, GroupStatus, SurplusRecord
 from drover.plan.autoscaling.scopes import is_in_service
 
 
+def add_surplus(status: GroupStatus, provider_id: str, kind: str, reason: str, floor: int, due: datetime) -> None:
+    """Record one machine as surplus, unless it is already. Its release will not take the group below `floor`."""
+    key = machine_key(provider_id)
+    if all(key not in record.machines for record in status.surplus):
+        status.surplus.append(SurplusRecord(key=f"{kind}-{key}", machines=[key], reason=reason, due=due, down_to=floor))
+
+
 def record_leftover_surplus(fleet: Fleet, group: Group, status: GroupStatus, pool: Pool, now: datetime) -> None:
-    """Notes as surplus what the turn's operation bought, and had not recorded anywhere when it ended."""
-    sizing, replacement = status.sizing, status.replacement
-    if not (sizing and sizing.loan) or sizing.abandoned:  # one that abandons its turn is still running
+    """Record as surplus the machines that the holder of the resize lock bought but had not recorded when it ended."""
+    lock, rollout = status.sizing, status.replacement
+    if not (lock and lock.loan) or lock.abandoned:  # An operation that abandons its lock is still running.
         return
-    earlier = set(sizing.loan.earlier)
-    lent = {node.record.surge.node.provider_id.lower() for node in fleet.nodes if node.record.surge}
-    recorded = {*replacement.successors.values(), *replacement.unproven} if replacement else set()
+    earlier = set(lock.loan.earlier)
+    surges = {node.record.surge.node.provider_id.lower() for node in fleet.nodes if node.record.surge}
+    recorded = {*rollout.successors.values(), *rollout.unproven} if rollout else set()
     surplus = {key for record in status.surplus for key in record.machines}
     bought = [
         key
         for machine in pool.live
         if fingerprint(machine.id) not in earlier and machine.id not in recorded
-        if machine.provider_id.lower() not in lent and (key := machine_key(machine.provider_id)) not in surplus
+        if machine.provider_id.lower() not in surges and (key := machine_key(machine.provider_id)) not in surplus
     ]
-    if replacement and not sizing.loan.serve_within:  # a group that released first keeps what makes it whole again
-        gone = [place for place in replacement.vacancies if all(machine.id != place for machine in pool.live)]
-        filled = gone[: len(bought)] if sizing.loan.fills_vacancies else []
-        replacement.vacancies = [place for place in replacement.vacancies if place not in filled]
+    if rollout and not lock.loan.serve_within:  # A rollout that released first keeps the machines that it lacks.
+        gone = [id for id in rollout.vacancies if all(machine.id != id for machine in pool.live)]
+        filled = gone[: len(bought)] if lock.loan.fills_vacancies else []
+        rollout.vacancies = [id for id in rollout.vacancies if id not in filled]
         bought = bought[len(filled) :]
     if not bought:
         return
-    record = SurplusRecord(
-        key=sizing.operation.key, machines=bought, reason=f"{sizing.operation} was terminated", due=now
-    )
-    if sizing.loan.serve_within:
-        record.due, record.unless_serving = now + sizing.loan.serve_within, True
+    record = SurplusRecord(key=lock.operation.key, machines=bought, reason=f"{lock.operation} was terminated", due=now)
+    if lock.loan.serve_within:
+        record.due, record.unless_serving = now + lock.loan.serve_within, True
     else:
         record.down_to = group.spec.min_nodes
     status.surplus.append(record)
 
 
 def machines_to_release(fleet: Fleet, group: Group, record: SurplusRecord) -> list[str]:
-    """Its machines, but for those that have been protected, or have come into service where that is enough."""
+    """Return the record's machines, except protected ones and, with `unless_serving`, those now in service."""
     wanted = {
         machine_key(node.provider_id)
         for node in fleet.nodes_in_group(group.name)
         if node.record.protected or (record.unless_serving and is_in_service(group, node))
     }
-    wanted |= {key for key, kept in group.status.kept_machines.items() if kept.protected}
+    wanted |= {key for key, marks in group.status.kept_machines.items() if marks.protected}
     return [key for key in record.machines if key not in wanted]
 
 
 def has_unused_surge(node: Node) -> bool:
-    """Whether a node was bought for this one's work, and this one is in service again."""
+    """Return whether a surge node was bought for this node's pods, and this node is back in service."""
     record = node.record
     return bool(record.surge) and not (record.holds or record.claim or node.unreadable)
 
 
 def workflows_since_surge(node: Node) -> set[str]:
-    """The ids of the workflows that have acted on the node since its surge, any of which may be giving it back."""
+    """Return the ids of the workflows that have acted on the node since its surge, as any may be releasing that."""
     assert node.record.surge
     bought_at = node.record.surge.at.replace(microsecond=0)
     return {entry.workflow_id for entry in node.record.history if entry.at >= bought_at and entry.workflow_id}

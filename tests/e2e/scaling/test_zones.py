@@ -45,8 +45,8 @@ async def test_every_cloud_wakes_in_the_zones_that_it_had(fleet):
 
     aws.conditions.stock.clear()
     woken = await (await start_on_groups(fleet, "WakeGroups", all=True)).result()
-    assert "so it may buy and give back up to 2 more machines." in woken["warnings"][1]
-    assert woken["warnings"][3:] == ["Group azure gives back 1 machine that came in other zones."]
+    assert "so Drover may buy and then release up to 2 more machines." in woken["warnings"][1]
+    assert woken["warnings"][3:] == ["Group azure will release 1 machine that came in other zones."]
     for group in hosted:
         await fleet.until_pods(group.name, lambda pods: [pod.ready for pod in pods] == [True])
     await fleet.until(lambda: [zones_of(group) for group in groups] == before)
