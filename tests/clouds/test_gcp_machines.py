@@ -115,7 +115,7 @@ async def test_an_operation_that_failed_is_an_error(rig, monkeypatch):
 async def test_the_emulator_picks_a_victim_when_a_size_is_lowered(rig):
     _, pool = await rig.running(2)
     api, group = rig.provider._api, instance_groups_of(pool)[0]
-    await asyncio.to_thread(api.run_operation, api.groups.resize_unary, **group.address, size=0)
+    await asyncio.to_thread(api.run_operation, api.instance_groups.resize_unary, **group.address, size=0)
     assert len(rig.model.deeds(LedgerAction.CLOUD_SCALE_IN)) == 1
 
 

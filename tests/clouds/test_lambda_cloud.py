@@ -32,8 +32,8 @@ async def rig(rig_for):
 
 @pytest.fixture
 def show_instances_with(monkeypatch):
-    described = api.described
-    return lambda **fields: monkeypatch.setattr(api, "described", lambda machine: described(machine) | fields)
+    instance_json = api.instance_json
+    return lambda **fields: monkeypatch.setattr(api, "instance_json", lambda machine: instance_json(machine) | fields)
 
 
 async def launch(rig, wanted, places=(), same=None):
@@ -249,7 +249,7 @@ async def test_each_status_is_a_state_or_no_machine(rig, show_instances_with, st
 
 async def test_jupyter_secrets_are_dropped_as_a_reply_is_read(rig):
     [machine] = rig.model.seed(rig.api.add_external_pool("theirs"), 1)
-    assert SECRET in str(api.described(machine))
+    assert SECRET in str(api.instance_json(machine))
     [instance] = await asyncio.to_thread(Api(rig.account).list_all, "instances", "list the instances")
     assert SECRET not in str(instance)
 
