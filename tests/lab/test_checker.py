@@ -11,6 +11,7 @@ from drover.lab.clouds.models import LedgerAction
 from drover.lab.manifests.workloads import daemon_set, deployment, job, pdb, pod, priority_class, stateful_set
 from drover.model.common import marks
 from drover.model.common.enums import Cloud
+from tests.support.fleet import NODES
 
 OPERATION = {"operation": {"type": "DrainNode", "workflow_id": "by-hand", "run_id": "one"}}
 
@@ -192,3 +193,18 @@ async def test_lifting_an_administrators_cordon_is_caught(fleet, impostor):
     await fleet.kubectl("cordon", "gpu-0")
     await impostor.patch("gpu-0", {"unschedulable": None})
     await assert_broken(fleet, "I8", "cordon on gpu-0")
+
+
+async def test_a_new_scenario_forgets_what_was_done_and_starts_from_the_present_state(fleet, impostor):
+    await fleet.cordon("gpu-0")
+    await impostor.patch("gpu-0", {"unschedulable": None})
+    await fleet.until(fleet.violations)
+    await fleet.cordon("gpu-1")
+
+    await fleet.checker.start_scenario()
+
+    assert (await fleet.violations(), fleet.checker.writes()) == ([], [])
+    assert {change.item["metadata"]["name"] for change in fleet.checker.changes} >= set(NODES)
+    await impostor.patch("gpu-1", {"unschedulable": None})
+    await fleet.until(fleet.writes)
+    fleet.expect_violation("I8")

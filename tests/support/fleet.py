@@ -9,7 +9,6 @@ from uuid import uuid4
 from drover.kube.client import KubeClient, PatchType
 from drover.kube.kinds import GROUPS
 from drover.lab.clouds.fake_api import SECRET
-from drover.lab.invariants.checker import checking_invariants
 from drover.lab.kube import objects
 from drover.lab.kube.cluster import LabCluster
 from drover.lab.manifests import nodes, workloads
@@ -39,6 +38,7 @@ class LabFleet(LabCluster):
         super().__init__(bench.kube, f"test-{uuid4().hex[:8]}")
         self.lab = bench.lab
         self.temporal = bench.temporal
+        self.checker = bench.checker
         self.task_queue = SHARED_QUEUE
         self.announced_preemptions = set()  # names of pods
         self._bench = bench
@@ -61,9 +61,7 @@ class LabFleet(LabCluster):
             fleet = cls(bench, scratch, stack)
             await fleet.add_nodes(*map(nodes.node, cls.first_nodes))
             await fleet.add_namespace(fleet.namespace)
-            fleet.checker = await stack.enter_async_context(
-                checking_invariants(fleet.kube, fleet.lab.folder.audit_log, fleet.lab.clouds.ledger)
-            )
+            await fleet.checker.start_scenario()
             fleet.outages = await stack.enter_async_context(measuring_outages(fleet.kube, fleet.namespace))
             stack.push_async_callback(fleet._end_operations)
             yield fleet

@@ -11,6 +11,7 @@ from temporalio.service import RPCError
 from drover.kube.budgets.halt import HaltStore
 from drover.kube.client import ApiError
 from drover.kube.recovery.roll_calls import LEASES
+from drover.lab.invariants.checker import checking_invariants
 from drover.lab.kube import objects
 from drover.lab.kube.cluster import LabCluster
 from drover.lab.waiting import until
@@ -78,10 +79,11 @@ _FURNISHED = ("nodes", "nodegroups")
 
 
 class SharedLab:
-    def __init__(self, lab, kube, temporal):
+    def __init__(self, lab, kube, temporal, checker):
         self.lab = lab
         self.kube = kube
         self.temporal = temporal
+        self.checker = checker
         self.worker = None
         self._starting_worker = asyncio.Lock()
         self._permanent = set()
@@ -89,8 +91,8 @@ class SharedLab:
     @classmethod
     @asynccontextmanager
     async def on(cls, lab):
-        async with lab.admin() as kube:
-            bench = cls(lab, kube, await Client.connect(lab.temporal_address))
+        async with lab.admin() as kube, checking_invariants(kube, lab.folder.audit_log, lab.clouds.ledger) as checker:
+            bench = cls(lab, kube, await Client.connect(lab.temporal_address), checker)
             await LabCluster(kube).add_namespace(DROVER_NAMESPACE)
             found = [entry for group in _SWEPT for entry in await bench._find(group)]
             bench._permanent = {objects.uid(item) for _, resource, item in found if resource not in _FURNISHED}

@@ -1,4 +1,4 @@
-"""Gathers the evidence from a running lab. It keeps every change in memory, so start one for each scenario."""
+"""Gathers the evidence from a running lab. It keeps every change in memory until `start_scenario` is called."""
 
 import asyncio
 import time
@@ -36,14 +36,26 @@ class InvariantChecker:
     def __init__(self, kube: KubeClient, audit_log: Path, ledger: Ledger) -> None:
         self._kube = kube
         self._ledger = ledger
-        self.changes: list[ObjectChange] = []
         self.mirrors = {
             resource: Mirror(kube, f"{root}/{resource}", partial(self._changed, resource))
             for root, resources in _WATCHED.items()
             for resource in resources
         }
         self._audit_log = audit_log
-        self._offset = audit_log.stat().st_size
+        self._caught_up_at = ""  # the cluster's revision
+        self._forget_history()
+
+    async def start_scenario(self) -> None:
+        """Forgets all that has happened, and starts from the cluster's present state as a new checker would."""
+        await self._catch_up()
+        self._forget_history()
+        for resource, mirror in self.mirrors.items():
+            for item in mirror.items.values():
+                self._changed(resource, item, deleted=False)
+
+    def _forget_history(self) -> None:
+        self.changes: list[ObjectChange] = []
+        self._offset = self._audit_log.stat().st_size
         self._started_at = time.time()
         self._writes: list[AuditedWrite] = []
         self._arrived: dict[str, str] = {}  # by audit id
@@ -91,7 +103,11 @@ class InvariantChecker:
         return [violation for violation in left if still_open.isdisjoint(violation.excused_by)]
 
     async def _catch_up(self) -> None:
-        await asyncio.gather(*(mirror.catch_up() for mirror in self.mirrors.values()))
+        """Any list gives the revision of the whole cluster, so one list shows whether anything has changed."""
+        revision = (await self._kube.get("/api/v1/podtemplates", limit="1"))["metadata"]["resourceVersion"]
+        if revision != self._caught_up_at:
+            await asyncio.gather(*(mirror.catch_up() for mirror in self.mirrors.values()))
+            self._caught_up_at = revision
 
     def _audited(self, event: Json) -> None:
         if event["stage"] == "RequestReceived":
