@@ -11,6 +11,11 @@ from tests.support.shared_lab import SharedLab
 
 # Several labs share the cores. Their Go servers spend less of them with one thread each, and fewer collections.
 os.environ |= {"GOMAXPROCS": "1", "GOGC": "400"}
+# What costs every test processor time and shows in none. Labs that a test starts for itself keep all of it.
+LEAN_FLAGS = {
+    "kube-apiserver": ["--enable-priority-and-fairness=false"],  # no test has enough load for a request to be queued
+    "kube-controller-manager": ["--controllers=*,-ttl-controller"],  # it writes a hint for the kubelet to each node
+}
 
 
 def pytest_configure(config):
@@ -25,7 +30,7 @@ def pytest_collection_finish():
 
 @pytest.fixture(scope="session")
 async def bench(tmp_path_factory):
-    options = LabOptions(nodes=len(NODES), pod_start=POD_START, worker=False)
+    options = LabOptions(nodes=len(NODES), pod_start=POD_START, worker=False, flags=LEAN_FLAGS)
     async with running_lab(tmp_path_factory.mktemp("lab"), options) as lab, SharedLab.on(lab) as bench:
         yield bench
 

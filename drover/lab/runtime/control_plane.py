@@ -3,7 +3,7 @@
 import json
 import platform
 import secrets
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
 
@@ -35,14 +35,17 @@ _AUDIT_POLICY = {
 
 @asynccontextmanager
 async def running_control_plane(
-    programs: Path, folder: LabFolder, *, node_grace: float, audit: bool, api_flags: Sequence[str] = ()
+    programs: Path, folder: LabFolder, *, node_grace: float, audit: bool, flags: Mapping[str, Sequence[str]]
 ) -> AsyncIterator[list[ChildProcess]]:
-    """Yields once the API server is ready; the controllers and the scheduler are then still starting."""
+    """Yields once the API server is ready; the controllers and the scheduler are then still starting.
+
+    `flags` are added to the command line of the program that each is listed under.
+    """
     async with AsyncExitStack() as stack:
 
-        async def start(name: str, flags: list[str], **env: str) -> ChildProcess:
-            log = folder.logs / f"{name}.log"
-            return await stack.enter_async_context(running_process(name, [programs / name, *flags], log, env))
+        async def start(name: str, own_flags: list[str], **env: str) -> ChildProcess:
+            command, log = [programs / name, *own_flags, *flags.get(name, ())], folder.logs / f"{name}.log"
+            return await stack.enter_async_context(running_process(name, command, log, env))
 
         etcd_port, peer_port, api_port = (stack.enter_context(reserved_port()) for _ in range(3))
         etcd_url, server = f"http://{LOOPBACK}:{etcd_port}", f"https://{LOOPBACK}:{api_port}"
@@ -50,8 +53,8 @@ async def running_control_plane(
         etcd = await start("etcd", _etcd_flags(folder, etcd_url, f"http://{LOOPBACK}:{peer_port}"), **arm)
         await etcd.wait_until_ready(lambda: responds_ok(f"{etcd_url}/health"))
 
-        flags = _api_flags(folder, etcd_url, api_port, _write_credentials(folder, server))
-        api = await start("kube-apiserver", [*flags, *api_flags, *(audit_flags(folder) if audit else [])])
+        api_flags = _api_flags(folder, etcd_url, api_port, _write_credentials(folder, server))
+        api = await start("kube-apiserver", [*api_flags, *(audit_flags(folder) if audit else [])])
         await api.wait_until_ready(lambda: responds_ok(f"{server}/readyz"))
 
         client = [f"--kubeconfig={folder.kubeconfig}", "--secure-port=0", "--leader-elect=false"]
@@ -111,8 +114,8 @@ def _etcd_flags(folder: LabFolder, url: str, peer_url: str) -> list[str]:
         f"--initial-advertise-peer-urls={peer_url}",
         f"--initial-cluster=default={peer_url}",
         "--unsafe-no-fsync",  # the data goes with the lab
-        "--heartbeat-interval=20",  # a lone member still waits out one election
-        "--election-timeout=200",
+        "--heartbeat-interval=100",  # a lone member still waits out one election
+        "--election-timeout=500",
         "--logger=zap",
         "--log-level=warn",
     ]

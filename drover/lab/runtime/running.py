@@ -4,7 +4,7 @@ import asyncio
 import sys
 from collections.abc import AsyncIterator, Awaitable
 from contextlib import AsyncExitStack, asynccontextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from secrets import token_hex
 
@@ -56,6 +56,7 @@ class LabOptions:
     more_nodes: int = 0  # that will be added, which the pace of heartbeats must allow for
     audit: bool = True  # the invariant checker needs it; it slows only Drover's writes, so benchmarks turn it off
     temporal_config: tuple[str, ...] = ()  # Temporal's dynamic configuration, each as KEY=JSON
+    flags: dict[str, list[str]] = field(default_factory=dict)  # added to those of a control-plane program, by its name
     real_nodes: int = 0  # these run real kubelets, and need root: see `drover.lab.real`
     real_agents: bool = True  # whether each of them runs the agent as a service of its own
     devices: str = ""  # how the simulated nodes offer their GPUs, if not as `nvidia.com/gpu`
@@ -100,10 +101,10 @@ async def running_servers(folder: LabFolder, options: LabOptions) -> AsyncIterat
         temporal = await stack.enter_async_context(
             running_temporal(folder.data, log=folder.logs / "temporal.log", dynamic_config=options.temporal_config)
         )
-        api_flags = api_server_flags(folder) if options.real_nodes else []
+        flags = options.flags | ({"kube-apiserver": api_server_flags(folder)} if options.real_nodes else {})
         control_plane = await stack.enter_async_context(
             running_control_plane(
-                kubernetes, folder, node_grace=5 * options.lease_seconds, audit=options.audit, api_flags=api_flags
+                kubernetes, folder, node_grace=5 * options.lease_seconds, audit=options.audit, flags=flags
             )
         )
         command = [sys.executable, "-m", "drover.lab.machines", str(folder.kubeconfig)]
