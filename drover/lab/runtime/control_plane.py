@@ -44,8 +44,8 @@ async def running_control_plane(
     async with AsyncExitStack() as stack:
 
         async def start(name: str, own_flags: list[str], **env: str) -> ChildProcess:
-            command, log = [programs / name, *own_flags, *flags.get(name, ())], folder.logs / f"{name}.log"
-            return await stack.enter_async_context(running_process(name, command, log, env))
+            command: list[str | Path] = [programs / name, *own_flags, *flags.get(name, ())]
+            return await stack.enter_async_context(running_process(name, command, folder.logs / f"{name}.log", env))
 
         etcd_port, peer_port, api_port = (stack.enter_context(reserved_port()) for _ in range(3))
         etcd_url, server = f"http://{LOOPBACK}:{etcd_port}", f"https://{LOOPBACK}:{api_port}"
