@@ -22,9 +22,9 @@ pytest: compile
 real: compile
 	$(BIN)/pytest tests/real $(ARGS)
 
-# The edit loop: no servers.
+# The edit loop: the unit tests, and the workflows on Temporal with fake activities. No Kubernetes.
 quick: install
-	$(BIN)/pytest tests/unit -q $(ARGS)
+	$(BIN)/pytest tests/workflows tests/unit -n 2 --dist worksteal -q $(ARGS)
 
 # The worker is killed at every cloud call of every runbook, where `test` takes a sample.
 crashes: compile
