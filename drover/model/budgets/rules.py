@@ -1,4 +1,4 @@
-"""A group's disruption budget, as people set it."""
+"""A group's node budget and maintenance windows, as people write them in settings and manifests."""
 
 import re
 from datetime import datetime, time, timedelta
@@ -24,6 +24,15 @@ class Day(StrEnum):
 
 
 _DAY_NAMES = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
+# Abbreviations that are in wide use for more than one offset, such as CST, IST and BST, are left out.
+_ZONE_ABBREVIATIONS = {
+    "America/Los_Angeles": ("PST", "PDT"),
+    "America/Denver": ("MDT",),
+    "America/New_York": ("EDT",),
+    "Europe/Berlin": ("CEST",),
+    "Asia/Tokyo": ("JST",),
+    "Australia/Sydney": ("AEST", "AEDT"),
+}
 
 
 def _day(value: object) -> object:
@@ -52,7 +61,12 @@ def _zone(name: str) -> str:
         known = available_timezones()
     if same := next((zone for zone in known if zone.lower() == name.lower()), None):
         return same
-    raise ValueError(f"{shorten(name, 40)!r} is not a time zone such as Europe/Berlin. {did_you_mean(name, known)}")
+    problem = f"{shorten(name, 40)!r} is not a time zone. Use an IANA name"
+    # A similar spelling would suggest the wrong offset for these: MST for PST, or Etc/GMT+2 (UTC-2) for GMT+2.
+    if re.fullmatch(r"[A-Za-z]{1,4}|[A-Z]+|.*[0-9].*", name):
+        meant = next((zone for zone, short in _ZONE_ABBREVIATIONS.items() if name.upper() in short), None)
+        raise ValueError(f"{problem}. Did you mean {meant}?" if meant else f"{problem}, of the form Area/City.")
+    raise ValueError(f"{problem}, of the form Area/City. {did_you_mean(name, known)}")
 
 
 CountOrPercent = Annotated[int | str, BeforeValidator(_share)]
@@ -61,21 +75,21 @@ TimeOfDay = Annotated[str, BeforeValidator(_clock)]
 
 class Window(ManifestModel):
     days: Annotated[list[Annotated[Day, BeforeValidator(_day)]], ONE_OR_MORE] = []
-    """On which it opens. Default: every day."""
+    """The days on which the window opens. Default: every day."""
     start: TimeOfDay
-    """The time of day at which it opens, such as 22:30."""
+    """The time of day at which the window opens, such as 22:30."""
     end: TimeOfDay
-    """When it closes. At or before `start`, that is on the next day."""
+    """The time of day at which the window closes. A time at or before `start` is on the next day."""
     time_zone: Annotated[str, AfterValidator(_zone)] = "UTC"
-    """Whose wall clock counts, such as Europe/Berlin."""
+    """The IANA time zone of `start` and `end`, such as Europe/Berlin."""
 
     def opens_at(self, now: datetime) -> datetime:
-        """`now` while it is open."""
+        """Return when the window next opens, or `now` if it is open."""
         zone = ZoneInfo(self.time_zone)
         start, end = time.fromisoformat(self.start), time.fromisoformat(self.end)
         day = now.astimezone(zone).date() - timedelta(days=1)
         while True:
-            # Through timestamps, as datetimes of one zone compare by the wall clock, which repeats an hour a year.
+            # Compare timestamps, because datetimes in one zone compare by the wall clock, which repeats an hour a year.
             opens = datetime.combine(day, start, zone).timestamp()
             closes = datetime.combine(day + timedelta(days=end <= start), end, zone).timestamp()
             if list(Day)[day.weekday()] in (self.days or Day) and max(opens, now.timestamp()) < closes:
@@ -84,14 +98,14 @@ class Window(ManifestModel):
 
 
 class BudgetRules(ManifestModel):
-    """What a group leaves out comes from the settings."""
+    """A group's node budget. A field that a group leaves out comes from the settings."""
 
     max_disrupted: CountOrPercent | None = None
-    """How many nodes may be in a disruptive step at once: a number, or a share. Default: 10%."""
+    """How many nodes may be disrupted at once: a number, or a percentage. Default: 10%."""
     max_out_of_service: CountOrPercent | None = None
-    """How many may be cordoned, by anyone, or not Ready before automatic actions stop. Default: 20%."""
+    """How many nodes may be cordoned, by anyone, or not Ready before automatic actions stop. Default: 20%."""
     windows: Annotated[list[Window], Field(max_length=20)] | None = None
-    """A list of the times when work that is not urgent may begin. With none, it always may."""
+    """A list of the times when work that is not urgent may begin. With none, it may begin at any time."""
 
     def with_defaults(self, defaults: "BudgetRules") -> "BudgetRules":
         return defaults.model_copy(update={name: value for name, value in self if value is not None})
@@ -107,5 +121,5 @@ class BudgetRules(ManifestModel):
 
 
 def _nodes(share: int | str, of: int) -> int:
-    """Rounded down, and at least one."""
+    """Convert a percentage to a number of nodes, rounded down but at least one."""
     return share if isinstance(share, int) else max(1, of * int(share.removesuffix("%")) // 100)

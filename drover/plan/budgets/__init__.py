@@ -1,1 +1,2 @@
-"""The modules for node budgets, the circuit breaker and the halt."""
+"""The limits on disrupting nodes. Start with `slots.py`, the node budget. `circuit_breaker.py` limits what alerts do,
+and `approval.py` words a plan for its approver. PodDisruptionBudgets are handled in `drover/plan/drain`."""

@@ -1,4 +1,4 @@
-"""What a person is shown to approve."""
+"""Builds the text that a person is shown when an operation waits for approval."""
 
 from drover.model.common.requests import OperationRequest
 from drover.model.common.text import as_sentence, join_some, shorten
@@ -7,9 +7,9 @@ MAX_PLAN_LINES = 200
 
 
 def lines_to_approve(plan: list[str], request: OperationRequest) -> list[str]:
-    """A long plan is cut short. What the request asks for never is, so nothing can hide behind the cut."""
-    more = len(plan) - MAX_PLAN_LINES
-    return [*plan[:MAX_PLAN_LINES], *[f"and {more} more"] * (more > 0), *request.approval_lines()]
+    """Shorten a long plan, but never the request's options, so that no option can be hidden from the approver."""
+    omitted = [f"and {len(plan) - MAX_PLAN_LINES} more"] if len(plan) > MAX_PLAN_LINES else []
+    return [*plan[:MAX_PLAN_LINES], *omitted, *request.approval_lines()]
 
 
 def describe_plan_change(shown: list[str], now: list[str]) -> str:

@@ -1,4 +1,4 @@
-"""A group's breaker: alerts take no more of its nodes out of service than its limit, and then none at all."""
+"""A group's circuit breaker. It opens when alerts would take too many nodes out of service, and then refuses all."""
 
 from collections.abc import Sequence
 from datetime import datetime, timedelta
@@ -6,15 +6,14 @@ from datetime import datetime, timedelta
 from drover.model.budgets.rules import BudgetRules
 from drover.model.budgets.slots import AdmittedNode, NodeBudgetState
 from drover.model.cluster.objects import Node
-from drover.model.common.text import join_some, pluralise
 from drover.model.nodes.record import Breaker
-from drover.plan.budgets.slots import group_phrase, out_of_service_nodes
+from drover.plan.budgets.slots import describe_out_of_service_limit, out_of_service_nodes
 
-_NEVER_HELD = timedelta(minutes=5)  # by then the alert that was admitted has failed, or been delivered again
+_ADMISSION_EXPIRY = timedelta(minutes=5)  # by then the admitted alert has failed, or has been delivered again
 
 
 def admits_all(slots: NodeBudgetState, rules: BudgetRules, size: int) -> bool:
-    """A limit that the whole group cannot pass needs no record of who was admitted."""
+    """Return whether even the whole group is within the limit, in which case admissions need not be recorded."""
     return rules.out_of_service_limit(size) >= size and not slots.breaker
 
 
@@ -23,30 +22,29 @@ def admit_nodes(
     rules: BudgetRules,
     group: str,
     members: Sequence[Node],
-    asking: Sequence[tuple[AdmittedNode, str | None]],
+    requests: Sequence[tuple[AdmittedNode, str | None]],
 ) -> set[str]:
-    """Returns the names of the nodes that may be held. Each asks with its alert's delivery, or None if it can wait."""
+    """Return the nodes that alerts may hold. A refused request opens the breaker, unless its delivery id is None."""
     limit = rules.out_of_service_limit(len(members))
     nodes = {node.name: node for node in members}
-    slots.admitted = [each for each in slots.admitted if _is_unseen(each, nodes.get(each.node), asking[0][0].at)]
-    promised = {each.node for each in slots.admitted}
-    taken = out_of_service_nodes(members) | promised | {ticket.node for ticket in slots.tickets}
-    for each, delivery in asking:
-        if slots.breaker or each.node in promised:
+    slots.admitted = [entry for entry in slots.admitted if _is_pending(entry, nodes.get(entry.node), requests[0][0].at)]
+    admitted = {entry.node for entry in slots.admitted}
+    taken = out_of_service_nodes(members) | admitted | {ticket.node for ticket in slots.tickets}
+    for request, delivery in requests:
+        if slots.breaker or request.node in admitted:
             continue
-        if len(others := taken - {each.node}) < limit:
-            slots.admitted.append(each)
-            promised.add(each.node)
-            taken.add(each.node)
+        if len(others := taken - {request.node}) < limit:
+            slots.admitted.append(request)
+            admitted.add(request.node)
+            taken.add(request.node)
         elif delivery:
-            cause = f"An alert asked for {each.node}, but automatic actions stop at {pluralise(limit, 'node')} out of "
-            cause += f"service, and {group_phrase(group)} has: {join_some(sorted(others))}."
-            slots.breaker = Breaker(since=each.at, cause=cause, delivery=delivery)
-    return promised
+            cause = f"An alert asked for {request.node}, but {describe_out_of_service_limit(group, limit, others)}"
+            slots.breaker = Breaker(since=request.at, cause=cause, delivery=delivery)
+    return admitted
 
 
-def _is_unseen(admitted: AdmittedNode, node: Node | None, now: datetime) -> bool:
-    return node is not None and not node.record.alerts.is_settled(admitted.alert) and now - admitted.at < _NEVER_HELD
+def _is_pending(entry: AdmittedNode, node: Node | None, now: datetime) -> bool:
+    return node is not None and not node.record.alerts.is_settled(entry.alert) and now - entry.at < _ADMISSION_EXPIRY
 
 
 def reset_command(group: str) -> str:

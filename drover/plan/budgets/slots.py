@@ -1,4 +1,4 @@
-"""The rules of a group's budget: who gets a slot, and when automatic actions stop."""
+"""The rules of a group's node budget: which operation gets a slot, and when automatic actions stop."""
 
 from collections.abc import Collection, Sequence
 
@@ -12,11 +12,11 @@ from drover.plan.nodes.cordon import stays_cordoned
 
 
 def request_slot(slots: NodeBudgetState, ticket: SlotTicket, limit: int) -> None:
-    """Urgent work goes ahead of all that is not; otherwise the first to come is served first."""
-    # Whoever asks is not disrupting a node, so a slot that it was only presumed to have is not its own.
+    """Give the ticket a slot or queue it. Urgent tickets go first, and the rest in order of arrival."""
+    # An operation that asks for a slot is not disrupting a node yet, so it was wrongly presumed to hold one.
     slots.holders = [held for held in slots.holders if not (held.presumed and held.operation == ticket.operation)]
     if not slots.has_ticket(ticket.operation):
-        slots.queue = sorted([*slots.queue, ticket], key=lambda each: not each.urgent)
+        slots.queue = sorted([*slots.queue, ticket], key=lambda queued: not queued.urgent)
     promote_queued(slots, limit)
     for holder in slots.holders:
         holder.unaware &= holder.operation.key != ticket.operation.key
@@ -24,60 +24,64 @@ def request_slot(slots: NodeBudgetState, ticket: SlotTicket, limit: int) -> None
 
 def release_slot(slots: NodeBudgetState, operation: Operation, limit: int) -> None:
     for tickets in (slots.holders, slots.queue):
-        tickets[:] = [each for each in tickets if each.operation.key != operation.key]
+        tickets[:] = [ticket for ticket in tickets if ticket.operation.key != operation.key]
     promote_queued(slots, limit)
 
 
 def promote_queued(slots: NodeBudgetState, limit: int) -> None:
-    """A lowered limit takes no slot back."""
+    """Give free slots to the head of the queue. Lowering the limit takes no slot away from its holder."""
     while slots.queue and len(slots.holders) < limit:
         slots.holders.append(slots.queue.pop(0).model_copy(update={"unaware": True}))
         slots.limit = limit
 
 
 def prune_presumed_holders(slots: NodeBudgetState, claiming: Collection[str], woken: Collection[str]) -> None:
-    """Both are operations' keys. A presumed holder is woken only once, as a true one never comes for its slot."""
+    """Drop presumed holders that claim no node. Wake the others only once, because a true holder never asks again."""
     slots.holders = [held for held in slots.holders if not held.presumed or held.operation.key in claiming]
     for held in slots.holders:
         held.unaware &= not (held.presumed and held.operation.key in woken)
 
 
 def describe_slot_wait(slots: NodeBudgetState, operation: Operation, group: str, limit: int) -> list[str]:
-    """Nothing, if it has a slot."""
-    ahead = next((at for at, each in enumerate(slots.queue) if each.operation.key == operation.key), None)
+    """Return the operation's wait reasons, or nothing if it has a slot."""
+    ahead = next((place for place, ticket in enumerate(slots.queue) if ticket.operation.key == operation.key), None)
     if ahead is None:
         return []
-    taken = join_some([f"{each.node} ({each.operation.workflow_id})" for each in slots.holders])
-    lines = [
-        f"a slot in the budget of {group_phrase(group)}, which lets {pluralise(limit, 'node')} be disrupted at once"
-    ]
-    return [*lines, f"in use for {taken}", *[f"{pluralise(ahead, 'operation')} ahead of it in the queue"] * bool(ahead)]
+    holders = join_some([f"{holder.node} ({holder.operation.workflow_id})" for holder in slots.holders])
+    budget = f"the node budget of {group_phrase(group)}, which lets {pluralise(limit, 'node')} be disrupted at once"
+    reasons = [f"a slot in {budget}", f"in use for {holders}"]
+    return [*reasons, f"{pluralise(ahead, 'operation')} ahead of it in the queue"] if ahead else reasons
 
 
 def out_of_service_nodes(members: Sequence[Node]) -> set[str]:
-    """Whoever cordoned them."""
+    """Return the nodes that are held, not Ready, or cordoned by anyone."""
     return {node.name for node in members if node.cordoned or node.record.holds or not node.ready}
 
 
 def require_headroom(
     rules: BudgetRules, members: Sequence[Node], group: str, node: str, slots: NodeBudgetState
 ) -> None:
-    """For an automatic action on `node`. Among those that ask at once, the order of their tickets decides."""
+    """Raise if an automatic action on `node` would exceed the limit. Ticket order decides between concurrent ones."""
     line = [ticket.node for ticket in slots.tickets]
     ahead, behind = (line[: line.index(node)], line[line.index(node) :]) if node in line else (line, [node])
-    just_claimed = {each.name for each in members if each.name in behind and not stays_cordoned(each) and each.ready}
-    others = sorted((out_of_service_nodes(members) | set(ahead)) - just_claimed - {node})
-    limit = rules.out_of_service_limit(len(members))
-    if len(others) >= limit:
-        most = pluralise(limit, "node")
-        cause = f"Automatic actions stop at {most} out of service, and {group_phrase(group)} has: {join_some(others)}."
-        raise DroverError(Code.OUT_OF_SERVICE_LIMIT, cause, "Return some to service, or run this yourself.")
+    # These are cordoned only because they are queued behind this node, so they do not count against it.
+    queued = {other.name for other in members if other.name in behind and not stays_cordoned(other) and other.ready}
+    others = (out_of_service_nodes(members) | set(ahead)) - queued - {node}
+    if len(others) >= (limit := rules.out_of_service_limit(len(members))):
+        cause = f"Drover did not act on {node} automatically: {describe_out_of_service_limit(group, limit, others)}"
+        way_out = "Repair or uncordon a node, raise the limit, or run the command yourself (manual ones are exempt)."
+        raise DroverError(Code.OUT_OF_SERVICE_LIMIT, cause, way_out)
 
 
-def require_not_forbidden(asks: Collection[str], forbidden: Collection[str]) -> None:
-    if barred := [each if each in ("force", "run") else f"allow {each}" for each in asks if each in forbidden]:
-        cause = f"This cluster's settings forbid --{' and --'.join(barred)}."
-        raise DroverError(Code.FORBIDDEN_BY_SETTINGS, cause, "Do without, or take it out of the workers' `forbid`.")
+def describe_out_of_service_limit(group: str, limit: int, others: Collection[str]) -> str:
+    setting = f"at most {pluralise(limit, 'node')} out of service (`budget.maxOutOfService`)"
+    return f"{group_phrase(group)} may have {setting}. Already out of service: {join_some(sorted(others))}."
+
+
+def require_not_forbidden(permissions: Collection[str], forbidden: Collection[str]) -> None:
+    if flags := [name if name in ("force", "run") else f"allow {name}" for name in permissions if name in forbidden]:
+        cause = f"This cluster's settings forbid --{' and --'.join(flags)}."
+        raise DroverError(Code.FORBIDDEN_BY_SETTINGS, cause, "Leave the flag out, or change the workers' `forbid`.")
 
 
 def group_phrase(group: str) -> str:

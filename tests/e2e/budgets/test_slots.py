@@ -49,7 +49,7 @@ async def test_every_runbook_queues_in_order_with_faults_first_and_says_what_it_
     first, let_go = await slow_drain(fleet)
     reboot = await start(fleet, "RebootNode", "gpu-1")
     assert await queued(reboot) == [
-        "a slot in the budget of group gpu, which lets 1 node be disrupted at once",
+        "a slot in the node budget of group gpu, which lets 1 node be disrupted at once",
         "in use for gpu-0 (first)",
     ]
     release = await start(fleet, "ReleaseNode", "gpu-2")
@@ -134,7 +134,8 @@ async def test_automatic_actions_stop_at_the_out_of_service_limit_whoever_cordon
     await run_on_node(fleet, "DrainNode", automatic=True)
     for workflow in ("DrainNode", "RecallNode", "RebootNode", "ReleaseNode"):
         failure = await expect_failure(fleet, workflow, "OutOfServiceLimit", "gpu-1", automatic=True)
-        assert "at 2 nodes out of service, and group gpu has: gpu-0, gpu-9." in failure["cause"]
+        assert "group gpu may have at most 2 nodes out of service" in failure["cause"]
+        assert "Already out of service: gpu-0, gpu-9." in failure["cause"]
     await run_on_node(fleet, "RebootNode", automatic=True)  # which takes no further node out
     await run_on_node(fleet, "DrainNode", "gpu-1")
 

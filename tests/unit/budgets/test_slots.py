@@ -125,6 +125,26 @@ def test_a_mistake_in_the_settings_is_named(environment, tmp_path, text, words):
     assert words in raised.value.cause
 
 
+@pytest.mark.parametrize(
+    ("typed", "suggested"),
+    [
+        ("PST", "America/Los_Angeles"),
+        ("pdt", "America/Los_Angeles"),
+        ("CEST", "Europe/Berlin"),
+        ("Tokyo", "Asia/Tokyo"),
+        ("CST", None),
+        ("IST", None),
+        ("GMT+2", None),
+    ],
+)
+def test_no_time_zone_with_another_offset_is_suggested(typed, suggested):
+    with pytest.raises(ValidationError) as raised:
+        Window.model_validate({"start": "1:00", "end": "6:00", "timeZone": typed})
+    message, _, suggestion = raised.value.errors()[0]["msg"].partition("Did you mean ")
+    assert f"'{typed}' is not a time zone. Use an IANA name" in message
+    assert suggestion == (f"{suggested}?" if suggested else "")
+
+
 def test_of_automatic_actions_that_ask_at_once_the_first_ones_go_ahead():
     hold = Hold(kind="drain", operation=OPERATION, since=utc("2026-01-01"), provisional=True)
     claimed = {"cordoned": True, "cordon_is_ours": True, "record": NodeRecord(holds=[hold])}
@@ -132,5 +152,10 @@ def test_of_automatic_actions_that_ask_at_once_the_first_ones_go_ahead():
     slots = NodeBudgetState(holders=[ticket(0)], queue=[ticket(1), ticket(2)])
     for name in ("gpu-0", "gpu-1"):
         budget.require_headroom(BudgetRules(), members, "g", name, slots)
-    with pytest.raises(DroverError, match="group g has: gpu-0, gpu-1"):
+    with pytest.raises(DroverError) as raised:
         budget.require_headroom(BudgetRules(), members, "g", "gpu-2", slots)
+    assert raised.value.cause == (
+        "Drover did not act on gpu-2 automatically: group g may have at most 2 nodes out of service"
+        " (`budget.maxOutOfService`). Already out of service: gpu-0, gpu-1."
+    )
+    assert raised.value.way_out.startswith("Repair or uncordon a node, raise the limit, or run the command yourself")
