@@ -48,6 +48,19 @@ async def send_once(
     await swap(recorded, recorded.model_copy(update={"accepted": True}))
 
 
+async def send_once_for_node(
+    deps: Dependencies, node: Node, intent: Intent, check: Callable[[Node], object], send: Callable[[], Awaitable[None]]
+) -> float | None:
+    """Run `send_once` with the intent on the Node. After a transient failure, return the cloud's retry delay."""
+    try:
+        await send_once(deps, node_intent_swap(deps, node.ref, check), node.record.intent, intent, send)
+    except CloudError as error:
+        if not error.transient:
+            raise
+        return error.retry_after
+    return None
+
+
 def is_intent_settling(intent: Intent | None, account: BaseAccount, *, may_be_queued: bool = False) -> bool:
     """Return whether the call was sent so recently that the cloud may have accepted it without listing it yet."""
     if not (intent and intent.sent_at):

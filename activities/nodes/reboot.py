@@ -1,10 +1,9 @@
-"""Reboots one named machine, once, and waits for the proof."""
+"""Reboots one machine exactly once, through its cloud or its agent, and waits until the node is back."""
 
 import asyncio
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import aclosing
-from datetime import timedelta
 from functools import partial
 from uuid import uuid4
 
@@ -12,7 +11,7 @@ from temporalio import activity
 
 from activities.alerts.rules import automation_rules_for
 from activities.budgets.slots import free_slot
-from activities.common.at_most_once import is_intent_settling, node_intent_swap, reusable_token, send_once
+from activities.common import at_most_once
 from activities.common.dependencies import Activities, Dependencies, limit_preflight_retries, limit_retries, now
 from activities.health.checks import has_agent, run_node_checks
 from activities.health.readiness_gate import has_readiness_gate
@@ -29,7 +28,7 @@ from drover.model.common.results import NodeResult
 from drover.model.common.text import join_some
 from drover.model.drain.payloads import DrainInput
 from drover.model.health.results import Dimension, State
-from drover.model.nodes.payloads import MachineInput, RebootInput
+from drover.model.nodes.payloads import RebootInput
 from drover.model.nodes.record import CloudAction, HoldKind, Intent, MachineRef, NodeRecord
 from drover.plan.drain.timeouts import min_report_interval
 from drover.plan.health.check_config import provisioned_gpu
@@ -41,89 +40,86 @@ from drover.plan.nodes.preconditions import require_may_continue
 from drover.plan.repair.eligibility import why_fault_deferred
 
 _CHECK_SECONDS = 3
-_AGENT_POLL = timedelta(seconds=2)
+_AGENT_POLL_SECONDS = 2.0
 
 
 class RebootActivities(Activities):
     @activity.defn(name="check_reboot")
-    async def check_reboot(self, order: DrainInput) -> RebootInput:
-        """Pins the machine, and the GPUs that it must have again."""
+    async def check_reboot(self, drain: DrainInput) -> RebootInput:
+        """Find the machine to reboot, and the GPUs that the node must have afterwards."""
         deps = self._deps
-        with limit_preflight_retries(deps, order.target):
-            node = await deps.nodes.read(order.target.node)
+        with limit_preflight_retries(deps, drain.target):
+            node = await deps.nodes.read(drain.target.node)
             by_agent = has_agent(deps, node) and not deps.fleet.group_with_pool(node)
-            machine = await _through_agent(deps, node) if by_agent else (await find_machine(deps, node))[2]
-            gpus, gated = (
-                gpus_expected_after_boot(node, provisioned_gpu(deps.fleet, node)),
-                has_readiness_gate(deps, node),
-            )
-            return RebootInput(order=order, machine=machine, gpus=gpus, gated=gated and not node.record.recall)
+            machine = await _agent_machine(deps, node) if by_agent else (await find_machine(deps, node))[2]
+            gpus = gpus_expected_after_boot(node, provisioned_gpu(deps.fleet, node))
+            gated = has_readiness_gate(deps, node) and not node.record.recall
+            return RebootInput(order=drain, machine=machine, gpus=gpus, gated=gated)
 
     @activity.defn(name="free_dead_pods")
-    async def free_dead_pods(self, step: RebootInput) -> bool:
-        """Only while the cloud confirms that the machine has no power. False where it cannot be made to."""
-        deps, ref = self._deps, step.order.target.node
-        with limit_retries(step.order.deadline):
+    async def free_dead_pods(self, boot: RebootInput) -> bool:
+        """Power the machine off, and taint its node out of service meanwhile. Return whether the pods are freed."""
+        deps, ref = self._deps, boot.order.target.node
+        with limit_retries(boot.order.deadline):
             # Freed pods would start elsewhere without their data, and a power-off wipes some clouds' local disks.
-            if local_data.node_data_blocker(deps.fleet, await deps.nodes.read(ref), step.order.allow):
+            if local_data.node_data_blocker(deps.fleet, await deps.nodes.read(ref), boot.order.allow):
                 return False
-            if not (step.machine.account and await self._power_off(step)):
+            if not (boot.machine.account and await self._power_off(boot)):
                 return False
-            await self._mark_out_of_service(step, marked=True)
+            await self._mark_out_of_service(boot, marked=True)
             give_up_at = time.time() + deps.settings.give_up_after.total_seconds()
             while time.time() < give_up_at:
-                account, _, machine = await self._pinned(step)
+                account, _, machine = await self._require_machine(boot)
                 await deps.cache.refresh_pods_on(ref.name)
                 if machine.state is not MachineState.STOPPED or not has_stuck_pods_or_volumes(deps.fleet, ref.name):
                     break
                 await account.wait_poll_interval()
-            await self._mark_out_of_service(step, marked=False)
+            await self._mark_out_of_service(boot, marked=False)
             return not has_stuck_pods_or_volumes(deps.fleet, ref.name)
 
     @activity.defn(name="reboot_machine")
     async def reboot_machine(self, boot: RebootInput) -> list[str]:
-        """Returns what it still waits for, when that changes; nothing, once the node is back."""
-        deps, order = self._deps, boot.order
-        speak_after, next_poll = time.time() + min_report_interval(boot.number), 0.0
+        """Send the reboot and wait. Return the wait reasons when they change, or none once the node is back."""
+        deps, drain = self._deps, boot.order
+        send_if_due = self._reboot_by_cloud if boot.machine.account else self._reboot_by_agent
+        report_after, next_poll = time.time() + min_report_interval(boot.number), 0.0
         next_check = time.time() + _CHECK_SECONDS
-        with limit_retries(order.deadline):
-            async with aclosing(deps.cache.changes([node_topic(order.target.node.name)])) as changes:
+        with limit_retries(drain.deadline):
+            async with aclosing(deps.cache.changes([node_topic(drain.target.node.name)])) as changes:
                 async for _ in changes:
                     if time.time() >= next_poll:
-                        next_poll = time.time() + await (
-                            self._send_if_due if boot.machine.account else self._ask_agent
-                        )(boot)
-                    node = require_same_node(deps.fleet.nodes.get(order.target.node.name), order.target.node)
-                    findings = reboot_wait_reasons(node, boot.gpus)
-                    if not findings or (findings != boot.waiting_for and time.time() >= speak_after):
+                        next_poll = time.time() + await send_if_due(boot)
+                    node = require_same_node(deps.fleet.nodes.get(drain.target.node.name), drain.target.node)
+                    reasons = reboot_wait_reasons(node, boot.gpus)
+                    if not reasons or (reasons != boot.waiting_for and time.time() >= report_after):
                         break
                     if time.time() >= next_check and self._is_worth_checking(node):
                         await self._require_no_failure(node)
                         next_check = time.time() + _CHECK_SECONDS
-                    if time.time() >= order.deadline.timestamp():
-                        cause = f"{node.name} had not come back by the deadline: {' and '.join(findings)}."
+                    if time.time() >= drain.deadline.timestamp():
+                        cause = f"{node.name} had not come back by the deadline: {' and '.join(reasons)}."
                         raise DroverError(Code.MACHINE_TIMED_OUT, cause, "Reboot it again, recall it or release it.")
-        return findings
+        return reasons
 
     @activity.defn(name="finish_reboot")
-    async def finish_reboot(self, step: RebootInput) -> NodeResult:
-        deps, target = self._deps, step.order.target
+    async def finish_reboot(self, boot: RebootInput) -> NodeResult:
+        deps, target = self._deps, boot.order.target
         entry = target.history_entry("rebooted", "rebooted", target.reason, now())
 
-        def settle(_: Node, record: NodeRecord) -> None:
+        def finish(_: Node, record: NodeRecord) -> None:
             if record.claimed_by(target.operation):
                 record.claim = record.intent = None
-            earlier = (hold for hold in record.holds if hold.kind is not HoldKind.REBOOT)  # a failed one's, now cured
-            record.holds = [hold for hold in earlier if hold.operation.key != target.operation.key]
+            holds = (hold for hold in record.holds if hold.kind is not HoldKind.REBOOT)  # left by a reboot that failed
+            record.holds = [hold for hold in holds if hold.operation.key != target.operation.key]
             record.add_entry(entry)
 
-        node = await deps.nodes.edit(target.node, settle)
+        node = await deps.nodes.edit(target.node, finish)
         await asyncio.gather(deps.ledger.cancel(target.operation), free_slot(deps, target.operation))
         back = f"{node.name} is back, with a new boot id and all its GPUs."
         return node_result(node, f"{back} {describe_remaining_cordon(node, node.record)}")
 
     def _is_worth_checking(self, node: Node) -> bool:
-        """A repair need not wait out its timeout for a GPU that the agent can see has not come back."""
+        """Return whether to ask the agent now, so that a repair need not wait out its timeout for a failed GPU."""
         deps, recall, intent = self._deps, node.record.recall, node.record.intent
         if not (recall and recall.repairs_itself and intent and node.ready and node.boot_id != intent.boot_id):
             return False
@@ -135,26 +131,27 @@ class RebootActivities(Activities):
         if report.boot_id == node.boot_id and (failed := describe_results(report.results, State.FAILED)):
             raise DroverError(Code.NODE_UNHEALTHY, f"{node.name} has rebooted, but {join_some(failed, 2, '; ')}.")
 
-    async def _send_if_due(self, boot: RebootInput) -> float:
-        """Returns when to look at the cloud again."""
+    async def _reboot_by_cloud(self, boot: RebootInput) -> float:
+        """Send the reboot unless an earlier one may be under way. Return the seconds until the next poll."""
         deps, ref = self._deps, boot.order.target.node
         node = await deps.nodes.read(ref)
-        account, pool, machine = await self._pinned(boot)
-        seen, settings = node.record.intent, account.settings
+        account, pool, machine = await self._require_machine(boot)
+        seen, poll = node.record.intent, account.settings.poll.total_seconds()
         if not node.record.claimed_by(boot.order.target.operation):
             require_may_continue(node, boot.order)
         stopped = machine.state is MachineState.STOPPED
         if seen and seen.deed is CloudAction.REBOOT and seen.sent_at:
             if not seen.accepted and (node.boot_id != seen.boot_id or (node.silent and seen.was_alive)):
-                await node_intent_swap(deps, ref, lambda _: None)(seen, seen.model_copy(update={"accepted": True}))
-                return settings.poll.total_seconds()
-            safe = stopped or (await account.traits()).repeats_are_safe
+                swap = at_most_once.node_intent_swap(deps, ref, lambda _: None)
+                await swap(seen, seen.model_copy(update={"accepted": True}))
+                return poll
+            safe_to_repeat = stopped or (await account.traits()).repeats_are_safe
+            settling = at_most_once.is_intent_settling(seen, account.settings, may_be_queued=not safe_to_repeat)
             # With no token, only a node that is plainly alive on its old boot shows that the call was lost.
-            lost = not is_intent_settling(seen, settings, may_be_queued=not safe) and (safe or seen.was_alive)
-            if seen.accepted or not lost:
-                return settings.poll.total_seconds()
+            if seen.accepted or settling or not (safe_to_repeat or seen.was_alive):
+                return poll
         if machine.state is MachineState.STOPPING:
-            return settings.poll.total_seconds()
+            return poll
 
         def call(provider: Provider, token: str) -> None:
             if stopped and not isinstance(provider, CanStart):
@@ -162,16 +159,17 @@ class RebootActivities(Activities):
                 raise CloudError(CloudErrorKind.INVALID, cause, "Start it in the cloud's console, or release it.")
             (provider.start if stopped and isinstance(provider, CanStart) else provider.reboot)(pool, machine, token)
 
-        return await self._send(
-            boot, node, CloudAction.REBOOT, lambda token: account.write(lambda it: call(it, token)), settings.poll
-        )
+        async def send(token: str) -> None:
+            await account.write(lambda provider: call(provider, token))
 
-    async def _ask_agent(self, boot: RebootInput) -> float:
-        """An agent ends a given boot only once, so it is asked again until it answers or the node has gone down."""
+        return max(poll, await self._send(boot, node, CloudAction.REBOOT, send))
+
+    async def _reboot_by_agent(self, boot: RebootInput) -> float:
+        """Ask until the agent answers or the node goes down. That is safe, as an agent ends a given boot only once."""
         node = await self._deps.nodes.read(boot.order.target.node)
         seen = node.record.intent
         if seen and seen.sent_at and (seen.accepted or node.silent or node.boot_id != seen.boot_id):
-            return _AGENT_POLL.total_seconds()
+            return _AGENT_POLL_SECONDS
 
         async def send(_: str) -> None:
             try:
@@ -181,81 +179,65 @@ class RebootActivities(Activities):
                     raise CloudError(CloudErrorKind.RETRY, error.cause, may_have_succeeded=True) from None
                 raise
 
-        return await self._send(boot, node, CloudAction.REBOOT, send, _AGENT_POLL)
+        return max(_AGENT_POLL_SECONDS, await self._send(boot, node, CloudAction.REBOOT, send))
 
-    async def _power_off(self, step: MachineInput) -> bool:
+    async def _power_off(self, boot: RebootInput) -> bool:
+        """Wait until the cloud confirms that the machine is off. Return False if this cloud cannot power it off."""
         while True:
-            node = await self._deps.nodes.read(step.order.target.node)
-            account, pool, machine = await self._pinned(step)
+            node = await self._deps.nodes.read(boot.order.target.node)
+            account, pool, machine = await self._require_machine(boot)
             if machine.state is MachineState.STOPPED:
                 return True
-            provider = await account.read(lambda provider: provider)
-            if machine.state is not MachineState.STOPPING and not isinstance(provider, CanPowerOff):
+            provider, stopping = await account.read(lambda provider: provider), machine.state is MachineState.STOPPING
+            if not stopping and not isinstance(provider, CanPowerOff):
                 return False
-            if time.time() >= step.order.deadline.timestamp():
-                raise DroverError(
-                    Code.MACHINE_TIMED_OUT, f"The cloud had not powered {machine.name} off by the deadline."
-                )
+            if time.time() >= boot.order.deadline.timestamp():
+                cause = f"The cloud had not powered {machine.name} off by the deadline."
+                raise DroverError(Code.MACHINE_TIMED_OUT, cause, "Check the machine in the cloud's console.")
             pause = account.settings.poll.total_seconds()
-            due = machine.state is not MachineState.STOPPING and not is_intent_settling(
-                node.record.intent, account.settings
-            )
-            if due and isinstance(provider, CanPowerOff):
-                off = partial(_cut_power, account, provider, pool, machine)
-                pause = await self._send(step, node, CloudAction.POWER_OFF, off, account.settings.poll)
+            under_way = stopping or at_most_once.is_intent_settling(node.record.intent, account.settings)
+            if not under_way and isinstance(provider, CanPowerOff):
+                send = partial(_cut_power, account, provider, pool, machine)
+                pause = max(pause, await self._send(boot, node, CloudAction.POWER_OFF, send))
             await asyncio.sleep(pause)
 
     async def _send(
-        self, step: MachineInput, node: Node, deed: CloudAction, send: Callable[[str], Awaitable[None]], poll: timedelta
+        self, boot: RebootInput, node: Node, action: CloudAction, send: Callable[[str], Awaitable[None]]
     ) -> float:
-        deps, order, seen = self._deps, step.order, node.record.intent
+        """Call `send` with a token, at most once. Return the seconds that the cloud asks to wait for a retry, or 0."""
+        deps, drain, seen = self._deps, boot.order, node.record.intent
         await deps.cache.refresh_pods_on(node.name)
+        powered_off = seen is not None and seen.deed is CloudAction.POWER_OFF and seen.sent_at is not None
 
-        def check(now: Node) -> None:
-            require_may_continue(now, order)
-            powered_off = seen is not None and seen.deed is CloudAction.POWER_OFF and seen.sent_at is not None
-            if not (order.force or now.silent or powered_off) and (
-                occupants := deps.fleet.describe_undrained(now.name)
-            ):
-                cause = f"{now.name} answers, and is not empty: {join_some(occupants)}."
+        def check(current: Node) -> None:
+            require_may_continue(current, drain)
+            must_be_drained = not (drain.force or current.silent or powered_off)
+            if must_be_drained and (undrained := deps.fleet.describe_undrained(node.name)):
+                cause = f"{node.name} is responding, and is not drained: {join_some(undrained)}."
                 raise DroverError(Code.NODE_NOT_EMPTY, cause, "It was not rebooted. Run this again to drain it first.")
 
-        token = (seen and seen.deed is deed and reusable_token(seen)) or str(uuid4())
-        intent = Intent(
-            deed=deed,
-            operation=order.target.operation,
-            token=token,
-            machine=step.machine,
-            boot_id=node.boot_id,
-            was_alive=not node.silent,
-        )
-        swap, pause = node_intent_swap(deps, node.ref, check), poll.total_seconds()
-        try:
-            await send_once(deps, swap, seen, intent, lambda: send(token))
-        except CloudError as error:
-            if not error.transient:
-                raise
-            return max(pause, error.retry_after)
-        return pause
+        token = (seen and seen.deed is action and at_most_once.reusable_token(seen)) or str(uuid4())
+        intent = Intent(deed=action, operation=drain.target.operation, token=token, machine=boot.machine)
+        intent.boot_id, intent.was_alive = node.boot_id, not node.silent
+        return await at_most_once.send_once_for_node(deps, node, intent, check, lambda: send(token)) or 0
 
-    async def _pinned(self, step: MachineInput) -> tuple[CloudAccount, Pool, Machine]:
-        account, pool, machine = await read_machine(self._deps, step.machine)
+    async def _require_machine(self, boot: RebootInput) -> tuple[CloudAccount, Pool, Machine]:
+        account, pool, machine = await read_machine(self._deps, boot.machine)
         if pool is None or machine is None or machine.state is MachineState.TERMINATING:
-            raise DroverError(Code.NODE_GONE, f"The machine that was behind {step.order.target.node.name} is gone.")
+            raise DroverError(Code.NODE_GONE, f"The machine that was behind {boot.order.target.node.name} is gone.")
         return account, pool, machine
 
-    async def _mark_out_of_service(self, step: MachineInput, *, marked: bool) -> None:
-        target = step.order.target
+    async def _mark_out_of_service(self, boot: RebootInput, *, marked: bool) -> None:
+        target = boot.order.target
         if marked:
             await self._deps.halt.require_not_halted()
 
         def mark(node: Node, record: NodeRecord) -> None:
-            require_may_continue(node, step.order)
+            require_may_continue(node, boot.order)
             assert record.claim
             record.claim.out_of_service = marked
-            record.add_entry(
-                target.history_entry("powered-off", "out-of-service", "The cloud confirms that it has no power", now())
-            )
+            detail = "The cloud confirms that the machine has no power"
+            record.add_entry(target.history_entry("powered-off", "out-of-service", detail, now()))
 
         await self._deps.nodes.edit(target.node, mark)
 
@@ -264,9 +246,9 @@ async def _cut_power(account: CloudAccount, provider: CanPowerOff, pool: Pool, m
     await account.write(lambda _: provider.power_off(pool, machine, token))
 
 
-async def _through_agent(deps: Dependencies, node: Node) -> MachineRef:
-    about = await deps.agents.info(node)
-    if not about.can_reboot or about.boot_id != node.boot_id:
-        why = "is not on the boot that its Node reports" if about.can_reboot else "has no `agent.reboot_command`"
+async def _agent_machine(deps: Dependencies, node: Node) -> MachineRef:
+    agent = await deps.agents.info(node)
+    if not agent.can_reboot or agent.boot_id != node.boot_id:
+        why = "is not on the boot that its Node reports" if agent.can_reboot else "has no `agent.reboot_command`"
         raise DroverError(Code.NO_MACHINE, f"{node.name} is in no group with a pool, and its agent {why}.")
     return MachineRef(id=node.name)

@@ -1,1 +1,2 @@
-"""The modules for pausing, protecting, rebooting and releasing one node."""
+"""The runbooks that pause, resume, protect, reboot and release one node.
+Start with `pause.py`, the simplest runbook, and then `release.py`."""

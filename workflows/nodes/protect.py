@@ -1,4 +1,4 @@
-"""While a node is protected, no path in Drover releases it."""
+"""The protect and unprotect runbooks. Nothing in Drover releases a node while it is protected."""
 
 from typing import Any
 
@@ -28,6 +28,5 @@ class UnprotectNode(Runbook):
         with self.report_failures():
             request = NodeRequest.parse(*arguments)
             target = await self.find_node(request, "Unprotect")
-            return await self.run_node_change(
-                request, target, ProtectionActivities.unprotect, f"Unprotect {request.node}"
-            )
+            summary = f"Unprotect {request.node}"
+            return await self.run_node_change(request, target, ProtectionActivities.unprotect, summary)

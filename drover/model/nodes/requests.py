@@ -1,26 +1,27 @@
-"""What each runbook takes."""
+"""The requests of the release and reboot runbooks."""
 
 from typing import Annotated, Self
 
 from pydantic import Field, model_validator
 
 from drover.model.cluster.pod_templates import PodTemplate
+from drover.model.common.requests import NotAnOption
 from drover.model.drain.requests import DrainRequest
 
 
 class ReleaseRequest(DrainRequest):
-    # For a scale-down, which takes no node that is under repair, and none once the group is this small.
-    down_to: Annotated[int, Field(ge=0)] | None = None
-    idle_only: bool = False  # it moves no pod, and is refused if the node has any work
-    but_for: Annotated[str, Field(max_length=600)] = ""  # a multi-node job that could not start, and is no such work
+    # A scale-down sets this. The release is refused if the node is under repair, or the group is already this small.
+    down_to: NotAnOption[Annotated[int, Field(ge=0)] | None] = None
+    idle_only: NotAnOption[bool] = False  # refuse the release if the node runs a workload
+    but_for: NotAnOption[Annotated[str, Field(max_length=600)]] = ""  # a job that failed to start; `idle_only` skips it
 
 
 class RebootRequest(DrainRequest):
     force: bool = False
-    run: PodTemplate | None = None  # on the empty node, before the reboot
+    run: NotAnOption[PodTemplate | None] = None  # a maintenance pod; web users may not run any pod on any node
 
     @model_validator(mode="after")
-    def _runs_on_an_empty_node(self) -> Self:
+    def _check_run_is_not_forced(self) -> Self:
         if self.run and self.force:
             raise ValueError("`run` needs an empty node, and `force` moves no pod")
         return self
@@ -31,8 +32,8 @@ class RebootRequest(DrainRequest):
 
     @property
     def options_text(self) -> str:
-        return super().options_text + " --force" * self.force
+        return super().options_text + (" --force" if self.force else "")
 
     @property
     def permissions_used(self) -> list[str]:
-        return [*super().permissions_used, *["force"] * self.force, *["run"] * bool(self.run)]
+        return [*super().permissions_used, *(name for name in ("force", "run") if getattr(self, name))]
