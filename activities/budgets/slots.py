@@ -1,4 +1,4 @@
-"""Takes and frees the slots of a group's budget. Those that wait do so in their workflows, and are woken."""
+"""Takes and frees the slots of a group's node budget. A queued operation waits in its workflow for a wake signal."""
 
 import asyncio
 
@@ -19,14 +19,14 @@ from drover.plan.recovery.takeover import lost_namespace_error
 
 class NodeBudgetActivities(Activities):
     @activity.defn(name="check_queue")
-    async def check_queue(self, order: DrainInput) -> list[str]:
-        """What it still waits for. Nothing, once it should ask for admission again."""
+    async def check_queue(self, drain: DrainInput) -> list[str]:
+        """Return why the drain is still queued, or nothing once it should ask for admission again."""
         deps = self._deps
-        node = await deps.nodes.read(order.target.node)
-        require_may_continue(node, order)
+        node = await deps.nodes.read(drain.target.node)
+        require_may_continue(node, drain)
         rules = budget_rules_for(deps, deps.fleet.group_name(node))
-        closed = not order.urgent and rules.opens_at(moment := now()) > moment
-        return [] if closed else await take_slot(deps, order, node)
+        outside_window = not drain.urgent and rules.opens_at(moment := now()) > moment
+        return [] if outside_window else await take_slot(deps, drain, node)
 
 
 def budget_rules_for(deps: Dependencies, group: str) -> BudgetRules:
@@ -34,16 +34,15 @@ def budget_rules_for(deps: Dependencies, group: str) -> BudgetRules:
     return found.spec.budget.with_defaults(deps.settings.budget) if found else deps.settings.budget
 
 
-async def take_slot(deps: Dependencies, order: DrainInput, node: Node) -> list[str]:
-    """Or a place in the queue; then says what it waits for."""
-    group, operation = deps.fleet.group_name(node), order.target.operation
-    limit, ticket = slot_limit_for(deps, group), SlotTicket(operation=operation, node=node.name, urgent=order.urgent)
+async def take_slot(deps: Dependencies, drain: DrainInput, node: Node) -> list[str]:
+    """Take a slot and return nothing, or join the queue and return the wait reasons."""
+    group, operation = deps.fleet.group_name(node), drain.target.operation
+    limit, ticket = slot_limit_for(deps, group), SlotTicket(operation=operation, node=node.name, urgent=drain.urgent)
     slots = await deps.node_budgets.edit(group, lambda slots: budget.request_slot(slots, ticket, limit))
     await _wake_new_holders(deps, slots)
-    if order.automatic:
-        budget.require_headroom(
-            budget_rules_for(deps, group), deps.fleet.nodes_in_group(group), group, node.name, slots
-        )
+    if drain.automatic:
+        members = deps.fleet.nodes_in_group(group)
+        budget.require_headroom(budget_rules_for(deps, group), members, group, node.name, slots)
     waits = budget.describe_slot_wait(slots, operation, group, limit)
     if waits and (foreign := await first_foreign_operation(deps, (holder.operation for holder in slots.holders))):
         waits.append(str(lost_namespace_error(Code.OPERATION_LOST, f"a slot is held by {foreign}", foreign.temporal)))
@@ -51,7 +50,7 @@ async def take_slot(deps: Dependencies, order: DrainInput, node: Node) -> list[s
 
 
 async def free_slot(deps: Dependencies, operation: Operation) -> None:
-    """Or its place in the queue."""
+    """Free the operation's slot, or take the operation out of the queue."""
     for group, slots in (await deps.node_budgets.all()).items():
         if slots.has_ticket(operation):
             limit = slot_limit_for(deps, group)
@@ -60,19 +59,19 @@ async def free_slot(deps: Dependencies, operation: Operation) -> None:
 
 
 async def advance_slot_queue(deps: Dependencies, group: str) -> None:
-    """A budget may have grown, and a worker may have died before it could wake the next in line."""
+    """Hand out free slots. The limit may have grown, or a worker may have died before it woke the next in line."""
     limit, woken = slot_limit_for(deps, group), set[str]()
 
-    def move_on(slots: NodeBudgetState) -> None:
+    def advance(slots: NodeBudgetState) -> None:
         claiming = {node.record.claim.operation.key for node in deps.fleet.nodes if node.record.claim}
         budget.prune_presumed_holders(slots, claiming, woken)
         budget.promote_queued(slots, limit)
 
-    slots = await deps.node_budgets.edit(group, move_on)
+    slots = await deps.node_budgets.edit(group, advance)
     await _wake_new_holders(deps, slots)
     woken.update(holder.operation.key for holder in slots.holders if holder.presumed and holder.unaware)
     if woken:
-        await _wake_new_holders(deps, await deps.node_budgets.edit(group, move_on))
+        await _wake_new_holders(deps, await deps.node_budgets.edit(group, advance))
 
 
 def slot_limit_for(deps: Dependencies, group: str) -> int:
@@ -81,4 +80,4 @@ def slot_limit_for(deps: Dependencies, group: str) -> int:
 
 
 async def _wake_new_holders(deps: Dependencies, slots: NodeBudgetState) -> None:
-    await asyncio.gather(*(deps.liveness.wake(each.operation) for each in slots.holders if each.unaware))
+    await asyncio.gather(*(deps.liveness.wake(holder.operation) for holder in slots.holders if holder.unaware))

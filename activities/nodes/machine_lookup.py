@@ -1,4 +1,4 @@
-"""The machine behind a node."""
+"""Finds the cloud machine behind a node."""
 
 import asyncio
 from contextlib import suppress
@@ -15,14 +15,13 @@ from drover.model.nodes.record import MachineRef
 from drover.plan.nodes.preconditions import other_autoscaler
 
 _HAZARDS_SECONDS = 15
+_CAPACITY_HAZARDS = {Capacity.SPOT: "It is a Spot machine.", Capacity.CAPACITY_BLOCK: "Its Capacity Block will end."}
 
 
 async def find_machine(deps: Dependencies, node: Node) -> tuple[Group, Pool, MachineRef]:
     if (group := deps.fleet.group_with_pool(node)) is None:
-        way_out = "`drover apply` a group that adopts its pool."
-        raise DroverError(
-            Code.NO_MACHINE, f"{node.name} is in no group with a pool, so its machine is unknown.", way_out
-        )
+        cause = f"{node.name} is in no group with a pool, so its machine is unknown."
+        raise DroverError(Code.NO_MACHINE, cause, "`drover apply` a group that adopts its pool.")
     group = await deps.groups.read(group.ref)
     account, pool = await _pool_behind(deps, group, node)
     machine = pool.find_machine(node.provider_id)
@@ -33,30 +32,29 @@ async def find_machine(deps: Dependencies, node: Node) -> tuple[Group, Pool, Mac
 
 
 async def read_machine(deps: Dependencies, ref: MachineRef) -> tuple[CloudAccount, Pool | None, Machine | None]:
-    """That very machine, and not one that has its name now."""
+    """Read the machine by its id, so that another machine that has taken its name is never mistaken for it."""
     account = deps.clouds.choose_account(ref.account)
     pool = await account.find_pool(ref.pool)
-    return account, pool, next((each for each in pool.machines if each.id == ref.id), None) if pool else None
+    return account, pool, next((machine for machine in pool.machines if machine.id == ref.id), None) if pool else None
 
 
 async def cloud_hazard_warnings(deps: Dependencies, node: Node) -> list[str]:
-    """What the cloud could still do to the node. Only a warning, so a cloud that does not answer fails nothing."""
+    """Warn of the ways in which the cloud could still take the node. A cloud that does not answer is no error."""
     if (group := deps.fleet.group_with_pool(node)) is None:
         return []
     with suppress(DroverError, TimeoutError):
         async with asyncio.timeout(_HAZARDS_SECONDS):
             account, pool = await _pool_behind(deps, group, node)
             traits = await account.traits()
-            found = [f"{as_sentence(each.cause)} {each.way_out}" for each in pool.hazards] + [traits.unavoidable_hazard]
-            found += [
-                f"Its pool's size is owned by {owner}." for owner in [other_autoscaler(deps.fleet, pool)] if owner
-            ]
-            found += ["It is a Spot machine."] * (pool.capacity is Capacity.SPOT)
-            found += ["Its Capacity Block will end."] * (pool.capacity is Capacity.CAPACITY_BLOCK)
-            return [f"The cloud could still take {node.name}. {each}" for each in found if each]
+            hazards = [f"{as_sentence(hazard.cause)} {hazard.way_out}" for hazard in pool.hazards]
+            hazards.append(traits.unavoidable_hazard)
+            if owner := other_autoscaler(deps.fleet, pool):
+                hazards.append(f"Its pool's size is owned by {owner}.")
+            hazards.append(_CAPACITY_HAZARDS.get(pool.capacity, ""))
+            return [f"The cloud could still take {node.name}. {hazard}" for hazard in hazards if hazard]
     return [f"The cloud could not be asked whether it might take {node.name}: see `drover doctor`."]
 
 
 async def _pool_behind(deps: Dependencies, group: Group, node: Node) -> tuple[CloudAccount, Pool]:
-    account, wanted = account_and_pool_spec(deps, group)
-    return account, await account.require_pool((group.pool_for_labels(node.labels) or wanted).name)
+    account, pool_spec = account_and_pool_spec(deps, group)
+    return account, await account.require_pool((group.pool_for_labels(node.labels) or pool_spec).name)

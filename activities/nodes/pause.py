@@ -1,4 +1,4 @@
-"""Pauses and resumes a node."""
+"""Pauses and resumes a node, and waits while all of Drover is halted."""
 
 import asyncio
 import shlex
@@ -44,9 +44,8 @@ class PauseActivities(Activities):
             if earlier and target.reason in ("", earlier.reason):
                 return
             since = earlier.since if earlier else now()
-            hold = Hold(
-                kind=HoldKind.PAUSE, operation=target.operation, since=since, reason=target.reason, by=target.by
-            )
+            operation, reason = target.operation, target.reason
+            hold = Hold(kind=HoldKind.PAUSE, operation=operation, since=since, reason=reason, by=target.by)
             record.holds = [*(other for other in record.holds if other is not earlier), hold]
             record.add_entry(target.history_entry("paused", "paused", target.reason, now()))
 
@@ -85,8 +84,8 @@ class PauseActivities(Activities):
 
     @activity.defn(name="await_unhalt")
     async def await_unhalt(self, wait: HaltWaitInput) -> None:
-        """Or until a newer target for the group wants this operation out of its way."""
-        await asyncio.sleep(_HALT_POLL_SECONDS)  # what was read recently may be from before the halt
+        """Wait until the halt is lifted, or until another operation has taken the group's resize lock."""
+        await asyncio.sleep(_HALT_POLL_SECONDS)  # the cached read may be from before the halt
         while await self._deps.halt.read_cached():
             group = self._deps.fleet.groups.get(wait.group)
             if group and group.status.sizing and not group.status.is_locked_by(wait.operation):

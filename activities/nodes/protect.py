@@ -22,22 +22,22 @@ from drover.plan.nodes.retained_marks import restore_retained_marks
 class ProtectionActivities(Activities):
     @activity.defn(name="protect")
     async def protect(self, change: NodeChangeInput) -> NodeResult:
-        node = await self._set(change, protected=True)
+        node = await self._set_protected(change, protected=True)
         if node.record.claim and not change.dry_run:  # a release that waits in the queue stops at once
             await self._deps.liveness.wake(node.record.claim.operation)
         message = f"{node.name} {'would be' if change.dry_run else 'is'} protected: Drover will not release it."
         result = node_result(node, message, dry_run=change.dry_run)
-        result.warnings = await cloud_hazard_warnings(self._deps, node) + await self._unvetoed_remediation(node)
+        result.warnings = await cloud_hazard_warnings(self._deps, node) + await self._veto_remediation(node)
         return result
 
     @activity.defn(name="unprotect")
     async def unprotect(self, change: NodeChangeInput) -> NodeResult:
-        node = await self._set(change, protected=False)
+        node = await self._set_protected(change, protected=False)
         message = f"{node.name} {'would not be' if change.dry_run else 'is not'} protected: it can be released."
         return node_result(node, message, dry_run=change.dry_run)
 
-    async def _unvetoed_remediation(self, node: Node) -> list[str]:
-        """Warn if the node's Machine is out of reach, as it is in a separate management cluster."""
+    async def _veto_remediation(self, node: Node) -> list[str]:
+        """Keep Cluster API from replacing the node. Return a warning if its Machine is in another cluster."""
         if not node.cluster_api_machine:
             return []
         try:
@@ -50,7 +50,7 @@ class ProtectionActivities(Activities):
         command = f"kubectl annotate machine -n {namespace} {name} {SKIP_REMEDIATION}="
         return [f"A MachineHealthCheck could still replace {node.name}. {why} In the management cluster, `{command}`."]
 
-    async def _set(self, change: NodeChangeInput, *, protected: bool) -> Node:
+    async def _set_protected(self, change: NodeChangeInput, *, protected: bool) -> Node:
         deps = self._deps
         target, action = change.target, "protected" if protected else "unprotected"
         entry = target.history_entry(action, action, target.reason, now())
@@ -68,6 +68,6 @@ class ProtectionActivities(Activities):
         node, _ = await deps.nodes.edit_or_preview(target.node, mark, dry_run=change.dry_run)
         group = deps.fleet.group_with_pool(node)
         if group and not change.dry_run and retained_marks_are_stale(deps.fleet, group):
-            with suppress(DroverError):  # the periodic clean-up makes up for it
+            with suppress(DroverError):  # the periodic clean-up tries again
                 await reconcile_retained_marks(deps, group)
         return node

@@ -1,4 +1,4 @@
-"""Removes the Node of a machine that was released, whether its own operation sees to that or has ended."""
+"""Deletes the Node of a released machine. Both the release and, if it ended early, its rollback use this."""
 
 from activities.common.at_most_once import is_intent_settling
 from activities.common.dependencies import Dependencies
@@ -10,7 +10,7 @@ from drover.model.common.errors import Code, DroverError
 
 
 async def remove_node(deps: Dependencies, node: Node | None, pool: Pool | None) -> None:
-    """`pool` shows that its machine is gone."""
+    """Delete the Node, unless `pool` shows that a machine is still behind it."""
     if node and pool and pool.find_machine(node.provider_id):
         raise DroverError(Code.NODE_GONE, f"{node.name} is now another machine, which was left untouched.")
     if node:
@@ -19,21 +19,18 @@ async def remove_node(deps: Dependencies, node: Node | None, pool: Pool | None) 
 
 
 async def finish_committed_release(deps: Dependencies, node: Node) -> None:
-    """Sends nothing. Returns when the Node is removed, or the cloud has shown that it never took the call."""
+    """Wait until the Node can be deleted, or until it is clear that the cloud never got the call. Send nothing."""
     intent = node.record.committed_release
     if not (intent and intent.machine):
         return
-    account, pool, machine = await read_machine(deps, intent.machine)
-    while (
-        machine
-        and machine.state is not MachineState.TERMINATING
-        and not intent.accepted
-        and is_intent_settling(intent, account.settings)
-    ):
-        await account.wait_poll_interval()
+    while True:
         account, pool, machine = await read_machine(deps, intent.machine)
-    if machine and (machine.state is MachineState.TERMINATING or is_intent_settling(intent, account.settings)):
-        cause = f"The cloud is still ending {machine.id}, so {node.name} stays claimed."
+        running = machine and machine.state is not MachineState.TERMINATING
+        if not running or intent.accepted or not is_intent_settling(intent, account.settings):
+            break
+        await account.wait_poll_interval()
+    if machine and (not running or is_intent_settling(intent, account.settings)):
+        cause = f"The cloud is still terminating {machine.id}, so {node.name} stays claimed."
         raise DroverError(Code.MACHINE_TIMED_OUT, cause)
     if machine is None and not (pool and pool.find_machine(node.provider_id)):
         await remove_node(deps, node, pool)

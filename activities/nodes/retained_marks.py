@@ -1,4 +1,4 @@
-"""Keeps a group's copies of the marks that keep its machines, and puts them back on a Node that registers again."""
+"""Copies each Node's release protection and host paths to its group, and restores them if the Node is recreated."""
 
 from contextlib import suppress
 from functools import partial
@@ -24,13 +24,11 @@ def retained_marks_are_stale(fleet: Fleet, group: Group) -> bool:
 
 
 async def reconcile_retained_marks(deps: Dependencies, seen: Group) -> None:
-    """A copy is written even if the cloud does not answer. Dropping one or putting it back waits for its answer."""
+    """Write the copies even if the cloud does not answer, but drop or restore one only if it does."""
     fleet = deps.fleet
     machines: list[Machine] | None = None
-    if (
-        has_marks_without_node(fleet, seen)
-        or desired_retained_marks(fleet, seen).keys() - seen.status.kept_machines.keys()
-    ):
+    new_copies = desired_retained_marks(fleet, seen).keys() - seen.status.kept_machines.keys()
+    if new_copies or has_marks_without_node(fleet, seen):
         with suppress(DroverError):
             machines = [machine for pool in await read_pools(deps, seen) for machine in pool.machines]
 
@@ -41,6 +39,6 @@ async def reconcile_retained_marks(deps: Dependencies, seen: Group) -> None:
     if machines is None:
         return
     nodes = fleet.nodes_by_provider_id()
-    for kept in group.status.kept_machines.values():
-        if (node := nodes.get(kept.provider_id)) and not node.unreadable and marks_to_restore(fleet, node):
+    for retained in group.status.kept_machines.values():
+        if (node := nodes.get(retained.provider_id)) and not node.unreadable and marks_to_restore(fleet, node):
             await deps.nodes.edit_unless_gone(node.ref, partial(restore_retained_marks, fleet, now()))

@@ -17,14 +17,12 @@ class BreakerCopies:
         self._nodes = nodes
 
     async def sync(self, group: str, breaker: Breaker | None) -> None:
-        """With no breaker, removes the group's copies."""
+        """Store the breaker on one Node, and remove the group's other copies. With no breaker, remove them all."""
         keeper = node_for_breaker_copy(self._fleet, group) if breaker else None
         for node in list(self._fleet.nodes):
             wanted = breaker if node is keeper else None
-            if (
-                node.record.breakers.get(group) != wanted
-                and self._fleet.group_kind_of(node) is not GroupKind.MONITORING_ONLY
-            ):
+            is_stale = node.record.breakers.get(group) != wanted
+            if is_stale and self._fleet.group_kind_of(node) is not GroupKind.MONITORING_ONLY:
                 await self._write(node, group, wanted)
 
     async def sync_all(self, budgets: Mapping[str, NodeBudgetState]) -> None:

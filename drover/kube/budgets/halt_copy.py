@@ -1,4 +1,4 @@
-"""A halt that outlasts the deletion of Drover's namespace.
+"""Makes a halt survive the deletion of Drover's namespace.
 
 Deleting the ConfigMap alone lifts a halt, as `drover unhalt` does. Deleting the namespace must not, so workers keep a
 copy in a Lease outside it. The copy names the namespace's UID, which tells the two apart.
@@ -27,7 +27,7 @@ class DurableHaltStore(HaltStore):
         self._restoring = asyncio.Lock()
 
     async def read(self) -> Halt | None:
-        """With no namespace there can be no halt, slot or placeholder, so every step that asks is refused."""
+        """Raise if the namespace is missing, because no halt, slot or placeholder can be stored without it."""
         if halt := await super().read():
             return halt
         uid = await self._namespace_uid()
@@ -58,7 +58,7 @@ class DurableHaltStore(HaltStore):
             await self._client.patch(f"{LEASES}/{self._name}", {"spec": {"holderIdentity": uid}})
 
     async def _read_copy(self) -> Json | None:
-        """A worker that may not read one has never written one, and `drover doctor` names the missing right."""
+        """Treat a denied read as no copy: this worker never wrote one, and `drover doctor` names the permission."""
         try:
             return await self._client.find(f"{LEASES}/{self._name}")
         except ApiError as error:

@@ -1,4 +1,4 @@
-"""Each group's slots and queue, in one ConfigMap that is changed by compare-and-set."""
+"""Stores each group's node budget in one ConfigMap, which is changed by compare-and-set."""
 
 import asyncio
 import random
@@ -22,16 +22,16 @@ _KEY = "slots"
 
 class NodeBudgetStore:
     def __init__(self, client: KubeClient, namespace: str, fleet: Fleet | None = None) -> None:
-        """With a `fleet`, a ConfigMap that is missing is worked out again from the Nodes."""
+        """With a `fleet`, a missing ConfigMap is rebuilt from the Nodes."""
         self.on_breaker_open: Callable[[str, Breaker], Awaitable[None]] | None = None
         self._client = client
         self._fleet = fleet
         self._collection = config_maps_path(namespace)
-        self._turns: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._write_locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._waiting: defaultdict[str, list[tuple[SlotsChange, asyncio.Future[NodeBudgetState]]]] = defaultdict(list)
 
     async def all(self) -> dict[str, NodeBudgetState]:
-        """By group; the nodes in no group are under "". One that cannot be read is left out."""
+        """Return the readable states by group. The nodes in no group are under ""."""
         items = await self._client.items(self._collection, labelSelector=marks.BUDGET_OF)
         found = {item["metadata"]["labels"][marks.BUDGET_OF]: _decode(item) for item in items if _has_slots(item)}
         if self._fleet:
@@ -40,7 +40,7 @@ class NodeBudgetStore:
         return {group: slots for group, slots in found.items() if slots}
 
     async def edit(self, group: str, change: SlotsChange) -> NodeBudgetState:
-        """Changes that arrive during a write share the next one. A cancel waits, so that none lands after an undo."""
+        """Apply a change, batched with others that are waiting. A cancel waits, so that no write follows a rollback."""
         result: asyncio.Future[NodeBudgetState] = asyncio.get_running_loop().create_future()
         self._waiting[group].append((change, result))
         writing = asyncio.ensure_future(self._write_waiting(group))
@@ -53,13 +53,13 @@ class NodeBudgetStore:
         return result.result()
 
     async def remove(self, group: str) -> None:
-        """With its breaker, which a later group of that name should not inherit. Not while it is in use."""
+        """Delete the state unless it is in use, so that a later group of that name does not inherit the breaker."""
         path = f"{self._collection}/{marks.BUDGET}.{group}"
         if (found := await self._client.find(path)) and not (_decode(found) or NodeBudgetState()).tickets:
             await self._client.delete(path, uid=found["metadata"]["uid"])
 
     async def _write_waiting(self, group: str) -> None:
-        async with self._turns[group]:
+        async with self._write_locks[group]:
             batch = self._waiting.pop(group, [])
             try:
                 slots = await self._write(group, [change for change, _ in batch]) if batch else NodeBudgetState()
@@ -75,7 +75,7 @@ class NodeBudgetStore:
         while True:
             found = await self._client.find(f"{self._collection}/{name}")
             if (slots := _decode(found) if found else NodeBudgetState()) is None:
-                way_out = "Delete it: Drover works its slots and its breaker out again from the Nodes."
+                way_out = "Delete it. Drover then rebuilds the node budget and the circuit breaker from the Nodes."
                 raise DroverError(Code.RECORD_UNREADABLE, f"ConfigMap {name} is not as Drover wrote it.", way_out)
             before = _encode(slots)
             if self._fleet and not (found and _has_slots(found)):
@@ -91,7 +91,7 @@ class NodeBudgetStore:
                     break
             await asyncio.sleep(random.uniform(0, 0.05))
         if slots.breaker and not was_open and self.on_breaker_open:
-            with suppress(DroverError):  # the periodic clean-up makes up for it
+            with suppress(DroverError):  # the periodic clean-up tries again
                 await self.on_breaker_open(group, slots.breaker)
         return slots
 

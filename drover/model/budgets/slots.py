@@ -1,4 +1,4 @@
-"""Who holds a place in a group's budget, who waits for one, and whether its breaker is open."""
+"""The stored state of a group's node budget: who holds its slots, who is queued, and whether its breaker is open."""
 
 from datetime import datetime
 
@@ -10,8 +10,8 @@ class SlotTicket(StoredModel):
     operation: Operation
     node: str
     urgent: bool = False
-    unaware: bool = False  # it got its slot while it was waiting, and has not come for it yet
-    presumed: bool = False  # from its claim, when the ConfigMap was missing: it may only have been in the queue
+    unaware: bool = False  # the operation got its slot while it was queued, and must be woken to find that out
+    presumed: bool = False  # rebuilt from a claim after the ConfigMap was lost; the operation may only have been queued
 
 
 class AdmittedNode(StoredModel):
@@ -23,9 +23,9 @@ class AdmittedNode(StoredModel):
 
 
 class NodeBudgetState(StoredModel):
-    limit: int = 1  # when a slot was last given out
+    limit: int = 1  # the limit at the time when a slot was last given out
     holders: list[SlotTicket] = []
-    queue: list[SlotTicket] = []  # in the order of service
+    queue: list[SlotTicket] = []  # the first gets the next slot
     admitted: list[AdmittedNode] = []
     breaker: Breaker | None = None  # while it is open
 

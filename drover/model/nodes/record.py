@@ -1,4 +1,4 @@
-"""What Drover keeps on a Node: the facts that outlive any workflow."""
+"""What Drover stores on a Node: the facts that must outlive any workflow."""
 
 from datetime import datetime
 from enum import StrEnum
@@ -28,26 +28,26 @@ def _key_of(run_id: str) -> str:
 
 
 class Operation(StoredValue, frozen=True):
-    """One execution of a runbook, through all its continuations."""
+    """One execution of a runbook, including the runs that continue it."""
 
     type: str
     workflow_id: str
-    run_id: str  # the first run's
-    temporal: str = ""  # the namespace's id: only that namespace can prove the operation closed
+    run_id: str  # of the first run
+    temporal: str = ""  # the Temporal namespace's id; only that namespace can prove that the operation has closed
 
     @property
     def key(self) -> str:
-        """Fits a label or a taint, which a workflow id that a person typed may not."""
+        """A short id that fits in a label or a taint, which a workflow id that a person typed may not."""
         return _key_of(self.run_id)
 
     @classmethod
     def unstarted(cls, type: str, workflow_id: str, alert_key: str, temporal: str) -> "Operation":
-        """For a hold that the router takes before the workflow exists."""
+        """Return the operation for a hold that the alert router takes before the workflow exists."""
         return cls(type=type, workflow_id=workflow_id, run_id=_UNSTARTED + alert_key, temporal=temporal)
 
     @classmethod
     def job_move(cls, record: str, run_id: str, temporal: str) -> "Operation":
-        """No workflow: it is open for as long as the ConfigMap `record` names it."""
+        """Return the operation of a job's move. It has no workflow, and is open while ConfigMap `record` names it."""
         return cls(type=_JOB_MOVE, workflow_id=record, run_id=run_id, temporal=temporal)
 
     @property
@@ -67,7 +67,7 @@ class Operation(StoredValue, frozen=True):
 
 
 class NodeRef(StoredValue, frozen=True):
-    """A machine, not a name: another machine may take the name over."""
+    """Identifies a node by more than its name, which another machine may take over."""
 
     name: str
     uid: str
@@ -79,8 +79,8 @@ class HoldKind(StrEnum):
     PAUSE = "pause"
     DRAIN = "drain"
     RECALL = "recall"
-    CHECKS = "checks"  # a node that was just bought, until it passes them
-    REBOOT = "reboot"  # one that was sent, and not seen to succeed
+    CHECKS = "checks"  # the node is new, and has not passed its health checks yet
+    REBOOT = "reboot"  # a reboot was sent, and has not been seen to succeed
     NOTICE = "notice"  # the cloud is about to take its machine
 
 
@@ -92,9 +92,9 @@ class Hold(StoredModel):
     since: datetime
     reason: str = ""
     by: str = ""
-    provisional: bool = False  # a drain's, until it succeeds: lifted if the operation ends any other way
-    emptied: bool = False
-    deadline: datetime | None = None  # of a notice
+    provisional: bool = False  # the drain is still running; the hold is lifted unless the drain succeeds
+    emptied: bool = False  # the node has been drained
+    deadline: datetime | None = None  # when the cloud takes the machine, for a notice
 
 
 class Claim(StoredModel):
@@ -105,8 +105,8 @@ class Claim(StoredModel):
     policy: Literal[Policy.GRACEFUL, Policy.EVICT]
     allow: list[Allow] = []
     out_of_service: bool = False  # the cloud confirms that the machine has no power, so its pods are being freed
-    notice: bool = False  # it works to the deadline of the node's notice, and needs no slot
-    stricken: list[str] = []  # the pods whose own GPU has failed
+    notice: bool = False  # the drain works to the deadline of a cloud's notice, and needs no slot
+    stricken: list[str] = []  # the pods on failed GPUs
     outages: list[Outage] = []  # of the jobs that have been moved off the node, by whichever drain
     intent: "Intent | None" = None  # a copy of the Node's, so that a call is not sent again if that is removed
 
@@ -117,13 +117,13 @@ class Recall(StoredModel):
     stage_since: datetime
     reason: str = ""
     by: str = ""
-    gpus: dict[str, int] = {}  # by resource name, what the node must offer again to return
-    displaced: dict[str, int] = {}  # by workload UID, how many pods were stopped with nowhere to go
-    auto: bool = False  # Drover repairs it
-    unattended: bool = False  # an alert opened it, and no person has taken it over
+    gpus: dict[str, int] = {}  # what the node must offer again before it returns, by resource name
+    displaced: dict[str, int] = {}  # how many pods were stopped with no node to go to, by workload UID
+    auto: bool = False  # Drover repairs the node automatically
+    unattended: bool = False  # an alert opened the recall, and no person has taken it over
     faults: list[Fault] = []
     needs_person: str = ""  # why the automatic repair has stopped
-    overdue: bool = False  # and people have been told
+    overdue: bool = False  # the notification that the recall is overdue has been sent
 
     @property
     def repairs_itself(self) -> bool:
@@ -133,7 +133,7 @@ class Recall(StoredModel):
 class Entry(StoredModel):
     """One line of a node's history."""
 
-    key: str  # the same for a repeated step, so that it is recorded once
+    key: str  # the same when an activity is retried, so that the entry is recorded once
     at: datetime
     action: str
     detail: str = ""
@@ -150,13 +150,13 @@ class CloudAction(StrEnum):
 
 
 class MachineRef(StoredValue, frozen=True):
-    account: str = ""  # none: it has no cloud, and its agent reboots it
+    account: str = ""  # empty if the node has no cloud, in which case its agent reboots it
     pool: str = ""
     id: str
 
 
 class Surge(StoredModel):
-    """The node that was bought to take this one's work."""
+    """The node that was bought to take this node's pods."""
 
     node: NodeRef
     group: str
@@ -164,24 +164,24 @@ class Surge(StoredModel):
 
 
 class Intent(StoredModel):
-    """A cloud call that must be carried out once. Whoever writes its `attempt`, by compare-and-set, sends it."""
+    """The record of a cloud call that must happen exactly once. See activities/common/at_most_once.py."""
 
-    deed: CloudAction
+    deed: CloudAction  # the kind of call
     operation: Operation
-    token: str
+    token: str  # the idempotency token
     machine: MachineRef | None = None
-    attempt: str = ""
-    sent_at: datetime | None = None  # None: it is known not to have been taken
+    attempt: str = ""  # a random id; the worker that writes it sends the call
+    sent_at: datetime | None = None  # None if the cloud is known not to have accepted the call
     accepted: bool = False
-    expected_size: int = 0  # of the pool, once a purchase shows
-    boot_id: str = ""  # before a reboot
-    was_alive: bool = False
+    expected_size: int = 0  # the pool's size once a purchase has taken effect
+    boot_id: str = ""  # the node's boot id before a reboot
+    was_alive: bool = False  # the kubelet was responding when the call was sent
 
 
 class Breaker(StoredModel):
     since: datetime
     cause: str
-    delivery: str  # of the alert that opened it
+    delivery: str  # the id of the alert delivery that opened the breaker
 
 
 class RecordWithHistory(StoredModel):
@@ -208,7 +208,7 @@ class NodeRecord(RecordWithHistory):
     idle_since: datetime | None = None  # in an autoscaled group
     alerts: AlertLog = Field(default_factory=AlertLog)
     repairs: list[RepairAttempt] = []
-    breakers: dict[str, Breaker] = {}  # by group: a copy, in case its ConfigMap is deleted
+    breakers: dict[str, Breaker] = {}  # a copy, by group, in case the group's ConfigMap is deleted
     local_data: list[WrittenPath] = []
 
     @property
@@ -221,9 +221,9 @@ class NodeRecord(RecordWithHistory):
 
     @property
     def vetoes_autoscalers(self) -> bool:
-        """Whether other autoscalers must leave the node alone. To them, one that we emptied looks unneeded."""
-        kept = self.protected or self.claim or self.is_reserved_for_job
-        return bool(kept) or any(hold.kind is not HoldKind.PAUSE for hold in self.holds)
+        """Whether other autoscalers must leave the node alone. They would take a drained node to be unneeded."""
+        is_kept = self.protected or self.claim or self.is_reserved_for_job
+        return bool(is_kept) or any(hold.kind is not HoldKind.PAUSE for hold in self.holds)
 
     @property
     def is_reserved_for_job(self) -> bool:
@@ -238,7 +238,7 @@ class NodeRecord(RecordWithHistory):
         return hold.deadline if hold else None
 
     def is_disrupted_by(self, operation: Operation) -> bool:
-        """Its intent counts too, as someone may have removed its claim after the call was sent."""
+        """Go by the claim or else the intent, because someone may have removed the claim after the call was sent."""
         if self.claim:
             return self.claimed_by(operation)
         return self.intent is not None and self.intent.operation.key == operation.key

@@ -1,4 +1,4 @@
-"""What proves that a node has come back from a reboot."""
+"""Decides whether a node has come back from a reboot."""
 
 from collections.abc import Mapping
 
@@ -12,7 +12,7 @@ from drover.plan.scheduling.predicates import untolerated_taints
 
 
 def gpus_expected_after_boot(node: Node, bought_with: Gpu | None) -> dict[str, int]:
-    """A GPU that fell off the bus is expected back too. A node that slices its GPUs is taken at its own word."""
+    """Include a GPU that has fallen off the bus. For a node that slices its GPUs, go by what the node reports."""
     gpus = expected_gpus(node)
     if bought_with and set(gpus) <= {bought_with.resource}:
         gpus[bought_with.resource] = max(gpus.get(bought_with.resource, 0), bought_with.count)
@@ -20,16 +20,18 @@ def gpus_expected_after_boot(node: Node, bought_with: Gpu | None) -> dict[str, i
 
 
 def reboot_wait_reasons(node: Node, gpus: Mapping[str, int]) -> list[str]:
-    """A node may never be seen NotReady, so only a new boot id shows that the reboot happened."""
+    """Return why the node is not back yet. It may never be seen NotReady, so only a new boot id proves a reboot."""
     intent = node.record.intent
     if not (intent and intent.deed is CloudAction.REBOOT and intent.sent_at):
-        return ["the cloud has not taken the reboot yet"]
+        return ["the cloud has not accepted the reboot yet"]
     if node.boot_id in ("", intent.boot_id):
-        return ["it has no new boot id" + ", and the cloud's answer to the reboot was lost" * (not intent.accepted)]
-    return ["it is not Ready"] * (not node.ready) + describe_missing_gpus(node, gpus)
+        return [
+            "it has no new boot id" + ("" if intent.accepted else ", and the cloud's answer to the reboot was lost")
+        ]
+    return ([] if node.ready else ["it is not Ready"]) + describe_missing_gpus(node, gpus)
 
 
 def has_stuck_pods_or_volumes(fleet: Fleet, node: str) -> bool:
-    """Whether anything is left that the out-of-service taint frees."""
+    """Return whether the node still has a pod or a volume that the out-of-service taint would free."""
     pods = [pod for pod in fleet.pods_to_drain(node) if not pod.live or untolerated_taints(pod, [OUT_OF_SERVICE_TAINT])]
     return bool(pods) or (not fleet.pods_to_drain(node) and bool(fleet.volumes_to_detach(node)))

@@ -1,4 +1,4 @@
-"""When a node is cordoned, and what its conditions say."""
+"""Decides from a node's holds whether it stays cordoned, and which conditions and autoscaler vetoes it has."""
 
 from drover.model.cluster.objects import Node
 from drover.model.common.errors import Code, DroverError
@@ -16,12 +16,11 @@ _LIFTED_BY = {
 
 
 def resumable_holds(record: NodeRecord) -> list[Hold]:
-    """The holds that `resume` lifts."""
     return [hold for hold in record.holds if hold.kind is not HoldKind.RECALL and not hold.provisional]
 
 
 def require_notice(node: str, record: NodeRecord) -> None:
-    """A person may have resumed the node between its notice and the drain for it."""
+    """Raise unless the node has a cloud's notice. A person may have resumed the node since the notice came."""
     if record.notice_deadline:
         return
     if [entry.action for entry in record.history if entry.action in ("held", "resumed")][-2:] == ["held", "resumed"]:
@@ -31,7 +30,7 @@ def require_notice(node: str, record: NodeRecord) -> None:
 
 
 def stays_cordoned(node: Node) -> bool:
-    """Whether it does once its drain has been undone."""
+    """Return whether the node would still be cordoned after its drain was rolled back."""
     return (node.cordoned and not node.cordon_is_ours) or any(not hold.provisional for hold in node.record.holds)
 
 
@@ -47,16 +46,16 @@ def conditions_are_stale(node: Node) -> bool:
 
 
 def veto_annotation_changes(node: Node, record: NodeRecord) -> dict[str, str | None]:
-    """The annotations to set or remove. A mark that someone else set is never ours to remove."""
+    """Return the annotations to set, with None for those to remove. A veto that someone else set is never removed."""
     if not record.vetoes_autoscalers:
         return dict.fromkeys([*node.our_keep_marks, OUR_VETOES]) if node.our_keep_marks else {}
     missing = [key for key in AUTOSCALER_VETOES if key not in node.keep_marks]
-    ours = ",".join(sorted({*missing, *node.our_keep_marks}))
-    return {**dict.fromkeys(missing, "true"), OUR_VETOES: ours} if missing else {}
+    our_vetoes = ",".join(sorted({*missing, *node.our_keep_marks}))
+    return {**dict.fromkeys(missing, "true"), OUR_VETOES: our_vetoes} if missing else {}
 
 
 def describe_remaining_cordon(node: Node, record: NodeRecord) -> str:
-    """A sentence on why no new work lands yet, or nothing."""
+    """Return a sentence that says why the node is still cordoned, or an empty string if it is not."""
     if record.holds:
         kind = record.holds[0].kind
         return f"It stays cordoned for its {kind}, until {_LIFTED_BY[kind].format(node=node.name)}."

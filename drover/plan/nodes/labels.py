@@ -7,12 +7,12 @@ from drover.model.groups.spec import GroupSpec
 
 
 def hardware_labels(capacity: Capacity, gpu: Gpu | None) -> dict[str, str]:
-    """To a pod, reserved capacity is on demand: nobody takes it away at short notice."""
+    """Label reserved capacity as on demand, because a pod cares only whether its node can vanish at short notice."""
     kind = Capacity.SPOT if capacity is Capacity.SPOT else Capacity.ON_DEMAND
     return {marks.CAPACITY_TYPE: kind.value} | ({marks.ACCELERATOR: gpu.model} if gpu and gpu.model else {})
 
 
 def pool_labels(group: str, spec: GroupSpec, gpu: Gpu | None) -> dict[str, str]:
-    """Of a pool that Drover creates: the manifest's, and its own."""
-    whole = {marks.GPU_POOL: spec.part_of} if spec.part_of else {}
-    return {**spec.labels, marks.GROUP: group, **hardware_labels(spec.capacity_type, gpu), **whole}
+    """Return the labels of a pool that Drover creates: those in the manifest, and Drover's own."""
+    gpu_pool = {marks.GPU_POOL: spec.part_of} if spec.part_of else {}
+    return {**spec.labels, marks.GROUP: group, **hardware_labels(spec.capacity_type, gpu), **gpu_pool}

@@ -27,7 +27,7 @@ def pod_data_blockers(fleet: Fleet, pod: Pod) -> Iterator[Blocker]:
     if places:
         outcome = "it waits as Pending until the node returns"
     else:
-        outcome = "its successor starts without that data, which stays on this node"
+        outcome = "its replacement starts without that data, which stays on this node"
     written = _written_by(fleet, pod)
     places += [_place(entry) for entry in written]
     if not places:
@@ -41,7 +41,7 @@ def pod_data_blockers(fleet: Fleet, pod: Pod) -> Iterator[Blocker]:
 
 
 def node_data_blocker(fleet: Fleet, node: Node, allow: Collection[Allow], forget: str = "") -> Blocker | None:
-    """Return the refusal to end a machine that holds data, whether or not a pod is using that data now.
+    """Return the refusal to terminate a machine that holds data, whether or not a pod is using that data now.
 
     `forget` is the command that clears its recorded paths, if they are not on a Node.
     """
@@ -58,7 +58,7 @@ def node_data_blocker(fleet: Fleet, node: Node, allow: Collection[Allow], forget
         way_out += f" If a volume is a cache or a shared file system, annotate it with {marks.CACHE}=true."
     if written:
         forget = forget or f"kubectl annotate node {node.name} {marks.LOCAL_DATA}-"
-        way_out += f" Once the data is moved and its pod is gone, `{forget}` says so."
+        way_out += f" Once the data is moved and its pod is gone, clear the record with `{forget}`."
         way_out += " If a path is only a cache, list it in the group's `cachePaths`."
     return Blocker(code=Code.LOCAL_DATA, cause=shorten(cause, 600), way_out=way_out)
 
@@ -119,10 +119,10 @@ def _written_by(fleet: Fleet, pod: Pod) -> list[WrittenPath]:
 
 
 def _is_disposable(fleet: Fleet, pod: Pod) -> bool:
-    """A Deployment's pods are interchangeable, and a DaemonSet has one on every node, so neither counts on a path.
+    """A Deployment's pods are interchangeable, and a DaemonSet has one on every node, so neither relies on a path.
 
     A storage driver's helper pod keeps programs, sockets and a cache there, unless the table of owners says otherwise.
-    The pod's own marks are asked first, because its Deployment may have been deleted before it.
+    The pod's own marks are checked first, because its Deployment may have been deleted before it.
     """
     if pod.owner_kind.keeps_data:
         return False
@@ -145,7 +145,7 @@ def _is_still_data(fleet: Fleet, node: Node, entry: WrittenPath) -> bool:
         return volume is not None and _holds_data(fleet, node, volume, fleet.volume_claims.get(volume.claim))
     writers = [*fleet.pods.where(owner=entry.owner_uid), *filter(None, [fleet.pods.get(entry.owner_uid)])]
     mounting = [pod for pod in writers if entry.path in pod.host_paths]
-    # One replica's word says nothing of the data that another left here, unless they all agree.
+    # One replica's cache annotation says nothing about data that another replica left here, unless all agree.
     deciding = [pod for pod in mounting if pod.node == node.name] or mounting
     declared = bool(deciding) and all(is_path_under(entry.path, pod.cache_paths) for pod in deciding)
     return not (declared or is_path_under(entry.path, _cache_paths(fleet, node)))

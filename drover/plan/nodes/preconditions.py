@@ -1,4 +1,4 @@
-"""When a node's machine may be rebooted or released."""
+"""Decides whether a reboot or a release may go on, and whether it needs a drain first."""
 
 from collections.abc import Collection, Iterator
 
@@ -22,15 +22,15 @@ from drover.plan.scheduling.predicates import pdbs_of
 def under_repair_blocker(node: Node) -> Blocker | None:
     if node.record.stage is Stage.PRODUCTION:
         return None
-    way_out = f"To give it up, `drover release {node.name}`."
+    way_out = f"To release it anyway, run `drover release {node.name}`."
     return Blocker(code=Code.NODE_RECALLED, cause=f"{node.name} is under repair.", way_out=way_out)
 
 
-def release_recheck_blocker(node: Node, order: DrainInput) -> Blocker | None:
-    """Asked again at each step of a release, which may have waited for days."""
-    if not order.is_release:
+def release_recheck_blocker(node: Node, drain: DrainInput) -> Blocker | None:
+    """Return what now forbids a release. Every activity checks this, because a release may have waited for days."""
+    if not drain.is_release:
         return None
-    return protection_blocker(node) or (None if order.down_to is None else under_repair_blocker(node))
+    return protection_blocker(node) or (None if drain.down_to is None else under_repair_blocker(node))
 
 
 def require_claim(node: Node, operation: Operation) -> None:
@@ -40,14 +40,14 @@ def require_claim(node: Node, operation: Operation) -> None:
         raise DroverError(Code.CANCELLED, f"Someone uncordoned {node.name}, which cancels its drain.")
 
 
-def require_may_continue(node: Node, order: DrainInput) -> None:
-    require_claim(node, order.target.operation)
-    if refusal := release_recheck_blocker(node, order):
+def require_may_continue(node: Node, drain: DrainInput) -> None:
+    require_claim(node, drain.target.operation)
+    if refusal := release_recheck_blocker(node, drain):
         raise refusal.to_error()
 
 
 def keeps_node_busy(fleet: Fleet, pod: Pod) -> bool:
-    """Whether it keeps its node from being idle. Drover's own worker does, even as a DaemonSet's."""
+    """Return whether the pod keeps its node from being idle. Drover's own worker does, even in a DaemonSet."""
     if pod.is_helper:
         return _guards_data(fleet, pod)
     return not pod.stay_reason or (pod.live and runs_drover(pod, ""))
@@ -59,19 +59,14 @@ def _guards_data(fleet: Fleet, pod: Pod) -> bool:
 
 
 def not_idle_blocker(fleet: Fleet, node: Node, but_for: str = "") -> Blocker | None:
-    """The ranks of the job `but_for` do not count, unless that job would not survive their eviction."""
+    """Return why the node is not idle. The pods of the job `but_for` are ignored, unless evicting them fails it."""
 
     def may_go(pod: Pod) -> bool:
         workload = fleet.workload_of(pod)
-        return (
-            multi_node_job_key(fleet, pod) == but_for
-            and workload is not None
-            and not eviction_fails_job(fleet, pod, workload)
-        )
+        in_job = multi_node_job_key(fleet, pod) == but_for
+        return bool(but_for and in_job and workload and not eviction_fails_job(fleet, pod, workload))
 
-    work = [
-        pod for pod in fleet.pods.where(node=node.name) if keeps_node_busy(fleet, pod) and not (but_for and may_go(pod))
-    ]
+    work = [pod for pod in fleet.pods.where(node=node.name) if keeps_node_busy(fleet, pod) and not may_go(pod)]
     if essential := next((pod for pod in work if runs_drover(pod, "")), None):
         cause = f"{node.name} is not idle: {essential.key} runs Drover or its Temporal."
         return Blocker(code=Code.WORKER_STRANDED, pod=essential.key, cause=cause, way_out="It stays in service.")
@@ -81,32 +76,29 @@ def not_idle_blocker(fleet: Fleet, node: Node, but_for: str = "") -> Blocker | N
     return Blocker(code=Code.NODE_NOT_EMPTY, cause=cause, way_out="It stays in service.")
 
 
-def plan_without_drain(fleet: Fleet, node: Node, order: DrainInput) -> Plan | None:
-    """For an idle node, a reboot by force, and a dead node, whose pods cannot stop while it may still have power."""
-    if order.idle_only and (
-        (busy := not_idle_blocker(fleet, node, order.but_for)) or not fleet.pods_to_drain(node.name)
-    ):
-        return Plan(node=node.name, policy=order.policy, drains=False, blockers=[busy] if busy else [])
-    dead = node.silent and order.stops_machine
-    if not (order.force or dead):
+def plan_without_drain(fleet: Fleet, node: Node, drain: DrainInput) -> Plan | None:
+    """Plan for an idle node, a forced reboot, or a dead node, whose pods cannot be freed while it may have power."""
+    plan, pods = Plan(node=node.name, policy=drain.policy, drains=False), fleet.pods_to_drain(node.name)
+    if drain.idle_only and ((busy := not_idle_blocker(fleet, node, drain.but_for)) or not pods):
+        plan.blockers = [busy] if busy else []
+        return plan
+    if not (drain.force or (node.silent and drain.stops_machine)):
         return None
-    plan, work = Plan(node=node.name, policy=order.policy, drains=False), fleet.pods_to_drain(node.name)
-    if work and order.force:
-        plan.warnings.append(
-            Caution(message=f"{pluralise(len(work), 'pod')} on {node.name} will be cut off, not drained")
-        )
-    elif work:
-        freed = f"its {pluralise(len(work), 'pod')} can be freed only once the cloud confirms that it has no power"
-        if not order.is_release and (data := local_data.node_data_blocker(fleet, node, order.allow)):
-            freed = f"it is not powered off and its pods are not freed, unless --allow local-data. {data.cause}"
-        plan.warnings.append(Caution(message=f"{node.name} does not answer, so it is not drained: {freed}"))
-    if order.is_release and order.policy is Policy.GRACEFUL:
-        plan.blockers += _precious(fleet, node, order.allow)
+    pod_count = pluralise(len(pods), "pod")
+    if pods and drain.force:
+        plan.warnings.append(Caution(message=f"{pod_count} on {node.name} will be cut off, not drained"))
+    elif pods:
+        outcome = f"its {pod_count} can be freed only once the cloud confirms that it has no power"
+        if not drain.is_release and (data := local_data.node_data_blocker(fleet, node, drain.allow)):
+            outcome = f"it is not powered off and its pods are not freed, unless --allow local-data. {data.cause}"
+        plan.warnings.append(Caution(message=f"{node.name} does not answer, so it is not drained: {outcome}"))
+    if drain.is_release and drain.policy is Policy.GRACEFUL:
+        plan.blockers += _dead_node_blockers(fleet, node, drain.allow)
     return plan
 
 
-def _precious(fleet: Fleet, node: Node, allow: Collection[Allow]) -> Iterator[Blocker]:
-    """A node that is only cut off from the API server may still be running them."""
+def _dead_node_blockers(fleet: Fleet, node: Node, allow: Collection[Allow]) -> Iterator[Blocker]:
+    """Yield the pods that must not be lost. A node that is only cut off from the API server may still run them."""
     for pod in fleet.pods_to_drain(node.name):
         found = list(blockers.for_single_pod(fleet, pod, fleet.workload_of(pod))) if pod.live else []
         if pod.live and (job := job_of(fleet, pod)) and any(rank.node != node.name for rank in ranks_of(fleet, job)):
@@ -116,15 +108,14 @@ def _precious(fleet: Fleet, node: Node, allow: Collection[Allow]) -> Iterator[Bl
             cause = f"{pod.key} ({pod.owner_kind}) is under a PodDisruptionBudget, so {node.name} may hold the only"
             way_out = "See that its storage system has another copy, and pass --allow local-data."
             found = [Blocker(code=Code.LOCAL_DATA, pod=pod.key, cause=f"{cause} copy of some data.", way_out=way_out)]
-        yield from (each for each in found if blockers.PERMISSION_FOR_CODE.get(each.code) not in allow)
+        yield from (blocker for blocker in found if blockers.PERMISSION_FOR_CODE.get(blocker.code) not in allow)
 
 
 def other_autoscaler(fleet: Fleet, pool: Pool) -> str:
-    running = (each for each in fleet.workloads if each.kind == "Deployment" and each.replicas)
-    if pool.autoscaler_discoverable and (
-        found := next((each for each in running if "cluster-autoscaler" in each.name), None)
-    ):
-        return pool.autoscaler or f"{found}, which finds the pool by its tags"
+    """Return the name of another autoscaler that controls the pool's size, or an empty string."""
+    for workload in fleet.workloads if pool.autoscaler_discoverable else ():
+        if workload.kind == "Deployment" and workload.replicas and "cluster-autoscaler" in workload.name:
+            return pool.autoscaler or f"{workload}, which finds the pool by its tags"
     return pool.autoscaler
 
 
@@ -135,6 +126,6 @@ def require_no_other_autoscaler(fleet: Fleet, pool: Pool) -> None:
 
 
 def nodes_being_released(fleet: Fleet, pool: Pool) -> list[Node]:
-    """The pool's nodes that a release has claimed, and whose machines still count."""
+    """Return the pool's nodes that a release has claimed, and whose machines still count towards its size."""
     live = {machine.provider_id.lower() for machine in pool.live}
     return [node for node in fleet.nodes if node.record.is_being_released and node.provider_id.lower() in live]

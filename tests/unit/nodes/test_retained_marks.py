@@ -86,7 +86,7 @@ class World:
 
     async def set_protection(self, protected):
         change = NodeChangeInput(target=NodeTarget(operation=OPERATION, node=self.fleet.nodes.get("one").ref))
-        await ProtectionActivities(self)._set(change, protected=protected)
+        await ProtectionActivities(self)._set_protected(change, protected=protected)
 
     def choices(self, *allow):
         return list(scale_down_candidates(self.fleet, self.group, self.pool, PlanInputs(node="", allow=allow), ()))
