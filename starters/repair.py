@@ -5,7 +5,10 @@ from starters._support.run import run
 
 @with_option_groups
 def repair(*, which: NodeSelection, reason: options.Reason = "", flags: CommonFlags) -> None:
-    """Record that the repair of emptied, recalled nodes has begun."""
+    """Mark drained, recalled nodes as being repaired by a person.
+
+    This repairs nothing. For an automatic repair, run `drover recall NODE --auto`.
+    """
     from starters._support.submit import change_nodes
 
     change_nodes("repair", which, flags, reason=reason)

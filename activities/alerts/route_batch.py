@@ -1,4 +1,4 @@
-"""Routes a batch of alerts: one write for each node, and one for each group's breaker."""
+"""Routes a batch of alerts, with one write for each node and one for each group's breaker."""
 
 import asyncio
 from collections import Counter, defaultdict
@@ -25,15 +25,10 @@ from drover.model.common.text import shorten
 from drover.model.health.results import Dimension
 from drover.model.health.xids import remedy_for_xid
 from drover.model.nodes.record import NodeRecord
+from drover.plan.alerts import outcomes
 from drover.plan.alerts.follow_ups import alert_message, follow_ups_for
 from drover.plan.alerts.node_lookup import AlertNodeFinder
-from drover.plan.alerts.outcomes import (
-    AlertContext,
-    apply_alert_decision,
-    decide_alert,
-    decide_without_headroom,
-    needs_headroom,
-)
+from drover.plan.alerts.outcomes import AlertContext, decide_alert, needs_headroom
 from drover.plan.alerts.router_state import MAX_UNPLACED_KEPT
 from drover.plan.alerts.rules import requested_action_for
 from drover.plan.budgets import circuit_breaker
@@ -46,7 +41,7 @@ log = structlog.get_logger()
 
 
 class BatchRouter:
-    """Repeated, it writes nothing twice and returns the same errands. Each alert gets exactly one fate."""
+    """Counts each alert exactly once. A retry writes nothing twice, and returns the same follow-ups."""
 
     def __init__(self, deps: Dependencies, batch: AlertBatch) -> None:
         self._deps = deps
@@ -54,18 +49,17 @@ class BatchRouter:
         self._now = datetime.now(UTC)
         self._finder = AlertNodeFinder(deps.fleet)
         self._rules: dict[str, AutomationRules] = {}
-        self._cases: defaultdict[str, list[AlertContext]] = defaultdict(list)  # by node
+        self._contexts: defaultdict[str, list[AlertContext]] = defaultdict(list)  # The alerts of each node.
         self._nodes: dict[str, Node] = {}
-        self._admitted: dict[str, bool] = {}
-        self._fates: Counter[str] = Counter()
-        self._unplaced: list[str] = []
-        self._errands = FollowUps()
-        self._turn = asyncio.Semaphore(_WRITES_AT_ONCE)
-        self.urgent_starts: list[OperationStart] = []  # what cannot wait for the other errands
+        self._admitted: dict[str, bool] = {}  # The breaker's answer for each node that it has been asked about.
+        self._counts: Counter[str] = Counter()
+        self._skipped: list[str] = []
+        self._follow_ups = FollowUps()
+        self._write_limit = asyncio.Semaphore(_WRITES_AT_ONCE)
+        self.urgent_starts: list[OperationStart] = []  # These cannot wait for the other follow-ups.
 
     @property
     def held_node_count(self) -> int:
-        """How many nodes it takes out of service."""
         return sum(self._admitted.values())
 
     async def run(self) -> RoutingResult:
@@ -73,40 +67,38 @@ class BatchRouter:
         deps.cache.require_current()
         _, self._budgets = await asyncio.gather(deps.groups.refresh(), deps.node_budgets.all())
         for delivery, sent in self._batch.deliveries():
-            self._place(sent, delivery)
-        for cases in self._cases.values():
-            cases.sort(
-                key=lambda case: (
-                    -list(AlertAction).index(case.requested.action) * (case.alert.status is AlertStatus.FIRING)
-                )
-            )
-        # A node comes round again if the server had a newer record than the one that the breaker was asked by.
-        waiting = list(self._cases)
+            self._assign_to_node(sent, delivery)
+        for contexts in self._contexts.values():
+            contexts.sort(key=_severity, reverse=True)
+        # A node needs another round if its record turned out to be newer than the one used to ask the breaker.
+        waiting = list(self._contexts)
         while waiting:
             await self._ask_breakers(waiting)
-            outcomes = await asyncio.gather(*map(self._write, waiting), return_exceptions=True)
-            if failure := next((each for each in outcomes if isinstance(each, BaseException)), None):
+            results = await asyncio.gather(*map(self._write, waiting), return_exceptions=True)
+            if failure := next((result for result in results if isinstance(result, BaseException)), None):
                 raise failure
-            waiting = [name for name, settled in zip(waiting, outcomes, strict=True) if not settled]
-        return RoutingResult(errands=self._errands, fates=self._fates, unplaced=self._unplaced[-MAX_UNPLACED_KEPT:])
+            waiting = [name for name, settled in zip(waiting, results, strict=True) if not settled]
+        return RoutingResult(
+            follow_ups=self._follow_ups, fates=self._counts, unplaced=self._skipped[-MAX_UNPLACED_KEPT:]
+        )
 
-    def _place(self, sent: Any, delivery: str) -> None:
+    def _assign_to_node(self, sent: Any, delivery: str) -> None:
         deps = self._deps
         try:
             alert = Alert.parse(sent)
         except DroverError as error:
-            return self._set_aside(SkipReason.UNUSABLE, error.cause)
+            return self._skip(SkipReason.UNUSABLE, error.cause)
         if alert.unusable:
-            return self._set_aside(SkipReason.UNUSABLE, f"From {alert.source}: {alert.unusable}")
+            return self._skip(SkipReason.UNUSABLE, f"From {alert.source}: {alert.unusable}")
         if isinstance(node := self._finder.find(alert), str):
-            return self._set_aside(SkipReason.UNMATCHED, f"{describe_alert(alert)} from {alert.source}: {node}")
+            return self._skip(SkipReason.UNMATCHED, f"{describe_alert(alert)} from {alert.source}: {node}")
         group = deps.fleet.group_name(node)
         if alert.source is AlertSource.AGENT:
             return self._check_gpus(node, delivery)
         if group not in self._rules:
             self._rules[group] = automation_rules_for(deps, group)
         xids = partial(remedy_for_xid, deps.settings.health.thresholds_for(group))
-        case = AlertContext(
+        context = AlertContext(
             alert=alert,
             key=alert.key,
             delivery=delivery,
@@ -119,16 +111,16 @@ class BatchRouter:
             temporal=deps.liveness.namespace_id,
             now=self._now,
         )
-        if case.kind is GroupKind.MONITORING_ONLY:
-            return self._only_monitor(case, node)
+        if context.kind is GroupKind.MONITORING_ONLY:
+            return self._only_monitor(context, node)
         self._nodes[node.name] = node
-        return self._cases[node.name].append(case)
+        return self._contexts[node.name].append(context)
 
     def _check_gpus(self, node: Node, delivery: str) -> None:
-        """An agent's word alone repairs nothing, so none can harm another's node."""
-        self._fates[SkipReason.AGENT] += 1
-        if not any(each.node == node.ref and each.input.get("only") for each in self._errands.starts):
-            self._errands.starts.append(
+        """Start a check. An agent's alert alone repairs nothing, so no agent can harm another node."""
+        self._counts[SkipReason.AGENT] += 1
+        if not any(start.node == node.ref and start.input.get("only") for start in self._follow_ups.starts):
+            self._follow_ups.starts.append(
                 OperationStart(
                     type=temporal_names.CHECK_NODE,
                     id=temporal_names.operation_id(self._deps.settings.task_queue, "check", f"{node.name}-{delivery}"),
@@ -138,48 +130,47 @@ class BatchRouter:
                 )
             )
 
-    def _only_monitor(self, case: AlertContext, node: Node) -> None:
-        """Nothing is written on its Node. The ids of what follows keep a repeat from doing it again."""
-        self._set_aside(SkipReason.MONITORED, f"{describe_alert(case.alert)} on {node.name}, which is monitoring-only")
-        action = (
-            AlertAction.NOTIFY if case.requested.action.holds_node and case.rules.enabled else case.requested.action
-        )
-        if case.alert.status is AlertStatus.FIRING and not action.holds_node:
-            self._add(follow_ups_for(case, action, "", node, ()))
+    def _only_monitor(self, context: AlertContext, node: Node) -> None:
+        """Notify without writing to the Node. The follow-ups' ids keep a repeated alert from acting again."""
+        self._skip(SkipReason.MONITORED, f"{describe_alert(context.alert)} on {node.name}, which is monitoring-only")
+        action = context.requested.action
+        if action.holds_node and context.rules.enabled:
+            action = AlertAction.NOTIFY
+        if context.alert.status is AlertStatus.FIRING and not action.holds_node:
+            self._add(follow_ups_for(context, action, "", node, ()))
 
-    def _set_aside(self, fate: SkipReason, words: str) -> None:
-        self._fates[fate] += 1
-        self._unplaced.append(f"{self._now:%Y-%m-%d %H:%M:%S} {fate}: {shorten(words, 300)}")
-        log.warning("alert set aside", fate=fate, detail=words)
+    def _skip(self, reason: SkipReason, detail: str) -> None:
+        self._counts[reason] += 1
+        self._skipped.append(f"{self._now:%Y-%m-%d %H:%M:%S} {reason}: {shorten(detail, 300)}")
+        log.warning("alert set aside", fate=reason, detail=detail)
 
     async def _ask_breakers(self, names: list[str]) -> None:
-        asking: defaultdict[str, list[tuple[AdmittedNode, str | None]]] = defaultdict(list)
+        requests: defaultdict[str, list[tuple[AdmittedNode, str | None]]] = defaultdict(list)
         for name in names:
             node = self._nodes[name]
-            wanting = (
-                each for each in self._cases[name] if needs_headroom(each, decide_alert(each, node, node.record))
-            )
-            if case := next(wanting, None):
-                delivery = None if case.requested.notice else case.delivery
-                asking[case.group].append((AdmittedNode(node=name, alert=case.key, at=self._now), delivery))
-        await asyncio.gather(*(self._ask_breaker(group, nodes) for group, nodes in asking.items()))
+            for context in self._contexts[name]:
+                if needs_headroom(context, decide_alert(context, node, node.record)):
+                    delivery = None if context.requested.notice else context.delivery
+                    requests[context.group].append((AdmittedNode(node=name, alert=context.key, at=self._now), delivery))
+                    break
+        await asyncio.gather(*(self._ask_breaker(group, nodes) for group, nodes in requests.items()))
 
-    async def _ask_breaker(self, group: str, asking: list[tuple[AdmittedNode, str | None]]) -> None:
+    async def _ask_breaker(self, group: str, requests: list[tuple[AdmittedNode, str | None]]) -> None:
         deps, admitted = self._deps, set()
         rules, slots = budget_rules_for(deps, group), self._budgets.get(group) or NodeBudgetState()
 
         def admit(slots: NodeBudgetState) -> None:
             nonlocal admitted
-            admitted = circuit_breaker.admit_nodes(slots, rules, group, deps.fleet.nodes_in_group(group), asking)
+            admitted = circuit_breaker.admit_nodes(slots, rules, group, deps.fleet.nodes_in_group(group), requests)
 
         if circuit_breaker.admits_all(slots, rules, len(deps.fleet.nodes_in_group(group))):
-            admitted = {each.node for each, _ in asking}
+            admitted = {entry.node for entry, _ in requests}
         else:
             slots = await deps.node_budgets.edit(group, admit)
-        self._admitted |= {each.node: each.node in admitted for each, _ in asking}
-        if slots.breaker and any(delivery == slots.breaker.delivery for _, delivery in asking):
+        self._admitted |= {entry.node: entry.node in admitted for entry, _ in requests}
+        if slots.breaker and any(delivery == slots.breaker.delivery for _, delivery in requests):
             log.warning("breaker open", group=group, cause=slots.breaker.cause)
-            self._errands.messages.append(
+            self._follow_ups.messages.append(
                 Message(
                     key=f"breaker-{slots.breaker.delivery}",
                     topic=NotificationTopic.BREAKER_OPEN,
@@ -193,61 +184,65 @@ class BatchRouter:
             )
 
     async def _write(self, name: str) -> bool:
-        """False if the breaker has yet to be asked."""
-        node, cases, unasked = self._nodes[name], self._cases[name], False
+        """Apply the node's alerts to its record. Return False if the breaker must be asked about the node first."""
+        node, contexts, needs_breaker = self._nodes[name], self._contexts[name], False
 
         def change(node: Node, record: NodeRecord) -> None:
-            nonlocal unasked
-            unasked = False
-            for case in cases:
-                ruling = decide_alert(case, node, record)
-                if ruling and needs_headroom(case, ruling) and not self._admitted.get(name):
-                    unasked |= name not in self._admitted
-                    ruling = None if unasked else decide_without_headroom(case, ruling)
-                if ruling:
-                    apply_alert_decision(case, ruling, node, record)
+            nonlocal needs_breaker
+            needs_breaker = False
+            for context in contexts:
+                decision = decide_alert(context, node, record)
+                if decision and needs_headroom(context, decision) and not self._admitted.get(name):
+                    needs_breaker |= name not in self._admitted
+                    decision = None if needs_breaker else outcomes.decide_without_headroom(context, decision)
+                if decision:
+                    outcomes.apply_alert_decision(context, decision, node, record)
 
         try:
-            if any(decide_alert(case, node, node.record) for case in cases):
-                async with self._turn:
+            if any(decide_alert(context, node, node.record) for context in contexts):
+                async with self._write_limit:
                     node = self._nodes[name] = await self._deps.nodes.edit(node.ref, change, seen=node)
         except DroverError as error:
             if error.transient:
                 raise
-            self._give_up_on(node, cases, error)
+            self._report_write_failure(node, contexts, error)
             return True
-        for case in () if unasked else cases:
-            self._follow_up(case, node)
-        return not unasked
+        for context in () if needs_breaker else contexts:
+            self._follow_up(context, node)
+        return not needs_breaker
 
-    def _follow_up(self, case: AlertContext, node: Node) -> None:
-        seen = node.record.alerts.find(case.key)
-        if seen and seen.delivery != case.delivery:
-            self._fates[SkipReason.DUPLICATE] += 1
+    def _follow_up(self, context: AlertContext, node: Node) -> None:
+        seen = node.record.alerts.find(context.key)
+        if seen and seen.delivery != context.delivery:
+            self._counts[SkipReason.DUPLICATE] += 1
             return
-        # A node can get more alerts in one batch than it remembers. Those that it forgets first hold nothing.
-        action, fate, why = (
-            (seen.action, seen.fate, seen.why) if seen else (case.requested.action, AlertOutcome.DONE, "")
-        )
-        fate = AlertOutcome.RESOLVED if case.alert.status is AlertStatus.RESOLVED else fate
-        self._fates[fate] += 1
-        log.info("alert", node=node.name, alert=describe_alert(case.alert), action=action, fate=fate, why=why)
-        if fate is AlertOutcome.DONE and (seen or not action.holds_node):
-            errands = follow_ups_for(case, action, why, node, self._deps.settings.forbid)
-            if case.requested.notice:
-                self.urgent_starts, errands.starts = [*self.urgent_starts, *errands.starts], []
-            self._add(errands)
+        # A batch can hold more alerts than a node's log keeps. The log first drops those that placed no hold.
+        action, outcome, why = context.requested.action, AlertOutcome.DONE, ""
+        if seen:
+            action, outcome, why = seen.action, seen.fate, seen.why
+        outcome = AlertOutcome.RESOLVED if context.alert.status is AlertStatus.RESOLVED else outcome
+        self._counts[outcome] += 1
+        log.info("alert", node=node.name, alert=describe_alert(context.alert), action=action, fate=outcome, why=why)
+        if outcome is AlertOutcome.DONE and (seen or not action.holds_node):
+            follow_ups = follow_ups_for(context, action, why, node, self._deps.settings.forbid)
+            if context.requested.notice:
+                self.urgent_starts, follow_ups.starts = [*self.urgent_starts, *follow_ups.starts], []
+            self._add(follow_ups)
 
-    def _give_up_on(self, node: Node, cases: list[AlertContext], error: DroverError) -> None:
-        """One node that cannot be written must not hold up every other's alerts."""
-        for case in cases:
-            self._set_aside(SkipReason.FAILED, f"{describe_alert(case.alert)} on {node.name}: {error.cause}")
-        if error.code is not Code.NODE_GONE and cases[0].requested.action.holds_node and cases[0].rules.enabled:
+    def _report_write_failure(self, node: Node, contexts: list[AlertContext], error: DroverError) -> None:
+        """Skip the node's alerts, so that one Node that cannot be written does not hold up the others."""
+        for context in contexts:
+            self._skip(SkipReason.FAILED, f"{describe_alert(context.alert)} on {node.name}: {error.cause}")
+        if error.code is not Code.NODE_GONE and contexts[0].requested.action.holds_node and contexts[0].rules.enabled:
             title = f"An alert on {node.name} could not be acted on"
-            self._errands.messages.append(
-                alert_message(cases[0], node, NotificationTopic.NEEDS_PERSON, title, error.cause, error.way_out)
+            self._follow_ups.messages.append(
+                alert_message(contexts[0], node, NotificationTopic.NEEDS_PERSON, title, error.cause, error.way_out)
             )
 
-    def _add(self, errands: FollowUps) -> None:
-        self._errands.starts += errands.starts
-        self._errands.messages += errands.messages
+    def _add(self, follow_ups: FollowUps) -> None:
+        self._follow_ups.starts += follow_ups.starts
+        self._follow_ups.messages += follow_ups.messages
+
+
+def _severity(context: AlertContext) -> int:
+    return list(AlertAction).index(context.requested.action) if context.alert.status is AlertStatus.FIRING else 0

@@ -1,4 +1,4 @@
-"""The alert router's steps."""
+"""The alert router's activities."""
 
 import asyncio
 import time
@@ -12,9 +12,9 @@ from drover.model.common.errors import DroverError
 from drover.plan.alerts.follow_ups import is_start_still_needed
 from drover.temporal.starting import start_operation
 
-_QUIET_SECONDS, _QUIET_SECONDS_A_NODE = 0.25, 0.005  # the larger the batch, the longer until the next gets going
+_QUIET_SECONDS, _QUIET_SECONDS_PER_NODE = 0.25, 0.005  # The next batch takes longer to arrive after a large one.
 _LONGEST_YIELD_SECONDS = 20
-_AT_ONCE = 8
+_CONCURRENT_STARTS = 8
 
 
 class AlertActivities(Activities):
@@ -32,22 +32,22 @@ class AlertActivities(Activities):
         finally:
             self._routings.remove(routing)
             if routing.held_node_count:
-                self._quiet_from = time.monotonic() + _QUIET_SECONDS + _QUIET_SECONDS_A_NODE * routing.held_node_count
+                self._quiet_from = time.monotonic() + _QUIET_SECONDS + _QUIET_SECONDS_PER_NODE * routing.held_node_count
         return routed
 
     @activity.defn(name="run_errands")
-    async def run_errands(self, errands: FollowUps) -> None:
-        """In a storm, holding the next node comes before starting the last one's drain."""
-        patience = time.monotonic() + _LONGEST_YIELD_SECONDS
-        for message in errands.messages:
+    async def run_errands(self, follow_ups: FollowUps) -> None:
+        """Send the notifications and start the operations. In a storm, cordoning more nodes comes first."""
+        yield_until = time.monotonic() + _LONGEST_YIELD_SECONDS
+        for message in follow_ups.messages:
             await self._deps.notifier.notify(message)
-        for first in range(0, len(errands.starts), _AT_ONCE):
-            while time.monotonic() < patience and self._is_holding():  # noqa: ASYNC110
+        for first in range(0, len(follow_ups.starts), _CONCURRENT_STARTS):
+            while time.monotonic() < yield_until and self._is_holding():  # noqa: ASYNC110
                 await asyncio.sleep(0.05)
-            await asyncio.gather(*map(self._start, errands.starts[first : first + _AT_ONCE]))
+            await asyncio.gather(*map(self._start, follow_ups.starts[first : first + _CONCURRENT_STARTS]))
 
     def _is_holding(self) -> bool:
-        """Alerts that hold no node, however many, delay no repair."""
+        """Return whether alerts are cordoning nodes now. Other alerts, however many, delay no repair."""
         return time.monotonic() < self._quiet_from or any(routing.held_node_count for routing in self._routings)
 
     async def _start(self, start: OperationStart) -> None:

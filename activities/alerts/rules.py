@@ -1,4 +1,4 @@
-"""What the steps of alerts and repairs share: a group's rules, and the words for people."""
+"""Helpers that alerts, health checks and repairs share: a group's automation rules, and sending alerts and messages."""
 
 from datetime import datetime
 
@@ -15,15 +15,15 @@ from drover.plan.repair.faults import alerts_from_checks
 def automation_rules_for(deps: Dependencies, group: str) -> AutomationRules:
     found = deps.fleet.groups.get(group)
     rules = AutomationRules.from_layers(deps.settings.automation, *([found.spec.automation] if found else []))
-    rules.allow = [each for each in rules.allow if each not in deps.settings.forbid]
+    rules.allow = [permission for permission in rules.allow if permission not in deps.settings.forbid]
     rules.enabled &= not (found and found.unreadable)
     return rules
 
 
 def new_check_alerts(node: Node, results: list[CheckResult], began: datetime) -> list[Alert]:
-    """Its failed checks, less those that the router has dealt with."""
+    """Return an alert for each failed check that the router has not already dealt with."""
     alerts = alerts_from_checks(node, results, began)
-    return [each for each in alerts if not node.record.alerts.is_settled(each.key)]
+    return [alert for alert in alerts if not node.record.alerts.is_settled(alert.key)]
 
 
 async def send_to_router(deps: Dependencies, alerts: list[Alert]) -> None:
@@ -41,7 +41,7 @@ async def notify_about_recall(
     way_out: str = "",
     key: str = "",
 ) -> None:
-    """Once a recall for each topic and `key`."""
+    """Send a notification, at most once in a recall for each topic and `key`."""
     await deps.notifier.notify(
         Message(
             key=f"{node.uid}-{recall.since.timestamp()}-{topic}-{key}",

@@ -1,8 +1,9 @@
-"""Examines nodes: one on demand, or a share of the fleet."""
+"""Runs health checks on one node, or on one shard of a sweep."""
 
 import asyncio
 from collections import Counter
 from datetime import UTC, datetime
+from typing import NamedTuple
 from zlib import crc32
 
 from temporalio import activity
@@ -19,52 +20,52 @@ from drover.model.cluster.objects import Node
 from drover.model.common.errors import Code, DroverError
 from drover.model.common.text import join_some, pluralise
 from drover.model.health.payloads import HealthCheckInput, NodeHealth, SweepResult, SweepShardInput
-from drover.model.health.results import CheckResult, Dimension, HealthReport, State, worst_state
+from drover.model.health.results import CheckResult, Dimension, HealthReport, State, state_rank, worst_state
+from drover.model.repair.state import Fault
 from drover.plan.health import node_health
 from drover.plan.health.check_config import check_config_for, provisioned_gpu
+from drover.plan.repair.faults import faults_from_checks
 
-_AT_ONCE = 64
-_PROMPT_SECONDS = 2.0  # an agent that takes longer stops counting against that, so it delays no other
+_CONCURRENT_CHECKS = 64
+_SLOW_AGENT_SECONDS = 2.0  # A slower agent stops counting against that limit, so that it delays no other node.
 MAX_PROBLEMS_LISTED = 50
+
+
+class _SweptNode(NamedTuple):
+    state: State
+    summary: str
+    changed: bool
+    alerts: list[Alert]
 
 
 class HealthCheckActivities(Activities):
     def __init__(self, deps: Dependencies) -> None:
         super().__init__(deps)
-        self._prompt = asyncio.Semaphore(_AT_ONCE)
+        self._check_limit = asyncio.Semaphore(_CONCURRENT_CHECKS)
 
     @activity.defn(name="check_node")
-    async def check_node(self, examination: HealthCheckInput) -> NodeHealth:
-        deps, only = self._deps, examination.only
-        require_known_checks([*(check.name for check in CHECKS), *node_health.CLUSTER_CHECKS], only)
-        with limit_preflight_retries(deps, examination.target):
-            node = await deps.nodes.read(examination.target.node)
+    async def check_node(self, check: HealthCheckInput) -> NodeHealth:
+        deps, only = self._deps, check.only
+        require_known_checks([*(known.name for known in CHECKS), *node_health.CLUSTER_CHECKS], only)
+        with limit_preflight_retries(deps, check.target):
+            node = await deps.nodes.read(check.target.node)
             began = datetime.now(UTC)
-            # A dimension's state is that of all its checks, so they run even where only one is asked for.
-            touched = _dimensions_of(only)
-            report, seen = await run_node_checks(deps, node, list(touched) if only else [])
-            if has_agent(deps, node) and not examination.dry_run:
-                conditions = node_health.health_conditions(report, seen)
-                await publish_health(deps.cache, node, {dimension: conditions[dimension] for dimension in touched})
-                await send_to_router(deps, new_check_alerts(node, [*report.results, *seen], began))
-        everything = [*report.results, *seen]
+            # A dimension's state depends on all its checks, so they all run even if only one is asked for.
+            dimensions = _dimensions_of(only)
+            report, cluster_results = await run_node_checks(deps, node, list(dimensions) if only else [])
+            everything = [*report.results, *cluster_results]
+            if has_agent(deps, node) and not check.dry_run:
+                conditions = node_health.health_conditions(report, cluster_results)
+                await publish_health(deps.cache, node, {dimension: conditions[dimension] for dimension in dimensions})
+                await send_to_router(deps, new_check_alerts(node, everything, began))
         results = [result for result in everything if not only or _was_asked_for(result, only)]
-        whole = [dimension for dimension in touched if not only or dimension in only]
-        states = node_health.dimension_states(report, seen) if has_agent(deps, node) else {}
-        state = worst_state([*(each.state for each in results), *(states[each] for each in whole if states)])
-        troubles = node_health.describe_results(results, State.FAILED, State.UNKNOWN) or node_health.describe_results(
-            results, state
-        )
-        message = f"{node.name}: {state}." + f" {join_some(troubles, 3, '; ')}." * (
-            state not in (State.HEALTHY, State.SKIPPED)
-        )
-        if others := node_health.describe_results(
-            [result for result in everything if result not in results], State.FAILED
-        ):
-            message += f" The node is failed for other checks: {join_some(others, 3, '; ')}."
+        states = node_health.dimension_states(report, cluster_results) if has_agent(deps, node) else {}
+        asked_states = [state for dimension, state in states.items() if not only or dimension in only]
+        state = worst_state([*(result.state for result in results), *asked_states])
+        message = _describe_health(node, state, results, [result for result in everything if result not in results])
         if not has_agent(deps, node):
             message += " Its group has no agent, so that is only as far as Kubernetes can see."
-        return NodeHealth(**dict(node_result(node, message, dry_run=examination.dry_run)), state=state, results=results)
+        return NodeHealth(**dict(node_result(node, message, dry_run=check.dry_run)), state=state, results=results)
 
     @activity.defn(name="count_swept")
     async def count_swept(self, shard: SweepShardInput) -> int:
@@ -72,53 +73,55 @@ class HealthCheckActivities(Activities):
         with limit_retries():
             deps.cache.require_current()
             if shard.group and not await deps.groups.find(shard.group):
-                raise unknown_group_error(shard.group, [each.name for each in deps.fleet.groups])
+                raise unknown_group_error(shard.group, [group.name for group in deps.fleet.groups])
         return len(self._nodes_of(shard))
 
     @activity.defn(name="sweep")
     async def sweep(self, shard: SweepShardInput) -> SweepResult:
         self._deps.cache.require_current()
-        nodes = self._nodes_of(shard)
-        alerts: list[Alert] = []
-        found = await asyncio.gather(*(self._sweep_one(node, alerts, dry_run=shard.dry_run) for node in nodes))
-        await send_to_router(self._deps, [] if shard.dry_run else alerts)
-        troubles = sorted((each for each in found if each[2]), key=lambda each: -list(State).index(each[0]))
+        swept = await asyncio.gather(*(self._sweep_node(node, dry_run=shard.dry_run) for node in self._nodes_of(shard)))
+        await send_to_router(self._deps, [] if shard.dry_run else [alert for node in swept for alert in node.alerts])
+        worst_first = sorted(swept, key=lambda node: -state_rank(node.state))
         return SweepResult(
-            message=pluralise(len(nodes), "node"),
-            nodes=Counter(state for state, _, _ in found),
-            changed=sum(changed for _, changed, _ in found),
-            troubles=[words for _, _, words in troubles[:MAX_PROBLEMS_LISTED]],
+            message=pluralise(len(swept), "node"),
+            nodes=Counter(node.state for node in swept),
+            changed=sum(node.changed for node in swept),
+            troubles=[node.summary for node in worst_first[:MAX_PROBLEMS_LISTED] if node.state.is_problem],
         )
 
     def _nodes_of(self, shard: SweepShardInput) -> list[Node]:
         fleet = self._deps.fleet
-        ours = (node for node in fleet.nodes if crc32(node.name.encode()) % shard.of == shard.index)
-        return [node for node in ours if shard.group in ("", fleet.group_name(node)) and has_agent(self._deps, node)]
+        nodes = (node for node in fleet.nodes if crc32(node.name.encode()) % shard.of == shard.index)
+        return [node for node in nodes if shard.group in ("", fleet.group_name(node)) and has_agent(self._deps, node)]
 
-    async def _sweep_one(self, node: Node, alerts: list[Alert], *, dry_run: bool) -> tuple[State, bool, str]:
+    async def _sweep_node(self, node: Node, *, dry_run: bool) -> _SweptNode:
         deps, began = self._deps, datetime.now(UTC)
         seconds = deps.settings.health.sweep_interval.total_seconds() / 2
-        examining = None
+        checking = None
         try:
-            async with self._prompt:
-                examining = asyncio.ensure_future(run_node_checks(deps, node, [], faults_only=True, seconds=seconds))
-                await asyncio.wait([examining], timeout=_PROMPT_SECONDS)
-            report, seen = await examining
+            async with self._check_limit:
+                checking = asyncio.ensure_future(run_node_checks(deps, node, [], faults_only=True, seconds=seconds))
+                await asyncio.wait([checking], timeout=_SLOW_AGENT_SECONDS)
+            report, cluster_results = await checking
         finally:
-            if examining:
-                examining.cancel()
-        conditions, now = node_health.health_conditions(report, seen), deps.fleet.nodes.get(node.name)
-        alerts += new_check_alerts(node, [*report.results, *seen], began)
-        changed = bool(
-            now and now.uid == node.uid and not dry_run and await publish_health(deps.cache, now, conditions)
-        )
-        state = worst_state(each for each, _ in conditions.values())
-        words = "; ".join(dict.fromkeys(message for _, message in conditions.values() if message))
-        return (
-            state,
-            changed,
-            f"{node.name}: {state}. {words}"[:300] if state not in (State.HEALTHY, State.SKIPPED) else "",
-        )
+            if checking:
+                checking.cancel()
+        conditions, latest = node_health.health_conditions(report, cluster_results), cached_node(deps, node)
+        alerts = new_check_alerts(node, [*report.results, *cluster_results], began)
+        changed = bool(latest and not dry_run and await publish_health(deps.cache, latest, conditions))
+        state = worst_state(state for state, _ in conditions.values())
+        messages = "; ".join(dict.fromkeys(message for _, message in conditions.values() if message))
+        return _SweptNode(state, f"{node.name}: {state}. {messages}"[:300], changed, alerts)
+
+
+def _describe_health(node: Node, state: State, results: list[CheckResult], unasked: list[CheckResult]) -> str:
+    message = f"{node.name}: {state}."
+    if state.is_problem:
+        serious = node_health.describe_results(results, State.FAILED, State.UNKNOWN)
+        message += f" {join_some(serious or node_health.describe_results(results, state), 3, '; ')}."
+    if others := node_health.describe_results(unasked, State.FAILED):
+        message += f" The node is failed for other checks: {join_some(others, 3, '; ')}."
+    return message
 
 
 def _dimensions_of(names: list[str]) -> list[Dimension]:
@@ -129,7 +132,7 @@ def _dimensions_of(names: list[str]) -> list[Dimension]:
 
 
 def _was_asked_for(result: CheckResult, names: list[str]) -> bool:
-    """The result that says that the agent could not be heard stands for any of its checks."""
+    """Count the result that reports an unreachable agent as any of the agent's checks."""
     if result.check == node_health.AGENT_CHECK:
         return any(name not in node_health.CLUSTER_CHECKS for name in names)
     return result.check in names or result.dimension in names
@@ -139,21 +142,36 @@ def has_agent(deps: Dependencies, node: Node) -> bool:
     return deps.settings.has_agent(deps.fleet.group_name(node))
 
 
+def cached_node(deps: Dependencies, node: Node) -> Node | None:
+    """Return the cache's latest copy of the node, unless it is gone or another machine has taken its name."""
+    latest = deps.fleet.nodes.get(node.name)
+    return latest if latest and latest.uid == node.uid else None
+
+
+async def find_faults(deps: Dependencies, node: Node, seconds: float | None = None) -> list[Fault]:
+    report, cluster_results = await run_node_checks(deps, node, [], faults_only=True, seconds=seconds)
+    return faults_from_checks(node, [*report.results, *cluster_results])
+
+
 async def run_node_checks(
     deps: Dependencies, node: Node, only: list[str], *, faults_only: bool = False, seconds: float | None = None
 ) -> tuple[HealthReport, list[CheckResult]]:
-    """What its agent reports, and what Kubernetes sees. An agent that cannot be heard makes its checks unknown."""
+    """Return the agent's report and the results from the Node object. An unreachable agent's checks are unknown."""
     fleet, report = deps.fleet, HealthReport()
     rules = deps.settings.health.for_group(fleet.group_name(node))
-    asked = [name for name in only if name not in node_health.CLUSTER_CHECKS]
-    if has_agent(deps, node) and (asked or not only):
-        brief = check_config_for(fleet, node, rules, asked)
+    agent_checks = [name for name in only if name not in node_health.CLUSTER_CHECKS]
+    if has_agent(deps, node) and (agent_checks or not only):
+        config = check_config_for(fleet, node, rules, agent_checks)
         try:
-            report = await deps.agents.run_checks(node, brief, faults_only=faults_only, seconds=seconds)
+            report = await deps.agents.run_checks(node, config, faults_only=faults_only, seconds=seconds)
             if not report.dimensions:
                 raise DroverError(Code.AGENT_SILENT, f"The agent of {node.name} reported no check.")
         except DroverError as error:
-            covered = {check.dimension for check in CHECKS if not asked or {check.name, check.dimension} & set(asked)}
+            covered = {
+                check.dimension
+                for check in CHECKS
+                if not agent_checks or {check.name, check.dimension} & set(agent_checks)
+            }
             report = node_health.unreachable_agent_report(sorted(covered), error, datetime.now(UTC))
-    seen = node_health.cluster_check_results(node, provisioned_gpu(fleet, node), datetime.now(UTC), rules.thresholds)
-    return report, [each for each in seen if not only or {each.check, each.dimension} & set(only)]
+    results = node_health.cluster_check_results(node, provisioned_gpu(fleet, node), datetime.now(UTC), rules.thresholds)
+    return report, [result for result in results if not only or {result.check, result.dimension} & set(only)]

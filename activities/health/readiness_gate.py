@@ -1,4 +1,4 @@
-"""The gate to production: fresh checks from the present boot, and then the group's validation pod."""
+"""The readiness gate: fresh checks from the current boot, and then the group's validation pod."""
 
 import asyncio
 import time
@@ -6,7 +6,7 @@ import time
 from temporalio import activity
 
 from activities.common.dependencies import Activities, Dependencies, limit_retries, now
-from activities.health.checks import has_agent, run_node_checks
+from activities.health.checks import cached_node, has_agent, run_node_checks
 from drover.kube.health.conditions import publish_health
 from drover.model.cluster.objects import Node
 from drover.model.common.errors import Code, DroverError
@@ -20,99 +20,88 @@ from drover.plan.health import node_health
 from drover.plan.nodes.start_up_taint import FAILED_CHECKS
 from drover.plan.repair.faults import faults_from_checks
 
-_LOOK_SECONDS = 1.0
+_POLL_SECONDS = 1.0
 HELD_FOR_CHECKS = "held-for-checks"
+_NOT_PASSING = (State.FAILED, State.UNKNOWN)
 
 
 class ReadinessGateActivities(Activities):
     @activity.defn(name="pass_gate")
-    async def pass_gate(self, gating: ReadinessGateInput) -> ReadinessResult:
-        """Returns when it has passed or failed, or there is something new to say."""
-        deps, target = self._deps, gating.target
-        speak_after = time.time() + min_report_interval(gating.number)
+    async def pass_gate(self, gate: ReadinessGateInput) -> ReadinessResult:
+        """Poll until the node has passed or failed, or until there is new progress to report."""
+        deps, operation = self._deps, gate.target.operation
+        report_after = time.time() + min_report_interval(gate.number)
         with limit_retries(after=deps.settings.give_up_after):
             while True:
-                node = await deps.nodes.read(target.node)
-                verdict = await poll_readiness_gate(
-                    deps, node, target.operation, gating.attempt, checks_only=gating.checks_only
+                node = await deps.nodes.read(gate.target.node)
+                result = await poll_readiness_gate(deps, node, operation, gate.attempt, checks_only=gate.checks_only)
+                in_grace = (
+                    gate.failed_within is None or time.time() < node.ready_changed + gate.failed_within.total_seconds()
                 )
-                young = (
-                    gating.failed_within is None
-                    or time.time() < node.ready_changed + gating.failed_within.total_seconds()
-                )
-                patient = gating.until and now() < gating.until and (young or not verdict.faults)
-                if verdict.findings and not verdict.final and patient:
-                    verdict.waiting_for, verdict.findings = verdict.findings, []  # an agent starts after its node does
-                if not verdict.waiting_for or (
-                    verdict.waiting_for != gating.waiting_for and time.time() >= speak_after
-                ):
-                    return verdict
-                await asyncio.sleep(_LOOK_SECONDS)
+                may_retry = gate.until and now() < gate.until and (in_grace or not result.faults)
+                if result.findings and not result.final and may_retry:  # An agent starts later than its node.
+                    result.waiting_for, result.findings = result.findings, []
+                if not result.waiting_for or (result.waiting_for != gate.waiting_for and time.time() >= report_after):
+                    return result
+                await asyncio.sleep(_POLL_SECONDS)
 
     @activity.defn(name="leave_gate")
-    async def leave_gate(self, gating: ReadinessGateInput) -> None:
-        await self._deps.validation_pods.remove(gating.target.node.uid)
+    async def leave_gate(self, gate: ReadinessGateInput) -> None:
+        await self._deps.validation_pods.remove(gate.target.node.uid)
 
 
 def has_readiness_gate(deps: Dependencies, node: Node) -> bool:
-    """Whether there is more to its gate than what Kubernetes can see."""
+    """Return whether the node has an agent or a validation pod, which can test more than Kubernetes shows."""
     return has_agent(deps, node) or bool(deps.settings.health.for_group(deps.fleet.group_name(node)).validation_pod)
 
 
 async def poll_readiness_gate(
     deps: Dependencies, node: Node, operation: Operation, attempt: str, *, checks_only: bool = False
 ) -> ReadinessResult:
-    """One look, which waits for nothing. The checks run before the validation pod and again after it."""
-    rules, by_agent = deps.settings.health.for_group(deps.fleet.group_name(node)), has_agent(deps, node)
-    verdict = ReadinessResult(boot_id=node.boot_id, by_agent=by_agent)
+    """Advance the gate once, without waiting. The checks run before the validation pod and again after it."""
+    rules, mark = deps.settings.health.for_group(deps.fleet.group_name(node)), OperationMark(operation=operation)
+    result = ReadinessResult(boot_id=node.boot_id, by_agent=has_agent(deps, node))
     template = None if checks_only else rules.validation_pod
-    arguments = node, OperationMark(operation=operation), attempt, rules.validation_timeout
-    standing = await deps.validation_pods.poll(*arguments) if template else None
-    if standing is None or standing[1]:
-        await _check(deps, node, verdict)
-    if template and standing is None and not verdict.findings:
-        standing = await deps.validation_pods.start(template, *arguments)
-    verdict.validated = standing is not None
-    if standing and standing[1] is None:
-        verdict.waiting_for = [standing[0]]
-    elif standing and not standing[1]:
-        verdict.findings, verdict.final = [standing[0]], True
-        verdict.untested = not await deps.validation_pods.has_run(node, OperationMark(operation=operation), attempt)
-    return verdict
+    pod = await deps.validation_pods.poll(node, mark, attempt, rules.validation_timeout) if template else None
+    if pod is None or pod.passed:
+        await _add_check_results(deps, node, result)
+    if template and pod is None and not result.findings:
+        pod = await deps.validation_pods.start(template, node, mark, attempt, rules.validation_timeout)
+    result.validated = pod is not None
+    if pod and pod.passed is None:
+        result.waiting_for = [pod.description]
+    elif pod and not pod.passed:
+        result.findings, result.final = [pod.description], True
+        result.untested = not await deps.validation_pods.has_run(node, mark, attempt)
+    return result
 
 
-async def _check(deps: Dependencies, node: Node, verdict: ReadinessResult) -> None:
-    report, seen = await run_node_checks(deps, node, [], faults_only=True)
-    results = [*report.results, *(each for each in seen if each.check == "node-conditions")]
+async def _add_check_results(deps: Dependencies, node: Node, result: ReadinessResult) -> None:
+    report, cluster_results = await run_node_checks(deps, node, [], faults_only=True)
+    checks = [*report.results, *(check for check in cluster_results if check.check == "node-conditions")]
     # A reboot restarts the clock of a fault that must last to count, so the gate would always come too early for it.
-    barring = [each for each in results if each.state in (State.FAILED, State.UNKNOWN) or each.fails_if_it_lasts]
-    verdict.findings = node_health.describe_results(barring, *State)[:10]
-    verdict.faults = faults_from_checks(node, results)
-    verdict.warnings = node_health.describe_results(results, State.DEGRADED)[:10]
-    if not verdict.by_agent:
+    blocking = [check for check in checks if check.state in _NOT_PASSING or check.fails_if_it_lasts]
+    result.findings = node_health.describe_results(blocking, *State)[:10]
+    result.faults = faults_from_checks(node, checks)
+    result.warnings = node_health.describe_results(checks, State.DEGRADED)[:10]
+    if not result.by_agent:
         return
-    states = node_health.dimension_states(report, [])
-    if not verdict.findings and (
-        bad := [each for each, state in states.items() if state in (State.FAILED, State.UNKNOWN)]
-    ):
-        verdict.findings = [f"its {bad[0]} checks are {states[bad[0]]}"]
-    if not verdict.findings and (not node.boot_id or report.boot_id != node.boot_id):
-        verdict.findings = ["its agent's results are not from the boot that its Node reports"]
-    await publish_health(deps.cache, node, node_health.health_conditions(report, seen))
+    for dimension, state in node_health.dimension_states(report, []).items():
+        if not result.findings and state in _NOT_PASSING:
+            result.findings = [f"its {dimension} checks are {state}"]
+    if not result.findings and (not node.boot_id or report.boot_id != node.boot_id):
+        result.findings = ["its agent's results are not from the boot that its Node reports"]
+    await publish_health(deps.cache, node, node_health.health_conditions(report, cluster_results))
 
 
 def awaits_readiness_gate(deps: Dependencies, node: Node, *, new: bool) -> bool:
-    """For a node that was bought. Whoever resumes it by hand has overridden the gate, and that is on record."""
-    return bool(node.record.hold(HoldKind.CHECKS)) or (
-        new
-        and not node.record.has_entry(HELD_FOR_CHECKS)
-        and ARRIVED not in node.labels
-        and has_readiness_gate(deps, node)
-    )
+    """Return whether a provisioned node has yet to pass the gate. Resuming it by hand is a recorded override."""
+    is_unchecked = new and not node.record.has_entry(HELD_FOR_CHECKS) and ARRIVED not in node.labels
+    return bool(node.record.hold(HoldKind.CHECKS)) or (is_unchecked and has_readiness_gate(deps, node))
 
 
 async def hold_for_checks(deps: Dependencies, node: Node, operation: Operation) -> Node:
-    """A node is held only once, so one that has passed or was resumed is left as it is."""
+    """Cordon the node for its checks. A node is held only once, so one that passed or was resumed is left alone."""
 
     def hold(_: Node, record: NodeRecord) -> None:
         if not record.has_entry(HELD_FOR_CHECKS):
@@ -121,53 +110,47 @@ async def hold_for_checks(deps: Dependencies, node: Node, operation: Operation) 
             record.add_entry(operation.history_entry(HELD_FOR_CHECKS, HELD_FOR_CHECKS, "", now()))
 
     async with deps.nodes.lock(node):
-        newest = _cached(deps, node)
-        if newest and newest.record.has_entry(HELD_FOR_CHECKS):
-            return newest
-        return await deps.nodes.edit(node.ref, hold, seen=newest)
+        latest = cached_node(deps, node)
+        if latest and latest.record.has_entry(HELD_FOR_CHECKS):
+            return latest
+        return await deps.nodes.edit(node.ref, hold, seen=latest)
 
 
 async def admit_new_node(
     deps: Dependencies, node: Node, operation: Operation, *, usable: bool
 ) -> ReadinessResult | None:
-    """Holds a node that has just joined, and lets it into service once it passes. One look."""
+    """Hold a node that has just joined, poll its gate once, and let it into service if it has passed."""
 
     def note_failure(_: Node, record: NodeRecord) -> None:
-        assert verdict
-        record.add_entry(operation.history_entry(FAILED_CHECKS, FAILED_CHECKS, "; ".join(verdict.findings), now()))
+        assert result
+        record.add_entry(operation.history_entry(FAILED_CHECKS, FAILED_CHECKS, "; ".join(result.findings), now()))
 
-    def admit(now_: Node, record: NodeRecord) -> None:
-        if verdict and now_.boot_id == verdict.boot_id:
-            record.holds = [each for each in record.holds if each.kind is not HoldKind.CHECKS]
-            record.add_entry(
-                operation.history_entry("passed-checks", "passed-checks", "; ".join(verdict.warnings), now())
-            )
+    def admit(current: Node, record: NodeRecord) -> None:
+        if result and current.boot_id == result.boot_id:
+            record.holds = [hold for hold in record.holds if hold.kind is not HoldKind.CHECKS]
+            warnings = "; ".join(result.warnings)
+            record.add_entry(operation.history_entry("passed-checks", "passed-checks", warnings, now()))
 
     try:
         node = node if node.record.hold(HoldKind.CHECKS) else await hold_for_checks(deps, node, operation)
         if _is_validated_by_another(deps, node, operation):
             waiting_for = ["an earlier validation pod is still running"]
             return ReadinessResult(boot_id=node.boot_id, by_agent=has_agent(deps, node), waiting_for=waiting_for)
-        verdict = await poll_readiness_gate(deps, node, operation, "new") if usable else None
-        if verdict and verdict.final:
+        result = await poll_readiness_gate(deps, node, operation, "new") if usable else None
+        if result and result.final:
             await deps.nodes.edit(node.ref, note_failure)
-        if verdict and not (verdict.findings or verdict.waiting_for):
-            await deps.nodes.edit(node.ref, admit, seen=_cached(deps, node))
+        if result and not (result.findings or result.waiting_for):
+            await deps.nodes.edit(node.ref, admit, seen=cached_node(deps, node))
             if deps.settings.health.for_group(deps.fleet.group_name(node)).validation_pod:
                 await deps.validation_pods.remove(node.uid)
     except DroverError as error:
         if error.code is not Code.NODE_GONE:
             raise
         return None
-    return verdict
+    return result
 
 
 def _is_validated_by_another(deps: Dependencies, node: Node, operation: Operation) -> bool:
-    """Two validation pods would compete for the node's GPUs."""
+    """Return whether another operation's validation pod is running, which would compete for the node's GPUs."""
     running = (pod.validation for pod in deps.fleet.pods.where(node=node.name) if not pod.finished)
     return any(mark and mark.operation.key != operation.key for mark in running)
-
-
-def _cached(deps: Dependencies, node: Node) -> Node | None:
-    newest = deps.fleet.nodes.get(node.name)
-    return newest if newest and newest.uid == node.uid else None

@@ -24,33 +24,33 @@ from drover.plan.repair.stages import node_readiness_problems
 
 _STOP_SECONDS = 180
 _RETURN_SECONDS = 300
-_LOOK_SECONDS = 0.5
+_POLL_SECONDS = 0.5
 
 
 class GpuReset:
-    def __init__(self, deps: Dependencies, treatment: RemediationInput, node: Node, gpus: list[str]) -> None:
+    def __init__(self, deps: Dependencies, remediation: RemediationInput, node: Node, gpus: list[str]) -> None:
         self._deps = deps
         self._node = node
         self._gpus = gpus
         self._pauses = ResetPauses(deps.cache, deps.pods, deps.settings)
         self._pause = ResetPause(
-            operation=treatment.target.operation,
-            treatment=treatment.key,
+            operation=remediation.target.operation,
+            treatment=remediation.key,
             attempt=activity.info().attempt,
             until=now() + timedelta(seconds=2 * _STOP_SECONDS + len(gpus) * RESET_SECONDS),
         )
         self._paused_anything = False
-        self._awaited: set[str] = set()  # the UIDs of the DaemonSets whose pods must be Ready again
+        self._awaited: set[str] = set()  # The UIDs of the DaemonSets whose pods must be Ready again afterwards.
 
     async def run(self) -> None:
         deps, node = self._deps, self._node
         if not (await deps.agents.info(node)).can_reset:
             raise DroverError(Code.AGENT_FAILED, f"The agent of {node.name} has no `agent.reset_command`.")
         try:
-            await self._require_wanted()
+            await self._require_may_continue()
             await self._pause_clients()
             for gpu in self._gpus:
-                await self._require_wanted()
+                await self._require_may_continue()
                 await self._reset(gpu)
         finally:
             await asyncio.shield(self._pauses.resume(node.name, self._is_ours))
@@ -59,34 +59,34 @@ class GpuReset:
             await self._wait_for(self._is_restored, time.monotonic() + _RETURN_SECONDS)
 
     async def _pause_clients(self) -> None:
-        """What has not stopped in time is left for the driver to object to."""
+        """Stop the pods that hold the GPUs. If one has not stopped in time, the driver will refuse the reset."""
         deps, deadline = self._deps, time.monotonic() + _STOP_SECONDS
         await self._pauses.pause_operands(self._node.ref, self._pause)
         node = await deps.nodes.read(self._node.ref)
         self._paused_anything = bool(node.reset_pause)
         for pod in gpu_reset.pods_paused_by_label(deps.fleet, node):
-            self._await_successor_of(pod)
+            self._expect_replacement_of(pod)
         for pod in deps.fleet.pods.where(node=node.name):
-            if pod.reset_pause and RESET_PAUSE in pod.labels:  # an earlier attempt's blocker
+            if pod.reset_pause and RESET_PAUSE in pod.labels:  # An earlier attempt created this blocker pod.
                 await self._pauses.take_over(pod, self._pause)
                 self._paused_anything = True
                 self._awaited.add(pod.labels[RESET_PAUSE])
         await self._wait_for(lambda: not gpu_reset.pods_paused_by_label(deps.fleet, node), deadline)
-        evicted: dict[str, set[str]] = {}  # the pods' UIDs, by their DaemonSet's
+        evicted: dict[str, set[str]] = {}  # The UIDs of the evicted pods, by their DaemonSet's UID.
         while time.monotonic() < deadline:
             holders = gpu_reset.pausable_clients(deps.fleet, node, await deps.agents.gpu_clients(node))
             due = [(pod.owner.uid, pod) for pod in holders if pod.owner and pod.owner.uid not in evicted]
             for owner, pod in due:
-                await self._require_wanted()
+                await self._require_may_continue()
                 await self._pause_pod(pod)
                 evicted.setdefault(owner, set()).add(pod.uid)
-            # A successor that got onto the node all the same is not evicted, as the next one would too.
+            # A replacement that reached the node despite the blocker is not evicted, because the next one would too.
             if not any(pod.uid in uids for pod in holders for uids in evicted.values()):
                 return
-            await asyncio.sleep(_LOOK_SECONDS)
+            await asyncio.sleep(_POLL_SECONDS)
 
     async def _pause_pod(self, pod: Pod) -> None:
-        self._await_successor_of(pod)
+        self._expect_replacement_of(pod)
         try:
             await self._pauses.block_replacement(pod, self._pause)
             if pod.live:
@@ -97,13 +97,13 @@ class GpuReset:
             cause = f"Pod {pod.key} holds the GPU, and cannot be paused: {error.message}"
             raise DroverError(Code.AGENT_FAILED, cause) from None
 
-    def _await_successor_of(self, pod: Pod) -> None:
+    def _expect_replacement_of(self, pod: Pod) -> None:
         self._paused_anything = True
         if pod.owner and (pod.ready or not pod.live):
             self._awaited.add(pod.owner.uid)
 
     async def _reset(self, gpu: str) -> None:
-        """The agent carries a token out once."""
+        """Reset one GPU. The token makes the agent ignore a retry."""
         deps = self._deps
         try:
             await deps.agents.reset_gpu(self._node, gpu, f"{self._pause.treatment}-{gpu}"[:100])
@@ -131,7 +131,7 @@ class GpuReset:
                     if condition():
                         return
 
-    async def _require_wanted(self) -> None:
+    async def _require_may_continue(self) -> None:
         await self._deps.halt.require_not_halted()
         await self._deps.liveness.require_activity_current("It was cancelled before the GPU was reset.")
 
@@ -142,7 +142,7 @@ def nodes_with_reset_pauses(deps: Dependencies) -> set[str]:
 
 
 async def end_stale_reset_pauses(deps: Dependencies, name: str) -> None:
-    """For the clean-up: resumes what a reset left paused when it was terminated, or cancelled with its worker dead."""
+    """Resume what a reset left paused because it was terminated, or was cancelled while its worker was dead."""
     pods = deps.fleet.pods.where(node=name)
     node = await deps.cache.read(NODES, "", name)
     pauses = {item.reset_pause for item in (*pods, node) if item and item.reset_pause}

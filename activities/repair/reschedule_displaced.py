@@ -1,4 +1,4 @@
-"""Gives a repaired node back to the work that was stopped for its repair, before any other."""
+"""Reserves a repaired node briefly for the pods that were stopped for its repair."""
 
 import time
 from contextlib import aclosing
@@ -10,11 +10,11 @@ from drover.model.cluster.objects import Node, Pod
 from drover.model.common.payloads import NodeTarget
 from drover.model.nodes.record import NodeRecord, Recall
 
-_SCHEDULING_SECONDS = 20  # twice the scheduler's longest back-off
+_SCHEDULING_SECONDS = 20  # Twice the scheduler's longest back-off.
 
 
 async def admit_displaced_pods(deps: Dependencies, target: NodeTarget, recall: Recall) -> bool:
-    """Lets its waiting pods through the fence that goes up as the cordon comes off. False if none waits."""
+    """Make the displaced pods tolerate the fence that replaces the cordon. Return False if none is pending."""
     invited = False
     for uid, wanted in recall.displaced.items():
         waiting = [pod for pod in deps.fleet.pods_of(uid) if pod.live and not pod.node]
@@ -25,7 +25,7 @@ async def admit_displaced_pods(deps: Dependencies, target: NodeTarget, recall: R
 
 
 async def await_displaced_pods(deps: Dependencies, target: NodeTarget) -> None:
-    """If the operation is terminated meanwhile, the periodic clean-up lifts the fence."""
+    """Wait for the pods to be scheduled, and lift the fence. If the recall is terminated, the clean-up lifts it."""
     give_up_at = time.time() + _SCHEDULING_SECONDS
     async with aclosing(deps.cache.changes([node_topic(target.node.name)])) as changes:
         async for _ in changes:
@@ -33,10 +33,10 @@ async def await_displaced_pods(deps: Dependencies, target: NodeTarget) -> None:
                 break
 
     def lift(_: Node, record: NodeRecord) -> None:
-        record.fences = [each for each in record.fences if each.key != target.operation.key]
+        record.fences = [fence for fence in record.fences if fence.key != target.operation.key]
 
     await deps.nodes.edit_unless_gone(target.node, lift)
 
 
 def _is_invited(pod: Pod, target: NodeTarget) -> bool:
-    return any(each.get("key") == fence_taint(target.operation)["key"] for each in pod.needs.tolerations)
+    return any(toleration.get("key") == fence_taint(target.operation)["key"] for toleration in pod.needs.tolerations)

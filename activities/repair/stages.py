@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 from temporalio import activity
 
 from activities.common.dependencies import Activities, now
-from activities.health.checks import has_agent, run_node_checks
+from activities.health.checks import find_faults, has_agent
 from activities.nodes.machine_lookup import cloud_hazard_warnings
 from activities.nodes.pause import node_result
 from activities.repair.reschedule_displaced import admit_displaced_pods, await_displaced_pods
@@ -17,102 +17,103 @@ from drover.model.nodes.record import HoldKind, NodeRecord
 from drover.model.repair.payloads import StageChangeInput
 from drover.model.repair.state import Fault
 from drover.plan.nodes.cordon import describe_remaining_cordon
+from drover.plan.repair import stages
 from drover.plan.repair.escalation import has_deferred_fault
-from drover.plan.repair.faults import faults_from_checks, open_faults
-from drover.plan.repair.stages import describe_stage_moves, next_stage, node_readiness_problems, validate_stage_move
+from drover.plan.repair.faults import open_faults
 
-_LAST_LOOK_SECONDS = 15
+_UNDO_CHECK_SECONDS = 15
 _ACTIONS = {StageMove.REPAIR: "repairing", StageMove.PRODUCTION: "production", StageMove.UNDO: "recall-undone"}
 
 
 class RecallStageActivities(Activities):
     @activity.defn(name="change_stage")
     async def change_stage(self, change: StageChangeInput) -> NodeResult:
-        deps, target, request = self._deps, change.target, change.request
+        deps, target, request, move = self._deps, change.target, change.request, change.move
         deps.cache.require_current()
         await deps.cache.refresh_pods_on(target.node.name)
         before = await deps.nodes.read(target.node)
         recall = before.record.recall
-        awaited = bool(
-            recall and change.move is not StageMove.REPAIR and await admit_displaced_pods(deps, target, recall)
-        )
+        needs_fence = recall and move is not StageMove.REPAIR and await admit_displaced_pods(deps, target, recall)
+        excused = change.gate.faults if change.gate else await self._faults_excused_by_undo(before, move)
 
-        overlooked = change.gate.faults if change.gate else await self._overlooked_by_undo(before, change.move)
-
-        def move(node: Node, record: NodeRecord) -> None:
+        def apply(node: Node, record: NodeRecord) -> None:
             if record.has_entry(f"{target.operation.key}-{change.key}"):
                 return
-            also = _beyond_the_node(node, change)
-            if request.automatic and change.move is StageMove.REPAIR:  # its reboot drains whatever has come since
-                record.stage = next_stage(node.name, record.stage, change.move)
+            found = _gate_findings(node, change)
+            if request.automatic and move is StageMove.REPAIR:  # Its reboot drains any pod that has arrived since.
+                record.stage = stages.next_stage(node.name, record.stage, move)
             else:
-                record.stage = validate_stage_move(deps.fleet, node, change.move, override=request.override, also=also)
-            action, detail = _ACTIONS[change.move], request.reason
-            if change.move is StageMove.PRODUCTION and (
-                findings := " and ".join([*node_readiness_problems(node), *also])
-            ):
-                action, detail = "production-override", f"Although {shorten(findings, 85)}: {request.reason}"
+                record.stage = stages.validate_stage_move(deps.fleet, node, move, override=request.override, also=found)
+            action, detail = _ACTIONS[move], request.reason
+            if move is StageMove.PRODUCTION and (ignored := [*stages.node_readiness_problems(node), *found]):
+                action, detail = "production-override", f"Although {shorten(' and '.join(ignored), 85)}: {detail}"
             record.add_entry(target.history_entry(change.key, action, detail, now(), by=request.by))
             if record.recall and record.stage is Stage.PRODUCTION:
-                _end_recall(node, record, change.move, overlooked)
-                record.fences += [target.operation] * (awaited and not record.holds)
+                _end_recall(node, record, move, excused)
+                if needs_fence and not record.holds:
+                    record.fences.append(target.operation)
             elif record.recall:
                 record.recall.stage_since = now()
 
-        node = await deps.nodes.edit(target.node, move)
-        stage = node.record.stage
-        if stage is Stage.PRODUCTION and any(each.key == target.operation.key for each in node.record.fences):
+        node = await deps.nodes.edit(target.node, apply)
+        is_fenced = any(fence.key == target.operation.key for fence in node.record.fences)
+        if node.record.stage is Stage.PRODUCTION and is_fenced:
             await await_displaced_pods(deps, target)
-        following = (
-            describe_remaining_cordon(node, node.record)
-            if stage is Stage.PRODUCTION
-            else describe_stage_moves(node.name, stage)
-        )
-        how = as_sentence(request.reason) if request.automatic and request.reason else ""
-        result = node_result(
-            node, " ".join(filter(None, [f"{node.name} is in stage {stage.display_name}.", how, following]))
-        )
+        result = node_result(node, _describe_change(node, change))
         result.warnings = (
-            await cloud_hazard_warnings(deps, node) if change.move is StageMove.REPAIR and not request.automatic else []
+            await cloud_hazard_warnings(deps, node) if move is StageMove.REPAIR and not request.automatic else []
         )
         if change.gate:
-            untreated = (
-                [f"No repair of Drover's has treated {each.words}" for each in open_faults(before, recall)]
-                if recall
-                else []
-            )
-            result.warnings = [*change.gate.warnings, *untreated]
-            result.message += " Its group has no agent, so this went by what Kubernetes can see." * (
-                not change.gate.by_agent
-            )
+            faults = open_faults(before, recall) if recall else []
+            result.warnings = [*change.gate.warnings, *(f"Drover has not repaired {fault.words}" for fault in faults)]
         return result
 
-    async def _overlooked_by_undo(self, node: Node, move: StageMove) -> list[Fault]:
-        """One trouble can fail several checks, and the others would recall the node again at the next sweep."""
+    async def _faults_excused_by_undo(self, node: Node, move: StageMove) -> list[Fault]:
+        """Include every failing check: one fault can fail several, and the rest would recall the node again."""
         faults = node.record.recall.faults if node.record.recall and move is StageMove.UNDO else []
-        if not (faults and has_agent(self._deps, node)):
-            return faults
-        report, seen = await run_node_checks(self._deps, node, [], faults_only=True, seconds=_LAST_LOOK_SECONDS)
-        return [*faults, *faults_from_checks(node, [*report.results, *seen])]
+        if faults and has_agent(self._deps, node):
+            return [*faults, *await find_faults(self._deps, node, _UNDO_CHECK_SECONDS)]
+        return faults
 
 
-def _end_recall(node: Node, record: NodeRecord, move: StageMove, overlooked: list[Fault]) -> None:
-    """What a person has returned the node in spite of does not recall it again in this boot."""
-    lifted = [HoldKind.RECALL, HoldKind.CHECKS, *[HoldKind.REBOOT] * (move is StageMove.PRODUCTION)]
+def _describe_change(node: Node, change: StageChangeInput) -> str:
+    stage, request = node.record.stage, change.request
+    sentences = [f"{node.name} is in stage {stage.display_name}."]
+    if request.automatic and request.reason:
+        sentences.append(as_sentence(request.reason))
+    if change.move is StageMove.REPAIR and not request.automatic:
+        sentences.append(stages.describe_manual_repair(node.name))
+    if stage is Stage.PRODUCTION:
+        sentences.append(describe_remaining_cordon(node, node.record))
+    else:
+        sentences.append(stages.describe_stage_moves(node.name, stage))
+    if change.gate and not change.gate.by_agent:
+        sentences.append("Its group has no agent, so this went by what Kubernetes can see.")
+    return " ".join(filter(None, sentences))
+
+
+def _end_recall(node: Node, record: NodeRecord, move: StageMove, excused: list[Fault]) -> None:
+    """Lift the recall's holds. The `excused` faults will not recall the node again in this boot."""
+    lifted = [HoldKind.RECALL, HoldKind.CHECKS, *([HoldKind.REBOOT] if move is StageMove.PRODUCTION else [])]
     record.recall, record.holds = None, [hold for hold in record.holds if hold.kind not in lifted]
     log = record.alerts
     earlier = log.excused if log.excused_boot == node.boot_id else []
-    log.excused = sorted({*earlier, *(each.signature for each in overlooked)})[:50]
+    log.excused = sorted({*earlier, *(fault.signature for fault in excused)})[:50]
     log.returned_at, log.excused_boot = datetime.now(UTC), node.boot_id
 
 
-def _beyond_the_node(node: Node, change: StageChangeInput) -> list[str]:
+def _gate_findings(node: Node, change: StageChangeInput) -> list[str]:
+    """List what keeps the node from production, beyond the problems that Kubernetes shows."""
     if not (gate := change.gate):
         return []
-    findings = [*gate.findings, *["it has rebooted since its checks"] * (gate.boot_id != node.boot_id)]
+    findings = list(gate.findings)
+    if gate.boot_id != node.boot_id:
+        findings.append("it has rebooted since its checks")
     if change.request.automatic:
-        findings += ["its group has no agent, so only a person can return it"] * (not gate.by_agent)
+        if not gate.by_agent:
+            findings.append("its group has no agent, so only a person can return it")
         if node.record.recall and (faults := open_faults(node, node.record.recall)):
-            findings.append(f"nothing has treated {join_some([each.signature for each in faults], 3)}")
-        findings += ["an alert on it is waiting to be judged"] * has_deferred_fault(node)
+            findings.append(f"nothing has repaired {join_some([fault.signature for fault in faults], 3)}")
+        if has_deferred_fault(node):
+            findings.append("an alert on it has been deferred")
     return findings

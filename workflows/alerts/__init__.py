@@ -1,1 +1,1 @@
-"""The modules for routing alerts."""
+"""The alert router, which is the one workflow that receives every alert. Its decisions are in drover/plan/alerts."""

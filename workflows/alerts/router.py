@@ -1,6 +1,6 @@
-"""Takes every alert of a cluster, holds the nodes that they are about, and starts what each needs.
+"""Receives every alert of a cluster, cordons the affected nodes, and starts the operation that each one needs.
 
-There is one for each task queue, and it never ends. What it must remember for long is on the Nodes.
+There is one router for each task queue, and it never ends. Its long-term state is stored on the Nodes.
 If someone does end it, `workers/loops/router_recovery.py` finishes its work from its history.
 """
 
@@ -27,10 +27,10 @@ from drover.plan.alerts.router_state import alerts_in_signal, next_batch, record
 from drover.temporal.failures import from_failure
 from workflows.common.calls import HEARTBEAT_TIMEOUT, run_activity
 
-_EVENTS_A_RUN = 1500
-_ROUTED_LOCALLY = 20
-_ERRANDS_A_STEP = 200
-_ERRANDS_CARRIED = 400
+_MAX_EVENTS_PER_RUN = 1500
+_MAX_LOCAL_BACKLOG = 20
+_FOLLOW_UPS_PER_ACTIVITY = 200
+_MAX_FOLLOW_UPS_CARRIED = 400
 _LONGEST_PAUSE = timedelta(minutes=1)
 
 
@@ -39,8 +39,8 @@ class AlertRouter:
     def __init__(self) -> None:
         self._inbox: deque[Any] = deque()
         self._state = RouterState()
-        self._trouble = ""
-        self._errand: asyncio.Task[None] | None = None
+        self._last_error = ""
+        self._task: asyncio.Task[None] | None = None  # Runs follow-ups while the main loop goes on routing.
 
     @workflow.signal(name=ALERT_SIGNAL)
     def alert(self, *arguments: Any) -> None:
@@ -52,7 +52,7 @@ class AlertRouter:
         return RouterStatus(
             summary="Route alerts",
             step=f"{pluralise(state.routed, 'alert')} routed, {len(self._inbox)} waiting",
-            waiting_for=[self._trouble] * bool(self._trouble),
+            waiting_for=[self._last_error] if self._last_error else [],
             received=state.routed + len(self._inbox),
             backlog=len(self._inbox),
             fates=state.fates,
@@ -66,30 +66,28 @@ class AlertRouter:
             self._inbox.extendleft(reversed(self._state.inbox))
             self._state.inbox = []
         pause = timedelta(seconds=1)
-        while not self._can_hand_over():
-            self._show()
-            self._tend_errands()
+        while not self._should_continue_as_new():
+            self._publish_status()
+            self._start_follow_ups()
             if not self._inbox:
-                await workflow.wait_condition(lambda: bool(self._inbox or (self._errand and self._errand.done())))
-            elif await self._route():
+                await workflow.wait_condition(lambda: bool(self._inbox or (self._task and self._task.done())))
+            elif await self._route_batch():
                 pause = timedelta(seconds=1)
             else:
-                self._show()
+                self._publish_status()
                 await workflow.sleep(pause)
                 pause = min(pause * 2, _LONGEST_PAUSE)
         self._state.inbox = list(self._inbox)
         workflow.continue_as_new(args=[self._state])
 
-    async def _route(self) -> bool:
-        """An alert leaves the inbox only once it has taken effect."""
-        state, alerts = self._state, next_batch(self._inbox)
-        batch = AlertBatch(
-            router=router_name(workflow.info().first_execution_run_id), first=state.routed, alerts=alerts
-        )
+    async def _route_batch(self) -> bool:
+        """Route one batch and return True on success. An alert leaves the inbox only once it has taken effect."""
+        state, alerts, name = self._state, next_batch(self._inbox), router_name(workflow.info().first_execution_run_id)
+        batch = AlertBatch(router=name, first=state.routed, alerts=alerts)
         # A local activity is quicker, but keeps the workflow task open. Temporal fails a task during which a hundred
-        # signals arrive, and its results with it, so under a stream a long one would never count.
+        # signals arrive, and discards its results, so under a stream of alerts a long local activity would never count.
         execute: Callable[..., Awaitable[RoutingResult]] = workflow.execute_local_activity_method
-        if len(self._inbox) > _ROUTED_LOCALLY and len(alerts) > 1:
+        if len(self._inbox) > _MAX_LOCAL_BACKLOG and len(alerts) > 1:
             execute = partial(workflow.execute_activity_method, heartbeat_timeout=HEARTBEAT_TIMEOUT)
         try:
             routed = await execute(
@@ -99,53 +97,51 @@ class AlertRouter:
                 start_to_close_timeout=timedelta(minutes=2),
                 retry_policy=RetryPolicy(initial_interval=timedelta(milliseconds=200), maximum_attempts=3),
             )
-        except FailureError as error:  # a local activity's is not wrapped in an ActivityError
+        except FailureError as error:  # A local activity's failure is not wrapped in an ActivityError.
             if is_cancelled_exception(error):
                 raise asyncio.CancelledError from None
-            self._trouble = from_failure(error).cause
+            self._last_error = from_failure(error).cause
             return False
         for _ in alerts:
             self._inbox.popleft()
-        self._trouble = ""
+        self._last_error = ""
         record_routing_result(state, len(alerts), routed, workflow.now())
         if not workflow.unsafe.is_replaying():
             count_routed_alerts(routed.fates)
         return True
 
-    def _tend_errands(self) -> None:
-        if self._errand and self._errand.done():
-            self._errand.result()
-            self._errand = None
-        if self._state.errands and not self._errand:
-            self._errand = asyncio.create_task(self._run_errands())
+    def _start_follow_ups(self) -> None:
+        if self._task and self._task.done():
+            self._task.result()
+            self._task = None
+        if self._state.errands and not self._task:
+            self._task = asyncio.create_task(self._run_follow_ups())
 
-    async def _run_errands(self) -> None:
-        errands = self._state.errands
-        some = FollowUps(starts=errands.starts[:_ERRANDS_A_STEP], messages=errands.messages[:_ERRANDS_A_STEP])
-        summary = f"Start {pluralise(len(some.starts), 'operation')}, send {pluralise(len(some.messages), 'message')}"
+    async def _run_follow_ups(self) -> None:
+        pending, limit = self._state.errands, _FOLLOW_UPS_PER_ACTIVITY
+        batch = FollowUps(starts=pending.starts[:limit], messages=pending.messages[:limit])
+        summary = f"Start {pluralise(len(batch.starts), 'operation')}, send {pluralise(len(batch.messages), 'message')}"
         try:
-            await run_activity(AlertActivities.run_errands, some, summary)
-        except DroverError as error:  # they stay on the list
-            self._trouble = error.cause
+            await run_activity(AlertActivities.run_errands, batch, summary)
+        except DroverError as error:  # The follow-ups stay pending, and are retried.
+            self._last_error = error.cause
             await workflow.sleep(_LONGEST_PAUSE)
             return
-        del errands.starts[: len(some.starts)], errands.messages[: len(some.messages)]
+        del pending.starts[: len(batch.starts)], pending.messages[: len(batch.messages)]
 
-    def _can_hand_over(self) -> bool:
-        """Once this run is long, and what is left fits a payload."""
+    def _should_continue_as_new(self) -> bool:
+        """Return whether this run's history is long and its remaining work fits in one payload."""
         info = workflow.info()
-        if info.get_current_history_length() < _EVENTS_A_RUN and not info.is_continue_as_new_suggested():
+        if info.get_current_history_length() < _MAX_EVENTS_PER_RUN and not info.is_continue_as_new_suggested():
             return False
-        if (self._errand and not self._errand.done()) or len(self._state.errands) > _ERRANDS_CARRIED:
+        if (self._task and not self._task.done()) or len(self._state.errands) > _MAX_FOLLOW_UPS_CARRIED:
             return False
-        return (
-            len(self._inbox) <= MAX_ALERTS_PER_SIGNAL
-            and len(json.dumps(list(self._inbox), default=str)) <= MAX_BYTES_PER_SIGNAL
-        )
+        inbox = list(self._inbox)
+        return len(inbox) <= MAX_ALERTS_PER_SIGNAL and len(json.dumps(inbox, default=str)) <= MAX_BYTES_PER_SIGNAL
 
-    def _show(self) -> None:
+    def _publish_status(self) -> None:
         status = self.status()
-        fates = ", ".join(f"{number} {fate}" for fate, number in sorted(status.fates.items()))
-        lines = [*status.waiting_for, *filter(None, [fates]), *reversed(status.unplaced)]
+        outcomes = ", ".join(f"{number} {outcome}" for outcome, number in sorted(status.fates.items()))
+        lines = [*status.waiting_for, *filter(None, [outcomes]), *reversed(status.unplaced)]
         listed = "\n".join(f"- {as_markdown(line)}" for line in lines)
         workflow.set_current_details(f"**{status.summary}**: {status.step}\n\n{listed}")

@@ -21,9 +21,7 @@ class CheckNode(Runbook):
 
             async def check(*, dry_run: bool) -> NodeHealth:
                 self.set_status("Checking", [f"the agent of {request.node} answers"])
-                examination = HealthCheckInput(target=target, only=request.only, dry_run=dry_run)
-                return await run_activity(
-                    HealthCheckActivities.check_node, examination, f"Run the checks of {request.node}"
-                )
+                checks = HealthCheckInput(target=target, only=request.only, dry_run=dry_run)
+                return await run_activity(HealthCheckActivities.check_node, checks, f"Run the checks of {request.node}")
 
             return await self.preview_or_run(request, target, lambda: check(dry_run=True), lambda: check(dry_run=False))

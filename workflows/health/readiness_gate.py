@@ -1,4 +1,4 @@
-"""The steps of the gate to production, for every runbook that returns a node."""
+"""Runs the readiness gate, for every runbook that returns a node to service."""
 
 import asyncio
 from datetime import datetime, timedelta
@@ -23,26 +23,23 @@ async def run_readiness_gate(
     failed_within: timedelta | None = None,
     checks_only: bool = False,
 ) -> ReadinessResult:
-    """With `until`, checks that fail are run again until then."""
-    gating = ReadinessGateInput(
-        target=target,
-        attempt=workflow.uuid4().hex[:8],
-        until=until,
-        failed_within=failed_within,
-        checks_only=checks_only,
+    """Run the node's checks and its validation pod. With `until`, failing checks are retried until that time."""
+    attempt = workflow.uuid4().hex[:8]
+    gate = ReadinessGateInput(
+        target=target, attempt=attempt, until=until, failed_within=failed_within, checks_only=checks_only
     )
     while True:
-        runbook.set_status("Checking its health", gating.waiting_for)
+        runbook.set_status("Checking its health", gate.waiting_for)
         try:
-            verdict = await run_activity(
-                ReadinessGateActivities.pass_gate, gating, "Run its checks and its validation pod"
+            result = await run_activity(
+                ReadinessGateActivities.pass_gate, gate, "Run its checks and its validation pod"
             )
         except (DroverError, asyncio.CancelledError):
-            await run_shielded(ReadinessGateActivities.leave_gate, gating, "Remove its validation pod")
+            await run_shielded(ReadinessGateActivities.leave_gate, gate, "Remove its validation pod")
             raise
-        gating.waiting_for, gating.number = verdict.waiting_for, gating.number + 1
-        if not verdict.waiting_for:
+        gate.waiting_for, gate.number = result.waiting_for, gate.number + 1
+        if not result.waiting_for:
             break
-    if verdict.validated:
-        await run_shielded(ReadinessGateActivities.leave_gate, gating, "Remove its validation pod")
-    return verdict
+    if result.validated:
+        await run_shielded(ReadinessGateActivities.leave_gate, gate, "Remove its validation pod")
+    return result

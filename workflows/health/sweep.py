@@ -1,7 +1,9 @@
-"""Checks every node that has an agent, in a few shares side by side, so that its history is short for any fleet."""
+"""Checks every node that has an agent. The work is split into a few shards, so the history is short for any fleet."""
 
 import asyncio
+import math
 from collections import Counter
+from itertools import islice
 from typing import Any
 
 from temporalio import workflow
@@ -14,8 +16,8 @@ from drover.model.health.results import State
 from workflows.common.calls import run_activity
 from workflows.common.runbook import Runbook
 
-_NODES_A_SHARD = 250
-_MOST_SHARDS = 16
+_NODES_PER_SHARD = 250
+_MAX_SHARDS = 16
 
 
 @workflow.defn(name=HEALTH_SWEEP)
@@ -26,34 +28,42 @@ class HealthSweep(Runbook):
             request = SweepRequest.parse(*arguments or [{}])
             self.state.summary, self.state.group = f"Sweep {request.subject}", request.group
             workflow.upsert_memo({GROUP_MEMO: request.group, DRY_RUN_MEMO: request.dry_run, BY_MEMO: request.by})
-            nodes = await run_activity(
-                HealthCheckActivities.count_swept, SweepShardInput(group=request.group), "Count the nodes with an agent"
-            )
+
+            # 1. Find the nodes that have an agent.
+            scope = SweepShardInput(group=request.group)
+            nodes = await run_activity(HealthCheckActivities.count_swept, scope, "Count the nodes with an agent")
             if request.require_approval and not request.dry_run:
                 await self.await_approval(request, [f"The checks of {pluralise(nodes, 'node')} would run."])
+
+            # 2. Check the nodes, 3. record their conditions and 4. raise alerts. Each shard does all three.
             self.set_status(f"Checking {pluralise(nodes, 'node')}")
-            of = min(-(-nodes // _NODES_A_SHARD), _MOST_SHARDS)
-            shards = [
-                SweepShardInput(group=request.group, index=at, of=of, dry_run=request.dry_run) for at in range(of)
-            ]
-            found = await asyncio.gather(
-                *(run_activity(HealthCheckActivities.sweep, each, f"Share {each.index + 1} of {of}") for each in shards)
-            )
-            result = _together(found, dry_run=request.dry_run)
+            count = min(math.ceil(nodes / _NODES_PER_SHARD), _MAX_SHARDS)
+            shards = await asyncio.gather(*(_sweep_shard(request, index, count) for index in range(count)))
+
+            # 5. Report the results.
+            result = _merge(shards, dry_run=request.dry_run)
             self.set_status(result.message)
             return result
 
 
-def _together(shares: list[SweepResult], *, dry_run: bool) -> SweepResult:
-    nodes = sum((Counter(share.nodes) for share in shares), Counter())
+async def _sweep_shard(request: SweepRequest, index: int, count: int) -> SweepResult:
+    shard = SweepShardInput(group=request.group, index=index, of=count, dry_run=request.dry_run)
+    return await run_activity(HealthCheckActivities.sweep, shard, f"Check shard {index + 1} of {count}")
+
+
+def _merge(shards: list[SweepResult], *, dry_run: bool) -> SweepResult:
+    nodes = sum((Counter(shard.nodes) for shard in shards), Counter())
     counts = ", ".join(f"{nodes[state]} {state}" for state in reversed(State) if nodes[state])
-    troubles = [
-        line for state in reversed(State) for share in shares for line in share.troubles if f": {state}." in line
-    ]
+    # A shard lists its problems worst first, so its count of nodes in each state says which lines have that state.
+    unread = [(shard.nodes, iter(shard.troubles)) for shard in shards]
+    problems: list[str] = []
+    for state in reversed(State):
+        for count_by_state, lines in unread:
+            problems += islice(lines, count_by_state.get(state, 0))
     return SweepResult(
         message=f"Checked {pluralise(nodes.total(), 'node')}: {counts}." if nodes else "No node has an agent to ask.",
         dry_run=dry_run,
         nodes=nodes,
-        changed=sum(share.changed for share in shares),
-        troubles=list(dict.fromkeys(troubles))[:MAX_PROBLEMS_LISTED],
+        changed=sum(shard.changed for shard in shards),
+        troubles=problems[:MAX_PROBLEMS_LISTED],
     )

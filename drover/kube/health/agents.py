@@ -1,4 +1,4 @@
-"""Reaches a node's agent, directly or through the API server's proxy. An agent's word is checked like any input."""
+"""Calls a node's agent, directly or through the API server's proxy. Its answers are validated as untrusted input."""
 
 import asyncio
 import os
@@ -21,17 +21,7 @@ from drover.model.common.marks import AGENT_LABEL
 from drover.model.common.text import as_sentence, printable, shorten
 from drover.model.common.validation import describe_errors
 from drover.model.health import agent_api
-from drover.model.health.agent_api import (
-    AgentGpu,
-    AgentGpus,
-    AgentInfo,
-    AgentRebootRequest,
-    AgentResetRequest,
-    Connections,
-    ConnectionsQuery,
-    GpuClient,
-    GpuClients,
-)
+from drover.model.health.agent_api import AgentGpu, AgentGpus, AgentInfo, Connections, GpuClient, GpuClients
 from drover.model.health.agent_identity import AgentCaller
 from drover.model.health.results import HealthReport
 from drover.model.health.rules import CheckConfig
@@ -41,13 +31,13 @@ Answer = TypeVar("Answer", HealthReport, AgentInfo, AgentGpus, Connections, GpuC
 
 _LARGEST_ANSWER = 2 * 2**20
 _CONNECT_SECONDS = 3
-_CARDS_SECONDS = 6  # a drain waits for this
-_CONNECTIONS = 700  # within the usual limit of 1,024 open files
-_NO_NODE = "-"  # no Node can have this name, so an agent that is sent its token gains nothing
+_LIST_GPUS_SECONDS = 6  # This is short because a drain waits for the answer.
+_MAX_CONNECTIONS = 700  # This stays within the usual limit of 1,024 open files.
+_NO_NODE = "-"  # No Node can have this name, so an agent gains nothing from a token issued for it.
 
 
 class AgentClient:
-    """Use as an async context manager. Raises `AgentSilent`, or `AgentFailed` where the agent refuses."""
+    """Use this as an async context manager. Calls raise `AgentSilent`, or `AgentFailed` if the agent refuses."""
 
     def __init__(self, client: KubeClient, settings: Settings, caller: AgentCaller = AgentCaller.OPERATOR) -> None:
         self._client = client
@@ -56,7 +46,7 @@ class AgentClient:
         self._tokens = AgentTokens(client, settings.namespace, caller)
 
     async def __aenter__(self) -> Self:
-        connector = aiohttp.TCPConnector(limit=_CONNECTIONS, force_close=True)
+        connector = aiohttp.TCPConnector(limit=_MAX_CONNECTIONS, force_close=True)
         timeout = aiohttp.ClientTimeout(sock_connect=_CONNECT_SECONDS)
         self._session = aiohttp.ClientSession(connector=connector, timeout=timeout, auto_decompress=False)
         return self
@@ -65,10 +55,10 @@ class AgentClient:
         await self._session.close()
 
     async def run_checks(
-        self, node: Node, brief: CheckConfig, *, faults_only: bool = False, seconds: float | None = None
+        self, node: Node, config: CheckConfig, *, faults_only: bool = False, seconds: float | None = None
     ) -> HealthReport:
-        path = agent_api.CHECKS_PATH + f"?{agent_api.FAULTS_ONLY}=1" * faults_only
-        return await self._call(node, path, brief, HealthReport, seconds)
+        path = f"{agent_api.CHECKS_PATH}?{agent_api.FAULTS_ONLY}=1" if faults_only else agent_api.CHECKS_PATH
+        return await self._call(node, path, config, HealthReport, seconds)
 
     async def latest_report(self, node: Node) -> HealthReport:
         return await self._call(node, agent_api.CHECKS_PATH, None, HealthReport, _CONNECT_SECONDS)
@@ -77,47 +67,46 @@ class AgentClient:
         return await self._call(node, agent_api.ABOUT_PATH, None, AgentInfo, _CONNECT_SECONDS)
 
     async def list_gpus(self, node: Node) -> list[AgentGpu]:
-        """Its GPUs, and the pods on each. Empty when that cannot be known."""
+        """Return the node's GPUs and the pods on each, or an empty list if the agent cannot tell."""
         try:
-            return (await self._call(node, agent_api.GPUS_PATH, None, AgentGpus, _CARDS_SECONDS)).cards
+            return (await self._call(node, agent_api.GPUS_PATH, None, AgentGpus, _LIST_GPUS_SECONDS)).cards
         except DroverError:
             return []
 
     async def gpu_clients(self, node: Node) -> list[GpuClient]:
-        """The processes that have one of its GPUs open. Empty when that cannot be known."""
+        """Return the processes that have a GPU open, or an empty list if the agent cannot tell."""
         try:
             return (await self._call(node, agent_api.CLIENTS_PATH, None, GpuClients, None)).clients
         except DroverError:
             return []
 
-    async def connections(self, node: Node, query: ConnectionsQuery) -> Connections:
+    async def connections(self, node: Node, query: agent_api.ConnectionsQuery) -> Connections:
         return await self._call(node, agent_api.CONNECTIONS_PATH, query, Connections, _CONNECT_SECONDS)
 
     async def reset_gpu(self, node: Node, gpu_uuid: str, token: str = "") -> None:
-        """A PCI address also names a GPU. A repeat with the same token, in the same boot, does nothing."""
-        boot_id = (await self.info(node)).boot_id
+        """Reset the GPU with this UUID or PCI address. A repeat with the same token in the same boot does nothing."""
+        boot_id, token = (await self.info(node)).boot_id, token or uuid4().hex
         try:
-            order = AgentResetRequest(node=node.name, boot_id=boot_id, gpu=gpu_uuid, token=token or uuid4().hex)
+            request = agent_api.AgentResetRequest(node=node.name, boot_id=boot_id, gpu=gpu_uuid, token=token)
         except ValidationError as error:
-            cause = f"No GPU of {node.name} can be reset: {describe_errors(AgentResetRequest, error.errors())}"
-            raise DroverError(Code.AGENT_FAILED, cause) from None
-        await self._call(node, agent_api.RESET_PATH, order, AgentInfo, agent_api.RESET_SECONDS)
+            problems = describe_errors(agent_api.AgentResetRequest, error.errors())
+            raise DroverError(Code.AGENT_FAILED, f"No GPU of {node.name} can be reset: {problems}") from None
+        await self._call(node, agent_api.RESET_PATH, request, AgentInfo, agent_api.RESET_SECONDS)
 
     async def reboot(self, node: Node, boot_id: str) -> None:
-        await self._call(
-            node, agent_api.REBOOT_PATH, AgentRebootRequest(node=node.name, boot_id=boot_id), AgentInfo, None
-        )
+        request = agent_api.AgentRebootRequest(node=node.name, boot_id=boot_id)
+        await self._call(node, agent_api.REBOOT_PATH, request, AgentInfo, None)
 
     async def accepts_other_nodes_tokens(self, node: Node) -> bool:
-        """Whether its agent answers to a valid token that was issued for another node."""
+        """Return whether the agent accepts a valid token that was issued for another node."""
         token = await self._token_for(node, _NO_NODE)
         status, _ = await self._exchange(node, agent_api.ABOUT_PATH, None, token, _CONNECT_SECONDS)
         return status == 200
 
     async def _call(
-        self, node: Node, path: str, body: BaseModel | None, kind: type[Answer], seconds: float | None
+        self, node: Node, path: str, body: BaseModel | None, answer_type: type[Answer], seconds: float | None
     ) -> Answer:
-        if not (seconds and path == agent_api.RESET_PATH):  # giving up on a reset would not stop it
+        if not (seconds and path == agent_api.RESET_PATH):  # A timeout would not stop a reset, so it gets longer.
             seconds = min(seconds or float("inf"), self._settings.timeout.total_seconds())
         data = body.model_dump_json(exclude_unset=True).encode() if body else None
         async with aclosing(self._tokens_to_try(node)) as tokens:
@@ -126,21 +115,21 @@ class AgentClient:
                 if status != 401:
                     break
         if status != 200:
-            raise _refusal(node, status, text)
+            raise _refusal_error(node, status, text)
         try:
-            answer = kind.model_validate_json(text)
+            answer = answer_type.model_validate_json(text)
         except ValidationError:
-            raise _silent(node, "gave an answer that makes no sense") from None
+            raise _silent_error(node, "gave an answer that makes no sense") from None
         if answer.node != node.name:
-            raise _silent(node, f"answered as {shorten(printable(answer.node), 80) or 'nobody'}")
+            raise _silent_error(node, f"answered as {shorten(printable(answer.node), 80) or 'nobody'}")
         return answer
 
     async def _tokens_to_try(self, node: Node) -> AsyncGenerator[str, None]:
-        """Each is tried if the agent has refused the one before."""
+        """Yield the tokens in turn. The caller asks for the next only if the agent has refused the last."""
         if self._settings.token_file:
             yield read_token(self._settings.token_file)
         yield await self._token_for(node, node.name)
-        self._tokens.forget(node.name)  # its service account may have been made anew, or the cluster's keys changed
+        self._tokens.forget(node.name)  # The service account may have been recreated, or the cluster's keys rotated.
         yield await self._token_for(node, node.name)
 
     async def _token_for(self, node: Node, name: str) -> str:
@@ -148,7 +137,7 @@ class AgentClient:
             return await self._tokens.for_node(name)
         except DroverError as error:
             refused = "refused `agent.token_file`, and " if self._settings.token_file else ""
-            raise _silent(node, f"{refused}cannot be sent a token: {error.cause.rstrip('.')}") from None
+            raise _silent_error(node, f"{refused}cannot be sent a token: {error.cause.rstrip('.')}") from None
 
     async def _exchange(
         self, node: Node, path: str, data: bytes | None, token: str, seconds: float
@@ -157,15 +146,11 @@ class AgentClient:
             async with asyncio.timeout(seconds):
                 return await self._send(node, path, data, token)
         except TimeoutError:
-            raise _silent(node, f"did not answer within {seconds:g} s") from None
+            raise _silent_error(node, f"did not answer within {seconds:g} s") from None
         except (aiohttp.ClientError, ValueError) as error:
-            refused = isinstance(error, aiohttp.ClientConnectorError) and (error.errno or 0) > 0
-            why = (
-                os.strerror(error.errno or 0).lower()
-                if refused and isinstance(error, OSError)
-                else type(error).__name__
-            )
-            raise _silent(node, f"cannot be reached: {why}") from None
+            errno = (error.errno or 0) if isinstance(error, aiohttp.ClientConnectorError) else 0
+            why = os.strerror(errno).lower() if errno > 0 else type(error).__name__
+            raise _silent_error(node, f"cannot be reached: {why}") from None
 
     async def _send(self, node: Node, path: str, data: bytes | None, token: str) -> tuple[int, bytes]:
         settings, method = self._settings, "GET" if data is None else "POST"
@@ -174,7 +159,7 @@ class AgentClient:
         if settings.through_api_server:
             opening = self._client.open_raw(method, f"{await self._proxy_of(node)}{path}", data, headers)
         elif "{address}" in settings.url and not node.address:
-            raise _silent(node, "cannot be reached: the Node has no address")
+            raise _silent_error(node, "cannot be reached: the Node has no address")
         else:
             address = f"[{node.address}]" if ":" in node.address else node.address
             url = settings.url.format(address=address, node=node.name, port=settings.port).rstrip("/") + path
@@ -183,7 +168,7 @@ class AgentClient:
             text = bytearray()
             async for chunk in response.content.iter_any():
                 if len(text := text + chunk) > _LARGEST_ANSWER:
-                    raise _silent(node, f"gave an answer of more than {_LARGEST_ANSWER // 2**20} MiB")
+                    raise _silent_error(node, f"gave an answer of more than {_LARGEST_ANSWER // 2**20} MiB")
             return response.status, bytes(text)
 
     async def _proxy_of(self, node: Node) -> str:
@@ -191,24 +176,24 @@ class AgentClient:
         try:
             pods = await self._client.items(PODS.path(self._namespace), resourceVersion="0", **selectors)
         except DroverError as error:
-            raise _silent(node, f"cannot be looked up: {error.cause.rstrip('.')}") from None
+            raise _silent_error(node, f"cannot be looked up: {error.cause.rstrip('.')}") from None
         if not pods:
-            raise _silent(node, f"is not running: {self._namespace} has no pod with {AGENT_LABEL} there")
+            raise _silent_error(node, f"is not running: {self._namespace} has no pod with {AGENT_LABEL} there")
         return f"{PODS.path(self._namespace, pods[0]['metadata']['name'])}:{self._settings.port}/proxy"
 
 
-def _silent(node: Node, what: str) -> DroverError:
-    return DroverError(Code.AGENT_SILENT, f"The agent of {node.name} {what}.", "See its pod's log, and `agent.url`.")
+def _silent_error(node: Node, what: str) -> DroverError:
+    return DroverError(Code.AGENT_SILENT, f"The agent of {node.name} {what}.", "Check its pod's log and `agent.url`.")
 
 
-def _refusal(node: Node, status: int, text: bytes) -> DroverError:
+def _refusal_error(node: Node, status: int, text: bytes) -> DroverError:
     if status == 401:
-        return _silent(node, "refused the token, as one does that is set up for a shared token or another cluster")
+        return _silent_error(node, "refused the token. It may be set up for a shared token or for another cluster")
     try:
-        said = from_json(text)
-        cause = as_sentence(shorten(printable(said.get("cause") or said["message"]), 300))
+        body = from_json(text)
+        cause = as_sentence(shorten(printable(body.get("cause") or body["message"]), 300))
     except (ValueError, KeyError, AttributeError, TypeError):
-        return _silent(node, f"answered with status {status}")
-    if status in (400, 403, 409) and "code" in said and "cause" in said:
+        return _silent_error(node, f"answered with status {status}")
+    if status in (400, 403, 409) and "code" in body and "cause" in body:
         return DroverError(Code.AGENT_FAILED, f"The agent of {node.name} refused: {cause}")
-    return _silent(node, f"answered with status {status}: {cause.rstrip('.')}")
+    return _silent_error(node, f"answered with status {status}: {cause.rstrip('.')}")

@@ -1,10 +1,10 @@
-"""A Node condition for each dimension of its health, written only when it changes."""
+"""Publishes a Node condition for each dimension of the node's health."""
 
 from collections.abc import Mapping
 from datetime import UTC, datetime
 
 from drover.kube.cache import ClusterCache
-from drover.kube.client import ApiError, PatchType
+from drover.kube.client import PatchType, ignore_status
 from drover.kube.kinds import NODES
 from drover.model.cluster.objects import Node
 from drover.model.common.marks import HEALTH_CONDITIONS
@@ -14,7 +14,7 @@ _STATUS = {State.HEALTHY: "True", State.DEGRADED: "False", State.FAILED: "False"
 
 
 async def publish_health(cache: ClusterCache, node: Node, found: Mapping[Dimension, tuple[State, str]]) -> bool:
-    """Whether anything had changed."""
+    """Write the conditions that have changed, and return whether there were any."""
     now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
     conditions = [
         {"type": HEALTH_CONDITIONS[dimension], "status": _STATUS.get(state, "Unknown"), "reason": state.title()}
@@ -25,11 +25,7 @@ async def publish_health(cache: ClusterCache, node: Node, found: Mapping[Dimensi
     ]
     if conditions:
         body = {"metadata": {"uid": node.uid}, "status": {"conditions": conditions}}
-        try:
-            cache.update_from(
-                NODES, await cache.client.patch(f"{NODES.path_of(node)}/status", body, PatchType.STRATEGIC)
-            )
-        except ApiError as error:
-            if error.status not in (404, 409, 422):  # it has left, or another machine has its name
-                raise
+        with ignore_status(404, 409, 422):  # The Node is gone, or another machine now has its name.
+            patched = await cache.client.patch(f"{NODES.path_of(node)}/status", body, PatchType.STRATEGIC)
+            cache.update_from(NODES, patched)
     return bool(conditions)

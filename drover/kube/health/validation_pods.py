@@ -1,9 +1,10 @@
-"""The pod that loads a node before it takes work; and likewise the one that does maintenance on an empty node."""
+"""Runs the pod that tests a node before it takes work. A group reboot's maintenance pod is run in the same way."""
 
 import time
 from copy import deepcopy
 from datetime import timedelta
 from pathlib import Path
+from typing import NamedTuple
 
 from drover.kube.client import ApiError, Json, KubeClient
 from drover.kube.health.all_gpus import ensure_all_gpus_claim, spec_with_all_gpus
@@ -15,8 +16,12 @@ from drover.model.common.text import fingerprint, printable, shorten
 from drover.model.drain.plan import OperationMark
 from drover.yaml_files import read_mapping
 
-PodOutcome = tuple[str, bool | None]  # in words; and whether it passed, once it has ended
-_COMMAND_NOT_RUN = (126, 127)  # a shell's exit codes for a command that is not executable, or not found
+_COMMAND_NOT_RUN = (126, 127)  # A shell's exit codes for a command that is not executable or not found.
+
+
+class PodOutcome(NamedTuple):
+    description: str
+    passed: bool | None = None  # None until the pod has ended.
 
 
 class ValidationPods:
@@ -36,33 +41,29 @@ class ValidationPods:
         except ApiError as error:
             if error.transient:
                 raise
-            return shorten(f"its {self._purpose} pod cannot be created: {error.message}"), False
-        return f"{self._purpose} pod {name} is running", None
+            return PodOutcome(shorten(f"its {self._purpose} pod cannot be created: {error.message}"), passed=False)
+        return PodOutcome(f"{self._purpose} pod {name} is running")
 
     async def poll(self, node: Node, mark: OperationMark, attempt: str, timeout: timedelta | None) -> PodOutcome | None:
-        """None if it has not been started on this boot."""
+        """Return the pod's outcome so far, or None if no pod has been started in this boot."""
         name = self._name(node, mark, attempt)
         if (pod := await self._client.find(PODS.path(self._namespace, name))) is None:
             return None
         await ensure_all_gpus_claim(self._client, pod, node)
-        status, decoded = pod.get("status", {}), PODS.decode(pod)
+        status, decoded, subject = pod.get("status", {}), PODS.decode(pod), f"{self._purpose} pod {name}"
         # The exit code of a pod that someone has stopped says nothing about the node. It is run again once it has gone.
         if decoded.ended_by_itself and decoded.succeeded:
-            return f"{self._purpose} pod {name} succeeded", True
+            return PodOutcome(f"{subject} succeeded", passed=True)
         if decoded.ended_by_itself:
-            ends = [each.get("state", {}).get("terminated", {}) for each in status.get("containerStatuses", ())]
-            said = [each.get("message") or f"exit code {each['exitCode']}" for each in ends if each.get("exitCode")]
-            return shorten(
-                printable(f"{self._purpose} pod {name} failed: {'; '.join(said) or status.get('message')}")
-            ), False
+            ends = [entry.get("state", {}).get("terminated", {}) for entry in status.get("containerStatuses", ())]
+            why = "; ".join(end.get("message") or f"exit code {end['exitCode']}" for end in ends if end.get("exitCode"))
+            return PodOutcome(shorten(printable(f"{subject} failed: {why or status.get('message')}")), passed=False)
         if timeout and (decoded.created + timeout.total_seconds()) < time.time():
-            return f"{self._purpose} pod {name} did not finish in time", False
-        return f"{self._purpose} pod {name} " + (
-            f"cannot start: {decoded.failing}" if decoded.failing else "is running"
-        ), None
+            return PodOutcome(f"{subject} did not finish in time", passed=False)
+        return PodOutcome(f"{subject} cannot start: {decoded.failing}" if decoded.failing else f"{subject} is running")
 
     async def has_run(self, node: Node, mark: OperationMark, attempt: str) -> bool:
-        """Whether its command ran. A pod that was refused, or whose image was never pulled, has tested nothing."""
+        """Return whether the pod's command ran. A pod that was refused or could not pull its image tested nothing."""
         pod = await self._client.find(PODS.path(self._namespace, self._name(node, mark, attempt)))
         return pod is not None and has_run(pod.get("status", {}))
 
@@ -71,7 +72,7 @@ class ValidationPods:
             await self._client.delete(PODS.path(self._namespace, pod["metadata"]["name"]), uid=pod["metadata"]["uid"])
 
     async def dry_run_error(self, template: Json, node: Node, mark: OperationMark, timeout: timedelta) -> str:
-        """By a dry run, which also names a field that Kubernetes does not know."""
+        """Return the API server's objection to the pod, if any. The dry run also reports unknown fields."""
         manifest: Json = {"apiVersion": "v1", "kind": "Pod", **_manifest(template, node, mark, timeout, self._purpose)}
         manifest["metadata"]["generateName"] = f"{self._purpose}-"
         try:

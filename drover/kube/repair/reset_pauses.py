@@ -8,7 +8,7 @@ be tolerated, and unlike a change to the DaemonSet, it restarts no pod on anothe
 from collections.abc import Callable
 
 from drover.kube.cache import ClusterCache
-from drover.kube.client import ApiError, Json
+from drover.kube.client import Json, ignore_status
 from drover.kube.drain.placeholders import HARDENED_CONTAINER, HARDENED_POD, HIGHEST_USER_PRIORITY, MANAGED_BY_LABELS
 from drover.kube.kinds import NODES, PODS
 from drover.kube.pods import PodOperations
@@ -20,7 +20,7 @@ from drover.plan.repair.gpu_reset import labels_to_pause, labels_to_restore
 from drover.plan.scheduling.predicates import node_matches
 from drover.settings import Settings
 
-_REVISION = ("controller-revision-hash", "pod-template-generation")  # labels in which a successor may differ
+_REVISION = ("controller-revision-hash", "pod-template-generation")  # A replacement pod may differ in these labels.
 
 
 class ResetPauses:
@@ -40,25 +40,19 @@ class ResetPauses:
         await self._edit_node(node.name, paused)
 
     async def block_replacement(self, holder: Pod, pause: ResetPause) -> None:
-        """Keeps the successor of a DaemonSet's pod off its node. Call it before that pod is evicted."""
+        """Keep the replacement of a DaemonSet's pod off the node. Call this before the pod is evicted."""
         manifest = blocker_manifest(holder, pause, self._namespace, self._image)
-        try:
+        with ignore_status(409):
             await self._cache.client.create(PODS.path(manifest["metadata"]["namespace"]), manifest)
-        except ApiError as error:
-            if error.status != 409:
-                raise
 
     async def take_over(self, blocker: Pod, pause: ResetPause) -> None:
-        """The earlier attempt that made this pod may still be ending, and must not delete it."""
+        """Mark the pod as this attempt's, so that an earlier attempt that is still ending does not delete it."""
         metadata = {"uid": blocker.uid, "annotations": {RESET_PAUSE: pause.model_dump_json()}}
-        try:
+        with ignore_status(404):
             await self._cache.client.patch(PODS.path_of(blocker), {"metadata": metadata})
-        except ApiError as error:
-            if error.status != 404:
-                raise
 
     async def resume(self, node: str, is_over: Callable[[ResetPause], bool]) -> None:
-        """Ends those of the node's pauses that are over, even if the Node has gone.
+        """End the node's pauses for which `is_over` is true, even if the Node has been deleted.
 
         A paused label that has no mark is restored too. NVIDIA's driver manager and MIG manager save these labels and
         write them back when they finish, which may be after the reset.
@@ -73,14 +67,14 @@ class ResetPauses:
         for pod in await self._cache.read_pods(fieldSelector=f"spec.nodeName={node}"):
             if pod.reset_pause and RESET_PAUSE in pod.labels and is_over(pod.reset_pause):
                 await self._cache.client.delete(PODS.path_of(pod), uid=pod.uid, grace=0)
-                await self._replace_pending_successor(pod.labels[RESET_PAUSE], node)
+                await self._recreate_pending_pod(pod.labels[RESET_PAUSE], node)
 
-    async def _replace_pending_successor(self, daemon_set_uid: str, node: str) -> None:
-        """The scheduler would try it again only after 5 minutes, as a blocker's deletion does not requeue it."""
+    async def _recreate_pending_pod(self, daemon_set_uid: str, node: str) -> None:
+        """Evict the DaemonSet's pending pod. Deleting the blocker does not requeue it, so it would wait 5 minutes."""
         namespaces = [found.namespace for found in self._cache.fleet.daemon_sets if found.uid == daemon_set_uid]
         for pod in await self._cache.read_pods(namespaces[0], fieldSelector="spec.nodeName=") if namespaces else ():
-            is_successor = pod.owner and pod.owner.uid == daemon_set_uid
-            if is_successor and node_matches(pod.needs.node_affinity, Node(name=node, uid="")):
+            is_owned = pod.owner and pod.owner.uid == daemon_set_uid
+            if is_owned and node_matches(pod.needs.node_affinity, Node(name=node, uid="")):
                 latest: Pod | None = pod
                 while latest and latest.live and not latest.node:
                     await self._pods.evict(latest, this_version=True)
@@ -89,22 +83,19 @@ class ResetPauses:
     async def _edit_node(self, name: str, change: Callable[[Node], Json | None]) -> None:
         while (node := await self._cache.read(NODES, "", name)) and (metadata := change(node)):
             body = {"metadata": {"uid": node.uid, "resourceVersion": str(node.version), **metadata}}
-            try:
+            with ignore_status(404, 409):
                 self._cache.update_from(NODES, await self._cache.client.patch(NODES.path_of(node), body))
                 return
-            except ApiError as error:
-                if error.status not in (404, 409):
-                    raise
 
 
 def blocker_manifest(holder: Pod, pause: ResetPause, own_namespace: str, image: str) -> Json:
-    """Its priority is no lower than the holder's, whose successor would otherwise preempt it.
+    """Build the blocker pod. Its priority is at least the holder's, whose replacement would otherwise preempt it.
 
     A cluster may allow the critical priority only in some namespaces, and the holder's is one of them.
     """
     assert holder.owner
     is_critical = holder.needs.priority > HIGHEST_USER_PRIORITY
-    successors = {
+    anti_affinity = {
         "namespaces": [holder.namespace],
         "labelSelector": {"matchLabels": {key: value for key, value in holder.labels.items() if key not in _REVISION}},
         "topologyKey": HOSTNAME,
@@ -121,7 +112,7 @@ def blocker_manifest(holder: Pod, pause: ResetPause, own_namespace: str, image: 
             "nodeName": holder.node,
             "priorityClassName": "system-node-critical" if is_critical else PLACEHOLDER_PRIORITY_CLASS,
             "tolerations": [{"operator": "Exists"}],
-            "affinity": {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [successors]}},
+            "affinity": {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [anti_affinity]}},
             "containers": [{"name": "pause", "image": image, "securityContext": HARDENED_CONTAINER}],
         },
     }

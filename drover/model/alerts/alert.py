@@ -1,4 +1,4 @@
-"""An alert, whoever sent it, as `AlertRouter`'s signal takes it."""
+"""The common form of an alert from any source, which is the payload of `AlertRouter`'s signal."""
 
 from datetime import UTC, datetime
 from enum import StrEnum
@@ -15,9 +15,9 @@ MAX_BYTES_PER_SIGNAL = 512 * 1024
 
 # Labels that Drover reads, and that its own sources set.
 NAME_LABEL = "alertname"
-NOTICE_LABEL = "notice"  # a `CloudNotice`
-REMEDY_LABEL = "remedy"  # a `Remedy`
-INSTANCE_ID_LABEL = "instance_id"  # the end of a Node's provider id
+NOTICE_LABEL = "notice"  # Its value is a `CloudNotice`.
+REMEDY_LABEL = "remedy"  # Its value is a `Remedy`.
+INSTANCE_ID_LABEL = "instance_id"  # Its value is the last part of a Node's provider id.
 
 
 class AlertSource(StrEnum):
@@ -25,9 +25,9 @@ class AlertSource(StrEnum):
     GRAFANA = "grafana"
     AWS = "aws"
     GENERIC = "generic"
-    AGENT = "agent"  # it only asks for its node's GPUs to be checked
+    AGENT = "agent"  # An agent can only ask for a check of its node's GPUs.
     CHECKS = "checks"
-    NODE = "node"  # a cloud's notice, on the Node
+    NODE = "node"  # A cloud's notice that was found on the Node.
     SIGNAL = "signal"
 
 
@@ -43,14 +43,14 @@ class AlertStatus(StrEnum):
 
 
 def _line(text: object, most: int = 300) -> object:
-    """Cut, and not refused: a long description is no reason to leave a node broken."""
+    """Shorten the text instead of refusing it, because a long description is no reason to leave a node broken."""
     if isinstance(text, bool | int | float):
         text = str(text).lower()
     return shorten(printable(text[: most + 1]).strip(), most) if isinstance(text, str) else text
 
 
 def _id(text: object) -> object:
-    """Two long ids may differ only in their ends."""
+    """Prefix a long id with its hash, because two ids may differ only in the part that is cut off."""
     return _line(f"{fingerprint(text)}/{text}" if isinstance(text, str) and len(text) > 300 else text)
 
 
@@ -63,7 +63,7 @@ def _labels(labels: object) -> object:
 
 
 def _in_utc(moment: datetime | None) -> datetime | None:
-    """Go's zero time stands for none."""
+    """Convert the time to UTC. Senders written in Go use the zero time to mean that there is none."""
     if moment is None or moment.year <= 1970:
         return None
     if moment.year > 9000:
@@ -78,16 +78,16 @@ AlertTime = Annotated[datetime | None, AfterValidator(_in_utc)]
 class Alert(Request):
     example: ClassVar[str] = '{"node": "gpu-3", "labels": {"alertname": "GpuXid", "xid": "79"}}'
 
-    node: AlertText = ""  # default: the one that its labels name
+    node: AlertText = ""  # By default, the node is found from the labels.
     labels: Annotated[dict[str, str], BeforeValidator(_labels)] = {}
     status: Annotated[AlertStatus, BeforeValidator(strip_and_lower)] = AlertStatus.FIRING
     summary: AlertText = ""
     source: Annotated[AlertSource, BeforeValidator(strip_and_lower)] = AlertSource.SIGNAL
-    # The same for each repeat of one occurrence, and for its end. Default: its labels and its start.
+    # Equal for every repeat of one occurrence and for its resolution. By default, the labels and start time serve.
     id: Annotated[str, BeforeValidator(_id)] = ""
     starts_at: AlertTime = None
-    deadline: AlertTime = None  # when the cloud takes the machine
-    unusable: AlertText = ""  # why its source could not read it. It is only recorded
+    deadline: AlertTime = None  # When the cloud takes the machine.
+    unusable: AlertText = ""  # Why the source could not parse the alert. Such an alert is only recorded.
 
     @property
     def name(self) -> str:
@@ -98,6 +98,6 @@ class Alert(Request):
         return fingerprint(self.id or repr((self.node, sorted(self.labels.items()), self.starts_at)))
 
     def label(self, *names: str) -> str:
-        """The first of those that it has, in any letter case."""
+        """Return the value of the first of these labels that is set, ignoring the case of its name."""
         known = {name.lower(): value for name, value in self.labels.items()}
         return next((known[name] for name in names if known.get(name)), "")

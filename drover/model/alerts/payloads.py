@@ -1,4 +1,4 @@
-"""What the alert router and the automatic repair pass their activities. A new field needs a default."""
+"""The alert router's state and its activities' inputs and results. A new field needs a default."""
 
 from collections.abc import Iterator
 from datetime import datetime
@@ -16,17 +16,17 @@ _LONGEST_DELIVERY = 32
 class CarriedOverAlert(BaseModel):
     """An alert that an earlier router had accepted when it ended."""
 
-    carried_over: str  # its delivery then, by which its Node tells whether it took effect
+    carried_over: str  # The original delivery id, by which the Node's record shows whether the alert took effect.
     alert: Any
 
 
 class AlertBatch(BaseModel):
-    router: str  # tells this router's deliveries from an earlier one's
-    first: int  # how many it has routed before these
-    alerts: list[Any]  # as they were sent
+    router: str  # Distinguishes this router's delivery ids from an earlier router's.
+    first: int  # How many alerts the router has routed before this batch.
+    alerts: list[Any]  # The payloads as they were sent, not yet validated.
 
     def deliveries(self) -> Iterator[tuple[str, Any]]:
-        """Yield each alert with the name of its delivery, which stays the same however often it is routed."""
+        """Yield each alert with its delivery id, which stays the same however often the alert is routed."""
         for number, sent in enumerate(self.alerts, self.first):
             try:
                 earlier = CarriedOverAlert.model_validate(sent)
@@ -44,7 +44,7 @@ class OperationStart(BaseModel):
     node: NodeRef
     summary: str
     input: dict[str, Any]
-    once: bool = True  # else it may have run under that id before
+    once: bool = True  # If False, the workflow id may have been used before.
 
 
 class FollowUps(BaseModel):
@@ -57,24 +57,24 @@ class FollowUps(BaseModel):
 
 class RoutingResult(BaseModel):
     errands: FollowUps = FollowUps()
-    fates: dict[str, int] = {}
-    unplaced: list[str] = []  # the latest of those that no Node has a record of
+    fates: dict[str, int] = {}  # The number of alerts for each `AlertOutcome` and `SkipReason`.
+    unplaced: list[str] = []  # Describes the latest alerts that were recorded on no Node.
 
 
 class RouterStatus(Status):
     received: int = 0
-    backlog: int = 0  # of those, how many it has yet to route
+    backlog: int = 0  # How many of the received alerts are not yet routed.
     fates: dict[str, int] = {}
     unplaced: list[str] = []
 
 
 class RouterState(BaseModel):
-    """What the router takes into its next run."""
+    """What the router carries through a continue-as-new."""
 
     inbox: list[Any] = []
     errands: FollowUps = FollowUps()
     routed: int = 0
     fates: dict[str, int] = {}
     unplaced: list[str] = []
-    told_since: datetime | None = None
-    told: int = 0
+    told_since: datetime | None = None  # When the current window of the notification rate limit began.
+    told: int = 0  # The number of notifications in that window.

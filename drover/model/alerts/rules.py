@@ -1,4 +1,4 @@
-"""What Drover may do by itself, and the rules that say what each alert asks for."""
+"""The settings for what Drover may do automatically, and the rules that map alerts to actions."""
 
 import re
 from datetime import timedelta
@@ -17,7 +17,7 @@ REPAIR_REMEDIES = (Remedy.RESET_GPU, Remedy.REBOOT, Remedy.REPLACE)
 
 
 class AlertAction(StrEnum):
-    """From the mildest."""
+    """The actions are ordered from the mildest to the most disruptive."""
 
     RECORD = "record"
     NOTIFY = "notify"
@@ -44,50 +44,49 @@ class AlertRule(ConfigModel):
     match: Annotated[
         dict[str, Annotated[str, Field(max_length=500), AfterValidator(_pattern)]], Field(max_length=20), TEXT_VALUES
     ]
-    """By label, a regular expression for its whole value. All must match."""
+    """A regular expression for each label. Every expression must match its label's whole value."""
     action: Annotated[AlertAction, any_spelling(AlertAction)]
     """What a matching alert leads to."""
     remedy: Annotated[Remedy, any_spelling(Remedy)] | None = None
-    """Where a repair begins: `reset-gpu`, `reboot` or `replace`. Default: the alert's, or a reboot. With `replace`, the
-    machine is given up even if no check sees the fault."""
+    """The first remediation: `reset-gpu`, `reboot` or `replace`. Default: the alert's remedy, or a reboot. With
+    `replace`, the machine is replaced even if no check confirms the fault."""
 
     @model_validator(mode="after")
     def _remedy_repairs(self) -> Self:
         if self.remedy and (self.action is not AlertAction.REPAIR or self.remedy not in REPAIR_REMEDIES):
-            raise ValueError(
-                f"`remedy` needs the action repair, and is {', '.join(REPAIR_REMEDIES[:-1])} or {REPAIR_REMEDIES[-1]}"
-            )
+            remedies = f"{', '.join(REPAIR_REMEDIES[:-1])} or {REPAIR_REMEDIES[-1]}"
+            raise ValueError(f"`remedy` needs the action repair, and is {remedies}")
         return self
 
 
 class Automation(ManifestModel):
-    """What a group leaves out comes from the settings."""
+    """A field that a group omits takes its value from the settings."""
 
     enabled: bool | None = None
-    """Whether alerts may hold, drain and repair nodes, and are not only recorded. Default: false."""
+    """Whether alerts may cordon, drain and repair nodes. Otherwise they are only recorded. Default: false."""
     allow: Annotated[list[Allow], list_of_choices(*Allow)] | None = None
-    """The permissions that a blocked automatic drain gets. `forbid` outranks them."""
+    """The permissions that a blocked automatic drain is granted, unless `forbid` lists them."""
     allow_after: Delay | None = None
-    """How long after the recall it gets them. Default: 15m."""
+    """How long after the start of a recall the permissions in `allow` are granted. Default: 15m."""
     notice_overrides_budgets: bool | None = None
     """Whether a pod is deleted in spite of its PodDisruptionBudget when the cloud is about to take its node. Default:
     false."""
     notice_lead: Annotated[Duration, Field(ge=timedelta(minutes=10))] | None = None
-    """How long before its deadline a notice holds its node whatever the group's out-of-service limit. Default: 1h."""
+    """This close to its deadline, a notice cordons its node even beyond the out-of-service limit. Default: 1h."""
     boot_grace: Delay | None = None
-    """How long after a node has become Ready a fault must last to count; `0s` for none. Default: 5m."""
+    """How long after a node becomes Ready its faults are deferred, or `0s` for not at all. Default: 5m."""
     max_reboots: Annotated[int, Field(ge=0, le=5)] | None = None
-    """How often a machine is rebooted, and a GPU reset, before the next step. Default: 2."""
+    """How many reboots, and how many resets of a GPU, are tried before the repair escalates. Default: 2."""
     reboots_within: Duration | None = None
-    """How long those count. Default: 3d."""
+    """How long a reboot or a reset counts towards that limit. Default: 3d."""
     timeout: Duration | None = None
-    """For each drain, reboot and purchase of a repair. Default: 30m."""
+    """The timeout for each drain, reboot and replacement in a repair. Default: 30m."""
     overdue_after: Duration | None = None
-    """When people are told, once, that a recall is still open. Default: 1d."""
+    """How long a recall can stay open before Drover sends one reminder. Default: 1d."""
 
 
 class AutomationRules(BaseModel):
-    """A group's `Automation`, with nothing left out."""
+    """A group's `Automation`, with every default filled in."""
 
     enabled: bool = False
     allow: list[Allow] = []
@@ -102,5 +101,5 @@ class AutomationRules(BaseModel):
 
     @classmethod
     def from_layers(cls, *layers: Automation) -> Self:
-        """A later layer wins."""
+        """Merge the layers. A later layer overrides an earlier one."""
         return cls(**{name: value for layer in layers for name, value in layer if value is not None})

@@ -1,4 +1,4 @@
-"""What a Node remembers of its alerts, its faults and the repairs that were tried."""
+"""What a Node's record stores about the alerts that it has received."""
 
 from datetime import datetime
 from enum import StrEnum
@@ -11,15 +11,13 @@ from drover.model.alerts.rules import AlertAction
 from drover.model.common.record_base import StoredModel
 
 MAX_ALERTS_KEPT = 50
-
-
 MAX_DEFERRED_ALERTS = 8
 
 
 class SkipReason(StrEnum):
-    """What becomes of an alert that gets no `AlertOutcome` on a node."""
+    """Why an alert was not recorded on a Node with an `AlertOutcome`."""
 
-    AGENT = "agent"  # it only has the node checked
+    AGENT = "agent"  # An agent's alert only starts a check of its node.
     DUPLICATE = "duplicate"
     FAILED = "failed"
     MONITORED = "monitored"
@@ -29,10 +27,10 @@ class SkipReason(StrEnum):
 
 class AlertOutcome(StrEnum):
     DONE = "done"
-    JOINED = "joined"  # what it asks for was under way
-    STALE = "stale"  # the node has been returned since
-    RESOLVED = "resolved"  # before it had any effect
-    # After any of these, its next repeat is judged afresh.
+    JOINED = "joined"  # The requested action was already under way.
+    STALE = "stale"  # The alert is outdated, for example because the node has since returned to production.
+    RESOLVED = "resolved"  # The alert ended before it had any effect.
+    # The next three are not final: a repeat of the alert is decided again.
     OBSERVED = "observed"
     DEFERRED = "deferred"
     BREAKER_OPEN = "breaker-open"
@@ -44,9 +42,9 @@ class AlertOutcome(StrEnum):
 
 class SeenAlert(StoredModel):
     key: str
-    delivery: str  # a step that is repeated knows its own work by this
+    delivery: str  # A retried activity recognises its own write by this id.
     at: datetime
-    words: str
+    words: str  # The description.
     source: str
     action: AlertAction
     fate: AlertOutcome
@@ -57,8 +55,8 @@ class SeenAlert(StoredModel):
 class AlertLog(StoredModel):
     seen: list[SeenAlert] = []
     deferred: list[Alert] = []
-    returned_at: datetime | None = None  # from its last recall
-    excused: list[str] = []  # signatures of the faults in spite of which a person returned it
+    returned_at: datetime | None = None  # When the node's last recall ended.
+    excused: list[str] = []  # The signatures of the faults that a person overrode to return the node.
     excused_boot: str = ""
 
     @field_serializer("deferred")
@@ -69,15 +67,15 @@ class AlertLog(StoredModel):
         return bool(self.seen or self.deferred or self.returned_at)
 
     def find(self, key: str) -> SeenAlert | None:
-        return next((each for each in self.seen if each.key == key), None)
+        return next((entry for entry in self.seen if entry.key == key), None)
 
     def is_settled(self, key: str) -> bool:
         seen = self.find(key)
         return seen is not None and seen.fate.is_final
 
     def add(self, alert: SeenAlert) -> None:
-        """Those that acted are forgotten last, as a replay of one would act again."""
-        self.seen = [*(each for each in self.seen if each.key != alert.key), alert]
+        """Add the alert. Alerts that held the node are dropped last, because a repeat of one would act again."""
+        self.seen = [*(entry for entry in self.seen if entry.key != alert.key), alert]
         if len(self.seen) > MAX_ALERTS_KEPT:
-            idle = (each for each in self.seen[:-1] if not (each.action.holds_node and each.fate.is_final))
+            idle = (entry for entry in self.seen[:-1] if not (entry.action.holds_node and entry.fate.is_final))
             self.seen.remove(next(idle, self.seen[0]))

@@ -1,4 +1,4 @@
-"""What a worker and a node's agent say to each other."""
+"""The HTTP API between a worker and a node's agent."""
 
 from typing import Annotated
 
@@ -6,19 +6,19 @@ from pydantic import BaseModel, Field
 
 from drover.model.common.validation import must_match
 
-CHECKS_PATH = "/v1/checks"  # POST a Brief to run them; GET the latest result of each
+CHECKS_PATH = "/v1/checks"  # POST a CheckConfig to run the checks, or GET their latest results.
 ABOUT_PATH = "/v1/about"
 GPUS_PATH = "/v1/gpus"
-CONNECTIONS_PATH = "/v1/connections"  # POST a ConnectionsQuery; it changes nothing
+CONNECTIONS_PATH = "/v1/connections"  # POST a ConnectionsQuery. It changes nothing.
 CLIENTS_PATH = "/v1/clients"
 RESET_PATH = "/v1/reset"
 REBOOT_PATH = "/v1/reboot"
-NUDGE_PATH = "/alerts/agent"  # of `drover serve`
-FAULTS_ONLY = "faults-only"  # a query parameter: leave out the results that are healthy or skipped
-TOKEN_HEADER = "X-Drover-Token"  # the API server's proxy does not pass Authorization on
+NUDGE_PATH = "/alerts/agent"  # The route of `drover serve` to which an agent reports a fault.
+FAULTS_ONLY = "faults-only"  # A query parameter that omits healthy and skipped results.
+TOKEN_HEADER = "X-Drover-Token"  # The API server's proxy does not forward the Authorization header.
 MIN_TOKEN_LENGTH = 16
-COMMAND_SECONDS = 120  # for `agent.reset_command` and `agent.reboot_command`
-RESET_SECONDS = COMMAND_SECONDS + 80  # an agent first waits for the checks that are reading its GPUs
+COMMAND_SECONDS = 120  # The timeout of `agent.reset_command` and `agent.reboot_command`.
+RESET_SECONDS = COMMAND_SECONDS + 80  # An agent first waits for any checks that are reading its GPUs.
 _GPU = r"GPU-[-0-9a-fA-F]{1,60}|[0-9a-fA-F]{4,8}:[0-9a-fA-F]{2}:[0-9a-fA-F]{2}(\.[0-7])?"
 
 
@@ -31,9 +31,9 @@ class AgentInfo(BaseModel):
 
 class AgentGpu(BaseModel):
     uuid: str
-    pci: str = ""  # as in 0000:3b:00
-    index: int  # NVML's, when it last saw every card
-    pods: list[str] = []  # namespace/name of those that the kubelet gave it to
+    pci: str = ""  # For example, 0000:3b:00.
+    index: int  # NVML's index, from the last time that every card was visible.
+    pods: list[str] = []  # The namespace/name of each pod to which the kubelet assigned the GPU.
 
 
 class AgentGpus(BaseModel):
@@ -46,7 +46,7 @@ class GpuClient(BaseModel):
 
     pid: int
     name: str
-    pod_uid: str = ""  # empty for a process of the host
+    pod_uid: str = ""  # Empty for a host process.
 
 
 class GpuClients(BaseModel):
@@ -55,18 +55,18 @@ class GpuClients(BaseModel):
 
 
 class ConnectionsQuery(BaseModel):
-    container: Annotated[str, must_match(r"[-0-9a-zA-Z]{12,200}", "a container's id")]  # any one of the pod's
+    container: Annotated[str, must_match(r"[-0-9a-zA-Z]{12,200}", "a container's id")]  # Any container of the pod.
     ports: Annotated[list[Annotated[int, Field(ge=1, le=65535)]], Field(min_length=1, max_length=100)]
 
 
 class Connections(BaseModel):
     node: str
-    open: Annotated[int, Field(ge=0)]  # to those ports
-    accepted: Annotated[int, Field(ge=0)]  # on any port, since the pod started
+    open: Annotated[int, Field(ge=0)]  # The connections that are open to the queried ports.
+    accepted: Annotated[int, Field(ge=0)]  # The connections accepted on any port since the pod started.
 
 
 class AgentRebootRequest(BaseModel):
-    """It names the boot to end, so a repeat that comes late does nothing."""
+    """The request names the boot that it ends, so a late repeat does nothing."""
 
     node: str
     boot_id: Annotated[str, Field(min_length=1)]
@@ -74,4 +74,4 @@ class AgentRebootRequest(BaseModel):
 
 class AgentResetRequest(AgentRebootRequest):
     gpu: Annotated[str, must_match(_GPU, "a GPU's UUID or PCI address")]
-    token: Annotated[str, Field(min_length=1, max_length=100)]  # the same for a repeat
+    token: Annotated[str, Field(min_length=1, max_length=100)]  # An idempotency key.

@@ -15,18 +15,18 @@ SERVER_AUDIENCE = "gpu-drover.io/server"
 
 
 class AgentCaller(StrEnum):
-    """The service accounts in whose names agents are called. No pod runs as one, so no kubelet can get its token."""
+    """The service accounts used to call agents. No pod runs as one of them, so no kubelet can get their tokens."""
 
-    OPERATOR = "gpu-drover-agent-operator"  # for workers: every route
-    READER = "gpu-drover-agent-reader"  # for servers and commands: only the GET routes
+    OPERATOR = "gpu-drover-agent-operator"  # Workers use it, and may call every route.
+    READER = "gpu-drover-agent-reader"  # Servers and commands use it, and may call only the GET routes.
 
 
 @dataclass(frozen=True)
 class TokenIdentity:
-    """What the API server says of a token that is valid."""
+    """The API server's answer to the review of a valid token."""
 
     username: str
-    node: str = ""  # that it is bound to, directly or through a pod
+    node: str = ""  # The node that the token is bound to, directly or through a pod.
 
 
 # Takes a token and the audience that it must have, and returns None if it is not valid for that audience.
@@ -42,7 +42,7 @@ def account_username(namespace: str, account: str) -> str:
 
 
 def claimed_expiry(token: str, audience: str) -> float | None:
-    """When the token says that it expires, or None unless it is a JWT that names this audience. Nothing is verified."""
+    """Return the token's unverified expiry time, or None if the token is not a JWT for this audience."""
     try:
         _, payload, _ = token.split(".")
         claims = json.loads(base64.urlsafe_b64decode(payload + "=="))

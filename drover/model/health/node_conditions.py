@@ -91,7 +91,7 @@ _EKS_REASONS = {
     # Too many retired pages, and a failed remap.
     **{f"DCGMHealthCode{code}": _REPLACE for code in (7, 8, 80)},
 }
-# The reason is that of the latest problem. The message lists the earlier ones too, in these words.
+# The condition's reason names only the latest problem. Its message also lists earlier ones, with these phrases.
 _EKS_MESSAGES = {
     "Nvidia Double Bit error": "NvidiaDoubleBitError",
     "NVLink errors on fieldId": "NvidiaNVLinkError",
@@ -108,23 +108,23 @@ def is_warning_condition(condition: str) -> bool:
     return _PROBLEM_DETECTOR.get(condition) == WARNING
 
 
-def classify_condition(condition: str, words: str, limits: HealthThresholds) -> ConditionSeverity:
-    """Judges a condition that shows a problem. `words` is its reason, a space, and its message."""
-    meanings = []
+def classify_condition(condition: str, detail: str, limits: HealthThresholds) -> ConditionSeverity:
+    """Classify a condition that shows a problem. `detail` is the condition's reason, a space, and its message."""
+    severities = []
     if condition in _PROBLEM_DETECTOR:
-        meanings.append(_PROBLEM_DETECTOR[condition])
-    elif not _XID.search(reason := words.partition(" ")[0]):
-        meanings.append(_EKS_REASONS.get(reason, _NEEDS_A_PERSON))
+        severities.append(_PROBLEM_DETECTOR[condition])
+    elif not _XID.search(reason := detail.partition(" ")[0]):
+        severities.append(_EKS_REASONS.get(reason, _NEEDS_A_PERSON))
     if condition in _EKS_CONDITIONS:
-        earlier = [reason for phrase, reason in _EKS_MESSAGES.items() if phrase in words]
-        earlier += [f"DCGMHealthCode{code}" for code in _DCGM_CODE.findall(words)]
-        meanings += [_EKS_REASONS.get(reason, _NEEDS_A_PERSON) for reason in earlier]
+        earlier = [reason for phrase, reason in _EKS_MESSAGES.items() if phrase in detail]
+        earlier += [f"DCGMHealthCode{code}" for code in _DCGM_CODE.findall(detail)]
+        severities += [_EKS_REASONS.get(reason, _NEEDS_A_PERSON) for reason in earlier]
     if condition in (*_EKS_CONDITIONS, *_XID_CONDITIONS):
-        meanings += [_meaning_of_xid(int(xid), limits) for xid in _XID.findall(words)]
-    return max(meanings, key=lambda meaning: (meaning.state is State.FAILED, remedy_rank(meaning.remedy)))
+        severities += [_severity_of_xid(int(xid), limits) for xid in _XID.findall(detail)]
+    return max(severities, key=lambda severity: (severity.state is State.FAILED, remedy_rank(severity.remedy)))
 
 
-def _meaning_of_xid(xid: int, limits: HealthThresholds) -> ConditionSeverity:
+def _severity_of_xid(xid: int, limits: HealthThresholds) -> ConditionSeverity:
     remedy = remedy_for_xid(limits, xid)
     if remedy is Remedy.REPLACE:
         return _REPLACE

@@ -1,4 +1,4 @@
-"""What the health runbooks take, pass to their activities, and return."""
+"""The inputs and results of the health runbooks and their activities."""
 
 from datetime import datetime, timedelta
 from typing import Annotated, ClassVar
@@ -17,7 +17,7 @@ from drover.model.repair.state import Fault
 
 class CheckRequest(NodeRequest):
     only: Annotated[list[Annotated[str, BeforeValidator(strip_and_lower)]], Field(max_length=60), ONE_OR_MORE] = []
-    automatic: bool = False  # no person asked for it
+    automatic: bool = False  # No person asked for the check.
 
     @property
     def is_unattended(self) -> bool:
@@ -32,9 +32,7 @@ class SweepRequest(OperationRequest):
     default_field: ClassVar[str] = "group"
     example: ClassVar[str] = '{} or {"group": "h100"}'
 
-    group: Annotated[str, Field(max_length=63), BeforeValidator(strip_and_lower)] = (
-        ""  # default: every node with an agent
-    )
+    group: Annotated[str, Field(max_length=63), BeforeValidator(strip_and_lower)] = ""  # Empty means every group.
 
     @property
     def subject(self) -> str:
@@ -58,34 +56,34 @@ class NodeHealth(NodeResult):
 class SweepShardInput(BaseModel):
     group: str = ""
     index: int = 0
-    of: int = 1
+    of: int = 1  # The number of shards.
     dry_run: bool = False
 
 
 class SweepResult(Result):
     nodes: dict[State, int] = {}
-    changed: int = 0  # nodes whose conditions were written
-    troubles: list[str] = []  # the first 50, the worst first
+    changed: int = 0  # The number of nodes whose conditions were updated.
+    troubles: list[str] = []  # Describes up to 50 unhealthy nodes, the worst first.
 
 
 class ReadinessGateInput(NodeInput):
     attempt: str
     until: datetime | None = None
-    failed_within: timedelta | None = None  # a check that has failed is run again only this long after the boot
-    checks_only: bool = False
-    number: int = 0
+    failed_within: timedelta | None = None  # A failed check is retried only for this long after the boot.
+    checks_only: bool = False  # Skip the validation pod.
+    number: int = 0  # How many times the activity has already returned to report progress.
     waiting_for: list[str] = []
 
 
 class ReadinessResult(BaseModel):
-    """With no finding and nothing to wait for, the node has passed."""
+    """The node has passed if `findings` and `waiting_for` are both empty."""
 
     boot_id: str
     by_agent: bool
     findings: list[str] = []
-    faults: list[Fault] = []  # the checks that failed
+    faults: list[Fault] = []  # The checks that failed.
     warnings: list[str] = []
     waiting_for: list[str] = []
-    validated: bool = False  # a validation pod was started
-    final: bool = False  # no later look would pass it
-    untested: bool = False  # its validation pod failed before it had tested anything
+    validated: bool = False  # A validation pod was started.
+    final: bool = False  # The validation pod failed, so polling again cannot change the result.
+    untested: bool = False  # The validation pod failed before it had tested anything.

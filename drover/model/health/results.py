@@ -1,4 +1,4 @@
-"""What a health check finds."""
+"""The results of health checks."""
 
 from collections.abc import Iterable
 from datetime import datetime
@@ -11,17 +11,21 @@ ReadingValue = str | int | float | bool | None
 
 
 class State(StrEnum):
-    """From the least cause for concern to the most."""
+    """The states are ordered from the least serious to the most serious."""
 
-    SKIPPED = "skipped"  # it does not apply to this machine
+    SKIPPED = "skipped"  # The check does not apply to this machine.
     HEALTHY = "healthy"
     DEGRADED = "degraded"
-    UNKNOWN = "unknown"  # it could not be read, which is never health and never a reason to repair
+    UNKNOWN = "unknown"  # The check could not run. That never counts as healthy, and never causes a repair.
     FAILED = "failed"
+
+    @property
+    def is_problem(self) -> bool:
+        return self not in (State.HEALTHY, State.SKIPPED)
 
 
 class Remedy(StrEnum):
-    """From the weakest."""
+    """The remedies are ordered from the mildest to the most disruptive."""
 
     NONE = "none"
     RESTART_APP = "restart-app"
@@ -38,7 +42,7 @@ class Dimension(StrEnum):
 
 
 class XidClass(StrEnum):
-    """From the mildest."""
+    """The classes are ordered from the mildest to the most serious."""
 
     INFO = "info"
     APPLICATION = "application"
@@ -48,39 +52,38 @@ class XidClass(StrEnum):
 
 
 class CheckResult(BaseModel):
-    """A check gives one for each GPU where it is about GPUs, and else one for the machine."""
+    """A GPU check gives one result for each GPU. Any other check gives one for the machine."""
 
     check: Annotated[str, Field(max_length=60)]
     dimension: Dimension
     state: State
     summary: Annotated[str, Field(max_length=500)] = ""
     readings: Annotated[dict[str, ReadingValue], Field(max_length=64)] = {}
-    gpu: Annotated[str, Field(max_length=100)] = ""  # its UUID, or its PCI address where that is all there is
+    gpu: Annotated[str, Field(max_length=100)] = ""  # The GPU's UUID, or its PCI address if the UUID is unknown.
     remedy: Remedy = Remedy.NONE
-    fails_if_it_lasts: bool = False  # it is degraded only until then
+    fails_if_it_lasts: bool = False  # The result is degraded now, and becomes failed if the problem persists.
     at: datetime
 
     @property
     def is_problem(self) -> bool:
-        return self.state not in (State.HEALTHY, State.SKIPPED)
+        return self.state.is_problem
 
 
 class HealthReport(BaseModel):
     node: str = ""
     boot_id: str = ""
     results: Annotated[list[CheckResult], Field(max_length=2000)] = []
-    dimensions: dict[Dimension, State] = {}  # the worst state in each that was checked
+    dimensions: dict[Dimension, State] = {}  # The worst state in each dimension that was checked.
 
     def summarised(self, *, faults_only: bool = False) -> "HealthReport":
-        seen = {(each.dimension, each.state) for each in self.results}
-        dimensions = {
-            dimension: worst_state(state for of, state in seen if of is dimension) for dimension, _ in sorted(seen)
-        }
-        results = [each for each in self.results if each.is_problem] if faults_only else self.results
+        states = {(result.dimension, result.state) for result in self.results}
+        dimensions = dict(sorted(states, key=lambda pair: (pair[0], state_rank(pair[1]))))  # The last, worst, wins.
+        results = [result for result in self.results if result.is_problem] if faults_only else self.results
         return self.model_copy(update={"results": results, "dimensions": dimensions})
 
 
-_ORDER = {state: rank for rank, state in enumerate(State)}
+def state_rank(state: State) -> int:
+    return list(State).index(state)
 
 
 def remedy_rank(remedy: Remedy) -> int:
@@ -88,5 +91,4 @@ def remedy_rank(remedy: Remedy) -> int:
 
 
 def worst_state(states: Iterable[State]) -> State:
-    """Of nothing at all, nothing is known."""
-    return max(states, key=_ORDER.__getitem__, default=State.UNKNOWN)
+    return max(states, key=state_rank, default=State.UNKNOWN)

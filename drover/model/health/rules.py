@@ -1,4 +1,4 @@
-"""How a group's nodes are judged."""
+"""The configuration of a node's health checks."""
 
 from typing import Annotated, Any
 
@@ -19,24 +19,24 @@ class HealthThresholds(ConfigModel):
     host: HostThresholds = Field(default_factory=HostThresholds)
     """The thresholds of the host checks. Paths are the host's own."""
     xids: XidClasses = {}
-    """A class for each Xid's number, laid over the built-in table."""
+    """The class of each listed Xid, which overrides the built-in table."""
     sxids: XidClasses = {}
-    """Likewise for SXids."""
+    """The class of each listed SXid, which overrides the built-in table."""
     skip: Annotated[list[str], ONE_OR_MORE] = []
     """Checks or dimensions that are not run."""
 
 
 class CheckConfig(BaseModel):
-    """What the checks are told. They know nothing of groups or settings."""
+    """The input of the checks, which know nothing about groups or settings."""
 
     limits: HealthThresholds = Field(default_factory=HealthThresholds)
-    only: list[str] = []  # checks or dimensions
-    gpus: int | None = None  # how many cards the machine should have; None: nobody knows
-    vendor: Vendor | None = None  # None: nobody knows, or it has no GPU
+    only: list[str] = []  # The names of checks or dimensions.
+    gpus: int | None = None  # How many cards the machine should have, if that is known.
+    vendor: Vendor | None = None  # None if the vendor is unknown or the machine has no GPU.
 
     @property
     def expects_nvidia_gpus(self) -> bool:
-        """It may be known that the machine has some without its being known how many."""
+        """Return whether GPUs are expected, going by the vendor if their number is unknown."""
         return self.vendor is Vendor.NVIDIA if self.gpus is None else self.gpus > 0
 
 

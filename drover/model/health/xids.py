@@ -18,7 +18,7 @@ REMAP_FAILED = 64
 
 
 def expand_ranges(spans: str) -> list[int]:
-    """Expands a text such as `8 39-41`."""
+    """Return the numbers in a text such as `8 39-41`."""
     ends = (span.split("-") for span in spans.split())
     return [number for span in ends for number in range(int(span[0]), int(span[-1]) + 1)]
 
@@ -46,12 +46,12 @@ ACTIONS_THAT_END_WORK = frozenset({1, 6})
 
 
 def class_of_xid(xid: int, limits: HealthThresholds) -> XidClass | None:
-    """Returns None for an Xid that neither the settings nor the built-in table lists."""
+    """Return the Xid's class, or None if neither the settings nor the built-in table lists it."""
     return limits.xids.get(xid) or _CLASSES.get(xid)
 
 
 def remedy_for_xid(limits: HealthThresholds, xid: int) -> Remedy | None:
-    """Returns None for an Xid that no table lists."""
+    """Return the Xid's remedy, or None if no table lists it."""
     if xid == REMAP_FAILED and xid not in limits.xids:
         return Remedy.RESET_GPU  # The `row-remap` check asks for more if the GPU confirms the failure.
     xid_class = class_of_xid(xid, limits)

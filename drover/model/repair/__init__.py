@@ -1,1 +1,2 @@
-"""The modules for recalling and repairing a node."""
+"""The data of recalls and repairs: `requests` holds what a user sends, `state` what the Node stores, and
+`payloads` what the workflow passes to its activities. Start with `requests`."""

@@ -1,4 +1,4 @@
-"""What workflows and activities pass each other. It is kept in histories, so a new field needs a default."""
+"""The inputs and results of a recall's activities. Histories store them, so a new field needs a default."""
 
 from datetime import datetime
 from enum import StrEnum
@@ -19,48 +19,48 @@ from drover.model.repair.requests import StageRequest
 
 class OpenRecallInput(NodeInput):
     adopt_only: bool = False
-    auto: bool | None = None  # None: as the Node says
+    auto: bool | None = None  # None keeps the value in the Node's record.
 
 
 class RecallSnapshot(BaseModel):
     stage: Stage
     recall: Recall | None = None
     occupied_by: list[str] = []
-    rules: AutomationRules | None = None  # while it repairs itself
-    stricken: list[str] = []
-    hindrance: str = ""  # what its repair waits for
-    dead: bool = False  # it cannot be drained, and is to be rebooted as it is
-    gist: str = ""  # changes when there is something new for its repair to do
+    rules: AutomationRules | None = None  # Set only while Drover repairs the node automatically.
+    stricken: list[str] = []  # The pods on failed GPUs.
+    hindrance: str = ""  # What the automatic repair is waiting for.
+    dead: bool = False  # The node cannot be drained, so it is rebooted with its pods in place.
+    gist: str = ""  # A token that changes when the automatic repair has new work.
 
 
 class RecallWatchInput(NodeInput):
-    """Watches a recalled node until there is something to do."""
+    """A watch ends at `until`, when the node's stage or hold changes, or when an optional field becomes outdated."""
 
     stage: Stage
     until: datetime
-    occupied_by: list[str] | None = None  # also end when this changes
-    order: DrainInput | None = None  # also end when its blockers are no longer `blockers`
+    occupied_by: list[str] | None = None
+    order: DrainInput | None = None  # A blocked drain, which is planned again to see whether `blockers` still apply.
     blockers: list[Blocker] = []
-    gist: str | None = None  # also end when this changes
-    rules: AutomationRules | None = None  # or these do
-    quiet: bool = False  # a permission that gets it past its blockers is on its way
+    gist: str | None = None  # The snapshot's change token.
+    rules: AutomationRules | None = None
+    quiet: bool = False  # Notify nobody of the blockers, for example because a permission will soon override them.
 
 
 class StageChangeInput(NodeInput):
     key: str
     move: StageMove
     request: StageRequest
-    gate: ReadinessResult | None = None  # for `production`
+    gate: ReadinessResult | None = None  # Set for the move to production.
 
 
 class RecallProgress(NodeInput):
-    """What a recall takes into its next run. All else is read from the Node."""
+    """What a recall carries through a continue-as-new. Everything else is read from the Node."""
 
-    emptied: DrainResult | None = None
-    returning: list[str] = []
+    emptied: DrainResult | None = None  # The result of the last completed drain.
+    returning: list[str] = []  # The UIDs of workloads whose pods could come back to the node after an eviction.
     failed_drains: int = 0
-    announced: bool = False  # people were told of it, and so hear how it ends
-    evicted: list[str] = []  # stricken pods that a blocked drain has tried to evict
+    announced: bool = False  # People were notified of the recall, so they are also notified of its end.
+    evicted: list[str] = []  # The pods on failed GPUs that a blocked drain has already tried to evict.
     refused_requests: int = 0
     last_refusal: Blocker | None = None
 
@@ -78,8 +78,8 @@ class RemediationDecision(BaseModel):
     why: str = ""
     remedy: Remedy = Remedy.NONE
     gpus: list[str] = []
-    faults: list[str] = []  # signatures of those that it treats
-    successor: Surge | None = None
+    faults: list[str] = []  # The signatures of the faults that the remediation is for.
+    successor: Surge | None = None  # The replacement node.
 
 
 class DecisionInput(NodeInput):

@@ -1,4 +1,4 @@
-"""What each runbook takes."""
+"""The inputs of `RecallNode` and of its signals and updates."""
 
 from typing import Self
 
@@ -9,27 +9,27 @@ from drover.model.drain.requests import BaseDrainRequest
 
 
 class RecallRequest(BaseDrainRequest):
-    adopt_only: bool = False  # take over a recall whose run is missing, and never open a new one
-    auto: bool = False  # Drover repairs it and returns it
+    adopt_only: bool = False  # Continue a recall that has no running workflow, and never open a new one.
+    auto: bool = False  # Drover repairs the node and returns it to production.
 
     @property
     def options_text(self) -> str:
-        return super().options_text + " --auto" * self.auto
+        return f"{super().options_text} --auto" if self.auto else super().options_text
 
     @property
     def is_urgent(self) -> bool:
-        """A recall is for a fault."""
+        """Return True, because a recalled node is faulty and must not wait for a maintenance window."""
         return True
 
 
 class StageRequest(AttributedRequest):
-    """For `RecallNode`'s signals and updates."""
+    """The payload of the `repair`, `production` and `undo` signals and updates."""
 
     override: bool = False
-    automatic: bool = False  # no person vouches for the node, so only its agent's checks can return it
+    automatic: bool = False  # No person vouches for the node, so only its agent's checks can return it.
 
     @model_validator(mode="after")
-    def _override_says_why(self) -> Self:
+    def _validate_override(self) -> Self:
         if self.override and not self.reason.strip():
             raise ValueError("An override needs a `reason`, which is recorded")
         if self.override and self.automatic:

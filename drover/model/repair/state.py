@@ -1,4 +1,4 @@
-"""What a Node remembers of its alerts, its faults and the repairs that were tried."""
+"""What a Node's record stores about its faults and the remediations that were tried."""
 
 from datetime import datetime
 
@@ -10,15 +10,15 @@ MAX_ATTEMPTS_KEPT = 20
 
 
 class Fault(StoredModel):
-    signature: str  # the same for the same trouble with the same part
-    words: str
+    signature: str  # Equal for the same fault in the same component, whoever reports it.
+    words: str  # The description.
     remedy: Remedy
-    gpu: str = ""  # its UUID, PCI address or index
-    pods: list[str] = []  # that the alert places on that GPU
+    gpu: str = ""  # The GPU's UUID, PCI address or index.
+    pods: list[str] = []  # The pods that the alert places on that GPU.
     boot_id: str = ""
-    treated: bool = False
-    seen_by_check: bool = False  # a check or a validation pod saw it, so it is more than an alert's word
-    gpu_down: bool = False  # no process can go on using its GPU
+    treated: bool = False  # A remediation for this fault has been completed.
+    seen_by_check: bool = False  # A check or a validation pod confirmed the fault.
+    gpu_down: bool = False  # No process can go on using the GPU.
 
 
 class RepairAttempt(StoredModel):
@@ -27,5 +27,5 @@ class RepairAttempt(StoredModel):
     at: datetime
     boot_id: str = ""
     gpus: list[str] = []
-    for_alert_only: bool = False  # no check had seen the fault that it treated
+    for_alert_only: bool = False  # No check had confirmed the fault.
     ended: datetime | None = None

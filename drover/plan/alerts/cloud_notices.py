@@ -1,4 +1,9 @@
-"""What a cloud has written on a Node to say that it is about to take the machine."""
+"""Reads the marks by which a cloud announces on a Node that it is about to take the machine.
+
+Two things are deliberately not notices. aws-node-termination-handler sets its `asg-lifecycle-termination` taint at
+every scale-down, including Drover's, and drains the node itself. A kubelet's graceful shutdown looks the same as any
+reboot, and the kubelet is already stopping the pods.
+"""
 
 import re
 from collections.abc import Iterator
@@ -26,11 +31,11 @@ _LATEST_YEAR = 3000
 
 
 def cloud_notices_on(node: Node) -> list[Alert]:
-    return [*_of_gke(node), *_of_aks(node), *_of_termination_handler(node)]
+    return [*_gke_notices(node), *_aks_notices(node), *_termination_handler_notices(node)]
 
 
-def _of_gke(node: Node) -> Iterator[Alert]:
-    """The end is a notice apart from the schedule, as it may come early."""
+def _gke_notices(node: Node) -> Iterator[Alert]:
+    """Yield GKE's notice. Termination is a separate alert, because maintenance can start before its scheduled time."""
     scheduled = node.labels.get(_GKE_SCHEDULED, "")
     due = _from_epoch(scheduled)
     ending = next((taint for taint in node.taints if taint.get("key") == _GKE_ENDING), None)
@@ -38,14 +43,14 @@ def _of_gke(node: Node) -> Iterator[Alert]:
     if ending or active:
         spot = not active and any(node.labels.get(label) == "true" for label in _GKE_SPOT)
         notice = CloudNotice.SPOT if spot else CloudNotice.MAINTENANCE
-        # Neither mark names its event, but each event ends a boot.
-        yield _alert(node, "NodeTermination", notice, node.boot_id, "GKE is stopping the machine", _added(ending))
+        # Neither mark has an event id. The boot id serves as one, because each event ends a boot.
+        yield _alert(node, "NodeTermination", notice, node.boot_id, "GKE is stopping the machine", _time_added(ending))
     elif due:
         summary = f"GKE has scheduled the host's maintenance for {due:%Y-%m-%d %H:%M} UTC"
         yield _alert(node, "ScheduledMaintenance", CloudNotice.MAINTENANCE, scheduled, summary, deadline=due)
 
 
-def _of_aks(node: Node) -> Iterator[Alert]:
+def _aks_notices(node: Node) -> Iterator[Alert]:
     for event in _AKS_EVENTS:
         shown = [
             (since, message)
@@ -62,12 +67,14 @@ def _of_aks(node: Node) -> Iterator[Alert]:
         yield _alert(node, f"{event}Scheduled", notice, f"{since:.0f}", summary, _from_epoch(f"{since:.0f}"), deadline)
 
 
-def _of_termination_handler(node: Node) -> Iterator[Alert]:
-    """A taint's value is its event's id."""
+def _termination_handler_notices(node: Node) -> Iterator[Alert]:
+    """Yield a notice for each of aws-node-termination-handler's taints, whose value is the event's id."""
     taints = {taint.get("key"): taint for taint in node.taints}
     for key, (name, notice) in _HANDLER_TAINTS.items():
         if taint := taints.get(key):
-            yield _alert(node, name, notice, taint.get("value") or node.boot_id, f"It has taint {key}", _added(taint))
+            yield _alert(
+                node, name, notice, taint.get("value") or node.boot_id, f"It has taint {key}", _time_added(taint)
+            )
 
 
 def _alert(
@@ -102,7 +109,7 @@ def _not_before(message: str) -> datetime | None:
     return None
 
 
-def _added(taint: Term | None) -> datetime | None:
+def _time_added(taint: Term | None) -> datetime | None:
     with suppress(ValueError):
         return _plausible(datetime.fromisoformat((taint or {}).get("timeAdded") or ""))
     return None

@@ -1,4 +1,4 @@
-"""The operations and the messages that follow from an alert, once its Node has a record of it."""
+"""Builds the operations and notifications that follow from an alert once it is recorded on its Node."""
 
 from collections.abc import Collection
 from datetime import timedelta
@@ -9,64 +9,54 @@ from drover.model.alerts.payloads import FollowUps, OperationStart
 from drover.model.alerts.rules import AlertAction, AutomationRules
 from drover.model.cluster.objects import Node
 from drover.model.common.durations import MAX_DURATION, format_duration
-from drover.model.common.enums import Allow, GroupKind
+from drover.model.common.enums import Allow
 from drover.model.common.notifications import Message, NotificationTopic
 from drover.model.common.temporal_names import RECALL_NODE, router_id
-from drover.model.nodes.record import HoldKind, NodeRecord, Recall
+from drover.model.nodes.record import HoldKind, NodeRecord, Operation, Recall
 from drover.plan.alerts.outcomes import AlertContext
 from drover.plan.repair.faults import describe_alert
 
-DEADLINE_GRACE = timedelta(minutes=5)  # a cloud may be late, and a pod that is stopping is waited for
+DEADLINE_GRACE = timedelta(minutes=5)  # A cloud may be late, and a pod that is stopping needs time to finish.
 
 
 def follow_ups_for(
-    case: AlertContext, action: AlertAction, why: str, node: Node, forbidden: Collection[str]
+    context: AlertContext, action: AlertAction, why: str, node: Node, forbidden: Collection[str]
 ) -> FollowUps:
-    errands, rules, name = FollowUps(), case.rules, node.name
+    follow_ups, rules, name = FollowUps(), context.rules, node.name
 
-    def start(verb: str, *, once: bool = True, **fields: Any) -> None:
-        operation, reason = case.operation(node, action), describe_alert(case.alert)
-        input = {"node": name, "uid": node.uid, "reason": reason, "by": case.by, **fields}
-        errands.starts.append(
-            OperationStart(
-                type=operation.type,
-                id=operation.workflow_id,
-                node=node.ref,
-                summary=f"{verb} {name}: {reason}",
-                input=input,
-                once=once,
-            )
-        )
+    def start(verb: str, **options: Any) -> None:
+        operation, reason = context.operation(node, action), describe_alert(context.alert)
+        follow_ups.starts.append(_operation_start(verb, operation, node, reason=reason, by=context.by, **options))
 
-    def tell(topic: NotificationTopic, title: str, way_out: str = "") -> None:
-        errands.messages.append(alert_message(case, node, topic, title, why, way_out))
+    def notify(topic: NotificationTopic, title: str, way_out: str = "") -> None:
+        follow_ups.messages.append(alert_message(context, node, topic, title, why, way_out))
 
-    resume, timeout = f"`drover resume {name}` returns it.", format_duration(rules.timeout)
-    if action is AlertAction.NOTIFY:
-        tell(NotificationTopic.ALERT, f"An alert on {name}", f"`drover check {name}` looks at it.")
-    elif action is AlertAction.CHECK:
-        start("Check", automatic=True)
-    elif action is AlertAction.PAUSE:
-        tell(NotificationTopic.NEEDS_PERSON if why else NotificationTopic.ALERT, f"{name} is paused", resume)
-    elif action is AlertAction.DRAIN and case.requested.notice:
-        start("Empty", once=False, **notice_drain_options(rules, forbidden, case.deadline - case.now))
-        if case.alert.label(NOTICE_LABEL).lower() != CloudNotice.SPOT:
-            tell(
-                NotificationTopic.ALERT, f"{name} is being emptied for its cloud's maintenance", f"Afterwards, {resume}"
-            )
-    elif action is AlertAction.DRAIN:
-        start("Drain", urgent=True, automatic=True, timeout=timeout)
-        tell(NotificationTopic.ALERT, f"{name} is being drained", resume)
-    elif action is AlertAction.REPAIR and case.kind is GroupKind.MANAGED:
-        start("Reboot", urgent=True, automatic=True, timeout=timeout)
-        tell(NotificationTopic.REPAIR_STARTED, f"{name} is being rebooted")
-    elif action.holds_node and node.record.recall:
-        errands.starts.append(recall_adoption_start(node, node.record.recall, rules.timeout))
-    return errands
+    resume, timeout = f"`drover resume {name}` returns it to service.", format_duration(rules.timeout)
+    match context.hold_kind(action):
+        case None if action is AlertAction.NOTIFY:
+            notify(NotificationTopic.ALERT, f"An alert on {name}", f"`drover check {name}` runs its health checks.")
+        case None if action is AlertAction.CHECK:
+            start("Check", automatic=True)
+        case HoldKind.PAUSE:
+            notify(NotificationTopic.NEEDS_PERSON if why else NotificationTopic.ALERT, f"{name} is paused", resume)
+        case HoldKind.NOTICE:
+            start("Drain", **notice_drain_options(rules, forbidden, context.deadline - context.now))
+            if context.alert.label(NOTICE_LABEL).lower() != CloudNotice.SPOT:
+                title = f"{name} is being drained for its cloud's maintenance"
+                notify(NotificationTopic.ALERT, title, f"Afterwards, {resume}")
+        case HoldKind.DRAIN:
+            start("Drain", urgent=True, automatic=True, timeout=timeout)
+            notify(NotificationTopic.ALERT, f"{name} is being drained", resume)
+        case HoldKind.REBOOT if action is AlertAction.REPAIR:
+            start("Reboot", urgent=True, automatic=True, timeout=timeout)
+            notify(NotificationTopic.REPAIR_STARTED, f"{name} is being rebooted")
+        case HoldKind.RECALL | HoldKind.REBOOT if node.record.recall:
+            follow_ups.starts.append(recall_adoption_start(node, node.record.recall, rules.timeout))
+    return follow_ups
 
 
 def notice_drain_options(rules: AutomationRules, forbidden: Collection[str], left: timedelta) -> dict[str, Any]:
-    """The input of the drain for a cloud's notice, whose deadline is `left` away."""
+    """Return the options of the drain for a cloud's notice whose deadline is `left` away."""
     overrides = rules.notice_overrides_budgets or Allow.BUDGET_OVERRIDE in rules.allow
     allow = [Allow.BUDGET_OVERRIDE] if overrides and Allow.BUDGET_OVERRIDE not in forbidden else []
     timeout = min(max(left, timedelta(0)) + DEADLINE_GRACE, MAX_DURATION)
@@ -74,36 +64,40 @@ def notice_drain_options(rules: AutomationRules, forbidden: Collection[str], lef
 
 
 def recall_adoption_start(node: Node, recall: Recall, timeout: timedelta) -> OperationStart:
-    """The run for a recall that the router has opened."""
-    input = {"node": node.name, "uid": node.uid, "reason": recall.reason, "by": recall.by, "adopt_only": True}
+    """Build the start of the workflow for a recall that the router has already written on the Node."""
+    options = {"adopt_only": True, "timeout": format_duration(timeout)}
+    return _operation_start("Recall", recall.operation, node, reason=recall.reason, by=recall.by, **options)
+
+
+def _operation_start(verb: str, operation: Operation, node: Node, **fields: Any) -> OperationStart:
     return OperationStart(
-        type=RECALL_NODE,
-        id=recall.operation.workflow_id,
+        type=operation.type,
+        id=operation.workflow_id,
         node=node.ref,
-        summary=f"Recall {node.name}: {recall.reason}",
-        input=input | {"timeout": format_duration(timeout)},
-        once=False,
+        summary=f"{verb} {node.name}: {fields['reason']}",
+        input={"node": node.name, "uid": node.uid, **fields},
+        once=not (fields.get("adopt_only") or fields.get("notice")),  # These two reuse their workflow ids.
     )
 
 
 def alert_message(
-    case: AlertContext, node: Node, topic: NotificationTopic, title: str, why: str = "", way_out: str = ""
+    context: AlertContext, node: Node, topic: NotificationTopic, title: str, why: str = "", way_out: str = ""
 ) -> Message:
     return Message(
-        key=f"{node.uid}-{case.occurrence_id}",
+        key=f"{node.uid}-{context.occurrence_id}",
         topic=topic,
-        at=case.now,
+        at=context.now,
         title=title,
-        cause=describe_alert(case.alert) + f" ({why})" * bool(why),
+        cause=f"{describe_alert(context.alert)} ({why})" if why else describe_alert(context.alert),
         way_out=way_out,
         node=node.name,
-        group=case.group,
-        workflow_id=router_id(case.task_queue),
+        group=context.group,
+        workflow_id=router_id(context.task_queue),
     )
 
 
 def is_start_still_needed(start: OperationStart, record: NodeRecord) -> bool:
-    """The id of a recall, or of a notice's drain, is used again, so only the Node can tell a repeated start."""
+    """Check the Node's record, because a recall or a notice's drain reuses its id and so Temporal sees no repeat."""
     if start.type == RECALL_NODE:
         return record.recall is not None and record.recall.operation.is_unstarted
     notice = record.hold(HoldKind.NOTICE)

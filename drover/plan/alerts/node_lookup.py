@@ -1,4 +1,4 @@
-"""The one node that an alert is about."""
+"""Finds the node that an alert is about."""
 
 from collections import defaultdict
 from functools import cached_property
@@ -17,11 +17,11 @@ class AlertNodeFinder:
         self._fleet = fleet
 
     def find(self, alert: Alert) -> Node | str:
-        """Or why there is none. An alert that names its node outright is never put on another."""
+        """Return the node, or the reason why there is none. If the alert names a node, other labels are ignored."""
         named = alert.node or alert.label("node")
         hints = [named] if named else [alert.label(name) for name in _HINTS]
         if not named and "kube-state-metrics" in alert.label("job", "service"):
-            hints.pop()  # its `instance` is the exporter
+            hints.pop()  # Its `instance` label names the exporter, not the node.
         for hint in filter(None, hints):
             found = self._matching(hint.lower())
             if len(found) == 1:
@@ -41,7 +41,7 @@ class AlertNodeFinder:
         found = defaultdict(list)
         for node in self._fleet.nodes:
             instance = node.provider_id.rpartition("/")[2]
-            # Azure numbers the machines of each scale set from 0, which names none of them.
+            # Azure numbers the machines of every scale set from 0, so a bare number identifies none of them.
             for alias in {node.address, node.labels.get(HOSTNAME, ""), "" if instance.isdecimal() else instance} - {""}:
                 found[alias.lower()].append(node)
         return found

@@ -1,4 +1,4 @@
-"""What becomes of an alert on its node, and the one write that it takes."""
+"""Decides what an alert does to its node (`decide_alert`), and applies that to the Node's record in one write."""
 
 from dataclasses import dataclass
 from datetime import datetime, timedelta
@@ -7,34 +7,27 @@ from drover.model.alerts.alert import NOTICE_LABEL, Alert, AlertSource, AlertSta
 from drover.model.alerts.rules import AlertAction, AutomationRules
 from drover.model.alerts.state import MAX_DEFERRED_ALERTS, AlertOutcome, SeenAlert
 from drover.model.cluster.objects import Node
-from drover.model.common import temporal_names
+from drover.model.common import temporal_names as names
 from drover.model.common.enums import GroupKind, Stage
 from drover.model.common.text import fingerprint
 from drover.model.health.results import Remedy, remedy_rank
 from drover.model.nodes.record import Hold, HoldKind, NodeRecord, Operation, Recall
 from drover.model.repair.state import MAX_ATTEMPTS_KEPT, Fault, RepairAttempt
 from drover.plan.alerts.rules import RequestedAction
+from drover.plan.repair import faults
 from drover.plan.repair.eligibility import why_automation_off, why_fault_deferred
 from drover.plan.repair.escalation import count_reboots
-from drover.plan.repair.faults import (
-    BOOT_ID_LABEL,
-    add_fault,
-    describe_alert,
-    fault_from_alert,
-    fault_name,
-    fault_signature,
-    xid_of,
-)
 from drover.plan.repair.stages import expected_gpus
 
-_NAMELESS_REMEMBERED = timedelta(days=1)
+_ANONYMOUS_ALERT_MEMORY = timedelta(days=1)
 _NOTICE_EXPIRES = timedelta(hours=1)
+_ACTED = (AlertOutcome.DONE, AlertOutcome.JOINED)
 _SHORTEST_SPOT_NOTICE = timedelta(seconds=30)
 
 
 @dataclass(frozen=True, kw_only=True)
 class AlertContext:
-    """An alert, and all that it is judged by but its Node."""
+    """An alert, and everything except its Node that the decision depends on."""
 
     alert: Alert
     key: str
@@ -54,12 +47,12 @@ class AlertContext:
 
     @property
     def lacks_identity(self) -> bool:
-        """Nothing tells one occurrence of it from the next."""
+        """Return whether nothing distinguishes one occurrence of the alert from the next."""
         return not (self.alert.id or self.alert.starts_at)
 
     @property
     def occurrence_id(self) -> str:
-        """For the ids of what follows from it."""
+        """Return the key for the operations and notifications that follow from this occurrence."""
         return fingerprint(self.key + self.delivery) if self.lacks_identity else self.key
 
     @property
@@ -69,32 +62,34 @@ class AlertContext:
 
     @property
     def is_urgent_notice(self) -> bool:
-        """A notice that cannot wait for headroom. Weeks ahead, a cloud may give one for every node."""
-        return self.requested.notice and not (
-            self.alert.deadline and self.alert.deadline - self.now > self.rules.notice_lead
-        )
+        """Return whether this notice cannot wait for headroom. Weeks ahead, a cloud may send one for every node."""
+        deadline = self.alert.deadline
+        return self.requested.notice and not (deadline and deadline - self.now > self.rules.notice_lead)
 
     def fault(self, node: Node) -> Fault:
-        return fault_from_alert(self.alert, self.requested.remedy, node, by_rule=self.requested.by_rule)
+        return faults.fault_from_alert(self.alert, self.requested.remedy, node, by_rule=self.requested.by_rule)
+
+    def hold_kind(self, action: AlertAction) -> HoldKind | None:
+        if action is AlertAction.PAUSE:
+            return HoldKind.PAUSE
+        if action is AlertAction.DRAIN:
+            return HoldKind.NOTICE if self.requested.notice else HoldKind.DRAIN
+        if action.holds_node:
+            return HoldKind.REBOOT if self.kind is GroupKind.MANAGED else HoldKind.RECALL
+        return None
 
     def operation(self, node: Node, action: AlertAction) -> Operation:
-        """The one that it calls for."""
-        kind, verb, key = temporal_names.RECALL_NODE, "recall", node.name
-        if action is AlertAction.DRAIN and self.requested.notice:
-            kind, verb = temporal_names.DRAIN_NODE, "notice"
-        elif action is AlertAction.DRAIN:
-            kind, verb, key = temporal_names.DRAIN_NODE, "drain", f"{node.name}-{self.occurrence_id}"
-        elif action is AlertAction.CHECK:
-            kind, verb, key = temporal_names.CHECK_NODE, "check", f"{node.name}-{self.occurrence_id}"
-        elif action is AlertAction.PAUSE:
-            return Operation.unstarted(
-                temporal_names.PAUSE_NODE, temporal_names.router_id(self.task_queue), self.key, self.temporal
-            )
-        elif self.kind is GroupKind.MANAGED:
-            kind, verb, key = temporal_names.REBOOT_NODE, "reboot", f"{node.name}-{self.occurrence_id}"
-        return Operation.unstarted(
-            kind, temporal_names.operation_id(self.task_queue, verb, key), self.key, self.temporal
-        )
+        """Return the operation that carries out the action."""
+        queue, occurrence = self.task_queue, f"{node.name}-{self.occurrence_id}"
+        workflow_type, workflow_id = {
+            None: (names.CHECK_NODE, names.operation_id(queue, "check", occurrence)),
+            HoldKind.PAUSE: (names.PAUSE_NODE, names.router_id(queue)),
+            HoldKind.NOTICE: (names.DRAIN_NODE, names.operation_id(queue, "notice", node.name)),
+            HoldKind.DRAIN: (names.DRAIN_NODE, names.operation_id(queue, "drain", occurrence)),
+            HoldKind.REBOOT: (names.REBOOT_NODE, names.operation_id(queue, "reboot", occurrence)),
+            HoldKind.RECALL: (names.RECALL_NODE, names.operation_id(queue, "recall", node.name)),
+        }[self.hold_kind(action)]
+        return Operation.unstarted(workflow_type, workflow_id, self.key, self.temporal)
 
 
 @dataclass(frozen=True)
@@ -103,164 +98,147 @@ class AlertDecision:
     outcome: AlertOutcome = AlertOutcome.DONE
     why: str = ""
 
+    @property
+    def places_hold(self) -> bool:
+        return self.action.holds_node and self.outcome is AlertOutcome.DONE
 
-def decide_alert(case: AlertContext, node: Node, record: NodeRecord) -> AlertDecision | None:
-    """None for a duplicate. A ruling that would hold the node may still be stopped by the breaker."""
-    alert, action, seen = case.alert, case.requested.action, record.alerts.find(case.key)
-    if seen and seen.fate.is_final and not (case.lacks_identity and case.now - seen.at > _NAMELESS_REMEMBERED):
+
+def decide_alert(context: AlertContext, node: Node, record: NodeRecord) -> AlertDecision | None:
+    """Return the decision, or None for a duplicate. The breaker may still stop a decision that holds the node."""
+    alert, action, seen = context.alert, context.requested.action, record.alerts.find(context.key)
+    if seen and seen.fate.is_final and not (context.lacks_identity and context.now - seen.at > _ANONYMOUS_ALERT_MEMORY):
         return None
     if alert.status is AlertStatus.RESOLVED:
-        return None if case.lacks_identity and not seen else AlertDecision(action, AlertOutcome.RESOLVED)
+        return None if context.lacks_identity and not seen else AlertDecision(action, AlertOutcome.RESOLVED)
     if not action.holds_node:
         return AlertDecision(action)
-    if why := why_automation_off(node, case.rules):
+    if why := why_automation_off(node, context.rules):
         return AlertDecision(action, AlertOutcome.OBSERVED, why)
-    if why := _why_stale(case, node, record, deferred=bool(seen and seen.fate is AlertOutcome.DEFERRED)):
+    if why := _why_stale(context, node, record, deferred=bool(seen and seen.fate is AlertOutcome.DEFERRED)):
         return AlertDecision(action, AlertOutcome.STALE, why)
-    if not case.requested.notice:
-        if not alert.label(NOTICE_LABEL) and (why := why_fault_deferred(node, case.rules, case.now)):
+    if not context.requested.notice:
+        if not alert.label(NOTICE_LABEL) and (why := why_fault_deferred(node, context.rules, context.now)):
             return AlertDecision(action, AlertOutcome.DEFERRED, why)
         if record.recall or (action is AlertAction.PAUSE and record.hold(HoldKind.PAUSE)):
             return AlertDecision(action, AlertOutcome.JOINED)
-        if _was_repaired_for(case, record):
-            return AlertDecision(
-                AlertAction.CHECK, why="it was recalled for that before, and an exporter may repeat an old Xid"
-            )
-    return _within_a_managed_group(case, node, record) if case.kind is GroupKind.MANAGED else AlertDecision(action)
+        if _was_repaired_for(context, record):
+            why = "it was recalled for that before, and an exporter may repeat an old Xid"
+            return AlertDecision(AlertAction.CHECK, why=why)
+    if context.kind is GroupKind.MANAGED:
+        return _decide_for_managed_group(context, node, record)
+    return AlertDecision(action)
 
 
-def needs_headroom(case: AlertContext, ruling: AlertDecision | None) -> bool:
-    return (
-        ruling is not None
-        and ruling.action.holds_node
-        and ruling.outcome is AlertOutcome.DONE
-        and not case.is_urgent_notice
-    )
+def needs_headroom(context: AlertContext, decision: AlertDecision | None) -> bool:
+    return decision is not None and decision.places_hold and not context.is_urgent_notice
 
 
-def decide_without_headroom(case: AlertContext, ruling: AlertDecision) -> AlertDecision:
-    if case.requested.notice:
-        return AlertDecision(
-            ruling.action, AlertOutcome.DEFERRED, "its group has no headroom, and the deadline is far off"
-        )
-    return AlertDecision(ruling.action, AlertOutcome.BREAKER_OPEN)
+def decide_without_headroom(context: AlertContext, decision: AlertDecision) -> AlertDecision:
+    if context.requested.notice:
+        why = "its group has no headroom, and the deadline is far off"
+        return AlertDecision(decision.action, AlertOutcome.DEFERRED, why)
+    return AlertDecision(decision.action, AlertOutcome.BREAKER_OPEN)
 
 
-def apply_alert_decision(case: AlertContext, ruling: AlertDecision, node: Node, record: NodeRecord) -> None:
-    log, alert = record.alerts, case.alert
-    earlier = log.find(case.key)
-    if earlier and not ruling.outcome.is_final and (earlier.fate, earlier.why) == (ruling.outcome, ruling.why):
+def apply_alert_decision(context: AlertContext, decision: AlertDecision, node: Node, record: NodeRecord) -> None:
+    log, alert = record.alerts, context.alert
+    earlier = log.find(context.key)
+    if earlier and not decision.outcome.is_final and (earlier.fate, earlier.why) == (decision.outcome, decision.why):
         return
-    log.deferred = [each for each in log.deferred if each.key != case.key]
-    # A failed check and a mark on the Node come again by themselves, if they last.
-    if ruling.outcome is AlertOutcome.DEFERRED and alert.source not in (AlertSource.CHECKS, AlertSource.NODE):
+    log.deferred = [deferred for deferred in log.deferred if deferred.key != context.key]
+    # A failed check or a mark on the Node need not be stored, because it raises a new alert if it persists.
+    if decision.outcome is AlertOutcome.DEFERRED and alert.source not in (AlertSource.CHECKS, AlertSource.NODE):
         log.deferred = [*log.deferred, alert][:MAX_DEFERRED_ALERTS]
     log.add(
         SeenAlert(
-            key=case.key,
-            delivery=case.delivery,
-            at=case.now,
-            words=describe_alert(alert),
+            key=context.key,
+            delivery=context.delivery,
+            at=context.now,
+            words=faults.describe_alert(alert),
             source=alert.source,
-            action=ruling.action,
-            fate=ruling.outcome,
-            why=ruling.why,
-            signature=fault_name(alert),
+            action=decision.action,
+            fate=decision.outcome,
+            why=decision.why,
+            signature=faults.fault_name(alert),
         )
     )
-    if ruling.action.holds_node and ruling.outcome is AlertOutcome.DONE:
-        _hold(case, ruling.action, node, record)
-    if (
-        record.recall
-        and ruling.action in (AlertAction.RECALL, AlertAction.REPAIR)
-        and ruling.outcome in (AlertOutcome.DONE, AlertOutcome.JOINED)
-    ):
-        _join(case, ruling.action, node, record, record.recall)
+    if decision.places_hold:
+        _place_hold(context, decision.action, node, record)
+    wants_recall = decision.action in (AlertAction.RECALL, AlertAction.REPAIR)
+    if record.recall and wants_recall and decision.outcome in _ACTED:
+        _add_to_recall(context, decision.action, node, record, record.recall)
 
 
-def _why_stale(case: AlertContext, node: Node, record: NodeRecord, *, deferred: bool) -> str:
-    alert, log = case.alert, record.alerts
-    if case.requested.notice:
-        return "its deadline is long past" * (case.now > case.deadline + _NOTICE_EXPIRES)
+def _why_stale(context: AlertContext, node: Node, record: NodeRecord, *, deferred: bool) -> str:
+    alert, log = context.alert, record.alerts
+    if context.requested.notice:
+        return "its deadline is long past" if context.now > context.deadline + _NOTICE_EXPIRES else ""
     if alert.starts_at and log.returned_at and alert.starts_at <= log.returned_at and not deferred:
         return "it began before the node last returned to production"
-    if alert.source is AlertSource.CHECKS and alert.label(BOOT_ID_LABEL) != node.boot_id:
+    if alert.source is not AlertSource.CHECKS:
+        return ""
+    if alert.label(faults.BOOT_ID_LABEL) != node.boot_id:
         return "the node has rebooted since"
-    excused = (
-        alert.source is AlertSource.CHECKS
-        and log.excused_boot == node.boot_id
-        and fault_signature(alert) in log.excused
-    )
-    return "a person returned the node in spite of it" * excused
+    is_excused = log.excused_boot == node.boot_id and faults.fault_signature(alert) in log.excused
+    return "a person returned the node in spite of it" if is_excused else ""
 
 
-def _was_repaired_for(case: AlertContext, record: NodeRecord) -> bool:
-    if not (case.has_agent and xid_of(case.alert)) or case.alert.source is AlertSource.CHECKS:
+def _was_repaired_for(context: AlertContext, record: NodeRecord) -> bool:
+    if not (context.has_agent and faults.xid_of(context.alert)) or context.alert.source is AlertSource.CHECKS:
         return False
-    acted = (
-        each
-        for each in record.alerts.seen
-        if each.action.holds_node and each.fate in (AlertOutcome.DONE, AlertOutcome.JOINED)
-    )
-    return not record.holds and any(each.signature == fault_name(case.alert) for each in acted)
+    acted_on = (seen.signature for seen in record.alerts.seen if seen.action.holds_node and seen.fate in _ACTED)
+    return not record.holds and faults.fault_name(context.alert) in acted_on
 
 
-def _within_a_managed_group(case: AlertContext, node: Node, record: NodeRecord) -> AlertDecision:
-    action = case.requested.action
+def _decide_for_managed_group(context: AlertContext, node: Node, record: NodeRecord) -> AlertDecision:
+    action = context.requested.action
     if action is AlertAction.REPAIR and record.hold(HoldKind.REBOOT):
         return AlertDecision(action, AlertOutcome.JOINED)
-    curable = action is AlertAction.REPAIR and case.fault(node).remedy is not Remedy.REPLACE
-    if action is AlertAction.PAUSE or (
-        curable and count_reboots(node, record, case.rules, case.now) < case.rules.max_reboots
-    ):
-        return AlertDecision(action)
-    return AlertDecision(AlertAction.PAUSE, why="its group is managed" + ", and reboots have not cured it" * curable)
-
-
-def _hold(case: AlertContext, action: AlertAction, node: Node, record: NodeRecord) -> None:
-    operation, words, now = case.operation(node, action), describe_alert(case.alert), case.now.replace(microsecond=0)
-    hold = Hold(kind=HoldKind.RECALL, operation=operation, since=now, reason=words, by=case.by)
     if action is AlertAction.PAUSE:
-        hold.kind = HoldKind.PAUSE
-    elif action is AlertAction.DRAIN and case.requested.notice:
-        earlier = record.hold(HoldKind.NOTICE)
-        pending = earlier.deadline if earlier and earlier.deadline and earlier.deadline > now else case.deadline
-        hold.kind, hold.deadline = HoldKind.NOTICE, min(case.deadline, pending)
-        record.holds = [each for each in record.holds if each is not earlier]
-    elif action is AlertAction.DRAIN:
-        hold.kind = HoldKind.DRAIN
-    elif case.kind is GroupKind.MANAGED:
-        hold.kind = HoldKind.REBOOT
-        attempt = RepairAttempt(key=case.key, remedy=Remedy.REBOOT, at=now, boot_id=node.boot_id, ended=now)
-        record.repairs = [*record.repairs, attempt][-MAX_ATTEMPTS_KEPT:]
-    else:
-        record.stage = Stage.RECALLED
-        record.recall = Recall(
-            operation=operation,
-            since=now,
-            stage_since=now,
-            reason=words,
-            by=case.by,
-            gpus=expected_gpus(node),
-            unattended=True,
-        )
-    if not any(each.kind is hold.kind and not each.provisional for each in record.holds):
-        record.holds.append(hold)
-    if hold.kind is not HoldKind.RECALL:  # its run notes that, which spares a storm the Events
-        record.add_entry(
-            operation.history_entry(f"held-{case.occurrence_id}", "held", f"For a {hold.kind}: {words}", now, case.by)
-        )
+        return AlertDecision(action)
+    if action is not AlertAction.REPAIR or context.fault(node).remedy is Remedy.REPLACE:
+        return AlertDecision(AlertAction.PAUSE, why="its group is managed")
+    if count_reboots(node, record, context.rules, context.now) >= context.rules.max_reboots:
+        return AlertDecision(AlertAction.PAUSE, why="its group is managed, and reboots have not cured it")
+    return AlertDecision(action)
 
 
-def _join(case: AlertContext, action: AlertAction, node: Node, record: NodeRecord, recall: Recall) -> None:
-    fault, began = case.fault(node), case.alert.starts_at
-    fault.treated = began is not None and any(
-        each.ended
-        and began < each.ended
-        and each.remedy is Remedy.REBOOT
-        and remedy_rank(fault.remedy) <= remedy_rank(each.remedy)
-        for each in record.repairs
-        if each.at >= recall.since and each.boot_id != node.boot_id
+def _place_hold(context: AlertContext, action: AlertAction, node: Node, record: NodeRecord) -> None:
+    kind, operation, now = (
+        context.hold_kind(action),
+        context.operation(node, action),
+        context.now.replace(microsecond=0),
     )
-    add_fault(recall, fault, reopen=False)
+    assert kind
+    hold = Hold(kind=kind, operation=operation, since=now, reason=faults.describe_alert(context.alert), by=context.by)
+    if kind is HoldKind.NOTICE:
+        earlier = record.hold(HoldKind.NOTICE)
+        pending = earlier.deadline if earlier and earlier.deadline and earlier.deadline > now else context.deadline
+        hold.deadline = min(context.deadline, pending)
+        record.holds = [other for other in record.holds if other is not earlier]
+    elif kind is HoldKind.REBOOT:
+        attempt = RepairAttempt(key=context.key, remedy=Remedy.REBOOT, at=now, boot_id=node.boot_id, ended=now)
+        record.repairs = [*record.repairs, attempt][-MAX_ATTEMPTS_KEPT:]
+    elif kind is HoldKind.RECALL:
+        record.stage = Stage.RECALLED
+        record.recall = Recall(operation=operation, since=now, stage_since=now, reason=hold.reason, by=hold.by)
+        record.recall.gpus, record.recall.unattended = expected_gpus(node), True
+    if not any(other.kind is kind and not other.provisional for other in record.holds):
+        record.holds.append(hold)
+    if kind is not HoldKind.RECALL:  # A recall's workflow adds its own entry later, which saves Events in a storm.
+        detail = f"For a {kind}: {hold.reason}"
+        record.add_entry(operation.history_entry(f"held-{context.occurrence_id}", "held", detail, now, context.by))
+
+
+def _add_to_recall(context: AlertContext, action: AlertAction, node: Node, record: NodeRecord, recall: Recall) -> None:
+    """Add the alert's fault. It counts as remediated if it began before a reboot that this recall has completed."""
+    fault, began = context.fault(node), context.alert.starts_at
+    if began and remedy_rank(fault.remedy) <= remedy_rank(Remedy.REBOOT):
+        reboots = (
+            attempt for attempt in record.repairs if attempt.remedy is Remedy.REBOOT and attempt.at >= recall.since
+        )
+        fault.treated = any(
+            reboot.ended and began < reboot.ended and reboot.boot_id != node.boot_id for reboot in reboots
+        )
+    faults.add_fault(recall, fault, reopen=False)
     recall.auto |= recall.unattended and action is AlertAction.REPAIR

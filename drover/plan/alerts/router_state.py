@@ -1,6 +1,6 @@
-"""How the alert router's state follows from its signals and its steps.
+"""Derives the alert router's state from its signals and its activities' results.
 
-The router goes by these functions, and so does the worker that reads the history of a router which has ended.
+The router uses these functions, and so does the worker that recovers an ended router's work from its history.
 """
 
 import json
@@ -17,11 +17,11 @@ from drover.model.common.notifications import Message, NotificationTopic
 from drover.model.common.requests import UnreadablePayload
 
 MAX_UNPLACED_KEPT = 20
-_ALERTS_TOLD, _TOLD_WITHIN = 20, timedelta(minutes=10)
+_MAX_NOTIFICATIONS, _NOTIFICATION_WINDOW = 20, timedelta(minutes=10)
 
 
 def router_name(first_run_id: str) -> str:
-    """Return what tells one router's deliveries from another's."""
+    """Return the prefix that distinguishes this router's delivery ids from another router's."""
     return first_run_id[-8:]
 
 
@@ -48,7 +48,8 @@ def record_routing_result(state: RouterState, alerts: int, routed: RoutingResult
     state.fates = dict(Counter(state.fates) + Counter(routed.fates))
     state.unplaced = [*state.unplaced, *routed.unplaced][-MAX_UNPLACED_KEPT:]
     state.errands.starts += routed.errands.starts
-    state.errands.messages += [message for message in routed.errands.messages if _within_the_cap(state, message, now)]
+    for message in routed.errands.messages:
+        _queue_notification(state, message, now)
 
 
 def wrap_for_next_router(unrouted: AlertBatch) -> list[dict[str, Any]]:
@@ -63,15 +64,16 @@ def wrap_for_next_router(unrouted: AlertBatch) -> list[dict[str, Any]]:
     return wrapped
 
 
-def _within_the_cap(state: RouterState, message: Message, now: datetime) -> bool:
-    """A storm of alerts must not become a storm of messages. The last one that is sent is reworded to say so."""
-    if message.topic is not NotificationTopic.ALERT:
-        return True
-    if not state.told_since or now - state.told_since >= _TOLD_WITHIN:
-        state.told_since, state.told = now, 0
-    state.told += 1
-    if state.told == _ALERTS_TOLD + 1:
-        until = f"{state.told_since + _TOLD_WITHIN:%H:%M} UTC"
-        message.title = f"More than {_ALERTS_TOLD} alerts: no more are told until {until}"
-        message.way_out = "`drover history NODE` shows each node's."
-    return state.told <= _ALERTS_TOLD + 1
+def _queue_notification(state: RouterState, message: Message, now: datetime) -> None:
+    """Queue the message, subject to a rate limit on alerts. The last message that is sent announces the limit."""
+    if message.topic is NotificationTopic.ALERT:
+        if not state.told_since or now - state.told_since >= _NOTIFICATION_WINDOW:
+            state.told_since, state.told = now, 0
+        state.told += 1
+        if state.told > _MAX_NOTIFICATIONS + 1:
+            return
+        if state.told > _MAX_NOTIFICATIONS:
+            until = f"{state.told_since + _NOTIFICATION_WINDOW:%H:%M} UTC"
+            message.title = f"More than {_MAX_NOTIFICATIONS} alerts: no more are sent until {until}"
+            message.way_out = "Run `drover history NODE` to see a node's alerts."
+    state.errands.messages.append(message)

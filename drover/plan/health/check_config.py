@@ -1,4 +1,4 @@
-"""What a node's checks are to expect of it."""
+"""Works out what hardware a node's checks should expect to find."""
 
 from drover.model.clouds.hardware import Gpu
 from drover.model.cluster.fleet import Fleet
@@ -34,6 +34,6 @@ def uses_mig(node: Node) -> bool:
 
 
 def _labelled_cards(node: Node) -> int | None:
-    """A Node's capacity is never used, since it also counts slices and replicas, and nothing need say that it does."""
+    """Read the GPU count from the label. The Node's capacity may count slices and replicas without saying so."""
     labelled = node.labels.get(GPU_COUNT, "")
     return (int(labelled) or None) if labelled.isdecimal() and not uses_mig(node) else None

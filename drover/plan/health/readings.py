@@ -1,4 +1,4 @@
-"""A check's readings, in few words: those of eight GPUs are one range."""
+"""Formats a check's readings compactly, so that the values of eight GPUs become one range."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -13,7 +13,7 @@ def reading_ranges(results: Iterable[CheckResult], between: str) -> dict[str, st
         for name, value in result.readings.items():
             if value is not None:
                 values[name].append(value)
-    return {name: _range(each, between) for name, each in values.items()}
+    return {name: _range(readings, between) for name, readings in values.items()}
 
 
 def format_reading(value: ReadingValue) -> str:

@@ -1,4 +1,4 @@
-"""When Drover may act on a node by itself."""
+"""Decides whether Drover may act on a node automatically. Each function returns a reason, or an empty string."""
 
 from datetime import datetime
 
@@ -11,7 +11,7 @@ _NOT_UPGRADING = ("", "upgrade-required", "upgrade-done", "upgrade-failed")
 
 
 def why_automation_off(node: Node, rules: AutomationRules) -> str:
-    """However the label was mistyped, whoever set it meant to opt out."""
+    """Treat any value of the label but `on` or `true` as an opt-out, because that is what a typo will have meant."""
     if node.labels.get(AUTOMATION, "on").lower() not in ("on", "true"):
         return f"its label {AUTOMATION} opts it out"
     return "" if rules.enabled else "automation is off"
@@ -23,7 +23,6 @@ def describe_driver_upgrade(node: Node) -> str:
 
 
 def why_fault_deferred(node: Node, rules: AutomationRules, now: datetime) -> str:
-    """Why a fault does not count yet."""
     claim = node.record.claim
     if claim and claim.operation.type in (REBOOT_NODE, RELEASE_NODE) and not node.record.recall:
         return f"{claim.operation} is taking it down"

@@ -1,4 +1,4 @@
-"""Alerts and failed checks, as the faults of a recall."""
+"""Turns alerts and failed checks into the faults of a recall."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -16,7 +16,7 @@ from drover.model.nodes.record import Recall
 from drover.model.repair.state import MAX_RECALL_FAULTS, Fault
 from drover.plan.repair.gpu_pods import bus_address, pods_claiming_gpu, with_gpu_sharers
 
-BOOT_ID_LABEL = "boot_id"  # a label: the boot on which a check failed
+BOOT_ID_LABEL = "boot_id"  # The alert label that names the boot in which a check failed.
 _GPU_LABELS = ("uuid", "gpu_uuid", "pci_bus_id", "gpu")
 
 
@@ -26,14 +26,15 @@ def xid_of(alert: Alert) -> int | None:
 
 
 def fault_name(alert: Alert) -> str:
-    """The same whoever reports it."""
+    """Name the fault, so that an Xid has the same name whichever source reports it."""
     xid = xid_of(alert)
     return shorten(alert.name, 60) if xid is None else f"Xid {xid}"
 
 
 def fault_signature(alert: Alert) -> str:
     gpu = shorten(alert.label(*_GPU_LABELS), 60)
-    return fault_name(alert) + (f" on {'GPU ' * gpu.isdecimal()}{gpu}" if gpu else "")
+    component = f"GPU {gpu}" if gpu.isdecimal() else gpu
+    return f"{fault_name(alert)} on {component}" if gpu else fault_name(alert)
 
 
 def describe_alert(alert: Alert) -> str:
@@ -41,7 +42,7 @@ def describe_alert(alert: Alert) -> str:
 
 
 def fault_from_alert(alert: Alert, remedy: Remedy, node: Node, *, by_rule: bool = False) -> Fault:
-    """An alert cannot ask for a new machine by itself. Only a check or a rule in the settings can."""
+    """Build the fault. An alert's remedy is capped at a reboot: only a check or a rule can ask for a replacement."""
     seen_by_check = alert.source is AlertSource.CHECKS
     if not (seen_by_check or by_rule):
         remedy = min(remedy, Remedy.REBOOT, key=remedy_rank)
@@ -62,16 +63,14 @@ def fault_from_alert(alert: Alert, remedy: Remedy, node: Node, *, by_rule: bool 
 
 
 def alerts_from_checks(node: Node, results: Iterable[CheckResult], began: datetime | None = None) -> list[Alert]:
-    """One for each failure. It is the same alert until the node reboots, or returns from a recall."""
+    """Return an alert for each failed check. Its id stays the same until the node reboots or returns from a recall."""
     alerts = []
-    failed = (each for each in results if each.state is State.FAILED)
-    for result in sorted(failed, key=lambda each: not each.readings.get("xid")):  # the first is the recall's reason
-        labels = {
-            NAME_LABEL: result.check,
-            REMEDY_LABEL: result.remedy,
-            "gpu_uuid": result.gpu,
-            BOOT_ID_LABEL: node.boot_id,
-        }
+    failed = (result for result in results if result.state is State.FAILED)
+    for result in sorted(
+        failed, key=lambda result: not result.readings.get("xid")
+    ):  # The first is the recall's reason.
+        labels = {NAME_LABEL: result.check, REMEDY_LABEL: result.remedy, "gpu_uuid": result.gpu}
+        labels[BOOT_ID_LABEL] = node.boot_id
         labels["xid"] = str(result.readings.get("xid") or "")
         labels[GPU_DOWN] = "true" if result.readings.get(GPU_DOWN) else ""
         alert = Alert(
@@ -82,21 +81,20 @@ def alerts_from_checks(node: Node, results: Iterable[CheckResult], began: dateti
             starts_at=began,
         )
         alert.id = f"{node.boot_id} {node.record.alerts.returned_at} {fault_signature(alert)} {result.remedy}"
-        if labels[GPU_DOWN]:  # A GPU that goes down after a milder fault of the same name is news.
+        if labels[GPU_DOWN]:  # A GPU that goes down after a milder fault of the same name needs a new alert.
             alert.id += " down"
         alerts.append(alert)
     return alerts[:MAX_RECALL_FAULTS]
 
 
 def faults_from_checks(node: Node, results: Iterable[CheckResult]) -> list[Fault]:
-    return [
-        fault_from_alert(alert, Remedy(alert.label(REMEDY_LABEL)), node) for alert in alerts_from_checks(node, results)
-    ]
+    alerts = alerts_from_checks(node, results)
+    return [fault_from_alert(alert, Remedy(alert.label(REMEDY_LABEL)), node) for alert in alerts]
 
 
 def add_fault(recall: Recall, fault: Fault, *, reopen: bool) -> None:
-    """Only a check reopens one that was treated: an exporter may repeat a stale value."""
-    known = next((each for each in recall.faults if each.signature == fault.signature), None)
+    """Add or merge the fault. Only a check may `reopen` a remediated one, as an exporter can repeat a stale value."""
+    known = next((entry for entry in recall.faults if entry.signature == fault.signature), None)
     if known is None:
         recall.faults.append(fault)
     elif reopen:
@@ -108,35 +106,30 @@ def add_fault(recall: Recall, fault: Fault, *, reopen: bool) -> None:
     if known:
         known.pods = sorted({*known.pods, *fault.pods})[:MAX_RECALL_FAULTS]
     if len(recall.faults) > MAX_RECALL_FAULTS:
-        recall.faults.remove(min(recall.faults, key=lambda each: (not each.treated, remedy_rank(each.remedy))))
+        recall.faults.remove(min(recall.faults, key=lambda entry: (not entry.treated, remedy_rank(entry.remedy))))
 
 
 def open_faults(node: Node, recall: Recall) -> list[Fault]:
-    """A reboot treats what a reboot can, whoever ordered it."""
-    return [
-        fault
-        for fault in recall.faults
-        if fault.remedy in REPAIR_REMEDIES
-        and not fault.treated
-        and (fault.remedy is Remedy.REPLACE or fault.boot_id == node.boot_id)
-    ]
+    """Return the faults that still need a remediation. Any reboot closes those that do not need a new machine."""
+    untreated = (fault for fault in recall.faults if fault.remedy in REPAIR_REMEDIES and not fault.treated)
+    return [fault for fault in untreated if fault.remedy is Remedy.REPLACE or fault.boot_id == node.boot_id]
 
 
 def find_agent_gpu(gpu: str, cards: Iterable[AgentGpu]) -> AgentGpu | None:
-    """By its UUID, its index, or its PCI address in any of the forms that alerts have."""
+    """Find a GPU by its UUID, its index, or its PCI address in any of the forms that alerts use."""
     wanted = gpu.lower()
     bus = bus_address(wanted) if ":" in wanted else None
-    return next((each for each in cards if wanted in (each.uuid.lower(), str(each.index)) or bus == each.pci), None)
+    return next((card for card in cards if wanted in (card.uuid.lower(), str(card.index)) or bus == card.pci), None)
 
 
 def shows_every_gpu_up(results: Sequence[CheckResult]) -> bool:
-    """Whether these results contradict an alert that says that a GPU is down. A result that is unknown does not."""
+    """Return whether these results contradict an alert that a GPU is down. An unknown result does not."""
     in_doubt = (result.state is State.UNKNOWN or result.readings.get(GPU_DOWN) for result in results)
     return any(result.state is not State.SKIPPED for result in results) and not any(in_doubt)
 
 
 def pods_on_failed_gpus(fleet: Fleet, node: Node, faults: Iterable[Fault], cards: Sequence[AgentGpu]) -> list[str]:
-    """The pods on GPUs that are down. The kubelet's word goes before the alert's, whose labels may be minutes old."""
+    """Return the pods on GPUs that are down. The kubelet is trusted over an alert, whose labels may be minutes old."""
     named: set[str] = set()
     pods = [pod for pod in fleet.pods_to_drain(node.name) if pod.uses_gpu and pod.live]
     for fault in faults:

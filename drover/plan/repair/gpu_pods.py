@@ -5,8 +5,8 @@ from collections.abc import Collection
 from drover.model.cluster.devices import Device, gpu_groups
 from drover.model.cluster.objects import Pod
 
-_UUIDS = ("uuid", "parentUUID")  # NVIDIA's driver
-_ADDRESSES = ("pciAddr", "parentPciAddr")  # AMD's driver
+_UUIDS = ("uuid", "parentUUID")  # Device attributes of NVIDIA's DRA driver.
+_ADDRESSES = ("pciAddr", "parentPciAddr")  # Device attributes of AMD's DRA driver.
 _STANDARD_ADDRESS = "resource.kubernetes.io/pciBusID"
 
 
@@ -22,7 +22,7 @@ def pods_claiming_gpu(pods: Collection[Pod], names: Collection[str]) -> set[str]
 
 
 def with_gpu_sharers(pods: Collection[Pod], keys: Collection[str]) -> set[str]:
-    """The kubelet gives a shared card to KAI's reservation pod. Put the pods that use the card in its place."""
+    """Replace KAI's reservation pods, to which the kubelet assigns a shared GPU, with the pods that use the GPU."""
     named = [pod for pod in pods if pod.key in keys]
     cards = {group for pod in named if len(groups := gpu_groups(pod.labels)) == 1 for group in groups}
     reservations = {pod.key for pod in named if gpu_groups(pod.labels) and not pod.needs.gpu_share}

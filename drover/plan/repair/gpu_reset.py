@@ -1,4 +1,4 @@
-"""Which pods must stop before a GPU can be reset, and when their pause is over."""
+"""Decides which pods must stop before a GPU can be reset, and when their pause is over."""
 
 from collections.abc import Iterable
 from dataclasses import replace
@@ -21,7 +21,7 @@ _DRIVER_DAEMONS = {name[:15] for name in ("nvidia-persistenced", "nv-fabricmanag
 
 
 def labels_to_pause(node: Node) -> dict[str, str]:
-    """An operand that someone else has turned off or paused is left as it is."""
+    """Return the labels that pause the enabled operands. One that someone else has disabled or paused is left alone."""
     return {label: PAUSED_FOR_RESET for label in CLIENT_LABELS if node.labels.get(label) == "true"}
 
 
@@ -30,20 +30,19 @@ def labels_to_restore(node: Node) -> dict[str, str]:
 
 
 def pods_paused_by_label(fleet: Fleet, node: Node) -> list[Pod]:
-    """The pods still on the node whose DaemonSets no longer select it, because of the paused labels."""
+    """Return the pods still on the node whose DaemonSets no longer select it because of the paused labels."""
     restored = replace(node, labels={**node.labels, **labels_to_restore(node)})
     owners = {
         daemon_set.uid
         for daemon_set in fleet.daemon_sets
         if pod_selects_node(daemon_set.pod, restored) and not pod_selects_node(daemon_set.pod, node)
     }
-    return [
-        pod for pod in fleet.pods.where(node=node.name) if pod.owner and pod.owner.uid in owners and not pod.finished
-    ]
+    pods = fleet.pods.where(node=node.name)
+    return [pod for pod in pods if pod.owner and pod.owner.uid in owners and not pod.finished]
 
 
 def pausable_clients(fleet: Fleet, node: Node, clients: list[GpuClient]) -> list[Pod]:
-    """The DaemonSets' pods that have a GPU open, but for the driver's and the agent's own."""
+    """Return the DaemonSet pods that have a GPU open, except the driver's pod and Drover's agent."""
     drivers = {client.pod_uid for client in clients if client.name in _DRIVER_DAEMONS}
     holders = {client.pod_uid for client in clients} - drivers
     return [
@@ -59,22 +58,20 @@ def _must_keep_running(pod: Pod) -> bool:
 
 
 def describe_gpu_clients(fleet: Fleet, clients: Iterable[GpuClient]) -> str:
-    """Those that can stand in the way of a reset, or nothing if there is none."""
-    names = [
-        f"pod {pod.key}"
-        if (pod := fleet.pods.get(client.pod_uid))
-        else f"{printable(client.name)} (process {client.pid})"
-        for client in clients
-        if client.name not in _DRIVER_DAEMONS
-    ]
-    return join_some(list(dict.fromkeys(names))) if names else ""
+    """Name the pods and host processes that can block a reset, or return an empty string if there are none."""
+    names = []
+    for client in clients:
+        if client.name not in _DRIVER_DAEMONS:
+            pod = fleet.pods.get(client.pod_uid)
+            names.append(f"pod {pod.key}" if pod else f"{printable(client.name)} (process {client.pid})")
+    return join_some(list(dict.fromkeys(names)))
 
 
 def is_reset_in_progress(pause: ResetPause, node: Node | None, now: datetime) -> bool:
-    """Whether the node's record still shows the reset that made this mark. Its recall may stay open for months."""
+    """Return whether the reset that made this mark is still running. Its recall may stay open for months longer."""
     if node is None or now >= pause.until:
         return False
     recall = node.record.recall
     if not (recall and recall.repairs_itself and recall.operation.key == pause.operation.key):
         return False
-    return any(step.key == pause.treatment and not step.ended for step in node.record.repairs[-1:])
+    return any(attempt.key == pause.treatment and not attempt.ended for attempt in node.record.repairs[-1:])

@@ -1,4 +1,4 @@
-"""The moves between a node's stages, and the gate back to production."""
+"""The allowed moves between a recall's stages, and the conditions that Kubernetes must show for each."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -16,52 +16,58 @@ NEXT_STAGE = {
     (Stage.READY_TO_REPAIR, StageMove.REPAIR): Stage.REPAIRING,
     (Stage.REPAIRING, StageMove.PRODUCTION): Stage.PRODUCTION,
 }
-_OPEN_MOVES = {
-    Stage.PRODUCTION: "Open now: `drover recall {node}`.",
-    Stage.RECALLED: "It becomes Ready to Repair by itself once it is empty. Open now: `drover recall --undo {node}`.",
-    Stage.READY_TO_REPAIR: "Open now: `drover repair {node}` and `drover recall --undo {node}`.",
-    Stage.REPAIRING: "Open now: `drover production {node}`.",
+_NEXT_COMMANDS = {
+    Stage.PRODUCTION: "To recall it, run `drover recall {node}`.",
+    Stage.RECALLED: "It becomes Ready to Repair once it is drained. To cancel, run `drover recall --undo {node}`.",
+    Stage.READY_TO_REPAIR: "Run `drover repair {node}` when you start work, or `drover recall --undo {node}`.",
+    Stage.REPAIRING: "When the node is fixed, run `drover production {node}`.",
 }
-_LISTED = 20
+_MAX_LISTED = 20
 # Both are labels of the GPU Operator.
 _WORKLOAD_LABEL = "nvidia.com/gpu.workload.config"
 _MIG_STATE_LABEL = "nvidia.com/mig.config.state"
 
 
 def describe_stage_moves(node: str, stage: Stage) -> str:
-    return _OPEN_MOVES[stage].format(node=node)
+    return _NEXT_COMMANDS[stage].format(node=node)
+
+
+def describe_manual_repair(node: str) -> str:
+    return (
+        f"This only records that a person is repairing it. For an automatic repair, run `drover recall {node} --auto`."
+    )
 
 
 def next_stage(node: str, stage: Stage, move: StageMove) -> Stage:
     if (stage, move) not in NEXT_STAGE:
-        cause = f"{node} is in stage {stage.display_name}, where `{move}` is not open."
+        cause = f"{node} is in stage {stage.display_name}, where `{move}` is not allowed."
         raise DroverError(Code.WRONG_STAGE, cause, describe_stage_moves(node, stage))
     return NEXT_STAGE[stage, move]
 
 
 def remaining_on_node(fleet: Fleet, node: Node) -> list[str]:
-    """What keeps the node from being Ready to Repair."""
+    """List the pods, volumes and operations that keep the node from being Ready to Repair."""
     drain = [str(node.record.claim.operation)] if node.record.claim else []
-    return fleet.describe_undrained(node.name)[:_LISTED] + drain
+    return fleet.describe_undrained(node.name)[:_MAX_LISTED] + drain
 
 
 def validate_stage_move(
     fleet: Fleet, node: Node, move: StageMove, *, override: bool = False, also: Sequence[str] = ()
 ) -> Stage:
-    """The stage that the move leads to. Raises if it is not open, or not safe. `also` is what its checks found."""
+    """Return the next stage, or raise if the move is not allowed or not safe. `also` lists the gate's findings."""
     stage = next_stage(node.name, node.record.stage, move)
-    if move is StageMove.REPAIR and (occupants := remaining_on_node(fleet, node)):
-        cause = f"{node.name} is no longer empty: {join_some(occupants)}."
-        raise DroverError(Code.NODE_NOT_EMPTY, cause, f"Empty it with `drover drain {node.name}`.")
+    if move is StageMove.REPAIR and (remaining := remaining_on_node(fleet, node)):
+        cause = f"{node.name} is no longer empty: {join_some(remaining)}."
+        raise DroverError(Code.NODE_NOT_EMPTY, cause, f"Drain it with `drover drain {node.name}`.")
     if move is StageMove.PRODUCTION and not override and (findings := [*node_readiness_problems(node), *also]):
         cause = f"{node.name} cannot return to production: {join_some(findings, 4, '; and ' if also else ' and ')}."
-        way_out = f"Mend it, or put it on record: `drover production {node.name} --override --reason TEXT`."
+        way_out = f"Fix the node, or return it anyway with `drover production {node.name} --override --reason TEXT`."
         raise DroverError(Code.NODE_UNHEALTHY, cause, way_out)
     return stage
 
 
 def _bypasses_device_plugin(node: Node) -> bool:
-    """Whether it offers no GPU resource because its GPUs go to DRA claims or to virtual machines."""
+    """Return whether the node offers no GPU resource because its GPUs go to DRA claims or to virtual machines."""
     for_virtual_machines = node.labels.get(_WORKLOAD_LABEL, "").startswith("vm-")
     return not gpu_resources(node.capacity) and (for_virtual_machines or bool(node.gpu_devices))
 
@@ -71,7 +77,7 @@ def _devices_by_driver(node: Node) -> dict[str, int]:
 
 
 def expected_gpus(node: Node) -> dict[str, int]:
-    """Counts the node's GPUs by the name of their resource or of their DRA driver.
+    """Count the node's GPUs by the name of their resource or of their DRA driver.
 
     A GPU that has just fallen off the bus may already be missing from the node's capacity, but not from its label.
     """
@@ -85,13 +91,13 @@ def expected_gpus(node: Node) -> dict[str, int]:
 
 
 def node_readiness_problems(node: Node) -> list[str]:
-    """What keeps the node from production. Unknown is not healthy."""
-    recalled_with = node.record.recall.gpus if node.record.recall else {}
-    return ["it is not Ready"] * (not node.ready) + describe_missing_gpus(node, recalled_with)
+    """List the problems visible in Kubernetes that keep the node from production."""
+    missing = describe_missing_gpus(node, node.record.recall.gpus if node.record.recall else {})
+    return missing if node.ready else ["it is not Ready", *missing]
 
 
 def describe_missing_gpus(node: Node, earlier: Mapping[str, int]) -> list[str]:
-    """What it offered earlier is no longer demanded once it has been set up to offer its GPUs in another way."""
+    """Describe each GPU shortfall. `earlier` resources are not required if the node now offers its GPUs another way."""
     now, findings = expected_gpus(node), []
     partitioned_anew = node.labels.get(_MIG_STATE_LABEL) == "success" and not now.keys() <= earlier.keys()
     if partitioned_anew or _bypasses_device_plugin(node):
