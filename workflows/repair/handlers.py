@@ -1,4 +1,4 @@
-"""`RecallNode`'s signals and updates. They only check their payload and post it; the runbook's loop does the work."""
+"""`RecallNode`'s signals and updates. They only validate and queue a request, and the workflow's loop answers it."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -24,7 +24,7 @@ class RecallHandlers(Runbook):
         super().__init__()
         self._inbox = RequestQueue[RecallCommand]()
 
-    def _signalled(self, move: StageMove, arguments: tuple[Any, ...]) -> None:
+    def _queue_signal(self, move: StageMove, arguments: tuple[Any, ...]) -> None:
         try:
             self._inbox.enqueue((move, StageRequest.parse(*arguments)))
         except DroverError as error:
@@ -32,15 +32,15 @@ class RecallHandlers(Runbook):
 
     @workflow.signal(name=StageMove.REPAIR.value)
     def signal_repair(self, *arguments: Any) -> None:
-        self._signalled(StageMove.REPAIR, arguments)
+        self._queue_signal(StageMove.REPAIR, arguments)
 
     @workflow.signal(name=StageMove.PRODUCTION.value)
     def signal_production(self, *arguments: Any) -> None:
-        self._signalled(StageMove.PRODUCTION, arguments)
+        self._queue_signal(StageMove.PRODUCTION, arguments)
 
     @workflow.signal(name=StageMove.UNDO.value)
     def signal_undo(self, *arguments: Any) -> None:
-        self._signalled(StageMove.UNDO, arguments)
+        self._queue_signal(StageMove.UNDO, arguments)
 
     @workflow.signal(dynamic=True)
     def signal_unknown(self, name: str, arguments: Sequence[RawValue]) -> None:

@@ -1,8 +1,9 @@
-"""A recall's drain: with the permissions that it has been granted, and a time to try again if it is blocked."""
+"""Drains a recalled node with the permissions granted so far, and works out when to retry a drain that fails."""
 
 from collections.abc import Iterable
 from contextlib import suppress
 from datetime import timedelta
+from typing import NamedTuple
 
 from temporalio import workflow
 
@@ -21,84 +22,79 @@ _LONGEST_RETRY = timedelta(hours=1)
 _JUST_AFTER = timedelta(milliseconds=200)
 
 
-class RecallDrain:
-    def __init__(
-        self, runbook: Runbook, request: RecallRequest, carried: RecallProgress, found: RecallSnapshot
-    ) -> None:
-        self._runbook = runbook
-        self._state = runbook.state
-        self._request = request
-        self._carried = carried
-        self._found = found
+class DrainRetry(NamedTuple):
+    watch: RecallWatchInput  # The drain is tried again when this watch ends.
+    status: str
+    waiting_for: list[str]
 
-    async def drain_or_schedule_retry(self, vigil: RecallWatchInput) -> bool:
-        """Tries it. If it is, `vigil` then says when to try again."""
-        emptying, self._state.blockers = self._emptying(), []
+
+class RecallDrain:
+    def __init__(self, runbook: Runbook, progress: RecallProgress) -> None:
+        self._runbook = runbook
+        self.progress = progress  # What one attempt passes to the next. Only this class changes it.
+
+    async def attempt(
+        self, request: RecallRequest, snapshot: RecallSnapshot, watch: RecallWatchInput
+    ) -> DrainRetry | None:
+        """Run one drain. If the next one must wait, return a copy of `watch` that says for what."""
+        drainer = self._drainer(request, snapshot, DrainMode.RECALL)
         try:
-            self._carried.emptied = self._state.emptied = await emptying.run()
+            self.progress.emptied = await drainer.run()
         except DroverError as error:
             if error.code is Code.NODE_GONE:
                 raise
-            if error.code is Code.DRAIN_BLOCKED and await self._evict_stricken():
-                return False
-            self._plan_retry(error, emptying, vigil)
-            self._await_grant(emptying, vigil)
-            return True
-        self._evict_no_more(move for move in emptying.moves if move.may_return)
-        return False
+            if error.code is Code.DRAIN_BLOCKED and not set(snapshot.stricken) <= set(self.progress.evicted):
+                await self._evict_from_failed_gpus(request, snapshot)
+                return None
+            return self._schedule_retry(error, drainer, request, snapshot, watch)
+        self._note_returning(move for move in drainer.moves if move.may_return)
+        return None
 
-    def _evict_no_more(self, moves: Iterable[Move]) -> None:
-        """A pod of their workloads that is found on the node again has come back."""
+    def reset_back_off(self) -> None:
+        self.progress.failed_drains = 0
+
+    def _drainer(self, request: RecallRequest, snapshot: RecallSnapshot, mode: DrainMode) -> NodeDrainer:
+        target, returning, allow, pods = self.progress.target, self.progress.returning, request.allow, snapshot.stricken
+        if snapshot.recall and snapshot.rules:
+            allow = sorted({*allow, *granted_permissions(snapshot.recall, snapshot.rules, workflow.now())})
+        return NodeDrainer(self._runbook, target, request, mode, allow=allow, returning=returning, failed_gpu_pods=pods)
+
+    async def _evict_from_failed_gpus(self, request: RecallRequest, snapshot: RecallSnapshot) -> None:
+        """Try once to evict the pods on failed GPUs, which should not wait for whatever blocks the other pods."""
+        self.progress.evicted, drainer = snapshot.stricken, self._drainer(request, snapshot, DrainMode.FAILED_GPUS)
+        with suppress(DroverError):  # The full drain that follows reports the same error.
+            if (await drainer.preview()).moves:
+                await drainer.run()
+
+    def _note_returning(self, moves: Iterable[Move]) -> None:
+        """Remember these workloads, so that a pod of theirs that comes back to the node is not evicted again."""
         workloads = (move.headcount.workload_uid for move in moves if move.headcount)
-        self._carried.returning = sorted({*self._carried.returning, *workloads})
+        self.progress.returning = sorted({*self.progress.returning, *workloads})
 
-    def _emptying(self, mode: DrainMode = DrainMode.RECALL) -> NodeDrainer:
-        carried, found, allow, failed_gpu_pods = self._carried, self._found, self._request.allow, []
-        if found.recall and found.rules:
-            allow = sorted({*allow, *granted_permissions(found.recall, found.rules, workflow.now())})
-            failed_gpu_pods = found.stricken
-        return NodeDrainer(
-            self._runbook,
-            carried.target,
-            self._request,
-            mode,
-            allow=allow,
-            returning=carried.returning,
-            failed_gpu_pods=failed_gpu_pods,
-        )
-
-    async def _evict_stricken(self) -> bool:
-        """Work whose GPU has failed does not wait for whatever blocks its neighbours. Tried once for each pod."""
-        if set(self._found.stricken) <= set(self._carried.evicted):
-            return False
-        self._carried.evicted, emptying = self._found.stricken, self._emptying(DrainMode.FAILED_GPUS)
-        with suppress(DroverError):  # the drain that follows meets it too
-            if (await emptying.preview()).moves:
-                await emptying.run()
-        return True
-
-    def _plan_retry(self, error: DroverError, emptying: NodeDrainer, vigil: RecallWatchInput) -> None:
-        carried = self._carried
-        if error.code is Code.DRAIN_BLOCKED:
-            vigil.order = emptying.input
-            vigil.blockers = self._state.blockers = blockers_of(error)
-            self._runbook.set_status("Held, but its drain is blocked. It goes on by itself when the blockers clear")
-            return
+    def _schedule_retry(
+        self,
+        error: DroverError,
+        drainer: NodeDrainer,
+        request: RecallRequest,
+        node: RecallSnapshot,
+        base: RecallWatchInput,
+    ) -> DrainRetry:
+        watch, progress = base.model_copy(update={"rules": node.rules}), self.progress
         if error.code is Code.POD_RETURNED:
-            self._evict_no_more(move for move in emptying.moves if move.workload == error.details.get("workload"))
-        pause = min(min(_FIRST_RETRY, self._request.timeout) * 2 ** min(carried.failed_drains, 16), _LONGEST_RETRY)
-        carried.failed_drains += 1
-        vigil.until, vigil.quiet = workflow.now() + pause, error.code is Code.CANCELLED
-        vigil.blockers = self._state.blockers = [Blocker.from_error(error)]
-        self._runbook.set_status(f"Held, but its drain gave up. It tries again at {vigil.until:%H:%M:%S} UTC")
-
-    def _await_grant(self, emptying: NodeDrainer, vigil: RecallWatchInput) -> None:
-        recall, rules = self._found.recall, self._found.rules
-        vigil.rules = rules
-        if recall and rules and (coming := sorted(set(rules.allow) - set(emptying.input.allow))):
-            due = recall.since + rules.allow_after
-            vigil.until = min(vigil.until, max(due, workflow.now()) + _JUST_AFTER)
-            vigil.quiet |= all(PERMISSION_FOR_CODE.get(each.code) in coming for each in vigil.blockers)
-            self._runbook.set_status(
-                self._state.step, [f"its group allows {', '.join(coming)} from {due:%H:%M:%S} UTC"]
-            )
+            self._note_returning(move for move in drainer.moves if move.workload == error.details.get("workload"))
+        if error.code is Code.DRAIN_BLOCKED:
+            watch.order, watch.blockers = drainer.input, blockers_of(error)
+            status = "Cordoned, but the drain is blocked. It continues by itself when the blockers clear"
+        else:
+            delay = min(min(_FIRST_RETRY, request.timeout) * 2 ** min(progress.failed_drains, 16), _LONGEST_RETRY)
+            progress.failed_drains += 1
+            watch.until, watch.blockers = workflow.now() + delay, [Blocker.from_error(error)]
+            watch.quiet = error.code is Code.CANCELLED
+            status = f"Cordoned, but the drain failed. It is retried at {watch.until:%H:%M:%S} UTC"
+        if not (node.recall and node.rules and (coming := sorted(set(node.rules.allow) - set(drainer.input.allow)))):
+            return DrainRetry(watch, status, [])
+        # The group grants more permissions later. Retry then, and notify nobody of blockers that those will override.
+        due = node.recall.since + node.rules.allow_after
+        watch.until = min(watch.until, max(due, workflow.now()) + _JUST_AFTER)
+        watch.quiet |= all(PERMISSION_FOR_CODE.get(blocker.code) in coming for blocker in watch.blockers)
+        return DrainRetry(watch, status, [f"its group allows {', '.join(coming)} from {due:%H:%M:%S} UTC"])

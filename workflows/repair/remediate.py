@@ -1,7 +1,9 @@
-"""An automatic repair: treat the node, check it, and climb only as far as its faults demand."""
+"""One round of an automatic repair: decide what the node needs, and then check it or apply one remediation."""
 
 import asyncio
 from datetime import timedelta
+from functools import partial
+from typing import assert_never
 
 from temporalio import workflow
 
@@ -17,13 +19,8 @@ from drover.model.drain.requests import DrainRequest
 from drover.model.health.payloads import ReadinessResult
 from drover.model.health.results import Remedy
 from drover.model.nodes.requests import RebootRequest, ReleaseRequest
-from drover.model.repair.payloads import (
-    DecisionInput,
-    NextAction,
-    RecallSnapshot,
-    RemediationDecision,
-    RemediationInput,
-)
+from drover.model.repair import payloads
+from drover.model.repair.payloads import NextAction, RecallSnapshot, RemediationDecision, RemediationInput
 from drover.plan.repair.escalation import granted_permissions
 from workflows.common.calls import raise_if_cancelled, run_activity, run_child, run_shielded
 from workflows.common.runbook import Runbook
@@ -34,84 +31,84 @@ _NOT_THE_MACHINES_FAULT = (Code.NODE_GONE, Code.CLUSTER_UNREACHABLE, Code.TEMPOR
 
 
 class RemediationRound:
-    """One rung. After it, its recall looks at the node again."""
-
-    def __init__(self, runbook: Runbook, target: NodeTarget, found: RecallSnapshot, allow: list[Allow]) -> None:
-        assert found.rules
-        assert found.recall
+    def __init__(self, runbook: Runbook, target: NodeTarget, snapshot: RecallSnapshot, allow: list[Allow]) -> None:
+        assert snapshot.rules
+        assert snapshot.recall
         self._runbook = runbook
         self._target = target
-        self._rules: AutomationRules = found.rules
-        self._allow = sorted({*allow, *granted_permissions(found.recall, found.rules, workflow.now())})
+        self._rules: AutomationRules = snapshot.rules
+        self._allow = sorted({*allow, *granted_permissions(snapshot.recall, snapshot.rules, workflow.now())})
         self._key = workflow.uuid4().hex[:8]
         self.readiness: ReadinessResult | None = None
         self.replaced_by = ""
 
     async def run(self) -> RemediationDecision:
-        advice = await self._consult()
-        if advice.next is NextAction.CHECK:
-            patience, grace = min(self._rules.timeout, AGENT_START_TIMEOUT), self._rules.boot_grace
-            self.readiness = await run_readiness_gate(
-                self._runbook, self._target, until=workflow.now() + patience, failed_within=min(grace, patience)
-            )
-            advice = await self._consult()
-        if advice.next is NextAction.REMEDIATE:
-            await self._treat(RemediationInput(target=self._target, key=self._key, advice=advice))
-        return advice
+        decision = await self._decide()
+        if decision.next is NextAction.CHECK:
+            timeout = min(self._rules.timeout, AGENT_START_TIMEOUT)
+            until, grace = workflow.now() + timeout, min(self._rules.boot_grace, timeout)
+            self.readiness = await run_readiness_gate(self._runbook, self._target, until=until, failed_within=grace)
+            decision = await self._decide()
+        if decision.next is NextAction.REMEDIATE:
+            await self._remediate(decision)
+        return decision
 
-    async def _consult(self) -> RemediationDecision:
-        consult = DecisionInput(target=self._target, key=self._key, rules=self._rules, gate=self.readiness)
-        return await run_activity(RemediationActivities.advise, consult, "Choose the next step")
+    async def _decide(self) -> RemediationDecision:
+        request = payloads.DecisionInput(target=self._target, key=self._key, rules=self._rules, gate=self.readiness)
+        return await run_activity(RemediationActivities.advise, request, "Choose the next step")
 
-    async def _treat(self, treatment: RemediationInput) -> None:
-        advice = treatment.advice
+    async def _remediate(self, decision: RemediationDecision) -> None:
+        remediation = RemediationInput(target=self._target, key=self._key, advice=decision)
         try:
-            if advice.remedy is Remedy.RESET_GPU:
-                self._runbook.set_status("Resetting the GPU", [advice.why])
-                await self._runbook.run_when_not_halted(
-                    self._target, lambda: run_activity(RemediationActivities.reset_gpus, treatment, "Reset the GPU")
-                )
-            elif advice.remedy is Remedy.REBOOT:
-                await self._run(REBOOT_NODE, "Reboot", RebootRequest, advice.why)
-            else:
-                await self._replace(treatment)
-                return
+            match decision.remedy:
+                case Remedy.RESET_GPU:
+                    self._runbook.set_status("Resetting the GPU", [decision.why])
+                    reset = partial(run_activity, RemediationActivities.reset_gpus, remediation, "Reset the GPU")
+                    await self._runbook.run_when_not_halted(self._target, reset)
+                case Remedy.REBOOT:
+                    await self._run_child(REBOOT_NODE, "Reboot", RebootRequest, decision.why)
+                case Remedy.REPLACE:
+                    await self._replace(remediation)
+                    return  # The Node is gone, so there is nowhere to record the attempt.
+                case Remedy.NONE | Remedy.RESTART_APP:
+                    raise AssertionError(f"The escalation chose `{decision.remedy}`, which repairs no node.")
+                case _:
+                    assert_never(decision.remedy)
         except DroverError as error:
             if error.code in _NOT_THE_MACHINES_FAULT:
                 raise
-            treatment.failure = Blocker.from_error(error)
-        await run_shielded(RemediationActivities.end_treatment, treatment, f"Record the {advice.remedy}")
+            remediation.failure = Blocker.from_error(error)
+        await run_shielded(RemediationActivities.end_treatment, remediation, f"Record the {decision.remedy}")
 
-    async def _replace(self, treatment: RemediationInput) -> None:
-        """The machine is given up only once its successor has passed the gate."""
-        advice = treatment.advice
-        advice.successor = advice.successor or await provision_surge_node(
-            self._runbook, self._target, self._rules.timeout
-        )
-        await run_activity(RemediationActivities.check_successor, treatment, "See that its successor is in production")
-        successor = advice.successor.node.name
-        await self._run(RELEASE_NODE, "Release", ReleaseRequest, f"Replaced by {successor}. {advice.why}")
-        self.replaced_by = successor
+    async def _replace(self, remediation: RemediationInput) -> None:
+        """Provision a replacement node, and release the old machine only once the new one is in production."""
+        decision = remediation.advice
+        if not decision.successor:
+            decision.successor = await provision_surge_node(self._runbook, self._target, self._rules.timeout)
+        await run_activity(RemediationActivities.check_successor, remediation, "Check the replacement node")
+        replacement = decision.successor.node.name
+        await self._run_child(RELEASE_NODE, "Release", ReleaseRequest, f"Replaced by {replacement}. {decision.why}")
+        self.replaced_by = replacement
 
-    async def _run(self, runbook: str, verb: str, kind: type[DrainRequest], reason: str) -> None:
-        target = self._target
-        name, workflow_id = target.node.name, f"{verb.lower()}-{target.node.name}-{self._key}"
-        request = kind(
-            node=name,
-            uid=target.node.uid,
+    async def _run_child(self, runbook: str, verb: str, request_type: type[DrainRequest], reason: str) -> None:
+        node = self._target.node
+        workflow_id = f"{verb.lower()}-{node.name}-{self._key}"
+        request = request_type(
+            node=node.name,
+            uid=node.uid,
             reason=as_note(reason),
-            by=as_note(target.by),
+            by=as_note(self._target.by),
             allow=self._allow,
             timeout=max(self._rules.timeout, timedelta(seconds=1)),
             urgent=True,
             surge=False,
         )
-        self._runbook.set_status(f"{verb} of {name}", [f"{workflow_id}: {reason}"])
+        self._runbook.set_status(f"{verb} of {node.name}", [f"{workflow_id}: {reason}"])
         raise_if_cancelled()
         try:
-            await run_child(runbook, request, workflow_id, f"{verb} {name}")
+            await run_child(runbook, request, workflow_id, f"{verb} {node.name}")
         except DroverError:
             task = asyncio.current_task()
-            if task and task.cancelling():
+            if task and task.cancelling():  # The child failed because this round was interrupted.
                 raise asyncio.CancelledError from None
             raise
