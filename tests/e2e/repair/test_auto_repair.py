@@ -250,7 +250,7 @@ async def test_a_repair_waits_for_a_driver_upgrade_and_a_person_can_take_it_over
     returned = await recall.ask("production")
     node = await fleet.node("gpu-0")
     assert (attempted_remedies(node), "taken-over" in node.actions) == ([], True)
-    assert returned["warnings"] == ["No repair of Drover's has treated Xid 79"]
+    assert returned["warnings"] == ["Drover has not repaired Xid 79"]
 
 
 async def test_a_managed_group_is_only_rebooted_or_paused(fleet):

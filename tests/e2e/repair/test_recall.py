@@ -39,7 +39,9 @@ async def test_the_commands_take_a_node_through_every_stage_while_its_server_ser
     assert (recalled["result"]["stage"], len(recalled["result"]["moved"])) == ("ready-to-repair", 2)
     node = await fleet.node(SOURCE)
     assert (node.stage, node.cordoned, node.condition("Drained")) == ("ready-to-repair", True, "True")
-    await fleet.drover("repair", SOURCE, status=0)
+    [marked] = (await fleet.drover("repair", SOURCE, "--json", status=0)).json["operations"]
+    assert "only records that a person is repairing it" in marked["result"]["message"]
+    assert f"For an automatic repair, run `drover recall {SOURCE} --auto`" in marked["result"]["message"]
     assert (await fleet.node(SOURCE)).stage == "repairing"
     await fleet.drover("production", SOURCE, "--reason", "GPU 3 replaced", status=0)
     node = await fleet.node(SOURCE)
