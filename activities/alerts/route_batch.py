@@ -78,9 +78,7 @@ class BatchRouter:
             if failure := next((result for result in results if isinstance(result, BaseException)), None):
                 raise failure
             waiting = [name for name, settled in zip(waiting, results, strict=True) if not settled]
-        return RoutingResult(
-            follow_ups=self._follow_ups, fates=self._counts, unplaced=self._skipped[-MAX_UNPLACED_KEPT:]
-        )
+        return RoutingResult(errands=self._follow_ups, fates=self._counts, unplaced=self._skipped[-MAX_UNPLACED_KEPT:])
 
     def _assign_to_node(self, sent: Any, delivery: str) -> None:
         deps = self._deps
