@@ -12,4 +12,5 @@ preload(
     "drover.control.runbooks",
     "workers.runbook_worker",
     "rich.live",
+    "tests.support.processes.warm_up",
 )
