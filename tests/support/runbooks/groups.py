@@ -74,3 +74,10 @@ class FakePool:
 
     def remove(self, machine_id):
         self.nodes.remove(machine_id.removeprefix("i-"))
+
+
+def group_plan(action, *, outdated=False, **fields):
+    """The plan of an `apply`. With `outdated`, the pool has a change in place to catch up with."""
+    pool = {"name": "h100-b", "account": "aws", "region": "us-east-1", "max_nodes": 10, "spec": {}}
+    pool["machine_types"] = [{"name": "p5.48xlarge", "cpus": 192, "memory_gib": 2048}]
+    return GROUP | {"action": action, "pool": pool | {"outdated": {} if outdated else None}, **fields}
