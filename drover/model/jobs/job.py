@@ -1,4 +1,4 @@
-"""A job that moves as one, as a plan describes it; and what a drain cost each workload."""
+"""A job whose pods move together, as a plan describes it, and the outage that a drain causes a workload."""
 
 from collections.abc import Mapping
 from enum import StrEnum
@@ -7,13 +7,13 @@ from typing import Any
 from drover.model.common.errors import Code
 from drover.model.common.record_base import StoredModel, StoredValue
 
-MAX_RANKS = 2000  # their record must fit a ConfigMap
+MAX_RANKS = 2000  # so that the record of the job's move fits in a ConfigMap
 
 
 class Stopping(StrEnum):
-    SUSPEND = "suspend"  # through its owner
+    SUSPEND = "suspend"  # by setting its owner's suspend field
     REQUEUE = "requeue"  # by deactivating its Kueue Workload
-    EVICT = "evict"  # all its pods together
+    EVICT = "evict"  # by evicting all its pods together
 
 
 class ObjectRef(StoredValue, frozen=True):
@@ -30,10 +30,10 @@ class ObjectRef(StoredValue, frozen=True):
 
 
 class Switch(ObjectRef, frozen=True):
-    """A field that stops a job."""
+    """A suspend field: the field of an object that stops a job, such as a Job's `spec.suspend`."""
 
     field: tuple[str, ...]
-    stops_at: bool = True
+    stops_at: bool = True  # the value that stops the job
 
     @property
     def suspendable_kind(self) -> "SuspendableKind":
@@ -64,23 +64,23 @@ class Obstacle(StoredModel):
 class Job(StoredModel):
     name: str  # such as "JobSet ml/llama"
     namespace: str
-    family: str = ""  # of its jobs only one may be down: a LeaderWorkerSet's groups
-    labels: dict[str, str] = {}  # its pods have these, or belong to `owner`
+    family: str = ""  # shared by jobs of which only one may be down at a time, such as a LeaderWorkerSet's groups
+    labels: dict[str, str] = {}  # the job's pods have these labels, or belong to `owner`
     owner: ObjectRef | None = None
     stops_by: Stopping = Stopping.EVICT
-    switches: list[Switch] = []
-    obstacle: Obstacle | None = None
-    keeps_admission: bool = False  # to its Kueue queue
+    switches: list[Switch] = []  # the suspend fields that stop the job
+    obstacle: Obstacle | None = None  # why the job cannot be stopped safely
+    keeps_admission: bool = False  # Kueue does not queue the job again when it stops
     pinned_by_queue: bool = False  # Kueue chooses each pod's node, anew at each admission
-    back_off: int = 0  # the seconds for which its controller may wait before it makes the next pods
-    ends: bool = False  # nothing would start it again
-    ended: bool = False  # so its pods are leftovers
+    back_off: int = 0  # the seconds that the controller may wait before it creates the next pods
+    ends: bool = False  # nothing would start the job again after a stop
+    ended: bool = False  # the job has already ended, so its pods are leftovers
 
-    # As the plan found it
+    # These describe the job at the time of the plan.
     nodes: list[str] = []
-    leaves: list[str] = []  # of those nodes
+    leaves: list[str] = []  # the nodes that the job must leave
     pods: int = 0
-    gpus: int = 0  # that will pause
+    gpus: int = 0
 
     @property
     def lock_key(self) -> str:
@@ -88,12 +88,12 @@ class Job(StoredModel):
 
 
 class Outage(StoredModel):
-    """Measured from the workload's pods, for as long as the drain lasted."""
+    """A workload's downtime, measured from its pods for as long as the drain lasted."""
 
     workload: str
-    seconds: float = 0  # with no Ready pod; for a job that moves as one, until it is whole again
+    seconds: float = 0  # the time with no Ready pod; for a job, the time until all its pods are back
     gpu_seconds: float = 0
-    ongoing: bool = False  # it was not back when the drain ended
+    ongoing: bool = False  # the workload was not back when the drain ended
     shared: bool = False  # another node's drain moved the job, and reports the same figures
     note: str = ""
 
@@ -101,7 +101,7 @@ class Outage(StoredModel):
 class OutageGauge(Outage):
     """An outage that is still being measured."""
 
-    at: float = 0  # when it was last looked at
+    at: float = 0  # when it was last updated
     down: bool = False
-    gpus: int = 0  # paused
-    stopped: int = 0  # of the pods that this drain moves
+    gpus: int = 0  # how many GPUs are paused
+    stopped: int = 0  # how many of the pods that this drain moves have stopped

@@ -1,4 +1,4 @@
-"""The record of one job's move. All the drains that touch the job share it, and any worker can finish from it."""
+"""The record of one job's move. Every drain that affects the job shares it, and any worker can finish the move."""
 
 from dataclasses import dataclass
 from enum import StrEnum
@@ -11,9 +11,9 @@ from drover.model.nodes.record import Operation
 
 
 class JobMovePhase(StrEnum):
-    PREPARING = "preparing"  # it runs, while room, images and checkpoints are seen to
+    PREPARING = "preparing"  # the job still runs, while Drover reserves capacity, pulls images and awaits checkpoints
     STOPPING = "stopping"
-    PARKED = "parked"  # it has stopped, and there is no room for all of it
+    PARKED = "parked"  # the job has stopped, and there is not enough free capacity to restart it
     STARTING = "starting"
 
 
@@ -26,33 +26,33 @@ class Rank(StoredModel):
     uid: str
     name: str
     node: str
-    shape: int
+    shape: int  # an index into `JobMove.shapes`
     owner_uid: str = ""
-    evicted: bool = False  # no switch stops it
-    destination: str = ""  # its own node, if that stays
+    evicted: bool = False  # the pod is evicted, because no suspend field stops it
+    destination: str = ""  # the rank's next node, which may be its present one; empty if it fits nowhere
 
 
 class JobMove(StoredModel):
-    mark: Operation  # on its placeholders, fences and suspensions, which so outlast any one drain
-    driver: Operation | None  # with none, the workers' clean-up sees it through
+    mark: Operation  # owns the move's placeholders, fences and suspensions, so that they outlast any one drain
+    driver: Operation | None  # the drain that advances the move; with none, the workers' clean-up does
     job: Job
     phase: JobMovePhase = JobMovePhase.PREPARING
     since: float
     joined_at: float  # when `leaving` last grew
-    leaving: list[str] = []  # the nodes that it is moved off
+    leaving: list[str] = []  # the nodes that the job is moved off
 
-    # From the moment that it is to stop
+    # These are set once the job is about to stop.
     shapes: list[RankTemplate] = []
     ranks: list[Rank] = []
-    ready: int = 0
+    ready: int = 0  # how many pods were Ready before the stop
     gpus: int = 0
-    overrides_budgets: bool = False
+    overrides_budgets: bool = False  # the stop overrides PDBs
     committed_at: float = 0
-    switched: list[str] = []  # by UID: a switch is thrown once, whoever throws it back
+    switched: list[str] = []  # the UIDs of the objects suspended so far; one that someone resumes is left running
     stopped_at: float = 0
     started_at: float = 0
-    unfenced: bool = False  # its room is freed before it starts
-    short_of_room: bool = False
+    unfenced: bool = False  # the fences are lifted before the job restarts
+    short_of_room: bool = False  # the job restarts although some ranks fit nowhere
     notes: list[str] = []
 
     @property
@@ -63,31 +63,31 @@ class JobMove(StoredModel):
         return self.driver is not None and self.driver.key == operation.key
 
     def replacement_pod(self, rank: Rank) -> Pod:
-        """What its successor will ask for."""
+        """Return a pod with the scheduling needs that the rank's replacement will have."""
         shape = self.shapes[rank.shape]
         return Pod(name=rank.name, namespace=self.job.namespace, uid=rank.uid, labels=shape.labels, needs=shape.needs)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class JobRecord(KubeObject):
-    move: JobMove | None  # None: someone has damaged it
+    move: JobMove | None  # None if the ConfigMap cannot be parsed
 
 
 @dataclass(frozen=True)
 class SuspendState:
     version: int
     suspended: bool
-    marked: bool  # by this move
+    marked: bool  # this move suspended it
 
 
 @dataclass(frozen=True, kw_only=True)
 class JobOwnerState:
-    """What the server says of a job's owner and switches."""
+    """The current state of a job's owner and suspend fields, read from the API server."""
 
-    suspend_states: dict[str, SuspendState]  # by UID; one that is gone is left out
-    ended: bool = False  # deleted or finished
-    queued: bool = False  # Kueue has not admitted it
-    labels: dict[str, str] | None = None  # that its pods have now
+    suspend_states: dict[str, SuspendState]  # by UID; an object that is gone is left out
+    ended: bool = False  # the job is deleted or finished
+    queued: bool = False  # Kueue has not admitted the job
+    labels: dict[str, str] | None = None  # the labels that the job's pods have now
 
 
 def job_record_name(job: Job) -> str:
