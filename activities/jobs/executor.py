@@ -1,4 +1,4 @@
-"""Carries out the actions that are about a whole job."""
+"""Carries out the drain actions that apply to a whole job."""
 
 import asyncio
 from contextlib import suppress
@@ -17,46 +17,44 @@ from drover.plan.drain import actions
 
 log = structlog.get_logger()
 
+JobAction = actions.WriteJobMove | actions.SetSuspended | actions.BumpVersion | actions.FinishJobMove
 
-async def execute_job_action(
-    deps: Dependencies,
-    action: actions.WriteJobMove | actions.SetSuspended | actions.BumpVersion | actions.FinishJobMove,
-) -> None:
-    records, switches = deps.job_records, deps.jobs.suspender
+
+async def execute_job_action(deps: Dependencies, action: JobAction) -> None:
+    records, suspender = deps.job_records, deps.jobs.suspender
     match action:
         case actions.WriteJobMove(_, seen, move):
             await records.write(seen, move)
-        case actions.SetSuspended(switch, version, mark) if mark:
-            if await switches.suspend(switch, version, OperationMark(operation=mark).model_dump_json()):
-                log.info("job stopped", kind=switch.kind, job=f"{switch.namespace}/{switch.name}")
-        case actions.SetSuspended(switch, version):
-            if await switches.resume(switch, version):
-                log.info("job resumed", kind=switch.kind, job=f"{switch.namespace}/{switch.name}")
-        case actions.BumpVersion(switch, version):
-            with suppress(ApiError):  # what refuses this refuses a late stop too
-                await switches.bump_version(switch, version)
+        case actions.SetSuspended(field, version, mark) if mark:
+            if await suspender.suspend(field, version, OperationMark(operation=mark).model_dump_json()):
+                log.info("job stopped", kind=field.kind, job=f"{field.namespace}/{field.name}")
+        case actions.SetSuspended(field, version):
+            if await suspender.resume(field, version):
+                log.info("job resumed", kind=field.kind, job=f"{field.namespace}/{field.name}")
+        case actions.BumpVersion(field, version):
+            with suppress(ApiError):  # whatever refuses this write would also refuse a late suspension
+                await suspender.bump_version(field, version)
         case actions.FinishJobMove(record, outage, then):
             assert record.move
-            await asyncio.gather(*(_tell(deps, name, record.move, outage) for name in record.move.leaving if outage))
+            nodes = record.move.leaving
+            await asyncio.gather(*(_record_outage(deps, name, record.move, outage) for name in nodes if outage))
             await (records.write(record, then) if then else records.remove(record))
 
 
-async def _tell(deps: Dependencies, name: str, move: JobMove, outage: Outage) -> None:
-    """On the claim too, where the node's drain finds it for its result."""
-    paused = f"{pluralise(move.gpus, 'GPU')} paused for {outage.seconds:.0f} s{' so far' * outage.ongoing}"
-    detail = (
-        f"{move.job.name} was stopped once to leave {join_some(move.leaving)}: {paused}"
-        + f"; {outage.note}" * bool(outage.note)
-    )
+async def _record_outage(deps: Dependencies, name: str, move: JobMove, outage: Outage) -> None:
+    """Write the outage to the node's history, and to its claim, from which the node's drain builds its result."""
+    paused = f"{pluralise(move.gpus, 'GPU')} paused for {outage.seconds:.0f} s{' so far' if outage.ongoing else ''}"
+    note = f"; {outage.note}" if outage.note else ""
+    detail = f"{move.job.name} was stopped once to leave {join_some(move.leaving)}: {paused}{note}"
     entry = (move.driver or move.mark).history_entry(f"{move.mark.key}-{move.phase}", "job-moved", detail, now())
 
-    def note(_: Node, record: NodeRecord) -> None:
+    def add_outage(_: Node, record: NodeRecord) -> None:
         if record.has_entry(entry.key):
             return
         record.add_entry(entry)
         if claim := record.claim:
             own = outage.model_copy(update={"shared": not move.is_driven_by(claim.operation)})
-            claim.outages = [*(each for each in claim.outages if each.workload != outage.workload), own]
+            claim.outages = [*(other for other in claim.outages if other.workload != outage.workload), own]
 
     if (node := deps.fleet.nodes.get(name)) and not node.unreadable:
-        await deps.nodes.edit_unless_gone(node.ref, note)
+        await deps.nodes.edit_unless_gone(node.ref, add_outage)

@@ -1,4 +1,4 @@
-"""Sees through the move of a job whose drain has ended, or has left it to wait for room."""
+"""Finishes the move of a job whose drain has ended, or has left the job stopped until there is free capacity."""
 
 import time
 from contextlib import aclosing
@@ -19,11 +19,10 @@ def job_move_timing(deps: Dependencies) -> JobMoveTiming:
 
 
 async def orphan_job_moves(deps: Dependencies, operation: Operation) -> list[JobMove]:
-    """The moves that the operation drove, which now have no driver."""
+    """Take the operation off the moves that it drives, and return those moves."""
     driven = []
-    for name in [
-        record.name for record in deps.fleet.job_records if record.move and record.move.is_driven_by(operation)
-    ]:
+    names = [record.name for record in deps.fleet.job_records if record.move and record.move.is_driven_by(operation)]
+    for name in names:
         while (record := await deps.job_records.read(name)) and record.move and record.move.is_driven_by(operation):
             if await deps.job_records.write(record, record.move.model_copy(update={"driver": None})):
                 driven.append(record.move)
@@ -32,8 +31,8 @@ async def orphan_job_moves(deps: Dependencies, operation: Operation) -> list[Job
 
 
 async def reconcile_orphaned_move(deps: Dependencies, move: JobMove, *, patient: bool = True) -> bool:
-    """Until it has ended, which it says, or waits for room. If not `patient`, only for as long as there is work."""
-    actor = ActionExecutor(deps, move.mark)
+    """Advance the move, and return whether it has ended. Unless `patient`, return as soon as it has to wait."""
+    executor = ActionExecutor(deps, move.mark)
     topics = map(namespace_topic, (deps.settings.namespace, move.job.namespace))
     give_up_at = time.time() + deps.settings.give_up_after.total_seconds()
     async with aclosing(deps.cache.changes(topics)) as changes:
@@ -42,14 +41,14 @@ async def reconcile_orphaned_move(deps: Dependencies, move: JobMove, *, patient:
             record = find_job_record(deps.fleet, move.name)
             if not (record and record.move and record.move.mark == move.mark):
                 break
-            agenda, clock = NextActions(), job_move_timing(deps)
+            progress, timing = NextActions(), job_move_timing(deps)
             state = await deps.jobs.read_state(record.move)
-            reconcile_job_restart(agenda, deps.fleet, record, state, clock, actor.was_just_refused)
-            for _action, error in await actor.execute(agenda.actions):
+            reconcile_job_restart(progress, deps.fleet, record, state, timing, executor.was_just_refused)
+            for _action, error in await executor.execute(progress.actions):
                 raise error
-            stopping = max((wait.stopping_until or 0 for wait in agenda.waits), default=0)
-            give_up_at = max(give_up_at, stopping + clock.give_up_after)
-            waits_for_room = record.move.phase is JobMovePhase.PARKED and not record.move.driver
-            if not agenda.actions and (waits_for_room or not patient or clock.now >= give_up_at):
+            stopping = max((wait.stopping_until or 0 for wait in progress.waits), default=0)
+            give_up_at = max(give_up_at, stopping + timing.give_up_after)
+            is_parked = record.move.phase is JobMovePhase.PARKED and not record.move.driver
+            if not progress.actions and (is_parked or not patient or timing.now >= give_up_at):
                 return False
     return True

@@ -1,4 +1,4 @@
-"""Jobs that a hibernation has suspended. The mark outlasts its operation, and names the groups that must wake first."""
+"""Suspends and resumes jobs for hibernation. A job's mark outlasts the operation, and names the groups it waits for."""
 
 from collections.abc import Awaitable, Callable, Iterable
 
@@ -17,55 +17,55 @@ class HibernationMark(OperationMark, frozen=True):
     overrides_budgets: bool = False
 
     def waits_for(self, group: str) -> bool:
-        """By name: a group that was taken back after its NodeGroup was deleted has another UID."""
+        """Compare names, because a group that was recovered after its NodeGroup was deleted has another UID."""
         return any(ref.name == group for ref in self.groups)
 
 
 class HibernatedJobs:
     def __init__(self, client: KubeClient) -> None:
         self._client = client
-        self._switches = JobSuspender(client)
+        self._suspender = JobSuspender(client)
 
-    async def suspend(self, switch: Switch, resting: HibernationMark) -> None:
-        """One that someone else has stopped is left as it is, and so is not resumed either."""
-        while item := await self._switches.read(switch):
-            earlier, stopped = read_mark(item, HIBERNATED, HibernationMark), is_suspended(switch, item)
-            groups = tuple(dict.fromkeys([*(earlier.groups if earlier else ()), *resting.groups]))
+    async def suspend(self, field: Switch, mark: HibernationMark) -> None:
+        """Suspend and mark the job. A job that someone else has suspended gets no mark, so a wake leaves it alone."""
+        while item := await self._suspender.read(field):
+            earlier, stopped = read_mark(item, HIBERNATED, HibernationMark), is_suspended(field, item)
+            groups = tuple(dict.fromkeys([*(earlier.groups if earlier else ()), *mark.groups]))
             if stopped and (earlier is None or earlier.groups == groups):
                 return
-            text = resting.model_copy(update={"groups": groups}).model_dump_json(exclude_defaults=True)
-            if await self._switches.suspend(switch, _version(item), text, HIBERNATED):
+            text = mark.model_copy(update={"groups": groups}).model_dump_json(exclude_defaults=True)
+            if await self._suspender.suspend(field, _version(item), text, HIBERNATED):
                 return
 
     async def suspended_for(
         self, group: GroupRef, kinds: Iterable[SuspendableKind]
     ) -> list[tuple[Switch, HibernationMark]]:
         return [
-            (kind.for_object(item["metadata"]), resting)
+            (kind.for_object(item["metadata"]), mark)
             for kind in kinds
             for item in await self._items(kind)
-            if (resting := read_mark(item, HIBERNATED, HibernationMark)) and resting.waits_for(group.name)
+            if (mark := read_mark(item, HIBERNATED, HibernationMark)) and mark.waits_for(group.name)
         ]
 
     async def resume_or_unmark(
         self,
-        switch: Switch,
-        sleeps_on: Callable[[GroupRef], bool],
+        field: Switch,
+        is_hibernated: Callable[[GroupRef], bool],
         before_resuming: Callable[[Switch], Awaitable[None]],
         *,
         resume: bool,
     ) -> bool:
-        """Keeps it for the groups that sleep on. With none it loses the mark, and says whether it was resumed."""
-        while (item := await self._switches.read(switch)) and (resting := read_mark(item, HIBERNATED, HibernationMark)):
-            stopped, others = is_suspended(switch, item), tuple(filter(sleeps_on, resting.groups))
+        """Take the woken groups off the mark, and remove it if none is left. Return whether the job was resumed."""
+        while (item := await self._suspender.read(field)) and (mark := read_mark(item, HIBERNATED, HibernationMark)):
+            stopped, others = is_suspended(field, item), tuple(filter(is_hibernated, mark.groups))
             if stopped and (others or not resume):
-                text = resting.model_copy(update={"groups": others}).model_dump_json(exclude_defaults=True)
-                if await self._switches.suspend(switch, _version(item), text if others else None, HIBERNATED):
+                text = mark.model_copy(update={"groups": others}).model_dump_json(exclude_defaults=True)
+                if await self._suspender.suspend(field, _version(item), text if others else None, HIBERNATED):
                     break
                 continue
             if stopped:
-                await before_resuming(switch)
-            if await self._switches.resume(switch, _version(item), HIBERNATED):
+                await before_resuming(field)
+            if await self._suspender.resume(field, _version(item), HIBERNATED):
                 return stopped
         return False
 

@@ -1,4 +1,4 @@
-"""Keeps each job's move in a ConfigMap. Its name makes it a lock, and each change is a compare-and-set."""
+"""Stores each job's move in a ConfigMap, whose fixed name makes it a lock. Every change is a compare-and-set."""
 
 from drover.kube.cache import ClusterCache
 from drover.kube.client import ignore_status
@@ -26,7 +26,7 @@ class JobRecordStore:
             self._cache.update_from(JOB_RECORDS, item)
 
     async def write(self, seen: JobRecord | None, move: JobMove) -> bool:
-        """False if another has written first."""
+        """Return False if someone else has written since `seen` was read."""
         data = {MOVE_DATA_KEY: move.model_dump_json(exclude_defaults=True)}
         identity = {"uid": seen.uid} if seen else {"labels": {marks.JOB_MOVE: move.mark.key}}
         body = {"metadata": {"name": seen.name if seen else move.name, **identity}, "data": data}
@@ -39,7 +39,7 @@ class JobRecordStore:
         return False
 
     async def remove(self, record: JobRecord) -> None:
-        """Only that version of it."""
+        """Delete the record, unless it has changed since it was read."""
         same = {"preconditions": {"uid": record.uid, "resourceVersion": str(record.version)}}
         with ignore_status(404, 409):
             await self._client.request("DELETE", JOB_RECORDS.path_of(record), same)

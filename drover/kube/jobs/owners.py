@@ -1,4 +1,4 @@
-"""Reads a job's owners, to learn how it stops. They are not watched: few clusters have all their CRDs."""
+"""Reads a job's owners to learn how it stops. They are not watched, because few clusters have all their CRDs."""
 
 import asyncio
 from urllib.parse import quote
@@ -22,13 +22,7 @@ from drover.model.owners.known import (
     KUEUE_VERSIONS,
     NATIVE_POD_GROUP,
 )
-from drover.plan.jobs.discovery import (
-    job_for_owner,
-    lost_work_obstacle,
-    ranks_of,
-    stop_cost_obstacle,
-    with_kueue_workload,
-)
+from drover.plan.jobs import discovery
 
 KUEUE_WORKLOADS = {
     version: SuspendableKind(
@@ -37,7 +31,7 @@ KUEUE_WORKLOADS = {
     for version in KUEUE_VERSIONS
 }
 _POD_GROUP_VERSIONS = ("v1", "v1beta1", "v1alpha3", "v1alpha2")
-_DEEPEST = 4  # owners can name each other in a ring
+_MAX_OWNER_DEPTH = 4  # owner references can form a cycle
 _OTHERWISE = "let it finish (`drover recall --policy wait`), or use --policy evict."
 
 
@@ -53,22 +47,24 @@ class JobOwnerReader:
         self.suspender = JobSuspender(client)
 
     async def inspect(self, job: Job, *, gives_up_admission: bool = False) -> Job | None:
-        """Completes what the pods alone say. None if it is no job after all. Changes nothing."""
+        """Complete a job that was inferred from its pods, changing nothing. Return None if it is no job after all."""
         try:
             if job.owner:
                 kind, found = await self._top_owner(job.owner)
                 if kind.only_a_part:
                     return None
-                job = _described(job, kind, found)
+                job = _job_from_owner(job, kind, found)
                 if kind is not BATCH_JOB and _has_ended(kind, found):
                     return job.model_copy(update={"ended": True, "obstacle": None, "switches": []})
-                if kind.suspend_field and (workload := await self._queue_entry(job, found)):
-                    job = with_kueue_workload(self._fleet, job, workload, gives_up_admission=gives_up_admission)
+                if kind.suspend_field and (workload := await self._kueue_workload(job, found)):
+                    job = discovery.with_kueue_workload(
+                        self._fleet, job, workload, gives_up_admission=gives_up_admission
+                    )
             elif NATIVE_POD_GROUP in job.labels and not await self._is_gang(job):
                 return None
-            elif workload := await self._queue_entry_of_placed_group(job):
-                job = with_kueue_workload(self._fleet, job, workload)
-            await asyncio.gather(*map(self._try, job.switches if job.obstacle is None else ()))
+            elif workload := await self._kueue_workload_of_pod_group(job):
+                job = discovery.with_kueue_workload(self._fleet, job, workload)
+            await asyncio.gather(*map(self._require_suspendable, job.switches if job.obstacle is None else ()))
         except _UnusableError as error:
             cause = shorten(f"{job.name} cannot be stopped as one: {as_sentence(error.why)}", 600)
             obstacle = Obstacle(code=error.code, cause=cause, way_out=f"{error.way_out}, {_OTHERWISE}")
@@ -79,17 +75,17 @@ class JobOwnerReader:
         job = move.job
         refs = {ref.uid: ref for ref in (job.owner, *job.switches) if ref}
         items = dict(zip(refs, await asyncio.gather(*map(self.suspender.read, refs.values())), strict=True))
-        switches = {}
-        for switch in job.switches:
-            if item := items[switch.uid]:
+        states = {}
+        for field in job.switches:
+            if item := items[field.uid]:
                 by = read_mark(item, marks.SUSPENDED_BY, OperationMark)
-                version, ours = int(item["metadata"]["resourceVersion"]), bool(by and by.operation == move.mark)
-                switches[switch.uid] = SuspendState(version, is_suspended(switch, item), ours)
+                version, is_ours = int(item["metadata"]["resourceVersion"]), bool(by and by.operation == move.mark)
+                states[field.uid] = SuspendState(version, is_suspended(field, item), is_ours)
         owner = items[job.owner.uid] if job.owner else None
         kind = self._kind_of(job.owner) if job.owner else None
         entry = items[job.switches[0].uid] if job.stops_by is Stopping.REQUEUE else None
         return JobOwnerState(
-            suspend_states=switches,
+            suspend_states=states,
             ended=kind is not None and (owner is None or _has_ended(kind, owner)),
             queued=bool(entry) and not _is_admitted(entry or {}),
             labels=kind.indirect_pod_labels(owner) if kind and owner else None,
@@ -99,7 +95,7 @@ class JobOwnerReader:
         return self._fleet.owners.kind_for_job(ref.group, ref.kind) or BATCH_JOB
 
     async def _is_gang(self, job: Job) -> bool:
-        """A PodGroup whose policy is `basic` only names its pods, which the scheduler places one by one."""
+        """A PodGroup with the `basic` policy is no gang, because the scheduler places its pods one by one."""
         for version in _POD_GROUP_VERSIONS:
             path = f"/apis/scheduling.k8s.io/{version}/namespaces/{job.namespace}/podgroups"
             if found := await self._find(f"{path}/{quote(job.labels[NATIVE_POD_GROUP], safe='')}"):
@@ -107,18 +103,18 @@ class JobOwnerReader:
         return True
 
     async def _top_owner(self, ref: ObjectRef) -> tuple[OwnerKind, Json]:
-        for _ in range(_DEEPEST):
+        for _ in range(_MAX_OWNER_DEPTH):
             kind = self._kind_of(ref)
             found = await self._read(ref, kind)
             above = controller_of(found)
-            if not (whole := job_for_owner(self._fleet, ref.namespace, above)):
+            if not (whole := discovery.job_for_owner(self._fleet, ref.namespace, above)):
                 break
             ref = whole.owner or ref
         return kind, found
 
     async def _read(self, ref: ObjectRef, kind: OwnerKind) -> Json:
-        """A reference names the version of its day, which the server may have stopped serving."""
-        for version in sorted(kind.versions, key=lambda each: not ref.api_version.endswith(f"/{each}")):
+        """Try every known version, because the server may no longer serve the one that the reference names."""
+        for version in sorted(kind.versions, key=lambda name: not ref.api_version.endswith(f"/{name}")):
             served = ref.model_copy(update={"api_version": f"{kind.group}/{version}"})
             if (found := await self._find(object_path(served))) and found["metadata"]["uid"] == ref.uid:
                 return found
@@ -129,17 +125,17 @@ class JobOwnerReader:
         raise _UnusableError(Code.JOB_OWNER_UNKNOWN, why, "Install its CRD or delete its pods")
 
     async def _known_version(self, group: str, versions: tuple[str, ...], what: str) -> str | None:
-        """None if the cluster has no such API."""
+        """Return the first of `versions` that the cluster serves, or None if it has no such API."""
         found = await self._find(f"/apis/{group}")
-        served = [each["version"] for each in found["versions"]] if found else []
+        served = [entry["version"] for entry in found["versions"]] if found else []
         known = next((version for version in versions if version in served), None)
         if served and not known:
             why = f"the cluster serves {what} as {', '.join(served)}, and Drover knows {', '.join(versions)}"
             raise _UnusableError(Code.JOB_OWNER_UNKNOWN, why, "Upgrade Drover")
         return known
 
-    async def _queue_entry(self, job: Job, owner: Json) -> Switch | None:
-        """Its Workload, if Kueue decides when it runs. Kueue can be set to do so for jobs that name no queue."""
+    async def _kueue_workload(self, job: Job, owner: Json) -> Switch | None:
+        """Return the job's Workload, if Kueue manages the job. Kueue can also manage jobs that name no queue."""
         try:
             if not (version := await self._known_version(KUEUE, KUEUE_VERSIONS, "Kueue's Workload")):
                 return None
@@ -154,9 +150,9 @@ class JobOwnerReader:
                 return KUEUE_WORKLOADS[version].for_object(item["metadata"])
         return None
 
-    async def _queue_entry_of_placed_group(self, job: Job) -> Switch | None:
-        """Kueue would send an evicted pod's successor to the same node. A pod group's Workload has the group's name."""
-        pods = (pod for pod in ranks_of(self._fleet, job) if pod.placed_by_kueue)
+    async def _kueue_workload_of_pod_group(self, job: Job) -> Switch | None:
+        """Return the Workload, named after the group, as Kueue would put an evicted pod back on the same node."""
+        pods = (pod for pod in discovery.ranks_of(self._fleet, job) if pod.placed_by_kueue)
         name = next((pod.job_labels.get(KUEUE_POD_GROUP) for pod in pods), None)
         if not name or not (version := await self._known_version(KUEUE, KUEUE_VERSIONS, "Kueue's Workload")):
             return None
@@ -169,32 +165,25 @@ class JobOwnerReader:
         except ApiError as error:
             raise _refusal(error) from None
 
-    async def _try(self, switch: Switch) -> None:
+    async def _require_suspendable(self, switch: Switch) -> None:
         try:
             if not await self.suspender.dry_run_suspend(switch):
                 why = f"this version of {switch.kind} has no `{'.'.join(switch.field)}`"
                 raise _UnusableError(Code.JOB_OWNER_UNKNOWN, why, "Upgrade its operator")
         except ApiError as error:
-            if "dry run" not in error.message and error.status != 404:  # some webhooks take no dry run
+            if "dry run" not in error.message and error.status != 404:  # some webhooks do not support dry runs
                 raise _refusal(error) from None
 
 
-def _described(job: Job, kind: OwnerKind, found: Json) -> Job:
-    meta = found["metadata"]
-    owner = ObjectRef(
-        api_version=found["apiVersion"],
-        kind=kind.kind,
-        plural=kind.plural,
-        namespace=job.namespace,
-        name=meta["name"],
-        uid=meta["uid"],
-    )
+def _job_from_owner(job: Job, kind: OwnerKind, found: Json) -> Job:
     if kind is BATCH_JOB:
         return job
+    meta = found["metadata"]
+    owner = discovery.owner_ref(kind, found["apiVersion"], job.namespace, meta["name"], meta["uid"])
     job = Job(name=f"{kind} {job.namespace}/{owner.name}", namespace=job.namespace, owner=owner)
-    job.labels, job.obstacle = kind.indirect_pod_labels(found), stop_cost_obstacle(job.name, kind.cost(found))
+    job.labels, job.obstacle = kind.indirect_pod_labels(found), discovery.stop_cost_obstacle(job.name, kind.cost(found))
     if kind.stop_loses:
-        job.obstacle = job.obstacle or lost_work_obstacle(job.name, kind)
+        job.obstacle = job.obstacle or discovery.lost_work_obstacle(job.name, kind)
     if kind.suspend_field:
         job.stops_by, job.switches = Stopping.SUSPEND, [Switch(**dict(owner), field=kind.suspend_field)]
     return job
@@ -203,7 +192,7 @@ def _described(job: Job, kind: OwnerKind, found: Json) -> Job:
 def _refusal(error: ApiError) -> Exception:
     if error.status == 401 or error.is_short_lived:
         return error
-    way_out = "Grant the worker that permission" if error.is_rbac_denial else "See to what the server says"
+    way_out = "Grant the worker that permission" if error.is_rbac_denial else "Fix what the server reports"
     return _UnusableError(Code.JOB_OWNER_REFUSED, error.message, way_out)
 
 
@@ -216,7 +205,5 @@ def _has_ended(kind: OwnerKind, owner: Json) -> bool:
 
 
 def _is_admitted(workload: Json) -> bool:
-    return (
-        find_condition(workload, "Admitted").get("status") == "True"
-        and find_condition(workload, "Evicted").get("status") != "True"
-    )
+    admitted, evicted = (find_condition(workload, name).get("status") == "True" for name in ("Admitted", "Evicted"))
+    return admitted and not evicted

@@ -1,4 +1,4 @@
-"""Stops and resumes a job through one field of an object. The field and Drover's mark change in one write."""
+"""Suspends and resumes a job through its suspend field. The field and Drover's mark change in one write."""
 
 from typing import Any
 from urllib.parse import quote
@@ -23,37 +23,35 @@ class JobSuspender:
         self._client = client
 
     async def read(self, ref: ObjectRef) -> Json | None:
-        """That very object."""
+        """Return the object, or None if it is gone or another object has taken its name."""
         found = await self._client.find(object_path(ref))
         return found if found and found["metadata"]["uid"] == ref.uid else None
 
     async def suspend(
         self, switch: Switch, version: int, mark: str | None, key: str = marks.SUSPENDED_BY
     ) -> Json | None:
-        """Only that version: someone else may have stopped it since, and it is then theirs to resume."""
+        """Patch only this version. If someone else has suspended the job since, Drover must not resume it later."""
         return await self._patch(switch, version, _body(switch, {key: mark}, switch.stops_at))
 
     async def resume(self, switch: Switch, version: int, key: str = marks.SUSPENDED_BY) -> Json | None:
         return await self._patch(switch, version, _body(switch, {key: None}, not switch.stops_at))
 
     async def bump_version(self, switch: Switch, version: int) -> None:
-        """Gives it another version, so that a `stop` which is still on its way fails."""
+        """Change the object's version, so that a `suspend` that is still in flight fails."""
         if touched := await self._patch(switch, version, {"metadata": {"annotations": {marks.SUSPENDED_BY: ""}}}):
             clean = {"metadata": {"annotations": {marks.SUSPENDED_BY: None}}}
             while touched and not await self._patch(switch, int(touched["metadata"]["resourceVersion"]), clean):
                 touched = await self.read(switch)
 
     async def dry_run_suspend(self, switch: Switch) -> bool:
-        """In a dry run. A CRD that lacks the field drops it without a word. Raises what the server refuses."""
+        """Return whether a suspension would take effect, because a CRD that lacks the field silently drops it."""
         body = _body(switch, {}, switch.stops_at)
         body["metadata"]["uid"] = switch.uid
-        answer = await self._client.request(
-            "PATCH", object_path(switch), body, {"dryRun": "All"}, "application/merge-patch+json"
-        )
-        return is_suspended(switch, answer)
+        path, merge_patch = object_path(switch), "application/merge-patch+json"
+        return is_suspended(switch, await self._client.request("PATCH", path, body, {"dryRun": "All"}, merge_patch))
 
     async def _patch(self, switch: Switch, version: int, body: Json) -> Json | None:
-        """None if it has changed or gone."""
+        """Return None if the object has changed or is gone."""
         meta = {**body["metadata"], "uid": switch.uid, "resourceVersion": str(version)}
         with ignore_status(404, 409):
             return await self._client.patch(object_path(switch), {**body, "metadata": meta})

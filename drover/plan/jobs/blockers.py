@@ -1,4 +1,4 @@
-"""What stands in the way of moving a whole job, and what an operator should know of one that can move."""
+"""The blockers that prevent a whole job from being moved, and the warnings for a job that can be."""
 
 from collections.abc import Callable, Iterator
 from datetime import timedelta
@@ -23,9 +23,9 @@ from drover.plan.scheduling.simulator import FitResult, SchedulingSimulator
 
 
 def job_blockers(
-    fleet: Fleet, job: Job, going: list[Pod], room: SchedulingSimulator, find_room: Callable[[Pod], FitResult]
+    fleet: Fleet, job: Job, moving: list[Pod], simulator: SchedulingSimulator, place: Callable[[Pod], FitResult]
 ) -> Iterator[Blocker]:
-    """Permitted or not. `find_room` takes the room that it finds."""
+    """Yield every blocker, even one that `--allow` permits. `place` reserves the capacity that it finds for a pod."""
     ranks = ranks_of(fleet, job)
     if job.obstacle:
         yield Blocker(**dict(job.obstacle), workload=job.name)
@@ -33,71 +33,65 @@ def job_blockers(
         cause = f"{job.name} has {len(ranks)} pods, and Drover moves jobs of at most {MAX_RANKS}."
         yield Blocker(code=Code.MULTI_NODE_JOB, workload=job.name, cause=cause, way_out=LET_JOB_FINISH)
         return
-    if watched := [name for name in job.nodes if _is_only_watched(fleet, name)]:
-        cause = f"{job.name} also runs on {join_some(watched)}, which Drover only monitors."
+    if monitored := [name for name in job.nodes if _is_monitoring_only(fleet, name)]:
+        cause = f"{job.name} also runs on {join_some(monitored)}, which Drover only monitors."
         yield Blocker(code=Code.KIND_FORBIDS, workload=job.name, cause=cause, way_out=LET_JOB_FINISH)
         return
-    if going and (takers := room.monitoring_only_candidates(going[0])):
-        yield blockers.monitoring_only_capacity(going[0], takers)
+    if moving and (candidates := simulator.monitoring_only_candidates(moving[0])):
+        yield blockers.monitoring_only_capacity(moving[0], candidates)
     for found in (map(blockers.do_not_disrupt, ranks), map(blockers.invalid_preferences, ranks)):
-        yield from [each for each in found if each][:1]
+        yield from [blocker for blocker in found if blocker][:1]
     yield from blockers.for_job_ranks(job, ranks)
-    yield from [blockers.pod_returns(pod, fleet.workload_of(pod)) for pod in going if tolerates_drain(pod)][:1]
-    yield from (
-        blocker for pod in (ranks if job.ends else going) for blocker in local_data.pod_data_blockers(fleet, pod)
-    )
-    tied = {pod.key for pod in going if local_data.node_local_claims(fleet, pod)}
-    fits = [(pod, find_room(pod)) for pod in sorted(going, key=lambda pod: -pod.gpus) if pod.key not in tied]
-    if homeless := [(pod, fit) for pod, fit in fits if not fit.nodes]:
-        pod, fit = homeless[0]
-        cause = f"{job.name} needs room for {pluralise(len(going), 'pod')}, and {len(homeless)} fit nowhere"
-        way_out = "Free or add room, or pass --allow no-room to stop it until its nodes return."
+    yield from [blockers.pod_returns(pod, fleet.workload_of(pod)) for pod in moving if tolerates_drain(pod)][:1]
+    for pod in ranks if job.ends else moving:
+        yield from local_data.pod_data_blockers(fleet, pod)
+    movable = [pod for pod in moving if not local_data.node_local_claims(fleet, pod)]
+    fits = [(pod, place(pod)) for pod in sorted(movable, key=lambda pod: -pod.gpus)]
+    if unplaced := [(pod, fit) for pod, fit in fits if not fit.nodes]:
+        pod, fit = unplaced[0]
+        cause = f"{job.name} needs free capacity for {pluralise(len(moving), 'pod')}, and {len(unplaced)} fit nowhere"
         cause += f", such as {pod.key} ({fit.failure_reason})."
+        way_out = "Free or add capacity, or pass --allow no-room to stop the job until its nodes return."
         yield Blocker(code=Code.NO_ROOM, pod=pod.key, workload=job.name, cause=cause, way_out=way_out)
-    yield from _of_budgets(fleet, job, ranks)
+    yield from _pdb_blockers(fleet, job, ranks)
 
 
-def restarting_job_blockers(fleet: Fleet, room: SchedulingSimulator, node: str) -> Iterator[Blocker]:
-    """A job that is already stopping counts on the node, and has no pod there for a plan to find."""
+def restarting_job_blockers(fleet: Fleet, simulator: SchedulingSimulator, node: str) -> Iterator[Blocker]:
+    """Check the jobs that are about to restart on the node. They have no pod there yet for a plan to find."""
     for move in (record.move for record in fleet.job_records):
-        for rank in move.ranks if move and move.phase is JobMovePhase.STOPPING and not move.job.ends else ():
-            if not move or rank.destination != node:
-                continue
-            if (fit := room.find_nodes(pod := move.replacement_pod(rank), surge=False)).nodes:
-                room.place(pod, fit.nodes[0], surge=False)
-                continue
-            cause = (
-                f"{move.job.name} is restarting onto {node}, and no other node has room for it ({fit.failure_reason})."
-            )
-            way_out = "Add room, or pass --allow no-room to leave it stopped until this node returns."
-            yield Blocker(code=Code.NO_ROOM, workload=move.job.name, cause=cause, way_out=way_out)
-            break
+        if not move or move.phase is not JobMovePhase.STOPPING or move.job.ends:
+            continue
+        for pod in (move.replacement_pod(rank) for rank in move.ranks if rank.destination == node):
+            if not (fit := simulator.find_nodes(pod, surge=False)).nodes:
+                cause = f"{move.job.name} is restarting onto {node}, and fits on no other node ({fit.failure_reason})."
+                way_out = "Add capacity, or pass --allow no-room to leave the job stopped until this node returns."
+                yield Blocker(code=Code.NO_ROOM, workload=move.job.name, cause=cause, way_out=way_out)
+                break
+            simulator.place(pod, fit.nodes[0], surge=False)
 
 
 def node_budget_blocker(fleet: Fleet, job: Job, named: set[str], node: str, slots: int) -> Blocker | None:
-    """`named` are the nodes of one command. With fewer slots, the job's nodes cannot all be emptied in one restart."""
+    """Refuse if the job needs more slots than exist to leave `named`, the nodes of one command, in one restart."""
     groups = {name: fleet.group_name(found) for name in job.nodes if (found := fleet.nodes.get(name))}
     together = sorted(name for name in named if name in groups and groups[name] == groups.get(node))
     if len(together) <= slots:
         return None
-    cause = (
-        f"{job.name} runs on {len(together)} of these nodes ({join_some(together)}), and the budget of "
-        f"{group_phrase(groups[node])} lets {pluralise(slots, 'node')} be disrupted at once."
-    )
+    cause = f"{job.name} runs on {len(together)} of these nodes ({join_some(together)}), and the node budget of "
+    cause += f"{group_phrase(groups[node])} lets {pluralise(slots, 'node')} be disrupted at once."
     way_out = f"Raise `budget.maxDisrupted` to {len(together)}, or let the job finish."
     return Blocker(code=Code.BUDGET_TOO_SMALL, workload=job.name, cause=cause, way_out=way_out)
 
 
-def job_warnings(fleet: Fleet, job: Job, *, roomless: bool, keep_room: timedelta) -> Iterator[str]:
+def job_warnings(fleet: Fleet, job: Job, *, lacks_capacity: bool, keep_nodes_for: timedelta) -> Iterator[str]:
     what = "ends for good" if job.ends else "restarts once, from the beginning or from its own checkpoint"
     where = f"{pluralise(job.gpus, 'GPU')} on {pluralise(len(job.nodes), 'node')} ({join_some(job.nodes, 16)})"
     yield f"{what}: {where} will pause"
     ranks = ranks_of(fleet, job)
-    if roomless:
-        kept = format_duration(keep_room)
-        yield f"has no room: it stays stopped until its nodes return, and keeps its other nodes for up to {kept}"
+    if lacks_capacity:
+        limit = format_duration(keep_nodes_for)
+        yield f"fits nowhere else: it stays stopped until its nodes return, and keeps its other nodes for up to {limit}"
     if job.stops_by is Stopping.REQUEUE:
-        yield "gives its Kueue quota back when it stops, and can lose its admission to the next in line"
+        yield "gives up its Kueue quota when it stops, and can lose its admission to the next in line"
     if job.keeps_admission:
         yield "keeps its Kueue admission, as its pods are evicted"
     if job.back_off:
@@ -106,21 +100,21 @@ def job_warnings(fleet: Fleet, job: Job, *, roomless: bool, keep_room: timedelta
     if job.family and not sibling_readiness(fleet, job):
         yield "is the only group, so nothing serves until it is whole again"
     if other := next((pod.needs.scheduler for pod in ranks if pod.needs.scheduler != "default-scheduler"), None):
-        yield f"is placed by {other}, whose rules the forecast does not know: its room is not assured"
-    yield from dict.fromkeys(caution for pod in ranks for caution in device_warnings(fleet, pod, by_placeholder=True))
+        yield f"is placed by {other}, whose rules Drover cannot simulate, so its capacity is not guaranteed"
+    yield from dict.fromkeys(warning for pod in ranks for warning in device_warnings(fleet, pod, by_placeholder=True))
 
 
-def _is_only_watched(fleet: Fleet, name: str) -> bool:
+def _is_monitoring_only(fleet: Fleet, name: str) -> bool:
     return (node := fleet.nodes.get(name)) is not None and fleet.group_kind_of(node) is GroupKind.MONITORING_ONLY
 
 
-def _of_budgets(fleet: Fleet, job: Job, ranks: list[Pod]) -> Iterator[Blocker]:
+def _pdb_blockers(fleet: Fleet, job: Job, ranks: list[Pod]) -> Iterator[Blocker]:
     covering = [(pod, pdbs_of(fleet, pod)) for pod in ranks]
-    yield from [blockers.pdbs_overlap(pod, budgets) for pod, budgets in covering if len(budgets) > 1][:1]
-    for budget in {budgets[0].key: budgets[0] for _, budgets in covering if len(budgets) == 1}.values():
-        pods = sum(pod.ready and budget in budgets for pod, budgets in covering)
-        if budget.max_disruptions is not None and budget.max_disruptions < pods:
-            cause = f"PodDisruptionBudget {budget.key} lets {pluralise(budget.max_disruptions, 'pod')} go at most"
+    yield from [blockers.pdbs_overlap(pod, pdbs) for pod, pdbs in covering if len(pdbs) > 1][:1]
+    for pdb in {pdbs[0].key: pdbs[0] for _, pdbs in covering if len(pdbs) == 1}.values():
+        pods = sum(pod.ready and pdb in pdbs for pod, pdbs in covering)
+        if pdb.max_disruptions is not None and pdb.max_disruptions < pods:
+            cause = f"PodDisruptionBudget {pdb.key} lets {pluralise(pdb.max_disruptions, 'pod')} go at most"
             cause += f", and {job.name} stops {pods} together."
-            way_out = "Relax the budget, or pass --allow budget-override to stop the job at the deadline."
+            way_out = "Relax the PDB, or pass --allow budget-override to stop the job at the deadline."
             yield Blocker(code=Code.BUDGET_NEVER_ALLOWS, workload=job.name, cause=cause, way_out=way_out)

@@ -1,4 +1,4 @@
-"""Which pods make up one job, and how that job can stop without spending its retries."""
+"""Works out which pods make up one job, and how that job can be stopped without using up its retries."""
 
 from drover.model.cluster.fleet import Fleet
 from drover.model.cluster.objects import OwnerRef, Pod, Workload
@@ -11,11 +11,11 @@ from drover.plan.drain.methods import eviction_fails_job, spans_nodes, will_be_r
 from drover.plan.scheduling.predicates import has_labels
 
 LET_JOB_FINISH = "Let it finish (`drover recall --policy wait`), stop it yourself, or use --policy evict."
-_FIRST_BACK_OFF, _LONGEST_BACK_OFF = 10, 600  # the Job controller's
+_FIRST_BACK_OFF, _LONGEST_BACK_OFF = 10, 600  # in seconds, as in Kubernetes' Job controller
 
 
 def job_of(fleet: Fleet, pod: Pod) -> Job | None:
-    """As far as the watched objects tell. None for a pod that can move alone, or with the rest of its node."""
+    """Return the pod's job, judging by watched objects only, or None if it is tied to no pod on another node."""
     if pod.independent:
         return None
     workload = fleet.workload_of(pod)
@@ -23,7 +23,7 @@ def job_of(fleet: Fleet, pod: Pod) -> Job | None:
         if job := job_for_owner(fleet, pod.namespace, owner):
             return job
     if pod.gang and (kind := fleet.owners.kind_for_gang(pod.job_labels)):
-        return _of_gang(fleet, pod, kind)
+        return _job_for_gang(fleet, pod, kind)
     if workload and workload.job:
         lockstep = spans_nodes(fleet, workload) and (workload.job.indexed or eviction_fails_job(fleet, pod, workload))
         if lockstep or workload.job.queued:
@@ -31,14 +31,14 @@ def job_of(fleet: Fleet, pod: Pod) -> Job | None:
     return None
 
 
-def _of_gang(fleet: Fleet, pod: Pod, kind: OwnerKind) -> Job:
+def _job_for_gang(fleet: Fleet, pod: Pod, kind: OwnerKind) -> Job:
     labels = {key: pod.job_labels.get(key, "") for key in (kind.together_by, kind.part_label) if key}
     title = f"{kind} {pod.namespace}/{labels[kind.together_by]}"
     part = f" group {labels[kind.part_label]}" if kind.part_label else ""
     job = Job(name=title + part, namespace=pod.namespace, labels=labels, family=title if part else "")
-    job = _stopped_by_its_parts(fleet, job)
+    job = _with_stop_method(fleet, job)
     if labels.get(kind.part_label) and not labels[kind.part_label].isdecimal():
-        cause = f"{job.name} has a hash for its index, so Drover could not tell which group succeeds it."
+        cause = f"{job.name} has a hash for its index, so Drover could not tell which group replaces it."
         job.obstacle = Obstacle(code=Code.MULTI_NODE_JOB, cause=cause, way_out=LET_JOB_FINISH)
     elif kind.stop_loses and len(ranks_of(fleet, job)) > 1:
         job.obstacle = job.obstacle or lost_work_obstacle(job.name, kind)
@@ -46,51 +46,38 @@ def _of_gang(fleet: Fleet, pod: Pod, kind: OwnerKind) -> Job:
 
 
 def lost_work_obstacle(name: str, kind: OwnerKind) -> Obstacle:
-    way_out = (
-        f"{kind.how_to_avoid_loss}. Then pass --allow lost-work."
-        if kind.how_to_avoid_loss
-        else "Pass --allow lost-work to stop it."
-    )
-    return Obstacle(
-        code=Code.STOP_WOULD_LOSE_WORK, cause=f"Stopping {name} would lose {kind.stop_loses}.", way_out=way_out
-    )
+    cause, way_out = f"Stopping {name} would lose {kind.stop_loses}.", "Pass --allow lost-work to stop it."
+    if kind.how_to_avoid_loss:
+        way_out = f"{kind.how_to_avoid_loss}. Then pass --allow lost-work."
+    return Obstacle(code=Code.STOP_WOULD_LOSE_WORK, cause=cause, way_out=way_out)
 
 
 def job_for_owner(fleet: Fleet, namespace: str, owner: OwnerRef | None) -> Job | None:
-    """Return the job that the owner is, if its pods move as one."""
+    """Return the job that this owner stands for, or None if its pods need not move together."""
     if owner is None or not (kind := fleet.owners.kind_for_job(owner.group, owner.kind)):
         return None
-    ref = ObjectRef(
-        api_version=f"{owner.group}/{owner.version or kind.versions[0]}",
-        kind=owner.kind,
-        plural=kind.plural,
-        namespace=namespace,
-        name=owner.name,
-        uid=owner.uid,
-    )
+    api_version = f"{owner.group}/{owner.version or kind.versions[0]}"
+    ref = owner_ref(kind, api_version, namespace, owner.name, owner.uid)
     stops_by = Stopping.SUSPEND if kind.suspend_field else Stopping.EVICT
     return Job(name=f"{kind} {namespace}/{owner.name}", namespace=namespace, owner=ref, stops_by=stops_by)
 
 
+def owner_ref(kind: OwnerKind, version: str, namespace: str, name: str, uid: str) -> ObjectRef:
+    return ObjectRef(api_version=version, kind=kind.kind, plural=kind.plural, namespace=namespace, name=name, uid=uid)
+
+
 def job_for_batch_job(fleet: Fleet, workload: Workload) -> Job:
-    owner = ObjectRef(**suspend_field_of(workload).model_dump(include=set(ObjectRef.model_fields)))
-    return _stopped_by_its_parts(fleet, Job(name=str(workload), namespace=workload.namespace, owner=owner))
+    owner = owner_ref(BATCH_JOB, "batch/v1", workload.namespace, workload.name, workload.uid)
+    return _with_stop_method(fleet, Job(name=str(workload), namespace=workload.namespace, owner=owner))
 
 
 def suspend_field_of(job: Workload) -> Switch:
-    return Switch(
-        api_version="batch/v1",
-        kind=BATCH_JOB.kind,
-        plural=BATCH_JOB.plural,
-        namespace=job.namespace,
-        name=job.name,
-        uid=job.uid,
-        field=BATCH_JOB.suspend_field,
-    )
+    ref = owner_ref(BATCH_JOB, "batch/v1", job.namespace, job.name, job.uid)
+    return Switch(**dict(ref), field=BATCH_JOB.suspend_field)
 
 
 def pods_of_job(fleet: Fleet, job: Job) -> list[Pod]:
-    """Stopping and finished ones too."""
+    """Return the job's pods, including those that are terminating or have finished."""
     found = fleet.pods_of(job.owner.uid) if job.owner else []
     for key, value in list(job.labels.items())[:1]:
         labelled = fleet.pods.where(label=f"{key}={value}")
@@ -106,14 +93,17 @@ def ranks_of(fleet: Fleet, job: Job) -> list[Pod]:
 
 
 def with_kueue_workload(fleet: Fleet, job: Job, entry: Switch, *, gives_up_admission: bool = False) -> Job:
-    """Kueue undoes a suspension at once, and frees a deactivated job's quota. Only an eviction keeps the admission."""
+    """Evict the job if it survives that, which keeps its admission. Otherwise deactivate its Kueue Workload.
+
+    Suspending the job itself would not work, because Kueue undoes that at once.
+    """
     ranks = ranks_of(fleet, job)
     owners = _owners(fleet, ranks)
     pinned = any(pod.placed_by_kueue or marks.HOSTNAME in pod.needs.node_selector for pod in ranks)
     survives = all(owner and owner.job and owner.job.evictions_survived is None for owner in owners)
     if survives and not (pinned or gives_up_admission):
-        kept = {"stops_by": Stopping.EVICT, "obstacle": None, "back_off": _back_off(fleet, owners)}
-        return job.model_copy(update={**kept, "switches": [], "keeps_admission": True})
+        evicted = {"stops_by": Stopping.EVICT, "obstacle": None, "back_off": _back_off(fleet, owners)}
+        return job.model_copy(update={**evicted, "switches": [], "keeps_admission": True})
     obstacle = None if job.owner and job.owner.group == BATCH_JOB.group else job.obstacle
     requeued = {"stops_by": Stopping.REQUEUE, "switches": [entry], "obstacle": obstacle, "back_off": 0}
     return job.model_copy(update={**requeued, "pinned_by_queue": pinned})
@@ -129,7 +119,7 @@ def stop_cost_obstacle(name: str, cost: StopCost | None) -> Obstacle | None:
 
 
 def stops_by_eviction(fleet: Fleet, job: Job, pod: Pod) -> bool:
-    """Whether no switch stops it."""
+    """Return whether the pod must be evicted, because suspending the job does not stop it."""
     if job.owner:
         return not job.switches
     workload = fleet.workload_of(pod)
@@ -137,16 +127,16 @@ def stops_by_eviction(fleet: Fleet, job: Job, pod: Pod) -> bool:
 
 
 def finished_volcano_pod(fleet: Fleet, node: str) -> Pod | None:
-    """One that Volcano would run again if its Node were removed, as its job has not ended."""
+    """Return a finished pod of an unfinished job, which Volcano would run again if its Node were removed."""
     for pod in fleet.pods.where(node=node):
-        ours = pod.succeeded and pod.ended_by_itself and pod.owner and pod.owner.group == VOLCANO
-        if ours and pod.owner and any(not peer.finished for peer in fleet.pods.where(owner=pod.owner.uid)):
+        finished = pod.succeeded and pod.ended_by_itself and pod.owner and pod.owner.group == VOLCANO
+        if finished and pod.owner and any(not peer.finished for peer in fleet.pods.where(owner=pod.owner.uid)):
             return pod
     return None
 
 
-def _stopped_by_its_parts(fleet: Fleet, job: Job) -> Job:
-    """Its Jobs are suspended, and its other pods evicted."""
+def _with_stop_method(fleet: Fleet, job: Job) -> Job:
+    """Make the job stop by suspending the batch Jobs in it and evicting its other pods."""
     ranks = ranks_of(fleet, job)
     owners = _owners(fleet, ranks)
     batch = [owner for owner in owners if owner and owner.job]
@@ -171,7 +161,7 @@ def _owners(fleet: Fleet, pods: list[Pod]) -> list[Workload | None]:
 
 
 def _back_off(fleet: Fleet, evicted: list[Workload | None]) -> int:
-    """It doubles with each pod that a Job loses, even where its policy ignores the loss."""
+    """Return the restart delay. It doubles with each pod that a Job loses, even if its policy ignores the loss."""
     batch = [(owner, owner.job) for owner in evicted if owner and owner.job]
     lost = (1 if facts.per_index else sum(pod.live for pod in fleet.pods_of(owner.uid)) for owner, facts in batch)
     return max((min(_FIRST_BACK_OFF << min(max(pods - 1, 0), 10), _LONGEST_BACK_OFF) for pods in lost), default=0)

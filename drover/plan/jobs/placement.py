@@ -1,4 +1,4 @@
-"""Where each rank of a job is to run after its restart."""
+"""Decides where each rank of a job will run after the job restarts."""
 
 from collections import Counter
 from collections.abc import Collection
@@ -25,60 +25,56 @@ def as_replacement(job: Job, pod: Pod) -> Pod:
     return replace(pod, needs=replace(pod.needs, node_selector=selector))
 
 
-def must_move(fleet: Fleet, room: SchedulingSimulator, pod: Pod) -> bool:
-    """Whether its successor could not come back to its node: that is being emptied, or anyone has cordoned it."""
+def must_move(fleet: Fleet, simulator: SchedulingSimulator, pod: Pod) -> bool:
+    """Return whether the pod's replacement could not return to its node, which is being drained or is cordoned."""
     node = fleet.nodes.get(pod.node)
-    return node is None or room.is_closed_to(pod, node)
+    return node is None or simulator.is_closed_to(pod, node)
 
 
-def place_ranks(fleet: Fleet, move: JobMove, successors: Collection[Pod]) -> tuple[list[Rank], SchedulingSimulator]:
-    """Once the old pods are gone. Each keeps its destination if that still has room; one with none has no room."""
-    room = SchedulingSimulator(fleet, closed=(), job=move.mark)
-    bound = Counter(_size(pod) for pod in successors if pod.node)
-    homeless: list[Rank] = []
+def place_ranks(fleet: Fleet, move: JobMove, new_pods: Collection[Pod]) -> tuple[list[Rank], SchedulingSimulator]:
+    """Place the ranks once the old pods are gone. Each keeps its destination if it fits there; "" means nowhere."""
+    simulator = SchedulingSimulator(fleet, closed=(), job=move.mark)
+    bound = Counter(_size(pod) for pod in new_pods if pod.node)
+    unplaced: list[Rank] = []
     ranks = [rank.model_copy() for rank in move.ranks]
-    there = Counter((pod.node, _size(pod)) for pod in successors if pod.node)
+    bound_on = Counter((pod.node, _size(pod)) for pod in new_pods if pod.node)
     arrived = set()
-    for rank in sorted(ranks, key=lambda rank: not there[rank.destination, _size(move.replacement_pod(rank))]):
+    for rank in sorted(ranks, key=lambda rank: not bound_on[rank.destination, _size(move.replacement_pod(rank))]):
         if bound[size := _size(move.replacement_pod(rank))] > 0:
             bound[size] -= 1
             arrived.add(rank.uid)
     for rank in (rank for rank in ranks if rank.uid not in arrived):
         pod = move.replacement_pod(rank)
-        if rank.destination and room.find_nodes(pod, surge=False, only=rank.destination).nodes:
-            room.place(pod, rank.destination, surge=False)
+        if rank.destination and simulator.find_nodes(pod, surge=False, only=rank.destination).nodes:
+            simulator.place(pod, rank.destination, surge=False)
         else:
-            homeless.append(rank)
-    for rank in sorted(homeless, key=lambda rank: -move.replacement_pod(rank).gpus):
-        nodes = room.find_nodes(pod := move.replacement_pod(rank), surge=False).nodes
+            unplaced.append(rank)
+    for rank in sorted(unplaced, key=lambda rank: -move.replacement_pod(rank).gpus):
+        nodes = simulator.find_nodes(pod := move.replacement_pod(rank), surge=False).nodes
         rank.destination = rank.node if rank.node in nodes else next(iter(nodes), "")
         if nodes:
-            room.place(pod, rank.destination, surge=False)
+            simulator.place(pod, rank.destination, surge=False)
     for rank in ranks:
         rank.destination = rank.destination or (rank.node if rank.uid in arrived else "")
-    return ranks, room
+    return ranks, simulator
 
 
-def should_restart_unfenced(fleet: Fleet, move: JobMove, room: SchedulingSimulator) -> bool:
-    """A pod gets its toleration only after the scheduler's first try, at which the fences still repel it.
+def should_restart_unfenced(fleet: Fleet, move: JobMove, simulator: SchedulingSimulator) -> bool:
+    """Return whether to lift the fences before the job restarts. `simulator` must have every rank placed.
 
-    It would then take other room, which lacks its image, or preempt a stranger. `room` has every rank placed.
+    A new pod gets its toleration only after the scheduler's first attempt, when the fences still repel it. It could
+    then land on a node that lacks its image, or preempt an unrelated pod.
     """
     if move.job.pinned_by_queue:
         return True
     own = {pod.uid for pod in pods_of_job(fleet, move.job)}
-    waiting = (
-        rival
-        for rank in move.ranks
-        for rival in competing_pods(fleet, room, move.replacement_pod(rank), rank.destination)
-    )
-    if any(rival.uid not in own for rival in waiting):
-        return False
+    for rank in move.ranks:
+        rivals = competing_pods(fleet, simulator, move.replacement_pod(rank), rank.destination)
+        if any(rival.uid not in own for rival in rivals):
+            return False
     largest = max(map(move.replacement_pod, move.ranks), key=lambda pod: pod.gpus)
-    fenced = {rank.destination for rank in move.ranks}
-    return bool(set(room.find_nodes(largest, surge=False).nodes) - fenced) or bool(
-        preemption_victim(fleet, room, largest)
-    )
+    elsewhere = set(simulator.find_nodes(largest, surge=False).nodes) - {rank.destination for rank in move.ranks}
+    return bool(elsewhere or preemption_victim(fleet, simulator, largest))
 
 
 def _size(pod: Pod) -> tuple[tuple[str, int], ...]:

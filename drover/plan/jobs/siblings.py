@@ -1,4 +1,4 @@
-"""The jobs of one family, as a LeaderWorkerSet's groups are. Each serves or fails as a whole, and is counted so."""
+"""Checks a job's siblings, such as the other groups of a LeaderWorkerSet. A sibling serves only if it is all Ready."""
 
 from collections import defaultdict
 
@@ -8,16 +8,14 @@ from drover.model.jobs.job import Job
 
 
 def sibling_readiness(fleet: Fleet, job: Job) -> dict[str, bool]:
-    """By name, whether each of the others is wholly Ready."""
+    """Return, for each sibling by name, whether all its pods are Ready."""
     kind = fleet.owners.gang_kind_for_labels(job.labels) if job.family else None
     if kind is None:
         return {}
     groups: dict[str, list[Pod]] = defaultdict(list)
     for pod in fleet.pods.where(label=f"{kind.together_by}={job.labels[kind.together_by]}"):
-        if (
-            pod.namespace == job.namespace
-            and (index := pod.labels.get(kind.part_label, "")) != job.labels[kind.part_label]
-        ):
+        index = pod.labels.get(kind.part_label, "")
+        if pod.namespace == job.namespace and index != job.labels[kind.part_label]:
             groups[f"group {index}"].append(pod)
     return {name: sum(pod.ready for pod in pods) >= _size_of(pods) for name, pods in groups.items()}
 

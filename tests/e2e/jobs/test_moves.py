@@ -122,7 +122,7 @@ async def test_with_no_room_a_job_is_refused_or_stops_once_and_resumes_on_the_re
     await fleet.keep_nodes(*TWO)
     job = await start_job_on(fleet, TWO, training())
     await add_competing_job(fleet)
-    assert "needs room for 1 pod, and 1 fit nowhere" in (await blockers(fleet))["NoRoom"]
+    assert "needs free capacity for 1 pod, and 1 fit nowhere" in (await blockers(fleet))["NoRoom"]
     assert "stays stopped until its nodes return" in warnings(await plan(fleet, allow="no-room"))
 
     recall = await start_recall(fleet, allow="no-room")
