@@ -1,4 +1,4 @@
-"""What the autoscaler's workflows and activities pass each other. Kept in histories: a new field needs a default."""
+"""The autoscaler's workflow and activity payloads. They are stored in histories, so a new field needs a default."""
 
 from datetime import timedelta
 from enum import StrEnum
@@ -15,20 +15,20 @@ from drover.model.groups.requests import GroupName
 from drover.model.groups.spec import GroupSpec
 from drover.model.nodes.record import NodeRef
 
-AUTOSCALER_ACTOR = "the autoscaler"  # on whose word its operations act
+AUTOSCALER_ACTOR = "the autoscaler"  # The `by` of every operation that the autoscaler starts.
 
 
 class ProvisionItem(BaseModel):
-    """Nodes of one group."""
+    """The nodes that a request wants from one group."""
 
-    owner: GroupName  # in whose status the purchase is: the group's own, or its GPU pool's
+    owner: GroupName  # The group whose status records the request: this group, or its GPU pool.
     group: GroupName
     zone: str = ""
     nodes: int
-    size: int  # of the group with them, as far as the cluster shows
-    counted_since: float = 0  # the decision knew of all nodes that had joined by then,
-    counted: list[str] = []  # and of these machines, as in `Purchase`
-    spec: GroupSpec | None = None  # of a GPU pool's part that has yet to be made
+    size: int  # The group's size with these nodes, as far as the cluster shows.
+    counted_since: float = 0  # The decision counted every node that had joined by this time.
+    counted: list[str] = []  # It also counted these machines, named as in `ProvisionRecord.machines`.
+    spec: GroupSpec | None = None  # This is set for a GPU pool's child group that has yet to be created.
 
 
 class ProvisionRequest(Request):
@@ -37,17 +37,17 @@ class ProvisionRequest(Request):
 
     id: str = ""
     temporal: str = ""
-    lots: Annotated[list[ProvisionItem], Field(min_length=1)]
-    job: str = ""  # the multi-node job that gets them all, or none
+    lots: Annotated[list[ProvisionItem], Field(min_length=1)]  # The request's items.
+    job: str = ""  # The multi-node job that gets all these nodes or none.
     why: str = ""
     timeout: Duration = timedelta(minutes=30)
 
     @property
     def summary(self) -> str:
-        lot = self.lots[0]
-        if any(each.spec for each in self.lots):
-            return f"Make a group for GPU pool {lot.owner}"
-        return f"Buy {pluralise(sum(each.nodes for each in self.lots), 'node')} for group {lot.group}"
+        first = self.lots[0]
+        if any(item.spec for item in self.lots):
+            return f"Make a group for GPU pool {first.owner}"
+        return f"Buy {pluralise(sum(item.nodes for item in self.lots), 'node')} for group {first.group}"
 
 
 class ProvisionInput(GroupInput):
@@ -57,26 +57,26 @@ class ProvisionInput(GroupInput):
 
 class ProvisionSize(BaseModel):
     size: int
-    nodes: int  # that it is for, of which some may be booting already
-    earlier: list[str]  # as in `Growth`
+    nodes: int  # The number of nodes for this request. Some of them may be booting already.
+    earlier: list[str]  # Fingerprints of the ids of the machines that are not this request's.
 
 
 class ReleaseScope(StrEnum):
     ALL = "all"
-    LATE = "late"
+    LATE = "late"  # Only the machines that have not entered service.
 
 
 class ProvisionUpdateInput(ProvisionInput):
-    earlier: list[str] | None = None  # the cloud has done what it could: all other machines are this purchase's
-    failure: Blocker | None = None
-    unwanted: ReleaseScope | None = None
+    """Refreshes a request's list of machines. Each optional field adds one effect, and they can be combined."""
+
+    earlier: list[str] | None = None  # The cloud has done what it could, so every other machine is this request's.
+    failure: Blocker | None = None  # Record this failure, and start a back-off.
+    unwanted: ReleaseScope | None = None  # Mark these machines for release, and list them in the result.
 
 
 class ProvisionedMachines(BaseModel):
-    """The machines that a purchase has now."""
-
-    machines: list[str] = []  # as in `Purchase`
-    nodes: list[NodeRef] = []  # these two only while it gives them back
-    strays: list[str] = []  # by id, those without a Node
-    size: int = 0  # that the group is to have without the strays
-    failures: int = 0  # of the group's purchases, in a row
+    machines: list[str] = []  # The request's machines, named as in `ProvisionRecord.machines`.
+    nodes: list[NodeRef] = []  # The unwanted machines that have a Node.
+    strays: list[str] = []  # The ids of the unwanted machines that have no Node.
+    size: int = 0  # The size that the group will have without the `strays`.
+    failures: int = 0  # How many of the group's requests have failed in a row.

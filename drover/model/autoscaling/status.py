@@ -1,4 +1,4 @@
-"""What the autoscaler keeps in a NodeGroup's status. That of a GPU pool has it for all the pool's groups."""
+"""What the autoscaler stores in a NodeGroup's status. A GPU pool's status has this for all its child groups."""
 
 from datetime import datetime
 
@@ -9,54 +9,52 @@ from drover.model.nodes.record import Operation
 
 
 class ProvisionRecord(StoredModel):
-    """Nodes that are on their way, from the decision until they serve. Pods that they will hold buy nothing more."""
+    """An open node request, kept until its nodes are in service so that their pods cause no second request."""
 
-    id: str  # of its workflow
+    id: str  # The id of the request's workflow.
     decided_by: Operation
     group: str
-    zone: str = ""  # if one was asked for
+    zone: str = ""  # This is empty unless a zone was requested.
     nodes: int
-    job: str = ""  # the multi-node job that gets them all, or none
-    machines: list[str] | None = None  # fingerprints of their provider ids, once the cloud has filled it
-    returning: bool = False  # it has failed, and gives back what it got
+    job: str = ""  # The multi-node job that gets all these nodes or none.
+    machines: list[str] | None = None  # Fingerprints of the provider ids, once the cloud has filled the request.
+    returning: bool = False  # The request has failed, and is releasing the machines that it got.
 
 
 class BackOff(StoredModel):
-    """After a purchase that failed."""
-
     group: str
     zone: str = ""
     until: datetime
-    failures: int = 1  # in a row
+    failures: int = 1  # How many requests have failed in a row.
     cause: str
-    job: str = ""  # for which the cloud had too few
-    spare: int = 0  # how many it did have, which others may still buy
+    job: str = ""  # The job for which the cloud had too few machines.
+    spare: int = 0  # How many machines the cloud did have. Other pods may still get that many.
 
 
 class NodeTemplate(StoredModel):
-    """What a group's nodes were seen to be, for when it has none."""
+    """What a group's nodes were observed to be like, for use while the group has none."""
 
-    of: str  # a fingerprint of the pool as it was then
+    of: str  # A fingerprint of the pool at that time.
     labels: dict[str, str]
     allocatable: dict[str, int]
-    devices: tuple[Device, ...] = ()  # that they offer through DRA
+    devices: tuple[Device, ...] = ()  # The devices that the nodes offer through DRA.
 
 
 class Menu(StoredModel):
-    """What a GPU pool chooses among."""
+    """The machine types that a GPU pool can choose."""
 
     account: str
     region: str
     zones: list[str] = []
     machine_types: list[MachineType]
-    name_pattern: str  # that the cloud's pools must have
+    name_pattern: str  # The pattern that the cloud requires of a pool's name.
     read_at: datetime
 
 
 class AutoscalerStatus(StoredModel):
-    purchases: list[ProvisionRecord] = []
+    purchases: list[ProvisionRecord] = []  # The open node requests.
     back_offs: list[BackOff] = []
-    arrived_at: datetime | None = None  # when the last purchase ended
-    given_up: list[str] = []  # machines that never came, as in `ProvisionRecord.machines`
-    futile: dict[str, datetime] = {}  # until when, by kind of pod: those that the scheduler kept off an empty node
-    likenesses: dict[str, NodeTemplate] = {}  # by group
+    arrived_at: datetime | None = None  # When the last request ended.
+    given_up: list[str] = []  # The machines that never entered service, named as in `ProvisionRecord.machines`.
+    futile: dict[str, datetime] = {}  # Until when to ignore each owner whose pods were not bound to an empty node.
+    likenesses: dict[str, NodeTemplate] = {}  # The node template of each group.

@@ -1,4 +1,4 @@
-"""An account on any cloud, and which one a manifest or a command means."""
+"""The type of an account on any cloud, and the choice of the account that a manifest or a command means."""
 
 from collections.abc import Mapping
 from typing import Annotated
@@ -15,7 +15,7 @@ from drover.model.common.text import join_some, shorten
 from drover.model.common.validation import normalise_name
 
 
-def _with_plain_provider(fields: object) -> object:
+def _normalise_provider(fields: object) -> object:
     if not isinstance(fields, dict):
         return fields
     named = {key: normalise_name(value) for key, value in fields.items() if normalise_name(key) == "provider"}
@@ -27,13 +27,13 @@ def _with_plain_provider(fields: object) -> object:
 Account = Annotated[
     AwsAccount | AzureAccount | GcpAccount | LambdaAccount,
     Field(discriminator="provider"),
-    BeforeValidator(_with_plain_provider),
+    BeforeValidator(_normalise_provider),
 ]
 
 
 def choose_account(accounts: Mapping[str, Account], name: str, cloud: Cloud | None, default: str = "") -> str:
-    """The one named; else the default, or the only one, among those on that cloud."""
-    fitting = [each for each, account in accounts.items() if cloud in (None, account.provider)]
+    """Return the named account. With no name, return the default or the only account among those on the cloud."""
+    fitting = [key for key, account in accounts.items() if cloud in (None, account.provider)]
     if name in fitting or (not name and (default in fitting or len(fitting) == 1)):
         return name or (default if default in fitting else fitting[0])
     if name in accounts:

@@ -1,4 +1,4 @@
-"""What the catalog of accelerators is asked."""
+"""A query of the catalog of accelerators."""
 
 from typing import Annotated, ClassVar
 
@@ -18,4 +18,4 @@ class CatalogQuery(Request):
     provider: Annotated[Cloud, any_spelling(Cloud)] | None = None
     region: Region | None = None
     model: Annotated[str, Field(max_length=100)] = ""
-    refresh: bool = False  # ask the cloud, however new the cache is
+    refresh: bool = False  # Ask the cloud even if the cache is fresh.

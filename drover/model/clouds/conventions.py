@@ -1,4 +1,4 @@
-"""Each cloud's conventions."""
+"""Looks up a cloud's conventions."""
 
 from drover.model.clouds.aws import AwsConventions
 from drover.model.clouds.azure import AzureConventions

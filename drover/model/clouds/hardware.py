@@ -1,4 +1,4 @@
-"""GPUs and machine types, in the same words on every cloud."""
+"""GPUs and machine types, described in the same way for every cloud."""
 
 import re
 from dataclasses import dataclass
@@ -21,13 +21,13 @@ class GpuName:
 
     @classmethod
     def parse(cls, text: str) -> "GpuName":
-        """`H100`, `nvidia-h100-80gb` and `H100 (80 GB SXM5)` all have the model `H100`."""
+        """Parse a GPU's name. `H100`, `nvidia-h100-80gb` and `H100 (80 GB SXM5)` all have the model `H100`."""
         text = re.sub(r"[^a-z0-9]+", " ", text.lower())
         memory = _MEMORY.search(text)
         words = _MEMORY.sub(" ", text).split()
         vendor = next((Vendor(word) for word in words if word in set(Vendor)), None)
         words = [word for word in words if word not in set(Vendor) and not _NOT_THE_MODEL.fullmatch(word)]
-        if "rtx" not in words:  # Radeon Pro V520 is the V520; RTX 6000 and RTX PRO 6000 are two cards
+        if "rtx" not in words:  # Radeon Pro V520 is the V520, but RTX 6000 and RTX PRO 6000 are different cards.
             words = [word for word in words if word != "pro"]
         return cls("-".join(words).upper(), vendor, int(memory[1]) if memory else None)
 
@@ -37,13 +37,13 @@ class GpuName:
 
 
 class Gpu(StoredValue, frozen=True):
-    """What one machine has."""
+    """The GPUs of one machine."""
 
     vendor: Vendor
-    model: str  # as `GpuName.parse` spells it
-    memory_gib: int | None = None  # of each device, as its maker rounds it
-    count: int  # the devices that Kubernetes will see
-    share: float = 1  # below 1 where the device is a slice of a card
+    model: str  # As `GpuName.parse` spells it.
+    memory_gib: int | None = None  # The memory of each device, as its maker rounds it.
+    count: int  # The number of devices that Kubernetes will see.
+    share: float = 1  # This is below 1 if a device is a slice of a card.
 
     @property
     def resource(self) -> str:
@@ -60,15 +60,15 @@ class MachineType(StoredValue, frozen=True):
     cpus: int
     memory_gib: float
     architecture: str = "amd64"
-    zones: list[str] = []  # that sell it, as the cloud's API spells them; none where the cloud has no zones
-    in_stock: bool | None = None  # only where the cloud says
-    in_stock_in: list[str] = []  # the regions that have it now, where the cloud says
-    on_demand_price: float | None = None  # US dollars an hour, the lowest in the region; None: unknown
+    zones: list[str] = []  # The zones that sell it, as the cloud's API spells them. Some clouds have no zones.
+    in_stock: bool | None = None  # This is None unless the cloud reports stock.
+    in_stock_in: list[str] = []  # The regions that have it now, if the cloud reports stock.
+    on_demand_price: float | None = None  # The lowest price in the region in US dollars per hour, if it is known.
     spot_price: float | None = None
-    cloud_facts: dict[str, str] = {}  # what its provider needs again to create a pool or find a quota
+    cloud_facts: dict[str, str] = {}  # What the provider needs later to create a pool or find a quota.
 
     def price(self, capacity: Capacity) -> float | None:
-        """A reservation's price is between its holder and the cloud."""
+        """Return the hourly price, if it is known. A reservation's price is private to its holder."""
         return {Capacity.ON_DEMAND: self.on_demand_price, Capacity.SPOT: self.spot_price}.get(capacity)
 
 
@@ -76,5 +76,5 @@ class Catalog(BaseModel):
     provider: Cloud
     region: str
     read_at: datetime
-    machine_types: list[MachineType]  # those without a GPU too
-    notes: list[str] = []  # such as why prices are missing
+    machine_types: list[MachineType]  # This includes those without a GPU.
+    notes: list[str] = []  # For example, why prices are missing.

@@ -1,4 +1,4 @@
-"""A cloud's pool of machines: what Drover asks for, and what the cloud says that it has."""
+"""A cloud's pool of machines: what Drover asks for, and what the cloud reports."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
@@ -16,12 +16,12 @@ from drover.model.groups.spec import GroupSpec, Taint
 
 
 class CloudErrorKind(StrEnum):
-    """Why a cloud did not do as asked, as far as the caller acts on it."""
+    """Why a cloud call failed, in the categories that a caller acts on."""
 
-    RETRY = "retry"  # throttled, busy or out of reach
+    RETRY = "retry"  # The cloud is throttling, busy or unreachable.
     QUOTA = "quota"
     OUT_OF_STOCK = "out-of-stock"
-    NOT_ALLOWED = "not-allowed"  # credentials, permissions or policy
+    NOT_ALLOWED = "not-allowed"  # The cause is credentials, permissions or policy.
     GONE = "gone"
     INVALID = "invalid"
 
@@ -59,33 +59,33 @@ class CloudError(DroverError):
 
 
 def without_start_up_taint(taints: Iterable[Taint]) -> list[Taint]:
-    """Without the start-up taint, which no node has while it is in service."""
+    """Leave out the start-up taint, which no node has while it is in service."""
     return [taint for taint in taints if taint.key != START_UP_TAINT["key"]]
 
 
 class Outdated(StoredModel):
-    """What earlier manifests gave a pool. Only these are taken away, so whatever someone else has added stays."""
+    """What earlier manifests gave a pool. Only these are removed, so anything that someone else added stays."""
 
     labels: list[str] = []
     taints: list[Taint] = []
     tags: list[str] = []
-    autoscaler: bool = False  # the cloud's own
+    autoscaler: bool = False  # This is the cloud's own autoscaler.
 
 
 class PoolSpec(StoredModel):
-    """A manifest with every choice made. All that is not here is read from `spec`."""
+    """A manifest with every choice resolved. Anything that is not a field here is read from `spec`."""
 
     name: str
     account: str
     region: str
     zones: list[str] = []
-    machine_types: list[MachineType] = []  # cheapest first; all have the same GPUs
+    machine_types: list[MachineType] = []  # The cheapest is first, and all have the same GPUs.
     max_nodes: int
-    labels: dict[str, str] = {}  # the manifest's and Drover's own
+    labels: dict[str, str] = {}  # The manifest's labels and Drover's own.
     spec: GroupSpec
-    kubernetes_version: str = ""  # that it was made with
-    outdated: Outdated | None = None  # until a change in place has reached the cloud and every node
-    template_tags: dict[str, str] | None = None  # that its machines are born with, once the manifest's have changed
+    kubernetes_version: str = ""  # The version that the pool was created with.
+    outdated: Outdated | None = None  # This is set until a change in place has reached the cloud and every node.
+    template_tags: dict[str, str] | None = None  # The tags that new machines start with, if the manifest's changed.
 
     @property
     def group(self) -> str:
@@ -106,19 +106,19 @@ class PoolSpec(StoredModel):
 
     @property
     def initial_taints(self) -> list[Taint]:
-        """Those that its nodes register with: the manifest's, and the start-up taint."""
+        """Return the taints that the nodes register with: the manifest's, and the start-up taint."""
         return [*without_start_up_taint(self.spec.taints), Taint.model_validate(START_UP_TAINT)]
 
     @property
     def cloud_autoscaler_bounds(self) -> tuple[int, int] | None:
-        """For the cloud's own autoscaler, if the manifest gives it the size."""
+        """Return the bounds for the cloud's own autoscaler, if the manifest lets it size the pool."""
         if self.spec.scaler is not Scaler.CLOUD:
             return None
         return self.spec.min_nodes, self.spec.cap_by_gpu_limit(self.max_nodes, self.gpus_per_node)
 
     @property
     def sets_autoscaler(self) -> bool:
-        """One that someone else has turned on is left as it is."""
+        """Return whether Drover configures the cloud's autoscaler. One that someone else turned on is left alone."""
         return bool(self.cloud_autoscaler_bounds or (self.outdated and self.outdated.autoscaler))
 
     def merged_labels(self, present: Mapping[str, str]) -> dict[str, str]:
@@ -126,11 +126,11 @@ class PoolSpec(StoredModel):
         return {key: value for key, value in present.items() if key not in gone} | self.labels
 
     def merged_taints(self, present: Iterable[Taint]) -> list[Taint]:
-        """Kubernetes knows a taint by its key and its effect. Those that stay keep their order."""
-        gone = {(each.key, each.effect) for each in (self.outdated.taints if self.outdated else ())}
-        wanted = {(each.key, each.effect): each for each in self.spec.taints}
-        had = {(each.key, each.effect): each for each in present}
-        return list(({key: each for key, each in had.items() if key in wanted or key not in gone} | wanted).values())
+        """Return the taints with the manifest's changes applied. Those that stay keep their order."""
+        gone = {taint.identity for taint in (self.outdated.taints if self.outdated else ())}
+        wanted = {taint.identity: taint for taint in self.spec.taints}
+        staying = {taint.identity: taint for taint in present if taint.identity in wanted or taint.identity not in gone}
+        return list((staying | wanted).values())
 
     def merged_tags(self, present: Mapping[str, str]) -> dict[str, str]:
         gone = {*(self.outdated.tags if self.outdated else ()), *(self.template_tags or ())}
@@ -141,21 +141,21 @@ class MachineState(StrEnum):
     BOOTING = "booting"
     RUNNING = "running"
     STOPPING = "stopping"
-    STOPPED = "stopped"  # the cloud confirms that it has no power
+    STOPPED = "stopped"  # The cloud confirms that the machine is powered off.
     TERMINATING = "terminating"
 
 
 @dataclass(frozen=True)
 class Machine:
-    """One that exists. A request that the cloud has not filled is not a machine."""
+    """A machine that exists. A request that the cloud has not filled is not a machine."""
 
-    id: str  # never given to another machine
-    name: str  # what the cloud's calls name it by
-    provider_id: str  # as its Node has it, letter case aside
+    id: str  # This is never reused for another machine.
+    name: str  # The name by which the cloud's calls refer to it.
+    provider_id: str  # This matches its Node's provider id, apart from letter case.
     state: MachineState
     zone: str = ""
     machine_type: str = ""
-    has_reliable_provider_id: bool = True  # whether its Node, if it has one, is sure to have that provider id
+    has_reliable_provider_id: bool = True  # Whether its Node, if it has one, is sure to have that provider id.
 
 
 def machine_key(provider_id: str) -> str:
@@ -168,15 +168,15 @@ class ProvisionFailure:
 
     outcome: CloudErrorKind
     cause: str
-    at: datetime | None = None  # None where the cloud reports only present failures
-    place: str = ""  # one of the pool's `places`, if the cloud says which
+    at: datetime | None = None  # This is None if the cloud reports only current failures.
+    place: str = ""  # The zone or region that failed, if the cloud says which.
 
 
 @dataclass(frozen=True)
 class CloudHazard:
-    """A feature of the cloud that is on, and can take a node without a graceful drain."""
+    """A cloud feature that is turned on and can remove a node without a graceful drain."""
 
-    feature: str  # autoRepair, autoUpgrade, zoneRebalancing
+    feature: str  # One of autoRepair, autoUpgrade and zoneRebalancing.
     cause: str
     way_out: str
 
@@ -184,8 +184,8 @@ class CloudHazard:
 class PoolState(StrEnum):
     CREATING = "creating"
     READY = "ready"
-    BUSY = "busy"  # with a long operation
-    FAILED = "failed"  # its creation did
+    BUSY = "busy"  # A long operation is running.
+    FAILED = "failed"  # The pool's creation failed.
     DELETING = "deleting"
 
 
@@ -193,38 +193,38 @@ class PoolState(StrEnum):
 class Pool:
     name: str
     state: PoolState
-    size: int  # its machines, terminating ones aside, and the requests not yet filled
+    size: int  # The machines that are not terminating, plus the requests that are not yet filled.
     machines: list[Machine] = field(default_factory=list)
     failures: list[ProvisionFailure] = field(default_factory=list)
     machine_types: list[str] = field(default_factory=list)
     zones: list[str] = field(default_factory=list)
     capacity: Capacity = Capacity.ON_DEMAND
-    max_nodes: int | None = None  # the cloud's own bound, if it keeps one
-    labels: Mapping[str, str] = field(default_factory=dict)  # that it was told to give its nodes
-    selector: Mapping[str, str] = field(default_factory=dict)  # node labels that only this pool's nodes have
-    taints: list[Taint] = field(default_factory=list)  # those that the cloud adds too, but not the start-up taint
-    autoscaler: str = ""  # another that owns its size, in words
-    autoscaler_discoverable: bool = False  # by a cluster-autoscaler, if the cluster runs one
-    why_irreplaceable: str = ""  # why the cloud would not let it be emptied and deleted, with the way out
+    max_nodes: int | None = None  # The cloud's own bound, if it keeps one.
+    labels: Mapping[str, str] = field(default_factory=dict)  # The labels that the pool was told to give its nodes.
+    selector: Mapping[str, str] = field(default_factory=dict)  # Node labels that only this pool's nodes have.
+    taints: list[Taint] = field(default_factory=list)  # This includes the cloud's own, but not the start-up taint.
+    autoscaler: str = ""  # A description of another autoscaler that owns the pool's size.
+    autoscaler_discoverable: bool = False  # A cluster-autoscaler would find the pool, if the cluster runs one.
+    why_irreplaceable: str = ""  # Why the cloud would not let the pool be emptied and deleted, and what to do.
     hazards: list[CloudHazard] = field(default_factory=list)
-    cloud_facts: Mapping[str, str] = field(default_factory=dict)  # its provider's own
+    cloud_facts: Mapping[str, str] = field(default_factory=dict)  # Only the pool's provider reads these.
 
     @property
     def live(self) -> list[Machine]:
         return [machine for machine in self.machines if machine.state is not MachineState.TERMINATING]
 
     def find_machine(self, provider_id: str) -> Machine | None:
-        return next((each for each in self.machines if each.provider_id.lower() == provider_id.lower()), None)
+        return next((machine for machine in self.machines if machine.provider_id.lower() == provider_id.lower()), None)
 
 
 @dataclass(frozen=True)
 class Quota:
-    name: str  # as the cloud's console has it, with its code
-    unit: str  # vCPUs, GPUs
+    name: str  # The name in the cloud's console, with its code.
+    unit: str  # For example, vCPUs or GPUs.
     limit: float
     used: float
     per_machine: float
-    way_out: str  # where to ask for more
+    way_out: str  # Where to ask for more.
 
 
 @dataclass(frozen=True)
@@ -232,7 +232,7 @@ class HostedCluster:
     """The cluster, as the cloud that runs its control plane sees it."""
 
     zones: list[str]
-    address: str  # its API server's host name
+    address: str  # The host name of the API server.
 
 
 @dataclass(frozen=True)
@@ -245,21 +245,21 @@ class CloudGpuSoftware:
 
 @dataclass(frozen=True, kw_only=True)
 class CloudTraits:
-    """How a cloud differs. Plans go by it, and the docs' table is made from it."""
+    """How a cloud differs from the others. Plans rely on this, and the manual's table is generated from it."""
 
-    title: str  # AWS
-    service: str  # EKS; nothing where the cloud runs no Kubernetes and has no pools
+    title: str  # For example, AWS.
+    service: str  # For example, EKS. This is empty if the cloud runs no Kubernetes and has no pools.
     name_pattern: str
-    name_rule: str  # the pattern, in words
+    name_rule: str  # A description of the pattern.
     capacity_types: tuple[Capacity, ...]
     many_machine_types: bool
     has_zones: bool
     reads_quota: bool
-    repeats_are_safe: bool  # whether it takes a token with a reboot and a release
-    version_skew: int = 3  # by how many minor versions a new pool may be behind the control plane
-    can_retag_machines: bool = True  # a machine that is running
-    one_machine_per_call: bool = False  # one machine a call
-    retries_unfilled: bool = True  # to fill a request for which it had no stock
-    unavoidable_hazard: str = ""  # a way of taking a node that cannot be turned off, in words
-    # Manifest fields, as in `disk.type` or `zoneRebalancing`, that it has no use for; each with why.
+    repeats_are_safe: bool  # Whether a reboot and a release take an idempotency token.
+    version_skew: int = 3  # How many minor versions a new pool may be behind the control plane.
+    can_retag_machines: bool = True  # Whether a running machine's tags can be changed.
+    one_machine_per_call: bool = False
+    retries_unfilled: bool = True  # Whether the cloud keeps trying to fill a request for which it had no capacity.
+    unavoidable_hazard: str = ""  # A way in which the cloud removes nodes that cannot be turned off.
+    # The manifest fields that the cloud does not support, such as `disk.type`, each with the reason.
     unsupported_fields: Mapping[str, str] = field(default_factory=dict)

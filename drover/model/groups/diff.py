@@ -16,8 +16,8 @@ class Way(StrEnum):
 
 
 class Difference(BaseModel):
-    field: str  # as in `disk.sizeGb`, or `labels.KEY`
-    before: str  # empty where it is not set
+    field: str  # For example, `disk.sizeGb` or `labels.KEY`.
+    before: str  # This is empty if the field is not set.
     after: str
     way: Way = Way.IN_PLACE
 

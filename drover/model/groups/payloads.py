@@ -1,11 +1,13 @@
-"""What the group runbooks and their activities pass each other. Kept in histories: a new field needs a default."""
+"""The inputs of the group activities. They are stored in workflow histories, so a new field needs a default."""
 
 from datetime import datetime
+from enum import StrEnum
 
 from pydantic import BaseModel
 
 from drover.model.common.enums import Allow
 from drover.model.common.payloads import OperationContext
+from drover.model.common.temporal_names import APPLY_GROUP, SCALE_GROUP
 from drover.model.groups.results import GroupPlan
 from drover.model.groups.spec import GroupSpec
 from drover.model.groups.status import GroupRef
@@ -16,11 +18,24 @@ class GroupTarget(OperationContext):
     group: GroupRef
 
 
+class GroupLookup(StrEnum):
+    EXISTING = "existing"  # The group must exist, and its kind must allow the runbook.
+    RESIZE = "resize"  # As for EXISTING, and the group must also pass `require_own_group`.
+    APPLY = "apply"  # The group need not exist. If it does, it must pass `require_own_group`.
+
+
 class FindGroupInput(BaseModel):
     group: str
     operation: Operation
-    asks: list[str] = []
+    asks: list[str] = []  # The permissions that the request uses, which the settings may forbid.
     patient: bool = False
+    requested_mode: GroupLookup | None = None
+
+    @property
+    def mode(self) -> GroupLookup:
+        """Return the requested mode. An input from 0.1.0 has none, and its runbook implies one."""
+        implied = {APPLY_GROUP: GroupLookup.APPLY, SCALE_GROUP: GroupLookup.RESIZE}
+        return self.requested_mode or implied.get(self.operation.type, GroupLookup.EXISTING)
 
 
 class GroupInput(BaseModel):
@@ -31,7 +46,7 @@ class PlanGroupInput(GroupInput):
     spec: GroupSpec
     allow: list[Allow] = []
     delete_adopted_pool: bool = False
-    initial_nodes: int | None = None  # this and the next as in `ApplyRequest`
+    initial_nodes: int | None = None  # `ApplyRequest` explains this field and the next.
     assumed: list[list[str]] = []
 
 
@@ -45,7 +60,7 @@ class PoolChangeInput(GroupInput):
 
 class GroupHistoryInput(GroupInput):
     action: str
-    key: str = ""  # default: the action
-    left_open: bool = False  # a request, which the periodic clean-up is to withdraw
+    key: str = ""  # Defaults to the action.
+    left_open: bool = False  # A request to the cloud is still open, and the periodic clean-up must withdraw it.
     detail: str = ""
     by: str | None = None

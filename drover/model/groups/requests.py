@@ -1,4 +1,4 @@
-"""What each group runbook takes."""
+"""The requests that start the group runbooks."""
 
 from base64 import b64decode
 from datetime import timedelta
@@ -14,7 +14,7 @@ from drover.model.common.validation import must_match
 from drover.model.groups.spec import GroupSpec, NodeCount, Text
 
 MAX_ATTACHMENTS = 5
-MAX_ATTACHED_BYTES = 1024 * 1024  # in base64, well within Temporal's limit on a payload
+MAX_ATTACHED_BYTES = 1024 * 1024  # Even in base64, this is well within Temporal's limit on a payload.
 
 GroupName = Annotated[
     str,
@@ -33,10 +33,10 @@ class ApplyRequest(GroupRequest, DisruptiveRequest):
     example: ClassVar[str] = '{"group": "h100", "spec": {"accelerator": {"gpu": {"model": "H100", "countPerNode": 8}}}}'
 
     spec: GroupSpec
-    initial_nodes: NodeCount | None = None  # the size at which a new group is created. Default: its `minNodes`
-    # The paths of those fields of `spec` that hold another tool's defaults. A group that exists keeps its own.
+    initial_nodes: NodeCount | None = None  # The size at which a new group is created. It defaults to `minNodes`.
+    # The paths of the fields of `spec` that hold another tool's defaults. A group that exists keeps its own values.
     assumed: Annotated[list[Annotated[list[Text], Field(min_length=1, max_length=5)]], Field(max_length=50)] = []
-    delete_adopted_pool: bool = False  # the manifest may replace the nodes of a pool that Drover did not create
+    delete_adopted_pool: bool = False  # The manifest may replace the nodes of a pool that Drover did not create.
     timeout: Duration = timedelta(minutes=45)
 
     @property
@@ -70,21 +70,20 @@ class Attachment(ConfigModel):
 class CapacityRequest(GroupRequest):
     example: ClassVar[str] = '{"group": "h100", "count": 4, "comment": "For the March training run"}'
 
-    count: NodeCount | None = None  # the size that is asked for
+    count: NodeCount | None = None  # The size that is requested.
     comment: Annotated[str, Field(min_length=1, max_length=4000), BeforeValidator(_stripped)]
     attachments: Annotated[list[Attachment], Field(max_length=MAX_ATTACHMENTS)] = []
 
     @model_validator(mode="after")
     def _attachments_fit(self) -> Self:
-        if sum(len(each.data) for each in self.attachments) > MAX_ATTACHED_BYTES:
+        if sum(len(attachment.data) for attachment in self.attachments) > MAX_ATTACHED_BYTES:
             raise ValueError(f"The attachments are larger than {MAX_ATTACHED_BYTES // 2**20} MiB together")
-        if len({each.name for each in self.attachments}) < len(self.attachments):
+        if len({attachment.name for attachment in self.attachments}) < len(self.attachments):
             raise ValueError("Two attachments have the same name")
         return self
 
     def approval_lines(self) -> list[str]:
-        """Its plan says it all."""
-        return []
+        return []  # The workflow passes every line itself.
 
     @property
     def key(self) -> str:

@@ -1,4 +1,4 @@
-"""What the group runbooks return."""
+"""The plans and results of the group runbooks."""
 
 from enum import StrEnum
 
@@ -18,15 +18,15 @@ from drover.model.groups.spec import GroupSpec, Taint
 
 class ApplyAction(StrEnum):
     CREATE = "create"
-    FINISH = "finish"  # what an earlier `apply` began
+    FINISH = "finish"  # Finish what an earlier `apply` began.
     ADOPT = "adopt"
     SELECT = "select"
     UPDATE = "update"
-    REPLACE = "replace"  # its nodes
+    REPLACE = "replace"  # Replace the group's nodes.
     UNCHANGED = "unchanged"
 
 
-class QuotaNeed(BaseModel):
+class QuotaNeed(BaseModel):  # This is built from `clouds.pools.Quota`, so the field names must stay the same.
     name: str
     unit: str
     limit: float
@@ -36,30 +36,30 @@ class QuotaNeed(BaseModel):
 
 
 class Roll(BaseModel):
-    """How a group's nodes would be replaced."""
+    """The plan for replacing a group's nodes."""
 
-    nodes: int  # those that stay aside
+    nodes: int  # This leaves out the nodes that are kept.
     at_once: int
-    new_pool: bool  # otherwise the group has that pool already
+    new_pool: bool  # If false, the group already has the pool.
     old_pools: list[str]
-    adopted_pools: list[str] = []  # those of them that Drover did not create
-    kept: list[Blocker] = []  # the first 50
+    adopted_pools: list[str] = []  # The old pools that Drover did not create.
+    kept: list[Blocker] = []  # Why each node is kept, for the first 50.
 
 
 class GroupPlan(BaseModel):
     group: str
     action: ApplyAction
     kind: GroupKind = GroupKind.CUSTOMER
-    spec: GroupSpec | None = None  # the manifest to apply, if it does without some of another tool's defaults
+    spec: GroupSpec | None = None  # The manifest to apply, if some of another tool's defaults were dropped.
     provider: Cloud | None = None
     pool: PoolSpec | None = None
-    menu: Menu | None = None  # of a GPU pool
-    nodes: int = 0  # that it has once applied
-    first_nodes: list[str] = []  # of those that it has now, enough to show an overlap between two plans
+    menu: Menu | None = None  # The machine types that a GPU pool can choose.
+    nodes: int = 0  # The group's size once the manifest is applied.
+    first_nodes: list[str] = []  # Enough of its present nodes to show an overlap between two plans.
     changes: list[Difference] = []
     roll: Roll | None = None
-    takes_back: str = ""  # in words, what the group had before its NodeGroup was deleted
-    basis: str = ""  # a fingerprint of the group as it was planned on
+    takes_back: str = ""  # A description of what is restored, if the NodeGroup had been deleted.
+    basis: str = ""  # A fingerprint of the group at the time of planning.
     node_selector: dict[str, str] = {}
     taints: list[Taint] = []
     quotas: list[QuotaNeed] = []
@@ -71,24 +71,25 @@ class GroupPlan(BaseModel):
     def creates_pool(self) -> bool:
         return self.action in (ApplyAction.CREATE, ApplyAction.FINISH) and not self.menu
 
+    def add(self, blockers: list[Blocker], warnings: list[str]) -> None:
+        self.blockers += blockers
+        self.warnings += warnings
+
     def refusal(self) -> DroverError:
-        """Under its blocker's own code, if it has only one."""
         cause = f"Group {self.group} is refused, for {pluralise(len(self.blockers), 'reason')}."
-        return blocked_error(
-            self.blockers[0].code if len(self.blockers) == 1 else Code.GROUP_REFUSED, cause, self.blockers
-        )
+        code = self.blockers[0].code if len(self.blockers) == 1 else Code.GROUP_REFUSED
+        return blocked_error(code, cause, self.blockers)
 
     def describe_cost(self) -> str:
-        """A sentence, for a pool that Drover would create."""
         assert self.pool
         capacity = self.pool.spec.capacity_type
         price = self.pool.machine_types[0].price(capacity)
         if price is None:
             return "It is reserved." if capacity.is_reserved else "Its price is unknown."
-        least = "from " * (len(self.pool.machine_types) > 1 or capacity is Capacity.SPOT)
-        most = f"{dollars(price * self.pool.max_nodes)} at its maximum of {self.pool.max_nodes}"
-        totals = f"{dollars(price * self.nodes)} now, {most}"
-        return f"A node costs {least}{dollars(price)} an hour: {totals}. {self.price_note}".strip()
+        prefix = "from " if len(self.pool.machine_types) > 1 or capacity is Capacity.SPOT else ""
+        highest = f"{dollars(price * self.pool.max_nodes)} at its maximum of {self.pool.max_nodes}"
+        totals = f"{dollars(price * self.nodes)} now, {highest}"
+        return f"A node costs {prefix}{dollars(price)} an hour: {totals}. {self.price_note}".strip()
 
 
 class Arrival(StrEnum):
@@ -97,7 +98,7 @@ class Arrival(StrEnum):
     JOINED = "joined"
     CHECKING = "checking"
     READY = "ready"
-    LEAVING = "leaving"  # another operation is releasing it
+    LEAVING = "leaving"  # Another operation is releasing the machine.
 
     @property
     def label(self) -> str:
@@ -111,40 +112,37 @@ class MachineView(BaseModel):
     zone: str = ""
     machine_type: str = ""
     state: Arrival
-    why: str = ""  # it has not passed its checks
+    why: str = ""  # Why the machine has not passed its checks.
 
 
 class GroupResult(Result):
     group: str
     size: int | None = None
-    bought: list[MachineView] = []  # the first 200
+    bought: list[MachineView] = []  # The first 200.
 
 
 class ApplyResult(GroupResult):
     action: ApplyAction
-    plan: GroupPlan | None = None  # of a dry run
+    plan: GroupPlan | None = None  # Only a dry run returns the plan.
     changes: list[Difference] = []
-    released: list[str] = []  # the first 200
-    kept: list[Blocker] = []  # the nodes that are not replaced, and why
-    ignored: list[str] = []  # the fields of another tool's file that change no node
+    released: list[str] = []  # The first 200.
+    kept: list[Blocker] = []  # The nodes that are not replaced, and why.
+    ignored: list[str] = []  # The fields of another tool's file that have no effect on nodes.
 
     def refusal(self) -> DroverError | None:
         return self.plan.refusal() if self.plan and self.plan.blockers else None
 
     def approval_lines(self) -> list[str]:
-        chosen = [f"{each.name}: {each.gpu or 'no GPU'}" for each in self.chosen_machine_types]
-        changes = [each.description for each in self.changes]
-        return [self.message, *changes, *chosen, *(f"Stays: {each.cause}" for each in self.kept), *self.warnings]
+        chosen = [f"{machine.name}: {machine.gpu or 'no GPU'}" for machine in self.chosen_machine_types]
+        changes = [change.description for change in self.changes]
+        return [self.message, *changes, *chosen, *(f"Stays: {blocker.cause}" for blocker in self.kept), *self.warnings]
 
     @property
     def chosen_machine_types(self) -> list[MachineType]:
-        """For a pool that would be made."""
-        plan = self.plan
-        return (
-            plan.pool.machine_types
-            if plan and plan.pool and (plan.creates_pool or (plan.roll and plan.roll.new_pool))
-            else []
-        )
+        """Return the machine types of the pool that would be created, if there is one."""
+        if (plan := self.plan) and plan.pool and (plan.creates_pool or (plan.roll and plan.roll.new_pool)):
+            return plan.pool.machine_types
+        return []
 
     @classmethod
     def preview(cls, plan: GroupPlan) -> "ApplyResult":
@@ -168,7 +166,7 @@ class ApplyResult(GroupResult):
             choice = f"It chooses among {pluralise(len(plan.menu.machine_types), 'machine type')} in {plan.menu.region}"
             return f"GPU pool {plan.group} {verb} created. {choice}, and costs nothing while no pod needs it."
         if plan.action is ApplyAction.ADOPT and plan.pool:
-            but = " but its autoscaler's bounds" * bool(plan.pool.cloud_autoscaler_bounds)
+            but = " but its autoscaler's bounds" if plan.pool.cloud_autoscaler_bounds else ""
             return f"{group} {verb} the {nodes} of pool {plan.pool.name}, in which nothing is changed{but}."
         if (roll := plan.roll) and plan.pool:
             pace = f"{pluralise(roll.nodes, 'node')} {verb} replaced, up to {roll.at_once} at a time"

@@ -25,13 +25,13 @@ MAX_NODES = 10_000
 _WORD = r"[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?"
 
 
-def _no_boolean(value: object) -> object:
+def _reject_boolean(value: object) -> object:
     if isinstance(value, bool):
         raise ValueError(f"should be a whole number, not {str(value).lower()}")
     return value
 
 
-def _no_fraction(value: object) -> object:
+def _reject_fraction(value: object) -> object:
     if re.fullmatch(r"0?\.[0-9]+|1 ?/ ?[0-9]+", str(value)):
         raise ValueError("a fraction of a GPU cannot be asked for by model: pin its machine in `machineTypes`")
     return value
@@ -47,7 +47,7 @@ Version = Annotated[
     AfterValidator(lambda text: text.lower().removeprefix("v")),
     must_match(r"([0-9]{1,3}\.[0-9]{1,3}(\.[0-9]{1,4}(-gke\.[0-9]{1,9})?)?)?", "a version such as 1.34 or 1.34.2"),
 ]
-Whole = BeforeValidator(_no_boolean)
+Whole = BeforeValidator(_reject_boolean)
 NodeCount = Annotated[int, Field(ge=0, le=MAX_NODES), Whole]
 
 
@@ -58,7 +58,7 @@ class Effect(StrEnum):
 
 
 class Taint(ManifestModel):
-    """Also as kubectl writes it: `key=value:NoSchedule`."""
+    """A node taint. It can also be written as kubectl writes it: `key=value:NoSchedule`."""
 
     key: LabelKey
     value: LabelValue = ""
@@ -75,14 +75,18 @@ class Taint(ManifestModel):
             return {key: str(value).lower() if isinstance(value, bool) else value for key, value in taint.items()}
         return taint
 
+    @property
+    def identity(self) -> tuple[str, str]:
+        return self.key, self.effect.value  # Kubernetes tells taints apart by these two.
+
     def __str__(self) -> str:
-        return f"{self.key}{'=' * bool(self.value)}{self.value}:{self.effect}"
+        return f"{self.key}={self.value}:{self.effect}" if self.value else f"{self.key}:{self.effect}"
 
 
 class WantedGpu(ManifestModel):
     model: Annotated[str, Field(min_length=1, max_length=100)]
-    """Such as H100. Add the memory where a model comes in two sizes: A100-80GB."""
-    count_per_node: Annotated[int, Field(ge=1, le=1024), Whole, BeforeValidator(_no_fraction)] = 1
+    """The GPU model, such as H100. Add the memory if the model comes in two sizes, as in A100-80GB."""
+    count_per_node: Annotated[int, Field(ge=1, le=1024), Whole, BeforeValidator(_reject_fraction)] = 1
     vendor: Annotated[Vendor, any_spelling(Vendor)] | None = None
 
 
@@ -93,7 +97,7 @@ class Accelerator(ManifestModel):
 class Disk(ManifestModel):
     size_gb: Annotated[int, Field(ge=1, le=65_536), Whole] | None = None
     type: Text = ""
-    """In the cloud's own words: gp3, Ephemeral, hyperdisk-balanced."""
+    """The disk type, as the cloud names it, such as gp3, Ephemeral or hyperdisk-balanced."""
 
 
 class Driver(ManifestModel):
@@ -105,66 +109,66 @@ class Driver(ManifestModel):
 class Autoscaling(AutoscalingTimes):
     enabled: bool = True
     owner: Annotated[Scaler, any_spelling(Scaler)] = Scaler.DROVER
-    """With `cloud`, GKE's or AKS's own autoscaler gets the bounds, and Drover keeps out."""
+    """Which autoscaler sizes the group. With `cloud`, Drover only passes the bounds to GKE's or AKS's own."""
     node_labels: Labels = {}
-    """Labels that something else gives a node once it has joined, and that pods ask for."""
+    """Labels that pods select by, and that something else adds to a node after it has joined."""
     node_resources: Annotated[dict[LabelKey, Annotated[int, Field(ge=0), Whole]], Field(max_length=20)] = {}
-    """Likewise the devices of a node, such as network adapters or slices of a GPU."""
+    """Resources that something else adds to a node after it has joined, such as network adapters or GPU slices."""
 
 
 class GroupSpec(ManifestModel):
     kind: Annotated[GroupKind, any_spelling(GroupKind)] = GroupKind.CUSTOMER
     """What Drover may do to the group's nodes."""
     account: Text = ""
-    """An account in the settings. Default: `default_account`, or the only one."""
+    """The name of a cloud account in the settings. Default: `default_account`, or the only account."""
     provider: Annotated[Cloud, any_spelling(Cloud)] | None = None
-    """Chooses the account, where `account` does not."""
+    """The cloud to use. If `account` is not set, this chooses the account."""
     region: Region | None = None
-    """Default: the account's."""
+    """The region of the group's machines. Default: the account's region."""
     adopt: Text = ""
-    """The name of a pool that exists in the cloud. Adopting changes nothing in it."""
+    """The name of an existing cloud pool to manage as this group. Adopting a pool changes nothing in it."""
     node_selector: Labels = {}
-    """The group is the nodes with these labels, and has no cloud."""
+    """Makes the group the existing nodes that have these labels. Such a group has no cloud pool."""
     accelerator: Accelerator | None = None
     machine_types: Names = []
-    """Default: the cheapest with the accelerator."""
+    """The machine types to use. Default: the cheapest that have the accelerator."""
     availability_zones: Names = []
-    """Default: the cluster's."""
+    """The zones of the group's machines. Default: the cluster's zones."""
     capacity_type: Annotated[Capacity, any_spelling(Capacity)] = Capacity.ON_DEMAND
     reservation: Text = ""
     """The id of the reservation or Capacity Block."""
     min_nodes: NodeCount = 0
-    """Also the size at which the group is created."""
+    """The minimum number of nodes, which is also the size at which the group is created."""
     max_nodes: NodeCount | None = None
-    """Default: 10, or the group's size if that is more."""
+    """The maximum number of nodes. Default: 10, or the group's size if that is more."""
     autoscaling: Annotated[Autoscaling | None, BeforeValidator(expand_boolean_shorthand)] = None
-    """The group grows for pending pods, and releases idle nodes."""
+    """Scales the group up for pending pods, and releases its idle nodes."""
     gpu_limit: Annotated[int, Field(ge=0, le=1_000_000), Whole] | None = None
-    """The most GPUs that autoscaling takes it to."""
+    """The maximum number of GPUs to which autoscaling may take the group."""
     gpu_pool: GpuPool | None = None
-    """The group has no fixed machine type: it buys the cheapest that fits the pending pods."""
+    """Makes the group a GPU pool, which provisions the cheapest machine type that fits the pending pods."""
     part_of: Text = ""
-    """The GPU pool for which Drover made this group."""
+    """The GPU pool for which Drover created this group."""
     labels: Labels = {}
     taints: Annotated[list[Taint], Field(max_length=50), ONE_OR_MORE] = []
     tags: Annotated[dict[Text, Text], Field(max_length=45), TEXT_VALUES] = {}
-    """The cloud's tags, on the machines."""
+    """The cloud tags to put on the machines."""
     disk: Disk = Field(default_factory=Disk)
     image: Text = ""
-    """In the cloud's own words."""
+    """The node image, as the cloud names it."""
     driver: Driver = Field(default_factory=Driver)
     kubernetes_version: Version = ""
-    """The nodes'. Default: the control plane's, on the day when their pool is made."""
+    """The nodes' Kubernetes version. Default: the control plane's version at the time when their pool is created."""
     auto_repair: bool = False
-    """Lets the cloud replace a node that it thinks broken, without a graceful drain."""
+    """Lets the cloud replace a node that it considers broken, without a graceful drain."""
     auto_upgrade: bool = False
     """Lets the cloud replace nodes to upgrade them, without a graceful drain."""
     zone_rebalancing: bool = False
-    """Lets the cloud end a node to even out the zones, without a graceful drain."""
+    """Lets the cloud terminate a node to even out the zones, without a graceful drain."""
     budget: BudgetRules = Field(default_factory=BudgetRules)
     automation: Automation = Field(default_factory=Automation)
     surge: bool = False
-    """Whether a graceful drain that finds no room buys a node first."""
+    """Whether a graceful drain that finds no free capacity for its pods provisions an extra node first."""
     cache_paths: Annotated[list[HostPath], Field(max_length=50), ONE_OR_MORE] = []
     """Host paths whose data may be lost with a machine, such as caches and mounts of a shared file system."""
     aws: AwsOptions = Field(default_factory=AwsOptions)
@@ -180,7 +184,7 @@ class GroupSpec(ManifestModel):
 
     @property
     def scaler(self) -> Scaler | None:
-        """Whose autoscaler sizes it. A GPU pool need not say."""
+        """Return which autoscaler sizes the group, if any. A GPU pool is autoscaled by default."""
         if self.autoscaling:
             return self.autoscaling.owner if self.autoscaling.enabled else None
         return Scaler.DROVER if self.gpu_pool else None
@@ -189,10 +193,9 @@ class GroupSpec(ManifestModel):
         options: BaseOptions = getattr(self, f"{cloud}_" if iskeyword(cloud) else cloud)
         return options
 
-    def cap_by_gpu_limit(self, nodes: int, gpus_a_node: int) -> int:
-        """As many of those nodes as `gpuLimit` allows."""
-        return nodes if self.gpu_limit is None or not gpus_a_node else min(nodes, self.gpu_limit // gpus_a_node)
+    def cap_by_gpu_limit(self, nodes: int, gpus_per_node: int) -> int:
+        return nodes if self.gpu_limit is None or not gpus_per_node else min(nodes, self.gpu_limit // gpus_per_node)
 
     def non_default_fields(self) -> dict[str, Any]:
-        """The fields that differ from their defaults, as a manifest spells them."""
+        """Return the fields that differ from their defaults, as a manifest spells them."""
         return self.model_dump(mode="json", exclude_defaults=True)

@@ -1,12 +1,13 @@
-"""A NodeGroup object: what its operator wrote, and what Drover keeps beside it."""
+"""A NodeGroup object: the spec that its operator wrote, and the status that Drover keeps."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from enum import StrEnum
 
 from drover.model.autoscaling.status import AutoscalerStatus, Menu
 from drover.model.clouds.pools import PoolSpec
-from drover.model.cluster.objects import KubeObject, Labels
+from drover.model.cluster.objects import KubeObject, Labels, Node
 from drover.model.common.enums import Cloud, GroupKind
 from drover.model.common.marks import CLOUD_POOL, GROUP
 from drover.model.common.record_base import StoredModel, StoredValue
@@ -26,38 +27,38 @@ class GroupRef(StoredValue, frozen=True):
 
 
 class ZoneTargets(StoredModel):
-    """How many machines a purchase is to have in each zone. Where a cloud has no zones, these are regions."""
+    """How many new machines a scale-up wants in each zone, or in each region where a cloud has no zones."""
 
-    preferred: dict[str, int] = {}  # as far as the cloud can be told, and has stock
-    needed: dict[str, int] = {}  # because pods have their disks there. Without them the purchase has failed
+    preferred: dict[str, int] = {}  # These are met only if the cloud can be given a zone and has capacity there.
+    needed: dict[str, int] = {}  # Pods have disks in these zones, so the scale-up fails without them.
 
 
 class TemporaryCapacity(StoredModel):
-    """What a turn buys is for its operation's own use, and is given back if that is terminated."""
+    """Marks a resize whose new machines are for the operation's own use, and are released if it is terminated."""
 
-    earlier: list[str]  # fingerprints of the ids of the machines that were there before
-    fills_vacancies: bool = False
-    serve_within: timedelta | None = None  # if set, those that are in service by then stay
+    earlier: list[str]  # Fingerprints of the ids of the machines that existed before.
+    fills_vacancies: bool = False  # The machines replace nodes that a rollout has already released.
+    serve_within: timedelta | None = None  # If set, machines that enter service within this time are kept.
 
 
 class SurplusRecord(StoredModel):
-    """Machines that the periodic clean-up is to give back."""
+    """Machines that the periodic clean-up must release."""
 
     key: str
-    machines: list[str]  # fingerprints of their provider ids
+    machines: list[str]  # Fingerprints of their provider ids.
     reason: str
     due: datetime
-    down_to: int = 0  # the group does not go below this size for it
-    unless_serving: bool = False  # those that are in service before it is due stay
-    workflow_id: str = ""  # of the latest operation that was started for it
-    told: list[str] = []  # the codes of the refusals that people have been told of
+    down_to: int = 0  # The release does not take the group below this size.
+    unless_serving: bool = False  # Machines that enter service before `due` are kept.
+    workflow_id: str = ""  # The latest operation that was started to release them.
+    told: list[str] = []  # The codes of the refusals that people have been notified of.
 
 
 class RetainedMarks(StoredModel):
-    """A copy of the marks that keep a machine, for the case that its Node is deleted."""
+    """A copy of the marks that protect a machine from release, in case its Node is deleted."""
 
-    provider_id: str  # in lower case
-    machine: str = ""  # its id, if the cloud has given it. Some clouds give a provider id to another machine later
+    provider_id: str  # In lower case.
+    machine: str = ""  # The machine's id, if known. Some clouds reuse a provider id for another machine.
     node: str
     node_uid: str
     protected: bool = False
@@ -69,10 +70,10 @@ class ResizeLock(StoredModel):
 
     operation: Operation
     target: int
-    abandoned: bool = False  # by its operation, which could not withdraw its requests
-    replaced: list[Operation] = []  # those that it took over from, which may still be winding down
+    abandoned: bool = False  # The operation ended without being able to withdraw its requests.
+    replaced: list[Operation] = []  # The operations that this one superseded, which may still be stopping.
     zones: ZoneTargets | None = None
-    loan: TemporaryCapacity | None = None
+    loan: TemporaryCapacity | None = None  # Set if the new machines are temporary.
 
 
 class GroupPhase(StrEnum):
@@ -85,33 +86,33 @@ class GroupPhase(StrEnum):
 
 
 class Hibernation(StoredModel):
-    """From the start of a `hibernate` to the end of a `wake`. Each job that it suspended has a mark of its own."""
+    """Kept from the start of a `hibernate` to the end of a `wake`. Each suspended job has its own mark."""
 
     since: datetime
-    size: int  # that `wake` restores
-    zones: dict[str, int] = {}  # how many machines it had in each
-    disks: dict[str, str] = {}  # for each machine whose pods had zonal disks: one such volume's name, and its zone
-    operation: Operation | None = None  # that is hibernating or waking the group now
-    job_kinds: list[SuspendableKind] = []  # among which there are such jobs
+    size: int  # The size that `wake` restores.
+    zones: dict[str, int] = {}  # How many machines the group had in each zone.
+    disks: dict[str, str] = {}  # For each machine whose pods had zonal disks, one such volume's name and its zone.
+    operation: Operation | None = None  # The operation that is hibernating or waking the group now.
+    job_kinds: list[SuspendableKind] = []  # The kinds of the suspended jobs.
     waking: bool = False
-    settled: bool = False  # a `hibernate` has ended with it hibernated, and only `wake` undoes that
+    settled: bool = False  # A `hibernate` has completed, and only `wake` undoes it.
 
 
 class Deletion(StoredModel):
     operation: Operation
     since: datetime
-    committed: bool = False  # the cloud may have been told to remove the pool, so there is no way back
+    committed: bool = False  # The cloud may have been told to delete the pool, so the deletion cannot be undone.
     deleted_at: datetime | None = None
 
 
 class PoolRecord(StoredModel):
-    """A pool in which the group does not buy: one whose nodes are being replaced, or one that is being made."""
+    """A pool other than the group's current one: its nodes are being replaced, or it is still being created."""
 
     pool: PoolSpec
-    applied: GroupSpec  # the manifest that it stands for
+    applied: GroupSpec  # The manifest that the pool was built for.
     node_selector: dict[str, str]
     taints: list[Taint] = []
-    deleting: bool = False  # the cloud may have been told to, so the group cannot go back to it
+    deleting: bool = False  # The cloud may have been told to delete the pool, so the group cannot roll back to it.
 
     def selects(self, labels: Labels) -> bool:
         marked = {**self.node_selector, CLOUD_POOL: self.pool.labels.get(CLOUD_POOL)}
@@ -119,38 +120,37 @@ class PoolRecord(StoredModel):
 
 
 class RolloutRecord(StoredModel):
-    """From a change that needs other nodes until the group has one pool again. Machines are by id."""
+    """Kept from a change that needs new nodes until the group has one pool again. It names machines by id."""
 
-    operation: Operation | None = None  # that is replacing nodes now
-    successors: dict[str, str] = {}  # while both exist, the two count as one, and the first is the one to go
-    vacancies: list[str] = []  # released, or about to be, before a successor could be bought
-    unproven: list[str] = []  # successors that have not been seen to pass their checks
-    failed: list[str] = []  # those of them that were given up on
-    deletable_pools: list[str] = []  # the adopted pools whose deletion someone has permitted, by name
+    operation: Operation | None = None  # The operation that is replacing nodes now.
+    successors: dict[str, str] = {}  # Each old machine's replacement. The two count as one, and the old one goes first.
+    vacancies: list[str] = []  # Machines that are released, or about to be, before a replacement could be bought.
+    unproven: list[str] = []  # Replacements that have not yet been seen to pass their checks.
+    failed: list[str] = []  # Replacements that the rollout stopped waiting for.
+    deletable_pools: list[str] = []  # The names of the adopted pools whose deletion someone has permitted.
 
 
 class GroupStatus(RecordWithHistory):
-    applied: GroupSpec | None = None  # as `apply` last accepted it; None for an object made with kubectl
-    complete: bool = False  # its pool exists, and has reached its minimum once
+    applied: GroupSpec | None = None  # The spec that `apply` last accepted. An object made with kubectl has none.
+    complete: bool = False  # The pool exists, and has reached its minimum size once.
     provider: Cloud | None = None
-    pool: PoolSpec | None = None  # in which it buys
+    pool: PoolSpec | None = None  # The current pool, in which new nodes are provisioned.
     other_pools: list[PoolRecord] = []
     replacement: RolloutRecord | None = None
     node_selector: dict[str, str] = {}
-    taints: list[Taint] = []  # of its new nodes, the cloud's own included
+    taints: list[Taint] = []  # The taints of new nodes, including those that the cloud adds.
     price_note: str = ""
     sizing: ResizeLock | None = None
     surplus: list[SurplusRecord] = []
-    kept_machines: dict[str, RetainedMarks] = {}  # by the fingerprint of the provider id
-    last_target_at: datetime | None = None  # when the newest `scale` was asked for: an older one comes too late
+    kept_machines: dict[str, RetainedMarks] = {}  # The key is the fingerprint of the provider id.
+    last_target_at: datetime | None = None  # When the newest `scale` was requested. An older request is refused.
     intent: Intent | None = None
-    menu: Menu | None = None  # of a GPU pool, which has no pool of its own
+    menu: Menu | None = None  # The machine types of a GPU pool, which has no cloud pool of its own.
     autoscaler: AutoscalerStatus = AutoscalerStatus()
     hibernation: Hibernation | None = None
     deletion: Deletion | None = None
 
     def is_locked_by(self, operation: Operation) -> bool:
-        """At the group's size."""
         return self.sizing is not None and self.sizing.operation.key == operation.key
 
     @property
@@ -159,12 +159,12 @@ class GroupStatus(RecordWithHistory):
 
     @property
     def deletable_pools(self) -> list[str]:
-        """The adopted pools that the group is leaving, and that it may delete once they are empty."""
+        """Return the adopted pools that the group is leaving and may delete once they are empty."""
         permitted = self.replacement.deletable_pools if self.replacement else []
         return [other.pool.name for other in self.other_pools if other.pool.name in permitted]
 
     def end_rollout(self) -> None:
-        """Its record stays for as long as there is something to finish."""
+        """End the rollout, but keep its record for as long as there is something to finish."""
         if self.replacement and (self.other_pools or self.replacement.vacancies or self.replacement.failed):
             self.replacement.operation = None
         else:
@@ -182,7 +182,7 @@ class GroupStatus(RecordWithHistory):
 
     @property
     def phase_owner(self) -> Operation | None:
-        """The operation that is deleting, hibernating or waking the group now."""
+        """Return the operation that is deleting, hibernating or waking the group now."""
         if self.deletion:
             return None if self.deletion.deleted_at else self.deletion.operation
         return self.hibernation.operation if self.hibernation else None
@@ -192,7 +192,7 @@ class GroupStatus(RecordWithHistory):
 class Group(KubeObject):
     spec: GroupSpec
     status: GroupStatus = field(default_factory=GroupStatus)
-    unreadable: str = ""  # what is wrong with it; its kind and its selector still hold
+    unreadable: str = ""  # Why the object could not be parsed. Its kind and selector are still valid.
 
     @property
     def ref(self) -> GroupRef:
@@ -213,26 +213,31 @@ class Group(KubeObject):
 
     @property
     def effective_min_nodes(self) -> int:
-        """The size below which no release takes it."""
+        """Return the size below which no release may take the group."""
         return self.spec.min_nodes if self.status.phase in (GroupPhase.ACTIVE, GroupPhase.WAKING) else 0
 
     @property
     def deleted(self) -> bool:
-        """It is only listed for a while longer: it has no nodes and no pool, and its name is free."""
+        """Return whether the group only remains listed for a while: it has no nodes or pool, and its name is free."""
         return self.status.deletion is not None and self.status.deletion.deleted_at is not None
 
     @property
     def pools(self) -> list[PoolSpec]:
-        """The one in which it buys first. Another may not exist in the cloud yet, or any more."""
-        return [*filter(None, [self.status.pool]), *(each.pool for each in self.status.other_pools)]
+        """Return the current pool, then the others. The others may not exist in the cloud yet, or any more."""
+        return [*filter(None, [self.status.pool]), *(other.pool for other in self.status.other_pools)]
 
     def pool_for_labels(self, labels: Labels) -> PoolSpec | None:
-        """The pool of one of its nodes."""
-        return next((each.pool for each in self.status.other_pools if each.selects(labels)), self.status.pool)
+        """Return the pool of the group's node that has these labels."""
+        return next((other.pool for other in self.status.other_pools if other.selects(labels)), self.status.pool)
+
+    def nodes_in_pools(self, nodes: Iterable[Node], pools: Iterable[PoolSpec]) -> list[Node]:
+        names, members = {pool.name for pool in pools}, (node for node in nodes if self.selects(node.labels))
+        found = [node for node in members if (pool := self.pool_for_labels(node.labels)) and pool.name in names]
+        return sorted(found, key=lambda node: node.name)
 
     def selects(self, labels: Labels) -> bool:
         if self.deleted:
             return False
         if all(labels.get(key) == value for key, value in self.selector.items()):
             return True
-        return bool(others := self.status.other_pools) and any(each.selects(labels) for each in others)
+        return bool(others := self.status.other_pools) and any(other.selects(labels) for other in others)
