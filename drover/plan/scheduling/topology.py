@@ -1,4 +1,4 @@
-"""The rules that depend on where other pods are: affinity, anti-affinity and spread."""
+"""The scheduling rules that depend on where other pods are: affinity, anti-affinity and topology spread."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable
@@ -12,7 +12,7 @@ NodePredicate = Callable[[Node], bool]
 
 
 def anti_affinity_rule(fleet: Fleet, pod: Pod, others: Iterable[PlacedPod]) -> NodePredicate:
-    """It works both ways: the pod avoids some pods, and some pods keep it away."""
+    """Return the test for anti-affinity in both directions: the pod's against other pods, and theirs against it."""
     barred: set[tuple[str, str]] = set()
     for other, node in others:
         for owner, target in ((pod, other), (other, pod)):
@@ -37,30 +37,53 @@ def affinity_rule(fleet: Fleet, pod: Pod, others: Iterable[PlacedPod]) -> NodePr
 
 
 def spread_domains(pod: Pod, constraint: Term, nodes: Iterable[Node]) -> dict[str, str]:
-    """Of the nodes that count for the constraint, by name."""
+    """Return the topology domain of each node that counts for the constraint, by node name."""
     return {node.name: node.labels[constraint["topologyKey"]] for node in nodes if _is_domain(pod, constraint, node)}
 
 
-def spread_rule(pod: Pod, constraint: Term, counted: dict[str, str], others: Iterable[PlacedPod]) -> NodePredicate:
-    key = constraint["topologyKey"]
-    pods = Counter(dict.fromkeys(counted.values(), 0))
-    for other, node in others:
-        if (
-            node.name in counted
-            and other.live
-            and other.namespace == pod.namespace
-            and term_matches_labels(constraint, pod, other)
-        ):
-            pods[counted[node.name]] += 1
-    least = min(pods.values()) if len(pods) >= constraint.get("minDomains", 1) else 0
-    itself = term_matches_labels(constraint, pod, pod)
-    return lambda node: key in node.labels and pods[node.labels[key]] + itself - least <= constraint["maxSkew"]
+def spread_peers(pod: Pod, constraint: Term, others: Iterable[PlacedPod]) -> list[Node]:
+    """Return the node of each pod that the constraint counts."""
+    peers = ((other, node) for other, node in others if other.live and other.namespace == pod.namespace)
+    return [node for other, node in peers if term_matches_labels(constraint, pod, other)]
+
+
+def spread_rule(pod: Pod, constraint: Term, domains: dict[str, str], others: Iterable[PlacedPod]) -> NodePredicate:
+    occupied = [domains[node.name] for node in spread_peers(pod, constraint, others) if node.name in domains]
+    return SpreadCounts(pod, constraint, domains.values(), occupied).allows
+
+
+class SpreadCounts:
+    """The number of pods in each domain of one spread constraint. `occupied` names a domain once for each pod."""
+
+    def __init__(self, pod: Pod, constraint: Term, domains: Iterable[str], occupied: Iterable[str]) -> None:
+        self.key: str = constraint["topologyKey"]
+        self._constraint = constraint
+        self._matches_itself = term_matches_labels(constraint, pod, pod)
+        self._pods = dict.fromkeys(domains, 0) | Counter(occupied)
+        self._levels = Counter(self._pods.values())  # How many domains have each number of pods.
+
+    @property
+    def minimum(self) -> int:
+        return min(self._levels) if len(self._pods) >= self._constraint.get("minDomains", 1) else 0
+
+    def allows(self, node: Node) -> bool:
+        if self.key not in node.labels:
+            return False
+        count = self._pods.get(node.labels[self.key], 0)  # A planned node may be in a domain that is new.
+        return bool(count + self._matches_itself - min(count, self.minimum) <= self._constraint["maxSkew"])
+
+    def add(self, node: Node) -> None:
+        domain = node.labels[self.key]
+        if (before := self._pods.get(domain)) is not None:
+            self._levels -= Counter({before: 1})
+        self._pods[domain] = (before or 0) + self._matches_itself
+        self._levels[self._pods[domain]] += 1
 
 
 def _is_domain(pod: Pod, constraint: Term, node: Node) -> bool:
-    """By default a cordoned node's zone still counts, which can leave a pod nowhere to go."""
+    """Return whether the node counts. By default a cordoned node does, which can leave a pod nowhere to go."""
     return (
-        all(each["topologyKey"] in node.labels for each in pod.needs.spread)
+        all(term["topologyKey"] in node.labels for term in pod.needs.spread)
         and (constraint.get("nodeAffinityPolicy") == "Ignore" or pod_selects_node(pod, node))
         and (constraint.get("nodeTaintsPolicy") != "Honor" or not untolerated_taints(pod, node.taints))
     )
