@@ -1,4 +1,4 @@
-"""Looks a group up for a runbook, and keeps its history."""
+"""The activities that look up a runbook's group and write to the group's history."""
 
 from temporalio import activity
 
@@ -6,15 +6,12 @@ from activities.common.dependencies import Activities, now
 from activities.common.lookup import read_with_retries
 from activities.recovery.explain_refusals import require_own_group
 from activities.scaling.resize_lock import release_resize_lock
-from drover.model.common import temporal_names
 from drover.model.common.revisions import group_revision
-from drover.model.groups.payloads import FindGroupInput, GroupHistoryInput, GroupTarget
+from drover.model.groups.payloads import FindGroupInput, GroupHistoryInput, GroupLookup, GroupTarget
 from drover.model.groups.status import Group, GroupRef, GroupStatus
 from drover.plan.budgets.slots import require_not_forbidden
 from drover.plan.groups.lifecycle import GroupAction, require_phase_allows
 from drover.plan.groups.permissions import require_kind_allows
-
-_NEED_THE_GROUP = (temporal_names.APPLY_GROUP, temporal_names.SCALE_GROUP)
 
 
 class GroupActivities(Activities):
@@ -23,9 +20,9 @@ class GroupActivities(Activities):
         deps = self._deps
         operation = deps.liveness.with_namespace_id(lookup.operation)
         require_not_forbidden(lookup.asks, deps.settings.forbid)
-        if (known := deps.fleet.groups.get(lookup.group)) and operation.type in _NEED_THE_GROUP:
+        if lookup.mode is not GroupLookup.EXISTING and (known := deps.fleet.groups.get(lookup.group)):
             await require_own_group(deps, known)
-        if operation.type == temporal_names.APPLY_GROUP:
+        if lookup.mode is GroupLookup.APPLY:
             known = await read_with_retries(deps, lambda: deps.groups.find(lookup.group), patient=lookup.patient)
             ref = known.ref if known and known.status.complete and not known.deleted else GroupRef(name=lookup.group)
             return GroupTarget(operation=operation, group=ref, revision=group_revision(known))
@@ -37,7 +34,7 @@ class GroupActivities(Activities):
 
     @activity.defn(name="note_on_group")
     async def note_on_group(self, note: GroupHistoryInput) -> None:
-        """Its history outlives Temporal's. This also ends the operation's turn at the group's size."""
+        """Add an entry to the group's history, which outlives Temporal's, and release the operation's resize lock."""
         target = note.target
 
         def write(_: Group, status: GroupStatus) -> None:

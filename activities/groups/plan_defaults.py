@@ -1,39 +1,49 @@
-"""Plans a manifest that may have come from another tool's file, with that tool's defaults."""
+"""Plans what applying a manifest would do, without changing anything. `_run_steps` lists the steps in order."""
 
 from activities.common.dependencies import Dependencies
-from activities.groups.plan_autoscaling import plan_with_autoscaling
+from activities.groups.plan_apply import add_autoscaling_to_plan, plan_base_apply
+from activities.groups.plan_gpu_pool import plan_gpu_pool
+from activities.groups.plan_update import add_update_to_plan
+from drover.kube.groups import require_group
 from drover.model.common.errors import Code
 from drover.model.groups.payloads import PlanGroupInput
 from drover.model.groups.results import GroupPlan
-from drover.plan.groups.imported_defaults import (
-    IMAGE_FALLBACK_WARNING,
-    IMAGE_PATH,
-    set_initial_size,
-    unset_paths,
-    without_fields,
-)
+from drover.model.groups.spec import GroupSpec
+from drover.plan.groups import imported_defaults as defaults
 from drover.plan.nodes.release_blockers import pool_replacement_blocker
 
 
-async def plan_with_defaults(deps: Dependencies, proposal: PlanGroupInput) -> GroupPlan:
-    name, spec = proposal.target.group.name, proposal.spec
-    known = await deps.groups.find(name) if proposal.assumed else None
-    if known and not known.deleted and known.status.applied and not known.status.applied.adopt:
-        spec = without_fields(spec, unset_paths(known.status.applied, proposal.assumed))
-    plan = await plan_with_autoscaling(deps, name, spec, proposal.allow)
-    if IMAGE_PATH in proposal.assumed and spec.image and _lacks_gpu_software(plan):
-        other_spec = without_fields(spec, [IMAGE_PATH])
-        other_plan = await plan_with_autoscaling(deps, name, other_spec, proposal.allow)
-        if not _lacks_gpu_software(other_plan):
-            spec, plan = other_spec, other_plan
-            plan.warnings.append(IMAGE_FALLBACK_WARNING)
-    if spec != proposal.spec:
-        plan.spec = spec
+async def _run_steps(deps: Dependencies, proposal: PlanGroupInput, spec: GroupSpec) -> GroupPlan:
+    name = proposal.target.group.name
+    found = await deps.groups.find(name)
+    existing = found if found and not found.deleted and require_group(found, found.ref).status.applied else None
+    if spec.gpu_pool or (existing and existing.status.menu):
+        plan = await plan_gpu_pool(deps, name, spec, existing)
+    else:
+        plan = await plan_base_apply(deps, name, spec)
+        await add_update_to_plan(deps, plan, spec, proposal.allow)
+        await add_autoscaling_to_plan(deps, plan, spec, existing)
     if proposal.initial_nodes is not None:
-        set_initial_size(plan, spec, proposal.initial_nodes)
-    if plan.roll and (group := deps.fleet.groups.get(plan.group)):
-        refusal = pool_replacement_blocker(group, plan.roll.adopted_pools, permitted=proposal.delete_adopted_pool)
-        plan.blockers += [refusal] if refusal else []
+        defaults.set_initial_size(plan, spec, proposal.initial_nodes)
+    if plan.roll and (group := deps.fleet.groups.get(name)):
+        blocker = pool_replacement_blocker(group, plan.roll.adopted_pools, permitted=proposal.delete_adopted_pool)
+        plan.blockers += [blocker] if blocker else []
+    plan.spec = spec if spec != proposal.spec else None
+    return plan
+
+
+async def plan_with_defaults(deps: Dependencies, proposal: PlanGroupInput) -> GroupPlan:
+    """Drop those of another tool's defaults that would replace existing nodes or leave the GPUs unusable."""
+    spec = proposal.spec
+    group = await deps.groups.find(proposal.target.group.name) if proposal.assumed else None
+    if group and not group.deleted and group.status.applied and not group.status.applied.adopt:
+        spec = defaults.without_fields(spec, defaults.unset_paths(group.status.applied, proposal.assumed))
+    plan = await _run_steps(deps, proposal, spec)
+    if defaults.IMAGE_PATH in proposal.assumed and spec.image and _lacks_gpu_software(plan):
+        fallback = await _run_steps(deps, proposal, defaults.without_fields(spec, [defaults.IMAGE_PATH]))
+        if not _lacks_gpu_software(fallback):
+            fallback.warnings.append(defaults.IMAGE_FALLBACK_WARNING)
+            return fallback
     return plan
 
 

@@ -1,10 +1,9 @@
-"""Works out whether a group's pool can take a changed manifest in place, or which pool's nodes replace its own."""
+"""The planning step for a group that has a pool: change the pool in place, or replace its nodes from another pool."""
 
 from activities.budgets.slots import budget_rules_for
 from activities.common.dependencies import Dependencies, account_and_pool_spec, now
 from activities.groups.plan_apply import add_pool_to_plan
 from drover.model.clouds.pools import PoolSpec
-from drover.model.cluster.objects import Node
 from drover.model.common import marks
 from drover.model.common.enums import Allow
 from drover.model.common.errors import Code
@@ -13,14 +12,7 @@ from drover.model.groups.results import ApplyAction, GroupPlan, Roll
 from drover.model.groups.spec import GroupSpec
 from drover.model.groups.status import Group, PoolRecord
 from drover.plan.drain.plan_inputs import PlanInputs
-from drover.plan.groups.diff import (
-    candidate_pools,
-    fields_needing_new_nodes,
-    gpu_limit_blocker,
-    mark_as_replacing_nodes,
-    next_pool_name,
-    with_in_place_changes,
-)
+from drover.plan.groups import diff
 from drover.plan.groups.labels_and_taints import check_effect_on_pods, oversized_pod_warnings
 from drover.plan.groups.lifecycle import GroupAction, phase_blocker
 from drover.plan.groups.validation import adoption_blockers, creation_blockers
@@ -28,38 +20,38 @@ from drover.plan.nodes.preconditions import other_autoscaler
 from drover.plan.rollout.replace import MAX_KEPT_LISTED, why_not_replace
 from drover.plan.rollout.waves import MAX_WAVE_SIZE, job_restart_warnings
 
-_MARKS = ("labels", "taints", "tags")
+_METADATA_FIELDS = ("labels", "taints", "tags")
 
 
 async def add_update_to_plan(deps: Dependencies, plan: GroupPlan, spec: GroupSpec, allow: list[Allow]) -> None:
-    """Finishes the plan for a group that has a pool."""
     group = deps.fleet.groups.get(plan.group)
     if plan.blockers or not (group and plan.pool and plan.action in (ApplyAction.UPDATE, ApplyAction.UNCHANGED)):
         return
-    if refusal := await running_rollout_blocker(deps, group):
-        plan.blockers.append(refusal)
+    if blocker := await running_rollout_blocker(deps, group):
+        plan.blockers.append(blocker)
         return
-    choices, most, draft = candidate_pools(group), plan.pool.max_nodes, None
-    home = next((each for each in choices if not fields_needing_new_nodes(each, spec)), None)
-    if home is None and not spec.adopt:
-        draft = await _draft(deps, group, spec)
-        sound = None if draft.blockers else draft.pool
-        home = next((each for each in choices if not fields_needing_new_nodes(each, spec, sound)), None)
-    if home is not choices[0]:
-        mark_as_replacing_nodes(plan.changes, fields_needing_new_nodes(choices[0], spec, draft.pool if draft else None))
-    if home:
-        await _in_place(deps, plan, group, home, with_in_place_changes(home.pool, spec, most))
+    records, max_nodes, draft = diff.candidate_pools(group), plan.pool.max_nodes, None
+    reusable = next((record for record in records if not diff.fields_needing_new_nodes(record, spec)), None)
+    if reusable is None and not spec.adopt:
+        draft = await _draft_new_pool(deps, group, spec)
+        valid = None if draft.blockers else draft.pool
+        reusable = next((record for record in records if not diff.fields_needing_new_nodes(record, spec, valid)), None)
+    if changes_pool := reusable is not records[0]:
+        fields = diff.fields_needing_new_nodes(records[0], spec, draft.pool if draft else None)
+        diff.mark_as_replacing_nodes(plan.changes, fields)
+    if reusable:
+        await _add_in_place(deps, plan, group, reusable, diff.with_in_place_changes(reusable.pool, spec, max_nodes))
     elif draft and draft.pool:
-        plan.pool = draft.pool.model_copy(update={"spec": spec, "max_nodes": most})
+        plan.pool = draft.pool.model_copy(update={"spec": spec, "max_nodes": max_nodes})
         plan.pool.labels[marks.CLOUD_POOL] = plan.pool.name
         plan.node_selector, plan.taints = draft.node_selector, draft.taints
-        plan.blockers, plan.warnings = draft.blockers, plan.warnings + draft.warnings
+        plan.add(draft.blockers, draft.warnings)
     else:
         cause = f"Pool {spec.adopt} was adopted under another manifest."
         other = Blocker(code=Code.CHANGE_NOT_SUPPORTED, cause=cause, way_out="To go back to it, apply that one.")
         plan.blockers += draft.blockers if draft else list(adoption_blockers(spec)) or [other]
-    if home is not choices[0] or (group.status.replacement and not phase_blocker(group, GroupAction.RESIZE)):
-        await _roll(deps, plan, group, PlanInputs(node="", allow=allow), new_pool=home is None)
+    if changes_pool or (group.status.replacement and not phase_blocker(group, GroupAction.RESIZE)):
+        await _add_roll(deps, plan, group, allow, new_pool=reusable is None)
     elif plan.pool.outdated:
         plan.action = ApplyAction.UPDATE
 
@@ -72,75 +64,69 @@ async def running_rollout_blocker(deps: Dependencies, group: Group) -> Blocker |
     return Blocker(code=Code.GROUP_BUSY, cause=cause, way_out=f"Wait for that, or `drover cancel {other.workflow_id}`.")
 
 
-async def _draft(deps: Dependencies, group: Group, spec: GroupSpec) -> GroupPlan:
-    """As for a new group with no minimum. Quota and stock may come free as the old nodes go, so they only warn."""
+async def _draft_new_pool(deps: Dependencies, group: Group, spec: GroupSpec) -> GroupPlan:
+    """Plan the pool as a new, empty group. Releasing old nodes may free quota and capacity, so those only warn."""
     account, present = account_and_pool_spec(deps, group)
-    name = next_pool_name(group, (await account.traits()).name_pattern)
+    name = diff.next_pool_name(group, (await account.traits()).name_pattern)
     draft = GroupPlan(group=group.name, action=ApplyAction.CREATE)
     empty = {"account": present.account, "region": spec.region or present.region, "min_nodes": 0}
     await add_pool_to_plan(draft, deps, spec.model_copy(update=empty), name)
-    if all(each.per_machine <= each.limit for each in draft.quotas):
-        draft.warnings += [each.cause for each in draft.blockers if each.code is Code.QUOTA_TOO_LOW]
-        draft.blockers = [each for each in draft.blockers if each.code is not Code.QUOTA_TOO_LOW]
+    if all(quota.per_machine <= quota.limit for quota in draft.quotas):
+        draft.warnings += [blocker.cause for blocker in draft.blockers if blocker.code is Code.QUOTA_TOO_LOW]
+        draft.blockers = [blocker for blocker in draft.blockers if blocker.code is not Code.QUOTA_TOO_LOW]
     return draft
 
 
-async def _in_place(deps: Dependencies, plan: GroupPlan, group: Group, home: PoolRecord, pool: PoolSpec) -> None:
-    plan.pool, plan.node_selector = pool, home.node_selector
-    plan.taints = pool.merged_taints(home.taints) if pool.outdated else home.taints
-    if not pool.outdated or pool.spec.adopt:  # of which only the autoscaler can change
+async def _add_in_place(deps: Dependencies, plan: GroupPlan, group: Group, old: PoolRecord, pool: PoolSpec) -> None:
+    plan.pool, plan.node_selector = pool, old.node_selector
+    plan.taints = pool.merged_taints(old.taints) if pool.outdated else old.taints
+    if not pool.outdated or pool.spec.adopt:  # In an adopted pool, only the autoscaler can change.
         return
-    account = account_and_pool_spec(deps, group)[0]
+    account, _ = account_and_pool_spec(deps, group)
     traits = await account.traits()
 
-    async def faults(wanted: PoolSpec) -> list[Blocker]:
+    async def blockers_for(wanted: PoolSpec) -> list[Blocker]:
         vetted = await account.read(lambda provider: provider.vet(wanted))
         return [*creation_blockers(wanted.name, wanted.spec, account.cloud, traits), *vetted]
 
-    known = await faults(home.pool)  # such as a reservation that has ended since: it is not this change's doing
-    blockers, warnings = check_effect_on_pods(deps.fleet, _nodes(deps, group, pool.name, inside=True), pool)
-    plan.blockers += [each for each in await faults(pool) if each not in known] + blockers
-    plan.warnings += warnings
-    if pool.spec.tags != home.pool.spec.tags and not traits.can_retag_machines:
+    unrelated = await blockers_for(old.pool)  # This change did not cause these, such as an expired reservation.
+    plan.blockers += [blocker for blocker in await blockers_for(pool) if blocker not in unrelated]
+    plan.add(*check_effect_on_pods(deps.fleet, group.nodes_in_pools(deps.fleet.nodes, [pool]), pool))
+    if pool.spec.tags != old.pool.spec.tags and not traits.can_retag_machines:
         plan.warnings.append(f"On {traits.title} Drover changes no running machine's tags, so only new ones get these.")
 
 
-async def _roll(deps: Dependencies, plan: GroupPlan, group: Group, terms: PlanInputs, *, new_pool: bool) -> None:
+async def _add_roll(deps: Dependencies, plan: GroupPlan, group: Group, allow: list[Allow], *, new_pool: bool) -> None:
     assert plan.pool
-    account, fleet = account_and_pool_spec(deps, group)[0], deps.fleet
-    old = [each for each in group.pools if each.name != plan.pool.name]
-    nodes, rules = _nodes(deps, group, plan.pool.name, inside=False), budget_rules_for(deps, group.name)
-    kept = [refusal for node in nodes if (refusal := why_not_replace(fleet, node, terms))]
+    account, _ = account_and_pool_spec(deps, group)
+    fleet, budget = deps.fleet, budget_rules_for(deps, group.name)
+    old_pools = [pool for pool in group.pools if pool.name != plan.pool.name]
+    nodes, size = group.nodes_in_pools(fleet.nodes, old_pools), len(fleet.nodes_in_group(group.name))
+    kept = [blocker for node in nodes if (blocker := why_not_replace(fleet, node, PlanInputs(node="", allow=allow)))]
     plan.action = ApplyAction.REPLACE
     plan.roll = Roll(
         nodes=len(nodes) - len(kept),
-        at_once=min(rules.slot_limit(len(fleet.nodes_in_group(group.name))), MAX_WAVE_SIZE),
+        at_once=min(budget.slot_limit(size), MAX_WAVE_SIZE),
         new_pool=new_pool,
-        old_pools=[each.name for each in old],
-        adopted_pools=[pool.name for pool in old if pool.spec.adopt],
+        old_pools=[pool.name for pool in old_pools],
+        adopted_pools=[pool.name for pool in old_pools if pool.spec.adopt],
         kept=kept[:MAX_KEPT_LISTED],
     )
     plan.blockers += filter(None, [phase_blocker(group, GroupAction.RESIZE if nodes else GroupAction.CHANGE)])
-    if new_pool:  # the way back to an earlier pool stays open, though a wave's successors count as members
-        plan.blockers += filter(None, [gpu_limit_blocker(group, plan.pool, len(fleet.nodes_in_group(group.name)))])
-    for each in old:
-        pool = await account.find_pool(each.name)
+    if new_pool:  # A rollback to an earlier pool is not checked, because a wave's replacements inflate the size.
+        plan.blockers += filter(None, [diff.gpu_limit_blocker(group, plan.pool, size)])
+    for old in old_pools:
+        pool = await account.find_pool(old.name)
         if pool and pool.why_irreplaceable:
             cause = f"The nodes of pool {pool.name} cannot be replaced."
             plan.blockers.append(Blocker(code=Code.CHANGE_NOT_SUPPORTED, cause=cause, way_out=pool.why_irreplaceable))
-        elif pool and (owner := other_autoscaler(fleet, pool)) and (each.spec.adopt or not each.spec.autoscaling):
+        elif pool and (owner := other_autoscaler(fleet, pool)) and (old.spec.adopt or not old.spec.autoscaling):
             cause = f"The size of pool {pool.name} is owned by {owner}, which would buy its nodes again."
             plan.blockers.append(Blocker(code=Code.ANOTHER_AUTOSCALER, cause=cause, way_out="Turn that off first."))
     plan.warnings += job_restart_warnings(fleet, nodes, plan.roll.at_once)
     if plan.pool.machine_types:
         plan.warnings += oversized_pod_warnings(fleet, nodes, plan.pool)
-    if nodes and any(each.top_level_field in _MARKS for each in plan.changes):
+    if nodes and any(change.top_level_field in _METADATA_FIELDS for change in plan.changes):
         plan.warnings.append("The old nodes keep their labels, taints and tags until they go.")
-    if nodes and (opens := rules.opens_at(moment := now())) > moment:
+    if nodes and (opens := budget.opens_at(moment := now())) > moment:
         plan.warnings.append(f"Unless it is urgent, it waits for the window that opens at {opens:%a %F %H:%M} UTC.")
-
-
-def _nodes(deps: Dependencies, group: Group, pool: str, *, inside: bool) -> list[Node]:
-    members = (node for node in deps.fleet.nodes if group.selects(node.labels))
-    found = [node for node in members if (its := group.pool_for_labels(node.labels)) and (its.name == pool) is inside]
-    return sorted(found, key=lambda node: node.name)

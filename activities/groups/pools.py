@@ -1,4 +1,4 @@
-"""A group's machines, of which some are in other pools while its nodes are being replaced."""
+"""Reads a group's machines, which are spread over several pools during a rollout."""
 
 import asyncio
 
@@ -9,31 +9,33 @@ from drover.plan.rollout.replacement_pairs import has_replacement, merge_pools
 
 
 async def read_other_pools(deps: Dependencies, group: Group) -> list[Pool]:
-    """Those that the cloud has."""
-    account = account_and_pool_spec(deps, group)[0]
-    found = await asyncio.gather(*(account.find_pool(each.pool.name) for each in group.status.other_pools))
+    """Return the group's other pools that exist in the cloud."""
+    account, _ = account_and_pool_spec(deps, group)
+    found = await asyncio.gather(*(account.find_pool(other.pool.name) for other in group.status.other_pools))
     return [pool for pool in found if pool]
 
 
 async def read_merged_pool(deps: Dependencies, group: Group) -> Pool:
-    """For counting and choosing, and never for a call to the cloud."""
+    """Return all the group's pools as one. Use it to count and choose machines, and never in a call to the cloud."""
     account, wanted = account_and_pool_spec(deps, group)
     return merge_pools(group, await account.require_pool(wanted.name), await read_other_pools(deps, group))
 
 
 async def count_in_other_pools(deps: Dependencies, group: Group, pool: Pool) -> int:
-    """By how much the group is larger than `pool`, the one in which it buys."""
+    """Return how many machines the group has besides those of `pool`, its current pool."""
     return len(merge_pools(group, pool, await read_other_pools(deps, group)).live) - len(pool.live)
 
 
 async def pool_for_minimum_check(deps: Dependencies, group: Group, pool: Pool, machine: str) -> Pool | None:
-    """All that counts toward the group's size beside a machine of `pool`. None if that machine would not be missed."""
+    """Return the machines that count towards `minNodes`, or None if `machine` already has a replacement."""
     if not (group.status.other_pools or group.status.replacement):
         return pool
-    whole = await read_merged_pool(deps, group)
-    return None if has_replacement(group, whole, machine) else whole
+    merged = await read_merged_pool(deps, group)
+    return None if has_replacement(group, merged, machine) else merged
 
 
 async def find_pool_name(deps: Dependencies, group: Group, machine: str) -> str:
-    holders = (pool for pool in await read_other_pools(deps, group) if any(it.id == machine for it in pool.machines))
-    return next((pool.name for pool in holders), account_and_pool_spec(deps, group)[1].name)
+    for pool in await read_other_pools(deps, group):
+        if any(member.id == machine for member in pool.machines):
+            return pool.name
+    return account_and_pool_spec(deps, group)[1].name

@@ -1,4 +1,4 @@
-"""Changes a pool and its nodes in place. The group's status says what is due before any call is sent."""
+"""Changes a pool and its nodes in place. The group's status records the change before any call is sent."""
 
 import asyncio
 import time
@@ -20,44 +20,41 @@ from drover.plan.groups.labels_and_taints import desired_labels_and_taints
 from drover.plan.groups.lifecycle import GroupAction, require_phase_allows
 
 _NODES_AT_ONCE = 16
-_TAGGED_A_CALL = 50
-_MOST_CALLS = 12  # far more than any change needs
+_MACHINES_PER_TAG_CALL = 50
+_MAX_UPDATE_CALLS = 12  # This is far more than any change needs.
 
 
 class UpdateInPlaceActivities(Activities):
     @activity.defn(name="update_in_place")
-    async def update_in_place(self, building: PoolChangeInput) -> None:
-        """The cloud first, as a hosted service puts its pool's labels and taints back on a node that lacks them."""
+    async def update_in_place(self, change: PoolChangeInput) -> None:
+        """Change the cloud first, because a hosted service restores its pool's labels and taints on every node."""
         deps = self._deps
-        with limit_retries(building.deadline):
-            group = await deps.groups.read(building.target.group)
+        with limit_retries(change.deadline):
+            group = await deps.groups.read(change.target.group)
             require_phase_allows(group, GroupAction.CHANGE)
             account, wanted = account_and_pool_spec(deps, group)
             if not wanted.outdated:
                 return
-            await update_cloud_pool(
-                account,
-                without_cloud_autoscaler(wanted) if group.status.rollout_operation else wanted,
-                building.deadline,
-            )
+            cloud_pool = without_cloud_autoscaler(wanted) if group.status.rollout_operation else wanted
+            await update_cloud_pool(account, cloud_pool, change.deadline)
             if wanted.template_tags is not None:
                 await tag_machines(account, wanted, (await account.require_pool(wanted.name)).live)
             await sync_labels_and_taints(deps, group, in_place=True)
             if not await account.has_pools():
-                await self._await_launched(group, building.deadline)
+                await self._await_booting_machines(group, change.deadline)
                 await sync_labels_and_taints(deps, group, in_place=True)
 
-            def settle(_: Group, status: GroupStatus) -> None:
+            def mark_up_to_date(_: Group, status: GroupStatus) -> None:
                 if status.pool and status.pool == group.status.pool:
                     status.pool.outdated = None
 
-            await deps.groups.edit(group.ref, settle)
+            await deps.groups.edit(group.ref, mark_up_to_date)
 
-    async def _await_launched(self, group: Group, deadline: datetime) -> None:
-        """With no service to do it, a machine that was launched a moment ago joins with what it was told then."""
+    async def _await_booting_machines(self, group: Group, deadline: datetime) -> None:
+        """Wait for booting machines, which join with their old labels where no hosted service corrects them."""
         deps = self._deps
         account, wanted = account_and_pool_spec(deps, group)
-        booting = {each.provider_id.lower() for each in (await account.require_pool(wanted.name)).live}
+        booting = {machine.provider_id.lower() for machine in (await account.require_pool(wanted.name)).live}
         while booting - deps.fleet.nodes_by_provider_id().keys() and time.time() < deadline.timestamp():
             status = (await deps.groups.read(group.ref)).status
             if not (status.sizing or status.autoscaler.purchases):
@@ -67,7 +64,7 @@ class UpdateInPlaceActivities(Activities):
 
 async def update_cloud_pool(account: CloudAccount, wanted: PoolSpec, deadline: datetime) -> None:
     answers: list[bool] = []
-    while len(answers) < _MOST_CALLS:
+    while len(answers) < _MAX_UPDATE_CALLS:
         pool = await account.require_pool(wanted.name)
         if pool.state is PoolState.READY:
             await account.write(lambda provider: answers.append(provider.update_pool(wanted, pool)))  # noqa: B023
@@ -81,21 +78,20 @@ async def update_cloud_pool(account: CloudAccount, wanted: PoolSpec, deadline: d
 
 
 async def tag_machines(account: CloudAccount, wanted: PoolSpec, machines: list[Machine]) -> None:
-    for start in range(0, len(machines), _TAGGED_A_CALL):
-        some = machines[start : start + _TAGGED_A_CALL]
-        await account.write(lambda provider: provider.tag_machines(wanted, some))  # noqa: B023
+    for start in range(0, len(machines), _MACHINES_PER_TAG_CALL):
+        batch = machines[start : start + _MACHINES_PER_TAG_CALL]
+        await account.write(lambda provider: provider.tag_machines(wanted, batch))  # noqa: B023
 
 
 async def sync_labels_and_taints(deps: Dependencies, group: Group, *, in_place: bool = False) -> None:
-    """But those that a stricter group has."""
+    """Update the labels and taints of the group's nodes, except those that also belong to a stricter group."""
     deps.cache.require_current()
-    due, turn = partial(desired_labels_and_taints, group, in_place=in_place), asyncio.Semaphore(_NODES_AT_ONCE)
-    own = (
-        it for it in deps.fleet.nodes if group.selects(it.labels) and deps.fleet.group_kind_of(it) is GroupKind.CUSTOMER
-    )
+    desired, limit = partial(desired_labels_and_taints, group, in_place=in_place), asyncio.Semaphore(_NODES_AT_ONCE)
+    members = (node for node in deps.fleet.nodes if group.selects(node.labels))
+    owned = (node for node in members if deps.fleet.group_kind_of(node) is GroupKind.CUSTOMER)
 
-    async def mark(node: Node) -> None:
-        async with turn:
-            await deps.nodes.set_labels_and_taints(node, due)
+    async def update(node: Node) -> None:
+        async with limit:
+            await deps.nodes.set_labels_and_taints(node, desired)
 
-    await asyncio.gather(*map(mark, [node for node in own if due(node) != (node.labels, list(node.taints))]))
+    await asyncio.gather(*(update(node) for node in owned if desired(node) != (node.labels, list(node.taints))))
