@@ -1,4 +1,4 @@
-"""Decides what the autoscaled groups buy, and starts those purchases. Workers run it only when there is one to make."""
+"""Decides which nodes the autoscaled groups need, and starts a request for each. It runs only when some are needed."""
 
 from typing import Any
 
@@ -19,16 +19,17 @@ class Autoscale(StatusWorkflow):
     @workflow.run
     async def run(self, *_: Any) -> Result:
         with self.report_failures():
-            orders = await run_shielded(AutoscaleActivities.decide_purchases, current_operation(), "Decide what to buy")
-            for order in orders:
+            decide = AutoscaleActivities.decide_purchases
+            requests = await run_shielded(decide, current_operation(), "Decide what to buy")
+            for request in requests:
                 await workflow.start_child_workflow(
                     BUY_NODES,
-                    order,
-                    id=order.id,
-                    static_summary=as_summary(order.summary),
+                    request,
+                    id=request.id,
+                    static_summary=as_summary(request.summary),
                     task_timeout=TASK_TIMEOUT,
                     parent_close_policy=workflow.ParentClosePolicy.ABANDON,
                     cancellation_type=workflow.ChildWorkflowCancellationType.ABANDON,
                 )
-            self.set_status(message := f"Started {pluralise(len(orders), 'purchase')}.")
+            self.set_status(message := f"Started {pluralise(len(requests), 'purchase')}.")
             return Result(message=message)

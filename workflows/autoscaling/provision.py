@@ -1,4 +1,4 @@
-"""One purchase by the autoscaler. It has a group's turn only until the cloud has filled it, so that more can follow."""
+"""One node request by the autoscaler. It holds the resize lock only until the cloud fills it, so more can follow."""
 
 import asyncio
 from contextlib import suppress
@@ -8,15 +8,8 @@ from temporalio import workflow
 
 from activities.autoscaling.provision import ProvisionActivities
 from activities.scaling.scale_up import ScaleUpActivities
-from drover.model.autoscaling.payloads import (
-    AUTOSCALER_ACTOR,
-    ProvisionedMachines,
-    ProvisionInput,
-    ProvisionItem,
-    ProvisionRequest,
-    ProvisionUpdateInput,
-    ReleaseScope,
-)
+from drover.model.autoscaling import payloads
+from drover.model.autoscaling.payloads import AUTOSCALER_ACTOR, ProvisionedMachines, ProvisionItem, ReleaseScope
 from drover.model.common.enums import Policy
 from drover.model.common.errors import Code, DroverError
 from drover.model.common.notifications import NotificationTopic
@@ -34,10 +27,11 @@ from drover.model.scaling.payloads import ScaleUpInput
 from drover.model.scaling.requests import ScaleRequest
 from drover.plan.scaling.scale_up import describe_late_machines
 from workflows.common.calls import run_activity, run_child, run_shielded
+from workflows.common.rollback import rollback_on_failure
 from workflows.common.runbook import Runbook, current_operation
 from workflows.scaling.scale_up import ResizeSession
 
-# Someone else has taken the group in hand, which is no failure of the purchase.
+# These mean that another operation has taken over the group, which is not a failure of this request.
 _CALLED_OFF = (Code.SUPERSEDED, Code.GROUP_GONE, Code.GROUP_DELETING, Code.GROUP_DELETED, Code.GROUP_HIBERNATED)
 _CANCELLED = Blocker(code=Code.CANCELLED, cause="Someone cancelled it.")
 
@@ -47,158 +41,169 @@ class BuyNodes(Runbook):
     @workflow.run
     async def run(self, *arguments: Any) -> GroupResult:
         with self.report_failures():
-            self._order = order = ProvisionRequest.parse(*arguments)
+            self._request = request = payloads.ProvisionRequest.parse(*arguments)
             self._bought: list[MachineView] = []
             self._children = self._ready = 0
-            self.state.summary, self.state.group, self.state.reason = order.summary, order.lots[0].group, order.why
-            workflow.upsert_memo({GROUP_MEMO: self.state.group, BY_MEMO: AUTOSCALER_ACTOR})
-            try:
-                message = await (self._make_groups() if any(lot.spec for lot in order.lots) else self._buy())
-            except asyncio.CancelledError:
-                for lot in order.lots:  # or the same would be bought again at once
-                    with suppress(DroverError):
-                        await self._note(lot, failure=_CANCELLED)
-                await self._end()
-                raise
-            except DroverError as error:
-                await self._end()
-                if error.code not in _CALLED_OFF:
-                    raise
-                message = error.cause
-            else:
-                await self._end()
+            state = self.state
+            state.summary, state.group, state.reason = request.summary, request.lots[0].group, request.why
+            workflow.upsert_memo({GROUP_MEMO: state.group, BY_MEMO: AUTOSCALER_ACTOR})
+            async with rollback_on_failure(lambda _: self._close_records()):
+                message = await self._fulfil()
+            await self._close_records()
             self.set_status(message)
-            return GroupResult(group=self.state.group, bought=self._bought, message=message)
+            return GroupResult(group=state.group, bought=self._bought, message=message)
 
-    async def _make_groups(self) -> str:
-        """It buys nothing: the cloud may give their nodes taints, so the next decision goes by what was made."""
-        for lot in self._order.lots:
-            if lot.spec:
-                self.set_status(f"Making group {lot.group} for GPU pool {lot.owner}")
+    async def _fulfil(self) -> str:
+        items = self._request.lots
+        try:
+            return await (self._create_child_groups() if any(item.spec for item in items) else self._provision())
+        except asyncio.CancelledError:
+            for item in items:  # Without a back-off, the same nodes would be requested again at once.
+                with suppress(DroverError):
+                    await self._update_record(item, failure=_CANCELLED)
+            raise
+        except DroverError as error:
+            if error.code not in _CALLED_OFF:
+                raise
+            return error.cause
+
+    async def _create_child_groups(self) -> str:
+        """Create the groups empty. The cloud may add taints to them, so the next decision chooses the nodes."""
+        for item in self._request.lots:
+            if item.spec:
+                self.set_status(f"Making group {item.group} for GPU pool {item.owner}")
+                request = ApplyRequest(group=item.group, spec=item.spec)
                 try:
-                    await self._run(APPLY_GROUP, ApplyRequest(group=lot.group, spec=lot.spec), f"apply-{lot.group}")
+                    await self._run_child(APPLY_GROUP, request, f"apply-{item.group}")
                 except DroverError as error:
-                    reasons = [each.cause for each in blockers_of(error)[:3]]
-                    error.cause = " ".join(reasons) or error.cause
-                    await self._fail(lot, error)
+                    error.cause = " ".join(blocker.cause for blocker in blockers_of(error)[:3]) or error.cause
+                    await self._record_failure(item, error, unwanted=None)
                     raise
         return "The groups are made, and the next purchase buys in them."
 
-    async def _buy(self) -> str:
-        order, held, failure = self._order, [], None
-        for lot in order.lots:
-            holdings, failure = await self._fill(lot)
-            held.append((lot, holdings))
-            if failure and order.job:
-                left = [await self._give_back(lot, ReleaseScope.ALL) for lot, _ in held]
-                failure.cause += f" {order.job} gets all its nodes or none, so any that were bought are given back."
-                failure.cause = " ".join([failure.cause, *filter(None, left)])
+    async def _provision(self) -> str:
+        request, requested, failure = self._request, [], None
+        for item in request.lots:
+            held, failure = await self._request_machines(item)
+            requested.append((item, held.machines))
+            if failure and request.job:
+                leftovers = [await self._release_machines(item, ReleaseScope.ALL) for item, _ in requested]
+                failure.cause += f" {request.job} gets all its nodes or none, so any that were bought are given back."
+                failure.cause = " ".join([failure.cause, *filter(None, leftovers)])
                 raise failure
-        arrivals = await asyncio.gather(*(self._see_in(lot, holdings) for lot, holdings in held if holdings.machines))
-        if failure := next(filter(None, [*arrivals, failure]), None):
+        errors = await asyncio.gather(*(self._await_ready(item, machines) for item, machines in requested if machines))
+        if failure := next(filter(None, [*errors, failure]), None):
             raise failure
         return f"{pluralise(self._ready, 'node')} came into service."
 
-    async def _fill(self, lot: ProvisionItem) -> tuple[ProvisionedMachines, DroverError | None]:
-        """Until the cloud has the machines, or has shown that it will not."""
-        order, earlier, holdings = self._order, None, None
-        unwanted = ReleaseScope.ALL if order.job else None
+    async def _request_machines(self, item: ProvisionItem) -> tuple[ProvisionedMachines, DroverError | None]:
+        """Hold the resize lock until the cloud has supplied the machines, or has shown that it will not."""
+        request, held = self._request, None
+        unwanted = ReleaseScope.ALL if request.job else None
         self.set_status("Waiting for the turn at the group's size")
         try:
-            async with ResizeSession(self, self._target(lot), lot.size, order.timeout, why=order.why) as turn:
-                sized = await run_activity(ProvisionActivities.size_purchase, self._about(lot), "Read the pool")
-                earlier = sized.earlier
+            async with ResizeSession(self, self._target(item), item.size, request.timeout, why=request.why) as session:
+                sized = await run_activity(ProvisionActivities.size_purchase, self._input(item), "Read the pool")
                 try:
-                    await turn.request_machines(sized, lot.zone)
+                    await session.request_machines(sized, item.zone)
                 except DroverError as error:
-                    if error.code not in _CALLED_OFF:  # while no other purchase can take its machines for strays
-                        holdings = await self._fail(lot, error, earlier=earlier, unwanted=unwanted)
+                    if error.code not in _CALLED_OFF:  # Under the lock, no other request can take these machines.
+                        held = await self._record_failure(item, error, earlier=sized.earlier, unwanted=unwanted)
                     raise
-                return await self._note(lot, earlier=earlier), None
+                return await self._update_record(item, earlier=sized.earlier), None
         except DroverError as error:
             if error.code in _CALLED_OFF:
                 raise
-            return holdings or await self._fail(lot, error, unwanted=unwanted), error
+            return held or await self._record_failure(item, error, unwanted=unwanted), error
 
-    async def _see_in(self, lot: ProvisionItem, holdings: ProvisionedMachines) -> DroverError | None:
-        """Takes the machines through the gate. Those that are not through at the deadline are given back."""
-        round = ScaleUpInput.watch_only(self._target(lot), holdings.machines, workflow.now() + self._order.timeout)
+    async def _await_ready(self, item: ProvisionItem, machines: list[str]) -> DroverError | None:
+        """Take the machines through the readiness gate, and release those that have not passed by the deadline."""
+        watch = ScaleUpInput.watch_only(self._target(item), machines, workflow.now() + self._request.timeout)
         try:
-            while not round.growth.done and workflow.now() < round.deadline:
-                round.growth = await run_activity(
-                    ScaleUpActivities.grow_pool, round, round.growth.summary or "Watch the new machines"
-                )
-                round.number += 1
-                self.set_status(round.growth.summary, round.growth.waiting_for)
-                if round.growth.size < round.size:
-                    round.size = round.growth.size
-                    await self._note(lot)
+            while not watch.growth.done and workflow.now() < watch.deadline:
+                summary = watch.growth.summary or "Watch the new machines"
+                watch.growth = await run_activity(ScaleUpActivities.grow_pool, watch, summary)
+                watch.number += 1
+                self.set_status(watch.growth.summary, watch.growth.waiting_for)
+                if watch.growth.size < watch.size:  # A machine has gone.
+                    watch.size = watch.growth.size
+                    await self._update_record(item)
         except DroverError as error:
             if error.code not in _CALLED_OFF:
-                await self._fail(lot, error)
+                await self._record_failure(item, error, unwanted=None)
             return error
-        self._bought += round.growth.bought
-        self._ready += round.growth.ready
-        if not (late := describe_late_machines(round.growth)):
+        self._bought += watch.growth.bought
+        self._ready += watch.growth.ready
+        if not (late := describe_late_machines(watch.growth)):
             return None
         way_out = "Look at the machines' logs, or give them longer with `autoscaling.readyWithin`."
         failure = DroverError(Code.MACHINES_NOT_READY, " ".join(late), way_out)
-        await self._fail(lot, failure, unwanted=ReleaseScope.LATE)
-        failure.cause += f" {await self._give_back(lot, ReleaseScope.LATE) or 'They have since been given back.'}"
+        await self._record_failure(item, failure, unwanted=ReleaseScope.LATE)
+        failure.cause += (
+            f" {await self._release_machines(item, ReleaseScope.LATE) or 'They have since been given back.'}"
+        )
         return failure
 
-    async def _give_back(self, lot: ProvisionItem, unwanted: ReleaseScope) -> str:
-        """Says what it could not. A machine that joins meanwhile is tried again, as a node."""
-        tried: set[object] = set()
+    async def _release_machines(self, item: ProvisionItem, unwanted: ReleaseScope) -> str:
+        """Release the machines, and describe any that remain. One that joins meanwhile is tried again as a node."""
+        tried: set[str | NodeRef] = set()
         while True:
-            holdings = await self._note(lot, unwanted=unwanted)
-            strays, nodes = [it for it in holdings.strays if it not in tried], set(holdings.nodes) - tried
-            self.set_status(f"Giving back {pluralise(len(holdings.machines), 'machine')}")
-            if strays:
-                tried.update(strays)
-                scale = ScaleRequest(group=lot.group, count=holdings.size, only=strays, urgent=True, idle_only=True)
+            held = await self._update_record(item, unwanted=unwanted)
+            self.set_status(f"Giving back {pluralise(len(held.machines), 'machine')}")
+            if unjoined := [machine for machine in held.strays if machine not in tried]:
+                tried.update(unjoined)
+                scale = ScaleRequest(group=item.group, count=held.size, only=unjoined, urgent=True, idle_only=True)
                 with suppress(DroverError):
-                    await self._run(SCALE_GROUP, scale, f"give-back-{lot.group}")
-            elif nodes:
-                tried |= nodes
-                await asyncio.gather(*(self._release(node, unwanted) for node in holdings.nodes if node in nodes))
+                    await self._run_child(SCALE_GROUP, scale, f"give-back-{item.group}")
+            elif nodes := [node for node in held.nodes if node not in tried]:
+                tried.update(nodes)
+                await asyncio.gather(*(self._release_node(node, unwanted) for node in nodes))
             else:
-                left = [*holdings.strays, *(node.name for node in holdings.nodes)]
+                left = [*held.strays, *(node.name for node in held.nodes)]
                 return f"Still billed, as they could not be given back: {', '.join(left[:10])}." if left else ""
 
-    async def _release(self, node: NodeRef, unwanted: ReleaseScope) -> None:
+    async def _release_node(self, node: NodeRef, unwanted: ReleaseScope) -> None:
         release = ReleaseRequest(node=node.name, uid=node.uid, urgent=True, surge=False, down_to=0, idle_only=True)
         if unwanted is ReleaseScope.ALL:
-            release.policy, release.but_for = Policy.EVICT, self._order.job
+            release.policy, release.but_for = Policy.EVICT, self._request.job
         with suppress(DroverError):
-            await self._run(RELEASE_NODE, release, f"give-back-{node.name}")
+            await self._run_child(RELEASE_NODE, release, f"give-back-{node.name}")
 
-    async def _run(self, runbook: str, request: OperationRequest, name: str) -> None:
+    async def _run_child(self, runbook: str, request: OperationRequest, name: str) -> None:
         self._children += 1
-        request.by, request.reason = AUTOSCALER_ACTOR, as_note(self._order.why)
-        await run_child(
-            runbook, request, f"{name}-{current_operation().key}-{self._children}", f"{runbook} {request.subject}"
-        )
+        request.by, request.reason = AUTOSCALER_ACTOR, as_note(self._request.why)
+        key = f"{name}-{current_operation().key}-{self._children}"
+        await run_child(runbook, request, key, f"{runbook} {request.subject}")
 
-    async def _fail(self, lot: ProvisionItem, error: DroverError, **news: Any) -> ProvisionedMachines:
-        """Stock runs out every day. People hear of anything else when it begins, and of every machine that failed."""
-        holdings = await self._note(lot, failure=Blocker.from_error(error), **news)
-        if error.code is Code.MACHINES_NOT_READY or (error.code is not Code.OUT_OF_STOCK and holdings.failures == 1):
-            title = f"Group {lot.owner} could not grow"
-            await self.notify(NotificationTopic.NEEDS_PERSON, title, error.cause, error.way_out, lot.owner)
-        return holdings
+    async def _record_failure(
+        self, item: ProvisionItem, error: DroverError, unwanted: ReleaseScope | None, earlier: list[str] | None = None
+    ) -> ProvisionedMachines:
+        """Start a back-off. Notify of every failed machine, and of a first failure unless the cloud is out of stock."""
+        held = await self._update_record(item, earlier=earlier, failure=Blocker.from_error(error), unwanted=unwanted)
+        if error.code is Code.MACHINES_NOT_READY or (error.code is not Code.OUT_OF_STOCK and held.failures == 1):
+            title = f"Group {item.owner} could not grow"
+            await self.notify(NotificationTopic.NEEDS_PERSON, title, error.cause, error.way_out, item.owner)
+        return held
 
-    async def _note(self, lot: ProvisionItem, **news: Any) -> ProvisionedMachines:
-        told = ProvisionUpdateInput(**dict(self._about(lot)), **news)
-        return await run_shielded(ProvisionActivities.note_purchase, told, "Record how the purchase stands")
+    async def _update_record(
+        self,
+        item: ProvisionItem,
+        *,
+        earlier: list[str] | None = None,
+        failure: Blocker | None = None,
+        unwanted: ReleaseScope | None = None,
+    ) -> ProvisionedMachines:
+        fields = dict(self._input(item))
+        update = payloads.ProvisionUpdateInput(**fields, earlier=earlier, failure=failure, unwanted=unwanted)
+        return await run_shielded(ProvisionActivities.note_purchase, update, "Record how the purchase stands")
 
-    async def _end(self) -> None:
-        for lot in {lot.owner: lot for lot in self._order.lots}.values():
-            await run_shielded(ProvisionActivities.end_purchase, self._about(lot), "End the purchase")
+    async def _close_records(self) -> None:
+        for item in {item.owner: item for item in self._request.lots}.values():
+            await run_shielded(ProvisionActivities.end_purchase, self._input(item), "End the purchase")
 
-    def _about(self, lot: ProvisionItem) -> ProvisionInput:
-        return ProvisionInput(target=self._target(lot), lot=lot, job=self._order.job)
+    def _input(self, item: ProvisionItem) -> payloads.ProvisionInput:
+        return payloads.ProvisionInput(target=self._target(item), lot=item, job=self._request.job)
 
-    def _target(self, lot: ProvisionItem) -> GroupTarget:
-        operation = current_operation().model_copy(update={"temporal": self._order.temporal})
-        return GroupTarget(operation=operation, by=AUTOSCALER_ACTOR, group=GroupRef(name=lot.group))
+    def _target(self, item: ProvisionItem) -> GroupTarget:
+        operation = current_operation().model_copy(update={"temporal": self._request.temporal})
+        return GroupTarget(operation=operation, by=AUTOSCALER_ACTOR, group=GroupRef(name=item.group))

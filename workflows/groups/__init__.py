@@ -1,1 +1,2 @@
-"""The modules for applying node groups."""
+"""The runbooks that apply a node group's manifest, and that request capacity for a managed group.
+Start with `apply.py`."""

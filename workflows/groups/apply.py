@@ -1,4 +1,4 @@
-"""Makes or changes a node group as its manifest says; or refuses it with every reason, before anything is done."""
+"""Creates or changes a node group as its manifest says, or refuses with every reason before doing anything."""
 
 from typing import Any
 
@@ -11,9 +11,9 @@ from drover.model.common.errors import DroverError
 from drover.model.common.temporal_names import APPLY_GROUP
 from drover.model.groups.payloads import ApplyPlanInput, GroupHistoryInput, GroupInput, PlanGroupInput, PoolChangeInput
 from drover.model.groups.requests import ApplyRequest
-from drover.model.groups.results import ApplyAction, ApplyResult, GroupPlan
+from drover.model.groups.results import ApplyAction, ApplyResult, GroupPlan, MachineView
 from drover.model.rollout.replace_payloads import RolloutProgress
-from drover.model.scaling.payloads import ScaleUpInput, ScaleUpProgress
+from drover.model.scaling.payloads import ScaleUpInput
 from workflows.common.calls import raise_if_cancelled, run_activity, run_shielded
 from workflows.common.continue_as_new import parse_run_input
 from workflows.common.rollback import rollback_on_failure
@@ -33,92 +33,84 @@ class ApplyGroup(Runbook):
             act = Rollout(self, request, progress).run if progress else self._apply
             return await self.preview_or_run(request, self._target, self._preview, act)
 
-    async def _plan(self) -> GroupPlan:
-        self.set_status("Planning")
-        request = self._request
-        proposal = PlanGroupInput(target=self._target, spec=request.spec, allow=request.allow)
-        proposal.initial_nodes, proposal.assumed = request.initial_nodes, request.assumed
-        proposal.delete_adopted_pool = request.delete_adopted_pool
-        return await run_activity(
-            ApplyActivities.plan_group, proposal, "Check the manifest against the cluster and the cloud"
-        )
-
     async def _preview(self) -> ApplyResult:
         return ApplyResult.preview(await self._plan())
 
     async def _apply(self) -> ApplyResult:
-        plan, growth = await self._plan(), ScaleUpProgress()
+        plan = await self._plan()
         if plan.blockers:
             raise plan.refusal()
         if plan.spec:
             self._request = self._request.model_copy(update={"spec": plan.spec})
         if plan.takes_back:
-            return await self._take_back(plan)
+            return await self._restore_and_apply(plan)
         if plan.roll:
-            return await Rollout(self, self._request, RolloutProgress(target=self._target, changes=plan.changes)).run(
-                plan
-            )
+            progress = RolloutProgress(target=self._target, changes=plan.changes)
+            return await Rollout(self, self._request, progress).run(plan)
         if plan.action is not ApplyAction.UNCHANGED:
             raise_if_cancelled()
             application = ApplyPlanInput(target=self._target, spec=self._request.spec, plan=plan)
             self._target.group = await run_shielded(ApplyActivities.record_group, application, "Record the NodeGroup")
-        if plan.creates_pool:
-            growth = await self._build(plan)
+        bought = await self._create_pool(plan.nodes) if plan.creates_pool else []
         if plan.pool and plan.pool.outdated:
-            await self._update()
-        message = ApplyResult.describe_plan(plan, "is")
+            await self._update_in_place()
         return ApplyResult(
             group=plan.group,
             action=plan.action,
-            message=message,
+            message=ApplyResult.describe_plan(plan, "is"),
             size=plan.nodes,
             changes=plan.changes,
-            bought=growth.bought,
+            bought=bought,
             warnings=plan.warnings,
         )
 
-    async def _take_back(self, plan: GroupPlan) -> ApplyResult:
-        """The group is recorded as it was, and the manifest is then applied to that."""
+    async def _plan(self) -> GroupPlan:
+        self.set_status("Planning")
+        options = self._request.model_dump(include={"allow", "delete_adopted_pool", "initial_nodes", "assumed"})
+        proposal = PlanGroupInput(target=self._target, spec=self._request.spec, **options)
+        summary = "Check the manifest against the cluster and the cloud"
+        return await run_activity(ApplyActivities.plan_group, proposal, summary)
+
+    async def _restore_and_apply(self, plan: GroupPlan) -> ApplyResult:
+        """Record the group as it was before its NodeGroup was deleted, and then apply the manifest to it."""
         proposal = PlanGroupInput(target=self._target, spec=self._request.spec)
         await run_activity(RestoreGroupActivities.take_back_group, proposal, "Record the NodeGroup as it was")
         result = await self._apply()
-        message, warnings = ApplyResult.describe_restore(plan, "took", result.message), plan.warnings + result.warnings
-        return result.model_copy(
-            update={"action": plan.action, "message": message, "warnings": list(dict.fromkeys(warnings))}
-        )
+        message = ApplyResult.describe_restore(plan, "took", result.message)
+        warnings = list(dict.fromkeys(plan.warnings + result.warnings))
+        return result.model_copy(update={"action": plan.action, "message": message, "warnings": warnings})
 
-    async def _update(self) -> None:
+    async def _create_pool(self, size: int) -> list[MachineView]:
+        target, deadline, bought = self._target, self.start_deadline(self._request.timeout), []
+
+        async def create() -> None:
+            change = PoolChangeInput(target=target, deadline=deadline())
+            await run_activity(ApplyActivities.create_pool, change, "Create the pool")
+
+        async with rollback_on_failure(self._undo_creation):
+            self.set_status("Creating the pool", ["the cloud reports it ready, usually within minutes"])
+            await self.run_when_not_halted(target, create)
+            if size:
+                first_nodes = ScaleUpInput.to_size(target, size, deadline(), new_pool=True)
+                bought = (await ScaleUp(self, first_nodes, deadline() - workflow.now()).run()).bought
+            await run_shielded(ApplyActivities.complete_group, GroupInput(target=target), "Mark the group complete")
+        return bought
+
+    async def _undo_creation(self, why: str) -> str:
+        self.set_status("Undoing")
+        entry = GroupHistoryInput(target=self._target, action="left-incomplete", detail=why)
+        try:
+            return await run_shielded(ApplyActivities.undo_group, entry, "Delete the pool, unless it has machines")
+        except DroverError as error:
+            return f"The undo failed too, and the group stays incomplete: {error.cause}"
+
+    async def _update_in_place(self) -> None:
         self.set_status("Changing the pool and its nodes in place", ["the cloud reports the pool ready"])
-        building = PoolChangeInput(target=self._target, deadline=workflow.now() + self._request.timeout)
+        change = PoolChangeInput(target=self._target, deadline=workflow.now() + self._request.timeout)
         try:
             await run_activity(
-                UpdateInPlaceActivities.update_in_place, building, "Change the pool and its nodes in place"
+                UpdateInPlaceActivities.update_in_place, change, "Change the pool and its nodes in place"
             )
         except DroverError as error:
             error.way_out = f"{error.way_out} The change is recorded: apply it again, or the old manifest.".strip()
             raise
-
-    async def _build(self, plan: GroupPlan) -> ScaleUpProgress:
-        target, deadline = self._target, self.start_deadline(self._request.timeout)
-        async with rollback_on_failure(self._undo):
-            self.set_status("Creating the pool", ["the cloud reports it ready, usually within minutes"])
-            await self.run_when_not_halted(
-                target,
-                lambda: run_activity(
-                    ApplyActivities.create_pool, PoolChangeInput(target=target, deadline=deadline()), "Create the pool"
-                ),
-            )
-            first_nodes = ScaleUpInput.to_size(target, plan.nodes, deadline(), new_pool=True)
-            growth = (
-                await ScaleUp(self, first_nodes, deadline() - workflow.now()).run() if plan.nodes else ScaleUpProgress()
-            )
-            await run_shielded(ApplyActivities.complete_group, GroupInput(target=target), "Mark the group complete")
-        return growth
-
-    async def _undo(self, why: str) -> str:
-        self.set_status("Undoing")
-        note = GroupHistoryInput(target=self._target, action="left-incomplete", detail=why)
-        try:
-            return await run_shielded(ApplyActivities.undo_group, note, "Delete the pool, unless it has machines")
-        except DroverError as error:
-            return f"The undo failed too, and the group stays incomplete: {error.cause}"

@@ -24,29 +24,28 @@ class RequestCapacity(Runbook):
             request = CapacityRequest.parse(*arguments)
             target = await self.find_group(request, f"Request capacity for {request.group}")
             wanted = "capacity" if request.count is None else pluralise(request.count, "node")
-            asking = f"{request.by or 'Someone'} asks for {wanted} in group {request.group}."
+            headline = f"{request.by or 'Someone'} asks for {wanted} in group {request.group}."
             if request.dry_run:
-                return RequestResult(group=request.group, message=f"Would wait for approval: {asking}", dry_run=True)
+                return RequestResult(group=request.group, message=f"Would wait for approval: {headline}", dry_run=True)
 
-            async def note(action: str, detail: str, by: str | None = None) -> None:
+            async def record(action: str, detail: str, by: str | None = None) -> None:
                 entry = GroupHistoryInput(target=target, action=f"capacity-{action}", detail=printable(detail), by=by)
                 await run_shielded(GroupActivities.note_on_group, entry, f"Record that it is {action}")
 
-            await note("requested", f"{wanted}: {request.comment}")
-            attached = [f"Attached: {each.name} ({len(each.data):,} bytes)" for each in request.attachments]
+            await record("requested", f"{wanted}: {request.comment}")
+            attached = [f"Attached: {file.name} ({len(file.data):,} bytes)" for file in request.attachments]
+            lines = [headline, *attached, *filter(None, request.comment.splitlines())]
             try:
-                verdict = await self.await_approval(
-                    request, [asking, *attached, *filter(None, request.comment.splitlines())]
-                )
+                decision = await self.await_approval(request, lines)
             except DroverError as denial:
-                said = denial.details if denial.code is Code.DENIED else {"reason": denial.cause, "by": ""}
-                await note("denied", said["reason"], said["by"])
+                details = denial.details if denial.code is Code.DENIED else {"reason": denial.cause, "by": ""}
+                await record("denied", details["reason"], details["by"])
                 raise
             except asyncio.CancelledError:
-                await note("withdrawn", "")
+                await record("withdrawn", "")
                 raise
-            await note("approved", verdict.reason, verdict.by)
-            by, why = f" by {verdict.by}" * bool(verdict.by), f": {verdict.reason}" * bool(verdict.reason)
+            await record("approved", decision.reason, decision.by)
+            by, why = f" by {decision.by}" if decision.by else "", f": {decision.reason}" if decision.reason else ""
             message = f"The request for {wanted} is approved{by}{why}. The group's owner supplies the machines."
             self.set_status(message)
-            return RequestResult(group=request.group, message=message, size=request.count, approved_by=verdict.by)
+            return RequestResult(group=request.group, message=message, size=request.count, approved_by=decision.by)
