@@ -1,4 +1,4 @@
-"""Decides what to buy, and records that before anything is bought."""
+"""Decides which nodes to provision, and records the decision before any is requested."""
 
 import time
 from collections import defaultdict
@@ -16,49 +16,46 @@ from drover.model.nodes.record import Operation
 from drover.plan.autoscaling.scale_up import plan_provisioning
 from drover.plan.autoscaling.scopes import autoscaling_scopes
 
-_CACHES_LAG = timedelta(seconds=10)
-_ORDERS_AT_ONCE = 100
+_CACHE_LAG = timedelta(seconds=10)
+_MAX_REQUESTS = 100
 
 
 class AutoscaleActivities(Activities):
     @activity.defn(name="decide_purchases")
     async def decide_purchases(self, operation: Operation) -> list[ProvisionRequest]:
-        """One decision is made at a time, as its workflow has a fixed id; and each sees all that were before it."""
+        """Decide and record. The workflow's fixed id makes decisions run one at a time, so each sees those before."""
         deps = self._deps
         operation = deps.liveness.with_namespace_id(operation)
         with limit_retries():
             deps.cache.require_current()
             await deps.groups.refresh()
-            for group in list(deps.fleet.groups):  # an earlier attempt's, which nothing has started
-                if any(each.decided_by == operation for each in group.status.autoscaler.purchases):
-                    await deps.groups.edit(group.ref, partial(_record, operation, []))
+            for group in list(deps.fleet.groups):  # Drop an earlier attempt's records, for which nothing was started.
+                if any(record.decided_by == operation for record in group.status.autoscaler.purchases):
+                    await deps.groups.edit(group.ref, partial(_replace_records, operation, []))
             await self._read_new_nodes()
-            estates = autoscaling_scopes(deps.fleet, deps.settings.autoscaling)
-            orders = plan_provisioning(deps.fleet, estates, time.time()).requests[:_ORDERS_AT_ONCE]
+            scopes = autoscaling_scopes(deps.fleet, deps.settings.autoscaling)
+            requests = plan_provisioning(deps.fleet, scopes, time.time()).requests[:_MAX_REQUESTS]
             by_owner: defaultdict[str, list[ProvisionRecord]] = defaultdict(list)
-            for number, order in enumerate(orders):
-                key = f"{order.lots[0].group}-{operation.key[:8]}-{number}"
-                order.id, order.temporal = operation_id(deps.settings.task_queue, "buy", key), operation.temporal
-                for lot in order.lots:
-                    fields = lot.model_dump(include={"group", "zone", "nodes"})
-                    by_owner[lot.owner].append(
-                        ProvisionRecord(id=order.id, decided_by=operation, job=order.job, **fields)
-                    )
-            for owner, purchases in by_owner.items():
-                await deps.groups.edit(GroupRef(name=owner), partial(_record, operation, purchases))
-            return orders
+            for number, request in enumerate(requests):
+                key = f"{request.lots[0].group}-{operation.key[:8]}-{number}"
+                request.id, request.temporal = operation_id(deps.settings.task_queue, "buy", key), operation.temporal
+                for item in request.lots:
+                    fields = item.model_dump(include={"group", "zone", "nodes"})
+                    record = ProvisionRecord(id=request.id, decided_by=operation, job=request.job, **fields)
+                    by_owner[item.owner].append(record)
+            for owner, records in by_owner.items():
+                await deps.groups.edit(GroupRef(name=owner), partial(_replace_records, operation, records))
+            return requests
 
     async def _read_new_nodes(self) -> None:
-        """Another worker may have seen them arrive, and ended their purchase, before this one's cache shows them."""
-        deps = self._deps
-        for estate in autoscaling_scopes(deps.fleet, deps.settings.autoscaling):
-            ended = [estate.status.arrived_at, *(entry.at for entry in estate.owner.status.history[-1:])]
-            if any(at and now() - at < _CACHES_LAG for at in ended):
-                await deps.nodes.read_by_selector(
-                    ",".join(f"{key}={value}" for key, value in estate.owner.selector.items())
-                )
+        """Read nodes that just joined. Another worker may have closed their request before this cache shows them."""
+        for scope in autoscaling_scopes(self._deps.fleet, self._deps.settings.autoscaling):
+            ended = [scope.status.arrived_at, *(entry.at for entry in scope.owner.status.history[-1:])]
+            if any(at and now() - at < _CACHE_LAG for at in ended):
+                selector = ",".join(f"{key}={value}" for key, value in scope.owner.selector.items())
+                await self._deps.nodes.read_by_selector(selector)
 
 
-def _record(operation: Operation, purchases: list[ProvisionRecord], _: Group, status: GroupStatus) -> None:
-    others = [each for each in status.autoscaler.purchases if each.decided_by != operation]
-    status.autoscaler.purchases = [*others, *purchases]
+def _replace_records(operation: Operation, records: list[ProvisionRecord], _: Group, status: GroupStatus) -> None:
+    others = [record for record in status.autoscaler.purchases if record.decided_by != operation]
+    status.autoscaler.purchases = [*others, *records]

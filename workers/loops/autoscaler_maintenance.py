@@ -1,4 +1,4 @@
-"""What the autoscaler does besides buying. Each step is safe to do twice, and writes only what has changed."""
+"""The autoscaler's work other than provisioning. Each task is safe to repeat, and writes only what has changed."""
 
 import time
 from collections.abc import Awaitable, Callable, Iterable
@@ -29,89 +29,86 @@ from drover.plan.autoscaling.scopes import AutoscalingScope, autoscaling_scopes
 from drover.temporal.starting import start_workflow
 
 MaintenanceTask = Callable[[], Awaitable[object]]
-_WRITES_A_LOOK = 50  # of each kind
-_CLAIMS_WITHIN = 10  # seconds from a release's start
-_EVENTS_LAST = 1800  # a pod is told again before Kubernetes, after an hour, drops the Event
+_MAX_WRITES = 50  # This limits each kind of write in one pass.
+_CLAIM_SECONDS = 10  # A release claims its node within this time of starting.
+_EVENT_SECONDS = 1800  # A pod's Event is published again before Kubernetes drops it, which it does after an hour.
 _FUTILE_FOR = timedelta(hours=1)
-_FUTILE_KEPT = 200
+_MAX_FUTILE = 200
 
 
 class AutoscalerMaintenance:
     def __init__(self, deps: Dependencies) -> None:
         self._deps = deps
         self._seemed_idle: set[str] = set()
-        self._releasing: dict[tuple[str, int], float] = {}  # when each was started, by UID and attempt
-        self._told: set[tuple[str, str, int]] = set()
-        self._tidied_at = 0.0
-        self._loaded: set[str] = set()
+        self._releasing: dict[tuple[str, int], float] = {}  # When each release started, by node UID and attempt.
+        self._published: set[tuple[str, str, int]] = set()
+        self._cleaned_at = 0.0
+        self._loaded_accounts: set[str] = set()
 
-    def due_tasks(self, decision: ScaleUpDecision) -> list[MaintenanceTask]:
+    def take_due_tasks(self, decision: ScaleUpDecision) -> list[MaintenanceTask]:
+        """Return the tasks that are due. The caller must run them, because some are not returned again."""
         deps = self._deps
-        estates = autoscaling_scopes(deps.fleet, deps.settings.autoscaling)
-        chores = [*self._label_nodes(estates), *self._note_likenesses(estates), *self._tell_pods(decision)]
-        chores += self._watch_idle_nodes(estates, decision)
-        if time.monotonic() >= self._tidied_at + deps.settings.cleanup_interval.total_seconds():
-            self._tidied_at = time.monotonic()
-            chores += [partial(self._tidy_purchases, it) for it in deps.fleet.groups if it.status.autoscaler.purchases]
-            chores += [partial(self._keep_gpu_pool, each) for each in estates if each.owner.status.menu]
-        unloaded = {it.account for each in estates if (it := each.owner.status.pool or each.owner.status.menu)}
-        chores += [partial(self._load_sdk, account) for account in unloaded - self._loaded]
-        return chores
+        scopes = autoscaling_scopes(deps.fleet, deps.settings.autoscaling)
+        tasks = [*self._label_nodes(scopes), *self._store_templates(scopes), *self._publish_events(decision)]
+        tasks += self._idle_node_tasks(scopes, decision)
+        if time.monotonic() >= self._cleaned_at + deps.settings.cleanup_interval.total_seconds():
+            self._cleaned_at = time.monotonic()
+            tasks += [partial(self._close_orphaned_requests, group) for group in deps.fleet.groups]
+            tasks += [partial(self._sync_gpu_pool, scope) for scope in scopes if scope.owner.status.menu]
+        accounts = {pool.account for scope in scopes if (pool := scope.owner.status.pool or scope.owner.status.menu)}
+        return tasks + [partial(self._load_sdk, account) for account in accounts - self._loaded_accounts]
 
     async def _load_sdk(self, account: str) -> None:
-        """Its import takes seconds, for which the first pod should not wait."""
-        self._loaded.add(account)
+        """Import the cloud's SDK now. That takes seconds, which the first pending pod should not have to wait."""
+        self._loaded_accounts.add(account)
         await self._deps.clouds.choose_account(account).traits()
 
-    def _label_nodes(self, estates: list[AutoscalingScope]) -> Iterable[MaintenanceTask]:
-        """Those of an adopted pool join without the labels that pods choose by."""
-        lacking = [each for estate in estates for each in missing_labels(self._deps.fleet, estate)]
-        for node, labels in lacking[:_WRITES_A_LOOK]:
+    def _label_nodes(self, scopes: list[AutoscalingScope]) -> Iterable[MaintenanceTask]:
+        """Label the nodes of adopted pools, which join without the labels that pods select by."""
+        unlabelled = [missing for scope in scopes for missing in missing_labels(self._deps.fleet, scope)]
+        for node, labels in unlabelled[:_MAX_WRITES]:
             patch = {"metadata": {"uid": node.uid, "labels": labels}}
             yield partial(self._deps.cache.client.patch, NODES.path_of(node), patch)
 
-    def _note_likenesses(self, estates: list[AutoscalingScope]) -> Iterable[MaintenanceTask]:
-        def note(seen: dict[str, NodeTemplate], _: Group, status: GroupStatus) -> None:
-            status.autoscaler.likenesses = seen
+    def _store_templates(self, scopes: list[AutoscalingScope]) -> Iterable[MaintenanceTask]:
+        def store(templates: dict[str, NodeTemplate], _: Group, status: GroupStatus) -> None:
+            status.autoscaler.likenesses = templates
 
-        for estate in estates:
-            known = estate.status.likenesses
-            seen = {name: observe_template(group, estate.nodes[name]) for name, group in estate.groups.items()}
-            if (kept := {name: it for name, new in seen.items() if (it := new or known.get(name))}) != known:
-                yield partial(self._deps.groups.edit, estate.owner.ref, partial(note, kept))
+        for scope in scopes:
+            stored = scope.status.likenesses
+            seen = {name: observe_template(group, scope.nodes[name]) for name, group in scope.groups.items()}
+            if (templates := {name: latest for name in seen if (latest := seen[name] or stored.get(name))}) != stored:
+                yield partial(self._deps.groups.edit, scope.owner.ref, partial(store, templates))
 
-    def _tell_pods(self, decision: ScaleUpDecision) -> Iterable[MaintenanceTask]:
-        period = int(time.time() // _EVENTS_LAST)
-        due = {(pod.uid, why, period): pod for why, pods in decision.unschedulable for pod in pods}
-        self._told &= due.keys()
-        for key in [key for key in due if key not in self._told][:_WRITES_A_LOOK]:
-            self._told.add(key)
-            yield partial(publish_pod_warning, self._deps.cache.client, due[key], "NoGroupFits", key[1], str(period))
+    def _publish_events(self, decision: ScaleUpDecision) -> Iterable[MaintenanceTask]:
+        period = int(time.time() // _EVENT_SECONDS)
+        due = {(pod.uid, why, period): (pod, why) for why, pods in decision.unschedulable for pod in pods}
+        self._published &= due.keys()
+        for key in [key for key in due if key not in self._published][:_MAX_WRITES]:
+            self._published.add(key)
+            pod, why = due[key]
+            yield partial(publish_pod_warning, self._deps.cache.client, pod, "NoGroupFits", why, str(period))
 
-    def _watch_idle_nodes(
-        self, estates: list[AutoscalingScope], decision: ScaleUpDecision
-    ) -> Iterable[MaintenanceTask]:
+    def _idle_node_tasks(self, scopes: list[AutoscalingScope], decision: ScaleUpDecision) -> Iterable[MaintenanceTask]:
         deps, now = self._deps, datetime.now(UTC)
-        idle = {node.uid for node in deps.fleet.nodes if node.record.idle_since}
-        self._releasing = {key: at for key, at in self._releasing.items() if key[0] in idle}
-        starting = {uid for (uid, _), at in self._releasing.items() if time.monotonic() < at + _CLAIMS_WITHIN}
-        terms = IdlePlanInputs(now, deps.settings.budget, decision.pending_by_node, starting, self._releasing)
-        plan = plan_idle_nodes(deps.fleet, estates, terms)
-        # A node between two pods is not worth two writes.
-        still = [node for node in plan.newly_idle if node.uid in self._seemed_idle]
+        idle_uids = {node.uid for node in deps.fleet.nodes if node.record.idle_since}
+        self._releasing = {(uid, attempt): at for (uid, attempt), at in self._releasing.items() if uid in idle_uids}
+        starting = {uid for (uid, _), at in self._releasing.items() if time.monotonic() < at + _CLAIM_SECONDS}
+        inputs = IdlePlanInputs(now, deps.settings.budget, decision.pending_by_node, starting, self._releasing)
+        plan = plan_idle_nodes(deps.fleet, scopes, inputs)
+        # A node is marked only when two passes find it idle, so that a gap between two pods causes no writes.
+        still_idle = [node for node in plan.newly_idle if node.uid in self._seemed_idle]
         self._seemed_idle = {node.uid for node in plan.newly_idle}
-        yield from (partial(self._mark, node, now) for node in still[:_WRITES_A_LOOK])
-        yield from (partial(self._mark, node, None) for node in plan.no_longer_idle)
-        yield from (partial(self._release, each) for each in plan.releases)
-        untold = [
-            (idle, why) for idle, why in plan.kept_for_local_data if not idle.node.record.has_entry(_kept_key(why))
-        ]
-        yield from (partial(self._tell_of_data, idle, why) for idle, why in untold[:_WRITES_A_LOOK])
-        for estate in estates:
-            if origins := plan.futile.get(estate.owner.name):
-                yield partial(deps.groups.edit, estate.owner.ref, partial(_note_futile, origins, now))
+        yield from (partial(self._set_idle_since, node, now) for node in still_idle[:_MAX_WRITES])
+        yield from (partial(self._set_idle_since, node, None) for node in plan.no_longer_idle)
+        yield from (partial(self._release, release) for release in plan.releases)
+        new = [(idle, why) for idle, why in plan.kept_for_local_data if not idle.node.record.has_entry(_kept_key(why))]
+        yield from (partial(self._notify_of_local_data, idle, why) for idle, why in new[:_MAX_WRITES])
+        for scope in scopes:
+            if owners := plan.futile.get(scope.owner.name):
+                yield partial(deps.groups.edit, scope.owner.ref, partial(_record_futile, owners, now))
 
-    async def _mark(self, node: Node, since: datetime | None) -> None:
+    async def _set_idle_since(self, node: Node, since: datetime | None) -> None:
         def write(_: Node, record: NodeRecord) -> None:
             record.idle_since = since and (record.idle_since or since)
 
@@ -135,8 +132,8 @@ class AutoscalerMaintenance:
         await self._start(RELEASE_NODE, "release-idle", key, request)
         self._releasing[node.uid, release.attempt] = time.monotonic()
 
-    async def _tell_of_data(self, idle: IdleRelease, why: Blocker) -> None:
-        """Tell people, once, that an idle node is still paid for because only they may give its data up."""
+    async def _notify_of_local_data(self, idle: IdleRelease, why: Blocker) -> None:
+        """Notify people, once, that an idle node is still billed because only a person may discard its data."""
         node, moment = idle.node, datetime.now(UTC)
         message = Message(
             key=f"{node.uid}-{_kept_key(why)}",
@@ -152,19 +149,19 @@ class AutoscalerMaintenance:
         entry = Entry(key=_kept_key(why), at=moment, action="needs-person", detail=why.cause, by=AUTOSCALER_ACTOR)
         await self._deps.nodes.edit_unless_gone(node.ref, lambda _, record: record.add_entry(entry))
 
-    async def _tidy_purchases(self, owner: Group) -> None:
-        """Those whose workflow was terminated, or never started."""
+    async def _close_orphaned_requests(self, owner: Group) -> None:
+        """Close the records of node requests whose workflow was terminated or never started."""
         liveness = self._deps.liveness
-        for purchase in owner.status.autoscaler.purchases:
-            if await liveness.is_closed(purchase.decided_by) and not await liveness.is_running(purchase.id):
-                await close_provision_record(self._deps, owner.ref, purchase.id)
+        for record in owner.status.autoscaler.purchases:
+            if await liveness.is_closed(record.decided_by) and not await liveness.is_running(record.id):
+                await close_provision_record(self._deps, owner.ref, record.id)
 
-    async def _keep_gpu_pool(self, estate: AutoscalingScope) -> None:
-        deps, owner, menu = self._deps, estate.owner, estate.owner.status.menu
+    async def _sync_gpu_pool(self, scope: AutoscalingScope) -> None:
+        deps, owner, menu = self._deps, scope.owner, scope.owner.status.menu
         assert menu
-        hour = int(time.time() // 3600)  # what fails is tried again in the next
-        for runbook, verb, key, request in [] if await deps.halt.read_cached() else child_group_operations(estate):
-            await self._start(runbook, verb, f"{key}-{hour}", request)
+        hour = int(time.time() // 3600)  # The hour is part of the id, so a failed operation is retried hourly.
+        for operation in [] if await deps.halt.read_cached() else child_group_operations(scope):
+            await self._start(operation.runbook, operation.verb, f"{operation.key}-{hour}", operation.request)
         if datetime.now(UTC) >= menu.read_at + deps.settings.catalog_max_age and not owner.status.deletion:
             catalog = await deps.clouds.choose_account(menu.account).catalog(menu.region)
 
@@ -184,7 +181,7 @@ def _kept_key(why: Blocker) -> str:
     return f"kept-{fingerprint(why.cause)}"
 
 
-def _note_futile(origins: set[str], now: datetime, _: Group, status: GroupStatus) -> None:
-    running = {origin: until for origin, until in status.autoscaler.futile.items() if until > now}
-    added = dict.fromkeys(sorted(origins - running.keys()), now + _FUTILE_FOR)
-    status.autoscaler.futile = dict([*running.items(), *added.items()][-_FUTILE_KEPT:])
+def _record_futile(owners: set[str], now: datetime, _: Group, status: GroupStatus) -> None:
+    running = {uid: until for uid, until in status.autoscaler.futile.items() if until > now}
+    added = dict.fromkeys(sorted(owners - running.keys()), now + _FUTILE_FOR)
+    status.autoscaler.futile = dict([*running.items(), *added.items()][-_MAX_FUTILE:])

@@ -1,1 +1,2 @@
-"""What an autoscaled group buys for pending pods, and which idle nodes it gives back."""
+"""Decides which nodes an autoscaled group provisions for pending pods, and which idle nodes it releases.
+Start with `scopes.py`, and then `scale_up.py` and `scale_down.py`."""

@@ -1,4 +1,4 @@
-"""For how long a group is passed over after a purchase has failed."""
+"""How long the autoscaler avoids a group after a node request has failed."""
 
 from datetime import datetime, timedelta
 
@@ -7,40 +7,34 @@ from drover.model.autoscaling.status import AutoscalerStatus, BackOff, Provision
 from drover.model.common.text import shorten
 from drover.model.drain.plan import Blocker
 
-_MOST_DOUBLINGS = 5
+_MAX_DOUBLINGS = 5
 _FORGOTTEN_AFTER = timedelta(hours=3)
 
 
 def find_back_off(status: AutoscalerStatus, group: str, zone: str) -> BackOff | None:
-    return next((each for each in status.back_offs if (each.group, each.zone) == (group, zone)), None)
+    return next((back_off for back_off in status.back_offs if (back_off.group, back_off.zone) == (group, zone)), None)
 
 
 def record_back_off(
     status: AutoscalerStatus,
-    lot: ProvisionItem,
+    item: ProvisionItem,
     failure: Blocker,
-    first: timedelta,
+    first_delay: timedelta,
     now: datetime,
     job: str = "",
     spare: int = 0,
 ) -> None:
-    """Purchases that fail together count as one failure."""
-    status.back_offs = [each for each in status.back_offs if now < each.until + _FORGOTTEN_AFTER]
-    last = find_back_off(status, lot.group, lot.zone)
+    """Start or extend a back-off. Requests that fail during the same back-off count as one failure."""
+    status.back_offs = [back_off for back_off in status.back_offs if now < back_off.until + _FORGOTTEN_AFTER]
+    last = find_back_off(status, item.group, item.zone)
     failures = last.failures + (last.until <= now) if last else 1
-    pause = BackOff(
-        group=lot.group,
-        zone=lot.zone,
-        until=now + first * 2 ** min(failures - 1, _MOST_DOUBLINGS),
-        failures=failures,
-        cause=shorten(f"{failure.code}: {failure.cause}", 300),
-        job=job,
-        spare=spare,
-    )
-    status.back_offs = [*(each for each in status.back_offs if each is not last), pause]
+    until = now + first_delay * 2 ** min(failures - 1, _MAX_DOUBLINGS)
+    cause = shorten(f"{failure.code}: {failure.cause}", 300)
+    new = BackOff(group=item.group, zone=item.zone, until=until, failures=failures, cause=cause, job=job, spare=spare)
+    status.back_offs = [*(back_off for back_off in status.back_offs if back_off is not last), new]
 
 
-def clear_expired_back_off(status: AutoscalerStatus, purchase: ProvisionRecord, now: datetime) -> None:
-    """After a purchase that worked. A pause that still runs is for a failure since, or for a larger job."""
-    if (last := find_back_off(status, purchase.group, purchase.zone)) and last.until <= now:
+def clear_expired_back_off(status: AutoscalerStatus, record: ProvisionRecord, now: datetime) -> None:
+    """Forget past failures after a success. A back-off that still runs is for a later failure or a larger job."""
+    if (last := find_back_off(status, record.group, record.zone)) and last.until <= now:
         status.back_offs.remove(last)

@@ -1,4 +1,4 @@
-"""The devices that a node which has not been bought yet will offer through DRA."""
+"""Predicts the devices that a future node will offer through DRA."""
 
 from drover.model.clouds.hardware import MachineType
 from drover.model.cluster.devices import Device, devices_for_new_node
@@ -6,12 +6,12 @@ from drover.model.cluster.fleet import Fleet
 from drover.model.common.enums import Vendor
 from drover.model.common.marks import INSTANCE_TYPE
 
-_DRIVERS = {Vendor.NVIDIA: ("gpu.nvidia.com", "gpu"), Vendor.AMD: ("gpu.amd.com", "amdgpu")}  # with a card's `type`
+_DRIVERS = {Vendor.NVIDIA: ("gpu.nvidia.com", "gpu"), Vendor.AMD: ("gpu.amd.com", "amdgpu")}  # Name, and card `type`.
 _GIB = 2**30
 
 
 def predict_devices(fleet: Fleet, machine: MachineType) -> tuple[Device, ...]:
-    """For a group that has had no node: those of another node of that type, or whole cards from the vendor's driver."""
+    """Return the devices of another node of this machine type, or else whole cards from the vendor's driver."""
     for name in fleet.dra.slices.index_values("node"):
         node = fleet.nodes.get(name)
         if node and node.gpu_devices and node.labels.get(INSTANCE_TYPE, "").lower() == machine.name.lower():

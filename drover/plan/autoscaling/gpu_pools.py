@@ -1,4 +1,4 @@
-"""A GPU pool has no machines of its own. Each kind of machine that it buys gets an ordinary group, its part."""
+"""A GPU pool has no machines of its own. Each kind of machine that it provisions gets an ordinary child group."""
 
 import re
 from collections.abc import Iterator
@@ -14,25 +14,32 @@ from drover.model.groups.spec import MAX_NODES, GroupSpec
 from drover.model.groups.status import Group
 from drover.plan.nodes.labels import pool_labels
 
-# A part that differs in no more than these is still the same part.
+# A change to these fields updates a child group. Any other change gives the GPU pool new child groups.
 IN_PLACE_FIELDS = {"max_nodes", "budget", "automation", "surge", "cache_paths"}
 _NOT_INHERITED = {"gpu_pool", "gpu_limit", "autoscaling", "account", "provider", "region", "availability_zones"}
 
 
 @dataclass(frozen=True)
 class ChildGroup:
-    """Whether or not its group exists yet."""
+    """A group that a GPU pool may use, whether or not it exists yet."""
 
     owner: Group
     name: str
     machine_type: MachineType
     capacity: Capacity
     zones: list[str]
-    multi_zone_group: str = ""  # for a part that keeps to one zone: the part that spans them all
+    multi_zone_group: str = ""  # For a single-zone child group, the name of the one that spans all the zones.
 
     @cached_property
     def spec(self) -> GroupSpec:
-        return child_group_spec(self.owner, self.machine_type, self.capacity, self.zones)
+        owner, menu, gpu = self.owner, self.owner.status.menu, self.machine_type.gpu
+        assert menu
+        assert gpu
+        location = {"account": menu.account, "region": menu.region, "availability_zones": self.zones}
+        own = {"machine_types": [self.machine_type.name], "capacity_type": self.capacity, "part_of": owner.name}
+        max_nodes = owner.spec.cap_by_gpu_limit(MAX_NODES, gpu.count) if owner.spec.gpu_limit else 0
+        bounds = {"min_nodes": 0, "max_nodes": max(1, max_nodes)}
+        return owner.spec.model_copy(update={**dict.fromkeys(_NOT_INHERITED), **location, **own, **bounds})
 
     @cached_property
     def pool(self) -> PoolSpec:
@@ -51,39 +58,28 @@ class ChildGroup:
 
 
 def child_groups_of(owner: Group) -> Iterator[ChildGroup]:
-    """All that it may buy. A pod that needs one zone gets a part there, unless the cloud can be told the zone."""
+    """Yield every possible child group. Single-zone ones are needed only where the cloud cannot be given a zone."""
     menu, wanted = owner.status.menu, owner.spec.gpu_pool
     if not (menu and wanted):
         return
     inherited = owner.spec.model_dump_json(exclude=_NOT_INHERITED | IN_PLACE_FIELDS, exclude_defaults=True)
 
-    def part(machine: MachineType, capacity: Capacity, zones: list[str], within: str = "") -> ChildGroup:
-        mark = fingerprint(f"{owner.name} {menu.account} {menu.region} {machine.name} {capacity} {zones} {inherited}")
-        words = [owner.name, machine.name.removeprefix("Standard_"), *["spot"] * (capacity is Capacity.SPOT)]
-        return ChildGroup(owner, _name(words, mark, menu.name_pattern), machine, capacity, zones, within)
+    def child(machine: MachineType, capacity: Capacity, zones: list[str], within: str = "") -> ChildGroup:
+        digest = fingerprint(f"{owner.name} {menu.account} {menu.region} {machine.name} {capacity} {zones} {inherited}")
+        parts = [owner.name, machine.name.removeprefix("Standard_"), *(["spot"] if capacity is Capacity.SPOT else [])]
+        return ChildGroup(owner, _name(parts, digest, menu.name_pattern), machine, capacity, zones, within)
 
     for machine in menu.machine_types:
         zones = [zone for zone in menu.zones if zone in machine.zones]
         for capacity in wanted.capacity_types:
-            yield (spanning := part(machine, capacity, zones))
+            yield (spanning := child(machine, capacity, zones))
             if len(zones) > 1 and not conventions_of(owner.status.provider).can_choose_zone:
-                yield from (part(machine, capacity, [zone], spanning.name) for zone in zones)
+                yield from (child(machine, capacity, [zone], spanning.name) for zone in zones)
 
 
-def child_group_spec(owner: Group, machine: MachineType, capacity: Capacity, zones: list[str]) -> GroupSpec:
-    menu = owner.status.menu
-    assert menu
-    assert machine.gpu
-    place = {"account": menu.account, "region": menu.region, "availability_zones": zones}
-    own = {"machine_types": [machine.name], "capacity_type": capacity, "part_of": owner.name}
-    most = owner.spec.cap_by_gpu_limit(MAX_NODES, machine.gpu.count) if owner.spec.gpu_limit else 0
-    bounds = {"min_nodes": 0, "max_nodes": max(1, most)}
-    return owner.spec.model_copy(update={**dict.fromkeys(_NOT_INHERITED), **place, **own, **bounds})
-
-
-def _name(words: list[str], mark: str, pattern: str) -> str:
-    """As telling as the cloud allows."""
-    telling = re.sub(r"[^a-z0-9]+", "-", "-".join(words).lower())
-    short = re.sub(r"^[0-9]+|-", "", words[0])[:5] or "gpu"
-    names = (f"{telling}-{mark[:5]}", f"{telling[:30].rstrip('-')}-{mark[:7]}", f"{short}{mark[:7]}")
+def _name(parts: list[str], digest: str, pattern: str) -> str:
+    """Return the most descriptive name that the cloud allows."""
+    full = re.sub(r"[^a-z0-9]+", "-", "-".join(parts).lower())
+    short = re.sub(r"^[0-9]+|-", "", parts[0])[:5] or "gpu"
+    names = (f"{full}-{digest[:5]}", f"{full[:30].rstrip('-')}-{digest[:7]}", f"{short}{digest[:7]}")
     return next((name for name in names if len(name) < 64 and re.fullmatch(pattern, name)), names[-1])

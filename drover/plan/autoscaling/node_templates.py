@@ -1,6 +1,6 @@
-"""What a node that has not been bought yet will look like."""
+"""Predicts the labels, taints and capacity of a node that has not been provisioned yet."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from heapq import nsmallest
 
@@ -24,37 +24,35 @@ from drover.plan.nodes.labels import hardware_labels
 ZONE_LABEL = "topology.kubernetes.io/zone"
 _ZONE_KEYS = (ZONE_LABEL, "failure-domain.beta.kubernetes.io/zone")
 _VOLUME_ZONE_KEYS = {conventions_of(cloud).volume_zone_label for cloud in Cloud}
-_OF_ONE_NODE = {marks.HOSTNAME, marks.STAGE, marks.ARRIVED, marks.AUTOMATION, *_ZONE_KEYS, *_VOLUME_ZONE_KEYS}
+_PER_NODE_LABELS = {marks.HOSTNAME, marks.STAGE, marks.ARRIVED, marks.AUTOMATION, *_ZONE_KEYS, *_VOLUME_ZONE_KEYS}
 _SAMPLES = 20
 _GIB = 2**30
-# What a kubelet keeps for itself, by GKE's formula: so much of the first so many units, and so on.
+# GKE's formula for what a kubelet reserves. Each pair is a number of units and the share of them that is reserved.
 _RESERVED_GIB = ((4, 0.25), (4, 0.2), (8, 0.1), (112, 0.06), (10**9, 0.02))
 _RESERVED_CPUS = ((1, 0.06), (1, 0.01), (2, 0.005), (10**9, 0.0025))
-_ANY_DISK_GB = 65_536  # where the cloud chooses, the first node will tell
-_PODS = 110
+_ANY_DISK_GB = 65_536  # Where the cloud chooses the size, assume a large disk until the first node is seen.
+_DEFAULT_MAX_PODS = 110
 
 
 def observe_template(group: Group, nodes: Sequence[Node]) -> NodeTemplate | None:
-    """What its oldest working nodes have in common."""
+    """Return what the group's oldest working nodes have in common."""
     oldest = nsmallest(4 * _SAMPLES, nodes, key=lambda node: (node.created, node.name))
-    samples = [
-        it for it in oldest if group.pool_for_labels(it.labels) is group.status.pool and is_in_service(group, it)
-    ][:_SAMPLES]
+    current = (node for node in oldest if group.pool_for_labels(node.labels) is group.status.pool)
+    samples = [node for node in current if is_in_service(group, node)][:_SAMPLES]
     if not (samples and group.status.pool):
         return None
-    first = samples[0]
-    shared = {key: value for key, value in first.labels.items() if all(it.labels.get(key) == value for it in samples)}
+    labels = {key: value for key, value in samples[0].labels.items() if key not in _PER_NODE_LABELS}
     return NodeTemplate(
         of=pool_fingerprint(group.status.pool),
-        labels={key: value for key, value in shared.items() if key not in _OF_ONE_NODE},
-        allocatable={name: min(it.allocatable.get(name, 0) for it in samples) for name in first.allocatable},
+        labels={key: value for key, value in labels.items() if all(node.labels.get(key) == value for node in samples)},
+        allocatable={name: min(node.allocatable.get(name, 0) for node in samples) for name in samples[0].allocatable},
         devices=devices_for_new_node(min(samples, key=lambda sample: len(sample.devices)).devices),
     )
 
 
-def missing_labels(fleet: Fleet, estate: AutoscalingScope) -> Iterator[tuple[Node, dict[str, str]]]:
-    for name, group in estate.groups.items():
-        for node in estate.nodes[name]:
+def missing_labels(fleet: Fleet, scope: AutoscalingScope) -> Iterator[tuple[Node, dict[str, str]]]:
+    for name, group in scope.groups.items():
+        for node in scope.nodes[name]:
             if marks.CAPACITY_TYPE in node.labels or fleet.group_kind_of(node) is not GroupKind.CUSTOMER:
                 continue
             if pool := group.pool_for_labels(node.labels):
@@ -62,12 +60,12 @@ def missing_labels(fleet: Fleet, estate: AutoscalingScope) -> Iterator[tuple[Nod
 
 
 def pool_fingerprint(pool: PoolSpec) -> str:
-    types = [each.name for each in pool.machine_types]
+    types = [machine.name for machine in pool.machine_types]
     return fingerprint(repr((pool.name, types, sorted(pool.labels.items()), pool.spec.image, pool.spec.disk.size_gb)))
 
 
 def zone_label(pool: PoolSpec, zone: str) -> str:
-    """Azure's API says `1` where its Nodes say `eastus-1`."""
+    """Return the zone as Nodes spell it. Azure's API says `1` where its Nodes say `eastus-1`."""
     return zone if not zone or zone.startswith(pool.region) else f"{pool.region}-{zone}"
 
 
@@ -79,32 +77,27 @@ def predict_nodes(
     seen: NodeTemplate | None,
     rules: Autoscaling | None,
 ) -> dict[str, list[Node]]:
-    """By zone, one for each machine type that the cloud may choose. Nothing if the hardware is unknown."""
+    """Return, by zone, a node for each machine type that the cloud may choose, or none if the hardware is unknown."""
     rules, types, conventions = rules or Autoscaling(), pool.machine_types, conventions_of(cloud)
-    kept = [taint.model_dump(mode="json") for taint in taints]
-    kept += conventions.spot_taints if pool.spec.capacity_type is Capacity.SPOT else ()  # sure before a pool exists
-    seen_labels, seen_room = (seen.labels, seen.allocatable) if seen else ({}, {})
-    seen_devices = seen.devices if seen else ()
-    nodes = []
+    node_taints = [taint.model_dump(mode="json") for taint in taints]
+    node_taints += conventions.spot_taints if pool.spec.capacity_type is Capacity.SPOT else ()  # Known without a pool.
+    observed = Node(name="", uid="", taints=node_taints)
+    if seen:
+        observed = replace(observed, labels=seen.labels, allocatable=seen.allocatable, devices=seen.devices)
+    nodes = [observed] if seen and not types else []
     for machine in types:
         guess = _allocatable(pool, machine)
-        if machine.gpu and (gpu_resources(seen_room) or any(device.is_gpu for device in seen_devices)):
-            guess.pop(machine.gpu.resource)  # Its nodes may offer their GPUs in another way.
-        devices = seen_devices if seen else predict_devices(fleet, machine)
-        room = guess | seen_room
-        if len(types) > 1:  # what was seen may have been the largest
-            room |= {name: min(guess[name], room[name]) for name in ("cpu", "memory")}
-        labels = seen_labels | _labels(pool, conventions, machine) | rules.node_labels
-        nodes.append(
-            Node(name="", uid="", labels=labels, taints=kept, allocatable=room | rules.node_resources, devices=devices)
-        )
-    if seen and not types:
-        nodes.append(
-            Node(name="", uid="", labels=seen_labels, taints=kept, allocatable=seen_room, devices=seen_devices)
-        )
+        if machine.gpu and (gpu_resources(observed.allocatable) or any(device.is_gpu for device in observed.devices)):
+            guess.pop(machine.gpu.resource)  # The nodes may offer their GPUs in another way.
+        devices = seen.devices if seen else predict_devices(fleet, machine)
+        allocatable = {**guess, **observed.allocatable}
+        if len(types) > 1:  # The observed nodes may have been of the largest type.
+            allocatable |= {name: min(guess[name], allocatable[name]) for name in ("cpu", "memory")}
+        labels = {**observed.labels, **_labels(pool, conventions, machine), **rules.node_labels}
+        nodes.append(replace(observed, labels=labels, allocatable=allocatable | rules.node_resources, devices=devices))
     keys = [*_ZONE_KEYS, *filter(None, [conventions.volume_zone_label])]
     return {
-        zone: [_with(node, dict.fromkeys(keys if zone else (), zone_label(pool, zone))) for node in nodes]
+        zone: [_with_labels(node, dict.fromkeys(keys if zone else (), zone_label(pool, zone))) for node in nodes]
         for zone in (pool.zones or [""] if nodes else ())
     }
 
@@ -113,27 +106,27 @@ def with_name(node: Node, name: str) -> Node:
     return replace(node, name=name, uid=name, labels={**node.labels, marks.HOSTNAME: name})
 
 
-def _with(node: Node, labels: Mapping[str, str]) -> Node:
+def _with_labels(node: Node, labels: dict[str, str]) -> Node:
     return replace(node, labels={**node.labels, **labels, marks.HOSTNAME: "(a new node)"})
 
 
 def _allocatable(pool: PoolSpec, machine: MachineType) -> dict[str, int]:
     spec = pool.spec
-    room = {
-        "cpu": int(1000 * _less(machine.cpus, _RESERVED_CPUS)),
-        "memory": int(_GIB * _less(machine.memory_gib, _RESERVED_GIB)),
+    allocatable = {
+        "cpu": int(1000 * _unreserved(machine.cpus, _RESERVED_CPUS)),
+        "memory": int(_GIB * _unreserved(machine.memory_gib, _RESERVED_GIB)),
         "ephemeral-storage": int(0.85 * (spec.disk.size_gb or _ANY_DISK_GB) * _GIB),
-        "pods": spec.azure.max_pods or _PODS,
+        "pods": spec.azure.max_pods or _DEFAULT_MAX_PODS,
     }
-    return room | ({machine.gpu.resource: machine.gpu.count} if machine.gpu else {})
+    return allocatable | ({machine.gpu.resource: machine.gpu.count} if machine.gpu else {})
 
 
-def _less(whole: float, shares: Sequence[tuple[int, float]]) -> float:
-    left, reserved = whole, 0.0
+def _unreserved(total: float, shares: Sequence[tuple[int, float]]) -> float:
+    left, reserved = total, 0.0
     for units, share in shares:
         reserved += min(left, units) * share
         left -= min(left, units)
-    return whole - reserved
+    return total - reserved
 
 
 def _labels(pool: PoolSpec, conventions: CloudConventions, machine: MachineType) -> dict[str, str]:

@@ -1,4 +1,4 @@
-"""Which pending pods want a node. Those that ask the same of one are a shape, and are planned for together."""
+"""Finds the pending pods that need a node. Pods with the same requirements form a shape, and are packed together."""
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Hashable, Iterable
@@ -11,16 +11,16 @@ from drover.plan.jobs.discovery import pods_of_job
 from drover.plan.scheduling.device_capacity import DRA_UNREADABLE, has_unknown_claims, why_claims_are_stuck
 from drover.plan.scheduling.predicates import can_access_volume, persistent_taints, pod_selects_node, untolerated_taints
 
-_LEAST_PRIORITY = -10  # below it, by cluster-autoscaler's convention, a pod only uses room that is spare
-_RANKS_COME_WITHIN = 2  # seconds of each other, where the job does not say how many it has
-_RANKS_ARE_AWAITED = 30
+_MIN_PRIORITY = -10  # By cluster-autoscaler's convention, a pod below this priority only uses spare capacity.
+_QUIET_SECONDS = 2  # A job that does not state its size counts as complete once no pod has appeared for this long.
+_MISSING_RANKS_SECONDS = 30
 
 
 @dataclass(eq=False)
 class PodShape:
-    pod: Pod  # any one of them
+    pod: Pod  # Any one of the pods.
     volumes: list[Volume]
-    fit_class: int  # the same for shapes that fit the same nodes, other pods aside
+    fit_class: int  # Shapes of one class fit the same nodes, if rules about other pods are ignored.
     pods: list[Pod] = field(default_factory=list)
 
     def why_node_unsuitable(self, node: Node) -> str:
@@ -36,16 +36,16 @@ class PodShape:
 
 @dataclass
 class PodDemand:
-    """The pods of one shape; or those of a multi-node job, which get all their nodes or none."""
+    """The pods of one shape, or all the pods of a multi-node job, which gets all its nodes or none."""
 
-    shapes: list[PodShape]  # the largest first
+    shapes: list[PodShape]  # The largest is first.
     job: str = ""
 
 
 @dataclass
 class PendingDemand:
-    demands: list[PodDemand] = field(default_factory=list)  # in the order in which they are served
-    unschedulable: defaultdict[str, list[Pod]] = field(default_factory=lambda: defaultdict(list))  # by why
+    demands: list[PodDemand] = field(default_factory=list)  # In the order in which they are packed.
+    unschedulable: defaultdict[str, list[Pod]] = field(default_factory=lambda: defaultdict(list))  # By reason.
 
 
 def owner_or_pod_uid(pod: Pod) -> str:
@@ -53,8 +53,8 @@ def owner_or_pod_uid(pod: Pod) -> str:
 
 
 def needs_capacity(pod: Pod) -> bool:
-    """For a pending pod. Drover's own, a DaemonSet's and a preempting one each have their node already."""
-    if not pod.unschedulable or pod.gated or pod.nominated_node or pod.needs.priority < _LEAST_PRIORITY:
+    """Return whether a pending pod needs a node. Drover's own, DaemonSet and preempting pods already have one."""
+    if not pod.unschedulable or pod.gated or pod.nominated_node or pod.needs.priority < _MIN_PRIORITY:
         return False
     return not (pod.reservation or pod.handover or pod.surplus or pod.validation or pod.stay_reason)
 
@@ -62,64 +62,60 @@ def needs_capacity(pod: Pod) -> bool:
 def collect_demand(
     fleet: Fleet, pending: list[Pod], repelling: Iterable[Pod], futile: Collection[str], now: float
 ) -> PendingDemand:
-    """`repelling` are the running pods that have an anti-affinity."""
-    wants, shaping = PendingDemand(), _Shaping(fleet, [*pending, *repelling])
-    kept = (pod.reservation.headcount for pod in fleet.marked_pods if pod.reservation)
-    reserved = Counter(headcount.workload_uid for headcount in kept if headcount)
-    moves = (each.move for each in fleet.job_records if each.move and not each.move.short_of_room)
-    moving = {pod.uid for move in moves for pod in pods_of_job(fleet, move.job)}  # whose room a drain keeps
+    """Group the pending pods into demands. `repelling` are the running pods that have an anti-affinity."""
+    result, grouper = PendingDemand(), _ShapeGrouper(fleet, [*pending, *repelling])
+    baselines = (pod.reservation.headcount for pod in fleet.marked_pods if pod.reservation)
+    reserved = Counter(baseline.workload_uid for baseline in baselines if baseline)
+    moves = (record.move for record in fleet.job_records if record.move and not record.move.short_of_room)
+    moving = {pod.uid for move in moves for pod in pods_of_job(fleet, move.job)}  # A drain reserves their capacity.
     jobs: dict[tuple[str, str], str] = {}
     by_job: defaultdict[str, list[Pod]] = defaultdict(list)
-    unjudged: set[str] = set()
+    awaiting_scheduler: set[str] = set()
     for pod in pending:
-        source = owner_or_pod_uid(pod)
-        if (source, pod.gang) not in jobs:
-            jobs[source, pod.gang] = multi_node_job_key(fleet, pod)
-        job = jobs[source, pod.gang]
+        owner = owner_or_pod_uid(pod)
+        if (owner, pod.gang) not in jobs:
+            jobs[owner, pod.gang] = multi_node_job_key(fleet, pod)
+        job = jobs[owner, pod.gang]
         if pod.uid in moving or not needs_capacity(pod):
             if job and (pod.gated or not pod.unschedulable):
-                unjudged.add(job)
+                awaiting_scheduler.add(job)
         elif reserved and (workload := fleet.workload_of(pod)) and reserved[workload.uid] > 0:
-            reserved[workload.uid] -= 1  # a drain is about to hand it a placeholder's room
-        elif why := _why_hopeless(fleet, pod, source in futile):
-            wants.unschedulable[why].append(pod)
+            reserved[workload.uid] -= 1  # A drain is about to give this pod a placeholder's capacity.
+        elif why := _why_no_node_helps(fleet, pod, futile):
+            result.unschedulable[why].append(pod)
         else:
             by_job[job].append(pod)
     for job, pods in by_job.items():
         if not job:
-            wants.demands += [PodDemand([shape]) for shape in shaping.shapes(pods)]
-        elif job not in unjudged and _is_whole(fleet, pods, now):
-            wants.demands.append(PodDemand(sorted(shaping.shapes(pods), key=_rank), job))
-    wants.demands.sort(key=lambda demand: (_rank(demand.shapes[0]), demand.job))
-    return wants
+            result.demands += [PodDemand([shape]) for shape in grouper.shapes(pods)]
+        elif job not in awaiting_scheduler and _has_all_pods(fleet, pods, now):
+            result.demands.append(PodDemand(sorted(grouper.shapes(pods), key=_packing_order), job))
+    result.demands.sort(key=lambda demand: (_packing_order(demand.shapes[0]), demand.job))
+    return result
 
 
-class _Shaping:
+class _ShapeGrouper:
     def __init__(self, fleet: Fleet, pods: Iterable[Pod]) -> None:
         self._fleet = fleet
-        self._kinds: dict[Hashable, int] = {}
-        needs = (pod.needs for pod in pods)
-        terms = (
-            term for it in needs for terms in (it.affinity, it.anti_affinity, it.spread) if terms for term in terms
-        )
-        self._telling = sorted({key for term in terms for key in _keys_read_by(term)})
+        self._fit_classes: dict[Hashable, int] = {}
+        terms = (term for pod in pods for term in (*pod.needs.affinity, *pod.needs.anti_affinity, *pod.needs.spread))
+        self._selected_keys = sorted({key for term in terms for key in _keys_read_by(term)})
 
     def shapes(self, pods: Iterable[Pod]) -> list[PodShape]:
         shapes: dict[Hashable, PodShape] = {}
-        last: dict[str, PodShape] = {}  # by origin: comparing with a sibling is quicker than making a key
+        last: dict[str, PodShape] = {}  # By owner, because comparing with a sibling is quicker than building a key.
         for pod in pods:
-            shape = last.get(owner_or_pod_uid(pod))
+            shape = last.get(owner := owner_or_pod_uid(pod))
             if not (shape and shape.pod.needs == pod.needs and self._labels(shape.pod) == self._labels(pod)):
                 needs, volumes = pod.needs, self._fleet.volumes_of(pod) if pod.needs.volume_claims else []
                 places = [(volume.zones, volume.node_affinity) for volume in volumes]
-                asks = repr((needs.requests, needs.node_selector, needs.node_affinity, needs.tolerations, places))
+                placement = repr((needs.requests, needs.node_selector, needs.node_affinity, needs.tolerations, places))
                 devices = needs.gpu_share, *((pod.namespace, claim) for claim in needs.claims)
-                kind = self._kinds.setdefault((asks, needs.host_ports, pod.uses_gpu, devices), len(self._kinds))
+                fit_key = placement, needs.host_ports, pod.uses_gpu, devices
+                fit_class = self._fit_classes.setdefault(fit_key, len(self._fit_classes))
                 rules = repr((needs.affinity, needs.anti_affinity, needs.spread))
-                key = kind, rules, needs.priority, self._labels(pod)
-                shape = last[owner_or_pod_uid(pod)] = shapes.get(key) or shapes.setdefault(
-                    key, PodShape(pod, volumes, kind)
-                )
+                key = fit_class, rules, needs.priority, self._labels(pod)
+                shape = last[owner] = shapes.get(key) or shapes.setdefault(key, PodShape(pod, volumes, fit_class))
             shape.pods.append(pod)
         for shape in shapes.values():
             shape.pods.sort(key=lambda pod: (pod.created, pod.name))
@@ -127,35 +123,34 @@ class _Shaping:
         return list(shapes.values())
 
     def _labels(self, pod: Pod) -> Hashable:
-        """As far as any pod's rules read them."""
-        return (pod.namespace, *map(pod.labels.get, self._telling)) if self._telling else ()
+        """Return only the labels that some pod's rules read."""
+        return (pod.namespace, *map(pod.labels.get, self._selected_keys)) if self._selected_keys else ()
 
 
 def _keys_read_by(term: Term) -> list[str]:
     selector = term.get("labelSelector") or {}
-    keys = [*(selector.get("matchLabels") or ()), *(each["key"] for each in selector.get("matchExpressions") or ())]
+    keys = [*(selector.get("matchLabels") or ()), *(rule["key"] for rule in selector.get("matchExpressions") or ())]
     return ["", *keys, *(term.get("matchLabelKeys") or ()), *(term.get("mismatchLabelKeys") or ())]
 
 
-def _rank(shape: PodShape) -> tuple[object, ...]:
-    """A pod that follows another's place comes after it."""
+def _packing_order(shape: PodShape) -> tuple[object, ...]:
+    """Order by priority and then size. A pod with an affinity comes after the pods that it may need to follow."""
     pod, requests = shape.pod, shape.pod.needs.requests
     size = -pod.gpus, -requests.get("memory", 0), -requests.get("cpu", 0)
     return -pod.needs.priority, bool(pod.needs.affinity), size, pod.created, pod.key
 
 
-def _is_whole(fleet: Fleet, pods: list[Pod], now: float) -> bool:
-    """Whether its controller has made all its pods."""
+def _has_all_pods(fleet: Fleet, pods: list[Pod], now: float) -> bool:
+    """Return whether the job's controller has created all its pods, or has had long enough to do so."""
     age = now - max(pod.created for pod in pods)
     jobs = [fleet.workloads.get(uid) for uid in {owner_or_pod_uid(pod) for pod in pods}]
-    lacking = any(
-        job and sum(each.live for each in fleet.pods.where(owner=job.uid)) < (job.replicas or 0) for job in jobs
-    )
-    counted = len(jobs) == 1 and jobs[0] and not jobs[0].owner and not pods[0].gang
-    return age >= (_RANKS_ARE_AWAITED if lacking else 0 if counted else _RANKS_COME_WITHIN)
+    if any(job and sum(pod.live for pod in fleet.pods.where(owner=job.uid)) < (job.replicas or 0) for job in jobs):
+        return age >= _MISSING_RANKS_SECONDS
+    size_is_known = len(jobs) == 1 and jobs[0] and not jobs[0].owner and not pods[0].gang
+    return age >= (0 if size_is_known else _QUIET_SECONDS)
 
 
-def _why_hopeless(fleet: Fleet, pod: Pod, futile: bool) -> str:
+def _why_no_node_helps(fleet: Fleet, pod: Pod, futile: Collection[str]) -> str:
     if has_unknown_claims(fleet, pod):
         return f"It has a ResourceClaim, and {DRA_UNREADABLE}."
     if stuck := why_claims_are_stuck(fleet, pod):
@@ -163,6 +158,6 @@ def _why_hopeless(fleet: Fleet, pod: Pod, futile: bool) -> str:
     for name in pod.needs.volume_claims:
         if not fleet.volume_claims.get(f"{pod.namespace}/{name}"):
             return f"Its volume claim {name} does not exist."
-    if futile:
+    if owner_or_pod_uid(pod) in futile:
         return "The scheduler kept it off an empty node that seemed to fit it, so none is bought for it for a while."
     return ""

@@ -1,4 +1,4 @@
-"""Machines that are coming for nobody: a cloud's own replacement, or those of an operation that was cancelled."""
+"""Finds machines that no operation is waiting for: a cloud's own replacements, or those of a cancelled operation."""
 
 from collections.abc import Mapping
 
@@ -9,16 +9,14 @@ from drover.model.cluster.objects import Node
 
 
 def unrequested_machines(
-    pool: Pool, nodes: Mapping[str, Node], status: AutoscalerStatus, lot: ProvisionItem
+    pool: Pool, nodes: Mapping[str, Node], status: AutoscalerStatus, item: ProvisionItem
 ) -> list[Machine]:
-    """Those that the decision did not know of, though some may have joined since. `nodes` is by provider id."""
-    known = {*lot.counted, *status.given_up, *(key for each in status.purchases for key in each.machines or ())}
+    """Return the machines that the decision did not count, even if they have joined. `nodes` is by provider id."""
+    known = {*item.counted, *status.given_up, *(key for record in status.purchases for key in record.machines or ())}
 
-    def is_unclaimed(machine: Machine) -> bool:
-        node = nodes.get(machine.provider_id.lower())
-        coming = machine.has_reliable_provider_id and machine.state in (MachineState.BOOTING, MachineState.RUNNING)
-        return (
-            coming and (not node or node.created >= lot.counted_since) and machine_key(machine.provider_id) not in known
-        )
+    def is_unrequested(machine: Machine) -> bool:
+        node, key = nodes.get(machine.provider_id.lower()), machine_key(machine.provider_id)
+        usable = machine.has_reliable_provider_id and machine.state in (MachineState.BOOTING, MachineState.RUNNING)
+        return usable and (not node or node.created >= item.counted_since) and key not in known
 
-    return [machine for machine in pool.live if is_unclaimed(machine)][: lot.nodes]
+    return [machine for machine in pool.live if is_unrequested(machine)][: item.nodes]

@@ -1,4 +1,4 @@
-"""What a manifest may say about autoscaling, and what a GPU pool's may."""
+"""Validates a manifest's autoscaling fields, and a GPU pool's manifest."""
 
 from collections.abc import Iterator
 
@@ -28,15 +28,14 @@ _NOT_IN_A_GPU_POOL = {
 }
 
 
-def autoscaling_blockers(spec: GroupSpec, plan: GroupPlan, whole: Group | None) -> Iterator[Blocker]:
-    """For a group that is no GPU pool. `whole` is the group that its `partOf` names."""
-    if spec.part_of and not (whole and whole.status.menu):
+def autoscaling_blockers(spec: GroupSpec, plan: GroupPlan, parent: Group | None) -> Iterator[Blocker]:
+    """Check a group that is not a GPU pool. `parent` is the group that its `partOf` names."""
+    if spec.part_of and not (parent and parent.status.menu):
         yield field_blocker("partOf", f"there is no GPU pool named {spec.part_of}")
     if not spec.scaler:
         if spec.gpu_limit is not None and not spec.autoscaling:
-            yield field_blocker(
-                "gpuLimit", "it limits autoscaling, which is off", "Set `autoscaling: true`, or leave it out."
-            )
+            way_out = "Set `autoscaling: true`, or leave it out."
+            yield field_blocker("gpuLimit", "it limits autoscaling, which is off", way_out)
         return
     if spec.part_of:
         yield field_blocker("autoscaling", f"GPU pool {spec.part_of} scales this group")
@@ -58,15 +57,14 @@ def autoscaling_blockers(spec: GroupSpec, plan: GroupPlan, whole: Group | None) 
 
 
 def gpu_pool_blockers(name: str, spec: GroupSpec, known: Group | None) -> Iterator[Blocker]:
-    """Those that need no cloud. `known` has been applied."""
+    """Make the checks that need no cloud. `known` is the group, if it has been applied before."""
     if known and bool(known.status.menu) != bool(spec.gpu_pool):
         cause = f"Group {name} is {'a' if known.status.menu else 'no'} GPU pool, and that cannot be changed."
         yield Blocker(code=Code.CHANGE_NOT_SUPPORTED, cause=cause, way_out="Apply this under a new name.")
         return
-    written = spec.non_default_fields()
-    yield from (
-        field_blocker(field, f"in a GPU pool, {why}") for field, why in _NOT_IN_A_GPU_POOL.items() if field in written
-    )
+    for field, why in _NOT_IN_A_GPU_POOL.items():
+        if field in spec.non_default_fields():
+            yield field_blocker(field, f"in a GPU pool, {why}")
     if spec.kind is not GroupKind.CUSTOMER:
         yield field_blocker("gpuPool", f"Drover buys nothing for a {spec.kind} group")
     if spec.scaler is Scaler.CLOUD:
@@ -76,23 +74,25 @@ def gpu_pool_blockers(name: str, spec: GroupSpec, known: Group | None) -> Iterat
 
 
 def accelerator_blockers(spec: GroupSpec, menu: Menu, catalog: Catalog) -> Iterator[Blocker]:
-    """Each accelerator that it names must be one that it can buy."""
+    """Check that the GPU pool can provision every accelerator that it names."""
     assert spec.gpu_pool
-    for typed in spec.gpu_pool.accelerators:
-        model = GpuName.parse(typed)
-        sold = [(each, each.gpu) for each in catalog.machine_types if each.gpu and model.matches(each.gpu)]
-        whole = [(each, gpu) for each, gpu in sold if gpu.share == 1]
-        if any(each.gpu and model.matches(each.gpu) for each in menu.machine_types):
+    for name in spec.gpu_pool.accelerators:
+        model = GpuName.parse(name)
+        sold = [
+            (machine, machine.gpu) for machine in catalog.machine_types if machine.gpu and model.matches(machine.gpu)
+        ]
+        whole = [(machine, gpu) for machine, gpu in sold if gpu.share == 1]
+        if any(machine.gpu and model.matches(machine.gpu) for machine in menu.machine_types):
             continue
         if not sold:
-            yield unknown_model_blocker(typed, catalog)
+            yield unknown_model_blocker(name, catalog)
         elif not whole:
-            cause = f"{typed} is sold only in fractions."
+            cause = f"{name} is sold only in fractions."
             yield Blocker(code=Code.FRACTIONAL_GPU, cause=cause, way_out="Pin such a machine in an autoscaled group.")
         elif (least := min(gpu.count for _, gpu in whole)) > (spec.gpu_limit or 0):
-            cause = f"`gpuLimit` is {spec.gpu_limit}, and the smallest machine has {least} x {typed}."
+            cause = f"`gpuLimit` is {spec.gpu_limit}, and the smallest machine has {least} x {name}."
             yield Blocker(code=Code.OUT_OF_BOUNDS, cause=cause, way_out="Raise it, or leave that accelerator out.")
         else:
-            zones = sorted({zone for each, _ in whole for zone in each.zones})
-            cause, way_out = f"{typed} is not sold in {', '.join(menu.zones)}.", f"It is in {', '.join(zones)}."
+            zones = sorted({zone for machine, _ in whole for zone in machine.zones})
+            cause, way_out = f"{name} is not sold in {', '.join(menu.zones)}.", f"It is in {', '.join(zones)}."
             yield Blocker(code=Code.ACCELERATOR_UNAVAILABLE, cause=cause, way_out=way_out)
