@@ -1,4 +1,4 @@
-"""The node groups of an AstroPulse `K8sCluster`."""
+"""Reads the node groups of an AstroPulse `K8sCluster`."""
 
 from drover.manifests.foreign import ManifestDraft
 from drover.manifests.unread import FieldRules, ignore_field
@@ -20,24 +20,16 @@ _COPIED = {
     "taints": "spec.taints",
     "autoscaling": "spec.autoscaling",
 }
-# The cluster is the account's, and exists already. These describe it, or how AstroPulse itself works.
-_OF_THE_CLUSTER = ("clusterName", "provisioner", "approvalWorkflow", "notification", "clusterSpec.controlPlane")
-_OF_A_GROUP = [*(path for path in _COPIED if not path.startswith("/")), "diskSizeGB"]
-RULES = FieldRules(
-    dict.fromkeys(
-        [
-            "metadata",
-            "status",
-            *(f"spec.{path}" for path in ("provider", "region", *_OF_THE_CLUSTER)),
-            *(".".join([*GROUPS_PATH, path]) for path in _OF_A_GROUP),  # always read, but for a disk size of 0
-        ],
-        ignore_field,
-    )
-)
+# These describe the cluster, which exists already, or how AstroPulse itself works.
+_CLUSTER_FIELDS = ("clusterName", "provisioner", "approvalWorkflow", "notification", "clusterSpec.controlPlane")
+_SPEC_PATHS = [f"spec.{path}" for path in ("provider", "region", *_CLUSTER_FIELDS)]
+# These are always read, except for a disk size of 0.
+_GROUP_PATHS = [".".join([*GROUPS_PATH, path]) for path in (*_COPIED, "diskSizeGB") if not path.startswith("/")]
+RULES = FieldRules(dict.fromkeys(["metadata", "status", *_SPEC_PATHS, *_GROUP_PATHS], ignore_field))
 
 
 def read_group(draft: ManifestDraft) -> None:
-    for theirs, ours in _COPIED.items():
-        draft.copy(theirs, ours)
-    if draft.peek("diskSizeGB") != 0:  # its word for the default
+    for source, target in _COPIED.items():
+        draft.copy(source, target)
+    if draft.peek("diskSizeGB") != 0:  # AstroPulse uses 0 for the default size.
         draft.copy("diskSizeGB", "spec.disk.sizeGb")

@@ -1,4 +1,4 @@
-"""The managed node groups of an eksctl `ClusterConfig`, with the defaults that eksctl gives them."""
+"""Reads the managed node groups of an eksctl `ClusterConfig`, with the defaults that eksctl gives them."""
 
 from typing import Any
 
@@ -28,18 +28,19 @@ _COPIED = {
     "nodeRepairConfig.enabled": "spec.autoRepair",
 }
 _RESERVATION = "capacityReservation.capacityReservationTarget.capacityReservation"
+_MARKET_TYPE = "instanceMarketOptions.marketType"
 _IMAGE_FAMILIES = {"amazonlinux2023": "AL2023", "bottlerocket": "Bottlerocket"}
 _DEFAULT_SIZE = 2
 
 
 def read_group(draft: ManifestDraft) -> None:
     draft.put("spec.provider", Cloud.AWS)
-    for theirs, ours in _COPIED.items():
-        draft.copy(theirs, ours)
+    for source, target in _COPIED.items():
+        draft.copy(source, target)
     draft.copy("instanceTypes" if draft.peek("instanceTypes") else "instanceType", "spec.machineTypes")
     draft.copy("taints", "spec.taints", _taints)
     draft.copy("amiFamily", "spec.image", lambda family: _IMAGE_FAMILIES.get(str(family).lower()))
-    if as_boolean(draft.peek("ssh.allow")) is False:  # eksctl then ignores the keys
+    if as_boolean(draft.peek("ssh.allow")) is False:  # eksctl then ignores the SSH keys.
         draft.consume("ssh")
     _read_sizes(draft)
     _read_capacity(draft)
@@ -49,22 +50,22 @@ def read_group(draft: ManifestDraft) -> None:
 
 
 def _read_sizes(draft: ManifestDraft) -> None:
-    least, most, desired = (draft.peek(name) for name in ("minSize", "maxSize", "desiredCapacity"))
+    low, high, desired = (draft.peek(name) for name in ("minSize", "maxSize", "desiredCapacity"))
     if desired is None:
         draft.set_default(("minNodes",), _DEFAULT_SIZE)
-        draft.set_default(("maxNodes",), _DEFAULT_SIZE if least is None else _count(least) or 1)
+        draft.set_default(("maxNodes",), _DEFAULT_SIZE if low is None else _count(low) or 1)
         return
     size = _count(draft.consume("desiredCapacity"))
     if size is None:
         draft.refuse("desiredCapacity", "It should be a number of nodes.")
-    elif size < (_count(least) or 0) or size > (size if (limit := _count(most)) is None else limit):
+    elif size < (_count(low) or 0) or size > (size if (limit := _count(high)) is None else limit):
         draft.refuse("desiredCapacity", "It should be from `minSize` to `maxSize`.")
     else:
-        if least is None:
+        if low is None:
             draft.put("spec.minNodes", size)
-        elif size != _count(least):
+        elif size != _count(low):
             draft.initial_nodes = size
-        if most is None:
+        if high is None:
             draft.put("spec.maxNodes", max(size, 1))
 
 
@@ -83,12 +84,8 @@ def _read_capacity(draft: ManifestDraft) -> None:
     draft.put("spec.capacityType", capacity)
     if (spot := as_boolean(draft.peek("spot"))) is not None:
         draft.copy("spot", "spec.capacityType", lambda _: Capacity.SPOT if spot else capacity)
-    if not spot:
-        draft.copy(
-            "instanceMarketOptions.marketType",
-            "spec.capacityType",
-            lambda market: Capacity.CAPACITY_BLOCK if market == "capacity-block" else None,
-        )
+    if not spot and draft.peek(_MARKET_TYPE) == "capacity-block":
+        draft.copy(_MARKET_TYPE, "spec.capacityType", lambda _: Capacity.CAPACITY_BLOCK)
 
 
 def _read_network(draft: ManifestDraft) -> None:
@@ -103,7 +100,7 @@ def _read_network(draft: ManifestDraft) -> None:
 
 
 def _subnet_ids(subnets: Any, draft: ManifestDraft) -> Any:
-    """A group may also name a subnet by its key under `vpc.subnets`."""
+    """Resolve the subnets that a group names by their keys under `vpc.subnets`."""
     if not isinstance(subnets, list):
         return subnets
     kind = "private" if as_boolean(draft.peek("privateNetworking")) else "public"
@@ -111,7 +108,7 @@ def _subnet_ids(subnets: Any, draft: ManifestDraft) -> Any:
 
 
 def _read_tags(draft: ManifestDraft) -> None:
-    """The cluster's tags go on every group, and `Name` is the tag that the console shows as an instance's name."""
+    """Add the cluster's tags, and the `Name` tag, which the AWS console shows as an instance's name."""
     tags = draft.manifest["spec"].get("tags", {})
     if not isinstance(tags, dict):
         return
@@ -138,7 +135,7 @@ def _assume_defaults(draft: ManifestDraft) -> None:
 
 
 def _taints(taints: Any) -> Any:
-    """eksctl also takes a mapping of `key: value:Effect`."""
+    """Convert eksctl's other form of taints, which is a mapping of `key: value:Effect`."""
     if not isinstance(taints, dict):
         return taints
     return [f"{key}={rest}" if ":" in str(rest) else f"{key}:{rest}" for key, rest in taints.items()]

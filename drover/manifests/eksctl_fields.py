@@ -1,9 +1,9 @@
-"""Every field of eksctl's `ClusterConfig` schema, with what becomes of it when `eksctl.read_group` has not read it."""
+"""Has a rule for each field of eksctl's `ClusterConfig`, which applies if `eksctl.read_group` did not read it."""
 
 from drover.manifests.unread import FieldRule, FieldRules, accept_only, ignore_field, refuse_if_set
 
-# These describe the control plane, its network and its add-ons. The cluster is the account's, and exists already.
-_OF_THE_CLUSTER = """
+# These describe the control plane, its network and its add-ons. The account's cluster exists already.
+_CLUSTER_FIELDS = """
     accessConfig addons addonsConfig autoModeConfig availabilityZones capabilities cloudWatch controlPlaneScalingConfig
     fargateProfiles gitops iam iamIdentityMappings identityProviders karpenter kubeAPIServerConfig
     kubeControllerManagerConfig kubeSchedulerConfig kubernetesNetworkConfig localZones privateCluster
@@ -39,7 +39,7 @@ def _image_family(family: object) -> str:
     return f"Drover's nodes cannot run {str(family)[:40]}. They can run AmazonLinux2023 or Bottlerocket. {_ADOPT}"
 
 
-_OF_A_GROUP: dict[str, FieldRule] = {
+_GROUP_RULES: dict[str, FieldRule] = {
     **dict.fromkeys(_ALWAYS_READ.split(), refuse_if_set("Its value is not one that eksctl takes here.")),
     "additionalVolumes": _unsupported("more volumes"),
     "ami": refuse_if_set(f"Drover does not write eksctl's start-up script for an AMI of your own. {_OWN_MANIFEST}"),
@@ -80,7 +80,7 @@ _OF_A_GROUP: dict[str, FieldRule] = {
     "overrideBootstrapCommand": refuse_if_set(f"It belongs in the nodes' user data. {_OWN_MANIFEST}"),
     "placement": _unsupported("a placement group"),
     "preBootstrapCommands": refuse_if_set(f"They belong in the nodes' user data. {_OWN_MANIFEST}"),
-    "propagateASGTags": ignore_field,  # hints for a cluster-autoscaler, on the Auto Scaling group
+    "propagateASGTags": ignore_field,  # It puts hints for a cluster-autoscaler on the Auto Scaling group.
     "securityGroups.attachIDs": _unsupported("more security groups"),
     "securityGroups.withLocal": refuse_if_set("eksctl does not take it for a managed node group. Leave it out."),
     "securityGroups.withShared": refuse_if_set("eksctl does not take it for a managed node group. Leave it out."),
@@ -88,18 +88,18 @@ _OF_A_GROUP: dict[str, FieldRule] = {
         f"ssh.{name}": _unsupported("SSH access")
         for name in ("allow", "publicKey", "publicKeyName", "publicKeyPath", "sourceSecurityGroupIds")
     },
-    "ssh.enableSsm": ignore_field,  # deprecated: the nodes' role decides
-    "updateConfig": ignore_field,  # for EKS's rolling update, which Drover never starts
+    "ssh.enableSsm": ignore_field,  # It is deprecated, and the nodes' role decides.
+    "updateConfig": ignore_field,  # It is for EKS's rolling update, which Drover never starts.
     "volumeName": _unsupported("another device for their disk"),
 }
 
 RULES = FieldRules(
     {
-        **dict.fromkeys(_OF_THE_CLUSTER.split(), ignore_field),
+        **dict.fromkeys(_CLUSTER_FIELDS.split(), ignore_field),
         "metadata.region": ignore_field,
         "metadata.tags": refuse_if_set("It should hold `key: value` lines."),
         "nodeGroups": refuse_if_set("Drover makes only managed node groups. Move these to `managedNodeGroups`."),
         "outpost": refuse_if_set("Drover makes managed node groups, which a cluster on an Outpost cannot have."),
-        **{f"managedNodeGroups.{path}": rule for path, rule in _OF_A_GROUP.items()},
+        **{f"managedNodeGroups.{path}": rule for path, rule in _GROUP_RULES.items()},
     }
 )

@@ -1,4 +1,4 @@
-"""Turns another tool's node group into ours, and remembers where each field came from and which were left."""
+"""Converts another tool's node group to a NodeGroup, and tracks where each field came from and which were not read."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -13,126 +13,124 @@ _BOOLEAN = TypeAdapter(bool)
 
 
 class SourceDocument:
-    """One document, which notes what is read from it."""
+    """A document that tracks which of its fields have been read."""
 
     def __init__(self, value: Any) -> None:
         self._value = value
         self._read: set[FieldPath] = set()
-        self._entered: set[FieldPath] = set()  # what holds something that was read
-        self._by_letters: dict[int, dict[str, Any]] = {}  # by a mapping's id
+        self._entered: set[FieldPath] = set()  # The ancestors of the fields that were read.
+        self._normalised: dict[int, dict[str, Any]] = {}  # Each mapping with its keys normalised, by the mapping's id.
 
-    def peek(self, place: FieldPath) -> Any:
+    def peek(self, path: FieldPath) -> Any:
         value = self._value
-        for part in place:
+        for part in path:
             if isinstance(value, dict):
-                if id(value) not in self._by_letters:
-                    self._by_letters[id(value)] = {normalise_name(key): item for key, item in reversed(value.items())}
-                value = self._by_letters[id(value)].get(normalise_name(part))
+                if id(value) not in self._normalised:
+                    self._normalised[id(value)] = {normalise_name(key): item for key, item in reversed(value.items())}
+                value = self._normalised[id(value)].get(normalise_name(part))
             else:
                 value = value[part] if isinstance(value, list) and isinstance(part, int) else None
         return value
 
-    def consume(self, place: FieldPath) -> Any:
-        self._read.add(plain := _plain(place))
-        self._entered.update(plain[:length] for length in range(len(plain)))
-        return self.peek(place)
+    def consume(self, path: FieldPath) -> Any:
+        self._read.add(normalised := _normalise(path))
+        self._entered.update(normalised[:length] for length in range(len(normalised)))
+        return self.peek(path)
 
-    def item_paths(self, place: FieldPath) -> list[FieldPath]:
-        found = self.peek(place)
-        return [(*place, index) for index in range(len(found))] if isinstance(found, list) else []
+    def item_paths(self, path: FieldPath) -> list[FieldPath]:
+        found = self.peek(path)
+        return [(*path, index) for index in range(len(found))] if isinstance(found, list) else []
 
     def unread_fields(self) -> Iterator[tuple[FieldPath, Any]]:
-        """Each part of the document of which nothing was read, with its value."""
+        """Yield each part of the document of which nothing was read, with its value."""
         return self._unread(self._value, ())
 
-    def duplicate_keys(self, place: FieldPath) -> Iterator[FieldPath]:
-        """The keys of a mapping that differ from an earlier one only in spelling, and so were never read."""
-        mapping, seen = self.peek(place), set[str]()
+    def duplicate_keys(self, path: FieldPath) -> Iterator[FieldPath]:
+        """Yield the keys of a mapping that differ from an earlier key only in spelling, and so were never read."""
+        mapping, seen = self.peek(path), set[str]()
         for key in mapping if isinstance(mapping, dict) else ():
             if normalise_name(key) in seen:
-                yield (*place, str(key))
+                yield (*path, str(key))
             seen.add(normalise_name(key))
 
-    def _unread(self, value: Any, place: FieldPath) -> Iterator[tuple[FieldPath, Any]]:
-        here = _plain(place)
+    def _unread(self, value: Any, path: FieldPath) -> Iterator[tuple[FieldPath, Any]]:
+        here = _normalise(path)
         if here in self._read or value is None:
             return
         if here not in self._entered or not isinstance(value, dict | list):
-            yield place, value
+            yield path, value
             return
         for key, item in value.items() if isinstance(value, dict) else enumerate(value):
-            yield from self._unread(item, (*place, key if isinstance(value, list) else str(key)))
+            yield from self._unread(item, (*path, key if isinstance(value, list) else str(key)))
 
 
 @dataclass
 class ManifestDraft:
-    """Our manifest, as it is being put together from the group at `place`."""
+    """A NodeGroup manifest that is being built from the group at `group_path` in another tool's document."""
 
     source: SourceDocument
-    place: FieldPath
+    group_path: FieldPath
     manifest: dict[str, Any] = field(default_factory=lambda: {"kind": "NodeGroup", "metadata": {}, "spec": {}})
     origins: dict[FieldPath, FieldPath] = field(default_factory=dict)
-    assumed: list[list[str]] = field(default_factory=list)  # the fields of `spec` that hold the other tool's defaults
-    initial_nodes: int | None = None  # the size of the new group, if that is not its minimum
+    assumed: list[list[str]] = field(default_factory=list)  # The fields of `spec` that hold the other tool's defaults.
+    initial_nodes: int | None = None  # The size of the new group, if that is not its minimum.
     refusals: list[tuple[FieldPath, str]] = field(default_factory=list)
 
-    def peek(self, theirs: str) -> Any:
-        return self.source.peek(self._theirs(theirs))
+    def peek(self, source: str) -> Any:
+        return self.source.peek(self._resolve(source))
 
-    def consume(self, theirs: str) -> Any:
-        return self.source.consume(self._theirs(theirs))
+    def consume(self, source: str) -> Any:
+        return self.source.consume(self._resolve(source))
 
-    def refuse(self, theirs: str, why: str) -> None:
-        self.refusals.append((self._theirs(theirs), why))
+    def refuse(self, source: str, why: str) -> None:
+        self.refusals.append((self._resolve(source), why))
 
     def set_default(self, path: tuple[str, ...], default: Any) -> None:
-        """Gives a field of `spec` the other tool's default, unless the file has set it."""
-        inside = self.manifest["spec"]
-        for parent in path[:-1]:  # each is copied, because YAML's aliases let groups share one mapping
-            if not isinstance(present := inside.get(parent, {}), dict):
+        """Give a field of `spec` the other tool's default, unless the file has set it."""
+        mapping = self.manifest["spec"]
+        for parent in path[:-1]:  # Each parent is copied, because YAML's aliases let groups share one mapping.
+            if not isinstance(present := mapping.get(parent, {}), dict):
                 return
-            inside[parent] = dict(present)
-            inside = inside[parent]
-        if path[-1] not in inside:
-            inside[path[-1]] = default
+            mapping[parent] = dict(present)
+            mapping = mapping[parent]
+        if path[-1] not in mapping:
+            mapping[path[-1]] = default
             self.assumed.append(list(path))
 
-    def copy(self, theirs: str, ours: str, convert: Callable[[Any], Any] = lambda value: value) -> None:
-        """Dotted paths. Theirs is within the group, or from the document's top if it begins with a slash."""
-        place = self._theirs(theirs)
-        if (value := self.source.peek(place)) is not None and (value := convert(value)) is not None:
-            self.source.consume(place)
-            self.put(ours, value)
-            self.origins[_plain(tuple(ours.split(".")))] = place
+    def copy(self, source: str, target: str, convert: Callable[[Any], Any] = lambda value: value) -> None:
+        """Copy between dotted paths. `source` is relative to the group, or to the document if it starts with `/`."""
+        if (value := self.peek(source)) is not None and (value := convert(value)) is not None:
+            self.consume(source)
+            self.put(target, value)
+            self.origins[_normalise(tuple(target.split(".")))] = self._resolve(source)
 
-    def put(self, ours: str, value: Any) -> None:
-        *parents, last = ours.split(".")
-        inside = self.manifest
+    def put(self, target: str, value: Any) -> None:
+        *parents, last = target.split(".")
+        mapping = self.manifest
         for parent in parents:
-            inside = inside.setdefault(parent, {})
-        inside[last] = value
+            mapping = mapping.setdefault(parent, {})
+        mapping[last] = value
 
-    def source_path(self, ours: FieldPath) -> FieldPath:
-        for length in range(len(ours), 0, -1):
-            if found := self.origins.get(_plain(ours[:length])):
-                return (*found, *ours[length:])
-        return self.place
+    def source_path(self, target: FieldPath) -> FieldPath:
+        for length in range(len(target), 0, -1):
+            if found := self.origins.get(_normalise(target[:length])):
+                return (*found, *target[length:])
+        return self.group_path
 
-    def _theirs(self, path: str) -> FieldPath:
-        return tuple(path[1:].split(".")) if path.startswith("/") else (*self.place, *path.split("."))
+    def _resolve(self, path: str) -> FieldPath:
+        return tuple(path[1:].split(".")) if path.startswith("/") else (*self.group_path, *path.split("."))
 
 
 def as_boolean(value: Any) -> bool | None:
-    """None for a value that is neither true nor false."""
     try:
         return _BOOLEAN.validate_python(value.strip() if isinstance(value, str) else value)
     except ValidationError:
         return None
 
 
-def format_path(place: FieldPath) -> str:
-    return "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in place).removeprefix(".")
+def format_path(path: FieldPath) -> str:
+    return "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in path).removeprefix(".")
 
 
-def _plain(place: FieldPath) -> FieldPath:
-    return tuple(part if isinstance(part, int) else normalise_name(part) for part in place)
+def _normalise(path: FieldPath) -> FieldPath:
+    return tuple(part if isinstance(part, int) else normalise_name(part) for part in path)

@@ -11,7 +11,7 @@ from drover.model.groups.spec import GroupSpec
 
 
 class Metadata(ManifestModel):
-    model_config = ConfigDict(extra="ignore")  # what `kubectl get -o yaml` adds
+    model_config = ConfigDict(extra="ignore")  # `kubectl get -o yaml` adds other fields.
 
     name: GroupName
 
@@ -26,4 +26,4 @@ class NodeGroup(ManifestModel):
     metadata: Metadata
     spec: GroupSpec = Field(default_factory=GroupSpec)
     status: Any = None
-    """Drover's own. `apply` ignores it."""
+    """The state that Drover records. `drover apply` ignores it."""

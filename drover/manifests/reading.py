@@ -1,4 +1,4 @@
-"""Reads node groups from files, and says everything that is wrong with them at once."""
+"""Reads node groups from files, and reports all their errors at once."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -30,12 +30,12 @@ _KINDS = {normalise_name(kind): kind for kind in (KIND, *_FOREIGN)}
 @dataclass
 class ParsedManifests:
     groups: list[NodeGroup] = field(default_factory=list)
-    ignored: list[str] = field(default_factory=list)  # the fields of other tools' files that change no node
-    options: dict[str, dict[str, Any]] = field(default_factory=dict)  # by group, what its file adds to its request
+    ignored: list[str] = field(default_factory=list)  # The fields of other tools' files that have no effect on nodes.
+    options: dict[str, dict[str, Any]] = field(default_factory=dict)  # What each group's file adds to its request.
 
 
 def read_manifests(files: Sequence[str]) -> ParsedManifests:
-    """`-` is standard input."""
+    """Read the files, where `-` means standard input."""
     reader = _Reader()
     for name in dict.fromkeys(files):
         for document in read_documents(None if name == "-" else expand_path(name), Code.BAD_MANIFEST, keep_words=True):
@@ -43,9 +43,9 @@ def read_manifests(files: Sequence[str]) -> ParsedManifests:
     if len(reader.faults) == 1:
         raise DroverError(Code.BAD_MANIFEST, reader.faults[0])
     if reader.faults:
-        faults = [Blocker(code=Code.BAD_MANIFEST, cause=each).model_dump() for each in reader.faults]
-        found = pluralise(len(reader.faults) + reader.unsaid, "fault")
-        cause = f"The manifests have {'at least ' * reader.cut_short}{found}."
+        faults = [Blocker(code=Code.BAD_MANIFEST, cause=fault).model_dump() for fault in reader.faults]
+        found = pluralise(len(reader.faults) + reader.not_shown, "fault")
+        cause = f"The manifests have {'at least ' if reader.cut_short else ''}{found}."
         raise DroverError(Code.BAD_MANIFEST, cause, details={"blockers": faults})
     if not reader.found.groups:
         sources = ", ".join(STANDARD_INPUT if name == "-" else name for name in files)
@@ -54,11 +54,14 @@ def read_manifests(files: Sequence[str]) -> ParsedManifests:
 
 
 class _Reader:
+    _file: str  # `read` sets this and the next for each document.
+    _document: YamlDocument
+
     def __init__(self) -> None:
         self.found = ParsedManifests()
         self.faults: list[str] = []
-        self.unsaid = 0  # faults past those shown, which are only counted
-        self.cut_short = False  # what follows those shown was not read
+        self.not_shown = 0  # Faults beyond the limit are only counted.
+        self.cut_short = False  # Reading stopped at the limit.
         self._named_at: dict[str, str] = {}
         self._seen = 0
 
@@ -66,52 +69,52 @@ class _Reader:
         self._file, self._document = file, document
         self._read(SourceDocument(document.value), ())
 
-    def _read(self, source: SourceDocument, place: FieldPath) -> None:
+    def _read(self, source: SourceDocument, path: FieldPath) -> None:
         if len(self.faults) >= _FAULTS_SHOWN:
             self.cut_short = True
             return
-        value, typed = source.peek(place), source.peek((*place, "kind"))
-        kind = _KINDS.get(normalise_name(typed))
-        if isinstance(value, list) or normalise_name(typed) in ("list", "nodegrouplist"):
-            for item in source.item_paths(place if isinstance(value, list) else (*place, "items")):
+        value, written_kind = source.peek(path), source.peek((*path, "kind"))
+        kind = _KINDS.get(normalise_name(written_kind))
+        if isinstance(value, list) or normalise_name(written_kind) in ("list", "nodegrouplist"):
+            for item in source.item_paths(path if isinstance(value, list) else (*path, "items")):
                 self._read(source, item)
         elif not isinstance(value, dict):
-            self._fault(place, "This is not a manifest: it holds no `key: value` lines.")
+            self._fault(path, "This is not a manifest: it holds no `key: value` lines.")
         elif kind == KIND:
             fields = {key: item for key, item in value.items() if normalise_name(key) not in ("kind", "$schema")}
-            self._add({**fields, "kind": KIND}, lambda ours: (*place, *ours))
+            self._add({**fields, "kind": KIND}, lambda target: (*path, *target))
         elif kind:
-            self._read_foreign(SourceDocument(value), place, kind)
+            self._read_foreign(SourceDocument(value), path, kind)
         else:
-            what = f"is {shorten(repr(typed), 60)}" if typed is not None else "is missing"
-            known = did_you_mean(str(typed), _KINDS.values()) or f"The kinds are {', '.join(_KINDS.values())}."
-            self._fault((*place, "kind"), f"`kind` {what}. {known}")
+            what = f"is {shorten(repr(written_kind), 60)}" if written_kind is not None else "is missing"
+            known = did_you_mean(str(written_kind), _KINDS.values()) or f"The kinds are {', '.join(_KINDS.values())}."
+            self._fault((*path, "kind"), f"`kind` {what}. {known}")
 
-    def _read_foreign(self, source: SourceDocument, place: FieldPath, kind: str) -> None:
+    def _read_foreign(self, source: SourceDocument, path: FieldPath, kind: str) -> None:
         groups, read_group, rules = _FOREIGN[kind]
         source.consume(("kind",))
         source.consume(("apiVersion",))
         if not source.item_paths(groups):
-            self._fault((*place, *groups), f"This {kind} has no list `{format_path(groups)}`.")
+            self._fault((*path, *groups), f"This {kind} has no list `{format_path(groups)}`.")
             return
-        verdicts: list[tuple[FieldPath, str]] = []
+        outcomes: list[tuple[FieldPath, str]] = []
         for group in source.item_paths(groups)[: MAX_GROUPS + 1]:
             if not isinstance(source.peek(group), dict):
                 source.consume(group)
-                self._fault((*place, *group), f"`{format_path(group)}` is not a group: it holds no `key: value` lines.")
+                self._fault((*path, *group), f"`{format_path(group)}` is not a group: it holds no `key: value` lines.")
                 continue
             draft = ManifestDraft(source, group)
             read_group(draft)
-            self._add(draft.manifest, lambda ours: (*place, *draft.source_path(ours)), draft)  # noqa: B023
-            verdicts += [*draft.refusals, *((key, "It is given twice.") for key in source.duplicate_keys(group))]
+            self._add(draft.manifest, lambda target: (*path, *draft.source_path(target)), draft)  # noqa: B023
+            outcomes += [*draft.refusals, *((key, "It is given twice.") for key in source.duplicate_keys(group))]
         for unread in source.unread_fields():
-            if len(verdicts) > MAX_VALUES_PER_GROUP:
-                self._fault(place, f"This {kind} has more than {MAX_VALUES_PER_GROUP:,} fields that are not read.")
+            if len(outcomes) > MAX_VALUES_PER_GROUP:
+                self._fault(path, f"This {kind} has more than {MAX_VALUES_PER_GROUP:,} fields that are not read.")
                 break
-            verdicts += rules.check(*unread)
-        for where, why in verdicts:
+            outcomes += rules.check(*unread)
+        for where, why in outcomes:
             if why:
-                self._fault((*place, *where), f"`{shorten(format_path(where), 200)}` is refused. {why}")
+                self._fault((*path, *where), f"`{shorten(format_path(where), 200)}` is refused. {why}")
             elif format_path(where) not in self.found.ignored:
                 self.found.ignored.append(format_path(where))
 
@@ -121,37 +124,37 @@ class _Reader:
         self._seen += 1
         if self._seen > MAX_GROUPS:
             raise DroverError(Code.BAD_MANIFEST, f"That is more than {MAX_GROUPS} groups.", "Apply them in parts.")
-        if _values_in(fields) > MAX_VALUES_PER_GROUP:  # each could be a fault, and faults are slow to find
+        if _count_values(fields) > MAX_VALUES_PER_GROUP:  # Each value could be a fault, and faults are slow to find.
             self._fault(origin(()), f"This group has more than {MAX_VALUES_PER_GROUP:,} values.")
             return
         try:
             group = NodeGroup.model_validate(fields)
         except ValidationError as error:
             faults = error.errors(include_url=False)[: _FAULTS_SHOWN - len(self.faults)]
-            self.unsaid += error.error_count() - len(faults)
+            self.not_shown += error.error_count() - len(faults)
             for fault in faults:
-                theirs = f"`{format_path(origin(fault['loc']))}`, read as " if draft else ""
-                self._fault(origin(fault["loc"]), theirs + describe_errors(NodeGroup, [fault]))
+                prefix = f"`{format_path(origin(fault['loc']))}`, read as " if draft else ""
+                self._fault(origin(fault["loc"]), prefix + describe_errors(NodeGroup, [fault]))
             return
-        name, place = group.metadata.name, origin(("metadata", "name"))
+        name, path = group.metadata.name, origin(("metadata", "name"))
         if name in self._named_at:
-            self._fault(place, f"Group {name} is described twice; the first is in {self._named_at[name]}.")
-        self._named_at.setdefault(name, self._where(place))
+            self._fault(path, f"Group {name} is described twice; the first is in {self._named_at[name]}.")
+        self._named_at.setdefault(name, self._where(path))
         self.found.groups.append(group)
         if draft:
             self.found.options[name] = {"assumed": draft.assumed, "initial_nodes": draft.initial_nodes}
 
-    def _fault(self, place: FieldPath, text: str) -> None:
+    def _fault(self, path: FieldPath, text: str) -> None:
         if len(self.faults) < _FAULTS_SHOWN:
-            self.faults.append(f"{self._where(place)}: {text}")
+            self.faults.append(f"{self._where(path)}: {text}")
         else:
-            self.unsaid += 1
+            self.not_shown += 1
 
-    def _where(self, place: FieldPath) -> str:
-        return f"{self._file}, line {self._document.line_of(place)}"
+    def _where(self, path: FieldPath) -> str:
+        return f"{self._file}, line {self._document.line_of(path)}"
 
 
-def _values_in(value: object) -> int:
+def _count_values(value: object) -> int:
     if isinstance(value, dict):
-        return _values_in(list(value.values()))
-    return 1 + (sum(map(_values_in, value)) if isinstance(value, list) else 0)
+        return _count_values(list(value.values()))
+    return 1 + (sum(map(_count_values, value)) if isinstance(value, list) else 0)

@@ -6,7 +6,7 @@ from drover.manifests.own import NodeGroup
 
 
 def manifest_schema() -> dict[str, Any]:
-    """It also takes the short forms that people write most."""
+    """Return the model's schema, widened to accept the short forms that people write most."""
     schema = NodeGroup.model_json_schema()
     spec = schema["$defs"]["GroupSpec"]["properties"]
     spec["taints"]["items"] = {"anyOf": [spec["taints"]["items"], {"type": "string", "pattern": "^[^=:]+=?[^:]*:.+$"}]}

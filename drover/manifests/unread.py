@@ -10,21 +10,21 @@ from drover.manifests.foreign import FieldPath, as_boolean
 from drover.model.common.errors import did_you_mean
 from drover.model.common.validation import normalise_name
 
-FieldRule = Callable[[Any], str]  # from a field's value, why it is refused; an empty string if it can be ignored
+FieldRule = Callable[[Any], str]  # Returns why a field's value is refused, or an empty string if it can be ignored.
 
 
 def ignore_field(_: Any) -> str:
-    """The rule for a field that has no effect on a group's nodes, whatever its value."""
+    """Accept any value, because the field has no effect on a group's nodes."""
     return ""
 
 
 def refuse_if_set(why: str) -> FieldRule:
-    """The rule for a field that Drover cannot honour. An empty, zero or false value asks for nothing."""
+    """Return the rule for a field that Drover cannot honour. An empty, zero or false value asks for nothing."""
     return lambda value: "" if not value or as_boolean(value) is False or value == "0" else why
 
 
 def accept_only(accepted: object, why: str) -> FieldRule:
-    """The rule for a field that has one value which describes what Drover does anyway."""
+    """Return the rule for a field whose one accepted value describes what Drover does anyway."""
     return lambda value: "" if accepted in (value, as_boolean(value)) else why
 
 
@@ -35,21 +35,21 @@ class FieldRules:
         self._paths = [path.split(".") for path in rules]
         self._rules = {tuple(map(normalise_name, path.split("."))): rule for path, rule in rules.items()}
 
-    def check(self, place: FieldPath, value: Any) -> Iterator[tuple[FieldPath, str]]:
-        """Yields each field at or under `place`, with why it is refused, or an empty string if it can be ignored."""
-        path = tuple(normalise_name(part) for part in place if isinstance(part, str))
+    def check(self, path: FieldPath, value: Any) -> Iterator[tuple[FieldPath, str]]:
+        """Yield each field at or under `path`, with why it is refused, or an empty string if it can be ignored."""
+        names = tuple(normalise_name(part) for part in path if isinstance(part, str))
         if value is None:
             return
-        if rule := self._rules.get(path):
-            yield place, rule(value)
-        elif not self._names_under(path):
-            hint = did_you_mean(str(place[-1]), self._names_under(path[:-1])) or "Leave it out."
-            yield place, f"Drover does not know this field, so it cannot tell whether it changes the nodes. {hint}"
+        if rule := self._rules.get(names):
+            yield path, rule(value)
+        elif not self._names_under(names):
+            hint = did_you_mean(str(path[-1]), self._names_under(names[:-1])) or "Leave it out."
+            yield path, f"Drover does not know this field, so it cannot tell whether it changes the nodes. {hint}"
         elif isinstance(value, dict):
             for key, item in value.items():
-                yield from self.check((*place, str(key)), item)
+                yield from self.check((*path, str(key)), item)
         else:
-            yield place, "It should hold `key: value` lines."
+            yield path, "It should hold `key: value` lines."
 
     def _names_under(self, path: tuple[str, ...]) -> list[str]:
         longer = (known for known in self._paths if len(known) > len(path))

@@ -1,4 +1,4 @@
-"""Takes a pool that exists as a group, as it is."""
+"""Plans the adoption of an existing cloud pool as a group, without changing the pool."""
 
 from drover.model.clouds.hardware import Catalog
 from drover.model.clouds.pools import CloudTraits, Pool, PoolSpec, PoolState
@@ -13,7 +13,7 @@ from drover.plan.groups.validation import adoption_blockers, resolve_max_nodes
 def add_adoption_to_plan(
     plan: GroupPlan, wanted: PoolSpec, pool: Pool | None, catalog: Catalog, traits: CloudTraits
 ) -> None:
-    """Fills in the plan. Hardware that the manifest names is only checked against the pool."""
+    """Fill in the plan from the pool. Hardware that the manifest names is only checked against the pool's."""
     spec = wanted.spec
     plan.blockers += adoption_blockers(spec)
     if pool is None or pool.state is PoolState.DELETING or not (traits.service or pool.machines):
@@ -21,20 +21,17 @@ def add_adoption_to_plan(
         plan.blockers.append(Blocker(code=Code.UNKNOWN_POOL, cause=cause, way_out="Check `adopt`."))
         return
     names = {name.lower() for name in pool.machine_types}
-    types = cheapest_first((each for each in catalog.machine_types if each.name.lower() in names), pool.capacity)
-    wanted.name, wanted.zones, wanted.machine_types = pool.name, pool.zones, types
-    wanted.labels, wanted.max_nodes = (
-        {**pool.labels, **pool.selector},
-        resolve_max_nodes(spec, pool.max_nodes or pool.size),
-    )
+    types = (machine for machine in catalog.machine_types if machine.name.lower() in names)
+    wanted.name, wanted.zones, wanted.machine_types = pool.name, pool.zones, cheapest_first(types, pool.capacity)
+    wanted.labels = {**pool.labels, **pool.selector}
+    wanted.max_nodes = resolve_max_nodes(spec, pool.max_nodes or pool.size)
     wanted.spec = spec.model_copy(update={"capacity_type": pool.capacity, "taints": pool.taints})
     plan.pool, plan.nodes, plan.node_selector, plan.taints = wanted, len(pool.live), dict(pool.selector), pool.taints
-    asked, gpu = spec.accelerator.gpu if spec.accelerator else None, wanted.gpu
-    if not gpu_matches(asked, gpu) or (spec.machine_types and {name.lower() for name in spec.machine_types} != names):
+    named, gpu = spec.accelerator.gpu if spec.accelerator else None, wanted.gpu
+    if not gpu_matches(named, gpu) or (spec.machine_types and {name.lower() for name in spec.machine_types} != names):
         cause = f"Pool {pool.name} is {', '.join(pool.machine_types)}, with {gpu or 'no GPU'}."
         plan.blockers.append(Blocker(code=Code.MACHINE_MISMATCH, cause=cause, way_out="Say that, or leave it out."))
     plan.warnings += [f"{as_sentence(hazard.cause)} {hazard.way_out}" for hazard in pool.hazards]
     if pool.autoscaler and not spec.scaler:
-        plan.warnings.append(
-            f"Its size is owned by {pool.autoscaler}, so Drover will not scale it or release its nodes."
-        )
+        warning = f"Its size is owned by {pool.autoscaler}, so Drover will not scale it or release its nodes."
+        plan.warnings.append(warning)

@@ -1,4 +1,4 @@
-"""Which changes a pool can take in place, and which need other nodes."""
+"""Decides which changes to a manifest a pool can take in place, and which need new nodes."""
 
 import json
 import re
@@ -15,18 +15,18 @@ from drover.model.common.text import fingerprint, printable, shorten
 from drover.model.common.validation import normalise_name
 from drover.model.drain.plan import Blocker
 from drover.model.groups.diff import Difference, Way
-from drover.model.groups.spec import GroupSpec
+from drover.model.groups.spec import GroupSpec, Taint
 from drover.model.groups.status import Group, PoolRecord
 
-_SHOWN = 80
+_MAX_VALUE_LENGTH = 80
 
 
-def _as_built(cloud: Cloud, spec: GroupSpec) -> object:
+def _immutable_settings(cloud: Cloud, spec: GroupSpec) -> object:
     return spec.options_for(cloud).immutable_settings()
 
 
-# What a machine is born with: each as it is written, spelling aside, by the fields that say it.
-_WRITTEN: dict[tuple[str, ...], Callable[[GroupSpec], object]] = {
+# The settings that are fixed when a machine is created, by the fields that hold them. Spelling is normalised.
+_IMMUTABLE: dict[tuple[str, ...], Callable[[GroupSpec], object]] = {
     ("accelerator", "machineTypes"): lambda spec: (_gpu(spec), {name.lower() for name in spec.machine_types}),
     ("availabilityZones",): lambda spec: {zone.lower() for zone in spec.availability_zones},
     ("region",): lambda spec: spec.region,
@@ -36,30 +36,34 @@ _WRITTEN: dict[tuple[str, ...], Callable[[GroupSpec], object]] = {
     ("disk",): lambda spec: (spec.disk.size_gb, spec.disk.type.lower()),
     ("image",): lambda spec: normalise_name(spec.image),
     ("driver",): lambda spec: (spec.driver.owner or DriverOwner.CLOUD, spec.driver.version.lower()),
-    **{(cloud.value,): partial(_as_built, cloud) for cloud in Cloud},
+    **{(cloud.value,): partial(_immutable_settings, cloud) for cloud in Cloud},
 }
-# Where a manifest leaves a choice to Drover, two that read differently can mean the same.
-_CHOSEN: dict[str, Callable[[PoolSpec], object]] = {
-    "accelerator": lambda pool: {each.name for each in pool.machine_types},
+# Where a manifest leaves a choice to Drover, two manifests that differ can resolve to the same pool.
+_RESOLVED: dict[str, Callable[[PoolSpec], object]] = {
+    "accelerator": lambda pool: {machine.name for machine in pool.machine_types},
     "availabilityZones": lambda pool: set(pool.zones),
     "region": lambda pool: pool.region,
     "kubernetesVersion": lambda pool: pool.kubernetes_version,
 }
-_SETTINGS_OF_THE_CLOUD = {"auto_repair", "auto_upgrade", "zone_rebalancing"}
-_FOR_ITS_AUTOSCALER = {"autoscaling", "min_nodes", "max_nodes", "gpu_limit"}
+_CLOUD_FEATURES = {"auto_repair", "auto_upgrade", "zone_rebalancing"}
+_AUTOSCALER_FIELDS = {"autoscaling", "min_nodes", "max_nodes", "gpu_limit"}
 
 
 def diff_specs(applied: GroupSpec, present: GroupSpec, new: GroupSpec) -> list[Difference]:
-    """`present` is the object's spec, which someone may have edited since `applied`."""
-    first, edited, wanted = (dict(_leaves(each.model_dump(mode="json"))) for each in (applied, present, new))
+    """Compare the new spec with the applied one, and with `present`, which someone may have edited with kubectl."""
+    first, edited, wanted = (dict(_leaves(spec.model_dump(mode="json"))) for spec in (applied, present, new))
     found = []
     for path in {**first, **edited, **wanted}:
-        before, now, after = (each.get(path, "") for each in (first, edited, wanted))
+        before, now, after = (leaves.get(path, "") for leaves in (first, edited, wanted))
         if not before == now == after:
             before = now if before == after else before
-            found.append(Difference(field=path, before=shorten(before, _SHOWN), after=shorten(after, _SHOWN)))
+            found.append(
+                Difference(
+                    field=path, before=shorten(before, _MAX_VALUE_LENGTH), after=shorten(after, _MAX_VALUE_LENGTH)
+                )
+            )
     order = [field.alias for field in GroupSpec.model_fields.values()]
-    return sorted(found, key=lambda each: order.index(each.top_level_field))
+    return sorted(found, key=lambda change: order.index(change.top_level_field))
 
 
 def _leaves(fields: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
@@ -70,14 +74,14 @@ def _leaves(fields: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, str
         elif value == "" and prefix in ("labels.", "tags."):
             yield path, '""'
         else:
-            yield path, printable(_words(value))
+            yield path, printable(_format_value(value))
 
 
-def _words(value: Any) -> str:
+def _format_value(value: Any) -> str:
     if isinstance(value, list):
-        return ", ".join(map(_words, value))
+        return ", ".join(map(_format_value, value))
     if isinstance(value, dict) and "effect" in value:
-        return f"{value['key']}{'=' * bool(value.get('value'))}{value.get('value', '')}:{value['effect']}"
+        return str(Taint.model_validate(value))
     return "" if value is None else value if isinstance(value, str) else json.dumps(value)
 
 
@@ -86,12 +90,12 @@ def _gpu(spec: GroupSpec) -> object:
     return gpu and (GpuName.parse(gpu.model), gpu.vendor, gpu.count_per_node)
 
 
-def fields_needing_new_nodes(home: PoolRecord, spec: GroupSpec, draft: PoolSpec | None = None) -> set[str]:
-    """The fields for which `home` will not do. `draft` is the pool that would be made for `spec`."""
+def fields_needing_new_nodes(record: PoolRecord, spec: GroupSpec, draft: PoolSpec | None = None) -> set[str]:
+    """Return the fields whose change rules out this pool. `draft` is the pool that would be created for `spec`."""
     found: set[str] = set()
-    for fields, written in _WRITTEN.items():
-        chosen = _CHOSEN.get(fields[0])
-        if written(home.applied) != written(spec) and not (draft and chosen and chosen(home.pool) == chosen(draft)):
+    for fields, written in _IMMUTABLE.items():
+        chosen = _RESOLVED.get(fields[0])
+        if written(record.applied) != written(spec) and not (draft and chosen and chosen(record.pool) == chosen(draft)):
             found.update(fields)
     return found
 
@@ -103,37 +107,37 @@ def mark_as_replacing_nodes(changes: Iterable[Difference], fields: set[str]) -> 
 
 
 def candidate_pools(group: Group) -> list[PoolRecord]:
-    """The pools that could serve a manifest, the one in which the group buys first."""
+    """Return the pools that could serve a manifest, with the current pool first."""
     status = group.status
     assert status.pool
     assert status.applied
     own = PoolRecord(pool=status.pool, applied=status.applied, node_selector=status.node_selector, taints=status.taints)
-    return [own, *(each for each in status.other_pools if not each.deleting)]
+    return [own, *(other for other in status.other_pools if not other.deleting)]
 
 
 def group_fingerprint(group: Group) -> str:
-    """Changes whenever a plan that was made for the group may no longer hold."""
+    """Return a value that changes whenever a plan for the group may have become stale."""
     applied = group.status.applied.model_dump_json() if group.status.applied else ""
     return fingerprint(f"{group.uid} {applied} {[pool.name for pool in group.pools[:1]]}")
 
 
-def with_in_place_changes(pool: PoolSpec, spec: GroupSpec, most_nodes: int) -> PoolSpec:
-    """The pool under a manifest that it can take in place. It is `outdated` if there is anything to tell the cloud."""
+def with_in_place_changes(pool: PoolSpec, spec: GroupSpec, max_nodes: int) -> PoolSpec:
+    """Return the pool with the manifest applied in place. It is `outdated` if the cloud needs an update."""
     old = pool.spec
     if old.adopt:
-        bounded = old.model_copy(update={name: getattr(spec, name) for name in _FOR_ITS_AUTOSCALER})
+        bounded = old.model_copy(update={name: getattr(spec, name) for name in _AUTOSCALER_FIELDS})
         due = Outdated(autoscaler=True) if bounded != old and Scaler.CLOUD in (old.scaler, spec.scaler) else None
-        return pool.model_copy(update={"spec": bounded, "max_nodes": most_nodes, "outdated": due or pool.outdated})
+        return pool.model_copy(update={"spec": bounded, "max_nodes": max_nodes, "outdated": due or pool.outdated})
     labels = {key: value for key, value in pool.labels.items() if key not in old.labels} | spec.labels
-    new = pool.model_copy(update={"spec": spec, "labels": labels, "max_nodes": most_nodes})
-    told = {"labels", "taints", "tags", *_SETTINGS_OF_THE_CLOUD}
-    told |= _FOR_ITS_AUTOSCALER if Scaler.CLOUD in (old.scaler, spec.scaler) else set()
-    if pool.outdated or any(getattr(old, name) != getattr(spec, name) for name in told):
+    new = pool.model_copy(update={"spec": spec, "labels": labels, "max_nodes": max_nodes})
+    synced = {"labels", "taints", "tags", *_CLOUD_FEATURES}
+    synced |= _AUTOSCALER_FIELDS if Scaler.CLOUD in (old.scaler, spec.scaler) else set()
+    if pool.outdated or any(getattr(old, name) != getattr(spec, name) for name in synced):
         earlier = pool.outdated or Outdated()
         new.outdated = Outdated(
-            labels=_dropped(earlier.labels, old.labels, kept=spec.labels),
-            taints=_dropped(earlier.taints, old.taints, kept=spec.taints),
-            tags=_dropped(earlier.tags, old.tags, kept=spec.tags),
+            labels=_dropped(earlier.labels, old.labels, wanted=spec.labels),
+            taints=_dropped(earlier.taints, old.taints, wanted=spec.taints),
+            tags=_dropped(earlier.tags, old.tags, wanted=spec.tags),
             autoscaler=earlier.autoscaler or old.scaler is Scaler.CLOUD,
         )
     if old.tags != spec.tags and pool.template_tags is None:
@@ -141,12 +145,12 @@ def with_in_place_changes(pool: PoolSpec, spec: GroupSpec, most_nodes: int) -> P
     return new
 
 
-def _dropped(earlier: list[Any], old: Iterable[Any], kept: Iterable[Any]) -> list[Any]:
-    return [each for each in [*earlier, *(it for it in old if it not in earlier)] if each not in kept]
+def _dropped(earlier: list[Any], old: Iterable[Any], wanted: Iterable[Any]) -> list[Any]:
+    return [item for item in [*earlier, *(item for item in old if item not in earlier)] if item not in wanted]
 
 
 def without_cloud_autoscaler(pool: PoolSpec) -> PoolSpec:
-    """While nodes are replaced, the cloud's own autoscaler would buy old ones and end empty successors."""
+    """Turn the cloud's autoscaler off for a rollout, when it would buy old nodes and remove empty replacements."""
     if pool.spec.scaler is not Scaler.CLOUD:
         return pool
     outdated = (pool.outdated or Outdated()).model_copy(update={"autoscaler": True})
@@ -154,12 +158,12 @@ def without_cloud_autoscaler(pool: PoolSpec) -> PoolSpec:
 
 
 def next_pool_name(group: Group, pattern: str) -> str:
-    """As much of the group's name as the cloud takes, and a mark that differs from pool to pool."""
+    """Return as much of the group's name as the cloud accepts, with a suffix that differs for each pool."""
     taken = [pool.name for pool in group.pools]
-    mark = fingerprint(" ".join([group.uid, *taken]))
+    digest = fingerprint(" ".join([group.uid, *taken]))
     stems = [re.sub("-+$", "", group.name[:length]) for length in range(len(group.name), 0, -1)]
     plain = [stem.replace("-", "") for stem in stems]
-    names = [*(f"{stem}-{mark[:4]}" for stem in stems), *(f"{stem}{mark[:4]}" for stem in plain), f"p{mark}"]
+    names = [*(f"{stem}-{digest[:4]}" for stem in stems), *(f"{stem}{digest[:4]}" for stem in plain), f"p{digest}"]
     return next(name for name in names if re.fullmatch(pattern, name) and name not in taken)
 
 
@@ -168,7 +172,7 @@ def describe_changes(changes: Sequence[Difference]) -> str:
 
 
 def gpu_limit_blocker(group: Group, wanted: PoolSpec, nodes: int) -> Blocker | None:
-    """Nodes are replaced one for one, so larger ones can take the group past its limit."""
+    """Check `gpuLimit` for a rollout. Nodes are replaced one for one, so larger nodes can exceed it."""
     limit, present = wanted.spec.gpu_limit, group.status.pool.gpu if group.status.pool else None
     if limit is None or not wanted.gpu or (present and wanted.gpu.count <= present.count):
         return None

@@ -1,4 +1,4 @@
-"""Whether a new node's GPUs would ever become usable."""
+"""Checks that a new node's GPUs would become usable: its driver, device plugin and Kubernetes version."""
 
 import re
 from collections.abc import Collection, Iterator
@@ -15,8 +15,8 @@ _NAME_AN_OWNER = "Set `driver.owner` to gpu-operator, or to self if your image, 
 @dataclass(frozen=True)
 class ClusterSoftware:
     version: str
-    operators: Collection[Vendor] = ()  # whose GPU Operator is configured
-    device_plugins: Collection[Vendor] = ()  # that a DaemonSet runs
+    operators: Collection[Vendor] = ()  # The vendors whose GPU Operator is configured.
+    device_plugins: Collection[Vendor] = ()  # The vendors whose device plugin a DaemonSet runs.
 
 
 def driver_blockers(
@@ -26,8 +26,7 @@ def driver_blockers(
     installs: CloudGpuSoftware,
     cluster: ClusterSoftware,
 ) -> Iterator[Blocker]:
-    """`vendor` is None where no machine could be chosen."""
-    maker = vendor.upper() if vendor else "GPU"
+    maker = vendor.upper() if vendor else "GPU"  # There is no vendor if no machine type could be chosen.
     if owner is DriverOwner.GPU_OPERATOR and vendor and vendor not in cluster.operators:
         cause = f"`driver.owner` is gpu-operator, but this cluster has no {maker} GPU Operator."
         yield Blocker(code=Code.DRIVER_OWNER_MISSING, cause=cause, way_out="Install it first, or name another owner.")
@@ -45,8 +44,8 @@ def driver_blockers(
 def driver_warnings(
     vendor: Vendor | None, owner: DriverOwner | None, installs: CloudGpuSoftware, cluster: ClusterSoftware
 ) -> list[str]:
-    twice = owner is None and installs.driver and vendor in cluster.operators
-    return ["The cloud will install a driver, and the cluster has a GPU Operator: name one in `driver.owner`."] * twice
+    warning = "The cloud will install a driver, and the cluster has a GPU Operator: name one in `driver.owner`."
+    return [warning] if owner is None and installs.driver and vendor in cluster.operators else []
 
 
 def version_blockers(cluster: ClusterSoftware, minimum: str) -> Iterator[Blocker]:
@@ -57,14 +56,14 @@ def version_blockers(cluster: ClusterSoftware, minimum: str) -> Iterator[Blocker
 
 
 def version_skew_blockers(wanted: str, control_plane: str, traits: CloudTraits) -> Iterator[Blocker]:
-    """Only a hosted service also refuses a patch that is newer than its control plane's."""
+    """Check the nodes' version. Only a hosted service also refuses a patch that is newer than the control plane's."""
     major, newest = _minor(control_plane)
     allowed = [f"{major}.{minor}" for minor in range(newest - traits.version_skew, newest + 1)]
     ahead = _numbers(wanted)[:3] > _numbers(control_plane)[:3]
     if wanted and (minor_version(wanted) not in allowed or (ahead and traits.service)):
         cause = f"`kubernetesVersion` is {wanted}, which a control plane at {control_plane} does not allow."
         way_out = f"On {traits.title}, a new pool can have {', '.join(allowed)}."
-        way_out += " For a newer one, upgrade the control plane first." * ahead
+        way_out += " For a newer one, upgrade the control plane first." if ahead else ""
         yield Blocker(code=Code.VERSION_NOT_ALLOWED, cause=cause, way_out=way_out)
 
 

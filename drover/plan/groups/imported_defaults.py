@@ -1,4 +1,4 @@
-"""The defaults that another tool's file leaves to that tool, and the size at which it asks for a new group."""
+"""Handles the defaults and the initial size that come with another tool's file."""
 
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -10,7 +10,7 @@ from drover.model.groups.results import GroupPlan
 from drover.model.groups.spec import GroupSpec
 from drover.plan.groups.validation import check_quotas, why_outside_bounds
 
-SpecPath = Sequence[str]  # of a field, within a manifest's `spec`
+SpecPath = Sequence[str]  # The path of a field within a manifest's `spec`.
 IMAGE_PATH = ["image"]
 IMAGE_FALLBACK_WARNING = (
     "The file names no image, and eksctl would install a device plugin on AL2023. "
@@ -19,19 +19,19 @@ IMAGE_FALLBACK_WARNING = (
 
 
 def unset_paths(applied: GroupSpec, assumed: Iterable[SpecPath]) -> list[SpecPath]:
-    """The defaults that a group was made without. Giving it them now would replace its nodes, though nobody asked."""
+    """Return the defaults that the group was created without. Adding them now would replace its nodes unasked."""
     written = applied.non_default_fields()
-    return [path for path in assumed if path[-1] not in _holder(written, path)]
+    return [path for path in assumed if path[-1] not in _parent_mapping(written, path)]
 
 
 def without_fields(spec: GroupSpec, paths: Iterable[SpecPath]) -> GroupSpec:
     written = spec.non_default_fields()
     for path in paths:
-        _holder(written, path).pop(path[-1], None)
+        _parent_mapping(written, path).pop(path[-1], None)
     return GroupSpec.model_validate(written)
 
 
-def _holder(written: dict[str, Any], path: SpecPath) -> dict[str, Any]:
+def _parent_mapping(written: dict[str, Any], path: SpecPath) -> dict[str, Any]:
     for name in path[:-1]:
         inside = written.get(name)
         written = inside if isinstance(inside, dict) else {}
@@ -39,11 +39,11 @@ def _holder(written: dict[str, Any], path: SpecPath) -> dict[str, Any]:
 
 
 def set_initial_size(plan: GroupPlan, spec: GroupSpec, size: int) -> None:
-    """Has a new group bought up to `size`. A group that exists keeps the size that it has, as it does with eksctl."""
+    """Set a new group's size. A group that exists keeps its present size, as it does with eksctl."""
     if not (plan.creates_pool and plan.pool):
         if plan.pool and plan.nodes != size:
-            words = f"It has {pluralise(plan.nodes, 'node')}, and the size of {size} is only for a new group"
-            plan.warnings.append(f"{words}: `drover scale {plan.group} {size}` changes that.")
+            cause = f"It has {pluralise(plan.nodes, 'node')}, and the size of {size} is only for a new group"
+            plan.warnings.append(f"{cause}: `drover scale {plan.group} {size}` changes that.")
         return
     plan.nodes = size
     if outside := why_outside_bounds(spec.model_copy(update={"max_nodes": plan.pool.max_nodes}), size):

@@ -1,4 +1,4 @@
-"""Whether a group may be resized or changed now, and whether it may be deleted, hibernated or woken."""
+"""Decides whether a group may be resized, changed, deleted, hibernated or woken now."""
 
 from collections.abc import Iterable, Sequence
 from enum import Enum, auto
@@ -13,41 +13,44 @@ from drover.plan.nodes.release_blockers import pool_deletion_blocker
 
 
 class GroupAction(Enum):
-    RESIZE = auto()  # to buy or to release machines: a scale, a surge, the autoscaler, a replacement of nodes
-    CHANGE = auto()  # to apply a manifest in place
+    RESIZE = auto()  # Provision or release machines, as a scale, a surge, the autoscaler or a rollout does.
+    CHANGE = auto()  # Apply a manifest in place.
 
 
-def phase_blocker(group: Group, wish: GroupAction, asker: Operation | None = None) -> Blocker | None:
-    """None if it may. The operation that is deleting, hibernating or waking the group is never refused."""
+def phase_blocker(group: Group, action: GroupAction, caller: Operation | None = None) -> Blocker | None:
+    """Return why the group's phase forbids the action. The operation that owns the phase is never refused."""
     status, name = group.status, group.name
     phase, owner = status.phase, status.phase_owner
-    if phase is GroupPhase.ACTIVE or (asker and owner and asker.key == owner.key):
+    if phase is GroupPhase.ACTIVE or (caller and owner and caller.key == owner.key):
         return None
     if phase is GroupPhase.DELETED:
         way_out = "`drover apply` of its manifest makes it anew."
         return Blocker(code=Code.GROUP_DELETED, cause=f"Group {name} has been deleted.", way_out=way_out)
     if phase is GroupPhase.HIBERNATED:
         cause, way_out = f"Group {name} is hibernated.", f"`drover group wake {name}` first."
-        return Blocker(code=Code.GROUP_HIBERNATED, cause=cause, way_out=way_out) if wish is GroupAction.RESIZE else None
+        return (
+            Blocker(code=Code.GROUP_HIBERNATED, cause=cause, way_out=way_out) if action is GroupAction.RESIZE else None
+        )
     assert owner
-    code = {GroupPhase.DELETING: Code.GROUP_DELETING, GroupPhase.HIBERNATING: Code.GROUP_HIBERNATED}.get(
-        phase, Code.GROUP_BUSY
-    )
+    codes = {GroupPhase.DELETING: Code.GROUP_DELETING, GroupPhase.HIBERNATING: Code.GROUP_HIBERNATED}
     verb = {GroupPhase.DELETING: "deleted", GroupPhase.HIBERNATING: "hibernated", GroupPhase.WAKING: "woken"}[phase]
-    way_out = f"Wait for that, or `drover cancel {owner.workflow_id}`."
-    return Blocker(code=code, cause=f"Group {name} is being {verb} by {owner}.", way_out=way_out)
+    cause, way_out = (
+        f"Group {name} is being {verb} by {owner}.",
+        f"Wait for that, or `drover cancel {owner.workflow_id}`.",
+    )
+    return Blocker(code=codes.get(phase, Code.GROUP_BUSY), cause=cause, way_out=way_out)
 
 
-def require_phase_allows(group: Group, wish: GroupAction, asker: Operation | None = None) -> None:
-    if refusal := phase_blocker(group, wish, asker):
-        raise refusal.to_error()
+def require_phase_allows(group: Group, action: GroupAction, caller: Operation | None = None) -> None:
+    if blocker := phase_blocker(group, action, caller):
+        raise blocker.to_error()
 
 
 def with_child_groups(fleet: Fleet, groups: Iterable[Group]) -> list[Group]:
-    """A GPU pool comes with the groups that Drover made for it, and before them."""
+    """Add the child groups of any GPU pool, and order them after it."""
     found = {group.name: group for group in groups}
-    parts = (each for each in fleet.groups if each.spec.part_of in found and not each.deleted)
-    found |= {each.name: each for each in parts if each.name not in found}
+    children = (group for group in fleet.groups if group.spec.part_of in found and not group.deleted)
+    found |= {child.name: child for child in children if child.name not in found}
     return sorted(found.values(), key=lambda group: (bool(group.spec.part_of), group.name))
 
 
@@ -66,7 +69,7 @@ def why_not_delete(group: Group, *, forget: bool, foreign_pools: Sequence[str] =
 
 
 def why_not_hibernate(group: Group) -> Blocker | None:
-    """Whatever operation is running, and whatever its cloud says."""
+    """Make the checks that depend neither on running operations nor on the cloud."""
     name, status = group.name, group.status
     if status.deletion:
         return phase_blocker(group, GroupAction.RESIZE)

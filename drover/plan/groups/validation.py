@@ -1,4 +1,4 @@
-"""What a manifest may say, given its cloud and its way of getting nodes."""
+"""Validates a manifest against its cloud, the group as it was applied, its quotas, and other manifests."""
 
 import re
 from collections import Counter, defaultdict
@@ -20,17 +20,25 @@ from drover.plan.groups.diff import diff_specs
 from drover.plan.groups.lifecycle import GroupAction, phase_blocker
 
 _DEFAULT_MAX_NODES = 10
-# These tell Drover how to behave, and no cloud ever sees them change.
-_OURS = (
-    *("kind", "minNodes", "maxNodes", "nodeSelector", "budget", "automation", "surge", "autoscaling", "gpuLimit"),
-    "cachePaths",
+# These fields only tell Drover how to behave, so no cloud sees them change.
+_BEHAVIOUR = ("kind", "autoscaling", "budget", "automation", "cachePaths")
+_DROVER_ONLY = (*_BEHAVIOUR, "minNodes", "maxNodes", "surge", "gpuLimit")
+_FOR_ADOPTION = (
+    *_DROVER_ONLY,
+    "account",
+    "provider",
+    "region",
+    "adopt",
+    "accelerator",
+    "machineTypes",
+    "driver",
+    "lambda",
 )
-_FOR_ADOPTION = (*_OURS, "account", "provider", "region", "adopt", "accelerator", "machineTypes", "driver", "lambda")
-_FOR_SELECTION = ("kind", "autoscaling", "nodeSelector", "budget", "automation", "accelerator", "cachePaths")
+_FOR_SELECTION = (*_BEHAVIOUR, "nodeSelector", "accelerator")
 _UNDER_A_NEW_NAME = "Apply them under a new name, and delete this group."
 _LEAVE_ADOPT_OUT = "Leave `adopt` out and describe the whole pool that you want: its nodes then replace these."
 _GKE_SERVICES = ip_network("34.118.0.0/16")
-# A kubelet may give its node no label under Kubernetes' own domains, these two aside.
+# A kubelet may not give its node a label under Kubernetes' own domains, except for these two subdomains.
 _RESERVED_LABEL = re.compile(
     rf"(?!([^/]*\.)?(node|kubelet)\.kubernetes\.io/)([^/]*\.)?(kubernetes\.io|k8s\.io|{re.escape(API_GROUP)})/"
 )
@@ -41,16 +49,12 @@ def creation_blockers(name: str, spec: GroupSpec, cloud: Cloud, traits: CloudTra
     if not re.fullmatch(traits.name_pattern, name):
         cause = f"{traits.service or traits.title} does not take the name {name}."
         yield Blocker(code=Code.NAME_NOT_ACCEPTED, cause=cause, way_out=f"It takes {traits.name_rule.rstrip('.')}.")
-    reserved = capacity.is_reserved
     if capacity not in traits.capacity_types:
-        cause, way_out = (
-            f"{traits.title} has no capacity type {capacity}.",
-            f"It has {', '.join(traits.capacity_types)}.",
-        )
-        yield Blocker(code=Code.CAPACITY_TYPE_NOT_OFFERED, cause=cause, way_out=way_out)
-    elif reserved and not spec.reservation:
+        cause, offered = f"{traits.title} has no capacity type {capacity}.", ", ".join(traits.capacity_types)
+        yield Blocker(code=Code.CAPACITY_TYPE_NOT_OFFERED, cause=cause, way_out=f"It has {offered}.")
+    elif capacity.is_reserved and not spec.reservation:
         yield Blocker(code=Code.FIELD_MISSING, cause=f"{capacity} needs a `reservation`.", way_out="Give its id.")
-    if spec.reservation and not reserved and "reservation" not in traits.unsupported_fields:
+    if spec.reservation and not capacity.is_reserved and "reservation" not in traits.unsupported_fields:
         yield field_blocker("reservation", f"{capacity} uses none", "Set `capacityType`, or leave it out.")
     for path, why in traits.unsupported_fields.items():
         if _has(written, path):
@@ -60,15 +64,15 @@ def creation_blockers(name: str, spec: GroupSpec, cloud: Cloud, traits: CloudTra
             yield field_blocker(other, f"the account is on {traits.title}")
     for key in filter(_RESERVED_LABEL.match, spec.labels):
         yield field_blocker("labels", f"{key} is under a domain that is kept for Kubernetes or Drover", "Rename it.")
-    for (key, effect), times in Counter((taint.key, taint.effect) for taint in spec.taints).items():
-        if times > 1:  # Kubernetes would refuse the Node, after its machine was bought
+    for (key, effect), times in Counter(taint.identity for taint in spec.taints).items():
+        if times > 1:  # Kubernetes would refuse the Node, after its machine had been bought.
             cause = f"`taints` has {key} with {effect} more than once."
             yield Blocker(code=Code.FIELD_NOT_ACCEPTED, cause=cause, way_out="Keep one.")
 
 
 def adoption_blockers(spec: GroupSpec) -> Iterator[Blocker]:
     for name in spec.non_default_fields():
-        if name not in _FOR_ADOPTION or name == "nodeSelector":
+        if name not in _FOR_ADOPTION:
             yield field_blocker(name, "an adopted pool is taken as it is")
 
 
@@ -80,20 +84,22 @@ def selection_blockers(spec: GroupSpec) -> Iterator[Blocker]:
 
 def unused_field_warnings(spec: GroupSpec) -> list[str]:
     unused = [name for name in spec.non_default_fields() if name not in _FOR_SELECTION]
-    words = f"Drover creates nothing for a {spec.kind} group, so these only describe it: {', '.join(unused)}."
-    return [words] if unused and spec.kind is not GroupKind.CUSTOMER else []
+    warning = f"Drover creates nothing for a {spec.kind} group, so these only describe it: {', '.join(unused)}."
+    return [warning] if unused and spec.kind is not GroupKind.CUSTOMER else []
 
 
 def check_changes(group: Group, spec: GroupSpec) -> tuple[list[Difference], list[Blocker]]:
-    """What a manifest changes in a group that has been applied, and which of that cannot be done."""
+    """Return what a manifest changes in a group that has been applied, and which of those changes are refused."""
     changes, blockers = diff_specs(group.status.applied or group.spec, group.spec, spec), []
-    for fields, why, way_out in _fixed(group, spec):
-        if refused := [each for each in changes if each.top_level_field in fields and each.way is not Way.REFUSED]:
-            names = ", ".join(dict.fromkeys(each.top_level_field for each in refused))
+    for fields, why, way_out in _fixed_fields(group, spec):
+        if refused := [
+            change for change in changes if change.top_level_field in fields and change.way is not Way.REFUSED
+        ]:
+            names = ", ".join(dict.fromkeys(change.top_level_field for change in refused))
             cause = f"Group {group.name} {why}, and these cannot be changed in it: {names}."
             blockers.append(Blocker(code=Code.CHANGE_NOT_SUPPORTED, cause=cause, way_out=way_out))
-            for each in refused:
-                each.way = Way.REFUSED
+            for change in refused:
+                change.way = Way.REFUSED
     if not (blockers or group.status.pool or spec.gpu_pool) and spec.kind is GroupKind.CUSTOMER:
         blockers += selection_blockers(spec)
     if spec.kind is not GroupKind.CUSTOMER and not group.status.complete:
@@ -102,39 +108,32 @@ def check_changes(group: Group, spec: GroupSpec) -> tuple[list[Difference], list
     elif spec.kind is not group.kind and group.status.replacement:
         cause = f"The kind of group {group.name} cannot change until its nodes are all replaced."
         blockers.append(Blocker(code=Code.GROUP_BUSY, cause=cause, way_out="Finish that, or roll it back."))
-    elif spec.kind is not group.kind and (sizing := group.status.sizing):
-        cause = f"The kind of group {group.name} cannot change while {sizing.operation} changes its size."
+    elif spec.kind is not group.kind and (lock := group.status.sizing):
+        cause = f"The kind of group {group.name} cannot change while {lock.operation} changes its size."
         blockers.append(Blocker(code=Code.GROUP_BUSY, cause=cause, way_out="Wait for that, or cancel it."))
     if frozen := phase_blocker(group, GroupAction.CHANGE if spec.kind is group.kind else GroupAction.RESIZE):
         blockers = [frozen]
     return changes, blockers
 
 
-def _fixed(group: Group, spec: GroupSpec) -> Iterator[tuple[Collection[str], str, str]]:
-    """The fields that must stay as they were applied; each time with why, and the way out."""
+def _fixed_fields(group: Group, spec: GroupSpec) -> Iterator[tuple[Collection[str], str, str]]:
+    """Yield each set of fields that must stay as it was applied, with the reason and what to do instead."""
     status, pool = group.status, group.status.pool
     first, new = (each.model_dump(mode="json") for each in (status.applied or group.spec, spec))
     if not pool:
         if spec.adopt or (spec.kind is GroupKind.CUSTOMER and not (spec.node_selector or spec.gpu_pool)):
             yield ("nodeSelector", "adopt", "kind"), "has no pool", _UNDER_A_NEW_NAME
         return
-    # Saying which account and region it already has changes nothing.
+    # Naming the account and region that the group already has changes nothing.
     settled = {"account": pool.account, "region": pool.region, "provider": status.provider}
-    changed = {name for name in new if new[name] != first[name] and name not in _OURS}
+    changed = {name for name in new if new[name] != first[name] and name not in (*_DROVER_ONLY, "nodeSelector")}
     changed -= {name for name, value in settled.items() if new[name] in (value, "", None)}
-    going_back = any(not each.deleting and each.applied.adopt == spec.adopt for each in status.other_pools)
-    anchors = {"account", "provider", "gpuPool", "partOf", *["adopt"] * bool(spec.adopt and not going_back)}
-    yield (
-        (changed & anchors) | {"nodeSelector"} if spec.node_selector else changed & anchors,
-        "exists",
-        _UNDER_A_NEW_NAME,
-    )
+    rolling_back = any(not other.deleting and other.applied.adopt == spec.adopt for other in status.other_pools)
+    identity = {"account", "provider", "gpuPool", "partOf"} | ({"adopt"} if spec.adopt and not rolling_back else set())
+    yield (changed & identity) | ({"nodeSelector"} if spec.node_selector else set()), "exists", _UNDER_A_NEW_NAME
     if spec.kind is not GroupKind.CUSTOMER or group.kind is not GroupKind.CUSTOMER:
-        yield (
-            changed,
-            f"is {spec.kind if group.kind is GroupKind.CUSTOMER else group.kind}",
-            "Drover changes only the pool of a customer group.",
-        )
+        kind = spec.kind if group.kind is GroupKind.CUSTOMER else group.kind
+        yield changed, f"is {kind}", "Drover changes only the pool of a customer group."
     elif not status.complete:
         yield changed, "is not finished", "Apply its first manifest again, with a lower `minNodes` if need be."
     elif spec.adopt and spec.adopt == pool.spec.adopt:
@@ -152,7 +151,7 @@ def why_outside_bounds(spec: GroupSpec, size: int) -> str:
 
 
 def cluster_mismatch_warning(account: str, hosted: HostedCluster, server: str) -> str:
-    """From inside a cluster, or through a tunnel, its server has a private address, which proves nothing."""
+    """Compare the clusters' addresses. A private one, seen from inside a cluster or a tunnel, proves nothing."""
     host = urlsplit(server).hostname or ""
     if _is_private(host) or host.lower() == hosted.address.lower():
         return ""
@@ -167,20 +166,16 @@ def _is_private(host: str) -> bool:
     return not address.is_global or address.version == 6 or address in _GKE_SERVICES
 
 
-def check_quotas(quotas: Sequence[QuotaNeed], least: int, most: int) -> tuple[list[Blocker], list[str]]:
-    """A group that could not have even its minimum, or one node, is refused. Short of its maximum, it is warned."""
-    least = min(max(least, 1), most)
-    blockers = [_too_low(quota, least, pluralise(least, "node")) for quota in quotas if _is_short(quota, least)]
-    warnings = [
-        _too_low(quota, most, f"`maxNodes` ({most})").cause
-        for quota in quotas
-        if _is_short(quota, most) and not _is_short(quota, least)
-    ]
-    return blockers, warnings
+def check_quotas(quotas: Sequence[QuotaNeed], low: int, high: int) -> tuple[list[Blocker], list[str]]:
+    """Refuse a group whose quota does not cover its minimum, or one node. Warn if it does not cover its maximum."""
+    low = min(max(low, 1), high)
+    blockers = [_too_low(quota, low, pluralise(low, "node")) for quota in quotas if _is_short(quota, low)]
+    tight = [quota for quota in quotas if _is_short(quota, high) and not _is_short(quota, low)]
+    return blockers, [_too_low(quota, high, f"`maxNodes` ({high})").cause for quota in tight]
 
 
 def cross_plan_blockers(plans: Sequence[GroupPlan]) -> dict[str, Blocker]:
-    """By group: those that would each pass alone, but not after the ones before them."""
+    """Return, by group, why a plan that would pass alone fails after the plans before it."""
     taken: defaultdict[tuple[str, str, str], float] = defaultdict(float)
     found = {}
     passing = [plan for plan in plans if not plan.blockers]
