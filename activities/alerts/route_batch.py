@@ -3,7 +3,7 @@
 import asyncio
 from collections import Counter, defaultdict
 from datetime import UTC, datetime
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import structlog
@@ -13,7 +13,7 @@ from activities.budgets.slots import budget_rules_for
 from activities.common.dependencies import Dependencies
 from drover.model.alerts.alert import Alert, AlertSource, AlertStatus
 from drover.model.alerts.payloads import AlertBatch, FollowUps, OperationStart, RoutingResult
-from drover.model.alerts.rules import AlertAction, AutomationRules
+from drover.model.alerts.rules import AlertAction
 from drover.model.alerts.state import AlertOutcome, SkipReason
 from drover.model.budgets.slots import AdmittedNode, NodeBudgetState
 from drover.model.cluster.objects import Node
@@ -48,7 +48,7 @@ class BatchRouter:
         self._batch = batch
         self._now = datetime.now(UTC)
         self._finder = AlertNodeFinder(deps.fleet)
-        self._rules: dict[str, AutomationRules] = {}
+        self._rules_for = cache(partial(automation_rules_for, deps))
         self._contexts: defaultdict[str, list[AlertContext]] = defaultdict(list)  # The alerts of each node.
         self._nodes: dict[str, Node] = {}
         self._admitted: dict[str, bool] = {}  # The breaker's answer for each node that it has been asked about.
@@ -93,8 +93,6 @@ class BatchRouter:
         group = deps.fleet.group_name(node)
         if alert.source is AlertSource.AGENT:
             return self._check_gpus(node, delivery)
-        if group not in self._rules:
-            self._rules[group] = automation_rules_for(deps, group)
         xids = partial(remedy_for_xid, deps.settings.health.thresholds_for(group))
         context = AlertContext(
             alert=alert,
@@ -103,7 +101,7 @@ class BatchRouter:
             requested=requested_action_for(alert, group, deps.settings.alert_rules, xids),
             group=group,
             kind=deps.fleet.group_kind_of(node),
-            rules=self._rules[group],
+            rules=self._rules_for(group),
             has_agent=deps.settings.has_agent(group),
             task_queue=deps.settings.task_queue,
             temporal=deps.liveness.namespace_id,
@@ -118,15 +116,14 @@ class BatchRouter:
         """Start a check. An agent's alert alone repairs nothing, so no agent can harm another node."""
         self._counts[SkipReason.AGENT] += 1
         if not any(start.node == node.ref and start.input.get("only") for start in self._follow_ups.starts):
-            self._follow_ups.starts.append(
-                OperationStart(
-                    type=temporal_names.CHECK_NODE,
-                    id=temporal_names.operation_id(self._deps.settings.task_queue, "check", f"{node.name}-{delivery}"),
-                    node=node.ref,
-                    summary=f"Check {node.name}: its agent has seen a fault",
-                    input={"node": node.name, "uid": node.uid, "only": [Dimension.GPU], **_BY_ITS_AGENT},
-                )
+            check = OperationStart(
+                type=temporal_names.CHECK_NODE,
+                id=temporal_names.operation_id(self._deps.settings.task_queue, "check", f"{node.name}-{delivery}"),
+                node=node.ref,
+                summary=f"Check {node.name}: its agent has seen a fault",
+                input={"node": node.name, "uid": node.uid, "only": [Dimension.GPU], **_BY_ITS_AGENT},
             )
+            self._follow_ups.starts.append(check)
 
     def _only_monitor(self, context: AlertContext, node: Node) -> None:
         """Notify without writing to the Node. The follow-ups' ids keep a repeated alert from acting again."""
@@ -168,18 +165,17 @@ class BatchRouter:
         self._admitted |= {entry.node: entry.node in admitted for entry, _ in requests}
         if slots.breaker and any(delivery == slots.breaker.delivery for _, delivery in requests):
             log.warning("breaker open", group=group, cause=slots.breaker.cause)
-            self._follow_ups.messages.append(
-                Message(
-                    key=f"breaker-{slots.breaker.delivery}",
-                    topic=NotificationTopic.BREAKER_OPEN,
-                    at=slots.breaker.since,
-                    title=f"The breaker of {group_phrase(group)} is open",
-                    cause=slots.breaker.cause,
-                    way_out=f"Alerts cordon no more nodes until you run `{circuit_breaker.reset_command(group)}`.",
-                    group=group,
-                    workflow_id=deps.router.id,
-                )
+            message = Message(
+                key=f"breaker-{slots.breaker.delivery}",
+                topic=NotificationTopic.BREAKER_OPEN,
+                at=slots.breaker.since,
+                title=f"The breaker of {group_phrase(group)} is open",
+                cause=slots.breaker.cause,
+                way_out=f"Alerts cordon no more nodes until you run `{circuit_breaker.reset_command(group)}`.",
+                group=group,
+                workflow_id=deps.router.id,
             )
+            self._follow_ups.messages.append(message)
 
     async def _write(self, name: str) -> bool:
         """Apply the node's alerts to its record. Return False if the breaker must be asked about the node first."""
@@ -232,10 +228,8 @@ class BatchRouter:
         for context in contexts:
             self._skip(SkipReason.FAILED, f"{describe_alert(context.alert)} on {node.name}: {error.cause}")
         if error.code is not Code.NODE_GONE and contexts[0].requested.action.holds_node and contexts[0].rules.enabled:
-            title = f"An alert on {node.name} could not be acted on"
-            self._follow_ups.messages.append(
-                alert_message(contexts[0], node, NotificationTopic.NEEDS_PERSON, title, error.cause, error.way_out)
-            )
+            topic, title = NotificationTopic.NEEDS_PERSON, f"An alert on {node.name} could not be acted on"
+            self._follow_ups.messages.append(alert_message(contexts[0], node, topic, title, error.cause, error.way_out))
 
     def _add(self, follow_ups: FollowUps) -> None:
         self._follow_ups.starts += follow_ups.starts

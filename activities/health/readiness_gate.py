@@ -29,15 +29,13 @@ class ReadinessGateActivities(Activities):
     @activity.defn(name="pass_gate")
     async def pass_gate(self, gate: ReadinessGateInput) -> ReadinessResult:
         """Poll until the node has passed or failed, or until there is new progress to report."""
-        deps, operation = self._deps, gate.target.operation
+        deps, operation, grace = self._deps, gate.target.operation, gate.failed_within
         report_after = time.time() + min_report_interval(gate.number)
         with limit_retries(after=deps.settings.give_up_after):
             while True:
                 node = await deps.nodes.read(gate.target.node)
                 result = await poll_readiness_gate(deps, node, operation, gate.attempt, checks_only=gate.checks_only)
-                in_grace = (
-                    gate.failed_within is None or time.time() < node.ready_changed + gate.failed_within.total_seconds()
-                )
+                in_grace = grace is None or time.time() < node.ready_changed + grace.total_seconds()
                 may_retry = gate.until and now() < gate.until and (in_grace or not result.faults)
                 if result.findings and not result.final and may_retry:  # An agent starts later than its node.
                     result.waiting_for, result.findings = result.findings, []
@@ -122,11 +120,10 @@ async def admit_new_node(
     """Hold a node that has just joined, poll its gate once, and let it into service if it has passed."""
 
     def note_failure(_: Node, record: NodeRecord) -> None:
-        assert result
         record.add_entry(operation.history_entry(FAILED_CHECKS, FAILED_CHECKS, "; ".join(result.findings), now()))
 
     def admit(current: Node, record: NodeRecord) -> None:
-        if result and current.boot_id == result.boot_id:
+        if current.boot_id == result.boot_id:
             record.holds = [hold for hold in record.holds if hold.kind is not HoldKind.CHECKS]
             warnings = "; ".join(result.warnings)
             record.add_entry(operation.history_entry("passed-checks", "passed-checks", warnings, now()))
@@ -136,10 +133,12 @@ async def admit_new_node(
         if _is_validated_by_another(deps, node, operation):
             waiting_for = ["an earlier validation pod is still running"]
             return ReadinessResult(boot_id=node.boot_id, by_agent=has_agent(deps, node), waiting_for=waiting_for)
-        result = await poll_readiness_gate(deps, node, operation, "new") if usable else None
-        if result and result.final:
+        if not usable:
+            return None
+        result = await poll_readiness_gate(deps, node, operation, "new")
+        if result.final:
             await deps.nodes.edit(node.ref, note_failure)
-        if result and not (result.findings or result.waiting_for):
+        if not (result.findings or result.waiting_for):
             await deps.nodes.edit(node.ref, admit, seen=cached_node(deps, node))
             if deps.settings.health.for_group(deps.fleet.group_name(node)).validation_pod:
                 await deps.validation_pods.remove(node.uid)

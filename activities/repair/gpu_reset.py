@@ -146,10 +146,7 @@ async def end_stale_reset_pauses(deps: Dependencies, name: str) -> None:
     pods = deps.fleet.pods.where(node=name)
     node = await deps.cache.read(NODES, "", name)
     pauses = {item.reset_pause for item in (*pods, node) if item and item.reset_pause}
-    over = {
-        pause
-        for pause in pauses
-        if not gpu_reset.is_reset_in_progress(pause, node, now()) or await deps.liveness.is_closed(pause.operation)
-    }
+    over = {pause for pause in pauses if not gpu_reset.is_reset_in_progress(pause, node, now())}
+    over |= {pause for pause in pauses - over if await deps.liveness.is_closed(pause.operation)}
     if over or not pauses:
         await ResetPauses(deps.cache, deps.pods, deps.settings).resume(name, over.__contains__)

@@ -18,7 +18,7 @@ from drover.model.common.notifications import NotificationTopic
 from drover.model.common.payloads import NodeInput, NodeTarget
 from drover.model.common.text import as_sentence, join_some
 from drover.model.drain.plan import Blocker
-from drover.model.nodes.record import Hold, HoldKind, NodeRecord, Operation, Recall
+from drover.model.nodes.record import Hold, HoldKind, NodeRecord, Recall
 from drover.model.repair.payloads import OpenRecallInput, RecallSnapshot, RecallWatchInput
 from drover.plan.repair import escalation
 from drover.plan.repair.faults import open_faults, pods_on_failed_gpus, shows_every_gpu_up
@@ -40,10 +40,14 @@ class RecallActivities(Activities):
 
         def recall(node: Node, record: NodeRecord) -> None:
             if record.recall:
-                if record.recall.operation.is_unstarted:
+                owner = record.recall.operation
+                if owner.is_unstarted:  # The router opened this recall, and left the history entry to its workflow.
                     reason, by = record.recall.reason, record.recall.by
                     record.add_entry(target.history_entry("recalled", "recalled", reason, record.recall.since, by=by))
-                _adopt(target, node, record.recall, closed, record.stage)
+                elif owner.key != target.operation.key and owner != closed:
+                    cause = f"{node.name} is already recalled, by {owner}."
+                    raise DroverError(Code.ALREADY_RECALLED, cause, describe_stage_moves(node.name, record.stage))
+                record.recall.operation = target.operation
             elif request.adopt_only:
                 way_out = describe_stage_moves(node.name, record.stage)
                 raise DroverError(Code.WRONG_STAGE, f"{node.name} is not recalled.", way_out)
@@ -52,9 +56,9 @@ class RecallActivities(Activities):
                 record.recall = Recall(operation=target.operation, since=now(), stage_since=now(), by=target.by)
                 record.recall.reason, record.recall.gpus = target.reason, expected_gpus(node)
                 record.add_entry(target.history_entry("recalled", "recalled", target.reason, now()))
-            _ensure_hold(record)
+            _ensure_hold(record, record.recall)
             if request.auto is not None:
-                _set_auto(target, record, auto=request.auto)
+                _set_auto(target, record, record.recall, auto=request.auto)
 
         node = await self._deps.nodes.edit(target.node, recall)
         return RecallSnapshot(stage=node.record.stage, recall=node.record.recall)
@@ -69,7 +73,7 @@ class RecallActivities(Activities):
         def review(node: Node, record: NodeRecord) -> None:
             if not record.recall or record.recall.operation.key != target.operation.key:
                 return
-            hold = _ensure_hold(record)
+            hold = _ensure_hold(record, record.recall)
             if record.stage is Stage.RECALLED and not remaining_on_node(deps.fleet, node):
                 record.stage, record.recall.stage_since, hold.emptied = Stage.READY_TO_REPAIR, now(), True
                 detail = "Its pods are gone and its volumes detached"
@@ -132,17 +136,7 @@ class RecallActivities(Activities):
                     return
 
 
-def _adopt(target: NodeTarget, node: Node, recall: Recall, closed: Operation | None, stage: Stage) -> None:
-    is_own = recall.operation.key == target.operation.key or recall.operation.is_unstarted
-    if not is_own and recall.operation != closed:
-        cause = f"{node.name} is already recalled, by {recall.operation}."
-        raise DroverError(Code.ALREADY_RECALLED, cause, describe_stage_moves(node.name, stage))
-    recall.operation = target.operation
-
-
-def _ensure_hold(record: NodeRecord) -> Hold:
-    recall = record.recall
-    assert recall
+def _ensure_hold(record: NodeRecord, recall: Recall) -> Hold:
     hold = record.hold(HoldKind.RECALL)
     if hold is None:
         hold = Hold(kind=HoldKind.RECALL, operation=recall.operation, since=recall.since)
@@ -164,10 +158,8 @@ def _keys(blockers: list[Blocker]) -> set[tuple[Code, str]]:
     return {(blocker.code, blocker.pod) for blocker in blockers}
 
 
-def _set_auto(target: NodeTarget, record: NodeRecord, *, auto: bool) -> None:
+def _set_auto(target: NodeTarget, record: NodeRecord, recall: Recall, *, auto: bool) -> None:
     """Record a person's choice. From now on the recall counts as theirs, even if an alert opened it."""
-    recall = record.recall
-    assert recall
     if recall.repairs_itself and not auto:
         record.add_entry(target.history_entry(f"taken-over-{now().timestamp()}", "taken-over", target.reason, now()))
     recall.auto, recall.unattended, recall.needs_person = auto, False, ""

@@ -92,9 +92,8 @@ class RemediationActivities(Activities):
                 return
             attempt.ended = datetime.now(UTC)
             if failure:
-                record.add_entry(
-                    target.history_entry(f"failed-{key}", f"{decision.remedy}-failed", failure.cause, now())
-                )
+                action = f"{decision.remedy}-failed"
+                record.add_entry(target.history_entry(f"failed-{key}", action, failure.cause, now()))
                 return
             for fault in recall.faults:
                 fault.treated |= fault.signature in decision.faults

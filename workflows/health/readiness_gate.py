@@ -31,9 +31,7 @@ async def run_readiness_gate(
     while True:
         runbook.set_status("Checking its health", gate.waiting_for)
         try:
-            result = await run_activity(
-                ReadinessGateActivities.pass_gate, gate, "Run its checks and its validation pod"
-            )
+            result = await run_activity(ReadinessGateActivities.pass_gate, gate, "Run the checks and validation pod")
         except (DroverError, asyncio.CancelledError):
             await run_shielded(ReadinessGateActivities.leave_gate, gate, "Remove its validation pod")
             raise

@@ -317,9 +317,8 @@ class RecallNode(RecallHandlers):
     def _store(self, snapshot: RecallSnapshot) -> None:
         state, recall = self.state, snapshot.recall
         self._snapshot, self._stage, state.stage = snapshot, snapshot.stage, snapshot.stage
-        state.repairs_itself, state.needs_person = (
-            (recall.repairs_itself, recall.needs_person) if recall else (False, "")
-        )
+        state.repairs_itself = bool(recall and recall.repairs_itself)
+        state.needs_person = recall.needs_person if recall else ""
         if snapshot.stage is not Stage.RECALLED:
             state.blockers = []
         if recall:

@@ -3,7 +3,7 @@
 import asyncio
 import os
 from collections.abc import AsyncGenerator
-from contextlib import AbstractAsyncContextManager, aclosing
+from contextlib import AbstractAsyncContextManager, aclosing, suppress
 from typing import Self, TypeVar
 from uuid import uuid4
 
@@ -68,17 +68,15 @@ class AgentClient:
 
     async def list_gpus(self, node: Node) -> list[AgentGpu]:
         """Return the node's GPUs and the pods on each, or an empty list if the agent cannot tell."""
-        try:
+        with suppress(DroverError):
             return (await self._call(node, agent_api.GPUS_PATH, None, AgentGpus, _LIST_GPUS_SECONDS)).cards
-        except DroverError:
-            return []
+        return []
 
     async def gpu_clients(self, node: Node) -> list[GpuClient]:
         """Return the processes that have a GPU open, or an empty list if the agent cannot tell."""
-        try:
+        with suppress(DroverError):
             return (await self._call(node, agent_api.CLIENTS_PATH, None, GpuClients, None)).clients
-        except DroverError:
-            return []
+        return []
 
     async def connections(self, node: Node, query: agent_api.ConnectionsQuery) -> Connections:
         return await self._call(node, agent_api.CONNECTIONS_PATH, query, Connections, _CONNECT_SECONDS)

@@ -54,15 +54,9 @@ _PROBLEM_DETECTOR = {
     **dict.fromkeys(_XID_CONDITIONS, WARNING),  # An application's own error is an Xid too, so the number decides.
 }
 
-# These show a problem when they are False, and then their reason says which. The agent never sets one back to True
+# These conditions show a problem when False, and then their reason says which. The agent never sets one back to True
 # before it restarts. So the cure for a GPU is a reboot, never a reset, and a problem that may have passed only warns.
-_EKS_CONDITIONS = (
-    "AcceleratedHardwareReady",
-    "ContainerRuntimeReady",
-    "KernelReady",
-    "NetworkingReady",
-    "StorageReady",
-)
+_EKS_TYPES = ("AcceleratedHardwareReady", "ContainerRuntimeReady", "KernelReady", "NetworkingReady", "StorageReady")
 _EKS_REASONS = {
     "DCGMError": WARNING,  # The agent has lost its connection to DCGM, which says nothing about a GPU.
     "PodStuckTerminating": WARNING,
@@ -101,7 +95,7 @@ _EKS_MESSAGES = {
 _DCGM_CODE = re.compile(r"health check system with error code ([0-9]{1,4})")
 _XID = re.compile(r"xid(?: \([^)]{0,40}\))?[-:= ]{0,3}([0-9]{1,4})(?![0-9])", re.IGNORECASE)
 
-BAD_STATUS = dict.fromkeys(_PROBLEM_DETECTOR, "True") | dict.fromkeys(_EKS_CONDITIONS, "False")
+BAD_STATUS = dict.fromkeys(_PROBLEM_DETECTOR, "True") | dict.fromkeys(_EKS_TYPES, "False")
 
 
 def is_warning_condition(condition: str) -> bool:
@@ -115,11 +109,11 @@ def classify_condition(condition: str, detail: str, limits: HealthThresholds) ->
         severities.append(_PROBLEM_DETECTOR[condition])
     elif not _XID.search(reason := detail.partition(" ")[0]):
         severities.append(_EKS_REASONS.get(reason, _NEEDS_A_PERSON))
-    if condition in _EKS_CONDITIONS:
+    if condition in _EKS_TYPES:
         earlier = [reason for phrase, reason in _EKS_MESSAGES.items() if phrase in detail]
         earlier += [f"DCGMHealthCode{code}" for code in _DCGM_CODE.findall(detail)]
         severities += [_EKS_REASONS.get(reason, _NEEDS_A_PERSON) for reason in earlier]
-    if condition in (*_EKS_CONDITIONS, *_XID_CONDITIONS):
+    if condition in (*_EKS_TYPES, *_XID_CONDITIONS):
         severities += [_severity_of_xid(int(xid), limits) for xid in _XID.findall(detail)]
     return max(severities, key=lambda severity: (severity.state is State.FAILED, remedy_rank(severity.remedy)))
 

@@ -77,7 +77,7 @@ class HealthReport(BaseModel):
 
     def summarised(self, *, faults_only: bool = False) -> "HealthReport":
         states = {(result.dimension, result.state) for result in self.results}
-        dimensions = dict(sorted(states, key=lambda pair: (pair[0], state_rank(pair[1]))))  # The last, worst, wins.
+        dimensions = {name: worst_state(state for of, state in states if of is name) for name, _ in sorted(states)}
         results = [result for result in self.results if result.is_problem] if faults_only else self.results
         return self.model_copy(update={"results": results, "dimensions": dimensions})
 

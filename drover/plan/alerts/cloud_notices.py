@@ -6,10 +6,11 @@ reboot, and the kubelet is already stopping the pods.
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
+from typing import Any
 
 from drover.model.alerts.alert import NAME_LABEL, NOTICE_LABEL, Alert, AlertSource, CloudNotice
 from drover.model.cluster.objects import Node, Term
@@ -44,7 +45,8 @@ def _gke_notices(node: Node) -> Iterator[Alert]:
         spot = not active and any(node.labels.get(label) == "true" for label in _GKE_SPOT)
         notice = CloudNotice.SPOT if spot else CloudNotice.MAINTENANCE
         # Neither mark has an event id. The boot id serves as one, because each event ends a boot.
-        yield _alert(node, "NodeTermination", notice, node.boot_id, "GKE is stopping the machine", _time_added(ending))
+        summary = "GKE is stopping the machine"
+        yield _alert(node, "NodeTermination", notice, node.boot_id, summary, starts_at=_time_added(ending))
     elif due:
         summary = f"GKE has scheduled the host's maintenance for {due:%Y-%m-%d %H:%M} UTC"
         yield _alert(node, "ScheduledMaintenance", CloudNotice.MAINTENANCE, scheduled, summary, deadline=due)
@@ -60,11 +62,11 @@ def _aks_notices(node: Node) -> Iterator[Alert]:
         # Azure announces the reboots and deletions that Drover asks for, too.
         if not shown or (node.record.intent and event in ("Reboot", "Terminate")):
             continue
-        since = min(since for since, _ in shown)
+        since = f"{min(since for since, _ in shown):.0f}"
         deadline = next(filter(None, (_not_before(message) for _, message in shown)), None)
         notice = CloudNotice.SPOT if event == "Preempt" else CloudNotice.MAINTENANCE
         summary = f"Azure has scheduled a {event} event for the machine"
-        yield _alert(node, f"{event}Scheduled", notice, f"{since:.0f}", summary, _from_epoch(f"{since:.0f}"), deadline)
+        yield _alert(node, f"{event}Scheduled", notice, since, summary, starts_at=_from_epoch(since), deadline=deadline)
 
 
 def _termination_handler_notices(node: Node) -> Iterator[Alert]:
@@ -72,48 +74,34 @@ def _termination_handler_notices(node: Node) -> Iterator[Alert]:
     taints = {taint.get("key"): taint for taint in node.taints}
     for key, (name, notice) in _HANDLER_TAINTS.items():
         if taint := taints.get(key):
-            yield _alert(
-                node, name, notice, taint.get("value") or node.boot_id, f"It has taint {key}", _time_added(taint)
-            )
+            event_id = taint.get("value") or node.boot_id
+            yield _alert(node, name, notice, event_id, f"It has taint {key}", starts_at=_time_added(taint))
 
 
-def _alert(
-    node: Node,
-    name: str,
-    notice: CloudNotice,
-    occurrence: str,
-    summary: str,
-    starts_at: datetime | None = None,
-    deadline: datetime | None = None,
-) -> Alert:
+def _alert(node: Node, name: str, notice: CloudNotice, occurrence: str, summary: str, **times: Any) -> Alert:
     return Alert(
         node=node.name,
         source=AlertSource.NODE,
         labels={NAME_LABEL: name, NOTICE_LABEL: notice.value},
         summary=summary,
         id=f"{node.uid}/{name}/{occurrence}",
-        starts_at=starts_at,
-        deadline=deadline,
+        **times,
     )
 
 
 def _from_epoch(seconds: str) -> datetime | None:
-    with suppress(ValueError, OverflowError, OSError):
-        return _plausible(datetime.fromtimestamp(int(seconds), UTC))
-    return None
+    return _parse_time(seconds, lambda text: datetime.fromtimestamp(int(text), UTC))
 
 
 def _not_before(message: str) -> datetime | None:
-    with suppress(ValueError):
-        return _plausible(parsedate_to_datetime(found[0])) if (found := _AKS_TIME.search(message)) else None
-    return None
+    return _parse_time(found[0], parsedate_to_datetime) if (found := _AKS_TIME.search(message)) else None
 
 
 def _time_added(taint: Term | None) -> datetime | None:
-    with suppress(ValueError):
-        return _plausible(datetime.fromisoformat((taint or {}).get("timeAdded") or ""))
+    return _parse_time((taint or {}).get("timeAdded") or "", datetime.fromisoformat)
+
+
+def _parse_time(text: str, parse: Callable[[str], datetime]) -> datetime | None:
+    with suppress(ValueError, OverflowError, OSError):
+        return moment if 1970 < (moment := parse(text)).year < _LATEST_YEAR else None
     return None
-
-
-def _plausible(moment: datetime) -> datetime | None:
-    return moment if 1970 < moment.year < _LATEST_YEAR else None

@@ -204,11 +204,8 @@ def _decide_for_managed_group(context: AlertContext, node: Node, record: NodeRec
 
 
 def _place_hold(context: AlertContext, action: AlertAction, node: Node, record: NodeRecord) -> None:
-    kind, operation, now = (
-        context.hold_kind(action),
-        context.operation(node, action),
-        context.now.replace(microsecond=0),
-    )
+    kind, operation = context.hold_kind(action), context.operation(node, action)
+    now = context.now.replace(microsecond=0)
     assert kind
     hold = Hold(kind=kind, operation=operation, since=now, reason=faults.describe_alert(context.alert), by=context.by)
     if kind is HoldKind.NOTICE:
@@ -234,11 +231,8 @@ def _add_to_recall(context: AlertContext, action: AlertAction, node: Node, recor
     """Add the alert's fault. It counts as remediated if it began before a reboot that this recall has completed."""
     fault, began = context.fault(node), context.alert.starts_at
     if began and remedy_rank(fault.remedy) <= remedy_rank(Remedy.REBOOT):
-        reboots = (
-            attempt for attempt in record.repairs if attempt.remedy is Remedy.REBOOT and attempt.at >= recall.since
-        )
-        fault.treated = any(
-            reboot.ended and began < reboot.ended and reboot.boot_id != node.boot_id for reboot in reboots
-        )
+        for attempt in record.repairs:
+            if attempt.remedy is Remedy.REBOOT and attempt.at >= recall.since and attempt.boot_id != node.boot_id:
+                fault.treated |= attempt.ended is not None and began < attempt.ended
     faults.add_fault(recall, fault, reopen=False)
     recall.auto |= recall.unattended and action is AlertAction.REPAIR

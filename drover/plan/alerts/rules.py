@@ -39,10 +39,8 @@ def requested_action_for(alert: Alert, group: str, rules: Sequence[AlertRule], x
 
 def _matches(rule: AlertRule, alert: Alert, group: str) -> bool:
     derived = {"source": alert.source.value, "group": group, "xid": str(xid_of(alert) or "")}
-    return all(
-        re.fullmatch(pattern, derived.get(name.lower(), alert.label(name.lower())), re.IGNORECASE)
-        for name, pattern in rule.match.items()
-    )
+    values = {name: derived.get(name.lower(), alert.label(name.lower())) for name in rule.match}
+    return all(re.fullmatch(pattern, values[name], re.IGNORECASE) for name, pattern in rule.match.items())
 
 
 def _has_deadline(alert: Alert) -> bool:

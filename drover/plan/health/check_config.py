@@ -16,14 +16,12 @@ def provisioned_gpu(fleet: Fleet, node: Node) -> Gpu | None:
 
 
 def check_config_for(fleet: Fleet, node: Node, rules: GroupHealthSettings, only: list[str]) -> CheckConfig:
-    gpu = provisioned_gpu(fleet, node)
     resources = [*gpu_resources(node.capacity), *(node.record.recall.gpus if node.record.recall else ())]
     offered = (vendor for vendor in Vendor if any(f"{vendor}.com" in name for name in resources))
     pools = [pool for group in fleet.groups_of(node) if (pool := group.pool_for_labels(node.labels))]
-    if rules.gpus is not None or (pools and pools[0].machine_types):
-        gpus: int | None = (gpu.count if gpu else 0) if rules.gpus is None else rules.gpus
-    else:
-        gpus = _labelled_cards(node)
+    gpu, gpus = provisioned_gpu(fleet, node), rules.gpus
+    if gpus is None:
+        gpus = (gpu.count if gpu else 0) if pools and pools[0].machine_types else _labelled_cards(node)
     return CheckConfig(limits=rules.thresholds, only=only, gpus=gpus, vendor=gpu.vendor if gpu else next(offered, None))
 
 

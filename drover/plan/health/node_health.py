@@ -61,24 +61,22 @@ def unreachable_agent_report(dimensions: Collection[Dimension], error: DroverErr
     return HealthReport(results=[unknown(dimension=dimension) for dimension in dimensions])
 
 
-def dimension_states(report: HealthReport, cluster_results: Sequence[CheckResult]) -> dict[Dimension, State]:
+def dimension_states(report: HealthReport, from_cluster: Sequence[CheckResult]) -> dict[Dimension, State]:
     """Return each dimension's state. One that the agent did not report is unknown, whatever Kubernetes shows."""
     states = {}
     for dimension in Dimension:
         from_agent = [result.state for result in report.results if result.dimension is dimension]
         from_agent += [report.dimensions[dimension]] if dimension in report.dimensions else []
-        problems = [result.state for result in cluster_results if result.dimension is dimension and result.is_problem]
+        problems = [result.state for result in from_cluster if result.dimension is dimension and result.is_problem]
         states[dimension] = worst_state([worst_state(from_agent), *problems])
     return states
 
 
-def health_conditions(
-    report: HealthReport, cluster_results: Sequence[CheckResult]
-) -> dict[Dimension, tuple[State, str]]:
+def health_conditions(report: HealthReport, from_cluster: Sequence[CheckResult]) -> dict[Dimension, tuple[State, str]]:
     """Return each dimension's state and message. A message has no readings, so it changes only when a state does."""
     conditions = {}
-    problems = [result for result in (*report.results, *cluster_results) if result.is_problem]
-    for dimension, state in dimension_states(report, cluster_results).items():
+    problems = [result for result in (*report.results, *from_cluster) if result.is_problem]
+    for dimension, state in dimension_states(report, from_cluster).items():
         states = {_condition_line(result): result.state for result in problems if result.dimension is dimension}
         lines = sorted(states, key=lambda line: (-state_rank(states[line]), line))
         conditions[dimension] = state, shorten(printable(join_some(lines, 6, "; ")), 500)
@@ -86,16 +84,16 @@ def health_conditions(
 
 
 def _condition_line(result: CheckResult) -> str:
-    return result.summary if result.check == AGENT_CHECK else f"{check_label(result)}: {result.state}"
+    return result.summary if result.check == AGENT_CHECK else f"{_check_label(result)}: {result.state}"
 
 
-def check_label(result: CheckResult) -> str:
+def _check_label(result: CheckResult) -> str:
     return f"{result.check} of {result.gpu}" if result.gpu else result.check
 
 
 def describe_results(results: Sequence[CheckResult], *states: State) -> list[str]:
     lines = (
-        result.summary if result.check == AGENT_CHECK else f"{check_label(result)} is {result.state}: {result.summary}"
+        result.summary if result.check == AGENT_CHECK else f"{_check_label(result)} is {result.state}: {result.summary}"
         for result in results
         if result.state in states
     )

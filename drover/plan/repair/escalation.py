@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable
 from datetime import datetime
+from functools import partial
 
 from drover.model.alerts.alert import NOTICE_LABEL
 from drover.model.alerts.rules import REPAIR_REMEDIES, AutomationRules
@@ -44,19 +45,15 @@ def is_dead_node(node: Node, recall: Recall) -> bool:
 
 def record_readiness_faults(gate: ReadinessResult, node: Node, recall: Recall) -> None:
     faults = [fault for fault in gate.faults if fault.remedy in REPAIR_REMEDIES]
+    needs_reboot = partial(Fault, remedy=Remedy.REBOOT, boot_id=gate.boot_id)
     if gate.final and not gate.untested:
-        faults.append(_fault_at_gate("validation", gate.findings, gate, seen_by_check=True))
+        faults.append(needs_reboot(signature="validation", words=" and ".join(gate.findings)[:200], seen_by_check=True))
     if findings := node_readiness_problems(node):
         # GPUs that are not allocatable are worth a reboot. They are no proof against the machine, since a device
         # plugin that has crashed or been reconfigured looks the same.
-        faults.append(_fault_at_gate("readiness", findings, gate, seen_by_check=False))
+        faults.append(needs_reboot(signature="readiness", words=" and ".join(findings)[:200], seen_by_check=False))
     for fault in faults:
         add_fault(recall, fault, reopen=True)
-
-
-def _fault_at_gate(name: str, findings: list[str], gate: ReadinessResult, *, seen_by_check: bool) -> Fault:
-    words = " and ".join(findings)[:200]
-    return Fault(signature=name, words=words, remedy=Remedy.REBOOT, boot_id=gate.boot_id, seen_by_check=seen_by_check)
 
 
 def proven_faults(node: Node, recall: Recall) -> list[Fault]:

@@ -66,9 +66,7 @@ def alerts_from_checks(node: Node, results: Iterable[CheckResult], began: dateti
     """Return an alert for each failed check. Its id stays the same until the node reboots or returns from a recall."""
     alerts = []
     failed = (result for result in results if result.state is State.FAILED)
-    for result in sorted(
-        failed, key=lambda result: not result.readings.get("xid")
-    ):  # The first is the recall's reason.
+    for result in sorted(failed, key=lambda result: not result.readings.get("xid")):  # The first names the recall.
         labels = {NAME_LABEL: result.check, REMEDY_LABEL: result.remedy, "gpu_uuid": result.gpu}
         labels[BOOT_ID_LABEL] = node.boot_id
         labels["xid"] = str(result.readings.get("xid") or "")

@@ -32,11 +32,8 @@ def labels_to_restore(node: Node) -> dict[str, str]:
 def pods_paused_by_label(fleet: Fleet, node: Node) -> list[Pod]:
     """Return the pods still on the node whose DaemonSets no longer select it because of the paused labels."""
     restored = replace(node, labels={**node.labels, **labels_to_restore(node)})
-    owners = {
-        daemon_set.uid
-        for daemon_set in fleet.daemon_sets
-        if pod_selects_node(daemon_set.pod, restored) and not pod_selects_node(daemon_set.pod, node)
-    }
+    normally_here = (daemon_set for daemon_set in fleet.daemon_sets if pod_selects_node(daemon_set.pod, restored))
+    owners = {daemon_set.uid for daemon_set in normally_here if not pod_selects_node(daemon_set.pod, node)}
     pods = fleet.pods.where(node=node.name)
     return [pod for pod in pods if pod.owner and pod.owner.uid in owners and not pod.finished]
 
@@ -45,11 +42,8 @@ def pausable_clients(fleet: Fleet, node: Node, clients: list[GpuClient]) -> list
     """Return the DaemonSet pods that have a GPU open, except the driver's pod and Drover's agent."""
     drivers = {client.pod_uid for client in clients if client.name in _DRIVER_DAEMONS}
     holders = {client.pod_uid for client in clients} - drivers
-    return [
-        pod
-        for pod in fleet.pods.where(node=node.name)
-        if pod.uid in holders and pod.owner and pod.owner.kind == "DaemonSet" and not _must_keep_running(pod)
-    ]
+    daemon_pods = (pod for pod in fleet.pods.where(node=node.name) if pod.owner and pod.owner.kind == "DaemonSet")
+    return [pod for pod in daemon_pods if pod.uid in holders and not _must_keep_running(pod)]
 
 
 def _must_keep_running(pod: Pod) -> bool:

@@ -33,9 +33,8 @@ def describe_stage_moves(node: str, stage: Stage) -> str:
 
 
 def describe_manual_repair(node: str) -> str:
-    return (
-        f"This only records that a person is repairing it. For an automatic repair, run `drover recall {node} --auto`."
-    )
+    automatic = f"For an automatic repair, run `drover recall {node} --auto`."
+    return f"This only records that a person is repairing it. {automatic}"
 
 
 def next_stage(node: str, stage: Stage, move: StageMove) -> Stage:
