@@ -303,6 +303,7 @@ def _as_result(name, answer):
 def _error_json(failure):
     assert isinstance(failure.cause, ApplicationError), failure.cause
     assert failure.cause.details, f"{failure.cause}\n{failure.cause.failure.stack_trace}"
+    assert not failure.cause.failure.stack_trace, "Temporal's UI would show a traceback for a refusal"
     return failure.cause.details[0]
 
 

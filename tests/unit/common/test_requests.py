@@ -9,11 +9,13 @@ from drover.model.common.enums import Allow, Policy
 from drover.model.common.errors import Code, DroverError
 from drover.model.common.requests import NodeRequest, UnreadablePayload, as_note
 from drover.model.drain.requests import DrainRequest
+from drover.model.groups.requests import ApplyRequest, CapacityRequest
 from drover.model.repair.requests import RecallRequest, StageRequest
 from drover.model.scaling.requests import ScaleRequest
 from drover.model.views.find import FindRequest
 from starters.cli import app
 
+ATTACHMENT = {"name": "a.txt", "content": "dGV4dA=="}
 KINDS = (NodeRequest, DrainRequest, RecallRequest, StageRequest, FindRequest)
 FIELDS = sorted({name for kind in KINDS for name in kind.model_fields})
 JSON = st.recursive(
@@ -64,6 +66,7 @@ def test_options_are_read_in_any_case_and_null_takes_the_default():
         ({"dry_run": "perhaps"}, "`dry_run`: should be a valid boolean"),
         ({"reason": "x" * 301}, "`reason`: should have at most 300 characters"),
         ({"reason": "\x1b" * 100}, "`reason`: should have at most 300 characters"),
+        ({"approve_within": "1h"}, "needs `require_approval`"),
         ({"alongside": ["a"] * 1001}, "at most 1000 items"),
     ],
 )
@@ -151,3 +154,25 @@ def test_a_scale_down_of_named_machines_attaches_to_none_that_releases_others():
 
     assert len({terms(), terms("i-1"), terms("i-1", "i-2")}) == 3
     assert terms("i-1", "i-2") == terms("i-2", "i-1")
+
+
+@pytest.mark.parametrize(
+    ("fields", "explanation"),
+    [
+        ({"comment": "  "}, "`comment`"),
+        ({"count": -1}, "`count`"),
+        ({"count": True}, "`count`: should be a whole number"),
+        ({"attachments": [ATTACHMENT | {"name": "../a.txt"}]}, "`attachments[0].name`"),
+        ({"attachments": [ATTACHMENT | {"content": "not base64"}]}, "is not base64"),
+        ({"attachments": [ATTACHMENT, ATTACHMENT]}, "the same name"),
+    ],
+)
+def test_a_wrong_field_of_a_capacity_request_is_named(fields, explanation):
+    assert explanation in refusal(CapacityRequest, {"group": "h100", "comment": "For March", **fields})
+
+
+@pytest.mark.parametrize(
+    ("given", "explanation"), [("h100", "`spec` is missing"), ({"group": "h100", "spec": {"minNode": 1}}, "minNodes?")]
+)
+def test_a_missing_or_misspelt_part_of_an_apply_is_named(given, explanation):
+    assert explanation in refusal(ApplyRequest, given)

@@ -327,3 +327,22 @@ def test_a_node_that_can_attach_no_more_volumes_has_no_room(limit, blocked):
         ]
         scene += workload_with_pods("StatefulSet", name, [on], needs={"volume_claims": [name]})
     assert blocker_codes(drain_plan(*scene)) == blocked
+
+
+def test_free_gpus_on_two_nodes_do_not_add_up_for_one_pod():
+    half_full = [node("a"), node("b"), pod("on-a", "a", 4), pod("on-b", "b", 4)]
+    [blocker] = drain_plan(*half_full, *workload_with_pods("Deployment", "app", gpus=8)).blockers
+    assert (blocker.code, "2 nodes: too little free nvidia.com/gpu" in blocker.cause) == (Code.NO_ROOM, True)
+
+
+def test_a_high_priority_pod_needs_free_capacity_and_is_not_planned_to_preempt():
+    urgent = workload_with_pods("Deployment", "app", needs={"priority": 1000})
+    [blocker] = drain_plan(SPARE, pod("ordinary", "spare", 8), *urgent).blockers
+    assert (blocker.code, "too little free nvidia.com/gpu" in blocker.cause) == (Code.NO_ROOM, True)
+
+
+def test_host_anti_affinity_blocks_a_drain_when_every_other_node_has_a_replica():
+    apart = {"anti_affinity": [{"topologyKey": marks.HOSTNAME, "labelSelector": SELECTS_APP}]}
+    app = workload_with_pods("Deployment", "app", ["source", "a", "b"], needs=apart)
+    [blocker] = drain_plan(node("a"), node("b"), *app).blockers
+    assert (blocker.code, "2 nodes: pod anti-affinity" in blocker.cause) == (Code.NO_ROOM, True)

@@ -118,3 +118,22 @@ async def test_a_failed_change_in_place_stays_recorded(runbooks):
     error = await runbooks.failure("ApplyGroup", MANIFEST)
 
     assert (error["code"], bool(error["way_out"]), runbooks.names()[-1]) == ("CloudRefused", True, "update_in_place")
+
+
+async def test_an_apply_that_needs_approval_shows_its_machine_types_and_records_nothing_until_approved(runbooks):
+    apply = await runbooks.start("ApplyGroup", MANIFEST | {"require_approval": True})
+    assert "p5.48xlarge" in "\n".join((await apply.until_asks_for_approval())["to_approve"])
+    assert runbooks.names() == [*PLANNING, "tell"]
+
+    await apply.update("approve", {"by": "bob"})
+
+    await apply.result()
+    assert "bob" in runbooks.input("record_group").target.by
+
+
+async def test_nobody_is_asked_to_approve_a_refused_manifest(runbooks):
+    runbooks.answer("plan_group", group_plan("create", blockers=[blocker("UnknownAccelerator")]))
+
+    error = await runbooks.failure("ApplyGroup", MANIFEST | {"require_approval": True})
+
+    assert (error["code"], runbooks.names()) == ("UnknownAccelerator", PLANNING)

@@ -3,7 +3,12 @@
 from tests.support.runbooks.groups import GROUP, GROUP_LOOKUP, history
 
 FAKES = GROUP_LOOKUP
-REQUEST = GROUP | {"count": 4, "comment": "For March", "attachments": [{"name": "plan.txt", "content": "aGk="}]}
+REQUEST = GROUP | {
+    "by": "ann",
+    "count": 4,
+    "comment": "For March",
+    "attachments": [{"name": "plan.txt", "content": "aGk="}],
+}
 
 
 async def waiting_request(runbooks):
@@ -16,11 +21,12 @@ async def waiting_request(runbooks):
 async def test_an_approval_is_recorded_with_the_approver(runbooks):
     request = await waiting_request(runbooks)
 
-    await request.update("approve", {"by": "bob"})
+    await request.signal("approve", {"by": "bob"})
 
     result = await request.result()
     assert (result["size"], result["approved_by"]) == (4, "bob")
     assert history(runbooks) == ["capacity-requested", "capacity-approved"]
+    assert runbooks.inputs("note_on_group")[-1].by == "bob"
 
 
 async def test_a_denial_is_recorded_with_its_reason(runbooks):
@@ -37,6 +43,8 @@ async def test_a_cancel_is_recorded_as_a_withdrawal(runbooks):
     await (await waiting_request(runbooks)).cancel()
 
     assert history(runbooks) == ["capacity-requested", "capacity-withdrawn"]
+    withdrawal = runbooks.inputs("note_on_group")[-1]
+    assert (withdrawal.by, withdrawal.target.by) == (None, "ann")
 
 
 async def test_a_dry_run_asks_nobody(runbooks):

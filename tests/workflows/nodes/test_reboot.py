@@ -89,9 +89,16 @@ async def test_a_failed_maintenance_pod_is_removed_and_the_machine_is_not_reboot
 
 @pytest.mark.parametrize(
     ("step", "clean_up"),
-    [("await_maintenance", ["end_maintenance"]), ("reboot_machine", []), ("pass_gate", ["leave_gate"])],
+    [
+        ("move_pods", []),
+        ("await_maintenance", ["end_maintenance"]),
+        ("reboot_machine", []),
+        ("pass_gate", ["leave_gate"]),
+    ],
 )
-async def test_a_cancelled_reboot_removes_the_pod_that_it_was_running(runbooks, step, clean_up):
+async def test_a_cancelled_reboot_takes_no_further_step_and_removes_any_pod_that_it_was_running(
+    runbooks, step, clean_up
+):
     runbooks.answer("check_reboot", with_agent)
     runbooks.pause(step)
     reboot = await runbooks.start("RebootNode", WITH_POD)

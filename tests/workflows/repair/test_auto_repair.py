@@ -197,17 +197,22 @@ async def test_a_person_takes_a_repair_over_and_its_reboot_is_rolled_back(runboo
     assert "end_treatment" not in runbooks.names()
 
 
-async def test_new_options_that_keep_the_repair_automatic_do_not_interrupt_its_reboot(runbooks, node):
-    runbooks.answer("advise", remediate("reboot"), Pause())
+async def test_new_options_that_keep_the_repair_automatic_apply_from_its_next_remediation(runbooks, node):
+    runbooks.answer("advise", remediate("reboot"), remediate("reboot"), Pause())
     rebooting = runbooks.pause("reboot_machine")
-    recall = await node.start_recall("repairing", auto=True)
+    node.recall |= {"auto": True, "unattended": True}  # an alert has opened the recall
+    recall = await node.start_recall("repairing", adopt_only=True)
     await runbooks.until_called("reboot_machine")
 
-    await recall.update("recall", NODE | {"auto": True, "allow": ["bare-pods"]})
+    options = NODE | {"auto": True, "allow": ["bare-pods"]}
+    assert (await recall.refused_update("recall", options | {"require_approval": True}))["code"] == "AlreadyRecalled"
+    await recall.update("recall", options)
     rebooting.resume()
 
-    assert (await runbooks.until_called("end_treatment")).failure is None
+    await runbooks.until_called("end_treatment", times=2)
+    assert [drain.allow for drain in runbooks.inputs("check_reboot")] == [[], ["bare-pods"]]
     assert "undo_drain" not in runbooks.names()
+    assert runbooks.inputs("open_recall")[-1].auto is True
 
 
 async def test_a_person_hands_a_recall_to_the_automatic_repair(runbooks, node):

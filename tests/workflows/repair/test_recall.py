@@ -1,6 +1,6 @@
 """A recall's stages, and the requests with which people move a node through them."""
 
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 import pytest
 
@@ -21,6 +21,8 @@ async def test_a_recall_drains_the_node_then_waits_for_repair_and_production_wit
 
     assert (await recall.update("repair", {"by": "bob"}))["stage"] == "repairing"
     await node.until_watched("repairing")
+    status = await recall.status()
+    assert (status["reason"], datetime.fromisoformat(status["since"])) == ("Xid 79", node.recall["since"])
     assert (await recall.update("production", {"reason": "GPU replaced"}))["stage"] == "production"
 
     assert (await recall.result())["stage"] == "production"
@@ -30,17 +32,16 @@ async def test_a_recall_drains_the_node_then_waits_for_repair_and_production_wit
     assert await recall.memo() == {"node": "gpu-1", "by": "ann"}
 
 
-async def test_signals_sent_together_are_handled_in_order(runbooks, node):
-    recall = await node.start_recall("ready-to-repair")
-    await node.until_watched("ready-to-repair")
-    repairing = runbooks.pause("change_stage")
+async def test_signals_sent_just_as_a_stage_ends_each_take_effect_once_and_in_order(runbooks, node):
+    recall = await node.start_recall()
+    await runbooks.until(lambda: node.stage == "ready-to-repair", "the node to be drained")
 
     await recall.signal("repair", {})
     await recall.signal("production", "fixed")
-    repairing.resume()
 
     assert (await recall.result())["stage"] == "production"
-    assert runbooks.inputs("change_stage")[-1].request.reason == "fixed"
+    changes = [(change.move, change.request.reason) for change in runbooks.inputs("change_stage")]
+    assert changes == [("repair", ""), ("production", "fixed")]
 
 
 @pytest.mark.parametrize(("policy", "planning"), [("graceful", ["preview_drain"]), ("wait", [])])
@@ -59,6 +60,7 @@ async def test_a_recall_that_needs_approval_holds_the_node_only_once_approved(ru
     await recall.update("approve", {"by": "bob"})
 
     assert "bob" in (await runbooks.until_called("open_recall")).target.by
+    assert (await recall.refused_update("approve", {}))["code"] == "NotAwaitingApproval"
 
 
 async def test_the_wait_policy_moves_no_pod_and_goes_on_when_the_pods_have_ended(runbooks, node):
@@ -87,16 +89,17 @@ async def test_malformed_requests_are_refused_and_their_count_survives_into_the_
     recall = await node.start_recall("ready-to-repair")
     await node.until_watched("ready-to-repair")
 
-    await recall.signal("repair", 7)
+    await recall.signal("repair")
     await recall.signal("production", {"override": True})
     await recall.signal("repiar", {})
-    assert (await recall.refused_update("undo", {"nonsense": 1}))["code"] == "BadInput"
-    assert (await recall.refused_update("recall", {}))["code"] == "BadInput"
+    for request in ("repair", "production", "undo", "recall"):
+        assert (await recall.refused_update(request, {"count": "two"}))["code"] == "BadInput"
     await recall.update("repair", {})
 
     await node.until_watched("repairing")
     status = await recall.status()
     assert (status["refused_requests"], status["last_refusal"]["code"]) == (3, "BadInput")
+    assert "Did you mean repair?" in status["last_refusal"]["way_out"]
 
 
 async def test_a_node_that_fails_its_checks_returns_only_with_an_override(runbooks, node):
@@ -152,13 +155,16 @@ async def test_a_blocked_drain_keeps_the_node_held_and_goes_on_when_its_blockers
 
 async def test_a_failed_drain_is_retried_after_a_pause_that_doubles(runbooks, node):
     runbooks.answer("move_pods", refusal("DrainTimedOut"), refusal("DrainTimedOut"))
-    await node.start_recall()
+    recall = await node.start_recall()
     first = await runbooks.until_called("keep_vigil")
     node.change()
     second = await runbooks.until_called("keep_vigil", times=2)
 
     assert [round((watch.until - from_now()) / timedelta(minutes=1)) for watch in (first, second)] == [1, 2]
     assert [blocker.code for blocker in second.blockers] == ["DrainTimedOut"]
+    assert [blocker["code"] for blocker in (await recall.status())["blockers"]] == ["DrainTimedOut"]
+    node.change()
+    await node.until_watched("ready-to-repair")
 
 
 async def test_a_workload_that_came_back_to_the_node_is_not_evicted_again(runbooks, node):

@@ -22,6 +22,8 @@ FAKES = GROUP_LOOKUP | REBOOT | {"list_nodes_to_reboot": roster(2), "choose_node
 
 async def test_one_node_is_rebooted_first_and_then_the_others_together(runbooks):
     runbooks.answer("list_nodes_to_reboot", roster(3))
+    cut = {"uid-web-1": {"pod": "default/web-1", "outcome": "cut"}}
+    runbooks.answer("move_pods", lambda round: {"moved": round.moves, "cutovers": cut})
 
     result = await runbooks.result("RebootGroup", GROUP | {"allow": ["no-room"], "surge": False})
 
@@ -30,6 +32,7 @@ async def test_one_node_is_rebooted_first_and_then_the_others_together(runbooks)
     assert [drain.alongside for drain in drains] == [["gpu-1"], ["gpu-2", "gpu-3"], ["gpu-2", "gpu-3"]]
     assert [(drain.allow, drain.surge) for drain in drains] == [(["no-room"], False)] * 3
     assert history(runbooks) == ["rebooted"]
+    assert ["default/web-1" in warning for warning in result["warnings"]] == [True]
 
 
 async def test_a_dry_run_lists_the_nodes_and_reboots_none(runbooks):

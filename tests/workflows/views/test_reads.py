@@ -23,3 +23,8 @@ async def test_a_read_returns_the_answer_or_the_refusal_of_its_activity(
 
     assert await runbooks.result(workflow_type, query) == found
     assert (await runbooks.failure(workflow_type, query))["code"] == "Forbidden"
+
+
+@pytest.mark.parametrize("arguments", [(), (7,), ({"nodes": "gpu-0"},)])
+async def test_a_lookup_fails_at_once_on_malformed_input(runbooks, arguments):
+    assert (await runbooks.failure("FindNodes", *arguments))["code"] == "BadInput"
