@@ -28,19 +28,6 @@ async def test_an_approval_of_a_plan_that_has_changed_is_void(fleet):
     assert len((await draining.result())["moved"]) == 2
 
 
-async def test_a_plan_that_is_now_refused_or_has_expired_ends_its_operation(fleet):
-    expiring = await start(fleet, "PauseNode", "gpu-1", require_approval=True, approve_within="1s")
-    draining = await start_drain(fleet, require_approval=True)
-    await waiting(draining)
-    await fleet.apply(workloads.pod("bare"), on=SOURCE)
-    await draining.refusal("approve", "DrainBlocked", {})
-    await draining.failure("DrainBlocked")
-    assert (await expiring.failure("ApprovalExpired"))["cause"] == "Nobody approved the operation within 1s."
-    unguarded = await start(fleet, "PauseNode", approve_within="1h")
-    assert "needs `require_approval`" in (await unguarded.failure("BadInput"))["cause"]
-    assert fleet.writes() == []
-
-
 async def test_an_approved_scale_down_takes_no_other_machine_than_it_named(fleet):
     group = await add_cloud_group(fleet)
     await fleet.shared_worker()

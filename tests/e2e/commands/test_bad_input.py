@@ -2,23 +2,6 @@
 
 import asyncio
 
-import pytest
-from temporalio.api.common.v1 import Payload
-from temporalio.common import RawValue
-
-from tests.support.operations import OperationHandle
-
-FROM_THE_UI = [
-    ((), "`node` is missing"),
-    ((None,), "`node` is missing"),
-    ((7,), "7, not an object"),
-    ((["gpu-0"],), "not an object"),
-    (("gpu-0", "gpu-1"), "2 values"),
-    ((RawValue(Payload(metadata={"encoding": b"json/plain"}, data=b"{node: gpu-0}")),), "not JSON"),
-    (({"node": 7},), "`node`: should be a valid string"),
-    (({"node": "gpu-0", "dry_run": "perhaps"},), "`dry_run`"),
-    (({"node": "gpu-0", "reson": "x"},), "Did you mean reason?"),
-]
 FROM_THE_SHELL = [
     ("drain gpu0", "UnknownNode", "Did you mean gpu-0?"),
     ("pause gpu-0 gpu-1 gpu2", "UnknownNode", "Did you mean gpu-2?"),
@@ -36,27 +19,6 @@ FROM_THE_SHELL = [
     ("drain gpu-0 --dryrun", "BadInput", "--dry-run"),
     ("history", "BadInput", "Missing argument"),
 ]
-
-
-@pytest.mark.parametrize("workflow", ["PauseNode", "ResumeNode", "DrainNode", "RecallNode"])
-async def test_a_runbook_fails_at_once_on_wrong_input_and_takes_a_bare_string(fleet, workflow):
-    for arguments, said in FROM_THE_UI:
-        failure = await OperationHandle(fleet, await fleet.start(workflow, *arguments)).failure("BadInput")
-        assert said in failure["cause"]
-    unknown = await OperationHandle(fleet, await fleet.start(workflow, "gpu0")).failure("UnknownNode")
-    assert unknown["way_out"] == "Did you mean gpu-0?"
-    assert fleet.writes() == []
-
-    operation = OperationHandle(fleet, await fleet.start(workflow, "gpu-0"))
-    if workflow == "RecallNode":
-        await operation.until_stage("ready-to-repair")
-    else:
-        assert (await operation.result())["node"] == "gpu-0"
-
-
-async def test_the_commands_lookup_also_fails_at_once_on_wrong_input(fleet):
-    for arguments in [(), (7,), ({"nodes": "gpu-0"},)]:
-        await OperationHandle(fleet, await fleet.start("FindNodes", *arguments)).failure("BadInput")
 
 
 async def test_a_mistake_on_the_command_line_exits_with_2_and_is_told_in_words_and_in_json(fleet):

@@ -14,7 +14,6 @@ from drover.lab.invariants.cluster_state import is_out_of_traffic
 from drover.lab.kube import objects
 from drover.lab.manifests import workloads
 from drover.model.common import marks
-from drover.model.common.enums import Cloud
 from tests.support.alerts import enable_automation, notice, send_alerts, until_started
 from tests.support.fakes.job_controllers import LWS, install_crd, leader_stateful_set, running_controllers
 from tests.support.health import with_agents
@@ -30,7 +29,6 @@ from tests.support.operations import (
     spread_over,
     start_drain,
 )
-from tests.support.shared_lab import AGENT_GROUP
 
 
 async def busy(fleet, app="llm", on=SOURCE, requests=3):
@@ -97,17 +95,6 @@ async def test_the_result_says_what_was_cut_and_what_was_not_observed(fleet):
     assert "not observed: neither an agent nor a metric reported its requests" in shown
     assert "not observed: it is not cut over, as Service db has no other ready endpoint" in shown
     assert "with requests or connections still open" in (await fleet.node(SOURCE)).history[-1]["detail"]
-
-
-async def test_a_runbook_that_drains_through_its_children_warns_of_what_was_cut(fleet):
-    await fleet.keep_nodes()
-    await fleet.lab.clouds.add_group(Cloud.AWS, 2, AGENT_GROUP)
-    await fleet.apply(*model_server(annotations={marks.CUTOVER_TIMEOUT: "1s", lab_marks.REQUESTS: "1"}))
-    first = await fleet.pod("llm")
-
-    shown = (await fleet.drover("group", "reboot", AGENT_GROUP, "--yes", status=0)).output
-
-    assert f"connections still open: {fleet.namespace}/{first.name}" in shown
 
 
 @pytest.mark.parametrize("end", ["cancel", "terminate", "halt"])

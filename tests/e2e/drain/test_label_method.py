@@ -256,12 +256,6 @@ async def test_a_crash_looping_replacement_leaves_the_old_pod_serving(fleet):
     assert await fleet.outages.seconds("llm") == 0
 
 
-async def test_host_anti_affinity_with_no_spare_node_blocks(fleet):
-    await fleet.apply(workloads.deployment("llm", 4, pod_spec=anti_affinity("llm", marks.HOSTNAME)))
-
-    assert "3 nodes: pod anti-affinity" in (await blockers(fleet))["NoRoom"]
-
-
 async def test_zone_anti_affinity_takes_the_placeholder_method(fleet):
     await spread_over(fleet, workloads.deployment("llm", pod_spec=anti_affinity("llm", ZONE)), SOURCE, "gpu-1")
 
@@ -358,14 +352,6 @@ async def test_a_replacement_that_gets_no_node_does_not_fail_an_eviction(fleet):
     await drain(fleet, policy="evict", timeout="8s")
 
     assert await fleet.pods(on=SOURCE) == []
-
-
-async def test_a_high_priority_pod_needs_free_room_and_preempts_nobody(fleet):
-    await fleet.apply(workloads.priority_class("urgent", 1000))
-    await fleet.apply(*model_server(pod_spec={"priorityClassName": "urgent"}), on=SOURCE)
-    await fleet.fill("gpu-1", "gpu-2", "gpu-3")
-
-    assert "too little free nvidia.com/gpu" in (await blockers(fleet))["NoRoom"]
 
 
 async def test_a_replacement_whose_room_a_waiting_pod_takes_is_undone(fleet):

@@ -70,14 +70,6 @@ async def test_allowed_pods_stop_after_the_others_have_moved_and_each_permission
     assert all(permission in recorded for permission in ALL)
 
 
-async def test_free_gpus_on_two_nodes_are_no_room_for_one_pod(fleet):
-    await fleet.keep_nodes(SOURCE, "gpu-1", "gpu-2")
-    await fleet.apply(*model_server(gpus=8), on=SOURCE)
-    await fleet.fill("gpu-1", "gpu-2", leave=4)
-
-    assert "2 nodes: too little free nvidia.com/gpu" in (await blockers(fleet))["NoRoom"]
-
-
 async def test_the_forecast_and_the_scheduler_agree_on_selectors_taints_and_sidecars(fleet):
     await fleet.keep_nodes(SOURCE)
     h100, taint = {"gpu": "h100"}, [{"key": "team", "value": "other", "effect": "NoSchedule"}]

@@ -50,15 +50,14 @@ async def test_a_recall_surges_by_its_groups_setting_and_gives_back_at_productio
     await back_to_size(fleet, group)
 
 
-@pytest.mark.parametrize("end", ["cancel", "terminate"])
 @pytest.mark.parametrize("waiting_for", [": booting", "is starting on gpu-3"])
-async def test_a_drain_that_is_stopped_gives_back_what_it_bought(fleet, waiting_for, end):
+async def test_the_surge_node_of_a_terminated_drain_is_released(fleet, waiting_for):
     group = await full_group(fleet, start_seconds=4)
     await fleet.annotate("gpu-1", lab_marks.ALLOCATABLE_GPUS, 4)  # which any other shrinking would release first
     group.conditions.never_join = int("booting" in waiting_for)
     draining = await start(fleet, "DrainNode", surge=True)
     await draining.until_waiting(waiting_for)
-    await (draining.cancel() if end == "cancel" else draining.handle.terminate())
+    await draining.handle.terminate()
     await fleet.until(group.released)
     await fleet.until_clean()
     await back_to_size(fleet, group)

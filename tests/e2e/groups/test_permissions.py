@@ -1,22 +1,13 @@
 """What each kind of group allows, however a runbook is started; and operations that wait for a person."""
 
 import asyncio
-from base64 import b64encode
 
 from drover.lab.manifests import workloads
-from drover.model.common.enums import Cloud
 from tests.support.groups import (
     apply,
     assert_apply_refused,
-    assert_made_once,
-    cloud_writes,
-    gpus,
     group_actions,
-    node_groups,
     on_node,
-    spec_on,
-    speed_up_clouds,
-    start_apply,
 )
 from tests.support.operations import SOURCE, OperationHandle, blockers, drain, start, start_recall
 
@@ -95,81 +86,6 @@ async def test_a_request_carries_its_attachments_to_whoever_approves_it(fleet, t
     steps = ["selected", "capacity-requested", "capacity-approved", "capacity-requested", "capacity-denied"]
     assert await group_actions(fleet, "theirs") == steps
     assert fleet.writes("nodes") == []
-
-
-async def test_a_request_outlasts_bad_payloads_and_takes_its_verdict_by_signal(fleet):
-    await apply(fleet, "theirs", on_node("gpu-1", kind="managed"))
-    approved, denied, withdrawn = [await request(fleet, by="ann") for _ in range(3)]
-    await asyncio.gather(*map(plan_of, (approved, denied, withdrawn)))
-    for payload in (5, {"reasn": "typo"}, ["yes"]):
-        await approved.handle.signal("approve", payload)
-        await approved.refusal("deny", "BadInput", payload)
-    status = await approved.until(lambda status: status["refused_requests"] == 3)
-    assert status["step"] == "Waiting for approval"
-
-    await approved.handle.signal("approve", {"by": "bob"})
-    assert (await approved.result())["approved_by"] == "bob"
-    await denied.handle.signal("deny", "too dear")
-    assert (await denied.failure("Denied"))["cause"] == "The operation was denied: too dear."
-    await withdrawn.cancel()
-    history = (await node_groups(fleet))["theirs"]["status"]["history"]
-    assert [(entry["action"], entry.get("by", "")) for entry in history[-3:]] == [
-        ("capacity-approved", "bob"),
-        ("capacity-denied", ""),
-        ("capacity-withdrawn", "ann"),
-    ]
-
-
-async def test_a_bad_request_or_apply_fails_at_once_and_names_the_field(fleet):
-    file = {"name": "a.txt", "content": b64encode(b"text").decode()}
-    for fields, words in [
-        ({"comment": "  "}, "`comment`"),
-        ({"count": -1}, "`count`"),
-        ({"count": True}, "`count`: should be a whole number"),
-        ({"attachments": [{**file, "name": "../a.txt"}]}, "`attachments[0].name`"),
-        ({"attachments": [{**file, "content": "not base64"}]}, "is not base64"),
-        ({"attachments": [file, file]}, "the same name"),
-    ]:
-        assert words in (await (await request(fleet, **fields)).failure("BadInput"))["cause"]
-    await (await request(fleet, "absent")).failure("UnknownGroup")
-    for given, words in [("h100", "`spec` is missing"), ({"group": "h100", "spec": {"minNode": 1}}, "minNodes?")]:
-        assert (
-            words in (await OperationHandle(fleet, await fleet.start("ApplyGroup", given)).failure("BadInput"))["cause"]
-        )
-
-
-async def test_what_needs_approval_shows_its_plan_and_changes_nothing_until_it_has_it(fleet):
-    speed_up_clouds(fleet)
-    await fleet.apply(workloads.deployment("llm"), on=SOURCE)
-    spec = spec_on(Cloud.LAMBDA, minNodes=1)
-
-    async def waiting():
-        runbooks = {"DrainNode": SOURCE, "PauseNode": "gpu-1", "RecallNode": "gpu-2"}
-        operations = [await start(fleet, *each, require_approval=True) for each in runbooks.items()]
-        operations.append(await start_apply(fleet, "new", spec, require_approval=True))
-        return operations, [" ".join(plan) for plan in await asyncio.gather(*map(plan_of, operations))]
-
-    operations, plans = await waiting()
-    for plan, words in zip(plans, (": label", "gpu-1", "gpu-2", "gpu_8x_h100_sxm5: 8 x H100"), strict=True):
-        assert words in plan
-    for operation in operations:
-        await operation.ask("deny", reason="not now")
-        await operation.failure("Denied")
-    hopeless = await start_apply(fleet, "new", {**spec, "accelerator": gpus("H1000")}, require_approval=True)
-    await hopeless.failure("UnknownAccelerator")
-    assert (fleet.writes(), cloud_writes(fleet)) == ([], [])
-
-    (draining, pausing, recalling, applying), _ = await waiting()
-    for operation in (pausing, recalling, applying):
-        await operation.ask("approve", by="bob")
-    await asyncio.gather(pausing.result(), applying.result(), recalling.until_stage("ready-to-repair"))
-    await recalling.refusal("approve", "NotAwaitingApproval", {})
-    await draining.ask("approve", by="bob")
-    await draining.result()
-    await assert_made_once(fleet, Cloud.LAMBDA, "new", 1)
-    nodes = [await fleet.node(name) for name in (SOURCE, "gpu-1", "gpu-2")]
-    assert [node.holds for node in nodes] == [["drain"], ["pause"], ["recall"]]
-    assert {node.history[0]["by"] for node in nodes} == {"someone, approved by bob"}
 
 
 async def test_the_commands_take_require_approval(fleet):

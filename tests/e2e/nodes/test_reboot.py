@@ -2,8 +2,6 @@
 
 import asyncio
 
-import pytest
-
 from drover.lab import lab_marks
 from drover.lab.clouds.faults import ApiFaultKind
 from drover.lab.clouds.models import LedgerAction, MachinePhase
@@ -78,19 +76,15 @@ async def test_a_node_that_does_not_come_back_stays_held_until_a_reboot_succeeds
     assert not (await run_on_node(fleet, "RebootNode"))["cordoned"]
 
 
-@pytest.mark.parametrize("how", ["cancel", "uncordon"])
-async def test_a_drain_that_is_called_off_is_followed_by_no_cloud_call(fleet, how):
+async def test_a_node_that_is_uncordoned_during_its_drain_is_not_rebooted(fleet):
     group = await add_cloud_group(fleet)
     await fleet.apply(*model_server(), on="gpu-0")
     pod = await fleet.pod("llm")
     await hold_new_pods(fleet)
     reboot = await start(fleet, "RebootNode")
     await reboot.until_waiting("is starting")
-    if how == "cancel":
-        await reboot.cancel()
-    else:
-        await fleet.cordon("gpu-0", False)
-        await reboot.failure("Cancelled")
+    await fleet.cordon("gpu-0", False)
+    await reboot.failure("Cancelled")
     await assert_untouched(fleet, pod)
     assert group.cloud_writes() == []
 

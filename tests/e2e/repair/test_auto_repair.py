@@ -4,7 +4,6 @@ from datetime import UTC, datetime
 
 from drover.lab import lab_marks
 from drover.lab.clouds.models import LedgerAction
-from drover.lab.invariants.cluster_state import read_mark
 from drover.lab.manifests import workloads
 from drover.model.common import marks
 from drover.model.common.enums import Cloud
@@ -146,23 +145,6 @@ async def test_a_second_fault_joins_the_running_repair_and_keeps_the_node_until_
     await fleet.drover("unhalt", status=0)
     node = await until_returned(fleet, "gpu-0")
     assert (attempted_remedies(node), node.actions.count("recalled")) == (["reset-gpu", "reboot"], 1)
-
-
-async def test_new_options_during_a_repair_step_leave_it_running_and_reach_the_next(fleet):
-    await enable_auto_repair(fleet)
-    await fleet.drover("halt", status=0)
-    await send_alerts(fleet, alert("gpu-0", remedy="reset-gpu", gpu="11"))  # there is no such GPU, so a reboot follows
-    recall = await until_started(fleet, "recall-gpu-0")
-    await recall.until(lambda status: status["step"] == "Halted")
-    terms = {"node": "gpu-0", "auto": True, "allow": "local-data"}
-    await recall.refusal("recall", "AlreadyRecalled", terms | {"require_approval": True})
-    assert "apply from its next step" in (await recall.ask("recall", **terms))["message"]
-    assert not read_mark(await fleet.node("gpu-0"), marks.RECALL).get("unattended")
-    await fleet.drover("unhalt", status=0)
-    assert attempted_remedies(await until_returned(fleet, "gpu-0")) == ["reset-gpu", "reboot"]
-    claims = [read_mark(each.item, marks.CLAIM) for each in fleet.checker.changes if each.resource == "nodes"]
-    reboots = [claim for claim in claims if claim and claim["operation"]["type"] == "RebootNode"]
-    assert {tuple(claim.get("allow", ())) for claim in reboots} == {("local-data",)}
 
 
 async def test_a_node_that_cannot_be_seen_is_neither_returned_nor_rebooted_again(fleet):

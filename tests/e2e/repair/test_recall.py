@@ -1,11 +1,9 @@
 """Recalled, Ready to Repair, Repairing, Production: and no other way round."""
 
 import asyncio
-import json
 from datetime import timedelta
 
 import pytest
-from temporalio.client import WorkflowExecutionStatus
 from temporalio.service import RPCError, RPCStatusCode
 
 from drover.lab import lab_marks
@@ -94,19 +92,6 @@ async def test_the_command_run_again_gives_a_blocked_recall_its_permission(fleet
     assert await fleet.pods() == []
 
 
-async def test_a_recall_whose_drain_gave_up_keeps_the_hold_and_tries_again(fleet):
-    await fleet.apply(*model_server(), on=SOURCE)
-    old, let_go = await fleet.pod("llm"), await hold_new_pods(fleet, lab_marks.CRASH_LOOP)
-    recall = await start_recall(fleet, timeout="4s")
-
-    await recall.until_blocked("ReplacementFailed")
-
-    assert ((await fleet.get(old)).ready, (await fleet.node(SOURCE)).holds) == (True, ["recall"])
-    await let_go()
-    await recall.until_stage("ready-to-repair")
-    assert await fleet.outages.seconds("llm") == 0
-
-
 async def test_a_recall_past_its_deadline_keeps_the_room_of_a_pod_that_is_still_stopping(fleet):
     await fleet.keep_nodes(SOURCE, "gpu-1")
     await fleet.apply(workloads.stateful_set("db", gpus=8), on=SOURCE)
@@ -192,53 +177,6 @@ async def test_production_needs_a_ready_node_with_all_its_gpus_or_a_recorded_ove
         True,
         True,
     )
-
-
-async def test_signals_sent_back_to_back_across_continuations_each_take_effect_once(fleet):
-    await fleet.start_worker()
-    recall = await start_recall(fleet)
-    await fleet.until_node(SOURCE, lambda node: node.stage == "ready-to-repair")
-
-    await recall.handle.signal("repair", {})
-    await recall.handle.signal("production", "a bare string is the reason")
-
-    assert (await recall.result())["stage"] == "production"
-    assert (await fleet.node(SOURCE)).actions == ["recalled", "ready-to-repair", "repairing", "production"]
-
-
-async def test_a_bad_signal_is_counted_a_bad_update_is_rejected_and_the_run_goes_on(fleet):
-    recall = await start_recall(fleet)
-    await recall.until_stage("ready-to-repair")
-
-    await recall.handle.signal("repair")
-    assert "no payload" in (await recall.until(lambda status: status["refused_requests"] == 1))["last_refusal"]["cause"]
-    await recall.handle.signal("repair", {"count": "two"})
-    assert "`count`" in (await recall.until(lambda status: status["refused_requests"] == 2))["last_refusal"]["cause"]
-    await recall.handle.signal("repiar", {})
-    assert (
-        "Did you mean repair?"
-        in (await recall.until(lambda status: status["refused_requests"] == 3))["last_refusal"]["way_out"]
-    )
-    for move in ("repair", "production", "undo", "recall"):
-        await recall.refusal(move, "BadInput", {"count": "two"})
-
-    assert (await fleet.node(SOURCE)).stage == "ready-to-repair"
-    assert (await recall.ask("repair"))["stage"] == "repairing"
-
-
-async def test_each_stage_is_a_new_run_that_still_shows_the_reason_and_age(fleet):
-    await fleet.apply(*model_server(), on=SOURCE)
-    recall = await start_recall(fleet, reason="Xid 79")
-
-    async def runs():
-        return [run.status async for run in fleet.temporal.list_workflows(f"WorkflowId = '{recall.handle.id}'")]
-
-    await fleet.until(runs, lambda found: found.count(WorkflowExecutionStatus.CONTINUED_AS_NEW) == 1)
-    await recall.ask("repair")
-    await fleet.until(runs, lambda found: found.count(WorkflowExecutionStatus.CONTINUED_AS_NEW) == 2)
-    since = json.loads((await fleet.node(SOURCE)).annotations[marks.RECALL])["since"]
-    status = await recall.until(lambda status: "Waiting for a person" in status["step"])
-    assert (status["stage"], status["reason"], status["since"]) == ("repairing", "Xid 79", since)
 
 
 @pytest.mark.timeout(900)

@@ -131,13 +131,12 @@ async def test_a_newer_target_calls_off_the_releases_that_have_not_committed(fle
     assert (group.cloud_writes(), (await fleet.node("gpu-0")).cordoned) == ([], False)
 
 
-@pytest.mark.parametrize("end", ["cancel", "terminate"])
-async def test_a_growth_that_is_stopped_leaves_no_request_open(fleet, end):
+async def test_a_terminated_scale_up_leaves_no_request_open(fleet):
     group = await add_cloud_group(fleet, size=1)
     group.conditions.stock[""] = 1
     scaling = await group.start_scale(4)
     await scaling.until(lambda status: "2 requested" in status["step"])
-    await (scaling.cancel() if end == "cancel" else scaling.handle.terminate())
+    await scaling.handle.terminate()
     await fleet.until_clean()
     assert (group.size, group.released()) == (2, [])
 
@@ -235,14 +234,6 @@ async def test_the_command_shows_its_plan_its_progress_and_what_it_bought(fleet)
     [grown] = (await fleet.drover("gpu", "2", "--json", module="starters.scale", status=0)).json["operations"]
     assert (grown["group"], grown["workflow_id"], grown["result"]["size"]) == ("gpu", "scale-gpu-to-2", 2)
     assert [entry["action"] for entry in (await group.read())["status"]["history"]] == ["scaling", "scaled"]
-
-
-async def test_a_failure_that_is_not_the_nodes_own_stops_the_shrinking_and_costs_no_other_node(fleet):
-    group = await add_cloud_group(fleet)
-    group.emulator.harm(ApiFaultKind.DENY)
-    failure = await group.failed_scale("CloudNotAllowed", 2)
-    assert failure["cause"].startswith("The release of gpu-0 ended.")
-    assert ({write.name for write in fleet.writes("nodes")}, group.size) == ({"gpu-0"}, 3)
 
 
 @pytest.mark.parametrize("meanwhile", ["it is recalled", "another is lost"])

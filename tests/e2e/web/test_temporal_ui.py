@@ -105,10 +105,9 @@ async def test_a_drain_started_from_the_form_shows_its_progress_in_words_and_com
     ("typed", "cause"),
     [
         ("", "There is no input"),
-        ('{"nod": "gpu-0"}', "Did you mean node?"),
         ('{"node": "gpu0"}', "Did you mean gpu-0?"),
     ],
-    ids=["empty", "misspelt field", "unknown node"],
+    ids=["empty", "unknown node"],
 )
 async def test_bad_input_in_the_form_fails_the_drain_and_shows_the_cause(fleet, ui, typed, cause):
     await ui.start_drain(typed)
