@@ -25,10 +25,17 @@ async def test_the_surge_node_is_provisioned_and_recorded_under_the_resize_lock_
     assert runbooks.input("note_surge").bought == "new-1"
 
 
-async def test_a_failed_drain_releases_its_surge_node(runbooks, pool):
-    runbooks.answer("move_pods", refusal("ReplacementFailed"))
+@pytest.mark.parametrize("ending", ["failed", "cancelled"])
+async def test_a_failed_drain_releases_its_surge_node(runbooks, pool, ending):
+    moving = runbooks.pause("move_pods", refusal("ReplacementFailed"))
+    drain = await runbooks.start("DrainNode", NODE)
+    await runbooks.until_called("move_pods")
 
-    assert (await runbooks.failure("DrainNode", NODE))["code"] == "ReplacementFailed"
+    if ending == "cancelled":
+        await drain.cancel()
+    else:
+        moving.resume()
+        assert (await drain.failure())["code"] == "ReplacementFailed"
 
     assert runbooks.names("DrainNode")[-3:] == ["undo_drain", "is_surplus", "forget_surge"]
     await (await runbooks.child("ReleaseNode")).result()
