@@ -126,7 +126,7 @@ async def test_a_storm_stops_at_the_limit_and_the_breaker_outlives_everything_bu
         held = [name for name in await cordoned_nodes(fleet) if name != "gpu-19"]
         assert len(held) == 3
         told = await listener.until_received("breaker-open")
-        assert ("stop at 4 nodes" in told["cause"], "`drover breaker reset plain`" in told["way_out"]) == (True, True)
+        assert ("at most 4 nodes" in told["cause"], "`drover breaker reset plain`" in told["way_out"]) == (True, True)
 
         for name in held:
             await fleet.until_node(name, lambda node: node.stage == "ready-to-repair")
