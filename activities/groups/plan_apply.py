@@ -102,7 +102,6 @@ def _compare_with_applied(plan: GroupPlan, known: Group, spec: GroupSpec) -> Non
 
 
 async def add_pool_to_plan(plan: GroupPlan, deps: Dependencies, spec: GroupSpec, pool_name: str = "") -> None:
-    """Plan the pool that the manifest creates or adopts."""
     plan.action = ApplyAction.ADOPT if spec.adopt else ApplyAction.CREATE
     try:
         account = deps.clouds.choose_account(spec.account, spec.provider)
@@ -126,19 +125,15 @@ async def add_pool_to_plan(plan: GroupPlan, deps: Dependencies, spec: GroupSpec,
         plan.warnings.append(warning)
     pool_spec = PoolSpec(name=pool_name or plan.group, account=account.name, region=region, max_nodes=0, spec=spec)
     if not spec.adopt:
-        await _add_new_pool(plan, deps, account, pool_spec, catalog, hosted)
+        await _add_new_pool(plan, deps, pool_spec, catalog, hosted)
     elif hosted or not traits.service:
         add_adoption_to_plan(plan, pool_spec, await account.find_pool(spec.adopt), catalog, traits)
 
 
 async def _add_new_pool(
-    plan: GroupPlan,
-    deps: Dependencies,
-    account: CloudAccount,
-    wanted: PoolSpec,
-    catalog: Catalog,
-    hosted: HostedCluster | None,
+    plan: GroupPlan, deps: Dependencies, wanted: PoolSpec, catalog: Catalog, hosted: HostedCluster | None
 ) -> None:
+    account = deps.clouds.choose_account(wanted.account)
     spec, traits = wanted.spec, await account.traits()
     choice = choose_machine_types(spec, catalog, traits, hosted.zones if hosted else [])
     wanted.zones, wanted.machine_types = choice.zones, choice.machine_types

@@ -59,7 +59,7 @@ async def plan_gpu_pool(deps: Dependencies, name: str, spec: GroupSpec, existing
         nodes = (node for node in deps.fleet.nodes if existing and existing.selects(node.labels))
         if old := sum(node.labels.get(marks.GROUP) not in children for node in nodes):
             plan.warnings.append(
-                f"This is for nodes bought from now on. It has {old} that stay as they are until idle."
+                f"The change applies to new nodes. The pool has {old} that stay as they are until idle."
             )
     return plan
 

@@ -49,7 +49,7 @@ async def add_update_to_plan(deps: Dependencies, plan: GroupPlan, spec: GroupSpe
     else:
         cause = f"Pool {spec.adopt} was adopted under another manifest."
         other = Blocker(code=Code.CHANGE_NOT_SUPPORTED, cause=cause, way_out="To go back to it, apply that one.")
-        plan.blockers += draft.blockers if draft else list(adoption_blockers(spec)) or [other]
+        plan.blockers += draft.blockers if draft else adoption_blockers(spec) or [other]
     if changes_pool or (group.status.replacement and not phase_blocker(group, GroupAction.RESIZE)):
         await _add_roll(deps, plan, group, allow, new_pool=reusable is None)
     elif plan.pool.outdated:

@@ -57,9 +57,7 @@ _GROUP_RULES: dict[str, FieldRule] = {
     ),
     "disableIMDSv1": refuse_if_set(_BOOLEAN),
     "disablePodIMDS": refuse_if_set(_BOOLEAN),
-    "ebsOptimized": refuse_if_set(
-        "Drover leaves this to EC2, which has it on for current instance types. Leave it out."
-    ),
+    "ebsOptimized": refuse_if_set("Drover leaves this to EC2, which turns it on for current types. Leave it out."),
     "efaEnabled": _unsupported("EFA interfaces"),
     "enableDetailedMonitoring": _unsupported("detailed monitoring"),
     "iam.attachPolicy": _ROLE,
@@ -68,9 +66,7 @@ _GROUP_RULES: dict[str, FieldRule] = {
     "iam.instanceRoleName": _ROLE,
     "iam.instanceRolePermissionsBoundary": _ROLE,
     **{f"iam.withAddonPolicies.{name}": _ROLE for name in _ADDON_POLICIES.split()},
-    "instanceMarketOptions.marketType": refuse_if_set(
-        "It can only be capacity-block, which cannot be combined with `spot`."
-    ),
+    "instanceMarketOptions.marketType": refuse_if_set("It can only be capacity-block, and not with `spot`."),
     "instanceSelector": refuse_if_set("Drover does not choose machines by these. Name them in `instanceTypes`."),
     "instanceType": lambda name: "" if name in ("", "mixed") else "The group also has `instanceTypes`. Keep one.",
     "launchTemplate": _unsupported("a launch template of your own"),
@@ -93,13 +89,11 @@ _GROUP_RULES: dict[str, FieldRule] = {
     "volumeName": _unsupported("another device for their disk"),
 }
 
-RULES = FieldRules(
-    {
-        **dict.fromkeys(_CLUSTER_FIELDS.split(), ignore_field),
-        "metadata.region": ignore_field,
-        "metadata.tags": refuse_if_set("It should hold `key: value` lines."),
-        "nodeGroups": refuse_if_set("Drover makes only managed node groups. Move these to `managedNodeGroups`."),
-        "outpost": refuse_if_set("Drover makes managed node groups, which a cluster on an Outpost cannot have."),
-        **{f"managedNodeGroups.{path}": rule for path, rule in _GROUP_RULES.items()},
-    }
-)
+_CLUSTER_RULES: dict[str, FieldRule] = {
+    **dict.fromkeys(_CLUSTER_FIELDS.split(), ignore_field),
+    "metadata.region": ignore_field,
+    "metadata.tags": refuse_if_set("It should hold `key: value` lines."),
+    "nodeGroups": refuse_if_set("Drover makes only managed node groups. Move these to `managedNodeGroups`."),
+    "outpost": refuse_if_set("Drover makes managed node groups, which a cluster on an Outpost cannot have."),
+}
+RULES = FieldRules(_CLUSTER_RULES | {f"managedNodeGroups.{path}": rule for path, rule in _GROUP_RULES.items()})

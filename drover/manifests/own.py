@@ -9,6 +9,8 @@ from drover.model.common.requests import strip_and_lower
 from drover.model.groups.requests import GroupName
 from drover.model.groups.spec import GroupSpec
 
+_ApiVersion = Annotated[Literal["gpu-drover.io/v1alpha1"], BeforeValidator(strip_and_lower)]
+
 
 class Metadata(ManifestModel):
     model_config = ConfigDict(extra="ignore")  # `kubectl get -o yaml` adds other fields.
@@ -19,9 +21,7 @@ class Metadata(ManifestModel):
 class NodeGroup(ManifestModel):
     """A named set of nodes of one GPU type."""
 
-    api_version: Annotated[Literal["gpu-drover.io/v1alpha1"], BeforeValidator(strip_and_lower)] = (
-        "gpu-drover.io/v1alpha1"
-    )
+    api_version: _ApiVersion = "gpu-drover.io/v1alpha1"
     kind: Literal["NodeGroup"]
     metadata: Metadata
     spec: GroupSpec = Field(default_factory=GroupSpec)

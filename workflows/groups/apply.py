@@ -108,9 +108,7 @@ class ApplyGroup(Runbook):
         self.set_status("Changing the pool and its nodes in place", ["the cloud reports the pool ready"])
         change = PoolChangeInput(target=self._target, deadline=workflow.now() + self._request.timeout)
         try:
-            await run_activity(
-                UpdateInPlaceActivities.update_in_place, change, "Change the pool and its nodes in place"
-            )
+            await run_activity(UpdateInPlaceActivities.update_in_place, change, "Change the pool and nodes in place")
         except DroverError as error:
             error.way_out = f"{error.way_out} The change is recorded: apply it again, or the old manifest.".strip()
             raise

@@ -19,8 +19,6 @@ AUTOSCALER_ACTOR = "the autoscaler"  # The `by` of every operation that the auto
 
 
 class ProvisionItem(BaseModel):
-    """The nodes that a request wants from one group."""
-
     owner: GroupName  # The group whose status records the request: this group, or its GPU pool.
     group: GroupName
     zone: str = ""

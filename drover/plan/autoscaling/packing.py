@@ -11,7 +11,7 @@ from drover.model.common.text import pluralise
 from drover.plan.autoscaling import unschedulable_reasons as reasons
 from drover.plan.autoscaling.bins import Bin, BinIndex, how_many_fit
 from drover.plan.autoscaling.node_templates import with_name
-from drover.plan.autoscaling.pending_pods import PodDemand, PodShape
+from drover.plan.autoscaling.pending_pods import PodDemand, PodShape, pod_rules
 from drover.plan.autoscaling.supply import NodeSource
 from drover.plan.scheduling import device_capacity as devices
 from drover.plan.scheduling.topology import spread_domains
@@ -30,9 +30,7 @@ class PackResult:
 
 
 @dataclass
-class _Task:
-    """The progress of placing the pods of one shape."""
-
+class _ShapeTask:
     shape: PodShape
     job: str
     topology: TopologyCounts | None = None
@@ -45,10 +43,10 @@ class _Task:
 
 class BinPacker:
     def __init__(
-        self, fleet: Fleet, bins: BinIndex, sources: Sequence[NodeSource], stopping: Collection[str], *, pod_rules: bool
+        self, fleet: Fleet, bins: BinIndex, sources: Sequence[NodeSource], stopping: Collection[str], *, has_rules: bool
     ):
-        """Take the UIDs of pods that are `stopping`. `pod_rules` says whether any pod has a rule about other pods."""
-        self._fleet, self._bins, self._stopping, self._has_pod_rules = fleet, bins, stopping, pod_rules
+        """Take the UIDs of pods that are `stopping`. `has_rules` says whether any pod has a rule about other pods."""
+        self._fleet, self._bins, self._stopping, self._has_pod_rules = fleet, bins, stopping, has_rules
         self._sources = sorted(sources, key=_preference)
         self._fits_cache: dict[tuple[int, bool], list[_Fit]] = {}
         self._reasons_cache: dict[tuple[int, bool], dict[str, str]] = {}
@@ -63,7 +61,7 @@ class BinPacker:
     def pack(self, demand: PodDemand) -> PackResult:
         self._result, self._undo = PackResult(), []
         for shape in demand.shapes:
-            task = _Task(shape, demand.job, self._count_topology(shape))
+            task = _ShapeTask(shape, demand.job, self._count_topology(shape))
             self._fill_bins(task)
             if task.left:
                 self._add_nodes_for_job(task) if demand.job else self._add_nodes(task, self._fits(task))
@@ -78,9 +76,9 @@ class BinPacker:
 
     def groups_for(self, demand: PodDemand) -> set[str]:
         """Return the groups whose new nodes could hold the demand's largest pods, ignoring limits."""
-        return {source.offer.name for source, _ in self._fits(_Task(demand.shapes[0], demand.job))}
+        return {source.offer.name for source, _ in self._fits(_ShapeTask(demand.shapes[0], demand.job))}
 
-    def _fill_bins(self, task: _Task) -> None:
+    def _fill_bins(self, task: _ShapeTask) -> None:
         while task.left:
             minimum, changed = task.topology and task.topology.spread_minimum, []
             for bin in self._bins.candidates(task.shape):
@@ -93,7 +91,7 @@ class BinPacker:
             if not task.topology or task.topology.spread_minimum == minimum:
                 return
 
-    def _place(self, task: _Task, bin: Bin) -> bool:
+    def _place(self, task: _ShapeTask, bin: Bin) -> bool:
         """Place as many of the task's pods as fit in the bin, and return whether any did."""
         pod, needs, topology = task.shape.pod, task.shape.pod.needs, task.topology
         fit = how_many_fit(needs.requests, bin.free, 1 if needs.host_ports else task.left)
@@ -136,14 +134,11 @@ class BinPacker:
         """Return how many of `most` such pods find their devices in the bin, and what they take if they need any."""
         if not devices.needs_devices(self._fleet, pod):
             return most, None
-        free = bin.free_devices or (
-            bin.source.offer.free_devices
-            if bin.source
-            else devices.device_inventory(self._fleet, bin.node, self._stopping)
-        )
+        free = bin.free_devices or (bin.source and bin.source.offer.free_devices)
+        free = free or devices.device_inventory(self._fleet, bin.node, self._stopping)
         return devices.place_devices_for_many(self._fleet, pod, bin.node, bin.free, free, most)
 
-    def _add_nodes(self, task: _Task, fits: Sequence[_Fit]) -> None:
+    def _add_nodes(self, task: _ShapeTask, fits: Sequence[_Fit]) -> None:
         """Add nodes one at a time, incoming ones first, each from the source that makes the remaining pods cheapest."""
         for incoming in (True, False):
             by_size: defaultdict[int, list[NodeSource]] = defaultdict(list)
@@ -156,7 +151,7 @@ class BinPacker:
                 if task.topology and task.topology.spread_minimum != minimum:
                     self._fill_bins(task)
 
-    def _cheapest(self, task: _Task, by_size: dict[int, list[NodeSource]]) -> NodeSource | None:
+    def _cheapest(self, task: _ShapeTask, by_size: dict[int, list[NodeSource]]) -> NodeSource | None:
         best = {}  # The cheapest usable source of each size.
         for size, sources in by_size.items():
             usable = (source for source in sources if source.nodes_left(task.job) and not self._conflict(task, source))
@@ -171,7 +166,7 @@ class BinPacker:
 
         return best[min(best, key=cost)] if len(best) > 1 else next(iter(best.values()), None)
 
-    def _add_nodes_for_job(self, task: _Task) -> None:
+    def _add_nodes_for_job(self, task: _ShapeTask) -> None:
         """Give a job's ranks identical machines: apart from incoming nodes, they all come from one source."""
         fits = self._fits(task)
         incoming = [(source, size) for source, size in fits if source.incoming]
@@ -179,12 +174,11 @@ class BinPacker:
             self._add_nodes(task, incoming)
             self._add_from_one_source(task, [(source, size) for source, size in fits if not source.incoming])
 
-    def _add_from_one_source(self, task: _Task, fits: Sequence[_Fit]) -> bool:
+    def _add_from_one_source(self, task: _ShapeTask, fits: Sequence[_Fit]) -> bool:
         needed, checkpoint = {source: ceil(task.left / size) for source, size in fits}, len(self._undo)
         sizes = dict(fits)
-        for source in sorted(
-            needed, key=lambda source: (round(needed[source] * source.offer.price, 6), needed[source])
-        ):
+        cost = {source: (round(nodes * source.offer.price, 6), nodes) for source, nodes in needed.items()}
+        for source in sorted(cost, key=cost.__getitem__):
             if source.nodes_left(task.job) >= needed[source]:
                 self._add_nodes(task, [(source, sizes[source])])
                 if not task.left:
@@ -194,7 +188,7 @@ class BinPacker:
                     task.topology = self._count_topology(task.shape)
         return False
 
-    def _add_node(self, task: _Task, source: NodeSource) -> None:
+    def _add_node(self, task: _ShapeTask, source: NodeSource) -> None:
         offer, zone = source.offer, source.likely_zone
         bin = Bin(self._next_node(source), offer.free_capacity, offer.ports, source)
 
@@ -217,7 +211,7 @@ class BinPacker:
             return source.nodes[0]
         return with_name(source.offer.nodes[source.likely_zone][0], f"(new node {self._nodes_added})")
 
-    def _conflict(self, task: _Task, source: NodeSource) -> str:
+    def _conflict(self, task: _ShapeTask, source: NodeSource) -> str:
         if placed := [key for key in devices.movable_claims(self._fleet, task.shape.pod) if key in self._claimed_in]:
             return f"the pods that share ResourceClaim {placed[0]} must all fit on one node"
         return reasons.topology_conflict(task.topology, self._next_node(source), source) if task.topology else ""
@@ -226,7 +220,7 @@ class BinPacker:
         while len(self._undo) > checkpoint:
             self._undo.pop()()
 
-    def _fits(self, task: _Task) -> list[_Fit]:
+    def _fits(self, task: _ShapeTask) -> list[_Fit]:
         """Return each source whose nodes could hold the shape, with the cheapest node first."""
         shape, key = task.shape, (task.shape.fit_class, bool(task.job))
         if key not in self._fits_cache:
@@ -240,7 +234,7 @@ class BinPacker:
         one_per_node = task.topology and task.topology.has_self_anti_affinity
         return [(source, 1) for source, _ in self._fits_cache[key]] if one_per_node else self._fits_cache[key]
 
-    def _why_unplaced(self, task: _Task) -> str:
+    def _why_unplaced(self, task: _ShapeTask) -> str:
         key = task.shape.fit_class, bool(task.job)
         if key not in self._reasons_cache:
             self._reasons_cache[key] = reasons.reasons_by_scope(task.shape, self._sources, of_a_job=bool(task.job))
@@ -248,7 +242,7 @@ class BinPacker:
         limits = {source.offer.scope.owner.name: self._why_exhausted(task, source, size) for source, size in fits}
         return reasons.describe_unschedulable(task.job, limits, self._reasons_cache[key])
 
-    def _why_exhausted(self, task: _Task, source: NodeSource, pods_per_node: int) -> str:
+    def _why_exhausted(self, task: _ShapeTask, source: NodeSource, pods_per_node: int) -> str:
         (left, why), needed = source.tightest_limit(task.job), ceil(task.left / pods_per_node) if task.job else 1
         if left < needed:
             return f"the job needs {pluralise(needed, 'more node')}, and {why}" if task.job else why
@@ -263,7 +257,7 @@ class BinPacker:
         others = [(other, node) for other in bound if not other.finished and (node := fleet.nodes.get(other.node))]
         planned = self._planned.topology_related_pods(pod)
         others += [(other, node) for other in planned for node in self._planned_nodes[other.uid]]
-        if not (others or pod.needs.affinity or pod.needs.anti_affinity or pod.needs.spread):
+        if not (others or pod_rules(pod)):
             return None
         return TopologyCounts(fleet, pod, others, [self._domains_of(pod, spread) for spread in pod.needs.spread])
 

@@ -59,6 +59,10 @@ def needs_capacity(pod: Pod) -> bool:
     return not (pod.reservation or pod.handover or pod.surplus or pod.validation or pod.stay_reason)
 
 
+def pod_rules(pod: Pod) -> tuple[Term, ...]:
+    return *pod.needs.affinity, *pod.needs.anti_affinity, *pod.needs.spread
+
+
 def collect_demand(
     fleet: Fleet, pending: list[Pod], repelling: Iterable[Pod], futile: Collection[str], now: float
 ) -> PendingDemand:
@@ -98,8 +102,7 @@ class _ShapeGrouper:
     def __init__(self, fleet: Fleet, pods: Iterable[Pod]) -> None:
         self._fleet = fleet
         self._fit_classes: dict[Hashable, int] = {}
-        terms = (term for pod in pods for term in (*pod.needs.affinity, *pod.needs.anti_affinity, *pod.needs.spread))
-        self._selected_keys = sorted({key for term in terms for key in _keys_read_by(term)})
+        self._selected_keys = sorted({key for pod in pods for term in pod_rules(pod) for key in _keys_read_by(term)})
 
     def shapes(self, pods: Iterable[Pod]) -> list[PodShape]:
         shapes: dict[Hashable, PodShape] = {}

@@ -13,7 +13,7 @@ from drover.model.jobs.moves import JobMovePhase
 from drover.plan.autoscaling import supply
 from drover.plan.autoscaling.bins import Bin, BinIndex
 from drover.plan.autoscaling.packing import BinPacker
-from drover.plan.autoscaling.pending_pods import PendingDemand, collect_demand, needs_capacity
+from drover.plan.autoscaling.pending_pods import PendingDemand, collect_demand, needs_capacity, pod_rules
 from drover.plan.autoscaling.scopes import AutoscalingScope, is_in_service
 from drover.plan.autoscaling.supply import GroupOffer, NodeSource, SupplyLimit
 from drover.plan.scheduling.device_capacity import allocatable_of
@@ -87,13 +87,11 @@ class _Planner:
         wanted = collect_demand(self._fleet, pending, usage.repelling, futile, self._now)
         decision.unschedulable += wanted.unschedulable.items()
         releasing = {record.job for status in statuses for record in status.purchases if record.returning} - {""}
-        packer = self._build_packer(wanted, usage)
+        packer, demands = self._build_packer(wanted, usage), wanted.demands
         if constrained_first:
-            wanted.demands.sort(
-                key=lambda demand: (-demand.shapes[0].pod.needs.priority, len(packer.groups_for(demand)))
-            )
+            demands.sort(key=lambda demand: (-demand.shapes[0].pod.needs.priority, len(packer.groups_for(demand))))
         most_choices: dict[str, int] = {}  # For each group, the most groups that any demand placed in it could use.
-        for demand in wanted.demands:
+        for demand in demands:
             if demand.job in releasing:
                 continue
             packed = packer.pack(demand)
@@ -137,11 +135,8 @@ class _Planner:
         for node in self._fleet.nodes:
             if node.ready and not (node.cordoned or node.record.holds or node.record.claim or node.name in excluded):
                 bins.add(Bin(node, usage.free(node), frozenset(usage.ports.get(node.name, ()))))
-        all_needs = [shape.pod.needs for shape in shapes]
-        rules = bool(usage.repelling) or any(
-            needs.affinity or needs.anti_affinity or needs.spread for needs in all_needs
-        )
-        return BinPacker(self._fleet, bins, self._sources, usage.stopping, pod_rules=rules)
+        rules = bool(usage.repelling) or any(pod_rules(shape.pod) for shape in shapes)
+        return BinPacker(self._fleet, bins, self._sources, usage.stopping, has_rules=rules)
 
     def _is_starting(self, offer: GroupOffer, node: Node, usage: "_NodeUsage") -> bool:
         """Return whether the node is still being set up, which includes being Ready before its GPUs are."""

@@ -70,7 +70,6 @@ class AutoscalingScope:
 
     @cached_property
     def provisioning_nodes(self) -> set[str]:
-        """Return the names of the nodes whose request is still open."""
         keys = (key for record in self.status.purchases for key in record.machines or ())
         return {self._joined[key] for key in keys if key in self._joined}
 

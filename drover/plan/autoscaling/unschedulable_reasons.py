@@ -60,9 +60,7 @@ def find_misfit(shape: PodShape, source: NodeSource, *, of_a_job: bool) -> Misfi
         why = "its cloud chooses among machine types, and the pod takes only some" if by_type else _ANY_ZONE
         return Misfit(_Check.CLOUD_CHOICE, why)
     if short := insufficient_resource(needs.requests, offer.free_capacity):
-        wanted, has = (
-            _amount(short, max(0, amounts.get(short, 0))) for amounts in (needs.requests, offer.free_capacity)
-        )
+        wanted, has = _amount(short, needs.requests), _amount(short, offer.free_capacity)
         beside = " beside its DaemonSets" if any(short in pod.needs.requests for pod in offer.daemon_set_pods) else ""
         return Misfit(_Check.RESOURCES, f"the pod asks for {wanted} {short}, and a node has {has}{beside}")
     for node in source.nodes if needs_devices(offer.fleet, shape.pod) else ():
@@ -72,7 +70,8 @@ def find_misfit(shape: PodShape, source: NodeSource, *, of_a_job: bool) -> Misfi
     return Misfit(_Check.PORTS, "a DaemonSet has the pod's host port" if needs.host_ports & offer.ports else "")
 
 
-def _amount(resource: str, amount: int) -> str:
+def _amount(resource: str, amounts: Mapping[str, int]) -> str:
+    amount = max(0, amounts.get(resource, 0))
     if resource == "cpu":
         return f"{amount / 1000:g}"
     return f"{amount / 2**30:.1f} GiB of" if resource in ("memory", "ephemeral-storage") else str(amount)

@@ -78,9 +78,7 @@ def accelerator_blockers(spec: GroupSpec, menu: Menu, catalog: Catalog) -> Itera
     assert spec.gpu_pool
     for name in spec.gpu_pool.accelerators:
         model = GpuName.parse(name)
-        sold = [
-            (machine, machine.gpu) for machine in catalog.machine_types if machine.gpu and model.matches(machine.gpu)
-        ]
+        sold = [(machine, gpu) for machine in catalog.machine_types if (gpu := machine.gpu) and model.matches(gpu)]
         whole = [(machine, gpu) for machine, gpu in sold if gpu.share == 1]
         if any(machine.gpu and model.matches(machine.gpu) for machine in menu.machine_types):
             continue

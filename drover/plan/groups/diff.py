@@ -18,7 +18,7 @@ from drover.model.groups.diff import Difference, Way
 from drover.model.groups.spec import GroupSpec, Taint
 from drover.model.groups.status import Group, PoolRecord
 
-_MAX_VALUE_LENGTH = 80
+_MAX_CHARS = 80
 
 
 def _immutable_settings(cloud: Cloud, spec: GroupSpec) -> object:
@@ -57,11 +57,7 @@ def diff_specs(applied: GroupSpec, present: GroupSpec, new: GroupSpec) -> list[D
         before, now, after = (leaves.get(path, "") for leaves in (first, edited, wanted))
         if not before == now == after:
             before = now if before == after else before
-            found.append(
-                Difference(
-                    field=path, before=shorten(before, _MAX_VALUE_LENGTH), after=shorten(after, _MAX_VALUE_LENGTH)
-                )
-            )
+            found.append(Difference(field=path, before=shorten(before, _MAX_CHARS), after=shorten(after, _MAX_CHARS)))
     order = [field.alias for field in GroupSpec.model_fields.values()]
     return sorted(found, key=lambda change: order.index(change.top_level_field))
 

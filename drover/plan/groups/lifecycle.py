@@ -28,16 +28,13 @@ def phase_blocker(group: Group, action: GroupAction, caller: Operation | None = 
         return Blocker(code=Code.GROUP_DELETED, cause=f"Group {name} has been deleted.", way_out=way_out)
     if phase is GroupPhase.HIBERNATED:
         cause, way_out = f"Group {name} is hibernated.", f"`drover group wake {name}` first."
-        return (
-            Blocker(code=Code.GROUP_HIBERNATED, cause=cause, way_out=way_out) if action is GroupAction.RESIZE else None
-        )
+        blocker = Blocker(code=Code.GROUP_HIBERNATED, cause=cause, way_out=way_out)
+        return blocker if action is GroupAction.RESIZE else None
     assert owner
     codes = {GroupPhase.DELETING: Code.GROUP_DELETING, GroupPhase.HIBERNATING: Code.GROUP_HIBERNATED}
     verb = {GroupPhase.DELETING: "deleted", GroupPhase.HIBERNATING: "hibernated", GroupPhase.WAKING: "woken"}[phase]
-    cause, way_out = (
-        f"Group {name} is being {verb} by {owner}.",
-        f"Wait for that, or `drover cancel {owner.workflow_id}`.",
-    )
+    cause = f"Group {name} is being {verb} by {owner}."
+    way_out = f"Wait for that, or `drover cancel {owner.workflow_id}`."
     return Blocker(code=codes.get(phase, Code.GROUP_BUSY), cause=cause, way_out=way_out)
 
 

@@ -47,10 +47,8 @@ def gpu_matches(wanted: WantedGpu | None, gpu: Gpu | None) -> bool:
 def unknown_model_blocker(typed: str, catalog: Catalog) -> Blocker:
     gpus, name = [machine.gpu for machine in catalog.machine_types if machine.gpu], GpuName.parse(typed)
     sold = sorted({gpu.model for gpu in gpus if gpu.share == 1})
-    similar = (gpu for gpu in gpus if GpuName(name.model).matches(gpu))
-    kinds = sorted(
-        {f"{gpu.vendor}-{gpu.model}" + (f"-{gpu.memory_gib}GB" if gpu.memory_gib else "") for gpu in similar}
-    )
+    sizes = {gpu: f"-{gpu.memory_gib}GB" if gpu.memory_gib else "" for gpu in gpus if GpuName(name.model).matches(gpu)}
+    kinds = sorted({f"{gpu.vendor}-{gpu.model}{size}" for gpu, size in sizes.items()})
     nearest = f"It comes as {', '.join(kinds)}." if kinds else did_you_mean(name.model, sold)
     cause = f"{catalog.provider} sells no {shorten(typed, 60)} in {catalog.region}."
     way_out = f"{nearest} Sold there: {', '.join(sold) or 'no GPU'}.".strip()
@@ -59,9 +57,7 @@ def unknown_model_blocker(typed: str, catalog: Catalog) -> Blocker:
 
 class _Chooser:
     def __init__(self, spec: GroupSpec, catalog: Catalog, traits: CloudTraits) -> None:
-        self._spec = spec
-        self._catalog = catalog
-        self._traits = traits
+        self._spec, self._catalog, self._traits = spec, catalog, traits
         self._wanted = spec.accelerator.gpu if spec.accelerator else None
         self._choice = MachineChoice()
 
@@ -130,12 +126,9 @@ class _Chooser:
         name, typed = _gpu_name(wanted), wanted.model.lower()
         with_gpu = [(machine, machine.gpu) for machine in self._catalog.machine_types if machine.gpu]
         whole = [(machine, gpu) for machine, gpu in with_gpu if name.matches(gpu) and gpu.share == 1]
-        fractions = {machine.name: gpu for machine, gpu in with_gpu if gpu.share < 1}
-        sliced = [
-            key
-            for key, gpu in fractions.items()
-            if name.matches(gpu) or typed in (key.lower(), key.lower().split(".")[0])
-        ]
+        fractions = [(machine.name, gpu) for machine, gpu in with_gpu if gpu.share < 1]
+        named = {key for key, _ in fractions if typed in (key.lower(), key.lower().split(".")[0])}  # Type or family.
+        sliced = [key for key, gpu in fractions if name.matches(gpu) or key in named]
         counts = sorted({gpu.count for _, gpu in whole})
         if not whole and sliced:
             cause = f"{wanted.model} is sold only in fractions, as {join_some(sliced)}."

@@ -44,10 +44,8 @@ def check_membership(fleet: Fleet, group: Group) -> tuple[list[Blocker], list[st
         if other.deleted or other.name in (group.name, group.spec.part_of):
             continue
         shared = sorted(node.name for node in nodes if other.selects(node.labels))
-        overlaps, cause = (
-            shared or other.selector == group.selector,
-            f"Group {other.name} has {join_some(shared) or 'the same nodes'} too.",
-        )
+        overlaps = shared or other.selector == group.selector
+        cause = f"Group {other.name} has {join_some(shared) or 'the same nodes'} too."
         if any(is_same_pool(group.status.pool, pool) for pool in other.pools):
             cause = f"Group {other.name} has that pool already."
             blockers.append(Blocker(code=Code.GROUPS_OVERLAP, cause=cause, way_out="A pool belongs to one group."))

@@ -23,17 +23,8 @@ _DEFAULT_MAX_NODES = 10
 # These fields only tell Drover how to behave, so no cloud sees them change.
 _BEHAVIOUR = ("kind", "autoscaling", "budget", "automation", "cachePaths")
 _DROVER_ONLY = (*_BEHAVIOUR, "minNodes", "maxNodes", "surge", "gpuLimit")
-_FOR_ADOPTION = (
-    *_DROVER_ONLY,
-    "account",
-    "provider",
-    "region",
-    "adopt",
-    "accelerator",
-    "machineTypes",
-    "driver",
-    "lambda",
-)
+_LOCATION = ("account", "provider", "region")
+_FOR_ADOPTION = (*_DROVER_ONLY, *_LOCATION, "adopt", "accelerator", "machineTypes", "driver", "lambda")
 _FOR_SELECTION = (*_BEHAVIOUR, "nodeSelector", "accelerator")
 _UNDER_A_NEW_NAME = "Apply them under a new name, and delete this group."
 _LEAVE_ADOPT_OUT = "Leave `adopt` out and describe the whole pool that you want: its nodes then replace these."
@@ -70,16 +61,14 @@ def creation_blockers(name: str, spec: GroupSpec, cloud: Cloud, traits: CloudTra
             yield Blocker(code=Code.FIELD_NOT_ACCEPTED, cause=cause, way_out="Keep one.")
 
 
-def adoption_blockers(spec: GroupSpec) -> Iterator[Blocker]:
-    for name in spec.non_default_fields():
-        if name not in _FOR_ADOPTION:
-            yield field_blocker(name, "an adopted pool is taken as it is")
+def adoption_blockers(spec: GroupSpec) -> list[Blocker]:
+    refused = [name for name in spec.non_default_fields() if name not in _FOR_ADOPTION]
+    return [field_blocker(name, "an adopted pool is taken as it is") for name in refused]
 
 
-def selection_blockers(spec: GroupSpec) -> Iterator[Blocker]:
-    for name in spec.non_default_fields():
-        if name not in _FOR_SELECTION:
-            yield field_blocker(name, "a group by `nodeSelector` has no cloud")
+def selection_blockers(spec: GroupSpec) -> list[Blocker]:
+    refused = [name for name in spec.non_default_fields() if name not in _FOR_SELECTION]
+    return [field_blocker(name, "a group by `nodeSelector` has no cloud") for name in refused]
 
 
 def unused_field_warnings(spec: GroupSpec) -> list[str]:
@@ -92,9 +81,8 @@ def check_changes(group: Group, spec: GroupSpec) -> tuple[list[Difference], list
     """Return what a manifest changes in a group that has been applied, and which of those changes are refused."""
     changes, blockers = diff_specs(group.status.applied or group.spec, group.spec, spec), []
     for fields, why, way_out in _fixed_fields(group, spec):
-        if refused := [
-            change for change in changes if change.top_level_field in fields and change.way is not Way.REFUSED
-        ]:
+        allowed = (change for change in changes if change.way is not Way.REFUSED)
+        if refused := [change for change in allowed if change.top_level_field in fields]:
             names = ", ".join(dict.fromkeys(change.top_level_field for change in refused))
             cause = f"Group {group.name} {why}, and these cannot be changed in it: {names}."
             blockers.append(Blocker(code=Code.CHANGE_NOT_SUPPORTED, cause=cause, way_out=way_out))
@@ -119,7 +107,7 @@ def check_changes(group: Group, spec: GroupSpec) -> tuple[list[Difference], list
 def _fixed_fields(group: Group, spec: GroupSpec) -> Iterator[tuple[Collection[str], str, str]]:
     """Yield each set of fields that must stay as it was applied, with the reason and what to do instead."""
     status, pool = group.status, group.status.pool
-    first, new = (each.model_dump(mode="json") for each in (status.applied or group.spec, spec))
+    first, new = (version.model_dump(mode="json") for version in (status.applied or group.spec, spec))
     if not pool:
         if spec.adopt or (spec.kind is GroupKind.CUSTOMER and not (spec.node_selector or spec.gpu_pool)):
             yield ("nodeSelector", "adopt", "kind"), "has no pool", _UNDER_A_NEW_NAME
