@@ -44,7 +44,7 @@ class ProvisionActivities(Activities):
             nodes = min(item.nodes, len(unrequested) + headroom)
             if nodes < (item.nodes if request.job else 1):
                 cause = f"Pool {pool.name} has {pluralise(len(pool.live), 'machine')}, and may have {max_nodes}."
-                raise DroverError(Code.OUT_OF_BOUNDS, cause, "Apply wider bounds, or release those that never joined.")
+                raise DroverError(Code.OUT_OF_BOUNDS, cause, "Raise the limit, or release machines that never joined.")
             earlier = [fingerprint(machine.id) for machine in pool.live if machine.id not in unrequested]
             ready_within = autoscaling_times(owner, deps.settings.autoscaling).ready_within
 
@@ -91,7 +91,7 @@ class ProvisionActivities(Activities):
         elif not _find_record(owner.status, request):
             why = "the autoscaler did not decide on it"
         elif back_off and back_off.until > datetime.now(UTC) and back_off.spare < request.lot.nodes:
-            why = "another purchase has just failed there"
+            why = "another request for its nodes has just failed"
         else:
             return
         raise DroverError(Code.SUPERSEDED, f"Nothing is bought for group {group.name}: {why}.")

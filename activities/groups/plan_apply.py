@@ -60,7 +60,7 @@ async def plan_base_apply(deps: Dependencies, name: str, spec: GroupSpec) -> Gro
             plan.nodes = len(members)
     outside, size = validation.why_outside_bounds(spec, plan.nodes), pluralise(plan.nodes, "node")
     if outside and plan.pool and not plan.creates_pool and not (known and known.status.hibernation):
-        plan.warnings.append(f"It has {size}, {outside}: `drover scale {name} N` changes that.")
+        plan.warnings.append(f"The group has {size}, {outside}. Resize it with `drover scale {name} N`.")
     return plan
 
 
@@ -164,7 +164,7 @@ async def _add_new_pool(
     valid_name = all(blocker.code is not Code.NAME_NOT_ACCEPTED for blocker in plan.blockers)
     if valid_name and (pool := await account.find_pool(wanted.name)) and (traits.service or pool.machines):
         cause = f"Account {account.name} already has a pool named {wanted.name}."
-        way_out = f"Take it as it is, with `adopt: {wanted.name}`, or choose another name."
+        way_out = f"Adopt the pool with `adopt: {wanted.name}`, or choose another name."
         plan.blockers.append(Blocker(code=Code.POOL_EXISTS, cause=cause, way_out=way_out))
 
 

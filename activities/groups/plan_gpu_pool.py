@@ -58,9 +58,7 @@ async def plan_gpu_pool(deps: Dependencies, name: str, spec: GroupSpec, existing
         children = {child.name for child in child_groups_of(owner)}
         nodes = (node for node in deps.fleet.nodes if existing and existing.selects(node.labels))
         if old := sum(node.labels.get(marks.GROUP) not in children for node in nodes):
-            plan.warnings.append(
-                f"The change applies to new nodes. The pool has {old} that stay as they are until idle."
-            )
+            plan.warnings.append(f"Only new nodes get the change. Existing nodes ({old}) stay until they are idle.")
     return plan
 
 

@@ -48,7 +48,7 @@ async def add_update_to_plan(deps: Dependencies, plan: GroupPlan, spec: GroupSpe
         plan.add(draft.blockers, draft.warnings)
     else:
         cause = f"Pool {spec.adopt} was adopted under another manifest."
-        other = Blocker(code=Code.CHANGE_NOT_SUPPORTED, cause=cause, way_out="To go back to it, apply that one.")
+        other = Blocker(code=Code.CHANGE_NOT_SUPPORTED, cause=cause, way_out="To roll back, apply that manifest.")
         plan.blockers += draft.blockers if draft else adoption_blockers(spec) or [other]
     if changes_pool or (group.status.replacement and not phase_blocker(group, GroupAction.RESIZE)):
         await _add_roll(deps, plan, group, allow, new_pool=reusable is None)
@@ -93,7 +93,7 @@ async def _add_in_place(deps: Dependencies, plan: GroupPlan, group: Group, old: 
     plan.blockers += [blocker for blocker in await blockers_for(pool) if blocker not in unrelated]
     plan.add(*check_effect_on_pods(deps.fleet, group.nodes_in_pools(deps.fleet.nodes, [pool]), pool))
     if pool.spec.tags != old.pool.spec.tags and not traits.can_retag_machines:
-        plan.warnings.append(f"On {traits.title} Drover changes no running machine's tags, so only new ones get these.")
+        plan.warnings.append(f"On {traits.title}, only new machines get the changed tags. Running ones keep theirs.")
 
 
 async def _add_roll(deps: Dependencies, plan: GroupPlan, group: Group, allow: list[Allow], *, new_pool: bool) -> None:
@@ -122,11 +122,11 @@ async def _add_roll(deps: Dependencies, plan: GroupPlan, group: Group, allow: li
             plan.blockers.append(Blocker(code=Code.CHANGE_NOT_SUPPORTED, cause=cause, way_out=pool.why_irreplaceable))
         elif pool and (owner := other_autoscaler(fleet, pool)) and (old.spec.adopt or not old.spec.autoscaling):
             cause = f"The size of pool {pool.name} is owned by {owner}, which would buy its nodes again."
-            plan.blockers.append(Blocker(code=Code.ANOTHER_AUTOSCALER, cause=cause, way_out="Turn that off first."))
+            plan.blockers.append(Blocker(code=Code.ANOTHER_AUTOSCALER, cause=cause, way_out="Turn it off first."))
     plan.warnings += job_restart_warnings(fleet, nodes, plan.roll.at_once)
     if plan.pool.machine_types:
         plan.warnings += oversized_pod_warnings(fleet, nodes, plan.pool)
     if nodes and any(change.top_level_field in _METADATA_FIELDS for change in plan.changes):
         plan.warnings.append("The old nodes keep their labels, taints and tags until they go.")
     if nodes and (opens := budget.opens_at(moment := now())) > moment:
-        plan.warnings.append(f"Unless it is urgent, it waits for the window that opens at {opens:%a %F %H:%M} UTC.")
+        plan.warnings.append(f"Unless urgent, the rollout waits for the window that opens at {opens:%a %F %H:%M} UTC.")

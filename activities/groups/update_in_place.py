@@ -73,8 +73,8 @@ async def update_cloud_pool(account: CloudAccount, wanted: PoolSpec, deadline: d
         elif time.time() >= deadline.timestamp() or pool.state in (PoolState.FAILED, PoolState.DELETING):
             raise DroverError(Code.CLOUD_REFUSED, f"Pool {pool.name} did not take the change: it is {pool.state}.")
         await account.wait_poll_interval()
-    cause = f"The cloud accepts the change to pool {wanted.name}, and does not keep it."
-    raise DroverError(Code.CLOUD_REFUSED, cause, "Its console says why; or something else changes the pool back.")
+    cause = f"The cloud keeps accepting the change to pool {wanted.name}, but the pool does not keep it."
+    raise DroverError(Code.CLOUD_REFUSED, cause, "Check the cloud's console for what reverts it.")
 
 
 async def tag_machines(account: CloudAccount, wanted: PoolSpec, machines: list[Machine]) -> None:

@@ -66,7 +66,7 @@ _GROUP_RULES: dict[str, FieldRule] = {
     "iam.instanceRoleName": _ROLE,
     "iam.instanceRolePermissionsBoundary": _ROLE,
     **{f"iam.withAddonPolicies.{name}": _ROLE for name in _ADDON_POLICIES.split()},
-    "instanceMarketOptions.marketType": refuse_if_set("It can only be capacity-block, and not with `spot`."),
+    "instanceMarketOptions.marketType": refuse_if_set("It must be capacity-block, and cannot be combined with `spot`."),
     "instanceSelector": refuse_if_set("Drover does not choose machines by these. Name them in `instanceTypes`."),
     "instanceType": lambda name: "" if name in ("", "mixed") else "The group also has `instanceTypes`. Keep one.",
     "launchTemplate": _unsupported("a launch template of your own"),

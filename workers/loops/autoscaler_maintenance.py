@@ -141,7 +141,7 @@ class AutoscalerMaintenance:
             at=moment,
             title=f"{node.name} is idle, and is kept for its local data",
             cause=why.cause,
-            way_out=f"`drover release {node.name}` gives its machine up. {why.way_out}",
+            way_out=f"To release its machine, run `drover release {node.name}`. {why.way_out}",
             node=node.name,
             group=idle.group.name,
         )

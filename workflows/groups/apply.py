@@ -110,5 +110,5 @@ class ApplyGroup(Runbook):
         try:
             await run_activity(UpdateInPlaceActivities.update_in_place, change, "Change the pool and nodes in place")
         except DroverError as error:
-            error.way_out = f"{error.way_out} The change is recorded: apply it again, or the old manifest.".strip()
+            error.way_out = f"{error.way_out} The change is recorded. Apply the new or the old manifest again.".strip()
             raise

@@ -44,7 +44,7 @@ class ProvisionRequest(Request):
     def summary(self) -> str:
         first = self.lots[0]
         if any(item.spec for item in self.lots):
-            return f"Make a group for GPU pool {first.owner}"
+            return f"Create a group for GPU pool {first.owner}"
         return f"Buy {pluralise(sum(item.nodes for item in self.lots), 'node')} for group {first.group}"
 
 

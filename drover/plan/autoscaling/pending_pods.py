@@ -30,7 +30,7 @@ class PodShape:
             return f"the pod does not tolerate its taint {taints[0]['key']}"
         for volume in self.volumes:
             if not can_access_volume(node, volume):
-                return "it is out of reach of the pod's volume"
+                return "its nodes cannot reach the pod's volume"
         return ""
 
 
@@ -162,5 +162,5 @@ def _why_no_node_helps(fleet: Fleet, pod: Pod, futile: Collection[str]) -> str:
         if not fleet.volume_claims.get(f"{pod.namespace}/{name}"):
             return f"Its volume claim {name} does not exist."
     if owner_or_pod_uid(pod) in futile:
-        return "The scheduler kept it off an empty node that seemed to fit it, so none is bought for it for a while."
+        return "The scheduler kept the pod off an empty node that seemed to fit, so no node is bought for it for now."
     return ""

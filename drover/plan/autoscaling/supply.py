@@ -204,7 +204,7 @@ def provisionable_sources(scope: AutoscalingScope, offers: Sequence[GroupOffer],
     if not scope.scaled_by_drover:
         node_limits.append(SupplyLimit(0, "its cloud's autoscaler may take it no higher"))
     back_offs = {
-        (entry.group, entry.zone): SupplyLimit(entry.spare, f"its last purchase failed: {entry.cause}", entry.job)
+        (entry.group, entry.zone): SupplyLimit(entry.spare, f"its last node request failed: {entry.cause}", entry.job)
         for entry in scope.status.back_offs
         if entry.until.timestamp() > now
     }

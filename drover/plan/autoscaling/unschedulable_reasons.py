@@ -51,7 +51,7 @@ def find_misfit(shape: PodShape, source: NodeSource, *, of_a_job: bool) -> Misfi
     if offer.child_group and not (source.incoming or shape.pod.uses_gpu or of_a_job or GPU_POOL in needs.node_selector):
         return Misfit(_Check.GROUP, "the pod asks for no GPU")
     if not source.nodes:
-        return Misfit(_Check.GROUP, "its machine type is unknown, and it has no node to go by")
+        return Misfit(_Check.GROUP, "its machine type is unknown, and it has no node to learn from")
     reasons = [shape.why_node_unsuitable(node) for node in source.nodes]
     if all(reasons):
         return Misfit(_Check.PLACEMENT, reasons[0])

@@ -21,7 +21,7 @@ _NOT_IN_A_GPU_POOL = {
     "machineTypes": "it has no fixed machine type",
     "capacityType": "`gpuPool.capacityTypes` says which it may buy",
     "reservation": "a reservation is for one machine type",
-    "minNodes": "it has no node that no pod needs",
+    "minNodes": "a node exists only while pods need it",
     "adopt": "it makes its own pools",
     "nodeSelector": "it buys its own nodes",
     "partOf": "it cannot be part of another",
@@ -53,7 +53,7 @@ def autoscaling_blockers(spec: GroupSpec, plan: GroupPlan, parent: Group | None)
         elif least * gpu.count > spec.gpu_limit:
             what = f"its `minNodes` of {least} have" if least > 1 else "one node has"
             cause = f"`gpuLimit` is {spec.gpu_limit}, and {what} {pluralise(least * gpu.count, 'GPU')}."
-            yield Blocker(code=Code.OUT_OF_BOUNDS, cause=cause, way_out="Raise it, or ask for less.")
+            yield Blocker(code=Code.OUT_OF_BOUNDS, cause=cause, way_out="Raise `gpuLimit`, or ask for fewer GPUs.")
 
 
 def gpu_pool_blockers(name: str, spec: GroupSpec, known: Group | None) -> Iterator[Blocker]:
@@ -70,7 +70,7 @@ def gpu_pool_blockers(name: str, spec: GroupSpec, known: Group | None) -> Iterat
     if spec.scaler is Scaler.CLOUD:
         yield field_blocker("autoscaling.owner: cloud", "only Drover can choose a GPU pool's machines")
     if spec.gpu_limit is None:
-        yield Blocker(code=Code.FIELD_MISSING, cause="A GPU pool needs a `gpuLimit`.", way_out="Give the most GPUs.")
+        yield Blocker(code=Code.FIELD_MISSING, cause="A GPU pool needs a `gpuLimit`.", way_out="Set the GPU maximum.")
 
 
 def accelerator_blockers(spec: GroupSpec, menu: Menu, catalog: Catalog) -> Iterator[Blocker]:

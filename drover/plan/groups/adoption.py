@@ -30,7 +30,7 @@ def add_adoption_to_plan(
     named, gpu = spec.accelerator.gpu if spec.accelerator else None, wanted.gpu
     if not gpu_matches(named, gpu) or (spec.machine_types and {name.lower() for name in spec.machine_types} != names):
         cause = f"Pool {pool.name} is {', '.join(pool.machine_types)}, with {gpu or 'no GPU'}."
-        plan.blockers.append(Blocker(code=Code.MACHINE_MISMATCH, cause=cause, way_out="Say that, or leave it out."))
+        plan.blockers.append(Blocker(code=Code.MACHINE_MISMATCH, cause=cause, way_out="Correct or omit the hardware."))
     plan.warnings += [f"{as_sentence(hazard.cause)} {hazard.way_out}" for hazard in pool.hazards]
     if pool.autoscaler and not spec.scaler:
         warning = f"Its size is owned by {pool.autoscaler}, so Drover will not scale it or release its nodes."

@@ -175,4 +175,4 @@ def gpu_limit_blocker(group: Group, wanted: PoolSpec, nodes: int) -> Blocker | N
     if (total := nodes * wanted.gpu.count) <= limit:
         return None
     cause = f"With its nodes replaced, group {group.name} would have {total} GPUs, and its `gpuLimit` is {limit}."
-    return Blocker(code=Code.OUT_OF_BOUNDS, cause=cause, way_out="Raise that, or scale the group down first.")
+    return Blocker(code=Code.OUT_OF_BOUNDS, cause=cause, way_out="Raise `gpuLimit`, or scale the group down first.")

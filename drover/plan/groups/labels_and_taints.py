@@ -54,16 +54,16 @@ def check_effect_on_pods(fleet: Fleet, nodes: Sequence[Node], pool: PoolSpec) ->
             elif untolerated_taints(pod, added) or (pod_selects_node(pod, before) and not pod_selects_node(pod, after)):
                 stranded.append(pod.key)
     cause = f"The new NoExecute taint would evict {pluralise(len(evicted), 'pod')} at once, with no drain"
-    way_out = "Let them tolerate it, move them away first, or use NoSchedule."
+    way_out = "Add a toleration to those pods, move them away first, or use NoSchedule."
     blocker = Blocker(code=Code.CHANGE_NOT_SUPPORTED, cause=f"{cause}: {join_some(evicted)}.", way_out=way_out)
-    warning = f"These run on, but the new labels or taints keep their successors off the group: {join_some(stranded)}."
+    warning = f"These pods keep running, but the change keeps their replacements off the group: {join_some(stranded)}."
     return [blocker] if evicted else [], [warning] if stranded else []
 
 
 def oversized_pod_warnings(fleet: Fleet, nodes: Sequence[Node], pool: PoolSpec) -> list[str]:
     offered = {pool.gpu.resource: pool.gpu.count} if pool.gpu else {}
     pods = [pod.key for node in nodes for pod in fleet.pods_to_drain(node.name) if _needs_more_gpus(pod, offered)]
-    warning = f"A new node has too few GPUs for {join_some(pods)}, whose nodes stay unless there is room elsewhere."
+    warning = f"A new node has too few GPUs for {join_some(pods)}, whose nodes stay unless the pods fit elsewhere."
     return [warning] if pods else []
 
 

@@ -24,17 +24,17 @@ def phase_blocker(group: Group, action: GroupAction, caller: Operation | None = 
     if phase is GroupPhase.ACTIVE or (caller and owner and caller.key == owner.key):
         return None
     if phase is GroupPhase.DELETED:
-        way_out = "`drover apply` of its manifest makes it anew."
+        way_out = "To create it again, run `drover apply` with its manifest."
         return Blocker(code=Code.GROUP_DELETED, cause=f"Group {name} has been deleted.", way_out=way_out)
     if phase is GroupPhase.HIBERNATED:
-        cause, way_out = f"Group {name} is hibernated.", f"`drover group wake {name}` first."
+        cause, way_out = f"Group {name} is hibernated.", f"Run `drover group wake {name}` first."
         blocker = Blocker(code=Code.GROUP_HIBERNATED, cause=cause, way_out=way_out)
         return blocker if action is GroupAction.RESIZE else None
     assert owner
     codes = {GroupPhase.DELETING: Code.GROUP_DELETING, GroupPhase.HIBERNATING: Code.GROUP_HIBERNATED}
     verb = {GroupPhase.DELETING: "deleted", GroupPhase.HIBERNATING: "hibernated", GroupPhase.WAKING: "woken"}[phase]
     cause = f"Group {name} is being {verb} by {owner}."
-    way_out = f"Wait for that, or `drover cancel {owner.workflow_id}`."
+    way_out = f"Wait for that, or run `drover cancel {owner.workflow_id}`."
     return Blocker(code=codes.get(phase, Code.GROUP_BUSY), cause=cause, way_out=way_out)
 
 
@@ -58,7 +58,7 @@ def why_not_delete(group: Group, *, forget: bool, foreign_pools: Sequence[str] =
             cause = f"{other} is changing the machines of group {name}."
             return Blocker(code=Code.GROUP_BUSY, cause=cause, way_out="Wait for that, or cancel it.")
     elif group.kind is not GroupKind.CUSTOMER:
-        cause = f"Group {name} is {group.kind}, so its machines are not Drover's to end."
+        cause = f"Group {name} is {group.kind}, so Drover may not terminate its machines."
         return Blocker(code=Code.KIND_FORBIDS, cause=cause, way_out=f"{forgetting}.")
     else:
         return pool_deletion_blocker(foreign_pools, permitted=False, otherwise=forgetting)
@@ -75,7 +75,7 @@ def why_not_hibernate(group: Group) -> Blocker | None:
     if group.kind is not GroupKind.CUSTOMER:
         return Blocker(code=Code.KIND_FORBIDS, cause=f"Group {name} is {group.kind}: its machines are not yours.")
     if not (status.pool or status.menu):
-        return Blocker(code=Code.NO_CLOUD, cause=f"Group {name} has no pool in a cloud, so nothing could buy it back.")
+        return Blocker(code=Code.NO_CLOUD, cause=f"Group {name} has no pool in a cloud, so it could not be woken.")
     if not status.complete:
         cause = f"The creation of group {name} is not finished."
         return Blocker(code=Code.GROUP_BUSY, cause=cause, way_out="`drover apply` finishes it.")

@@ -171,7 +171,7 @@ class _Chooser:
     def _report_sold_out(self, types: list[MachineType]) -> None:
         cause = f"{self._catalog.region} has no {join_some([machine.name for machine in types])} at present."
         regions = sorted({region for machine in types for region in machine.in_stock_in})
-        elsewhere = f"These regions have: {', '.join(regions)}." if regions else "No other region has."
+        elsewhere = f"It is in stock in: {', '.join(regions)}." if regions else "No other region has it in stock."
         if self._spec.min_nodes:
             self._refuse(Code.ACCELERATOR_UNAVAILABLE, cause, f"{elsewhere} With `minNodes: 0` the group can wait.")
         else:

@@ -50,7 +50,7 @@ def check_membership(fleet: Fleet, group: Group) -> tuple[list[Blocker], list[st
             cause = f"Group {other.name} has that pool already."
             blockers.append(Blocker(code=Code.GROUPS_OVERLAP, cause=cause, way_out="A pool belongs to one group."))
         elif overlaps and other.kind is group.kind:
-            blockers.append(Blocker(code=Code.GROUPS_OVERLAP, cause=cause, way_out="Narrow one of the two."))
+            blockers.append(Blocker(code=Code.GROUPS_OVERLAP, cause=cause, way_out="Narrow one group's selector."))
         elif overlaps:
             stricter = max(other, group, key=lambda candidate: list(GroupKind).index(candidate.kind))
             warnings.append(f"{cause} They count as part of {stricter.name}, whose kind is the stricter.")
@@ -65,4 +65,4 @@ def _forbidden_operations(group: Group, nodes: list[Node]) -> Iterator[Blocker]:
         lifted_by_resume = group.kind is GroupKind.MANAGED and not (record.claim or record.recall)
         if not lifted_by_resume and (barred := [op for op in operations if not kind_allows(group.kind, op.type)]):
             cause = f"{node.name} is held by {barred[0]}, which a {group.kind} group does not allow."
-            yield Blocker(code=Code.NODE_BUSY, cause=cause, way_out="Return it to service first.")
+            yield Blocker(code=Code.NODE_BUSY, cause=cause, way_out="Return the node to service first.")

@@ -26,7 +26,7 @@ _DROVER_ONLY = (*_BEHAVIOUR, "minNodes", "maxNodes", "surge", "gpuLimit")
 _LOCATION = ("account", "provider", "region")
 _FOR_ADOPTION = (*_DROVER_ONLY, *_LOCATION, "adopt", "accelerator", "machineTypes", "driver", "lambda")
 _FOR_SELECTION = (*_BEHAVIOUR, "nodeSelector", "accelerator")
-_UNDER_A_NEW_NAME = "Apply them under a new name, and delete this group."
+_UNDER_A_NEW_NAME = "Apply the manifest under a new name, and delete this group."
 _LEAVE_ADOPT_OUT = "Leave `adopt` out and describe the whole pool that you want: its nodes then replace these."
 _GKE_SERVICES = ip_network("34.118.0.0/16")
 # A kubelet may not give its node a label under Kubernetes' own domains, except for these two subdomains.
@@ -44,7 +44,7 @@ def creation_blockers(name: str, spec: GroupSpec, cloud: Cloud, traits: CloudTra
         cause, offered = f"{traits.title} has no capacity type {capacity}.", ", ".join(traits.capacity_types)
         yield Blocker(code=Code.CAPACITY_TYPE_NOT_OFFERED, cause=cause, way_out=f"It has {offered}.")
     elif capacity.is_reserved and not spec.reservation:
-        yield Blocker(code=Code.FIELD_MISSING, cause=f"{capacity} needs a `reservation`.", way_out="Give its id.")
+        yield Blocker(code=Code.FIELD_MISSING, cause=f"{capacity} needs a `reservation`.", way_out="Set its id.")
     if spec.reservation and not capacity.is_reserved and "reservation" not in traits.unsupported_fields:
         yield field_blocker("reservation", f"{capacity} uses none", "Set `capacityType`, or leave it out.")
     for path, why in traits.unsupported_fields.items():
@@ -95,7 +95,7 @@ def check_changes(group: Group, spec: GroupSpec) -> tuple[list[Difference], list
         blockers.append(Blocker(code=Code.CHANGE_NOT_SUPPORTED, cause=cause, way_out="Apply it as customer first."))
     elif spec.kind is not group.kind and group.status.replacement:
         cause = f"The kind of group {group.name} cannot change until its nodes are all replaced."
-        blockers.append(Blocker(code=Code.GROUP_BUSY, cause=cause, way_out="Finish that, or roll it back."))
+        blockers.append(Blocker(code=Code.GROUP_BUSY, cause=cause, way_out="Finish or roll back the rollout."))
     elif spec.kind is not group.kind and (lock := group.status.sizing):
         cause = f"The kind of group {group.name} cannot change while {lock.operation} changes its size."
         blockers.append(Blocker(code=Code.GROUP_BUSY, cause=cause, way_out="Wait for that, or cancel it."))
@@ -170,7 +170,7 @@ def cross_plan_blockers(plans: Sequence[GroupPlan]) -> dict[str, Blocker]:
     for index, plan in enumerate(passing):
         if first := next((other for other in passing[:index] if _overlap(plan, other)), None):
             cause = f"Group {first.group} has the same nodes."
-            found[plan.group] = Blocker(code=Code.GROUPS_OVERLAP, cause=cause, way_out="Narrow one of the two.")
+            found[plan.group] = Blocker(code=Code.GROUPS_OVERLAP, cause=cause, way_out="Narrow one group's selector.")
         for quota in plan.quotas if plan.pool else ():
             assert plan.pool
             key = plan.pool.account, plan.pool.region, quota.name

@@ -150,7 +150,7 @@ async def test_a_cancelled_purchase_is_not_made_again_at_once(fleet):
 
     await OperationHandle(fleet, purchase).cancel()
 
-    assert await told(fleet, "gpu: its last purchase failed: Cancelled")
+    assert await told(fleet, "gpu: its last node request failed: Cancelled")
     await settled(fleet)
     assert (group.done(LedgerAction.BUY), group.released()) == (["gpu-0"], [])
 
@@ -165,7 +165,7 @@ async def test_where_the_cheapest_group_has_no_stock_the_next_is_taken_on_every_
     await fleet.apply(workloads.deployment("llm"))
     groups[-1].conditions.stock[""] = 0
     await fleet.create(workloads.pod("large", gpus=8))
-    assert await told(fleet, "gcp: its last purchase failed: OutOfStock") == ["large"]
+    assert await told(fleet, "gcp: its last node request failed: OutOfStock") == ["large"]
     assert [(await settled(fleet, group.name))["back_offs"][0].get("failures", 1) for group in groups] == [1] * 4
     assert [group.size for group in groups] == [0, 0, 0, 1]
 

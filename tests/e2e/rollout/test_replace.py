@@ -101,7 +101,7 @@ async def test_on_each_cloud_marks_change_in_place_and_hardware_by_a_pool_of_its
 
         result = await apply(fleet, name, spec := spec_on(cloud, minNodes=1, **after))
         assert (result["action"], {each["way"] for each in result["changes"]}) == ("update", {"in-place"})
-        assert any("only new ones" in each for each in result["warnings"]) is (cloud is Cloud.LAMBDA)
+        assert any("only new machines get" in each for each in result["warnings"]) is (cloud is Cloud.LAMBDA)
         assert (emulator.model.ledger[made:], (await apply(fleet, name, spec))["action"]) == ([], "unchanged")
         await CloudGroup(fleet, cloud, name).scale(2)
         for node in await members(fleet, name):

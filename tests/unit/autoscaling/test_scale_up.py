@@ -242,7 +242,7 @@ def test_the_cheapest_way_to_hold_the_pods_wins():
 def test_a_group_that_was_out_of_stock_gives_way_to_the_next_cheapest_for_a_while():
     assert nodes_to_provision(paused(G), DEAR, pending()) == {"dear": 1}
     assert nodes_to_provision(paused(G, -1), DEAR, pending()) == {"g": 1}
-    assert "g: its last purchase failed: sold out." in refusal_text(paused(G), pending())
+    assert "g: its last node request failed: sold out." in refusal_text(paused(G), pending())
 
 
 def test_the_pause_doubles_with_each_failure_in_a_row_up_to_a_limit():
@@ -281,7 +281,7 @@ def test_a_pod_that_no_group_can_hold_is_told_why_for_each():
     )
     assert "claim data does not exist" in refusal_text(G, pending(needs={"volume_claims": ["data"]}))
     assert "ResourceClaim" in refusal_text(G, pending(needs={"device_claims": True}))
-    assert "scheduler kept it off" in refusal_text(with_autoscaler(G, futile={"p-0": at(5)}), pending())
+    assert "scheduler kept the pod off" in refusal_text(with_autoscaler(G, futile={"p-0": at(5)}), pending())
     assert refusal_text(group(autoscaling=False), pending(1, 16)) == ""
 
 

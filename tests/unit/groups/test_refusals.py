@@ -144,7 +144,7 @@ def test_no_fault_of_the_hardware_hides_another():
 def test_what_is_sold_out_refuses_only_a_group_that_needs_a_machine_now():
     sold = catalog(machine("gone", "H100", in_stock=False, in_stock_in=["west"]))
     [blocker] = choose(sold=sold, accelerator=gpus(), minNodes=1).blockers
-    assert (blocker.code, "These regions have: west." in blocker.way_out) == (Code.ACCELERATOR_UNAVAILABLE, True)
+    assert (blocker.code, "It is in stock in: west." in blocker.way_out) == (Code.ACCELERATOR_UNAVAILABLE, True)
     waiting = choose(sold=sold, accelerator=gpus())
     assert (waiting.blockers, len(waiting.warnings)) == ([], 1)
 
