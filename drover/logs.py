@@ -4,6 +4,7 @@ import logging
 import sys
 
 import structlog
+from structlog import processors
 from structlog.typing import EventDict, Processor, WrappedLogger
 
 from drover.model.common.text import printable
@@ -16,13 +17,9 @@ def configure_logs() -> None:
         structlog.contextvars.merge_contextvars,
         _with_temporal_context,
         structlog.stdlib.add_log_level,
-        structlog.processors.TimeStamper(fmt="iso"),
+        processors.TimeStamper(fmt="iso"),
     ]
-    rendering: list[Processor] = [
-        _with_every_key,
-        structlog.processors.format_exc_info,
-        structlog.processors.JSONRenderer(),
-    ]
+    rendering: list[Processor] = [_with_every_key, processors.format_exc_info, processors.JSONRenderer()]
     if sys.stderr.isatty():
         rendering = [_for_a_terminal, structlog.dev.ConsoleRenderer(exception_formatter=structlog.dev.plain_traceback)]
     structlog.configure(
@@ -30,8 +27,8 @@ def configure_logs() -> None:
         logger_factory=structlog.stdlib.LoggerFactory(),
     )
     handler = logging.StreamHandler(sys.stderr)
-    processors = [structlog.stdlib.ProcessorFormatter.remove_processors_meta, *rendering]
-    handler.setFormatter(structlog.stdlib.ProcessorFormatter(foreign_pre_chain=shared, processors=processors))
+    formatting = [structlog.stdlib.ProcessorFormatter.remove_processors_meta, *rendering]
+    handler.setFormatter(structlog.stdlib.ProcessorFormatter(foreign_pre_chain=shared, processors=formatting))
     logging.basicConfig(handlers=[handler], level=logging.INFO, force=True)
     logging.captureWarnings(True)
 

@@ -31,6 +31,8 @@ from drover.yaml_files import expand_path, read_mapping
 
 DEFAULT_NAMESPACE = "gpu-drover"
 _DISCREET = (("accounts",), ("webhooks",))
+_NamespaceName = Annotated[str, must_match(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?", "a namespace's name")]
+_KubernetesVersion = Annotated[str, must_match(r"v?1\.[0-9]{1,3}(\.[0-9]+)?", "a version such as 1.30")]
 
 
 class Settings(BaseSettings):
@@ -46,9 +48,7 @@ class Settings(BaseSettings):
     """Temporal's, for the workers and the commands alike. Give each cluster its own."""
     context: str | None = None
     """The kubeconfig's context to use. Default: the current one."""
-    namespace: Annotated[str, must_match(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?", "a namespace's name")] = (
-        DEFAULT_NAMESPACE
-    )
+    namespace: _NamespaceName = DEFAULT_NAMESPACE
     """For placeholders and Drover's ConfigMaps. The same for every worker of a cluster."""
     ui_url: Annotated[str, must_match(r"https?://\S+", "an address that begins with http:// or https://")] | None = None
     """The Temporal UI, for links. Default: known for loopback and Temporal Cloud."""
@@ -92,9 +92,7 @@ class Settings(BaseSettings):
     """For the clouds' catalogs. Default: `~/.cache/gpu-drover` on Linux."""
     catalog_max_age: Annotated[Duration, NoDecode] = timedelta(hours=6)
     """How long a catalog is used before the cloud is asked again."""
-    min_kubernetes_for_gpus: Annotated[str, must_match(r"v?1\.[0-9]{1,3}(\.[0-9]+)?", "a version such as 1.30")] = (
-        "1.30"
-    )
+    min_kubernetes_for_gpus: _KubernetesVersion = "1.30"
     """Below it, `apply` creates no group with GPUs."""
 
     @field_validator("default_account")

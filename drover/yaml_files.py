@@ -109,9 +109,8 @@ def read_mapping(path: Path, code: Code) -> dict[str, Any]:
 
 def parse_mapping(text: str, what: str) -> dict[str, Any]:
     """The one mapping in what was typed into a form."""
-    return _one_mapping(
-        _documents(text.encode(errors="replace"), what, Code.BAD_INPUT, _WordLoader), what, Code.BAD_INPUT
-    )
+    documents = _documents(text.encode(errors="replace"), what, Code.BAD_INPUT, _WordLoader)
+    return _one_mapping(documents, what, Code.BAD_INPUT)
 
 
 def _one_mapping(found: list[YamlDocument], path: object, code: Code) -> dict[str, Any]:

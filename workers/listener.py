@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 
 from aiohttp import web
 
-from drover.model.common.errors import Code, DroverError
 from drover.model.settings.worker import WorkerSettings
+from workers.process import cannot_listen_error
 
 PageHandler = Callable[[], Awaitable[web.Response]]
 
@@ -31,16 +31,11 @@ async def open_listener(own: WorkerSettings, pages: dict[str, PageHandler]) -> A
     await runner.setup()
     try:
         if own.port is not None:
-            listener.port = await _bind(runner, own)
+            try:
+                await web.TCPSite(runner, own.listen, own.port).start()
+            except (OSError, ValueError) as error:
+                raise cannot_listen_error("worker", own.listen, own.port, error) from None
+            listener.port = runner.addresses[0][1]
         yield listener
     finally:
         await runner.cleanup()
-
-
-async def _bind(runner: web.AppRunner, own: WorkerSettings) -> int:
-    try:
-        await web.TCPSite(runner, own.listen, own.port).start()
-    except (OSError, ValueError) as error:
-        cause = f"The worker cannot listen on {own.listen}:{own.port}: {getattr(error, 'strerror', None) or error}."
-        raise DroverError(Code.BAD_SETTINGS, cause, "Choose another --listen or --port.") from None
-    return int(runner.addresses[0][1])

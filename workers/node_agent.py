@@ -1,7 +1,6 @@
 """The process that a DaemonSet runs on each node. It knows no Temporal and no cloud, and only has tokens reviewed."""
 
 import asyncio
-import signal
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from functools import partial
@@ -25,19 +24,14 @@ from drover.kube.client import KubeClient
 from drover.model.common.errors import Code, DroverError
 from drover.model.settings.health import AgentSettings
 from drover.settings import Settings
+from workers.process import cannot_listen_error, on_stop_signal
 
 _LOOK_SECONDS = 2  # a check that reads the log first leaves nothing to wake us
 log = structlog.get_logger()
 
 
-async def serve(settings: Settings, node: str) -> None:
-    """Until SIGINT or SIGTERM."""
-    async with _callers(settings) as callers:
-        await _serve(settings, node, callers)
-
-
 @asynccontextmanager
-async def _callers(settings: Settings) -> AsyncIterator[Authenticator]:
+async def _authenticator(settings: Settings) -> AsyncIterator[Authenticator]:
     if settings.agent.token_file:
         yield SharedTokenAuthenticator(settings.agent.token_file)
         return
@@ -59,7 +53,13 @@ def _nudger(own: AgentSettings, node: str) -> FaultNotifier | None:
     return FaultNotifier(own.report_to, node, partial(asyncio.to_thread, read_token, token_file))
 
 
-async def _serve(settings: Settings, node: str, callers: Authenticator) -> None:
+async def serve(settings: Settings, node: str) -> None:
+    """Run the agent until SIGINT or SIGTERM."""
+    async with _authenticator(settings) as authenticator:
+        await _serve(settings, node, authenticator)
+
+
+async def _serve(settings: Settings, node: str, authenticator: Authenticator) -> None:
     own, stopping = settings.agent, asyncio.Event()
     nudger = _nudger(own, node)
     structlog.contextvars.bind_contextvars(node=node)
@@ -73,10 +73,9 @@ async def _serve(settings: Settings, node: str, callers: Authenticator) -> None:
     async def the_agent(_: web.Request) -> Agent:
         return agent
 
-    runner = web.AppRunner(agent_app(the_agent, callers), access_log=None, shutdown_timeout=1)
+    runner = web.AppRunner(agent_app(the_agent, authenticator), access_log=None, shutdown_timeout=1)
     await runner.setup()
-    for stop in (signal.SIGINT, signal.SIGTERM):
-        asyncio.get_running_loop().add_signal_handler(stop, stopping.set)
+    on_stop_signal(stopping.set)
     duties = [agent.discover_gpus(), _follow(follower, host, nudger), *([nudger.run()] if nudger else [])]
     tasks = list(map(asyncio.create_task, duties))
     try:
@@ -84,7 +83,7 @@ async def _serve(settings: Settings, node: str, callers: Authenticator) -> None:
         log.info("agent ready", port=runner.addresses[0][1], **agent.about().model_dump(exclude={"node"}))
         await stopping.wait()
     except OSError as error:
-        raise DroverError(Code.BAD_SETTINGS, f"The agent cannot listen on {own.listen}:{own.port}: {error}.") from None
+        raise cannot_listen_error("agent", own.listen, own.port, error, "`agent.listen` or `agent.port`") from None
     finally:
         for task in tasks:
             task.cancel()

@@ -4,7 +4,6 @@ import asyncio
 import inspect
 import logging
 import os
-import signal
 import socket
 from collections.abc import Callable
 from contextlib import AsyncExitStack, suppress
@@ -71,16 +70,13 @@ from workers.interceptors.explain_refusals import ExplainRefusalInterceptor
 from workers.listener import HttpListener, open_listener
 from workers.loops.autoscaler import Autoscaler
 from workers.loops.cleanup import CleanUpLoop
-from workers.loops.namespace_watch import (
-    evict_cached_workflows,
-    join_namespace,
-    keep_answering_roll_calls,
-    rejoin_namespace,
-    until_namespace_is_lost,
-)
+from workers.loops.namespace_watch import join_namespace, rejoin_namespace, until_namespace_is_lost
 from workers.loops.new_nodes import NewNodeLoop, admitting_nodes_if_temporal_down
+from workers.loops.roll_call import keep_answering_roll_calls
 from workers.probes import Probes
+from workers.process import on_stop_signal
 from workers.worker_metrics import WorkerMetrics
+from workers.workflow_cache import evict_cached_workflows
 from workflows.alerts.router import AlertRouter
 from workflows.autoscaling.decide import Autoscale
 from workflows.autoscaling.provision import BuyNodes
@@ -121,36 +117,13 @@ WORKFLOWS = [
 ]
 ACTIVITY_CLASSES = (
     # A node
-    *(
-        NodeLookupActivities,
-        PauseActivities,
-        ProtectionActivities,
-        DrainAdmissionActivities,
-        NodeBudgetActivities,
-        MovePodsActivities,
-        SurgeActivities,
-        RecallActivities,
-        RecallStageActivities,
-        RebootActivities,
-        ReleaseActivities,
-    ),
+    *(NodeLookupActivities, PauseActivities, ProtectionActivities, NodeBudgetActivities),
+    *(DrainAdmissionActivities, MovePodsActivities, SurgeActivities),
+    *(RecallActivities, RecallStageActivities, RebootActivities, ReleaseActivities),
     # A group
-    *(
-        GroupActivities,
-        ApplyActivities,
-        UpdateInPlaceActivities,
-        RolloutActivities,
-        ScaleActivities,
-        ScaleUpActivities,
-        RollingRebootActivities,
-    ),
-    *(
-        GroupLifecycleActivities,
-        ScaleToZeroActivities,
-        DeleteGroupActivities,
-        HibernationActivities,
-        JobSuspensionActivities,
-    ),
+    *(GroupActivities, ApplyActivities, UpdateInPlaceActivities, RolloutActivities, RollingRebootActivities),
+    *(ScaleActivities, ScaleUpActivities, ScaleToZeroActivities),
+    *(GroupLifecycleActivities, DeleteGroupActivities, HibernationActivities, JobSuspensionActivities),
     *(AutoscaleActivities, ProvisionActivities),
     # Health, alerts and messages
     *(HealthCheckActivities, ReadinessGateActivities, AlertActivities, RemediationActivities, NotificationActivities),
@@ -173,8 +146,7 @@ async def serve(settings: Settings, *, embedded: bool) -> None:
     """Until SIGINT or SIGTERM. Steps under way go to another worker at once."""
     task = asyncio.current_task()
     assert task
-    for stop in (signal.SIGINT, signal.SIGTERM):
-        asyncio.get_running_loop().add_signal_handler(stop, task.cancel)
+    on_stop_signal(task.cancel)
     with suppress(asyncio.CancelledError):
         await _serve(settings, embedded)
     log.info("worker stopped")
@@ -199,9 +171,8 @@ async def _serve(settings: Settings, embedded: bool) -> None:
         liveness = await join_namespace(client, kube, settings)
         clouds = CloudAccounts(settings, measure_calls)
         while True:  # every step and loop of a namespace ends with it, and begins again on the new one
-            await _serve_namespace(
-                Dependencies(settings, cache, liveness, agents, client, clouds, _own_pod()), listener, probes
-            )
+            deps = Dependencies(settings, cache, liveness, agents, client, clouds, _own_pod())
+            await _serve_namespace(deps, listener, probes)
             liveness = await rejoin_namespace(client, kube, settings)
 
 
@@ -215,10 +186,8 @@ async def _serve_namespace(deps: Dependencies, listener: HttpListener, probes: P
             listener.pages["/metrics"] = metrics.page
             stack.callback(asyncio.create_task(metrics.refresh_forever()).cancel)
         worker = await stack.enter_async_context(_worker(client, deps))
-        janitor = asyncio.create_task(CleanUpLoop(deps).run())
-        stack.callback(janitor.cancel)
-        stack.callback(asyncio.create_task(NewNodeLoop(deps).run()).cancel)
-        stack.callback(asyncio.create_task(Autoscaler(deps).run()).cancel)
+        for loop in (CleanUpLoop(deps), NewNodeLoop(deps), Autoscaler(deps)):
+            stack.callback(asyncio.create_task(loop.run()).cancel)
         probes.serving = cache, client
         stack.callback(setattr, probes, "serving", None)
         log.info(
@@ -237,13 +206,12 @@ async def _serve_namespace(deps: Dependencies, listener: HttpListener, probes: P
 
 
 def _worker(client: Client, deps: Dependencies) -> Worker:
-    steps = [kind(deps) for kind in ACTIVITY_CLASSES]
     return Worker(
         client,
         task_queue=deps.settings.task_queue,
         build_id=_BUILD_ID,
         workflows=WORKFLOWS,
-        activities=[activity for group in steps for activity in activities_of(group)],
+        activities=[activity for cls in ACTIVITY_CLASSES for activity in activities_of(cls(deps))],
         workflow_runner=WORKFLOW_RUNNER,
         interceptors=[*INTERCEPTORS, ExplainRefusalInterceptor(deps)],
         tuner=WorkerTuner.create_composite(
@@ -257,10 +225,9 @@ def _worker(client: Client, deps: Dependencies) -> Worker:
     )
 
 
-def activities_of(group: object) -> list[Callable[..., Any]]:
-    return [
-        method for name, method in inspect.getmembers(group, inspect.iscoroutinefunction) if not name.startswith("_")
-    ]
+def activities_of(instance: object) -> list[Callable[..., Any]]:
+    methods = inspect.getmembers(instance, inspect.iscoroutinefunction)
+    return [method for name, method in methods if not name.startswith("_")]
 
 
 def _runtime() -> Runtime:

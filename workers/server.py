@@ -3,8 +3,6 @@
 It takes alerts with no cluster in reach, but for the agents' reports, whose tokens the API server must verify.
 """
 
-import asyncio
-import signal
 import socket
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -18,12 +16,13 @@ from drover.alerts.sources import build_receivers
 from drover.alerts.tokens import read_alert_token
 from drover.control.cluster_watch import ClusterWatch
 from drover.control.temporal_connection import TemporalConnection
-from drover.model.common.errors import Code, DroverError
+from drover.model.common.errors import DroverError
 from drover.model.health.agent_api import MIN_TOKEN_LENGTH
 from drover.model.settings.server import ServerSettings
 from drover.settings import Settings
 from drover.temporal.outbox import AlertOutbox
 from drover.temporal.router import RouterClient
+from workers.process import cannot_listen_error, on_stop_signal
 from workers.web.alert_routes import alert_routes
 from workers.web.dependencies import REQUEST_TIMEOUT_SECONDS, WebDependencies
 from workers.web.site import add_site
@@ -38,9 +37,8 @@ def create_app(settings: Settings, temporal: TemporalConnection, cluster: Cluste
     async def router() -> RouterClient:
         return RouterClient(await temporal.client(), settings.task_queue)
 
-    app.include_router(
-        alert_routes(build_receivers(settings, cluster.review_token), AlertOutbox(router), settings.server.max_body)
-    )
+    receivers = build_receivers(settings, cluster.review_token)
+    app.include_router(alert_routes(receivers, AlertOutbox(router), settings.server.max_body))
 
     @app.get("/healthz")
     async def alive() -> Response:
@@ -82,8 +80,7 @@ async def serve(settings: Settings) -> None:
     )
     with _listening(settings.server) as listener:
         server = _Server(config)
-        for stop in (signal.SIGINT, signal.SIGTERM):
-            asyncio.get_running_loop().add_signal_handler(stop, setattr, server, "should_exit", True)
+        on_stop_signal(lambda: setattr(server, "should_exit", True))
         address, port = listener.getsockname()[:2]
         log.info("server ready", listen=address, port=port, task_queue=settings.task_queue)
         async with cluster.running(watches=is_open):
@@ -103,8 +100,7 @@ def _listening(own: ServerSettings) -> socket.socket:
         family = socket.AF_INET6 if ":" in own.listen else socket.AF_INET
         listener = socket.create_server((own.listen, own.port), family=family, backlog=_BACKLOG)
     except (OSError, TypeError, ValueError) as error:
-        cause = f"The server cannot listen on {own.listen}:{own.port}: {getattr(error, 'strerror', None) or error}."
-        raise DroverError(Code.BAD_SETTINGS, cause, "Choose another --listen or --port.") from None
+        raise cannot_listen_error("server", own.listen, own.port, error) from None
     # Connections inherit it. Without it, each answer's body waits 40 ms for the client to acknowledge its headers.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return listener

@@ -33,7 +33,7 @@ log = structlog.get_logger()
 
 
 @dataclass
-class _Switches:
+class _Limits:
     budgets: dict[str, NodeBudgetState]
     halted: bool
 
@@ -43,7 +43,7 @@ class WorkerMetrics:
         self._deps = deps
         self._types = sorted({each.__name__ for each in workflows} - set(INTERNAL_WORKFLOWS))
         # Each is None while it cannot be read. Its gauges are then left out, so that another worker's count.
-        self._switches: _Switches | None = None
+        self._limits: _Limits | None = None
         self._running: list[OperationView] | None = None
         self._router: RouterStatus | None = None
         self._fetched = asyncio.Event()
@@ -57,30 +57,27 @@ class WorkerMetrics:
         if (began := time.monotonic()) >= self._good_until:
             self._gauges = render_metrics([*self._of_cluster(), *self._of_temporal()])
             self._good_until = began + (time.monotonic() - began) * _REST_FOR_WORK
-        return web.Response(
-            body=self._gauges + render_metrics(WORKER_REGISTRY.collect()), headers={"Content-Type": CONTENT_TYPE}
-        )
+        body = self._gauges + render_metrics(WORKER_REGISTRY.collect())
+        return web.Response(body=body, headers={"Content-Type": CONTENT_TYPE})
 
     async def refresh_forever(self) -> None:
         while True:
-            self._switches, self._running, self._router = await asyncio.gather(
-                _or_none(self._read_switches), _or_none(self._read_running), _or_none(self._read_router)
+            self._limits, self._running, self._router = await asyncio.gather(
+                _or_none(self._read_limits), _or_none(self._read_running), _or_none(self._read_router)
             )
             self._fetched.set()
             await asyncio.sleep(self._deps.settings.cleanup_interval.total_seconds())
 
     def _of_cluster(self) -> Iterator[Metric]:
-        deps, switches = self._deps, self._switches
+        deps, limits = self._deps, self._limits
         try:
             deps.cache.require_current()
         except DroverError:
-            switches = None
-        yield unlabelled_gauge(
-            "cluster_up", "1 while this worker's view of Kubernetes is current.", switches is not None
-        )
-        if switches:
-            yield from fleet_gauges(deps.fleet, deps.settings.budget, switches.budgets, datetime.now(UTC))
-            yield unlabelled_gauge("halted", "1 while Drover is halted.", switches.halted)
+            limits = None
+        yield unlabelled_gauge("cluster_up", "1 while this worker's view of Kubernetes is current.", bool(limits))
+        if limits:
+            yield from fleet_gauges(deps.fleet, deps.settings.budget, limits.budgets, datetime.now(UTC))
+            yield unlabelled_gauge("halted", "1 while Drover is halted.", limits.halted)
 
     def _of_temporal(self) -> Iterator[Metric]:
         running, router = self._running, self._router
@@ -98,8 +95,8 @@ class WorkerMetrics:
         if router:
             yield unlabelled_gauge("alerts_waiting", "Alerts that the router has yet to route.", router.backlog)
 
-    async def _read_switches(self) -> _Switches:
-        return _Switches(await self._deps.node_budgets.all(), await self._deps.halt.read() is not None)
+    async def _read_limits(self) -> _Limits:
+        return _Limits(await self._deps.node_budgets.all(), await self._deps.halt.read() is not None)
 
     async def _read_running(self) -> list[OperationView]:
         session = TemporalSession(self._deps.settings, self._deps.temporal)

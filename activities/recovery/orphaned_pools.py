@@ -33,17 +33,12 @@ async def orphaned_pools(clouds: CloudAccounts, groups: Collection[Group], wante
         pool = await account.find_pool(spec.name) if account else None
         if not (account and pool) or pool.state is PoolState.DELETING:
             continue
-        is_theirs = not spec.spec.adopt and pool.labels.get(marks.GROUP) != spec.group
-        if not is_theirs if await account.has_pools() else pool.machines:
+        is_ours = spec.spec.adopt or pool.labels.get(marks.GROUP) == spec.group
+        remains = is_ours if await account.has_pools() else pool.machines
+        if remains:
             found.append(pool)
     return found
 
 
 async def hibernated_jobs(client: KubeClient, owners: OwnerTable) -> list[tuple[Switch, HibernationMark]]:
     return await find_marked_jobs(client, owners, marks.HIBERNATED, HibernationMark)
-
-
-def jobs_waiting_for_group(
-    group: str, jobs: Iterable[tuple[Switch, HibernationMark]]
-) -> list[tuple[Switch, HibernationMark]]:
-    return [(switch, resting) for switch, resting in jobs if resting.waits_for(group)]

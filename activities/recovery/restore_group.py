@@ -7,13 +7,7 @@ from temporalio import activity
 from activities.common.dependencies import Activities, Dependencies, limit_retries, now
 from activities.groups.plan_apply import add_pool_to_plan
 from activities.groups.plan_defaults import plan_with_defaults
-from activities.recovery.orphaned_pools import (
-    has_recorded_state,
-    hibernated_jobs,
-    jobs_waiting_for_group,
-    orphaned_pools,
-    pools_in_status,
-)
+from activities.recovery.orphaned_pools import has_recorded_state, hibernated_jobs, orphaned_pools, pools_in_status
 from drover.kube.groups import GroupStore
 from drover.model.common import marks
 from drover.model.common.enums import GroupKind
@@ -23,6 +17,7 @@ from drover.model.groups.payloads import GroupTarget, PlanGroupInput
 from drover.model.groups.results import ApplyAction, GroupPlan
 from drover.model.groups.spec import GroupSpec
 from drover.model.groups.status import Group, GroupRef, GroupStatus, Hibernation, PoolRecord, RolloutRecord
+from drover.model.jobs.job import Switch
 from drover.plan.recovery.restore_group import pools_by_label, spec_matching_pool, status_to_copy
 
 
@@ -55,13 +50,11 @@ async def plan_manifest(deps: Dependencies, proposal: PlanGroupInput) -> GroupPl
     status = await _earlier_status(deps, name, plan.spec or spec, copies)
     if not (status and status.applied):
         return plan
-    plan = await plan_with_defaults(
-        _supposing(deps, Group(name=name, uid="", spec=status.applied, status=status)), proposal
-    )
+    group = Group(name=name, uid="", spec=status.applied, status=status)
+    plan = await plan_with_defaults(_deps_with_group(deps, group), proposal)
     pools = [pool.name for pool in pools_in_status(status)]
-    plan.takes_back = (
-        f"{'pools' if len(pools) > 1 else 'pool'} {join_some(pools)}" if pools else "the groups that it made"
-    )
+    noun = "pools" if len(pools) > 1 else "pool"
+    plan.takes_back = f"{noun} {join_some(pools)}" if pools else "the groups that it made"
     plan.action = ApplyAction.ADOPT if plan.action is ApplyAction.UNCHANGED else plan.action
     if status.hibernation:
         size = pluralise(status.hibernation.size, "node")
@@ -103,7 +96,12 @@ async def _has_remains(deps: Dependencies, name: str, kept: GroupStatus) -> bool
     account = deps.clouds.accounts.get(kept.pool.account) if kept.pool else None
     if not (account and kept.hibernation) or await account.has_pools():
         return False
-    return bool(jobs_waiting_for_group(name, await hibernated_jobs(deps.cache.client, deps.fleet.owners)))
+    return bool(await _jobs_waiting_for(deps, name))
+
+
+async def _jobs_waiting_for(deps: Dependencies, group: str) -> list[Switch]:
+    jobs = await hibernated_jobs(deps.cache.client, deps.fleet.owners)
+    return [job for job, mark in jobs if mark.waits_for(group)]
 
 
 async def _read_from_the_cloud(deps: Dependencies, name: str, spec: GroupSpec) -> GroupStatus | None:
@@ -129,8 +127,8 @@ async def _read_from_the_cloud(deps: Dependencies, name: str, spec: GroupSpec) -
     status = GroupStatus(applied=own.applied, complete=True, provider=draft.provider, pool=own.pool, other_pools=others)
     status.node_selector, status.taints, status.price_note = own.node_selector, own.taints, draft.price_note
     status.replacement = RolloutRecord() if others else None
-    if jobs := jobs_waiting_for_group(name, await hibernated_jobs(deps.cache.client, deps.fleet.owners)):
-        kinds = list(dict.fromkeys(switch.suspendable_kind for switch, _ in jobs))
+    if jobs := await _jobs_waiting_for(deps, name):
+        kinds = list(dict.fromkeys(job.suspendable_kind for job in jobs))
         status.hibernation = Hibernation(since=now(), size=max(spec.min_nodes, 1), job_kinds=kinds, settled=True)
     return status
 
@@ -148,8 +146,9 @@ async def _record(deps: Dependencies, target: GroupTarget, name: str, status: Gr
         await deps.groups.delete(known)
 
     def restore(_: Group, present: GroupStatus) -> None:
-        for field, value in status if not present.applied else ():
-            setattr(present, field, value)
+        if not present.applied:
+            for field, value in status:
+                setattr(present, field, value)
 
     if not await deps.groups.create(name, status.applied, status) and not _is_recorded(deps, name):
         await deps.groups.edit(GroupRef(name=name), restore, status.applied)
@@ -164,7 +163,7 @@ class _SupposedGroups(GroupStore):
         return self._group if name == self._group.name else await super().find(name)
 
 
-def _supposing(deps: Dependencies, group: Group) -> Dependencies:
+def _deps_with_group(deps: Dependencies, group: Group) -> Dependencies:
     """For a plan only: the same deps, in a cluster that has this group."""
     supposed = copy(deps)
     supposed.fleet, supposed.groups = deps.fleet.with_group(group), _SupposedGroups(deps, group)

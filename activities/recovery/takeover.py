@@ -13,14 +13,7 @@ from drover.model.common.errors import Code, DroverError
 from drover.model.common.results import MAX_LISTED_IN_RESULT
 from drover.model.common.text import join_some
 from drover.model.jobs.moves import JobMovePhase
-from drover.model.recovery.payloads import (
-    CleanUpWaitInput,
-    FoundMark,
-    OtherNamespace,
-    RecoverRequest,
-    RecoverResult,
-    another_drover_error,
-)
+from drover.model.recovery.payloads import CleanUpWaitInput, FoundMark, OtherNamespace, RecoverRequest, RecoverResult
 from drover.plan.recovery.takeover import describe_recovery, takeover_warnings, unsettled_marks
 
 _LOOK_SECONDS = 1.0
@@ -45,10 +38,9 @@ class RecoveryActivities(Activities):
                 ids.add(taker)
             namespaces = await asyncio.gather(*(self._judge(id, counts[id], request) for id in sorted(ids)))
         if unknown := [id for id in request.forced_namespace_ids if id not in ids]:
+            cause = f"Temporal namespace {join_some(unknown)} has no mark in use here."
             way_out = "`drover recover --dry-run` shows the ids; or leave `take_from` out."
-            raise DroverError(
-                Code.BAD_INPUT, f"Temporal namespace {join_some(unknown)} has no mark in use here.", way_out
-            )
+            raise DroverError(Code.BAD_INPUT, cause, way_out)
         taken = {namespace.id for namespace in namespaces if namespace.taken}
         found = [mark for mark in found if mark.operation.temporal in taken]
         result = RecoverResult(
@@ -61,8 +53,8 @@ class RecoveryActivities(Activities):
         )
         if refusal := result.refusal():
             result.message = str(refusal)
-        elif alive := [namespace for namespace in namespaces if not namespace.taken]:
-            result.warnings.append(str(another_drover_error(alive)))
+        elif conflict := result.another_drover_error():
+            result.warnings.append(str(conflict))
         return result
 
     @activity.defn(name="take_over")

@@ -10,7 +10,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, Generic
 
-from drover.kube.client import Json, KubeClient
+from drover.kube.client import Json, KubeClient, PatchType
 from drover.kube.decode.meta import identity_fields
 from drover.kube.decode.pods import decode_pod
 from drover.kube.kinds import DRA_KINDS, JOB_RECORDS, OPTIONAL_KINDS, PODS, WATCHED_KINDS, Item, ResourceKind
@@ -51,8 +51,9 @@ class ClusterCache:
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
         """Enters once every kind has been listed, or raises what prevents that."""
-        tasks = [asyncio.create_task(self._follow(kind, it)) for kind, it in self._mirrors.items()]
-        self._tasks = tasks
+        self._tasks = tasks = [
+            asyncio.create_task(self._follow(kind, mirror)) for kind, mirror in self._mirrors.items()
+        ]
         try:
             for mirror in self._mirrors.values():
                 while not mirror.tried:
@@ -95,6 +96,11 @@ class ClusterCache:
     async def read(self, kind: ResourceKind[Item], namespace: str, name: str) -> Item | None:
         found = await self.client.find(kind.path(namespace, name))
         return self.update_from(kind, found) if found else None
+
+    async def patch(
+        self, kind: ResourceKind[Item], item: Item, body: Json | list[Json], patch_type: PatchType = PatchType.MERGE
+    ) -> Item:
+        return self.update_from(kind, await self.client.patch(kind.path_of(item), body, patch_type))
 
     async def read_pods(self, namespace: str = "", **params: str) -> list[Pod]:
         return [self.update_from(PODS, item) for item in await self.client.items(PODS.path(namespace), **params)]

@@ -20,15 +20,13 @@ def node_group_crd() -> Json:
     schema = GroupSpec.model_json_schema()
     properties = {"spec": _structural(schema, schema["$defs"]), "status": {"type": "object", **_OPEN}}
     columns = [{"name": name, "type": "string", "jsonPath": path} for name, path in _COLUMNS.items()]
+    columns.append({"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"})
     version = {
         "name": API_VERSION.rpartition("/")[2],
         "served": True,
         "storage": True,
         "schema": {"openAPIV3Schema": {"type": "object", "properties": properties}},
-        "additionalPrinterColumns": [
-            *columns,
-            {"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"},
-        ],
+        "additionalPrinterColumns": columns,
     }
     return {
         "apiVersion": "apiextensions.k8s.io/v1",
@@ -64,10 +62,9 @@ def _structural(schema: dict[str, Any], definitions: dict[str, Any]) -> Json:
     if "$ref" in schema:
         schema = {**definitions[schema["$ref"].rpartition("/")[2]], **schema}
     kept = {key: schema[key] for key in _KEPT if key in schema}
-    if choices := [each for each in schema.get("anyOf", ()) if each.get("type") != "null"]:
-        return (
-            _structural(choices[0], definitions) if len(choices) == 1 else {"x-kubernetes-int-or-string": True}
-        ) | kept
+    if choices := [choice for choice in schema.get("anyOf", ()) if choice.get("type") != "null"]:
+        chosen = _structural(choices[0], definitions) if len(choices) == 1 else {"x-kubernetes-int-or-string": True}
+        return chosen | kept
     if "properties" in schema:
         fields = {name: _structural(each, definitions) for name, each in schema["properties"].items()}
         return kept | {"properties": fields, **_OPEN}

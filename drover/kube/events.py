@@ -6,7 +6,7 @@ from hashlib import sha256
 
 import structlog
 
-from drover.kube.client import ApiError, KubeClient
+from drover.kube.client import KubeClient, ignore_status
 from drover.model.cluster.objects import Node, Pod
 from drover.model.common.errors import DroverError
 from drover.model.common.text import shorten
@@ -27,10 +27,8 @@ async def publish_events(client: KubeClient, subject: Node | Group, entries: Ite
         log.info(entry.action, detail=entry.detail, by=entry.by, **{key: subject.name})
         source = ", ".join(filter(None, [entry.by, entry.workflow_id[:200]]))
         about = {"apiVersion": api_version, "kind": kind, "name": subject.name, "uid": subject.uid}
-        reason, message = (
-            entry.action.title().replace("-", ""),
-            f"{entry.detail} ({source})" if source else entry.detail,
-        )
+        reason = entry.action.title().replace("-", "")
+        message = f"{entry.detail} ({source})" if source else entry.detail
         await _write(client, about, entry.key, entry.at, reason, message.strip(), warns=entry.action in _WARNINGS)
 
 
@@ -56,7 +54,7 @@ async def _write(
         "count": 1,
     }
     try:
-        await client.create(f"/api/v1/namespaces/{about.get('namespace', 'default')}/events", event)
+        with ignore_status(409):  # Another worker has written the same Event.
+            await client.create(f"/api/v1/namespaces/{about.get('namespace', 'default')}/events", event)
     except DroverError as error:
-        if not (isinstance(error, ApiError) and error.status == 409):
-            log.warning("event not written", cause=error.cause)
+        log.warning("an Event could not be written", cause=error.cause)

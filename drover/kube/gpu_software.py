@@ -17,14 +17,9 @@ async def read_gpu_software(client: KubeClient) -> ClusterSoftware:
         client.items("/apis/apps/v1/daemonsets"),
         asyncio.gather(*(client.find(path) for path in _OPERATORS.values())),
     )
-    names = [
-        text
-        for each in daemon_sets
-        for text in (
-            each["metadata"]["name"],
-            *(it.get("image", "") for it in each["spec"]["template"]["spec"]["containers"]),
-        )
-    ]
+    names = [item["metadata"]["name"] for item in daemon_sets]
+    pod_specs = (item["spec"]["template"]["spec"] for item in daemon_sets)
+    names += [container.get("image", "") for spec in pod_specs for container in spec["containers"]]
     return ClusterSoftware(
         version=version["gitVersion"],
         operators={vendor for vendor, found in zip(_OPERATORS, operators, strict=True) if found and found["items"]},

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from drover.kube.cache import ClusterCache
-from drover.kube.client import ApiError, Json, PatchType
+from drover.kube.client import Json, PatchType, ignore_status
 from drover.kube.events import publish_events
 from drover.kube.kinds import GROUPS
 from drover.kube.recovery.group_copies import GroupCopies
@@ -68,15 +68,12 @@ class GroupStore:
 
     async def create(self, name: str, spec: GroupSpec, status: GroupStatus) -> Group | None:
         """None if the name is taken."""
-        try:
+        with ignore_status(409):
             created = await self._client.create(GROUPS.path(), to_kube_object(name, spec, status))
-        except ApiError as error:
-            if error.status != 409:
-                raise
-            return None
-        group = self._cache.update_from(GROUPS, created)
-        await asyncio.gather(publish_events(self._client, group, status.history), self._copy(GroupStatus(), group))
-        return group
+            group = self._cache.update_from(GROUPS, created)
+            await asyncio.gather(publish_events(self._client, group, status.history), self._copy(GroupStatus(), group))
+            return group
+        return None
 
     async def edit(self, ref: GroupRef, change: GroupStatusEdit, spec: GroupSpec | None = None) -> Group:
         """Applies `change` to a copy of the status; with `spec`, also replaces that."""
@@ -87,23 +84,17 @@ class GroupStore:
             if status == group.status and spec in (None, group.spec):
                 return group
             whole = to_kube_object(group.name, spec or group.spec, status)
-            steps: list[Json] = [{"op": "replace", "path": "/metadata/resourceVersion", "value": str(group.version)}]
+            patch: list[Json] = [{"op": "replace", "path": "/metadata/resourceVersion", "value": str(group.version)}]
             parts = ("status", "spec") if spec else ("status",)
-            steps += [{"op": "add", "path": f"/{part}", "value": whole[part]} for part in parts]
-            try:
-                edited = self._cache.update_from(
-                    GROUPS, await self._client.patch(GROUPS.path_of(group), steps, PatchType.JSON)
-                )
-            except ApiError as error:
-                if error.status not in (404, 409):
-                    raise
-                await asyncio.sleep(random.uniform(0, 0.05))
-                continue
-            await publish_events(
-                self._client, edited, [each for each in status.history if not group.status.has_entry(each.key)]
-            )
-            await self._copy(group.status, edited)
-            return edited
+            patch += [{"op": "add", "path": f"/{part}", "value": whole[part]} for part in parts]
+            with ignore_status(404, 409):
+                edited = await self._cache.patch(GROUPS, group, patch, PatchType.JSON)
+                break
+            await asyncio.sleep(random.uniform(0, 0.05))
+        new_entries = [entry for entry in status.history if not group.status.has_entry(entry.key)]
+        await publish_events(self._client, edited, new_entries)
+        await self._copy(group.status, edited)
+        return edited
 
     async def _copy(self, before: GroupStatus, group: Group) -> None:
         if self._keeps_copies and status_to_copy(before) != status_to_copy(group.status):

@@ -1,8 +1,9 @@
 """Notices that someone deleted one of the objects that Drover is installed with, and creates them again."""
 
 import asyncio
+from contextlib import suppress
 
-from drover.kube.client import ApiError, KubeClient
+from drover.kube.client import KubeClient, ignore_status
 from drover.kube.crd import install_node_group_crd
 from drover.kube.drain.placeholders import create_prerequisites
 from drover.kube.kinds import GROUPS, NAMESPACES
@@ -12,14 +13,10 @@ from drover.model.common.errors import Code, DroverError
 from drover.model.groups.status import API_GROUP
 
 _PRIORITY_CLASS_PATH = f"/apis/scheduling.k8s.io/v1/priorityclasses/{marks.PLACEHOLDER_PRIORITY_CLASS}"
-_TO_CREATE = {
-    "namespace": {"verb": "create", "resource": "namespaces"},
-    "PriorityClass": {"verb": "create", "group": "scheduling.k8s.io", "resource": "priorityclasses"},
-    "CustomResourceDefinition": {
-        "verb": "create",
-        "group": "apiextensions.k8s.io",
-        "resource": "customresourcedefinitions",
-    },
+_RESOURCES = {
+    "namespace": {"resource": "namespaces"},
+    "PriorityClass": {"group": "scheduling.k8s.io", "resource": "priorityclasses"},
+    "CustomResourceDefinition": {"group": "apiextensions.k8s.io", "resource": "customresourcedefinitions"},
 }
 _INSTALL_AGAIN = "Install Drover's chart again, with `helm upgrade --install`."
 
@@ -46,30 +43,26 @@ async def require_installed(client: KubeClient, namespace: str) -> None:
 
 
 async def _is_missing(client: KubeClient, path: str) -> bool:
-    try:
+    with ignore_status(403):
         found = await client.find(path)
-    except ApiError as error:
-        if error.status != 403:
-            raise
-        return False
-    return found is None or "deletionTimestamp" in found["metadata"]
+        return found is None or "deletionTimestamp" in found["metadata"]
+    return False
 
 
 async def explain_if_not_installed(client: KubeClient, namespace: str, error: DroverError) -> DroverError:
     """A deleted namespace takes its roles with it, so it shows as a denied permission. The others show as a 404."""
     if error.code in (Code.FORBIDDEN, Code.KUBERNETES_ERROR) and not error.transient:
-        try:
+        with suppress(DroverError):
             if missing := await missing_objects(client, namespace):
                 return not_installed_error(missing)
-        except DroverError:
-            return error
     return error
 
 
 async def install_missing_objects(client: KubeClient, namespace: str, *, dry_run: bool = False) -> None:
     """Creates what is missing. Where a chart has installed everything, this needs no right but to read."""
     missing = await missing_objects(client, namespace)
-    if missing and not all([await is_allowed(client, _TO_CREATE[name.partition(" ")[0]]) for name in missing]):
+    permissions = [{"verb": "create", **_RESOURCES[name.partition(" ")[0]]} for name in missing]
+    if not all([await is_allowed(client, permission) for permission in permissions]):
         cause = f"{not_installed_error(missing).cause} Context {client.context.name} may not create it."
         raise DroverError(Code.NOT_INSTALLED, cause, _INSTALL_AGAIN)
     if (found := await client.find(NAMESPACES.path(name=namespace))) and "deletionTimestamp" in found["metadata"]:

@@ -7,7 +7,6 @@ from urllib.parse import quote
 
 from drover.kube.client import Json
 from drover.kube.decode import devices, others, workloads
-from drover.kube.decode.daemon_sets import decode_daemon_set
 from drover.kube.decode.groups import decode_group
 from drover.kube.decode.jobs import decode_job_record
 from drover.kube.decode.nodes import decode_node
@@ -34,20 +33,20 @@ class ResourceKind(Generic[Item]):
         return self.path(item.namespace, item.name)
 
 
+Kinds = tuple[ResourceKind[Any], ...]
 NODES = ResourceKind("/api/v1", "nodes", objects.Node, decode_node)
 PODS = ResourceKind("/api/v1", "pods", objects.Pod, decode_pod)
 DEPLOYMENTS = ResourceKind("/apis/apps/v1", "deployments", objects.Workload, workloads.decode_deployment)
 REPLICA_SETS = ResourceKind("/apis/apps/v1", "replicasets", objects.Workload, workloads.decode_replica_set)
 STATEFUL_SETS = ResourceKind("/apis/apps/v1", "statefulsets", objects.Workload, workloads.decode_stateful_set)
-DAEMON_SETS = ResourceKind("/apis/apps/v1", "daemonsets", objects.DaemonSet, decode_daemon_set)
+DAEMON_SETS = ResourceKind("/apis/apps/v1", "daemonsets", objects.DaemonSet, workloads.decode_daemon_set)
 JOBS = ResourceKind("/apis/batch/v1", "jobs", objects.Workload, workloads.decode_job)
 PDBS = ResourceKind("/apis/policy/v1", "poddisruptionbudgets", objects.Pdb, others.decode_pdb)
 SERVICES = ResourceKind("/api/v1", "services", objects.Service, others.decode_service)
 VOLUME_CLAIMS = ResourceKind("/api/v1", "persistentvolumeclaims", objects.VolumeClaim, others.decode_volume_claim)
 VOLUMES = ResourceKind("/api/v1", "persistentvolumes", objects.Volume, others.decode_volume)
-ATTACHMENTS = ResourceKind(
-    "/apis/storage.k8s.io/v1", "volumeattachments", objects.VolumeAttachment, others.decode_attachment
-)
+_STORAGE = "/apis/storage.k8s.io/v1"
+ATTACHMENTS = ResourceKind(_STORAGE, "volumeattachments", objects.VolumeAttachment, others.decode_attachment)
 NAMESPACES = ResourceKind("/api/v1", "namespaces", objects.Namespace, others.decode_namespace)
 QUOTAS = ResourceKind("/api/v1", "resourcequotas", objects.ResourceQuota, others.decode_quota)
 GROUPS = ResourceKind(f"/apis/{API_VERSION}", "nodegroups", Group, decode_group)
@@ -55,31 +54,17 @@ JOB_RECORDS = ResourceKind("/api/v1", "configmaps", JobRecord, decode_job_record
 _DRA = "/apis/resource.k8s.io/v1"
 RESOURCE_CLAIMS = ResourceKind(_DRA, "resourceclaims", dra.ResourceClaim, devices.decode_resource_claim)
 DEVICE_CLASSES = ResourceKind(_DRA, "deviceclasses", dra.DeviceClass, devices.decode_device_class)
-DRA_KINDS: tuple[ResourceKind[Any], ...] = (
+DRA_KINDS: Kinds = (
     RESOURCE_CLAIMS,
     ResourceKind(_DRA, "resourceclaimtemplates", dra.ClaimTemplate, devices.decode_claim_template),
     ResourceKind(_DRA, "resourceslices", dra.ResourceSlice, devices.decode_resource_slice),
     DEVICE_CLASSES,
 )
-CSI_NODES = ResourceKind("/apis/storage.k8s.io/v1", "csinodes", objects.AttachLimits, others.decode_attach_limits)
+CSI_NODES = ResourceKind(_STORAGE, "csinodes", objects.AttachLimits, others.decode_attach_limits)
 # Drover does without these where the cluster does not serve them, or its role may not read them.
-OPTIONAL_KINDS: tuple[ResourceKind[Any], ...] = (CSI_NODES, *DRA_KINDS)
+OPTIONAL_KINDS: Kinds = (CSI_NODES, *DRA_KINDS)
 
-WATCHED_KINDS: tuple[ResourceKind[Any], ...] = (
-    NODES,
-    PODS,
-    DEPLOYMENTS,
-    REPLICA_SETS,
-    STATEFUL_SETS,
-    DAEMON_SETS,
-    JOBS,
-    PDBS,
-    SERVICES,
-    VOLUME_CLAIMS,
-    VOLUMES,
-    ATTACHMENTS,
-    NAMESPACES,
-    QUOTAS,
-    GROUPS,
-    *OPTIONAL_KINDS,
-)
+WORKLOAD_KINDS: Kinds = (DEPLOYMENTS, REPLICA_SETS, STATEFUL_SETS, JOBS)
+_VOLUME_KINDS: Kinds = (VOLUME_CLAIMS, VOLUMES, ATTACHMENTS)
+_OTHER_KINDS: Kinds = (DAEMON_SETS, PDBS, SERVICES, NAMESPACES, QUOTAS, GROUPS)
+WATCHED_KINDS: Kinds = (NODES, PODS, *WORKLOAD_KINDS, *_VOLUME_KINDS, *_OTHER_KINDS, *OPTIONAL_KINDS)

@@ -10,7 +10,7 @@ from weakref import WeakValueDictionary
 from pydantic_core import to_json
 
 from drover.kube.cache import ClusterCache
-from drover.kube.client import ApiError, Json, PatchType, ignore_status
+from drover.kube.client import Json, PatchType, ignore_status
 from drover.kube.cluster_api import sync_remediation_veto
 from drover.kube.decode.nodes import RECORD_ANNOTATIONS
 from drover.kube.events import publish_events
@@ -81,11 +81,11 @@ class NodeStore:
             unconfirmed, seen = seen, None
             node = require_same_node(unconfirmed, ref) if unconfirmed else await self.read(ref)
             record = _changed(node, change)
-            try:
-                edited = await self._write(node, record)
-            except ApiError as error:
-                if error.status not in (404, 409):
-                    raise
+            patch = _patch_for(node, record)
+            edited = None
+            with ignore_status(404, 409):
+                edited = await self._cache.patch(NODES, node, patch) if patch else node
+            if edited is None:
                 await asyncio.sleep(random.uniform(0, 0.05))
                 continue
             if edited is unconfirmed:  # nothing was written, so nothing has shown that it is current
@@ -119,46 +119,11 @@ class NodeStore:
             labels, taints = due(node)
             changed = dict.fromkeys(node.labels.keys() - labels.keys()) | dict(labels.items() - node.labels.items())
             spec = {} if taints == list(node.taints) else {"taints": taints}
-            meta = {"uid": node.uid, "resourceVersion": str(node.version), "labels": changed}
+            meta = {**_preconditions(node), "labels": changed}
             with ignore_status(404, 409):
                 if changed or spec:
-                    self._cache.update_from(
-                        NODES, await self._client.patch(NODES.path_of(node), {"metadata": meta, "spec": spec})
-                    )
+                    await self._cache.patch(NODES, node, {"metadata": meta, "spec": spec})
                 return
-
-    async def _write(self, node: Node, record: NodeRecord) -> Node:
-        before, after = _annotations(node.record), _annotations(record)
-        annotations: Json = {key: after.get(key) for key in {*before, *after} if before.get(key) != after.get(key)}
-        annotations |= veto_annotation_changes(node, record)
-        spec: Json = {}
-        if record.holds and not node.cordoned:
-            spec["unschedulable"], annotations[marks.OUR_CORDON] = True, "true"
-        elif not record.holds and (node.record.holds or node.cordon_is_ours):
-            annotations[marks.OUR_CORDON] = None
-            if node.cordoned and node.cordon_is_ours:
-                spec["unschedulable"] = None
-        ours = [fence_taint(fence) for fence in record.fences]
-        ours += [{"key": marks.DRAINING_TAINT, "effect": "NoSchedule"}] if record.claim else []
-        ours += [marks.OUT_OF_SERVICE_TAINT] if record.claim and record.claim.out_of_service else []
-        # The node controller would add this one: in a write of its own, which our next would then lose to.
-        ours += [{"key": marks.CORDON_TAINT, "effect": "NoSchedule"}] if spec.get("unschedulable") else []
-        if {taint["key"] for taint in ours} != {taint["key"] for taint in node.taints if _is_ours(taint)}:
-            others = [taint for taint in node.taints if not _is_ours(taint)]
-            taken = {(taint["key"], taint["effect"]) for taint in others}
-            spec["taints"] = others + [taint for taint in ours if (taint["key"], taint["effect"]) not in taken]
-        if (due := start_up_taint.desired_taints(node, record, spec.get("taints", node.taints))) is not None:
-            spec["taints"] = due
-        stage = node.labels.get(marks.STAGE, Stage.PRODUCTION)
-        labels: dict[str, str] = {marks.STAGE: record.stage} if stage != record.stage else {}
-        if due is not None:
-            labels[marks.ARRIVED] = "true"
-        if not (annotations or spec or labels):
-            return node
-        meta = {"uid": node.uid, "resourceVersion": str(node.version), "labels": labels, "annotations": annotations}
-        return self._cache.update_from(
-            NODES, await self._client.patch(NODES.path_of(node), {"metadata": meta, "spec": spec})
-        )
 
     async def _publish_conditions(self, node: Node) -> None:
         while conditions_are_stale(node):
@@ -170,16 +135,48 @@ class NodeStore:
                 for name, value in wanted_conditions(node.record).items()
                 if node.conditions.get(name) != value
             ]
-            body = {
-                "metadata": {"uid": node.uid, "resourceVersion": str(node.version)},
-                "status": {"conditions": conditions},
-            }
+            body = {"metadata": _preconditions(node), "status": {"conditions": conditions}}
             with ignore_status(404, 409):
-                self._cache.update_from(
-                    NODES, await self._client.patch(f"{NODES.path_of(node)}/status", body, PatchType.STRATEGIC)
-                )
+                written = await self._client.patch(f"{NODES.path_of(node)}/status", body, PatchType.STRATEGIC)
+                self._cache.update_from(NODES, written)
                 return
             node = await self.read(node.ref)
+
+
+def _preconditions(node: Node) -> Json:
+    return {"uid": node.uid, "resourceVersion": str(node.version)}
+
+
+def _patch_for(node: Node, record: NodeRecord) -> Json | None:
+    """Return the patch that stores the record and the cordon, taints and labels that follow from it, if any differ."""
+    before, after = _annotations(node.record), _annotations(record)
+    annotations: Json = {key: after.get(key) for key in {*before, *after} if before.get(key) != after.get(key)}
+    annotations |= veto_annotation_changes(node, record)
+    spec: Json = {}
+    if record.holds and not node.cordoned:
+        spec["unschedulable"], annotations[marks.OUR_CORDON] = True, "true"
+    elif not record.holds and (node.record.holds or node.cordon_is_ours):
+        annotations[marks.OUR_CORDON] = None
+        if node.cordoned and node.cordon_is_ours:
+            spec["unschedulable"] = None
+    ours = [fence_taint(fence) for fence in record.fences]
+    if record.claim:
+        ours.append({"key": marks.DRAINING_TAINT, "effect": "NoSchedule"})
+    if record.claim and record.claim.out_of_service:
+        ours.append(marks.OUT_OF_SERVICE_TAINT)
+    if spec.get("unschedulable"):  # Otherwise the node controller adds it, in a write that conflicts with our next.
+        ours.append({"key": marks.CORDON_TAINT, "effect": "NoSchedule"})
+    if {taint["key"] for taint in ours} != {taint["key"] for taint in node.taints if _is_ours(taint)}:
+        others = [taint for taint in node.taints if not _is_ours(taint)]
+        taken = {(taint["key"], taint["effect"]) for taint in others}
+        spec["taints"] = others + [taint for taint in ours if (taint["key"], taint["effect"]) not in taken]
+    stage = node.labels.get(marks.STAGE, Stage.PRODUCTION)
+    labels: dict[str, str] = {marks.STAGE: record.stage} if stage != record.stage else {}
+    if (taints := start_up_taint.desired_taints(node, record, spec.get("taints", node.taints))) is not None:
+        spec["taints"], labels[marks.ARRIVED] = taints, "true"
+    if not (annotations or spec or labels):
+        return None
+    return {"metadata": {**_preconditions(node), "labels": labels, "annotations": annotations}, "spec": spec}
 
 
 def _changed(node: Node, change: RecordChange) -> NodeRecord:

@@ -56,29 +56,16 @@ class PodOperations:
         """As an owner, the Deployment or the Rollout still takes the pod with it if it is deleted."""
         owner = deployment.owner if mark.owner_uid else None
         owner = owner or OwnerRef("Deployment", deployment.name, deployment.uid, "apps", "v1")
-        api_version = f"{owner.group}/{owner.version}"
-        await self._patch(
-            pod,
-            labels={mark.label: None},
-            annotations={marks.DETACHED: mark.model_dump_json()},
-            ownerReferences=[
-                {
-                    "apiVersion": api_version,
-                    "kind": owner.kind,
-                    "name": owner.name,
-                    "uid": owner.uid,
-                }
-            ],
-        )
+        ref = {"apiVersion": f"{owner.group}/{owner.version}", "kind": owner.kind, "name": owner.name, "uid": owner.uid}
+        annotations = {marks.DETACHED: mark.model_dump_json()}
+        await self._patch(pod, labels={mark.label: None}, annotations=annotations, ownerReferences=[ref])
 
     async def reattach(self, pod: Pod) -> None:
         await self._patch(pod, labels={pod.hash_label: cast(DetachedMark, pod.detached).template_hash})
 
     async def mark_surplus(self, pod: Pod, operation: Operation) -> None:
-        mark = SurplusMark(operation=operation, deletion_cost=pod.deletion_cost)
-        await self._patch(
-            pod, annotations={marks.SURPLUS: mark.model_dump_json(), marks.DELETION_COST: _DELETE_ME_FIRST}
-        )
+        mark = SurplusMark(operation=operation, deletion_cost=pod.deletion_cost).model_dump_json()
+        await self._patch(pod, annotations={marks.SURPLUS: mark, marks.DELETION_COST: _DELETE_ME_FIRST})
 
     async def unmark(self, pod: Pod, mark: str) -> None:
         meta: Json = {"annotations": {mark: None}}
@@ -87,9 +74,8 @@ class PodOperations:
         if mark == marks.CHECKPOINT_REQUESTED:
             meta["annotations"][marks.CHECKPOINT_CONFIRMED] = None
         if mark == marks.DETACHED and pod.detached and pod.owner:
-            meta["ownerReferences"] = [
-                {"$patch": "delete", "uid": pod.detached.owner_uid or pod.detached.headcount.workload_uid}
-            ]
+            owner_uid = pod.detached.owner_uid or pod.detached.headcount.workload_uid
+            meta["ownerReferences"] = [{"$patch": "delete", "uid": owner_uid}]
         await self._patch(pod, **meta)
 
     async def create_placeholder(self, pod: Pod, reservation: ReservationMark, attempt: int) -> None:
@@ -105,15 +91,11 @@ class PodOperations:
 
     async def annotate(self, pod: Pod, key: str, value: str, *, this_version: bool = False) -> bool:
         """False if it was to be only this version, and the pod has changed."""
-        try:
-            await self._patch(
-                pod, annotations={key: value}, **{"resourceVersion": str(pod.version)} if this_version else {}
-            )
-        except ApiError as error:
-            if error.status != 409:
-                raise
-            return False
-        return True
+        precondition = {"resourceVersion": str(pod.version)} if this_version else {}
+        with ignore_status(409):
+            await self._patch(pod, annotations={key: value}, **precondition)
+            return True
+        return False
 
     async def _create(self, kind: ResourceKind[Item], namespace: str, manifest: Json) -> Item | None:
         with ignore_status(409):
@@ -124,18 +106,15 @@ class PodOperations:
         await self._client.delete(PODS.path_of(placeholder), uid=placeholder.uid, grace=0)
         self._cache.forget(PODS, placeholder)
 
-    async def add_tolerations(
-        self, successor: Pod, taints: Sequence[Term], handover: HandoverMark | None = None
-    ) -> bool:
+    async def add_tolerations(self, pending: Pod, taints: Sequence[Term], handover: HandoverMark | None = None) -> bool:
         """Adds tolerations to a pod that is still pending. False if it no longer is."""
-        while (pod := await self.reread(successor)) and pod.live and not pod.node:
+        while (pod := await self.reread(pending)) and pod.live and not pod.node:
             added = [{"key": taint["key"], "operator": "Exists", "effect": taint["effect"]} for taint in taints]
             tolerations = [*pod.needs.tolerations, *(each for each in added if each not in pod.needs.tolerations)]
             annotations = {marks.HANDOVER: handover.model_dump_json()} if handover else {}
             meta = {"uid": pod.uid, "resourceVersion": str(pod.version), "annotations": annotations}
             with ignore_status(404, 409):
-                body = {"metadata": meta, "spec": {"tolerations": tolerations}}
-                self._cache.update_from(PODS, await self._client.patch(PODS.path_of(pod), body))
+                await self._cache.patch(PODS, pod, {"metadata": meta, "spec": {"tolerations": tolerations}})
                 return True
         return False
 
@@ -148,11 +127,10 @@ class PodOperations:
         options = {"preconditions": preconditions, **({"dryRun": ["All"]} if dry_run else {})}
         meta = {"name": pod.name, "namespace": pod.namespace}
         eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": meta, "deleteOptions": options}
+        params = {"dryRun": "All"} if dry_run else {}
         asked_at = time.monotonic()
         try:
-            await self._client.create(
-                f"{PODS.path_of(pod)}/eviction", eviction, **({"dryRun": "All"} if dry_run else {})
-            )
+            await self._client.create(f"{PODS.path_of(pod)}/eviction", eviction, **params)
         except ApiError as error:
             # The server asks the budget before it checks the UID, so any refusal may be about a namesake.
             if (found := await self.reread(pod)) and found.live and not (this_version and error.status == 409):
@@ -180,8 +158,7 @@ class PodOperations:
 
     async def _patch(self, pod: Pod, **meta: object) -> None:
         try:
-            body = {"metadata": {"uid": pod.uid, **meta}}
-            self._cache.update_from(PODS, await self._client.patch(PODS.path_of(pod), body, PatchType.STRATEGIC))
+            await self._cache.patch(PODS, pod, {"metadata": {"uid": pod.uid, **meta}}, PatchType.STRATEGIC)
         except ApiError:
             if await self.reread(pod):
                 raise

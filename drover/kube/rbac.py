@@ -32,14 +32,11 @@ class RbacRole:
 
 
 def load_roles(own_namespace: str) -> list[RbacRole]:
-    written = yaml.safe_load((files("drover.kube") / "roles.yaml").read_text())
-    scopes = {"cluster": "", "own": own_namespace}
-    return [
-        RbacRole(
-            name, role["holders"], scopes.get(role["scope"], role["scope"]), role["rules"], "agentsByProxy" in role
-        )
-        for name, role in written.items()
-    ]
+    roles, namespaces = [], {"cluster": "", "own": own_namespace}
+    for name, role in yaml.safe_load((files("drover.kube") / "roles.yaml").read_text()).items():
+        namespace = namespaces.get(role["scope"], role["scope"])
+        roles.append(RbacRole(name, role["holders"], namespace, role["rules"], "agentsByProxy" in role))
+    return roles
 
 
 async def missing_permissions(client: KubeClient, namespace: str, *, agents_by_proxy: bool) -> list[str]:

@@ -5,33 +5,15 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
-from drover.kube.client import ApiError, Json, KubeClient
-from drover.kube.kinds import (
-    DEPLOYMENTS,
-    DRA_KINDS,
-    GROUPS,
-    JOBS,
-    NODES,
-    PODS,
-    REPLICA_SETS,
-    STATEFUL_SETS,
-    ResourceKind,
-)
-from drover.kube.watch import is_missing_or_forbidden
+from drover.kube.client import ApiError, Json, KubeClient, ignore_status
+from drover.kube.kinds import DRA_KINDS, GROUPS, NODES, PODS, WORKLOAD_KINDS, ResourceKind
 from drover.model.cluster.dra import ResourceSlice
 from drover.model.cluster.fleet import Fleet
 from drover.model.cluster.objects import KubeObject, Node
 from drover.model.common.errors import Code, DroverError, did_you_mean
 from drover.model.groups.status import Group
 
-_OWNERS: tuple[ResourceKind[Any], ...] = (DEPLOYMENTS, REPLICA_SETS, STATEFUL_SETS, JOBS)
-SNAPSHOT_KINDS: tuple[ResourceKind[Any], ...] = (
-    NODES,
-    PODS,
-    GROUPS,
-    *_OWNERS,
-    *DRA_KINDS,
-)  # all that `read_fleet` reads
+SNAPSHOT_KINDS: tuple[ResourceKind[Any], ...] = (NODES, PODS, GROUPS, *WORKLOAD_KINDS, *DRA_KINDS)
 
 
 def unknown_node_error(name: str, known: list[str]) -> DroverError:
@@ -67,13 +49,12 @@ async def read_node(client: KubeClient, name: str) -> Node:
 
 async def read_fleet(client: KubeClient, node: str | None, selector: str, *, brief: bool = False) -> Fleet:
     """Groups, nodes, their pods, owners and devices. With `brief`, of each pod only what `describe` reads."""
-
     on_the_node = f"spec.nodeName={node}" if node else ""
 
     async def nodes() -> list[Node]:
-        return (
-            [await read_node(client, node)] if node else list(map(NODES.decode, await select_nodes(client, selector)))
-        )
+        if node:
+            return [await read_node(client, node)]
+        return list(map(NODES.decode, await select_nodes(client, selector)))
 
     async def every(kind: ResourceKind[Any], **params: str) -> list[KubeObject]:
         return [kind.decode(item) async for page in client.pages(kind.path(), **params) for item in page["items"] or ()]
@@ -87,15 +68,12 @@ async def read_fleet(client: KubeClient, node: str | None, selector: str, *, bri
         return await every(PODS, fieldSelector=on_the_node)
 
     async def if_readable(kind: ResourceKind[Any]) -> list[KubeObject]:
-        try:
+        with ignore_status(403, 404):
             return await every(kind, fieldSelector=on_the_node if kind.type is ResourceSlice else "")
-        except ApiError as error:
-            if not is_missing_or_forbidden(error):
-                raise
-            return []
+        return []
 
-    reads = [pods(), *map(every, _OWNERS), *map(if_readable, DRA_KINDS)]
-    tasks: list[asyncio.Future[Any]] = [asyncio.ensure_future(each) for each in (nodes(), *reads, read_groups(client))]
+    reads = [nodes(), pods(), *map(every, WORKLOAD_KINDS), *map(if_readable, DRA_KINDS), read_groups(client)]
+    tasks: list[asyncio.Future[Any]] = [asyncio.ensure_future(read) for read in reads]
     try:
         return Fleet([item for task in tasks for item in await task])  # in turn, so the nodes' error comes first
     finally:

@@ -4,7 +4,7 @@ from importlib.resources import files
 
 import yaml
 
-from drover.kube.client import ApiError, KubeClient
+from drover.kube.client import KubeClient, ignore_status
 
 _VERSIONS = ("admissionregistration.k8s.io/v1", "admissionregistration.k8s.io/v1beta1")
 _PLURALS = {
@@ -17,12 +17,8 @@ async def install_start_up_policy(client: KubeClient) -> None:
     """Create it where the cluster serves its kind and these credentials may. Elsewhere that is left to the chart."""
     items = list(yaml.safe_load_all((files("drover.kube") / "start-up-policy.yaml").read_text()))
     for version in _VERSIONS:
-        try:
+        with ignore_status(403, 404):
             for item in items:
                 path = f"/apis/{version}/{_PLURALS[item['kind']]}"
                 await client.create_if_missing(path, {**item, "apiVersion": version})
-        except ApiError as error:
-            if error.status not in (403, 404):
-                raise
-        else:
             return

@@ -4,7 +4,8 @@ import asyncio
 import os
 import re
 from codecs import BOM_UTF8
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from datetime import timedelta
 from urllib.parse import quote
 
@@ -94,6 +95,14 @@ async def read_namespace_id(client: Client) -> str:
     except (RPCError, TimeoutError) as error:
         raise temporal_error(client.service_client.config.target_host, error) from error
     return answer.namespace_info.id
+
+
+@contextmanager
+def translate_rpc_errors(client: Client) -> Iterator[None]:
+    try:
+        yield
+    except RPCError as error:
+        raise temporal_error(client.service_client.config.target_host, error) from error
 
 
 def temporal_error(address: str, error: Exception) -> DroverError:

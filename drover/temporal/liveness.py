@@ -19,9 +19,8 @@ from drover.temporal.ownership import NamespaceOwnership, RollCallStore
 _TIMEOUT = timedelta(seconds=3)
 _OPEN = (WorkflowExecutionStatus.RUNNING, WorkflowExecutionStatus.CONTINUED_AS_NEW)
 _CUT_SHORT = (WorkflowExecutionStatus.TERMINATED, WorkflowExecutionStatus.TIMED_OUT)
-IN_FLIGHT_GRACE = timedelta(
-    seconds=3
-)  # an API server holds an eviction for 0.5 s each time it loses a race for its budget
+# An API server holds an eviction for 0.5 s each time that it loses a race to update the pod's PDB.
+IN_FLIGHT_GRACE = timedelta(seconds=3)
 
 
 class OperationTracker:
@@ -68,9 +67,8 @@ class OperationTracker:
         if run and run.status is WorkflowExecutionStatus.CONTINUED_AS_NEW:
             run = await self._describe(operation.workflow_id)
         if run and run.status in _CUT_SHORT and run.close_time:
-            await asyncio.sleep(
-                min(IN_FLIGHT_GRACE, run.close_time + IN_FLIGHT_GRACE - datetime.now(UTC)).total_seconds()
-            )
+            remaining = run.close_time + IN_FLIGHT_GRACE - datetime.now(UTC)
+            await asyncio.sleep(min(IN_FLIGHT_GRACE, remaining).total_seconds())
 
     async def is_running(self, workflow_id: str) -> bool:
         latest = await self._describe(workflow_id)

@@ -65,13 +65,12 @@ class AlertOutbox:
             parcel = self._waiting[0]
             parcels.append(parcel)
             while parcel.alerts and not parcel.outcome.done():
-                if alerts and (
-                    len(alerts) == MAX_ALERTS_PER_SIGNAL or size + parcel.alerts[0][1] > MAX_BYTES_PER_SIGNAL
-                ):
+                alert, alert_size = parcel.alerts[0]
+                if alerts and (len(alerts) == MAX_ALERTS_PER_SIGNAL or size + alert_size > MAX_BYTES_PER_SIGNAL):
                     return alerts, size, parcels
-                alert, more = parcel.alerts.popleft()
+                parcel.alerts.popleft()
                 alerts.append(alert)
-                size += more
+                size += alert_size
             self._waiting.popleft()
         return alerts, size, parcels
 

@@ -1,7 +1,8 @@
 """Reaches the alert router of a task queue, and starts it if it is not running."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from datetime import datetime, timedelta
 from typing import Any, NamedTuple
 
@@ -12,7 +13,7 @@ from temporalio.service import RPCError, RPCStatusCode
 
 from drover.model.alerts.alert import Alert
 from drover.model.common.temporal_names import ALERT_ROUTER, ALERT_SIGNAL, router_id
-from drover.temporal.connection import temporal_error
+from drover.temporal.connection import translate_rpc_errors
 from drover.temporal.starting import TASK_TIMEOUT
 
 _TIMEOUT = timedelta(seconds=4)  # senders wait five
@@ -42,45 +43,34 @@ class RouterClient:
 
     async def history_size(self) -> HistorySize:
         """Of the run that the next signal would join."""
-        try:
+        with translate_rpc_errors(self._client), _ignore_not_found():
             run = await self._client.get_workflow_handle(self.id).describe(rpc_timeout=_TIMEOUT)
-        except RPCError as error:
-            if error.status is RPCStatusCode.NOT_FOUND:
-                return HistorySize(0, 0)
-            raise temporal_error(self._client.service_client.config.target_host, error) from error
-        if run.status is not WorkflowExecutionStatus.RUNNING:
-            return HistorySize(0, 0)
-        return HistorySize(run.history_length, run.raw_info.history_size_bytes)
+            if run.status is WorkflowExecutionStatus.RUNNING:
+                return HistorySize(run.history_length, run.raw_info.history_size_bytes)
+        return HistorySize(0, 0)
 
     async def ended_runs(self, since: datetime, most: int) -> dict[str, datetime]:
         """Return when each of the latest runs closed that passed nothing on to a next run, by run id."""
         endings = " OR ".join(f"ExecutionStatus = '{status}'" for status in _CUT_SHORT)
         query = f"WorkflowType = '{ALERT_ROUTER}' AND ({endings}) AND CloseTime > '{since.isoformat()}'"
-        try:
-            runs = self._client.list_workflows(
-                f"WorkflowId = {json.dumps(self.id)} AND {query}", limit=most, rpc_timeout=_TIMEOUT
-            )
+        query = f"WorkflowId = {json.dumps(self.id)} AND {query}"
+        with translate_rpc_errors(self._client):
+            runs = self._client.list_workflows(query, limit=most, rpc_timeout=_TIMEOUT)
             return {run.run_id: run.close_time async for run in runs if run.close_time}
-        except RPCError as error:
-            raise temporal_error(self._client.service_client.config.target_host, error) from error
 
     async def events_of(self, run_id: str) -> list[HistoryEvent]:
         """Return none for a run that has been deleted."""
-        try:
-            return [
-                event async for event in self._client.get_workflow_handle(self.id, run_id=run_id).fetch_history_events()
-            ]
-        except RPCError as error:
-            if error.status is RPCStatusCode.NOT_FOUND:
-                return []
-            raise temporal_error(self._client.service_client.config.target_host, error) from error
+        with translate_rpc_errors(self._client), _ignore_not_found():
+            handle = self._client.get_workflow_handle(self.id, run_id=run_id)
+            return [event async for event in handle.fetch_history_events()]
+        return []
 
     async def ensure_running(self) -> None:
         """So that a plain signal, as the UI sends, finds it."""
         await self._start()
 
     async def _start(self, **options: Any) -> None:
-        try:
+        with translate_rpc_errors(self._client):
             await self._client.start_workflow(
                 ALERT_ROUTER,
                 id=self.id,
@@ -91,5 +81,12 @@ class RouterClient:
                 rpc_timeout=_TIMEOUT,
                 **options,
             )
-        except RPCError as error:
-            raise temporal_error(self._client.service_client.config.target_host, error) from error
+
+
+@contextmanager
+def _ignore_not_found() -> Iterator[None]:
+    try:
+        yield
+    except RPCError as error:
+        if error.status is not RPCStatusCode.NOT_FOUND:
+            raise

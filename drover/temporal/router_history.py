@@ -30,22 +30,20 @@ class UnfinishedRouterWork:
 
 def unfinished_router_work(events: Iterable[HistoryEvent]) -> UnfinishedRouterWork:
     """A query would not do: it needs a workflow task, and the signals after the last one belong to none."""
-    reading = _Reading()
+    replay = _Replay()
     for event in events:
-        reading.take(event)
-    state = reading.state
-    return UnfinishedRouterWork(
-        AlertBatch(router=reading.router, first=state.routed, alerts=state.inbox), state.errands
-    )
+        replay.apply(event)
+    alerts = AlertBatch(router=replay.router, first=replay.state.routed, alerts=replay.state.inbox)
+    return UnfinishedRouterWork(alerts, replay.state.errands)
 
 
-class _Reading:
+class _Replay:
     def __init__(self) -> None:
         self.router = ""
         self.state = RouterState()
         self._scheduled: dict[int, HistoryEvent] = {}
 
-    def take(self, event: HistoryEvent) -> None:
+    def apply(self, event: HistoryEvent) -> None:
         if event.HasField("workflow_execution_started_event_attributes"):
             started = event.workflow_execution_started_event_attributes
             self.router = router_name(started.first_execution_run_id)

@@ -6,11 +6,10 @@ from datetime import timedelta
 from temporalio.client import Client
 from temporalio.common import WorkflowIDReusePolicy
 from temporalio.exceptions import WorkflowAlreadyStartedError
-from temporalio.service import RPCError
 
 from drover.model.alerts.payloads import OperationStart
 from drover.model.common.text import as_summary
-from drover.temporal.connection import temporal_error
+from drover.temporal.connection import translate_rpc_errors
 
 _TIMEOUT = timedelta(seconds=10)
 TASK_TIMEOUT = timedelta(seconds=5)  # how long a worker that was killed mid-decision holds an operation up
@@ -34,17 +33,14 @@ async def start_workflow(
 ) -> None:
     """Does nothing while one runs under that id; and with `once`, if one ever has."""
     reuse = WorkflowIDReusePolicy.REJECT_DUPLICATE if once else WorkflowIDReusePolicy.ALLOW_DUPLICATE
-    try:
-        with suppress(WorkflowAlreadyStartedError):
-            await client.start_workflow(
-                runbook,
-                request,
-                id=workflow_id,
-                task_queue=task_queue,
-                task_timeout=TASK_TIMEOUT,
-                id_reuse_policy=reuse,
-                static_summary=as_summary(summary),
-                rpc_timeout=within,
-            )
-    except RPCError as error:
-        raise temporal_error(client.service_client.config.target_host, error) from error
+    with translate_rpc_errors(client), suppress(WorkflowAlreadyStartedError):
+        await client.start_workflow(
+            runbook,
+            request,
+            id=workflow_id,
+            task_queue=task_queue,
+            task_timeout=TASK_TIMEOUT,
+            id_reuse_policy=reuse,
+            static_summary=as_summary(summary),
+            rpc_timeout=within,
+        )

@@ -33,28 +33,31 @@ class _Step(ActivityInboundInterceptor):
         self._beating = beating
 
     async def execute_activity(self, input: ExecuteActivityInput) -> Any:
-        info, argument = activity.info(), input.args[0]
-        structlog.contextvars.bind_contextvars(workflow_id=info.workflow_id, step=info.activity_type)
-        argument = argument.order if isinstance(argument, MachineInput) else argument
-        if isinstance(argument, NodeInput):
-            structlog.contextvars.bind_contextvars(node=argument.target.node.name, group=argument.target.node.group)
-        elif isinstance(argument, NodeLookupInput):
-            structlog.contextvars.bind_contextvars(node=argument.name)
-        elif isinstance(argument, GroupInput | FindGroupInput):
-            group = argument.target.group.name if isinstance(argument, GroupInput) else argument.group
-            structlog.contextvars.bind_contextvars(group=group)
+        info = activity.info()
+        context = _log_context(input.args[0])
+        structlog.contextvars.bind_contextvars(workflow_id=info.workflow_id, step=info.activity_type, **context)
         beating = asyncio.create_task(_beat(info, skip_first=len(self._beating) >= _CROWD))
         self._beating.add(beating)
         try:
             return await self.next.execute_activity(input)
         except DroverError as error:
-            log.warning(
-                "step will be retried" if error.transient else "step refused", code=error.code, cause=error.cause
-            )
+            event = "activity will be retried" if error.transient else "activity failed and will not be retried"
+            log.warning(event, code=error.code, cause=error.cause)
             raise as_failure(error, logged=True) from None
         finally:
             beating.cancel()
             self._beating.remove(beating)
+
+
+def _log_context(argument: object) -> dict[str, str]:
+    argument = argument.order if isinstance(argument, MachineInput) else argument
+    if isinstance(argument, NodeInput):
+        return {"node": argument.target.node.name, "group": argument.target.node.group}
+    if isinstance(argument, NodeLookupInput):
+        return {"node": argument.name}
+    if isinstance(argument, GroupInput):
+        return {"group": argument.target.group.name}
+    return {"group": argument.group} if isinstance(argument, FindGroupInput) else {}
 
 
 async def _beat(info: activity.Info, *, skip_first: bool) -> None:

@@ -5,16 +5,8 @@ from collections import deque
 from datetime import datetime
 from typing import Any, NoReturn
 
-from temporalio import workflow
+from temporalio import worker, workflow
 from temporalio.exceptions import FailureError
-from temporalio.worker import (
-    ContinueAsNewInput,
-    ExecuteWorkflowInput,
-    Interceptor,
-    WorkflowInboundInterceptor,
-    WorkflowInterceptorClassInput,
-    WorkflowOutboundInterceptor,
-)
 
 from drover.metrics.operations import count_crash, count_notification, count_operation
 from drover.model.common.errors import Code
@@ -26,16 +18,16 @@ _BEGAN = "drover-began"  # a header: when its first run started
 _counted: deque[str] = deque(maxlen=1000)
 
 
-class OperationMetricsInterceptor(Interceptor):
-    def workflow_interceptor_class(self, input: WorkflowInterceptorClassInput) -> type[WorkflowInboundInterceptor]:
+class OperationMetricsInterceptor(worker.Interceptor):
+    def workflow_interceptor_class(self, input: worker.WorkflowInterceptorClassInput) -> "type[_Counting]":
         return _Counting
 
 
-class _Counting(WorkflowInboundInterceptor):
-    def init(self, outbound: WorkflowOutboundInterceptor) -> None:
+class _Counting(worker.WorkflowInboundInterceptor):
+    def init(self, outbound: worker.WorkflowOutboundInterceptor) -> None:
         self.next.init(_Continuing(outbound))
 
-    async def execute_workflow(self, input: ExecuteWorkflowInput) -> Any:
+    async def execute_workflow(self, input: worker.ExecuteWorkflowInput) -> Any:
         try:
             result = await self.next.execute_workflow(input)
         except asyncio.CancelledError:
@@ -51,8 +43,8 @@ class _Counting(WorkflowInboundInterceptor):
         return result
 
 
-class _Continuing(WorkflowOutboundInterceptor):
-    def continue_as_new(self, input: ContinueAsNewInput) -> NoReturn:
+class _Continuing(worker.WorkflowOutboundInterceptor):
+    def continue_as_new(self, input: worker.ContinueAsNewInput) -> NoReturn:
         input.headers = {**input.headers, _BEGAN: workflow.payload_converter().to_payload(_began().isoformat())}
         self.next.continue_as_new(input)
 

@@ -52,9 +52,8 @@ def _is_ripe(deps: Dependencies, node: Node, alert: Alert, rules: AutomationRule
         return not why_fault_deferred(node, rules, now())
     group = deps.fleet.group_name(node)
     members = deps.fleet.nodes_in_group(group)
-    has_headroom = len(out_of_service_nodes(members) - {node.name}) < budget_rules_for(
-        deps, group
-    ).out_of_service_limit(len(members))
+    limit = budget_rules_for(deps, group).out_of_service_limit(len(members))
+    has_headroom = len(out_of_service_nodes(members) - {node.name}) < limit
     return has_headroom or alert.deadline - now() <= rules.notice_lead
 
 
@@ -62,9 +61,8 @@ async def _tend_recall(deps: Dependencies, node: Node, recall: Recall, rules: Au
     age = now() - recall.since
     if recall.operation.is_unstarted and age > deps.settings.cleanup_interval + timedelta(seconds=10):
         # Its router was terminated, or the node's last recall was still ending under the same id.
-        await start_operation(
-            deps.temporal, deps.settings.task_queue, recall_adoption_start(node, recall, rules.timeout)
-        )
+        start = recall_adoption_start(node, recall, rules.timeout)
+        await start_operation(deps.temporal, deps.settings.task_queue, start)
     if age >= rules.overdue_after and not recall.overdue:
         title = f"{node.name} has been recalled for {format_age(age)}"
         cause = f"It is in stage {node.record.stage.display_name}. {recall.needs_person or recall.reason}".strip()
@@ -81,18 +79,13 @@ async def _tend_recall(deps: Dependencies, node: Node, recall: Recall, rules: Au
 async def watch_for_notices(deps: Dependencies) -> None:
     """More often than the clean-up runs, as a notice may give 30 seconds."""
     sent: dict[str, float] = {}
-    quiet: dict[str, int] = {}  # by node, the version that had no notice
+    no_notice_at: dict[str, int] = {}  # For each node, the version at which it was found to have no notice.
     while True:
-        noticed = {
-            node.name: cloud_notices_on(node) for node in deps.fleet.nodes if quiet.get(node.name) != node.version
-        }
-        quiet = {node.name: node.version for node in deps.fleet.nodes if not noticed.get(node.name)}
-        unseen = {
-            each.key: each
-            for name, notices in noticed.items()
-            for each in notices
-            if not _is_settled(deps.fleet.nodes.get(name), each)
-        }
+        changed = (node for node in deps.fleet.nodes if no_notice_at.get(node.name) != node.version)
+        notices = [(node, notice) for node in changed for notice in cloud_notices_on(node)]
+        with_notice = {node.name for node, _ in notices}
+        no_notice_at = {node.name: node.version for node in deps.fleet.nodes if node.name not in with_notice}
+        unseen = {notice.key: notice for node, notice in notices if not node.record.alerts.is_settled(notice.key)}
         sent = {key: at for key, at in sent.items() if key in unseen and time.monotonic() - at < _RESEND_SECONDS}
         try:
             await send_to_router(deps, [each for key, each in unseen.items() if key not in sent])
@@ -100,7 +93,3 @@ async def watch_for_notices(deps: Dependencies) -> None:
         except DroverError as error:
             log.warning("notices will be sent again", cause=error.cause)
         await asyncio.sleep(_NOTICE_LOOK_SECONDS)
-
-
-def _is_settled(node: Node | None, alert: Alert) -> bool:
-    return node is not None and node.record.alerts.is_settled(alert.key)

@@ -15,7 +15,7 @@ from drover.model.common.enums import GroupKind
 from drover.model.groups.status import Group
 
 _LOOK_SECONDS = 0.5
-_GONE_WITH_IT_SECONDS = 30  # the API server deletes the objects first, and then stops serving their kind
+_CRD_GONE_SECONDS = 30  # the API server deletes the objects first, and then stops serving their kind
 log = structlog.get_logger()
 
 
@@ -32,16 +32,14 @@ class GroupGuard:
 
     async def reconcile(self) -> None:
         """Asks the API server only in the moments after such a group has gone."""
-        deps, moment = self._deps, time.monotonic()
+        deps, now = self._deps, time.monotonic()
         for group in deps.fleet.groups:
             if group.kind is GroupKind.CUSTOMER or group.status.deletion:
                 self._last_seen.pop(group.name, None)
             else:
-                self._last_seen[group.name] = moment, group
-        self._last_seen = {
-            name: seen for name, seen in self._last_seen.items() if moment - seen[0] < _GONE_WITH_IT_SECONDS
-        }
-        gone = {name: group for name, (at, group) in self._last_seen.items() if at != moment}
+                self._last_seen[group.name] = now, group
+        self._last_seen = {name: seen for name, seen in self._last_seen.items() if now - seen[0] < _CRD_GONE_SECONDS}
+        gone = {name: group for name, (seen_at, group) in self._last_seen.items() if seen_at != now}
         if not (gone or self._owed):
             return
         if not await is_crd_served(deps.cache.client):

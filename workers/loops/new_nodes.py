@@ -6,9 +6,8 @@ operation that is buying does that. Each step is safe to do twice.
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator
 from contextlib import aclosing, asynccontextmanager
-from functools import partial
 
 import structlog
 
@@ -22,11 +21,12 @@ from drover.model.common import marks
 from drover.model.common.enums import GroupKind
 from drover.model.common.errors import Code, DroverError
 from drover.model.groups.status import Group
-from drover.model.nodes.record import Entry, HoldKind, NodeRecord
+from drover.model.nodes.record import Entry, HoldKind
 from drover.plan.nodes import start_up_taint
 from drover.plan.scaling.scale_up import is_usable
+from workers.loops.background_tasks import BackgroundTasks
 
-_LOOK_SECONDS = 1.0
+_POLL_SECONDS = 1.0
 _RESTS = 9  # times as long as a look took, so that a large fleet leaves the worker time for its steps
 log = structlog.get_logger()
 
@@ -35,12 +35,12 @@ class NewNodeLoop:
     def __init__(self, deps: Dependencies) -> None:
         self._deps = deps
         self._known = {node.uid for node in deps.fleet.nodes}  # nodes that are not new, or have been met
-        self._busy: set[str] = set()
+        self._tasks = BackgroundTasks(_log_and_back_off)
 
     async def run(self) -> None:
         # Nodes have no namespace, so this topic has every change to one.
-        changes = self._deps.cache.changes([namespace_topic("")], _LOOK_SECONDS)
-        async with asyncio.TaskGroup() as self._chores, aclosing(changes):
+        changes = self._deps.cache.changes([namespace_topic("")], _POLL_SECONDS)
+        async with self._tasks, aclosing(changes):
             async for _ in changes:
                 began, nodes = time.monotonic(), list(self._deps.fleet.nodes)
                 for node in nodes:
@@ -51,22 +51,22 @@ class NewNodeLoop:
                 await asyncio.sleep(_RESTS * (time.monotonic() - began))
 
     def _look_at(self, node: Node) -> None:
-        deps, record = self._deps, node.record
+        record, start, key = node.record, self._tasks.start, f"edit {node.uid}"
         if node.unreadable:
             return
-        if start_up_taint.desired_taints(node, record, node.taints) is not None:  # its cloud has put the taint back
-            self._start("meet", node, partial(deps.nodes.edit_unless_gone, node.ref, _no_change))
+        if start_up_taint.desired_taints(node, record, node.taints) is not None:  # The cloud has put the taint back.
+            start(key, self._sync_with_record, node, node=node.name)
         elif start_up_taint.is_unhandled_new_node(node):
             gated = self._has_gate(node) and not record.has_entry(HELD_FOR_CHECKS)
-            self._start("meet", node, partial(self._hold, node) if gated else partial(self._let_in, node))
+            start(key, self._hold if gated else self._admit, node, node=node.name)
         elif node.uid not in self._known and self._joined_untainted(node):
-            self._start("meet", node, partial(self._hold, node))
+            start(key, self._hold, node, node=node.name)
         else:
             self._known.add(node.uid)
-            if start_up_taint.may_still_pass_checks(node) and self._has_gate(node) and not self._is_seen_in(node):
-                self._start("gate", node, partial(self._check, node))
-            elif record.hold(HoldKind.CHECKS) and not node.cordoned:  # `kubectl uncordon`, which an edit records
-                self._start("meet", node, partial(deps.nodes.edit_unless_gone, node.ref, _no_change))
+            if start_up_taint.may_still_pass_checks(node) and self._has_gate(node) and not self._operation_checks(node):
+                start(f"gate {node.uid}", self._check, node, node=node.name)
+            elif record.hold(HoldKind.CHECKS) and not node.cordoned:  # Someone ran `kubectl uncordon`.
+                start(key, self._sync_with_record, node, node=node.name)
 
     def _has_gate(self, node: Node) -> bool:
         return self._deps.fleet.group_kind_of(node) is GroupKind.CUSTOMER and has_readiness_gate(self._deps, node)
@@ -74,12 +74,8 @@ class NewNodeLoop:
     def _joined_untainted(self, node: Node) -> bool:
         """Some pools cannot give the taint. In an adopted one, only the nodes that Drover buys are held."""
         group = self._deps.fleet.group_with_pool(node)
-        if (
-            not group
-            or node.record.has_entry(HELD_FOR_CHECKS)
-            or marks.ARRIVED in node.labels
-            or not self._has_gate(node)
-        ):
+        was_handled = node.record.has_entry(HELD_FOR_CHECKS) or marks.ARRIVED in node.labels
+        if not group or was_handled or not self._has_gate(node):
             return False
         pool = group.pool_for_labels(node.labels)
         return bool(pool and not pool.spec.adopt) or self._is_being_bought(group, node)
@@ -89,7 +85,7 @@ class NewNodeLoop:
         key, purchases = machine_key(node.provider_id), owner.status.autoscaler.purchases
         return bool(group.status.sizing) or any(key in (purchase.machines or ()) for purchase in purchases)
 
-    def _is_seen_in(self, node: Node) -> bool:
+    def _operation_checks(self, node: Node) -> bool:
         """Whether an operation is taking it through the gate. A validation pod that has begun here is seen through."""
         fleet = self._deps.fleet
         group = fleet.group_with_pool(node)
@@ -97,7 +93,11 @@ class NewNodeLoop:
             return False
         return not any(start_up_taint.is_arrival_validation_pod(fleet, pod) for pod in fleet.pods.where(node=node.name))
 
-    async def _let_in(self, node: Node) -> None:
+    async def _sync_with_record(self, node: Node) -> None:
+        """Make an empty edit, which records an uncordon and brings the start-up taint in line with the record."""
+        await self._deps.nodes.edit_unless_gone(node.ref, lambda _node, _record: None)
+
+    async def _admit(self, node: Node) -> None:
         await self._deps.nodes.set_labels_and_taints(node, start_up_taint.admitted_labels_and_taints)
 
     async def _hold(self, node: Node) -> None:
@@ -110,35 +110,18 @@ class NewNodeLoop:
         deps = self._deps
         group = deps.fleet.group_with_pool(node)
         pool = group.pool_for_labels(node.labels) if group else None
-        usable = is_usable(node, pool.gpu if pool else None)
-        verdict = await admit_new_node(
-            deps, node, start_up_taint.arrival_operation(node, deps.liveness.namespace_id), usable=usable
-        )
-        failed = verdict and verdict.findings
-        await asyncio.sleep(deps.settings.cleanup_interval.total_seconds() if failed else _LOOK_SECONDS)
-
-    def _start(self, task: str, node: Node, chore: Callable[[], Awaitable[object]]) -> None:
-        key = f"{task} {node.uid}"
-
-        async def guarded() -> None:
-            try:
-                await chore()
-            except Exception as error:
-                if not isinstance(error, DroverError):
-                    log.exception("meeting a new node failed", node=node.name)
-                elif error.code is not Code.NODE_GONE:
-                    log.warning("a new node will be met again", node=node.name, code=error.code, cause=error.cause)
-                await asyncio.sleep(_LOOK_SECONDS)
-            finally:
-                self._busy.discard(key)
-
-        if key not in self._busy:
-            self._busy.add(key)
-            self._chores.create_task(guarded())
+        operation = start_up_taint.arrival_operation(node, deps.liveness.namespace_id)
+        result = await admit_new_node(deps, node, operation, usable=is_usable(node, pool.gpu if pool else None))
+        failed = result and result.findings
+        await asyncio.sleep(deps.settings.cleanup_interval.total_seconds() if failed else _POLL_SECONDS)
 
 
-def _no_change(_: Node, __: NodeRecord) -> None:
-    """Any edit brings the start-up taint in line with the record."""
+async def _log_and_back_off(error: Exception) -> None:
+    if not isinstance(error, DroverError):
+        log.exception("admitting a new node failed")
+    elif error.code is not Code.NODE_GONE:
+        log.warning("admitting a new node will be tried again", code=error.code, cause=error.cause)
+    await asyncio.sleep(_POLL_SECONDS)
 
 
 @asynccontextmanager

@@ -43,18 +43,14 @@ class RouterRecovery:
         router, alerts = self._deps.router, wrap_for_next_router(unfinished.alerts)
         progress = await self._records.advance(run_id, closed_at)
         while progress and progress.sent < len(alerts):
-            batch = (
-                []
-                if (await router.history_size()).reaches(ROUTER_HISTORY_LIMIT)
-                else next_batch(islice(alerts, progress.sent, None))
-            )
+            is_full = (await router.history_size()).reaches(ROUTER_HISTORY_LIMIT)
+            batch = [] if is_full else next_batch(islice(alerts, progress.sent, None))
             await (router.signal(batch) if batch else asyncio.sleep(_PAUSE_SECONDS))
             progress = await self._records.advance(run_id, closed_at, sent=progress.sent + len(batch))
         if not progress:
             return False
-        await AlertActivities(self._deps).run_errands(unfinished.follow_ups)
+        follow_ups = unfinished.follow_ups
+        await AlertActivities(self._deps).run_errands(follow_ups)
         await self._records.advance(run_id, closed_at, done=True)
-        log.warning(
-            "took over from an ended router", run_id=run_id, alerts=len(alerts), errands=len(unfinished.follow_ups)
-        )
+        log.warning("took over from an ended router", run_id=run_id, alerts=len(alerts), follow_ups=len(follow_ups))
         return True

@@ -4,16 +4,7 @@ from contextlib import suppress
 from dataclasses import replace
 from datetime import timedelta
 
-from temporalio.client import (
-    Client,
-    Schedule,
-    ScheduleActionStartWorkflow,
-    ScheduleAlreadyRunningError,
-    ScheduleIntervalSpec,
-    SchedulePolicy,
-    ScheduleSpec,
-    ScheduleUpdate,
-)
+import temporalio.client as sdk
 from temporalio.service import RPCError, RPCStatusCode
 
 from drover.model.common.temporal_names import HEALTH_SWEEP
@@ -22,7 +13,7 @@ from drover.settings import Settings
 _SHORTEST_CATCH_UP = timedelta(seconds=10)  # the server's
 
 
-async def sync_sweep_schedule(client: Client, settings: Settings) -> None:
+async def sync_sweep_schedule(client: sdk.Client, settings: Settings) -> None:
     """One that a person has paused stays paused."""
     health, name = settings.health, f"{settings.task_queue}-health-sweep"
     handle, interval = client.get_schedule_handle(name), health.sweep_interval
@@ -34,12 +25,12 @@ async def sync_sweep_schedule(client: Client, settings: Settings) -> None:
                 raise
         return
     # A run that outlived its interval would make the Schedule skip the next.
-    action = ScheduleActionStartWorkflow(
+    action = sdk.ScheduleActionStartWorkflow(
         HEALTH_SWEEP, {}, id=name, task_queue=settings.task_queue, execution_timeout=interval * 0.9
     )
-    spec = ScheduleSpec(intervals=[ScheduleIntervalSpec(every=interval)])
-    wanted = Schedule(action, spec, SchedulePolicy(catchup_window=max(interval, _SHORTEST_CATCH_UP)))
-    with suppress(ScheduleAlreadyRunningError):
+    spec = sdk.ScheduleSpec(intervals=[sdk.ScheduleIntervalSpec(every=interval)])
+    wanted = sdk.Schedule(action, spec, sdk.SchedulePolicy(catchup_window=max(interval, _SHORTEST_CATCH_UP)))
+    with suppress(sdk.ScheduleAlreadyRunningError):
         await client.create_schedule(name, wanted)
         return
-    await handle.update(lambda found: ScheduleUpdate(replace(wanted, state=found.description.schedule.state)))
+    await handle.update(lambda found: sdk.ScheduleUpdate(replace(wanted, state=found.description.schedule.state)))

@@ -22,18 +22,15 @@ class Recover(Runbook):
             self._request = request = RecoverRequest.parse(*arguments)
             self.state.summary, self.state.reason = "Recover the cluster", request.reason
             record_request_memo(request, {})
-            self._mandate = mandate = OperationContext(
-                operation=current_operation(), reason=request.reason, by=request.by
-            )
-            return await self.preview_or_run(request, mandate, lambda: self._plan(dry_run=True), self._recover)
+            self._context = OperationContext(operation=current_operation(), reason=request.reason, by=request.by)
+            return await self.preview_or_run(request, self._context, lambda: self._plan(dry_run=True), self._recover)
 
     async def _plan(self, *, dry_run: bool) -> RecoverResult:
         self.set_status("Planning", ["an answer from any other Drover whose marks are on the cluster"])
         request = self._request.model_copy(update={"dry_run": dry_run})
-        result = await run_activity(
-            RecoveryActivities.plan_recovery, request, "Find other namespaces' marks, and ask who is running"
-        )
-        self._mandate.revision = fingerprint(" ".join(result.taken_namespace_ids))
+        summary = "Find the marks of other Temporal namespaces, and check whether their workers are running"
+        result = await run_activity(RecoveryActivities.plan_recovery, request, summary)
+        self._context.revision = fingerprint(" ".join(result.taken_namespace_ids))
         return result
 
     async def _recover(self) -> RecoverResult:
@@ -41,7 +38,7 @@ class Recover(Runbook):
         if refusal := result.refusal():
             raise refusal
         if taken := result.taken_namespace_ids:
-            require_revision(self._request, self._mandate)
+            require_revision(self._request, self._context)
             raise_if_cancelled()
             await run_shielded(RecoveryActivities.take_over, taken, "Take the marks over")
             await self._await_clean_up(taken)

@@ -80,9 +80,8 @@ class KubeCredentials:
             lifetime = max(1.0, (expires_at - time.time()) * _USED_SHARE_OF_LIFETIME)
         authorization = await _authorization(user)
         headers = [("Authorization", authorization)] if authorization else []
-        return ActiveCredentials(
-            headers + _impersonation(user), self._tls_for(user), time.time() + lifetime, expires_at
-        )
+        headers += _impersonation(user)
+        return ActiveCredentials(headers, self._tls_for(user), time.time() + lifetime, expires_at)
 
     def _tls_for(self, user: dict[str, Any]) -> ssl.SSLContext:
         cluster = self._context.cluster

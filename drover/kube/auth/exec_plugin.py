@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+from asyncio.subprocess import DEVNULL, PIPE, create_subprocess_exec
 from base64 import b64encode
 from pathlib import Path
 from typing import Any
@@ -24,16 +25,9 @@ async def run_exec_plugin(context: KubeContext) -> dict[str, str]:
         cause = as_sentence(f"The credential plugin `{command}` of context {context.name} {why}")
         return DroverError(Code.CREDENTIALS_FAILED, cause, "Check that `kubectl get nodes` works for this context.")
 
-    environment = _environment(context)
+    args, environment = map(str, plugin.get("args") or []), _environment(context)
     try:
-        process = await asyncio.create_subprocess_exec(
-            command,
-            *map(str, plugin.get("args") or []),
-            env=environment,
-            stdin=asyncio.subprocess.DEVNULL,
-            stdout=asyncio.subprocess.PIPE,
-            stderr=asyncio.subprocess.PIPE,
-        )
+        process = await create_subprocess_exec(command, *args, env=environment, stdin=DEVNULL, stdout=PIPE, stderr=PIPE)
     except OSError as error:
         raise failed(f"cannot be run: {error.strerror}. {plugin.get('installHint') or ''}".strip()) from error
     try:

@@ -19,6 +19,7 @@ from drover.model.cluster.dra import ClaimTemplate, DeviceClass, ResourceClaim, 
 from drover.model.cluster.quantities import parse_quantity
 
 _MOST_CARDS = 1024
+_PLAIN_TYPES = ("bool", "int", "string")
 
 
 def decode_pod_claims(spec: Json) -> tuple[PodResourceClaim, ...]:
@@ -94,9 +95,8 @@ def decode_resource_slice(item: Json) -> ResourceSlice:
 def decode_device_class(item: Json) -> DeviceClass:
     spec = item.get("spec") or {}
     selectors = tuple(selector.get("cel", {}).get("expression", "") for selector in spec.get("selectors") or ())
-    return DeviceClass(
-        **identity_fields(item), selectors=selectors, extended_resource=spec.get("extendedResourceName", "")
-    )
+    resource = spec.get("extendedResourceName", "")
+    return DeviceClass(**identity_fields(item), selectors=selectors, extended_resource=resource)
 
 
 def _asked(claim_spec: Json) -> dict[str, Any]:
@@ -113,12 +113,7 @@ def _device(device: Json, slice_spec: Json, where: Json) -> Device:
         driver=driver,
         pool=slice_spec["pool"]["name"],
         name=device["name"],
-        attributes={
-            name: value[kind]
-            for name, value in attributes.items()
-            for kind in ("bool", "int", "string")
-            if kind in value
-        },
+        attributes={name: value[kind] for name, value in attributes.items() for kind in _PLAIN_TYPES if kind in value},
         versions={name: value["version"] for name, value in attributes.items() if "version" in value},
         capacity={name: _amount(value["value"]) for name, value in capacity.items()},
         taints=tuple(device.get("taints") or ()),

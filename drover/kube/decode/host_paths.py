@@ -5,6 +5,7 @@ import re
 from collections.abc import Mapping
 
 from drover.kube.client import Json
+from drover.kube.decode.meta import containers_of
 from drover.model.common import marks
 from drover.model.nodes.local_data import is_path_under
 
@@ -30,8 +31,7 @@ def writable_host_paths(item: Json) -> tuple[str, ...]:
     sources = {volume["name"]: volume["hostPath"] for volume in spec.get("volumes") or () if "hostPath" in volume}
     if not sources or _PROVISIONERS_HELPER.fullmatch(meta.get("name", "")):
         return ()
-    containers = (*spec["containers"], *(spec.get("initContainers") or ()))
-    mounts = (mount for container in containers for mount in container.get("volumeMounts") or ())
+    mounts = (mount for container in containers_of(spec) for mount in container.get("volumeMounts") or ())
     paths = {
         normalise_path(f"{source['path']}/{mount.get('subPath', '')}")
         for mount in mounts

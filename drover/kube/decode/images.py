@@ -3,13 +3,14 @@
 from functools import lru_cache
 
 from drover.kube.client import Json
+from drover.kube.decode.meta import containers_of
 
 _DEFAULT_REGISTRY = ("docker.io/library/", "docker.io/")
 
 
 def pod_images(spec: Json) -> tuple[str, ...]:
-    containers = (*(spec.get("initContainers") or ()), *spec["containers"])
-    return _spelt(tuple(each.get("image", "") for each in containers if each.get("imagePullPolicy") != "Never"))
+    pulled = (container for container in containers_of(spec) if container.get("imagePullPolicy") != "Never")
+    return _with_tags(tuple(container.get("image", "") for container in pulled))
 
 
 def node_images(status: Json) -> frozenset[str]:
@@ -17,11 +18,10 @@ def node_images(status: Json) -> frozenset[str]:
 
 
 @lru_cache(maxsize=1024)
-def _spelt(names: tuple[str, ...]) -> tuple[str, ...]:
+def _with_tags(names: tuple[str, ...]) -> tuple[str, ...]:
     """Cached so that all pods of one template share it."""
-    return tuple(
-        sorted({name if "@" in name or ":" in name.rpartition("/")[2] else f"{name}:latest" for name in names})
-    )
+    tagged = {name if "@" in name or ":" in name.rpartition("/")[2] else f"{name}:latest" for name in names}
+    return tuple(sorted(tagged))
 
 
 @lru_cache(maxsize=256)

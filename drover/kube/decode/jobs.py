@@ -9,8 +9,7 @@ MOVE_DATA_KEY = "move"
 
 def decode_job_record(item: Json) -> JobRecord:
     try:
-        return JobRecord(
-            **identity_fields(item), move=JobMove.model_validate_json((item.get("data") or {}).get(MOVE_DATA_KEY, ""))
-        )
+        move = JobMove.model_validate_json((item.get("data") or {}).get(MOVE_DATA_KEY, ""))
     except ValidationError:
-        return JobRecord(**identity_fields(item), move=None)
+        move = None
+    return JobRecord(**identity_fields(item), move=move)

@@ -33,6 +33,11 @@ def make_owner_ref(kind: str, name: str, uid: str, api_version: str) -> OwnerRef
     return OwnerRef(kind, name, uid, group, version)
 
 
+def containers_of(pod_spec: Json) -> tuple[Json, ...]:
+    """Return a pod's containers, followed by its init containers."""
+    return (*pod_spec["containers"], *(pod_spec.get("initContainers") or ()))
+
+
 def find_condition(item: Json, name: str) -> Json:
     return next((each for each in (item.get("status") or {}).get("conditions") or () if each["type"] == name), {})
 

@@ -21,9 +21,8 @@ _ONE_NODE_SUFFIXES = (HOSTNAME, "/node", "/nodename", "/nodeid", "/hostname")
 
 def decode_pdb(item: Json) -> Pdb:
     status = item.get("status", {})
-    counted = status.get("observedGeneration", 0) >= item["metadata"].get("generation", 1) and status.get(
-        "expectedPods"
-    )
+    is_current = status.get("observedGeneration", 0) >= item["metadata"].get("generation", 1)
+    counted = is_current and status.get("expectedPods")
     allowing = find_condition(item, "DisruptionAllowed")
     return Pdb(
         **identity_fields(item),
@@ -40,11 +39,8 @@ def decode_pdb(item: Json) -> Pdb:
 def decode_service(item: Json) -> Service:
     spec, annotations = item["spec"], item["metadata"].get("annotations", {})
     ports = spec.get("ports") or ()
-    tcp = {
-        port.get("name", ""): port.get("targetPort") or port["port"]
-        for port in ports
-        if port.get("protocol", "TCP") == "TCP"
-    }
+    tcp_ports = (port for port in ports if port.get("protocol", "TCP") == "TCP")
+    tcp = {port.get("name", ""): port.get("targetPort") or port["port"] for port in tcp_ports}
     return Service(
         **identity_fields(item),
         selector={} if spec.get("type") == "ExternalName" else spec.get("selector", {}),
@@ -112,12 +108,10 @@ def decode_attachment(item: Json) -> VolumeAttachment:
 
 
 def decode_attach_limits(item: Json) -> AttachLimits:
-    counts = {
-        driver["name"]: driver.get("allocatable", {}).get("count") for driver in item["spec"].get("drivers") or ()
-    }
-    return AttachLimits(
-        **identity_fields(item), by_driver={name: most for name, most in counts.items() if most is not None}
-    )
+    drivers = item["spec"].get("drivers") or ()
+    counts = {driver["name"]: driver.get("allocatable", {}).get("count") for driver in drivers}
+    limits = {name: count for name, count in counts.items() if count is not None}
+    return AttachLimits(**identity_fields(item), by_driver=limits)
 
 
 def decode_namespace(item: Json) -> Namespace:

@@ -5,22 +5,20 @@ from drover.kube.client import Json
 from drover.kube.decode import images
 from drover.kube.decode.devices import decode_gpu_share, decode_pod_claims
 from drover.kube.decode.host_paths import declared_cache_paths, writable_host_paths
-from drover.kube.decode.meta import controller_of, find_condition, identity_fields, parse_timestamp, read_mark
+from drover.kube.decode.meta import (
+    containers_of,
+    controller_of,
+    find_condition,
+    identity_fields,
+    parse_timestamp,
+    read_mark,
+)
 from drover.kube.decode.ownership import own_node_selector, read_gang, read_tags
 from drover.kube.quantities import pod_requests
 from drover.model.cluster.objects import Pod, SchedulingNeeds
 from drover.model.common import marks
 from drover.model.cutover.results import UNREADY_REASON
-from drover.model.drain.plan import (
-    CheckpointRequest,
-    CutoverMark,
-    DetachedMark,
-    HandoverMark,
-    OperationMark,
-    PullMark,
-    ReservationMark,
-    SurplusMark,
-)
+from drover.model.drain import plan
 from drover.model.drain.pod_preferences import parse_preferences
 from drover.model.owners.kinds import UNKNOWN_OWNER, OwnerTable, StopBehaviour
 from drover.model.owners.known import DEFAULT_OWNERS
@@ -43,17 +41,14 @@ def decode_pod(item: Json, owners: OwnerTable = DEFAULT_OWNERS) -> Pod:
     index = annotations.get("batch.kubernetes.io/job-completion-index", "")
     volumes = spec.get("volumes") or ()
     independent = (annotations.get(marks.INDEPENDENT) or labels.get(marks.INDEPENDENT, "")).strip().lower() == "true"
-    wishes, owner, tags = (
-        parse_preferences(annotations, declared_ports(spec)),
-        controller_of(item),
-        read_tags(item, owners),
-    )
+    preferences = parse_preferences(annotations, declared_ports(spec))
+    owner, tags = controller_of(item), read_tags(item, owners)
     labels_and_tags = {**labels, **tags} if tags else labels
     kind = owners.kind_for_pod((owner.group, owner.kind) if owner else None, labels_and_tags)
     gang, gang_size = read_gang(meta, labels_and_tags, owners)
     restarts = spec.get("restartPolicy")
-    pull = read_mark(item, marks.PULL, PullMark) if marks.PULLER in labels else None
-    cutover = read_mark(item, marks.OUT_OF_TRAFFIC, CutoverMark)
+    pull = read_mark(item, marks.PULL, plan.PullMark) if marks.PULLER in labels else None
+    cutover = read_mark(item, marks.OUT_OF_TRAFFIC, plan.CutoverMark)
     return Pod(
         **identity_fields(item),
         labels=labels,
@@ -84,8 +79,8 @@ def decode_pod(item: Json, owners: OwnerTable = DEFAULT_OWNERS) -> Pod:
         gang_size=gang_size,
         tags=tags,
         independent=independent,
-        preferences=wishes,
-        address=status.get("podIP", "") if wishes.port else "",
+        preferences=preferences,
+        address=status.get("podIP", "") if preferences.port else "",
         images=images.pod_images(spec),
         pull_secrets=tuple(each["name"] for each in spec.get("imagePullSecrets") or () if each.get("name")),
         pulling=bool(pull) and _is_pulling(status),
@@ -98,22 +93,21 @@ def decode_pod(item: Json, owners: OwnerTable = DEFAULT_OWNERS) -> Pod:
         failing="" if is_ready or out_of_traffic else _failing(status),
         deletion_cost=annotations.get(marks.DELETION_COST),
         detached=_detached(item),
-        reservation=read_mark(item, marks.RESERVATION, ReservationMark) if _is_placeholder(spec) else None,
-        handover=read_mark(item, marks.HANDOVER, HandoverMark),
-        surplus=read_mark(item, marks.SURPLUS, SurplusMark),
+        reservation=read_mark(item, marks.RESERVATION, plan.ReservationMark) if _is_placeholder(spec) else None,
+        handover=read_mark(item, marks.HANDOVER, plan.HandoverMark),
+        surplus=read_mark(item, marks.SURPLUS, plan.SurplusMark),
         pull=pull,
-        checkpoint_request=read_mark(item, marks.CHECKPOINT_REQUESTED, CheckpointRequest),
+        checkpoint_request=read_mark(item, marks.CHECKPOINT_REQUESTED, plan.CheckpointRequest),
         checkpoint_confirmed=annotations.get(marks.CHECKPOINT_CONFIRMED, "").strip(),
         cutover=cutover if cutover and cutover.uid == meta.get("uid") else None,
         reset_pause=read_mark(item, marks.RESET_PAUSE, ResetPause),
-        validation=read_mark(item, marks.VALIDATION, OperationMark),
+        validation=read_mark(item, marks.VALIDATION, plan.OperationMark),
     )
 
 
 def _needs(annotations: dict[str, str], spec: Json, node_selector: dict[str, str]) -> SchedulingNeeds:
     affinity = spec.get("affinity") or {}
-    containers = [*spec["containers"], *(spec.get("initContainers") or ())]
-    ports = [port for container in containers for port in container.get("ports") or () if port.get("hostPort")]
+    ports = [port for container in containers_of(spec) for port in container.get("ports") or () if port.get("hostPort")]
     claims = [volume.get("persistentVolumeClaim") for volume in spec.get("volumes") or ()]
     spread = spec.get("topologySpreadConstraints") or ()
     return SchedulingNeeds(
@@ -136,21 +130,16 @@ def _needs(annotations: dict[str, str], spec: Json, node_selector: dict[str, str
     )
 
 
-def _detached(item: Json) -> DetachedMark | None:
+def _detached(item: Json) -> plan.DetachedMark | None:
     """A copy of a detached pod has its annotations, but not its owner."""
-    found = read_mark(item, marks.DETACHED, DetachedMark)
+    found = read_mark(item, marks.DETACHED, plan.DetachedMark)
     owners = (owner["uid"] for owner in item["metadata"].get("ownerReferences") or ())
     return found if found and (found.owner_uid or found.headcount.workload_uid) in owners else None
 
 
 def _is_model_server(container: Json) -> bool:
-    words = (
-        container.get("name", ""),
-        container.get("image", ""),
-        *container.get("command", ()),
-        *container.get("args", ()),
-    )
-    return bool(_MODEL_SERVER.search(" ".join(words)))
+    command = (*container.get("command", ()), *container.get("args", ()))
+    return bool(_MODEL_SERVER.search(" ".join((container.get("name", ""), container.get("image", ""), *command))))
 
 
 def _is_placeholder(spec: Json) -> bool:
@@ -161,9 +150,8 @@ def _do_not_disrupt(tags: dict[str, str]) -> str:
     """Karpenter's may be a duration from the pod's start. That counts as `true`, even once it has passed."""
     if (span := tags.get(_KARPENTERS_MARK)) and _GO_DURATION.fullmatch(span):
         return f"{_KARPENTERS_MARK}={span}"
-    return next(
-        (f"{key}={value}" for key, value in marks.DO_NOT_DISRUPT.items() if tags.get(key, "").lower() == value), ""
-    )
+    present = (f"{key}={value}" for key, value in marks.DO_NOT_DISRUPT.items() if tags.get(key, "").lower() == value)
+    return next(present, "")
 
 
 def _shares_mounts(spec: Json) -> bool:
@@ -172,7 +160,7 @@ def _shares_mounts(spec: Json) -> bool:
 
 
 def declared_ports(spec: Json) -> Iterator[tuple[str, int]]:
-    for container in (*spec["containers"], *(spec.get("initContainers") or ())):
+    for container in containers_of(spec):
         yield from ((port.get("name", ""), port["containerPort"]) for port in container.get("ports") or ())
 
 

@@ -2,7 +2,8 @@ from typing import Any
 
 from drover.kube.client import Json
 from drover.kube.decode.meta import controller_of, find_condition, identity_fields, read_mark
-from drover.model.cluster.objects import JobFacts, Workload
+from drover.kube.decode.pods import decode_pod
+from drover.model.cluster.objects import DaemonSet, JobFacts, Workload
 from drover.model.common import marks
 from drover.model.drain.plan import OperationMark
 from drover.model.owners.known import KUEUE_QUEUE_NAME
@@ -32,6 +33,19 @@ def decode_stateful_set(item: Json) -> Workload:
     ordered = item["spec"].get("podManagementPolicy") != "Parallel"
     first = item["spec"].get("ordinals", {}).get("start", 0)
     return _workload("StatefulSet", item, max_unavailable=1 if ordered else None, first_ordinal=first)
+
+
+def decode_daemon_set(item: Json) -> DaemonSet:
+    spec = item["spec"]["template"]["spec"]
+    containers = {key: list(map(_default_requests, spec.get(key) or ())) for key in ("containers", "initContainers")}
+    meta = {key: item["metadata"][key] for key in ("name", "namespace")}
+    return DaemonSet(**identity_fields(item), pod=decode_pod({"metadata": meta, "spec": spec | containers}))
+
+
+def _default_requests(container: Json) -> Json:
+    """Use each limit that has no request as the request. Kubernetes does this for a pod, but not for a template."""
+    resources = container.get("resources") or {}
+    return container | {"resources": {"requests": (resources.get("limits") or {}) | (resources.get("requests") or {})}}
 
 
 def decode_job(item: Json) -> Workload:
@@ -76,10 +90,8 @@ def _workload(kind: str, item: Json, replicas: int | None = None, **more: Any) -
 
 def _evictions_survived(spec: Json, status: Json) -> int | None:
     for rule in spec.get("podFailurePolicy", {}).get("rules", ()):
-        patterns = rule.get("onPodConditions") or ()
-        on_eviction = any(
-            each["type"] == "DisruptionTarget" and each.get("status", "True") == "True" for each in patterns
-        )
+        patterns = [pattern for pattern in rule.get("onPodConditions") or () if pattern["type"] == "DisruptionTarget"]
+        on_eviction = any(pattern.get("status", "True") == "True" for pattern in patterns)
         if on_eviction and rule["action"] == "Ignore":
             return None
         # The first rule that matches decides, and we cannot know what exit code SIGTERM will bring.

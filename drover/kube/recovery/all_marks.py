@@ -10,7 +10,7 @@ from contextlib import suppress
 from pydantic import ValidationError
 from pydantic_core import from_json
 
-from drover.kube.client import ApiError, Json, KubeClient
+from drover.kube.client import Json, KubeClient, ignore_status
 from drover.kube.jobs.suspendable_kinds import served_suspendable_kinds
 from drover.kube.kinds import GROUPS, JOB_RECORDS, NODES, PODS
 from drover.model.common.text import printable, shorten
@@ -36,14 +36,9 @@ async def _objects(client: KubeClient, own_namespace: str, owners: OwnerTable) -
         async for item in client.list_metadata(path):
             yield kind, item
     for kind, path in (("ConfigMap", JOB_RECORDS.path(own_namespace)), ("NodeGroup", GROUPS.path())):
-        try:
-            items = await client.items(path)
-        except ApiError as error:
-            if error.status != 404:
-                raise
-            continue
-        for item in items:
-            yield kind, item
+        with ignore_status(404):
+            for item in await client.items(path):
+                yield kind, item
 
 
 def marks_on(kind: str, item: Json) -> Iterator[FoundMark]:
@@ -57,13 +52,11 @@ def marks_on(kind: str, item: Json) -> Iterator[FoundMark]:
     for key, text in texts.items():
         with suppress(ValueError):
             values[key] = from_json(text)
-    name = "/".join(filter(None, [meta.get("namespace"), meta["name"]]))
+    name = f"{kind} {'/'.join(filter(None, [meta.get('namespace'), meta['name']]))}"
     for key, value in values.items():
         for operation, holder in _operations_in(value, {}):
-            treatment = recovery_action_for(key, holder, operation)
-            yield FoundMark(
-                object=f"{kind} {name}", mark=key.removeprefix(_PREFIX), operation=operation, treatment=treatment
-            )
+            action = recovery_action_for(key, holder, operation)
+            yield FoundMark(object=name, mark=key.removeprefix(_PREFIX), operation=operation, treatment=action)
 
 
 def _operations_in(value: object, holder: Json) -> Iterator[tuple[Operation, Json]]:

@@ -85,21 +85,20 @@ class RecoverResult(Result):
         return [namespace.id for namespace in self.namespaces if namespace.taken]
 
     def refusal(self) -> DroverError | None:
-        alive = [namespace for namespace in self.namespaces if not namespace.taken]
-        if not alive or len(alive) < len(self.namespaces) or self.created:
+        """Return the error to fail with, if another Drover is running and there is nothing else to do."""
+        return None if self.taken_namespace_ids or self.created else self.another_drover_error()
+
+    def another_drover_error(self) -> DroverError | None:
+        if not (alive := [namespace for namespace in self.namespaces if not namespace.taken]):
             return None
-        return another_drover_error(alive)
+        places = join_some([namespace.alive_at for namespace in alive])
+        cause = f"Another Drover is running on this cluster, with Temporal {places}, so its marks were left alone."
+        ids = ",".join(namespace.id for namespace in alive)
+        way_out = f"Stop its workers and recover again; or stop its operations with `drover recover --take-from {ids}`."
+        return DroverError(Code.ANOTHER_DROVER, cause, way_out)
 
     def approval_lines(self) -> list[str]:
         return [self.message, *(f"{mark.treatment.capitalize()}: {mark}" for mark in self.marks), *self.warnings]
-
-
-def another_drover_error(alive: list[OtherNamespace]) -> DroverError:
-    places = join_some([namespace.alive_at for namespace in alive])
-    cause = f"Another Drover is running on this cluster, with Temporal {places}, so its marks were left alone."
-    ids = ",".join(namespace.id for namespace in alive)
-    way_out = f"Stop its workers and recover again; or stop its operations with `drover recover --take-from {ids}`."
-    return DroverError(Code.ANOTHER_DROVER, cause, way_out)
 
 
 def taken_over_error(by: str) -> DroverError:

@@ -38,23 +38,18 @@ def _claims(fleet: Fleet) -> list[tuple[Node, Claim]]:
 
 def node_for_breaker_copy(fleet: Fleet, group: str) -> Node | None:
     """The node for the copy of a group's open breaker: the one that has it, or else one that is held anyway."""
-    writable = [
-        node
-        for node in fleet.nodes_in_group(group)
-        if not node.unreadable and fleet.group_kind_of(node) is not GroupKind.MONITORING_ONLY
-    ]
-    return min(
-        writable, key=lambda node: (group not in node.record.breakers, not node.record.holds, node.name), default=None
-    )
+    nodes = (node for node in fleet.nodes_in_group(group) if not node.unreadable)
+    writable = [node for node in nodes if fleet.group_kind_of(node) is not GroupKind.MONITORING_ONLY]
+    writable.sort(key=lambda node: (group not in node.record.breakers, not node.record.holds, node.name))
+    return writable[0] if writable else None
 
 
 def has_missing_marks(node: Node) -> bool:
     record = node.record
     wanted = {marks.FENCE_PREFIX + fence.key for fence in record.fences}
     wanted |= {marks.DRAINING_TAINT} if record.claim else set()
-    present = {
-        taint["key"] for taint in node.taints if taint["key"].startswith((marks.FENCE_PREFIX, marks.DRAINING_TAINT))
-    }
+    keys = (taint["key"] for taint in node.taints)
+    present = {key for key in keys if key.startswith((marks.FENCE_PREFIX, marks.DRAINING_TAINT))}
     half_a_recall = (record.recall is None) != (record.hold(HoldKind.RECALL) is None)
     return wanted != present or half_a_recall or _has_lost_its_holds(node, record)
 

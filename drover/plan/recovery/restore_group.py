@@ -39,6 +39,5 @@ def spec_matching_pool(spec: GroupSpec, wanted: PoolSpec, pool: Pool) -> GroupSp
     has = {name.lower() for name in pool.machine_types}
     if has <= asked and (pool.capacity is spec.capacity_type or spec.capacity_type.is_reserved):
         return spec
-    return spec.model_copy(
-        update={"accelerator": None, "machine_types": pool.machine_types, "capacity_type": pool.capacity}
-    )
+    actual = {"accelerator": None, "machine_types": pool.machine_types, "capacity_type": pool.capacity}
+    return spec.model_copy(update=actual)

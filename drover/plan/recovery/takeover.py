@@ -52,10 +52,8 @@ def describe_recovery(
         counts = Counter(mark.treatment for mark in found)
         totals = ", ".join(f"{counts[treatment]} {treatment}" for treatment in Treatment if counts[treatment])
         verb = was if len(found) == 1 else were
-        sentences.append(
-            f"{pluralise(len(found), 'mark')} of Temporal namespace {join_some(taken)} {verb} taken over"
-            + (f": {totals}." if totals else ".")
-        )
+        subject = f"{pluralise(len(found), 'mark')} of Temporal namespace {join_some(taken)}"
+        sentences.append(f"{subject} {verb} taken over" + (f": {totals}." if totals else "."))
     return " ".join(sentences) or "There is nothing to recover: every mark in use belongs to this Temporal namespace."
 
 
