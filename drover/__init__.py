@@ -1,1 +1,2 @@
-"""Drover's library. Its modules are internal: programs use Temporal, the commands and the Kubernetes objects."""
+"""Drover's internal library: `model` has the data, `plan` the decisions, and `kube`, `clouds` and `temporal` the I/O.
+Start with `settings.py`. Other programs use Drover through Temporal, its commands and its Kubernetes objects."""

@@ -10,7 +10,7 @@ _WAY_OUT = "Check the path in `agent.identity_file` or `agent.token_file`."
 
 
 def read_token(path: Path) -> str:
-    """Call it at each use, so that a rotated file takes effect."""
+    """Read and validate a token file. Callers do this at each use, so that a rotated token takes effect."""
     try:
         token = path.read_text(encoding="utf-8-sig", errors="replace").strip()
     except OSError as error:

@@ -1,11 +1,11 @@
-"""Writes that must not land after the undo that follows a cancel."""
+"""Keeps a write from landing after the rollback that follows a cancellation."""
 
 import asyncio
 from collections.abc import Awaitable
 
 
 async def finish_despite_cancel(write: Awaitable[object]) -> None:
-    """A cancel waits for it, and is then raised."""
+    """Await the write. If the caller is cancelled, wait for the write to end before raising the cancellation."""
     call = asyncio.ensure_future(write)
     try:
         await asyncio.shield(call)

@@ -34,7 +34,7 @@ def configure_logs() -> None:
 
 
 def _with_temporal_context(_: WrappedLogger, __: str, line: EventDict) -> EventDict:
-    """Temporal's own lines keep their workflow in the record."""
+    """Add the workflow id to the Temporal SDK's own log lines, which carry it on their log record."""
     for name in ("temporal_workflow", "temporal_activity"):
         if context := getattr(line.get("_record"), name, None):
             line.setdefault("workflow_id", context.get("workflow_id"))

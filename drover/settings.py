@@ -30,7 +30,7 @@ from drover.model.settings.worker import WorkerSettings
 from drover.yaml_files import expand_path, read_mapping
 
 DEFAULT_NAMESPACE = "gpu-drover"
-_DISCREET = (("accounts",), ("webhooks",))
+_MAY_HOLD_SECRETS = (("accounts",), ("webhooks",))
 _NamespaceName = Annotated[str, must_match(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?", "a namespace's name")]
 _KubernetesVersion = Annotated[str, must_match(r"v?1\.[0-9]{1,3}(\.[0-9]+)?", "a version such as 1.30")]
 
@@ -45,55 +45,55 @@ class Settings(BaseSettings):
     )
 
     task_queue: Annotated[str, Field(min_length=1, max_length=200)] = DEFAULT_TASK_QUEUE
-    """Temporal's, for the workers and the commands alike. Give each cluster its own."""
+    """The Temporal task queue that the workers and the commands use. Give each cluster its own."""
     context: str | None = None
     """The kubeconfig's context to use. Default: the current one."""
     namespace: _NamespaceName = DEFAULT_NAMESPACE
-    """For placeholders and Drover's ConfigMaps. The same for every worker of a cluster."""
+    """The Kubernetes namespace for placeholders and Drover's ConfigMaps. All of a cluster's workers need the same."""
     ui_url: Annotated[str, must_match(r"https?://\S+", "an address that begins with http:// or https://")] | None = None
-    """The Temporal UI, for links. Default: known for loopback and Temporal Cloud."""
+    """The Temporal UI's address, for links. By default it is derived for a local Temporal and for Temporal Cloud."""
     placeholder_image: Annotated[str, Field(min_length=1)] = "registry.k8s.io/pause:3.10"
-    """A placeholder keeps its room even if this cannot be pulled."""
+    """The image of placeholder pods. A placeholder reserves its capacity even if the image cannot be pulled."""
     give_up_after: Annotated[Duration, NoDecode] = timedelta(minutes=2)
-    """How long a replacement may be unschedulable or failing. Raise it if an autoscaler adds nodes."""
+    """How long a replacement pod may be unschedulable or failing. Raise it if an autoscaler adds nodes."""
     cleanup_interval: Annotated[Duration, NoDecode] = timedelta(seconds=15)
-    """How often a worker looks for what terminated workflows left."""
+    """How often a worker cleans up after terminated workflows."""
     list_deleted_for: Annotated[Duration, NoDecode] = timedelta(minutes=10)
     """How long a deleted group stays listed."""
     moves: MoveSettings = Field(default_factory=MoveSettings)
     """How long a drain waits for a job, a checkpoint or an image."""
     owners: Annotated[list[OwnerEntry], Field(max_length=100)] = []
-    """A list. What Drover should know of other controllers, ahead of its own [table](../concepts/owners.md)."""
+    """A list of other controllers that own pods. It takes precedence over Drover's [table](../concepts/owners.md)."""
     budget: BudgetRules = Field(default_factory=BudgetRules)
-    """The disruption budget of each group. A manifest's `spec.budget` overrides it, field by field."""
+    """The node budget of each group. A manifest's `spec.budget` overrides it, field by field."""
     automation: Automation = Field(default_factory=Automation)
     """What alerts may do. A manifest's `spec.automation` overrides it, field by field."""
     autoscaling: AutoscalingTimes = Field(default_factory=AutoscalingTimes)
-    """The times of every autoscaled group. A manifest's `spec.autoscaling` overrides them."""
+    """The timing of every autoscaled group. A manifest's `spec.autoscaling` overrides it."""
     alert_rules: Annotated[list[AlertRule], Field(max_length=200)] = []
-    """A list. The first rule that matches an alert chooses its action, and the built-in ones come last."""
+    """A list of rules. The first that matches an alert chooses its action, and the built-in rules come last."""
     forbid: Annotated[list[Allow | Literal["force", "run"]], NoDecode, list_of_choices(*Allow, "force", "run")] = []
     """The permissions that no request may use."""
     health: HealthSettings = Field(default_factory=HealthSettings)
-    """How nodes are judged. The workers send these to the agents with each request."""
+    """The health checks and their thresholds. The workers send these to the agents with each request."""
     agent: AgentSettings = Field(default_factory=AgentSettings)
     """The agents, and how workers reach them."""
     worker: WorkerSettings = Field(default_factory=WorkerSettings)
     """Where a worker answers `/healthz`, `/readyz` and `/metrics`."""
     server: ServerSettings = Field(default_factory=ServerSettings)
-    """For `drover serve`, which does not start without a token for alerts."""
+    """The settings of `drover serve`, which does not start without a token for alerts."""
     webhooks: Annotated[list[Webhook], Field(max_length=20), AfterValidator(require_unique_names)] = []
-    """A list. A worker does not start while a variable that one names is unset."""
+    """A list of webhooks to notify. A worker does not start while a variable that a webhook names is unset."""
     accounts: dict[Annotated[str, must_match(r"[A-Za-z0-9][-A-Za-z0-9_.]{0,62}", "an account's name")], Account] = {}
-    """The cloud accounts, by name. Every worker needs the same."""
+    """The cloud accounts, by name. Every worker needs the same accounts."""
     default_account: str = ""
-    """For a manifest or a command that names none. Default: the only one."""
+    """The account for a manifest or a command that names none. Default: the only account."""
     cache_dir: FilePath | None = None
-    """For the clouds' catalogs. Default: `~/.cache/gpu-drover` on Linux."""
+    """Where the clouds' catalogs are cached. Default: `~/.cache/gpu-drover` on Linux."""
     catalog_max_age: Annotated[Duration, NoDecode] = timedelta(hours=6)
     """How long a catalog is used before the cloud is asked again."""
     min_kubernetes_for_gpus: _KubernetesVersion = "1.30"
-    """Below it, `apply` creates no group with GPUs."""
+    """On an older version of Kubernetes, `apply` refuses to create a group with GPUs."""
 
     @field_validator("default_account")
     @classmethod
@@ -104,9 +104,9 @@ class Settings(BaseSettings):
         return name
 
     def has_agent(self, group: str) -> bool:
-        """By what the settings say, and never by whether one answers."""
-        said = self.health.for_group(group).agent
-        return self.agent.token_file is not None if said is None else said
+        """Whether the settings say that the group's nodes run the agent. No agent is contacted."""
+        configured = self.health.for_group(group).agent
+        return self.agent.token_file is not None if configured is None else configured
 
     @classmethod
     def settings_customise_sources(
@@ -127,20 +127,20 @@ def load_settings() -> Settings:
         # A leading underscore would be taken for an option of the settings library.
         return Settings(**{name.lstrip("_"): value for name, value in normalise_field_names(Settings, fields).items()})
     except ValidationError as error:
-        # An account is where a key gets pasted by mistake, and a webhook's URL is one: neither is repeated.
+        # People paste keys into accounts by mistake, and a webhook's URL is a secret, so neither value is echoed.
         pairs = zip(error.errors(), error.errors(include_input=False), strict=True)
-        faults = [discreet if fault["loc"][:1] in _DISCREET else fault for fault, discreet in pairs]
-        causes = [f"{_variable(fault) or path}: {describe_errors(Settings, [fault])}" for fault in faults]
+        faults = [redacted if fault["loc"][:1] in _MAY_HOLD_SECRETS else fault for fault, redacted in pairs]
+        causes = [f"{_source_variable(fault) or path}: {describe_errors(Settings, [fault])}" for fault in faults]
         raise DroverError(Code.BAD_SETTINGS, join_some(causes, separator=" ")) from None
-    except SettingsError as error:  # its cause would repeat the value
+    except SettingsError as error:  # Its cause is dropped, because that would echo the value.
         name = re.search(r'field "(\w+)"', str(error))
         raise DroverError(Code.BAD_SETTINGS, f"DROVER_{name[1].upper() if name else '*'} is not JSON.") from None
     except ValueError as error:
         raise DroverError(Code.BAD_SETTINGS, f"{path}: {error}.") from None
 
 
-def _variable(fault: ErrorDetails) -> str | None:
-    """The one that gave the faulty value. Variables that name no setting are never read."""
+def _source_variable(fault: ErrorDetails) -> str | None:
+    """Return the environment variable that supplied the faulty value, if one did."""
     if not fault["loc"] or fault["loc"][0] not in Settings.model_fields:
         return None
     wanted = f"DROVER_{fault['loc'][0]}".upper()

@@ -1,4 +1,4 @@
-"""Reads the YAML and JSON files that people write, however their editor saved them."""
+"""Reads the YAML and JSON files that people write, in whichever encoding their editor saved them."""
 
 import codecs
 import gc
@@ -40,7 +40,7 @@ for _kind in ("int", "float", "timestamp"):
 
 
 class _WordLoader(_Loader):
-    """As in YAML 1.2, `yes`, `no`, `on` and `off` stay words: in a label they are not true and false."""
+    """Reads `yes`, `no`, `on` and `off` as strings, as YAML 1.2 does, because in a label they are not booleans."""
 
     def construct_word(self, node: yaml.ScalarNode) -> object:
         text: str = self.construct_scalar(node)
@@ -51,7 +51,7 @@ _WordLoader.add_constructor("tag:yaml.org,2002:bool", _WordLoader.construct_word
 
 
 def expand_path(text: str) -> Path:
-    """With `~` expanded, where there is such a home."""
+    """Return the path with `~` expanded, or unchanged if that home directory is unknown."""
     try:
         return Path(text).expanduser()
     except RuntimeError:
@@ -64,7 +64,7 @@ class YamlDocument:
     _root: yaml.Node
 
     def line_of(self, place: Iterable[int | str]) -> int:
-        """Of that field, whatever its letter case; or of the nearest above it that the file has."""
+        """Return the line of a field, ignoring case. If the file lacks the field, use its nearest ancestor."""
         node, line = self._root, self._root.start_mark.line
         for part in place:
             found: tuple[yaml.Node, yaml.Node] | None = None
@@ -80,7 +80,7 @@ class YamlDocument:
 
 
 def read_documents(path: Path | None, code: Code, *, keep_words: bool = False) -> list[YamlDocument]:
-    """Those that are not empty; with no path, of standard input. Any fault is raised under `code`, with its line."""
+    """Return the non-empty documents of a file, or of standard input if `path` is None. Errors have this `code`."""
     source = path or STANDARD_INPUT
     try:
         with path.open("rb") if path else nullcontext(sys.stdin.buffer) as file:
@@ -92,23 +92,22 @@ def read_documents(path: Path | None, code: Code, *, keep_words: bool = False) -
 
 def _documents(data: bytes, source: object, code: Code, loader: type[_Loader]) -> list[YamlDocument]:
     try:
-        return [each for each in _parse(data, loader) if each.value is not None]
+        return [document for document in _parse(data, loader) if document.value is not None]
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line if error.problem_mark else 0
         raise DroverError(code, f"{source}, line {line + 1}: {error.problem}.", _hint(_decode(data), line)) from error
-    except (KeyError, AttributeError) as error:  # from a tag such as !!bool on a value that is not one
+    except (KeyError, AttributeError) as error:  # A tag such as !!bool is on a value of another type.
         raise DroverError(code, f"{source}: a value does not fit its `!!` tag.") from error
     except (yaml.YAMLError, ValueError) as error:
         raise DroverError(code, f"{source}: {str(error).splitlines()[0]}.") from error
 
 
 def read_mapping(path: Path, code: Code) -> dict[str, Any]:
-    """The file's one mapping."""
     return _one_mapping(read_documents(path, code), path, code)
 
 
 def parse_mapping(text: str, what: str) -> dict[str, Any]:
-    """The one mapping in what was typed into a form."""
+    """Parse the YAML mapping that was typed into a form's field."""
     documents = _documents(text.encode(errors="replace"), what, Code.BAD_INPUT, _WordLoader)
     return _one_mapping(documents, what, Code.BAD_INPUT)
 
@@ -116,19 +115,21 @@ def parse_mapping(text: str, what: str) -> dict[str, Any]:
 def _one_mapping(found: list[YamlDocument], path: object, code: Code) -> dict[str, Any]:
     documents = [document.value for document in found]
     if len(documents) > 1:
-        raise DroverError(code, f"{path} holds {len(documents)} YAML documents.", "Keep one.")
+        raise DroverError(code, f"{path} holds {len(documents)} YAML documents.", "Remove all but one of them.")
     if documents and not isinstance(documents[0], dict):
-        raise DroverError(code, f"{path} does not hold `key: value` lines.")
+        actual = "a list" if isinstance(documents[0], list) else "a single value"
+        way_out = "Write each field on its own line as `name: value`, with a space after the colon."
+        raise DroverError(code, f"{path} must be a YAML mapping, but it is {actual}.", way_out)
     return {str(key): value for key, value in documents[0].items()} if documents else {}
 
 
 def _hint(text: str, line: int) -> str:
-    """Names what pasting leaves in a file and the eye misses. The parser may trip one line after it."""
+    """Point out a character that pasting leaves behind and that is hard to see. The parser may fail a line after it."""
     suspects = {"\t": "a tab", "\xa0": "a no-break space", "```": "a Markdown fence"}
     for number, content in list(enumerate(text.splitlines(), start=1))[max(0, line - 1) : line + 1]:
         for suspect, name in suspects.items():
             if suspect in content:
-                return f"Line {number} has {name}; take it out."
+                return f"Line {number} has {name}; remove it."
     return ""
 
 
@@ -137,7 +138,7 @@ def _parse(data: bytes, loader: type[_Loader]) -> list[YamlDocument]:
         raise ValueError(f"the file is larger than {MAX_BYTES // 2**20} MiB")
     text = _join_surrogates(_decode(data))
     _check_shape(text)
-    with _without_collections():
+    with _gc_paused():
         roots, constructor = list(yaml.compose_all(text, loader)), loader("")
         for root in roots:
             _refuse_repeated_keys(root)
@@ -145,8 +146,8 @@ def _parse(data: bytes, loader: type[_Loader]) -> list[YamlDocument]:
 
 
 @contextmanager
-def _without_collections() -> Iterator[None]:
-    """A large file makes a million objects and no garbage, and the collector would walk them again and again."""
+def _gc_paused() -> Iterator[None]:
+    """Pause the garbage collector, which would repeatedly scan the million live objects that a large file makes."""
     was_on = gc.isenabled()
     gc.disable()
     try:
@@ -168,21 +169,21 @@ def _decode(data: bytes) -> str:
 
 
 def _join_surrogates(text: str) -> str:
-    """JSON escapes an emoji as two halves, which YAML refuses."""
+    """Join the two escapes that JSON uses for a character such as an emoji, because YAML rejects them."""
     if not text.lstrip().startswith(("[", "{")):
         return text
     return _ESCAPE.sub(lambda found: json.loads(f'"{found[0]}"') if found[1] else found[0], text)
 
 
 def _check_shape(text: str) -> None:
-    """Counts values as they would be with aliases expanded, without expanding them."""
+    """Raise if the document nests too deeply, or would be too large with its aliases expanded."""
     values = 0
     open_collections: list[tuple[str | None, int]] = []
     sizes: dict[str | None, int] = {}
     for event in yaml.parse(text, _Loader):
         if isinstance(event, yaml.CollectionStartEvent):
             open_collections.append((event.anchor, values))
-            sizes[event.anchor] = MAX_VALUES  # an alias inside its own anchor never ends
+            sizes[event.anchor] = MAX_VALUES  # An alias inside its own anchor would expand for ever.
             values += 1
         elif isinstance(event, yaml.CollectionEndEvent):
             anchor, before = open_collections.pop()

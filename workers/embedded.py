@@ -1,4 +1,4 @@
-"""A local Temporal for a first try, where the commands look by default."""
+"""Runs a local Temporal server for trying Drover out, at the address that the commands use by default."""
 
 import asyncio
 from collections.abc import AsyncIterator
@@ -21,12 +21,12 @@ log = structlog.get_logger()
 
 @asynccontextmanager
 async def embedded_temporal(config: ClientConnectConfig, cluster: str) -> AsyncIterator[ClientConnectConfig]:
-    """If the server dies, the body is stopped and the cause is raised."""
+    """Run the server. If it dies, cancel the body of the `with` block and raise the cause."""
     port = _port_of(config)
     _require_free(port, port + UI_PORT_OFFSET)
     if needs_download(TEMPORAL):
         log.info("fetching Temporal from conda-forge; this happens once")
-    # One state for each cluster, so that an operation begun on one never goes on against another.
+    # Each cluster has its own state, so that an operation begun on one cluster never continues against another.
     state = user_state_path("gpu-drover") / f"temporal-{sha256(cluster.encode()).hexdigest()[:12]}"
     async with running_temporal(state, port, port + UI_PORT_OFFSET) as server, while_alive(server.process):
         log.info("embedded Temporal ready", address=server.address, ui=server.ui_url, state=str(state))
@@ -73,7 +73,7 @@ async def while_alive(server: ChildProcess) -> AsyncIterator[None]:
     try:
         yield
     except asyncio.CancelledError:
-        if watcher.done():  # the SDK's worker may have cancelled the body too, for the same reason
+        if watcher.done():  # The SDK's worker may have cancelled the body too, for the same reason.
             body.uncancel()
             raise server.exit_error() from None
         raise

@@ -14,7 +14,7 @@ PageHandler = Callable[[], Awaitable[web.Response]]
 
 @dataclass
 class HttpListener:
-    pages: dict[str, PageHandler] = field(default_factory=dict)  # by path; one may be added at any time
+    pages: dict[str, PageHandler] = field(default_factory=dict)  # Keyed by path. A page may be added at any time.
     port: int | None = None
 
     async def handle(self, request: web.Request) -> web.Response:

@@ -1,4 +1,4 @@
-"""The process that a DaemonSet runs on each node. It knows no Temporal and no cloud, and only has tokens reviewed."""
+"""The agent that a DaemonSet runs on each node. It never calls Temporal or a cloud, only the TokenReview API."""
 
 import asyncio
 from collections.abc import AsyncIterator
@@ -26,7 +26,7 @@ from drover.model.settings.health import AgentSettings
 from drover.settings import Settings
 from workers.process import cannot_listen_error, on_stop_signal
 
-_LOOK_SECONDS = 2  # a check that reads the log first leaves nothing to wake us
+_POLL_SECONDS = 2  # If a check reads the kernel log first, nothing is left in it to wake the follower.
 log = structlog.get_logger()
 
 
@@ -44,11 +44,11 @@ async def _authenticator(settings: Settings) -> AsyncIterator[Authenticator]:
         yield TokenReviewAuthenticator(TokenReviews(client).review, settings.namespace)
 
 
-def _nudger(own: AgentSettings, node: str) -> FaultNotifier | None:
+def _fault_notifier(own: AgentSettings, node: str) -> FaultNotifier | None:
     if not own.report_to:
         return None
     if not (token_file := own.identity_file or own.token_file):
-        cause = "The agent has `agent.report_to`, but no token by which the server would know it."
+        cause = "The agent has `agent.report_to`, but no token with which to authenticate to that server."
         raise DroverError(Code.BAD_SETTINGS, cause, "Set `agent.identity_file`.")
     return FaultNotifier(own.report_to, node, partial(asyncio.to_thread, read_token, token_file))
 
@@ -61,22 +61,22 @@ async def serve(settings: Settings, node: str) -> None:
 
 async def _serve(settings: Settings, node: str, authenticator: Authenticator) -> None:
     own, stopping = settings.agent, asyncio.Event()
-    nudger = _nudger(own, node)
+    notifier = _fault_notifier(own, node)
     structlog.contextvars.bind_contextvars(node=node)
     host = Host(own.root, settings.health.thresholds_for(""))
     follower = kernel_log_follower(host)
     follower.cursor_file = own.state_dir / "kernel-log-cursor.json" if own.state_dir else None
     machine = LocalMachine(host)
     inventory = GpuInventory(own.state_dir / "gpus.json" if own.state_dir else None, machine.boot_id())
-    agent = Agent(node, machine, ConfiguredCommands(own, partial(_forget, follower)), inventory)
+    agent = Agent(node, machine, ConfiguredCommands(own, partial(_clear_faults, follower)), inventory)
 
-    async def the_agent(_: web.Request) -> Agent:
+    async def get_agent(_: web.Request) -> Agent:
         return agent
 
-    runner = web.AppRunner(agent_app(the_agent, authenticator), access_log=None, shutdown_timeout=1)
+    runner = web.AppRunner(agent_app(get_agent, authenticator), access_log=None, shutdown_timeout=1)
     await runner.setup()
     on_stop_signal(stopping.set)
-    duties = [agent.discover_gpus(), _follow(follower, host, nudger), *([nudger.run()] if nudger else [])]
+    duties = [agent.discover_gpus(), _follow(follower, host, notifier), *([notifier.run()] if notifier else [])]
     tasks = list(map(asyncio.create_task, duties))
     try:
         await web.TCPSite(runner, own.listen, own.port).start()
@@ -90,31 +90,31 @@ async def _serve(settings: Settings, node: str, authenticator: Authenticator) ->
         await runner.cleanup()
 
 
-async def _follow(follower: KernelLogFollower, host: Host, nudger: FaultNotifier | None) -> None:
-    """Each fault is logged the moment that it is, and once. The server also hears of those from before a restart."""
-    told: set[tuple[str, str, int | None]] = set()
+async def _follow(follower: KernelLogFollower, host: Host, notifier: FaultNotifier | None) -> None:
+    """Log each new fault once, as it appears. Notify the server of new faults, and of those from before a restart."""
+    reported: set[tuple[str, str, int | None]] = set()
     loop, arrived = asyncio.get_running_loop(), asyncio.Event()
     try:
-        with suppress(PermissionError):  # a plain file cannot be waited on
+        with suppress(PermissionError):  # A regular file cannot be waited on.
             loop.add_reader(follower.fileno(), arrived.set)
         while True:
             arrived.clear()
             for fault in follower.take_new_faults():
                 log.warning("GPU fault", fault=fault.name, pci=fault.pci, gpu=fault.uuid, sequence=fault.sequence)
             faults = follower.events().faults
-            # A harmless Xid that a job repeats all day is worth one check: the workers' tables may differ from ours.
-            news = {(it.pci, it.name, it.sequence if remedy_for_fault(it, host.limits) else None) for it in faults}
-            if nudger and news - told:
-                nudger.notify()
-            told = news
+            # A harmless Xid that a job repeats all day is reported once, as the workers' tables may differ from ours.
+            current = {(f.pci, f.name, f.sequence if remedy_for_fault(f, host.limits) else None) for f in faults}
+            if notifier and current - reported:
+                notifier.notify()
+            reported = current
             with suppress(TimeoutError):
-                await asyncio.wait_for(arrived.wait(), _LOOK_SECONDS)
+                await asyncio.wait_for(arrived.wait(), _POLL_SECONDS)
     except Unreadable as why:
         with suppress(Unreadable):
             loop.remove_reader(follower.fileno())
-        log.warning("the kernel log is not followed, and its checks are unknown", cause=str(why))
+        log.warning("the kernel log cannot be read, so its checks report unknown", cause=str(why))
 
 
-def _forget(follower: KernelLogFollower, gpu: str) -> None:
+def _clear_faults(follower: KernelLogFollower, gpu: str) -> None:
     with suppress(Unreadable):
         follower.clear_after_reset(gpu)

@@ -1,4 +1,4 @@
-"""Whether a worker should be restarted, and whether it can take work now."""
+"""A worker's liveness and readiness probes."""
 
 import structlog
 from aiohttp import web
@@ -22,12 +22,12 @@ class Probes:
         return {"/healthz": self._alive, "/readyz": self._ready}
 
     async def _alive(self) -> web.Response:
-        """An outage is no reason to restart, unless a renewed certificate waits on disk: the SDK reads one once."""
+        """Stay healthy in an outage, unless a renewed certificate is on disk, which only a restart would load."""
         if self.serving and config_if_changed(self._config):
             try:
                 await read_namespace_id(self.serving[1])
             except DroverError as error:
-                return _unwell("a restart would load Temporal's new credentials", error)
+                return _unavailable("a restart would load Temporal's new credentials", error)
         return web.Response(text="ok")
 
     async def _ready(self) -> web.Response:
@@ -38,11 +38,11 @@ class Probes:
             cache.require_current()
             await read_namespace_id(client)
         except DroverError as error:
-            return _unwell("not ready", error)
+            return _unavailable("not ready", error)
         return web.Response(text="ok")
 
 
-def _unwell(event: str, error: DroverError) -> web.Response:
-    """Anyone may ask, so the addresses stay in the log."""
+def _unavailable(event: str, error: DroverError) -> web.Response:
+    """Log the cause and return only its code, because anyone can call a probe and the cause names addresses."""
     log.warning(event, cause=error.cause, way_out=error.way_out)
     return web.json_response({"code": error.code}, status=503)

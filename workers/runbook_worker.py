@@ -1,4 +1,4 @@
-"""The process that runs the runbooks. Any number may serve one task queue."""
+"""The Temporal worker, which runs the runbooks and the background loops. Any number may serve one task queue."""
 
 import asyncio
 import inspect
@@ -112,7 +112,7 @@ WORKFLOWS = [
     *(CheckNode, HealthSweep, AlertRouter, Notify),
     # The whole cluster
     Recover,
-    # Reads, for whoever has no credentials of their own
+    # Read-only queries, for callers that have no credentials of their own
     *(FindNodes, Diagnose, ReadCatalog, ReadAccounts),
 ]
 ACTIVITY_CLASSES = (
@@ -127,23 +127,23 @@ ACTIVITY_CLASSES = (
     *(AutoscaleActivities, ProvisionActivities),
     # Health, alerts and messages
     *(HealthCheckActivities, ReadinessGateActivities, AlertActivities, RemediationActivities, NotificationActivities),
-    # What was lost or deleted
+    # Recovery of lost or deleted state
     *(RecoveryActivities, RestoreGroupActivities),
     # Reads
     *(DoctorActivities, CloudViewActivities),
 )
-# No module of ours keeps state, so none needs importing anew for each workflow run.
+# None of Drover's modules keeps state, so the sandbox need not import them again for each workflow run.
 WORKFLOW_RUNNER = SandboxedWorkflowRunner(
     SandboxRestrictions.default.with_passthrough_modules("activities", "drover", "workflows", "pydantic_core")
 )
 INTERCEPTORS = (ActivityInterceptor(), OperationMetricsInterceptor())
-_BUILD_ID = version("gpu-drover")  # without one, the SDK hashes every loaded module at each start
-_DECISIONS_AT_ONCE = 16  # workflow tasks, each with at most one local activity
+_BUILD_ID = version("gpu-drover")  # Without a build id, the SDK hashes every loaded module at each start.
+_WORKFLOW_TASK_SLOTS = 16  # Each workflow task runs at most one local activity.
 log = structlog.get_logger()
 
 
 async def serve(settings: Settings, *, embedded: bool) -> None:
-    """Until SIGINT or SIGTERM. Steps under way go to another worker at once."""
+    """Run until SIGINT or SIGTERM. Activities in progress then move to another worker at once."""
     task = asyncio.current_task()
     assert task
     on_stop_signal(task.cancel)
@@ -170,14 +170,14 @@ async def _serve(settings: Settings, embedded: bool) -> None:
         agents = await stack.enter_async_context(AgentClient(kube, settings))
         liveness = await join_namespace(client, kube, settings)
         clouds = CloudAccounts(settings, measure_calls)
-        while True:  # every step and loop of a namespace ends with it, and begins again on the new one
+        while True:  # When the Temporal namespace is lost, every activity and loop restarts on the new one.
             deps = Dependencies(settings, cache, liveness, agents, client, clouds, _own_pod())
             await _serve_namespace(deps, listener, probes)
             liveness = await rejoin_namespace(client, kube, settings)
 
 
 async def _serve_namespace(deps: Dependencies, listener: HttpListener, probes: Probes) -> None:
-    """Returns when Temporal no longer has the namespace."""
+    """Run the worker and its loops until the Temporal namespace is lost."""
     settings, cache, client, kube = deps.settings, deps.cache, deps.temporal, deps.cache.client
     async with AsyncExitStack() as stack:
         stack.callback(asyncio.create_task(keep_answering_roll_calls(deps)).cancel)
@@ -215,8 +215,8 @@ def _worker(client: Client, deps: Dependencies) -> Worker:
         workflow_runner=WORKFLOW_RUNNER,
         interceptors=[*INTERCEPTORS, ExplainRefusalInterceptor(deps)],
         tuner=WorkerTuner.create_composite(
-            workflow_supplier=FixedSizeSlotSupplier(_DECISIONS_AT_ONCE),
-            local_activity_supplier=FixedSizeSlotSupplier(_DECISIONS_AT_ONCE),
+            workflow_supplier=FixedSizeSlotSupplier(_WORKFLOW_TASK_SLOTS),
+            local_activity_supplier=FixedSizeSlotSupplier(_WORKFLOW_TASK_SLOTS),
             activity_supplier=ActivitySlotSupplier(deps.cache.client),
             nexus_supplier=FixedSizeSlotSupplier(1),
         ),

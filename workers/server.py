@@ -1,6 +1,6 @@
-"""The process that serves HTTP. It keeps nothing, so any number may run.
+"""The HTTP server for alerts, the console and the API. It is stateless, so any number of replicas may run.
 
-It takes alerts with no cluster in reach, but for the agents' reports, whose tokens the API server must verify.
+It accepts alerts while the cluster is unreachable, except the agents' reports, whose tokens the API server verifies.
 """
 
 import socket
@@ -27,7 +27,7 @@ from workers.web.alert_routes import alert_routes
 from workers.web.dependencies import REQUEST_TIMEOUT_SECONDS, WebDependencies
 from workers.web.site import add_site
 
-_BACKLOG = 4096  # a whole fleet may connect at once
+_BACKLOG = 4096  # A whole fleet may connect at once.
 log = structlog.get_logger()
 
 
@@ -48,7 +48,7 @@ def create_app(settings: Settings, temporal: TemporalConnection, cluster: Cluste
     async def ready() -> Response:
         try:
             await temporal.check()
-        except DroverError as error:  # anyone may ask, so the address stays in the log
+        except DroverError as error:  # Anyone can call a probe, so the address goes only to the log.
             log.warning("not ready", cause=error.cause, way_out=error.way_out)
             return JSONResponse({"code": error.code}, 503)
         return PlainTextResponse("ok")
@@ -58,32 +58,32 @@ def create_app(settings: Settings, temporal: TemporalConnection, cluster: Cluste
 
 
 async def serve(settings: Settings) -> None:
-    """Until SIGINT or SIGTERM. Requests under way get their answers."""
+    """Serve until SIGINT or SIGTERM, and then finish the requests in progress."""
     if len(read_alert_token(settings.server.token_file)) < MIN_TOKEN_LENGTH:
         log.warning(f"the token has fewer than {MIN_TOKEN_LENGTH} characters, and could be guessed")
-    cluster, is_open = ClusterWatch(settings), settings.server.sign_in.is_configured
-    if not is_open:
+    cluster, has_sign_in = ClusterWatch(settings), settings.server.sign_in.is_configured
+    if not has_sign_in:
         log.info("the console and the API let nobody in, until `server.sign_in` is set")
     config = uvicorn.Config(
         create_app(settings, TemporalConnection(settings), cluster),
-        http="h11",  # it bounds the size of headers
+        http="h11",  # This implementation limits the size of headers.
         ws="none",
         lifespan="off",
         log_config=None,
         log_level="warning",
-        access_log=False,  # a sender may put a secret in its URL
+        access_log=False,  # A sender may put a secret in its URL.
         server_header=False,
         proxy_headers=False,
         backlog=_BACKLOG,
-        timeout_keep_alive=75,  # longer than a load balancer's, which would else send into a closed connection
-        timeout_graceful_shutdown=REQUEST_TIMEOUT_SECONDS + 2,  # the longest that a request waits
+        timeout_keep_alive=75,  # This outlasts a load balancer's, which would otherwise use a closed connection.
+        timeout_graceful_shutdown=REQUEST_TIMEOUT_SECONDS + 2,  # No request waits longer than this.
     )
     with _listening(settings.server) as listener:
         server = _Server(config)
         on_stop_signal(lambda: setattr(server, "should_exit", True))
         address, port = listener.getsockname()[:2]
         log.info("server ready", listen=address, port=port, task_queue=settings.task_queue)
-        async with cluster.running(watches=is_open):
+        async with cluster.running(watches=has_sign_in):
             await server.serve([listener])
     log.info("server stopped")
 
@@ -91,7 +91,7 @@ async def serve(settings: Settings) -> None:
 class _Server(uvicorn.Server):
     @contextmanager
     def capture_signals(self) -> Iterator[None]:
-        """Uvicorn's own handler raises the signal again, which makes a clean stop look like a kill."""
+        """Skip uvicorn's own handler, which raises the signal again and makes a clean stop look like a kill."""
         yield
 
 

@@ -1,4 +1,4 @@
-"""A worker's `/metrics`. A scrape asks no server: it reads the watch cache, and what a loop has last fetched."""
+"""A worker's `/metrics`. A scrape calls no server: it reads the watch cache and what a background loop last fetched."""
 
 import asyncio
 import time
@@ -26,9 +26,9 @@ from drover.model.common.errors import DroverError
 from drover.model.common.temporal_names import INTERNAL_WORKFLOWS, STATUS_QUERY
 
 Answer = TypeVar("Answer")
-_PATIENCE = timedelta(seconds=10)
+_TIMEOUT = timedelta(seconds=10)
 _FIRST_FETCH_SECONDS = 3
-_REST_FOR_WORK = 10  # however often it is scraped, a worker spends at most a tenth of its time on gauges
+_CACHE_FACTOR = 10  # However often it is scraped, a worker spends at most a tenth of its time on gauges.
 log = structlog.get_logger()
 
 
@@ -41,8 +41,8 @@ class _Limits:
 class WorkerMetrics:
     def __init__(self, deps: Dependencies, workflows: Iterable[type]) -> None:
         self._deps = deps
-        self._types = sorted({each.__name__ for each in workflows} - set(INTERNAL_WORKFLOWS))
-        # Each is None while it cannot be read. Its gauges are then left out, so that another worker's count.
+        self._types = sorted({workflow.__name__ for workflow in workflows} - set(INTERNAL_WORKFLOWS))
+        # Each is None while it cannot be read. Its gauges are then left out, so that another worker's values are used.
         self._limits: _Limits | None = None
         self._running: list[OperationView] | None = None
         self._router: RouterStatus | None = None
@@ -51,12 +51,12 @@ class WorkerMetrics:
         operations.init_operation_metrics(self._types)
 
     async def page(self) -> web.Response:
-        if not self._fetched.is_set():  # else a worker that has just started would seem cut off
+        if not self._fetched.is_set():  # Without this wait, a worker that has just started would seem disconnected.
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._fetched.wait(), _FIRST_FETCH_SECONDS)
         if (began := time.monotonic()) >= self._good_until:
-            self._gauges = render_metrics([*self._of_cluster(), *self._of_temporal()])
-            self._good_until = began + (time.monotonic() - began) * _REST_FOR_WORK
+            self._gauges = render_metrics([*self._cluster_gauges(), *self._temporal_gauges()])
+            self._good_until = began + (time.monotonic() - began) * _CACHE_FACTOR
         body = self._gauges + render_metrics(WORKER_REGISTRY.collect())
         return web.Response(body=body, headers={"Content-Type": CONTENT_TYPE})
 
@@ -68,7 +68,7 @@ class WorkerMetrics:
             self._fetched.set()
             await asyncio.sleep(self._deps.settings.cleanup_interval.total_seconds())
 
-    def _of_cluster(self) -> Iterator[Metric]:
+    def _cluster_gauges(self) -> Iterator[Metric]:
         deps, limits = self._deps, self._limits
         try:
             deps.cache.require_current()
@@ -79,14 +79,14 @@ class WorkerMetrics:
             yield from fleet_gauges(deps.fleet, deps.settings.budget, limits.budgets, datetime.now(UTC))
             yield unlabelled_gauge("halted", "1 while Drover is halted.", limits.halted)
 
-    def _of_temporal(self) -> Iterator[Metric]:
+    def _temporal_gauges(self) -> Iterator[Metric]:
         running, router = self._running, self._router
         yield unlabelled_gauge("temporal_up", "1 while this worker reaches Temporal.", running is not None)
         if running is None:
             return
-        by_type = dict.fromkeys(self._types, 0) | Counter(each.type for each in running)
+        by_type = dict.fromkeys(self._types, 0) | Counter(operation.type for operation in running)
         yield gauge("operations_running", "Operations that are open, waiting ones included.", "type", by_type)
-        awaiting = [each.started_at.timestamp() for each in running if each.awaits_approval]
+        awaiting = [operation.started_at.timestamp() for operation in running if operation.awaits_approval]
         yield unlabelled_gauge("approvals_waiting", "Operations that wait for approval.", len(awaiting))
         if awaiting:
             yield unlabelled_gauge("oldest_approval_timestamp_seconds", "When the oldest began.", min(awaiting))
@@ -104,13 +104,13 @@ class WorkerMetrics:
 
     async def _read_router(self) -> RouterStatus:
         handle = self._deps.temporal.get_workflow_handle(self._deps.router.id)
-        status: RouterStatus = await handle.query(STATUS_QUERY, result_type=RouterStatus, rpc_timeout=_PATIENCE)
+        status: RouterStatus = await handle.query(STATUS_QUERY, result_type=RouterStatus, rpc_timeout=_TIMEOUT)
         return status
 
 
 async def _or_none(read: Callable[[], Awaitable[Answer]]) -> Answer | None:
     try:
-        async with asyncio.timeout(_PATIENCE.total_seconds()):
+        async with asyncio.timeout(_TIMEOUT.total_seconds()):
             return await read()
     except (DroverError, RPCError, TimeoutError) as error:
         log.warning("some metrics are left out", cause=str(error) or "no answer in time")

@@ -1,1 +1,2 @@
-"""The modules for recovering from lost state."""
+"""The activities that recover from lost state.
+Start with `takeover.py` for a lost Temporal namespace, or `restore_group.py` for a deleted NodeGroup."""

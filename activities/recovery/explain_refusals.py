@@ -1,4 +1,4 @@
-"""Makes a refusal name its real cause, where that is a lost Temporal namespace or a deleted part of Drover."""
+"""Rewrites an error to name its real cause, where that is a lost Temporal namespace or a deleted part of Drover."""
 
 import asyncio
 import time
@@ -25,17 +25,17 @@ async def first_foreign_operation(deps: Dependencies, operations: Iterable[Opera
 
 
 async def require_own_operations(deps: Dependencies, code: Code, what: str, *operations: Operation | None) -> None:
-    """`what` is the start of a sentence that the operation completes."""
+    """Raise if an operation is another Temporal namespace's. The message starts with `what`, then names it."""
     if foreign := await first_foreign_operation(deps, operations):
         raise lost_namespace_error(code, f"{what} {foreign}", foreign.temporal)
 
 
 async def require_own_group(deps: Dependencies, group: Group) -> None:
-    await require_own_operations(deps, Code.GROUP_BUSY, f"Group {group.name} is held by", *_holding(group))
+    await require_own_operations(deps, Code.GROUP_BUSY, f"Group {group.name} is held by", *_operations_holding(group))
 
 
 async def require_live_namespace(deps: Dependencies, operation: Operation, node: str, deadline: datetime) -> None:
-    """An operation of another Drover that is running will end. One of a lost namespace never does."""
+    """Raise if the operation's Temporal namespace is lost. Only an operation of a running Drover will ever end."""
     if await deps.liveness.owns(operation):
         return
     with suppress(TimeoutError):
@@ -49,17 +49,17 @@ async def explain_refusal(deps: Dependencies, error: DroverError) -> DroverError
     if error.code not in _BUSY:
         return await explain_if_not_installed(deps.cache.client, deps.settings.namespace, error)
     recalls = [node.record.recall.operation for node in deps.fleet.nodes if node.record.recall]
-    holding = [operation for group in deps.fleet.groups for operation in _holding(group)]
+    holding = [operation for group in deps.fleet.groups for operation in _operations_holding(group)]
     operations = (*operations_with_marks(deps.fleet), *recalls, *holding)
-    words = {word.strip(".,:`()") for word in str(error).split()}
+    mentioned = {word.strip(".,:`()") for word in str(error).split()}
     with suppress(DroverError):
-        foreign = await first_foreign_operation(deps, (named for named in operations if named.workflow_id in words))
+        foreign = await first_foreign_operation(deps, (op for op in operations if op.workflow_id in mentioned))
         if foreign and foreign.temporal not in error.cause:
             return lost_namespace_error(error.code, f"{error.cause} That is {foreign}", foreign.temporal)
     return error
 
 
-def _holding(group: Group) -> list[Operation]:
+def _operations_holding(group: Group) -> list[Operation]:
     status = group.status
-    turn = status.sizing.operation if status.sizing and not status.sizing.abandoned else None
-    return [operation for operation in (turn, status.rollout_operation, status.phase_owner) if operation]
+    resizing = status.sizing.operation if status.sizing and not status.sizing.abandoned else None
+    return [operation for operation in (resizing, status.rollout_operation, status.phase_owner) if operation]

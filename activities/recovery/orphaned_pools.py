@@ -14,7 +14,7 @@ from drover.model.owners.kinds import OwnerTable
 
 
 def has_recorded_state(group: Group | None) -> bool:
-    """An object that kubectl or a GitOps tool has made again knows nothing of its pools."""
+    """Whether the group has a status. A NodeGroup that kubectl or a GitOps tool has recreated has none."""
     return bool(group and not group.deleted and (group.status.applied or group.unreadable))
 
 
@@ -23,7 +23,7 @@ def pools_in_status(status: GroupStatus) -> list[PoolSpec]:
 
 
 async def orphaned_pools(clouds: CloudAccounts, groups: Collection[Group], wanted: Iterable[PoolSpec]) -> list[Pool]:
-    """Those that the cloud still has. None, if another group has since adopted one of them."""
+    """Return the pools that the cloud still has, or none at all if another group has since adopted one of them."""
     in_use = {(pool.account, pool.name) for group in groups for pool in group.pools}
     found = []
     for spec in wanted:

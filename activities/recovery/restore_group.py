@@ -1,4 +1,4 @@
-"""Lets a manifest take back the pools of its group, after someone deleted the NodeGroup."""
+"""Lets `apply` restore a group from its existing pools, after someone has deleted its NodeGroup."""
 
 from copy import copy
 
@@ -24,21 +24,21 @@ from drover.plan.recovery.restore_group import pools_by_label, spec_matching_poo
 class RestoreGroupActivities(Activities):
     @activity.defn(name="take_back_group")
     async def take_back_group(self, proposal: PlanGroupInput) -> None:
-        """Records the group as it was. It sends nothing to the cloud."""
+        """Recreate the NodeGroup and its child groups as they were. Nothing is changed in the cloud."""
         deps, name = self._deps, proposal.target.group.name
         with limit_retries(after=deps.settings.give_up_after):
             await deps.groups.refresh()
             copies = await deps.groups.copies.all()
-            for part, kept in copies.items():
-                is_lost_part = kept.applied and kept.applied.part_of == name and not _is_recorded(deps, part)
-                if is_lost_part and await _has_remains(deps, part, kept):
-                    await _record(deps, proposal.target, part, kept)
+            for child, saved in copies.items():
+                is_lost_child = saved.applied and saved.applied.part_of == name and not _is_recorded(deps, child)
+                if is_lost_child and await _has_remains(deps, child, saved):
+                    await _restore(deps, proposal.target, child, saved)
             if not _is_recorded(deps, name) and (status := await _earlier_status(deps, name, proposal.spec, copies)):
-                await _record(deps, proposal.target, name, status)
+                await _restore(deps, proposal.target, name, status)
 
 
 async def plan_manifest(deps: Dependencies, proposal: PlanGroupInput) -> GroupPlan:
-    """Where there is something to take back, the plan is the one for the group as it was."""
+    """Plan an apply. If a deleted group can be restored, plan against the group as it was."""
     name, spec = proposal.target.group.name, proposal.spec
     plan = await plan_with_defaults(deps, proposal)
     if spec.kind is not GroupKind.CUSTOMER or spec.node_selector or _is_recorded(deps, name):
@@ -69,32 +69,32 @@ def _is_recorded(deps: Dependencies, name: str) -> bool:
 async def _earlier_status(
     deps: Dependencies, name: str, spec: GroupSpec, copies: dict[str, GroupStatus]
 ) -> GroupStatus | None:
-    kept = copies.get(name)
-    if kept and spec.gpu_pool:
+    saved = copies.get(name)
+    if saved and spec.gpu_pool:
         specs = [*(group.spec for group in deps.fleet.groups), *(status.applied for status in copies.values())]
-        return kept if kept.menu and any(part and part.part_of == name for part in specs) else None
-    if kept and _is_for(kept, spec) and await _has_remains(deps, name, kept):
-        return kept
+        return saved if saved.menu and any(child and child.part_of == name for child in specs) else None
+    if saved and _copy_applies_to(saved, spec) and await _has_remains(deps, name, saved):
+        return saved
     return None if spec.adopt or spec.gpu_pool else await _read_from_the_cloud(deps, name, spec)
 
 
-def _is_for(kept: GroupStatus, spec: GroupSpec) -> bool:
-    """A pool that is only adopted again needs nothing from the copy, unless it was hibernated or being replaced."""
-    pools = pools_in_status(kept)
-    if not pools or spec.account not in ("", pools[0].account) or spec.provider not in (None, kept.provider):
+def _copy_applies_to(saved: GroupStatus, spec: GroupSpec) -> bool:
+    """Whether the manifest needs the copy. An adopted pool does only if it was hibernated or being replaced."""
+    pools = pools_in_status(saved)
+    if not pools or spec.account not in ("", pools[0].account) or spec.provider not in (None, saved.provider):
         return False
     if spec.adopt:
-        return any(pool.spec.adopt == spec.adopt for pool in pools) and bool(kept.hibernation or kept.other_pools)
+        return any(pool.spec.adopt == spec.adopt for pool in pools) and bool(saved.hibernation or saved.other_pools)
     return any(not pool.spec.adopt for pool in pools)
 
 
-async def _has_remains(deps: Dependencies, name: str, kept: GroupStatus) -> bool:
-    """On a cloud without pools, all that is left of a hibernated group is its jobs."""
+async def _has_remains(deps: Dependencies, name: str, saved: GroupStatus) -> bool:
+    """Whether the group has left pools behind or, on a cloud without pools, hibernated jobs."""
     groups = list(deps.fleet.groups)
-    if await orphaned_pools(deps.clouds, groups, pools_in_status(kept)):
+    if await orphaned_pools(deps.clouds, groups, pools_in_status(saved)):
         return True
-    account = deps.clouds.accounts.get(kept.pool.account) if kept.pool else None
-    if not (account and kept.hibernation) or await account.has_pools():
+    account = deps.clouds.accounts.get(saved.pool.account) if saved.pool else None
+    if not (account and saved.hibernation) or await account.has_pools():
         return False
     return bool(await _jobs_waiting_for(deps, name))
 
@@ -105,25 +105,26 @@ async def _jobs_waiting_for(deps: Dependencies, group: str) -> list[Switch]:
 
 
 async def _read_from_the_cloud(deps: Dependencies, name: str, spec: GroupSpec) -> GroupStatus | None:
-    """With no copy, the pools are the one of the group's name and those that its nodes' labels name."""
+    """Rebuild the status without a copy, from the pool of the group's name and the pools in its nodes' labels."""
     labelled = pools_by_label(deps.fleet.nodes).get(name, set())
-    homes: list[PoolRecord] = []
+    records: list[PoolRecord] = []
     for pool_name in sorted({name, *labelled}):
         draft = await _draft(deps, name, spec, pool_name)
         if not draft.pool:
             return None
         if pool_name not in labelled and not await deps.clouds.choose_account(draft.pool.account).has_pools():
-            continue  # its machines have no labels, so only their Nodes show who made them
+            continue  # This cloud's machines have no labels, so only their Nodes show who created them.
         for pool in await orphaned_pools(deps.clouds, list(deps.fleet.groups), [draft.pool]):
             built = spec_matching_pool(spec, draft.pool, pool)
             wanted = (draft if built is spec else await _draft(deps, name, built, pool_name)).pool or draft.pool
             wanted.zones = pool.zones or wanted.zones
             wanted.labels |= {marks.CLOUD_POOL: pool_name} if pool_name != name else {}
-            homes.append(PoolRecord(pool=wanted, applied=built, node_selector=draft.node_selector, taints=pool.taints))
-    if not homes:
+            selector = draft.node_selector
+            records.append(PoolRecord(pool=wanted, applied=built, node_selector=selector, taints=pool.taints))
+    if not records:
         return None
-    # The group buys in a pool that suits the manifest, and in a later one rather than its first.
-    own, *others = sorted(homes, key=lambda home: (home.applied != spec, home.pool.name == name))
+    # New nodes go to a pool that matches the manifest, and to a later pool in preference to the group's first.
+    own, *others = sorted(records, key=lambda record: (record.applied != spec, record.pool.name == name))
     status = GroupStatus(applied=own.applied, complete=True, provider=draft.provider, pool=own.pool, other_pools=others)
     status.node_selector, status.taints, status.price_note = own.node_selector, own.taints, draft.price_note
     status.replacement = RolloutRecord() if others else None
@@ -139,7 +140,7 @@ async def _draft(deps: Dependencies, name: str, spec: GroupSpec, pool_name: str)
     return draft
 
 
-async def _record(deps: Dependencies, target: GroupTarget, name: str, status: GroupStatus) -> None:
+async def _restore(deps: Dependencies, target: GroupTarget, name: str, status: GroupStatus) -> None:
     assert status.applied
     status.add_entry(target.history_entry("taken-back", "taken-back", "Its NodeGroup had been deleted", now()))
     if (known := await deps.groups.find(name)) and known.deleted:
@@ -154,7 +155,7 @@ async def _record(deps: Dependencies, target: GroupTarget, name: str, status: Gr
         await deps.groups.edit(GroupRef(name=name), restore, status.applied)
 
 
-class _SupposedGroups(GroupStore):
+class _StoreWithGroup(GroupStore):
     def __init__(self, deps: Dependencies, group: Group) -> None:
         super().__init__(deps.cache)
         self._group = group
@@ -164,21 +165,21 @@ class _SupposedGroups(GroupStore):
 
 
 def _deps_with_group(deps: Dependencies, group: Group) -> Dependencies:
-    """For a plan only: the same deps, in a cluster that has this group."""
-    supposed = copy(deps)
-    supposed.fleet, supposed.groups = deps.fleet.with_group(group), _SupposedGroups(deps, group)
-    return supposed
+    """Return a copy of the dependencies, for planning only, in which the cluster has this group."""
+    copied = copy(deps)
+    copied.fleet, copied.groups = deps.fleet.with_group(group), _StoreWithGroup(deps, group)
+    return copied
 
 
 async def reconcile_group_copies(deps: Dependencies) -> None:
-    """Catches up with the groups of an earlier release, and drops a copy once nothing is left of its group."""
+    """Save missing or stale copies, as after an upgrade, and remove a copy once nothing is left of its group."""
     deps.cache.require_current()
     await deps.groups.refresh()
     copies = await deps.groups.copies.all()
     for group in list(deps.fleet.groups):
         if not group.unreadable and status_to_copy(group.status) != copies.get(group.name):
             await deps.groups.copies.save(group)
-    wholes = {status.applied.part_of for status in copies.values() if status.applied}
-    for name, kept in copies.items():
-        if not (_is_recorded(deps, name) or name in wholes or await _has_remains(deps, name, kept)):
+    parents = {status.applied.part_of for status in copies.values() if status.applied}
+    for name, saved in copies.items():
+        if not (_is_recorded(deps, name) or name in parents or await _has_remains(deps, name, saved)):
             await deps.groups.copies.remove(name)

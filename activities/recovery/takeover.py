@@ -16,27 +16,27 @@ from drover.model.jobs.moves import JobMovePhase
 from drover.model.recovery.payloads import CleanUpWaitInput, FoundMark, OtherNamespace, RecoverRequest, RecoverResult
 from drover.plan.recovery.takeover import describe_recovery, takeover_warnings, unsettled_marks
 
-_LOOK_SECONDS = 1.0
-_SPEAK_AFTER_SECONDS = 5.0
-_LINES = 10
+_POLL_SECONDS = 1.0
+_REPORT_AFTER_SECONDS = 5.0
+_MAX_MARKS_REPORTED = 10
 
 
 class RecoveryActivities(Activities):
     @activity.defn(name="plan_recovery")
     async def plan_recovery(self, request: RecoverRequest) -> RecoverResult:
-        """Changes nothing but the roll call, unless it is no dry run: then it first creates what was deleted."""
+        """Find other namespaces' marks and hold a roll call. Outside a dry run, first reinstall deleted objects."""
         deps, client = self._deps, self._deps.cache.client
         await deps.liveness.require_same_namespace()
         with limit_retries(after=deps.settings.give_up_after):
             created = await missing_objects(client, deps.settings.namespace)
             if created:
                 await install_missing_objects(client, deps.settings.namespace, dry_run=request.dry_run)
-            found = await self._others_marks()
+            found = await self._foreign_marks()
             counts = Counter(mark.operation.temporal for mark in found)
             ids = {mark.operation.temporal for mark in unsettled_marks(found)}
             if taker := (await deps.roll_calls.read(deps.liveness.namespace_id)).taken_over_by:
                 ids.add(taker)
-            namespaces = await asyncio.gather(*(self._judge(id, counts[id], request) for id in sorted(ids)))
+            namespaces = await asyncio.gather(*(self._check_namespace(id, counts[id], request) for id in sorted(ids)))
         if unknown := [id for id in request.forced_namespace_ids if id not in ids]:
             cause = f"Temporal namespace {join_some(unknown)} has no mark in use here."
             way_out = "`drover recover --dry-run` shows the ids; or leave `take_from` out."
@@ -69,27 +69,27 @@ class RecoveryActivities(Activities):
         await deps.roll_calls.remove_oldest()
 
     @activity.defn(name="await_clean_up")
-    async def await_clean_up(self, awaiting: CleanUpWaitInput) -> list[str]:
-        """Returns what is still left, when that is nothing or news, or at the deadline."""
-        deps, speak_after = self._deps, time.time() + _SPEAK_AFTER_SECONDS
-        with limit_retries(awaiting.deadline):
+    async def await_clean_up(self, wait: CleanUpWaitInput) -> list[str]:
+        """Return the marks that are left, as soon as there are none, the list has changed, or the deadline passes."""
+        deps, report_at = self._deps, time.time() + _REPORT_AFTER_SECONDS
+        with limit_retries(wait.deadline):
             while True:
                 deps.clean_up_due.set()
-                await asyncio.sleep(_LOOK_SECONDS)
-                # A job that waits for room may wait for hours, and does so with no operation in any case.
+                await asyncio.sleep(_POLL_SECONDS)
+                # A parked job may wait hours for free capacity, and needs no operation meanwhile.
                 moves = (record.move for record in deps.fleet.job_records)
                 parked = {move.mark for move in moves if move and move.phase is JobMovePhase.PARKED}
                 left = [
                     str(mark)
-                    for mark in unsettled_marks(await self._others_marks())
-                    if mark.operation.temporal in awaiting.namespaces and mark.operation not in parked
-                ][:_LINES]
-                has_news = left != awaiting.known and time.time() >= speak_after
-                if not left or has_news or time.time() >= awaiting.deadline.timestamp():
+                    for mark in unsettled_marks(await self._foreign_marks())
+                    if mark.operation.temporal in wait.namespaces and mark.operation not in parked
+                ][:_MAX_MARKS_REPORTED]
+                has_changed = left != wait.known and time.time() >= report_at
+                if not left or has_changed or time.time() >= wait.deadline.timestamp():
                     return left
 
-    async def _others_marks(self) -> list[FoundMark]:
-        """An operation that began just as the namespace was replaced has the old id, and is running all the same."""
+    async def _foreign_marks(self) -> list[FoundMark]:
+        """Return other namespaces' marks, except for running operations that began as the namespace was replaced."""
         deps = self._deps
         found = await read_all_marks(deps.cache.client, deps.settings.namespace, deps.fleet.owners)
         others = [mark for mark in found if mark.operation.temporal != deps.liveness.namespace_id]
@@ -97,7 +97,7 @@ class RecoveryActivities(Activities):
         running = {operation for operation in operations if await deps.liveness.is_open_here(operation)}
         return [mark for mark in others if mark.operation not in running]
 
-    async def _judge(self, namespace_id: str, marks: int, request: RecoverRequest) -> OtherNamespace:
+    async def _check_namespace(self, namespace_id: str, marks: int, request: RecoverRequest) -> OtherNamespace:
         ownership = self._deps.liveness.ownership
         alive_at = "" if await ownership.owns_namespace(namespace_id) else await ownership.run_roll_call(namespace_id)
         taken = not alive_at or namespace_id in request.forced_namespace_ids

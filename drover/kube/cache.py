@@ -1,4 +1,4 @@
-"""A worker's view of the cluster, kept by watches. It advises; a destructive step reads the server."""
+"""A worker's view of the cluster, kept up to date by watches. Destructive actions re-read from the API server."""
 
 import asyncio
 import math
@@ -24,9 +24,9 @@ from drover.model.owners.kinds import OwnerTable
 from drover.model.owners.known import DEFAULT_OWNERS
 from drover.plan.nodes import local_data
 
-_SHORTEST_PAUSE = 0.02  # lets a burst of changes arrive as one
-_WAKES_A_SECOND, _LONGEST_PAUSE = 100, 1.0  # of all who follow one topic, as each change wakes them all
-_WITHHELD_RETRY_SECONDS = 15
+_SHORTEST_PAUSE = 0.02  # This lets a burst of changes be handled as one.
+_WAKES_A_SECOND, _LONGEST_PAUSE = 100, 1.0  # A change wakes all of a topic's listeners, so they share this rate.
+_UNREADABLE_RETRY_SECONDS = 15
 
 
 def node_topic(name: str) -> str:
@@ -39,7 +39,7 @@ def namespace_topic(name: str) -> str:
 
 class ClusterCache:
     def __init__(self, client: KubeClient, own_namespace: str = "", owners: OwnerTable = DEFAULT_OWNERS) -> None:
-        """With `own_namespace`, it also follows the records of jobs' moves."""
+        """With `own_namespace`, also watch the ConfigMaps in that namespace that record job moves."""
         self.client = client
         self.fleet = Fleet(owners=owners)
         self._own_namespace = own_namespace
@@ -50,10 +50,8 @@ class ClusterCache:
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
-        """Enters once every kind has been listed, or raises what prevents that."""
-        self._tasks = tasks = [
-            asyncio.create_task(self._follow(kind, mirror)) for kind, mirror in self._mirrors.items()
-        ]
+        """Run the watches. Enter once every kind has been listed, or raise the error that prevents that."""
+        self._tasks = [asyncio.create_task(self._follow(kind, mirror)) for kind, mirror in self._mirrors.items()]
         try:
             for mirror in self._mirrors.values():
                 while not mirror.tried:
@@ -62,9 +60,9 @@ class ClusterCache:
             self.require_current()
             yield
         finally:
-            for task in tasks:
+            for task in self._tasks:
                 task.cancel()
-            await asyncio.gather(*tasks, return_exceptions=True)
+            await asyncio.gather(*self._tasks, return_exceptions=True)
 
     async def _follow(self, kind: ResourceKind[Any], mirror: "_Mirror[Any]") -> None:
         if kind is JOB_RECORDS:
@@ -73,7 +71,7 @@ class ClusterCache:
             await list_and_watch(self.client, kind.path(), mirror)
 
     async def until_crashed(self) -> None:
-        """A watch ends only by a bug, and a worker must not go on with a frozen view."""
+        """Raise when a watch ends. Only a bug ends one, and a worker must not carry on with a frozen view."""
         await asyncio.wait(self._tasks, return_when=asyncio.FIRST_COMPLETED)
         self._raise_if_crashed()
 
@@ -82,14 +80,14 @@ class ClusterCache:
             raise error.with_traceback(None)
 
     def update_from(self, kind: ResourceKind[Item], item: Json) -> Item:
-        """Takes in the server's answer to a request, so that the next decision need not wait for the watch."""
+        """Cache an object that the server returned, so that the next decision need not wait for the watch."""
         return self._mirrors[kind].remember(item)  # type: ignore[no-any-return]
 
     def forget(self, kind: ResourceKind[Item], item: Item) -> None:
         self._mirrors[kind].forget(item)
 
     def record_terminating(self, pod: Pod) -> None:
-        """The answer to an eviction does not hold the pod."""
+        """Mark the cached pod as terminating, because the response to an eviction does not include the pod."""
         if (known := self.fleet.pods.get(pod.uid)) and known.stop_by is None:
             self.fleet.pods.put(replace(known, stop_by=time.time() + known.grace))
 
@@ -106,13 +104,13 @@ class ClusterCache:
         return [self.update_from(PODS, item) for item in await self.client.items(PODS.path(namespace), **params)]
 
     def record_evicted(self, pod: Pod, asked_at: float) -> None:
-        """The pod was still there at `asked_at`, so a watch that reports its end has reported all from before then."""
+        """Note that the pod existed at `asked_at`. A watch that reports its deletion is thus complete up to then."""
         self.record_terminating(pod)
         if self.fleet.pods.get(pod.uid):
             self._mirrors[PODS].last_seen[pod.uid] = asked_at
 
     async def refresh_pods_on(self, node: str, as_of: float = math.inf) -> None:
-        """Unless the watch is known to have passed `as_of`. Some API servers go through every pod for such a list."""
+        """List the node's pods, unless the watch has passed `as_of`. Some API servers scan every pod for this list."""
         if self._mirrors[PODS].complete_until >= as_of:
             return
         known = self.fleet.pods.where(node=node)
@@ -122,12 +120,12 @@ class ClusterCache:
                 self.forget(PODS, pod)
 
     async def refresh_pods_from_watch_cache(self, node: str, as_of: float) -> None:
-        """Like `read_pods_on`, but from the API server's own cache, which is quick and may be a moment behind."""
+        """Like `refresh_pods_on`, but read the API server's own cache, which is quick and may be a moment behind."""
         if self._mirrors[PODS].complete_until < as_of:
             await self.read_pods(fieldSelector=f"spec.nodeName={node}", resourceVersion="0")
 
     async def changes(self, topics: Iterable[str], tick: float = 0.5) -> AsyncGenerator[None, None]:
-        """Yields at once, then after each change under the topics, and at least every `tick` seconds."""
+        """Yield at once, then after each change in one of the topics, and at least every `tick` seconds."""
         changed, topics = asyncio.Event(), set(topics)
         for topic in topics:
             self._listeners[topic].add(changed)
@@ -135,8 +133,8 @@ class ClusterCache:
             while True:
                 changed.clear()
                 yield
-                crowd = max((len(self._listeners[topic]) for topic in topics), default=0)
-                await asyncio.sleep(min(max(_SHORTEST_PAUSE, crowd / _WAKES_A_SECOND), _LONGEST_PAUSE))
+                listeners = max((len(self._listeners[topic]) for topic in topics), default=0)
+                await asyncio.sleep(min(max(_SHORTEST_PAUSE, listeners / _WAKES_A_SECOND), _LONGEST_PAUSE))
                 with suppress(TimeoutError):
                     async with asyncio.timeout(tick):
                         await changed.wait()
@@ -160,12 +158,12 @@ class ClusterCache:
 
 
 class _Mirror(Generic[Item]):
-    """One kind's objects. The watch and the answers to requests both feed it, and the newer version wins."""
+    """The cached objects of one kind. Both the watch and responses update it, and the newer version wins."""
 
     def __init__(self, kind: ResourceKind[Item], fleet: Fleet, announce: Callable[[KubeObject], None]) -> None:
         self.tried = False
         self.error: DroverError | None = None
-        # By the monotonic clock: when objects that are going were last known to exist, and what their going proved.
+        # Monotonic times: when each evicted pod was last known to exist, and how far the watch is known to have got.
         self.last_seen: dict[str, float] = {}
         self.complete_until = -math.inf
         self._kind = kind
@@ -173,8 +171,8 @@ class _Mirror(Generic[Item]):
         self._table: ObjectTable[Item] = fleet.tables[kind.type]
         self._unreadable = fleet.dra.unreadable if kind in DRA_KINDS else set()
         self._announce = announce
-        self._keys: set[str] = set()  # kinds can share a table
-        self._gone: set[str] = set()  # UIDs whose deletion the watch has yet to report
+        self._keys: set[str] = set()  # Several kinds can share a table, so each tracks its own keys.
+        self._gone: set[str] = set()  # The UIDs of deleted objects whose deletion the watch has yet to report.
         self._position = 0
         self._listing: list[Item] = []
 
@@ -209,13 +207,13 @@ class _Mirror(Generic[Item]):
         if self._kind in OPTIONAL_KINDS and is_missing_or_forbidden(error):
             self.tried, self.error = True, None
             self._unreadable.add(self._kind.type)
-            return _WITHHELD_RETRY_SECONDS
+            return _UNREADABLE_RETRY_SECONDS
         self.tried, self.error = True, error
         return None
 
     def remember(self, item: Json) -> Item:
         decoded = self._decode(item)
-        if decoded.version > self._position:  # else the watch has passed it, and may have seen it deleted
+        if decoded.version > self._position:  # Otherwise the watch is further on, and may have seen it deleted.
             self._put(decoded)
         return self._table.enrich(decoded)
 
@@ -229,7 +227,7 @@ class _Mirror(Generic[Item]):
         return known if known and known.uid == named.uid else None
 
     def _decode(self, item: Json) -> Item:
-        """Most writes are seen twice, in their answer and by the watch, and most reads find nothing new."""
+        """Skip decoding a version that is cached: most writes are seen twice, and most reads find nothing new."""
         known = self._known(item)
         is_same = known and known.version == int(item["metadata"]["resourceVersion"])
         return known if known and is_same else self.decode(item)

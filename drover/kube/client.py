@@ -6,7 +6,7 @@ import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 from enum import StrEnum
-from typing import Any, Self, TypeVar
+from typing import Any, NamedTuple, Self, TypeVar
 
 import aiohttp
 from pydantic_core import from_json, to_json
@@ -39,6 +39,16 @@ class PatchType(StrEnum):
     MERGE = "application/merge-patch+json"
     STRATEGIC = "application/strategic-merge-patch+json"
     JSON = "application/json-patch+json"
+
+
+class _Request(NamedTuple):
+    method: str
+    path: str
+    headers: dict[str, str]
+    params: dict[str, str] | None = None
+    data: bytes | None = None
+    timeout: aiohttp.ClientTimeout = _REQUEST_TIMEOUT
+    proxied: bool = False
 
 
 class ApiError(DroverError):
@@ -118,9 +128,7 @@ class KubeClient:
         except ValueError as error:
             raise DroverError(Code.BAD_KUBECONFIG, f"The `server` of context {context.name} is not a URL.") from error
         if self._proxy and not self._proxy.startswith(("http://", "https://")):
-            cause = (
-                f"The proxy for context {context.name} is not an http:// or https:// one, and Drover knows no other."
-            )
+            cause = f"The proxy for context {context.name} must be an http:// or https:// address."
             raise DroverError(Code.BAD_KUBECONFIG, cause, "Change `proxy-url` or HTTPS_PROXY.")
 
     @classmethod
@@ -155,7 +163,7 @@ class KubeClient:
         return await self.request("GET", path, params=params)
 
     async def get_as(self, accept: str, path: str, **params: str) -> bytes:
-        async with self._open("GET", path, params, None, {"Accept": accept}, _REQUEST_TIMEOUT) as response:
+        async with self._open(_Request("GET", path, {"Accept": accept}, params)) as response:
             return await response.read()
 
     async def find(self, path: str) -> Json | None:
@@ -224,10 +232,9 @@ class KubeClient:
         if method in ("POST", "PUT", "PATCH"):
             params = {"fieldManager": self._field_manager, **(params or {})}
         data = None if body is None else to_json(body)
-        headers = {"Content-Type": content_type}
         self.requests_in_flight += 1
         try:
-            async with self._open(method, path, params, data, headers, _REQUEST_TIMEOUT) as response:
+            async with self._open(_Request(method, path, {"Content-Type": content_type}, params, data)) as response:
                 answer: Json = from_json(await response.read())
         finally:
             self.requests_in_flight -= 1
@@ -239,7 +246,7 @@ class KubeClient:
         params |= {"watch": "true", "allowWatchBookmarks": "true", "resourceVersion": version}
         params["timeoutSeconds"] = str(_WATCH_SECONDS)
         timeout = aiohttp.ClientTimeout(sock_connect=_CONNECT_SECONDS, sock_read=_WATCH_SECONDS + 10)
-        async with self._open("GET", path, params, None, {}, timeout) as response:
+        async with self._open(_Request("GET", path, {}, params, timeout=timeout)) as response:
             rest = b""
             async for chunk in response.content.iter_any():
                 *lines, rest = (rest + chunk).split(b"\n")
@@ -254,49 +261,32 @@ class KubeClient:
         self, method: str, path: str, data: bytes | None, headers: dict[str, str]
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         """Yield the response to a request that the server proxies, whatever its status. Raise aiohttp's own errors."""
-        credentials = await self._credentials.current()
-        async with await self._send(credentials, method, path, None, data, headers, _PROXY_TIMEOUT) as response:
+        request = _Request(method, path, headers, data=data, timeout=_PROXY_TIMEOUT, proxied=True)
+        async with await self._send(await self._credentials.current(), request) as response:
             yield response
 
-    async def _send(
-        self,
-        credentials: ActiveCredentials,
-        method: str,
-        path: str,
-        params: dict[str, str] | None,
-        data: bytes | None,
-        headers: dict[str, str],
-        timeout: aiohttp.ClientTimeout,
-    ) -> aiohttp.ClientResponse:
-        session = self._proxy_session if timeout is _PROXY_TIMEOUT else self._session
+    async def _send(self, credentials: ActiveCredentials, request: _Request) -> aiohttp.ClientResponse:
+        session = self._proxy_session if request.proxied else self._session
         return await session.request(
-            method,
-            self.server + path,
-            params=params,
-            data=data,
-            headers=[*credentials.headers, *headers.items()],
+            request.method,
+            self.server + request.path,
+            params=request.params,
+            data=request.data,
+            headers=[*credentials.headers, *request.headers.items()],
             ssl=credentials.tls,
             server_hostname=self.context.cluster.get("tls-server-name"),
             proxy=self._proxy,
-            timeout=timeout,
+            timeout=request.timeout,
             allow_redirects=False,
         )
 
     @asynccontextmanager
-    async def _open(
-        self,
-        method: str,
-        path: str,
-        params: dict[str, str] | None,
-        data: bytes | None,
-        headers: dict[str, str],
-        timeout: aiohttp.ClientTimeout,
-    ) -> AsyncIterator[aiohttp.ClientResponse]:
+    async def _open(self, request: _Request) -> AsyncIterator[aiohttp.ClientResponse]:
         async def send(credentials: ActiveCredentials) -> aiohttp.ClientResponse:
             while True:
                 began = time.monotonic()
                 try:
-                    return await self._send(credentials, method, path, params, data, headers, timeout)
+                    return await self._send(credentials, request)
                 except aiohttp.ConnectionTimeoutError:
                     # Nothing was sent. If another request succeeded meanwhile, the server is only slow to connect.
                     if self.last_success_at < began:
@@ -325,7 +315,7 @@ class KubeClient:
     async def _require_started(self, credentials: ActiveCredentials) -> None:
         """Raise if the server is still starting. Until its roles are loaded it forbids everything, even `/version`."""
         for path in ("/readyz", "/version"):
-            async with await self._send(credentials, "GET", path, None, None, {}, _REQUEST_TIMEOUT) as response:
+            async with await self._send(credentials, _Request("GET", path, {})) as response:
                 if response.status >= 500:
                     break
                 if response.status != 403:

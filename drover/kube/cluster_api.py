@@ -1,6 +1,6 @@
 """Keeps Cluster API's MachineHealthChecks from replacing a node that Drover holds or protects.
 
-They read the veto from the Machine and not from the Node, so it can be set only where the cluster manages itself.
+A MachineHealthCheck reads the veto from the Machine, so Drover can set it only in a cluster that manages itself.
 """
 
 from urllib.parse import quote
@@ -10,7 +10,7 @@ from drover.model.cluster.objects import Node
 from drover.model.common.marks import SKIP_REMEDIATION
 
 _GROUP = "/apis/cluster.x-k8s.io"
-_OURS = "gpu-drover"  # any value is a veto, so the value can say who set it
+_OURS = "gpu-drover"  # Any value is a veto, so the value can say who set it.
 
 
 async def sync_remediation_veto(client: KubeClient, node: Node) -> bool:
@@ -27,7 +27,7 @@ async def sync_remediation_veto(client: KubeClient, node: Node) -> bool:
 
 
 async def _find_machine(client: KubeClient, node: Node) -> tuple[str, Json] | None:
-    """Return the Machine's path and metadata. One that only shares the name belongs to another cluster."""
+    """Return the Machine's path and metadata. A Machine with another provider id belongs to another cluster."""
     group = await client.find(_GROUP)
     if group is None:
         return None

@@ -1,4 +1,4 @@
-"""The NodeGroup custom resource, made from the manifest's model."""
+"""Builds the NodeGroup CustomResourceDefinition from the manifest's model, and installs it."""
 
 import asyncio
 from typing import Any
@@ -10,7 +10,7 @@ from drover.model.groups.status import API_GROUP, API_VERSION, KIND
 
 CRD_COLLECTION = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
 _KEPT = ("type", "description", "enum", "required", "minimum", "maximum", "maxLength", "maxItems", "maxProperties")
-# A field that a newer Drover has added survives under this definition too.
+# With this, a field that a newer Drover has added is not pruned under this version's definition.
 _OPEN = {"x-kubernetes-preserve-unknown-fields": True}
 _COLUMNS = {"Kind": ".spec.kind", "Provider": ".status.provider", "Pool": ".status.pool.name"}
 _SERVED_SECONDS = 10
@@ -46,7 +46,7 @@ async def is_crd_served(client: KubeClient) -> bool:
 
 
 async def install_node_group_crd(client: KubeClient) -> None:
-    """Returns once NodeGroups are served. Where a chart has installed it, no right to definitions is needed."""
+    """Create the CRD and wait until it is served. If it already exists, no permission on CRDs is needed."""
     if await is_crd_served(client):
         return
     await client.create_if_missing(CRD_COLLECTION, node_group_crd())
@@ -58,7 +58,7 @@ async def install_node_group_crd(client: KubeClient) -> None:
 
 
 def _structural(schema: dict[str, Any], definitions: dict[str, Any]) -> Json:
-    """Kubernetes takes no reference, and no choice of types but a number or a text."""
+    """Convert to a structural schema, in which Kubernetes allows no `$ref`, and no union but int-or-string."""
     if "$ref" in schema:
         schema = {**definitions[schema["$ref"].rpartition("/")[2]], **schema}
     kept = {key: schema[key] for key in _KEPT if key in schema}
@@ -66,7 +66,7 @@ def _structural(schema: dict[str, Any], definitions: dict[str, Any]) -> Json:
         chosen = _structural(choices[0], definitions) if len(choices) == 1 else {"x-kubernetes-int-or-string": True}
         return chosen | kept
     if "properties" in schema:
-        fields = {name: _structural(each, definitions) for name, each in schema["properties"].items()}
+        fields = {name: _structural(field, definitions) for name, field in schema["properties"].items()}
         return kept | {"properties": fields, **_OPEN}
     nested = [key for key in ("items", "additionalProperties") if isinstance(schema.get(key), dict)]
     return kept | {key: _structural(schema[key], definitions) for key in nested}

@@ -1,4 +1,4 @@
-"""Repeats a node's or a group's history as Events, where `kubectl describe` and log pipelines see it."""
+"""Publishes a node's or a group's history as Events, for `kubectl describe` and log pipelines."""
 
 from collections.abc import Iterable
 from datetime import UTC, datetime
@@ -21,7 +21,7 @@ log = structlog.get_logger()
 
 
 async def publish_events(client: KubeClient, subject: Node | Group, entries: Iterable[Entry]) -> None:
-    """The object's own record is what lasts, so an Event that cannot be written fails nothing."""
+    """Log each entry and write it as an Event. A failed write is only logged, as the object's record has the entry."""
     api_version, kind, key = ("v1", "Node", "node") if isinstance(subject, Node) else (API_VERSION, KIND, "group")
     for entry in entries:
         log.info(entry.action, detail=entry.detail, by=entry.by, **{key: subject.name})
@@ -33,7 +33,7 @@ async def publish_events(client: KubeClient, subject: Node | Group, entries: Ite
 
 
 async def publish_pod_warning(client: KubeClient, pod: Pod, reason: str, message: str, key: str) -> None:
-    """A warning. The same one under the same key is written once, by however many workers."""
+    """Write a warning Event. The same key and message give a single Event, however many workers write it."""
     about = {"apiVersion": "v1", "kind": "Pod", "namespace": pod.namespace, "name": pod.name, "uid": pod.uid}
     await _write(client, about, key + message, datetime.now(UTC), reason, shorten(message, 1000), warns=True)
 

@@ -1,4 +1,4 @@
-"""What the cluster would put on a new GPU node by itself, and how new its Kubernetes is."""
+"""Reads the cluster's Kubernetes version, and which GPU operators and device plugins would run on a new node."""
 
 import asyncio
 import re
@@ -23,5 +23,5 @@ async def read_gpu_software(client: KubeClient) -> ClusterSoftware:
     return ClusterSoftware(
         version=version["gitVersion"],
         operators={vendor for vendor, found in zip(_OPERATORS, operators, strict=True) if found and found["items"]},
-        device_plugins={vendor for vendor, sign in _PLUGINS.items() if any(re.search(sign, name) for name in names)},
+        device_plugins={vendor for vendor, regex in _PLUGINS.items() if any(re.search(regex, name) for name in names)},
     )

@@ -32,23 +32,23 @@ def to_kube_object(name: str, spec: GroupSpec, status: GroupStatus) -> Json:
 def require_group(group: Group | None, ref: GroupRef) -> Group:
     if group is None or ref.uid not in ("", group.uid):
         cause = f"Someone deleted the NodeGroup {ref.name}. Its machines were left as they are."
-        raise DroverError(Code.GROUP_GONE, cause, "`drover apply` its manifest to take them back.")
+        raise DroverError(Code.GROUP_GONE, cause, "Run `drover apply` with its manifest to manage them again.")
     if group.unreadable:
-        way_out = f"Mend it with `kubectl edit nodegroup {group.name}`."
+        way_out = f"Correct it with `kubectl edit nodegroup {group.name}`."
         raise DroverError(Code.RECORD_UNREADABLE, f"NodeGroup {group.name} cannot be read. {group.unreadable}", way_out)
     return group
 
 
 class GroupStore:
     def __init__(self, cache: ClusterCache, own_namespace: str = "") -> None:
-        """With `own_namespace`, each change to what a group knows of its pools is also copied there."""
+        """With `own_namespace`, also keep a copy of each group's pool records in that namespace."""
         self.copies = GroupCopies(cache.client, own_namespace)
         self._keeps_copies = bool(own_namespace)
         self._cache = cache
         self._client = cache.client
 
     async def refresh(self) -> None:
-        """Before a decision by kind: a group that was applied a moment ago already counts."""
+        """Re-read every group, so that a decision by group kind counts a group that was applied a moment ago."""
         known = list(self._cache.fleet.groups)
         present = {self._cache.update_from(GROUPS, item).uid for item in await self._client.items(GROUPS.path())}
         for group in known:
@@ -67,7 +67,7 @@ class GroupStore:
         return require_group(await self.find(ref.name), ref)
 
     async def create(self, name: str, spec: GroupSpec, status: GroupStatus) -> Group | None:
-        """None if the name is taken."""
+        """Create the NodeGroup. Return None if the name is taken."""
         with ignore_status(409):
             created = await self._client.create(GROUPS.path(), to_kube_object(name, spec, status))
             group = self._cache.update_from(GROUPS, created)
@@ -76,7 +76,7 @@ class GroupStore:
         return None
 
     async def edit(self, ref: GroupRef, change: GroupStatusEdit, spec: GroupSpec | None = None) -> Group:
-        """Applies `change` to a copy of the status; with `spec`, also replaces that."""
+        """Apply `change` to a copy of the status and store it, retrying on conflict. Replace the spec if given one."""
         while True:
             group = await self.read(ref)
             status = group.status.model_copy(deep=True)
@@ -98,7 +98,7 @@ class GroupStore:
 
     async def _copy(self, before: GroupStatus, group: Group) -> None:
         if self._keeps_copies and status_to_copy(before) != status_to_copy(group.status):
-            with suppress(DroverError):  # the periodic clean-up makes up for it
+            with suppress(DroverError):  # The periodic clean-up saves the copy later.
                 await self.copies.save(group)
 
     async def delete(self, group: Group) -> None:

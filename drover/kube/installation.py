@@ -1,4 +1,4 @@
-"""Notices that someone deleted one of the objects that Drover is installed with, and creates them again."""
+"""Detects that Drover's namespace, CRD or PriorityClass has been deleted, and creates it again."""
 
 import asyncio
 from contextlib import suppress
@@ -27,7 +27,7 @@ def not_installed_error(missing: list[str]) -> DroverError:
 
 
 async def missing_objects(client: KubeClient, namespace: str) -> list[str]:
-    """One that we may not read is not known to be missing."""
+    """Return the names of the missing objects. An object that we are forbidden to read is assumed to exist."""
     paths = {
         f"namespace {namespace}": NAMESPACES.path(name=namespace),
         f"CustomResourceDefinition {GROUPS.plural}.{API_GROUP}": f"{GROUPS.path()}?limit=1",
@@ -50,7 +50,7 @@ async def _is_missing(client: KubeClient, path: str) -> bool:
 
 
 async def explain_if_not_installed(client: KubeClient, namespace: str, error: DroverError) -> DroverError:
-    """A deleted namespace takes its roles with it, so it shows as a denied permission. The others show as a 404."""
+    """Return `NotInstalled` if that explains the error: a 404, or a 403 because the roles went with the namespace."""
     if error.code in (Code.FORBIDDEN, Code.KUBERNETES_ERROR) and not error.transient:
         with suppress(DroverError):
             if missing := await missing_objects(client, namespace):
@@ -59,7 +59,7 @@ async def explain_if_not_installed(client: KubeClient, namespace: str, error: Dr
 
 
 async def install_missing_objects(client: KubeClient, namespace: str, *, dry_run: bool = False) -> None:
-    """Creates what is missing. Where a chart has installed everything, this needs no right but to read."""
+    """Create whatever is missing. If the chart has installed everything, this needs only read permissions."""
     missing = await missing_objects(client, namespace)
     permissions = [{"verb": "create", **_RESOURCES[name.partition(" ")[0]]} for name in missing]
     if not all([await is_allowed(client, permission) for permission in permissions]):

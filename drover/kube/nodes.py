@@ -1,4 +1,4 @@
-"""Reads and changes Drover's record on a Node. Every write is a compare-and-set on one machine."""
+"""Reads and changes Drover's record on a Node. Every write is a compare-and-set on the Node's UID and version."""
 
 import asyncio
 import random
@@ -46,7 +46,7 @@ def require_same_node(node: Node | None, ref: NodeRef) -> Node:
         raise DroverError(Code.NODE_GONE, f"{ref.name} is now another machine, which was left untouched.")
     if node.unreadable:
         cause = f"The annotation {node.unreadable} on {node.name} is damaged, or a newer Drover wrote it."
-        way_out = f"If damaged, mend it, or remove it with `kubectl annotate node {node.name} {node.unreadable}-`."
+        way_out = f"If it is damaged, correct it or remove it: `kubectl annotate node {node.name} {node.unreadable}-`."
         raise DroverError(Code.RECORD_UNREADABLE, cause, way_out)
     return node
 
@@ -58,7 +58,7 @@ class NodeStore:
         self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
     def lock(self, node: Node) -> asyncio.Lock:
-        """For tasks of this worker that would otherwise send the same write at once."""
+        """Return a lock for the node, for tasks of this worker that would otherwise send the same write at once."""
         return self._locks.setdefault(node.uid, asyncio.Lock())
 
     async def read_by_name(self, name: str) -> Node:
@@ -73,9 +73,9 @@ class NodeStore:
         return require_same_node(await self._cache.read(NODES, "", ref.name), ref)
 
     async def edit(self, ref: NodeRef, change: RecordChange, *, seen: Node | None = None) -> Node:
-        """Applies `change` to a copy of the record. The cordon, taints, conditions and Events follow from it.
+        """Apply `change` to a copy of the record and store it. The cordon, taints, conditions and Events follow.
 
-        `seen` saves the first read: the write is refused if it is stale. It is for a `change` that never raises.
+        Passing `seen` saves the first read. It may be stale, so pass it only with a `change` that never raises.
         """
         while True:
             unconfirmed, seen = seen, None
@@ -88,12 +88,12 @@ class NodeStore:
             if edited is None:
                 await asyncio.sleep(random.uniform(0, 0.05))
                 continue
-            if edited is unconfirmed:  # nothing was written, so nothing has shown that it is current
+            if edited is unconfirmed:  # Nothing was written, so nothing has shown that `seen` is current.
                 continue
             new_entries = [entry for entry in record.history if not node.record.has_entry(entry.key)]
             await asyncio.gather(self._publish_conditions(edited), publish_events(self._client, edited, new_entries))
             if edited.cluster_api_machine and edited.record.vetoes_autoscalers != node.record.vetoes_autoscalers:
-                with suppress(DroverError):  # the periodic clean-up tries again, and logs why it cannot
+                with suppress(DroverError):  # The periodic clean-up tries again, and logs any failure.
                     await sync_remediation_veto(self._client, edited)
             return edited
 
@@ -106,17 +106,17 @@ class NodeStore:
             return None
 
     async def edit_or_preview(self, ref: NodeRef, change: RecordChange, *, dry_run: bool) -> tuple[Node, NodeRecord]:
-        """The node as it now is, and its record as `change` leaves it, or would."""
+        """Return the current node and its record after `change`. A dry run stores nothing."""
         if dry_run:
             node = await self.read(ref)
             return node, _changed(node, change)
         node = await self.edit(ref, change)
         return node, node.record
 
-    async def set_labels_and_taints(self, seen: Node, due: Callable[[Node], tuple[Labels, list[Term]]]) -> None:
-        """Gives it the labels and taints that `due` says, unless it has gone."""
+    async def set_labels_and_taints(self, seen: Node, desired: Callable[[Node], tuple[Labels, list[Term]]]) -> None:
+        """Give the node the labels and taints that `desired` returns for it, unless the node has gone."""
         while (node := await self._cache.read(NODES, "", seen.name)) and node.uid == seen.uid:
-            labels, taints = due(node)
+            labels, taints = desired(node)
             changed = dict.fromkeys(node.labels.keys() - labels.keys()) | dict(labels.items() - node.labels.items())
             spec = {} if taints == list(node.taints) else {"taints": taints}
             meta = {**_preconditions(node), "labels": changed}
@@ -190,7 +190,7 @@ def _changed(node: Node, change: RecordChange) -> NodeRecord:
 
 
 def _honour_uncordon(node: Node, record: NodeRecord) -> None:
-    """`kubectl uncordon` on our cordon means `resume`. It does not end a recall, so that cordon comes back."""
+    """Treat `kubectl uncordon` of Drover's cordon as `resume`. It does not end a recall, so that cordon returns."""
     if node.cordon_is_ours and not node.cordoned and (lifted := resumable_holds(record)):
         record.holds = [hold for hold in record.holds if hold not in lifted]
         detail = f"Someone uncordoned the node, which ends its {' and '.join(hold.kind for hold in lifted)}"

@@ -1,4 +1,4 @@
-"""The writes that move pods. Each names its target by UID, and is safe to repeat."""
+"""The writes that move pods. Each identifies its pod by UID, and is safe to repeat."""
 
 import asyncio
 import time
@@ -27,10 +27,10 @@ class PodOperations:
         self._client = cache.client
         self._namespace = namespace
         self._image = placeholder_image
-        self._switches = JobSuspender(cache.client)
+        self._suspender = JobSuspender(cache.client)
 
     async def reread(self, pod: Pod) -> Pod | None:
-        """That very pod, as the server has it."""
+        """Read the pod from the server. Return None if it is gone, or another pod has taken its name."""
         found = await self._cache.read(PODS, pod.namespace, pod.name)
         if found is None or found.uid != pod.uid:
             self._cache.forget(PODS, pod)
@@ -53,7 +53,7 @@ class PodOperations:
         await self._cache.read_pods(self._namespace, labelSelector=_selector_text({"matchLabels": MANAGED_BY_LABELS}))
 
     async def detach(self, pod: Pod, mark: DetachedMark, deployment: Workload) -> None:
-        """As an owner, the Deployment or the Rollout still takes the pod with it if it is deleted."""
+        """Take the pod out of its ReplicaSet. Its Deployment or Rollout owns it, so deleting that still deletes it."""
         owner = deployment.owner if mark.owner_uid else None
         owner = owner or OwnerRef("Deployment", deployment.name, deployment.uid, "apps", "v1")
         ref = {"apiVersion": f"{owner.group}/{owner.version}", "kind": owner.kind, "name": owner.name, "uid": owner.uid}
@@ -90,7 +90,7 @@ class PodOperations:
         await self._create(PODS, manifest["metadata"]["namespace"], manifest)
 
     async def annotate(self, pod: Pod, key: str, value: str, *, this_version: bool = False) -> bool:
-        """False if it was to be only this version, and the pod has changed."""
+        """Set an annotation. With `this_version`, return False instead if the pod has changed since it was read."""
         precondition = {"resourceVersion": str(pod.version)} if this_version else {}
         with ignore_status(409):
             await self._patch(pod, annotations={key: value}, **precondition)
@@ -107,10 +107,10 @@ class PodOperations:
         self._cache.forget(PODS, placeholder)
 
     async def add_tolerations(self, pending: Pod, taints: Sequence[Term], handover: HandoverMark | None = None) -> bool:
-        """Adds tolerations to a pod that is still pending. False if it no longer is."""
+        """Add tolerations to a pod that is still pending. Return False if it no longer is."""
         while (pod := await self.reread(pending)) and pod.live and not pod.node:
             added = [{"key": taint["key"], "operator": "Exists", "effect": taint["effect"]} for taint in taints]
-            tolerations = [*pod.needs.tolerations, *(each for each in added if each not in pod.needs.tolerations)]
+            tolerations = [*pod.needs.tolerations, *(new for new in added if new not in pod.needs.tolerations)]
             annotations = {marks.HANDOVER: handover.model_dump_json()} if handover else {}
             meta = {"uid": pod.uid, "resourceVersion": str(pod.version), "annotations": annotations}
             with ignore_status(404, 409):
@@ -119,7 +119,7 @@ class PodOperations:
         return False
 
     async def evict(self, pod: Pod, *, dry_run: bool = False, this_version: bool = False) -> None:
-        """Keeps the pod's own grace period. Raises `ApiError` only if that very pod is still there and not stopping.
+        """Evict the pod with its own grace period. Raise `ApiError` only if it still exists and is not terminating.
 
         With `this_version`, a pod that has changed since it was read is left running, and read again.
         """
@@ -132,7 +132,7 @@ class PodOperations:
         try:
             await self._client.create(f"{PODS.path_of(pod)}/eviction", eviction, **params)
         except ApiError as error:
-            # The server asks the budget before it checks the UID, so any refusal may be about a namesake.
+            # The server checks the PDB before the UID, so any refusal may be about another pod of the same name.
             if (found := await self.reread(pod)) and found.live and not (this_version and error.status == 409):
                 raise
         else:
@@ -145,10 +145,10 @@ class PodOperations:
 
     async def suspend_job(self, job: Workload, operation: Operation) -> None:
         mark = OperationMark(operation=operation).model_dump_json()
-        await self._remember_job(job, await self._switches.suspend(suspend_field_of(job), job.version, mark))
+        await self._remember_job(job, await self._suspender.suspend(suspend_field_of(job), job.version, mark))
 
     async def resume_job(self, job: Workload) -> None:
-        await self._remember_job(job, await self._switches.resume(suspend_field_of(job), job.version))
+        await self._remember_job(job, await self._suspender.resume(suspend_field_of(job), job.version))
 
     async def _remember_job(self, job: Workload, answer: Json | None) -> None:
         if answer:
@@ -165,5 +165,5 @@ class PodOperations:
 
 
 def _selector_text(selector: Term) -> str:
-    """Expressions are left out: the caller picks the workload's own pods from what this selects."""
+    """Format only the `matchLabels`. The caller filters the pods that this selects by the whole selector."""
     return ",".join(f"{key}={value}" for key, value in (selector.get("matchLabels") or {}).items())

@@ -18,7 +18,7 @@ def format_resources(resources: Resources) -> dict[str, str]:
 
 
 def pod_requests(spec: Json) -> dict[str, int]:
-    """Init containers run one by one, before the rest; sidecars run on beside all that start after them."""
+    """Return the effective requests. Init containers run one at a time, and sidecars run beside all that follow."""
     running: Counter[str] = Counter()
     peak: Counter[str] = Counter()
     for container in spec.get("initContainers") or ():

@@ -17,12 +17,12 @@ _REVIEWS = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
 class RbacRole:
     name: str
     holders: list[str]
-    namespace: str  # empty for the whole cluster
+    namespace: str  # This is empty for a cluster-wide role.
     rules: list[Json]
     for_agents_by_proxy: bool
 
     def permissions(self) -> Iterator[Json]:
-        """Each as an access review takes it."""
+        """Yield each permission as the `resourceAttributes` of an access review."""
         for rule in self.rules:
             names = rule.get("resourceNames", [""])
             for group, path, verb, name in product(rule["apiGroups"], rule["resources"], rule["verbs"], names):
@@ -40,17 +40,17 @@ def load_roles(own_namespace: str) -> list[RbacRole]:
 
 
 async def missing_permissions(client: KubeClient, namespace: str, *, agents_by_proxy: bool) -> list[str]:
-    """Of a worker's."""
+    """Describe each permission that a worker needs and these credentials lack."""
     held = (role for role in load_roles(namespace) if "worker" in role.holders)
-    asked = [right for role in held if agents_by_proxy or not role.for_agents_by_proxy for right in role.permissions()]
-    answers = await asyncio.gather(*(is_allowed(client, right) for right in asked))
-    return [_in_words(right) for right, allowed in zip(asked, answers, strict=True) if not allowed]
+    needed = [right for role in held if agents_by_proxy or not role.for_agents_by_proxy for right in role.permissions()]
+    answers = await asyncio.gather(*(is_allowed(client, right) for right in needed))
+    return [_describe(right) for right, allowed in zip(needed, answers, strict=True) if not allowed]
 
 
 async def is_allowed(client: KubeClient, right: Json) -> bool:
     return bool((await client.create(_REVIEWS, {"spec": {"resourceAttributes": right}}))["status"]["allowed"])
 
 
-def _in_words(right: Json) -> str:
+def _describe(right: Json) -> str:
     resource = "/".join(filter(None, (right["resource"], right["subresource"])))
     return f"{right['verb']} {'.'.join(filter(None, (resource, right['group'])))}"

@@ -1,4 +1,4 @@
-"""One look at the cluster, for the commands that only read. They work while Temporal is down."""
+"""Reads the cluster once, without a watch, for the read-only commands. These work while Temporal is down."""
 
 import asyncio
 from collections.abc import Sequence
@@ -27,7 +27,7 @@ def unknown_group_error(name: str, known: list[str]) -> DroverError:
 
 
 async def read_groups(client: KubeClient) -> list[Group]:
-    """None where no worker has run yet."""
+    """Return the groups. Before the first worker has installed the CRD there are none."""
     found = await client.find(GROUPS.path())
     return [GROUPS.decode(item) for item in found["items"]] if found else []
 
@@ -48,7 +48,7 @@ async def read_node(client: KubeClient, name: str) -> Node:
 
 
 async def read_fleet(client: KubeClient, node: str | None, selector: str, *, brief: bool = False) -> Fleet:
-    """Groups, nodes, their pods, owners and devices. With `brief`, of each pod only what `describe` reads."""
+    """Read groups, nodes, pods, their owners and devices. With `brief`, read only a summary of each pod."""
     on_the_node = f"spec.nodeName={node}" if node else ""
 
     async def nodes() -> list[Node]:
@@ -61,9 +61,9 @@ async def read_fleet(client: KubeClient, node: str | None, selector: str, *, bri
 
     async def pods() -> Sequence[KubeObject]:
         if brief and not node:
-            from drover.kube.pod_summaries import read_pod_summaries  # few commands need protobuf
+            from drover.kube.pod_summaries import read_pod_summaries  # Imported late, as few commands need protobuf.
 
-            with suppress(ApiError):  # its words would be in protobuf too, so the JSON's refusal is the one to show
+            with suppress(ApiError):  # This error's text is protobuf. The JSON request below fails with a readable one.
                 return await read_pod_summaries(client)
         return await every(PODS, fieldSelector=on_the_node)
 
@@ -75,7 +75,7 @@ async def read_fleet(client: KubeClient, node: str | None, selector: str, *, bri
     reads = [nodes(), pods(), *map(every, WORKLOAD_KINDS), *map(if_readable, DRA_KINDS), read_groups(client)]
     tasks: list[asyncio.Future[Any]] = [asyncio.ensure_future(read) for read in reads]
     try:
-        return Fleet([item for task in tasks for item in await task])  # in turn, so the nodes' error comes first
+        return Fleet([item for task in tasks for item in await task])  # In order, so an unknown node is reported first.
     finally:
         for task in tasks:
             task.cancel()

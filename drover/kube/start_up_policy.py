@@ -14,7 +14,7 @@ _PLURALS = {
 
 
 async def install_start_up_policy(client: KubeClient) -> None:
-    """Create it where the cluster serves its kind and these credentials may. Elsewhere that is left to the chart."""
+    """Create the policy if the cluster serves its kind and we have permission. Otherwise leave that to the chart."""
     items = list(yaml.safe_load_all((files("drover.kube") / "start-up-policy.yaml").read_text()))
     for version in _VERSIONS:
         with ignore_status(403, 404):

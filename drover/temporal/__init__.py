@@ -1,1 +1,2 @@
-"""The Temporal adapter."""
+"""Drover's use of the Temporal client: connecting, starting workflows, sending alerts and checking on operations.
+Start with `connection.py`, and then `liveness.py`."""

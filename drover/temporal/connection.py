@@ -1,4 +1,4 @@
-"""Reaches Temporal as its own CLI does: `TEMPORAL_ADDRESS` and its siblings, or a profile."""
+"""Connects to Temporal as its own CLI does, by the `TEMPORAL_*` variables or a profile, and explains failures."""
 
 import asyncio
 import os
@@ -13,21 +13,21 @@ from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
 from temporalio.client import Client
 from temporalio.envconfig import ClientConfig, ClientConnectConfig
 from temporalio.runtime import Runtime
-from temporalio.service import RPCError, TLSConfig
+from temporalio.service import RPCError, RPCStatusCode, TLSConfig
 
 from drover.model.common.errors import Code, DroverError
 from drover.model.common.text import shorten
 from drover.settings import Settings
 from drover.temporal.converter import DATA_CONVERTER
 
-# Temporal's own defaults, and so where `drover worker --embedded` listens.
+# These are Temporal's own defaults, so `drover worker --embedded` listens there too.
 DEFAULT_PORT = 7233
 DEFAULT_ADDRESS = f"127.0.0.1:{DEFAULT_PORT}"
 UI_PORT_OFFSET = 1000
 _CONNECT_SECONDS = 5
-_ANSWER_SECONDS = 3
+_ANSWER_TIMEOUT = timedelta(seconds=3)
 # The SDK reports a failed connection as the debug form of a Rust value.
-_IN_WORDS = {
+_PLAIN_REASONS = {
     "refused|tcp connect error": "connection refused",
     "dns error": "there is no such host",
     "^$|timeout|timed out|deadline": "no answer",
@@ -41,7 +41,7 @@ _TLS_FAULTS = {
         "shows a certificate that is not trusted",
         "Set TEMPORAL_TLS_SERVER_CA_CERT_PATH to the PEM file of its authority.",
     ),
-    "InvalidContentType": ("does not speak TLS", "An API key turns TLS on: set TEMPORAL_TLS=false, or unset it."),
+    "InvalidContentType": ("does not speak TLS", "An API key turns TLS on: set TEMPORAL_TLS=false, or unset the key."),
     "KeyMismatch|PrivateKeyParse|CertificateParse|both client cert": (
         "was not called: our certificate and key are not a pair of PEM files",
         _CLIENT_PAIR,
@@ -53,12 +53,10 @@ _HUNG_UP = "after connection.*hyper::Error|Failed client connect.*(ConnectionRes
 
 
 def connection_config() -> ClientConnectConfig:
-    """A key from a file ends in a line break, and a template leaves a variable empty that it means to leave out."""
-    variables = {name: value.strip() for name, value in os.environ.items() if name.startswith("TEMPORAL_")}
+    """Load the settings. Values are stripped, as a key file ends in a newline, and empty variables count as unset."""
+    variables = {key: text.strip() for key, text in os.environ.items() if key.startswith("TEMPORAL_") and text.strip()}
     try:
-        config = ClientConfig.load_client_connect_config(
-            override_env_vars={name: value for name, value in variables.items() if value}
-        )
+        config = ClientConfig.load_client_connect_config(override_env_vars=variables)
     except (RuntimeError, OSError, ValueError) as error:
         raise DroverError(Code.BAD_SETTINGS, f"Temporal's connection settings cannot be read: {error}.") from error
     config["target_host"] = config.get("target_host", "").strip() or DEFAULT_ADDRESS
@@ -69,7 +67,7 @@ def connection_config() -> ClientConnectConfig:
 
 
 def config_if_changed(config: ClientConnectConfig) -> ClientConnectConfig | None:
-    """If a certificate's file has changed since. A client reads one only when it is made."""
+    """Return the new configuration if a certificate file has changed. A client reads those only when it is created."""
     with suppress(DroverError):
         if (now := connection_config()) != config:
             return now
@@ -86,12 +84,11 @@ async def connect(config: ClientConnectConfig | None = None, runtime: Runtime | 
 
 
 async def read_namespace_id(client: Client) -> str:
-    """Also the check of a connection: unlike gRPC's health call, it needs good credentials and the namespace."""
+    """Return the namespace's id. Unlike gRPC's health check, this also proves the credentials and the namespace."""
     try:
-        async with asyncio.timeout(_ANSWER_SECONDS):
-            answer = await client.workflow_service.describe_namespace(
-                DescribeNamespaceRequest(namespace=client.namespace), timeout=timedelta(seconds=_ANSWER_SECONDS)
-            )
+        async with asyncio.timeout(_ANSWER_TIMEOUT.total_seconds()):
+            request = DescribeNamespaceRequest(namespace=client.namespace)
+            answer = await client.workflow_service.describe_namespace(request, timeout=_ANSWER_TIMEOUT)
     except (RPCError, TimeoutError) as error:
         raise temporal_error(client.service_client.config.target_host, error) from error
     return answer.namespace_info.id
@@ -105,31 +102,40 @@ def translate_rpc_errors(client: Client) -> Iterator[None]:
         raise temporal_error(client.service_client.config.target_host, error) from error
 
 
+@contextmanager
+def ignore_rpc_status(*statuses: RPCStatusCode) -> Iterator[None]:
+    try:
+        yield
+    except RPCError as error:
+        if error.status not in statuses:
+            raise
+
+
 def temporal_error(address: str, error: Exception) -> DroverError:
-    """Or, where Temporal did answer, what it has against our settings."""
+    """Convert an error from the SDK into a `DroverError` that says what to check."""
     text = shorten(str(error), 300).rstrip(".")
     if re.search(r"Namespace \S+ is not found", text):
         way_out = "Check TEMPORAL_NAMESPACE. If the namespace was lost, create it again, and run `drover recover`."
         return DroverError(Code.BAD_SETTINGS, f"Temporal at {address} says: {text}.", way_out)
     if isinstance(error, RPCError) and re.search("workflow (execution )?not found", text, re.IGNORECASE):
         cause = f"Temporal at {address} no longer has the operation: its database was lost, or someone deleted it."
-        return DroverError(Code.OPERATION_LOST, cause, "`drover recover` settles what it left; then start it again.")
+        return DroverError(Code.OPERATION_LOST, cause, "Run `drover recover`, and then start the operation again.")
     if re.search("unauthenticated|permission_?denied", f"{getattr(error, 'status', '')!r} {error}", re.IGNORECASE):
         way_out = "Check TEMPORAL_API_KEY, or the TEMPORAL_TLS_* variables."
         return DroverError(Code.CREDENTIALS_FAILED, f"Temporal at {address} refused our credentials.", way_out)
-    for sign, (fault, way_out) in _TLS_FAULTS.items():
-        if re.search(sign, str(error)):
+    for pattern, (fault, way_out) in _TLS_FAULTS.items():
+        if re.search(pattern, str(error)):
             return DroverError(Code.CREDENTIALS_FAILED, f"Temporal at {address} {fault}.", way_out)
     if re.search(_HUNG_UP, str(error)):
-        way_out = f"It may want TLS: set TEMPORAL_TLS=true. Or a client's certificate. {_CLIENT_PAIR}"
+        way_out = f"It may require TLS (set TEMPORAL_TLS=true) or a client certificate. {_CLIENT_PAIR}"
         return DroverError(Code.TEMPORAL_UNREACHABLE, f"Temporal at {address} cannot be reached: it hung up.", way_out)
-    why = next((words for sign, words in _IN_WORDS.items() if re.search(sign, str(error), re.IGNORECASE)), text)
+    why = next((reason for regex, reason in _PLAIN_REASONS.items() if re.search(regex, str(error), re.I)), text)
     way_out = "Check TEMPORAL_ADDRESS, or start one with `drover worker --embedded`."
     return DroverError(Code.TEMPORAL_UNREACHABLE, f"Temporal at {address} cannot be reached: {why}.", way_out)
 
 
 def ui_link(settings: Settings, client: Client, workflow_id: str, run_id: str | None = None) -> str | None:
-    """None where the UI's address is neither set nor can be told from Temporal's."""
+    """Return a link to the workflow in the Temporal UI, or None if the UI's address is not set or derivable."""
     host, _, port = client.service_client.config.target_host.rpartition(":")
     if settings.ui_url:
         base = settings.ui_url.rstrip("/")

@@ -1,4 +1,4 @@
-"""Payloads as pydantic JSON. One that a person mistyped still arrives, so that its runbook can refuse it."""
+"""Converts payloads to and from JSON. A mistyped input still reaches its workflow, which can then reject it."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -13,7 +13,7 @@ from drover.model.common.errors import Code
 from drover.model.common.requests import Request, UnreadablePayload
 
 
-class _ForgivingConverter(PydanticPayloadConverter):
+class _LenientPayloads(PydanticPayloadConverter):
     def __init__(self) -> None:
         super().__init__()
 
@@ -28,18 +28,18 @@ class _ForgivingConverter(PydanticPayloadConverter):
     def _untyped(self, payload: Payload) -> Any:
         try:
             return super().from_payloads([payload])[0]
-        except Exception as error:  # raised, it would fail the workflow task for ever and not the workflow
+        except Exception as error:  # Raising would fail the workflow task for ever, instead of the workflow.
             cause = error.__cause__ or error
             why = cause.errors()[0]["msg"] if isinstance(cause, ValidationError) else str(cause)
             return UnreadablePayload(why.removeprefix("Invalid JSON: ")[:200])
 
 
-class _PlainRefusals(DefaultFailureConverter):
+class _PlainFailures(DefaultFailureConverter):
     def to_failure(self, exception: BaseException, payload_converter: PayloadConverter, failure: Failure) -> None:
         super().to_failure(exception, payload_converter, failure)
-        if failure.application_failure_info.type in set(Code):  # the UI would show it under a user's mistake
+        if failure.application_failure_info.type in set(Code):  # The UI would show a traceback for a user's mistake.
             failure.ClearField("stack_trace")
             failure.ClearField("cause")
 
 
-DATA_CONVERTER = DataConverter(payload_converter_class=_ForgivingConverter, failure_converter_class=_PlainRefusals)
+DATA_CONVERTER = DataConverter(payload_converter_class=_LenientPayloads, failure_converter_class=_PlainFailures)

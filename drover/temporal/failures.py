@@ -8,13 +8,11 @@ _CODES = {code.value: code for code in Code}
 
 
 def as_failure(error: DroverError, *, logged: bool = False) -> ApplicationError:
-    blockers = [f"{each['cause']} {each['way_out']}" for each in error.details.get("blockers", [])[:20]]
-    message = " ".join([str(error), *blockers])
+    blockers = [f"{blocker['cause']} {blocker['way_out']}" for blocker in error.details.get("blockers", [])[:20]]
+    message, code = " ".join([str(error), *blockers]), error.code.value
     # The SDK logs a traceback for any failure that is not benign.
     category = ApplicationErrorCategory.BENIGN if logged else ApplicationErrorCategory.UNSPECIFIED
-    return ApplicationError(
-        message, error.to_json(), type=error.code.value, non_retryable=not error.transient, category=category
-    )
+    return ApplicationError(message, error.to_json(), type=code, non_retryable=not error.transient, category=category)
 
 
 def from_failure(failure: BaseException) -> DroverError:

@@ -1,4 +1,4 @@
-"""Hands a message to `Notify`, so that a slow or dead webhook holds up no operation."""
+"""Hands a message to the `Notify` workflow, so that a slow or dead webhook delays no operation."""
 
 from datetime import timedelta
 from hashlib import sha256
@@ -20,14 +20,14 @@ class Notifier:
         self._settings = settings
 
     async def notify(self, message: Message) -> None:
-        """Once for each key. Returns when Temporal has it, or raises an error that is worth retrying."""
+        """Send the message once for each key. Return when Temporal has accepted it, or raise a retryable error."""
         settings = self._settings
-        webhooks = {each.name: each.give_up_after for each in settings.webhooks if each.subscribes_to(message.topic)}
+        webhooks = {hook.name: hook.give_up_after for hook in settings.webhooks if hook.subscribes_to(message.topic)}
         if not webhooks:
             return
         digest = sha256(message.key.encode(errors="replace")).hexdigest()[:20]
         id = f"{settings.task_queue}-notify-{message.topic}-{digest}"
         link = ui_link(settings, self._client, message.workflow_id or id)
-        letter = OutgoingMessage(id=id, message=message.sanitised(), cluster=settings.task_queue, link=link)
-        notification, summary = Notification(letter=letter, webhooks=webhooks), f"Tell people: {message.title}"
+        outgoing = OutgoingMessage(id=id, message=message.sanitised(), cluster=settings.task_queue, link=link)
+        notification, summary = Notification(letter=outgoing, webhooks=webhooks), f"Notify: {message.title}"
         await start_workflow(self._client, settings.task_queue, NOTIFY, id, notification, summary, within=_TIMEOUT)

@@ -1,4 +1,4 @@
-"""Works out from the history of an alert router that has ended what it had accepted and not finished."""
+"""Works out from an ended alert router's history which alerts and follow-ups it had accepted but not finished."""
 
 import json
 from collections.abc import Iterable
@@ -14,14 +14,14 @@ from drover.model.common.temporal_names import ALERT_SIGNAL
 from drover.plan.alerts.router_state import alerts_in_signal, record_routing_result, router_name
 from drover.temporal.converter import DATA_CONVERTER
 
-DISCARD_REASON = "discard alerts"  # as the reason for terminating a router, it drops what is unfinished
-_ROUTE_ALERTS, _RUN_ERRANDS = "route_alerts", "run_errands"
+DISCARD_REASON = "discard alerts"  # Terminating a router with this reason drops its unfinished work.
+_ROUTE_ALERTS, _RUN_FOLLOW_UPS = "route_alerts", "run_errands"
 _LOCAL_ACTIVITY = "core_local_activity"
 
 
 @dataclass(frozen=True)
 class UnfinishedRouterWork:
-    alerts: AlertBatch  # The first of them may have taken effect, in a step whose result was never recorded.
+    alerts: AlertBatch  # The first few may have taken effect, in an activity whose result was never recorded.
     follow_ups: FollowUps
 
     def __bool__(self) -> bool:
@@ -29,7 +29,7 @@ class UnfinishedRouterWork:
 
 
 def unfinished_router_work(events: Iterable[HistoryEvent]) -> UnfinishedRouterWork:
-    """A query would not do: it needs a workflow task, and the signals after the last one belong to none."""
+    """Replay the history. A query needs a workflow task, so it would miss the signals after the last task."""
     replay = _Replay()
     for event in events:
         replay.apply(event)
@@ -52,8 +52,8 @@ class _Replay:
         elif (signal := event.workflow_execution_signaled_event_attributes).signal_name == ALERT_SIGNAL:
             self.state.inbox += alerts_in_signal(_values(signal.input))
         elif (marker := event.marker_recorded_event_attributes).marker_name == _LOCAL_ACTIVITY:
-            step = json.loads(marker.details["data"].payloads[0].data)["activity_type"]
-            if step == _ROUTE_ALERTS and "result" in marker.details:  # One that failed has no result.
+            activity_type = json.loads(marker.details["data"].payloads[0].data)["activity_type"]
+            if activity_type == _ROUTE_ALERTS and "result" in marker.details:  # A failed activity has no result.
                 self._note_routed(marker.details["result"], event)
         elif event.HasField("activity_task_scheduled_event_attributes"):
             self._scheduled[event.event_id] = event
@@ -67,14 +67,14 @@ class _Replay:
         scheduled = self._scheduled.pop(completed.scheduled_event_id).activity_task_scheduled_event_attributes
         if scheduled.activity_type.name == _ROUTE_ALERTS:
             self._note_routed(completed.result, event)
-        elif scheduled.activity_type.name == _RUN_ERRANDS:
+        elif scheduled.activity_type.name == _RUN_FOLLOW_UPS:
             done, left = FollowUps.model_validate(_values(scheduled.input)[0]), self.state.errands
             del left.starts[: len(done.starts)]
-            told = {message.key for message in done.messages}
-            left.messages = [message for message in left.messages if message.key not in told]
+            sent_keys = {message.key for message in done.messages}
+            left.messages = [message for message in left.messages if message.key not in sent_keys]
 
     def _note_routed(self, result: Payloads, event: HistoryEvent) -> None:
-        """A history has no local activity's argument, but each alert of a batch has exactly one fate."""
+        """Drop the routed alerts. A history lacks a local activity's input, so count the outcomes, one per alert."""
         routed = RoutingResult.model_validate(_values(result)[0])
         alerts = sum(routed.fates.values())
         del self.state.inbox[:alerts]

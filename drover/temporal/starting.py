@@ -1,4 +1,4 @@
-"""Starts the operations that no person asks for."""
+"""Starts the workflows that Drover runs by itself, without a person's request."""
 
 from contextlib import suppress
 from datetime import timedelta
@@ -12,11 +12,11 @@ from drover.model.common.text import as_summary
 from drover.temporal.connection import translate_rpc_errors
 
 _TIMEOUT = timedelta(seconds=10)
-TASK_TIMEOUT = timedelta(seconds=5)  # how long a worker that was killed mid-decision holds an operation up
+TASK_TIMEOUT = timedelta(seconds=5)  # A worker that is killed during a workflow task delays its operation this long.
 
 
 async def start_operation(client: Client, task_queue: str, start: OperationStart) -> None:
-    """Not as the router's child, which would tie it to one of the router's runs. Safe to repeat."""
+    """Start the operation on its own, since a child would be tied to one of the router's runs. Safe to repeat."""
     await start_workflow(client, task_queue, start.type, start.id, start.input, start.summary, once=start.once)
 
 
@@ -31,7 +31,7 @@ async def start_workflow(
     once: bool = True,
     within: timedelta = _TIMEOUT,
 ) -> None:
-    """Does nothing while one runs under that id; and with `once`, if one ever has."""
+    """Start the workflow, unless one with this id is running or, with `once`, has ever run."""
     reuse = WorkflowIDReusePolicy.REJECT_DUPLICATE if once else WorkflowIDReusePolicy.ALLOW_DUPLICATE
     with translate_rpc_errors(client), suppress(WorkflowAlreadyStartedError):
         await client.start_workflow(

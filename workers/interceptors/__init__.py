@@ -1,1 +1,2 @@
-"""The modules for the Temporal interceptors."""
+"""The Temporal interceptors, which wrap every activity and workflow that a worker runs.
+Start with `activities.py`, which adds heartbeats, log context and error conversion."""

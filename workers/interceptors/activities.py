@@ -1,4 +1,4 @@
-"""What every activity gets: heartbeats, the log's context, and errors that Temporal can carry."""
+"""Gives every activity heartbeats and log context, and converts its errors into Temporal failures."""
 
 import asyncio
 from typing import Any
@@ -13,8 +13,8 @@ from drover.model.groups.payloads import FindGroupInput, GroupInput
 from drover.model.nodes.payloads import MachineInput
 from drover.temporal.failures import as_failure
 
-# A cancel comes with a heartbeat. But each is a write in Temporal, and most steps of a crowd end before a later first.
-_BEATS_PER_TIMEOUT = 6
+_BEATS_PER_TIMEOUT = 6  # A cancellation arrives only with a heartbeat.
+# Each heartbeat is a write in Temporal. Above this many activities the first is skipped: most end before the second.
 _CROWD = 8
 log = structlog.get_logger()
 
@@ -24,10 +24,10 @@ class ActivityInterceptor(Interceptor):
         self._beating: set[asyncio.Task[None]] = set()
 
     def intercept_activity(self, next: ActivityInboundInterceptor) -> ActivityInboundInterceptor:
-        return _Step(next, self._beating)
+        return _Inbound(next, self._beating)
 
 
-class _Step(ActivityInboundInterceptor):
+class _Inbound(ActivityInboundInterceptor):
     def __init__(self, next: ActivityInboundInterceptor, beating: set[asyncio.Task[None]]) -> None:
         super().__init__(next)
         self._beating = beating

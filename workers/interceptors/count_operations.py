@@ -13,8 +13,8 @@ from drover.model.common.errors import Code
 from drover.model.common.temporal_names import DRY_RUN_MEMO, INTERNAL_WORKFLOWS, NOTIFY
 from drover.temporal.failures import from_failure
 
-_BEGAN = "drover-began"  # a header: when its first run started
-# Temporal has a run's last task done again if a signal arrived during it, and that is no replay.
+_BEGAN = "drover-began"  # This header carries the first run's start time across continue-as-new.
+# Temporal repeats a run's last task if a signal arrived during it, and that does not count as a replay.
 _counted: deque[str] = deque(maxlen=1000)
 
 
@@ -58,7 +58,7 @@ def _began() -> datetime:
 
 def _count(code: Code | None) -> None:
     info = workflow.info()
-    if workflow.unsafe.is_replaying() or info.run_id in _counted:  # an eviction from the cache is a replay too
+    if workflow.unsafe.is_replaying() or info.run_id in _counted:  # An eviction from the cache is a replay too.
         return
     _counted.append(info.run_id)
     if info.workflow_type == NOTIFY:

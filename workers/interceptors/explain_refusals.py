@@ -1,4 +1,4 @@
-"""Gives each step's refusal its real cause, where that is a lost Temporal namespace or a deleted part of Drover."""
+"""Makes an activity's error name its real cause, if that is a lost Temporal namespace or a deleted part of Drover."""
 
 from typing import Any
 
@@ -14,10 +14,10 @@ class ExplainRefusalInterceptor(Interceptor):
         self._deps = deps
 
     def intercept_activity(self, next: ActivityInboundInterceptor) -> ActivityInboundInterceptor:
-        return _Step(next, self._deps)
+        return _Inbound(next, self._deps)
 
 
-class _Step(ActivityInboundInterceptor):
+class _Inbound(ActivityInboundInterceptor):
     def __init__(self, next: ActivityInboundInterceptor, deps: Dependencies) -> None:
         super().__init__(next)
         self._deps = deps

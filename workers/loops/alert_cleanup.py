@@ -1,4 +1,4 @@
-"""What the periodic clean-up does for alerts and recalls."""
+"""The periodic clean-up's tasks for deferred alerts, recalls and the clouds' notices."""
 
 import asyncio
 import time
@@ -25,7 +25,7 @@ from drover.plan.repair.eligibility import why_fault_deferred
 from drover.plan.repair.stages import describe_stage_moves
 from drover.temporal.starting import start_operation
 
-_NOTICE_LOOK_SECONDS = 1.0
+_NOTICE_POLL_SECONDS = 1.0
 _RESEND_SECONDS = 300
 log = structlog.get_logger()
 
@@ -38,16 +38,16 @@ async def reconcile_alerts(deps: Dependencies) -> None:
         if not (recall or deferred) or deps.fleet.group_kind_of(node) is GroupKind.MONITORING_ONLY:
             continue
         rules = automation_rules_for(deps, deps.fleet.group_name(node))
-        # By name, as its address may have changed. One with no id would then be another alert.
-        ripe = (each for each in deferred if _is_ripe(deps, node, each, rules))
-        due += [each.model_copy(update={"node": node.name}) if each.id else each for each in ripe]
+        # The node is given by name, as its address may have changed. That would alter the key of an alert with no id.
+        ready = (alert for alert in deferred if _is_due(deps, node, alert, rules))
+        due += [alert.model_copy(update={"node": node.name}) if alert.id else alert for alert in ready]
         if recall and recall.operation.temporal == deps.liveness.namespace_id:
-            with suppress(DroverError):  # it has gone, or the next round will do
-                await _tend_recall(deps, node, recall, rules)
+            with suppress(DroverError):  # The node has gone, or the next round will try again.
+                await _reconcile_recall(deps, node, recall, rules)
     await send_to_router(deps, due)
 
 
-def _is_ripe(deps: Dependencies, node: Node, alert: Alert, rules: AutomationRules) -> bool:
+def _is_due(deps: Dependencies, node: Node, alert: Alert, rules: AutomationRules) -> bool:
     if not (alert.label(NOTICE_LABEL) and alert.deadline):
         return not why_fault_deferred(node, rules, now())
     group = deps.fleet.group_name(node)
@@ -57,10 +57,10 @@ def _is_ripe(deps: Dependencies, node: Node, alert: Alert, rules: AutomationRule
     return has_headroom or alert.deadline - now() <= rules.notice_lead
 
 
-async def _tend_recall(deps: Dependencies, node: Node, recall: Recall, rules: AutomationRules) -> None:
+async def _reconcile_recall(deps: Dependencies, node: Node, recall: Recall, rules: AutomationRules) -> None:
     age = now() - recall.since
     if recall.operation.is_unstarted and age > deps.settings.cleanup_interval + timedelta(seconds=10):
-        # Its router was terminated, or the node's last recall was still ending under the same id.
+        # The router was terminated before starting it, or the node's last recall was still ending under the same id.
         start = recall_adoption_start(node, recall, rules.timeout)
         await start_operation(deps.temporal, deps.settings.task_queue, start)
     if age >= rules.overdue_after and not recall.overdue:
@@ -69,15 +69,15 @@ async def _tend_recall(deps: Dependencies, node: Node, recall: Recall, rules: Au
         way_out = describe_stage_moves(node.name, node.record.stage)
         await notify_about_recall(deps, node, recall, NotificationTopic.RECALL_OVERDUE, title, cause, way_out)
 
-        def note(_: Node, record: NodeRecord) -> None:
+        def mark_overdue(_: Node, record: NodeRecord) -> None:
             if record.recall and record.recall.since == recall.since:
                 record.recall.overdue = True
 
-        await deps.nodes.edit(node.ref, note)
+        await deps.nodes.edit(node.ref, mark_overdue)
 
 
 async def watch_for_notices(deps: Dependencies) -> None:
-    """More often than the clean-up runs, as a notice may give 30 seconds."""
+    """Send the nodes' notices to the router. This polls more often than the clean-up, as a notice may give 30 s."""
     sent: dict[str, float] = {}
     no_notice_at: dict[str, int] = {}  # For each node, the version at which it was found to have no notice.
     while True:
@@ -88,8 +88,8 @@ async def watch_for_notices(deps: Dependencies) -> None:
         unseen = {notice.key: notice for node, notice in notices if not node.record.alerts.is_settled(notice.key)}
         sent = {key: at for key, at in sent.items() if key in unseen and time.monotonic() - at < _RESEND_SECONDS}
         try:
-            await send_to_router(deps, [each for key, each in unseen.items() if key not in sent])
+            await send_to_router(deps, [alert for key, alert in unseen.items() if key not in sent])
             sent = dict.fromkeys(unseen, time.monotonic()) | sent
         except DroverError as error:
             log.warning("notices will be sent again", cause=error.cause)
-        await asyncio.sleep(_NOTICE_LOOK_SECONDS)
+        await asyncio.sleep(_NOTICE_POLL_SECONDS)

@@ -1,6 +1,6 @@
-"""Cleans up after operations that could not, at a worker's start and from then on.
+"""The periodic clean-up, which finishes or undoes what terminated operations left behind, and corrects drift.
 
-It runs in every worker and not as a workflow, so a quiet fleet adds no history. Each step is safe to do twice.
+It runs in every worker and not as a workflow, so a quiet fleet adds no history. Each task is safe to run twice.
 """
 
 import asyncio
@@ -147,9 +147,8 @@ class CleanUpLoop:
             start(f"runs {node.uid}", restart_recall_and_notice, deps, node, node=node.name)
         needs_edit = not node.unreadable and (has_missing_marks(node) or self._has_drifted(node))
         if needs_edit and deps.fleet.group_kind_of(node) is not GroupKind.MONITORING_ONLY:
-            start(
-                node.uid, deps.nodes.edit, node.ref, self._fix_drift, node=node.name, group=deps.fleet.group_name(node)
-            )
+            group = deps.fleet.group_name(node)
+            start(node.uid, deps.nodes.edit, node.ref, self._fix_drift, node=node.name, group=group)
 
     async def _clean_up(self, operation: Operation) -> None:
         if not await clean_up_if_closed(self._deps, operation) and await self._deps.liveness.owns(operation):

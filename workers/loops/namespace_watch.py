@@ -17,25 +17,25 @@ from drover.temporal.ownership import ROLL_CALL_POLL_SECONDS
 from drover.temporal.router import RouterClient
 from workers.loops.sweep_schedule import sync_sweep_schedule
 
-_NAMESPACE_CACHE_SECONDS = 3  # Temporal refreshes it every 2 seconds by default
+_NAMESPACE_CACHE_SECONDS = 3  # Temporal refreshes its namespace cache every 2 seconds by default.
 log = structlog.get_logger()
 
 
 async def until_namespace_is_lost(deps: Dependencies) -> None:
-    """An outage is no loss: only Temporal's own answer shows one."""
+    """Return when Temporal says that the namespace is gone or has been replaced. An outage does not count."""
     while True:
         await asyncio.sleep(ROLL_CALL_POLL_SECONDS)
         try:
             if await read_namespace_id(deps.temporal) != deps.liveness.namespace_id:
                 break
         except DroverError as error:
-            if error.code is Code.BAD_SETTINGS:  # Temporal has no namespace of that name any more
+            if error.code is Code.BAD_SETTINGS:  # Temporal no longer has a namespace of that name.
                 break
     log.error("Temporal's namespace was lost", namespace_id=deps.liveness.namespace_id, way_out=LOST_NAMESPACE_FIX)
 
 
 async def join_namespace(client: Client, kube: KubeClient, settings: Settings) -> OperationTracker:
-    """Makes what the workers keep in Temporal. The id is read first, so that a loss meanwhile is noticed."""
+    """Create the sweep's Schedule and the alert router. The id is read first, so that a loss meanwhile is noticed."""
     liveness = await OperationTracker.create(client, RollCalls(kube))
     with translate_rpc_errors(client):
         await sync_sweep_schedule(client, settings)
@@ -44,13 +44,13 @@ async def join_namespace(client: Client, kube: KubeClient, settings: Settings) -
 
 
 async def rejoin_namespace(client: Client, kube: KubeClient, settings: Settings) -> OperationTracker:
-    """Waits for as long as it takes someone to create the namespace again."""
+    """Wait for as long as it takes someone to create the namespace again, and then join it."""
     last_cause = ""
     while True:
         try:
             await read_namespace_id(client)
-            # Until its cache is refreshed, Temporal takes the name for the old namespace. The Schedule would be made
-            # there, and a poll would wait there for a minute.
+            # Until its cache is refreshed, Temporal resolves the name to the old namespace. The Schedule would be
+            # created there, and a poll would wait there for a minute.
             await asyncio.sleep(_NAMESPACE_CACHE_SECONDS)
             return await join_namespace(client, kube, settings)
         except DroverError as error:

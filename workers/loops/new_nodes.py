@@ -1,7 +1,7 @@
-"""Meets each node as it joins, whoever bought it: Drover, another autoscaler, or the cloud to replace a broken one.
+"""Handles each node that joins, whether Drover, another autoscaler or the cloud itself provisioned it.
 
-It runs in every worker, and needs no workflow. It holds a new node at once, and takes it through the gate unless an
-operation that is buying does that. Each step is safe to do twice.
+The loop runs in every worker, and needs no workflow. It holds a new node at once, and takes the node through the
+readiness gate unless the operation that provisioned it does so. Each task is safe to run twice.
 """
 
 import asyncio
@@ -27,30 +27,30 @@ from drover.plan.scaling.scale_up import is_usable
 from workers.loops.background_tasks import BackgroundTasks
 
 _POLL_SECONDS = 1.0
-_RESTS = 9  # times as long as a look took, so that a large fleet leaves the worker time for its steps
+_REST_FACTOR = 9  # The loop rests this many times as long as a scan took, which leaves time for activities.
 log = structlog.get_logger()
 
 
 class NewNodeLoop:
     def __init__(self, deps: Dependencies) -> None:
         self._deps = deps
-        self._known = {node.uid for node in deps.fleet.nodes}  # nodes that are not new, or have been met
+        self._known = {node.uid for node in deps.fleet.nodes}  # The nodes that are not new, or have been handled.
         self._tasks = BackgroundTasks(_log_and_back_off)
 
     async def run(self) -> None:
-        # Nodes have no namespace, so this topic has every change to one.
+        # Nodes have no namespace, so the topic of the empty namespace carries every change to a node.
         changes = self._deps.cache.changes([namespace_topic("")], _POLL_SECONDS)
         async with self._tasks, aclosing(changes):
             async for _ in changes:
                 began, nodes = time.monotonic(), list(self._deps.fleet.nodes)
                 for node in nodes:
                     if node.uid not in self._known or node.taints or node.record.holds:
-                        self._look_at(node)
+                        self._handle(node)
                 if len(self._known) > len(nodes):
                     self._known &= {node.uid for node in nodes}
-                await asyncio.sleep(_RESTS * (time.monotonic() - began))
+                await asyncio.sleep(_REST_FACTOR * (time.monotonic() - began))
 
-    def _look_at(self, node: Node) -> None:
+    def _handle(self, node: Node) -> None:
         record, start, key = node.record, self._tasks.start, f"edit {node.uid}"
         if node.unreadable:
             return
@@ -72,24 +72,24 @@ class NewNodeLoop:
         return self._deps.fleet.group_kind_of(node) is GroupKind.CUSTOMER and has_readiness_gate(self._deps, node)
 
     def _joined_untainted(self, node: Node) -> bool:
-        """Some pools cannot give the taint. In an adopted one, only the nodes that Drover buys are held."""
+        """Whether to hold a node whose pool could not taint it. In an adopted pool, only Drover's nodes are held."""
         group = self._deps.fleet.group_with_pool(node)
         was_handled = node.record.has_entry(HELD_FOR_CHECKS) or marks.ARRIVED in node.labels
         if not group or was_handled or not self._has_gate(node):
             return False
         pool = group.pool_for_labels(node.labels)
-        return bool(pool and not pool.spec.adopt) or self._is_being_bought(group, node)
+        return bool(pool and not pool.spec.adopt) or self._is_being_provisioned(group, node)
 
-    def _is_being_bought(self, group: Group, node: Node) -> bool:
+    def _is_being_provisioned(self, group: Group, node: Node) -> bool:
         owner = self._deps.fleet.groups.get(group.spec.part_of) or group
         key, purchases = machine_key(node.provider_id), owner.status.autoscaler.purchases
         return bool(group.status.sizing) or any(key in (purchase.machines or ()) for purchase in purchases)
 
     def _operation_checks(self, node: Node) -> bool:
-        """Whether an operation is taking it through the gate. A validation pod that has begun here is seen through."""
+        """Whether an operation takes the node through the gate. A validation that this loop began stays with it."""
         fleet = self._deps.fleet
         group = fleet.group_with_pool(node)
-        if not (group and self._is_being_bought(group, node)):
+        if not (group and self._is_being_provisioned(group, node)):
             return False
         return not any(start_up_taint.is_arrival_validation_pod(fleet, pod) for pod in fleet.pods.where(node=node.name))
 
@@ -103,8 +103,9 @@ class NewNodeLoop:
     async def _hold(self, node: Node) -> None:
         deps = self._deps
         group = deps.fleet.group_with_pool(node)
-        buyer = group.status.sizing.operation if group and group.status.sizing else None
-        await hold_for_checks(deps, node, buyer or start_up_taint.arrival_operation(node, deps.liveness.namespace_id))
+        lock = group.status.sizing if group else None
+        operation = lock.operation if lock else start_up_taint.arrival_operation(node, deps.liveness.namespace_id)
+        await hold_for_checks(deps, node, operation)
 
     async def _check(self, node: Node) -> None:
         deps = self._deps
@@ -126,7 +127,7 @@ async def _log_and_back_off(error: Exception) -> None:
 
 @asynccontextmanager
 async def admitting_nodes_if_temporal_down(cache: ClusterCache) -> AsyncIterator[None]:
-    """If a starting worker cannot reach Temporal, it lets in the new nodes that have no GPU, and records that.
+    """If a starting worker cannot reach Temporal, admit the new nodes that have no GPU, and record that.
 
     Temporal and the cluster's DNS may be waiting for those very nodes, and no worker could then ever check them.
     """

@@ -1,4 +1,4 @@
-"""What the periodic clean-up does about state that was lost with Temporal, or that someone removed."""
+"""The periodic clean-up's tasks for state that was lost with Temporal, or that someone removed."""
 
 from activities.alerts.rules import automation_rules_for
 from activities.common.dependencies import Dependencies, now
@@ -18,13 +18,13 @@ from drover.temporal.starting import start_operation
 
 
 def has_foreign_recall_or_notice(deps: Dependencies, node: Node) -> bool:
-    """Whether it has a recall or a cloud's notice whose run was in another Temporal namespace."""
+    """Whether the node has a recall or a cloud's notice whose workflow ran in another Temporal namespace."""
     records = (node.record.recall, node.record.hold(HoldKind.NOTICE))
     return any(record and record.operation.temporal != deps.liveness.namespace_id for record in records)
 
 
 async def restart_recall_and_notice(deps: Dependencies, node: Node) -> None:
-    """Gives them a run in this namespace, once a recovery has taken theirs over."""
+    """Start the node's recall and its notice's drain in this namespace, once a recovery has taken them over."""
     if deps.fleet.group_kind_of(node) is GroupKind.MONITORING_ONLY:
         return
     queue, rules = deps.settings.task_queue, automation_rules_for(deps, deps.fleet.group_name(node))
@@ -37,9 +37,9 @@ async def restart_recall_and_notice(deps: Dependencies, node: Node) -> None:
 
 
 async def resume_orphaned_jobs(deps: Dependencies) -> None:
-    """Someone deleted the record of a job's move while its owner was suspended, so nothing else would resume it."""
+    """Resume the suspended jobs whose move records someone has deleted, since nothing else would resume them."""
     for switch, mark in await find_marked_jobs(deps.cache.client, deps.fleet.owners, marks.SUSPENDED_BY, OperationMark):
-        if switch.group == BATCH_JOB.group:  # the undo of the move's other marks resumes a Job
+        if switch.group == BATCH_JOB.group:  # A batch Job is resumed when the move's other marks are undone.
             continue
         if not (mark.operation.is_job_move and await deps.liveness.owns(mark.operation)):
             continue
@@ -50,6 +50,6 @@ async def resume_orphaned_jobs(deps: Dependencies) -> None:
 
 async def _resume(deps: Dependencies, switch: Switch, mark: OperationMark) -> None:
     await wait_for_pods_to_stop(deps, switch)
-    switches = JobSuspender(deps.cache.client)
-    while (item := await switches.read(switch)) and meta.read_mark(item, marks.SUSPENDED_BY, OperationMark) == mark:
-        await switches.resume(switch, meta.identity_fields(item)["version"])
+    suspender = JobSuspender(deps.cache.client)
+    while (item := await suspender.read(switch)) and meta.read_mark(item, marks.SUSPENDED_BY, OperationMark) == mark:
+        await suspender.resume(switch, meta.identity_fields(item)["version"])

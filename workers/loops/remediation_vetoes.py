@@ -1,4 +1,4 @@
-"""Brings Cluster API's Machines in line with their Nodes, where the write that followed a Node's own did not arrive."""
+"""Brings the vetoes on Cluster API's Machines in line with their Nodes, in case an earlier write was lost."""
 
 from activities.common.dependencies import Dependencies
 from drover.kube.cluster_api import sync_remediation_veto
@@ -7,7 +7,7 @@ from drover.kube.cluster_api import sync_remediation_veto
 class RemediationVetoes:
     def __init__(self, deps: Dependencies) -> None:
         self._deps = deps
-        self._settled: set[tuple[str, bool]] = set()  # by the Node's UID, whether it was kept when last seen to
+        self._settled: set[tuple[str, bool]] = set()  # Each Node's UID, and whether it had a veto when last synced.
 
     async def reconcile(self) -> None:
         """Read each Machine once after this worker's start, and again whenever its node is held or let go."""

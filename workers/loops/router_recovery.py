@@ -19,12 +19,12 @@ log = structlog.get_logger()
 
 
 class RouterRecovery:
-    """The ended router's history is the store, so accepting an alert costs nothing more than its signal."""
+    """Reads the unfinished work from the ended router's history, so accepting an alert costs only its signal."""
 
     def __init__(self, deps: Dependencies) -> None:
         self._deps = deps
         self._records = EndedRouters(deps.cache.client, deps.settings.namespace, uuid4().hex)
-        self._settled: set[str] = set()  # the ended runs that are known to need nothing more
+        self._settled: set[str] = set()  # The ended runs that are known to need nothing more.
 
     async def recover(self) -> None:
         router = self._deps.router
@@ -39,7 +39,7 @@ class RouterRecovery:
                 self._settled.add(run_id)
 
     async def _finish(self, run_id: str, closed_at: datetime, unfinished: UnfinishedRouterWork) -> bool:
-        """Return False if another worker is doing it. What a kill makes the next worker repeat has no second effect."""
+        """Hand the work over, or return False if another worker is doing so. Repeating it after a crash is harmless."""
         router, alerts = self._deps.router, wrap_for_next_router(unfinished.alerts)
         progress = await self._records.advance(run_id, closed_at)
         while progress and progress.sent < len(alerts):

@@ -1,4 +1,4 @@
-"""After Temporal's database or namespace is lost: takes over the marks that its operations left, and settles them."""
+"""Takes over and cleans up the marks that operations left behind when Temporal's database or namespace was lost."""
 
 from typing import Any
 
@@ -45,12 +45,12 @@ class Recover(Runbook):
         return result
 
     async def _await_clean_up(self, taken: list[str]) -> None:
-        awaiting = CleanUpWaitInput(namespaces=taken, known=[], deadline=workflow.now() + self._request.timeout)
+        wait = CleanUpWaitInput(namespaces=taken, known=[], deadline=workflow.now() + self._request.timeout)
         self.set_status("Cleaning up")
-        while left := await run_abandonable(RecoveryActivities.await_clean_up, awaiting, "Wait for the clean-up"):
-            if workflow.now() >= awaiting.deadline:
+        while left := await run_abandonable(RecoveryActivities.await_clean_up, wait, "Wait for the clean-up"):
+            if workflow.now() >= wait.deadline:
                 cause = f"The marks are taken over, but these were still there at the deadline: {join_some(left)}."
-                way_out = "The workers keep trying, and their logs say what stops them. `drover recover` waits again."
+                way_out = "The workers keep trying, and their logs say what fails. Run `drover recover` to wait again."
                 raise DroverError(Code.RECOVERY_UNFINISHED, cause, way_out)
-            awaiting.known = left
+            wait.known = left
             self.set_status("Cleaning up", left)

@@ -1,4 +1,4 @@
-"""Keeps a context's credentials fresh: renewed before they expire, and again when the server refuses them."""
+"""Keeps a context's credentials fresh, by renewing them before they expire and when the server rejects them."""
 
 import asyncio
 import base64
@@ -16,9 +16,9 @@ from drover.kube.auth.kubeconfig import KubeContext
 from drover.model.common.errors import Code, DroverError
 from drover.model.common.text import as_sentence
 
-_REREAD_SECONDS = 60.0  # token files and certificates are rotated on disk
+_REREAD_SECONDS = 60.0  # Token files and certificates are rotated on disk.
 _USED_SHARE_OF_LIFETIME = 0.8
-_RETRY_SECONDS = 1.0  # every watch asks, and a failing plugin is not run once for each
+_RETRY_SECONDS = 1.0  # Every watch needs credentials, and a failing plugin must not be run once for each.
 
 
 @dataclass(frozen=True)
@@ -32,28 +32,28 @@ class ActiveCredentials:
 class KubeCredentials:
     def __init__(self, context: KubeContext) -> None:
         self._context = context
-        self._access: ActiveCredentials | None = None
+        self._active: ActiveCredentials | None = None
         self._renewal: asyncio.Task[ActiveCredentials | DroverError] | None = None
         self._retry_at = 0.0
         self._tls: tuple[object, ssl.SSLContext] | None = None
 
     async def current(self) -> ActiveCredentials:
-        """While the old credentials last, a renewal that is slow or fails holds up no request."""
-        access, now = self._access, time.time()
-        if access and now < access.renew_at:
-            return access
+        """Return the credentials. Until the old ones expire, a slow or failing renewal delays no request."""
+        active, now = self._active, time.time()
+        if active and now < active.renew_at:
+            return active
         if self._renewal is None or (self._renewal.done() and now >= self._retry_at):
             self._renewal = asyncio.create_task(self._renew())
-        if access and now < access.expires_at:
-            return access
-        outcome = await asyncio.shield(self._renewal)  # a caller that gives up does not kill the others' plugin
+        if active and now < active.expires_at:
+            return active
+        outcome = await asyncio.shield(self._renewal)  # A cancelled caller must not kill the plugin that others await.
         if isinstance(outcome, DroverError):
             raise outcome.with_traceback(None)
         return outcome
 
-    def invalidate(self, access: ActiveCredentials) -> None:
-        if self._access is access:
-            self._access = None
+    def invalidate(self, active: ActiveCredentials) -> None:
+        if self._active is active:
+            self._active = None
 
     async def close(self) -> None:
         if self._renewal:
@@ -62,9 +62,9 @@ class KubeCredentials:
 
     async def _renew(self) -> ActiveCredentials | DroverError:
         try:
-            self._access = await self._load()
-            return self._access
-        except Exception as error:  # the loader raises whatever a damaged field causes
+            self._active = await self._load()
+            return self._active
+        except Exception as error:  # A damaged field can make the loader raise anything.
             self._retry_at = time.time() + _RETRY_SECONDS
             cause = as_sentence(f"The credentials of context {self._context.name} cannot be loaded: {error}")
             return error if isinstance(error, DroverError) else DroverError(Code.CREDENTIALS_FAILED, cause)
@@ -87,7 +87,7 @@ class KubeCredentials:
         cluster = self._context.cluster
         authority = _pem(cluster, "certificate-authority")
         identity = f"{_pem(user, 'client-certificate')}\n{_pem(user, 'client-key')}".strip()
-        # Connections are pooled by TLS context, so a new one is made only for new material.
+        # Connections are pooled by TLS context, so a new context is made only when the certificates change.
         if self._tls is None or self._tls[0] != (authority, identity):
             verify = not cluster.get("insecure-skip-tls-verify")
             self._tls = (authority, identity), _tls_context(authority, identity, verify=verify)
@@ -97,7 +97,7 @@ class KubeCredentials:
 async def _authorization(user: dict[str, Any]) -> str:
     if token := _text_of(user, "tokenFile").strip() or user.get("token"):
         return f"Bearer {token}"
-    if not (older_ways := {key: user[key] for key in ("auth-provider", "username", "password") if key in user}):
+    if not (legacy_fields := {key: user[key] for key in ("auth-provider", "username", "password") if key in user}):
         return ""
     # Importing the client library takes longer than all the rest of a command.
     from kubernetes.aio.client import Configuration
@@ -107,7 +107,7 @@ async def _authorization(user: dict[str, Any]) -> str:
         "current-context": "chosen",
         "contexts": [{"name": "chosen", "context": {"cluster": "chosen", "user": "chosen"}}],
         "clusters": [{"name": "chosen", "cluster": {}}],
-        "users": [{"name": "chosen", "user": older_ways}],
+        "users": [{"name": "chosen", "user": legacy_fields}],
     }
     found = Configuration()
     await KubeConfigLoader(document).load_and_set(found)  # type: ignore[no-untyped-call]
@@ -116,9 +116,9 @@ async def _authorization(user: dict[str, Any]) -> str:
 
 def _as_user_entry(status: dict[str, str]) -> dict[str, str]:
     entry = {"token": status["token"]} if status.get("token") else {}
-    for ours, theirs in (("client-certificate-data", "clientCertificateData"), ("client-key-data", "clientKeyData")):
-        if status.get(theirs):
-            entry[ours] = base64.b64encode(status[theirs].encode()).decode()
+    for field, key in (("client-certificate-data", "clientCertificateData"), ("client-key-data", "clientKeyData")):
+        if status.get(key):
+            entry[field] = base64.b64encode(status[key].encode()).decode()
     return entry
 
 
@@ -140,7 +140,7 @@ def _text_of(entry: dict[str, Any], field: str) -> str:
 
 def _tls_context(authority: str, identity: str, *, verify: bool) -> ssl.SSLContext:
     tls = ssl.create_default_context(cadata=authority or None)
-    tls.verify_flags &= ~ssl.VERIFY_X509_STRICT  # many clusters' authorities fail it, and kubectl accepts them
+    tls.verify_flags &= ~ssl.VERIFY_X509_STRICT  # Many clusters' CAs fail this check, and kubectl accepts them.
     if not verify:
         tls.check_hostname = False
         tls.verify_mode = ssl.CERT_NONE
@@ -148,7 +148,7 @@ def _tls_context(authority: str, identity: str, *, verify: bool) -> ssl.SSLConte
         with tempfile.NamedTemporaryFile("w") as file:
             file.write(identity)
             file.flush()
-            tls.load_cert_chain(file.name, password="")  # else OpenSSL would prompt for an encrypted key
+            tls.load_cert_chain(file.name, password="")  # Without a password, OpenSSL prompts for an encrypted key's.
     return tls
 
 

@@ -1,4 +1,4 @@
-"""Runs a kubeconfig's credential plugin. The client library only logs a plugin's failure; we report it."""
+"""Runs a kubeconfig's credential plugin. The client library is not used, because it only logs a plugin's failure."""
 
 import asyncio
 import json
@@ -17,7 +17,7 @@ _CLUSTER_FIELDS = ("server", "tls-server-name", "insecure-skip-tls-verify", "cer
 
 
 async def run_exec_plugin(context: KubeContext) -> dict[str, str]:
-    """The `status` of the ExecCredential that the plugin prints."""
+    """Run the plugin, and return the `status` of the ExecCredential that it prints."""
     plugin = context.user["exec"]
     command = str(plugin.get("command", ""))
 
@@ -44,7 +44,7 @@ async def run_exec_plugin(context: KubeContext) -> dict[str, str]:
         if status.get("token") or (status["clientCertificateData"] and status["clientKeyData"]):
             return status
     except (ValueError, KeyError, TypeError, AttributeError):
-        pass  # its output may hold a secret, so none of it is repeated
+        pass  # The output may hold a secret, so the error repeats none of it.
     raise failed("printed no ExecCredential with a token or a certificate.")
 
 

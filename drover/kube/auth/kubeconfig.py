@@ -1,7 +1,7 @@
 """Chooses the cluster and the user as kubectl does.
 
-The client library's own merge lets the last file's `current-context` win where kubectl takes the first, so it
-could pick another cluster than the one that the operator is looking at.
+The client library is not used. It takes the last file's `current-context` where kubectl takes the first, so it could
+pick a different cluster from the one that the operator is looking at.
 """
 
 import os
@@ -37,7 +37,7 @@ class KubeContext:
 def choose_context(
     kubeconfig: str | None = None, name: str | None = None, service_account: Path = SERVICE_ACCOUNT_DIR
 ) -> KubeContext:
-    """From `kubeconfig`, else `KUBECONFIG`, else `~/.kube/config`; with none of them, the pod's service account."""
+    """Load a context from `kubeconfig`, `KUBECONFIG` or `~/.kube/config`, or else use the pod's service account."""
     listed = kubeconfig or os.environ.get("KUBECONFIG") or "~/.kube/config"
     paths = [expand_path(part) for part in listed.split(os.pathsep) if part]
     files = {path: read_mapping(path, Code.BAD_KUBECONFIG) for path in paths if _may_exist(path)}
@@ -52,7 +52,7 @@ def choose_context(
 def _may_exist(path: Path) -> bool:
     try:
         return path.exists()
-    except OSError:  # reading it will say what is wrong
+    except OSError:  # Reading the file will report what is wrong.
         return True
 
 
@@ -74,7 +74,7 @@ def _from_files(files: dict[Path, dict[str, Any]], name: str | None) -> KubeCont
             way_out = did_you_mean(str(wanted), entries[kind]) or f"It has: {join_some(list(entries[kind])) or 'none'}."
             raise DroverError(Code.BAD_KUBECONFIG, f"There is no {kind} named {wanted} in {listed}.", way_out)
         path, entry = entries[kind][str(wanted)]
-        return _anchored(_checked(entry, f"{path}, {kind} {wanted}"), path.absolute().parent)
+        return _with_absolute_paths(_validated(entry, f"{path}, {kind} {wanted}"), path.absolute().parent)
 
     if not name:
         way_out = f"Name one with --context: {join_some(list(entries['context']))}."
@@ -88,18 +88,18 @@ def _from_files(files: dict[Path, dict[str, Any]], name: str | None) -> KubeCont
     return KubeContext(str(name), cluster, lookup("user", context["user"]) if "user" in context else {})
 
 
-def _checked(entry: dict[str, Any], where: str) -> dict[str, Any]:
-    """A quoted "false" would count as true. No value is repeated, as it may be a secret."""
+def _validated(entry: dict[str, Any], where: str) -> dict[str, Any]:
+    """Check the fields' types, since a quoted "false" would count as true. Errors omit values, which may be secret."""
     entry = {key: value for key, value in entry.items() if value not in (None, "")}
-    for field, (kind, words) in (dict.fromkeys(_TEXT, (str, "text")) | _NOT_TEXT).items():
+    for field, (kind, expected) in (dict.fromkeys(_TEXT, (str, "text")) | _NOT_TEXT).items():
         if field in entry and not isinstance(entry[field], kind):
-            raise DroverError(Code.BAD_KUBECONFIG, f"{where}: `{field}` should be {words}.")
+            raise DroverError(Code.BAD_KUBECONFIG, f"{where}: `{field}` should be {expected}.")
     if "exec" in entry and not isinstance(entry["exec"].get("command"), str):
         raise DroverError(Code.BAD_KUBECONFIG, f"{where}: `exec` has no `command`.")
     return {key: value.strip() if key in _TEXT else value for key, value in entry.items()}
 
 
-def _anchored(entry: dict[str, Any], folder: Path) -> dict[str, Any]:
+def _with_absolute_paths(entry: dict[str, Any], folder: Path) -> dict[str, Any]:
     """Paths in a kubeconfig are relative to the file that names them."""
     entry |= {field: str(folder / entry[field]) for field in _PATH_FIELDS if field in entry}
     if "exec" in entry and os.sep in (command := entry["exec"]["command"]):

@@ -1,4 +1,4 @@
-"""Finds the proxy for an API server as kubectl does. Python's own rules know no address ranges and no `*.`."""
+"""Finds the proxy for an API server as kubectl does. Python's own rules support neither CIDR ranges nor `*.`."""
 
 import os
 from contextlib import suppress
@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 
 
 def proxy_from_environment(server: str) -> str | None:
-    """From `HTTPS_PROXY` or `HTTP_PROXY`, unless `NO_PROXY` exempts the server. Loopback is never proxied."""
+    """Return `HTTPS_PROXY` or `HTTP_PROXY`, unless the server is on loopback or `NO_PROXY` exempts it."""
     url = urlsplit(server)
     host, port = url.hostname or "", url.port or (443 if url.scheme == "https" else 80)
     exempt = ["localhost", "127.0.0.0/8", "::1", *_variable("no_proxy").lower().split(",")]

@@ -1,4 +1,4 @@
-"""Decodes the objects of `resource.k8s.io/v1`, and what a pod says of its devices."""
+"""Decodes the objects of `resource.k8s.io/v1`, and a pod's requests for devices."""
 
 import math
 from collections import defaultdict
@@ -7,14 +7,8 @@ from typing import Any
 
 from drover.kube.client import Json
 from drover.kube.decode.meta import identity_fields
-from drover.model.cluster.devices import (
-    GPU_FRACTION,
-    GPU_FRACTION_CARDS,
-    GPU_MEMORY,
-    Device,
-    GpuShare,
-    PodResourceClaim,
-)
+from drover.model.cluster import devices
+from drover.model.cluster.devices import GPU_FRACTION, GPU_FRACTION_CARDS, GPU_MEMORY
 from drover.model.cluster.dra import ClaimTemplate, DeviceClass, ResourceClaim, ResourceSlice
 from drover.model.cluster.quantities import parse_quantity
 
@@ -22,9 +16,9 @@ _MOST_CARDS = 1024
 _PLAIN_TYPES = ("bool", "int", "string")
 
 
-def decode_pod_claims(spec: Json) -> tuple[PodResourceClaim, ...]:
+def decode_pod_claims(spec: Json) -> tuple[devices.PodResourceClaim, ...]:
     return tuple(
-        PodResourceClaim(
+        devices.PodResourceClaim(
             name=claim["name"],
             template=claim.get("resourceClaimTemplateName", ""),
             claim=claim.get("resourceClaimName", ""),
@@ -33,8 +27,8 @@ def decode_pod_claims(spec: Json) -> tuple[PodResourceClaim, ...]:
     )
 
 
-def decode_gpu_share(annotations: Mapping[str, str]) -> GpuShare | None:
-    """A value that KAI would refuse asks for nothing."""
+def decode_gpu_share(annotations: Mapping[str, str]) -> devices.GpuShare | None:
+    """Return the share of a GPU that a pod requests from the KAI scheduler, or None if KAI would reject the values."""
     if GPU_FRACTION not in annotations and GPU_MEMORY not in annotations:
         return None
     try:
@@ -45,31 +39,31 @@ def decode_gpu_share(annotations: Mapping[str, str]) -> GpuShare | None:
     if not 0 < cards <= _MOST_CARDS:
         return None
     if 0 < fraction <= 1:
-        return GpuShare(fraction=fraction, cards=cards)
-    return GpuShare(memory_mib=memory, cards=cards) if 0 < memory < 2**63 else None
+        return devices.GpuShare(fraction=fraction, cards=cards)
+    return devices.GpuShare(memory_mib=memory, cards=cards) if 0 < memory < 2**63 else None
 
 
 def decode_claim_template(item: Json) -> ClaimTemplate:
-    return ClaimTemplate(**identity_fields(item), **_asked(item["spec"].get("spec") or {}))
+    return ClaimTemplate(**identity_fields(item), **_claim_requests(item["spec"].get("spec") or {}))
 
 
 def decode_resource_claim(item: Json) -> ResourceClaim:
     status = item.get("status") or {}
     allocation, consumers = status.get("allocation"), status.get("reservedFor") or ()
     pods = frozenset(user["uid"] for user in consumers if user["resource"] == "pods" and not user.get("apiGroup"))
-    devices: dict[str, dict[str, int]] = {}
+    allocated: dict[str, dict[str, int]] = {}
     for result in (allocation or {}).get("devices", {}).get("results") or ():
         if not result.get("adminAccess"):
-            taken = devices.setdefault(f"{result['driver']}/{result['pool']}/{result['device']}", {})
+            taken = allocated.setdefault(f"{result['driver']}/{result['pool']}/{result['device']}", {})
             for name, amount in (result.get("consumedCapacity") or {}).items():
                 name = _full_name(name, result["driver"])
                 taken[name] = taken.get(name, 0) + _amount(amount)
     terms = _node_terms(allocation or {})
     return ResourceClaim(
         **identity_fields(item),
-        **_asked(item.get("spec") or {}),
+        **_claim_requests(item.get("spec") or {}),
         allocated=allocation is not None,
-        devices=devices,
+        devices=allocated,
         node=_only_node(terms),
         node_terms=terms,
         pods=pods,
@@ -79,7 +73,7 @@ def decode_resource_claim(item: Json) -> ResourceClaim:
 
 def decode_resource_slice(item: Json) -> ResourceSlice:
     spec = item["spec"]
-    by_node: defaultdict[str, list[Device]] = defaultdict(list)
+    by_node: defaultdict[str, list[devices.Device]] = defaultdict(list)
     for device in spec.get("devices") or ():
         where = device if spec.get("perDeviceNodeSelection") else spec
         by_node[where.get("nodeName", "")].append(_device(device, spec, where))
@@ -99,17 +93,17 @@ def decode_device_class(item: Json) -> DeviceClass:
     return DeviceClass(**identity_fields(item), selectors=selectors, extended_resource=resource)
 
 
-def _asked(claim_spec: Json) -> dict[str, Any]:
-    devices = claim_spec.get("devices") or {}
-    return {"requests": devices.get("requests") or (), "constraints": devices.get("constraints") or ()}
+def _claim_requests(claim_spec: Json) -> dict[str, Any]:
+    wanted = claim_spec.get("devices") or {}
+    return {"requests": wanted.get("requests") or (), "constraints": wanted.get("constraints") or ()}
 
 
-def _device(device: Json, slice_spec: Json, where: Json) -> Device:
+def _device(device: Json, slice_spec: Json, where: Json) -> devices.Device:
     driver = slice_spec["driver"]
     attributes = {_full_name(name, driver): value for name, value in (device.get("attributes") or {}).items()}
     capacity = {_full_name(name, driver): value for name, value in (device.get("capacity") or {}).items()}
     defaults = {name: (value.get("requestPolicy") or {}).get("default") for name, value in capacity.items()}
-    return Device(
+    return devices.Device(
         driver=driver,
         pool=slice_spec["pool"]["name"],
         name=device["name"],
@@ -137,7 +131,7 @@ def _node_terms(holder: Json) -> tuple[Json, ...]:
 
 
 def _only_node(terms: tuple[Json, ...]) -> str:
-    """The scheduler ties a claim to the node of its devices by a selector on the node's name."""
+    """Return the one node that the terms name, if any. The scheduler ties a claim to its devices' node in this way."""
     fields = (terms[0].get("matchFields") or ()) if len(terms) == 1 else ()
     names = (field["values"] for field in fields if field["key"] == "metadata.name" and field["operator"] == "In")
     return next((values[0] for values in names if len(values) == 1), "")

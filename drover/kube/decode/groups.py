@@ -11,7 +11,7 @@ from drover.model.groups.status import Group, GroupStatus
 
 
 def decode_group(item: Json) -> Group:
-    """One that was damaged with kubectl still keeps Drover from its nodes as its kind says."""
+    """Decode a NodeGroup. A damaged one keeps its kind and selector, so that it still protects its nodes."""
     spec, status, unreadable = item.get("spec") or {}, item.get("status") or {}, ""
     try:
         read_spec = GroupSpec.model_validate(spec)

@@ -1,11 +1,11 @@
-"""Finds the directories and files of its node in which a pod can keep data."""
+"""Finds the host paths in which a pod can keep data."""
 
 import posixpath
 import re
 from collections.abc import Mapping
 
 from drover.kube.client import Json
-from drover.kube.decode.meta import containers_of
+from drover.kube.decode.images import containers_of
 from drover.model.common import marks
 from drover.model.nodes.local_data import is_path_under
 

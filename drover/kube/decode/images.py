@@ -1,11 +1,14 @@
-"""Images' names, spelt one way: pods write them short, and container runtimes in full."""
+"""Lists a pod's containers, and normalises image names: pods use short names, and runtimes report full ones."""
 
 from functools import lru_cache
 
 from drover.kube.client import Json
-from drover.kube.decode.meta import containers_of
 
 _DEFAULT_REGISTRY = ("docker.io/library/", "docker.io/")
+
+
+def containers_of(pod_spec: Json) -> tuple[Json, ...]:
+    return (*pod_spec["containers"], *(pod_spec.get("initContainers") or ()))
 
 
 def pod_images(spec: Json) -> tuple[str, ...]:
@@ -19,7 +22,7 @@ def node_images(status: Json) -> frozenset[str]:
 
 @lru_cache(maxsize=1024)
 def _with_tags(names: tuple[str, ...]) -> tuple[str, ...]:
-    """Cached so that all pods of one template share it."""
+    """Add `:latest` to untagged names. The cache lets all pods of one template share the result."""
     tagged = {name if "@" in name or ":" in name.rpartition("/")[2] else f"{name}:latest" for name in names}
     return tuple(sorted(tagged))
 

@@ -1,3 +1,5 @@
+"""Reads the fields that all kinds of object share: identity, owners, conditions and Drover's marks."""
+
 from contextlib import suppress
 from datetime import datetime
 from typing import Any, TypeVar
@@ -33,13 +35,9 @@ def make_owner_ref(kind: str, name: str, uid: str, api_version: str) -> OwnerRef
     return OwnerRef(kind, name, uid, group, version)
 
 
-def containers_of(pod_spec: Json) -> tuple[Json, ...]:
-    """Return a pod's containers, followed by its init containers."""
-    return (*pod_spec["containers"], *(pod_spec.get("initContainers") or ()))
-
-
 def find_condition(item: Json, name: str) -> Json:
-    return next((each for each in (item.get("status") or {}).get("conditions") or () if each["type"] == name), {})
+    conditions = (item.get("status") or {}).get("conditions") or ()
+    return next((condition for condition in conditions if condition["type"] == name), {})
 
 
 def parse_timestamp(text: str | None) -> float | None:
@@ -47,7 +45,7 @@ def parse_timestamp(text: str | None) -> float | None:
 
 
 def read_mark(item: Json, annotation: str, kind: type[MarkT]) -> MarkT | None:
-    """Anyone who can make a pod can write anything in its annotations: what does not parse is not ours."""
+    """Return the mark in an annotation, or None if it does not parse. Anyone who can create a pod can annotate it."""
     if text := item["metadata"].get("annotations", {}).get(annotation):
         with suppress(ValidationError):
             return kind.model_validate_json(text)

@@ -1,3 +1,5 @@
+"""Decodes a Node, with the record that Drover keeps in its annotations."""
+
 from typing import Any
 
 from pydantic import ValidationError
@@ -37,12 +39,12 @@ def decode_node(item: Json) -> Node:
     labels = meta.get("labels", {})
     annotations = meta.get("annotations", {})
     record, unreadable = _record(labels, annotations)
-    # However it was mistyped, whoever set it meant to keep the node.
+    # Any value but "false" protects the node, because whoever mistyped it still meant to keep the node.
     record.protected = annotations.get(marks.PROTECTION, "false").strip().lower() != "false"
-    conditions = {each["type"]: each for each in status.get("conditions") or ()}
+    conditions = {condition["type"]: condition for condition in status.get("conditions") or ()}
     ready = conditions.get("Ready", {}).get("status")
-    addresses = {each["type"]: each["address"] for each in reversed(status.get("addresses") or ())}
-    ours = (marks.DRAIN_IN_PROGRESS, marks.DRAINED)
+    addresses = {entry["type"]: entry["address"] for entry in reversed(status.get("addresses") or ())}
+    drain_conditions = (marks.DRAIN_IN_PROGRESS, marks.DRAINED)
     return Node(
         **identity_fields(item),
         labels=labels,
@@ -60,7 +62,7 @@ def decode_node(item: Json) -> Node:
             for dimension, name in marks.HEALTH_CONDITIONS.items()
             if (found := conditions.get(name))
         },
-        monitor_conditions=_others_conditions(conditions),
+        monitor_conditions=_monitor_conditions(conditions),
         scheduled_events={
             name: (parse_timestamp(found.get("lastTransitionTime")) or 0, found.get("message", "")[:200])
             for name in _AKS_EVENTS
@@ -72,7 +74,7 @@ def decode_node(item: Json) -> Node:
         cluster_api_machine=_cluster_api_machine(annotations),
         capacity=dict(parse_resources(status.get("capacity"))),
         allocatable=dict(parse_resources(status.get("allocatable"))),
-        conditions={name: found["status"] == "True" for name in ours if (found := conditions.get(name))},
+        conditions={name: found["status"] == "True" for name in drain_conditions if (found := conditions.get(name))},
         images=images.node_images(status),
         reset_pause=read_mark(item, marks.RESET_PAUSE, ResetPause),
         record=record,
@@ -80,8 +82,8 @@ def decode_node(item: Json) -> Node:
     )
 
 
-def _others_conditions(conditions: dict[str, Json]) -> dict[str, tuple[bool | None, str]]:
-    """A monitor that is uninstalled leaves its conditions behind for good. They say nothing about a later boot."""
+def _monitor_conditions(conditions: dict[str, Json]) -> dict[str, tuple[bool | None, str]]:
+    """Return other monitors' conditions, except those that an uninstalled monitor left from an earlier boot."""
     ready = conditions.get("Ready", {})
     ready_since = parse_timestamp(ready.get("lastTransitionTime")) if ready.get("status") == "True" else None
 
@@ -115,7 +117,7 @@ def _cordoned_by_another(meta: Json) -> bool:
 
 
 def _record(labels: dict[str, str], annotations: dict[str, str]) -> tuple[NodeRecord, str]:
-    """Also names the annotation that cannot be read, if there is one."""
+    """Return the node's record, and the name of the annotation that cannot be read, if there is one."""
     fields: dict[str, Any] = {"fences": []}
     for key, text in annotations.items():
         field = next((field for field, name in RECORD_ANNOTATIONS.items() if name == key), None)
@@ -133,7 +135,7 @@ def _record(labels: dict[str, str], annotations: dict[str, str]) -> tuple[NodeRe
     if record.claim and not record.intent:
         record.intent = record.claim.intent
     if record.recall:
-        # The label alone neither recalls a node nor returns one.
+        # The label counts only during a recall. On its own it neither recalls a node nor returns one to production.
         label = labels.get(marks.STAGE, "").lower()
         record.stage = Stage(label) if label in (Stage.READY_TO_REPAIR, Stage.REPAIRING) else Stage.RECALLED
     return record, ""

@@ -1,4 +1,4 @@
-"""Reads from a pod what the table of owners goes by."""
+"""Reads the labels, annotations and fields by which the table of owners classifies a pod."""
 
 from drover.kube.client import Json
 from drover.kube.decode.meta import controller_of
@@ -14,7 +14,7 @@ _TOPOLOGY_MARKS = (
 
 
 def read_tags(item: Json, owners: OwnerTable) -> dict[str, str]:
-    """Return the annotations that the table names, and the facts of the spec that it names as labels."""
+    """Return the annotations that the table uses, plus synthetic tags for the fields of the spec that it uses."""
     annotations, spec = item["metadata"].get("annotations", {}), item["spec"]
     # Kueue reads its annotation before its label. No other annotation may hide a label.
     hidden = item["metadata"].get("labels", {}).keys() - {KUEUE_POD_GROUP}
@@ -27,7 +27,7 @@ def read_tags(item: Json, owners: OwnerTable) -> dict[str, str]:
 
 
 def own_node_selector(item: Json, tags: Tags) -> dict[str, str]:
-    """Return the pod's node selector, less the node or the domain that Kueue has chosen for this very pod."""
+    """Return the pod's node selector, without the node or topology domain that Kueue has chosen for this pod."""
     selector: dict[str, str] = item["spec"].get("nodeSelector", {})
     if PLACED_BY_KUEUE not in tags:
         return selector
@@ -50,7 +50,7 @@ def read_gang(meta: Json, tags: Tags, owners: OwnerTable) -> tuple[str, int]:
 
 
 def _is_placed_by_kueue(item: Json) -> bool:
-    """A Deployment's pod is taken to be so by its queue alone. Its template says if the host is its own choice."""
+    """Whether Kueue chose the pod's node. For a Deployment's pod the queue decides; its template is checked later."""
     if not (selector := item["spec"].get("nodeSelector")):
         return False
     tags = {**item["metadata"].get("labels", {}), **item["metadata"].get("annotations", {})}

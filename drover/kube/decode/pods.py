@@ -1,18 +1,13 @@
+"""Decodes a Pod, with its scheduling needs and Drover's marks."""
+
 import re
 from collections.abc import Iterator
 
 from drover.kube.client import Json
-from drover.kube.decode import images
 from drover.kube.decode.devices import decode_gpu_share, decode_pod_claims
 from drover.kube.decode.host_paths import declared_cache_paths, writable_host_paths
-from drover.kube.decode.meta import (
-    containers_of,
-    controller_of,
-    find_condition,
-    identity_fields,
-    parse_timestamp,
-    read_mark,
-)
+from drover.kube.decode.images import containers_of, pod_images
+from drover.kube.decode.meta import controller_of, find_condition, identity_fields, parse_timestamp, read_mark
 from drover.kube.decode.ownership import own_node_selector, read_gang, read_tags
 from drover.kube.quantities import pod_requests
 from drover.model.cluster.objects import Pod, SchedulingNeeds
@@ -81,16 +76,16 @@ def decode_pod(item: Json, owners: OwnerTable = DEFAULT_OWNERS) -> Pod:
         independent=independent,
         preferences=preferences,
         address=status.get("podIP", "") if preferences.port else "",
-        images=images.pod_images(spec),
-        pull_secrets=tuple(each["name"] for each in spec.get("imagePullSecrets") or () if each.get("name")),
+        images=pod_images(spec),
+        pull_secrets=tuple(ref["name"] for ref in spec.get("imagePullSecrets") or () if ref.get("name")),
         pulling=bool(pull) and _is_pulling(status),
         scratch_volumes=tuple(volume["name"] for volume in volumes if _is_scratch(volume)),
         ephemeral_claims=tuple(f"{meta['name']}-{volume['name']}" for volume in volumes if "ephemeral" in volume),
         host_paths=() if kind.departure is StopBehaviour.HELPER and not kind.keeps_data else writable_host_paths(item),
         cache_paths=declared_cache_paths(annotations),
-        unschedulable=_scheduler_says(scheduled) if scheduled.get("status") == "False" else "",
+        unschedulable=_scheduler_message(scheduled) if scheduled.get("status") == "False" else "",
         gated=bool(spec.get("schedulingGates")) or scheduled.get("reason") == "SchedulingGated",
-        failing="" if is_ready or out_of_traffic else _failing(status),
+        failing="" if is_ready or out_of_traffic else _failure_reason(status),
         deletion_cost=annotations.get(marks.DELETION_COST),
         detached=_detached(item),
         reservation=read_mark(item, marks.RESERVATION, plan.ReservationMark) if _is_placeholder(spec) else None,
@@ -131,7 +126,7 @@ def _needs(annotations: dict[str, str], spec: Json, node_selector: dict[str, str
 
 
 def _detached(item: Json) -> plan.DetachedMark | None:
-    """A copy of a detached pod has its annotations, but not its owner."""
+    """Return the mark only if the pod also has the matching owner. A copy of a detached pod has only the annotation."""
     found = read_mark(item, marks.DETACHED, plan.DetachedMark)
     owners = (owner["uid"] for owner in item["metadata"].get("ownerReferences") or ())
     return found if found and (found.owner_uid or found.headcount.workload_uid) in owners else None
@@ -147,7 +142,7 @@ def _is_placeholder(spec: Json) -> bool:
 
 
 def _do_not_disrupt(tags: dict[str, str]) -> str:
-    """Karpenter's may be a duration from the pod's start. That counts as `true`, even once it has passed."""
+    """Return the tag that forbids disruption. A duration in Karpenter's tag counts as `true`, even after it passes."""
     if (span := tags.get(_KARPENTERS_MARK)) and _GO_DURATION.fullmatch(span):
         return f"{_KARPENTERS_MARK}={span}"
     present = (f"{key}={value}" for key, value in marks.DO_NOT_DISRUPT.items() if tags.get(key, "").lower() == value)
@@ -166,7 +161,7 @@ def declared_ports(spec: Json) -> Iterator[tuple[str, int]]:
 
 def _is_pulling(status: Json) -> bool:
     containers = status.get("containerStatuses") or [{"state": {"waiting": {}}}]
-    waits = [each["state"]["waiting"] for each in containers if "waiting" in each.get("state", {})]
+    waits = [entry["state"]["waiting"] for entry in containers if "waiting" in entry.get("state", {})]
     creating = any(wait.get("reason", "ContainerCreating") in _ORDINARY_WAITS for wait in waits)
     return creating and status.get("phase") not in ("Succeeded", "Failed")
 
@@ -175,12 +170,12 @@ def _is_scratch(volume: Json) -> bool:
     return "ephemeral" in volume or ("emptyDir" in volume and not volume["emptyDir"].get("medium"))
 
 
-def _scheduler_says(scheduled: Json) -> str:
+def _scheduler_message(scheduled: Json) -> str:
     message: str = scheduled.get("message") or scheduled.get("reason") or "unschedulable"
     return message.partition(" preemption:")[0].replace(" no new claims to deallocate,", "").rstrip(". ")
 
 
-def _failing(status: Json) -> str:
+def _failure_reason(status: Json) -> str:
     for container in (*(status.get("initContainerStatuses") or ()), *(status.get("containerStatuses") or ())):
         reason = container.get("state", {}).get("waiting", {}).get("reason")
         if reason and reason not in _ORDINARY_WAITS:

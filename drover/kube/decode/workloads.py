@@ -1,3 +1,5 @@
+"""Decodes Deployments, ReplicaSets, StatefulSets, DaemonSets and Jobs."""
+
 from typing import Any
 
 from drover.kube.client import Json
@@ -54,7 +56,7 @@ def decode_job(item: Json) -> Workload:
     wanted = spec.get("parallelism", 1)
     if "completions" in spec:
         wanted = min(wanted, spec["completions"] - succeeded)
-    elif succeeded:  # a work queue starts no pod after its first success
+    elif succeeded:  # A work queue starts no pod after its first success.
         wanted = 0
     if any(find_condition(item, name).get("status") == "True" for name in _JOB_HAS_ENDED):
         wanted = 0

@@ -60,7 +60,7 @@ def marks_on(kind: str, item: Json) -> Iterator[FoundMark]:
 
 
 def _operations_in(value: object, holder: Json) -> Iterator[tuple[Operation, Json]]:
-    """Each with the record that holds it. Anyone can annotate a pod, so what is found is made safe to show."""
+    """Yield each operation with the record that holds it. Anyone can annotate a pod, so the text is sanitised."""
     if isinstance(value, list):
         for element in value:
             yield from _operations_in(element, holder)

@@ -1,1 +1,2 @@
-"""The modules for recovering from lost state."""
+"""The data of `drover recover`, which takes over the marks of a lost Temporal namespace.
+All of it is in `payloads.py`."""

@@ -1,4 +1,4 @@
-"""What the recovery from a lost Temporal namespace takes, finds and returns."""
+"""The request, findings and result of a recovery from a lost Temporal namespace."""
 
 from datetime import datetime, timedelta
 from enum import StrEnum
@@ -21,8 +21,8 @@ class RecoverRequest(OperationRequest):
     default_field: ClassVar[str] = "reason"
     example: ClassVar[str] = '{"dry_run": true}'
 
-    take_from: Note = ""  # the ids, joined by commas, of namespaces to take over although their workers are running
-    timeout: Duration = timedelta(minutes=10)  # for the clean-up
+    take_from: Note = ""  # Comma-separated ids of namespaces to take over even though their workers are running.
+    timeout: Duration = timedelta(minutes=10)  # How long to wait for the clean-up.
 
     @classmethod
     def parse(cls, *arguments: object) -> Self:
@@ -42,10 +42,11 @@ class RecoverRequest(OperationRequest):
 
 
 class Treatment(StrEnum):
+    # What a recovery does with a mark.
     UNDONE = "undone"
     FINISHED = "finished"
     KEPT = "kept"
-    CONTINUED = "continued"  # kept, and given a new workflow run
+    CONTINUED = "continued"  # The mark is kept, and gets a new workflow run.
 
 
 class FoundMark(BaseModel, frozen=True):
@@ -64,21 +65,21 @@ class RollCall(BaseModel):
     """What is known of the workers of one Temporal namespace."""
 
     asked_at: datetime | None = None
-    answered_by: str = ""  # the namespace's name and address, as its worker knows them
-    taken_over_by: str = ""  # another namespace's id
+    answered_by: str = ""  # The namespace's name and address, as its worker knows them.
+    taken_over_by: str = ""  # The id of the namespace that has taken over this one's marks.
 
 
 class OtherNamespace(BaseModel):
     id: str
     marks: int
-    alive_at: str = ""  # its name and address, if one of its workers answered the roll call
+    alive_at: str = ""  # The namespace's name and address, if one of its workers answered the roll call.
     taken: bool
 
 
 class RecoverResult(Result):
     namespaces: list[OtherNamespace] = []
-    marks: list[FoundMark] = []  # of the namespaces that are taken over; the first 200
-    created: list[str] = []  # those of Drover's own objects that someone had deleted
+    marks: list[FoundMark] = []  # The first 200 marks of the namespaces that are taken over.
+    created: list[str] = []  # Drover's own objects that had been deleted, and are created again.
 
     @property
     def taken_namespace_ids(self) -> list[str]:
@@ -103,10 +104,11 @@ class RecoverResult(Result):
 
 def taken_over_error(by: str) -> DroverError:
     cause = f"Another Drover, with Temporal namespace {by}, has taken over this one's marks."
-    return DroverError(Code.ANOTHER_DROVER, cause, "Use that one; or stop its workers, and run `drover recover` here.")
+    way_out = "Use the other Drover; or stop its workers, and run `drover recover` here."
+    return DroverError(Code.ANOTHER_DROVER, cause, way_out)
 
 
 class CleanUpWaitInput(BaseModel):
     namespaces: list[str]
-    known: list[str]  # the step returns when it has something else to say
+    known: list[str]  # The marks last reported. The activity returns when the list differs.
     deadline: datetime

@@ -1,4 +1,4 @@
-"""Finds the operations that have something on the cluster which only a running one should have."""
+"""Finds the operations that have temporary marks on the cluster, which only a running operation should have."""
 
 from drover.model.cluster.fleet import Fleet
 from drover.model.jobs.moves import JobMovePhase
@@ -16,7 +16,7 @@ def operations_with_marks(fleet: Fleet) -> set[Operation]:
 
 
 def operation_using_node(fleet: Fleet, node: str, operation: Operation) -> Operation | None:
-    """The operation that a drain of this node must wait for: it has the claim, or a stopped pod's room here."""
+    """Return the operation that a drain must wait for: one that has claimed the node or reserved capacity on it."""
     found = fleet.nodes.get(node)
     if found and found.record.claim:
         return None if found.record.claimed_by(operation) else found.record.claim.operation
@@ -24,7 +24,7 @@ def operation_using_node(fleet: Fleet, node: str, operation: Operation) -> Opera
     for pod in fleet.active_pods_on(node):
         if pod.reservation and not ((old := fleet.pods.get(pod.reservation.uid)) and old.live):
             others.append(pod.reservation.operation)
-    # A job that has yet to start finds other room; one that is starting must first get to its nodes.
+    # A job that has yet to start can be placed elsewhere, but one that is starting must first reach its nodes.
     moves = (record.move for record in fleet.job_records)
     movable = {move.mark.key for move in moves if move and move.phase is not JobMovePhase.STARTING}
     return next((other for other in others if other.key not in (operation.key, *movable)), None)

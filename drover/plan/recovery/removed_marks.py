@@ -1,4 +1,4 @@
-"""Works out again what someone has removed, from the marks that are left."""
+"""Rebuilds the records and marks that someone has removed, from the marks that are left."""
 
 from datetime import datetime
 
@@ -12,7 +12,7 @@ from drover.model.nodes.record import Claim, Entry, Hold, HoldKind, NodeRecord, 
 
 
 def rebuild_budget_state(fleet: Fleet, group: str) -> NodeBudgetState:
-    """For a budget whose ConfigMap is missing. A claim does not say whether it has a slot, so each is presumed to."""
+    """Rebuild a node budget whose ConfigMap is missing. Each claim is presumed to hold a slot, as it does not say."""
     holders = [
         SlotTicket(operation=claim.operation, node=node.name, presumed=True, unaware=True)
         for node, claim in _claims(fleet)
@@ -28,7 +28,7 @@ def groups_with_budget_marks(fleet: Fleet) -> set[str]:
 
 
 def graceful_drains(fleet: Fleet) -> list[tuple[Operation, str]]:
-    """Each with its node: those that the ledger of room would list."""
+    """Return the operation and node of each drain that the capacity ledger should list."""
     return [(claim.operation, node.name) for node, claim in _claims(fleet) if claim.policy is Policy.GRACEFUL]
 
 
@@ -37,7 +37,7 @@ def _claims(fleet: Fleet) -> list[tuple[Node, Claim]]:
 
 
 def node_for_breaker_copy(fleet: Fleet, group: str) -> Node | None:
-    """The node for the copy of a group's open breaker: the one that has it, or else one that is held anyway."""
+    """Choose the node for the copy of a group's open breaker: the node that has it, or else one that is held anyway."""
     nodes = (node for node in fleet.nodes_in_group(group) if not node.unreadable)
     writable = [node for node in nodes if fleet.group_kind_of(node) is not GroupKind.MONITORING_ONLY]
     writable.sort(key=lambda node: (group not in node.record.breakers, not node.record.holds, node.name))
@@ -55,10 +55,10 @@ def has_missing_marks(node: Node) -> bool:
 
 
 def restore_removed_marks(node: Node, record: NodeRecord, now: datetime) -> None:
-    """A recall and its hold stand in for each other, and Drover's cordon for any other hold.
+    """Restore a recall from its hold, a hold from its recall, or a pause from Drover's cordon.
 
-    Drover removes each pair in one write, so one without the other is someone else's doing. It must not put the node
-    back into service.
+    Drover removes each of these pairs in one write, so if only half is left, someone else removed the other half. That
+    must not put the node back into service.
     """
     recall, hold = record.recall, record.hold(HoldKind.RECALL)
     if recall and not hold:

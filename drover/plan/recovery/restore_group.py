@@ -1,4 +1,4 @@
-"""What a group keeps for the case that its NodeGroup is deleted, and what is known of its pools if it kept nothing."""
+"""Decides what to save in case a NodeGroup is deleted, and infers a group's pools if nothing was saved."""
 
 from collections.abc import Iterable
 
@@ -11,21 +11,21 @@ from drover.model.groups.status import GroupStatus
 
 
 def status_to_copy(status: GroupStatus) -> GroupStatus | None:
-    """The status as it would be if every operation on the group had just ended. None for a group with no pool."""
+    """Return the status as if every operation on the group had just ended, or None for a group with no pool."""
     if not (status.applied and (status.pool or status.menu)):
         return None
-    passing = dict.fromkeys(("sizing", "last_target_at", "intent", "deletion"))
-    kept = status.model_copy(update={**passing, "history": [], "surplus": [], "autoscaler": AutoscalerStatus()})
+    transient = dict.fromkeys(("sizing", "last_target_at", "intent", "deletion"))
+    saved = status.model_copy(update={**transient, "history": [], "surplus": [], "autoscaler": AutoscalerStatus()})
     if status.hibernation:
-        kept.hibernation = status.hibernation.model_copy(update={"operation": None, "waking": False, "settled": True})
+        saved.hibernation = status.hibernation.model_copy(update={"operation": None, "waking": False, "settled": True})
     if status.replacement:
-        kept.replacement = status.replacement.model_copy()
-        kept.end_rollout()
-    return kept
+        saved.replacement = status.replacement.model_copy()
+        saved.end_rollout()
+    return saved
 
 
 def pools_by_label(nodes: Iterable[Node]) -> dict[str, set[str]]:
-    """By group, the names of the pools that Drover made for these nodes."""
+    """Return the names of the pools that Drover created for these nodes, by group."""
     pools: dict[str, set[str]] = {}
     for node in nodes:
         if (group := node.labels.get(marks.GROUP)) and marks.CAPACITY_TYPE in node.labels:
@@ -34,10 +34,10 @@ def pools_by_label(nodes: Iterable[Node]) -> dict[str, set[str]]:
 
 
 def spec_matching_pool(spec: GroupSpec, wanted: PoolSpec, pool: Pool) -> GroupSpec:
-    """The manifest, with the pool's own machines where they are not the ones that it asks for."""
-    asked = {machine_type.name.lower() for machine_type in wanted.machine_types}
-    has = {name.lower() for name in pool.machine_types}
-    if has <= asked and (pool.capacity is spec.capacity_type or spec.capacity_type.is_reserved):
+    """Return the manifest, with the pool's own machine and capacity types if they differ from the manifest's."""
+    requested = {machine_type.name.lower() for machine_type in wanted.machine_types}
+    present = {name.lower() for name in pool.machine_types}
+    if present <= requested and (pool.capacity is spec.capacity_type or spec.capacity_type.is_reserved):
         return spec
     actual = {"accelerator": None, "machine_types": pool.machine_types, "capacity_type": pool.capacity}
     return spec.model_copy(update=actual)

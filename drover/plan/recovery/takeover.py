@@ -1,4 +1,4 @@
-"""What a recovery does with each mark of a lost Temporal namespace, and how it says so."""
+"""Decides what a recovery does with each mark of a lost Temporal namespace, and words its messages."""
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
@@ -19,7 +19,7 @@ from drover.plan.alerts.follow_ups import notice_drain_options, recall_adoption_
 
 
 def recovery_action_for(key: str, record: Mapping[str, Any], operation: Operation) -> Treatment:
-    """`record` is the part of the mark that holds the operation. What is not named here is undone."""
+    """Decide what to do with a mark. `record` is the part of the mark that holds the operation."""
     if key == marks.RECALL:
         return Treatment.CONTINUED
     if key == marks.HIBERNATED or (key == marks.HOLDS and not record.get("provisional")):
@@ -31,7 +31,7 @@ def recovery_action_for(key: str, record: Mapping[str, Any], operation: Operatio
 
 
 def unsettled_marks(found: Iterable[FoundMark]) -> list[FoundMark]:
-    """A mark that is kept needs no operation, so it is no sign of a loss."""
+    """Return the marks that need cleaning up. A kept mark needs no running operation, so it is no sign of a loss."""
     return [mark for mark in found if mark.treatment is not Treatment.KEPT]
 
 
@@ -71,15 +71,13 @@ def takeover_warnings(nodes: Iterable[Node], namespaces: Collection[OtherNamespa
         if node.record.stage is Stage.RECALLED and not (recall.auto or recall.unattended)
     )
     if waiting:
-        warnings.append(
-            f"The options of the recall of {join_some(waiting)} were lost, so it moves no pod: "
-            "`drover recall` drains it."
-        )
+        cause = f"The options of the recall of {join_some(waiting)} were lost, so it moves no pod."
+        warnings.append(f"{cause} Run `drover recall` again to drain the node.")
     return warnings
 
 
 def recall_restart(node: Node, recall: Recall, rules: AutomationRules, task_queue: str) -> OperationStart:
-    """An automatic recall goes on as before. A person's only waits, as they may have asked that no pod be moved."""
+    """Restart a recall. A manual recall only waits, because its requester may have asked that no pod be moved."""
     start = recall_adoption_start(node, recall, rules.timeout)
     start.id = operation_id(task_queue, "recall", node.name)
     if not (recall.auto or recall.unattended):
@@ -90,7 +88,7 @@ def recall_restart(node: Node, recall: Recall, rules: AutomationRules, task_queu
 def notice_drain_restart(
     node: Node, hold: Hold, rules: AutomationRules, forbidden: Collection[str], now: datetime
 ) -> OperationStart | None:
-    """The cloud takes the machine at its deadline, whatever has become of Temporal."""
+    """Restart the drain for a cloud's notice, since the cloud takes the machine at the deadline regardless."""
     if hold.emptied or not hold.deadline or hold.deadline <= now:
         return None
     request = {"node": node.name, "uid": node.uid, "reason": hold.reason, "by": hold.by}
@@ -98,7 +96,7 @@ def notice_drain_restart(
         type=DRAIN_NODE,
         id=hold.operation.workflow_id,
         node=node.ref,
-        summary=f"Empty {node.name}: {hold.reason}",
+        summary=f"Drain {node.name}: {hold.reason}",
         input=request | notice_drain_options(rules, forbidden, hold.deadline - now),
         once=True,
     )
