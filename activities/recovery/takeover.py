@@ -28,8 +28,7 @@ class RecoveryActivities(Activities):
         deps, client = self._deps, self._deps.cache.client
         await deps.liveness.require_same_namespace()
         with limit_retries(after=deps.settings.give_up_after):
-            created = await missing_objects(client, deps.settings.namespace)
-            if created:
+            if created := await missing_objects(client, deps.settings.namespace):
                 await install_missing_objects(client, deps.settings.namespace, dry_run=request.dry_run)
             found = await self._foreign_marks()
             counts = Counter(mark.operation.temporal for mark in found)

@@ -10,11 +10,11 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, Generic
 
-from drover.kube.client import Json, KubeClient, PatchType
+from drover.kube.client import ApiError, Json, KubeClient, PatchType
 from drover.kube.decode.meta import identity_fields
 from drover.kube.decode.pods import decode_pod
 from drover.kube.kinds import DRA_KINDS, JOB_RECORDS, OPTIONAL_KINDS, PODS, WATCHED_KINDS, Item, ResourceKind
-from drover.kube.watch import is_missing_or_forbidden, list_and_watch
+from drover.kube.watch import list_and_watch
 from drover.model.cluster.fleet import Fleet
 from drover.model.cluster.objects import KubeObject, Node, Pod, VolumeAttachment
 from drover.model.cluster.table import ObjectTable
@@ -204,7 +204,7 @@ class _Mirror(Generic[Item]):
             self._remove(known)
 
     def on_interrupted(self, error: DroverError) -> float | None:
-        if self._kind in OPTIONAL_KINDS and is_missing_or_forbidden(error):
+        if self._kind in OPTIONAL_KINDS and isinstance(error, ApiError) and error.status in (403, 404):
             self.tried, self.error = True, None
             self._unreadable.add(self._kind.type)
             return _UNREADABLE_RETRY_SECONDS

@@ -9,10 +9,6 @@ from drover.model.common.errors import DroverError
 _RETRY_SECONDS = 0.5
 
 
-def is_missing_or_forbidden(error: DroverError) -> bool:
-    return isinstance(error, ApiError) and error.status in (403, 404)
-
-
 class WatchHandler(Protocol):
     def on_list_page(self, items: list[Json], *, first: bool, last_version: str | None) -> None:
         """Handle one page of a new list. `last_version` is None on every page but the last."""

@@ -14,9 +14,6 @@ from drover.model.common.requests import Request, UnreadablePayload
 
 
 class _LenientPayloads(PydanticPayloadConverter):
-    def __init__(self) -> None:
-        super().__init__()
-
     def to_payloads(self, values: Sequence[Any]) -> list[Payload]:
         return super().to_payloads([value.to_payload() if isinstance(value, Request) else value for value in values])
 

@@ -73,12 +73,8 @@ def decode_volume(item: Json) -> objects.Volume:
     spec, labels = item["spec"], item["metadata"].get("labels", {})
     terms = spec.get("nodeAffinity", {}).get("required", {}).get("nodeSelectorTerms") or ()
     rules = [rule for term in terms for rule in (*term.get("matchExpressions", ()), *term.get("matchFields", ()))]
-    on_one_node = len(terms) == 1 and any(
-        (rule["key"].endswith(_ONE_NODE_SUFFIXES) or rule["key"] == "metadata.name")
-        and rule["operator"] == "In"
-        and len(rule["values"]) == 1
-        for rule in rules
-    )
+    fixed = (rule["key"] for rule in rules if rule["operator"] == "In" and len(rule["values"]) == 1)
+    on_one_node = len(terms) == 1 and any(key.endswith(_ONE_NODE_SUFFIXES) or key == "metadata.name" for key in fixed)
     on_host, claim = spec.get("local") or spec.get("hostPath") or {}, spec.get("claimRef") or {}
     by_zone_only = all(rule["key"] in _ZONE_LABELS for rule in rules)
     released = item.get("status", {}).get("phase") == "Released"

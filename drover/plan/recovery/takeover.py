@@ -1,4 +1,4 @@
-"""Decides what a recovery does with each mark of a lost Temporal namespace, and words its messages."""
+"""Decides what a recovery does with each mark of a lost Temporal namespace, and builds its messages."""
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping

@@ -95,7 +95,7 @@ async def test_each_fault_of_a_secured_connection_is_named(bench, tmp_path, monk
             (good | showing(certificate, certificate), "not a pair of PEM files"),
             (good | showing(certificate, ""), "not a pair of PEM files"),
             (good | {"TEMPORAL_ADDRESS": plain}, "does not speak TLS"),
-            ({"TEMPORAL_ADDRESS": gate.address}, "It may want TLS"),
+            ({"TEMPORAL_ADDRESS": gate.address}, "It may require TLS"),
         ]:
             said = await answer(variables)
             assert words in said, variables

@@ -64,7 +64,7 @@ def test_a_form_that_is_left_alone_asks_for_what_the_command_does(book):
         ("group scale", {"count": "2.5"}, "count", "Should be a whole number"),
         ("group apply", {"spec": "disk: {size: 3}"}, "spec", "no field `spec.disk.size`"),
         ("group apply", {"spec": "a: [\r\n\tb"}, "spec", "line 3"),
-        ("group apply", {"spec": "- a"}, "spec", "does not hold `key: value` lines"),
+        ("group apply", {"spec": "- a"}, "spec", "must be a YAML mapping, but it is a list"),
     ],
 )
 def test_a_fault_stands_beside_its_field_and_what_was_typed_stays(name, typed, field, fault):
