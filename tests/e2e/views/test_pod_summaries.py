@@ -18,7 +18,7 @@ def container(name, gpus, **more):
 def essence(each):
     needs = each.needs
     takes = (needs.requests, needs.device_claims, needs.runtime_class)
-    return each.key, each.uid, each.owner, each.node, each.stays, each.detached, each.reservation, takes
+    return each.key, each.uid, each.owner, each.node, each.stay_reason, each.detached, each.reservation, takes
 
 
 async def test_pods_in_brief_are_what_their_json_says(fleet, monkeypatch):
@@ -40,10 +40,10 @@ async def test_pods_in_brief_are_what_their_json_says(fleet, monkeypatch):
         await fleet.annotate(node, lab_marks.NEVER_READY)
     await fleet.annotate((await fleet.pod("db")), lab_marks.STOP_SECONDS, 30)
     await start_drain(fleet, "gpu-0")
-    monkeypatch.setattr(pod_summaries, "PAGE", 3)
+    monkeypatch.setattr("drover.kube.client._PAGE_SIZE", 3)
 
     async def both():
-        whole = [PODS.decode(item) for item in await fleet.kube.items(PODS.path())]
+        whole = [PODS.decode(item) for item in await fleet.kube.items(PODS.path(), limit="2000")]
         return list(map(essence, whole)), list(map(essence, await pod_summaries.read_pod_summaries(fleet.kube))), whole
 
     def agree_in_mid_drain(seen):

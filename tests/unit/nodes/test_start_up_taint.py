@@ -61,9 +61,9 @@ def test_a_node_that_joins_without_the_taint_is_held_unless_its_pool_is_someone_
     old, new = member(ours, "old"), member(ours, "new")
     deps = SimpleNamespace(fleet=fleet_of(ours, old), settings=Settings(health={"agent": True}))
     meeting, met = new_nodes.NewNodeLoop(deps), []
-    meeting._start = lambda task, node, chore: met.append((node.name, chore.func.__name__))
+    meeting._tasks.start = lambda key, work, target, **_: met.append((target.name, work.__name__))
     for node in (old, new):
-        meeting._look_at(node)
+        meeting._handle(node)
     assert met == ([("new", "_hold")] if held else [])
 
 
