@@ -1,4 +1,4 @@
-"""Autoscaling and GPU pools, as people set them."""
+"""The manifest's fields for autoscaling and GPU pools."""
 
 from datetime import timedelta
 from enum import StrEnum
@@ -13,11 +13,11 @@ from drover.model.common.enums import Capacity
 
 class Scaler(StrEnum):
     DROVER = "drover"
-    CLOUD = "cloud"  # GKE's or AKS's own
+    CLOUD = "cloud"  # GKE's or AKS's own autoscaler.
 
 
 class ResolvedTimes(BaseModel):
-    """An `AutoscalingTimes` with nothing left out."""
+    """An `AutoscalingTimes` with every default filled in."""
 
     idle_after: timedelta = timedelta(minutes=10)
     ready_within: timedelta = timedelta(minutes=30)
@@ -25,24 +25,23 @@ class ResolvedTimes(BaseModel):
 
 
 class AutoscalingTimes(ManifestModel):
-    """What a group leaves out comes from the settings."""
+    """The autoscaler's timing. A value that a group leaves out comes from the settings."""
 
     idle_after: Duration | None = None
-    """For how long a node is idle before it is released. Default: 10m."""
+    """How long a node must be idle before it is released. Default: 10m."""
     ready_within: Duration | None = None
-    """For how long the cloud is waited for, and then a new machine before it is given back. Default: 30m."""
+    """How long to wait for the cloud, and then for a new machine to be ready before it is released. Default: 30m."""
     retry_after: Duration | None = None
-    """The pause after a purchase that failed. It doubles with each further one, up to 32 times as long. Default: 1m."""
+    """The delay after a failed node request. It doubles with each failure, up to 32 times as long. Default: 1m."""
 
     def with_defaults(self, defaults: "AutoscalingTimes") -> ResolvedTimes:
-        said = {name: value for part in (defaults, self) for name, value in part if value is not None}
-        return ResolvedTimes.model_construct(
-            **{name: said[name] for name in ResolvedTimes.model_fields if name in said}
-        )
+        given = {name: value for times in (defaults, self) for name, value in times if value is not None}
+        names = ResolvedTimes.model_fields.keys() & given
+        return ResolvedTimes.model_construct(**{name: given[name] for name in names})
 
 
 def expand_boolean_shorthand(value: Any) -> Any:
-    """`autoscaling: true` is `autoscaling: {enabled: true}`."""
+    """Expand `autoscaling: true` to `autoscaling: {enabled: true}`."""
     word = str(value).strip().lower() if isinstance(value, bool | str) else ""
     if word in ("true", "on", "yes", "false", "off", "no"):
         return {"enabled": word}
@@ -51,30 +50,24 @@ def expand_boolean_shorthand(value: Any) -> Any:
     return value
 
 
-def _sold_to_anyone(types: list[Capacity]) -> list[Capacity]:
-    if reserved := [each for each in types if each.is_reserved]:
+def _reject_reserved(types: list[Capacity]) -> list[Capacity]:
+    if reserved := [capacity for capacity in types if capacity.is_reserved]:
         raise ValueError(f"{reserved[0]} capacity is for one machine type: give it an autoscaled group of its own")
     return list(dict.fromkeys(types))
 
 
-def _by_model(value: Any) -> Any:
-    """As a group's `accelerator.gpu` names one."""
+def _unwrap_models(value: Any) -> Any:
+    """Accept `{model: H100}` too, which is how a group's `accelerator.gpu` names a model."""
     items = value if isinstance(value, list) else []
-    return [each["model"] if isinstance(each, dict) and set(each) == {"model"} else each for each in items] or value
+    return [item["model"] if isinstance(item, dict) and set(item) == {"model"} else item for item in items] or value
+
+
+_GpuModels = Annotated[list[Annotated[str, Field(max_length=100)]], Field(min_length=1, max_length=20), ONE_OR_MORE]
+_CapacityTypes = Annotated[list[Annotated[Capacity, any_spelling(Capacity)]], Field(min_length=1), ONE_OR_MORE]
 
 
 class GpuPool(ManifestModel):
-    accelerators: Annotated[
-        list[Annotated[str, Field(max_length=100)]],
-        Field(min_length=1, max_length=20),
-        ONE_OR_MORE,
-        BeforeValidator(_by_model),
-    ]
-    """The GPU models that may be bought, such as H100 or A100-80GB."""
-    capacity_types: Annotated[
-        list[Annotated[Capacity, any_spelling(Capacity)]],
-        Field(min_length=1),
-        ONE_OR_MORE,
-        AfterValidator(_sold_to_anyone),
-    ] = [Capacity.ON_DEMAND]
-    """OnDemand, Spot or both."""
+    accelerators: Annotated[_GpuModels, BeforeValidator(_unwrap_models)]
+    """The GPU models that the GPU pool may provision, such as H100 or A100-80GB."""
+    capacity_types: Annotated[_CapacityTypes, AfterValidator(_reject_reserved)] = [Capacity.ON_DEMAND]
+    """The capacity types that the GPU pool may use: OnDemand, Spot or both."""

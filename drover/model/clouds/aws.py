@@ -9,15 +9,15 @@ from drover.model.common.enums import Capacity
 
 
 class AwsAccount(BaseAccount):
-    """With neither `profile` nor `credentials_file`, boto3's own chain finds the credentials."""
+    """If neither `profile` nor `credentials_file` is set, boto3's default chain finds the credentials."""
 
     provider: Literal["aws"]
     cluster: str = ""
     """The EKS cluster's name. Without it, only the catalog can be read."""
     profile: str = ""
-    """A profile of the AWS CLI, or a section of `credentials_file`."""
+    """The name of an AWS CLI profile, or of a section in `credentials_file`."""
     credentials_file: FilePath | None = None
-    """A shared credentials file, read for each request. With it, nothing else is tried."""
+    """A shared credentials file, which is read for each request. If it is set, no other credentials are tried."""
     role_arn: str = ""
     """A role to assume with those credentials."""
     node_role: str = ""
@@ -28,28 +28,28 @@ class AwsOptions(BaseOptions):
     node_role: str = ""
     """The ARN of the nodes' IAM role. Default: the account's `node_role`."""
     subnets: Annotated[list[str], ONE_OR_MORE] = []
-    """Default: the cluster's subnets in the group's zones."""
+    """The ids of the nodes' subnets. Default: the cluster's subnets in the group's zones."""
     subnet_type: Literal["private", "public"] | None = None
     """Whether the subnets give nodes a public address. Default: private, in each zone that has such a subnet."""
     release_version: str = ""
     """The release of the EKS image, which also fixes its driver. Default: the latest."""
     disk_iops: Annotated[int, Field(ge=100, le=256_000)] | None = None
-    """Needed by the disk types io1 and io2."""
+    """The disk's provisioned IOPS. The disk types io1 and io2 require it."""
     disk_throughput: Annotated[int, Field(ge=125, le=2000)] | None = None
-    """Of a gp3 disk, in MiB a second."""
+    """The throughput of a gp3 disk, in MiB per second."""
     disk_encrypted: bool = False
     """Encrypts the disk even where the account does not do so by default."""
     disk_kms_key: Annotated[str, Field(max_length=2048)] = ""
-    """The key for `diskEncrypted`. Default: the account's key for EBS."""
+    """The KMS key for `diskEncrypted`. Default: the account's key for EBS."""
     metadata_tokens: Literal["required", "optional"] | None = None
-    """With `required`, the instance metadata service takes only IMDSv2."""
+    """Set this to `required` to make the instance metadata service accept only IMDSv2."""
     metadata_hop_limit: Annotated[int, Field(ge=1, le=64)] | None = None
-    """With 1, only the host's network reaches the instance metadata service."""
+    """Set this to 1 to let only the host's network reach the instance metadata service."""
     user_data: Annotated[str, Field(max_length=16_000)] = ""
-    """Run at first boot. With an AMI of your own, it must join the cluster. Put no secret in it."""
+    """User data to run at first boot. With your own AMI, it must join the cluster. Do not put secrets in it."""
 
     def immutable_settings(self) -> object:
-        # Drover chooses private subnets anyway, and named ones are not chosen, so there the type is only checked.
+        # Private subnets are the default, and for named subnets the type is only checked, so neither is a change.
         subnet_type = "public" if self.subnet_type == "public" and not self.subnets else None
         return self.model_copy(update={"subnets": sorted(self.subnets), "subnet_type": subnet_type})
 

@@ -10,7 +10,7 @@ _PRIORITY = "kubernetes.azure.com/scalesetpriority"
 
 
 class AzureAccount(BaseAccount):
-    """With no `client_secret_file`, `DefaultAzureCredential` finds the credentials."""
+    """If `client_secret_file` is not set, `DefaultAzureCredential` finds the credentials."""
 
     provider: Literal["azure"]
     subscription: Annotated[str, Field(min_length=1)]
@@ -22,27 +22,27 @@ class AzureAccount(BaseAccount):
     tenant_id: str = ""
     """The tenant of the application that signs in."""
     client_id: str = ""
-    """That application. Without a secret, this and `tenant_id` choose among managed or workload identities."""
+    """The application that signs in. Without a secret, this and `tenant_id` select a managed or workload identity."""
     client_secret_file: FilePath | None = None
-    """Holds the application's secret. It is read at each sign-in, so it can be rotated. With it, nothing else is
-    tried."""
+    """A file with the application's secret, read at each sign-in so that it can be rotated. If it is set, no other
+    credentials are tried."""
     authority: EndpointUrl | None = None
     """Where to sign in, such as `https://login.microsoftonline.us`. Default: Microsoft Entra's usual address."""
     prices_endpoint: EndpointUrl = "https://prices.azure.com"
-    """The public price list."""
+    """The address of Azure's public price list."""
     ca_bundle: FilePath | None = None
-    """A PEM file of the only certificate authorities to trust. It wins over `REQUESTS_CA_BUNDLE`."""
+    """A PEM file with the only certificate authorities to trust. It overrides `REQUESTS_CA_BUNDLE`."""
 
 
 class AzureOptions(BaseOptions):
     subnet: Annotated[str, Field(max_length=500)] = ""
-    """A subnet's resource id. Default: the cluster's."""
+    """The resource id of the nodes' subnet. Default: the cluster's subnet."""
     pod_subnet: Annotated[str, Field(max_length=500)] = ""
-    """A subnet's resource id, where pods have one of their own. Default: the cluster's."""
+    """The resource id of the pods' subnet, if they have their own. Default: the cluster's pod subnet."""
     max_pods: Annotated[int, Field(ge=10, le=250)] | None = None
-    """On each node. Default: that of the cluster's network plugin."""
+    """The maximum number of pods on each node. Default: that of the cluster's network plugin."""
     spot_max_price: Annotated[float, Field(allow_inf_nan=False)] | None = None
-    """US dollars an hour. Default: the On-Demand price."""
+    """The highest Spot price to pay, in US dollars per hour. Default: the On-Demand price."""
 
 
 class AzureConventions(CloudConventions):

@@ -1,4 +1,4 @@
-"""What each cloud's module fills in."""
+"""The base classes that each cloud's module extends."""
 
 from datetime import timedelta
 from ipaddress import ip_address
@@ -15,8 +15,8 @@ from drover.model.common.enums import Capacity
 from drover.model.common.validation import must_match
 
 
-def _safe_address(url: str) -> str:
-    """Credentials travel with every call. The value is not repeated, as it may hold a password."""
+def _require_secure_url(url: str) -> str:
+    """Require TLS, because every call carries credentials. Errors omit the value, which may hold a password."""
     try:
         parts = urlsplit(url)
     except ValueError:
@@ -35,8 +35,8 @@ def _is_loopback(host: str) -> bool:
         return host == "localhost"
 
 
-def _with_home(path: Path) -> Path:
-    """Errors name a path, so a key that was pasted in its place must get no further."""
+def _expand_home(path: Path) -> Path:
+    """Expand `~`. Reject a key that was pasted in place of a path, because later errors would print it."""
     if "\n" in str(path) or str(path).lstrip().startswith("{"):
         raise ValueError("must be a file's path, not what the file holds")
     try:
@@ -45,44 +45,44 @@ def _with_home(path: Path) -> Path:
         return path
 
 
-EndpointUrl = Annotated[str, AfterValidator(_safe_address)]
-FilePath = Annotated[Path, AfterValidator(_with_home)]
+EndpointUrl = Annotated[str, AfterValidator(_require_secure_url)]
+FilePath = Annotated[Path, AfterValidator(_expand_home)]
 Region = Annotated[str, must_match(r"[A-Za-z0-9][-A-Za-z0-9]{0,62}", "a region's name"), AfterValidator(str.lower)]
 
 
 class BaseAccount(ConfigModel):
-    """It says where credentials are, and never holds one."""
+    """An account says where its credentials are, and never contains any."""
 
     region: Region
-    """The cluster's. On Lambda, where machines are launched unless their group names another."""
+    """The cluster's region. On Lambda, machines are launched here unless their group names another region."""
     endpoint: EndpointUrl | None = None
-    """Where the cloud's API is: `https://`, or `http://` on loopback. On AWS and Google Cloud it stands for all their
-    services; on Azure it is a national cloud's Resource Manager. Default: the cloud's own."""
+    """The address of the cloud's API: `https://`, or `http://` on loopback. On AWS and Google Cloud it replaces every
+    service's address, and on Azure it is a national cloud's Resource Manager. Default: the cloud's own."""
     settle: Duration = timedelta(seconds=60)
     """How long a call whose reply was lost may take to show in the cloud's lists. Only then is it sent again."""
     reboot_settle: Duration = timedelta(minutes=20)
-    """Likewise for what a cloud may queue for a quarter of an hour: a reboot with no token, and a release it took."""
+    """The same, for calls that a cloud may queue for 15 minutes: a reboot with no token, and an accepted release."""
     poll: Duration = timedelta(seconds=5)
-    """How often a waiting operation asks the cloud."""
+    """How often a waiting operation polls the cloud."""
     price_note: Annotated[str, Field(max_length=200)] = ""
-    """Shown wherever this account's prices are."""
+    """A note that is shown beside this account's prices."""
 
 
 class BaseOptions(ManifestModel):
     def immutable_settings(self) -> object:
-        """Equal for two blocks that give the same machines. Any other change replaces the nodes."""
+        """Return a value that is equal for two blocks that give the same machines. A change replaces the nodes."""
         return self
 
 
 class CloudConventions:
-    """What plans know of a cloud's nodes without its SDK, as the autoscaler must before any exists."""
+    """What a plan can know about a cloud's nodes without its SDK, as the autoscaler must before any node exists."""
 
-    can_choose_zone = False  # for one new machine; otherwise it chooses among its pool's
+    can_choose_zone = False  # Whether Drover can choose a new machine's zone among those of its pool.
     has_autoscaler = False
     installs_drivers = True
-    volume_zone_label = ""  # by which its CSI driver binds a volume to a zone
+    volume_zone_label = ""  # The label by which the cloud's CSI driver binds a volume to a zone.
     spot_taints: tuple[dict[str, str], ...] = ()
 
     def node_labels(self, pool: str, capacity: Capacity, machine: MachineType) -> dict[str, str]:
-        """That it gives a new node. It leaves out those that are empty here."""
+        """Return the labels that the cloud gives a new node. An empty value means that the label is not set."""
         return {}

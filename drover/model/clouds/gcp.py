@@ -9,18 +9,18 @@ from drover.model.common.validation import must_match
 
 
 class GcpAccount(BaseAccount):
-    """With no `credentials_file`, Application Default Credentials are used."""
+    """If `credentials_file` is not set, Application Default Credentials are used."""
 
     provider: Literal["gcp"]
     project: Annotated[str, must_match(r"([-a-z0-9.]+:)?[a-z][-a-z0-9]*", "a project's id, and not its name or number")]
-    """The project's id, as its nodes' provider ids have it, and not its number."""
+    """The project's id, as it appears in the nodes' provider ids. The project's number is not accepted."""
     cluster: Annotated[str, must_match(r"[-a-z0-9]*", "a cluster's name")] = ""
     """The GKE cluster's name. Without it, only the catalog can be read."""
     location: Annotated[str, must_match(r"[-a-z0-9]*", "a zone's or a region's name")] = ""
     """A zonal cluster's zone. Default: the region."""
     credentials_file: FilePath | None = None
-    """A service account key, or another Google credentials file, read again for each new token. With it, nothing else
-    is tried."""
+    """A service account key, or another Google credentials file, which is read again for each new token. If it is
+    set, no other credentials are tried."""
 
 
 class GcpOptions(BaseOptions):
@@ -29,7 +29,7 @@ class GcpOptions(BaseOptions):
     scopes: Annotated[list[str], ONE_OR_MORE] = []
     """The nodes' OAuth scopes."""
     metadata: Annotated[dict[str, str], TEXT_VALUES] = {}
-    """Instance metadata. It is kept in the NodeGroup and in Temporal, so it is no place for a secret."""
+    """Instance metadata. It is stored in the NodeGroup and in Temporal, so do not put secrets in it."""
     location_policy: Literal["BALANCED", "ANY"] | None = None
     """Whether new machines are spread evenly over the zones (the default) or go to the one likeliest to have stock."""
 

@@ -14,27 +14,27 @@ _Names = Annotated[list[_Name], Field(max_length=50), ONE_OR_MORE]
 class LambdaAccount(BaseAccount):
     provider: Literal["lambda"]
     api_key_file: FilePath | None = None
-    """Holds the API key and nothing else."""
+    """A file that contains only the API key."""
     api_key_env: EnvVarName = "LAMBDA_API_KEY"
-    """The variable that holds the key, where there is no file."""
+    """The environment variable that holds the API key, if no file is set."""
     startup_script: FilePath | None = None
-    """Joins a machine to the cluster, and is needed to launch one. It holds a join token, so it is a file of the
-    worker's and in no manifest."""
+    """The script that joins a machine to the cluster, which is required to launch one. It contains a join token, so it
+    is a file on the worker and not part of a manifest."""
     ssh_key: _Name = ""
     """The name of an SSH key in the account, for groups that name none."""
     request_interval: Duration = timedelta(seconds=1)
-    """The least time between two requests of one process."""
+    """The minimum time between two requests from one process."""
     launch_interval: Duration = timedelta(seconds=12)
-    """The least time between two launches of one process."""
+    """The minimum time between two launches from one process."""
 
 
 class LambdaOptions(BaseOptions):
     ssh_key: _Name = ""
-    """The name of a key in the account. Default: the account's `ssh_key`."""
+    """The name of an SSH key in the account. Default: the account's `ssh_key`."""
     file_systems: _Names = []
     """The names of file systems to mount."""
     firewall_rulesets: _Names = []
-    """The ids of firewall rulesets, which apply beside the account's global rules."""
+    """The ids of firewall rulesets, which apply in addition to the account's global rules."""
 
 
 class LambdaConventions(CloudConventions):
