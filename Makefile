@@ -26,9 +26,9 @@ real: compile
 quick: install
 	$(BIN)/pytest tests/workflows tests/unit -n 2 --dist worksteal -q $(ARGS)
 
-# The worker is killed at every cloud call of every runbook, where `test` takes a sample.
+# Every case of the sweeps of which `test` takes a sample, such as a kill at every cloud call.
 crashes: compile
-	CRASH_AT_EVERY_CALL=1 $(BIN)/pytest tests/e2e/nodes/test_machine_crashes.py -n 3 --dist worksteal -rP --show-capture=stdout $(ARGS)
+	WHOLE_SWEEP=1 $(BIN)/pytest tests/e2e -m sweep -n 3 --dist worksteal -rP --show-capture=stdout $(ARGS)
 
 # The settings, the commands, the table of clouds and the chart's CRD, from the code.
 docs: install

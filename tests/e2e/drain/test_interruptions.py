@@ -14,6 +14,7 @@ from drover.model.common import marks
 from drover.model.cutover.results import UNREADY_REASON
 from drover.temporal.liveness import IN_FLIGHT_GRACE
 from tests.support.operations import SOURCE, drain, evictions, hold_new_pods, model_server, start_drain, start_recall
+from tests.support.sweeps import WHOLE_SWEEP
 
 
 def writing(pattern, *body):
@@ -55,7 +56,9 @@ STEPS = {
     "publish Drained": writing("nodes/gpu-0/status", "PodsGone"),
     "give the slot back": lambda request: writing(marks.BUDGET)(request) and "holders" not in str(request.body),
 }
-at_each_step = pytest.mark.parametrize("step", STEPS)
+# In the sample, each write is followed by either a kill or a cancel.
+KILLED_AFTER = list(STEPS) if WHOLE_SWEEP else list(STEPS)[1::2]
+CANCELLED_AFTER = list(STEPS) if WHOLE_SWEEP else list(STEPS)[::2]
 
 
 async def crowded_node(fleet):
@@ -115,7 +118,8 @@ async def test_the_steps_tried_below_are_all_the_writes_of_a_drain(fleet):
     assert [str(request) for request in writes if not any(match(request) for match in STEPS.values())] == []
 
 
-@at_each_step
+@pytest.mark.sweep
+@pytest.mark.parametrize("step", KILLED_AFTER)
 async def test_another_worker_finishes_a_drain_whose_worker_was_killed(fleet, step):
     draining, worker, _ = await stopped_at(fleet, step)
 
@@ -126,7 +130,8 @@ async def test_another_worker_finishes_a_drain_whose_worker_was_killed(fleet, st
     await assert_done_once(fleet)
 
 
-@at_each_step
+@pytest.mark.sweep
+@pytest.mark.parametrize("step", CANCELLED_AFTER)
 async def test_a_cancel_undoes_what_it_can_and_runs_no_later_step(fleet, step):
     proxy = await fleet.proxy()
     draining, _, trap = await stopped_at(fleet, step, proxy=proxy)

@@ -5,7 +5,6 @@ The four clouds go through each case side by side. Here is a seeded sample; `mak
 
 import asyncio
 import itertools
-import os
 import random
 
 import pytest
@@ -16,6 +15,9 @@ from drover.lab.clouds.models import LedgerAction
 from drover.model.common.enums import Cloud
 from tests.support.machines import add_cloud_group
 from tests.support.operations import start
+from tests.support.sweeps import WHOLE_SWEEP
+
+pytestmark = pytest.mark.sweep
 
 SIZE = 2
 RUNBOOKS = ("scale-up", "scale-down", "release", "reboot")
@@ -25,7 +27,6 @@ FAULTS = {
     "killed after": (ApiFaultKind.DROP_REPLY, True),
     "reply dropped": (ApiFaultKind.DROP_REPLY, False),
 }
-EVERY_CALL = bool(os.environ.get("CRASH_AT_EVERY_CALL"))
 _SAMPLED_CALLS = 6  # every runbook makes at least as many, on every cloud
 
 
@@ -115,7 +116,7 @@ def _sample():
     ]
 
 
-if EVERY_CALL:
+if WHOLE_SWEEP:
 
     @pytest.mark.timeout(0)
     @pytest.mark.parametrize("fault", FAULTS)

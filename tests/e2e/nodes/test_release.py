@@ -14,6 +14,7 @@ from drover.model.common import marks
 from drover.model.common.enums import Cloud
 from tests.support.machines import add_cloud_group, expect_failure, make_unreachable, run_on_node
 from tests.support.operations import assert_untouched, hold_new_pods, model_server, start, start_recall
+from tests.support.sweeps import WHOLE_SWEEP
 
 SCALE_DOWN_DISABLED, DO_NOT_DISRUPT = marks.SCALE_DOWN_VETOES
 
@@ -144,9 +145,10 @@ async def test_what_happens_just_before_the_commit_leaves_the_machine_alone(flee
     assert (group.cloud_writes(), node.cordoned, node.holds) == ([], False, [])
 
 
-@pytest.mark.timeout(900)  # 200 races, at whatever share of the cores the other labs leave
+@pytest.mark.sweep
+@pytest.mark.timeout(900)  # up to 200 races, at whatever share of the cores the other labs leave
 async def test_protect_raced_against_release_never_loses_a_node_whose_protect_succeeded(fleet):
-    races, chance = 200, random.Random(4)
+    races, chance = 200 if WHOLE_SWEEP else 40, random.Random(4)
     group = await add_cloud_group(fleet, Cloud.LAMBDA, races)
     turn = asyncio.Semaphore(10)  # with more, a Temporal that shares its cores takes heartbeats too late
     nodes = fleet.checker.mirrors["nodes"].items
