@@ -32,8 +32,8 @@ from drover.settings import Settings
 _READ_EVERY = 0.5
 _ENDPOINTS_EVERY = 0.05  # at first; a slow EndpointSlice controller is asked less and less often
 _RENEW_EVERY = CUTOVER_LEASE_SECONDS / 4
-_READINGS_KEPT = 100
-_BUDGET_COUNTS_WITHIN = 3
+_SAMPLES_KEPT = 100
+_PDB_UPDATE_SECONDS = 3
 log = structlog.get_logger()
 
 
@@ -45,7 +45,7 @@ class CutoverExecutor:
         self._agents = agents
         self._settings = settings
         self._readiness = PodReadiness(cache)
-        self._asked: dict[str, tuple[CutoverLimits, float]] = {}  # by pod UID: the latest limits, and when they came
+        self._requested: dict[str, tuple[CutoverLimits, float]] = {}  # by pod UID: the latest limits, and when they came
         self._observers: dict[str, asyncio.Task[None]] = {}
 
     async def take_out_of_traffic(self, action: TakeOutOfTraffic, *, overriding: bool) -> bool:
@@ -84,18 +84,18 @@ class CutoverExecutor:
 
     async def make_evictable(self, pod: Pod) -> None:
         """Make the pod Ready again just before its eviction, if its PodDisruptionBudget would otherwise refuse."""
-        if not (pod.out_of_traffic and (budget := self._budget_that_needs_readiness(pod))):
+        if not (pod.out_of_traffic and (pdb := self._pdb_that_needs_readiness(pod))):
             return
         await self.return_to_traffic(pod)
-        give_up_at = time.monotonic() + _BUDGET_COUNTS_WITHIN
-        while (counted := await self._cache.read(PDBS, budget.namespace, budget.name)) and not counted.allowed:
+        give_up_at = time.monotonic() + _PDB_UPDATE_SECONDS
+        while (counted := await self._cache.read(PDBS, pdb.namespace, pdb.name)) and not counted.allowed:
             if time.monotonic() >= give_up_at:
                 return
             await asyncio.sleep(_ENDPOINTS_EVERY)
 
     def keep_observing(self, pod: Pod, limits: CutoverLimits) -> None:
         """Observe the pod in the background, for as long as a drain goes on asking. That outlasts a drain's round."""
-        self._asked[pod.uid] = limits, time.monotonic()
+        self._requested[pod.uid] = limits, time.monotonic()
         if pod.uid not in self._observers:
             self._observers[pod.uid] = asyncio.create_task(self._observe(pod))
 
@@ -109,7 +109,7 @@ class CutoverExecutor:
             log.exception("a cutover could not be observed", pod=pod.key)
             await asyncio.sleep(_READ_EVERY)
         finally:
-            del self._observers[pod.uid], self._asked[pod.uid]
+            del self._observers[pod.uid], self._requested[pod.uid]
 
     async def _follow_requests(self, first: Pod) -> None:
         if not (first.cutover and (item := await self._readiness.read_pod(first))):
@@ -117,18 +117,18 @@ class CutoverExecutor:
         services, node = services_that_follow_readiness(self._fleet, first), self._fleet.nodes.get(first.node)
         gauge = RequestGauge(first, item, services, self._settings.moves.metrics_url)
         agent_node = node if node and self._settings.has_agent(self._fleet.group_name(node)) else None
-        readings: list[RequestSample] = []
+        samples: list[RequestSample] = []
         while pod := self._still_out(first.uid, first.cutover.since):
             assert pod.cutover
-            mark, (limits, _) = pod.cutover, self._asked[pod.uid]
+            mark, (limits, _) = pod.cutover, self._requested[pod.uid]
             if mark.unlisted_at is None and not await self._is_listed(pod):
                 mark = mark.model_copy(update={"unlisted_at": time.time()})
             if mark.result is None:
-                readings = [*readings[-_READINGS_KEPT:], await gauge.read(self._agents, agent_node)]
-                if readings[-1].running is not None:
+                samples = [*samples[-_SAMPLES_KEPT:], await gauge.read(self._agents, agent_node)]
+                if samples[-1].running is not None:
                     mark = mark.model_copy(update={"had_evidence": True})
-                if result := evaluate_cutover(pod.key, mark, readings, limits, gauge.probe_periods):
-                    mark = mark.model_copy(update={"result": self._as_it_will_be_stopped(pod, result)})
+                if result := evaluate_cutover(pod.key, mark, samples, limits, gauge.probe_periods):
+                    mark = mark.model_copy(update={"result": self._qualify_result(pod, result)})
                     log.info("cutover ended", pod=pod.key, outcome=result.outcome, running=result.running)
             if mark != pod.cutover or time.time() >= mark.renewed + _RENEW_EVERY:
                 await self._readiness.update_mark(pod, mark.model_copy(update={"renewed": time.time()}))
@@ -136,7 +136,7 @@ class CutoverExecutor:
 
     def _still_out(self, uid: str, since: float) -> Pod | None:
         pod = self._fleet.pods.get(uid)
-        is_wanted = time.monotonic() < self._asked[uid][1] + _RENEW_EVERY
+        is_wanted = time.monotonic() < self._requested[uid][1] + _RENEW_EVERY
         is_out = pod and pod.live and not pod.ready and pod.cutover and pod.cutover.since == since
         return pod if is_wanted and is_out else None
 
@@ -158,10 +158,10 @@ class CutoverExecutor:
         services = {
             service.uid: service for pod in pods for service in services_that_follow_readiness(self._fleet, pod)
         }
-        budgets = {budget.uid: budget for pod in together for budget in pdbs_of(self._fleet, pod)}
+        pdbs = {pdb.uid: pdb for pod in together for pdb in pdbs_of(self._fleet, pod)}
         selectors: list[Term] = [{"matchLabels": service.selector} for service in services.values()]
-        selectors += [budget.selector or {} for budget in budgets.values()]
-        served = Fleet([*await self._pods.read_matching(pods[0].namespace, selectors), *budgets.values()])
+        selectors += [pdb.selector or {} for pdb in pdbs.values()]
+        served = Fleet([*await self._pods.read_matching(pods[0].namespace, selectors), *pdbs.values()])
         for service in services.values():
             (served.services if service.kind == "Service" else served.inference_pools).put(service)
         stopping = {pod.uid for pod in together}
@@ -169,25 +169,25 @@ class CutoverExecutor:
         def remains(peer: Pod) -> bool:
             return peer.uid not in stopping and serves(peer)
 
-        breaks_budget = not mark.ignores_budgets and violated_pdb(served, together, remains)
-        return not (breaks_budget or service_losing_all_pods(served, pods, remains))
+        breaks_pdb = not mark.ignores_budgets and violated_pdb(served, together, remains)
+        return not (breaks_pdb or service_losing_all_pods(served, pods, remains))
 
-    def _budget_that_needs_readiness(self, pod: Pod) -> Pdb | None:
+    def _pdb_that_needs_readiness(self, pod: Pod) -> Pdb | None:
         """Kubernetes evicts no unready pod under a budget that demands no healthy pod and has none."""
-        found = (budget for budget in pdbs_of(self._fleet, pod) if not (budget.desired_healthy or budget.allowed))
-        return next((budget for budget in found if not budget.evicts_unready), None)
+        found = (pdb for pdb in pdbs_of(self._fleet, pod) if not (pdb.desired_healthy or pdb.allowed))
+        return next((pdb for pdb in found if not pdb.evicts_unready), None)
 
-    def _as_it_will_be_stopped(self, pod: Pod, result: CutoverResult) -> CutoverResult:
+    def _qualify_result(self, pod: Pod, result: CutoverResult) -> CutoverResult:
         """Do not call a pod's requests finished if new ones can reach it before it stops."""
         if result.outcome is not CutoverOutcome.FINISHED:
             return result
-        if budget := self._budget_that_needs_readiness(pod):
-            but = f"PodDisruptionBudget {budget.name} needed it Ready again for the eviction"
+        if pdb := self._pdb_that_needs_readiness(pod):
+            caveat = f"PodDisruptionBudget {pdb.name} needed it Ready again for the eviction"
         elif service := service_that_ignores_readiness(self._fleet, pod):
-            but = f"{service} went on sending to it"
+            caveat = f"{service} went on sending to it"
         else:
             return result
-        note = f"its requests finished, but {but}"
+        note = f"its requests finished, but {caveat}"
         return CutoverResult(pod=pod.key, outcome=CutoverOutcome.NOT_OBSERVED, seconds=result.seconds, note=note)
 
 

@@ -45,12 +45,12 @@ class CheckpointRequester:
         async with aclosing(self._cache.changes(topics)) as changes:
             async for _ in changes:
                 pods = [pod for pod in map(fleet.pods.get, uids) if pod]
-                checkpoints, agenda = CheckpointStatus(pods, operation, time.time(), limits), NextActions()
+                checkpoints, todo = CheckpointStatus(pods, operation, time.time(), limits), NextActions()
                 if not checkpoints.is_pending:
                     break
                 await asyncio.gather(*(self.send_request(ask.pod, ask.request) for ask in checkpoints.to_request))
-                checkpoints.add_calls_and_waits(agenda)
-                for action in agenda.actions:
+                checkpoints.add_calls_and_waits(todo)
+                for action in todo.actions:
                     assert isinstance(action, CallForCheckpoint)
                     self.call_in_background(action.pod)
         return checkpoints.warnings
@@ -60,13 +60,13 @@ class CheckpointRequester:
             while (left := request.deadline.timestamp() - time.time()) > 0:
                 known = self._cache.fleet.pods.get(uid)
                 pod = await self._pods.reread(known) if known else None  # a gone pod's address may be another's
-                asked = pod.checkpoint_request if pod and pod.live else None
-                if not (pod and asked and asked.id == request.id) or pod.checkpoint_confirmed == request.id:
+                current = pod.checkpoint_request if pod and pod.live else None
+                if not (pod and current and current.id == request.id) or pod.checkpoint_confirmed == request.id:
                     return
                 if not (answer := await call_for_checkpoint(pod, request, left)):
                     await self._write(pod, request, marks.CHECKPOINT_CONFIRMED, request.id)
                     return
-                if answer != asked.answer:
+                if answer != current.answer:
                     noted = request.model_copy(update={"answer": answer}).model_dump_json()
                     await self._write(pod, request, marks.CHECKPOINT_REQUESTED, noted)
                 await asyncio.sleep(_ASK_AGAIN_SECONDS)
@@ -76,6 +76,6 @@ class CheckpointRequester:
 
     async def _write(self, called: Pod, request: CheckpointRequest, key: str, value: str) -> None:
         """Unless an undo has withdrawn the request during the call."""
-        while (pod := await self._pods.reread(called)) and (asked := pod.checkpoint_request) and asked.id == request.id:
+        while (pod := await self._pods.reread(called)) and (current := pod.checkpoint_request) and current.id == request.id:
             if await self._pods.annotate(pod, key, value, this_version=True):
                 return

@@ -260,17 +260,17 @@ class ActionExecutor:
             if error.transient:
                 raise
             # The pod has stopped, so room that anyone may take is better than room that nobody can.
-            log.warning("room is freed without a fence", pod=action.successor.key, cause=error.cause)
+            log.warning("room is freed without a fence", pod=action.replacement.key, cause=error.cause)
             await self._fence(placeholder.node, up=False)
         await self._pods.delete_placeholder(placeholder)
-        log.info("room handed over", pod=action.successor.key, destination=placeholder.node)
+        log.info("room handed over", pod=action.replacement.key, destination=placeholder.node)
 
     async def _let_through_fence(self, action: actions.HandOver) -> bool:
         if not (node := await self._fence(action.placeholder.node, up=True)):
             return False
         handover = HandoverMark(operation=self._operation, placeholder_uid=action.placeholder.uid, node=node.name)
         taints = [fence_taint(fence) for fence in node.record.fences]
-        if not await self._pods.add_tolerations(action.successor, taints, handover):
+        if not await self._pods.add_tolerations(action.replacement, taints, handover):
             return False
         await asyncio.sleep(_FENCE_SETTLING_SECONDS if action.contested else 0)
         return True

@@ -48,17 +48,17 @@ async def clean_up_if_closed(deps: Dependencies, operation: Operation) -> bool:
 
 async def restore_orphaned_pods(deps: Dependencies, operation: Operation) -> None:
     """For pods that an undo had to leave detached or out of traffic. Their recall may stay open for months."""
-    actor = ActionExecutor(deps, operation)
+    executor = ActionExecutor(deps, operation)
     async with aclosing(deps.cache.changes([])) as changes:
         async for _ in changes:
             deps.cache.require_current()
-            agenda = plan_orphan_restore(deps.fleet, operation, time.time(), deps.settings.moves)
-            errors = [error for _action, error in await actor.execute(agenda.actions)]
-            if errors or actor.refusals:
-                await actor.execute(plan_return_to_traffic(deps.fleet, [operation]))
+            todo = plan_orphan_restore(deps.fleet, operation, time.time(), deps.settings.moves)
+            errors = [error for _action, error in await executor.execute(todo.actions)]
+            if errors or executor.refusals:
+                await executor.execute(plan_return_to_traffic(deps.fleet, [operation]))
             if errors:
                 raise errors[0]
-            if actor.refusals or not agenda.actions:
+            if executor.refusals or not todo.actions:
                 return
 
 
@@ -81,12 +81,12 @@ async def roll_back_operation(
     left += [line for lines in unfinished for line in lines]
     await deps.ledger.cancel(operation)
 
-    unproven: list[str] = []
+    reboot_notes: list[str] = []
 
     def release(node: Node, record: NodeRecord) -> None:
         if _holds_marks(record, operation):
             if record.is_disrupted_by(operation):
-                unproven.extend(_keep_held_if_rebooted(node, record, operation))
+                reboot_notes.extend(_keep_held_if_rebooted(node, record, operation))
                 record.claim = record.intent = None
             record.holds = [
                 hold for hold in record.holds if not (hold.provisional and hold.operation.key == operation.key)
@@ -96,7 +96,7 @@ async def roll_back_operation(
     for node in nodes:
         await deps.nodes.edit_unless_gone(node.ref, release)
     await free_slot(deps, operation)
-    return left + unproven[:1]
+    return left + reboot_notes[:1]
 
 
 async def _finish_job(deps: Dependencies, move: JobMove, *, patient: bool) -> list[str]:
@@ -142,30 +142,30 @@ async def _read_recent_writes(deps: Dependencies, nodes: list[Node]) -> None:
 
 
 async def _undo_moves(deps: Dependencies, operation: Operation, *, patient: bool) -> list[str]:
-    actor = ActionExecutor(deps, operation)
+    executor = ActionExecutor(deps, operation)
     refused: dict[str, str] = {}
-    patience = deps.settings.give_up_after.total_seconds()
-    give_up_at = time.time() + (patience if patient else min(patience, _IMPATIENT_SECONDS))
+    timeout = deps.settings.give_up_after.total_seconds()
+    give_up_at = time.time() + (timeout if patient else min(timeout, _IMPATIENT_SECONDS))
     async with aclosing(deps.cache.changes([namespace_topic(deps.settings.namespace)], _TICK)) as changes:
         async for _ in changes:
             deps.cache.require_current()
             # A worker that may not take a pod out of traffic still gives the detached one back.
             cuts_over = not any(step.startswith(TakeOutOfTraffic.__name__) for step in refused)
-            agenda = plan_undo(deps.fleet, operation, time.time(), deps.settings.moves, cuts_over=cuts_over)
-            for wait in agenda.waits:
+            todo = plan_undo(deps.fleet, operation, time.time(), deps.settings.moves, cuts_over=cuts_over)
+            for wait in todo.waits:
                 if wait.stopping_until and (patient or wait.must_finish):
-                    give_up_at = max(give_up_at, wait.stopping_until + patience)
+                    give_up_at = max(give_up_at, wait.stopping_until + timeout)
             if giving_up := time.time() >= give_up_at:
-                agenda = plan_undo(deps.fleet, operation, time.time(), deps.settings.moves, giving_up=True)
-            actions = [action for action in agenda.actions if action_key(action) not in refused]
-            refused |= {action_key(action): error.cause for action, error in await actor.execute(actions)}
+                todo = plan_undo(deps.fleet, operation, time.time(), deps.settings.moves, giving_up=True)
+            actions = [action for action in todo.actions if action_key(action) not in refused]
+            refused |= {action_key(action): error.cause for action, error in await executor.execute(actions)}
             for action in actions:
-                if isinstance(action, Stop) and (refusal := actor.refusals.get(action.pods[0].uid)):
+                if isinstance(action, Stop) and (refusal := executor.refusals.get(action.pods[0].uid)):
                     refused[action_key(action)] = refusal.wait.message
             # A cutover that is still under way is also among the waits.
-            if all(isinstance(action, ObserveCutover) for action in actions) and (giving_up or not agenda.waits):
+            if all(isinstance(action, ObserveCutover) for action in actions) and (giving_up or not todo.waits):
                 break
     if refused:
-        await actor.execute(plan_return_to_traffic(deps.fleet, [operation]))
+        await executor.execute(plan_return_to_traffic(deps.fleet, [operation]))
     retried = [f"A worker will keep trying what was refused: {cause.rstrip('.')}" for cause in refused.values()]
-    return [*agenda.left_for_later, *retried][:_LINES]
+    return [*todo.left_for_later, *retried][:_LINES]

@@ -25,28 +25,28 @@ class PodReadiness:
 
     async def announce_cutover(self, pod: Pod, mark: CutoverMark) -> bool:
         """Announce a cutover on a pod that is still Ready. Return False if it is not, or another has announced one."""
-        return await self._edit(pod, lambda now, _: (mark, {}) if now.ready and now.cutover == pod.cutover else None)
+        return await self._edit(pod, lambda current, _: (mark, {}) if current.ready and current.cutover == pod.cutover else None)
 
     async def set_unready(self, pod: Pod, mark: CutoverMark) -> None:
-        def change(now: Pod, item: Json) -> _Change | None:
-            return (mark, _status(item, ready=False, since=mark.renewed)) if now.ready and now.cutover == mark else None
+        def change(current: Pod, item: Json) -> _Change | None:
+            return (mark, _status(item, ready=False, since=mark.renewed)) if current.ready and current.cutover == mark else None
 
         await self._edit(pod, change)
 
     async def update_mark(self, pod: Pod, mark: CutoverMark) -> None:
         """Write a new mark, unless the pod's has changed since it was read or the pod is back in traffic."""
-        await self._edit(pod, lambda now, _: (mark, {}) if now.cutover == pod.cutover and not now.ready else None)
+        await self._edit(pod, lambda current, _: (mark, {}) if current.cutover == pod.cutover and not current.ready else None)
 
     async def restore_readiness(self, pod: Pod, mark: CutoverMark) -> None:
         """Remove the mark, and make the pod Ready unless its kubelet has found it unready or its node has failed."""
 
-        def change(now: Pod, item: Json) -> _Change | None:
-            if not now.cutover or now.cutover.operation.key != mark.operation.key:
+        def change(current: Pod, item: Json) -> _Change | None:
+            if not current.cutover or current.cutover.operation.key != mark.operation.key:
                 return None
-            if not now.out_of_traffic:
+            if not current.out_of_traffic:
                 return None, {}
-            if (node := self._cache.fleet.nodes.get(now.node)) and node.ready:
-                return None, _status(item, ready=True, since=now.cutover.ready_since)
+            if (node := self._cache.fleet.nodes.get(current.node)) and node.ready:
+                return None, _status(item, ready=True, since=current.cutover.ready_since)
             # The node controller leaves an unready pod alone, and no kubelet would correct a wrong Ready.
             return None, {"conditions": [{"type": name, "reason": None, "message": None} for name in _CONDITIONS]}
 
@@ -72,12 +72,12 @@ class PodReadiness:
 
     async def _edit(self, pod: Pod, change: Callable[[Pod, Json], _Change | None]) -> bool:
         while item := await self.read_pod(pod):
-            now = self._cache.update_from(PODS, item)
-            if now.stop_by is not None or not (changed := change(now, item)):
+            current = self._cache.update_from(PODS, item)
+            if current.stop_by is not None or not (changed := change(current, item)):
                 return False
             mark, status = changed
             annotations = {marks.OUT_OF_TRAFFIC: mark.model_dump_json(exclude_defaults=True) if mark else None}
-            meta = {"uid": pod.uid, "resourceVersion": str(now.version), "annotations": annotations}
+            meta = {"uid": pod.uid, "resourceVersion": str(current.version), "annotations": annotations}
             try:
                 patch = {"metadata": meta, "status": status}
                 self._cache.update_from(

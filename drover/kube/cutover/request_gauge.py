@@ -17,7 +17,7 @@ from drover.plan.cutover.plan import has_countable_connections, has_request_metr
 from drover.plan.cutover.request_wait import RequestSample
 
 _PROBES = ("readinessProbe", "livenessProbe")
-_MOST_PORTS_TRIED = 3
+_MAX_PORTS_TRIED = 3
 
 
 class RequestGauge:
@@ -63,7 +63,7 @@ def _connections_query(item: Json, services: Sequence[Service]) -> ConnectionsQu
     running = [status["containerID"] for status in statuses if "running" in status.get("state", {})]
     if running and has_countable_connections(services):
         with suppress(ValueError):
-            ports = _numbers(item, (port for service in services for port in service.ports))
+            ports = _port_numbers(item, (port for service in services for port in service.ports))
             return ConnectionsQuery(container=running[0].rpartition("/")[2], ports=ports)
     return None
 
@@ -74,20 +74,20 @@ def _metrics_pages(pod: Pod, item: Json, services: Sequence[Service], metrics_ur
         host = pod_url_host(item["status"].get("podIP", ""))
     except ValueError:
         return []
-    wishes = pod.preferences.cutover
-    pooled = _numbers(item, (port for service in services if service.kind == "InferencePool" for port in service.ports))
-    if wishes.port:
-        choices = [[wishes.port]]
+    preferences = pod.preferences.cutover
+    pooled = _port_numbers(item, (port for service in services if service.kind == "InferencePool" for port in service.ports))
+    if preferences.port:
+        choices = [[preferences.port]]
     elif pooled:
         choices = [pooled]  # each port of an InferencePool is a server of its own
     else:
-        ports = _numbers(item, (port for service in services for port in (*service.metrics_ports, *service.ports)))
-        choices = [[port] for port in ports[:_MOST_PORTS_TRIED]]
+        ports = _port_numbers(item, (port for service in services for port in (*service.metrics_ports, *service.ports)))
+        choices = [[port] for port in ports[:_MAX_PORTS_TRIED]]
     return [
-        [metrics_url.format(address=host, port=port).rstrip("/") + wishes.path for port in ports] for ports in choices
+        [metrics_url.format(address=host, port=port).rstrip("/") + preferences.path for port in ports] for ports in choices
     ]
 
 
-def _numbers(item: Json, ports: Iterable[int | str]) -> list[int]:
+def _port_numbers(item: Json, ports: Iterable[int | str]) -> list[int]:
     by_name = dict(declared_ports(item["spec"]))
     return list(dict.fromkeys(filter(None, (by_name.get(port) if isinstance(port, str) else port for port in ports))))

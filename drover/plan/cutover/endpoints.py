@@ -35,13 +35,13 @@ def service_losing_all_pods(fleet: Fleet, pods: Sequence[Pod], remains: Callable
 
 def violated_pdb(fleet: Fleet, pods: Sequence[Pod], remains: Callable[[Pod], bool]) -> Pdb | None:
     """Return a PodDisruptionBudget of these pods for which fewer pods remain than it demands."""
-    for budget in {budget.key: budget for pod in pods for budget in pdbs_of(fleet, pod)}.values():
-        candidates = _candidates(fleet, budget.namespace, (budget.selector or {}).get("matchLabels") or {})
+    for pdb in {pdb.key: pdb for pod in pods for pdb in pdbs_of(fleet, pod)}.values():
+        candidates = _candidates(fleet, pdb.namespace, (pdb.selector or {}).get("matchLabels") or {})
         if (
-            sum(remains(pod) and selector_matches(budget.selector, pod.labels) for pod in candidates)
-            < budget.desired_healthy
+            sum(remains(pod) and selector_matches(pdb.selector, pod.labels) for pod in candidates)
+            < pdb.desired_healthy
         ):
-            return budget
+            return pdb
     return None
 
 

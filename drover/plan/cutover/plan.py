@@ -18,16 +18,16 @@ from drover.plan.cutover.request_wait import CutoverLimits
 from drover.plan.drain.plan_inputs import PlanInputs
 
 
-def plan_cutover(fleet: Fleet, terms: PlanInputs, pod: Pod, move: Move, together: Sequence[Pod]) -> CutoverPlan | None:
+def plan_cutover(fleet: Fleet, inputs: PlanInputs, pod: Pod, move: Move, together: Sequence[Pod]) -> CutoverPlan | None:
     """Say how the pod will leave its Services, if it is behind any. `together` are the pods that stop with it."""
     names = tuple(map(str, services_selecting(fleet, pod))) if pod.would_be_ready else ()
     if not names or move.method in (Method.STAYS, Method.LEAVING, Method.BLOCKED):
         return None
     services, stopping = services_that_follow_readiness(fleet, pod), {peer.uid for peer in together}
-    limits = CutoverLimits.for_pod(pod, services, terms.settings)
-    if terms.policy is not Policy.GRACEFUL:
+    limits = CutoverLimits.for_pod(pod, services, inputs.settings)
+    if inputs.policy is not Policy.GRACEFUL:
         why_not = "--policy evict waits for no request"
-    elif any(peer.key in terms.failed_gpu_pods for peer in together) and move.method in (Method.EVICT, Method.JOB):
+    elif any(peer.key in inputs.failed_gpu_pods for peer in together) and move.method in (Method.EVICT, Method.JOB):
         why_not = "a GPU that it needs has failed"
     elif not services:
         why_not = f"{names[0]} also sends to pods that are not Ready (publishNotReadyAddresses)"
@@ -39,7 +39,7 @@ def plan_cutover(fleet: Fleet, terms: PlanInputs, pod: Pod, move: Move, together
         why_not = f"{service} has no other ready endpoint"
     else:
         sources = ["the server's metric"] if has_request_metrics(pod, services) else []
-        sources += ["its open connections"] if terms.has_agent and has_countable_connections(services) else []
+        sources += ["its open connections"] if inputs.has_agent and has_countable_connections(services) else []
         description = limits.describe(sources)
         if regardless := service_that_ignores_readiness(fleet, pod):
             description += f"; but {regardless} goes on sending to it (publishNotReadyAddresses)"

@@ -66,28 +66,28 @@ class CutoverReconciler:
     """The cutovers of one agenda. Each pod that nobody asks about returns to traffic: see `return_the_rest`."""
 
     def __init__(
-        self, fleet: Fleet, agenda: NextActions, settings: MoveSettings, now: float, *, enabled: bool = True
+        self, fleet: Fleet, todo: NextActions, settings: MoveSettings, now: float, *, enabled: bool = True
     ) -> None:
         self._fleet = fleet
-        self._agenda = agenda
+        self._todo = todo
         self._settings = settings
         self._enabled = enabled
         self._now = now
         self._leaving: set[str] = set()  # the pods, by UID, that this agenda takes out, keeps out or stops
         self._answers: dict[frozenset[str], bool] = {}
 
-    def advance(self, pods: Sequence[Pod], rules: CutoverOptions, begin: Callable[[TakeOutOfTraffic], None]) -> bool:
+    def advance(self, pods: Sequence[Pod], options: CutoverOptions, begin: Callable[[TakeOutOfTraffic], None]) -> bool:
         """Advance the cutover of pods that stop together, and return True if they may stop now.
 
         `begin` is given the action that takes them out of traffic, so that the caller can guard it as it does a stop.
         """
         group = frozenset(pod.uid for pod in pods)
         if group not in self._answers:  # under a cloud's deadline, an agenda asks twice
-            self._answers[group] = self._decide(pods, rules, begin)
+            self._answers[group] = self._decide(pods, options, begin)
         return self._answers[group]
 
-    def _decide(self, pods: Sequence[Pod], rules: CutoverOptions, begin: Callable[[TakeOutOfTraffic], None]) -> bool:
-        limits = {pod.uid: self.limits_of(pod, rules.due) for pod in pods}
+    def _decide(self, pods: Sequence[Pod], options: CutoverOptions, begin: Callable[[TakeOutOfTraffic], None]) -> bool:
+        limits = {pod.uid: self.limits_of(pod, options.due) for pod in pods}
         serving = [pod for pod in pods if (pod.ready or pod.cutover) and pod.live and limits[pod.uid].timeout]
         serving = [pod for pod in serving if services_that_follow_readiness(self._fleet, pod)]
         if unmarked := [pod for pod in pods if pod.live and pod.out_of_traffic and not pod.cutover]:
@@ -95,7 +95,7 @@ class CutoverReconciler:
         if not (serving and self._enabled):
             return self._let_stop(pods)
         for pod in serving:
-            if pod.cutover and pod.cutover.operation.key != rules.operation.key and is_being_cut_over(pod, self._now):
+            if pod.cutover and pod.cutover.operation.key != options.operation.key and is_being_cut_over(pod, self._now):
                 return self._wait(Wait(f"{pod.key} is being taken out of traffic by {pod.cutover.operation}"))
         in_traffic = [pod for pod in serving if pod.ready]
         leaving = self._leaving | {pod.uid for pod in pods}
@@ -105,21 +105,21 @@ class CutoverReconciler:
             return peer.uid not in leaving and (still_serves(peer, self._now) if in_traffic else peer.ready)
 
         if service := service_losing_all_pods(self._fleet, serving, remains):
-            wait = self._wait_for_endpoint(service, serving[0], pods, rules)
+            wait = self._wait_for_endpoint(service, serving[0], pods, options)
             if not wait and any(pod.cutover for pod in serving):
                 wait = Wait(f"{serving[0].key} serves again, as {service} has no other ready endpoint")
             if wait:
                 return self._wait(wait)
-            if rules.awaits_endpoint:
-                self._agenda.warnings.append(
+            if options.awaits_endpoint:
+                self._todo.warnings.append(
                     f"{serving[0].key} was not cut over, as {service} had no other endpoint by then"
                 )
             return self._let_stop(pods)
-        if wait := self._wait_for_budget(pods, remains, rules, has_begun=not in_traffic):
+        if wait := self._wait_for_pdb(pods, remains, options, has_begun=not in_traffic):
             return self._wait(wait)
         self._leaving |= {pod.uid for pod in pods}
         if in_traffic:
-            marks = [self._mark_for(pod, rules) for pod in in_traffic]
+            marks = [self._mark_for(pod, options) for pod in in_traffic]
             begin(TakeOutOfTraffic(in_traffic, marks, list(pods)))
         observed = [self._observe(pod, limits[pod.uid]) for pod in serving if not pod.ready]
         return not in_traffic and all(observed)
@@ -133,52 +133,52 @@ class CutoverReconciler:
 
     def return_others_to_traffic(self, operations: Collection[Operation]) -> None:
         """Put back each pod of these operations that is no longer about to stop, whatever the reason."""
-        self._agenda.actions += plan_return_to_traffic(self._fleet, operations, but=self._leaving)
+        self._todo.actions += plan_return_to_traffic(self._fleet, operations, but=self._leaving)
 
     def _observe(self, pod: Pod, limits: CutoverLimits) -> bool:
         assert pod.cutover
-        self._agenda.actions.append(ObserveCutover(pod, limits))
+        self._todo.actions.append(ObserveCutover(pod, limits))
         if pod.cutover.result and self._now < pod.cutover.renewed + CUTOVER_LEASE_SECONDS:
             return True
-        words = f"{pod.key} is out of traffic, and finishes its requests"
-        return self._wait(Wait(words, stopping_until=self._now, must_finish=True))
+        message = f"{pod.key} is out of traffic, and finishes its requests"
+        return self._wait(Wait(message, stopping_until=self._now, must_finish=True))
 
-    def _mark_for(self, pod: Pod, rules: CutoverOptions) -> CutoverMark:
+    def _mark_for(self, pod: Pod, options: CutoverOptions) -> CutoverMark:
         now, mark = self._now, pod.cutover
         if mark and mark.unlisted_at and is_being_cut_over(pod, now):
             # Its kubelet made it Ready within the lease. The limit runs on, or this could repeat for ever.
             return mark.model_copy(update={"renewed": now, "made_ready_at": now, "result": None})
         return CutoverMark(
-            operation=rules.operation,
+            operation=options.operation,
             uid=pod.uid,
             since=now,
             renewed=now,
             ready_since=pod.ready_since or now,
-            ignores_budgets=rules.ignores_budgets,
+            ignores_budgets=options.ignores_budgets,
         )
 
-    def _wait_for_budget(
-        self, pods: Sequence[Pod], remains: Callable[[Pod], bool], rules: CutoverOptions, *, has_begun: bool
+    def _wait_for_pdb(
+        self, pods: Sequence[Pod], remains: Callable[[Pod], bool], options: CutoverOptions, *, has_begun: bool
     ) -> Wait | None:
-        if rules.ignores_budgets or any(pod.cutover and pod.cutover.ignores_budgets for pod in pods):
+        if options.ignores_budgets or any(pod.cutover and pod.cutover.ignores_budgets for pod in pods):
             return None
-        if not (budget := violated_pdb(self._fleet, pods, remains)):
+        if not (pdb := violated_pdb(self._fleet, pods, remains)):
             return None
         stopping = {pod.uid for pod in pods}
         if has_begun or not violated_pdb(
             self._fleet, pods, lambda peer: peer.would_be_ready and peer.uid not in stopping
         ):
-            return Wait(f"{pods[0].key} stays in traffic, as PodDisruptionBudget {budget.key} needs it")
+            return Wait(f"{pods[0].key} stays in traffic, as PodDisruptionBudget {pdb.key} needs it")
         return None  # the API server will refuse, and its refusal says why
 
-    def _wait_for_endpoint(self, service: Service, pod: Pod, pods: Sequence[Pod], rules: CutoverOptions) -> Wait | None:
+    def _wait_for_endpoint(self, service: Service, pod: Pod, pods: Sequence[Pod], options: CutoverOptions) -> Wait | None:
         """Return None if no other endpoint is to be expected, so that the pod stops without a cutover."""
         stopping = {peer.uid for peer in pods}
         others = [peer for peer in pods_behind(self._fleet, service) if peer.uid not in stopping]
         wait = Wait(f"{pod.key} stays in traffic until {service} has another ready endpoint")
         if any(peer.live and (peer.uid in self._leaving or is_being_cut_over(peer, self._now)) for peer in others):
             return wait
-        if not rules.awaits_endpoint:
+        if not options.awaits_endpoint:
             return None
         if coming := [peer for peer in others if self._is_coming(peer)]:
             if not all(peer.failing for peer in coming):
@@ -210,5 +210,5 @@ class CutoverReconciler:
         return True
 
     def _wait(self, wait: Wait) -> bool:
-        self._agenda.waits.append(wait)
+        self._todo.waits.append(wait)
         return False

@@ -33,7 +33,7 @@ class CutoverLimits:
     @classmethod
     def for_pod(cls, pod: Pod, services: Sequence[Service], settings: MoveSettings, due: float = math.inf) -> Self:
         """The pod's annotations come before the settings, and those before the defaults."""
-        asked, longest = pod.preferences.cutover, settings.longest_wait.total_seconds()
+        annotated, longest = pod.preferences.cutover, settings.longest_wait.total_seconds()
         delays = [settings.routing_delay]
         if pod.has_readiness_gates or any(service.load_balanced for service in services):
             delays.append(settings.load_balancer_delay)
@@ -41,9 +41,9 @@ class CutoverLimits:
             delays.append(settings.dns_delay)
         timeout, wait = _seconds(settings.cutover_timeout), _seconds(settings.cutover_wait)
         return cls(
-            delay=min(_first(asked.delay, max(delays).total_seconds()), longest),
-            timeout=min(_first(asked.timeout, timeout, DEFAULT_TIMEOUT), longest),
-            wait=min(_first(asked.wait, asked.timeout, wait, timeout, pod.grace), longest),
+            delay=min(_first(annotated.delay, max(delays).total_seconds()), longest),
+            timeout=min(_first(annotated.timeout, timeout, DEFAULT_TIMEOUT), longest),
+            wait=min(_first(annotated.wait, annotated.timeout, wait, timeout, pod.grace), longest),
             due=due,
         )
 
@@ -90,21 +90,21 @@ def _left_endpoints_at(mark: CutoverMark) -> float:
 def evaluate_cutover(
     pod: str,
     mark: CutoverMark,
-    readings: Sequence[RequestSample],
+    samples: Sequence[RequestSample],
     limits: CutoverLimits,
     probe_periods: Sequence[float],
 ) -> CutoverResult | None:
     """Return the result as of the last reading, or None while the wait goes on."""
-    last = readings[-1]
+    last = samples[-1]
     followed = last.at >= routing_updated_at(mark, limits)
-    diverted = followed and mark.unlisted_at is not None and not _new_connections_arrive(readings, probe_periods)
-    answered = [reading.at for reading in readings if reading.running is not None]
+    diverted = followed and mark.unlisted_at is not None and not _new_connections_arrive(samples, probe_periods)
+    answered = [sample.at for sample in samples if sample.running is not None]
     had_evidence = bool(answered) or mark.had_evidence
-    has_evidence = had_evidence and last.at < max([readings[0].at, *answered]) + _EVIDENCE_LASTS
+    has_evidence = had_evidence and last.at < max([samples[0].at, *answered]) + _EVIDENCE_LASTS
     began = _left_endpoints_at(mark) + limits.delay
     timed_out = followed and last.at >= began + (limits.timeout if has_evidence else limits.wait)
     is_due = last.at >= limits.due
-    if not ((diverted and _is_idle(readings)) or timed_out or is_due):
+    if not ((diverted and _is_idle(samples)) or timed_out or is_due):
         return None
 
     notes = []
@@ -137,23 +137,23 @@ def evaluate_cutover(
     )
 
 
-def _is_idle(readings: Sequence[RequestSample]) -> bool:
-    last = readings[-1]
+def _is_idle(samples: Sequence[RequestSample]) -> bool:
+    last = samples[-1]
     if last.connections == 0:
         return not last.requests
     lasting = _IDLE_CONNECTION_SECONDS if last.connections else _GAUGE_LAG_SECONDS
-    for reading in reversed(readings):
-        if reading.running != 0:
+    for sample in reversed(samples):
+        if sample.running != 0:
             return False
-        if last.at - reading.at >= lasting:
+        if last.at - sample.at >= lasting:
             return True
     return False
 
 
-def _new_connections_arrive(readings: Sequence[RequestSample], probe_periods: Sequence[float]) -> bool:
+def _new_connections_arrive(samples: Sequence[RequestSample], probe_periods: Sequence[float]) -> bool:
     """Tell whether the pod accepts more connections than its probes explain: something still routes to it."""
-    counted = [(reading.at, reading.accepted) for reading in readings if reading.accepted is not None]
-    if not counted or readings[-1].accepted is None:
+    counted = [(sample.at, sample.accepted) for sample in samples if sample.accepted is not None]
+    if not counted or samples[-1].accepted is None:
         return False
     now, accepted = counted[-1]
     then, before = next((earlier for earlier in reversed(counted) if now - earlier[0] >= _ARRIVALS_WINDOW), counted[0])

@@ -155,13 +155,13 @@ class HandOver:
     """Fences the placeholder's node, lets the successor through, and frees the room."""
 
     placeholder: Pod
-    successor: Pod
+    replacement: Pod
     contested: bool
 
 
 @dataclass(frozen=True)
 class AddTolerations:
-    successor: Pod
+    replacement: Pod
     taints: list[Term]
 
 
@@ -223,8 +223,8 @@ class Wait:
     must_finish: bool = False  # an undo waits for it even past the deadline
 
     @classmethod
-    def for_blocker(cls, trouble: Blocker, patience: WaitLimit) -> "Wait":
-        return cls(trouble.cause, trouble, patience)
+    def for_blocker(cls, blocker: Blocker, limit: WaitLimit) -> "Wait":
+        return cls(blocker.cause, blocker, limit)
 
 
 @dataclass

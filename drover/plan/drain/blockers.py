@@ -89,22 +89,22 @@ def invalid_preferences(pod: Pod) -> Blocker | None:
 
 def for_pdbs(fleet: Fleet, pod: Pod, move: Move, stopped_together: int) -> Iterator[Blocker]:
     """The refusals by a PodDisruptionBudget that no waiting would cure."""
-    budgets = pdbs_of(fleet, pod)
-    if len(budgets) > 1:
-        yield pdbs_overlap(pod, budgets)
-    elif budgets and pod.ready and "scale subresource" in budgets[0].sync_error:
-        cause = f"PodDisruptionBudget {budgets[0].key} can never let {pod.key} go: {as_sentence(budgets[0].sync_error)}"
+    pdbs = pdbs_of(fleet, pod)
+    if len(pdbs) > 1:
+        yield pdbs_overlap(pod, pdbs)
+    elif pdbs and pod.ready and "scale subresource" in pdbs[0].sync_error:
+        cause = f"PodDisruptionBudget {pdbs[0].key} can never let {pod.key} go: {as_sentence(pdbs[0].sync_error)}"
         way_out = "Give the budget a whole number as `minAvailable`, or pass --allow budget-override."
         yield _blocker(Code.BUDGET_NEVER_ALLOWS, pod, cause, way_out)
     elif operator_may_relax_pdb(fleet, pod):
         return
-    elif budgets and pod.ready and (slack := budgets[0].max_disruptions) is not None:
+    elif pdbs and pod.ready and (slack := pdbs[0].max_disruptions) is not None:
         extra = 1 if move.method is Method.LABEL and not pod.outside_replica_set else 0
         sharing = sum(
-            other.ready and budgets[0] in pdbs_of(fleet, other) for other in fleet.dra.pods_sharing_claims(pod)
+            other.ready and pdbs[0] in pdbs_of(fleet, other) for other in fleet.dra.pods_sharing_claims(pod)
         )
         if slack + extra < max(stopped_together, 1 + sharing):
-            cause = f"PodDisruptionBudget {budgets[0].key} can never let {pod.key} go, even with every pod healthy"
+            cause = f"PodDisruptionBudget {pdbs[0].key} can never let {pod.key} go, even with every pod healthy"
             cause += f" ({move.why})." if move.method is Method.PLACEHOLDER else "."
             way_out = "Add a replica, relax the budget, or pass --allow budget-override to delete it at the deadline."
             yield _blocker(Code.BUDGET_NEVER_ALLOWS, pod, cause, way_out)
@@ -120,14 +120,14 @@ def operator_may_relax_pdb(fleet: Fleet, pod: Pod) -> bool:
     return pod.owner_kind.relaxes_pdb or workload.replicas is None
 
 
-def pdbs_overlap(pod: Pod, budgets: Sequence[Pdb]) -> Blocker:
-    names = " and ".join(budget.key for budget in budgets)
+def pdbs_overlap(pod: Pod, pdbs: Sequence[Pdb]) -> Blocker:
+    names = " and ".join(pdb.key for pdb in pdbs)
     cause = f"PodDisruptionBudgets {names} all select {pod.key}, and Kubernetes evicts no such pod."
     return _blocker(Code.BUDGETS_OVERLAP, pod, cause, "Make only one select it, or pass --allow budget-override.")
 
 
-def pdb_refuses(pod: Pod, budgets: Sequence[Pdb], message: str) -> Blocker:
-    name = f"PodDisruptionBudget {budgets[0].key}" if budgets else "A PodDisruptionBudget"
+def pdb_refuses(pod: Pod, pdbs: Sequence[Pdb], message: str) -> Blocker:
+    name = f"PodDisruptionBudget {pdbs[0].key}" if pdbs else "A PodDisruptionBudget"
     way_out = "Wait for its other pods to be healthy, relax the budget, or pass --allow budget-override."
     if not pod.ready:
         way_out = "The pod is not Ready: set `unhealthyPodEvictionPolicy: AlwaysAllow` on the budget to let it go."

@@ -82,11 +82,11 @@ class CheckpointStatus:
         said = next((f" ({it.answer})" for pod in pods if (it := pod.checkpoint_request) and it.answer), "")
         return [f"{join_some([pod.key for pod in pods])} stopped without confirming a checkpoint{said}"] if pods else []
 
-    def add_calls_and_waits(self, agenda: NextActions) -> None:
-        agenda.actions += [CallForCheckpoint(pod) for pod in self._awaited if pod.preferences.port]
+    def add_calls_and_waits(self, todo: NextActions) -> None:
+        todo.actions += [CallForCheckpoint(pod) for pod in self._awaited if pod.preferences.port]
         if self._awaited:
             pods = join_some([pod.key for pod in self._awaited], 3)
-            agenda.waits.append(Wait(f"{pods} must confirm a checkpoint by {_clock(self._until)}"))
+            todo.waits.append(Wait(f"{pods} must confirm a checkpoint by {_clock(self._until)}"))
 
     def _look_at(
         self, pod: Pod, request: CheckpointRequest | None, operation: Operation, now: float, limits: PreStopLimits

@@ -153,7 +153,7 @@ class ReconcileContext:
             self.progress.actions.append(replace(stop, take_out=take_out))
 
         limits = self.pre_stop_limits(stop.pods)
-        rules = CutoverOptions(
+        options = CutoverOptions(
             operation=operation,
             due=limits.due - limits.checkpoint_seconds(stop.pods) - _REPORTING_SECONDS,
             awaits_endpoint=any(
@@ -161,7 +161,7 @@ class ReconcileContext:
                 for move in moves
             ),
         )
-        return self.cutovers.advance(stop.pods, rules, begin)
+        return self.cutovers.advance(stop.pods, options, begin)
 
     def cut_over_before_deadline(self, pods: list[Pod], operation: Operation) -> None:
         """For pods that a cloud's deadline will stop where they are: take them out in time to finish their requests."""
@@ -205,26 +205,26 @@ class ReconcileContext:
             self.progress.waits.append(Wait(f"{pod.key} waits for the pods before it to give their quota back"))
         else:
             self.progress.waits.append(refusal.wait)
-        if code is Code.BUDGET_REFUSED and all(budget.allowed for budget in pdbs_of(self.fleet, pod)):
+        if code is Code.BUDGET_REFUSED and all(pdb.allowed for pdb in pdbs_of(self.fleet, pod)):
             pause = _BUDGET_OPEN_PAUSE
         return self.now < refusal.at + pause
 
-    def wait_for_replacement(self, move: Move, census: ReplicaCount) -> Wait:
+    def wait_for_replacement(self, move: Move, count: ReplicaCount) -> Wait:
         pod = self.fleet.pods.get(move.uid)
-        if census.short_of_created > 0:
+        if count.short_of_created > 0:
             replica_set = self.fleet.workloads.get(pod.detached.replica_set_uid) if pod and pod.detached else None
             if pod and replica_set and replica_set.create_failure:
                 return Wait.for_blocker(blockers.create_refused(pod, replica_set.create_failure), WaitLimit.NONE)
             return Wait(f"the replacement for {move.pod} is not created yet")
-        starting = census.starting_replacements
+        starting = count.starting_replacements
         for new in starting:
-            if why := new.failing if new.node else census.short_of_bound > 0 and new.unschedulable:
+            if why := new.failing if new.node else count.short_of_bound > 0 and new.unschedulable:
                 code = Code.REPLACEMENT_FAILED if new.node else Code.NO_ROOM
                 cause = shorten(f"{new.key}, the replacement for {move.pod}, cannot start: {as_sentence(why)}", 600)
                 way_out = f"See `kubectl -n {new.namespace} get events`, mend the cause, and drain again."
-                trouble = Blocker(code=code, pod=move.pod, cause=cause, way_out=way_out)
-                words = f"the replacement for {move.pod} waits to be admitted" if new.gated else cause
-                return Wait(words, trouble, WaitLimit.LIMITED)
+                blocker = Blocker(code=code, pod=move.pod, cause=cause, way_out=way_out)
+                message = f"the replacement for {move.pod} waits to be admitted" if new.gated else cause
+                return Wait(message, blocker, WaitLimit.LIMITED)
         nodes = sorted({new.node for new in starting if new.node})
         place = f"is starting on {' or '.join(nodes[:3])}" if nodes else "is not ready yet"
         return Wait(f"the replacement for {move.pod} {place}")

@@ -69,12 +69,12 @@ def _state(fleet: Fleet, stopped: list[Move], now: float) -> tuple[bool, int, li
         return True, stopped[0].gpus, []
     gpus = wanted = 0
     for headcount in {move.headcount for move in stopped if move.headcount}:
-        ours, census = (
+        ours, count = (
             [move for move in stopped if move.headcount == headcount],
             ReplicaCount.from_fleet(fleet, headcount, now),
         )
-        short = min(census.desired, headcount.available) - sum(pod.ready for pod in census.pods)
-        gpus, wanted = gpus + max(0, min(short, len(ours))) * ours[0].gpus, wanted + census.desired
+        short = min(count.desired, headcount.available) - sum(pod.ready for pod in count.pods)
+        gpus, wanted = gpus + max(0, min(short, len(ours))) * ours[0].gpus, wanted + count.desired
     peers = fleet.pods_of(stopped[0].headcount.workload_uid)
     return wanted > 0 and not any(pod.ready for pod in peers), gpus, peers
 

@@ -57,75 +57,75 @@ def is_pod_stopped(fleet: Fleet, uid: str) -> bool:
 
 
 def plan_handovers(
-    agenda: NextActions, fleet: Fleet, operation: Operation, now: float, *, giving_up: bool = False
+    todo: NextActions, fleet: Fleet, operation: Operation, now: float, *, giving_up: bool = False
 ) -> None:
-    _resume_jobs(agenda, fleet, operation, giving_up)
+    _resume_jobs(todo, fleet, operation, giving_up)
     for uid, rejected in rejected_placeholders(fleet, operation).items():
         if is_pod_stopped(fleet, uid):
-            agenda.actions += [DeleteOwnPod(placeholder) for placeholder in rejected if placeholder.stop_by is None]
+            todo.actions += [DeleteOwnPod(placeholder) for placeholder in rejected if placeholder.stop_by is None]
     waiting: dict[Headcount, list[Pod]] = defaultdict(list)
     for uid, placeholder in sorted(active_placeholders(fleet, operation).items()):
         if placeholder.reservation and placeholder.stop_by is None and is_pod_stopped(fleet, uid):
             headcount = placeholder.reservation.headcount
-            if giving_up or headcount is None or not _still_keeps_room(fleet, placeholder):
-                agenda.actions.append(DeleteOwnPod(placeholder))
+            if giving_up or headcount is None or not _still_holds_capacity(fleet, placeholder):
+                todo.actions.append(DeleteOwnPod(placeholder))
             else:
                 waiting[headcount].append(placeholder)
     for headcount, placeholders in waiting.items():
-        _hand_over(agenda, fleet, ReplicaCount.from_fleet(fleet, headcount, now), placeholders)
-    _tend_fences(agenda, fleet, operation, giving_up)
+        _hand_over(todo, fleet, ReplicaCount.from_fleet(fleet, headcount, now), placeholders)
+    _reconcile_fences(todo, fleet, operation, giving_up)
 
 
-def _still_keeps_room(fleet: Fleet, placeholder: Pod) -> bool:
+def _still_holds_capacity(fleet: Fleet, placeholder: Pod) -> bool:
     node = fleet.nodes.get(placeholder.node)
     return node is not None and not node.cordoned
 
 
-def _resume_jobs(agenda: NextActions, fleet: Fleet, operation: Operation, giving_up: bool) -> None:
+def _resume_jobs(todo: NextActions, fleet: Fleet, operation: Operation, giving_up: bool) -> None:
     for job in fleet.suspended_jobs:
         if not (job.job and job.job.suspended_by and job.job.suspended_by.operation.key == operation.key):
             continue
         # Resumed early, the Job would run old and new pods side by side.
         remaining = [pod for pod in fleet.pods_of(job.uid) if not pod.finished]
         if giving_up or not remaining or not job.job.suspended:
-            agenda.actions.append(ResumeJob(job))
+            todo.actions.append(ResumeJob(job))
         else:
             until = max(pod.stop_by or 0 for pod in remaining)
-            agenda.waits.append(Wait(f"{job} is suspended until its pods stop", stopping_until=until, must_finish=True))
+            todo.waits.append(Wait(f"{job} is suspended until its pods stop", stopping_until=until, must_finish=True))
 
 
-def _hand_over(agenda: NextActions, fleet: Fleet, census: ReplicaCount, placeholders: list[Pod]) -> None:
-    if census.workload and census.workload.job and census.workload.job.suspended_by:
+def _hand_over(todo: NextActions, fleet: Fleet, count: ReplicaCount, placeholders: list[Pod]) -> None:
+    if count.workload and count.workload.job and count.workload.job.suspended_by:
         return
-    promised = {pod.handover.placeholder_uid: pod for pod in census.pending if pod.handover}
-    free_successors = [pod for pod in census.pending if not pod.handover]
-    still_needed = census.short_of_bound - len(promised)
+    promised = {pod.handover.placeholder_uid: pod for pod in count.pending if pod.handover}
+    unassigned = [pod for pod in count.pending if not pod.handover]
+    still_needed = count.short_of_bound - len(promised)
     for placeholder in placeholders:
         assert placeholder.reservation
         old = fleet.pods.get(placeholder.reservation.uid)
-        successor = promised.get(placeholder.uid)
-        if successor is None:
+        replacement = promised.get(placeholder.uid)
+        if replacement is None:
             still_needed -= 1
             if still_needed < 0:  # its successor found room by itself, or is no longer wanted
-                agenda.actions.append(DeleteOwnPod(placeholder))
+                todo.actions.append(DeleteOwnPod(placeholder))
                 continue
             if old and not old.finished:
-                agenda.waits.append(Wait(f"{old.key} is stopping", stopping_until=old.stop_by))
+                todo.waits.append(Wait(f"{old.key} is stopping", stopping_until=old.stop_by))
                 continue
-            if not free_successors and _holds_devices_of_a_successor(fleet, placeholder):
-                agenda.actions.append(DeleteOwnPod(placeholder))
+            if not unassigned and _holds_shared_devices(fleet, placeholder):
+                todo.actions.append(DeleteOwnPod(placeholder))
                 continue
-            if not free_successors:
-                agenda.waits.append(
+            if not unassigned:
+                todo.waits.append(
                     Wait(f"{placeholder.reservation.pod} has stopped; its successor is not created yet")
                 )
                 continue
-            successor = free_successors.pop(0)
+            replacement = unassigned.pop(0)
         waiting = competing_pods(fleet, SchedulingSimulator(fleet, closed=()), placeholder, placeholder.node)
-        agenda.actions.append(HandOver(placeholder, successor, any(pod.uid != successor.uid for pod in waiting)))
+        todo.actions.append(HandOver(placeholder, replacement, any(pod.uid != replacement.uid for pod in waiting)))
 
 
-def _holds_devices_of_a_successor(fleet: Fleet, placeholder: Pod) -> bool:
+def _holds_shared_devices(fleet: Fleet, placeholder: Pod) -> bool:
     """An ordered StatefulSet makes no second pod until the first is Ready, which needs the claim that they share."""
     held = {claim.name for claim in placeholder.needs.claims}
     waiting = (pod for pod in fleet.pending_pods if pod.handover and pod.handover.node == placeholder.node)
@@ -133,21 +133,21 @@ def _holds_devices_of_a_successor(fleet: Fleet, placeholder: Pod) -> bool:
     return any(placeholder_claim_name(namespace, claim) in held for namespace, claim in named)
 
 
-def _tend_fences(agenda: NextActions, fleet: Fleet, operation: Operation, giving_up: bool) -> None:
-    needed = {action.placeholder.node for action in agenda.actions if isinstance(action, HandOver)}
-    for successor in fleet.marked_pods:
-        if not successor.handover or successor.handover.operation.key != operation.key or not successor.live:
+def _reconcile_fences(todo: NextActions, fleet: Fleet, operation: Operation, giving_up: bool) -> None:
+    needed = {action.placeholder.node for action in todo.actions if isinstance(action, HandOver)}
+    for replacement in fleet.marked_pods:
+        if not replacement.handover or replacement.handover.operation.key != operation.key or not replacement.live:
             continue
-        node = fleet.nodes.get(successor.handover.node)
-        if successor.node or giving_up or node is None:
-            agenda.actions.append(Unmark(successor, marks.HANDOVER))
+        node = fleet.nodes.get(replacement.handover.node)
+        if replacement.node or giving_up or node is None:
+            todo.actions.append(Unmark(replacement, marks.HANDOVER))
             continue
         needed.add(node.name)
         # Two drains may fence one node at once; each brings its own room, so each lets the other's successor in.
         fences = [taint for taint in node.taints if taint["key"].startswith(marks.FENCE_PREFIX)]
-        if not fleet.pods.get(successor.handover.placeholder_uid) and (taints := untolerated_taints(successor, fences)):
-            agenda.actions.append(AddTolerations(successor, taints))
-        agenda.waits.append(Wait(f"{successor.key} is being placed on {node.name}"))
+        if not fleet.pods.get(replacement.handover.placeholder_uid) and (taints := untolerated_taints(replacement, fences)):
+            todo.actions.append(AddTolerations(replacement, taints))
+        todo.waits.append(Wait(f"{replacement.key} is being placed on {node.name}"))
     for node in fleet.fenced_nodes:
         if node.name not in needed and any(fence.key == operation.key for fence in node.record.fences):
-            agenda.actions.append(SetFence(node.name, operation, up=False))
+            todo.actions.append(SetFence(node.name, operation, up=False))

@@ -47,33 +47,33 @@ class ImagePulls:
         self._settled = set(refused)
         self._timing = timing
 
-    def has_puller(self, site: PullTarget) -> bool:
-        return site.key in self._pullers
+    def has_puller(self, target: PullTarget) -> bool:
+        return target.key in self._pullers
 
-    def ensure_pulled(self, agenda: NextActions, sites: Sequence[PullTarget]) -> bool:
+    def ensure_pulled(self, todo: NextActions, targets: Sequence[PullTarget]) -> bool:
         """Starts those that are missing. A pull that fails is no reason to stay: the successor tries for itself."""
         busy = []
-        for site in sites if self._timing.limit else ():
-            node, puller = self._fleet.nodes.get(site.node), self._pullers.get(site.key)
-            if node is None or node.record.claim or node.images.issuperset(site.pod.images):
+        for target in targets if self._timing.limit else ():
+            node, puller = self._fleet.nodes.get(target.node), self._pullers.get(target.key)
+            if node is None or node.record.claim or node.images.issuperset(target.pod.images):
                 continue
-            if puller is None and site.key not in self._settled:
-                agenda.actions.append(PullImages(site.pod, site.node, site.key, self._operation))
-                self._settled.add(site.key)
-                busy.append(site)
-            elif (puller and self._timing.waits_for(puller)) or any(_pulls(action, site) for action in agenda.actions):
-                busy.append(site)
+            if puller is None and target.key not in self._settled:
+                todo.actions.append(PullImages(target.pod, target.node, target.key, self._operation))
+                self._settled.add(target.key)
+                busy.append(target)
+            elif (puller and self._timing.waits_for(puller)) or any(_pulls(action, target) for action in todo.actions):
+                busy.append(target)
         if busy:
-            images = join_some(sorted({image for site in busy for image in site.pod.images}), 3)
-            agenda.waits.append(Wait(f"{join_some(sorted({site.node for site in busy}))} must pull {images}"))
+            images = join_some(sorted({image for target in busy for image in target.pod.images}), 3)
+            todo.waits.append(Wait(f"{join_some(sorted({target.node for target in busy}))} must pull {images}"))
         return not busy
 
-    def delete_pullers(self, agenda: NextActions, *, all: bool) -> None:
+    def delete_pullers(self, todo: NextActions, *, all: bool) -> None:
         """Those on a node that is being drained are always in the way."""
         for puller in self._pullers.values():
             if all or not (node := self._fleet.nodes.get(puller.node)) or node.record.claim:
-                agenda.actions.append(DeleteOwnPod(puller))
+                todo.actions.append(DeleteOwnPod(puller))
 
 
-def _pulls(action: object, site: PullTarget) -> bool:
-    return isinstance(action, PullImages) and action.site == site.key
+def _pulls(action: object, target: PullTarget) -> bool:
+    return isinstance(action, PullImages) and action.site == target.key

@@ -27,9 +27,9 @@ def why_no_surge(fleet: Fleet, pod: Pod, workload: Workload) -> str:
     for service in fleet.services.where(namespace=pod.namespace):
         if label in service.selector and has_labels(pod.labels, service.selector):
             return f"Service {service.name} selects {label}"
-    for budget in pdbs_of(fleet, pod):
-        if not selector_matches(budget.selector, detached):
-            return f"PodDisruptionBudget {budget.name} selects {label}"
+    for pdb in pdbs_of(fleet, pod):
+        if not selector_matches(pdb.selector, detached):
+            return f"PodDisruptionBudget {pdb.name} selects {label}"
     for other in fleet.workloads.where(namespace=pod.namespace):
         if other.kind == "ReplicaSet" and selector_matches(other.selector, detached):
             return f"ReplicaSet {other.name} would adopt it"

@@ -16,69 +16,69 @@ from drover.plan.scheduling.simulator import SchedulingSimulator
 class CapacityReserver:
     def __init__(
         self,
-        at: ReconcileContext,
+        ctx: ReconcileContext,
         operation: Operation,
-        room: SchedulingSimulator,
+        simulator: SchedulingSimulator,
         *,
         closed: Collection[str],
         optional: Collection[str] = (),
     ) -> None:
         """The pods of `optional`, by UID, do without if they fit nowhere."""
-        self._at = at
+        self._ctx = ctx
         self._operation = operation
-        self._room = room
+        self._simulator = simulator
         self._closed = closed
         self._optional = optional
-        self._placeholders = active_placeholders(at.fleet, operation)
-        self._rejected = rejected_placeholders(at.fleet, operation)
+        self._placeholders = active_placeholders(ctx.fleet, operation)
+        self._rejected = rejected_placeholders(ctx.fleet, operation)
 
     def reserve(self, pod: Pod, headcount: Headcount | None, forecast: str | None) -> str | None:
         """The node, once the room is bound there; nothing if it does without. None while it must wait."""
-        at, placeholder = self._at, self._placeholders.get(pod.uid)
+        ctx, placeholder = self._ctx, self._placeholders.get(pod.uid)
         if placeholder is None:
             return self._ask_for_placeholder(pod, headcount, forecast)
         assert placeholder.reservation
         node = placeholder.reservation.node
-        without_it = SchedulingSimulator(at.fleet, closed=self._closed, ignoring=placeholder.uid)
+        without_it = SchedulingSimulator(ctx.fleet, closed=self._closed, ignoring=placeholder.uid)
         if placeholder.stop_by is not None:
-            at.progress.waits.append(Wait(f"the placeholder for {pod.key} is stopping"))
+            ctx.progress.waits.append(Wait(f"the placeholder for {pod.key} is stopping"))
         elif not without_it.find_nodes(pod, surge=False, only=node).nodes:
-            at.progress.actions.append(DeleteOwnPod(placeholder))
-        elif not placeholder.node and len(list(at.fleet.dra.named_claims(placeholder))) < len(placeholder.needs.claims):
+            ctx.progress.actions.append(DeleteOwnPod(placeholder))
+        elif not placeholder.node and len(list(ctx.fleet.dra.named_claims(placeholder))) < len(placeholder.needs.claims):
             # Its claims are made after it, and a worker may have died in between.
-            at.progress.actions.append(
+            ctx.progress.actions.append(
                 CreatePlaceholder(pod, placeholder.reservation, attempt=len(self._rejected.get(pod.uid, [])))
             )
-        elif not placeholder.node and (displaced := self._room.pods_displaced_from(node)):
+        elif not placeholder.node and (displaced := self._simulator.pods_displaced_from(node)):
             self._make_way(displaced, pod)
         elif placeholder.unschedulable and not placeholder.node:
-            at.progress.waits.append(
+            ctx.progress.waits.append(
                 Wait.for_blocker(blockers.no_capacity(pod, placeholder.unschedulable), WaitLimit.LIMITED)
             )
         elif not placeholder.admitted:  # a kubelet can still turn down what the scheduler has bound
-            at.progress.waits.append(Wait(f"room for {pod.key} is being reserved on {node}"))
+            ctx.progress.waits.append(Wait(f"room for {pod.key} is being reserved on {node}"))
         else:
             return node
         return None
 
     def _make_way(self, displaced: list[Pod], pod: Pod) -> None:
         """Evict expendable pods for a placeholder, which preempts nothing by itself."""
-        agenda = self._at.progress
+        todo = self._ctx.progress
         for other in displaced:
             eviction = Stop([other], due=True)
-            if other.live and eviction not in agenda.actions and not self._at.wait_if_refused(other):
-                agenda.actions.append(eviction)
-            agenda.waits.append(Wait(f"{other.key} is giving its room to {pod.key}", stopping_until=other.stop_by))
+            if other.live and eviction not in todo.actions and not self._ctx.wait_if_refused(other):
+                todo.actions.append(eviction)
+            todo.waits.append(Wait(f"{other.key} is giving its room to {pod.key}", stopping_until=other.stop_by))
 
     def _ask_for_placeholder(self, pod: Pod, headcount: Headcount | None, forecast: str | None) -> str | None:
         rejected = self._rejected.get(pod.uid, [])
         avoided = {placeholder.node for placeholder in rejected}
-        fit = self._room.find_nodes(pod, surge=False)
+        fit = self._simulator.find_nodes(pod, surge=False)
         if nodes := [node for node in fit.nodes if node not in avoided]:
             node = forecast if forecast in nodes else nodes[0]
-            self._room.place(pod, node, surge=False)
+            self._simulator.place(pod, node, surge=False)
             mark = ReservationMark(operation=self._operation, pod=pod.key, uid=pod.uid, node=node, headcount=headcount)
-            self._at.progress.actions.append(CreatePlaceholder(pod, mark, attempt=len(rejected)))
+            self._ctx.progress.actions.append(CreatePlaceholder(pod, mark, attempt=len(rejected)))
         elif pod.uid in self._optional:
             return ""
         else:
@@ -87,5 +87,5 @@ class CapacityReserver:
                 if fit.nodes
                 else fit.failure_reason
             )
-            self._at.progress.waits.append(Wait.for_blocker(blockers.no_capacity(pod, why), WaitLimit.LIMITED))
+            self._ctx.progress.waits.append(Wait.for_blocker(blockers.no_capacity(pod, why), WaitLimit.LIMITED))
         return None

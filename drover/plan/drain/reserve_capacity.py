@@ -18,21 +18,21 @@ from drover.plan.scheduling.topology import matches_pod_affinity
 RunningMoves = list[tuple[Move, Pod]]
 
 
-def reserve_capacity(at: ReconcileContext, running: RunningMoves) -> set[str]:
+def reserve_capacity(ctx: ReconcileContext, running: RunningMoves) -> set[str]:
     """Returns the pods, by UID, that need wait for no more room before they stop."""
-    return _RoomTaker(at, running).take()
+    return _RoomTaker(ctx, running).take()
 
 
 class _RoomTaker:
-    def __init__(self, at: ReconcileContext, running: RunningMoves) -> None:
-        self._at = at
+    def __init__(self, ctx: ReconcileContext, running: RunningMoves) -> None:
+        self._ctx = ctx
         self._running = running
         self._detaching_in: set[str] = set()  # namespaces
-        self._reserver = CapacityReserver(at, at.drain.operation, at.simulator, closed={at.drain.node})
+        self._reserver = CapacityReserver(ctx, ctx.drain.operation, ctx.simulator, closed={ctx.drain.node})
 
     def take(self) -> set[str]:
         """Placeholders first, as each is pinned to its node; then the replacements, wave by wave."""
-        if self._at.drain.termination_time is not None:  # no pod can afford to wait for another's room
+        if self._ctx.drain.termination_time is not None:  # no pod can afford to wait for another's room
             ordered = sorted(self._running, key=lambda each: each[0].method is Method.LABEL)
             return {pod.uid for move, pod in ordered if not move.migrates or self._take(move, pod)}
         lateness = {pod.uid: self._lateness(move, pod) for move, pod in self._running}
@@ -53,53 +53,53 @@ class _RoomTaker:
 
     def _lateness(self, move: Move, pod: Pod) -> int:
         """Above 0 for a pod that can take its room only after others have gone ahead, so none waits for it."""
-        fleet = self._at.fleet
+        fleet = self._ctx.fleet
         if move.last and move.method is Method.LABEL and fleet.quotas.where(namespace=pod.namespace):
-            return 3 if runs_drover(pod, self._at.drain.own_pod) else 2  # it would sit on the quota that they need
+            return 3 if runs_drover(pod, self._ctx.drain.own_pod) else 2  # it would sit on the quota that they need
         others = (other for each, other in self._running if each.workload != move.workload)
         return int(bool(pod.needs.affinity) and any(matches_pod_affinity(fleet, pod, other) for other in others))
 
     def _surge(self, move: Move, pod: Pod) -> bool:
-        census = self._at.replica_count(move)
-        if self._at.has_detached(pod):
-            return census.short_of_bound <= 0
-        if not census.workload or self._at.wait_if_refused(pod) or self._waits_for_quota(pod):
+        count = self._ctx.replica_count(move)
+        if self._ctx.has_detached(pod):
+            return count.short_of_bound <= 0
+        if not count.workload or self._ctx.wait_if_refused(pod) or self._waits_for_quota(pod):
             return False
-        fit = self._at.simulator.find_nodes(pod, surge=True)
+        fit = self._ctx.simulator.find_nodes(pod, surge=True)
         # Under a deadline even a Pending replacement is of use: an autoscaler sees it.
-        if not fit.nodes and not pod.detached and self._at.drain.termination_time is None:
-            self._at.progress.waits.append(
+        if not fit.nodes and not pod.detached and self._ctx.drain.termination_time is None:
+            self._ctx.progress.waits.append(
                 Wait.for_blocker(blockers.no_capacity(pod, fit.failure_reason), WaitLimit.LIMITED)
             )
             return False
         if fit.nodes:
-            self._at.simulator.place(
+            self._ctx.simulator.place(
                 pod, move.destination if move.destination in fit.nodes else fit.nodes[0], surge=True
             )
-        turns = [other.detached.turn for other in census.pods if other.detached]
+        turns = [other.detached.turn for other in count.pods if other.detached]
         mark = DetachedMark(
-            operation=self._at.drain.operation,
+            operation=self._ctx.drain.operation,
             template_hash=pod.detached.template_hash if pod.detached else pod.labels[pod.hash_label],
             label=pod.hash_label,
-            owner_uid=above.uid if (above := census.workload.owner) and census.workload.kind == "ReplicaSet" else "",
+            owner_uid=above.uid if (above := count.workload.owner) and count.workload.kind == "ReplicaSet" else "",
             replica_set_uid=pod.detached.replica_set_uid if pod.detached else pod.owner.uid if pod.owner else "",
-            headcount=census.refreshed_baseline(),
-            turn=max([int(self._at.now * 1000), *turns]) + 1,
+            headcount=count.refreshed_baseline(),
+            turn=max([int(self._ctx.now * 1000), *turns]) + 1,
         )
-        under_quota = bool(self._at.fleet.quotas.where(namespace=pod.namespace)) and not pod.outside_replica_set
-        self._at.progress.actions.append(Detach(pod, mark, census.workload, check_quota=under_quota))
+        under_quota = bool(self._ctx.fleet.quotas.where(namespace=pod.namespace)) and not pod.outside_replica_set
+        self._ctx.progress.actions.append(Detach(pod, mark, count.workload, check_quota=under_quota))
         self._detaching_in.add(pod.namespace)
         return False
 
     def _waits_for_quota(self, pod: Pod) -> bool:
         """Under a quota, one replacement is asked for at a time, so that each dry run sees the one before."""
-        if not self._at.fleet.quotas.where(namespace=pod.namespace):
+        if not self._ctx.fleet.quotas.where(namespace=pod.namespace):
             return False
         surging = [
             move
-            for move in self._at.detached_moves_in(pod.namespace)
-            if self._at.replica_count(move).short_of_created > 0
+            for move in self._ctx.detached_moves_in(pod.namespace)
+            if self._ctx.replica_count(move).short_of_created > 0
         ]
         if waits := bool(surging) or pod.namespace in self._detaching_in:
-            self._at.progress.waits.append(Wait(f"{pod.key} waits its turn under its namespace's quota"))
+            self._ctx.progress.waits.append(Wait(f"{pod.key} waits its turn under its namespace's quota"))
         return waits

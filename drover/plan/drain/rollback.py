@@ -24,40 +24,40 @@ def plan_undo(
     giving_up: bool = False,
     cuts_over: bool = True,
 ) -> NextActions:
-    agenda = NextActions()
-    plan_handovers(agenda, fleet, operation, now, giving_up=giving_up)
+    todo = NextActions()
+    plan_handovers(todo, fleet, operation, now, giving_up=giving_up)
     for uid, placeholder in all_placeholders(fleet, operation):
         if placeholder.stop_by is None and not is_pod_stopped(fleet, uid):
-            agenda.actions.append(DeleteOwnPod(placeholder))
-    agenda.actions += map(DeleteOwnPod, pullers_of(fleet, operation).values())
-    withdraw_checkpoint_requests(agenda, fleet, operation)
+            todo.actions.append(DeleteOwnPod(placeholder))
+    todo.actions += map(DeleteOwnPod, pullers_of(fleet, operation).values())
+    withdraw_checkpoint_requests(todo, fleet, operation)
     _give_back(
-        agenda,
+        todo,
         fleet,
         operation,
         now,
-        CutoverReconciler(fleet, agenda, settings, now, enabled=cuts_over and not giving_up),
+        CutoverReconciler(fleet, todo, settings, now, enabled=cuts_over and not giving_up),
     )
-    _clear_surplus_marks(agenda, fleet, operation, giving_up)
-    return agenda
+    _clear_surplus_marks(todo, fleet, operation, giving_up)
+    return todo
 
 
 def plan_orphan_restore(fleet: Fleet, operation: Operation, now: float, settings: MoveSettings) -> NextActions:
     """For pods that an undo had to leave detached or out of traffic, while their operation is still open."""
-    agenda = NextActions()
+    todo = NextActions()
     marked = any(mark.operation.key == operation.key for pod in fleet.marked_pods for mark in pod.marks)
     if marked and not operation.is_job_move and not any(node.record.claimed_by(operation) for node in fleet.nodes):
-        _give_back(agenda, fleet, operation, now, CutoverReconciler(fleet, agenda, settings, now))
-    return agenda
+        _give_back(todo, fleet, operation, now, CutoverReconciler(fleet, todo, settings, now))
+    return todo
 
 
 def _give_back(
-    agenda: NextActions, fleet: Fleet, operation: Operation, now: float, cutovers: CutoverReconciler
+    todo: NextActions, fleet: Fleet, operation: Operation, now: float, cutovers: CutoverReconciler
 ) -> None:
     detached = [
         pod for pod in pods_detached_by(fleet, operation) if not _is_anothers_to_move(fleet, pod, operation, now)
     ]
-    plan_reattaching(agenda, fleet, detached, now, cutovers)
+    plan_reattaching(todo, fleet, detached, now, cutovers)
     cutovers.keep_out_of_traffic([pod for pod in fleet.marked_pods if pod.cutover and _is_being_deleted(fleet, pod)])
     cutovers.return_others_to_traffic([operation])
 
@@ -79,13 +79,13 @@ def _is_being_deleted(fleet: Fleet, pod: Pod) -> bool:
 
 
 def withdraw_checkpoint_requests(
-    agenda: NextActions, fleet: Fleet, operation: Operation, *, finished: bool = False
+    todo: NextActions, fleet: Fleet, operation: Operation, *, finished: bool = False
 ) -> None:
     """With `finished`, only from pods that have run to their end."""
     for pod in fleet.marked_pods:
         ours = pod.checkpoint_request and pod.checkpoint_request.operation.key == operation.key
         if ours and pod.stop_by is None and (pod.finished or not finished):
-            agenda.actions.append(Unmark(pod, marks.CHECKPOINT_REQUESTED))
+            todo.actions.append(Unmark(pod, marks.CHECKPOINT_REQUESTED))
 
 
 def pods_detached_by(fleet: Fleet, operation: Operation) -> list[Pod]:
@@ -97,53 +97,53 @@ def pods_detached_by(fleet: Fleet, operation: Operation) -> list[Pod]:
 
 
 def plan_reattaching(
-    agenda: NextActions, fleet: Fleet, pods: Iterable[Pod], now: float, cutovers: CutoverReconciler
+    todo: NextActions, fleet: Fleet, pods: Iterable[Pod], now: float, cutovers: CutoverReconciler
 ) -> None:
     """Give detached pods back to their ReplicaSets. Whichever pod that makes surplus is cut over first."""
     returning: dict[str, list[Pod]] = defaultdict(list)
     for pod in pods:
         assert pod.detached
         replica_set = fleet.workloads.get(pod.detached.replica_set_uid)
-        census = ReplicaCount.from_fleet(fleet, pod.detached.headcount, now)
+        count = ReplicaCount.from_fleet(fleet, pod.detached.headcount, now)
         if pod.finished or (pod.owner and not pod.outside_replica_set):
-            agenda.actions.append(Unmark(pod, marks.DETACHED))
+            todo.actions.append(Unmark(pod, marks.DETACHED))
         elif replica_set and not pod.outside_replica_set:
-            agenda.waits.append(Wait(f"{replica_set} is taking {pod.key} back"))
-        elif replica_set and (replica_set.replicas or census.can_spare(pod)):
+            todo.waits.append(Wait(f"{replica_set} is taking {pod.key} back"))
+        elif replica_set and (replica_set.replicas or count.can_spare(pod)):
             returning[replica_set.uid].append(pod)
-        elif not replica_set and pod.outside_replica_set and _is_spare(pod, census):
-            _evict(agenda, pod, pod.detached.operation, cutovers)
-        elif census.workload:
+        elif not replica_set and pod.outside_replica_set and _is_spare(pod, count):
+            _evict(todo, pod, pod.detached.operation, cutovers)
+        elif count.workload:
             # A rollout has retired its ReplicaSet, which would delete it while it is still needed.
-            agenda.left_for_later.append(f"{pod.key} serves on until the new pods of {census.workload} are available")
+            todo.left_for_later.append(f"{pod.key} serves on until the new pods of {count.workload} are available")
     for uid, group in returning.items():
-        _reattach(agenda, fleet, uid, group, cutovers)
+        _reattach(todo, fleet, uid, group, cutovers)
 
 
-def _is_spare(pod: Pod, census: ReplicaCount) -> bool:
+def _is_spare(pod: Pod, count: ReplicaCount) -> bool:
     """A Rollout's pods are counted by their ReplicaSet, which it deletes only when it needs none of them."""
-    return census.can_spare(pod) if census.workload else bool(pod.detached and pod.detached.owner_uid)
+    return count.can_spare(pod) if count.workload else bool(pod.detached and pod.detached.owner_uid)
 
 
-def _evict(agenda: NextActions, pod: Pod, operation: Operation, cutovers: CutoverReconciler) -> None:
+def _evict(todo: NextActions, pod: Pod, operation: Operation, cutovers: CutoverReconciler) -> None:
     def begin(take_out: TakeOutOfTraffic) -> None:
-        agenda.actions.append(Stop([pod], take_out=take_out))
+        todo.actions.append(Stop([pod], take_out=take_out))
 
     if cutovers.advance([pod], CutoverOptions(operation=operation), begin):
-        agenda.actions.append(Stop([pod]))
+        todo.actions.append(Stop([pod]))
 
 
 def _reattach(
-    agenda: NextActions, fleet: Fleet, replica_set_uid: str, pods: list[Pod], cutovers: CutoverReconciler
+    todo: NextActions, fleet: Fleet, replica_set_uid: str, pods: list[Pod], cutovers: CutoverReconciler
 ) -> None:
     assert pods[0].detached
     surplus, replica_set = _surplus(fleet, replica_set_uid, len(pods)), fleet.workloads.get(replica_set_uid)
     # A ReplicaSet deletes a pod that is not Ready before any other.
     leaving = surplus[: sum(pod.would_be_ready for pod in pods)] if replica_set and replica_set.replicas else pods
     still_out = any(pod.out_of_traffic and pod not in leaving for pod in pods)
-    rules = CutoverOptions(operation=pods[0].detached.operation, ignores_budgets=True)
-    if cutovers.advance(leaving, rules, agenda.actions.append) and not still_out:
-        agenda.actions.append(Reattach(pods, [pod for pod in surplus if not pod.surplus]))
+    options = CutoverOptions(operation=pods[0].detached.operation, ignores_budgets=True)
+    if cutovers.advance(leaving, options, todo.actions.append) and not still_out:
+        todo.actions.append(Reattach(pods, [pod for pod in surplus if not pod.surplus]))
 
 
 def _surplus(fleet: Fleet, replica_set_uid: str, returning: int) -> list[Pod]:
@@ -155,7 +155,7 @@ def _surplus(fleet: Fleet, replica_set_uid: str, returning: int) -> list[Pod]:
     return pods[: max(0, min(excess, returning))]
 
 
-def _clear_surplus_marks(agenda: NextActions, fleet: Fleet, operation: Operation, giving_up: bool) -> None:
+def _clear_surplus_marks(todo: NextActions, fleet: Fleet, operation: Operation, giving_up: bool) -> None:
     returning = {pod.detached.replica_set_uid for pod in pods_detached_by(fleet, operation) if pod.detached}
     for pod in fleet.marked_pods:
         if not pod.surplus or pod.surplus.operation.key != operation.key or pod.stop_by is not None:
@@ -164,7 +164,7 @@ def _clear_surplus_marks(agenda: NextActions, fleet: Fleet, operation: Operation
         if replica_set and pod.live and not giving_up:
             live = sum(peer.live for peer in fleet.pods.where(owner=replica_set.uid))
             if live > (replica_set.replicas or 0):
-                agenda.waits.append(Wait(f"{replica_set} is deleting the replacement {pod.key}"))
+                todo.waits.append(Wait(f"{replica_set} is deleting the replacement {pod.key}"))
             if live > (replica_set.replicas or 0) or replica_set.uid in returning:
                 continue
-        agenda.actions.append(Unmark(pod, marks.SURPLUS))
+        todo.actions.append(Unmark(pod, marks.SURPLUS))

@@ -13,9 +13,9 @@ from drover.plan.drain.reserve_capacity import RunningMoves
 from drover.plan.scheduling.preemption import competing_pods, preemption_victim
 
 
-def plan_stops(at: ReconcileContext, running: RunningMoves, cleared: set[str]) -> None:
+def plan_stops(ctx: ReconcileContext, running: RunningMoves, cleared: set[str]) -> None:
     """`cleared` are the pods, by UID, that need wait for no more room."""
-    _Stopper(at).stop(running, cleared)
+    _Stopper(ctx).stop(running, cleared)
 
 
 def _count_taken_out_no_earlier(pod: Pod, peers: list[Pod]) -> int:
@@ -32,23 +32,23 @@ def _turn(move: Move, pod: Pod) -> tuple[bool, bool, bool]:
 
 
 class _Stopper:
-    def __init__(self, at: ReconcileContext) -> None:
-        self._at = at
+    def __init__(self, ctx: ReconcileContext) -> None:
+        self._ctx = ctx
         self._stopping: Counter[str] = Counter()  # by workload, in this agenda
 
     def stop(self, running: RunningMoves, cleared: set[str]) -> None:
-        agenda = self._at.progress
-        done = {move.uid for move in agenda.done}
-        unfinished = [move for move in self._at.drain.moves if move.uid not in done]
+        todo = self._ctx.progress
+        done = {move.uid for move in todo.done}
+        unfinished = [move for move in self._ctx.drain.moves if move.uid not in done]
         jobs: dict[str, RunningMoves] = defaultdict(list)
         for move, pod in running:
             if not (self._is_replaced(move, pod) if move.method is Method.LABEL else pod.uid in cleared):
                 continue
             if self._goes_after_others(move, pod, unfinished):
-                agenda.waits.append(Wait(f"{pod.key} goes last"))
+                todo.waits.append(Wait(f"{pod.key} goes last"))
             elif move.method is Method.LABEL:
-                if not self._at.wait_if_refused(pod):
-                    self._at.stop_when_prepared(self._at.checkpoint_status([pod]), Stop([pod]))
+                if not self._ctx.wait_if_refused(pod):
+                    self._ctx.stop_when_prepared(self._ctx.checkpoint_status([pod]), Stop([pod]))
             elif move.suspend:
                 jobs[move.workload].append((move, pod))
             else:
@@ -59,16 +59,16 @@ class _Stopper:
 
     def _goes_after_others(self, move: Move, pod: Pod, unfinished: list[Move]) -> bool:
         """Those stopped by permission follow the rest, Drover's own pods those, and what they depend on all."""
-        if not move.last or self._at.fleet.dra.shares_node_bound_claim(
+        if not move.last or self._ctx.fleet.dra.shares_node_bound_claim(
             pod
         ):  # The others could not start before it stops.
             return False
         if move.outlives:
             if any(
-                other.is_per_node for other in self._at.fleet.pods_to_drain(pod.node)
+                other.is_per_node for other in self._ctx.fleet.pods_to_drain(pod.node)
             ):  # It stays, but is still busy.
                 return True
-            found = ((other, self._at.fleet.pods.get(other.uid)) for other in unfinished)
+            found = ((other, self._ctx.fleet.pods.get(other.uid)) for other in unfinished)
             return any(
                 other_pod and not other_pod.has_left_node and _turn(other, other_pod) < _turn(move, pod)
                 for other, other_pod in found
@@ -76,48 +76,48 @@ class _Stopper:
         unfinished = [other for other in unfinished if not other.outlives]
         # Its own workload's pods may be waiting for this one.
         others = [other for other in unfinished if not move.workload or other.workload != move.workload]
-        if not runs_drover(pod, self._at.drain.own_pod):
+        if not runs_drover(pod, self._ctx.drain.own_pod):
             return any(not other.last for other in others)
-        rest = [self._at.fleet.pods.get(other.uid) for other in others]
-        return any(other is None or not runs_drover(other, self._at.drain.own_pod) for other in rest)
+        rest = [self._ctx.fleet.pods.get(other.uid) for other in others]
+        return any(other is None or not runs_drover(other, self._ctx.drain.own_pod) for other in rest)
 
     def _is_replaced(self, move: Move, pod: Pod) -> bool:
-        if not self._at.has_detached(pod):
+        if not self._ctx.has_detached(pod):
             return False
-        census = self._at.replica_count(move)
-        if not (replaced := census.can_spare(pod)):
-            self._at.progress.waits.append(self._at.wait_for_replacement(move, census))
+        count = self._ctx.replica_count(move)
+        if not (replaced := count.can_spare(pod)):
+            self._ctx.progress.waits.append(self._ctx.wait_for_replacement(move, count))
         return replaced
 
     def _stop_together(self, stopped: RunningMoves) -> None:
         (move, pod), pods = stopped[0], [pod for _, pod in stopped]
-        workload = self._at.fleet.workload_of(pod)
+        workload = self._ctx.fleet.workload_of(pod)
         if workload and (wait := self._why_not_yet(move, pod, workload)):
-            self._at.progress.waits.append(wait)
+            self._ctx.progress.waits.append(wait)
             return
-        if self._at.wait_if_refused(pod) or not self._have_pulled(stopped):
+        if self._ctx.wait_if_refused(pod) or not self._have_pulled(stopped):
             return
         if not pod.out_of_traffic:  # or else it is counted as unready
             self._stopping[move.workload] += 1
-        placeholders = [self._at.placeholders[each.uid] for each in pods if each.uid in self._at.placeholders]
+        placeholders = [self._ctx.placeholders[each.uid] for each in pods if each.uid in self._ctx.placeholders]
         release_first = any(self._is_safer_unfenced(move, pod, placeholder) for placeholder in placeholders)
         stop = Stop(pods, workload if move.suspend else None, placeholders, release_first)
-        self._at.stop_when_prepared(self._at.checkpoint_status(pods), stop)
+        self._ctx.stop_when_prepared(self._ctx.checkpoint_status(pods), stop)
 
     def _have_pulled(self, stopped: RunningMoves) -> bool:
         """A pod that does no work, or whose machine is about to go, waits for no image."""
-        at, sites = self._at, []
+        ctx, targets = self._ctx, []
         for move, pod in stopped:
-            if placeholder := at.placeholders.get(pod.uid):
+            if placeholder := ctx.placeholders.get(pod.uid):
                 spare = move.spare if len(move.spare) <= MAX_SPARE_NODES else []
-                sites += [PullTarget(pod, node) for node in (placeholder.node, *spare)]
-        if not sites:
+                targets += [PullTarget(pod, node) for node in (placeholder.node, *spare)]
+        if not targets:
             return True
-        hurried = at.drain.termination_time is not None or not any(pod.would_be_ready for _, pod in stopped)
-        return at.pulls.ensure_pulled(at.progress, sites) or hurried
+        hurried = ctx.drain.termination_time is not None or not any(pod.would_be_ready for _, pod in stopped)
+        return ctx.pulls.ensure_pulled(ctx.progress, targets) or hurried
 
     def _why_not_yet(self, move: Move, pod: Pod, workload: Workload) -> Wait | None:
-        fleet = self._at.fleet
+        fleet = self._ctx.fleet
         if move.suspend and spans_nodes(fleet, workload):
             cause = f"{workload} now runs on other nodes too, and suspending it would stop those pods."
             return Wait.for_blocker(Blocker(code=Code.MULTI_NODE_JOB, pod=pod.key, cause=cause), WaitLimit.LIMITED)
@@ -132,7 +132,7 @@ class _Stopper:
             return None
         down = self._stopping[move.workload] - _count_taken_out_no_earlier(pod, fleet.pods_of(workload.uid))
         if workload.kind == "Deployment":
-            down += max(0, self._at.replica_count(move).short_of_available)
+            down += max(0, self._ctx.replica_count(move).short_of_available)
         else:  # an ordered StatefulSet recreates no pod while an earlier one is not Ready
             down += (workload.replicas or 0) - sum(peer.ready for peer in fleet.pods_of(workload.uid))
         if down < workload.max_unavailable:
@@ -147,10 +147,10 @@ class _Stopper:
         gets to the one that has pulled its images only if the scheduler can choose it. Kueue admits a successor
         only to room that is free.
         """
-        at = self._at
-        if runs_drover(pod, at.drain.own_pod) or pod.placed_by_kueue:
+        ctx = self._ctx
+        if runs_drover(pod, ctx.drain.own_pod) or pod.placed_by_kueue:
             return True
-        spoilt_for_choice = len(move.spare) > MAX_SPARE_NODES and at.pulls.has_puller(PullTarget(pod, placeholder.node))
-        return bool(spoilt_for_choice or preemption_victim(at.fleet, at.simulator, pod)) and not competing_pods(
-            at.fleet, at.simulator, pod, placeholder.node
+        spoilt_for_choice = len(move.spare) > MAX_SPARE_NODES and ctx.pulls.has_puller(PullTarget(pod, placeholder.node))
+        return bool(spoilt_for_choice or preemption_victim(ctx.fleet, ctx.simulator, pod)) and not competing_pods(
+            ctx.fleet, ctx.simulator, pod, placeholder.node
         )

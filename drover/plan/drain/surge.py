@@ -19,28 +19,28 @@ from drover.plan.groups.lifecycle import GroupAction, phase_blocker
 NEW_NODE = "(a new node)"
 
 
-def plan_with_surge(fleet: Fleet, terms: PlanInputs, surge: bool | None) -> Plan:
+def plan_with_surge(fleet: Fleet, inputs: PlanInputs, surge: bool | None) -> Plan:
     """`surge` is None to go by the group's setting."""
-    plan, node = plan_drain(fleet, terms), fleet.nodes.get(terms.node)
-    lacks_room = [each for each in plan.blockers if each.code in (Code.NO_ROOM, Code.WORKER_STRANDED)]
-    if not (node and lacks_room and terms.policy is Policy.GRACEFUL):
+    plan, node = plan_drain(fleet, inputs), fleet.nodes.get(inputs.node)
+    no_capacity = [blocker for blocker in plan.blockers if blocker.code in (Code.NO_ROOM, Code.WORKER_STRANDED)]
+    if not (node and no_capacity and inputs.policy is Policy.GRACEFUL):
         return plan
     group = fleet.group_of(node)
     if not (group.spec.surge if group and surge is None else surge):
         return plan
-    if not (why_not := _why_not(fleet, node, group)):
+    if not (why_not := _why_not_surge(fleet, node, group)):
         assert group
-        with fleet.with_simulated_node(_twin(node, group)):
-            roomier = plan_drain(fleet, terms)
-        if not roomier.blockers:
-            roomier.warnings.insert(0, Caution(message=f"There is no room, so group {group.name} buys one node first"))
-            return roomier.model_copy(update={"buys_a_node": True})
+        with fleet.with_simulated_node(_simulated_surge_node(node, group)):
+            with_surge = plan_drain(fleet, inputs)
+        if not with_surge.blockers:
+            with_surge.warnings.insert(0, Caution(message=f"There is no room, so group {group.name} buys one node first"))
+            return with_surge.model_copy(update={"buys_a_node": True})
         why_not = "it would still be blocked"
-    lacks_room[0].cause += f" No node is bought for it: {why_not}."
+    no_capacity[0].cause += f" No node is bought for it: {why_not}."
     return plan
 
 
-def _why_not(fleet: Fleet, node: Node, group: Group | None) -> str:
+def _why_not_surge(fleet: Fleet, node: Node, group: Group | None) -> str:
     if not (group and group.status.pool):
         return f"{node.name} is in no group with a pool"
     if group.kind is not GroupKind.CUSTOMER:
@@ -54,9 +54,9 @@ def _why_not(fleet: Fleet, node: Node, group: Group | None) -> str:
     return why_over_gpu_limit(fleet, group, len(fleet.nodes_in_group(group.name)) + 1)
 
 
-def _twin(node: Node, group: Group) -> Node:
+def _simulated_surge_node(node: Node, group: Group) -> Node:
     gpu = group.status.pool.gpu if group.status.pool else None
-    room = {**node.allocatable, **({gpu.resource: gpu.count} if gpu and gpu.resource in node.capacity else {})}
+    allocatable = {**node.allocatable, **({gpu.resource: gpu.count} if gpu and gpu.resource in node.capacity else {})}
     return replace(
         node,
         name=NEW_NODE,
@@ -65,7 +65,7 @@ def _twin(node: Node, group: Group) -> Node:
         taints=[taint.model_dump(mode="json") for taint in group.status.taints],
         cordoned=False,
         ready=True,
-        allocatable=room,
+        allocatable=allocatable,
         devices=devices_for_new_node(node.devices),
         record=NodeRecord(),
     )

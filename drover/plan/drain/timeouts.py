@@ -36,8 +36,8 @@ def should_wait_for_placement(empty_since: float, deadline: float, now: float) -
 
 
 def drain_timeout_error(node: str, waits: Sequence[Wait]) -> DroverError:
-    if trouble := next((wait.blocker for wait in waits if wait.blocker), None):
-        return trouble.model_copy(update={"cause": f"The deadline passed. {trouble.cause}"}).to_error()
+    if blocker := next((wait.blocker for wait in waits if wait.blocker), None):
+        return blocker.model_copy(update={"cause": f"The deadline passed. {blocker.cause}"}).to_error()
     waiting = as_sentence(
         join_some(list(dict.fromkeys(wait.message for wait in waits)), separator="; ") or "its pods were moving"
     )

@@ -17,9 +17,9 @@ from drover.plan.scheduling.preemption import competing_pods, preemption_victim
 from drover.plan.scheduling.simulator import SchedulingSimulator
 
 
-def move_warnings(fleet: Fleet, room: SchedulingSimulator, terms: PlanInputs, pod: Pod, move: Move) -> Iterator[str]:
+def move_warnings(fleet: Fleet, simulator: SchedulingSimulator, inputs: PlanInputs, pod: Pod, move: Move) -> Iterator[str]:
     if pod.busy and move.method is not Method.BLOCKED:
-        if pod.is_per_node or (terms.policy is Policy.GRACEFUL and not terms.notice):
+        if pod.is_per_node or (inputs.policy is Policy.GRACEFUL and not inputs.notice):
             yield f"{pod.busy}: the drain waits for its operator to let them end, or until its timeout"
         else:
             yield f"{pod.busy}: the drain does not wait for them, and they end with the pod"
@@ -33,7 +33,7 @@ def move_warnings(fleet: Fleet, room: SchedulingSimulator, terms: PlanInputs, po
         yield f"loses what it has on disk in {join_some(pod.scratch_volumes)} (emptyDir or ephemeral)"
     if pod.host_paths:
         yield f"leaves behind what it wrote to {join_some(pod.host_paths)} (hostPath)"
-    if move.destination and (displaced := [other.key for other in room.pods_displaced_from(move.destination)]):
+    if move.destination and (displaced := [other.key for other in simulator.pods_displaced_from(move.destination)]):
         yield f"needs room on {move.destination} that expendable pods give up: {join_some(displaced, 3)}"
     if move.method is Method.JOB:
         return
@@ -43,19 +43,19 @@ def move_warnings(fleet: Fleet, room: SchedulingSimulator, terms: PlanInputs, po
         yield f"loses {pod.owner_kind.stop_loses}"
     if workload := fleet.workload_of(pod):
         yield from _of_owner(fleet, pod, workload, move)
-        yield from _of_room(fleet, room, pod, move)
+        yield from _of_room(fleet, simulator, pod, move)
     else:
         yield "has no controller, so nothing will replace it"
 
 
-def add_pre_stop_waits(plan: Plan, terms: PlanInputs, name: str, pods: list[Pod]) -> None:
+def add_pre_stop_waits(plan: Plan, inputs: PlanInputs, name: str, pods: list[Pod]) -> None:
     """Says what the pods ask for, and gives the drain time for it."""
-    limits = PreStopLimits.from_settings(terms.settings, faulty=terms.faulty)
+    limits = PreStopLimits.from_settings(inputs.settings, faulty=inputs.faulty)
     if not (said := describe_preferences(pods, limits)):
         return
-    if terms.policy is Policy.EVICT:
+    if inputs.policy is Policy.EVICT:
         said = ["asks for time to finish or to checkpoint, which --policy evict does not give"]
-    elif not terms.notice:
+    elif not inputs.notice:
         plan.extra_seconds = max(plan.extra_seconds, limits.finish_seconds(pods) + limits.checkpoint_seconds(pods))
     plan.warnings += [Caution(message=f"{name} {text}") for text in said]
 
@@ -86,19 +86,19 @@ def _of_owner(fleet: Fleet, pod: Pod, workload: Workload, move: Move) -> Iterato
         yield f"belongs to a {workload.kind}, which Drover does not know: it is trusted to make a successor"
 
 
-def _of_room(fleet: Fleet, room: SchedulingSimulator, pod: Pod, move: Move) -> Iterator[str]:
+def _of_room(fleet: Fleet, simulator: SchedulingSimulator, pod: Pod, move: Move) -> Iterator[str]:
     if move.migrates:
         yield from device_warnings(fleet, pod, by_placeholder=move.method is Method.PLACEHOLDER)
     if move.migrates and pod.needs.scheduler != "default-scheduler":
         yield f"is placed by {pod.needs.scheduler}, whose rules the forecast does not know: its room is not assured"
-    waiting = competing_pods(fleet, room, pod, move.destination) if move.destination else []
+    waiting = competing_pods(fleet, simulator, pod, move.destination) if move.destination else []
     if move.method is Method.LABEL:
         if waiting:
             yield f"could lose its room to waiting pod {waiting[0].key}; it then stays where it is"
         return
     if move.migrates and (unfenced := [rival for rival in waiting if tolerates_drain(rival)]):
         yield f"could lose its room to waiting pod {unfenced[0].key}, which tolerates every taint"
-    victim = preemption_victim(fleet, room, pod)
+    victim = preemption_victim(fleet, simulator, pod)
     if victim and move.migrates and not waiting:
         yield "outranks running pods, so its room is freed just before it stops: a new pod could take it meanwhile"
     elif victim:
