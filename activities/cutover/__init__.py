@@ -1,1 +1,1 @@
-"""The modules for taking a pod out of traffic before it stops."""
+"""Takes pods out of traffic and watches their requests end, as `drover.plan.cutover` decides. See `executor`."""

@@ -17,12 +17,7 @@ from drover.model.cluster.objects import Pdb, Pod, Term
 from drover.model.common.errors import DroverError
 from drover.model.cutover.results import CUTOVER_LEASE_SECONDS, CutoverOutcome, CutoverResult
 from drover.model.drain.plan import CutoverMark
-from drover.plan.cutover.endpoints import (
-    service_losing_all_pods,
-    service_that_ignores_readiness,
-    services_that_follow_readiness,
-    violated_pdb,
-)
+from drover.plan.cutover import endpoints
 from drover.plan.cutover.reconcile import still_serves
 from drover.plan.cutover.request_wait import CutoverLimits, RequestSample, evaluate_cutover, routing_updated_at
 from drover.plan.drain.actions import TakeOutOfTraffic
@@ -30,7 +25,7 @@ from drover.plan.scheduling.predicates import pdbs_of
 from drover.settings import Settings
 
 _READ_EVERY = 0.5
-_ENDPOINTS_EVERY = 0.05  # at first; a slow EndpointSlice controller is asked less and less often
+_ENDPOINTS_EVERY = 0.05  # at first; the interval grows if the EndpointSlice controller is slow
 _RENEW_EVERY = CUTOVER_LEASE_SECONDS / 4
 _SAMPLES_KEPT = 100
 _PDB_UPDATE_SECONDS = 3
@@ -45,14 +40,16 @@ class CutoverExecutor:
         self._agents = agents
         self._settings = settings
         self._readiness = PodReadiness(cache)
-        self._requested: dict[str, tuple[CutoverLimits, float]] = {}  # by pod UID: the latest limits, and when they came
+        self._requested: dict[
+            str, tuple[CutoverLimits, float]
+        ] = {}  # by pod UID: the latest limits, and when they came
         self._observers: dict[str, asyncio.Task[None]] = {}
 
     async def take_out_of_traffic(self, action: TakeOutOfTraffic, *, overriding: bool) -> bool:
-        """Return False if the pods stay in traffic, as the API server shows that they are needed.
+        """Take the pods out of traffic, or return False if the API server shows that they are needed.
 
         Each pod is marked before its siblings are read. Of two drains that race, at least one thus sees the other's
-        mark, so together they cannot empty a Service or exceed a budget.
+        mark, so together they cannot take all of a Service's pods or violate a PDB.
         """
         marks = [mark.model_copy(update={"ignores_budgets": True}) if overriding else mark for mark in action.marks]
         pairs = list(zip(action.pods, marks, strict=True))
@@ -72,15 +69,13 @@ class CutoverExecutor:
             log.info("pod returned to traffic", pod=pod.key)
 
     async def confirm_may_stop(self, pods: Sequence[Pod]) -> bool:
-        """Confirm with the API server that those of the pods that were cut over are still out, and not needed."""
+        """Confirm with the API server that the pods that were cut over are still out of traffic and not needed."""
         out = [(pod, pod.cutover) for pod in pods if pod.cutover and not pod.ready]
         if not out:
             return True
-        *now, can_spare = await asyncio.gather(
-            *(self._pods.reread(pod) for pod, _ in out),
-            self._can_spare([pod for pod, _ in out], pods, lambda peer: peer.ready, out[0][1]),
-        )
-        return bool(can_spare) and not any(isinstance(pod, Pod) and pod.ready for pod in now)
+        can_spare = self._can_spare([pod for pod, _ in out], pods, lambda peer: peer.ready, out[0][1])
+        *current, is_spare = await asyncio.gather(*(self._pods.reread(pod) for pod, _ in out), can_spare)
+        return bool(is_spare) and not any(isinstance(pod, Pod) and pod.ready for pod in current)
 
     async def make_evictable(self, pod: Pod) -> None:
         """Make the pod Ready again just before its eviction, if its PodDisruptionBudget would otherwise refuse."""
@@ -94,7 +89,7 @@ class CutoverExecutor:
             await asyncio.sleep(_ENDPOINTS_EVERY)
 
     def keep_observing(self, pod: Pod, limits: CutoverLimits) -> None:
-        """Observe the pod in the background, for as long as a drain goes on asking. That outlasts a drain's round."""
+        """Observe the pod in a background task, which outlasts a round and ends when no drain asks for it any more."""
         self._requested[pod.uid] = limits, time.monotonic()
         if pod.uid not in self._observers:
             self._observers[pod.uid] = asyncio.create_task(self._observe(pod))
@@ -114,7 +109,7 @@ class CutoverExecutor:
     async def _follow_requests(self, first: Pod) -> None:
         if not (first.cutover and (item := await self._readiness.read_pod(first))):
             return
-        services, node = services_that_follow_readiness(self._fleet, first), self._fleet.nodes.get(first.node)
+        services, node = endpoints.services_that_follow_readiness(self._fleet, first), self._fleet.nodes.get(first.node)
         gauge = RequestGauge(first, item, services, self._settings.moves.metrics_url)
         agent_node = node if node and self._settings.has_agent(self._fleet.group_name(node)) else None
         samples: list[RequestSample] = []
@@ -141,10 +136,9 @@ class CutoverExecutor:
         return pod if is_wanted and is_out else None
 
     async def _is_listed(self, pod: Pod) -> bool:
-        """An InferencePool has no EndpointSlices: its endpoint picker watches the pods."""
-        services = [
-            service for service in services_that_follow_readiness(self._fleet, pod) if service.kind == "Service"
-        ]
+        """Tell whether an EndpointSlice lists the pod. An InferencePool has none: its endpoint picker watches pods."""
+        following = endpoints.services_that_follow_readiness(self._fleet, pod)
+        services = [service for service in following if service.kind == "Service"]
         try:
             return any(await asyncio.gather(*(self._readiness.is_ready_endpoint(pod, service) for service in services)))
         except DroverError as error:
@@ -154,10 +148,9 @@ class CutoverExecutor:
     async def _can_spare(
         self, pods: Sequence[Pod], together: Sequence[Pod], serves: Callable[[Pod], bool], mark: CutoverMark
     ) -> bool:
-        """Judge the pods' Services and budgets by the API server's pods, and not by the cache's."""
-        services = {
-            service.uid: service for pod in pods for service in services_that_follow_readiness(self._fleet, pod)
-        }
+        """Tell whether the pods' Services and PDBs can do without them, going by the API server and not the cache."""
+        following = (endpoints.services_that_follow_readiness(self._fleet, pod) for pod in pods)
+        services = {service.uid: service for found in following for service in found}
         pdbs = {pdb.uid: pdb for pod in together for pdb in pdbs_of(self._fleet, pod)}
         selectors: list[Term] = [{"matchLabels": service.selector} for service in services.values()]
         selectors += [pdb.selector or {} for pdb in pdbs.values()]
@@ -169,21 +162,21 @@ class CutoverExecutor:
         def remains(peer: Pod) -> bool:
             return peer.uid not in stopping and serves(peer)
 
-        breaks_pdb = not mark.ignores_budgets and violated_pdb(served, together, remains)
-        return not (breaks_pdb or service_losing_all_pods(served, pods, remains))
+        breaks_pdb = not mark.ignores_budgets and endpoints.violated_pdb(served, together, remains)
+        return not (breaks_pdb or endpoints.service_losing_all_pods(served, pods, remains))
 
     def _pdb_that_needs_readiness(self, pod: Pod) -> Pdb | None:
-        """Kubernetes evicts no unready pod under a budget that demands no healthy pod and has none."""
+        """Return a PDB that demands no healthy pod and has none. Kubernetes evicts no unready pod under such a PDB."""
         found = (pdb for pdb in pdbs_of(self._fleet, pod) if not (pdb.desired_healthy or pdb.allowed))
         return next((pdb for pdb in found if not pdb.evicts_unready), None)
 
     def _qualify_result(self, pod: Pod, result: CutoverResult) -> CutoverResult:
-        """Do not call a pod's requests finished if new ones can reach it before it stops."""
+        """Downgrade a `finished` result if new requests can reach the pod before it stops."""
         if result.outcome is not CutoverOutcome.FINISHED:
             return result
         if pdb := self._pdb_that_needs_readiness(pod):
             caveat = f"PodDisruptionBudget {pdb.name} needed it Ready again for the eviction"
-        elif service := service_that_ignores_readiness(self._fleet, pod):
+        elif service := endpoints.service_that_ignores_readiness(self._fleet, pod):
             caveat = f"{service} went on sending to it"
         else:
             return result
@@ -192,7 +185,7 @@ class CutoverExecutor:
 
 
 def _pause(mark: CutoverMark, limits: CutoverLimits, now: float) -> float:
-    """Return the time until the next reading, which comes early when routing is about to have followed."""
+    """Return the time until the next sample, which is shorter if the routing delay or the deadline is about to end."""
     if mark.unlisted_at is None:
         return min(max(_ENDPOINTS_EVERY, (now - mark.since) / 2), _READ_EVERY)
     moments = (routing_updated_at(mark, limits), limits.due)

@@ -33,13 +33,13 @@ class CheckpointRequester:
         log.info("checkpoint asked for", pod=pod.key)
 
     def call_in_background(self, pod: Pod) -> None:
-        """In the background, as one call may outlast many of a drain's rounds."""
+        """Call the pod's checkpoint endpoint in the background, because one call may outlast many rounds."""
         if (request := pod.checkpoint_request) and request.id not in self._calls:
             self._calls[request.id] = asyncio.create_task(self._call(pod.uid, request))
             self._calls[request.id].add_done_callback(lambda _: self._calls.pop(request.id))
 
     async def request_and_wait(self, uids: Sequence[str], operation: Operation, limits: PreStopLimits) -> list[str]:
-        """For whoever stops pods without a drain. Safe to repeat. Returns a warning for those that never confirmed."""
+        """Request checkpoints outside a drain, and warn of pods that never confirmed. It is safe to repeat this."""
         fleet = self._cache.fleet
         topics = {namespace_topic(pod.namespace) for pod in map(fleet.pods.get, uids) if pod}
         async with aclosing(self._cache.changes(topics)) as changes:
@@ -59,7 +59,7 @@ class CheckpointRequester:
         try:
             while (left := request.deadline.timestamp() - time.time()) > 0:
                 known = self._cache.fleet.pods.get(uid)
-                pod = await self._pods.reread(known) if known else None  # a gone pod's address may be another's
+                pod = await self._pods.reread(known) if known else None  # a deleted pod's address may be reused
                 current = pod.checkpoint_request if pod and pod.live else None
                 if not (pod and current and current.id == request.id) or pod.checkpoint_confirmed == request.id:
                     return
@@ -75,7 +75,7 @@ class CheckpointRequester:
             await asyncio.sleep(_ASK_AGAIN_SECONDS)
 
     async def _write(self, called: Pod, request: CheckpointRequest, key: str, value: str) -> None:
-        """Unless an undo has withdrawn the request during the call."""
-        while (pod := await self._pods.reread(called)) and (current := pod.checkpoint_request) and current.id == request.id:
+        """Annotate the pod, unless an undo has withdrawn the request during the call."""
+        while (pod := await self._pods.reread(called)) and (mark := pod.checkpoint_request) and mark.id == request.id:
             if await self._pods.annotate(pod, key, value, this_version=True):
                 return

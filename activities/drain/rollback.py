@@ -1,4 +1,4 @@
-"""Takes an operation's marks off the cluster: after its own failure or cancel, or after it was terminated."""
+"""Takes an operation's marks off the cluster after it has failed, been cancelled or been terminated."""
 
 import asyncio
 import time
@@ -22,7 +22,7 @@ from drover.plan.nodes.cordon import stays_cordoned
 
 _IMPATIENT_SECONDS = 3.0
 _TICK = 0.1
-_LINES = 5
+_MAX_LINES = 5
 
 
 async def clear_stale_claim(deps: Dependencies, node: Node) -> None:
@@ -31,6 +31,7 @@ async def clear_stale_claim(deps: Dependencies, node: Node) -> None:
 
 
 async def clean_up_if_closed(deps: Dependencies, operation: Operation) -> bool:
+    """Roll the operation back if its workflow has ended, and return whether that happened."""
     if operation.is_job_move:
         found = await deps.job_records.read(operation.workflow_id)
         if (found and (not found.move or found.move.mark == operation)) or not await deps.liveness.owns(operation):
@@ -40,14 +41,13 @@ async def clean_up_if_closed(deps: Dependencies, operation: Operation) -> bool:
     else:
         return False
     detail = f"{operation} ended without undoing its drain"
-    await roll_back_operation(
-        deps, operation, operation.history_entry(f"{operation.key}-cleaned-up", "cleaned-up", detail, now())
-    )
+    entry = operation.history_entry(f"{operation.key}-cleaned-up", "cleaned-up", detail, now())
+    await roll_back_operation(deps, operation, entry)
     return True
 
 
 async def restore_orphaned_pods(deps: Dependencies, operation: Operation) -> None:
-    """For pods that an undo had to leave detached or out of traffic. Their recall may stay open for months."""
+    """Restore pods that an undo had to leave detached or out of traffic. Their recall may stay open for months."""
     executor = ActionExecutor(deps, operation)
     async with aclosing(deps.cache.changes([])) as changes:
         async for _ in changes:
@@ -65,14 +65,14 @@ async def restore_orphaned_pods(deps: Dependencies, operation: Operation) -> Non
 async def roll_back_operation(
     deps: Dependencies, operation: Operation, entry: Entry, *, past_deadline: bool = False
 ) -> list[str]:
-    """Never lifts a recall. Returns what must be left for later."""
+    """Undo the operation's changes, but never lift a recall. Describe whatever is left to the periodic clean-up."""
     deps.cache.require_current()
     nodes = [node for node in deps.fleet.nodes if _holds_marks(node.record, operation)]
     for node in nodes:
         if node.record.is_disrupted_by(operation):
             await finish_committed_release(deps, await deps.cache.read(NODES, "", node.name) or node)
     await _read_recent_writes(deps, nodes)
-    # Past its deadline a drain waits for no stopping pod, provided that the successor can go back to the source.
+    # Past its deadline, a drain does not wait for stopping pods, provided that replacements can return to the node.
     patient = not past_deadline or any(stays_cordoned(node) for node in nodes)
     jobs = await orphan_job_moves(deps, operation)
     left, *unfinished = await asyncio.gather(
@@ -80,7 +80,6 @@ async def roll_back_operation(
     )
     left += [line for lines in unfinished for line in lines]
     await deps.ledger.cancel(operation)
-
     reboot_notes: list[str] = []
 
     def release(node: Node, record: NodeRecord) -> None:
@@ -88,9 +87,7 @@ async def roll_back_operation(
             if record.is_disrupted_by(operation):
                 reboot_notes.extend(_keep_held_if_rebooted(node, record, operation))
                 record.claim = record.intent = None
-            record.holds = [
-                hold for hold in record.holds if not (hold.provisional and hold.operation.key == operation.key)
-            ]
+            record.holds = [hold for hold in record.holds if not _is_provisional_hold_of(hold, operation)]
             record.add_entry(entry)
 
     for node in nodes:
@@ -110,25 +107,28 @@ async def _finish_job(deps: Dependencies, move: JobMove, *, patient: bool) -> li
 
 
 def _keep_held_if_rebooted(node: Node, record: NodeRecord, operation: Operation) -> list[str]:
-    """Unknown is not healthy. Says so."""
+    """Hold a node whose reboot was sent but not seen to succeed, because its health is unknown. Say what to do."""
     intent = record.intent
     if not (intent and intent.sent_at and intent.deed in (CloudAction.REBOOT, CloudAction.POWER_OFF)):
         return []
     off = intent.deed is CloudAction.POWER_OFF
     reason = "Its machine was powered off" if off else "Its reboot was not seen to succeed"
     hold = Hold(kind=HoldKind.REBOOT, operation=operation, since=now(), reason=reason)
-    record.holds = [*(each for each in record.holds if each.kind is not HoldKind.REBOOT), hold]
-    way_out = f"`drover reboot {node.name}` starts it" if off else f"`drover resume {node.name}` returns it unproven"
-    return [f"{node.name} stays cordoned. {reason}: {way_out}"]
+    record.holds = [*(other for other in record.holds if other.kind is not HoldKind.REBOOT), hold]
+    resume = f"`drover resume {node.name}` puts the node back in production without passing its checks"
+    return [f"{node.name} stays cordoned. {reason}: {f'`drover reboot {node.name}` starts it' if off else resume}"]
 
 
 def _holds_marks(record: NodeRecord, operation: Operation) -> bool:
-    provisional = (hold.operation.key for hold in record.holds if hold.provisional)
-    return record.is_disrupted_by(operation) or operation.key in provisional
+    return record.is_disrupted_by(operation) or any(_is_provisional_hold_of(hold, operation) for hold in record.holds)
+
+
+def _is_provisional_hold_of(hold: Hold, operation: Operation) -> bool:
+    return hold.provisional and hold.operation.key == operation.key
 
 
 async def _read_recent_writes(deps: Dependencies, nodes: list[Node]) -> None:
-    """Another worker may have made them a moment ago, and this one's cache may not show them yet."""
+    """Read what another worker may have written a moment ago, which this worker's cache may not show yet."""
     for node in nodes:
         await deps.cache.refresh_pods_on(node.name)
         for pod in deps.fleet.pods_to_drain(node.name):
@@ -149,8 +149,8 @@ async def _undo_moves(deps: Dependencies, operation: Operation, *, patient: bool
     async with aclosing(deps.cache.changes([namespace_topic(deps.settings.namespace)], _TICK)) as changes:
         async for _ in changes:
             deps.cache.require_current()
-            # A worker that may not take a pod out of traffic still gives the detached one back.
-            cuts_over = not any(step.startswith(TakeOutOfTraffic.__name__) for step in refused)
+            # A worker that is not permitted to take a pod out of traffic still returns the detached pod.
+            cuts_over = not any(key.startswith(TakeOutOfTraffic.__name__) for key in refused)
             todo = plan_undo(deps.fleet, operation, time.time(), deps.settings.moves, cuts_over=cuts_over)
             for wait in todo.waits:
                 if wait.stopping_until and (patient or wait.must_finish):
@@ -168,4 +168,4 @@ async def _undo_moves(deps: Dependencies, operation: Operation, *, patient: bool
     if refused:
         await executor.execute(plan_return_to_traffic(deps.fleet, [operation]))
     retried = [f"A worker will keep trying what was refused: {cause.rstrip('.')}" for cause in refused.values()]
-    return [*todo.left_for_later, *retried][:_LINES]
+    return [*todo.left_for_later, *retried][:_MAX_LINES]

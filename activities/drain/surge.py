@@ -1,4 +1,4 @@
-"""Keeps, on a node, which other was bought to take its work, so that the group can return to its size."""
+"""Records on a drained node which surge node was bought for its pods, so that the group can return to its size."""
 
 from datetime import UTC, datetime
 
@@ -19,12 +19,11 @@ class SurgeActivities(Activities):
         surge = Surge(
             node=(await self._deps.nodes.read_by_name(note.bought)).ref, group=target.node.group, at=datetime.now(UTC)
         )
+        entry = target.history_entry(f"surged-{surge.node.uid}", "surged", f"Bought {note.bought} for its work", now())
 
         def write(_: Node, record: NodeRecord) -> None:
             record.surge = surge
-            record.add_entry(
-                target.history_entry(f"surged-{surge.node.uid}", "surged", f"Bought {note.bought} for its work", now())
-            )
+            record.add_entry(entry)
 
         await self._deps.nodes.edit_unless_gone(target.node, write)
         return surge
@@ -34,12 +33,15 @@ class SurgeActivities(Activities):
         return await is_surge_node_surplus(self._deps, check.target.node, check.surge)
 
     @activity.defn(name="forget_surge")
-    async def forget_surge(self, step: NodeInput) -> None:
-        await self._deps.nodes.edit_unless_gone(step.target.node, lambda _, record: setattr(record, "surge", None))
+    async def forget_surge(self, forget: NodeInput) -> None:
+        await self._deps.nodes.edit_unless_gone(forget.target.node, lambda _, record: setattr(record, "surge", None))
 
 
 async def is_surge_node_surplus(deps: Dependencies, drained: NodeRef, surge: Surge) -> bool | None:
-    """Not if either node has gone, or someone has given the group a size since. None while the source is held."""
+    """Tell whether the surge node should be released, or return None while the drained node is still held.
+
+    The answer is False if either node has gone, or if someone has set the group's size since.
+    """
     group = await deps.groups.find(surge.group)
     source, bought = [await deps.cache.read(NODES, "", ref.name) for ref in (drained, surge.node)]
     if not (group and source and source.matches_ref(drained) and bought and bought.matches_ref(surge.node)):

@@ -16,7 +16,7 @@ from drover.model.common.payloads import NodeTarget
 from drover.model.common.results import NodeResult
 from drover.model.common.text import pluralise
 from drover.model.cutover.results import CutoverResult
-from drover.model.drain.payloads import DrainInput, DrainMode, MoveRoundInput, MoveRoundResult, RoundProgress
+from drover.model.drain.payloads import DrainInput, DrainMode, MoveRoundInput, MoveRoundResult
 from drover.model.drain.plan import Move, Plan
 from drover.model.drain.requests import BaseDrainRequest
 from drover.model.drain.results import DrainResult
@@ -161,8 +161,9 @@ class NodeDrainer:
                     cause = f"New pods keep arriving on {self._node}, in spite of the cordon."
                     raise DroverError(Code.POD_RETURNED, cause, "Stop whatever creates them, then drain again.")
                 self._add_plan(result.latecomers)
-            progress = {name: getattr(result, name) for name in RoundProgress.model_fields}
-            round = round.model_copy(update={**progress, "moves": self.moves, "number": round.number + 1})
+            round = round.model_copy(
+                update={**result.progress_fields(), "moves": self.moves, "number": round.number + 1}
+            )
 
     async def _run_round(self, round: MoveRoundInput, summary: str) -> MoveRoundResult:
         halted_for = self._runbook.halted_for

@@ -1,4 +1,4 @@
-"""Buys one node for a drain that has no room, and gives it back when its work can go home."""
+"""Buys one surge node for a drain whose pods fit nowhere else, and releases it once the drained node is back."""
 
 import asyncio
 from contextlib import suppress
@@ -26,48 +26,48 @@ from workflows.scaling.scale_up import ResizeSession
 
 async def provision_surge_node(runbook: Runbook, target: NodeTarget, timeout: timedelta) -> Surge:
     group = GroupTarget(operation=target.operation, by=target.by, group=GroupRef(name=target.node.group))
-    runbook.set_status(f"No room: buying one node for group {group.group.name}")
     source = target.node.name
-    turn = ResizeSession(runbook, group, None, timeout, why=f"Room for the work of {source}", stands_in_for=[source])
+    runbook.set_status(f"Buying one node for group {group.group.name}, because the pods fit on no other node")
+    resize = ResizeSession(
+        runbook, group, None, timeout, why=f"Capacity for the pods of {source}", stands_in_for=[source]
+    )
     try:
-        async with turn:
-            growth = await turn.scale_up()
-            if workflow.patched("surge-is-recorded-within-its-turn"):  # so a termination always finds one record
-                return await _record(target, growth)
+        async with resize:
+            progress = await resize.scale_up()
+            if workflow.patched("surge-is-recorded-within-its-turn"):  # so that a termination always finds one record
+                return await _record(target, progress)
     except (DroverError, asyncio.CancelledError) as error:
         replaced = isinstance(error, DroverError) and error.code in (Code.SUPERSEDED, Code.GROUP_GONE)
-        if (bought := [each.id for each in turn.progress.bought]) and not replaced:
-            undo = ScaleRequest(group=group.group.name, count=turn.progress.size - len(bought), only=bought)
-            await _start_giving_back(SCALE_GROUP, undo, target, bought[0])
+        if (bought := [machine.id for machine in resize.progress.bought]) and not replaced:
+            undo = ScaleRequest(group=group.group.name, count=resize.progress.size - len(bought), only=bought)
+            await _start_release(SCALE_GROUP, undo, target, bought[0])
         raise
-    return await _record(target, growth)
+    return await _record(target, progress)
 
 
-async def _record(target: NodeTarget, growth: ScaleUpProgress) -> Surge:
-    note = RecordSurgeInput(target=target, bought=growth.bought[0].node)
+async def _record(target: NodeTarget, progress: ScaleUpProgress) -> Surge:
+    note = RecordSurgeInput(target=target, bought=progress.bought[0].node)
     return await run_shielded(SurgeActivities.note_surge, note, f"Record that {note.bought} was bought")
 
 
 async def release_surge_node(target: NodeTarget, surge: Surge | None) -> str:
-    """Starts its graceful release, and does not wait. Returns a sentence that says so."""
+    """Start a graceful release of the surge node without waiting for it. Return a sentence that says what happens."""
     if surge is None:
         return ""
-    name, words = surge.node.name, ""
-    check = SurgeCheckInput(target=target, surge=surge)
-    if (
-        surplus := await run_shielded(SurgeActivities.is_surplus, check, f"See whether {name} is one too many")
-    ) is None:
+    name, message, check = surge.node.name, "", SurgeCheckInput(target=target, surge=surge)
+    is_surplus = await run_shielded(SurgeActivities.is_surplus, check, f"Check whether {name} is still needed")
+    if is_surplus is None:
         return f"{name}, which was bought for its work, stays until {target.node.name} is back in service."
-    if surplus:
+    if is_surplus:
         release = ReleaseRequest(node=name, uid=surge.node.uid, surge=False)
-        workflow_id = await _start_giving_back(RELEASE_NODE, release, target, name)
-        words = f"{name}, which was bought for its work, is being released by {workflow_id}."
+        workflow_id = await _start_release(RELEASE_NODE, release, target, name)
+        message = f"{name}, which was bought for its work, is being released by {workflow_id}."
     await run_shielded(SurgeActivities.forget_surge, NodeInput(target=target), "Forget the node that was bought")
-    return words
+    return message
 
 
-async def _start_giving_back(runbook: str, request: OperationRequest, target: NodeTarget, what: str) -> str:
-    """It outlives this operation. Returns its id."""
+async def _start_release(runbook: str, request: OperationRequest, target: NodeTarget, what: str) -> str:
+    """Start a workflow that outlives this operation, and return its id."""
     workflow_id = f"give-back-{what}-{target.operation.key}"
     request.reason, request.by = as_note(f"It was bought for the work of {target.node.name}"), as_note(target.by)
     with suppress(WorkflowAlreadyStartedError):

@@ -1,4 +1,4 @@
-"""Reads the Gateway API Inference Extension's InferencePools, which few clusters have, and so are not watched."""
+"""Reads the Gateway API Inference Extension's InferencePools. Few clusters have them, so they are not watched."""
 
 import asyncio
 import math

@@ -16,7 +16,7 @@ log = structlog.get_logger()
 
 
 async def install_cutover_policy(client: KubeClient) -> None:
-    """Create it unless the chart has. A worker that may not still runs, and `drover doctor` reports the gap."""
+    """Create the policy unless the chart has. A worker without permission still runs, and `drover doctor` says so."""
     try:
         for item in yaml.safe_load_all((files("drover.kube") / "cutover-policy.yaml").read_text()):
             await client.create_if_missing(_COLLECTIONS[item["kind"]], item)

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from datetime import UTC, datetime
 
 from drover.kube.cache import ClusterCache
-from drover.kube.client import ApiError, Json, PatchType
+from drover.kube.client import Json, PatchType, ignore_status
 from drover.kube.kinds import PODS
 from drover.model.cluster.objects import Pod, Service
 from drover.model.common import marks
@@ -25,23 +25,24 @@ class PodReadiness:
 
     async def announce_cutover(self, pod: Pod, mark: CutoverMark) -> bool:
         """Announce a cutover on a pod that is still Ready. Return False if it is not, or another has announced one."""
-        return await self._edit(pod, lambda current, _: (mark, {}) if current.ready and current.cutover == pod.cutover else None)
+        return await self._edit(pod, lambda new, _: (mark, {}) if new.ready and new.cutover == pod.cutover else None)
 
     async def set_unready(self, pod: Pod, mark: CutoverMark) -> None:
         def change(current: Pod, item: Json) -> _Change | None:
-            return (mark, _status(item, ready=False, since=mark.renewed)) if current.ready and current.cutover == mark else None
+            is_announced = current.ready and current.cutover == mark
+            return (mark, _status(item, ready=False, since=mark.renewed)) if is_announced else None
 
         await self._edit(pod, change)
 
     async def update_mark(self, pod: Pod, mark: CutoverMark) -> None:
         """Write a new mark, unless the pod's has changed since it was read or the pod is back in traffic."""
-        await self._edit(pod, lambda current, _: (mark, {}) if current.cutover == pod.cutover and not current.ready else None)
+        await self._edit(pod, lambda new, _: (mark, {}) if new.cutover == pod.cutover and not new.ready else None)
 
     async def restore_readiness(self, pod: Pod, mark: CutoverMark) -> None:
         """Remove the mark, and make the pod Ready unless its kubelet has found it unready or its node has failed."""
 
         def change(current: Pod, item: Json) -> _Change | None:
-            if not current.cutover or current.cutover.operation.key != mark.operation.key:
+            if not (current.cutover and current.cutover.belongs_to(mark.operation)):
                 return None
             if not current.out_of_traffic:
                 return None, {}
@@ -53,7 +54,7 @@ class PodReadiness:
         await self._edit(pod, change)
 
     async def read_pod(self, pod: Pod) -> Json | None:
-        """Return the whole object of that very pod, or None if it is gone."""
+        """Return the pod's whole object, or None if the pod with that UID is gone."""
         item = await self._client.find(PODS.path_of(pod))
         if item is None or item["metadata"]["uid"] != pod.uid:
             self._cache.forget(PODS, pod)
@@ -78,20 +79,15 @@ class PodReadiness:
             mark, status = changed
             annotations = {marks.OUT_OF_TRAFFIC: mark.model_dump_json(exclude_defaults=True) if mark else None}
             meta = {"uid": pod.uid, "resourceVersion": str(current.version), "annotations": annotations}
-            try:
-                patch = {"metadata": meta, "status": status}
-                self._cache.update_from(
-                    PODS, await self._client.patch(f"{PODS.path_of(pod)}/status", patch, PatchType.STRATEGIC)
-                )
+            patch, path = {"metadata": meta, "status": status}, f"{PODS.path_of(pod)}/status"
+            with ignore_status(404, 409):
+                self._cache.update_from(PODS, await self._client.patch(path, patch, PatchType.STRATEGIC))
                 return True
-            except ApiError as error:
-                if error.status not in (404, 409):
-                    raise
         return False
 
 
 def _status(item: Json, *, ready: bool, since: float) -> Json:
-    """Some routers go by the containers' readiness and not by the pod's, so both are set."""
+    """Set both the pod's readiness and its containers', because some routers go by the containers'."""
     condition = {
         "status": str(ready),
         "reason": None if ready else UNREADY_REASON,

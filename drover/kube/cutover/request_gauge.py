@@ -33,7 +33,7 @@ class RequestGauge:
         self.probe_periods: list[float] = [probe.get("periodSeconds") or 10 for probe in probes]
 
     async def read(self, agents: AgentClient, node: Node | None) -> RequestSample:
-        """`node` is None where it has no agent. The agent is asked first, or it would count the metrics' connection."""
+        """Take a sample. `node` is None if it has no agent, which is asked first so as not to count the scrape."""
         at, seen = time.time(), await self._connections(agents, node)
         accepted = seen.accepted - self._own_connections if seen and not self._shares_host_network else None
         # With no connection open no request runs, though SGLang's gauge may say so only 30 s later.
@@ -49,9 +49,8 @@ class RequestGauge:
     async def _requests(self) -> int | None:
         for urls in self._choices:
             self._own_connections += len(urls)
-            counts = await asyncio.gather(
-                *(read_running_requests(url, self._own_gauges or KNOWN_GAUGES) for url in urls)
-            )
+            gauges = self._own_gauges or KNOWN_GAUGES
+            counts = await asyncio.gather(*(read_running_requests(url, gauges) for url in urls))
             if None not in counts:
                 self._choices = [urls]
                 return sum(filter(None, counts))
@@ -69,13 +68,15 @@ def _connections_query(item: Json, services: Sequence[Service]) -> ConnectionsQu
 
 
 def _metrics_pages(pod: Pod, item: Json, services: Sequence[Service], metrics_url: str) -> list[list[str]]:
-    """Return the choices to try in turn. Each is a list of pages, whose counts add up to the pod's."""
+    """Return the choices to try in order. Each is a list of pages, whose counts add up to the pod's."""
     try:
         host = pod_url_host(item["status"].get("podIP", ""))
     except ValueError:
         return []
     preferences = pod.preferences.cutover
-    pooled = _port_numbers(item, (port for service in services if service.kind == "InferencePool" for port in service.ports))
+    pooled = _port_numbers(
+        item, (port for service in services if service.kind == "InferencePool" for port in service.ports)
+    )
     if preferences.port:
         choices = [[preferences.port]]
     elif pooled:
@@ -83,9 +84,8 @@ def _metrics_pages(pod: Pod, item: Json, services: Sequence[Service], metrics_ur
     else:
         ports = _port_numbers(item, (port for service in services for port in (*service.metrics_ports, *service.ports)))
         choices = [[port] for port in ports[:_MAX_PORTS_TRIED]]
-    return [
-        [metrics_url.format(address=host, port=port).rstrip("/") + preferences.path for port in ports] for ports in choices
-    ]
+    base_urls = ([metrics_url.format(address=host, port=port).rstrip("/") for port in ports] for ports in choices)
+    return [[url + preferences.path for url in urls] for urls in base_urls]
 
 
 def _port_numbers(item: Json, ports: Iterable[int | str]) -> list[int]:

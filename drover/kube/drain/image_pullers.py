@@ -1,4 +1,4 @@
-"""Pods that make a node pull a workload's images, and run none of their code."""
+"""Builds the pods that make a node pull a workload's images without running any of their code."""
 
 from drover.kube.client import Json
 from drover.kube.drain.placeholders import HARDENED_CONTAINER, HARDENED_POD, MANAGED_BY_LABELS
@@ -10,9 +10,9 @@ _TINY = {"cpu": "10m", "memory": "32Mi"}
 
 
 def puller_manifest(pod: Pod, node: str, mark: PullMark, own_namespace: str) -> Json:
-    """Its command does not exist, so each container fails as soon as its image is there.
+    """Return a pod whose command does not exist, so that each container fails as soon as its image is pulled.
 
-    Pull secrets work only in their own namespace, where a quota may demand requests.
+    Pull secrets work only in the workload's namespace, where a quota may demand resource requests.
     """
     name = f"pull-{mark.operation.key}-{mark.site}"
     containers = [

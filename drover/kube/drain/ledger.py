@@ -1,9 +1,10 @@
-"""The graceful drains that have first call on the fleet's free room.
+"""The ledger of graceful drains that have booked the fleet's free capacity.
 
-A drain joins by compare-and-set on the version that it planned against, so of two that plan at once, one plans
-again and counts the other's pods.
+A drain joins by compare-and-set on the version that it planned against. If two drains plan at once, one of them must
+plan again, and then counts the other's pods.
 """
 
+from contextlib import suppress
 from dataclasses import dataclass
 
 from pydantic import BaseModel, ValidationError
@@ -22,13 +23,13 @@ class CapacityBooking(BaseModel, frozen=True):
 
 @dataclass(frozen=True)
 class LedgerSnapshot:
-    version: str | None  # None: the ledger does not exist yet
+    version: str | None  # None if the ledger does not exist yet
     bookings: list[CapacityBooking]
 
 
 class CapacityLedger:
     def __init__(self, client: KubeClient, namespace: str, fleet: Fleet | None = None) -> None:
-        """With a `fleet`, a ledger that is missing is worked out again from the Nodes' claims."""
+        """If `fleet` is given, a missing ledger is rebuilt from the Nodes' claims."""
         self._client = client
         self._fleet = fleet
         self._collection = config_maps_path(namespace)
@@ -41,21 +42,19 @@ class CapacityLedger:
             return LedgerSnapshot(None, [CapacityBooking(operation=operation, node=node) for operation, node in drains])
         bookings = []
         for text in found.get("data", {}).values():
-            try:
+            with suppress(ValidationError):  # Drover did not write this entry
                 bookings.append(CapacityBooking.model_validate_json(text))
-            except ValidationError:
-                continue  # not ours
         return LedgerSnapshot(found["metadata"]["resourceVersion"], bookings)
 
-    async def book(self, page: LedgerSnapshot, booking: CapacityBooking) -> bool:
-        """False if the ledger has changed since `page`."""
-        entries = [*page.bookings, booking] if page.version is None else [booking]
+    async def book(self, snapshot: LedgerSnapshot, booking: CapacityBooking) -> bool:
+        """Add the booking, or return False if the ledger has changed since `snapshot`."""
+        entries = [*snapshot.bookings, booking] if snapshot.version is None else [booking]
         data = {entry.operation.key: entry.model_dump_json() for entry in entries}
         body = {"metadata": {"name": CAPACITY_LEDGER}, "data": data}
-        return await self._client.compare_and_set(self._collection, body, page.version) is not None
+        return await self._client.compare_and_set(self._collection, body, snapshot.version) is not None
 
     async def cancel(self, operation: Operation) -> None:
-        page = await self.read()
-        if page.version and any(booking.operation.key == operation.key for booking in page.bookings):
+        snapshot = await self.read()
+        if snapshot.version and any(booking.operation.key == operation.key for booking in snapshot.bookings):
             with ignore_status(404):
                 await self._client.patch(self._path, {"data": {operation.key: None}})

@@ -1,4 +1,4 @@
-"""The ResourceClaims through which a placeholder holds devices like those of the pod that it stands for."""
+"""Builds the ResourceClaims through which a placeholder reserves the kind of devices that its pod uses."""
 
 from drover.kube.client import Json
 from drover.model.cluster.devices import placeholder_claim_name
@@ -15,10 +15,10 @@ def placeholder_claim_manifests(fleet: Fleet, pod: Pod, reservation: Reservation
 
     Pods that share a claim get placeholders that share one, so the devices are held once and on one node.
     """
-    kept, manifests = claims_to_allocate(fleet, pod), {}
+    needed, manifests = claims_to_allocate(fleet, pod), {}
     for claim in pod.needs.claims:
         source = fleet.dra.claim_source(pod, claim)
-        if source and source in kept and (devices := _devices(source))["requests"]:
+        if source and source in needed and (devices := _devices(source))["requests"]:
             name = placeholder_claim_name(pod.namespace, claim)
             whose = fingerprint(f"{name} {reservation.node} {'' if claim.claim else pod.uid}")
             meta = {"name": f"room-{reservation.operation.key}-{whose}-{attempt}"}
@@ -27,7 +27,7 @@ def placeholder_claim_manifests(fleet: Fleet, pod: Pod, reservation: Reservation
 
 
 def with_placeholder_owner(placeholder: Pod, claim: Json) -> Json:
-    """Kubernetes then deletes the claim with the placeholder, whoever removes that."""
+    """Make the placeholder own the claim, so that Kubernetes deletes the claim whoever removes the placeholder."""
     owner = {"apiVersion": "v1", "kind": "Pod", "name": placeholder.name, "uid": placeholder.uid}
     return {**claim, "metadata": {**claim["metadata"], "ownerReferences": [owner]}}
 

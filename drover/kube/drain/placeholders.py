@@ -1,4 +1,4 @@
-"""Placeholder pods, and the cluster-wide objects that a drain needs."""
+"""Builds placeholder pods, and creates the cluster-wide objects that a drain needs."""
 
 from collections.abc import Mapping
 from hashlib import sha256
@@ -49,14 +49,14 @@ def affinity_for_node(node: str) -> Json:
 def placeholder_manifest(
     pod: Pod, reservation: ReservationMark, attempt: int, image: str, claims: Mapping[str, Json]
 ) -> Json:
-    """It asks what the pod asks, on one node. With none of the pod's labels, it joins no Service and no budget.
+    """Return a pod that requests what `pod` does, on one node. With no shared labels, it joins no Service or PDB.
 
     It passes the restricted Pod Security level. Affinity, spread and volumes mean nothing in another namespace, so
-    the forecast has applied those in choosing the node. `claims` are its ResourceClaims, by their names in its spec.
+    the plan has applied those in choosing the node. `claims` are its ResourceClaims, by their names in its spec.
     """
-    asked = as_placeholder(pod).needs.requests
+    needed = as_placeholder(pod).needs.requests
     claimed = [{"name": name, "resourceClaimName": claim["metadata"]["name"]} for name, claim in claims.items()]
-    requests = format_resources({name: amount for name, amount in asked.items() if name != "pods"})
+    requests = format_resources({name: amount for name, amount in needed.items() if name != "pods"})
     limits = {name: amount for name, amount in requests.items() if "/" in name or name.startswith("hugepages-")}
     return {
         "metadata": {

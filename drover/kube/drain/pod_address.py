@@ -1,4 +1,4 @@
-"""The address at which a worker may call a pod."""
+"""Checks the address at which a worker may call a pod."""
 
 from ipaddress import ip_address
 

@@ -1,4 +1,4 @@
-"""Asks whether a pod's replacement could be made: of admission in a dry run, of its queue, and of its Rollout."""
+"""Checks whether a pod's replacement could be created, by asking admission, its Kueue queue and its Rollout."""
 
 import re
 from urllib.parse import quote
@@ -23,7 +23,7 @@ async def why_create_is_refused(client: KubeClient, pod: Pod) -> CreateRefusal |
     try:
         await client.create(PODS.path(pod.namespace), _next_pod(controller, pod), dryRun="All")
     except ApiError as error:
-        # A name is found taken only after admission; and what refuses us, or any dry run, would not refuse its owner.
+        # The name is checked only after admission, and a refusal of Drover or of dry runs would spare the owner.
         passed = error.reason == "AlreadyExists" or error.is_rbac_denial or "dry run" in error.message
         if passed or error.caused_by("NamespaceTerminating"):
             return None
@@ -31,11 +31,11 @@ async def why_create_is_refused(client: KubeClient, pod: Pod) -> CreateRefusal |
             raise
         message = error.message.partition(" is forbidden: ")[2] or error.message
         return CreateRefusal(message=message, only_beside_the_old_pod=_quota_is_only_full(message))
-    return await _why_its_queue_is_full(client, pod) if kind is REPLICA_SETS else None
+    return await _why_queue_is_full(client, pod) if kind is REPLICA_SETS else None
 
 
 async def why_owner_forbids_surge(client: KubeClient, pod: Pod, replica_set: Workload) -> str:
-    """Read the owner of a ReplicaSet that is not a Deployment's. One that cannot be read may forbid an extra pod."""
+    """Say why a ReplicaSet's owner, such as a Rollout, forbids an extra pod. An unreadable owner is assumed to."""
     kind, owner = pod.owner_kind, replica_set.owner
     if not (kind.max_surge and owner):
         return ""
@@ -45,8 +45,8 @@ async def why_owner_forbids_surge(client: KubeClient, pod: Pod, replica_set: Wor
     return "its maxSurge is 0" if value_at_path(found, kind.max_surge) in (0, "0", "0%") else ""
 
 
-async def _why_its_queue_is_full(client: KubeClient, pod: Pod) -> CreateRefusal | None:
-    """Kueue admits each pod of a Deployment by itself. A queue in a cohort may be able to borrow."""
+async def _why_queue_is_full(client: KubeClient, pod: Pod) -> CreateRefusal | None:
+    """Check the quota of Kueue, which admits a Deployment's pods one by one. A queue in a cohort may borrow quota."""
     name = pod.labels.get("kueue.x-k8s.io/cluster-queue-name")
     for version in KUEUE_VERSIONS if name else ():
         if queue := await _find_if_permitted(client, f"/apis/{KUEUE}/{version}/clusterqueues/{name}"):
@@ -60,9 +60,8 @@ async def _why_its_queue_is_full(client: KubeClient, pod: Pod) -> CreateRefusal 
 
 
 def _has_quota(queue: Json, flavor: Json, pod: Pod) -> bool:
-    usages = (
-        usage for usage in queue.get("status", {}).get("flavorsReservation") or () if usage["name"] == flavor["name"]
-    )
+    reservations = queue.get("status", {}).get("flavorsReservation") or ()
+    usages = (usage for usage in reservations if usage["name"] == flavor["name"])
     used = parse_resources({entry["name"]: entry["total"] for usage in usages for entry in usage["resources"]})
     quota = parse_resources({entry["name"]: entry["nominalQuota"] for entry in flavor["resources"]})
     wanted = pod.needs.requests
@@ -86,14 +85,14 @@ def _next_pod(controller: Json, pod: Pod) -> Json:
     if controller["kind"] != "StatefulSet":
         return {"metadata": {**meta, "generateName": f"{name}-"}, "spec": template["spec"]}
     volumes = {volume["name"]: volume for volume in template["spec"].get("volumes") or ()}
-    for claim in (each["metadata"]["name"] for each in controller["spec"].get("volumeClaimTemplates") or ()):
+    for claim in (volume["metadata"]["name"] for volume in controller["spec"].get("volumeClaimTemplates") or ()):
         volumes[claim] = {"name": claim, "persistentVolumeClaim": {"claimName": f"{claim}-{pod.name}"}}
     spec = {**template["spec"], "volumes": list(volumes.values())}
     return {"metadata": {**meta, "name": pod.name, "labels": dict(pod.labels)}, "spec": spec}
 
 
 def _quota_is_only_full(message: str) -> bool:
-    """And not overdrawn, as it is when someone has lowered it."""
+    """Tell whether the quota is full but not exceeded, as it is when someone has lowered it."""
     if not (figures := _QUOTA_FIGURES.search(message)):
         return False
     used, limit = (parse_resources(dict(pair.split("=") for pair in text.split(","))) for text in figures.groups())

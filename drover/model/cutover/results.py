@@ -38,7 +38,7 @@ class CutoverResult(StoredValue, frozen=True):
     outcome: CutoverOutcome
     evidence: Evidence | None = None
     running: int | None = None  # the requests or connections that were left, by that evidence
-    seconds: float | None = None  # for which the pod was out of traffic
+    seconds: float | None = None  # how long the pod was out of traffic
     note: str = ""
 
     @property

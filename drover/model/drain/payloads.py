@@ -2,7 +2,7 @@
 
 from datetime import datetime
 from enum import StrEnum
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 from pydantic import BaseModel, model_validator
 
@@ -134,6 +134,9 @@ class RoundProgress(BaseModel):
     cutovers: dict[str, CutoverResult] = {}  # by pod UID
     cutover_seconds: float = 0  # how far cutovers have postponed the deadline
     cutover_seen_at: float = 0  # the time up to which `cutover_seconds` has been counted
+
+    def progress_fields(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in RoundProgress.model_fields}
 
 
 class MoveRoundInput(NodeInput, RoundProgress):

@@ -20,7 +20,7 @@ from drover.model.nodes.record import Operation
 class Method(StrEnum):
     LABEL = "label"
     PLACEHOLDER = "placeholder"
-    JOB = "job"  # with all the other pods of its job
+    JOB = "job"  # together with the other pods of its multi-node job
     EVICT = "evict"
     LEAVING = "leaving"  # already on its way out
     STAYS = "stays"
@@ -28,21 +28,21 @@ class Method(StrEnum):
 
 
 class Laggards(StoredValue, frozen=True):
-    """A Deployment's pods that were behind when one of them was detached. One that catches up is no replacement."""
+    """A Deployment's pods that were unready or unbound when one was detached. They do not count as replacements."""
 
     uids: tuple[str, ...] = ()
-    ahead: int = 0  # how many of its other pods were not behind
+    ahead: int = 0  # how many of the Deployment's other pods were not lagging
 
 
 class Headcount(StoredValue, frozen=True):
-    """The pods that can stand in for each other, and how many of them there were before the drain."""
+    """The baseline of a replica count: which pods are interchangeable, and how many there were before the drain."""
 
     workload_uid: str
     kind: str
-    identity: str = ""  # a StatefulSet pod's name or a Job pod's index: only its namesake replaces it
+    identity: str = ""  # a StatefulSet pod's name or a Job pod's index, which its replacement must also have
     available: int
     bound: int
-    ailing_until: float = 0  # when the newest was created of those that were not Ready: they are no replacements
+    ailing_until: float = 0  # when the newest unready pod was created; no older pod is a replacement
     unready: Laggards = Laggards()
     unbound: Laggards = Laggards()
 
@@ -57,25 +57,26 @@ class Move(BaseModel):
     destination: str | None = None
     suspend: bool = False  # stopped by suspending its Job
     last: bool = False  # stopped only after the other pods have moved
-    outlives: bool = False  # the other pods may depend on it, so it stops only once they have left the node
-    wave: int = 0  # a later wave takes room only after the earlier ones have theirs
+    outlives: bool = False  # the other pods may depend on this pod, so it stops only once they have left the node
+    wave: int = 0  # a later wave takes capacity only after the earlier waves have theirs
     allowed: list[Allow] = []  # the permissions that this move uses
     headcount: Headcount | None = None
-    spare: list[str] = []  # a few of the other nodes that have room for its successor
+    spare: list[str] = []  # a few of the other nodes on which the replacement fits
     was_ready: bool = False
-    stricken: bool = False  # its own GPU has failed
-    leaves_host_paths: bool = False  # it needs `local-data` only for those, so its successor can run elsewhere
-    may_return: bool = False  # its replacement tolerates the drain's taints
+    stricken: bool = False  # the pod's own GPU has failed
+    leaves_host_paths: bool = False  # `local-data` is needed only for hostPaths, so the replacement can run elsewhere
+    may_return: bool = False  # the replacement tolerates the drain's taints
     cutover: CutoverPlan | None = None  # for a pod that is behind a Service
+    replacement_pending: bool = False  # in a result: the pod has stopped, and its replacement has no node yet
 
     @property
     def may_stop_unplaced(self) -> bool:
-        """Whether its job may stop with nowhere to go."""
+        """Whether the pod's job may stop even if it fits nowhere else."""
         return self.stricken or Allow.NO_ROOM in self.allowed or self.waits_for_local_volume
 
     @property
     def waits_for_local_volume(self) -> bool:
-        """Whether its successor stays Pending, because its volume is on the node that it leaves."""
+        """Whether the replacement stays Pending, because its volume is on the drained node."""
         return Allow.LOCAL_DATA in self.allowed and not self.leaves_host_paths
 
     @property
@@ -85,6 +86,11 @@ class Move(BaseModel):
     @property
     def migrates(self) -> bool:
         return self.method in (Method.LABEL, Method.PLACEHOLDER, Method.JOB)
+
+    @property
+    def will_stop(self) -> bool:
+        """Whether the drain itself stops the pod."""
+        return self.method not in (Method.STAYS, Method.LEAVING, Method.BLOCKED)
 
 
 class Blocker(BaseModel):
@@ -99,28 +105,29 @@ class Blocker(BaseModel):
         return cls.model_validate(error.to_json())
 
     def to_error(self) -> DroverError:
-        return DroverError(
-            self.code, self.cause, self.way_out, self.model_dump(include={"pod", "workload"}, exclude_defaults=True)
-        )
+        details = self.model_dump(include={"pod", "workload"}, exclude_defaults=True)
+        return DroverError(self.code, self.cause, self.way_out, details)
 
 
 def blocked_error(code: Code, cause: str, blockers: Iterable[Blocker], way_out: str = "") -> DroverError:
-    """A refusal that lists its reasons."""
-    return DroverError(code, cause, way_out, {"blockers": [each.model_dump(mode="json") for each in blockers]})
+    """Return a refusal that lists its blockers."""
+    return DroverError(code, cause, way_out, {"blockers": [blocker.model_dump(mode="json") for blocker in blockers]})
 
 
 def blockers_of(error: DroverError) -> list[Blocker]:
-    return [Blocker.model_validate(each) for each in error.details.get("blockers", [])]
+    return [Blocker.model_validate(blocker) for blocker in error.details.get("blockers", [])]
 
 
 class CreateRefusal(BaseModel):
-    """What admission said to a dry run of a workload's next pod."""
+    """Why admission refused a dry run of a workload's next pod."""
 
     message: str
-    only_beside_the_old_pod: bool = False  # a quota that has room for it once the old pod is gone
+    only_beside_the_old_pod: bool = False  # the quota will allow the new pod once the old pod is gone
 
 
 class Caution(BaseModel):
+    """A warning in a plan."""
+
     pod: str = ""
     message: str
 
@@ -133,13 +140,13 @@ class Plan(BaseModel):
     node: str
     policy: Policy
     pods: list[Move] = []
-    jobs: list[Job] = []  # that move as one
+    jobs: list[Job] = []  # the multi-node jobs, each of which moves as a whole
     blockers: list[Blocker] = []
     warnings: list[Caution] = []
-    budgets: list[str] = []  # what each PodDisruptionBudget will do; one that will hold the drain up is a warning
-    drains: bool = True  # not for a reboot by force, nor for a dead node
-    buys_a_node: bool = False  # first, for room
-    extra_seconds: float = 0  # that workloads ask for, to finish or to checkpoint; the timeout grows by them
+    budgets: list[str] = []  # what each PodDisruptionBudget will do; one that will delay the drain is in `warnings`
+    drains: bool = True  # False for a forced reboot and for a dead node
+    buys_a_node: bool = False  # a surge node must be bought first
+    extra_seconds: float = 0  # time that workloads ask for to finish or checkpoint, which is added to the timeout
 
     @property
     def moves(self) -> list[Move]:
@@ -153,20 +160,23 @@ class Plan(BaseModel):
 class OperationMark(StoredValue, frozen=True):
     operation: Operation
 
+    def belongs_to(self, operation: Operation) -> bool:
+        return self.operation.key == operation.key
+
 
 class DetachedMark(OperationMark, frozen=True):
-    """On a pod that serves on outside its ReplicaSet."""
+    """Marks a pod that keeps serving outside its ReplicaSet."""
 
     template_hash: str
-    label: str = TEMPLATE_HASH  # which had that value
-    owner_uid: str = ""  # of its non-controlling owner, where that is not the headcount's Deployment
+    label: str = TEMPLATE_HASH  # the label that had the template hash
+    owner_uid: str = ""  # the pod's non-controlling owner, if that is not the Deployment in `headcount`
     replica_set_uid: str
     headcount: Headcount
-    turn: int  # among its Deployment's detached pods, the lowest leaves first, whichever drain it belongs to
+    turn: int  # among a Deployment's detached pods, the lowest leaves first, whichever drain it belongs to
 
 
 class ReservationMark(OperationMark, frozen=True):
-    """On a placeholder."""
+    """Marks a placeholder."""
 
     pod: str
     uid: str
@@ -175,42 +185,42 @@ class ReservationMark(OperationMark, frozen=True):
 
 
 class PullMark(OperationMark, frozen=True):
-    """On a pod that makes its node pull images."""
+    """Marks a pod that makes its node pull images."""
 
-    site: str
+    site: str  # identifies the node and the images
 
 
 class CheckpointRequest(OperationMark, frozen=True):
-    """On a pod, whose own program reads it."""
+    """Marks a pod that is asked for a checkpoint. The pod's own program reads this."""
 
     id: str
     asked: datetime
     deadline: datetime
-    answer: str = ""  # its last, over HTTP
+    answer: str = ""  # the pod's last HTTP answer
 
 
 class CutoverMark(OperationMark, frozen=True):
-    """On a pod that is out of traffic, or is about to be. Times are in seconds since the epoch."""
+    """Marks a pod that is out of traffic, or is about to be. Times are in seconds since the epoch."""
 
     uid: str  # a copy of the pod has its annotations, but not its UID
     since: float
     renewed: float
-    ready_since: float  # given back with its readiness, so that `minReadySeconds` does not start again
+    ready_since: float  # restored with the pod's readiness, so that `minReadySeconds` does not start again
     ignores_budgets: bool = False
     unlisted_at: float | None = None  # when no EndpointSlice had it as ready any more
-    made_ready_at: float = 0  # when its kubelet last made it Ready against Drover's will
+    made_ready_at: float = 0  # when the kubelet last made the pod Ready during the cutover
     had_evidence: bool = False  # so that a new worker's first failed reading does not end a long wait
     result: CutoverResult | None = None  # once the wait is over
 
 
 class HandoverMark(OperationMark, frozen=True):
-    """On a successor, until it is bound."""
+    """Marks a replacement until it is bound."""
 
     placeholder_uid: str
     node: str
 
 
 class SurplusMark(OperationMark, frozen=True):
-    """On a replacement that is no longer needed."""
+    """Marks a replacement that is no longer needed."""
 
-    deletion_cost: str | None  # its own, given back if it survives
+    deletion_cost: str | None  # the pod's own value, which is restored if the pod survives

@@ -1,4 +1,4 @@
-"""What a workload asks, by annotations on its pods, to happen before one is stopped."""
+"""Parses the annotations in which a workload says what must happen before one of its pods is stopped."""
 
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -23,22 +23,22 @@ _MAX_METRICS = 10
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class CutoverPreferences:
-    """Times are in seconds. None leaves one to the settings."""
+    """Times are in seconds. None means that the settings decide."""
 
     timeout: float | None = None
     wait: float | None = None
     delay: float | None = None
-    metrics: tuple[str, ...] = ()  # the gauges whose sum is its running requests
-    port: int = 0  # at which it serves them; 0: a port of its Services
+    metrics: tuple[str, ...] = ()  # the gauges that add up to the pod's running requests
+    port: int = 0  # the port of the metrics; 0 means a port of the pod's Services
     path: str = "/metrics"
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class PodPreferences:
-    checkpoint_seconds: float = 0  # how long it may take, in seconds; 0: it wants none
-    port: int = 0  # at which to ask for it; 0: by annotation alone
+    checkpoint_seconds: float = 0  # how long a checkpoint may take; 0 means that the pod wants none
+    port: int = 0  # the port at which to ask for a checkpoint; 0 means by annotation alone
     path: str = "/checkpoint"
-    finish_seconds: float = 0  # how long it is left to finish
+    finish_seconds: float = 0  # how long the pod is left to finish
     cutover: CutoverPreferences = CutoverPreferences()
     parse_error: str = ""  # what is wrong with the annotations
 
@@ -47,7 +47,7 @@ NO_PREFERENCES = PodPreferences()
 
 
 def parse_preferences(annotations: Mapping[str, str], ports: Iterable[tuple[str, int]]) -> PodPreferences:
-    """`ports` are those that its containers declare, each with its name."""
+    """Parse a pod's annotations. `ports` has the name and number of each port that its containers declare."""
     values = {key.lower(): value.strip() for key, value in annotations.items() if key.lower().startswith(_STEMS)}
     if not values:
         return NO_PREFERENCES
@@ -60,9 +60,8 @@ def parse_preferences(annotations: Mapping[str, str], ports: Iterable[tuple[str,
 
 def _read_pre_stop(values: dict[str, str], ports: Sequence[tuple[str, int]]) -> PodPreferences:
     if unknown := sorted(set(values) - set(_KNOWN)):
-        raise ValueError(
-            f"there is no annotation {unknown[0]}. {did_you_mean(unknown[0], (*_PRE_STOP, *_CUTOVER))}".strip()
-        )
+        suggestion = did_you_mean(unknown[0], (*_PRE_STOP, *_CUTOVER))
+        raise ValueError(f"there is no annotation {unknown[0]}. {suggestion}".strip())
     channel, finish = values.get(marks.CHECKPOINT, "").lower(), _seconds(values, marks.LET_FINISH, 0)
     if marks.CHECKPOINT not in values:
         if orphan := next((key for key in _PRE_STOP[1:4] if key in values), None):
@@ -73,7 +72,10 @@ def _read_pre_stop(values: dict[str, str], ports: Sequence[tuple[str, int]]) -> 
     limit = _seconds(values, marks.CHECKPOINT_TIMEOUT, _CHECKPOINT_SECONDS)
     if channel == "annotation":
         return PodPreferences(checkpoint_seconds=limit, finish_seconds=finish)
-    port, path = _port(values, marks.CHECKPOINT_PORT, ports), _path(values, marks.CHECKPOINT_PATH, PodPreferences().path)
+    port, path = (
+        _port(values, marks.CHECKPOINT_PORT, ports),
+        _path(values, marks.CHECKPOINT_PATH, PodPreferences().path),
+    )
     return PodPreferences(checkpoint_seconds=limit, port=port, path=path, finish_seconds=finish)
 
 

@@ -1,4 +1,4 @@
-"""What each runbook takes."""
+"""The request of the drain runbook, and the drain options that other runbooks share."""
 
 from typing import Annotated
 
@@ -9,20 +9,20 @@ from drover.model.common.requests import MAX_NODES, DisruptiveRequest, NodeName,
 from drover.model.common.text import shorten
 
 
-def _moves_pods(policy: object) -> object:
+def _require_drain_policy(policy: object) -> object:
     if policy not in (Policy.GRACEFUL, Policy.EVICT):
         raise ValueError(f"should be 'graceful' or 'evict', not {shorten(repr(policy), 60)}")
     return policy
 
 
-DrainPolicy = Annotated[Policy, BeforeValidator(_moves_pods), BeforeValidator(strip_and_lower)]
+DrainPolicy = Annotated[Policy, BeforeValidator(_require_drain_policy), BeforeValidator(strip_and_lower)]
 
 
 class BaseDrainRequest(DisruptiveRequest, NodeRequest):
     policy: Annotated[Policy, BeforeValidator(strip_and_lower)] = Policy.GRACEFUL
-    # Nodes that are being emptied at the same time, this one among them: none is a destination.
+    # The nodes that are being drained at the same time, including this one. None of them receives pods.
     alongside: Annotated[list[NodeName], Field(max_length=MAX_NODES)] = []
-    surge: bool | None = None  # None: as its group says
+    surge: bool | None = None  # None means that the group's setting decides
 
     @property
     def options_text(self) -> str:
@@ -35,7 +35,7 @@ class DrainRequest(BaseDrainRequest):
 
 
 class DrainNodeRequest(DrainRequest):
-    notice: bool = False  # it works to the deadline of the node's notice, and is refused without one
+    notice: bool = False  # drain to the deadline of the node's cloud notice; refused if the node has no notice
 
     @property
     def is_urgent(self) -> bool:

@@ -1,4 +1,4 @@
-"""What each runbook returns, and what it says while it runs."""
+"""The result of a drain, which reboot and release also return."""
 
 from drover.model.common.errors import DroverError
 from drover.model.common.results import NodeResult
@@ -10,7 +10,7 @@ from drover.model.jobs.job import Outage
 
 class DrainResult(NodeResult):
     plan: Plan | None = None  # of a dry run
-    moved: list[Move] = []  # `destination` is where its work runs now
+    moved: list[Move] = []  # `destination` is where each pod's replacement runs now
     outages: list[Outage] = []  # one for each workload
     cutovers: list[CutoverResult] = []  # one for each pod that was behind a Service
 
@@ -22,11 +22,11 @@ class DrainResult(NodeResult):
             f"{move.pod}: {move.method}" + (f". Cutover: {move.cutover.description}" if move.cutover else "")
             for move in (self.plan.moves if self.plan else ())
         ]
-        cautions = [each.description for each in self.plan.warnings] if self.plan else []
-        return [*super().approval_lines(), *cautions, *moves]
+        warnings = [warning.description for warning in self.plan.warnings] if self.plan else []
+        return [*super().approval_lines(), *warnings, *moves]
 
     @classmethod
     def preview(cls, plan: Plan, then: str = "") -> "DrainResult":
-        drain = f"{plan.node} can be drained: {pluralise(len(plan.moves), 'pod')} would leave." * plan.drains
+        drain = f"{plan.node} can be drained: {pluralise(len(plan.moves), 'pod')} would leave." if plan.drains else ""
         message = plan.to_error().cause if plan.blockers else f"{drain} {then}".strip()
         return cls(node=plan.node, message=message, dry_run=True, plan=plan)

@@ -1,4 +1,4 @@
-"""Which Services send requests to a pod, and whether they and its PodDisruptionBudgets can do without it."""
+"""Finds the Services that send requests to a pod, and checks whether they and its PDBs can do without it."""
 
 from collections.abc import Callable, Iterable, Sequence
 
@@ -8,14 +8,14 @@ from drover.plan.scheduling.predicates import has_labels, pdbs_of, selector_matc
 
 
 def services_selecting(fleet: Fleet, pod: Pod) -> list[Service]:
-    """Return the Services and InferencePools that select the pod, but for those that only list a workload's peers."""
+    """Return the Services and InferencePools that select the pod, except those that only list a workload's peers."""
     found = (*fleet.services.where(namespace=pod.namespace), *fleet.inference_pools.where(namespace=pod.namespace))
     selected = (service for service in found if service.selector and has_labels(pod.labels, service.selector))
     return sorted((service for service in selected if not (service.headless and service.ignores_readiness)), key=str)
 
 
 def services_that_follow_readiness(fleet: Fleet, pod: Pod) -> list[Service]:
-    """Return those that stop sending to the pod when it is not Ready."""
+    """Return the Services and InferencePools that stop sending to the pod when it is not Ready."""
     return [service for service in services_selecting(fleet, pod) if not service.ignores_readiness]
 
 
@@ -37,10 +37,8 @@ def violated_pdb(fleet: Fleet, pods: Sequence[Pod], remains: Callable[[Pod], boo
     """Return a PodDisruptionBudget of these pods for which fewer pods remain than it demands."""
     for pdb in {pdb.key: pdb for pod in pods for pdb in pdbs_of(fleet, pod)}.values():
         candidates = _candidates(fleet, pdb.namespace, (pdb.selector or {}).get("matchLabels") or {})
-        if (
-            sum(remains(pod) and selector_matches(pdb.selector, pod.labels) for pod in candidates)
-            < pdb.desired_healthy
-        ):
+        remaining = sum(remains(pod) and selector_matches(pdb.selector, pod.labels) for pod in candidates)
+        if remaining < pdb.desired_healthy:
             return pdb
     return None
 

@@ -1,4 +1,4 @@
-"""What a drain's plan says of each pod that is behind a Service: whether it is cut over, on what evidence, how long."""
+"""Describes each pod's cutover for a drain's plan: whether it has one, what it waits for, and for how long."""
 
 from collections.abc import Sequence
 
@@ -8,23 +8,22 @@ from drover.model.common.enums import Policy
 from drover.model.cutover.results import CutoverPlan
 from drover.model.drain.plan import Method, Move
 from drover.model.settings.drain import MoveSettings
-from drover.plan.cutover.endpoints import (
-    service_losing_all_pods,
-    service_that_ignores_readiness,
-    services_selecting,
-    services_that_follow_readiness,
-)
+from drover.plan.cutover import endpoints
 from drover.plan.cutover.request_wait import CutoverLimits
 from drover.plan.drain.plan_inputs import PlanInputs
 
 
 def plan_cutover(fleet: Fleet, inputs: PlanInputs, pod: Pod, move: Move, together: Sequence[Pod]) -> CutoverPlan | None:
     """Say how the pod will leave its Services, if it is behind any. `together` are the pods that stop with it."""
-    names = tuple(map(str, services_selecting(fleet, pod))) if pod.would_be_ready else ()
-    if not names or move.method in (Method.STAYS, Method.LEAVING, Method.BLOCKED):
+    names = tuple(map(str, endpoints.services_selecting(fleet, pod))) if pod.would_be_ready else ()
+    if not names or not move.will_stop:
         return None
-    services, stopping = services_that_follow_readiness(fleet, pod), {peer.uid for peer in together}
+    services, stopping = endpoints.services_that_follow_readiness(fleet, pod), {peer.uid for peer in together}
     limits = CutoverLimits.for_pod(pod, services, inputs.settings)
+
+    def remains(peer: Pod) -> bool:
+        return peer.would_be_ready and peer.uid not in stopping
+
     if inputs.policy is not Policy.GRACEFUL:
         why_not = "--policy evict waits for no request"
     elif any(peer.key in inputs.failed_gpu_pods for peer in together) and move.method in (Method.EVICT, Method.JOB):
@@ -33,15 +32,13 @@ def plan_cutover(fleet: Fleet, inputs: PlanInputs, pod: Pod, move: Move, togethe
         why_not = f"{names[0]} also sends to pods that are not Ready (publishNotReadyAddresses)"
     elif not limits.timeout:
         why_not = "its cutover timeout is 0"
-    elif move.method is not Method.LABEL and (
-        service := service_losing_all_pods(fleet, [pod], lambda peer: peer.would_be_ready and peer.uid not in stopping)
-    ):
-        why_not = f"{service} has no other ready endpoint"
+    elif move.method is not Method.LABEL and (lost := endpoints.service_losing_all_pods(fleet, [pod], remains)):
+        why_not = f"{lost} has no other ready endpoint"
     else:
         sources = ["the server's metric"] if has_request_metrics(pod, services) else []
         sources += ["its open connections"] if inputs.has_agent and has_countable_connections(services) else []
         description = limits.describe(sources)
-        if regardless := service_that_ignores_readiness(fleet, pod):
+        if regardless := endpoints.service_that_ignores_readiness(fleet, pod):
             description += f"; but {regardless} goes on sending to it (publishNotReadyAddresses)"
         return CutoverPlan(services=names, cuts_over=True, description=description, longest_seconds=limits.max_seconds)
     return CutoverPlan(services=names, cuts_over=False, description=f"it is not cut over, as {why_not}")
@@ -59,8 +56,9 @@ def has_countable_connections(services: Sequence[Service]) -> bool:
 
 
 def max_deadline_extension(fleet: Fleet, moves: Sequence[Move], out: Sequence[Pod], settings: MoveSettings) -> float:
-    """Return by how much cutovers may put a drain's deadline off: one for each pod, however often it starts again."""
+    """Return how far cutovers may postpone a drain's deadline: one cutover a pod, however often it starts again."""
     seconds = {move.uid: move.cutover.longest_seconds for move in moves if move.cutover}
     for pod in out:
-        seconds[pod.uid] = CutoverLimits.for_pod(pod, services_that_follow_readiness(fleet, pod), settings).max_seconds
+        services = endpoints.services_that_follow_readiness(fleet, pod)
+        seconds[pod.uid] = CutoverLimits.for_pod(pod, services, settings).max_seconds
     return sum(seconds.values())

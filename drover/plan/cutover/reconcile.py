@@ -1,7 +1,7 @@
 """Decides which pods are taken out of traffic before they stop, which stay out, and which must serve again.
 
 A pod leaves its Services when Drover sets its Ready condition to False. No label changes, so its owner, its
-PodDisruptionBudget and its NetworkPolicies go on selecting it. `cutover_wait` decides when its requests have ended.
+PodDisruptionBudget and its NetworkPolicies go on selecting it. `request_wait` decides when its requests have ended.
 """
 
 import math
@@ -16,12 +16,7 @@ from drover.model.cutover.results import CUTOVER_LEASE_SECONDS
 from drover.model.drain.plan import Blocker, CutoverMark
 from drover.model.nodes.record import Operation
 from drover.model.settings.drain import MoveSettings
-from drover.plan.cutover.endpoints import (
-    pods_behind,
-    service_losing_all_pods,
-    services_that_follow_readiness,
-    violated_pdb,
-)
+from drover.plan.cutover import endpoints
 from drover.plan.cutover.request_wait import CutoverLimits
 from drover.plan.drain.actions import (
     Action,
@@ -36,7 +31,7 @@ from drover.plan.drain.handover import is_pod_stopped
 
 
 def is_being_cut_over(pod: Pod, now: float) -> bool:
-    """A mark on a Ready pod counts only while it is fresh: its worker is about to take the pod out."""
+    """Tell whether a cutover is under way. On a Ready pod, only a fresh mark shows that a worker is starting one."""
     return pod.cutover is not None and (not pod.ready or now < pod.cutover.renewed + CUTOVER_LEASE_SECONDS)
 
 
@@ -63,7 +58,7 @@ class CutoverOptions:
 
 
 class CutoverReconciler:
-    """The cutovers of one agenda. Each pod that nobody asks about returns to traffic: see `return_the_rest`."""
+    """Decides the cutovers of one reconcile. `return_others_to_traffic` restores the pods that nobody asked about."""
 
     def __init__(
         self, fleet: Fleet, todo: NextActions, settings: MoveSettings, now: float, *, enabled: bool = True
@@ -73,7 +68,7 @@ class CutoverReconciler:
         self._settings = settings
         self._enabled = enabled
         self._now = now
-        self._leaving: set[str] = set()  # the pods, by UID, that this agenda takes out, keeps out or stops
+        self._leaving: set[str] = set()  # the UIDs of the pods that this reconcile takes out, keeps out or stops
         self._answers: dict[frozenset[str], bool] = {}
 
     def advance(self, pods: Sequence[Pod], options: CutoverOptions, begin: Callable[[TakeOutOfTraffic], None]) -> bool:
@@ -82,54 +77,55 @@ class CutoverReconciler:
         `begin` is given the action that takes them out of traffic, so that the caller can guard it as it does a stop.
         """
         group = frozenset(pod.uid for pod in pods)
-        if group not in self._answers:  # under a cloud's deadline, an agenda asks twice
+        if group not in self._answers:  # under a cloud's deadline, one reconcile asks twice
             self._answers[group] = self._decide(pods, options, begin)
         return self._answers[group]
 
     def _decide(self, pods: Sequence[Pod], options: CutoverOptions, begin: Callable[[TakeOutOfTraffic], None]) -> bool:
         limits = {pod.uid: self.limits_of(pod, options.due) for pod in pods}
         serving = [pod for pod in pods if (pod.ready or pod.cutover) and pod.live and limits[pod.uid].timeout]
-        serving = [pod for pod in serving if services_that_follow_readiness(self._fleet, pod)]
-        if unmarked := [pod for pod in pods if pod.live and pod.out_of_traffic and not pod.cutover]:
-            return self._wait(Wait(f"{unmarked[0].key} has lost its cutover's annotation, and waits to be Ready again"))
+        serving = [pod for pod in serving if endpoints.services_that_follow_readiness(self._fleet, pod)]
+        if wait := self._wait_for_marks(pods, serving, options):
+            self._todo.waits.append(wait)
+            return False
         if not (serving and self._enabled):
-            return self._let_stop(pods)
-        for pod in serving:
-            if pod.cutover and pod.cutover.operation.key != options.operation.key and is_being_cut_over(pod, self._now):
-                return self._wait(Wait(f"{pod.key} is being taken out of traffic by {pod.cutover.operation}"))
+            self.keep_out_of_traffic(pods)
+            return True
         in_traffic = [pod for pod in serving if pod.ready]
         leaving = self._leaving | {pod.uid for pod in pods}
 
         def remains(peer: Pod) -> bool:
-            # Against a cutover that has begun, a sibling that is only marked will step back.
+            # Once this cutover has begun, a sibling that is only marked will withdraw, so it still counts.
             return peer.uid not in leaving and (still_serves(peer, self._now) if in_traffic else peer.ready)
 
-        if service := service_losing_all_pods(self._fleet, serving, remains):
+        if service := endpoints.service_losing_all_pods(self._fleet, serving, remains):
             wait = self._wait_for_endpoint(service, serving[0], pods, options)
             if not wait and any(pod.cutover for pod in serving):
                 wait = Wait(f"{serving[0].key} serves again, as {service} has no other ready endpoint")
-            if wait:
-                return self._wait(wait)
+        else:
+            wait = self._wait_for_pdb(pods, remains, options, has_begun=not in_traffic)
+        if wait:
+            self._todo.waits.append(wait)
+            return False
+        self.keep_out_of_traffic(pods)
+        if service:  # no other endpoint is coming, so the pods stop without a cutover
             if options.awaits_endpoint:
-                self._todo.warnings.append(
-                    f"{serving[0].key} was not cut over, as {service} had no other endpoint by then"
-                )
-            return self._let_stop(pods)
-        if wait := self._wait_for_pdb(pods, remains, options, has_begun=not in_traffic):
-            return self._wait(wait)
-        self._leaving |= {pod.uid for pod in pods}
+                warning = f"{serving[0].key} was not cut over, as {service} had no other endpoint by then"
+                self._todo.warnings.append(warning)
+            return True
         if in_traffic:
-            marks = [self._mark_for(pod, options) for pod in in_traffic]
-            begin(TakeOutOfTraffic(in_traffic, marks, list(pods)))
-        observed = [self._observe(pod, limits[pod.uid]) for pod in serving if not pod.ready]
-        return not in_traffic and all(observed)
+            begin(TakeOutOfTraffic(in_traffic, [self._mark_for(pod, options) for pod in in_traffic], list(pods)))
+        finished = [self._observe(pod, limits[pod.uid]) for pod in serving if not pod.ready]
+        return not in_traffic and all(finished)
 
     def limits_of(self, pod: Pod, due: float = math.inf) -> CutoverLimits:
-        return CutoverLimits.for_pod(pod, services_that_follow_readiness(self._fleet, pod), self._settings, due)
+        return CutoverLimits.for_pod(
+            pod, endpoints.services_that_follow_readiness(self._fleet, pod), self._settings, due
+        )
 
     def keep_out_of_traffic(self, pods: Sequence[Pod]) -> None:
         """Leave these pods out of traffic, as something is stopping them."""
-        self._let_stop(pods)
+        self._leaving |= {pod.uid for pod in pods}
 
     def return_others_to_traffic(self, operations: Collection[Operation]) -> None:
         """Put back each pod of these operations that is no longer about to stop, whatever the reason."""
@@ -141,12 +137,22 @@ class CutoverReconciler:
         if pod.cutover.result and self._now < pod.cutover.renewed + CUTOVER_LEASE_SECONDS:
             return True
         message = f"{pod.key} is out of traffic, and finishes its requests"
-        return self._wait(Wait(message, stopping_until=self._now, must_finish=True))
+        self._todo.waits.append(Wait(message, stopping_until=self._now, must_finish=True))
+        return False
+
+    def _wait_for_marks(self, pods: Sequence[Pod], serving: Sequence[Pod], options: CutoverOptions) -> Wait | None:
+        """Return a wait if a pod has lost its cutover mark, or has the mark of another operation."""
+        if unmarked := [pod for pod in pods if pod.live and pod.out_of_traffic and not pod.cutover]:
+            return Wait(f"{unmarked[0].key} has lost its cutover's annotation, and waits to be Ready again")
+        for pod in serving if self._enabled else ():
+            if pod.cutover and not pod.cutover.belongs_to(options.operation) and is_being_cut_over(pod, self._now):
+                return Wait(f"{pod.key} is being taken out of traffic by {pod.cutover.operation}")
+        return None
 
     def _mark_for(self, pod: Pod, options: CutoverOptions) -> CutoverMark:
         now, mark = self._now, pod.cutover
         if mark and mark.unlisted_at and is_being_cut_over(pod, now):
-            # Its kubelet made it Ready within the lease. The limit runs on, or this could repeat for ever.
+            # The kubelet made the pod Ready during the lease. The time limit keeps running, or this could never end.
             return mark.model_copy(update={"renewed": now, "made_ready_at": now, "result": None})
         return CutoverMark(
             operation=options.operation,
@@ -162,19 +168,21 @@ class CutoverReconciler:
     ) -> Wait | None:
         if options.ignores_budgets or any(pod.cutover and pod.cutover.ignores_budgets for pod in pods):
             return None
-        if not (pdb := violated_pdb(self._fleet, pods, remains)):
+        if not (pdb := endpoints.violated_pdb(self._fleet, pods, remains)):
             return None
         stopping = {pod.uid for pod in pods}
-        if has_begun or not violated_pdb(
+        if has_begun or not endpoints.violated_pdb(
             self._fleet, pods, lambda peer: peer.would_be_ready and peer.uid not in stopping
         ):
             return Wait(f"{pods[0].key} stays in traffic, as PodDisruptionBudget {pdb.key} needs it")
         return None  # the API server will refuse, and its refusal says why
 
-    def _wait_for_endpoint(self, service: Service, pod: Pod, pods: Sequence[Pod], options: CutoverOptions) -> Wait | None:
+    def _wait_for_endpoint(
+        self, service: Service, pod: Pod, pods: Sequence[Pod], options: CutoverOptions
+    ) -> Wait | None:
         """Return None if no other endpoint is to be expected, so that the pod stops without a cutover."""
         stopping = {peer.uid for peer in pods}
-        others = [peer for peer in pods_behind(self._fleet, service) if peer.uid not in stopping]
+        others = [peer for peer in endpoints.pods_behind(self._fleet, service) if peer.uid not in stopping]
         wait = Wait(f"{pod.key} stays in traffic until {service} has another ready endpoint")
         if any(peer.live and (peer.uid in self._leaving or is_being_cut_over(peer, self._now)) for peer in others):
             return wait
@@ -183,14 +191,13 @@ class CutoverReconciler:
         if coming := [peer for peer in others if self._is_coming(peer)]:
             if not all(peer.failing for peer in coming):
                 return wait
-            cause = f"{pod.key} is the last ready endpoint of {service}, as {coming[0].key} cannot start: "
+            cause = f"{pod.key} is the last ready endpoint of {service}, as {coming[0].key} cannot start"
+            cause = shorten(f"{cause}: {as_sentence(coming[0].failing)}", 600)
             way_out = (
-                f"See `kubectl -n {pod.namespace} get events` and mend the cause, or drain again to stop it anyway."
+                f"See `kubectl -n {pod.namespace} get events` and fix the cause, or drain again to stop it anyway."
             )
-            cause = shorten(cause + as_sentence(coming[0].failing), 600)
-            return Wait.for_blocker(
-                Blocker(code=Code.REPLACEMENT_FAILED, pod=pod.key, cause=cause, way_out=way_out), WaitLimit.LIMITED
-            )
+            blocker = Blocker(code=Code.REPLACEMENT_FAILED, pod=pod.key, cause=cause, way_out=way_out)
+            return Wait.for_blocker(blocker, WaitLimit.LIMITED)
         workload = self._fleet.workload_of(pod)
         existing = sum(not peer.finished for peer in self._fleet.pods_of(workload.uid)) if workload else 0
         return wait if workload and existing < (workload.replicas or 0) else None
@@ -204,11 +211,3 @@ class CutoverReconciler:
         workload = self._fleet.workload_of(pod)
         reserved = (other.reservation.headcount for other in self._fleet.marked_pods if other.reservation)
         return any(workload and headcount and headcount.workload_uid == workload.uid for headcount in reserved)
-
-    def _let_stop(self, pods: Sequence[Pod]) -> bool:
-        self._leaving |= {pod.uid for pod in pods}
-        return True
-
-    def _wait(self, wait: Wait) -> bool:
-        self._todo.waits.append(wait)
-        return False

@@ -1,4 +1,4 @@
-"""Decides when a pod that is out of traffic has no requests left, or has been given all the time that it gets."""
+"""Decides when a pod that is out of traffic has no requests left, or has run out of time."""
 
 import math
 from collections.abc import Sequence
@@ -15,7 +15,7 @@ from drover.model.settings.drain import MoveSettings
 
 DEFAULT_TIMEOUT = 300.0
 _SLOWEST_ENDPOINTS = 60  # after this, the wait begins even if an EndpointSlice still lists the pod
-_EVIDENCE_LASTS = 15  # a few failed readings do not turn a wait on evidence into a shorter one without
+_EVIDENCE_LASTS = 15  # so that a few failed samples do not switch to the shorter wait that is used without evidence
 _ARRIVALS_WINDOW = 1.5
 _GAUGE_LAG_SECONDS = 5  # a server counts a request late: TGI only once it has read the prompt
 _IDLE_CONNECTION_SECONDS = 10  # model servers close an idle connection sooner, so one that stays may be in use
@@ -32,7 +32,7 @@ class CutoverLimits:
 
     @classmethod
     def for_pod(cls, pod: Pod, services: Sequence[Service], settings: MoveSettings, due: float = math.inf) -> Self:
-        """The pod's annotations come before the settings, and those before the defaults."""
+        """Take each time from the pod's annotations, or else from the settings, or else from the defaults."""
         annotated, longest = pod.preferences.cutover, settings.longest_wait.total_seconds()
         delays = [settings.routing_delay]
         if pod.has_readiness_gates or any(service.load_balanced for service in services):
@@ -61,7 +61,7 @@ class CutoverLimits:
 
 @dataclass(frozen=True, kw_only=True)
 class RequestSample:
-    """One look at a pod. A figure is None if its source is absent or did not answer."""
+    """One reading of a pod's requests. A figure is None if its source is absent or did not answer."""
 
     at: float
     requests: int | None = None
@@ -74,7 +74,7 @@ class RequestSample:
 
     @property
     def evidence(self) -> Evidence:
-        """With no connection open, the agent's word is the stronger one."""
+        """The source that decides. If no connection is open, the agent's count is stronger evidence than the metric."""
         by_metric = self.requests is not None and (self.requests > 0 or self.connections != 0)
         return Evidence.METRIC if by_metric else Evidence.CONNECTIONS
 
@@ -88,11 +88,7 @@ def _left_endpoints_at(mark: CutoverMark) -> float:
 
 
 def evaluate_cutover(
-    pod: str,
-    mark: CutoverMark,
-    samples: Sequence[RequestSample],
-    limits: CutoverLimits,
-    probe_periods: Sequence[float],
+    pod: str, mark: CutoverMark, samples: Sequence[RequestSample], limits: CutoverLimits, probe_periods: Sequence[float]
 ) -> CutoverResult | None:
     """Return the result as of the last reading, or None while the wait goes on."""
     last = samples[-1]
@@ -112,9 +108,10 @@ def evaluate_cutover(
         notes.append("the cloud's deadline came first")
     if last.running is None:
         outcome = CutoverOutcome.NOT_OBSERVED
-        notes.append(
+        silence = (
             "its evidence stopped coming" if had_evidence else "neither an agent nor a metric reported its requests"
         )
+        notes.append(silence)
     elif last.running:
         outcome = CutoverOutcome.CUT
     elif not diverted:

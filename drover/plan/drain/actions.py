@@ -1,6 +1,6 @@
-"""What to do now, and what is being waited for.
+"""The actions that a drain can take, and the waits that it reports.
 
-An agenda is worked out afresh from the cluster each time, so whichever worker looks next carries on.
+They are worked out afresh from the cluster each time, so any worker can continue a drain that another began.
 """
 
 from dataclasses import dataclass, field
@@ -26,7 +26,7 @@ class Detach:
 
 @dataclass(frozen=True)
 class Reattach:
-    """Gives pods back to their ReplicaSet, having told it which replacements to delete."""
+    """Returns pods to their ReplicaSet, after marking the replacements that it should delete."""
 
     pods: list[Pod]
     surplus: list[Pod]
@@ -42,12 +42,12 @@ class Unmark:
 class CreatePlaceholder:
     pod: Pod
     mark: ReservationMark
-    attempt: int  # how many kubelets have turned its placeholder down
+    attempt: int  # how many kubelets have rejected the pod's placeholder
 
 
 @dataclass(frozen=True)
 class DeleteOwnPod:
-    placeholder: Pod  # or a puller
+    placeholder: Pod  # or an image puller
 
 
 @dataclass(frozen=True)
@@ -71,7 +71,7 @@ class CallForCheckpoint:
 
 @dataclass(frozen=True)
 class TakeOutOfTraffic:
-    """Makes pods unready, if the API server confirms that their Services and budgets can do without them."""
+    """Makes pods unready, if the API server confirms that their Services and PDBs can do without them."""
 
     pods: list[Pod]
     marks: list[CutoverMark]  # one for each pod
@@ -93,7 +93,7 @@ class ReturnToTraffic:
 
 @dataclass(frozen=True)
 class WriteJobMove:
-    """Writes a job's move, unless another has since `seen`."""
+    """Writes a job's move, unless its record has changed since `seen`."""
 
     name: str
     seen: JobRecord | None
@@ -102,27 +102,32 @@ class WriteJobMove:
 
 @dataclass(frozen=True)
 class Stop:
-    """Evicts one pod, or suspends a Job to stop all of its own; or takes a step that must come just before that."""
+    """Evicts one pod, or suspends a Job. A step that commits the drain to a stop is checked like the stop itself."""
 
     pods: list[Pod]
     job: Workload | None = None
     placeholders: list[Pod] = field(default_factory=list)
-    release_first: bool = False
-    due: bool = False  # by the cloud's deadline, so it needs no room
-    overrides_pdb: bool = False  # a PodDisruptionBudget
-    completes_job_stop: bool = False  # the rest of its job has stopped, so nothing calls it off
-    checkpoint_requests: list[RequestCheckpoint] = field(default_factory=list)  # for checkpoints, in place of the stop
-    commit: WriteJobMove | None = None  # a job's move, in place of the stop
-    take_out: TakeOutOfTraffic | None = None  # in place of all those
+    release_first: bool = False  # delete the placeholders before the stop, and do not hand them over after it
+    due: bool = False  # skip the last checks: a deadline has come, or the pod is expendable or its job has stopped
+    overrides_pdb: bool = False
+    completes_job_stop: bool = False  # the rest of the job has stopped, so a halt or cancel does not prevent this
+    # The first of these that is set is carried out in place of the stop.
+    take_out: TakeOutOfTraffic | None = None
+    checkpoint_requests: list[RequestCheckpoint] = field(default_factory=list)
+    commit: WriteJobMove | None = None
 
     @property
     def only_prepares(self) -> bool:
         return bool(self.checkpoint_requests or self.take_out)
 
+    @property
+    def is_eviction(self) -> bool:
+        return not (self.only_prepares or self.commit or self.job)
+
 
 @dataclass(frozen=True)
 class SetSuspended:
-    """Stops a job, with that mark; or, with none, resumes it."""
+    """Suspends a job and marks it. If `mark` is None, resumes the job."""
 
     suspend_field: Switch
     version: int
@@ -138,7 +143,7 @@ class BumpVersion:
 
 @dataclass(frozen=True)
 class FinishJobMove:
-    """Tells the nodes that a job has left what that cost; then removes the record, or leaves it as `then`."""
+    """Records the outage on the nodes that the job has left. Then removes the record, or replaces it with `then`."""
 
     record: JobRecord
     outage: Outage | None
@@ -152,11 +157,11 @@ class ResumeJob:
 
 @dataclass(frozen=True)
 class HandOver:
-    """Fences the placeholder's node, lets the successor through, and frees the room."""
+    """Fences the placeholder's node, lets the replacement tolerate the fence, and deletes the placeholder."""
 
     placeholder: Pod
     replacement: Pod
-    contested: bool
+    contested: bool  # another Pending pod could take the capacity
 
 
 @dataclass(frozen=True)
@@ -172,41 +177,29 @@ class SetFence:
     up: bool
 
 
-PodAction = (
-    Detach
-    | Reattach
-    | Unmark
-    | CreatePlaceholder
-    | DeleteOwnPod
-    | PullImages
-    | CallForCheckpoint
-    | Stop
-    | HandOver
-    | AddTolerations
-)
-Action = (
-    PodAction
-    | TakeOutOfTraffic
-    | ObserveCutover
-    | ReturnToTraffic
-    | ResumeJob
-    | SetFence
-    | WriteJobMove
-    | SetSuspended
-    | BumpVersion
-    | FinishJobMove
-)
+_PodAction = Detach | Reattach | Unmark | CallForCheckpoint | Stop
+_CapacityAction = CreatePlaceholder | DeleteOwnPod | PullImages | HandOver | AddTolerations | SetFence
+_CutoverAction = TakeOutOfTraffic | ObserveCutover | ReturnToTraffic
+_JobAction = ResumeJob | WriteJobMove | SetSuspended | BumpVersion | FinishJobMove
+Action = _PodAction | _CapacityAction | _CutoverAction | _JobAction
+
+
+def is_disruptive(action: Action) -> bool:
+    """Tell whether the action starts or advances a disruption, which a halt or a cancel must prevent."""
+    if isinstance(action, Stop):
+        return not action.completes_job_stop
+    return action.begins if isinstance(action, SetSuspended) else isinstance(action, Detach | CreatePlaceholder)
 
 
 def action_key(action: Action) -> str:
-    """What the action is about, in words. It stays the same from one agenda to the next."""
+    """Identify an action by its type and its first field, which stay the same from one reconcile to the next."""
     first = next(iter(vars(action).values()))
     item = first[0] if isinstance(first, list) else first
     return f"{type(action).__name__} {getattr(item, 'key', item)}"
 
 
 class WaitLimit(Enum):
-    """How long a trouble may last before the drain gives up."""
+    """How long a blocker may last before the drain gives up."""
 
     NONE = auto()
     BRIEF = auto()  # a controller's lag
@@ -219,8 +212,8 @@ class Wait:
     message: str
     blocker: Blocker | None = None
     limit: WaitLimit = WaitLimit.UNTIL_DEADLINE
-    stopping_until: float | None = None  # the end of the grace period that it waits out
-    must_finish: bool = False  # an undo waits for it even past the deadline
+    stopping_until: float | None = None  # the end of the grace period of the pod that is stopping
+    must_finish: bool = False  # an undo waits for this even past the deadline
 
     @classmethod
     def for_blocker(cls, blocker: Blocker, limit: WaitLimit) -> "Wait":
@@ -231,9 +224,15 @@ class Wait:
 class NextActions:
     actions: list[Action] = field(default_factory=list)
     waits: list[Wait] = field(default_factory=list)
-    warnings: list[str] = field(default_factory=list)  # warnings for the result
-    left_for_later: list[str] = field(default_factory=list)  # for the periodic clean-up
+    warnings: list[str] = field(default_factory=list)  # for the drain's result
+    left_for_later: list[str] = field(default_factory=list)  # what the periodic clean-up must finish
 
     @property
     def is_idle(self) -> bool:
         return not self.actions and not self.waits
+
+    def wait(self, message: str, stopping_until: float | None = None) -> None:
+        self.waits.append(Wait(message, stopping_until=stopping_until))
+
+    def wait_on_blocker(self, blocker: Blocker, limit: WaitLimit) -> None:
+        self.waits.append(Wait.for_blocker(blocker, limit))

@@ -1,4 +1,4 @@
-"""Each reason why a pod cannot be moved, with its way out."""
+"""Each reason why a pod cannot be moved, with what to do about it."""
 
 from collections.abc import Iterator, Sequence
 
@@ -7,13 +7,12 @@ from drover.model.cluster.objects import Pdb, Pod, Workload
 from drover.model.common.enums import Allow
 from drover.model.common.errors import Code
 from drover.model.common.text import as_sentence, join_some, shorten
-from drover.model.drain.plan import Blocker, Method, Move
+from drover.model.drain.plan import Blocker
 from drover.model.jobs.job import Job
 from drover.model.owners.kinds import UNKNOWN_OWNER, StopBehaviour
 from drover.plan.drain.methods import eviction_fails_job, is_pinned, stops_by_suspending, will_be_replaced
 from drover.plan.jobs.discovery import LET_JOB_FINISH, lost_work_obstacle
 from drover.plan.nodes import local_data
-from drover.plan.scheduling.predicates import pdbs_of
 
 PERMISSION_FOR_CODE = {
     Code.BARE_POD: Allow.BARE_PODS,
@@ -29,12 +28,12 @@ PERMISSION_FOR_CODE = {
     Code.BUDGETS_OVERLAP: Allow.BUDGET_OVERRIDE,
 }
 OPT_OUT_CODES = (Code.DO_NOT_DISRUPT, Code.BAD_ANNOTATION, Code.STOP_WOULD_LOSE_WORK)
-_OR_PENDING = "or pass --allow no-room to stop it and leave its replacement waiting."
+_OR_PENDING = "or pass --allow no-room to stop the pod and leave its replacement Pending."
 
 
 def for_single_pod(fleet: Fleet, pod: Pod, workload: Workload | None) -> Iterator[Blocker]:
-    """What keeps a graceful drain from moving the pod alone, whatever room there is."""
-    if pod.reservation or pod.pull:  # another drain's own, which that drain will remove
+    """Yield the blockers of a graceful drain for a pod that moves alone, apart from free capacity and PDBs."""
+    if pod.reservation or pod.pull:  # another drain made this pod, and will remove it
         return
     if pod.is_helper or pod.is_per_node:  # neither needs a replacement
         return
@@ -43,27 +42,28 @@ def for_single_pod(fleet: Fleet, pod: Pod, workload: Workload | None) -> Iterato
         yield _loses_work(pod)
     if workload is None:
         cause = f"{pod.key} has no controller, so nothing would replace it."
-        yield _blocker(Code.BARE_POD, pod, cause, "Delete it yourself, or pass --allow bare-pods to end it for good.")
+        yield pod_blocker(
+            Code.BARE_POD, pod, cause, "Delete it yourself, or pass --allow bare-pods to end it for good."
+        )
     elif not will_be_replaced(fleet, pod):
         cause = f"{pod.key} runs once for {workload}, which may not start it again."
         entry = _how_to_describe(pod, "does replace it", StopBehaviour.REPLACED)
-        yield _blocker(Code.BARE_POD, pod, cause, f"Let it finish, or pass --allow bare-pods to end it.{entry}")
+        yield pod_blocker(Code.BARE_POD, pod, cause, f"Let it finish, or pass --allow bare-pods to end it.{entry}")
     elif workload.job and eviction_fails_job(fleet, pod, workload) and not stops_by_suspending(fleet, pod, workload):
-        why = f"{workload.job.managed_by} decides when it is suspended" if workload.job.managed_by else "it runs on"
-        why += "" if workload.job.managed_by else " other nodes too, or under Kueue"
-        yield _blocker(
-            Code.JOB_WOULD_FAIL, pod, f"Evicting {pod.key} would fail {workload}, and {why}.", LET_JOB_FINISH
-        )
+        manager = workload.job.managed_by
+        why = f"{manager} decides when it is suspended" if manager else "it runs on other nodes too, or under Kueue"
+        cause = f"Evicting {pod.key} would fail {workload}, and {why}."
+        yield pod_blocker(Code.JOB_WOULD_FAIL, pod, cause, LET_JOB_FINISH)
 
 
 def for_any_pod(fleet: Fleet, pod: Pod) -> Iterator[Blocker]:
-    """Whether it moves alone or with its job."""
+    """Yield the blockers that apply whether the pod moves alone or with its job."""
     yield from filter(None, (do_not_disrupt(pod), invalid_preferences(pod)))
     yield from local_data.pod_data_blockers(fleet, pod)
 
 
 def for_job_ranks(job: Job, ranks: Sequence[Pod]) -> list[Blocker]:
-    """Return the refusal to stop a job of which one pod would lose more than the job's own work."""
+    """Return a blocker if stopping one of the job's pods would lose more than the job's own work."""
     if job.obstacle and job.obstacle.code is Code.STOP_WOULD_LOSE_WORK:
         return []
     losing = [pod for pod in ranks if pod.owner_kind.stop_loses and not pod.owner_kind.spared_by_its_job]
@@ -76,114 +76,79 @@ def _loses_work(pod: Pod) -> Blocker:
 
 def do_not_disrupt(pod: Pod) -> Blocker | None:
     cause, way_out = f"{pod.key} is marked {pod.do_not_disrupt}.", "Remove the mark, or pass --allow do-not-disrupt."
-    return _blocker(Code.DO_NOT_DISRUPT, pod, cause, way_out) if pod.do_not_disrupt else None
+    return pod_blocker(Code.DO_NOT_DISRUPT, pod, cause, way_out) if pod.do_not_disrupt else None
 
 
 def invalid_preferences(pod: Pod) -> Blocker | None:
-    """It meant to ask for something, so it is not stopped as if it had not."""
+    """Block a pod with invalid annotations, because its owner meant to ask for something before it stops."""
     cause = f"The annotations of {pod.key} cannot be followed: {pod.preferences.parse_error}"
-    way_out = "Mend them with `kubectl annotate --overwrite`, or pass --allow do-not-disrupt to stop it unasked."
-    ended = cause if cause.endswith("?") else as_sentence(cause)
-    return _blocker(Code.BAD_ANNOTATION, pod, ended, way_out) if pod.preferences.parse_error else None
-
-
-def for_pdbs(fleet: Fleet, pod: Pod, move: Move, stopped_together: int) -> Iterator[Blocker]:
-    """The refusals by a PodDisruptionBudget that no waiting would cure."""
-    pdbs = pdbs_of(fleet, pod)
-    if len(pdbs) > 1:
-        yield pdbs_overlap(pod, pdbs)
-    elif pdbs and pod.ready and "scale subresource" in pdbs[0].sync_error:
-        cause = f"PodDisruptionBudget {pdbs[0].key} can never let {pod.key} go: {as_sentence(pdbs[0].sync_error)}"
-        way_out = "Give the budget a whole number as `minAvailable`, or pass --allow budget-override."
-        yield _blocker(Code.BUDGET_NEVER_ALLOWS, pod, cause, way_out)
-    elif operator_may_relax_pdb(fleet, pod):
-        return
-    elif pdbs and pod.ready and (slack := pdbs[0].max_disruptions) is not None:
-        extra = 1 if move.method is Method.LABEL and not pod.outside_replica_set else 0
-        sharing = sum(
-            other.ready and pdbs[0] in pdbs_of(fleet, other) for other in fleet.dra.pods_sharing_claims(pod)
-        )
-        if slack + extra < max(stopped_together, 1 + sharing):
-            cause = f"PodDisruptionBudget {pdbs[0].key} can never let {pod.key} go, even with every pod healthy"
-            cause += f" ({move.why})." if move.method is Method.PLACEHOLDER else "."
-            way_out = "Add a replica, relax the budget, or pass --allow budget-override to delete it at the deadline."
-            yield _blocker(Code.BUDGET_NEVER_ALLOWS, pod, cause, way_out)
-
-
-def operator_may_relax_pdb(fleet: Fleet, pod: Pod) -> bool:
-    """An operator may relax its own PodDisruptionBudget when it sees the cordon."""
-    workload = fleet.workload_of(pod)
-    if workload is None:
-        return False
-    if pod.owner_kind.pdb_needs_peer:
-        return sum(peer.live for peer in fleet.pods_of(workload.uid)) > 1
-    return pod.owner_kind.relaxes_pdb or workload.replicas is None
+    way_out = "Fix them with `kubectl annotate --overwrite`, or pass --allow do-not-disrupt to ignore them."
+    sentence = cause if cause.endswith("?") else as_sentence(cause)
+    return pod_blocker(Code.BAD_ANNOTATION, pod, sentence, way_out) if pod.preferences.parse_error else None
 
 
 def pdbs_overlap(pod: Pod, pdbs: Sequence[Pdb]) -> Blocker:
     names = " and ".join(pdb.key for pdb in pdbs)
     cause = f"PodDisruptionBudgets {names} all select {pod.key}, and Kubernetes evicts no such pod."
-    return _blocker(Code.BUDGETS_OVERLAP, pod, cause, "Make only one select it, or pass --allow budget-override.")
+    return pod_blocker(
+        Code.BUDGETS_OVERLAP, pod, cause, "Make only one PDB select it, or pass --allow budget-override."
+    )
 
 
 def pdb_refuses(pod: Pod, pdbs: Sequence[Pdb], message: str) -> Blocker:
     name = f"PodDisruptionBudget {pdbs[0].key}" if pdbs else "A PodDisruptionBudget"
-    way_out = "Wait for its other pods to be healthy, relax the budget, or pass --allow budget-override."
+    way_out = "Wait for the workload's other pods to be healthy, relax the PDB, or pass --allow budget-override."
     if not pod.ready:
-        way_out = "The pod is not Ready: set `unhealthyPodEvictionPolicy: AlwaysAllow` on the budget to let it go."
-    return _blocker(Code.BUDGET_REFUSED, pod, f"{name} refuses to let {pod.key} go: {as_sentence(message)}", way_out)
+        way_out = "The pod is not Ready: set `unhealthyPodEvictionPolicy: AlwaysAllow` on the PDB to let it go."
+    return pod_blocker(Code.BUDGET_REFUSED, pod, f"{name} refuses to let {pod.key} go: {as_sentence(message)}", way_out)
 
 
 def eviction_denied(pod: Pod, message: str) -> Blocker:
     cause = f"The eviction of {pod.key} is denied: {as_sentence(message)}"
-    return _blocker(Code.EVICTION_DENIED, pod, cause, "Give it longer with --timeout, or see to what it says.")
+    return pod_blocker(Code.EVICTION_DENIED, pod, cause, "Fix what the denial names, or wait longer with --timeout.")
 
 
 def no_capacity(pod: Pod, why: str) -> Blocker:
     if is_pinned(pod):
         cause = f"{pod.key} is pinned to one node by its selector or affinity."
         entry = _how_to_describe(pod, "runs it to serve that node's other pods", StopBehaviour.HELPER)
-        return _blocker(Code.NO_ROOM, pod, cause, f"Unpin it, {_OR_PENDING}{entry}")
-    return _blocker(Code.NO_ROOM, pod, f"No node has room for {pod.key} ({why}).", f"Free or add room, {_OR_PENDING}")
+        return pod_blocker(Code.NO_ROOM, pod, cause, f"Unpin it, {_OR_PENDING}{entry}")
+    cause = f"No node has free capacity for {pod.key} ({why})."
+    return pod_blocker(Code.NO_ROOM, pod, cause, f"Free or add capacity, {_OR_PENDING}")
 
 
 def monitoring_only_capacity(pod: Pod, nodes: Sequence[str]) -> Blocker:
     cause = f"The scheduler could put the replacement for {pod.key} on {join_some(nodes)}, which Drover only monitors."
     way_out = "Taint or cordon those nodes, give the workload a node selector, or use --policy evict."
-    return _blocker(Code.MONITORING_ONLY_ROOM, pod, cause, way_out)
+    return pod_blocker(Code.MONITORING_ONLY_ROOM, pod, cause, way_out)
 
 
 def create_refused(pod: Pod, message: str) -> Blocker:
     cause = f"The replacement for {pod.key} cannot be created: {as_sentence(message)}"
     if "exceeded quota" in message:
-        return _blocker(Code.QUOTA_EXCEEDED, pod, cause, f"Raise the quota by one pod's worth, {_OR_PENDING}")
-    return _blocker(Code.REPLACEMENT_REFUSED, pod, cause, f"See to what it says, {_OR_PENDING}")
+        return pod_blocker(Code.QUOTA_EXCEEDED, pod, cause, f"Raise the quota by one pod's worth, {_OR_PENDING}")
+    return pod_blocker(Code.REPLACEMENT_REFUSED, pod, cause, f"Fix what the refusal names, {_OR_PENDING}")
 
 
 def worker_stranded(pod: Pod, why: str) -> Blocker:
     cause = f"{pod.key} runs Drover or its Temporal, and could run nowhere else ({why})."
-    return _blocker(Code.WORKER_STRANDED, pod, cause, "Make room for it on another node first.")
+    return pod_blocker(Code.WORKER_STRANDED, pod, cause, "Free capacity for the pod on another node first.")
 
 
 def pod_returns(pod: Pod, workload: Workload | None) -> Blocker:
-    cause = f"{workload or pod.key} keeps putting its pods back on {pod.node}, in spite of the cordon and our taint."
-    way_out = "Narrow its tolerations, unpin it from the node, or stop it."
+    cause = f"{workload or pod.key} keeps putting its pods back on {pod.node}, in spite of the cordon and taint."
+    way_out = "Narrow the workload's tolerations, unpin it from the node, or stop it."
     return Blocker(code=Code.POD_RETURNED, pod=pod.key, workload=str(workload or ""), cause=cause, way_out=way_out)
 
 
 def _how_to_describe(pod: Pod, behaviour: str, departure: StopBehaviour) -> str:
-    """Offer the entry for the settings that would tell Drover what an operator that it does not know does."""
-    owner = pod.owner
-    if (
-        owner is None
-        or pod.owner_kind is not UNKNOWN_OWNER
-        or not owner.group
-        or (owner.group, owner.kind) in BUILT_IN_CONTROLLERS
-    ):
+    """Suggest the `owners` setting that would describe an unknown operator to Drover."""
+    owner = pod.owner if pod.owner_kind is UNKNOWN_OWNER else None
+    if not (owner and owner.group) or (owner.group, owner.kind) in BUILT_IN_CONTROLLERS:
         return ""
     entry = f"{{api_version: {owner.group}/{owner.version or 'v1'}, kind: {owner.kind}, pods: {departure}}}"
     return f" If its operator {behaviour}, add `{entry}` to the workers' setting `owners`."
 
 
-def _blocker(code: Code, pod: Pod, cause: str, way_out: str) -> Blocker:
+def pod_blocker(code: Code, pod: Pod, cause: str, way_out: str) -> Blocker:
     return Blocker(code=code, pod=pod.key, cause=shorten(cause, 600), way_out=way_out)

@@ -1,4 +1,4 @@
-"""What a workload has asked to happen before it stops: time to finish, then a checkpoint."""
+"""What a workload has asked for before it stops: time to finish, and then a checkpoint."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,8 +13,8 @@ from drover.model.settings.drain import MoveSettings
 from drover.plan.drain.actions import CallForCheckpoint, NextActions, RequestCheckpoint, Wait
 
 _MARGIN_SECONDS = 2
-_STALE_SECONDS = 60  # past its deadline
-_TIME_TO_MOVE = 60  # left before a cloud's deadline, for finding room
+_STALE_SECONDS = 60  # a request is made again once its deadline is this long past
+_TIME_TO_MOVE = 60  # kept back before a cloud's deadline, to find capacity
 
 
 @dataclass(frozen=True)
@@ -24,13 +24,12 @@ class PreStopLimits:
 
     @classmethod
     def from_settings(cls, settings: MoveSettings, *, faulty: bool) -> "PreStopLimits":
-        return cls(
-            (min(settings.longest_wait, settings.fault_wait) if faulty else settings.longest_wait).total_seconds()
-        )
+        longest = min(settings.longest_wait, settings.fault_wait) if faulty else settings.longest_wait
+        return cls(longest.total_seconds())
 
     @classmethod
     def for_nodes(cls, nodes: Sequence[Node], pods: Sequence[Pod], settings: MoveSettings) -> "PreStopLimits":
-        """For pods that stop together, as these nodes are emptied. A recall is for a fault."""
+        """Return the limits for pods that stop together as these nodes are drained. A recalled node is faulty."""
         longest = cls.from_settings(settings, faulty=any(node.record.recall for node in nodes)).max_seconds
         noticed = (node.record for node in nodes if node.record.claim and node.record.claim.notice)
         deadlines = [record.notice_deadline.timestamp() for record in noticed if record.notice_deadline]
@@ -50,11 +49,11 @@ def latest_stop_time(deadline: float, pods: Sequence[Pod]) -> float:
 def wait_for_completion(name: str, pods: Sequence[Pod], since: float, now: float, limits: PreStopLimits) -> Wait | None:
     until = min(since + limits.finish_seconds(pods), limits.due - limits.checkpoint_seconds(pods) - _TIME_TO_MOVE)
     waits = limits.finish_seconds(pods) and now < until
-    return Wait(f"{name} is left to finish, until {_clock(until)}") if waits else None
+    return Wait(f"{name} is left to finish, until {_format_time(until)}") if waits else None
 
 
 class CheckpointStatus:
-    """Of pods that stop together."""
+    """The checkpoints of pods that stop together: which must be requested, which are awaited and which were missed."""
 
     def __init__(self, pods: Sequence[Pod], operation: Operation, now: float, limits: PreStopLimits) -> None:
         self.to_request: list[RequestCheckpoint] = []
@@ -62,14 +61,13 @@ class CheckpointStatus:
         self._missed: list[Pod] = []
         self._until = 0.0
         asking = [pod for pod in pods if pod.preferences.checkpoint_seconds and pod.live and pod.running]
-        requests = {
-            pod.uid: it for pod in asking if (it := pod.checkpoint_request) and it.operation.key == operation.key
-        }
-        # Something has held the stop up, and the work since would be lost.
-        if all(now > it.deadline.timestamp() + _STALE_SECONDS for it in requests.values()) and now < limits.due:
+        marks = {pod.uid: pod.checkpoint_request for pod in asking}
+        requests = {uid: request for uid, request in marks.items() if request and request.belongs_to(operation)}
+        # If something has delayed the stop, ask again, or the work since the last checkpoint would be lost.
+        if now < limits.due and all(now > old.deadline.timestamp() + _STALE_SECONDS for old in requests.values()):
             requests = {}
         for pod in asking:
-            self._look_at(pod, requests.get(pod.uid), operation, now, limits)
+            self._classify(pod, requests.get(pod.uid), operation, now, limits)
 
     @property
     def is_pending(self) -> bool:
@@ -77,18 +75,20 @@ class CheckpointStatus:
 
     @property
     def warnings(self) -> list[str]:
-        """For pods that are stopped as they are."""
+        """The warning to give if the pods are stopped now."""
         pods = [*self._missed, *self._awaited, *(ask.pod for ask in self.to_request)]
-        said = next((f" ({it.answer})" for pod in pods if (it := pod.checkpoint_request) and it.answer), "")
-        return [f"{join_some([pod.key for pod in pods])} stopped without confirming a checkpoint{said}"] if pods else []
+        why = next(
+            (f" ({request.answer})" for pod in pods if (request := pod.checkpoint_request) and request.answer), ""
+        )
+        return [f"{join_some([pod.key for pod in pods])} stopped without confirming a checkpoint{why}"] if pods else []
 
     def add_calls_and_waits(self, todo: NextActions) -> None:
         todo.actions += [CallForCheckpoint(pod) for pod in self._awaited if pod.preferences.port]
         if self._awaited:
             pods = join_some([pod.key for pod in self._awaited], 3)
-            todo.waits.append(Wait(f"{pods} must confirm a checkpoint by {_clock(self._until)}"))
+            todo.wait(f"{pods} must confirm a checkpoint by {_format_time(self._until)}")
 
-    def _look_at(
+    def _classify(
         self, pod: Pod, request: CheckpointRequest | None, operation: Operation, now: float, limits: PreStopLimits
     ) -> None:
         if request is None:
@@ -96,13 +96,12 @@ class CheckpointStatus:
             if until <= now:
                 self._missed.append(pod)
                 return
-            asked, deadline = datetime.fromtimestamp(now, UTC), datetime.fromtimestamp(until, UTC)
+            start, deadline = datetime.fromtimestamp(now, UTC), datetime.fromtimestamp(until, UTC)
             key = fingerprint(f"{operation.key} {pod.uid} {now}")
-            self.to_request.append(
-                RequestCheckpoint(pod, CheckpointRequest(operation=operation, id=key, asked=asked, deadline=deadline))
-            )
+            request = CheckpointRequest(operation=operation, id=key, asked=start, deadline=deadline)
+            self.to_request.append(RequestCheckpoint(pod, request))
         elif pod.checkpoint_confirmed != request.id:
-            # A fault or a notice may have come since it was asked.
+            # A fault or a notice may have shortened the limits since the request.
             until = min(request.deadline.timestamp(), request.asked.timestamp() + limits.max_seconds, limits.due)
             (self._awaited if now < until else self._missed).append(pod)
             self._until = max(self._until, until)
@@ -120,5 +119,5 @@ def describe_preferences(pods: Sequence[Pod], limits: PreStopLimits) -> list[str
     ]
 
 
-def _clock(moment: float) -> str:
+def _format_time(moment: float) -> str:
     return f"{datetime.fromtimestamp(moment, UTC):%F %T} UTC"

@@ -1,4 +1,4 @@
-"""Pods of a low priority, which hold spare room until another pod needs it."""
+"""Finds expendable pods, which have a low priority and hold spare capacity until another pod needs it."""
 
 from drover.model.cluster.fleet import Fleet
 from drover.model.cluster.objects import Pod
@@ -23,12 +23,12 @@ def is_expendable(fleet: Fleet, pod: Pod) -> bool:
 
 
 def preemptible_nodes(fleet: Fleet, pod: Pod) -> set[str]:
-    """Return the nodes that may have expendable pods for this one to displace."""
+    """Return the nodes that may have expendable pods which this pod could displace."""
     cut_off = fleet.owners.expendable_priority
     return fleet.nodes_with_pods_below(cut_off + 1) if pod.needs.preempts and pod.needs.priority > cut_off else set()
 
 
 def expendable_pods_on(fleet: Fleet, node: str) -> list[Pod]:
-    """Return them in the order in which they give way: those that are stopping already, then by priority."""
+    """Return the node's expendable pods in eviction order: those that are already stopping, then by priority."""
     pods = (pod for pod in fleet.active_pods_on(node) if is_expendable(fleet, pod))
     return sorted(pods, key=lambda pod: (pod.live, pod.needs.priority, pod.key))

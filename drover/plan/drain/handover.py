@@ -1,4 +1,4 @@
-"""The placeholder method from the moment that a pod has been stopped. From here a move only goes forward."""
+"""Hands a placeholder's capacity to the replacement of a pod that has stopped. From here a move cannot be undone."""
 
 from collections import defaultdict
 
@@ -25,12 +25,12 @@ from drover.plan.scheduling.simulator import SchedulingSimulator
 
 
 def active_placeholders(fleet: Fleet, operation: Operation) -> dict[str, Pod]:
-    """By the UID of the pod that each stands for."""
+    """Return the placeholders by the UID of the pod for which each reserves capacity."""
     return {uid: pod for uid, pod in all_placeholders(fleet, operation) if not pod.finished}
 
 
 def rejected_placeholders(fleet: Fleet, operation: Operation) -> dict[str, list[Pod]]:
-    """They keep no room. They stay until their pod has stopped, so that no worker tries their node again."""
+    """Return the placeholders that a kubelet rejected. They are kept so that no worker tries the same node again."""
     rejected = defaultdict(list)
     for uid, pod in all_placeholders(fleet, operation):
         if pod.finished:
@@ -39,16 +39,12 @@ def rejected_placeholders(fleet: Fleet, operation: Operation) -> dict[str, list[
 
 
 def all_placeholders(fleet: Fleet, operation: Operation) -> list[tuple[str, Pod]]:
-    marked = fleet.marked_pods
-    return [
-        (pod.reservation.uid, pod)
-        for pod in marked
-        if pod.reservation and pod.reservation.operation.key == operation.key
-    ]
+    marked = ((pod.reservation, pod) for pod in fleet.marked_pods)
+    return [(mark.uid, pod) for mark, pod in marked if mark and mark.belongs_to(operation)]
 
 
 def is_pod_stopped(fleet: Fleet, uid: str) -> bool:
-    """A pod of a Job that we suspended is as good as stopped."""
+    """Tell whether the pod is gone or stopping. A pod of a Job that Drover has suspended counts as stopping."""
     pod = fleet.pods.get(uid)
     if pod is None or not pod.live:
         return True
@@ -85,7 +81,7 @@ def _resume_jobs(todo: NextActions, fleet: Fleet, operation: Operation, giving_u
     for job in fleet.suspended_jobs:
         if not (job.job and job.job.suspended_by and job.job.suspended_by.operation.key == operation.key):
             continue
-        # Resumed early, the Job would run old and new pods side by side.
+        # If it were resumed early, the Job would run old and new pods side by side.
         remaining = [pod for pod in fleet.pods_of(job.uid) if not pod.finished]
         if giving_up or not remaining or not job.job.suspended:
             todo.actions.append(ResumeJob(job))
@@ -106,19 +102,17 @@ def _hand_over(todo: NextActions, fleet: Fleet, count: ReplicaCount, placeholder
         replacement = promised.get(placeholder.uid)
         if replacement is None:
             still_needed -= 1
-            if still_needed < 0:  # its successor found room by itself, or is no longer wanted
+            if still_needed < 0:  # the replacement was scheduled elsewhere, or is no longer wanted
                 todo.actions.append(DeleteOwnPod(placeholder))
                 continue
             if old and not old.finished:
-                todo.waits.append(Wait(f"{old.key} is stopping", stopping_until=old.stop_by))
+                todo.wait(f"{old.key} is stopping", old.stop_by)
                 continue
             if not unassigned and _holds_shared_devices(fleet, placeholder):
                 todo.actions.append(DeleteOwnPod(placeholder))
                 continue
             if not unassigned:
-                todo.waits.append(
-                    Wait(f"{placeholder.reservation.pod} has stopped; its successor is not created yet")
-                )
+                todo.wait(f"{placeholder.reservation.pod} has stopped; its replacement is not created yet")
                 continue
             replacement = unassigned.pop(0)
         waiting = competing_pods(fleet, SchedulingSimulator(fleet, closed=()), placeholder, placeholder.node)
@@ -126,7 +120,10 @@ def _hand_over(todo: NextActions, fleet: Fleet, count: ReplicaCount, placeholder
 
 
 def _holds_shared_devices(fleet: Fleet, placeholder: Pod) -> bool:
-    """An ordered StatefulSet makes no second pod until the first is Ready, which needs the claim that they share."""
+    """Tell whether the placeholder holds a ResourceClaim that another pod's replacement is waiting for.
+
+    An ordered StatefulSet creates no second pod until the first is Ready, and the first needs the claim they share.
+    """
     held = {claim.name for claim in placeholder.needs.claims}
     waiting = (pod for pod in fleet.pending_pods if pod.handover and pod.handover.node == placeholder.node)
     named = ((pod.namespace, claim) for pod in waiting for claim in pod.needs.claims if claim.claim)
@@ -136,18 +133,19 @@ def _holds_shared_devices(fleet: Fleet, placeholder: Pod) -> bool:
 def _reconcile_fences(todo: NextActions, fleet: Fleet, operation: Operation, giving_up: bool) -> None:
     needed = {action.placeholder.node for action in todo.actions if isinstance(action, HandOver)}
     for replacement in fleet.marked_pods:
-        if not replacement.handover or replacement.handover.operation.key != operation.key or not replacement.live:
+        mark = replacement.handover
+        if not (mark and mark.belongs_to(operation) and replacement.live):
             continue
-        node = fleet.nodes.get(replacement.handover.node)
+        node = fleet.nodes.get(mark.node)
         if replacement.node or giving_up or node is None:
             todo.actions.append(Unmark(replacement, marks.HANDOVER))
             continue
         needed.add(node.name)
-        # Two drains may fence one node at once; each brings its own room, so each lets the other's successor in.
+        # Two drains may fence one node at once. Each has reserved its own capacity, so each tolerates both fences.
         fences = [taint for taint in node.taints if taint["key"].startswith(marks.FENCE_PREFIX)]
-        if not fleet.pods.get(replacement.handover.placeholder_uid) and (taints := untolerated_taints(replacement, fences)):
+        if not fleet.pods.get(mark.placeholder_uid) and (taints := untolerated_taints(replacement, fences)):
             todo.actions.append(AddTolerations(replacement, taints))
-        todo.waits.append(Wait(f"{replacement.key} is being placed on {node.name}"))
+        todo.wait(f"{replacement.key} is being placed on {node.name}")
     for node in fleet.fenced_nodes:
         if node.name not in needed and any(fence.key == operation.key for fence in node.record.fences):
             todo.actions.append(SetFence(node.name, operation, up=False))

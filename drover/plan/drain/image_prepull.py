@@ -1,4 +1,4 @@
-"""Has the nodes that a successor may land on pull its images, while the old pod still runs."""
+"""Makes the nodes on which a replacement may land pull its images while the old pod still runs."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -7,9 +7,9 @@ from drover.model.cluster.fleet import Fleet
 from drover.model.cluster.objects import Pod
 from drover.model.common.text import fingerprint, join_some
 from drover.model.nodes.record import Operation
-from drover.plan.drain.actions import DeleteOwnPod, NextActions, PullImages, Wait
+from drover.plan.drain.actions import DeleteOwnPod, NextActions, PullImages
 
-MAX_SPARE_NODES = 3  # beside the reserved one: the scheduler may prefer any node that has room
+MAX_SPARE_NODES = 3  # besides the reserved node, because the scheduler may prefer any node on which the pod fits
 
 
 @dataclass(frozen=True)
@@ -29,18 +29,18 @@ class PullTiming:
     deadline: float  # the drain's
 
     def waits_for(self, puller: Pod) -> bool:
-        """A pull gets at most half of the time that the drain had left."""
+        """Tell whether to go on waiting. A pull gets at most half of the time that the drain had left."""
         return puller.pulling and self.now < min(puller.created + self.limit, (puller.created + self.deadline) / 2)
 
 
 def pullers_of(fleet: Fleet, operation: Operation) -> dict[str, Pod]:
     marked = (pod for pod in fleet.marked_pods if pod.stop_by is None)
-    return {pod.pull.site: pod for pod in marked if pod.pull and pod.pull.operation.key == operation.key}
+    return {pod.pull.site: pod for pod in marked if pod.pull and pod.pull.belongs_to(operation)}
 
 
 class ImagePulls:
     def __init__(self, fleet: Fleet, operation: Operation, refused: Iterable[str], timing: PullTiming) -> None:
-        """`refused` sites are gone without."""
+        """`refused` has the keys of targets whose puller could not be created. They are not tried again."""
         self._fleet = fleet
         self._operation = operation
         self._pullers = pullers_of(fleet, operation)
@@ -51,7 +51,7 @@ class ImagePulls:
         return target.key in self._pullers
 
     def ensure_pulled(self, todo: NextActions, targets: Sequence[PullTarget]) -> bool:
-        """Starts those that are missing. A pull that fails is no reason to stay: the successor tries for itself."""
+        """Start the missing pulls, and return True once none is awaited. A failed pull does not block the move."""
         busy = []
         for target in targets if self._timing.limit else ():
             node, puller = self._fleet.nodes.get(target.node), self._pullers.get(target.key)
@@ -65,13 +65,15 @@ class ImagePulls:
                 busy.append(target)
         if busy:
             images = join_some(sorted({image for target in busy for image in target.pod.images}), 3)
-            todo.waits.append(Wait(f"{join_some(sorted({target.node for target in busy}))} must pull {images}"))
+            todo.wait(f"{join_some(sorted({target.node for target in busy}))} must pull {images}")
         return not busy
 
-    def delete_pullers(self, todo: NextActions, *, all: bool) -> None:
-        """Those on a node that is being drained are always in the way."""
+    def delete_all_pullers(self, todo: NextActions) -> None:
+        todo.actions += map(DeleteOwnPod, self._pullers.values())
+
+    def delete_pullers_on_draining_nodes(self, todo: NextActions) -> None:
         for puller in self._pullers.values():
-            if all or not (node := self._fleet.nodes.get(puller.node)) or node.record.claim:
+            if not (node := self._fleet.nodes.get(puller.node)) or node.record.claim:
                 todo.actions.append(DeleteOwnPod(puller))
 
 

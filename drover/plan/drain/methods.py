@@ -1,4 +1,4 @@
-"""What each pod's kind says of how it can move, before any room is looked for."""
+"""Facts about a pod and its owner that decide how it can move, whatever capacity is free."""
 
 from drover.model.cluster.fleet import Fleet
 from drover.model.cluster.objects import Pod, Term, Workload
@@ -10,7 +10,7 @@ _RUNS_DROVER = {"gpu-drover", "temporal"}
 
 
 def why_no_surge(fleet: Fleet, pod: Pod, workload: Workload) -> str:
-    """Why the replacement cannot start beside the old pod, or nothing."""
+    """Say why the replacement cannot start beside the old pod, or return "" if it can."""
     is_rollout = workload.kind == "ReplicaSet" and workload.owner and (pod.owner_kind.surge_label or pod.detached)
     if (workload.kind != "Deployment" and not is_rollout) or workload.replicas is None:
         return f"a {workload.kind} cannot run an extra pod"
@@ -63,7 +63,7 @@ def may_serve_its_node(pod: Pod) -> bool:
 
 
 def multi_node_job_key(fleet: Fleet, pod: Pod) -> str:
-    """The same for all pods of one multi-node job, whether or not they have nodes yet. Else nothing."""
+    """Return a key that all the pods of one multi-node job share, even unscheduled ones, or "" for any other pod."""
     if pod.gang or pod.independent:
         return pod.gang
     workload = fleet.workload_of(pod)
@@ -87,10 +87,9 @@ def eviction_fails_job(fleet: Fleet, pod: Pod, workload: Workload) -> bool:
 
 
 def stops_by_suspending(fleet: Fleet, pod: Pod, workload: Workload | None) -> bool:
-    """Suspending spends no retry and waits out no back-off, but it stops all the Job's pods and asks no budget."""
+    """Tell whether to suspend the pod's Job. That uses no retry or back-off, but stops all its pods and skips PDBs."""
     if (
-        not workload
-        or not workload.job
+        not (workload and workload.job)
         or workload.job.managed_by
         or workload.job.queued
         or spans_nodes(fleet, workload)
@@ -100,5 +99,5 @@ def stops_by_suspending(fleet: Fleet, pod: Pod, workload: Workload | None) -> bo
 
 
 def runs_drover(pod: Pod, own_pod: str) -> bool:
-    """A worker, or the Temporal that it needs."""
+    """Tell whether the pod is a Drover worker, or part of the Temporal server that Drover needs."""
     return pod.key == own_pod or pod.labels.get("app.kubernetes.io/name") in _RUNS_DROVER

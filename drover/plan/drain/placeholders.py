@@ -1,4 +1,4 @@
-"""Keeps room for one pod's successor with a placeholder."""
+"""Reserves capacity for one pod's replacement with a placeholder pod."""
 
 from collections.abc import Collection
 
@@ -7,7 +7,7 @@ from drover.model.common.text import join_some
 from drover.model.drain.plan import Headcount, ReservationMark
 from drover.model.nodes.record import Operation
 from drover.plan.drain import blockers
-from drover.plan.drain.actions import CreatePlaceholder, DeleteOwnPod, Stop, Wait, WaitLimit
+from drover.plan.drain.actions import CreatePlaceholder, DeleteOwnPod, Stop, WaitLimit
 from drover.plan.drain.context import ReconcileContext
 from drover.plan.drain.handover import active_placeholders, rejected_placeholders
 from drover.plan.scheduling.simulator import SchedulingSimulator
@@ -23,7 +23,7 @@ class CapacityReserver:
         closed: Collection[str],
         optional: Collection[str] = (),
     ) -> None:
-        """The pods of `optional`, by UID, do without if they fit nowhere."""
+        """`optional` has the UIDs of pods that may stop without a reservation if they fit nowhere."""
         self._ctx = ctx
         self._operation = operation
         self._simulator = simulator
@@ -33,42 +33,38 @@ class CapacityReserver:
         self._rejected = rejected_placeholders(ctx.fleet, operation)
 
     def reserve(self, pod: Pod, headcount: Headcount | None, forecast: str | None) -> str | None:
-        """The node, once the room is bound there; nothing if it does without. None while it must wait."""
-        ctx, placeholder = self._ctx, self._placeholders.get(pod.uid)
+        """Return the node once the placeholder runs there, "" if the pod goes without one, or None to wait."""
+        fleet, todo, placeholder = self._ctx.fleet, self._ctx.progress, self._placeholders.get(pod.uid)
         if placeholder is None:
             return self._ask_for_placeholder(pod, headcount, forecast)
         assert placeholder.reservation
-        node = placeholder.reservation.node
-        without_it = SchedulingSimulator(ctx.fleet, closed=self._closed, ignoring=placeholder.uid)
+        node, attempt = placeholder.reservation.node, len(self._rejected.get(pod.uid, []))
+        without_it = SchedulingSimulator(fleet, closed=self._closed, ignoring=placeholder.uid)
         if placeholder.stop_by is not None:
-            ctx.progress.waits.append(Wait(f"the placeholder for {pod.key} is stopping"))
+            todo.wait(f"the placeholder for {pod.key} is stopping")
         elif not without_it.find_nodes(pod, surge=False, only=node).nodes:
-            ctx.progress.actions.append(DeleteOwnPod(placeholder))
-        elif not placeholder.node and len(list(ctx.fleet.dra.named_claims(placeholder))) < len(placeholder.needs.claims):
-            # Its claims are made after it, and a worker may have died in between.
-            ctx.progress.actions.append(
-                CreatePlaceholder(pod, placeholder.reservation, attempt=len(self._rejected.get(pod.uid, [])))
-            )
+            todo.actions.append(DeleteOwnPod(placeholder))
+        elif not placeholder.node and len(list(fleet.dra.named_claims(placeholder))) < len(placeholder.needs.claims):
+            # A placeholder's ResourceClaims are created after it, and a worker may have died in between.
+            todo.actions.append(CreatePlaceholder(pod, placeholder.reservation, attempt))
         elif not placeholder.node and (displaced := self._simulator.pods_displaced_from(node)):
-            self._make_way(displaced, pod)
+            self._evict_expendable(displaced, pod)
         elif placeholder.unschedulable and not placeholder.node:
-            ctx.progress.waits.append(
-                Wait.for_blocker(blockers.no_capacity(pod, placeholder.unschedulable), WaitLimit.LIMITED)
-            )
-        elif not placeholder.admitted:  # a kubelet can still turn down what the scheduler has bound
-            ctx.progress.waits.append(Wait(f"room for {pod.key} is being reserved on {node}"))
+            todo.wait_on_blocker(blockers.no_capacity(pod, placeholder.unschedulable), WaitLimit.LIMITED)
+        elif not placeholder.admitted:  # a kubelet can still reject a pod that the scheduler has bound
+            todo.wait(f"capacity for {pod.key} is being reserved on {node}")
         else:
             return node
         return None
 
-    def _make_way(self, displaced: list[Pod], pod: Pod) -> None:
+    def _evict_expendable(self, displaced: list[Pod], pod: Pod) -> None:
         """Evict expendable pods for a placeholder, which preempts nothing by itself."""
         todo = self._ctx.progress
         for other in displaced:
             eviction = Stop([other], due=True)
             if other.live and eviction not in todo.actions and not self._ctx.wait_if_refused(other):
                 todo.actions.append(eviction)
-            todo.waits.append(Wait(f"{other.key} is giving its room to {pod.key}", stopping_until=other.stop_by))
+            todo.wait(f"{other.key} is being evicted to free capacity for {pod.key}", other.stop_by)
 
     def _ask_for_placeholder(self, pod: Pod, headcount: Headcount | None, forecast: str | None) -> str | None:
         rejected = self._rejected.get(pod.uid, [])
@@ -82,10 +78,7 @@ class CapacityReserver:
         elif pod.uid in self._optional:
             return ""
         else:
-            why = (
-                f"the kubelet of {join_some(sorted(avoided))} turned its placeholder down"
-                if fit.nodes
-                else fit.failure_reason
-            )
-            self._ctx.progress.waits.append(Wait.for_blocker(blockers.no_capacity(pod, why), WaitLimit.LIMITED))
+            rejection = f"the kubelet of {join_some(sorted(avoided))} turned its placeholder down"
+            blocker = blockers.no_capacity(pod, rejection if fit.nodes else fit.failure_reason)
+            self._ctx.progress.wait_on_blocker(blocker, WaitLimit.LIMITED)
         return None

@@ -1,4 +1,4 @@
-"""Plans a drain: how each pod leaves, where it is likely to go, and all that stands in the way."""
+"""Plans a drain: how each pod leaves, where it is likely to go, and what blocks the drain."""
 
 from collections import Counter
 from dataclasses import replace
@@ -14,11 +14,11 @@ from drover.plan.drain import blockers
 from drover.plan.drain.expendable import is_expendable
 from drover.plan.drain.image_prepull import MAX_SPARE_NODES
 from drover.plan.drain.methods import may_serve_its_node, runs_drover, stops_by_suspending, why_no_surge
-from drover.plan.drain.pdbs import add_pdb_descriptions
+from drover.plan.drain.pdbs import add_pdb_descriptions, pdb_blockers
 from drover.plan.drain.plan_inputs import PlanInputs
 from drover.plan.drain.replica_counts import ReplicaCount, replica_baseline
 from drover.plan.drain.warnings import add_pre_stop_waits, move_warnings
-from drover.plan.jobs.discovery import job_of, ranks_of
+from drover.plan.jobs.discovery import ranks_of
 from drover.plan.jobs.plan import JobPlanner
 from drover.plan.nodes import local_data
 from drover.plan.scheduling.device_capacity import has_unknown_claims, needs_devices, why_claims_exceed_quota
@@ -27,7 +27,7 @@ from drover.plan.scheduling.simulator import FitResult, SchedulingSimulator, ins
 
 
 def plan_drain(fleet: Fleet, inputs: PlanInputs, simulator: SchedulingSimulator | None = None) -> Plan:
-    """Plans that are given one `room` each take from what those before them left."""
+    """Plan one node's drain. Plans that share a `simulator` each use the capacity that the earlier ones left."""
     return _Planner(fleet, inputs, simulator).plan()
 
 
@@ -38,77 +38,75 @@ class _Planner:
         self._plan = Plan(node=inputs.node, policy=inputs.policy)
         self._closed = {inputs.node, *inputs.alongside, *inputs.ahead}
         self._simulator = simulator or SchedulingSimulator(fleet, self._closed)
-        self._choices: dict[str, list[str]] = {}
-        self._placed: dict[str, str] = {}  # by UID, the pods whose room has been counted
-        self._ranks: dict[str, Move | None] = {}
+        self._candidate_nodes: dict[str, list[str]] = {}  # by pod UID
+        self._placed: dict[str, str] = {}  # by pod UID, the node whose capacity the simulator has taken for the pod
+        self._rank_moves: dict[str, Move | None] = {}  # by pod UID, for the pods of multi-node jobs
 
     def plan(self) -> Plan:
         fleet, inputs, plan = self._fleet, self._inputs, self._plan
         self._count_drains_ahead()
         pods = _hardest_first([pod for pod in fleet.pods.where(node=inputs.node) if pod.uid not in inputs.planned])
-        running = [
-            pod for pod in pods if not (self._why_staying(pod) or self._why_leaving(pod, fleet.workload_of(pod)))
-        ]
-        self._ranks = JobPlanner(fleet, inputs, self._simulator, self._placed, plan).plan_moves(running)
-        moves = [self._move(pod) for pod in pods]
+        staying_or_leaving = {pod.uid for pod in pods if self._why_staying(pod) or self._why_leaving(pod)}
+        running = [pod for pod in pods if pod.uid not in staying_or_leaving]
+        self._rank_moves = JobPlanner(fleet, inputs, self._simulator, self._placed, plan).plan_moves(running)
+        moves = [(pod, self._plan_move(pod)) for pod in pods]
         if inputs.notice or inputs.failed_gpu_only:
             plan.blockers.clear()
         else:
-            self._order_waves(pods, moves)
+            self._order_waves(moves)
         if (node := fleet.nodes.get(inputs.node)) and not node.ready and fleet.pods_to_drain(node.name):
             plan.warnings.append(Caution(message=f"{node.name} is not Ready: its pods may never finish stopping"))
-        for pod, move in sorted(zip(pods, moves, strict=True), key=lambda pair: pair[0].key):
+        for pod, move in sorted(moves, key=lambda pair: pair[0].key):
             plan.pods.append(move)
-            move.cutover = (
-                None if inputs.brief else plan_cutover(fleet, inputs, pod, move, self._stopping_with(pod, move))
-            )
-            said = () if inputs.brief else move_warnings(fleet, self._simulator, inputs, pod, move)
-            plan.warnings += [Caution(pod=pod.key, message=text) for text in said]
-        for pod, move in zip(pods, moves, strict=True):
-            if move.method in (Method.LABEL, Method.PLACEHOLDER, Method.EVICT) and not move.stricken:
-                add_pre_stop_waits(plan, inputs, pod.key, [pod])
-            if move.method in (Method.LABEL, Method.PLACEHOLDER, Method.EVICT) and may_serve_its_node(pod):
-                move.last = move.outlives = True
+            if not inputs.brief:
+                move.cutover = plan_cutover(fleet, inputs, pod, move, self._stopping_with(pod, move))
+                warnings = move_warnings(fleet, self._simulator, inputs, pod, move)
+                plan.warnings += [Caution(pod=pod.key, message=text) for text in warnings]
+        for pod, move in moves:
+            if move.will_stop and move.method is not Method.JOB:
+                if not move.stricken:
+                    add_pre_stop_waits(plan, inputs, pod.key, [pod])
+                if may_serve_its_node(pod):
+                    move.last = move.outlives = True
         if not inputs.brief:
-            add_pdb_descriptions(fleet, plan, zip(pods, moves, strict=True))
+            add_pdb_descriptions(fleet, plan, moves)
         plan.blockers.sort(key=lambda blocker: blocker.pod)
         return plan
 
-    def _move(self, pod: Pod) -> Move:
+    def _plan_move(self, pod: Pod) -> Move:
         workload = self._fleet.workload_of(pod)
         move = Move(pod=pod.key, uid=pod.uid, workload=str(workload or ""), gpus=pod.gpus, method=Method.EVICT)
         move.was_ready, move.may_return = pod.would_be_ready, bool(workload) and tolerates_drain(pod)
         if why := self._why_staying(pod):
             move.method, move.why = Method.STAYS, why
-        elif with_its_job := self._ranks.get(pod.uid):
-            return with_its_job
-        elif why := self._why_leaving(pod, workload):
+        elif rank_move := self._rank_moves.get(pod.uid):
+            return rank_move
+        elif why := self._why_leaving(pod):
             move.method, move.why = Method.LEAVING, why
-        elif pod.key in self._inputs.failed_gpu_pods and (eviction := self._eviction_of_stricken(pod, workload, move)):
+        elif pod.key in self._inputs.failed_gpu_pods and (eviction := self._failed_gpu_eviction(pod, workload, move)):
             return eviction
         elif self._inputs.failed_gpu_only:
             move.method, move.why = Method.STAYS, "its drain is blocked"
         elif self._inputs.notice:
             self._choose_under_notice(pod, workload, move)
         else:
-            found = self._choose_method(pod, workload, move)
-            if all(self._inputs.permits(blocker) for blocker in found):
-                together = len(self._pods_of_job(pod, workload)) if move.suspend else 1
-                found += blockers.for_pdbs(self._fleet, pod, move, together)
-            move.allowed = sorted(
-                {blockers.PERMISSION_FOR_CODE[each.code] for each in found if self._inputs.permits(each)}
-            )
-            move.leaves_host_paths = Allow.LOCAL_DATA in move.allowed and not local_data.node_local_claims(
-                self._fleet, pod
-            )
-            move.last = bool(set(move.allowed) - {Allow.BUDGET_OVERRIDE}) or runs_drover(pod, self._inputs.own_pod)
-            if standing := [blocker for blocker in found if not self._inputs.permits(blocker)]:
-                move.method, move.why, move.destination = Method.BLOCKED, standing[0].code, None
-                self._plan.blockers += standing
+            self._apply_permissions(pod, workload, move, self._choose_method(pod, workload, move))
         return move
 
-    def _eviction_of_stricken(self, pod: Pod, workload: Workload | None, move: Move) -> Move | None:
-        """None where it would leave data behind, or its budget would never let it go without a replacement."""
+    def _apply_permissions(self, pod: Pod, workload: Workload | None, move: Move, found: list[Blocker]) -> None:
+        """Check the pod's PDBs, record the permissions that the move uses, and block it if any blocker remains."""
+        fleet, permits = self._fleet, self._inputs.permits
+        if all(map(permits, found)):
+            found += pdb_blockers(fleet, pod, move, len(self._stopping_with(pod, move)))
+        move.allowed = sorted({blockers.PERMISSION_FOR_CODE[blocker.code] for blocker in found if permits(blocker)})
+        move.leaves_host_paths = Allow.LOCAL_DATA in move.allowed and not local_data.node_local_claims(fleet, pod)
+        move.last = bool(set(move.allowed) - {Allow.BUDGET_OVERRIDE}) or self._is_essential(pod)
+        if remaining := [blocker for blocker in found if not permits(blocker)]:
+            move.method, move.why, move.destination = Method.BLOCKED, remaining[0].code, None
+            self._plan.blockers += remaining
+
+    def _failed_gpu_eviction(self, pod: Pod, workload: Workload | None, move: Move) -> Move | None:
+        """Plan to evict a pod whose GPU has failed. Return None if that would lose data, or its PDB never allows it."""
         if pod.is_helper:  # pods on a healthy GPU may depend on it
             return None
         if pod.busy or pod.owner_kind.stop_loses:  # it has work that the failure of one GPU has not ended
@@ -121,43 +119,92 @@ class _Planner:
         if workload:
             eviction.headcount = replica_baseline(self._fleet, pod, workload)
             eviction.suspend = stops_by_suspending(self._fleet, pod, workload)
-            if eviction.suspend and any(
-                each.key not in self._inputs.failed_gpu_pods for each in self._pods_of_job(pod, workload)
-            ):
+            suspended = self._stopping_with(pod, eviction)
+            if any(peer.key not in self._inputs.failed_gpu_pods for peer in suspended):
                 return None
-        return None if any(blockers.for_pdbs(self._fleet, pod, eviction, 1)) else eviction
+        return None if any(pdb_blockers(self._fleet, pod, eviction, 1)) else eviction
 
     def _choose_under_notice(self, pod: Pod, workload: Workload | None, move: Move) -> None:
-        """A pod with no room waits for some. Any other that cannot move runs for as long as it may."""
+        """Let a pod that fits nowhere wait for capacity. Any other blocked pod runs until the cloud's deadline."""
         found = self._choose_method(pod, workload, move)
-        if pod.uid in self._ranks:
+        if pod.uid in self._rank_moves:
             move.method, move.why, move.destination = Method.EVICT, Code.MULTI_NODE_JOB, None
-        elif workload and [each.code for each in found] == [Code.NO_ROOM]:
+        elif workload and [blocker.code for blocker in found] == [Code.NO_ROOM]:
             why = self._why_no_surge(pod, workload)
             move.method, move.why = Method.PLACEHOLDER if why else Method.LABEL, why
         elif found:
             move.method, move.why, move.destination = Method.EVICT, found[0].code, None
-        self._plan.warnings += [Caution(pod=pod.key, message=f"stops at the deadline: {each.cause}") for each in found]
-        move.last = runs_drover(pod, self._inputs.own_pod)
+        for blocker in found:
+            self._plan.warnings.append(Caution(pod=pod.key, message=f"stops at the deadline: {blocker.cause}"))
+        move.last = self._is_essential(pod)
+
+    def _choose_method(self, pod: Pod, workload: Workload | None, move: Move) -> list[Blocker]:
+        """Fill in the move, which starts as an eviction. Return the pod's blockers, including the permitted ones."""
+        fleet, graceful = self._fleet, self._inputs.policy is Policy.GRACEFUL
+        if why := self._why_no_replacement(pod):
+            move.why, move.was_ready = why, False
+            return [] if pod.is_helper else list(blockers.for_any_pod(fleet, pod))
+        found = [
+            *(blockers.for_single_pod(fleet, pod, workload) if graceful else local_data.pod_data_blockers(fleet, pod))
+        ]
+        if workload:
+            move.headcount = replica_baseline(fleet, pod, workload)
+            move.suspend = graceful and stops_by_suspending(fleet, pod, workload)
+            if workload.pinned_to == pod.node or (workload.uid in self._inputs.returning and tolerates_drain(pod)):
+                return [*found, blockers.pod_returns(pod, workload)]
+        could_run_elsewhere = all(blocker.code in (*blockers.OPT_OUT_CODES, Code.LOCAL_DATA) for blocker in found)
+        if not (workload and could_run_elsewhere) or local_data.node_local_claims(fleet, pod):
+            return [*found, blockers.worker_stranded(pod, "it cannot be moved")] if self._is_essential(pod) else found
+        if not graceful and not self._is_essential(pod):
+            return found
+        if is_expendable(fleet, pod):
+            move.why = f"its priority of {pod.needs.priority} makes it expendable"
+        elif blocker := self._place_replacement(pod, workload, move):
+            found.append(blocker)
+        return found
+
+    def _place_replacement(self, pod: Pod, workload: Workload, move: Move) -> Blocker | None:
+        """Choose the replacement's node and the method, or return the reason why no replacement could start."""
+        essential = self._is_essential(pod)
+        if refusal := self._why_create_fails(pod, workload):
+            return blockers.worker_stranded(pod, refusal) if essential else blockers.create_refused(pod, refusal)
+        if pod.placed_by_kueue and workload.selected_host:  # the workload chose this host, and Kueue did not
+            selector = {**pod.needs.node_selector, HOSTNAME: workload.selected_host}
+            pod = replace(pod, needs=replace(pod.needs, node_selector=selector))
+        fit, why_no_surge = self._take_capacity(pod, workload)
+        if not fit.nodes:
+            return (blockers.worker_stranded if essential else blockers.no_capacity)(pod, fit.failure_reason)
+        if self._inputs.policy is not Policy.GRACEFUL:  # an eviction only checks that an essential pod fits
+            return None
+        if monitored := self._simulator.monitoring_only_candidates(pod):
+            return blockers.monitoring_only_capacity(pod, monitored)
+        move.method, move.why = Method.PLACEHOLDER if why_no_surge else Method.LABEL, why_no_surge
+        move.destination, self._candidate_nodes[pod.uid] = fit.nodes[0], fit.nodes
+        move.spare = fit.nodes[1 : MAX_SPARE_NODES + 2] if why_no_surge else []
+        return None
+
+    def _take_capacity(self, pod: Pod, workload: Workload) -> tuple[FitResult, str]:
+        """Place the replacement in the simulator. Also return why it cannot start beside the old pod, if it cannot."""
+        why = self._why_no_surge(pod, workload)
+        fit = self._simulator.find_nodes(pod, surge=not why)
+        if not fit.nodes and not why and not has_unknown_claims(self._fleet, pod) and not pod.detached:
+            why = f"its replacement fits only once it is gone ({fit.failure_reason})"
+            fit = self._simulator.find_nodes(pod, surge=False)
+        if fit.nodes:
+            self._simulator.place(pod, fit.nodes[0], surge=not why)
+            self._placed[pod.uid] = fit.nodes[0]
+        return fit, why
+
+    def _is_essential(self, pod: Pod) -> bool:
+        return runs_drover(pod, self._inputs.own_pod)
 
     def _why_staying(self, pod: Pod) -> str:
         if pod.is_per_node and not pod.stay_reason:
             return f"{pod.owner_kind}, one for each node"
         return self._fleet.why_pod_stays(pod)
 
-    def _why_no_surge(self, pod: Pod, workload: Workload) -> str:
-        return why_no_surge(self._fleet, pod, workload) or self._inputs.no_surge.get(workload.uid, "")
-
-    def _why_no_successor(self, pod: Pod) -> str:
-        """Say why nothing needs to run in the pod's place, or nothing."""
-        if pod.is_helper:
-            return "it tests this node" if pod.validation else f"{pod.owner_kind}, which serves this node's pods"
-        seen = job_of(self._fleet, pod) if self._inputs.jobs else None
-        job = self._inputs.jobs.get(seen.name) if seen else None
-        return f"{job.name} has ended" if job and job.ended else ""
-
-    def _why_leaving(self, pod: Pod, workload: Workload | None) -> str:
-        namespace = self._fleet.namespaces.get(pod.namespace)
+    def _why_leaving(self, pod: Pod) -> str:
+        namespace, workload = self._fleet.namespaces.get(pod.namespace), self._fleet.workload_of(pod)
         if not pod.live or pod.uid in self._inputs.gone:
             return "terminating"
         if namespace and namespace.terminating:
@@ -167,149 +214,101 @@ class _Planner:
         unwanted = workload and workload.replicas == 0 and not pod.detached
         return "its owner would not replace it" if unwanted and self._inputs.policy is Policy.GRACEFUL else ""
 
-    def _choose_method(self, pod: Pod, workload: Workload | None, move: Move) -> list[Blocker]:
-        """Fills in the move, and returns what is against it, permitted or not."""
-        fleet, inputs = self._fleet, self._inputs
-        graceful, essential = inputs.policy is Policy.GRACEFUL, runs_drover(pod, inputs.own_pod)
-        if why := self._why_no_successor(pod):
-            move.why, move.was_ready = why, False
-            return [] if pod.is_helper else list(blockers.for_any_pod(fleet, pod))
-        found = list(
-            blockers.for_single_pod(fleet, pod, workload) if graceful else local_data.pod_data_blockers(fleet, pod)
-        )
-        if workload:
-            move.headcount = replica_baseline(fleet, pod, workload)
-            move.suspend = graceful and stops_by_suspending(fleet, pod, workload)
-            if workload.pinned_to == pod.node or (workload.uid in inputs.returning and tolerates_drain(pod)):
-                return [*found, blockers.pod_returns(pod, workload)]
-        tied = bool(local_data.node_local_claims(fleet, pod))
-        lets_it_move = (*blockers.OPT_OUT_CODES, Code.LOCAL_DATA)
-        if not workload or tied or any(blocker.code not in lets_it_move for blocker in found):
-            return [*found, blockers.worker_stranded(pod, "it cannot be moved")] if essential else found
-        if not graceful and not essential:
-            return found
-        if is_expendable(fleet, pod):
-            move.why = f"its priority of {pod.needs.priority} makes it expendable"
-            return found
-        refusal = inputs.refused_creates.get(workload.uid)
-        if refusal and not (refusal.only_beside_the_old_pod and self._why_no_surge(pod, workload)):
-            return [*found, (blockers.worker_stranded if essential else blockers.create_refused)(pod, refusal.message)]
-        if not pod.detached and (over := why_claims_exceed_quota(fleet, pod)) and not self._why_no_surge(pod, workload):
-            return [*found, (blockers.worker_stranded if essential else blockers.create_refused)(pod, over)]
-        if pod.placed_by_kueue and workload.selected_host:  # then its host was not Kueue's choice
-            selector = {**pod.needs.node_selector, HOSTNAME: workload.selected_host}
-            pod = replace(pod, needs=replace(pod.needs, node_selector=selector))
-        fit, why = self._find_room(pod, workload)
-        if not fit.nodes:
-            return [*found, (blockers.worker_stranded if essential else blockers.no_capacity)(pod, fit.failure_reason)]
-        if graceful and (takers := self._simulator.monitoring_only_candidates(pod)):
-            return [*found, blockers.monitoring_only_capacity(pod, takers)]
-        if graceful:
-            move.method, move.why = Method.PLACEHOLDER if why else Method.LABEL, why
-            move.destination, self._choices[pod.uid] = fit.nodes[0], fit.nodes
-            move.spare = fit.nodes[1 : MAX_SPARE_NODES + 2] if why else []
-        return found
+    def _why_no_surge(self, pod: Pod, workload: Workload) -> str:
+        return why_no_surge(self._fleet, pod, workload) or self._inputs.no_surge.get(workload.uid, "")
 
-    def _find_room(self, pod: Pod, workload: Workload) -> tuple[FitResult, str]:
-        """Takes room for the pod. Also says why its replacement cannot start beside it, if it cannot."""
-        why = self._why_no_surge(pod, workload)
-        fit = self._simulator.find_nodes(pod, surge=not why)
-        if not fit.nodes and not why and not has_unknown_claims(self._fleet, pod) and not pod.detached:
-            why, fit = (
-                f"its replacement fits only once it is gone ({fit.failure_reason})",
-                self._simulator.find_nodes(pod, surge=False),
-            )
-        if fit.nodes:
-            self._simulator.place(pod, fit.nodes[0], surge=not why)
-            self._placed[pod.uid] = fit.nodes[0]
-        return fit, why
+    def _why_no_replacement(self, pod: Pod) -> str:
+        if pod.is_helper:
+            return "it tests this node" if pod.validation else f"{pod.owner_kind}, which serves this node's pods"
+        return f"{job.name} has ended" if (job := self._inputs.ended_job_of(self._fleet, pod)) else ""
+
+    def _why_create_fails(self, pod: Pod, workload: Workload) -> str:
+        """Say why admission would refuse the replacement. A full quota matters only if both pods run at once."""
+        refusal, runs_twice = self._inputs.refused_creates.get(workload.uid), not self._why_no_surge(pod, workload)
+        if refusal and (runs_twice or not refusal.only_beside_the_old_pod):
+            return refusal.message
+        return why_claims_exceed_quota(self._fleet, pod) if runs_twice and not pod.detached else ""
 
     def _stopping_with(self, pod: Pod, move: Move) -> list[Pod]:
         if move.method is Method.JOB:
             return [rank for job in self._plan.jobs if job.name == move.workload for rank in ranks_of(self._fleet, job)]
-        return self._pods_of_job(pod, self._fleet.workload_of(pod)) if move.suspend else [pod]
-
-    def _pods_of_job(self, pod: Pod, job: Workload | None) -> list[Pod]:
+        job = self._fleet.workload_of(pod) if move.suspend else None
         return [peer for peer in self._fleet.pods_of(job.uid) if peer.ready] if job else [pod]
 
     def _count_drains_ahead(self) -> None:
-        """Their pods are placed first, so that no free GPU is counted twice."""
-        homeless = self._place_others()
-        if homeless and self._inputs.node not in self._inputs.alongside and Allow.NO_ROOM not in self._inputs.allow:
-            without_this_node, self._simulator = (
-                self._simulator,
-                SchedulingSimulator(self._fleet, self._closed - {self._inputs.node}),
-            )
-            placed = self._placed
-            if len(self._place_others()) < len(homeless):
-                cause = f"The drain of {homeless[0].node} counts on this node's room for {homeless[0].key}."
-                way_out = "Wait for that drain, add room, or pass --allow no-room."
-                self._plan.blockers.append(Blocker(code=Code.NO_ROOM, cause=cause, way_out=way_out))
-            self._simulator, self._placed = without_this_node, placed
+        """Place the pods of earlier drains first, so that no free GPU is counted twice."""
+        unplaced, inputs = self._place_others(), self._inputs
+        if not unplaced or inputs.node in inputs.alongside or Allow.NO_ROOM in inputs.allow:
+            return
+        without_this_node = self._simulator, self._placed
+        self._simulator = SchedulingSimulator(self._fleet, self._closed - {inputs.node})
+        if len(self._place_others()) < len(unplaced):
+            cause = f"The drain of {unplaced[0].node} counts on this node's free capacity for {unplaced[0].key}."
+            way_out = "Wait for that drain, add capacity, or pass --allow no-room."
+            self._plan.blockers.append(Blocker(code=Code.NO_ROOM, cause=cause, way_out=way_out))
+        self._simulator, self._placed = without_this_node
 
     def _place_others(self) -> list[Pod]:
-        """Returns those that fit nowhere."""
+        """Place the pods that are already being moved, and return the ones that fit nowhere."""
         fleet, inputs = self._fleet, self._inputs
         reservations = [pod.reservation for pod in fleet.marked_pods if pod.reservation and pod.live]
-        reserved = {each.uid: each.node for each in reservations if each.node not in self._closed}
+        reserved = {mark.uid: mark.node for mark in reservations if mark.node not in self._closed}
         self._placed = dict(reserved)
         others = [pod for node in inputs.ahead if node != inputs.node for pod in fleet.pods_to_drain(node)]
         others += [pod for pod in fleet.pods_to_drain(inputs.node) if pod.uid in inputs.planned]
         replacements_counted: Counter[str] = Counter()
-        homeless = []
+        unplaced = []
         for pod in _hardest_first(others):
             workload = fleet.workload_of(pod)
-            # Their successors are made only once they have stopped, and may have no placeholder by then.
-            awaits_room = pod.live or (workload and workload.kind in ("StatefulSet", "Job"))
-            if not workload or not awaits_room or pod.uid in reserved or pod.uid in inputs.gone:
+            # A StatefulSet or Job creates a replacement only after the pod has stopped, perhaps with no placeholder.
+            needs_capacity = pod.live or (workload and workload.kind in ("StatefulSet", "Job"))
+            if not workload or not needs_capacity or pod.uid in reserved or pod.uid in inputs.gone:
                 continue
             if pod.is_helper or pod.is_per_node or is_expendable(fleet, pod):
                 continue
             if pod.detached:
                 replacements_counted[workload.uid] += 1
-                unplaced = ReplicaCount.from_fleet(fleet, pod.detached.headcount, inputs.now).short_of_bound
-                if replacements_counted[workload.uid] > unplaced:
+                unbound = ReplicaCount.from_fleet(fleet, pod.detached.headcount, inputs.now).short_of_bound
+                if replacements_counted[workload.uid] > unbound:
                     continue
-            if not self._find_room(pod, workload)[0].nodes:
-                homeless.append(pod)
-        return homeless
+            if not self._take_capacity(pod, workload)[0].nodes:
+                unplaced.append(pod)
+        return unplaced
 
-    def _order_waves(self, pods: list[Pod], moves: list[Move]) -> None:
-        """The scheduler, not we, places a Deployment's replacement, and a small one can spoil a large one's only room.
+    def _order_waves(self, moves: list[tuple[Pod, Move]]) -> None:
+        """Order the `label` moves, because the scheduler could put a small pod in the only place for a large one.
 
-        So a pod whose room is at risk goes in an early wave, with those of its shape; the rest go together, last.
+        A pod whose capacity is at risk goes in an early wave, with the pods of its shape. The rest go together, last.
         """
-        surging = [(pod, move) for pod, move in zip(pods, moves, strict=True) if move.method is Method.LABEL]
+        surging = [(pod, move) for pod, move in moves if move.method is Method.LABEL]
         demand: Counter[str] = Counter()
         arriving: dict[str, Counter[str]] = {}
         for pod, move in surging:
             demand.update(pod.needs.requests)
             arriving.setdefault(move.destination or "", Counter()).update(pod.needs.requests)
-
         by_requests_alone = not any(needs_devices(self._fleet, pod) for pod, _ in surging)
 
         def could_hold_all(node: str) -> bool:
-            return by_requests_alone and not insufficient_resource(
-                demand, self._simulator.free_capacity(node) + arriving.get(node, Counter())
-            )
+            free = self._simulator.free_capacity(node) + arriving.get(node, Counter())
+            return by_requests_alone and not insufficient_resource(demand, free)
 
         shapes: dict[object, int] = {}
         for pod, move in surging:
-            if any(could_hold_all(node) for node in self._choices[pod.uid]):
+            if any(could_hold_all(node) for node in self._candidate_nodes[pod.uid]):
                 move.wave = len(surging)
             else:
-                move.wave = shapes.setdefault((_size(pod), _pickiness(pod)), len(shapes))
+                move.wave = shapes.setdefault((_size(pod), _constraint_count(pod)), len(shapes))
 
 
 def _hardest_first(pods: list[Pod]) -> list[Pod]:
-    """Pods that follow another's place come after it."""
+    """Sort the most constrained and largest pods first. Pods with pod affinity go after the pods they may follow."""
     ranked = sorted(pods, key=lambda pod: pod.key)
-    return sorted(ranked, key=lambda pod: (not pod.needs.affinity, _pickiness(pod), _size(pod)), reverse=True)
+    return sorted(ranked, key=lambda pod: (not pod.needs.affinity, _constraint_count(pod), _size(pod)), reverse=True)
 
 
 def _size(pod: Pod) -> tuple[int, int, int]:
     return pod.gpus, pod.needs.requests.get("memory", 0), pod.needs.requests.get("cpu", 0)
 
 
-def _pickiness(pod: Pod) -> int:
+def _constraint_count(pod: Pod) -> int:
     return len(pod.needs.node_selector) + bool(pod.needs.node_affinity) + bool(pod.needs.volume_claims)

@@ -1,4 +1,4 @@
-"""Counts a workload's pods. Nothing links a replacement to the pod that it replaces, so we count and never pair."""
+"""Counts a workload's pods. Nothing links a replacement to the pod that it replaces, so a drain can only count."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ from drover.model.cluster.objects import Pod, Workload
 from drover.model.drain.plan import Headcount, Laggards
 
 _WATCHED_KINDS = {kind for _, kind in BUILT_IN_CONTROLLERS}
-_MOST_LAGGARDS = 50  # they are named in an annotation
+_MAX_LAGGARDS = 50  # their UIDs must fit in an annotation
 
 
 def replica_baseline(fleet: Fleet, pod: Pod, workload: Workload) -> Headcount:
@@ -34,14 +34,14 @@ def _is_bound(pod: Pod) -> bool:
 
 
 def _is_available(pod: Pod, workload: Workload | None, now: float) -> bool:
-    """A disruption budget takes Ready for enough; the workload's `minReadySeconds` is ours to wait out."""
+    """Tell whether the pod has been Ready for `minReadySeconds`. A PDB ignores that setting, so the drain checks it."""
     settling = workload.min_ready_seconds if workload else 0
     return pod.ready and (not settling or (pod.ready_since or 0) + settling <= now)
 
 
 @dataclass(frozen=True)
 class ReplicaCount:
-    """The pods of one headcount as they are now."""
+    """A workload's pods as they are now, compared with the baseline from before the drain."""
 
     baseline: Headcount
     workload: Workload | None
@@ -50,18 +50,15 @@ class ReplicaCount:
 
     @classmethod
     def from_fleet(cls, fleet: Fleet, before: Headcount, now: float, unreliable: Iterable[str] = ()) -> "ReplicaCount":
-        """`unreliable` pods, by UID, are left out."""
+        """Count the live pods, except those whose UIDs are in `unreliable`."""
         left_out = set(unreliable)
-        pods = [
-            pod
-            for pod in fleet.pods_of(before.workload_uid)
-            if pod.live and pod.uid not in left_out and _identity(pod, before.kind) == before.identity
-        ]
-        return cls(before, fleet.workloads.get(before.workload_uid), sorted(pods, key=lambda pod: pod.key), now)
+        live = (pod for pod in fleet.pods_of(before.workload_uid) if pod.live and pod.uid not in left_out)
+        pods = sorted((pod for pod in live if _identity(pod, before.kind) == before.identity), key=lambda pod: pod.key)
+        return cls(before, fleet.workloads.get(before.workload_uid), pods, now)
 
     @property
     def desired(self) -> int:
-        """How many the owner wants now: anyone may scale it while we work."""
+        """The number of pods that the owner wants now, which anyone may change during the drain."""
         workload, identity = self.workload, self.baseline.identity
         if workload is None:
             return 0 if self.baseline.kind in _WATCHED_KINDS else self.baseline.bound
@@ -84,13 +81,13 @@ class ReplicaCount:
 
     @property
     def starting(self) -> list[Pod]:
-        """The newest first."""
+        """The pods that are not available yet, newest first."""
         pods = [pod for pod in self.members if not _is_available(pod, self.workload, self.now)]
         return sorted(pods, key=lambda pod: -pod.created)
 
     @property
     def starting_replacements(self) -> list[Pod]:
-        """A sibling that was behind at the detach counts only where no other pod is left to wait for."""
+        """The starting pods that may be replacements. A sibling that was already unready is the last resort."""
         since_plan = [pod for pod in self.starting if pod.created > self.baseline.ailing_until]
         return [pod for pod in since_plan if pod.uid not in self.baseline.unready.uids] or since_plan
 
@@ -112,28 +109,28 @@ class ReplicaCount:
         return min(self.desired, available) - (len(self.members) - len(self.starting))
 
     def _without_replacement(self, laggards: Laggards, has_caught_up: Callable[[Pod], bool]) -> int:
-        """How many there would be by now if no pod had been detached."""
+        """Return how many pods would have got this far by now if no pod had been detached."""
         return laggards.ahead + sum(has_caught_up(pod) for pod in self.pods if pod.uid in laggards.uids)
 
     def refreshed_baseline(self) -> Headcount:
-        """For a pod that is about to be detached: the Deployment may have grown or recovered since the plan."""
+        """Return the baseline for a pod that is being detached, as the Deployment may have changed since the plan."""
         members = sorted(self.members, key=lambda pod: -pod.created)  # the newest are the likeliest to catch up
 
         def laggards(is_ahead: Callable[[Pod], bool]) -> Laggards:
             behind = [pod.uid for pod in members if not is_ahead(pod)]
-            return Laggards(uids=tuple(behind[:_MOST_LAGGARDS]), ahead=len(members) - len(behind))
+            return Laggards(uids=tuple(behind[:_MAX_LAGGARDS]), ahead=len(members) - len(behind))
 
         return self.baseline.model_copy(update={"unready": laggards(_is_ready), "unbound": laggards(_is_bound)})
 
     def can_spare(self, pod: Pod) -> bool:
-        """Whether a detached pod may go. It counts only on those whose turn is after its own.
+        """Tell whether a detached pod may go. Only the detached pods that leave after it count as cover.
 
-        So drains that share a Deployment need no lock: each reaches the same answer about every pod.
+        Drains that share a Deployment thus need no lock, because each reaches the same answer about every pod.
         """
-        queue = sorted((other for other in self.pods if other.outside_replica_set), key=_turn)
+        queue = sorted((other for other in self.pods if other.outside_replica_set), key=_leaving_order)
         later = queue[[other.uid for other in queue].index(pod.uid) + 1 :]
         serving_later = sum(_is_available(other, self.workload, self.now) for other in later)
-        short = self._short_of(max(self.baseline.available, 1))  # it may have been planned for when none was available
+        short = self._short_of(max(self.baseline.available, 1))  # no pod may have been available when it was planned
         return self.short_of_bound <= len(later) and (not pod.would_be_ready or short <= serving_later)
 
 
@@ -142,7 +139,7 @@ def _ordinal(pod_name: str) -> int:
     return int(suffix) if suffix.isdecimal() else 0
 
 
-def _turn(pod: Pod) -> tuple[int, str]:
+def _leaving_order(pod: Pod) -> tuple[int, str]:
     return pod.detached.turn if pod.detached else 0, pod.uid
 
 
@@ -151,6 +148,6 @@ def _identity(pod: Pod, kind: str) -> str:
 
 
 def _among(index: int, ranges: str) -> bool:
-    """`ranges` as a Job's status writes them: `1,3-5`."""
+    """Tell whether the index is in `ranges`, which is written as in a Job's status: `1,3-5`."""
     bounds = (part.split("-") for part in ranges.split(",") if part)
     return any(int(bound[0]) <= index <= int(bound[-1]) for bound in bounds)

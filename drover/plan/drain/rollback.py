@@ -1,4 +1,4 @@
-"""Undoes what can be undone of a drain, and finishes what cannot. It goes by the marks on the objects alone."""
+"""Plans the undo of a drain from the marks on objects alone. A move whose pod has stopped is finished instead."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -9,7 +9,7 @@ from drover.model.common import marks
 from drover.model.nodes.record import Operation
 from drover.model.settings.drain import MoveSettings
 from drover.plan.cutover.reconcile import CutoverOptions, CutoverReconciler
-from drover.plan.drain.actions import DeleteOwnPod, NextActions, Reattach, Stop, TakeOutOfTraffic, Unmark, Wait
+from drover.plan.drain.actions import DeleteOwnPod, NextActions, Reattach, Stop, TakeOutOfTraffic, Unmark
 from drover.plan.drain.handover import all_placeholders, is_pod_stopped, plan_handovers
 from drover.plan.drain.image_prepull import pullers_of
 from drover.plan.drain.replica_counts import ReplicaCount
@@ -24,45 +24,39 @@ def plan_undo(
     giving_up: bool = False,
     cuts_over: bool = True,
 ) -> NextActions:
+    """Plan the next actions of an undo. With `giving_up`, remove the marks without waiting for anything."""
     todo = NextActions()
     plan_handovers(todo, fleet, operation, now, giving_up=giving_up)
     for uid, placeholder in all_placeholders(fleet, operation):
         if placeholder.stop_by is None and not is_pod_stopped(fleet, uid):
             todo.actions.append(DeleteOwnPod(placeholder))
     todo.actions += map(DeleteOwnPod, pullers_of(fleet, operation).values())
-    withdraw_checkpoint_requests(todo, fleet, operation)
-    _give_back(
-        todo,
-        fleet,
-        operation,
-        now,
-        CutoverReconciler(fleet, todo, settings, now, enabled=cuts_over and not giving_up),
-    )
+    withdraw_checkpoint_requests(todo, fleet.marked_pods, operation)
+    cutovers = CutoverReconciler(fleet, todo, settings, now, enabled=cuts_over and not giving_up)
+    _restore_pods(todo, fleet, operation, now, cutovers)
     _clear_surplus_marks(todo, fleet, operation, giving_up)
     return todo
 
 
 def plan_orphan_restore(fleet: Fleet, operation: Operation, now: float, settings: MoveSettings) -> NextActions:
-    """For pods that an undo had to leave detached or out of traffic, while their operation is still open."""
+    """Plan to restore pods that an undo had to leave detached or out of traffic, while their operation is open."""
     todo = NextActions()
     marked = any(mark.operation.key == operation.key for pod in fleet.marked_pods for mark in pod.marks)
     if marked and not operation.is_job_move and not any(node.record.claimed_by(operation) for node in fleet.nodes):
-        _give_back(todo, fleet, operation, now, CutoverReconciler(fleet, todo, settings, now))
+        _restore_pods(todo, fleet, operation, now, CutoverReconciler(fleet, todo, settings, now))
     return todo
 
 
-def _give_back(
+def _restore_pods(
     todo: NextActions, fleet: Fleet, operation: Operation, now: float, cutovers: CutoverReconciler
 ) -> None:
-    detached = [
-        pod for pod in pods_detached_by(fleet, operation) if not _is_anothers_to_move(fleet, pod, operation, now)
-    ]
+    detached = (pod for pod in _detached_pods(fleet, operation) if not _is_in_other_drain(fleet, pod, operation, now))
     plan_reattaching(todo, fleet, detached, now, cutovers)
     cutovers.keep_out_of_traffic([pod for pod in fleet.marked_pods if pod.cutover and _is_being_deleted(fleet, pod)])
     cutovers.return_others_to_traffic([operation])
 
 
-def _is_anothers_to_move(fleet: Fleet, pod: Pod, operation: Operation, now: float) -> bool:
+def _is_in_other_drain(fleet: Fleet, pod: Pod, operation: Operation, now: float) -> bool:
     """Tell whether another drain has the pod's node, or a cloud's notice is about to start one."""
     if not (node := fleet.nodes.get(pod.node)):
         return False
@@ -78,28 +72,21 @@ def _is_being_deleted(fleet: Fleet, pod: Pod) -> bool:
     return bool(pod.surplus or (replica_set and not replica_set.replicas and not pod.outside_replica_set))
 
 
-def withdraw_checkpoint_requests(
-    todo: NextActions, fleet: Fleet, operation: Operation, *, finished: bool = False
-) -> None:
-    """With `finished`, only from pods that have run to their end."""
-    for pod in fleet.marked_pods:
-        ours = pod.checkpoint_request and pod.checkpoint_request.operation.key == operation.key
-        if ours and pod.stop_by is None and (pod.finished or not finished):
+def withdraw_checkpoint_requests(todo: NextActions, pods: Iterable[Pod], operation: Operation) -> None:
+    for pod in pods:
+        if pod.checkpoint_request and pod.checkpoint_request.belongs_to(operation) and pod.stop_by is None:
             todo.actions.append(Unmark(pod, marks.CHECKPOINT_REQUESTED))
 
 
-def pods_detached_by(fleet: Fleet, operation: Operation) -> list[Pod]:
-    return [
-        pod
-        for pod in fleet.marked_pods
-        if pod.detached and pod.detached.operation.key == operation.key and pod.stop_by is None
-    ]
+def _detached_pods(fleet: Fleet, operation: Operation) -> list[Pod]:
+    not_deleted = (pod for pod in fleet.marked_pods if pod.stop_by is None)
+    return [pod for pod in not_deleted if pod.detached and pod.detached.belongs_to(operation)]
 
 
 def plan_reattaching(
     todo: NextActions, fleet: Fleet, pods: Iterable[Pod], now: float, cutovers: CutoverReconciler
 ) -> None:
-    """Give detached pods back to their ReplicaSets. Whichever pod that makes surplus is cut over first."""
+    """Return detached pods to their ReplicaSets. A pod that becomes surplus as a result is cut over first."""
     returning: dict[str, list[Pod]] = defaultdict(list)
     for pod in pods:
         assert pod.detached
@@ -108,7 +95,7 @@ def plan_reattaching(
         if pod.finished or (pod.owner and not pod.outside_replica_set):
             todo.actions.append(Unmark(pod, marks.DETACHED))
         elif replica_set and not pod.outside_replica_set:
-            todo.waits.append(Wait(f"{replica_set} is taking {pod.key} back"))
+            todo.wait(f"{replica_set} is taking {pod.key} back")
         elif replica_set and (replica_set.replicas or count.can_spare(pod)):
             returning[replica_set.uid].append(pod)
         elif not replica_set and pod.outside_replica_set and _is_spare(pod, count):
@@ -121,7 +108,7 @@ def plan_reattaching(
 
 
 def _is_spare(pod: Pod, count: ReplicaCount) -> bool:
-    """A Rollout's pods are counted by their ReplicaSet, which it deletes only when it needs none of them."""
+    """Tell whether a pod whose ReplicaSet is gone may go. A Rollout deletes one only when it needs none of its pods."""
     return count.can_spare(pod) if count.workload else bool(pod.detached and pod.detached.owner_uid)
 
 
@@ -147,7 +134,7 @@ def _reattach(
 
 
 def _surplus(fleet: Fleet, replica_set_uid: str, returning: int) -> list[Pod]:
-    """Left to itself, a ReplicaSet with one pod too many may delete a healthy sibling."""
+    """Choose the pods to delete. A ReplicaSet with one pod too many might otherwise delete a healthy sibling."""
     replica_set = fleet.workloads.get(replica_set_uid)
     pods = [pod for pod in fleet.pods.where(owner=replica_set_uid) if pod.live]
     pods.sort(key=lambda pod: (not pod.surplus, bool(pod.node), pod.ready, -pod.created, -(pod.ready_since or 0)))
@@ -156,15 +143,15 @@ def _surplus(fleet: Fleet, replica_set_uid: str, returning: int) -> list[Pod]:
 
 
 def _clear_surplus_marks(todo: NextActions, fleet: Fleet, operation: Operation, giving_up: bool) -> None:
-    returning = {pod.detached.replica_set_uid for pod in pods_detached_by(fleet, operation) if pod.detached}
+    returning = {pod.detached.replica_set_uid for pod in _detached_pods(fleet, operation) if pod.detached}
     for pod in fleet.marked_pods:
-        if not pod.surplus or pod.surplus.operation.key != operation.key or pod.stop_by is not None:
+        if not (pod.surplus and pod.surplus.belongs_to(operation)) or pod.stop_by is not None:
             continue
         replica_set = fleet.workloads.get(pod.owner.uid) if pod.owner else None
         if replica_set and pod.live and not giving_up:
             live = sum(peer.live for peer in fleet.pods.where(owner=replica_set.uid))
             if live > (replica_set.replicas or 0):
-                todo.waits.append(Wait(f"{replica_set} is deleting the replacement {pod.key}"))
+                todo.wait(f"{replica_set} is deleting the replacement {pod.key}")
             if live > (replica_set.replicas or 0) or replica_set.uid in returning:
                 continue
         todo.actions.append(Unmark(pod, marks.SURPLUS))

@@ -4,18 +4,44 @@ from collections import Counter, defaultdict
 
 from drover.model.cluster.objects import Pod, Workload
 from drover.model.common.errors import Code
+from drover.model.common.text import as_sentence, shorten
 from drover.model.drain.plan import Blocker, Method, Move
+from drover.plan.drain import blockers
 from drover.plan.drain.actions import Stop, Wait, WaitLimit
 from drover.plan.drain.context import ReconcileContext
 from drover.plan.drain.image_prepull import MAX_SPARE_NODES, PullTarget
 from drover.plan.drain.methods import eviction_fails_job, runs_drover, spans_nodes
+from drover.plan.drain.pre_stop import stop_when_prepared
+from drover.plan.drain.replica_counts import ReplicaCount
 from drover.plan.drain.reserve_capacity import RunningMoves
 from drover.plan.scheduling.preemption import competing_pods, preemption_victim
 
 
 def plan_stops(ctx: ReconcileContext, running: RunningMoves, cleared: set[str]) -> None:
-    """`cleared` are the pods, by UID, that need wait for no more room."""
+    """Stop the pods that are ready to stop. `cleared` has the UIDs of pods that need no more capacity."""
     _Stopper(ctx).stop(running, cleared)
+
+
+def replacement_wait(ctx: ReconcileContext, move: Move, count: ReplicaCount) -> Wait:
+    """Say how far the pod's replacement has got. The wait has a blocker if the replacement cannot start."""
+    pod, replacement = ctx.fleet.pods.get(move.uid), f"the replacement for {move.pod}"
+    if count.short_of_created > 0:
+        replica_set = ctx.fleet.workloads.get(pod.detached.replica_set_uid) if pod and pod.detached else None
+        if pod and replica_set and replica_set.create_failure:
+            return Wait.for_blocker(blockers.create_refused(pod, replica_set.create_failure), WaitLimit.NONE)
+        return Wait(f"{replacement} is not created yet")
+    starting = count.starting_replacements
+    for new in starting:
+        if why := new.failing if new.node else count.short_of_bound > 0 and new.unschedulable:
+            code = Code.REPLACEMENT_FAILED if new.node else Code.NO_ROOM
+            cause = shorten(f"{new.key}, {replacement}, cannot start: {as_sentence(why)}", 600)
+            way_out = f"See `kubectl -n {new.namespace} get events`, fix the cause, and drain again."
+            blocker = Blocker(code=code, pod=move.pod, cause=cause, way_out=way_out)
+            return Wait(f"{replacement} waits to be admitted" if new.gated else cause, blocker, WaitLimit.LIMITED)
+    nodes = sorted({new.node for new in starting if new.node})
+    return Wait(
+        f"{replacement} is starting on {' or '.join(nodes[:3])}" if nodes else f"{replacement} is not ready yet"
+    )
 
 
 def _count_taken_out_no_earlier(pod: Pod, peers: list[Pod]) -> int:
@@ -26,29 +52,31 @@ def _count_taken_out_no_earlier(pod: Pod, peers: list[Pod]) -> int:
     return sum(mark is not None and (mark.since, mark.uid) >= (pod.cutover.since, pod.uid) for mark in marks)
 
 
-def _turn(move: Move, pod: Pod) -> tuple[bool, bool, bool]:
-    """A pod that is only pinned to its node may itself read from a mount that a storage daemon or a helper serves."""
+def _stop_order(move: Move, pod: Pod) -> tuple[bool, bool, bool]:
+    """Put storage daemons and helpers after pods that are only pinned to the node, which may use their mounts."""
     return move.outlives, pod.is_helper, move.outlives and pod.shares_mounts and not pod.is_helper
 
 
 class _Stopper:
     def __init__(self, ctx: ReconcileContext) -> None:
         self._ctx = ctx
-        self._stopping: Counter[str] = Counter()  # by workload, in this agenda
+        self._stopping: Counter[str] = Counter()  # by workload, the pods that this reconcile stops
 
     def stop(self, running: RunningMoves, cleared: set[str]) -> None:
-        todo = self._ctx.progress
-        done = {move.uid for move in todo.done}
-        unfinished = [move for move in self._ctx.drain.moves if move.uid not in done]
+        ctx = self._ctx
+        done = {move.uid for move in ctx.progress.done}
+        unfinished = [move for move in ctx.drain.moves if move.uid not in done]
         jobs: dict[str, RunningMoves] = defaultdict(list)
         for move, pod in running:
-            if not (self._is_replaced(move, pod) if move.method is Method.LABEL else pod.uid in cleared):
+            if not (ctx.has_detached(pod) if move.method is Method.LABEL else pod.uid in cleared):
                 continue
-            if self._goes_after_others(move, pod, unfinished):
-                todo.waits.append(Wait(f"{pod.key} goes last"))
+            if move.method is Method.LABEL and not (count := ctx.replica_count(move)).can_spare(pod):
+                ctx.progress.waits.append(replacement_wait(ctx, move, count))
+            elif self._goes_after_others(move, pod, unfinished):
+                ctx.progress.wait(f"{pod.key} goes last")
             elif move.method is Method.LABEL:
-                if not self._ctx.wait_if_refused(pod):
-                    self._ctx.stop_when_prepared(self._ctx.checkpoint_status([pod]), Stop([pod]))
+                if not ctx.wait_if_refused(pod):
+                    stop_when_prepared(ctx, ctx.checkpoint_status([pod]), Stop([pod]))
             elif move.suspend:
                 jobs[move.workload].append((move, pod))
             else:
@@ -58,36 +86,23 @@ class _Stopper:
                 self._stop_together(pods)
 
     def _goes_after_others(self, move: Move, pod: Pod, unfinished: list[Move]) -> bool:
-        """Those stopped by permission follow the rest, Drover's own pods those, and what they depend on all."""
-        if not move.last or self._ctx.fleet.dra.shares_node_bound_claim(
-            pod
-        ):  # The others could not start before it stops.
+        """Keep this order: ordinary pods, pods that need a permission, Drover's own pods, and pods that serve them."""
+        fleet, own_pod = self._ctx.fleet, self._ctx.drain.own_pod
+        if not move.last or fleet.dra.shares_node_bound_claim(pod):  # the pods that share it could not start elsewhere
             return False
         if move.outlives:
-            if any(
-                other.is_per_node for other in self._ctx.fleet.pods_to_drain(pod.node)
-            ):  # It stays, but is still busy.
+            if any(other.is_per_node for other in fleet.pods_to_drain(pod.node)):  # such a pod stays, but is still busy
                 return True
-            found = ((other, self._ctx.fleet.pods.get(other.uid)) for other in unfinished)
-            return any(
-                other_pod and not other_pod.has_left_node and _turn(other, other_pod) < _turn(move, pod)
-                for other, other_pod in found
-            )
+            pairs = ((other, fleet.pods.get(other.uid)) for other in unfinished)
+            on_node = (_stop_order(other, peer) for other, peer in pairs if peer and not peer.has_left_node)
+            return any(order < _stop_order(move, pod) for order in on_node)
         unfinished = [other for other in unfinished if not other.outlives]
-        # Its own workload's pods may be waiting for this one.
+        # The other pods of the same workload may be waiting for this one.
         others = [other for other in unfinished if not move.workload or other.workload != move.workload]
-        if not runs_drover(pod, self._ctx.drain.own_pod):
+        if not runs_drover(pod, own_pod):
             return any(not other.last for other in others)
-        rest = [self._ctx.fleet.pods.get(other.uid) for other in others]
-        return any(other is None or not runs_drover(other, self._ctx.drain.own_pod) for other in rest)
-
-    def _is_replaced(self, move: Move, pod: Pod) -> bool:
-        if not self._ctx.has_detached(pod):
-            return False
-        count = self._ctx.replica_count(move)
-        if not (replaced := count.can_spare(pod)):
-            self._ctx.progress.waits.append(self._ctx.wait_for_replacement(move, count))
-        return replaced
+        rest = [fleet.pods.get(other.uid) for other in others]
+        return any(other is None or not runs_drover(other, own_pod) for other in rest)
 
     def _stop_together(self, stopped: RunningMoves) -> None:
         (move, pod), pods = stopped[0], [pod for _, pod in stopped]
@@ -95,17 +110,17 @@ class _Stopper:
         if workload and (wait := self._why_not_yet(move, pod, workload)):
             self._ctx.progress.waits.append(wait)
             return
-        if self._ctx.wait_if_refused(pod) or not self._have_pulled(stopped):
+        if self._ctx.wait_if_refused(pod) or not self._ensure_images(stopped):
             return
-        if not pod.out_of_traffic:  # or else it is counted as unready
+        if not pod.out_of_traffic:  # a pod that is out of traffic is already counted as unready
             self._stopping[move.workload] += 1
-        placeholders = [self._ctx.placeholders[each.uid] for each in pods if each.uid in self._ctx.placeholders]
+        placeholders = [self._ctx.placeholders[peer.uid] for peer in pods if peer.uid in self._ctx.placeholders]
         release_first = any(self._is_safer_unfenced(move, pod, placeholder) for placeholder in placeholders)
         stop = Stop(pods, workload if move.suspend else None, placeholders, release_first)
-        self._ctx.stop_when_prepared(self._ctx.checkpoint_status(pods), stop)
+        stop_when_prepared(self._ctx, self._ctx.checkpoint_status(pods), stop)
 
-    def _have_pulled(self, stopped: RunningMoves) -> bool:
-        """A pod that does no work, or whose machine is about to go, waits for no image."""
+    def _ensure_images(self, stopped: RunningMoves) -> bool:
+        """Start the image pulls, and return True if the pods may stop. Unready or doomed pods do not wait for them."""
         ctx, targets = self._ctx, []
         for move, pod in stopped:
             if placeholder := ctx.placeholders.get(pod.uid):
@@ -126,9 +141,7 @@ class _Stopper:
             return Wait.for_blocker(Blocker(code=Code.JOB_WOULD_FAIL, pod=pod.key, cause=cause), WaitLimit.BRIEF)
         if not move.migrates or not pod.would_be_ready or workload.max_unavailable is None:
             return None
-        if fleet.dra.node_bound_claims(
-            pod
-        ):  # All the workload's pods name that claim, so none is replaced until all have stopped.
+        if fleet.dra.node_bound_claims(pod):  # all the workload's pods share it, so none is replaced until all stop
             return None
         down = self._stopping[move.workload] - _count_taken_out_no_earlier(pod, fleet.pods_of(workload.uid))
         if workload.kind == "Deployment":
@@ -140,17 +153,16 @@ class _Stopper:
         return Wait(f"{pod.key} waits for the other pods of {workload} to be Ready")
 
     def _is_safer_unfenced(self, move: Move, pod: Pod, placeholder: Pod) -> bool:
-        """Whether to free the room before the pod stops, rather than hand it over afterwards.
+        """Tell whether to free the reserved capacity before the pod stops, instead of handing it over afterwards.
 
-        A successor that outranks running pods would preempt one while its placeholder stands; and once Drover's
-        own pod has stopped, there may be nobody to hand anything over. And where many nodes have room, the successor
-        gets to the one that has pulled its images only if the scheduler can choose it. Kueue admits a successor
-        only to room that is free.
+        Once Drover's own pod has stopped, no worker may be left to do the handover. Kueue admits a replacement only to
+        capacity that is free. A replacement that outranks running pods would preempt one while its placeholder exists.
+        And if many nodes fit, the replacement reaches the one that has pulled its images only if that one is free too.
         """
         ctx = self._ctx
         if runs_drover(pod, ctx.drain.own_pod) or pod.placed_by_kueue:
             return True
-        spoilt_for_choice = len(move.spare) > MAX_SPARE_NODES and ctx.pulls.has_puller(PullTarget(pod, placeholder.node))
-        return bool(spoilt_for_choice or preemption_victim(ctx.fleet, ctx.simulator, pod)) and not competing_pods(
-            ctx.fleet, ctx.simulator, pod, placeholder.node
-        )
+        many_nodes_fit = len(move.spare) > MAX_SPARE_NODES and ctx.pulls.has_puller(PullTarget(pod, placeholder.node))
+        if not (many_nodes_fit or preemption_victim(ctx.fleet, ctx.simulator, pod)):
+            return False
+        return not competing_pods(ctx.fleet, ctx.simulator, pod, placeholder.node)

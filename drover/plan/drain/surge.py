@@ -1,4 +1,4 @@
-"""Whether one more node would give a blocked drain its room."""
+"""Plans a drain with one extra node, if its pods fit nowhere else and the group may buy a node."""
 
 from dataclasses import replace
 
@@ -20,7 +20,7 @@ NEW_NODE = "(a new node)"
 
 
 def plan_with_surge(fleet: Fleet, inputs: PlanInputs, surge: bool | None) -> Plan:
-    """`surge` is None to go by the group's setting."""
+    """Plan the drain, with a surge node if that unblocks it. If `surge` is None, the group's setting decides."""
     plan, node = plan_drain(fleet, inputs), fleet.nodes.get(inputs.node)
     no_capacity = [blocker for blocker in plan.blockers if blocker.code in (Code.NO_ROOM, Code.WORKER_STRANDED)]
     if not (node and no_capacity and inputs.policy is Policy.GRACEFUL):
@@ -33,9 +33,10 @@ def plan_with_surge(fleet: Fleet, inputs: PlanInputs, surge: bool | None) -> Pla
         with fleet.with_simulated_node(_simulated_surge_node(node, group)):
             with_surge = plan_drain(fleet, inputs)
         if not with_surge.blockers:
-            with_surge.warnings.insert(0, Caution(message=f"There is no room, so group {group.name} buys one node first"))
+            warning = f"The pods fit on no other node, so group {group.name} buys one node first"
+            with_surge.warnings.insert(0, Caution(message=warning))
             return with_surge.model_copy(update={"buys_a_node": True})
-        why_not = "it would still be blocked"
+        why_not = "the drain would still be blocked"
     no_capacity[0].cause += f" No node is bought for it: {why_not}."
     return plan
 
@@ -48,7 +49,7 @@ def _why_not_surge(fleet: Fleet, node: Node, group: Group | None) -> str:
     if phase_blocker(group, GroupAction.RESIZE):
         return f"group {group.name} is {group.status.phase}"
     if node.record.surge:
-        return f"{node.record.surge.node.name} already was"
+        return f"{node.record.surge.node.name} was already bought for this node's pods"
     if len(fleet.nodes_in_group(group.name)) >= (group.max_nodes or 0):
         return f"group {group.name} is at its `maxNodes` of {group.max_nodes}"
     return why_over_gpu_limit(fleet, group, len(fleet.nodes_in_group(group.name)) + 1)

@@ -17,6 +17,7 @@ from drover.plan.drain.context import ReconcileContext
 from drover.plan.drain.handover import active_placeholders, all_placeholders
 from drover.plan.drain.image_prepull import MAX_SPARE_NODES, PullTarget
 from drover.plan.drain.placeholders import CapacityReserver
+from drover.plan.drain.pre_stop import cut_over_before_deadline, stop_when_prepared
 from drover.plan.jobs.discovery import ranks_of, stops_by_eviction
 from drover.plan.jobs.placement import as_replacement, find_job_record, must_move
 from drover.plan.jobs.restart import reconcile_job_restart
@@ -91,7 +92,7 @@ class JobMover:
         ):
             self._wait(Wait(f"{self._job.name} stops after another job"))
         elif stop.overrides_pdb or not at.wait_if_refused(stop.pods[0]):
-            at.stop_when_prepared(self._checkpoints, stop)
+            stop_when_prepared(at, self._checkpoints, stop)
         if stop.due and (trouble := at.last_refusal(stop.pods[0])) and not stop.overrides_pdb:
             at.progress.at_risk.append(trouble)
 
@@ -170,9 +171,9 @@ class JobMover:
             )
             return
         if self._hurried:
-            at.cut_over_before_deadline(ranks, move.mark)
+            cut_over_before_deadline(at, ranks, move.mark)
         if at.now >= limits.due - limits.checkpoint_seconds(ranks):
-            at.stop_when_prepared(checkpoints, None)
+            stop_when_prepared(at, checkpoints, None)
 
     def _reserve(self, move: JobMove, going: list[Pod], nodes: list[Node]) -> dict[str, str]:
         """By UID, the destinations that are bound."""
@@ -198,7 +199,7 @@ class JobMover:
         """A job that is not `whole` does no work, so it gains nothing by waiting."""
         at, job = self._at, move.job
         pulls = at.pulls_for(move.mark)
-        pulls.delete_pullers(at.progress, all=False)
+        pulls.delete_pullers_on_draining_nodes(at.progress)
         moving = [pod for pod in ranks if pod.uid in destinations]
         sites = [PullTarget(pod, destinations[pod.uid]) for pod in moving]
         for pod in moving[:1]:
