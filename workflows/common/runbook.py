@@ -92,16 +92,22 @@ class Runbook(ApprovalWorkflow):
         act: Callable[[], Awaitable[Outcome]],
     ) -> Outcome:
         """Return `preview()` for a dry run. Otherwise wait for approval, if the request asks for it, and `act()`."""
+        await self.await_approval_if_required(request, target, preview)
+        return self.conclude(request, target, await (preview() if request.dry_run else act()))
+
+    async def await_approval_if_required(
+        self, request: OperationRequest, target: OperationContext, preview: Callable[[], Awaitable[Outcome]]
+    ) -> None:
+        async def plan() -> list[str]:
+            planned = await preview()
+            if refusal := planned.refusal():
+                raise refusal
+            return planned.approval_lines()
+
         if request.require_approval and not request.dry_run:
-
-            async def plan() -> list[str]:
-                planned = await preview()
-                if refusal := planned.refusal():
-                    raise refusal
-                return planned.approval_lines()
-
             await self.await_plan_approval(request, target, plan)
-        result = await (preview() if request.dry_run else act())
+
+    def conclude(self, request: OperationRequest, target: OperationContext, result: Outcome) -> Outcome:
         result.warnings = [*result.warnings, *calls.warnings_from_children()]
         result.revision = target.revision if request.dry_run else ""
         self.set_status(result.message)

@@ -80,6 +80,9 @@ class NodeDrainer:
     async def preview(self) -> Plan:
         return await run_activity(DrainAdmissionActivities.preview_drain, self.input, f"Plan the drain of {self._node}")
 
+    async def preview_result(self) -> DrainResult:
+        return DrainResult.preview(await self.preview())
+
     async def run(self) -> DrainResult:
         """Drain the node and leave it held. If that fails, roll back and raise."""
         async with self.drained_node():

@@ -1,4 +1,4 @@
-"""Empties a node, and keeps it held until `resume`."""
+"""Drains a node, and leaves it cordoned until `drover resume`."""
 
 from typing import Any
 
@@ -19,21 +19,20 @@ class DrainNode(Runbook):
     async def run(self, *arguments: Any) -> DrainResult:
         with self.report_failures():
             request = DrainNodeRequest.parse(*arguments)
-            async with self.notify_on_failure(
-                request, NotificationTopic.DRAIN_BLOCKED, f"{request.node} could not be drained"
-            ):
+            title = f"{request.node} could not be drained"
+            async with self.notify_on_failure(request, NotificationTopic.DRAIN_BLOCKED, title):
                 return await self._drain(request)
 
     async def _drain(self, request: DrainNodeRequest) -> DrainResult:
         target = await self.find_node(request, "Drain")
-        emptying = NodeDrainer(self, target, request, DrainMode.NOTICE if request.notice else DrainMode.PLAIN)
-
-        async def preview() -> DrainResult:
-            return DrainResult.preview(await emptying.preview())
-
-        async def drain() -> DrainResult:
-            result = await emptying.run()
-            result.message += f" It stays cordoned until `drover resume {request.node}`."
-            return result
-
-        return await self.preview_or_run(request, target, preview, drain)
+        drainer = NodeDrainer(self, target, request, DrainMode.NOTICE if request.notice else DrainMode.PLAIN)
+        if request.dry_run:
+            return self.conclude(request, target, await drainer.preview_result())
+        await self.await_approval_if_required(request, target, drainer.preview_result)
+        async with drainer.roll_back_on_failure():
+            await drainer.admission.plan_and_cordon()
+            await drainer.admission.queue_for_slot()
+            await drainer.move_pods()
+            result = await drainer.report()
+        result.message += f" It stays cordoned until `drover resume {request.node}`."
+        return self.conclude(request, target, result)

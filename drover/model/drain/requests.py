@@ -5,7 +5,14 @@ from typing import Annotated
 from pydantic import BeforeValidator, Field
 
 from drover.model.common.enums import Policy
-from drover.model.common.requests import MAX_NODES, DisruptiveRequest, NodeName, NodeRequest, strip_and_lower
+from drover.model.common.requests import (
+    MAX_NODES,
+    DisruptiveRequest,
+    NodeName,
+    NodeRequest,
+    NotAnOption,
+    strip_and_lower,
+)
 from drover.model.common.text import shorten
 
 
@@ -21,7 +28,7 @@ DrainPolicy = Annotated[Policy, BeforeValidator(_require_drain_policy), BeforeVa
 class BaseDrainRequest(DisruptiveRequest, NodeRequest):
     policy: Annotated[Policy, BeforeValidator(strip_and_lower)] = Policy.GRACEFUL
     # The nodes that are being drained at the same time, including this one. None of them receives pods.
-    alongside: Annotated[list[NodeName], Field(max_length=MAX_NODES)] = []
+    alongside: NotAnOption[Annotated[list[NodeName], Field(max_length=MAX_NODES)]] = []
     surge: bool | None = None  # None means that the group's setting decides
 
     @property

@@ -87,7 +87,7 @@ async def test_nothing_is_bought_where_the_group_may_not_grow_or_it_would_not_he
     assert (group.size, (await fleet.node("gpu-0")).cordoned) == (3, False)
     await fleet.apply(*model_server("pinned", gpus=0, pod_spec={"nodeSelector": {marks.HOSTNAME: "gpu-0"}}))
     assert (
-        "it would still be blocked"
+        "the drain would still be blocked"
         in (await expect_failure(fleet, "DrainNode", "DrainBlocked", surge=True))["blockers"][0]["cause"]
     )
     assert group.done(LedgerAction.BUY) == []

@@ -336,7 +336,7 @@ def test_a_budget_that_cannot_count_an_operators_pods_blocks_at_once():
     ("state", "line", "warning"),
     [
         ({"allowed": 2, "healthy": 3, "desired_healthy": 1}, "which is enough", ""),
-        ({"allowed": 1, "healthy": 3, "desired_healthy": 2}, "its 2 pods here stop in turn", ""),
+        ({"allowed": 1, "healthy": 3, "desired_healthy": 2}, "its 2 pods here stop one after another", ""),
         ({"allowed": 0, "healthy": 2, "desired_healthy": 2}, "", "until more of its pods are healthy"),
     ],
 )

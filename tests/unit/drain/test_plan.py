@@ -206,8 +206,8 @@ def test_a_daemon_set_that_holds_a_gpu_is_named():
 def test_the_plan_says_when_no_order_of_steps_is_safe():
     urgent = workload_with_pods("StatefulSet", "app", gpus=8, needs={"priority": 10})
     scene = [SPARE, node("busy"), pod("stranger", "busy", 8), *urgent]
-    assert "its room is freed just before it stops" in warning_text(drain_plan(*scene))
-    assert "no order of steps is safe: its successor may preempt one, such as ns/stranger" in warning_text(
+    assert "its reserved capacity is freed just before it stops" in warning_text(drain_plan(*scene))
+    assert "no order of steps is safe: its replacement may preempt one, such as ns/stranger" in warning_text(
         drain_plan(*scene, pod("waiting", "", 8))
     )
 
@@ -240,7 +240,7 @@ def test_a_node_that_another_drain_counts_on_is_not_taken_from_it():
     [blocker] = drain_plan(
         node("other"), *workload_with_pods("Deployment", "theirs", ["other"]), ahead=["other"]
     ).blockers
-    assert "The drain of other counts on this node's room for ns/theirs-0" in blocker.cause
+    assert "The drain of other counts on this node's free capacity for ns/theirs-0" in blocker.cause
 
 
 def test_a_stopping_pod_of_a_drain_ahead_still_needs_its_room():

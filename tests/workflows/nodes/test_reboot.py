@@ -69,6 +69,7 @@ async def test_a_node_that_fails_its_checks_after_the_reboot_does_not_return(run
     assert error["code"] == "NodeUnhealthy"
     assert "GPU 3 is missing" in error["cause"]
     assert runbooks.names()[-2:] == ["pass_gate", "undo_drain"]
+    assert runbooks.input("undo_drain").undo_action == "reboot-failed"
 
 
 async def test_the_maintenance_pod_runs_to_its_end_between_the_drain_and_the_reboot(runbooks):
@@ -107,6 +108,7 @@ async def test_a_cancelled_reboot_takes_no_further_step_and_removes_any_pod_that
     await reboot.cancel()
 
     assert runbooks.names()[runbooks.names().index(step) + 1 :] == [*clean_up, "undo_drain"]
+    assert runbooks.input("undo_drain").undo_action == "reboot-cancelled"
 
 
 async def test_people_are_notified_of_how_an_automatic_reboot_ends(runbooks):

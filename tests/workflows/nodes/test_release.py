@@ -82,3 +82,12 @@ async def test_a_cancel_is_too_late_once_the_cloud_has_been_asked(runbooks):
 
     assert (await release.result())["node"] == "gpu-1"
     assert "undo_drain" not in runbooks.names()
+
+
+@pytest.mark.parametrize(("step", "action"), [("move_pods", "drain-undone"), ("release_machine", "release-failed")])
+async def test_the_history_blames_the_drain_only_if_the_drain_failed(runbooks, step, action):
+    runbooks.answer(step, refusal("CloudRefused"))
+
+    await runbooks.failure("ReleaseNode", NODE)
+
+    assert runbooks.input("undo_drain").undo_action == action
