@@ -14,7 +14,7 @@ from temporalio import activity
 from activities.common.at_most_once import group_intent_swap, is_intent_settling, reusable_token, send_once
 from activities.common.dependencies import Activities, Dependencies, account_and_pool_spec, limit_retries
 from activities.groups.pools import read_merged_pool
-from activities.health.readiness_gate import admit_new_node, awaits_readiness_gate
+from activities.health.new_nodes import admit_new_node, awaits_readiness_gate
 from activities.scaling.resize_lock import require_resize_lock, withdraw_open_requests
 from activities.scaling.zones import ZoneBalancer
 from drover.clouds.provider import CanChooseZone, Provider

@@ -12,7 +12,8 @@ from contextlib import aclosing, asynccontextmanager
 import structlog
 
 from activities.common.dependencies import Dependencies, now
-from activities.health.readiness_gate import HELD_FOR_CHECKS, admit_new_node, has_readiness_gate, hold_for_checks
+from activities.health.new_nodes import HELD_FOR_CHECKS, admit_new_node, hold_for_checks
+from activities.health.readiness_gate import has_readiness_gate
 from drover.kube.cache import ClusterCache, namespace_topic
 from drover.kube.nodes import NodeStore
 from drover.model.clouds.pools import machine_key

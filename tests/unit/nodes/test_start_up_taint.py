@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from activities.health.readiness_gate import admit_new_node
+from activities.health.new_nodes import admit_new_node
 from drover.model.common import marks
 from drover.model.common.errors import Code, DroverError
 from drover.model.drain.plan import OperationMark
