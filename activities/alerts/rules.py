@@ -8,7 +8,6 @@ from drover.model.alerts.rules import AutomationRules
 from drover.model.cluster.objects import Node
 from drover.model.common.notifications import Message, NotificationTopic
 from drover.model.health.results import CheckResult
-from drover.model.nodes.record import Recall
 from drover.plan.repair.faults import alerts_from_checks
 
 
@@ -32,26 +31,20 @@ async def send_to_router(deps: Dependencies, alerts: list[Alert]) -> None:
 
 
 async def notify_about_recall(
-    deps: Dependencies,
-    node: Node,
-    recall: Recall,
-    topic: NotificationTopic,
-    title: str,
-    cause: str,
-    way_out: str = "",
-    key: str = "",
+    deps: Dependencies, node: Node, topic: NotificationTopic, title: str, cause: str, way_out: str, key: str = ""
 ) -> None:
     """Send a notification, at most once in a recall for each topic and `key`."""
-    await deps.notifier.notify(
-        Message(
-            key=f"{node.uid}-{recall.since.timestamp()}-{topic}-{key}",
-            topic=topic,
-            at=now(),
-            title=title,
-            cause=cause,
-            way_out=way_out,
-            node=node.name,
-            group=deps.fleet.group_name(node),
-            workflow_id=recall.operation.workflow_id,
-        )
+    recall = node.record.recall
+    assert recall
+    message = Message(
+        key=f"{node.uid}-{recall.since.timestamp()}-{topic}-{key}",
+        topic=topic,
+        at=now(),
+        title=title,
+        cause=cause,
+        way_out=way_out,
+        node=node.name,
+        group=deps.fleet.group_name(node),
+        workflow_id=recall.operation.workflow_id,
     )
+    await deps.notifier.notify(message)

@@ -170,10 +170,10 @@ async def _notify_progress(deps: Dependencies, node: Node, recall: Recall) -> No
     if recall.repairs_itself and recall.since > recent:
         way_out = f"No action is needed. To stop the automatic repair and take over, run `drover recall {node.name}`."
         title = f"{node.name} is being repaired"
-        await notify_about_recall(deps, node, recall, NotificationTopic.REPAIR_STARTED, title, recall.reason, way_out)
+        await notify_about_recall(deps, node, NotificationTopic.REPAIR_STARTED, title, recall.reason, way_out)
     elif recall.unattended and not recall.auto and stage is Stage.READY_TO_REPAIR and recall.stage_since > recent:
         title, way_out = f"{node.name} is empty, and needs a person", describe_stage_moves(node.name, stage)
-        await notify_about_recall(deps, node, recall, NotificationTopic.NEEDS_PERSON, title, recall.reason, way_out)
+        await notify_about_recall(deps, node, NotificationTopic.NEEDS_PERSON, title, recall.reason, way_out)
 
 
 async def _notify_blockers(deps: Dependencies, node: Node, watch: RecallWatchInput) -> None:
@@ -184,4 +184,4 @@ async def _notify_blockers(deps: Dependencies, node: Node, watch: RecallWatchInp
         allowed = watch.order.allow if watch.order else ()
         if command := escalation.command_to_unblock(node.name, recall, allowed, watch.blockers):
             way_out = f"The drain continues by itself if the blockers clear. To override them, run `{command}`"
-        await notify_about_recall(deps, node, recall, NotificationTopic.DRAIN_BLOCKED, title, cause, way_out)
+        await notify_about_recall(deps, node, NotificationTopic.DRAIN_BLOCKED, title, cause, way_out)

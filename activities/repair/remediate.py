@@ -112,8 +112,7 @@ class RemediationActivities(Activities):
         if (recall := node.record.recall) and (why := recall.needs_person):
             key = next((entry.key for entry in reversed(node.record.history) if entry.action == "needs-person"), "")
             title, way_out = f"{node.name} needs a person", escalation.describe_next_steps(node.name, node.record.stage)
-            topic = NotificationTopic.NEEDS_PERSON
-            await notify_about_recall(self._deps, node, recall, topic, title, why, way_out, key)
+            await notify_about_recall(self._deps, node, NotificationTopic.NEEDS_PERSON, title, why, way_out, key)
 
 
 def _record_attempt(

@@ -67,7 +67,7 @@ async def _reconcile_recall(deps: Dependencies, node: Node, recall: Recall, rule
         title = f"{node.name} has been recalled for {format_age(age)}"
         cause = f"It is in stage {node.record.stage.display_name}. {recall.needs_person or recall.reason}".strip()
         way_out = describe_stage_moves(node.name, node.record.stage)
-        await notify_about_recall(deps, node, recall, NotificationTopic.RECALL_OVERDUE, title, cause, way_out)
+        await notify_about_recall(deps, node, NotificationTopic.RECALL_OVERDUE, title, cause, way_out)
 
         def mark_overdue(_: Node, record: NodeRecord) -> None:
             if record.recall and record.recall.since == recall.since:
