@@ -26,8 +26,8 @@ from temporalio.service import RPCError
 from temporalio.worker import Worker
 
 from drover.model.common.errors import Code, DroverError
-from workers.loops.namespace_watch import evict_cached_workflows
 from workers.runbook_worker import ACTIVITY_CLASSES, INTERCEPTORS, WORKFLOW_RUNNER, WORKFLOWS, activities_of
+from workers.workflow_cache import evict_cached_workflows
 
 DEFAULT = object()  # stands for the fake that the test's module gives the activity
 _WAIT_SECONDS = 30
