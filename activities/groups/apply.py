@@ -124,9 +124,7 @@ class ApplyActivities(Activities):
                 await deps.groups.edit(target.group, lambda _, status: _record_incomplete(status, note))
                 return "The group stays, with the machines that it has: `drover apply` again finishes it."
             if not foreign:
-                await account.write(lambda provider: provider.delete_pool(wanted.name))
-                while hosted and await account.find_pool(wanted.name):
-                    await account.wait_poll_interval()
+                await account.delete_pool(wanted.name)
         await deps.groups.delete(group)
         return "Nothing is left of the group."
 

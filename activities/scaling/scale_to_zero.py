@@ -1,4 +1,4 @@
-"""Plans the emptying of whole groups, and keeps new work off the nodes that are to go."""
+"""Plans the scaling of whole groups to zero, and keeps new pods off the nodes that will be released."""
 
 import asyncio
 import time
@@ -12,46 +12,36 @@ from activities.drain.rollback import roll_back_operation
 from activities.scaling.lifecycle import map_concurrently, read_groups, read_pools
 from drover.model.clouds.pools import Pool
 from drover.model.cluster.objects import Node
-from drover.model.common.temporal_names import HIBERNATE_GROUPS
 from drover.model.groups.status import Group
 from drover.model.nodes.record import Hold, HoldKind, NodeRecord
-from drover.model.scaling.lifecycle_payloads import ScaleToZeroInput, TargetGroups
+from drover.model.scaling.lifecycle_payloads import ScaleToZeroInput, TargetGroups, Transition
 from drover.model.scaling.lifecycle_results import VacatingPlan
 from drover.plan.drain.plan_inputs import PlanInputs
 from drover.plan.nodes.preconditions import require_no_other_autoscaler
 from drover.plan.scaling.hibernation_jobs import jobs_on
-from drover.plan.scaling.scale_to_zero import ScaleToZeroOptions, ScaleToZeroPlanner, is_held_by
+from drover.plan.scaling.scale_to_zero import ScaleToZeroPlanner, is_held_by
 
 
 class ScaleToZeroActivities(Activities):
     @activity.defn(name="prepare_round")
-    async def prepare_round(self, order: ScaleToZeroInput) -> VacatingPlan:
-        """Holds every node that is to go, so that no pod moves twice. A delete that is blocked holds none."""
-        deps, errand = self._deps, order.errand
+    async def prepare_round(self, to_zero: ScaleToZeroInput) -> VacatingPlan:
+        """Plan, and hold every node to be released so that no pod moves twice. A blocked delete holds none."""
+        deps, targets = self._deps, to_zero.errand
+
+        def add_hold(node: Node, record: NodeRecord) -> None:
+            if not (record.protected or is_held_by(node, targets.operation)):
+                context = targets.model_dump(include={"operation", "reason", "by"})
+                record.holds.append(Hold(kind=HoldKind.DRAIN, since=now(), provisional=True, **context))
+
         with limit_retries(after=deps.settings.give_up_after):
             await deps.halt.require_not_halted()
-            found = await plan_scale_to_zero(deps, order, await read_group_pools(deps, await read_groups(deps, errand)))
-            if found.options.hibernating or not found.plan.blockers:
-                nodes = (deps.fleet.nodes.get(name) for name in found.nodes_to_release)
-                await map_concurrently(
-                    [it for it in nodes if it and not is_held_by(it, errand.operation)], _Holder(deps, errand)
-                )
-            return found.plan
-
-
-class _Holder:
-    def __init__(self, deps: Dependencies, errand: TargetGroups) -> None:
-        self._deps = deps
-        self._errand = errand
-
-    async def __call__(self, node: Node) -> None:
-        await self._deps.nodes.edit_unless_gone(node.ref, self._hold)
-
-    def _hold(self, node: Node, record: NodeRecord) -> None:
-        errand = self._errand
-        if not (record.protected or is_held_by(node, errand.operation)):
-            said = errand.model_dump(include={"operation", "reason", "by"})
-            record.holds.append(Hold(kind=HoldKind.DRAIN, since=now(), provisional=True, **said))
+            groups = await read_group_pools(deps, await read_groups(deps, targets))
+            planner = await plan_scale_to_zero(deps, to_zero, groups)
+            if to_zero.transition is Transition.HIBERNATE or not planner.plan.blockers:
+                nodes = filter(None, map(deps.fleet.nodes.get, planner.nodes_to_release))
+                unheld = [node.ref for node in nodes if not is_held_by(node, targets.operation)]
+                await map_concurrently(unheld, lambda node: deps.nodes.edit_unless_gone(node, add_hold))
+            return planner.plan
 
 
 async def read_group_pools(deps: Dependencies, groups: Sequence[Group]) -> list[tuple[Group, list[Pool]]]:
@@ -59,50 +49,41 @@ async def read_group_pools(deps: Dependencies, groups: Sequence[Group]) -> list[
 
 
 async def plan_scale_to_zero(
-    deps: Dependencies, order: ScaleToZeroInput, groups: Sequence[tuple[Group, Sequence[Pool]]]
+    deps: Dependencies, to_zero: ScaleToZeroInput, groups: Sequence[tuple[Group, Sequence[Pool]]]
 ) -> ScaleToZeroPlanner:
     deps.cache.require_current()
-    hibernating = order.errand.operation.type == HIBERNATE_GROUPS  # an empty pool that another can grow does not sleep
+    hibernating = to_zero.transition is Transition.HIBERNATE
+    # Even an empty pool cannot hibernate if another autoscaler could scale it up again.
     for pool in (pool for _, pools in groups for pool in pools if pool.live or hibernating):
         require_no_other_autoscaler(deps.fleet, pool)
     nodes = [node.name for node in deps.fleet.nodes if any(group.selects(node.labels) for group, _ in groups)]
-    rules = ScaleToZeroOptions(
-        operation=order.errand.operation,
-        drain=await read_drain_inputs(deps, order, nodes),
-        namespace=deps.settings.namespace,
-        failed=set(order.failed),
-        ending=set(order.ending),
-    )
-    found = ScaleToZeroPlanner(deps.fleet, rules)
-    for _ in found.evaluate(groups):
+    inputs = await read_drain_inputs(deps, to_zero, nodes)
+    planner = ScaleToZeroPlanner(deps.fleet, to_zero, inputs, deps.settings.namespace)
+    for _ in planner.evaluate(groups):
         await asyncio.sleep(0)
-    moment = now()
-    opens = max(
-        (budget_rules_for(deps, group.name).opens_at(moment) for group in found.nodes_to_release.values()),
-        default=moment,
-    )
-    if opens > moment and not order.urgent:
-        found.plan.window_opens = opens
-    return found
+    moment, names = now(), {group.name for group in planner.nodes_to_release.values()}
+    opens = max((budget_rules_for(deps, name).opens_at(moment) for name in names), default=moment)
+    if opens > moment and not to_zero.urgent:
+        planner.plan.window_opens = opens
+    return planner
 
 
-async def read_drain_inputs(deps: Dependencies, order: ScaleToZeroInput, nodes: Collection[str]) -> PlanInputs:
-    """For the drain of any of those nodes. A job that is suspended for days should not keep its Kueue quota."""
-    seen, hibernating = jobs_on(deps.fleet, nodes), order.errand.operation.type == HIBERNATE_GROUPS
-    examined = await map_concurrently(seen.values(), lambda job: deps.jobs.inspect(job, gives_up_admission=hibernating))
+async def read_drain_inputs(deps: Dependencies, to_zero: ScaleToZeroInput, nodes: Collection[str]) -> PlanInputs:
+    """Return the inputs for draining any of the nodes. A job that is suspended for days releases its Kueue quota."""
+    jobs, hibernating = jobs_on(deps.fleet, nodes), to_zero.transition is Transition.HIBERNATE
+    found = await map_concurrently(jobs.values(), lambda job: deps.jobs.inspect(job, gives_up_admission=hibernating))
     return PlanInputs(
         node="",
-        policy=order.policy,
-        allow=order.allow,
+        policy=to_zero.policy,
+        allow=to_zero.allow,
         ahead=[booking.node for booking in (await deps.ledger.read()).bookings],
-        jobs=dict(zip(seen, examined, strict=True)),
+        jobs=dict(zip(jobs, found, strict=True)),
         settings=deps.settings.moves,
         own_pod=deps.own_pod,
         now=time.time(),
     )
 
 
-async def remove_operation_holds(deps: Dependencies, errand: TargetGroups) -> None:
-    await roll_back_operation(
-        deps, errand.operation, errand.history_entry("kept", "kept", f"{errand.operation} did not release it", now())
-    )
+async def remove_operation_holds(deps: Dependencies, targets: TargetGroups) -> None:
+    entry = targets.history_entry("kept", "kept", f"{targets.operation} did not release it", now())
+    await roll_back_operation(deps, targets.operation, entry)

@@ -7,33 +7,17 @@ aside as surplus and another is bought, until each needed zone has its machines.
 from dataclasses import replace
 
 from activities.common.dependencies import Dependencies, account_and_pool_spec, now
-from activities.groups.pools import read_other_pools
 from activities.scaling.resize_lock import require_resize_lock
 from drover.clouds.provider import CanChooseZone
 from drover.model.clouds.pools import Machine, Pool, machine_key
 from drover.model.common.text import fingerprint, join_some, pluralise
-from drover.model.groups.status import Group, GroupPhase, GroupStatus, ZoneTargets
-from drover.model.scaling.payloads import ResizeLockInput, ScaleUpInput, ScaleUpMode, ScaleUpProgress
+from drover.model.groups.status import Group, GroupStatus
+from drover.model.scaling.payloads import ScaleUpInput, ScaleUpMode, ScaleUpProgress
 from drover.plan.nodes.release_blockers import release_blocker, unjoined_release_blocker
 from drover.plan.scaling import zones
 from drover.plan.scaling.surplus import add_surplus
 
 _WRONG_ZONE = "It came in another zone than a pod's disk"
-
-
-async def read_zone_targets(
-    deps: Dependencies, group: Group, lock: ResizeLockInput, pool: Pool | None
-) -> ZoneTargets | None:
-    """Return the zones to buy in. `pool` is the group's current pool if the lock is for extra nodes, or else None."""
-    waking = bool(group.status.hibernation and group.status.hibernation.waking)
-    if lock.replaces and lock.count and group.status.phase is GroupPhase.ACTIVE:
-        return zones.targets_for_scaling(deps.fleet, group, lock.count)
-    if not waking and not (pool and lock.more):
-        return None
-    elsewhere = [machine for other in await read_other_pools(deps, group) for machine in other.live]
-    if not pool:
-        return zones.targets_for_waking(deps.fleet, group, elsewhere)
-    return zones.targets_for_replacements(deps.fleet, group, [*pool.live, *elsewhere], lock.stands_in_for, lock.more)
 
 
 async def wake_zone_warnings(deps: Dependencies, group: Group) -> list[str]:

@@ -70,6 +70,15 @@ class CloudAccount:
             return pool
         raise CloudError(CloudErrorKind.GONE, f"Account {self.name} no longer has a pool named {name}.")
 
+    async def delete_pool(self, name: str, deadline: datetime | None = None) -> Pool | None:
+        """Delete the pool and wait until it has gone. Return the pool if it still exists at the deadline."""
+        await self.write(lambda provider: provider.delete_pool(name))
+        while await self.has_pools() and (pool := await self.find_pool(name)):
+            if deadline and datetime.now(UTC) >= deadline:
+                return pool
+            await self.wait_poll_interval()
+        return None
+
     async def catalog(self, region: str, max_age: timedelta | None = None) -> Catalog:
         """From the cache, if that is new enough or the cloud is out of reach."""
         async with self._turns.setdefault(f"catalog {region}", asyncio.Lock()):

@@ -19,3 +19,15 @@ async def rollback_on_failure(undo: Callable[[str], Awaitable[str | None]], way_
     except asyncio.CancelledError:
         await undo("Cancelled")
         raise
+
+
+def best_effort(undo: Callable[[str], Awaitable[str]]) -> Callable[[str], Awaitable[str]]:
+    """Wrap an undo that the periodic clean-up would finish, so that its own failure is only reported."""
+
+    async def try_undo(why: str) -> str:
+        try:
+            return await undo(why)
+        except DroverError as error:
+            return f"The undo failed too, and a worker will keep trying it: {error.cause}"
+
+    return try_undo

@@ -1,6 +1,7 @@
-"""Buys and checks the successors of one wave. If the cloud sells none, it asks whether to release first."""
+"""Provisions and checks the replacements for one wave. If the cloud sells none, it asks to release old nodes first."""
 
 import asyncio
+from collections.abc import Sequence
 from contextlib import suppress
 
 from temporalio import workflow
@@ -13,128 +14,110 @@ from drover.model.groups.requests import ApplyRequest
 from drover.model.groups.results import Arrival, MachineView
 from drover.model.rollout.replace_payloads import ReleaseFirstInput, ReplacementsInput, RolloutProgress, RolloutWave
 from drover.model.scaling.payloads import ScaleUpProgress
-from drover.model.scaling.results import Victim
 from workflows.common.calls import run_activity, run_shielded
 from workflows.common.runbook import Runbook
-from workflows.rollout.release_old_nodes import WaveReleaser
+from workflows.rollout.release_old_nodes import release_wave
 from workflows.scaling.scale_up import ResizeSession
 
 _SHORTAGES = (Code.OUT_OF_STOCK, Code.OUT_OF_QUOTA)
 
 
 class ReplacementProvisioner:
-    def __init__(self, runbook: Runbook, request: ApplyRequest, progress: RolloutProgress) -> None:
-        self._runbook = runbook
-        self._request = request
-        self._progress = progress
+    def __init__(self, runbook: Runbook, request: ApplyRequest, progress: RolloutProgress, wave: RolloutWave) -> None:
+        self._runbook, self._request, self._progress, self._wave = runbook, request, progress, wave
         self._target = progress.target
+        self._old = [candidate for candidate in wave.outgoing if candidate.machine in wave.buy_for]
 
-    async def provision(self, wave: RolloutWave) -> bool:
-        """False if the cloud sold only some, with which the next wave is to make do."""
-        why = f"Successors for {pluralise(len(wave.buy_for), 'machine')}"
-        self._runbook.set_status(
-            self._progress.status_line(wave),
-            [f"{pluralise(len(wave.buy_for) + len(wave.awaited), 'successor')} to be bought and checked"],
-        )
-        going = [victim.node.name for victim in wave.outgoing if victim.node and victim.machine in wave.buy_for]
-        turn = ResizeSession(
-            self._runbook,
-            self._target,
-            None,
-            self._request.timeout,
-            why,
-            more=len(wave.buy_for),
-            successors=True,
-            stands_in_for=going,
+    async def provision(self) -> bool:
+        """Return whether the next wave may buy too. If the cloud sold only some, that wave must use those first."""
+        runbook, wave, more = self._runbook, self._wave, len(self._wave.buy_for)
+        waiting_for = f"{pluralise(more + len(wave.awaited), 'replacement')} to be bought and checked"
+        runbook.set_status(self._progress.status_line(wave), [waiting_for])
+        why, nodes = f"Replacements for {pluralise(more, 'machine')}", [old.name for old in self._old if old.node]
+        session = ResizeSession(
+            runbook, self._target, None, self._request.timeout, why, more=more, successors=True, stands_in_for=nodes
         )
         try:
-            async with turn:
-                await turn.provision_replacements(wave.awaited, waits_for_stock=wave.fills_vacancies)
-                if workflow.patched("successors-are-recorded-within-their-turn"):  # as a surge is
-                    await self._note(wave, turn.progress)
+            async with session:
+                await session.provision_replacements(wave.awaited, waits_for_stock=wave.fills_vacancies)
+                if workflow.patched("successors-are-recorded-within-their-turn"):  # So a termination finds a record.
+                    await self._record(session.progress)
                     return True
         except asyncio.CancelledError:
-            await self._note(wave, turn.progress)
+            await self._record(session.progress)
             raise
         except DroverError as error:
-            if error.code is Code.SUPERSEDED:  # what was bought counts toward the newer target
+            if error.code is Code.SUPERSEDED:  # The new machines count towards the newer target.
                 self._progress.setbacks += 1
                 return True
-            unfit = _unfit(turn.progress) if error.code in (*_SHORTAGES, Code.MACHINES_NOT_READY) else []
-            await self._note(wave, turn.progress, unfit)
-            if unfit:
-                raise _not_ready(unfit) from None
+            failed = _failed_machines(session.progress) if error.code in (*_SHORTAGES, Code.MACHINES_NOT_READY) else []
+            await self._record(session.progress, [machine.id for machine in failed])
+            if failed:
+                raise _not_ready_error(failed) from None
             if error.code not in _SHORTAGES:
                 raise
-            return await self._without_stock(wave, turn.progress, error)
-        await self._note(wave, turn.progress)
+            return await self._handle_shortage(session.progress, error)
+        await self._record(session.progress)
         return True
 
-    async def _note(self, wave: RolloutWave, growth: ScaleUpProgress, unfit: list[MachineView] | None = None) -> None:
-        progress, failed = self._progress, [each.id for each in unfit or ()]
-        new = [each for each in growth.bought if each.id not in wave.awaited]
-        progress.bought, progress.bought_count = (
-            [*progress.bought, *new][:MAX_LISTED_IN_RESULT],
-            progress.bought_count + len(new),
+    async def _record(self, scale_up: ScaleUpProgress, failed: Sequence[str] = ()) -> None:
+        progress, wave, machines = self._progress, self._wave, scale_up.bought
+        new = [machine for machine in machines if machine.id not in wave.awaited]
+        progress.bought = [*progress.bought, *new][:MAX_LISTED_IN_RESULT]
+        progress.bought_count += len(new)
+        replacements = ReplacementsInput(
+            target=self._target, buy_for=wave.buy_for, awaited=wave.awaited, machines=machines, failed=list(failed)
         )
-        bought = ReplacementsInput(
-            target=self._target, buy_for=wave.buy_for, awaited=wave.awaited, machines=growth.bought, failed=failed
-        )
-        with suppress(DroverError):  # the group has gone
-            await run_shielded(RolloutActivities.note_successors, bought, "Record the successors")
+        with suppress(DroverError):  # The group has been deleted.
+            await run_shielded(RolloutActivities.note_successors, replacements, "Record the replacements")
 
-    async def _without_stock(self, wave: RolloutWave, growth: ScaleUpProgress, error: DroverError) -> bool:
-        progress, why = self._progress, growth.shortage.cause if growth.shortage else error.cause
+    async def _handle_shortage(self, scale_up: ScaleUpProgress, error: DroverError) -> bool:
+        """Use the replacements that exist, or else release old nodes first once that is approved."""
+        progress, wave, why = self._progress, self._wave, (scale_up.shortage or error).cause
         if wave.fills_vacancies:
-            lack = pluralise(len(wave.buy_for) - growth.bought_count, "node")
-            raise DroverError(
-                error.code, f"Group {self._request.group} is {lack} short, which the cloud did not sell. {why}"
-            )
-        if growth.bought_count or wave.spares:
+            missing = pluralise(len(wave.buy_for) - scale_up.bought_count, "node")
+            cause = f"Group {self._request.group} is {missing} short, which the cloud did not sell. {why}"
+            raise DroverError(error.code, cause)
+        if scale_up.bought_count or wave.spares:
             return False
-        going = [each for each in wave.outgoing if each.machine in wave.buy_for]
-        if not progress.releases_first:
-            await self._ask_to_release_first(
-                going, DroverError(error.code, f"No successor could be bought. {why}", error.way_out)
-            )
+        if progress.releases_first:
+            progress.back_to = ""
+            first = ReleaseFirstInput(target=self._target, machines=[old.machine for old in self._old])
+            await run_activity(RolloutActivities.note_vacancies, first, "Record the nodes that are released first")
+            await release_wave(self._runbook, self._request, progress, wave, self._old)
+        else:
+            shortage = DroverError(error.code, f"No replacement could be bought. {why}", error.way_out)
+            await self._ask_to_release_first(shortage)
             progress.releases_first = True
-            return True
-        progress.back_to = ""
-        vacancies = ReleaseFirstInput(target=self._target, machines=[each.machine for each in going])
-        await run_activity(RolloutActivities.note_vacancies, vacancies, "Record that they go first")
-        await WaveReleaser(self._runbook, self._request, progress).release(wave, going)
         return True
 
-    async def _ask_to_release_first(self, going: list[Victim], shortage: DroverError) -> None:
+    async def _ask_to_release_first(self, shortage: DroverError) -> None:
         plan = [
             shortage.cause,
-            f"If approved, old nodes are released first, beginning with {join_some([each.name for each in going])}.",
-            "That frees their quota; but the cloud may still sell nothing, and may not sell their like again.",
+            f"If approved, old nodes are released first, beginning with {join_some([old.name for old in self._old])}.",
+            "That frees their quota, but the cloud may still sell nothing, and may not sell the old type again.",
             "The group is never more than one wave short: if that wave cannot be bought, the change stops.",
         ]
-        asking = self._request.model_copy(update={"require_approval": True, "approve_within": self._request.timeout})
+        request = self._request.model_copy(update={"require_approval": True, "approve_within": self._request.timeout})
         try:
-            verdict = await self._runbook.await_approval(asking, plan)
+            decision = await self._runbook.await_approval(request, plan)
         except DroverError as error:
             shortage.cause += f" Releasing first was not approved. {error.cause}"
             raise shortage from None
-        if verdict.by:
-            self._target.by = f"{self._target.by or 'someone'}, releasing first approved by {verdict.by}"
+        if decision.by:
+            self._target.by = f"{self._target.by or 'someone'}, releasing first approved by {decision.by}"
 
 
-def _unfit(growth: ScaleUpProgress) -> list[MachineView]:
-    """Where one has failed, those that were still booting beside it are not to blame."""
-    late = [each for each in growth.bought if each.state not in (Arrival.READY, Arrival.LEAVING)]
-    return [each for each in late if each.node in growth.failed] or late
+def _failed_machines(scale_up: ScaleUpProgress) -> list[MachineView]:
+    """Return the new machines that failed their checks or, if none did, those that never became ready."""
+    late = [machine for machine in scale_up.bought if machine.state not in (Arrival.READY, Arrival.LEAVING)]
+    return [machine for machine in late if machine.node in scale_up.failed] or late
 
 
-def _not_ready(unfit: list[MachineView]) -> DroverError:
+def _not_ready_error(failed: list[MachineView]) -> DroverError:
     why = {Arrival.BOOTING: "it never joined the cluster", Arrival.JOINED: "it is not Ready with all its GPUs"}
-    faults = [
-        f"{each.node or each.id} ({each.why or why.get(each.state, 'its checks have not passed')})" for each in unfit
-    ]
+    faults = [f"{new.node or new.id} ({new.why or why.get(new.state, 'its checks have not passed')})" for new in failed]
     cause = f"The change stopped at a new node that failed: {join_some(faults, 3, '; ')}."
-    way_out = "It is kept for you to look at, and still billed; the next `apply` releases it."
-    return DroverError(
-        Code.MACHINES_NOT_READY, cause, way_out, {"late": [each.model_dump(mode="json") for each in unfit]}
-    )
+    way_out = "The node is kept for you to inspect, and is still billed. The next `drover apply` releases it."
+    details = {"late": [machine.model_dump(mode="json") for machine in failed]}
+    return DroverError(Code.MACHINES_NOT_READY, cause, way_out, details)

@@ -1,80 +1,60 @@
-"""Releases the old nodes of one wave."""
+"""Releases the old nodes of one wave of a rollout.
+
+This cannot be a scale-down's `BatchReleaser`, because the commands in their histories differ: a rollout does not hold
+the resize lock, so it watches for no newer target, and it takes the lock for each machine that has no Node.
+"""
 
 import asyncio
 
 from drover.model.common.errors import Code, DroverError
-from drover.model.common.requests import as_note
 from drover.model.common.results import MAX_LISTED_IN_RESULT
-from drover.model.common.temporal_names import RELEASE_NODE
 from drover.model.groups.requests import ApplyRequest
-from drover.model.nodes.requests import ReleaseRequest
 from drover.model.rollout.replace_payloads import RolloutProgress, RolloutWave
 from drover.model.scaling.results import Victim
-from workflows.common.calls import raise_if_cancelled, run_child
+from workflows.common.calls import raise_if_cancelled
 from workflows.common.runbook import Runbook
-from workflows.scaling.release_batch import is_node_specific_refusal, release_unjoined_machine, to_node_blocker
+from workflows.scaling import release_batch
+from workflows.scaling.release_batch import MAX_LISTED, MachineReleaser
 from workflows.scaling.scale_up import ResizeSession
 
-_LINES = 20
+
+async def release_wave(
+    runbook: Runbook, request: ApplyRequest, progress: RolloutProgress, wave: RolloutWave, old: list[Victim]
+) -> None:
+    """Release the nodes at once, so that a multi-node job restarts once. A cancel waits for each release's undo."""
+    target, nodes = progress.target, [candidate.name for candidate in old if candidate.node]
+    releaser = MachineReleaser(runbook, target, request, f"Group {request.group} has changed", request.allow, down_to=0)
+
+    async def release(candidate: Victim) -> None:
+        if candidate.node:
+            return await releaser.release_node(candidate.node, alongside=nodes)
+        why = "A machine that has not joined"
+        async with ResizeSession(runbook, target, None, request.timeout, why, more=0, successors=True):
+            return await releaser.release_unjoined(candidate.machine)
+
+    waiting_for = [f"the release of {candidate.name}: {candidate.why}" for candidate in old[:MAX_LISTED]]
+    runbook.set_status(progress.status_line(wave), waiting_for)
+    batch = [candidate for candidate in old if not candidate.node][:1] or old
+    errors = await asyncio.gather(*map(release, batch), return_exceptions=True)
+    progress.setbacks += 1
+    failures = [_record_outcome(progress, candidate, error) for candidate, error in zip(batch, errors, strict=True)]
+    raise_if_cancelled()
+    if failure := next(filter(None, failures), None):
+        raise failure
 
 
-class WaveReleaser:
-    def __init__(self, runbook: Runbook, request: ApplyRequest, progress: RolloutProgress) -> None:
-        self._runbook = runbook
-        self._request = request
-        self._progress = progress
-        self._target = progress.target
-
-    async def release(self, wave: RolloutWave, victims: list[Victim]) -> None:
-        """All at once, so that a multi-node job among them restarts once. A cancel waits for each to undo itself."""
-        progress, names = self._progress, [each.node.name for each in victims if each.node]
-        self._runbook.set_status(
-            self._progress.status_line(wave), [f"the release of {each.name}: {each.why}" for each in victims[:_LINES]]
-        )
-        strays = [each for each in victims if not each.node]
-        batch = strays[:1] or victims
-        ends = await asyncio.gather(*(self._release_one(each, names) for each in batch), return_exceptions=True)
-        progress.setbacks += 1
-        failures = [failure for victim, end in zip(batch, ends, strict=True) if (failure := self._count(victim, end))]
-        raise_if_cancelled()
-        if failures:
-            raise failures[0]
-
-    async def _release_one(self, victim: Victim, alongside: list[str]) -> None:
-        request, target = self._request, self._target
-        if not victim.node:
-            async with ResizeSession(
-                self._runbook, target, None, request.timeout, "A machine that has not joined", more=0, successors=True
-            ):
-                await release_unjoined_machine(self._runbook, target, victim, request.timeout)
-            return
-        release = ReleaseRequest(
-            node=victim.node.name,
-            uid=victim.node.uid,
-            alongside=alongside,
-            surge=False,
-            down_to=0,
-            reason=as_note(f"Group {request.group} has changed", request.reason),
-            by=as_note(target.by),
-            **request.model_dump(include={"allow", "timeout", "urgent", "automatic"}),
-        )
-        await run_child(
-            RELEASE_NODE, release, f"release-{release.node}-{target.operation.key}", f"Release {release.node}"
-        )
-
-    def _count(self, victim: Victim, end: BaseException | None) -> BaseException | None:
-        """Returns a failure that stops the change. A refusal for a reason of the node's own only passes it over."""
-        progress, name = self._progress, victim.name
-        if end is None:
-            progress.released = [*progress.released, name][:MAX_LISTED_IN_RESULT]
-            progress.released_count += 1
-            progress.setbacks, progress.worth_retrying, progress.back_to = 0, bool(progress.skip), ""
-        elif not isinstance(end, DroverError):
-            return end
-        elif is_node_specific_refusal(end):
-            if end.code not in (Code.RELEASE_PROTECTED, Code.NODE_RECALLED) and victim.node:  # the next plan sees those
-                progress.skip.append(victim.machine)
-                progress.refusals = [*progress.refusals, to_node_blocker(name, end)][:_LINES]
-        elif end.code is not Code.NODE_GONE:
-            return DroverError(end.code, f"The release of {name} ended. {end.cause}", end.way_out)
-        return None
+def _record_outcome(progress: RolloutProgress, candidate: Victim, error: BaseException | None) -> BaseException | None:
+    """Return the failure if it stops the rollout. A refusal that concerns only this node just skips the node."""
+    if error is None:
+        progress.released = [*progress.released, candidate.name][:MAX_LISTED_IN_RESULT]
+        progress.released_count += 1
+        progress.setbacks, progress.worth_retrying, progress.back_to = 0, bool(progress.skip), ""
+    elif not isinstance(error, DroverError):
+        return error
+    elif release_batch.is_node_specific_refusal(error):
+        if error.code not in (Code.RELEASE_PROTECTED, Code.NODE_RECALLED) and candidate.node:  # A plan sees those two.
+            progress.skip.append(candidate.machine)
+            progress.refusals = [*progress.refusals, release_batch.to_node_blocker(candidate.name, error)][:MAX_LISTED]
+    elif error.code is not Code.NODE_GONE:
+        return release_batch.release_failure(candidate.name, error)
+    return None

@@ -1,4 +1,4 @@
-"""Takes groups to zero for a while, and remembers what it takes to bring them back."""
+"""The hibernate runbook. It scales groups to zero, and records what a wake needs to restore them."""
 
 from typing import Any
 
@@ -6,20 +6,20 @@ from temporalio import workflow
 
 from activities.scaling.hibernate import HibernationActivities
 from activities.scaling.hibernation_jobs import JobSuspensionActivities
-from drover.model.common.errors import Code, DroverError
+from drover.model.common.errors import Code
 from drover.model.common.temporal_names import HIBERNATE_GROUPS
 from drover.model.common.text import join_some, pluralise
 from drover.model.drain.plan import blocked_error
-from drover.model.scaling.lifecycle_payloads import EndPhaseInput, ScaleToZeroProgress
+from drover.model.scaling.lifecycle_payloads import EndPhaseInput, ScaleToZeroProgress, Transition
 from drover.model.scaling.lifecycle_requests import HibernateRequest
 from drover.model.scaling.lifecycle_results import MAX_BLOCKERS, Fate, HibernateResult, VacatingPlan
 from workflows.common.calls import raise_if_cancelled, run_abandonable, run_activity, run_shielded
 from workflows.common.continue_as_new import parse_run_input
-from workflows.common.rollback import rollback_on_failure
+from workflows.common.rollback import best_effort, rollback_on_failure
 from workflows.common.runbook import Runbook
 from workflows.scaling.scale_to_zero import ScaleToZero, find_groups
 
-_WARNINGS = 200
+_MAX_WARNINGS = 200
 
 
 @workflow.defn(name=HIBERNATE_GROUPS)
@@ -27,100 +27,79 @@ class HibernateGroups(Runbook):
     @workflow.run
     async def run(self, *arguments: Any) -> HibernateResult:
         with self.report_failures():
-            request, done = parse_run_input(HibernateRequest, ScaleToZeroProgress, arguments)
-            self._request = request
+            request, progress = parse_run_input(HibernateRequest, ScaleToZeroProgress, arguments)
             self.set_group_summary(request, f"Hibernate {request.subject}")
-            done = done or ScaleToZeroProgress(errand=await find_groups(request, request.names))
-            self._emptying = ScaleToZero(self, request, done, "Hibernating its group")
-            return await self.preview_or_run(request, done.errand, self._preview, self._hibernate)
+            if progress is None:
+                progress = ScaleToZeroProgress(errand=await find_groups(request, request.names, Transition.HIBERNATE))
+            self._progress, self._to_zero = progress, ScaleToZero(self, request, progress, Transition.HIBERNATE)
+            return await self.preview_or_run(request, progress.errand, self._preview, self._hibernate)
+
+    async def _hibernate(self) -> HibernateResult:
+        progress = self._progress
+        # 1. Plan, and wait for the maintenance window.
+        plan = await self._to_zero.plan_within_window(self._plan)
+        async with rollback_on_failure(best_effort(self._undo)):
+            # 2. Record each group's size and zones.
+            raise_if_cancelled()
+            begin = HibernationActivities.begin_hibernation
+            progress.errand = await run_shielded(begin, progress.errand, "Record the groups' sizes")
+            # 3 to 5. Cordon the nodes, suspend their jobs and release them, in rounds.
+            last_plan = await self._to_zero.release_all(plan, before_releasing=self._suspend_jobs)
+        return self._report(await self._end("Mark the groups hibernated"), last_plan)
 
     async def _plan(self) -> VacatingPlan:
-        return await run_activity(
-            HibernationActivities.plan_hibernation, self._emptying.activity_input, "See what it would interrupt"
-        )
+        to_zero = self._to_zero.activity_input
+        return await run_activity(HibernationActivities.plan_hibernation, to_zero, "Find the work that it interrupts")
 
     async def _preview(self) -> HibernateResult:
         return HibernateResult.preview(await self._plan())
 
-    async def _hibernate(self) -> HibernateResult:
-        emptying, done = self._emptying, self._emptying.progress
-        plan = await emptying.plan_within_window(self._plan)
-        async with rollback_on_failure(self._undo):
-            raise_if_cancelled()
-            done.errand = await run_shielded(
-                HibernationActivities.begin_hibernation, done.errand, "Remember the groups' sizes"
-            )
-            left = await emptying.release_all(plan, self._suspend_jobs)
-        result = await run_shielded(
-            HibernationActivities.end_hibernation, EndPhaseInput(errand=done.errand), "Mark them hibernated"
-        )
-        return self._report(result, left)
-
     async def _suspend_jobs(self, plan: VacatingPlan) -> None:
-        """Takes the nodes of a job that is left to finish out of this round. With no others to release, it waits."""
+        """Suspend the jobs, and take the nodes of those left to finish out of `plan`. Wait if no others remain."""
         if not plan.suspends:
             return
-        done, jobs = (
-            self._emptying.progress,
-            [each.workload for each in plan.interrupted if each.fate is Fate.SUSPENDED],
+        progress, to_zero = self._progress, self._to_zero.activity_input
+        jobs = join_some([job.workload for job in plan.interrupted if job.fate is Fate.SUSPENDED], total=plan.suspends)
+        waiting_for = f"checkpoints, where they are asked for, each until its own deadline: {jobs}"
+        self.set_status(f"Suspending {pluralise(plan.suspends, 'job')}", [waiting_for])
+        result = await self.run_when_not_halted(
+            progress.errand, lambda: run_activity(JobSuspensionActivities.suspend_jobs, to_zero, "Suspend the jobs")
         )
-        names = join_some(jobs, total=plan.suspends)
-        waits = f"checkpoints, where they are asked for, each until its own deadline: {names}"
-        self.set_status(f"Suspending {pluralise(plan.suspends, 'job')}", [waits])
-        suspension = await self.run_when_not_halted(
-            done.errand,
-            lambda: run_activity(
-                JobSuspensionActivities.suspend_jobs, self._emptying.activity_input, "Ask for checkpoints, and suspend"
-            ),
-        )
-        done.warnings = [*done.warnings, *suspension.warnings][:_WARNINGS]
-        staying = set(suspension.their_nodes)
-        for each in plan.groups:
-            each.release = [victim for victim in each.release if not (victim.node and victim.node.name in staying)]
-        if staying and not any(each.release for each in plan.groups):
-            self.set_status("Leaving jobs to finish", suspension.finishing)
-            await run_abandonable(
-                JobSuspensionActivities.await_finishing,
-                self._emptying.activity_input,
-                f"Wait: {suspension.finishing[0]}",
-            )
+        progress.warnings = [*progress.warnings, *result.warnings][:_MAX_WARNINGS]
+        busy = set(result.their_nodes)
+        for group in plan.groups:
+            group.release = [machine for machine in group.release if not (machine.node and machine.name in busy)]
+        if busy and not any(group.release for group in plan.groups):
+            self.set_status("Leaving jobs to finish", result.finishing)
+            await run_abandonable(JobSuspensionActivities.await_finishing, to_zero, f"Wait: {result.finishing[0]}")
 
-    def _report(self, result: HibernateResult, left: VacatingPlan) -> HibernateResult:
-        emptying, vacancies = self._emptying, {each.group: each for each in left.groups}
-        for each in result.groups:
-            vacancy, shrunk = vacancies[each.group], emptying.progress.shrunk.get(each.group)
-            each.size, each.released = vacancy.size, shrunk.released if shrunk else []
-            each.kept = [*vacancy.spared, *emptying.remaining_blockers(vacancy)]
-        staying = sum(each.size for each in left.groups)
-        result.warnings = emptying.progress.warnings
-        result.message = " ".join(
-            [
-                f"Hibernated {join_some([each.group for each in result.groups])}.",
-                emptying.summary,
-                *[f"Suspended {pluralise(len(result.suspended), 'job')}."] * bool(result.suspended),
-                *[f"{pluralise(staying, 'node')} stayed."] * bool(staying),
-            ]
-        )
-        if stuck := sum(each.blocked for each in left.groups):
-            why = [blocker for each in left.groups for blocker in emptying.remaining_blockers(each)]
-            error = blocked_error(
-                Code.SCALE_BLOCKED, f"{result.message} Of those, {stuck} should have gone.", why[:MAX_BLOCKERS]
-            )
+    async def _end(self, summary: str, failure: str = "") -> HibernateResult:
+        end = EndPhaseInput(errand=self._progress.errand, failure=failure)
+        return await run_shielded(HibernationActivities.end_hibernation, end, summary)
+
+    def _report(self, result: HibernateResult, last_plan: VacatingPlan) -> HibernateResult:
+        progress, group_plans = self._progress, {group_plan.group: group_plan for group_plan in last_plan.groups}
+        for hibernated in result.groups:
+            group_plan = group_plans[hibernated.group]
+            hibernated.size, hibernated.released = group_plan.size, progress.of(hibernated.group).released
+            hibernated.kept = [*group_plan.spared, *self._to_zero.remaining_blockers(group_plan)]
+        result.warnings = progress.warnings
+        result.message = f"Hibernated {join_some([group.group for group in result.groups])}. {progress.total.summary}"
+        if result.suspended:
+            result.message += f" Suspended {pluralise(len(result.suspended), 'job')}."
+        if remaining := sum(group_plan.size for group_plan in last_plan.groups):
+            result.message += f" {pluralise(remaining, 'node')} stayed."
+        if last_plan.blocked_count:
+            cause = f"{result.message} Of those, {last_plan.blocked_count} should have gone."
+            blockers = self._to_zero.remaining_blockers(*last_plan.groups)
+            error = blocked_error(Code.SCALE_BLOCKED, cause, blockers[:MAX_BLOCKERS])
             error.details |= result.model_dump(mode="json", include={"groups", "suspended"})
             raise error
         return result
 
     async def _undo(self, why: str) -> str:
         self.set_status("Undoing")
-        end = EndPhaseInput(errand=self._emptying.progress.errand, failure=why)
-        try:
-            result = await run_shielded(
-                HibernationActivities.end_hibernation, end, "Return the groups that lost no machine"
-            )
-        except DroverError as error:
-            return f"The undo failed too, and a worker will keep trying it: {error.cause}"
-        if asleep := [each.group for each in result.groups]:
-            return (
-                f"Hibernated in part: {join_some(asleep)}. Run this again to go on, or `drover group wake` to go back."
-            )
+        result = await self._end("Restore the groups that lost no machine", why)
+        if names := join_some([group.group for group in result.groups]):
+            return f"Hibernated in part: {names}. Run this again to finish, or `drover group wake` to go back."
         return "No group is hibernated."

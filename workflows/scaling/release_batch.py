@@ -1,155 +1,156 @@
-"""Releases one batch of a group's machines, each gracefully and by name, as far as the budget lets at once."""
+"""Releases a group's machines by name: one at a time, or a batch as fast as the node budget allows."""
 
 import asyncio
-from collections.abc import Mapping
-from datetime import timedelta
-from typing import Any
+from collections.abc import Awaitable
+from dataclasses import dataclass
 
 from temporalio import workflow
 
+from activities.scaling.resize_lock import ResizeLockActivities
 from activities.scaling.scale import ScaleActivities
+from drover.model.common.enums import Allow, Policy
 from drover.model.common.errors import Code, DroverError, ExitCode
-from drover.model.common.requests import as_note
+from drover.model.common.requests import DisruptiveRequest, as_note
 from drover.model.common.results import MAX_LISTED_IN_RESULT
 from drover.model.common.temporal_names import RELEASE_NODE
 from drover.model.common.text import pluralise, shorten
 from drover.model.drain.plan import Blocker
 from drover.model.groups.payloads import GroupInput, GroupTarget
+from drover.model.nodes.record import NodeRef
 from drover.model.nodes.requests import ReleaseRequest
 from drover.model.scaling.payloads import ReleaseUnjoinedInput, ScaleDownProgress
-from drover.model.scaling.requests import ScaleRequest
-from drover.model.scaling.results import ScalePlan, Victim
+from drover.model.scaling.results import Victim
 from workflows.common.calls import cancel_and_wait, run_abandonable, run_activity, run_child
 from workflows.common.runbook import Runbook
 
-_LINES = 20
-_CHOOSE_AGAIN = (Code.NODE_GONE, Code.GROUP_AT_MINIMUM)  # the pool is no longer as it was planned on
-_MOST_CHOSEN_AGAIN = 200
-_OF_THE_WHOLE_GROUP = (Code.ANOTHER_AUTOSCALER, Code.FORBIDDEN_BY_SETTINGS, Code.OUT_OF_SERVICE_LIMIT)
+MAX_LISTED = 20  # status lines, and refusals
+_POOL_HAS_CHANGED = (Code.NODE_GONE, Code.GROUP_AT_MINIMUM)
+_MAX_CHOSEN_AGAIN = 200
+_GROUP_WIDE_REFUSALS = (Code.ANOTHER_AUTOSCALER, Code.FORBIDDEN_BY_SETTINGS, Code.OUT_OF_SERVICE_LIMIT)
+
+
+@dataclass(frozen=True)
+class MachineReleaser:
+    """Releases single machines for a group's runbook. `ReleaseRequest` explains the options."""
+
+    runbook: Runbook
+    target: GroupTarget
+    request: DisruptiveRequest
+    why: str
+    allow: list[Allow]
+    down_to: int | None
+    idle_only: bool = False
+    policy: Policy = Policy.GRACEFUL
+
+    def child_id(self, node: str) -> str:
+        return f"release-{node}-{self.target.operation.key}"
+
+    async def release_node(self, node: NodeRef, alongside: list[str]) -> None:
+        release = ReleaseRequest(
+            node=node.name,
+            uid=node.uid,
+            alongside=alongside,
+            surge=False,
+            allow=self.allow,
+            down_to=self.down_to,
+            idle_only=self.idle_only,
+            policy=self.policy,
+            reason=as_note(self.why, self.request.reason),
+            by=as_note(self.target.by),
+            **self.request.model_dump(include={"timeout", "urgent", "automatic"}),
+        )
+        await run_child(RELEASE_NODE, release, self.child_id(node.name), f"Release {node.name}")
+
+    async def release_unjoined(self, machine: str) -> None:
+        """Release a machine that has no Node. The operation must hold the resize lock."""
+        deadline = self.runbook.start_deadline(self.request.timeout)
+
+        async def release() -> None:
+            unjoined = ReleaseUnjoinedInput(target=self.target, machine=machine, deadline=deadline())
+            await run_activity(ScaleActivities.release_stray, unjoined, f"Release {machine}")
+
+        await self.runbook.run_when_not_halted(self.target, release)
 
 
 class BatchReleaser:
-    """`terms` are fields of each node's release that differ from a scale-down's."""
+    """Releases one batch of a scale-down under the resize lock. `remaining` counts this and all later batches."""
 
-    def __init__(
-        self,
-        runbook: Runbook,
-        target: GroupTarget,
-        request: ScaleRequest,
-        shrunk: ScaleDownProgress,
-        terms: Mapping[str, Any] = {},
-    ) -> None:
-        self._terms = terms
-        self._runbook = runbook
-        self._target = target
-        self._request = request
-        self._shrunk = shrunk
-        self._running: dict[str, str] = {}  # in words, by machine
+    def __init__(self, releaser: MachineReleaser, progress: ScaleDownProgress, remaining: int) -> None:
+        self._releaser, self._progress, self._remaining = releaser, progress, remaining
+        self._running: dict[str, str] = {}  # status lines, by machine
         self._failure: DroverError | None = None
 
-    async def release(self, plan: ScalePlan) -> None:
-        """A cancel or a newer target stops each release that has not committed, and waits for all of them."""
-        self._shrunk.batches += 1
-        self._left = plan.size - plan.count
-        nodes = [victim.node.name for victim in plan.release if victim.node]
-        work = [asyncio.create_task(self._release_node(victim, nodes)) for victim in plan.release if victim.node]
-        work.append(asyncio.create_task(self._release_strays([each for each in plan.release if not each.node])))
-        replaced = asyncio.create_task(
-            run_abandonable(
-                ScaleActivities.await_replacement, GroupInput(target=self._target), "Watch for a newer target"
-            )
-        )
+    async def release(self, batch: list[Victim], alongside: list[str]) -> None:
+        """Release the batch. A cancel or a newer target stops the releases that have not committed, and awaits all."""
+        self._progress.batches += 1
+        tasks = [asyncio.create_task(self._release_node(candidate, alongside)) for candidate in batch if candidate.node]
+        tasks.append(asyncio.create_task(self._release_unjoined(batch)))
+        group, watch = GroupInput(target=self._releaser.target), ResizeLockActivities.await_replacement
+        superseded = asyncio.create_task(run_abandonable(watch, group, "Watch for a newer target"))
         try:
-            await workflow.wait_condition(lambda: replaced.done() or all(task.done() for task in work))
-            if replaced.done():
-                raise replaced.result().to_error()
+            await workflow.wait_condition(lambda: superseded.done() or all(task.done() for task in tasks))
+            if superseded.done():
+                raise superseded.result().to_error()
         except (DroverError, asyncio.CancelledError):
-            await cancel_and_wait(replaced, *work)
+            await cancel_and_wait(superseded, *tasks)
             raise
-        await cancel_and_wait(replaced)
-        for task in work:
+        await cancel_and_wait(superseded)
+        for task in tasks:
             task.result()
         if self._failure:
-            self._failure.cause += f" {self._shrunk.summary}"
+            self._failure.cause += f" {self._progress.summary}"
             raise self._failure
 
-    async def _release_node(self, victim: Victim, alongside: list[str]) -> None:
-        assert victim.node
-        request, name = self._request, victim.node.name
-        release = ReleaseRequest(
-            node=name,
-            uid=victim.node.uid,
-            alongside=alongside,
-            surge=False,
-            down_to=request.count,
-            reason=as_note(f"Scaling to {request.count}", request.reason),
-            by=as_note(self._target.by),
-            **request.model_dump(include={"allow", "timeout", "urgent", "automatic", "idle_only"}),
-        ).model_copy(update=self._terms)
-        workflow_id = f"release-{name}-{self._target.operation.key}"
-        self._begin(victim, f"{name}: {victim.why} ({workflow_id})")
+    async def _release_node(self, candidate: Victim, alongside: list[str]) -> None:
+        assert candidate.node
+        why = f"{candidate.why} ({self._releaser.child_id(candidate.name)})"
+        await self._track(candidate, why, self._releaser.release_node(candidate.node, alongside))
+
+    async def _release_unjoined(self, batch: list[Victim]) -> None:
+        for candidate in batch:
+            if not (candidate.node or self._failure):
+                await self._track(candidate, candidate.why, self._releaser.release_unjoined(candidate.machine))
+
+    async def _track(self, candidate: Victim, why: str, release: Awaitable[None]) -> None:
+        progress = self._progress
+        self._running[candidate.machine] = f"{candidate.name}: {why}"
+        self._set_status()
         try:
-            await run_child(RELEASE_NODE, release, workflow_id, f"Release {name}")
+            await release
         except DroverError as error:
-            self._end(victim, error)
+            self._record_failure(candidate, error)
         else:
-            self._end(victim, None)
+            self._remaining -= 1
+            progress.count += 1
+            progress.released = [*progress.released, candidate.name][:MAX_LISTED_IN_RESULT]
+            progress.ending = [*progress.ending, candidate.machine][-MAX_LISTED_IN_RESULT:]
+        del self._running[candidate.machine]
+        self._set_status()
 
-    async def _release_strays(self, victims: list[Victim]) -> None:
-        for victim in victims:
-            if self._failure:
-                return
-            self._begin(victim, f"{victim.machine}: {victim.why}")
-            try:
-                await release_unjoined_machine(self._runbook, self._target, victim, self._request.timeout)
-            except DroverError as error:
-                self._end(victim, error)
-            else:
-                self._end(victim, None)
-
-    def _begin(self, victim: Victim, words: str) -> None:
-        self._running[victim.machine] = words
-        self._say()
-
-    def _end(self, victim: Victim, error: DroverError | None) -> None:
-        """Another machine is taken in this one's place only if the reason was this one's own."""
-        shrunk, name = self._shrunk, victim.name
-        del self._running[victim.machine]
-        if error is None:
-            self._left -= 1
-            shrunk.count += 1
-            shrunk.released = [*shrunk.released, name][:MAX_LISTED_IN_RESULT]
-            shrunk.ending = [*shrunk.ending, victim.machine][-MAX_LISTED_IN_RESULT:]
-        elif error.code in _CHOOSE_AGAIN or (error.code is Code.NODE_BUSY and not victim.node):
-            shrunk.chosen_again += 1
-            self._failure = self._failure or (
-                error if shrunk.chosen_again > _MOST_CHOSEN_AGAIN + shrunk.count else None
-            )
+    def _record_failure(self, candidate: Victim, error: DroverError) -> None:
+        """Let the next plan choose another machine if the pool has changed or only this one was refused."""
+        progress = self._progress
+        if error.code in _POOL_HAS_CHANGED or (error.code is Code.NODE_BUSY and not candidate.node):
+            progress.chosen_again += 1
+            if progress.chosen_again > _MAX_CHOSEN_AGAIN + progress.count:
+                self._failure = self._failure or error
         elif is_node_specific_refusal(error):
-            shrunk.failed.append(victim.machine)
-            shrunk.refusals = [*shrunk.refusals, to_node_blocker(name, error)][:_LINES]
-        elif not self._failure:
-            self._failure = DroverError(error.code, f"The release of {name} ended. {error.cause}", error.way_out)
-        self._say()
+            progress.failed.append(candidate.machine)
+            progress.refusals = [*progress.refusals, to_node_blocker(candidate.name, error)][:MAX_LISTED]
+        else:
+            self._failure = self._failure or release_failure(candidate.name, error)
 
-    def _say(self) -> None:
-        self._runbook.set_status(f"Releasing {pluralise(self._left, 'machine')}", list(self._running.values())[:_LINES])
+    def _set_status(self) -> None:
+        lines = list(self._running.values())[:MAX_LISTED]
+        self._releaser.runbook.set_status(f"Releasing {pluralise(self._remaining, 'machine')}", lines)
 
 
-async def release_unjoined_machine(runbook: Runbook, target: GroupTarget, victim: Victim, timeout: timedelta) -> None:
-    """A machine that has no Node. Its operation must have the turn at the group's size."""
-    deadline = runbook.start_deadline(timeout)
-
-    async def release() -> None:
-        stray = ReleaseUnjoinedInput(target=target, machine=victim.machine, deadline=deadline())
-        await run_activity(ScaleActivities.release_stray, stray, f"Release {victim.machine}")
-
-    await runbook.run_when_not_halted(target, release)
+def release_failure(name: str, error: DroverError) -> DroverError:
+    return DroverError(error.code, f"The release of {name} ended. {error.cause}", error.way_out)
 
 
 def is_node_specific_refusal(error: DroverError) -> bool:
-    """A refusal after which another node may be tried."""
-    return error.code.exit is ExitCode.REFUSED and error.code not in _OF_THE_WHOLE_GROUP
+    return error.code.exit is ExitCode.REFUSED and error.code not in _GROUP_WIDE_REFUSALS
 
 
 def to_node_blocker(name: str, error: DroverError) -> Blocker:

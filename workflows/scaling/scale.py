@@ -1,4 +1,4 @@
-"""Takes a group to N nodes: it buys until N have their GPUs, or releases the ones that cost least to lose."""
+"""The scale runbook. It provisions until N nodes are ready, or releases the nodes that cost least to lose."""
 
 from typing import Any
 
@@ -14,7 +14,7 @@ from drover.plan.scaling.scale_up import describe_provisioned
 from workflows.common.calls import run_activity
 from workflows.common.continue_as_new import history_is_long, parse_run_input
 from workflows.common.runbook import Runbook
-from workflows.scaling.release_batch import BatchReleaser
+from workflows.scaling.release_batch import BatchReleaser, MachineReleaser
 from workflows.scaling.scale_up import ResizeSession
 
 
@@ -23,67 +23,76 @@ class ScaleGroup(Runbook):
     @workflow.run
     async def run(self, *arguments: Any) -> ScaleResult:
         with self.report_failures():
-            request, shrunk = parse_run_input(ScaleRequest, ScaleDownProgress, arguments)
-            self._request, self._shrunk = request, shrunk or ScaleDownProgress()
-            self._shown: list[str] = []
+            request, progress = parse_run_input(ScaleRequest, ScaleDownProgress, arguments)
+            self._request, self._progress = request, progress or ScaleDownProgress()
+            self._approved_machines: list[str] = []
             self._target = await self.find_group(request, f"Scale {request.group} to {request.count}")
             return await self.preview_or_run(request, self._target, self._preview, self._scale)
 
-    async def _plan(self, *, under_way: bool, acting: bool = True) -> ScalePlan:
-        request = self._request
-        scaling = PlanScaleInput(
-            target=self._target,
-            count=request.count,
-            region=request.region,
-            allow=request.allow,
-            skip=self._shrunk.failed,
-            ending=self._shrunk.ending,
-            only=request.only or (self._shown if acting else []),
-            under_way=under_way,
-        )
-        return await run_activity(
-            ScaleActivities.plan_scale, scaling, "Read the pool, and choose what to buy or release"
-        )
+    async def _scale(self) -> ScaleResult:
+        request, progress, target = self._request, self._progress, self._target
+        only = request.only or self._approved_machines
+        # 1. Plan.
+        first_plan = await self._plan(only, under_way=bool(progress.batches))
+        if first_plan.would_strand_worker and not progress.batches:
+            raise first_plan.refusal()
+        self.set_status("Planning")
+        # 2. Lock the group's size, and plan again because the previous holder may have changed the pool.
+        async with ResizeSession(self, target, request.count, request.timeout, replaces=not request.only) as session:
+            plan = await self._plan(only)
+            # 3. Provision if the group is too small.
+            if plan.size <= plan.count and not (progress.batches or request.only):
+                if (await session.scale_up(request.region)).size <= request.count:
+                    return _report_scale_up(plan, session.progress, first_plan.warnings)
+                plan = await self._plan(only)  # The cloud listed a request so late that it was sent twice.
+            # 4. Release if the group is too large.
+            if plan.unfilled:
+                await session.withdraw()
+            while plan.release:
+                await self._release_batch(plan)
+                if history_is_long() and not self._approved_machines:  # A new run would forget the approved machines.
+                    workflow.continue_as_new(args=[request.as_approved(target.by), progress], memo=workflow.memo())
+                plan = await self._plan(only)
+            # 5. Report.
+            return self._report_scale_down(plan)
 
     async def _preview(self) -> ScaleResult:
-        plan = await self._plan(under_way=False, acting=False)
-        if len(plan.release) == plan.size - plan.count:  # once those are approved, no other goes in the place of one
-            self._shown = [each.machine for each in plan.release]
+        plan = await self._plan(self._request.only, under_way=False)
+        if len(plan.release) == plan.size - plan.count:  # Once these are approved, no other machine is released.
+            self._approved_machines = [candidate.machine for candidate in plan.release]
         return ScaleResult.preview(plan)
 
-    async def _scale(self) -> ScaleResult:
-        request, shrunk = self._request, self._shrunk
-        first = await self._plan(under_way=bool(shrunk.batches))
-        if first.would_strand_worker and not shrunk.batches:
-            raise first.refusal()
-        self.set_status("Planning")
-        async with ResizeSession(self, self._target, request.count, request.timeout, replaces=not request.only) as turn:
-            plan = await self._plan(under_way=True)
-            if plan.size <= plan.count and not (shrunk.batches or request.only):
-                growth = await turn.scale_up(request.region)
-                if growth.size <= request.count:
-                    return self._grown(growth, first.warnings)
-                plan = await self._plan(under_way=True)  # a call that showed too late was sent twice
-            if plan.unfilled:
-                await turn.withdraw()
-            while plan.release:
-                await BatchReleaser(self, self._target, request, shrunk).release(plan)
-                if history_is_long() and not self._shown:  # those are one batch, which only this run knows
-                    workflow.continue_as_new(args=[request.as_approved(self._target.by), shrunk], memo=workflow.memo())
-                plan = await self._plan(under_way=True)
-            return self._shrunk_to(plan)
+    async def _plan(self, only: list[str], *, under_way: bool = True) -> ScalePlan:
+        scale = PlanScaleInput(
+            target=self._target,
+            count=self._request.count,
+            region=self._request.region,
+            allow=self._request.allow,
+            skip=self._progress.failed,
+            ending=self._progress.ending,
+            only=only,
+            under_way=under_way,
+        )
+        return await run_activity(ScaleActivities.plan_scale, scale, "Read the pool, and choose what to buy or release")
 
-    def _grown(self, growth: ScaleUpProgress, warnings: list[str]) -> ScaleResult:
-        group, size = self._request.group, self._request.count  # `growth` leaves out nodes that are being replaced
-        message = f"Group {group} has {pluralise(size, 'node')} ready. {describe_provisioned(growth)}"
-        return ScaleResult(group=group, size=size, bought=growth.bought, warnings=warnings, message=message)
+    async def _release_batch(self, plan: ScalePlan) -> None:
+        request, why = self._request, f"Scaling to {plan.count}"
+        releaser = MachineReleaser(self, self._target, request, why, request.allow, plan.count, request.idle_only)
+        nodes = [candidate.name for candidate in plan.release if candidate.node]
+        await BatchReleaser(releaser, self._progress, plan.size - plan.count).release(plan.release, alongside=nodes)
 
-    def _shrunk_to(self, plan: ScalePlan) -> ScaleResult:
-        shrunk = self._shrunk
-        if plan.size > plan.count and (shrunk.refusals or plan.kept or not self._request.only):
-            plan.kept = [*shrunk.refusals, *plan.kept]
-            error = plan.refusal(f"stays at {plan.size}, above {plan.count}. {shrunk.summary}")
-            error.details |= {"size": plan.size, "released": shrunk.released}
+    def _report_scale_down(self, plan: ScalePlan) -> ScaleResult:
+        progress = self._progress
+        if plan.size > plan.count and (progress.refusals or plan.kept or not self._request.only):
+            plan.kept = [*progress.refusals, *plan.kept]
+            error = plan.refusal(f"stays at {plan.size}, above {plan.count}. {progress.summary}")
+            error.details |= {"size": plan.size, "released": progress.released}
             raise error
-        message = f"Group {plan.group} has {pluralise(plan.size, 'node')}. {shrunk.summary}"
-        return ScaleResult(group=plan.group, size=plan.size, released=shrunk.released, message=message)
+        message = f"Group {plan.group} has {pluralise(plan.size, 'node')}. {progress.summary}"
+        return ScaleResult(group=plan.group, size=plan.size, released=progress.released, message=message)
+
+
+def _report_scale_up(plan: ScalePlan, progress: ScaleUpProgress, warnings: list[str]) -> ScaleResult:
+    size = plan.count  # `progress.size` leaves out the old nodes of a rollout.
+    message = f"Group {plan.group} has {pluralise(size, 'node')} ready. {describe_provisioned(progress)}"
+    return ScaleResult(group=plan.group, size=size, bought=progress.bought, warnings=warnings, message=message)

@@ -9,7 +9,7 @@ from typing import Self
 from temporalio import workflow
 
 from activities.groups.lookup import GroupActivities
-from activities.scaling.scale import ScaleActivities
+from activities.scaling.resize_lock import ResizeLockActivities
 from activities.scaling.scale_up import ScaleUpActivities
 from drover.model.autoscaling.payloads import ProvisionSize
 from drover.model.common.errors import Code, DroverError
@@ -100,7 +100,7 @@ class ResizeSession:
 
     async def __aenter__(self) -> Self:
         try:
-            self._size = await run_activity(ScaleActivities.take_turn, self._lock, "Take the resize lock")
+            self._size = await run_activity(ResizeLockActivities.take_turn, self._lock, "Take the resize lock")
         except (DroverError, asyncio.CancelledError) as error:
             await self.__aexit__(None, error, None)
             raise

@@ -1,4 +1,4 @@
-"""What a group's rolling reboot takes and returns, and what it passes its activities."""
+"""The request and result of a group's rolling reboot, and the payloads of its activities."""
 
 from typing import ClassVar
 
@@ -7,8 +7,8 @@ from pydantic import BaseModel
 from drover.model.cluster.pod_templates import PodTemplate
 from drover.model.common.durations import Duration, format_duration
 from drover.model.common.enums import Allow
-from drover.model.common.requests import DisruptiveRequest
-from drover.model.common.text import fingerprint
+from drover.model.common.requests import DisruptiveRequest, NotAnOption
+from drover.model.common.text import fingerprint, pluralise
 from drover.model.groups.payloads import GroupInput
 from drover.model.groups.requests import GroupRequest
 from drover.model.groups.results import GroupResult
@@ -19,8 +19,8 @@ from drover.model.nodes.record import NodeRef
 class RebootGroupRequest(GroupRequest, DisruptiveRequest):
     example: ClassVar[str] = '{"group": "h100"}'
 
-    run: PodTemplate | None = None  # on each empty node, before its reboot
-    surge: bool | None = None  # None: as the group says
+    run: NotAnOption[PodTemplate | None] = None  # a pod to run on each drained node, before its reboot
+    surge: bool | None = None  # None follows the group's setting
     skip_recent: Duration | None = None  # the nodes that Drover has rebooted within this long are left out
 
     @property
@@ -31,14 +31,14 @@ class RebootGroupRequest(GroupRequest, DisruptiveRequest):
 
     @property
     def permissions_used(self) -> list[str]:
-        return [*super().permissions_used, *["run"] * bool(self.run)]
+        return [*super().permissions_used, "run"] if self.run else super().permissions_used
 
 
 class RebootPlan(BaseModel):
     count: int
     nodes: list[str]  # the first 200
     at_once: int
-    blocked: list[str] = []  # where it would stop, as things are
+    blocked: list[str] = []  # the blockers at which the reboot would stop if nothing changed
 
 
 class RebootGroupResult(GroupResult):
@@ -54,13 +54,17 @@ class PlanRebootInput(GroupInput):
 
 
 class RebootProgress(BaseModel):
-    """The nodes that are yet to be rebooted. It goes from run to run."""
+    """The nodes that are done and those that are left, which are carried over a continue-as-new."""
 
     plan: RebootPlan
-    waiting: list[str]  # fingerprints of their UIDs
+    waiting: list[str]  # fingerprints of the remaining nodes' UIDs
     rebooted: list[str] = []  # the first 200
     done: int = 0
     warnings: list[str] = []
+
+    @property
+    def summary(self) -> str:
+        return f"{self.done} of {pluralise(self.plan.count, 'node')} done."
 
 
 class RebootWaveInput(GroupInput):
@@ -71,7 +75,7 @@ class RebootWaveInput(GroupInput):
 
 class RebootWave(BaseModel):
     nodes: list[NodeRef]
-    left_out: list[str] = []  # why, once there are no others
+    left_out: list[str] = []  # why the remaining nodes are skipped, once no other node is left
 
 
 class MaintenanceInput(MachineInput):

@@ -1,39 +1,57 @@
-"""What a delete, a hibernation or a waking and its activities pass each other. A new field needs a default."""
+"""The activity payloads of a delete, a hibernation and a wake. Histories store them: a new field needs a default."""
 
 from datetime import datetime
+from enum import StrEnum
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from drover.model.common.enums import Allow, Policy
 from drover.model.common.payloads import OperationContext
+from drover.model.common.results import MAX_LISTED_IN_RESULT
+from drover.model.common.temporal_names import HIBERNATE_GROUPS, WAKE_GROUPS
 from drover.model.groups.payloads import GroupTarget
 from drover.model.groups.status import GroupRef
 from drover.model.nodes.record import Operation
 from drover.model.scaling.payloads import ScaleDownProgress
 
 
+class Transition(StrEnum):
+    DELETE = "delete"
+    HIBERNATE = "hibernate"
+    WAKE = "wake"
+
+
+def _implied_by(operation: Operation) -> Transition:
+    """Return the transition for an input from 0.1.0, which does not state one."""
+    return {HIBERNATE_GROUPS: Transition.HIBERNATE, WAKE_GROUPS: Transition.WAKE}.get(operation.type, Transition.DELETE)
+
+
 class FindGroupsInput(BaseModel):
-    groups: list[str]  # none: all that the operation suits
+    groups: list[str]  # if empty, every group that can make the transition
     operation: Operation
-    asks: list[str] = []
+    asks: list[str] = []  # the permissions that the request uses
+    transition: Transition = Field(default_factory=lambda fields: _implied_by(fields["operation"]))
 
 
 class TargetGroups(OperationContext):
+    """The groups that an operation acts on. Payloads store this in a field named `errand`."""
+
     groups: list[GroupRef]
-    passed_over: list[str] = []  # why, of groups that "all" does not take in
+    passed_over: list[str] = []  # why groups were left out of a request for all groups
 
     def target_for(self, name: str) -> GroupTarget:
-        ref = next(each for each in self.groups if each.name == name)
+        ref = next(group for group in self.groups if group.name == name)
         return GroupTarget(operation=self.operation, reason=self.reason, by=self.by, group=ref)
 
 
 class ScaleToZeroInput(BaseModel):
     errand: TargetGroups
+    transition: Transition = Field(default_factory=lambda fields: _implied_by(fields["errand"].operation))
     policy: Policy = Policy.GRACEFUL
     allow: list[Allow] = []
     urgent: bool = False
     failed: list[str] = []  # machines that could not be released
-    ending: list[str] = []  # released ones, which the cloud may still list
+    ending: list[str] = []  # released machines, which the cloud may still list
 
 
 class DeleteInput(ScaleToZeroInput):
@@ -42,28 +60,34 @@ class DeleteInput(ScaleToZeroInput):
 
 
 class SuspendJobsResult(BaseModel):
-    """How a round of suspending jobs went."""
-
     warnings: list[str] = []
-    finishing: list[str] = []  # in words, the first of the jobs that are left to finish
-    their_nodes: list[str] = []  # which stay for now
+    finishing: list[str] = []  # status lines for the first of the jobs that are left to finish
+    their_nodes: list[str] = []  # the nodes of those jobs, which are not released yet
 
 
 class RemovePoolsInput(BaseModel):
     order: ScaleToZeroInput
-    delete_adopted_pool: bool = True  # a step from before this field was judged by its plan alone
+    delete_adopted_pool: bool = True  # an input from before this field existed was checked only by its plan
     deadline: datetime
 
 
 class EndPhaseInput(BaseModel):
     errand: TargetGroups
-    failure: str = ""  # why it did not do all that it was to
+    failure: str = ""  # why the operation stopped early
 
 
 class ScaleToZeroProgress(BaseModel):
-    """How far an operation has come, which it takes into its next run."""
+    """What a delete or a hibernation has done so far, which is carried over a continue-as-new."""
 
     errand: TargetGroups
     begun: bool = False
     warnings: list[str] = []
-    shrunk: dict[str, ScaleDownProgress] = {}  # by group
+    shrunk: dict[str, ScaleDownProgress] = {}  # each group's scale-down, by name
+
+    def of(self, group: str) -> ScaleDownProgress:
+        return self.shrunk.get(group, ScaleDownProgress())
+
+    @property
+    def total(self) -> ScaleDownProgress:
+        released = [name for group in self.shrunk.values() for name in group.released][:MAX_LISTED_IN_RESULT]
+        return ScaleDownProgress(count=sum(group.count for group in self.shrunk.values()), released=released)

@@ -1,4 +1,4 @@
-"""What the runbooks take that delete, hibernate and wake groups."""
+"""The requests of the runbooks that delete, hibernate and wake groups."""
 
 from datetime import timedelta
 from typing import Annotated, ClassVar, Literal, Self
@@ -8,7 +8,7 @@ from pydantic import Field, model_validator
 from drover.model.common.config_base import ONE_OR_MORE
 from drover.model.common.durations import Duration, format_duration
 from drover.model.common.enums import Allow, Policy
-from drover.model.common.requests import DisruptiveRequest, OperationRequest
+from drover.model.common.requests import DisruptiveRequest, NotAnOption, OperationRequest
 from drover.model.common.text import fingerprint, join_some
 from drover.model.drain.requests import DrainPolicy
 from drover.model.groups.requests import GroupName, GroupRequest
@@ -17,19 +17,19 @@ MAX_GROUPS = 100
 
 
 class GroupsRequest(OperationRequest):
-    """For one group, several or all."""
+    """A request for one group, several groups or all groups."""
 
     default_field: ClassVar[str] = "group"
     example: ClassVar[str] = '{"groups": ["h100", "l4"]} or {"all": true}'
 
     group: GroupName | None = None
-    groups: Annotated[list[GroupName], Field(max_length=MAX_GROUPS), ONE_OR_MORE] = []
-    all: bool = False
+    groups: NotAnOption[Annotated[list[GroupName], Field(max_length=MAX_GROUPS), ONE_OR_MORE]] = []
+    all: NotAnOption[bool] = False
 
     @model_validator(mode="after")
-    def _says_which(self) -> Self:
+    def _require_names_or_all(self) -> Self:
         if self.all == bool(self.names):
-            raise ValueError("Name some groups, or ask for all" + ", but not both" * self.all)
+            raise ValueError("Name some groups, or ask for all" + (", but not both" if self.all else ""))
         return self
 
     @property
@@ -42,15 +42,14 @@ class GroupsRequest(OperationRequest):
 
     @property
     def key(self) -> str:
-        """No group's name has a dot."""
-        first, *others = self.names or ["all.groups"]
+        first, *others = self.names or ["all.groups"]  # A group's name has no dot, so this key cannot be one.
         return f"{first}.{fingerprint(','.join(others))}" if others else first
 
 
 class ScaleToZeroRequest(DisruptiveRequest):
     policy: DrainPolicy = Policy.GRACEFUL
     timeout: Duration = timedelta(minutes=45)
-    automatic: Literal[False] = False  # a whole group is past any out-of-service limit
+    automatic: NotAnOption[Literal[False]] = False  # a whole group would exceed any out-of-service limit
 
     @property
     def options_text(self) -> str:
@@ -58,7 +57,6 @@ class ScaleToZeroRequest(DisruptiveRequest):
 
     @property
     def drain_permissions(self) -> list[Allow]:
-        """Of each node's drain."""
         return self.allow
 
     @property
@@ -69,24 +67,25 @@ class ScaleToZeroRequest(DisruptiveRequest):
 class DeleteRequest(GroupRequest, ScaleToZeroRequest):
     example: ClassVar[str] = '{"group": "h100"}'
 
-    forget: bool = False  # its nodes and its pool stay as they are
+    forget: bool = False  # Drover stops managing the group, and leaves its nodes and its pool as they are
     delete_adopted_pool: bool = False
 
     @model_validator(mode="after")
-    def _wants_one_thing(self) -> Self:
+    def _require_one_option(self) -> Self:
         if self.forget and self.delete_adopted_pool:
             raise ValueError("`forget` keeps the pool and `delete_adopted_pool` deletes it: choose one")
         return self
 
     @property
     def options_text(self) -> str:
-        return super().options_text + " --forget" * self.forget + " --delete-adopted-pool" * self.delete_adopted_pool
+        forget = " --forget" if self.forget else ""
+        return super().options_text + forget + (" --delete-adopted-pool" if self.delete_adopted_pool else "")
 
 
 class HibernateRequest(GroupsRequest, ScaleToZeroRequest):
     @property
     def drain_permissions(self) -> list[Allow]:
-        """What has no room elsewhere waits for the waking."""
+        """Also allow stopping a pod that fits nowhere else, because it can wait until the group wakes."""
         return sorted({*self.allow, Allow.NO_ROOM}) if self.policy is Policy.GRACEFUL else self.allow
 
 
@@ -96,4 +95,4 @@ class WakeRequest(GroupsRequest):
 
     @property
     def options_text(self) -> str:
-        return f"--timeout {format_duration(self.timeout)}" + " --accept-fewer" * self.accept_fewer
+        return f"--timeout {format_duration(self.timeout)}" + (" --accept-fewer" if self.accept_fewer else "")

@@ -1,4 +1,4 @@
-"""What the runbooks return that delete, hibernate and wake groups."""
+"""The plans and results of the runbooks that delete, hibernate and wake groups."""
 
 from datetime import datetime
 from enum import StrEnum
@@ -12,14 +12,16 @@ from drover.model.drain.plan import Blocker, blocked_error
 from drover.model.groups.results import GroupResult
 from drover.model.scaling.results import Victim
 
-MAX_BLOCKERS = 100  # that one refusal lists
+MAX_BLOCKERS = 100  # how many one refusal lists
 
 
 class Fate(StrEnum):
+    """What happens to a workload when its nodes are released."""
+
     MOVES = "moves"
     RESTARTS = "restarts"  # elsewhere, as one job
     SUSPENDED = "suspended"
-    STOPS = "stops"  # and its replacement waits for room
+    STOPS = "stops"  # and its replacement pod stays Pending until there is capacity
     ENDS = "ends"
 
     @property
@@ -39,17 +41,17 @@ class Interruption(BaseModel):
 
 
 class Vacancy(BaseModel):
-    """What taking one group to zero comes to. Each list has only the first of many."""
+    """The plan for scaling one group to zero. Its lists are cut short, and its counts are complete."""
 
     group: str
-    has_pool: bool = False  # though its cloud may not have that yet, or any more
-    pools: list[str] = []  # that its cloud has
+    has_pool: bool = False  # by Drover's record, although the cloud may not have the pool yet, or any more
+    pools: list[str] = []  # the pools that the cloud has
     size: int = 0
     unfilled: int = 0
-    going: int = 0
+    going: int = 0  # how many machines will be released
     release: list[Victim] = []
-    spared: list[Blocker] = []  # why nodes stay that are meant to
-    blocked: int = 0
+    spared: list[Blocker] = []  # why nodes are kept on purpose
+    blocked: int = 0  # how many machines should be released, and cannot be
     blockers: list[Blocker] = []
     hourly_saving: float | None = 0
 
@@ -57,37 +59,38 @@ class Vacancy(BaseModel):
 class VacatingPlan(BaseModel):
     groups: list[Vacancy] = []
     interrupted: list[Interruption] = []  # the first 100, by GPUs
-    suspends: int = 0  # jobs
-    window_opens: datetime | None = None  # it waits for that before it begins
+    suspends: int = 0  # how many jobs will be suspended
+    window_opens: datetime | None = None  # when the maintenance window opens, if the operation must wait for it
     warnings: list[str] = []
 
     @property
     def release_count(self) -> int:
-        return sum(each.going for each in self.groups)
+        return sum(group.going for group in self.groups)
+
+    @property
+    def blocked_count(self) -> int:
+        return sum(group.blocked for group in self.groups)
 
     @property
     def blockers(self) -> list[Blocker]:
-        return [blocker for each in self.groups for blocker in each.blockers]
+        return [blocker for group in self.groups for blocker in group.blockers]
 
     @property
     def release_summary(self) -> str:
-        savings = [each.hourly_saving for each in self.groups]
-        saving = (
-            ""
-            if None in savings or not self.release_count
-            else f", for {dollars(sum(filter(None, savings)))} an hour less"
-        )
-        return f"release {pluralise(self.release_count, 'machine')}{saving}"
+        savings, release = [group.hourly_saving for group in self.groups], pluralise(self.release_count, "machine")
+        if None in savings or not self.release_count:
+            return f"release {release}"
+        return f"release {release}, for {dollars(sum(filter(None, savings)))} an hour less"
 
     def lines(self) -> list[str]:
-        kept = [blocker.cause for each in self.groups for blocker in (*each.spared, *each.blockers)]
-        going = [victim.name for each in self.groups for victim in each.release]
-        return [*map(str, self.interrupted), *kept, *(f"{name} is released" for name in going)]
+        kept = [blocker.cause for group in self.groups for blocker in (*group.spared, *group.blockers)]
+        released = [f"{candidate.name} is released" for group in self.groups for candidate in group.release]
+        return [*map(str, self.interrupted), *kept, *released]
 
 
 class DeletePlan(VacatingPlan):
     forgets: bool = False  # no node and no pool is touched
-    done: bool = False  # it has been deleted already
+    done: bool = False  # the group has been deleted already
 
 
 class DeleteResult(GroupResult):
@@ -98,7 +101,7 @@ class DeleteResult(GroupResult):
     def refusal(self) -> DroverError | None:
         if not (self.plan and (found := self.plan.blockers)):
             return None
-        protected = all(each.code is Code.RELEASE_PROTECTED for each in found)
+        protected = all(blocker.code is Code.RELEASE_PROTECTED for blocker in found)
         cause = f"Group {self.group} cannot be deleted, for {pluralise(len(found), 'reason')}."
         return blocked_error(Code.RELEASE_PROTECTED if protected else Code.DELETE_BLOCKED, cause, found[:MAX_BLOCKERS])
 
@@ -108,7 +111,7 @@ class DeleteResult(GroupResult):
     @classmethod
     def preview(cls, group: str, plan: DeletePlan) -> "DeleteResult":
         result = cls(group=group, message="", dry_run=True, plan=plan, warnings=plan.warnings)
-        pools = [name for each in plan.groups for name in each.pools]
+        pools = [name for group_plan in plan.groups for name in group_plan.pools]
         if refusal := result.refusal():
             result.message = refusal.cause
         elif plan.done:
@@ -122,6 +125,8 @@ class DeleteResult(GroupResult):
 
 
 class Sleeper(BaseModel):
+    """A hibernated group."""
+
     group: str
     size: int
     wakes_to: int
@@ -137,30 +142,31 @@ class HibernateResult(Result):
     def refusal(self) -> DroverError | None:
         if not (self.plan and self.plan.blockers):
             return None
-        stuck = pluralise(sum(each.blocked for each in self.plan.groups), "node")
-        return blocked_error(Code.SCALE_BLOCKED, f"{stuck} cannot be released.", self.plan.blockers[:MAX_BLOCKERS])
+        blocked = pluralise(self.plan.blocked_count, "node")
+        return blocked_error(Code.SCALE_BLOCKED, f"{blocked} cannot be released.", self.plan.blockers[:MAX_BLOCKERS])
 
     def approval_lines(self) -> list[str]:
         return [*super().approval_lines(), *(self.plan.lines() if self.plan else ())]
 
     @classmethod
     def preview(cls, plan: VacatingPlan) -> "HibernateResult":
-        staying = sum(each.size - each.going for each in plan.groups)
-        suspension = f"suspend {pluralise(plan.suspends, 'job')} and " * bool(plan.suspends)
-        message = (
-            f"Hibernating {join_some([each.group for each in plan.groups])} would {suspension}{plan.release_summary}."
-        )
-        message += f" {pluralise(staying, 'node')} would stay." * bool(staying)
+        names = join_some([group.group for group in plan.groups])
+        suspension = f"suspend {pluralise(plan.suspends, 'job')} and " if plan.suspends else ""
+        message = f"Hibernating {names} would {suspension}{plan.release_summary}."
+        if staying := sum(group.size - group.going for group in plan.groups):
+            message += f" {pluralise(staying, 'node')} would stay."
         return cls(message=message, dry_run=True, plan=plan, warnings=plan.warnings)
 
 
 class Waker(BaseModel):
+    """The plan for waking one group, and afterwards its outcome."""
+
     group: str
-    size: int  # that it has
+    size: int  # its current size
     wakes_to: int
     part_of: str = ""
-    buys: bool = False  # not without a pool, nor where another autoscaler owns its size
-    hourly_cost: float | None = 0  # of the nodes that it lacks
+    buys: bool = False  # false if the group has no pool, or if another autoscaler owns its size
+    hourly_cost: float | None = 0  # of the nodes that the group lacks
 
 
 class WakeResult(Result):
@@ -168,5 +174,5 @@ class WakeResult(Result):
     resumed: list[str] = []  # the first 200 jobs
 
     def approval_lines(self) -> list[str]:
-        sizes = [f"{each.group}: from {each.size} to {each.wakes_to}" for each in self.groups]
+        sizes = [f"{plan.group}: from {plan.size} to {plan.wakes_to}" for plan in self.groups]
         return [*super().approval_lines(), *sizes, *(f"{job} is resumed" for job in self.resumed)]

@@ -100,5 +100,5 @@ async def test_operators_and_kueues_jobs_sleep_too_and_a_delete_leaves_them_susp
 
         await (await start_on_groups(fleet, "HibernateGroups", "gpu")).result()
         deleted = await fleet.drover("group", "delete", "gpu", "--delete-adopted-pool", status=0)
-        assert "What its hibernation suspended stays so" in deleted.output
+        assert "Its hibernated jobs stay suspended until you resume them" in deleted.output
         assert (await is_suspended(fleet, job_set), (await fleet.get(job_set)).annotations) == (True, {})

@@ -10,6 +10,7 @@ import pytest
 
 from activities.rollout import old_pools
 from activities.scaling import delete, lifecycle
+from drover.clouds.cloud_accounts import CloudAccount
 from drover.model.clouds.pools import Pool, PoolState
 from drover.model.common.errors import Code, DroverError
 from drover.model.groups.status import Deletion, PoolRecord, RolloutRecord
@@ -61,6 +62,8 @@ class GroupAndAccount:
 
     async def write(self, call):
         call(SimpleNamespace(delete_pool=self.pools.pop))
+
+    delete_pool = CloudAccount.delete_pool
 
 
 @pytest.mark.parametrize(("deletable", "left"), [((), ["theirs"]), (("theirs",), [])])

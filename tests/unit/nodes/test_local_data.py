@@ -26,6 +26,7 @@ from drover.model.drain.plan import Method
 from drover.model.groups.spec import GroupSpec
 from drover.model.nodes.record import NodeRecord, Operation
 from drover.model.owners.kinds import OwnerKind, StopBehaviour
+from drover.model.scaling.lifecycle_payloads import ScaleToZeroInput, TargetGroups
 from drover.model.scaling.results import Victim
 from drover.plan.drain.plan_inputs import PlanInputs
 from drover.plan.nodes import local_data
@@ -34,7 +35,7 @@ from drover.plan.nodes.preconditions import plan_without_drain
 from drover.plan.nodes.release_blockers import release_blocker
 from drover.plan.rollout.replace import why_not_replace
 from drover.plan.scaling.scale_down import scale_down_candidates
-from drover.plan.scaling.scale_to_zero import ScaleToZeroOptions, ScaleToZeroPlanner
+from drover.plan.scaling.scale_to_zero import ScaleToZeroPlanner
 from tests.support.fakes.fleet import (
     blocker_codes,
     drain_plan,
@@ -275,9 +276,8 @@ def test_a_delete_and_a_hibernation_leave_the_node(runbook, policy):
     def vacancy(allow):
         terms = PlanInputs(node="", policy=policy, allow=allow)
         operation = Operation(type=runbook, workflow_id="w", run_id="1")
-        survey = ScaleToZeroPlanner(
-            two_nodes(), ScaleToZeroOptions(operation=operation, drain=terms, namespace="drover")
-        )
+        request = ScaleToZeroInput(errand=TargetGroups(operation=operation, groups=[]))
+        survey = ScaleToZeroPlanner(two_nodes(), request, terms, "drover")
         list(survey.evaluate([(group(), [pool_of("a", "b")])]))
         return survey.plan.groups[0]
 

@@ -130,7 +130,7 @@ async def test_a_replacement_keeps_a_failed_successor_whose_node_was_deleted(mon
     world = World(monkeypatch, marks)
     await world.delete_node()
     world.group.status.replacement = RolloutRecord(unproven=["one"], failed=["one"])
-    wave, _ = plan_wave(world.fleet, world.group, world.pool, [], WaveLimits(at_once=1, terms=PlanInputs(node="")))
+    wave, _ = plan_wave(world.fleet, world.group, world.pool, [], WaveLimits(at_once=1, inputs=PlanInputs(node="")))
     assert wave.release == []
 
 

@@ -18,12 +18,13 @@ from drover.model.drain.pod_preferences import PodPreferences
 from drover.model.groups.spec import GroupSpec
 from drover.model.groups.status import Group, GroupStatus, Hibernation, PoolRecord, RolloutRecord
 from drover.model.nodes.record import Claim, Hold, HoldKind, NodeRecord, Operation, Recall
+from drover.model.scaling.lifecycle_payloads import ScaleToZeroInput, TargetGroups
 from drover.model.scaling.lifecycle_requests import DeleteRequest, HibernateRequest, WakeRequest
 from drover.plan.drain.plan_inputs import PlanInputs
 from drover.plan.groups.lifecycle import why_not_hibernate, with_child_groups
 from drover.plan.scaling.hibernation import hibernation_warnings, size_to_restore, waking_sizes
 from drover.plan.scaling.hibernation_jobs import finish_wait, plan_suspensions
-from drover.plan.scaling.scale_to_zero import ScaleToZeroOptions, ScaleToZeroPlanner
+from drover.plan.scaling.scale_to_zero import ScaleToZeroPlanner
 from tests.support.fakes.fleet import OPERATION, node, pod, workload_with_pods
 
 NOW = datetime(2026, 1, 1, tzinfo=UTC)
@@ -50,10 +51,8 @@ def surveyed(runbook, *objects, pools=None, group=GROUP, failed=(), **terms):
     pools = pools or [pool(*(each.name for each in fleet.nodes_in_group("g")))]
     terms = {"allow": [Allow.NO_ROOM] * (runbook == HIBERNATE)} | terms
     operation = Operation(type=runbook, workflow_id="it", run_id="9")
-    rules = ScaleToZeroOptions(
-        operation=operation, drain=PlanInputs(node="", **terms), namespace="drover", failed=failed
-    )
-    survey = ScaleToZeroPlanner(fleet, rules)
+    request = ScaleToZeroInput(errand=TargetGroups(operation=operation, groups=[]), failed=failed)
+    survey = ScaleToZeroPlanner(fleet, request, PlanInputs(node="", **terms), "drover")
     list(survey.evaluate([(group, pools)]))
     return survey.plan
 
