@@ -1,1 +1,1 @@
-"""The modules for replacing or rebooting all the nodes of a group."""
+"""The activities of a rolling replacement (`replace.py`, to read first) and of a rolling reboot (`reboot.py`)."""

@@ -1,1 +1,4 @@
-"""The modules for scaling, deleting, hibernating and waking groups."""
+"""The activities that scale, delete, hibernate and wake groups. Read `scale.py` and `resize_lock.py` first.
+
+`_provision_once` in `scale_up.py` buys machines exactly once, by recording an intent before it calls the cloud.
+"""

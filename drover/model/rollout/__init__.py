@@ -1,1 +1,1 @@
-"""The modules for replacing or rebooting all the nodes of a group."""
+"""The data of a rolling replacement (`replace_payloads.py`, to read first) and of a rolling reboot (`reboot.py`)."""

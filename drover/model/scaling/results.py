@@ -1,4 +1,4 @@
-"""What the group runbooks return."""
+"""The scale runbook's plan and result."""
 
 from pydantic import BaseModel
 
@@ -10,6 +10,8 @@ from drover.model.nodes.record import NodeRef
 
 
 class Victim(BaseModel):
+    """A scale-down candidate: a machine that is chosen for release."""
+
     machine: str
     node: NodeRef | None = None
     zone: str = ""
@@ -22,12 +24,12 @@ class Victim(BaseModel):
 
 class ScalePlan(BaseModel):
     group: str
-    size: int  # its machines, but those that another operation is releasing
+    size: int  # the group's machines, except those that another operation is releasing
     count: int
-    unfilled: int = 0
+    unfilled: int = 0  # machines that were requested and do not exist yet
     release: list[Victim] = []  # the first 100
-    kept: list[Blocker] = []  # why it cannot get down to `count`
-    price: float | None = None  # of a node, an hour
+    kept: list[Blocker] = []  # why the group cannot get down to `count`
+    price: float | None = None  # of one node for an hour
     price_note: str = ""
     warnings: list[str] = []
 
@@ -37,8 +39,8 @@ class ScalePlan(BaseModel):
 
     @property
     def would_strand_worker(self) -> bool:
-        """A group that would take Drover down with it is not begun on."""
-        return any(each.code is Code.WORKER_STRANDED for each in self.kept)
+        """Return whether the scale-down would leave Drover's own worker with nowhere to run."""
+        return any(blocker.code is Code.WORKER_STRANDED for blocker in self.kept)
 
     def refusal(self, what: str = "") -> DroverError:
         what = what or f"cannot get below {self.size - len(self.release)} nodes."
@@ -53,8 +55,8 @@ class ScaleResult(GroupResult):
         return self.plan.refusal() if self.plan and self.plan.cannot_reach_count else None
 
     def approval_lines(self) -> list[str]:
-        going = self.plan.release if self.plan else []
-        return [*super().approval_lines(), *(f"{each.name}: {each.why}" for each in going)]
+        candidates = self.plan.release if self.plan else []
+        return [*super().approval_lines(), *(f"{candidate.name}: {candidate.why}" for candidate in candidates)]
 
     @classmethod
     def preview(cls, plan: ScalePlan) -> "ScaleResult":
@@ -62,9 +64,9 @@ class ScaleResult(GroupResult):
         if plan.cannot_reach_count:
             message = plan.refusal().cause
         elif change:
-            deed, way = ("buy", "more") if plan.count > plan.size else ("release", "less")
-            cost = "" if plan.price is None else f", for {dollars(plan.price * change)} an hour {way}"
-            message = f"Group {plan.group} would go from {plan.size} to {plan.count}: it would {deed} {change}{cost}."
+            verb, direction = ("buy", "more") if plan.count > plan.size else ("release", "less")
+            cost = "" if plan.price is None else f", for {dollars(plan.price * change)} an hour {direction}"
+            message = f"Group {plan.group} would go from {plan.size} to {plan.count}: it would {verb} {change}{cost}."
             message = f"{message} {plan.price_note if cost else ''}".strip()
         else:
             message = f"Group {plan.group} has {pluralise(plan.size, 'node')} already."

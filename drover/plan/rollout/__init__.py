@@ -1,1 +1,1 @@
-"""The modules for replacing or rebooting all the nodes of a group."""
+"""Pure decisions for a rolling replacement (`replace.py`) or reboot (`reboot.py`). Read `waves.py` first."""

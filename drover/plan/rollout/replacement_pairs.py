@@ -1,4 +1,4 @@
-"""A machine and the one that was bought to take its place count as one, whichever of them goes in the end."""
+"""An old machine and its replacement count as one machine, whichever of the two is released in the end."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import replace
@@ -13,21 +13,21 @@ def live_pairs(group: Group, live: Collection[str]) -> dict[str, str]:
 
 
 def merge_pools(group: Group, pool: Pool, others: Sequence[Pool]) -> Pool:
-    """`pool`, with the machines of the others. One that has a successor is as good as gone."""
+    """Return `pool` with the other pools' machines added. A machine that has a replacement counts as terminating."""
     if not (others or group.status.replacement):
         return pool
-    live = {machine.id for each in (pool, *others) for machine in each.live}
+    live = {machine.id for source in (pool, *others) for machine in source.live}
     going = live_pairs(group, live)
     machines = [
         replace(machine, state=MachineState.TERMINATING) if machine.id in going else machine
-        for each in (pool, *others)
-        for machine in each.machines
+        for source in (pool, *others)
+        for machine in source.machines
     ]
     return replace(pool, machines=machines, size=pool.size - len(pool.live) + len(live) - len(going))
 
 
 def has_replacement(group: Group, whole: Pool, machine: str) -> bool:
-    """Or someone has approved of its going without one."""
-    pairs = live_pairs(group, {each.id for each in whole.machines})
+    """Return whether the machine is one of a pair, or someone has approved releasing it without a replacement."""
+    pairs = live_pairs(group, {member.id for member in whole.machines})
     approved = group.status.replacement.vacancies if group.status.replacement else []
     return machine in (*pairs, *pairs.values(), *approved)

@@ -1,4 +1,4 @@
-"""The pods without which nothing could wake a cluster."""
+"""Finds the pods that Drover itself depends on, without which nothing could wake a hibernated cluster."""
 
 from collections.abc import Collection
 
@@ -11,13 +11,13 @@ _DNS = "k8s-app=kube-dns"
 
 
 def find_critical_pods(fleet: Fleet, own_pod: str, namespace: str, leaving: Collection[str]) -> dict[str, str]:
-    """By UID, each with what it is. There are none while Drover and Temporal both run outside the cluster."""
+    """Return each critical pod's role, by UID. There are none if Drover and Temporal both run outside the cluster."""
     running = [pod for pod in fleet.pods if pod.node and pod.live and not pod.stay_reason]
     if not (core := [pod for pod in running if runs_drover(pod, own_pod)]):
         return {}
     releases = {(pod.namespace, pod.labels[_RELEASE]) for pod in core if _RELEASE in pod.labels}
     found = {
-        pod.uid: "was installed with Drover or its Temporal"  # a database, say
+        pod.uid: "was installed with Drover or its Temporal"  # For example, a database.
         for pod in running
         if (pod.namespace == namespace or (pod.namespace, pod.labels.get(_RELEASE)) in releases) and _is_service(pod)
     }

@@ -1,4 +1,4 @@
-"""What a hibernated group remembers, and what to warn of before it gives its machines up."""
+"""The sizes that hibernated groups wake to, and the warnings to give before their machines are released."""
 
 from collections.abc import Iterator, Mapping, Sequence
 
@@ -14,17 +14,17 @@ from drover.plan.rollout.replacement_pairs import live_pairs
 
 
 def size_to_restore(fleet: Fleet, group: Group, pools: Sequence[Pool]) -> int:
-    """With the machines that are on their way in, and without those on their way out."""
+    """Return the group's size, counting requested machines but not those that are being released or replaced."""
     doubled = len(live_pairs(group, {machine.id for pool in pools for machine in pool.live}))
     return max(sum(pool.size - len(nodes_being_released(fleet, pool)) for pool in pools) - doubled, 0)
 
 
 def waking_sizes(fleet: Fleet, groups: Sequence[Group]) -> dict[str, int]:
-    """By group. Its bounds, and those of its GPU pool, may have been changed while it slept."""
+    """Return each group's size to wake to. Its bounds, or its GPU pool's, may have changed while it was hibernated."""
     sizes = {group.name: _within_own_bounds(group) for group in groups}
-    for estate in autoscaling_scopes(fleet, AutoscalingTimes()):
-        if estate.owner.status.menu:
-            sizes |= _within_shared_bounds(estate, {name: sizes[name] for name in estate.groups if name in sizes})
+    for scope in autoscaling_scopes(fleet, AutoscalingTimes()):
+        if scope.owner.status.menu:
+            sizes |= _within_shared_bounds(scope, {name: sizes[name] for name in scope.groups if name in sizes})
     return sizes
 
 
@@ -34,10 +34,10 @@ def _within_own_bounds(group: Group) -> int:
     return size if group.max_nodes is None else min(size, group.max_nodes)
 
 
-def _within_shared_bounds(estate: AutoscalingScope, wanted: Mapping[str, int]) -> dict[str, int]:
-    """A GPU pool's parts keep the nodes that they have. The largest machines get first call on what is left."""
-    bounds, gpus, sizes = estate.owner.spec, estate.gpus_per_node, {name: estate.size(name) for name in estate.groups}
-    used = sum(estate.total_gpus(name, gpus[name]) for name in estate.groups)
+def _within_shared_bounds(scope: AutoscalingScope, wanted: Mapping[str, int]) -> dict[str, int]:
+    """Fit child groups within their GPU pool's bounds. Each keeps its nodes, and the largest machines go first."""
+    bounds, gpus, sizes = scope.owner.spec, scope.gpus_per_node, {name: scope.size(name) for name in scope.groups}
+    used = sum(scope.total_gpus(name, gpus[name]) for name in scope.groups)
     for name in sorted(wanted, key=lambda name: (-gpus[name], name)):
         more = wanted[name] - sizes[name]
         if bounds.gpu_limit is not None and gpus[name]:
@@ -51,14 +51,14 @@ def _within_shared_bounds(estate: AutoscalingScope, wanted: Mapping[str, int]) -
 
 
 def hibernation_warnings(fleet: Fleet, groups: Sequence[Group], plan: VacatingPlan) -> Iterator[str]:
-    shrinking = {each.group for each in plan.groups if each.going}
-    pools = {group.name: group.status.pool for group in groups if group.name in shrinking and group.status.pool}
-    reserved = [name for name, it in pools.items() if it.spec.capacity_type.is_reserved]
+    releasing = {group_plan.group for group_plan in plan.groups if group_plan.going}
+    pools = {group.name: group.status.pool for group in groups if group.name in releasing and group.status.pool}
+    reserved = [name for name, pool in pools.items() if pool.spec.capacity_type.is_reserved]
     if scarce := [name for name, pool in pools.items() if pool.gpu and name not in reserved]:
         yield f"The GPUs that are released may not be in stock on waking: {join_some(scarce)}."
     if reserved:
         yield f"A reservation is billed whether or not it is used, and others may take its GPUs: {join_some(reserved)}."
-    asleep = {group.name for group in groups}
-    buyers = sorted(it.name for it in fleet.groups if it.spec.scaler and not it.deleted and not it.status.hibernation)
-    if (buyers := [it for it in buyers if it not in asleep]) and any(it.fate is Fate.STOPS for it in plan.interrupted):
-        yield f"Autoscaled groups that stay awake may buy nodes for the pods that wait: {join_some(buyers)}."
+    awake = (group for group in fleet.groups if not (group.deleted or group.status.hibernation))
+    autoscaled = sorted({group.name for group in awake if group.spec.scaler} - {group.name for group in groups})
+    if autoscaled and any(interruption.fate is Fate.STOPS for interruption in plan.interrupted):
+        yield f"Autoscaled groups that stay awake may buy nodes for the pods that wait: {join_some(autoscaled)}."
