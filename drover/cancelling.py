@@ -2,13 +2,16 @@
 
 import asyncio
 from collections.abc import Awaitable
+from typing import TypeVar
+
+Result = TypeVar("Result")
 
 
-async def finish_despite_cancel(write: Awaitable[object]) -> None:
+async def finish_despite_cancel(write: Awaitable[Result]) -> Result:
     """Await the write. If the caller is cancelled, wait for the write to end before raising the cancellation."""
     call = asyncio.ensure_future(write)
     try:
-        await asyncio.shield(call)
+        return await asyncio.shield(call)
     except asyncio.CancelledError:
         await asyncio.gather(call, return_exceptions=True)
         raise

@@ -47,6 +47,7 @@ from activities.scaling.delete import DeleteGroupActivities
 from activities.scaling.hibernate import HibernationActivities
 from activities.scaling.hibernation_jobs import JobSuspensionActivities
 from activities.scaling.lifecycle import GroupLifecycleActivities
+from activities.scaling.resize_lock import ResizeLockActivities
 from activities.scaling.scale import ScaleActivities
 from activities.scaling.scale_to_zero import ScaleToZeroActivities
 from activities.scaling.scale_up import ScaleUpActivities
@@ -122,7 +123,7 @@ ACTIVITY_CLASSES = (
     *(RecallActivities, RecallStageActivities, RebootActivities, ReleaseActivities),
     # A group
     *(GroupActivities, ApplyActivities, UpdateInPlaceActivities, RolloutActivities, RollingRebootActivities),
-    *(ScaleActivities, ScaleUpActivities, ScaleToZeroActivities),
+    *(ResizeLockActivities, ScaleActivities, ScaleUpActivities, ScaleToZeroActivities),
     *(GroupLifecycleActivities, DeleteGroupActivities, HibernationActivities, JobSuspensionActivities),
     *(AutoscaleActivities, ProvisionActivities),
     # Health, alerts and messages

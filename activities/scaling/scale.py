@@ -9,10 +9,10 @@ from uuid import uuid4
 from temporalio import activity
 
 from activities.common.at_most_once import group_intent_swap, is_intent_settling, reusable_token, send_once
-from activities.common.dependencies import account_and_pool_spec, limit_preflight_retries, limit_retries
+from activities.common.dependencies import Activities, account_and_pool_spec, limit_preflight_retries, limit_retries
 from activities.groups.pools import find_pool_name, read_merged_pool
 from activities.nodes.machine_lookup import read_machine
-from activities.scaling.resize_lock import ResizeLockActivities, require_resize_lock
+from activities.scaling.resize_lock import require_resize_lock
 from drover.clouds.cloud_accounts import CloudAccount
 from drover.kube.kinds import NODES
 from drover.model.clouds.pools import CloudError, MachineState, Pool, PoolSpec
@@ -33,7 +33,7 @@ _BATCH_SIZE = 100
 _MAX_BLOCKERS = 50
 
 
-class ScaleActivities(ResizeLockActivities):
+class ScaleActivities(Activities):
     @activity.defn(name="plan_scale")
     async def plan_scale(self, scale: PlanScaleInput) -> ScalePlan:
         """Return the plan, with the first batch of machines to release. Raise if the whole request is refused."""

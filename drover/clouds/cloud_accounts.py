@@ -42,9 +42,9 @@ class CloudAccount:
     async def read(self, read: Callable[[Provider], Answer]) -> Answer:
         return await asyncio.get_running_loop().run_in_executor(self._threads, lambda: read(self._made()))
 
-    async def write(self, write: Callable[[Provider], object]) -> None:
+    async def write(self, write: Callable[[Provider], Answer]) -> Answer:
         """A cancel waits for the call, so that it cannot land after the undo."""
-        await finish_despite_cancel(self.read(write))
+        return await finish_despite_cancel(self.read(write))
 
     async def traits(self) -> CloudTraits:
         return await self.read(lambda provider: provider.traits)

@@ -146,7 +146,7 @@ class BatchReleaser:
 
 
 def release_failure(name: str, error: DroverError) -> DroverError:
-    return DroverError(error.code, f"The release of {name} ended. {error.cause}", error.way_out)
+    return DroverError(error.code, f"The release of {name} did not finish. {error.cause}", error.way_out)
 
 
 def is_node_specific_refusal(error: DroverError) -> bool:
