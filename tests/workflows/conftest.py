@@ -11,11 +11,14 @@ from tests.support.runbooks.recalls import FakeRecalledNode
 
 # By default a timer may fire a second late, and a run lasts a second at least before it continues as new.
 _NO_DELAYS = ('history.timerProcessorMaxTimeShift="10ms"', 'history.workflowIdReuseMinimalInterval="0s"')
+# No test here lists workflows, so the server need not keep its index of them up to date.
+_NO_INDEXING = ("history.visibilityTaskBatchSize=1", "history.visibilityProcessorMaxPollRPS=1")
 
 
 @pytest.fixture(scope="session")
 async def temporal_without_lab(tmp_path_factory):
-    async with running_temporal(tmp_path_factory.mktemp("temporal"), dynamic_config=_NO_DELAYS) as server:
+    folder = tmp_path_factory.mktemp("temporal")
+    async with running_temporal(folder, dynamic_config=(*_NO_DELAYS, *_NO_INDEXING)) as server:
         yield server.address
 
 

@@ -1,6 +1,6 @@
 """Fakes for the runbooks on groups: a pool that sells and releases whatever it is asked to."""
 
-from tests.support.runbooks.harness import Pause
+from tests.support.runbooks.harness import wait_forever
 from tests.support.runbooks.nodes import RELEASE, blocker, node_ref
 
 GROUP = {"group": "h100"}
@@ -53,7 +53,7 @@ class FakePool:
             "take_turn": lambda lock: len(self.nodes) + lock.more if lock.count is None else lock.count,
             "grow_pool": self.grow,
             "stop_growing": lambda round: round.growth,
-            "await_replacement": Pause(),
+            "await_replacement": wait_forever,
             "release_machine": lambda release: self.remove(release.machine.id),
             "release_stray": lambda release: self.remove(release.machine),
         }

@@ -53,14 +53,15 @@ class Pause:
         self._resumed.set()
 
     async def wait(self):
-        await heartbeat_until(self._resumed.is_set)
+        """Temporal delivers a cancellation only in its answer to a heartbeat."""
+        while not self._resumed.is_set():
+            await asyncio.sleep(_POLL.total_seconds())
+            activity.heartbeat()
 
 
-async def heartbeat_until(condition):
-    """Wait inside a fake. Temporal delivers a cancellation only in its answer to a heartbeat."""
-    while not condition():
-        await asyncio.sleep(_POLL.total_seconds())
-        activity.heartbeat()
+async def wait_forever(_):
+    """A fake for an activity that its workflow abandons. It spares Temporal the heartbeats of a `Pause`."""
+    await asyncio.Event().wait()
 
 
 @dataclass(frozen=True)
@@ -115,7 +116,9 @@ class Runbooks:
     async def start(self, workflow_type, *arguments):
         workflow_id = f"{self.task_queue}-{len(self._started)}"
         self._started.append(workflow_id)
-        await self.client.start_workflow(workflow_type, args=arguments, id=workflow_id, task_queue=self.task_queue)
+        await self.client.start_workflow(
+            workflow_type, args=arguments, id=workflow_id, task_queue=self.task_queue, request_eager_start=True
+        )
         return self.operation(workflow_id)
 
     def operation(self, workflow_id):

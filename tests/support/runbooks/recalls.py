@@ -1,6 +1,9 @@
 """Fakes for a recall: the part of a Node's record that its activities read and write."""
 
-from tests.support.runbooks.harness import from_now, heartbeat_until, refusal
+import asyncio
+from contextlib import suppress
+
+from tests.support.runbooks.harness import from_now, refusal
 from tests.support.runbooks.nodes import DRAIN, NODE, READINESS_GATE, node_result
 
 
@@ -14,6 +17,7 @@ class FakeRecalledNode:
         self.under_repair = {}  # the fields of a snapshot that only an automatic repair has
         self.surge = None
         self._changes = 0
+        self._changed = asyncio.Event()
         runbooks.fakes |= DRAIN | READINESS_GATE
         runbooks.fakes |= {
             "open_recall": self._open,
@@ -27,6 +31,8 @@ class FakeRecalledNode:
         """Change the node, as someone other than its recall would. That ends the recall's watch."""
         vars(self).update(attributes)
         self._changes += 1
+        self._changed.set()
+        self._changed = asyncio.Event()
 
     async def start_recall(self, stage="production", **options):
         """Recall the node. In a later stage the node is already drained, and the workflow adopts its recall."""
@@ -62,7 +68,9 @@ class FakeRecalledNode:
         return found | {"gist": str(self._changes)}
 
     async def _watch(self, watch):
-        await heartbeat_until(lambda: watch.gist != str(self._changes) or from_now() >= watch.until)
+        if watch.gist == str(self._changes):
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._changed.wait(), (watch.until - from_now()).total_seconds())
 
     def _change_stage(self, change):
         if change.move == "production" and change.gate.findings and not change.request.override:
