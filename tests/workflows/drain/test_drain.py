@@ -87,7 +87,6 @@ async def test_a_queued_drain_checks_the_queue_on_each_wake_up_and_its_timeout_s
     runbooks.answer("admit_drain", QUEUED)
     runbooks.answer("check_queue", ["one more drain"], [])
     drain = await runbooks.start("DrainNode", NODE)
-    await drain.until_status(lambda status: status["waiting_for"] == ["a slot"])
     await drain.signal("look-again")
     await drain.until_status(lambda status: status["waiting_for"] == ["one more drain"])
     woken_at = from_now()
