@@ -108,7 +108,7 @@ async def test_a_cancelled_reboot_takes_no_further_step_and_removes_any_pod_that
     await reboot.cancel()
 
     assert runbooks.names()[runbooks.names().index(step) + 1 :] == [*clean_up, "undo_drain"]
-    assert runbooks.input("undo_drain").undo_action == "reboot-cancelled"
+    assert runbooks.input("undo_drain").undo_action == ("drain-undone" if step == "move_pods" else "reboot-cancelled")
 
 
 async def test_people_are_notified_of_how_an_automatic_reboot_ends(runbooks):
