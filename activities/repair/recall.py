@@ -149,8 +149,7 @@ def _ensure_hold(record: NodeRecord, recall: Recall) -> Hold:
 def _note_blockers(watch: RecallWatchInput, record: NodeRecord) -> None:
     """Add one history entry for each period of being blocked, however often the blockers change."""
     if watch.order and watch.blockers and [entry.action for entry in record.history[-1:]] != ["drain-blocked"]:
-        detail = join_some([blocker.cause for blocker in watch.blockers], most=3, separator=" ")
-        key = f"{watch.order.attempt}-blocked"
+        key, detail = f"{watch.order.attempt}-blocked", join_some([blocker.cause for blocker in watch.blockers], 3, " ")
         record.add_entry(watch.target.history_entry(key, "drain-blocked", detail, now(), by=""))
 
 

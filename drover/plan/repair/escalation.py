@@ -91,8 +91,7 @@ def decide_remediation(
         return _needs_person(f"{name} does not pass its checks, and no repair is known for it: {findings}.")
     if not gate.by_agent:
         return _needs_person(f"{name} looks healthy to Kubernetes, but has no agent to check its hardware.")
-    why = describe_attempts(record, recall) or "Its checks found nothing wrong"
-    return RemediationDecision(next=NextAction.RETURN, why=why)
+    return RemediationDecision(next=NextAction.RETURN, why=_describe_repair(record, recall))
 
 
 def count_reboots(
@@ -105,11 +104,11 @@ def count_reboots(
     return sum(bool(attempt.ended) or attempt.boot_id != node.boot_id for attempt in recent)
 
 
-def describe_attempts(record: NodeRecord, recall: Recall) -> str:
+def _describe_repair(record: NodeRecord, recall: Recall) -> str:
     tried = [attempt.remedy for attempt in record.repairs if attempt.at >= recall.since and attempt.ended]
     nouns = {Remedy.RESET_GPU: "GPU reset", Remedy.REBOOT: "reboot"}
     counts = [pluralise(tried.count(remedy), noun) for remedy, noun in nouns.items() if remedy in tried]
-    return f"After {' and '.join(counts)}" if counts else ""
+    return f"After {' and '.join(counts)}" if counts else "Its checks found nothing wrong"
 
 
 def granted_permissions(recall: Recall, rules: AutomationRules, now: datetime) -> list[Allow]:

@@ -70,6 +70,7 @@ async def test_a_node_that_does_not_come_back_stays_held_until_a_reboot_succeeds
     failure = await expect_failure(fleet, "RebootNode", "MachineTimedOut", timeout="3s")
     assert "only 0 of its 8" in failure["cause"]
     assert "gpu-0 stays cordoned" in failure["cause"]
+    assert "`drover resume gpu-0` puts the node back in production without passing its checks" in failure["cause"]
     node = await fleet.node("gpu-0")
     assert (node.cordoned, node.holds, node.claim) == (True, ["reboot"], None)
     group.machines["gpu-0"].without_gpus = False
