@@ -9,8 +9,8 @@ from temporalio import activity
 
 from activities.common import dependencies
 from activities.common.dependencies import Activities, Dependencies, account_and_pool_spec, limit_retries, now
+from activities.groups.plan import plan_manifest
 from activities.groups.plan_update import running_rollout_blocker
-from activities.recovery.restore_group import plan_manifest
 from activities.scaling.resize_lock import release_resize_lock, require_resize_lock, withdraw_open_requests
 from drover.clouds.cloud_accounts import CloudAccount
 from drover.model.clouds.pools import CloudError, CloudErrorKind, Pool, PoolSpec, PoolState
@@ -25,6 +25,7 @@ from drover.plan.groups.diff import describe_changes, group_fingerprint
 from drover.plan.groups.lifecycle import GroupAction, require_phase_allows
 from drover.plan.groups.validation import check_changes
 
+_PoolReader = Callable[[], Awaitable[tuple[CloudAccount, PoolSpec]]]
 _HISTORY_ACTIONS = {ApplyAction.ADOPT: "adopted", ApplyAction.SELECT: "selected", ApplyAction.UPDATE: "updated"}
 
 
@@ -129,12 +130,7 @@ class ApplyActivities(Activities):
         return "Nothing is left of the group."
 
 
-async def ensure_pool_ready(
-    deps: Dependencies,
-    read_wanted: Callable[[], Awaitable[tuple[CloudAccount, PoolSpec]]],
-    token: str,
-    deadline: datetime,
-) -> None:
+async def ensure_pool_ready(deps: Dependencies, read_wanted: _PoolReader, token: str, deadline: datetime) -> None:
     """Create the pool and wait for it. Each poll calls `read_wanted`, which raises if the operation must stop."""
     with limit_retries(deadline):
         while True:

@@ -6,7 +6,6 @@ from temporalio import activity
 
 from activities.common.dependencies import Activities, Dependencies, limit_retries, now
 from activities.groups.plan_apply import add_pool_to_plan
-from activities.groups.plan_defaults import plan_with_defaults
 from activities.recovery.orphaned_pools import has_recorded_state, hibernated_jobs, orphaned_pools, pools_in_status
 from drover.kube.groups import GroupStore
 from drover.model.common import marks
@@ -37,29 +36,27 @@ class RestoreGroupActivities(Activities):
                 await _restore(deps, proposal.target, name, status)
 
 
-async def plan_manifest(deps: Dependencies, proposal: PlanGroupInput) -> GroupPlan:
-    """Plan an apply. If a deleted group can be restored, plan against the group as it was."""
-    name, spec = proposal.target.group.name, proposal.spec
-    plan = await plan_with_defaults(deps, proposal)
+async def find_deleted_group(deps: Dependencies, plan: GroupPlan, spec: GroupSpec) -> Group | None:
+    """Return the planned group as it was before its NodeGroup was deleted, if there is anything to restore."""
+    name = plan.group
     if spec.kind is not GroupKind.CUSTOMER or spec.node_selector or _is_recorded(deps, name):
-        return plan
+        return None
     copies = await deps.groups.copies.all()
     name_is_taken = any(blocker.code is Code.POOL_EXISTS for blocker in plan.blockers)
     if not (name in copies or name_is_taken or name in pools_by_label(deps.fleet.nodes)):
-        return plan
+        return None
     status = await _earlier_status(deps, name, plan.spec or spec, copies)
-    if not (status and status.applied):
-        return plan
-    group = Group(name=name, uid="", spec=status.applied, status=status)
-    plan = await plan_with_defaults(_deps_with_group(deps, group), proposal)
+    return Group(name=name, uid="", spec=status.applied, status=status) if status and status.applied else None
+
+
+def add_restore_to_plan(plan: GroupPlan, status: GroupStatus) -> None:
     pools = [pool.name for pool in pools_in_status(status)]
     noun = "pools" if len(pools) > 1 else "pool"
     plan.takes_back = f"{noun} {join_some(pools)}" if pools else "the groups that it made"
     plan.action = ApplyAction.ADOPT if plan.action is ApplyAction.UNCHANGED else plan.action
     if status.hibernation:
-        size = pluralise(status.hibernation.size, "node")
+        name, size = plan.group, pluralise(status.hibernation.size, "node")
         plan.warnings.append(f"It is hibernated: `drover group wake {name}` takes it to {size}, and resumes its jobs.")
-    return plan
 
 
 def _is_recorded(deps: Dependencies, name: str) -> bool:
@@ -164,7 +161,7 @@ class _StoreWithGroup(GroupStore):
         return self._group if name == self._group.name else await super().find(name)
 
 
-def _deps_with_group(deps: Dependencies, group: Group) -> Dependencies:
+def deps_with_group(deps: Dependencies, group: Group) -> Dependencies:
     """Return a copy of the dependencies, for planning only, in which the cluster has this group."""
     copied = copy(deps)
     copied.fleet, copied.groups = deps.fleet.with_group(group), _StoreWithGroup(deps, group)

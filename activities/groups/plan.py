@@ -4,6 +4,7 @@ from activities.common.dependencies import Dependencies
 from activities.groups.plan_apply import add_autoscaling_to_plan, plan_base_apply
 from activities.groups.plan_gpu_pool import plan_gpu_pool
 from activities.groups.plan_update import add_update_to_plan
+from activities.recovery.restore_group import add_restore_to_plan, deps_with_group, find_deleted_group
 from drover.kube.groups import require_group
 from drover.model.common.errors import Code
 from drover.model.groups.payloads import PlanGroupInput
@@ -11,6 +12,15 @@ from drover.model.groups.results import GroupPlan
 from drover.model.groups.spec import GroupSpec
 from drover.plan.groups import imported_defaults as defaults
 from drover.plan.nodes.release_blockers import pool_replacement_blocker
+
+
+async def plan_manifest(deps: Dependencies, proposal: PlanGroupInput) -> GroupPlan:
+    """Plan the manifest. If its NodeGroup was deleted and its pools remain, plan it for the group as it was."""
+    plan = await _plan_with_imported_defaults(deps, proposal)
+    if deleted := await find_deleted_group(deps, plan, proposal.spec):
+        plan = await _plan_with_imported_defaults(deps_with_group(deps, deleted), proposal)
+        add_restore_to_plan(plan, deleted.status)
+    return plan
 
 
 async def _run_steps(deps: Dependencies, proposal: PlanGroupInput, spec: GroupSpec) -> GroupPlan:
@@ -32,7 +42,7 @@ async def _run_steps(deps: Dependencies, proposal: PlanGroupInput, spec: GroupSp
     return plan
 
 
-async def plan_with_defaults(deps: Dependencies, proposal: PlanGroupInput) -> GroupPlan:
+async def _plan_with_imported_defaults(deps: Dependencies, proposal: PlanGroupInput) -> GroupPlan:
     """Drop those of another tool's defaults that would replace existing nodes or leave the GPUs unusable."""
     spec = proposal.spec
     group = await deps.groups.find(proposal.target.group.name) if proposal.assumed else None
