@@ -71,7 +71,7 @@ class BuyNodes(Runbook):
         """Create the groups empty. The cloud may add taints to them, so the next decision chooses the nodes."""
         for item in self._request.lots:
             if item.spec:
-                self.set_status(f"Making group {item.group} for GPU pool {item.owner}")
+                self.set_status(f"Creating group {item.group} for GPU pool {item.owner}")
                 request = ApplyRequest(group=item.group, spec=item.spec)
                 try:
                     await self._run_child(APPLY_GROUP, request, f"apply-{item.group}")
@@ -79,7 +79,7 @@ class BuyNodes(Runbook):
                     error.cause = " ".join(blocker.cause for blocker in blockers_of(error)[:3]) or error.cause
                     await self._record_failure(item, error, unwanted=None)
                     raise
-        return "The groups are made, and the next purchase buys in them."
+        return "The groups were created, and the autoscaler's next request provisions their nodes."
 
     async def _provision(self) -> str:
         request, requested, failure = self._request, [], None
@@ -88,7 +88,7 @@ class BuyNodes(Runbook):
             requested.append((item, held.machines))
             if failure and request.job:
                 leftovers = [await self._release_machines(item, ReleaseScope.ALL) for item, _ in requested]
-                failure.cause += f" {request.job} gets all its nodes or none, so any that were bought are given back."
+                failure.cause += f" {request.job} gets all its nodes or none, so any that were bought are released."
                 failure.cause = " ".join([failure.cause, *filter(None, leftovers)])
                 raise failure
         errors = await asyncio.gather(*(self._await_ready(item, machines) for item, machines in requested if machines))
@@ -100,7 +100,7 @@ class BuyNodes(Runbook):
         """Hold the resize lock until the cloud has supplied the machines, or has shown that it will not."""
         request, held = self._request, None
         unwanted = ReleaseScope.ALL if request.job else None
-        self.set_status("Waiting for the turn at the group's size")
+        self.set_status("Waiting for the group's resize lock")
         try:
             async with ResizeSession(self, self._target(item), item.size, request.timeout, why=request.why) as session:
                 sized = await run_activity(ProvisionActivities.size_purchase, self._input(item), "Read the pool")
@@ -139,9 +139,7 @@ class BuyNodes(Runbook):
         way_out = "Look at the machines' logs, or give them longer with `autoscaling.readyWithin`."
         failure = DroverError(Code.MACHINES_NOT_READY, " ".join(late), way_out)
         await self._record_failure(item, failure, unwanted=ReleaseScope.LATE)
-        failure.cause += (
-            f" {await self._release_machines(item, ReleaseScope.LATE) or 'They have since been given back.'}"
-        )
+        failure.cause += f" {await self._release_machines(item, ReleaseScope.LATE) or 'They have been released.'}"
         return failure
 
     async def _release_machines(self, item: ProvisionItem, unwanted: ReleaseScope) -> str:
@@ -149,7 +147,7 @@ class BuyNodes(Runbook):
         tried: set[str | NodeRef] = set()
         while True:
             held = await self._update_record(item, unwanted=unwanted)
-            self.set_status(f"Giving back {pluralise(len(held.machines), 'machine')}")
+            self.set_status(f"Releasing {pluralise(len(held.machines), 'machine')}")
             if unjoined := [machine for machine in held.strays if machine not in tried]:
                 tried.update(unjoined)
                 scale = ScaleRequest(group=item.group, count=held.size, only=unjoined, urgent=True, idle_only=True)
@@ -160,7 +158,7 @@ class BuyNodes(Runbook):
                 await asyncio.gather(*(self._release_node(node, unwanted) for node in nodes))
             else:
                 left = [*held.strays, *(node.name for node in held.nodes)]
-                return f"Still billed, as they could not be given back: {', '.join(left[:10])}." if left else ""
+                return f"These could not be released, and are still billed: {', '.join(left[:10])}." if left else ""
 
     async def _release_node(self, node: NodeRef, unwanted: ReleaseScope) -> None:
         release = ReleaseRequest(node=node.name, uid=node.uid, urgent=True, surge=False, down_to=0, idle_only=True)
@@ -181,7 +179,7 @@ class BuyNodes(Runbook):
         """Start a back-off. Notify of every failed machine, and of a first failure unless the cloud is out of stock."""
         held = await self._update_record(item, earlier=earlier, failure=Blocker.from_error(error), unwanted=unwanted)
         if error.code is Code.MACHINES_NOT_READY or (error.code is not Code.OUT_OF_STOCK and held.failures == 1):
-            title = f"Group {item.owner} could not grow"
+            title = f"Group {item.owner} could not scale up"
             await self.notify(NotificationTopic.NEEDS_PERSON, title, error.cause, error.way_out, item.owner)
         return held
 
@@ -195,11 +193,11 @@ class BuyNodes(Runbook):
     ) -> ProvisionedMachines:
         fields = dict(self._input(item))
         update = payloads.ProvisionUpdateInput(**fields, earlier=earlier, failure=failure, unwanted=unwanted)
-        return await run_shielded(ProvisionActivities.note_purchase, update, "Record how the purchase stands")
+        return await run_shielded(ProvisionActivities.note_purchase, update, "Update the node request's record")
 
     async def _close_records(self) -> None:
         for item in {item.owner: item for item in self._request.lots}.values():
-            await run_shielded(ProvisionActivities.end_purchase, self._input(item), "End the purchase")
+            await run_shielded(ProvisionActivities.end_purchase, self._input(item), "Close the node request")
 
     def _input(self, item: ProvisionItem) -> payloads.ProvisionInput:
         return payloads.ProvisionInput(target=self._target(item), lot=item, job=self._request.job)
