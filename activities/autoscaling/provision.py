@@ -1,6 +1,6 @@
 """The activities of one of the autoscaler's node requests, which keep its record in the group's status."""
 
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 from functools import partial
 
 from temporalio import activity
@@ -153,13 +153,9 @@ async def _schedule_late_releases(deps: Dependencies, owner: Group, request_id: 
     for record in owner.status.autoscaler.purchases:
         if record.id != request_id or not record.machines or not (group := deps.fleet.groups.get(record.group)):
             continue
-        surplus = SurplusRecord(
-            key=fingerprint(f"{record.id} {record.zone}"),
-            machines=record.machines,
-            reason=f"It never came into service, and {record.id} has ended",
-            due=now() + (timedelta(0) if record.returning else ready_within),
-            unless_serving=True,
-        )
+        key, due = fingerprint(f"{record.id} {record.zone}"), now() if record.returning else now() + ready_within
+        reason = f"It never came into service, and {record.id} has ended"
+        surplus = SurplusRecord(key=key, machines=record.machines, reason=reason, due=due, unless_serving=True)
         surplus.machines = machines_to_release(deps.fleet, group, surplus)
         if surplus.machines:
             await deps.groups.edit(group.ref, partial(_add_surplus, surplus))

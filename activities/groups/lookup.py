@@ -7,7 +7,8 @@ from activities.common.lookup import read_with_retries
 from activities.recovery.explain_refusals import require_own_group
 from activities.scaling.resize_lock import release_resize_lock
 from drover.model.common.revisions import group_revision
-from drover.model.groups.payloads import FindGroupInput, GroupHistoryInput, GroupLookup, GroupTarget
+from drover.model.groups.payloads import FindGroupInput, GroupHistoryInput, GroupTarget
+from drover.model.groups.requests import GroupLookup
 from drover.model.groups.status import Group, GroupRef, GroupStatus
 from drover.plan.budgets.slots import require_not_forbidden
 from drover.plan.groups.lifecycle import GroupAction, require_phase_allows

@@ -63,12 +63,12 @@ class UpdateInPlaceActivities(Activities):
 
 
 async def update_cloud_pool(account: CloudAccount, wanted: PoolSpec, deadline: datetime) -> None:
-    answers: list[bool] = []
-    while len(answers) < _MAX_UPDATE_CALLS:
+    calls = 0
+    while calls < _MAX_UPDATE_CALLS:
         pool = await account.require_pool(wanted.name)
         if pool.state is PoolState.READY:
-            await account.write(lambda provider: answers.append(provider.update_pool(wanted, pool)))  # noqa: B023
-            if answers[-1]:
+            calls += 1
+            if await account.write(lambda provider: provider.update_pool(wanted, pool)):  # noqa: B023
                 return
         elif time.time() >= deadline.timestamp() or pool.state in (PoolState.FAILED, PoolState.DELETING):
             raise DroverError(Code.CLOUD_REFUSED, f"Pool {pool.name} did not take the change: it is {pool.state}.")

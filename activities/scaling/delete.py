@@ -19,7 +19,7 @@ from drover.model.common.text import join_some, pluralise
 from drover.model.groups.status import Deletion, Group, GroupStatus
 from drover.model.scaling.lifecycle_payloads import DeleteInput, EndPhaseInput, RemovePoolsInput, TargetGroups
 from drover.model.scaling.lifecycle_results import DeletePlan, Vacancy
-from drover.plan.groups.lifecycle import why_not_delete, with_child_groups
+from drover.plan.groups.lifecycle import why_not_delete, why_not_forget, with_child_groups
 
 _CHECK_CONSOLE = "Check the pool in the cloud's console."
 
@@ -38,7 +38,7 @@ class DeleteGroupActivities(Activities):
             with_pools = await read_group_pools(deps, groups) if ends_machines else [(group, []) for group in groups]
             for group, pools in with_pools:
                 foreign = [] if delete.delete_adopted_pool else await _foreign_pools(deps, group, pools)
-                if refusal := why_not_delete(group, forget=delete.forget, foreign_pools=foreign):
+                if refusal := why_not_forget(group) if delete.forget else why_not_delete(group, foreign):
                     raise refusal.to_error()
             if delete.forget or not any(group.status.pool or group.status.menu for group in groups):
                 plan = DeletePlan(groups=[Vacancy(group=group.name) for group in groups], forgets=True)
@@ -55,7 +55,7 @@ class DeleteGroupActivities(Activities):
         deps, targets, operation = self._deps, delete.errand, delete.errand.operation
 
         def mark(group: Group, status: GroupStatus) -> None:
-            if delete.forget and (refusal := why_not_delete(group, forget=True)):
+            if delete.forget and (refusal := why_not_forget(group)):
                 raise refusal.to_error()
             committed = bool(status.deletion and status.deletion.committed)
             status.deletion = Deletion(operation=operation, since=now(), committed=committed)
@@ -87,7 +87,7 @@ class DeleteGroupActivities(Activities):
                     await _wait_for_rollout_to_stop(deps, group, removal.deadline)
                     pools = [] if removal.delete_adopted_pool else await read_pools(deps, group)
                     foreign = await _foreign_pools(deps, group, pools)
-                    if refusal := why_not_delete(group, forget=False, foreign_pools=foreign):
+                    if refusal := why_not_delete(group, foreign):
                         raise refusal.to_error()
             for group in groups:
                 for account, name in pools_with_account(deps, group):

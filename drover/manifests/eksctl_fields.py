@@ -25,6 +25,7 @@ _REPAIR_LIMITS = """
     maxParallelNodesRepairedCount maxParallelNodesRepairedPercentage maxUnhealthyNodeThresholdCount
     maxUnhealthyNodeThresholdPercentage nodeRepairConfigOverrides
 """
+_SSH_FIELDS = ("allow", "publicKey", "publicKeyName", "publicKeyPath", "sourceSecurityGroupIds")
 _ADOPT = "Leave it out; or create the group with eksctl, and apply a NodeGroup that names it in `adopt`."
 _OWN_MANIFEST = "Write the group as a NodeGroup, which takes `image` and `aws.userData`."
 _ROLE = refuse_if_set("Drover creates no IAM role. Give a role these rights, and name it in `iam.instanceRoleARN`.")
@@ -80,10 +81,7 @@ _GROUP_RULES: dict[str, FieldRule] = {
     "securityGroups.attachIDs": _unsupported("more security groups"),
     "securityGroups.withLocal": refuse_if_set("eksctl does not take it for a managed node group. Leave it out."),
     "securityGroups.withShared": refuse_if_set("eksctl does not take it for a managed node group. Leave it out."),
-    **{
-        f"ssh.{name}": _unsupported("SSH access")
-        for name in ("allow", "publicKey", "publicKeyName", "publicKeyPath", "sourceSecurityGroupIds")
-    },
+    **{f"ssh.{name}": _unsupported("SSH access") for name in _SSH_FIELDS},
     "ssh.enableSsm": ignore_field,  # It is deprecated, and the nodes' role decides.
     "updateConfig": ignore_field,  # It is for EKS's rolling update, which Drover never starts.
     "volumeName": _unsupported("another device for their disk"),

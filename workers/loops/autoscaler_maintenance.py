@@ -119,14 +119,9 @@ class AutoscalerMaintenance:
         assert node.record.idle_since
         if await self._deps.halt.read_cached():
             return
+        minimum, reason = release.group.spec.min_nodes, f"Idle for {format_age(release.idle_for)}"
         request = ReleaseRequest(
-            node=node.name,
-            uid=node.uid,
-            idle_only=True,
-            automatic=True,
-            surge=False,
-            down_to=release.group.spec.min_nodes,
-            reason=f"Idle for {format_age(release.idle_for)}",
+            node=node.name, uid=node.uid, idle_only=True, automatic=True, surge=False, down_to=minimum, reason=reason
         )
         key = f"{node.name}-{node.record.idle_since.timestamp():.0f}-{release.attempt}"
         await self._start(RELEASE_NODE, "release-idle", key, request)

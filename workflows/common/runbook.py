@@ -21,7 +21,7 @@ from drover.model.common.temporal_names import BY_MEMO, DRY_RUN_MEMO, GROUP_MEMO
 from drover.model.common.text import as_sentence
 from drover.model.drain.plan import blockers_of
 from drover.model.groups.payloads import FindGroupInput, GroupTarget
-from drover.model.groups.requests import GroupRequest
+from drover.model.groups.requests import GroupLookup, GroupRequest
 from drover.model.nodes.payloads import NodeChangeInput
 from drover.model.nodes.record import Operation
 from workflows.common import calls
@@ -67,10 +67,12 @@ class Runbook(ApprovalWorkflow):
         require_revision(request, target)
         return target.model_copy(update={"reason": request.reason, "by": request.by, "patient": lookup.patient})
 
-    async def find_group(self, request: GroupRequest, summary: str) -> GroupTarget:
+    async def find_group(
+        self, request: GroupRequest, summary: str, mode: GroupLookup = GroupLookup.EXISTING
+    ) -> GroupTarget:
         self.set_group_summary(request, summary)
         lookup = FindGroupInput(group=request.group, operation=current_operation(), asks=request.permissions_used)
-        lookup.patient = _retries_lookup(request)
+        lookup.patient, lookup.requested_mode = _retries_lookup(request), mode
         target = await calls.run_activity(GroupActivities.find_group, lookup, f"Find group {request.group}")
         require_revision(request, target)
         return target.model_copy(update={"reason": request.reason, "by": request.by, "patient": lookup.patient})

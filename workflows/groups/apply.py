@@ -10,7 +10,7 @@ from activities.recovery.restore_group import RestoreGroupActivities
 from drover.model.common.errors import DroverError
 from drover.model.common.temporal_names import APPLY_GROUP
 from drover.model.groups.payloads import ApplyPlanInput, GroupHistoryInput, GroupInput, PlanGroupInput, PoolChangeInput
-from drover.model.groups.requests import ApplyRequest
+from drover.model.groups.requests import ApplyRequest, GroupLookup
 from drover.model.groups.results import ApplyAction, ApplyResult, GroupPlan, MachineView
 from drover.model.rollout.replace_payloads import RolloutProgress
 from drover.model.scaling.payloads import ScaleUpInput
@@ -29,7 +29,7 @@ class ApplyGroup(Runbook):
         with self.report_failures():
             request, progress = parse_run_input(ApplyRequest, RolloutProgress, arguments)
             self._request = request
-            self._target = await self.find_group(request, f"Apply group {request.group}")
+            self._target = await self.find_group(request, f"Apply group {request.group}", GroupLookup.APPLY)
             act = Rollout(self, request, progress).run if progress else self._apply
             return await self.preview_or_run(request, self._target, self._preview, act)
 

@@ -7,6 +7,7 @@ from temporalio import workflow
 from activities.scaling.scale import ScaleActivities
 from drover.model.common.temporal_names import SCALE_GROUP
 from drover.model.common.text import pluralise
+from drover.model.groups.requests import GroupLookup
 from drover.model.scaling.payloads import PlanScaleInput, ScaleDownProgress, ScaleUpProgress
 from drover.model.scaling.requests import ScaleRequest
 from drover.model.scaling.results import ScalePlan, ScaleResult
@@ -26,7 +27,8 @@ class ScaleGroup(Runbook):
             request, progress = parse_run_input(ScaleRequest, ScaleDownProgress, arguments)
             self._request, self._progress = request, progress or ScaleDownProgress()
             self._approved_machines: list[str] = []
-            self._target = await self.find_group(request, f"Scale {request.group} to {request.count}")
+            summary = f"Scale {request.group} to {request.count}"
+            self._target = await self.find_group(request, summary, GroupLookup.RESIZE)
             return await self.preview_or_run(request, self._target, self._preview, self._scale)
 
     async def _scale(self) -> ScaleResult:

@@ -24,11 +24,8 @@ def _normalise_provider(fields: object) -> object:
     return {**{key: value for key, value in fields.items() if key not in named}, "provider": provider}
 
 
-Account = Annotated[
-    AwsAccount | AzureAccount | GcpAccount | LambdaAccount,
-    Field(discriminator="provider"),
-    BeforeValidator(_normalise_provider),
-]
+_AnyAccount = AwsAccount | AzureAccount | GcpAccount | LambdaAccount
+Account = Annotated[_AnyAccount, Field(discriminator="provider"), BeforeValidator(_normalise_provider)]
 
 
 def choose_account(accounts: Mapping[str, Account], name: str, cloud: Cloud | None, default: str = "") -> str:

@@ -1,13 +1,13 @@
 """The inputs of the group activities. They are stored in workflow histories, so a new field needs a default."""
 
 from datetime import datetime
-from enum import StrEnum
 
 from pydantic import BaseModel
 
 from drover.model.common.enums import Allow
 from drover.model.common.payloads import OperationContext
 from drover.model.common.temporal_names import APPLY_GROUP, SCALE_GROUP
+from drover.model.groups.requests import GroupLookup
 from drover.model.groups.results import GroupPlan
 from drover.model.groups.spec import GroupSpec
 from drover.model.groups.status import GroupRef
@@ -16,12 +16,6 @@ from drover.model.nodes.record import Operation
 
 class GroupTarget(OperationContext):
     group: GroupRef
-
-
-class GroupLookup(StrEnum):
-    EXISTING = "existing"  # The group must exist, and its kind must allow the runbook.
-    RESIZE = "resize"  # As for EXISTING, and the group must also pass `require_own_group`.
-    APPLY = "apply"  # The group need not exist. If it does, it must pass `require_own_group`.
 
 
 class FindGroupInput(BaseModel):

@@ -2,6 +2,7 @@
 
 from base64 import b64decode
 from datetime import timedelta
+from enum import StrEnum
 from typing import Annotated, ClassVar, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
@@ -21,6 +22,12 @@ GroupName = Annotated[
     BeforeValidator(strip_and_lower),
     must_match(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?", "a group's name: up to 63 letters, digits and hyphens"),
 ]
+
+
+class GroupLookup(StrEnum):
+    EXISTING = "existing"  # The group must exist, and its kind must allow the runbook.
+    RESIZE = "resize"  # As for EXISTING, and the group must also pass `require_own_group`.
+    APPLY = "apply"  # The group need not exist. If it does, it must pass `require_own_group`.
 
 
 class GroupRequest(OperationRequest):

@@ -51,18 +51,18 @@ def with_child_groups(fleet: Fleet, groups: Iterable[Group]) -> list[Group]:
     return sorted(found.values(), key=lambda group: (bool(group.spec.part_of), group.name))
 
 
-def why_not_delete(group: Group, *, forget: bool, foreign_pools: Sequence[str] = ()) -> Blocker | None:
-    name, forgetting = group.name, "--forget takes the group off Drover's list, and leaves its nodes as they are"
-    if forget:
-        if other := group.status.rollout_operation or (group.status.sizing and group.status.sizing.operation):
-            cause = f"{other} is changing the machines of group {name}."
-            return Blocker(code=Code.GROUP_BUSY, cause=cause, way_out="Wait for that, or cancel it.")
-    elif group.kind is not GroupKind.CUSTOMER:
-        cause = f"Group {name} is {group.kind}, so Drover may not terminate its machines."
+def why_not_forget(group: Group) -> Blocker | None:
+    other = group.status.rollout_operation or (group.status.sizing and group.status.sizing.operation)
+    cause = f"{other} is changing the machines of group {group.name}."
+    return Blocker(code=Code.GROUP_BUSY, cause=cause, way_out="Wait for that, or cancel it.") if other else None
+
+
+def why_not_delete(group: Group, foreign_pools: Sequence[str]) -> Blocker | None:
+    forgetting = "--forget takes the group off Drover's list, and leaves its nodes as they are"
+    if group.kind is not GroupKind.CUSTOMER:
+        cause = f"Group {group.name} is {group.kind}, so Drover may not terminate its machines."
         return Blocker(code=Code.KIND_FORBIDS, cause=cause, way_out=f"{forgetting}.")
-    else:
-        return pool_deletion_blocker(foreign_pools, permitted=False, otherwise=forgetting)
-    return None
+    return pool_deletion_blocker(foreign_pools, permitted=False, otherwise=forgetting)
 
 
 def why_not_hibernate(group: Group) -> Blocker | None:

@@ -30,10 +30,8 @@ def affinity_rule(fleet: Fleet, pod: Pod, others: Iterable[PlacedPod]) -> NodePr
     keys = [term["topologyKey"] for term in pod.needs.affinity]
     nodes = [node for other, node in others if matches_pod_affinity(fleet, pod, other)]
     wanted = {(key, node.labels[key]) for node in nodes for key in keys if key in node.labels}
-    first_of_its_kind = not wanted and matches_pod_affinity(fleet, pod, pod)
-    return lambda node: all(
-        key in node.labels and (first_of_its_kind or (key, node.labels[key]) in wanted) for key in keys
-    )
+    is_first = not wanted and matches_pod_affinity(fleet, pod, pod)  # The first pod of its kind may go anywhere.
+    return lambda node: all(key in node.labels and (is_first or (key, node.labels[key]) in wanted) for key in keys)
 
 
 def spread_domains(pod: Pod, constraint: Term, nodes: Iterable[Node]) -> dict[str, str]:
