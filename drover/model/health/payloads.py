@@ -8,7 +8,7 @@ from pydantic import BaseModel, BeforeValidator, Field
 from drover.model.common.config_base import ONE_OR_MORE
 from drover.model.common.errors import ExitCode
 from drover.model.common.payloads import NodeInput
-from drover.model.common.requests import NodeRequest, OperationRequest, strip_and_lower
+from drover.model.common.requests import NodeRequest, NotAnOption, OperationRequest, strip_and_lower
 from drover.model.common.results import NodeResult, Result
 from drover.model.common.text import fingerprint
 from drover.model.health.results import CheckResult, State
@@ -17,7 +17,7 @@ from drover.model.repair.state import Fault
 
 class CheckRequest(NodeRequest):
     only: Annotated[list[Annotated[str, BeforeValidator(strip_and_lower)]], Field(max_length=60), ONE_OR_MORE] = []
-    automatic: bool = False  # No person asked for the check.
+    automatic: NotAnOption[bool] = False  # No person asked for the check.
 
     @property
     def is_unattended(self) -> bool:

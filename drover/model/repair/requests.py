@@ -4,12 +4,12 @@ from typing import Self
 
 from pydantic import model_validator
 
-from drover.model.common.requests import AttributedRequest
+from drover.model.common.requests import AttributedRequest, NotAnOption
 from drover.model.drain.requests import BaseDrainRequest
 
 
 class RecallRequest(BaseDrainRequest):
-    adopt_only: bool = False  # Continue a recall that has no running workflow, and never open a new one.
+    adopt_only: NotAnOption[bool] = False  # Continue a recall that has no running workflow, and never open a new one.
     auto: bool = False  # Drover repairs the node and returns it to production.
 
     @property
@@ -26,7 +26,7 @@ class StageRequest(AttributedRequest):
     """The payload of the `repair`, `production` and `undo` signals and updates."""
 
     override: bool = False
-    automatic: bool = False  # No person vouches for the node, so only its agent's checks can return it.
+    automatic: NotAnOption[bool] = False  # No person vouches for the node, so only its agent's checks can return it.
 
     @model_validator(mode="after")
     def _validate_override(self) -> Self:
