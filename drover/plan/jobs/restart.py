@@ -109,9 +109,8 @@ class _Restart:
         for field in move.job.switches if move.driver else ():
             found = self._state.suspend_states.get(field.uid)
             if found and not found.suspended and field.uid not in move.switched:
-                progress.actions.append(
-                    actions.SetSuspended(field, found.version, move.mark, begins=not began_stopping)
-                )
+                suspend = actions.SetSuspended(field, found.version, move.mark, begins=not began_stopping)
+                progress.actions.append(suspend)
         evicted = {rank.uid for rank in move.ranks if rank.evicted}
         progress.actions += [
             Stop([pod], due=True, overrides_pdb=move.overrides_budgets, completes_job_stop=began_stopping)

@@ -25,9 +25,8 @@ def reboot_wait_reasons(node: Node, gpus: Mapping[str, int]) -> list[str]:
     if not (intent and intent.deed is CloudAction.REBOOT and intent.sent_at):
         return ["the cloud has not accepted the reboot yet"]
     if node.boot_id in ("", intent.boot_id):
-        return [
-            "it has no new boot id" + ("" if intent.accepted else ", and the cloud's answer to the reboot was lost")
-        ]
+        lost = "" if intent.accepted else ", and the cloud's answer to the reboot was lost"
+        return [f"it has no new boot id{lost}"]
     return ([] if node.ready else ["it is not Ready"]) + describe_missing_gpus(node, gpus)
 
 
