@@ -40,9 +40,7 @@ class CutoverExecutor:
         self._agents = agents
         self._settings = settings
         self._readiness = PodReadiness(cache)
-        self._requested: dict[
-            str, tuple[CutoverLimits, float]
-        ] = {}  # by pod UID: the latest limits, and when they came
+        self._requested: dict[str, tuple[CutoverLimits, float]] = {}  # by pod UID: the last limits, and their time
         self._observers: dict[str, asyncio.Task[None]] = {}
 
     async def take_out_of_traffic(self, action: TakeOutOfTraffic, *, overriding: bool) -> bool:

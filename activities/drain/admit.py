@@ -55,10 +55,8 @@ class DrainAdmissionActivities(Activities):
             await _require_placeholders(self._deps, plan)
         opens = budget_rules_for(self._deps, drain.target.node.group).opens_at(moment := now())
         if opens > moment and not drain.urgent:
-            when = f"{opens:%a %Y-%m-%d %H:%M} UTC"
-            plan.warnings.append(
-                Caution(message=f"The drain would wait for the maintenance window that opens at {when}")
-            )
+            warning = f"The drain would wait for the maintenance window that opens at {opens:%a %Y-%m-%d %H:%M} UTC"
+            plan.warnings.append(Caution(message=warning))
         return plan
 
     @activity.defn(name="admit_drain")
@@ -163,14 +161,14 @@ def _claim(drain: DrainInput, plan: Plan, record: NodeRecord) -> None:
         require_notice(target.node.name, record)
     if record.claim:
         record.intent = None
-    on_failed_gpus = [move.pod for move in plan.moves if move.stricken]
+    failed = [move.pod for move in plan.moves if move.stricken]  # the pods on failed GPUs
     record.claim = Claim(
         operation=operation,
         since=now(),
         policy=drain.policy,
         allow=drain.allow,
         notice=drain.is_notice,
-        stricken=on_failed_gpus,
+        stricken=failed,
     )
     if record.recall:
         evicted = (move.headcount for move in plan.moves if move.method is Method.EVICT)
@@ -182,16 +180,16 @@ def _claim(drain: DrainInput, plan: Plan, record: NodeRecord) -> None:
         )
         record.holds.append(hold)
     if plan.moves or not (record.recall and record.recall.repairs_itself):  # such a recall writes its own history
-        detail = _describe_start(drain, plan, record, on_failed_gpus)
+        detail = _describe_start(drain, plan, record, failed)
         record.add_entry(target.history_entry(f"{drain.attempt}-started", "drain-started", detail, now()))
 
 
-def _describe_start(drain: DrainInput, plan: Plan, record: NodeRecord, on_failed_gpus: list[str]) -> str:
+def _describe_start(drain: DrainInput, plan: Plan, record: NodeRecord, failed: list[str]) -> str:
     detail = f"Policy {drain.policy}, {pluralise(len(plan.moves), 'pod')}"
     if not plan.drains:
         why = "by force" if drain.force else "as the node is idle" if drain.idle_only else "as the node does not answer"
         detail = f"No pod is moved, {why}"
     detail += f", allowing {', '.join(drain.allow)}" if drain.allow else ""
-    detail += f", evicting {join_some(on_failed_gpus, 3)} from a failed GPU" if on_failed_gpus else ""
+    detail += f", evicting {join_some(failed, 3)} from a failed GPU" if failed else ""
     detail += f", to the cloud's deadline of {record.notice_deadline:%F %T} UTC" if drain.is_notice else ""
     return f"{detail}: {drain.target.reason}" if drain.target.reason and not drain.is_recall else detail

@@ -50,7 +50,7 @@ class Evictor:
             if action.release_first and not action.only_prepares:
                 await asyncio.gather(*map(self._pods.delete_placeholder, action.placeholders))
             self._refusals.pop(pod.uid, None)
-            await (self._evict(action) if action.is_eviction else self._run_in_place_of_eviction(action))
+            await (self._evict(action) if action.is_eviction else self._run_other_step(action))
         except ApiError as error:
             await self._handle_refusal(action, error)
 
@@ -67,7 +67,8 @@ class Evictor:
         await self._pods.evict(pod, this_version=bool(may_join))
         log.info("pod evicted", pod=pod.key)
 
-    async def _run_in_place_of_eviction(self, action: Stop, *, overriding: bool = False) -> None:
+    async def _run_other_step(self, action: Stop, *, overriding: bool = False) -> None:
+        """Carry out a `Stop` that is not an eviction."""
         if action.take_out:
             await self.take_out_of_traffic(action.take_out, overriding=overriding)
         elif requests := action.checkpoint_requests:
@@ -148,6 +149,4 @@ class Evictor:
             detail = f"Stopped {what} in spite of its PodDisruptionBudget, as allowed"
             entry = self._operation.history_entry(f"override-{pod.uid}", "budget-override", detail, now())
             await self._deps.nodes.edit(node.ref, lambda _, record: record.add_entry(entry))
-        await (
-            self._pods.delete(pod) if action.is_eviction else self._run_in_place_of_eviction(action, overriding=True)
-        )
+        await (self._pods.delete(pod) if action.is_eviction else self._run_other_step(action, overriding=True))

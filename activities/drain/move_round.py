@@ -107,9 +107,8 @@ class MoveRound:
             progress = await self._decide()
         if progress.unplanned_pods:
             await deps.nodes.edit(node.ref, self._record_local_data)
-            result.latecomers = await plan_live_drain(
-                deps, self._input, planned={move.uid for move in self._drain.moves}
-            )
+            planned = {move.uid for move in self._drain.moves}
+            result.latecomers = await plan_live_drain(deps, self._input, planned=planned)
         elif progress.is_idle:
             claim = (await deps.nodes.read(self._target.node) if self._drain.jobs else node).record.claim
             outages = [*outages_from_gauges(result.gauges), *(claim.outages if claim else ())]

@@ -15,10 +15,8 @@ from drover.model.nodes.record import NodeRecord, NodeRef, Surge
 class SurgeActivities(Activities):
     @activity.defn(name="note_surge")
     async def note_surge(self, note: RecordSurgeInput) -> Surge:
-        target = note.target
-        surge = Surge(
-            node=(await self._deps.nodes.read_by_name(note.bought)).ref, group=target.node.group, at=datetime.now(UTC)
-        )
+        target, bought = note.target, await self._deps.nodes.read_by_name(note.bought)
+        surge = Surge(node=bought.ref, group=target.node.group, at=datetime.now(UTC))
         entry = target.history_entry(f"surged-{surge.node.uid}", "surged", f"Bought {note.bought} for its work", now())
 
         def write(_: Node, record: NodeRecord) -> None:

@@ -164,9 +164,8 @@ class NodeDrainer:
                     cause = f"New pods keep arriving on {self._node}, in spite of the cordon."
                     raise DroverError(Code.POD_RETURNED, cause, "Stop whatever creates them, then drain again.")
                 self._add_plan(result.latecomers)
-            round = round.model_copy(
-                update={**result.progress_fields(), "moves": self.moves, "number": round.number + 1}
-            )
+            round = round.model_copy(update=result.progress_fields())
+            round.moves, round.number = self.moves, round.number + 1
 
     async def _run_round(self, round: MoveRoundInput, summary: str) -> MoveRoundResult:
         halted_for = self._runbook.halted_for

@@ -28,9 +28,8 @@ async def provision_surge_node(runbook: Runbook, target: NodeTarget, timeout: ti
     group = GroupTarget(operation=target.operation, by=target.by, group=GroupRef(name=target.node.group))
     source = target.node.name
     runbook.set_status(f"Buying one node for group {group.group.name}, because the pods fit on no other node")
-    resize = ResizeSession(
-        runbook, group, None, timeout, why=f"Capacity for the pods of {source}", stands_in_for=[source]
-    )
+    why = f"Capacity for the pods of {source}"
+    resize = ResizeSession(runbook, group, None, timeout, why=why, stands_in_for=[source])
     try:
         async with resize:
             progress = await resize.scale_up()

@@ -65,11 +65,9 @@ class PodReadiness:
         """Tell whether an EndpointSlice of the Service still has the pod as a ready endpoint."""
         path = f"/apis/discovery.k8s.io/v1/namespaces/{service.namespace}/endpointslices"
         slices = await self._client.items(path, labelSelector=f"kubernetes.io/service-name={service.name}")
-        return any(
-            endpoint.get("targetRef", {}).get("uid") == pod.uid and endpoint.get("conditions", {}).get("ready", True)
-            for item in slices
-            for endpoint in item.get("endpoints") or ()
-        )
+        endpoints = (endpoint for item in slices for endpoint in item.get("endpoints") or ())
+        ready = (endpoint for endpoint in endpoints if endpoint.get("conditions", {}).get("ready", True))
+        return any(endpoint.get("targetRef", {}).get("uid") == pod.uid for endpoint in ready)
 
     async def _edit(self, pod: Pod, change: Callable[[Pod, Json], _Change | None]) -> bool:
         while item := await self.read_pod(pod):

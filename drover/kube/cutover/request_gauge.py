@@ -74,12 +74,10 @@ def _metrics_pages(pod: Pod, item: Json, services: Sequence[Service], metrics_ur
     except ValueError:
         return []
     preferences = pod.preferences.cutover
-    pooled = _port_numbers(
-        item, (port for service in services if service.kind == "InferencePool" for port in service.ports)
-    )
+    pool_ports = (port for service in services if service.kind == "InferencePool" for port in service.ports)
     if preferences.port:
         choices = [[preferences.port]]
-    elif pooled:
+    elif pooled := _port_numbers(item, pool_ports):
         choices = [pooled]  # each port of an InferencePool is a server of its own
     else:
         ports = _port_numbers(item, (port for service in services for port in (*service.metrics_ports, *service.ports)))

@@ -22,7 +22,7 @@ class Method(StrEnum):
     PLACEHOLDER = "placeholder"
     JOB = "job"  # together with the other pods of its multi-node job
     EVICT = "evict"
-    LEAVING = "leaving"  # already on its way out
+    LEAVING = "leaving"  # the pod is already terminating, or something else will remove it
     STAYS = "stays"
     BLOCKED = "blocked"
 

@@ -72,10 +72,8 @@ def _read_pre_stop(values: dict[str, str], ports: Sequence[tuple[str, int]]) -> 
     limit = _seconds(values, marks.CHECKPOINT_TIMEOUT, _CHECKPOINT_SECONDS)
     if channel == "annotation":
         return PodPreferences(checkpoint_seconds=limit, finish_seconds=finish)
-    port, path = (
-        _port(values, marks.CHECKPOINT_PORT, ports),
-        _path(values, marks.CHECKPOINT_PATH, PodPreferences().path),
-    )
+    port = _port(values, marks.CHECKPOINT_PORT, ports)
+    path = _path(values, marks.CHECKPOINT_PATH, PodPreferences().path)
     return PodPreferences(checkpoint_seconds=limit, port=port, path=path, finish_seconds=finish)
 
 

@@ -4,15 +4,9 @@ from typing import Annotated
 
 from pydantic import BeforeValidator, Field
 
+from drover.model.common import requests
 from drover.model.common.enums import Policy
-from drover.model.common.requests import (
-    MAX_NODES,
-    DisruptiveRequest,
-    NodeName,
-    NodeRequest,
-    NotAnOption,
-    strip_and_lower,
-)
+from drover.model.common.requests import MAX_NODES, NodeName, NotAnOption, strip_and_lower
 from drover.model.common.text import shorten
 
 
@@ -25,7 +19,7 @@ def _require_drain_policy(policy: object) -> object:
 DrainPolicy = Annotated[Policy, BeforeValidator(_require_drain_policy), BeforeValidator(strip_and_lower)]
 
 
-class BaseDrainRequest(DisruptiveRequest, NodeRequest):
+class BaseDrainRequest(requests.DisruptiveRequest, requests.NodeRequest):
     policy: Annotated[Policy, BeforeValidator(strip_and_lower)] = Policy.GRACEFUL
     # The nodes that are being drained at the same time, including this one. None of them receives pods.
     alongside: NotAnOption[Annotated[list[NodeName], Field(max_length=MAX_NODES)]] = []

@@ -18,15 +18,8 @@ from drover.model.nodes.record import Operation
 from drover.model.settings.drain import MoveSettings
 from drover.plan.cutover import endpoints
 from drover.plan.cutover.request_wait import CutoverLimits
-from drover.plan.drain.actions import (
-    Action,
-    NextActions,
-    ObserveCutover,
-    ReturnToTraffic,
-    TakeOutOfTraffic,
-    Wait,
-    WaitLimit,
-)
+from drover.plan.drain import actions
+from drover.plan.drain.actions import Action, NextActions, TakeOutOfTraffic, Wait, WaitLimit
 from drover.plan.drain.handover import is_pod_stopped
 
 
@@ -44,7 +37,7 @@ def plan_return_to_traffic(fleet: Fleet, operations: Collection[Operation], but:
     keys = {operation.key for operation in operations}
     marked = (pod for pod in fleet.marked_pods if pod.cutover and pod.cutover.operation.key in keys)
     staying = (pod for pod in marked if pod.stop_by is None and (pod.finished or not is_pod_stopped(fleet, pod.uid)))
-    return [ReturnToTraffic(pod) for pod in staying if pod.uid not in but]
+    return [actions.ReturnToTraffic(pod) for pod in staying if pod.uid not in but]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -85,7 +78,7 @@ class CutoverReconciler:
         limits = {pod.uid: self.limits_of(pod, options.due) for pod in pods}
         serving = [pod for pod in pods if (pod.ready or pod.cutover) and pod.live and limits[pod.uid].timeout]
         serving = [pod for pod in serving if endpoints.services_that_follow_readiness(self._fleet, pod)]
-        if wait := self._wait_for_marks(pods, serving, options):
+        if wait := self._mark_wait(pods, serving, options):
             self._todo.waits.append(wait)
             return False
         if not (serving and self._enabled):
@@ -99,11 +92,11 @@ class CutoverReconciler:
             return peer.uid not in leaving and (still_serves(peer, self._now) if in_traffic else peer.ready)
 
         if service := endpoints.service_losing_all_pods(self._fleet, serving, remains):
-            wait = self._wait_for_endpoint(service, serving[0], pods, options)
+            wait = self._endpoint_wait(service, serving[0], pods, options)
             if not wait and any(pod.cutover for pod in serving):
                 wait = Wait(f"{serving[0].key} serves again, as {service} has no other ready endpoint")
         else:
-            wait = self._wait_for_pdb(pods, remains, options, has_begun=not in_traffic)
+            wait = self._pdb_wait(pods, remains, options, has_begun=not in_traffic)
         if wait:
             self._todo.waits.append(wait)
             return False
@@ -119,9 +112,8 @@ class CutoverReconciler:
         return not in_traffic and all(finished)
 
     def limits_of(self, pod: Pod, due: float = math.inf) -> CutoverLimits:
-        return CutoverLimits.for_pod(
-            pod, endpoints.services_that_follow_readiness(self._fleet, pod), self._settings, due
-        )
+        services = endpoints.services_that_follow_readiness(self._fleet, pod)
+        return CutoverLimits.for_pod(pod, services, self._settings, due)
 
     def keep_out_of_traffic(self, pods: Sequence[Pod]) -> None:
         """Leave these pods out of traffic, as something is stopping them."""
@@ -133,14 +125,14 @@ class CutoverReconciler:
 
     def _observe(self, pod: Pod, limits: CutoverLimits) -> bool:
         assert pod.cutover
-        self._todo.actions.append(ObserveCutover(pod, limits))
+        self._todo.actions.append(actions.ObserveCutover(pod, limits))
         if pod.cutover.result and self._now < pod.cutover.renewed + CUTOVER_LEASE_SECONDS:
             return True
         message = f"{pod.key} is out of traffic, and finishes its requests"
         self._todo.waits.append(Wait(message, stopping_until=self._now, must_finish=True))
         return False
 
-    def _wait_for_marks(self, pods: Sequence[Pod], serving: Sequence[Pod], options: CutoverOptions) -> Wait | None:
+    def _mark_wait(self, pods: Sequence[Pod], serving: Sequence[Pod], options: CutoverOptions) -> Wait | None:
         """Return a wait if a pod has lost its cutover mark, or has the mark of another operation."""
         if unmarked := [pod for pod in pods if pod.live and pod.out_of_traffic and not pod.cutover]:
             return Wait(f"{unmarked[0].key} has lost its cutover's annotation, and waits to be Ready again")
@@ -163,7 +155,7 @@ class CutoverReconciler:
             ignores_budgets=options.ignores_budgets,
         )
 
-    def _wait_for_pdb(
+    def _pdb_wait(
         self, pods: Sequence[Pod], remains: Callable[[Pod], bool], options: CutoverOptions, *, has_begun: bool
     ) -> Wait | None:
         if options.ignores_budgets or any(pod.cutover and pod.cutover.ignores_budgets for pod in pods):
@@ -177,9 +169,7 @@ class CutoverReconciler:
             return Wait(f"{pods[0].key} stays in traffic, as PodDisruptionBudget {pdb.key} needs it")
         return None  # the API server will refuse, and its refusal says why
 
-    def _wait_for_endpoint(
-        self, service: Service, pod: Pod, pods: Sequence[Pod], options: CutoverOptions
-    ) -> Wait | None:
+    def _endpoint_wait(self, service: Service, pod: Pod, pods: Sequence[Pod], options: CutoverOptions) -> Wait | None:
         """Return None if no other endpoint is to be expected, so that the pod stops without a cutover."""
         stopping = {peer.uid for peer in pods}
         others = [peer for peer in endpoints.pods_behind(self._fleet, service) if peer.uid not in stopping]
@@ -193,9 +183,7 @@ class CutoverReconciler:
                 return wait
             cause = f"{pod.key} is the last ready endpoint of {service}, as {coming[0].key} cannot start"
             cause = shorten(f"{cause}: {as_sentence(coming[0].failing)}", 600)
-            way_out = (
-                f"See `kubectl -n {pod.namespace} get events` and fix the cause, or drain again to stop it anyway."
-            )
+            way_out = f"See `kubectl -n {pod.namespace} get events` and fix that, or drain again to stop it anyway."
             blocker = Blocker(code=Code.REPLACEMENT_FAILED, pod=pod.key, cause=cause, way_out=way_out)
             return Wait.for_blocker(blocker, WaitLimit.LIMITED)
         workload = self._fleet.workload_of(pod)

@@ -108,10 +108,8 @@ def evaluate_cutover(
         notes.append("the cloud's deadline came first")
     if last.running is None:
         outcome = CutoverOutcome.NOT_OBSERVED
-        silence = (
-            "its evidence stopped coming" if had_evidence else "neither an agent nor a metric reported its requests"
-        )
-        notes.append(silence)
+        never = "neither an agent nor a metric reported its requests"
+        notes.append("its evidence stopped coming" if had_evidence else never)
     elif last.running:
         outcome = CutoverOutcome.CUT
     elif not diverted:

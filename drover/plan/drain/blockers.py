@@ -42,9 +42,7 @@ def for_single_pod(fleet: Fleet, pod: Pod, workload: Workload | None) -> Iterato
         yield _loses_work(pod)
     if workload is None:
         cause = f"{pod.key} has no controller, so nothing would replace it."
-        yield pod_blocker(
-            Code.BARE_POD, pod, cause, "Delete it yourself, or pass --allow bare-pods to end it for good."
-        )
+        yield pod_blocker(Code.BARE_POD, pod, cause, "Delete the pod, or pass --allow bare-pods to end it for good.")
     elif not will_be_replaced(fleet, pod):
         cause = f"{pod.key} runs once for {workload}, which may not start it again."
         entry = _how_to_describe(pod, "does replace it", StopBehaviour.REPLACED)
@@ -90,9 +88,7 @@ def invalid_preferences(pod: Pod) -> Blocker | None:
 def pdbs_overlap(pod: Pod, pdbs: Sequence[Pdb]) -> Blocker:
     names = " and ".join(pdb.key for pdb in pdbs)
     cause = f"PodDisruptionBudgets {names} all select {pod.key}, and Kubernetes evicts no such pod."
-    return pod_blocker(
-        Code.BUDGETS_OVERLAP, pod, cause, "Make only one PDB select it, or pass --allow budget-override."
-    )
+    return pod_blocker(Code.BUDGETS_OVERLAP, pod, cause, "Keep only one PDB on it, or pass --allow budget-override.")
 
 
 def pdb_refuses(pod: Pod, pdbs: Sequence[Pdb], message: str) -> Blocker:

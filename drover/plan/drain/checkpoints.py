@@ -77,9 +77,7 @@ class CheckpointStatus:
     def warnings(self) -> list[str]:
         """The warning to give if the pods are stopped now."""
         pods = [*self._missed, *self._awaited, *(ask.pod for ask in self.to_request)]
-        why = next(
-            (f" ({request.answer})" for pod in pods if (request := pod.checkpoint_request) and request.answer), ""
-        )
+        why = next((f" ({mark.answer})" for pod in pods if (mark := pod.checkpoint_request) and mark.answer), "")
         return [f"{join_some([pod.key for pod in pods])} stopped without confirming a checkpoint{why}"] if pods else []
 
     def add_calls_and_waits(self, todo: NextActions) -> None:

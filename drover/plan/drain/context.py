@@ -52,6 +52,9 @@ class ApiRefusal:
     pause: float
 
 
+Refusals = Mapping[str, ApiRefusal]  # by pod UID, or by `PullTarget.key`
+
+
 @dataclass
 class DrainProgress(NextActions):
     done: list[Move] = field(default_factory=list)
@@ -68,14 +71,9 @@ def new_pods_on_draining_nodes(fleet: Fleet, pods: Sequence[Pod], started: float
 
 class ReconcileContext:
     def __init__(
-        self,
-        fleet: Fleet,
-        drain: RunningDrain,
-        refusals: Mapping[str, ApiRefusal],
-        now: float,
-        owners: Mapping[str, JobOwnerState],
+        self, fleet: Fleet, drain: RunningDrain, refusals: Refusals, now: float, owners: Mapping[str, JobOwnerState]
     ) -> None:
-        """`refusals` is keyed by pod UID or by `PullTarget.key`, and `owners` by the key of a job's move."""
+        """`owners` is keyed by the key of a job's move."""
         self.owner_states = owners
         self.timing = JobMoveTiming(now, drain.give_up_after, drain.settings.keep_room.total_seconds())
         self.draining_nodes = {drain.node, *drain.alongside}

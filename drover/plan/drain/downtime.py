@@ -27,15 +27,12 @@ def update_outage_gauges(
 
 
 def outages_from_gauges(gauges: Mapping[str, OutageGauge]) -> list[Outage]:
-    return [
-        Outage(
-            workload=name,
-            seconds=round(gauge.seconds, 2),
-            gpu_seconds=round(gauge.gpu_seconds, 2),
-            ongoing=gauge.down or gauge.gpus > 0,
-        )
-        for name, gauge in gauges.items()
-    ]
+    outages = []
+    for name, gauge in gauges.items():
+        seconds, gpu_seconds = round(gauge.seconds, 2), round(gauge.gpu_seconds, 2)
+        ongoing = gauge.down or gauge.gpus > 0
+        outages.append(Outage(workload=name, seconds=seconds, gpu_seconds=gpu_seconds, ongoing=ongoing))
+    return outages
 
 
 def _updated_gauge(fleet: Fleet, before: OutageGauge, moves: list[Move], now: float) -> OutageGauge:

@@ -8,16 +8,8 @@ from drover.model.cluster.objects import Pod
 from drover.model.common import marks
 from drover.model.drain.plan import Headcount
 from drover.model.nodes.record import Operation
-from drover.plan.drain.actions import (
-    AddTolerations,
-    DeleteOwnPod,
-    HandOver,
-    NextActions,
-    ResumeJob,
-    SetFence,
-    Unmark,
-    Wait,
-)
+from drover.plan.drain import actions
+from drover.plan.drain.actions import DeleteOwnPod, HandOver, NextActions, Wait
 from drover.plan.drain.replica_counts import ReplicaCount
 from drover.plan.scheduling.predicates import untolerated_taints
 from drover.plan.scheduling.preemption import competing_pods
@@ -84,7 +76,7 @@ def _resume_jobs(todo: NextActions, fleet: Fleet, operation: Operation, giving_u
         # If it were resumed early, the Job would run old and new pods side by side.
         remaining = [pod for pod in fleet.pods_of(job.uid) if not pod.finished]
         if giving_up or not remaining or not job.job.suspended:
-            todo.actions.append(ResumeJob(job))
+            todo.actions.append(actions.ResumeJob(job))
         else:
             until = max(pod.stop_by or 0 for pod in remaining)
             todo.waits.append(Wait(f"{job} is suspended until its pods stop", stopping_until=until, must_finish=True))
@@ -138,14 +130,14 @@ def _reconcile_fences(todo: NextActions, fleet: Fleet, operation: Operation, giv
             continue
         node = fleet.nodes.get(mark.node)
         if replacement.node or giving_up or node is None:
-            todo.actions.append(Unmark(replacement, marks.HANDOVER))
+            todo.actions.append(actions.Unmark(replacement, marks.HANDOVER))
             continue
         needed.add(node.name)
         # Two drains may fence one node at once. Each has reserved its own capacity, so each tolerates both fences.
         fences = [taint for taint in node.taints if taint["key"].startswith(marks.FENCE_PREFIX)]
         if not fleet.pods.get(mark.placeholder_uid) and (taints := untolerated_taints(replacement, fences)):
-            todo.actions.append(AddTolerations(replacement, taints))
+            todo.actions.append(actions.AddTolerations(replacement, taints))
         todo.wait(f"{replacement.key} is being placed on {node.name}")
     for node in fleet.fenced_nodes:
         if node.name not in needed and any(fence.key == operation.key for fence in node.record.fences):
-            todo.actions.append(SetFence(node.name, operation, up=False))
+            todo.actions.append(actions.SetFence(node.name, operation, up=False))

@@ -88,14 +88,9 @@ def eviction_fails_job(fleet: Fleet, pod: Pod, workload: Workload) -> bool:
 
 def stops_by_suspending(fleet: Fleet, pod: Pod, workload: Workload | None) -> bool:
     """Tell whether to suspend the pod's Job. That uses no retry or back-off, but stops all its pods and skips PDBs."""
-    if (
-        not (workload and workload.job)
-        or workload.job.managed_by
-        or workload.job.queued
-        or spans_nodes(fleet, workload)
-    ):
+    if not (workload and (job := workload.job)) or job.managed_by or job.queued or spans_nodes(fleet, workload):
         return False
-    return workload.job.indexed or eviction_fails_job(fleet, pod, workload) or not pdbs_of(fleet, pod)
+    return job.indexed or eviction_fails_job(fleet, pod, workload) or not pdbs_of(fleet, pod)
 
 
 def runs_drover(pod: Pod, own_pod: str) -> bool:

@@ -144,9 +144,8 @@ class _Planner:
         if why := self._why_no_replacement(pod):
             move.why, move.was_ready = why, False
             return [] if pod.is_helper else list(blockers.for_any_pod(fleet, pod))
-        found = [
-            *(blockers.for_single_pod(fleet, pod, workload) if graceful else local_data.pod_data_blockers(fleet, pod))
-        ]
+        checks = blockers.for_single_pod(fleet, pod, workload) if graceful else local_data.pod_data_blockers(fleet, pod)
+        found = list(checks)
         if workload:
             move.headcount = replica_baseline(fleet, pod, workload)
             move.suspend = graceful and stops_by_suspending(fleet, pod, workload)

@@ -20,9 +20,8 @@ def stop_when_prepared(ctx: ReconcileContext, checkpoints: CheckpointStatus, sto
     elif stop and not _advance_cutover(ctx, stop, stop.commit.move.mark if stop.commit else ctx.drain.operation):
         return
     checkpoints.add_calls_and_waits(todo)
-    requested = {
-        ask.pod.uid for action in todo.actions if isinstance(action, Stop) for ask in action.checkpoint_requests
-    }
+    stops = (action for action in todo.actions if isinstance(action, Stop))
+    requested = {ask.pod.uid for earlier in stops for ask in earlier.checkpoint_requests}
     if checkpoints.to_request and checkpoints.to_request[0].pod.uid not in requested:
         stop = stop or Stop([ask.pod for ask in checkpoints.to_request], due=True)
         todo.actions.append(replace(stop, checkpoint_requests=checkpoints.to_request))
@@ -51,9 +50,8 @@ def _advance_cutover(ctx: ReconcileContext, stop: Stop, operation: Operation) ->
     moves = (move for move in ctx.drain.moves if move.uid in stopping and move.migrates and not move.may_stop_unplaced)
     promised = any(move.cutover and move.cutover.cuts_over for move in moves)
     due = limits.due - limits.checkpoint_seconds(stop.pods) - _REPORTING_SECONDS
-    return ctx.cutovers.advance(
-        stop.pods, CutoverOptions(operation=operation, due=due, awaits_endpoint=promised), begin
-    )
+    options = CutoverOptions(operation=operation, due=due, awaits_endpoint=promised)
+    return ctx.cutovers.advance(stop.pods, options, begin)
 
 
 def _is_on_failed_gpu(ctx: ReconcileContext, pod: Pod) -> bool:

@@ -10,7 +10,7 @@ from drover.model.nodes.record import Operation
 from drover.plan.drain import blockers
 from drover.plan.drain.actions import DeleteOwnPod, Wait, WaitLimit
 from drover.plan.drain.checkpoints import wait_for_completion
-from drover.plan.drain.context import ApiRefusal, DrainProgress, ReconcileContext, RunningDrain
+from drover.plan.drain.context import DrainProgress, ReconcileContext, Refusals, RunningDrain
 from drover.plan.drain.handover import is_pod_stopped, plan_handovers
 from drover.plan.drain.replica_counts import ReplicaCount
 from drover.plan.drain.reserve_capacity import reserve_capacity
@@ -22,11 +22,7 @@ from drover.plan.scheduling.predicates import tolerates_drain
 
 
 def reconcile_drain(
-    fleet: Fleet,
-    drain: RunningDrain,
-    refusals: Mapping[str, ApiRefusal],
-    now: float,
-    owners: Mapping[str, JobOwnerState] = {},
+    fleet: Fleet, drain: RunningDrain, refusals: Refusals, now: float, owners: Mapping[str, JobOwnerState] = {}
 ) -> DrainProgress:
     ctx = ReconcileContext(fleet, drain, refusals, now, owners)
     todo = ctx.progress

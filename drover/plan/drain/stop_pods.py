@@ -38,10 +38,8 @@ def replacement_wait(ctx: ReconcileContext, move: Move, count: ReplicaCount) -> 
             way_out = f"See `kubectl -n {new.namespace} get events`, fix the cause, and drain again."
             blocker = Blocker(code=code, pod=move.pod, cause=cause, way_out=way_out)
             return Wait(f"{replacement} waits to be admitted" if new.gated else cause, blocker, WaitLimit.LIMITED)
-    nodes = sorted({new.node for new in starting if new.node})
-    return Wait(
-        f"{replacement} is starting on {' or '.join(nodes[:3])}" if nodes else f"{replacement} is not ready yet"
-    )
+    nodes = " or ".join(sorted({new.node for new in starting if new.node})[:3])
+    return Wait(f"{replacement} is starting on {nodes}" if nodes else f"{replacement} is not ready yet")
 
 
 def _count_taken_out_no_earlier(pod: Pod, peers: list[Pod]) -> int:

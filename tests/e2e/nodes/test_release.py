@@ -235,7 +235,12 @@ async def test_a_release_that_the_cloud_refuses_is_undone(fleet):
     group = await add_cloud_group(fleet)
     group.emulator.harm(ApiFaultKind.DENY, times=math.inf)
     await expect_failure(fleet, "ReleaseNode", "CloudNotAllowed")
-    assert not (await fleet.node("gpu-0")).cordoned
+    node = await fleet.node("gpu-0")
+    assert (node.cordoned, node.actions[-1]) == (False, "release-failed")
+    events = await fleet.kube.items("/api/v1/namespaces/default/events", fieldSelector="reason=ReleaseFailed")
+    assert [event["type"] for event in events if event["involvedObject"]["uid"] == node["metadata"]["uid"]] == [
+        "Warning"
+    ]
     await run_on_node(fleet, "ProtectNode")
 
 
