@@ -6,6 +6,7 @@
 import asyncio
 import math
 import time
+from collections.abc import Iterator
 from dataclasses import replace
 from uuid import uuid4
 
@@ -46,33 +47,17 @@ class ScaleUpActivities(Activities):
     @activity.defn(name="stop_growing")
     async def stop_growing(self, scale_up: ScaleUpInput) -> ScaleUpProgress:
         """Withdraw the requests that the cloud has not filled, and return the final progress."""
-        deps, target, progress = self._deps, scale_up.target, scale_up.growth
+        deps, target = self._deps, scale_up.target
         with limit_retries(after=deps.settings.give_up_after):
             group = await deps.groups.read(target.group)
             if group.status.sizing and (pool := await withdraw_open_requests(deps, group, target.operation)):
-                balancer = ZoneBalancer(deps, group, scale_up, progress, pool)
-                balancer.update_progress()
-                gpu = account_and_pool_spec(deps, group)[1].gpu
-                reasons = {view.node: view.why for view in progress.late}
-                unchecked = {node.name: reasons.get(node.name, "") for node in _at_gate(deps, progress, balancer.pool)}
-                nodes = deps.fleet.nodes_by_provider_id()
-                planner.update_progress(scale_up, progress, balancer.pool, nodes, gpu, unchecked)
-        return progress
-
-
-def _at_gate(deps: Dependencies, progress: ScaleUpProgress, pool: Pool) -> list[Node]:
-    """Return the pool's nodes that have yet to pass the readiness gate."""
-    nodes, earlier, known = deps.fleet.nodes_by_provider_id(), set(progress.earlier or ()), progress.earlier is not None
-    return [
-        node
-        for machine in pool.live
-        if (node := nodes.get(machine.provider_id.lower()))
-        if awaits_readiness_gate(deps, node, new=known and fingerprint(machine.id) not in earlier)
-    ]
+                scaler = _PoolScaler(deps, group, scale_up)
+                return scaler.update_progress(scaler.balance_zones(group, pool).pool)
+        return scale_up.growth
 
 
 class _PoolScaler:
-    """One run of the `grow_pool` activity."""
+    """One activity's work on a scale-up."""
 
     def __init__(self, deps: Dependencies, group: Group, scale_up: ScaleUpInput) -> None:
         self._deps = deps
@@ -103,18 +88,15 @@ class _PoolScaler:
         while True:
             if time.time() >= self._next_poll:
                 group, pool = await self._read_pool()
-                balancer = ZoneBalancer(self._deps, group, scale_up, progress, pool)
-                balancer.update_progress()
-                pool = balancer.pool
-                self._next_poll = time.time() + self._poll_seconds
+                balancer = self.balance_zones(group, pool)
+                pool, self._next_poll = balancer.pool, time.time() + self._poll_seconds
                 if progress.earlier is None:  # The workflow must learn which machines exist before any is bought.
-                    self._update_progress(pool)
-                    return progress
+                    return self.update_progress(pool)
                 if scale_up.mode is not ScaleUpMode.WATCH_ONLY:
                     await self._provision_or_withdraw(group, balancer)
             assert pool
             self._start_admissions(pool)
-            self._update_progress(pool)
+            self.update_progress(pool)
             changed = (progress.summary, progress.waiting_for) != (reported.summary, reported.waiting_for)
             due = progress.done or (changed and time.time() >= report_after)
             report_by = min(report_by, time.time() + _GATE_GRACE_SECONDS) if due else math.inf
@@ -131,18 +113,31 @@ class _PoolScaler:
         machines = [machine for machine in merged.live if machine_key(machine.provider_id) in watched]
         return group, replace(merged, machines=machines, size=len(machines))
 
-    def _update_progress(self, pool: Pool) -> None:
-        deps, progress, nodes = self._deps, self._progress, self._deps.fleet.nodes_by_provider_id()
-        unchecked = {node.name: self._why_unchecked.get(node.name, "") for node in _at_gate(deps, progress, pool)}
+    def balance_zones(self, group: Group, pool: Pool) -> ZoneBalancer:
+        balancer = ZoneBalancer(self._deps, group, self._input, self._progress, pool)
+        balancer.update_progress()
+        return balancer
+
+    def update_progress(self, pool: Pool) -> ScaleUpProgress:
+        progress, nodes = self._progress, self._deps.fleet.nodes_by_provider_id()
+        unchecked = {node.name: self._why_unchecked.get(node.name, "") for node in self._nodes_at_gate(pool)}
         planner.update_progress(self._input, progress, pool, nodes, self._spec.gpu, unchecked)
         if self._transient_error:
             progress.waiting_for.insert(0, self._transient_error)
+        return progress
+
+    def _nodes_at_gate(self, pool: Pool) -> Iterator[Node]:
+        nodes, earlier = self._deps.fleet.nodes_by_provider_id(), set(self._progress.earlier or ())
+        for machine in pool.live:
+            new = self._progress.earlier is not None and fingerprint(machine.id) not in earlier
+            if (node := nodes.get(machine.provider_id.lower())) and awaits_readiness_gate(self._deps, node, new=new):
+                yield node
 
     def _start_admissions(self, pool: Pool) -> None:
         """Check each node in a task of its own, so that a slow agent delays neither other nodes nor provisioning."""
         for name in [name for name, task in self._admissions.items() if task.done()]:
             self._admissions.pop(name).result()
-        for node in _at_gate(self._deps, self._progress, pool):
+        for node in self._nodes_at_gate(pool):
             if node.name not in self._admissions:
                 self._admissions[node.name] = asyncio.create_task(self._admit(node))
 

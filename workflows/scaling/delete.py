@@ -77,8 +77,7 @@ class DeleteGroup(Runbook):
         if plan.blocked_count:
             total = self._progress.total
             cause = f"Group {self._request.group} is not deleted, as not all its nodes can go. {total.summary}"
-            blockers = self._to_zero.remaining_blockers(*plan.groups)
-            error = blocked_error(Code.DELETE_BLOCKED, cause, blockers[:MAX_BLOCKERS])
+            error = blocked_error(Code.DELETE_BLOCKED, cause, self._progress.blockers(*plan.groups)[:MAX_BLOCKERS])
             error.details["released"] = total.released
             raise error
 

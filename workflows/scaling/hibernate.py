@@ -1,5 +1,6 @@
 """The hibernate runbook. It scales groups to zero, and records what a wake needs to restore them."""
 
+from functools import partial
 from typing import Any
 
 from temporalio import workflow
@@ -62,9 +63,8 @@ class HibernateGroups(Runbook):
         jobs = join_some([job.workload for job in plan.interrupted if job.fate is Fate.SUSPENDED], total=plan.suspends)
         waiting_for = f"checkpoints, where they are asked for, each until its own deadline: {jobs}"
         self.set_status(f"Suspending {pluralise(plan.suspends, 'job')}", [waiting_for])
-        result = await self.run_when_not_halted(
-            progress.errand, lambda: run_activity(JobSuspensionActivities.suspend_jobs, to_zero, "Suspend the jobs")
-        )
+        suspend = partial(run_activity, JobSuspensionActivities.suspend_jobs, to_zero, "Suspend the jobs")
+        result = await self.run_when_not_halted(progress.errand, suspend)
         progress.warnings = [*progress.warnings, *result.warnings][:_MAX_WARNINGS]
         busy = set(result.their_nodes)
         for group in plan.groups:
@@ -82,7 +82,7 @@ class HibernateGroups(Runbook):
         for hibernated in result.groups:
             group_plan = group_plans[hibernated.group]
             hibernated.size, hibernated.released = group_plan.size, progress.of(hibernated.group).released
-            hibernated.kept = [*group_plan.spared, *self._to_zero.remaining_blockers(group_plan)]
+            hibernated.kept = [*group_plan.spared, *progress.blockers(group_plan)]
         result.warnings = progress.warnings
         result.message = f"Hibernated {join_some([group.group for group in result.groups])}. {progress.total.summary}"
         if result.suspended:
@@ -91,8 +91,7 @@ class HibernateGroups(Runbook):
             result.message += f" {pluralise(remaining, 'node')} stayed."
         if last_plan.blocked_count:
             cause = f"{result.message} Of those, {last_plan.blocked_count} should have gone."
-            blockers = self._to_zero.remaining_blockers(*last_plan.groups)
-            error = blocked_error(Code.SCALE_BLOCKED, cause, blockers[:MAX_BLOCKERS])
+            error = blocked_error(Code.SCALE_BLOCKED, cause, progress.blockers(*last_plan.groups)[:MAX_BLOCKERS])
             error.details |= result.model_dump(mode="json", include={"groups", "suspended"})
             raise error
         return result

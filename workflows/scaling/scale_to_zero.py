@@ -12,7 +12,6 @@ from activities.scaling.scale_to_zero import ScaleToZeroActivities
 from drover.model.common.errors import DroverError
 from drover.model.common.requests import OperationRequest
 from drover.model.common.text import join_some, pluralise
-from drover.model.drain.plan import Blocker
 from drover.model.scaling import lifecycle_payloads as payloads
 from drover.model.scaling.lifecycle_payloads import ScaleToZeroProgress, Transition
 from drover.model.scaling.lifecycle_requests import ScaleToZeroRequest
@@ -66,14 +65,6 @@ class ScaleToZero:
             failed=[machine for scale_down in scale_downs for machine in scale_down.failed],
             ending=[machine for scale_down in scale_downs for machine in scale_down.ending],
         )
-
-    def remaining_blockers(self, *group_plans: Vacancy) -> list[Blocker]:
-        """Return why those groups still have nodes that should have been released."""
-        blockers: list[Blocker] = []
-        for group_plan in group_plans:
-            if group_plan.blocked:
-                blockers += [*self.progress.of(group_plan.group).refusals, *group_plan.blockers]
-        return blockers
 
     async def plan_within_window(self, make_plan: Callable[[], Awaitable[Plan]]) -> Plan | None:
         """Return the plan once a maintenance window is open, or None if an earlier run has already begun."""

@@ -9,9 +9,11 @@ from drover.model.common.enums import Allow, Policy
 from drover.model.common.payloads import OperationContext
 from drover.model.common.results import MAX_LISTED_IN_RESULT
 from drover.model.common.temporal_names import HIBERNATE_GROUPS, WAKE_GROUPS
+from drover.model.drain.plan import Blocker
 from drover.model.groups.payloads import GroupTarget
 from drover.model.groups.status import GroupRef
 from drover.model.nodes.record import Operation
+from drover.model.scaling.lifecycle_results import Vacancy
 from drover.model.scaling.payloads import ScaleDownProgress
 
 
@@ -86,6 +88,10 @@ class ScaleToZeroProgress(BaseModel):
 
     def of(self, group: str) -> ScaleDownProgress:
         return self.shrunk.get(group, ScaleDownProgress())
+
+    def blockers(self, *plans: Vacancy) -> list[Blocker]:
+        """Return why those groups still have nodes that should have been released."""
+        return [why for plan in plans if plan.blocked for why in (*self.of(plan.group).refusals, *plan.blockers)]
 
     @property
     def total(self) -> ScaleDownProgress:
