@@ -29,7 +29,7 @@ from drover.plan.scaling.scale_up import describe_late_machines
 from workflows.common.calls import run_activity, run_child, run_shielded
 from workflows.common.rollback import rollback_on_failure
 from workflows.common.runbook import Runbook, current_operation
-from workflows.scaling.scale_up import ResizeSession
+from workflows.scaling.resize_lock import ResizeSession
 
 # These mean that another operation has taken over the group, which is not a failure of this request.
 _CALLED_OFF = (Code.SUPERSEDED, Code.GROUP_GONE, Code.GROUP_DELETING, Code.GROUP_DELETED, Code.GROUP_HIBERNATED)

@@ -21,7 +21,7 @@ from drover.model.scaling.payloads import ScaleUpProgress
 from drover.model.scaling.requests import ScaleRequest
 from workflows.common.calls import run_shielded
 from workflows.common.runbook import Runbook
-from workflows.scaling.scale_up import ResizeSession
+from workflows.scaling.resize_lock import ResizeSession
 
 
 async def provision_surge_node(runbook: Runbook, target: NodeTarget, timeout: timedelta) -> Surge:

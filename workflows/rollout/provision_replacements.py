@@ -17,7 +17,7 @@ from drover.model.scaling.payloads import ScaleUpProgress
 from workflows.common.calls import run_activity, run_shielded
 from workflows.common.runbook import Runbook
 from workflows.rollout.release_old_nodes import release_wave
-from workflows.scaling.scale_up import ResizeSession
+from workflows.scaling.resize_lock import ResizeSession
 
 _SHORTAGES = (Code.OUT_OF_STOCK, Code.OUT_OF_QUOTA)
 

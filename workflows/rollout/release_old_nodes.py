@@ -15,7 +15,7 @@ from workflows.common.calls import raise_if_cancelled
 from workflows.common.runbook import Runbook
 from workflows.scaling import release_batch
 from workflows.scaling.release_batch import MAX_LISTED, MachineReleaser
-from workflows.scaling.scale_up import ResizeSession
+from workflows.scaling.resize_lock import ResizeSession
 
 
 async def release_wave(

@@ -16,7 +16,7 @@ from workflows.common.calls import run_activity
 from workflows.common.continue_as_new import history_is_long, parse_run_input
 from workflows.common.runbook import Runbook
 from workflows.scaling.release_batch import BatchReleaser, MachineReleaser
-from workflows.scaling.scale_up import ResizeSession
+from workflows.scaling.resize_lock import ResizeSession
 
 
 @workflow.defn(name=SCALE_GROUP)

@@ -21,7 +21,7 @@ from workflows.common.calls import raise_if_cancelled, run_activity
 from workflows.common.continue_as_new import history_is_long
 from workflows.common.runbook import Runbook, current_operation, require_revision
 from workflows.scaling.release_batch import BatchReleaser, MachineReleaser
-from workflows.scaling.scale_up import ResizeSession
+from workflows.scaling.resize_lock import ResizeSession
 
 Plan = TypeVar("Plan", bound=VacatingPlan)
 _WHY = {Transition.DELETE: "Deleting its group", Transition.HIBERNATE: "Hibernating its group"}

@@ -16,8 +16,8 @@ from drover.model.scaling.lifecycle_results import Waker, WakeResult
 from workflows.common.calls import raise_if_cancelled, run_activity, run_shielded
 from workflows.common.rollback import best_effort, rollback_on_failure
 from workflows.common.runbook import Runbook
+from workflows.scaling.resize_lock import ResizeSession
 from workflows.scaling.scale_to_zero import find_groups, gather_failures
-from workflows.scaling.scale_up import ResizeSession
 
 _TOO_FEW = (Code.OUT_OF_STOCK, Code.OUT_OF_QUOTA, Code.MACHINES_NOT_READY)
 
