@@ -87,11 +87,10 @@ from workflows.groups.apply import ApplyGroup
 from workflows.groups.request_capacity import RequestCapacity
 from workflows.health.check import CheckNode
 from workflows.health.sweep import HealthSweep
-from workflows.nodes.pause import PauseNode
+from workflows.nodes.pause import PauseNode, ResumeNode
 from workflows.nodes.protect import ProtectNode, UnprotectNode
 from workflows.nodes.reboot import RebootNode
 from workflows.nodes.release import ReleaseNode
-from workflows.nodes.resume import ResumeNode
 from workflows.recovery.recover import Recover
 from workflows.repair.workflow import RecallNode
 from workflows.rollout.reboot import RebootGroup
