@@ -36,11 +36,6 @@ from drover.model.scaling.lifecycle_results import DeleteResult, HibernateResult
 from drover.model.scaling.requests import ScaleRequest
 from drover.model.scaling.results import ScaleResult
 
-# Drover sets these. Above all, nobody chooses the name under which an operation is recorded.
-_NOT_OPTIONS = {"node", "group", "groups", "all", "by", "dry_run", "automatic", "alongside", "adopt_only", "down_to"}
-_NOT_OPTIONS |= {"run"}  # any pod on any node is more than the server lets its users do
-_NOT_OPTIONS |= {"idle_only", "but_for"}  # the autoscaler's
-
 
 @dataclass(frozen=True)
 class RunbookEntry:
@@ -68,7 +63,7 @@ class RunbookEntry:
     @property
     def options(self) -> list[str]:
         """The request's fields that a person may give."""
-        return [name for name in self.request.model_fields if name not in _NOT_OPTIONS]
+        return [name for name in self.request.option_names() if name != self.subject_kind]
 
     def build_change(self, options: Mapping[str, Any], *, by: str, subject: str = "any") -> Change[Any]:
         return self.change_for(self.parse_request(options, by=by, subject=subject, among=self.options))

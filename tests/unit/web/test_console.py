@@ -38,6 +38,13 @@ def filled(form, **typed):
     return form
 
 
+@pytest.mark.parametrize("book", RUNBOOKS, ids=lambda book: f"{book.subject_kind} {book.name}")
+def test_no_runbook_offers_its_subject_or_an_internal_field_as_an_option(book):
+    subjects = {"node", "group", "groups", "all"}
+    internal = {"by", "dry_run", "automatic", "alongside", "adopt_only", "down_to", "run", "idle_only", "but_for"}
+    assert set(book.options) == book.request.model_fields.keys() - subjects - internal
+
+
 @pytest.mark.parametrize("book", RUNBOOKS, ids=lambda each: f"{each.subject_kind} {each.name}")
 def test_a_form_that_is_left_alone_asks_for_what_the_command_does(book):
     form = filled(runbook_form(book), **NEEDED)
