@@ -23,21 +23,21 @@ Activity = Callable[[Any, Argument], Awaitable[Result]]
 HEARTBEAT_TIMEOUT = timedelta(seconds=5)  # how soon another worker takes over the activity of one that was killed
 _ACTIVITY_TIMEOUT = timedelta(days=35)  # activities keep their own deadlines, as a Temporal timeout would undo nothing
 _LOCAL_TIMEOUT = timedelta(minutes=2)
-_LOW_PRIORITY = Priority(priority_key=4)  # Temporal's default is 3, and a lower number runs first
+_LOW = Priority(priority_key=4)  # Temporal's default is 3, and a lower number runs first
 _CUT_MEMO, _MAX_CUT_PODS_NAMED = "cut", 5
 _RETRY = RetryPolicy(initial_interval=timedelta(milliseconds=200), maximum_interval=timedelta(seconds=3))
 
 
 async def run_activity(
-    activity: Activity[Argument, Result], argument: Argument, summary: str, *, gives_way: bool = False
+    activity: Activity[Argument, Result], argument: Argument, summary: str, *, low_priority: bool = False
 ) -> Result:
     """Run an activity. A cancel stops it and waits for it to end; if it succeeds first, the next call raises instead.
 
-    With `gives_way`, workers that have a backlog run every other activity first.
+    With `low_priority`, workers that have a backlog run every other activity first.
     """
     raise_if_cancelled()
     try:
-        return await _execute(activity, argument, summary, priority=_LOW_PRIORITY if gives_way else Priority.default)
+        return await _execute(activity, argument, summary, priority=_LOW if low_priority else Priority.default)
     except DroverError:
         raise_if_cancelled()
         raise

@@ -87,7 +87,7 @@ class DrainAdmission:
     async def _admit(self) -> AdmissionResult:
         drain, summary = self._drain, f"Plan the drain, then claim and cordon {self._node}"
         drain.deadline = self.deadline()
-        return await run_activity(DrainAdmissionActivities.admit_drain, drain, summary, gives_way=not drain.urgent)
+        return await run_activity(DrainAdmissionActivities.admit_drain, drain, summary, low_priority=not drain.urgent)
 
     async def _await_node(self, other: Operation) -> None:
         if workflow.now() >= self._drain.deadline:
