@@ -2,6 +2,8 @@
 
 import gc
 import os
+from contextlib import suppress
+from pathlib import Path
 
 import pytest
 
@@ -16,12 +18,18 @@ LEAN_FLAGS = {
     "kube-apiserver": ["--enable-priority-and-fairness=false"],  # no test has enough load for a request to be queued
     "kube-controller-manager": ["--controllers=*,-ttl-controller"],  # it writes a hint for the kubelet to each node
 }
+TIMER_SLACK_NS = 5_000_000
 
 
 def pytest_configure(config):
     # Linux shares the cores out by session. Each server has its own, and together in one the tests would starve.
     if hasattr(config, "workerinput"):
         os.setsid()
+    # The labs' processes inherit both settings. Timers that are due together then fire together, and a process that
+    # wakes does not preempt another. That avoids most context switches, and about 15% of the processor time.
+    with suppress(OSError):  # some sandboxes allow neither
+        Path("/proc/self/timerslack_ns").write_text(str(TIMER_SLACK_NS))
+        os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
 
 
 def pytest_collection_finish():
