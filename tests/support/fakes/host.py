@@ -6,7 +6,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 
-import pytest
+import grpc
 
 from drover.health.check import Host
 from drover.health.host.checks import HOST_CHECKS
@@ -161,9 +161,14 @@ def daemon(reply, path=None):
 
 @contextmanager
 def grpc_daemon(path, service, **answers):
-    """A real gRPC server on a Unix socket. Each method answers with its bytes."""
-    grpc = pytest.importorskip("grpc")
-    methods = {name: grpc.unary_unary_rpc_method_handler(lambda *_, it=it: it) for name, it in answers.items()}
+    """Run a real gRPC server on a Unix socket. Each answer is the response's bytes, or a status and its details."""
+
+    def handler(answer):
+        return grpc.unary_unary_rpc_method_handler(
+            lambda _, context: answer if isinstance(answer, bytes) else context.abort(*answer)
+        )
+
+    methods = {name: handler(answer) for name, answer in answers.items()}
     with ThreadPoolExecutor(1) as threads:
         server = grpc.server(threads, [grpc.method_handlers_generic_handler(service, methods)])
         server.add_insecure_port(f"unix:{path}")

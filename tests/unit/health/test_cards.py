@@ -4,6 +4,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import pytest
+from grpc import StatusCode
 
 from drover.health.agent import Agent
 from drover.health.check import Host
@@ -152,6 +153,16 @@ async def test_a_lost_card_is_remembered_for_this_boot_also_across_a_restart(mac
             ]
             assert cards[1].pods == ["ns/train"]
         assert GPUS[1].uuid not in [card.uuid for card in (await machine.agent("boot-2").cards()).cards]
+
+
+async def test_an_error_status_from_the_kubelet_is_reported_with_its_details(machine):
+    (folder := machine.host.path("/var/lib/kubelet/pod-resources")).mkdir(parents=True)
+    throttled = (StatusCode.RESOURCE_EXHAUSTED, "rejected by rate limit")
+    with (
+        grpc_daemon(folder / "kubelet.sock", "v1.PodResourcesLister", List=throttled),
+        pytest.raises(DroverError, match="gRPC status RESOURCE_EXHAUSTED: rejected by rate limit"),
+    ):
+        await machine.agent().cards()
 
 
 async def test_without_a_kubelet_no_pod_is_known_and_a_card_is_still_reset_by_its_uuid(machine):

@@ -1,11 +1,13 @@
 """Every address here is one that the test itself listens on."""
 
+import asyncio
 import socket
 from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import pytest
+from grpc import StatusCode
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -111,9 +113,10 @@ async def test_daemons_that_never_answer_time_out(host):
         (ready(runtime=False), "degraded", "is not well: Broken"),
         (status(), "unknown", "does not say whether it is ready"),
         (b"\x0a\x7f", "unknown", "malformed"),
-        (None, "unknown", "it refused the call"),
+        (None, "unknown", "gRPC status UNIMPLEMENTED"),
+        ((StatusCode.UNAVAILABLE, "not initialized yet"), "unknown", "gRPC status UNAVAILABLE: not initialized yet"),
     ],
-    ids=["ready", "no network", "not ready", "no conditions", "malformed", "no CRI"],
+    ids=["ready", "no network", "not ready", "no conditions", "malformed", "no CRI", "error status"],
 )
 async def test_the_runtime_is_asked_for_its_status(host, answer, state, words):
     with runtime(host.path(CRI), answer):
@@ -152,6 +155,20 @@ async def test_a_socket_that_was_never_there_is_unknown_and_one_that_went_is_dow
 async def test_a_socket_that_speaks_no_grpc_is_unknown(host):
     with daemon(http(400), host.path(CRI)):
         assert await host.state("runtime") == "unknown"
+
+
+async def test_a_runtime_that_closes_each_connection_is_down(host):
+    async with await asyncio.start_unix_server(lambda _, writer: writer.close(), host.path(CRI)):
+        result = await host.result("runtime")
+    assert (result.state, result.readings["status"]) == ("degraded", "the connection was closed")
+
+
+async def test_the_runtime_is_called_directly_although_the_environment_names_a_proxy(host, monkeypatch):
+    with daemon(http(502)) as proxy, runtime(host.path(CRI), ready()):
+        for name in ("grpc_proxy", "https_proxy", "http_proxy"):
+            monkeypatch.setenv(name, proxy.url.removesuffix("/healthz"))
+        assert await host.verdict("runtime") == HEALTHY
+    assert proxy.requests == []
 
 
 @given(st.lists(st.builds(RuntimeCondition, st.text(max_size=20), st.booleans(), st.text(max_size=20)), max_size=5))
