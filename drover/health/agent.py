@@ -2,8 +2,8 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
 from typing import Protocol
 
 from pydantic import TypeAdapter
@@ -19,16 +19,8 @@ from drover.health.runner import CheckRunner
 from drover.model.common.enums import Vendor
 from drover.model.common.errors import Code, DroverError
 from drover.model.common.text import as_sentence
-from drover.model.health.agent_api import (
-    AgentGpu,
-    AgentGpus,
-    AgentInfo,
-    AgentRebootRequest,
-    AgentResetRequest,
-    Connections,
-    ConnectionsQuery,
-    GpuClients,
-)
+from drover.model.health import agent_api
+from drover.model.health.agent_api import AgentGpu, AgentGpus, AgentInfo, AgentRebootRequest, AgentResetRequest
 from drover.model.health.results import CheckResult, HealthReport
 from drover.model.health.rules import CheckConfig
 
@@ -45,27 +37,27 @@ class HostCommands(Protocol):
 
 
 class Agent:
-    def __init__(self, node: str, machine: MachineReader, hands: HostCommands, inventory: GpuInventory) -> None:
+    def __init__(self, node: str, machine: MachineReader, commands: HostCommands, inventory: GpuInventory) -> None:
         self.node = node
         self._machine = machine
-        self._hands = hands
-        self._examiner = CheckRunner(CHECKS, machine, inventory.update_from)
+        self._commands = commands
+        self._runner = CheckRunner(CHECKS, machine, inventory.update_from)
         self._inventory = inventory
         self._latest: dict[str, bytes] = {}  # by check; as JSON it takes a quarter of the memory
         self._latest_boot = ""
-        self._acting = asyncio.Lock()
+        self._command_lock = asyncio.Lock()
         self._readers: set[asyncio.Event] = set()  # each is set when its reading of the GPUs has ended
-        self._done: set[tuple[str, str]] = set()
+        self._completed: set[tuple[str, str]] = set()
 
     def about(self) -> AgentInfo:
-        hands, boot_id = self._hands, self._machine.boot_id()
-        return AgentInfo(node=self.node, boot_id=boot_id, can_reset=hands.can_reset, can_reboot=hands.can_reboot)
+        can_reset, can_reboot = self._commands.can_reset, self._commands.can_reboot
+        return AgentInfo(node=self.node, boot_id=self._machine.boot_id(), can_reset=can_reset, can_reboot=can_reboot)
 
-    async def run_checks(self, brief: CheckConfig) -> HealthReport:
-        if brief.gpus is None and self._inventory.cards:  # It should still have the cards that it had in this boot.
-            brief = brief.model_copy(update={"gpus": len(self._inventory.cards)})
+    async def run_checks(self, config: CheckConfig) -> HealthReport:
+        if config.gpus is None and self._inventory.cards:  # It should still have the cards that it had in this boot.
+            config = config.model_copy(update={"gpus": len(self._inventory.cards)})
         async with self._reading_gpus():
-            report = await self._examiner.run_checks(brief)
+            report = await self._runner.run_checks(config)
         if report.boot_id != self._latest_boot:
             self._latest, self._latest_boot = {}, report.boot_id
         by_check = defaultdict(list)
@@ -77,10 +69,9 @@ class Agent:
 
     def latest_report(self) -> HealthReport:
         boot_id = self._machine.boot_id()
-        kept = self._latest.values() if boot_id == self._latest_boot else ()
-        return HealthReport(
-            node=self.node, boot_id=boot_id, results=[each for text in kept for each in _RESULTS.validate_json(text)]
-        )
+        latest = self._latest.values() if boot_id == self._latest_boot else ()
+        results = [result for text in latest for result in _RESULTS.validate_json(text)]
+        return HealthReport(node=self.node, boot_id=boot_id, results=results)
 
     async def discover_gpus(self) -> None:
         """Only while no card is known: with a lost GPU, NVML may hang."""
@@ -90,56 +81,50 @@ class Agent:
 
     async def cards(self) -> AgentGpus:
         await self.discover_gpus()
-        try:
-            holders = await self._machine.read(POD_RESOURCES, None)
-        except (NotApplicable, Unreadable) as why:
-            raise DroverError(Code.AGENT_FAILED, as_sentence(str(why))) from None
-        inventory = self._inventory
-        if any(device.startswith("MIG-") and device not in inventory.mig_parents for device in holders):
-            with suppress(NotApplicable, Unreadable, OSError):  # The cards have been partitioned anew.
-                inventory.update_from(await self._machine.read(NVML, None))
-        cards = inventory.cards
-        if self._machine.vendor() is Vendor.AMD:  # NVML knows none of its cards, so each goes by its PCI address.
-            cards = [AgentGpu(uuid=pci, pci=pci, index=index) for index, pci in enumerate(sorted(holders))]
+        with _as_agent_error():
+            pods_by_device = await self._machine.read(POD_RESOURCES, None)
+        if any(device.startswith("MIG-") and device not in self._inventory.mig_parents for device in pods_by_device):
+            with suppress(NotApplicable, Unreadable, OSError):  # The GPUs have been repartitioned since the last read.
+                self._inventory.update_from(await self._machine.read(NVML, None))
+        cards, parents = self._inventory.cards, self._inventory.mig_parents
+        if self._machine.vendor() is Vendor.AMD:  # NVML does not list AMD GPUs, so their PCI addresses identify them.
+            cards = [AgentGpu(uuid=pci, pci=pci, index=index) for index, pci in enumerate(sorted(pods_by_device))]
 
         def with_pods(card: AgentGpu) -> AgentGpu:
-            devices = (
-                device for device in holders if inventory.mig_parents.get(device, device) in (card.uuid, card.pci)
-            )
-            return card.model_copy(update={"pods": sorted({pod for device in devices for pod in holders[device]})})
+            devices = (device for device in pods_by_device if parents.get(device, device) in (card.uuid, card.pci))
+            pods = {pod for device in devices for pod in pods_by_device[device]}
+            return card.model_copy(update={"pods": sorted(pods)})
 
         return AgentGpus(node=self.node, cards=list(map(with_pods, cards)))
 
-    async def gpu_clients(self) -> GpuClients:
-        try:
-            return GpuClients(node=self.node, clients=await self._machine.read(GPU_CLIENTS, None))
-        except Unreadable as why:
-            raise DroverError(Code.AGENT_FAILED, as_sentence(str(why))) from None
+    async def gpu_clients(self) -> agent_api.GpuClients:
+        with _as_agent_error():
+            return agent_api.GpuClients(node=self.node, clients=await self._machine.read(GPU_CLIENTS, None))
 
-    async def connections(self, query: ConnectionsQuery) -> Connections:
-        try:
+    async def connections(self, query: agent_api.ConnectionsQuery) -> agent_api.Connections:
+        with _as_agent_error():
             counts = await self._machine.connections(query.container, query.ports)
-        except Unreadable as why:
-            raise DroverError(Code.AGENT_FAILED, as_sentence(str(why))) from None
-        return Connections(node=self.node, open=counts.open, accepted=counts.accepted)
+        return agent_api.Connections(node=self.node, open=counts.open, accepted=counts.accepted)
 
-    async def reset(self, order: AgentResetRequest) -> None:
-        async with self._acting:
-            if self._is_due(order, order.token, "reset_command", enabled=self._hands.can_reset):
+    async def reset(self, request: AgentResetRequest) -> None:
+        async with self._command_lock:
+            self._require_allowed(request, "reset_command", enabled=self._commands.can_reset)
+            if self._is_pending(request.boot_id, request.token):
                 await asyncio.gather(*(reader.wait() for reader in self._readers))
-                await self._hands.reset(await self._address_of(order.gpu))
-                self._done.add((order.boot_id, order.token))
+                await self._commands.reset(await self._pci_address_of(request.gpu))
+                self._completed.add((request.boot_id, request.token))
 
-    async def reboot(self, order: AgentRebootRequest) -> None:
-        async with self._acting:
-            if self._is_due(order, "reboot", "reboot_command", enabled=self._hands.can_reboot):
-                await self._hands.reboot()
-                self._done.add((order.boot_id, "reboot"))
+    async def reboot(self, request: AgentRebootRequest) -> None:
+        async with self._command_lock:
+            self._require_allowed(request, "reboot_command", enabled=self._commands.can_reboot)
+            if self._is_pending(request.boot_id, "reboot"):
+                await self._commands.reboot()
+                self._completed.add((request.boot_id, "reboot"))
 
     @asynccontextmanager
     async def _reading_gpus(self) -> AsyncIterator[None]:
         """Keeps checks and resets apart: NVML would make a reset fail, and a GPU that is being reset looks lost."""
-        async with self._acting:
+        async with self._command_lock:
             self._readers.add(ended := asyncio.Event())
         try:
             yield
@@ -147,7 +132,7 @@ class Agent:
             self._readers.remove(ended)
             ended.set()
 
-    async def _address_of(self, gpu: str) -> str:
+    async def _pci_address_of(self, gpu: str) -> str:
         if ":" in gpu:
             return gpu
         await self.discover_gpus()
@@ -155,9 +140,19 @@ class Agent:
             return pci
         raise DroverError(Code.AGENT_FAILED, f"{self.node} has no GPU {gpu}.")
 
-    def _is_due(self, order: AgentRebootRequest, deed: str, setting: str, *, enabled: bool) -> bool:
-        if order.node != self.node:
-            raise DroverError(Code.NODE_GONE, f"This is the agent of {self.node}, and not of {order.node}.")
+    def _require_allowed(self, request: AgentRebootRequest, setting: str, *, enabled: bool) -> None:
+        if request.node != self.node:
+            raise DroverError(Code.NODE_GONE, f"This is the agent of {self.node}, and not of {request.node}.")
         if not enabled:
             raise DroverError(Code.FORBIDDEN_BY_SETTINGS, f"The agent of {self.node} has no `agent.{setting}`.")
-        return order.boot_id == self._machine.boot_id() and (order.boot_id, deed) not in self._done
+
+    def _is_pending(self, boot_id: str, token: str) -> bool:
+        return boot_id == self._machine.boot_id() and (boot_id, token) not in self._completed
+
+
+@contextmanager
+def _as_agent_error() -> Iterator[None]:
+    try:
+        yield
+    except (NotApplicable, Unreadable) as error:
+        raise DroverError(Code.AGENT_FAILED, as_sentence(str(error))) from None

@@ -6,15 +6,10 @@ from pathlib import Path
 from typing import Protocol
 
 from drover.agent_token import read_token
-from drover.model.health.agent_identity import (
-    AgentCaller,
-    TokenReviewer,
-    account_username,
-    agent_audience,
-    claimed_expiry,
-)
+from drover.model.health import agent_identity
+from drover.model.health.agent_identity import AgentCaller, TokenReviewer, account_username, agent_audience
 
-_TIDY_SECONDS = 60
+_PRUNE_SECONDS = 60
 
 
 class Authenticator(Protocol):
@@ -32,10 +27,8 @@ class TokenReviewAuthenticator:
     def __init__(self, review: TokenReviewer, namespace: str) -> None:
         self._review = review
         self._callers = {account_username(namespace, caller): caller for caller in AgentCaller}
-        self._accepted: dict[
-            tuple[str, str], tuple[AgentCaller, float]
-        ] = {}  # by token and node, with the token's expiry
-        self._tidy_at = 0.0
+        self._accepted: dict[tuple[str, str], tuple[AgentCaller, float]] = {}  # (token, node): (caller, expiry)
+        self._prune_at = 0.0
 
     async def identify(self, token: str, node: str) -> AgentCaller | None:
         now, audience = time.time(), agent_audience(node)
@@ -45,13 +38,13 @@ class TokenReviewAuthenticator:
         caller = self._callers.get(identity.username) if identity else None
         if caller:
             self._forget_expired(now)
-            self._accepted[token, node] = caller, claimed_expiry(token, audience) or now
+            self._accepted[token, node] = caller, agent_identity.claimed_expiry(token, audience) or now
         return caller
 
     def _forget_expired(self, now: float) -> None:
-        if now >= self._tidy_at:
+        if now >= self._prune_at:
             self._accepted = {key: accepted for key, accepted in self._accepted.items() if now < accepted[1]}
-            self._tidy_at = now + _TIDY_SECONDS
+            self._prune_at = now + _PRUNE_SECONDS
 
 
 class SharedTokenAuthenticator:

@@ -9,6 +9,7 @@ from drover.model.health.results import Dimension, ReadingValue, Remedy, State
 from drover.model.health.rules import CheckConfig, HealthThresholds
 
 Value = TypeVar("Value")
+Readings = dict[str, ReadingValue]
 
 
 class NotApplicable(Exception):
@@ -61,7 +62,7 @@ class CheckContext:
 class CheckFinding:
     state: State
     summary: str = ""
-    readings: dict[str, ReadingValue] = field(default_factory=dict)
+    readings: Readings = field(default_factory=dict)
     remedy: Remedy = Remedy.NONE
     gpu: str = ""
     fails_if_it_lasts: bool = False  # it is degraded only until then
@@ -72,7 +73,6 @@ class HealthCheck(Generic[Value]):
     name: str
     dimension: Dimension
     source: CheckSource[Value]
-    evaluate: Callable[
-        [Value, CheckContext], Iterable[CheckFinding]
-    ]  # pure, but for `memory`; yields at least one finding
+    # This yields at least one finding, and changes nothing except `context.history`.
+    evaluate: Callable[[Value, CheckContext], Iterable[CheckFinding]]
     nvidia_only: bool = False  # skipped on a machine that is known to have another vendor's GPUs, or none

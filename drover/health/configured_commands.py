@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable
 from contextlib import suppress
+from subprocess import DEVNULL, PIPE, STDOUT
 
 from drover.model.common.errors import Code, DroverError
 from drover.model.common.text import printable, shorten
@@ -26,11 +27,8 @@ class ConfiguredCommands:
 
 
 async def _run(command: list[str]) -> None:
-    pipe = asyncio.subprocess
     try:
-        process = await asyncio.create_subprocess_exec(
-            *command, stdin=pipe.DEVNULL, stdout=pipe.PIPE, stderr=pipe.STDOUT
-        )
+        process = await asyncio.create_subprocess_exec(*command, stdin=DEVNULL, stdout=PIPE, stderr=STDOUT)
     except OSError as error:
         raise DroverError(Code.AGENT_FAILED, f"The agent cannot run {command[0]}: {error.strerror}.") from None
     try:
@@ -40,5 +38,5 @@ async def _run(command: list[str]) -> None:
             process.kill()  # and not waited for: one that is stuck in the driver never ends
         raise DroverError(Code.AGENT_FAILED, f"{command[0]} had not ended after {COMMAND_SECONDS} s.") from None
     if process.returncode:
-        said = shorten(printable(output[-2000:].decode(errors="replace").strip()))
-        raise DroverError(Code.AGENT_FAILED, f"{command[0]} ended with status {process.returncode}: {said}")
+        last_output = shorten(printable(output[-2000:].decode(errors="replace").strip()))
+        raise DroverError(Code.AGENT_FAILED, f"{command[0]} ended with status {process.returncode}: {last_output}")

@@ -27,29 +27,27 @@ class NvidiaSmi:
 
     def __init__(self, host: Host) -> None:
         if not (library := find_library(host, NVML_LIBRARY)):
-            raise DroverError(
-                Code.AGENT_FAILED, f"No driver root has {NVML_LIBRARY}.", "Set `health.host.driver_roots`."
-            )
+            cause = f"No driver root has {NVML_LIBRARY}."
+            raise DroverError(Code.AGENT_FAILED, cause, "Set `health.host.driver_roots`.")
         candidates = (resolve_on_host(library.root, f"{folder}/nvidia-smi") for folder in _PROGRAM_FOLDERS)
         if not (program := next(filter(exists, candidates), None)):
             raise DroverError(Code.AGENT_FAILED, f"The driver in {library.root.root} has no nvidia-smi.")
         # The GPU Operator's driver root is a whole container's file system, and GKE's is only a folder of the host's.
         root = library.root.root if exists(library.root.path("/proc")) else host.root
-        entering = [] if root == Path("/") else ["chroot", str(root)]
-        self._command = [*entering, str("/" / program.relative_to(root))]
+        chroot = [] if root == Path("/") else ["chroot", str(root)]
+        self._command = [*chroot, str("/" / program.relative_to(root))]
         self._environment = os.environ | {"LD_LIBRARY_PATH": str("/" / library.file.parent.relative_to(root))}
 
     def run(self, *arguments: str) -> str:
+        command = [*self._command, *arguments]
         try:
-            ran = subprocess.run(
-                [*self._command, *arguments], env=self._environment, capture_output=True, text=True, errors="replace"
-            )
+            process = subprocess.run(command, env=self._environment, capture_output=True, text=True, errors="replace")
         except OSError as error:
             raise DroverError(Code.AGENT_FAILED, f"Cannot run {self._command[0]}: {error.strerror}.") from None
-        if ran.returncode:
-            said = " ".join(f"{ran.stdout} {ran.stderr}".split())
-            raise DroverError(Code.AGENT_FAILED, f"nvidia-smi ended with status {ran.returncode}: {said}")
-        return ran.stdout.strip()
+        if process.returncode:
+            output = " ".join(f"{process.stdout} {process.stderr}".split())
+            raise DroverError(Code.AGENT_FAILED, f"nvidia-smi ended with status {process.returncode}: {output}")
+        return process.stdout.strip()
 
 
 def reset_gpu(host: Host, address: str) -> None:
@@ -69,9 +67,7 @@ def reboot_host() -> None:
     """A signal needs no program or socket of the host's, only its PID namespace."""
     if (init := read_text(_INIT_NAME)) != "systemd":
         cause = f"The first process is {init}, and not the host's systemd."
-        raise DroverError(
-            Code.AGENT_FAILED, cause, "Give the agent `hostPID`, or an `agent.reboot_command` of your own."
-        )
+        raise DroverError(Code.AGENT_FAILED, cause, "Give the agent `hostPID`, or set your own `agent.reboot_command`.")
     try:
         os.kill(1, signal.SIGRTMIN + _START_REBOOT_TARGET)
     except OSError as error:

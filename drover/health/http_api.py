@@ -30,13 +30,13 @@ def agent_app(
     def guarded(handler: Handler) -> Callable[[web.Request], Awaitable[web.Response]]:
         async def handle(request: web.Request) -> web.Response:
             agent = await agent_of(request)
-            if refusal := await _refuse_caller(callers, request, agent.node):
+            if refusal := await _authorise(callers, request, agent.node):
                 return refusal
             try:
-                answer = await handler(agent, request)
+                result = await handler(agent, request)
             except DroverError as error:
-                return web.json_response(error.to_json(), status=_STATUS[error.code.exit])
-            return web.Response(text=answer.model_dump_json(exclude_defaults=True), content_type="application/json")
+                return _error_response(error, _STATUS[error.code.exit])
+            return web.Response(text=result.model_dump_json(exclude_defaults=True), content_type="application/json")
 
         return handle
 
@@ -46,28 +46,30 @@ def agent_app(
     app.router.add_get(prefix + agent_api.CHECKS_PATH, guarded(_latest))
     app.router.add_get(prefix + agent_api.GPUS_PATH, guarded(_cards))
     app.router.add_get(prefix + agent_api.CLIENTS_PATH, guarded(_gpu_clients))
-    app.router.add_post(prefix + agent_api.CHECKS_PATH, guarded(_examine))
+    app.router.add_post(prefix + agent_api.CHECKS_PATH, guarded(_run_checks))
     app.router.add_post(prefix + agent_api.CONNECTIONS_PATH, guarded(_connections))
     app.router.add_post(prefix + agent_api.RESET_PATH, guarded(_reset))
     app.router.add_post(prefix + agent_api.REBOOT_PATH, guarded(_reboot))
     return app
 
 
-async def _refuse_caller(callers: Authenticator, request: web.Request, node: str) -> web.Response | None:
+async def _authorise(callers: Authenticator, request: web.Request, node: str) -> web.Response | None:
     scheme, _, bearer = request.headers.get("Authorization", "").partition(" ")
     token = request.headers.get(agent_api.TOKEN_HEADER) or (bearer.strip() if scheme.lower() == "bearer" else "")
     try:
         caller = await callers.identify(token, node)
     except DroverError as error:
-        refusal = DroverError(error.code, f"It cannot verify tokens. {error.cause}", error.way_out)
-        return web.json_response(refusal.to_json(), status=503)
+        return _error_response(DroverError(error.code, f"It cannot verify tokens. {error.cause}", error.way_out), 503)
     if caller is None:
         refusal = DroverError(Code.CREDENTIALS_FAILED, "The token is missing or wrong.")
         return web.json_response(refusal.to_json(), status=401, headers={"WWW-Authenticate": "Bearer"})
     if caller is AgentCaller.READER and request.method == "POST":
-        refusal = DroverError(Code.FORBIDDEN, f"A token of {AgentCaller.READER} can only read.")
-        return web.json_response(refusal.to_json(), status=403)
+        return _error_response(DroverError(Code.FORBIDDEN, f"A token of {AgentCaller.READER} can only read."), 403)
     return None
+
+
+def _error_response(error: DroverError, status: int) -> web.Response:
+    return web.json_response(error.to_json(), status=status)
 
 
 async def _alive(_: web.Request) -> web.Response:
@@ -90,8 +92,8 @@ async def _gpu_clients(agent: Agent, _: web.Request) -> BaseModel:
     return await agent.gpu_clients()
 
 
-async def _examine(agent: Agent, request: web.Request) -> BaseModel:
-    report = await agent.run_checks(_brief(await request.read() or b"{}"))
+async def _run_checks(agent: Agent, request: web.Request) -> BaseModel:
+    report = await agent.run_checks(_parse_config(await request.read() or b"{}"))
     return report.summarised(faults_only=agent_api.FAULTS_ONLY in request.query)
 
 
@@ -110,7 +112,7 @@ async def _reboot(agent: Agent, request: web.Request) -> BaseModel:
 
 
 @lru_cache(maxsize=8)
-def _brief(body: bytes) -> CheckConfig:
+def _parse_config(body: bytes) -> CheckConfig:
     return _parse(CheckConfig, body)
 
 

@@ -17,7 +17,7 @@ _NVIDIA_DRIVER = "/proc/driver/nvidia"
 
 
 class MachineReader(Protocol):
-    async def read(self, source: CheckSource[Any], brief: CheckConfig | None) -> Any:
+    async def read(self, source: CheckSource[Any], config: CheckConfig | None) -> Any:
         """With no brief, by the limits of the last."""
 
     async def connections(self, container: str, ports: Collection[int]) -> ConnectionCounts: ...
@@ -34,9 +34,9 @@ class LocalMachine:
         self.host = host
         self._reading: dict[str, Future[Any]] = {}
 
-    async def read(self, source: CheckSource[Any], brief: CheckConfig | None) -> Any:
+    async def read(self, source: CheckSource[Any], config: CheckConfig | None) -> Any:
         """A read that hangs, as on a dead network mount, cannot be stopped: it is joined, never started twice."""
-        self.host.limits = brief.limits if brief else self.host.limits
+        self.host.limits = config.limits if config else self.host.limits
         if (reading := self._reading.get(source.name)) is None or reading.done():
             reading = self._reading[source.name] = Future()
             reading.set_running_or_notify_cancel()

@@ -14,34 +14,33 @@ from drover.model.common.text import printable, shorten
 from drover.model.health.results import CheckResult, Dimension, HealthReport, Remedy, State
 from drover.model.health.rules import CheckConfig
 
+_Listener = Callable[[object], None] | None
+
 
 class CheckRunner:
-    def __init__(
-        self, checks: Sequence[HealthCheck[Any]], machine: MachineReader, note: Callable[[object], None] | None = None
-    ) -> None:
-        """`note` is shown every reading."""
+    def __init__(self, checks: Sequence[HealthCheck[Any]], machine: MachineReader, on_read: _Listener = None) -> None:
         self._checks = checks
-        self._note = note
+        self._on_reading = on_read
         self._machine = machine
         self._boot_id = ""
-        self._memory: defaultdict[str, dict[Any, Any]] = defaultdict(dict)
+        self._history: defaultdict[str, dict[Any, Any]] = defaultdict(dict)
 
-    async def run_checks(self, brief: CheckConfig) -> HealthReport:
-        machine, chosen = self._machine, select_checks(self._checks, brief.only)
+    async def run_checks(self, config: CheckConfig) -> HealthReport:
+        machine, chosen = self._machine, select_checks(self._checks, config.only)
         if (boot_id := machine.boot_id()) != self._boot_id:
-            self._boot_id, self._memory = boot_id, defaultdict(dict)
-        vendor = brief.vendor or machine.vendor()
-        skipped = {check.name: why for check in chosen if (why := _why_skipped(check, brief, vendor))}
+            self._boot_id, self._history = boot_id, defaultdict(dict)
+        vendor = config.vendor or machine.vendor()
+        skipped = {check.name: reason for check in chosen if (reason := _why_skipped(check, config, vendor))}
         sources = list(dict.fromkeys(check.source for check in chosen if check.name not in skipped))
-        values = await asyncio.gather(*(machine.read(source, brief) for source in sources), return_exceptions=True)
+        values = await asyncio.gather(*(machine.read(source, config) for source in sources), return_exceptions=True)
         read, uptime, at = dict(zip(sources, values, strict=True)), machine.uptime(), datetime.now(UTC)
-        if self._note:
+        if self._on_reading:
             for value in values:
-                self._note(value)
+                self._on_reading(value)
         results = []
         for check in chosen:
             value = NotApplicable(skipped[check.name]) if check.name in skipped else read[check.source]
-            findings = _judge(check, value, CheckContext(brief, uptime, self._memory[check.name]))
+            findings = _evaluate(check, value, CheckContext(config, uptime, self._history[check.name]))
             results += [_result(check, finding, at) for finding in findings]
         return HealthReport.model_construct(boot_id=boot_id, results=results)
 
@@ -59,29 +58,29 @@ def require_known_checks(checks: Sequence[str], names: Sequence[str]) -> None:
             raise DroverError(Code.BAD_INPUT, f"There is no check or dimension named {shorten(name, 60)}.", way_out)
 
 
-def _why_skipped(check: HealthCheck[Any], brief: CheckConfig, vendor: Vendor | None) -> str:
-    if check.name in brief.limits.skip or check.dimension in brief.limits.skip:
+def _why_skipped(check: HealthCheck[Any], config: CheckConfig, vendor: Vendor | None) -> str:
+    if check.name in config.limits.skip or check.dimension in config.limits.skip:
         return "The settings skip it"
     if check.nvidia_only and vendor is Vendor.AMD:
         return "It is for NVIDIA GPUs, and this machine's are AMD's"
-    return "This machine has no GPU" if check.nvidia_only and brief.gpus == 0 else ""
+    return "This machine has no GPU" if check.nvidia_only and config.gpus == 0 else ""
 
 
-def _judge(check: HealthCheck[Any], value: Any, context: CheckContext) -> list[CheckFinding]:
+def _evaluate(check: HealthCheck[Any], value: Any, context: CheckContext) -> list[CheckFinding]:
     try:
         if isinstance(value, BaseException):
             raise value
         return list(check.evaluate(value, context)) or [CheckFinding(State.UNKNOWN, "There was nothing to judge")]
-    except NotApplicable as why:
-        return [CheckFinding(State.SKIPPED, str(why))]
-    except Unreadable as why:
-        return [CheckFinding(State.UNKNOWN, str(why))]
+    except NotApplicable as reason:
+        return [CheckFinding(State.SKIPPED, str(reason))]
+    except Unreadable as reason:
+        return [CheckFinding(State.UNKNOWN, str(reason))]
     except Exception as error:
         return [CheckFinding(State.UNKNOWN, f"{type(error).__name__}: {error}")]
 
 
 def _result(check: HealthCheck[Any], finding: CheckFinding, at: datetime) -> CheckResult:
-    seen = finding.state in (State.DEGRADED, State.FAILED)
+    is_fault = finding.state in (State.DEGRADED, State.FAILED)
     return CheckResult.model_construct(
         check=check.name,
         dimension=check.dimension,
@@ -89,7 +88,7 @@ def _result(check: HealthCheck[Any], finding: CheckFinding, at: datetime) -> Che
         summary=shorten(printable(finding.summary)),
         readings=finding.readings,
         gpu=finding.gpu,
-        remedy=finding.remedy if seen else Remedy.NONE,
+        remedy=finding.remedy if is_fault else Remedy.NONE,
         fails_if_it_lasts=finding.fails_if_it_lasts,
         at=at,
     )

@@ -51,10 +51,8 @@ def _copies_under(root: Host, name: str) -> Iterator[Path]:
     cache = resolve_on_host(root, "/etc/ld.so.cache")
     strings = read_bytes(cache, _LARGEST_LINKER_CACHE).decode(errors="replace").split("\0") if exists(cache) else []
     cached = [path for path in strings if path.endswith(f"/{name}")]
-    for path in (
-        *cached,
-        *(f"{folder}/{name}" for folder in (*root.limits.host.library_dirs, *_OTHER_SYSTEMS_FOLDERS)),
-    ):
+    folders = (*root.limits.host.library_dirs, *_OTHER_SYSTEMS_FOLDERS)
+    for path in (*cached, *(f"{folder}/{name}" for folder in folders)):
         if exists(file := resolve_on_host(root, path)) and read_bytes(file, len(_ELF_64)) == _ELF_64:
             yield file
 

@@ -3,10 +3,10 @@
 from collections.abc import Callable, Iterator
 from typing import NamedTuple, TypeVar
 
-from drover.health.check import CheckContext, CheckFinding, NotApplicable, Unreadable
+from drover.health.check import CheckContext, CheckFinding, NotApplicable, Readings, Unreadable
 from drover.health.gpu.readings import GpuIdentity, NvmlDriver, NvmlFailure, NvmlSnapshot
 from drover.health.host.pci import PASSED_THROUGH
-from drover.model.health.results import ReadingValue, Remedy, State
+from drover.model.health.results import Remedy, State
 from drover.model.health.xids import GPU_DOWN
 
 ReadingT = TypeVar("ReadingT")
@@ -22,12 +22,13 @@ class GpuEvaluation(NamedTuple):
     fails_if_it_lasts: bool = False
     gpu_down: bool = False  # no process can go on using the GPU
 
-    def to_finding(self, readings: dict[str, ReadingValue], gpu: str = "") -> CheckFinding:
+    def to_finding(self, readings: Readings, gpu: str = "") -> CheckFinding:
         if self.gpu_down:
             readings = readings | {GPU_DOWN: True}
         return CheckFinding(self.state, self.summary, readings, self.remedy, gpu, self.fails_if_it_lasts)
 
 
+GpuEvaluator = Callable[[ReadingT, str, CheckContext], GpuEvaluation]  # The second argument is the GPU's UUID.
 HEALTHY = GpuEvaluation(State.HEALTHY)
 UNSUPPORTED = GpuEvaluation(State.SKIPPED, "This GPU or its driver does not report it")
 
@@ -58,21 +59,17 @@ def require_driver(nvml: NvmlSnapshot, context: CheckContext) -> NvmlDriver:
 
 
 def evaluate_each_gpu(
-    nvml: NvmlSnapshot,
-    context: CheckContext,
-    kind: type[ReadingT],
-    judge: Callable[[ReadingT, str, CheckContext], GpuEvaluation],
+    nvml: NvmlSnapshot, context: CheckContext, kind: type[ReadingT], evaluate: GpuEvaluator[ReadingT]
 ) -> Iterator[CheckFinding]:
-    """`judge` is given the part and the GPU's UUID."""
     if not require_driver(nvml, context).gpus:
         raise (Unreadable if context.config.expects_nvidia_gpus else NotApplicable)("NVML sees no GPU")
     for gpu in nvml.gpus:
         identity, part = gpu.parts.get(GpuIdentity), gpu.parts.get(kind)
         uuid = identity.uuid if isinstance(identity, GpuIdentity) else ""
         if isinstance(part, kind):
-            yield judge(part, uuid, context).to_finding(vars(part).copy(), uuid)
+            yield evaluate(part, uuid, context).to_finding(vars(part).copy(), uuid)
         elif isinstance(part, NvmlFailure):
             yield evaluate_failure(part).to_finding({"error": part.code}, uuid)
         else:
-            why = describe_failure(identity) if isinstance(identity, NvmlFailure) else nvml.incomplete_reason
-            yield CheckFinding(State.UNKNOWN, f"GPU {gpu.index} was not read. {why}", gpu=uuid)
+            reason = describe_failure(identity) if isinstance(identity, NvmlFailure) else nvml.incomplete_reason
+            yield CheckFinding(State.UNKNOWN, f"GPU {gpu.index} was not read. {reason}", gpu=uuid)

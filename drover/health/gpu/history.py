@@ -5,7 +5,7 @@ from datetime import timedelta
 from drover.health.check import CheckContext
 
 
-def has_lasted(context: CheckContext, key: object, holds: bool, span: timedelta) -> bool:
+def track_condition(context: CheckContext, key: object, holds: bool, span: timedelta) -> bool:
     """Whether it has held at every reading for this long."""
     if not holds:
         context.history.pop(key, None)
@@ -14,7 +14,7 @@ def has_lasted(context: CheckContext, key: object, holds: bool, span: timedelta)
     return context.uptime - since >= span.total_seconds()
 
 
-def seconds_true_within(context: CheckContext, key: object, holds: bool, within: timedelta) -> float:
+def track_seconds_true(context: CheckContext, key: object, holds: bool, within: timedelta) -> float:
     """The time between two readings counts only if it held at both."""
     if not holds and key not in context.history:
         return 0
@@ -27,7 +27,7 @@ def seconds_true_within(context: CheckContext, key: object, holds: bool, within:
     return float(sum(end - max(begin, start) for begin, end in spans))
 
 
-def recent_increase(context: CheckContext, key: object, count: int | None, *, first: int | None = None) -> int:
+def track_gpu_counter(context: CheckContext, key: object, count: int | None, *, first: int | None = None) -> int:
     """How much a counter rose within `errors_within`. It started at `first`, or else where it was first seen."""
     if count is None:
         return 0
@@ -36,8 +36,7 @@ def recent_increase(context: CheckContext, key: object, count: int | None, *, fi
         last, rises = 0, []
     if count > last:
         rises.append((context.uptime, count - last))
-    if rises:
-        start = context.uptime - context.limits.gpu.errors_within.total_seconds()
-        rises = [(at, rise) for at, rise in rises if at > start]
+    start = context.uptime - context.limits.gpu.errors_within.total_seconds()
+    rises = [(at, rise) for at, rise in rises if at > start]
     context.history[key] = count, rises
-    return sum(rise for _, rise in rises) if rises else 0
+    return sum(rise for _, rise in rises)

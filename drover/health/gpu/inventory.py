@@ -34,7 +34,7 @@ class GpuInventory:
         if not isinstance(reading, NvmlSnapshot):
             return
         known = {card.uuid: card for card in self.cards}
-        shown = {each.uuid: (gpu.index, each.pci) for gpu in reading.gpus if (each := gpu.identity)}
+        shown = {identity.uuid: (gpu.index, identity.pci) for gpu in reading.gpus if (identity := gpu.identity)}
         identities = filter(None, (gpu.identity for gpu in reading.gpus))
         parents = self.mig_parents | {mig: card.uuid for card in identities for mig in (card.mig_devices or "").split()}
         if shown.keys() <= known.keys() and parents == self.mig_parents:

@@ -5,7 +5,7 @@ from functools import partial
 
 from drover.health.check import CheckContext, CheckFinding
 from drover.health.gpu.evaluation import HEALTHY, UNSUPPORTED, GpuEvaluation, evaluate_each_gpu
-from drover.health.gpu.history import has_lasted, recent_increase
+from drover.health.gpu.history import track_condition, track_gpu_counter
 from drover.health.gpu.readings import Fabric, NvLink, NvmlSnapshot, Pcie
 from drover.model.health.results import Remedy, State
 
@@ -17,56 +17,53 @@ _UNHEALTHY, _LIMITED = 2, 3
 def evaluate_nvlink(nvml: NvmlSnapshot, context: CheckContext) -> Iterator[CheckFinding]:
     parts = (gpu.parts.get(NvLink) for gpu in nvml.gpus)
     most = max((part.active or 0 for part in parts if isinstance(part, NvLink)), default=0)
-    return evaluate_each_gpu(nvml, context, NvLink, partial(_nvlink, most))
+    return evaluate_each_gpu(nvml, context, NvLink, partial(_evaluate_links, most))
 
 
-def _nvlink(most_of_peers: int, links: NvLink, uuid: str, context: CheckContext) -> GpuEvaluation:
+def _evaluate_links(peer_links: int, links: NvLink, uuid: str, context: CheckContext) -> GpuEvaluation:
     """The remedy is a reboot, since a link is trained again only when the GPUs at both its ends are reset."""
     if links.active is None:
         return GpuEvaluation(State.SKIPPED, "MIG switches NVLink off") if links.mig else UNSUPPORTED
-    limits, new_errors = context.limits.gpu, recent_increase(context, uuid, links.errors)
+    limits, new_errors = context.limits.gpu, track_gpu_counter(context, uuid, links.errors)
     best = context.history[uuid, "best"] = max(links.active, context.history.get((uuid, "best"), 0))
     expected = best if limits.nvlinks is None else limits.nvlinks
     if links.active < expected:
         return GpuEvaluation(State.FAILED, f"{links.active} of {expected} NVLinks are active", Remedy.REBOOT)
     if not links.active:
         return GpuEvaluation(State.SKIPPED, "It has no active NVLink, and none is expected")
-    if limits.nvlinks is None and links.active < most_of_peers:
-        summary = f"{links.active} NVLinks are active, and another GPU has {most_of_peers}"
+    if limits.nvlinks is None and links.active < peer_links:
+        summary = f"{links.active} NVLinks are active, and another GPU has {peer_links}"
         return GpuEvaluation(State.DEGRADED, summary, Remedy.REBOOT)
     if new_errors >= limits.nvlink_errors:
         return GpuEvaluation(State.DEGRADED, f"{new_errors} new NVLink errors", Remedy.REBOOT)
     return HEALTHY
 
 
-def evaluate_fabric(member: Fabric, uuid: str, context: CheckContext) -> GpuEvaluation:
-    if not member.state:
+def evaluate_fabric(fabric: Fabric, uuid: str, context: CheckContext) -> GpuEvaluation:
+    if not fabric.state:
         return GpuEvaluation(State.SKIPPED, "It reports no NVLink fabric")
-    limits, waiting = context.limits.gpu, member.state != _REGISTERED
-    overdue = has_lasted(context, uuid, waiting, limits.driver_grace) or (uuid, "joined") not in context.history
+    limits, waiting = context.limits.gpu, fabric.state != _REGISTERED
+    overdue = track_condition(context, uuid, waiting, limits.driver_grace) or (uuid, "joined") not in context.history
     if waiting and overdue and context.uptime >= limits.startup_grace.total_seconds():
-        return GpuEvaluation(
-            State.FAILED, "It has not joined the fabric. Is nvidia-fabricmanager running?", Remedy.REBOOT
-        )
+        summary = "The GPU has not joined the NVLink fabric. Check that nvidia-fabricmanager is running"
+        return GpuEvaluation(State.FAILED, summary, Remedy.REBOOT)
     if waiting:
         return GpuEvaluation(State.UNKNOWN, "It has not joined the fabric yet")
-    if member.status == _NOT_SUPPORTED:
+    if fabric.status == _NOT_SUPPORTED:
         return GpuEvaluation(State.SKIPPED, "It is not attached to an NVLink fabric")
     context.history[uuid, "joined"] = True
-    if member.status:
-        return GpuEvaluation(
-            State.FAILED, f"Joining the fabric failed with NVML's error {member.status}", Remedy.REBOOT
-        )
-    if member.health == _UNHEALTHY:
+    if fabric.status:
+        return GpuEvaluation(State.FAILED, f"Joining the fabric failed with NVML error {fabric.status}", Remedy.REBOOT)
+    if fabric.health == _UNHEALTHY:
         return GpuEvaluation(State.FAILED, "The fabric is unhealthy", Remedy.REBOOT)
-    if member.health == _LIMITED:
+    if fabric.health == _LIMITED:
         return GpuEvaluation(State.DEGRADED, "The fabric has limited capacity", Remedy.REBOOT)
     return HEALTHY
 
 
 def evaluate_pcie_link(link: Pcie, uuid: str, context: CheckContext) -> GpuEvaluation:
     """The generation is not judged: it drops whenever the GPU idles."""
-    limits, new_replays = context.limits.gpu, recent_increase(context, uuid, link.replays)
+    limits, new_replays = context.limits.gpu, track_gpu_counter(context, uuid, link.replays)
     expected = limits.pcie_width or link.max_width
     if link.width and expected and link.width < expected:
         return GpuEvaluation(State.DEGRADED, f"Its PCIe link is x{link.width}, not x{expected}", Remedy.REBOOT)

@@ -2,18 +2,16 @@
 
 from drover.health.check import CheckContext
 from drover.health.gpu.evaluation import HEALTHY, UNSUPPORTED, GpuEvaluation
-from drover.health.gpu.history import recent_increase
+from drover.health.gpu.history import track_gpu_counter
 from drover.health.gpu.readings import Ecc, RetiredPages, RowRemap
 from drover.model.common.text import pluralise
 from drover.model.health.results import Remedy, State
 
 
 def evaluate_ecc(errors: Ecc, uuid: str, context: CheckContext) -> GpuEvaluation:
-    new = recent_increase(context, uuid, errors.uncorrected, first=0)
+    new = track_gpu_counter(context, uuid, errors.uncorrected, first=0)
     if errors.sram_threshold_exceeded:
-        return GpuEvaluation(
-            State.FAILED, "Its SRAM has had more uncorrected errors than NVIDIA allows", Remedy.REPLACE
-        )
+        return GpuEvaluation(State.FAILED, "Uncorrected SRAM errors have exceeded NVIDIA's limit", Remedy.REPLACE)
     if new:
         return GpuEvaluation(State.DEGRADED, pluralise(new, "new uncorrected memory error"), Remedy.RESET_GPU)
     if errors.enabled is False:

@@ -17,8 +17,8 @@ from drover.model.common.durations import format_duration
 from drover.model.common.text import shorten
 from drover.model.health.gpu_thresholds import MAX_NVML_DEADLINE
 
-_SECONDS_TO_DIE = 1
-_LONGEST_READ = int(MAX_NVML_DEADLINE.total_seconds()) + 5
+_KILL_WAIT_SECONDS = 1
+_MAX_READ_SECONDS = int(MAX_NVML_DEADLINE.total_seconds()) + 5
 
 
 def _read(host: Host) -> NvmlSnapshot:
@@ -28,18 +28,17 @@ def _read(host: Host) -> NvmlSnapshot:
         passed = total = 0
     if passed and passed == total:
         return NvmlSnapshot(passed_through=passed, only_passed_through=True)
-    return replace(_ask_child(host), passed_through=passed)
+    return replace(_read_in_child(host), passed_through=passed)
 
 
-def _ask_child(host: Host) -> NvmlSnapshot:
+def _read_in_child(host: Host) -> NvmlSnapshot:
     deadline = host.limits.gpu.nvml_deadline
     end = time.monotonic() + deadline.total_seconds()
-    if (stuck := host.source_state.get(NVML.name)) and not _ends(stuck, deadline.total_seconds()):
-        return NvmlSnapshot(
-            incomplete_reason=f"An earlier reader of NVML, process {stuck.pid}, is still stuck", hung=True
-        )
+    if (stuck := host.source_state.get(NVML.name)) and not _wait_for_exit(stuck, deadline.total_seconds()):
+        reason = f"An earlier NVML reader (process {stuck.pid}) is still stuck"
+        return NvmlSnapshot(incomplete_reason=reason, hung=True)
     child = host.source_state[NVML.name] = subprocess.Popen(
-        [sys.executable, "-P", "-m", "drover.health.gpu.nvml_child", str(_LONGEST_READ), _library_path(host)],
+        [sys.executable, "-P", "-m", "drover.health.gpu.nvml_child", str(_MAX_READ_SECONDS), _library_path(host)],
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
@@ -47,15 +46,15 @@ def _ask_child(host: Host) -> NvmlSnapshot:
     )
     try:
         output, _ = child.communicate(timeout=end - time.monotonic())
-    except subprocess.TimeoutExpired as late:
+    except subprocess.TimeoutExpired as timeout:
         _abandon(child)
-        why = f"NVML did not answer within {format_duration(deadline)}"
-        return replace(_decode(late.output or b""), incomplete_reason=why, hung=True)
-    why = _how_it_ended(child.returncode, output) if child.returncode else ""
-    return replace(_decode(output), module_version=module_version(host), incomplete_reason=why)
+        reason = f"NVML did not answer within {format_duration(deadline)}"
+        return replace(_decode(timeout.output or b""), incomplete_reason=reason, hung=True)
+    reason = _describe_exit(child.returncode, output) if child.returncode else ""
+    return replace(_decode(output), module_version=module_version(host), incomplete_reason=reason)
 
 
-def _ends(child: subprocess.Popen[bytes], seconds: float) -> bool:
+def _wait_for_exit(child: subprocess.Popen[bytes], seconds: float) -> bool:
     with suppress(subprocess.TimeoutExpired):
         child.wait(seconds)
     return child.returncode is not None
@@ -63,16 +62,16 @@ def _ends(child: subprocess.Popen[bytes], seconds: float) -> bool:
 
 def _abandon(child: subprocess.Popen[bytes]) -> None:
     child.kill()
-    _ends(child, _SECONDS_TO_DIE)
+    _wait_for_exit(child, _KILL_WAIT_SECONDS)
     if child.stdout:
         child.stdout.close()
 
 
-def _how_it_ended(status: int, output: bytes) -> str:
+def _describe_exit(status: int, output: bytes) -> str:
     if status < 0:
         return f"The reader of NVML was ended by signal {-status}"
-    last_words = output.decode(errors="replace").strip().rpartition("\n")[2]
-    return f"The reader of NVML ended with status {status}: {shorten(last_words, 200)}"
+    last_line = output.decode(errors="replace").strip().rpartition("\n")[2]
+    return f"The reader of NVML ended with status {status}: {shorten(last_line, 200)}"
 
 
 def _decode(output: bytes) -> NvmlSnapshot:
@@ -95,4 +94,4 @@ def _library_path(host: Host) -> str:
     return ""
 
 
-NVML: CheckSource[NvmlSnapshot] = CheckSource("nvml", _read, timeout_seconds=_LONGEST_READ)
+NVML: CheckSource[NvmlSnapshot] = CheckSource("nvml", _read, timeout_seconds=_MAX_READ_SECONDS)

@@ -10,7 +10,7 @@ import pynvml as nvml  # type: ignore[import-untyped]
 from drover.health.gpu import readings
 from drover.health.kernel.parsing import normalise_pci_address
 
-_LACKING = {
+_UNSUPPORTED_ERRORS = {
     nvml.NVML_ERROR_NOT_SUPPORTED,
     nvml.NVML_ERROR_FUNCTION_NOT_FOUND,
     nvml.NVML_ERROR_ARGUMENT_VERSION_MISMATCH,
@@ -32,17 +32,17 @@ _RETIREMENT_CAUSES = (
 )
 
 
-def _ask(call: Callable[..., Any], *arguments: Any) -> Any:
+def _query(call: Callable[..., Any], *arguments: Any) -> Any:
     try:
         return call(*arguments)
     except nvml.NVMLError as error:
-        if error.value in _LACKING:
+        if error.value in _UNSUPPORTED_ERRORS:
             return None
         raise
 
 
-def _ask_either(new: Callable[..., Any], old: Callable[..., Any], *arguments: Any) -> Any:
-    return _ask(old, *arguments) if (value := _ask(new, *arguments)) is None else value
+def _query_either(new: Callable[..., Any], old: Callable[..., Any], *arguments: Any) -> Any:
+    return _query(old, *arguments) if (value := _query(new, *arguments)) is None else value
 
 
 def _field(gpu: Any, field: int, scope: int = 0) -> int:
@@ -62,21 +62,21 @@ def _total(counts: Iterable[int | None]) -> int | None:
 
 
 def _lengths(lists: Iterable[list[Any] | None]) -> int | None:
-    return _total(len(each) for each in lists if each is not None)
+    return _total(len(items) for items in lists if items is not None)
 
 
 def read_driver() -> readings.NvmlDriver:
     nvml.nvmlInit()
-    return readings.NvmlDriver(_ask(nvml.nvmlSystemGetDriverVersion), nvml.nvmlDeviceGetCount())
+    return readings.NvmlDriver(_query(nvml.nvmlSystemGetDriverVersion), nvml.nvmlDeviceGetCount())
 
 
 def read_identity(gpu: Any) -> readings.GpuIdentity:
-    pci = _ask(nvml.nvmlDeviceGetPciInfo, gpu)
+    pci = _query(nvml.nvmlDeviceGetPciInfo, gpu)
     return readings.GpuIdentity(
         nvml.nvmlDeviceGetUUID(gpu),
         normalise_pci_address(pci.busId) if pci and pci.busId else None,
-        _ask(nvml.nvmlDeviceGetName, gpu),
-        _flag(_ask(nvml.nvmlDeviceGetPersistenceMode, gpu)),
+        _query(nvml.nvmlDeviceGetName, gpu),
+        _flag(_query(nvml.nvmlDeviceGetPersistenceMode, gpu)),
         _mig_uuids(gpu),
     )
 
@@ -92,84 +92,84 @@ def _mig_uuids(gpu: Any) -> str | None:
 
 
 def _recovery(gpu: Any) -> readings.RecoveryAction:
-    return readings.RecoveryAction(_ask(_field, gpu, nvml.NVML_FI_DEV_GET_GPU_RECOVERY_ACTION))
+    return readings.RecoveryAction(_query(_field, gpu, nvml.NVML_FI_DEV_GET_GPU_RECOVERY_ACTION))
 
 
 def _temperature(gpu: Any) -> readings.Temperature:
     def threshold(kind: int) -> int | None:
-        return _ask(nvml.nvmlDeviceGetTemperatureThreshold, gpu, kind) or None
+        return _query(nvml.nvmlDeviceGetTemperatureThreshold, gpu, kind) or None
 
     return readings.Temperature(
-        _ask_either(nvml.nvmlDeviceGetTemperatureV, nvml.nvmlDeviceGetTemperature, gpu, nvml.NVML_TEMPERATURE_GPU),
+        _query_either(nvml.nvmlDeviceGetTemperatureV, nvml.nvmlDeviceGetTemperature, gpu, nvml.NVML_TEMPERATURE_GPU),
         threshold(nvml.NVML_TEMPERATURE_THRESHOLD_GPU_MAX),
         threshold(nvml.NVML_TEMPERATURE_THRESHOLD_SLOWDOWN),
-        _ask(_field, gpu, nvml.NVML_FI_DEV_MEMORY_TEMP) or None,
+        _query(_field, gpu, nvml.NVML_FI_DEV_MEMORY_TEMP) or None,
         threshold(nvml.NVML_TEMPERATURE_THRESHOLD_MEM_MAX),
-        _ask(nvml.nvmlDeviceGetMarginTemperature, gpu),
-        _ask(_field, gpu, nvml.NVML_FI_DEV_TEMPERATURE_SLOWDOWN_TLIMIT),
+        _query(nvml.nvmlDeviceGetMarginTemperature, gpu),
+        _query(_field, gpu, nvml.NVML_FI_DEV_TEMPERATURE_SLOWDOWN_TLIMIT),
     )
 
 
 def _utilization(gpu: Any) -> readings.Utilization:
-    if (rates := _ask(nvml.nvmlDeviceGetUtilizationRates, gpu)) is None:
+    if (rates := _query(nvml.nvmlDeviceGetUtilizationRates, gpu)) is None:
         return readings.Utilization()  # as under MIG, where the other calls need more rights
-    memory = _ask(nvml.nvmlDeviceGetMemoryInfo, gpu)
+    memory = _query(nvml.nvmlDeviceGetMemoryInfo, gpu)
     lists = nvml.nvmlDeviceGetComputeRunningProcesses, nvml.nvmlDeviceGetGraphicsRunningProcesses
-    processes = _lengths(_ask(call, gpu) for call in lists)
+    processes = _lengths(_query(call, gpu) for call in lists)
     return readings.Utilization(rates.gpu, memory and memory.used >> 20, memory and memory.total >> 20, processes)
 
 
 def _power(gpu: Any) -> readings.Power:
     milliwatts = (
-        _ask(nvml.nvmlDeviceGetPowerUsage, gpu),
-        _ask(nvml.nvmlDeviceGetEnforcedPowerLimit, gpu),
-        _ask(nvml.nvmlDeviceGetPowerManagementDefaultLimit, gpu),
+        _query(nvml.nvmlDeviceGetPowerUsage, gpu),
+        _query(nvml.nvmlDeviceGetEnforcedPowerLimit, gpu),
+        _query(nvml.nvmlDeviceGetPowerManagementDefaultLimit, gpu),
     )
-    return readings.Power(*(each and round(each / 1000) for each in milliwatts))
+    return readings.Power(*(value and round(value / 1000) for value in milliwatts))
 
 
 def _clocks(gpu: Any) -> readings.Clocks:
     return readings.Clocks(
-        _ask_either(nvml.nvmlDeviceGetCurrentClocksEventReasons, nvml.nvmlDeviceGetCurrentClocksThrottleReasons, gpu),
-        _ask(nvml.nvmlDeviceGetClockInfo, gpu, nvml.NVML_CLOCK_SM),
-        _ask(nvml.nvmlDeviceGetClockInfo, gpu, nvml.NVML_CLOCK_MEM),
+        _query_either(nvml.nvmlDeviceGetCurrentClocksEventReasons, nvml.nvmlDeviceGetCurrentClocksThrottleReasons, gpu),
+        _query(nvml.nvmlDeviceGetClockInfo, gpu, nvml.NVML_CLOCK_SM),
+        _query(nvml.nvmlDeviceGetClockInfo, gpu, nvml.NVML_CLOCK_MEM),
     )
 
 
 def _ecc(gpu: Any) -> readings.Ecc:
-    mode, sram = _ask(nvml.nvmlDeviceGetEccMode, gpu), nvml.c_nvmlEccSramErrorStatus_v1_t()
-    has_sram = _ask(nvml.nvmlDeviceGetSramEccErrorStatus, gpu, byref(sram)) is not None
+    mode, sram = _query(nvml.nvmlDeviceGetEccMode, gpu), nvml.c_nvmlEccSramErrorStatus_v1_t()
+    has_sram = _query(nvml.nvmlDeviceGetSramEccErrorStatus, gpu, byref(sram)) is not None
     return readings.Ecc(
         mode and bool(mode[0]),
-        _ask(nvml.nvmlDeviceGetTotalEccErrors, gpu, nvml.NVML_MEMORY_ERROR_TYPE_UNCORRECTED, nvml.NVML_VOLATILE_ECC),
+        _query(nvml.nvmlDeviceGetTotalEccErrors, gpu, nvml.NVML_MEMORY_ERROR_TYPE_UNCORRECTED, nvml.NVML_VOLATILE_ECC),
         bool(sram.bThresholdExceeded) if has_sram else None,
     )
 
 
 def _row_remap(gpu: Any) -> readings.RowRemap:
-    corrected, uncorrected, pending, failed = _ask(nvml.nvmlDeviceGetRemappedRows, gpu) or [None] * 4
+    corrected, uncorrected, pending, failed = _query(nvml.nvmlDeviceGetRemappedRows, gpu) or [None] * 4
     return readings.RowRemap(corrected, uncorrected, _flag(pending), _flag(failed))
 
 
 def _retired_pages(gpu: Any) -> readings.RetiredPages:
     return readings.RetiredPages(
-        _lengths(_ask(nvml.nvmlDeviceGetRetiredPages, gpu, cause) for cause in _RETIREMENT_CAUSES),
-        _flag(_ask(nvml.nvmlDeviceGetRetiredPagesPendingStatus, gpu)),
+        _lengths(_query(nvml.nvmlDeviceGetRetiredPages, gpu, cause) for cause in _RETIREMENT_CAUSES),
+        _flag(_query(nvml.nvmlDeviceGetRetiredPagesPendingStatus, gpu)),
     )
 
 
 def _nvlink(gpu: Any) -> readings.NvLink:
-    if (mig := _ask(nvml.nvmlDeviceGetMigMode, gpu)) and mig[0]:
+    if (mig := _query(nvml.nvmlDeviceGetMigMode, gpu)) and mig[0]:
         return readings.NvLink(mig=True)
-    if (links := _ask(_field, gpu, nvml.NVML_FI_DEV_NVLINK_LINK_COUNT)) is None:
+    if (links := _query(_field, gpu, nvml.NVML_FI_DEV_NVLINK_LINK_COUNT)) is None:
         return readings.NvLink()
-    active = [link for link in range(links) if _ask(nvml.nvmlDeviceGetNvLinkState, gpu, link)]
+    active = [link for link in range(links) if _query(nvml.nvmlDeviceGetNvLinkState, gpu, link)]
     return readings.NvLink(links, len(active), _total(_link_errors(gpu, link) for link in active))
 
 
 def _link_errors(gpu: Any, link: int) -> int | None:
-    errors = _total(_ask(nvml.nvmlDeviceGetNvLinkErrorCounter, gpu, link, counter) for counter in _LINK_COUNTERS)
-    return _total(_ask(_field, gpu, field, link) for field in _BLACKWELL_LINK_FIELDS) if errors is None else errors
+    errors = _total(_query(nvml.nvmlDeviceGetNvLinkErrorCounter, gpu, link, counter) for counter in _LINK_COUNTERS)
+    return _total(_query(_field, gpu, field, link) for field in _BLACKWELL_LINK_FIELDS) if errors is None else errors
 
 
 def _fabric(gpu: Any) -> readings.Fabric:
@@ -178,17 +178,17 @@ def _fabric(gpu: Any) -> readings.Fabric:
         (nvml.nvmlDeviceGetGpuFabricInfoV, nvml.c_nvmlGpuFabricInfo_v2_t()),
         (nvml.nvmlDeviceGetGpuFabricInfo, nvml.c_nvmlGpuFabricInfo_t()),
     ):
-        if _ask(call, gpu, byref(info)) is not None:
+        if _query(call, gpu, byref(info)) is not None:
             return readings.Fabric(info.state, info.status, getattr(info, "healthSummary", None))
     return readings.Fabric()
 
 
 def _pcie(gpu: Any) -> readings.Pcie:
     return readings.Pcie(
-        _ask(nvml.nvmlDeviceGetCurrPcieLinkWidth, gpu),
-        _ask(nvml.nvmlDeviceGetMaxPcieLinkWidth, gpu),
-        _ask(nvml.nvmlDeviceGetCurrPcieLinkGeneration, gpu),
-        _ask(nvml.nvmlDeviceGetPcieReplayCounter, gpu),
+        _query(nvml.nvmlDeviceGetCurrPcieLinkWidth, gpu),
+        _query(nvml.nvmlDeviceGetMaxPcieLinkWidth, gpu),
+        _query(nvml.nvmlDeviceGetCurrPcieLinkGeneration, gpu),
+        _query(nvml.nvmlDeviceGetPcieReplayCounter, gpu),
     )
 
 

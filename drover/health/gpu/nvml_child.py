@@ -13,16 +13,16 @@ from drover.health.gpu import nvml_calls
 from drover.health.gpu.readings import GpuIdentity, NvmlDriver, NvmlFailure
 
 
-def _tell(index: int | None, part: type, read: Callable[..., object], *arguments: Any) -> object:
+def _report(index: int | None, part: type, read: Callable[..., object], *arguments: Any) -> object:
     try:
         value = read(*arguments)
     except nvml.NVMLError as error:
-        value = NvmlFailure(error.value, _words_for(error))
+        value = NvmlFailure(error.value, _error_text(error))
     print(json.dumps([index, part.__name__, type(value).__name__, vars(value)]), flush=True)
     return value
 
 
-def _words_for(error: Any) -> str:
+def _error_text(error: Any) -> str:
     """For the newer codes the binding asks the library, which can fail too."""
     try:
         return str(error)
@@ -30,7 +30,7 @@ def _words_for(error: Any) -> str:
         return "Error"
 
 
-def _start(library: str) -> NvmlDriver:
+def _load_driver(library: str) -> NvmlDriver:
     """With no path, the binding looks for the library as the dynamic linker does."""
     if library:
         try:
@@ -49,12 +49,12 @@ def main() -> None:
         handles[index] = nvml.nvmlDeviceGetHandleByIndex(index)
         return nvml_calls.read_identity(handles[index])
 
-    driver = _tell(None, NvmlDriver, _start, sys.argv[2])
+    driver = _report(None, NvmlDriver, _load_driver, sys.argv[2])
     count = driver.gpus if isinstance(driver, NvmlDriver) else 0
-    found = [index for index in range(count) if isinstance(_tell(index, GpuIdentity, identify, index), GpuIdentity)]
+    found = [index for index in range(count) if isinstance(_report(index, GpuIdentity, identify, index), GpuIdentity)]
     for index in found:
         for part, read in nvml_calls.READERS.items():
-            _tell(index, part, read, handles[index])
+            _report(index, part, read, handles[index])
 
 
 if __name__ == "__main__":

@@ -2,7 +2,7 @@
 
 from drover.health.check import CheckContext
 from drover.health.gpu.evaluation import HEALTHY, UNSUPPORTED, GpuEvaluation
-from drover.health.gpu.history import has_lasted, seconds_true_within
+from drover.health.gpu.history import track_condition, track_seconds_true
 from drover.health.gpu.readings import Clocks, Power, Temperature, Utilization
 from drover.model.common.durations import format_duration
 from drover.model.health.results import Remedy, State
@@ -23,7 +23,7 @@ def evaluate_temperature(heat: Temperature, uuid: str, context: CheckContext) ->
     if (hot := _reached(heat.celsius, heat.max_celsius)) is None:
         hot = _reached(0, heat.margin)
     span = context.limits.gpu.too_hot_for
-    if has_lasted(context, uuid, bool(slowing), span):
+    if track_condition(context, uuid, bool(slowing), span):
         summary = f"At {heat.celsius} °C, and too hot for full speed for {format_duration(span)} or more"
         return GpuEvaluation(State.FAILED, summary, Remedy.REPLACE)
     if slowing:
@@ -35,36 +35,36 @@ def evaluate_temperature(heat: Temperature, uuid: str, context: CheckContext) ->
     return UNSUPPORTED if slowing is None and hot is None else HEALTHY
 
 
-def evaluate_utilization(use: Utilization, uuid: str, context: CheckContext) -> GpuEvaluation:
-    if use.percent is None:
+def evaluate_utilization(usage: Utilization, uuid: str, context: CheckContext) -> GpuEvaluation:
+    if usage.percent is None:
         return UNSUPPORTED
     limits = context.limits.gpu
-    unused = use.processes == 0 and (use.memory_used_mib or 0) <= limits.idle_memory_mib
-    if has_lasted(context, uuid, unused and use.percent >= limits.busy_percent, limits.busy_for):
-        return GpuEvaluation(State.DEGRADED, f"{use.percent}% busy with no process", Remedy.RESET_GPU)
+    unused = usage.processes == 0 and (usage.memory_used_mib or 0) <= limits.idle_memory_mib
+    if track_condition(context, uuid, unused and usage.percent >= limits.busy_percent, limits.busy_for):
+        return GpuEvaluation(State.DEGRADED, f"{usage.percent}% busy with no process", Remedy.RESET_GPU)
     return HEALTHY
 
 
-def evaluate_power(draw: Power, uuid: str, context: CheckContext) -> GpuEvaluation:
-    expected = context.limits.gpu.power_limit_watts or draw.default_limit_watts
-    if draw.limit_watts is None or expected is None:
+def evaluate_power(power: Power, uuid: str, context: CheckContext) -> GpuEvaluation:
+    expected = context.limits.gpu.power_limit_watts or power.default_limit_watts
+    if power.limit_watts is None or expected is None:
         return UNSUPPORTED
-    if draw.limit_watts < expected:
-        return GpuEvaluation(State.DEGRADED, f"Its power limit is {draw.limit_watts} W, not {expected} W")
+    if power.limit_watts < expected:
+        return GpuEvaluation(State.DEGRADED, f"Its power limit is {power.limit_watts} W, not {expected} W")
     return HEALTHY
 
 
-def evaluate_clocks(speed: Clocks, uuid: str, context: CheckContext) -> GpuEvaluation:
-    if speed.reasons is None:
+def evaluate_clocks(clocks: Clocks, uuid: str, context: CheckContext) -> GpuEvaluation:
+    if clocks.reasons is None:
         return UNSUPPORTED
-    limits, slowed = context.limits.gpu, bool(speed.reasons & _ANY_HARDWARE_SLOWDOWN)
-    seconds = seconds_true_within(context, uuid, slowed, limits.slowed_within)
+    limits, slowed = context.limits.gpu, bool(clocks.reasons & _ANY_HARDWARE_SLOWDOWN)
+    seconds = track_seconds_true(context, uuid, slowed, limits.slowed_within)
     if seconds >= limits.slowed_for.total_seconds():
         summary = f"Slowed by its hardware for {seconds:.0f} s of the last {format_duration(limits.slowed_within)}"
         return GpuEvaluation(State.FAILED, summary, Remedy.REPLACE)
     if slowed:
-        causes = ", ".join(words for bit, words in _HARDWARE_SLOWDOWNS.items() if speed.reasons & bit)
+        causes = ", ".join(cause for bit, cause in _HARDWARE_SLOWDOWNS.items() if clocks.reasons & bit)
         return GpuEvaluation(State.DEGRADED, f"Slowed by its hardware: {causes}", fails_if_it_lasts=True)
-    if speed.reasons & _SOFTWARE_THERMAL:
+    if clocks.reasons & _SOFTWARE_THERMAL:
         return GpuEvaluation(State.DEGRADED, "Slowed by the driver, to keep it cool")
     return HEALTHY

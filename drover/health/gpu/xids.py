@@ -2,17 +2,12 @@
 
 from collections.abc import Iterator
 
-from drover.health.check import CheckContext, CheckFinding
-from drover.health.kernel.classification import (
-    CLASS_SEVERITY,
-    classify_fault,
-    is_unknown_xid,
-    makes_gpu_unusable,
-    remedy_for_fault,
-)
+from drover.health.check import CheckContext, CheckFinding, Readings
+from drover.health.kernel import classification
+from drover.health.kernel.classification import CLASS_SEVERITY, classify_fault, is_unknown_xid, remedy_for_fault
 from drover.health.kernel.log import KernelEvents
 from drover.health.kernel.parsing import KernelFault
-from drover.model.health.results import ReadingValue, Remedy, State, XidClass, remedy_rank
+from drover.model.health.results import Remedy, State, XidClass, remedy_rank
 from drover.model.health.xids import GPU_DOWN
 
 
@@ -25,50 +20,50 @@ def evaluate_xids(events: KernelEvents, context: CheckContext) -> Iterator[Check
         yield CheckFinding(State.HEALTHY, "", {"lines": 0})
     for faults in by_device.values():
         others = [fault for fault in faults if not fault.failed_start]
-        worst = _worst(others, context) if others else None
+        worst = _evaluate_worst(others, context) if others else None
         start = next((fault for fault in faults if fault.failed_start), None)
         if start and (worst is None or worst.state is State.HEALTHY):
-            yield _failed_start(start)
+            yield _evaluate_failed_start(start)
         elif worst:
             yield worst
 
 
-def _failed_start(fault: KernelFault) -> CheckFinding:
+def _evaluate_failed_start(fault: KernelFault) -> CheckFinding:
     """The driver tries again at each use and logs no success. The `presence` check fails a GPU that stays away."""
-    readings: dict[str, ReadingValue] = {"pci": fault.pci, "seconds_since_boot": fault.seconds, "times": fault.times}
+    readings: Readings = {"pci": fault.pci, "seconds_since_boot": fault.seconds, "times": fault.times}
     return CheckFinding(State.DEGRADED, fault.text, readings, gpu=fault.uuid or fault.pci)
 
 
-def _worst(faults: list[KernelFault], context: CheckContext) -> CheckFinding:
+def _evaluate_worst(faults: list[KernelFault], context: CheckContext) -> CheckFinding:
     """Of equally bad ones the first counts, as the cause of the others."""
-    fault = max(faults, key=lambda each: (_weight(each, context), each.xid is not None))
+    fault = max(faults, key=lambda logged: (_severity(logged, context), logged.xid is not None))
     xid_class = classify_fault(fault, context.limits)
-    readings: dict[str, ReadingValue] = {
+    readings: Readings = {
         "xid": fault.xid,
         "sxid": fault.sxid,
         "class": xid_class.value,
         "pci": fault.pci,
         "seconds_since_boot": fault.seconds,
         "times": fault.times,
-        "lines": sum(each.times for each in faults),
+        "lines": sum(logged.times for logged in faults),
     }
-    if any(makes_gpu_unusable(logged, context.limits) for logged in faults):
+    if any(classification.makes_gpu_unusable(logged, context.limits) for logged in faults):
         readings[GPU_DOWN] = True
-    gpu = next((each.uuid for each in faults if each.uuid), fault.pci)
+    gpu = next((logged.uuid for logged in faults if logged.uuid), fault.pci)
     if remedy := remedy_for_fault(fault, context.limits):
         return CheckFinding(State.FAILED, fault.text, readings, remedy, gpu)
-    if _needs_a_look(fault, context):
+    if _is_recent_and_unknown(fault, context):
         return CheckFinding(State.DEGRADED, f"{fault.name} is in no table: {fault.text}", readings, gpu=gpu)
     whose = "an application's fault" if xid_class is XidClass.APPLICATION else "only information"
     return CheckFinding(State.HEALTHY, f"{fault.name} is {whose}: {fault.text}", readings, gpu=gpu)
 
 
-def _weight(fault: KernelFault, context: CheckContext) -> tuple[int, bool, int]:
+def _severity(fault: KernelFault, context: CheckContext) -> tuple[int, bool, int]:
     remedy = remedy_rank(remedy_for_fault(fault, context.limits) or Remedy.NONE)
-    return remedy, _needs_a_look(fault, context), CLASS_SEVERITY[classify_fault(fault, context.limits)]
+    return remedy, _is_recent_and_unknown(fault, context), CLASS_SEVERITY[classify_fault(fault, context.limits)]
 
 
-def _needs_a_look(fault: KernelFault, context: CheckContext) -> bool:
+def _is_recent_and_unknown(fault: KernelFault, context: CheckContext) -> bool:
     return _is_recent(fault, context) and is_unknown_xid(fault, context.limits)
 
 

@@ -5,13 +5,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from drover.health.check import CheckContext, CheckFinding, CheckSource, Host, NotApplicable, Unreadable
+from drover.health.check import CheckContext, CheckFinding, CheckSource, Host, NotApplicable, Readings, Unreadable
 from drover.health.host.evaluation import build_finding
 from drover.health.host.files import exists, read_bytes, read_text
-from drover.health.host.pci import NO_GPU, gpu_folders
+from drover.health.host.pci import NO_GPU, PCI_ADDRESS, gpu_folders
 from drover.model.common.text import join_some
 
-_ADDRESS = re.compile(r"[0-9a-f]{4,8}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]")
 _VIRTUAL = re.compile(r"^flags\s*:.* hypervisor\b", re.MULTILINE)
 _EXTENDED = 0x100  # where extended capabilities begin
 _CONFIG_BYTES = 0x1000
@@ -39,7 +38,7 @@ def read_switch_ports(host: Host) -> SwitchPorts:
 
 def _bridges_above(gpu: Path) -> list[Path]:
     """The last is the root port, past which traffic is in the CPU whatever ACS says."""
-    return [parent for parent in gpu.resolve().parents if _ADDRESS.fullmatch(parent.name)]
+    return [parent for parent in gpu.resolve().parents if PCI_ADDRESS.fullmatch(parent.name)]
 
 
 def _config(port: Path) -> bytes:
@@ -49,13 +48,13 @@ def _config(port: Path) -> bytes:
 
 
 def acs_is_on(config: bytes) -> bool:
-    at, seen = _EXTENDED, set()
-    while _EXTENDED <= at <= len(config) - 8 and at not in seen:
-        seen.add(at)
-        header = int.from_bytes(config[at : at + 4], "little")
+    offset, seen = _EXTENDED, set()
+    while _EXTENDED <= offset <= len(config) - 8 and offset not in seen:
+        seen.add(offset)
+        header = int.from_bytes(config[offset : offset + 4], "little")
         if header & 0xFFFF == _ACS:
-            return bool(config[at + _CONTROL] & _ISOLATING)
-        at = header >> 20 & 0xFFC
+            return bool(config[offset + _CONTROL] & _ISOLATING)
+        offset = header >> 20 & 0xFFC
     return False
 
 
@@ -64,7 +63,6 @@ SWITCH_PORTS = CheckSource("pci-acs", read_switch_ports)
 
 def evaluate_acs(ports: SwitchPorts, context: CheckContext) -> Iterator[CheckFinding]:
     """It has no remedy: the firmware or the kernel would turn it on again at the next boot."""
-    degraded = (
-        [f"ACS is on at {join_some(ports.with_acs, 3)}, which slows traffic between GPUs"] if ports.with_acs else []
-    )
-    yield build_finding({"switch_ports": ports.total, "with_acs": len(ports.with_acs)}, degraded=degraded)
+    readings: Readings = {"switch_ports": ports.total, "with_acs": len(ports.with_acs)}
+    summary = f"ACS is on at {join_some(ports.with_acs, 3)}, which slows traffic between GPUs"
+    yield build_finding(readings, degraded=[summary] if ports.with_acs else [])

@@ -3,19 +3,8 @@
 from typing import Any
 
 from drover.health.check import HealthCheck
-from drover.health.host import (
-    acs,
-    cpu,
-    disks,
-    driver_files,
-    fuse,
-    infiniband,
-    kernel_errors,
-    memory,
-    network,
-    pci,
-    services,
-)
+from drover.health.host import acs, cpu, disks, fuse, infiniband, kernel_errors, memory, network, pci, services
+from drover.health.host.driver_files import LIBRARIES, MODULES, evaluate_libraries, evaluate_modules
 from drover.health.host.system import PROCESSES, SYSTEM, evaluate_processes, evaluate_system
 from drover.health.kernel.log import KERNEL_LOG
 from drover.model.health.results import Dimension
@@ -36,12 +25,8 @@ HOST_CHECKS: tuple[HealthCheck[Any], ...] = (
     HealthCheck("fuse", Dimension.SYSTEM, fuse.FUSE, fuse.evaluate_connections),
     HealthCheck("os", Dimension.SYSTEM, SYSTEM, evaluate_system),
     HealthCheck("processes", Dimension.SYSTEM, PROCESSES, evaluate_processes),
-    HealthCheck(
-        "libraries", Dimension.SYSTEM, driver_files.LIBRARIES, driver_files.evaluate_libraries, nvidia_only=True
-    ),
-    HealthCheck(
-        "kernel-modules", Dimension.SYSTEM, driver_files.MODULES, driver_files.evaluate_modules, nvidia_only=True
-    ),
+    HealthCheck("libraries", Dimension.SYSTEM, LIBRARIES, evaluate_libraries, nvidia_only=True),
+    HealthCheck("kernel-modules", Dimension.SYSTEM, MODULES, evaluate_modules, nvidia_only=True),
     HealthCheck("tailscale", Dimension.OTHERS, services.TAILSCALE, services.evaluate_tailscale),
     HealthCheck("kubelet", Dimension.OTHERS, services.KUBELET, services.evaluate_kubelet),
     HealthCheck("runtime", Dimension.OTHERS, services.RUNTIME, services.evaluate_runtime),

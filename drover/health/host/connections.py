@@ -10,7 +10,7 @@ from drover.health.check import Host, Unreadable
 # The states in /proc/net/tcp, from the kernel's tcp_states.h.
 _ESTABLISHED, _SYN_RECEIVED, _CLOSE_WAIT, _LISTEN = "01", "03", "08", "0A"
 _LAST_PROCESS = "connections"  # in `Host.kept`: by container, the process that was found last
-_MOST_REMEMBERED = 256
+_MAX_CACHED = 256
 
 
 @dataclass(frozen=True)
@@ -24,9 +24,8 @@ def count_connections(host: Host, container: str, ports: Collection[int]) -> Con
     network = _process_of(host, container) / "net"
     try:
         tables = [table.read_text() for table in (network / "tcp", network / "tcp6") if table.exists()]
-        names, values = (
-            line.split() for line in (network / "snmp").read_text().splitlines() if line.startswith("Tcp:")
-        )
+        counters = (network / "snmp").read_text().splitlines()
+        names, values = (line.split() for line in counters if line.startswith("Tcp:"))
     except (OSError, ValueError) as error:
         raise Unreadable(f"Cannot read the sockets of container {container}: {error}") from None
     sockets = (line.split() for table in tables for line in table.splitlines()[1:])
@@ -49,18 +48,18 @@ def _port(address: str) -> int:
 def _process_of(host: Host, container: str) -> Path:
     """Every container runtime puts the container's id in the name of its cgroup."""
     found: dict[str, Path] = host.source_state.setdefault(_LAST_PROCESS, {})
-    if (known := found.get(container)) and _is_in(known, container):
+    if (known := found.get(container)) and _is_in_container(known, container):
         return known
-    if len(found) >= _MOST_REMEMBERED:
+    if len(found) >= _MAX_CACHED:
         found.clear()
     for process in host.path("/proc").glob("[0-9]*"):
-        if _is_in(process, container):
+        if _is_in_container(process, container):
             found[container] = process
             return process
     raise Unreadable(f"No process of container {container} is visible to the agent")
 
 
-def _is_in(process: Path, container: str) -> bool:
+def _is_in_container(process: Path, container: str) -> bool:
     with suppress(OSError):
         # CRI-O's monitor has the id in its cgroup too, but runs in the host's network.
         return container in (cgroups := (process / "cgroup").read_text()) and f"conmon-{container}" not in cgroups

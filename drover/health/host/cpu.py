@@ -4,10 +4,9 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from drover.health.check import CheckContext, CheckFinding, CheckSource, Host
+from drover.health.check import CheckContext, CheckFinding, CheckSource, Host, Readings
 from drover.health.host.evaluation import build_finding
 from drover.health.host.files import read_match
-from drover.model.health.results import ReadingValue
 
 _RANGES = re.compile(r"[0-9]{1,5}(-[0-9]{1,5})?(,[0-9]{1,5}(-[0-9]{1,5})?)*")
 _LOAD = re.compile(r"([0-9]{1,9}\.[0-9]+) .*")
@@ -22,10 +21,9 @@ class Cpus:
 
 
 def read_cpus(host: Host) -> Cpus:
-    ranges = [
-        each.split("-") for each in read_match(host.path("/sys/devices/system/cpu/online"), _RANGES)[0].split(",")
-    ]
-    ticks = [int(each) for each in read_match(host.path("/proc/stat"), _TIMES)[1].split()]
+    online = read_match(host.path("/sys/devices/system/cpu/online"), _RANGES)[0]
+    ranges = [span.split("-") for span in online.split(",")]
+    ticks = [int(count) for count in read_match(host.path("/proc/stat"), _TIMES)[1].split()]
     return Cpus(
         online=sum(abs(int(ends[-1]) - int(ends[0])) + 1 for ends in ranges),
         load=float(read_match(host.path("/proc/loadavg"), _LOAD)[1]),
@@ -39,11 +37,7 @@ CPUS = CheckSource("cpu", read_cpus)
 def evaluate_cpus(cpus: Cpus, context: CheckContext) -> Iterator[CheckFinding]:
     expected = context.limits.host.min_cpus
     most = context.history["most"] = max(cpus.online, context.history.get("most", 0))
-    readings: dict[str, ReadingValue] = {
-        "online": cpus.online,
-        "load": cpus.load,
-        "stolen_percent": cpus.stolen_percent,
-    }
+    readings: Readings = {"online": cpus.online, "load": cpus.load, "stolen_percent": cpus.stolen_percent}
     if cpus.online < expected:
         yield build_finding(readings, failed=[f"{cpus.online} of {expected} CPUs are online"])
     elif cpus.online < most and not expected:  # someone may have turned off SMT, so no remedy

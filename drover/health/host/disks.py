@@ -6,12 +6,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 
-from drover.health.check import CheckContext, CheckFinding, CheckSource, Host, NotApplicable, Unreadable
+from drover.health.check import CheckContext, CheckFinding, CheckSource, Host, NotApplicable, Readings, Unreadable
 from drover.health.host.evaluation import build_finding
-from drover.health.host.files import exists, malformed_error, read_text, real_path, unreadable_error
-from drover.model.health.results import ReadingValue
+from drover.health.host.files import MOUNTINFO, exists, malformed_error, read_mountinfo, real_path, unreadable_error
 
-_MOST_MOUNT_BYTES = 16 * 2**20  # each container adds a long line
 _MOUNT = re.compile(r"^\d+ \d+ \S+ \S+ (/\S*) (\S+)(?: \S+){0,8}? - (\S+) \S* (\S+)", re.MULTILINE)
 _ESCAPE = re.compile(r"\\([0-3][0-7]{2})")
 _WRITABLE_KINDS = {"ext2", "ext3", "ext4", "xfs", "btrfs", "f2fs"}
@@ -32,7 +30,7 @@ class DiskSpace:
     inodes_free_percent: float | None  # None where they are made as needed
 
 
-def _watched(host: Host) -> dict[str, str]:
+def _watched_paths(host: Host) -> dict[str, str]:
     """Each path that exists, and where it leads."""
     real = {path: real_path(host, path) for path in host.limits.host.disk_paths}
     if found := {path: target for path, target in real.items() if exists(host.path(target))}:
@@ -42,17 +40,17 @@ def _watched(host: Host) -> dict[str, str]:
 
 def read_mounts(host: Host) -> tuple[Mount, ...]:
     """Process 1's mounts are the host's. Unlike `mounts`, `mountinfo` tells a mount's options from its disk's."""
-    text = read_text(file := host.path("/proc/1/mountinfo"), _MOST_MOUNT_BYTES)
-    table = {_ESCAPE.sub(lambda code: chr(int(code[1], 8)), each[1]): each for each in _MOUNT.finditer(text)}
+    text = read_mountinfo(host)
+    table = {_ESCAPE.sub(lambda code: chr(int(code[1], 8)), line[1]): line for line in _MOUNT.finditer(text)}
     mounts = []
-    for path, target in _watched(host).items():
+    for path, target in _watched_paths(host).items():
         line = next((table[at] for at in (target, *map(str, PurePosixPath(target).parents)) if at in table), None)
         if line is None:
-            raise malformed_error(file, text)
-        _, of_mount, kind, of_disk = line.groups()
-        by_choice = "ro" in of_mount.split(",")
-        beneath = not {"ro", "emergency_ro"}.isdisjoint(of_disk.split(","))
-        mounts.append(Mount(path, by_choice or beneath, beneath and not by_choice and kind in _WRITABLE_KINDS))
+            raise malformed_error(host.path(MOUNTINFO), text)
+        _, mount_options, kind, disk_options = line.groups()
+        mounted_ro = "ro" in mount_options.split(",")
+        disk_ro = not {"ro", "emergency_ro"}.isdisjoint(disk_options.split(","))
+        mounts.append(Mount(path, mounted_ro or disk_ro, disk_ro and not mounted_ro and kind in _WRITABLE_KINDS))
     return tuple(mounts)
 
 
@@ -62,7 +60,7 @@ def read_space(host: Host) -> tuple[DiskSpace, ...]:
         read_only = {mount.path for mount in read_mounts(host) if mount.read_only}
     except Unreadable:
         read_only = set()  # the check of the mounts gives the cause
-    spaces = tuple(_space(host, path, target) for path, target in _watched(host).items() if path not in read_only)
+    spaces = tuple(_space(host, path, target) for path, target in _watched_paths(host).items() if path not in read_only)
     if not spaces:
         raise NotApplicable("Every path in disk_paths is read-only")
     return spaces
@@ -97,7 +95,7 @@ def evaluate_space(spaces: tuple[DiskSpace, ...], context: CheckContext) -> Iter
             low.append(f"{space.path} has {space.inodes_free_percent:g}% of its inodes free")
     fullest = min(spaces, key=lambda space: space.free_percent)
     inodes = [space.inodes_free_percent for space in spaces if space.inodes_free_percent is not None]
-    readings: dict[str, ReadingValue] = {
+    readings: Readings = {
         "fullest": fullest.path,
         "free_percent": fullest.free_percent,
         "free_mb": fullest.free_mb,
@@ -111,5 +109,5 @@ def evaluate_mounts(mounts: tuple[Mount, ...], context: CheckContext) -> Iterato
     writable = [mount.path for mount in mounts if not mount.read_only]
     written.update(writable)
     turned = [mount.path for mount in mounts if mount.forced or (mount.read_only and mount.path in written)]
-    readings: dict[str, ReadingValue] = {"writable": len(writable), "read_only": len(mounts) - len(writable)}
+    readings: Readings = {"writable": len(writable), "read_only": len(mounts) - len(writable)}
     yield build_finding(readings, failed=[f"{path} has turned read-only" for path in turned])

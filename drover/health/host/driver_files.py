@@ -4,17 +4,17 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from drover.health.check import CheckContext, CheckFinding, CheckSource, Host, NotApplicable, Unreadable
+from drover.health.check import CheckContext, CheckFinding, CheckSource, Host, NotApplicable, Readings, Unreadable
 from drover.health.gpu.driver_paths import driver_roots, find_library
 from drover.health.host.evaluation import build_finding, track_fault
 from drover.health.host.files import exists, malformed_error, read_text, resolve_on_host
 from drover.health.host.pci import NO_GPU, PASSED_THROUGH, count_passed_through
-from drover.model.health.results import ReadingValue, Remedy, State
+from drover.model.health.results import Remedy, State
 
 _DRIVER = "/proc/driver/nvidia"
-_MOST_BYTES = 4 * 2**20
+_MAX_BYTES = 4 * 2**20
 _MODULE = re.compile(r"^([-\w]+) [0-9]+ \S+ \S+ (Live|Loading|Unloading)\b", re.MULTILINE)
-_OF_INTEREST = ("nvidia_uvm", "nvidia_peermem")
+_OPTIONAL_MODULES = ("nvidia_uvm", "nvidia_peermem")
 
 
 @dataclass(frozen=True)
@@ -42,11 +42,11 @@ def read_modules(host: Host) -> DriverFiles:
     listing, folder, has_gpu = host.path("/proc/modules"), host.path("/sys/module"), _has_gpu(host)
     if has_gpu and not exists(listing) and not exists(folder):
         raise Unreadable(f"Neither {listing} nor {folder} exists")
-    text = read_text(listing, _MOST_BYTES) if exists(listing) else ""
+    text = read_text(listing, _MAX_BYTES) if exists(listing) else ""
     if text and not _MODULE.search(text):
         raise malformed_error(listing, text)
     states, found = dict(_MODULE.findall(text)), {}
-    for name in (*host.limits.host.modules, *_OF_INTEREST):
+    for name in (*host.limits.host.modules, *_OPTIONAL_MODULES):
         known_as = name.replace("-", "_")
         if states.get(known_as) == "Live":
             found[name] = "loaded"
@@ -66,34 +66,32 @@ LIBRARIES = CheckSource("libraries", read_libraries)
 MODULES = CheckSource("kernel-modules", read_modules)
 
 
-def evaluate_libraries(parts: DriverFiles, context: CheckContext) -> Iterator[CheckFinding]:
-    required = [name for name in context.limits.host.libraries if not (parts.hosts_vgpus and "libcuda" in name)]
-    if required and parts.driver_runs and not parts.found and not context.history.get("was whole"):
+def evaluate_libraries(files: DriverFiles, context: CheckContext) -> Iterator[CheckFinding]:
+    required = [name for name in context.limits.host.libraries if not (files.hosts_vgpus and "libcuda" in name)]
+    if required and files.driver_runs and not files.found and not context.history.get("was whole"):
         # A new machine would have the same layout. If the libraries are really missing, `driver` cannot load NVML.
-        yield build_finding(
-            {}, degraded=["The driver runs, but its libraries are not under `driver_roots` in `library_dirs`"]
-        )
+        summary = "The driver runs, but its libraries are not under `driver_roots` in `library_dirs`"
+        yield build_finding({}, degraded=[summary])
     else:
-        yield _judge(parts, required, Remedy.REPLACE, context)
+        yield _evaluate_files(files, required, Remedy.REPLACE, context)
 
 
-def evaluate_modules(parts: DriverFiles, context: CheckContext) -> Iterator[CheckFinding]:
-    yield _judge(parts, context.limits.host.modules, Remedy.REBOOT, context)
+def evaluate_modules(files: DriverFiles, context: CheckContext) -> Iterator[CheckFinding]:
+    yield _evaluate_files(files, context.limits.host.modules, Remedy.REBOOT, context)
 
 
-def _judge(parts: DriverFiles, required: list[str], remedy: Remedy, context: CheckContext) -> CheckFinding:
-    if not parts.has_gpu and not context.config.expects_nvidia_gpus:
+def _evaluate_files(files: DriverFiles, required: list[str], remedy: Remedy, context: CheckContext) -> CheckFinding:
+    if not files.has_gpu and not context.config.expects_nvidia_gpus:
         raise NotApplicable(NO_GPU)
-    readings: dict[str, ReadingValue] = dict(parts.found)
+    readings: Readings = dict(files.found)
     missing = " and ".join(name for name in required if name not in readings)
     seconds = track_fault(context, bool(missing))
     if not missing:
         context.history["was whole"] = True
         return build_finding(readings)
-    if not parts.has_gpu:  # a driver does not load without a card, and the check of the bus fails for that
+    if not files.has_gpu:  # a driver does not load without a card, and the check of the bus fails for that
         return CheckFinding(State.UNKNOWN, f"Found neither {missing} nor a GPU", readings)
-    if (
-        seconds if context.history.get("was whole") else context.uptime
-    ) < context.limits.host.driver_grace.total_seconds():
+    seconds_missing = seconds if context.history.get("was whole") else context.uptime
+    if seconds_missing < context.limits.host.driver_grace.total_seconds():
         return CheckFinding(State.UNKNOWN, f"Cannot find {missing}; the driver may be being installed", readings)
     return build_finding(readings, failed=[f"Cannot find {missing}"], if_failed=remedy)

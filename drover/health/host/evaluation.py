@@ -2,23 +2,22 @@
 
 from collections.abc import Hashable, Iterable, Sequence
 
-from drover.health.check import CheckContext, CheckFinding
+from drover.health.check import CheckContext, CheckFinding, Readings
 from drover.model.common.text import join_some
-from drover.model.health.results import ReadingValue, Remedy, State
+from drover.model.health.results import Remedy, State
 
 
-def increase_in_window(context: CheckContext, key: Hashable, count: int, start: int | None = None) -> int:
+def track_counter(context: CheckContext, key: Hashable, count: int, start: int | None = None) -> int:
     """By how much a counter rose within the window. It is measured from `start`, or else from its first value.
 
     Unlike a GPU's, its fall to zero is no sign of a cure, so what it had counted stays.
     """
-    last, steps = context.history.get(key) or (count if start is None else start, ())
+    last, rises = context.history.get(key) or (count if start is None else start, [])
     if count > last:
-        steps = (*steps, (context.uptime, count - last))
-    if steps:
-        steps = tuple(step for step in steps if is_in_window(context, step[0]))
-    context.history[key] = count, steps
-    return sum(amount for _, amount in steps) if steps else 0
+        rises.append((context.uptime, count - last))
+    rises = [(at, rise) for at, rise in rises if is_in_window(context, at)]
+    context.history[key] = count, rises
+    return sum(rise for _, rise in rises)
 
 
 def is_in_window(context: CheckContext, at: float) -> bool:
@@ -38,7 +37,7 @@ def track_fault(context: CheckContext, faulty: bool) -> float:
 
 
 def build_finding(
-    readings: dict[str, ReadingValue],
+    readings: Readings,
     *,
     failed: Sequence[str] = (),
     failing: Sequence[str] = (),

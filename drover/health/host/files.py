@@ -2,13 +2,15 @@
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from drover.health.check import Host, Unreadable
 
-_MOST_BYTES = 65536
-_MOST_LINKS = 40  # as in the kernel
+MOUNTINFO = "/proc/1/mountinfo"  # The mounts of process 1 are the host's.
+_MAX_BYTES = 65536
+_MAX_LINKS = 40  # as in the kernel
 _NUMBER = re.compile(r"[0-9]{1,20}")
 
 
@@ -29,7 +31,7 @@ def real_path(host: Host, absolute: str) -> str:
             except OSError:
                 found.append(part)
                 continue
-            if (links := links + 1) > _MOST_LINKS:
+            if (links := links + 1) > _MAX_LINKS:
                 raise Unreadable(f"The symbolic links of {absolute} form a loop")
             found = [] if target.startswith("/") else found
             left += target.split("/")[::-1]
@@ -54,19 +56,23 @@ def any_exists(host: Host, paths: Iterable[str]) -> bool:
     return any(exists(resolve_on_host(host, path)) for path in paths)
 
 
-def read_bytes(path: Path, most: int = _MOST_BYTES) -> bytes:
+def read_bytes(path: Path, limit: int = _MAX_BYTES) -> bytes:
     try:
         with path.open("rb", buffering=0) as file:  # a buffer would read ahead, which on a PCI device is slow
             content = bytearray()
-            while len(content) < most and (chunk := file.read(min(most - len(content), _MOST_BYTES))):
+            while len(content) < limit and (chunk := file.read(min(limit - len(content), _MAX_BYTES))):
                 content += chunk
             return bytes(content)
     except OSError as error:
         raise unreadable_error(path, error) from None
 
 
-def read_text(path: Path, most: int = _MOST_BYTES) -> str:
-    return read_bytes(path, most).decode(errors="replace").strip()
+def read_text(path: Path, limit: int = _MAX_BYTES) -> str:
+    return read_bytes(path, limit).decode(errors="replace").strip()
+
+
+def read_mountinfo(host: Host) -> str:
+    return read_text(host.path(MOUNTINFO), 16 * 2**20)  # Each container adds a long line.
 
 
 def read_match(path: Path, pattern: re.Pattern[str]) -> re.Match[str]:
@@ -81,10 +87,9 @@ def read_number(path: Path) -> int:
 
 
 def read_number_if_exists(path: Path) -> int | None:
-    try:
+    with suppress(FileMissing):
         return read_number(path)
-    except FileMissing:
-        return None
+    return None
 
 
 def list_dir(folder: Path) -> list[str]:
@@ -95,10 +100,19 @@ def list_dir(folder: Path) -> list[str]:
 
 
 def list_dir_if_exists(folder: Path) -> list[str]:
-    try:
+    with suppress(FileMissing):
         return list_dir(folder)
-    except FileMissing:
-        return []
+    return []
+
+
+@contextmanager
+def skip_if_removed(folder: Path) -> Iterator[None]:
+    """Ignore a failed read if the folder has just gone, as when a device is detached or is moved into a pod."""
+    try:
+        yield
+    except Unreadable:
+        if exists(folder):
+            raise
 
 
 def unreadable_error(path: Path, error: OSError) -> Unreadable:

@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from drover.health.check import CheckContext, CheckFinding, CheckSource, Host, NotApplicable, Unreadable
+from drover.health.check import CheckContext, CheckFinding, CheckSource, Host, NotApplicable, Readings
 from drover.health.host.evaluation import build_finding, track_faults
-from drover.health.host.files import exists, list_dir_if_exists, read_number
+from drover.health.host.files import list_dir_if_exists, read_number, skip_if_removed
 from drover.model.health.host_thresholds import HostThresholds
-from drover.model.health.results import ReadingValue, Remedy
+from drover.model.health.results import Remedy
 
 _FILES = ("waiting", "congestion_threshold", "max_background")
 
@@ -23,11 +23,8 @@ class FuseConnection:
 def read_connections(host: Host) -> tuple[FuseConnection, ...]:
     folder, connections = host.path("/sys/fs/fuse/connections"), []
     for name in list_dir_if_exists(folder):
-        try:
+        with skip_if_removed(folder / name):
             connections.append(FuseConnection(name, *(read_number(folder / name / file) for file in _FILES)))
-        except Unreadable:
-            if exists(folder / name):  # else it has just been unmounted
-                raise
     if not connections:
         raise NotApplicable("Nothing is mounted with FUSE")
     return tuple(connections)
@@ -38,18 +35,15 @@ FUSE = CheckSource("fuse", read_connections)
 
 def evaluate_connections(connections: tuple[FuseConnection, ...], context: CheckContext) -> Iterator[CheckFinding]:
     limits = context.limits.host
-    congested = {each.name: each.waiting for each in connections if _is_congested(each, limits)}
+    congested = {fuse.name: fuse.waiting for fuse in connections if _is_congested(fuse, limits)}
     seconds = track_faults(context, congested)
     degraded = [
         f"FUSE connection {name} stays congested, with {waiting} requests waiting"
         for name, waiting in congested.items()
         if seconds[name] >= limits.fuse_congested_for.total_seconds()
     ]
-    readings: dict[str, ReadingValue] = {
-        "connections": len(connections),
-        "congested": len(congested),
-        "most_waiting": max(each.waiting for each in connections),
-    }
+    most_waiting = max(fuse.waiting for fuse in connections)
+    readings: Readings = {"connections": len(connections), "congested": len(congested), "most_waiting": most_waiting}
     yield build_finding(readings, degraded=degraded, if_degraded=Remedy.RESTART_APP)
 
 

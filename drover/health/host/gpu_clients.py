@@ -12,7 +12,7 @@ _GPU_DEVICE = re.compile(r"/dev/nvidia[0-9]+( \(deleted\))?$")
 _UID = "[0-9a-f]{8}(?:[-_][0-9a-f]{4}){3}[-_][0-9a-f]{12}"  # systemd's cgroups have underscores
 # A kubelet that makes no cgroup for a pod still gives each of its containers the pod's hosts file.
 _POD_UID_IN = {"cgroup": re.compile(f"pod({_UID})"), "mountinfo": re.compile(f"/({_UID})/etc-hosts /etc/hosts ")}
-_MOST_BYTES = 2**20
+_MAX_BYTES = 2**20
 
 
 def _read(host: Host) -> list[GpuClient]:
@@ -26,15 +26,14 @@ def _read(host: Host) -> list[GpuClient]:
 
 
 def _is_gpu(descriptor: Path) -> bool:
-    try:
+    with suppress(OSError):
         return bool(_GPU_DEVICE.search(str(descriptor.readlink())))
-    except OSError:
-        return False
+    return False
 
 
 def _pod_uid(process: Path) -> str:
     for file, pattern in _POD_UID_IN.items():
-        if found := pattern.search(read_text(process / file, _MOST_BYTES)):
+        if found := pattern.search(read_text(process / file, _MAX_BYTES)):
             return found[1].replace("_", "-")
     return ""
 

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from drover.health.check import CheckContext, CheckFinding, CheckSource, Host, NotApplicable, Unreadable
-from drover.health.host.evaluation import build_finding, increase_in_window, track_fault
+from drover.health.check import CheckContext, CheckFinding, CheckSource, Host, NotApplicable, Readings
+from drover.health.host import files
+from drover.health.host.evaluation import build_finding, track_counter, track_fault
 from drover.health.host.files import exists, list_dir, list_dir_if_exists, read_match, read_number, read_text
 from drover.model.common.text import join_some
-from drover.model.health.results import ReadingValue
 
 _STATE = re.compile(r"[0-9]{1,2}: ([\w <>]{1,40})")
 _RATE = re.compile(r"([0-9]{1,6}(?:\.[0-9])?) Gb/sec.*")
@@ -34,15 +34,12 @@ def read_ports(host: Host) -> tuple[InfinibandPort, ...]:
     folder = host.path("/sys/class/infiniband")
     ports: list[InfinibandPort] = []
     for device in list_dir_if_exists(folder):
-        try:
-            ports += [_port(folder / device / "ports" / number) for number in list_dir(folder / device / "ports")]
-        except Unreadable:
-            if exists(folder / device):  # else it has just been moved into a pod
-                raise
+        with files.skip_if_removed(folder / device):
+            ports += [_read_port(folder / device / "ports" / number) for number in list_dir(folder / device / "ports")]
     return tuple(ports)
 
 
-def _port(folder: Path) -> InfinibandPort:
+def _read_port(folder: Path) -> InfinibandPort:
     state, counter = read_match(folder / "state", _STATE)[1], folder / "counters/link_downed"
     counted = exists(counter) and not read_text(counter).startswith("N/A")
     return InfinibandPort(
@@ -63,45 +60,40 @@ def evaluate_ports(ports: tuple[InfinibandPort, ...], context: CheckContext) -> 
     limits, active = context.limits.host, [port for port in ports if port.active]
     if not ports and not limits.infiniband_ports:
         raise NotApplicable("This machine has no InfiniBand port")
-    lost, doubted = _down(ports, active, context)
+    lost, suspect = _find_down_ports(ports, context)
     too_long = track_fault(context, bool(lost)) >= limits.infiniband_down_for.total_seconds()
-    ailing = doubted + [
+    degraded = suspect + [
         f"{port.name} runs at {port.gbps:g} Gb/s, under {limits.min_infiniband_gbps:g}"
         for port in active
         if port.gbps is not None and port.gbps < limits.min_infiniband_gbps
     ]
     for port in ports:
-        if (
-            port.downed is not None
-            and (flaps := increase_in_window(context, port.name, port.downed)) >= limits.link_flaps
-        ):
-            ailing.append(f"{port.name} lost its link {flaps} times")
-    readings: dict[str, ReadingValue] = {
+        if port.downed is not None and (flaps := track_counter(context, port.name, port.downed)) >= limits.link_flaps:
+            degraded.append(f"{port.name} lost its link {flaps} times")
+    readings: Readings = {
         "active": len(active),
         "ports": len(ports),
         "slowest_gbps": min((port.gbps for port in active if port.gbps is not None), default=None),
         "layer": ", ".join(sorted({port.layer for port in ports})),
     }
     failed, failing = (lost, []) if too_long else ([], lost)
-    yield build_finding(readings, failed=failed, failing=failing, degraded=ailing)
+    yield build_finding(readings, failed=failed, failing=failing, degraded=degraded)
 
 
-def _down(
-    ports: tuple[InfinibandPort, ...], active: list[InfinibandPort], context: CheckContext
-) -> tuple[list[str], list[str]]:
+def _find_down_ports(ports: tuple[InfinibandPort, ...], context: CheckContext) -> tuple[list[str], list[str]]:
     """Those that should be active, and those that only seem to have a cable. An uncabled port is always down."""
-    down = [port for port in ports if not port.active]
+    active, down = [port for port in ports if port.active], [port for port in ports if not port.active]
     if (expected := context.limits.host.infiniband_ports) is not None:
         names = f" (not {join_some([port.name for port in down])})" if down else ""
         return [f"{len(active)} of {expected} ports are active{names}"] if len(active) < expected else [], []
     used = context.history.setdefault("used", set())
     used.update(port.name for port in active)
-    lost, doubted = [], []
+    lost, suspect = [], []
     for port in down:
         if port.virtual:
             continue
         if port.name in used:
             lost.append(f"{port.name} was active, and is {port.state} ({port.physical})")
         elif port.downed or port.physical == "LinkUp":
-            doubted.append(f"{port.name} has had a link, and is {port.state} ({port.physical})")
-    return lost, doubted
+            suspect.append(f"{port.name} has had a link, and is {port.state} ({port.physical})")
+    return lost, suspect

@@ -3,19 +3,18 @@
 import re
 from collections.abc import Iterator
 
-from drover.health.check import CheckContext, CheckFinding
+from drover.health.check import CheckContext, CheckFinding, Readings
 from drover.health.host.evaluation import build_finding, is_in_window
 from drover.health.kernel.log import KernelEvents
 from drover.model.common.text import pluralise
-from drover.model.health.results import ReadingValue
 
 _DEVICE_KIND = re.compile(r"\b([a-z]+)[0-9]")
 
 
 def evaluate_lockups(events: KernelEvents, context: CheckContext) -> Iterator[CheckFinding]:
     lockups, hung = _recent(events, "soft-lockup", context), _recent(events, "hung-task", context)
-    readings: dict[str, ReadingValue] = {"soft_lockups": len(lockups), "hung_tasks": len(hung)}
-    locked, waiting = _told(lockups, "soft lockup"), _told(hung, "hung task")
+    readings: Readings = {"soft_lockups": len(lockups), "hung_tasks": len(hung)}
+    locked, waiting = _summarise(lockups, "soft lockup"), _summarise(hung, "hung task")
     if len(lockups) >= context.limits.host.soft_lockups:
         yield build_finding(readings, failed=locked, degraded=waiting)
     else:
@@ -24,22 +23,25 @@ def evaluate_lockups(events: KernelEvents, context: CheckContext) -> Iterator[Ch
 
 def evaluate_disk_errors(events: KernelEvents, context: CheckContext) -> Iterator[CheckFinding]:
     errors, stopped = _recent(events, "io-error", context), _recent(events, "read-only-fs", context)
-    readings: dict[str, ReadingValue] = {"io_errors": len(errors), "turned_read_only": len(stopped)}
-    complaints = _told(stopped, "stopped file system") + _told(errors, "I/O error")
-    if _local(stopped, events, context) or len(_local(errors, events, context)) >= context.limits.host.disk_errors:
-        yield build_finding(readings, failed=complaints)
+    readings: Readings = {"io_errors": len(errors), "turned_read_only": len(stopped)}
+    problems = _summarise(stopped, "stopped file system") + _summarise(errors, "I/O error")
+    if (
+        _on_own_disks(stopped, events, context)
+        or len(_on_own_disks(errors, events, context)) >= context.limits.host.disk_errors
+    ):
+        yield build_finding(readings, failed=problems)
     else:
-        yield build_finding(readings, degraded=complaints)
+        yield build_finding(readings, degraded=problems)
 
 
 def _recent(events: KernelEvents, wanted: str, context: CheckContext) -> list[str]:
     return [text for kind, at, text in events.host_errors if kind == wanted and is_in_window(context, at)]
 
 
-def _local(lines: list[str], events: KernelEvents, context: CheckContext) -> list[str]:
+def _on_own_disks(lines: list[str], events: KernelEvents, context: CheckContext) -> list[str]:
     own = (line for line in lines if line not in events.pod_volume_errors)
     return [line for line in own if set(_DEVICE_KIND.findall(line)).isdisjoint(context.limits.host.network_disks)]
 
 
-def _told(lines: list[str], noun: str) -> list[str]:
+def _summarise(lines: list[str], noun: str) -> list[str]:
     return [f"{pluralise(len(lines), noun)}, last: {lines[-1]}"] if lines else []

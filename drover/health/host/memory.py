@@ -4,11 +4,11 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from drover.health.check import CheckContext, CheckFinding, CheckSource, Host, NotApplicable
+from drover.health.check import CheckContext, CheckFinding, CheckSource, Host, NotApplicable, Readings
 from drover.health.host.evaluation import build_finding
 from drover.health.host.files import list_dir_if_exists, malformed_error, read_number, read_text
 from drover.model.common.text import pluralise
-from drover.model.health.results import ReadingValue, Remedy
+from drover.model.health.results import Remedy
 
 _SIZE = re.compile(r"^(MemTotal|MemAvailable): +([0-9]{1,20}) kB$", re.MULTILINE)
 _KIB_IN_GIB = 2**20
@@ -42,8 +42,8 @@ def read_memory_errors(host: Host) -> MemoryErrors:
     if not controllers:
         raise NotApplicable("No memory controller reports errors (EDAC), as is usual in a virtual machine")
     return MemoryErrors(
-        corrected=sum(read_number(each / "ce_count") for each in controllers),
-        uncorrected=sum(read_number(each / "ue_count") for each in controllers),
+        corrected=sum(read_number(controller / "ce_count") for controller in controllers),
+        uncorrected=sum(read_number(controller / "ue_count") for controller in controllers),
     )
 
 
@@ -53,10 +53,7 @@ MEMORY_ERRORS = CheckSource("memory-errors", read_memory_errors)
 
 def evaluate_memory(memory: Memory, context: CheckContext) -> Iterator[CheckFinding]:
     limits, available = context.limits.host, 100 * memory.available_gib / memory.total_gib
-    readings: dict[str, ReadingValue] = {
-        "total_gib": round(memory.total_gib, 1),
-        "available_percent": round(available, 1),
-    }
+    readings: Readings = {"total_gib": round(memory.total_gib, 1), "available_percent": round(available, 1)}
     if memory.total_gib < limits.min_memory_gib:
         short = f"It has {memory.total_gib:.1f} GiB of memory, and should have {limits.min_memory_gib:g}"
         yield build_finding(readings, failed=[short], if_failed=Remedy.REPLACE)
@@ -68,8 +65,6 @@ def evaluate_memory(memory: Memory, context: CheckContext) -> Iterator[CheckFind
 
 def evaluate_memory_errors(errors: MemoryErrors, context: CheckContext) -> Iterator[CheckFinding]:
     """The counts begin at 0 with each boot, so any at all has risen, even if no agent was there to see it."""
-    failed = (
-        [f"{pluralise(errors.uncorrected, 'uncorrected memory error')} since the boot"] if errors.uncorrected else []
-    )
-    readings: dict[str, ReadingValue] = {"corrected": errors.corrected, "uncorrected": errors.uncorrected}
-    yield build_finding(readings, failed=failed, if_failed=Remedy.REPLACE)
+    summary = f"{pluralise(errors.uncorrected, 'uncorrected memory error')} since the boot"
+    readings: Readings = {"corrected": errors.corrected, "uncorrected": errors.uncorrected}
+    yield build_finding(readings, failed=[summary] if errors.uncorrected else [], if_failed=Remedy.REPLACE)

@@ -5,10 +5,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from drover.health.check import CheckContext, CheckFinding, CheckSource, Host, NotApplicable, Unreadable
-from drover.health.host.evaluation import build_finding, increase_in_window
-from drover.health.host.files import exists, list_dir, read_match, read_number, read_number_if_exists
-from drover.model.health.results import ReadingValue
+from drover.health.check import CheckContext, CheckFinding, CheckSource, Host, NotApplicable, Readings
+from drover.health.host.evaluation import build_finding, track_counter
+from drover.health.host.files import exists, list_dir, read_match, read_number, read_number_if_exists, skip_if_removed
 
 _STATE = re.compile("up|unknown|down|lowerlayerdown|dormant|testing|notpresent")
 _UP = ("up", "unknown")  # some drivers never say
@@ -25,16 +24,13 @@ class NetworkLink:
 def read_links(host: Host) -> tuple[NetworkLink, ...]:
     folder, links = host.path("/sys/class/net"), []
     for name in list_dir(folder):
-        try:
+        with skip_if_removed(folder / name):
             if name in host.limits.host.interfaces or exists(folder / name / "device"):
-                links.append(_link(folder / name))
-        except Unreadable:
-            if exists(folder / name):  # else it has just been detached, or moved into a pod
-                raise
+                links.append(_read_link(folder / name))
     return tuple(links)
 
 
-def _link(folder: Path) -> NetworkLink:
+def _read_link(folder: Path) -> NetworkLink:
     return NetworkLink(
         folder.name,
         state=read_match(folder / "operstate", _STATE)[0],
@@ -61,15 +57,9 @@ def evaluate_links(links: tuple[NetworkLink, ...], context: CheckContext) -> Ite
             continue
         if link.state not in _UP and not limits.interfaces:
             degraded.append(f"{link.name} was up, and is {link.state}")
-        if (errors := increase_in_window(context, (link.name, "errors"), link.errors)) >= limits.network_errors:
+        if (errors := track_counter(context, (link.name, "errors"), link.errors)) >= limits.network_errors:
             degraded.append(f"{link.name} has {errors:,} new errors")
-        if (
-            flaps := increase_in_window(context, (link.name, "changes"), link.carrier_changes) // 2
-        ) >= limits.link_flaps:
+        if (flaps := track_counter(context, (link.name, "changes"), link.carrier_changes) // 2) >= limits.link_flaps:
             degraded.append(f"{link.name} went down and up {flaps} times")
-    readings: dict[str, ReadingValue] = {
-        "up": len(up),
-        "links": len(links),
-        "errors": sum(link.errors for link in links),
-    }
+    readings: Readings = {"up": len(up), "links": len(links), "errors": sum(link.errors for link in links)}
     yield build_finding(readings, failed=failed, degraded=degraded)

@@ -5,14 +5,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from drover.health.check import CheckContext, CheckFinding, CheckSource, Host, NotApplicable, Unreadable
-from drover.health.host.evaluation import build_finding, increase_in_window, track_faults
+from drover.health.check import CheckContext, CheckFinding, CheckSource, Host, NotApplicable, Readings, Unreadable
+from drover.health.host.evaluation import build_finding, track_counter, track_faults
 from drover.health.host.files import exists, list_dir, list_dir_if_exists, read_bytes, read_match
 from drover.model.common.text import pluralise
-from drover.model.health.results import ReadingValue
 
 NO_GPU = "This machine has no NVIDIA GPU"
 PASSED_THROUGH = "Its GPUs are passed through to virtual machines, so the host needs no driver"
+PCI_ADDRESS = re.compile(r"[0-9a-f]{4,8}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]")
 _DEVICES = "/sys/bus/pci/devices"
 _NVIDIA = 0x10DE
 _GPU_CLASSES = (0x0300, 0x0302)  # NVSwitches and audio functions have the same vendor
@@ -60,7 +60,7 @@ def read_bus_gpus(host: Host) -> tuple[BusGpu, ...] | None:
     """None where there is no bus to see."""
     if not list_dir_if_exists(host.path(_DEVICES)):
         return None
-    return tuple(BusGpu(each.name, read_bytes(each / "config", 4) != _NO_ANSWER) for each in gpu_folders(host))
+    return tuple(BusGpu(gpu.name, read_bytes(gpu / "config", 4) != _NO_ANSWER) for gpu in gpu_folders(host))
 
 
 def read_bus_errors(host: Host) -> BusErrors:
@@ -95,7 +95,7 @@ def evaluate_bus_errors(errors: BusErrors, context: CheckContext) -> Iterator[Ch
     failed = [
         f"{address} reported {pluralise(new, 'fatal PCIe error')}"
         for address, fatal in errors.fatal
-        if (new := increase_in_window(context, address, fatal, start=0))
+        if (new := track_counter(context, address, fatal, start=0))
     ]
-    readings: dict[str, ReadingValue] = {"devices": errors.devices, "fatal": sum(fatal for _, fatal in errors.fatal)}
+    readings: Readings = {"devices": errors.devices, "fatal": sum(fatal for _, fatal in errors.fatal)}
     yield build_finding(readings, failed=failed)

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from drover.health.check import CheckSource, Host, NotApplicable, Unreadable
 from drover.health.host.files import exists, list_dir_if_exists, read_text, resolve_on_host
 from drover.health.host.grpc import bytes_fields, unary_call
+from drover.health.host.pci import PCI_ADDRESS
 from drover.health.kernel.parsing import normalise_pci_address
 
 _SOCKET = "pod-resources/kubelet.sock"
@@ -21,7 +22,6 @@ _UUID = re.compile(r"(GPU|MIG)-[0-9a-fA-F][-0-9a-fA-F]*")
 _GKE_DEVICE = re.compile(r"nvidia[0-9]+(?=/|$)")  # A share has `/vgpu2` after it, and a MIG device `/gi2`.
 _NVIDIA_DRA_DEVICE = re.compile(r"gpu-([0-9]+)(-mig-.*)?")  # The number is the minor number of the card.
 _AMD_DRA_DEVICE = re.compile(r"gpu-[0-9]+-([0-9]+)")  # The second number is that of its render node.
-_PCI_ADDRESS = re.compile(r"[0-9a-f]{4,8}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]")
 _MINOR = re.compile(r"Device Minor:\s*([0-9]+)")
 
 
@@ -37,27 +37,28 @@ def read_pods_by_gpu(host: Host) -> dict[str, list[str]]:
     if not (path := next(filter(exists, sockets), None)):
         raise NotApplicable(f"None of the folders in kubelet_paths has {_SOCKET}")
     try:
-        given = list(_devices(unary_call(path, "/v1.PodResourcesLister/List", limits.service_timeout.total_seconds())))
+        response = unary_call(path, "/v1.PodResourcesLister/List", limits.service_timeout.total_seconds())
+        allocated = list(_parse_devices(response))
     except (OSError, ValueError) as error:
         raise Unreadable(f"Cannot ask the kubelet at {path}: {getattr(error, 'strerror', None) or error}") from None
-    return pods_by_gpu(given, _nvidia_addresses(host) | _amd_addresses(host))
+    return pods_by_gpu(allocated, _nvidia_addresses(host) | _amd_addresses(host))
 
 
-def pods_by_gpu(given: Iterable[AllocatedDevice], addresses: Mapping[str, str]) -> dict[str, list[str]]:
+def pods_by_gpu(allocated: Iterable[AllocatedDevice], addresses: Mapping[str, str]) -> dict[str, list[str]]:
     """Return the pods on each GPU, by its UUID or its PCI address, or by the UUID of one of its MIG devices.
 
     `addresses` has the PCI address behind each device file, such as `nvidia3`. Each of them is in the result.
     """
-    holders = defaultdict[str, list[str]](list, {address: [] for address in addresses.values()})
-    for device in given:
-        if card := _card(device, addresses):
-            holders[card].append(device.pod)
-    return dict(holders)
+    pods = defaultdict[str, list[str]](list, {address: [] for address in addresses.values()})
+    for device in allocated:
+        if card := _gpu_of(device, addresses):
+            pods[card].append(device.pod)
+    return dict(pods)
 
 
-def _card(device: AllocatedDevice, addresses: Mapping[str, str]) -> str | None:
+def _gpu_of(device: AllocatedDevice, addresses: Mapping[str, str]) -> str | None:
     if device.source.startswith("amd.com/"):
-        return normalise_pci_address(device.id) if _PCI_ADDRESS.fullmatch(device.id) else addresses.get(device.id)
+        return normalise_pci_address(device.id) if PCI_ADDRESS.fullmatch(device.id) else addresses.get(device.id)
     if device.source == "gpu.amd.com" and (render_node := _AMD_DRA_DEVICE.fullmatch(device.id)):
         return addresses.get(f"renderD{render_node[1]}")
     if device.source == "gpu.nvidia.com" and (minor := _NVIDIA_DRA_DEVICE.fullmatch(device.id)):
@@ -67,7 +68,7 @@ def _card(device: AllocatedDevice, addresses: Mapping[str, str]) -> str | None:
     return addresses.get(device_file[0]) if (device_file := _GKE_DEVICE.match(device.id)) else None
 
 
-def _devices(response: bytes) -> Iterator[AllocatedDevice]:
+def _parse_devices(response: bytes) -> Iterator[AllocatedDevice]:
     """Read a ListPodResourcesResponse by its field numbers."""
 
     def text(message: bytes, number: int) -> str:

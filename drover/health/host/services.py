@@ -9,14 +9,14 @@ from http.client import HTTPException, HTTPResponse
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from drover.health.check import CheckContext, CheckFinding, CheckSource, Host, NotApplicable, Unreadable
+from drover.health.check import CheckContext, CheckFinding, CheckSource, Host, NotApplicable, Readings, Unreadable
 from drover.health.host.cri import read_runtime_status
 from drover.health.host.evaluation import build_finding, track_fault
 from drover.health.host.files import any_exists, exists, resolve_on_host
-from drover.model.health.results import ReadingValue, Remedy
+from drover.model.health.results import Remedy
 
-_DOWN = (ConnectionError, TimeoutError, FileNotFoundError, BlockingIOError)  # the last: its backlog is full
-_MOST_BYTES = 2**20
+_DOWN_ERRORS = (ConnectionError, TimeoutError, FileNotFoundError, BlockingIOError)  # the last: its backlog is full
+_MAX_BYTES = 2**20
 
 
 @dataclass(frozen=True)
@@ -41,8 +41,8 @@ def read_kubelet(host: Host) -> ServiceStatus:
     url = urlsplit(limits.kubelet_url)
     try:
         with socket.create_connection((url.hostname, url.port or 0), limits.service_timeout.total_seconds()) as server:
-            status, _ = _get(server, url.netloc, limits.kubelet_url.partition(url.netloc)[2])
-    except _DOWN as error:
+            status, _ = _http_get(server, url.netloc, limits.kubelet_url.partition(url.netloc)[2])
+    except _DOWN_ERRORS as error:
         if isinstance(error, ConnectionRefusedError) and _kubelet_runs(host):
             raise NotApplicable(f"The kubelet runs, but has no health endpoint at {limits.kubelet_url}") from None
         return ServiceStatus(limits.kubelet_url, _cause(error), healthy=False)
@@ -62,10 +62,9 @@ def _kubelet_runs(host: Host) -> bool:
 
 
 def _in_another_network(host: Host) -> bool:
-    try:
+    with suppress(OSError):
         return host.path("/proc/1/ns/net").readlink() != Path("/proc/self/ns/net").readlink()
-    except OSError:
-        return False
+    return False
 
 
 def read_runtime(host: Host) -> RuntimeStatus:
@@ -74,25 +73,24 @@ def read_runtime(host: Host) -> RuntimeStatus:
     sockets = [path for path in limits.runtime_sockets if exists(resolve_on_host(host, path))]
     if not sockets and not any_exists(host, limits.kubelet_paths):
         raise NotApplicable("No container runtime is installed")
-    down, doubts = [], []
+    down, errors = [], []
     for path in sockets:
         try:
-            conditions = read_runtime_status(
-                resolve_on_host(host, path), limits.service_timeout.total_seconds() / len(sockets)
-            )
-        except _DOWN as error:
+            seconds = limits.service_timeout.total_seconds() / len(sockets)
+            conditions = read_runtime_status(resolve_on_host(host, path), seconds)
+        except _DOWN_ERRORS as error:
             down.append(ServiceStatus(path, _cause(error), healthy=False))
         except (OSError, ValueError) as error:
-            doubts.append(f"Cannot ask the runtime at {path}: {_cause(error)}")
+            errors.append(f"Cannot ask the runtime at {path}: {_cause(error)}")
         else:
             by_name = {condition.name: condition for condition in conditions}
             if ready := by_name.get("RuntimeReady"):
                 network = by_name.get("NetworkReady")
                 status = "ready" if ready.is_true else ready.reason or "not ready"
                 return RuntimeStatus(ServiceStatus(path, status, ready.is_true), network.is_true if network else None)
-            doubts.append(f"The runtime at {path} does not say whether it is ready")
-    if doubts:
-        raise Unreadable(doubts[0])
+            errors.append(f"The runtime at {path} does not say whether it is ready")
+    if errors:
+        raise Unreadable(errors[0])
     return RuntimeStatus(down[0] if down else None)
 
 
@@ -105,9 +103,9 @@ def read_tailscale(host: Host) -> ServiceStatus:
         with socket.socket(socket.AF_UNIX) as server:
             server.settimeout(limits.service_timeout.total_seconds())
             server.connect(str(resolve_on_host(host, path)))
-            status, body = _get(server, "local-tailscaled.sock", "/localapi/v0/status?peers=false")
+            status, body = _http_get(server, "local-tailscaled.sock", "/localapi/v0/status?peers=false")
         fields = json.loads(body) if status == 200 else None
-    except _DOWN as error:
+    except _DOWN_ERRORS as error:
         return ServiceStatus(path, _cause(error), healthy=False)
     except (OSError, HTTPException, ValueError, RecursionError) as error:
         raise Unreadable(f"Cannot ask Tailscale at {path}: {_cause(error)}") from None
@@ -116,11 +114,11 @@ def read_tailscale(host: Host) -> ServiceStatus:
     return ServiceStatus(path, state[:40], healthy=state == "Running")
 
 
-def _get(server: socket.socket, name: str, target: str) -> tuple[int, bytes]:
+def _http_get(server: socket.socket, name: str, target: str) -> tuple[int, bytes]:
     server.sendall(f"GET {target} HTTP/1.1\r\nHost: {name}\r\nConnection: close\r\n\r\n".encode())
     with HTTPResponse(server) as response:
         response.begin()
-        return response.status, response.read(_MOST_BYTES)
+        return response.status, response.read(_MAX_BYTES)
 
 
 def _cause(error: Exception) -> str:
@@ -132,38 +130,34 @@ RUNTIME = CheckSource("runtime", read_runtime)
 TAILSCALE = CheckSource("tailscale", read_tailscale)
 
 
-def evaluate_kubelet(answer: ServiceStatus, context: CheckContext) -> Iterator[CheckFinding]:
-    remedy = _remedy(track_fault(context, not answer.healthy), context)
-    failed = [] if answer.healthy else [f"The kubelet at {answer.address} is not well: {answer.status}"]
-    yield build_finding({"status": answer.status}, failed=failed, if_failed=remedy)
+def evaluate_kubelet(service: ServiceStatus, context: CheckContext) -> Iterator[CheckFinding]:
+    remedy = _remedy(track_fault(context, not service.healthy), context)
+    failed = [] if service.healthy else [f"The kubelet at {service.address} is not well: {service.status}"]
+    yield build_finding({"status": service.status}, failed=failed, if_failed=remedy)
 
 
 def evaluate_runtime(runtime: RuntimeStatus, context: CheckContext) -> Iterator[CheckFinding]:
-    limits, memory = context.limits.host, context.history
-    if runtime.service is None and "socket" not in memory:
+    limits, history = context.limits.host, context.history
+    if runtime.service is None and "socket" not in history:
         raise Unreadable("A kubelet is installed, and none of the sockets in runtime_sockets exists")
-    answer = runtime.service or ServiceStatus(memory["socket"], "its socket is gone", healthy=False)
-    memory["socket"], memory["failures"] = answer.address, 0 if answer.healthy else memory.get("failures", 0) + 1
-    seconds = track_fault(context, not answer.healthy)
-    readings: dict[str, ReadingValue] = {"status": answer.status, "socket": answer.address}
-    fault = [f"The runtime at {answer.address} is not well: {answer.status}"]
-    if answer.healthy:
-        yield build_finding(
-            readings, degraded=["The pod network is not ready"] if runtime.network_ready is False else []
-        )
-    elif memory["failures"] >= limits.runtime_failures and seconds >= limits.runtime_down_for.total_seconds():
+    service = runtime.service or ServiceStatus(history["socket"], "its socket is gone", healthy=False)
+    history["socket"], history["failures"] = service.address, 0 if service.healthy else history.get("failures", 0) + 1
+    seconds = track_fault(context, not service.healthy)
+    readings: Readings = {"status": service.status, "socket": service.address}
+    fault = [f"The runtime at {service.address} is not well: {service.status}"]
+    if service.healthy:
+        degraded = ["The pod network is not ready"] if runtime.network_ready is False else []
+        yield build_finding(readings, degraded=degraded)
+    elif history["failures"] >= limits.runtime_failures and seconds >= limits.runtime_down_for.total_seconds():
         yield build_finding(readings, failed=fault, if_failed=_remedy(seconds, context))
     else:
         yield build_finding(readings, failing=fault)
 
 
-def evaluate_tailscale(answer: ServiceStatus, context: CheckContext) -> Iterator[CheckFinding]:
-    needs_a_person = answer.status in ("NeedsLogin", "NeedsMachineAuth")
-    yield build_finding(
-        {"status": answer.status},
-        degraded=[] if answer.healthy else [f"Tailscale is not running: {answer.status}"],
-        if_degraded=Remedy.NONE if needs_a_person else Remedy.RESTART_APP,
-    )
+def evaluate_tailscale(service: ServiceStatus, context: CheckContext) -> Iterator[CheckFinding]:
+    remedy = Remedy.NONE if service.status in ("NeedsLogin", "NeedsMachineAuth") else Remedy.RESTART_APP
+    degraded = [] if service.healthy else [f"Tailscale is not running: {service.status}"]
+    yield build_finding({"status": service.status}, degraded=degraded, if_degraded=remedy)
 
 
 def _remedy(seconds_down: float, context: CheckContext) -> Remedy:

@@ -6,10 +6,10 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from drover.health.check import CheckContext, CheckFinding, CheckSource, Host, Unreadable
+from drover.health.check import CheckContext, CheckFinding, CheckSource, Host, Readings, Unreadable
 from drover.health.host.evaluation import build_finding, track_faults
 from drover.health.host.files import FileMissing, list_dir, malformed_error, read_match, read_text
-from drover.model.health.results import ReadingValue, Remedy, State
+from drover.model.health.results import Remedy, State
 
 _HANDLES = re.compile(r"([0-9]{1,20})\s+[0-9]+\s+([1-9][0-9]{0,19})")
 # A process chooses its own name, brackets and all, so the name ends at the last bracket.
@@ -90,24 +90,19 @@ PROCESSES = CheckSource("processes", read_processes)
 
 def evaluate_system(system: SystemStats, context: CheckContext) -> Iterator[CheckFinding]:
     used = 100 * system.file_handles / system.max_file_handles
-    readings: dict[str, ReadingValue] = {"file_handles": system.file_handles, "crash_records": system.crash_records}
-    many = used > context.limits.host.max_file_handles_percent
-    yield build_finding(
-        readings, degraded=[f"{used:.0f}% of the file handles are in use"] if many else [], if_degraded=Remedy.REBOOT
-    )
+    readings: Readings = {"file_handles": system.file_handles, "crash_records": system.crash_records}
+    too_many = used > context.limits.host.max_file_handles_percent
+    degraded = [f"{used:.0f}% of the file handles are in use"] if too_many else []
+    yield build_finding(readings, degraded=degraded, if_degraded=Remedy.REBOOT)
 
 
 def evaluate_processes(processes: ProcessStats, context: CheckContext) -> Iterator[CheckFinding]:
     limits, seconds = context.limits.host, track_faults(context, processes.blocked)
-    stuck = [each for each in processes.blocked if seconds[each] >= limits.process_stuck_for.total_seconds()]
-    failed = [f"GPU process {each.pid} ({each.name}) is stuck in the kernel" for each in stuck if each.uses_gpu]
+    stuck = [task for task in processes.blocked if seconds[task] >= limits.process_stuck_for.total_seconds()]
+    failed = [f"GPU process {task.pid} ({task.name}) is stuck in the kernel" for task in stuck if task.uses_gpu]
     degraded = [f"{processes.zombies:,} processes are zombies"] if processes.zombies > limits.max_zombies else []
-    readings: dict[str, ReadingValue] = {
-        "total": processes.total,
-        "zombies": processes.zombies,
-        "blocked": len(seconds),
-    }
-    if not failed and (hidden := next((each for each in stuck if each.uses_gpu is None), None)):
+    readings: Readings = {"total": processes.total, "zombies": processes.zombies, "blocked": len(seconds)}
+    if not failed and (hidden := next((task for task in stuck if task.uses_gpu is None), None)):
         yield CheckFinding(State.UNKNOWN, f"Process {hidden.pid} is stuck, and its open files cannot be read", readings)
     else:
         yield build_finding(readings, failed=failed, degraded=degraded, if_degraded=Remedy.REBOOT)

@@ -1,17 +1,10 @@
 """How bad each fault in the kernel log is."""
 
 from drover.health.kernel.parsing import RECOVERY_XID, KernelFault
+from drover.model.health import xids
 from drover.model.health.results import Remedy, XidClass
 from drover.model.health.rules import HealthThresholds
-from drover.model.health.xids import (
-    ACTIONS_THAT_END_WORK,
-    REMAP_FAILED,
-    XID_CLASS_REMEDIES,
-    XIDS_THAT_END_WORK,
-    class_of_xid,
-    expand_ranges,
-    remedy_for_xid,
-)
+from drover.model.health.xids import REMAP_FAILED, XID_CLASS_REMEDIES, class_of_xid, expand_ranges, remedy_for_xid
 
 _OFF_THE_BUS = 79
 _NVLINK_XIDS = range(144, 151)  # each is logged as fatal or not
@@ -33,14 +26,12 @@ RECOVERY_ACTIONS = {
     6: ("bus reset", XidClass.REBOOT),
     7: ("system reboot", XidClass.REBOOT),
 }
-CLASS_SEVERITY = {each: rank for rank, each in enumerate(XidClass)}
+CLASS_SEVERITY = {xid_class: rank for rank, xid_class in enumerate(XidClass)}
 
 
 def classify_fault(fault: KernelFault, limits: HealthThresholds) -> XidClass:
-    if fault.nvlink:
-        return XidClass.REBOOT  # A link is trained again only when the devices at both of its ends are reset.
-    if fault.failed_start:
-        return XidClass.REBOOT
+    if fault.nvlink or fault.failed_start:
+        return XidClass.REBOOT  # An NVLink is retrained only when the devices at both of its ends are reset.
     if fault.sxid is not None:
         is_fatal = fault.fatal or fault.sxid in _FATAL_SXIDS
         return limits.sxids.get(fault.sxid) or (XidClass.REBOOT if is_fatal else XidClass.INFO)
@@ -62,7 +53,7 @@ def makes_gpu_unusable(fault: KernelFault, limits: HealthThresholds) -> bool:
     """Whether no process can go on using the GPU after this fault."""
     if fault.nvlink or fault.failed_start or fault.sxid is not None or not remedy_for_fault(fault, limits):
         return False
-    return _xid_of(fault) in XIDS_THAT_END_WORK or fault.action in ACTIONS_THAT_END_WORK
+    return _xid_of(fault) in xids.XIDS_THAT_END_WORK or fault.action in xids.ACTIONS_THAT_END_WORK
 
 
 def survives_gpu_reset(fault: KernelFault, limits: HealthThresholds) -> bool:

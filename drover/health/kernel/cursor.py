@@ -2,6 +2,7 @@
 
 import json
 import logging
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
@@ -44,18 +45,16 @@ class KernelLogCursor:
 
 def load_cursor(path: Path | None, boot_id: str) -> KernelLogCursor:
     """One of another boot, or a damaged one, is a fresh start."""
-    if path is None or not boot_id:
-        return KernelLogCursor(boot_id)
-    try:
-        cursor = TypeAdapter(KernelLogCursor).validate_json(path.read_bytes())
-    except (OSError, ValueError):
-        return KernelLogCursor(boot_id)
-    return cursor if cursor.boot_id == boot_id else KernelLogCursor(boot_id)
+    with suppress(OSError, ValueError):
+        cursor = TypeAdapter(KernelLogCursor).validate_json(path.read_bytes()) if path and boot_id else None
+        if cursor and cursor.boot_id == boot_id:
+            return cursor
+    return KernelLogCursor(boot_id)
 
 
 def _add(faults: list[KernelFault], fault: KernelFault, limits: HealthThresholds) -> None:
     """A repeat replaces the earlier line and the mildest goes first, so no flood pushes out the fault behind it."""
-    if same := next((old for old in faults if _kind(old) == _kind(fault)), None):
+    if same := next((old for old in faults if _repeat_key(old) == _repeat_key(fault)), None):
         faults.remove(same)
         fault = replace(fault, times=same.times + 1, uuid=fault.uuid or same.uuid)
     faults.append(fault)
@@ -63,6 +62,6 @@ def _add(faults: list[KernelFault], fault: KernelFault, limits: HealthThresholds
         faults.remove(min(faults, key=lambda old: CLASS_SEVERITY[classify_fault(old, limits)]))
 
 
-def _kind(fault: KernelFault) -> tuple[object, ...]:
+def _repeat_key(fault: KernelFault) -> tuple[object, ...]:
     """Without the recovery action: that is a state, and only the latest holds."""
     return fault.pci, fault.xid, fault.sxid, fault.fatal, fault.failed_start

@@ -16,9 +16,11 @@ from drover.model.common.text import shorten
 
 _RECORD = re.compile(r"([0-9]{1,9}),([0-9]{1,20}),([0-9]{1,20}),[^;]*;")
 _LONGEST_RECORD = 8192
-_MOST_OF_A_KIND = 50
+_MAX_PER_KIND = 50
 _FIRST_USER_PRIORITY = 8
-_DISK_TROUBLES = ("io-error", "read-only-fs")
+_DISK_ERROR_KINDS = ("io-error", "read-only-fs")
+
+HostError = tuple[str, float, str]  # The kind (see `host_error_kind`), the seconds since boot, and the text.
 
 
 @dataclass(frozen=True)
@@ -26,8 +28,7 @@ class KernelEvents:
     """Both are of this boot, oldest first."""
 
     faults: tuple[KernelFault, ...] = ()
-    # Kind (soft-lockup, hung-task, io-error or read-only-fs), seconds since boot, and text.
-    host_errors: tuple[tuple[str, float, str], ...] = ()
+    host_errors: tuple[HostError, ...] = ()
     pod_volume_errors: frozenset[str] = frozenset()  # the texts of those whose disk is not the machine's own
 
 
@@ -41,11 +42,9 @@ class KernelLogFollower:
         self._file: int | None = None
         self._unfinished = b""
         self._parser = KernelLogParser()
-        self._about_volumes: set[str] = set()
+        self._volume_errors: set[str] = set()
         self._cursor = KernelLogCursor("")
-        self._others: defaultdict[str, deque[tuple[str, float, str]]] = defaultdict(
-            lambda: deque(maxlen=_MOST_OF_A_KIND)
-        )
+        self._host_errors: defaultdict[str, deque[HostError]] = defaultdict(lambda: deque(maxlen=_MAX_PER_KIND))
 
     def fileno(self) -> int:
         with self._lock:
@@ -53,15 +52,17 @@ class KernelLogFollower:
 
     def events(self) -> KernelEvents:
         with self._lock:
-            self._read_on()
-            others = sorted((each for kind in self._others.values() for each in kind), key=lambda each: each[1])
-            self._about_volumes &= {text for _, _, text in others}
-            return KernelEvents(tuple(self._cursor.faults), tuple(others), frozenset(self._about_volumes))
+            self._catch_up()
+            errors = sorted(
+                (error for kind in self._host_errors.values() for error in kind), key=lambda error: error[1]
+            )
+            self._volume_errors &= {text for _, _, text in errors}
+            return KernelEvents(tuple(self._cursor.faults), tuple(errors), frozenset(self._volume_errors))
 
     def take_new_faults(self) -> list[KernelFault]:
         """The faults that no earlier call returned."""
         with self._lock:
-            self._read_on()
+            self._catch_up()
             new, self._cursor.untold = self._cursor.untold, []
             if new and self.cursor_file:
                 self._cursor.save(self.cursor_file)
@@ -70,7 +71,7 @@ class KernelLogFollower:
     def clear_after_reset(self, pci: str) -> None:
         """For a GPU that has been reset: what was logged of it, and a reset cures, no longer counts."""
         with self._lock:
-            self._read_on()
+            self._catch_up()
             self._cursor.clear_after_reset(normalise_pci_address(pci), self._host.limits)
             if self.cursor_file:
                 self._cursor.save(self.cursor_file)
@@ -85,8 +86,8 @@ class KernelLogFollower:
             self._cursor = load_cursor(self.cursor_file, self._host.boot_id())
         return self._file
 
-    def _read_on(self) -> None:
-        new_troubles: list[tuple[str, str]] = []
+    def _catch_up(self) -> None:
+        new_errors: list[tuple[str, str]] = []
         for line in self._new_lines(self._open()):
             record = _RECORD.match(line)
             if not record or int(record[1]) >= _FIRST_USER_PRIORITY:
@@ -97,13 +98,13 @@ class KernelLogFollower:
                 self._cursor.sequence = sequence
                 self._cursor.add(fault, self._host.limits)
             elif kind := host_error_kind(message):
-                self._others[kind].append((kind, seconds, text := shorten(message, 300)))
-                new_troubles.append((kind, text))
+                self._host_errors[kind].append((kind, seconds, text := shorten(message, 300)))
+                new_errors.append((kind, text))
         # A disk is looked up at once, since its name may soon be another's. Of a flood only the end is kept.
-        for kind in _DISK_TROUBLES:
-            for text in [text for its_kind, text in new_troubles if its_kind == kind][-_MOST_OF_A_KIND:]:
+        for kind in _DISK_ERROR_KINDS:
+            for text in [text for error_kind, text in new_errors if error_kind == kind][-_MAX_PER_KIND:]:
                 if concerns_pod_volume(self._host, text):
-                    self._about_volumes.add(text)
+                    self._volume_errors.add(text)
 
     def _new_lines(self, file: int) -> Iterator[str]:
         while True:

@@ -28,11 +28,11 @@ _MESSAGE = re.compile(
 _PROCESS = re.compile(r"^,? *(?:pid=[^,]*,? *)?(?:name=[^,]*,? *)?")
 _SEVERITY = re.compile(r"\b(?:Fatal|Non-?fatal)\b")
 _NEW_ACTION = re.compile(rf"\bto (0x{_HEX}{{1,8}})\b")
-_MOST_TEXT = 2000
+_MAX_TEXT = 2000
 
 # A drive with no medium, or a loop device that is being detached, logs errors on a healthy machine.
 _REAL_DISK = r"(?!(?:loop|sr|fd)[0-9])"
-_OTHER_TROUBLE = {
+_HOST_ERRORS = {
     "soft-lockup": re.compile(r"(?:(?:NMI )?watchdog: )?BUG: soft lockup"),
     "hung-task": re.compile(r"INFO: task .{1,40} blocked for more than"),
     "io-error": re.compile(
@@ -83,7 +83,7 @@ def normalise_pci_address(written: str) -> str:
 
 
 def host_error_kind(message: str) -> str | None:
-    return next((kind for kind, pattern in _OTHER_TROUBLE.items() if pattern.match(message)), None)
+    return next((kind for kind, pattern in _HOST_ERRORS.items() if pattern.match(message)), None)
 
 
 class KernelLogParser:
@@ -99,7 +99,7 @@ class KernelLogParser:
         found = _MESSAGE.search(line) if prefixed else _MESSAGE.match(line)
         if not found:
             return None
-        rest = line[found.end() : found.end() + _MOST_TEXT]
+        rest = line[found.end() : found.end() + _MAX_TEXT]
         text = shorten((found[0] + rest).strip(), 300)
         if found["nvlink"]:
             return KernelFault("", text=text, sequence=sequence, seconds=seconds, nvlink=True)
@@ -111,9 +111,9 @@ class KernelLogParser:
         fatal = False
         if address := found["gpu"]:
             # A process's name may hold a comma, but the driver's own words always come after it.
-            xid, words = int(found["xid"]), _PROCESS.sub("", rest)
-            fatal = _SEVERITY.findall(words)[-1:] == ["Fatal"]
-            if xid == RECOVERY_XID and (actions := _NEW_ACTION.findall(words)):
+            xid, details = int(found["xid"]), _PROCESS.sub("", rest)
+            fatal = _SEVERITY.findall(details)[-1:] == ["Fatal"]
+            if xid == RECOVERY_XID and (actions := _NEW_ACTION.findall(details)):
                 action = int(actions[-1], 16)
         elif address := found["switch"]:
             sxid = int(found["sxid"])
@@ -130,10 +130,10 @@ class KernelLogParser:
         pci = normalise_pci_address(address)
         return KernelFault(pci, xid, sxid, fatal, action, text, sequence, seconds, self.uuids.get(pci, ""))
 
-    def _is_fatal(self, error: tuple[str, int], words: str) -> bool:
+    def _is_fatal(self, error: tuple[str, int], details: str) -> bool:
         """The `Severity` and `Data` lines say nothing, and are as bad as the line that they follow."""
-        if words.startswith("Fatal"):
+        if details.startswith("Fatal"):
             self._fatal_sxids.add(error)
-        elif not words.startswith(("Severity", "Data")):
+        elif not details.startswith(("Severity", "Data")):
             self._fatal_sxids.discard(error)
         return error in self._fatal_sxids

@@ -47,7 +47,7 @@ _UNPACK = (
 _FILTER = "Give a part of it, such as the lines that `grep -aE 'NVRM|SXid'` prints."
 
 
-class _Unread(Exception):
+class _IncompleteRead(Exception):
     """Some of the log was not read or not understood."""
 
     def __init__(self, cause: str, way_out: str) -> None:
@@ -59,35 +59,28 @@ def faults_in_file(path: Path | None, limits: HealthThresholds) -> list[dict[str
     faults: list[KernelFault] = []
     try:
         _scan(path, limits, faults)
-    except _Unread as unread:
-        cause = f"Cannot judge {path or 'standard input'}: {unread.cause}."
+    except _IncompleteRead as error:
+        cause = f"Cannot judge {path or 'standard input'}: {error.cause}."
         if faults:
             cause += f" The part that was read shows: {join_some(list(dict.fromkeys(fault.name for fault in faults)))}."
-        raise DroverError(Code.BAD_INPUT, cause, unread.way_out) from None
-    return [
-        {
-            "line": fault.sequence,
-            "xid": fault.xid,
-            "sxid": fault.sxid,
-            "pci": fault.pci or None,
-            "class": classify_fault(fault, limits).value,
-        }
-        for fault in faults
-    ]
+        raise DroverError(Code.BAD_INPUT, cause, error.way_out) from None
+    return [_as_row(fault, limits) for fault in faults]
+
+
+def _as_row(fault: KernelFault, limits: HealthThresholds) -> dict[str, str | int | None]:
+    xid_class = classify_fault(fault, limits).value
+    return {"line": fault.sequence, "xid": fault.xid, "sxid": fault.sxid, "pci": fault.pci or None, "class": xid_class}
 
 
 def _scan(path: Path | None, limits: HealthThresholds, faults: list[KernelFault]) -> None:
     """Appends to `faults` as it goes, so that they are known even if the rest of the log cannot be read."""
     parser, number, is_empty, is_kernel_log = KernelLogParser(), 0, True, False
-    damage: _Unread | None = None
+    damage: _IncompleteRead | None = None
     for lines in _batches_of_lines(_chunks(path)):
         text, first, number = "\n".join(lines), number + 1, number + len(lines)
         is_empty = is_empty and not text.strip("\ufeff \t\r\n")
         is_kernel_log = is_kernel_log or bool(_KERNEL_LINE.search(text))
-        if not damage and _BINARY.search(_PROCESS_NAME.sub("", text)):
-            damage = _Unread("it holds binary data, which may hide a fault", _UNPACK)
-        if not damage and any(word in text for word in _MISREAD_AS_UTF16):
-            damage = _Unread("it begins as UTF-16 and goes on in another encoding", "Give each part by itself.")
+        damage = damage or _find_damage(text)
         if "NVRM:" not in text and "SXid" not in text:
             continue
         for line_number, line in enumerate(lines, first):
@@ -96,16 +89,24 @@ def _scan(path: Path | None, limits: HealthThresholds, faults: list[KernelFault]
             if fault := parser.parse_line(line, line_number):
                 faults.append(fault)
             elif not damage and _START_OF_AN_XID.search(line):
-                damage = _Unread(f"the Xid on line {line_number} is cut short or garbled", _GIVE_A_LOG)
+                damage = _IncompleteRead(f"the Xid on line {line_number} is cut short or garbled", _GIVE_A_LOG)
         if len(faults) > MAX_FAULTS:
-            raise _Unread(f"it has more than {MAX_FAULTS:,} faults", "Give a part of it, as `head` or `tail` prints.")
+            raise _IncompleteRead(f"it has more than {MAX_FAULTS:,} faults", "Give its `head` or its `tail`.")
     # A crash often leaves a few damaged lines. They do not change the verdict on a log that already calls for a repair.
     if damage and not any(remedy_for_fault(fault, limits) for fault in faults):
         raise damage
     if is_empty:
-        raise _Unread("it is empty", "If it comes from `dmesg`, run that as root.")
+        raise _IncompleteRead("it is empty", "If it comes from `dmesg`, run that as root.")
     if not is_kernel_log:
-        raise _Unread("none of its lines is from a kernel", _GIVE_A_LOG)
+        raise _IncompleteRead("none of its lines is from a kernel", _GIVE_A_LOG)
+
+
+def _find_damage(text: str) -> _IncompleteRead | None:
+    if _BINARY.search(_PROCESS_NAME.sub("", text)):
+        return _IncompleteRead("it holds binary data, which may hide a fault", _UNPACK)
+    if any(word in text for word in _MISREAD_AS_UTF16):
+        return _IncompleteRead("it begins as UTF-16 and goes on in another encoding", "Give each part by itself.")
+    return None
 
 
 def _is_from_user_space(line: str) -> bool:
@@ -121,9 +122,9 @@ def _chunks(path: Path | None) -> Iterator[bytes]:
                 size += len(chunk)
                 yield chunk
     except Exception as error:  # Each decompressor has exceptions of its own.
-        raise _Unread(str(getattr(error, "strerror", None) or error).rstrip("."), _GIVE_A_LOG) from None
+        raise _IncompleteRead(str(getattr(error, "strerror", None) or error).rstrip("."), _GIVE_A_LOG) from None
     if size > MAX_BYTES:
-        raise _Unread(f"it is larger than {MAX_BYTES >> 20:,} MiB", _FILTER)
+        raise _IncompleteRead(f"it is larger than {MAX_BYTES >> 20:,} MiB", _FILTER)
 
 
 def _batches_of_lines(chunks: Iterator[bytes]) -> Iterator[list[str]]:
@@ -138,7 +139,7 @@ def _batches_of_lines(chunks: Iterator[bytes]) -> Iterator[list[str]]:
         *lines, unfinished = text.split(end)
         yield lines
         if len(unfinished) > MAX_LINE_LENGTH:
-            raise _Unread(f"it has a line of more than {MAX_LINE_LENGTH >> 20} MiB", _GIVE_A_LOG)
+            raise _IncompleteRead(f"it has a line of more than {MAX_LINE_LENGTH >> 20} MiB", _GIVE_A_LOG)
     yield [unfinished]
 
 

@@ -60,17 +60,13 @@ class DraState:
     """It keeps the devices of the fleet's pods and nodes up to date as its own tables change."""
 
     def __init__(self, nodes: ObjectTable[Node], pods: ObjectTable[Pod]) -> None:
-        self.claims = ObjectTable[ResourceClaim](
-            pod=lambda claim: set(claim.pods), device=lambda claim: set(claim.devices)
-        )
+        self.claims = ObjectTable[ResourceClaim](pod=lambda item: set(item.pods), device=lambda item: set(item.devices))
         self.templates = ObjectTable[ClaimTemplate]()
         self.slices = ObjectTable[ResourceSlice](node=lambda found: set(found.devices), pool=lambda found: found.pool)
         self.classes = ObjectTable[DeviceClass]()
-        self.unreadable: set[type[KubeObject]] = (
-            set()
-        )  # the kinds that the cluster does not serve, or our role may not read
+        self.unreadable: set[type[KubeObject]] = set()  # The cluster does not serve these kinds, or RBAC denies them.
         self._nodes, self._pods = nodes, pods
-        nodes.enricher, pods.enricher = self._with_its_slices, self._with_its_claims
+        nodes.enricher, pods.enricher = self._with_slices, self._with_claims
         self.claims.on_change = self.templates.on_change = self._claim_changed
         self.slices.on_change = self._slice_changed
         self.classes.on_change = lambda _: self._update(pods.where(claims=""))
@@ -119,31 +115,30 @@ class DraState:
             unvisited += new.values()
         return [other for other in found.values() if other.uid != pod.uid]
 
-    def _with_its_slices(self, node: Node) -> Node:
+    def _with_slices(self, node: Node) -> Node:
         return replace(node, devices=self.devices_on(node.name)) if self.slices.where(node=node.name) else node
 
-    def _with_its_claims(self, pod: Pod) -> Pod:
+    def _with_claims(self, pod: Pod) -> Pod:
         if not pod.needs.claims:
             return pod
         held = sorted({device_id for claim in self.claims.where(pod=pod.uid) for device_id in claim.devices})
         published = {device.id: device for device in self.devices_on(pod.node)} if held else {}
         devices = tuple(published.get(device_id) or _unpublished(device_id) for device_id in held)
-        gpus = sum(device.is_gpu for device in devices) if devices else self._gpus_asked_by(pod)
+        gpus = sum(device.is_gpu for device in devices) if devices else self._requested_gpus(pod)
         models = tuple(sorted({device.model for device in devices}))
         return replace(pod, devices=devices, needs=replace(pod.needs, claimed_gpus=gpus, claimed_models=models))
 
-    def _gpus_asked_by(self, pod: Pod) -> int:
+    def _requested_gpus(self, pod: Pod) -> int:
         """A request for all of a node's GPUs counts as one until it is allocated."""
         sources = filter(None, (self.claim_source(pod, claim) for claim in pod.needs.claims))
-        preferred = (
-            option for source in sources for request in source.requests for option in request_options(request)[:1]
-        )
+        requests = (request for source in sources for request in source.requests)
+        preferred = (option for request in requests for option in request_options(request)[:1])
         return sum(option.get("count") or 1 for option in preferred if self._is_for_gpus(option))
 
     def _is_for_gpus(self, option: Term) -> bool:
         device_class = self.classes.get(option["deviceClassName"])
-        words = " ".join([option["deviceClassName"], *(device_class.selectors if device_class else ())])
-        return bool(_NAMES_A_GPU.search(words)) and not option.get("adminAccess")
+        text = " ".join([option["deviceClassName"], *(device_class.selectors if device_class else ())])
+        return bool(_NAMES_A_GPU.search(text)) and not option.get("adminAccess")
 
     def _claim_changed(self, source: ClaimTemplate) -> None:
         uids = source.pods if isinstance(source, ResourceClaim) else ()

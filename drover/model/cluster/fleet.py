@@ -6,31 +6,8 @@ from contextlib import contextmanager
 from copy import copy
 from typing import Any
 
-from drover.model.cluster.dra import (
-    ClaimTemplate,
-    DeviceClass,
-    DraState,
-    ResourceClaim,
-    ResourceSlice,
-    claim_index_keys,
-)
-from drover.model.cluster.objects import (
-    AttachLimits,
-    DaemonSet,
-    KubeObject,
-    Labels,
-    Namespace,
-    Node,
-    Pdb,
-    Pod,
-    ResourceQuota,
-    Service,
-    Term,
-    Volume,
-    VolumeAttachment,
-    VolumeClaim,
-    Workload,
-)
+from drover.model.cluster import dra, objects
+from drover.model.cluster.objects import KubeObject, Labels, Node, Pod, Service, Term, Volume, VolumeClaim, Workload
 from drover.model.cluster.table import ObjectTable
 from drover.model.common.enums import GroupKind
 from drover.model.groups.status import Group
@@ -49,22 +26,21 @@ def _owner_uid(pod: Pod) -> str | None:
     return pod.owner.uid if pod.owner else None
 
 
-def _pairs(labels: Labels) -> set[str]:
+def _label_pairs(labels: Labels) -> set[str]:
     return {f"{key}={value}" for key, value in labels.items()}
 
 
-def _telling_label(term: Term) -> str:
+def _index_label(term: Term) -> str:
     """A label that every pod has which the term selects, or nothing."""
     selector = term.get("labelSelector") or {}
-    single = [
-        each for each in selector.get("matchExpressions") or () if each["operator"] == "In" and len(each["values"]) == 1
-    ]
-    pairs = _pairs(selector.get("matchLabels") or {}) or {f"{each['key']}={each['values'][0]}" for each in single[:1]}
+    rules = selector.get("matchExpressions") or ()
+    exact = [rule for rule in rules if rule["operator"] == "In" and len(rule["values"]) == 1]
+    pairs = _label_pairs(selector.get("matchLabels") or {rule["key"]: rule["values"][0] for rule in exact[:1]})
     return min(pairs, default="")
 
 
 class Fleet:
-    def __init__(self, objects: Iterable[KubeObject] = (), owners: OwnerTable = DEFAULT_OWNERS) -> None:
+    def __init__(self, items: Iterable[KubeObject] = (), owners: OwnerTable = DEFAULT_OWNERS) -> None:
         self.owners = owners
         self.nodes = ObjectTable[Node](fenced=lambda node: "" if node.record.fences else None)
         self.pods = ObjectTable[Pod](
@@ -72,54 +48,54 @@ class Fleet:
             node=lambda pod: pod.node,
             owner=_owner_uid,
             priority=lambda pod: str(pod.needs.priority),
-            claims=claim_index_keys,
+            claims=dra.claim_index_keys,
             marked=lambda pod: "" if pod.marks else None,
-            label=lambda pod: _pairs(pod.job_labels),
-            repels=lambda pod: {_telling_label(term) for term in pod.needs.anti_affinity},
+            label=lambda pod: _label_pairs(pod.job_labels),
+            repels=lambda pod: {_index_label(term) for term in pod.needs.anti_affinity},
         )
         self.workloads = ObjectTable[Workload](
             by_uid=True,
             owner=lambda workload: workload.owner.uid if workload.owner else None,
             suspended=lambda workload: "" if workload.job and workload.job.suspended_by else None,
         )
-        self.daemon_sets = ObjectTable[DaemonSet]()
-        self.pdbs = ObjectTable[Pdb]()
+        self.daemon_sets = ObjectTable[objects.DaemonSet]()
+        self.pdbs = ObjectTable[objects.Pdb]()
         self.services = ObjectTable[Service]()
         self.inference_pools = ObjectTable[Service]()  # read for each graceful drain, as few clusters have their CRD
         self.volume_claims = ObjectTable[VolumeClaim]()
         self.volumes = ObjectTable[Volume]()
-        self.attachments = ObjectTable[VolumeAttachment](node=lambda attachment: attachment.node)
-        self.attach_limits = ObjectTable[AttachLimits]()
-        self.namespaces = ObjectTable[Namespace]()
-        self.quotas = ObjectTable[ResourceQuota]()
+        self.attachments = ObjectTable[objects.VolumeAttachment](node=lambda attachment: attachment.node)
+        self.attach_limits = ObjectTable[objects.AttachLimits]()
+        self.namespaces = ObjectTable[objects.Namespace]()
+        self.quotas = ObjectTable[objects.ResourceQuota]()
         self.groups = ObjectTable[Group]()
         self.job_records = ObjectTable[JobRecord]()
-        self.dra = DraState(self.nodes, self.pods)
+        self.dra = dra.DraState(self.nodes, self.pods)
         self.tables: dict[type[KubeObject], ObjectTable[Any]] = {
             Node: self.nodes,
             Pod: self.pods,
             Workload: self.workloads,
-            DaemonSet: self.daemon_sets,
-            Pdb: self.pdbs,
+            objects.DaemonSet: self.daemon_sets,
+            objects.Pdb: self.pdbs,
             Service: self.services,
             VolumeClaim: self.volume_claims,
             Volume: self.volumes,
-            VolumeAttachment: self.attachments,
-            AttachLimits: self.attach_limits,
-            Namespace: self.namespaces,
-            ResourceQuota: self.quotas,
+            objects.VolumeAttachment: self.attachments,
+            objects.AttachLimits: self.attach_limits,
+            objects.Namespace: self.namespaces,
+            objects.ResourceQuota: self.quotas,
             Group: self.groups,
             JobRecord: self.job_records,
-            ResourceClaim: self.dra.claims,
-            ClaimTemplate: self.dra.templates,
-            ResourceSlice: self.dra.slices,
-            DeviceClass: self.dra.classes,
+            dra.ResourceClaim: self.dra.claims,
+            dra.ClaimTemplate: self.dra.templates,
+            dra.ResourceSlice: self.dra.slices,
+            dra.DeviceClass: self.dra.classes,
         }
         # By a Node's UID and then by path: what pods that have gone wrote there, until the Node's record has it.
         self.unrecorded_paths: dict[str, dict[str, WrittenPath]] = {}
         self._group_names: dict[str, tuple[Labels, str]] = {}  # by node, for those labels and `_named_by`
-        self._named_by: object = None
-        for item in objects:
+        self._group_rules: object = None
+        for item in items:
             self.tables[type(item)].put(item)
 
     @property
@@ -183,21 +159,21 @@ class Fleet:
     def nodes_in_group(self, group: str) -> list[Node]:
         """With no name, the nodes of no group."""
         rules = [
-            (it.name, it.deleted, it.kind, it.selector, bool(it.status.pool), it.status.other_pools)
-            for it in self.groups
+            (other.name, other.deleted, other.kind, other.selector, bool(other.status.pool), other.status.other_pools)
+            for other in self.groups
         ]
-        known = self._group_names if rules == self._named_by else {}
-        self._group_names, self._named_by = {}, rules
+        known = self._group_names if rules == self._group_rules else {}
+        self._group_names, self._group_rules = {}, rules
         for node in self.nodes:
-            found = known.get(node.name)
-            self._group_names[node.name] = (
-                found if found and found[0] is node.labels else (node.labels, self.group_name(node))
-            )
+            cached = known.get(node.name)
+            if not cached or cached[0] is not node.labels:
+                cached = node.labels, self.group_name(node)
+            self._group_names[node.name] = cached
         return [node for node in self.nodes if self._group_names[node.name][1] == group]
 
     def nodes_with_pods_below(self, priority: int) -> set[str]:
-        lower = (each for each in self.pods.index_values("priority") if int(each) < priority)
-        return {pod.node for each in lower for pod in self.pods.where(priority=each)}
+        lower = (level for level in self.pods.index_values("priority") if int(level) < priority)
+        return {pod.node for level in lower for pod in self.pods.where(priority=level)}
 
     def active_pods_on(self, node: str) -> list[Pod]:
         """The pods that take up room on the node."""
@@ -205,18 +181,17 @@ class Fleet:
 
     def topology_related_pods(self, pod: Pod) -> list[Pod]:
         """At least those that its affinity and spread rules name, and those whose anti-affinity names it."""
-        labels = {_telling_label(term) for term in (*pod.needs.affinity, *pod.needs.anti_affinity, *pod.needs.spread)}
+        labels = {_index_label(term) for term in (*pod.needs.affinity, *pod.needs.anti_affinity, *pod.needs.spread)}
         if "" in labels:
             return list(self.pods)
         named = (other for label in labels for other in self.pods.where(label=label))
-        repelling = (other for label in {"", *_pairs(pod.labels)} for other in self.pods.where(repels=label))
+        repelling = (other for label in {"", *_label_pairs(pod.labels)} for other in self.pods.where(repels=label))
         return list({other.uid: other for other in (*named, *repelling)}.values())
 
     def pods_to_drain(self, node: str) -> list[Pod]:
         """The pods that must be gone before the node is empty."""
-        return sorted(
-            (pod for pod in self.pods.where(node=node) if not self.why_pod_stays(pod)), key=lambda pod: pod.key
-        )
+        pods = (pod for pod in self.pods.where(node=node) if not self.why_pod_stays(pod))
+        return sorted(pods, key=lambda pod: pod.key)
 
     def why_pod_stays(self, pod: Pod) -> str:
         """Say why no drain stops the pod, or nothing. A helper stays for as long as a pod that stays depends on it."""
@@ -252,21 +227,17 @@ class Fleet:
         return [pod for owner in owners for pod in self.pods.where(owner=owner)]
 
     def volume_claims_of(self, pod: Pod) -> list[VolumeClaim]:
-        return [
-            claim for name in pod.needs.volume_claims if (claim := self.volume_claims.get(f"{pod.namespace}/{name}"))
-        ]
+        keys = (f"{pod.namespace}/{name}" for name in pod.needs.volume_claims)
+        return [claim for key in keys if (claim := self.volume_claims.get(key))]
 
     def volumes_of(self, pod: Pod) -> list[Volume]:
         return [volume for claim in self.volume_claims_of(pod) if (volume := self.volumes.get(claim.volume))]
 
     def volumes_to_detach(self, node: str) -> list[str]:
         """The volumes that must detach before the node is empty."""
-        staying = [pod for pod in self.active_pods_on(node) if pod.stay_reason]
-        names = [
-            f"{pod.namespace}/{name}" for pod in staying for name in (*pod.needs.volume_claims, *pod.ephemeral_claims)
-        ]
-        kept = {claim.volume for name in names if (claim := self.volume_claims.get(name))}
-        return sorted({attachment.volume for attachment in self.attachments.where(node=node)} - kept)
+        staying = (pod for pod in self.active_pods_on(node) if pod.stay_reason)
+        in_use = {claim.volume for pod in staying for key in pod.claim_keys if (claim := self.volume_claims.get(key))}
+        return sorted({attachment.volume for attachment in self.attachments.where(node=node)} - in_use)
 
     def describe_undrained(self, node: str) -> list[str]:
         pods = [f"pod {pod.key}" for pod in self.pods_to_drain(node)]

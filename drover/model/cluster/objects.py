@@ -197,6 +197,11 @@ class Pod(KubeObject):
         return self.detached is not None and self.detached.label not in self.labels
 
     @property
+    def claim_keys(self) -> list[str]:
+        """Return the keys of all the pod's PersistentVolumeClaims, including the ephemeral ones."""
+        return [f"{self.namespace}/{name}" for name in (*self.needs.volume_claims, *self.ephemeral_claims)]
+
+    @property
     def marks(self) -> list[OperationMark]:
         found = (self.detached, self.reservation, self.handover, self.surplus, self.pull, self.checkpoint_request)
         return [mark for mark in (*found, self.cutover) if mark]

@@ -13,8 +13,8 @@ MAX_TEMPLATE_BYTES = 64 * 1024  # it goes into the history of each node's reboot
 class _Open(BaseModel, extra="allow"):
     @model_validator(mode="before")
     @classmethod
-    def _without_nulls(cls, fields: Any) -> Any:
-        return {name: it for name, it in fields.items() if it is not None} if isinstance(fields, dict) else fields
+    def _without_nulls(cls, data: Any) -> Any:
+        return {key: value for key, value in data.items() if value is not None} if isinstance(data, dict) else data
 
 
 class _Resources(_Open):
@@ -56,4 +56,4 @@ class PodTemplate(BaseModel, extra="ignore"):
 
     @property
     def images(self) -> list[str]:
-        return [each.image for each in self.spec.containers]
+        return [container.image for container in self.spec.containers]

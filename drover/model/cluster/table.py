@@ -40,7 +40,7 @@ class ObjectTable(Generic[Item]):
         before = self._items.get(key)
         self._unindex(key)
         self._items[key] = item
-        for index, value in self._places(item):
+        for index, value in self._index_entries(item):
             self._indexed[index].setdefault(value, {})[key] = item
         if self.on_change:
             for changed in filter(None, (before, item)):
@@ -55,12 +55,12 @@ class ObjectTable(Generic[Item]):
             self.on_change(removed)
 
     def _unindex(self, key: str) -> None:
-        for index, value in self._places(self._items[key]) if key in self._items else ():
+        for index, value in self._index_entries(self._items[key]) if key in self._items else ():
             del self._indexed[index][value][key]
             if not self._indexed[index][value]:
                 del self._indexed[index][value]
 
-    def _places(self, item: Item) -> list[tuple[str, str]]:
+    def _index_entries(self, item: Item) -> list[tuple[str, str]]:
         found = ((name, index(item)) for name, index in self._indexes.items())
         return [
             (name, value) for name, values in found for value in ([values] if isinstance(values, str) else values or ())

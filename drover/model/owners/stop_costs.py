@@ -21,9 +21,7 @@ def ray_job_cost(ray_job: Json) -> StopCost | None:
     if spec.get("clusterSelector") or not spec.get("shutdownAfterJobFinishes"):
         return StopCost("KubeRay suspends only a RayJob that has its own cluster and `shutdownAfterJobFinishes`", True)
     if spec.get("submissionMode") == "InteractiveMode":
-        return StopCost(
-            "in `InteractiveMode`, KubeRay submits nothing to the new cluster that a resumed job gets", True
-        )
+        return StopCost("in `InteractiveMode`, KubeRay submits nothing to a resumed job's new cluster", True)
     return None
 
 
@@ -33,11 +31,11 @@ def volcano_job_cost(job: Json) -> StopCost | None:
     retries, restarts_job = 0, False
     causes: list[str] = []
     for task in spec.get("tasks") or [{}]:
-        answers = list(_volcano_answers([*(task.get("policies") or ()), *(spec.get("policies") or ())]))
-        for cause, action in answers:
+        reactions = list(_volcano_reactions([*(task.get("policies") or ()), *(spec.get("policies") or ())]))
+        for cause, action in reactions:
             if action in _VOLCANO_ENDS:
                 return StopCost(f"its policy answers {cause} with {action}", True)
-        actions = {action: cause for cause, action in reversed(answers) if action in _VOLCANO_RETRIES}
+        actions = {action: cause for cause, action in reversed(reactions) if action in _VOLCANO_RETRIES}
         causes += actions.values()
         restarts_job |= "RestartJob" in actions
         if actions.keys() & {"RestartPod", "RestartPartition"}:
@@ -52,16 +50,16 @@ def volcano_job_cost(job: Json) -> StopCost | None:
     return StopCost(f"{why}; the stop can spend {retries}" if retries > 1 else why, used + retries >= allowed)
 
 
-def _volcano_answers(policies: list[Json]) -> Iterator[tuple[str, str]]:
+def _volcano_reactions(policies: list[Json]) -> Iterator[tuple[str, str]]:
     """Yield each cause that a stop can give, and its action. The first policy that matches a cause decides."""
-    answered: set[str] = set()
+    handled: set[str] = set()
     for policy in policies:
         events = {policy.get("event"), *(policy.get("events") or ())}
-        causes = [words for event, words in _VOLCANO_EVENTS.items() if events & {event, "*"}]
-        if policy.get("exitCode") and _VOLCANO_EVENTS["PodFailed"] not in answered:
+        causes = [cause for event, cause in _VOLCANO_EVENTS.items() if events & {event, "*"}]
+        if policy.get("exitCode") and _VOLCANO_EVENTS["PodFailed"] not in handled:
             causes.append(f"a pod that exits with {policy['exitCode']} as it is stopped")
-        yield from ((cause, policy.get("action", "")) for cause in causes if cause not in answered)
-        answered.update(causes)
+        yield from ((cause, policy.get("action", "")) for cause in causes if cause not in handled)
+        handled.update(causes)
 
 
 def slurm_busy_reason(pod: Json) -> str:

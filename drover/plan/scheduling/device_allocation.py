@@ -12,7 +12,7 @@ from drover.model.cluster.quantities import parse_quantity
 from drover.plan.scheduling.device_selectors import SelectorResult, evaluate_selector
 from drover.plan.scheduling.predicates import tolerates
 
-_MOST_STEPS = 5_000  # The search is exhaustive, so like the scheduler's it has a limit.
+_MAX_STEPS = 5_000  # The search is exhaustive, so like the scheduler's it has a limit.
 
 
 class UnallocatableError(Exception):
@@ -57,16 +57,16 @@ class DeviceInventory:
 
 
 def allocate_devices(
-    dra: DraState, claims: Sequence[ClaimTemplate], stock: DeviceInventory, models: Collection[str]
+    dra: DraState, claims: Sequence[ClaimTemplate], inventory: DeviceInventory, models: Collection[str]
 ) -> DeviceInventory:
     """Return what is left of the stock, or raise `UnallocatableError`.
 
     A selector that Drover cannot evaluate is taken to accept only devices of `models`, which the pod holds now.
     """
-    return _Search(dra, claims, stock, models).run()
+    return _Search(dra, claims, inventory, models).run()
 
 
-def selectors_of(dra: DraState, option: Term) -> list[str]:
+def _selectors_of(dra: DraState, option: Term) -> list[str]:
     if not (device_class := dra.classes.get(option["deviceClassName"])):
         raise UnallocatableError(f"DeviceClass {option['deviceClassName']} does not exist")
     own = (selector.get("cel", {}).get("expression", "") for selector in option.get("selectors") or ())
@@ -89,35 +89,34 @@ _Seen = Mapping[int, tuple[object, ...]]  # by a constraint's number, the values
 
 class _Search:
     def __init__(
-        self, dra: DraState, claims: Sequence[ClaimTemplate], stock: DeviceInventory, models: Collection[str]
+        self, dra: DraState, claims: Sequence[ClaimTemplate], inventory: DeviceInventory, models: Collection[str]
     ) -> None:
-        self._dra, self._stock, self._models = dra, stock, models
+        self._dra, self._stock, self._models = dra, inventory, models
         self._steps = 0
-        self._met_unknown = False
+        self._has_unknown_selector = False
         self._requests: list[list[_Option]] = []
         numbered = 0
         for claim in claims:
             constraints = list(enumerate(claim.constraints, numbered))
             numbered += len(constraints)
             for request in claim.requests:
-                self._requests.append(
-                    [self._option(request, option, constraints) for option in request_options(request)]
-                )
+                options = [self._option(request, option, constraints) for option in request_options(request)]
+                self._requests.append(options)
 
     def run(self) -> DeviceInventory:
         if left := self._satisfy(0, self._stock, {}):
             return left
         if all(any(option.candidates for option in options) for options in self._requests):
             raise UnallocatableError("too few free devices for its claim")
-        if self._met_unknown:
+        if self._has_unknown_selector:
             why = "Drover cannot evaluate its device selector, and no device is of a model that the pod has now"
             raise UnallocatableError(why, unknown_selector=True)
         raise UnallocatableError("no device that its claim selects")
 
     def _option(self, request: Term, option: Term, constraints: list[tuple[int, Term]]) -> _Option:
-        selectors = selectors_of(self._dra, option)
-        asked = (option.get("capacity") or {}).get("requests") or {}
-        shares = {name: math.ceil(parse_quantity(str(amount))) for name, amount in asked.items()}
+        selectors = _selectors_of(self._dra, option)
+        requested = (option.get("capacity") or {}).get("requests") or {}
+        shares = {name: math.ceil(parse_quantity(str(amount))) for name, amount in requested.items()}
         selected = [
             device
             for device in self._stock.devices
@@ -134,41 +133,45 @@ class _Search:
         )
 
     def _accepts(self, selector: str, device: Device) -> bool:
-        answer = evaluate_selector(selector, device)
-        if answer is SelectorResult.FAILS:
+        result = evaluate_selector(selector, device)
+        if result is SelectorResult.FAILS:
             raise UnallocatableError("its device selector reads an attribute that a device lacks")
-        self._met_unknown |= answer is SelectorResult.UNKNOWN
-        return answer is SelectorResult.YES or (answer is SelectorResult.UNKNOWN and device.model in self._models)
+        self._has_unknown_selector |= result is SelectorResult.UNKNOWN
+        return result is SelectorResult.YES or (result is SelectorResult.UNKNOWN and device.model in self._models)
 
-    def _satisfy(self, request: int, stock: DeviceInventory, seen: _Seen) -> DeviceInventory | None:
+    def _satisfy(self, request: int, inventory: DeviceInventory, seen: _Seen) -> DeviceInventory | None:
         """Satisfy that request and all after it."""
         if request == len(self._requests):
-            return stock
+            return inventory
         for option in self._requests[request]:
-            for left, chosen in self._choices(option, option.candidates, option.count, stock, seen):
+            for left, chosen in self._choices(option, option.candidates, option.count, inventory, seen):
                 if result := self._satisfy(request + 1, left, chosen):
                     return result
         return None
 
     def _choices(
-        self, option: _Option, candidates: list[Device], wanted: int, stock: DeviceInventory, seen: _Seen
+        self, option: _Option, candidates: list[Device], wanted: int, inventory: DeviceInventory, seen: _Seen
     ) -> Iterator[tuple[DeviceInventory, _Seen]]:
         if not wanted:
-            yield stock, seen
+            yield inventory, seen
             return
         usable = [
             device
             for device in candidates
-            if (not option.takes_devices or stock.has_free(device, _share_of(device, option.shares)))
+            if (not option.takes_devices or inventory.has_free(device, _share_of(device, option.shares)))
             and all(_meets(constraint, device, seen.get(number, ())) for number, constraint in option.constraints)
         ]
-        for place, device in enumerate(usable[: max(0, len(usable) - wanted + 1)]):
+        for index, device in enumerate(usable[: max(0, len(usable) - wanted + 1)]):
             self._steps += 1
-            if self._steps > _MOST_STEPS:
+            if self._steps > _MAX_STEPS:
                 return
-            left = stock.with_allocated(device, _share_of(device, option.shares)) if option.takes_devices else stock
+            left = (
+                inventory.with_allocated(device, _share_of(device, option.shares))
+                if option.takes_devices
+                else inventory
+            )
             values = {number: (*seen.get(number, ()), _value(term, device)) for number, term in option.constraints}
-            yield from self._choices(option, usable[place + 1 :], wanted - 1, left, {**seen, **values})
+            yield from self._choices(option, usable[index + 1 :], wanted - 1, left, {**seen, **values})
 
 
 def _share_of(device: Device, shares: Mapping[str, int]) -> dict[str, int]:

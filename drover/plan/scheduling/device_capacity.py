@@ -48,8 +48,8 @@ def device_warnings(fleet: Fleet, pod: Pod, *, by_placeholder: bool) -> Iterator
 def _has_unknown_selector(fleet: Fleet, pod: Pod) -> bool:
     try:
         allocate_devices(fleet.dra, _sources(fleet, pod), DeviceInventory(pod.devices), models=())
-    except UnallocatableError as refusal:
-        return refusal.unknown_selector
+    except UnallocatableError as error:
+        return error.unknown_selector
     return False
 
 
@@ -80,56 +80,57 @@ def device_inventory(fleet: Fleet, node: Node, gone: Collection[str] = ()) -> De
     """Return the node's devices as they are used now, but for the pods whose UIDs are in `gone`."""
     dra = fleet.dra
     attached = (device for device in dra.devices_on("") if node_matches(device.node_terms, node))
-    occupants = fleet.active_pods_on(node.name) if node.name else []  # A node that is only foreseen has no name.
-    stock = DeviceInventory((*node.devices, *attached), shared_cards=_shared_cards(occupants, node, gone))
-    for device in stock.devices:
+    pods = fleet.active_pods_on(node.name) if node.name else []  # A node that is only foreseen has no name.
+    inventory = DeviceInventory((*node.devices, *attached), shared_cards=_shared_cards(pods, node, gone))
+    for device in inventory.devices:
         for claim in dra.claims.where(device=device.id):
-            if _is_kept(fleet, claim, gone):
-                stock = stock.with_allocated(device, claim.devices[device.id])
-    return stock
+            if _is_in_use(fleet, claim, gone):
+                inventory = inventory.with_allocated(device, claim.devices[device.id])
+    return inventory
 
 
-def place_devices(fleet: Fleet, pod: Pod, node: Node, free: Resources, stock: DeviceInventory) -> DevicePlacement:
+def place_devices(fleet: Fleet, pod: Pod, node: Node, free: Resources, inventory: DeviceInventory) -> DevicePlacement:
     """Raise `UnallocatableError` if the pod's devices do not fit. Claims that Drover cannot read are left out."""
     requests = pod.needs.requests
     if share := pod.needs.gpu_share:
-        stock, opened = _take_share(share, node, stock)
+        inventory, opened = _take_share(share, node, inventory)
         if opened > max(0, free.get(WHOLE_GPU, 0)):
             raise UnallocatableError("no GPU with its fraction free")
         requests = {**requests, WHOLE_GPU: requests.get(WHOLE_GPU, 0) + opened}
-    wanted = [] if has_unknown_claims(fleet, pod) else _to_allocate(fleet, pod, node, stock)
+    wanted = [] if has_unknown_claims(fleet, pod) else _to_allocate(fleet, pod, node, inventory)
     for resource, device_class in _classes_behind(fleet, pod.needs.requests).items():
         if not node.allocatable.get(resource):
             exactly = {"deviceClassName": device_class.name, "count": requests[resource]}
             wanted.append(ClaimTemplate(name="", uid="", requests=[{"name": resource, "exactly": exactly}]))
     if wanted:
         named = {claim.key for claim in wanted if isinstance(claim, ResourceClaim)}
-        stock = replace(
-            allocate_devices(fleet.dra, wanted, stock, pod.needs.claimed_models), claims=stock.claims | named
-        )
-    return DevicePlacement(stock, requests)
+        allocated = allocate_devices(fleet.dra, wanted, inventory, pod.needs.claimed_models)
+        inventory = replace(allocated, claims=inventory.claims | named)
+    return DevicePlacement(inventory, requests)
 
 
 def place_devices_for_many(
-    fleet: Fleet, pod: Pod, node: Node, free: Resources, stock: DeviceInventory, most: int
+    fleet: Fleet, pod: Pod, node: Node, free: Resources, inventory: DeviceInventory, most: int
 ) -> tuple[int, DevicePlacement]:
     """Return how many such pods fit as far as devices go, and what they take together."""
     placed, taken = 0, Counter[str]()
     while placed < most:
         try:
-            placement = place_devices(fleet, pod, node, {WHOLE_GPU: free.get(WHOLE_GPU, 0) - taken[WHOLE_GPU]}, stock)
+            placement = place_devices(
+                fleet, pod, node, {WHOLE_GPU: free.get(WHOLE_GPU, 0) - taken[WHOLE_GPU]}, inventory
+            )
         except UnallocatableError:
             break
-        placed, stock = placed + 1, placement.inventory
+        placed, inventory = placed + 1, placement.inventory
         taken.update(placement.requests)
-    return placed, DevicePlacement(stock, taken)
+    return placed, DevicePlacement(inventory, taken)
 
 
-def why_no_devices(fleet: Fleet, pod: Pod, node: Node, free: Resources, stock: DeviceInventory) -> str:
+def why_no_devices(fleet: Fleet, pod: Pod, node: Node, free: Resources, inventory: DeviceInventory) -> str:
     try:
-        place_devices(fleet, pod, node, free, stock)
-    except UnallocatableError as refusal:
-        return str(refusal)
+        place_devices(fleet, pod, node, free, inventory)
+    except UnallocatableError as error:
+        return str(error)
     return ""
 
 
@@ -151,9 +152,9 @@ def why_claims_are_stuck(fleet: Fleet, pod: Pod) -> str:
         if not fleet.dra.claim_source(pod, claim):
             missing = f"ResourceClaim {claim.claim}" if claim.claim else f"ResourceClaimTemplate {claim.template}"
             return f"its {missing} does not exist"
-    for tie in fleet.dra.node_bound_claims(pod):
-        if tie.has_other_consumer:
-            return f"ResourceClaim {tie.name} stays allocated on {tie.node} for something other than a pod"
+    for bound in fleet.dra.node_bound_claims(pod):
+        if bound.has_other_consumer:
+            return f"ResourceClaim {bound.name} stays allocated on {bound.node} for something other than a pod"
     if staying := next((other for other in fleet.dra.pods_sharing_claims(pod) if other.stay_reason), None):
         return f"it shares a ResourceClaim with {staying.key}, which stays on {pod.node}"
     return ""
@@ -161,17 +162,17 @@ def why_claims_are_stuck(fleet: Fleet, pod: Pod) -> str:
 
 def why_claims_exceed_quota(fleet: Fleet, pod: Pod) -> str:
     """Say why a second such pod would get no claims. A dry run does not show this, as they are made after the pod."""
-    asked: Counter[str] = Counter()
+    requested: Counter[str] = Counter()
     for template in (source for source in _sources(fleet, pod) if not isinstance(source, ResourceClaim)):
-        asked["count/resourceclaims.resource.k8s.io"] += 1
+        requested["count/resourceclaims.resource.k8s.io"] += 1
         for request in template.requests:
             most: Counter[str] = Counter()  # Of its alternatives, the largest in each class counts.
             for option in request_options(request):
                 devices = MAX_DEVICES_PER_CLAIM if option.get("allocationMode") == "All" else option.get("count") or 1
                 most |= Counter({f"{option['deviceClassName']}.deviceclass.resource.k8s.io/devices": devices})
-            asked += most
-    for quota in fleet.quotas.where(namespace=pod.namespace) if asked else ():
-        for name, amount in asked.items():
+            requested += most
+    for quota in fleet.quotas.where(namespace=pod.namespace) if requested else ():
+        for name, amount in requested.items():
             if amount > (left := quota.left_for_claims.get(name, amount)):
                 return f"exceeded quota: {quota.name} has {left} of {name} left, and its claims ask for {amount}"
     return ""
@@ -183,22 +184,22 @@ def _sources(fleet: Fleet, pod: Pod) -> list[ClaimTemplate]:
     return [*(source for source in found if source.uid not in named), *named.values()]
 
 
-def _to_allocate(fleet: Fleet, pod: Pod, node: Node, stock: DeviceInventory) -> list[ClaimTemplate]:
+def _to_allocate(fleet: Fleet, pod: Pod, node: Node, inventory: DeviceInventory) -> list[ClaimTemplate]:
     for claim in fleet.dra.named_claims(pod):
         if _stays_allocated(fleet, pod, claim) and not node_matches(claim.node_terms, node):
             raise UnallocatableError(f"ResourceClaim {claim.name} is allocated on {claim.node or 'other nodes'}")
-    kept = claims_to_allocate(fleet, pod)
-    return [source for source in kept if not (isinstance(source, ResourceClaim) and source.key in stock.claims)]
+    claims = claims_to_allocate(fleet, pod)
+    return [source for source in claims if not (isinstance(source, ResourceClaim) and source.key in inventory.claims)]
 
 
 def _stays_allocated(fleet: Fleet, pod: Pod, source: ClaimTemplate) -> bool:
     """A claim on the pod's own node is allocated anew once the node's pods have stopped."""
     if not isinstance(source, ResourceClaim) or (source.node and source.node == pod.node):
         return False
-    return _is_kept(fleet, source, gone=())
+    return _is_in_use(fleet, source, gone=())
 
 
-def _is_kept(fleet: Fleet, claim: ResourceClaim, gone: Collection[str]) -> bool:
+def _is_in_use(fleet: Fleet, claim: ResourceClaim, gone: Collection[str]) -> bool:
     return claim.has_other_consumer or any(user.uid not in gone for user in fleet.dra.users_of(claim))
 
 
@@ -215,13 +216,13 @@ def _shared_cards(pods: Iterable[Pod], node: Node, gone: Collection[str]) -> lis
     return list(free.values())
 
 
-def _take_share(share: GpuShare, node: Node, stock: DeviceInventory) -> tuple[DeviceInventory, int]:
+def _take_share(share: GpuShare, node: Node, inventory: DeviceInventory) -> tuple[DeviceInventory, int]:
     """Fill the fullest cards that are shared already. Also return how many more cards that takes."""
     part = share.card_fraction(node.labels)
     if part > 1:
         raise UnallocatableError("its GPUs have too little memory")
-    cards = sorted(stock.shared_cards)
-    chosen = [place for place, free in enumerate(cards) if free + _ROUNDING >= part][: share.cards]
+    cards = sorted(inventory.shared_cards)
+    chosen = [index for index, free in enumerate(cards) if free + _ROUNDING >= part][: share.cards]
     opened = share.cards - len(chosen)
-    left = [free - part if place in chosen else free for place, free in enumerate(cards)]
-    return replace(stock, shared_cards=[*left, *[1 - part] * opened]), opened
+    left = [free - part if index in chosen else free for index, free in enumerate(cards)]
+    return replace(inventory, shared_cards=[*left, *[1 - part] * opened]), opened

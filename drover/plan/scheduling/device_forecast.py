@@ -15,7 +15,7 @@ class DeviceForecast:
         """The devices of the pods whose UIDs are in `gone` count as free."""
         self._fleet = fleet
         self._gone = gone
-        self._stocks: dict[str, DeviceInventory] = {}
+        self._inventories: dict[str, DeviceInventory] = {}
         self._claimed_on: dict[str, str] = {}  # the node to which each named claim is going, by the claim's key
         self._attached: frozenset[str] = frozenset()  # the devices placed so far that several nodes can reach
 
@@ -28,15 +28,16 @@ class DeviceForecast:
         for key in device_capacity.movable_claims(fleet, pod):
             if self._claimed_on.get(key, node.name) != node.name:
                 return f"ResourceClaim {key} goes to {self._claimed_on[key]}"
-        return device_capacity.why_no_devices(fleet, pod, node, free, self._stock(node))
+        return device_capacity.why_no_devices(fleet, pod, node, free, self._inventory(node))
 
     def allocate(self, pod: Pod, node: Node, free: Resources) -> Resources:
         """Return what the pod takes of the node's resources. It takes no devices if they do not fit."""
         if device_capacity.needs_devices(self._fleet, pod):
             with suppress(UnallocatableError):
-                placement = device_capacity.place_devices(self._fleet, pod, node, free, before := self._stock(node))
+                before = self._inventory(node)
+                placement = device_capacity.place_devices(self._fleet, pod, node, free, before)
                 self._attached |= placement.inventory.taken - before.taken - {device.id for device in node.devices}
-                self._stocks[node.name] = placement.inventory
+                self._inventories[node.name] = placement.inventory
                 self.record_reserved_claims(pod, node)
                 return placement.requests
         return pod.needs.requests
@@ -45,22 +46,22 @@ class DeviceForecast:
         """The devices of the pod's named claims are kept there, so the other pods that name them must follow."""
         if keys := device_capacity.movable_claims(self._fleet, pod):
             self._claimed_on |= dict.fromkeys(keys, node.name)
-            stock = self._stock(node)
-            self._stocks[node.name] = replace(stock, claims=stock.claims.union(keys))
+            inventory = self._inventory(node)
+            self._inventories[node.name] = replace(inventory, claims=inventory.claims.union(keys))
 
     def free_gpus(self, node: Node) -> int:
-        return self._stock(node).free_gpus if node.devices else 0
+        return self._inventory(node).free_gpus if node.devices else 0
 
-    def could_compete(self, rival: Pod, pod: Pod, node: Node, free: Resources) -> bool:
+    def could_compete(self, other: Pod, pod: Pod, node: Node, free: Resources) -> bool:
         """Whether the rival may find its devices on the node once those kept there for the pod are free."""
-        if not device_capacity.needs_devices(self._fleet, rival):
+        if not device_capacity.needs_devices(self._fleet, other):
             return True
-        stock = self._stock(node)
-        stock = replace(stock, taken=frozenset(), consumed={}) if pod.needs.device_claims else stock
-        return not device_capacity.why_no_devices(self._fleet, rival, node, free, stock)
+        inventory = self._inventory(node)
+        inventory = replace(inventory, taken=frozenset(), consumed={}) if pod.needs.device_claims else inventory
+        return not device_capacity.why_no_devices(self._fleet, other, node, free, inventory)
 
-    def _stock(self, node: Node) -> DeviceInventory:
-        if node.name not in self._stocks:
-            self._stocks[node.name] = device_capacity.device_inventory(self._fleet, node, self._gone)
-        stock = self._stocks[node.name]
-        return replace(stock, taken=stock.taken | self._attached) if self._attached else stock
+    def _inventory(self, node: Node) -> DeviceInventory:
+        if node.name not in self._inventories:
+            self._inventories[node.name] = device_capacity.device_inventory(self._fleet, node, self._gone)
+        inventory = self._inventories[node.name]
+        return replace(inventory, taken=inventory.taken | self._attached) if self._attached else inventory

@@ -66,12 +66,12 @@ def _evaluate(
             "attributes": by_domain(dict(attributes) | {name: _semver(version) for name, version in versions}),
             "capacity": by_domain({name: _quantity(amount) for name, amount in capacity}),
         }
-        answer = cel.evaluate(_in_plain_cel(expression), cel.Context({"device": device}, _functions()))
+        result = cel.evaluate(_in_plain_cel(expression), cel.Context({"device": device}, _functions()))
     except KeyError:
         return SelectorResult.FAILS
     except Exception:  # The library raises a different built-in type for each kind of fault in an expression.
         return SelectorResult.UNKNOWN
-    return SelectorResult.YES if answer is True else SelectorResult.NO if answer is False else SelectorResult.UNKNOWN
+    return SelectorResult.YES if result is True else SelectorResult.NO if result is False else SelectorResult.UNKNOWN
 
 
 @lru_cache(maxsize=1024)

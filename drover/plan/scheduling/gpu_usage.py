@@ -16,10 +16,8 @@ _REPLICAS = "nvidia.com/gpu.replicas"  # a Node's label
 
 def gpus_offered(node: Node) -> int:
     """A driver that offers a card whole and in partitions, of which only some can exist at once, offers the card."""
-    devices = node.gpu_devices
-    counter_sets = {name for device in devices for name in _counter_sets(device)}
-    separate = sum(not device.counters for device in devices)
-    return sum(gpu_resources(node.allocatable).values()) + separate + len(counter_sets)
+    separate = sum(not device.counters for device in node.gpu_devices)
+    return sum(gpu_resources(node.allocatable).values()) + separate + _partitionable_cards(node)
 
 
 def gpus_held(pods: Iterable[Pod]) -> int:
@@ -45,10 +43,8 @@ def gpu_fraction(pods: Iterable[Pod], node: Node) -> float:
 
 def physical_gpus_of(node: Node) -> float:
     """Return the size of the node's GPUs, in the unit of `cards_used`."""
-    devices = node.gpu_devices
-    partitionable = {name for device in devices for name in _counter_sets(device)}
-    separate = sum(_part_of_a_card(device.attribute("profile")) for device in devices if not device.counters)
-    return _cards_in(node.capacity, node) + separate + len(partitionable)
+    separate = sum(_part_of_a_card(device.attribute("profile")) for device in node.gpu_devices if not device.counters)
+    return _cards_in(node.capacity, node) + separate + _partitionable_cards(node)
 
 
 def physical_gpu_usage(pods: Sequence[Pod], node: Node) -> Iterator[tuple[Pod, int, float]]:
@@ -74,10 +70,12 @@ def physical_gpu_usage(pods: Sequence[Pod], node: Node) -> Iterator[tuple[Pod, i
 def _cards_in(resources: Resources, node: Node) -> float:
     labelled = node.labels.get(_REPLICAS, "")
     replicas = max(1, int(labelled)) if labelled.isdecimal() else 1
-    amounts = gpu_resources(resources).items()
-    return sum(
-        amount * _part_of_a_card(name) / (replicas if name.endswith(".shared") else 1) for name, amount in amounts
-    )
+    gpus = gpu_resources(resources).items()
+    return sum(count * _part_of_a_card(name) / (replicas if name.endswith(".shared") else 1) for name, count in gpus)
+
+
+def _partitionable_cards(node: Node) -> int:
+    return len({name for device in node.gpu_devices for name in _counter_sets(device)})
 
 
 @lru_cache(maxsize=256)

@@ -47,22 +47,19 @@ def driver_at_attach_limit(fleet: Fleet, pod: Pod, node: Node, others: Sequence[
         return ""
 
     def volumes(pods: Sequence[Pod]) -> set[tuple[str, str]]:
-        keys = (
-            f"{user.namespace}/{name}" for user in pods for name in (*user.needs.volume_claims, *user.ephemeral_claims)
-        )
-        claims = filter(None, map(fleet.volume_claims.get, keys))
+        claims = filter(None, (fleet.volume_claims.get(key) for user in pods for key in user.claim_keys))
         return {(volume.driver, volume.name) for claim in claims if (volume := fleet.volumes.get(claim.volume))}
 
-    there = volumes(others)
-    added = volumes([pod]) - there
-    total = Counter(driver for driver, _ in there | added)
+    attached = volumes(others)
+    added = volumes([pod]) - attached
+    total = Counter(driver for driver, _ in attached | added)
     return next((driver for driver, _ in sorted(added) if total[driver] > limits.by_driver.get(driver, math.inf)), "")
 
 
 def persistent_taints(node: Node) -> list[Term]:
     """A fence stands for a moment only, and Kubernetes' own taints lag behind the state that they mirror."""
-    passing = (FENCE_PREFIX, *UNREADY_TAINTS * node.ready, *[CORDON_TAINT] * (not node.cordoned))
-    return [taint for taint in node.taints if not taint["key"].startswith(passing)]
+    transient = (FENCE_PREFIX, *(UNREADY_TAINTS if node.ready else ()), *(() if node.cordoned else (CORDON_TAINT,)))
+    return [taint for taint in node.taints if not taint["key"].startswith(transient)]
 
 
 def untolerated_taints(pod: Pod, taints: Iterable[Term]) -> list[Term]:
@@ -79,10 +76,8 @@ def tolerates_drain(pod: Pod) -> bool:
 
 
 def pdbs_of(fleet: Fleet, pod: Pod) -> list[Pdb]:
-    found = [
-        budget for budget in fleet.pdbs.where(namespace=pod.namespace) if selector_matches(budget.selector, pod.labels)
-    ]
-    return sorted(found, key=lambda budget: budget.name)
+    pdbs = (pdb for pdb in fleet.pdbs.where(namespace=pod.namespace) if selector_matches(pdb.selector, pod.labels))
+    return sorted(pdbs, key=lambda pdb: pdb.name)
 
 
 def tolerates(toleration: Term, taint: Term) -> bool:

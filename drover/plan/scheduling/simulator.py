@@ -13,24 +13,11 @@ from drover.model.common.text import pluralise
 from drover.model.jobs.moves import JobMovePhase
 from drover.model.nodes.record import Operation
 from drover.plan.drain.expendable import expendable_pods_on, preemptible_nodes
+from drover.plan.scheduling import predicates, topology
 from drover.plan.scheduling.device_capacity import DRA_UNREADABLE, allocatable_of, as_placeholder, has_unknown_claims
 from drover.plan.scheduling.device_forecast import DeviceForecast
-from drover.plan.scheduling.predicates import (
-    TAINTS_WHILE_DRAINING,
-    can_access_volume,
-    driver_at_attach_limit,
-    persistent_taints,
-    pod_selects_node,
-    untolerated_taints,
-)
-from drover.plan.scheduling.topology import (
-    NodePredicate,
-    PlacedPod,
-    affinity_rule,
-    anti_affinity_rule,
-    spread_domains,
-    spread_rule,
-)
+from drover.plan.scheduling.predicates import TAINTS_WHILE_DRAINING, persistent_taints, untolerated_taints
+from drover.plan.scheduling.topology import NodePredicate, PlacedPod, spread_domains
 
 _DRAINED = "being drained"
 _ENOUGH_CANDIDATES = 50  # like the scheduler, stop looking in a large fleet
@@ -61,7 +48,7 @@ class SchedulingSimulator:
         self._arriving: list[PlacedPod] = []
         self._free: dict[str, Counter[str]] = {}
         self._domains: dict[str, dict[str, str]] = {}
-        self._kept: set[str] = set()  # nodes, for a job that waits for the rest of its room
+        self._reserved_nodes: set[str] = set()  # nodes, for a job that waits for the rest of its room
         own = (pod.uid for pod in fleet.marked_pods if pod.reservation and pod.reservation.operation == job)
         self.devices = DeviceForecast(fleet, gone={ignoring, *own})
         self._count_moves_under_way(ignoring, job)
@@ -100,8 +87,8 @@ class SchedulingSimulator:
             if node.name == pod.node:
                 continue
             leaving = expendable_pods_on(self._fleet, node.name) if node.name in hosts else ()
-            why = self.why_unsuitable(pod, node) or self._crowded(pod, node, leaving)
-            why = why or self._separates_sharers(pod, following, node)
+            why = self.why_unsuitable(pod, node) or self._why_full(pod, node, leaving)
+            why = why or self._why_sharers_cannot_fit(pod, following, node)
             if why := why or next((name for name, rule in rules if not rule(node)), ""):
                 fit.rejections[why] += 1
                 continue
@@ -122,7 +109,7 @@ class SchedulingSimulator:
 
     def place(self, pod: Pod, node: str, *, surge: bool) -> None:
         self._changed[pod.uid] = _without_hash(pod) if surge else None
-        self._arrive(pod if surge else as_placeholder(pod), node, takes_room=True)
+        self._arrive(pod if surge else as_placeholder(pod), node, uses_capacity=True)
 
     def free_capacity(self, node: str) -> Counter[str]:
         if node not in self._free:
@@ -137,57 +124,56 @@ class SchedulingSimulator:
             return _DRAINED
         if self._fleet.group_kind_of(node) is GroupKind.MONITORING_ONLY:
             return "monitoring-only"
-        return "kept for a stopped job" if node.name in self._kept else self._repels(pod, node)
+        return "kept for a stopped job" if node.name in self._reserved_nodes else self._why_rejects(pod, node)
 
     def is_closed_to(self, pod: Pod, node: Node) -> bool:
         """Whether a pod that runs there could not come back."""
-        return bool(node.name in self._closed or node.record.claim or self._repels(pod, node))
+        return bool(node.name in self._closed or node.record.claim or self._why_rejects(pod, node))
 
     def monitoring_only_candidates(self, pod: Pod) -> list[str]:
         """The monitoring-only nodes that the scheduler could choose. Nothing may be set on them to keep it off."""
         fleet = self._fleet
         if all(group.kind is not GroupKind.MONITORING_ONLY for group in fleet.groups):
             return []
-        watched = (node for node in fleet.nodes if fleet.group_kind_of(node) is GroupKind.MONITORING_ONLY)
-        return sorted(node.name for node in watched if not (self._repels(pod, node) or self._crowded(pod, node)))
+        nodes = (node for node in fleet.nodes if fleet.group_kind_of(node) is GroupKind.MONITORING_ONLY)
+        return sorted(node.name for node in nodes if not (self._why_rejects(pod, node) or self._why_full(pod, node)))
 
-    def _repels(self, pod: Pod, node: Node) -> str:
+    def _why_rejects(self, pod: Pod, node: Node) -> str:
         if node.cordoned or node.record.holds:
             return "cordoned"
         if not node.ready:
             return "not Ready"
-        if not pod_selects_node(pod, node):
+        if not predicates.pod_selects_node(pod, node):
             return "its node selector or affinity"
         if taints := untolerated_taints(pod, persistent_taints(node)):
             return f"taint {taints[0]['key']}"
         for volume in self._fleet.volumes_of(pod):
-            if not can_access_volume(node, volume):
+            if not predicates.can_access_volume(node, volume):
                 return f"out of reach of volume {volume.name}"
         return ""
 
-    def _crowded(self, pod: Pod, node: Node, leaving: Collection[Pod] = ()) -> str:
+    def _why_full(self, pod: Pod, node: Node, leaving: Collection[Pod] = ()) -> str:
         free = self.free_capacity(node.name).copy() if leaving else self.free_capacity(node.name)
         for other in leaving:
             free.update(other.needs.requests)
         if short := insufficient_resource(pod.needs.requests, free):
             return f"too little free {short}"
         if pod.needs.host_ports or pod.needs.volume_claims or pod.ephemeral_claims:
-            arriving = [other for other, there in self._arriving if there.name == node.name]
+            arriving = [other for other, target in self._arriving if target.name == node.name]
             others = self._fleet.active_pods_on(node.name) + arriving
-            if driver := driver_at_attach_limit(self._fleet, pod, node, others):
+            if driver := predicates.driver_at_attach_limit(self._fleet, pod, node, others):
                 return f"it can attach no more volumes of {driver}"
             if any(pod.needs.host_ports & other.needs.host_ports for other in others):
                 return "its host port is taken"
         return self.devices.why_no_fit(pod, node, free)
 
-    def _separates_sharers(self, pod: Pod, following: list[Pod], node: Node) -> str:
+    def _why_sharers_cannot_fit(self, pod: Pod, following: list[Pod], node: Node) -> str:
         """Say why the pods that share a claim with this one could not follow it there."""
         if not following:
             return ""
         together = sum((Counter(other.needs.requests) for other in following), Counter(pod.needs.requests))
-        if any(self._repels(other, node) for other in following) or insufficient_resource(
-            together, self.free_capacity(node.name)
-        ):
+        is_short = insufficient_resource(together, self.free_capacity(node.name))
+        if is_short or any(self._why_rejects(other, node) for other in following):
             return "no room for all the pods that share its ResourceClaim"
         return ""
 
@@ -201,32 +187,32 @@ class SchedulingSimulator:
     def _rules(self, pod: Pod, *, surge: bool) -> list[tuple[str, NodePredicate]]:
         fleet, needs = self._fleet, pod.needs
         changed = {**self._changed, pod.uid: _without_hash(pod) if surge else None}
-        others = list(self._placed(fleet.topology_related_pods(pod), changed))
-        rules = [("pod anti-affinity", anti_affinity_rule(fleet, pod, others))]
+        others = list(self._placed_pods(fleet.topology_related_pods(pod), changed))
+        rules = [("pod anti-affinity", topology.anti_affinity_rule(fleet, pod, others))]
         if needs.affinity:
-            rules.append(("pod affinity", affinity_rule(fleet, pod, others)))
+            rules.append(("pod affinity", topology.affinity_rule(fleet, pod, others)))
         for constraint in needs.spread:
-            rule = spread_rule(pod, constraint, self._domains_of(pod, constraint), others)
+            rule = topology.spread_rule(pod, constraint, self._domains_of(pod, constraint), others)
             rules.append((f"spread over {constraint['topologyKey']}", rule))
         return rules
 
     def _domains_of(self, pod: Pod, constraint: Term) -> dict[str, str]:
         needs = pod.needs
         policies = [constraint.get(name) for name in ("topologyKey", "nodeAffinityPolicy", "nodeTaintsPolicy")]
-        keys = [each["topologyKey"] for each in needs.spread]
+        keys = [term["topologyKey"] for term in needs.spread]
         shape = repr((policies, keys, needs.node_selector, needs.node_affinity, needs.tolerations))
         if shape not in self._domains:
-            self._domains[shape] = spread_domains(pod, constraint, map(self._as_it_will_be, self._fleet.nodes))
+            self._domains[shape] = spread_domains(pod, constraint, map(self._with_drain_taints, self._fleet.nodes))
         return self._domains[shape]
 
-    def _placed(self, pods: Iterable[Pod], changed: dict[str, Pod | None]) -> Iterator[PlacedPod]:
+    def _placed_pods(self, pods: Iterable[Pod], changed: dict[str, Pod | None]) -> Iterator[PlacedPod]:
         for listed in pods:
             pod = changed.get(listed.uid, listed)
             if pod and not pod.finished and (node := self._fleet.nodes.get(pod.node)):
                 yield pod, node
         yield from self._arriving
 
-    def _as_it_will_be(self, node: Node) -> Node:
+    def _with_drain_taints(self, node: Node) -> Node:
         return replace(node, taints=[*node.taints, *TAINTS_WHILE_DRAINING]) if node.name in self._closed else node
 
     def _count_moves_under_way(self, ignoring: str, job: Operation | None) -> None:
@@ -238,33 +224,34 @@ class SchedulingSimulator:
                 # For affinity and spread, a placeholder is the pod that it stands for.
                 self._changed[pod.reservation.uid] = None
                 stands_for = self._fleet.pods.get(pod.reservation.uid) or pod
-                self._arrive(as_placeholder(stands_for), pod.reservation.node, takes_room=not pod.node)
+                self._arrive(as_placeholder(stands_for), pod.reservation.node, uses_capacity=not pod.node)
         for pod in self._fleet.pending_pods:
             if pod.handover and not self._fleet.pods.get(pod.handover.placeholder_uid):
-                self._arrive(pod, pod.handover.node, takes_room=True)
+                self._arrive(pod, pod.handover.node, uses_capacity=True)
             elif pod.nominated_node:
-                self._arrive(pod, pod.nominated_node, takes_room=True)
+                self._arrive(pod, pod.nominated_node, uses_capacity=True)
 
     def _count_stopped_jobs(self, own: Operation | None) -> None:
         """A fence keeps their room, which looks free."""
         moves = [record.move for record in self._fleet.job_records if record.move]
         reserved = {pod.reservation.uid for pod in self._fleet.marked_pods if pod.reservation} if moves else set()
-        ours = {name for move in moves if move.mark == own for it in move.ranks for name in (it.node, it.destination)}
+        own_ranks = (rank for move in moves if move.mark == own for rank in move.ranks)
+        own_nodes = {name for rank in own_ranks for name in (rank.node, rank.destination)}
         for move in moves:
             for rank in move.ranks if move.mark != own else ():
                 node = self._fleet.nodes.get(rank.destination or rank.node)
                 if node is None or move.mark not in node.record.fences:
                     continue
-                if move.phase is JobMovePhase.PARKED and node.name not in ours:
-                    self._kept.add(node.name)
+                if move.phase is JobMovePhase.PARKED and node.name not in own_nodes:
+                    self._reserved_nodes.add(node.name)
                 old = self._fleet.pods.get(rank.uid)
                 if rank.uid not in reserved and not (old and old.node == node.name and not old.finished):
-                    self._arrive(move.replacement_pod(rank), node.name, takes_room=True)
+                    self._arrive(move.replacement_pod(rank), node.name, uses_capacity=True)
 
-    def _arrive(self, pod: Pod, name: str, *, takes_room: bool) -> None:
+    def _arrive(self, pod: Pod, name: str, *, uses_capacity: bool) -> None:
         if node := self._fleet.nodes.get(name):
             self._arriving.append((replace(_with_hash(pod), stop_by=None), node))
-            if takes_room:
+            if uses_capacity:
                 self.free_capacity(name).subtract(self.devices.allocate(pod, node, self.free_capacity(name)))
             else:
                 self.devices.record_reserved_claims(pod, node)
