@@ -1,1 +1,2 @@
-"""Health checks. Reading the machine is apart from judging what was read. No cluster and no Temporal is known here."""
+"""The node agent and its health checks, which know nothing of Kubernetes or Temporal.
+Start with `check.py`, then `runner.py` and `agent.py`. The checks themselves are in `gpu/` and `host/`."""

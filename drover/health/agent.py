@@ -1,4 +1,4 @@
-"""A node's agent: it runs the checks, remembers their latest results, and does to its host what settings allow."""
+"""The node agent: runs the checks, keeps their latest results, and resets or reboots if its settings allow."""
 
 import asyncio
 from collections import defaultdict
@@ -43,10 +43,10 @@ class Agent:
         self._commands = commands
         self._runner = CheckRunner(CHECKS, machine, inventory.update_from)
         self._inventory = inventory
-        self._latest: dict[str, bytes] = {}  # by check; as JSON it takes a quarter of the memory
+        self._latest: dict[str, bytes] = {}  # Results by check. As JSON they take a quarter of the memory.
         self._latest_boot = ""
         self._command_lock = asyncio.Lock()
-        self._readers: set[asyncio.Event] = set()  # each is set when its reading of the GPUs has ended
+        self._readers: set[asyncio.Event] = set()  # Each running check sets its event when it ends.
         self._completed: set[tuple[str, str]] = set()
 
     def about(self) -> AgentInfo:
@@ -54,7 +54,7 @@ class Agent:
         return AgentInfo(node=self.node, boot_id=self._machine.boot_id(), can_reset=can_reset, can_reboot=can_reboot)
 
     async def run_checks(self, config: CheckConfig) -> HealthReport:
-        if config.gpus is None and self._inventory.cards:  # It should still have the cards that it had in this boot.
+        if config.gpus is None and self._inventory.cards:  # Expect every GPU that has been seen since the boot.
             config = config.model_copy(update={"gpus": len(self._inventory.cards)})
         async with self._reading_gpus():
             report = await self._runner.run_checks(config)
@@ -74,7 +74,7 @@ class Agent:
         return HealthReport(node=self.node, boot_id=boot_id, results=results)
 
     async def discover_gpus(self) -> None:
-        """Only while no card is known: with a lost GPU, NVML may hang."""
+        """List the GPUs through NVML, unless some are already known: NVML may hang once a GPU is lost."""
         if not self._inventory.cards:
             with suppress(Unreadable, OSError):
                 self._inventory.update_from(await self._machine.read(NVML, None))
@@ -123,7 +123,7 @@ class Agent:
 
     @asynccontextmanager
     async def _reading_gpus(self) -> AsyncIterator[None]:
-        """Keeps checks and resets apart: NVML would make a reset fail, and a GPU that is being reset looks lost."""
+        """Keep checks and resets apart: NVML would make a reset fail, and a GPU that is being reset looks lost."""
         async with self._command_lock:
             self._readers.add(ended := asyncio.Event())
         try:

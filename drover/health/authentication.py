@@ -1,4 +1,4 @@
-"""Decides who is calling an agent."""
+"""Authenticates the callers of an agent."""
 
 import hmac
 import time
@@ -14,7 +14,7 @@ _PRUNE_SECONDS = 60
 
 class Authenticator(Protocol):
     async def identify(self, token: str, node: str) -> AgentCaller | None:
-        """Returns None if the agent of this node does not accept the token, and raises if that cannot be told."""
+        """Return the caller, or None if this node's agent rejects the token. Raise if the token cannot be verified."""
 
 
 class TokenReviewAuthenticator:

@@ -1,4 +1,4 @@
-"""What a check is made of: a source, which reads the machine, and one small function that judges the reading."""
+"""The parts of a health check: a source that reads the machine, and a function that evaluates the reading."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
@@ -13,20 +13,20 @@ Readings = dict[str, ReadingValue]
 
 
 class NotApplicable(Exception):
-    """There is no such thing on this machine, so its checks are skipped. The message says what."""
+    """The machine does not have this component, so its checks are skipped. The message names the component."""
 
 
 class Unreadable(Exception):
-    """It should be there and cannot be read, so its checks are unknown. The message says why."""
+    """A component that should exist cannot be read, so its checks are unknown. The message gives the cause."""
 
 
 @dataclass
 class Host:
-    """The machine that is read. One lasts as long as its agent."""
+    """The machine that the checks read. An agent keeps one instance for its whole life."""
 
-    root: Path = Path("/")  # where its file system is mounted, /proc, /sys and /dev included
-    limits: HealthThresholds = field(default_factory=HealthThresholds)  # for the paths and addresses in them
-    source_state: dict[str, Any] = field(default_factory=dict)  # what a source keeps between reads, under its own name
+    root: Path = Path("/")  # Where the host's file system is mounted, including /proc, /sys and /dev.
+    limits: HealthThresholds = field(default_factory=HealthThresholds)  # Sources take paths and addresses from these.
+    source_state: dict[str, Any] = field(default_factory=dict)  # What each source keeps between reads, by its name.
 
     def path(self, absolute: str) -> Path:
         return self.root / absolute.lstrip("/")
@@ -40,18 +40,18 @@ class Host:
 
 @dataclass(frozen=True, eq=False)
 class CheckSource(Generic[Value]):
-    """`read` blocks, and runs in a thread. It is read once for all the checks that use it, and judges nothing."""
+    """A reader that runs once for all the checks that use it. `read` may block, because it runs in a thread."""
 
     name: str
     read: Callable[[Host], Value]
-    timeout_seconds: float = 5  # after which its checks are unknown
+    timeout_seconds: float = 5  # If a read takes longer, its checks are unknown.
 
 
 @dataclass(frozen=True)
 class CheckContext:
     config: CheckConfig
-    uptime: float  # seconds since the machine booted
-    history: dict[Any, Any]  # this check's own, for counts that rise and faults that last; gone after a reboot
+    uptime: float  # In seconds.
+    history: dict[Any, Any]  # This check's own state between runs, such as counters. A reboot clears it.
 
     @property
     def limits(self) -> HealthThresholds:
@@ -65,7 +65,7 @@ class CheckFinding:
     readings: Readings = field(default_factory=dict)
     remedy: Remedy = Remedy.NONE
     gpu: str = ""
-    fails_if_it_lasts: bool = False  # it is degraded only until then
+    fails_if_it_lasts: bool = False  # The finding is degraded now, and becomes failed if the fault persists.
 
 
 @dataclass(frozen=True)
@@ -75,4 +75,4 @@ class HealthCheck(Generic[Value]):
     source: CheckSource[Value]
     # This yields at least one finding, and changes nothing except `context.history`.
     evaluate: Callable[[Value, CheckContext], Iterable[CheckFinding]]
-    nvidia_only: bool = False  # skipped on a machine that is known to have another vendor's GPUs, or none
+    nvidia_only: bool = False  # Skip the check on a machine that is known to have another vendor's GPUs, or none.

@@ -1,4 +1,4 @@
-"""Resets a GPU and reboots the host, by the commands in the agent's own settings. No caller can name a command."""
+"""Resets a GPU or reboots the host with the commands in the agent's settings. A caller cannot supply a command."""
 
 import asyncio
 from collections.abc import Callable
@@ -35,7 +35,7 @@ async def _run(command: list[str]) -> None:
         output, _ = await asyncio.wait_for(process.communicate(), COMMAND_SECONDS)
     except TimeoutError:
         with suppress(ProcessLookupError):
-            process.kill()  # and not waited for: one that is stuck in the driver never ends
+            process.kill()  # Do not wait for it: a process that is stuck in the driver never exits.
         raise DroverError(Code.AGENT_FAILED, f"{command[0]} had not ended after {COMMAND_SECONDS} s.") from None
     if process.returncode:
         last_output = shorten(printable(output[-2000:].decode(errors="replace").strip()))

@@ -1,4 +1,4 @@
-"""Tells `drover serve` that the kernel has logged a fault. It says no more: a worker then asks for the check."""
+"""Notifies `drover serve` that the kernel has logged a fault. A worker then gets the details by running the checks."""
 
 import asyncio
 import random
@@ -10,7 +10,7 @@ import structlog
 from drover.model.common.errors import DroverError
 from drover.model.health.agent_api import NUDGE_PATH
 
-_MIN_INTERVAL_SECONDS = 5  # one fault prints many lines
+_MIN_INTERVAL_SECONDS = 5  # One fault logs many lines.
 _TIMEOUT = aiohttp.ClientTimeout(total=6)
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.5, 60
 log = structlog.get_logger()
@@ -27,23 +27,23 @@ class FaultNotifier:
         self._pending.set()
 
     async def run(self) -> None:
-        """The first goes at once, and all that follow in the next seconds go as one."""
+        """Send the first notification at once, and merge any that follow within the next seconds into one."""
         while await self._pending.wait():
             pause = _FIRST_PAUSE
             while failure := await self._send():
-                log.warning("the server has not heard of the fault yet", cause=failure)
-                await asyncio.sleep(pause * random.uniform(0.5, 1))  # a whole fleet may be waiting for it
+                log.warning("cannot report the fault to the server, will retry", cause=failure)
+                await asyncio.sleep(pause * random.uniform(0.5, 1))  # A whole fleet may be retrying, so add jitter.
                 pause = min(pause * 2, _LONGEST_PAUSE)
             await asyncio.sleep(_MIN_INTERVAL_SECONDS)
 
     async def _send(self) -> str:
-        """Returns why it failed, or nothing."""
+        """Send one notification. Return why it failed, or an empty string."""
         self._pending.clear()
         try:
             headers = {"Authorization": f"Bearer {await self._token()}"}
             async with aiohttp.request(
                 "POST", self._url, json={"node": self._node}, headers=headers, allow_redirects=False, timeout=_TIMEOUT
             ) as response:
-                return "" if response.status < 300 else f"It answered with status {response.status}."
+                return "" if response.status < 300 else f"The server answered with status {response.status}."
         except (aiohttp.ClientError, OSError, ValueError, DroverError) as error:
-            return str(error) or "It did not answer in time."
+            return str(error) or "The server did not answer in time."

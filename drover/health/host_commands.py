@@ -16,13 +16,13 @@ _PROGRAM_FOLDERS = (
     "/usr/libexec/nvidia/tesla/bin",  # Bottlerocket
 )
 _INIT_NAME = Path("/proc/1/comm")
-_START_REBOOT_TARGET = 5  # systemd takes SIGRTMIN and this for a clean reboot
+_START_REBOOT_TARGET = 5  # SIGRTMIN+5 asks systemd for a clean reboot.
 
 
 class NvidiaSmi:
     """The driver's own `nvidia-smi`, run in the file system that it was installed for.
 
-    Only there does it find its C library, and the socket through which nvidia-persistenced lets go of a GPU.
+    Only there can it find its C library, and the socket through which nvidia-persistenced releases a GPU.
     """
 
     def __init__(self, host: Host) -> None:
@@ -51,7 +51,7 @@ class NvidiaSmi:
 
 
 def reset_gpu(host: Host, address: str) -> None:
-    """Persistence mode keeps the GPU open, so it is off for as long as the reset takes."""
+    """Reset a GPU. Persistence mode keeps the GPU open, so it is turned off during the reset."""
     nvidia_smi = NvidiaSmi(host)
     persistent = nvidia_smi.run("-i", address, "--query-gpu=persistence_mode", "--format=csv,noheader") == "Enabled"
     if persistent:
@@ -64,7 +64,7 @@ def reset_gpu(host: Host, address: str) -> None:
 
 
 def reboot_host() -> None:
-    """A signal needs no program or socket of the host's, only its PID namespace."""
+    """Reboot by signalling systemd, which needs only the host's PID namespace and none of its programs or sockets."""
     if (init := read_text(_INIT_NAME)) != "systemd":
         cause = f"The first process is {init}, and not the host's systemd."
         raise DroverError(Code.AGENT_FAILED, cause, "Give the agent `hostPID`, or set your own `agent.reboot_command`.")

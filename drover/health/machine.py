@@ -1,4 +1,4 @@
-"""What the checks read from: this machine, or a stand-in for one."""
+"""The interface through which the checks read a machine, and its implementation for the local host."""
 
 import asyncio
 import threading
@@ -18,7 +18,7 @@ _NVIDIA_DRIVER = "/proc/driver/nvidia"
 
 class MachineReader(Protocol):
     async def read(self, source: CheckSource[Any], config: CheckConfig | None) -> Any:
-        """With no brief, by the limits of the last."""
+        """Read a source. Without a config, use the limits of the previous one."""
 
     async def connections(self, container: str, ports: Collection[int]) -> ConnectionCounts: ...
 
@@ -35,7 +35,7 @@ class LocalMachine:
         self._reading: dict[str, Future[Any]] = {}
 
     async def read(self, source: CheckSource[Any], config: CheckConfig | None) -> Any:
-        """A read that hangs, as on a dead network mount, cannot be stopped: it is joined, never started twice."""
+        """Read in a thread. A hung read, as on a dead network mount, cannot be stopped, so later calls wait for it."""
         self.host.limits = config.limits if config else self.host.limits
         if (reading := self._reading.get(source.name)) is None or reading.done():
             reading = self._reading[source.name] = Future()

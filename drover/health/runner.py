@@ -1,4 +1,4 @@
-"""Runs checks. Whatever a source or a check does, every check gets a result, and none is healthy by default."""
+"""Runs checks. Every check gets a result even if its source or its evaluation raises, and none defaults to healthy."""
 
 import asyncio
 from collections import defaultdict
@@ -60,9 +60,9 @@ def require_known_checks(checks: Sequence[str], names: Sequence[str]) -> None:
 
 def _why_skipped(check: HealthCheck[Any], config: CheckConfig, vendor: Vendor | None) -> str:
     if check.name in config.limits.skip or check.dimension in config.limits.skip:
-        return "The settings skip it"
+        return "The settings skip this check"
     if check.nvidia_only and vendor is Vendor.AMD:
-        return "It is for NVIDIA GPUs, and this machine's are AMD's"
+        return "This check is for NVIDIA GPUs, and this machine has AMD GPUs"
     return "This machine has no GPU" if check.nvidia_only and config.gpus == 0 else ""
 
 
@@ -70,7 +70,7 @@ def _evaluate(check: HealthCheck[Any], value: Any, context: CheckContext) -> lis
     try:
         if isinstance(value, BaseException):
             raise value
-        return list(check.evaluate(value, context)) or [CheckFinding(State.UNKNOWN, "There was nothing to judge")]
+        return list(check.evaluate(value, context)) or [CheckFinding(State.UNKNOWN, "The check returned no result")]
     except NotApplicable as reason:
         return [CheckFinding(State.SKIPPED, str(reason))]
     except Unreadable as reason:

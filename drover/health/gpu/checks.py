@@ -1,4 +1,4 @@
-"""The GPU dimension."""
+"""Lists the checks of the GPU dimension."""
 
 from functools import partial
 from typing import Any

@@ -24,8 +24,8 @@ _VERSION = re.compile(r"NVRM version:.*? ([0-9]{3,}\.[0-9.]+)\s")
 
 @dataclass(frozen=True)
 class DriverLibrary:
-    root: Host  # the driver root that has it
-    file: Path  # with its links followed, so its name usually ends in the driver's version
+    root: Host  # The driver root that contains the library.
+    file: Path  # Symbolic links are resolved, so the name usually ends in the driver's version.
 
 
 def driver_roots(host: Host) -> list[Host]:
@@ -33,7 +33,7 @@ def driver_roots(host: Host) -> list[Host]:
 
 
 def find_library(host: Host, name: str) -> DriverLibrary | None:
-    """Of several copies, the one that matches the loaded kernel module is the only one that can work."""
+    """Find a library, preferring the copy that matches the loaded kernel module, because no other copy can work."""
     first, version = None, module_version(host)
     try:
         for root in driver_roots(host):

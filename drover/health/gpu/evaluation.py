@@ -1,4 +1,4 @@
-"""What the checks of NVML share: what its errors mean, and judging each GPU in turn."""
+"""Helpers for the NVML checks, which interpret NVML's errors and evaluate each GPU."""
 
 from collections.abc import Callable, Iterator
 from typing import NamedTuple, TypeVar
@@ -20,7 +20,7 @@ class GpuEvaluation(NamedTuple):
     summary: str = ""
     remedy: Remedy = Remedy.NONE
     fails_if_it_lasts: bool = False
-    gpu_down: bool = False  # no process can go on using the GPU
+    gpu_down: bool = False  # No process can keep using the GPU.
 
     def to_finding(self, readings: Readings, gpu: str = "") -> CheckFinding:
         if self.gpu_down:
@@ -30,7 +30,7 @@ class GpuEvaluation(NamedTuple):
 
 GpuEvaluator = Callable[[ReadingT, str, CheckContext], GpuEvaluation]  # The second argument is the GPU's UUID.
 HEALTHY = GpuEvaluation(State.HEALTHY)
-UNSUPPORTED = GpuEvaluation(State.SKIPPED, "This GPU or its driver does not report it")
+UNSUPPORTED = GpuEvaluation(State.SKIPPED, "This GPU or its driver does not report this reading")
 
 
 def describe_failure(failure: NvmlFailure) -> str:
@@ -44,13 +44,13 @@ def evaluate_failure(failure: NvmlFailure) -> GpuEvaluation:
 
 
 def require_driver(nvml: NvmlSnapshot, context: CheckContext) -> NvmlDriver:
-    """Whether a driver that does not work is a fault is for the driver's check alone to say."""
+    """Return the driver, or raise so that the check is skipped or unknown. Only the `driver` check fails for it."""
     if isinstance(nvml.driver, NvmlDriver):
         return nvml.driver
     if nvml.only_passed_through:
         raise NotApplicable(PASSED_THROUGH)
     if nvml.driver is None:
-        raise Unreadable(nvml.incomplete_reason or "The reader of NVML said nothing")
+        raise Unreadable(nvml.incomplete_reason or "The NVML reader returned no data")
     if nvml.driver.code != LIBRARY_NOT_FOUND:
         raise Unreadable(describe_failure(nvml.driver))
     if not context.config.expects_nvidia_gpus:

@@ -1,4 +1,4 @@
-"""Judging over time, from readings that come at irregular moments."""
+"""Tracks GPU readings over time in a check's history. The readings arrive at irregular intervals."""
 
 from datetime import timedelta
 
@@ -6,7 +6,7 @@ from drover.health.check import CheckContext
 
 
 def track_condition(context: CheckContext, key: object, holds: bool, span: timedelta) -> bool:
-    """Whether it has held at every reading for this long."""
+    """Record whether a condition holds now, and return whether it has held at every reading for `span`."""
     if not holds:
         context.history.pop(key, None)
         return False
@@ -15,7 +15,7 @@ def track_condition(context: CheckContext, key: object, holds: bool, span: timed
 
 
 def track_seconds_true(context: CheckContext, key: object, holds: bool, within: timedelta) -> float:
-    """The time between two readings counts only if it held at both."""
+    """Record a condition, and return for how long it held recently. An interval counts if it held at both ends."""
     if not holds and key not in context.history:
         return 0
     now, start = context.uptime, context.uptime - within.total_seconds()
@@ -28,11 +28,11 @@ def track_seconds_true(context: CheckContext, key: object, holds: bool, within: 
 
 
 def track_gpu_counter(context: CheckContext, key: object, count: int | None, *, first: int | None = None) -> int:
-    """How much a counter rose within `errors_within`. It started at `first`, or else where it was first seen."""
+    """Record a counter, and return its rise within `errors_within`. It starts at `first`, or else its first value."""
     if count is None:
         return 0
     last, rises = context.history.get(key, (count if first is None else first, []))
-    if count < last:  # the GPU was reset
+    if count < last:  # The GPU was reset.
         last, rises = 0, []
     if count > last:
         rises.append((context.uptime, count - last))

@@ -1,4 +1,4 @@
-"""The cards that NVML has shown in this boot. One that falls off the bus no longer says which it is."""
+"""Remembers the GPUs that NVML has listed since the boot, because a GPU that falls off the bus cannot be identified."""
 
 import logging
 from contextlib import suppress
@@ -22,7 +22,7 @@ class _Saved(BaseModel):
 class GpuInventory:
     def __init__(self, file: Path | None = None, boot_id: str = "") -> None:
         self.cards: list[AgentGpu] = []
-        self.mig_parents: dict[str, str] = {}  # the UUID of its card, by the UUID of a MIG device
+        self.mig_parents: dict[str, str] = {}  # Maps the UUID of a MIG device to the UUID of its GPU.
         self._file = file
         self._boot_id = boot_id
         with suppress(OSError, ValueError):
@@ -30,7 +30,7 @@ class GpuInventory:
                 self.cards, self.mig_parents = saved.cards, saved.parents
 
     def update_from(self, reading: object) -> None:
-        """Indexes shift when a card is lost, so a reading that lacks one only adds to what is known."""
+        """Record an NVML reading's GPUs. Indexes shift when a GPU is lost, so an incomplete list only adds new GPUs."""
         if not isinstance(reading, NvmlSnapshot):
             return
         known = {card.uuid: card for card in self.cards}

@@ -1,4 +1,4 @@
-"""Whether a GPU's memory is sound."""
+"""Checks a GPU's memory for ECC errors, remapped rows and retired pages."""
 
 from drover.health.check import CheckContext
 from drover.health.gpu.evaluation import HEALTHY, UNSUPPORTED, GpuEvaluation

@@ -1,4 +1,4 @@
-"""Reads NVML in a child process. One that is stuck in the driver survives SIGKILL, so no wait is unbounded."""
+"""Reads NVML in a child process. A child that is stuck in the driver survives SIGKILL, so every wait has a timeout."""
 
 import json
 import os
@@ -69,15 +69,15 @@ def _abandon(child: subprocess.Popen[bytes]) -> None:
 
 def _describe_exit(status: int, output: bytes) -> str:
     if status < 0:
-        return f"The reader of NVML was ended by signal {-status}"
+        return f"The NVML reader was killed by signal {-status}"
     last_line = output.decode(errors="replace").strip().rpartition("\n")[2]
-    return f"The reader of NVML ended with status {status}: {shorten(last_line, 200)}"
+    return f"The NVML reader exited with status {status}: {shorten(last_line, 200)}"
 
 
 def _decode(output: bytes) -> NvmlSnapshot:
     read: dict[int | None, dict[type, object]] = {}
     for line in output.splitlines():
-        with suppress(ValueError, TypeError, AttributeError):  # a warning, the library's own words, or half a line
+        with suppress(ValueError, TypeError, AttributeError):  # Skip warnings, NVML's own output and partial lines.
             index, part, kind, values = json.loads(line)
             read.setdefault(index, {})[getattr(readings, part)] = getattr(readings, kind)(**values)
     driver = read.get(None, {}).get(NvmlDriver)
@@ -87,7 +87,7 @@ def _decode(output: bytes) -> NvmlSnapshot:
 
 
 def _library_path(host: Host) -> str:
-    """Empty where no driver root has the library, which leaves the search to the dynamic linker."""
+    """Return the library's path, or an empty string to leave the search to the dynamic linker."""
     with suppress(Unreadable):
         if library := find_library(host, NVML_LIBRARY):
             return str(library.file)

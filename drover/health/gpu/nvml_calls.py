@@ -1,4 +1,4 @@
-"""Asks NVML about one GPU. Any call can block for good, so only the child process imports this."""
+"""Queries NVML about one GPU. Any call can block forever, so only the child process imports this module."""
 
 from collections.abc import Callable, Iterable
 from contextlib import suppress
@@ -16,7 +16,7 @@ _UNSUPPORTED_ERRORS = {
     nvml.NVML_ERROR_ARGUMENT_VERSION_MISMATCH,
     nvml.NVML_ERROR_VGPU_ECC_NOT_SUPPORTED,
     nvml.NVML_ERROR_DEPRECATED,
-    nvml.NVML_ERROR_INVALID_ARGUMENT,  # a field, threshold or counter that is newer than the driver
+    nvml.NVML_ERROR_INVALID_ARGUMENT,  # The field, threshold or counter is newer than the driver.
 }
 _VALUE_MEMBERS = ("dVal", "uiVal", "ulVal", "ullVal", "sllVal", "siVal", "usVal")  # by NVML's value type
 _LINK_COUNTERS = (
@@ -82,7 +82,7 @@ def read_identity(gpu: Any) -> readings.GpuIdentity:
 
 
 def _mig_uuids(gpu: Any) -> str | None:
-    """An error here says that a slot is empty or that we may not look, and is no fault of the card."""
+    """List the GPU's MIG devices. An error means an empty slot or a missing permission, and not a faulty GPU."""
     uuids = []
     with suppress(nvml.NVMLError):
         for slot in range(nvml.nvmlDeviceGetMaxMigDeviceCount(gpu)):
@@ -112,7 +112,7 @@ def _temperature(gpu: Any) -> readings.Temperature:
 
 def _utilization(gpu: Any) -> readings.Utilization:
     if (rates := _query(nvml.nvmlDeviceGetUtilizationRates, gpu)) is None:
-        return readings.Utilization()  # as under MIG, where the other calls need more rights
+        return readings.Utilization()  # This happens under MIG, where the other calls need more privileges.
     memory = _query(nvml.nvmlDeviceGetMemoryInfo, gpu)
     lists = nvml.nvmlDeviceGetComputeRunningProcesses, nvml.nvmlDeviceGetGraphicsRunningProcesses
     processes = _lengths(_query(call, gpu) for call in lists)

@@ -1,4 +1,4 @@
-"""The process that reads NVML. It prints each reading as a line of JSON at once, so a hang loses only the rest."""
+"""The child process that reads NVML. It prints each reading at once as a JSON line, so a hang loses only the rest."""
 
 import ctypes
 import json
@@ -23,7 +23,7 @@ def _report(index: int | None, part: type, read: Callable[..., object], *argumen
 
 
 def _error_text(error: Any) -> str:
-    """For the newer codes the binding asks the library, which can fail too."""
+    """Return the error's text. For newer codes the binding asks the library for it, which can also fail."""
     try:
         return str(error)
     except nvml.NVMLError:
@@ -31,18 +31,18 @@ def _error_text(error: Any) -> str:
 
 
 def _load_driver(library: str) -> NvmlDriver:
-    """With no path, the binding looks for the library as the dynamic linker does."""
+    """Load NVML and read the driver. With an empty path, the binding searches as the dynamic linker does."""
     if library:
         try:
             nvml.nvmlLib = ctypes.CDLL(library)
-        except OSError as error:  # an installer may be half-way through writing it
+        except OSError as error:  # An installer may still be writing the file.
             raise nvml.NVMLError(nvml.NVML_ERROR_LIBRARY_NOT_FOUND) from error
     return nvml_calls.read_driver()
 
 
 def main() -> None:
-    """The arguments are the seconds that it may take, and the library's path."""
-    signal.alarm(int(sys.argv[1]))  # ends it even if its parent is no longer there to
+    """Read every GPU. The command's arguments are a time limit in seconds and the library's path."""
+    signal.alarm(int(sys.argv[1]))  # This ends the process even if its parent has died.
     handles: dict[int, Any] = {}
 
     def identify(index: int) -> GpuIdentity:

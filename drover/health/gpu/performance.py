@@ -1,4 +1,4 @@
-"""Whether a GPU can work at its full speed."""
+"""Checks whether a GPU can run at full speed: its temperature, utilisation, power limit and clocks."""
 
 from drover.health.check import CheckContext
 from drover.health.gpu.evaluation import HEALTHY, UNSUPPORTED, GpuEvaluation
@@ -17,21 +17,21 @@ def _reached(value: int | None, limit: int | None) -> bool | None:
 
 
 def evaluate_temperature(heat: Temperature, uuid: str, context: CheckContext) -> GpuEvaluation:
-    """Newer cards may give no thresholds in degrees, only a margin that counts down."""
+    """Evaluate the temperature. Newer GPUs may report no thresholds in degrees, only a margin that counts down."""
     if (slowing := _reached(heat.celsius, heat.slowdown_celsius)) is None:
         slowing = _reached(heat.slowdown_margin, heat.margin)
     if (hot := _reached(heat.celsius, heat.max_celsius)) is None:
         hot = _reached(0, heat.margin)
     span = context.limits.gpu.too_hot_for
     if track_condition(context, uuid, bool(slowing), span):
-        summary = f"At {heat.celsius} °C, and too hot for full speed for {format_duration(span)} or more"
+        summary = f"The GPU is at {heat.celsius} °C, and has been thermally throttled for {format_duration(span)}"
         return GpuEvaluation(State.FAILED, summary, Remedy.REPLACE)
     if slowing:
-        return GpuEvaluation(State.DEGRADED, f"At {heat.celsius} °C, where it slows down", fails_if_it_lasts=True)
+        return GpuEvaluation(State.DEGRADED, f"The GPU is throttled at {heat.celsius} °C", fails_if_it_lasts=True)
     if hot:
-        return GpuEvaluation(State.DEGRADED, f"At {heat.celsius} °C, its maximum")
+        return GpuEvaluation(State.DEGRADED, f"The GPU is at {heat.celsius} °C, its maximum")
     if _reached(heat.memory_celsius, heat.memory_max_celsius):
-        return GpuEvaluation(State.DEGRADED, f"Its memory is at {heat.memory_celsius} °C, its maximum")
+        return GpuEvaluation(State.DEGRADED, f"The GPU's memory is at {heat.memory_celsius} °C, its maximum")
     return UNSUPPORTED if slowing is None and hot is None else HEALTHY
 
 
@@ -50,7 +50,7 @@ def evaluate_power(power: Power, uuid: str, context: CheckContext) -> GpuEvaluat
     if power.limit_watts is None or expected is None:
         return UNSUPPORTED
     if power.limit_watts < expected:
-        return GpuEvaluation(State.DEGRADED, f"Its power limit is {power.limit_watts} W, not {expected} W")
+        return GpuEvaluation(State.DEGRADED, f"The power limit is {power.limit_watts} W, not {expected} W")
     return HEALTHY
 
 
@@ -60,11 +60,11 @@ def evaluate_clocks(clocks: Clocks, uuid: str, context: CheckContext) -> GpuEval
     limits, slowed = context.limits.gpu, bool(clocks.reasons & _ANY_HARDWARE_SLOWDOWN)
     seconds = track_seconds_true(context, uuid, slowed, limits.slowed_within)
     if seconds >= limits.slowed_for.total_seconds():
-        summary = f"Slowed by its hardware for {seconds:.0f} s of the last {format_duration(limits.slowed_within)}"
+        summary = f"Hardware throttled the GPU for {seconds:.0f} s of the last {format_duration(limits.slowed_within)}"
         return GpuEvaluation(State.FAILED, summary, Remedy.REPLACE)
     if slowed:
         causes = ", ".join(cause for bit, cause in _HARDWARE_SLOWDOWNS.items() if clocks.reasons & bit)
-        return GpuEvaluation(State.DEGRADED, f"Slowed by its hardware: {causes}", fails_if_it_lasts=True)
+        return GpuEvaluation(State.DEGRADED, f"Hardware is throttling the GPU: {causes}", fails_if_it_lasts=True)
     if clocks.reasons & _SOFTWARE_THERMAL:
-        return GpuEvaluation(State.DEGRADED, "Slowed by the driver, to keep it cool")
+        return GpuEvaluation(State.DEGRADED, "The driver is throttling the GPU to keep it cool")
     return HEALTHY

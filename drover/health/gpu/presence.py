@@ -1,4 +1,4 @@
-"""Whether the driver works, every GPU is there, and none asks to be recovered."""
+"""Checks that the driver works, that every GPU is present, and that no GPU needs a recovery action."""
 
 from collections.abc import Iterator
 
@@ -14,9 +14,9 @@ from drover.model.health.xids import ACTIONS_THAT_END_WORK, XID_CLASS_REMEDIES
 
 
 def evaluate_driver(nvml: NvmlSnapshot, context: CheckContext) -> Iterator[CheckFinding]:
-    # Examinations that overlap share one read, which is one miss. A second miss comes about a deadline later.
+    # Overlapping runs of the checks share one read, and so one timeout. A second timeout comes about a deadline later.
     if track_condition(context, "hung", nvml.hung, context.limits.gpu.nvml_deadline / 2):
-        yield CheckFinding(State.FAILED, f"{nvml.incomplete_reason}, and it hung the time before", remedy=Remedy.REBOOT)
+        yield CheckFinding(State.FAILED, f"{nvml.incomplete_reason}. The previous read also hung", remedy=Remedy.REBOOT)
     elif nvml.incomplete_reason:
         yield CheckFinding(State.UNKNOWN, nvml.incomplete_reason)
     elif isinstance(nvml.driver, NvmlFailure) and nvml.driver.code != evaluation.LIBRARY_NOT_FOUND:
@@ -46,7 +46,7 @@ def _evaluate_version(driver: NvmlDriver, nvml: NvmlSnapshot, context: CheckCont
     version, expected = driver.version or nvml.module_version, context.limits.gpu.driver_version
     readings: Readings = {"version": version, "module_version": nvml.module_version}
     if expected and not version:
-        return CheckFinding(State.UNKNOWN, "The driver does not give its version", readings)
+        return CheckFinding(State.UNKNOWN, "The driver does not report its version", readings)
     if expected and not f"{version}.".startswith(f"{expected}."):
         return CheckFinding(State.DEGRADED, f"The driver is {version}, not {expected}", readings)
     return CheckFinding(State.HEALTHY, "", readings)
@@ -72,7 +72,7 @@ def evaluate_presence(nvml: NvmlSnapshot, context: CheckContext) -> Iterator[Che
 
 def _evaluate_gpu(gpu: GpuReadings, only_gone: str, nvml: NvmlSnapshot, context: CheckContext) -> CheckFinding:
     identity = gpu.parts.get(GpuIdentity)
-    # The unknown error is often a lost GPU. The kernel log says so at once, if it still has the line.
+    # NVML's unknown error often means a lost GPU. The `xid` check reports that at once, if the log still has the line.
     unexplained = isinstance(identity, NvmlFailure) and identity.code == evaluation.UNKNOWN
     lost = track_condition(context, gpu.index, unexplained, context.limits.gpu.driver_grace)
     if isinstance(identity, GpuIdentity):

@@ -1,11 +1,12 @@
-"""What NVML says. A value is None where the card or the driver does not have it."""
+"""NVML's readings. A value is None if the GPU or the driver does not report it.
+The child process sends each reading by its class name, and its field names become the keys of a check's readings."""
 
 from dataclasses import dataclass, field
 
 
 @dataclass(frozen=True)
 class NvmlFailure:
-    code: int  # NVML's
+    code: int
     text: str
 
 
@@ -21,7 +22,7 @@ class GpuIdentity:
     pci: str | None = None
     model: str | None = None
     persistent: bool | None = None
-    mig_devices: str | None = None  # their UUIDs, with spaces between
+    mig_devices: str | None = None  # Their UUIDs, separated by spaces.
 
 
 @dataclass(frozen=True)
@@ -36,8 +37,8 @@ class Temperature:
     slowdown_celsius: int | None = None
     memory_celsius: int | None = None
     memory_max_celsius: int | None = None
-    margin: int | None = None  # degrees left below the maximum
-    slowdown_margin: int | None = None  # the margin at which it slows down
+    margin: int | None = None  # The degrees left below the maximum.
+    slowdown_margin: int | None = None  # The margin at which the GPU is throttled.
 
 
 @dataclass(frozen=True)
@@ -57,7 +58,7 @@ class Power:
 
 @dataclass(frozen=True)
 class Clocks:
-    reasons: int | None = None  # a bit for each cause of a lower clock
+    reasons: int | None = None  # A bit mask of the causes of throttling.
     sm_mhz: int | None = None
     memory_mhz: int | None = None
 
@@ -65,7 +66,7 @@ class Clocks:
 @dataclass(frozen=True)
 class Ecc:
     enabled: bool | None = None
-    uncorrected: int | None = None  # since the driver loaded, or the GPU was reset
+    uncorrected: int | None = None  # Counted since the driver was loaded or the GPU was reset.
     sram_threshold_exceeded: bool | None = None
 
 
@@ -108,8 +109,8 @@ class Pcie:
 
 @dataclass(frozen=True)
 class GpuReadings:
-    index: int  # it shifts when a GPU is lost
-    parts: dict[type, object] = field(default_factory=dict)  # by its class, each part that was reached or its Failure
+    index: int  # This shifts when a GPU is lost.
+    parts: dict[type, object] = field(default_factory=dict)  # Each reading, or its NvmlFailure, by the reading's class.
 
     @property
     def identity(self) -> GpuIdentity | None:
@@ -122,7 +123,7 @@ class NvmlSnapshot:
     driver: NvmlDriver | NvmlFailure | None = None
     gpus: tuple[GpuReadings, ...] = ()
     module_version: str | None = None
-    incomplete_reason: str = ""  # why the rest was not read
+    incomplete_reason: str = ""  # Why some readings are missing.
     hung: bool = False
-    passed_through: int = 0  # GPUs that are bound to VFIO for virtual machines, which NVML cannot see
+    passed_through: int = 0  # The number of GPUs that are bound to VFIO for virtual machines. NVML cannot see them.
     only_passed_through: bool = False

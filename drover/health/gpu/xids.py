@@ -1,4 +1,4 @@
-"""What the kernel log says of each GPU and NVSwitch."""
+"""Checks the kernel log for the faults of each GPU and NVSwitch."""
 
 from collections.abc import Iterator
 
@@ -29,13 +29,13 @@ def evaluate_xids(events: KernelEvents, context: CheckContext) -> Iterator[Check
 
 
 def _evaluate_failed_start(fault: KernelFault) -> CheckFinding:
-    """The driver tries again at each use and logs no success. The `presence` check fails a GPU that stays away."""
+    """Report degraded only: the driver retries at each use and logs no success. `presence` fails a missing GPU."""
     readings: Readings = {"pci": fault.pci, "seconds_since_boot": fault.seconds, "times": fault.times}
     return CheckFinding(State.DEGRADED, fault.text, readings, gpu=fault.uuid or fault.pci)
 
 
 def _evaluate_worst(faults: list[KernelFault], context: CheckContext) -> CheckFinding:
-    """Of equally bad ones the first counts, as the cause of the others."""
+    """Report a device's worst fault. Among equally bad faults the first is chosen, as the likely cause of the rest."""
     fault = max(faults, key=lambda logged: (_severity(logged, context), logged.xid is not None))
     xid_class = classify_fault(fault, context.limits)
     readings: Readings = {
@@ -53,9 +53,9 @@ def _evaluate_worst(faults: list[KernelFault], context: CheckContext) -> CheckFi
     if remedy := remedy_for_fault(fault, context.limits):
         return CheckFinding(State.FAILED, fault.text, readings, remedy, gpu)
     if _is_recent_and_unknown(fault, context):
-        return CheckFinding(State.DEGRADED, f"{fault.name} is in no table: {fault.text}", readings, gpu=gpu)
-    whose = "an application's fault" if xid_class is XidClass.APPLICATION else "only information"
-    return CheckFinding(State.HEALTHY, f"{fault.name} is {whose}: {fault.text}", readings, gpu=gpu)
+        return CheckFinding(State.DEGRADED, f"{fault.name} is unknown to Drover: {fault.text}", readings, gpu=gpu)
+    meaning = "an application's fault" if xid_class is XidClass.APPLICATION else "only information"
+    return CheckFinding(State.HEALTHY, f"{fault.name} is {meaning}: {fault.text}", readings, gpu=gpu)
 
 
 def _severity(fault: KernelFault, context: CheckContext) -> tuple[int, bool, int]:

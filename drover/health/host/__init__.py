@@ -1,1 +1,2 @@
-"""The checks of the machine around the GPUs."""
+"""The checks of everything on a node except its GPUs. Start with `checks.py`, which lists them.
+Most modules hold a source that reads the host and a function that evaluates the reading."""

@@ -1,4 +1,4 @@
-"""Access Control Services on a PCIe switch send traffic between GPUs the long way, through the CPU."""
+"""Checks for Access Control Services (ACS) on PCIe switches, which divert traffic between GPUs through the CPU."""
 
 import re
 from collections.abc import Iterator
@@ -12,16 +12,16 @@ from drover.health.host.pci import NO_GPU, PCI_ADDRESS, gpu_folders
 from drover.model.common.text import join_some
 
 _VIRTUAL = re.compile(r"^flags\s*:.* hypervisor\b", re.MULTILINE)
-_EXTENDED = 0x100  # where extended capabilities begin
+_EXTENDED = 0x100  # The offset of the first extended capability.
 _CONFIG_BYTES = 0x1000
 _ACS = 0x000D
-_CONTROL = 6  # the offset of its control register
+_CONTROL = 6  # The offset of the ACS control register.
 _ISOLATING = 0x01 | 0x04 | 0x08  # source validation, request redirect, completion redirect
 
 
 @dataclass(frozen=True)
 class SwitchPorts:
-    """Those between a GPU and its root port."""
+    """The switch ports between the GPUs and their root ports."""
 
     total: int
     with_acs: tuple[str, ...]
@@ -37,7 +37,7 @@ def read_switch_ports(host: Host) -> SwitchPorts:
 
 
 def _bridges_above(gpu: Path) -> list[Path]:
-    """The last is the root port, past which traffic is in the CPU whatever ACS says."""
+    """Return the bridges above a GPU. The last is the root port, where traffic reaches the CPU regardless of ACS."""
     return [parent for parent in gpu.resolve().parents if PCI_ADDRESS.fullmatch(parent.name)]
 
 
@@ -62,7 +62,7 @@ SWITCH_PORTS = CheckSource("pci-acs", read_switch_ports)
 
 
 def evaluate_acs(ports: SwitchPorts, context: CheckContext) -> Iterator[CheckFinding]:
-    """It has no remedy: the firmware or the kernel would turn it on again at the next boot."""
+    """Report ACS without a remedy, because the firmware or the kernel would turn it on again at the next boot."""
     readings: Readings = {"switch_ports": ports.total, "with_acs": len(ports.with_acs)}
     summary = f"ACS is on at {join_some(ports.with_acs, 3)}, which slows traffic between GPUs"
     yield build_finding(readings, degraded=[summary] if ports.with_acs else [])

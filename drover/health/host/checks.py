@@ -1,4 +1,4 @@
-"""The checks of the machine around the GPUs."""
+"""Lists the checks of the hardware, system and others dimensions."""
 
 from typing import Any
 

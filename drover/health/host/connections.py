@@ -9,7 +9,7 @@ from drover.health.check import Host, Unreadable
 
 # The states in /proc/net/tcp, from the kernel's tcp_states.h.
 _ESTABLISHED, _SYN_RECEIVED, _CLOSE_WAIT, _LISTEN = "01", "03", "08", "0A"
-_LAST_PROCESS = "connections"  # in `Host.kept`: by container, the process that was found last
+_LAST_PROCESS = "connections"  # The key in `Host.source_state` that caches a process of each container.
 _MAX_CACHED = 256
 
 
@@ -20,7 +20,7 @@ class ConnectionCounts:
 
 
 def count_connections(host: Host, container: str, ports: Collection[int]) -> ConnectionCounts:
-    """Count in the network namespace of the container, which all containers of its pod share."""
+    """Count the connections in the container's network namespace, which all containers of its pod share."""
     network = _process_of(host, container) / "net"
     try:
         tables = [table.read_text() for table in (network / "tcp", network / "tcp6") if table.exists()]
@@ -46,7 +46,7 @@ def _port(address: str) -> int:
 
 
 def _process_of(host: Host, container: str) -> Path:
-    """Every container runtime puts the container's id in the name of its cgroup."""
+    """Find a process of the container. Every runtime puts the container's id in the name of its cgroup."""
     found: dict[str, Path] = host.source_state.setdefault(_LAST_PROCESS, {})
     if (known := found.get(container)) and _is_in_container(known, container):
         return known

@@ -1,4 +1,4 @@
-"""The processors. High load is no fault, so it is only shown."""
+"""Checks the number of online CPUs. The load is only reported, because a high load is not a fault."""
 
 import re
 from collections.abc import Iterator
@@ -16,8 +16,8 @@ _TIMES = re.compile(r"cpu +((?:[0-9]{1,20} ){7}[0-9]{1,20})\b.*", re.DOTALL)
 @dataclass(frozen=True)
 class Cpus:
     online: int
-    load: float  # over a minute
-    stolen_percent: float  # by the hypervisor, since the boot
+    load: float  # The one-minute average.
+    stolen_percent: float  # The time taken by the hypervisor since the boot.
 
 
 def read_cpus(host: Host) -> Cpus:
@@ -40,7 +40,7 @@ def evaluate_cpus(cpus: Cpus, context: CheckContext) -> Iterator[CheckFinding]:
     readings: Readings = {"online": cpus.online, "load": cpus.load, "stolen_percent": cpus.stolen_percent}
     if cpus.online < expected:
         yield build_finding(readings, failed=[f"{cpus.online} of {expected} CPUs are online"])
-    elif cpus.online < most and not expected:  # someone may have turned off SMT, so no remedy
-        yield build_finding(readings, degraded=[f"{cpus.online} CPUs are online, and {most} were"])
+    elif cpus.online < most and not expected:  # There is no remedy, because someone may have turned off SMT.
+        yield build_finding(readings, degraded=[f"{cpus.online} CPUs are online, down from {most}"])
     else:
         yield build_finding(readings)

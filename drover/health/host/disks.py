@@ -1,4 +1,4 @@
-"""The file systems that the node needs: whether they have room, and can still be written."""
+"""Checks that the node's file systems have free space and are still writable."""
 
 import os
 import re
@@ -17,9 +17,9 @@ _WRITABLE_KINDS = {"ext2", "ext3", "ext4", "xfs", "btrfs", "f2fs"}
 
 @dataclass(frozen=True)
 class Mount:
-    path: str  # the one that is watched, at or under the mount point
+    path: str  # The watched path, which is at or under the mount point.
     read_only: bool
-    forced: bool  # it was mounted for writing, and the file system beneath has since stopped taking writes
+    forced: bool  # It was mounted writable, and the file system has since become read-only.
 
 
 @dataclass(frozen=True)
@@ -27,11 +27,11 @@ class DiskSpace:
     path: str
     free_mb: int
     free_percent: float
-    inodes_free_percent: float | None  # None where they are made as needed
+    inodes_free_percent: float | None  # None if the file system creates inodes on demand.
 
 
 def _watched_paths(host: Host) -> dict[str, str]:
-    """Each path that exists, and where it leads."""
+    """Map each of `disk_paths` that exists to its real path."""
     real = {path: real_path(host, path) for path in host.limits.host.disk_paths}
     if found := {path: target for path, target in real.items() if exists(host.path(target))}:
         return found
@@ -39,7 +39,7 @@ def _watched_paths(host: Host) -> dict[str, str]:
 
 
 def read_mounts(host: Host) -> tuple[Mount, ...]:
-    """Process 1's mounts are the host's. Unlike `mounts`, `mountinfo` tells a mount's options from its disk's."""
+    """Read the watched mounts from `mountinfo`, which unlike `mounts` separates a mount's options from its disk's."""
     text = read_mountinfo(host)
     table = {_ESCAPE.sub(lambda code: chr(int(code[1], 8)), line[1]): line for line in _MOUNT.finditer(text)}
     mounts = []
@@ -55,11 +55,12 @@ def read_mounts(host: Host) -> tuple[Mount, ...]:
 
 
 def read_space(host: Host) -> tuple[DiskSpace, ...]:
-    """An image's read-only root is always full. Our own mount of the host is read-only too, so statvfs cannot tell."""
+    """Read the free space of the writable paths. Read-only paths are skipped, because an OS image is always full."""
+    # statvfs cannot tell which paths are read-only, because the agent mounts the whole host read-only.
     try:
         read_only = {mount.path for mount in read_mounts(host) if mount.read_only}
     except Unreadable:
-        read_only = set()  # the check of the mounts gives the cause
+        read_only = set()  # The `disk-writable` check reports the cause.
     spaces = tuple(_space(host, path, target) for path, target in _watched_paths(host).items() if path not in read_only)
     if not spaces:
         raise NotApplicable("Every path in disk_paths is read-only")
@@ -71,9 +72,9 @@ def _space(host: Host, path: str, target: str) -> DiskSpace:
         stats = os.statvfs(host.path(target))
     except OSError as error:
         raise unreadable_error(host.path(target), error) from None
-    usable = stats.f_blocks - stats.f_bfree + stats.f_bavail  # as df has it, without the blocks kept for root
+    usable = stats.f_blocks - stats.f_bfree + stats.f_bavail  # Like df, leave out the blocks reserved for root.
     if not stats.f_blocks:
-        raise Unreadable(f"The file system of {path} does not tell its size")
+        raise Unreadable(f"The file system of {path} does not report its size")
     return DiskSpace(
         path,
         free_mb=stats.f_bavail * stats.f_frsize // 10**6,

@@ -1,4 +1,4 @@
-"""The NVIDIA driver's libraries and kernel modules. Libraries are looked for, never loaded: libcuda is huge."""
+"""Checks the NVIDIA driver's libraries and kernel modules. The libraries are never loaded, because libcuda is huge."""
 
 import re
 from collections.abc import Iterator
@@ -19,10 +19,10 @@ _OPTIONAL_MODULES = ("nvidia_uvm", "nvidia_peermem")
 
 @dataclass(frozen=True)
 class DriverFiles:
-    found: tuple[tuple[str, str], ...]  # each one's name, and where or how it was found
+    found: tuple[tuple[str, str], ...]  # Each library's or module's name, and where or how it was found.
     has_gpu: bool
     driver_runs: bool = False
-    hosts_vgpus: bool = False  # NVIDIA's vGPU manager is its driver
+    hosts_vgpus: bool = False  # The host's driver is NVIDIA's vGPU manager.
 
 
 def read_libraries(host: Host) -> DriverFiles:
@@ -38,7 +38,7 @@ def read_libraries(host: Host) -> DriverFiles:
 
 
 def read_modules(host: Host) -> DriverFiles:
-    """A module that is built into the kernel is only in /sys/module, where it has no `initstate`."""
+    """Find the kernel modules. A built-in module appears only in /sys/module, where it has no `initstate`."""
     listing, folder, has_gpu = host.path("/proc/modules"), host.path("/sys/module"), _has_gpu(host)
     if has_gpu and not exists(listing) and not exists(folder):
         raise Unreadable(f"Neither {listing} nor {folder} exists")
@@ -69,7 +69,7 @@ MODULES = CheckSource("kernel-modules", read_modules)
 def evaluate_libraries(files: DriverFiles, context: CheckContext) -> Iterator[CheckFinding]:
     required = [name for name in context.limits.host.libraries if not (files.hosts_vgpus and "libcuda" in name)]
     if required and files.driver_runs and not files.found and not context.history.get("was whole"):
-        # A new machine would have the same layout. If the libraries are really missing, `driver` cannot load NVML.
+        # A replacement node would have the same layout. If the libraries are really missing, `driver` reports that.
         summary = "The driver runs, but its libraries are not under `driver_roots` in `library_dirs`"
         yield build_finding({}, degraded=[summary])
     else:
@@ -89,9 +89,9 @@ def _evaluate_files(files: DriverFiles, required: list[str], remedy: Remedy, con
     if not missing:
         context.history["was whole"] = True
         return build_finding(readings)
-    if not files.has_gpu:  # a driver does not load without a card, and the check of the bus fails for that
+    if not files.has_gpu:  # A driver does not load without a GPU, and the `pci-gpus` check fails for that.
         return CheckFinding(State.UNKNOWN, f"Found neither {missing} nor a GPU", readings)
     seconds_missing = seconds if context.history.get("was whole") else context.uptime
     if seconds_missing < context.limits.host.driver_grace.total_seconds():
-        return CheckFinding(State.UNKNOWN, f"Cannot find {missing}; the driver may be being installed", readings)
+        return CheckFinding(State.UNKNOWN, f"Cannot find {missing}; the driver may still be installing", readings)
     return build_finding(readings, failed=[f"Cannot find {missing}"], if_failed=remedy)

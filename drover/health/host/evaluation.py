@@ -1,4 +1,4 @@
-"""What the judges share: counts that rise, faults that last, and the verdict on a list of complaints."""
+"""Helpers for the host checks, which track counters and faults over time and build findings."""
 
 from collections.abc import Hashable, Iterable, Sequence
 
@@ -8,11 +8,11 @@ from drover.model.health.results import Remedy, State
 
 
 def track_counter(context: CheckContext, key: Hashable, count: int, start: int | None = None) -> int:
-    """By how much a counter rose within the window. It is measured from `start`, or else from its first value.
+    """Record a counter, and return its rise within the window. It starts at `start`, or else at its first value.
 
-    Unlike a GPU's, its fall to zero is no sign of a cure, so what it had counted stays.
+    Unlike a GPU's counter, a host's counter can fall to zero without a repair, so earlier rises still count.
     """
-    last, rises = context.history.get(key) or (count if start is None else start, [])
+    last, rises = context.history.get(key, (count if start is None else start, []))
     if count > last:
         rises.append((context.uptime, count - last))
     rises = [(at, rise) for at, rise in rises if is_in_window(context, at)]
@@ -25,14 +25,13 @@ def is_in_window(context: CheckContext, at: float) -> bool:
 
 
 def track_faults(context: CheckContext, faults: Iterable[Hashable]) -> dict[Hashable, float]:
-    """For how many seconds each fault has been there in every run. One that is not named again is forgotten."""
+    """Record the current faults, forget all others, and return for how many seconds each has been present."""
     before = context.history.get("since", {})
     since = context.history["since"] = {fault: before.get(fault, context.uptime) for fault in faults}
     return {fault: context.uptime - began for fault, began in since.items()}
 
 
 def track_fault(context: CheckContext, faulty: bool) -> float:
-    """`lasting`, for a check that has only one fault."""
     return track_faults(context, ["fault"] if faulty else []).get("fault", 0)
 
 
@@ -45,7 +44,7 @@ def build_finding(
     if_failed: Remedy = Remedy.REBOOT,
     if_degraded: Remedy = Remedy.NONE,
 ) -> CheckFinding:
-    """What is `failing` has not lasted long enough to have failed."""
+    """Build a finding from lists of problems. A `failing` problem is degraded now, and fails if it persists."""
     summary = join_some([*failed, *failing, *degraded], 3, "; ")
     if failed:
         return CheckFinding(State.FAILED, summary, readings, if_failed)

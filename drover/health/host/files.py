@@ -1,4 +1,4 @@
-"""Reads the host's small files. What is missing or malformed is `Unreadable`, with its path and the cause."""
+"""Reads the host's small files. A missing or malformed file raises `Unreadable`, with its path and the cause."""
 
 import os
 import re
@@ -10,16 +10,16 @@ from drover.health.check import Host, Unreadable
 
 MOUNTINFO = "/proc/1/mountinfo"  # The mounts of process 1 are the host's.
 _MAX_BYTES = 65536
-_MAX_LINKS = 40  # as in the kernel
+_MAX_LINKS = 40  # The kernel has the same limit.
 _NUMBER = re.compile(r"[0-9]{1,20}")
 
 
 class FileMissing(Unreadable):
-    """There is no such file, which some readers expect."""
+    """The file does not exist, which some readers expect."""
 
 
 def real_path(host: Host, absolute: str) -> str:
-    """Follows symbolic links as the host would: /var/run -> /run leads to the host's /run, not to ours."""
+    """Follow symbolic links as the host would, so that /var/run -> /run leads to the host's /run, not the agent's."""
     found: list[str] = []
     left, links = absolute.split("/")[::-1], 0
     while left:
@@ -58,7 +58,7 @@ def any_exists(host: Host, paths: Iterable[str]) -> bool:
 
 def read_bytes(path: Path, limit: int = _MAX_BYTES) -> bytes:
     try:
-        with path.open("rb", buffering=0) as file:  # a buffer would read ahead, which on a PCI device is slow
+        with path.open("rb", buffering=0) as file:  # A buffer would read ahead, which is slow on a PCI device.
             content = bytearray()
             while len(content) < limit and (chunk := file.read(min(limit - len(content), _MAX_BYTES))):
                 content += chunk
@@ -76,7 +76,7 @@ def read_mountinfo(host: Host) -> str:
 
 
 def read_match(path: Path, pattern: re.Pattern[str]) -> re.Match[str]:
-    """The pattern is for the whole file."""
+    """Match the pattern against the whole file, or raise Unreadable."""
     if found := pattern.fullmatch(text := read_text(path)):
         return found
     raise malformed_error(path, text)
@@ -121,4 +121,4 @@ def unreadable_error(path: Path, error: OSError) -> Unreadable:
 
 
 def malformed_error(path: Path, text: str) -> Unreadable:
-    return Unreadable(f"Cannot make sense of {path}: {text[:40]!r}")
+    return Unreadable(f"Cannot parse {path}: {text[:40]!r}")

@@ -1,4 +1,4 @@
-"""FUSE mounts, such as those of object stores, whose daemons can fall behind."""
+"""Checks for congested FUSE mounts, such as object stores whose daemons have fallen behind."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass

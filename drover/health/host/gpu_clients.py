@@ -1,4 +1,4 @@
-"""The processes that have an NVIDIA GPU open. While there is one, the driver refuses to reset that GPU."""
+"""Lists the processes that have an NVIDIA GPU open. The driver refuses to reset a GPU that is open."""
 
 import re
 from contextlib import suppress
@@ -9,7 +9,7 @@ from drover.health.host.files import list_dir, read_text
 from drover.model.health.agent_api import GpuClient
 
 _GPU_DEVICE = re.compile(r"/dev/nvidia[0-9]+( \(deleted\))?$")
-_UID = "[0-9a-f]{8}(?:[-_][0-9a-f]{4}){3}[-_][0-9a-f]{12}"  # systemd's cgroups have underscores
+_UID = "[0-9a-f]{8}(?:[-_][0-9a-f]{4}){3}[-_][0-9a-f]{12}"  # systemd's cgroup names use underscores.
 # A kubelet that makes no cgroup for a pod still gives each of its containers the pod's hosts file.
 _POD_UID_IN = {"cgroup": re.compile(f"pod({_UID})"), "mountinfo": re.compile(f"/({_UID})/etc-hosts /etc/hosts ")}
 _MAX_BYTES = 2**20
@@ -19,7 +19,7 @@ def _read(host: Host) -> list[GpuClient]:
     clients, processes = [], host.path("/proc")
     for pid in filter(str.isdecimal, list_dir(processes)):
         process = processes / pid
-        with suppress(Unreadable):  # it has ended meanwhile
+        with suppress(Unreadable):  # The process has just exited.
             if any(_is_gpu(process / "fd" / number) for number in list_dir(process / "fd")):
                 clients.append(GpuClient(pid=int(pid), name=read_text(process / "comm"), pod_uid=_pod_uid(process)))
     return clients

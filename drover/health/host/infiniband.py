@@ -1,4 +1,4 @@
-"""InfiniBand ports, and those of RoCE and EFA, which the kernel lists with them."""
+"""Checks InfiniBand ports, including the RoCE and EFA ports that the kernel lists with them."""
 
 import re
 from collections.abc import Iterator
@@ -17,13 +17,13 @@ _RATE = re.compile(r"([0-9]{1,6}(?:\.[0-9])?) Gb/sec.*")
 
 @dataclass(frozen=True)
 class InfinibandPort:
-    name: str  # mlx5_0/1
+    name: str  # For example, mlx5_0/1.
     state: str
     physical: str
     layer: str
-    gbps: float | None  # only of an active port: the kernel may refuse to tell another's
-    downed: int | None  # how often its link was lost; EFA does not count
-    virtual: bool = False  # an SR-IOV function, which goes up and down with the pod that has it
+    gbps: float | None  # Read only for an active port, because the kernel may refuse to report it otherwise.
+    downed: int | None  # How often the link was lost. EFA has no such counter.
+    virtual: bool = False  # An SR-IOV function, which goes up and down with the pod that uses it.
 
     @property
     def active(self) -> bool:
@@ -81,7 +81,7 @@ def evaluate_ports(ports: tuple[InfinibandPort, ...], context: CheckContext) -> 
 
 
 def _find_down_ports(ports: tuple[InfinibandPort, ...], context: CheckContext) -> tuple[list[str], list[str]]:
-    """Those that should be active, and those that only seem to have a cable. An uncabled port is always down."""
+    """Describe the down ports that should be active, and those that only seem cabled. Uncabled ports are ignored."""
     active, down = [port for port in ports if port.active], [port for port in ports if not port.active]
     if (expected := context.limits.host.infiniband_ports) is not None:
         names = f" (not {join_some([port.name for port in down])})" if down else ""

@@ -1,4 +1,4 @@
-"""What only the kernel's log tells of the CPUs and disks."""
+"""Checks for CPU lockups and disk errors, which only the kernel log reports."""
 
 import re
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""Main memory: how much there is, and the errors that its controllers have counted."""
+"""Checks the size of main memory, and the errors that its controllers have counted."""
 
 import re
 from collections.abc import Iterator
@@ -22,8 +22,6 @@ class Memory:
 
 @dataclass(frozen=True)
 class MemoryErrors:
-    """Since the boot."""
-
     corrected: int
     uncorrected: int
 
@@ -55,7 +53,7 @@ def evaluate_memory(memory: Memory, context: CheckContext) -> Iterator[CheckFind
     limits, available = context.limits.host, 100 * memory.available_gib / memory.total_gib
     readings: Readings = {"total_gib": round(memory.total_gib, 1), "available_percent": round(available, 1)}
     if memory.total_gib < limits.min_memory_gib:
-        short = f"It has {memory.total_gib:.1f} GiB of memory, and should have {limits.min_memory_gib:g}"
+        short = f"The node has {memory.total_gib:.1f} GiB of memory, and should have {limits.min_memory_gib:g}"
         yield build_finding(readings, failed=[short], if_failed=Remedy.REPLACE)
     elif available < limits.min_memory_available_percent:
         yield build_finding(readings, degraded=[f"Only {available:.1f}% of the memory is available"])
@@ -64,7 +62,7 @@ def evaluate_memory(memory: Memory, context: CheckContext) -> Iterator[CheckFind
 
 
 def evaluate_memory_errors(errors: MemoryErrors, context: CheckContext) -> Iterator[CheckFinding]:
-    """The counts begin at 0 with each boot, so any at all has risen, even if no agent was there to see it."""
+    """Fail on any uncorrected error. The counters start at 0 on each boot, so even an error before this run counts."""
     summary = f"{pluralise(errors.uncorrected, 'uncorrected memory error')} since the boot"
     readings: Readings = {"corrected": errors.corrected, "uncorrected": errors.uncorrected}
     yield build_finding(readings, failed=[summary] if errors.uncorrected else [], if_failed=Remedy.REPLACE)

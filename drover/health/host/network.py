@@ -1,4 +1,4 @@
-"""The machine's own network links. Those of pods, bridges and tunnels have no device, and are passed over."""
+"""Checks the machine's own network links. The links of pods, bridges and tunnels have no device, and are skipped."""
 
 import re
 from collections.abc import Iterator
@@ -10,7 +10,7 @@ from drover.health.host.evaluation import build_finding, track_counter
 from drover.health.host.files import exists, list_dir, read_match, read_number, read_number_if_exists, skip_if_removed
 
 _STATE = re.compile("up|unknown|down|lowerlayerdown|dormant|testing|notpresent")
-_UP = ("up", "unknown")  # some drivers never say
+_UP = ("up", "unknown")  # Some drivers never report a state.
 
 
 @dataclass(frozen=True)

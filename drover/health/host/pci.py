@@ -1,4 +1,4 @@
-"""The PCI bus: the NVIDIA GPUs on it, and the fatal errors that any of its devices has reported."""
+"""Checks the NVIDIA GPUs on the PCI bus, and the fatal errors that any PCI device has reported."""
 
 import re
 from collections.abc import Iterator
@@ -11,11 +11,11 @@ from drover.health.host.files import exists, list_dir, list_dir_if_exists, read_
 from drover.model.common.text import pluralise
 
 NO_GPU = "This machine has no NVIDIA GPU"
-PASSED_THROUGH = "Its GPUs are passed through to virtual machines, so the host needs no driver"
+PASSED_THROUGH = "The GPUs are passed through to virtual machines, so the host needs no driver"
 PCI_ADDRESS = re.compile(r"[0-9a-f]{4,8}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]")
 _DEVICES = "/sys/bus/pci/devices"
 _NVIDIA = 0x10DE
-_GPU_CLASSES = (0x0300, 0x0302)  # NVSwitches and audio functions have the same vendor
+_GPU_CLASSES = (0x0300, 0x0302)  # NVSwitches and audio functions have the same vendor, but other classes.
 _HEX = re.compile(r"0x[0-9a-f]{4,6}")
 _FATAL = re.compile(r"(?:.*\n)?TOTAL_ERR_FATAL ([0-9]{1,20})", re.DOTALL)
 _NO_ANSWER = b"\xff" * 4
@@ -24,17 +24,17 @@ _NO_ANSWER = b"\xff" * 4
 @dataclass(frozen=True)
 class BusGpu:
     address: str
-    responds: bool  # one that has fallen off the bus stays listed, and reads as all ones
+    responds: bool  # A GPU that has fallen off the bus stays listed, but its configuration reads as all ones.
 
 
 @dataclass(frozen=True)
 class BusErrors:
-    devices: int  # that can report errors
-    fatal: tuple[tuple[str, int], ...]  # the address and count of each that has, since the boot
+    devices: int  # The number of devices that can report errors.
+    fatal: tuple[tuple[str, int], ...]  # The address and count of each device with fatal errors since the boot.
 
 
 def gpu_folders(host: Host) -> list[Path]:
-    """Virtual functions are slices of a card, not cards."""
+    """Return the sysfs folder of each physical GPU. Virtual functions are left out."""
     bus = host.path(_DEVICES)
     return [
         folder
@@ -46,7 +46,7 @@ def gpu_folders(host: Host) -> list[Path]:
 
 
 def count_passed_through(host: Host) -> tuple[int, int]:
-    """Returns how many GPUs are bound to VFIO, and how many there are in all."""
+    """Return how many GPUs are bound to VFIO, and how many there are in all."""
     folders = gpu_folders(host)
     drivers = (link.readlink().name for folder in folders if (link := folder / "driver").is_symlink())
     return sum("vfio" in driver for driver in drivers), len(folders)
@@ -57,7 +57,7 @@ def _read_hex(path: Path) -> int:
 
 
 def read_bus_gpus(host: Host) -> tuple[BusGpu, ...] | None:
-    """None where there is no bus to see."""
+    """Return the GPUs on the bus, or None if no PCI bus is visible."""
     if not list_dir_if_exists(host.path(_DEVICES)):
         return None
     return tuple(BusGpu(gpu.name, read_bytes(gpu / "config", 4) != _NO_ANSWER) for gpu in gpu_folders(host))

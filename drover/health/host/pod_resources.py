@@ -1,4 +1,4 @@
-"""Which pods the kubelet has given each GPU to, by its pod-resources API."""
+"""Reads which pods use each GPU from the kubelet's pod-resources API."""
 
 import re
 from collections import defaultdict
@@ -26,7 +26,7 @@ _MINOR = re.compile(r"Device Minor:\s*([0-9]+)")
 
 
 class AllocatedDevice(NamedTuple):
-    source: str  # the extended resource of its device plugin, or its DRA driver
+    source: str  # The extended resource of its device plugin, or its DRA driver.
     id: str
     pod: str  # namespace/name
 
@@ -86,7 +86,7 @@ def _parse_devices(response: bytes) -> Iterator[AllocatedDevice]:
 
 
 def _nvidia_addresses(host: Host) -> dict[str, str]:
-    """The number of a device file need not be NVML's index."""
+    """Map each device file to its GPU's PCI address. The number in the file's name may differ from NVML's index."""
     folder, addresses = host.path(_NVIDIA_GPUS), {}
     for address in list_dir_if_exists(folder):
         with suppress(Unreadable, ValueError):
@@ -96,7 +96,7 @@ def _nvidia_addresses(host: Host) -> dict[str, str]:
 
 
 def _amd_addresses(host: Host) -> dict[str, str]:
-    """A partition is a platform device with no address of its own, so it is traced through its render node."""
+    """Map each device to its GPU's PCI address. A partition has no address, so it is traced through its render node."""
     topology, addresses = host.path(_AMD_TOPOLOGY), {}
     for node in list_dir_if_exists(topology):
         with suppress(Unreadable, ValueError, KeyError):

@@ -1,4 +1,4 @@
-"""The daemons that a node needs. None is called unless it is installed, and no program of the host's is run."""
+"""Checks the kubelet, the container runtime and Tailscale, if they are installed. No program on the host is run."""
 
 import json
 import socket
@@ -15,20 +15,20 @@ from drover.health.host.evaluation import build_finding, track_fault
 from drover.health.host.files import any_exists, exists, resolve_on_host
 from drover.model.health.results import Remedy
 
-_DOWN_ERRORS = (ConnectionError, TimeoutError, FileNotFoundError, BlockingIOError)  # the last: its backlog is full
+_DOWN_ERRORS = (ConnectionError, TimeoutError, FileNotFoundError, BlockingIOError)  # The last means a full backlog.
 _MAX_BYTES = 2**20
 
 
 @dataclass(frozen=True)
 class ServiceStatus:
     address: str
-    status: str  # in the daemon's own words, or why it gave none
+    status: str  # The status that the daemon reported, or why it reported none.
     healthy: bool
 
 
 @dataclass(frozen=True)
 class RuntimeStatus:
-    service: ServiceStatus | None  # None: a kubelet is installed, and there is no socket
+    service: ServiceStatus | None  # None if a kubelet is installed but there is no runtime socket.
     network_ready: bool | None = None
 
 
@@ -52,7 +52,7 @@ def read_kubelet(host: Host) -> ServiceStatus:
 
 
 def _kubelet_runs(host: Host) -> bool:
-    """Its `healthzPort` can be changed or turned off, but a kubelet that runs always listens on this socket."""
+    """Try the pod-resources socket, on which a kubelet always listens even if its `healthzPort` is changed or off."""
     for folder in host.limits.host.kubelet_paths:
         with socket.socket(socket.AF_UNIX) as kubelet, suppress(OSError):
             kubelet.setblocking(False)
@@ -68,7 +68,7 @@ def _in_another_network(host: Host) -> bool:
 
 
 def read_runtime(host: Host) -> RuntimeStatus:
-    """A socket's file outlives its daemon, and Docker's containerd serves no CRI, so each socket there is asked."""
+    """Try every runtime socket, because a socket file outlives its daemon and Docker's containerd serves no CRI."""
     limits = host.limits.host
     sockets = [path for path in limits.runtime_sockets if exists(resolve_on_host(host, path))]
     if not sockets and not any_exists(host, limits.kubelet_paths):
@@ -95,7 +95,7 @@ def read_runtime(host: Host) -> RuntimeStatus:
 
 
 def read_tailscale(host: Host) -> ServiceStatus:
-    """Asks the daemon what `tailscale status --json` asks it."""
+    """Send tailscaled the same request as `tailscale status --json`."""
     limits, path = host.limits.host, host.limits.host.tailscale_socket
     if not any_exists(host, [path, *limits.tailscale_paths]):
         raise NotApplicable("Tailscale is not installed")
@@ -132,7 +132,7 @@ TAILSCALE = CheckSource("tailscale", read_tailscale)
 
 def evaluate_kubelet(service: ServiceStatus, context: CheckContext) -> Iterator[CheckFinding]:
     remedy = _remedy(track_fault(context, not service.healthy), context)
-    failed = [] if service.healthy else [f"The kubelet at {service.address} is not well: {service.status}"]
+    failed = [] if service.healthy else [f"The kubelet at {service.address} is unhealthy: {service.status}"]
     yield build_finding({"status": service.status}, failed=failed, if_failed=remedy)
 
 
@@ -144,7 +144,7 @@ def evaluate_runtime(runtime: RuntimeStatus, context: CheckContext) -> Iterator[
     history["socket"], history["failures"] = service.address, 0 if service.healthy else history.get("failures", 0) + 1
     seconds = track_fault(context, not service.healthy)
     readings: Readings = {"status": service.status, "socket": service.address}
-    fault = [f"The runtime at {service.address} is not well: {service.status}"]
+    fault = [f"The runtime at {service.address} is unhealthy: {service.status}"]
     if service.healthy:
         degraded = ["The pod network is not ready"] if runtime.network_ready is False else []
         yield build_finding(readings, degraded=degraded)

@@ -1,4 +1,4 @@
-"""The operating system: its file handles, and processes that are dead or stuck."""
+"""Checks the operating system's file handles, and looks for zombie and stuck processes."""
 
 import re
 from collections.abc import Iterator
@@ -24,18 +24,18 @@ _GPU_DEVICES = ("/dev/nvidia", "/dev/kfd")
 class SystemStats:
     file_handles: int
     max_file_handles: int
-    crash_records: int | None  # that earlier boots left in pstore; None where it cannot be read
+    crash_records: int | None  # The records that earlier boots left in pstore, or None if pstore cannot be read.
 
 
 @dataclass(frozen=True)
 class BlockedProcess:
-    """A process in uninterruptible sleep. Two are equal only if it has not run in between."""
+    """A process in uninterruptible sleep. Two readings are equal only if the process has not run between them."""
 
     pid: int
     name: str
     started: int
     cpu_ticks: int
-    uses_gpu: bool | None  # None: we may not look
+    uses_gpu: bool | None  # None if its open files cannot be read.
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,7 @@ def read_processes(host: Host) -> ProcessStats:
         try:
             text = read_text(file := proc / pid / "stat", _STAT_BYTES)
         except FileMissing:
-            continue  # it has just ended
+            continue  # The process has just exited.
         if not (stat := _STAT.fullmatch(text)):
             raise malformed_error(file, text)
         name, state, user, kernel, started = stat.groups()
@@ -73,7 +73,7 @@ def read_processes(host: Host) -> ProcessStats:
 
 
 def _uses_gpu(process: Path) -> bool | None:
-    """By its open files. Its maps and its command line are behind a lock that a stuck process may hold."""
+    """Check only the open files. Reading the maps or the command line needs a lock that a stuck process may hold."""
     try:
         for descriptor in (process / "fd").iterdir():
             with suppress(FileNotFoundError):

@@ -1,4 +1,4 @@
-"""Tells the disks of pods' volumes from the machine's own. A reboot cures nothing that is wrong with the former."""
+"""Distinguishes the disks of pods' volumes from the machine's own, because a reboot does not repair a volume."""
 
 import re
 from contextlib import suppress
@@ -15,7 +15,7 @@ _OF_A_POD = re.compile(r"/kubernetes\.io[/~]")
 
 
 def concerns_pod_volume(host: Host, message: str) -> bool:
-    """Whether the disk that a kernel message names is remote, is mounted only for pods, or has been detached."""
+    """Return whether the disk that a kernel message names is remote, is mounted only for pods, or has been detached."""
     with suppress(Unreadable):
         if found := _DEVICE.search(message):
             return _is_volume(host, found[1])

@@ -1,1 +1,2 @@
-"""The kernel log: what its lines mean, in a saved file or as they are written."""
+"""Finds GPU and host faults in the kernel log. Start with `parsing.py`.
+`log.py` follows the live log, and `saved_log.py` reads a file."""

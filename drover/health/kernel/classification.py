@@ -1,4 +1,4 @@
-"""How bad each fault in the kernel log is."""
+"""Classifies the faults in the kernel log, and chooses their remedies."""
 
 from drover.health.kernel.parsing import RECOVERY_XID, KernelFault
 from drover.model.health import xids
@@ -7,7 +7,7 @@ from drover.model.health.rules import HealthThresholds
 from drover.model.health.xids import REMAP_FAILED, XID_CLASS_REMEDIES, class_of_xid, expand_ranges, remedy_for_xid
 
 _OFF_THE_BUS = 79
-_NVLINK_XIDS = range(144, 151)  # each is logged as fatal or not
+_NVLINK_XIDS = range(144, 151)  # The driver logs each of these as either fatal or non-fatal.
 _FATAL_SXIDS = frozenset(
     expand_ranges(
         "10003 11001 11009 11013 11018-11020 12001 12002 12020 12022 12024-12027 12030-12032 14017 15001 15006 15009 "
@@ -50,7 +50,7 @@ def remedy_for_fault(fault: KernelFault, limits: HealthThresholds) -> Remedy | N
 
 
 def makes_gpu_unusable(fault: KernelFault, limits: HealthThresholds) -> bool:
-    """Whether no process can go on using the GPU after this fault."""
+    """Return whether no process can keep using the GPU after this fault."""
     if fault.nvlink or fault.failed_start or fault.sxid is not None or not remedy_for_fault(fault, limits):
         return False
     return _xid_of(fault) in xids.XIDS_THAT_END_WORK or fault.action in xids.ACTIONS_THAT_END_WORK

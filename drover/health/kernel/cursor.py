@@ -1,4 +1,4 @@
-"""How far the kernel log has been read, and what it said. The log is a ring, so a restart cannot read it all again."""
+"""Saves the position in the kernel log and the faults so far, because the log is a ring buffer that loses old lines."""
 
 import json
 import logging
@@ -22,7 +22,7 @@ class KernelLogCursor:
     boot_id: str
     sequence: int = -1
     faults: list[KernelFault] = field(default_factory=list)
-    untold: list[KernelFault] = field(default_factory=list)
+    untold: list[KernelFault] = field(default_factory=list)  # The faults that have not been reported yet.
 
     def add(self, fault: KernelFault, limits: HealthThresholds) -> None:
         for faults in self.faults, self.untold:
@@ -33,18 +33,18 @@ class KernelLogCursor:
             faults[:] = [fault for fault in faults if fault.pci != pci or survives_gpu_reset(fault, limits)]
 
     def save(self, path: Path) -> None:
-        """A full disk must not keep a fault from being told."""
+        """Save the cursor. A failure is only logged, because a full disk must not stop a fault from being reported."""
         draft = path.with_name(path.name + ".new")
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
             draft.write_text(json.dumps(asdict(self)))
             draft.replace(path)
         except OSError as error:
-            _log.warning("Cannot save the kernel log's cursor, so a restart will tell its faults again: %s", error)
+            _log.warning("Cannot save the kernel log's cursor, so a restart will report its faults again: %s", error)
 
 
 def load_cursor(path: Path | None, boot_id: str) -> KernelLogCursor:
-    """One of another boot, or a damaged one, is a fresh start."""
+    """Load the saved cursor, or return a new one if the file is missing, damaged or from another boot."""
     with suppress(OSError, ValueError):
         cursor = TypeAdapter(KernelLogCursor).validate_json(path.read_bytes()) if path and boot_id else None
         if cursor and cursor.boot_id == boot_id:
@@ -53,7 +53,7 @@ def load_cursor(path: Path | None, boot_id: str) -> KernelLogCursor:
 
 
 def _add(faults: list[KernelFault], fault: KernelFault, limits: HealthThresholds) -> None:
-    """A repeat replaces the earlier line and the mildest goes first, so no flood pushes out the fault behind it."""
+    """Add a fault. Repeats are merged and the mildest fault is dropped first, so a flood cannot hide its cause."""
     if same := next((old for old in faults if _repeat_key(old) == _repeat_key(fault)), None):
         faults.remove(same)
         fault = replace(fault, times=same.times + 1, uuid=fault.uuid or same.uuid)
@@ -63,5 +63,5 @@ def _add(faults: list[KernelFault], fault: KernelFault, limits: HealthThresholds
 
 
 def _repeat_key(fault: KernelFault) -> tuple[object, ...]:
-    """Without the recovery action: that is a state, and only the latest holds."""
+    """Identify repeats of a fault. The recovery action is left out, because only the latest action applies."""
     return fault.pci, fault.xid, fault.sxid, fault.fatal, fault.failed_start

@@ -25,18 +25,18 @@ HostError = tuple[str, float, str]  # The kind (see `host_error_kind`), the seco
 
 @dataclass(frozen=True)
 class KernelEvents:
-    """Both are of this boot, oldest first."""
+    """The faults and host errors of this boot, oldest first."""
 
     faults: tuple[KernelFault, ...] = ()
     host_errors: tuple[HostError, ...] = ()
-    pod_volume_errors: frozenset[str] = frozenset()  # the texts of those whose disk is not the machine's own
+    pod_volume_errors: frozenset[str] = frozenset()  # The texts of the host errors that concern a pod's volume.
 
 
 class KernelLogFollower:
-    """Any thread may call it. Every method raises Unreadable where the log cannot be read."""
+    """A thread-safe reader of the kernel log. Every method raises Unreadable if the log cannot be read."""
 
     def __init__(self, host: Host) -> None:
-        self.cursor_file: Path | None = None  # set it before the first call
+        self.cursor_file: Path | None = None  # Set this before the first read.
         self._host = host
         self._lock = threading.Lock()
         self._file: int | None = None
@@ -60,7 +60,7 @@ class KernelLogFollower:
             return KernelEvents(tuple(self._cursor.faults), tuple(errors), frozenset(self._volume_errors))
 
     def take_new_faults(self) -> list[KernelFault]:
-        """The faults that no earlier call returned."""
+        """Return the faults that no earlier call has returned."""
         with self._lock:
             self._catch_up()
             new, self._cursor.untold = self._cursor.untold, []
@@ -69,7 +69,7 @@ class KernelLogFollower:
             return new
 
     def clear_after_reset(self, pci: str) -> None:
-        """For a GPU that has been reset: what was logged of it, and a reset cures, no longer counts."""
+        """Forget those faults of a GPU that its reset has repaired."""
         with self._lock:
             self._catch_up()
             self._cursor.clear_after_reset(normalise_pci_address(pci), self._host.limits)
@@ -100,7 +100,7 @@ class KernelLogFollower:
             elif kind := host_error_kind(message):
                 self._host_errors[kind].append((kind, seconds, text := shorten(message, 300)))
                 new_errors.append((kind, text))
-        # A disk is looked up at once, since its name may soon be another's. Of a flood only the end is kept.
+        # Look each disk up now, because its name may soon be reused. Only the latest errors of a flood are kept.
         for kind in _DISK_ERROR_KINDS:
             for text in [text for error_kind, text in new_errors if error_kind == kind][-_MAX_PER_KIND:]:
                 if concerns_pod_volume(self._host, text):
@@ -112,7 +112,7 @@ class KernelLogFollower:
                 data = os.read(file, _LONGEST_RECORD)
             except BlockingIOError:
                 return
-            except BrokenPipeError:  # records were overwritten, and the next read gives the oldest that is left
+            except BrokenPipeError:  # Records were overwritten. The next read returns the oldest that remains.
                 continue
             except OSError as error:
                 raise Unreadable(f"Cannot read the kernel log: {error.strerror}") from None

@@ -50,20 +50,20 @@ RECOVERY_XID = 154
 
 @dataclass(frozen=True, slots=True)
 class KernelFault:
-    """With neither number, it is a GPU that has fallen off the bus, unless it is a failure of NVLink or of a start."""
+    """A logged GPU fault. With no Xid, SXid, `nvlink` or `failed_start`, the GPU has fallen off the bus."""
 
     pci: str
     xid: int | None = None
     sxid: int | None = None
-    fatal: bool = False  # the driver called it so
-    action: int | None = None  # the recovery action that it announces
+    fatal: bool = False  # The driver logged the fault as fatal.
+    action: int | None = None  # The recovery action that the line announces.
     text: str = ""
-    sequence: int = 0  # of its record, or its line's number in a file
-    seconds: float = 0  # since boot
+    sequence: int = 0  # The record's sequence number, or the line number in a file.
+    seconds: float = 0  # The time since boot.
     uuid: str = ""
-    times: int = 1  # how often the same was logged
-    nvlink: bool = False  # the driver could not bring NVLink up, and did not say on which GPU
-    failed_start: bool = False  # the driver could not initialize the GPU
+    times: int = 1  # How often the same fault was logged.
+    nvlink: bool = False  # The driver could not bring NVLink up, and did not say on which GPU.
+    failed_start: bool = False  # The driver could not initialise the GPU.
 
     @property
     def name(self) -> str:
@@ -77,7 +77,7 @@ class KernelFault:
 
 
 def normalise_pci_address(written: str) -> str:
-    """`0000:3b:00`, from the kernel's forms and from NVML's `00000000:3B:00.0`."""
+    """Convert the kernel's forms of an address, and NVML's `00000000:3B:00.0`, to the form `0000:3b:00`."""
     domain, bus, device = (int(part, 16) for part in ["0", *written.partition(".")[0].split(":")][-3:])
     return f"{domain:04x}:{bus:02x}:{device:02x}"
 
@@ -87,7 +87,7 @@ def host_error_kind(message: str) -> str | None:
 
 
 class KernelLogParser:
-    """Is given a log's lines in order, since some of them mean something only after others."""
+    """Parses a log's lines, which must be given in order because some depend on earlier lines."""
 
     def __init__(self) -> None:
         self.uuids: dict[str, str] = {}  # by PCI address
@@ -95,7 +95,7 @@ class KernelLogParser:
         self._fatal_sxids: set[tuple[str, int]] = set()
 
     def parse_line(self, line: str, sequence: int, seconds: float = 0, *, prefixed: bool = True) -> KernelFault | None:
-        """A line that is known to have no prefix must begin as the driver's do: others quote what users chose."""
+        """Return the line's fault, if any. An unprefixed line must match at its start, as others may quote a user."""
         found = _MESSAGE.search(line) if prefixed else _MESSAGE.match(line)
         if not found:
             return None
@@ -110,7 +110,7 @@ class KernelLogParser:
         xid = sxid = action = None
         fatal = False
         if address := found["gpu"]:
-            # A process's name may hold a comma, but the driver's own words always come after it.
+            # A process's name may contain a comma, but the driver's own text always comes after the name.
             xid, details = int(found["xid"]), _PROCESS.sub("", rest)
             fatal = _SEVERITY.findall(details)[-1:] == ["Fatal"]
             if xid == RECOVERY_XID and (actions := _NEW_ACTION.findall(details)):
@@ -131,7 +131,7 @@ class KernelLogParser:
         return KernelFault(pci, xid, sxid, fatal, action, text, sequence, seconds, self.uuids.get(pci, ""))
 
     def _is_fatal(self, error: tuple[str, int], details: str) -> bool:
-        """The `Severity` and `Data` lines say nothing, and are as bad as the line that they follow."""
+        """Track whether an SXid is fatal. `Severity` and `Data` lines take the severity of the line before them."""
         if details.startswith("Fatal"):
             self._fatal_sxids.add(error)
         elif not details.startswith(("Severity", "Data")):

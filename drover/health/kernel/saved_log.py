@@ -1,6 +1,6 @@
 """Reads a saved kernel log, from dmesg, the journal, syslog, /dev/kmsg or nvidia-bug-report.sh.
 
-A log is called free of faults only if all of it was read, and it is a kernel log.
+A log is reported as free of faults only if it is a kernel log and all of it was read.
 """
 
 import codecs
@@ -55,7 +55,7 @@ class _IncompleteRead(Exception):
 
 
 def faults_in_file(path: Path | None, limits: HealthThresholds) -> list[dict[str, str | int | None]]:
-    """Lists the faults in a file, or with no path in standard input."""
+    """List the faults in a file, or in standard input if there is no path."""
     faults: list[KernelFault] = []
     try:
         _scan(path, limits, faults)
@@ -73,7 +73,7 @@ def _as_row(fault: KernelFault, limits: HealthThresholds) -> dict[str, str | int
 
 
 def _scan(path: Path | None, limits: HealthThresholds, faults: list[KernelFault]) -> None:
-    """Appends to `faults` as it goes, so that they are known even if the rest of the log cannot be read."""
+    """Append each fault to `faults` as it is found, so that the caller has it even if a later part is unreadable."""
     parser, number, is_empty, is_kernel_log = KernelLogParser(), 0, True, False
     damage: _IncompleteRead | None = None
     for lines in _batches_of_lines(_chunks(path)):
@@ -92,7 +92,7 @@ def _scan(path: Path | None, limits: HealthThresholds, faults: list[KernelFault]
                 damage = _IncompleteRead(f"the Xid on line {line_number} is cut short or garbled", _GIVE_A_LOG)
         if len(faults) > MAX_FAULTS:
             raise _IncompleteRead(f"it has more than {MAX_FAULTS:,} faults", "Give its `head` or its `tail`.")
-    # A crash often leaves a few damaged lines. They do not change the verdict on a log that already calls for a repair.
+    # A crash often leaves a few damaged lines. They do not change the result if the log already calls for a repair.
     if damage and not any(remedy_for_fault(fault, limits) for fault in faults):
         raise damage
     if is_empty:
@@ -133,7 +133,7 @@ def _batches_of_lines(chunks: Iterator[bytes]) -> Iterator[list[str]]:
     for chunk in codecs.iterdecode(chain([first], chunks), _encoding(first), errors="replace"):
         # Zeros are what a crash leaves in a file, and no-break spaces come from pasting a web page.
         text = _COLOR.sub("", unfinished + chunk.replace("\0", "").replace("\xa0", " "))
-        if end != "\n" and "\n" not in text:  # a carriage return in a process's name ends no line
+        if end != "\n" and "\n" not in text:  # A carriage return in a process's name does not end the line.
             text = _PROCESS_NAME.sub(lambda name: name[0].replace("\r", " "), text)
         end = end or ("\r" if "\r" in text and "\n" not in text else "\n")
         *lines, unfinished = text.split(end)
@@ -144,7 +144,7 @@ def _batches_of_lines(chunks: Iterator[bytes]) -> Iterator[list[str]]:
 
 
 def _encoding(start: bytes) -> str:
-    """PowerShell saves UTF-16. Without a byte order mark it shows by every other byte being zero."""
+    """Detect UTF-16, which PowerShell saves, by its byte order mark or by every other byte being zero."""
     even, odd = start[0:64:2], start[1:64:2]
     if start.startswith(codecs.BOM_UTF16_LE) or (odd and all(even) and not any(odd)):
         return "utf-16-le"

@@ -22,21 +22,21 @@ class Device:
     pool: str
     name: str
     attributes: dict[str, bool | int | str] = field(default_factory=dict)
-    versions: dict[str, str] = field(default_factory=dict)  # the attributes that are semantic versions
+    versions: dict[str, str] = field(default_factory=dict)  # The attributes that are semantic versions.
     capacity: dict[str, int] = field(default_factory=dict)
     taints: tuple[dict[str, Any], ...] = ()
-    node_terms: tuple[dict[str, Any], ...] = ()  # the nodes that reach it, if it is not on one node
-    counters: dict[str, int] = field(default_factory=dict)  # what it takes of its pool's shared counters
-    counter_limits: dict[str, int] = field(default_factory=dict)  # what the pool has of those
+    node_terms: tuple[dict[str, Any], ...] = ()  # The nodes that can reach the device, if it is not on a single node.
+    counters: dict[str, int] = field(default_factory=dict)  # How much it consumes of its pool's shared counters.
+    counter_limits: dict[str, int] = field(default_factory=dict)  # The pool's total for each of those counters.
     shareable: bool = False  # Several claims may each take a part of its capacity.
-    default_share: dict[str, int] = field(default_factory=dict)  # what a claim then takes unless it says
+    default_share: dict[str, int] = field(default_factory=dict)  # The part for a claim that requests no amount.
 
     @property
     def id(self) -> str:
         return f"{self.driver}/{self.pool}/{self.name}"
 
     def attribute(self, name: str) -> str:
-        """Return one of its driver's own attributes as text, or an empty text."""
+        """Return an attribute in the driver's own domain as text, or an empty string."""
         return str(self.attributes.get(f"{self.driver}/{name}", ""))
 
     @property
@@ -49,12 +49,10 @@ class Device:
 
     @property
     def model(self) -> str:
-        """It is the same for devices that differ only in which one they are."""
+        """Return a fingerprint that is the same for interchangeable devices."""
         described = [self.attribute(name) for name in ("type", "productName", "profile")]
-        return fingerprint(repr((self.driver, described, sorted(self.versions.items()), self._memory())))
-
-    def _memory(self) -> int | None:
-        return self.capacity.get(f"{self.driver}/memory")
+        memory = self.capacity.get(f"{self.driver}/memory")
+        return fingerprint(repr((self.driver, described, sorted(self.versions.items()), memory)))
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -62,8 +60,8 @@ class PodResourceClaim:
     """One entry of a pod's `resourceClaims`."""
 
     name: str
-    template: str = ""  # the ResourceClaimTemplate from which each pod gets a claim of its own
-    claim: str = ""  # or the ResourceClaim that it names, which other pods may name too
+    template: str = ""  # The ResourceClaimTemplate from which each pod gets its own claim.
+    claim: str = ""  # Otherwise, the name of a ResourceClaim, which other pods may share.
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -75,7 +73,7 @@ class GpuShare:
     cards: int = 1
 
     def card_fraction(self, node_labels: Mapping[str, str]) -> float:
-        """Round as KAI does. Where a node does not say how much memory a card has, the share is a whole card."""
+        """Return the fraction of one GPU, rounded as KAI does. It is 1 if the node has no label for its GPU memory."""
         labelled = node_labels.get(_CARD_MEMORY, "")
         if self.fraction or not labelled.isdecimal():
             return self.fraction or 1
@@ -84,7 +82,7 @@ class GpuShare:
 
 
 def devices_for_new_node(devices: Iterable[Device]) -> tuple[Device, ...]:
-    """Return devices like those, but untainted and in a pool of their own, so that no claim holds them."""
+    """Return copies of the devices, untainted and in a pool of their own so that no claim holds them."""
     return tuple(replace(device, pool="(new)", name=str(place), taints=()) for place, device in enumerate(devices))
 
 

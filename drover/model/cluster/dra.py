@@ -1,4 +1,4 @@
-"""The objects of Dynamic Resource Allocation, and what they say of each pod and node."""
+"""The objects of Dynamic Resource Allocation (DRA), and the devices that they give to each pod and node."""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -20,14 +20,14 @@ class ClaimTemplate(KubeObject):
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class ResourceClaim(ClaimTemplate):
-    """It asks as a template does, and says what it has been given."""
+    """A claim has the same requests as a template, and also records its allocation."""
 
     allocated: bool = False
-    # By their ids, each with the capacity that it takes if the device is shared. Admin access takes no device.
+    # Maps each device's id to the capacity that the claim takes, if the device is shared. Admin access takes no device.
     devices: Mapping[str, Mapping[str, int]] = field(default_factory=dict)
-    node: str = ""  # the one node to which its devices tie it
-    node_terms: Sequence[Term] = ()  # or else the nodes that reach them
-    pods: frozenset[str] = frozenset()  # the UIDs of those that it is reserved for
+    node: str = ""  # The single node to which its devices bind the claim.
+    node_terms: Sequence[Term] = ()  # Otherwise, the nodes that can reach its devices.
+    pods: frozenset[str] = frozenset()  # The UIDs of the pods that the claim is reserved for.
     has_other_consumer: bool = False  # It is allocated for no pod, or also for something that is not a pod.
 
 
@@ -42,7 +42,7 @@ class ResourceSlice(KubeObject):
 @dataclass(frozen=True, slots=True, kw_only=True)
 class DeviceClass(KubeObject):
     selectors: Sequence[str] = ()  # in CEL
-    extended_resource: str = ""  # by which a pod may ask for its devices without a claim
+    extended_resource: str = ""  # A pod can request the class's devices by this name, without a claim.
 
 
 def request_options(request: Term) -> Sequence[Term]:
@@ -57,7 +57,7 @@ def claim_index_keys(pod: Pod) -> set[str] | None:
 
 
 class DraState:
-    """It keeps the devices of the fleet's pods and nodes up to date as its own tables change."""
+    """The DRA tables of a fleet. Each change to them updates the devices of the fleet's pods and nodes."""
 
     def __init__(self, nodes: ObjectTable[Node], pods: ObjectTable[Pod]) -> None:
         self.claims = ObjectTable[ResourceClaim](pod=lambda item: set(item.pods), device=lambda item: set(item.devices))
@@ -72,7 +72,7 @@ class DraState:
         self.classes.on_change = lambda _: self._update(pods.where(claims=""))
 
     def devices_on(self, node: str) -> tuple[Device, ...]:
-        """With no name, return those that are on no one node. Only the newest generation of a pool counts."""
+        """Return a node's devices, or for "" those that several nodes reach. Only a pool's newest generation counts."""
         devices: list[Device] = []
         for found in sorted(self.slices.where(node=node), key=lambda found: (found.pool, found.name)):
             pool = self.slices.where(pool=found.pool)
@@ -83,7 +83,7 @@ class DraState:
         return tuple(devices)
 
     def claim_source(self, pod: Pod, claim: PodResourceClaim) -> ClaimTemplate | None:
-        """Return the template or the claim that says what the pod, or its successor, asks for."""
+        """Return the template or the claim that holds the requests of the pod, and so of its replacement."""
         key = f"{pod.namespace}/{claim.claim or claim.template}"
         return self.claims.get(key) if claim.claim else self.templates.get(key)
 
@@ -93,7 +93,7 @@ class DraState:
                 yield found
 
     def users_of(self, claim: ResourceClaim) -> list[Pod]:
-        """Return the pods on a node that keep it allocated. Its own list of them lags behind their ends."""
+        """Return the scheduled pods that keep the claim allocated. Its own list can still name finished pods."""
         pods = filter(None, map(self._pods.get, sorted(claim.pods)))
         return [pod for pod in pods if pod.node and not pod.finished]
 
@@ -102,11 +102,11 @@ class DraState:
         return [claim for claim in self.named_claims(pod) if claim.node and claim.node == pod.node]
 
     def shares_node_bound_claim(self, pod: Pod) -> bool:
-        """Whether another pod, or its successor that has no node yet, names a claim that this pod keeps here."""
+        """Return whether another pod, even a pending replacement, names a claim that is bound to this pod's node."""
         return any(len(self._pods.where(claims=claim.key)) > 1 for claim in self.node_bound_claims(pod))
 
     def pods_sharing_claims(self, pod: Pod) -> list[Pod]:
-        """Return the other pods that have to stop before this pod's successor can run on another node."""
+        """Return the other pods that have to stop before this pod's replacement can run on another node."""
         found, unvisited = {pod.uid: pod}, [pod]
         while unvisited:
             users = (user for claim in self.node_bound_claims(unvisited.pop()) for user in self.users_of(claim))
@@ -129,7 +129,7 @@ class DraState:
         return replace(pod, devices=devices, needs=replace(pod.needs, claimed_gpus=gpus, claimed_models=models))
 
     def _requested_gpus(self, pod: Pod) -> int:
-        """A request for all of a node's GPUs counts as one until it is allocated."""
+        """Count the GPUs that the pod's claims request. A request for all of a node's GPUs counts as one."""
         sources = filter(None, (self.claim_source(pod, claim) for claim in pod.needs.claims))
         requests = (request for source in sources for request in source.requests)
         preferred = (option for request in requests for option in request_options(request)[:1])
@@ -163,7 +163,7 @@ def _with_limits(device: Device, limits: Mapping[str, int]) -> Device:
 
 
 def _unpublished(device_id: str) -> Device:
-    """A driver may withdraw a device that a claim still holds. Only a pool's name can have a slash in it."""
+    """Rebuild a device that its driver has withdrawn while a claim holds it. Only the pool's name can contain "/"."""
     driver, _, rest = device_id.partition("/")
     pool, _, name = rest.rpartition("/")
     return Device(driver=driver, pool=pool, name=name)

@@ -31,7 +31,7 @@ def _label_pairs(labels: Labels) -> set[str]:
 
 
 def _index_label(term: Term) -> str:
-    """A label that every pod has which the term selects, or nothing."""
+    """Return a `key=value` label that all the pods selected by the term have, or an empty string."""
     selector = term.get("labelSelector") or {}
     rules = selector.get("matchExpressions") or ()
     exact = [rule for rule in rules if rule["operator"] == "In" and len(rule["values"]) == 1]
@@ -61,7 +61,7 @@ class Fleet:
         self.daemon_sets = ObjectTable[objects.DaemonSet]()
         self.pdbs = ObjectTable[objects.Pdb]()
         self.services = ObjectTable[Service]()
-        self.inference_pools = ObjectTable[Service]()  # read for each graceful drain, as few clusters have their CRD
+        self.inference_pools = ObjectTable[Service]()  # Few clusters have this CRD, so each graceful drain reads it.
         self.volume_claims = ObjectTable[VolumeClaim]()
         self.volumes = ObjectTable[Volume]()
         self.attachments = ObjectTable[objects.VolumeAttachment](node=lambda attachment: attachment.node)
@@ -91,9 +91,9 @@ class Fleet:
             dra.ResourceSlice: self.dra.slices,
             dra.DeviceClass: self.dra.classes,
         }
-        # By a Node's UID and then by path: what pods that have gone wrote there, until the Node's record has it.
+        # The host paths that departed pods wrote, by Node UID and path. They stay until the Node's record has them.
         self.unrecorded_paths: dict[str, dict[str, WrittenPath]] = {}
-        self._group_names: dict[str, tuple[Labels, str]] = {}  # by node, for those labels and `_named_by`
+        self._group_names: dict[str, tuple[Labels, str]] = {}  # Caches each node's labels and its group's name.
         self._group_rules: object = None
         for item in items:
             self.tables[type(item)].put(item)
@@ -108,7 +108,7 @@ class Fleet:
 
     @property
     def suspended_jobs(self) -> list[Workload]:
-        """Those that Drover suspended."""
+        """Return the Jobs that Drover has suspended."""
         return self.workloads.where(suspended="")
 
     @property
@@ -117,7 +117,7 @@ class Fleet:
 
     @contextmanager
     def with_simulated_node(self, node: Node) -> Iterator[None]:
-        """For a plan with a node that does not exist yet. Nothing may be awaited meanwhile."""
+        """Add a node that does not exist yet, for planning. The fleet is shared, so do not await inside the block."""
         self.nodes.put(node)
         try:
             yield
@@ -125,7 +125,7 @@ class Fleet:
             self.nodes.remove(node.key)
 
     def with_group(self, group: Group) -> "Fleet":
-        """For a plan with a group that does not exist yet. Every other table is shared."""
+        """Return a copy with a group that does not exist yet, for planning. The copy shares every other table."""
         fleet = copy(self)
         fleet.groups = ObjectTable[Group]()
         for known in (*self.groups, group):
@@ -133,11 +133,11 @@ class Fleet:
         return fleet
 
     def nodes_by_provider_id(self) -> dict[str, Node]:
-        """In lower case: Azure spells one id in several ways."""
+        """Index the nodes by lower-case provider id, because Azure varies the case of an id."""
         return {node.provider_id.lower(): node for node in self.nodes if node.provider_id}
 
     def groups_of(self, node: Node) -> list[Group]:
-        """Every group that selects it, its own first: the strictest kind, then one with a pool."""
+        """Return the groups that select the node. Its own comes first: the strictest kind, then a group with a pool."""
         found = [group for group in self.groups if group.selects(node.labels)]
         return sorted(found, key=lambda group: (_KINDS.index(group.kind), bool(group.status.pool), group.name))[::-1]
 
@@ -145,7 +145,7 @@ class Fleet:
         return next(iter(self.groups_of(node)), None)
 
     def group_with_pool(self, node: Node) -> Group | None:
-        """The one through which its machine is reached, though a stricter group may have the node."""
+        """Return the group whose pool has the node's machine, although the node may belong to a stricter group."""
         return next((group for group in self.groups_of(node) if group.status.pool), None)
 
     def group_kind_of(self, node: Node) -> GroupKind:
@@ -157,7 +157,7 @@ class Fleet:
         return group.name if group else ""
 
     def nodes_in_group(self, group: str) -> list[Node]:
-        """With no name, the nodes of no group."""
+        """Return the group's nodes, or for "" the nodes of no group. Membership is cached between calls."""
         rules = [
             (other.name, other.deleted, other.kind, other.selector, bool(other.status.pool), other.status.other_pools)
             for other in self.groups
@@ -176,11 +176,11 @@ class Fleet:
         return {pod.node for level in lower for pod in self.pods.where(priority=level)}
 
     def active_pods_on(self, node: str) -> list[Pod]:
-        """The pods that take up room on the node."""
+        """Return the pods that use the node's capacity."""
         return [pod for pod in self.pods.where(node=node) if not pod.finished]
 
     def topology_related_pods(self, pod: Pod) -> list[Pod]:
-        """At least those that its affinity and spread rules name, and those whose anti-affinity names it."""
+        """Return at least the pods that this pod's affinity and spread select, and those whose anti-affinity does."""
         labels = {_index_label(term) for term in (*pod.needs.affinity, *pod.needs.anti_affinity, *pod.needs.spread)}
         if "" in labels:
             return list(self.pods)
@@ -189,12 +189,12 @@ class Fleet:
         return list({other.uid: other for other in (*named, *repelling)}.values())
 
     def pods_to_drain(self, node: str) -> list[Pod]:
-        """The pods that must be gone before the node is empty."""
+        """Return the pods that must be gone before the node counts as drained."""
         pods = (pod for pod in self.pods.where(node=node) if not self.why_pod_stays(pod))
         return sorted(pods, key=lambda pod: pod.key)
 
     def why_pod_stays(self, pod: Pod) -> str:
-        """Say why no drain stops the pod, or nothing. A helper stays for as long as a pod that stays depends on it."""
+        """Return why no drain stops the pod, or "". A helper pod stays while a pod that stays depends on it."""
         if pod.stay_reason or not pod.is_helper:
             return pod.stay_reason
         staying = (other for other in self.active_pods_on(pod.node) if other.stay_reason or other.is_per_node)
@@ -214,7 +214,7 @@ class Fleet:
         return used
 
     def workload_of(self, pod: Pod) -> Workload | None:
-        """What would replace the pod: its Deployment rather than its ReplicaSet. None for a bare pod."""
+        """Return the workload that would replace the pod, such as its Deployment, or None for a bare pod."""
         workload = self.workloads.get(_owner_uid(pod) or "")
         if workload and workload.kind == "ReplicaSet" and workload.owner:
             return self.workloads.get(workload.owner.uid) or workload
@@ -234,7 +234,7 @@ class Fleet:
         return [volume for claim in self.volume_claims_of(pod) if (volume := self.volumes.get(claim.volume))]
 
     def volumes_to_detach(self, node: str) -> list[str]:
-        """The volumes that must detach before the node is empty."""
+        """Return the volumes that must detach before the node counts as drained."""
         staying = (pod for pod in self.active_pods_on(node) if pod.stay_reason)
         in_use = {claim.volume for pod in staying for key in pod.claim_keys if (claim := self.volume_claims.get(key))}
         return sorted({attachment.volume for attachment in self.attachments.where(node=node)} - in_use)

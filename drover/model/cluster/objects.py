@@ -1,4 +1,4 @@
-"""Kubernetes objects, cut down to the fields that Drover decides by."""
+"""Kubernetes objects, reduced to the fields that Drover's decisions use."""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -23,12 +23,12 @@ from drover.model.owners.known import PLACED_BY_KUEUE
 from drover.model.repair.gpu_reset import ResetPause
 
 Labels = Mapping[str, str]
-Resources = Mapping[str, int]  # CPU in millicores, the rest in whole units
-Term = Mapping[str, Any]  # a selector, toleration, taint or constraint, as the API writes it
+Resources = Mapping[str, int]  # CPU is in millicores, and the rest are in whole units.
+Term = Mapping[str, Any]  # A selector, toleration, taint or constraint, in the API's own form.
 
 # AMD's plugin can name a partition by its mode, as in `amd.com/cpx_nps4`.
 _GPU_RESOURCES = ("nvidia.com/gpu", "nvidia.com/mig-", "amd.com/gpu", *(f"amd.com/{mode}px_" for mode in "sdtqc"))
-_NOT_DEVICES = ("nvidia.com/gpumem", "nvidia.com/gpucores", "nvidia.com/gpu.memory")  # They measure a part of one.
+_NOT_DEVICES = ("nvidia.com/gpumem", "nvidia.com/gpucores", "nvidia.com/gpu.memory")  # These measure part of a GPU.
 
 
 def gpu_resources(resources: Resources) -> dict[str, int]:
@@ -62,7 +62,7 @@ class OwnerRef:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class SchedulingNeeds:
-    """What a pod asks of a node."""
+    """A pod's requirements for its node."""
 
     requests: Resources = field(default_factory=dict)
     node_selector: Labels = field(default_factory=dict)
@@ -73,10 +73,10 @@ class SchedulingNeeds:
     spread: Sequence[Term] = ()
     host_ports: frozenset[tuple[str, int]] = frozenset()
     volume_claims: Sequence[str] = ()
-    device_claims: bool = False  # whether it has any `claims`, which a record from an older release does not list
+    device_claims: bool = False  # The pod has DRA claims. A record from an older release has this, but no `claims`.
     claims: Sequence[PodResourceClaim] = ()
-    claimed_gpus: int = 0  # that its claims hold, or else ask for
-    claimed_models: Sequence[str] = ()  # of the devices that its claims hold
+    claimed_gpus: int = 0  # The GPUs that its claims hold or, before allocation, request.
+    claimed_models: Sequence[str] = ()  # The models of the devices that its claims hold.
     gpu_share: GpuShare | None = None
     runtime_class: str = ""
     scheduler: str = "default-scheduler"
@@ -88,45 +88,45 @@ class SchedulingNeeds:
 class Pod(KubeObject):
     labels: Labels = field(default_factory=dict)
     owner: OwnerRef | None = None
-    owner_kind: OwnerKind = UNKNOWN_OWNER  # its entry in the table of owners
+    owner_kind: OwnerKind = UNKNOWN_OWNER  # The pod's entry in the table of owners.
     needs: SchedulingNeeds = SchedulingNeeds()
-    devices: Sequence[Device] = ()  # that its claims hold
+    devices: Sequence[Device] = ()  # The devices that its claims hold.
     node: str = ""
     nominated_node: str = ""
     created: float = 0
-    grace: int = 30  # once it is terminating, the seconds from the start of that to `stop_by`
-    stop_by: float | None = None  # set once it is terminating
+    grace: int = 30  # For a terminating pod, the seconds from the start of its termination to `stop_by`.
+    stop_by: float | None = None  # This is set once the pod is terminating.
     finished: bool = False
     succeeded: bool = False
     running: bool = False
-    admitted: bool = False  # by its node's kubelet
-    runs_once: bool = False  # an owner that Drover does not know may not start it again
-    busy: str = ""  # the work that its operator is letting finish
-    expendable: bool = False  # by its priority
-    shares_mounts: bool = False  # with the host, as a storage driver does
+    admitted: bool = False  # Its node's kubelet has admitted the pod.
+    runs_once: bool = False  # An owner that Drover does not know might not start the pod again.
+    busy: str = ""  # Describes the work that the pod's operator is waiting for.
+    expendable: bool = False  # Its priority is low enough that any other pod may preempt it.
+    shares_mounts: bool = False  # It propagates mounts to the host, as a storage driver does.
     ready_since: float | None = None
-    out_of_traffic: bool = False  # it is not Ready only because Drover says so
+    out_of_traffic: bool = False  # The pod is not Ready only because Drover has taken it out of traffic.
     has_readiness_gates: bool = False
-    runs_model_server: bool = False  # one whose metrics Drover knows
+    runs_model_server: bool = False  # It runs a model server whose metrics Drover can read.
     mirror: bool = False
-    do_not_disrupt: str = ""  # the annotation that says so
-    index: str = ""  # in an Indexed Job
-    gang: str = ""  # the multi-node job that its labels name
-    gang_size: int = 0  # where its annotations say
-    tags: Labels = field(default_factory=dict)  # what the table of owners asks of its annotations and its spec
-    independent: bool = False  # of the other pods of its job
+    do_not_disrupt: str = ""  # The annotation that forbids disrupting the pod.
+    index: str = ""  # Its completion index in an Indexed Job.
+    gang: str = ""  # The multi-node job that its labels name.
+    gang_size: int = 0  # The size of that job, if an annotation gives it.
+    tags: Labels = field(default_factory=dict)  # The annotations and spec facts that the table of owners matches on.
+    independent: bool = False  # It does not depend on the other pods of its job.
     preferences: PodPreferences = NO_PREFERENCES
-    address: str = ""  # only where it is to be called
+    address: str = ""  # This is set only if Drover has to call the pod.
     images: Sequence[str] = ()
     pull_secrets: Sequence[str] = ()
-    pulling: bool = False  # a puller that has yet to get an image, or to fail
-    scratch_volumes: Sequence[str] = ()  # on disk, and lost with the pod
+    pulling: bool = False  # It is an image puller that has neither finished nor failed.
+    scratch_volumes: Sequence[str] = ()  # The volumes on disk that are lost with the pod.
     ephemeral_claims: Sequence[str] = ()
-    host_paths: Sequence[str] = ()  # mounted writable, and able to hold data
-    cache_paths: Sequence[str] = ()  # the host paths under which it says that it keeps only caches
-    unschedulable: str = ""  # the scheduler's reason
-    gated: bool = False  # a queue such as Kueue keeps it from the scheduler
-    failing: str = ""  # why its containers do not come up
+    host_paths: Sequence[str] = ()  # The writable host paths that could hold data.
+    cache_paths: Sequence[str] = ()  # The host paths that the pod declares to be only caches.
+    unschedulable: str = ""  # Why the scheduler cannot place the pod.
+    gated: bool = False  # A queue such as Kueue is keeping the pod from the scheduler.
+    failing: str = ""  # Why its containers do not start.
     deletion_cost: str | None = None
     detached: DetachedMark | None = None
     reservation: ReservationMark | None = None
@@ -137,7 +137,7 @@ class Pod(KubeObject):
     checkpoint_confirmed: str = ""
     cutover: CutoverMark | None = None
     reset_pause: ResetPause | None = None
-    validation: OperationMark | None = None  # of the operation for which it loads its node
+    validation: OperationMark | None = None  # The operation for which this pod load-tests its node.
 
     @property
     def live(self) -> bool:
@@ -145,7 +145,7 @@ class Pod(KubeObject):
 
     @property
     def has_left_node(self) -> bool:
-        """Whether it has finished and its kubelet has nothing left to do for it.
+        """Return whether the pod has finished and its kubelet has nothing left to do for it.
 
         A kubelet reports the terminal phase of a pod that it has stopped, then unmounts the pod's volumes, and only
         then deletes it with a grace period of 0. After that, only a finalizer can keep the pod in the API.
@@ -154,7 +154,7 @@ class Pod(KubeObject):
 
     @property
     def ended_by_itself(self) -> bool:
-        """Whether it has finished and nobody has deleted it. A pod that is stopped gets a terminal phase too."""
+        """Return whether the pod finished without being deleted. A deleted pod gets a terminal phase too."""
         return self.finished and self.stop_by is None
 
     @property
@@ -163,33 +163,33 @@ class Pod(KubeObject):
 
     @property
     def would_be_ready(self) -> bool:
-        """It is Ready, or would be but for its cutover."""
+        """Return whether the pod is Ready, or would be if Drover had not taken it out of traffic."""
         return self.ready or (self.live and self.out_of_traffic)
 
     @property
     def job_labels(self) -> Labels:
-        """Its job is known by these. The tags stay out of `labels`, as they may be too long for one."""
+        """Return the labels and tags that identify the pod's job. A tag may be too long to be kept in `labels`."""
         return {**self.labels, **self.tags} if self.tags else self.labels
 
     @property
     def placed_by_kueue(self) -> bool:
-        """Whether Kueue has chosen its node, and will choose its successor's."""
+        """Return whether Kueue chose the pod's node, and so will choose its replacement's."""
         return PLACED_BY_KUEUE in self.tags
 
     @property
     def is_helper(self) -> bool:
-        """The pod by which workers test a new node is one too: no operation would remove it for a drain."""
+        """Return whether the pod only serves its node. A new node's test pod counts, since no operation removes it."""
         tests_an_arrival = self.validation is not None and self.validation.operation.type == ARRIVAL
         return tests_an_arrival or self.owner_kind.departure is StopBehaviour.HELPER
 
     @property
     def is_per_node(self) -> bool:
-        """Whether an operator runs one such pod on each node. No drain stops it, but it stays only once it is idle."""
+        """Return whether an operator runs one such pod per node. A drain never stops it, but waits until it is idle."""
         return self.owner_kind.departure is StopBehaviour.STAYS
 
     @property
     def hash_label(self) -> str:
-        """The label without which its ReplicaSet starts a replacement."""
+        """Return the label whose removal makes the pod's ReplicaSet start a replacement."""
         return self.detached.label if self.detached else self.owner_kind.surge_label or TEMPLATE_HASH
 
     @property
@@ -208,7 +208,7 @@ class Pod(KubeObject):
 
     @property
     def gpus(self) -> int:
-        """How many GPU devices it has a part of. The `gpu_usage` module adds up pods that may share them."""
+        """Count the GPUs that the pod uses in whole or in part. Use `gpu_usage` to add up pods that may share GPUs."""
         needs = self.needs
         shared = needs.gpu_share.cards if needs.gpu_share else 0
         return sum(gpu_resources(needs.requests).values()) + needs.claimed_gpus + shared
@@ -219,7 +219,7 @@ class Pod(KubeObject):
 
     @property
     def stay_reason(self) -> str:
-        """Why no drain touches it, or nothing."""
+        """Return why no drain touches the pod, or an empty string."""
         if self.has_left_node:
             return "finished"
         if self.mirror:
@@ -240,26 +240,26 @@ class Node(KubeObject):
     cordoned: bool = False
     cordon_is_ours: bool = False
     ready: bool = True
-    silent: bool = False  # its kubelet has stopped reporting
+    silent: bool = False  # The kubelet has stopped reporting.
     ready_changed: float = 0
     address: str = ""
-    health: Mapping[str, tuple[str, str]] = field(default_factory=dict)  # by dimension: its state, and why
-    # Other agents' conditions: whether each shows a problem (None: it is Unknown), and what it says.
+    health: Mapping[str, tuple[str, str]] = field(default_factory=dict)  # The state and reason of each dimension.
+    # For each condition of other monitors: whether it shows a problem (None if it is Unknown), and its message.
     monitor_conditions: Mapping[str, tuple[bool | None, str]] = field(default_factory=dict)
-    # AKS's conditions that are True: since when, and what each says.
+    # For each scheduled-event condition of AKS that is True: when it became True, and its message.
     scheduled_events: Mapping[str, tuple[float, str]] = field(default_factory=dict)
     boot_id: str = ""
     reset_pause: ResetPause | None = None
-    keep_marks: Collection[str] = ()  # whoever set them
+    keep_marks: Collection[str] = ()  # The marks that stop an autoscaler from removing the node, whoever set them.
     our_keep_marks: Collection[str] = ()
     cluster_api_machine: str = ""  # namespace/name
     capacity: Resources = field(default_factory=dict)
     allocatable: Resources = field(default_factory=dict)
-    devices: Sequence[Device] = ()  # in its ResourceSlices
-    images: frozenset[str] = frozenset()  # the largest that it has
-    conditions: Mapping[str, bool] = field(default_factory=dict)  # Drover's own
+    devices: Sequence[Device] = ()  # The devices in its ResourceSlices.
+    images: frozenset[str] = frozenset()  # The kubelet lists only the largest images.
+    conditions: Mapping[str, bool] = field(default_factory=dict)  # Only the conditions that Drover sets.
     record: NodeRecord = field(default_factory=NodeRecord)
-    unreadable: str = ""  # the label or annotation of ours that someone has damaged
+    unreadable: str = ""  # The Drover label or annotation that cannot be parsed.
 
     @property
     def ref(self) -> NodeRef:
@@ -267,7 +267,7 @@ class Node(KubeObject):
 
     @property
     def gpu_devices(self) -> list[Device]:
-        """The GPUs, or the partitions of them, that it offers through DRA."""
+        """Return the GPUs and GPU partitions that the node offers through DRA."""
         return [device for device in self.devices if device.is_gpu]
 
     def matches_ref(self, ref: NodeRef) -> bool:
@@ -281,27 +281,27 @@ class JobFacts:
     suspended_by: OperationMark | None = None
     indexed: bool = False
     completed_indexes: str = ""
-    evictions_survived: int | None = None  # None: any number
-    managed_by: str = ""  # the controller that decides when it is suspended
-    queued: bool = False  # Kueue does
-    per_index: bool = False  # each index has its own back-off
+    evictions_survived: int | None = None  # None means any number.
+    managed_by: str = ""  # The controller that decides when the Job is suspended.
+    queued: bool = False  # Kueue decides when the Job is suspended.
+    per_index: bool = False  # Each index has its own back-off limit.
     has_deadline: bool = False
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Workload(KubeObject):
-    """A Deployment, ReplicaSet, StatefulSet or Job; or, with no `replicas`, an owner that we know only by name."""
+    """A Deployment, ReplicaSet, StatefulSet or Job. If `replicas` is None, only the owner's name is known."""
 
     kind: str
     owner: OwnerRef | None = None
-    replicas: int | None = None  # 0 once it is being deleted, or has finished
+    replicas: int | None = None  # This is 0 once the workload has finished or is being deleted.
     selector: Term | None = None
     min_ready_seconds: int = 0
-    no_surge: str = ""  # why a Deployment may not run an extra pod
-    max_unavailable: int | None = None  # how many of its pods may be down together
+    no_surge: str = ""  # Why a Deployment may not run an extra pod.
+    max_unavailable: int | None = None
     first_ordinal: int = 0
-    pinned_to: str = ""  # a node named in its template
-    selected_host: str = ""  # in its template's node selector
+    pinned_to: str = ""  # The node name in its pod template.
+    selected_host: str = ""  # The host name in its pod template's node selector.
     create_failure: str = ""
     job: JobFacts | None = None
 
@@ -311,19 +311,19 @@ class Workload(KubeObject):
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class DaemonSet(KubeObject):
-    pod: Pod  # as its template describes it
+    pod: Pod  # The pod that its template describes.
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Pdb(KubeObject):
     selector: Term | None
-    # How many pods it would let go if all were healthy; None until its controller has counted.
+    # The disruptions that it would allow if all its pods were healthy, or None until its controller has counted them.
     max_disruptions: int | None = None
     allowed: int = 0
     healthy: int = 0
     desired_healthy: int = 0
-    sync_error: str = ""  # why its controller cannot count its pods
-    evicts_unready: bool = False  # whatever the state of its other pods
+    sync_error: str = ""  # Why its controller cannot count its pods.
+    evicts_unready: bool = False  # An unready pod may be evicted whatever the state of the other pods.
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -332,12 +332,12 @@ class Service(KubeObject):
 
     selector: Labels
     kind: str = "Service"
-    ports: Sequence[int | str] = ()  # the pods' TCP ports, by number or name
-    metrics_ports: Sequence[int | str] = ()  # those that are named for metrics, and are left out of `ports`
+    ports: Sequence[int | str] = ()  # The pods' TCP ports, by number or name.
+    metrics_ports: Sequence[int | str] = ()  # The ports with "metrics" in their name, which `ports` leaves out.
     has_udp: bool = False
     headless: bool = False
     ignores_readiness: bool = False
-    load_balanced: bool = False  # by a cloud
+    load_balanced: bool = False  # A cloud load balancer sends traffic to it.
 
     def __str__(self) -> str:
         return f"{self.kind} {self.name}"
@@ -346,29 +346,29 @@ class Service(KubeObject):
 @dataclass(frozen=True, slots=True, kw_only=True)
 class VolumeClaim(KubeObject):
     volume: str = ""
-    shareable: bool = False  # between nodes
-    ephemeral: bool = False  # it belongs to a pod, and is deleted with it
-    cache: bool = False  # its annotation says that its data may be lost
+    shareable: bool = False  # Several nodes can mount it at once.
+    ephemeral: bool = False  # It belongs to a pod, and is deleted with that pod.
+    cache: bool = False  # An annotation says that its data may be lost.
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Volume(KubeObject):
     node_affinity: Sequence[Term] = ()
     zones: Mapping[str, Sequence[str]] = field(default_factory=dict)  # by node label
-    driver: str = ""  # of CSI
-    local: bool = False  # its data is on a node's own disks
-    pinned: bool = False  # it is local, and its affinity says on which node
-    path: str = ""  # on that node, unless a CSI driver keeps it
+    driver: str = ""  # The CSI driver.
+    local: bool = False  # Its data is on a node's own disks.
+    pinned: bool = False  # It is local, and its affinity names the node.
+    path: str = ""  # Its path on that node, unless a CSI driver manages it.
     claim: str = ""  # namespace/name
-    retained: bool = False  # its claim has been deleted, and its data is kept
-    cache: bool = False  # its annotation says that its data may be lost
+    retained: bool = False  # Its claim has been deleted, and its data is kept.
+    cache: bool = False  # An annotation says that its data may be lost.
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class AttachLimits(KubeObject):
     """A CSINode, which has its node's name."""
 
-    by_driver: Mapping[str, int]  # how many volumes the node can have attached
+    by_driver: Mapping[str, int]  # How many volumes the node can have attached.
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -385,4 +385,4 @@ class Namespace(KubeObject):
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class ResourceQuota(KubeObject):
-    left_for_claims: Resources = field(default_factory=dict)  # of its limits on ResourceClaims and their devices
+    left_for_claims: Resources = field(default_factory=dict)  # The unused quota for ResourceClaims and their devices.

@@ -1,4 +1,4 @@
-"""A pod to run on each node. Only what Drover itself reads is checked here: Kubernetes checks the rest."""
+"""The template of a pod to run on each node. Drover validates the fields that it reads, and Kubernetes the rest."""
 
 import json
 from typing import Annotated, Any
@@ -7,7 +7,7 @@ from pydantic import BaseModel, Field, model_validator
 
 from drover.model.common.text import shorten
 
-MAX_TEMPLATE_BYTES = 64 * 1024  # it goes into the history of each node's reboot
+MAX_TEMPLATE_BYTES = 64 * 1024  # The template is stored in the workflow history of each node's reboot.
 
 
 class _Open(BaseModel, extra="allow"):

@@ -1,4 +1,4 @@
-"""Kubernetes' notation for amounts, such as `500m` and `80Gi`."""
+"""Parses Kubernetes quantities, such as `500m` and `80Gi`."""
 
 import re
 from decimal import Decimal
@@ -9,7 +9,7 @@ _SCALES |= {f"{letter}i": Decimal(1024) ** power for power, letter in enumerate(
 
 
 def parse_quantity(text: str) -> Decimal:
-    """Raise ArithmeticError if the text is no quantity."""
+    """Return the quantity's value, or raise ArithmeticError if the text is not a quantity."""
     parts = _QUANTITY.fullmatch(text)
     assert parts
     return Decimal(parts[1]) * _SCALES[parts[2] or ""]

@@ -1,4 +1,4 @@
-"""A collection of Kubernetes objects of one kind."""
+"""An indexed collection of Kubernetes objects of one kind."""
 
 from collections.abc import Callable, Iterator
 from typing import Generic, TypeVar
@@ -9,11 +9,11 @@ Item = TypeVar("Item", bound=KubeObject)
 
 
 class ObjectTable(Generic[Item]):
-    """Objects by key, and by any number of indexes. An index gives one value, a set of them, or None."""
+    """Stores objects by key and by any number of indexes. An index function returns a value, a set of them, or None."""
 
     def __init__(self, *, by_uid: bool = False, **indexes: Callable[[Item], str | set[str] | None]) -> None:
-        self.enricher: Callable[[Item], Item] | None = None  # adds what other tables say of an object as it is put
-        self.on_change: Callable[[Item], None] | None = None  # is then called with the old object, and with the new
+        self.enricher: Callable[[Item], Item] | None = None  # Adds data from other tables to each object that is put.
+        self.on_change: Callable[[Item], None] | None = None  # Called once with the old object and once with the new.
         self._by_uid = by_uid
         self._items: dict[str, Item] = {}
         self._indexes = {"namespace": lambda item: item.namespace, **indexes}

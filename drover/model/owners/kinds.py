@@ -1,4 +1,4 @@
-"""What Drover can know of whatever makes a pod, and how it finds the entry for one. The table is `known_owners`."""
+"""Defines an entry in the table of pod owners, and how a pod's entry is found. The entries are in `known.py`."""
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
@@ -6,17 +6,17 @@ from enum import StrEnum
 from typing import Any
 
 Json = Mapping[str, Any]
-Tags = Mapping[str, str]  # a pod's labels, and those of its annotations that the table names
+Tags = Mapping[str, str]  # A pod's labels, plus those of its annotations that the table names.
 ANY_VALUE = "*"
 
 
 class StopBehaviour(StrEnum):
     """What becomes of a pod's work when the pod is stopped."""
 
-    REPLACED = "replaced"  # its owner starts another pod, which can run on another node
+    REPLACED = "replaced"  # Its owner starts another pod, which can run on another node.
     NOT_REPLACED = "not-replaced"
-    HELPER = "helper"  # it serves the other pods of its node, so it is stopped after them and needs no replacement
-    STAYS = "stays"  # its owner runs one on each node, as a DaemonSet does
+    HELPER = "helper"  # It serves the other pods of its node, so it is stopped after them and needs no replacement.
+    STAYS = "stays"  # Its owner runs one pod on each node, as a DaemonSet does.
 
 
 @dataclass(frozen=True)
@@ -24,58 +24,58 @@ class StopCost:
     """What a stop would cost a job beyond the pause."""
 
     why: str
-    fatal: bool  # or else it spends retries
+    fatal: bool  # True if the job would fail, and False if it would only use up retries.
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class OwnerKind:
-    """One entry of the table. It is for the pods that meet all the conditions that it states."""
+    """An entry in the table of owners. It applies to the pods that meet all of its conditions."""
 
     title: str = ""
-    source: str = ""  # the repository and file that its facts were read from
+    source: str = ""  # The repository and file that the entry's facts come from.
 
-    # Which pods it is for
-    group: str = ""  # with `kind`, of the pod's controller
+    # Which pods the entry applies to
+    group: str = ""  # The API group and kind of the pod's controller.
     kind: str = ""
-    labels: Tags = field(default_factory=dict)  # the pod has all these labels or annotations; `ANY_VALUE` is any value
-    unless: Tags = field(default_factory=dict)  # and none of these
+    labels: Tags = field(default_factory=dict)  # The pod has all these labels or annotations. See also `ANY_VALUE`.
+    unless: Tags = field(default_factory=dict)  # The pod has none of these.
 
-    # Whether its owner replaces it, and whether it may surge
-    departure: StopBehaviour | None = None  # None: only a pod with `restartPolicy: Always` is expected to be replaced
-    surge_label: str = ""  # its ReplicaSet selects this label, and starts another pod when it is taken off
-    max_surge: tuple[str, ...] = ()  # the field of the ReplicaSet's owner that can forbid an extra pod
-    relaxes_pdb: bool = False  # its operator relaxes its PodDisruptionBudget, though a built-in controller owns it
-    pdb_needs_peer: bool = False  # its operator relaxes its PodDisruptionBudget only if it has another pod
+    # Whether the owner replaces the pod, and whether it may surge
+    departure: StopBehaviour | None = None  # If None, only a pod with `restartPolicy: Always` counts as replaced.
+    surge_label: str = ""  # The ReplicaSet selects this label, and starts another pod when it is removed.
+    max_surge: tuple[str, ...] = ()  # The field of the ReplicaSet's owner that can forbid an extra pod.
+    relaxes_pdb: bool = False  # An operator relaxes the pod's PDB, although a built-in controller owns the pod.
+    pdb_needs_peer: bool = False  # The operator relaxes the PDB only if the workload has another pod.
 
-    # What a helper must outlive. It stays if a pod that stays depends on it in one of these ways.
-    serves_driver: str = ""  # the CSI driver whose volumes it mounts
-    serves_label: str = ""  # the label that it has in common with the pods that it serves
-    keeps_data: bool = False  # its host paths hold data, which a drain leaves in place and a release would lose
+    # What depends on a helper pod. The helper stays on its node if a pod that stays depends on it.
+    serves_driver: str = ""  # The CSI driver whose volumes the helper mounts.
+    serves_label: str = ""  # The label that the helper shares with the pods that it serves.
+    keeps_data: bool = False  # Its host paths hold data, which a drain leaves in place and a release would lose.
 
-    # Whether its pods move as one: either all the pods of one owner, or all that agree on a label
+    # Whether pods move together: either all the pods of one owner, or all with the same value of `together_by`
     moves_as_one: bool = False
-    only_a_part: bool = False  # it moves as one only under another owner that does
-    pods_label: str = ""  # how such an owner labels its pods, which tells the autoscaler what belongs together
-    pods_title: str = ""  # where several kinds use that label
-    indirect_pod_labels: Callable[[Json], dict[str, str]] = lambda _: {}  # the labels of pods that it owns indirectly
+    only_a_part: bool = False  # Its pods move together only if it belongs to another owner whose pods do.
+    pods_label: str = ""  # The label that the owner puts on its pods, by which the autoscaler groups them.
+    pods_title: str = ""  # The title to show if several kinds use that label.
+    indirect_pod_labels: Callable[[Json], dict[str, str]] = lambda _: {}  # The labels of pods that it owns indirectly.
     together_by: str = ""
-    part_label: str = ""  # a second label, where one name covers several jobs of which only one may be down
-    size_annotation: str = ""  # with `part`, the annotation that says how many pods each of those jobs has
+    part_label: str = ""  # A second label, for a name that covers several jobs of which only one may be down.
+    size_annotation: str = ""  # With `part_label`, the annotation that gives the number of pods in each of those jobs.
 
-    # How it is read and suspended
+    # How the owner is read and suspended
     plural: str = ""
     versions: tuple[str, ...] = ()
-    suspend_field: tuple[str, ...] = ()  # the field that suspends it; with none, its pods are evicted together
-    counts_stopped_pods: bool = False  # once resumed, it takes an old pod that is still in the API for a result
+    suspend_field: tuple[str, ...] = ()  # Without a suspend field, the owner's pods are evicted together.
+    counts_stopped_pods: bool = False  # Once resumed, the owner treats an old pod that is still in the API as a result.
 
     # What a stop costs
-    cost: Callable[[Json], StopCost | None] = lambda _: None  # from the owner
-    stop_loses: str = ""  # what is lost beyond the pod's own work, which needs a permission
-    how_to_avoid_loss: str = ""  # how to avoid that
-    spared_by_its_job: bool = False  # it is no loss when the job that owns the pod restarts as one
-    busy: Callable[[Json], str] = lambda _: ""  # from the pod: the work that its operator is still letting finish
+    cost: Callable[[Json], StopCost | None] = lambda _: None  # This is given the owner's object.
+    stop_loses: str = ""  # What is lost beyond the pod's own work. Such a stop needs explicit permission.
+    how_to_avoid_loss: str = ""
+    spared_by_its_job: bool = False  # Nothing extra is lost if the job that owns the pod restarts as a whole.
+    busy: Callable[[Json], str] = lambda _: ""  # Given the pod, this describes the work that its operator waits for.
 
-    # How it ends: the conditions, or the phases, after which its pods are leftovers
+    # The conditions or phases that mean that the owner has ended, so that its pods are leftovers
     end_states: tuple[str, ...] = ("Complete", "Completed", "Succeeded", "Failed", "FailureTarget")
     phase_field: tuple[str, ...] = ()
 
@@ -106,16 +106,16 @@ def value_at_path(item: Json, path: Iterable[str]) -> Any:
 
 
 class OwnerTable:
-    """A table of owners, in which the first entry that fits decides."""
+    """A table of owners, in which the first matching entry applies."""
 
     def __init__(self, entries: Iterable[OwnerKind], expendable_priority: int = -10) -> None:
-        """A pod of `expendable_priority` or lower has been declared fit to be preempted by any other."""
+        """Index the entries. Any pod may preempt a pod whose priority is `expendable_priority` or lower."""
         self.entries = tuple(entries)
         self.expendable_priority = expendable_priority
         self.tag_names = {key for kind in self.entries for key in (*kind.labels, *kind.unless, kind.together_by) if key}
         self._gangs = [kind for kind in self.entries if kind.together_by]
         of_pods = [kind for kind in self.entries if kind.departure or not kind.together_by]
-        # Every pod is looked up at each change, so an entry is first tried by one label that it needs.
+        # Every pod is looked up on each change, so one required label of each entry serves as a quick filter.
         self._of_pods = [(next(iter(kind.labels), ""), kind) for kind in of_pods if kind.kind or kind.labels]
         self._by_owner = {(kind.group, kind.kind): kind for kind in reversed(self.entries) if kind.plural}
         self._titles = {kind.pods_label: kind.pods_title or str(kind) for kind in self.entries if kind.pods_label}
@@ -128,7 +128,7 @@ class OwnerTable:
         return UNKNOWN_OWNER
 
     def kind_for_job(self, group: str, kind: str) -> OwnerKind | None:
-        """Return the entry for an owner whose pods move as one."""
+        """Return the entry for an owner whose pods move together."""
         found = self._by_owner.get((group, kind))
         return found if found and found.moves_as_one else None
 
@@ -140,5 +140,5 @@ class OwnerTable:
         return next((kind for kind in self._gangs if kind.together_by in labels), None)
 
     def job_from_labels(self, tags: Tags) -> tuple[str, str] | None:
-        """Return the title and the name of the owner that has labelled the pod, with no owner read."""
+        """Return the title and name of the pod's owner from the pod's labels alone, without reading the owner."""
         return next(((title, tags[label]) for label, title in self._titles.items() if label in tags), None)

@@ -1,4 +1,4 @@
-"""All that Drover knows of other people's controllers. A new one is an entry here, or under `owners` in the settings.
+"""The built-in table of third-party controllers. To add one, add an entry here or under `owners` in the settings.
 
 Each entry names the source that its facts were read from. `OwnerKind` says what each field means.
 """
@@ -14,7 +14,7 @@ KUEUE_POD_GROUP = "kueue.x-k8s.io/pod-group-name"
 LWS_NAME = "leaderworkerset.sigs.k8s.io/name"
 LWS_GROUP = "leaderworkerset.sigs.k8s.io/group-index"
 VOLCANO = "batch.volcano.sh"
-# These two are no labels. They stand for facts of a pod's spec, so that an entry can name them as it would a label.
+# These two are not real labels. They stand for facts of a pod's spec, so that an entry can match them like labels.
 NATIVE_POD_GROUP = "scheduling.k8s.io/pod-group"
 PLACED_BY_KUEUE = "kueue.x-k8s.io/topology"
 
@@ -26,7 +26,7 @@ _SUSPEND = ("spec", "suspend")
 
 
 def _ray_cluster(ray_job: Json) -> dict[str, str]:
-    """Each start makes a cluster of another name."""
+    """Return the labels of a RayJob's pods. Each start of the job creates a cluster with a new name."""
     name = (ray_job.get("status") or {}).get("rayClusterName")
     return {_RAY_CLUSTER: name} if name else {}
 
@@ -63,7 +63,7 @@ def _longhorn(kind: str, file: str, departure: StopBehaviour) -> OwnerKind:
 
 
 def _rook(daemon: str, file: str, *, keeps_data: bool = False, unless: dict[str, str] | None = None) -> OwnerKind:
-    """Rook pins a Deployment to the node for each of these. Their budgets open and close with Ceph's health."""
+    """Describe a daemon that Rook pins to its node with a Deployment. Rook adjusts its PDB to Ceph's health."""
     return OwnerKind(
         title=f"Rook-Ceph {daemon}",
         source=f"rook/rook: pkg/operator/ceph/cluster/{file}",
@@ -185,7 +185,7 @@ _GANGS = (
         together_by="grove.io/podgang",
         unless={_GROVE_GROUP: ANY_VALUE, "nvidia.com/dynamo-component-type": ANY_VALUE},
     ),
-    # Kueue gives the successor of one replica the node of the old pod, until the whole Workload is admitted again.
+    # Kueue sends the replacement of a single replica to the old pod's node, until the whole Workload is readmitted.
     OwnerKind(
         title="pod group",
         source="kubernetes-sigs/kueue: pkg/controller/tas/node_controller.go",
@@ -229,7 +229,7 @@ _SLURM = (
 )
 
 _HELPERS = (
-    # Its PodDisruptionBudget holds until the node's volumes have detached, and their data is on another node too.
+    # Its PDB blocks eviction until the node's volumes have detached and their data is also on another node.
     _longhorn("InstanceManager", "instance_manager", StopBehaviour.HELPER),
     _longhorn("BackingImageManager", "backing_image_manager", StopBehaviour.HELPER),
     OwnerKind(

@@ -1,4 +1,4 @@
-"""What a stop would cost the owners whose answer depends on their own spec or status."""
+"""Works out what a stop would cost, for the owners where that depends on their spec or status."""
 
 from collections.abc import Iterator
 
@@ -6,7 +6,7 @@ from drover.model.owners.kinds import Json, StopCost
 
 _VOLCANO_ENDS = ("AbortJob", "TerminateJob", "CompleteJob")
 _VOLCANO_RETRIES = ("RestartJob", "RestartTask", "RestartPartition", "RestartPod")
-# A stopped pod turns Failed or Succeeded, by an exit code that nobody can foresee, and is then deleted.
+# A stopped pod becomes Failed or Succeeded, depending on an exit code that cannot be predicted, and is then deleted.
 _VOLCANO_EVENTS = {
     "PodEvicted": "an eviction",
     "PodFailed": "a pod that fails as it is stopped",
@@ -26,7 +26,7 @@ def ray_job_cost(ray_job: Json) -> StopCost | None:
 
 
 def volcano_job_cost(job: Json) -> StopCost | None:
-    """Resuming an aborted job counts as a retry, so only an eviction that no policy answers is free."""
+    """Return a stop's cost. Resuming an aborted job uses a retry, so only an eviction with no policy is free."""
     spec = job.get("spec") or {}
     retries, restarts_job = 0, False
     causes: list[str] = []
@@ -51,7 +51,7 @@ def volcano_job_cost(job: Json) -> StopCost | None:
 
 
 def _volcano_reactions(policies: list[Json]) -> Iterator[tuple[str, str]]:
-    """Yield each cause that a stop can give, and its action. The first policy that matches a cause decides."""
+    """Yield each event that a stop can cause, with the action of the first policy that matches the event."""
     handled: set[str] = set()
     for policy in policies:
         events = {policy.get("event"), *(policy.get("events") or ())}
@@ -63,7 +63,7 @@ def _volcano_reactions(policies: list[Json]) -> Iterator[tuple[str, str]]:
 
 
 def slurm_busy_reason(pod: Json) -> str:
-    """Slinky copies the Slurm node's state to the pod's conditions, and drains it once its Node is cordoned."""
+    """Describe the pod's Slurm work. Slinky copies the Slurm state to its conditions, and drains it on a cordon."""
     conditions = (pod.get("status") or {}).get("conditions") or ()
     states = {
         found["type"].removeprefix(_SLURM_STATE)

@@ -16,7 +16,7 @@ _MAX_STEPS = 5_000  # The search is exhaustive, so like the scheduler's it has a
 
 
 class UnallocatableError(Exception):
-    """Its message says why, in words that are the same for every node with that trouble."""
+    """The devices cannot be allocated. The message must be the same for every node with the same problem."""
 
     def __init__(self, why: str, *, unknown_selector: bool = False) -> None:
         super().__init__(why)
@@ -28,10 +28,10 @@ class DeviceInventory:
     """The devices that a node can reach, and how much of them is in use."""
 
     devices: Sequence[Device] = ()
-    taken: frozenset[str] = frozenset()  # by their ids
-    consumed: Mapping[str, int] = field(default_factory=dict)  # of shared counters, and of shareable devices' capacity
-    claims: frozenset[str] = frozenset()  # the named claims that the forecast has put here, by their keys
-    shared_cards: Sequence[float] = ()  # the free part of each card that KAI's pods share
+    taken: frozenset[str] = frozenset()  # The ids of the allocated devices.
+    consumed: Mapping[str, int] = field(default_factory=dict)  # The use of shared counters and shareable capacity.
+    claims: frozenset[str] = frozenset()  # The keys of the named claims that the forecast has placed on this node.
+    shared_cards: Sequence[float] = ()  # The free fraction of each GPU that KAI's pods share.
 
     @property
     def free_gpus(self) -> int:
@@ -49,7 +49,7 @@ class DeviceInventory:
         return replace(self, taken=self.taken | {device.id}, consumed=consumed)
 
     def _consumption(self, device: Device, share: Mapping[str, int]) -> Iterator[tuple[str, int, int]]:
-        """Yield the name of each thing that the device would use up, with the amount and the limit."""
+        """Yield the name, amount and limit of each counter or capacity that allocating the device would consume."""
         for name, amount in device.counters.items() if device.id not in self.taken else ():
             yield f"{device.driver}/{device.pool} {name}", amount, device.counter_limits.get(name, 0)
         for name, whole in device.capacity.items() if device.shareable else ():
@@ -59,7 +59,7 @@ class DeviceInventory:
 def allocate_devices(
     dra: DraState, claims: Sequence[ClaimTemplate], inventory: DeviceInventory, models: Collection[str]
 ) -> DeviceInventory:
-    """Return what is left of the stock, or raise `UnallocatableError`.
+    """Allocate devices to the claims and return the remaining inventory, or raise `UnallocatableError`.
 
     A selector that Drover cannot evaluate is taken to accept only devices of `models`, which the pod holds now.
     """
@@ -79,12 +79,12 @@ class _Option:
 
     candidates: list[Device]
     count: int
-    shares: dict[str, int]  # the capacity that it asks of each device, by the name that the request gives it
+    shares: dict[str, int]  # The capacity that it requests of each device, by the name that the request uses.
     takes_devices: bool  # Admin access takes none.
-    constraints: list[tuple[int, Term]]  # those that apply to it, each with a number of its own
+    constraints: list[tuple[int, Term]]  # The constraints that apply to this option, each with a unique number.
 
 
-_Seen = Mapping[int, tuple[object, ...]]  # by a constraint's number, the values of the devices chosen under it
+_Seen = Mapping[int, tuple[object, ...]]  # The attribute values of the devices chosen so far, by constraint number.
 
 
 class _Search:
@@ -140,7 +140,7 @@ class _Search:
         return result is SelectorResult.YES or (result is SelectorResult.UNKNOWN and device.model in self._models)
 
     def _satisfy(self, request: int, inventory: DeviceInventory, seen: _Seen) -> DeviceInventory | None:
-        """Satisfy that request and all after it."""
+        """Satisfy the request at this index and all later ones, or return None."""
         if request == len(self._requests):
             return inventory
         for option in self._requests[request]:

@@ -1,4 +1,4 @@
-"""The room that a node has for claims (DRA) and for fractions of a GPU (KAI), beside its extended resources."""
+"""Works out a node's capacity for DRA claims and for KAI's fractions of a GPU, in addition to extended resources."""
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping
@@ -13,19 +13,19 @@ from drover.plan.scheduling.device_allocation import DeviceInventory, Unallocata
 from drover.plan.scheduling.device_selectors import SelectorResult, evaluate_selector
 from drover.plan.scheduling.predicates import node_matches
 
-WHOLE_GPU = "nvidia.com/gpu"  # what KAI's reservation pod requests
-DRA_UNREADABLE = "Drover cannot read the DRA objects (`drover doctor` names any right that it lacks)"
+WHOLE_GPU = "nvidia.com/gpu"  # KAI's reservation pod requests this resource.
+DRA_UNREADABLE = "Drover cannot read the DRA objects (`drover doctor` lists any missing permission)"
 _ROUNDING = 1e-9
 
 
 @dataclass(frozen=True)
 class DevicePlacement:
-    inventory: DeviceInventory  # what is left
-    requests: Resources  # the pod's own, and the whole cards that KAI would take for its fraction
+    inventory: DeviceInventory  # The devices that remain.
+    requests: Resources  # The pod's own requests, plus the whole GPUs that KAI would take for its fraction.
 
 
 def needs_devices(fleet: Fleet, pod: Pod) -> bool:
-    """Whether its requests alone may not say if it fits."""
+    """Return whether the pod's fit depends on devices, and not only on its resource requests."""
     return bool(pod.needs.device_claims or pod.needs.gpu_share or _classes_behind(fleet, pod.needs.requests))
 
 
@@ -34,15 +34,15 @@ def has_unknown_claims(fleet: Fleet, pod: Pod) -> bool:
 
 
 def device_warnings(fleet: Fleet, pod: Pod, *, by_placeholder: bool) -> Iterator[str]:
-    """Say what a plan has to say of the devices of a pod that moves."""
+    """Yield a plan's warnings about the devices of a pod that will move."""
     if has_unknown_claims(fleet, pod):
-        yield "claims devices (DRA), which Drover cannot read: its room is not assured"
+        yield "claims devices (DRA) that Drover cannot read, so its replacement may not fit on another node"
     elif _has_unknown_selector(fleet, pod):
         yield "has a device selector that Drover cannot evaluate: it stops only once the scheduler has found it devices"
     if others := [other.key for other in fleet.dra.pods_sharing_claims(pod)]:
         yield f"shares a ResourceClaim with {join_some(others)}: none of them can start again until all have stopped"
     if by_placeholder and pod.needs.gpu_share:
-        yield "has a fraction of a GPU, for which a whole GPU is kept until its successor is placed"
+        yield "has a fraction of a GPU, for which a whole GPU is reserved until its replacement is scheduled"
 
 
 def _has_unknown_selector(fleet: Fleet, pod: Pod) -> bool:
@@ -54,7 +54,7 @@ def _has_unknown_selector(fleet: Fleet, pod: Pod) -> bool:
 
 
 def as_placeholder(pod: Pod) -> Pod:
-    """Only KAI can keep a fraction of a card, so the placeholder for a running pod keeps whole cards for one."""
+    """Return the pod as its placeholder requests it. Only KAI can reserve a fraction, so that becomes whole GPUs."""
     if not (pod.node and (share := pod.needs.gpu_share)):
         return pod
     requests = {**pod.needs.requests, WHOLE_GPU: share.cards}
@@ -77,10 +77,10 @@ def allocatable_of(fleet: Fleet, node: Node) -> Resources:
 
 
 def device_inventory(fleet: Fleet, node: Node, gone: Collection[str] = ()) -> DeviceInventory:
-    """Return the node's devices as they are used now, but for the pods whose UIDs are in `gone`."""
+    """Return the node's devices and their current use, ignoring the pods whose UIDs are in `gone`."""
     dra = fleet.dra
     attached = (device for device in dra.devices_on("") if node_matches(device.node_terms, node))
-    pods = fleet.active_pods_on(node.name) if node.name else []  # A node that is only foreseen has no name.
+    pods = fleet.active_pods_on(node.name) if node.name else []  # A planned node has no name.
     inventory = DeviceInventory((*node.devices, *attached), shared_cards=_shared_cards(pods, node, gone))
     for device in inventory.devices:
         for claim in dra.claims.where(device=device.id):
@@ -90,7 +90,7 @@ def device_inventory(fleet: Fleet, node: Node, gone: Collection[str] = ()) -> De
 
 
 def place_devices(fleet: Fleet, pod: Pod, node: Node, free: Resources, inventory: DeviceInventory) -> DevicePlacement:
-    """Raise `UnallocatableError` if the pod's devices do not fit. Claims that Drover cannot read are left out."""
+    """Allocate the pod's devices, or raise `UnallocatableError`. Claims that Drover cannot read are ignored."""
     requests = pod.needs.requests
     if share := pod.needs.gpu_share:
         inventory, opened = _take_share(share, node, inventory)
@@ -112,7 +112,7 @@ def place_devices(fleet: Fleet, pod: Pod, node: Node, free: Resources, inventory
 def place_devices_for_many(
     fleet: Fleet, pod: Pod, node: Node, free: Resources, inventory: DeviceInventory, most: int
 ) -> tuple[int, DevicePlacement]:
-    """Return how many such pods fit as far as devices go, and what they take together."""
+    """Return for how many copies of the pod the node has devices, and their combined placement."""
     placed, taken = 0, Counter[str]()
     while placed < most:
         try:
@@ -135,7 +135,7 @@ def why_no_devices(fleet: Fleet, pod: Pod, node: Node, free: Resources, inventor
 
 
 def claims_to_allocate(fleet: Fleet, pod: Pod) -> list[ClaimTemplate]:
-    """Return the claims and templates whose devices the pod's successor will have to be allocated."""
+    """Return the claims and templates for which the pod's replacement will need a new allocation."""
     return [source for source in _sources(fleet, pod) if not _stays_allocated(fleet, pod, source)]
 
 
@@ -145,7 +145,7 @@ def movable_claims(fleet: Fleet, pod: Pod) -> list[str]:
 
 
 def why_claims_are_stuck(fleet: Fleet, pod: Pod) -> str:
-    """Say what keeps the pod's claims from being allocated on any other node, or nothing."""
+    """Return why the pod's claims cannot be allocated on any other node, or an empty string."""
     if has_unknown_claims(fleet, pod):
         return ""
     for claim in pod.needs.claims:
@@ -161,12 +161,12 @@ def why_claims_are_stuck(fleet: Fleet, pod: Pod) -> str:
 
 
 def why_claims_exceed_quota(fleet: Fleet, pod: Pod) -> str:
-    """Say why a second such pod would get no claims. A dry run does not show this, as they are made after the pod."""
+    """Return why a second pod's claims would exceed a quota. A dry run misses this, as claims are created later."""
     requested: Counter[str] = Counter()
     for template in (source for source in _sources(fleet, pod) if not isinstance(source, ResourceClaim)):
         requested["count/resourceclaims.resource.k8s.io"] += 1
         for request in template.requests:
-            most: Counter[str] = Counter()  # Of its alternatives, the largest in each class counts.
+            most: Counter[str] = Counter()  # Among a request's alternatives, the largest in each class counts.
             for option in request_options(request):
                 devices = MAX_DEVICES_PER_CLAIM if option.get("allocationMode") == "All" else option.get("count") or 1
                 most |= Counter({f"{option['deviceClassName']}.deviceclass.resource.k8s.io/devices": devices})
@@ -180,7 +180,7 @@ def why_claims_exceed_quota(fleet: Fleet, pod: Pod) -> str:
 
 def _sources(fleet: Fleet, pod: Pod) -> list[ClaimTemplate]:
     found = [source for claim in pod.needs.claims if (source := fleet.dra.claim_source(pod, claim))]
-    named = {source.uid: source for source in found if isinstance(source, ResourceClaim)}  # It may name one twice.
+    named = {source.uid: source for source in found if isinstance(source, ResourceClaim)}  # A pod may name one twice.
     return [*(source for source in found if source.uid not in named), *named.values()]
 
 
@@ -193,7 +193,7 @@ def _to_allocate(fleet: Fleet, pod: Pod, node: Node, inventory: DeviceInventory)
 
 
 def _stays_allocated(fleet: Fleet, pod: Pod, source: ClaimTemplate) -> bool:
-    """A claim on the pod's own node is allocated anew once the node's pods have stopped."""
+    """Return whether a claim keeps its devices. A claim on the pod's own node is reallocated after the drain."""
     if not isinstance(source, ResourceClaim) or (source.node and source.node == pod.node):
         return False
     return _is_in_use(fleet, source, gone=())
@@ -217,7 +217,7 @@ def _shared_cards(pods: Iterable[Pod], node: Node, gone: Collection[str]) -> lis
 
 
 def _take_share(share: GpuShare, node: Node, inventory: DeviceInventory) -> tuple[DeviceInventory, int]:
-    """Fill the fullest cards that are shared already. Also return how many more cards that takes."""
+    """Put the share on the fullest GPUs that are already shared. Also return how many more GPUs it needs."""
     part = share.card_fraction(node.labels)
     if part > 1:
         raise UnallocatableError("its GPUs have too little memory")

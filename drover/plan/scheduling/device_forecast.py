@@ -1,4 +1,4 @@
-"""The nodes' claimed devices and shared cards, as they will be once the pods placed so far have arrived."""
+"""Tracks the nodes' claimed devices and shared GPUs as the simulator places pods."""
 
 from collections.abc import Collection
 from contextlib import suppress
@@ -12,12 +12,12 @@ from drover.plan.scheduling.device_allocation import DeviceInventory, Unallocata
 
 class DeviceForecast:
     def __init__(self, fleet: Fleet, gone: Collection[str]) -> None:
-        """The devices of the pods whose UIDs are in `gone` count as free."""
+        """Start a forecast in which the devices of the pods whose UIDs are in `gone` count as free."""
         self._fleet = fleet
         self._gone = gone
         self._inventories: dict[str, DeviceInventory] = {}
-        self._claimed_on: dict[str, str] = {}  # the node to which each named claim is going, by the claim's key
-        self._attached: frozenset[str] = frozenset()  # the devices placed so far that several nodes can reach
+        self._claimed_on: dict[str, str] = {}  # The destination node of each named claim, by the claim's key.
+        self._attached: frozenset[str] = frozenset()  # The allocated devices that several nodes can reach.
 
     def why_no_fit(self, pod: Pod, node: Node, free: Resources) -> str:
         fleet = self._fleet
@@ -43,7 +43,7 @@ class DeviceForecast:
         return pod.needs.requests
 
     def record_reserved_claims(self, pod: Pod, node: Node) -> None:
-        """The devices of the pod's named claims are kept there, so the other pods that name them must follow."""
+        """Bind the pod's named claims to the node, so that the other pods that name them must go there too."""
         if keys := device_capacity.movable_claims(self._fleet, pod):
             self._claimed_on |= dict.fromkeys(keys, node.name)
             inventory = self._inventory(node)
@@ -53,7 +53,7 @@ class DeviceForecast:
         return self._inventory(node).free_gpus if node.devices else 0
 
     def could_compete(self, other: Pod, pod: Pod, node: Node, free: Resources) -> bool:
-        """Whether the rival may find its devices on the node once those kept there for the pod are free."""
+        """Return whether `other` could get its devices on the node once those reserved there for `pod` are free."""
         if not device_capacity.needs_devices(self._fleet, other):
             return True
         inventory = self._inventory(node)

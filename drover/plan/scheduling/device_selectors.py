@@ -26,7 +26,7 @@ class SelectorResult(Enum):
 
 
 def evaluate_selector(expression: str, device: Device) -> SelectorResult:
-    """Devices differ in their UUIDs, so the answer is kept by those of their values that the expression can read."""
+    """Evaluate a selector. Every device has its own UUID, so results are cached by only the values that it can read."""
     reads_all = _may_read_unnamed_keys(expression)
 
     def read(values: Mapping[str, Value]) -> tuple[tuple[str, Value], ...]:

@@ -15,13 +15,13 @@ _REPLICAS = "nvidia.com/gpu.replicas"  # a Node's label
 
 
 def gpus_offered(node: Node) -> int:
-    """A driver that offers a card whole and in partitions, of which only some can exist at once, offers the card."""
+    """Count the node's GPUs. A GPU that is offered both whole and as overlapping partitions counts once."""
     separate = sum(not device.counters for device in node.gpu_devices)
     return sum(gpu_resources(node.allocatable).values()) + separate + _partitionable_cards(node)
 
 
 def gpus_held(pods: Iterable[Pod]) -> int:
-    """Count once each device that several of the pods share."""
+    """Count the GPUs that the pods hold. A device that several of them share counts once."""
     whole, fractions = 0, 0.0
     shared: set[str] = set()
     for pod in pods:
@@ -30,7 +30,7 @@ def gpus_held(pods: Iterable[Pod]) -> int:
         shared.update(groups, *(_counter_sets(device) or {device.id} for device in claimed))
         if share and not groups:
             fractions += share.cards * (share.fraction or 1)
-        elif not groups:  # Otherwise what it requests is the card that it holds for the group.
+        elif not groups:  # A KAI reservation pod requests its group's GPU, which `shared` already counts.
             whole += pod.gpus - len(claimed)
     return whole + len(shared) + math.ceil(round(fractions, 6))
 
@@ -42,13 +42,13 @@ def gpu_fraction(pods: Iterable[Pod], node: Node) -> float:
 
 
 def physical_gpus_of(node: Node) -> float:
-    """Return the size of the node's GPUs, in the unit of `cards_used`."""
+    """Return the node's number of physical GPUs, in the same unit as `physical_gpu_usage`."""
     separate = sum(_part_of_a_card(device.attribute("profile")) for device in node.gpu_devices if not device.counters)
     return _cards_in(node.capacity, node) + separate + _partitionable_cards(node)
 
 
 def physical_gpu_usage(pods: Sequence[Pod], node: Node) -> Iterator[tuple[Pod, int, float]]:
-    """Yield each pod that uses some of the node's GPUs, how many it adds to its workload's, and its part in cards.
+    """Yield each pod that uses the node's GPUs, the GPUs that it adds to its workload, and its share of physical GPUs.
 
     A device that several pods claim is split evenly. The card of KAI's reservation pod goes to the pods that share it.
     """

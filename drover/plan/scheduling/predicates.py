@@ -1,4 +1,4 @@
-"""Selectors, node affinity and tolerations, by Kubernetes' rules."""
+"""Evaluates selectors, node affinity, tolerations and volume limits by Kubernetes' rules."""
 
 import math
 from collections import Counter
@@ -12,7 +12,7 @@ TAINTS_WHILE_DRAINING: list[Term] = [{"key": key, "effect": "NoSchedule"} for ke
 
 
 def selector_matches(selector: Term | None, labels: Labels) -> bool:
-    """A missing selector selects nothing, an empty one everything."""
+    """Return whether the labels match. A missing selector matches nothing, and an empty one matches everything."""
     if selector is None:
         return False
     return has_labels(labels, selector.get("matchLabels") or {}) and _meets(selector.get("matchExpressions"), labels)
@@ -23,7 +23,7 @@ def has_labels(labels: Labels, wanted: Labels) -> bool:
 
 
 def node_matches(terms: Sequence[Term], node: Node) -> bool:
-    """Any one term will do, and no terms ask nothing."""
+    """Return whether the node matches any of the terms. If there are no terms, every node matches."""
     return not terms or any(
         (term.get("matchExpressions") or term.get("matchFields"))
         and _meets(term.get("matchExpressions"), node.labels)
@@ -57,7 +57,7 @@ def driver_at_attach_limit(fleet: Fleet, pod: Pod, node: Node, others: Sequence[
 
 
 def persistent_taints(node: Node) -> list[Term]:
-    """A fence stands for a moment only, and Kubernetes' own taints lag behind the state that they mirror."""
+    """Return the node's taints, without short-lived fences and the built-in taints that lag behind its state."""
     transient = (FENCE_PREFIX, *(UNREADY_TAINTS if node.ready else ()), *(() if node.cordoned else (CORDON_TAINT,)))
     return [taint for taint in node.taints if not taint["key"].startswith(transient)]
 

@@ -1,4 +1,4 @@
-"""What else wants the room that a move takes or frees."""
+"""Finds the pods that compete with a move for capacity, and those that its replacement could preempt."""
 
 from collections import Counter
 
@@ -9,7 +9,7 @@ from drover.plan.scheduling.simulator import SchedulingSimulator, insufficient_r
 
 
 def competing_pods(fleet: Fleet, simulator: SchedulingSimulator, pod: Pod, destination: str) -> list[Pod]:
-    """The waiting pods that fit `destination` once the room kept there for `pod` is free. `room` counts it as taken."""
+    """Return the pending pods that would fit `destination` if the capacity reserved there for `pod` were released."""
     node = fleet.nodes.get(destination)
     free = simulator.free_capacity(destination).copy()
     free.update(pod.needs.requests)
@@ -25,7 +25,7 @@ def competing_pods(fleet: Fleet, simulator: SchedulingSimulator, pod: Pod, desti
 
 
 def preemption_victim(fleet: Fleet, simulator: SchedulingSimulator, pod: Pod) -> Pod | None:
-    """A running pod that the scheduler could preempt for this pod's successor, if that finds no free room.
+    """Return a running pod that the scheduler could preempt if this pod's replacement finds no free capacity.
 
     Expendable pods are there to be preempted, so they do not count.
     """

@@ -1,4 +1,4 @@
-"""Forecasts where the scheduler can put a pod's replacement. The scheduler's binding is the proof."""
+"""Predicts where the scheduler can put a pod's replacement. Only the scheduler's own binding confirms a prediction."""
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
@@ -20,12 +20,12 @@ from drover.plan.scheduling.predicates import TAINTS_WHILE_DRAINING, persistent_
 from drover.plan.scheduling.topology import NodePredicate, PlacedPod, spread_domains
 
 _DRAINED = "being drained"
-_ENOUGH_CANDIDATES = 50  # like the scheduler, stop looking in a large fleet
+_ENOUGH_CANDIDATES = 50  # Like the scheduler, stop searching early in a large fleet.
 
 
 @dataclass
 class FitResult:
-    nodes: list[str] = field(default_factory=list)  # the tightest first
+    nodes: list[str] = field(default_factory=list)  # The tightest fit comes first.
     rejections: Counter[str] = field(default_factory=Counter)
 
     @property
@@ -38,9 +38,9 @@ class SchedulingSimulator:
     """The fleet as it will be once the pods placed so far have arrived."""
 
     def __init__(self, fleet: Fleet, closed: Collection[str], ignoring: str = "", job: Operation | None = None) -> None:
-        """`closed` nodes are being emptied.
+        """Simulate the fleet while the `closed` nodes are drained.
 
-        The room counts as free that is kept by the placeholder with the UID `ignoring`, or for the move `job`.
+        Capacity counts as free if it is reserved by the placeholder with the UID `ignoring`, or for the move `job`.
         """
         self._fleet = fleet
         self._closed = closed
@@ -48,16 +48,16 @@ class SchedulingSimulator:
         self._arriving: list[PlacedPod] = []
         self._free: dict[str, Counter[str]] = {}
         self._domains: dict[str, dict[str, str]] = {}
-        self._reserved_nodes: set[str] = set()  # nodes, for a job that waits for the rest of its room
+        self._reserved_nodes: set[str] = set()  # These are kept for a stopped job that is waiting for more capacity.
         own = (pod.uid for pod in fleet.marked_pods if pod.reservation and pod.reservation.operation == job)
         self.devices = DeviceForecast(fleet, gone={ignoring, *own})
         self._count_moves_under_way(ignoring, job)
         self._count_stopped_jobs(job)
 
     def find_nodes(self, pod: Pod, *, surge: bool, only: str | None = None) -> FitResult:
-        """With `surge` the old pod is still there when its replacement is placed; without, it has gone.
+        """Find nodes for the pod's replacement. With `surge`, the old pod still runs when the replacement is placed.
 
-        The room of expendable pods counts only where there is no other, as the scheduler preempts only then.
+        The capacity of expendable pods counts only if there is no other, because the scheduler preempts only then.
         """
         fit = self._find(pod, surge=surge, only=only)
         if fit.nodes or not (hosts := preemptible_nodes(self._fleet, pod)):
@@ -75,7 +75,7 @@ class SchedulingSimulator:
         return displaced
 
     def _find(self, pod: Pod, *, surge: bool, only: str | None, hosts: Collection[str] = ()) -> FitResult:
-        """On `hosts`, the room of expendable pods counts as free."""
+        """Find nodes, counting the capacity of expendable pods as free on `hosts`."""
         pod, fit = _with_hash(pod if surge else as_placeholder(pod)), FitResult()
         if pod.node and not surge and has_unknown_claims(self._fleet, pod):
             return FitResult(rejections=Counter({DRA_UNREADABLE: max(1, len(self._open_nodes))}))
@@ -100,7 +100,7 @@ class SchedulingSimulator:
 
     @cached_property
     def _open_nodes(self) -> list[Node]:
-        """When a whole group is emptied, nearly all are closed."""
+        """Return the nodes that are not being drained. When a whole group is drained, these are few."""
         return [node for node in self._fleet.nodes if node.name not in self._closed]
 
     @cached_property
@@ -119,7 +119,7 @@ class SchedulingSimulator:
         return self._free[node]
 
     def why_unsuitable(self, pod: Pod, node: Node) -> str:
-        """Why the pod could not go there even if the node were empty."""
+        """Return why the pod could not run on the node even if the node had no pods."""
         if node.name in self._closed or node.record.claim:
             return _DRAINED
         if self._fleet.group_kind_of(node) is GroupKind.MONITORING_ONLY:
@@ -127,11 +127,11 @@ class SchedulingSimulator:
         return "kept for a stopped job" if node.name in self._reserved_nodes else self._why_rejects(pod, node)
 
     def is_closed_to(self, pod: Pod, node: Node) -> bool:
-        """Whether a pod that runs there could not come back."""
+        """Return whether a pod that runs on the node could not be scheduled there again."""
         return bool(node.name in self._closed or node.record.claim or self._why_rejects(pod, node))
 
     def monitoring_only_candidates(self, pod: Pod) -> list[str]:
-        """The monitoring-only nodes that the scheduler could choose. Nothing may be set on them to keep it off."""
+        """Return the monitoring-only nodes that the scheduler could choose. Drover may not fence such nodes."""
         fleet = self._fleet
         if all(group.kind is not GroupKind.MONITORING_ONLY for group in fleet.groups):
             return []
@@ -144,7 +144,7 @@ class SchedulingSimulator:
         if not node.ready:
             return "not Ready"
         if not predicates.pod_selects_node(pod, node):
-            return "its node selector or affinity"
+            return "excluded by the pod's node selector or affinity"
         if taints := untolerated_taints(pod, persistent_taints(node)):
             return f"taint {taints[0]['key']}"
         for volume in self._fleet.volumes_of(pod):
@@ -162,23 +162,23 @@ class SchedulingSimulator:
             arriving = [other for other, target in self._arriving if target.name == node.name]
             others = self._fleet.active_pods_on(node.name) + arriving
             if driver := predicates.driver_at_attach_limit(self._fleet, pod, node, others):
-                return f"it can attach no more volumes of {driver}"
+                return f"attach limit reached for volumes of {driver}"
             if any(pod.needs.host_ports & other.needs.host_ports for other in others):
-                return "its host port is taken"
+                return "the pod's host port is taken"
         return self.devices.why_no_fit(pod, node, free)
 
     def _why_sharers_cannot_fit(self, pod: Pod, following: list[Pod], node: Node) -> str:
-        """Say why the pods that share a claim with this one could not follow it there."""
+        """Return why the pods that share a claim with this pod could not follow it to the node."""
         if not following:
             return ""
         together = sum((Counter(other.needs.requests) for other in following), Counter(pod.needs.requests))
         is_short = insufficient_resource(together, self.free_capacity(node.name))
         if is_short or any(self._why_rejects(other, node) for other in following):
-            return "no room for all the pods that share its ResourceClaim"
+            return "not enough capacity for all the pods that share its ResourceClaim"
         return ""
 
     def _preference(self, pod: Pod, node: str, *, surge: bool) -> tuple[bool, int, float, str]:
-        """Whole nodes are kept for the pods that need them; among equals the scheduler takes the emptiest."""
+        """Return a sort key that saves whole GPU nodes for pods that need them, and then prefers the most free CPU."""
         free, found = self.free_capacity(node), self._fleet.nodes.get(node)
         outgoing = found is not None and any(taint["key"] == OUTGOING_TAINT for taint in found.taints)
         spare_gpus = sum(gpu_resources(free).values()) + (self.devices.free_gpus(found) if found else 0)
@@ -221,7 +221,7 @@ class SchedulingSimulator:
                 self._changed[pod.uid] = None
                 self.free_capacity(pod.node).update(pod.needs.requests)
             elif pod.reservation and pod.live:
-                # For affinity and spread, a placeholder is the pod that it stands for.
+                # For affinity and spread, a placeholder counts as the pod that it reserves capacity for.
                 self._changed[pod.reservation.uid] = None
                 stands_for = self._fleet.pods.get(pod.reservation.uid) or pod
                 self._arrive(as_placeholder(stands_for), pod.reservation.node, uses_capacity=not pod.node)
@@ -232,7 +232,7 @@ class SchedulingSimulator:
                 self._arrive(pod, pod.nominated_node, uses_capacity=True)
 
     def _count_stopped_jobs(self, own: Operation | None) -> None:
-        """A fence keeps their room, which looks free."""
+        """Count the capacity of other stopped jobs as used. It looks free, but a fence reserves it."""
         moves = [record.move for record in self._fleet.job_records if record.move]
         reserved = {pod.reservation.uid for pod in self._fleet.marked_pods if pod.reservation} if moves else set()
         own_ranks = (rank for move in moves if move.mark == own for rank in move.ranks)
@@ -258,7 +258,7 @@ class SchedulingSimulator:
 
 
 def insufficient_resource(requests: Resources, free: Resources) -> str:
-    """The first resource that falls short, GPUs before the rest."""
+    """Return the first resource of which too little is free, preferring a GPU resource, or an empty string."""
     short = {name: amount for name, amount in requests.items() if amount > max(0, free.get(name, 0))}
     return next(iter(gpu_resources(short) or short), "")
 
