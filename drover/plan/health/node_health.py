@@ -25,7 +25,7 @@ def cluster_check_results(
 ) -> Iterator[CheckResult]:
     def result(check: str, state: State, summary: str, remedy: Remedy = Remedy.NONE) -> CheckResult:
         if check in limits.skip:
-            state, summary, remedy = State.SKIPPED, "The settings skip it", Remedy.NONE
+            state, summary, remedy = State.SKIPPED, "The settings skip this check", Remedy.NONE
         dimension = CLUSTER_CHECKS[check]
         return CheckResult(check=check, dimension=dimension, state=state, summary=summary, remedy=remedy, at=now)
 

@@ -193,7 +193,7 @@ def test_a_claim_that_drover_cannot_read_cannot_be_reserved_and_is_not_assured()
     assert blocker_codes(drain_plan(SPARE, *workload_with_pods("StatefulSet", "app", gpus=0, needs=claims))) == [
         Code.NO_ROOM
     ]
-    assert "not assured" in warning_text(
+    assert "its replacement may not fit" in warning_text(
         drain_plan(SPARE, *workload_with_pods("Deployment", "app", gpus=0, needs=claims))
     )
 

@@ -77,7 +77,7 @@ async def test_whatever_a_source_or_a_judge_raises_becomes_a_result(host, part, 
 
 async def test_a_judge_that_says_nothing_is_unknown(host):
     mute = check("mute", evaluate=lambda reading, context: [])
-    assert await found(examiner(host, mute)) == {"mute": ("unknown", "There was nothing to judge")}
+    assert await found(examiner(host, mute)) == {"mute": ("unknown", "The check returned no result")}
 
 
 async def test_only_a_fault_that_was_seen_has_a_remedy(host):
@@ -103,8 +103,8 @@ async def test_a_source_is_read_once_a_run_for_all_its_checks(host):
 @pytest.mark.parametrize(
     ("folders", "brief", "result"),
     [
-        ([], {"vendor": "amd"}, ("skipped", "It is for NVIDIA GPUs, and this machine's are AMD's")),
-        (["/sys/module/amdgpu"], {}, ("skipped", "It is for NVIDIA GPUs, and this machine's are AMD's")),
+        ([], {"vendor": "amd"}, ("skipped", "This check is for NVIDIA GPUs, and this machine has AMD GPUs")),
+        (["/sys/module/amdgpu"], {}, ("skipped", "This check is for NVIDIA GPUs, and this machine has AMD GPUs")),
         (["/sys/module/amdgpu"], {"vendor": "nvidia"}, ("healthy", "")),
         (["/sys/module/amdgpu", "/proc/driver/nvidia"], {}, ("healthy", "")),
         ([], {"gpus": 0}, ("skipped", "This machine has no GPU")),
@@ -123,7 +123,7 @@ async def test_only_chooses_by_name_or_dimension_and_what_is_skipped_is_not_read
     three = examiner(host, check("ecc", reads.append, dimension=Dimension.GPU), check("os"), check("fuse"))
     assert list(await found(three, only=["fuse"])) == ["fuse"]
     assert list(await found(three, only=["system", "os"])) == ["os", "fuse"]
-    skipped = ("skipped", "The settings skip it")
+    skipped = ("skipped", "The settings skip this check")
     assert await found(three, limits=HealthThresholds(skip="gpu, os")) == {
         "ecc": skipped,
         "os": skipped,

@@ -21,7 +21,7 @@ async def test_a_high_load_is_no_fault_but_missing_cpus_are(host):
     result = await host.result("cpu")
     assert (result.state, result.readings) == ("healthy", {"online": 8, "load": 250.5, "stolen_percent": 2.0})
     host.write("/sys/devices/system/cpu", online="0-3")
-    assert await host.verdict("cpu") == ("degraded", "none", "4 CPUs are online, and 8 were")
+    assert await host.verdict("cpu") == ("degraded", "none", "4 CPUs are online, down from 8")
     host.limits = {"min_cpus": 8}
     assert await host.verdict("cpu") == ("failed", "reboot", "4 of 8 CPUs are online")
 
@@ -58,7 +58,7 @@ async def test_memory_goes_by_what_is_available_and_by_the_size_expected(host):
     host.write("/proc", meminfo="MemTotal: 67108864 kB\nMemAvailable: 2097152 kB")
     assert await host.verdict("memory") == ("degraded", "none", "Only 3.1% of the memory is available")
     host.limits = {"min_memory_gib": 120}
-    assert await host.verdict("memory") == ("failed", "replace", "It has 64.0 GiB of memory, and should have 120")
+    assert await host.verdict("memory") == ("failed", "replace", "The node has 64.0 GiB of memory, and should have 120")
 
 
 async def test_an_uncorrected_memory_error_fails_a_machine_and_corrected_ones_do_not(host):

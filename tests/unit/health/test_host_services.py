@@ -110,7 +110,7 @@ async def test_daemons_that_never_answer_time_out(host):
     [
         (ready(), "healthy", ""),
         (ready(network=False), "degraded", "The pod network is not ready"),
-        (ready(runtime=False), "degraded", "is not well: Broken"),
+        (ready(runtime=False), "degraded", "is unhealthy: Broken"),
         (status(), "unknown", "does not say whether it is ready"),
         (b"\x0a\x7f", "unknown", "malformed"),
         (None, "unknown", "gRPC status UNIMPLEMENTED"),

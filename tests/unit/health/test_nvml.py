@@ -211,7 +211,7 @@ async def test_no_second_child_starts_while_one_survives_being_killed(rig, hang,
     finally:
         stuck.terminate()
     assert unhealthy_checks(results) == {"driver": ("failed", "reboot")}
-    assert f"process {stuck.pid}, is still stuck" in last(results)["driver"].summary
+    assert f"(process {stuck.pid}) is still stuck" in last(results)["driver"].summary
     assert {result.state for result in await rig.examine()} == {"healthy"}
 
 
@@ -219,7 +219,7 @@ async def test_a_crash_is_unknown_however_often_it_happens(rig):
     await rig.examine(nvmlDeviceGetEccMode=-2)
     results = await rig.examine(nvmlDeviceGetEccMode=-2)
     assert unhealthy_checks(results) == {}
-    assert last(results)["ecc"].summary == "GPU 1 was not read. The reader of NVML was ended by signal 9"
+    assert last(results)["ecc"].summary == "GPU 1 was not read. The NVML reader was killed by signal 9"
 
 
 @pytest.mark.parametrize(("gpus", "state"), [(None, "skipped"), (8, "unknown")])

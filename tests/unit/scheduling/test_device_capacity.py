@@ -109,7 +109,10 @@ def test_pods_that_share_a_claim_stop_together_and_go_to_one_node():
     assert "shares a ResourceClaim with ns/app-1: none of them can start again until all have stopped" in warning_text(
         plan
     )
-    assert "no room for all the pods that share" in plan_of(*sharing_a_claim(cpu=30_000), *small).blockers[0].cause
+    assert (
+        "not enough capacity for all the pods that share"
+        in plan_of(*sharing_a_claim(cpu=30_000), *small).blockers[0].cause
+    )
 
 
 def test_a_shared_claim_blocks_where_one_of_its_pods_would_stay():
@@ -209,7 +212,7 @@ def test_the_placeholder_for_a_fraction_keeps_a_whole_gpu():
     app = workload_with_pods("StatefulSet", "app", **gpu_share_fields(0.25))
     plan = plan_of(*app, node("spare", gpus=1))
     assert (moves(plan), plan.pods[0].gpus) == ([(Method.PLACEHOLDER, "spare")], 1)
-    assert "a whole GPU is kept" in warning_text(plan)
+    assert "a whole GPU is reserved" in warning_text(plan)
     assert blocker_codes(plan_of(*app, node("spare", gpus=1), *shared_card("card", "spare", 0.25))) == [Code.NO_ROOM]
     mark = ReservationMark(operation=OPERATION, pod="ns/app-0", uid="app-0", node="spare")
     assert placeholder_manifest(app[-1], mark, 0, "pause", {})["spec"]["containers"][0]["resources"]["limits"] == {
