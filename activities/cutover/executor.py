@@ -16,7 +16,7 @@ from drover.model.cluster.fleet import Fleet
 from drover.model.cluster.objects import Pdb, Pod, Term
 from drover.model.common.errors import DroverError
 from drover.model.cutover.results import CUTOVER_LEASE_SECONDS, CutoverOutcome, CutoverResult
-from drover.model.drain.plan import CutoverMark
+from drover.model.drain.pod_marks import CutoverMark
 from drover.plan.cutover import endpoints
 from drover.plan.cutover.reconcile import still_serves
 from drover.plan.cutover.request_wait import CutoverLimits, RequestSample, evaluate_cutover, routing_updated_at

@@ -13,7 +13,7 @@ from drover.kube.pods import PodOperations
 from drover.model.cluster.objects import Pod
 from drover.model.common import marks
 from drover.model.common.errors import DroverError
-from drover.model.drain.plan import CheckpointRequest
+from drover.model.drain.pod_marks import CheckpointRequest
 from drover.model.nodes.record import Operation
 from drover.plan.drain.actions import CallForCheckpoint, NextActions
 from drover.plan.drain.checkpoints import CheckpointStatus, PreStopLimits

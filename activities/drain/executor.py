@@ -16,7 +16,7 @@ from drover.kube.nodes import fence_taint
 from drover.model.cluster.objects import Node, Pod
 from drover.model.common.errors import DroverError
 from drover.model.common.text import shorten
-from drover.model.drain.plan import HandoverMark, PullMark
+from drover.model.drain.pod_marks import HandoverMark, PullMark
 from drover.model.nodes.record import NodeRecord, Operation
 from drover.plan.drain import actions, blockers
 from drover.plan.drain.actions import Action, Wait, WaitLimit

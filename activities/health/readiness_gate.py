@@ -9,7 +9,7 @@ from activities.common.dependencies import Activities, Dependencies, limit_retri
 from activities.health.checks import has_agent, run_node_checks
 from drover.kube.health.conditions import publish_health
 from drover.model.cluster.objects import Node
-from drover.model.drain.plan import OperationMark
+from drover.model.drain.pod_marks import OperationMark
 from drover.model.health.payloads import ReadinessGateInput, ReadinessResult
 from drover.model.health.results import State
 from drover.model.nodes.record import Operation

@@ -9,7 +9,7 @@ from activities.common.dependencies import Dependencies, now
 from drover.kube.client import ApiError
 from drover.model.cluster.objects import Node
 from drover.model.common.text import join_some, pluralise
-from drover.model.drain.plan import OperationMark
+from drover.model.drain.pod_marks import OperationMark
 from drover.model.jobs.job import Outage
 from drover.model.jobs.moves import JobMove
 from drover.model.nodes.record import NodeRecord

@@ -15,7 +15,7 @@ from drover.model.cluster.objects import Node
 from drover.model.common.errors import Code, DroverError
 from drover.model.common.results import MAX_LISTED_IN_RESULT
 from drover.model.common.text import as_sentence, fingerprint, join_some
-from drover.model.drain.plan import OperationMark
+from drover.model.drain.pod_marks import OperationMark
 from drover.model.nodes.record import Hold, HoldKind, NodeRecord
 from drover.model.rollout import reboot as payloads
 from drover.model.rollout.reboot import MaintenanceInput, RebootPlan, RebootProgress, RebootWave

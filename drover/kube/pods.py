@@ -14,7 +14,14 @@ from drover.kube.jobs.suspend import JobSuspender
 from drover.kube.kinds import JOBS, PODS, RESOURCE_CLAIMS, Item, ResourceKind
 from drover.model.cluster.objects import OwnerRef, Pod, Term, Workload
 from drover.model.common import marks
-from drover.model.drain.plan import DetachedMark, HandoverMark, OperationMark, PullMark, ReservationMark, SurplusMark
+from drover.model.drain.pod_marks import (
+    DetachedMark,
+    HandoverMark,
+    OperationMark,
+    PullMark,
+    ReservationMark,
+    SurplusMark,
+)
 from drover.model.nodes.record import Operation
 from drover.plan.jobs.discovery import suspend_field_of
 

@@ -14,7 +14,7 @@ from drover.model.common.config_base import ConfigModel
 from drover.model.common.errors import DroverError
 from drover.model.common.record_base import StoredModel
 from drover.model.common.requests import Request
-from drover.model.drain.plan import OperationMark
+from drover.model.drain.pod_marks import OperationMark
 from drover.model.groups.spec import GroupSpec
 from drover.model.groups.status import GroupStatus
 from drover.model.jobs.moves import JobMove

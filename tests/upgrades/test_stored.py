@@ -17,7 +17,7 @@ from drover.kube.kinds import GROUPS, JOB_RECORDS, JOBS, NODES, PODS
 from drover.kube.recovery.group_copies import GroupCopies
 from drover.lab.clouds.fake_api import SECRET
 from drover.model.common import marks
-from drover.model.drain.plan import OperationMark
+from drover.model.drain.pod_marks import OperationMark
 from drover.model.jobs.moves import job_record_name
 from tests.upgrades import record
 from tests.upgrades.files import meaning

@@ -9,7 +9,7 @@ from drover.kube.jobs.suspendable_kinds import find_marked_jobs
 from drover.model.cluster.objects import Node
 from drover.model.common import marks
 from drover.model.common.enums import GroupKind
-from drover.model.drain.plan import OperationMark
+from drover.model.drain.pod_marks import OperationMark
 from drover.model.jobs.job import Switch
 from drover.model.nodes.record import HoldKind
 from drover.model.owners.known import BATCH_JOB

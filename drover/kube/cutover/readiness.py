@@ -12,7 +12,7 @@ from drover.kube.kinds import PODS
 from drover.model.cluster.objects import Pod, Service
 from drover.model.common import marks
 from drover.model.cutover.results import UNREADY_REASON
-from drover.model.drain.plan import CutoverMark
+from drover.model.drain.pod_marks import CutoverMark
 
 _CONDITIONS = ("Ready", "ContainersReady")
 _Change = tuple[CutoverMark | None, Json]  # the mark and the status to write

@@ -8,7 +8,7 @@ from pydantic import ValidationError
 
 from drover.kube.client import Json
 from drover.model.cluster.objects import OwnerRef
-from drover.model.drain.plan import OperationMark
+from drover.model.drain.pod_marks import OperationMark
 
 MarkT = TypeVar("MarkT", bound=OperationMark)
 

@@ -13,7 +13,7 @@ from drover.kube.quantities import pod_requests
 from drover.model.cluster.objects import Pod, SchedulingNeeds
 from drover.model.common import marks
 from drover.model.cutover.results import UNREADY_REASON
-from drover.model.drain import plan
+from drover.model.drain import pod_marks
 from drover.model.drain.pod_preferences import parse_preferences
 from drover.model.owners.kinds import UNKNOWN_OWNER, OwnerTable, StopBehaviour
 from drover.model.owners.known import DEFAULT_OWNERS
@@ -42,8 +42,8 @@ def decode_pod(item: Json, owners: OwnerTable = DEFAULT_OWNERS) -> Pod:
     kind = owners.kind_for_pod((owner.group, owner.kind) if owner else None, labels_and_tags)
     gang, gang_size = read_gang(meta, labels_and_tags, owners)
     restarts = spec.get("restartPolicy")
-    pull = read_mark(item, marks.PULL, plan.PullMark) if marks.PULLER in labels else None
-    cutover = read_mark(item, marks.OUT_OF_TRAFFIC, plan.CutoverMark)
+    pull = read_mark(item, marks.PULL, pod_marks.PullMark) if marks.PULLER in labels else None
+    cutover = read_mark(item, marks.OUT_OF_TRAFFIC, pod_marks.CutoverMark)
     return Pod(
         **identity_fields(item),
         labels=labels,
@@ -88,15 +88,15 @@ def decode_pod(item: Json, owners: OwnerTable = DEFAULT_OWNERS) -> Pod:
         failing="" if is_ready or out_of_traffic else _failure_reason(status),
         deletion_cost=annotations.get(marks.DELETION_COST),
         detached=_detached(item),
-        reservation=read_mark(item, marks.RESERVATION, plan.ReservationMark) if _is_placeholder(spec) else None,
-        handover=read_mark(item, marks.HANDOVER, plan.HandoverMark),
-        surplus=read_mark(item, marks.SURPLUS, plan.SurplusMark),
+        reservation=read_mark(item, marks.RESERVATION, pod_marks.ReservationMark) if _is_placeholder(spec) else None,
+        handover=read_mark(item, marks.HANDOVER, pod_marks.HandoverMark),
+        surplus=read_mark(item, marks.SURPLUS, pod_marks.SurplusMark),
         pull=pull,
-        checkpoint_request=read_mark(item, marks.CHECKPOINT_REQUESTED, plan.CheckpointRequest),
+        checkpoint_request=read_mark(item, marks.CHECKPOINT_REQUESTED, pod_marks.CheckpointRequest),
         checkpoint_confirmed=annotations.get(marks.CHECKPOINT_CONFIRMED, "").strip(),
         cutover=cutover if cutover and cutover.uid == meta.get("uid") else None,
         reset_pause=read_mark(item, marks.RESET_PAUSE, ResetPause),
-        validation=read_mark(item, marks.VALIDATION, plan.OperationMark),
+        validation=read_mark(item, marks.VALIDATION, pod_marks.OperationMark),
     )
 
 
@@ -125,9 +125,9 @@ def _needs(annotations: dict[str, str], spec: Json, node_selector: dict[str, str
     )
 
 
-def _detached(item: Json) -> plan.DetachedMark | None:
+def _detached(item: Json) -> pod_marks.DetachedMark | None:
     """Return the mark only if the pod also has the matching owner. A copy of a detached pod has only the annotation."""
-    found = read_mark(item, marks.DETACHED, plan.DetachedMark)
+    found = read_mark(item, marks.DETACHED, pod_marks.DetachedMark)
     owners = (owner["uid"] for owner in item["metadata"].get("ownerReferences") or ())
     return found if found and (found.owner_uid or found.headcount.workload_uid) in owners else None
 

@@ -7,7 +7,7 @@ from drover.kube.decode.meta import controller_of, find_condition, identity_fiel
 from drover.kube.decode.pods import decode_pod
 from drover.model.cluster.objects import DaemonSet, JobFacts, Workload
 from drover.model.common import marks
-from drover.model.drain.plan import OperationMark
+from drover.model.drain.pod_marks import OperationMark
 from drover.model.owners.known import KUEUE_QUEUE_NAME
 
 _JOB_HAS_ENDED = ("Complete", "Failed", "FailureTarget", "SuccessCriteriaMet")

@@ -4,7 +4,7 @@ import aiohttp
 
 from drover.kube.drain.pod_address import pod_url_host
 from drover.model.cluster.objects import Pod
-from drover.model.drain.plan import CheckpointRequest
+from drover.model.drain.pod_marks import CheckpointRequest
 
 _CONNECT_SECONDS = 3
 

@@ -4,7 +4,7 @@ from drover.kube.client import Json
 from drover.kube.drain.placeholders import HARDENED_CONTAINER, HARDENED_POD, MANAGED_BY_LABELS
 from drover.model.cluster.objects import Pod
 from drover.model.common import marks
-from drover.model.drain.plan import PullMark
+from drover.model.drain.pod_marks import PullMark
 
 _TINY = {"cpu": "10m", "memory": "32Mi"}
 

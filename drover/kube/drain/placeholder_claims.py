@@ -6,7 +6,7 @@ from drover.model.cluster.dra import ClaimTemplate
 from drover.model.cluster.fleet import Fleet
 from drover.model.cluster.objects import Pod
 from drover.model.common.text import fingerprint
-from drover.model.drain.plan import ReservationMark
+from drover.model.drain.pod_marks import ReservationMark
 from drover.plan.scheduling.device_capacity import claims_to_allocate
 
 

@@ -9,7 +9,7 @@ from drover.kube.quantities import format_resources
 from drover.kube.start_up_policy import install_start_up_policy
 from drover.model.cluster.objects import Pod
 from drover.model.common import marks
-from drover.model.drain.plan import ReservationMark
+from drover.model.drain.pod_marks import ReservationMark
 from drover.plan.scheduling.device_capacity import as_placeholder
 
 HIGHEST_USER_PRIORITY = 1_000_000_000

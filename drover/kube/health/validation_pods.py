@@ -13,7 +13,7 @@ from drover.model.cluster.objects import Node
 from drover.model.common import marks
 from drover.model.common.errors import Code, DroverError
 from drover.model.common.text import fingerprint, printable, shorten
-from drover.model.drain.plan import OperationMark
+from drover.model.drain.pod_marks import OperationMark
 from drover.yaml_files import read_mapping
 
 _COMMAND_NOT_RUN = (126, 127)  # A shell's exit codes for a command that is not executable or not found.

@@ -6,7 +6,7 @@ from drover.kube.client import Json, KubeClient, ignore_status
 from drover.kube.decode.meta import read_mark
 from drover.kube.jobs.suspend import JobSuspender, is_suspended
 from drover.model.common.marks import HIBERNATED
-from drover.model.drain.plan import OperationMark
+from drover.model.drain.pod_marks import OperationMark
 from drover.model.groups.status import GroupRef
 from drover.model.jobs.job import SuspendableKind, Switch
 

@@ -10,7 +10,7 @@ from drover.model.cluster.fleet import Fleet
 from drover.model.common import marks
 from drover.model.common.errors import Code
 from drover.model.common.text import as_sentence, shorten
-from drover.model.drain.plan import OperationMark
+from drover.model.drain.pod_marks import OperationMark
 from drover.model.jobs.job import Job, ObjectRef, Obstacle, Stopping, SuspendableKind, Switch
 from drover.model.jobs.moves import JobMove, JobOwnerState, SuspendState
 from drover.model.owners.kinds import OwnerKind, value_at_path

@@ -6,7 +6,7 @@ from typing import Any
 
 from drover.model.cluster.devices import Device, GpuShare, PodResourceClaim
 from drover.model.common.marks import ARRIVAL, TEMPLATE_HASH
-from drover.model.drain.plan import (
+from drover.model.drain.pod_marks import (
     CheckpointRequest,
     CutoverMark,
     DetachedMark,

@@ -1,4 +1,4 @@
-"""The data of a drain. Start with `plan`, which has the plan, its blockers and the marks that a drain puts on pods.
+"""The data of a drain. Start with `plan`. `pod_marks` has the annotations that record a move's progress.
 
 `requests` and `results` are the runbook's interface, and `payloads` passes between its workflow and its activities.
 """

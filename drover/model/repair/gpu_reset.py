@@ -2,7 +2,7 @@
 
 from datetime import datetime
 
-from drover.model.drain.plan import OperationMark
+from drover.model.drain.pod_marks import OperationMark
 
 
 class ResetPause(OperationMark, frozen=True):

@@ -13,7 +13,8 @@ from drover.model.cluster.objects import Pod, Service
 from drover.model.common.errors import Code
 from drover.model.common.text import as_sentence, shorten
 from drover.model.cutover.results import CUTOVER_LEASE_SECONDS
-from drover.model.drain.plan import Blocker, CutoverMark
+from drover.model.drain.plan import Blocker
+from drover.model.drain.pod_marks import CutoverMark
 from drover.model.nodes.record import Operation
 from drover.model.settings.drain import MoveSettings
 from drover.plan.cutover import endpoints

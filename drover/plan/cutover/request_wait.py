@@ -10,7 +10,7 @@ from drover.model.cluster.objects import Pod, Service
 from drover.model.common.durations import format_duration
 from drover.model.common.text import pluralise
 from drover.model.cutover.results import CutoverOutcome, CutoverResult, Evidence
-from drover.model.drain.plan import CutoverMark
+from drover.model.drain.pod_marks import CutoverMark
 from drover.model.settings.drain import MoveSettings
 
 DEFAULT_TIMEOUT = 300.0

@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 
 from drover.model.cluster.objects import Pod, Term, Workload
-from drover.model.drain.plan import Blocker, CheckpointRequest, CutoverMark, DetachedMark, ReservationMark
+from drover.model.drain.plan import Blocker
+from drover.model.drain.pod_marks import CheckpointRequest, CutoverMark, DetachedMark, ReservationMark
 from drover.model.jobs.job import Outage, Switch
 from drover.model.jobs.moves import JobMove, JobRecord
 from drover.model.nodes.record import Operation

@@ -7,7 +7,7 @@ from datetime import UTC, datetime, timedelta
 from drover.model.cluster.objects import Node, Pod
 from drover.model.common.durations import format_duration
 from drover.model.common.text import fingerprint, join_some
-from drover.model.drain.plan import CheckpointRequest
+from drover.model.drain.pod_marks import CheckpointRequest
 from drover.model.nodes.record import Operation
 from drover.model.settings.drain import MoveSettings
 from drover.plan.drain.actions import CallForCheckpoint, NextActions, RequestCheckpoint, Wait

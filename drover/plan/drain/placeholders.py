@@ -4,7 +4,8 @@ from collections.abc import Collection
 
 from drover.model.cluster.objects import Pod
 from drover.model.common.text import join_some
-from drover.model.drain.plan import Headcount, ReservationMark
+from drover.model.drain.plan import Headcount
+from drover.model.drain.pod_marks import ReservationMark
 from drover.model.nodes.record import Operation
 from drover.plan.drain import blockers
 from drover.plan.drain.actions import CreatePlaceholder, DeleteOwnPod, Stop, WaitLimit

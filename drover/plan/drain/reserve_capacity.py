@@ -6,7 +6,8 @@ No pod that cannot run twice stops until the others have capacity, so a drain th
 from collections import defaultdict
 
 from drover.model.cluster.objects import Pod
-from drover.model.drain.plan import DetachedMark, Method, Move
+from drover.model.drain.plan import Method, Move
+from drover.model.drain.pod_marks import DetachedMark
 from drover.plan.drain import blockers
 from drover.plan.drain.actions import Detach, WaitLimit
 from drover.plan.drain.context import ReconcileContext

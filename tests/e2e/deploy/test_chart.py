@@ -17,7 +17,7 @@ from drover.kube.drain.placeholders import create_prerequisites
 from drover.kube.rbac import load_roles
 from drover.lab.manifests import workloads
 from drover.lab.runtime.control_plane import write_kubeconfig
-from drover.model.drain.plan import PullMark
+from drover.model.drain.pod_marks import PullMark
 from drover.model.health.agent_identity import AGENT_ACCOUNT, AgentCaller
 from drover.model.nodes.record import Operation
 from drover.servers.process import clean_environment

@@ -9,7 +9,7 @@ from drover.lab.kube.cluster import RESOURCE_API
 from drover.lab.manifests import nodes
 from drover.lab.manifests.workloads import claim_template, deployment, indexed_job, pod, resource_claim, stateful_set
 from drover.model.common import marks
-from drover.model.drain.plan import OperationMark
+from drover.model.drain.pod_marks import OperationMark
 from tests.support.fakes.fleet import OPERATION
 from tests.support.health import VALIDATION_POD
 from tests.support.jobs import start_job_on, until_job_ready

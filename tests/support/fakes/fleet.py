@@ -7,7 +7,7 @@ from drover.model.clouds.pools import PoolSpec
 from drover.model.cluster.fleet import Fleet
 from drover.model.cluster.objects import Node, OwnerRef, Pod, SchedulingNeeds, Workload
 from drover.model.common import marks
-from drover.model.drain.plan import DetachedMark
+from drover.model.drain.pod_marks import DetachedMark
 from drover.model.groups.spec import GroupSpec
 from drover.model.groups.status import Group, GroupStatus
 from drover.model.nodes.record import Operation

@@ -15,7 +15,8 @@ from drover.model.clouds.pools import Machine, Pool, machine_key
 from drover.model.cluster.objects import JobFacts, OwnerRef, Volume, VolumeClaim, Workload
 from drover.model.common import marks
 from drover.model.common.errors import Code
-from drover.model.drain.plan import Blocker, HandoverMark, Headcount, ReservationMark
+from drover.model.drain.plan import Blocker, Headcount
+from drover.model.drain.pod_marks import HandoverMark, ReservationMark
 from drover.model.groups.status import Deletion, Hibernation, ResizeLock
 from drover.model.jobs.job import Job
 from drover.model.jobs.moves import JobMove, JobRecord, Rank

@@ -9,7 +9,7 @@ from drover.model.cluster.objects import Pdb, Service
 from drover.model.common import marks
 from drover.model.common.enums import Allow, Policy
 from drover.model.cutover.results import CUTOVER_LEASE_SECONDS, CutoverResult
-from drover.model.drain.plan import CutoverMark, ReservationMark
+from drover.model.drain.pod_marks import CutoverMark, ReservationMark
 from drover.model.drain.pod_preferences import parse_preferences
 from drover.model.nodes.record import Hold, NodeRecord, Operation
 from drover.model.settings.drain import MoveSettings

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from drover.model.cluster.objects import Service
 from drover.model.common import marks
 from drover.model.cutover.results import CUTOVER_LEASE_SECONDS
-from drover.model.drain.plan import CutoverMark
+from drover.model.drain.pod_marks import CutoverMark
 from drover.model.drain.pod_preferences import parse_preferences
 from drover.model.settings.drain import MoveSettings
 from drover.plan.cutover.request_wait import CutoverLimits, RequestSample, evaluate_cutover

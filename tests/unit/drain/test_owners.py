@@ -12,7 +12,8 @@ from drover.model.cluster.objects import JobFacts, OwnerRef, Pdb, Service, Volum
 from drover.model.common import marks
 from drover.model.common.enums import Allow, Policy
 from drover.model.common.errors import Code
-from drover.model.drain.plan import Method, OperationMark
+from drover.model.drain.plan import Method
+from drover.model.drain.pod_marks import OperationMark
 from drover.model.owners.known import DEFAULT_OWNERS, KUEUE_POD_GROUP
 from drover.model.owners.stop_costs import ray_job_cost, volcano_job_cost
 from drover.model.settings.owners import OwnerEntry, build_owner_table

@@ -7,7 +7,7 @@ from drover.model.cluster.objects import OwnerRef, ResourceQuota, VolumeAttachme
 from drover.model.common.enums import Allow, Policy
 from drover.model.common.errors import Code
 from drover.model.common.marks import HOSTNAME
-from drover.model.drain.plan import ReservationMark
+from drover.model.drain.pod_marks import ReservationMark
 from drover.plan.drain.actions import action_key
 from drover.plan.drain.context import RunningDrain
 from drover.plan.drain.reconcile import reconcile_drain

@@ -8,7 +8,7 @@ import pytest
 from activities.health.new_nodes import admit_new_node
 from drover.model.common import marks
 from drover.model.common.errors import Code, DroverError
-from drover.model.drain.plan import OperationMark
+from drover.model.drain.pod_marks import OperationMark
 from drover.model.groups.status import ResizeLock
 from drover.model.nodes.record import Hold, HoldKind, NodeRecord
 from drover.plan.nodes import start_up_taint

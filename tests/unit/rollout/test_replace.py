@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from drover.model.clouds.pools import Machine, MachineState, Pool, PoolState
 from drover.model.cluster.fleet import Fleet
 from drover.model.common import marks
-from drover.model.drain.plan import PullMark, ReservationMark
+from drover.model.drain.pod_marks import PullMark, ReservationMark
 from drover.model.groups.status import RolloutRecord
 from drover.model.nodes.record import Claim, Hold, HoldKind, NodeRecord
 from drover.plan.drain.plan_inputs import PlanInputs

@@ -10,7 +10,8 @@ from drover.model.cluster.dra import ResourceSlice
 from drover.model.cluster.fleet import Fleet
 from drover.model.cluster.objects import OwnerRef, Pdb
 from drover.model.common.errors import Code
-from drover.model.drain.plan import Method, ReservationMark
+from drover.model.drain.plan import Method
+from drover.model.drain.pod_marks import ReservationMark
 from drover.plan.drain.plan import plan_drain
 from drover.plan.drain.plan_inputs import PlanInputs
 from drover.plan.scheduling.simulator import SchedulingSimulator

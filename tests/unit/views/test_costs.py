@@ -10,7 +10,7 @@ from drover.model.clouds.hardware import MachineType
 from drover.model.cluster.fleet import Fleet
 from drover.model.cluster.objects import OwnerRef, SchedulingNeeds
 from drover.model.common import marks
-from drover.model.drain.plan import ReservationMark
+from drover.model.drain.pod_marks import ReservationMark
 from drover.model.groups.spec import GroupSpec
 from drover.model.groups.status import Group
 from drover.plan.views.costs import calculate_costs
