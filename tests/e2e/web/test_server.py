@@ -119,7 +119,7 @@ async def test_a_router_that_no_worker_runs_is_not_filled_without_end(bench, rou
     box = outbox.AlertOutbox(reach)  # as after a restart
     with pytest.raises(DroverError, match="router is behind"):
         await send(1)
-    assert (await (await reach()).history()).reaches(full)
+    assert (await (await reach()).history_size()).reaches(full)
     await router.terminate()
     await send(1)
     assert len(await alerts_to(router)) == 1
