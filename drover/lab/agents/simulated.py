@@ -33,6 +33,7 @@ from drover.lab.agents.faults import (
 )
 from drover.lab.agents.gpu_readings import gpu_readings
 from drover.lab.agents.host_readings import host_readings
+from drover.lab.app_runner import app_runner
 from drover.lab.gpu_setups import card_count, gpu_setup_of
 from drover.lab.kube import objects
 from drover.lab.kube.cluster import NODES
@@ -157,10 +158,6 @@ async def serving_agents(kube: KubeClient, nodes: dict[str, Json], holders: Hold
         return agents[name][1]
 
     app = agent_app(agent_of, TokenReviewAuthenticator(TokenReviews(kube).review, DEFAULT_NAMESPACE), prefix="/{node}")
-    runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.1, handler_cancellation=True)
-    await runner.setup()
-    try:
+    async with app_runner(app, handler_cancellation=True) as runner:
         await web.TCPSite(runner, LOOPBACK, port, backlog=1024).start()
         yield
-    finally:
-        await runner.cleanup()

@@ -11,6 +11,7 @@ from pathlib import Path
 from aiohttp import web
 
 from drover.kube.client import Json
+from drover.lab.app_runner import app_runner
 from drover.lab.clouds.certificate import self_signed_tls
 from drover.lab.clouds.control_api import CONTROL_PATH, ControlCommand, run_control_command
 from drover.lab.clouds.fake_api import ApiCall, FakeCloudApi
@@ -103,13 +104,11 @@ async def running_emulator(cloud: Cloud, folder: Path) -> AsyncIterator[CloudEmu
         emulator = CloudEmulator(cloud, kind(url), folder, certificate)
         app = web.Application(client_max_size=4 * 2**20)
         app.router.add_route("*", "/{path:.*}", emulator.handle)
-        runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.1)
-        await runner.setup()
-        try:
+        async with app_runner(app) as runner:
             await web.SockSite(runner, listener, ssl_context=tls if kind.needs_tls else None).start()
             await web.TCPSite(runner, LOOPBACK, 0, ssl_context=tls).start()
             emulator.tls_port = runner.addresses[-1][1]
-            yield emulator
-        finally:
-            emulator.reset()
-            await runner.cleanup()
+            try:
+                yield emulator
+            finally:
+                emulator.reset()
