@@ -37,14 +37,11 @@ class TokenReviewAuthenticator:
         identity = await self._review(token, audience)
         caller = self._callers.get(identity.username) if identity else None
         if caller:
-            self._forget_expired(now)
+            if now >= self._prune_at:
+                self._accepted = {key: entry for key, entry in self._accepted.items() if now < entry[1]}
+                self._prune_at = now + _PRUNE_SECONDS
             self._accepted[token, node] = caller, agent_identity.claimed_expiry(token, audience) or now
         return caller
-
-    def _forget_expired(self, now: float) -> None:
-        if now >= self._prune_at:
-            self._accepted = {key: accepted for key, accepted in self._accepted.items() if now < accepted[1]}
-            self._prune_at = now + _PRUNE_SECONDS
 
 
 class SharedTokenAuthenticator:

@@ -73,6 +73,6 @@ class HealthCheck(Generic[Value]):
     name: str
     dimension: Dimension
     source: CheckSource[Value]
-    # This yields at least one finding, and changes nothing except `context.history`.
-    evaluate: Callable[[Value, CheckContext], Iterable[CheckFinding]]
+    # This returns one finding or several, and changes nothing except `context.history`.
+    evaluate: Callable[[Value, CheckContext], CheckFinding | Iterable[CheckFinding]]
     nvidia_only: bool = False  # Skip the check on a machine that is known to have another vendor's GPUs, or none.

@@ -44,8 +44,8 @@ def agent_app(
     app.router.add_get(f"{prefix}/healthz", _alive)
     app.router.add_get(prefix + agent_api.ABOUT_PATH, guarded(_about))
     app.router.add_get(prefix + agent_api.CHECKS_PATH, guarded(_latest))
-    app.router.add_get(prefix + agent_api.GPUS_PATH, guarded(_cards))
-    app.router.add_get(prefix + agent_api.CLIENTS_PATH, guarded(_gpu_clients))
+    app.router.add_get(prefix + agent_api.GPUS_PATH, guarded(lambda agent, _: agent.cards()))
+    app.router.add_get(prefix + agent_api.CLIENTS_PATH, guarded(lambda agent, _: agent.gpu_clients()))
     app.router.add_post(prefix + agent_api.CHECKS_PATH, guarded(_run_checks))
     app.router.add_post(prefix + agent_api.CONNECTIONS_PATH, guarded(_connections))
     app.router.add_post(prefix + agent_api.RESET_PATH, guarded(_reset))
@@ -82,14 +82,6 @@ async def _about(agent: Agent, _: web.Request) -> BaseModel:
 
 async def _latest(agent: Agent, _: web.Request) -> BaseModel:
     return agent.latest_report().summarised()
-
-
-async def _cards(agent: Agent, _: web.Request) -> BaseModel:
-    return await agent.cards()
-
-
-async def _gpu_clients(agent: Agent, _: web.Request) -> BaseModel:
-    return await agent.gpu_clients()
 
 
 async def _run_checks(agent: Agent, request: web.Request) -> BaseModel:

@@ -20,13 +20,15 @@ _Listener = Callable[[object], None] | None
 class CheckRunner:
     def __init__(self, checks: Sequence[HealthCheck[Any]], machine: MachineReader, on_read: _Listener = None) -> None:
         self._checks = checks
-        self._on_reading = on_read
+        self._on_read = on_read
         self._machine = machine
         self._boot_id = ""
         self._history: defaultdict[str, dict[Any, Any]] = defaultdict(dict)
 
     async def run_checks(self, config: CheckConfig) -> HealthReport:
-        machine, chosen = self._machine, select_checks(self._checks, config.only)
+        machine, only = self._machine, config.only
+        require_known_checks([check.name for check in self._checks], only)
+        chosen = [check for check in self._checks if not only or check.name in only or check.dimension in only]
         if (boot_id := machine.boot_id()) != self._boot_id:
             self._boot_id, self._history = boot_id, defaultdict(dict)
         vendor = config.vendor or machine.vendor()
@@ -34,20 +36,15 @@ class CheckRunner:
         sources = list(dict.fromkeys(check.source for check in chosen if check.name not in skipped))
         values = await asyncio.gather(*(machine.read(source, config) for source in sources), return_exceptions=True)
         read, uptime, at = dict(zip(sources, values, strict=True)), machine.uptime(), datetime.now(UTC)
-        if self._on_reading:
+        if self._on_read:
             for value in values:
-                self._on_reading(value)
+                self._on_read(value)
         results = []
         for check in chosen:
             value = NotApplicable(skipped[check.name]) if check.name in skipped else read[check.source]
             findings = _evaluate(check, value, CheckContext(config, uptime, self._history[check.name]))
             results += [_result(check, finding, at) for finding in findings]
         return HealthReport.model_construct(boot_id=boot_id, results=results)
-
-
-def select_checks(checks: Sequence[HealthCheck[Any]], only: Sequence[str]) -> list[HealthCheck[Any]]:
-    require_known_checks([check.name for check in checks], only)
-    return [check for check in checks if not only or check.name in only or check.dimension in only]
 
 
 def require_known_checks(checks: Sequence[str], names: Sequence[str]) -> None:
@@ -70,7 +67,9 @@ def _evaluate(check: HealthCheck[Any], value: Any, context: CheckContext) -> lis
     try:
         if isinstance(value, BaseException):
             raise value
-        return list(check.evaluate(value, context)) or [CheckFinding(State.UNKNOWN, "The check returned no result")]
+        if isinstance(findings := check.evaluate(value, context), CheckFinding):
+            return [findings]
+        return list(findings) or [CheckFinding(State.UNKNOWN, "The check returned no result")]
     except NotApplicable as reason:
         return [CheckFinding(State.SKIPPED, str(reason))]
     except Unreadable as reason:

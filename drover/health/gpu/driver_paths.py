@@ -5,6 +5,7 @@ Nothing is remembered between calls, because an upgrade replaces the files while
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -58,9 +59,7 @@ def _copies_under(root: Host, name: str) -> Iterator[Path]:
 
 
 def module_version(host: Host) -> str | None:
-    try:
-        with host.path(host.limits.gpu.driver_version_file).open(errors="replace") as file:
-            found = _VERSION.match(file.read(1000))
-    except OSError:
-        return None
-    return found[1] if found else None
+    with suppress(OSError), host.path(host.limits.gpu.driver_version_file).open(errors="replace") as file:
+        if found := _VERSION.match(file.read(1000)):
+            return found[1]
+    return None

@@ -34,16 +34,15 @@ class GpuInventory:
         if not isinstance(reading, NvmlSnapshot):
             return
         known = {card.uuid: card for card in self.cards}
-        shown = {identity.uuid: (gpu.index, identity.pci) for gpu in reading.gpus if (identity := gpu.identity)}
-        identities = filter(None, (gpu.identity for gpu in reading.gpus))
-        parents = self.mig_parents | {mig: card.uuid for card in identities for mig in (card.mig_devices or "").split()}
-        if shown.keys() <= known.keys() and parents == self.mig_parents:
+        seen, parents = {}, dict(self.mig_parents)
+        for gpu in reading.gpus:
+            if identity := gpu.identity:
+                pci = normalise_pci_address(identity.pci) if identity.pci else ""
+                seen[identity.uuid] = AgentGpu(uuid=identity.uuid, pci=pci, index=gpu.index)
+                parents |= dict.fromkeys((identity.mig_devices or "").split(), identity.uuid)
+        if seen.keys() <= known.keys() and parents == self.mig_parents:
             return
         self.mig_parents = parents
-        seen = {
-            uuid: AgentGpu(uuid=uuid, pci=normalise_pci_address(pci) if pci else "", index=index)
-            for uuid, (index, pci) in shown.items()
-        }
         cards = seen if seen.keys() >= known.keys() else seen | known
         self.cards = sorted(cards.values(), key=lambda card: card.index)
         if self._file:

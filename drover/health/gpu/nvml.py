@@ -22,10 +22,9 @@ _MAX_READ_SECONDS = int(MAX_NVML_DEADLINE.total_seconds()) + 5
 
 
 def _read(host: Host) -> NvmlSnapshot:
-    try:
+    passed = total = 0
+    with suppress(Unreadable):  # The `pci-gpus` check reports the cause.
         passed, total = count_passed_through(host)
-    except Unreadable:  # The check `pci-gpus` gives the cause.
-        passed = total = 0
     if passed and passed == total:
         return NvmlSnapshot(passed_through=passed, only_passed_through=True)
     return replace(_read_in_child(host), passed_through=passed)
@@ -47,7 +46,10 @@ def _read_in_child(host: Host) -> NvmlSnapshot:
     try:
         output, _ = child.communicate(timeout=end - time.monotonic())
     except subprocess.TimeoutExpired as timeout:
-        _abandon(child)
+        child.kill()
+        _wait_for_exit(child, _KILL_WAIT_SECONDS)
+        if child.stdout:
+            child.stdout.close()
         reason = f"NVML did not answer within {format_duration(deadline)}"
         return replace(_decode(timeout.output or b""), incomplete_reason=reason, hung=True)
     reason = _describe_exit(child.returncode, output) if child.returncode else ""
@@ -58,13 +60,6 @@ def _wait_for_exit(child: subprocess.Popen[bytes], seconds: float) -> bool:
     with suppress(subprocess.TimeoutExpired):
         child.wait(seconds)
     return child.returncode is not None
-
-
-def _abandon(child: subprocess.Popen[bytes]) -> None:
-    child.kill()
-    _wait_for_exit(child, _KILL_WAIT_SECONDS)
-    if child.stdout:
-        child.stdout.close()
 
 
 def _describe_exit(status: int, output: bytes) -> str:

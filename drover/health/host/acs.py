@@ -1,7 +1,6 @@
 """Checks for Access Control Services (ACS) on PCIe switches, which divert traffic between GPUs through the CPU."""
 
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -61,8 +60,8 @@ def acs_is_on(config: bytes) -> bool:
 SWITCH_PORTS = CheckSource("pci-acs", read_switch_ports)
 
 
-def evaluate_acs(ports: SwitchPorts, context: CheckContext) -> Iterator[CheckFinding]:
+def evaluate_acs(ports: SwitchPorts, context: CheckContext) -> CheckFinding:
     """Report ACS without a remedy, because the firmware or the kernel would turn it on again at the next boot."""
     readings: Readings = {"switch_ports": ports.total, "with_acs": len(ports.with_acs)}
     summary = f"ACS is on at {join_some(ports.with_acs, 3)}, which slows traffic between GPUs"
-    yield build_finding(readings, degraded=[summary] if ports.with_acs else [])
+    return build_finding(readings, degraded=[summary] if ports.with_acs else [])

@@ -1,7 +1,6 @@
 """Checks the number of online CPUs. The load is only reported, because a high load is not a fault."""
 
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 from drover.health.check import CheckContext, CheckFinding, CheckSource, Host, Readings
@@ -34,13 +33,12 @@ def read_cpus(host: Host) -> Cpus:
 CPUS = CheckSource("cpu", read_cpus)
 
 
-def evaluate_cpus(cpus: Cpus, context: CheckContext) -> Iterator[CheckFinding]:
+def evaluate_cpus(cpus: Cpus, context: CheckContext) -> CheckFinding:
     expected = context.limits.host.min_cpus
     most = context.history["most"] = max(cpus.online, context.history.get("most", 0))
     readings: Readings = {"online": cpus.online, "load": cpus.load, "stolen_percent": cpus.stolen_percent}
     if cpus.online < expected:
-        yield build_finding(readings, failed=[f"{cpus.online} of {expected} CPUs are online"])
-    elif cpus.online < most and not expected:  # There is no remedy, because someone may have turned off SMT.
-        yield build_finding(readings, degraded=[f"{cpus.online} CPUs are online, down from {most}"])
-    else:
-        yield build_finding(readings)
+        return build_finding(readings, failed=[f"{cpus.online} of {expected} CPUs are online"])
+    if cpus.online < most and not expected:  # There is no remedy, because someone may have turned off SMT.
+        return build_finding(readings, degraded=[f"{cpus.online} CPUs are online, down from {most}"])
+    return build_finding(readings)

@@ -2,7 +2,6 @@
 
 import os
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 
@@ -87,7 +86,7 @@ MOUNTS = CheckSource("mounts", read_mounts)
 SPACE = CheckSource("disk-space", read_space)
 
 
-def evaluate_space(spaces: tuple[DiskSpace, ...], context: CheckContext) -> Iterator[CheckFinding]:
+def evaluate_space(spaces: tuple[DiskSpace, ...], context: CheckContext) -> CheckFinding:
     limits, low = context.limits.host, []
     for space in spaces:
         if space.free_percent < limits.min_disk_free_percent or space.free_mb < limits.min_disk_free_mb:
@@ -102,13 +101,13 @@ def evaluate_space(spaces: tuple[DiskSpace, ...], context: CheckContext) -> Iter
         "free_mb": fullest.free_mb,
         "inodes_free_percent": min(inodes, default=None),
     }
-    yield build_finding(readings, degraded=low)
+    return build_finding(readings, degraded=low)
 
 
-def evaluate_mounts(mounts: tuple[Mount, ...], context: CheckContext) -> Iterator[CheckFinding]:
+def evaluate_mounts(mounts: tuple[Mount, ...], context: CheckContext) -> CheckFinding:
     written = context.history.setdefault("written", set())
     writable = [mount.path for mount in mounts if not mount.read_only]
     written.update(writable)
     turned = [mount.path for mount in mounts if mount.forced or (mount.read_only and mount.path in written)]
     readings: Readings = {"writable": len(writable), "read_only": len(mounts) - len(writable)}
-    yield build_finding(readings, failed=[f"{path} has turned read-only" for path in turned])
+    return build_finding(readings, failed=[f"{path} has turned read-only" for path in turned])

@@ -1,7 +1,6 @@
 """Checks the NVIDIA driver's libraries and kernel modules. The libraries are never loaded, because libcuda is huge."""
 
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 from drover.health.check import CheckContext, CheckFinding, CheckSource, Host, NotApplicable, Readings, Unreadable
@@ -66,18 +65,17 @@ LIBRARIES = CheckSource("libraries", read_libraries)
 MODULES = CheckSource("kernel-modules", read_modules)
 
 
-def evaluate_libraries(files: DriverFiles, context: CheckContext) -> Iterator[CheckFinding]:
+def evaluate_libraries(files: DriverFiles, context: CheckContext) -> CheckFinding:
     required = [name for name in context.limits.host.libraries if not (files.hosts_vgpus and "libcuda" in name)]
     if required and files.driver_runs and not files.found and not context.history.get("was whole"):
         # A replacement node would have the same layout. If the libraries are really missing, `driver` reports that.
         summary = "The driver runs, but its libraries are not under `driver_roots` in `library_dirs`"
-        yield build_finding({}, degraded=[summary])
-    else:
-        yield _evaluate_files(files, required, Remedy.REPLACE, context)
+        return build_finding({}, degraded=[summary])
+    return _evaluate_files(files, required, Remedy.REPLACE, context)
 
 
-def evaluate_modules(files: DriverFiles, context: CheckContext) -> Iterator[CheckFinding]:
-    yield _evaluate_files(files, context.limits.host.modules, Remedy.REBOOT, context)
+def evaluate_modules(files: DriverFiles, context: CheckContext) -> CheckFinding:
+    return _evaluate_files(files, context.limits.host.modules, Remedy.REBOOT, context)
 
 
 def _evaluate_files(files: DriverFiles, required: list[str], remedy: Remedy, context: CheckContext) -> CheckFinding:

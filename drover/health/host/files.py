@@ -115,6 +115,13 @@ def skip_if_removed(folder: Path) -> Iterator[None]:
             raise
 
 
+def open_files(process: Path) -> Iterator[str]:
+    """Yield the path behind each of a process's file descriptors, or raise OSError."""
+    for descriptor in (process / "fd").iterdir():
+        with suppress(FileNotFoundError):
+            yield str(descriptor.readlink())
+
+
 def unreadable_error(path: Path, error: OSError) -> Unreadable:
     gone = isinstance(error, FileNotFoundError | NotADirectoryError | ProcessLookupError)
     return (FileMissing if gone else Unreadable)(f"Cannot read {path}: {error.strerror or error}")

@@ -1,6 +1,5 @@
 """Checks for congested FUSE mounts, such as object stores whose daemons have fallen behind."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 from drover.health.check import CheckContext, CheckFinding, CheckSource, Host, NotApplicable, Readings
@@ -33,7 +32,7 @@ def read_connections(host: Host) -> tuple[FuseConnection, ...]:
 FUSE = CheckSource("fuse", read_connections)
 
 
-def evaluate_connections(connections: tuple[FuseConnection, ...], context: CheckContext) -> Iterator[CheckFinding]:
+def evaluate_connections(connections: tuple[FuseConnection, ...], context: CheckContext) -> CheckFinding:
     limits = context.limits.host
     congested = {fuse.name: fuse.waiting for fuse in connections if _is_congested(fuse, limits)}
     seconds = track_faults(context, congested)
@@ -44,11 +43,10 @@ def evaluate_connections(connections: tuple[FuseConnection, ...], context: Check
     ]
     most_waiting = max(fuse.waiting for fuse in connections)
     readings: Readings = {"connections": len(connections), "congested": len(congested), "most_waiting": most_waiting}
-    yield build_finding(readings, degraded=degraded, if_degraded=Remedy.RESTART_APP)
+    return build_finding(readings, degraded=degraded, if_degraded=Remedy.RESTART_APP)
 
 
 def _is_congested(connection: FuseConnection, limits: HostThresholds) -> bool:
-    return (
-        0 < connection.congestion_threshold * limits.fuse_congestion_percent < connection.waiting * 100
-        or 0 < connection.max_background * limits.fuse_background_percent < connection.waiting * 100
-    )
+    congestion = connection.congestion_threshold * limits.fuse_congestion_percent
+    background = connection.max_background * limits.fuse_background_percent
+    return any(0 < threshold < connection.waiting * 100 for threshold in (congestion, background))

@@ -5,7 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from drover.health.check import CheckSource, Host, Unreadable
-from drover.health.host.files import list_dir, read_text
+from drover.health.host.files import list_dir, open_files, read_text
 from drover.model.health.agent_api import GpuClient
 
 _GPU_DEVICE = re.compile(r"/dev/nvidia[0-9]+( \(deleted\))?$")
@@ -19,16 +19,10 @@ def _read(host: Host) -> list[GpuClient]:
     clients, processes = [], host.path("/proc")
     for pid in filter(str.isdecimal, list_dir(processes)):
         process = processes / pid
-        with suppress(Unreadable):  # The process has just exited.
-            if any(_is_gpu(process / "fd" / number) for number in list_dir(process / "fd")):
+        with suppress(OSError, Unreadable):  # The process has just exited.
+            if any(map(_GPU_DEVICE.search, open_files(process))):
                 clients.append(GpuClient(pid=int(pid), name=read_text(process / "comm"), pod_uid=_pod_uid(process)))
     return clients
-
-
-def _is_gpu(descriptor: Path) -> bool:
-    with suppress(OSError):
-        return bool(_GPU_DEVICE.search(str(descriptor.readlink())))
-    return False
 
 
 def _pod_uid(process: Path) -> str:

@@ -1,7 +1,6 @@
 """Checks InfiniBand ports, including the RoCE and EFA ports that the kernel lists with them."""
 
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -56,7 +55,7 @@ def _read_port(folder: Path) -> InfinibandPort:
 PORTS = CheckSource("infiniband", read_ports)
 
 
-def evaluate_ports(ports: tuple[InfinibandPort, ...], context: CheckContext) -> Iterator[CheckFinding]:
+def evaluate_ports(ports: tuple[InfinibandPort, ...], context: CheckContext) -> CheckFinding:
     limits, active = context.limits.host, [port for port in ports if port.active]
     if not ports and not limits.infiniband_ports:
         raise NotApplicable("This machine has no InfiniBand port")
@@ -77,7 +76,7 @@ def evaluate_ports(ports: tuple[InfinibandPort, ...], context: CheckContext) -> 
         "layer": ", ".join(sorted({port.layer for port in ports})),
     }
     failed, failing = (lost, []) if too_long else ([], lost)
-    yield build_finding(readings, failed=failed, failing=failing, degraded=degraded)
+    return build_finding(readings, failed=failed, failing=failing, degraded=degraded)
 
 
 def _find_down_ports(ports: tuple[InfinibandPort, ...], context: CheckContext) -> tuple[list[str], list[str]]:
@@ -89,9 +88,7 @@ def _find_down_ports(ports: tuple[InfinibandPort, ...], context: CheckContext) -
     used = context.history.setdefault("used", set())
     used.update(port.name for port in active)
     lost, suspect = [], []
-    for port in down:
-        if port.virtual:
-            continue
+    for port in (port for port in down if not port.virtual):
         if port.name in used:
             lost.append(f"{port.name} was active, and is {port.state} ({port.physical})")
         elif port.downed or port.physical == "LinkUp":

@@ -1,7 +1,6 @@
 """Checks for CPU lockups and disk errors, which only the kernel log reports."""
 
 import re
-from collections.abc import Iterator
 
 from drover.health.check import CheckContext, CheckFinding, Readings
 from drover.health.host.evaluation import build_finding, is_in_window
@@ -11,27 +10,23 @@ from drover.model.common.text import pluralise
 _DEVICE_KIND = re.compile(r"\b([a-z]+)[0-9]")
 
 
-def evaluate_lockups(events: KernelEvents, context: CheckContext) -> Iterator[CheckFinding]:
+def evaluate_lockups(events: KernelEvents, context: CheckContext) -> CheckFinding:
     lockups, hung = _recent(events, "soft-lockup", context), _recent(events, "hung-task", context)
     readings: Readings = {"soft_lockups": len(lockups), "hung_tasks": len(hung)}
     locked, waiting = _summarise(lockups, "soft lockup"), _summarise(hung, "hung task")
     if len(lockups) >= context.limits.host.soft_lockups:
-        yield build_finding(readings, failed=locked, degraded=waiting)
-    else:
-        yield build_finding(readings, degraded=locked + waiting)
+        return build_finding(readings, failed=locked, degraded=waiting)
+    return build_finding(readings, degraded=locked + waiting)
 
 
-def evaluate_disk_errors(events: KernelEvents, context: CheckContext) -> Iterator[CheckFinding]:
+def evaluate_disk_errors(events: KernelEvents, context: CheckContext) -> CheckFinding:
     errors, stopped = _recent(events, "io-error", context), _recent(events, "read-only-fs", context)
     readings: Readings = {"io_errors": len(errors), "turned_read_only": len(stopped)}
     problems = _summarise(stopped, "stopped file system") + _summarise(errors, "I/O error")
-    if (
-        _on_own_disks(stopped, events, context)
-        or len(_on_own_disks(errors, events, context)) >= context.limits.host.disk_errors
-    ):
-        yield build_finding(readings, failed=problems)
-    else:
-        yield build_finding(readings, degraded=problems)
+    own_stopped, own_errors = _on_own_disks(stopped, events, context), _on_own_disks(errors, events, context)
+    if own_stopped or len(own_errors) >= context.limits.host.disk_errors:
+        return build_finding(readings, failed=problems)
+    return build_finding(readings, degraded=problems)
 
 
 def _recent(events: KernelEvents, wanted: str, context: CheckContext) -> list[str]:

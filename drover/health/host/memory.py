@@ -1,7 +1,6 @@
 """Checks the size of main memory, and the errors that its controllers have counted."""
 
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 from drover.health.check import CheckContext, CheckFinding, CheckSource, Host, NotApplicable, Readings
@@ -49,20 +48,19 @@ MEMORY = CheckSource("memory", read_memory)
 MEMORY_ERRORS = CheckSource("memory-errors", read_memory_errors)
 
 
-def evaluate_memory(memory: Memory, context: CheckContext) -> Iterator[CheckFinding]:
+def evaluate_memory(memory: Memory, context: CheckContext) -> CheckFinding:
     limits, available = context.limits.host, 100 * memory.available_gib / memory.total_gib
     readings: Readings = {"total_gib": round(memory.total_gib, 1), "available_percent": round(available, 1)}
     if memory.total_gib < limits.min_memory_gib:
         short = f"The node has {memory.total_gib:.1f} GiB of memory, and should have {limits.min_memory_gib:g}"
-        yield build_finding(readings, failed=[short], if_failed=Remedy.REPLACE)
-    elif available < limits.min_memory_available_percent:
-        yield build_finding(readings, degraded=[f"Only {available:.1f}% of the memory is available"])
-    else:
-        yield build_finding(readings)
+        return build_finding(readings, failed=[short], if_failed=Remedy.REPLACE)
+    if available < limits.min_memory_available_percent:
+        return build_finding(readings, degraded=[f"Only {available:.1f}% of the memory is available"])
+    return build_finding(readings)
 
 
-def evaluate_memory_errors(errors: MemoryErrors, context: CheckContext) -> Iterator[CheckFinding]:
+def evaluate_memory_errors(errors: MemoryErrors, context: CheckContext) -> CheckFinding:
     """Fail on any uncorrected error. The counters start at 0 on each boot, so even an error before this run counts."""
     summary = f"{pluralise(errors.uncorrected, 'uncorrected memory error')} since the boot"
     readings: Readings = {"corrected": errors.corrected, "uncorrected": errors.uncorrected}
-    yield build_finding(readings, failed=[summary] if errors.uncorrected else [], if_failed=Remedy.REPLACE)
+    return build_finding(readings, failed=[summary] if errors.uncorrected else [], if_failed=Remedy.REPLACE)

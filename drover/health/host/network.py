@@ -1,7 +1,6 @@
 """Checks the machine's own network links. The links of pods, bridges and tunnels have no device, and are skipped."""
 
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -42,7 +41,7 @@ def _read_link(folder: Path) -> NetworkLink:
 LINKS = CheckSource("network", read_links)
 
 
-def evaluate_links(links: tuple[NetworkLink, ...], context: CheckContext) -> Iterator[CheckFinding]:
+def evaluate_links(links: tuple[NetworkLink, ...], context: CheckContext) -> CheckFinding:
     limits = context.limits.host
     if not links and not limits.interfaces:
         raise NotApplicable("No network link has a device of its own")
@@ -62,4 +61,4 @@ def evaluate_links(links: tuple[NetworkLink, ...], context: CheckContext) -> Ite
         if (flaps := track_counter(context, (link.name, "changes"), link.carrier_changes) // 2) >= limits.link_flaps:
             degraded.append(f"{link.name} went down and up {flaps} times")
     readings: Readings = {"up": len(up), "links": len(links), "errors": sum(link.errors for link in links)}
-    yield build_finding(readings, failed=failed, degraded=degraded)
+    return build_finding(readings, failed=failed, degraded=degraded)

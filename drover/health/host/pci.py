@@ -1,7 +1,6 @@
 """Checks the NVIDIA GPUs on the PCI bus, and the fatal errors that any PCI device has reported."""
 
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -36,13 +35,9 @@ class BusErrors:
 def gpu_folders(host: Host) -> list[Path]:
     """Return the sysfs folder of each physical GPU. Virtual functions are left out."""
     bus = host.path(_DEVICES)
-    return [
-        folder
-        for folder in (bus / address for address in list_dir_if_exists(bus))
-        if _read_hex(folder / "vendor") == _NVIDIA
-        and _read_hex(folder / "class") >> 8 in _GPU_CLASSES
-        and not exists(folder / "physfn")
-    ]
+    nvidia = (bus / name for name in list_dir_if_exists(bus) if _read_hex(bus / name / "vendor") == _NVIDIA)
+    gpus = (folder for folder in nvidia if _read_hex(folder / "class") >> 8 in _GPU_CLASSES)
+    return [folder for folder in gpus if not exists(folder / "physfn")]
 
 
 def count_passed_through(host: Host) -> tuple[int, int]:
@@ -76,7 +71,7 @@ BUS_GPUS = CheckSource("pci-gpus", read_bus_gpus)
 BUS_ERRORS = CheckSource("pci-errors", read_bus_errors)
 
 
-def evaluate_bus_gpus(gpus: tuple[BusGpu, ...] | None, context: CheckContext) -> Iterator[CheckFinding]:
+def evaluate_bus_gpus(gpus: tuple[BusGpu, ...] | None, context: CheckContext) -> CheckFinding:
     expected = context.config.gpus or context.history.get("most", 0)
     if not gpus and not expected:
         raise NotApplicable(NO_GPU)
@@ -88,14 +83,14 @@ def evaluate_bus_gpus(gpus: tuple[BusGpu, ...] | None, context: CheckContext) ->
     for address, seconds in track_faults(context, (gpu.address for gpu in gpus if not gpu.responds)).items():
         too_long = seconds >= context.limits.host.gpu_silent_for.total_seconds()
         (failed if too_long else failing).append(f"The GPU at {address} does not answer")
-    yield build_finding({"gpus": len(gpus), "expected": context.config.gpus}, failed=failed, failing=failing)
+    return build_finding({"gpus": len(gpus), "expected": context.config.gpus}, failed=failed, failing=failing)
 
 
-def evaluate_bus_errors(errors: BusErrors, context: CheckContext) -> Iterator[CheckFinding]:
+def evaluate_bus_errors(errors: BusErrors, context: CheckContext) -> CheckFinding:
     failed = [
         f"{address} reported {pluralise(new, 'fatal PCIe error')}"
         for address, fatal in errors.fatal
         if (new := track_counter(context, address, fatal, start=0))
     ]
     readings: Readings = {"devices": errors.devices, "fatal": sum(fatal for _, fatal in errors.fatal)}
-    yield build_finding(readings, failed=failed)
+    return build_finding(readings, failed=failed)

@@ -2,7 +2,6 @@
 
 import json
 import socket
-from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from http.client import HTTPException, HTTPResponse
@@ -130,13 +129,13 @@ RUNTIME = CheckSource("runtime", read_runtime)
 TAILSCALE = CheckSource("tailscale", read_tailscale)
 
 
-def evaluate_kubelet(service: ServiceStatus, context: CheckContext) -> Iterator[CheckFinding]:
+def evaluate_kubelet(service: ServiceStatus, context: CheckContext) -> CheckFinding:
     remedy = _remedy(track_fault(context, not service.healthy), context)
     failed = [] if service.healthy else [f"The kubelet at {service.address} is unhealthy: {service.status}"]
-    yield build_finding({"status": service.status}, failed=failed, if_failed=remedy)
+    return build_finding({"status": service.status}, failed=failed, if_failed=remedy)
 
 
-def evaluate_runtime(runtime: RuntimeStatus, context: CheckContext) -> Iterator[CheckFinding]:
+def evaluate_runtime(runtime: RuntimeStatus, context: CheckContext) -> CheckFinding:
     limits, history = context.limits.host, context.history
     if runtime.service is None and "socket" not in history:
         raise Unreadable("A kubelet is installed, and none of the sockets in runtime_sockets exists")
@@ -147,17 +146,16 @@ def evaluate_runtime(runtime: RuntimeStatus, context: CheckContext) -> Iterator[
     fault = [f"The runtime at {service.address} is unhealthy: {service.status}"]
     if service.healthy:
         degraded = ["The pod network is not ready"] if runtime.network_ready is False else []
-        yield build_finding(readings, degraded=degraded)
-    elif history["failures"] >= limits.runtime_failures and seconds >= limits.runtime_down_for.total_seconds():
-        yield build_finding(readings, failed=fault, if_failed=_remedy(seconds, context))
-    else:
-        yield build_finding(readings, failing=fault)
+        return build_finding(readings, degraded=degraded)
+    if history["failures"] >= limits.runtime_failures and seconds >= limits.runtime_down_for.total_seconds():
+        return build_finding(readings, failed=fault, if_failed=_remedy(seconds, context))
+    return build_finding(readings, failing=fault)
 
 
-def evaluate_tailscale(service: ServiceStatus, context: CheckContext) -> Iterator[CheckFinding]:
+def evaluate_tailscale(service: ServiceStatus, context: CheckContext) -> CheckFinding:
     remedy = Remedy.NONE if service.status in ("NeedsLogin", "NeedsMachineAuth") else Remedy.RESTART_APP
     degraded = [] if service.healthy else [f"Tailscale is not running: {service.status}"]
-    yield build_finding({"status": service.status}, degraded=degraded, if_degraded=remedy)
+    return build_finding({"status": service.status}, degraded=degraded, if_degraded=remedy)
 
 
 def _remedy(seconds_down: float, context: CheckContext) -> Remedy:

@@ -1,14 +1,13 @@
 """Checks the operating system's file handles, and looks for zombie and stuck processes."""
 
 import re
-from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from drover.health.check import CheckContext, CheckFinding, CheckSource, Host, Readings, Unreadable
 from drover.health.host.evaluation import build_finding, track_faults
-from drover.health.host.files import FileMissing, list_dir, malformed_error, read_match, read_text
+from drover.health.host.files import FileMissing, list_dir, malformed_error, open_files, read_match, read_text
 from drover.model.health.results import Remedy, State
 
 _HANDLES = re.compile(r"([0-9]{1,20})\s+[0-9]+\s+([1-9][0-9]{0,19})")
@@ -74,35 +73,30 @@ def read_processes(host: Host) -> ProcessStats:
 
 def _uses_gpu(process: Path) -> bool | None:
     """Check only the open files. Reading the maps or the command line needs a lock that a stuck process may hold."""
-    try:
-        for descriptor in (process / "fd").iterdir():
-            with suppress(FileNotFoundError):
-                if str(descriptor.readlink()).startswith(_GPU_DEVICES):
-                    return True
-    except OSError:
-        return None
-    return False
+    with suppress(OSError):
+        return any(path.startswith(_GPU_DEVICES) for path in open_files(process))
+    return None
 
 
 SYSTEM = CheckSource("os", read_system)
 PROCESSES = CheckSource("processes", read_processes)
 
 
-def evaluate_system(system: SystemStats, context: CheckContext) -> Iterator[CheckFinding]:
+def evaluate_system(system: SystemStats, context: CheckContext) -> CheckFinding:
     used = 100 * system.file_handles / system.max_file_handles
     readings: Readings = {"file_handles": system.file_handles, "crash_records": system.crash_records}
     too_many = used > context.limits.host.max_file_handles_percent
     degraded = [f"{used:.0f}% of the file handles are in use"] if too_many else []
-    yield build_finding(readings, degraded=degraded, if_degraded=Remedy.REBOOT)
+    return build_finding(readings, degraded=degraded, if_degraded=Remedy.REBOOT)
 
 
-def evaluate_processes(processes: ProcessStats, context: CheckContext) -> Iterator[CheckFinding]:
+def evaluate_processes(processes: ProcessStats, context: CheckContext) -> CheckFinding:
     limits, seconds = context.limits.host, track_faults(context, processes.blocked)
     stuck = [task for task in processes.blocked if seconds[task] >= limits.process_stuck_for.total_seconds()]
     failed = [f"GPU process {task.pid} ({task.name}) is stuck in the kernel" for task in stuck if task.uses_gpu]
     degraded = [f"{processes.zombies:,} processes are zombies"] if processes.zombies > limits.max_zombies else []
     readings: Readings = {"total": processes.total, "zombies": processes.zombies, "blocked": len(seconds)}
     if not failed and (hidden := next((task for task in stuck if task.uses_gpu is None), None)):
-        yield CheckFinding(State.UNKNOWN, f"Process {hidden.pid} is stuck, and its open files cannot be read", readings)
-    else:
-        yield build_finding(readings, failed=failed, degraded=degraded, if_degraded=Remedy.REBOOT)
+        summary = f"Process {hidden.pid} is stuck, and its open files cannot be read"
+        return CheckFinding(State.UNKNOWN, summary, readings)
+    return build_finding(readings, failed=failed, degraded=degraded, if_degraded=Remedy.REBOOT)

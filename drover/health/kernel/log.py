@@ -6,6 +6,7 @@ import threading
 from collections import defaultdict, deque
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 
 from drover.health.check import CheckSource, Host, Unreadable
@@ -53,9 +54,7 @@ class KernelLogFollower:
     def events(self) -> KernelEvents:
         with self._lock:
             self._catch_up()
-            errors = sorted(
-                (error for kind in self._host_errors.values() for error in kind), key=lambda error: error[1]
-            )
+            errors = sorted(chain.from_iterable(self._host_errors.values()), key=lambda error: error[1])
             self._volume_errors &= {text for _, _, text in errors}
             return KernelEvents(tuple(self._cursor.faults), tuple(errors), frozenset(self._volume_errors))
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from drover.model.cluster import dra, objects
 from drover.model.cluster.objects import KubeObject, Labels, Node, Pod, Service, Term, Volume, VolumeClaim, Workload
-from drover.model.cluster.table import ObjectTable
+from drover.model.cluster.table import Index, Item, ObjectTable
 from drover.model.common.enums import GroupKind
 from drover.model.groups.status import Group
 from drover.model.jobs.moves import JobRecord
@@ -42,8 +42,10 @@ def _index_label(term: Term) -> str:
 class Fleet:
     def __init__(self, items: Iterable[KubeObject] = (), owners: OwnerTable = DEFAULT_OWNERS) -> None:
         self.owners = owners
-        self.nodes = ObjectTable[Node](fenced=lambda node: "" if node.record.fences else None)
-        self.pods = ObjectTable[Pod](
+        self.tables: dict[type[KubeObject], ObjectTable[Any]] = {}
+        self.nodes = self._add_table(Node, fenced=lambda node: "" if node.record.fences else None)
+        self.pods = self._add_table(
+            Pod,
             by_uid=True,
             node=lambda pod: pod.node,
             owner=_owner_uid,
@@ -53,39 +55,26 @@ class Fleet:
             label=lambda pod: _label_pairs(pod.job_labels),
             repels=lambda pod: {_index_label(term) for term in pod.needs.anti_affinity},
         )
-        self.workloads = ObjectTable[Workload](
+        self.workloads = self._add_table(
+            Workload,
             by_uid=True,
             owner=lambda workload: workload.owner.uid if workload.owner else None,
             suspended=lambda workload: "" if workload.job and workload.job.suspended_by else None,
         )
-        self.daemon_sets = ObjectTable[objects.DaemonSet]()
-        self.pdbs = ObjectTable[objects.Pdb]()
-        self.services = ObjectTable[Service]()
+        self.daemon_sets = self._add_table(objects.DaemonSet)
+        self.pdbs = self._add_table(objects.Pdb)
+        self.services = self._add_table(Service)
         self.inference_pools = ObjectTable[Service]()  # Few clusters have this CRD, so each graceful drain reads it.
-        self.volume_claims = ObjectTable[VolumeClaim]()
-        self.volumes = ObjectTable[Volume]()
-        self.attachments = ObjectTable[objects.VolumeAttachment](node=lambda attachment: attachment.node)
-        self.attach_limits = ObjectTable[objects.AttachLimits]()
-        self.namespaces = ObjectTable[objects.Namespace]()
-        self.quotas = ObjectTable[objects.ResourceQuota]()
-        self.groups = ObjectTable[Group]()
-        self.job_records = ObjectTable[JobRecord]()
+        self.volume_claims = self._add_table(VolumeClaim)
+        self.volumes = self._add_table(Volume)
+        self.attachments = self._add_table(objects.VolumeAttachment, node=lambda attachment: attachment.node)
+        self.attach_limits = self._add_table(objects.AttachLimits)
+        self.namespaces = self._add_table(objects.Namespace)
+        self.quotas = self._add_table(objects.ResourceQuota)
+        self.groups = self._add_table(Group)
+        self.job_records = self._add_table(JobRecord)
         self.dra = dra.DraState(self.nodes, self.pods)
-        self.tables: dict[type[KubeObject], ObjectTable[Any]] = {
-            Node: self.nodes,
-            Pod: self.pods,
-            Workload: self.workloads,
-            objects.DaemonSet: self.daemon_sets,
-            objects.Pdb: self.pdbs,
-            Service: self.services,
-            VolumeClaim: self.volume_claims,
-            Volume: self.volumes,
-            objects.VolumeAttachment: self.attachments,
-            objects.AttachLimits: self.attach_limits,
-            objects.Namespace: self.namespaces,
-            objects.ResourceQuota: self.quotas,
-            Group: self.groups,
-            JobRecord: self.job_records,
+        self.tables |= {
             dra.ResourceClaim: self.dra.claims,
             dra.ClaimTemplate: self.dra.templates,
             dra.ResourceSlice: self.dra.slices,
@@ -97,6 +86,10 @@ class Fleet:
         self._group_rules: object = None
         for item in items:
             self.tables[type(item)].put(item)
+
+    def _add_table(self, kind: type[Item], *, by_uid: bool = False, **indexes: Index[Item]) -> ObjectTable[Item]:
+        self.tables[kind] = ObjectTable(by_uid=by_uid, **indexes)
+        return self.tables[kind]
 
     @property
     def marked_pods(self) -> list[Pod]:

@@ -6,12 +6,13 @@ from typing import Generic, TypeVar
 from drover.model.cluster.objects import KubeObject
 
 Item = TypeVar("Item", bound=KubeObject)
+Index = Callable[[Item], str | set[str] | None]
 
 
 class ObjectTable(Generic[Item]):
     """Stores objects by key and by any number of indexes. An index function returns a value, a set of them, or None."""
 
-    def __init__(self, *, by_uid: bool = False, **indexes: Callable[[Item], str | set[str] | None]) -> None:
+    def __init__(self, *, by_uid: bool = False, **indexes: Index[Item]) -> None:
         self.enricher: Callable[[Item], Item] | None = None  # Adds data from other tables to each object that is put.
         self.on_change: Callable[[Item], None] | None = None  # Called once with the old object and once with the new.
         self._by_uid = by_uid

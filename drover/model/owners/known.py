@@ -3,6 +3,8 @@
 Each entry names the source that its facts were read from. `OwnerKind` says what each field means.
 """
 
+from functools import partial
+
 from drover.model.common.marks import JOB
 from drover.model.owners import stop_costs
 from drover.model.owners.kinds import ANY_VALUE, Json, OwnerKind, OwnerTable, StopBehaviour
@@ -23,6 +25,8 @@ _JOBSET_NAME = "jobset.sigs.k8s.io/jobset-name"
 _RAY_CLUSTER = "ray.io/cluster"
 _GROVE_GROUP = "grove.io/podcliquescalinggroup"
 _SUSPEND = ("spec", "suspend")
+_job = partial(OwnerKind, moves_as_one=True)
+_helper = partial(OwnerKind, departure=StopBehaviour.HELPER)
 
 
 def _ray_cluster(ray_job: Json) -> dict[str, str]:
@@ -32,13 +36,12 @@ def _ray_cluster(ray_job: Json) -> dict[str, str]:
 
 
 def _kubeflow(kind: str, source: str, *versions: str) -> OwnerKind:
-    return OwnerKind(
+    return _job(
         source=source,
         group="kubeflow.org",
         kind=kind,
         plural=f"{kind.lower()}s",
         versions=versions,
-        moves_as_one=True,
         pods_label="training.kubeflow.org/job-name",
         pods_title="Kubeflow job",
         suspend_field=("spec", "runPolicy", "suspend"),
@@ -64,12 +67,11 @@ def _longhorn(kind: str, file: str, departure: StopBehaviour) -> OwnerKind:
 
 def _rook(daemon: str, file: str, *, keeps_data: bool = False, unless: dict[str, str] | None = None) -> OwnerKind:
     """Describe a daemon that Rook pins to its node with a Deployment. Rook adjusts its PDB to Ceph's health."""
-    return OwnerKind(
+    return _helper(
         title=f"Rook-Ceph {daemon}",
         source=f"rook/rook: pkg/operator/ceph/cluster/{file}",
         labels={"app": f"rook-ceph-{daemon}"},
         unless=unless or {},
-        departure=StopBehaviour.HELPER,
         keeps_data=keeps_data,
         relaxes_pdb=True,
     )
@@ -78,23 +80,21 @@ def _rook(daemon: str, file: str, *, keeps_data: bool = False, unless: dict[str,
 BATCH_JOB = OwnerKind(group="batch", kind="Job", plural="jobs", versions=("v1",), suspend_field=_SUSPEND)
 
 _JOBS = (
-    OwnerKind(
+    _job(
         source="kubernetes-sigs/jobset: pkg/controllers/jobset_controller.go",
         group="jobset.x-k8s.io",
         kind="JobSet",
         plural="jobsets",
         versions=("v1alpha2",),
-        moves_as_one=True,
         pods_label=_JOBSET_NAME,
         suspend_field=_SUSPEND,
     ),
-    OwnerKind(
+    _job(
         source="kubeflow/trainer: pkg/controller/trainjob_controller.go",
         group="trainer.kubeflow.org",
         kind="TrainJob",
         plural="trainjobs",
         versions=("v1alpha1",),
-        moves_as_one=True,
         indirect_pod_labels=lambda train_job: {_JOBSET_NAME: train_job["metadata"]["name"]},
         suspend_field=_SUSPEND,
     ),
@@ -103,26 +103,24 @@ _JOBS = (
         for kind in ("PyTorchJob", "TFJob", "XGBoostJob", "PaddleJob", "JAXJob")
     ),
     _kubeflow("MPIJob", "kubeflow/mpi-operator: pkg/controller/mpi_job_controller.go", "v2beta1", "v1"),
-    OwnerKind(
+    _job(
         title="Volcano job",
         source="volcano-sh/volcano: pkg/controllers/job/job_controller_handler.go",
         group=VOLCANO,
         kind="Job",
         plural="jobs",
         versions=("v1alpha1",),
-        moves_as_one=True,
         pods_label="volcano.sh/job-name",
         cost=stop_costs.volcano_job_cost,
         end_states=("Completing", "Completed", "Failed", "Terminating", "Terminated", "Aborting", "Aborted"),
         phase_field=("status", "state", "phase"),
     ),
-    OwnerKind(
+    _job(
         source="ray-project/kuberay: ray-operator/controllers/ray/rayjob_controller.go",
         group="ray.io",
         kind="RayJob",
         plural="rayjobs",
         versions=("v1",),
-        moves_as_one=True,
         indirect_pod_labels=_ray_cluster,
         suspend_field=_SUSPEND,
         cost=stop_costs.ray_job_cost,
@@ -150,14 +148,13 @@ _RAY_CLUSTERS = (
         how_to_avoid_loss="Wait until that replica runs nothing that matters",
         spared_by_its_job=True,
     ),
-    OwnerKind(
+    _job(
         source="ray-project/kuberay: ray-operator/controllers/ray/raycluster_controller.go",
         group="ray.io",
         kind="RayCluster",
         plural="rayclusters",
         versions=("v1",),
         departure=StopBehaviour.REPLACED,
-        moves_as_one=True,
         only_a_part=True,
         pods_label=_RAY_CLUSTER,
     ),
@@ -232,33 +229,29 @@ _HELPERS = (
     # Its PDB blocks eviction until the node's volumes have detached and their data is also on another node.
     _longhorn("InstanceManager", "instance_manager", StopBehaviour.HELPER),
     _longhorn("BackingImageManager", "backing_image_manager", StopBehaviour.HELPER),
-    OwnerKind(
+    _helper(
         title="Mountpoint pod",
         source="awslabs/mountpoint-s3-csi-driver: pkg/podmounter/mppod/creator.go",
         labels={"s3.csi.aws.com/mountpoint-version": ANY_VALUE},
-        departure=StopBehaviour.HELPER,
         serves_driver="s3.csi.aws.com",
     ),
-    OwnerKind(
+    _helper(
         title="Mountpoint headroom pod",
         source="awslabs/mountpoint-s3-csi-driver: pkg/podmounter/mppod/headroom.go",
         labels={"s3.csi.aws.com/headroom-for-pod": ANY_VALUE},
-        departure=StopBehaviour.HELPER,
     ),
-    OwnerKind(
+    _helper(
         title="JuiceFS mount pod",
         source="juicedata/juicefs-csi-driver: pkg/common/common.go",
         labels={"app.kubernetes.io/name": "juicefs-mount"},
-        departure=StopBehaviour.HELPER,
         serves_driver="csi.juicefs.com",
     ),
     # KAI deletes the pods that share a GPU when their reservation has gone.
     *(
-        OwnerKind(
+        _helper(
             title="KAI reservation pod",
             source="NVIDIA/KAI-Scheduler: pkg/binder/binding/resourcereservation/resource_reservation.go",
             labels={"app": app, "runai-gpu-group": ANY_VALUE},
-            departure=StopBehaviour.HELPER,
             serves_label="runai-gpu-group",
         )
         for app in ("kai-resource-reservation", "runai-reservation")  # The second is its name before KAI 0.6.

@@ -91,7 +91,7 @@ class _Search:
     def __init__(
         self, dra: DraState, claims: Sequence[ClaimTemplate], inventory: DeviceInventory, models: Collection[str]
     ) -> None:
-        self._dra, self._stock, self._models = dra, inventory, models
+        self._dra, self._inventory, self._models = dra, inventory, models
         self._steps = 0
         self._has_unknown_selector = False
         self._requests: list[list[_Option]] = []
@@ -104,7 +104,7 @@ class _Search:
                 self._requests.append(options)
 
     def run(self) -> DeviceInventory:
-        if left := self._satisfy(0, self._stock, {}):
+        if left := self._satisfy(0, self._inventory, {}):
             return left
         if all(any(option.candidates for option in options) for options in self._requests):
             raise UnallocatableError("too few free devices for its claim")
@@ -119,7 +119,7 @@ class _Search:
         shares = {name: math.ceil(parse_quantity(str(amount))) for name, amount in requested.items()}
         selected = [
             device
-            for device in self._stock.devices
+            for device in self._inventory.devices
             if all(self._accepts(selector, device) for selector in selectors)
             and all(amount <= device.capacity.get(name, -1) for name, amount in _share_of(device, shares).items())
         ]
@@ -165,11 +165,8 @@ class _Search:
             self._steps += 1
             if self._steps > _MAX_STEPS:
                 return
-            left = (
-                inventory.with_allocated(device, _share_of(device, option.shares))
-                if option.takes_devices
-                else inventory
-            )
+            share = _share_of(device, option.shares)
+            left = inventory.with_allocated(device, share) if option.takes_devices else inventory
             values = {number: (*seen.get(number, ()), _value(term, device)) for number, term in option.constraints}
             yield from self._choices(option, usable[index + 1 :], wanted - 1, left, {**seen, **values})
 
@@ -180,7 +177,7 @@ def _share_of(device: Device, shares: Mapping[str, int]) -> dict[str, int]:
 
 def _is_tolerated(device: Device, option: Term) -> bool:
     taints = (taint for taint in device.taints if taint.get("effect") in ("NoSchedule", "NoExecute"))
-    return all(any(tolerates(toleration, taint) for toleration in option.get("tolerations") or ()) for taint in taints)
+    return all(tolerates(option.get("tolerations") or (), taint) for taint in taints)
 
 
 def _value(constraint: Term, device: Device) -> object:

@@ -115,10 +115,9 @@ def place_devices_for_many(
     """Return for how many copies of the pod the node has devices, and their combined placement."""
     placed, taken = 0, Counter[str]()
     while placed < most:
+        free_gpus = {WHOLE_GPU: free.get(WHOLE_GPU, 0) - taken[WHOLE_GPU]}
         try:
-            placement = place_devices(
-                fleet, pod, node, {WHOLE_GPU: free.get(WHOLE_GPU, 0) - taken[WHOLE_GPU]}, inventory
-            )
+            placement = place_devices(fleet, pod, node, free_gpus, inventory)
         except UnallocatableError:
             break
         placed, inventory = placed + 1, placement.inventory

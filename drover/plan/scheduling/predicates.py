@@ -63,12 +63,8 @@ def persistent_taints(node: Node) -> list[Term]:
 
 
 def untolerated_taints(pod: Pod, taints: Iterable[Term]) -> list[Term]:
-    return [
-        taint
-        for taint in taints
-        if taint["effect"] != "PreferNoSchedule"
-        and not any(tolerates(toleration, taint) for toleration in pod.needs.tolerations)
-    ]
+    tolerations = pod.needs.tolerations
+    return [taint for taint in taints if taint["effect"] != "PreferNoSchedule" and not tolerates(tolerations, taint)]
 
 
 def tolerates_drain(pod: Pod) -> bool:
@@ -80,12 +76,13 @@ def pdbs_of(fleet: Fleet, pod: Pod) -> list[Pdb]:
     return sorted(pdbs, key=lambda pdb: pdb.name)
 
 
-def tolerates(toleration: Term, taint: Term) -> bool:
-    if toleration.get("effect") not in (None, "", taint["effect"]):
-        return False
-    if toleration.get("key") not in (None, "", taint["key"]):
-        return False
-    return bool(toleration.get("operator") == "Exists" or toleration.get("value", "") == taint.get("value", ""))
+def tolerates(tolerations: Iterable[Term], taint: Term) -> bool:
+    return any(
+        toleration.get("effect") in (None, "", taint["effect"])
+        and toleration.get("key") in (None, "", taint["key"])
+        and (toleration.get("operator") == "Exists" or toleration.get("value", "") == taint.get("value", ""))
+        for toleration in tolerations
+    )
 
 
 def _meets(expressions: Iterable[Term] | None, labels: Labels) -> bool:

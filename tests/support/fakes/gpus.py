@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from drover.health.gpu.checks import GPU_CHECKS
+from drover.health.checks import GPU_CHECKS
 from drover.health.runner import CheckRunner
 from drover.lab.agents.gpu_readings import gpu_readings
 from drover.model.health.rules import CheckConfig, HealthThresholds

@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 import grpc
 
 from drover.health.check import Host
-from drover.health.host.checks import HOST_CHECKS
+from drover.health.checks import HOST_CHECKS
 from drover.health.machine import LocalMachine
 from drover.health.runner import CheckRunner
 from drover.model.health.rules import CheckConfig, HealthThresholds

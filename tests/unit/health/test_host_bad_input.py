@@ -5,7 +5,7 @@ import pytest
 from pydantic import ValidationError
 
 from drover.health.check import Host
-from drover.health.host.checks import HOST_CHECKS
+from drover.health.checks import HOST_CHECKS
 from drover.health.machine import LocalMachine
 from drover.health.runner import CheckRunner
 from drover.model.health.host_thresholds import HostThresholds

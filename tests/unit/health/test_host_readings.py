@@ -1,6 +1,6 @@
 import pytest
 
-from drover.health.host.checks import HOST_CHECKS
+from drover.health.checks import HOST_CHECKS
 from drover.health.kernel.log import KERNEL_LOG, KernelEvents
 from drover.health.runner import CheckRunner
 from drover.lab.agents.host_readings import HOST_FAULTS, host_readings

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from drover.health.check import Host
-from drover.health.gpu.checks import GPU_CHECKS
+from drover.health.checks import GPU_CHECKS
 from drover.health.gpu.nvml import NVML
 from drover.health.machine import LocalMachine
 from drover.health.runner import CheckRunner
