@@ -6,7 +6,7 @@ from typing import Any, Generic, TypeVar
 from urllib.parse import quote
 
 from drover.kube.client import Json
-from drover.kube.decode import devices, others, workloads
+from drover.kube.decode import devices, services, volumes, workloads
 from drover.kube.decode.groups import decode_group
 from drover.kube.decode.jobs import decode_job_record
 from drover.kube.decode.nodes import decode_node
@@ -41,14 +41,14 @@ REPLICA_SETS = ResourceKind("/apis/apps/v1", "replicasets", objects.Workload, wo
 STATEFUL_SETS = ResourceKind("/apis/apps/v1", "statefulsets", objects.Workload, workloads.decode_stateful_set)
 DAEMON_SETS = ResourceKind("/apis/apps/v1", "daemonsets", objects.DaemonSet, workloads.decode_daemon_set)
 JOBS = ResourceKind("/apis/batch/v1", "jobs", objects.Workload, workloads.decode_job)
-PDBS = ResourceKind("/apis/policy/v1", "poddisruptionbudgets", objects.Pdb, others.decode_pdb)
-SERVICES = ResourceKind("/api/v1", "services", objects.Service, others.decode_service)
-VOLUME_CLAIMS = ResourceKind("/api/v1", "persistentvolumeclaims", objects.VolumeClaim, others.decode_volume_claim)
-VOLUMES = ResourceKind("/api/v1", "persistentvolumes", objects.Volume, others.decode_volume)
+PDBS = ResourceKind("/apis/policy/v1", "poddisruptionbudgets", objects.Pdb, workloads.decode_pdb)
+SERVICES = ResourceKind("/api/v1", "services", objects.Service, services.decode_service)
+VOLUME_CLAIMS = ResourceKind("/api/v1", "persistentvolumeclaims", objects.VolumeClaim, volumes.decode_volume_claim)
+VOLUMES = ResourceKind("/api/v1", "persistentvolumes", objects.Volume, volumes.decode_volume)
 _STORAGE = "/apis/storage.k8s.io/v1"
-ATTACHMENTS = ResourceKind(_STORAGE, "volumeattachments", objects.VolumeAttachment, others.decode_attachment)
-NAMESPACES = ResourceKind("/api/v1", "namespaces", objects.Namespace, others.decode_namespace)
-QUOTAS = ResourceKind("/api/v1", "resourcequotas", objects.ResourceQuota, others.decode_quota)
+ATTACHMENTS = ResourceKind(_STORAGE, "volumeattachments", objects.VolumeAttachment, volumes.decode_attachment)
+NAMESPACES = ResourceKind("/api/v1", "namespaces", objects.Namespace, workloads.decode_namespace)
+QUOTAS = ResourceKind("/api/v1", "resourcequotas", objects.ResourceQuota, devices.decode_quota)
 GROUPS = ResourceKind(f"/apis/{API_VERSION}", "nodegroups", Group, decode_group)
 JOB_RECORDS = ResourceKind("/api/v1", "configmaps", JobRecord, decode_job_record)  # Only in Drover's own namespace.
 _DRA = "/apis/resource.k8s.io/v1"
@@ -60,7 +60,7 @@ DRA_KINDS: Kinds = (
     ResourceKind(_DRA, "resourceslices", dra.ResourceSlice, devices.decode_resource_slice),
     DEVICE_CLASSES,
 )
-CSI_NODES = ResourceKind(_STORAGE, "csinodes", objects.AttachLimits, others.decode_attach_limits)
+CSI_NODES = ResourceKind(_STORAGE, "csinodes", objects.AttachLimits, volumes.decode_attach_limits)
 # Drover does without these where the cluster does not serve them, or its role may not read them.
 OPTIONAL_KINDS: Kinds = (CSI_NODES, *DRA_KINDS)
 

@@ -5,7 +5,7 @@ import math
 import time
 
 from drover.kube.cache import ClusterCache
-from drover.kube.decode.others import decode_inference_pool
+from drover.kube.decode.services import decode_inference_pool
 from drover.model.cluster.objects import Service
 
 _VERSIONS = ("/apis/inference.networking.x-k8s.io/v1alpha2", "/apis/inference.networking.k8s.io/v1")

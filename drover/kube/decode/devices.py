@@ -1,4 +1,4 @@
-"""Decodes the objects of `resource.k8s.io/v1`, and a pod's requests for devices."""
+"""Decodes the objects of `resource.k8s.io/v1`, the quotas on them, and a pod's requests for devices."""
 
 import math
 from collections import defaultdict
@@ -7,7 +7,8 @@ from typing import Any
 
 from drover.kube.client import Json
 from drover.kube.decode.meta import identity_fields
-from drover.model.cluster import devices
+from drover.kube.quantities import parse_resources
+from drover.model.cluster import devices, objects
 from drover.model.cluster.devices import GPU_FRACTION, GPU_FRACTION_CARDS, GPU_MEMORY
 from drover.model.cluster.dra import ClaimTemplate, DeviceClass, ResourceClaim, ResourceSlice
 from drover.model.cluster.quantities import parse_quantity
@@ -143,3 +144,9 @@ def _full_name(name: str, driver: str) -> str:
 
 def _amount(quantity: object) -> int:
     return math.ceil(parse_quantity(str(quantity)))
+
+
+def decode_quota(item: Json) -> objects.ResourceQuota:
+    hard, used = (parse_resources(item.get("status", {}).get(part)) for part in ("hard", "used"))
+    left = {name: limit - used[name] for name, limit in hard.items() if ".resource.k8s.io" in name}
+    return objects.ResourceQuota(**identity_fields(item), left_for_claims=left)

@@ -1,11 +1,11 @@
-"""Decodes Deployments, ReplicaSets, StatefulSets, DaemonSets and Jobs."""
+"""Decodes Deployments, ReplicaSets, StatefulSets, DaemonSets and Jobs, and their PDBs and namespaces."""
 
 from typing import Any
 
 from drover.kube.client import Json
 from drover.kube.decode.meta import controller_of, find_condition, identity_fields, read_mark
 from drover.kube.decode.pods import decode_pod
-from drover.model.cluster.objects import DaemonSet, JobFacts, Workload
+from drover.model.cluster.objects import DaemonSet, JobFacts, Namespace, Pdb, Workload
 from drover.model.common import marks
 from drover.model.drain.pod_marks import OperationMark
 from drover.model.owners.known import KUEUE_QUEUE_NAME
@@ -113,3 +113,25 @@ def _manager(item: Json) -> str:
         return f"{owner.kind} {owner.name}"
     manager: str = item["spec"].get("managedBy", "")
     return "" if manager == "kubernetes.io/job-controller" else manager
+
+
+def decode_pdb(item: Json) -> Pdb:
+    status = item.get("status", {})
+    is_current = status.get("observedGeneration", 0) >= item["metadata"].get("generation", 1)
+    counted = is_current and status.get("expectedPods")
+    allowing = find_condition(item, "DisruptionAllowed")
+    return Pdb(
+        **identity_fields(item),
+        selector=item["spec"].get("selector"),
+        max_disruptions=status["expectedPods"] - status.get("desiredHealthy", 0) if counted else None,
+        allowed=status.get("disruptionsAllowed", 0),
+        healthy=status.get("currentHealthy", 0),
+        sync_error=allowing.get("message", "") if allowing.get("reason") == "SyncFailed" else "",
+        desired_healthy=status.get("desiredHealthy", 0),
+        evicts_unready=item["spec"].get("unhealthyPodEvictionPolicy") == "AlwaysAllow",
+    )
+
+
+def decode_namespace(item: Json) -> Namespace:
+    meta = item["metadata"]
+    return Namespace(**identity_fields(item), labels=meta.get("labels", {}), terminating="deletionTimestamp" in meta)

@@ -1,7 +1,7 @@
 """Pods of other people's controllers, decoded as the API would give them, for a cluster on paper."""
 
-from drover.kube.decode.others import decode_pdb
 from drover.kube.decode.pods import decode_pod
+from drover.kube.decode.workloads import decode_pdb
 from drover.model.cluster.objects import Workload
 from drover.model.owners.known import DEFAULT_OWNERS
 from drover.plan.drain import actions

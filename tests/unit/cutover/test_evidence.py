@@ -13,8 +13,8 @@ from drover.health.check import Host, Unreadable
 from drover.health.host.connections import count_connections
 from drover.kube.cutover.request_gauge import RequestGauge
 from drover.kube.cutover.server_metrics import KNOWN_GAUGES, read_running_requests, sum_gauges
-from drover.kube.decode.others import decode_service
 from drover.kube.decode.pods import decode_pod
+from drover.kube.decode.services import decode_service
 from drover.lab.manifests import workloads
 from drover.model.cluster.objects import Service
 

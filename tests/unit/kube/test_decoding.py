@@ -1,8 +1,8 @@
 import pytest
 
 from drover.kube.decode.nodes import decode_node
-from drover.kube.decode.others import decode_volume
 from drover.kube.decode.pods import decode_pod
+from drover.kube.decode.volumes import decode_volume
 from drover.kube.decode.workloads import decode_deployment, decode_job
 from drover.lab.manifests import nodes, volumes, workloads
 from drover.model.common import marks

@@ -9,8 +9,8 @@ from pydantic_core import to_json
 
 from drover.kube.cache import ClusterCache
 from drover.kube.decode.nodes import decode_node
-from drover.kube.decode.others import decode_volume, decode_volume_claim
 from drover.kube.decode.pods import decode_pod
+from drover.kube.decode.volumes import decode_volume, decode_volume_claim
 from drover.kube.kinds import NODES, PODS
 from drover.lab.manifests import volumes
 from drover.model.clouds.pools import Machine, MachineState, Pool, PoolState
