@@ -45,10 +45,8 @@ class GpuInventory:
         self.mig_parents = parents
         cards = seen if seen.keys() >= known.keys() else seen | known
         self.cards = sorted(cards.values(), key=lambda card: card.index)
-        if self._file:
-            self._save(self._file)
-
-    def _save(self, file: Path) -> None:
+        if not (file := self._file):
+            return
         try:
             file.parent.mkdir(parents=True, exist_ok=True)
             file.write_text(_Saved(boot_id=self._boot_id, cards=self.cards, parents=self.mig_parents).model_dump_json())

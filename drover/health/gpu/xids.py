@@ -4,11 +4,11 @@ from collections.abc import Iterator
 
 from drover.health.check import CheckContext, CheckFinding, Readings
 from drover.health.kernel import classification
-from drover.health.kernel.classification import CLASS_SEVERITY, classify_fault, is_unknown_xid, remedy_for_fault
+from drover.health.kernel.classification import CLASS_SEVERITY, classify_fault, remedy_for_fault
 from drover.health.kernel.log import KernelEvents
 from drover.health.kernel.parsing import KernelFault
 from drover.model.health.results import Remedy, State, XidClass, remedy_rank
-from drover.model.health.xids import GPU_DOWN
+from drover.model.health.xids import GPU_DOWN, class_of_xid
 
 
 def evaluate_xids(events: KernelEvents, context: CheckContext) -> Iterator[CheckFinding]:
@@ -64,7 +64,7 @@ def _severity(fault: KernelFault, context: CheckContext) -> tuple[int, bool, int
 
 
 def _is_recent_and_unknown(fault: KernelFault, context: CheckContext) -> bool:
-    return _is_recent(fault, context) and is_unknown_xid(fault, context.limits)
+    return fault.xid is not None and _is_recent(fault, context) and class_of_xid(fault.xid, context.limits) is None
 
 
 def _is_recent(fault: KernelFault, context: CheckContext) -> bool:

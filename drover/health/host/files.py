@@ -86,12 +86,6 @@ def read_number(path: Path) -> int:
     return int(read_match(path, _NUMBER)[0])
 
 
-def read_number_if_exists(path: Path) -> int | None:
-    with suppress(FileMissing):
-        return read_number(path)
-    return None
-
-
 def list_dir(folder: Path) -> list[str]:
     try:
         return sorted(os.listdir(folder))  # noqa: PTH208 (/proc has thousands, and a Path for each is slow)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from drover.health.check import CheckContext, CheckFinding, CheckSource, Host, NotApplicable, Readings
 from drover.health.host.evaluation import build_finding, track_counter
-from drover.health.host.files import exists, list_dir, read_match, read_number, read_number_if_exists, skip_if_removed
+from drover.health.host.files import exists, list_dir, read_match, read_number, skip_if_removed
 
 _STATE = re.compile("up|unknown|down|lowerlayerdown|dormant|testing|notpresent")
 _UP = ("up", "unknown")  # Some drivers never report a state.
@@ -34,7 +34,7 @@ def _read_link(folder: Path) -> NetworkLink:
         folder.name,
         state=read_match(folder / "operstate", _STATE)[0],
         errors=read_number(folder / "statistics/rx_errors") + read_number(folder / "statistics/tx_errors"),
-        carrier_changes=read_number_if_exists(folder / "carrier_changes") or 0,
+        carrier_changes=read_number(folder / "carrier_changes") if exists(folder / "carrier_changes") else 0,
     )
 
 

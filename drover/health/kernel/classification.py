@@ -60,9 +60,5 @@ def survives_gpu_reset(fault: KernelFault, limits: HealthThresholds) -> bool:
     return remedy_for_fault(fault, limits) in (Remedy.REBOOT, Remedy.REPLACE)
 
 
-def is_unknown_xid(fault: KernelFault, limits: HealthThresholds) -> bool:
-    return fault.xid is not None and class_of_xid(fault.xid, limits) is None
-
-
 def _xid_of(fault: KernelFault) -> int:
     return _OFF_THE_BUS if fault.xid is None else fault.xid
