@@ -43,7 +43,7 @@ async def test_a_fault_is_seen_at_once_and_once_and_counts_until_its_gpu_is_rese
         await agent.wait_until_logged("GPU fault")
         assert [line["sequence"] for line in host.said("GPU fault")] == [8]
         found = await agents.run_checks(NODE, ONLY_XID, faults_only=True)
-        assert [(each.state, each.remedy, each.gpu) for each in found.results] == [
+        assert [(result.state, result.remedy, result.gpu) for result in found.results] == [
             ("failed", "reset-gpu", "0000:3b:00")
         ]
         order = {"node": "gpu-0", "boot_id": "boot-1", "gpu": "0000:3b:00", "token": "t"}
@@ -62,7 +62,7 @@ async def test_a_fault_is_reported_at_once_until_the_server_has_it_and_a_flood_o
         await agent.wait_until_logged("Xid 79")
         await asyncio.sleep(0.3)
     assert (len(server.calls), server.received) == (2, [{"node": "gpu-0"}])
-    assert {(it.headers["path"], it.headers["Authorization"]) for it in server.calls} == {
+    assert {(call.headers["path"], call.headers["Authorization"]) for call in server.calls} == {
         ("/alerts/agent", f"Bearer {TOKEN}")
     }
 

@@ -160,8 +160,10 @@ def test_the_examples_that_the_lab_does_not_apply_can_be_read(monkeypatch):
 
 def test_the_settings_and_manifests_that_pages_show_can_be_read():
     shown = [yaml.safe_load(text) for page in PAGES for language, text in blocks(page) if language == "yaml"]
-    specs = [GroupSpec.model_validate(each["spec"]) for each in shown if each and "spec" in each]
-    settings = [Settings(**each) for each in shown if each and next(iter(each)) in Settings.model_fields]
+    specs = [GroupSpec.model_validate(document["spec"]) for document in shown if document and "spec" in document]
+    settings = [
+        Settings(**document) for document in shown if document and next(iter(document)) in Settings.model_fields
+    ]
     assert specs
     assert settings
 
@@ -199,7 +201,10 @@ def test_the_commands_options_and_files_that_a_page_names_exist(page):
     for code in code_in(page):
         for found in re.findall(r"(?:^|\$\()drover ([^|>#&)]*)", code):
             command, words = command_named(found.split())
-            known = {"--help", *(name for each in command.params for name in (*each.opts, *each.secondary_opts))}
+            known = {
+                "--help",
+                *(name for parameter in command.params for name in (*parameter.opts, *parameter.secondary_opts)),
+            }
             unknown += [f"{code}: {word}" for word in words if re.fullmatch(r"--?\w[-\w]*", word) and word not in known]
             unknown += [code] * bool(hasattr(command, "commands") and words and re.fullmatch("[a-z]+", words[0]))
         unknown += [code for target in re.findall(r"^make ([-a-z]+)", code) if target not in targets]

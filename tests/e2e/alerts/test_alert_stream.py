@@ -103,22 +103,25 @@ async def test_every_acknowledged_alert_takes_effect_once_though_each_process_is
         for name in RECALLED:
             await fleet.until_node(name, lambda node: node.stage == "ready-to-repair")
         found = await fleet.nodes()
-        remembered = sorted((node.name, each["key"]) for node in found for each in alerts_seen_on(node))
-        assert remembered == sorted((each["node"], Alert(**each).key) for each in alerts)
+        remembered = sorted((node.name, seen["key"]) for node in found for seen in alerts_seen_on(node))
+        assert remembered == sorted((sent["node"], Alert(**sent).key) for sent in alerts)
         assert [node.name for node in found if node.cordoned] == sorted(RECALLED)
         assert {node.actions.count("recalled") for node in found if node.cordoned} == {1}
 
         async def runs():
-            listed = [client.get_workflow_handle(it.id, run_id=it.run_id) async for it in client.list_workflows()]
-            return [await each.describe() for each in listed]
+            listed = [
+                client.get_workflow_handle(execution.id, run_id=execution.run_id)
+                async for execution in client.list_workflows()
+            ]
+            return [await handle.describe() for handle in listed]
 
         def is_whole(listed):
-            ids = Counter(each.id for each in listed)
+            ids = Counter(handle.id for handle in listed)
             return len(ids) > len(RECALLED) and ids[router.id] > 1
 
         described = await fleet.until(runs, is_whole)
-        assert len({each.raw_info.first_run_id for each in described}) == len(RECALLED) + 1
-        lengths = [each.history_length for each in described if each.id == router.id]
+        assert len({run.raw_info.first_run_id for run in described}) == len(RECALLED) + 1
+        lengths = [run.history_length for run in described if run.id == router.id]
         print(f"{repeats} repeats, failures {dict(senders.failures)}, the router's histories {lengths}")
-        assert max(each.history_length for each in described) < 10_000
+        assert max(run.history_length for run in described) < 10_000
         await worker.kill()

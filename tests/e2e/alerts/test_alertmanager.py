@@ -29,7 +29,7 @@ pytestmark = pytest.mark.skipif(not PROGRAM, reason="needs Alertmanager, from De
 @asynccontextmanager
 async def alertmanager(server, folder):
     config = yaml.safe_load((DEPLOY / "alertmanager.yaml").read_text())
-    [hook] = next(each for each in config["receivers"] if each["name"] == "drover")["webhook_configs"]
+    [hook] = next(receiver for receiver in config["receivers"] if receiver["name"] == "drover")["webhook_configs"]
     hook["url"] = f"{server.url}/{hook['url'].split('/', 3)[3]}"
     hook["http_config"]["authorization"]["credentials_file"] = str(folder / "token")
     (folder / "token").write_text(f"{server.token}\n")
@@ -48,7 +48,7 @@ async def test_its_xid_79_ends_as_a_rebooted_node_in_production_and_the_model_se
     await fleet.apply(*model_server(), on=SICK)
     await fleet.shared_worker()
     boot_id = (await fleet.node(SICK))["status"]["nodeInfo"]["bootID"]
-    [rule] = (each for each in rules() if each["alert"] == "GpuXid")
+    [rule] = (shipped_rule for shipped_rule in rules() if shipped_rule["alert"] == "GpuXid")
     exporters = {"Hostname": SICK, "gpu": "0", "UUID": gpu_identity(SICK, 0).uuid, "err_code": "79"}
     pod = {"exported_namespace": fleet.namespace, "exported_pod": (await fleet.pod("stricken")).name}
     labels = {"alertname": rule["alert"], **rule["labels"], "xid": "79", **exporters, **pod}

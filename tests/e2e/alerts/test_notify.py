@@ -58,7 +58,9 @@ async def test_each_webhook_is_tried_by_itself_and_a_repeated_step_tells_once(fl
     await pause.ask("approve")
     await pause.result()
     histories = [
-        event.SerializeToString() for each in (pause, notify) async for event in each.handle.fetch_history_events()
+        event.SerializeToString()
+        for operation in (pause, notify)
+        async for event in operation.handle.fetch_history_events()
     ]
     for written in (b"".join(histories), worker.log.read_bytes()):
         assert (b"Webhook gone" in written, SECRET_PATH.encode() in written) == (True, False)

@@ -122,7 +122,7 @@ async def test_a_storm_stops_at_the_limit_and_the_breaker_outlives_everything_bu
     async with WebhookListener() as listener:
         workers = [await fleet.start_worker(webhooks=listener.webhooks) for _ in range(2)]
         storm = [critical(name) for name in names[:16]]
-        await asyncio.gather(*(send_alerts(fleet, each) for each in storm))
+        await asyncio.gather(*(send_alerts(fleet, firing) for firing in storm))
         held = [name for name in await cordoned_nodes(fleet) if name != "gpu-19"]
         assert len(held) == 3
         told = await listener.until_received("breaker-open")
@@ -141,13 +141,13 @@ async def test_a_storm_stops_at_the_limit_and_the_breaker_outlives_everything_bu
         assert "breaker open" in (await fleet.drover("groups", status=0)).output
         assert "Did you mean plain?" in (await fleet.drover("breaker", "reset", "plane", status=2)).stderr
         assert (await fleet.drover("breaker", "reset", "Plain", "--json", status=0)).json["was_open"]
-        stopped = next(each for each in storm if each["node"] not in held)
+        stopped = next(firing for firing in storm if firing["node"] not in held)
         await send_alerts(fleet, stopped)
         assert sorted(await cordoned_nodes(fleet)) == sorted([stopped["node"], "gpu-19"])
         assert (len(listener.about("breaker-open")), await group_actions(fleet, "plain")) == (1, ["breaker-reset"])
     most = 0
     state = {}
-    for change in (each for each in fleet.checker.changes if each.resource == "nodes"):
+    for change in (node_change for node_change in fleet.checker.changes if node_change.resource == "nodes"):
         state[change.item["metadata"]["name"]] = bool(change.item["spec"].get("unschedulable"))
         most = max(most, sum(state.values()))
     assert most == 4
@@ -175,11 +175,11 @@ async def test_no_alert_is_lost_or_repeated_when_the_router_continues_as_new(fle
     for number in range(40):
         stream[number * 40] = alert("gpu-1", f"Real{number}") | {"starts_at": timestamp_in(-number)}
     for start in range(0, len(stream), 50):
-        await asyncio.gather(*(handle.signal("alert", each) for each in stream[start : start + 50]))
+        await asyncio.gather(*(handle.signal("alert", firing) for firing in stream[start : start + 50]))
     status = await send_alerts(fleet, alert("gpu-0"))
     assert (await handle.describe()).run_id != first
     assert (status["received"], status["fates"]) == (1602, {"done": 42, "unmatched": 1560})
-    assert sorted(each["words"] for each in alerts_seen_on(await fleet.node("gpu-1"))) == sorted(
+    assert sorted(seen["words"] for seen in alerts_seen_on(await fleet.node("gpu-1"))) == sorted(
         f"Real{n}" for n in range(40)
     )
 
@@ -195,7 +195,7 @@ async def test_a_blocked_drain_and_an_overdue_recall_are_told_once(fleet):
         await listener.until_received("recall-overdue")
         await fleet.until(lambda: len(listener.about("drain-blocked")) == 2)
         await fleet.until_node("gpu-0", lambda node: '"overdue":true' in node.annotations[marks.RECALL])
-        told = {each["node"]: each for each in listener.about("drain-blocked")}
+        told = {message["node"]: message for message in listener.about("drain-blocked")}
         assert "`drover recall gpu-0 --allow bare-pods`" in told["gpu-0"]["way_out"]
         assert "filler-gpu-1 has no controller" in told["gpu-1"]["cause"]
         assert (len(listener.about("recall-overdue")), await cordoned_nodes(fleet)) == (1, ["gpu-0", "gpu-1"])

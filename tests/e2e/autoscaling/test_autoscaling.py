@@ -30,7 +30,7 @@ async def autoscaled(fleet, cloud=Cloud.AWS, size=0, name="gpu", **fields):
 async def operations(fleet, *types):
     """Those that Temporal lists, since the test began."""
     listed = fleet.temporal.list_workflows(f"StartTime >= '{fleet.began.isoformat()}'")
-    return [each async for each in listed if each.workflow_type in types]
+    return [execution async for execution in listed if execution.workflow_type in types]
 
 
 async def told(fleet, words):
@@ -39,7 +39,9 @@ async def told(fleet, words):
     async def read():
         events = await fleet.kube.items(f"/api/v1/namespaces/{fleet.namespace}/events")
         return [
-            it["involvedObject"]["name"] for it in events if it["reason"] == "NoGroupFits" and words in it["message"]
+            event["involvedObject"]["name"]
+            for event in events
+            if event["reason"] == "NoGroupFits" and words in event["message"]
         ]
 
     return await fleet.until(read)
@@ -63,11 +65,16 @@ async def settled(fleet, name="gpu"):
 async def test_on_every_cloud_a_group_grows_from_zero_by_the_fewest_nodes_and_returns_to_its_minimum(fleet):
     await fleet.keep_nodes()
     clouds = speed_up_clouds(fleet)
-    await asyncio.gather(*(apply(fleet, each, spec_on(each, autoscaling=SOON, gpuLimit=16)) for each in Cloud))
+    await asyncio.gather(
+        *(apply(fleet, cloud_name, spec_on(cloud_name, autoscaling=SOON, gpuLimit=16)) for cloud_name in Cloud)
+    )
     aimed = {
-        each: {"nodeSelector": {marks.GROUP: each, marks.CAPACITY_TYPE: "OnDemand"}, **ANY_TAINT} for each in Cloud
+        cloud_name: {"nodeSelector": {marks.GROUP: cloud_name, marks.CAPACITY_TYPE: "OnDemand"}, **ANY_TAINT}
+        for cloud_name in Cloud
     }
-    work = await fleet.apply(*(workloads.deployment(each, 3, gpus=4, pod_spec=aimed[each]) for each in Cloud))
+    work = await fleet.apply(
+        *(workloads.deployment(cloud_name, 3, gpus=4, pod_spec=aimed[cloud_name]) for cloud_name in Cloud)
+    )
     await fleet.create(workloads.pod("one-too-many", gpus=8, pod_spec=aimed[Cloud.AWS]))
     assert await told(fleet, "aws: its `gpuLimit` is 16") == ["one-too-many"]
     await fleet.patch((await node_groups(fleet))["gcp"], {"spec": {"minNodes": 1}})
@@ -115,7 +122,7 @@ async def test_a_node_without_its_gpus_counts_as_arriving_and_is_named_and_given
     await fleet.until_ready(*work)
     await settled(fleet)
     assert (group.done(LedgerAction.BUY), group.released()) == (["gpu-0", "gpu-1"], ["gpu-0"])
-    [failure] = [each for each in (await group.read())["status"]["history"] if each["action"] == "purchase-failed"]
+    [failure] = [entry for entry in (await group.read())["status"]["history"] if entry["action"] == "purchase-failed"]
     assert f"MachinesNotReady in gpu: Not Ready with all GPUs, and still billed: {broken} gpu-0" in failure["detail"]
 
 
@@ -224,9 +231,9 @@ async def test_idle_nodes_wait_for_a_halt_across_a_restart_and_some_always_stay(
 
     async def idle():
         return {
-            it.name: it.annotations[marks.IDLE_SINCE]
-            for it in await fleet.nodes()
-            if marks.IDLE_SINCE in it.annotations
+            node.name: node.annotations[marks.IDLE_SINCE]
+            for node in await fleet.nodes()
+            if marks.IDLE_SINCE in node.annotations
         }
 
     since = await fleet.until(idle, lambda nodes: list(nodes) == ["gpu-4"])
@@ -268,18 +275,24 @@ async def test_on_every_cloud_a_gpu_pool_buys_the_cheapest_machine_that_fits_and
     await fleet.keep_nodes()
     clouds = speed_up_clouds(fleet)
     pool = {"accelerator": None, "gpuPool": {"accelerators": ["H100", "A100"]}, "gpuLimit": 8, "autoscaling": SOON}
-    await asyncio.gather(*(apply(fleet, each, spec_on(each, **pool)) for each in Cloud))
+    await asyncio.gather(*(apply(fleet, cloud_name, spec_on(cloud_name, **pool)) for cloud_name in Cloud))
     assert not fleet.lab.clouds.ledger()
-    aimed = {each: {"nodeSelector": {marks.GPU_POOL: each}, **ANY_TAINT} for each in Cloud}
-    work = await fleet.apply(*(workloads.deployment(each, gpus=2, pod_spec=aimed[each]) for each in Cloud))
+    aimed = {cloud_name: {"nodeSelector": {marks.GPU_POOL: cloud_name}, **ANY_TAINT} for cloud_name in Cloud}
+    work = await fleet.apply(
+        *(workloads.deployment(cloud_name, gpus=2, pod_spec=aimed[cloud_name]) for cloud_name in Cloud)
+    )
     for cloud, emulator in clouds.items():
         fitting = [
-            it for it in emulator.api.offers if it.gpus >= 2 and ("a100" in it.gpu.lower() or "h100" in it.gpu.lower())
+            offer
+            for offer in emulator.api.offers
+            if offer.gpus >= 2 and ("a100" in offer.gpu.lower() or "h100" in offer.gpu.lower())
         ]
-        assert [it.offer for it in emulator.model.machines] == [min(fitting, key=lambda it: it.price)], cloud
+        assert [machine.offer for machine in emulator.model.machines] == [min(fitting, key=lambda it: it.price)], cloud
     assert "aws-p4d-24xlarge" in (await fleet.drover("groups", "aws", status=0)).stdout
     await fleet.clear(*work)
-    await fleet.until(lambda: [it for emulator in clouds.values() for it in emulator.model.machines], lambda it: not it)
+    await fleet.until(
+        lambda: [machine for emulator in clouds.values() for machine in emulator.model.machines], lambda it: not it
+    )
     await settled(fleet, "aws")
 
 

@@ -61,7 +61,7 @@ async def test_every_runbook_queues_in_order_with_faults_first_and_says_what_it_
     assert group.cloud_writes() == []
     await let_go()
     await asyncio.gather(first.result(), reboot.result(), release.result())
-    written = (each.item.get("data", {}).get("slots", "{}") for each in fleet.checker.changes)
+    written = (change.item.get("data", {}).get("slots", "{}") for change in fleet.checker.changes)
     holders = [ticket["node"] for text in written for ticket in json.loads(text).get("holders", ())]
     assert list(dict.fromkeys(holders)) == ["gpu-0", "gpu-3", "gpu-1", "gpu-2"]
 
@@ -93,7 +93,7 @@ async def test_one_that_is_cancelled_or_protected_in_the_queue_leaves_it_and_its
     await run_on_node(fleet, "ProtectNode", other)
     await release.failure("ReleaseProtected")
     assert [node.name for node in await fleet.nodes() if node.cordoned] == ["gpu-0"]
-    assert [each.what for each in await fleet.checker.leftovers() if "slot" in each.what] == [
+    assert [leftover.what for leftover in await fleet.checker.leftovers() if "slot" in leftover.what] == [
         "a slot or a place in the queue for gpu-0 is left on configmaps gpu-drover/drover-budget.gpu"
     ]
 
@@ -114,7 +114,7 @@ async def test_fifty_drains_from_two_workers_with_one_killed_never_exceed_a_budg
     await fleet.until(lambda: len(evictions(fleet)) >= 12, timeout=120)
     await doomed.kill()
     async with asyncio.timeout(200):
-        await asyncio.gather(*(each.handle.result() for each in drains))
+        await asyncio.gather(*(operation.handle.result() for operation in drains))
     assert {pod.node for pod in await fleet.pods("llm")} <= spare
 
     # By the pods alone, whatever Drover wrote of its slots: a node is disrupted from a detach to its last pod's end.

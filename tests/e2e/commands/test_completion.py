@@ -49,7 +49,7 @@ def installed(fleet, tmp_path):
 async def offered(shell, line, env):
     outcome = await run(shell, "-c", SHELLS[shell], env=env | {"LINE": line}, status=0)
     assert not outcome.stderr
-    return [each.partition("\t")[0] for each in outcome.stdout.splitlines() if each]
+    return [output_line.partition("\t")[0] for output_line in outcome.stdout.splitlines() if output_line]
 
 
 @pytest.mark.parametrize("shell", SHELLS)
@@ -91,16 +91,16 @@ async def test_kubectl_runs_drover_and_completes_it(fleet, installed):
     assert [node["node"] for node in listed.json["nodes"]] == NODES
     assert "Usage: kubectl drover" in wrong.output
     words = [["history"], NODES, ["h100"], ["pause-me"], ["no-room,bare-pods"]]
-    assert answers == [*((each, ":4") for each in words), ([], ":0")]
+    assert answers == [*((word, ":4") for word in words), ([], ":0")]
 
 
 def test_every_argument_that_names_a_node_or_a_group_completes():
     def parameters(command):
-        yield from ((command.name, each) for each in command.params)
+        yield from ((command.name, parameter) for parameter in command.params)
         for inner in getattr(command, "commands", {}).values():
             yield from parameters(inner)
 
-    named = [it for it in parameters(typer.main.get_command(app)) if it[1].metavar in ("NODE", "GROUP", "ID")]
+    named = [pair for pair in parameters(typer.main.get_command(app)) if pair[1].metavar in ("NODE", "GROUP", "ID")]
     assert len(named) > 20
-    lacking = [f"{command} {each.name}" for command, each in named if not each._custom_shell_complete]
+    lacking = [f"{command} {parameter.name}" for command, parameter in named if not parameter._custom_shell_complete]
     assert not lacking, "Give each `autocompletion=`, from starters/_support/completion.py."

@@ -33,7 +33,12 @@ class Step:
         streams = [outcome.stdout.splitlines(), outcome.stderr.splitlines()]
         for line in self.shown:
             pattern = re.compile(r"\s*".join(re.escape(word).replace(r"\.\.\.", ".*") for word in line.split()))
-            found = [(rest, at) for rest in streams for at, it in enumerate(rest) if pattern.fullmatch(it.strip())]
+            found = [
+                (rest, at)
+                for rest in streams
+                for at, printed_line in enumerate(rest)
+                if pattern.fullmatch(printed_line.strip())
+            ]
             if not found:
                 return line
             rest, at = found[0]

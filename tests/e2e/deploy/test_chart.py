@@ -41,7 +41,11 @@ async def helm(*words, values=None, env=None, status=0):
 async def rendered(values):
     """By kind and name."""
     text = (await helm("template", "drover", CHART, "--namespace=gpu-drover", values=LEAST | values)).stdout
-    return {(it["kind"], it["metadata"]["name"]): it for it in yaml.load_all(text, yaml.CSafeLoader) if it}
+    return {
+        (manifest["kind"], manifest["metadata"]["name"]): manifest
+        for manifest in yaml.load_all(text, yaml.CSafeLoader)
+        if manifest
+    }
 
 
 class Release:
@@ -56,7 +60,7 @@ class Release:
         return await self.fleet.kube.get(f"/api/v1/namespaces/{self.fleet.namespace}/{plural}/{name}")
 
     async def pods(self, component):
-        return [it for it in await self.fleet.pods() if it.labels.get("app.kubernetes.io/component") == component]
+        return [pod for pod in await self.fleet.pods() if pod.labels.get("app.kubernetes.io/component") == component]
 
     async def kubeconfig(self, account):
         path = f"/api/v1/namespaces/{self.fleet.namespace}/serviceaccounts/{account}/token"
@@ -86,7 +90,7 @@ async def test_the_chart_installs_upgrades_and_uninstalls(fleet, tmp_path):
         await release.helm(*install, values=values)
         old = {pod.labels["pod-template-hash"] for pod in workers}
         await fleet.until(
-            lambda: release.pods("worker"), lambda now: {it.labels["pod-template-hash"] for it in now}.isdisjoint(old)
+            lambda: release.pods("worker"), lambda now: {pod.labels["pod-template-hash"] for pod in now}.isdisjoint(old)
         )
         assert (await release.read("secrets", "drover-tokens"))["data"] == tokens["data"]
         assert {pod.uid for pod in await release.pods("agent")} == {pod.uid for pod in untouched}
@@ -147,21 +151,29 @@ async def its_accounts_can_do_no_more(fleet, release):
 
 async def test_the_charts_roles_are_the_ones_that_the_tests_run_under():
     def found(objects):
-        bindings = {name: it for (kind, name), it in objects.items() if kind.endswith("RoleBinding")}
+        bindings = {name: manifest for (kind, name), manifest in objects.items() if kind.endswith("RoleBinding")}
         return {
-            name: (it["metadata"].get("namespace", ""), it["rules"], [to["name"] for to in bindings[name]["subjects"]])
-            for (kind, name), it in objects.items()
+            name: (
+                manifest["metadata"].get("namespace", ""),
+                manifest["rules"],
+                [to["name"] for to in bindings[name]["subjects"]],
+            )
+            for (kind, name), manifest in objects.items()
             if kind.endswith("Role")
         }
 
     def wanted(roles):
         accounts = {"worker": "drover-worker", "server": "drover-server", "agent": AGENT_ACCOUNT}
-        return {f"drover-{it.name}": (it.namespace, it.rules, [accounts[to] for to in it.holders]) for it in roles}
+        return {
+            f"drover-{role.name}": (role.namespace, role.rules, [accounts[to] for to in role.holders]) for role in roles
+        }
 
     assert found(await rendered({"settings": {"Agent": {"throughApiServer": True}}})) == wanted(
         load_roles("gpu-drover")
     )
-    assert found(await rendered({})) == wanted(it for it in load_roles("gpu-drover") if not it.for_agents_by_proxy)
+    assert found(await rendered({})) == wanted(
+        role for role in load_roles("gpu-drover") if not role.for_agents_by_proxy
+    )
 
 
 async def test_identities_sign_in_and_monitoring_reach_their_objects():

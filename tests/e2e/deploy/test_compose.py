@@ -42,8 +42,10 @@ async def test_the_compose_files_commands_settings_and_health_checks_work_as_pla
     assert all(path.read_bytes() == data and path.stat().st_mode & 0o077 == 0 for path, data in written.items())
 
     services = (await config(checkout, env)).json["services"]
-    assert {port["host_ip"] for each in services.values() for port in each.get("ports", ())} == {LOOPBACK}
-    assert all("healthcheck" in each for each in services.values() if each["restart"] == "unless-stopped")
+    assert {port["host_ip"] for definition in services.values() for port in definition.get("ports", ())} == {LOOPBACK}
+    assert all(
+        "healthcheck" in definition for definition in services.values() if definition["restart"] == "unless-stopped"
+    )
 
     job = services["temporal-namespace"]
     script = [*job["entrypoint"], job["command"][0].replace("$$", "$")]
@@ -54,7 +56,7 @@ async def test_the_compose_files_commands_settings_and_health_checks_work_as_pla
         here, running = stack.enter_context(container_emulator()), []
         for name in ("worker", "server"):
             service = services[name]
-            mounts = {each["target"]: each["source"] for each in service["volumes"]}
+            mounts = {volume["target"]: volume["source"] for volume in service["volumes"]}
             mounts["temporal:7233"] = fleet.lab.temporal_address
             _, _, *check = (here.translate(word, mounts) for word in service["healthcheck"]["test"])
             assert int(check[-1]) == here.ports[str(service["ports"][0]["target"])]

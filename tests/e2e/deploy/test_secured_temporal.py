@@ -67,7 +67,9 @@ async def test_a_renewed_certificate_is_taken_up_by_the_server_and_restarts_a_wo
 
 async def test_each_fault_of_a_secured_connection_is_named(bench, tmp_path, monkeypatch):
     async def answer(variables):
-        monkeypatch.setattr(os, "environ", clean_environment() | {name: str(it) for name, it in variables.items()})
+        monkeypatch.setattr(
+            os, "environ", clean_environment() | {name: str(value) for name, value in variables.items()}
+        )
         try:
             await read_namespace_id(await connect())
         except DroverError as error:

@@ -13,7 +13,7 @@ IMAGE = "registry.example:5000/model"  # a node lists it with its tag
 
 
 async def slow_pulls(fleet, seconds, *nodes):
-    for node in nodes or [each.name for each in await fleet.nodes() if each.name != SOURCE]:
+    for node in nodes or [other_node.name for other_node in await fleet.nodes() if other_node.name != SOURCE]:
         await fleet.annotate(node, lab_marks.PULL_SECONDS, f"{IMAGE}={seconds}")
 
 
@@ -27,10 +27,14 @@ async def has_image_when_stopped(fleet, app, node):
     changes = sorted(fleet.checker.changes, key=lambda change: objects.version(change.item))
     stop = next(
         at
-        for at, it in enumerate(changes)
-        if objects.labels(it.item).get("app") == app and objects.terminating(it.item)
+        for at, observed in enumerate(changes)
+        if objects.labels(observed.item).get("app") == app and objects.terminating(observed.item)
     )
-    before = [it.item for it in changes[:stop] if it.resource == "nodes" and objects.name(it.item) == node]
+    before = [
+        observed.item
+        for observed in changes[:stop]
+        if observed.resource == "nodes" and objects.name(observed.item) == node
+    ]
     return [f"{IMAGE}:latest"] in [image["names"] for image in before[-1]["status"]["images"]]
 
 

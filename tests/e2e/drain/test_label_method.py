@@ -397,7 +397,7 @@ async def test_two_drains_that_share_a_deployment_keep_it_whole(fleet):
     await fleet.annotate(slow, lab_marks.NEVER_READY)
     await let_go()
 
-    results = [asyncio.ensure_future(each.result()) for each in drains]
+    results = [asyncio.ensure_future(operation.result()) for operation in drains]
     await asyncio.wait(results, return_when=asyncio.FIRST_COMPLETED)
     assert sum(pod.ready for pod in await fleet.pods("llm")) == 2
     await fleet.annotate(slow, lab_marks.NEVER_READY, None)

@@ -291,12 +291,12 @@ async def test_two_drains_hand_over_on_one_node_at_once(fleet):
     await fleet.apply(workloads.stateful_set("b", gpus=4), on="gpu-1")
     webhook = await fleet.deny_evictions("not yet")
     drains = [await start_drain(fleet, node, alongside=[SOURCE, "gpu-1"]) for node in (SOURCE, "gpu-1")]
-    for each in drains:
-        await each.until_waiting("not yet")
+    for operation in drains:
+        await operation.until_waiting("not yet")
     await add_backlog(fleet, gpus=4)
 
     webhook.allow()
-    await asyncio.gather(*(each.result() for each in drains))
+    await asyncio.gather(*(operation.result() for operation in drains))
 
     assert [(await fleet.pod(name)).node for name in "ab"] == ["gpu-2", "gpu-2"]
     assert not any(key.startswith(marks.FENCE_PREFIX) for key in (await fleet.node("gpu-2")).annotations)
@@ -310,11 +310,11 @@ async def test_two_drains_never_count_the_same_free_gpu(fleet):
     await fleet.apply(*model_server("b", gpus=8), on="gpu-1")
 
     drains = await asyncio.gather(*(start_drain(fleet, node) for node in (SOURCE, "gpu-1")))
-    outcomes = await asyncio.gather(*(each.result() for each in drains), return_exceptions=True)
+    outcomes = await asyncio.gather(*(operation.result() for operation in drains), return_exceptions=True)
 
     [(loser, node)] = [
-        (each, node)
-        for each, node, outcome in zip(drains, (SOURCE, "gpu-1"), outcomes, strict=True)
+        (operation, node)
+        for operation, node, outcome in zip(drains, (SOURCE, "gpu-1"), outcomes, strict=True)
         if isinstance(outcome, Exception)
     ]
     assert [blocker["code"] for blocker in (await loser.failure("DrainBlocked"))["blockers"]] == ["NoRoom"]

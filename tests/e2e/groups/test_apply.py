@@ -124,11 +124,17 @@ async def test_every_field_reaches_its_cloud_and_applying_again_writes_nothing(f
         assert missing == [], lines
         await assert_made_once(fleet, cloud, cloud.value, 2)
         nodes = await members(fleet, cloud.value)
-        assert (result["action"], {each["node"] for each in result["bought"]}) == ("create", {it.name for it in nodes})
+        assert (result["action"], {machine["node"] for machine in result["bought"]}) == (
+            "create",
+            {node.name for node in nodes},
+        )
         assert [(node.labels["team"], node.gpus, TAINT in node["spec"]["taints"]) for node in nodes] == [
             ("ml", 8, True)
         ] * 2
-    user_data = {it: next(line for line in sent(fleet, it) if "ata=" in line) for it in (Cloud.AWS, Cloud.LAMBDA)}
+    user_data = {
+        cloud_name: next(line for line in sent(fleet, cloud_name) if "ata=" in line)
+        for cloud_name in (Cloud.AWS, Cloud.LAMBDA)
+    }
     assert b64decode(user_data[Cloud.AWS].partition("=")[2]) == b"[settings]\n"
     assert "DROVER_DRIVER_VERSION=580" in user_data[Cloud.LAMBDA]
     assert any(line.endswith("=AZRebalance") for line in sent(fleet, Cloud.AWS))
@@ -150,9 +156,9 @@ async def test_every_example_applies_and_so_do_other_tools_files(fleet, clouds, 
     outcome = await fleet.drover("apply", *files, "--json", status=0)
     assert "Ignored: metadata.name, managedNodeGroups[0].efaEnabled." in outcome.output
     groups = await node_groups(fleet)
-    assert {each["group"]: each["result"]["action"] for each in outcome.json["operations"]} == dict.fromkeys(
-        groups, "create"
-    )
+    assert {
+        operation["group"]: operation["result"]["action"] for operation in outcome.json["operations"]
+    } == dict.fromkeys(groups, "create")
     assert len(groups) > len(EXAMPLES)
     assert {group["status"]["provider"] for group in groups.values()} == set(Cloud)
     assert [node.gpus for node in await members(fleet, "small")] == [1]
@@ -218,7 +224,9 @@ async def test_each_refusal_says_what_to_change_and_creates_nothing(fleet, cloud
 
 async def test_a_model_that_two_vendors_make_needs_its_vendor(fleet, clouds):
     """No emulated cloud sells one, so it is put in the cached catalog of a region of its own."""
-    twins = [MachineType(name=it, gpu=Gpu(vendor=it, model="X1", count=8), cpus=8, memory_gib=8) for it in Vendor]
+    twins = [
+        MachineType(name=vendor, gpu=Gpu(vendor=vendor, model="X1", count=8), cpus=8, memory_gib=8) for vendor in Vendor
+    ]
     cache = CatalogCache(fleet.lab.folder.data, LambdaAccount.model_validate(clouds[Cloud.LAMBDA].account))
     cache.write(Catalog(provider=Cloud.LAMBDA, region="twins", read_at=datetime.now(UTC), machine_types=twins))
     spec = spec_on(Cloud.LAMBDA, region="twins", accelerator=gpus("X1"))
@@ -232,8 +240,15 @@ async def test_a_model_that_two_vendors_make_needs_its_vendor(fleet, clouds):
 async def test_a_group_without_gpus_is_made_on_each_hosted_cloud_and_an_empty_one_buys_nothing(fleet, clouds):
     types = dict(zip(HOSTED, ("m7i.large", "Standard_D8s_v5", "e2-standard-8"), strict=True))
     await asyncio.gather(
-        *(apply(fleet, it.value, spec_on(it, accelerator=None, machineTypes=types[it], minNodes=1)) for it in HOSTED),
-        *(apply(fleet, f"{it}empty", spec_on(it, maxNodes=0)) for it in Cloud),
+        *(
+            apply(
+                fleet,
+                cloud_name.value,
+                spec_on(cloud_name, accelerator=None, machineTypes=types[cloud_name], minNodes=1),
+            )
+            for cloud_name in HOSTED
+        ),
+        *(apply(fleet, f"{cloud_name}empty", spec_on(cloud_name, maxNodes=0)) for cloud_name in Cloud),
     )
     for cloud in HOSTED:
         [node] = await members(fleet, cloud.value)
@@ -281,7 +296,7 @@ async def test_adopting_changes_nothing_in_the_pool_or_on_its_nodes_and_names_it
         assert (await apply(fleet, cloud.value, spec))["action"] == "unchanged"
     assert (cloud_writes(fleet), fleet.writes("nodes")) == ([], [])
     listed = (await fleet.drover("groups", "--json", status=0)).json["groups"]
-    assert {(each["pool"], each["size"]) for each in listed} == {(f"{cloud}old", 2) for cloud in Cloud}
+    assert {(row["pool"], row["size"]) for row in listed} == {(f"{cloud}old", 2) for cloud in Cloud}
 
 
 async def test_an_update_of_drovers_own_fields_calls_no_cloud_and_a_pool_has_one_group(fleet, clouds):
@@ -349,7 +364,7 @@ async def test_a_nodegroup_made_with_kubectl_buys_nothing_until_applied_and_dama
     await fleet.create(manifest("byhand", spec), watched)
     await fleet.patch(watched, {"spec": {"labels": {"not a key": "x"}}})
     listed = (await fleet.drover("groups", "--json", status=0)).json["groups"]
-    assert {each["group"]: each["state"] for each in listed} == {"byhand": "not-applied", "watched": "unreadable"}
+    assert {row["group"]: row["state"] for row in listed} == {"byhand": "not-applied", "watched": "unreadable"}
     assert cloud_writes(fleet) == []
     assert "monitoring-only" in (await fleet.drover("pause", "gpu-0", status=3)).output
     for dry_run in (True, False):

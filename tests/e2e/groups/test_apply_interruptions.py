@@ -98,9 +98,15 @@ async def test_each_group_is_made_once_though_the_reply_to_each_write_is_dropped
     proxy = await fleet.proxy()
     await fleet.start_worker(proxy)
     faults = [emulator.harm(ApiFaultKind.DROP_REPLY, times=math.inf) for emulator in clouds.values()]
-    traps = [proxy.drop_reply(recording(it.value, RECORDS[step])) for it in Cloud for step in ("record", "finish")]
-    traps += [proxy.drop_reply(recording(it.value, RECORDS["intend"])) for it in Cloud if it is not Cloud.AZURE]
-    started = {(it, it.value): await start_apply(fleet, it.value, spec_on(it, minNodes=SIZE)) for it in Cloud}
+    traps = [
+        proxy.drop_reply(recording(cloud.value, RECORDS[step])) for cloud in Cloud for step in ("record", "finish")
+    ]
+    traps += [
+        proxy.drop_reply(recording(cloud.value, RECORDS["intend"])) for cloud in Cloud if cloud is not Cloud.AZURE
+    ]
+    started = {
+        (cloud, cloud.value): await start_apply(fleet, cloud.value, spec_on(cloud, minNodes=SIZE)) for cloud in Cloud
+    }
     await assert_all_finish_once(fleet, started)
     assert all(fault.hits for fault in faults)
     assert all(trap.was_reached for trap in traps)
@@ -120,7 +126,7 @@ async def test_a_purchase_without_a_token_that_lands_late_is_not_sent_again(flee
 async def test_of_several_applies_at_once_one_makes_the_group(fleet, clouds):
     async def race(cloud):
         started = [await start_apply(fleet, cloud.value, spec_on(cloud, minNodes=SIZE)) for _ in range(3)]
-        ends = await asyncio.gather(*(each.result() for each in started), return_exceptions=True)
+        ends = await asyncio.gather(*(operation.result() for operation in started), return_exceptions=True)
         words = [end["action"] if isinstance(end, dict) else end.cause.type for end in ends]
         words.remove("create")
         assert set(words) <= {"GroupBusy", "PoolExists", "finish", "unchanged"}

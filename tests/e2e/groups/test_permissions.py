@@ -92,7 +92,9 @@ async def test_the_commands_take_require_approval(fleet):
     manifest = "kind: NodeGroup\nmetadata: {name: rack}\nspec: {nodeSelector: {rack: a}}"
     commands = (("pause", "gpu-1"), ("drain", "gpu-2"), ("recall", "gpu-3"), ("apply", "-f", "-"))
     flags = ("--require-approval", "--no-wait", "--json")
-    for outcome in await asyncio.gather(*(fleet.drover(*it, *flags, stdin=manifest, status=0) for it in commands)):
+    for outcome in await asyncio.gather(
+        *(fleet.drover(*command, *flags, stdin=manifest, status=0) for command in commands)
+    ):
         await plan_of(
             OperationHandle(fleet, fleet.temporal.get_workflow_handle(outcome.json["operations"][0]["workflow_id"]))
         )

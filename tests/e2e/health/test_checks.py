@@ -28,7 +28,7 @@ async def test_each_fault_is_found_with_its_gpu_and_its_remedy_and_an_applicatio
     await with_agents(fleet)
     well = await run_on_node(fleet, "CheckNode")
     assert (well["state"], unhealthy_checks(well), await health_of(fleet, "gpu-0")) == ("healthy", {}, ALL_WELL)
-    assert {check.name for check in CHECKS} < {each["check"] for each in well["results"]}
+    assert {check.name for check in CHECKS} < {check_result["check"] for check_result in well["results"]}
     expected = {
         "xid-79": ("xid", "failed", "reboot"),
         "xid-48": ("xid", "failed", "reset-gpu"),
@@ -43,7 +43,8 @@ async def test_each_fault_is_found_with_its_gpu_and_its_remedy_and_an_applicatio
         result = await run_on_node(fleet, "CheckNode")
         assert unhealthy_checks(result)[check] == tuple(verdict), kind
         assert check not in ("xid", "temperature") or any(
-            each["gpu"].startswith("GPU-") and each["state"] == verdict[0] for each in result["results"]
+            check_result["gpu"].startswith("GPU-") and check_result["state"] == verdict[0]
+            for check_result in result["results"]
         )
         await fault(fleet, "gpu-0", "clear")
     await fault(fleet, "gpu-1", "xid-31")
@@ -70,7 +71,11 @@ async def test_the_commands_show_each_check_with_its_age_and_what_is_stale(fleet
     for interval, stale in (("5m", False), ("2s", True)):
         env = {"DROVER_HEALTH": json.dumps({"sweep_interval": interval})}
         [node] = (await fleet.drover("nodes", "gpu-0", "--json", env=env, status=0)).json["nodes"]
-        hot = next(each for each in node["checks"] if each["check"] == "temperature" and each["state"] == "healthy")
+        hot = next(
+            check_result
+            for check_result in node["checks"]
+            if check_result["check"] == "temperature" and check_result["state"] == "healthy"
+        )
         assert (node["health"], hot["stale"], bool(hot["readings"])) == ("failed", stale, True)
 
 
@@ -154,4 +159,4 @@ async def test_an_agent_names_the_pods_on_each_card_and_a_reset_cures_only_its_o
         for index in (0, 2, 4):
             await agents.reset_gpu(node, cards[index].uuid)
         report = await agents.run_checks(node, CheckConfig(only=["xid"]), faults_only=True)
-    assert [each.gpu for each in report.results] == [cards[index].uuid for index in (0, 3, 4)]
+    assert [check_result.gpu for check_result in report.results] == [cards[index].uuid for index in (0, 3, 4)]

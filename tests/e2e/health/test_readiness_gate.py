@@ -102,9 +102,9 @@ async def test_a_node_with_no_cloud_is_rebooted_by_its_agent_and_returns_only_if
     assert "has rebooted, but recovery-action of GPU-" in (await uncured.failure("NodeUnhealthy"))["cause"]
     assert (await fleet.node("gpu-1")).holds == ["reboot"]
     seen = [
-        each.item
-        for each in fleet.checker.changes
-        if each.resource == "nodes" and each.item["metadata"]["name"] == "gpu-0"
+        change.item
+        for change in fleet.checker.changes
+        if change.resource == "nodes" and change.item["metadata"]["name"] == "gpu-0"
     ]
     assert len({node["status"]["nodeInfo"]["bootID"] for node in seen}) == 2
 

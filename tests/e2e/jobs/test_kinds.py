@@ -147,7 +147,10 @@ async def test_an_owner_that_cannot_be_used_is_a_named_blocker(fleet, operators)
     proxy.answer("PATCH .*/pytorchjobs/", 403, 'User "drover" cannot patch resource "pytorchjobs"', times=None)
     await fleet.start_worker(proxy)
 
-    said = {each["workload"].split()[0]: (each["code"], each["cause"]) for each in (await plan(fleet))["blockers"]}
+    said = {
+        blocker["workload"].split()[0]: (blocker["code"], blocker["cause"])
+        for blocker in (await plan(fleet))["blockers"]
+    }
 
     assert {kind: code for kind, (code, _) in said.items()} == {
         "XGBoostJob": "JobOwnerUnknown",
@@ -186,13 +189,13 @@ async def test_a_leader_worker_set_loses_one_group_at_a_time(fleet, operators):
     result = await drain(fleet)
 
     assert [pod.ready and pod.node != SOURCE for pod in await fleet.pods("serve")] == [True] * 4
-    assert [each["workload"].rpartition("/")[2] for each in result["outages"]] == ["serve group 0", "serve group 1"]
+    assert [outage["workload"].rpartition("/")[2] for outage in result["outages"]] == ["serve group 0", "serve group 1"]
     ready, whole_groups = {}, []
     for change in sorted(fleet.checker.changes, key=lambda change: objects.version(change.item)):
         if change.resource == "pods" and (group := objects.labels(change.item).get(LWS + "group-index")):
             serving = objects.is_ready(change.item) and not (change.deleted or objects.terminating(change.item))
             ready[objects.uid(change.item)] = group if serving else None
-            whole_groups.append(sum([*ready.values()].count(each) == 2 for each in "01"))
+            whole_groups.append(sum([*ready.values()].count(index) == 2 for index in "01"))
     assert min(whole_groups[whole_groups.index(2) :]) == 1
 
 

@@ -73,8 +73,8 @@ async def test_four_nodes_of_one_command_restart_their_job_once(fleet):
     assert await nodes_of(fleet) == ["gpu-4", "gpu-5", "gpu-6", "gpu-7"]
     assert len(ever_bound(fleet)) == 8
     await assert_job_unaffected(fleet, job)
-    reports = [each for operation in done.json["operations"] for each in operation["result"]["outages"]]
-    assert [each["shared"] for each in reports].count(False) == 1
+    reports = [outage for operation in done.json["operations"] for outage in operation["result"]["outages"]]
+    assert [report["shared"] for report in reports].count(False) == 1
 
 
 async def test_a_budget_too_small_for_the_jobs_nodes_is_said_at_once(fleet):

@@ -42,7 +42,7 @@ class Trial:
             group.emulator.calls.clear()
         traps = [group.emulator.harm(harm, _at(nth), hold=kills) for group in self.groups]
         operations = [await self._start(runbook, group) for group in self.groups]
-        results = [asyncio.create_task(each.result()) for each in operations]
+        results = [asyncio.create_task(operation.result()) for operation in operations]
         if kills:
             await self.fleet.until(
                 lambda: all(trap.hits or end.done() for trap, end in zip(traps, results, strict=True))
@@ -69,7 +69,7 @@ class Trial:
             await self.fleet.delete(name)
         if group.size < SIZE:
             await self.fleet.until_admitted(
-                {each.node_name for each in group.model.seed(group.pool, SIZE - group.size)}
+                {seeded.node_name for seeded in group.model.seed(group.pool, SIZE - group.size)}
             )
 
     async def _start(self, runbook, group):

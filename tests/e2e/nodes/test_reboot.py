@@ -20,7 +20,9 @@ async def boot_id(fleet):
 
 def was_tainted(fleet):
     """When the out-of-service taint was first seen."""
-    tainted = (each for each in fleet.checker.changes if OUT_OF_SERVICE in str(each.item.get("spec", {}).get("taints")))
+    tainted = (
+        change for change in fleet.checker.changes if OUT_OF_SERVICE in str(change.item.get("spec", {}).get("taints"))
+    )
     return next((change.seen_at for change in tainted), None)
 
 

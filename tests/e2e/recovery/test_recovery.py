@@ -64,7 +64,9 @@ async def test_after_the_database_is_lost_each_refusal_says_so_and_recover_settl
         )
         for words in (found["marks"], repair.output, f"{drain['cause']} {drain['way_out']}"):
             assert ("database or namespace was lost" in words, "`drover recover`" in words) == (True, True)
-        shown = {(it["object"], it["mark"]): it["treatment"] for it in plan.json["operations"][0]["result"]["marks"]}
+        shown = {
+            (row["object"], row["mark"]): row["treatment"] for row in plan.json["operations"][0]["result"]["marks"]
+        }
         assert shown.items() >= {
             (("Node gpu-0", "claim"), "undone"),
             ((f"Job {fleet.namespace}/tune", "suspended-by"), "undone"),

@@ -52,7 +52,7 @@ async def test_xid_79_evicts_its_own_pod_moves_the_others_and_ends_as_a_rebooted
         node = await until_returned(fleet, SICK)
         assert (group.done(LedgerAction.REBOOT), await fleet.outages.seconds("llm")) == ([SICK], 0)
         assert "After 1 reboot" in (await listener.until_received("repair-ended"))["cause"]
-        assert [each["topic"] for each in listener.received] == ["repair-started", "repair-ended"]
+        assert [message["topic"] for message in listener.received] == ["repair-started", "repair-ended"]
         assert (node.holds, node.history[0]["by"]) == ([], "alert from signal")
 
         # A replay does nothing. The exporter's old value, as a new alert, is only a reason to check.
@@ -92,7 +92,7 @@ async def test_a_fault_that_keeps_coming_back_is_counted_across_runs_and_the_mac
         -4:
     ] == [*(LedgerAction.REBOOT, LedgerAction.REBOOT, LedgerAction.BUY, LedgerAction.RELEASE)]
     assert (await group.nodes(), await cordoned_nodes(fleet)) == ([f"{AGENT_GROUP}-1", f"{AGENT_GROUP}-2"], [])
-    seen = [each.item for each in fleet.checker.changes if each.resource == "nodes"]
+    seen = [change.item for change in fleet.checker.changes if change.resource == "nodes"]
     passed = next(at for at, node in enumerate(seen) if "passed-checks" in str(node["metadata"].get("annotations")))
     assert '"release"' not in str([node["metadata"].get("annotations", {}).get(marks.INTENT) for node in seen[:passed]])
     assert "outlived 2 reboots" in (await fleet.drover("history", SICK, status=0)).stdout
@@ -179,7 +179,7 @@ async def test_on_a_full_fleet_the_node_stays_held_and_a_person_is_told_the_exac
         await send_alerts(fleet, xid(SICK, 79, gpu=0))
         command = (await listener.until_received("drain-blocked"))["way_out"].split("`")[1]
         assert command == f"drover recall {SICK} --auto --allow no-room"
-        assert ([each.name for each in evictions(fleet)], group.cloud_writes()) == (["stricken-0"], [])
+        assert ([eviction.name for eviction in evictions(fleet)], group.cloud_writes()) == (["stricken-0"], [])
         assert ((await fleet.get(trainer)).ready, await cordoned_nodes(fleet)) == (True, [SICK])
         await fleet.drover(*command.split()[1:], status=0)
         assert [(await fleet.pod(app)).node for app in ("stricken", "trainer")] == [SICK, SICK]
@@ -191,7 +191,7 @@ async def test_with_no_room_granted_the_node_is_repaired_in_place_and_the_same_w
         await fleet.start_worker(webhooks=listener.webhooks)
         await send_alerts(fleet, xid(SICK, 79, gpu=0))
         await (await until_started(fleet, f"recall-{SICK}")).until_waiting("its group allows no-room from")
-        assert [each.name for each in evictions(fleet)] == ["stricken-0"]
+        assert [eviction.name for eviction in evictions(fleet)] == ["stricken-0"]
         await group.change(automation={"allowAfter": "8s"})
         await until_returned(fleet, SICK)
         await listener.until_received("repair-ended")
@@ -200,7 +200,7 @@ async def test_with_no_room_granted_the_node_is_repaired_in_place_and_the_same_w
             [""] * 3,
             [SICK],
         )
-        assert [each["topic"] for each in listener.received] == ["repair-started", "repair-ended"]
+        assert [message["topic"] for message in listener.received] == ["repair-started", "repair-ended"]
 
 
 async def test_a_dead_node_is_rebooted_without_a_drain_though_the_worker_is_killed(fleet):

@@ -45,7 +45,8 @@ async def hardware(fleet, group="ml"):
 def deeds(emulator, since=0):
     """Purchases and releases, as + and -."""
     return "".join(
-        {LedgerAction.BUY: "+", LedgerAction.RELEASE: "-"}.get(each.deed, "") for each in emulator.model.ledger[since:]
+        {LedgerAction.BUY: "+", LedgerAction.RELEASE: "-"}.get(entry.deed, "")
+        for entry in emulator.model.ledger[since:]
     )
 
 
@@ -69,7 +70,7 @@ async def test_ten_nodes_change_their_gpu_with_no_outage_though_the_worker_is_ki
     spec = spec_on(Cloud.AWS, minNodes=10, maxNodes=10, budget={"maxDisrupted": 4})
     await apply(fleet, "ml", spec)
     servers = [f"llm-{number}" for number in range(10)]  # each fills a node
-    await fleet.apply(*(each for name in servers for each in model_server(name, gpus=8)))
+    await fleet.apply(*(manifest for name in servers for manifest in model_server(name, gpus=8)))
     made = len(aws.model.ledger)
 
     change = await start_apply(fleet, "ml", {**spec, "accelerator": A100})
@@ -100,16 +101,16 @@ async def test_on_each_cloud_marks_change_in_place_and_hardware_by_a_pool_of_its
         await fleet.patch(first.name, {"metadata": {"labels": {"by-hand": "yes"}}})
 
         result = await apply(fleet, name, spec := spec_on(cloud, minNodes=1, **after))
-        assert (result["action"], {each["way"] for each in result["changes"]}) == ("update", {"in-place"})
-        assert any("only new machines get" in each for each in result["warnings"]) is (cloud is Cloud.LAMBDA)
+        assert (result["action"], {reported["way"] for reported in result["changes"]}) == ("update", {"in-place"})
+        assert any("only new machines get" in warning for warning in result["warnings"]) is (cloud is Cloud.LAMBDA)
         assert (emulator.model.ledger[made:], (await apply(fleet, name, spec))["action"]) == ([], "unchanged")
         await CloudGroup(fleet, cloud, name).scale(2)
         for node in await members(fleet, name):
-            taints = [each["key"] for each in node["spec"]["taints"] if "/" not in each["key"]]
+            taints = [taint["key"] for taint in node["spec"]["taints"] if "/" not in taint["key"]]
             assert (node.labels["team"], "old" in node.labels, taints) == ("serving", False, ["new"])
         assert (await fleet.get(first)).labels["by-hand"] == "yes"
         if cloud in (Cloud.AWS, Cloud.GCP):  # the second was born from a template with the first tags
-            tags = lambda: [(it.tags["owner"], "old" in it.tags) for it in emulator.model.machines]  # noqa: E731
+            tags = lambda: [(machine.tags["owner"], "old" in machine.tags) for machine in emulator.model.machines]  # noqa: E731
             await fleet.until(tags, lambda found: found == [("b", False)] * 2)
 
         made = len(emulator.model.ledger)
@@ -251,9 +252,9 @@ async def test_protected_nodes_stay_and_are_listed_and_their_pool_goes_with_the_
     changed = {**spec, "minNodes": 2, "accelerator": A100_ON[Cloud.GCP]}
 
     failure = await (await start_apply(fleet, "ml", changed)).failure("ChangeBlocked")
-    assert [each["code"] for each in failure["blockers"]] == ["BarePod", "ReleaseProtected"]
+    assert [blocker["code"] for blocker in failure["blockers"]] == ["BarePod", "ReleaseProtected"]
     result = await apply(fleet, "ml", changed, allow="bare-pods")
-    assert [each["cause"] for each in result["kept"]] == [f"{protected} is protected from release."]
+    assert [blocker["cause"] for blocker in result["kept"]] == [f"{protected} is protected from release."]
     assert await hardware(fleet) == ["A100", "A100", "H100"]
 
     await run_on_node(fleet, "RebootNode", protected)

@@ -30,7 +30,7 @@ async def start_delete(fleet, group="gpu", **fields):
 
 
 async def states(fleet):
-    return {each["group"]: each["state"] for each in (await fleet.drover("groups", "--json", status=0)).json["groups"]}
+    return {row["group"]: row["state"] for row in (await fleet.drover("groups", "--json", status=0)).json["groups"]}
 
 
 def removes_pool(call):
@@ -45,8 +45,10 @@ async def test_a_group_is_drained_released_and_removed_on_every_cloud_though_the
     machines = {group.cloud: sorted(group.machines) for group in groups}
     # Each cloud takes the removal of its pool, or on Lambda a release, and the worker never hears of it.
     traps = [
-        it.harm(ApiFaultKind.DROP_REPLY, removes_pool if it.cloud in HOSTED else any_write, hold=True)
-        for it in clouds.values()
+        cloud_emulator.harm(
+            ApiFaultKind.DROP_REPLY, removes_pool if cloud_emulator.cloud in HOSTED else any_write, hold=True
+        )
+        for cloud_emulator in clouds.values()
     ]
     deletes = [await start_delete(fleet, group.name) for group in groups]
     await fleet.until(lambda: all(trap.hits for trap in traps), timeout=60)

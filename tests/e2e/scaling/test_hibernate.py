@@ -36,7 +36,9 @@ async def test_every_cloud_goes_to_zero_and_back_though_the_worker_dies_on_both_
         return await operation.result()
 
     slept = await through_a_crash("HibernateGroups")
-    assert [(each["group"], each["size"], each["wakes_to"]) for each in slept["groups"]] == [(it, 0, 2) for it in Cloud]
+    assert [(row["group"], row["size"], row["wakes_to"]) for row in slept["groups"]] == [
+        (cloud, 0, 2) for cloud in Cloud
+    ]
     assert "may not be in stock on waking: aws, azure, gcp, lambda." in slept["warnings"][0]
     assert (await fleet.nodes(), [group.size for group in groups]) == ([], [0] * 4)
     assert (await fleet.pod("chat")).phase == "Pending"
@@ -73,7 +75,7 @@ async def test_what_is_protected_or_needed_stays_and_what_is_blocked_can_follow(
         "would release 2 machines, for $112.00 an hour less. 3 nodes would stay.",
     ):
         assert words in plan.output
-    assert [re.findall(r"^(\w+): ", each.stderr, re.M) for each in refused] == [
+    assert [re.findall(r"^(\w+): ", outcome.stderr, re.M) for outcome in refused] == [
         ["NoCloud"],
         ["BadInput"],
         ["NotHibernated"],
@@ -145,12 +147,14 @@ async def test_a_gpu_pool_sleeps_wakes_and_is_deleted_with_its_parts_and_its_aut
     await fleet.apply(workloads.deployment("chat", pod_spec=aimed))
 
     slept = await (await start_on_groups(fleet, "HibernateGroups", "any")).result()
-    assert [(each["size"], each["wakes_to"]) for each in slept["groups"]] == [(0, 0), (0, 1)]
+    assert [(row["size"], row["wakes_to"]) for row in slept["groups"]] == [(0, 0), (0, 1)]
     model.conditions.boot_seconds = 2  # time enough for an autoscaler that was awake to buy other hardware
     await (await start_on_groups(fleet, "WakeGroups", "any")).result()
     await fleet.until_pods("chat", lambda pods: [pod.ready for pod in pods] == [True])
     assert (len(model.deeds(LedgerAction.BUY)), len(model.pools)) == (2, 1)
 
     await OperationHandle(fleet, await fleet.start("DeleteGroup", {"group": "any", "allow": "no-room"})).result()
-    assert ["deleted_at" in each["status"]["deletion"] for each in (await node_groups(fleet)).values()] == [True] * 2
+    assert ["deleted_at" in node_group["status"]["deletion"] for node_group in (await node_groups(fleet)).values()] == [
+        True
+    ] * 2
     assert (len(model.deeds(LedgerAction.BUY)), model.pools) == (2, {})

@@ -34,7 +34,7 @@ async def test_growing_shows_each_machine_and_ends_only_when_its_gpus_are_alloca
     assert (await scaling.status())["step"] == "1 of 2 nodes ready, 1 joined"
     await fleet.annotate("gpu-1", lab_marks.ALLOCATABLE_GPUS, None)
     result = await scaling.result()
-    assert [(each["node"], each["state"]) for each in result["bought"]] == [("gpu-1", "ready")]
+    assert [(machine["node"], machine["state"]) for machine in result["bought"]] == [("gpu-1", "ready")]
     assert group.done(LedgerAction.BUY) == ["gpu-1"]
 
 
@@ -87,8 +87,8 @@ async def test_a_zone_or_a_machine_type_without_stock_gives_way_to_the_groups_ot
     await OperationHandle(fleet, await fleet.start("ApplyGroup", {"group": "one", "spec": spec})).result()
     fleet.lab.clouds.emulators[Cloud.LAMBDA].model.conditions.stock["gpu_1x_h100_pcie"] = 1
     by_type = OperationHandle(fleet, await fleet.start("ScaleGroup", {"group": "one", "count": 2}))
-    assert [each["zone"] for each in (await gcp.scale(4))["bought"]] == ["us-central1-b"] * 4
-    bought = sorted(each["machine_type"] for each in (await by_type.result())["bought"])
+    assert [machine["zone"] for machine in (await gcp.scale(4))["bought"]] == ["us-central1-b"] * 4
+    bought = sorted(machine["machine_type"] for machine in (await by_type.result())["bought"])
     assert bought == ["gpu_1x_h100_pcie", "gpu_1x_h100_sxm5"]
 
 
@@ -99,7 +99,7 @@ async def test_lambda_buys_one_machine_a_call_through_its_rate_limit_and_in_the_
         ApiFaultKind.THROTTLE, lambda call: any_call(call) and bool(group.done(LedgerAction.BUY)), times=4
     )
     result = await group.scale(4, region=elsewhere)
-    assert [each["zone"] for each in result["bought"]] == [elsewhere] * 3
+    assert [machine["zone"] for machine in result["bought"]] == [elsewhere] * 3
     assert (len(limited.hits), len(group.done(LedgerAction.BUY))) == (4, 3)
     await group.scale(3, region=group.emulator.api.region)
     assert group.released() == ["gpu-0"]
@@ -150,7 +150,7 @@ async def test_shrinking_takes_the_broken_then_the_empty_then_the_cheapest_and_s
     await run_on_node(fleet, "ProtectNode", "gpu-4")
     await (await start_recall(fleet, "gpu-5")).until_stage("ready-to-repair")
     planned = (await group.scale(4, dry_run=True))["plan"]["release"]
-    assert [each["node"]["name"] for each in planned] == ["gpu-3", "gpu-2", "gpu-1"]
+    assert [candidate["node"]["name"] for candidate in planned] == ["gpu-3", "gpu-2", "gpu-1"]
     assert group.cloud_writes() == []
     await group.scale(6)
     assert group.released() == ["gpu-3"]
@@ -175,7 +175,7 @@ async def test_a_group_that_runs_the_worker_is_not_taken_to_zero_and_an_empty_on
     await fleet.until_gone(pod)
     await group.scale(0)
     assert await group.nodes() == []
-    assert [each["node"] for each in (await group.scale(1))["bought"]] == ["gpu-2"]
+    assert [machine["node"] for machine in (await group.scale(1))["bought"]] == ["gpu-2"]
 
 
 async def test_a_machine_without_a_node_is_not_released_while_a_node_might_be_its_own(fleet):
@@ -216,7 +216,7 @@ async def test_bad_counts_groups_and_pools_are_refused_with_no_call_that_changes
     await fleet.apply(workloads.deployment("cluster-autoscaler", gpus=0))
     assert "cluster-autoscaler" in (await group.failed_scale("AnotherAutoscaler", 3))["cause"]
     assert "`count`" in (await fleet.drover("scale", "gpu", "-1", status=2)).output
-    assert [call for each in fleet.lab.clouds.emulators.values() for call in each.calls if call.writes] == []
+    assert [call for emulator in fleet.lab.clouds.emulators.values() for call in emulator.calls if call.writes] == []
     assert fleet.writes() == []
 
 

@@ -37,11 +37,11 @@ async def doctor(fleet, status, **options):
     outcome = await fleet.drover("doctor", "--json", status=status, **options)
     assert SECRET not in outcome.output
     found = {}
-    for each in outcome.json["checks"]:
-        grade, words = found.get(each["check"], ("", ""))
-        found[each["check"]] = (
-            each["state"] if grade in ("", "ok") else grade,
-            f"{words} {each['detail']} {each['way_out']}",
+    for check in outcome.json["checks"]:
+        grade, words = found.get(check["check"], ("", ""))
+        found[check["check"]] = (
+            check["state"] if grade in ("", "ok") else grade,
+            f"{words} {check['detail']} {check['way_out']}",
         )
     return found
 
@@ -126,9 +126,13 @@ async def test_accelerators_asks_the_cloud_once_and_then_imports_no_sdk(fleet, s
     assert ("botocore" in imported(first), bool(calls)) == (True, True)
 
     calls.clear()
-    spelt = await asyncio.gather(*(accelerators("--model", it, "--json") for it in ("H100", "h100", "nvidia-h100")))
+    spelt = await asyncio.gather(
+        *(accelerators("--model", spelling, "--json") for spelling in ("H100", "h100", "nvidia-h100"))
+    )
     assert spelt[0].json == spelt[1].json == spelt[2].json
-    assert [(each["model"], each["counts"]) for each in spelt[0].json["accelerators"]] == [("H100", [8])]
+    assert [(accelerator["model"], accelerator["counts"]) for accelerator in spelt[0].json["accelerators"]] == [
+        ("H100", [8])
+    ]
     assert "Sold there: A100" in (await accelerators("--model", "H1000", status=2)).output
     assert (imported(spelt[0]) & SDKS, list(calls)) == (set(), [])
 
@@ -160,6 +164,6 @@ async def test_the_right_to_the_pods_proxy_is_asked_for_only_where_agents_are_re
     (tmp_path / "kubeconfig").write_text(yaml.safe_dump(config))
     async with KubeClient.from_kubeconfig(str(tmp_path / "kubeconfig")) as nobody:
         direct, proxied = [
-            set(await missing_permissions(nobody, "gpu-drover", agents_by_proxy=it)) for it in (False, True)
+            set(await missing_permissions(nobody, "gpu-drover", agents_by_proxy=by_proxy)) for by_proxy in (False, True)
         ]
     assert proxied - direct == {"get pods/proxy", "create pods/proxy"}

@@ -27,7 +27,7 @@ async def test_prometheus_scrapes_two_workers_and_answers_every_query_of_the_das
     await recall.until_stage("ready-to-repair")
     await first.kill()  # whoever ends the recall has replayed it, and it has continued as new
     ports = [
-        worker_port(each) for each in await asyncio.gather(*(fleet.start_worker(worker=ANY_PORT) for _ in range(2)))
+        worker_port(worker) for worker in await asyncio.gather(*(fleet.start_worker(worker=ANY_PORT) for _ in range(2)))
     ]
 
     async with AsyncExitStack() as stack:
@@ -55,7 +55,7 @@ async def test_prometheus_scrapes_two_workers_and_answers_every_query_of_the_das
         await run_on_node(fleet, "RebootNode", dry_run=True)
         await expect_failure(fleet, "PauseNode", "UnknownNode", "nowhere")
         reboot = await start(fleet, "RebootNode")
-        lost = sum(each["seconds"] for each in (await reboot.result())["outages"])
+        lost = sum(outage["seconds"] for outage in (await reboot.result())["outages"])
         assert group.done(LedgerAction.REBOOT) == ["gpu-0"]
         cancelled, _ = [await start(fleet, "DrainNode", "gpu-3", require_approval=True) for _ in range(2)]
         await cancelled.until(lambda status: status["to_approve"])
@@ -67,9 +67,9 @@ async def test_prometheus_scrapes_two_workers_and_answers_every_query_of_the_das
         await until("max(drover_approvals_waiting)", {"": 1})
         await until("sum by (outcome, type) (drover_operations_total) > 0", ended)
         scraped = await asyncio.gather(*map(Scrape.of, ports))
-        assert sum(each.sum("operations_total") for each in scraped) == len(ended)
-        assert sum(each.sum("operation_duration_seconds_sum", type="RecallNode") for each in scraped) > open_for
-        assert sum(each.sum("outage_seconds_total") for each in scraped) == lost > 0
+        assert sum(scrape.sum("operations_total") for scrape in scraped) == len(ended)
+        assert sum(scrape.sum("operation_duration_seconds_sum", type="RecallNode") for scrape in scraped) > open_for
+        assert sum(scrape.sum("outage_seconds_total") for scrape in scraped) == lost > 0
         await until("sum by (outage) (drover_workloads_moved_total) > 0", {"none": 1, "ended": 1})
         await until('sum(drover_cloud_calls_total{call="reboot", account="aws"})', {"": 1})
         await until("sum by (fate) (drover_alerts_routed_total) > 0", {"breaker-open": 1})

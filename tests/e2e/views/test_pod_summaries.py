@@ -47,12 +47,16 @@ async def test_pods_in_brief_are_what_their_json_says(fleet, monkeypatch):
         return list(map(essence, whole)), list(map(essence, await pod_summaries.read_pod_summaries(fleet.kube))), whole
 
     def agree_in_mid_drain(seen):
-        return seen[0] == seen[1] and any(it.detached for it in seen[2]) and any(it.reservation for it in seen[2])
+        return (
+            seen[0] == seen[1]
+            and any(summary.detached for summary in seen[2])
+            and any(summary.reservation for summary in seen[2])
+        )
 
     await fleet.until(both, agree_in_mid_drain)
 
     async def rows():
         fleets = [await read_fleet(fleet.kube, None, "", brief=brief) for brief in (False, True)]
-        return [[describe_node(each, node) for node in each.nodes] for each in fleets]
+        return [[describe_node(snapshot, node) for node in snapshot.nodes] for snapshot in fleets]
 
     await fleet.until(rows, lambda seen: seen[0] == seen[1])

@@ -17,7 +17,9 @@ async def test_nodes_shows_stages_holds_gpus_and_workloads_while_temporal_is_awa
     with reserved_port() as closed:
         commands = [("nodes",), ("nodes", "gpu-0"), ("nodes", "-l", "rack=none"), ("history", "gpu-0")]
         env = {"TEMPORAL_ADDRESS": f"{LOOPBACK}:{closed}"}
-        table, one, none, history = await asyncio.gather(*(fleet.drover(*each, env=env, status=0) for each in commands))
+        table, one, none, history = await asyncio.gather(
+            *(fleet.drover(*command, env=env, status=0) for command in commands)
+        )
 
     rows = {line.split()[0]: " ".join(line.split()) for line in table.stdout.splitlines()}
     assert list(rows) == ["NODE", "gpu-0", "gpu-1", "gpu-2", "gpu-3", "gpu-10"]

@@ -34,7 +34,7 @@ def health(*instances, **detail):
         "eventTypeCategory": "scheduledChange",
         "eventTypeCode": "AWS_EC2_INSTANCE_RETIREMENT_SCHEDULED",
         "startTime": "Sun, 15 Mar 2026 10:00:00 GMT",
-        "affectedEntities": [{"entityValue": each} for each in instances],
+        "affectedEntities": [{"entityValue": instance} for instance in instances],
     }
     return eventbridge_event("AWS Health Event", usual | detail)
 
@@ -114,7 +114,7 @@ def test_a_spot_notice_has_two_minutes_and_a_rebalance_no_deadline():
 
 def test_a_scheduled_change_is_an_alert_for_each_instance():
     one, volume, two = aws.parse_alerts(json_bytes(health("i-1", "vol-1", "i-2")))
-    assert [(each.label("instance_id"), each.label("notice")) for each in (one, two)] == [
+    assert [(alert.label("instance_id"), alert.label("notice")) for alert in (one, two)] == [
         ("i-1", "maintenance"),
         ("i-2", "maintenance"),
     ]
@@ -150,7 +150,7 @@ def test_other_events_of_aws_are_only_recorded(body):
 @pytest.mark.parametrize("claim", [{"source": "checks"}, {"Source": "node"}, {"SOURCE ": "agent"}, {"source": "mine"}])
 def test_a_generic_sender_cannot_claim_another_source(claim):
     body = {"node": "gpu-7", **claim}
-    assert [alert.source for each in (body, [body]) for alert in generic.parse_alerts(json_bytes(each))] == [
+    assert [alert.source for payload in (body, [body]) for alert in generic.parse_alerts(json_bytes(payload))] == [
         "generic"
     ] * 2
 
@@ -242,9 +242,9 @@ def spoilt(body, value):
     """The body with that value in each of its places in turn."""
     yield value
     if isinstance(body, dict):
-        yield from (body | {key: each} for key, item in body.items() for each in spoilt(item, value))
+        yield from (body | {key: variant} for key, item in body.items() for variant in spoilt(item, value))
     elif isinstance(body, list):
-        yield from ([each] for each in spoilt(body[0], value))
+        yield from ([variant] for variant in spoilt(body[0], value))
 
 
 def assert_read_or_refused(read, body):

@@ -72,7 +72,7 @@ def test_drovers_own_reboot_is_no_notice_and_hides_no_preemption():
 
 def test_an_occurrence_keeps_its_key_and_the_next_has_another():
     def keys(*nodes):
-        return len({alert.key for each in nodes for alert in cloud_notices_on(each)})
+        return len({alert.key for marked in nodes for alert in cloud_notices_on(marked)})
 
     preempted = node(conditions=[event("Preempt")])
     assert keys(preempted, node(conditions=[event("Preempt", "Started: .")])) == 1

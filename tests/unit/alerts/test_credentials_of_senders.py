@@ -85,7 +85,7 @@ async def test_the_token_is_a_bearer_a_password_or_an_api_key(door, source):
 
 @pytest.mark.parametrize("source", BODIES)
 async def test_without_the_token_the_body_is_not_read(door, source):
-    wrong = [bearer(each) for each in ("", TOKEN[:-1], TOKEN + "é", AGENTS_TOKEN)]
+    wrong = [bearer(token) for token in ("", TOKEN[:-1], TOKEN + "é", AGENTS_TOKEN)]
     for headers in ({}, *wrong, basic(f"{TOKEN}:"), {"Authorization": "Basic é"}, {"Authorization": TOKEN}):
         with pytest.raises(Unauthenticated, match=r"token is (wrong|missing)"):
             await door.knock(source, BODIES[source], headers)
@@ -94,9 +94,9 @@ async def test_without_the_token_the_body_is_not_read(door, source):
 
 async def test_only_the_agents_token_reports_as_an_agent(door):
     assert (await door.knock("agent", {"node": "gpu-7"}, bearer(AGENTS_TOKEN)))[0].source == "agent"
-    for each in (door, Door(Settings())):
+    for receiver in (door, Door(Settings())):
         with pytest.raises(Unauthenticated):
-            await each.knock("agent", {"node": "gpu-7"}, bearer(TOKEN))
+            await receiver.knock("agent", {"node": "gpu-7"}, bearer(TOKEN))
 
 
 def test_a_token_file_is_read_anew_and_a_bad_one_is_named_but_not_shown(environment, tmp_path):

@@ -38,7 +38,7 @@ XIDS = {13: Remedy.NONE, 48: Remedy.RESET_GPU, 79: Remedy.REBOOT, 54: Remedy.REP
 
 def wish(labels, *rules, **fields):
     found = requested_action_for(
-        Alert(labels=labels, **fields), "h100", [AlertRule.model_validate(it) for it in rules], XIDS.get
+        Alert(labels=labels, **fields), "h100", [AlertRule.model_validate(rule) for rule in rules], XIDS.get
     )
     return (found.action, found.remedy) if found.action == "repair" else found.action
 
@@ -223,4 +223,4 @@ def test_of_the_checks_that_one_trouble_fails_the_xid_comes_first():
         CheckResult(check=check, dimension="gpu", state="failed", remedy="reboot", readings=readings, at=NOW)
         for check, readings in (("presence", {}), ("xid", {"xid": 79}))
     ]
-    assert [fault_name(each) for each in alerts_from_checks(node("n"), results)] == ["Xid 79", "presence"]
+    assert [fault_name(alert) for alert in alerts_from_checks(node("n"), results)] == ["Xid 79", "presence"]

@@ -30,7 +30,7 @@ def test_an_alerts_words_stay_text_in_slack_and_fit():
     *texts, link = [*(section["text"] for section in sections), *footer["elements"]]
     assert link["text"] == "<http://127.0.0.1:8233/w|Open in Temporal>"
     assert ({text["type"] for text in texts}, body["mrkdwn"]) == ({"plain_text"}, False)
-    for text in (body["text"], *(each["text"] for each in texts)):
+    for text in (body["text"], *(text_object["text"] for text_object in texts)):
         assert ("&lt;!channel&gt;" in text, {"<", "\x1b"} & set(text), len(text) <= 3000) == (True, set(), True)
 
 

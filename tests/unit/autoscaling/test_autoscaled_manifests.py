@@ -19,7 +19,7 @@ POOL = {"gpuPool": {"accelerators": "H100"}, "gpuLimit": 8}
 
 
 def words(blockers):
-    return " | ".join(f"{each.code}: {each.cause}" for each in blockers)
+    return " | ".join(f"{blocker.code}: {blocker.cause}" for blocker in blockers)
 
 
 @pytest.mark.parametrize(
@@ -61,7 +61,7 @@ def test_a_malformed_field_is_refused(written, cause):
 def test_a_group_takes_from_the_settings_the_times_that_it_leaves_out(environment):
     environment(DROVER_AUTOSCALING='{"idle_after": "5m", "retryAfter": "10s"}')
     own = GroupSpec.model_validate({"autoscaling": {"idleAfter": "1h"}}).autoscaling
-    minutes = [each / timedelta(minutes=1) for _, each in own.with_defaults(load_settings().autoscaling)]
+    minutes = [duration / timedelta(minutes=1) for _, duration in own.with_defaults(load_settings().autoscaling)]
     assert (minutes, own.with_defaults(AutoscalingTimes()).retry_after) == ([60, 30, 1 / 6], timedelta(minutes=1))
 
 
@@ -117,7 +117,11 @@ def test_a_gpu_pool_must_be_able_to_buy_each_of_its_accelerators(accelerators, l
     spec = GroupSpec.model_validate({"gpuPool": {"accelerators": accelerators}, "gpuLimit": limit})
     menu = refresh_machine_types(gpu_pool(machine()).status.menu, spec, catalog)
     found = words(accelerator_blockers(spec, menu, catalog))
-    assert ([each.name for each in menu.machine_types], cause in found, bool(found)) == (offered, True, bool(cause))
+    assert ([machine_type.name for machine_type in menu.machine_types], cause in found, bool(found)) == (
+        offered,
+        True,
+        bool(cause),
+    )
 
 
 def test_the_gpu_limit_also_holds_for_a_scale_and_a_surge():

@@ -39,7 +39,7 @@ POOL = gpu_pool(*MACHINES)
 
 def part_for(pool, machine_name):
     """As if it had been made."""
-    part = next(each for each in child_groups_of(pool) if each.machine_type.name == machine_name)
+    part = next(child for child in child_groups_of(pool) if child.machine_type.name == machine_name)
     return group(part.name, part.machine_type, part.zones, **part.spec.non_default_fields(), autoscaling=None)
 
 
@@ -137,7 +137,7 @@ def test_every_cloud_takes_the_names_of_its_parts(cloud, name):
     pool = gpu_pool(*MACHINES, name=name, pattern=pattern, gpuPool={"capacityTypes": ["Spot", "OnDemand"]})
     names = [part.name for part in child_groups_of(pool)]
     assert len(set(names)) == len(names) == 18
-    assert all(re.fullmatch(pattern, each) and ApplyRequest(group=each, spec={}) for each in names)
+    assert all(re.fullmatch(pattern, child_name) and ApplyRequest(group=child_name, spec={}) for child_name in names)
 
 
 def test_parts_follow_their_pools_manifest():

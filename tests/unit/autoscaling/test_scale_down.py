@@ -46,7 +46,7 @@ def looked_at(*objects, budget=ROOMY, times=None, **terms):
 
 
 def released(*objects, **terms):
-    return [each.node.name for each in looked_at(*objects, **terms).releases]
+    return [release.node.name for release in looked_at(*objects, **terms).releases]
 
 
 def test_a_node_is_marked_once_when_it_falls_idle_and_once_when_it_has_work_again():

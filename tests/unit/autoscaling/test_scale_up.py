@@ -153,10 +153,12 @@ def test_a_purchase_takes_over_the_machines_that_its_decision_knew_nothing_of():
     known = [member(G, "old"), member(G, "recent", age=1)]
     [order] = plan_scale_up(owner, known, pending(9, 8)).requests
     names = ("old", "recent", "bought", "broken", "booting", "just-joined")
-    pool = Pool(name="g", state="ready", size=6, machines=[Machine(it, it, f"cloud://{it}", "running") for it in names])
+    pool = Pool(
+        name="g", state="ready", size=6, machines=[Machine(name, name, f"cloud://{name}", "running") for name in names]
+    )
     nodes = {node.provider_id: node for node in (*known, member(G, "just-joined", age=0))}
     taken = unrequested_machines(pool, nodes, owner.status.autoscaler, order.lots[0])
-    assert [each.id for each in taken] == ["booting", "just-joined"]
+    assert [machine.id for machine in taken] == ["booting", "just-joined"]
 
 
 def test_a_persons_scale_counts_as_coming_and_is_waited_for():
@@ -442,15 +444,15 @@ def test_limits_hold_jobs_are_whole_and_what_is_bought_has_the_gpus(sizes, work)
     groups, pods = scene_of(sizes, work)
     nodes, left = (
         Counter(nodes_to_provision(groups, pods)),
-        [pod for _, each in plan_scale_up(groups, pods).unschedulable for pod in each],
+        [pod for _, unplaced in plan_scale_up(groups, pods).unschedulable for pod in unplaced],
     )
-    for each in groups:
-        assert nodes[each.name] <= min(each.max_nodes, 40 // each.status.pool.gpu.count)
+    for node_group in groups:
+        assert nodes[node_group.name] <= min(node_group.max_nodes, 40 // node_group.status.pool.gpu.count)
     for gang in {pod.gang for pod in left} - {""}:
         assert all(pod in left for pod in pods if pod.gang == gang)
     served = [pod for pod in pods if pod not in left]
     assert sum(pod.needs.requests[GPU] for pod in served) <= sum(
-        nodes[it.name] * it.status.pool.gpu.count for it in groups
+        nodes[node_group.name] * node_group.status.pool.gpu.count for node_group in groups
     )
     assert nodes.total() <= len(served)
 
@@ -463,8 +465,11 @@ def test_deciding_again_while_the_nodes_boot_buys_nothing_more(sizes, work):
     pods = [pod for pod in pods if not any(pod in left for _, left in decision.unschedulable)]
     booting = [
         with_autoscaler(
-            it, purchases=[purchase(lot.nodes, it.name, job=job) for lot, job in lots if lot.group == it.name]
+            node_group,
+            purchases=[
+                purchase(lot.nodes, node_group.name, job=job) for lot, job in lots if lot.group == node_group.name
+            ],
         )
-        for it in groups
+        for node_group in groups
     ]
     assert nodes_to_provision(booting, pods) == {}

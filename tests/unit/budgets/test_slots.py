@@ -43,17 +43,17 @@ def test_a_group_overrides_the_settings_field_by_field():
 def test_no_slot_is_given_past_the_limit_or_out_of_order_or_left_idle(moves):
     slots, arrivals = NodeBudgetState(), []
     for move, number, urgent, limit in moves:
-        asking, held = ticket(number, urgent), {each.node for each in slots.holders}
+        asking, held = ticket(number, urgent), {holder.node for holder in slots.holders}
         if move == "ask" and not slots.has_ticket(asking.operation):
             arrivals = [*(node for node in arrivals if node != asking.node), asking.node]
         budget.request_slot(slots, asking, limit) if move == "ask" else budget.release_slot(
             slots, asking.operation, limit
         )
-        newcomers = [each for each in slots.holders if each.node not in held]
+        newcomers = [holder for holder in slots.holders if holder.node not in held]
         assert len(slots.holders) <= limit or not newcomers
         assert len(slots.holders) >= limit or not slots.queue
-        assert held - {asking.node} <= {each.node for each in slots.holders}
-        order = [(not each.urgent, arrivals.index(each.node)) for each in (*newcomers, *slots.queue)]
+        assert held - {asking.node} <= {holder.node for holder in slots.holders}
+        order = [(not request.urgent, arrivals.index(request.node)) for request in (*newcomers, *slots.queue)]
         assert order == sorted(set(order))
 
 
@@ -61,11 +61,11 @@ def test_a_holder_is_woken_until_it_has_come_for_its_slot():
     slots = NodeBudgetState()
     for number in (1, 2):
         budget.request_slot(slots, ticket(number), 1)
-    assert [each.unaware for each in slots.holders] == [False]
+    assert [holder.unaware for holder in slots.holders] == [False]
     budget.release_slot(slots, ticket(1).operation, 1)
-    assert [(each.node, each.unaware) for each in slots.holders] == [("gpu-2", True)]
+    assert [(holder.node, holder.unaware) for holder in slots.holders] == [("gpu-2", True)]
     budget.request_slot(slots, ticket(2), 1)
-    assert [each.unaware for each in slots.holders] == [False]
+    assert [holder.unaware for holder in slots.holders] == [False]
 
 
 def utc(text):

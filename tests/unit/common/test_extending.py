@@ -21,7 +21,7 @@ from drover.plan.jobs.siblings import sibling_readiness
 @pytest.mark.parametrize("cloud", Cloud)
 def test_a_cloud_has_an_account_a_block_in_the_manifest_and_its_conventions(cloud):
     accounts = get_args(get_args(Account)[0])
-    assert (cloud,) in [get_args(each.model_fields["provider"].annotation) for each in accounts]
+    assert (cloud,) in [get_args(account.model_fields["provider"].annotation) for account in accounts]
     assert isinstance(GroupSpec().options_for(cloud), BaseOptions)
     assert type(conventions_of(cloud)) is not CloudConventions
 
@@ -29,7 +29,7 @@ def test_a_cloud_has_an_account_a_block_in_the_manifest_and_its_conventions(clou
 @pytest.mark.parametrize("kind", [kind for kind in DEFAULT_OWNERS.entries if kind.moves_as_one], ids=str)
 def test_the_chart_lets_a_worker_read_each_kind_of_job_and_suspend_those_that_can_be(kind):
     rights = [right for role in load_roles("drover") if "worker" in role.holders for right in role.permissions()]
-    verbs = {it["verb"] for it in rights if (it["group"], it["resource"]) == (kind.group, kind.plural)}
+    verbs = {right["verb"] for right in rights if (right["group"], right["resource"]) == (kind.group, kind.plural)}
     assert verbs >= ({"get", "list", "patch"} if kind.suspend_field else {"get"})
 
 

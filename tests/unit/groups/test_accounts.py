@@ -41,7 +41,7 @@ def test_accounts_are_read_however_they_are_spelt(load, tmp_path):
 def test_an_account_is_chosen_by_its_name_its_cloud_or_the_default(load):
     clouds = CloudAccounts(load(ACCOUNTS + "default_account: east"))
     asked = [("111122223333", None), ("", Cloud.LAMBDA), ("", Cloud.AWS), ("", None)]
-    assert [clouds.choose_account(*each).name for each in asked] == ["111122223333", "rented", "east", "east"]
+    assert [clouds.choose_account(*arguments).name for arguments in asked] == ["111122223333", "rented", "east", "east"]
 
 
 @pytest.mark.parametrize(

@@ -81,7 +81,7 @@ def test_every_field_of_a_manifest_has_its_way():
     for name, value in FIXED.items():
         changes, [blocker] = check_changes(before, spec(**{name: value}))
         assert (blocker.code, name in blocker.cause) == (Code.CHANGE_NOT_SUPPORTED, True)
-        assert {each.way for each in changes} == {"refused"}
+        assert {change.way for change in changes} == {"refused"}
 
 
 def test_another_spelling_of_the_same_replaces_nothing():
@@ -108,7 +108,7 @@ def test_the_diff_names_each_value_and_shows_no_control_character():
 def test_a_group_that_is_being_deleted_takes_no_change():
     before = applied()
     before.status.deletion = Deletion(operation=OPERATION, since="2026-01-01T00:00:00Z")
-    assert [each.code for each in check_changes(before, spec(labels={"a": "b"}))[1]] == [Code.GROUP_DELETING]
+    assert [blocker.code for blocker in check_changes(before, spec(labels={"a": "b"}))[1]] == [Code.GROUP_DELETING]
 
 
 MARKS = st.fixed_dictionaries(
@@ -130,7 +130,7 @@ MARKS = st.fixed_dictionaries(
 @given(MARKS, st.lists(st.tuples(MARKS, st.booleans()), min_size=1, max_size=4))
 def test_a_node_ends_with_the_last_manifests_marks_and_its_own_whichever_changes_reached_it(first, later):
     def terms(taints):
-        return [each.model_dump(mode="json", exclude_defaults=True) for each in taints]
+        return [taint.model_dump(mode="json", exclude_defaults=True) for taint in taints]
 
     pool, foreign = applied(**first).status.pool, {"key": "theirs", "effect": "NoSchedule"}
     node = member("n", labels={**first["labels"], "theirs": "yes"}, taints=[*terms(first["taints"]), foreign])
@@ -150,7 +150,7 @@ def test_a_taint_that_would_evict_is_refused_and_one_that_only_repels_is_a_warni
 
     def effects(**fields):
         blockers, warnings = check_effect_on_pods(fleet, [node], with_in_place_changes(pool, spec(**fields), 9))
-        return [re.findall(r"ns/\w+", each) for each in (str([it.cause for it in blockers]), str(warnings))]
+        return [re.findall(r"ns/\w+", text) for text in (str([blocker.cause for blocker in blockers]), str(warnings))]
 
     assert effects(labels={"team": "ml"}, taints=["out:NoExecute"]) == [["ns/plain"], []]
     assert effects(labels={"team": "ml"}, taints=["out:NoSchedule"]) == [[], ["ns/plain"]]
@@ -168,7 +168,7 @@ def test_only_the_nodes_of_a_pool_that_the_group_has_left_repel_new_pods():
         "PreferNoSchedule",
         [],
     )
-    assert [changed.pool_for_labels(each.labels).name for each in (old, new)] == ["g", "g-1"]
+    assert [changed.pool_for_labels(labelled_node.labels).name for labelled_node in (old, new)] == ["g", "g-1"]
 
 
 @pytest.mark.parametrize("pattern", [r"[a-z][a-z0-9]{0,11}", r"[a-z]([-a-z0-9]{0,38}[a-z0-9])?"])
@@ -179,14 +179,14 @@ def test_each_further_pool_has_a_name_that_the_cloud_takes(pattern, name):
         pool = changed.status.pool.model_copy(update={"name": next_pool_name(changed, pattern)})
         assert re.fullmatch(pattern, pool.name)
         changed.status.other_pools.append(PoolRecord(pool=pool, applied=GroupSpec(), node_selector={}))
-    assert len({each.name for each in changed.pools}) == 4
+    assert len({group_pool.name for group_pool in changed.pools}) == 4
 
 
 @pytest.mark.parametrize(
     ("version", "skew", "service", "allowed"),
     [
-        *((it, 0, "EKS", it in ("", "1.34")) for it in ("", "1.34", "1.33", "1.35", "2.34")),
-        *((it, 2, "GKE", it != "1.31") for it in ("1.31", "1.32", "1.34.2-gke.9")),
+        *((version, 0, "EKS", version in ("", "1.34")) for version in ("", "1.34", "1.33", "1.35", "2.34")),
+        *((version, 2, "GKE", version != "1.31") for version in ("1.31", "1.32", "1.34.2-gke.9")),
         ("1.34.3", 3, "AKS", False),
         ("1.34.3", 3, "", True),
     ],
@@ -201,6 +201,8 @@ def test_a_version_is_neither_ahead_of_the_control_plane_nor_too_far_behind(vers
 
 @pytest.mark.parametrize(("before", "after", "nodes", "refused"), [(1, 8, 3, True), (1, 8, 2, False), (8, 8, 3, False)])
 def test_larger_nodes_may_not_take_a_group_past_its_gpu_limit(before, after, nodes, refused):
-    present, wanted = (groups.group(hardware=groups.machine(it), gpuLimit=16) for it in (before, after))
+    present, wanted = (
+        groups.group(hardware=groups.machine(machine_type), gpuLimit=16) for machine_type in (before, after)
+    )
     blocker = gpu_limit_blocker(present, wanted.status.pool, nodes)
     assert (blocker.code if blocker else None) == (Code.OUT_OF_BOUNDS if refused else None)

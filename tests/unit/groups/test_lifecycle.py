@@ -51,7 +51,7 @@ def group(phase):
 def test_each_phase_refuses_others(phase, resize, change):
     assert group(phase).status.phase is phase
     refusals = [phase_blocker(group(phase), wish, OPERATION) for wish in (GroupAction.RESIZE, GroupAction.CHANGE)]
-    assert [each and each.code for each in refusals] == [resize, change]
+    assert [refusal and refusal.code for refusal in refusals] == [resize, change]
 
 
 @pytest.mark.parametrize("phase", [GroupPhase.DELETING, GroupPhase.HIBERNATING, GroupPhase.WAKING])
@@ -78,4 +78,4 @@ def test_a_deleted_group_has_no_nodes_and_is_in_no_other_groups_way():
 def test_a_hibernated_group_takes_new_bounds_but_keeps_its_kind():
     asleep = group(GroupPhase.HIBERNATED)
     assert check_changes(asleep, GroupSpec(max_nodes=3))[1] == []
-    assert [each.code for each in check_changes(asleep, GroupSpec(kind="managed"))[1]] == [Code.GROUP_HIBERNATED]
+    assert [blocker.code for blocker in check_changes(asleep, GroupSpec(kind="managed"))[1]] == [Code.GROUP_HIBERNATED]

@@ -101,7 +101,7 @@ def faults(read):
         with pytest.raises(DroverError) as raised:
             read(content)
         assert raised.value.code is Code.BAD_MANIFEST
-        return [str(raised.value), *(each["cause"] for each in raised.value.details.get("blockers", []))]
+        return [str(raised.value), *(blocker["cause"] for blocker in raised.value.details.get("blockers", []))]
 
     return faults
 

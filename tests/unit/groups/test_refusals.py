@@ -104,7 +104,7 @@ def test_a_gpus_name_is_read_however_it_is_spelt(typed, name):
 )
 def test_the_machines_are_chosen_cheapest_first(traits, fields, names):
     choice = choose(traits, **fields)
-    assert ([each.name for each in choice.machine_types], choice.blockers) == (names, [])
+    assert ([offer.name for offer in choice.machine_types], choice.blockers) == (names, [])
 
 
 @pytest.mark.parametrize(
@@ -165,16 +165,16 @@ _SHAPES = st.fixed_dictionaries(
 def test_a_choice_is_refused_only_if_nothing_fits_and_begins_with_the_cheapest_that_does(shapes, traits):
     types = [machine(f"m{number}", **shape) for number, shape in enumerate(shapes)]
     fitting = [
-        each
-        for each, shape in zip(types, shapes, strict=True)
+        offer
+        for offer, shape in zip(types, shapes, strict=True)
         if (shape["model"], shape["count"], shape["share"]) == ("H100", 8, 1) and "ab" in shape["zones"]
     ]
     choice = choose(traits, catalog(*types), accelerator=gpus())
     assert bool(choice.blockers) != bool(fitting)
     if fitting:
-        prices = [each.on_demand_price or 99 for each in choice.machine_types]
-        assert (prices, prices[0]) == (sorted(prices), min(each.on_demand_price or 99 for each in fitting))
-        assert all(each in fitting and each.gpu == choice.machine_types[0].gpu for each in choice.machine_types)
+        prices = [offer.on_demand_price or 99 for offer in choice.machine_types]
+        assert (prices, prices[0]) == (sorted(prices), min(offer.on_demand_price or 99 for offer in fitting))
+        assert all(offer in fitting and offer.gpu == choice.machine_types[0].gpu for offer in choice.machine_types)
         assert traits.many_machine_types or len(prices) == 1
 
 
@@ -184,7 +184,13 @@ def test_all_that_a_cloud_does_not_take_is_found_in_one_pass():
     fields["taints"] = ["a=1:NoSchedule", "a=2:NoSchedule", "a:NoExecute"]
     found = list(validation.creation_blockers("h100", GroupSpec.model_validate(fields), Cloud.AWS, MANY))
     assert codes(found) == [Code.NAME_NOT_ACCEPTED, Code.CAPACITY_TYPE_NOT_OFFERED, *[Code.FIELD_NOT_ACCEPTED] * 5]
-    assert [each.cause.split()[0] for each in found[2:]] == ["`disk.type`", "`gcp`", "`labels`", "`labels`", "`taints`"]
+    assert [blocker.cause.split()[0] for blocker in found[2:]] == [
+        "`disk.type`",
+        "`gcp`",
+        "`labels`",
+        "`labels`",
+        "`taints`",
+    ]
 
 
 @pytest.mark.parametrize(

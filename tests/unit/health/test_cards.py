@@ -146,8 +146,8 @@ async def test_a_lost_card_is_remembered_for_this_boot_also_across_a_restart(mac
     machine.faults = [fault]
     await agent.run_checks(CheckConfig(only=["presence"]))
     with kubelet(machine, pod("train", GPUS[1].uuid)):
-        for each in agent, machine.agent():
-            cards = (await each.cards()).cards
+        for reader in agent, machine.agent():
+            cards = (await reader.cards()).cards
             assert [(card.index, card.uuid, card.pci) for card in cards] == [
                 (index, gpu.uuid, gpu.pci) for index, gpu in enumerate(GPUS)
             ]

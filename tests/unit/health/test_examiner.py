@@ -37,7 +37,8 @@ def examiner(host, *checks):
 
 async def found(examiner, **brief):
     return {
-        each.check: (each.state, each.summary) for each in (await examiner.run_checks(CheckConfig(**brief))).results
+        result.check: (result.state, result.summary)
+        for result in (await examiner.run_checks(CheckConfig(**brief))).results
     }
 
 
@@ -85,14 +86,16 @@ async def test_only_a_fault_that_was_seen_has_a_remedy(host):
         "eager", evaluate=lambda reading, context: [CheckFinding(state, remedy=Remedy.REBOOT) for state in State]
     )
     results = (await examiner(host, eager).run_checks(CheckConfig())).results
-    assert [each.state for each in results if each.remedy is Remedy.REBOOT] == ["degraded", "failed"]
+    assert [result.state for result in results if result.remedy is Remedy.REBOOT] == ["degraded", "failed"]
 
 
 async def test_a_source_is_read_once_a_run_for_all_its_checks(host):
     reads = iter(range(10))
     source = CheckSource("shared", lambda host: next(reads), 60)
     both = examiner(host, *(HealthCheck(name, Dimension.GPU, source, well) for name in "ab"))
-    assert [each.readings["value"] for _ in range(2) for each in (await both.run_checks(CheckConfig())).results] == [
+    assert [
+        result.readings["value"] for _ in range(2) for result in (await both.run_checks(CheckConfig())).results
+    ] == [
         0,
         0,
         1,

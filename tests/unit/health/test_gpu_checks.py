@@ -31,9 +31,9 @@ FIRST_EXAMINATION = {
 
 async def test_a_simulated_machine_is_healthy_with_readings():
     results = await FakeGpuMachine(gpus=8).results()
-    assert {each.check for each in results if each.state != "healthy"} == {"retired-pages"}
-    assert len({each.gpu for each in results} - {""}) == 8
-    assert all(each.readings for each in results)
+    assert {result.check for result in results if result.state != "healthy"} == {"retired-pages"}
+    assert len({result.gpu for result in results} - {""}) == 8
+    assert all(result.readings for result in results)
 
 
 @pytest.mark.parametrize("gpus", [1, 8])
@@ -41,13 +41,13 @@ async def test_a_simulated_machine_is_healthy_with_readings():
 async def test_each_simulated_fault_shows_at_the_first_examination(fault, gpus):
     results = await FakeGpuMachine(fault, gpus=gpus).results()
     HealthReport.model_validate_json(HealthReport(results=results).model_dump_json())
-    assert len({each.gpu for each in results if each.state in ("degraded", "failed")} - {""}) <= 1
+    assert len({result.gpu for result in results if result.state in ("degraded", "failed")} - {""}) <= 1
     assert unhealthy_checks(results) == FIRST_EXAMINATION[fault]
 
 
 @pytest.mark.parametrize(("fault", "checks"), [("overheat", {"temperature", "clocks"}), ("xid-48", set())])
 async def test_a_card_that_is_slowed_says_that_it_fails_if_that_lasts(fault, checks):
-    assert {each.check for each in await FakeGpuMachine(fault).results() if each.fails_if_it_lasts} == checks
+    assert {result.check for result in await FakeGpuMachine(fault).results() if result.fails_if_it_lasts} == checks
 
 
 async def test_examinations_that_share_one_hung_read_are_one_miss():
@@ -58,7 +58,7 @@ async def test_examinations_that_share_one_hung_read_are_one_miss():
 async def test_an_amd_machine_skips_every_check_and_says_why():
     machine = FakeGpuMachine("xid-79")
     machine.brief.vendor = Vendor.AMD
-    assert {(each.state, "AMD" in each.summary) for each in await machine.results()} == {("skipped", True)}
+    assert {(result.state, "AMD" in result.summary) for result in await machine.results()} == {("skipped", True)}
 
 
 @pytest.mark.parametrize(
@@ -233,7 +233,7 @@ async def test_an_xid_names_its_gpu_by_uuid_or_else_by_address():
         KernelFault("0000:c1:00", sxid=12020),
     )
     machine.readings["kernel-log"] = KernelEvents(faults)
-    assert [(each.gpu, each.state, each.readings["times"]) for each in await machine.results("xid")] == [
+    assert [(result.gpu, result.state, result.readings["times"]) for result in await machine.results("xid")] == [
         ("GPU-a", "healthy", 4),
         ("0000:19:00", "failed", 1),
         ("0000:c1:00", "failed", 1),

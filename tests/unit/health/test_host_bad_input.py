@@ -64,7 +64,7 @@ async def test_a_file_of_garbage_makes_its_check_unknown_and_is_named(host, file
 async def test_an_unreadable_kernel_log_hides_no_other_check(host):
     host.remove("/dev/kmsg")
     results = await host.examine(*READING_ONLY)
-    assert {each.check: each.state for each in results if each.state != "healthy"} == {
+    assert {result.check: result.state for result in results if result.state != "healthy"} == {
         "cpu-lockups": "unknown",
         "disk-errors": "unknown",
     }

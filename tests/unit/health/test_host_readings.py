@@ -43,7 +43,9 @@ class Simulated:
         return (await self._examiner.run_checks(CheckConfig(gpus=8))).results
 
     async def trouble(self):
-        return {each.check: each.state for each in await self.results() if each.state not in ("healthy", "skipped")}
+        return {
+            result.check: result.state for result in await self.results() if result.state not in ("healthy", "skipped")
+        }
 
 
 @pytest.mark.parametrize("fault", sorted({*HOST_FAULTS, *TROUBLE}))
@@ -60,7 +62,7 @@ async def test_a_degraded_check_says_whether_it_fails_if_it_lasts(fault):
     machine = Simulated()
     await machine.trouble()
     machine.faults = [fault]
-    [first] = [each for each in await machine.results() if each.is_problem]
+    [first] = [result for result in await machine.results() if result.is_problem]
     for _ in range(5):
         machine.now += 240
         later = await machine.trouble()

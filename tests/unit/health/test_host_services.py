@@ -42,10 +42,10 @@ def field(number, content):
 
 def status(*conditions):
     encoded = (
-        field(1, each.name.encode()) + b"\x10\x01" * each.is_true + field(3, each.reason.encode())
-        for each in conditions
+        field(1, condition.name.encode()) + b"\x10\x01" * condition.is_true + field(3, condition.reason.encode())
+        for condition in conditions
     )
-    return field(1, b"".join(field(1, each) for each in encoded)) + field(2, b"x" * 300)
+    return field(1, b"".join(field(1, message) for message in encoded)) + field(2, b"x" * 300)
 
 
 def ready(*, runtime=True, network=True):
@@ -101,8 +101,8 @@ async def test_daemons_that_never_answer_time_out(host):
     with daemon(None) as kubelet, daemon(None, host.path(CRI)), daemon(None, host.path(TAILSCALE)):
         host.limits |= {"kubelet_url": kubelet.url, "service_timeout": "50ms"}
         results = await host.examine("others")
-    assert [each.state for each in results] == ["degraded", "failed", "degraded"]
-    assert {each.readings["status"] for each in results} == {"timed out"}
+    assert [result.state for result in results] == ["degraded", "failed", "degraded"]
+    assert {result.readings["status"] for result in results} == {"timed out"}
 
 
 @pytest.mark.parametrize(
@@ -179,7 +179,7 @@ def test_a_status_is_read_back_as_it_was_written(conditions):
 @given(st.binary(max_size=40))
 def test_any_bytes_are_a_status_or_are_refused(content):
     with suppress(ValueError):
-        assert all(isinstance(each.name, str) for each in parse_status(field(1, field(1, content))))
+        assert all(isinstance(condition.name, str) for condition in parse_status(field(1, field(1, content))))
 
 
 @pytest.mark.parametrize(

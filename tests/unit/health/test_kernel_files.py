@@ -50,7 +50,9 @@ def test_real_lines_are_read_rightly_alone_and_as_one_log():
     for sample, label in zip(samples, labels, strict=True):
         assert faults(sample["line"]) == ([] if label["class"] == "none" else [label | {"line": 1}]), sample["line"]
     together = faults("\n".join(sample["line"] for sample in samples))
-    assert [each | {"line": 0} for each in together] == [each | {"line": 0} for each in labels if each["pci"]]
+    assert [fault | {"line": 0} for fault in together] == [
+        expected | {"line": 0} for expected in labels if expected["pci"]
+    ]
 
 
 @given(

@@ -78,7 +78,7 @@ def test_the_faults_of_a_saved_log_are_classed_by_the_settings(probe, tmp_path):
     (log := tmp_path / "dmesg.log").write_text(LOG)
     done = probe("--kmsg", log, "--json", health={"xids": {31: "reset"}})
     assert done.returncode == 0
-    assert [(each["xid"], each["sxid"], each["pci"], each["class"]) for each in json.loads(done.stdout)] == [
+    assert [(fault["xid"], fault["sxid"], fault["pci"], fault["class"]) for fault in json.loads(done.stdout)] == [
         (79, None, "0000:3b:00", "reboot"),
         (31, None, "0000:5e:00", "reset"),
     ]
@@ -96,4 +96,6 @@ def test_a_log_on_standard_input_is_shown_as_a_table(probe):
 def test_a_log_that_was_pasted_or_saved_oddly_reads_as_the_clean_one(tmp_path, space, end):
     lines = ["[1.0] usb 1-1: new device", "[2.0] NVRM: Xid (PCI:0000:3b:00): 79, GPU has fallen off the bus."]
     (tmp_path / "log").write_bytes(end.join(lines).replace(" ", space).encode())
-    assert [(each["line"], each["xid"]) for each in faults_in_file(tmp_path / "log", HealthThresholds())] == [(2, 79)]
+    assert [(fault["line"], fault["xid"]) for fault in faults_in_file(tmp_path / "log", HealthThresholds())] == [
+        (2, 79)
+    ]

@@ -91,7 +91,7 @@ def test_a_group_that_kueue_names_by_annotation_has_all_its_pods():
         PEER, *ranks, *workload_with_pods("StatefulSet", "b", ["peer"], tags={KUEUE_POD_GROUP: "other"}, gang="y")
     )
     job = job_of(fleet, fleet.pods_to_drain("source")[0])
-    assert (job.name, [each.name for each in pods_of_job(fleet, job)]) == ("pod group ns/g", ["a-0", "a-1"])
+    assert (job.name, [member.name for member in pods_of_job(fleet, job)]) == ("pod group ns/g", ["a-0", "a-1"])
 
 
 def test_the_plan_names_the_job_its_nodes_and_the_gpus_that_pause():
@@ -171,7 +171,7 @@ def test_the_evict_policy_warns_of_the_job_and_of_the_checkpoint_that_it_skips()
 @given(st.lists(st.integers(0, 8), max_size=5), st.lists(st.sampled_from([1, 2, 4]), min_size=1, max_size=2))
 def test_no_node_is_given_more_ranks_than_it_has_room_for(free, sizes):
     job, *ranks = indexed(["peer", *["source"] * len(sizes)])
-    ranks[1:] = [replace(it, needs=pod("it", gpus=size).needs) for it, size in zip(ranks[1:], sizes, strict=True)]
+    ranks[1:] = [replace(rank, needs=pod("it", gpus=size).needs) for rank, size in zip(ranks[1:], sizes, strict=True)]
     plan = drain_plan(PEER, *(node(f"n{at}", gpus) for at, gpus in enumerate(free)), job, *ranks)
     given_out = Counter()
     for move in plan.moves:
@@ -187,7 +187,9 @@ def test_a_group_that_is_down_moves_first_and_a_whole_one_does_not_hold_it_up():
 
     progress = reconcile_drain(fake_fleet(*objects), drain, {}, NOW)
 
-    assert [each.move.job.name for each in progress.actions if isinstance(each, WriteJobMove)] == [f"{serve} group 1"]
+    assert [action.move.job.name for action in progress.actions if isinstance(action, WriteJobMove)] == [
+        f"{serve} group 1"
+    ]
     assert [wait.message for wait in progress.waits] == [f"{serve} group 0 waits until group 1 is wholly Ready"]
 
 

@@ -64,7 +64,7 @@ async def test_a_handshake_that_a_load_balancer_breaks_off_leaves_no_buffer_for_
         writer.transport.abort()
 
     def connections():
-        return sum(type(each) is SSLProtocol for each in gc.get_objects())
+        return sum(type(tracked) is SSLProtocol for tracked in gc.get_objects())
 
     async with await asyncio.start_server(hang_up, "127.0.0.1") as server:
         cluster = {"server": f"https://127.0.0.1:{server.sockets[0].getsockname()[1]}"}

@@ -39,7 +39,11 @@ def test_each_node_is_in_one_series_by_its_stage_and_its_worst_condition():
         pod("done", "c", finished=True),
         pod("waiting", "", gpus=8),
     )
-    assert {tuple(it.labels.values()): it.value for it in found.samples if it.name == "drover_nodes" and it.value} == {
+    assert {
+        tuple(sample.labels.values()): sample.value
+        for sample in found.samples
+        if sample.name == "drover_nodes" and sample.value
+    } == {
         ("g", "failed", "repairing"): 1,
         ("g", "unknown", "production"): 1,
         ("g", "unchecked", "production"): 1,
@@ -93,8 +97,12 @@ def test_a_cloud_call_is_counted_once_under_its_outcome():
     with pytest.raises(CloudError, match="full"):
         provider.grow()
     found = Scrape(render_metrics(WORKER_REGISTRY.collect()).decode())
-    calls = [it for it in found.samples if it.name == "drover_cloud_calls_total" and it.labels["account"] == "counted"]
-    counted = {(it.labels["call"], it.labels["outcome"]): it.value for it in calls if it.value}
+    calls = [
+        sample
+        for sample in found.samples
+        if sample.name == "drover_cloud_calls_total" and sample.labels["account"] == "counted"
+    ]
+    counted = {(sample.labels["call"], sample.labels["outcome"]): sample.value for sample in calls if sample.value}
     assert counted == {("pool", "ok"): 1, ("grow", "quota"): 1}
 
 

@@ -68,8 +68,8 @@ def scenario(series, times, *firing):
         metric, _, labels = name.rstrip("}").partition("{")
         for worker, own in enumerate((values, values) if isinstance(values, str) else values):
             inputs.append({"series": f'drover_{metric}{{cluster="east",instance="{worker}",{labels}}}', "values": own})
-    written = (",".join(f'{name}="{value}"' for name, value in each.items()) for each in firing)
-    samples = [{"labels": f'{{cluster="east",{each}}}', "value": 1} for each in written]
+    written = (",".join(f'{name}="{value}"' for name, value in label_set.items()) for label_set in firing)
+    samples = [{"labels": f'{{cluster="east",{label_text}}}', "value": 1} for label_text in written]
     query = 'count without (alertstate, severity) (ALERTS{alertstate="firing"})'
     checks = [{"expr": query, "eval_time": at, "exp_samples": samples} for at in times]
     return {"interval": "5m", "input_series": inputs, "promql_expr_test": checks}
@@ -96,7 +96,7 @@ def test_the_docs_have_every_metric_and_the_rules_and_the_dashboard_no_other():
         *fleet_gauges(Fleet(), BudgetRules(), {}, datetime.now(UTC)),
     ]
     suffixes = {"counter": "_total", "info": "_info"}
-    real = {each.name + suffixes.get(each.type, "") for each in families if each.name.startswith("drover_")}
+    real = {family.name + suffixes.get(family.type, "") for family in families if family.name.startswith("drover_")}
     own = re.findall(r'(?:single|gauge)\(\s*"(\w+)"', Path(worker_metrics.__file__).read_text())
     real |= {f"drover_{name}" for name in own}
     docs = (Path(__file__).parents[3] / "docs" / "reference/metrics.md").read_text()

@@ -34,8 +34,10 @@ def node(name="gpu-0", spec=None, labels=None, **marked):
 
 def pool(name, *nodes):
     made = FakePool(name=name, zones=[], offers=[])
-    for serial, each in enumerate(nodes):
-        made.machines[serial] = FakeMachine(serial=serial, number=serial, pool=made, zones=[], offer=None, name=each)
+    for serial, node_name in enumerate(nodes):
+        made.machines[serial] = FakeMachine(
+            serial=serial, number=serial, pool=made, zones=[], offer=None, name=node_name
+        )
     return made
 
 
@@ -43,9 +45,9 @@ def test_a_seed_gives_the_same_plan_each_time_with_all_that_was_asked_for():
     steps = build_plan(7, 2000, 200)
     assert steps == build_plan(7, 2000, 200) != build_plan(8, 2000, 200)
     operations = [step for step in steps if isinstance(step, PlannedOperation)]
-    assert [each.number for each in operations] == list(range(2000))
-    assert {each.kind for each in operations} == {*OPERATION_WEIGHTS} >= {*NODE_WORKFLOWS, *GROUP_WORKFLOWS}
-    assert {each.ending for each in operations} == {None, *EarlyStop}
+    assert [operation.number for operation in operations] == list(range(2000))
+    assert {operation.kind for operation in operations} == {*OPERATION_WEIGHTS} >= {*NODE_WORKFLOWS, *GROUP_WORKFLOWS}
+    assert {operation.ending for operation in operations} == {None, *EarlyStop}
     assert sum(isinstance(step, LoseDatabase) for step in steps) == 1
     kills = Counter(step.target for step in steps if isinstance(step, KillProcess))
     assert (kills.total(), set(kills)) == (200, set(KillTarget))

@@ -138,7 +138,10 @@ def test_a_node_stays_held_when_one_of_its_annotations_is_removed(record, kind):
 
 def test_a_taint_and_its_annotation_belong_together_and_anothers_cordon_is_no_sign():
     fence = {"key": marks.FENCE_PREFIX + "abc", "effect": "NoSchedule"}
-    assert [has_missing_marks(it) for it in (claimed("a"), node("b", taints=[fence]), node("c", cordoned=True))] == [
+    assert [
+        has_missing_marks(candidate)
+        for candidate in (claimed("a"), node("b", taints=[fence]), node("c", cordoned=True))
+    ] == [
         True,
         True,
         False,

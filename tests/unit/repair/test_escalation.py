@@ -107,8 +107,8 @@ def test_whatever_keeps_failing_a_person_is_called_within_two_resets_and_two_reb
         gpus = [gpu] * (steps[-1] is Remedy.RESET_GPU)
         record.repairs.append(RepairAttempt(key="", remedy=steps[-1], at=NOW, ended=NOW, boot_id=str(boot), gpus=gpus))
         boot += steps[-1] is Remedy.REBOOT
-        for each in record.recall.faults:
-            each.treated = True
+        for recorded_fault in record.recall.faults:
+            recorded_fault.treated = True
     assert (steps[-1], steps.count("reboot") <= 2, steps.count("reset-gpu") <= 2) == ("person", True, True)
 
 

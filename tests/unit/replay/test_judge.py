@@ -29,8 +29,8 @@ def seen(story):
 
 def fault_in(story, days=1, after=0):
     """The first that starts after that second."""
-    began = next(each.at for each in seen(story) if each.broken and each.at > after)
-    ended = next(each.at for each in seen(story) if each.at > began and not each.broken)
+    began = next(state.at for state in seen(story) if state.broken and state.at > after)
+    ended = next(state.at for state in seen(story) if state.at > began and not state.broken)
     fault = TraceFault(node="n", type=FaultType(), start=0, end=days, start_turn=0, end_turn=1, after=inf)
     return PlayedFault(fault, began - 0.1, ended - 0.1)
 
@@ -68,7 +68,7 @@ def test_a_node_may_be_touched_only_from_its_fault_until_its_return():
         DisruptiveAction(2, "other", "another node")
     ]
     wrong = wrong_actions([fault_in(story)], {"n": seen(story)}, touches)
-    assert [each.partition(",")[0] for each in wrong] == [
+    assert [problem.partition(",")[0] for problem in wrong] == [
         "touch at 0.5",
         "touch at 4.5",
         "another node",
@@ -105,7 +105,7 @@ def test_no_return_of_a_broken_node_goes_unnoticed(middle):
     ],
 )
 def test_what_takes_a_node_or_stops_its_work_is_a_touch(write, touched):
-    assert [each.node for each in disruptive_actions([write], [], {"work/p": "host"})] == touched
+    assert [action.node for action in disruptive_actions([write], [], {"work/p": "host"})] == touched
 
 
 def test_whatever_a_cloud_did_is_a_touch_and_no_fault_calls_for_a_purchase():
@@ -114,4 +114,4 @@ def test_whatever_a_cloud_did_is_a_touch_and_no_fault_calls_for_a_purchase():
         LedgerEntry(LedgerAction.BUY, "pool", at=2)
     ]
     wrong = wrong_actions([fault_in(story)], {"n": seen(story)}, disruptive_actions([], ledger, {}))
-    assert [each.partition(" in ")[0] for each in wrong] == ["reboot of other", "buy of pool"]
+    assert [problem.partition(" in ")[0] for problem in wrong] == ["reboot of other", "buy of pool"]

@@ -88,21 +88,28 @@ def test_the_faults_give_back_the_events_in_the_order_of_the_file(tmp_path, made
         for fault, starts in fault_events(read_trace(write_trace(tmp_path, events)))
     ]
     assert played == [
-        (each["node_id"], each["event_time"], each["event_type"] == "fault_start", each["fault_type"]["Class"])
-        for each in events
+        (
+            raw_event["node_id"],
+            raw_event["event_time"],
+            raw_event["event_type"] == "fault_start",
+            raw_event["fault_type"]["Class"],
+        )
+        for raw_event in events
     ]
 
 
 def test_the_work_leaves_just_the_spare_nodes_free_and_the_trace_must_fit(tmp_path):
     for nodes in range(12, 500, 7):
         scene = ReplayScenario(nodes, SCENE.budget)
-        wanted = (each["spec"].get("replicas") or each["spec"].get("parallelism", 0) for each in scene.work())
+        wanted = (
+            workload["spec"].get("replicas") or workload["spec"].get("parallelism", 0) for workload in scene.work()
+        )
         assert sum(wanted) == nodes - scene.spare
     with pytest.raises(DroverError, match="no room for work"):
         ReplayScenario(5, SCENE.budget)
     with pytest.raises(DroverError, match="names 13 nodes, and the fleet has 12"):
         ReplayScenario(12, SCENE.budget).cast(
-            read_trace(write_trace(tmp_path, [event(f"n{it}", 1, "start") for it in range(13)]))
+            read_trace(write_trace(tmp_path, [event(f"n{index}", 1, "start") for index in range(13)]))
         )
 
 

@@ -61,7 +61,7 @@ class Change:
         elif outcome == "no stock" and wave.buy_for:
             if not (wave.fills_vacancies or wave.spares):
                 record.vacancies = wave.buy_for
-                self._release([each for each in wave.outgoing if each.machine in wave.buy_for])
+                self._release([outgoing for outgoing in wave.outgoing if outgoing.machine in wave.buy_for])
         elif wave.buy_for or wave.awaited:
             self._buy(wave, record, outcome)
         return bool(wave.release or wave.buy_for or wave.awaited)

@@ -130,8 +130,8 @@ def test_a_node_is_usable_with_all_its_gpus_however_it_slices_them(resources, us
 
 def picked(objects, machines, group=GROUP):
     found = list(scale_down_candidates(Fleet([group, *objects]), group, machines, PlanInputs(node=""), ()))
-    return [each.machine for each in found if isinstance(each, Victim)], [
-        each for each in found if not isinstance(each, Victim)
+    return [choice.machine for choice in found if isinstance(choice, Victim)], [
+        choice for choice in found if not isinstance(choice, Victim)
     ]
 
 
@@ -143,16 +143,18 @@ def test_what_is_picked_is_never_protected_or_under_repair_and_its_work_fits_on_
         member(f"n{at}", record=records[state], cordoned=state == "repair") for at, (_, state) in enumerate(shapes)
     ]
     work = [
-        each
+        resource
         for name, gpus in used.items()
         if gpus
-        for each in workload_with_pods("Deployment", f"on-{name}", [name], gpus=gpus)
+        for resource in workload_with_pods("Deployment", f"on-{name}", [name], gpus=gpus)
     ]
     going, kept = picked([*nodes, *work], pool(*used))
     assert len(going) + len(kept) == len(nodes)
-    assert all(each.record == NodeRecord() for each in nodes if each.name in going)
+    assert all(candidate.record == NodeRecord() for candidate in nodes if candidate.name in going)
     assert [used[name] for name in going] == sorted(used[name] for name in going)
-    free = sum(8 - used[each.name] for each in nodes if each.name not in going and not each.cordoned)
+    free = sum(
+        8 - used[candidate.name] for candidate in nodes if candidate.name not in going and not candidate.cordoned
+    )
     assert sum(used[name] for name in going) <= free
 
 

@@ -42,13 +42,15 @@ def member(name, **fields):
 
 
 def pool(*names, name="g", unfilled=0):
-    machines = [Machine(each, each, f"cloud://{each}", MachineState.RUNNING) for each in names]
+    machines = [
+        Machine(machine_name, machine_name, f"cloud://{machine_name}", MachineState.RUNNING) for machine_name in names
+    ]
     return Pool(name=name, state=PoolState.READY, size=len(names) + unfilled, machines=machines)
 
 
 def surveyed(runbook, *objects, pools=None, group=GROUP, failed=(), **terms):
     fleet = Fleet([group, *objects])
-    pools = pools or [pool(*(each.name for each in fleet.nodes_in_group("g")))]
+    pools = pools or [pool(*(member.name for member in fleet.nodes_in_group("g")))]
     terms = {"allow": [Allow.NO_ROOM] * (runbook == HIBERNATE)} | terms
     operation = Operation(type=runbook, workflow_id="it", run_id="9")
     request = ScaleToZeroInput(errand=TargetGroups(operation=operation, groups=[]), failed=failed)
@@ -62,11 +64,11 @@ def going(plan):
 
 
 def codes(blockers):
-    return sorted(each.code for each in blockers)
+    return sorted(blocker.code for blocker in blockers)
 
 
 def fates(plan):
-    return {each.workload.rpartition("/")[2]: each.fate.label for each in plan.interrupted}
+    return {interruption.workload.rpartition("/")[2]: interruption.fate.label for interruption in plan.interrupted}
 
 
 def test_a_protected_node_blocks_a_delete_and_only_stays_in_a_hibernation():
@@ -80,7 +82,7 @@ def test_a_protected_node_blocks_a_delete_and_only_stays_in_a_hibernation():
 def test_a_node_under_repair_and_a_machine_that_never_joined_go_too():
     recalled = NodeRecord(stage=Stage.REPAIRING, recall=Recall(operation=OPERATION, since=NOW, stage_since=NOW))
     plan = surveyed(DELETE, member("a", record=recalled), pools=[pool("a", "lost", unfilled=2)])
-    assert {each.machine: each.why for each in plan.groups[0].release} == {
+    assert {release.machine: release.why for release in plan.groups[0].release} == {
         "a": "it is under repair",
         "lost": "it has not joined",
     }
@@ -131,7 +133,7 @@ def test_a_hibernation_spares_drover_temporal_their_database_and_one_dns():
     plan = surveyed(
         HIBERNATE, *others, *workload_with_pods("Deployment", "temporal", on=["a"], gpus=0, labels=TEMPORAL)
     )
-    assert [each.pod for each in plan.groups[0].spared] == ["ns/temporal-0", "ns/db-0", "kube-system/dns-0"]
+    assert [spared.pod for spared in plan.groups[0].spared] == ["ns/temporal-0", "ns/db-0", "kube-system/dns-0"]
     assert going(plan) == ["d", "e"]
     assert going(surveyed(HIBERNATE, *others)) == list("abcde")  # with Drover outside the cluster
     assert going(surveyed(HIBERNATE, *others, own_pod="ns/web-0")) == ["a", "b", "d"]
@@ -196,7 +198,7 @@ def test_a_hibernation_warns_of_stock_reservations_and_other_groups_autoscaling(
 
 def test_a_gpu_pool_comes_before_its_parts_and_not_every_group_can_hibernate():
     part, whole = replace(GROUP, name="a", spec=GroupSpec(part_of="z")), replace(GROUP, name="z")
-    assert [each.name for each in with_child_groups(Fleet([GROUP, part, whole]), [whole])] == ["z", "a"]
+    assert [node_group.name for node_group in with_child_groups(Fleet([GROUP, part, whole]), [whole])] == ["z", "a"]
     unfit = [{"spec": GroupSpec(kind="managed")}, {"status": GroupStatus()}, {"status": GroupStatus(pool=SPEC)}]
     refusals = [why_not_hibernate(replace(GROUP, **fields)).code for fields in unfit]
     assert (refusals, why_not_hibernate(GROUP)) == ([Code.KIND_FORBIDS, Code.NO_CLOUD, Code.GROUP_BUSY], None)

@@ -26,7 +26,9 @@ def asking(name, on, requests):
 
 def spenders(*objects):
     bill = calculate_costs(Fleet(objects)).total
-    return {f"{each.kind} {each.name}": each.hourly_cost for each in bill.workloads} | {"idle": bill.idle_hourly_cost}
+    return {f"{workload.kind} {workload.name}": workload.hourly_cost for workload in bill.workloads} | {
+        "idle": bill.idle_hourly_cost
+    }
 
 
 def test_a_gpu_node_is_shared_by_gpus_and_the_rest_is_idle():
@@ -34,11 +36,11 @@ def test_a_gpu_node_is_shared_by_gpus_and_the_rest_is_idle():
     free = [pod("sidecar", "a", gpus=0), pod("done", "b", finished=True), pod("pending", "")]
     bill = calculate_costs(Fleet([group(), member("a"), member("b"), *work, *free])).groups["g"]
     assert (bill.hourly_cost, bill.idle_hourly_cost, bill.idle_share) == (160, 100, 0.625)
-    assert [(each.namespace, each.gpus, each.hourly_cost) for each in bill.namespaces] == [
+    assert [(namespace.namespace, namespace.gpus, namespace.hourly_cost) for namespace in bill.namespaces] == [
         ("research", 4, 40),
         ("ns", 2, 20),
     ]
-    assert [(each.kind, each.name, each.pods) for each in bill.workloads] == [
+    assert [(workload.kind, workload.name, workload.pods) for workload in bill.workloads] == [
         ("Pod", "train", 1),
         ("Deployment", "chat", 2),
     ]
@@ -132,5 +134,5 @@ def test_the_parts_add_up_to_the_whole(nodes, pods):
     for bill in (costs.total, *costs.groups.values()):
         assert 0 <= (bill.idle_share or 0) <= 1
         for parts in (bill.namespaces, bill.workloads):
-            used = sum(each.known_hourly_cost for each in parts)
+            used = sum(part.known_hourly_cost for part in parts)
             assert used + bill.known_idle_hourly_cost == pytest.approx(bill.known_hourly_cost, abs=1e-3)
