@@ -1,4 +1,4 @@
-"""The real `drover agent` on a made-up host, and a worker's client against agents that misbehave."""
+"""Tests the real `drover agent` on a fake host, and a worker's client against agents that misbehave."""
 
 import asyncio
 import json

@@ -9,7 +9,7 @@ from drover.lab.manifests import nodes
 from drover.lab.manifests.workloads import claim_template, pod
 from drover.settings import Settings
 
-# By setup: what a pod asks for, and the cards that three such devices are on.
+# For each setup, this holds the resource that a pod requests and the GPUs that three such devices are on.
 CASES = {
     "dra": ({"claim_template": "whole"}, [0, 1, 2]),
     "dra-mig": ({"claim_template": "slices"}, [0, 1]),

@@ -1,4 +1,4 @@
-"""`drover lab`, as its user runs it."""
+"""Tests `drover lab` by running it as a user would."""
 
 import shutil
 import signal

@@ -12,4 +12,4 @@ async def test_a_secret_in_a_log_a_nodegroup_an_event_or_a_history_fails_the_tes
         await fleet.verify(test_passed=True)
     for place in ("worker log", "NodeGroups", "Events", "the history of pause-gpu-0", "the history of typed-"):
         assert place in str(raised.value)
-    fleet.lab.clouds.emulators[Cloud.LAMBDA].calls.clear()  # or the fixture's own verdict would find them too
+    fleet.lab.clouds.emulators[Cloud.LAMBDA].calls.clear()  # or the fixture's final check would find them too

@@ -1,4 +1,4 @@
-"""What a user without root is told about real nodes."""
+"""Tests the message that a user without root gets when asking for real nodes."""
 
 import os
 import sys

@@ -1,4 +1,4 @@
-"""The Dockerfile's image, installed by Helm, with the workers, the servers and the agents as real containers."""
+"""Tests the Dockerfile's image, installed by Helm, with the workers, servers and agents as real containers."""
 
 import asyncio
 import json

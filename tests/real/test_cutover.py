@@ -1,4 +1,4 @@
-"""Requests through the real kube-proxy, to pods that real kubelets stop."""
+"""Tests cutover with requests that go through the real kube-proxy to pods that real kubelets stop."""
 
 from drover.lab.invariants.cluster_state import is_out_of_traffic
 from drover.lab.kube import objects

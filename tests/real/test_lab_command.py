@@ -1,4 +1,4 @@
-"""`drover lab up --real-nodes`, as its user runs it, and what is left on the host when it is killed."""
+"""Tests `drover lab up --real-nodes` as a user runs it, and what remains on the host when it is killed."""
 
 import json
 import sys

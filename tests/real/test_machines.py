@@ -1,4 +1,4 @@
-"""The lab's real nodes are real: their containers, network, agents and power."""
+"""Tests the containers, network, agents and power controls of the lab's real nodes."""
 
 import asyncio
 import json

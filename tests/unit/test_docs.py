@@ -1,4 +1,4 @@
-"""The manual against the code. The walk-through has a test of its own, on the lab."""
+"""Tests the manual against the code. The walk-through has its own test, which runs on the lab."""
 
 import json
 import re
@@ -50,7 +50,7 @@ def paths(model):
 
 
 def command_named(words):
-    """The command that the first words name, and the words that are left."""
+    """Return the command that the leading arguments name, and the remaining arguments."""
     command, words = COMMANDS, list(words)
     while words and words[0] in getattr(command, "commands", ()):
         command = command.commands[words.pop(0)]

@@ -1,4 +1,4 @@
-"""The real Alertmanager, with the shipped receiver. Only its address and the place of its token differ."""
+"""Tests the shipped receiver with the real Alertmanager. Only the address and the token's path are changed."""
 
 import shutil
 from contextlib import asynccontextmanager

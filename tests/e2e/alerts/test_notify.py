@@ -1,4 +1,4 @@
-"""`Notify` gets a message to each webhook, once, and keeps their URLs to itself."""
+"""Tests that `Notify` delivers a message to each webhook once, and never reveals a webhook's URL."""
 
 import json
 from datetime import UTC, datetime

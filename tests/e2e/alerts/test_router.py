@@ -1,4 +1,4 @@
-"""What the router makes of alerts: each takes effect once, on the right node, and a storm takes no fleet down."""
+"""Tests that the router applies each alert once, to the right node, and that a storm cannot disable the fleet."""
 
 import asyncio
 

@@ -1,4 +1,4 @@
-"""Groups and GPU pools that grow for pending pods and give idle nodes back, on a real scheduler."""
+"""Tests that groups and GPU pools scale up for pending pods and release idle nodes, with a real scheduler."""
 
 import asyncio
 
@@ -34,7 +34,7 @@ async def operations(fleet, *types):
 
 
 async def told(fleet, words):
-    """The names of the pods that have an Event with these words, once one has."""
+    """Wait until some pod has an Event with this text, and return the names of all such pods."""
 
     async def read():
         events = await fleet.kube.items(f"/api/v1/namespaces/{fleet.namespace}/events")

@@ -1,4 +1,4 @@
-"""What is approved is what was shown."""
+"""Tests that an approval applies only to the plan that the approver was shown."""
 
 from drover.lab.manifests import workloads
 from tests.support.machines import add_cloud_group

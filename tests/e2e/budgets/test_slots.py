@@ -1,4 +1,4 @@
-"""One budget a group, whichever runbook or worker asks; and the switches that stop them all."""
+"""Tests that all runbooks and workers share one node budget for each group, and the controls that stop them all."""
 
 import asyncio
 import json

@@ -1,4 +1,4 @@
-"""Each mistake gets a prompt, clear error, and changes nothing."""
+"""Tests that each mistake on the command line gets a prompt, clear error and changes nothing."""
 
 import asyncio
 

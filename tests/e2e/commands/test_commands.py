@@ -1,4 +1,4 @@
-"""The commands that change nodes, as a script meets them: in a pipe."""
+"""Tests the commands that change nodes, with their output piped as it is in a script."""
 
 import asyncio
 import signal

@@ -1,4 +1,4 @@
-"""Real shells and the real kubectl, with the programs that an install puts on the PATH."""
+"""Tests completion in real shells and the real kubectl, using the programs that an install puts on the PATH."""
 
 import asyncio
 import os

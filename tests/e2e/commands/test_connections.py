@@ -1,4 +1,4 @@
-"""A missing worker, Temporal or API server: the command says which, and does not hang."""
+"""Tests that a command names a missing worker, Temporal server or API server instead of hanging."""
 
 import asyncio
 import json

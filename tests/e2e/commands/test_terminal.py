@@ -1,4 +1,4 @@
-"""The commands as a person meets them: on a terminal."""
+"""Tests the commands' prompts and live progress on a terminal."""
 
 import json
 import signal

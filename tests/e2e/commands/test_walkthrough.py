@@ -1,4 +1,4 @@
-"""Types the commands of docs/start/walkthrough.md, and expects what the page shows."""
+"""Runs the commands in docs/start/walkthrough.md, and expects the output that the page shows."""
 
 import re
 import shlex
@@ -29,7 +29,7 @@ class Step:
         return next((code.exit for code in Code for line in self.shown if line.startswith(f"{code}: ")), 0)
 
     def unseen_in(self, outcome):
-        """The first line that it has not printed, in order on each of its streams. `...` is any text."""
+        """Return the first expected line that was not printed in order on its stream. `...` matches any text."""
         streams = [outcome.stdout.splitlines(), outcome.stderr.splitlines()]
         for line in self.shown:
             pattern = re.compile(r"\s*".join(re.escape(word).replace(r"\.\.\.", ".*") for word in line.split()))

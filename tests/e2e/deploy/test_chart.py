@@ -1,4 +1,4 @@
-"""The chart, installed by the real Helm. Its pods are simulated here, and tests/real/test_chart.py runs them."""
+"""Tests the chart by installing it with the real Helm. Its pods are simulated; tests/real/test_chart.py runs them."""
 
 import json
 from contextlib import AsyncExitStack

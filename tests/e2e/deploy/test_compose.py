@@ -1,4 +1,4 @@
-"""The compose file, as far as it goes without a container engine."""
+"""Tests as much of the compose file as is possible without a container engine."""
 
 import shutil
 import signal

@@ -1,4 +1,4 @@
-"""Clusters are reached as kubectl reaches them."""
+"""Tests that Drover authenticates to a cluster in the same ways as kubectl."""
 
 import asyncio
 import json
@@ -126,7 +126,7 @@ async def test_a_client_certificate_is_shown_from_a_file_the_kubeconfig_or_a_plu
         "plugin": plugin(f"cat {tmp_path / 'printed'}"),
         "none": {},
     }
-    # The lab's API server takes only tokens, so a front door that demands the certificate stands before it.
+    # The lab's API server accepts only tokens, so the test connects through a proxy that requires the certificate.
     door = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     door.load_cert_chain(folder.certificate, folder.key)
     door.load_verify_locations(certificate)

@@ -1,4 +1,4 @@
-"""`drover worker --embedded`: a kubeconfig is all that a first try needs."""
+"""Tests that `drover worker --embedded` needs nothing but a kubeconfig."""
 
 import json
 import signal

@@ -1,4 +1,4 @@
-"""TLS, mutual TLS and API keys, with the real Temporal behind a gate that has them."""
+"""Tests TLS, mutual TLS and API keys, with the real Temporal behind a proxy that enforces them."""
 
 import os
 import shutil

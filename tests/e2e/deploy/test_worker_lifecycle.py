@@ -1,4 +1,4 @@
-"""A worker's first start, its probes, and its stop."""
+"""Tests a worker's first start, its probes, and its shutdown."""
 
 import asyncio
 import json

@@ -1,4 +1,4 @@
-"""A cluster's own admission rules, met before a pod stops where that is possible, and survived where it is not."""
+"""Tests that a drain detects admission refusals before it stops a pod where possible, and otherwise survives them."""
 
 import socket
 

@@ -1,4 +1,4 @@
-"""What a workload asks for before it stops: a checkpoint, or time to finish."""
+"""Tests that a workload can request a checkpoint, or time to finish, before it is stopped."""
 
 import asyncio
 import json

@@ -1,4 +1,4 @@
-"""A cloud's notice: every pod is gone in time for its grace period, and as many as can be have moved by then."""
+"""Tests that a drain for a cloud's notice moves as many pods as it can, and stops each in time for its grace period."""
 
 import time
 

@@ -1,4 +1,4 @@
-"""Pods that claim their GPUs through DRA, or ask for another resource than `nvidia.com/gpu`, on the real scheduler."""
+"""Tests pods that request GPUs through DRA or a resource other than `nvidia.com/gpu`, with the real scheduler."""
 
 from datetime import timedelta
 

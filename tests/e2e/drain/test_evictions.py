@@ -1,4 +1,4 @@
-"""What the Eviction API can answer, and when a pod counts as gone."""
+"""Tests each answer that the Eviction API can give, and when a pod counts as gone."""
 
 from datetime import datetime
 

@@ -1,4 +1,4 @@
-"""An image is pulled while the old pod still runs, and the result says what the move cost."""
+"""Tests that an image is pulled while the old pod still runs, and that the result reports the outage."""
 
 import pytest
 

@@ -1,4 +1,4 @@
-"""Whatever befalls a drain at whichever step, it finishes or undoes itself, and nothing is done twice."""
+"""Tests that a drain that is interrupted at any step finishes or is undone, and does nothing twice."""
 
 import asyncio
 import json
@@ -28,7 +28,7 @@ def writing(pattern, *body):
     return match
 
 
-# Every write of a drain of `crowded_node`, in order.
+# These are all the writes that a drain of `crowded_node` makes, in order.
 STEPS = {
     "book the room": writing("configmaps", "operation"),
     "claim and cordon": writing("nodes/gpu-0$", "drain-started"),
@@ -62,7 +62,7 @@ CANCELLED_AFTER = list(STEPS) if WHOLE_SWEEP else list(STEPS)[::2]
 
 
 async def crowded_node(fleet):
-    """One pod for each way of moving, and exactly enough room for them on one other node."""
+    """Create one pod for each way of moving, and exactly enough free capacity for them on one other node."""
     await fleet.keep_nodes(SOURCE, "gpu-1")
     job = workloads.job("train", {"backoffLimit": 0}, gpus=2)
     await fleet.apply(*model_server(gpus=4), workloads.stateful_set("db", gpus=2), job, on=SOURCE)

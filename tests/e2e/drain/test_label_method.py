@@ -326,7 +326,7 @@ async def test_a_pod_that_keeps_returning_is_reported_and_not_evicted_in_a_loop(
 
 
 async def _slow_to_return(fleet):
-    """A pod whose successor reaches the scheduler only once the test lifts its gate."""
+    """Create a pod whose replacement reaches the scheduler only once the test removes its scheduling gate."""
     await fleet.keep_nodes(SOURCE)
     tolerant, on_delete = {"tolerations": [{"operator": "Exists"}]}, {"updateStrategy": {"type": "OnDelete"}}
     await fleet.apply(owner := workloads.stateful_set("db", spec=on_delete, pod_spec=tolerant))

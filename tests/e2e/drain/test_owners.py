@@ -1,4 +1,4 @@
-"""Pods of other people's controllers, under the real scheduler, ReplicaSet controller and disruption controller."""
+"""Tests third-party controllers' pods with the real scheduler, ReplicaSet controller and disruption controller."""
 
 from drover.lab import lab_marks
 from drover.lab.kube import objects

@@ -1,4 +1,4 @@
-"""A pod that cannot run twice stops only when room is bound for it, and its successor gets that room."""
+"""Tests that a pod that cannot run twice stops only once capacity is reserved, and that its replacement gets it."""
 
 import asyncio
 
@@ -154,7 +154,7 @@ async def test_a_waiting_pod_of_higher_priority_does_not_preempt_the_placeholder
 
 
 async def test_a_hand_over_only_taints_tolerates_and_releases(fleet):
-    """Binding by hand skips the scheduler's checks, and nominating or gating a pod does not hold its room."""
+    """Binding by hand skips the scheduler's checks, and nominating or gating a pod does not reserve capacity."""
     await fleet.keep_nodes(SOURCE, "gpu-1")
     await fleet.apply(workloads.stateful_set("db", gpus=8), on=SOURCE)
 

@@ -1,4 +1,4 @@
-"""A drain plans first, and with a blocker changes nothing."""
+"""Tests that a drain makes its plan first, and changes nothing if the plan has a blocker."""
 
 from drover.lab import lab_marks
 from drover.lab.manifests import nodes, volumes, workloads

@@ -1,4 +1,4 @@
-"""With no room, one node is bought first, and the group ends at the size that it should have."""
+"""Tests that a drain without free capacity provisions one node first, and that the group ends at the right size."""
 
 import pytest
 
@@ -53,7 +53,7 @@ async def test_a_recall_surges_by_its_groups_setting_and_gives_back_at_productio
 @pytest.mark.parametrize("waiting_for", [": booting", "is starting on gpu-3"])
 async def test_the_surge_node_of_a_terminated_drain_is_released(fleet, waiting_for):
     group = await full_group(fleet, start_seconds=4)
-    await fleet.annotate("gpu-1", lab_marks.ALLOCATABLE_GPUS, 4)  # which any other shrinking would release first
+    await fleet.annotate("gpu-1", lab_marks.ALLOCATABLE_GPUS, 4)  # any other scale-down would release this node first
     group.conditions.never_join = int("booting" in waiting_for)
     draining = await start(fleet, "DrainNode", surge=True)
     await draining.until_waiting(waiting_for)

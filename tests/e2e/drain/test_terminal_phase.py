@@ -1,4 +1,4 @@
-"""A pod that is stopped turns Failed or Succeeded some time before its kubelet deletes it."""
+"""Tests the time between a stopped pod becoming Failed or Succeeded and its kubelet deleting it."""
 
 import pytest
 

@@ -1,4 +1,4 @@
-"""`apply` on each of the four clouds: what it sends, what it refuses, and what it leaves alone."""
+"""Tests what `apply` sends, refuses and leaves unchanged on each of the four clouds."""
 
 import asyncio
 from base64 import b64decode

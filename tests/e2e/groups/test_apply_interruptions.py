@@ -1,4 +1,4 @@
-"""Whatever befalls an `apply` at whichever step, the group is made once, or undone."""
+"""Tests that an `apply` that is interrupted at any step creates the group once or is undone."""
 
 import asyncio
 import math

@@ -1,4 +1,4 @@
-"""What each kind of group allows, however a runbook is started; and operations that wait for a person."""
+"""Tests which runbooks each kind of group allows, however they are started, and operations that need approval."""
 
 import asyncio
 

@@ -1,4 +1,4 @@
-"""Each node's identity, against the real API server, with real agent processes that these tests start."""
+"""Tests each node's identity against the real API server, with real agent processes that the tests start."""
 
 import json
 import os

@@ -1,4 +1,4 @@
-"""`CheckNode` and `HealthSweep` find what is sick, and call nothing healthy that they could not see."""
+"""Tests that `CheckNode` and `HealthSweep` find faults, and never report as healthy what they could not check."""
 
 import asyncio
 import json

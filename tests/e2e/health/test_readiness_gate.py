@@ -1,4 +1,4 @@
-"""A node takes work only after fresh checks from its present boot, and its validation pod, have passed."""
+"""Tests that a node enters service only after its validation pod and fresh checks from this boot have passed."""
 
 import asyncio
 

@@ -1,4 +1,4 @@
-"""Each kind of multi-node job, under a small stand-in for its operator."""
+"""Tests each kind of multi-node job with a small stand-in for its operator."""
 
 import asyncio
 from contextlib import AsyncExitStack

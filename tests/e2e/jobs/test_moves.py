@@ -1,4 +1,4 @@
-"""A multi-node Job moves as one, once, on the real Job controller."""
+"""Tests that all pods of a multi-node Job move together and only once, with the real Job controller."""
 
 import asyncio
 import json

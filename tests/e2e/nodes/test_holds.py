@@ -1,4 +1,4 @@
-"""Drover cordons while it has a hold, lifts only what is its own, and acts only on the machine that it found."""
+"""Tests that Drover cordons a held node, lifts only its own cordon, and acts only on the machine that it looked up."""
 
 import asyncio
 
@@ -23,7 +23,7 @@ async def run(fleet, workflow, **fields):
 
 
 async def under_way(fleet, **fields):
-    """A drain whose replacement is starting, its old pod, and what lets the replacement turn Ready."""
+    """Return a drain whose replacement is starting, the old pod, and a way to make the replacement Ready."""
     await fleet.apply(*model_server(), on=SOURCE)
     old, let_go = await fleet.pod("llm"), await hold_new_pods(fleet)
     draining = await start_drain(fleet, **fields)

@@ -1,6 +1,6 @@
-"""Whichever cloud call the worker dies at, or loses the reply to, each intent is carried out once.
+"""Tests that each intent is carried out once, at whichever cloud call the worker dies or loses the reply.
 
-The four clouds go through each case side by side. Here is a seeded sample; `make crashes` runs every call.
+Each case runs on the four clouds concurrently. By default a seeded sample runs; `make crashes` runs every call.
 """
 
 import asyncio

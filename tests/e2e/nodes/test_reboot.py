@@ -1,4 +1,4 @@
-"""`RebootNode` reboots once, and returns a node only on proof."""
+"""Tests that `RebootNode` reboots once, and returns a node to service only when the reboot is confirmed."""
 
 import asyncio
 

@@ -1,4 +1,4 @@
-"""`ReleaseNode` ends exactly one machine, and never a protected one."""
+"""Tests that `ReleaseNode` terminates exactly one machine, and never a protected one."""
 
 import asyncio
 import math
@@ -292,7 +292,7 @@ async def test_a_node_that_its_cloud_removes_before_its_lists_show_the_release_i
     group = await add_cloud_group(fleet, Cloud.GCP)
     really, taken = group.model.release, []
     group.model.release = taken.append
-    group.emulator.harm(ApiFaultKind.BREAK, hold=True)  # so that the Node goes before the worker can look at it again
+    group.emulator.harm(ApiFaultKind.BREAK, hold=True)  # the Node is deleted before the worker can read it again
     release = await start(fleet, "ReleaseNode")
     await fleet.until(lambda: taken)
     await fleet.delete("gpu-0")

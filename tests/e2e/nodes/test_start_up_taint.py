@@ -1,4 +1,4 @@
-"""No work lands on a new node before its gate, whoever bought the node and whether or not a worker is running."""
+"""Tests that a new node gets no work before it passes the readiness gate, whoever added it and even with no worker."""
 
 import asyncio
 import json

@@ -1,4 +1,4 @@
-"""A short chaos run, in a lab of its own. `make chaos` is the long one."""
+"""Runs a short chaos test in its own lab. `make chaos` runs the long one."""
 
 from benchmarks.chaos import scenario
 from benchmarks.chaos.chaos_lab import running_chaos_lab

@@ -1,4 +1,4 @@
-"""Temporal loses its database, or someone deletes what Drover keeps in the cluster."""
+"""Tests recovery after Temporal loses its database, or someone deletes Drover's records from the cluster."""
 
 import asyncio
 import json
@@ -203,7 +203,7 @@ async def test_a_manifest_takes_its_pools_back_with_their_hibernation_and_their_
     plan = await apply(fleet, "west", other, dry_run=True)
     assert ("would take back pool west" in plan["message"], await node_groups(fleet)) == (True, {})
 
-    await fleet.kube.request("DELETE", f"{CONFIG_MAPS}/drover-group.west")  # so only the cloud and the job tell
+    await fleet.kube.request("DELETE", f"{CONFIG_MAPS}/drover-group.west")  # only cloud and job records remain
     assert "took back pool west" in (await apply(fleet, "west", other))["message"]
     assert len(cloud_writes(fleet)) == sent
     woken = await (await start_on_groups(fleet, "WakeGroups", "west")).result()

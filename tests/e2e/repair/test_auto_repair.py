@@ -1,4 +1,4 @@
-"""An alert or a failed check ends as a node back in production, or as one message to a person."""
+"""Tests that an alert or a failed check ends with the node back in production, or with one notification."""
 
 from datetime import UTC, datetime
 

@@ -1,4 +1,4 @@
-"""A GPU reset pauses the DaemonSets that hold the card, and they come back however the reset ends."""
+"""Tests that a GPU reset pauses the DaemonSets that hold the GPU, and that they return however the reset ends."""
 
 from drover.lab import lab_marks
 from drover.lab.kube import objects

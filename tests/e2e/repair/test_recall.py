@@ -1,4 +1,4 @@
-"""Recalled, Ready to Repair, Repairing, Production: and no other way round."""
+"""Tests that a recall goes through Recalled, Ready to Repair, Repairing and Production, and only in that order."""
 
 import asyncio
 from datetime import timedelta
@@ -193,7 +193,7 @@ async def test_a_flood_of_requests_rolls_the_run_over_and_loses_none(fleet):
             try:
                 await recall.handle.signal("production", {})
                 signals -= 1
-            except RPCError as error:  # the server takes none while the run rolls over, and says so
+            except RPCError as error:  # the server rejects signals while the run continues as new
                 if error.status is not RPCStatusCode.RESOURCE_EXHAUSTED:
                     raise
 

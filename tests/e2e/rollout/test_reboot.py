@@ -1,4 +1,4 @@
-"""Rolling maintenance: drain, run a pod, reboot and check; one node first, and no further than a failure."""
+"""Tests rolling maintenance (drain, run a pod, reboot, check), which starts with one node and stops at a failure."""
 
 from pathlib import Path
 

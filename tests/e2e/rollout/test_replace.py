@@ -1,4 +1,4 @@
-"""`apply` on a group that exists: changes in place, and the rolling replacement of its nodes."""
+"""Tests `apply` on an existing group: in-place changes, and the rolling replacement of its nodes."""
 
 import asyncio
 from datetime import UTC, datetime, timedelta
@@ -43,7 +43,7 @@ async def hardware(fleet, group="ml"):
 
 
 def deeds(emulator, since=0):
-    """Purchases and releases, as + and -."""
+    """Return the cloud's ledger as a string, with + for each machine provisioned and - for each one released."""
     return "".join(
         {LedgerAction.BUY: "+", LedgerAction.RELEASE: "-"}.get(entry.deed, "")
         for entry in emulator.model.ledger[since:]
@@ -235,7 +235,7 @@ async def test_a_cancelled_change_leaves_a_group_that_works_and_the_old_manifest
 
     await fleet.until(fleet.pods, lambda found: len(found) == len(pods))
     await run_on_node(fleet, "RebootNode", new)
-    assert (await group.scale(3))["bought"] == []  # a node and its successor count as one
+    assert (await group.scale(3))["bought"] == []  # a node and its replacement count as one
     await apply(fleet, "ml", spec)
     assert (deeds(azure, made), await hardware(fleet)) == ("+-+-+-", ["H100"] * 3)
     assert [(await fleet.get(pod)).uid for pod in pods] == [pod.uid for pod in pods]

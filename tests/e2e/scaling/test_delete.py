@@ -1,4 +1,4 @@
-"""`DeleteGroup` empties a group and removes its pool, or refuses with nothing changed."""
+"""Tests that `DeleteGroup` drains a group and removes its pool, or refuses and changes nothing."""
 
 import asyncio
 from datetime import UTC, datetime, timedelta
@@ -117,7 +117,7 @@ async def test_forgetting_a_group_or_deleting_its_object_ends_no_machine(fleet):
     await apply(fleet, "shelf", on_node("kept-0"))
     assert "No node and no machine was touched" in (await (await start_delete(fleet, "shelf")).result())["message"]
 
-    await fleet.start_worker()  # which looks over everything as it starts
+    await fleet.start_worker()  # a worker runs the clean-up when it starts
     assert (await apply(fleet, "again", {"account": "gcp", "adopt": "gcp"}))["size"] == 1
     assert [len(await group.nodes()) for group in (*groups, kept)] == [1, 1, 1, 1, 2]
     assert (cloud_writes(fleet), fleet.writes("nodes")) == ([], [])

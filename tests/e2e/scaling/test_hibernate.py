@@ -1,4 +1,4 @@
-"""`HibernateGroups` takes groups to zero, and `WakeGroups` brings back their sizes and just their jobs."""
+"""Tests that `HibernateGroups` scales groups to zero, and `WakeGroups` restores their sizes and only their own jobs."""
 
 import asyncio
 import re

@@ -1,4 +1,4 @@
-"""A hibernation asks for checkpoints and suspends jobs, and a waking resumes just those."""
+"""Tests that hibernating requests checkpoints and suspends jobs, and that waking resumes only those jobs."""
 
 import json
 

@@ -1,4 +1,4 @@
-"""`ScaleGroup` reaches its target, says what it bought and why not more, and releases only by name."""
+"""Tests that `ScaleGroup` reaches its target, reports what it provisioned and any shortfall, and releases by name."""
 
 import asyncio
 import math
@@ -30,7 +30,7 @@ async def test_growing_shows_each_machine_and_ends_only_when_its_gpus_are_alloca
     group.conditions.stock.clear()
     await scaling.until_waiting(": booting")
     await scaling.until_waiting("(gpu-1): joined")
-    await asyncio.sleep(2.5)  # past the time after which a lost purchase is sent again
+    await asyncio.sleep(2.5)  # longer than the delay after which a lost node request is sent again
     assert (await scaling.status())["step"] == "1 of 2 nodes ready, 1 joined"
     await fleet.annotate("gpu-1", lab_marks.ALLOCATABLE_GPUS, None)
     result = await scaling.result()

@@ -1,4 +1,4 @@
-"""A pod whose disk is in one zone gets a node there when its group wakes, and when its node is stood in for."""
+"""Tests that a pod with a zonal disk gets a node in that zone when its group wakes or its node is replaced."""
 
 import asyncio
 

@@ -1,4 +1,4 @@
-"""`drover doctor` and `drover accelerators`."""
+"""Tests `drover doctor` and `drover accelerators`."""
 
 import asyncio
 import math

@@ -1,4 +1,4 @@
-"""What the real Prometheus makes of two workers and a server."""
+"""Tests the metrics that the real Prometheus scrapes from two workers and a server."""
 
 import asyncio
 import time

@@ -1,4 +1,4 @@
-"""The list of nodes reads pods as protobuf, by field numbers of its own. The real API server is the judge of those."""
+"""Tests the protobuf field numbers with which the node list decodes pods, against the real API server."""
 
 from drover.kube import pod_summaries
 from drover.kube.kinds import PODS

@@ -1,4 +1,4 @@
-"""`nodes` and `history`, which read the cluster and need no Temporal."""
+"""Tests `drover nodes` and `drover history`, which read the cluster and do not need Temporal."""
 
 import asyncio
 

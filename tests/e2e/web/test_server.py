@@ -1,4 +1,4 @@
-"""`drover serve` before a real Temporal. No worker polls its task queue, so the signals stay to be read."""
+"""Tests `drover serve` with a real Temporal. No worker polls the task queue, so the signals remain to be read."""
 
 import asyncio
 import json

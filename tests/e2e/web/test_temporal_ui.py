@@ -1,4 +1,4 @@
-"""An operator with nothing but a browser and the real Temporal UI."""
+"""Tests running a drain from the real Temporal UI in a browser."""
 
 import json
 from urllib.parse import quote

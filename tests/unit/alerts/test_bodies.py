@@ -1,4 +1,4 @@
-"""What each source makes of a body."""
+"""Tests how each alert source parses a request body."""
 
 import gzip
 import json
@@ -239,7 +239,7 @@ _GOOD = [
 
 
 def spoilt(body, value):
-    """The body with that value in each of its places in turn."""
+    """Yield a copy of the body for each position in it, with `value` at that position."""
     yield value
     if isinstance(body, dict):
         yield from (body | {key: variant} for key, item in body.items() for variant in spoilt(item, value))

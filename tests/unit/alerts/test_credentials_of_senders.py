@@ -1,4 +1,7 @@
-"""Who is believed. Nothing here leaves the machine: SNS's certificate comes from a function of the test's."""
+"""Tests how alert senders are authenticated.
+
+No request leaves the machine: a test function supplies the SNS certificate.
+"""
 
 import base64
 import hmac

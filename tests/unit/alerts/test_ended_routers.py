@@ -1,4 +1,4 @@
-"""What a worker finds in the history of a router that has ended, and how it passes that on."""
+"""Tests how a worker finds unrouted alerts in the history of a closed router, and forwards them."""
 
 import json
 from datetime import UTC, datetime, timedelta

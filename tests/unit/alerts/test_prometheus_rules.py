@@ -1,4 +1,4 @@
-"""The shipped rules, as Prometheus itself evaluates them."""
+"""Tests the shipped alerting rules by having Prometheus evaluate them."""
 
 import yaml
 

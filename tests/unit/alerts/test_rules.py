@@ -1,4 +1,4 @@
-"""What an alert asks for, which node it is about, and how many the breaker lets through."""
+"""Tests which action an alert requests, which node it matches, and how many alerts the breaker admits."""
 
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta

@@ -1,4 +1,4 @@
-"""What a manifest may say about autoscaling."""
+"""Tests the validation of a manifest's autoscaling fields."""
 
 from datetime import timedelta
 

@@ -1,4 +1,4 @@
-"""Which machine a GPU pool chooses, and the groups that it makes for them."""
+"""Tests how a GPU pool chooses machine types and creates child groups for them."""
 
 import re
 from dataclasses import replace

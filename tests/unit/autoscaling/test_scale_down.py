@@ -1,4 +1,4 @@
-"""Which idle nodes are released."""
+"""Tests which idle nodes the autoscaler releases."""
 
 from dataclasses import replace
 

@@ -1,4 +1,4 @@
-"""What is bought for pending pods."""
+"""Tests which nodes the autoscaler provisions for pending pods."""
 
 from collections import Counter
 from dataclasses import replace
@@ -251,7 +251,7 @@ def test_a_group_that_was_out_of_stock_gives_way_to_the_next_cheapest_for_a_whil
 def test_the_pause_doubles_with_each_failure_in_a_row_up_to_a_limit():
     status, lot, now, pauses = AutoscalerStatus(), ProvisionItem(owner="g", group="g", nodes=1, size=1), at(0), []
     for _ in range(7):
-        for _ in range(3):  # purchases that fail together
+        for _ in range(3):  # these node requests fail together
             record_back_off(status, lot, Blocker(code=Code.OUT_OF_STOCK, cause="none"), at(60) - at(0), now)
         pauses.append((status.back_offs[0].until - now).seconds // 60)
         clear_expired_back_off(status, purchase(1), now)

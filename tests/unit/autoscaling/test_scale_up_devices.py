@@ -1,4 +1,4 @@
-"""What is bought for pending pods that ask for their GPUs in another way than `nvidia.com/gpu`."""
+"""Tests scale-up for pending pods that request GPUs by other means than `nvidia.com/gpu`."""
 
 from dataclasses import replace
 
@@ -44,7 +44,7 @@ def dra_member(name, held=8, **fields):
 
 
 def after_its_nodes_have_gone(*objects):
-    """The group, with the likeness that it saved as the API server gives that back."""
+    """Return the group with its saved node template, as the API server would return it."""
     seen = with_autoscaler(G, likenesses={"g": observe_template(G, list(fleet_of(*objects).nodes))})
     saved = GroupStatus.model_validate_json(seen.status.model_dump_json(by_alias=True, exclude_defaults=True))
     assert saved.autoscaler.likenesses == seen.status.autoscaler.likenesses

@@ -1,4 +1,4 @@
-"""A new cloud or kind of job is a module and a few lines in lists. These name the list that was forgotten."""
+"""Tests that each cloud and kind of job is registered everywhere, so that a failure names the forgotten list."""
 
 from typing import get_args
 

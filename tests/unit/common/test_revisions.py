@@ -1,4 +1,4 @@
-"""A request that names what was shown acts on nothing else."""
+"""Tests that a request with a revision acts only on the state that the user was shown."""
 
 from dataclasses import replace
 from datetime import UTC, datetime

@@ -1,4 +1,4 @@
-"""Which pods a drain takes out of traffic, keeps out, and puts back."""
+"""Tests which pods a drain takes out of traffic, keeps out of traffic, and puts back."""
 
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -36,7 +36,7 @@ def budget(desired):
 
 
 def agenda_for(plan, *objects):
-    """With room bound for each pod that needs it."""
+    """Decide with a placeholder already bound for each pod that needs one."""
     rooms = [
         pod(
             f"room-{move.uid}",
@@ -86,7 +86,7 @@ def test_a_pod_serves_again_when_its_service_loses_its_other_endpoint(change):
 
     assert actions(plan, owner, out(ours, finished=True), lost) == ["ReturnToTraffic ns/llm-0"]
     assert actions(plan, owner, ours, lost) == []
-    assert actions(plan, owner, ours) == []  # the sibling's successor is not created yet
+    assert actions(plan, owner, ours) == []  # the sibling's replacement has not been created yet
     assert actions(plan, replace(owner, replicas=1), ours) == ["Stop ns/llm-0"]
 
 

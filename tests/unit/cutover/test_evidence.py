@@ -1,4 +1,4 @@
-"""The two sources of evidence: the kernel's table of a pod's sockets, and a model server's metrics."""
+"""Tests the two ways to count open requests: the kernel's table of a pod's sockets, and a model server's metrics."""
 
 import os
 import socket

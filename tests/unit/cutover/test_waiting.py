@@ -1,4 +1,4 @@
-"""When the wait for a pod's requests ends, and what is then said of them."""
+"""Tests when the wait for a pod's requests ends, and what the cutover then reports."""
 
 from dataclasses import replace
 from importlib.resources import files

@@ -1,4 +1,4 @@
-"""What the image's build takes from the machine that runs it. tests/real/test_chart.py runs the build itself."""
+"""Tests which host settings the image build uses. tests/real/test_chart.py runs the build itself."""
 
 import configparser
 import os

@@ -1,4 +1,4 @@
-"""A drain's mode, and the flags that release 0.1.0 has in its place."""
+"""Tests that a drain's mode means the same as the flags that release 0.1.0 used instead."""
 
 from datetime import UTC, datetime
 

@@ -1,4 +1,4 @@
-"""What a drain does with the pods of other people's controllers."""
+"""Tests how a drain handles the pods of third-party controllers."""
 
 import re
 from dataclasses import replace

@@ -1,4 +1,4 @@
-"""Whatever empties a node or ends its machine treats other controllers' pods as a drain does."""
+"""Tests that every runbook that drains or releases a node handles third-party controllers' pods as a drain does."""
 
 from dataclasses import replace
 from datetime import UTC, datetime

@@ -1,4 +1,4 @@
-"""What a plan reads of owners and queues that are not watched. The objects are as their controllers write them."""
+"""Tests how a plan reads owners and queues that are not watched. The objects match what their controllers write."""
 
 from types import SimpleNamespace
 

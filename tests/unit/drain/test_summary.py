@@ -1,4 +1,4 @@
-"""What a finished drain says happened to its pods."""
+"""Tests how the result of a drain reports what happened to each pod."""
 
 from dataclasses import replace
 

@@ -1,4 +1,4 @@
-"""Accounts in the settings, and the catalogs that are kept for them."""
+"""Tests cloud accounts in the settings, and the cache of their catalogs."""
 
 from datetime import UTC, datetime, timedelta
 from types import SimpleNamespace

@@ -1,4 +1,4 @@
-"""No change deletes a pool that Drover did not create, unless someone has permitted that."""
+"""Tests that a change never deletes a pool that Drover did not create, unless someone has permitted it."""
 
 from contextlib import nullcontext
 from dataclasses import replace
@@ -40,7 +40,7 @@ def test_a_change_that_goes_on_keeps_its_permission_and_one_that_was_rolled_back
 
 
 class GroupAndAccount:
-    """One NodeGroup, and a cloud that has its emptied pool."""
+    """Fakes one NodeGroup, and a cloud that holds the group's drained pool."""
 
     def __init__(self, changed):
         self.group, self.pools = changed, {"theirs": Pool(name="theirs", state=PoolState.READY, size=0, machines=[])}

@@ -1,4 +1,4 @@
-"""What a changed manifest does in place, and what needs other nodes."""
+"""Tests which manifest changes are applied in place, and which need new nodes."""
 
 import re
 from dataclasses import replace

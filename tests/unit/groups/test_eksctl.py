@@ -1,4 +1,4 @@
-"""A field of an eksctl file that changes what the nodes are is honoured or refused, and never dropped."""
+"""Tests that an eksctl field that affects the nodes is either honoured or refused, and never dropped."""
 
 import pytest
 import yaml

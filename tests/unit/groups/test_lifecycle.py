@@ -1,4 +1,4 @@
-"""What a group that is being deleted, or is hibernated, still allows."""
+"""Tests which operations a group allows while it is hibernated or being deleted."""
 
 from dataclasses import replace
 from datetime import UTC, datetime

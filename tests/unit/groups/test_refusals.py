@@ -1,4 +1,4 @@
-"""What the planners choose and refuse."""
+"""Tests which hardware the group planners choose, and which manifests they refuse."""
 
 from dataclasses import replace
 from datetime import UTC, datetime

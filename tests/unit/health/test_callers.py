@@ -1,4 +1,4 @@
-"""How long workers and agents keep a token, and what they do while the API server is away."""
+"""Tests how long workers and agents cache a token, and what they do while the API server is unreachable."""
 
 import base64
 import json

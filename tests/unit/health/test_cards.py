@@ -1,4 +1,4 @@
-"""Which pod is on which GPU, from a real gRPC server that stands in for the kubelet."""
+"""Tests the mapping of pods to GPUs, against a real gRPC server that stands in for the kubelet."""
 
 from pathlib import Path
 from tempfile import TemporaryDirectory

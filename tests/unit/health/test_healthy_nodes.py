@@ -1,4 +1,4 @@
-"""Healthy nodes that differ from the usual one fail no check, and pass the gate."""
+"""Tests that unusual but healthy nodes fail no check and pass the readiness gate."""
 
 from dataclasses import replace
 

@@ -1,4 +1,4 @@
-"""Finding the driver on each kind of node, the processes that hold a GPU, and the commands that the chart ships."""
+"""Tests the chart's reset and reboot commands, and finding the driver and the processes that hold a GPU."""
 
 import os
 import signal

@@ -1,4 +1,4 @@
-"""Every address here is one that the test itself listens on."""
+"""Tests the checks of host services. They connect only to addresses on which the test itself listens."""
 
 import asyncio
 import socket

@@ -1,4 +1,4 @@
-"""The conditions of other monitors, from the Node as the API server gives it."""
+"""Tests how the node conditions that other monitors set become check results."""
 
 from datetime import UTC, datetime
 

@@ -1,4 +1,4 @@
-"""The real binding, in its real child process, over a stub of NVIDIA's library."""
+"""Tests the real NVML binding, in its real child process, against a stub of NVIDIA's library."""
 
 import shutil
 import subprocess
@@ -87,7 +87,7 @@ def rig(library, tmp_path, monkeypatch):
 
 @pytest.fixture
 def hang(rig, tmp_path, monkeypatch):
-    """Examines with a call that hangs. The deadline starts once it does, however slowly the child got there."""
+    """Run the checks with a call that hangs. The deadline starts at the hang, so a slow child does not matter."""
     mark, communicate = tmp_path / "hanging", subprocess.Popen.communicate
     monkeypatch.setenv("HANG_MARK", str(mark))
 

@@ -1,4 +1,4 @@
-"""`drover probe`, run as a user runs it, on a made-up host."""
+"""Tests `drover probe` by running it as a user would, on a fake host."""
 
 import json
 import subprocess

@@ -1,4 +1,4 @@
-"""Whole moves of jobs on paper: those that share nodes, wait for hours, or are joined at an awkward moment."""
+"""Simulates whole job moves in memory, including moves that share nodes, wait for hours, or gain a node midway."""
 
 from hypothesis import given, settings
 from hypothesis import strategies as st

@@ -1,4 +1,4 @@
-"""Planning the move of a whole job, and the waits that a workload asks for."""
+"""Tests how the move of a multi-node job is planned, and the waits that a workload can request."""
 
 from collections import Counter
 from dataclasses import replace
@@ -303,7 +303,7 @@ def test_only_the_confirmation_of_this_very_request_counts():
 
 
 def measured(*looks):
-    """Each look is a time, and the pods of a one-replica StatefulSet then."""
+    """Measure the outage from polls, each of which is a time and the pods of a one-replica StatefulSet."""
     owner, old = workload_with_pods("StatefulSet", "db", gpus=4)
     moves, gauges = drain_plan(SPARE, owner, old).moves, {}
     for seconds, changes in ((0, {}), *looks):

@@ -1,4 +1,4 @@
-"""A compare-and-set tells a lost race from a failure."""
+"""Tests that a compare-and-set distinguishes a lost race from a failure."""
 
 import pytest
 from aiohttp import web

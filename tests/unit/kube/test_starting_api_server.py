@@ -1,4 +1,4 @@
-"""An API server takes connections before it has loaded its roles, and meanwhile forbids what it will allow."""
+"""Tests requests to a starting API server, which answers Forbidden until it has loaded its roles."""
 
 import asyncio
 import gc
@@ -20,7 +20,7 @@ OK, NOT_READY = (200, "ok"), (500, "readyz check failed")
 
 @asynccontextmanager
 async def client_of(tmp_path, **answers):
-    """By path, each answer in turn; the last one from then on."""
+    """Holds the answers for each path in order. The last answer is repeated."""
 
     async def answer(request):
         left = answers[request.path.strip("/")]

@@ -1,4 +1,4 @@
-"""I10 and I13, each on a made-up history that keeps it and on one that breaks it."""
+"""Tests invariants I10 and I13, each on a synthetic history that satisfies it and on one that violates it."""
 
 import pytest
 

@@ -1,4 +1,4 @@
-"""I11, on made-up histories that keep it and on ones that break it."""
+"""Tests invariant I11 on synthetic histories that satisfy it and on others that violate it."""
 
 import pytest
 

@@ -1,4 +1,4 @@
-"""The checker takes a placeholder for room only if it holds the devices of its pod."""
+"""Tests that the checker counts a placeholder as reserved capacity only if it holds the devices that its pod needs."""
 
 import pytest
 

@@ -1,4 +1,4 @@
-"""Each rule of the checker, on a made-up history that keeps it and on one that breaks it."""
+"""Tests each rule of the checker on a synthetic history that satisfies it and on one that violates it."""
 
 import json
 

@@ -1,4 +1,4 @@
-"""The checker's rules for a job that moves as one, on made-up histories."""
+"""Tests the checker's rules for multi-node jobs on synthetic histories."""
 
 import pytest
 

@@ -1,4 +1,4 @@
-"""The checker's rules on machines, budgets and kinds, each on a history that keeps it and one that breaks it."""
+"""Tests the checker's rules for machines, node budgets and group kinds on valid and violating histories."""
 
 import pytest
 

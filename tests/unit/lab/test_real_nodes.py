@@ -1,4 +1,4 @@
-"""The parts of the real nodes that need no root: what the lab asks of the host, and of an image archive."""
+"""Tests the parts of the lab's real nodes that need no root: the requirements on the host and on image archives."""
 
 import json
 import os

@@ -1,4 +1,4 @@
-"""The alerts on Drover itself, as Prometheus evaluates them with two workers; and that every name is a real one."""
+"""Tests Drover's own alerts by having Prometheus evaluate them for two workers, and that every metric name exists."""
 
 import re
 from datetime import UTC, datetime

@@ -1,4 +1,4 @@
-"""The veto on a node's Cluster API Machine."""
+"""Tests the mark that stops Cluster API from remediating a node's Machine."""
 
 from types import SimpleNamespace
 

@@ -1,4 +1,4 @@
-"""Data that lives only on a machine: what counts as such, and that every path asks."""
+"""Tests what counts as local data, and that every runbook that could destroy such data checks for it."""
 
 import itertools
 from dataclasses import replace
@@ -239,7 +239,7 @@ def pool_of(*names):
 
 
 def two_nodes():
-    """The database's node has no GPU in use, and so would be the cheaper one to give up."""
+    """Build a fleet whose database node has no GPU in use, and so would be the cheaper node to release."""
     nodes = [member(name, provider_id=name) for name in ("a", "b")]
     work = [
         *workload_with_pods("StatefulSet", "db", on=["a"], gpus=0, **DATA),

@@ -1,4 +1,4 @@
-"""An answer that comes late lifts or changes only what its question showed."""
+"""Tests that a late confirmation or approval affects only the state that its prompt showed."""
 
 import asyncio
 from dataclasses import replace
@@ -62,7 +62,7 @@ class OneNode:
 
 
 async def lift(monkeypatch, runbook, shown, later, **options):
-    """Look the node up with the record `shown`, and write to it, as a retry does twice, when it has `later`."""
+    """Look the node up while its record is `shown`, then write twice, as a retry would, while it is `later`."""
     nodes, operation = OneNode(later), OPERATION.model_copy(update={"type": runbook})
     deps = SimpleNamespace(nodes=nodes, fleet=Fleet())
     target = NodeTarget(
@@ -117,7 +117,7 @@ class HaltedCluster:
 
 
 def ask_in(monkeypatch, module, client, meanwhile):
-    """Give a command that client, and a person who takes until `meanwhile` has happened to say yes."""
+    """Make commands use this client, and answer yes to their prompt only after `meanwhile` has run."""
     monkeypatch.setattr(module, "with_kube_client", lambda _, read: asyncio.run(read(client)))
     monkeypatch.setattr(module, "is_interactive", lambda: True)
     monkeypatch.setattr(module, "confirm", lambda _: meanwhile())
@@ -130,7 +130,7 @@ def test_unhalt_leaves_a_halt_that_was_set_while_it_asked(monkeypatch, environme
     with pytest.raises(DroverError, match=r"another has been set since\. Drover is halted by bob"):
         unhalt()
     assert cluster.halt
-    unhalt()  # the way out: this time it shows that halt
+    unhalt()  # running the command again works, because it now shows the new halt
     assert cluster.halt is None
 
 

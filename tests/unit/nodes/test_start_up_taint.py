@@ -1,4 +1,4 @@
-"""What becomes of the start-up taint, and which nodes a worker meets."""
+"""Tests when the start-up taint is removed, and which new nodes a worker holds."""
 
 from dataclasses import replace
 from types import SimpleNamespace

@@ -1,4 +1,4 @@
-"""The chaos run's plan repeats, and each of its judgements can fail."""
+"""Tests that the plan of a chaos run is repeatable, and that each of its checks can fail."""
 
 import json
 from collections import Counter

@@ -1,4 +1,4 @@
-"""A group that keeps Drover from its nodes comes back only if it went with its CustomResourceDefinition."""
+"""Tests that a group that keeps Drover off its nodes is restored only if its CustomResourceDefinition was deleted."""
 
 from types import SimpleNamespace
 

@@ -1,4 +1,4 @@
-"""What is made of the marks of a lost Temporal namespace, and of those that someone removed."""
+"""Tests how a recovery handles the marks of a lost Temporal namespace, and marks that someone removed."""
 
 import json
 from dataclasses import replace

@@ -1,4 +1,4 @@
-"""The ladder of an automatic repair, and the drains that a failed GPU or a deadline changes."""
+"""Tests how an automatic repair escalates, and how a failed GPU or a deadline changes a drain."""
 
 from datetime import UTC, datetime, timedelta
 

@@ -1,4 +1,4 @@
-"""Which pods a GPU reset stops, and when the clean-up lets them back."""
+"""Tests which pods a GPU reset stops, and when the clean-up lets them run again."""
 
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta

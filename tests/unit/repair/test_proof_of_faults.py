@@ -1,4 +1,4 @@
-"""What it takes to give a machine up, and to stop a pod without a graceful move."""
+"""Tests what evidence is needed to replace a machine, or to stop a pod without a graceful move."""
 
 from datetime import UTC, datetime
 

@@ -1,4 +1,7 @@
-"""A node's story is a word a second: b for broken, c for cordoned, w for with work, o for returned by an override."""
+"""Tests how a trace replay is judged.
+
+A node's story has one word for each second: b means broken, c cordoned, w running work, and o returned by an override.
+"""
 
 from math import inf
 

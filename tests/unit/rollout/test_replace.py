@@ -1,4 +1,4 @@
-"""A replacement played out on paper, with stops, failures and roll-backs at any step."""
+"""Simulates a rolling replacement in memory, with stops, failures and roll-backs at any step."""
 
 from dataclasses import replace
 from itertools import count
@@ -25,7 +25,7 @@ def held(kind):
 
 
 class Change:
-    """Does what each wave says, as the workflow and its activities would."""
+    """Carries out each wave as the workflow and its activities would."""
 
     def __init__(self, size, at_once, protected=0):
         self.group, self.fleet, self.at_once = group(), Fleet(), at_once

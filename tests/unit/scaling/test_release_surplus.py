@@ -1,4 +1,4 @@
-"""A machine that cannot be given back stays on record, and people are told of it once."""
+"""Tests that a machine that cannot be released stays on record, and causes only one notification."""
 
 from dataclasses import replace
 from types import SimpleNamespace

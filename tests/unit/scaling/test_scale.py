@@ -1,4 +1,4 @@
-"""What a pool buys next, and which machines it gives up."""
+"""Tests which machines a scale-up requests next, and which machines a scale-down releases."""
 
 from dataclasses import replace
 from datetime import UTC, datetime

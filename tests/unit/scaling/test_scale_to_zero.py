@@ -1,4 +1,4 @@
-"""Which machines go when a group is deleted or hibernated, and what is said of their work."""
+"""Tests which machines are released when a group is deleted or hibernated, and what the plan says about their pods."""
 
 from dataclasses import replace
 from datetime import UTC, datetime

@@ -1,4 +1,4 @@
-"""In which zones a group buys, and what it gives back for an operation that was terminated."""
+"""Tests in which zones a group provisions machines, and which machines it releases after a terminated operation."""
 
 from dataclasses import replace
 from datetime import timedelta

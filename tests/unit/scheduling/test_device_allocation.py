@@ -1,4 +1,4 @@
-"""Which devices a claim would get: CEL selectors, counts, alternatives, constraints and partitions."""
+"""Tests device allocation for a claim: CEL selectors, counts, alternatives, constraints and partitions."""
 
 import pytest
 

@@ -1,4 +1,4 @@
-"""Drains of pods that claim their devices (DRA), or have a fraction of a GPU (KAI)."""
+"""Tests drain plans for pods that claim their devices (DRA) or use a fraction of a GPU (KAI)."""
 
 from dataclasses import replace
 

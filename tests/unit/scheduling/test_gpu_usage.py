@@ -1,4 +1,4 @@
-"""Claimed devices and fractions of a GPU in `drover nodes`, in cost, and on a GPU that has failed."""
+"""Tests how claimed devices and GPU fractions count in `drover nodes`, in costs, and when a GPU fails."""
 
 from dataclasses import replace
 

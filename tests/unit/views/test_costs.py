@@ -1,4 +1,4 @@
-"""How the price of nodes is shared out."""
+"""Tests how the price of nodes is divided among workloads."""
 
 from dataclasses import replace
 
