@@ -34,7 +34,7 @@ from starters.lab import announce_download
 
 Rows = Awaitable[list[BenchmarkRow]] | AsyncIterator[BenchmarkRow]  # a long benchmark yields each as it has it
 
-_IN_ONE_LAB: dict[str, Callable[[BenchmarkLab, int], Rows]] = {
+_SHARED_LAB: dict[str, Callable[[BenchmarkLab, int], Rows]] = {
     "graceful": graceful.measure,
     "evict": evict.measure,
     "jobs": jobs.measure,
@@ -45,7 +45,7 @@ _IN_ONE_LAB: dict[str, Callable[[BenchmarkLab, int], Rows]] = {
     "catalog": catalog.measure,
 }
 # With no lab, or labs of their own.
-_ALONE: dict[str, Callable[[int], Rows]] = {
+_STANDALONE: dict[str, Callable[[int], Rows]] = {
     "deciding": autoscale_planning.measure,
     "cost": cost.measure,
     "scrape": scrape.measure,
@@ -57,7 +57,7 @@ _ALONE: dict[str, Callable[[int], Rows]] = {
     "evict-fleet": evict_fleet.measure,
     "large-fleet": large_fleet.measure,
 }
-_BENCHMARKS = [*_IN_ONE_LAB, *_ALONE]
+_BENCHMARKS = [*_SHARED_LAB, *_STANDALONE]
 
 
 def benchmarks(
@@ -77,26 +77,26 @@ def benchmarks(
 
 async def _measure(names: list[str], repeats: int) -> list[BenchmarkRow]:
     rows = []
-    if sharing := [name for name in names if name in _IN_ONE_LAB]:
-        async with running_benchmark_lab() as rig:
+    if sharing := [name for name in names if name in _SHARED_LAB]:
+        async with running_benchmark_lab() as bench:
             for name in sharing:
-                rows += await _shown(name, _IN_ONE_LAB[name](rig, repeats))
-    for name in (name for name in names if name in _ALONE):
-        rows += await _shown(name, _ALONE[name](repeats))
+                rows += await _print_rows(name, _SHARED_LAB[name](bench, repeats))
+    for name in (name for name in names if name in _STANDALONE):
+        rows += await _print_rows(name, _STANDALONE[name](repeats))
     return rows
 
 
-async def _shown(name: str, coming: Rows) -> list[BenchmarkRow]:
+async def _print_rows(name: str, pending_rows: Rows) -> list[BenchmarkRow]:
     print_line(f"Measuring {name}", "dim", err)
     began, rows = time.monotonic(), []
-    async for row in _each(coming):
+    async for row in _iterate(pending_rows):
         print_row(row)
         rows.append(row)
     print_line(f"{name} took {time.monotonic() - began:.0f} s", "dim", err)
     return rows
 
 
-async def _each(rows: Rows) -> AsyncIterator[BenchmarkRow]:
+async def _iterate(rows: Rows) -> AsyncIterator[BenchmarkRow]:
     if isinstance(rows, AsyncIterator):
         async for row in rows:
             yield row

@@ -19,10 +19,10 @@ from drover.lab.waiting import until
 from drover.model.common import marks
 from drover.model.common.enums import Stage
 
-_STORM, _SINGLES, _WARM_UPS = 1000, 30, 3
-_TIMES_A_PATCH, _TIMES_A_LOOP = 8, 2.5
-_AT_ONCE = 32
-_LONGEST_SECONDS = 120
+_STORM_NODES, _SINGLES, _WARM_UPS = 1000, 30, 3
+_MAX_PATCH_RATIO, _MAX_LOOP_RATIO = 8, 2.5
+_CONCURRENCY = 32
+_TIMEOUT_SECONDS = 120
 
 Contender = Callable[[Sequence[str]], Awaitable[None]]
 
@@ -31,36 +31,36 @@ async def measure(repeats: int) -> AsyncIterator[BenchmarkRow]:
     """A storm leaves a thousand recalls running, so each has a lab of its own."""
     storms = []
     for repeat in range(repeats):
-        async with _fleet(_STORM + _WARM_UPS + _SINGLES) as fleet:
+        async with _fleet(_STORM_NODES + _WARM_UPS + _SINGLES) as fleet:
             names = sorted(fleet.nodes.items)
-            for name in names[_STORM : _STORM + _WARM_UPS]:
+            for name in names[_STORM_NODES : _STORM_NODES + _WARM_UPS]:
                 await fleet.race([name], settle=True)
             if not repeat:
-                yield _latency([await fleet.race([name], settle=True) for name in names[-_SINGLES:]])
-            storms.append(await fleet.race(names[:_STORM], settle=False))
+                yield _latency_row([await fleet.race([name], settle=True) for name in names[-_SINGLES:]])
+            storms.append(await fleet.race(names[:_STORM_NODES], settle=False))
     bare, drover = zip(*storms, strict=True)
     ratio = median(drover) / median(bare)
     yield BenchmarkRow(
-        f"{_STORM:,} nodes alert at once, a\nrequest each: until all are cordoned",
-        f"at most {_TIMES_A_LOOP} times\na bare loop",
+        f"{_STORM_NODES:,} nodes alert at once, a\nrequest each: until all are cordoned",
+        f"at most {_MAX_LOOP_RATIO} times\na bare loop",
         f"{format_timings(drover)}\n{ratio:.1f} times",
-        [f"bare loop, {_AT_ONCE} at once: {format_timings(bare)}"],
-        met=ratio <= _TIMES_A_LOOP,
+        [f"bare loop, {_CONCURRENCY} at once: {format_timings(bare)}"],
+        met=ratio <= _MAX_LOOP_RATIO,
     )
 
 
-def _latency(races: list[tuple[float, float]]) -> BenchmarkRow:
-    def shown(seconds: Sequence[float]) -> str:
+def _latency_row(races: list[tuple[float, float]]) -> BenchmarkRow:
+    def describe(seconds: Sequence[float]) -> str:
         return f"{median(seconds) * 1000:.1f} ms (9 in 10 under {quantiles(seconds, n=10)[-1] * 1000:.1f})"
 
     bare, drover = zip(*races, strict=True)
     ratio = median(drover) / median(bare)
     return BenchmarkRow(
         f"Alert to cordon, {len(races)} in turn",
-        f"median at most {_TIMES_A_PATCH}\ntimes a bare patch",
-        f"{shown(drover)}\n{ratio:.1f} times",
-        [f"bare patch: {shown(bare)}"],
-        met=ratio <= _TIMES_A_PATCH,
+        f"median at most {_MAX_PATCH_RATIO}\ntimes a bare patch",
+        f"{describe(drover)}\n{ratio:.1f} times",
+        [f"bare patch: {describe(bare)}"],
+        met=ratio <= _MAX_PATCH_RATIO,
     )
 
 
@@ -90,18 +90,18 @@ class _Fleet:
         require(not any(map(_is_cordoned, map(self.nodes.items.__getitem__, names))), "A node was cordoned already.")
         self._awaited, self._all_cordoned = set(names), asyncio.get_running_loop().create_future()
         started = time.perf_counter()
-        async with asyncio.timeout(_LONGEST_SECONDS):
+        async with asyncio.timeout(_TIMEOUT_SECONDS):
             await contender(names)
             return await self._all_cordoned - started
 
     async def _patch(self, names: Sequence[str], cordoned: bool | None = True) -> None:
-        left = iter(names)
+        remaining = iter(names)
 
-        async def in_turn() -> None:
-            for name in left:
+        async def patch_remaining() -> None:
+            for name in remaining:
                 await self._kube.patch(f"{NODES}/{name}", {"spec": {"unschedulable": cordoned}})
 
-        await asyncio.gather(*(in_turn() for _ in names[:_AT_ONCE]))
+        await asyncio.gather(*(patch_remaining() for _ in names[:_CONCURRENCY]))
 
     async def _alert(self, names: Sequence[str]) -> None:
         """As Alertmanager does with the shipped route."""
@@ -109,8 +109,8 @@ class _Fleet:
         async def post(name: str) -> None:
             labels = {"alertname": "GpuFault", "severity": "critical", "node": name}
             body = {"alerts": [{"status": "firing", "labels": labels, "fingerprint": name}]}
-            async with self._session.post("/alerts/alertmanager", json=body) as answer:
-                require(answer.status == 200, f"The server answered {answer.status}: {await answer.text()}")
+            async with self._session.post("/alerts/alertmanager", json=body) as response:
+                require(response.status == 200, f"The server answered {response.status}: {await response.text()}")
 
         await asyncio.gather(*map(post, names))
 

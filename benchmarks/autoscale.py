@@ -30,39 +30,39 @@ from drover.model.common.enums import Cloud
 from drover.model.common.temporal_names import HEALTH_SWEEP
 
 _TARGET = 2
-_PODS_A_RUN = 3
+_PODS_PER_RUN = 3
 _IDLE_NODES, _IDLE_SECONDS = 100, 30
 _SCAN_SECONDS = 10  # cluster-autoscaler's
 
 
-async def measure(rig: BenchmarkLab, repeats: int) -> AsyncIterator[BenchmarkRow]:
-    assert rig.lab.clouds
-    cluster = LabCluster(rig.kube, f"bench-{uuid4().hex[:8]}")
+async def measure(bench: BenchmarkLab, repeats: int) -> AsyncIterator[BenchmarkRow]:
+    assert bench.lab.clouds
+    cluster = LabCluster(bench.kube, f"bench-{uuid4().hex[:8]}")
     await cluster.add_namespace(cluster.namespace)
-    for cloud, emulator in rig.lab.clouds.emulators.items():
+    for cloud, emulator in bench.lab.clouds.emulators.items():
         emulator.model.conditions.boot_seconds = 0.2
-        ours = await _until_bought(rig, cluster, emulator, repeats * _PODS_A_RUN, autoscaled=True)
-        bare = await _until_bought(rig, cluster, emulator, repeats, autoscaled=False)
+        drover = await _time_provisioning(bench, cluster, emulator, repeats * _PODS_PER_RUN, autoscaled=True)
+        bare = await _time_provisioning(bench, cluster, emulator, repeats, autoscaled=False)
         yield BenchmarkRow(
-            f"From a pod's creation until {cloud} has sold its machine, {len(ours)} pods",
+            f"From a pod's creation until {cloud} has sold its machine, {len(drover)} pods",
             f"at most {_TARGET} s at the median",
-            format_timings(ours),
+            format_timings(drover),
             [f"a watch, a read of the pool and one SDK call, in process: {format_timings(bare)}"],
-            met=median(ours) <= _TARGET,
+            met=median(drover) <= _TARGET,
         )
-    yield await _idle(rig, cluster, rig.lab.clouds.emulators[Cloud.AWS])
+    yield await _idle_history_row(bench, cluster, bench.lab.clouds.emulators[Cloud.AWS])
 
 
-async def _until_bought(
-    rig: BenchmarkLab, cluster: LabCluster, emulator: CloudEmulator, pods: int, *, autoscaled: bool
+async def _time_provisioning(
+    bench: BenchmarkLab, cluster: LabCluster, emulator: CloudEmulator, pods: int, *, autoscaled: bool
 ) -> list[float]:
     """Each pod needs a node of its own, and comes once the one before it runs."""
     account: Account = TypeAdapter(Account).validate_python(emulator.account)
     provider, seconds = provider_for(account), []
     created: list[Json] = []
-    seen = Mirror(rig.kube, PODS.path(cluster.namespace), lambda *_: None)
-    async with temporary_group(rig, emulator, autoscaling=autoscaled) as name, mirroring(seen):
-        wanted = GROUPS.decode(await rig.kube.get(GROUPS.path(name=name))).status.pool
+    seen = Mirror(bench.kube, PODS.path(cluster.namespace), lambda *_: None)
+    async with temporary_group(bench, emulator, autoscaling=autoscaled) as name, mirroring(seen):
+        wanted = GROUPS.decode(await bench.kube.get(GROUPS.path(name=name))).status.pool
         assert wanted
 
         def buy() -> None:
@@ -75,46 +75,46 @@ async def _until_bought(
 
         await asyncio.to_thread(provider.pool, name)
         for number in range(pods):
-            await until(lambda: _is_at_rest(rig, name), "the last purchase to end")
+            await until(lambda: _has_no_node_requests(bench, name), "the last purchase to end")
             await asyncio.sleep(0.5)
             began = time.time()
-            created += await cluster.create(_aimed_at(name, f"{name}-{number}"))
+            created += await cluster.create(_pod_for_group(name, f"{name}-{number}"))
             if not autoscaled:
-                await until(lambda: any(map(_is_refused, seen.items.values())), "the scheduler to refuse the pod")
+                await until(lambda: any(map(_is_unschedulable, seen.items.values())), "the scheduler to refuse the pod")
                 await asyncio.to_thread(buy)
             await until(all_are_bound, "the pod to get its node")
             bought = [entry for entry in emulator.model.deeds(LedgerAction.BUY) if entry.pool == name]
             require(len(bought) == number + 1, f"{len(bought)} machines were bought for {number + 1} pods.")
             seconds.append(bought[-1].at - began)
-        await until(lambda: _is_at_rest(rig, name), "the last purchase to end")
+        await until(lambda: _has_no_node_requests(bench, name), "the last purchase to end")
         await cluster.clear(*created)
     return seconds
 
 
-async def _idle(rig: BenchmarkLab, cluster: LabCluster, emulator: CloudEmulator) -> BenchmarkRow:
+async def _idle_history_row(bench: BenchmarkLab, cluster: LabCluster, emulator: CloudEmulator) -> BenchmarkRow:
     """Half the nodes have work, the others are idle at the group's minimum, and one pod fits no group."""
-    client = await Client.connect(rig.lab.temporal_address)
+    client = await Client.connect(bench.lab.temporal_address)
     fields = {"autoscaling": {"idleAfter": "1s"}, "minNodes": _IDLE_NODES}
-    async with temporary_group(rig, emulator, _IDLE_NODES, **fields) as name:
-        aim = {"nodeSelector": {marks.GROUP: name}}
-        work = await cluster.apply(workloads.deployment("busy", _IDLE_NODES // 2, gpus=8, pod_spec=aim))
+    async with temporary_group(bench, emulator, _IDLE_NODES, **fields) as name:
+        pod_spec = {"nodeSelector": {marks.GROUP: name}}
+        work = await cluster.apply(workloads.deployment("busy", _IDLE_NODES // 2, gpus=8, pod_spec=pod_spec))
         work += await cluster.create(workloads.pod("too-large", gpus=64))
 
         async def marked() -> bool:
             return (
-                sum(marks.IDLE_SINCE in objects.annotations(it) for it in await group_nodes(rig, name))
+                sum(marks.IDLE_SINCE in objects.annotations(node) for node in await group_nodes(bench, name))
                 == _IDLE_NODES // 2
             )
 
         await until(marked, "the idle nodes to be noticed")
         queue = f"scanning-{name}"
         async with Worker(client, task_queue=queue, workflows=[_Scanning], workflow_runner=UnsandboxedWorkflowRunner()):
-            before = await _history(client)
+            before = await _history_lengths(client)
             scanning = await client.start_workflow(_Scanning.run, id=queue, task_queue=queue)
             await asyncio.sleep(_IDLE_SECONDS + 1)
             baseline = (await scanning.describe()).history_length
             await scanning.terminate()
-            added = sum(events - before.get(run, 0) for run, events in (await _history(client)).items())
+            added = sum(events - before.get(run, 0) for run, events in (await _history_lengths(client)).items())
         await cluster.clear(*work)
     return BenchmarkRow(
         f"History added in {_IDLE_SECONDS} s by an autoscaled fleet of {_IDLE_NODES} nodes that needs nothing",
@@ -133,20 +133,26 @@ class _Scanning:
             await workflow.sleep(_SCAN_SECONDS)
 
 
-async def _history(client: Client) -> dict[str, int]:
+async def _history_lengths(client: Client) -> dict[str, int]:
     """The events of each run. The health sweep has a Schedule of its own."""
-    runs = [each async for each in client.list_workflows() if each.workflow_type not in (HEALTH_SWEEP, "Scanning")]
-    handles = {each.run_id: client.get_workflow_handle(each.id, run_id=each.run_id) for each in runs}
+    runs = [
+        execution
+        async for execution in client.list_workflows()
+        if execution.workflow_type not in (HEALTH_SWEEP, "Scanning")
+    ]
+    handles = {
+        execution.run_id: client.get_workflow_handle(execution.id, run_id=execution.run_id) for execution in runs
+    }
     return {run: (await handle.describe()).history_length for run, handle in handles.items()}
 
 
-async def _is_at_rest(rig: BenchmarkLab, name: str) -> bool:
-    return not GROUPS.decode(await rig.kube.get(GROUPS.path(name=name))).status.autoscaler.purchases
+async def _has_no_node_requests(bench: BenchmarkLab, name: str) -> bool:
+    return not GROUPS.decode(await bench.kube.get(GROUPS.path(name=name))).status.autoscaler.purchases
 
 
-def _aimed_at(group: str, name: str) -> Json:
+def _pod_for_group(group: str, name: str) -> Json:
     return workloads.pod(name, gpus=8, pod_spec={"nodeSelector": {marks.GROUP: group}})
 
 
-def _is_refused(pod: Json) -> bool:
+def _is_unschedulable(pod: Json) -> bool:
     return bool(PODS.decode(pod).unschedulable)

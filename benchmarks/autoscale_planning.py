@@ -25,74 +25,74 @@ from drover.plan.autoscaling.scopes import autoscaling_scopes
 from drover.plan.nodes.labels import pool_labels
 from drover.plan.scheduling.simulator import insufficient_resource
 
-_NODES, _PODS_A_NODE = 1000, 30
-_SECONDS, _LARGER, _AT_MOST = 1, 10, 15
+_NODES, _PODS_PER_NODE = 1000, 30
+_TARGET, _LARGER, _MAX_RATIO = 1, 10, 15
 _GROUPS, _ZONES = 10, ("a", "b", "c")
 _GPU, _GIB = "nvidia.com/gpu", 2**30
-_A_WORKLOAD = 30  # pods
+_PODS_PER_WORKLOAD = 30  # pods
 _NO_BOUND = 10**6  # one that only the larger cluster met would make it another problem
 
 
 async def measure(repeats: int) -> AsyncIterator[BenchmarkRow]:
-    for pending, words in ((0.1, "a tenth"), (1, "all")):
+    for pending, label in ((0.1, "a tenth"), (1, "all")):
         small, large = (_cluster(nodes, pending) for nodes in (_NODES, _NODES * _LARGER))
-        times = [[_decide(fleet) for _ in range(repeats)] for fleet in (small, large)]
+        times = [[_time_planning(fleet) for _ in range(repeats)] for fleet in (small, large)]
         ratio = median(times[1]) / median(times[0])
         yield BenchmarkRow(
-            f"Deciding for {_NODES:,} nodes and {_NODES * _PODS_A_NODE:,} pods, {words} of them pending",
-            f"under {_SECONDS} s; {_LARGER} times that at most {_AT_MOST} times as long",
+            f"Deciding for {_NODES:,} nodes and {_NODES * _PODS_PER_NODE:,} pods, {label} of them pending",
+            f"under {_TARGET} s; {_LARGER} times that at most {_MAX_RATIO} times as long",
             f"{format_timings(times[0])}\n{_LARGER} times that: {format_timings(times[1])}, {ratio:.1f} times",
-            [f"first fit, pod by pod, by resources alone: {_pod_by_pod(small):.2f} s"],
-            met=median(times[0]) < _SECONDS and ratio <= _AT_MOST,
+            [f"first fit, pod by pod, by resources alone: {_time_first_fit(small):.2f} s"],
+            met=median(times[0]) < _TARGET and ratio <= _MAX_RATIO,
         )
 
 
-def _decide(fleet: Fleet) -> float:
+def _time_planning(fleet: Fleet) -> float:
     began, now = time.perf_counter(), datetime.now(UTC)
-    estates = autoscaling_scopes(fleet, AutoscalingTimes())
-    decision = plan_provisioning(fleet, estates, now.timestamp())
-    plan_idle_nodes(fleet, estates, IdlePlanInputs(now, BudgetRules(), decision.pending_by_node))
+    scopes = autoscaling_scopes(fleet, AutoscalingTimes())
+    decision = plan_provisioning(fleet, scopes, now.timestamp())
+    plan_idle_nodes(fleet, scopes, IdlePlanInputs(now, BudgetRules(), decision.pending_by_node))
     seconds = time.perf_counter() - began
     require(bool(decision.requests and decision.pending_by_node), "It bought nothing, or used no free room.")
     require(not decision.unschedulable, f"It found no place for some pods: {decision.unschedulable[:1]}"[:500])
     return seconds
 
 
-def _pod_by_pod(fleet: Fleet) -> float:
+def _time_first_fit(fleet: Fleet) -> float:
     began = time.perf_counter()
-    rooms = [
-        {name: has - fleet.requested_on(node.name)[name] for name, has in node.allocatable.items()}
+    free_by_node = [
+        {name: total - fleet.requested_on(node.name)[name] for name, total in node.allocatable.items()}
         for node in fleet.nodes
     ]
     for pod in fleet.pending_pods:
-        asks = pod.needs.requests.items()
-        room = next((it for it in rooms if all(it[name] >= amount for name, amount in asks)), None)
-        if room is None:
-            rooms.append(room := _room())
-        for name, amount in asks:
-            room[name] -= amount
+        requests = pod.needs.requests.items()
+        free = next((spare for spare in free_by_node if all(spare[name] >= amount for name, amount in requests)), None)
+        if free is None:
+            free_by_node.append(free := _node_capacity())
+        for name, amount in requests:
+            free[name] -= amount
     return time.perf_counter() - began
 
 
 def _cluster(size: int, pending: float) -> Fleet:
-    chance, groups = Random(1), [_group(number) for number in range(_GROUPS)]
+    random, groups = Random(1), [_group(number) for number in range(_GROUPS)]
     nodes = [_node(number, groups[number % _GROUPS]) for number in range(size)]
-    rooms = [dict(node.allocatable) for node in nodes]
+    free_by_node = [dict(node.allocatable) for node in nodes]
     objects: list[KubeObject] = [*groups, *nodes]
-    workloads = size * _PODS_A_NODE // _A_WORKLOAD
+    workloads = size * _PODS_PER_NODE // _PODS_PER_WORKLOAD
     for number in range(workloads):
-        objects += _workload(number, chance, None if number < workloads * pending else rooms)
+        objects += _workload(number, random, None if number < workloads * pending else free_by_node)
     return Fleet(objects)
 
 
-def _workload(number: int, chance: Random, rooms: list[dict[str, int]] | None) -> Iterator[Pod]:
+def _workload(number: int, random: Random, free_by_node: list[dict[str, int]] | None) -> Iterator[Pod]:
     """Each has a size of its own. Some choose a group, some keep their pods apart, and some are multi-node jobs."""
-    name, waits = f"work-{number}", rooms is None
-    gpus = (chance.choice((1, 2, 4, 8)) if waits else 1) if chance.random() < 0.22 else 0
-    size = {"cpu": chance.randrange(100, 4000, 50), "memory": chance.randrange(1, 64) * _GIB // 2, "pods": 1}
-    group = f"group-{chance.randrange(_GROUPS)}" if waits and chance.random() < 0.2 else ""
-    apart, job = chance.random() < 0.05, gpus == 8 and chance.random() < 0.5
-    for replica in range(_A_WORKLOAD):  # nothing is shared between pods, as after decoding
+    name, is_pending = f"work-{number}", free_by_node is None
+    gpus = (random.choice((1, 2, 4, 8)) if is_pending else 1) if random.random() < 0.22 else 0
+    size = {"cpu": random.randrange(100, 4000, 50), "memory": random.randrange(1, 64) * _GIB // 2, "pods": 1}
+    group = f"group-{random.randrange(_GROUPS)}" if is_pending and random.random() < 0.2 else ""
+    apart, job = random.random() < 0.05, gpus == 8 and random.random() < 0.5
+    for replica in range(_PODS_PER_WORKLOAD):  # nothing is shared between pods, as after decoding
         term = {"topologyKey": marks.HOSTNAME, "labelSelector": {"matchLabels": {"app": name}}}
         needs = SchedulingNeeds(
             requests=size | ({_GPU: gpus} if gpus else {}),
@@ -108,20 +108,20 @@ def _workload(number: int, chance: Random, rooms: list[dict[str, int]] | None) -
             owner=OwnerRef("ReplicaSet", name, name),
             gang=f"JobSet {name}" if job else "",
             needs=needs,
-            node="" if rooms is None else _bind(needs, rooms, chance),
-            unschedulable="no room" if waits else "",
+            node="" if free_by_node is None else _bind(needs, free_by_node, random),
+            unschedulable="no room" if is_pending else "",
         )
 
 
-def _bind(needs: SchedulingNeeds, rooms: list[dict[str, int]], chance: Random) -> str:
-    while insufficient_resource(needs.requests, rooms[number := chance.randrange(len(rooms))]):
+def _bind(needs: SchedulingNeeds, free_by_node: list[dict[str, int]], random: Random) -> str:
+    while insufficient_resource(needs.requests, free_by_node[number := random.randrange(len(free_by_node))]):
         pass
     for name, amount in needs.requests.items():
-        rooms[number][name] -= amount
+        free_by_node[number][name] -= amount
     return f"node-{number}"
 
 
-def _room() -> dict[str, int]:
+def _node_capacity() -> dict[str, int]:
     return {"cpu": 95_000, "memory": 1000 * _GIB, "pods": 110, _GPU: 8}
 
 
@@ -129,7 +129,7 @@ def _node(number: int, group: Group) -> Node:
     assert group.status.pool
     name = f"node-{number}"
     labels = {marks.HOSTNAME: name, ZONE_LABEL: f"region-{_ZONES[number % len(_ZONES)]}", **group.status.pool.labels}
-    return Node(name=name, uid=name, labels=labels, capacity=_room(), allocatable=_room())
+    return Node(name=name, uid=name, labels=labels, capacity=_node_capacity(), allocatable=_node_capacity())
 
 
 def _group(number: int) -> Group:

@@ -7,22 +7,22 @@ from benchmarks.report import BenchmarkRow, format_timings
 from drover.model.common.enums import Cloud
 
 _TARGET = 1
-_RUNS_A_REPEAT = 3  # of the cached call, which is cheap and noisy
+_RUNS_PER_REPEAT = 3  # of the cached call, which is cheap and noisy
 
 
-async def measure(rig: BenchmarkLab, repeats: int) -> list[BenchmarkRow]:
-    assert rig.lab.clouds
-    calls = rig.lab.clouds.emulators[Cloud.AWS].calls
+async def measure(bench: BenchmarkLab, repeats: int) -> list[BenchmarkRow]:
+    assert bench.lab.clouds
+    calls = bench.lab.clouds.emulators[Cloud.AWS].calls
 
     async def seconds(*, refresh: bool) -> float:
         calls.clear()
-        run = await rig.drover("accelerators", "--provider", Cloud.AWS, *["--refresh"] * refresh)
+        run = await bench.drover("accelerators", "--provider", Cloud.AWS, *["--refresh"] * refresh)
         require("H100" in run.output, "The catalog was not shown.")
         require(bool(calls) == refresh, f"The cloud was {'not ' * refresh}asked.")
         return run.seconds
 
     uncached = [await seconds(refresh=True) for _ in range(repeats)]
-    cached = [await seconds(refresh=False) for _ in range(repeats * _RUNS_A_REPEAT)]
+    cached = [await seconds(refresh=False) for _ in range(repeats * _RUNS_PER_REPEAT)]
     baseline = f"--refresh, from the emulated AWS: {format_timings(uncached)}"
     met = median(cached) < _TARGET
     return [

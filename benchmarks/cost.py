@@ -17,7 +17,7 @@ from drover.model.groups.spec import GroupSpec
 from drover.model.groups.status import Group, GroupStatus
 from drover.plan.views.costs import calculate_costs
 
-NODES, _GROUPS, _PODS_A_NODE, _WORKLOADS = 5000, 50, 10, 2000
+NODES, _GROUPS, _PODS_PER_NODE, _WORKLOADS = 5000, 50, 10, 2000
 _PRICE = 56
 _TARGET = 1
 _GPU = Gpu(vendor=Vendor.NVIDIA, model="H100", count=8)
@@ -27,11 +27,11 @@ async def measure(repeats: int) -> list[BenchmarkRow]:
     fleet = build_large_fleet()
     total = calculate_costs(fleet).total
     require((total.hourly_cost, total.idle_share) == (NODES * _PRICE, 0.25), "The costs are wrong.")
-    ours = [time_call(lambda: calculate_costs(fleet)) for _ in range(repeats)]
+    drover = [time_call(lambda: calculate_costs(fleet)) for _ in range(repeats)]
     bare = [time_call(lambda: _gpus_by_namespace(fleet)) for _ in range(repeats)]
-    what = f"Costs of {NODES:,} nodes with {NODES * _PODS_A_NODE:,} pods, in {_GROUPS} groups"
+    what = f"Costs of {NODES:,} nodes with {NODES * _PODS_PER_NODE:,} pods, in {_GROUPS} groups"
     baseline = f"adding up each namespace's GPUs: {format_timings(bare)}"
-    return [BenchmarkRow(what, f"under {_TARGET} s", format_timings(ours), [baseline], met=median(ours) < _TARGET)]
+    return [BenchmarkRow(what, f"under {_TARGET} s", format_timings(drover), [baseline], met=median(drover) < _TARGET)]
 
 
 def time_call(work: Callable[[], object]) -> float:
@@ -57,12 +57,12 @@ def build_large_fleet() -> Fleet:
     objects: list[KubeObject] = [*owners]
     objects += [Group(name=f"g{n}", uid="", spec=pool.spec, status=GroupStatus(pool=pool)) for n in range(_GROUPS)]
     for number in range(NODES):
-        name, room = f"n{number}", {_GPU.resource: 8, "cpu": 192_000}
+        name, capacity = f"n{number}", {_GPU.resource: 8, "cpu": 192_000}
         labels = {marks.GROUP: f"g{number % _GROUPS}"}
-        objects.append(Node(name=name, uid=name, labels=labels, capacity=room, allocatable=room))
-        for place in range(_PODS_A_NODE):
-            owner, uid = owners[(number + place * _GROUPS) % _WORKLOADS], f"{name}-{place}"
-            needs = SchedulingNeeds(requests={"cpu": 1000, "memory": 2**30} | ({_GPU.resource: 1} if place < 6 else {}))
-            by = OwnerRef(owner.kind, owner.name, owner.uid)
-            objects.append(Pod(name=uid, uid=uid, namespace=owner.namespace, node=name, needs=needs, owner=by))
+        objects.append(Node(name=name, uid=name, labels=labels, capacity=capacity, allocatable=capacity))
+        for index in range(_PODS_PER_NODE):
+            owner, uid = owners[(number + index * _GROUPS) % _WORKLOADS], f"{name}-{index}"
+            needs = SchedulingNeeds(requests={"cpu": 1000, "memory": 2**30} | ({_GPU.resource: 1} if index < 6 else {}))
+            ref = OwnerRef(owner.kind, owner.name, owner.uid)
+            objects.append(Pod(name=uid, uid=uid, namespace=owner.namespace, node=name, needs=needs, owner=ref))
     return Fleet(objects)

@@ -22,9 +22,9 @@ from drover.lab.runtime.running import LabOptions
 from drover.model.common import marks
 
 _NODES = 1000
-_TIMES_BARE = 3
-_AT_ONCE = 32
-_LONGEST_SECONDS = 600
+_MAX_RATIO = 3
+_CONCURRENCY = 32
+_TIMEOUT_SECONDS = 600
 
 Contender = Callable[[BenchmarkLab, list[str]], Awaitable[float]]
 
@@ -38,19 +38,19 @@ class _Run:
 
 
 async def measure(repeats: int, nodes: int = _NODES) -> AsyncIterator[BenchmarkRow]:
-    runs = [(await _empty(nodes, _drover), await _empty(nodes, _bare_loop)) for _ in range(repeats)]
-    ours, bare = [run.seconds for run, _ in runs], [run.seconds for _, run in runs]
-    ratio, (last, last_bare) = median(ours) / median(bare), runs[-1]
+    runs = [(await _drain_fleet(nodes, _drover), await _drain_fleet(nodes, _bare_loop)) for _ in range(repeats)]
+    drover, bare = [run.seconds for run, _ in runs], [run.seconds for _, run in runs]
+    ratio, (last, last_bare) = median(drover) / median(bare), runs[-1]
     yield BenchmarkRow(
         f"--policy evict, {nodes:,} nodes of {PODS_PER_NODE} pods",
-        f"at most {_TIMES_BARE} times a bare loop",
-        f"{format_timings(ours)}, {ratio:.1f} times; worker {last.megabytes:.0f} MB; "
+        f"at most {_MAX_RATIO} times a bare loop",
+        f"{format_timings(drover)}, {ratio:.1f} times; worker {last.megabytes:.0f} MB; "
         f"processor time: {format_cpu_time(last.used)}",
         [
-            f"bare loop, {_AT_ONCE} nodes at once: {format_timings(bare)}; "
+            f"bare loop, {_CONCURRENCY} nodes at once: {format_timings(bare)}; "
             f"processor time: {format_cpu_time(last_bare.used)}"
         ],
-        met=ratio <= _TIMES_BARE,
+        met=ratio <= _MAX_RATIO,
     )
     pods, calls = nodes * PODS_PER_NODE, max(run.evictions.total() for run, _ in runs)
     yield BenchmarkRow(
@@ -62,34 +62,36 @@ async def measure(repeats: int, nodes: int = _NODES) -> AsyncIterator[BenchmarkR
     )
 
 
-async def _empty(nodes: int, contender: Contender) -> _Run:
+async def _drain_fleet(nodes: int, contender: Contender) -> _Run:
     """Nothing replaces the pods, so no work of the controllers' pads both contenders' times."""
-    async with running_benchmark_lab(LabOptions(nodes=nodes, pod_start=0), NO_SWEEPS | BUDGET_LIFTED) as rig:
-        names = [objects.name(node) for node in await rig.kube.items(NODES)]
-        await start_workloads(LabCluster(rig.kube), names)
+    async with running_benchmark_lab(LabOptions(nodes=nodes, pod_start=0), NO_SWEEPS | BUDGET_LIFTED) as bench:
+        names = [objects.name(node) for node in await bench.kube.items(NODES)]
+        await start_workloads(LabCluster(bench.kube), names)
         require(
-            len(await rig.kube.items(PODS.path())) == nodes * PODS_PER_NODE, "Not every pod was there to begin with."
+            len(await bench.kube.items(PODS.path())) == nodes * PODS_PER_NODE, "Not every pod was there to begin with."
         )
         if contender is _bare_loop:
-            await rig.worker.kill()
+            await bench.worker.kill()
         with measuring_cpu_time() as used:
-            seconds = await contender(rig, names)
-        require(not await rig.kube.items(PODS.path()), "Pods were left.")
-        require(all(node["spec"].get("unschedulable") for node in await rig.kube.items(NODES)), "A node was left open.")
-        megabytes = peak_megabytes(rig.worker.pid) if rig.worker.running else 0
-        return _Run(seconds, _evictions(rig.lab), used, megabytes)
+            seconds = await contender(bench, names)
+        require(not await bench.kube.items(PODS.path()), "Pods were left.")
+        require(
+            all(node["spec"].get("unschedulable") for node in await bench.kube.items(NODES)), "A node was left open."
+        )
+        megabytes = peak_megabytes(bench.worker.pid) if bench.worker.running else 0
+        return _Run(seconds, _evictions(bench.lab), used, megabytes)
 
 
-async def _drover(rig: BenchmarkLab, _: list[str]) -> float:
-    return (await rig.drover("drain", f"--selector={marks.GROUP}", "--policy=evict")).seconds
+async def _drover(bench: BenchmarkLab, _: list[str]) -> float:
+    return (await bench.drover("drain", f"--selector={marks.GROUP}", "--policy=evict")).seconds
 
 
-async def _bare_loop(rig: BenchmarkLab, names: list[str]) -> float:
+async def _bare_loop(bench: BenchmarkLab, names: list[str]) -> float:
     """The floor, under the worker's credentials. One watch shows the pods go.
 
     Its lists come from the API server's cache: with the lab's old etcd, any other would go through every pod.
     """
-    waiting, gone = iter(names), defaultdict[str, asyncio.Event](asyncio.Event)
+    remaining, gone = iter(names), defaultdict[str, asyncio.Event](asyncio.Event)
 
     def changed(pod: Json, deleted: bool) -> None:
         if deleted:
@@ -100,19 +102,19 @@ async def _bare_loop(rig: BenchmarkLab, names: list[str]) -> float:
         await kube.create(f"{PODS.path(pod['metadata']['namespace'], objects.name(pod))}/eviction", eviction)
         await gone[objects.uid(pod)].wait()
 
-    async def drain_in_turn(kube: KubeClient) -> None:
-        for name in waiting:
+    async def drain_remaining(kube: KubeClient) -> None:
+        for name in remaining:
             await kube.patch(f"{NODES}/{name}", {"spec": {"unschedulable": True}})
             pods = await kube.items(PODS.path(), fieldSelector=f"spec.nodeName={name}", resourceVersion="0")
             await asyncio.gather(*(evict(kube, pod) for pod in pods))
 
     async with (
-        KubeClient.from_kubeconfig(str(rig.lab.folder.worker_kubeconfig)) as kube,
+        KubeClient.from_kubeconfig(str(bench.lab.folder.worker_kubeconfig)) as kube,
         mirroring(Mirror(kube, PODS.path(), changed)),
-        asyncio.timeout(_LONGEST_SECONDS),
+        asyncio.timeout(_TIMEOUT_SECONDS),
     ):
         started = time.perf_counter()
-        await asyncio.gather(*(drain_in_turn(kube) for _ in range(_AT_ONCE)))
+        await asyncio.gather(*(drain_remaining(kube) for _ in range(_CONCURRENCY)))
         return time.perf_counter() - started
 
 

@@ -15,8 +15,8 @@ from drover.model.common.enums import Cloud
 PODS_PER_NODE = 5
 _SHARES = {"train": (Cloud.AWS, 0.5), "serve": (Cloud.GCP, 0.3), "research": (Cloud.AZURE, 0.2)}
 _NAMESPACES = ("pretraining", "inference", "evaluation", "vision")
-_NODES_A_JOB = 8
-_AT_ONCE = 16
+_NODES_PER_JOB = 8
+_CONCURRENCY = 16
 _SETTLE_SECONDS = 600
 
 
@@ -38,10 +38,10 @@ async def start_workloads(cluster: LabCluster, names: Sequence[str]) -> None:
     """
     for namespace in _NAMESPACES:
         await cluster.add_namespace(namespace)
-    chance, turns = random.Random(1), asyncio.Semaphore(_AT_ONCE)
+    rng, semaphore = random.Random(1), asyncio.Semaphore(_CONCURRENCY)
 
     async def create(path: str, item: Json) -> Json:
-        async with turns:
+        async with semaphore:
             return await cluster.kube.create(path, item)
 
     async def run_job(number: int, hosts: Sequence[str], namespace: str, gpus: list[int]) -> None:
@@ -49,16 +49,16 @@ async def start_workloads(cluster: LabCluster, names: Sequence[str]) -> None:
         job = await create(f"/apis/batch/v1/namespaces/{namespace}/jobs", manifest)
         owner = {"apiVersion": "batch/v1", "kind": "Job", "name": objects.name(job), "uid": objects.uid(job)}
         for host in hosts:
-            for place, wanted in enumerate(gpus):
-                pod = workloads.pod(f"run-{number}-{host}-{place}", gpus=wanted, pod_spec={"nodeName": host})
+            for index, wanted in enumerate(gpus):
+                pod = workloads.pod(f"run-{number}-{host}-{index}", gpus=wanted, pod_spec={"nodeName": host})
                 pod["metadata"]["ownerReferences"] = [owner | {"controller": True}]
                 await create(f"/api/v1/namespaces/{namespace}/pods", pod)
 
     loads = [[2, 2, 2, 2, 0]] * 5 + [[2, 2, 1, 1, 0], [1, 1, 1, 1, 0], [1, 1, 0, 0, 0], [0] * PODS_PER_NODE]
     await asyncio.gather(
         *(
-            run_job(number, names[first : first + _NODES_A_JOB], chance.choice(_NAMESPACES), chance.choice(loads))
-            for number, first in enumerate(range(0, len(names), _NODES_A_JOB))
+            run_job(number, names[first : first + _NODES_PER_JOB], rng.choice(_NAMESPACES), rng.choice(loads))
+            for number, first in enumerate(range(0, len(names), _NODES_PER_JOB))
         )
     )
 

@@ -16,7 +16,7 @@ from drover.lab.runtime.running import LabOptions
 
 _NODES = 1000
 _PAGE_TARGET = 0.3
-_RUNS_A_REPEAT = 2
+_RUNS_PER_REPEAT = 2
 _PAUSE_SECONDS = 1.6  # longer than the server shares any read, so each page pays for its own
 
 
@@ -24,28 +24,28 @@ async def measure(repeats: int) -> AsyncIterator[BenchmarkRow]:
     options = LabOptions(nodes=0, more_nodes=_NODES, pod_start=0, server=True, audit=False)
     async with scratch_lab(options) as (lab, kube):
         await populate_fleet(lab, LabCluster(kube), _NODES)
-        async with with_worker(lab, kube, NO_SWEEPS) as rig:
-            await rig.drover("sweep")  # so that each Node has its health conditions
-        pages = [await _page(lab) for _ in range(repeats * _RUNS_A_REPEAT)]
-        pairs = [(await _drover(rig), await _kubectl(rig)) for _ in range(1 + repeats * _RUNS_A_REPEAT)]
-    ours, theirs = zip(*pairs[1:], strict=True)  # the first fills kubectl's cache of the API
-    size, beside = (
+        async with with_worker(lab, kube, NO_SWEEPS) as bench:
+            await bench.drover("sweep")  # so that each Node has its health conditions
+        pages = [await _page(lab) for _ in range(repeats * _RUNS_PER_REPEAT)]
+        pairs = [(await _drover(bench), await _kubectl(bench)) for _ in range(1 + repeats * _RUNS_PER_REPEAT)]
+    drover, kubectl = zip(*pairs[1:], strict=True)  # the first fills kubectl's cache of the API
+    size, baselines = (
         f"{_NODES:,} nodes and {_NODES * PODS_PER_NODE:,} pods",
-        [f"kubectl get nodes, then pods -A: {format_timings(theirs)}"],
+        [f"kubectl get nodes, then pods -A: {format_timings(kubectl)}"],
     )
     yield BenchmarkRow(
         f"The fleet page, at {size}",
         f"under {_PAGE_TARGET} s",
         format_timings(pages),
-        beside,
+        baselines,
         median(pages) < _PAGE_TARGET,
     )
     yield BenchmarkRow(
         f"drover nodes, at {size}",
         "no longer than kubectl",
-        format_timings(ours),
-        beside,
-        median(ours) <= median(theirs),
+        format_timings(drover),
+        baselines,
+        median(drover) <= median(kubectl),
     )
 
 
@@ -53,20 +53,20 @@ async def _page(lab: Lab) -> float:
     await asyncio.sleep(_PAUSE_SECONDS)
     async with aiohttp.ClientSession(headers={"Authorization": f"Bearer {lab.viewer_token}"}) as session:
         started = time.perf_counter()
-        async with session.get(lab.server_url) as answer:
-            html = await answer.text()
+        async with session.get(lab.server_url) as response:
+            html = await response.text()
         seconds = time.perf_counter() - started
     require(html.count(": Healthy, Production, ") == _NODES, "The page does not have a healthy tile for each node.")
     return seconds
 
 
-async def _drover(rig: BenchmarkLab) -> float:
-    run = await rig.drover("nodes")
+async def _drover(bench: BenchmarkLab) -> float:
+    run = await bench.drover("nodes")
     require(run.output.count("/run-") == _NODES, f"Not every node shows its workload: {run.output[-500:]}")
     return run.seconds
 
 
-async def _kubectl(rig: BenchmarkLab) -> float:
-    nodes, pods = await rig.kubectl("get", "nodes"), await rig.kubectl("get", "pods", "-A")
+async def _kubectl(bench: BenchmarkLab) -> float:
+    nodes, pods = await bench.kubectl("get", "nodes"), await bench.kubectl("get", "pods", "-A")
     require(pods.output.count(" Running ") == _NODES * PODS_PER_NODE, "kubectl did not list every pod.")
     return nodes.seconds + pods.seconds

@@ -12,17 +12,17 @@ _NAMES = [f"server-{number}" for number in range(8)]
 # No request reaches these pods. The time that a cutover adds has its own target, in `traffic`.
 _WORK = [workloads.deployment(name, annotations={marks.CUTOVER_TIMEOUT: "0s"}) for name in _NAMES]
 _WORK += map(workloads.service, _NAMES)
-_BUDGETS = [workloads.pdb(name, minAvailable=1) for name in _NAMES]
+_PDBS = [workloads.pdb(name, minAvailable=1) for name in _NAMES]
 _TARGET = POD_START + 2.5
 _KUBECTL_TIMEOUT = 9  # past the target, and time for a second try
 
 
-async def measure(rig: BenchmarkLab, repeats: int) -> list[BenchmarkRow]:
-    left = await _kubectl_with_budgets(rig)
+async def measure(bench: BenchmarkLab, repeats: int) -> list[BenchmarkRow]:
+    left = await _kubectl_with_pdbs(bench)
     drover, kubectl = [], []
     for _ in range(repeats):
-        drover.append(await _drain(rig, by_drover=True))
-        kubectl.append(await _drain(rig, by_drover=False))
+        drover.append(await _drain(bench, by_drover=True))
+        kubectl.append(await _drain(bench, by_drover=False))
     (seconds, outages), (kubectl_seconds, kubectl_outages) = zip(*drover, strict=True), zip(*kubectl, strict=True)
     return [
         BenchmarkRow(
@@ -45,20 +45,20 @@ async def measure(rig: BenchmarkLab, repeats: int) -> list[BenchmarkRow]:
     ]
 
 
-async def _kubectl_with_budgets(rig: BenchmarkLab) -> int:
+async def _kubectl_with_pdbs(bench: BenchmarkLab) -> int:
     """How many pods it leaves on the node."""
-    async with rig.with_workloads(*_WORK, *_BUDGETS) as cluster:
-        stuck = await rig.kubectl("drain", NODE, f"--timeout={_KUBECTL_TIMEOUT}s", status=1)
+    async with bench.with_workloads(*_WORK, *_PDBS) as cluster:
+        stuck = await bench.kubectl("drain", NODE, f"--timeout={_KUBECTL_TIMEOUT}s", status=1)
         require("disruption budget" in stuck.output, f"kubectl failed, but not on the budgets: {stuck.output}")
         return len(await cluster.pods_on(NODE))
 
 
-async def _drain(rig: BenchmarkLab, *, by_drover: bool) -> tuple[float, float]:
+async def _drain(bench: BenchmarkLab, *, by_drover: bool) -> tuple[float, float]:
     """The command's time and the longest outage. kubectl gets no budgets, or it would move nothing."""
-    work = _WORK + _BUDGETS if by_drover else _WORK
-    async with rig.with_workloads(*work) as cluster, measuring_outages(rig.kube, cluster.namespace) as meter:
-        done = await (rig.drover if by_drover else rig.kubectl)("drain", NODE)
-        await rig.require_drained(cluster, *work)
+    work = _WORK + _PDBS if by_drover else _WORK
+    async with bench.with_workloads(*work) as cluster, measuring_outages(bench.kube, cluster.namespace) as meter:
+        done = await (bench.drover if by_drover else bench.kubectl)("drain", NODE)
+        await bench.require_drained(cluster, *work)
         return done.seconds, await _longest_outage(meter)
 
 

@@ -26,7 +26,7 @@ POD_START = 3
 NO_SWEEPS = {"DROVER_HEALTH": '{"sweep": false}'}
 BUDGET_LIFTED = {"DROVER_BUDGET": '{"max_disrupted": "100%", "max_out_of_service": "100%"}'}
 _SMALL_LAB = LabOptions(pod_start=POD_START, audit=False)
-_LONGEST_COMMAND = 600
+_COMMAND_TIMEOUT = 600
 
 
 @dataclass(frozen=True)
@@ -41,11 +41,11 @@ class BenchmarkLab:
     kube: KubeClient
     worker: ChildProcess
 
-    async def drover(self, *words: str) -> TimedCommand:
-        return await run_timed(DROVER, *words, env=self.lab.environment())
+    async def drover(self, *args: str) -> TimedCommand:
+        return await run_timed(DROVER, *args, env=self.lab.environment())
 
-    async def kubectl(self, *words: str, status: int = 0) -> TimedCommand:
-        return await run_timed(self.lab.kubectl, *words, env=self.lab.environment(), status=status)
+    async def kubectl(self, *args: str, status: int = 0) -> TimedCommand:
+        return await run_timed(self.lab.kubectl, *args, env=self.lab.environment(), status=status)
 
     @asynccontextmanager
     async def with_workloads(self, *manifests: Json) -> AsyncIterator[LabCluster]:
@@ -81,19 +81,19 @@ async def scratch_lab(options: LabOptions) -> AsyncIterator[tuple[Lab, KubeClien
 
 @asynccontextmanager
 async def with_worker(lab: Lab, kube: KubeClient, env: Mapping[str, str] = {}) -> AsyncIterator[BenchmarkLab]:
-    rig = BenchmarkLab(lab, kube, await lab.start_worker(env))
+    bench = BenchmarkLab(lab, kube, await lab.start_worker(env))
     try:
-        yield rig
+        yield bench
     finally:
-        await rig.worker.kill()
+        await bench.worker.kill()
 
 
 @asynccontextmanager
 async def running_benchmark_lab(
     options: LabOptions = _SMALL_LAB, env: Mapping[str, str] = {}
 ) -> AsyncIterator[BenchmarkLab]:
-    async with scratch_lab(options) as (lab, kube), with_worker(lab, kube, env) as rig:
-        yield rig
+    async with scratch_lab(options) as (lab, kube), with_worker(lab, kube, env) as bench:
+        yield bench
 
 
 async def run_timed(*command: str | Path, env: Mapping[str, str], status: int = 0) -> TimedCommand:
@@ -108,7 +108,7 @@ async def run_timed(*command: str | Path, env: Mapping[str, str], status: int = 
     )
     reading = asyncio.ensure_future(process.communicate())
     try:
-        await asyncio.wait([reading], timeout=_LONGEST_COMMAND)
+        await asyncio.wait([reading], timeout=_COMMAND_TIMEOUT)
         seconds = time.perf_counter() - started
     finally:
         with suppress(ProcessLookupError):
@@ -120,7 +120,7 @@ async def run_timed(*command: str | Path, env: Mapping[str, str], status: int = 
     return TimedCommand(seconds, output)
 
 
-def require(holds: bool, otherwise: str) -> None:
+def require(condition: bool, message: str) -> None:
     """A figure counts only if the work was really done."""
-    if not holds:
-        raise DroverError(Code.LAB_FAILED, otherwise)
+    if not condition:
+        raise DroverError(Code.LAB_FAILED, message)

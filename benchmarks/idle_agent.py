@@ -32,10 +32,10 @@ async def measure(repeats: int) -> list[BenchmarkRow]:
     with TemporaryDirectory(prefix="drover-bench-") as scratch, reserved_port() as port:
         root, kmsg = _make_host(Path(scratch))
         runtime = await _start_runtime(root / "run/containerd/containerd.sock")
-        own = {"token_file": str(root / "token"), "root": scratch, "listen": LOOPBACK, "port": port}
+        settings = {"token_file": str(root / "token"), "root": scratch, "listen": LOOPBACK, "port": port}
         command = [str(DROVER), "agent", "--node", "gpu-0"]
         async with (
-            running_process("The agent", command, root / "agent.log", {"DROVER_AGENT": json.dumps(own)}) as agent,
+            running_process("The agent", command, root / "agent.log", {"DROVER_AGENT": json.dumps(settings)}) as agent,
             running_process(
                 "Python", [sys.executable, "-c", "import time; time.sleep(600)"], root / "python.log"
             ) as python,
@@ -44,9 +44,9 @@ async def measure(repeats: int) -> list[BenchmarkRow]:
             url, headers = f"http://{LOOPBACK}:{port}{agent_api.CHECKS_PATH}", {agent_api.TOKEN_HEADER: _TOKEN}
             async with aiohttp.request(
                 "POST", url, headers=headers, json={"gpus": 8, "limits": {"skip": ["kubelet", "tailscale"]}}
-            ) as answer:
-                require(answer.status == 200, f"The agent answered {answer.status}.")
-                require("RuntimeIsAStandIn" in await answer.text(), "The agent did not read the runtime's status.")
+            ) as response:
+                require(response.status == 200, f"The agent answered {response.status}.")
+                require("RuntimeIsAStandIn" in await response.text(), "The agent did not read the runtime's status.")
             process = psutil.Process(agent.pid)
             process.cpu_percent()
             await asyncio.sleep(_IDLE_SECONDS)

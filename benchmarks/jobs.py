@@ -19,11 +19,11 @@ from drover.lab.manifests import nodes, workloads
 from drover.lab.measuring.outage import measuring_outages
 from drover.lab.waiting import until
 
-_RANKS, _EMPTIED, _GPUS = 8, 4, 64
+_RANKS, _DRAINED, _GPUS = 8, 4, 64
 _PULL = 20
 # The kindest to kubectl: evictions cost no retry, and each rank waits out only the first back-off, of 10 s.
-_IGNORING = {"rules": [{"action": "Ignore", "onPodConditions": [{"type": "DisruptionTarget"}]}]}
-IGNORES_EVICTIONS = {"podFailurePolicy": _IGNORING, "backoffLimitPerIndex": 0, "backoffLimit": 1000}
+_IGNORE_DISRUPTIONS = {"rules": [{"action": "Ignore", "onPodConditions": [{"type": "DisruptionTarget"}]}]}
+IGNORES_EVICTIONS = {"podFailurePolicy": _IGNORE_DISRUPTIONS, "backoffLimitPerIndex": 0, "backoffLimit": 1000}
 
 
 @dataclass
@@ -43,12 +43,12 @@ class _Stalls:
             self.count, self.since = self.count + 1, now
 
 
-async def measure(rig: BenchmarkLab, repeats: int) -> AsyncIterator[BenchmarkRow]:
-    yield await _job(rig, repeats)
+async def measure(bench: BenchmarkLab, repeats: int) -> AsyncIterator[BenchmarkRow]:
+    yield await _job(bench, repeats)
     drover, kubectl = [], []
     for _ in range(repeats):
-        drover.append(await _outage_with_pull(rig, by_drover=True))
-        kubectl.append(await _outage_with_pull(rig, by_drover=False))
+        drover.append(await _outage_with_pull(bench, by_drover=True))
+        kubectl.append(await _outage_with_pull(bench, by_drover=False))
     share = median(drover) / median(kubectl)
     yield BenchmarkRow(
         f"A StatefulSet pod with a {_PULL} s image pull and a {POD_START} s start:\ntime offline",
@@ -59,44 +59,44 @@ async def measure(rig: BenchmarkLab, repeats: int) -> AsyncIterator[BenchmarkRow
     )
 
 
-async def _job(rig: BenchmarkLab, repeats: int) -> BenchmarkRow:
-    await rig.worker.kill()
-    rig.worker = await rig.lab.start_worker({"DROVER_BUDGET": f'{{"max_disrupted": {_EMPTIED}}}'})
-    drover = [await _empty_nodes(rig, "drover") for _ in range(repeats)]
+async def _job(bench: BenchmarkLab, repeats: int) -> BenchmarkRow:
+    await bench.worker.kill()
+    bench.worker = await bench.lab.start_worker({"DROVER_BUDGET": f'{{"max_disrupted": {_DRAINED}}}'})
+    drover = [await _drain_nodes(bench, "drover") for _ in range(repeats)]
     # These mostly wait out the Job controller's back-off, so they run side by side, each on a rack of its own.
-    runs = await asyncio.gather(*(_empty_nodes(rig, way) for way in ("back to back", "in turn") * repeats))
+    runs = await asyncio.gather(*(_drain_nodes(bench, method) for method in ("back to back", "in turn") * repeats))
     hasty, careful = runs[::2], runs[1::2]
-    await rig.worker.kill()
-    rig.worker = await rig.lab.start_worker()
+    await bench.worker.kill()
+    bench.worker = await bench.lab.start_worker()
 
     def lost(stalls: list[_Stalls]) -> float:
-        return median(each.seconds for each in stalls) * _GPUS
+        return median(run.seconds for run in stalls) * _GPUS
 
-    def words(stalls: list[_Stalls]) -> str:
-        times = "/".join(sorted({str(each.count) for each in stalls}))
-        stalled = format_timings([each.seconds for each in stalls])
+    def describe(stalls: list[_Stalls]) -> str:
+        times = "/".join(sorted({str(run.count) for run in stalls}))
+        stalled = format_timings([run.seconds for run in stalls])
         return f"interruptions: {times}; {lost(stalls):.0f} GPU-seconds; stalled {stalled}"
 
     share = lost(drover) / min(lost(hasty), lost(careful))
     return BenchmarkRow(
-        f"Emptying {_EMPTIED} nodes under one {_RANKS}-node job:\nGPU-time lost",
+        f"Emptying {_DRAINED} nodes under one {_RANKS}-node job:\nGPU-time lost",
         "one interruption, and at most a third of the better baseline's",
-        f"{words(drover)}; {share:.0%}",
-        [f"kubectl drain, back to back: {words(hasty)}", f"each once the job is whole: {words(careful)}"],
-        met=share <= 1 / 3 and all(each.count == 1 for each in drover),
+        f"{describe(drover)}; {share:.0%}",
+        [f"kubectl drain, back to back: {describe(hasty)}", f"each once the job is whole: {describe(careful)}"],
+        met=share <= 1 / 3 and all(run.count == 1 for run in drover),
     )
 
 
-async def _empty_nodes(rig: BenchmarkLab, way: str) -> _Stalls:
+async def _drain_nodes(bench: BenchmarkLab, method: str) -> _Stalls:
     stalls = _Stalls()
-    async with _rack(rig) as (cluster, names):
-        leaving, free = names[:_EMPTIED], set(names[_RANKS:])
+    async with _rack(bench) as (cluster, names):
+        leaving, free = names[:_DRAINED], set(names[_RANKS:])
 
         def is_whole() -> bool:
             serving = [pod for pod in pods.items.values() if objects.is_ready(pod) and not objects.terminating(pod)]
             return len(serving) == _RANKS
 
-        pods = Mirror(rig.kube, f"/api/v1/namespaces/{cluster.namespace}/pods", lambda *_: stalls.note(is_whole()))
+        pods = Mirror(bench.kube, f"/api/v1/namespaces/{cluster.namespace}/pods", lambda *_: stalls.note(is_whole()))
         async with mirroring(pods):
             await cluster.set_cordons(free, True)
             manifest = workloads.indexed_job(
@@ -104,40 +104,40 @@ async def _empty_nodes(rig: BenchmarkLab, way: str) -> _Stalls:
             )
             [job] = await cluster.apply(manifest)
             await cluster.set_cordons(free, False)
-            if way == "drover":
-                await rig.drover("drain", *leaving)
-            for node in leaving if way != "drover" else ():
-                await rig.kubectl("drain", node)
+            if method == "drover":
+                await bench.drover("drain", *leaving)
+            for node in leaving if method != "drover" else ():
+                await bench.kubectl("drain", node)
                 await pods.catch_up()
-                if way == "in turn":
+                if method == "in turn":
                     await until(is_whole, "the job to be whole")
             await until(is_whole, "the job to be whole")
             require(not {*leaving} & {*map(objects.node_of, pods.items.values())}, "A rank was left on its node.")
-        require(not (await rig.kube.get(await cluster.path(job)))["status"].get("failed"), "The job lost a retry.")
+        require(not (await bench.kube.get(await cluster.path(job)))["status"].get("failed"), "The job lost a retry.")
         await cluster.clear(job)
     return stalls
 
 
 @asynccontextmanager
-async def _rack(rig: BenchmarkLab) -> AsyncIterator[tuple[LabCluster, list[str]]]:
-    cluster = LabCluster(rig.kube, f"bench-{uuid4().hex[:8]}")
+async def _rack(bench: BenchmarkLab) -> AsyncIterator[tuple[LabCluster, list[str]]]:
+    cluster = LabCluster(bench.kube, f"bench-{uuid4().hex[:8]}")
     await cluster.add_namespace(cluster.namespace)
-    names = [f"{cluster.namespace}-{number}" for number in range(_RANKS + _EMPTIED)]
+    names = [f"{cluster.namespace}-{number}" for number in range(_RANKS + _DRAINED)]
     await cluster.add_nodes(*(nodes.node(name, labels={"rack": cluster.namespace}) for name in names))
     yield cluster, names
-    added = await rig.kube.items(NODES, labelSelector=f"rack={cluster.namespace}")
-    await asyncio.gather(*(rig.kube.delete(f"{NODES}/{objects.name(it)}", uid=objects.uid(it)) for it in added))
+    added = await bench.kube.items(NODES, labelSelector=f"rack={cluster.namespace}")
+    await asyncio.gather(*(bench.kube.delete(f"{NODES}/{objects.name(node)}", uid=objects.uid(node)) for node in added))
 
 
-async def _outage_with_pull(rig: BenchmarkLab, *, by_drover: bool) -> float:
+async def _outage_with_pull(bench: BenchmarkLab, *, by_drover: bool) -> float:
     image = f"model-{uuid4().hex[:8]}"
     work: tuple[Json, Json] = workloads.stateful_set("db", gpus=8, image=image), workloads.service("db")
-    async with rig.with_workloads(*work) as cluster, measuring_outages(rig.kube, cluster.namespace) as meter:
-        for node in await rig.kube.items(NODES):
+    async with bench.with_workloads(*work) as cluster, measuring_outages(bench.kube, cluster.namespace) as meter:
+        for node in await bench.kube.items(NODES):
             slow = {"metadata": {"annotations": {lab_marks.PULL_SECONDS: f"{image}={_PULL}"}}}
-            await rig.kube.patch(f"{NODES}/{objects.name(node)}", slow)
-        await (rig.drover if by_drover else rig.kubectl)("drain", NODE)
-        await rig.require_drained(cluster, *work)
+            await bench.kube.patch(f"{NODES}/{objects.name(node)}", slow)
+        await (bench.drover if by_drover else bench.kubectl)("drain", NODE)
+        await bench.require_drained(cluster, *work)
         seconds = await meter.seconds("db")
         require(not meter.is_down("db"), "The Service did not come back.")
         return seconds

@@ -17,19 +17,19 @@ from drover.lab.manifests import workloads
 from drover.lab.runtime.running import LabOptions
 
 _SMALL, _LARGE = 50, 5000
-_TIMES_SMALL, _MEGABYTES = 1.5, 500
+_MAX_RATIO, _MEGABYTES = 1.5, 500
 _SPARE = ("gpu-1", "gpu-2", "gpu-3")
 # Only four nodes have this label, so the planner and the scheduler must look at every node to find them.
-_OPEN = "example.com/open"
+_ELIGIBLE = "example.com/open"
 _WORK = [
     workloads.deployment(
         f"server-{number}",
         annotations={lab_marks.START_SECONDS: str(POD_START)},
-        pod_spec={"nodeSelector": {_OPEN: "yes"}},
+        pod_spec={"nodeSelector": {_ELIGIBLE: "yes"}},
     )
     for number in range(PODS_PER_NODE)
 ]
-_WAYS = ("graceful", "evict", "kubectl")
+_METHODS = ("graceful", "evict", "kubectl")
 
 
 @dataclass(frozen=True)
@@ -39,17 +39,17 @@ class _Figures:
 
 
 async def measure(repeats: int, nodes: int = _LARGE) -> AsyncIterator[BenchmarkRow]:
-    small, large = await _on_fleet(_SMALL, repeats), await _on_fleet(nodes, repeats)
+    small, large = await _measure_fleet(_SMALL, repeats), await _measure_fleet(nodes, repeats)
     on_large, on_small = (format_timings(fleet.seconds["kubectl"]) for fleet in (large, small))
     kubectl = f"kubectl drain: {on_large}, and {on_small} on {_SMALL}"
-    for policy in _WAYS[:2]:
+    for policy in _METHODS[:2]:
         ratio = median(large.seconds[policy]) / median(small.seconds[policy])
         yield BenchmarkRow(
             f"One node's drain on {nodes:,} nodes, --policy {policy}",
-            f"at most {_TIMES_SMALL} times as long as on {_SMALL}",
+            f"at most {_MAX_RATIO} times as long as on {_SMALL}",
             f"{format_timings(large.seconds[policy])}, {ratio:.2f} times",
             [f"on {_SMALL} nodes: {format_timings(small.seconds[policy])}", kubectl],
-            met=ratio <= _TIMES_SMALL,
+            met=ratio <= _MAX_RATIO,
         )
     yield BenchmarkRow(
         f"The worker's peak memory at {nodes:,} nodes and {nodes * PODS_PER_NODE:,} pods, after those drains",
@@ -60,33 +60,35 @@ async def measure(repeats: int, nodes: int = _LARGE) -> AsyncIterator[BenchmarkR
     )
 
 
-async def _on_fleet(nodes: int, repeats: int) -> _Figures:
+async def _measure_fleet(nodes: int, repeats: int) -> _Figures:
     """The drained node and the spare ones come on top of `nodes`."""
     async with scratch_lab(LabOptions(more_nodes=nodes, pod_start=0, audit=False)) as (lab, kube):
         await populate_fleet(lab, LabCluster(kube), nodes)
-        async with with_worker(lab, kube, NO_SWEEPS) as rig:
-            await _open(rig, NODE)
-            await _drain(rig, "graceful")  # a worker's first drain pays for what it loads once
+        async with with_worker(lab, kube, NO_SWEEPS) as bench:
+            await _label_eligible(bench, NODE)
+            await _drain(bench, "graceful")  # a worker's first drain pays for what it loads once
             seconds = defaultdict(list)
-            for way in _WAYS * repeats:
-                seconds[way].append(await _drain(rig, way))
-            return _Figures(seconds, peak_megabytes(rig.worker.pid))
+            for method in _METHODS * repeats:
+                seconds[method].append(await _drain(bench, method))
+            return _Figures(seconds, peak_megabytes(bench.worker.pid))
 
 
-async def _drain(rig: BenchmarkLab, way: str) -> float:
-    cluster = LabCluster(rig.kube, f"bench-{uuid4().hex[:8]}")
+async def _drain(bench: BenchmarkLab, method: str) -> float:
+    cluster = LabCluster(bench.kube, f"bench-{uuid4().hex[:8]}")
     await cluster.add_namespace(cluster.namespace)
     created = await cluster.apply(*_WORK)
     require(len(await cluster.pods_on(NODE)) == len(_WORK), f"Not all the work was on {NODE} to begin with.")
-    await _open(rig, *_SPARE)
-    run = await (rig.kubectl("drain", NODE) if way == "kubectl" else rig.drover("drain", NODE, f"--policy={way}"))
-    await rig.require_drained(cluster, *_WORK)
+    await _label_eligible(bench, *_SPARE)
+    run = await (
+        bench.kubectl("drain", NODE) if method == "kubectl" else bench.drover("drain", NODE, f"--policy={method}")
+    )
+    await bench.require_drained(cluster, *_WORK)
     await cluster.clear(*created)
-    await _open(rig, *_SPARE, value=None)
-    await (rig.kubectl("uncordon", NODE) if way == "kubectl" else rig.drover("resume", NODE))
+    await _label_eligible(bench, *_SPARE, value=None)
+    await (bench.kubectl("uncordon", NODE) if method == "kubectl" else bench.drover("resume", NODE))
     return run.seconds
 
 
-async def _open(rig: BenchmarkLab, *names: str, value: str | None = "yes") -> None:
-    patch = {"metadata": {"labels": {_OPEN: value}}}
-    await asyncio.gather(*(rig.kube.patch(f"{NODES}/{name}", patch) for name in names))
+async def _label_eligible(bench: BenchmarkLab, *names: str, value: str | None = "yes") -> None:
+    patch = {"metadata": {"labels": {_ELIGIBLE: value}}}
+    await asyncio.gather(*(bench.kube.patch(f"{NODES}/{name}", patch) for name in names))

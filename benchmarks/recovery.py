@@ -28,10 +28,10 @@ _WORK = (
 )
 
 
-async def measure(rig: BenchmarkLab, repeats: int) -> list[BenchmarkRow]:
-    progress, ready = zip(*[await _kill_and_replace(rig) for _ in range(repeats)], strict=True)
-    stopped = [await _hand_over(rig, signal.SIGTERM) for _ in range(repeats)]
-    killed = [await _hand_over(rig, signal.SIGKILL) for _ in range(repeats)]
+async def measure(bench: BenchmarkLab, repeats: int) -> list[BenchmarkRow]:
+    progress, ready = zip(*[await _kill_and_replace(bench) for _ in range(repeats)], strict=True)
+    stopped = [await _hand_over(bench, signal.SIGTERM) for _ in range(repeats)]
+    killed = [await _hand_over(bench, signal.SIGKILL) for _ in range(repeats)]
     return [
         BenchmarkRow(
             "After SIGKILL: a new worker's\nstart to its first eviction",
@@ -50,31 +50,31 @@ async def measure(rig: BenchmarkLab, repeats: int) -> list[BenchmarkRow]:
     ]
 
 
-async def _kill_and_replace(rig: BenchmarkLab) -> tuple[float, float]:
-    async with _waiting_drain(rig) as (let_go, evicted_at):
-        await rig.worker.kill()
+async def _kill_and_replace(bench: BenchmarkLab) -> tuple[float, float]:
+    async with _waiting_drain(bench) as (unblock, evicted_at):
+        await bench.worker.kill()
         started = time.perf_counter()
-        rig.worker = await rig.lab.start_worker(wait=False)
-        await let_go()
-        await until_worker_ready(rig.worker)
+        bench.worker = await bench.lab.start_worker(wait=False)
+        await unblock()
+        await until_worker_ready(bench.worker)
         ready = time.perf_counter() - started
     return evicted_at[0] - started, ready
 
 
-async def _hand_over(rig: BenchmarkLab, stop: signal.Signals) -> float:
-    async with _waiting_drain(rig) as (let_go, evicted_at):
-        leaving, rig.worker = rig.worker, await rig.lab.start_worker()
+async def _hand_over(bench: BenchmarkLab, stop: signal.Signals) -> float:
+    async with _waiting_drain(bench) as (unblock, evicted_at):
+        leaving, bench.worker = bench.worker, await bench.lab.start_worker()
         started = time.perf_counter()
         os.kill(leaving.pid, stop)
-        await let_go()
+        await unblock()
         await leaving.wait()
     return evicted_at[0] - started
 
 
 @asynccontextmanager
-async def _waiting_drain(rig: BenchmarkLab) -> AsyncIterator[tuple[Callable[[], Awaitable[None]], list[float]]]:
+async def _waiting_drain(bench: BenchmarkLab) -> AsyncIterator[tuple[Callable[[], Awaitable[None]], list[float]]]:
     """The replacement turns ready only when the body lets it, so the old pod's eviction is the next worker's."""
-    async with rig.with_workloads(*_WORK) as cluster:
+    async with bench.with_workloads(*_WORK) as cluster:
         [old] = await cluster.pods_on(NODE)
         evicted_at: list[float] = []
 
@@ -85,19 +85,19 @@ async def _waiting_drain(rig: BenchmarkLab) -> AsyncIterator[tuple[Callable[[], 
         def replaced() -> bool:
             return any(objects.node_of(pod) not in ("", NODE) for pod in pods.items.values())
 
-        async def let_go() -> None:
+        async def unblock() -> None:
             await pods.catch_up()
             require(not evicted_at, "The old pod was evicted before its worker was stopped.")
             await _hold_replacements(cluster, False)
 
-        pods = Mirror(rig.kube, f"/api/v1/namespaces/{cluster.namespace}/pods", changed)
+        pods = Mirror(bench.kube, f"/api/v1/namespaces/{cluster.namespace}/pods", changed)
         await _hold_replacements(cluster, True)
         async with mirroring(pods), asyncio.TaskGroup() as tasks:
-            tasks.create_task(rig.drover("drain", NODE))
+            tasks.create_task(bench.drover("drain", NODE))
             await until(replaced, "the replacement to be bound")
-            yield let_go, evicted_at
+            yield unblock, evicted_at
             await until(lambda: evicted_at, "the new worker to evict the old pod")
-        await rig.require_drained(cluster, *_WORK)
+        await bench.require_drained(cluster, *_WORK)
 
 
 async def _hold_replacements(cluster: LabCluster, held: bool) -> None:

@@ -29,7 +29,7 @@ def print_row(row: BenchmarkRow) -> None:
     verdict, style = ("met", "green") if row.met else ("MISSED", "bold red")
     print_line(f"{verdict}: {' '.join(row.what.split())}", style)
     facts = [("target", row.target), ("Drover", row.measured.replace("\n", "; "))]
-    facts += [*(("beside", each) for each in row.baselines), ("load", f"{os.getloadavg()[0]:.1f}")]
+    facts += [*(("beside", baseline) for baseline in row.baselines), ("load", f"{os.getloadavg()[0]:.1f}")]
     for name, text in facts:
         print_line(f"  {name:8}{' '.join(text.split())}")
 

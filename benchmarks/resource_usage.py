@@ -43,6 +43,6 @@ def _seconds_so_far() -> Counter[str]:
     seconds = Counter({"benchmark": own.user + own.system, "command": own.children_user + own.children_system})
     for child in psutil.Process().children():
         with suppress(psutil.NoSuchProcess):
-            words, times = [Path(word).name for word in child.cmdline()[:3]], child.cpu_times()
-            seconds.update({_BY_COMMAND[word]: times.user + times.system for word in words if word in _BY_COMMAND})
+            args, times = [Path(arg).name for arg in child.cmdline()[:3]], child.cpu_times()
+            seconds.update({_BY_COMMAND[arg]: times.user + times.system for arg in args if arg in _BY_COMMAND})
     return seconds

@@ -31,42 +31,42 @@ _TARGET = 5
 _READS_TO_PLAN = 4  # two plans, the first count of the pool, and the last
 
 
-async def measure(rig: BenchmarkLab, repeats: int) -> AsyncIterator[BenchmarkRow]:
-    assert rig.lab.clouds
+async def measure(bench: BenchmarkLab, repeats: int) -> AsyncIterator[BenchmarkRow]:
+    assert bench.lab.clouds
     for cloud in Cloud:
-        emulator = rig.lab.clouds.emulators[cloud]
+        emulator = bench.lab.clouds.emulators[cloud]
         emulator.model.conditions.boot_seconds = _BOOT
         account: Account = TypeAdapter(Account).validate_python(emulator.account)
         provider, paced = provider_for(account), cloud is Cloud.LAMBDA
-        runs = [await _by_drover(rig, emulator, provider) for _ in range(1 if paced else repeats)]
+        runs = [await _by_drover(bench, emulator, provider) for _ in range(1 if paced else repeats)]
         added, seconds, reads = zip(*runs, strict=True)
-        polls = [each / account.poll.total_seconds() + _READS_TO_PLAN for each in seconds]
+        polls = [elapsed / account.poll.total_seconds() + _READS_TO_PLAN for elapsed in seconds]
         if paced:
             what, baseline = (
                 "from its last launch (one run)",
                 f"its {_NODES} launches: {seconds[0] - added[0] - _BOOT:.0f} s",
             )
         else:
-            bare = [await _bare(rig, emulator, provider) for _ in range(repeats)]
+            bare = [await _bare(bench, emulator, provider) for _ in range(repeats)]
             what, baseline = (
                 f"time beyond a {_BOOT} s boot",
                 f"one SDK call and a watch, in process: {format_timings(bare)}",
             )
-        asked = f"{median(reads):.0f} reads of the pool in {median(polls):.0f} polls"
+        read_counts = f"{median(reads):.0f} reads of the pool in {median(polls):.0f} polls"
         met = median(added) <= _TARGET and all(read <= poll for read, poll in zip(reads, polls, strict=True))
         title, target = f"Scale 0 to {_NODES} on {cloud}:\n{what}", f"at most {_TARGET} s,\none read a poll"
-        yield BenchmarkRow(title, target, f"{format_timings(added)}\n{asked}", [baseline], met=met)
+        yield BenchmarkRow(title, target, f"{format_timings(added)}\n{read_counts}", [baseline], met=met)
 
 
-async def _by_drover(rig: BenchmarkLab, emulator: CloudEmulator, provider: Provider) -> tuple[float, float, float]:
+async def _by_drover(bench: BenchmarkLab, emulator: CloudEmulator, provider: Provider) -> tuple[float, float, float]:
     """The time added, the whole time, and its calls as a number of reads of the full pool."""
-    async with temporary_group(rig, emulator) as name:
-        await rig.drover("scale", name, "1", "--dry-run")  # a worker imports a cloud's SDK once in its life
+    async with temporary_group(bench, emulator) as name:
+        await bench.drover("scale", name, "1", "--dry-run")  # a worker imports a cloud's SDK once in its life
         emulator.calls.clear()
-        run = await rig.drover("scale", name, str(_NODES))
+        run = await bench.drover("scale", name, str(_NODES))
         ended, calls = time.time(), sum(not call.writes for call in emulator.calls)
         bought = [entry for entry in emulator.model.deeds(LedgerAction.BUY) if entry.pool == name]
-        ready = [node for node in await group_nodes(rig, name) if objects.is_ready(node)]
+        ready = [node for node in await group_nodes(bench, name) if objects.is_ready(node)]
         require(len(bought) == len(ready) == _NODES, f"It bought {len(bought)}, and {len(ready)} are Ready.")
         await asyncio.to_thread(provider.pool, name)
         emulator.calls.clear()
@@ -75,10 +75,10 @@ async def _by_drover(rig: BenchmarkLab, emulator: CloudEmulator, provider: Provi
         return waited - _BOOT, run.seconds, calls / len(emulator.calls)
 
 
-async def _bare(rig: BenchmarkLab, emulator: CloudEmulator, provider: Provider) -> float:
-    async with temporary_group(rig, emulator) as name:
-        wanted = GROUPS.decode(await rig.kube.get(GROUPS.path(name=name))).status.pool
-        nodes = Mirror(rig.kube, NODES, lambda *_: None, labelSelector=f"{marks.GROUP}={name}")
+async def _bare(bench: BenchmarkLab, emulator: CloudEmulator, provider: Provider) -> float:
+    async with temporary_group(bench, emulator) as name:
+        wanted = GROUPS.decode(await bench.kube.get(GROUPS.path(name=name))).status.pool
+        nodes = Mirror(bench.kube, NODES, lambda *_: None, labelSelector=f"{marks.GROUP}={name}")
         async with mirroring(nodes):
             started = time.perf_counter()
             pool = await asyncio.to_thread(provider.pool, name)
@@ -91,17 +91,17 @@ async def _bare(rig: BenchmarkLab, emulator: CloudEmulator, provider: Provider) 
 
 @asynccontextmanager
 async def temporary_group(
-    rig: BenchmarkLab, emulator: CloudEmulator, size: int = 0, **fields: object
+    bench: BenchmarkLab, emulator: CloudEmulator, size: int = 0, **fields: object
 ) -> AsyncIterator[str]:
-    assert rig.lab.clouds
+    assert bench.lab.clouds
     name = f"b{uuid4().hex[:8]}"
-    await rig.lab.clouds.add_group(emulator.cloud, size, name, devices="", **fields)
+    await bench.lab.clouds.add_group(emulator.cloud, size, name, devices="", **fields)
     yield name
-    await rig.kube.request("DELETE", GROUPS.path(name=name))
+    await bench.kube.request("DELETE", GROUPS.path(name=name))
     emulator.model.delete_pool(emulator.model.pools[name])
-    await rig.kube.request("DELETE", NODES, params={"labelSelector": f"{marks.GROUP}={name}"})
+    await bench.kube.request("DELETE", NODES, params={"labelSelector": f"{marks.GROUP}={name}"})
     await asyncio.sleep(_BOOT)  # for the controllers to digest that
 
 
-async def group_nodes(rig: BenchmarkLab, group: str) -> list[Json]:
-    return await rig.kube.items(NODES, labelSelector=f"{marks.GROUP}={group}")
+async def group_nodes(bench: BenchmarkLab, group: str) -> list[Json]:
+    return await bench.kube.items(NODES, labelSelector=f"{marks.GROUP}={group}")

@@ -23,8 +23,8 @@ async def measure(repeats: int) -> list[BenchmarkRow]:
     series = [line for line in scrape() if not line.startswith("#")]
     counted = sum(float(line.split()[-1]) for line in series if line.startswith("drover_nodes{"))
     require(counted == NODES, "The gauges miss some nodes.")
-    ours = [time_call(scrape) for _ in range(repeats)]
+    drover = [time_call(scrape) for _ in range(repeats)]
     listing = [time_call(lambda: [describe_node(fleet, node) for node in fleet.nodes]) for _ in range(repeats)]
     what = f"A scrape's {len(series):,} gauges, of {NODES:,} nodes with {len(list(fleet.pods)):,} pods"
     baseline = f"working out the rows of `drover nodes`: {format_timings(listing)}"
-    return [BenchmarkRow(what, f"under {_TARGET} s", format_timings(ours), [baseline], met=median(ours) < _TARGET)]
+    return [BenchmarkRow(what, f"under {_TARGET} s", format_timings(drover), [baseline], met=median(drover) < _TARGET)]

@@ -8,18 +8,18 @@ from benchmarks.harness import DROVER, BenchmarkLab, require, run_timed
 from benchmarks.report import BenchmarkRow, format_timings
 
 _TARGET = 0.4
-_RUNS_A_REPEAT = 3  # they are cheap, and noisy
+_RUNS_PER_REPEAT = 3  # they are cheap, and noisy
 
 
-async def measure(rig: BenchmarkLab, repeats: int) -> list[BenchmarkRow]:
+async def measure(bench: BenchmarkLab, repeats: int) -> list[BenchmarkRow]:
     async def times(*command: str | Path, prints: str) -> list[float]:
         """The first run, which fills the caches, does not count."""
-        runs = [await run_timed(*command, env=rig.lab.environment()) for _ in range(1 + repeats * _RUNS_A_REPEAT)]
+        runs = [await run_timed(*command, env=bench.lab.environment()) for _ in range(1 + repeats * _RUNS_PER_REPEAT)]
         require(all(prints in run.output for run in runs), f"{command[0]} did not print its help.")
         return [run.seconds for run in runs[1:]]
 
     drover = await times(DROVER, "--help", prints="recall")
-    kubectl = await times(rig.lab.kubectl, "drain", "--help", prints="--ignore-daemonsets")
+    kubectl = await times(bench.lab.kubectl, "drain", "--help", prints="--ignore-daemonsets")
     python = await times(sys.executable, "-c", "pass", prints="")
     return [
         BenchmarkRow(

@@ -18,7 +18,7 @@ from drover.lab.runtime.running import LabOptions
 from drover.model.common import marks
 
 _STREAM_SECONDS = 20
-_LEAST_RATE = 50
+_MIN_RATE = 50
 _SERVERS = (
     DrillServer(node="real-0", kind="Deployment", on_sigterm="exit"),
     DrillServer(node="real-1", kind="Deployment", on_sigterm="finish"),
@@ -28,7 +28,7 @@ _SERVERS = (
 _NODES, _SPARE = [server.node for server in _SERVERS], "real-4"
 _METRIC = {marks.CUTOVER_METRIC: "vllm:num_requests_running"}
 _KEPT_ALIVE_LIMIT = {marks.CUTOVER_TIMEOUT: "40s"}  # such clients never stop by themselves, so the limit always ends it
-_MOST_ADDED = 3
+_MAX_ADDED_SECONDS = 3
 
 
 @dataclass(frozen=True)
@@ -42,88 +42,91 @@ class _Run:
 async def measure(repeats: int) -> AsyncIterator[BenchmarkRow]:
     """Each round drains four nodes at once, one for each kind of server. `repeats` applies to the added time alone."""
     async with scratch_lab(LabOptions(nodes=0, real_nodes=len(_SERVERS) + 1, audit=False)) as (lab, kube):
-        async with with_worker(lab, kube, _settings(agent=True)) as rig:
-            yield await _added_time(rig, repeats)
-            control, by_kubectl = await _without_drover(rig, drains=False), await _without_drover(rig, drains=True)
-            by_agent = await _twice(rig, _SERVERS, agent=True)
-            kept_alive = await _with_drover(rig, _varied(keep_alive=True, annotations=_KEPT_ALIVE_LIMIT), agent=True)
-        async with with_worker(lab, kube, _settings(agent=False)) as rig:
-            by_metric = await _twice(rig, _varied(annotations=_METRIC), agent=False)
-            unobserved = await _twice(rig, _SERVERS, agent=False)
-            kept_alive += await _with_drover(rig, _varied(keep_alive=True), agent=False)
-            kept_alive_by_kubectl = await _without_drover(rig, drains=True, keep_alive=True)
+        async with with_worker(lab, kube, _settings(agent=True)) as bench:
+            yield await _added_time(bench, repeats)
+            control, by_kubectl = await _without_drover(bench, drains=False), await _without_drover(bench, drains=True)
+            by_agent = await _with_and_without_kill(bench, _SERVERS, agent=True)
+            kept_alive = await _with_drover(bench, _servers(keep_alive=True, annotations=_KEPT_ALIVE_LIMIT), agent=True)
+        async with with_worker(lab, kube, _settings(agent=False)) as bench:
+            by_metric = await _with_and_without_kill(bench, _servers(annotations=_METRIC), agent=False)
+            unobserved = await _with_and_without_kill(bench, _SERVERS, agent=False)
+            kept_alive += await _with_drover(bench, _servers(keep_alive=True), agent=False)
+            kept_alive_by_kubectl = await _without_drover(bench, drains=True, keep_alive=True)
     drains = {"agent": by_agent, "metric": by_metric, "no evidence": unobserved}
-    every = [run for runs in drains.values() for run in runs]
+    all_runs = [run for runs in drains.values() for run in runs]
     yield BenchmarkRow(
-        f"Failed requests over {len(every)} drains, half of them with the worker killed during the cutover",
+        f"Failed requests over {len(all_runs)} drains, half of them with the worker killed during the cutover",
         "0",
-        "\n".join([_failures(every), *(f"{name}: {_reported(runs)}" for name, runs in drains.items())]),
+        "\n".join([_failures(all_runs), *(f"{name}: {_reported(runs)}" for name, runs in drains.items())]),
         [
             *(f"kubectl drain, {_title(run.server)}: {_failures([run])}" for run in by_kubectl),
             f"no drain: {_failures(control)}",
         ],
-        met=not any(run.counts.failed for run in (*every, *control)),
+        met=not any(run.counts.failed for run in (*all_runs, *control)),
     )
     for on_sigterm, target in (("finish", "0"), ("exit", "none: published as measured")):
-        ours, theirs = (
+        drover, kubectl = (
             [run for run in runs if run.server.on_sigterm == on_sigterm] for runs in (kept_alive, kept_alive_by_kubectl)
         )
         what = "finish their requests" if on_sigterm == "finish" else "exit at once"
         yield BenchmarkRow(
-            f"Failed requests on kept-alive connections over {len(ours)} drains, of servers that {what}",
+            f"Failed requests on kept-alive connections over {len(drover)} drains, of servers that {what}",
             target,
-            f"{_failures(ours)}\n{_reported(ours)}",
-            [f"kubectl drain, {len(theirs)} drains: {_failures(theirs)}"],
-            met=on_sigterm == "exit" or not any(run.counts.failed for run in ours),
+            f"{_failures(drover)}\n{_reported(drover)}",
+            [f"kubectl drain, {len(kubectl)} drains: {_failures(kubectl)}"],
+            met=on_sigterm == "exit" or not any(run.counts.failed for run in drover),
         )
 
 
-async def _twice(rig: BenchmarkLab, servers: Sequence[DrillServer], *, agent: bool) -> list[_Run]:
-    return [*await _with_drover(rig, servers, agent=agent), *await _with_drover(rig, servers, agent=agent, kill=True)]
+async def _with_and_without_kill(bench: BenchmarkLab, servers: Sequence[DrillServer], *, agent: bool) -> list[_Run]:
+    return [
+        *await _with_drover(bench, servers, agent=agent),
+        *await _with_drover(bench, servers, agent=agent, kill=True),
+    ]
 
 
 async def _with_drover(
-    rig: BenchmarkLab, servers: Sequence[DrillServer], *, agent: bool, kill: bool = False
+    bench: BenchmarkLab, servers: Sequence[DrillServer], *, agent: bool, kill: bool = False
 ) -> list[_Run]:
-    async with under_traffic(rig.lab, rig.kube, servers, _SPARE, stream_seconds=_STREAM_SECONDS) as drill:
-        draining = asyncio.ensure_future(rig.drover("drain", *_NODES, "--json"))
+    async with under_traffic(bench.lab, bench.kube, servers, _SPARE, stream_seconds=_STREAM_SECONDS) as drill:
+        draining = asyncio.ensure_future(bench.drover("drain", *_NODES, "--json"))
         if kill:
             await drill.until_out_of_traffic(len(servers))
-            await rig.worker.kill()
-            rig.worker = await rig.lab.start_worker(_settings(agent=agent))
+            await bench.worker.kill()
+            bench.worker = await bench.lab.start_worker(_settings(agent=agent))
         output = (await draining).output
         await _require_empty(drill.cluster)
-    await rig.drover("resume", *_NODES)
+    await bench.drover("resume", *_NODES)
     operations = json.loads(output[output.index("{\n") :])["operations"]
     cutovers = {operation["result"]["node"]: operation["result"]["cutovers"][0] for operation in operations}
     return [
-        _Run(server, _at_full_rate(counts), cutovers[server.node]["outcome"], cutovers[server.node]["seconds"])
+        _Run(server, _require_full_rate(counts), cutovers[server.node]["outcome"], cutovers[server.node]["seconds"])
         for server, counts in zip(servers, drill.counts, strict=True)
     ]
 
 
-async def _without_drover(rig: BenchmarkLab, *, drains: bool, keep_alive: bool = False) -> list[_Run]:
+async def _without_drover(bench: BenchmarkLab, *, drains: bool, keep_alive: bool = False) -> list[_Run]:
     """kubectl gets no budgets, as it could not evict a Deployment's only pod under one."""
-    servers = _varied(has_budget=False, keep_alive=keep_alive)
-    async with under_traffic(rig.lab, rig.kube, servers, _SPARE, stream_seconds=_STREAM_SECONDS) as drill:
+    servers = _servers(has_budget=False, keep_alive=keep_alive)
+    async with under_traffic(bench.lab, bench.kube, servers, _SPARE, stream_seconds=_STREAM_SECONDS) as drill:
         if drains:
             await drill.cluster.set_cordons(set(_NODES), True)
-            await asyncio.gather(*(rig.kubectl("drain", node) for node in _NODES))
+            await asyncio.gather(*(bench.kubectl("drain", node) for node in _NODES))
             await _require_empty(drill.cluster)
         else:
             await asyncio.sleep(_STREAM_SECONDS)
     await drill.cluster.set_cordons(set(_NODES), False)
-    return [_Run(server, _at_full_rate(counts)) for server, counts in zip(servers, drill.counts, strict=True)]
+    return [_Run(server, _require_full_rate(counts)) for server, counts in zip(servers, drill.counts, strict=True)]
 
 
-async def _added_time(rig: BenchmarkLab, repeats: int) -> BenchmarkRow:
+async def _added_time(bench: BenchmarkLab, repeats: int) -> BenchmarkRow:
     async def drain(annotations: Mapping[str, str]) -> float:
-        cluster, node = LabCluster(rig.kube), _NODES[0]
+        cluster, node = LabCluster(bench.kube), _NODES[0]
         work = model_server.deployment("idle", annotations=annotations), workloads.service("idle")
         created = await cluster.apply(*work, on=node)
-        seconds = (await rig.drover("drain", node)).seconds
+        seconds = (await bench.drover("drain", node)).seconds
         await cluster.clear(*created)
-        await rig.drover("resume", node)
+        await bench.drover("resume", node)
         return seconds
 
     pairs = [(await drain({}), await drain({marks.CUTOVER_TIMEOUT: "0s"})) for _ in range(repeats)]
@@ -131,10 +134,10 @@ async def _added_time(rig: BenchmarkLab, repeats: int) -> BenchmarkRow:
     added = median(cut_over) - median(plain)
     return BenchmarkRow(
         "Time that a cutover adds to a drain, with an agent and no request running",
-        f"at most {_MOST_ADDED} s",
+        f"at most {_MAX_ADDED_SECONDS} s",
         f"{added:.2f} s: the drain takes {format_timings(cut_over)}",
         [f"with the cutover off: {format_timings(plain)}"],
-        met=added <= _MOST_ADDED,
+        met=added <= _MAX_ADDED_SECONDS,
     )
 
 
@@ -142,7 +145,7 @@ def _settings(*, agent: bool) -> dict[str, str]:
     return BUDGET_LIFTED | {"DROVER_HEALTH": json.dumps({"sweep": False, "agent": agent})}
 
 
-def _varied(
+def _servers(
     *, has_budget: bool = True, keep_alive: bool = False, annotations: Mapping[str, str] = {}
 ) -> list[DrillServer]:
     return [
@@ -154,8 +157,8 @@ async def _require_empty(cluster: LabCluster) -> None:
     require(not any([await cluster.pods_on(node) for node in _NODES]), "Pods were left on a drained node.")
 
 
-def _at_full_rate(counts: RequestCounts) -> RequestCounts:
-    require(counts.sent / counts.seconds >= _LEAST_RATE, f"The client sent fewer than {_LEAST_RATE} requests a second.")
+def _require_full_rate(counts: RequestCounts) -> RequestCounts:
+    require(counts.sent / counts.seconds >= _MIN_RATE, f"The client sent fewer than {_MIN_RATE} requests a second.")
     return counts
 
 

@@ -26,25 +26,25 @@ def chaos(
     show_plan: Annotated[bool, typer.Option("--plan", help="Print the steps, and run nothing.")] = False,
 ) -> None:
     """Run random operations on a lab while its processes are killed. Exits 1 if a promise is broken."""
-    plans = {each: build_plan(each, operations, kills) for each in range(seed, seed + seeds)}
+    plans = {number: build_plan(number, operations, kills) for number in range(seed, seed + seeds)}
     if show_plan:
-        for each, steps in plans.items():
+        for number, steps in plans.items():
             for step in steps:
-                print_line(f"{each} {step}")
+                print_line(f"{number} {step}")
         return
     announce_download()
     os.environ.setdefault("GOGC", "400")  # the lab's servers spend less of the cores on their garbage
     print_line(describe_host())
     results = []
-    for each, steps in plans.items():
-        results.append(result := asyncio.run(run_plan(steps, directory / f"seed-{each}")))
-        command = f'make chaos ARGS="--seed {each} --seeds 1 --operations {operations} --kills {kills}"'
-        for line in describe_seed(each, result, command):
+    for number, steps in plans.items():
+        results.append(result := asyncio.run(run_plan(steps, directory / f"seed-{number}")))
+        command = f'make chaos ARGS="--seed {number} --seeds 1 --operations {operations} --kills {kills}"'
+        for line in describe_seed(number, result, command):
             print_line(line)
         if not (result.findings or result.known_limits):
             shutil.rmtree(result.logs)
     show_totals(results)
-    raise typer.Exit(int(any(each.findings for each in results)))
+    raise typer.Exit(int(any(seed_result.findings for seed_result in results)))
 
 
 if __name__ == "__main__":

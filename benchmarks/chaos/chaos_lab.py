@@ -89,7 +89,7 @@ async def running_chaos_lab(folder: LabFolder) -> AsyncIterator[ChaosLab]:
         await stack.enter_async_context(relay.listening())
         _configure(lab, relay)
         temporal, first_temporal = _temporal(lab, by_name["Temporal"], journal), by_name.pop("Temporal")
-        victims = {
+        targets = {
             KillTarget.TEMPORAL: temporal,
             KillTarget.API_SERVER: _api_server(folder, by_name["kube-apiserver"], api_port, journal),
             KillTarget.WORKER: _worker("worker", lab, journal),
@@ -97,18 +97,18 @@ async def running_chaos_lab(folder: LabFolder) -> AsyncIterator[ChaosLab]:
         }
         lasting = _worker("lasting worker", lab, journal)
         await stack.enter_async_context(temporal.running(first_temporal))
-        for victim in (
-            victims[KillTarget.API_SERVER],
+        for target in (
+            targets[KillTarget.API_SERVER],
             lasting,
-            victims[KillTarget.WORKER],
-            victims[KillTarget.RECEIVER],
+            targets[KillTarget.WORKER],
+            targets[KillTarget.RECEIVER],
         ):
-            await stack.enter_async_context(victim.running())
+            await stack.enter_async_context(target.running())
         kube = await stack.enter_async_context(lab.admin())
         checker = await stack.enter_async_context(checking_invariants(kube, folder.audit_log, lab.clouds.ledger))
         client = await connect({"target_host": lab.temporal_address}, Runtime(telemetry=TelemetryConfig(logging=None)))
         cluster, others = LabCluster(kube, scenario.NAMESPACE), list(by_name.values())
-        yield ChaosLab(lab, lab.clouds, cluster, client, checker, journal, relay, victims, lasting, others)
+        yield ChaosLab(lab, lab.clouds, cluster, client, checker, journal, relay, targets, lasting, others)
 
 
 def _configure(lab: Lab, relay: LossyRelay) -> None:
@@ -133,8 +133,8 @@ def _temporal(lab: Lab, first: ChildProcess, journal: Journal) -> SupervisedProc
     return SupervisedProcess(KillTarget.TEMPORAL, start, lambda _: responds_ok(url), journal)
 
 
-def _api_server(folder: LabFolder, labs_own: ChildProcess, port: int, journal: Journal) -> SupervisedProcess:
-    command = [*labs_own.command, f"--secure-port={port}", *audit_flags(folder, arrivals=True)]
+def _api_server(folder: LabFolder, lab_server: ChildProcess, port: int, journal: Journal) -> SupervisedProcess:
+    command = [*lab_server.command, f"--secure-port={port}", *audit_flags(folder, arrivals=True)]
     folder.audit_log.touch()
 
     async def start(log: Path) -> ChildProcess:
@@ -154,7 +154,7 @@ def _worker(name: str, lab: Lab, journal: Journal) -> SupervisedProcess:
 
 def _receiver(lab: Lab, journal: Journal) -> SupervisedProcess:
     async def start(log: Path) -> ChildProcess:
-        words = ["serve", f"--listen={LOOPBACK}", f"--port={lab.server_port}"]
-        return await start_forked(words, log, lab.server_variables())
+        args = ["serve", f"--listen={LOOPBACK}", f"--port={lab.server_port}"]
+        return await start_forked(args, log, lab.server_variables())
 
     return SupervisedProcess(KillTarget.RECEIVER, start, has_logged(SERVER_READY), journal)

@@ -17,54 +17,54 @@ from drover.model.common.errors import Code, DroverError
 from drover.model.common.temporal_names import DEFAULT_TASK_QUEUE, router_id
 
 # The other faults go on meanwhile, and after these an operator runs the command again.
-_WORTH_ANOTHER_TRY = (Code.NO_WORKER, Code.TEMPORAL_UNREACHABLE, Code.CLUSTER_UNREACHABLE)
-_MOST_TRIES = 10
+_RETRYABLE = (Code.NO_WORKER, Code.TEMPORAL_UNREACHABLE, Code.CLUSTER_UNREACHABLE)
+_MAX_ATTEMPTS = 10
 
 
-async def lose_database(stage: ChaosLab, down_for: float, just_before: Callable[[], Awaitable[None]]) -> None:
+async def lose_database(chaos: ChaosLab, down_for: float, just_before: Callable[[], Awaitable[None]]) -> None:
     @asynccontextmanager
     async def erasing() -> AsyncIterator[None]:
         await just_before()
         yield
-        erase_database(stage.lab.folder.data)
-        stage.journal.note("erased Temporal's database")
+        erase_database(chaos.lab.folder.data)
+        chaos.journal.note("erased Temporal's database")
 
-    await stage.kill_targets[KillTarget.TEMPORAL].kill(down_for, erasing())
+    await chaos.kill_targets[KillTarget.TEMPORAL].kill(down_for, erasing())
 
 
-async def run_recover(stage: ChaosLab) -> int:
+async def run_recover(chaos: ChaosLab) -> int:
     """Returns how many marks the lost namespace had left."""
-    for attempt in range(1, _MOST_TRIES + 1):
-        log = stage.journal.folder / f"recover-{attempt:02}.log"
-        command = await start_forked(["recover", "--yes", "--json", "--timeout=3m"], log, stage.lab.environment())
+    for attempt in range(1, _MAX_ATTEMPTS + 1):
+        log = chaos.journal.folder / f"recover-{attempt:02}.log"
+        command = await start_forked(["recover", "--yes", "--json", "--timeout=3m"], log, chaos.lab.environment())
         try:
             await command.wait()
         finally:
             await command.kill()
-        answer = _printed(log.read_text())
-        [outcome] = answer.get("operations", [answer])
-        stage.journal.note(f"drover recover: {outcome.get('error') or outcome['result']['message']}")
+        output_json = _parse_output(log.read_text())
+        [outcome] = output_json.get("operations", [output_json])
+        chaos.journal.note(f"drover recover: {outcome.get('error') or outcome['result']['message']}")
         if not outcome.get("error"):
             return sum(namespace["marks"] for namespace in outcome["result"]["namespaces"])
-        if outcome["error"]["code"] not in _WORTH_ANOTHER_TRY:
+        if outcome["error"]["code"] not in _RETRYABLE:
             break
     raise DroverError(Code.LAB_FAILED, f"`drover recover` failed: {outcome['error']}")
 
 
-def _printed(output: str) -> Json:
+def _parse_output(output: str) -> Json:
     """Its progress and its errors are in the same log."""
     start = 0 if output.startswith("{") else output.find("\n{") + 1
     require(output[start:].startswith("{"), f"`drover recover` printed no JSON: {output[-500:]}")
-    answer: Json = json.JSONDecoder().raw_decode(output, start)[0]
-    return answer
+    output_json: Json = json.JSONDecoder().raw_decode(output, start)[0]
+    return output_json
 
 
-async def missing_after_recovery(stage: ChaosLab) -> list[str]:
+async def missing_after_recovery(chaos: ChaosLab) -> list[str]:
     """What the workers keep in Temporal, and must have made again."""
-    schedule = stage.temporal.get_schedule_handle(f"{DEFAULT_TASK_QUEUE}-health-sweep")
+    schedule = chaos.temporal.get_schedule_handle(f"{DEFAULT_TASK_QUEUE}-health-sweep")
     try:
         await schedule.describe()
-        router = await stage.temporal.get_workflow_handle(router_id(DEFAULT_TASK_QUEUE)).describe()
+        router = await chaos.temporal.get_workflow_handle(router_id(DEFAULT_TASK_QUEUE)).describe()
     except RPCError as error:
         return [f"the health sweep's Schedule, or the alert router: {error.message}"]
     return [] if router.status is WorkflowExecutionStatus.RUNNING else ["the alert router"]

@@ -20,7 +20,7 @@ _UNEXPLAINED = {
     *(Code.OPERATION_FAILED, Code.BAD_INPUT, Code.BAD_MANIFEST, Code.RECORD_UNREADABLE, Code.KUBERNETES_ERROR),
     *(Code.FORBIDDEN, Code.CREDENTIALS_FAILED),
 }
-_OUT_OF_REACH = (Code.CLUSTER_UNREACHABLE, Code.TEMPORAL_UNREACHABLE, Code.CLOUD_UNAVAILABLE)
+_UNREACHABLE = (Code.CLUSTER_UNREACHABLE, Code.TEMPORAL_UNREACHABLE, Code.CLOUD_UNAVAILABLE)
 _NOT_SERVING = re.compile(r"The API server answered (429|5\d\d)")
 _SUPERSEDED = "CancelledError: Activity cancelled"  # the SDK, on a step that Temporal has given to another worker
 _STALLED = "[TMPRL1101]"  # the SDK, on a workflow that has run for 2 s on end, which a freeze looks like
@@ -39,8 +39,8 @@ class KnownLimit(StrEnum):
 
 def unexplained_failures(name: str, outcome: OperationOutcome, *, may_give_up: bool = False) -> Iterator[str]:
     """It may give up on what is out of reach at its deadline, or before any change if it will be asked for again."""
-    out_of_reach = outcome.code in _OUT_OF_REACH or _NOT_SERVING.match(outcome.cause)
-    if not may_give_up if out_of_reach else outcome.code in _UNEXPLAINED or outcome.code.startswith("HTTP"):
+    unreachable = outcome.code in _UNREACHABLE or _NOT_SERVING.match(outcome.cause)
+    if not may_give_up if unreachable else outcome.code in _UNEXPLAINED or outcome.code.startswith("HTTP"):
         yield f"unexplained: {name} ended with {outcome.code}: {outcome.cause}"
     elif _is_refused_for_no_data(outcome):
         yield f"refused for data that it does not have: {name} ended with {outcome.code}: {outcome.cause}"
@@ -89,7 +89,7 @@ def _is_after(at: float, thaws: Sequence[float], seconds: float = _AFTER_A_THAW_
 def memory_by_quarter(samples: Sequence[int]) -> list[float]:
     """The medians."""
     edges = [len(samples) * quarter // 4 for quarter in range(5)]
-    return [median(samples[edges[at] : edges[at + 1]] or samples or [0]) for at in range(4)]
+    return [median(samples[edges[index] : edges[index + 1]] or samples or [0]) for index in range(4)]
 
 
 def memory_growth(samples: Sequence[int]) -> Iterator[str]:

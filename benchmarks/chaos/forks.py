@@ -12,16 +12,16 @@ from drover.servers.process import ChildProcess, clean_environment
 preload(__name__, "starters._support.run", "workers.runbook_worker", "workers.server")
 
 
-async def start_forked(words: list[str], log: Path, variables: Mapping[str, str]) -> ChildProcess:
+async def start_forked(args: list[str], log: Path, variables: Mapping[str, str]) -> ChildProcess:
     """As `drover WORDS...`."""
     return ChildProcess(
-        words[0], await fork(_run, words, log, env={**clean_environment(), **variables}, cwd=log.parent), log
+        args[0], await fork(_run, args, log, env={**clean_environment(), **variables}, cwd=log.parent), log
     )
 
 
-def _run(words: list[str], log: Path) -> None:
+def _run(args: list[str], log: Path) -> None:
     with log.open("wb") as output:
         for stream in (1, 2):
             os.dup2(output.fileno(), stream)
-    sys.argv = words
-    import_module("starters._support.run").run(getattr(import_module(f"starters.{words[0]}"), words[0]))
+    sys.argv = args
+    import_module("starters._support.run").run(getattr(import_module(f"starters.{args[0]}"), args[0]))

@@ -13,26 +13,26 @@ from drover.model.alerts.state import MAX_ALERTS_KEPT
 from drover.model.common import marks, temporal_names
 from drover.model.common.enums import Stage
 
-_LASTING = {"pause": temporal_names.PAUSE_NODE, "drain": temporal_names.DRAIN_NODE}
-_ON_A_NODE = (marks.HOLDS, marks.RECALL, marks.OUR_CORDON, marks.OUR_VETOES, marks.SURGE, *marks.AUTOSCALER_VETOES)
+_LASTING_HOLDS = {"pause": temporal_names.PAUSE_NODE, "drain": temporal_names.DRAIN_NODE}
+_NODE_MARKS = (marks.HOLDS, marks.RECALL, marks.OUR_CORDON, marks.OUR_VETOES, marks.SURGE, *marks.AUTOSCALER_VETOES)
 
 
 def unexpected_holds(nodes: list[Json], endings: Mapping[str, str]) -> Iterator[str]:
     """Before `resume` would hide them. `endings` is by workflow id."""
     for node in nodes:
-        for hold in (hold for hold in holds_on(node) if hold["kind"] in _LASTING):
-            by = hold["operation"]
-            ending = endings.get(by["workflow_id"], DONE)
+        for hold in (hold for hold in holds_on(node) if hold["kind"] in _LASTING_HOLDS):
+            operation = hold["operation"]
+            ending = endings.get(operation["workflow_id"], DONE)
             # An alert's hold outlasts its drain, and a termination can come after the last write.
-            asked = by["run_id"].startswith("alert-") or ending in (DONE, "Terminated")
-            if by["type"] != _LASTING[hold["kind"]] or not asked:
-                yield f"{objects.name(node)} keeps the {hold['kind']} hold of {by['workflow_id']} ({ending})"
+            expected = operation["run_id"].startswith("alert-") or ending in (DONE, "Terminated")
+            if operation["type"] != _LASTING_HOLDS[hold["kind"]] or not expected:
+                yield f"{objects.name(node)} keeps the {hold['kind']} hold of {operation['workflow_id']} ({ending})"
 
 
 def lost_alerts(nodes: list[Json], accepted: Mapping[str, str]) -> Iterator[str]:
     """`accepted` has each alert's node's UID, by the alert's id. A node remembers its latest, while it lasts."""
     for node in nodes:
-        seen = [each["key"] for each in (read_mark(node, marks.ALERTS) or {}).get("seen", ())]
+        seen = [entry["key"] for entry in (read_mark(node, marks.ALERTS) or {}).get("seen", ())]
         for name, uid in accepted.items():
             if uid == objects.uid(node) and len(seen) < MAX_ALERTS_KEPT and Alert(id=name).key not in seen:
                 yield f"alert {name} was accepted, and never reached its node"
@@ -40,7 +40,7 @@ def lost_alerts(nodes: list[Json], accepted: Mapping[str, str]) -> Iterator[str]
 
 def node_leftovers(nodes: list[Json]) -> Iterator[str]:
     for node in nodes:
-        left = [f"annotation {key}" for key in _ON_A_NODE if key in objects.annotations(node)]
+        left = [f"annotation {key}" for key in _NODE_MARKS if key in objects.annotations(node)]
         left += [f"taint {key}" for key in objects.taint_keys(node) if key.startswith("gpu-drover.io/")]
         left += ["a cordon"] * bool(node["spec"].get("unschedulable"))
         left += [f"stage {stage_of(node)}"] * (stage_of(node) != Stage.PRODUCTION)
@@ -56,9 +56,11 @@ def workload_leftovers(pods: list[Json], workloads: list[Json]) -> Iterator[str]
         if spec.get("suspend") or marks.HIBERNATED in objects.annotations(workload):
             yield f"job {name} is left suspended"
         elif "replicas" in spec:  # a Job makes its pods after a back-off of its own
-            its = (pod for pod in pods if objects.selects(spec["selector"], pod))
-            without_room = sum(objects.condition(pod, "PodScheduled").get("reason") == "Unschedulable" for pod in its)
-            if (ready := status.get("readyReplicas", 0)) + without_room != spec["replicas"]:
+            selected = (pod for pod in pods if objects.selects(spec["selector"], pod))
+            unschedulable = sum(
+                objects.condition(pod, "PodScheduled").get("reason") == "Unschedulable" for pod in selected
+            )
+            if (ready := status.get("readyReplicas", 0)) + unschedulable != spec["replicas"]:
                 yield f"{name} has {ready} pods ready of {spec['replicas']}"
 
 

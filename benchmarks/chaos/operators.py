@@ -54,7 +54,7 @@ GROUP_WORKFLOWS = {
 }
 NOTICE = timedelta(seconds=45)
 _ALERT_LABELS: dict[str, Json] = {
-    **{each: {"alertname": "GpuXid", "xid": "79"} for each in ("xid", "lasting-xid", "false-xid")},
+    **{kind: {"alertname": "GpuXid", "xid": "79"} for kind in ("xid", "lasting-xid", "false-xid")},
     "critical": {"alertname": "FanFailure", "severity": "critical"},
     "notice": {"alertname": "Maintenance", "notice": "maintenance"},
     "harmless": {"alertname": "GpuXid", "xid": "31"},
@@ -70,7 +70,7 @@ def holds_on(node: Json) -> list[Json]:
 
 
 # What undoes or goes on looks through the whole fleet for a node that it suits.
-_SUITS: dict[str, Callable[[Json], bool]] = {
+_SUITABLE_NODE: dict[str, Callable[[Json], bool]] = {
     "resume": lambda node: any(hold["kind"] != "recall" and not hold.get("provisional") for hold in holds_on(node)),
     "unprotect": lambda node: marks.PROTECTION in objects.annotations(node),
     "repair": lambda node: stage_of(node) == NodeStage.READY_TO_REPAIR,
@@ -80,16 +80,16 @@ _SUITS: dict[str, Callable[[Json], bool]] = {
 
 
 class Operators:
-    def __init__(self, stage: ChaosLab) -> None:
+    def __init__(self, chaos: ChaosLab) -> None:
         self.started: dict[str, str] = {}  # by workflow id, the kind of the planned operation
         self.answers: list[
             tuple[str, str, OperationOutcome]
         ] = []  # of the planned ones that are no workflow: kind, name
         self.alerts: dict[str, str] = {}  # that the receiver accepted: by id, their node's UID
-        self._stage = stage
+        self._chaos = chaos
         self._accepted: dict[str, Json] = {}
         self._changes: Counter[tuple[str, str]] = Counter()
-        self._errands = count()
+        self._request_ids = count()
 
     def current_spec(self, group: str) -> Json:
         """The manifest as it is in their repository now."""
@@ -107,17 +107,17 @@ class Operators:
         name += f"-{objects.name(node)}"
         if kind in NODE_WORKFLOWS:
             return await self._run(operation, name, {"node": objects.name(node)})
-        self._stage.journal.note(f"asks {name} {operation.fields}")
+        self._chaos.journal.note(f"asks {name} {operation.fields}")
         outcome = await (self._alert(name, node, operation) if kind == "alert" else self.move_stage(node, kind))
-        self._stage.journal.note(f"ended {name}: {outcome.code} {outcome.cause}")
+        self._chaos.journal.note(f"ended {name}: {outcome.code} {outcome.cause}")
         self.answers.append((kind, name, outcome))
         return None
 
     async def run_setup_operation(self, workflow_type: str, request: Json) -> OperationOutcome:
         """One that sets the scene or tidies it, and does not count."""
-        name = f"errand-{next(self._errands)}-{workflow_type}-{request.get('node') or request['group']}"
+        name = f"errand-{next(self._request_ids)}-{workflow_type}-{request.get('node') or request['group']}"
         outcome = await outcome_of((await self._start(workflow_type, name, request)).result)
-        self._stage.journal.note(f"ended {name}: {outcome.code} {outcome.cause}")
+        self._chaos.journal.note(f"ended {name}: {outcome.code} {outcome.cause}")
         return outcome
 
     async def repeat_alerts(self) -> None:
@@ -127,7 +127,7 @@ class Operators:
 
     async def move_stage(self, node: Json, move: str) -> OperationOutcome:
         """As the commands do: asks the node's recall, whose run is started again if it has none."""
-        name, update_id = objects.name(node), f"{move}-{next(self._errands)}"
+        name, update_id = objects.name(node), f"{move}-{next(self._request_ids)}"
         run = (read_mark(node, marks.RECALL) or {}).get("operation", {}).get("workflow_id", f"recall-{name}")
 
         async def ask() -> object:
@@ -140,7 +140,7 @@ class Operators:
                 id_conflict_policy=WorkflowIDConflictPolicy.USE_EXISTING,
             )
             try:
-                return await self._stage.temporal.execute_update_with_start_workflow(
+                return await self._chaos.temporal.execute_update_with_start_workflow(
                     move, {}, start_workflow_operation=restart, id=update_id
                 )
             except RPCError:
@@ -153,18 +153,18 @@ class Operators:
             return OperationOutcome("no recall")
 
     async def _run(self, operation: PlannedOperation, name: str, subject: Json) -> None:
-        workflow_type, journal = (NODE_WORKFLOWS | GROUP_WORKFLOWS)[operation.kind], self._stage.journal
+        workflow_type, journal = (NODE_WORKFLOWS | GROUP_WORKFLOWS)[operation.kind], self._chaos.journal
         handle = await self._start(workflow_type, name, subject | operation.fields)
         self.started[name] = operation.kind
         journal.note(f"started {name} {operation.fields}")
         async with asyncio.TaskGroup() as tasks:
             ending = tasks.create_task(self._end_early(handle, operation))
             if workflow_type != types.RECALL_NODE:
-                outcome = await self._ending(handle)
+                outcome = await self._outcome(handle)
                 ending.cancel()
                 journal.note(f"ended {name}: {outcome.code} {outcome.cause}")
 
-    async def _ending(self, handle: Handle) -> OperationOutcome:
+    async def _outcome(self, handle: Handle) -> OperationOutcome:
         try:
             return await outcome_of(handle.result)
         except RPCError as error:
@@ -173,7 +173,7 @@ class Operators:
             return OperationOutcome(LOST)
 
     async def _start(self, workflow_type: str, name: str, request: Json) -> Handle:
-        temporal = self._stage.temporal
+        temporal = self._chaos.temporal
         with suppress(WorkflowAlreadyStartedError):  # the reply to an earlier try was lost
             await retry_temporal_call(
                 lambda: temporal.start_workflow(
@@ -190,15 +190,15 @@ class Operators:
     async def _end_early(self, handle: Handle, operation: PlannedOperation) -> None:
         if operation.ending:
             await asyncio.sleep(operation.ends_after)
-            self._stage.journal.note(f"{operation.ending}s {handle.id}")
+            self._chaos.journal.note(f"{operation.ending}s {handle.id}")
             with suppress(RPCError):  # it has ended
                 await retry_temporal_call(handle.cancel if operation.ending is EarlyStop.CANCEL else handle.terminate)
 
     async def _alert(self, name: str, node: Json, operation: PlannedOperation) -> OperationOutcome:
-        lab, about, now = self._stage.lab, operation.fields["about"], datetime.now(UTC)
+        lab, about, now = self._chaos.lab, operation.fields["about"], datetime.now(UTC)
         if about in ("xid", "lasting-xid"):
             with suppress(DroverError):  # the node has gone
-                await inject_fault(lab, self._stage.cluster.kube, objects.name(node), "xid-79", lasting=about != "xid")
+                await inject_fault(lab, self._chaos.cluster.kube, objects.name(node), "xid-79", lasting=about != "xid")
         alert = {"node": objects.name(node), "id": name, "starts_at": now.isoformat(), "labels": _ALERT_LABELS[about]}
         alert |= {"deadline": (now + NOTICE).isoformat()} if about == "notice" else {}
         outcome = await self._post(alert)
@@ -207,7 +207,7 @@ class Operators:
         return outcome
 
     async def _post(self, alert: Json) -> OperationOutcome:
-        lab = self._stage.lab
+        lab = self._chaos.lab
         async with aiohttp.ClientSession(headers={"Authorization": f"Bearer {lab.alert_token}"}) as session:
             while True:
                 with suppress(aiohttp.ClientError, TimeoutError):
@@ -219,13 +219,15 @@ class Operators:
                 await asyncio.sleep(0.5)
 
     def _group_for(self, operation: PlannedOperation) -> str:
-        asleep = [each for each in self._stage.items("nodegroups") if each.get("status", {}).get("hibernation")]
-        return objects.name(_pick(asleep, operation)) if operation.kind == "wake" and asleep else operation.group
+        hibernated = [group for group in self._chaos.items("nodegroups") if group.get("status", {}).get("hibernation")]
+        return (
+            objects.name(_pick(hibernated, operation)) if operation.kind == "wake" and hibernated else operation.group
+        )
 
     async def _node_for(self, operation: PlannedOperation) -> Json:
-        while not (nodes := self._stage.items("nodes")):  # noqa: ASYNC110
+        while not (nodes := self._chaos.items("nodes")):  # noqa: ASYNC110
             await asyncio.sleep(0.5)
-        suited = list(filter(_SUITS[operation.kind], nodes)) if operation.kind in _SUITS else []
+        suited = list(filter(_SUITABLE_NODE[operation.kind], nodes)) if operation.kind in _SUITABLE_NODE else []
         members = [node for node in nodes if objects.labels(node).get(marks.GROUP) == operation.group]
         return _pick(suited or members or nodes, operation)
 

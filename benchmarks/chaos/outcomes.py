@@ -49,6 +49,6 @@ async def outcome_of(result: Callable[[], Awaitable[object]]) -> OperationOutcom
         if getattr(failure.cause, "type", "") == "AcceptedUpdateCompletedWorkflow":  # its run was terminated under it
             return OperationOutcome(Code.TERMINATED.value)
         error = from_failure(failure)
-        blockers = (f"{each['code']}: {each['cause']}" for each in error.details.get("blockers", ()))
+        blockers = (f"{blocker['code']}: {blocker['cause']}" for blocker in error.details.get("blockers", ()))
         return OperationOutcome(error.code.value, " ".join([error.cause, *blockers]))
     return OperationOutcome(DONE)

@@ -105,11 +105,11 @@ OPERATION_WEIGHTS = {
 ALERTS = ("xid", "lasting-xid", "false-xid", "critical", "notice", "harmless")
 TIMEOUT_SECONDS = 40
 _ON_GROUPS = ("scale", "apply", "replace", "hibernate", "wake", "group-reboot")
-_EMPTYING = ("drain", "evict", "reboot", "release", "recall", "auto-recall")
-_INTERRUPTED = (*_EMPTYING, *_ON_GROUPS)
-_MEETING_DATA = (*_EMPTYING, "scale", "replace", "hibernate")
-_GIVE_DATA_UP = 0.25  # the share of those operations that may lose local data
-_WITHOUT_ROOM: tuple[Json, ...] = ({}, {"allow": ["no-room"]}, {"surge": True})
+_DRAINING = ("drain", "evict", "reboot", "release", "recall", "auto-recall")
+_INTERRUPTED = (*_DRAINING, *_ON_GROUPS)
+_MAY_MEET_LOCAL_DATA = (*_DRAINING, "scale", "replace", "hibernate")
+_ALLOW_DATA_LOSS_SHARE = 0.25  # the share of those operations that may lose local data
+_NO_CAPACITY_OPTIONS: tuple[Json, ...] = ({}, {"allow": ["no-room"]}, {"surge": True})
 _TARGETS = (
     KillTarget.WORKER,
     KillTarget.API_SERVER,
@@ -128,14 +128,14 @@ def build_plan(seed: int, operations: int, kills: int) -> list[ChaosStep]:
     def scatter(steps: list[ChaosStep]) -> None:
         """One in each equal stretch of the run."""
         random.shuffle(steps)
-        placed.extend(((at + random.random()) * operations / len(steps), step) for at, step in enumerate(steps))
+        placed.extend(((index + random.random()) * operations / len(steps), step) for index, step in enumerate(steps))
 
     scatter([KillProcess(_TARGETS[number % len(_TARGETS)], round(random.uniform(0, 2), 1)) for number in range(kills)])
     scatter(
         [FreezeWorker(round(random.uniform(*_FREEZE_SECONDS), 1), random.random() < 0.5) for _ in range(-(-kills // 5))]
     )
     scatter([CutConnections() for _ in range(kills)])
-    harms = (
+    fault_kinds = (
         ApiFaultKind.DROP_REPLY,
         ApiFaultKind.DROP_REPLY,
         ApiFaultKind.BREAK,
@@ -143,10 +143,10 @@ def build_plan(seed: int, operations: int, kills: int) -> list[ChaosStep]:
         ApiFaultKind.THROTTLE,
         ApiFaultKind.THROTTLE,
     )
-    scatter([_cloud_fault(random, random.choice(harms)) for _ in range(operations // 5)])
+    scatter([_cloud_fault(random, random.choice(fault_kinds)) for _ in range(operations // 5)])
     scatter([ScaleWorkload(random.choice((0, 1, 3, 5))) for _ in range(-(-operations // 30))])
     placed.append((random.uniform(0.3, 0.7) * operations, LoseDatabase(round(random.uniform(0, 2), 1))))
-    return [step for _, step in sorted(placed, key=lambda each: each[0])]
+    return [step for _, step in sorted(placed, key=lambda entry: entry[0])]
 
 
 def _operation(random: Random, number: int) -> PlannedOperation:
@@ -163,9 +163,9 @@ def _operation(random: Random, number: int) -> PlannedOperation:
 
 def _fields(random: Random, kind: str, group: str) -> Json:
     fields: Json = {"timeout": TIMEOUT_SECONDS} if kind in _INTERRUPTED else {}
-    if kind in _EMPTYING:
-        fields |= random.choices(_WITHOUT_ROOM, (7, 2, 1))[0]
-    if kind in _MEETING_DATA and random.random() < _GIVE_DATA_UP:
+    if kind in _DRAINING:
+        fields |= random.choices(_NO_CAPACITY_OPTIONS, (7, 2, 1))[0]
+    if kind in _MAY_MEET_LOCAL_DATA and random.random() < _ALLOW_DATA_LOSS_SHARE:
         fields["allow"] = [*fields.get("allow", ()), "local-data"]
     match kind:
         case "evict":
@@ -183,9 +183,9 @@ def _fields(random: Random, kind: str, group: str) -> Json:
     return fields
 
 
-def _cloud_fault(random: Random, harm: ApiFaultKind) -> InjectCloudFault:
+def _cloud_fault(random: Random, kind: ApiFaultKind) -> InjectCloudFault:
     return InjectCloudFault(
-        random.choice(list(Cloud)), harm, random.randint(1, 8) if harm is ApiFaultKind.THROTTLE else 1
+        random.choice(list(Cloud)), kind, random.randint(1, 8) if kind is ApiFaultKind.THROTTLE else 1
     )
 
 

@@ -24,8 +24,8 @@ from benchmarks.chaos.plan import (
 from benchmarks.chaos.settling import Settling
 from drover.lab.clouds.faults import ApiFault, ApiFaultKind, any_call, any_write
 
-_AT_ONCE = 10
-_ATTENDED_SECONDS = 6  # after which an operation goes on, and no longer keeps the next from starting
+_CONCURRENCY = 10
+_SLOT_SECONDS = 6  # after which an operation goes on, and no longer keeps the next from starting
 _PAUSE_SECONDS = 0.15
 
 
@@ -43,71 +43,71 @@ class FaultLog:
 
 class PlanRunner:
     def __init__(
-        self, stage: ChaosLab, people: Operators, calm: Settling, operations: asyncio.TaskGroup, havoc: FaultLog
+        self, chaos: ChaosLab, operators: Operators, settling: Settling, operations: asyncio.TaskGroup, faults: FaultLog
     ) -> None:
-        self._calm = calm
-        self.havoc = havoc
+        self._settling = settling
+        self.havoc = faults
         self.in_flight: set[asyncio.Task[None]] = set()
-        self._stage = stage
-        self._people = people
+        self._chaos = chaos
+        self._operators = operators
         self._operations = operations
-        self._places = asyncio.Semaphore(_AT_ONCE)
-        self._striking: dict[KillTarget, asyncio.Task[None]] = {}
+        self._slots = asyncio.Semaphore(_CONCURRENCY)
+        self._kills: dict[KillTarget, asyncio.Task[None]] = {}
 
     async def run_steps(self, steps: list[ChaosStep]) -> None:
         """Returns when the last fault is over. Operations go on."""
-        async with asyncio.TaskGroup() as faults:
+        async with asyncio.TaskGroup() as fault_tasks:
             for step in steps:
                 if isinstance(step, PlannedOperation):
                     await self._begin(step)
                     continue
                 if isinstance(step, LoseDatabase):  # no operation starts meanwhile, so that none is miscounted
-                    await lose_database(self._stage, step.down_for, self._calm.remember_outcomes)
-                if isinstance(step, KillProcess) and step.target in self._striking:
-                    await self._striking[step.target]  # or the kills would pile up after the last operation
-                task = faults.create_task(self._strike(step))
+                    await lose_database(self._chaos, step.down_for, self._settling.remember_outcomes)
+                if isinstance(step, KillProcess) and step.target in self._kills:
+                    await self._kills[step.target]  # or the kills would pile up after the last operation
+                task = fault_tasks.create_task(self._inject(step))
                 if isinstance(step, KillProcess):
-                    self._striking[step.target] = task
-        for emulator in self._stage.clouds.emulators.values():
+                    self._kills[step.target] = task
+        for emulator in self._chaos.clouds.emulators.values():
             emulator.clear_faults()
 
     async def _begin(self, operation: PlannedOperation) -> None:
-        await self._places.acquire()
-        if restarting := self._striking.get(KillTarget.API_SERVER):
+        await self._slots.acquire()
+        if restarting := self._kills.get(KillTarget.API_SERVER):
             await restarting  # or it would only be refused; those under way meet the outage
-        if not (worker := self._stage.lasting_worker.child).running:
+        if not (worker := self._chaos.lasting_worker.child).running:
             raise worker.exit_error()
         self.havoc.memory.append(psutil.Process(worker.pid).memory_info().rss)
-        task = self._operations.create_task(self._people.perform(operation), name=f"operation {operation.number}")
+        task = self._operations.create_task(self._operators.perform(operation), name=f"operation {operation.number}")
         self.in_flight.add(task)
         task.add_done_callback(self.in_flight.discard)
-        self._operations.create_task(self._attend(task))
+        self._operations.create_task(self._free_slot(task))
         await asyncio.sleep(_PAUSE_SECONDS)
 
-    async def _attend(self, task: asyncio.Task[None]) -> None:
-        await asyncio.wait([task], timeout=_ATTENDED_SECONDS)
-        self._places.release()
+    async def _free_slot(self, task: asyncio.Task[None]) -> None:
+        await asyncio.wait([task], timeout=_SLOT_SECONDS)
+        self._slots.release()
 
-    async def _strike(self, step: ChaosStep) -> None:
-        stage, havoc = self._stage, self.havoc
+    async def _inject(self, step: ChaosStep) -> None:
+        chaos, faults = self._chaos, self.havoc
         match step:
             case KillProcess(target, down_for):
-                await stage.kill(target, down_for)
-                havoc.kills[target] += 1
+                await chaos.kill(target, down_for)
+                faults.kills[target] += 1
             case FreezeWorker(seconds, lasting):
-                worker = stage.lasting_worker if lasting else stage.kill_targets[KillTarget.WORKER]
-                havoc.thaws.append(await worker.freeze(seconds))
+                worker = chaos.lasting_worker if lasting else chaos.kill_targets[KillTarget.WORKER]
+                faults.thaws.append(await worker.freeze(seconds))
             case CutConnections():
-                async with stage.relay.cut():
-                    stage.journal.note("cut the API server's connections")
-                havoc.cuts += 1
+                async with chaos.relay.cut():
+                    chaos.journal.note("cut the API server's connections")
+                faults.cuts += 1
             case InjectCloudFault(cloud, harm, calls):
                 match = any_call if harm is ApiFaultKind.THROTTLE else any_write
-                havoc.cloud_faults.append(stage.clouds.emulators[cloud].harm(harm, match, times=calls))
-                stage.journal.note(f"{cloud} will {harm} {calls} calls")
+                faults.cloud_faults.append(chaos.clouds.emulators[cloud].harm(harm, match, times=calls))
+                chaos.journal.note(f"{cloud} will {harm} {calls} calls")
             case LoseDatabase():
-                havoc.recoveries.append(await run_recover(stage))
-                await self._people.repeat_alerts()
+                faults.recoveries.append(await run_recover(chaos))
+                await self._operators.repeat_alerts()
             case ScaleWorkload(replicas):
-                await stage.cluster.create(scenario.burst_deployment(replicas))
-                stage.journal.note(f"{scenario.AUTOSCALED} wants {replicas} pods")
+                await chaos.cluster.create(scenario.burst_deployment(replicas))
+                chaos.journal.note(f"{scenario.AUTOSCALED} wants {replicas} pods")

@@ -39,41 +39,41 @@ class ChaosResult:
 
 async def run_plan(steps: list[ChaosStep], directory: Path) -> ChaosResult:
     began = time.monotonic()
-    async with running_chaos_lab(LabFolder.under(directory)) as stage:
-        run = ChaosRun(stage)
+    async with running_chaos_lab(LabFolder.under(directory)) as chaos:
+        run = ChaosRun(chaos)
         try:
-            await build_fleet(stage, run.people)
+            await build_fleet(chaos, run.people)
             await run.play(steps)
             if run.result.findings:
-                await _keep_histories(stage)
+                await _save_histories(chaos)
         except* DroverError as errors:
             run.result.findings.append(f"the run could not go on: {_first(errors)}")
         finally:
-            _keep_changes(stage)
+            _save_changes(chaos)
     run.result.seconds = time.monotonic() - began
     return run.result
 
 
 class ChaosRun:
-    def __init__(self, stage: ChaosLab) -> None:
-        self.people = Operators(stage)
-        self.settling = Settling(stage, self.people)
-        self.result = ChaosResult(stage.journal.folder)
-        self._stage = stage
+    def __init__(self, chaos: ChaosLab) -> None:
+        self.people = Operators(chaos)
+        self.settling = Settling(chaos, self.people)
+        self.result = ChaosResult(chaos.journal.folder)
+        self._chaos = chaos
 
     async def play(self, steps: list[ChaosStep]) -> None:
         async with asyncio.TaskGroup() as operations:
-            storm = PlanRunner(self._stage, self.people, self.settling, operations, self.result.havoc)
-            await storm.run_steps(steps)
-            self.result.findings += await self.settling.findings(storm.in_flight)
-            for task in storm.in_flight:
+            runner = PlanRunner(self._chaos, self.people, self.settling, operations, self.result.havoc)
+            await runner.run_steps(steps)
+            self.result.findings += await self.settling.findings(runner.in_flight)
+            for task in runner.in_flight:
                 task.cancel()
         await self._judge_writes()
         await self._judge_outcomes()
         self._judge_processes()
 
     async def _judge_writes(self) -> None:
-        checker, result = self._stage.checker, self.result
+        checker, result = self._chaos.checker, self.result
         for violation in await checker.violations():
             if limit := findings.known_limit(violation, result.havoc.thaws):
                 result.known_limits.append((limit, str(violation)))
@@ -81,11 +81,11 @@ class ChaosRun:
                 result.findings.append(str(violation))
         writes = [write for write in checker.writes() if write.took_effect]
         result.deeds.update({"Kubernetes writes": len(writes), "evictions": sum(write.evicts for write in writes)})
-        result.deeds.update(f"machine {entry.deed}" for entry in self._stage.clouds.ledger() if entry.machine)
+        result.deeds.update(f"machine {entry.deed}" for entry in self._chaos.clouds.ledger() if entry.machine)
 
     async def _judge_outcomes(self) -> None:
         result, planned = self.result, self.people.started
-        written = to_json([write.body for write in self._stage.checker.writes() if write.took_effect]).decode()
+        written = to_json([write.body for write in self._chaos.checker.writes() if write.took_effect]).decode()
         endings = await self.settling.workflow_outcomes()
         result.planned.update((kind, LOST) for name, kind in planned.items() if name not in endings)  # lists lag
         for name, (run, outcome) in endings.items():
@@ -101,27 +101,27 @@ class ChaosRun:
             result.findings += findings.unexplained_failures(name, outcome, may_give_up=True)
 
     def _judge_processes(self) -> None:
-        stage, result = self._stage, self.result
+        chaos, result = self._chaos, self.result
         result.findings += findings.memory_growth(result.havoc.memory)
         for log in sorted(result.logs.glob("*.log")):
             if KillTarget.WORKER in log.name or KillTarget.RECEIVER in log.name:
                 lines = log.read_text(errors="replace").splitlines()
                 result.findings += dict.fromkeys(findings.unexpected_tracebacks(log.name, lines, result.havoc.thaws))
-        dead = [each.name for each in (*stage.kill_targets.values(), stage.lasting_worker) if each.has_crashed]
-        dead += [each.name for each in stage.other_servers if not each.running]
+        dead = [process.name for process in (*chaos.kill_targets.values(), chaos.lasting_worker) if process.has_crashed]
+        dead += [process.name for process in chaos.other_servers if not process.running]
         result.findings += (f"{name} died by itself" for name in dead)
 
 
-def _keep_changes(stage: ChaosLab) -> None:
-    changes = sorted(stage.checker.changes, key=lambda change: objects.version(change.item))
-    for name, entries in (("changes", map(vars, changes)), ("ledger", map(asdict, stage.clouds.ledger()))):
-        (stage.journal.folder / f"{name}.jsonl").write_bytes(b"".join(to_json(each) + b"\n" for each in entries))
+def _save_changes(chaos: ChaosLab) -> None:
+    changes = sorted(chaos.checker.changes, key=lambda change: objects.version(change.item))
+    for name, entries in (("changes", map(vars, changes)), ("ledger", map(asdict, chaos.clouds.ledger()))):
+        (chaos.journal.folder / f"{name}.jsonl").write_bytes(b"".join(to_json(entry) + b"\n" for entry in entries))
 
 
-async def _keep_histories(stage: ChaosLab) -> None:
-    folder = stage.journal.folder / "histories"
+async def _save_histories(chaos: ChaosLab) -> None:
+    folder = chaos.journal.folder / "histories"
     folder.mkdir()
-    async for history in stage.temporal.list_workflows().map_histories():
+    async for history in chaos.temporal.list_workflows().map_histories():
         name = f"{history.workflow_id.replace('/', '_')[:150]}.{history.run_id[:13]}.json"
         (folder / name).write_text(history.to_json())
 

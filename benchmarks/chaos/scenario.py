@@ -32,7 +32,7 @@ _CLOUDS = {
     "claims": Cloud.GCP,
     AUTOSCALED: Cloud.AWS,
 }
-_OWN: dict[str, Json] = {
+_SPEC_OVERRIDES: dict[str, Json] = {
     "serve": {"availabilityZones": [ONE_ZONE]},  # so that a disk always has a node to go to
     "spare": {"driver": {"owner": "self"}},
     AUTOSCALED: {"autoscaling": True, "maxNodes": 3, "taints": [f"{AUTOSCALED}=only:NoSchedule"]},
@@ -47,7 +47,7 @@ def group_spec(group: str, labelled: int = 0, replaced: int = 0) -> Json:
         "accelerator": {"gpu": {"model": other if replaced % 2 else "H100", "countPerNode": 8}},
         "maxNodes": 8,
         "labels": {"edition": str(labelled), **({lab_marks.DEVICES: "dra"} if group == "claims" else {})},
-        **_OWN.get(group, {}),
+        **_SPEC_OVERRIDES.get(group, {}),
     }
 
 
@@ -60,7 +60,7 @@ def workload_manifests() -> list[Json]:
     slow_to_stop = {lab_marks.STOP_SECONDS: "1"}
     cached = slow_to_stop | {marks.CACHE: CACHE_PATH}
     store = {"volumeClaimTemplates": [volumes.claim("data")]}
-    patient = {"parallelism": 3, "completions": 10_000, "backoffLimit": 10_000}
+    endless = {"parallelism": 3, "completions": 10_000, "backoffLimit": 10_000}
     return [
         *(make.deployment("chat", gpus=2, pod_spec=_on()), make.service("chat"), make.pdb("chat", minAvailable=1)),
         make.deployment("embed", 6, gpus=2, annotations=slow_to_stop, host_paths=[CACHE_PATH], pod_spec=_on()),
@@ -71,7 +71,7 @@ def workload_manifests() -> list[Json]:
         make.stateful_set("index", 3, annotations=cached, host_paths=[CACHE_PATH], pod_spec=_on()),
         *(make.service("index"), make.pdb("index", maxUnavailable=1), make.service("store")),
         make.stateful_set("journal", 2, host_paths=[DATA_PATH], pod_spec=_on()),
-        make.job("encode", patient, annotations={lab_marks.FINISH_SECONDS: "8"}, pod_spec=_on("batch")),
+        make.job("encode", endless, annotations={lab_marks.FINISH_SECONDS: "8"}, pod_spec=_on("batch")),
         make.job("fragile", {"backoffLimit": 0}, gpus=2, pod_spec=_on()),
         *(make.claim_template("two-gpus", 2), make.resource_claim("one-model", 2)),
         make.deployment("draft", 2, claim_template="two-gpus", pod_spec=_on()),

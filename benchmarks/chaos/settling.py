@@ -27,42 +27,44 @@ _ENDING_SECONDS = 180  # each operation's own deadline is 40 s, but they queue
 _NOTICE_SECONDS = (NOTICE + DEADLINE_GRACE).total_seconds() + 15  # its drain may wait that long for a budget
 _IDLE_SECONDS = 240  # the release of an idle node that was refused is tried again after 1 minute, and then 2
 _NEVER_END = (types.ALERT_ROUTER,)
-_WHATEVER_THE_ROOM = {"allow": ["no-room", "local-data"], "timeout": TIMEOUT_SECONDS}
+_ALLOW_ANYTHING = {"allow": ["no-room", "local-data"], "timeout": TIMEOUT_SECONDS}
 _OPEN = OperationOutcome("still open")
-_WAY_BACK = {NodeStage.RECALLED: "undo", NodeStage.READY_TO_REPAIR: "undo", NodeStage.REPAIRING: "production"}
+_RETURN_UPDATE = {NodeStage.RECALLED: "undo", NodeStage.READY_TO_REPAIR: "undo", NodeStage.REPAIRING: "production"}
 Look = Callable[[], Awaitable[Sequence[object]]]
 
 
-async def build_fleet(stage: ChaosLab, people: Operators) -> None:
+async def build_fleet(chaos: ChaosLab, operators: Operators) -> None:
     async def build(group: str) -> None:
         outcomes = [
-            await people.run_setup_operation(types.APPLY_GROUP, {"group": group, "spec": people.current_spec(group)})
+            await operators.run_setup_operation(
+                types.APPLY_GROUP, {"group": group, "spec": operators.current_spec(group)}
+            )
         ]
         if group in scenario.SIZES:
             outcomes.append(
-                await people.run_setup_operation(types.SCALE_GROUP, {"group": group, "count": scenario.SIZES[group]})
+                await operators.run_setup_operation(types.SCALE_GROUP, {"group": group, "count": scenario.SIZES[group]})
             )
-        require(all(each.code == DONE for each in outcomes), f"Group {group} could not be made: {outcomes}")
+        require(all(outcome.code == DONE for outcome in outcomes), f"Group {group} could not be made: {outcomes}")
 
     await asyncio.gather(
-        stage.cluster.add_namespace(scenario.NAMESPACE), *map(build, (*scenario.SIZES, scenario.AUTOSCALED))
+        chaos.cluster.add_namespace(scenario.NAMESPACE), *map(build, (*scenario.SIZES, scenario.AUTOSCALED))
     )
-    await stage.cluster.apply(scenario.training_job())  # first, while whole nodes are free
-    await stage.cluster.apply(*scenario.workload_manifests())
+    await chaos.cluster.apply(scenario.training_job())  # first, while whole nodes are free
+    await chaos.cluster.apply(*scenario.workload_manifests())
 
 
 class Settling:
-    def __init__(self, stage: ChaosLab, people: Operators) -> None:
+    def __init__(self, chaos: ChaosLab, operators: Operators) -> None:
         self.cleanup_seconds = 45.0
-        self._stage = stage
-        self._people = people
+        self._chaos = chaos
+        self._operators = operators
         self._before_the_loss: dict[str, tuple[WorkflowExecution, OperationOutcome]] = {}
 
     async def findings(self, under_way: set[asyncio.Task[None]]) -> list[str]:
         """Stops at the first step that finds something, as the next would hide it."""
-        await self._stage.cluster.create(scenario.burst_deployment(0))
+        await self._chaos.cluster.create(scenario.burst_deployment(0))
         steps: list[tuple[str, Look, float]] = [
-            ("did not come back", lambda: missing_after_recovery(self._stage), self.cleanup_seconds),
+            ("did not come back", lambda: missing_after_recovery(self._chaos), self.cleanup_seconds),
             ("did not end", lambda: self._end_operations(under_way), max(_ENDING_SECONDS, _NOTICE_SECONDS)),
             ("left over", self._left_by_operations, self.cleanup_seconds),
             ("could not be put back", self._put_back, _ENDING_SECONDS),
@@ -70,14 +72,14 @@ class Settling:
             ("did not end", self._open_workflows, _ENDING_SECONDS),
             ("left over", self._left_in_the_end, self.cleanup_seconds),
         ]
-        for what, look, seconds in steps:
-            self._stage.journal.note(f"waits until nothing: {what}")
-            if found := await _until_none(look, seconds):
-                return [f"{what}: {each}" for each in found]
+        for what, check, seconds in steps:
+            self._chaos.journal.note(f"waits until nothing: {what}")
+            if found := await _until_none(check, seconds):
+                return [f"{what}: {problem}" for problem in found]
         return []
 
     async def _idle_nodes(self) -> list[str]:
-        nodes = self._stage.items("nodes")
+        nodes = self._chaos.items("nodes")
         return [objects.name(node) for node in nodes if objects.labels(node).get(marks.GROUP) == scenario.AUTOSCALED]
 
     async def _open_workflows(self) -> list[str]:
@@ -96,22 +98,22 @@ class Settling:
         """By id, every workflow's last run, and how it ended."""
         listed = await retry_temporal_call(lambda: self._list(""))
         return self._before_the_loss | {
-            name: (run, await self._ending_of(run))
+            name: (run, await self._outcome_of(run))
             for name, run in listed.items()
             if run.workflow_type not in _NEVER_END
         }
 
-    async def _ending_of(self, run: WorkflowExecution) -> OperationOutcome:
+    async def _outcome_of(self, run: WorkflowExecution) -> OperationOutcome:
         """Temporal's list lags, so the id may have a later run that is open, and whose result would never come."""
         if not run.close_time or run.status is WorkflowExecutionStatus.CONTINUED_AS_NEW:
             return _OPEN
-        return await outcome_of(self._stage.temporal.get_workflow_handle(run.id, run_id=run.run_id).result)
+        return await outcome_of(self._chaos.temporal.get_workflow_handle(run.id, run_id=run.run_id).result)
 
     async def _left_in_the_end(self) -> list[object]:
-        stage, items = self._stage, self._stage.items
-        pools = [pool for emulator in stage.clouds.emulators.values() for pool in emulator.model.pools.values()]
+        chaos, items = self._chaos, self._chaos.items
+        pools = [pool for emulator in chaos.clouds.emulators.values() for pool in emulator.model.pools.values()]
         return [
-            *await stage.checker.leftovers(),
+            *await chaos.checker.leftovers(),
             *leftovers.node_leftovers(items("nodes")),
             *leftovers.workload_leftovers(
                 items("pods"), [*items("deployments"), *items("statefulsets"), *items("jobs")]
@@ -121,59 +123,61 @@ class Settling:
 
     async def _end_operations(self, under_way: set[asyncio.Task[None]]) -> list[str]:
         """A recall waits for a person, unless it repairs its node. So its hardware is mended, and it is ended."""
-        for node in self._stage.items("nodes"):
+        for node in self._chaos.items("nodes"):
             if lab_marks.FAULTS in objects.annotations(node):
                 with suppress(ApiError):
-                    mended = {"metadata": {"annotations": {lab_marks.FAULTS: None}}}
-                    await self._stage.cluster.kube.patch(f"{NODES}/{objects.name(node)}", mended)
-        recalled = [node for node in self._stage.items("nodes") if stage_of(node) != NodeStage.PRODUCTION]
-        await asyncio.gather(*(self._people.move_stage(it, _WAY_BACK[NodeStage(stage_of(it))]) for it in recalled))
+                    clear_faults = {"metadata": {"annotations": {lab_marks.FAULTS: None}}}
+                    await self._chaos.cluster.kube.patch(f"{NODES}/{objects.name(node)}", clear_faults)
+        recalled = [node for node in self._chaos.items("nodes") if stage_of(node) != NodeStage.PRODUCTION]
+        await asyncio.gather(
+            *(self._operators.move_stage(node, _RETURN_UPDATE[NodeStage(stage_of(node))]) for node in recalled)
+        )
         waiting = [f"the recall of {objects.name(node)}" for node in recalled]
-        waiting += leftovers.lost_alerts(self._stage.items("nodes"), self._people.alerts)
+        waiting += leftovers.lost_alerts(self._chaos.items("nodes"), self._operators.alerts)
         return [*waiting, *await self._open_workflows(), *(task.get_name() for task in under_way)]
 
     async def _left_by_operations(self) -> list[object]:
-        held = {hold["operation"]["workflow_id"] for node in self._stage.items("nodes") for hold in holds_on(node)}
+        held = {hold["operation"]["workflow_id"] for node in self._chaos.items("nodes") for hold in holds_on(node)}
         handles = map(
-            self._stage.temporal.get_workflow_handle, held & set(await retry_temporal_call(lambda: self._list("")))
+            self._chaos.temporal.get_workflow_handle, held & set(await retry_temporal_call(lambda: self._list("")))
         )
         endings = {handle.id: (await outcome_of(handle.result)).code for handle in handles}
         earlier = {name: outcome.code for name, (_, outcome) in self._before_the_loss.items() if outcome.code != LOST}
         endings = earlier | endings
-        unasked = leftovers.unexpected_holds(self._stage.items("nodes"), endings)
-        return [*await self._stage.checker.leftovers(), *unasked]
+        unexpected = leftovers.unexpected_holds(self._chaos.items("nodes"), endings)
+        return [*await self._chaos.checker.leftovers(), *unexpected]
 
     async def _put_back(self) -> list[str]:
         """By Drover's own runbooks: no hold, no protection, and each group awake, as its manifest says, at its size."""
-        people, nodes = self._people, self._stage.items("nodes")
-        errands = [(types.RESUME_NODE, node) for node in nodes if holds_on(node)]
-        errands += [(types.UNPROTECT_NODE, node) for node in nodes if marks.PROTECTION in objects.annotations(node)]
+        operators, nodes = self._operators, self._chaos.items("nodes")
+        requests = [(types.RESUME_NODE, node) for node in nodes if holds_on(node)]
+        requests += [(types.UNPROTECT_NODE, node) for node in nodes if marks.PROTECTION in objects.annotations(node)]
         outcomes = await asyncio.gather(
-            *(people.run_setup_operation(kind, {"node": objects.name(it)}) for kind, it in errands)
+            *(operators.run_setup_operation(kind, {"node": objects.name(node)}) for kind, node in requests)
         )
-        groups = [group for group in self._stage.items("nodegroups") if objects.name(group) in scenario.SIZES]
-        outcomes += [each for its in await asyncio.gather(*map(self._restore, groups)) for each in its]
-        return [f"{each.code}: {each.cause}" for each in outcomes if each.code != DONE]
+        groups = [group for group in self._chaos.items("nodegroups") if objects.name(group) in scenario.SIZES]
+        outcomes += [outcome for restored in await asyncio.gather(*map(self._restore, groups)) for outcome in restored]
+        return [f"{outcome.code}: {outcome.cause}" for outcome in outcomes if outcome.code != DONE]
 
     async def _restore(self, group: Json) -> list[OperationOutcome]:
         name, status = objects.name(group), group["status"]
         unfinished = bool(status.get("replacement") or status.get("other_pools"))
-        errands: list[tuple[str, Json]] = [(types.WAKE_GROUPS, {})] * bool(status.get("hibernation"))
-        errands += [(types.SCALE_GROUP, {"count": scenario.SIZES[name], **_WHATEVER_THE_ROOM})]
-        errands += [(types.APPLY_GROUP, {"spec": status["applied"], **_WHATEVER_THE_ROOM})] * unfinished
-        return [await self._people.run_setup_operation(kind, {"group": name, **fields}) for kind, fields in errands]
+        requests: list[tuple[str, Json]] = [(types.WAKE_GROUPS, {})] * bool(status.get("hibernation"))
+        requests += [(types.SCALE_GROUP, {"count": scenario.SIZES[name], **_ALLOW_ANYTHING})]
+        requests += [(types.APPLY_GROUP, {"spec": status["applied"], **_ALLOW_ANYTHING})] * unfinished
+        return [await self._operators.run_setup_operation(kind, {"group": name, **fields}) for kind, fields in requests]
 
     async def _list(self, query: str) -> dict[str, WorkflowExecution]:
-        runs = [run async for run in self._stage.temporal.list_workflows(query)]
+        runs = [run async for run in self._chaos.temporal.list_workflows(query)]
         return {run.id: run for run in sorted(runs, key=lambda run: run.start_time)}
 
 
-async def _until_none(look: Look, seconds: float) -> list[object]:
+async def _until_none(check: Look, seconds: float) -> list[object]:
     """What it still finds by then."""
     deadline = time.monotonic() + seconds
     while True:
         try:
-            found = await asyncio.wait_for(look(), _ENDING_SECONDS)
+            found = await asyncio.wait_for(check(), _ENDING_SECONDS)
         except TimeoutError:
             return ["a request to Drover got no answer"]
         if not found or time.monotonic() >= deadline:

@@ -25,8 +25,8 @@ class SupervisedProcess:
         self._start = start
         self._probe = probe
         self._journal = journal
-        self._lives = count(1)
-        self._struck = asyncio.Lock()
+        self._starts = count(1)
+        self._fault_lock = asyncio.Lock()
         self._is_up = False
 
     @asynccontextmanager
@@ -43,7 +43,7 @@ class SupervisedProcess:
         return self._is_up and not self.child.running
 
     async def kill(self, down_for: float, around: AbstractAsyncContextManager[None] | None = None) -> None:
-        async with self._struck:
+        async with self._fault_lock:
             if self.has_crashed:
                 raise self.child.exit_error()
             async with around or nullcontext():
@@ -57,7 +57,7 @@ class SupervisedProcess:
 
     async def freeze(self, seconds: float) -> float:
         """Returns when it was thawed."""
-        async with self._struck:
+        async with self._fault_lock:
             self._journal.note(f"froze {self.name}")
             self.send(signal.SIGSTOP)
             try:
@@ -85,7 +85,7 @@ class SupervisedProcess:
         self._is_up = True
 
     def _next_log(self) -> Path:
-        return self._journal.folder / f"{self.name.lower().replace(' ', '-')}-{next(self._lives):02}.log"
+        return self._journal.folder / f"{self.name.lower().replace(' ', '-')}-{next(self._starts):02}.log"
 
 
 def has_logged(text: str) -> Probe:

@@ -28,7 +28,7 @@ from starters._output.terminal import print_line
 from starters._support.run import run
 from starters.lab import announce_download
 
-_MOST_NODES = 2000
+_MAX_NODES = 2000
 
 
 class Only(StrEnum):
@@ -40,7 +40,7 @@ def replay_trace(
     trace: Annotated[str, typer.Argument(metavar="TRACE", help="A JSON file of faults; see docs/project/replay.md.")],
     days: Annotated[str, typer.Option(metavar="FROM-TO", help="Only the faults that start in those days.")] = "",
     only: Annotated[Only | None, typer.Option(case_sensitive=False, help="One side. Default: both.")] = None,
-    nodes: Annotated[int, typer.Option(min=1, max=_MOST_NODES, help="With those that never fail.")] = 400,
+    nodes: Annotated[int, typer.Option(min=1, max=_MAX_NODES, help="With those that never fail.")] = 400,
     max_disrupted: Annotated[str, typer.Option(help="The budget: a number of nodes, or a share.")] = "3%",
     max_out_of_service: Annotated[str, typer.Option(help="Where the breaker opens. That many are free.")] = "10%",
     lag: Annotated[
@@ -52,11 +52,11 @@ def replay_trace(
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what would be replayed.")] = False,
 ) -> None:
     """Replay a trace of faults in a lab. Exits 1 if Drover mishandles one, or breaks a limit or an invariant."""
-    scene, path = ReplayScenario(nodes, _budget(max_disrupted, max_out_of_service), lag), expand_path(trace)
-    faults = scene.cast(_starting_in(days, read_trace(path)))
+    scenario, path = ReplayScenario(nodes, _budget(max_disrupted, max_out_of_service), lag), expand_path(trace)
+    faults = scenario.cast(_starting_in(days, read_trace(path)))
     if plot and not (plot.suffix.lower() in (".png", ".svg") and os.access(plot.parent, os.W_OK)):
         raise DroverError(Code.BAD_INPUT, f"Cannot draw into {plot}.", "Name a .png or .svg in a writable folder.")
-    for line in report.describe_replay(faults, scene):
+    for line in report.describe_replay(faults, scenario):
         print_line(line)
     if dry_run:
         return
@@ -65,18 +65,18 @@ def replay_trace(
     os.environ.setdefault("GOGC", "400")  # the lab's servers spend less of the cores on their garbage
     gc.disable()  # the evidence is millions of objects, and a pause to walk them would be timed as an outage
     outcomes = []
-    for side in [each for each in (DroverResponder, KubectlResponder) if only in (None, each.name.lower())]:
+    for responder in [cls for cls in (DroverResponder, KubectlResponder) if only in (None, cls.name.lower())]:
         with nullcontext(keep) if keep else TemporaryDirectory(prefix="drover-replay-") as folder:
-            outcomes.append(asyncio.run(replay(faults, scene, side, Path(folder) / side.name.lower())))
+            outcomes.append(asyncio.run(replay(faults, scenario, responder, Path(folder) / responder.name.lower())))
         gc.collect()
     report.show_comparison(faults, outcomes)
-    failures = {outcome.side: report.failures(outcome, scene) for outcome in outcomes}
+    failures = {outcome.side: report.failures(outcome, scenario) for outcome in outcomes}
     for name, found in failures.items():
         report.show_failures(name, found)
     if plot:
         from benchmarks.replay.plot import draw_plot  # Matplotlib takes a second to import
 
-        draw_plot(outcomes, scene, f"Trace: {credit or path.name}", plot)
+        draw_plot(outcomes, scenario, f"Trace: {credit or path.name}", plot)
     raise typer.Exit(1 if failures.get(DroverResponder.name) else 0)
 
 
@@ -94,8 +94,8 @@ def _starting_in(days: str, faults: Sequence[TraceFault]) -> Sequence[TraceFault
         raise DroverError(Code.BAD_INPUT, f"--days is {shorten(days, 40)}.", "Give a range, such as 120-130.")
     if chosen := [fault for fault in faults if float(found[1]) <= fault.start < float(found[2])]:
         return chosen
-    way_out = f"The first starts on day {faults[0].start:g}, and the last on day {faults[-1].start:g}."
-    raise DroverError(Code.BAD_INPUT, f"No fault starts in days {days}.", way_out)
+    hint = f"The first starts on day {faults[0].start:g}, and the last on day {faults[-1].start:g}."
+    raise DroverError(Code.BAD_INPUT, f"No fault starts in days {days}.", hint)
 
 
 if __name__ == "__main__":

@@ -43,11 +43,11 @@ class DisruptiveAction:
     what: str
 
 
-def why_not_handled(played: PlayedFault, sightings: Sequence[ObservedNodeState]) -> str:
+def why_not_handled(played: PlayedFault, states: Sequence[ObservedNodeState]) -> str:
     """Empty if it was. The sightings are its node's, in order."""
-    first = bisect_left(sightings, played.began, key=lambda each: each.at)
-    since = sightings[max(0, first - 1) :]
-    taken = next((number for number, each in enumerate(since) if each.cordoned), None)
+    first = bisect_left(states, played.began, key=lambda state: state.at)
+    since = states[max(0, first - 1) :]
+    taken = next((number for number, state in enumerate(since) if state.cordoned), None)
     if taken is None:
         return "its node was never cordoned"
     back = next((number for number in range(taken, len(since)) if not since[number].cordoned), None)
@@ -55,14 +55,14 @@ def why_not_handled(played: PlayedFault, sightings: Sequence[ObservedNodeState])
     if back is not None and (since[back].broken or since[back].at < played.ended):
         return "its node was returned while broken"
     if played.fault.days:
-        while_it_lasted = [each for each in out if each.at <= played.ended]
+        while_it_lasted = [state for state in out if state.at <= played.ended]
         if not while_it_lasted:
             return "its node was not cordoned while it lasted"
         if while_it_lasted[-1].busy:
             return "work was still on its node when it ended"
-    elif sum(broken for broken, _ in groupby(each.broken for each in since[: taken + 1])) > 1:
+    elif sum(broken for broken, _ in groupby(state.broken for state in since[: taken + 1])) > 1:
         return "its node was not cordoned until its next fault"
-    elif all(each.busy for each in out):
+    elif all(state.busy for state in out):
         return "its node was never emptied"
     if back is None:
         return "its node never came back"
@@ -71,32 +71,38 @@ def why_not_handled(played: PlayedFault, sightings: Sequence[ObservedNodeState])
 
 def wrong_actions(
     played: Iterable[PlayedFault],
-    sightings: Mapping[str, Sequence[ObservedNodeState]],
-    touches: Iterable[DisruptiveAction],
+    states: Mapping[str, Sequence[ObservedNodeState]],
+    actions: Iterable[DisruptiveAction],
 ) -> list[str]:
     """A node may be touched from the start of a fault until it is next back in service."""
-    excuses: defaultdict[str, list[tuple[float, float]]] = defaultdict(list)
-    wrong, touches = [], list(touches)
+    allowed_periods: defaultdict[str, list[tuple[float, float]]] = defaultdict(list)
+    wrong, actions = [], list(actions)
     returns: defaultdict[str, list[float]] = defaultdict(list)
-    for node, seen in sightings.items():
+    for node, seen in states.items():
         for before, after in pairwise(seen):
             if after.cordoned and not before.cordoned:
-                touches.append(DisruptiveAction(after.at, node, f"{node} was cordoned"))
+                actions.append(DisruptiveAction(after.at, node, f"{node} was cordoned"))
             elif before.cordoned and not after.cordoned:
                 returns[node].append(after.at)
                 wrong += [f"{node} was returned while broken"] * after.broken
-    for each in played:
-        node = each.fault.node
-        excuses[node].append((each.began, next((at for at in returns[node] if at >= each.ended), inf)))
-    unexcused = (each for each in touches if not any(since <= each.at <= until for since, until in excuses[each.node]))
-    return wrong + [f"{each.what}, with no fault to call for it" for each in unexcused]
+    for played_fault in played:
+        node = played_fault.fault.node
+        allowed_periods[node].append(
+            (played_fault.began, next((at for at in returns[node] if at >= played_fault.ended), inf))
+        )
+    unjustified = (
+        action
+        for action in actions
+        if not any(since <= action.at <= until for since, until in allowed_periods[action.node])
+    )
+    return wrong + [f"{action.what}, with no fault to call for it" for action in unjustified]
 
 
 def disruptive_actions(
     writes: Iterable[AuditedWrite], ledger: Iterable[LedgerEntry], node_of_pod: Mapping[str, str]
 ) -> Iterator[DisruptiveAction]:
     """What took a node, or stopped a pod of the work. A fence only keeps room, and a condition only reports."""
-    for write in (each for each in writes if each.took_effect):
+    for write in (audited for audited in writes if audited.took_effect):
         if write.resource == "nodes" and (write.removes or _takes_its_node(write)):
             yield DisruptiveAction(write.sent_at, write.name, str(write))
         elif write.resource == "pods" and write.target in node_of_pod and (write.removes or _detaches(write)):

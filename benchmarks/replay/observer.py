@@ -73,7 +73,7 @@ class FleetObserver:
             "production-override",
             "recall-undone",
         )
-        self._see(name, change.seen_at, broken=bool(faults), cordoned=cordoned, overridden=overridden)
+        self._record_state(name, change.seen_at, broken=bool(faults), cordoned=cordoned, overridden=overridden)
         (self.cordoned.add if cordoned else self.cordoned.discard)(name)
         self.peak_cordoned = max(self.peak_cordoned, len(self.cordoned))
         for pod in self.pods_on(name) if bool(faults) != was_broken else ():
@@ -91,12 +91,12 @@ class FleetObserver:
             pods[objects.uid(pod)] = pod
             if change.deleted or objects.finished(pod):
                 del pods[objects.uid(pod)]
-        self._see(node, change.seen_at, busy=bool(self._pods[node]))
+        self._record_state(node, change.seen_at, busy=bool(self._pods[node]))
         self._time_stall(_workload(pod), change.seen_at)
 
-    def _see(self, node: str, at: float, **facts: bool) -> None:
-        if (sighting := replace(self.latest_state(node), at=at, **facts)) != self.latest_state(node):
-            self.node_states[node].append(sighting)
+    def _record_state(self, node: str, at: float, **facts: bool) -> None:
+        if (state := replace(self.latest_state(node), at=at, **facts)) != self.latest_state(node):
+            self.node_states[node].append(state)
 
     def _time_stall(self, job: str, at: float) -> None:
         """A job works only while all its ranks are Ready on sound nodes. Its first start is no stall."""

@@ -12,22 +12,24 @@ _COLOURS = {"Drover": "#0072b2", "kubectl": "#d55e00"}
 _GREY = "#666666"
 
 
-def draw_plot(outcomes: Sequence[ReplayResult], scene: ReplayScenario, credit: str, path: Path) -> None:
+def draw_plot(outcomes: Sequence[ReplayResult], scenario: ReplayScenario, credit: str, path: Path) -> None:
     figure = Figure(figsize=(9, 7.5), layout="constrained")
     out, disrupted, outage, lost = panels = figure.subplots(4, sharex=True)
     trace = outcomes[0].samples
-    days = [each.day for each in trace]
-    out.fill_between(days, [each.broken for each in trace], step="post", color="#cccccc", label="broken, by the trace")
+    days = [sample.day for sample in trace]
+    out.fill_between(
+        days, [sample.broken for sample in trace], step="post", color="#cccccc", label="broken, by the trace"
+    )
     for outcome in reversed(outcomes):
         samples, colour = outcome.samples, _COLOURS[outcome.side]
         for panel, values, width in (
-            (out, [each.peak_cordoned for each in samples], 0.7),
-            (disrupted, [each.peak_disrupted for each in samples], 0.7),
-            (outage, [each.outage for each in samples], 2),
-            (lost, [each.gpu_seconds / 3600 for each in samples], 2),
+            (out, [sample.peak_cordoned for sample in samples], 0.7),
+            (disrupted, [sample.peak_disrupted for sample in samples], 0.7),
+            (outage, [sample.outage for sample in samples], 2),
+            (lost, [sample.gpu_seconds / 3600 for sample in samples], 2),
         ):
             panel.step(days, values, where="post", color=colour, linewidth=width, label=outcome.side)
-    for panel, limit in ((out, scene.max_out_of_service), (disrupted, scene.slots)):
+    for panel, limit in ((out, scenario.max_out_of_service), (disrupted, scenario.slots)):
         panel.axhline(limit, color=_GREY, linestyle="--", linewidth=1, label="Drover's limit")
     titles = "Nodes out of service", "Nodes disrupted at once", "Outage caused, in seconds", "GPU-hours lost by jobs"
     for panel, title in zip(panels, titles, strict=True):

@@ -17,11 +17,11 @@ class FaultResponder(ABC):
     name: ClassVar[str]
     needs_server: ClassVar[bool] = False
 
-    def __init__(self, lab: Lab, scene: ReplayScenario, floor: FleetObserver) -> None:
+    def __init__(self, lab: Lab, scenario: ReplayScenario, observer: FleetObserver) -> None:
         self.manual_commands: Counter[str] = Counter()  # what its operator had to do
         self._lab = lab
-        self._scene = scene
-        self._floor = floor
+        self._scenario = scenario
+        self._observer = observer
         self._tasks: dict[str, asyncio.Task[None]] = {}
 
     @asynccontextmanager
@@ -53,17 +53,17 @@ class FaultResponder(ABC):
     def pop_peak_disrupted(self) -> int:
         """The most nodes that it has disrupted at once since the last call."""
 
-    def _begin(self, key: str, work: Coroutine[Any, Any, None]) -> None:
+    def _enqueue(self, key: str, work: Coroutine[Any, Any, None]) -> None:
         """After whatever is being done under that key."""
 
-        async def in_turn(earlier: asyncio.Task[None] | None) -> None:
+        async def run_after(earlier: asyncio.Task[None] | None) -> None:
             if earlier:
                 await earlier
             await work
 
-        self._tasks[key] = asyncio.create_task(in_turn(self._tasks.get(key)))
+        self._tasks[key] = asyncio.create_task(run_after(self._tasks.get(key)))
 
-    def _is_doing(self, key: str) -> bool:
+    def _has_task(self, key: str) -> bool:
         return key in self._tasks
 
     def reap_tasks(self) -> None:

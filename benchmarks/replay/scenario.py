@@ -21,7 +21,7 @@ GPU_FAULT = "xid-48"
 
 _TRAINING_SHARE = 0.64  # of the busy nodes
 _MARGIN_SHARE = 0.02  # free even when as many nodes are out as may be
-_SHOWS_AS = {  # by the first pattern that a fault's level and class match
+_LAB_FAULTS = {  # by the first pattern that a fault's level and class match
     r"\bgpu\b": GPU_FAULT,
     r"\b(nic|cable|network)\b": "infiniband-down",
     r"\bhardware\b": "memory-error",
@@ -74,15 +74,15 @@ class ReplayScenario:
 
     def cast(self, faults: Sequence[TraceFault]) -> list[TraceFault]:
         """The same faults on the lab's nodes, always in the same way."""
-        theirs = list(dict.fromkeys(fault.node for fault in faults))
-        if len(theirs) > self.nodes:
-            cause = f"The trace names {len(theirs)} nodes, and the fleet has {self.nodes}."
+        trace_nodes = list(dict.fromkeys(fault.node for fault in faults))
+        if len(trace_nodes) > self.nodes:
+            cause = f"The trace names {len(trace_nodes)} nodes, and the fleet has {self.nodes}."
             raise DroverError(Code.BAD_INPUT, cause, "Raise --nodes.")
-        ours = dict(zip(theirs, random.Random(1).sample(range(self.nodes), len(theirs)), strict=True))
-        return [replace(fault, node=f"{GROUP}-{ours[fault.node]}") for fault in faults]
+        numbers = dict(zip(trace_nodes, random.Random(1).sample(range(self.nodes), len(trace_nodes)), strict=True))
+        return [replace(fault, node=f"{GROUP}-{numbers[fault.node]}") for fault in faults]
 
 
 def lab_fault_for(fault: TraceFault) -> str:
     """The lab's fault that stands for it."""
-    words = f"{fault.type.level} {fault.type.class_}"
-    return next(kind for pattern, kind in _SHOWS_AS.items() if re.search(pattern, words, re.IGNORECASE))
+    description = f"{fault.type.level} {fault.type.class_}"
+    return next(kind for pattern, kind in _LAB_FAULTS.items() if re.search(pattern, description, re.IGNORECASE))

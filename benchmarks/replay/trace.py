@@ -34,7 +34,7 @@ class FaultType(ConfigModel):
     desc: Annotated[str, Field(max_length=1000)] = ""
 
 
-def _not_a_truth(value: object) -> object:
+def _reject_boolean(value: object) -> object:
     if isinstance(value, bool):
         raise ValueError(f"should be a number of days, not {str(value).lower()}")
     return value
@@ -44,14 +44,14 @@ class _Event(ConfigModel):
     model_config = ConfigDict(extra="ignore")
 
     node_id: Annotated[str, Field(min_length=1, max_length=253)]
-    event_time: Annotated[float, BeforeValidator(_not_a_truth), Field(ge=0, le=_LAST_DAY, allow_inf_nan=False)]
+    event_time: Annotated[float, BeforeValidator(_reject_boolean), Field(ge=0, le=_LAST_DAY, allow_inf_nan=False)]
     event_type: Annotated[_EventType, any_spelling(_EventType)]
     fault_type: FaultType
 
     @property
     def pairs_by(self) -> tuple[str, ...]:
-        words = self.node_id, self.fault_type.level, self.fault_type.class_, self.fault_type.desc
-        return tuple(normalize("NFKC", each).casefold() for each in words)
+        parts = self.node_id, self.fault_type.level, self.fault_type.class_, self.fault_type.desc
+        return tuple(normalize("NFKC", part).casefold() for part in parts)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -85,9 +85,9 @@ def read_trace(path: Path) -> list[TraceFault]:
     [document] = documents
     events = [(number, _event(path, document, number)) for number in range(len(document.value))]
     pairing = _Pairing()
-    for _, instant in groupby(sorted(events, key=lambda each: each[1].event_time), lambda each: each[1].event_time):
+    for _, instant in groupby(sorted(events, key=lambda pair: pair[1].event_time), lambda pair: pair[1].event_time):
         # A fault of no length may be listed with its end first.
-        for number, event in [each for each in instant if not pairing.take(each[1])]:
+        for number, event in [pair for pair in instant if not pairing.take(pair[1])]:
             if not pairing.take(event):
                 what = f"a fault of node {shorten(event.node_id, 40)} ends on day {event.event_time:g}"
                 cause = f"{path}, line {document.line_of([number])}: {what}, but none of its type has started there."
@@ -109,9 +109,9 @@ class _Pairing:
     """An end belongs to the oldest open fault of its node and type."""
 
     def __init__(self) -> None:
-        self._turns = count()
+        self._order = count()
         self._open: defaultdict[tuple[str, ...], deque[tuple[_Event, int, float]]] = defaultdict(deque)
-        self._lasting: defaultdict[str, int] = defaultdict(int)
+        self._open_by_node: defaultdict[str, int] = defaultdict(int)
         self._last_end: dict[str, float] = {}
         self._faults: list[TraceFault] = []
 
@@ -119,9 +119,9 @@ class _Pairing:
         """False for an end that has no start."""
         key = event.pairs_by
         if event.event_type is _EventType.START:
-            after = -1 if self._lasting[key[0]] else event.event_time - self._last_end.get(key[0], -inf)
-            self._open[key].append((event, next(self._turns), after))
-            self._lasting[key[0]] += 1
+            after = -1 if self._open_by_node[key[0]] else event.event_time - self._last_end.get(key[0], -inf)
+            self._open[key].append((event, next(self._order), after))
+            self._open_by_node[key[0]] += 1
         elif self._open[key]:
             self._close(key, event.event_time)
         else:
@@ -135,8 +135,8 @@ class _Pairing:
         return sorted(self._faults, key=lambda fault: fault.start_turn)
 
     def _close(self, key: tuple[str, ...], day: float) -> None:
-        node, (began, turn, after) = key[0], self._open[key].popleft()
-        self._lasting[node] -= 1
+        node, (began, position, after) = key[0], self._open[key].popleft()
+        self._open_by_node[node] -= 1
         self._last_end[node] = day
         self._faults.append(
             TraceFault(
@@ -144,8 +144,8 @@ class _Pairing:
                 type=began.fault_type,
                 start=began.event_time,
                 end=day,
-                start_turn=turn,
-                end_turn=next(self._turns),
+                start_turn=position,
+                end_turn=next(self._order),
                 after=after,
             )
         )

@@ -27,7 +27,7 @@ _SETTINGS = {
     "DROVER_HEALTH": {"host": {"infiniband_ports": 4, "infiniband_down_for": "1s"}},
     "DROVER_MOVES": {"join_window": "0s", "routing_delay": "0s", "cutover_wait": "0s"},
 }
-_BEFORE_ASKING_AGAIN = 1
+_RETRY_SECONDS = 1
 _TRIES = 10
 
 
@@ -35,8 +35,8 @@ class DroverResponder(FaultResponder):
     name = "Drover"
     needs_server = True
 
-    def __init__(self, lab: Lab, scene: ReplayScenario, floor: FleetObserver) -> None:
-        super().__init__(lab, scene, floor)
+    def __init__(self, lab: Lab, scenario: ReplayScenario, observer: FleetObserver) -> None:
+        super().__init__(lab, scenario, observer)
         self._alerts: dict[TraceFault, Json] = {}  # those that fire
 
     @asynccontextmanager
@@ -67,32 +67,32 @@ class DroverResponder(FaultResponder):
 
     def is_done_with(self, node: str) -> bool:
         """It has called a person, or one has taken the repair over."""
-        recall = read_mark(self._floor.nodes[node], marks.RECALL)
+        recall = read_mark(self._observer.nodes[node], marks.RECALL)
         return bool(recall and (recall.get("needs_person") or not recall.get("auto")))
 
     def poll(self, mended: set[str]) -> None:
         for node in mended:
-            if not self._is_doing(node) and self.is_done_with(node):
-                self._begin(node, self._return(node))
-        has_headroom = len(self._floor.cordoned) < self._scene.max_out_of_service
-        if self._floor.slots.get("breaker") and has_headroom and not self._is_doing(GROUP):
-            self._begin(GROUP, self._reset_breaker())
+            if not self._has_task(node) and self.is_done_with(node):
+                self._enqueue(node, self._return_to_service(node))
+        has_headroom = len(self._observer.cordoned) < self._scenario.max_out_of_service
+        if self._observer.slots.get("breaker") and has_headroom and not self._has_task(GROUP):
+            self._enqueue(GROUP, self._reset_breaker())
 
     def pop_peak_disrupted(self) -> int:
-        floor = self._floor
-        peak, floor.peak_slots = floor.peak_slots, len(floor.slots.get("holders", ()))
+        observer = self._observer
+        peak, observer.peak_slots = observer.peak_slots, len(observer.slots.get("holders", ()))
         return peak
 
-    async def _return(self, node: str) -> None:
-        is_repairing = objects.labels(self._floor.nodes[node]).get(marks.STAGE) == Stage.REPAIRING
+    async def _return_to_service(self, node: str) -> None:
+        is_repairing = objects.labels(self._observer.nodes[node]).get(marks.STAGE) == Stage.REPAIRING
         command = "production" if is_repairing else "repair"
         headers = {"Authorization": f"Bearer {self._lab.operator_token}"}
         url, body = f"/api/nodes/{node}/{command}?wait=true", {"reason": "Its fault has ended"}
-        async with self._session.post(url, json=body, headers=headers) as answer:
+        async with self._session.post(url, json=body, headers=headers) as response:
             self.manual_commands[
-                command if answer.ok else f"{command}, refused: {(await answer.json())['error']['code']}"
+                command if response.ok else f"{command}, refused: {(await response.json())['error']['code']}"
             ] += 1
-        await asyncio.sleep(_BEFORE_ASKING_AGAIN)  # by when the watch has shown what came of it
+        await asyncio.sleep(_RETRY_SECONDS)  # by when the watch has shown what came of it
 
     async def _reset_breaker(self) -> None:
         """Then the alerts come again, as Alertmanager repeats those that still fire."""
@@ -105,9 +105,9 @@ class DroverResponder(FaultResponder):
         """As Alertmanager does, it tries again when the server says that it could not take them."""
         headers = {"Authorization": f"Bearer {self._lab.alert_token}"}
         for _ in range(_TRIES):
-            async with self._session.post("/alerts/alertmanager", json={"alerts": alerts}, headers=headers) as answer:
-                status, text = answer.status, await answer.text()
+            async with self._session.post("/alerts/alertmanager", json={"alerts": alerts}, headers=headers) as response:
+                status, text = response.status, await response.text()
             if status != 503:
                 break
-            await asyncio.sleep(_BEFORE_ASKING_AGAIN)
+            await asyncio.sleep(_RETRY_SECONDS)
         require(status == 200, f"The server answered an alert with {status}: {text}")

@@ -11,27 +11,27 @@ from drover.lab.access import Lab
 class KubectlResponder(FaultResponder):
     name = "kubectl"
 
-    def __init__(self, lab: Lab, scene: ReplayScenario, floor: FleetObserver) -> None:
-        super().__init__(lab, scene, floor)
+    def __init__(self, lab: Lab, scenario: ReplayScenario, observer: FleetObserver) -> None:
+        super().__init__(lab, scenario, observer)
         self._out: set[str] = set()
         self._draining = self._peak = 0
 
     async def fault_started(self, fault: TraceFault) -> None:
         if fault.node not in self._out:
             self._out.add(fault.node)
-            self._begin(fault.node, self._drain(fault.node))
+            self._enqueue(fault.node, self._drain(fault.node))
 
     async def fault_ended(self, fault: TraceFault) -> None:
         """The next round uncordons it."""
 
     def is_done_with(self, node: str) -> bool:
-        return not self._is_doing(node)
+        return not self._has_task(node)
 
     def poll(self, mended: set[str]) -> None:
         for node in mended & self._out:
-            if not self._is_doing(node):
+            if not self._has_task(node):
                 self._out.remove(node)
-                self._begin(node, self._kubectl("uncordon", node))
+                self._enqueue(node, self._kubectl("uncordon", node))
 
     def pop_peak_disrupted(self) -> int:
         peak, self._peak = self._peak, self._draining
@@ -45,5 +45,5 @@ class KubectlResponder(FaultResponder):
         finally:
             self._draining -= 1
 
-    async def _kubectl(self, *words: str) -> None:
-        await run_timed(self._lab.kubectl, *words, env=self._lab.environment())
+    async def _kubectl(self, *args: str) -> None:
+        await run_timed(self._lab.kubectl, *args, env=self._lab.environment())
