@@ -32,7 +32,8 @@ from starters._output.terminal import err, print_line
 from starters._support.run import run
 from starters.lab import announce_download
 
-Rows = Awaitable[list[BenchmarkRow]] | AsyncIterator[BenchmarkRow]  # a long benchmark yields each as it has it
+# A long benchmark yields each row as soon as it is measured.
+Rows = Awaitable[list[BenchmarkRow]] | AsyncIterator[BenchmarkRow]
 
 _SHARED_LAB: dict[str, Callable[[BenchmarkLab, int], Rows]] = {
     "graceful": graceful.measure,
@@ -44,7 +45,7 @@ _SHARED_LAB: dict[str, Callable[[BenchmarkLab, int], Rows]] = {
     "startup": startup.measure,
     "catalog": catalog.measure,
 }
-# With no lab, or labs of their own.
+# These need no lab, or start their own.
 _STANDALONE: dict[str, Callable[[int], Rows]] = {
     "deciding": autoscale_planning.measure,
     "cost": cost.measure,
@@ -62,9 +63,9 @@ _BENCHMARKS = [*_SHARED_LAB, *_STANDALONE]
 
 def benchmarks(
     names: Annotated[list[str] | None, typer.Argument(help=f"Any of: {', '.join(_BENCHMARKS)}. Default: all.")] = None,
-    repeats: Annotated[int, typer.Option(min=1, help="Runs of each contender.")] = 3,
+    repeats: Annotated[int, typer.Option(min=1, help="How many times to run Drover and each baseline.")] = 3,
 ) -> None:
-    """Measure Drover against its targets in a lab of its own. Exits 1 if one is missed."""
+    """Measure Drover against its targets in a new lab. Exits 1 if a target is missed."""
     if unknown := [name for name in names or () if name not in _BENCHMARKS]:
         raise DroverError(Code.BAD_INPUT, f"No benchmark is called {unknown[0]}.", f"Use {', '.join(_BENCHMARKS)}.")
     announce_download()

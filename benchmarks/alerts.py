@@ -1,4 +1,7 @@
-"""From an alert at `drover serve` to its node's cordon, beside bare patches. A watch stops the clock for both."""
+"""Measures the time from an alert at `drover serve` to its node's cordon, compared with patching the node directly.
+
+In both cases the clock stops when a watch sees the cordon.
+"""
 
 import asyncio
 import time
@@ -28,7 +31,7 @@ Contender = Callable[[Sequence[str]], Awaitable[None]]
 
 
 async def measure(repeats: int) -> AsyncIterator[BenchmarkRow]:
-    """A storm leaves a thousand recalls running, so each has a lab of its own."""
+    """Start a new lab for each storm, because a storm leaves a thousand recalls running."""
     storms = []
     for repeat in range(repeats):
         async with _fleet(_STORM_NODES + _WARM_UPS + _SINGLES) as fleet:
@@ -74,19 +77,23 @@ class _Fleet:
         self._last_change = 0.0
 
     async def race(self, names: Sequence[str], *, settle: bool) -> tuple[float, float]:
-        """The seconds of the bare patches, and of Drover, on the same nodes."""
+        """Return the seconds that direct patches took to cordon the nodes, and the seconds that Drover took."""
         bare = await self._timed(self._patch, names)
         await self._patch(names, cordoned=None)
         drover = await self._timed(self._alert, names)
         require(all(self._stage(name) for name in names), "A node was cordoned, and not recalled.")
         if settle:
-            await until(lambda: {*map(self._stage, names)} == {Stage.READY_TO_REPAIR}, "the recall to rest")
+            await until(
+                lambda: {*map(self._stage, names)} == {Stage.READY_TO_REPAIR}, "the recall to reach ready-to-repair"
+            )
         return bare, drover
 
     async def _timed(self, contender: Contender, names: Sequence[str]) -> float:
         await self.nodes.catch_up()
         self._last_change, quiet = time.perf_counter(), 0.5 + len(names) / 500
-        await until(lambda: time.perf_counter() - self._last_change > quiet, "the controllers to rest", 300)
+        await until(
+            lambda: time.perf_counter() - self._last_change > quiet, "the controllers to stop changing nodes", 300
+        )
         require(not any(map(_is_cordoned, map(self.nodes.items.__getitem__, names))), "A node was cordoned already.")
         self._awaited, self._all_cordoned = set(names), asyncio.get_running_loop().create_future()
         started = time.perf_counter()
@@ -104,7 +111,7 @@ class _Fleet:
         await asyncio.gather(*(patch_remaining() for _ in names[:_CONCURRENCY]))
 
     async def _alert(self, names: Sequence[str]) -> None:
-        """As Alertmanager does with the shipped route."""
+        """Send one request for each node, as Alertmanager does with the route that Drover ships."""
 
         async def post(name: str) -> None:
             labels = {"alertname": "GpuFault", "severity": "critical", "node": name}

@@ -1,4 +1,4 @@
-"""How soon a pending pod leads to a cloud call, and what a fleet that needs nothing adds to Temporal."""
+"""Measures how soon a pending pod leads to a cloud call, and how much history an idle autoscaler adds to Temporal."""
 
 import asyncio
 import time
@@ -32,7 +32,7 @@ from drover.model.common.temporal_names import HEALTH_SWEEP
 _TARGET = 2
 _PODS_PER_RUN = 3
 _IDLE_NODES, _IDLE_SECONDS = 100, 30
-_SCAN_SECONDS = 10  # cluster-autoscaler's
+_SCAN_SECONDS = 10  # This is cluster-autoscaler's scan interval.
 
 
 async def measure(bench: BenchmarkLab, repeats: int) -> AsyncIterator[BenchmarkRow]:
@@ -56,7 +56,10 @@ async def measure(bench: BenchmarkLab, repeats: int) -> AsyncIterator[BenchmarkR
 async def _time_provisioning(
     bench: BenchmarkLab, cluster: LabCluster, emulator: CloudEmulator, pods: int, *, autoscaled: bool
 ) -> list[float]:
-    """Each pod needs a node of its own, and comes once the one before it runs."""
+    """Return the seconds from each pod's creation to its machine's purchase.
+
+    Each pod needs a node of its own, and is created once the previous pod is running.
+    """
     account: Account = TypeAdapter(Account).validate_python(emulator.account)
     provider, seconds = provider_for(account), []
     created: list[Json] = []
@@ -75,24 +78,27 @@ async def _time_provisioning(
 
         await asyncio.to_thread(provider.pool, name)
         for number in range(pods):
-            await until(lambda: _has_no_node_requests(bench, name), "the last purchase to end")
+            await until(lambda: _has_no_node_requests(bench, name), "the last node request to finish")
             await asyncio.sleep(0.5)
             began = time.time()
             created += await cluster.create(_pod_for_group(name, f"{name}-{number}"))
             if not autoscaled:
-                await until(lambda: any(map(_is_unschedulable, seen.items.values())), "the scheduler to refuse the pod")
+                await until(lambda: any(map(_is_unschedulable, seen.items.values())), "the pod to be unschedulable")
                 await asyncio.to_thread(buy)
             await until(all_are_bound, "the pod to get its node")
             bought = [entry for entry in emulator.model.deeds(LedgerAction.BUY) if entry.pool == name]
             require(len(bought) == number + 1, f"{len(bought)} machines were bought for {number + 1} pods.")
             seconds.append(bought[-1].at - began)
-        await until(lambda: _has_no_node_requests(bench, name), "the last purchase to end")
+        await until(lambda: _has_no_node_requests(bench, name), "the last node request to finish")
         await cluster.clear(*created)
     return seconds
 
 
 async def _idle_history_row(bench: BenchmarkLab, cluster: LabCluster, emulator: CloudEmulator) -> BenchmarkRow:
-    """Half the nodes have work, the others are idle at the group's minimum, and one pod fits no group."""
+    """Count the history events added while there is nothing to scale.
+
+    Half of the nodes are busy, the others are idle at the group's minimum, and one pod fits no group.
+    """
     client = await Client.connect(bench.lab.temporal_address)
     fields = {"autoscaling": {"idleAfter": "1s"}, "minNodes": _IDLE_NODES}
     async with temporary_group(bench, emulator, _IDLE_NODES, **fields) as name:
@@ -134,7 +140,7 @@ class _Scanning:
 
 
 async def _history_lengths(client: Client) -> dict[str, int]:
-    """The events of each run. The health sweep has a Schedule of its own."""
+    """Return the number of events in each run, leaving out the health sweep, which runs on its own Schedule."""
     runs = [
         execution
         async for execution in client.list_workflows()

@@ -1,4 +1,4 @@
-"""How long the autoscaler takes to decide for a large cluster, once that is listed. No server is involved."""
+"""Measures how long the autoscaler takes to plan for a large cluster that is already listed. No server is involved."""
 
 import time
 from collections.abc import AsyncIterator, Iterator
@@ -29,8 +29,8 @@ _NODES, _PODS_PER_NODE = 1000, 30
 _TARGET, _LARGER, _MAX_RATIO = 1, 10, 15
 _GROUPS, _ZONES = 10, ("a", "b", "c")
 _GPU, _GIB = "nvidia.com/gpu", 2**30
-_PODS_PER_WORKLOAD = 30  # pods
-_NO_BOUND = 10**6  # one that only the larger cluster met would make it another problem
+_PODS_PER_WORKLOAD = 30
+_NO_BOUND = 10**6  # A maximum that only the larger cluster reached would give it a different problem to solve.
 
 
 async def measure(repeats: int) -> AsyncIterator[BenchmarkRow]:
@@ -53,8 +53,8 @@ def _time_planning(fleet: Fleet) -> float:
     decision = plan_provisioning(fleet, scopes, now.timestamp())
     plan_idle_nodes(fleet, scopes, IdlePlanInputs(now, BudgetRules(), decision.pending_by_node))
     seconds = time.perf_counter() - began
-    require(bool(decision.requests and decision.pending_by_node), "It bought nothing, or used no free room.")
-    require(not decision.unschedulable, f"It found no place for some pods: {decision.unschedulable[:1]}"[:500])
+    require(bool(decision.requests and decision.pending_by_node), "The plan adds no node, or uses no free capacity.")
+    require(not decision.unschedulable, f"The plan leaves some pods unschedulable: {decision.unschedulable[:1]}"[:500])
     return seconds
 
 
@@ -86,13 +86,16 @@ def _cluster(size: int, pending: float) -> Fleet:
 
 
 def _workload(number: int, random: Random, free_by_node: list[dict[str, int]] | None) -> Iterator[Pod]:
-    """Each has a size of its own. Some choose a group, some keep their pods apart, and some are multi-node jobs."""
+    """Yield the pods of a workload with a random size.
+
+    Some workloads select a group, some have anti-affinity, and some are multi-node jobs.
+    """
     name, is_pending = f"work-{number}", free_by_node is None
     gpus = (random.choice((1, 2, 4, 8)) if is_pending else 1) if random.random() < 0.22 else 0
     size = {"cpu": random.randrange(100, 4000, 50), "memory": random.randrange(1, 64) * _GIB // 2, "pods": 1}
     group = f"group-{random.randrange(_GROUPS)}" if is_pending and random.random() < 0.2 else ""
     apart, job = random.random() < 0.05, gpus == 8 and random.random() < 0.5
-    for replica in range(_PODS_PER_WORKLOAD):  # nothing is shared between pods, as after decoding
+    for replica in range(_PODS_PER_WORKLOAD):  # Pods share no objects, just as after decoding.
         term = {"topologyKey": marks.HOSTNAME, "labelSelector": {"matchLabels": {"app": name}}}
         needs = SchedulingNeeds(
             requests=size | ({_GPU: gpus} if gpus else {}),
@@ -109,7 +112,7 @@ def _workload(number: int, random: Random, free_by_node: list[dict[str, int]] | 
             gang=f"JobSet {name}" if job else "",
             needs=needs,
             node="" if free_by_node is None else _bind(needs, free_by_node, random),
-            unschedulable="no room" if is_pending else "",
+            unschedulable="no free capacity" if is_pending else "",
         )
 
 

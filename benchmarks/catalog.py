@@ -1,4 +1,4 @@
-"""How long `drover accelerators` takes from its cache."""
+"""Measures how long `drover accelerators` takes when its cache is warm."""
 
 from statistics import median
 
@@ -7,7 +7,7 @@ from benchmarks.report import BenchmarkRow, format_timings
 from drover.model.common.enums import Cloud
 
 _TARGET = 1
-_RUNS_PER_REPEAT = 3  # of the cached call, which is cheap and noisy
+_RUNS_PER_REPEAT = 3  # The cached call is cheap and its timing is noisy, so it runs more often.
 
 
 async def measure(bench: BenchmarkLab, repeats: int) -> list[BenchmarkRow]:
@@ -16,9 +16,9 @@ async def measure(bench: BenchmarkLab, repeats: int) -> list[BenchmarkRow]:
 
     async def seconds(*, refresh: bool) -> float:
         calls.clear()
-        run = await bench.drover("accelerators", "--provider", Cloud.AWS, *["--refresh"] * refresh)
+        run = await bench.drover("accelerators", "--provider", Cloud.AWS, *(["--refresh"] if refresh else []))
         require("H100" in run.output, "The catalog was not shown.")
-        require(bool(calls) == refresh, f"The cloud was {'not ' * refresh}asked.")
+        require(bool(calls) == refresh, "The cloud was not called." if refresh else "The cloud was called.")
         return run.seconds
 
     uncached = [await seconds(refresh=True) for _ in range(repeats)]

@@ -1,4 +1,4 @@
-"""How long it takes to work out the costs of a large fleet, once it is listed."""
+"""Measures how long it takes to calculate the costs of a large fleet that is already listed."""
 
 import time
 from collections import Counter

@@ -1,4 +1,4 @@
-"""`--policy evict` on a node with a hundred pods."""
+"""Measures `--policy evict` on a node with a hundred pods."""
 
 import asyncio
 import time
@@ -59,7 +59,7 @@ async def _kubectl(bench: BenchmarkLab, _: LabCluster) -> float:
 
 
 async def _bare_loop(bench: BenchmarkLab, cluster: LabCluster) -> float:
-    """The floor: cordon, evict, and watch until they are gone. No Temporal, no plan, no checks."""
+    """Time the lower bound: cordon, evict and watch the pods go, with no Temporal, planning or checks."""
     path = f"/api/v1/namespaces/{cluster.namespace}/pods"
     slots, empty = asyncio.Semaphore(_CONCURRENCY), asyncio.Event()
 

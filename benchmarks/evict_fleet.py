@@ -1,4 +1,4 @@
-"""`--policy evict` on a whole group, beside a bare loop. Each run has a lab of its own."""
+"""Measures `--policy evict` on a whole group, compared with a bare eviction loop. Each run has its own lab."""
 
 import asyncio
 import json
@@ -32,7 +32,7 @@ Contender = Callable[[BenchmarkLab, list[str]], Awaitable[float]]
 @dataclass(frozen=True)
 class _Run:
     seconds: float
-    evictions: Counter[str]  # the calls for each pod
+    evictions: Counter[str]  # The number of eviction calls for each pod.
     used: dict[str, float]
     megabytes: float
 
@@ -63,7 +63,7 @@ async def measure(repeats: int, nodes: int = _NODES) -> AsyncIterator[BenchmarkR
 
 
 async def _drain_fleet(nodes: int, contender: Contender) -> _Run:
-    """Nothing replaces the pods, so no work of the controllers' pads both contenders' times."""
+    """Drain a new fleet. Nothing replaces the pods, so the controllers' work does not inflate either time."""
     async with running_benchmark_lab(LabOptions(nodes=nodes, pod_start=0), NO_SWEEPS | BUDGET_LIFTED) as bench:
         names = [objects.name(node) for node in await bench.kube.items(NODES)]
         await start_workloads(LabCluster(bench.kube), names)
@@ -76,7 +76,7 @@ async def _drain_fleet(nodes: int, contender: Contender) -> _Run:
             seconds = await contender(bench, names)
         require(not await bench.kube.items(PODS.path()), "Pods were left.")
         require(
-            all(node["spec"].get("unschedulable") for node in await bench.kube.items(NODES)), "A node was left open."
+            all(node["spec"].get("unschedulable") for node in await bench.kube.items(NODES)), "A node was not cordoned."
         )
         megabytes = peak_megabytes(bench.worker.pid) if bench.worker.running else 0
         return _Run(seconds, _evictions(bench.lab), used, megabytes)
@@ -87,9 +87,9 @@ async def _drover(bench: BenchmarkLab, _: list[str]) -> float:
 
 
 async def _bare_loop(bench: BenchmarkLab, names: list[str]) -> float:
-    """The floor, under the worker's credentials. One watch shows the pods go.
+    """Time the lower bound, using the worker's credentials and one watch to see the pods go.
 
-    Its lists come from the API server's cache: with the lab's old etcd, any other would go through every pod.
+    The lists come from the API server's cache. With the lab's old etcd, an uncached list would scan every pod.
     """
     remaining, gone = iter(names), defaultdict[str, asyncio.Event](asyncio.Event)
 

@@ -1,4 +1,4 @@
-"""A large fleet at work: several groups, and five pods on each node."""
+"""Sets up a large, busy fleet with several groups and five pods on each node."""
 
 import asyncio
 import random
@@ -21,7 +21,7 @@ _SETTLE_SECONDS = 600
 
 
 async def populate_fleet(lab: Lab, cluster: LabCluster, nodes: int) -> list[str]:
-    """Adds them to a lab that has none, and returns the nodes' names once every pod runs."""
+    """Add the groups, nodes and pods to an empty lab, and return the nodes' names once every pod is running."""
     assert lab.clouds
     for group, (cloud, share) in _SHARES.items():
         await lab.clouds.add_group(cloud, round(nodes * share), group)
@@ -31,10 +31,10 @@ async def populate_fleet(lab: Lab, cluster: LabCluster, nodes: int) -> list[str]
 
 
 async def start_workloads(cluster: LabCluster, names: Sequence[str]) -> None:
-    """Returns once every pod runs.
+    """Create the pods, and return once every pod is running.
 
-    The pods are bound from the start, and their Jobs are left to a controller that does not exist: Kubernetes' own
-    would take many minutes over so many.
+    The pods are bound from the start, and their Jobs are assigned to a controller that does not exist, because
+    Kubernetes' own Job controller would take many minutes to create so many.
     """
     for namespace in _NAMESPACES:
         await cluster.add_namespace(namespace)
@@ -63,7 +63,7 @@ async def start_workloads(cluster: LabCluster, names: Sequence[str]) -> None:
     )
 
     async def all_run() -> bool:
-        await asyncio.sleep(1 + len(names) / 1000)  # each look goes through every pod
+        await asyncio.sleep(1 + len(names) / 1000)  # Each poll scans every pod.
         return not (await cluster.kube.get("/api/v1/pods", fieldSelector="status.phase!=Running", limit="1"))["items"]
 
     await until(all_run, "every pod to run", _SETTLE_SECONDS)

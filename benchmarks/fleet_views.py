@@ -1,4 +1,4 @@
-"""Looking at a large fleet: the console's map and `drover nodes`, beside kubectl. It has a lab of its own."""
+"""Measures the console's fleet page and `drover nodes` on a large fleet, compared with kubectl, in a separate lab."""
 
 import asyncio
 import time
@@ -17,7 +17,7 @@ from drover.lab.runtime.running import LabOptions
 _NODES = 1000
 _PAGE_TARGET = 0.3
 _RUNS_PER_REPEAT = 2
-_PAUSE_SECONDS = 1.6  # longer than the server shares any read, so each page pays for its own
+_PAUSE_SECONDS = 1.6  # This is longer than the server caches any read, so each page does its own reads.
 
 
 async def measure(repeats: int) -> AsyncIterator[BenchmarkRow]:
@@ -25,10 +25,10 @@ async def measure(repeats: int) -> AsyncIterator[BenchmarkRow]:
     async with scratch_lab(options) as (lab, kube):
         await populate_fleet(lab, LabCluster(kube), _NODES)
         async with with_worker(lab, kube, NO_SWEEPS) as bench:
-            await bench.drover("sweep")  # so that each Node has its health conditions
+            await bench.drover("sweep")  # The sweep gives each Node its health conditions.
         pages = [await _page(lab) for _ in range(repeats * _RUNS_PER_REPEAT)]
         pairs = [(await _drover(bench), await _kubectl(bench)) for _ in range(1 + repeats * _RUNS_PER_REPEAT)]
-    drover, kubectl = zip(*pairs[1:], strict=True)  # the first fills kubectl's cache of the API
+    drover, kubectl = zip(*pairs[1:], strict=True)  # The first pair only fills kubectl's discovery cache.
     size, baselines = (
         f"{_NODES:,} nodes and {_NODES * PODS_PER_NODE:,} pods",
         [f"kubectl get nodes, then pods -A: {format_timings(kubectl)}"],

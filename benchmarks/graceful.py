@@ -1,4 +1,4 @@
-"""A graceful drain of one-replica Deployments, each under a budget that allows no eviction."""
+"""Measures a graceful drain of single-replica Deployments, each with a PDB that allows no eviction."""
 
 from statistics import median
 
@@ -14,7 +14,7 @@ _WORK = [workloads.deployment(name, annotations={marks.CUTOVER_TIMEOUT: "0s"}) f
 _WORK += map(workloads.service, _NAMES)
 _PDBS = [workloads.pdb(name, minAvailable=1) for name in _NAMES]
 _TARGET = POD_START + 2.5
-_KUBECTL_TIMEOUT = 9  # past the target, and time for a second try
+_KUBECTL_TIMEOUT = 9  # This is past the target, and leaves kubectl time for a second attempt.
 
 
 async def measure(bench: BenchmarkLab, repeats: int) -> list[BenchmarkRow]:
@@ -46,15 +46,15 @@ async def measure(bench: BenchmarkLab, repeats: int) -> list[BenchmarkRow]:
 
 
 async def _kubectl_with_pdbs(bench: BenchmarkLab) -> int:
-    """How many pods it leaves on the node."""
+    """Return how many pods kubectl leaves on the node."""
     async with bench.with_workloads(*_WORK, *_PDBS) as cluster:
         stuck = await bench.kubectl("drain", NODE, f"--timeout={_KUBECTL_TIMEOUT}s", status=1)
-        require("disruption budget" in stuck.output, f"kubectl failed, but not on the budgets: {stuck.output}")
+        require("disruption budget" in stuck.output, f"kubectl failed, but not because of a PDB: {stuck.output}")
         return len(await cluster.pods_on(NODE))
 
 
 async def _drain(bench: BenchmarkLab, *, by_drover: bool) -> tuple[float, float]:
-    """The command's time and the longest outage. kubectl gets no budgets, or it would move nothing."""
+    """Return the command's time and the longest outage. kubectl gets no PDBs, or it would move nothing."""
     work = _WORK + _PDBS if by_drover else _WORK
     async with bench.with_workloads(*work) as cluster, measuring_outages(bench.kube, cluster.namespace) as meter:
         done = await (bench.drover if by_drover else bench.kubectl)("drain", NODE)

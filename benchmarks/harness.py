@@ -1,4 +1,4 @@
-"""A benchmark's lab, and commands timed from their start to their exit."""
+"""Starts a lab for a benchmark, and times commands from their start to their exit."""
 
 import asyncio
 import shlex
@@ -49,7 +49,7 @@ class BenchmarkLab:
 
     @asynccontextmanager
     async def with_workloads(self, *manifests: Json) -> AsyncIterator[LabCluster]:
-        """The work is ready on the node, in a new namespace. Afterwards the node is as it was."""
+        """Run the workloads on the node in a new namespace, then remove them and return the node to service."""
         cluster = LabCluster(self.kube, f"bench-{uuid4().hex[:8]}")
         await cluster.add_namespace(cluster.namespace)
         created = await cluster.apply(*manifests, on=NODE)
@@ -58,14 +58,14 @@ class BenchmarkLab:
         await self._reopen()
 
     async def require_drained(self, cluster: LabCluster, *manifests: Json) -> None:
-        """The node is cordoned and empty, and all its work is ready elsewhere."""
+        """Raise unless the node is cordoned and empty, and all its workloads are ready elsewhere."""
         require(not await cluster.pods_on(NODE), f"Pods were left on {NODE}.")
         node = await self.kube.get(f"/api/v1/nodes/{NODE}")
         require(bool(node["spec"].get("unschedulable")), f"{NODE} was not cordoned.")
         await cluster.until_ready(*manifests)
 
     async def _reopen(self) -> None:
-        """Lifts Drover's hold and anyone else's cordon."""
+        """Remove Drover's hold and any other cordon."""
         if marks.HOLDS in objects.annotations(await self.kube.get(f"/api/v1/nodes/{NODE}")):
             await self.drover("resume", NODE)
         await LabCluster(self.kube).set_cordons({NODE}, False)
@@ -73,7 +73,7 @@ class BenchmarkLab:
 
 @asynccontextmanager
 async def scratch_lab(options: LabOptions) -> AsyncIterator[tuple[Lab, KubeClient]]:
-    """It has no worker."""
+    """Start a temporary lab with no worker."""
     with TemporaryDirectory(prefix="drover-bench-") as scratch:
         async with running_lab(Path(scratch), replace(options, worker=False)) as lab, lab.admin() as kube:
             yield lab, kube
@@ -97,7 +97,7 @@ async def running_benchmark_lab(
 
 
 async def run_timed(*command: str | Path, env: Mapping[str, str], status: int = 0) -> TimedCommand:
-    """Raises unless it exits with that status."""
+    """Run and time the command. Raise unless it exits with `status`."""
     started = time.perf_counter()
     process = await asyncio.create_subprocess_exec(
         *command,
@@ -121,6 +121,6 @@ async def run_timed(*command: str | Path, env: Mapping[str, str], status: int = 
 
 
 def require(condition: bool, message: str) -> None:
-    """A figure counts only if the work was really done."""
+    """Raise unless the condition holds, because a figure counts only if the work was really done."""
     if not condition:
         raise DroverError(Code.LAB_FAILED, message)

@@ -1,4 +1,4 @@
-"""What the real agent costs its node between sweeps."""
+"""Measures the memory and CPU that the real agent uses between sweeps."""
 
 import asyncio
 import json

@@ -1,4 +1,4 @@
-"""What a drain costs work that cannot run twice: an 8-node job, and a pod with a large image."""
+"""Measures what a drain costs workloads that cannot run twice: an 8-node job, and a pod with a large image."""
 
 import asyncio
 import time
@@ -21,14 +21,14 @@ from drover.lab.waiting import until
 
 _RANKS, _DRAINED, _GPUS = 8, 4, 64
 _PULL = 20
-# The kindest to kubectl: evictions cost no retry, and each rank waits out only the first back-off, of 10 s.
+# This policy favours kubectl: evictions cost no retry, and each rank waits only for the first back-off, of 10 s.
 _IGNORE_DISRUPTIONS = {"rules": [{"action": "Ignore", "onPodConditions": [{"type": "DisruptionTarget"}]}]}
 IGNORES_EVICTIONS = {"podFailurePolicy": _IGNORE_DISRUPTIONS, "backoffLimitPerIndex": 0, "backoffLimit": 1000}
 
 
 @dataclass
 class _Stalls:
-    """A job does no work unless all its ranks are Ready."""
+    """Counts and times a job's stalls. A job does no work unless all its ranks are Ready."""
 
     count: int = 0
     seconds: float = 0
@@ -79,7 +79,7 @@ async def _job(bench: BenchmarkLab, repeats: int) -> BenchmarkRow:
 
     share = lost(drover) / min(lost(hasty), lost(careful))
     return BenchmarkRow(
-        f"Emptying {_DRAINED} nodes under one {_RANKS}-node job:\nGPU-time lost",
+        f"Draining {_DRAINED} nodes under one {_RANKS}-node job:\nGPU-time lost",
         "one interruption, and at most a third of the better baseline's",
         f"{describe(drover)}; {share:.0%}",
         [f"kubectl drain, back to back: {describe(hasty)}", f"each once the job is whole: {describe(careful)}"],

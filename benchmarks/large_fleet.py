@@ -1,4 +1,8 @@
-"""One node's drain in a fleet of 5,000 beside one of 50, and the worker's memory there. Each has a lab of its own."""
+"""Measures one node's drain, and the worker's memory, in a fleet of 5,000 nodes and in a fleet of 50.
+
+Each fleet has its own lab. With the lab's etcd 3.4, the API server scans all 25,000 pods to list one node's pods, for a
+graceful drain and for kubectl alike. An eviction is planned from the server's cache instead.
+"""
 
 import asyncio
 from collections import defaultdict
@@ -34,7 +38,7 @@ _METHODS = ("graceful", "evict", "kubectl")
 
 @dataclass(frozen=True)
 class _Figures:
-    seconds: dict[str, list[float]]  # by way
+    seconds: dict[str, list[float]]  # The keys are those of `_METHODS`.
     megabytes: float
 
 
@@ -61,12 +65,13 @@ async def measure(repeats: int, nodes: int = _LARGE) -> AsyncIterator[BenchmarkR
 
 
 async def _measure_fleet(nodes: int, repeats: int) -> _Figures:
-    """The drained node and the spare ones come on top of `nodes`."""
+    """Measure on a fleet of `nodes` nodes, not counting the drained node and the spare nodes."""
     async with scratch_lab(LabOptions(more_nodes=nodes, pod_start=0, audit=False)) as (lab, kube):
         await populate_fleet(lab, LabCluster(kube), nodes)
         async with with_worker(lab, kube, NO_SWEEPS) as bench:
             await _label_eligible(bench, NODE)
-            await _drain(bench, "graceful")  # a worker's first drain pays for what it loads once
+            # A worker's first drain is slower because of one-time loading, so it does not count.
+            await _drain(bench, "graceful")
             seconds = defaultdict(list)
             for method in _METHODS * repeats:
                 seconds[method].append(await _drain(bench, method))

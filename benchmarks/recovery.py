@@ -1,4 +1,4 @@
-"""How soon a new worker carries on a drain whose worker was killed, or told to stop."""
+"""Measures how soon another worker continues a drain whose worker was killed or asked to stop."""
 
 import asyncio
 import os
@@ -21,7 +21,7 @@ from drover.lab.waiting import until
 
 _TARGET = 10
 _HAND_OVER_TARGET = 2
-# Its pods are ready at once, so only the knob that the benchmark holds decides when a replacement is.
+# The pods are ready at once, so only the benchmark's never-ready annotation decides when a replacement is ready.
 _WORK = (
     workloads.deployment("llm", annotations={lab_marks.START_SECONDS: "0"}),
     workloads.pdb("llm", minAvailable=1),
@@ -73,7 +73,10 @@ async def _hand_over(bench: BenchmarkLab, stop: signal.Signals) -> float:
 
 @asynccontextmanager
 async def _waiting_drain(bench: BenchmarkLab) -> AsyncIterator[tuple[Callable[[], Awaitable[None]], list[float]]]:
-    """The replacement turns ready only when the body lets it, so the old pod's eviction is the next worker's."""
+    """Start a drain whose replacement pod stays unready until the caller unblocks it.
+
+    This makes sure that the next worker is the one that evicts the old pod.
+    """
     async with bench.with_workloads(*_WORK) as cluster:
         [old] = await cluster.pods_on(NODE)
         evicted_at: list[float] = []

@@ -1,4 +1,4 @@
-"""The results, and the machine that they are from."""
+"""Formats benchmark results, and describes the machine that produced them."""
 
 import os
 import platform

@@ -1,4 +1,4 @@
-"""The memory and processor time that a lab's processes use."""
+"""Measures the memory and CPU time that a lab's processes use."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -27,7 +27,7 @@ def peak_megabytes(pid: int) -> float:
 
 @contextmanager
 def measuring_cpu_time() -> Iterator[dict[str, float]]:
-    """Afterwards it holds the seconds that each process used meanwhile, the busiest first."""
+    """Yield a dict that is filled on exit with the CPU seconds that each process used, busiest first."""
     used: dict[str, float] = {}
     before = _seconds_so_far()
     yield used

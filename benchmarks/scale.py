@@ -1,4 +1,4 @@
-"""What Drover adds to the boot time of 200 new nodes, and how often it asks the cloud."""
+"""Measures what Drover adds to the boot time of 200 new nodes, and how often it polls the cloud."""
 
 import asyncio
 import time
@@ -28,7 +28,7 @@ from drover.model.common.enums import Cloud
 _NODES = 200
 _BOOT = 3
 _TARGET = 5
-_READS_TO_PLAN = 4  # two plans, the first count of the pool, and the last
+_READS_TO_PLAN = 4  # Two reads are for plans, and two are the first and last counts of the pool.
 
 
 async def measure(bench: BenchmarkLab, repeats: int) -> AsyncIterator[BenchmarkRow]:
@@ -59,15 +59,18 @@ async def measure(bench: BenchmarkLab, repeats: int) -> AsyncIterator[BenchmarkR
 
 
 async def _by_drover(bench: BenchmarkLab, emulator: CloudEmulator, provider: Provider) -> tuple[float, float, float]:
-    """The time added, the whole time, and its calls as a number of reads of the full pool."""
+    """Return the time added, the total time, and Drover's cloud reads as a number of reads of the full pool."""
     async with temporary_group(bench, emulator) as name:
-        await bench.drover("scale", name, "1", "--dry-run")  # a worker imports a cloud's SDK once in its life
+        # This makes the worker import the cloud's SDK before the timed run.
+        await bench.drover("scale", name, "1", "--dry-run")
         emulator.calls.clear()
         run = await bench.drover("scale", name, str(_NODES))
         ended, calls = time.time(), sum(not call.writes for call in emulator.calls)
         bought = [entry for entry in emulator.model.deeds(LedgerAction.BUY) if entry.pool == name]
         ready = [node for node in await group_nodes(bench, name) if objects.is_ready(node)]
-        require(len(bought) == len(ready) == _NODES, f"It bought {len(bought)}, and {len(ready)} are Ready.")
+        require(
+            len(bought) == len(ready) == _NODES, f"Drover bought {len(bought)} machines, and {len(ready)} are Ready."
+        )
         await asyncio.to_thread(provider.pool, name)
         emulator.calls.clear()
         await asyncio.to_thread(provider.pool, name)
@@ -100,7 +103,7 @@ async def temporary_group(
     await bench.kube.request("DELETE", GROUPS.path(name=name))
     emulator.model.delete_pool(emulator.model.pools[name])
     await bench.kube.request("DELETE", NODES, params={"labelSelector": f"{marks.GROUP}={name}"})
-    await asyncio.sleep(_BOOT)  # for the controllers to digest that
+    await asyncio.sleep(_BOOT)  # Let the controllers catch up with the deletions.
 
 
 async def group_nodes(bench: BenchmarkLab, group: str) -> list[Json]:

@@ -1,4 +1,4 @@
-"""How long a worker takes to write its gauges for a large fleet, which is all that a scrape costs."""
+"""Measures how long a worker takes to render its gauges for a large fleet, which is the whole cost of a scrape."""
 
 from datetime import UTC, datetime
 from statistics import median

@@ -1,4 +1,4 @@
-"""A sweep of a large fleet, beside a bare loop over the same agents. Each size has a lab of its own."""
+"""Measures a sweep of a large fleet, compared with a bare loop over the same agents. Each size has its own lab."""
 
 import asyncio
 import json
@@ -64,7 +64,7 @@ async def measure(repeats: int) -> AsyncIterator[BenchmarkRow]:
 async def _measure_fleet(nodes: int, repeats: int, *, bare: bool) -> _Figures:
     async with running_benchmark_lab(LabOptions(nodes=nodes), NO_SWEEPS) as bench:
         first, audit_log = await _sweep(bench, nodes), bench.lab.folder.audit_log
-        await asyncio.sleep(nodes / 500)  # for the controllers to digest those writes
+        await asyncio.sleep(nodes / 500)  # Let the controllers catch up with the first sweep's writes.
         logged = audit_log.read_bytes().count(b"\n")
         sweeps, loops = [], []
         tokens = await _accepted_tokens(bench, nodes) if bare else []
@@ -84,7 +84,7 @@ async def _sweep(bench: BenchmarkLab, nodes: int) -> float:
 
 
 async def _accepted_tokens(bench: BenchmarkLab, nodes: int) -> list[str]:
-    """One for each node, which its agent has had reviewed already."""
+    """Return a token for each node that the node's agent has already had reviewed."""
     async with bench.lab.admin() as kube:
         issuer = AgentTokens(kube, DEFAULT_NAMESPACE, AgentCaller.OPERATOR)
         tokens = [await issuer.for_node(f"gpu-{number}") for number in range(nodes)]
@@ -93,7 +93,7 @@ async def _accepted_tokens(bench: BenchmarkLab, nodes: int) -> list[str]:
 
 
 async def _bare_loop(bench: BenchmarkLab, tokens: list[str]) -> float:
-    """The same request to each agent, with no process start, Temporal or Kubernetes."""
+    """Time the same request to each agent, with no process start, Temporal or Kubernetes."""
     agent, remaining = yaml.safe_load(bench.lab.folder.settings.read_text())["agent"], enumerate(tokens)
 
     async def ask(session: aiohttp.ClientSession) -> None:

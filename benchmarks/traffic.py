@@ -1,4 +1,4 @@
-"""Requests that fail while real nodes are drained, beside `kubectl drain` and a run with no drain."""
+"""Counts the requests that fail while real nodes are drained, compared with `kubectl drain` and with no drain."""
 
 import asyncio
 import json
@@ -27,7 +27,8 @@ _SERVERS = (
 )
 _NODES, _SPARE = [server.node for server in _SERVERS], "real-4"
 _METRIC = {marks.CUTOVER_METRIC: "vllm:num_requests_running"}
-_KEPT_ALIVE_LIMIT = {marks.CUTOVER_TIMEOUT: "40s"}  # such clients never stop by themselves, so the limit always ends it
+# Keep-alive clients never stop by themselves, so the timeout always ends their cutover.
+_KEPT_ALIVE_LIMIT = {marks.CUTOVER_TIMEOUT: "40s"}
 _MAX_ADDED_SECONDS = 3
 
 
@@ -35,12 +36,15 @@ _MAX_ADDED_SECONDS = 3
 class _Run:
     server: DrillServer
     counts: RequestCounts
-    outcome: str = ""  # as Drover reported it
+    outcome: str = ""  # The cutover's outcome, as Drover reported it.
     seconds: float = 0
 
 
 async def measure(repeats: int) -> AsyncIterator[BenchmarkRow]:
-    """Each round drains four nodes at once, one for each kind of server. `repeats` applies to the added time alone."""
+    """Drain four nodes at once in each round, one for each kind of server.
+
+    `repeats` applies only to the measurement of the added time.
+    """
     async with scratch_lab(LabOptions(nodes=0, real_nodes=len(_SERVERS) + 1, audit=False)) as (lab, kube):
         async with with_worker(lab, kube, _settings(agent=True)) as bench:
             yield await _added_time(bench, repeats)
@@ -106,7 +110,7 @@ async def _with_drover(
 
 
 async def _without_drover(bench: BenchmarkLab, *, drains: bool, keep_alive: bool = False) -> list[_Run]:
-    """kubectl gets no budgets, as it could not evict a Deployment's only pod under one."""
+    """Run without PDBs, because kubectl could not evict a Deployment's only pod under one."""
     servers = _servers(has_budget=False, keep_alive=keep_alive)
     async with under_traffic(bench.lab, bench.kube, servers, _SPARE, stream_seconds=_STREAM_SECONDS) as drill:
         if drains:

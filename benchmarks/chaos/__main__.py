@@ -17,9 +17,9 @@ from starters.lab import announce_download
 
 def chaos(
     seed: Annotated[int, typer.Option(min=0, help="The first seed.")] = 1,
-    seeds: Annotated[int, typer.Option(min=1, max=10_000, help="How many, each in a new lab.")] = 10,
-    operations: Annotated[int, typer.Option(min=1, max=10_000, help="For each seed.")] = 200,
-    kills: Annotated[int, typer.Option(min=0, max=1000, help="For each seed.")] = 20,
+    seeds: Annotated[int, typer.Option(min=1, max=10_000, help="How many seeds to run, each in a new lab.")] = 10,
+    operations: Annotated[int, typer.Option(min=1, max=10_000, help="Operations per seed.")] = 200,
+    kills: Annotated[int, typer.Option(min=0, max=1000, help="Process kills per seed.")] = 20,
     directory: Annotated[Path, typer.Option("--dir", help="Where a seed that fails leaves its logs.")] = Path(
         "build/chaos"
     ),
@@ -33,7 +33,7 @@ def chaos(
                 print_line(f"{number} {step}")
         return
     announce_download()
-    os.environ.setdefault("GOGC", "400")  # the lab's servers spend less of the cores on their garbage
+    os.environ.setdefault("GOGC", "400")  # This makes the lab's Go servers spend less CPU on garbage collection.
     print_line(describe_host())
     results = []
     for number, steps in plans.items():

@@ -1,7 +1,7 @@
-"""A lab whose parts can be killed, and whose checker misses nothing meanwhile.
+"""A lab whose processes can be killed without the invariant checker missing anything.
 
-Drover has an API server to itself, on the lab's etcd, as in a control plane of several. The checker, the controllers
-and the machines use the lab's own, so the cluster goes on changing while Drover cannot see it.
+Drover has its own API server on the lab's etcd, as in a control plane with several. The checker, the controllers and
+the machines use the lab's API server, so the cluster keeps changing while Drover cannot see it.
 """
 
 import asyncio
@@ -48,7 +48,8 @@ class ChaosLab:
     journal: Journal
     relay: LossyRelay
     kill_targets: dict[KillTarget, SupervisedProcess]
-    lasting_worker: SupervisedProcess  # frozen but never killed, so that its memory tells of the whole run
+    # This worker is frozen but never killed, so its memory use reflects the whole run.
+    lasting_worker: SupervisedProcess
     other_servers: list[ChildProcess]
 
     def items(self, resource: str) -> list[Json]:
@@ -59,7 +60,10 @@ class ChaosLab:
 
     @asynccontextmanager
     async def _all_audited(self) -> AsyncIterator[None]:
-        """Drover's last requests take effect and get no reply, as in any crash; but the audit log has them all."""
+        """Stop the API server at a moment when its audit log has all of Drover's requests.
+
+        As in any crash, the last requests take effect and get no reply.
+        """
         server = self.kill_targets[KillTarget.API_SERVER]
 
         async def stopped_with_none_open() -> bool:
@@ -114,9 +118,8 @@ async def running_chaos_lab(folder: LabFolder) -> AsyncIterator[ChaosLab]:
 def _configure(lab: Lab, relay: LossyRelay) -> None:
     folder = lab.folder
     settings = yaml.safe_load(folder.settings.read_text())
-    settings |= scenario.SETTINGS | {
-        "health": settings["health"] | scenario.SETTINGS["health"]
-    }  # the lab's names its agents
+    # Keep the lab's own health settings, which say where its agents are.
+    settings |= scenario.SETTINGS | {"health": settings["health"] | scenario.SETTINGS["health"]}
     settings["agent"]["report_to"] = lab.server_url
     folder.settings.write_text(yaml.safe_dump(settings))
     for path in (folder.worker_kubeconfig, folder.server_kubeconfig, folder.rogue_kubeconfig):

@@ -1,4 +1,4 @@
-"""Temporal loses its database, and an operator recovers with `drover recover`."""
+"""Erases Temporal's database, and recovers with `drover recover` as an operator would."""
 
 import json
 from collections.abc import AsyncIterator, Awaitable, Callable
@@ -16,7 +16,7 @@ from drover.lab.runtime.temporal_loss import erase_database
 from drover.model.common.errors import Code, DroverError
 from drover.model.common.temporal_names import DEFAULT_TASK_QUEUE, router_id
 
-# The other faults go on meanwhile, and after these an operator runs the command again.
+# The other faults continue during the recovery. After one of these errors, an operator would run the command again.
 _RETRYABLE = (Code.NO_WORKER, Code.TEMPORAL_UNREACHABLE, Code.CLUSTER_UNREACHABLE)
 _MAX_ATTEMPTS = 10
 
@@ -33,7 +33,7 @@ async def lose_database(chaos: ChaosLab, down_for: float, just_before: Callable[
 
 
 async def run_recover(chaos: ChaosLab) -> int:
-    """Returns how many marks the lost namespace had left."""
+    """Run `drover recover`, and return how many marks the lost namespace had left."""
     for attempt in range(1, _MAX_ATTEMPTS + 1):
         log = chaos.journal.folder / f"recover-{attempt:02}.log"
         command = await start_forked(["recover", "--yes", "--json", "--timeout=3m"], log, chaos.lab.environment())
@@ -52,7 +52,7 @@ async def run_recover(chaos: ChaosLab) -> int:
 
 
 def _parse_output(output: str) -> Json:
-    """Its progress and its errors are in the same log."""
+    """Return the command's JSON result from a log that also has its progress and errors."""
     start = 0 if output.startswith("{") else output.find("\n{") + 1
     require(output[start:].startswith("{"), f"`drover recover` printed no JSON: {output[-500:]}")
     output_json: Json = json.JSONDecoder().raw_decode(output, start)[0]
@@ -60,7 +60,7 @@ def _parse_output(output: str) -> Json:
 
 
 async def missing_after_recovery(chaos: ChaosLab) -> list[str]:
-    """What the workers keep in Temporal, and must have made again."""
+    """Return the names of the Schedule or workflow that the workers should have recreated in Temporal but have not."""
     schedule = chaos.temporal.get_schedule_handle(f"{DEFAULT_TASK_QUEUE}-health-sweep")
     try:
         await schedule.describe()

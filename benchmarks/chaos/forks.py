@@ -1,4 +1,4 @@
-"""Drover's processes that get killed. They are forked, or their imports would take most of a run's time."""
+"""Starts the Drover processes that get killed. They are forked, or their imports would take most of a run's time."""
 
 import os
 import sys
@@ -13,7 +13,7 @@ preload(__name__, "starters._support.run", "workers.runbook_worker", "workers.se
 
 
 async def start_forked(args: list[str], log: Path, variables: Mapping[str, str]) -> ChildProcess:
-    """As `drover WORDS...`."""
+    """Start the equivalent of `drover ARGS...`."""
     return ChildProcess(
         args[0], await fork(_run, args, log, env={**clean_environment(), **variables}, cwd=log.parent), log
     )

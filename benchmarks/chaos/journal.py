@@ -1,4 +1,4 @@
-"""What a run did and when, to be read beside the processes' logs."""
+"""Records what a run did and when, to be read alongside the processes' logs."""
 
 from datetime import UTC, datetime
 from pathlib import Path

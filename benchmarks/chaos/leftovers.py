@@ -1,4 +1,4 @@
-"""What is left over once Drover has been asked to put everything back. Each function only reads what it is given."""
+"""Finds what is left over after Drover has been asked to restore everything. The functions do no I/O."""
 
 from collections.abc import Iterator, Mapping
 
@@ -18,7 +18,10 @@ _NODE_MARKS = (marks.HOLDS, marks.RECALL, marks.OUR_CORDON, marks.OUR_VETOES, ma
 
 
 def unexpected_holds(nodes: list[Json], endings: Mapping[str, str]) -> Iterator[str]:
-    """Before `resume` would hide them. `endings` is by workflow id."""
+    """Yield the holds that should be gone.
+
+    Call this before `resume`, which would hide them. `endings` has each operation's outcome, by workflow id.
+    """
     for node in nodes:
         for hold in (hold for hold in holds_on(node) if hold["kind"] in _LASTING_HOLDS):
             operation = hold["operation"]
@@ -30,7 +33,11 @@ def unexpected_holds(nodes: list[Json], endings: Mapping[str, str]) -> Iterator[
 
 
 def lost_alerts(nodes: list[Json], accepted: Mapping[str, str]) -> Iterator[str]:
-    """`accepted` has each alert's node's UID, by the alert's id. A node remembers its latest, while it lasts."""
+    """Yield the accepted alerts that their node has no record of.
+
+    `accepted` maps each alert's id to its node's UID. A node remembers only its latest alerts, and only for as long as
+    it exists.
+    """
     for node in nodes:
         seen = [entry["key"] for entry in (read_mark(node, marks.ALERTS) or {}).get("seen", ())]
         for name, uid in accepted.items():
@@ -42,8 +49,8 @@ def node_leftovers(nodes: list[Json]) -> Iterator[str]:
     for node in nodes:
         left = [f"annotation {key}" for key in _NODE_MARKS if key in objects.annotations(node)]
         left += [f"taint {key}" for key in objects.taint_keys(node) if key.startswith("gpu-drover.io/")]
-        left += ["a cordon"] * bool(node["spec"].get("unschedulable"))
-        left += [f"stage {stage_of(node)}"] * (stage_of(node) != Stage.PRODUCTION)
+        left += ["a cordon"] if node["spec"].get("unschedulable") else []
+        left += [f"stage {stage_of(node)}"] if stage_of(node) != Stage.PRODUCTION else []
         yield from (f"{what} is left on node {objects.name(node)}" for what in left)
 
 
@@ -55,7 +62,7 @@ def workload_leftovers(pods: list[Json], workloads: list[Json]) -> Iterator[str]
         name, spec, status = objects.name(workload), workload["spec"], workload.get("status", {})
         if spec.get("suspend") or marks.HIBERNATED in objects.annotations(workload):
             yield f"job {name} is left suspended"
-        elif "replicas" in spec:  # a Job makes its pods after a back-off of its own
+        elif "replicas" in spec:  # Jobs are left out, because a Job creates its pods after its own back-off.
             selected = (pod for pod in pods if objects.selects(spec["selector"], pod))
             unschedulable = sum(
                 objects.condition(pod, "PodScheduled").get("reason") == "Unschedulable" for pod in selected
@@ -67,13 +74,14 @@ def workload_leftovers(pods: list[Json], workloads: list[Json]) -> Iterator[str]
 def machine_leftovers(
     pools: list[FakePool], groups: list[Json], nodes: list[Json], sizes: Mapping[str, int]
 ) -> Iterator[str]:
-    """Each group has one pool of the size that was asked for, and machines and Nodes are the same."""
+    """Check that each group has one pool of the requested size, and that machines and Nodes match one to one."""
     wanted = {group["status"]["pool"]["name"]: sizes.get(objects.name(group), 0) for group in groups}
     for group in groups:
         left = (name for name in ("other_pools", "replacement", "hibernation") if group["status"].get(name))
         yield from (f"its {name} is left on group {objects.name(group)}" for name in left)
     for pool in pools:
-        if pool.name not in wanted and (pool.machines or pool.record):  # a cloud without pools keeps no record of one
+        # A cloud that has no pools keeps no record of one.
+        if pool.name not in wanted and (pool.machines or pool.record):
             yield f"pool {pool.name} is left, with {len(pool.machines)} machines"
         elif len(pool.machines) != wanted.get(pool.name, 0):
             yield f"pool {pool.name} has {len(pool.machines)} machines or requests, and not {wanted[pool.name]}"

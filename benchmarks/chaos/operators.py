@@ -1,4 +1,4 @@
-"""The operators and the alerting system. They reach Drover as any would: through Temporal, and the receiver."""
+"""Simulates the operators and the alerting system, which reach Drover through Temporal and the alert receiver."""
 
 import asyncio
 from collections import Counter
@@ -69,7 +69,7 @@ def holds_on(node: Json) -> list[Json]:
     return read_mark(node, marks.HOLDS) or []
 
 
-# What undoes or goes on looks through the whole fleet for a node that it suits.
+# An operation that undoes or continues another searches the whole fleet for a suitable node.
 _SUITABLE_NODE: dict[str, Callable[[Json], bool]] = {
     "resume": lambda node: any(hold["kind"] != "recall" and not hold.get("provisional") for hold in holds_on(node)),
     "unprotect": lambda node: marks.PROTECTION in objects.annotations(node),
@@ -81,22 +81,21 @@ _SUITABLE_NODE: dict[str, Callable[[Json], bool]] = {
 
 class Operators:
     def __init__(self, chaos: ChaosLab) -> None:
-        self.started: dict[str, str] = {}  # by workflow id, the kind of the planned operation
-        self.answers: list[
-            tuple[str, str, OperationOutcome]
-        ] = []  # of the planned ones that are no workflow: kind, name
-        self.alerts: dict[str, str] = {}  # that the receiver accepted: by id, their node's UID
+        self.started: dict[str, str] = {}  # The kind of each planned operation, by workflow id.
+        # The kind, name and outcome of each planned operation that is not a workflow.
+        self.answers: list[tuple[str, str, OperationOutcome]] = []
+        self.alerts: dict[str, str] = {}  # The node's UID for each alert that the receiver accepted, by alert id.
         self._chaos = chaos
         self._accepted: dict[str, Json] = {}
         self._changes: Counter[tuple[str, str]] = Counter()
         self._request_ids = count()
 
     def current_spec(self, group: str) -> Json:
-        """The manifest as it is in their repository now."""
+        """Return the group's spec as it would now be in the operators' repository."""
         return scenario.group_spec(group, self._changes[group, "apply"], self._changes[group, "replace"])
 
     async def perform(self, operation: PlannedOperation) -> None:
-        """Returns when it has ended; a recall, when it has begun."""
+        """Run the operation and return when it has ended. For a recall, return once it has started."""
         kind, name = operation.kind, f"{operation.number}-{operation.kind}"
         if kind in GROUP_WORKFLOWS:
             group = self._group_for(operation)
@@ -107,26 +106,29 @@ class Operators:
         name += f"-{objects.name(node)}"
         if kind in NODE_WORKFLOWS:
             return await self._run(operation, name, {"node": objects.name(node)})
-        self._chaos.journal.note(f"asks {name} {operation.fields}")
+        self._chaos.journal.note(f"requested {name} {operation.fields}")
         outcome = await (self._alert(name, node, operation) if kind == "alert" else self.move_stage(node, kind))
         self._chaos.journal.note(f"ended {name}: {outcome.code} {outcome.cause}")
         self.answers.append((kind, name, outcome))
         return None
 
     async def run_setup_operation(self, workflow_type: str, request: Json) -> OperationOutcome:
-        """One that sets the scene or tidies it, and does not count."""
+        """Run an operation that sets the fleet up or restores it, and does not count as part of the plan."""
         name = f"errand-{next(self._request_ids)}-{workflow_type}-{request.get('node') or request['group']}"
         outcome = await outcome_of((await self._start(workflow_type, name, request)).result)
         self._chaos.journal.note(f"ended {name}: {outcome.code} {outcome.cause}")
         return outcome
 
     async def repeat_alerts(self) -> None:
-        """As Alertmanager does while they fire. Those that Temporal had yet to route were lost with it."""
+        """Resend the alerts, as Alertmanager does while they fire.
+
+        Any that were not yet routed were lost with the database.
+        """
         for alert in list(self._accepted.values()):
             await self._post(alert)
 
     async def move_stage(self, node: Json, move: str) -> OperationOutcome:
-        """As the commands do: asks the node's recall, whose run is started again if it has none."""
+        """Send an update to the node's recall as the commands do, restarting its workflow if none is running."""
         name, update_id = objects.name(node), f"{move}-{next(self._request_ids)}"
         run = (read_mark(node, marks.RECALL) or {}).get("operation", {}).get("workflow_id", f"recall-{name}")
 
@@ -144,12 +146,13 @@ class Operators:
                     move, {}, start_workflow_operation=restart, id=update_id
                 )
             except RPCError:
-                await restart.workflow_handle()  # it has the same error, which asyncio would log if nobody asked
+                # The handle has the same error, which asyncio would log if it were never retrieved.
+                await restart.workflow_handle()
                 raise
 
         try:
             return await outcome_of(ask)
-        except RPCError:  # the run ended before it took the request
+        except RPCError:  # The run ended before it accepted the update.
             return OperationOutcome("no recall")
 
     async def _run(self, operation: PlannedOperation, name: str, subject: Json) -> None:
@@ -174,7 +177,7 @@ class Operators:
 
     async def _start(self, workflow_type: str, name: str, request: Json) -> Handle:
         temporal = self._chaos.temporal
-        with suppress(WorkflowAlreadyStartedError):  # the reply to an earlier try was lost
+        with suppress(WorkflowAlreadyStartedError):  # This means that the reply to an earlier attempt was lost.
             await retry_temporal_call(
                 lambda: temporal.start_workflow(
                     workflow_type,
@@ -191,13 +194,13 @@ class Operators:
         if operation.ending:
             await asyncio.sleep(operation.ends_after)
             self._chaos.journal.note(f"{operation.ending}s {handle.id}")
-            with suppress(RPCError):  # it has ended
+            with suppress(RPCError):  # The workflow has already ended.
                 await retry_temporal_call(handle.cancel if operation.ending is EarlyStop.CANCEL else handle.terminate)
 
     async def _alert(self, name: str, node: Json, operation: PlannedOperation) -> OperationOutcome:
         lab, about, now = self._chaos.lab, operation.fields["about"], datetime.now(UTC)
         if about in ("xid", "lasting-xid"):
-            with suppress(DroverError):  # the node has gone
+            with suppress(DroverError):  # The node no longer exists.
                 await inject_fault(lab, self._chaos.cluster.kube, objects.name(node), "xid-79", lasting=about != "xid")
         alert = {"node": objects.name(node), "id": name, "starts_at": now.isoformat(), "labels": _ALERT_LABELS[about]}
         alert |= {"deadline": (now + NOTICE).isoformat()} if about == "notice" else {}

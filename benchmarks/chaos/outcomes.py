@@ -1,4 +1,4 @@
-"""Asking a Temporal that may be away, and naming how an operation ended."""
+"""Retries calls while Temporal is down, and describes how an operation ended."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -24,12 +24,12 @@ _FINAL = (RPCStatusCode.NOT_FOUND, RPCStatusCode.INVALID_ARGUMENT)
 
 @dataclass(frozen=True)
 class OperationOutcome:
-    code: str  # `done`, or an error's code
+    code: str  # This is `done`, or an error code.
     cause: str = ""
 
 
 async def retry_temporal_call(call: Callable[[], Awaitable[Answer]]) -> Answer:
-    """The call must be safe to repeat."""
+    """Retry the call until Temporal answers. The call must be safe to repeat."""
     while True:
         try:
             return await call()
@@ -46,7 +46,8 @@ async def outcome_of(result: Callable[[], Awaitable[object]]) -> OperationOutcom
     try:
         await retry_temporal_call(result)
     except (WorkflowFailureError, WorkflowUpdateFailedError) as failure:
-        if getattr(failure.cause, "type", "") == "AcceptedUpdateCompletedWorkflow":  # its run was terminated under it
+        # The run was terminated during the update.
+        if getattr(failure.cause, "type", "") == "AcceptedUpdateCompletedWorkflow":
             return OperationOutcome(Code.TERMINATED.value)
         error = from_failure(failure)
         blockers = (f"{blocker['code']}: {blocker['cause']}" for blocker in error.details.get("blockers", ()))

@@ -1,4 +1,4 @@
-"""What a seed stands for: the operations in their order, and the faults among them. No I/O."""
+"""Turns a seed into a plan: a sequence of operations with faults among them. It does no I/O."""
 
 from dataclasses import dataclass
 from enum import StrEnum
@@ -30,7 +30,7 @@ class PlannedOperation:
     number: int
     kind: str
     group: str
-    pick: float  # which of the nodes that suit it by then, from 0 to 1
+    pick: float  # A number from 0 to 1 that selects among the nodes that are suitable when the operation starts.
     fields: Json
     ending: EarlyStop | None = None
     ends_after: float = 0
@@ -50,7 +50,7 @@ class FreezeWorker:
 
 @dataclass(frozen=True)
 class CutConnections:
-    """The API server's replies are lost for a moment, and then its connections."""
+    """Drops the API server's replies for a moment, and then closes its connections."""
 
 
 @dataclass(frozen=True)
@@ -62,14 +62,14 @@ class InjectCloudFault:
 
 @dataclass(frozen=True)
 class ScaleWorkload:
-    """The owner of the autoscaled group's work wants this many pods."""
+    """Scales the autoscaled group's workload to this many pods."""
 
     replicas: int
 
 
 @dataclass(frozen=True)
 class LoseDatabase:
-    """Temporal comes back empty, and an operator runs `drover recover`."""
+    """Restarts Temporal with an empty database, after which an operator runs `drover recover`."""
 
     down_for: float
 
@@ -108,7 +108,7 @@ _ON_GROUPS = ("scale", "apply", "replace", "hibernate", "wake", "group-reboot")
 _DRAINING = ("drain", "evict", "reboot", "release", "recall", "auto-recall")
 _INTERRUPTED = (*_DRAINING, *_ON_GROUPS)
 _MAY_MEET_LOCAL_DATA = (*_DRAINING, "scale", "replace", "hibernate")
-_ALLOW_DATA_LOSS_SHARE = 0.25  # the share of those operations that may lose local data
+_ALLOW_DATA_LOSS_SHARE = 0.25  # The share of those operations that are allowed to lose local data.
 _NO_CAPACITY_OPTIONS: tuple[Json, ...] = ({}, {"allow": ["no-room"]}, {"surge": True})
 _TARGETS = (
     KillTarget.WORKER,
@@ -118,7 +118,7 @@ _TARGETS = (
     KillTarget.WORKER,
     KillTarget.WORKER,
 )
-_FREEZE_SECONDS = (6, 9)  # a step's heartbeat times out after 5
+_FREEZE_SECONDS = (6, 9)  # An activity's heartbeat times out after 5 seconds.
 
 
 def build_plan(seed: int, operations: int, kills: int) -> list[ChaosStep]:
@@ -126,7 +126,7 @@ def build_plan(seed: int, operations: int, kills: int) -> list[ChaosStep]:
     placed: list[tuple[float, ChaosStep]] = [(number, _operation(random, number)) for number in range(operations)]
 
     def scatter(steps: list[ChaosStep]) -> None:
-        """One in each equal stretch of the run."""
+        """Place one step in each equal part of the run."""
         random.shuffle(steps)
         placed.extend(((index + random.random()) * operations / len(steps), step) for index, step in enumerate(steps))
 

@@ -1,4 +1,4 @@
-"""Carries a plan out: operations side by side, and each fault when its turn comes."""
+"""Runs a plan, starting its operations concurrently and injecting each fault when the plan reaches it."""
 
 import asyncio
 from collections import Counter
@@ -25,20 +25,21 @@ from benchmarks.chaos.settling import Settling
 from drover.lab.clouds.faults import ApiFault, ApiFaultKind, any_call, any_write
 
 _CONCURRENCY = 10
-_SLOT_SECONDS = 6  # after which an operation goes on, and no longer keeps the next from starting
+_SLOT_SECONDS = 6  # After this long, a running operation no longer keeps the next one from starting.
 _PAUSE_SECONDS = 0.15
 
 
 @dataclass
 class FaultLog:
-    """What really struck."""
+    """Records the faults that were actually injected."""
 
     kills: Counter[str] = field(default_factory=Counter)
     thaws: list[float] = field(default_factory=list)
     cuts: int = 0
-    recoveries: list[int] = field(default_factory=list)  # for each lost database, the marks that were taken over
+    # For each lost database, the number of marks that were taken over.
+    recoveries: list[int] = field(default_factory=list)
     cloud_faults: list[ApiFault] = field(default_factory=list)
-    memory: list[int] = field(default_factory=list)  # the lasting worker's, in bytes, at each operation's start
+    memory: list[int] = field(default_factory=list)  # The lasting worker's memory in bytes at each operation's start.
 
 
 class PlanRunner:
@@ -55,16 +56,16 @@ class PlanRunner:
         self._kills: dict[KillTarget, asyncio.Task[None]] = {}
 
     async def run_steps(self, steps: list[ChaosStep]) -> None:
-        """Returns when the last fault is over. Operations go on."""
+        """Return when the last fault is over. Operations may still be running."""
         async with asyncio.TaskGroup() as fault_tasks:
             for step in steps:
                 if isinstance(step, PlannedOperation):
                     await self._begin(step)
                     continue
-                if isinstance(step, LoseDatabase):  # no operation starts meanwhile, so that none is miscounted
+                if isinstance(step, LoseDatabase):  # No operation starts during the loss, so none is miscounted.
                     await lose_database(self._chaos, step.down_for, self._settling.remember_outcomes)
                 if isinstance(step, KillProcess) and step.target in self._kills:
-                    await self._kills[step.target]  # or the kills would pile up after the last operation
+                    await self._kills[step.target]  # Otherwise the kills would pile up after the last operation.
                 task = fault_tasks.create_task(self._inject(step))
                 if isinstance(step, KillProcess):
                     self._kills[step.target] = task
@@ -74,7 +75,8 @@ class PlanRunner:
     async def _begin(self, operation: PlannedOperation) -> None:
         await self._slots.acquire()
         if restarting := self._kills.get(KillTarget.API_SERVER):
-            await restarting  # or it would only be refused; those under way meet the outage
+            # A new operation would only be refused. Those that are already running still meet the outage.
+            await restarting
         if not (worker := self._chaos.lasting_worker.child).running:
             raise worker.exit_error()
         self.havoc.memory.append(psutil.Process(worker.pid).memory_info().rss)

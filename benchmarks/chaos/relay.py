@@ -1,4 +1,4 @@
-"""The network between Drover and its API server. It loses replies, but never makes the server drop a request."""
+"""The network between Drover and its API server, which loses replies but never makes the server drop a request."""
 
 import asyncio
 from collections.abc import AsyncIterator
@@ -33,7 +33,7 @@ class LossyRelay:
 
     @asynccontextmanager
     async def cut(self) -> AsyncIterator[None]:
-        """For a moment requests are carried out and get no reply. Then there is no connection, until the exit."""
+        """Drop replies for a moment while requests still go through, then refuse connections until the block exits."""
         self._cuts += 1
         try:
             await asyncio.sleep(_SILENCE_SECONDS)

@@ -1,4 +1,4 @@
-"""Says what the runs did, so that none can pass by doing nothing."""
+"""Reports what the runs did, so that a run cannot pass unnoticed by doing nothing."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -37,7 +37,7 @@ def show_totals(results: Sequence[ChaosResult]) -> None:
     print_line(f"Freezes: {sum(len(log.thaws) for log in fault_logs)}. Cuts: {sum(log.cuts for log in fault_logs)}.")
     recoveries = [marks for log in fault_logs for marks in log.recoveries]
     print_line(f"Databases lost: {len(recoveries)}. Marks that `drover recover` took over: {sum(recoveries)}.")
-    print_line(f"Cloud calls struck: {_format_counts(cloud_faults)}.")
+    print_line(f"Cloud calls with an injected fault: {_format_counts(cloud_faults)}.")
     print_line(f"Done: {_format_counts(_sum(result.deeds for result in results))}.")
     met = Counter(limit for result in results for limit, _ in result.known_limits)
     print_line(f"Known limits: {', '.join(f'{limit} {met[limit]}' for limit in KnownLimit)}.")

@@ -1,4 +1,4 @@
-"""One seed, from an empty folder to its result."""
+"""Runs one seed, from an empty folder to its result."""
 
 import asyncio
 import time
@@ -22,7 +22,7 @@ from drover.lab.kube import objects
 from drover.model.common.errors import DroverError
 from drover.model.common.temporal_names import AUTOSCALE, BY_MEMO, HEALTH_SWEEP
 
-_STARTED_AGAIN = (HEALTH_SWEEP, AUTOSCALE)  # by their schedule or their loop
+_STARTED_AGAIN = (HEALTH_SWEEP, AUTOSCALE)  # Their schedule or their own loop starts these again.
 
 
 @dataclass
@@ -30,8 +30,9 @@ class ChaosResult:
     logs: Path
     findings: list[str] = field(default_factory=list)
     known_limits: list[tuple[KnownLimit, str]] = field(default_factory=list)
-    planned: Counter[tuple[str, str]] = field(default_factory=Counter)  # by kind and outcome
-    others: Counter[tuple[str, str]] = field(default_factory=Counter)  # the other workflows, by type and outcome
+    planned: Counter[tuple[str, str]] = field(default_factory=Counter)  # Counted by kind and outcome.
+    # The other workflows, counted by type and outcome.
+    others: Counter[tuple[str, str]] = field(default_factory=Counter)
     deeds: Counter[str] = field(default_factory=Counter)
     havoc: FaultLog = field(default_factory=FaultLog)
     seconds: float = 0
@@ -87,11 +88,13 @@ class ChaosRun:
         result, planned = self.result, self.people.started
         written = to_json([write.body for write in self._chaos.checker.writes() if write.took_effect]).decode()
         endings = await self.settling.workflow_outcomes()
-        result.planned.update((kind, LOST) for name, kind in planned.items() if name not in endings)  # lists lag
+        # Temporal's workflow list lags.
+        result.planned.update((kind, LOST) for name, kind in planned.items() if name not in endings)
         for name, (run, outcome) in endings.items():
             counts = result.planned if name in planned else result.others
             counts[planned.get(name, run.workflow_type), outcome.code] += 1
-            by_a_person = not (run.parent_id or await run.memo_value(BY_MEMO, ""))  # Drover names itself, we do not
+            # Drover sets this memo on the workflows that it starts. The simulated operators do not.
+            by_a_person = not (run.parent_id or await run.memo_value(BY_MEMO, ""))
             asks_again = by_a_person or run.workflow_type in _STARTED_AGAIN
             harmless = asks_again and (run.raw_info.first_run_id or run.run_id) not in written
             overdue = bool(run.close_time and run.close_time - run.start_time >= timedelta(seconds=TIMEOUT_SECONDS))

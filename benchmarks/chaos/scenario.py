@@ -1,4 +1,4 @@
-"""The fleet that the chaos strikes: groups on four clouds, one with DRA, one autoscaled, their work and settings."""
+"""Defines the chaos run's workloads, settings and groups, which span four clouds and include DRA and autoscaling."""
 
 from drover.kube.client import Json
 from drover.lab import lab_marks
@@ -9,10 +9,12 @@ from drover.model.common import marks
 from drover.model.common.enums import Cloud
 
 SIZES = {"serve": 4, "train": 4, "batch": 3, "spare": 3, "claims": 3}
-AUTOSCALED = "burst"  # also the name of its work
+AUTOSCALED = "burst"  # This is the name of both the group and its workload.
 NAMESPACE = "work"
-DATA_PATH = "/var/lib/journal-db"  # a StatefulSet's, which keeps its nodes from any operation without `local-data`
-CACHE_PATH = "/var/cache/models"  # a Deployment's, and declared a cache by a StatefulSet, so it keeps no node
+# A StatefulSet keeps data here, which blocks any operation on its nodes that does not allow `local-data`.
+DATA_PATH = "/var/lib/journal-db"
+# A Deployment uses this path and a StatefulSet declares it a cache, so it blocks no operation.
+CACHE_PATH = "/var/cache/models"
 
 SETTINGS: Json = {
     "cleanup_interval": "2s",
@@ -33,14 +35,14 @@ _CLOUDS = {
     AUTOSCALED: Cloud.AWS,
 }
 _SPEC_OVERRIDES: dict[str, Json] = {
-    "serve": {"availabilityZones": [ONE_ZONE]},  # so that a disk always has a node to go to
+    "serve": {"availabilityZones": [ONE_ZONE]},  # With one zone, a disk always has another node to attach to.
     "spare": {"driver": {"owner": "self"}},
     AUTOSCALED: {"autoscaling": True, "maxNodes": 3, "taints": [f"{AUTOSCALED}=only:NoSchedule"]},
 }
 
 
 def group_spec(group: str, labelled: int = 0, replaced: int = 0) -> Json:
-    """After that many changes in place, and that many which replace its nodes."""
+    """Return the group's spec after `labelled` in-place changes and `replaced` changes that replace its nodes."""
     other = "A100-40GB" if _CLOUDS[group] is Cloud.GCP else "A100-80GB"
     return {
         "account": _CLOUDS[group].value,
@@ -56,7 +58,7 @@ def training_job() -> Json:
 
 
 def workload_manifests() -> list[Json]:
-    """About half of the GPUs, so that room is sometimes short."""
+    """Return workloads that use about half of the GPUs, so that free capacity is sometimes short."""
     slow_to_stop = {lab_marks.STOP_SECONDS: "1"}
     cached = slow_to_stop | {marks.CACHE: CACHE_PATH}
     store = {"volumeClaimTemplates": [volumes.claim("data")]}
@@ -86,7 +88,7 @@ def burst_deployment(replicas: int) -> Json:
 
 
 def _on(group: str = "") -> Json:
-    """In that group, or in any that is not autoscaled."""
-    taints = ["nvidia.com/gpu", *[AUTOSCALED] * (group == AUTOSCALED)]
+    """Return a pod spec that runs in the given group, or else in any group that is not autoscaled."""
+    taints = ["nvidia.com/gpu", AUTOSCALED] if group == AUTOSCALED else ["nvidia.com/gpu"]
     tolerations = [{"key": key, "operator": "Exists"} for key in taints]
     return {"tolerations": tolerations, "nodeSelector": {marks.GROUP: group} if group else {}}

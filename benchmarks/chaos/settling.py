@@ -1,4 +1,4 @@
-"""Before the faults, the fleet is built. After them, every operation must end, and nothing may be left over."""
+"""Builds the fleet before the faults, and checks afterwards that every operation ends and nothing is left over."""
 
 import asyncio
 import time
@@ -23,9 +23,9 @@ from drover.model.common import temporal_names as types
 from drover.model.common.enums import Stage as NodeStage
 from drover.plan.alerts.follow_ups import DEADLINE_GRACE
 
-_ENDING_SECONDS = 180  # each operation's own deadline is 40 s, but they queue
-_NOTICE_SECONDS = (NOTICE + DEADLINE_GRACE).total_seconds() + 15  # its drain may wait that long for a budget
-_IDLE_SECONDS = 240  # the release of an idle node that was refused is tried again after 1 minute, and then 2
+_ENDING_SECONDS = 180  # Each operation's own deadline is 40 s, but operations queue.
+_NOTICE_SECONDS = (NOTICE + DEADLINE_GRACE).total_seconds() + 15  # A notice's drain may wait this long for a budget.
+_IDLE_SECONDS = 240  # A refused release of an idle node is retried after 1 minute, and then after 2.
 _NEVER_END = (types.ALERT_ROUTER,)
 _ALLOW_ANYTHING = {"allow": ["no-room", "local-data"], "timeout": TIMEOUT_SECONDS}
 _OPEN = OperationOutcome("still open")
@@ -49,7 +49,7 @@ async def build_fleet(chaos: ChaosLab, operators: Operators) -> None:
     await asyncio.gather(
         chaos.cluster.add_namespace(scenario.NAMESPACE), *map(build, (*scenario.SIZES, scenario.AUTOSCALED))
     )
-    await chaos.cluster.apply(scenario.training_job())  # first, while whole nodes are free
+    await chaos.cluster.apply(scenario.training_job())  # The job goes first, while whole nodes are free.
     await chaos.cluster.apply(*scenario.workload_manifests())
 
 
@@ -61,19 +61,19 @@ class Settling:
         self._before_the_loss: dict[str, tuple[WorkflowExecution, OperationOutcome]] = {}
 
     async def findings(self, under_way: set[asyncio.Task[None]]) -> list[str]:
-        """Stops at the first step that finds something, as the next would hide it."""
+        """Return the findings of the first check that has any, because the next check would hide them."""
         await self._chaos.cluster.create(scenario.burst_deployment(0))
         steps: list[tuple[str, Look, float]] = [
             ("did not come back", lambda: missing_after_recovery(self._chaos), self.cleanup_seconds),
             ("did not end", lambda: self._end_operations(under_way), max(_ENDING_SECONDS, _NOTICE_SECONDS)),
             ("left over", self._left_by_operations, self.cleanup_seconds),
-            ("could not be put back", self._put_back, _ENDING_SECONDS),
-            ("was not given back", self._idle_nodes, _IDLE_SECONDS),
+            ("could not be restored", self._put_back, _ENDING_SECONDS),
+            ("was not released", self._idle_nodes, _IDLE_SECONDS),
             ("did not end", self._open_workflows, _ENDING_SECONDS),
             ("left over", self._left_in_the_end, self.cleanup_seconds),
         ]
         for what, check, seconds in steps:
-            self._chaos.journal.note(f"waits until nothing: {what}")
+            self._chaos.journal.note(f"checking for: {what}")
             if found := await _until_none(check, seconds):
                 return [f"{what}: {problem}" for problem in found]
         return []
@@ -87,7 +87,7 @@ class Settling:
         return [name for name, run in listed.items() if run.workflow_type not in _NEVER_END]
 
     async def remember_outcomes(self) -> None:
-        """Just before Temporal loses them, so that they are judged like the rest."""
+        """Save the outcomes just before Temporal loses them, so that they are judged like the rest."""
         endings = await self.workflow_outcomes()
         self._before_the_loss = {
             name: (run, OperationOutcome(LOST) if outcome is _OPEN else outcome)
@@ -95,7 +95,7 @@ class Settling:
         }
 
     async def workflow_outcomes(self) -> dict[str, tuple[WorkflowExecution, OperationOutcome]]:
-        """By id, every workflow's last run, and how it ended."""
+        """Return every workflow's last run and its outcome, by workflow id."""
         listed = await retry_temporal_call(lambda: self._list(""))
         return self._before_the_loss | {
             name: (run, await self._outcome_of(run))
@@ -104,7 +104,11 @@ class Settling:
         }
 
     async def _outcome_of(self, run: WorkflowExecution) -> OperationOutcome:
-        """Temporal's list lags, so the id may have a later run that is open, and whose result would never come."""
+        """Return this run's outcome.
+
+        Temporal's list lags, so the workflow id may have a later run that is still open, and whose result would never
+        come.
+        """
         if not run.close_time or run.status is WorkflowExecutionStatus.CONTINUED_AS_NEW:
             return _OPEN
         return await outcome_of(self._chaos.temporal.get_workflow_handle(run.id, run_id=run.run_id).result)
@@ -122,7 +126,10 @@ class Settling:
         ]
 
     async def _end_operations(self, under_way: set[asyncio.Task[None]]) -> list[str]:
-        """A recall waits for a person, unless it repairs its node. So its hardware is mended, and it is ended."""
+        """Clear hardware faults, end the recalls, and return what is still running.
+
+        A recall that does not repair its own node would otherwise wait for a person.
+        """
         for node in self._chaos.items("nodes"):
             if lab_marks.FAULTS in objects.annotations(node):
                 with suppress(ApiError):
@@ -148,7 +155,11 @@ class Settling:
         return [*await self._chaos.checker.leftovers(), *unexpected]
 
     async def _put_back(self) -> list[str]:
-        """By Drover's own runbooks: no hold, no protection, and each group awake, as its manifest says, at its size."""
+        """Restore the fleet with Drover's own runbooks, and return their failures.
+
+        Afterwards no node is held or protected, and each group is awake, matches its manifest and has its original
+        size.
+        """
         operators, nodes = self._operators, self._chaos.items("nodes")
         requests = [(types.RESUME_NODE, node) for node in nodes if holds_on(node)]
         requests += [(types.UNPROTECT_NODE, node) for node in nodes if marks.PROTECTION in objects.annotations(node)]
@@ -162,9 +173,9 @@ class Settling:
     async def _restore(self, group: Json) -> list[OperationOutcome]:
         name, status = objects.name(group), group["status"]
         unfinished = bool(status.get("replacement") or status.get("other_pools"))
-        requests: list[tuple[str, Json]] = [(types.WAKE_GROUPS, {})] * bool(status.get("hibernation"))
+        requests: list[tuple[str, Json]] = [(types.WAKE_GROUPS, {})] if status.get("hibernation") else []
         requests += [(types.SCALE_GROUP, {"count": scenario.SIZES[name], **_ALLOW_ANYTHING})]
-        requests += [(types.APPLY_GROUP, {"spec": status["applied"], **_ALLOW_ANYTHING})] * unfinished
+        requests += [(types.APPLY_GROUP, {"spec": status["applied"], **_ALLOW_ANYTHING})] if unfinished else []
         return [await self._operators.run_setup_operation(kind, {"group": name, **fields}) for kind, fields in requests]
 
     async def _list(self, query: str) -> dict[str, WorkflowExecution]:
@@ -173,7 +184,7 @@ class Settling:
 
 
 async def _until_none(check: Look, seconds: float) -> list[object]:
-    """What it still finds by then."""
+    """Poll until the check finds nothing, or return what it still finds after `seconds`."""
     deadline = time.monotonic() + seconds
     while True:
         try:

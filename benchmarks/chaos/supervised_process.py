@@ -1,4 +1,4 @@
-"""The processes that are killed and frozen, each under a supervisor that starts it again."""
+"""Kills and freezes a process, and restarts it as a supervisor would."""
 
 import asyncio
 import os
@@ -13,7 +13,7 @@ from benchmarks.chaos.journal import Journal
 from drover.lab.waiting import until
 from drover.servers.process import START_SECONDS, ChildProcess
 
-Start = Callable[[Path], Awaitable[ChildProcess]]  # given its log
+Start = Callable[[Path], Awaitable[ChildProcess]]  # The argument is the process's log file.
 Probe = Callable[[ChildProcess], Awaitable[bool]]
 _RESTART_SECONDS = 1
 
@@ -56,7 +56,7 @@ class SupervisedProcess:
             self._journal.note(f"{self.name} is back")
 
     async def freeze(self, seconds: float) -> float:
-        """Returns when it was thawed."""
+        """Freeze the process, and return the time at which it was thawed."""
         async with self._fault_lock:
             self._journal.note(f"froze {self.name}")
             self.send(signal.SIGSTOP)
@@ -73,7 +73,10 @@ class SupervisedProcess:
                 os.kill(self.child.pid, number)
 
     async def _until_up(self) -> None:
-        """A worker that starts while Temporal or the API server is away exits, and a kubelet would try again."""
+        """Wait until the process is up, restarting it as a kubelet would.
+
+        A worker exits if it starts while Temporal or the API server is down.
+        """
 
         async def is_up() -> bool:
             if not self.child.running:

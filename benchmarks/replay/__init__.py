@@ -1,1 +1,4 @@
-"""Replays a trace of node faults on the lab, answered once by Drover and once by `kubectl drain`."""
+"""Replays a trace of node faults on the lab, once with Drover responding and once with `kubectl drain`.
+
+Read `running.py` first. `player.py` plays the trace, and `evaluation.py` judges the response.
+"""

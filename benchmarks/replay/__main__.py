@@ -39,17 +39,19 @@ class Only(StrEnum):
 def replay_trace(
     trace: Annotated[str, typer.Argument(metavar="TRACE", help="A JSON file of faults; see docs/project/replay.md.")],
     days: Annotated[str, typer.Option(metavar="FROM-TO", help="Only the faults that start in those days.")] = "",
-    only: Annotated[Only | None, typer.Option(case_sensitive=False, help="One side. Default: both.")] = None,
-    nodes: Annotated[int, typer.Option(min=1, max=_MAX_NODES, help="With those that never fail.")] = 400,
-    max_disrupted: Annotated[str, typer.Option(help="The budget: a number of nodes, or a share.")] = "3%",
-    max_out_of_service: Annotated[str, typer.Option(help="Where the breaker opens. That many are free.")] = "10%",
+    only: Annotated[Only | None, typer.Option(case_sensitive=False, help="Run one responder. Default: both.")] = None,
+    nodes: Annotated[
+        int, typer.Option(min=1, max=_MAX_NODES, help="Fleet size, with the nodes that never fail.")
+    ] = 400,
+    max_disrupted: Annotated[str, typer.Option(help="The node budget: a number or a percentage.")] = "3%",
+    max_out_of_service: Annotated[str, typer.Option(help="The breaker's limit. This many nodes are free.")] = "10%",
     lag: Annotated[
-        int, typer.Option(min=0, help="Nodes that may be behind the trace. Fewer is truer, and slower.")
+        int, typer.Option(min=0, help="Nodes that may be behind the trace. Fewer is more accurate, and slower.")
     ] = 6,
-    plot: Annotated[Path | None, typer.Option(dir_okay=False, help="Draw it, into a .png or .svg file.")] = None,
+    plot: Annotated[Path | None, typer.Option(dir_okay=False, help="Plot the replay in a .png or .svg file.")] = None,
     credit: Annotated[str, typer.Option(help="The trace's source, for the plot. Default: its file's name.")] = "",
     keep: Annotated[Path | None, typer.Option(file_okay=False, help="Keep the labs' logs in this folder.")] = None,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what would be replayed.")] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only print what would be replayed.")] = False,
 ) -> None:
     """Replay a trace of faults in a lab. Exits 1 if Drover mishandles one, or breaks a limit or an invariant."""
     scenario, path = ReplayScenario(nodes, _budget(max_disrupted, max_out_of_service), lag), expand_path(trace)
@@ -62,8 +64,8 @@ def replay_trace(
         return
     announce_download()
     print_line(f"{describe_host()} at the start.")
-    os.environ.setdefault("GOGC", "400")  # the lab's servers spend less of the cores on their garbage
-    gc.disable()  # the evidence is millions of objects, and a pause to walk them would be timed as an outage
+    os.environ.setdefault("GOGC", "400")  # This makes the lab's Go servers spend less CPU on garbage collection.
+    gc.disable()  # The evidence is millions of objects, and a pause to collect them would be timed as an outage.
     outcomes = []
     for responder in [cls for cls in (DroverResponder, KubectlResponder) if only in (None, cls.name.lower())]:
         with nullcontext(keep) if keep else TemporaryDirectory(prefix="drover-replay-") as folder:
@@ -74,7 +76,7 @@ def replay_trace(
     for name, found in failures.items():
         report.show_failures(name, found)
     if plot:
-        from benchmarks.replay.plot import draw_plot  # Matplotlib takes a second to import
+        from benchmarks.replay.plot import draw_plot  # Matplotlib takes a second to import.
 
         draw_plot(outcomes, scenario, f"Trace: {credit or path.name}", plot)
     raise typer.Exit(1 if failures.get(DroverResponder.name) else 0)

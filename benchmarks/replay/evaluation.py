@@ -1,4 +1,8 @@
-"""Says which faults were handled and which actions were wrong, from the evidence alone."""
+"""Decides which faults were handled and which actions were wrong, from the recorded evidence alone.
+
+A job that Drover moves also restarts on its healthy nodes, which are fenced during the move. That counts as lost GPU
+time, not as a wrong action.
+"""
 
 import json
 from bisect import bisect_left
@@ -18,18 +22,18 @@ _TAKES_A_NODE = (marks.STAGE, marks.HOLDS, marks.CLAIM, marks.RECALL, marks.INTE
 
 @dataclass(frozen=True, kw_only=True)
 class ObservedNodeState:
-    """A node, from this moment until its next sighting."""
+    """A node's state from `at` until its next observed change."""
 
     at: float = field(default=0, compare=False)
     broken: bool = False
     cordoned: bool = False
-    busy: bool = False  # it has a pod of the work
-    overridden: bool = False  # the last that Drover did was to return it without its passing the gate
+    busy: bool = False  # The node has a workload pod.
+    overridden: bool = False  # Drover's last action returned the node to service without its passing the gate.
 
 
 @dataclass(frozen=True)
 class PlayedFault:
-    """A fault by the lab's clock: from just before its machine broke until just before it was mended."""
+    """A fault timed by the lab's clock, from just before its machine broke until just before it was repaired."""
 
     fault: TraceFault
     began: float
@@ -39,12 +43,12 @@ class PlayedFault:
 @dataclass(frozen=True)
 class DisruptiveAction:
     at: float
-    node: str  # empty for what no fault calls for, such as a purchase
+    node: str  # This is empty for an action that no fault justifies, such as a purchase.
     what: str
 
 
 def why_not_handled(played: PlayedFault, states: Sequence[ObservedNodeState]) -> str:
-    """Empty if it was. The sightings are its node's, in order."""
+    """Return why the fault was not handled, or "" if it was. `states` are those of its node, in order."""
     first = bisect_left(states, played.began, key=lambda state: state.at)
     since = states[max(0, first - 1) :]
     taken = next((number for number, state in enumerate(since) if state.cordoned), None)
@@ -66,7 +70,7 @@ def why_not_handled(played: PlayedFault, states: Sequence[ObservedNodeState]) ->
         return "its node was never emptied"
     if back is None:
         return "its node never came back"
-    return "its node came back by an override" * since[back].overridden
+    return "its node came back by an override" if since[back].overridden else ""
 
 
 def wrong_actions(
@@ -74,7 +78,7 @@ def wrong_actions(
     states: Mapping[str, Sequence[ObservedNodeState]],
     actions: Iterable[DisruptiveAction],
 ) -> list[str]:
-    """A node may be touched from the start of a fault until it is next back in service."""
+    """Return the unjustified actions. A node may be disrupted from a fault's start until it is next in service."""
     allowed_periods: defaultdict[str, list[tuple[float, float]]] = defaultdict(list)
     wrong, actions = [], list(actions)
     returns: defaultdict[str, list[float]] = defaultdict(list)
@@ -84,7 +88,7 @@ def wrong_actions(
                 actions.append(DisruptiveAction(after.at, node, f"{node} was cordoned"))
             elif before.cordoned and not after.cordoned:
                 returns[node].append(after.at)
-                wrong += [f"{node} was returned while broken"] * after.broken
+                wrong += [f"{node} was returned while broken"] if after.broken else []
     for played_fault in played:
         node = played_fault.fault.node
         allowed_periods[node].append(
@@ -101,7 +105,10 @@ def wrong_actions(
 def disruptive_actions(
     writes: Iterable[AuditedWrite], ledger: Iterable[LedgerEntry], node_of_pod: Mapping[str, str]
 ) -> Iterator[DisruptiveAction]:
-    """What took a node, or stopped a pod of the work. A fence only keeps room, and a condition only reports."""
+    """Yield the actions that took a node out of service or stopped a workload pod.
+
+    A fence only reserves capacity and a condition only reports, so neither counts.
+    """
     for write in (audited for audited in writes if audited.took_effect):
         if write.resource == "nodes" and (write.removes or _takes_its_node(write)):
             yield DisruptiveAction(write.sent_at, write.name, str(write))

@@ -1,4 +1,4 @@
-"""The fleet and its work, as the watches show them: for the replay to pace itself by, and to be judged by later."""
+"""Tracks the fleet and its workloads through watches, both to pace the replay and to judge it afterwards."""
 
 import time
 from collections import defaultdict
@@ -22,19 +22,20 @@ class FleetObserver:
         self.nodes: dict[str, Json] = {}
         self.node_states: defaultdict[str, list[ObservedNodeState]] = defaultdict(lambda: [ObservedNodeState()])
         self.cordoned: set[str] = set()
-        self.node_of_pod: dict[str, str] = {}  # of all that there have been
+        self.node_of_pod: dict[str, str] = {}  # This includes pods that no longer exist.
         self.slots: Json = {}
-        self.peak_slots = self.peak_cordoned = 0  # since someone last reset them
-        self.outage = self.outage_by_gpu = 0.0  # the second is of pods whose own GPU had failed, and not in the first
+        self.peak_slots = self.peak_cordoned = 0  # These are the peaks since they were last reset.
+        # `outage_by_gpu` is for pods whose own GPU had failed, and is not included in `outage`.
+        self.outage = self.outage_by_gpu = 0.0
         self.stalled_since: dict[str, float] = {}
         self._stalled = 0.0
         self._checker = checker
         self._meter = meter
         self._read = 0
-        self._pods: defaultdict[str, dict[str, Json]] = defaultdict(dict)  # by node and UID
-        self._ranks: defaultdict[str, dict[str, Json]] = defaultdict(dict)  # by job and UID
+        self._pods: defaultdict[str, dict[str, Json]] = defaultdict(dict)  # The keys are the node and the pod's UID.
+        self._ranks: defaultdict[str, dict[str, Json]] = defaultdict(dict)  # The keys are the job and the pod's UID.
         self._started: set[str] = set()
-        self._lost_a_gpu: dict[str, bool] = {}  # by workload, in the last fault that struck it
+        self._lost_a_gpu: dict[str, bool] = {}  # Whether each workload's most recent fault was a GPU fault.
         self._outages: defaultdict[str, float] = defaultdict(float)
 
     def latest_state(self, node: str) -> ObservedNodeState:
@@ -99,7 +100,7 @@ class FleetObserver:
             self.node_states[node].append(state)
 
     def _time_stall(self, job: str, at: float) -> None:
-        """A job works only while all its ranks are Ready on sound nodes. Its first start is no stall."""
+        """Record a stall unless all the job's ranks are Ready on healthy nodes. Its first start is not a stall."""
         if job not in self._ranks:
             return
         ready = [pod for pod in self._ranks[job].values() if objects.is_ready(pod) and is_live(pod)]

@@ -1,4 +1,4 @@
-"""Plays a trace's events in their order, with no idle time, as fast as whoever answers them keeps up."""
+"""Plays a trace's events in order, with no idle time, as fast as the responder keeps up."""
 
 import asyncio
 import time
@@ -25,10 +25,10 @@ _PROGRESS_EVERY = 50
 
 @dataclass(frozen=True, kw_only=True)
 class ReplaySample:
-    """At an event. The peaks are since the one before, and the seconds are the totals so far."""
+    """The figures at one event. The peaks are since the previous event, and the seconds are running totals."""
 
     day: float
-    broken: int  # by the trace
+    broken: int  # The number of broken nodes according to the trace.
     peak_cordoned: int
     peak_disrupted: int
     outage: float
@@ -44,10 +44,12 @@ class TracePlayer:
         self._observer = observer
         self._responder = responder
         self._lag = lag
-        self._active: defaultdict[str, dict[TraceFault, float]] = defaultdict(dict)  # by node, with when each began
-        self._due: dict[TraceFault, float] = {}  # those that the trace has ended, with when they end at the latest
-        self._out_since: dict[str, float] = {}  # until the node is back
-        self._given_up: set[str] = set()  # nodes that did not come back, which hold nothing up again
+        # Each node's active faults, with their start times.
+        self._active: defaultdict[str, dict[TraceFault, float]] = defaultdict(dict)
+        # The faults that have ended in the trace, with their deadlines in the lab.
+        self._due: dict[TraceFault, float] = {}
+        self._out_since: dict[str, float] = {}  # A node stays here until it is back in service.
+        self._given_up: set[str] = set()  # These nodes did not come back, and the replay no longer waits for them.
 
     async def play(self, faults: Sequence[TraceFault]) -> None:
         began, started = time.monotonic(), 0
@@ -82,7 +84,11 @@ class TracePlayer:
         await self._responder.fault_ended(fault)
 
     def _may_end(self, fault: TraceFault) -> bool:
-        """Squeezed, it must still last for what it left time for: a drain, and if it was long a repair too."""
+        """Return whether the fault has lasted long enough.
+
+        Although time is compressed, a fault must still leave time for what it did in the trace: a drain, and a repair
+        too if the fault was long.
+        """
         now = self._observer.latest_state(fault.node)
         answered = (
             now.cordoned and not now.busy and (fault.days < _LONG_DAYS or self._responder.is_done_with(fault.node))
@@ -90,7 +96,7 @@ class TracePlayer:
         return answered or not fault.days or time.monotonic() > self._due[fault]
 
     async def _annotate_faults(self, node: str) -> None:
-        """Neither a reset nor a reboot cures these."""
+        """Put the node's active faults on its machine. Neither a reset nor a reboot clears them."""
         faults = ",".join(sorted(set(map(lab_fault_for, self._active[node])))) or None
         await self._kube.patch(f"{NODES}/{node}", {"metadata": {"annotations": {lab_marks.FAULTS: faults}}})
 
@@ -98,13 +104,13 @@ class TracePlayer:
         return {node for node in self._out_since if not self._active[node]}
 
     def _behind(self) -> set[str]:
-        """The nodes whose fault the trace has ended, and the lab has not seen through yet."""
+        """Return the nodes whose fault has ended in the trace, but which the lab has not finished handling."""
         return {fault.node for fault in self._due} | (self._mended() - self._given_up)
 
     async def _catch_up(self, is_enough: Callable[[set[str]], bool]) -> None:
-        """A wait in vain is no error here: the judge finds the fault that was not handled."""
+        """Wait for the lab to catch up. A timeout is not an error, because the evaluation finds the unhandled fault."""
         if not await self._until(lambda: is_enough(self._behind()), 2 * _WAIT_SECONDS):
-            self._print_progress(f"waited in vain for {join_some(sorted(self._behind()))}")
+            self._print_progress(f"timed out waiting for {join_some(sorted(self._behind()))}")
             self._given_up |= self._behind()
 
     async def _until(self, condition: Callable[[], bool], seconds: float) -> bool:

@@ -1,4 +1,4 @@
-"""The replay over the trace's days, as one picture."""
+"""Plots the replay over the trace's days."""
 
 from collections.abc import Sequence
 from pathlib import Path

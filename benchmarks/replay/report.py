@@ -1,4 +1,4 @@
-"""The figures of each side, next to each other, and whatever went wrong."""
+"""Prints each responder's figures side by side, and anything that went wrong."""
 
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -21,11 +21,12 @@ def describe_replay(faults: Sequence[TraceFault], scenario: ReplayScenario) -> l
     days = f"days {faults[0].start:g} to {max(fault.end for fault in faults):g}"
     cases = ", ".join(f"{sum(map(matches, faults))} {case}" for case, matches in _HARD_CASES.items())
     serving = f"{pluralise(len(scenario.replicas), 'Deployment')} of {pluralise(sum(scenario.replicas), 'pod')} in all"
+    spare = pluralise(scenario.spare, "free node")
     affected = len({fault.node for fault in faults})
     return [
         f"{pluralise(len(faults), 'fault')} on {affected} of {scenario.nodes} nodes, {days}: {cases}.",
         f"They last {sum(fault.days for fault in faults) * 24 * GPUS:,.0f} GPU-hours, whoever answers them.",
-        f"Work: {pluralise(scenario.jobs, 'job')} of {RANKS} nodes, {serving}, and {pluralise(scenario.spare, 'free node')}.",
+        f"Work: {pluralise(scenario.jobs, 'job')} of {RANKS} nodes, {serving}, and {spare}.",
         f"Budget: {scenario.slots} disrupted at once, and {scenario.max_out_of_service} out of service.",
     ]
 
@@ -47,7 +48,7 @@ def failures(outcome: ReplayResult, scenario: ReplayScenario) -> list[str]:
         found.append(
             f"{outcome.peak_cordoned} nodes were out of service at once, of a limit of {scenario.max_out_of_service}"
         )
-    return found + ["Some of the work had not come back by the end"] * (not outcome.all_workloads_ready)
+    return found + ([] if outcome.all_workloads_ready else ["Some of the work had not come back by the end"])
 
 
 def show_failures(side: str, found: Sequence[str]) -> None:

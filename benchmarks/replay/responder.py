@@ -1,4 +1,4 @@
-"""Whoever answers the faults."""
+"""The base class of the two responders to faults: Drover, and a kubectl script."""
 
 import asyncio
 from abc import ABC, abstractmethod
@@ -18,7 +18,7 @@ class FaultResponder(ABC):
     needs_server: ClassVar[bool] = False
 
     def __init__(self, lab: Lab, scenario: ReplayScenario, observer: FleetObserver) -> None:
-        self.manual_commands: Counter[str] = Counter()  # what its operator had to do
+        self.manual_commands: Counter[str] = Counter()  # The commands that an operator had to run.
         self._lab = lab
         self._scenario = scenario
         self._observer = observer
@@ -35,26 +35,30 @@ class FaultResponder(ABC):
 
     @abstractmethod
     async def fault_started(self, fault: TraceFault) -> None:
-        """Its machine has just broken."""
+        """Respond to a machine that has just broken."""
 
     @abstractmethod
     async def fault_ended(self, fault: TraceFault) -> None:
-        """Its machine is mended, unless it has another fault."""
+        """Respond to a fault's end. The machine is now healthy, unless it has another fault."""
 
     @abstractmethod
     def is_done_with(self, node: str) -> bool:
-        """It will do no more about that node while it is broken."""
+        """Return whether the responder will do nothing more about the node while it is broken."""
 
     @abstractmethod
     def poll(self, mended: set[str]) -> None:
-        """The operator's round, many times a second. Those nodes' faults have ended, and they are not back yet."""
+        """Do an operator's work.
+
+        This is called many times a second. `mended` has the nodes whose faults have ended but which are not back in
+        service yet.
+        """
 
     @abstractmethod
     def pop_peak_disrupted(self) -> int:
-        """The most nodes that it has disrupted at once since the last call."""
+        """Return the most nodes that were disrupted at once since the last call."""
 
     def _enqueue(self, key: str, work: Coroutine[Any, Any, None]) -> None:
-        """After whatever is being done under that key."""
+        """Run `work` after any task that is already running under the key."""
 
         async def run_after(earlier: asyncio.Task[None] | None) -> None:
             if earlier:
@@ -67,6 +71,6 @@ class FaultResponder(ABC):
         return key in self._tasks
 
     def reap_tasks(self) -> None:
-        """Raises what a finished task raised."""
+        """Forget the finished tasks, and raise any exception that one of them raised."""
         for key in [key for key, task in self._tasks.items() if task.done()]:
             self._tasks.pop(key).result()

@@ -1,4 +1,4 @@
-"""One side's replay, in a lab of its own, from the empty fleet to the verdict."""
+"""Runs one responder's replay in its own lab, from an empty fleet to the result."""
 
 import asyncio
 import os
@@ -23,7 +23,7 @@ from drover.lab.waiting import WAIT_SECONDS, until
 from drover.model.common.enums import Cloud
 
 _BOOT_SECONDS = 0.2
-_FEWER_HEARTBEATS = 5  # no machine of the replay falls silent, and the cores are better spent on the repairs
+_FEWER_HEARTBEATS = 5  # No machine in the replay goes silent, so the CPU is better spent on repairs than on heartbeats.
 _CLEANUP_SECONDS = 20
 
 
@@ -33,10 +33,10 @@ class ReplayResult:
     unhandled: dict[TraceFault, str]
     wrong: list[str]
     violations: list[str]
-    all_workloads_ready: bool  # all the work runs again
+    all_workloads_ready: bool
     faults_on_busy_nodes: int
     manual_commands: Counter[str]
-    cloud_actions: Counter[str]  # of the cloud
+    cloud_actions: Counter[str]
     outage_by_gpu: float
     samples: list[ReplaySample]
     seconds: float
@@ -66,7 +66,7 @@ async def replay(
         kube = await stack.enter_async_context(lab.admin())
         assert lab.clouds
         lab.clouds.emulators[Cloud.AWS].model.conditions.boot_seconds = _BOOT_SECONDS
-        # The trace's fleet mends its machines, so the pool may not grow to replace one.
+        # In the trace, machines are repaired, so the pool may not grow to replace one.
         await lab.clouds.add_group(Cloud.AWS, scenario.nodes, GROUP, maxNodes=scenario.nodes, budget=scenario.budget)
         await _start_workloads(LabCluster(kube, NAMESPACE), scenario)
         checker = await stack.enter_async_context(checking_invariants(kube, lab.folder.audit_log, lab.clouds.ledger))
@@ -104,7 +104,7 @@ async def _start_workloads(cluster: LabCluster, scenario: ReplayScenario) -> Non
     await cluster.create(*scenario.work())
 
     async def all_ready() -> bool:
-        await asyncio.sleep(scenario.nodes / 200)  # these lists are not cheap
+        await asyncio.sleep(scenario.nodes / 200)  # These lists are expensive.
         jobs = await cluster.kube.items(f"/apis/batch/v1/namespaces/{NAMESPACE}/jobs")
         pdbs = await cluster.kube.items(f"/apis/policy/v1/namespaces/{NAMESPACE}/poddisruptionbudgets")
         ready = [job["status"].get("ready", 0) for job in jobs] + [pdb["status"]["currentHealthy"] for pdb in pdbs]
@@ -114,7 +114,7 @@ async def _start_workloads(cluster: LabCluster, scenario: ReplayScenario) -> Non
 
 
 async def _violations(checker: InvariantChecker) -> list[str]:
-    """The last node is back a moment before the last operation has tidied up."""
+    """Return the violations and leftovers, after giving the last operation a moment to clean up."""
     deadline = time.monotonic() + _CLEANUP_SECONDS
     while (left := await checker.leftovers()) and time.monotonic() < deadline:  # noqa: ASYNC110
         await asyncio.sleep(0.2)

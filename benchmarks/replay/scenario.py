@@ -1,4 +1,4 @@
-"""What both sides start from: the fleet, its limits, its work, and how a trace's faults show on its machines."""
+"""Defines what both responders start from: the fleet, its limits and workloads, and the lab's version of a fault."""
 
 import random
 import re
@@ -14,14 +14,14 @@ from drover.model.common.errors import Code, DroverError
 
 GROUP = "fleet"
 NAMESPACE = "work"
-GPUS = 8  # of a node, and of every pod
+GPUS = 8  # Each node has this many GPUs, and each pod asks for all of them.
 RANKS = 4
 POD_START = 0.5
 GPU_FAULT = "xid-48"
 
-_TRAINING_SHARE = 0.64  # of the busy nodes
-_MARGIN_SHARE = 0.02  # free even when as many nodes are out as may be
-_LAB_FAULTS = {  # by the first pattern that a fault's level and class match
+_TRAINING_SHARE = 0.64  # This is a share of the busy nodes.
+_MARGIN_SHARE = 0.02  # This share stays free even when the most nodes allowed are out of service.
+_LAB_FAULTS = {  # The first pattern that matches a fault's level and class wins.
     r"\bgpu\b": GPU_FAULT,
     r"\b(nic|cable|network)\b": "infiniband-down",
     r"\bhardware\b": "memory-error",
@@ -33,7 +33,7 @@ _LAB_FAULTS = {  # by the first pattern that a fault's level and class match
 class ReplayScenario:
     nodes: int
     budget: BudgetRules
-    lag: int = 0  # how many nodes may be behind the trace when the next fault starts
+    lag: int = 0  # How many nodes may be behind the trace when the next fault starts.
 
     def __post_init__(self) -> None:
         if not self.jobs:
@@ -58,13 +58,13 @@ class ReplayScenario:
 
     @property
     def replicas(self) -> list[int]:
-        """Of each model server. A quarter of their pods have no twin."""
+        """Return each model server's replica count. A quarter of the pods are their server's only replica."""
         pods = self.nodes - self.spare - self.jobs * RANKS
         pairs = pods * 3 // 8
         return [1] * (pods - 2 * pairs) + [2] * pairs
 
     def work(self) -> list[Json]:
-        """As kind to `kubectl drain` as work can be: every budget lets a pod go, and no eviction fails a job."""
+        """Return workloads that favour `kubectl drain`: every PDB allows an eviction, and no eviction fails a job."""
         work = [workloads.indexed_job(f"train-{number}", RANKS, IGNORES_EVICTIONS) for number in range(self.jobs)]
         for number, replicas in enumerate(self.replicas):
             name = f"serve-{number}"
@@ -73,7 +73,7 @@ class ReplayScenario:
         return work
 
     def cast(self, faults: Sequence[TraceFault]) -> list[TraceFault]:
-        """The same faults on the lab's nodes, always in the same way."""
+        """Return the same faults assigned to the lab's nodes. The assignment is the same on every run."""
         trace_nodes = list(dict.fromkeys(fault.node for fault in faults))
         if len(trace_nodes) > self.nodes:
             cause = f"The trace names {len(trace_nodes)} nodes, and the fleet has {self.nodes}."
@@ -83,6 +83,6 @@ class ReplayScenario:
 
 
 def lab_fault_for(fault: TraceFault) -> str:
-    """The lab's fault that stands for it."""
+    """Return the lab's fault that represents the trace's fault."""
     description = f"{fault.type.level} {fault.type.class_}"
     return next(kind for pattern, kind in _LAB_FAULTS.items() if re.search(pattern, description, re.IGNORECASE))

@@ -58,11 +58,12 @@ class _Event(ConfigModel):
 class TraceFault:
     node: str
     type: FaultType
-    start: float  # in days
+    start: float  # Times are in days.
     end: float
-    start_turn: int  # among all events, which orders those of one instant
+    start_turn: int  # The position among all events, which orders those of one instant.
     end_turn: int
-    after: float  # the days since its node's last fault ended: `inf` for its first, and below 0 while one lasts
+    # The days since the node's last fault ended. It is `inf` for a first fault, and negative while another fault lasts.
+    after: float
 
     @property
     def days(self) -> float:
@@ -70,13 +71,13 @@ class TraceFault:
 
 
 def fault_events(faults: Iterable[TraceFault]) -> list[tuple[TraceFault, bool]]:
-    """Each fault twice: with True at its start, and with False at its end."""
+    """Return each fault twice, in event order: with True at its start, and with False at its end."""
     events = [(fault, starts) for fault in faults for starts in (True, False)]
     return sorted(events, key=lambda event: event[0].start_turn if event[1] else event[0].end_turn)
 
 
 def read_trace(path: Path) -> list[TraceFault]:
-    """In the order of their starts. One that never ends lasts until the last event."""
+    """Return the faults in order of their start. A fault that never ends lasts until the last event."""
     documents = read_documents(path, Code.BAD_INPUT, keep_words=True)
     if len(documents) != 1 or not isinstance(documents[0].value, list) or not documents[0].value:
         raise DroverError(
@@ -106,7 +107,7 @@ def _event(path: Path, document: YamlDocument, number: int) -> _Event:
 
 
 class _Pairing:
-    """An end belongs to the oldest open fault of its node and type."""
+    """Pairs each end event with the oldest open fault of the same node and type."""
 
     def __init__(self) -> None:
         self._order = count()
@@ -116,7 +117,7 @@ class _Pairing:
         self._faults: list[TraceFault] = []
 
     def take(self, event: _Event) -> bool:
-        """False for an end that has no start."""
+        """Record the event. Return False if it is an end that has no start."""
         key = event.pairs_by
         if event.event_type is _EventType.START:
             after = -1 if self._open_by_node[key[0]] else event.event_time - self._last_end.get(key[0], -inf)

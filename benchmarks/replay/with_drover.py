@@ -1,4 +1,4 @@
-"""Alerts go to `drover serve`. An operator does only what Drover asks a person for."""
+"""Responds to faults by sending alerts to `drover serve`. An operator does only what Drover asks a person to do."""
 
 import asyncio
 import json
@@ -21,7 +21,7 @@ from drover.model.common import marks
 from drover.model.common.enums import Stage
 from drover.model.health.results import Remedy
 
-# Those of Drover's times that stand for the fleet's, and so must shrink with the trace's.
+# These durations stand for real time in the fleet, so they must be compressed along with the trace.
 _SETTINGS = {
     "DROVER_AUTOMATION": {"enabled": True, "boot_grace": "0s", "max_reboots": 1, "reboots_within": "3s"},
     "DROVER_HEALTH": {"host": {"infiniband_ports": 4, "infiniband_down_for": "1s"}},
@@ -37,7 +37,7 @@ class DroverResponder(FaultResponder):
 
     def __init__(self, lab: Lab, scenario: ReplayScenario, observer: FleetObserver) -> None:
         super().__init__(lab, scenario, observer)
-        self._alerts: dict[TraceFault, Json] = {}  # those that fire
+        self._alerts: dict[TraceFault, Json] = {}  # The alerts that are firing.
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
@@ -66,7 +66,7 @@ class DroverResponder(FaultResponder):
         await self._send(self._alerts.pop(fault) | {"status": "resolved"})
 
     def is_done_with(self, node: str) -> bool:
-        """It has called a person, or one has taken the repair over."""
+        """Return whether the recall has asked for a person, or a person has taken the repair over."""
         recall = read_mark(self._observer.nodes[node], marks.RECALL)
         return bool(recall and (recall.get("needs_person") or not recall.get("auto")))
 
@@ -92,17 +92,17 @@ class DroverResponder(FaultResponder):
             self.manual_commands[
                 command if response.ok else f"{command}, refused: {(await response.json())['error']['code']}"
             ] += 1
-        await asyncio.sleep(_RETRY_SECONDS)  # by when the watch has shown what came of it
+        await asyncio.sleep(_RETRY_SECONDS)  # By then the watch has shown the command's effect.
 
     async def _reset_breaker(self) -> None:
-        """Then the alerts come again, as Alertmanager repeats those that still fire."""
+        """Reset the breaker and resend the alerts, as Alertmanager repeats those that are still firing."""
         await run_timed(DROVER, "breaker", "reset", GROUP, "--reason=The faults are real", env=self._lab.environment())
         self.manual_commands["breaker reset"] += 1
         if self._alerts:
             await self._send(*self._alerts.values())
 
     async def _send(self, *alerts: Json) -> None:
-        """As Alertmanager does, it tries again when the server says that it could not take them."""
+        """Send the alerts, and retry as Alertmanager does if the server answers 503."""
         headers = {"Authorization": f"Bearer {self._lab.alert_token}"}
         for _ in range(_TRIES):
             async with self._session.post("/alerts/alertmanager", json={"alerts": alerts}, headers=headers) as response:

@@ -1,4 +1,4 @@
-"""A script that never sleeps: `kubectl drain`, which cordons first, at each fault; `kubectl uncordon` at its end."""
+"""Responds to faults as an ideal script would: `kubectl drain` at each fault, and `kubectl uncordon` at its end."""
 
 from benchmarks.harness import run_timed
 from benchmarks.replay.observer import FleetObserver
@@ -22,7 +22,7 @@ class KubectlResponder(FaultResponder):
             self._enqueue(fault.node, self._drain(fault.node))
 
     async def fault_ended(self, fault: TraceFault) -> None:
-        """The next round uncordons it."""
+        """Do nothing, because the next poll uncordons the node."""
 
     def is_done_with(self, node: str) -> bool:
         return not self._has_task(node)
