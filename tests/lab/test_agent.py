@@ -30,7 +30,7 @@ def host(tmp_path):
     os.close(host.kmsg)
 
 
-async def test_a_fault_is_seen_at_once_and_once_and_counts_until_its_gpu_is_reset(host):
+async def test_a_fault_is_seen_immediately_and_only_once_and_counts_until_its_gpu_is_reset(host):
     async with host.agent() as agent:
         host.logs(7, XID_48)
         await agent.wait_until_logged("GPU fault")
@@ -53,7 +53,7 @@ async def test_a_fault_is_seen_at_once_and_once_and_counts_until_its_gpu_is_rese
         assert (await agents.run_checks(NODE, ONLY_XID)).dimensions == {"gpu": "healthy"}
 
 
-async def test_a_fault_is_reported_at_once_until_the_server_has_it_and_a_flood_once(host):
+async def test_a_fault_is_reported_immediately_and_retried_until_delivered_and_a_flood_is_reported_once(host):
     async with WebhookListener(503) as server, host.agent(report_to=f"{server.address}/") as agent:
         for sequence in range(1, 100):
             host.logs(sequence, XID_48)
@@ -67,7 +67,7 @@ async def test_a_fault_is_reported_at_once_until_the_server_has_it_and_a_flood_o
     }
 
 
-async def test_it_does_nothing_without_the_token_or_its_settings_leave_and_ends_a_boot_once(host):
+async def test_the_agent_acts_only_with_a_token_and_enabled_settings_and_reboots_once_per_boot(host):
     reboot = {"node": "gpu-0", "boot_id": "boot-1"}
     async with host.agent(reboot_command=host.stand_in("reboot")), host.client(port=host.port) as agents:
         for path in ("/v1/checks", "/v1/reset", "/v1/reboot"):
@@ -94,7 +94,7 @@ async def test_it_does_nothing_without_the_token_or_its_settings_leave_and_ends_
         assert host.deeds.read_text() == "reboot\n"
 
 
-async def test_it_will_not_start_without_a_way_to_verify_its_callers(tmp_path):
+async def test_the_agent_will_not_start_without_a_way_to_verify_its_callers(tmp_path):
     env = {"KUBECONFIG": str(tmp_path / "none")}
     ended = await run(sys.executable, "-m", "starters.agent", "--node", "gpu-0", env=env, status=2)
     assert "needs Kubernetes credentials" in ended.output
@@ -130,7 +130,7 @@ async def test_through_the_api_server_its_pod_is_looked_up_and_the_token_has_a_h
     ],
     ids=["binary", "no such state", "another node", "huge", "slow", "redirect"],
 )
-async def test_an_agent_that_answers_nonsense_or_slowly_is_silent(host, answer, words):
+async def test_an_agent_that_answers_nonsense_or_slowly_counts_as_unresponsive(host, answer, words):
     async def misbehave(_):
         await asyncio.sleep(60 if answer is None else 0)
         return web.Response(status=answer, headers={"Location": "/"}) if answer == 302 else web.Response(body=answer)

@@ -20,7 +20,7 @@ CASES = {
 }
 
 
-async def test_the_agent_of_each_setup_finds_the_cards_that_a_pod_was_given(fleet):
+async def test_the_agent_of_each_setup_finds_the_gpus_that_a_pod_was_given(fleet):
     await fleet.add_nodes(*(nodes.node(setup, devices=setup) for setup in CASES))
     await fleet.create(claim_template("whole", 3), claim_template("slices", 3, "mig.nvidia.com"))
     pinned = {setup: {"nodeSelector": {lab_marks.DEVICES: setup}} for setup in CASES}

@@ -78,7 +78,7 @@ async def test_the_proxy_streams_watches_and_breaks_them_when_it_goes_down(fleet
     await client.get(NODE)
 
 
-async def test_a_webhook_denies_evictions_until_it_is_told_to_allow_them(fleet):
+async def test_a_webhook_denies_evictions_until_it_is_set_to_allow_them(fleet):
     await fleet.apply(deployment("db"), on="gpu-0")
     webhook = await fleet.deny_evictions("switching over")
     assert "switching over" in (await fleet.kubectl("drain", "gpu-0", status=1)).output
@@ -86,7 +86,7 @@ async def test_a_webhook_denies_evictions_until_it_is_told_to_allow_them(fleet):
     await fleet.kubectl("drain", "gpu-0")
 
 
-async def test_the_reset_leaves_nothing_of_even_a_stubborn_test(fleet, bench):
+async def test_the_reset_removes_everything_that_a_test_left_even_objects_that_resist_deletion(fleet, bench):
     stubborn = {lab_marks.STOP_SECONDS: "3600"}
     await fleet.apply(
         priority_class("urgent", 10),

@@ -88,7 +88,7 @@ async def test_a_lab_whose_supervisor_is_killed_leaves_no_process(directory):
     await lab("env", directory, status=1)
 
 
-async def test_down_spares_a_stranger_that_has_the_labs_old_pid(directory, tmp_path):
+async def test_down_does_not_kill_an_unrelated_process_that_has_the_old_pid_of_the_lab(directory, tmp_path):
     folder = LabFolder.under(directory)
     folder.data.mkdir(parents=True)
     async with running_process("stranger", [shutil.which("sleep"), "600"], tmp_path / "stranger.log") as stranger:

@@ -33,7 +33,7 @@ async def test_a_fleet_starts_with_ready_untainted_empty_nodes_in_two_zones(flee
     assert not await fleet.kube.items("/api/v1/pods")
 
 
-async def test_a_bound_pod_runs_turns_ready_and_joins_its_service(fleet):
+async def test_a_bound_pod_runs_becomes_ready_and_joins_its_service(fleet):
     await fleet.apply(deployment("llm"), service("llm"), on="gpu-2")
     found = await fleet.pod("llm")
     assert (found.node, found.phase, found.ready) == ("gpu-2", "Running", True)
@@ -54,7 +54,7 @@ async def test_the_meter_counts_the_time_without_a_ready_endpoint(fleet):
     assert await fleet.outages.seconds("calm") == 0
 
 
-async def test_kubectl_drain_empties_a_node_but_for_its_daemon(fleet):
+async def test_kubectl_drain_removes_every_pod_but_the_daemon_set_pod(fleet):
     await fleet.apply(deployment("llm", 3), daemon_set("plugin"), on="gpu-0")
     await fleet.kubectl("drain", "gpu-0", "--ignore-daemonsets")
     assert [found.labels["app"] for found in await fleet.pods(on="gpu-0")] == ["plugin"]
@@ -92,7 +92,7 @@ async def test_a_running_pod_can_be_made_to_crash_again_and_again(fleet):
     assert not crashing.ready
 
 
-async def test_a_fault_on_a_node_strikes_only_the_pods_that_start_there_afterwards(fleet):
+async def test_a_fault_on_a_node_affects_only_the_pods_that_start_there_afterwards(fleet):
     await fleet.apply(pod("old"), on="gpu-1")
     await fleet.annotate("gpu-1", lab_marks.CRASH_LOOP)
     [new] = await fleet.apply(pod("new"), on="gpu-1", ready=False)

@@ -102,7 +102,7 @@ async def test_a_pod_runs_with_its_gpus_and_reaches_the_lab_and_nothing_else(fle
     assert all(route["dst"].startswith(("240.", "198.19.")) for route in routes)
 
 
-async def test_the_model_server_counts_its_requests_and_ends_them_as_it_is_told_to(fleet):
+async def test_the_model_server_counts_its_requests_and_ends_them_as_configured(fleet):
     await fleet.apply(*(model_server.pod(way, on_sigterm=way) for way in ("exit", "finish")))
 
     async def stream_and_stop(way, seconds):
@@ -175,7 +175,7 @@ async def test_the_agent_finds_each_fault_on_its_machine_and_can_reset_and_reboo
     await fleet.until(lambda: through_gateway(fleet, "/real-0/healthz"), lambda answer: answer[0] == 502)
 
 
-async def test_the_cloud_stops_releases_and_buys_real_machines_which_all_have_a_loaded_image(fleet, tmp_path):
+async def test_the_cloud_can_stop_release_and_provision_real_machines_which_all_have_a_loaded_image(fleet, tmp_path):
     name, archive = "lab.invalid/loaded:1", tmp_path / "image.tar"
     layer = images.tar_of({"sleep": Path(program_path("busybox"))})
     archive.write_bytes(images.archive_of({name: ({"Cmd": ["/sleep", "600"]}, [layer])}))

@@ -129,7 +129,7 @@ def test_every_workflow_is_in_the_index_and_every_runbook_on_one_page():
 
 
 @pytest.mark.parametrize("page", RUNBOOK_PAGES, ids=lambda page: page.stem)
-def test_a_runbooks_page_has_its_parts_and_its_input_and_three_ways_to_start_that_are_taken(page):
+def test_a_runbook_page_has_its_sections_its_input_and_three_valid_ways_to_start(page):
     for heading in ("Start", "Steps", "Refusals", "Cancel"):
         assert re.search(rf"^## {heading}", page.read_text(), re.M), heading
     for [line], (name, payload), (route, *body) in ways_to_start(page):
@@ -169,7 +169,7 @@ def test_the_settings_and_manifests_that_pages_show_can_be_read():
 
 
 @each_page
-def test_links_lead_somewhere(page):
+def test_every_link_has_a_target(page):
     assert broken_links(page.parent, links(page), itself=page) == []
 
 

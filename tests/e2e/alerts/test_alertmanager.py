@@ -42,7 +42,7 @@ async def alertmanager(server, folder):
             yield f"http://{LOOPBACK}:{port}"
 
 
-async def test_its_xid_79_ends_as_a_rebooted_node_in_production_and_the_model_server_never_stops(fleet, tmp_path):
+async def test_an_xid_79_alert_ends_as_a_rebooted_node_in_production_and_the_model_server_never_stops(fleet, tmp_path):
     group = await add_cloud_group(fleet, size=2, name=AGENT_GROUP, **automation())
     await fleet.apply(workloads.deployment("stricken"), on=SICK)
     await fleet.apply(*model_server(), on=SICK)

@@ -14,7 +14,7 @@ from tests.support.operations import OperationHandle
 from tests.support.servers.webhook_listener import SECRET_PATH, WebhookListener
 
 
-async def test_each_webhook_is_tried_by_itself_and_a_repeated_step_tells_once(fleet):
+async def test_each_webhook_is_retried_independently_and_a_repeated_activity_notifies_once(fleet):
     async with (  # noqa: SIM117
         WebhookListener() as well,
         WebhookListener((429, {"Retry-After": "2"})) as busy,

@@ -26,7 +26,7 @@ from tests.support.operations import model_server, start_drain
 from tests.support.servers.webhook_listener import WebhookListener
 
 
-async def test_out_of_the_box_it_only_records_what_it_would_have_done(fleet):
+async def test_by_default_the_router_only_records_what_it_would_have_done(fleet):
     fault = xid("gpu-0", 79) | {"summary": "\x1b[31m[bold]fell off[/bold]"}
     await send_alerts(fleet, fault)
     assert (await alert_outcomes(fleet, "gpu-0"), await cordoned_nodes(fleet)) == ([("repair", "observed")], [])
@@ -42,7 +42,7 @@ async def test_out_of_the_box_it_only_records_what_it_would_have_done(fleet):
     assert (await alert_outcomes(fleet, "gpu-1"), await cordoned_nodes(fleet)) == ([("recall", "observed")], ["gpu-0"])
 
 
-async def test_a_critical_alert_recalls_once_and_neither_its_end_nor_its_replay_changes_that(fleet):
+async def test_a_critical_alert_recalls_once_and_neither_its_resolution_nor_its_replay_changes_that(fleet):
     await enable_automation(fleet)
     await fleet.apply(*model_server(), on="gpu-0")
     async with WebhookListener() as listener:
@@ -92,7 +92,7 @@ async def test_rules_choose_the_action_and_an_applications_xid_is_only_recorded(
         assert (await alert_outcomes(fleet, "gpu-3"), await fleet.outages.seconds("llm")) == ([("check", "done")], 0)
 
 
-async def test_an_alert_that_is_bad_or_names_no_one_node_is_recorded_and_the_rest_are_handled(fleet):
+async def test_an_alert_that_is_bad_or_names_no_single_node_is_recorded_and_the_rest_are_handled(fleet):
     await enable_automation(fleet)
     await fleet.create(manifest("watched", on_node("gpu-3", kind="monitoring-only")))
     address = {"status": {"addresses": [{"type": "InternalIP", "address": "10.0.0.5"}]}}
@@ -184,7 +184,7 @@ async def test_no_alert_is_lost_or_repeated_when_the_router_continues_as_new(fle
     )
 
 
-async def test_a_blocked_drain_and_an_overdue_recall_are_told_once(fleet):
+async def test_a_blocked_drain_and_an_overdue_recall_are_notified_once(fleet):
     await enable_automation(fleet, overdueAfter="2s")
     await fleet.fill("gpu-0", "gpu-1")
     async with WebhookListener() as listener:
@@ -201,7 +201,7 @@ async def test_a_blocked_drain_and_an_overdue_recall_are_told_once(fleet):
         assert (len(listener.about("recall-overdue")), await cordoned_nodes(fleet)) == (1, ["gpu-0", "gpu-1"])
 
 
-async def test_an_alert_and_an_automatic_drain_outlast_a_cluster_that_is_out_of_reach(fleet):
+async def test_an_alert_and_an_automatic_drain_survive_an_unreachable_cluster(fleet):
     await enable_automation(fleet)
     proxy = await fleet.proxy()
     await fleet.start_worker(proxy)

@@ -62,7 +62,7 @@ async def settled(fleet, name="gpu"):
     return record
 
 
-async def test_on_every_cloud_a_group_grows_from_zero_by_the_fewest_nodes_and_returns_to_its_minimum(fleet):
+async def test_on_every_cloud_a_group_scales_up_from_zero_by_the_fewest_nodes_and_returns_to_its_minimum(fleet):
     await fleet.keep_nodes()
     clouds = speed_up_clouds(fleet)
     await asyncio.gather(
@@ -87,7 +87,7 @@ async def test_on_every_cloud_a_group_grows_from_zero_by_the_fewest_nodes_and_re
         assert done == [2, 1 if cloud is Cloud.GCP else 2], cloud
 
 
-async def test_two_workers_and_a_kill_buy_nothing_more_for_pods_that_a_booting_node_will_hold(fleet):
+async def test_two_workers_and_a_kill_provision_nothing_more_for_pods_that_fit_on_a_booting_node(fleet):
     workers = await asyncio.gather(fleet.start_worker(), fleet.start_worker())
     group = await autoscaled(fleet, name=AGENT_GROUP)
     group.conditions.boot_seconds = 3600
@@ -111,7 +111,7 @@ async def test_two_workers_and_a_kill_buy_nothing_more_for_pods_that_a_booting_n
         )
 
 
-async def test_a_node_without_its_gpus_counts_as_arriving_and_is_named_and_given_back_at_the_deadline(fleet):
+async def test_a_node_without_its_gpus_counts_as_arriving_and_is_named_and_released_at_the_deadline(fleet):
     group = await autoscaled(fleet, autoscaling={"readyWithin": "8s", "retryAfter": "1s"})
     group.conditions.without_gpus = 1
     work = await fleet.create(workloads.deployment("llm"))
@@ -126,7 +126,7 @@ async def test_a_node_without_its_gpus_counts_as_arriving_and_is_named_and_given
     assert f"MachinesNotReady in gpu: Not Ready with all GPUs, and still billed: {broken} gpu-0" in failure["detail"]
 
 
-async def test_a_broken_node_that_was_bought_for_the_minimum_is_given_back_too(fleet):
+async def test_a_broken_node_that_was_provisioned_for_the_minimum_is_released_too(fleet):
     group = await autoscaled(fleet, autoscaling={"readyWithin": "8s", "retryAfter": "1s"})
     group.conditions.without_gpus = 1
     await group.change(minNodes=1)
@@ -135,7 +135,7 @@ async def test_a_broken_node_that_was_bought_for_the_minimum_is_given_back_too(f
     assert (group.done(LedgerAction.BUY), group.released()) == (["gpu-0", "gpu-1"], ["gpu-0"])
 
 
-async def test_a_terminated_purchase_gives_back_a_machine_that_never_joins(fleet):
+async def test_a_terminated_node_request_releases_a_machine_that_never_joins(fleet):
     group = await autoscaled(fleet, size=1, minNodes=1, autoscaling={"readyWithin": "4s"})
     await fleet.fill("gpu-0")
     group.conditions.never_join = 1
@@ -148,7 +148,7 @@ async def test_a_terminated_purchase_gives_back_a_machine_that_never_joins(fleet
     await settled(fleet)
 
 
-async def test_a_cancelled_purchase_is_not_made_again_at_once(fleet):
+async def test_a_cancelled_node_request_is_not_made_again_at_once(fleet):
     group = await autoscaled(fleet)
     group.conditions.boot_seconds = 3600
     await fleet.create(workloads.deployment("llm"))
@@ -253,7 +253,7 @@ async def test_idle_nodes_wait_for_a_halt_across_a_restart_and_some_always_stay(
     assert (group.released(), await operations(fleet, "Autoscale")) == (["gpu-4"], [])
 
 
-async def test_a_drain_within_an_autoscaled_group_buys_nothing(fleet):
+async def test_a_drain_within_an_autoscaled_group_provisions_nothing(fleet):
     group = await autoscaled(fleet, size=2)
     await fleet.apply(*model_server(gpus=2), workloads.stateful_set("db", gpus=2), on="gpu-0")
     await fleet.apply(
@@ -271,7 +271,7 @@ async def test_a_drain_within_an_autoscaled_group_buys_nothing(fleet):
     assert (group.cloud_writes(), await fleet.outages.seconds("llm")) == ([], 0)
 
 
-async def test_on_every_cloud_a_gpu_pool_buys_the_cheapest_machine_that_fits_and_ends_with_none(fleet):
+async def test_on_every_cloud_a_gpu_pool_provisions_the_cheapest_machine_that_fits_and_ends_with_none(fleet):
     await fleet.keep_nodes()
     clouds = speed_up_clouds(fleet)
     pool = {"accelerator": None, "gpuPool": {"accelerators": ["H100", "A100"]}, "gpuLimit": 8, "autoscaling": SOON}
@@ -296,7 +296,7 @@ async def test_on_every_cloud_a_gpu_pool_buys_the_cheapest_machine_that_fits_and
     await settled(fleet, "aws")
 
 
-async def test_a_group_hands_its_bounds_to_gke_or_aks_and_takes_them_back(fleet):
+async def test_a_group_delegates_autoscaling_to_gke_or_aks_and_takes_it_back(fleet):
     await fleet.keep_nodes()
     clouds = speed_up_clouds(fleet)
 
@@ -338,7 +338,7 @@ async def test_a_group_hands_its_bounds_to_gke_or_aks_and_takes_them_back(fleet)
     )
 
 
-async def test_the_autoscaler_fights_no_change_no_hibernation_and_no_delete(fleet):
+async def test_the_autoscaler_does_not_interfere_with_a_change_a_hibernation_or_a_delete(fleet):
     await fleet.keep_nodes()
     model = speed_up_clouds(fleet)[Cloud.AWS].model
     spec = spec_on(Cloud.AWS, autoscaling=SOON)

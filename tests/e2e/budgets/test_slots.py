@@ -82,7 +82,7 @@ async def test_a_slot_is_freed_when_its_holder_is_proven_gone_and_never_by_time(
     assert "gpu-1 is drained" in (await second.result())["message"]
 
 
-async def test_one_that_is_cancelled_or_protected_in_the_queue_leaves_it_and_its_node(fleet):
+async def test_an_operation_that_is_cancelled_or_protected_while_queued_leaves_the_queue_and_its_node(fleet):
     await add_cloud_group(fleet, size=4, budget=ONE_AT_A_TIME)
     await slow_drain(fleet)
     taken = (await fleet.pods("llm"))[0].node, (await fleet.pods("llm"))[1].node
@@ -180,7 +180,7 @@ async def test_a_halt_stops_each_operation_before_its_next_destructive_step_unti
     assert (group.done(LedgerAction.REBOOT), group.size, group.released()) == (["gpu-1"], 6, [])
 
 
-async def test_a_pod_that_has_stopped_gets_its_room_in_spite_of_a_halt(fleet):
+async def test_a_pod_that_has_stopped_gets_its_reserved_capacity_in_spite_of_a_halt(fleet):
     await fleet.apply(workloads.stateful_set("db", annotations={lab_marks.STOP_SECONDS: "2"}), on="gpu-0")
     draining = await start_drain(fleet)
     await fleet.until(lambda: evictions(fleet))
@@ -222,7 +222,7 @@ async def test_settings_forbid_permissions_on_every_path_and_the_default_budget_
     assert "lets 1 node be disrupted" in (await queued(await start_drain(fleet, "gpu-1")))[0]
 
 
-async def test_the_manual_way_back_with_kubectl_alone_leaves_nothing_that_a_worker_would_restore(fleet):
+async def test_a_manual_undo_with_kubectl_alone_leaves_nothing_that_a_worker_would_restore(fleet):
     await run_on_node(fleet, "DrainNode")
     await (await start_recall(fleet)).until_stage("ready-to-repair")
     manual = (Path(__file__).parents[3] / "docs" / "concepts/budgets.md").read_text()

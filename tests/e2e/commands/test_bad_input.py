@@ -21,7 +21,7 @@ FROM_THE_SHELL = [
 ]
 
 
-async def test_a_mistake_on_the_command_line_exits_with_2_and_is_told_in_words_and_in_json(fleet):
+async def test_a_mistake_on_the_command_line_exits_with_2_and_is_reported_as_text_and_as_json(fleet):
     two_at_a_time = asyncio.Semaphore(2)
 
     async def check(line, code, said):

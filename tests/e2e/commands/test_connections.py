@@ -105,7 +105,7 @@ async def test_a_waiting_command_says_what_is_lost_and_carries_on_when_it_is_bac
         await command.finished(0)
 
 
-async def test_a_waiting_command_names_a_lost_cluster_and_a_cancel_keeps_until_a_worker_comes(fleet):
+async def test_a_waiting_command_names_a_lost_cluster_and_a_cancel_persists_until_a_worker_starts(fleet):
     await fleet.apply(*model_server(), on="gpu-0")
     pod = await fleet.pod("llm")
     await hold_new_pods(fleet)
@@ -124,7 +124,7 @@ async def test_a_waiting_command_names_a_lost_cluster_and_a_cancel_keeps_until_a
     await assert_untouched(fleet, pod)
 
 
-async def test_off_a_terminal_each_line_of_the_workers_log_is_json_that_names_its_node(fleet):
+async def test_without_a_terminal_each_line_of_the_workers_log_is_json_that_names_its_node(fleet):
     await fleet.create(manifest("h100", on_node("gpu-0")))
     await fleet.apply(*model_server(), on="gpu-0")
     worker = await fleet.start_worker()

@@ -11,7 +11,7 @@ ERASE_LINE = "\x1b[2K"
 SHOW_CURSOR = "\x1b[?25h"
 
 
-async def test_the_plan_comes_before_the_question_and_no_changes_nothing(fleet, tmp_path):
+async def test_the_plan_is_shown_before_the_prompt_and_answering_no_changes_nothing(fleet, tmp_path):
     await fleet.apply(*model_server(), on="gpu-0")
     with (tmp_path / "stdout").open("w") as redirected:
         async with on_a_terminal(fleet, "drain", "gpu-0", "--json", stdout=redirected) as terminal:
@@ -23,7 +23,7 @@ async def test_the_plan_comes_before_the_question_and_no_changes_nothing(fleet, 
     assert fleet.writes() == []
 
 
-async def test_a_blocked_drain_is_refused_without_a_question_and_yes_skips_the_question(fleet):
+async def test_a_blocked_drain_is_refused_without_a_prompt_and_the_yes_flag_skips_the_prompt(fleet):
     await fleet.apply(workloads.pod("notebook"), on="gpu-0")
     async with on_a_terminal(fleet, "drain", "gpu-0") as terminal:
         assert "BarePod" in await terminal.finished(3)

@@ -210,7 +210,7 @@ async def test_the_admission_policy_keeps_a_pod_out_and_without_it_drover_takes_
     assert "it was made Ready again" in (await draining.result())["cutovers"][0]["note"]
 
 
-async def test_a_stateful_sets_pod_serves_again_when_a_sibling_that_its_budget_needs_fails(fleet):
+async def test_a_stateful_sets_pod_serves_again_when_a_sibling_that_its_pdb_needs_fails(fleet):
     await spread_over(fleet, workloads.stateful_set("llm"), SOURCE, "gpu-1", "gpu-2")
     budget = workloads.pdb("llm", minAvailable=2, unhealthyPodEvictionPolicy="AlwaysAllow")
     await fleet.apply(workloads.service("llm"), budget)
@@ -228,7 +228,7 @@ async def test_a_stateful_sets_pod_serves_again_when_a_sibling_that_its_budget_n
     assert outcomes(await draining.result()) == [("finished", "connections", 0)]
 
 
-async def test_a_pod_that_turns_ready_while_its_eviction_is_on_the_way_is_cut_over_after_all(fleet):
+async def test_a_pod_that_becomes_ready_while_its_eviction_is_on_the_way_is_cut_over_after_all(fleet):
     proxy = await fleet.proxy()
     await asyncio.gather(fleet.start_worker(proxy), spread_over(fleet, workloads.stateful_set("llm"), SOURCE, "gpu-1"))
     await fleet.apply(workloads.service("llm"))
@@ -246,7 +246,7 @@ async def test_a_pod_that_turns_ready_while_its_eviction_is_on_the_way_is_cut_ov
     assert outcomes(await draining.result()) == [("finished", "connections", 0)]
 
 
-async def test_drains_that_race_for_a_services_two_pods_never_empty_it(fleet):
+async def test_concurrent_drains_of_the_two_pods_of_a_service_never_leave_it_without_endpoints(fleet):
     apps = ["a", "b", "c", "d"]
     for app in apps:
         await spread_over(fleet, workloads.stateful_set(app), SOURCE, "gpu-1")
@@ -260,7 +260,7 @@ async def test_drains_that_race_for_a_services_two_pods_never_empty_it(fleet):
     assert [await fleet.outages.seconds(app) for app in apps] == [0] * 4
 
 
-async def test_a_budget_that_demands_no_pod_does_not_keep_an_unready_one_for_ever(fleet):
+async def test_a_pdb_that_demands_no_pod_does_not_keep_an_unready_one_for_ever(fleet):
     shared = {"labels": {"model": "m"}}
     await fleet.apply(workloads.stateful_set("llm", **shared), workloads.pdb("llm", maxUnavailable=1), on=SOURCE)
     await fleet.apply(workloads.stateful_set("other", **shared), workloads.service("m", {"model": "m"}), on="gpu-1")
@@ -324,7 +324,7 @@ async def test_a_leader_worker_sets_group_stops_only_after_its_leader_has_finish
         assert {pod.labels[LWS + "group-index"] for pod in await fleet.pods("serve") if pod.ready} == {"0", "1"}
 
 
-async def test_a_clouds_deadline_ends_the_wait(fleet):
+async def test_the_deadline_of_a_cloud_notice_ends_the_wait(fleet):
     await enable_automation(fleet)
     options = {"pod_spec": {"terminationGracePeriodSeconds": 2}, "annotations": {marks.CUTOVER_WAIT: "5m"}}
     await fleet.apply(*model_server(**options), on=SOURCE)

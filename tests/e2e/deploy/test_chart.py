@@ -176,7 +176,7 @@ async def test_the_charts_roles_are_the_ones_that_the_tests_run_under():
     )
 
 
-async def test_identities_sign_in_and_monitoring_reach_their_objects():
+async def test_cloud_identities_sign_in_and_monitoring_values_reach_their_kubernetes_objects():
     identity = {"aws": {"roleArn": "arn"}, "azure": {"clientId": "1234"}, "gcp": {"serviceAccount": "a@b"}}
     monitoring = dict.fromkeys(("podMonitor", "rules", "gpuRules", "dashboard"), True) | {"viewerTokenSecret": "viewer"}
     given = yaml.safe_load((ROOT / "examples" / "more" / "settings.yaml").read_text())

@@ -24,7 +24,7 @@ async def start(fleet, env):
     return worker, temporal
 
 
-async def test_the_commands_find_it_and_an_operation_outlives_a_restart(fleet, env):
+async def test_the_commands_find_the_embedded_server_and_an_operation_survives_a_restart(fleet, env):
     worker, temporal = await start(fleet, env)
     [recall] = (await fleet.drover("recall", "gpu-0", "--json", env=env, status=0)).json["operations"]
     assert await responds_ok(recall["link"])

@@ -21,7 +21,7 @@ def showing(certificate, key):
     return {"TEMPORAL_TLS_CLIENT_CERT_PATH": str(certificate), "TEMPORAL_TLS_CLIENT_KEY_PATH": str(key)}
 
 
-async def test_with_an_api_key_all_works_in_a_namespace_that_we_may_not_administer(fleet, tmp_path):
+async def test_everything_works_with_an_api_key_in_a_namespace_without_admin_rights(fleet, tmp_path):
     await fleet.apply(*model_server(), on="gpu-0")
     async with temporal_auth_proxy(fleet.lab.temporal_address, tmp_path, api_key=KEY) as gate:
         env = gate.variables | {API_KEY: f"{KEY}\n"}

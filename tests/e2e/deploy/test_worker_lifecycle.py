@@ -44,7 +44,7 @@ async def test_a_worker_is_ready_only_while_it_can_work_and_no_outage_restarts_i
             assert await asyncio.wait_for(worker.wait(), 30) == 0
 
 
-async def test_on_sigterm_a_step_goes_to_the_other_worker_without_waiting_for_a_timeout(fleet):
+async def test_on_sigterm_an_activity_moves_to_the_other_worker_without_waiting_for_a_timeout(fleet):
     proxy = await fleet.proxy()
     leaving = await fleet.start_worker(proxy)
     await fleet.apply(*model_server(), on=SOURCE)
@@ -64,7 +64,7 @@ async def test_on_sigterm_a_step_goes_to_the_other_worker_without_waiting_for_a_
     assert await fleet.outages.seconds("llm") == 0
 
 
-async def test_with_no_chart_a_worker_that_may_makes_its_namespace_and_priority_class(fleet):
+async def test_without_the_chart_a_permitted_worker_creates_its_namespace_and_priority_class(fleet):
     priority_class = f"/apis/scheduling.k8s.io/v1/priorityclasses/{PLACEHOLDER_PRIORITY_CLASS}"
     await fleet.without_shared_worker()
     await fleet.kube.request("DELETE", priority_class)

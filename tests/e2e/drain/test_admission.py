@@ -59,7 +59,7 @@ async def enforce(fleet, expression):
 
 
 @pytest.mark.parametrize("tightened", ["pod security", "quota"])
-async def test_no_pod_stops_whose_successor_would_be_refused(fleet, tightened):
+async def test_no_pod_stops_whose_replacement_would_be_refused(fleet, tightened):
     claims = {"volumeClaimTemplates": [volumes.claim("data")]}
     await fleet.apply(workloads.stateful_set("db", spec=claims, claims=["data"]), workloads.job("train"), on=SOURCE)
     if tightened == "quota":
@@ -90,7 +90,7 @@ async def test_a_webhook_that_is_down_blocks_at_once(fleet):
         assert "down.lab.gpu-drover.io" in (await blockers(fleet))["ReplacementRefused"]
 
 
-async def test_a_successor_that_may_not_tolerate_the_fence_still_gets_the_room(fleet):
+async def test_a_replacement_that_may_not_tolerate_the_fence_still_gets_the_capacity(fleet):
     await fleet.keep_nodes(SOURCE, "gpu-1")
     await fleet.apply(workloads.stateful_set("db", gpus=8), on=SOURCE)
     await enforce(

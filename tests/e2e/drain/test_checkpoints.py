@@ -144,7 +144,7 @@ async def test_a_job_is_left_to_finish_while_its_neighbours_move(fleet):
     assert (len(ever_bound(fleet)), fleet.writes("jobs"), outage_of(result)["seconds"]) == (1, [], 0)
 
 
-async def test_a_malformed_annotation_blocks_by_name_until_it_is_mended_or_allowed(fleet):
+async def test_a_malformed_annotation_blocks_by_name_until_it_is_fixed_or_allowed(fleet):
     await fleet.apply(workloads.stateful_set("db", annotations={marks.CHECKPOINT: "yes"}), on=SOURCE)
 
     found = await blockers(fleet)

@@ -24,7 +24,7 @@ def stopped_at(fleet):
     return {write.name: write.done_at for write in fleet.writes("pods") if write.removes}
 
 
-async def test_thirty_seconds_are_enough_to_move_what_has_room_and_to_stop_the_rest_in_time(fleet):
+async def test_thirty_seconds_are_enough_to_move_the_pods_that_fit_and_to_stop_the_rest_in_time(fleet):
     group = await enable_automation(fleet, limit=1)
     closed = {"start": time.strftime("%H:%M", time.gmtime(time.time() + 7200))}
     closed["end"] = time.strftime("%H:%M", time.gmtime(time.time() + 9000))
@@ -51,7 +51,7 @@ async def test_thirty_seconds_are_enough_to_move_what_has_room_and_to_stop_the_r
     assert (await fleet.pod("huge")).node == ""
 
 
-async def test_a_budget_is_overridden_only_where_the_group_allows_and_else_the_pod_is_reported(fleet):
+async def test_a_pdb_is_overridden_only_where_the_group_allows_and_else_the_pod_is_reported(fleet):
     group = await enable_automation(fleet)
     for name, node in (("kept", "gpu-0"), ("lost", "gpu-1")):
         pinned = {"terminationGracePeriodSeconds": 2, "nodeSelector": {"kubernetes.io/hostname": node}}

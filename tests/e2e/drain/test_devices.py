@@ -80,7 +80,7 @@ async def test_a_job_with_claims_moves_though_the_worker_dies_before_its_placeho
     assert sorted(rank.node for rank in await until_job_ready(fleet, 2)) == ["dra-1", "dra-2"]
 
 
-async def test_a_worker_that_may_not_read_claims_or_finds_no_such_api_stops_no_pod_unreplaced(fleet):
+async def test_a_worker_without_access_to_the_claims_api_stops_no_pod_before_it_is_replaced(fleet):
     await add_dra_nodes(fleet, 8, 8)
     await fleet.create(claim_template("one"))
     await fleet.apply(deployment("chat", claim_template="one"), on="dra-0")
@@ -123,7 +123,7 @@ async def test_mig_time_sliced_and_amd_devices_are_kept_by_placeholders(fleet):
         assert (await fleet.pod(setup)).node == f"{setup}-1"
 
 
-async def test_claims_buy_nodes_for_an_empty_group_which_keeps_them_while_they_are_used(fleet):
+async def test_claims_scale_up_an_empty_group_which_keeps_the_nodes_while_they_are_used(fleet):
     group = await add_cloud_group(fleet, size=0, devices="dra", autoscaling={"idleAfter": "1s"})
     await fleet.add_nodes(
         nodes.node("installs-the-classes", devices="dra", taints=[{"key": "x", "effect": "NoSchedule"}])

@@ -52,14 +52,14 @@ async def test_the_evict_policy_ends_every_pod_but_those_that_stay(fleet):
     assert (len(evictions(fleet)), deletions(fleet)) == (3, [])
 
 
-async def test_two_budgets_on_one_pod_are_both_named(fleet):
+async def test_two_pdbs_on_one_pod_are_both_named(fleet):
     await fleet.apply(*model_server(), on=SOURCE)
     await fleet.apply(workloads.pdb("second", "llm", maxUnavailable=1))
 
     assert f"{fleet.namespace}/llm and {fleet.namespace}/second" in (await blockers(fleet))["BudgetsOverlap"]
 
 
-async def test_a_second_budget_that_appears_during_the_drain_is_final(fleet):
+async def test_a_second_pdb_that_appears_during_the_drain_is_final(fleet):
     await fleet.apply(*model_server(), on=SOURCE)
     webhook = await fleet.deny_evictions("not yet")
     draining = await start_drain(fleet)
@@ -89,7 +89,7 @@ async def test_other_server_errors_are_retried_and_a_missing_permission_is_final
 
 
 @pytest.mark.parametrize("policy", ["graceful", "evict"])
-async def test_a_budget_that_crash_looping_pods_keep_shut_is_retried_until_the_deadline_then_named(fleet, policy):
+async def test_a_pdb_blocked_by_crash_looping_pods_is_retried_until_the_deadline_and_then_named(fleet, policy):
     await fleet.apply(*model_server(annotations={lab_marks.CRASH_LOOP: "true"}), on=SOURCE, ready=False)
     await fleet.until_pods("llm", lambda pods: pods[0].phase == "Running")
 
@@ -101,7 +101,7 @@ async def test_a_budget_that_crash_looping_pods_keep_shut_is_retried_until_the_d
 
 
 @pytest.mark.parametrize("policy", ["graceful", "evict"])
-async def test_budget_override_deletes_only_at_the_deadline_and_is_recorded(fleet, policy):
+async def test_pdb_override_deletes_only_at_the_deadline_and_is_recorded(fleet, policy):
     await fleet.apply(workloads.stateful_set("db"), workloads.pdb("db", minAvailable=1), on=SOURCE)
 
     draining = await start_drain(fleet, policy=policy, allow=["budget-override"], timeout="4s")
@@ -131,7 +131,7 @@ async def test_pods_of_a_terminating_namespace_are_waited_for(fleet):
 
 
 @pytest.mark.parametrize("budgeted", [False, True], ids=["conflict", "budget-asked-first"])
-async def test_a_namesake_of_the_listed_pod_is_not_evicted(fleet, budgeted):
+async def test_a_new_pod_with_the_name_of_the_listed_pod_is_not_evicted(fleet, budgeted):
     proxy = await fleet.proxy()
     await fleet.start_worker(proxy)
     await fleet.apply(workloads.stateful_set("db"), on=SOURCE)
@@ -150,7 +150,7 @@ async def test_a_namesake_of_the_listed_pod_is_not_evicted(fleet, budgeted):
     assert ((await fleet.pod("db")).uid, (await fleet.pod("db")).ready) == (new.uid, True)
 
 
-async def test_evicted_is_not_gone_until_the_pod_has_stopped_and_its_volume_is_detached(fleet):
+async def test_an_evicted_pod_is_gone_only_once_it_has_stopped_and_its_volume_is_detached(fleet):
     volume, claim = volumes.disk("data", annotations={lab_marks.HOLD_DETACH: "true"})
     slow = workloads.pod(
         "slow",

@@ -74,7 +74,7 @@ async def test_a_private_image_is_pulled_from_its_own_namespace_past_pod_securit
     assert await fleet.kube.create(f"/api/v1/namespaces/{strict}/pods", copy, dryRun="All")
 
 
-async def test_a_pull_is_cancelled_with_its_drain_and_one_that_is_refused_or_endless_is_gone_without(fleet):
+async def test_a_pull_is_cancelled_with_its_drain_and_a_refused_or_endless_pull_is_skipped(fleet):
     await fleet.apply(workloads.stateful_set("db", image=IMAGE), on=SOURCE)
     await fleet.keep_nodes(SOURCE, "gpu-1", "gpu-2")
     await slow_pulls(fleet, 3600)

@@ -107,7 +107,7 @@ async def assert_done_once(fleet):
     )
 
 
-async def test_the_steps_tried_below_are_all_the_writes_of_a_drain(fleet):
+async def test_the_interruption_points_cover_all_the_writes_of_a_drain(fleet):
     proxy = await fleet.proxy()
     await asyncio.gather(fleet.start_worker(proxy), crowded_node(fleet))
     before = len(proxy.writes)
@@ -260,7 +260,7 @@ async def test_a_drain_survives_the_loss_of_every_reply_once(fleet):
     await assert_done_once(fleet)
 
 
-async def test_a_drain_says_that_the_api_server_is_away_and_goes_on_when_it_is_back(fleet):
+async def test_a_drain_says_that_the_api_server_is_unreachable_and_goes_on_when_it_is_back(fleet):
     proxy = await fleet.proxy()
     await fleet.start_worker(proxy)
     await fleet.apply(*model_server(), on=SOURCE)
@@ -296,7 +296,7 @@ async def test_a_frozen_worker_that_wakes_after_another_has_undone_the_drain_sto
     assert (evictions(fleet), (await fleet.get(old)).ready) == ([], True)
 
 
-async def test_a_worker_that_is_told_to_stop_exits_cleanly_and_undoes_nothing(fleet):
+async def test_a_worker_that_is_asked_to_stop_exits_cleanly_and_undoes_nothing(fleet):
     worker = await fleet.start_worker()
     await fleet.apply(*model_server(), on=SOURCE)
     old, let_go = await fleet.pod("llm"), await hold_new_pods(fleet)

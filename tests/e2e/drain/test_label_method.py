@@ -31,7 +31,7 @@ from tests.support.operations import (
 )
 
 
-async def test_one_replica_under_a_budget_moves_with_no_outage_and_no_edit(fleet):
+async def test_one_replica_under_a_pdb_moves_with_no_outage_and_no_edit(fleet):
     deployment, _, budget = await fleet.apply(*model_server(), on=SOURCE)
 
     result = await drain(fleet)
@@ -64,7 +64,7 @@ async def test_one_replica_under_a_budget_moves_with_no_outage_and_no_edit(fleet
     ],
     ids=str,
 )
-async def test_however_loose_its_budget_a_pod_stays_until_its_replacement_is_available(fleet, limit):
+async def test_however_permissive_its_pdb_a_pod_stays_until_its_replacement_is_available(fleet, limit):
     await spread_over(fleet, workloads.deployment("llm"), SOURCE, "gpu-1", "gpu-2")
     await fleet.apply(workloads.pdb("llm", **limit))
     let_go = await hold_new_pods(fleet)
@@ -198,7 +198,7 @@ async def test_a_deployment_deleted_during_the_move_takes_its_old_pod_with_it(fl
 
 
 @pytest.mark.parametrize("kind", ["Service", "PodDisruptionBudget"])
-async def test_no_label_comes_off_that_a_service_or_budget_selects(fleet, kind):
+async def test_no_label_comes_off_that_a_service_or_pdb_selects(fleet, kind):
     await fleet.apply(workloads.deployment("llm"), on=SOURCE)
     selector = (await fleet.pod("llm")).labels
     budget = workloads.pdb("llm", maxUnavailable=1, selector={"matchLabels": selector})
@@ -216,7 +216,7 @@ async def test_a_full_quota_is_found_when_planning(fleet):
     assert "exceeded quota: gpus" in (await blockers(fleet))["QuotaExceeded"]
 
 
-async def test_a_quota_with_room_for_one_more_pod_moves_them_one_at_a_time(fleet):
+async def test_a_quota_that_allows_one_more_pod_moves_the_pods_one_at_a_time(fleet):
     await fleet.apply(*model_server("a"), *model_server("b"), *model_server("c"), on=SOURCE)
     await fleet.apply(quota(gpus=4))
 
@@ -304,7 +304,7 @@ async def _prefers_source(fleet, tolerations):
     return pod
 
 
-async def test_a_replacement_that_tolerates_the_cordon_is_kept_off_by_our_taint(fleet):
+async def test_a_replacement_that_tolerates_the_cordon_is_kept_off_by_the_drain_taint(fleet):
     await _prefers_source(fleet, [{"key": marks.CORDON_TAINT, "operator": "Exists"}])
 
     await drain(fleet)
@@ -334,7 +334,7 @@ async def _slow_to_return(fleet):
     await fleet.patch(owner, gated)
 
 
-async def test_an_eviction_notices_a_replacement_that_comes_back_after_the_node_is_empty(fleet):
+async def test_an_eviction_notices_a_replacement_that_comes_back_after_the_node_is_drained(fleet):
     await _slow_to_return(fleet)
     draining = await start_drain(fleet, policy="evict")
     await draining.until_waiting("may come back")
@@ -354,7 +354,7 @@ async def test_a_replacement_that_gets_no_node_does_not_fail_an_eviction(fleet):
     assert await fleet.pods(on=SOURCE) == []
 
 
-async def test_a_replacement_whose_room_a_waiting_pod_takes_is_undone(fleet):
+async def test_a_move_is_undone_if_a_pending_pod_takes_the_capacity_of_its_replacement(fleet):
     proxy = await fleet.proxy()
     await fleet.start_worker(proxy, give_up_after="1s")
     await fleet.keep_nodes(SOURCE, "gpu-1")
@@ -371,7 +371,7 @@ async def test_a_replacement_whose_room_a_waiting_pod_takes_is_undone(fleet):
     await assert_untouched(fleet, old)
 
 
-async def test_a_small_replacement_does_not_spoil_a_large_ones_only_room(fleet):
+async def test_a_small_replacement_does_not_take_the_only_node_that_fits_a_large_one(fleet):
     await fleet.replace_node(SOURCE, gpus=12)
     await fleet.keep_nodes(SOURCE, "gpu-1")
     await fleet.add_nodes(nodes.node("gpu-2", gpus=4, capacity={"cpu": "2"}))  # the scheduler prefers gpu-1
@@ -383,7 +383,7 @@ async def test_a_small_replacement_does_not_spoil_a_large_ones_only_room(fleet):
     assert [move["destination"] for move in result["moved"]] == ["gpu-2", "gpu-1"]
 
 
-async def test_two_drains_that_share_a_deployment_keep_it_whole(fleet):
+async def test_two_drains_that_share_a_deployment_keep_its_replica_count(fleet):
     await fleet.start_worker()
     await fleet.start_worker()
     await spread_over(fleet, workloads.deployment("llm"), SOURCE, "gpu-1")

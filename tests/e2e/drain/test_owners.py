@@ -25,7 +25,7 @@ async def owned_by(fleet, manifest, kind, api_version, **spec):
     return manifest | {"metadata": manifest["metadata"] | {"ownerReferences": [reference]}}, owner
 
 
-async def test_a_rollouts_only_pod_is_given_back_by_a_cancel_and_then_moves_with_no_outage(fleet):
+async def test_the_only_pod_of_an_argo_rollout_is_restored_by_a_cancel_and_then_moves_with_no_outage(fleet):
     labels = {"app": "llm", "rollouts-pod-template-hash": "abc"}
     replica_set = workloads.deployment("llm", 1, {"selector": {"matchLabels": labels}}, labels=labels)
     replica_set, rollout = await owned_by(
@@ -49,7 +49,7 @@ async def test_a_rollouts_only_pod_is_given_back_by_a_cancel_and_then_moves_with
     assert await fleet.outages.seconds("llm") == 0
 
 
-async def test_a_server_and_a_database_each_take_the_room_of_a_balloon(fleet):
+async def test_a_server_and_a_database_each_take_the_capacity_of_a_balloon_pod(fleet):
     await fleet.keep_nodes(SOURCE, "gpu-1")
     await fleet.apply(workloads.deployment("llm", gpus=4), workloads.stateful_set("db", gpus=2), on=SOURCE)
     await fleet.create(workloads.priority_class("balloon", -10))

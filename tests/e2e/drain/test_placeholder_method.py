@@ -89,7 +89,7 @@ async def test_a_placeholder_joins_no_service_spends_no_quota_and_passes_restric
 
 
 @pytest.mark.parametrize("rule", ["anti-affinity", "spread", "volume"])
-async def test_room_is_reserved_only_where_the_successor_may_go(fleet, rule):
+async def test_capacity_is_reserved_only_where_the_replacement_may_go(fleet, rule):
     # gpu-1 is the tightest fit, and in the wrong zone.
     options = {
         "anti-affinity": {"pod_spec": anti_affinity("db", ZONE)},
@@ -116,7 +116,7 @@ async def test_room_is_reserved_only_where_the_successor_may_go(fleet, rule):
     ],
     ids=lambda workload: workload["kind"],
 )
-async def test_the_room_goes_to_the_successor_and_not_to_a_backlog_of_waiting_pods(fleet, workload):
+async def test_the_capacity_goes_to_the_replacement_and_not_to_a_backlog_of_waiting_pods(fleet, workload):
     proxy = await fleet.proxy()
     await fleet.start_worker(proxy)
     await fleet.keep_nodes(SOURCE, "gpu-1")
@@ -153,7 +153,7 @@ async def test_a_waiting_pod_of_higher_priority_does_not_preempt_the_placeholder
     assert (await fleet.pod("db")).node == "gpu-1"
 
 
-async def test_a_hand_over_only_taints_tolerates_and_releases(fleet):
+async def test_a_hand_over_only_adds_a_taint_and_a_toleration_and_deletes_the_placeholder(fleet):
     """Binding by hand skips the scheduler's checks, and nominating or gating a pod does not reserve capacity."""
     await fleet.keep_nodes(SOURCE, "gpu-1")
     await fleet.apply(workloads.stateful_set("db", gpus=8), on=SOURCE)
@@ -166,7 +166,7 @@ async def test_a_hand_over_only_taints_tolerates_and_releases(fleet):
     assert {write.subresource for write in fleet.writes("pods")} == {"", "eviction"}
 
 
-async def test_a_successor_that_outranks_a_running_pod_does_not_preempt_it(fleet):
+async def test_a_replacement_that_outranks_a_running_pod_does_not_preempt_it(fleet):
     await fleet.keep_nodes(SOURCE, "gpu-1", "gpu-2")
     await fleet.apply(workloads.priority_class("urgent", 1000))
     await fleet.apply(workloads.stateful_set("db", gpus=8, pod_spec={"priorityClassName": "urgent"}), on=SOURCE)
@@ -214,7 +214,7 @@ async def test_an_undo_before_the_eviction_leaves_the_pod_and_no_placeholder(fle
     await assert_untouched(fleet, old)
 
 
-async def test_a_cancel_after_the_eviction_still_hands_the_room_over(fleet):
+async def test_a_cancel_after_the_eviction_still_hands_over_the_reserved_capacity(fleet):
     await fleet.keep_nodes(SOURCE, "gpu-1")
     await fleet.apply(workloads.stateful_set("db", gpus=8), on=SOURCE)
     old = await fleet.pod("db")
@@ -236,7 +236,7 @@ async def test_a_cancel_after_the_eviction_still_hands_the_room_over(fleet):
     [workloads.stateful_set("work"), workloads.deployment("work", spec=RECREATE)],
     ids=lambda each: each["kind"],
 )
-async def test_a_budget_that_can_never_pass_without_a_second_copy_blocks_at_once(fleet, manifest):
+async def test_a_pdb_that_can_never_pass_without_a_second_copy_blocks_at_once(fleet, manifest):
     await fleet.apply(manifest, workloads.pdb("work", minAvailable=1), on=SOURCE)
 
     assert "--allow budget-override" in (await blockers(fleet))["BudgetNeverAllows"]
@@ -285,7 +285,7 @@ async def test_pods_of_different_workloads_stop_together(fleet):
     await draining.result()
 
 
-async def test_two_drains_hand_over_on_one_node_at_once(fleet):
+async def test_two_drains_hand_over_reserved_capacity_on_one_node_at_once(fleet):
     await fleet.keep_nodes(SOURCE, "gpu-1", "gpu-2")
     await fleet.apply(workloads.stateful_set("a", gpus=4), on=SOURCE)
     await fleet.apply(workloads.stateful_set("b", gpus=4), on="gpu-1")

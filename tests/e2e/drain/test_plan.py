@@ -34,7 +34,7 @@ async def awkward_work(fleet):
     )
 
 
-async def test_a_refused_drain_lists_every_blocker_with_its_way_out_and_writes_nothing(fleet):
+async def test_a_refused_drain_lists_every_blocker_with_its_fix_and_writes_nothing(fleet):
     await awkward_work(fleet)
 
     planned, found = await plan(fleet), await blockers(fleet)
@@ -122,7 +122,7 @@ async def test_drovers_own_worker_leaves_last(fleet):
     assert (await fleet.pod("a-worker")).node != SOURCE
 
 
-async def test_a_worker_that_dies_with_its_pod_has_left_its_successor_room_to_start_and_finish(fleet):
+async def test_a_worker_that_dies_with_its_pod_leaves_capacity_for_its_replacement_to_finish_the_drain(fleet):
     proxy = await fleet.proxy()
     worker = await fleet.start_worker(proxy)
     await fleet.keep_nodes(SOURCE, "gpu-1")

@@ -25,7 +25,7 @@ async def back_to_size(fleet, group):
     assert ((await fleet.pod("llm")).node, await fleet.outages.seconds("llm")) == ("gpu-0", 0)
 
 
-async def test_a_drain_buys_one_node_and_resume_gives_it_back(fleet):
+async def test_a_drain_provisions_one_node_and_resume_releases_it(fleet):
     group = await full_group(fleet)
     assert list(await blockers(fleet)) == ["NoRoom"]
     planned = await plan(fleet, surge=True)
@@ -39,7 +39,7 @@ async def test_a_drain_buys_one_node_and_resume_gives_it_back(fleet):
     await back_to_size(fleet, group)
 
 
-async def test_a_recall_surges_by_its_groups_setting_and_gives_back_at_production(fleet):
+async def test_a_recall_surges_if_its_group_says_so_and_releases_the_extra_node_at_production(fleet):
     group = await full_group(fleet, surge=True)
     assert list(await blockers(fleet, surge=False)) == ["NoRoom"]
     recall = await start_recall(fleet)
@@ -78,7 +78,7 @@ async def test_a_size_that_someone_has_set_since_is_kept(fleet):
     assert (await fleet.open_workflows(), group.size) == ([], 4)
 
 
-async def test_nothing_is_bought_where_the_group_may_not_grow_or_it_would_not_help_or_there_is_no_stock(fleet):
+async def test_nothing_is_provisioned_if_the_group_may_not_scale_up_it_would_not_help_or_there_is_no_stock(fleet):
     group = await full_group(fleet, maxNodes=3)
     assert "is at its `maxNodes` of 3" in (await blockers(fleet, surge=True))["NoRoom"]
     await group.change(maxNodes=4)
@@ -93,7 +93,7 @@ async def test_nothing_is_bought_where_the_group_may_not_grow_or_it_would_not_he
     assert group.done(LedgerAction.BUY) == []
 
 
-async def test_a_surge_buys_one_node_though_another_leaves_while_it_boots(fleet):
+async def test_a_surge_provisions_one_node_though_another_leaves_while_it_boots(fleet):
     group = await full_group(fleet)
     group.conditions.boot_seconds = 4
     draining = await start(fleet, "DrainNode", surge=True)

@@ -237,7 +237,7 @@ async def test_a_model_that_two_vendors_make_needs_its_vendor(fleet, clouds):
     assert (cloud_writes(fleet), await node_groups(fleet)) == ([], {})
 
 
-async def test_a_group_without_gpus_is_made_on_each_hosted_cloud_and_an_empty_one_buys_nothing(fleet, clouds):
+async def test_a_group_without_gpus_is_made_on_each_hosted_cloud_and_an_empty_one_provisions_nothing(fleet, clouds):
     types = dict(zip(HOSTED, ("m7i.large", "Standard_D8s_v5", "e2-standard-8"), strict=True))
     await asyncio.gather(
         *(
@@ -257,7 +257,7 @@ async def test_a_group_without_gpus_is_made_on_each_hosted_cloud_and_an_empty_on
     assert cloud_writes(fleet, Cloud.LAMBDA) == []
 
 
-async def test_one_refusal_stops_a_whole_file_even_one_that_shows_only_with_the_groups_together(fleet, clouds):
+async def test_one_refusal_stops_a_whole_file_even_if_it_arises_only_from_the_groups_together(fleet, clouds):
     clouds[Cloud.AZURE].model.conditions.limits[azure.OFFERS[0].quota] = 100
     await fleet.patch("gpu-0", {"metadata": {"labels": {"rack": "a"}}})
     one = spec_on(Cloud.AZURE, minNodes=1, maxNodes=1)
@@ -336,7 +336,7 @@ async def test_a_group_by_selector_needs_no_cloud_and_never_gets_one(fleet, clou
     assert ([list(emulator.calls) for emulator in clouds.values()], fleet.writes("nodes")) == ([[]] * 4, [])
 
 
-async def test_groups_shows_size_gpus_cost_workloads_and_an_aim_that_works(fleet, clouds):
+async def test_the_groups_command_shows_size_gpus_cost_workloads_and_a_working_node_selector(fleet, clouds):
     await apply(fleet, "h100", spec_on(Cloud.AZURE, **COMMON, capacityType="Spot"))
     [view] = (await fleet.drover("groups", "h100", "--json", status=0)).json["groups"]
     aim = {"nodeSelector": view["node_selector"], "tolerations": view["tolerations"]}
@@ -358,7 +358,7 @@ async def test_groups_shows_size_gpus_cost_workloads_and_an_aim_that_works(fleet
     assert "Did you mean h100?" in unknown.output
 
 
-async def test_a_nodegroup_made_with_kubectl_buys_nothing_until_applied_and_damage_is_named(fleet, clouds):
+async def test_a_nodegroup_made_with_kubectl_provisions_nothing_until_applied_and_damage_is_named(fleet, clouds):
     spec = spec_on(Cloud.LAMBDA, minNodes=1)
     watched = manifest("watched", on_node("gpu-0", kind="monitoring-only"))
     await fleet.create(manifest("byhand", spec), watched)

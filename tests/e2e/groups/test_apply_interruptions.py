@@ -112,7 +112,7 @@ async def test_each_group_is_made_once_though_the_reply_to_each_write_is_dropped
     assert all(trap.was_reached for trap in traps)
 
 
-async def test_a_purchase_without_a_token_that_lands_late_is_not_sent_again(fleet, clouds):
+async def test_a_node_request_without_a_token_that_lands_late_is_not_sent_again(fleet, clouds):
     emulator = clouds[Cloud.LAMBDA]
     fault = emulator.harm(ApiFaultKind.LOSE)
     operation = await start_apply(fleet, "late", spec_on(Cloud.LAMBDA, minNodes=1))

@@ -119,7 +119,7 @@ async def test_nothing_that_a_node_holds_or_receives_lets_it_check_reset_reboot_
         assert [(alert["source"], alert["node"]) for alert in await servers.alerts_to(router)] == [("agent", OWN)]
 
 
-async def test_while_workers_and_agents_differ_a_node_is_answered_for_or_unknown_and_never_faulty(fleet, tmp_path):
+async def test_while_workers_and_agents_are_mismatched_a_node_is_checked_or_unknown_but_never_faulty(fleet, tmp_path):
     shared = tmp_path / OWN / "token"
     async with (
         running_agent(fleet, tmp_path, OWN, token_file=shared) as old,

@@ -24,7 +24,7 @@ from tests.support.operations import OperationHandle
 ALL_WELL = dict.fromkeys(Dimension, "Healthy")
 
 
-async def test_each_fault_is_found_with_its_gpu_and_its_remedy_and_an_applications_is_only_recorded(fleet):
+async def test_each_fault_is_found_with_its_gpu_and_remedy_and_an_application_fault_is_only_recorded(fleet):
     await with_agents(fleet)
     well = await run_on_node(fleet, "CheckNode")
     assert (well["state"], unhealthy_checks(well), await health_of(fleet, "gpu-0")) == ("healthy", {}, ALL_WELL)
@@ -141,7 +141,7 @@ async def test_the_schedule_sweeps_by_itself_and_a_node_that_hangs_is_unknown_an
         await schedule.describe()
 
 
-async def test_an_agent_names_the_pods_on_each_card_and_a_reset_cures_only_its_own(fleet):
+async def test_an_agent_names_the_pods_on_each_gpu_and_a_reset_fixes_only_its_own_gpu(fleet):
     await with_agents(fleet)
     pods = {}
     for name, gpus in {"first": 2, "second": 1, "third": 3}.items():

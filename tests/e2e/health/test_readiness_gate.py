@@ -21,7 +21,7 @@ async def under_repair(fleet, node="gpu-0"):
     return recall
 
 
-async def test_production_needs_passing_checks_and_a_silent_agent_is_not_an_absent_one(fleet):
+async def test_production_needs_passing_checks_and_an_unresponsive_agent_is_not_treated_as_absent(fleet):
     await with_agents(fleet)
     recall = await under_repair(fleet)
     findings = {
@@ -61,7 +61,7 @@ async def test_a_node_passes_however_it_offers_its_gpus(fleet):
     assert await asyncio.gather(*map(returns, setups)) == [True] * len(setups)
 
 
-async def test_without_an_agent_a_person_goes_by_kubernetes_and_automation_never_does(fleet):
+async def test_without_an_agent_a_manual_request_relies_on_kubernetes_and_automation_never_does(fleet):
     recall = await under_repair(fleet)
     assert "only a person" in (await recall.refusal("production", "NodeUnhealthy", {"automatic": True}))["cause"]
     await recall.refusal("production", "BadInput", {"automatic": True, "override": True, "reason": "x"})
@@ -109,7 +109,7 @@ async def test_a_node_with_no_cloud_is_rebooted_by_its_agent_and_returns_only_if
     assert len({node["status"]["nodeInfo"]["bootID"] for node in seen}) == 2
 
 
-async def test_a_bought_node_is_held_until_it_passes_and_one_that_does_not_is_named_and_released_first(fleet):
+async def test_a_new_node_is_held_until_it_passes_and_one_that_does_not_is_named_and_released_first(fleet):
     group = await add_cloud_group(fleet, size=1, name=AGENT_GROUP)
     group.conditions.without_gpus = 2
     scaling = await group.start_scale(3, timeout="8s")
@@ -129,7 +129,7 @@ async def test_a_bought_node_is_held_until_it_passes_and_one_that_does_not_is_na
     assert (len(group.done(LedgerAction.BUY)), group.released()) == (2, ["checked-2"])
 
 
-async def test_a_slow_look_at_a_new_node_is_finished_though_there_is_news_to_report(fleet):
+async def test_a_slow_check_of_a_new_node_finishes_even_when_there_is_progress_to_report(fleet):
     group = await add_cloud_group(fleet, size=1, name=AGENT_GROUP)
     proxy = await fleet.proxy()
     await fleet.start_worker(proxy)

@@ -49,7 +49,7 @@ async def test_a_job_is_resumed_only_once_its_pods_are_gone_even_after_the_deadl
     assert counted(await fleet.get(job)) == (0, 0, None)
 
 
-async def test_a_job_is_not_suspended_past_its_budget(fleet):
+async def test_a_job_is_not_suspended_past_its_pdb(fleet):
     await fleet.apply(workloads.job("train", NO_RETRY), on=SOURCE)
     [other] = await fleet.apply(
         workloads.pod("peer", labels={"app": "train"}, annotations={lab_marks.NEVER_READY: "true"}),

@@ -78,7 +78,7 @@ async def test_the_pods_that_a_finished_job_has_left_on_the_node_are_evicted(fle
     assert (len(evictions(fleet)), fleet.writes(f"{kinds[0].lower()}s")) == (1, [])
 
 
-async def test_a_job_set_on_four_nodes_that_all_need_work_restarts_once_and_spends_no_restart(fleet, operators):
+async def test_a_job_set_on_four_nodes_that_are_all_drained_restarts_once_and_spends_no_restart(fleet, operators):
     await operators("JobSet")
     four = (*TWO, "gpu-2", "gpu-3")
     job = await start_job_on(fleet, four, resource("JobSet", ranks=4, failurePolicy={"maxRestarts": 2}))
@@ -245,7 +245,7 @@ async def test_a_queued_job_is_stopped_through_its_workload_and_admitted_again(f
     await assert_job_unaffected(fleet, job)
 
 
-async def test_a_job_that_loses_its_admission_is_reported_as_queued_and_its_room_is_given_up(fleet, operators):
+async def test_a_job_that_loses_its_admission_is_reported_as_queued_and_its_capacity_is_released(fleet, operators):
     await operators("Workload", quota=2)
     await fleet.keep_nodes(*TWO, "gpu-2")
     job = await start_job_on(fleet, TWO, queued("train"))

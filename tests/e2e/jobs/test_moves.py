@@ -77,7 +77,7 @@ async def test_four_nodes_of_one_command_restart_their_job_once(fleet):
     assert [report["shared"] for report in reports].count(False) == 1
 
 
-async def test_a_budget_too_small_for_the_jobs_nodes_is_said_at_once(fleet):
+async def test_a_node_budget_too_small_for_the_nodes_of_a_job_is_reported_at_once(fleet):
     await start_job_on(fleet, TWO, training())
     await fleet.start_worker(budget='{"max_disrupted": 1}')
 
@@ -103,7 +103,7 @@ async def test_recalls_that_come_one_after_another_are_joined_even_while_one_is_
     assert "stopped without confirming a checkpoint" in outage_of((await first.status())["emptied"])["note"]
 
 
-async def test_a_node_that_is_taken_while_the_job_is_stopping_is_left_too(fleet):
+async def test_a_job_also_avoids_a_node_that_is_drained_while_the_job_is_stopping(fleet):
     job = await start_job_on(fleet, TWO, training(annotations={lab_marks.STOP_SECONDS: "25"}))
     first = await start_drain(fleet)
     old = await fleet.until_pods("train", lambda pods: all(pod.terminating for pod in pods))
@@ -118,7 +118,7 @@ async def test_a_node_that_is_taken_while_the_job_is_stopping_is_left_too(fleet)
     await assert_job_unaffected(fleet, job)
 
 
-async def test_with_no_room_a_job_is_refused_or_stops_once_and_resumes_on_the_repaired_node(fleet):
+async def test_with_no_free_capacity_a_job_is_refused_or_stops_once_and_resumes_on_the_repaired_node(fleet):
     await fleet.keep_nodes(*TWO)
     job = await start_job_on(fleet, TWO, training())
     await add_competing_job(fleet)
@@ -139,7 +139,7 @@ async def test_with_no_room_a_job_is_refused_or_stops_once_and_resumes_on_the_re
     await assert_job_unaffected(fleet, job)
 
 
-async def test_a_stopped_job_gives_its_room_up_in_the_end_and_is_not_left_suspended(fleet):
+async def test_a_stopped_job_eventually_releases_its_reserved_capacity_and_is_not_left_suspended(fleet):
     await fleet.keep_nodes(*TWO)
     job = await start_job_on(fleet, TWO, training())
     await fleet.start_worker(moves='{"join_window": "0s", "keep_room": "2s"}')
@@ -151,7 +151,7 @@ async def test_a_stopped_job_gives_its_room_up_in_the_end_and_is_not_left_suspen
     await fleet.until_pods("train", lambda pods: sorted(pod.node for pod in pods) == ["", "gpu-1"])
 
 
-async def test_a_job_is_not_stopped_past_its_budget(fleet):
+async def test_a_job_is_not_stopped_past_its_pdb(fleet):
     await start_job_on(fleet, TWO, training())
     await fleet.apply(workloads.pdb("train", minAvailable=1))
 
@@ -163,7 +163,7 @@ async def test_a_job_is_not_stopped_past_its_budget(fleet):
     assert "budget-override" in (await fleet.node(SOURCE)).actions
 
 
-async def test_pods_of_several_owners_that_share_our_label_move_as_one(fleet):
+async def test_pods_of_several_owners_that_share_the_job_label_move_as_one(fleet):
     ours = {"labels": {marks.JOB: "serve", "app": "train"}, "gpus": 8}
     head = workloads.stateful_set("train", **ours)
     batch = workloads.job("shard", {"backoffLimit": 0}, **ours)
@@ -177,7 +177,7 @@ async def test_pods_of_several_owners_that_share_our_label_move_as_one(fleet):
     await assert_job_unaffected(fleet, batch)
 
 
-async def test_a_job_under_a_clouds_deadline_stops_as_one_in_time_with_or_without_room(fleet):
+async def test_a_job_under_a_clouds_deadline_stops_as_one_in_time_with_or_without_capacity(fleet):
     await fleet.keep_nodes(*TWO)
     wishes = {marks.LET_FINISH: "1h", marks.CHECKPOINT: "annotation"}
     job = await start_job_on(fleet, TWO, training(annotations=wishes, pod_spec={"terminationGracePeriodSeconds": 2}))
@@ -215,7 +215,7 @@ async def contested_job(fleet):
     return job
 
 
-async def test_a_job_beside_a_rival_survives_a_worker_killed_after_every_write(fleet):
+async def test_a_job_with_a_competing_pod_survives_a_worker_killed_after_every_write(fleet):
     job = await contested_job(fleet)
     proxy = await fleet.proxy()
     struck = set()
@@ -255,7 +255,7 @@ async def fail_attempt(fleet, operation):
             await handle.fail(RuntimeError("its worker was killed"))
 
 
-async def test_a_job_beside_a_rival_is_whole_after_a_cancel_at_every_write(fleet):
+async def test_a_job_with_a_competing_pod_is_complete_after_a_cancel_at_every_write(fleet):
     job = await contested_job(fleet)
     proxy = await fleet.proxy()
     await fleet.start_worker(proxy)

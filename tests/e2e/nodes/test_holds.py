@@ -146,7 +146,7 @@ async def test_resume_is_refused_while_a_drain_runs(fleet):
     await draining.result()
 
 
-async def test_a_second_drain_of_one_node_waits_its_turn_and_says_for_whom(fleet):
+async def test_a_second_drain_of_one_node_waits_and_names_the_first(fleet):
     first, _, let_go = await under_way(fleet, id="first")
     impatient, second = await start_drain(fleet, policy="evict", timeout="1s"), await start_drain(fleet, policy="evict")
 

@@ -26,7 +26,7 @@ def was_tainted(fleet):
     return next((change.seen_at for change in tainted), None)
 
 
-async def test_it_drains_first_and_is_done_only_with_a_new_boot_id_and_every_gpu(fleet):
+async def test_a_reboot_drains_first_and_is_done_only_with_a_new_boot_id_and_every_gpu(fleet):
     group = await add_cloud_group(fleet)
     await fleet.apply(*model_server(), on="gpu-0")
     group.conditions.reboot_delay, group.machines["gpu-0"].without_gpus, before = 2.5, True, await boot_id(fleet)

@@ -46,7 +46,7 @@ async def test_a_plain_release_evicts_what_has_nowhere_to_go(fleet):
     assert group.released() == ["gpu-0"]
 
 
-async def test_no_flag_releases_a_protected_node_and_other_autoscalers_are_told_to_keep_it(fleet):
+async def test_no_flag_releases_a_protected_node_and_it_is_annotated_so_other_autoscalers_keep_it(fleet):
     group = await add_cloud_group(fleet, Cloud.AZURE, 2)
     await fleet.annotate("gpu-0", DO_NOT_DISRUPT)
     [warning] = (await run_on_node(fleet, "ProtectNode"))["warnings"]
@@ -118,7 +118,7 @@ async def test_protection_that_comes_too_late_says_so(fleet):
 
 
 @pytest.mark.parametrize("event", ["protect", "cancel", "uncordon", "a pod binds", "another machine"])
-async def test_what_happens_just_before_the_commit_leaves_the_machine_alone(fleet, event):
+async def test_a_change_just_before_the_commit_leaves_the_machine_alone(fleet, event):
     group, proxy = await add_cloud_group(fleet), await fleet.proxy()
     await fleet.start_worker(proxy)
     before_commit = lambda request: request.path.endswith("/nodegroups") and fleet.writes("configmaps")  # noqa: E731
@@ -219,7 +219,7 @@ async def test_a_dead_node_is_released_without_waiting_for_pods_that_cannot_stop
     assert (group.released(), fleet.writes("pods")) == (["gpu-0"], [])
 
 
-async def test_a_machine_that_its_cloud_made_anew_under_the_same_name_is_left_alone(fleet):
+async def test_a_machine_that_its_cloud_recreated_under_the_same_name_is_left_alone(fleet):
     group = await add_cloud_group(fleet, Cloud.GCP, 2)
     release = await start(fleet, "ReleaseNode", require_approval=True)
     await release.until(lambda status: status.get("to_approve"))
@@ -276,7 +276,7 @@ async def test_a_node_without_a_machine_a_group_at_its_minimum_and_a_kind_that_f
     assert [entry.deed for entry in fleet.lab.clouds.ledger()] == [LedgerAction.REBOOT]
 
 
-async def test_a_refused_repeat_does_not_make_a_release_that_may_have_been_taken_uncommitted(fleet):
+async def test_a_refused_retry_keeps_a_release_committed_if_the_first_call_may_have_succeeded(fleet):
     group = await add_cloud_group(fleet)
     group.emulator.harm(ApiFaultKind.LOSE)
     throttled = group.emulator.harm(ApiFaultKind.THROTTLE, times=math.inf)

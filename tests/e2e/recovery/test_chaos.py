@@ -12,7 +12,7 @@ from drover.lab.manifests import workloads
 from drover.model.common.enums import Cloud
 
 
-async def test_a_short_run_breaks_no_promise_and_then_finds_what_is_planted(tmp_path):
+async def test_a_short_run_violates_no_invariant_and_then_finds_planted_violations(tmp_path):
     async with running_chaos_lab(LabFolder.under(tmp_path)) as stage:
         run = ChaosRun(stage)
         await build_fleet(stage, run.people)

@@ -103,7 +103,7 @@ async def test_after_the_database_is_lost_each_refusal_says_so_and_recover_settl
         await fleet.drover("production", "gpu-3", status=0)
 
 
-async def test_with_the_budget_the_ledger_and_marks_deleted_one_drain_runs_and_no_node_returns(fleet):
+async def test_after_the_budget_ledger_and_marks_are_deleted_one_drain_runs_and_no_node_returns(fleet):
     await add_cloud_group(fleet, size=6, budget={"maxDisrupted": 1})
     await fleet.apply(*model_server(), on="gpu-0")
     await fleet.apply(*model_server("chat"), on="gpu-1")

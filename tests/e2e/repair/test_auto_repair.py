@@ -75,7 +75,7 @@ async def test_a_failed_check_is_cured_by_a_reset_and_one_that_a_reset_does_not_
     assert (attempted_remedies(node), "reset-gpu-failed" in node.actions) == (["reset-gpu", "reboot"], True)
 
 
-async def test_a_fault_that_keeps_coming_back_is_counted_across_runs_and_the_machine_replaced_after_its_successor(
+async def test_a_recurring_fault_is_counted_across_runs_and_the_machine_released_after_its_replacement_joins(
     fleet,
 ):
     group = await cloud_group(fleet, fields={"maxNodes": 3})
@@ -98,7 +98,7 @@ async def test_a_fault_that_keeps_coming_back_is_counted_across_runs_and_the_mac
     assert "outlived 2 reboots" in (await fleet.drover("history", SICK, status=0)).stdout
 
 
-async def test_an_alert_that_no_check_confirms_evicts_no_pod_and_never_costs_the_machine(fleet):
+async def test_an_alert_that_no_check_confirms_evicts_no_pod_and_never_replaces_the_machine(fleet):
     group = await cloud_group(fleet, fields={"maxNodes": 3}, maxReboots=1)
     await fleet.apply(*model_server(), on=SICK)
     await send_alerts(fleet, alert(SICK, "Flapping", remedy="reboot", gpu="0", gpu_down="true"))
@@ -133,7 +133,7 @@ async def test_a_machine_is_kept_for_a_person_if_it_is_protected_or_there_is_no_
         assert (await cordoned_nodes(fleet), (await alert_outcomes(fleet, other))[-1]) == ([SICK], ("repair", "stale"))
 
 
-async def test_a_second_fault_joins_the_running_repair_and_keeps_the_node_until_it_is_treated_too(fleet):
+async def test_a_second_fault_joins_the_running_repair_and_keeps_the_node_until_it_is_remediated_too(fleet):
     await enable_auto_repair(fleet)
     await fault(fleet, "gpu-0", "xid-48", gpu=1)
     await fleet.drover("halt", status=0)
@@ -171,7 +171,7 @@ async def full_fleet(fleet, **more):
     return group
 
 
-async def test_on_a_full_fleet_the_node_stays_held_and_a_person_is_told_the_exact_command(fleet):
+async def test_on_a_full_fleet_the_node_stays_held_and_the_notification_gives_the_exact_command(fleet):
     group = await full_fleet(fleet)
     trainer = await fleet.pod("trainer")
     async with WebhookListener() as listener:
@@ -185,7 +185,7 @@ async def test_on_a_full_fleet_the_node_stays_held_and_a_person_is_told_the_exac
         assert [(await fleet.pod(app)).node for app in ("stricken", "trainer")] == [SICK, SICK]
 
 
-async def test_with_no_room_granted_the_node_is_repaired_in_place_and_the_same_work_gets_it_back_first(fleet):
+async def test_with_the_no_room_permission_the_node_is_repaired_in_place_and_its_pods_return_first(fleet):
     group = await full_fleet(fleet, allow=["no-room"], allowAfter="1h")
     async with WebhookListener() as listener:
         await fleet.start_worker(webhooks=listener.webhooks)
@@ -245,7 +245,7 @@ async def test_a_managed_group_is_only_rebooted_or_paused(fleet):
     assert lab_marks.POWERED_OFF not in (await fleet.node("gpu-0")).annotations
 
 
-async def test_killed_at_each_rung_the_repair_takes_every_step_once(fleet):
+async def test_a_repair_killed_at_each_remediation_takes_every_step_once(fleet):
     group = await cloud_group(fleet, maxReboots=1)
     worker = await fleet.start_worker()
     await fault(fleet, SICK, "xid-48", gpu=0, lasting=True)
@@ -273,7 +273,7 @@ async def test_an_undo_is_not_defeated_by_the_next_sweep_and_a_gpu_that_stays_lo
     assert await cordoned_nodes(fleet) == ["gpu-1"]
 
 
-async def test_the_check_that_an_agents_report_starts_is_one_that_nobody_attends(fleet):
+async def test_the_check_that_an_agent_report_starts_is_unattended(fleet):
     await enable_auto_repair(fleet)
     await send_alerts(fleet, xid("gpu-0", 79) | {"source": "agent"})
     query = f"WorkflowType = 'CheckNode' AND StartTime >= '{fleet.began.isoformat()}'"

@@ -68,7 +68,7 @@ async def until_a_successor_is_kept_away(fleet):
     await fleet.until(refusals, lambda messages: any("anti-affinity" in message for message in messages))
 
 
-async def test_the_holders_are_paused_and_the_reset_goes_on_after_its_worker_is_killed(fleet):
+async def test_the_gpu_clients_are_paused_and_the_reset_goes_on_after_its_worker_is_killed(fleet):
     before = await interrupt_a_reset(fleet, priorityClassName="system-node-critical")
     await until_a_successor_is_kept_away(fleet)
     await fleet.start_worker()
@@ -77,7 +77,7 @@ async def test_the_holders_are_paused_and_the_reset_goes_on_after_its_worker_is_
     await until_only_the_holders_were_replaced(fleet, before)
 
 
-async def test_the_holders_come_back_after_a_reset_that_is_terminated(fleet):
+async def test_the_gpu_clients_come_back_after_a_reset_that_is_terminated(fleet):
     before = await interrupt_a_reset(fleet)
     await until_a_successor_is_kept_away(fleet)
     await (await until_started(fleet, f"recall-{SICK}")).handle.terminate()
@@ -86,13 +86,13 @@ async def test_the_holders_come_back_after_a_reset_that_is_terminated(fleet):
     await until_only_the_holders_were_replaced(fleet, before)
 
 
-async def test_the_holders_come_back_when_a_person_takes_the_repair_over(fleet):
+async def test_the_gpu_clients_come_back_when_a_person_takes_the_repair_over(fleet):
     before = await interrupt_a_reset(fleet, lambda _: fleet.drover("recall", SICK, status=0))
     await until_only_the_holders_were_replaced(fleet, before)
     assert "xid-48" in objects.annotations(await fleet.node(SICK))[lab_marks.FAULTS]
 
 
-async def test_a_holder_that_cannot_be_paused_is_named_and_the_node_rebooted(fleet):
+async def test_a_gpu_client_that_cannot_be_paused_is_named_and_the_node_rebooted(fleet):
     before = await with_holders(fleet)
     static = HOLDS | {"kubernetes.io/config.mirror": "hash"}
     pod = workloads.pod("static", gpus=0, annotations=static, pod_spec={"nodeName": SICK})

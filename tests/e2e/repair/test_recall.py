@@ -49,7 +49,7 @@ async def test_the_commands_take_a_node_through_every_stage_while_its_server_ser
     assert await fleet.outages.seconds("llm") == 0
 
 
-async def test_any_other_move_is_refused_saying_which_are_open(fleet):
+async def test_any_other_stage_change_is_refused_with_the_allowed_ones_listed(fleet):
     [blocker] = await fleet.apply(workloads.pod("bare"), on=SOURCE)
     assert "drover recall gpu-0" in (await fleet.drover("repair", SOURCE, status=3)).output
     recall = await start_recall(fleet, id="typed in the UI")
@@ -68,7 +68,7 @@ async def test_any_other_move_is_refused_saying_which_are_open(fleet):
     assert (await fleet.node(SOURCE)).stage == "repairing"
 
 
-async def test_a_blocked_recall_holds_the_node_and_goes_on_when_room_appears(fleet):
+async def test_a_blocked_recall_holds_the_node_and_goes_on_when_capacity_appears(fleet):
     await fleet.apply(*model_server(gpus=8), on=SOURCE)
     fillers = await fleet.fill("gpu-1", "gpu-2", "gpu-3")
 
@@ -92,7 +92,7 @@ async def test_the_command_run_again_gives_a_blocked_recall_its_permission(fleet
     assert await fleet.pods() == []
 
 
-async def test_a_recall_past_its_deadline_keeps_the_room_of_a_pod_that_is_still_stopping(fleet):
+async def test_a_recall_past_its_deadline_keeps_the_capacity_of_a_pod_that_is_still_stopping(fleet):
     await fleet.keep_nodes(SOURCE, "gpu-1")
     await fleet.apply(workloads.stateful_set("db", gpus=8), on=SOURCE)
     await fleet.annotate(await fleet.pod("db"), lab_marks.STOP_SECONDS, 10)  # well past the deadline, and a brief undo
@@ -180,7 +180,7 @@ async def test_production_needs_a_ready_node_with_all_its_gpus_or_a_recorded_ove
 
 
 @pytest.mark.timeout(900)
-async def test_a_flood_of_requests_rolls_the_run_over_and_loses_none(fleet):
+async def test_a_flood_of_requests_makes_the_run_continue_as_new_and_none_is_lost(fleet):
     # A signal that meets the roll-over makes the worker replay the run, which is slow while other labs have the cores.
     recall = OperationHandle(
         fleet, await fleet.start("RecallNode", {"node": SOURCE}, task_timeout=timedelta(minutes=2))

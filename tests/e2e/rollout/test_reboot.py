@@ -21,7 +21,7 @@ async def maintenance_pods(fleet, count, *seen):
     return await fleet.until(lambda: fleet.pods(namespace=DROVER_NAMESPACE), running)
 
 
-async def test_one_node_goes_first_then_as_many_as_the_budget_lets_and_a_failure_stops_it(fleet):
+async def test_one_node_goes_first_then_as_many_as_the_node_budget_allows_and_a_failure_stops_the_rollout(fleet):
     worker = await fleet.start_worker()
     group = await add_cloud_group(fleet, size=4, budget={"maxDisrupted": 2})
     await fleet.apply(*model_server(), on="gpu-0")
@@ -72,7 +72,7 @@ async def test_a_pod_that_kubernetes_or_the_settings_refuse_is_named_before_any_
     assert fleet.writes() == []
 
 
-async def test_a_step_of_an_operation_outlasts_an_outage_that_a_persons_request_is_told_of(fleet):
+async def test_a_running_or_automatic_operation_survives_an_outage_that_fails_a_new_manual_request(fleet):
     proxy = await fleet.proxy()
     await fleet.start_worker(proxy)
     group = await add_cloud_group(fleet, size=1)

@@ -89,7 +89,7 @@ async def test_ten_nodes_change_their_gpu_with_no_outage_though_the_worker_is_ki
     await assert_nothing_left_over(fleet, Cloud.AWS, 10)
 
 
-async def test_on_each_cloud_marks_change_in_place_and_hardware_by_a_pool_of_its_own(fleet, clouds):
+async def test_on_each_cloud_labels_and_taints_change_in_place_and_hardware_changes_in_a_new_pool(fleet, clouds):
     before = {"labels": {"team": "ml", "old": "yes"}, "taints": ["old:NoSchedule"], "tags": {"owner": "a", "old": "b"}}
     after = {"labels": {"team": "serving"}, "taints": ["new=yes:NoSchedule"], "tags": {"owner": "b"}, "maxNodes": 5}
     after["budget"] = {"maxDisrupted": 1}
@@ -161,7 +161,7 @@ async def test_the_diff_marks_each_change_and_bad_input_changes_nothing(fleet, c
     assert (await node_groups(fleet), cloud_writes(fleet)) == before
 
 
-async def test_it_stops_at_the_first_new_node_that_fails_and_the_next_apply_gives_that_one_up(fleet, clouds):
+async def test_a_change_stops_at_the_first_new_node_that_fails_and_the_next_apply_releases_that_node(fleet, clouds):
     aws, spec = clouds[Cloud.AWS], spec_on(Cloud.AWS, minNodes=2, budget={"maxDisrupted": 2})
     await apply(fleet, AGENT_GROUP, spec)
     await worker_with(fleet, {"validation_pod": VALIDATION_POD})
@@ -264,7 +264,7 @@ async def test_protected_nodes_stay_and_are_listed_and_their_pool_goes_with_the_
     await assert_nothing_left_over(fleet, Cloud.GCP, 2)
 
 
-async def test_nothing_is_bought_outside_the_window_and_a_machine_that_never_joins_goes_with_the_roll_back(
+async def test_nothing_is_provisioned_outside_the_window_and_a_machine_that_never_joins_goes_with_the_roll_back(
     fleet, clouds
 ):
     aws, later = clouds[Cloud.AWS], datetime.now(UTC) + timedelta(hours=3)
@@ -297,7 +297,7 @@ async def test_nothing_is_bought_outside_the_window_and_a_machine_that_never_joi
     await assert_nothing_left_over(fleet, Cloud.AWS, 2)
 
 
-async def test_a_training_job_restarts_once_in_a_group_that_gke_sizes_before_and_after(fleet, clouds):
+async def test_a_training_job_restarts_once_in_a_group_that_gke_autoscales_before_and_after(fleet, clouds):
     gcp, spec = clouds[Cloud.GCP], spec_on(Cloud.GCP, minNodes=2, maxNodes=4, autoscaling={"owner": "cloud"})
     await apply(fleet, "ml", spec)
     [job] = await fleet.apply(workloads.indexed_job("train", 2))

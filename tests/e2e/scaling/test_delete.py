@@ -83,7 +83,7 @@ async def test_a_group_is_drained_released_and_removed_on_every_cloud_though_the
     ]
 
 
-async def test_what_may_not_go_refuses_the_whole_delete(fleet):
+async def test_a_node_that_may_not_be_released_refuses_the_whole_delete(fleet):
     group = await add_cloud_group(fleet, size=5)
     assert "--forget" in (await fleet.drover("group", "delete", "gpu", status=3)).output
     await run_on_node(fleet, "ProtectNode", "gpu-0")
@@ -123,7 +123,7 @@ async def test_forgetting_a_group_or_deleting_its_object_ends_no_machine(fleet):
     assert (cloud_writes(fleet), fleet.writes("nodes")) == ([], [])
 
 
-async def test_a_delete_refuses_updates_and_gives_the_group_back_if_it_is_stopped(fleet):
+async def test_a_delete_refuses_updates_and_restores_the_group_if_it_is_stopped(fleet):
     group = await add_cloud_group(fleet, size=3, minNodes=3)
     await add_cloud_group(fleet, Cloud.GCP, 1, "spare")
     await fleet.apply(*model_server(), on="gpu-0")

@@ -19,7 +19,7 @@ async def remembered(group):
     return (await group.read())["status"].get("hibernation")
 
 
-async def test_every_cloud_goes_to_zero_and_back_though_the_worker_dies_on_both_ways(fleet):
+async def test_every_cloud_scales_to_zero_and_back_though_the_worker_dies_in_both_directions(fleet):
     groups = [await add_cloud_group(fleet, cloud, 2, cloud.value, minNodes=1) for cloud in Cloud]
     await fleet.apply(workloads.deployment("chat"), on="aws-0")
     worker = await fleet.start_worker()
@@ -52,7 +52,7 @@ async def test_every_cloud_goes_to_zero_and_back_though_the_worker_dies_on_both_
     await fleet.until_pods("chat", lambda pods: [pod.ready for pod in pods] == [True])
 
 
-async def test_what_is_protected_or_needed_stays_and_what_is_blocked_can_follow(fleet):
+async def test_protected_or_needed_nodes_stay_and_blocked_nodes_can_be_released_later(fleet):
     group = await add_cloud_group(fleet, size=5)
     await run_on_node(fleet, "ProtectNode", "gpu-0")
     await fleet.apply(workloads.stateful_set("temporal", labels={"app.kubernetes.io/name": "temporal"}), on="gpu-1")
@@ -94,7 +94,7 @@ async def test_what_is_protected_or_needed_stays_and_what_is_blocked_can_follow(
     assert "Woke gpu, with 3 nodes" in (await fleet.drover("group", "wake", "--all", status=0)).output
 
 
-async def test_a_stopped_hibernation_is_undone_unless_it_has_cost_a_machine(fleet):
+async def test_a_stopped_hibernation_is_undone_unless_it_has_released_a_machine(fleet):
     group = await add_cloud_group(fleet, size=1, budget={"windows": [window(timedelta(hours=3))]})
     await add_cloud_group(fleet, Cloud.GCP, 1, "spare")
     early = await start_on_groups(fleet, "HibernateGroups", "gpu")
@@ -119,7 +119,7 @@ async def test_a_stopped_hibernation_is_undone_unless_it_has_cost_a_machine(flee
     assert ((await remembered(group))["size"], await group.nodes()) == (2, ["gpu-0"])
 
 
-async def test_a_waking_without_stock_leaves_the_group_hibernated_unless_fewer_will_do(fleet):
+async def test_waking_without_stock_leaves_the_group_hibernated_unless_fewer_nodes_are_accepted(fleet):
     group = await add_cloud_group(fleet, size=1)
     group.conditions.stock[""] = 0
     scaling = await group.start_scale(3)
@@ -138,7 +138,7 @@ async def test_a_waking_without_stock_leaves_the_group_hibernated_unless_fewer_w
     assert (await remembered(group), group.size) == (None, 1)
 
 
-async def test_a_gpu_pool_sleeps_wakes_and_is_deleted_with_its_parts_and_its_autoscaler_keeps_out(fleet):
+async def test_a_gpu_pool_hibernates_wakes_and_is_deleted_with_its_child_groups_without_autoscaling(fleet):
     model = speed_up_clouds(fleet)[Cloud.AWS].model
     await apply(
         fleet, "any", spec_on(Cloud.AWS, accelerator=None, gpuPool={"accelerators": ["H100", "A100"]}, gpuLimit=32)

@@ -25,7 +25,7 @@ async def is_suspended(fleet, job):
     return bool((await fleet.get(job))["spec"].get("suspend"))
 
 
-async def test_jobs_save_sleep_through_the_clean_up_and_wake_with_their_last_group(fleet):
+async def test_jobs_checkpoint_stay_suspended_through_the_clean_up_and_resume_with_their_last_group(fleet):
     await add_cloud_group(fleet, Cloud.AWS, 2, "east")
     await add_cloud_group(fleet, Cloud.GCP, 1, "west")
     train = await start_job_on(fleet, ["east-0", "west-0"], workloads.indexed_job("train", 2, annotations=SAVING))
@@ -76,7 +76,7 @@ async def test_a_job_that_is_left_to_finish_keeps_only_its_own_node(fleet):
     assert ((await hibernating.result())["suspended"], await fleet.nodes(), evictions(fleet)) == ([], [], [])
 
 
-async def test_operators_and_kueues_jobs_sleep_too_and_a_delete_leaves_them_suspended(fleet):
+async def test_operator_and_kueue_jobs_are_suspended_too_and_a_delete_leaves_them_suspended(fleet):
     await add_cloud_group(fleet, size=2)
     async with running_controllers(fleet, "JobSet", "Workload", quota=2):
         job_set = await start_job_on(fleet, ["gpu-0"], resource("JobSet", pod={"gpus": 4}), pods=2)

@@ -22,7 +22,7 @@ async def on_every_cloud(fleet, scenario, size=2, **fields):
     await asyncio.gather(*map(scenario, groups))
 
 
-async def test_growing_shows_each_machine_and_ends_only_when_its_gpus_are_allocatable(fleet):
+async def test_a_scale_up_shows_each_machine_and_ends_only_when_its_gpus_are_allocatable(fleet):
     group = await add_cloud_group(fleet, size=1)
     group.conditions.stock[""], group.conditions.boot_seconds, group.conditions.without_gpus = 0, 2.5, 1
     scaling = await group.start_scale(2)
@@ -38,7 +38,7 @@ async def test_growing_shows_each_machine_and_ends_only_when_its_gpus_are_alloca
     assert group.done(LedgerAction.BUY) == ["gpu-1"]
 
 
-async def test_a_machine_that_never_joins_or_has_no_gpus_is_reported_by_id_and_not_bought_again(fleet):
+async def test_a_machine_that_never_joins_or_has_no_gpus_is_reported_by_id_and_not_provisioned_again(fleet):
     async def scenario(group):
         group.conditions.never_join, group.conditions.without_gpus = 1, 2
         failure = await group.failed_scale("MachinesNotReady", 4, timeout="7s")
@@ -66,7 +66,7 @@ async def test_out_of_stock_is_tried_until_the_deadline_and_then_withdrawn(fleet
     await on_every_cloud(fleet, scenario)
 
 
-async def test_stock_that_comes_back_is_bought_and_quota_that_runs_out_ends_it_at_once(fleet):
+async def test_stock_that_comes_back_is_used_and_quota_that_runs_out_ends_the_scale_up_at_once(fleet):
     async def scenario(group):
         group.conditions.stock[""] = 0
         scaling = await group.start_scale(3)
@@ -80,7 +80,7 @@ async def test_stock_that_comes_back_is_bought_and_quota_that_runs_out_ends_it_a
     await on_every_cloud(fleet, scenario)
 
 
-async def test_a_zone_or_a_machine_type_without_stock_gives_way_to_the_groups_others(fleet):
+async def test_a_zone_or_machine_type_without_stock_falls_back_to_the_others_of_the_group(fleet):
     gcp = await add_cloud_group(fleet, Cloud.GCP, 0)
     gcp.conditions.stock["us-central1-a"] = 0
     spec = {"provider": "lambda", "accelerator": {"gpu": {"model": "H100"}}, "driver": {"owner": "self"}}
@@ -92,7 +92,7 @@ async def test_a_zone_or_a_machine_type_without_stock_gives_way_to_the_groups_ot
     assert bought == ["gpu_1x_h100_pcie", "gpu_1x_h100_sxm5"]
 
 
-async def test_lambda_buys_one_machine_a_call_through_its_rate_limit_and_in_the_region_asked_for(fleet):
+async def test_lambda_provisions_one_machine_a_call_through_its_rate_limit_and_in_the_region_asked_for(fleet):
     group = await add_cloud_group(fleet, Cloud.LAMBDA, 1)
     elsewhere = next(region for region in group.pool.offers[0].zones if region != group.emulator.api.region)
     limited = group.emulator.harm(
@@ -141,7 +141,7 @@ async def test_a_terminated_scale_up_leaves_no_request_open(fleet):
     assert (group.size, group.released()) == (2, [])
 
 
-async def test_shrinking_takes_the_broken_then_the_empty_then_the_cheapest_and_says_what_must_stay(fleet):
+async def test_a_scale_down_takes_broken_then_empty_then_cheapest_nodes_and_says_which_must_stay(fleet):
     group = await add_cloud_group(fleet, size=7)
     await fleet.apply(*model_server("big", gpus=4), on="gpu-0")
     await fleet.apply(*model_server("small"), on="gpu-1")
@@ -164,7 +164,7 @@ async def test_shrinking_takes_the_broken_then_the_empty_then_the_cheapest_and_s
     assert (await fleet.outages.seconds("big"), await fleet.outages.seconds("small")) == (0, 0)
 
 
-async def test_a_group_that_runs_the_worker_is_not_taken_to_zero_and_an_empty_one_can_grow(fleet):
+async def test_a_group_that_runs_the_worker_is_not_scaled_to_zero_and_an_empty_one_can_scale_up(fleet):
     group = await add_cloud_group(fleet, size=2)
     worker = workloads.deployment("worker", labels={"app.kubernetes.io/name": "gpu-drover"})
     await fleet.apply(worker, on="gpu-0")
@@ -220,7 +220,7 @@ async def test_bad_counts_groups_and_pools_are_refused_with_no_call_that_changes
     assert fleet.writes() == []
 
 
-async def test_a_cloud_that_denies_the_purchase_ends_it_with_the_permission_named(fleet):
+async def test_a_cloud_that_denies_the_node_request_ends_it_with_the_permission_named(fleet):
     group = await add_cloud_group(fleet, size=1)
     group.emulator.harm(ApiFaultKind.DENY, times=math.inf)
     failure = await group.failed_scale("CloudNotAllowed", 2)
@@ -228,7 +228,7 @@ async def test_a_cloud_that_denies_the_purchase_ends_it_with_the_permission_name
     assert "Nothing was bought." in failure["cause"]
 
 
-async def test_the_command_shows_its_plan_its_progress_and_what_it_bought(fleet):
+async def test_the_command_shows_its_plan_its_progress_and_what_it_provisioned(fleet):
     group = await add_cloud_group(fleet, size=1)
     assert "it would buy 1, for $56.00 an hour more" in (await fleet.drover("scale", "gpu", "2", "--dry-run")).output
     [grown] = (await fleet.drover("gpu", "2", "--json", module="starters.scale", status=0)).json["operations"]
@@ -237,7 +237,7 @@ async def test_the_command_shows_its_plan_its_progress_and_what_it_bought(fleet)
 
 
 @pytest.mark.parametrize("meanwhile", ["it is recalled", "another is lost"])
-async def test_a_choice_that_has_waited_is_checked_again(fleet, meanwhile):
+async def test_a_scale_down_candidate_is_checked_again_after_waiting(fleet, meanwhile):
     group, halt = await add_cloud_group(fleet, Cloud.LAMBDA), HaltStore(fleet.kube, "gpu-drover")
     await halt.set("", "")
     scaling = await group.start_scale(2)
@@ -251,7 +251,7 @@ async def test_a_choice_that_has_waited_is_checked_again(fleet, meanwhile):
     assert group.released() == (["gpu-1"] if meanwhile == "it is recalled" else [])
 
 
-async def test_a_mistaken_growth_is_taken_back_from_the_new_machines_even_as_they_join(fleet):
+async def test_a_mistaken_scale_up_is_undone_by_releasing_the_new_machines_even_as_they_join(fleet):
     group = await add_cloud_group(fleet, size=1)
     await fleet.apply(*model_server(), on="gpu-0")
     group.conditions.boot_seconds = 2.5

@@ -54,7 +54,7 @@ async def test_every_cloud_wakes_in_the_zones_that_it_had(fleet):
     await fleet.until(fleet.open_workflows, lambda running: not running)
 
 
-async def test_a_surge_buys_where_the_disk_is_though_the_cloud_cannot_be_told(fleet):
+async def test_a_surge_gets_a_node_in_the_zone_of_the_disk_even_if_the_cloud_takes_no_zone(fleet):
     group = await with_a_disk_in_its_last_zone(fleet, Cloud.AZURE)
     before = zones_of(group)
     await run_on_node(fleet, "ReleaseNode", "azure-1", surge=True)

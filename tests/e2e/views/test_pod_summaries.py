@@ -21,7 +21,7 @@ def essence(each):
     return each.key, each.uid, each.owner, each.node, each.stay_reason, each.detached, each.reservation, takes
 
 
-async def test_pods_in_brief_are_what_their_json_says(fleet, monkeypatch):
+async def test_pod_summaries_from_protobuf_match_those_from_json(fleet, monkeypatch):
     on, runtime = {"nodeName": "gpu-3"}, {"handler": "nvidia", "overhead": {"podFixed": {"cpu": "250m"}}}
     await fleet.create(
         {"apiVersion": "node.k8s.io/v1", "kind": "RuntimeClass", "metadata": {"name": "nvidia"}, **runtime}

@@ -104,7 +104,7 @@ async def test_requests_that_come_together_share_signals_and_a_large_one_is_spli
 
 
 @pytest.mark.parametrize("full", [HistorySize(50, 100 * MIB), HistorySize(10_000, 5000)], ids=["events", "bytes"])
-async def test_a_router_that_no_worker_runs_is_not_filled_without_end(bench, router, monkeypatch, full):
+async def test_a_router_that_no_worker_runs_accepts_a_bounded_number_of_signals(bench, router, monkeypatch, full):
     async def reach():
         return RouterClient(bench.temporal, QUEUE)
 
@@ -125,7 +125,7 @@ async def test_a_router_that_no_worker_runs_is_not_filled_without_end(bench, rou
     assert len(await alerts_to(router)) == 1
 
 
-async def test_without_temporal_it_starts_asks_for_retries_recovers_and_stops_promptly(bench, router):
+async def test_without_temporal_the_server_starts_asks_for_retries_recovers_and_stops_promptly(bench, router):
     async def timed(status):
         began = time.monotonic()
         answer = await server.post("generic", NODE)
@@ -152,7 +152,7 @@ async def test_without_temporal_it_starts_asks_for_retries_recovers_and_stops_pr
             assert await server.process.wait() == 0
 
 
-async def test_it_does_not_start_without_a_token_or_on_a_port_in_use(bench, server):
+async def test_the_server_does_not_start_without_a_token_or_on_a_port_in_use(bench, server):
     async def refusal(**variables):
         command = (sys.executable, "-m", "starters.serve", f"--port={server.port}")
         return (await run(*command, env=bench.lab.environment() | variables, status=2)).output

@@ -80,7 +80,7 @@ async def hold_replacements(fleet, held=True):
         await fleet.annotate(node, lab_marks.NEVER_READY, "true" if held else None)
 
 
-async def test_a_drain_started_from_the_form_shows_its_progress_in_words_and_completes(fleet, ui):
+async def test_a_drain_started_from_the_form_shows_its_progress_as_text_and_completes(fleet, ui):
     await fleet.apply(deployment("llm"), service("llm"), pdb("llm", minAvailable=1), on="gpu-0")
     old = await fleet.pod("llm")
     await hold_replacements(fleet)

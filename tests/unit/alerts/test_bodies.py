@@ -53,7 +53,7 @@ def datadog(**variables):
     return Template((DEPLOY / "datadog-webhook.json").read_text()).substitute(usual | variables).encode()
 
 
-def test_an_occurrence_keeps_its_key_to_its_end_and_the_next_has_another():
+def test_an_alert_keeps_its_key_until_it_resolves_and_the_next_occurrence_gets_a_new_key():
     same_moment = alertmanager_alert(startsAt="2026-03-01T11:00:00.123456+01:00", status="resolved")
     body = alertmanager_group(
         alertmanager_alert(),
@@ -85,7 +85,7 @@ def test_one_bad_alert_is_recorded_and_the_rest_are_handled():
     assert len({alert.key for alert in (first, *bad)}) == 5
 
 
-def test_alerts_that_the_sender_cut_are_noted():
+def test_alerts_that_the_sender_truncated_are_noted():
     _, note = alertmanager.parse_alerts(json_bytes(alertmanager_group(alertmanager_alert(), truncatedAlerts=12)))
     assert "left 12 alerts out" in note.unusable
 
@@ -95,7 +95,7 @@ def test_alerts_that_the_sender_cut_are_noted():
     [{"labels": {"alertname": "DatasourceNoData"}}, {"annotations": {"grafana_state_reason": "Error"}}],
     ids=["its own alert", "set to alerting"],
 )
-def test_grafanas_broken_query_repairs_nothing_and_hides_no_real_alert(broken):
+def test_a_grafana_query_error_starts_no_repair_and_hides_no_real_alert(broken):
     false, real = grafana.parse_alerts(
         json_bytes(alertmanager_group(alertmanager_alert(**broken), alertmanager_alert(values=None), version="1"))
     )
@@ -128,7 +128,7 @@ def test_a_scheduled_change_is_an_alert_for_each_instance():
 
 
 @pytest.mark.parametrize("place", ["aws:ec2:us-east-1", "aws-us-gov:ec2:us-gov-west-1"])
-def test_health_may_name_an_instance_by_its_arn(place):
+def test_an_aws_health_event_may_name_an_instance_by_its_arn(place):
     prefix = f"arn:{place}:111122223333"
     by_id, by_arn, host = aws.parse_alerts(
         json_bytes(health("i-1", f"{prefix}:instance/i-1", f"{prefix}:dedicated-host/h-1"))
@@ -155,12 +155,12 @@ def test_a_generic_sender_cannot_claim_another_source(claim):
     ] * 2
 
 
-def test_long_ids_that_differ_at_their_ends_are_two_alerts():
+def test_long_ids_that_differ_only_in_their_last_characters_are_two_alerts():
     one, two = generic.parse_alerts(json_bytes([{"node": "gpu-7", "id": "x" * 400 + end} for end in "12"]))
     assert one.key != two.key
 
 
-def test_the_datadog_template_gives_labels_and_one_key_to_a_cycle():
+def test_the_datadog_template_supplies_labels_and_one_key_for_each_alert_cycle():
     many = ",".join(f"tag{number}:x" for number in range(100))
     [alert] = generic.parse_alerts(datadog(TAGS=f"{many},severity:critical,kube_node:other"))
     assert (alert.node, alert.label("severity"), alert.label("pci_bus_id")) == ("gpu-7", "critical", "0000:cb:00.0")
@@ -175,7 +175,7 @@ def test_a_datadog_monitor_that_is_not_critical_is_only_recorded_and_hides_no_la
     assert alert.key != generic.parse_alerts(datadog())[0].key
 
 
-def test_an_agent_gives_no_verdict_and_each_of_its_reports_is_new():
+def test_an_agent_report_carries_no_labels_and_is_never_a_duplicate():
     first, second = (agent.parse_alerts(b'{"node": "gpu-7"}')[0] for _ in range(2))
     assert (first.node, first.source, first.labels) == ("gpu-7", "agent", {})
     assert first.key != second.key
@@ -184,7 +184,7 @@ def test_an_agent_gives_no_verdict_and_each_of_its_reports_is_new():
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "latin-1"])
-def test_a_body_is_read_whatever_wrote_it(encoding):
+def test_a_body_is_parsed_in_any_encoding_that_a_sender_may_use(encoding):
     [alert] = generic.parse_alerts('\r\n{"node": "gpu-7", "summary": "95 °C\nand rising"}\r\n'.encode(encoding))
     assert (alert.node, alert.summary[-12:]) == ("gpu-7", "C and rising")
 

@@ -45,7 +45,7 @@ def handled(name, value="event-1"):
         (handled("scheduled-maintenance"), "maintenance", None),
     ],
 )
-def test_each_clouds_marks_are_one_notice(marked, notice, deadline):
+def test_the_labels_and_taints_of_each_cloud_become_one_notice(marked, notice, deadline):
     [alert] = cloud_notices_on(marked)
     assert (alert.node, alert.source, alert.labels["notice"], alert.deadline) == ("gpu-0", "node", notice, deadline)
 
@@ -60,17 +60,17 @@ def test_each_clouds_marks_are_one_notice(marked, notice, deadline):
         handled("asg-lifecycle-termination"),
     ],
 )
-def test_what_takes_no_machine_is_no_notice(marked):
+def test_an_event_that_does_not_take_the_machine_is_not_a_notice(marked):
     assert cloud_notices_on(marked) == []
 
 
-def test_drovers_own_reboot_is_no_notice_and_hides_no_preemption():
+def test_a_reboot_by_drover_is_not_a_notice_and_does_not_hide_a_preemption():
     record = NodeRecord(intent=Intent(deed=CloudAction.REBOOT, operation=OPERATION, token="t"))
     found = [cloud_notices_on(replace(node(conditions=[event(kind)]), record=record)) for kind in ("Reboot", "Preempt")]
     assert list(map(len, found)) == [0, 1]
 
 
-def test_an_occurrence_keeps_its_key_and_the_next_has_another():
+def test_a_notice_keeps_its_key_and_the_next_occurrence_gets_a_new_key():
     def keys(*nodes):
         return len({alert.key for marked in nodes for alert in cloud_notices_on(marked)})
 

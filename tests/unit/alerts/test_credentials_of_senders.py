@@ -80,7 +80,7 @@ def bearer(token):
 
 
 @pytest.mark.parametrize("source", BODIES)
-async def test_the_token_is_a_bearer_a_password_or_an_api_key(door, source):
+async def test_the_token_is_accepted_as_a_bearer_token_a_password_or_an_api_key(door, source):
     for headers in (bearer(TOKEN), basic(f"anyone:{TOKEN}"), {"X-Drover-Token": TOKEN}):
         [alert] = await door.knock(source, BODIES[source], headers)
         assert (alert.source, alert.unusable) == (source, "")
@@ -102,7 +102,7 @@ async def test_only_the_agents_token_reports_as_an_agent(door):
             await receiver.knock("agent", {"node": "gpu-7"}, bearer(TOKEN))
 
 
-def test_a_token_file_is_read_anew_and_a_bad_one_is_named_but_not_shown(environment, tmp_path):
+def test_a_token_file_is_reread_and_a_bad_one_is_named_but_not_shown(environment, tmp_path):
     file = tmp_path / "pasted-secret"
     with pytest.raises(DroverError, match="Cannot read") as raised:
         read_alert_token(file)

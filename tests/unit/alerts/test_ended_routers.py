@@ -48,7 +48,7 @@ def step(name, argument, result):
     ]
 
 
-def test_wherever_a_recorded_router_ends_its_history_shows_what_was_left():
+def test_the_history_of_a_router_closed_at_any_point_shows_its_unrouted_alerts():
     routers = [run for release in releases() for run in runs_of(release) if run.type == "AlertRouter"]
     events = min((run.history.events for run in routers if "RecallNode" in json.dumps(run.events)), key=len)
     left = [unfinished_router_work(events[:length]) for length in range(1, len(events) + 1)]
@@ -57,7 +57,7 @@ def test_wherever_a_recorded_router_ends_its_history_shows_what_was_left():
     assert not left[-1]
 
 
-def test_what_was_carried_into_a_run_and_signalled_to_it_is_left_less_what_it_routed():
+def test_unrouted_alerts_are_those_carried_over_or_signalled_minus_those_routed():
     state = RouterState(inbox=["a", "b"], routed=40, errands=FollowUps(starts=[DRAIN]))
     events = [
         started(state),
@@ -69,7 +69,7 @@ def test_what_was_carried_into_a_run_and_signalled_to_it_is_left_less_what_it_ro
     assert not unfinished_router_work([*events, *step("run_errands", state.errands, None)]).follow_ups
 
 
-def test_messages_that_the_router_had_capped_are_not_sent_after_all():
+def test_notifications_that_the_router_had_capped_are_not_sent_later():
     messages = [Message(key=str(number), topic=NotificationTopic.ALERT, at=NOW, title="t") for number in range(30)]
     routed = RoutingResult(errands=FollowUps(messages=messages))
     events = [started(RouterState()), *step("route_alerts", None, routed)]
@@ -94,7 +94,9 @@ def test_an_alert_keeps_its_delivery_and_its_key_through_any_number_of_routers_a
 @pytest.mark.parametrize(
     ("held", "drained_after", "needed"), [(True, -60, True), (True, 60, False), (False, -60, False)]
 )
-def test_a_notices_drain_is_not_started_again_once_it_has_finished_or_the_node_was_resumed(held, drained_after, needed):
+def test_the_drain_for_a_notice_is_not_restarted_once_it_has_finished_or_the_node_was_resumed(
+    held, drained_after, needed
+):
     operation = Operation.unstarted("DrainNode", DRAIN.id, "key", "temporal")
     holds = [Hold(kind=HoldKind.NOTICE, operation=operation, since=NOW)] if held else []
     drained = operation.history_entry("key", "drained", "", NOW + timedelta(seconds=drained_after))
@@ -115,7 +117,7 @@ class ConfigMap:
         return patch
 
 
-async def test_one_worker_passes_a_routers_alerts_on_and_another_carries_on_once_its_lease_has_ended(monkeypatch):
+async def test_one_worker_forwards_the_alerts_and_another_takes_over_when_its_lease_expires(monkeypatch):
     stored = ConfigMap()
     killed, other = (EndedRouters(stored, "ns", name) for name in ("killed", "other"))
     await killed.advance("run", NOW)

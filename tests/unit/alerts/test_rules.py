@@ -61,7 +61,7 @@ def wish(labels, *rules, **fields):
         ({"alertname": "DatasourceError", "xid": "79"}, "record"),
     ],
 )
-def test_the_built_in_rules(labels, expected):
+def test_the_built_in_rules_choose_the_expected_action(labels, expected):
     assert wish(labels) == expected
 
 
@@ -112,13 +112,13 @@ FLEET = Fleet(
         ({"Hostname": "gpu"}, "no node is gpu"),
     ],
 )
-def test_an_alert_is_put_on_one_exact_match_or_on_none(labels, expected):
+def test_an_alert_is_assigned_to_a_node_only_on_a_single_exact_match(labels, expected):
     found = AlertNodeFinder(FLEET).find(Alert(labels=labels))
     assert getattr(found, "name", found) == expected
 
 
 @given(st.lists(st.lists(st.integers(0, 29), min_size=1, unique=True), max_size=6), st.sets(st.integers(0, 29)))
-def test_the_breaker_never_admits_past_the_limit_though_no_hold_has_shown_yet(batches, cordoned):
+def test_the_breaker_never_admits_past_its_limit_even_before_holds_are_visible(batches, cordoned):
     members = [node(str(number), cordoned=number in cordoned) for number in range(30)]
     slots, admitted, refused = NodeBudgetState(), set(), False
     for batch in batches:
@@ -151,7 +151,7 @@ def deliver(record, alert, at=NOW):
     return ruling and ruling.outcome
 
 
-def test_a_flood_of_idle_alerts_does_not_make_a_node_forget_the_one_that_recalled_it():
+def test_a_flood_of_harmless_alerts_does_not_evict_the_alert_that_recalled_a_node():
     record, fault = NodeRecord(), Alert(id="fault", labels={"xid": "79"})
     assert deliver(record, fault) == "done"
     for number in range(200):
@@ -160,7 +160,7 @@ def test_a_flood_of_idle_alerts_does_not_make_a_node_forget_the_one_that_recalle
     assert len(record.model_dump_json()) < 30_000
 
 
-def test_an_end_that_overtakes_its_alert_cancels_it():
+def test_a_resolution_that_arrives_before_its_alert_cancels_the_alert():
     record, fault = NodeRecord(), Alert(id="fault", labels={"xid": "79"})
     assert deliver(record, Alert(id="fault", status="resolved")) == "resolved"
     assert (deliver(record, fault), record.holds) == (None, [])
@@ -171,7 +171,7 @@ def test_an_alert_with_no_id_and_no_start_counts_again_after_a_day():
     assert [deliver(record, typed, NOW + timedelta(hours=hours)) for hours in (0, 23, 25)] == ["done", None, "done"]
 
 
-def test_the_earliest_pending_deadline_stands_and_an_old_notice_holds_nothing():
+def test_the_earliest_pending_deadline_applies_and_an_old_notice_holds_nothing():
     record = NodeRecord()
     for number, seconds in enumerate((-7200, 600, 120, 900)):
         notice = Alert(id=str(number), labels={"notice": "spot"}, deadline=NOW + timedelta(seconds=seconds))
@@ -180,7 +180,7 @@ def test_the_earliest_pending_deadline_stands_and_an_old_notice_holds_nothing():
 
 
 @pytest.mark.parametrize("value", ["off", "False", "no", "disabled", ""])
-def test_any_value_but_on_opts_out(value):
+def test_any_value_other_than_on_opts_a_node_out(value):
     assert "opts it out" in why_automation_off(
         node("n", labels={marks.AUTOMATION: value}), AutomationRules(enabled=True)
     )
@@ -204,7 +204,7 @@ def test_a_gpu_is_found_by_any_of_its_names(written):
     assert (find_agent_gpu(written, CARDS), find_agent_gpu("", CARDS)) == (CARDS[1], None)
 
 
-def test_the_kubelet_says_who_is_on_the_failed_gpu_and_else_the_alert_does():
+def test_the_pods_on_a_failed_gpu_come_from_the_kubelet_or_else_from_the_alert():
     source = node("source")
     fleet = Fleet([source, pod("a"), pod("b"), pod("cpu", gpus=0), replace(pod("away"), node="other")])
 
@@ -218,7 +218,7 @@ def test_the_kubelet_says_who_is_on_the_failed_gpu_and_else_the_alert_does():
     assert (stricken("GPU-bb", "cpu"), stricken("GPU-bb", "away"), stricken("", "")) == ([], [], [])
 
 
-def test_of_the_checks_that_one_trouble_fails_the_xid_comes_first():
+def test_the_xid_comes_first_when_one_fault_fails_several_checks():
     results = [
         CheckResult(check=check, dimension="gpu", state="failed", remedy="reboot", readings=readings, at=NOW)
         for check, readings in (("presence", {}), ("xid", {"xid": 79}))

@@ -24,7 +24,7 @@ def letter(text="Xid 79"):
     return OutgoingMessage(id="one", message=message.sanitised(), cluster="drover", link="http://127.0.0.1:8233/w")
 
 
-def test_an_alerts_words_stay_text_in_slack_and_fit():
+def test_alert_text_is_escaped_and_truncated_for_slack():
     body = webhook_body(letter(HOSTILE * 200), WebhookFormat.SLACK)
     *sections, footer = body["blocks"]
     *texts, link = [*(section["text"] for section in sections), *footer["elements"]]
@@ -48,7 +48,7 @@ async def test_a_body_carries_its_token_and_a_signature_of_its_time_and_bytes(en
 @pytest.mark.parametrize(
     ("status", "again"), [(307, False), (401, False), (404, False), (408, True), (429, True), (503, True)]
 )
-async def test_only_a_passing_refusal_is_worth_retrying_and_no_redirect_is_followed(status, again):
+async def test_only_a_transient_error_is_retried_and_no_redirect_is_followed(status, again):
     async with WebhookListener((status, {"Location": "/elsewhere"})) as listener:
         with pytest.raises(DeliveryFailed, match=f"^answered with status {status}") as raised:
             await WebhookEndpoint.of(Webhook(name="a", url=listener.url)).post(letter())

@@ -35,7 +35,7 @@ def words(blockers):
         (POOL | {"autoscaling": False}, None),
     ],
 )
-def test_autoscaling_is_read_as_it_was_meant_and_survives_being_stored(written, scaler):
+def test_autoscaling_fields_are_parsed_and_survive_being_stored(written, scaler):
     spec = GroupSpec.model_validate(written)
     assert (spec.scaler, GroupSpec.model_validate(spec.non_default_fields())) == (scaler, spec)
 
@@ -58,7 +58,7 @@ def test_a_malformed_field_is_refused(written, cause):
         GroupSpec.model_validate(written)
 
 
-def test_a_group_takes_from_the_settings_the_times_that_it_leaves_out(environment):
+def test_a_group_takes_the_durations_that_it_omits_from_the_settings(environment):
     environment(DROVER_AUTOSCALING='{"idle_after": "5m", "retryAfter": "10s"}')
     own = GroupSpec.model_validate({"autoscaling": {"idleAfter": "1h"}}).autoscaling
     minutes = [duration / timedelta(minutes=1) for _, duration in own.with_defaults(load_settings().autoscaling)]
@@ -111,7 +111,7 @@ def test_a_gpu_pool_that_could_not_work_is_refused(fields, known, cause):
         ("B200", 8, [], "B200 is not sold in r-a, r-b"),
     ],
 )
-def test_a_gpu_pool_must_be_able_to_buy_each_of_its_accelerators(accelerators, limit, offered, cause):
+def test_a_gpu_pool_must_be_able_to_provision_each_of_its_accelerators(accelerators, limit, offered, cause):
     sold = [machine(), machine(1, 1, "L4"), machine(8, 50, "B200", zones=["r-c"]), machine(0)]
     catalog = Catalog(provider="aws", region="r", read_at=at(0), machine_types=sold)
     spec = GroupSpec.model_validate({"gpuPool": {"accelerators": accelerators}, "gpuLimit": limit})

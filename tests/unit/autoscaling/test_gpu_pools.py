@@ -48,7 +48,7 @@ def spec_for(*scene):
     return order.lots[0].spec
 
 
-def test_it_picks_the_cheapest_machine_that_fits_the_pods():
+def test_a_gpu_pool_picks_the_cheapest_machine_that_fits_the_pods():
     h100 = {"node_selector": {marks.ACCELERATOR: "H100"}}
     assert nodes_to_provision(POOL) == {}
     assert nodes_to_provision(POOL, pending(2)) == {"l4x1": 2}
@@ -63,7 +63,7 @@ def test_it_picks_the_cheapest_machine_that_fits_the_pods():
     assert nodes_to_provision(POOL, group("cheaper", machine(8, 20)), pending(1, 8)) == {"cheaper": 1}
 
 
-def test_it_buys_spot_unless_the_pod_insists_or_there_is_none():
+def test_a_gpu_pool_uses_spot_unless_the_pod_requires_on_demand_or_spot_is_unavailable():
     both = gpu_pool(*MACHINES, gpuPool={"capacityTypes": "on-demand, spot"})
     assert spec_for(both, pending()).capacity_type == "Spot"
     assert (
@@ -80,7 +80,7 @@ def test_it_buys_spot_unless_the_pod_insists_or_there_is_none():
     ("bounds", "sizes"),
     [({}, [3, 2]), ({"gpuLimit": 17}, [1, 2]), ({"gpuLimit": 12}, [3, 1]), ({"maxNodes": 3}, [1, 2])],
 )
-def test_its_parts_wake_within_the_bounds_that_they_share_by_then(bounds, sizes):
+def test_child_groups_wake_within_their_current_shared_bounds(bounds, sizes):
     parts = [part_for(POOL, "h100x1"), part_for(POOL, "h100x8")]
     for part, size in zip(parts, (3, 2), strict=True):
         part.status.hibernation = Hibernation(since=at(0), size=size)
@@ -88,14 +88,14 @@ def test_its_parts_wake_within_the_bounds_that_they_share_by_then(bounds, sizes)
     assert [waking[part.name] for part in parts] == sizes
 
 
-def test_a_part_that_wakes_alone_counts_the_nodes_of_the_others():
+def test_a_child_group_that_wakes_alone_counts_the_nodes_of_its_siblings():
     small, large = part_for(POOL, "h100x1"), part_for(POOL, "h100x8")
     small.status.hibernation = Hibernation(since=at(0), size=5)
     fleet = fleet_of(gpu_pool(*MACHINES, gpuLimit=10), small, large, member(large, "n"))
     assert waking_sizes(fleet, [small]) == {small.name: 2}
 
 
-def test_its_gpu_limit_is_for_all_its_parts_together():
+def test_the_gpu_limit_of_a_pool_covers_all_its_child_groups_together():
     pool = gpu_pool(*MACHINES, gpuLimit=10)
     large = part_for(pool, "h100x8")
     scene = [large, member(large, "n"), running("n")]
@@ -105,7 +105,7 @@ def test_its_gpu_limit_is_for_all_its_parts_together():
     assert nodes_to_provision(coming, large, pending(1, 8, "large"), pending(5)) == {"l4x1": 2}
 
 
-def test_a_part_is_made_once_and_then_bought_in():
+def test_a_child_group_is_created_once_and_then_scaled_up():
     [order] = plan_scale_up(POOL, pending()).requests
     assert refusal_text(with_autoscaler(POOL, purchases=[purchase(1, order.lots[0].group)]), pending(3)) == ""
     part = part_for(POOL, "l4x1")
@@ -114,7 +114,7 @@ def test_a_part_is_made_once_and_then_bought_in():
     assert "is hibernated" in refusal_text(asleep, part, pending())
 
 
-def test_a_part_has_the_pools_settings_and_the_zone_that_its_pod_needs():
+def test_a_child_group_has_the_pools_settings_and_the_zone_that_its_pod_needs():
     pool = gpu_pool(*MACHINES, labels={"team": "a"}, disk={"sizeGb": 500}, gpuLimit=16, autoscaling={"idleAfter": "1m"})
     spec = spec_for(pool, pending(1, 8, needs={"node_selector": {ZONE: "r-b", "team": "a", marks.GPU_POOL: "pool"}}))
     assert ApplyRequest.parse({"group": "g", "spec": spec.model_dump(mode="json")}).spec.non_default_fields() == {
@@ -132,7 +132,7 @@ def test_a_part_has_the_pools_settings_and_the_zone_that_its_pod_needs():
 
 @pytest.mark.parametrize("cloud", Cloud)
 @pytest.mark.parametrize("name", ["a", "research", "9-" + "long" * 15])
-def test_every_cloud_takes_the_names_of_its_parts(cloud, name):
+def test_every_cloud_accepts_the_names_of_child_groups(cloud, name):
     pattern = provider_class(cloud).traits.name_pattern
     pool = gpu_pool(*MACHINES, name=name, pattern=pattern, gpuPool={"capacityTypes": ["Spot", "OnDemand"]})
     names = [part.name for part in child_groups_of(pool)]
@@ -140,7 +140,7 @@ def test_every_cloud_takes_the_names_of_its_parts(cloud, name):
     assert all(re.fullmatch(pattern, child_name) and ApplyRequest(group=child_name, spec={}) for child_name in names)
 
 
-def test_parts_follow_their_pools_manifest():
+def test_child_groups_follow_the_manifest_of_their_pool():
     def upkeep(pool, *scene):
         [estate] = autoscaling_scopes(fleet_of(pool, *scene), AutoscalingTimes())
         return [(runbook, request) for runbook, _, _, request in child_group_operations(estate)]

@@ -68,7 +68,7 @@ def test_a_node_is_released_after_ten_minutes_or_as_the_settings_or_its_group_sa
     assert released(G, idle(), running("n", finished=True, created=NOW - 30)) == []
 
 
-def test_an_idle_node_with_local_data_stays_and_people_are_told():
+def test_an_idle_node_with_local_data_stays_and_a_notification_is_sent():
     finished = running("n", finished=True, created=NOW - 9000, host_paths=["/mnt/results"])
     plan = looked_at(G, idle(), finished)
     assert (plan.releases, [(due.node.name, why.code) for due, why in plan.kept_for_local_data]) == (
@@ -78,7 +78,7 @@ def test_an_idle_node_with_local_data_stays_and_people_are_told():
     assert released(group(cachePaths=["/mnt"]), idle(), finished) == ["n"]
 
 
-def test_the_group_keeps_its_minimum_and_gives_up_broken_nodes_first():
+def test_the_group_keeps_its_minimum_and_releases_broken_nodes_first():
     nodes = [idle("a", 700), idle("b", 900), idle("broken", gpus=0)]
     assert released(group(minNodes=1), nodes) == ["broken", "b"]
     assert released(group(minNodes=1), nodes, starting={"a"}) == ["broken"]
@@ -100,7 +100,7 @@ def test_the_group_keeps_its_minimum_and_gives_up_broken_nodes_first():
         [idle(), group("watched", autoscaling=None, kind="monitoring-only", nodeSelector={marks.HOSTNAME: "n"})],
     ],
 )
-def test_a_node_that_someone_has_a_use_for_stays(scene):
+def test_an_idle_node_that_is_still_needed_stays(scene):
     assert released(G, scene) == []
 
 
@@ -114,15 +114,15 @@ def test_a_node_that_someone_has_a_use_for_stays(scene):
     ],
     ids=lambda status: next(iter(status)),
 )
-def test_nothing_is_released_while_another_operation_has_the_group(status):
+def test_nothing_is_released_while_another_operation_is_changing_the_group(status):
     assert released(group(status=status), idle()) == []
 
 
-def test_a_node_waits_for_the_others_of_its_purchase():
+def test_an_idle_node_waits_for_the_other_nodes_of_its_node_request():
     assert released(with_autoscaler(G, purchases=[purchase(2, machines=[machine_key("cloud://n"), "m"])]), idle()) == []
 
 
-def test_releases_keep_to_the_budget_and_the_window():
+def test_releases_respect_the_node_budget_and_the_window():
     nodes = [idle(f"n{number}") for number in range(20)]
     assert len(released(G, nodes, budget=BudgetRules())) == 2
     assert len(released(G, nodes, budget=BudgetRules(), starting={"n7"})) == 1
@@ -133,13 +133,13 @@ def test_releases_keep_to_the_budget_and_the_window():
         assert len(released(group(budget={"windows": [window]}), nodes)) == open_
 
 
-def test_a_release_that_fails_is_tried_ever_more_rarely_and_lets_the_next_node_go():
+def test_a_failed_release_backs_off_and_does_not_block_the_next_node():
     attempts = [looked_at(G, idle(seconds=600 + 60 * minutes)).releases[0].attempt for minutes in range(1440)]
     assert (attempts[:5], len(set(attempts))) == ([0, 1, 2, 2, 3], 29)
     assert released(G, idle("a"), idle("b"), budget=BudgetRules(), tried={("a", 0)}) == ["b"]
 
 
-def test_a_node_is_kept_for_a_pod_that_fits_it_until_the_scheduler_has_plainly_refused():
+def test_a_node_is_kept_for_a_pod_that_fits_it_until_the_scheduler_has_clearly_rejected_the_pod():
     [old], [new] = pending(created=NOW - 700), pending(name="new")
     for scene, pod, futile in [
         (G, old, {"g": {old.uid}}),
@@ -150,7 +150,7 @@ def test_a_node_is_kept_for_a_pod_that_fits_it_until_the_scheduler_has_plainly_r
         assert (plan.releases, plan.futile) == ([], futile)
 
 
-def test_a_release_of_an_idle_node_names_the_work_that_it_finds():
+def test_the_release_of_an_idle_node_names_any_pods_that_it_finds_there():
     node, pod = idle(), running("n", name="worker")
     assert not_idle_blocker(fleet_of(node), node) is None
     assert "ns/worker-0" in not_idle_blocker(fleet_of(node, pod), node).cause
@@ -158,7 +158,7 @@ def test_a_release_of_an_idle_node_names_the_work_that_it_finds():
     assert (refusal.code, refusal.pod) == ("WorkerStranded", "ns/worker-0")
 
 
-def test_a_drain_keeps_one_sound_idle_node_for_each_of_its_pods_and_no_more():
+def test_a_drain_keeps_one_healthy_idle_node_for_each_of_its_pods_and_no_more():
     draining = [member(G, "x", record=NodeRecord(claim=CLAIM), cordoned=True), running("x", 1)]
     nodes = [idle("a", 900), idle("b", 800), idle("c", 700), idle("broken", gpus=0)]
     assert released(G, draining, nodes) == ["broken", "b", "c"]
@@ -170,7 +170,7 @@ def test_the_idle_time_of_a_woken_groups_nodes_begins_when_it_is_awake():
     assert (looked_at(waking, member(G, "n")).newly_idle, looked_at(waking, idle()).no_longer_idle) == ([], [idle()])
 
 
-def test_a_node_that_never_finishes_its_setup_is_found_futile_and_not_bought_again():
+def test_a_node_that_never_finishes_its_setup_is_not_provisioned_again():
     pods = pending(1, 8, created=NOW - 7200)
     scene = [G, idle(age=700, taints=[{"key": "example.com/setup", "effect": "NoSchedule"}]), pods]
     plan = looked_at(*scene, counted_on=plan_scale_up(*scene).pending_by_node)

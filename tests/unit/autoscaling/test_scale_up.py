@@ -73,11 +73,11 @@ def paused(of, seconds=60, **fields):
         (pending(3, needs={"host_ports": frozenset({("TCP", 80)})}), 3),
     ],
 )
-def test_an_empty_group_buys_the_fewest_nodes_that_hold_the_pods(pods, nodes):
+def test_an_empty_group_provisions_the_fewest_nodes_that_hold_the_pods(pods, nodes):
     assert nodes_to_provision(G, pods) == {"g": nodes}
 
 
-def test_free_room_is_used_first_and_room_that_is_closed_is_not():
+def test_free_capacity_is_used_first_unless_its_node_is_unschedulable():
     node = member(G, "n")
     assert plan_scale_up(G, node, running("n", 6), pending(2)).pending_by_node.keys() == {"n"}
     assert nodes_to_provision(G, node, running("n", 6), pending(2)) == {}
@@ -103,11 +103,11 @@ def test_free_room_is_used_first_and_room_that_is_closed_is_not():
     ],
     ids=str,
 )
-def test_some_pending_pods_want_no_node(fields):
+def test_some_pending_pods_do_not_cause_a_scale_up(fields):
     assert refusal_text(G, pending(**fields)) == ""
 
 
-def test_a_drain_buys_nothing_for_its_placeholder_or_for_the_pod_that_will_get_its_room():
+def test_the_placeholder_of_a_drain_and_the_pod_that_it_reserves_for_cause_no_scale_up():
     headcount = Headcount(workload_uid="db", kind="StatefulSet", available=1, bound=1)
     kept = ReservationMark(operation=OPERATION, pod="ns/db-0", uid="old", node="n", headcount=headcount)
     scene = [G, member(G, "n"), Workload(kind="StatefulSet", name="db", namespace="ns", uid="db", replicas=1)]
@@ -119,7 +119,7 @@ def test_a_drain_buys_nothing_for_its_placeholder_or_for_the_pod_that_will_get_i
     assert nodes_to_provision(G, fenced, pending()) == {}
 
 
-def test_a_job_that_a_drain_moves_buys_nothing_and_the_nodes_that_it_waits_on_are_no_room_for_others():
+def test_a_job_that_a_drain_moves_causes_no_scale_up_and_its_reserved_nodes_are_not_free_for_others():
     def moving(**fields):
         job, rank = Job(name=JOB, namespace="ns", labels={"app": "rank"}), Rank(uid="r", name="r", node="n", shape=0)
         rank.destination = "n"
@@ -137,7 +137,7 @@ def test_a_job_that_a_drain_moves_buys_nothing_and_the_nodes_that_it_waits_on_ar
     assert nodes_to_provision(G, member(G, "n"), pending(), moving(phase="parked")) == {"g": 1}
 
 
-def test_pods_that_a_booting_node_will_hold_buy_nothing_more():
+def test_pods_that_fit_on_a_booting_node_cause_no_further_scale_up():
     for machines in (None, [machine_key("cloud://booting")]):
         booting = with_autoscaler(G, purchases=[purchase(1, machines=machines)])
         assert nodes_to_provision(booting, pending(8)) == {}
@@ -147,7 +147,7 @@ def test_pods_that_a_booting_node_will_hold_buy_nothing_more():
     assert nodes_to_provision(with_autoscaler(DEAR, purchases=[purchase(1, "dear")]), G, pending()) == {}
 
 
-def test_a_purchase_takes_over_the_machines_that_its_decision_knew_nothing_of():
+def test_a_node_request_takes_over_the_machines_that_appeared_after_it_was_planned():
     owner = with_autoscaler(G, purchases=[purchase(1, machines=[machine_key("cloud://bought")])])
     owner = with_autoscaler(owner, given_up=[machine_key("cloud://broken")])
     known = [member(G, "old"), member(G, "recent", age=1)]
@@ -161,7 +161,7 @@ def test_a_purchase_takes_over_the_machines_that_its_decision_knew_nothing_of():
     assert [machine.id for machine in taken] == ["booting", "just-joined"]
 
 
-def test_a_persons_scale_counts_as_coming_and_is_waited_for():
+def test_a_manual_scale_up_counts_as_arriving_capacity_and_is_waited_for():
     scaling = group(status={"sizing": ResizeLock(operation=OPERATION, target=1)})
     assert refusal_text(scaling, DEAR, pending(8)) == refusal_text(scaling, DEAR, pending(16)) == ""
 
@@ -176,7 +176,7 @@ def test_a_persons_scale_counts_as_coming_and_is_waited_for():
     ],
     ids=lambda state: next(iter(state)),
 )
-def test_a_new_node_that_is_ready_without_its_gpus_is_arriving_until_it_is_given_up(state):
+def test_a_new_node_that_is_ready_without_its_gpus_counts_as_arriving_until_it_times_out(state):
     young = member(G, "n", age=15 * 60, **state)
     assert refusal_text(G, young, pending(8)) == ""
     assert nodes_to_provision(G, young, pending(9)) == {"g": 1}
@@ -184,7 +184,7 @@ def test_a_new_node_that_is_ready_without_its_gpus_is_arriving_until_it_is_given
     assert nodes_to_provision(with_autoscaler(G, given_up=[machine_key("cloud://n")]), young, pending()) == {"g": 1}
 
 
-def test_the_room_left_on_a_node_that_is_being_checked_counts_but_not_that_on_one_that_has_broken():
+def test_free_capacity_counts_on_a_node_that_is_being_checked_but_not_on_a_broken_one():
     checks = NodeRecord(holds=[Hold(kind="checks", operation=OPERATION, since=at(0))])
     held = member(
         G, "n", age=60, cordoned=True, record=checks, taints=[{"key": marks.CORDON_TAINT, "effect": "NoSchedule"}]
@@ -197,7 +197,7 @@ def test_the_room_left_on_a_node_that_is_being_checked_counts_but_not_that_on_on
 @pytest.mark.parametrize(
     ("limit", "words"), [({"maxNodes": 3}, "`maxNodes` is 3"), ({"gpuLimit": 31}, "`gpuLimit` is 31")]
 )
-def test_a_group_stays_within_its_limits_and_the_pods_left_over_are_told(limit, words):
+def test_a_group_stays_within_its_limits_and_the_remaining_pods_get_a_reason(limit, words):
     small = with_autoscaler(group(**limit), purchases=[purchase(1)])
     scene = [small, member(small, "n"), running("n"), pending(4, 8)]
     [(why, left)] = plan_scale_up(*scene).unschedulable
@@ -205,13 +205,13 @@ def test_a_group_stays_within_its_limits_and_the_pods_left_over_are_told(limit, 
     assert nodes_to_provision(*scene, DEAR) == {"g": 1, "dear": 2}
 
 
-def test_the_pods_with_the_highest_priority_get_what_there_is():
+def test_the_pods_with_the_highest_priority_get_the_available_nodes():
     urgent = pending(1, 1, "urgent", needs={"priority": 10})
     [(_, left)] = plan_scale_up(group(maxNodes=1), pending(1, 8), urgent).unschedulable
     assert [pod.name for pod in left] == ["p-0"]
 
 
-def test_a_pod_that_could_go_elsewhere_does_not_take_the_last_node_of_anothers_only_group():
+def test_a_flexible_pod_does_not_take_the_last_node_of_the_only_group_that_fits_another_pod():
     small, pods = (
         group(maxNodes=1),
         [*pending(1, 8), *pending(1, 1, "choosy", needs={"node_selector": {marks.GROUP: "g"}})],
@@ -221,7 +221,7 @@ def test_a_pod_that_could_go_elsewhere_does_not_take_the_last_node_of_anothers_o
     assert refusal_text(*booting, pods) == ""
 
 
-def test_a_group_below_its_minimum_buys_up_to_it_and_pods_use_that():
+def test_a_group_below_its_minimum_scales_up_to_it_and_pending_pods_use_those_nodes():
     assert nodes_to_provision(group(minNodes=3), member(G, "n")) == {"g": 2}
     assert nodes_to_provision(group(minNodes=2), pending(16)) == {"g": 2}
     assert nodes_to_provision(with_autoscaler(group(minNodes=2), purchases=[purchase(2)])) == {}
@@ -242,13 +242,13 @@ def test_the_cheapest_way_to_hold_the_pods_wins():
     assert nodes_to_provision(G, group("paid", machine(price=30), capacityType="Reserved"), pending()) == {"paid": 1}
 
 
-def test_a_group_that_was_out_of_stock_gives_way_to_the_next_cheapest_for_a_while():
+def test_a_group_that_was_out_of_stock_is_passed_over_for_the_next_cheapest_for_a_while():
     assert nodes_to_provision(paused(G), DEAR, pending()) == {"dear": 1}
     assert nodes_to_provision(paused(G, -1), DEAR, pending()) == {"g": 1}
     assert "g: its last node request failed: sold out." in refusal_text(paused(G), pending())
 
 
-def test_the_pause_doubles_with_each_failure_in_a_row_up_to_a_limit():
+def test_the_back_off_doubles_with_each_consecutive_failure_up_to_a_limit():
     status, lot, now, pauses = AutoscalerStatus(), ProvisionItem(owner="g", group="g", nodes=1, size=1), at(0), []
     for _ in range(7):
         for _ in range(3):  # these node requests fail together
@@ -262,7 +262,7 @@ def test_the_pause_doubles_with_each_failure_in_a_row_up_to_a_limit():
 
 
 @pytest.mark.parametrize("cloud", ["aws", "azure", "gcp", "lambda"])
-def test_a_pod_insists_on_a_capacity_type_by_one_label(cloud):
+def test_a_pod_can_require_a_capacity_type_with_one_label(cloud):
     tolerant = {"tolerations": [{"operator": "Exists"}]}
     groups = [group(kind.lower(), cloud=cloud, capacityType=kind) for kind in ("Spot", "OnDemand", "Reserved")]
 
@@ -275,7 +275,7 @@ def test_a_pod_insists_on_a_capacity_type_by_one_label(cloud):
     assert nodes_to_provision(groups[:2], pending(needs=tolerant)) == {"spot": 1}
 
 
-def test_a_pod_that_no_group_can_hold_is_told_why_for_each():
+def test_a_pod_that_fits_no_group_gets_a_reason_for_each_group():
     groups = [G, group("tainted", taints="team=a:NoSchedule"), group("arm", labels={"chip": "arm"})]
     avoiding = {"node_affinity": [{"matchExpressions": [{"key": "chip", "operator": "DoesNotExist"}]}]}
     assert refusal_text(groups, pending(1, 16, needs=avoiding)) == (
@@ -288,7 +288,7 @@ def test_a_pod_that_no_group_can_hold_is_told_why_for_each():
     assert refusal_text(group(autoscaling=False), pending(1, 16)) == ""
 
 
-def test_daemon_sets_take_their_room_on_a_new_node():
+def test_daemon_set_pods_use_capacity_on_a_new_node():
     def daemons(**pod_spec):
         manifest = workloads.daemon_set("d", requests={"cpu": "10"}, pod_spec=pod_spec)
         del manifest["spec"]["template"]["spec"]["containers"][0]["resources"]["requests"]
@@ -306,7 +306,7 @@ def test_daemon_sets_take_their_room_on_a_new_node():
     )
 
 
-def test_what_its_nodes_were_like_is_remembered_at_zero_until_the_pool_changes():
+def test_the_node_template_is_remembered_at_zero_nodes_until_the_pool_changes():
     node = member(G, "n", labels={"product": "x"})
     node = replace(node, allocatable={**node.allocatable, "cpu": 50_000, "example.com/nic": 4})
     picky = pending(requests={"example.com/nic": 1}, needs={"node_selector": {"product": "x"}})
@@ -328,7 +328,7 @@ def test_what_its_nodes_were_like_is_remembered_at_zero_until_the_pool_changes()
     assert nodes_to_provision(G, node, running("n"), pending(needs={"node_selector": {HOST: "n"}})) == {}
 
 
-def test_a_pod_that_needs_a_zone_gets_a_node_only_where_that_zone_is_sure():
+def test_a_pod_that_needs_a_zone_gets_a_node_only_where_that_zone_is_guaranteed():
     volume = Volume(name="v", uid="v", zones={ZONE: ["r-b"]})
     claim = VolumeClaim(name="data", namespace="ns", uid="c", volume="v")
     for needs in ({"node_selector": {ZONE: "r-b"}}, {"volume_claims": ["data"]}):
@@ -341,7 +341,7 @@ def test_a_pod_that_needs_a_zone_gets_a_node_only_where_that_zone_is_sure():
     }
 
 
-def test_rules_about_other_pods_hold_on_new_nodes():
+def test_inter_pod_scheduling_rules_apply_to_new_nodes():
     wide, node = group(zones=["r-a", "r-b"]), member(G, "n")
     assert nodes_to_provision(G, pending(3, needs=apart(HOST))) == {"g": 3}
     assert nodes_to_provision(wide, pending(3, needs=apart(ZONE))) == {"g": 2}
@@ -370,7 +370,7 @@ def test_a_multi_node_job_gets_all_its_nodes_or_none():
     assert {lot.group: lot.nodes for lot in order.lots} == {"g": 4, "cpu": 1}
 
 
-def test_a_job_is_bought_for_only_once_all_its_pods_are_there():
+def test_nodes_are_provisioned_for_a_job_only_once_all_its_pods_exist():
     job = Workload(kind="Job", name="j", namespace="ns", uid="j", replicas=3, job=JobFacts(indexed=True))
     ranks = pending(3, 8, owner=OwnerRef("Job", "j", "j", "batch"), created=NOW)
     assert [order.job for order in plan_scale_up(G, job, ranks).requests] == ["Job ns/j"]
@@ -382,7 +382,7 @@ def test_a_job_is_bought_for_only_once_all_its_pods_are_there():
     assert nodes_to_provision(G, pending(2, 8, gang=JOB, created=NOW - 1)) == {}
 
 
-def test_a_job_for_which_the_cloud_had_too_few_leaves_those_to_others():
+def test_a_job_that_got_too_few_nodes_leaves_them_to_other_pods():
     short, ranks = paused(G, job=JOB, spare=2), pending(2, 8, "rank", gang=JOB)
     assert nodes_to_provision(short, ranks, pending(3, 8)) == {"g": 2}
     assert nodes_to_provision(short, DEAR, ranks) == {"dear": 2}
@@ -399,7 +399,7 @@ def test_a_job_for_which_the_cloud_had_too_few_leaves_those_to_others():
         ({"complete": False}, "is not finished"),
     ],
 )
-def test_a_group_that_is_hibernated_or_being_deleted_buys_nothing(status, words):
+def test_a_group_that_is_hibernated_or_being_deleted_provisions_nothing(status, words):
     assert words in refusal_text(group(minNodes=1, status=status), pending())
 
 
@@ -440,7 +440,7 @@ def scene_of(sizes, work):
 
 
 @given(groups_, work_)
-def test_limits_hold_jobs_are_whole_and_what_is_bought_has_the_gpus(sizes, work):
+def test_limits_are_respected_jobs_are_placed_whole_and_new_nodes_have_the_needed_gpus(sizes, work):
     groups, pods = scene_of(sizes, work)
     nodes, left = (
         Counter(nodes_to_provision(groups, pods)),
@@ -458,7 +458,7 @@ def test_limits_hold_jobs_are_whole_and_what_is_bought_has_the_gpus(sizes, work)
 
 
 @given(groups_, work_)
-def test_deciding_again_while_the_nodes_boot_buys_nothing_more(sizes, work):
+def test_deciding_again_while_the_nodes_boot_provisions_nothing_more(sizes, work):
     groups, pods = scene_of(sizes, work)
     decision = plan_scale_up(groups, pods)
     lots = [(lot, order.job) for order in decision.requests for lot in order.lots]

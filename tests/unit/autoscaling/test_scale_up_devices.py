@@ -52,12 +52,12 @@ def after_its_nodes_have_gone(*objects):
 
 
 @pytest.mark.parametrize(("pods", "devices", "nodes"), [(1, 1, 1), (8, 1, 1), (9, 1, 2), (3, 5, 3)])
-def test_claims_buy_nodes_for_a_group_that_has_some_or_has_had_none(pods, devices, nodes):
+def test_resource_claims_scale_up_a_group_whether_or_not_it_has_ever_had_nodes(pods, devices, nodes):
     waiting = [*CLASSES, template("t", devices), *pending(pods, **claim_fields("t"))]
     assert nodes_to_provision(G, dra_member("n"), waiting) == nodes_to_provision(G, waiting) == {"g": nodes}
 
 
-def test_free_devices_are_used_before_any_node_is_bought():
+def test_free_devices_are_used_before_any_node_is_provisioned():
     waiting = [*CLASSES, template("t", 2)]
     assert nodes_to_provision(G, dra_member("n", held=4), waiting, pending(2, **claim_fields("t"))) == {}
     assert nodes_to_provision(G, dra_member("n", held=4), waiting, pending(3, **claim_fields("t"))) == {"g": 1}
@@ -73,7 +73,7 @@ def test_a_selector_is_judged_by_the_devices_that_the_group_or_its_machine_type_
     assert "no device that its claim selects" in refusal_text(G, dra_member("n"), other_model)
 
 
-def test_a_group_buys_only_for_the_way_in_which_its_nodes_offer_gpus():
+def test_a_group_scales_up_only_for_pods_that_request_gpus_the_way_its_nodes_offer_them():
     assert "no device" in refusal_text(
         G, member(G, "n"), running("n"), CLASSES, template("t"), pending(**claim_fields("t"))
     )
@@ -83,14 +83,14 @@ def test_a_group_buys_only_for_the_way_in_which_its_nodes_offer_gpus():
     assert "a node has 0" in refusal_text(shared, pending())
 
 
-def test_pods_that_share_a_claim_buy_one_node():
+def test_pods_that_share_a_claim_need_only_one_new_node():
     sharers = pending(20, **claim_fields(named="c"))
     assert nodes_to_provision(G, CLASSES, claim("c", count=8), sharers) == {"g": 1}
     too_large = pending(3, requests={"cpu": 30_000}, **claim_fields(named="c"))
     assert nodes_to_provision(G, CLASSES, claim("c"), too_large) == {"g": 1}
 
 
-def test_nothing_is_bought_for_a_claim_that_no_new_node_could_satisfy():
+def test_nothing_is_provisioned_for_a_claim_that_no_new_node_could_satisfy():
     tied = pending(requests={"cpu": 63_000}, **claim_fields(named="on-n"))
     full = [*dra_member("n"), running("n", 0, "cpu-user", requests={"cpu": 60_000})]
     assert "ResourceClaim on-n is allocated on n" in refusal_text(G, CLASSES, full, tied)
@@ -99,7 +99,7 @@ def test_nothing_is_bought_for_a_claim_that_no_new_node_could_satisfy():
     assert "cannot evaluate its device selector" in refusal_text(G, CLASSES, dra_member("n"), unknown)
 
 
-def test_fractions_fill_shared_cards_before_they_buy_whole_ones():
+def test_gpu_fractions_fill_shared_gpus_before_new_nodes_are_provisioned():
     nearly_full = [member(G, "n"), running("n", 7), *shared_card("card", "n", 0.5)]
     assert nodes_to_provision(G, nearly_full, pending(2, **gpu_share_fields(0.25))) == {}
     assert nodes_to_provision(G, nearly_full, pending(3, **gpu_share_fields(0.25))) == {"g": 1}

@@ -23,12 +23,12 @@ def ticket(number, urgent=False):
     ("share", "nodes", "slots"),
     [(None, 0, 1), (None, 19, 1), (None, 20, 2), ("25%", 10, 2), ("100 %", 7, 7), (5, 2, 5), ("3", 100, 3)],
 )
-def test_a_share_is_rounded_down_and_is_at_least_one_node(share, nodes, slots):
+def test_a_percentage_budget_is_rounded_down_and_is_at_least_one_node(share, nodes, slots):
     assert BudgetRules.model_validate({"maxDisrupted": share}).slot_limit(nodes) == slots
 
 
 @pytest.mark.parametrize("share", [0, "0%", "101%", -1, 1.5, True, "half", "1e3"])
-def test_a_share_that_would_stop_everything_or_makes_no_sense_is_refused(share):
+def test_a_percentage_budget_that_is_invalid_or_would_stop_everything_is_refused(share):
     with pytest.raises(ValidationError, match="from 1% to 100%"):
         BudgetRules.model_validate({"maxOutOfService": share})
 
@@ -57,7 +57,7 @@ def test_no_slot_is_given_past_the_limit_or_out_of_order_or_left_idle(moves):
         assert order == sorted(set(order))
 
 
-def test_a_holder_is_woken_until_it_has_come_for_its_slot():
+def test_a_slot_holder_is_signalled_until_it_has_taken_its_slot():
     slots = NodeBudgetState()
     for number in (1, 2):
         budget.request_slot(slots, ticket(number), 1)
@@ -86,7 +86,7 @@ WEEKEND = {"days": "Saturday, SUN", "start": "22:00", "end": "6:00", "timeZone":
         ({"start": "00:00", "end": "24:00"}, "2026-03-01 23:59", "2026-03-01 23:59"),
     ],
 )
-def test_a_window_goes_by_its_own_wall_clock(window, now, opens):
+def test_a_window_uses_its_own_time_zone(window, now, opens):
     assert Window.model_validate(window).opens_at(utc(now)) == utc(opens)
 
 
@@ -145,7 +145,7 @@ def test_no_time_zone_with_another_offset_is_suggested(typed, suggested):
     assert suggestion == (f"{suggested}?" if suggested else "")
 
 
-def test_of_automatic_actions_that_ask_at_once_the_first_ones_go_ahead():
+def test_when_automatic_actions_ask_at_once_the_earliest_go_ahead():
     hold = Hold(kind="drain", operation=OPERATION, since=utc("2026-01-01"), provisional=True)
     claimed = {"cordoned": True, "cordon_is_ours": True, "record": NodeRecord(holds=[hold])}
     members = [node(f"gpu-{number}", **claimed if number < 3 else {}) for number in range(10)]

@@ -17,7 +17,7 @@ def test_a_duration_is_read_as_operators_write_it(typed, seconds):
 
 
 @pytest.mark.parametrize("typed", ["30", "", "soon", "-5m", "5 minutes", "1,5h", "1e3s", "\uff15m", True, None, [30]])
-def test_what_could_be_misread_is_refused_with_examples(typed):
+def test_an_ambiguous_duration_is_refused_with_examples(typed):
     with pytest.raises(ValueError, match="such as 90s"):
         parse_duration(typed)
 

@@ -19,7 +19,7 @@ from drover.plan.jobs.siblings import sibling_readiness
 
 
 @pytest.mark.parametrize("cloud", Cloud)
-def test_a_cloud_has_an_account_a_block_in_the_manifest_and_its_conventions(cloud):
+def test_every_cloud_has_an_account_type_a_manifest_block_and_its_conventions(cloud):
     accounts = get_args(get_args(Account)[0])
     assert (cloud,) in [get_args(account.model_fields["provider"].annotation) for account in accounts]
     assert isinstance(GroupSpec().options_for(cloud), BaseOptions)
@@ -33,7 +33,7 @@ def test_the_chart_lets_a_worker_read_each_kind_of_job_and_suspend_those_that_ca
     assert verbs >= ({"get", "list", "patch"} if kind.suspend_field else {"get"})
 
 
-def test_a_kind_whose_jobs_stop_in_turn_is_one_entry():
+def test_a_job_kind_that_stops_one_group_at_a_time_needs_only_one_entry():
     owners = OwnerTable([OwnerKind(title="ring", together_by="x/ring", part_label="x/arc", size_annotation="x/size")])
 
     def ready(name, arc):

@@ -28,7 +28,7 @@ def test_the_longest_drain_of_the_fullest_node_stays_within_temporals_limits():
     assert rounds * size < 50 * 2**20
 
 
-def test_a_trouble_that_clears_starts_its_clock_again():
+def test_the_timer_of_a_problem_restarts_after_the_problem_clears():
     waits = [Wait.for_blocker(Blocker(code=Code.NO_ROOM, pod="p", cause="full"), WaitLimit.LIMITED)]
     since = blockers_first_seen(waits, blockers_first_seen(waits, {}, now=0), now=50)
     assert (
@@ -64,5 +64,5 @@ def test_a_nodes_history_keeps_the_newest_entries_once_each():
     ],
     ids=["fell-off-the-bus", "no-driver", "time-sliced", "mig"],
 )
-def test_the_gpus_that_a_node_must_have_again(capacity, expected):
+def test_the_gpus_that_a_node_must_offer_again_are_computed(capacity, expected):
     assert expected_gpus(replace(node("n", labels={"nvidia.com/gpu.count": "8"}), capacity=capacity)) == expected

@@ -38,7 +38,7 @@ def test_a_node_is_named_by_a_bare_string_or_an_object_in_any_case(typed):
 
 
 @pytest.mark.parametrize("spelling", ["dry_run", "dryRun", "DryRun", "dry-run", "DRY_RUN"])
-def test_a_dry_run_is_one_however_it_is_spelt(spelling):
+def test_a_dry_run_is_recognised_however_it_is_spelt(spelling):
     assert DrainRequest.parse({"node": "gpu-3", spelling: True}).dry_run
 
 
@@ -103,7 +103,7 @@ def test_a_lookup_needs_a_node_or_a_selector():
     assert "Name a node" in refusal(FindRequest, {"selector": " "})
 
 
-def test_the_answer_to_huge_input_is_short():
+def test_the_error_for_huge_input_is_short():
     assert len(refusal(DrainRequest, {f"{number}{'x' * 5000}": 1 for number in range(200)})) < 1500
 
 
@@ -128,19 +128,19 @@ def test_undoing_a_recall_is_refused_beside_an_option_that_it_would_ignore(other
 
 
 @given(st.lists(st.text() | st.sampled_from(["", "x" * 300, "\x1b[31m" * 60]), max_size=3))
-def test_any_words_make_a_note_that_a_request_takes_as_it_is(parts):
+def test_any_text_becomes_a_note_that_a_request_accepts_unchanged(parts):
     note = as_note(*parts)
     assert NodeRequest(node="gpu-3", reason=note).reason == note
 
 
-def test_a_note_joins_the_parts_that_say_something():
+def test_a_note_joins_its_non_empty_parts():
     assert (as_note("Scaling to 2", "Too dear"), as_note("Scaling to 2", "")) == (
         "Scaling to 2: Too dear",
         "Scaling to 2",
     )
 
 
-def test_the_run_that_continues_an_approved_one_asks_no_more_and_names_its_approver():
+def test_the_run_that_continues_an_approved_one_needs_no_further_approval_and_names_its_approver():
     asked = NodeRequest.parse({"node": "gpu-3", "by": "ana", "require_approval": True, "approve_within": "1h"})
     assert asked.as_approved() == NodeRequest(node="gpu-3", by="ana")
     assert NodeRequest.parse(asked.as_approved("ana, approved by " + "b" * 300).to_payload()).by.startswith(
@@ -148,7 +148,7 @@ def test_the_run_that_continues_an_approved_one_asks_no_more_and_names_its_appro
     )
 
 
-def test_a_scale_down_of_named_machines_attaches_to_none_that_releases_others():
+def test_a_scale_down_of_named_machines_does_not_attach_to_one_that_releases_other_machines():
     def terms(*only):
         return ScaleRequest(group="h100", count=2, only=list(only)).options_text
 

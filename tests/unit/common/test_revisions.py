@@ -38,12 +38,12 @@ def test_a_groups_revision_follows_its_object_and_manifest_but_not_its_status():
 
 
 @pytest.mark.parametrize(("runbook", "kind"), [(RESUME_NODE, HoldKind.PAUSE), (RECALL_NODE, HoldKind.RECALL)])
-def test_a_later_hold_is_not_the_one_that_was_shown(runbook, kind):
+def test_a_later_hold_has_a_different_revision(runbook, kind):
     assert node_revision(held(kind, 1), runbook) == node_revision(held(kind, 1), runbook)
     assert node_revision(held(kind, 1), runbook) != node_revision(held(kind, 2), runbook)
 
 
-def test_a_later_protection_is_not_the_one_that_was_shown():
+def test_a_later_protection_has_a_different_revision():
     def protected(key):
         return node(
             "n", record=NodeRecord(protected=True, history=[OPERATION.history_entry(key, "protected", "", at(0))])
@@ -52,6 +52,6 @@ def test_a_later_protection_is_not_the_one_that_was_shown():
     assert node_revision(protected("a"), UNPROTECT_NODE) != node_revision(protected("b"), UNPROTECT_NODE)
 
 
-def test_a_drain_goes_by_the_machine_alone():
+def test_the_revision_of_a_drain_depends_only_on_the_machine():
     assert node_revision(held(HoldKind.PAUSE, 1), DRAIN_NODE) == node_revision(node("n"), DRAIN_NODE)
     assert node_revision(replace(node("n"), uid="another"), DRAIN_NODE) != node_revision(node("n"), DRAIN_NODE)

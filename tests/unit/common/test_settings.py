@@ -53,14 +53,14 @@ def test_a_context_keeps_a_name_made_of_digits(load, name):
         ("task_queue: [a", "drover.yaml, line"),
     ],
 )
-def test_a_fault_in_the_file_names_the_file_and_the_field(load, content, said):
+def test_a_mistake_in_the_file_names_the_file_and_the_field(load, content, said):
     with pytest.raises(DroverError) as caught:
         load(content)
     assert caught.value.code is Code.BAD_SETTINGS
     assert said in caught.value.cause
 
 
-def test_each_fault_is_laid_at_its_own_source(load):
+def test_each_settings_error_names_its_own_source(load):
     with pytest.raises(DroverError) as caught:
         load("namespace: A B", DROVER_CLEANUP_INTERVAL="15")
     assert "drover.yaml: `namespace`" in caught.value.cause
@@ -92,5 +92,5 @@ def test_a_bad_rule_or_automation_names_its_field(load, content, said):
 
 
 @pytest.mark.parametrize("written", ["0", "0s", "0 m"])
-def test_a_wait_can_be_none_at_all(load, written):
+def test_a_wait_can_be_zero(load, written):
     assert load(f"Automation: {{Boot-Grace: {written}}}").automation.boot_grace == timedelta(0)

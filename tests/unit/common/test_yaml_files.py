@@ -71,7 +71,7 @@ def test_a_name_that_looks_like_a_number_is_not_rewritten(read, name):
         pytest.param("a: &a [*a]", "aliases expanded", id="alias inside itself"),
     ],
 )
-def test_a_fault_names_the_file_and_what_is_wrong(read, content, said):
+def test_an_error_names_the_file_and_what_is_wrong(read, content, said):
     with pytest.raises(DroverError, match=r"file\.yaml") as caught:
         read(content)
     assert said in str(caught.value)
@@ -89,7 +89,7 @@ def test_any_file_is_a_mapping_or_a_refusal(read, content):
         assert isinstance(read(content), dict)
 
 
-def test_json_may_escape_a_character_as_two_halves(tmp_path):
+def test_json_may_escape_a_character_as_a_surrogate_pair(tmp_path):
     written = {"reason": "Fixed \N{WRENCH}", "path": "C:\\ud83d\\udd27"}
     (path := tmp_path / "file.json").write_text(json.dumps(written))
     assert read_mapping(path, Code.BAD_INPUT) == written

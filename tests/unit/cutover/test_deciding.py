@@ -66,7 +66,7 @@ def actions(plan, *objects):
     return named(agenda_for(plan, *objects))
 
 
-def test_a_pod_is_taken_out_then_observed_and_stopped_only_with_a_result():
+def test_a_pod_is_taken_out_of_traffic_then_observed_and_stopped_only_with_a_result():
     owner, ours, sibling = workload_with_pods(
         "StatefulSet", "llm", on=("source", "other"), workload={"max_unavailable": 1}
     )
@@ -91,7 +91,7 @@ def test_a_pod_serves_again_when_its_service_loses_its_other_endpoint(change):
 
 
 @pytest.mark.parametrize(("renewed", "since"), [(NOW - 1, NOW - 50), (NOW - CUTOVER_LEASE_SECONDS, NOW)])
-def test_a_pod_that_its_kubelet_made_ready_gets_a_new_limit_only_if_no_worker_was_watching(renewed, since):
+def test_a_pod_that_its_kubelet_made_ready_gets_a_new_timeout_only_if_no_worker_was_watching(renewed, since):
     owner, ours, sibling = workload_with_pods("StatefulSet", "llm", on=("source", "other"))
     mark = out(ours, finished=True).cutover.model_copy(
         update={"since": NOW - 50, "unlisted_at": NOW - 49, "renewed": renewed}
@@ -112,7 +112,7 @@ def test_a_sibling_that_cannot_start_ends_the_drain_with_its_cause():
     assert actions(drain_plan(*AROUND, owner, ours, broken), owner, ours, broken) == ["Stop ns/llm-0"]
 
 
-def test_pods_of_one_node_leave_as_far_as_their_service_and_budget_allow():
+def test_pods_of_one_node_leave_as_far_as_their_service_and_pdb_allow():
     owner, *three = workload_with_pods("StatefulSet", "llm", on=("source",) * 3)
     plan = drain_plan(*AROUND, owner, *three)
 
@@ -156,7 +156,7 @@ def test_an_undo_puts_the_old_pod_back_before_it_cuts_the_replacement_over():
     assert undo(loose, replace(new, ready_since=None)) == ["Reattach ns/llm-0"]
 
 
-def test_an_undo_leaves_the_replacement_to_the_drain_for_a_clouds_notice():
+def test_an_undo_leaves_the_replacement_to_the_drain_for_a_cloud_notice():
     *owners, old = workload_with_pods("Deployment", "llm")
     loose = detached(old, drain_plan(*AROUND, *owners, old).moves[0].headcount)
     new = replace(old, name="new", uid="new", node="spare", created=NOW)
@@ -167,7 +167,7 @@ def test_an_undo_leaves_the_replacement_to_the_drain_for_a_clouds_notice():
     assert named(plan_undo(fleet, OPERATION, NOW, MoveSettings())) == ["ReturnToTraffic ns/llm-0"]
 
 
-def test_an_undo_asks_the_budget_before_it_takes_out_a_pod_that_it_must_evict_itself():
+def test_an_undo_checks_the_pdb_before_it_cuts_over_a_pod_that_it_must_evict_itself():
     deployment, replica_set, old = workload_with_pods("Deployment", "llm")
     loose = detached(old, drain_plan(*AROUND, deployment, replica_set, old).moves[0].headcount)
     newer = replace(replica_set, name="newer", uid="newer")
@@ -180,7 +180,7 @@ def test_an_undo_asks_the_budget_before_it_takes_out_a_pod_that_it_must_evict_it
     assert (type(stop), stop.take_out.marks[0].ignores_budgets) == (Stop, False)
 
 
-def test_a_pod_whose_annotation_was_removed_is_not_stopped_with_its_requests():
+def test_a_pod_whose_annotation_was_removed_is_not_stopped_while_it_has_requests():
     owner, ours, sibling = workload_with_pods("StatefulSet", "llm", on=("source", "other"))
     assert actions(drain_plan(*AROUND, owner, ours, sibling), owner, replace(out(ours), cutover=None), sibling) == []
 
@@ -196,7 +196,7 @@ def test_of_pods_that_left_traffic_together_only_as_many_stop_as_their_workload_
     assert done == ["ObserveCutover ns/llm-0", "Stop ns/llm-0", "ReturnToTraffic ns/llm-1"]
 
 
-def test_a_pod_that_is_taken_out_again_and_again_puts_the_deadline_off_by_one_cutover():
+def test_a_pod_that_is_cut_over_repeatedly_extends_the_deadline_by_only_one_cutover():
     owner, ours, sibling = workload_with_pods("StatefulSet", "llm", on=("source", "other"))
     moves, fleet = drain_plan(*AROUND, owner, ours, sibling).moves, fake_fleet(*AROUND, owner, out(ours), sibling)
     assert max_deadline_extension(fleet, moves, [out(ours)], MoveSettings()) == 60 + 2 + 300

@@ -47,7 +47,7 @@ def test_a_connection_counts_until_the_server_has_closed_it(host):
         assert during.accepted >= before.accepted + 3
 
 
-def test_what_cannot_be_seen_is_not_counted_as_zero(host):
+def test_requests_that_cannot_be_observed_are_not_counted_as_zero(host):
     with pytest.raises(Unreadable, match="No process of container"):
         count_connections(host, "ab" * 32, [8000])
     with socket.socket() as unused:
@@ -98,7 +98,9 @@ async def test_only_a_plain_answer_of_bounded_size_counts():
     ("kind", "ports", "running"),
     [("InferencePool", [1, 2], 7), ("InferencePool", [1, 3], None), ("Service", [3, 2, 1], 7)],
 )
-async def test_a_pools_ports_are_added_up_and_a_services_are_tried_in_turn(kind, ports, running):
+async def test_the_ports_of_an_inference_pool_are_summed_and_those_of_a_service_are_tried_in_order(
+    kind, ports, running
+):
     async def answer(request):
         counts = {"1": 0, "2": 7}
         port = request.match_info["port"]

@@ -48,7 +48,7 @@ def ending(read, mark=MARK, limits=LIMITS, probes=()):
         (lambda at: {"connections": 1} if at < 40 else {}, 54.5, "not-observed", None, None),
     ],
 )
-def test_the_wait_ends_on_evidence_or_at_its_limit(read, seconds, outcome, evidence, running):
+def test_the_wait_ends_when_no_requests_remain_or_at_its_timeout(read, seconds, outcome, evidence, running):
     result = ending(read)
     assert (result.seconds, result.outcome, result.evidence, result.running) == (seconds, outcome, evidence, running)
 
@@ -70,7 +70,7 @@ def test_probes_are_not_taken_for_traffic():
     assert ending(lambda at: {"connections": 0, "accepted": int(at) * 2}, probes=[1]).seconds == 2.5
 
 
-def test_an_idle_pod_that_routing_never_leaves_is_not_called_finished():
+def test_an_idle_pod_that_still_receives_traffic_is_not_reported_as_finished():
     result = ending(lambda at: {"connections": 0}, MARK.model_copy(update={"unlisted_at": None}))
     assert (result.seconds, result.outcome, result.running) == (362, "not-observed", None)
 
@@ -80,7 +80,7 @@ def test_routing_gets_its_delay_again_after_the_kubelet_has_put_the_pod_back():
     assert (result.seconds, "it was made Ready again" in result.note) == (12, True)
 
 
-def test_a_clouds_deadline_wins():
+def test_the_deadline_of_a_cloud_notice_overrides_the_wait():
     result = ending(lambda at: {"requests": 7}, limits=replace(LIMITS, due=12))
     assert result.seconds == 12
     assert result.description == "cut at the limit, with 7 running requests: the cloud's deadline came first"
@@ -118,7 +118,7 @@ def limits_of(annotations=(), service=(), grace=45, gates=False, **fields):
     return limits.delay, limits.timeout, limits.wait
 
 
-def test_annotations_come_before_settings_and_those_before_the_defaults():
+def test_annotations_override_settings_and_settings_override_defaults():
     assert limits_of() == (2, 300, 45)
     assert limits_of(service={"load_balanced": True}) == limits_of(gates=True) == (60, 300, 45)
     assert limits_of(service={"headless": True}) == (30, 300, 45)

@@ -44,7 +44,7 @@ def test_the_local_paths_that_pip_names_are_mounted(tmp_path):
 
 
 @pytest.mark.parametrize(("user", "words"), [(1000, "takes root"), (0, "takes Debian's buildah and mmdebstrap")])
-def test_a_machine_that_cannot_build_is_told_why(monkeypatch, tmp_path, user, words):
+def test_a_machine_that_cannot_build_gets_an_error_with_the_cause(monkeypatch, tmp_path, user, words):
     monkeypatch.setattr(os, "geteuid", lambda: user)
     monkeypatch.setenv("PATH", str(tmp_path))
     with pytest.raises(DroverError, match=words):

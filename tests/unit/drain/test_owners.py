@@ -79,7 +79,7 @@ def test_every_entry_names_its_source():
         ([{"event": "PodFailed", "action": "RestartPod"}], {"replicas": 3}, "fatal"),
     ],
 )
-def test_a_volcano_job_is_weighed_by_every_event_that_a_stop_can_raise(policies, task, cost):
+def test_a_volcano_job_is_assessed_for_every_event_that_a_stop_can_raise(policies, task, cost):
     found = volcano_job_cost({"spec": {"policies": policies, "tasks": [{"replicas": 1, **task}]}})
     assert (found and ("fatal" if found.fatal else "retry")) == cost
 
@@ -108,7 +108,7 @@ def test_a_pod_group_that_does_not_serve_still_moves_as_one():
     assert methods(drain_plan(*replicas({KUEUE_POD_GROUP: "set"}))) == {"owner-0": Method.JOB}
 
 
-def test_a_stateful_set_that_kueue_placed_by_topology_restarts_whole_and_only_by_permission():
+def test_a_stateful_set_that_kueue_placed_by_topology_restarts_as_a_whole_and_only_by_permission():
     scene = replicas(SERVING | BY_TOPOLOGY, nodeSelector={marks.HOSTNAME: "source"})
     assert blocker_codes(drain_plan(*scene)) == [Code.STOP_WOULD_LOSE_WORK]
     assert methods(drain_plan(*scene, allow=[Allow.LOST_WORK])) == {"owner-0": Method.JOB}
@@ -193,7 +193,7 @@ def test_the_pods_of_a_native_pod_group_move_as_one():
     assert [(job.name, job.nodes) for job in plan.jobs] == [("PodGroup ns/g", ["b", "source"])]
 
 
-def test_the_pods_of_a_job_that_has_ended_are_evicted_with_no_room():
+def test_the_pods_of_a_job_that_has_ended_are_evicted_without_reserving_capacity():
     pod = decoded_pod("worker", "kubeflow.org/v2beta1 MPIJob", restartPolicy="Never")
     job = job_of(fake_fleet(pod), pod)
     plan = drain_plan(pod, jobs={job.name: job.model_copy(update={"ended": True})})
@@ -202,7 +202,7 @@ def test_the_pods_of_a_job_that_has_ended_are_evicted_with_no_room():
 
 @pytest.mark.parametrize("helper", HELPERS)
 @pytest.mark.parametrize("how", ["graceful", "evict", "notice"])
-def test_a_helper_needs_no_permission_and_outlives_even_a_pod_that_does(helper, how):
+def test_a_helper_pod_needs_no_permission_and_stops_after_pods_that_need_one(helper, how):
     served, helping = decoded_pod("reader"), decoded_pod("helper", gpus=0, **HELPERS[helper])
     policy = Policy.EVICT if how == "evict" else Policy.GRACEFUL
     plan = drain_plan(served, helping, allow=[Allow.BARE_PODS], policy=policy, notice=how == "notice")
@@ -248,7 +248,7 @@ def test_a_helper_stays_with_a_daemon_sets_pod_that_depends_on_it(helper, label)
         ({"affinity": PINNED}, Code.NO_ROOM, Method.EVICT),
     ],
 )
-def test_the_entry_that_a_refusal_offers_for_an_unknown_owner_lifts_it(spec, code, method):
+def test_the_owner_entry_that_a_refusal_suggests_resolves_the_refusal(spec, code, method):
     (blocker,) = drain_plan(SPARE, decoded_pod("p", "example.com/v2 Thing", **spec)).blockers
     entry = OwnerEntry.model_validate(yaml.safe_load(re.search(r"`(\{.*\})`", blocker.way_out)[1]))
     owners = build_owner_table([entry], -10)
@@ -300,33 +300,33 @@ def rollout():
     ]
 
 
-def test_a_rollouts_only_pod_surges_under_its_budget():
+def test_the_only_pod_of_an_argo_rollout_is_replaced_first_under_its_pdb():
     plan = drain_plan(*rollout())
     (detach,) = next_drain_actions(fake_fleet(*rollout()), plan).actions
     assert (detach.mark.label, detach.mark.template_hash, detach.mark.owner_uid) == (ROLLOUT_HASH, "h", "llm")
     assert "lets a pod go once its replacement is Ready" in plan.budgets[0]
 
 
-def test_a_rollout_does_not_surge_where_a_deployment_would_not():
+def test_an_argo_rollout_does_not_surge_where_a_deployment_would_not():
     service = Service(name="active", namespace="ns", uid="active", selector={ROLLOUT_HASH: "h"})
     for plan in (drain_plan(*rollout(), service), drain_plan(*rollout(), no_surge={"owner": "its maxSurge is 0"})):
         assert blocker_codes(plan) == [Code.BUDGET_NEVER_ALLOWS]
 
 
-def test_the_plan_says_that_an_operators_budget_allows_nothing():
+def test_the_plan_says_that_an_operators_pdb_allows_nothing():
     plan = drain_plan(SPARE, decoded_pod("db", "example.com/v1 Database"), decoded_pdb())
     assert plan.blockers == []
     assert "ns/guard allows 0 disruptions now (it needs 1 healthy pod and has 1)" in warning_text(plan)
     assert "until the pod's operator relaxes it" in warning_text(plan)
 
 
-def test_a_budget_that_its_operator_is_known_never_to_relax_blocks_at_once():
+def test_a_pdb_that_its_operator_is_known_never_to_relax_blocks_at_once():
     only, peer = (decoded_pod(name, "postgresql.cnpg.io/v1 Cluster", name) for name in ("source", "spare"))
     assert blocker_codes(drain_plan(SPARE, only, decoded_pdb())) == [Code.BUDGET_NEVER_ALLOWS]
     assert blocker_codes(drain_plan(SPARE, only, peer, decoded_pdb())) == []
 
 
-def test_a_budget_that_cannot_count_an_operators_pods_blocks_at_once():
+def test_a_pdb_that_cannot_count_an_operators_pods_blocks_at_once():
     message = "things.example.com does not implement the scale subresource"
     failed = {"type": "DisruptionAllowed", "status": "False", "reason": "SyncFailed", "message": message}
     (blocker,) = drain_plan(SPARE, decoded_pod("p", "example.com/v1 Thing"), decoded_pdb(conditions=[failed])).blockers
@@ -341,7 +341,7 @@ def test_a_budget_that_cannot_count_an_operators_pods_blocks_at_once():
         ({"allowed": 0, "healthy": 2, "desired_healthy": 2}, "", "until more of its pods are healthy"),
     ],
 )
-def test_the_plan_says_what_each_budget_will_do(state, line, warning):
+def test_the_plan_says_what_each_pdb_will_do(state, line, warning):
     guard = Pdb(name="guard", namespace="ns", uid="guard", selector={}, max_disruptions=1, **state)
     plan = drain_plan(SPARE, guard, *workload_with_pods("StatefulSet", "db", ["source", "source", "spare"]))
     assert [line in said for said in plan.budgets] == ([True] if line else [])
@@ -356,16 +356,16 @@ def balloon(on="spare", **fields):
 
 
 @pytest.mark.parametrize(("priority", "expendable"), [(-9, False), (-10, True), (-1000, True)])
-def test_a_pod_at_or_below_the_cut_off_is_expendable(priority, expendable):
+def test_a_pod_at_or_below_the_priority_cutoff_is_expendable(priority, expendable):
     assert decoded_pod("p", priority=priority).expendable == expendable
 
 
-def test_a_balloon_on_the_drained_node_needs_no_room():
+def test_a_balloon_pod_on_the_drained_node_needs_no_capacity_elsewhere():
     assert methods(drain_plan(*balloon("source"))) == {"balloon-0": Method.EVICT}
 
 
 @pytest.mark.parametrize(("kind", "method"), [("Deployment", Method.LABEL), ("StatefulSet", Method.PLACEHOLDER)])
-def test_a_balloons_room_is_taken_only_where_there_is_no_other(kind, method):
+def test_the_capacity_of_a_balloon_pod_is_used_only_as_a_last_resort(kind, method):
     scene = [SPARE, *balloon(), *workload_with_pods(kind, "llm", gpus=8)]
     plan = drain_plan(*scene)
     assert [(move.method, move.destination) for move in plan.pods] == [(method, "spare")]
@@ -373,7 +373,7 @@ def test_a_balloons_room_is_taken_only_where_there_is_no_other(kind, method):
     assert drain_plan(*scene, node("vacant")).pods[0].destination == "vacant"
 
 
-def test_a_balloon_is_evicted_for_a_placeholder_that_waits_for_its_room():
+def test_a_balloon_pod_is_evicted_for_a_placeholder_that_needs_its_capacity():
     scene = [SPARE, *balloon(), *workload_with_pods("StatefulSet", "db", gpus=8)]
     plan = drain_plan(*scene)
     (reserve,) = next_drain_actions(fake_fleet(*scene), plan).actions
@@ -381,7 +381,7 @@ def test_a_balloon_is_evicted_for_a_placeholder_that_waits_for_its_room():
     assert stopped_pods(next_drain_actions(fake_fleet(*scene, placeholder), plan)) == ["balloon-0"]
 
 
-def test_one_balloons_room_is_not_counted_twice():
+def test_the_capacity_of_one_balloon_pod_is_not_counted_twice():
     source = node("source", gpus=16)
     assert blocker_codes(
         drain_plan(source, SPARE, *balloon(), *workload_with_pods("Deployment", "llm", ["source"] * 2, gpus=8))
@@ -401,5 +401,5 @@ def test_one_balloons_room_is_not_counted_twice():
     ],
     ids=["marked", "under a budget", "serving", "bare", "no retry left"],
 )
-def test_a_low_priority_alone_does_not_make_a_pod_room(scene):
+def test_a_low_priority_alone_does_not_make_a_pod_expendable(scene):
     assert blocker_codes(drain_plan(SPARE, *scene, *workload_with_pods("Deployment", "llm", gpus=8))) == [Code.NO_ROOM]

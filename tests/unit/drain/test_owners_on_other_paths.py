@@ -61,14 +61,14 @@ def release_of_dead_node(*objects, allow=()):
 
 
 @pytest.mark.parametrize("helper", HELPERS)
-def test_a_helper_blocks_no_replacement_no_idle_release_and_no_release_of_a_dead_node(helper):
+def test_a_helper_pod_does_not_block_a_replacement_an_idle_release_or_the_release_of_a_dead_node(helper):
     pod = decoded_pod("helper", gpus=0, **HELPERS[helper])
     assert permanent_drain_blocker(fake_fleet(pod), SOURCE, ()) is None
     assert not_idle_blocker(fake_fleet(pod), SOURCE) is None
     assert blocker_codes(release_of_dead_node(pod)) == []
 
 
-def test_a_helper_under_a_budget_keeps_a_machine_that_nobody_drains():
+def test_a_helper_under_a_pdb_keeps_a_machine_that_nobody_drains():
     scene = [decoded_pod("helper", gpus=0, **HELPERS["Longhorn"]), decoded_pdb()]
     assert not_idle_blocker(fake_fleet(*scene), SOURCE).code is Code.NODE_NOT_EMPTY
     assert blocker_codes(release_of_dead_node(*scene)) == [Code.LOCAL_DATA]
@@ -153,7 +153,7 @@ def rook(daemon, **labels):
 @pytest.mark.parametrize(
     ("daemon", "holds_data"), [("osd", True), ("mon", True), ("crashcollector", False), ("exporter", False)]
 )
-def test_a_rook_node_drains_and_its_data_keeps_the_machine_even_once_it_is_empty(daemon, holds_data):
+def test_a_rook_node_drains_and_its_data_still_prevents_releasing_the_machine(daemon, holds_data):
     plan = drain_plan(*rook(daemon), decoded_pdb())
     assert (methods(plan), plan.blockers) == ({"ceph": Method.EVICT}, [])
     written = local_data.paths_to_record(fake_fleet(*rook(daemon)), SOURCE)
@@ -162,14 +162,14 @@ def test_a_rook_node_drains_and_its_data_keeps_the_machine_even_once_it_is_empty
     assert release_blocker(Fleet([drained]), drained, [Allow.LOCAL_DATA]) is None
 
 
-def test_a_portable_osd_moves_and_waits_for_rooks_budget():
+def test_a_portable_osd_moves_and_waits_for_rooks_pdb():
     scene = [SPARE, *rook("osd", portable="true"), decoded_pdb()]
     assert methods(drain_plan(*scene)) == {"ceph": Method.PLACEHOLDER}
     assert release_blocker(fake_fleet(*scene), SOURCE, ()) is None
 
 
 @pytest.mark.parametrize("labels", [{"application": "spilo"}, {"elasticsearch.k8s.elastic.co/cluster-name": "logs"}])
-def test_an_operator_may_open_the_budget_of_a_stateful_set_that_has_another_pod(labels):
+def test_an_operator_may_open_the_pdb_of_a_stateful_set_that_has_another_pod(labels):
     primary, peer = (decoded_pod(name, "apps/v1 StatefulSet", name, labels) for name in ("source", "spare"))
     assert blocker_codes(drain_plan(SPARE, workload("StatefulSet"), primary, decoded_pdb())) == [
         Code.BUDGET_NEVER_ALLOWS

@@ -43,7 +43,7 @@ def budget(slack, name="budget"):
         ([pod("app", owner=OwnerRef("ReplicaSet", "deleted", "deleted"))], Method.BLOCKED),
     ],
 )
-def test_a_pods_owner_decides_its_method(objects, method):
+def test_the_owner_of_a_pod_decides_how_it_is_moved(objects, method):
     assert [move.method for move in drain_plan(SPARE, *objects).pods] == [method]
 
 
@@ -90,7 +90,7 @@ def test_a_job_that_eviction_would_fail_and_that_another_controller_suspends_blo
     assert blocker_codes(drain_plan(SPARE, *job)) == [Code.JOB_WOULD_FAIL]
 
 
-def test_a_job_under_a_budget_is_evicted_if_it_has_retries_left():
+def test_a_job_under_a_pdb_is_evicted_if_it_has_retries_left():
     job = workload_with_pods("Job", "app", workload={"job": JobFacts(evictions_survived=1)})
     assert not drain_plan(SPARE, *job, budget(slack=1)).pods[0].suspend
 
@@ -105,7 +105,7 @@ def test_a_stopped_pod_that_its_job_may_not_have_counted_yet_has_spent_a_retry()
     assert (is_suspended(counted), is_suspended(uncounted)) == (False, True)
 
 
-def test_a_budget_must_be_able_to_let_all_pods_of_a_suspended_job_go_together():
+def test_a_pdb_must_be_able_to_let_all_pods_of_a_suspended_job_go_together():
     job = workload_with_pods("Job", "app", ["source"] * 2, workload={"job": JobFacts(evictions_survived=0)})
     assert blocker_codes(drain_plan(SPARE, *job, budget(slack=1))) == [Code.BUDGET_NEVER_ALLOWS] * 2
     assert blocker_codes(drain_plan(SPARE, *job, budget(slack=2))) == []
@@ -115,12 +115,12 @@ def test_a_budget_must_be_able_to_let_all_pods_of_a_suspended_job_go_together():
     ("slack", "policy", "blocked"),
     [(0, Policy.GRACEFUL, False), (-1, Policy.GRACEFUL, True), (0, Policy.EVICT, True), (None, Policy.EVICT, False)],
 )
-def test_a_replacement_adds_one_to_what_a_budget_can_ever_allow(slack, policy, blocked):
+def test_a_replacement_adds_one_to_the_most_that_a_pdb_can_allow(slack, policy, blocked):
     plan = drain_plan(SPARE, *workload_with_pods("Deployment", "app"), budget(slack), policy=policy)
     assert blocker_codes(plan) == [Code.BUDGET_NEVER_ALLOWS] * blocked
 
 
-def test_no_room_does_not_override_a_budget():
+def test_the_no_room_permission_does_not_override_a_pdb():
     assert blocker_codes(drain_plan(*workload_with_pods("Deployment", "app"), budget(0), allow=[Allow.NO_ROOM])) == [
         Code.BUDGET_NEVER_ALLOWS
     ]
@@ -135,17 +135,17 @@ def test_no_room_does_not_override_a_budget():
         (node("spare", gpus=0), "too little free nvidia.com/gpu"),
     ],
 )
-def test_no_room_says_why(unfit, why):
+def test_a_pod_that_fits_nowhere_gets_the_reason(unfit, why):
     assert f"1 node: {why}" in drain_plan(unfit, *workload_with_pods("Deployment", "app")).blockers[0].cause
 
 
-def test_a_terminating_pod_still_takes_room_and_a_finished_one_does_not():
+def test_a_terminating_pod_still_uses_capacity_and_a_finished_one_does_not():
     app = workload_with_pods("Deployment", "app")
     assert blocker_codes(drain_plan(SPARE, pod("old", "spare", 8, stop_by=1), *app)) == [Code.NO_ROOM]
     assert blocker_codes(drain_plan(SPARE, pod("old", "spare", 8, finished=True), *app)) == []
 
 
-def test_room_promised_to_a_preempting_pod_is_not_free():
+def test_capacity_promised_to_a_preempting_pod_is_not_free():
     assert blocker_codes(
         drain_plan(SPARE, pod("next", "", 8, nominated_node="spare"), *workload_with_pods("Deployment", "app"))
     ) == [Code.NO_ROOM]
@@ -162,7 +162,7 @@ def test_two_pods_with_one_host_port_need_two_nodes():
     ) == [Code.NO_ROOM]
 
 
-def test_another_pods_anti_affinity_keeps_ours_away_only_from_the_namespaces_that_it_names():
+def test_the_anti_affinity_of_another_pod_applies_only_to_the_namespaces_that_it_names():
     def hermit(**scope):
         return pod(
             "hermit",
@@ -188,7 +188,7 @@ def test_a_pod_follows_the_pod_that_it_has_affinity_for():
     assert plan.pods[0].destination == "far"
 
 
-def test_a_claim_that_drover_cannot_read_cannot_be_reserved_and_is_not_assured():
+def test_a_claim_that_drover_cannot_read_cannot_be_reserved_or_guaranteed():
     claims = {"device_claims": True}
     assert blocker_codes(drain_plan(SPARE, *workload_with_pods("StatefulSet", "app", gpus=0, needs=claims))) == [
         Code.NO_ROOM
@@ -225,7 +225,7 @@ def test_a_template_that_names_the_node_blocks():
     ) == [Code.POD_RETURNED]
 
 
-def test_a_drain_ahead_has_first_call_on_the_room():
+def test_an_earlier_drain_has_priority_for_free_capacity():
     scene = [
         SPARE,
         node("other"),
@@ -243,19 +243,19 @@ def test_a_node_that_another_drain_counts_on_is_not_taken_from_it():
     assert "The drain of other counts on this node's free capacity for ns/theirs-0" in blocker.cause
 
 
-def test_a_stopping_pod_of_a_drain_ahead_still_needs_its_room():
+def test_a_stopping_pod_of_an_earlier_drain_still_needs_its_capacity():
     stopping = workload_with_pods("StatefulSet", "theirs", ["other"], gpus=8, stop_by=600)
     assert blocker_codes(
         drain_plan(SPARE, node("other"), *stopping, *workload_with_pods("Deployment", "app"), ahead=["other"])
     ) == [Code.NO_ROOM]
 
 
-def test_a_pod_that_runs_once_for_an_unknown_owner_is_as_good_as_bare():
+def test_a_run_once_pod_of_an_unknown_owner_is_treated_as_a_bare_pod():
     step = pod("step", owner=OwnerRef("Workflow", "etl", "etl", "argoproj.io"), runs_once=True)
     assert blocker_codes(drain_plan(SPARE, step)) == [Code.BARE_POD]
 
 
-def test_an_operators_own_budget_is_given_until_the_deadline():
+def test_a_pdb_that_an_operator_manages_is_waited_for_until_the_deadline():
     primary = pod("db", labels={"app": "app"}, owner=OwnerRef("Cluster", "db", "db", "postgresql.cnpg.io"))
     assert blocker_codes(drain_plan(SPARE, primary, budget(slack=0))) == []
 
@@ -310,7 +310,7 @@ def test_the_plan_does_not_depend_on_the_order_in_which_objects_were_seen(fleet,
 
 
 @pytest.mark.parametrize("key", [*marks.UNREADY_TAINTS, marks.CORDON_TAINT])
-def test_a_taint_that_kubernetes_is_about_to_take_off_costs_no_room(key):
+def test_a_taint_that_kubernetes_is_about_to_remove_does_not_exclude_a_node(key):
     just_back = node("other", taints=[{"key": key, "effect": "NoSchedule"}])
     assert [move.destination for move in drain_plan(just_back, *workload_with_pods("Deployment", "llm")).moves] == [
         "other"
@@ -318,7 +318,7 @@ def test_a_taint_that_kubernetes_is_about_to_take_off_costs_no_room(key):
 
 
 @pytest.mark.parametrize(("limit", "blocked"), [(3, []), (2, [Code.NO_ROOM])])
-def test_a_node_that_can_attach_no_more_volumes_has_no_room(limit, blocked):
+def test_a_node_that_can_attach_no_more_volumes_has_no_free_capacity(limit, blocked):
     scene = [node("spare"), AttachLimits(name="spare", uid="spare", by_driver={"ebs": limit})]
     for name, on in (("a", "source"), ("b", "source"), ("c", "spare")):
         scene += [

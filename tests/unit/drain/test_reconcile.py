@@ -135,7 +135,7 @@ def test_beside_a_broken_sibling_another_drains_replacement_is_not_awaited_twice
 @pytest.mark.parametrize(
     ("tolerations", "successor_on", "unplaced"), [(ALL, None, 1), (ALL, "", 1), (ALL, "spare", 0), ([], None, 0)]
 )
-def test_an_eviction_looks_out_for_a_successor_that_could_come_back(tolerations, successor_on, unplaced):
+def test_an_eviction_watches_for_a_replacement_that_could_return_to_the_node(tolerations, successor_on, unplaced):
     *owners, old = workload_with_pods("Deployment", "llm", needs={"tolerations": tolerations})
     plan = drain_plan(SPARE, *owners, old, policy=Policy.EVICT)
     new = [] if successor_on is None else [replace(old, name="new", uid="new", node=successor_on, created=NOW)]
@@ -146,11 +146,11 @@ def test_an_eviction_looks_out_for_a_successor_that_could_come_back(tolerations,
 
 
 @pytest.mark.parametrize(("deadline", "now", "waits"), [(600, 14, True), (600, 15, False), (5, 4.5, False)])
-def test_the_look_out_ends_by_itself_and_before_the_deadline(deadline, now, waits):
+def test_the_watch_for_a_returning_replacement_ends_by_itself_before_the_deadline(deadline, now, waits):
     assert should_wait_for_placement(0, deadline, now) == waits
 
 
-def test_a_pod_that_follows_another_does_not_hold_it_up():
+def test_a_pod_with_affinity_for_another_does_not_delay_that_pod():
     near = {"affinity": [{"topologyKey": HOSTNAME, "labelSelector": {"matchLabels": {"app": "web"}}}]}
     scene = [SPARE, *workload_with_pods("Deployment", "web"), *workload_with_pods("StatefulSet", "db", needs=near)]
     assert actions(drain_plan(*scene), *scene) == ["Detach ns/web-0"]
@@ -160,7 +160,7 @@ def test_a_pod_that_follows_another_does_not_hold_it_up():
     assert actions(plan, *scene, placeholder(plan.moves[1])) == ["Detach ns/db-0", "Stop ns/web-0"]
 
 
-def test_a_pod_that_goes_last_does_not_sit_on_the_quota_that_the_others_need():
+def test_a_pod_that_goes_last_does_not_hold_the_quota_that_the_others_need():
     quota = ResourceQuota(name="gpus", namespace="ns", uid="q")
     scene = [
         SPARE,
@@ -178,7 +178,7 @@ def test_a_pod_stops_only_once_a_kubelet_has_admitted_its_placeholder():
     assert actions(plan, *scene, placeholder(plan.moves[0])) == ["Stop ns/db-0"]
 
 
-def test_a_node_whose_kubelet_turned_a_placeholder_down_is_not_tried_again():
+def test_a_node_whose_kubelet_rejected_a_placeholder_is_not_tried_again():
     scene = [SPARE, *workload_with_pods("StatefulSet", "db")]
     plan = drain_plan(*scene)
     scene.append(placeholder(plan.moves[0], finished=True))

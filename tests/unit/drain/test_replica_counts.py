@@ -11,7 +11,7 @@ from tests.support.fakes.fleet import NOW, detached, fake_fleet, workload_with_p
 
 
 @given(st.integers(1, 6), st.data())
-def test_drains_that_each_decide_alone_never_take_a_deployment_below_its_count(replicas, data):
+def test_independent_drains_never_take_a_deployment_below_its_replica_count(replicas, data):
     leaving = data.draw(st.integers(1, replicas))
     replacements = data.draw(st.lists(st.sampled_from(["pending", "starting", "ready"]), max_size=leaving))
     turns = data.draw(st.lists(st.integers(0, 3), min_size=leaving, max_size=leaving))
@@ -65,7 +65,7 @@ def test_a_pod_that_is_not_ready_goes_once_its_replacement_is_bound(node, spared
         ("Job", "", {"replicas": 2, "job": JobFacts(suspended=True)}, 0),
     ],
 )
-def test_no_successor_is_awaited_that_the_owner_no_longer_wants(kind, identity, workload, wanted):
+def test_a_replacement_that_the_owner_no_longer_wants_is_not_waited_for(kind, identity, workload, wanted):
     before = Headcount(workload_uid="app", kind=kind, identity=identity, available=1, bound=1)
     assert (
         ReplicaCount.from_fleet(fake_fleet(*workload_with_pods(kind, "app", [], workload)), before, NOW).desired

@@ -26,7 +26,7 @@ def leaving_an_adopted_pool(*deletable):
     return changed
 
 
-def test_a_change_that_goes_on_keeps_its_permission_and_one_that_was_rolled_back_does_not():
+def test_a_resumed_change_keeps_its_permission_and_one_that_was_rolled_back_does_not():
     def refusal(changed, permitted=False):
         found = pool_replacement_blocker(changed, ["theirs"], permitted=permitted)
         return found and found.code
@@ -67,7 +67,7 @@ class GroupAndAccount:
 
 
 @pytest.mark.parametrize(("deletable", "left"), [((), ["theirs"]), (("theirs",), [])])
-async def test_the_clean_up_deletes_an_emptied_adopted_pool_only_with_the_permission(monkeypatch, deletable, left):
+async def test_the_clean_up_deletes_a_drained_adopted_pool_only_with_the_permission(monkeypatch, deletable, left):
     world = GroupAndAccount(leaving_an_adopted_pool(*deletable))
     monkeypatch.setattr(old_pools, "account_and_pool_spec", lambda *_: (world, None))
     after = await old_pools.delete_empty_pools(SimpleNamespace(groups=world), world.group.ref, datetime.now(UTC))

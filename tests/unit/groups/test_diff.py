@@ -69,7 +69,7 @@ def applied(**fields):
     return replace(made, spec=pool.spec)
 
 
-def test_every_field_of_a_manifest_has_its_way():
+def test_every_manifest_field_defines_how_a_change_to_it_is_applied():
     known = {*REPLACING, *TOLD_TO_THE_CLOUD, *DROVERS_OWN, *FIXED}
     assert known == {field.alias for field in GroupSpec.model_fields.values()}
     before = applied()
@@ -84,7 +84,7 @@ def test_every_field_of_a_manifest_has_its_way():
         assert {change.way for change in changes} == {"refused"}
 
 
-def test_another_spelling_of_the_same_replaces_nothing():
+def test_another_spelling_of_the_same_value_replaces_nothing():
     before = applied(image="UBUNTU_CONTAINERD", availabilityZones=["a", "b"], disk={"type": "pd-ssd"})
     same = {"accelerator": {"gpu": {"model": "h100", "countPerNode": 8}}, "driver": {"owner": "cloud"}}
     same |= {"image": "ubuntu_containerd", "availabilityZones": ["B", "A"], "disk": {"type": "PD-SSD"}}
@@ -128,7 +128,7 @@ MARKS = st.fixed_dictionaries(
 
 
 @given(MARKS, st.lists(st.tuples(MARKS, st.booleans()), min_size=1, max_size=4))
-def test_a_node_ends_with_the_last_manifests_marks_and_its_own_whichever_changes_reached_it(first, later):
+def test_a_node_ends_with_the_labels_and_taints_of_the_last_manifest_plus_its_own_after_any_changes(first, later):
     def terms(taints):
         return [taint.model_dump(mode="json", exclude_defaults=True) for taint in taints]
 
@@ -173,7 +173,7 @@ def test_only_the_nodes_of_a_pool_that_the_group_has_left_repel_new_pods():
 
 @pytest.mark.parametrize("pattern", [r"[a-z][a-z0-9]{0,11}", r"[a-z]([-a-z0-9]{0,38}[a-z0-9])?"])
 @given(name=st.from_regex(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?", fullmatch=True))
-def test_each_further_pool_has_a_name_that_the_cloud_takes(pattern, name):
+def test_each_further_pool_has_a_name_that_the_cloud_accepts(pattern, name):
     changed = group(name)
     for _ in range(3):
         pool = changed.status.pool.model_copy(update={"name": next_pool_name(changed, pattern)})

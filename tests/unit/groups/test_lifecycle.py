@@ -48,7 +48,7 @@ def group(phase):
         (GroupPhase.WAKING, Code.GROUP_BUSY, Code.GROUP_BUSY),
     ],
 )
-def test_each_phase_refuses_others(phase, resize, change):
+def test_each_lifecycle_phase_refuses_other_operations(phase, resize, change):
     assert group(phase).status.phase is phase
     refusals = [phase_blocker(group(phase), wish, OPERATION) for wish in (GroupAction.RESIZE, GroupAction.CHANGE)]
     assert [refusal and refusal.code for refusal in refusals] == [resize, change]
@@ -67,7 +67,7 @@ def test_only_an_active_group_surges(phase):
     assert plan.buys_a_node or f"group g is {phase}" in plan.blockers[0].cause
 
 
-def test_a_deleted_group_has_no_nodes_and_is_in_no_other_groups_way():
+def test_a_deleted_group_has_no_nodes_and_conflicts_with_no_other_group():
     member = node("n", labels={marks.GROUP: "g"})
     fleet = Fleet([group(GroupPhase.DELETED), member])
     assert fleet.group_of(member) is None

@@ -176,7 +176,7 @@ def test_eksctls_groups_are_read_and_the_rest_is_listed(read, specs):
     assert read(EKSCTL).ignored == ["metadata.name", "managedNodeGroups[0].iam.withAddonPolicies.ebs"]
 
 
-def test_of_eksctls_two_fields_for_machines_the_one_that_is_not_used_is_listed(read):
+def test_the_unused_one_of_the_two_eksctl_machine_type_fields_is_listed(read):
     found = read(EKSCTL + "    instanceType: mixed\n")
     assert found.groups[1].spec.machine_types == ["g6.xlarge", "g6.2xlarge"]
     assert "managedNodeGroups[1].instanceType" in found.ignored
@@ -223,12 +223,12 @@ def test_astropulses_groups_are_read_and_the_rest_is_listed(read, specs):
         ("# nothing\n", "There is no node group in f.yaml."),
     ],
 )
-def test_a_fault_names_its_line_and_its_field(faults, content, said):
+def test_an_error_names_its_line_and_its_field(faults, content, said):
     [fault] = faults(content)
     assert said in fault
 
 
-def test_the_faults_of_all_documents_are_said_at_once(faults):
+def test_the_errors_of_all_documents_are_reported_together(faults):
     total, *each = faults(f"{OWN.replace('Spot', 'x').replace(': 3', ': -1')}---\n{EKSCTL.replace('500', 'big')}")
     assert total == "The manifests have 3 faults."
     assert [fault.partition(":")[0] for fault in each] == [f"f.yaml, line {line}" for line in (10, 11, 22)]
@@ -253,14 +253,14 @@ def test_a_file_past_a_limit_is_refused(faults, content, said):
     assert said in faults(content)[0]
 
 
-def test_reading_stops_at_the_faults_that_are_shown_and_a_huge_group_is_not_looked_into(faults):
+def test_reading_stops_at_the_error_limit_and_a_huge_group_is_not_validated(faults):
     total, *shown = faults("- kind: nodegrup\n" * 1000)
     assert (total, len(shown)) == ("The manifests have at least 30 faults.", 30)
     [fault] = faults(OWN + "".join(f"  unknown{n}: 1\n" for n in range(10_000)))
     assert fault.endswith("This group has more than 10,000 values.")
 
 
-def test_only_the_faults_that_are_shown_are_worked_out(faults, monkeypatch):
+def test_only_the_errors_that_are_shown_are_computed(faults, monkeypatch):
     """Each costs a search of the file."""
     explained, explain = [], reading.describe_errors
     monkeypatch.setattr(reading, "describe_errors", lambda *given: explained.append(given) or explain(*given))

@@ -126,12 +126,12 @@ def test_the_machines_are_chosen_cheapest_first(traits, fields, names):
         ({"machineTypes": "dear", "availabilityZones": "z"}, Code.UNKNOWN_ZONE, "It has a, b, c."),
     ],
 )
-def test_hardware_that_cannot_be_had_is_refused_with_what_to_change(fields, code, words):
+def test_unavailable_hardware_is_refused_with_what_to_change(fields, code, words):
     [blocker] = choose(**fields).blockers
     assert (blocker.code, words in f"{blocker.cause} {blocker.way_out}") == (code, True), blocker
 
 
-def test_no_fault_of_the_hardware_hides_another():
+def test_no_hardware_error_hides_another():
     assert codes(choose(ONE, machineTypes="dear, rare, deer", availabilityZones="a, z").blockers) == [
         Code.UNKNOWN_ZONE,
         Code.UNKNOWN_MACHINE_TYPE,
@@ -141,7 +141,7 @@ def test_no_fault_of_the_hardware_hides_another():
     ]
 
 
-def test_what_is_sold_out_refuses_only_a_group_that_needs_a_machine_now():
+def test_sold_out_hardware_refuses_only_a_group_that_needs_a_machine_now():
     sold = catalog(machine("gone", "H100", in_stock=False, in_stock_in=["west"]))
     [blocker] = choose(sold=sold, accelerator=gpus(), minNodes=1).blockers
     assert (blocker.code, "It is in stock in: west." in blocker.way_out) == (Code.ACCELERATOR_UNAVAILABLE, True)
@@ -178,7 +178,7 @@ def test_a_choice_is_refused_only_if_nothing_fits_and_begins_with_the_cheapest_t
         assert traits.many_machine_types or len(prices) == 1
 
 
-def test_all_that_a_cloud_does_not_take_is_found_in_one_pass():
+def test_every_field_that_a_cloud_does_not_accept_is_found_in_one_pass():
     labels = dict.fromkeys(("gpu-drover.io/group", "node-role.kubernetes.io/gpu", "node.kubernetes.io/fine"), "x")
     fields = {"capacityType": "CapacityBlock", "disk": {"type": "ssd"}, "gcp": {"scopes": "a"}, "labels": labels}
     fields["taints"] = ["a=1:NoSchedule", "a=2:NoSchedule", "a:NoExecute"]

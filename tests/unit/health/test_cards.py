@@ -76,7 +76,7 @@ def kubelet(machine, *pods):
     return grpc_daemon(folder / "kubelet.sock", "v1.PodResourcesLister", List=b"".join(pods))
 
 
-async def test_each_plugins_device_ids_lead_to_their_card_however_long_the_answer(machine):
+async def test_the_device_ids_of_each_plugin_map_to_their_gpu_however_long_the_response(machine):
     driver = machine.host.path(f"/proc/driver/nvidia/gpus/{GPUS[2].pci}.0")
     driver.mkdir(parents=True)
     (driver / "information").write_text("Model: \t H100\nDevice Minor: \t 7\n")
@@ -88,7 +88,7 @@ async def test_each_plugins_device_ids_lead_to_their_card_however_long_the_answe
     assert [card.pods for card in cards] == [["ns/whole"], ["ns/a", "ns/b"], ["ns/gke"], []]
 
 
-async def test_a_mig_device_leads_to_its_card_after_a_new_partitioning_and_once_the_card_is_lost(machine):
+async def test_a_mig_device_maps_to_its_gpu_after_repartitioning_and_after_the_gpu_is_lost(machine):
     agent = machine.agent()
     await agent.run_checks(CheckConfig(only=["presence"]))
     machine.partitions = 2
@@ -104,7 +104,7 @@ async def test_a_mig_device_leads_to_its_card_after_a_new_partitioning_and_once_
         assert [card.pods for card in (await machine.agent().cards()).cards] == expected
 
 
-async def test_a_claimed_device_leads_to_its_card_by_its_minor_number(machine):
+async def test_a_claimed_device_maps_to_its_gpu_by_its_minor_number(machine):
     for minor, gpu in (7, GPUS[0]), (0, GPUS[2]):
         write(machine, f"/proc/driver/nvidia/gpus/{gpu.pci}.0/information", f"Device Minor: \t {minor}\n")
     pods = [
@@ -117,7 +117,7 @@ async def test_a_claimed_device_leads_to_its_card_by_its_minor_number(machine):
         assert [card.pods for card in (await machine.agent().cards()).cards] == [["ns/whole"], [], ["ns/mig"], []]
 
 
-async def test_amds_cards_and_their_partitions_go_by_pci_address(machine):
+async def test_amd_gpus_and_their_partitions_are_identified_by_pci_address(machine):
     write(machine, "/sys/module/amdgpu/version", "6.10")
     write(machine, "/sys/devices/platform/amdgpu_xcp_3/drm/renderD131/dev", "226:131")
     for node, (render_node, location) in enumerate(
@@ -140,7 +140,7 @@ async def test_amds_cards_and_their_partitions_go_by_pci_address(machine):
 
 
 @pytest.mark.parametrize("fault", ["xid-79:1", "gpu-missing:1", "nvml-hang"])
-async def test_a_lost_card_is_remembered_for_this_boot_also_across_a_restart(machine, fault):
+async def test_a_lost_gpu_is_remembered_for_this_boot_also_across_a_restart(machine, fault):
     agent = machine.agent()
     await agent.run_checks(CheckConfig(only=["presence"]))
     machine.faults = [fault]
@@ -165,7 +165,7 @@ async def test_an_error_status_from_the_kubelet_is_reported_with_its_details(mac
         await machine.agent().cards()
 
 
-async def test_without_a_kubelet_no_pod_is_known_and_a_card_is_still_reset_by_its_uuid(machine):
+async def test_without_a_kubelet_no_pod_is_known_and_a_gpu_is_still_reset_by_its_uuid(machine):
     agent, order = machine.agent(), {"node": "gpu-0", "boot_id": "boot-1"}
     with pytest.raises(DroverError, match="kubelet_paths"):
         await agent.cards()

@@ -72,11 +72,11 @@ async def test_a_source_that_hangs_is_unknown_hides_no_other_and_is_not_started_
         (Unreadable("x" * 2**20), ("unknown", "x" * 397 + "...")),
     ],
 )
-async def test_whatever_a_source_or_a_judge_raises_becomes_a_result(host, part, error, result):
+async def test_an_exception_from_a_source_or_an_evaluator_becomes_a_result(host, part, error, result):
     assert await found(examiner(host, check("odd", **{part: raising(error)}))) == {"odd": result}
 
 
-async def test_a_judge_that_says_nothing_is_unknown(host):
+async def test_an_evaluator_that_yields_no_finding_gives_unknown(host):
     mute = check("mute", evaluate=lambda reading, context: [])
     assert await found(examiner(host, mute)) == {"mute": ("unknown", "The check returned no result")}
 
@@ -121,7 +121,7 @@ async def test_nvidias_checks_are_skipped_where_there_is_known_to_be_no_such_gpu
     assert await found(both, **brief) == {"ecc": result, "os": ("healthy", "")}
 
 
-async def test_only_chooses_by_name_or_dimension_and_what_is_skipped_is_not_read(host):
+async def test_the_only_option_selects_by_name_or_dimension_and_skipped_checks_read_nothing(host):
     reads = []
     three = examiner(host, check("ecc", reads.append, dimension=Dimension.GPU), check("os"), check("fuse"))
     assert list(await found(three, only=["fuse"])) == ["fuse"]
@@ -135,7 +135,7 @@ async def test_only_chooses_by_name_or_dimension_and_what_is_skipped_is_not_read
     assert reads == []
 
 
-async def test_a_misspelt_check_is_refused_with_the_nearest(host):
+async def test_a_misspelt_check_is_refused_with_the_nearest_name(host):
     with pytest.raises(DroverError) as refusal:
         await found(examiner(host, check("memory")), only=["memroy"])
     assert "memory" in refusal.value.way_out

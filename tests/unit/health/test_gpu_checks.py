@@ -38,7 +38,7 @@ async def test_a_simulated_machine_is_healthy_with_readings():
 
 @pytest.mark.parametrize("gpus", [1, 8])
 @pytest.mark.parametrize("fault", GPU_FAULTS)
-async def test_each_simulated_fault_shows_at_the_first_examination(fault, gpus):
+async def test_each_simulated_fault_shows_at_the_first_health_check(fault, gpus):
     results = await FakeGpuMachine(fault, gpus=gpus).results()
     HealthReport.model_validate_json(HealthReport(results=results).model_dump_json())
     assert len({result.gpu for result in results if result.state in ("degraded", "failed")} - {""}) <= 1
@@ -46,11 +46,11 @@ async def test_each_simulated_fault_shows_at_the_first_examination(fault, gpus):
 
 
 @pytest.mark.parametrize(("fault", "checks"), [("overheat", {"temperature", "clocks"}), ("xid-48", set())])
-async def test_a_card_that_is_slowed_says_that_it_fails_if_that_lasts(fault, checks):
+async def test_a_throttled_gpu_reports_that_it_will_fail_if_the_throttling_persists(fault, checks):
     assert {result.check for result in await FakeGpuMachine(fault).results() if result.fails_if_it_lasts} == checks
 
 
-async def test_examinations_that_share_one_hung_read_are_one_miss():
+async def test_health_checks_that_share_one_hung_read_count_as_one_miss():
     machine = FakeGpuMachine("nvml-hang")
     assert [await machine.verdict("driver", after) for after in (0, 1, 15)] == ["unknown", "unknown", "failed reboot"]
 
@@ -98,7 +98,7 @@ async def test_an_amd_machine_skips_every_check_and_says_why():
         ("driver", read.Pcie, {}, {"driver_version": "570.8"}, "degraded"),
     ],
 )
-async def test_one_reading_is_judged_by_the_limits(check, kind, values, limits, verdict):
+async def test_a_single_reading_is_compared_with_the_thresholds(check, kind, values, limits, verdict):
     machine = FakeGpuMachine(gpu=limits)
     machine.set(kind, **values)
     assert await machine.verdict(check) == verdict
@@ -120,7 +120,9 @@ async def test_one_reading_is_judged_by_the_limits(check, kind, values, limits, 
         ("pcie-link", read.Pcie, {"replays": 100}, 3600, "degraded reboot", "healthy"),
     ],
 )
-async def test_what_lasts_goes_by_time_and_not_by_runs(check, kind, values, seconds, before, then):
+async def test_the_persistence_of_a_fault_is_measured_in_time_and_not_in_runs(
+    check, kind, values, seconds, before, then
+):
     machine = FakeGpuMachine()
     assert await machine.verdict(check) == "healthy"
     machine.set(kind, **values)
@@ -170,7 +172,7 @@ async def test_a_driver_that_goes_away_is_given_time_to_return(code, gpus, grace
     assert [await machine.verdict("driver", after) for after in (0, 599, 1)] == ["unknown", "unknown", verdict]
 
 
-async def test_a_gpu_that_was_seen_is_missed_though_nobody_said_how_many_to_expect():
+async def test_a_gpu_that_disappears_is_reported_even_without_an_expected_count():
     machine = FakeGpuMachine()
     machine.brief.gpus = None
     gone = (await machine.results("presence"))[0].gpu
@@ -225,7 +227,7 @@ async def test_a_failed_start_degrades_for_a_while_and_hides_no_xid():
     assert await machine.verdict("xid", after=3600) == "healthy"
 
 
-async def test_an_xid_names_its_gpu_by_uuid_or_else_by_address():
+async def test_an_xid_identifies_its_gpu_by_uuid_or_else_by_pci_address():
     machine = FakeGpuMachine()
     faults = (
         KernelFault("0000:18:00", 31, uuid="GPU-a", times=4),

@@ -45,7 +45,7 @@ def host(tmp_path):
     ],
     ids=["shared or sliced by a cloud", "single MIG strategy", "MPS", "mixed MIG strategy"],
 )
-async def test_one_card_that_is_offered_as_many_is_healthy(resources, labels):
+async def test_one_gpu_that_is_advertised_as_many_is_healthy(resources, labels):
     machine = FakeGpuMachine(gpus=1)
     machine.brief = brief_of(offering(resources, labels))
     assert unhealthy_checks(await machine.results()) == {}
@@ -62,7 +62,7 @@ async def test_a_node_that_offers_gpus_is_not_healthy_while_nvml_sees_none():
         assert await machine.verdict("presence") == "unknown"
 
 
-def test_a_network_card_of_nvidias_is_no_gpu():
+def test_an_nvidia_network_adapter_is_not_counted_as_a_gpu():
     assert not brief_of(offering({"nvidia.com/hostdev": 8})).expects_nvidia_gpus
     assert brief_of(offering({"nvidia.com/hostdev": 8, "amd.com/gpu": 8})).vendor == "amd"
 
@@ -144,7 +144,7 @@ async def test_a_vgpu_host_needs_no_cuda(host):
     assert await host.state("libraries") == "healthy"
 
 
-async def test_a_working_driver_in_an_unknown_folder_costs_no_machine(host):
+async def test_a_working_driver_in_an_unknown_folder_does_not_get_the_machine_replaced(host):
     host.with_gpus().write("/proc/driver/nvidia")
     for name in ("libcuda.so.1", "libnvidia-ml.so.1"):
         host.remove(f"{LIBRARIES}/{name}")

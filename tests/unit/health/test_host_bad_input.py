@@ -44,7 +44,7 @@ def host(tmp_path):
     return host
 
 
-async def test_every_check_of_a_sound_machine_is_healthy_and_has_readings(host):
+async def test_every_check_of_a_healthy_machine_is_healthy_and_has_readings(host):
     results = await host.examine(*READING_ONLY)
     assert [result.check for result in results if result.state != "healthy" or not result.readings] == []
 
@@ -77,7 +77,7 @@ async def test_a_root_that_is_not_mounted_is_never_healthy_and_never_failed(tmp_
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="It reads /proc and /sys")
-async def test_the_checks_that_only_read_files_tell_the_truth_of_this_machine():
+async def test_the_checks_that_only_read_files_report_this_machine_correctly():
     report = await CheckRunner(HOST_CHECKS, LocalMachine(Host())).run_checks(CheckConfig(only=READING_ONLY))
     results = {result.check: result for result in HealthReport.model_validate_json(report.model_dump_json()).results}
     assert [result for result in results.values() if result.state == "failed"] == []

@@ -52,7 +52,7 @@ async def test_only_errors_of_the_machines_own_disks_fail_it(host, line, state):
     assert await host.state("disk-errors") == state
 
 
-async def test_memory_goes_by_what_is_available_and_by_the_size_expected(host):
+async def test_memory_is_judged_by_the_available_amount_and_the_expected_size(host):
     assert (await host.result("memory")).readings == {"total_gib": 64, "available_percent": 50}
     assert await host.verdict("memory") == HEALTHY
     host.write("/proc", meminfo="MemTotal: 67108864 kB\nMemAvailable: 2097152 kB")
@@ -90,7 +90,7 @@ async def test_a_disk_is_degraded_when_short_of_space_or_inodes(host, monkeypatc
     assert await host.verdict("disk-space") == ("degraded" if summary else "healthy", "none", summary)
 
 
-async def test_an_images_full_and_read_only_root_is_no_fault(host, monkeypatch):
+async def test_a_full_read_only_root_filesystem_of_an_image_is_not_a_fault(host, monkeypatch):
     host.write("/data disk/kubelet")
     host.symlink("/var/lib/kubelet", "/data disk/kubelet")
     mounts = "22 1 7:0 / / ro - squashfs /dev/loop0 ro\n23 22 8:1 / /data\\040disk rw - xfs /dev/sda1 rw"
@@ -102,7 +102,7 @@ async def test_an_images_full_and_read_only_root_is_no_fault(host, monkeypatch):
 
 
 @pytest.mark.parametrize("options", ["ro,errors=remount-ro", "rw,errors=remount-ro,emergency_ro"])
-async def test_a_disk_that_the_kernel_made_read_only_fails_at_first_sight(host, options):
+async def test_a_disk_that_the_kernel_made_read_only_fails_immediately(host, options):
     host.write("/proc/1", mountinfo=ROOT_MOUNT.replace("rw,errors=remount-ro", options))
     assert await host.verdict("disk-writable") == ("failed", "reboot", "/ has turned read-only")
 
@@ -183,7 +183,7 @@ async def test_a_slow_or_flapping_port_is_degraded(host):
     assert await host.verdict("infiniband") == ("degraded", "none", summary)
 
 
-async def test_switches_audio_and_virtual_functions_are_not_counted_as_gpus(host):
+async def test_pcie_switches_audio_and_virtual_functions_are_not_counted_as_gpus(host):
     host.with_gpus().gpu("0000:03:00.4", physfn="")
     host.device(["0000:05:00.0"], "0x10de", "0x068000")
     host.device(["0000:03:00.1"], "0x10de", "0x040300")
@@ -192,7 +192,7 @@ async def test_switches_audio_and_virtual_functions_are_not_counted_as_gpus(host
     assert await host.verdict("pci-gpus") == ("failed", "reboot", "The PCI bus has 2 of 3 GPUs")
 
 
-async def test_a_gpu_that_leaves_the_bus_is_missed_with_no_count_given(host):
+async def test_a_gpu_that_leaves_the_bus_is_reported_even_without_an_expected_count(host):
     assert await host.with_gpus().verdict("pci-gpus") == HEALTHY
     host.remove("/sys/bus/pci/devices/0000:04:00.0")
     assert await host.verdict("pci-gpus") == ("failed", "reboot", "The PCI bus has 1 of 2 GPUs")

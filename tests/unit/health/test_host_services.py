@@ -152,7 +152,7 @@ async def test_a_socket_that_was_never_there_is_unknown_and_one_that_went_is_dow
     assert (result.state, result.readings["status"]) == ("degraded", "its socket is gone")
 
 
-async def test_a_socket_that_speaks_no_grpc_is_unknown(host):
+async def test_a_socket_that_does_not_serve_grpc_is_unknown(host):
     with daemon(http(400), host.path(CRI)):
         assert await host.state("runtime") == "unknown"
 

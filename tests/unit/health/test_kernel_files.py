@@ -44,7 +44,7 @@ def classes(content, **limits):
 
 
 @pytest.mark.skipif(not REAL_LINES.exists(), reason="The collection of real lines is not here")
-def test_real_lines_are_read_rightly_alone_and_as_one_log():
+def test_real_lines_are_parsed_correctly_alone_and_as_one_log():
     samples = [json.loads(line) for line in REAL_LINES.read_text().splitlines()]
     labels = [{key: sample[key] for key in ("xid", "sxid", "pci", "class")} for sample in samples]
     for sample, label in zip(samples, labels, strict=True):
@@ -87,7 +87,7 @@ def test_a_process_cannot_change_the_class_by_its_name(name, xid, text, expected
 @given(
     st.lists(st.binary() | st.sampled_from([b"NVRM: ", b"Xid (", b"SXid (PCI:", b"0000:01:00", b"): ", b"9" * 5000]))
 )
-def test_no_bytes_crash_it_or_hide_the_next_line(pieces):
+def test_no_bytes_crash_the_parser_or_hide_the_next_line(pieces):
     assert faults(b"start\n" + b"".join(pieces) + f"\n{XID}79".encode())[-1]["class"] == "reboot"
 
 
@@ -127,28 +127,28 @@ def test_the_message_of_three_lines_is_one_fault(between):
         f"user  :warn  : [ 1.0] {XID}79",
     ],
 )
-def test_look_alikes_and_lines_from_user_space_are_no_faults(text):
+def test_similar_looking_lines_and_lines_from_user_space_are_not_faults(text):
     assert faults(f"[ 0.0] Linux version 6.8.0\n{text}") == []
 
 
-def test_xid_154_goes_by_the_code_after_to():
+def test_xid_154_is_classified_by_its_new_recovery_action():
     log = "\n".join(f"{XID}154, GPU recovery action changed from 0x1 (Old) to {code:#x} (New)" for code in range(9))
     assert classes(log) == ["info", "reset", "reboot", "reset", "reset", "info", "reboot", "reboot", "info"]
 
 
-def test_an_unlisted_sxid_and_the_lines_that_follow_it_go_by_its_word():
+def test_an_unlisted_sxid_and_its_following_lines_are_classified_by_the_logged_severity():
     texts = "Fatal, Link 2", "Severity 1 Engine", "Data {0x0}", "Non-fatal, Fatal link", "Data {0x0}"
     assert classes("\n".join(f"{SXID}10099, {text}" for text in texts)) == ["reboot"] * 3 + ["info"] * 2
 
 
-def test_settings_are_laid_over_both_tables():
+def test_settings_override_both_the_xid_and_sxid_tables():
     log = f"{XID}63\n{XID}48\n{SXID}12028, Non-fatal\nNVRM: GPU 0000:5e:00.0: GPU has fallen off the bus."
     assert classes(log) == ["info", "reset", "info", "reboot"]
     laid_over = classes(log, xids={63: "reset", 79: "hardware"}, sxids={12028: "reboot"})
     assert laid_over == ["reset", "reset", "reboot", "hardware"]
 
 
-def test_both_ends_of_a_span_in_the_table_are_in_it():
+def test_a_range_in_the_table_includes_both_ends():
     found = [
         classify_fault(KernelLogParser().parse_line(f"{XID}{xid}", 1), HealthThresholds())
         for xid in (125, 126, 135, 136)
@@ -165,7 +165,7 @@ def test_both_ends_of_a_span_in_the_table_are_in_it():
         ([167, 173], "reboot"),
     ],
 )
-def test_xids_with_no_action_in_the_catalog_go_by_the_drivers_source(xids, expected):
+def test_xids_with_no_action_in_the_catalog_are_classified_from_the_driver_source(xids, expected):
     assert [class_of_xid(xid, HealthThresholds()) for xid in xids] == [expected] * len(xids)
 
 

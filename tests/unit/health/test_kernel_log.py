@@ -50,7 +50,7 @@ def kernel(tmp_path):
     return Kernel(tmp_path)
 
 
-def test_a_fault_is_told_once_and_stays_in_the_reading(kernel):
+def test_a_fault_is_reported_once_and_stays_in_the_reading(kernel):
     host = Host(kernel.root)
     kernel.log(f"NVRM: GPU at PCI:0000:5e:00: {UUID}", xid(79) + "\n SUBSYSTEM=pci")
     (fault,) = KERNEL_LOG.read(host).faults
@@ -60,7 +60,7 @@ def test_a_fault_is_told_once_and_stays_in_the_reading(kernel):
     assert KERNEL_LOG.read(host).faults == (fault,)
 
 
-def test_a_restart_tells_only_what_is_new_and_keeps_what_the_ring_has_lost(kernel):
+def test_a_restart_reports_only_new_faults_and_keeps_those_that_the_ring_buffer_has_lost(kernel):
     kernel.log(xid(79))
     assert numbers(kernel.agent().take_new_faults()) == [79]
     kernel.log(xid(48))
@@ -102,7 +102,7 @@ def test_a_reset_gpu_loses_its_earlier_faults_also_across_a_restart(kernel):
     assert numbers(kernel.agent().take_new_faults()) == [62, 48]
 
 
-def test_a_reset_clears_no_fault_that_needs_more(kernel):
+def test_a_reset_does_not_clear_a_fault_that_needs_a_stronger_remedy(kernel):
     kernel.log(xid(48), xid(79), xid(64), xid(54), xid(45))
     agent = kernel.agent()
     agent.clear_after_reset("0000:5e:00")
@@ -147,7 +147,7 @@ def test_binary_bytes_and_a_huge_line_hide_nothing(kernel):
         ("Buffer I/O error on device sr0, logical block 0", None),
     ],
 )
-def test_other_trouble_is_kept_by_kind(kernel, message, kind):
+def test_other_kernel_problems_are_kept_by_kind(kernel, message, kind):
     kernel.log("filler", message)
     assert kernel.agent().events().host_errors == (((kind, 1.0, message),) if kind else ())
 
@@ -157,7 +157,7 @@ def test_a_flood_of_one_kind_leaves_the_other_kinds(kernel):
     assert [kind for kind, _, _ in kernel.agent().events().host_errors] == ["read-only-fs"] + ["io-error"] * 50
 
 
-def test_a_new_record_wakes_an_event_loop_and_none_blocks_nobody(kernel):
+def test_a_new_record_wakes_the_event_loop_and_an_empty_log_does_not_block(kernel):
     kernel.device.unlink()
     os.mkfifo(kernel.device)
     agent = kernel.agent()
@@ -169,7 +169,7 @@ def test_a_new_record_wakes_an_event_loop_and_none_blocks_nobody(kernel):
         assert numbers(agent.take_new_faults()) == [79]
 
 
-def test_it_reads_on_after_records_were_overwritten(kernel, monkeypatch):
+def test_reading_continues_after_records_were_overwritten(kernel, monkeypatch):
     kernel.log(xid(79))
     agent, read, errors = kernel.agent(), os.read, [BrokenPipeError()]
     descriptor = agent.fileno()
@@ -183,7 +183,7 @@ def test_it_reads_on_after_records_were_overwritten(kernel, monkeypatch):
     assert numbers(agent.take_new_faults()) == [79]
 
 
-def test_threads_never_tell_a_fault_twice(kernel):
+def test_threads_never_report_a_fault_twice(kernel):
     kernel.log(*(xid(number) for number in range(200)))
     agent = kernel.agent()
     with ThreadPoolExecutor(8) as pool:

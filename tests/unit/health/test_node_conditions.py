@@ -41,7 +41,7 @@ def verdict(kind, status, *, capacity=None, limits=None, **fields):
         ("SomethingNew", "failed"),
     ],
 )
-def test_a_condition_of_the_eks_agent_goes_by_its_reason(reason, expected):
+def test_a_condition_of_the_eks_agent_is_classified_by_its_reason(reason, expected):
     assert verdict("AcceleratedHardwareReady", "False", reason=reason) == expected
 
 
@@ -82,7 +82,7 @@ def test_inactive_nvlinks_are_no_failure_under_mig():
     assert verdict("NVLinkStatusInactive", "True", capacity={"nvidia.com/mig-1g.10gb": "7"}) == "degraded"
 
 
-def test_an_unknown_condition_closes_the_gate_only_if_it_could_fail_the_node():
+def test_an_unknown_condition_fails_the_readiness_gate_only_if_it_could_fail_the_node():
     assert (verdict("GPUMissing", "Unknown"), verdict("NTPProblem", "Unknown")) == ("unknown", "degraded")
 
 
@@ -91,7 +91,7 @@ def test_a_condition_that_an_uninstalled_monitor_left_behind_is_ignored():
     assert verdict("KernelDeadlock", "True", lastHeartbeatTime="2029-12-01T00:00:00Z") == "skipped"
 
 
-def test_the_settings_reclass_an_xid_or_skip_the_check():
+def test_the_settings_reclassify_an_xid_or_skip_the_check():
     condition = {"kind": "AcceleratedHardwareReady", "status": "False", "reason": "NvidiaXID109Error"}
     assert verdict(**condition, limits={"xids": {109: "application"}}) == "degraded"
     assert verdict(**condition, limits={"skip": ["node-conditions"]}) == "skipped"

@@ -110,7 +110,7 @@ def last(results):
     return {result.check: result for result in results}
 
 
-async def test_a_card_lists_the_mig_devices_in_its_slots(rig):
+async def test_a_gpu_lists_the_mig_devices_in_its_slots(rig):
     assert last(await rig.examine(mig=1))["presence"].readings["mig_devices"] == "MIG-20 MIG-22"
 
 
@@ -147,7 +147,7 @@ async def test_memory_that_waits_for_a_reset_is_degraded(rig):
 
 
 @pytest.mark.parametrize("fabric_version", [1, 2])
-async def test_calls_that_a_driver_lacks_give_way_to_their_alternatives(rig, fabric_version):
+async def test_calls_that_a_driver_lacks_fall_back_to_their_alternatives(rig, fabric_version):
     lacking = ["TemperatureV", "CurrentClocksEventReasons", "NvLinkErrorCounter"]
     results = last(await rig.examine(fabric_version=fabric_version, **{f"nvmlDeviceGet{call}": 13 for call in lacking}))
     assert results["temperature"].readings["celsius"] == 40

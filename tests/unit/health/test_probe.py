@@ -68,13 +68,13 @@ def test_the_settings_give_the_limits_and_json_exits_1_too(probe, host):
         (["--kmsg", "-", "--gpus", 0], "runs no check"),
     ],
 )
-def test_a_mistake_ends_in_a_message(probe, arguments, words):
+def test_a_mistake_gives_an_error_message(probe, arguments, words):
     done = probe(*arguments)
     assert (done.returncode, done.stdout) == (2, "")
     assert words in done.stderr
 
 
-def test_the_faults_of_a_saved_log_are_classed_by_the_settings(probe, tmp_path):
+def test_the_faults_of_a_saved_log_are_classified_by_the_settings(probe, tmp_path):
     (log := tmp_path / "dmesg.log").write_text(LOG)
     done = probe("--kmsg", log, "--json", health={"xids": {31: "reset"}})
     assert done.returncode == 0

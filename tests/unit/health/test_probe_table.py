@@ -25,7 +25,7 @@ def words(lines):
     return [" ".join(line.split()) for line in lines]
 
 
-def test_healthy_gpus_share_a_row_and_each_sick_one_has_its_own():
+def test_healthy_gpus_share_a_row_and_each_unhealthy_one_has_its_own():
     readings = [{"celsius": 41, "limit": 90.0, "fan": True}, {"celsius": 63.25, "limit": 90, "fan": False, "mem": None}]
     healthy = [result("temperature", gpu=f"{UUID}{n}", readings=reading) for n, reading in enumerate(readings)]
     hot = {"summary": "Too hot", "readings": {"celsius": 95}, "remedy": "replace"}

@@ -111,7 +111,7 @@ def test_a_fault_is_found_in_a_log_that_was_saved_oddly(read, content):
         pytest.param(CLEAN + b"x" * 5_000_000 + XID + b"x" * 100_000, "a line of more than", id="endless line"),
     ],
 )
-def test_what_was_not_read_is_never_called_clean(read, content, cause):
+def test_a_log_that_was_not_fully_read_is_never_reported_as_clean(read, content, cause):
     assert cause in refusal_of(read, content)
 
 

@@ -37,7 +37,7 @@ def test_two_jobs_that_wait_for_one_node_both_start_when_it_returns():
     assert (sorted(world.nodes_of("x") + world.nodes_of("y")), is_settled(world)) == (["n0", "n0", "n1", "n1"], True)
 
 
-def test_each_drains_permission_to_do_without_room_counts_for_its_own_ranks():
+def test_the_no_room_permission_of_each_drain_applies_only_to_its_own_ranks():
     world = FakeJobs(4, 8, x=(*TWO, "n2"))
     world.drain("n0", allow=NO_ROOM)
     world.run(4)
@@ -46,7 +46,7 @@ def test_each_drains_permission_to_do_without_room_counts_for_its_own_ranks():
     assert (len(world.stops("x")), world.suspended, world.drains) == (1, {"x"}, [])
 
 
-def test_a_node_that_a_stopping_job_counts_on_is_drained_only_with_other_room_or_by_permission():
+def test_a_node_reserved_for_a_stopping_job_is_drained_only_with_other_capacity_or_by_permission():
     world = FakeJobs(3, 8, x=TWO)
     world.pods_linger = True
     world.drain("n0")
@@ -66,7 +66,7 @@ def test_images_are_pulled_after_a_long_wait_to_finish():
     assert 7200 <= world.times(actions.PullImages)[0] < world.stops("x")[0]
 
 
-def test_a_checkpoint_is_asked_for_anew_if_the_stop_was_held_up():
+def test_a_checkpoint_is_asked_for_again_if_the_stop_was_held_up():
     world = FakeJobs(3, 8, {"preferences": PodPreferences(checkpoint_seconds=300)}, x=TWO)
     world.drain("n0")
     while not world.times(actions.Stop):
@@ -95,7 +95,7 @@ def test_a_job_that_has_lost_a_gpu_is_not_left_to_finish():
     spares=st.integers(1, 3),
     allow=st.sampled_from([[], NO_ROOM]),
 )
-def test_whenever_drains_come_every_job_ends_up_whole_and_nothing_is_left(pairs, drains, spares, allow):
+def test_every_job_ends_up_complete_with_no_marks_left_whenever_the_drains_start(pairs, drains, spares, allow):
     jobs = {f"job{number}": pair for number, pair in enumerate(pairs)}
     world = FakeJobs(4 + spares, 4, **jobs)
     for name, pause in drains:

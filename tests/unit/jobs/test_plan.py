@@ -81,7 +81,7 @@ def test_a_job_is_known_by_its_owner_or_its_labels(objects, name):
 
 
 @pytest.mark.parametrize(("index", "blockers"), [(3, []), ("b6fc5a92" * 5, [Code.MULTI_NODE_JOB])])
-def test_a_group_whose_successor_would_have_another_index_does_not_move(index, blockers):
+def test_a_group_whose_replacement_would_have_another_index_does_not_move(index, blockers):
     assert blocker_codes(drain_plan(PEER, SPARE, *group(index, ["source", "peer"]))) == blockers
 
 
@@ -108,11 +108,11 @@ def test_the_plan_names_the_job_its_nodes_and_the_gpus_that_pause():
 
 @pytest.mark.parametrize("terms", [{"alongside": ["source", "peer"]}, {"ahead": ["peer"]}])
 @pytest.mark.parametrize(("spares", "blocked"), [(1, [Code.NO_ROOM]), (2, [])])
-def test_room_is_counted_once_for_every_rank_whose_node_goes_too(terms, spares, blocked):
+def test_capacity_is_counted_once_for_every_rank_whose_node_goes_too(terms, spares, blocked):
     assert blocker_codes(drain_plan(PEER, *(node(f"spare-{n}") for n in range(spares)), *indexed(), **terms)) == blocked
 
 
-def test_a_rank_on_a_node_that_someone_has_cordoned_needs_other_room_too():
+def test_a_rank_on_a_node_that_someone_has_cordoned_needs_capacity_elsewhere_too():
     assert blocker_codes(drain_plan(node("peer", cordoned=True), SPARE, *indexed())) == [Code.NO_ROOM]
 
 
@@ -123,7 +123,7 @@ def test_a_rank_on_a_node_that_someone_has_cordoned_needs_other_room_too():
         ({"preferences": PodPreferences(parse_error="a typo")}, Code.BAD_ANNOTATION),
     ],
 )
-def test_what_a_rank_on_another_node_asks_holds_for_its_whole_job(fields, code):
+def test_a_preference_of_a_rank_on_another_node_applies_to_its_whole_job(fields, code):
     job, here, there = indexed()
     assert blocker_codes(drain_plan(PEER, SPARE, job, here, replace(there, **fields))) == [code]
 
@@ -141,13 +141,13 @@ def test_a_job_is_neither_stopped_nor_started_on_a_monitoring_only_node(watched,
     ]
 
 
-def test_a_group_of_bare_pods_ends_only_by_permission_and_needs_no_room():
+def test_a_group_of_bare_pods_ends_only_by_permission_and_needs_no_free_capacity():
     ranks = [pod(name, name, 8, labels={marks.JOB: "g"}, gang="g") for name in ("source", "peer")]
     assert blocker_codes(drain_plan(PEER, *ranks)) == [Code.BARE_POD]
     assert "ends for good" in warning_text(drain_plan(PEER, *ranks, allow=[Allow.BARE_PODS]))
 
 
-def test_a_job_with_a_failed_gpu_stops_as_one_without_room_while_its_neighbours_are_blocked():
+def test_a_job_with_a_failed_gpu_stops_as_a_whole_without_capacity_while_other_pods_are_blocked():
     plan = drain_plan(PEER, *indexed(gpus=7), pod("bare"), failed_gpu_pods=["ns/train-0"], failed_gpu_only=True)
     assert [(move.method, move.may_stop_unplaced) for move in plan.moves] == [(Method.JOB, True)]
 
@@ -169,7 +169,7 @@ def test_the_evict_policy_warns_of_the_job_and_of_the_checkpoint_that_it_skips()
 
 
 @given(st.lists(st.integers(0, 8), max_size=5), st.lists(st.sampled_from([1, 2, 4]), min_size=1, max_size=2))
-def test_no_node_is_given_more_ranks_than_it_has_room_for(free, sizes):
+def test_no_node_is_given_more_ranks_than_it_has_capacity_for(free, sizes):
     job, *ranks = indexed(["peer", *["source"] * len(sizes)])
     ranks[1:] = [replace(rank, needs=pod("it", gpus=size).needs) for rank, size in zip(ranks[1:], sizes, strict=True)]
     plan = drain_plan(PEER, *(node(f"n{at}", gpus) for at, gpus in enumerate(free)), job, *ranks)
@@ -180,7 +180,7 @@ def test_no_node_is_given_more_ranks_than_it_has_room_for(free, sizes):
     assert not plan.blockers or sum(sizes) > max(free, default=0)
 
 
-def test_a_group_that_is_down_moves_first_and_a_whole_one_does_not_hold_it_up():
+def test_a_group_that_is_down_moves_first_and_a_healthy_one_does_not_delay_it():
     objects = [SPARE, *group(0, ["source"] * 2), *group(1, ["source"] * 2, ready_since=None)]
     plan, serve = drain_plan(*objects), "LeaderWorkerSet ns/serve"
     drain = RunningDrain(operation=OPERATION, node="source", moves=plan.moves, jobs=plan.jobs, started=NOW)
@@ -233,7 +233,7 @@ HTTP = {marks.CHECKPOINT: "http", marks.CHECKPOINT_PORT: "admin"}
         ),
     ],
 )
-def test_a_workloads_wishes_are_read_as_people_type_them(annotations, preferences):
+def test_pod_disruption_preferences_are_read_as_people_type_them(annotations, preferences):
     assert parse_preferences(annotations, [("", 80), ("admin", 81)]) == preferences
 
 
@@ -252,7 +252,7 @@ def test_a_workloads_wishes_are_read_as_people_type_them(annotations, preference
         ),
     ],
 )
-def test_wishes_that_cannot_be_followed_say_why(annotations, said):
+def test_pod_disruption_preferences_that_cannot_be_followed_give_the_reason(annotations, said):
     assert said in parse_preferences(annotations, [("", 80), ("admin", 81)]).parse_error
 
 

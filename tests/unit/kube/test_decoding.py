@@ -64,7 +64,7 @@ def test_kueue_names_a_pod_group_by_a_label_or_an_annotation():
     assert KUEUE_POD_GROUP not in annotated.labels
 
 
-def test_a_mark_that_does_not_parse_is_not_ours():
+def test_a_mark_that_does_not_parse_is_not_treated_as_a_drover_mark():
     assert pod_with(annotations={marks.DETACHED: "{", marks.HANDOVER: '{"node": 1}'}).marks == []
 
 

@@ -26,7 +26,7 @@ PROXY = "http://proxy.example:3128"
         ("https://[::1]:6443", "", False),
     ],
 )
-def test_no_proxy_exempts_what_it_exempts_for_kubectl(environment, server, no_proxy, proxied):
+def test_the_no_proxy_variable_exempts_the_same_hosts_as_it_does_for_kubectl(environment, server, no_proxy, proxied):
     environment(HTTPS_PROXY=PROXY, NO_PROXY=no_proxy)
     assert proxy_from_environment(server) == (PROXY if proxied else None)
 

@@ -55,6 +55,6 @@ def test_formatted_resources_read_back_as_themselves(resources):
         pytest.param(asking(8, overhead={"cpu": "1"}), 9, 1, id="the pod's own requests replace its containers'"),
     ],
 )
-def test_a_pod_asks_for_what_the_scheduler_counts(spec, cpus, gpus):
+def test_the_requests_of_a_pod_are_computed_as_the_scheduler_computes_them(spec, cpus, gpus):
     containers = [asking(1, 1), asking(2, 0), {}]
     assert pod_requests({"containers": containers, **spec}) == {"cpu": cpus * 1000, GPU: gpus, "pods": 1}

@@ -27,14 +27,14 @@ def test_a_pod_with_requests_may_stop_only_at_its_limit(requests, waited, kept):
 
 
 @pytest.mark.parametrize("sibling_ready", [True, False])
-def test_a_cutover_may_not_empty_a_service(sibling_ready):
+def test_a_cutover_may_not_leave_a_service_without_endpoints(sibling_ready):
     history = serving_history(sibling_ready=sibling_ready)
     history.drover_edits("db-0", OUT_OF_TRAFFIC, subresource="status")
     assert history.broken() == expected_violations(sibling_ready, "I10")
 
 
 @pytest.mark.parametrize("desired", [1, 2])
-def test_a_cutover_may_not_go_round_a_budget(desired):
+def test_a_cutover_may_not_bypass_a_pdb(desired):
     history = serving_history()
     status = {"currentHealthy": 2, "desiredHealthy": desired, "disruptionsAllowed": 2 - desired}
     history.add(workloads.pdb("budget", "db", minAvailable=desired), {"status": status})
@@ -57,7 +57,7 @@ def test_a_cutover_may_not_change_a_label():
         (0, {"outcome": "not-observed", "running": 0}, False),
     ],
 )
-def test_a_result_says_only_what_was_so(requests, result, kept):
+def test_a_cutover_result_must_report_what_really_happened(requests, result, kept):
     history = serving_history(requests=requests)
     history.drover_edits("db-0", annotated({marks.OUT_OF_TRAFFIC: {"result": result}}), subresource="status")
     assert history.broken() == expected_violations(kept, "I13")

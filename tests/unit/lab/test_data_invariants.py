@@ -108,7 +108,7 @@ def test_a_machine_that_ends_with_no_release_is_judged_too(history, node_is_dele
 
 
 @either_way
-def test_a_notice_parts_a_pod_from_its_data_only_at_its_deadline(history, kept):
+def test_a_notice_separates_a_pod_from_its_data_only_at_its_deadline(history, kept):
     database(history, host_paths=["/data"])
     deadline = objects.timestamp(START + (30 if kept else 600))
     history.edit(
@@ -135,7 +135,7 @@ def test_a_job_is_suspended_or_moved_away_from_its_data_only_with_permission(his
 
 
 @pytest.mark.parametrize("options", [{"host_paths": ["/data"]}, {"claims": ["disk"]}], ids=["inline", "volume"])
-def test_a_pod_that_may_leave_its_host_path_still_needs_room_because_it_can_run_elsewhere(history, options):
+def test_a_pod_that_may_leave_its_host_path_still_needs_capacity_because_it_can_run_elsewhere(history, options):
     volume, claim = volumes.local_disk("disk", "source")
     history.add(volume, {"spec": {"local": None, "nodeAffinity": None, "hostPath": {"path": "/data"}}})
     history.add(claim)

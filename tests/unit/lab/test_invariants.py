@@ -110,7 +110,7 @@ def test_any_other_pod_needs_its_own_placeholder_bound_on_another_node(history, 
 
 
 @pytest.mark.parametrize("fault", [None, "long ago", "room taken", "not by Drover"])
-def test_a_placeholder_just_released_by_drover_counts_while_its_room_is_free(history, fault):
+def test_a_placeholder_just_released_by_drover_counts_while_its_capacity_is_free(history, fault):
     database(history)
     history.claim()
     placeholder(history)
@@ -140,7 +140,7 @@ def test_a_permission_excuses_only_the_pods_that_it_fits(history, kind, allow):
 
 
 @pytest.mark.parametrize("claimed", [True, False])
-def test_the_evict_policy_needs_no_room_but_does_need_the_claim(history, claimed):
+def test_the_evict_policy_needs_no_free_capacity_but_does_need_the_claim(history, claimed):
     database(history)
     if claimed:
         history.claim("evict")
@@ -149,7 +149,7 @@ def test_the_evict_policy_needs_no_room_but_does_need_the_claim(history, claimed
 
 
 @pytest.mark.parametrize("fields", [{"status": 429}, {"dry_run": True}, {"sent_at": START + 1}])
-def test_a_stop_that_someone_else_made_is_not_put_down_to_drover(history, fields):
+def test_a_stop_that_someone_else_made_is_not_attributed_to_drover(history, fields):
     database(history)
     history.evict("db-0", **fields)
     assert history.broken() == []
@@ -179,7 +179,7 @@ def test_a_pod_that_finishes_during_the_drain_may_still_be_stopped(history):
 
 
 @pytest.mark.parametrize("allow", [["budget-override"], []])
-def test_deleting_a_pod_needs_the_budget_override(history, allow):
+def test_deleting_a_pod_needs_the_pdb_override(history, allow):
     database(history)
     history.claim("evict", allow)
     history.delete("db-0")
@@ -187,7 +187,7 @@ def test_deleting_a_pod_needs_the_budget_override(history, allow):
 
 
 @pytest.mark.parametrize(("room", "disruptions"), [(True, 1), (True, 0), (False, 1)])
-def test_suspending_a_job_needs_room_and_its_budgets_consent(history, room, disruptions):
+def test_suspending_a_job_needs_free_capacity_and_a_pdb_that_allows_it(history, room, disruptions):
     history.add(workloads.job("train"))
     history.pod("rank", owned_by("Job", "train"))
     history.add(workloads.pdb("guard", "rank"), {"status": {"disruptionsAllowed": disruptions}})
@@ -199,7 +199,7 @@ def test_suspending_a_job_needs_room_and_its_budgets_consent(history, room, disr
 
 
 @pytest.mark.parametrize(("held", "disruptions"), [(True, 1), (True, 0), (False, 1)])
-def test_hibernating_a_job_needs_a_hold_on_its_node_and_its_budgets_consent(history, held, disruptions):
+def test_hibernating_a_job_needs_a_hold_on_its_node_and_a_pdb_that_allows_it(history, held, disruptions):
     history.add(workloads.job("train"))
     history.pod("rank", owned_by("Job", "train"))
     history.add(workloads.pdb("guard", "rank"), {"status": {"disruptionsAllowed": disruptions}})
@@ -272,7 +272,7 @@ def test_an_unhealthy_node_returns_only_by_a_recorded_override(history, status, 
 
 
 @pytest.mark.parametrize("released", [True, False])
-def test_a_claim_is_given_up_before_another_operation_takes_it(history, released):
+def test_a_claim_is_released_before_another_operation_takes_it(history, released):
     history.claim(run="one")
     if released:
         history.drover_edits("source", annotated({marks.CLAIM: None}))
@@ -331,7 +331,7 @@ def test_a_held_node_is_cordoned_by_the_same_write(history, cordoned):
         ("configmaps", {"metadata": {"name": marks.CAPACITY_LEDGER}}, False),
     ],
 )
-def test_only_what_lasts_may_be_left_when_no_operation_is_open(resource, patch, left):
+def test_only_permanent_marks_may_remain_when_no_operation_is_open(resource, patch, left):
     assert bool(find_leftovers({resource: [merged({"metadata": {"name": "x"}, "spec": {}}, patch)]})) == left
 
 
@@ -349,7 +349,7 @@ def test_only_what_lasts_may_be_left_when_no_operation_is_open(resource, patch, 
         (None, True, False),
     ],
 )
-def test_a_pod_needs_no_room_only_if_the_lab_ended_its_gpus_work_and_the_claim_names_it(history, fault, named, kept):
+def test_a_pod_needs_no_capacity_only_if_the_lab_failed_its_gpu_and_the_claim_names_it(history, fault, named, kept):
     database(history, **given_gpus("2,3"))
     fail_gpu(history, fault)
     fail_gpu(history, None)  # Mending the GPU does not bring the pod's work back.

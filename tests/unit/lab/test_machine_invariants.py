@@ -56,7 +56,7 @@ def test_a_machine_that_was_not_named_must_not_be_ended(history):
 
 
 @either_way
-def test_a_pool_must_not_grow_past_its_target(history, kept):
+def test_a_pool_must_not_scale_up_past_its_target(history, kept):
     start_resize(history, 4)
     record_provision_intent(history, 4)
     for size in (3, 4) if kept else (3, 4, 5):
@@ -72,14 +72,14 @@ def test_the_machines_that_come_with_a_new_pool_need_its_groups_target(history, 
     assert history.broken() == expected_violations(kept, "I4")
 
 
-def test_each_of_fifty_purchases_with_no_target_is_caught(history):
+def test_each_of_fifty_node_requests_with_no_target_is_caught(history):
     for size in range(1, 51):
         history.record_cloud_action(LedgerAction.BUY, size=size)
     assert history.broken() == ["I4"] * 50
 
 
 @pytest.mark.parametrize("newer_target", [None, 2])
-def test_a_pool_must_not_grow_to_an_old_target(history, newer_target):
+def test_a_pool_must_not_scale_up_to_an_old_target(history, newer_target):
     start_resize(history, 8)
     record_provision_intent(history, 8)
     end_resize(history)
@@ -143,7 +143,7 @@ def test_a_monitoring_only_node_and_its_pods_are_never_touched(history, kept):
     assert history.broken() == expected_violations(kept, "I8") * 2
 
 
-def test_a_slot_a_turn_and_an_intent_must_not_be_left(history):
+def test_a_slot_a_resize_lock_and_an_intent_must_not_be_left_behind(history):
     node = {
         "metadata": {"name": "n", "annotations": {marks.INTENT: "{}"}},
         "spec": {"taints": [marks.OUT_OF_SERVICE_TAINT]},

@@ -66,7 +66,7 @@ def unplanted_phrases(rules, messages):
     ]
 
 
-def test_every_place_that_reports_a_violation_has_a_scene(caught):
+def test_every_place_that_reports_a_violation_has_a_planted_scenario(caught):
     places = {
         (name, node.lineno)
         for name, tree in RULES.items()
@@ -76,11 +76,11 @@ def test_every_place_that_reports_a_violation_has_a_scene(caught):
     assert places == set(caught.values())
 
 
-def test_every_reason_that_a_rule_can_give_has_a_scene(caught):
+def test_every_reason_that_a_rule_can_give_has_a_planted_scenario(caught):
     assert unplanted_phrases(RULES, [violation.what for violation in caught]) == []
 
 
-def test_a_new_reason_without_a_scene_is_noticed(caught):
+def test_a_new_reason_without_a_planted_scenario_is_noticed(caught):
     rule = ast.parse('def why(pod):\n    """It judges pods."""\n    return f"{pod} was painted blue"')
     assert unplanted_phrases({"new.py": rule}, [violation.what for violation in caught]) == ["new.py:3"]
 

@@ -79,7 +79,7 @@ def host_cgroups(tmp_path, monkeypatch):
         ("memory pids", "memory pids", {}),
     ],
 )
-def test_under_v2_a_lab_goes_below_the_nearest_cgroup_that_passes_on_what_it_needs(
+def test_under_cgroup_v2_a_lab_uses_the_nearest_cgroup_that_delegates_the_needed_controllers(
     host_cgroups, of_root, of_slice, expected
 ):
     files = {
@@ -91,7 +91,7 @@ def test_under_v2_a_lab_goes_below_the_nearest_cgroup_that_passes_on_what_it_nee
     assert host_cgroups("0::/user.slice/session-1.scope\n", files) == expected
 
 
-def test_under_v1_a_lab_goes_below_its_own_cgroups_and_keeps_controllers_together(host_cgroups):
+def test_under_cgroup_v1_a_lab_nests_below_its_own_cgroups_and_keeps_controllers_together(host_cgroups):
     own = "4:name=systemd:/user.slice\n3:cpu,cpuacct:/\n2:memory:/user.slice\n1:pids:/docker/1f\n0::/\n"
     files = {f"{folder}/tasks": "" for folder in ("systemd", "cpu", "memory/user.slice", "pids")}
     assert host_cgroups(own, files) == {"cpu,cpuacct": "cpu", "memory": "memory/user.slice", "pids": "pids"}

@@ -78,7 +78,7 @@ async def test_a_child_that_cannot_be_run_says_why(tmp_path):
             await child.wait_until_logged("ready")
 
 
-async def test_a_child_that_never_gets_ready_or_stops_is_given_up_on_and_killed(tmp_path):
+async def test_a_child_that_never_becomes_ready_or_never_stops_is_killed_after_a_timeout(tmp_path):
     deaf = "import signal; signal.signal(signal.SIGTERM, signal.SIG_IGN); print('stuck', flush=True); signal.pause()"
     async with running_process("server", [sys.executable, "-c", deaf], tmp_path / "log", grace=0.01) as child:
         await child.wait_until_logged("stuck")

@@ -56,7 +56,7 @@ def test_each_node_is_in_one_series_by_its_stage_and_its_worst_condition():
     assert found.sum("gpus_pending") == 8
 
 
-def test_a_budget_shows_its_limits_its_queue_and_its_breaker():
+def test_a_node_budget_shows_its_limits_its_queue_and_its_breaker():
     tickets = [SlotTicket(operation=OPERATION, node=name) for name in "abc"]
     tripped = NodeBudgetState(
         holders=tickets[:1], queue=tickets[1:], breaker=Breaker(since=NOON, cause="", delivery="")
@@ -72,7 +72,7 @@ def test_a_budget_shows_its_limits_its_queue_and_its_breaker():
     assert (found.sum("breaker_open", group="g"), "gone" in found.text) == (0, False)
 
 
-def test_series_do_not_grow_with_nodes_or_workloads_and_the_costs_still_add_up():
+def test_the_number_of_series_is_independent_of_nodes_and_workloads_and_the_costs_still_add_up():
     def fleet_of(size):
         pods = (replace(pod(f"p{n}", f"n{n}", gpus=1 + n % 8), namespace=f"team-{n}") for n in range(size))
         return scrape(group(), *(member(f"n{n}") for n in range(size)), *pods)
@@ -106,7 +106,7 @@ def test_a_cloud_call_is_counted_once_under_its_outcome():
     assert counted == {("pool", "ok"): 1, ("grow", "quota"): 1}
 
 
-def test_a_shared_outage_counts_once_and_only_so_many_workloads_are_named():
+def test_a_shared_outage_counts_once_and_the_number_of_named_workloads_is_limited():
     before = Scrape(render_metrics(WORKER_REGISTRY.collect()).decode())
     many = [Outage(workload=f"Job ns/{n}", seconds=2, gpu_seconds=16) for n in range(outages.MAX_NAMED_SERIES + 50)]
     outages.count_outages([*many, Outage(workload="served"), Outage(workload="JobSet ns/a", seconds=9, shared=True)])

@@ -76,7 +76,7 @@ def scenario(series, times, *firing):
 
 
 @needs_prometheus
-def test_each_trouble_fires_its_own_alert_once_and_nothing_else_does(tmp_path):
+def test_each_problem_fires_its_own_alert_once_and_nothing_else_does(tmp_path):
     assert list(TROUBLES) == [rule["alert"] for rule in RULES]
     tests = [scenario(QUIET, ["10m", "20m", "30m", "400m"])]
     tests += [

@@ -41,7 +41,7 @@ def its_node(*, protected):
     return decode_node({"metadata": meta, "spec": {"providerID": "cloud://1"}})
 
 
-async def test_only_drovers_own_veto_is_lifted():
+async def test_only_a_skip_remediation_annotation_that_drover_set_is_removed():
     ours, theirs = ManagementCluster(), ManagementCluster({marks.SKIP_REMEDIATION: ""})
     for cluster in (ours, theirs):
         assert await sync_remediation_veto(cluster, its_node(protected=True))

@@ -99,7 +99,7 @@ def remembering(*objects):
         *((path, {}, ()) for path in ("/", "/dev/shm", "/sys", "/proc", "/run/nvidia", "/var/run/x", "/lib/modules")),
     ],
 )
-def test_which_host_paths_can_hold_data(path, options, found):
+def test_only_some_host_paths_can_hold_data(path, options, found):
     assert decoded(path, **options).host_paths == found
 
 
@@ -140,7 +140,7 @@ def test_the_host_paths_of_a_storage_drivers_helper_are_not_data():
     assert not refusal(pod("manager", gpus=0, owner_kind=helper, host_paths=["/var/lib/longhorn/engine-binaries"]))
 
 
-def test_a_pod_that_may_leave_its_host_path_still_gets_room_first():
+def test_a_pod_that_may_leave_its_host_path_still_gets_capacity_first():
     database = workload_with_pods("StatefulSet", "db", **DATA)
     [move] = drain_plan(node("spare"), *database, allow=PERMITTED).moves
     assert (move.method, move.destination, move.may_stop_unplaced) == (Method.PLACEHOLDER, "spare", False)
@@ -154,14 +154,14 @@ def test_a_pod_with_a_local_volume_waits_for_its_node():
     assert (move.method, move.may_stop_unplaced) == (Method.EVICT, True)
 
 
-def test_a_failed_gpu_is_no_permission():
+def test_a_failed_gpu_does_not_permit_losing_local_data():
     objects, terms = [node("spare"), *workload_with_pods("StatefulSet", "db", **DATA)], {"failed_gpu_pods": ["ns/db-0"]}
     assert blocker_codes(drain_plan(*objects, **terms)) == [Code.LOCAL_DATA]
     assert drain_plan(*objects, failed_gpu_only=True, **terms).moves == []
     assert [move.allowed for move in drain_plan(*objects, allow=PERMITTED, **terms).moves] == [PERMITTED]
 
 
-def test_a_notice_says_what_the_cloud_will_take():
+def test_a_notice_reports_the_local_data_that_the_cloud_will_destroy():
     plan = drain_plan(node("spare"), *workload_with_pods("StatefulSet", "db", **DATA), notice=True)
     assert (blocker_codes(plan), "keeps its data on this node" in warning_text(plan)) == ([], True)
 
@@ -205,7 +205,7 @@ def test_a_pod_that_lived_for_seconds_keeps_its_machine_until_someone_clears_the
     assert not release_blocker(cache.fleet, see_node({}), ())
 
 
-def test_a_local_volume_needs_no_pod():
+def test_a_local_volume_keeps_its_machine_without_any_pod():
     fleet = fake_fleet(*local_volume())
     assert f"annotate it with {marks.CACHE}=true" in release_blocker(fleet, fleet.nodes.get("source"), ()).way_out
     assert "volume claim ns/disk" in refusal(*local_volume())
@@ -219,7 +219,7 @@ def test_a_local_volume_needs_no_pod():
     ("phase", "policy", "is_data"),
     [("Released", "Retain", True), ("Released", "Delete", False), ("Available", "Retain", False)],
 )
-def test_a_volume_whose_claim_has_gone(phase, policy, is_data):
+def test_a_local_volume_whose_claim_was_deleted_is_data_only_if_it_is_retained(phase, policy, is_data):
     volume, _ = local_volume(spec={"persistentVolumeReclaimPolicy": policy}, status={"phase": phase})
     assert ("retained volume disk" in refusal(volume)) is is_data
 
@@ -264,7 +264,7 @@ def test_a_machine_whose_node_was_deleted_keeps_its_local_volume():
     assert picked(fleet, pool_of("a", "b"), PERMITTED) == ["b", "a"]
 
 
-def test_a_replacement_leaves_the_node():
+def test_a_replacement_keeps_a_node_with_local_data():
     fleet = two_nodes()
     assert why_not_replace(fleet, fleet.nodes.get("a"), PlanInputs(node="")).code is Code.LOCAL_DATA
     assert why_not_replace(fleet, fleet.nodes.get("a"), PlanInputs(node="", allow=PERMITTED)) is None
@@ -272,7 +272,7 @@ def test_a_replacement_leaves_the_node():
 
 @pytest.mark.parametrize("runbook", [DELETE_GROUP, HIBERNATE_GROUPS])
 @pytest.mark.parametrize("policy", [Policy.GRACEFUL, Policy.EVICT])
-def test_a_delete_and_a_hibernation_leave_the_node(runbook, policy):
+def test_a_delete_and_a_hibernation_keep_a_node_with_local_data(runbook, policy):
     def vacancy(allow):
         terms = PlanInputs(node="", policy=policy, allow=allow)
         operation = Operation(type=runbook, workflow_id="w", run_id="1")

@@ -104,7 +104,7 @@ class World:
 
 
 @each_mark
-async def test_a_scale_down_keeps_a_machine_whose_node_was_deleted_until_its_way_out_is_followed(
+async def test_a_scale_down_keeps_a_machine_whose_node_was_deleted_until_the_suggested_fix_is_applied(
     monkeypatch, marks, code
 ):
     world = World(monkeypatch, marks)
@@ -118,7 +118,7 @@ async def test_a_scale_down_keeps_a_machine_whose_node_was_deleted_until_its_way
 
 
 @each_mark
-async def test_the_permission_gives_up_its_data_last_and_never_its_protection(monkeypatch, marks, code):
+async def test_the_permission_releases_a_machine_with_data_last_and_never_a_protected_one(monkeypatch, marks, code):
     world = World(monkeypatch, marks)
     await world.delete_node()
     first, last = world.choices(Allow.LOCAL_DATA)
@@ -126,7 +126,7 @@ async def test_the_permission_gives_up_its_data_last_and_never_its_protection(mo
 
 
 @each_mark
-async def test_a_replacement_keeps_a_failed_successor_whose_node_was_deleted(monkeypatch, marks, code):
+async def test_a_rollout_keeps_a_failed_replacement_whose_node_was_deleted(monkeypatch, marks, code):
     world = World(monkeypatch, marks)
     await world.delete_node()
     world.group.status.replacement = RolloutRecord(unproven=["one"], failed=["one"])
@@ -165,7 +165,7 @@ async def test_protect_is_copied_at_once_and_unprotect_of_a_new_node_lasts(monke
 
 
 @pytest.mark.parametrize("id_is_reused", [False, True])
-async def test_the_copy_goes_with_its_machine(monkeypatch, id_is_reused):
+async def test_the_copy_of_the_marks_is_deleted_with_its_machine(monkeypatch, id_is_reused):
     world = World(monkeypatch, PROTECTED)
     await world.delete_node()
     gone = world.machines.pop(0)

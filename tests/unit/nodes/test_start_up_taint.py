@@ -38,12 +38,12 @@ PAUSED = NodeRecord(holds=[Hold(kind=HoldKind.PAUSE, operation=OPERATION, since=
         ({"taints": [OTHER]}, HELD, None),
     ],
 )
-def test_the_taint_is_lowered_with_the_hold_and_ends_with_it(fields, record, due):
+def test_the_start_up_taint_is_weakened_when_the_hold_is_placed_and_removed_when_it_is_lifted(fields, record, due):
     node = member(group(), "new", **fields)
     assert start_up_taint.desired_taints(node, record, node.taints) == due
 
 
-def test_a_node_that_no_worker_has_met_is_not_usable():
+def test_a_node_that_no_worker_has_processed_is_not_usable():
     ours = group()
     assert [is_usable(member(ours, "new", taints=taints), None) for taints in (TAINTED, [OTHER])] == [False, True]
 
@@ -67,7 +67,7 @@ def test_a_node_that_joins_without_the_taint_is_held_unless_its_pool_is_someone_
     assert met == ([("new", "_hold")] if held else [])
 
 
-async def test_a_worker_that_cannot_reach_temporal_lets_in_the_nodes_without_gpus_and_records_it(monkeypatch):
+async def test_a_worker_that_cannot_reach_temporal_admits_the_nodes_without_gpus_and_records_it(monkeypatch):
     system = member(group("system", machine(gpus=0)), "system", taints=TAINTED)
     nodes = {"system": system, "gpu": member(group(), "gpu", taints=TAINTED)}
 

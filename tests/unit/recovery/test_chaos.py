@@ -41,7 +41,7 @@ def pool(name, *nodes):
     return made
 
 
-def test_a_seed_gives_the_same_plan_each_time_with_all_that_was_asked_for():
+def test_a_seed_gives_the_same_plan_each_time_and_includes_everything_requested():
     steps = build_plan(7, 2000, 200)
     assert steps == build_plan(7, 2000, 200) != build_plan(8, 2000, 200)
     operations = [step for step in steps if isinstance(step, PlannedOperation)]
@@ -120,7 +120,7 @@ def test_only_the_fleets_real_data_explains_a_refusal_for_local_data(outcome, ex
     assert any(findings.unexplained_failures("release", outcome)) != explained
 
 
-def test_a_step_that_crashed_is_found_in_the_log():
+def test_an_activity_that_crashed_is_found_in_the_log():
     crashed = {"event": "Completing activity as failed ({'attempt': 1})", "exception": "Traceback\nKeyError: 'gpu-0'"}
     superseded = {**crashed, "exception": "Traceback\nasyncio.exceptions.CancelledError: Activity cancelled"}
     lines = [*map(json.dumps, ({"event": "pod evicted"}, crashed, superseded)), '{"cut off by a kill']
@@ -156,11 +156,11 @@ def test_a_workflow_that_stalls_is_found_unless_its_worker_was_frozen(error, tha
         ("I3", None, False),
     ],
 )
-def test_only_the_call_of_a_worker_that_has_just_been_thawed_is_put_down_to_the_thaw(invariant, deed, known):
+def test_only_a_call_from_a_worker_that_was_just_unfrozen_is_attributed_to_the_freeze(invariant, deed, known):
     assert findings.known_limit(Violation(invariant, "", deed), [100]) == (findings.KnownLimit.THAW if known else None)
 
 
-def test_memory_may_warm_up_and_not_keep_growing():
+def test_memory_may_rise_during_warm_up_but_must_then_level_off():
     assert list(findings.memory_growth([min(100 + 10 * at, 300) * 10**6 for at in range(200)])) == []
     assert list(findings.memory_growth([(300 + at) * 10**6 for at in range(200)])) == [
         "memory: the lasting worker grew from 374 MB to 474 MB"

@@ -57,7 +57,7 @@ def claimed(name, of="g", policy="graceful", **fields):
         (marks.SUSPENDED_BY, {"operation": LOST | {"type": "JobMove"}}, "finished"),
     ],
 )
-def test_an_operation_is_found_in_any_annotation_of_drovers(key, value, treatment):
+def test_an_operation_is_found_in_any_drover_annotation(key, value, treatment):
     annotations = {key: json.dumps(value), "example.com/theirs": json.dumps(LOST), marks.OUR_CORDON: "{"}
     [found] = marks_on("Node", {"metadata": {"name": "gpu-0", "annotations": annotations}})
     assert (found.object, found.operation.temporal, found.treatment) == ("Node gpu-0", "lost", treatment)
@@ -72,7 +72,7 @@ def test_the_marks_of_a_group_and_a_config_map_are_found():
         assert len(list(marks_on("ConfigMap", {"metadata": {"name": name}, "data": data}))) == number
 
 
-def test_a_recovery_is_refused_only_if_all_that_it_found_is_a_running_drovers():
+def test_a_recovery_is_refused_only_if_every_mark_belongs_to_a_running_drover():
     alive = OtherNamespace(id="a", marks=1, alive_at="namespace default at there", taken=False)
     lost = OtherNamespace(id="b", marks=1, taken=True)
     assert RecoverResult(message="", namespaces=[alive]).refusal().code is Code.ANOTHER_DROVER
@@ -91,7 +91,7 @@ def test_only_an_automatic_recall_goes_on_moving_pods(fields, policy):
 
 
 @pytest.mark.parametrize(("seconds", "emptied", "starts"), [(60, False, True), (60, True, False), (-1, False, False)])
-def test_a_notices_drain_starts_again_while_its_deadline_is_ahead(seconds, emptied, starts):
+def test_the_drain_for_a_notice_restarts_while_its_deadline_is_in_the_future(seconds, emptied, starts):
     hold = Hold(kind="notice", operation=LOST, since=NOW, deadline=NOW + timedelta(seconds=seconds), emptied=emptied)
     start = notice_drain_restart(node("gpu-0"), hold, AutomationRules(), (), NOW)
     assert bool(start and start.input["notice"]) is starts
@@ -136,7 +136,7 @@ def test_a_node_stays_held_when_one_of_its_annotations_is_removed(record, kind):
     assert not has_missing_marks(replace(tampered, record=restored))
 
 
-def test_a_taint_and_its_annotation_belong_together_and_anothers_cordon_is_no_sign():
+def test_a_taint_needs_its_annotation_and_a_cordon_by_someone_else_is_not_a_missing_mark():
     fence = {"key": marks.FENCE_PREFIX + "abc", "effect": "NoSchedule"}
     assert [
         has_missing_marks(candidate)
@@ -148,7 +148,7 @@ def test_a_taint_and_its_annotation_belong_together_and_anothers_cordon_is_no_si
     ]
 
 
-def test_a_groups_copy_has_its_hibernation_and_no_operation():
+def test_the_backup_copy_of_a_group_has_its_hibernation_but_no_operation():
     status = group().status
     assert status_to_copy(status) is None
     status.applied, status.sizing = GroupSpec(), ResizeLock(operation=LOST, target=1)

@@ -27,7 +27,7 @@ def daemon(name, **fields):
     return pod(name, gpus=0, owner=OwnerRef("DaemonSet", name, name), **fields)
 
 
-def test_only_running_clients_are_paused_and_only_our_own_pause_is_lifted():
+def test_only_running_clients_are_paused_and_only_a_pause_by_drover_is_lifted():
     values = {"driver": "true", "dcgm": "false", "client": "true", "device-plugin": "paused-for-driver-upgrade"}
     values["dcgm-exporter"] = PAUSED_FOR_RESET
     found = node("source", labels={deploy(operand): value for operand, value in values.items()})

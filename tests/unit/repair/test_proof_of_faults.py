@@ -56,7 +56,7 @@ def advice_for(*faults, reboots=2, for_alert_only=False, gate=None, gpus=None, *
 
 
 @pytest.mark.parametrize("remedy", ["reset-gpu", "reboot", "replace"])
-def test_an_alert_that_outlives_its_reboots_is_checked_and_then_goes_to_a_person(remedy):
+def test_an_alert_that_persists_after_reboots_is_checked_and_then_escalated_to_a_person(remedy):
     assert advice_for(reported(remedy=remedy)).next == "check"
     advice = advice_for(reported(remedy=remedy), gate=PASSED)
     assert advice.next == "person"
@@ -74,7 +74,7 @@ def test_reboots_for_a_false_alert_do_not_count_against_a_real_fault():
 
 
 @pytest.mark.parametrize(("named", "step"), [({"remedy": "replace"}, "replace"), ({}, "reboot")])
-def test_a_rule_gives_the_machine_up_only_if_it_names_that_remedy(named, step):
+def test_a_rule_replaces_the_machine_only_if_it_names_that_remedy(named, step):
     fault = reported(remedy="replace", rules=[{"match": {"alertname": "LinkDown"}, "action": "repair"} | named])
     assert advice_for(fault, reboots=0).remedy == step
 
@@ -100,7 +100,7 @@ def test_a_validation_pod_is_proof_only_if_it_ran():
         ({"waiting": {"reason": "ImagePullBackOff"}}, False),
     ],
 )
-def test_whether_a_validation_pod_ran(state, ran):
+def test_a_validation_pod_that_ran_is_distinguished_from_one_that_never_started(state, ran):
     assert has_run({"containerStatuses": [{"state": state}]}) == ran
 
 
@@ -127,7 +127,7 @@ async def test_only_a_failed_check_that_has_ended_the_gpus_work_skips_the_gracef
 
 
 @pytest.mark.parametrize(("action", "expected"), [(1, True), (2, False), (3, False), (4, False), (6, True)])
-async def test_work_goes_on_under_a_request_to_drain_or_to_reboot(action, expected):
+async def test_pods_still_move_gracefully_when_a_fault_only_requests_a_drain_or_a_reboot(action, expected):
     machine = FakeGpuMachine()
     machine.set(readings.RecoveryAction, action=action)
     assert await strikes(machine) == expected

@@ -55,7 +55,7 @@ def fault_in(story, days=1, after=0):
         ("w bw w bw bc c -", 0, "its node was not cordoned until its next fault"),
     ],
 )
-def test_a_fault_is_handled_if_its_node_is_emptied_kept_out_and_returned(story, days, why):
+def test_a_fault_is_handled_if_its_node_is_drained_kept_out_and_returned(story, days, why):
     assert why_not_handled(fault_in(story, days), seen(story)) == why
 
 
@@ -107,11 +107,11 @@ def test_no_return_of_a_broken_node_goes_unnoticed(middle):
         (AuditedWrite("patch", "nodes", "status", name="n", body={"status": {"conditions": []}}), []),
     ],
 )
-def test_what_takes_a_node_or_stops_its_work_is_a_touch(write, touched):
+def test_taking_a_node_or_stopping_its_pods_counts_as_a_disruptive_action(write, touched):
     assert [action.node for action in disruptive_actions([write], [], {"work/p": "host"})] == touched
 
 
-def test_whatever_a_cloud_did_is_a_touch_and_no_fault_calls_for_a_purchase():
+def test_every_cloud_action_counts_as_disruptive_and_no_fault_justifies_provisioning():
     story = "- b bc c -"
     ledger = [LedgerEntry(LedgerAction.REBOOT, "pool", node=node, at=2) for node in ("n", "other")] + [
         LedgerEntry(LedgerAction.BUY, "pool", at=2)

@@ -23,7 +23,7 @@ def spans(faults):
     return [(fault.node, fault.start, fault.end) for fault in faults]
 
 
-def test_an_end_belongs_to_the_start_of_its_own_node_and_type(tmp_path):
+def test_a_fault_end_is_paired_with_the_start_of_the_same_node_and_type(tmp_path):
     faults = read_trace(write_trace(tmp_path, SMALL))
     assert spans(faults) == [("a", 1, 9), ("a", 2, 3), ("b", 4, 4), ("a", 9.5, 10)]
     assert [fault.after for fault in faults] == [inf, -1, inf, 0.5]
@@ -81,7 +81,7 @@ def test_a_bad_trace_is_refused_with_its_line(tmp_path, content, words):
         st.tuples(st.sampled_from("ab"), st.integers(0, 5), st.integers(0, 3), st.sampled_from([GPU, FAN])), min_size=1
     )
 )
-def test_the_faults_give_back_the_events_in_the_order_of_the_file(tmp_path, made_up):
+def test_the_faults_reproduce_the_events_in_the_order_of_the_file(tmp_path, made_up):
     events = events_of(*((node, start, start + days, kind) for node, start, days, kind in made_up))
     played = [
         (fault.node, fault.start if starts else fault.end, starts, fault.type.class_)

@@ -90,13 +90,13 @@ class Change:
         assert not all(self.step() for _ in range(3000)), "it never ends"
 
 
-def test_one_node_is_proven_first_and_then_each_wave_is_bought_and_released_together():
+def test_one_node_is_verified_first_and_then_each_wave_is_provisioned_and_released_together():
     change = Change(size=7, at_once=3)
     change.finish()
     assert change.deeds == "+ ++ ---+++ ---+ -"
 
 
-def test_a_roll_back_before_any_release_only_gives_the_successors_back():
+def test_a_roll_back_before_any_release_only_releases_the_replacements():
     change = Change(size=4, at_once=2)
     old = list(change.pools["a"])
     change.step()
@@ -106,7 +106,7 @@ def test_a_roll_back_before_any_release_only_gives_the_successors_back():
     assert (change.deeds, change.pools["a"]) == ("+ + --", old)
 
 
-def test_a_successor_for_a_node_that_has_been_protected_since_goes_to_another_or_back():
+def test_the_replacement_for_a_newly_protected_node_is_reassigned_or_released():
     for size, deeds in ((2, "+ -"), (1, "+ -")):
         change = Change(size, at_once=1)
         change.step()
@@ -119,7 +119,7 @@ EVENTS = st.sampled_from(["ready", "ready", "fails", "cancelled", "no stock", "a
 
 
 @given(st.integers(1, 8), st.integers(1, 4), st.integers(0, 2), st.lists(EVENTS, max_size=14))
-def test_whatever_befalls_it_the_group_keeps_its_size_and_ends_in_one_pool(size, at_once, protected, events):
+def test_the_group_keeps_its_size_and_ends_in_one_pool_despite_any_interruption(size, at_once, protected, events):
     change = Change(size, at_once, protected)
     for event in events:
         if event in change.pools:
@@ -143,7 +143,7 @@ def test_a_wave_of_a_large_group_is_bounded():
     assert (len(wave.outgoing), len(wave.kept), wave.protected, len(record.successors)) == (100, 50, 300, 1)
 
 
-def test_a_jobs_nodes_go_together_and_drovers_own_go_last():
+def test_the_nodes_of_a_job_are_replaced_together_and_those_running_drover_go_last():
     nodes = [member(name) for name in ("own", "rank0", "solo", "rank1", "idle")]
     drover = pod("worker", "own", labels={"app.kubernetes.io/name": "gpu-drover"})
     ranks = [pod(f"r{n}", f"rank{n}", gang="train", labels={marks.JOB: "train"}) for n in (0, 1)]

@@ -32,7 +32,7 @@ def temporal_where_every_run_was_refused():
 
 
 @pytest.mark.parametrize("bought_for", ["a surge", "a zone"])
-async def test_a_refused_give_back_is_told_once_and_tried_until_the_machine_has_gone(monkeypatch, bought_for):
+async def test_a_refused_release_is_reported_once_and_retried_until_the_machine_is_gone(monkeypatch, bought_for):
     ours = group()
     extra = member(ours, "extra")
     source = member(ours, "source", record=NodeRecord(surge=Surge(node=extra.ref, group="g", at=at(0))))

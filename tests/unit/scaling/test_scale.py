@@ -70,14 +70,14 @@ def test_each_zone_is_tried_and_the_last_request_stands_until_all_are_tried_agai
     )
 
 
-def test_a_cloud_that_chooses_and_keeps_trying_is_left_to_it():
+def test_a_cloud_that_chooses_zones_and_retries_by_itself_is_not_interfered_with():
     growth, market = ScaleUpProgress(), StockRetryPolicy([], keeps_trying=True, pause=30)
     assert {
         decide_next_action(growth, pool(unfilled=1, failures=[no_stock()]), 1, market, now) for now in (0, 999)
     } == {ScaleUpAction.WAIT}
 
 
-def test_a_withdrawal_of_several_calls_is_seen_through_and_the_cloud_asked_again_after_a_pause():
+def test_a_withdrawal_of_several_calls_is_completed_and_the_request_repeated_after_a_pause():
     growth, market = ScaleUpProgress(), StockRetryPolicy([], keeps_trying=False, pause=30)
     assert decide_next_action(growth, pool(unfilled=1, failures=[no_stock()]), 1, market, 0) is ScaleUpAction.WITHDRAW
     assert decide_next_action(growth, pool(unfilled=1), 1, market, 1) is ScaleUpAction.WITHDRAW
@@ -91,7 +91,7 @@ def test_a_withdrawal_of_several_calls_is_seen_through_and_the_cloud_asked_again
     st.lists(st.tuples(st.integers(0, 4), st.integers(0, 3), st.sampled_from([None, *CloudErrorKind]))),
     st.integers(0, 5),
 )
-def test_nothing_is_bought_past_the_target_or_after_a_final_failure(readings, target):
+def test_nothing_is_provisioned_past_the_target_or_after_a_final_failure(readings, target):
     growth, final = ScaleUpProgress(), False
     for now, (machines, unfilled, outcome) in enumerate(readings):
         seen = pool(
@@ -112,7 +112,7 @@ def stock_of(nodes, size, *, one_more=False):
     return growth.done, growth.enough
 
 
-def test_a_node_under_repair_is_not_waited_for_and_does_not_count_but_for_a_surge():
+def test_a_node_under_repair_is_not_waited_for_and_counts_only_for_a_surge():
     sick = member("old", ready=False, record=UNDER_REPAIR)
     assert stock_of([sick], 2) == (False, False)
     assert stock_of([sick, member("new")], 2) == (True, False)
@@ -136,7 +136,7 @@ def picked(objects, machines, group=GROUP):
 
 
 @given(st.lists(st.tuples(st.integers(0, 8), st.sampled_from(["fine", "fine", "protected", "repair"])), max_size=7))
-def test_what_is_picked_is_never_protected_or_under_repair_and_its_work_fits_on_what_stays(shapes):
+def test_a_scale_down_candidate_is_never_protected_or_under_repair_and_its_pods_fit_elsewhere(shapes):
     records = {"fine": NodeRecord(), "protected": NodeRecord(protected=True), "repair": UNDER_REPAIR}
     used = {f"n{at}": gpus for at, (gpus, _) in enumerate(shapes)}
     nodes = [
@@ -158,7 +158,7 @@ def test_what_is_picked_is_never_protected_or_under_repair_and_its_work_fits_on_
     assert sum(used[name] for name in going) <= free
 
 
-def test_a_machine_with_no_node_goes_first_unless_it_may_have_one():
+def test_a_machine_with_no_node_is_released_first_unless_an_unmatched_node_may_be_its_own():
     assert picked([member("a")], pool("a", "lost"))[0] == ["lost", "a"]
     adopted = replace(GROUP, spec=GroupSpec(adopt="g"))
     for going, [kept] in (picked([], pool("lost"), adopted), picked([], pool("lost", has_reliable_provider_id=False))):

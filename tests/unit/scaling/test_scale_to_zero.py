@@ -95,7 +95,7 @@ def test_a_machine_without_a_node_stays_while_a_node_has_no_machine():
     assert "misnamed" in plan.warnings[0]
 
 
-def test_both_pools_of_a_replacement_are_emptied_and_a_successor_is_not_remembered_twice():
+def test_both_pools_of_a_replacement_scale_to_zero_and_a_new_node_is_not_counted_twice():
     other = PoolRecord(pool=SPEC.model_copy(update={"name": "old"}), applied=GroupSpec(), node_selector={"x": "y"})
     status = GROUP.status.model_copy(
         update={"other_pools": [other], "replacement": RolloutRecord(successors={"b": "a"})}
@@ -106,7 +106,7 @@ def test_both_pools_of_a_replacement_are_emptied_and_a_successor_is_not_remember
     assert size_to_restore(Fleet(), group, pools) == 3
 
 
-def test_room_elsewhere_is_counted_once_and_never_within_the_group():
+def test_capacity_elsewhere_is_counted_once_and_never_within_the_group():
     work = [
         *workload_with_pods("Deployment", "x", on=["a"], gpus=6),
         *workload_with_pods("Deployment", "y", on=["b"], gpus=6),
@@ -140,7 +140,7 @@ def test_a_hibernation_spares_drover_temporal_their_database_and_one_dns():
 
 
 @pytest.mark.parametrize("terms", [{"allow": list(Allow)}, {"policy": Policy.EVICT}])
-def test_nothing_lets_a_delete_strand_temporals_database(terms):
+def test_no_permission_lets_a_delete_strand_the_temporal_database(terms):
     temporal = workload_with_pods("Deployment", "temporal", on=["outside"], gpus=0, labels=TEMPORAL)
     pinned = {"node_selector": {marks.GROUP: "g"}}
     database = workload_with_pods(
@@ -171,7 +171,7 @@ def test_a_large_group_is_named_a_batch_at_a_time():
     assert (vacancy.going, len(vacancy.release), vacancy.blocked, len(vacancy.blockers)) == (210, 100, 90, 50)
 
 
-def test_the_size_that_is_remembered_has_open_requests_and_no_node_that_is_being_released():
+def test_the_remembered_size_includes_open_requests_and_excludes_nodes_being_released():
     claim = Claim(operation=OPERATION.model_copy(update={"type": "ReleaseNode"}), since=NOW, policy=Policy.GRACEFUL)
     fleet = Fleet([member("a", record=NodeRecord(claim=claim)), member("b")])
     assert size_to_restore(fleet, GROUP, [pool("a", "b", unfilled=3)]) == 4
@@ -196,7 +196,7 @@ def test_a_hibernation_warns_of_stock_reservations_and_other_groups_autoscaling(
     assert "billed whether or not" in billed
 
 
-def test_a_gpu_pool_comes_before_its_parts_and_not_every_group_can_hibernate():
+def test_a_gpu_pool_comes_before_its_child_groups_and_not_every_group_can_hibernate():
     part, whole = replace(GROUP, name="a", spec=GroupSpec(part_of="z")), replace(GROUP, name="z")
     assert [node_group.name for node_group in with_child_groups(Fleet([GROUP, part, whole]), [whole])] == ["z", "a"]
     unfit = [{"spec": GroupSpec(kind="managed")}, {"status": GroupStatus()}, {"status": GroupStatus(pool=SPEC)}]
@@ -238,7 +238,7 @@ def training(*on, name="train", **pod_fields):
     return workload_with_pods("Job", name, on=on, gpus=4, workload={"job": facts}, **pod_fields)
 
 
-def test_a_job_is_suspended_whole_and_leaves_the_room_to_others():
+def test_a_job_is_suspended_as_a_whole_and_leaves_the_free_capacity_to_others():
     objects = member("a"), member("kept", record=PROTECTED), node("outside", gpus=4), *training("a", "kept")
     plan = surveyed(HIBERNATE, *objects, *workload_with_pods("Deployment", "web", on=["a"], gpus=4))
     assert (fates(plan), plan.suspends) == ({"train": "is suspended", "web": "moves"}, 1)
@@ -249,7 +249,7 @@ def test_a_job_is_suspended_whole_and_leaves_the_room_to_others():
 @pytest.mark.parametrize(
     ("seconds_later", "terms", "waits"), [(599, {}, True), (601, {}, False), (1, {"policy": Policy.EVICT}, False)]
 )
-def test_a_job_is_left_to_finish_from_when_its_nodes_were_held(seconds_later, terms, waits):
+def test_the_time_for_a_job_to_finish_starts_when_its_nodes_were_held(seconds_later, terms, waits):
     held = NodeRecord(holds=[Hold(kind=HoldKind.DRAIN, operation=OPERATION, since=NOW, provisional=True)])
     fleet = Fleet([member("a", record=held), *training("a", preferences=PodPreferences(finish_seconds=600))])
     terms = PlanInputs(node="", **terms)
@@ -257,7 +257,7 @@ def test_a_job_is_left_to_finish_from_when_its_nodes_were_held(seconds_later, te
     assert bool(finish_wait(fleet, rest, OPERATION, terms, NOW.timestamp() + seconds_later)) == waits
 
 
-def test_a_job_that_can_run_on_is_not_suspended():
+def test_a_job_that_can_keep_running_is_not_suspended():
     queue = workload_with_pods("Job", "queue", on=["a", "kept"], workload={"job": JobFacts()})
     plan = surveyed(HIBERNATE, member("a"), member("kept", record=PROTECTED), *queue, *training("kept"))
     assert (fates(plan), plan.suspends) == ({"queue": "moves"}, 0)
@@ -270,7 +270,7 @@ def test_a_job_that_asks_to_stay_keeps_all_its_nodes():
     assert surveyed(HIBERNATE, *objects, allow=[Allow.DO_NOT_DISRUPT]).suspends == 1
 
 
-def test_suspensions_together_do_not_go_round_a_disruption_budget():
+def test_several_suspensions_together_do_not_bypass_a_pdb():
     budget = Pdb(name="all", namespace="ns", uid="b", selector={}, max_disruptions=1, allowed=1)
     objects = member("a"), member("b"), budget, *training("a", name="x"), *training("b", name="y")
     plan = surveyed(HIBERNATE, *objects)
@@ -278,7 +278,7 @@ def test_suspensions_together_do_not_go_round_a_disruption_budget():
     assert surveyed(HIBERNATE, *objects, allow=[Allow.BUDGET_OVERRIDE]).suspends == 2
 
 
-def test_a_delete_restarts_a_job_once_and_counts_its_room_once():
+def test_a_delete_restarts_a_job_once_and_counts_its_capacity_once():
     objects = member("a"), member("b"), *training("a", "b")
     [moved] = surveyed(DELETE, *objects, node("outside")).interrupted
     assert (moved.fate, moved.pods) == ("restarts", 2)

@@ -69,7 +69,7 @@ def test_a_zone_is_needed_only_while_its_disk_exists():
     assert (targets.preferred, targets.needed) == ({"r-a": 1, "r-b": 1}, {"r-b": 1})
 
 
-def test_a_hibernation_that_remembers_no_zones_goes_by_the_pods_that_wait_and_would_fit():
+def test_a_hibernation_with_no_remembered_zones_uses_the_pending_pods_that_would_fit():
     sleeper = asleep(3)
     ours = pending(2, 8, **using("d"))
     anothers = pending(1, 1, "q", needs={"volume_claims": ["e"], "node_selector": {"team": "other"}})
@@ -77,7 +77,7 @@ def test_a_hibernation_that_remembers_no_zones_goes_by_the_pods_that_wait_and_wo
     assert zones.targets_for_waking(fleet, sleeper, []).needed == {"r-b": 2}
 
 
-def test_a_group_that_grows_prefers_the_zone_of_a_waiting_pods_disk():
+def test_a_group_that_scales_up_prefers_the_zone_of_a_waiting_pods_disk():
     ours = group(zones=ZONES)
     assert zones.targets_for_scaling(fleet_of(ours, disk("d", "r-b")), ours, 2) is None
     fleet = fleet_of(ours, disk("d", "r-b"), pending(1, **using("d")))
@@ -94,7 +94,7 @@ def test_a_broken_node_is_replaced_in_the_zone_of_the_pods_that_no_longer_fit_it
 
 
 @pytest.mark.parametrize("pod", [running("old", **using("d")), pending(1, **using("d"))], ids=["change", "repair"])
-def test_a_stand_in_is_needed_where_its_nodes_pods_have_their_disks(pod):
+def test_a_replacement_node_is_needed_in_the_zone_where_the_pods_have_their_disks(pod):
     ours = group(zones=ZONES)
     fleet = fleet_of(ours, member(ours, "old", "r-b"), member(ours, "other", "r-a"), disk("d", "r-b"), pod)
     live = machines(old="r-b", other="r-a")
@@ -112,18 +112,18 @@ def test_a_stand_in_is_needed_where_its_nodes_pods_have_their_disks(pod):
         ({"x": "a", "y": "a"}, ["b"], ("b", 1)),
     ],
 )
-def test_needed_zones_come_first_and_keep_their_room(there, sold_out, purchase):
+def test_needed_zones_come_first_and_keep_their_share_of_the_target_size(there, sold_out, purchase):
     targets = ZoneTargets(preferred={"a": 2, "b": 1}, needed={"b": 1})
     assert zones.next_zone_request(targets, machines(**there), 3 - len(there), sold_out) == purchase
 
 
-def test_a_machine_that_its_zone_needs_never_makes_way():
+def test_a_machine_that_its_zone_needs_is_never_released_for_one_in_another_zone():
     targets, live = ZoneTargets(needed={"a": 1, "b": 1}), machines(x="a", y="c")
     assert zones.find_misplaced_machine(targets, live, {"x", "y"}).id == "y"
     assert zones.find_misplaced_machine(targets, live, {"x"}) is None
 
 
-def test_a_group_that_shrinks_keeps_the_node_that_a_waiting_pods_disk_needs():
+def test_a_group_that_scales_down_keeps_the_node_that_a_waiting_pods_disk_needs():
     ours = group(zones=ZONES)
     nodes = [member(ours, "first", "r-b"), member(ours, "second", "r-a")]
     fleet = fleet_of(ours, nodes, disk("d", "r-b"), pending(1, **using("d")))
@@ -144,7 +144,7 @@ def keys(*names):
     return [machine_key(f"cloud://{name}") for name in names]
 
 
-def test_a_terminated_change_gives_back_the_successors_that_it_had_not_recorded():
+def test_a_terminated_change_releases_the_replacements_that_it_had_not_recorded():
     [record] = terminated(RolloutRecord(successors={"gone": "one"})).surplus
     assert (record.machines, record.due) == (keys("two"), at(0))
 
@@ -154,7 +154,7 @@ def test_a_terminated_change_that_had_released_first_keeps_what_fills_the_gap():
     assert (status.surplus[0].machines, status.replacement.vacancies) == (keys("two"), [])
 
 
-def test_a_terminated_purchase_gives_back_only_what_is_not_in_service_by_its_deadline():
+def test_a_terminated_node_request_releases_only_machines_not_in_service_by_its_deadline():
     [record] = terminated(serve_within=timedelta(seconds=60)).surplus
     ours = group()
     fleet = fleet_of(ours, member(ours, "one"), member(ours, "two", gpus=0))
@@ -182,7 +182,7 @@ async def test_a_machine_with_local_data_is_not_set_aside_for_one_in_another_zon
     assert deps.groups.edit.called is makes_way
 
 
-async def test_a_group_that_was_made_again_gives_back_a_machine_of_the_same_id(monkeypatch):
+async def test_a_recreated_group_releases_a_machine_with_the_same_id(monkeypatch):
     """A workflow id is never used twice, so the earlier group's would keep the release from starting."""
     monkeypatch.setattr(release_surplus, "read_merged_pool", AsyncMock(return_value=pool(one="r-a", two="r-b")))
     monkeypatch.setattr(release_surplus, "start_workflow", start := AsyncMock())

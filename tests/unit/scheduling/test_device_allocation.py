@@ -35,7 +35,7 @@ PCIE_ROOT = "resource.kubernetes.io/pcieRoot"
         *((unknown, SelectorResult.UNKNOWN) for unknown in ("isIP(device.driver)", "1 +", "", "))", "device.driver")),
     ],
 )
-def test_selectors(expression, answer):
+def test_device_selectors_are_evaluated(expression, answer):
     assert evaluate_selector(expression, CARD) is answer
 
 
@@ -63,13 +63,13 @@ def test_a_count_takes_free_devices():
     assert allocated([request("a", 1, "other")]) == "DeviceClass other does not exist"
 
 
-def test_all_needs_every_selected_device_free_and_at_least_one():
+def test_allocation_mode_all_needs_every_selected_device_free_and_at_least_one():
     assert len(allocated([request("a", 0, allocationMode="All")])) == 8
     assert allocated([request("a", 0, allocationMode="All")], taken=[7]) == "too few free devices for its claim"
     assert allocated([request("a", 0, "mig.nvidia.com", allocationMode="All")]) == "no device that its claim selects"
 
 
-def test_admin_access_takes_nothing_and_minds_no_other_claim():
+def test_admin_access_allocates_nothing_and_ignores_other_claims():
     assert allocated([request("a", 0, allocationMode="All", adminAccess=True)], taken=range(8)) == []
 
 
@@ -84,7 +84,7 @@ def test_an_early_request_leaves_the_only_device_of_a_later_one():
     assert allocated([request("a"), picky]) == ["gpu-0", "gpu-1"]
 
 
-def test_constraints_on_an_attribute():
+def test_attribute_constraints_limit_which_devices_are_allocated():
     same, distinct = [{"matchAttribute": PCIE_ROOT}], [{"distinctAttribute": PCIE_ROOT}]
     assert allocated([request("a", 2)], taken=[0], constraints=same) == ["gpu-2", "gpu-3"]
     assert "too few" in allocated([request("a", 2)], taken=[0, 2, 4, 6], constraints=same)
@@ -106,7 +106,7 @@ def test_a_tainted_device_needs_a_toleration():
     assert allocated([request("a", tolerations=[{"key": "xid", "operator": "Exists"}])], manifest=manifest) == ["gpu-0"]
 
 
-def test_partitions_of_one_card_draw_on_its_counters():
+def test_partitions_of_one_gpu_draw_on_its_counters():
     manifest, whole = slice_manifest("n", 1, "dra-mig"), slice_manifest("n", 1)["spec"]["devices"]
     manifest["spec"]["devices"] += whole
     manifest["spec"]["sharedCounters"] = [{"name": "card", "counters": {"memory": {"value": "80Gi"}}}]

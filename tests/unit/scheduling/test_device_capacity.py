@@ -85,7 +85,7 @@ def test_the_devices_of_a_pod_that_has_gone_are_free_before_its_claim_says_so():
     assert blocker_codes(plan_of(*from_template("Deployment"), *dra_node("spare"), set_aside)) == [Code.NO_ROOM]
 
 
-def test_a_placeholders_devices_are_taken_but_for_its_own_pod():
+def test_the_devices_of_a_placeholder_are_free_only_for_its_own_pod():
     mark = ReservationMark(operation=OPERATION, pod="ns/app-0", uid="app-0", node="spare")
     placeholder, held = pod_with_claim("room", "spare", range(4))
     fleet = fleet_of(*from_template("StatefulSet"), *dra_node("spare", 4), replace(placeholder, reservation=mark), held)
@@ -95,7 +95,7 @@ def test_a_placeholders_devices_are_taken_but_for_its_own_pod():
     assert SchedulingSimulator(fleet, ["source"], job=OPERATION).find_nodes(moving, surge=False).nodes == ["spare"]
 
 
-def test_a_deleted_template_leaves_no_room():
+def test_a_deleted_template_leaves_no_free_capacity():
     _, *without_template = from_template("Deployment")
     assert "ResourceClaimTemplate t does not exist" in plan_of(*without_template, *dra_node("spare")).blockers[0].cause
 
@@ -135,7 +135,7 @@ def test_a_claim_that_many_nodes_reach_stays_allocated_and_limits_the_nodes():
     assert moves(plan) == [(Method.LABEL, "b")]
 
 
-def test_a_selector_that_cannot_be_evaluated_goes_by_the_pods_present_model_and_is_said():
+def test_a_selector_that_cannot_be_evaluated_uses_the_current_model_of_the_pod_and_warns():
     app = from_template("StatefulSet", cel="!isIP(device.driver)")
     plan = plan_of(*app, *dra_node("spare"))
     assert moves(plan) == [(Method.PLACEHOLDER, "spare")]
@@ -161,7 +161,7 @@ def test_an_extended_resource_that_a_device_class_backs_draws_on_the_same_device
     assert blocker_codes(plan_of(*objects, *pod_with_claim("other", "spare", range(5)))) == [Code.NO_ROOM]
 
 
-def test_a_placeholder_asks_for_what_its_pod_claims_and_sharers_get_one_claim():
+def test_a_placeholder_asks_for_what_its_pod_claims_and_the_pods_sharing_a_claim_get_one():
     requests = [request("gpu", 2), request("monitor", adminAccess=True)]
     constraints = [
         {"matchAttribute": "a/b", "requests": ["gpu", "monitor"]},
@@ -186,7 +186,7 @@ def test_a_placeholder_asks_for_what_its_pod_claims_and_sharers_get_one_claim():
     assert first == second
 
 
-def test_fractions_fill_shared_cards_and_then_take_whole_ones():
+def test_fractions_fill_shared_gpus_and_then_take_whole_ones():
     spare = [node("spare", gpus=2), *shared_card("card", "spare", 0.5)]
     for replicas, blockers in (3, []), (4, [Code.NO_ROOM]):
         assert (
@@ -202,7 +202,7 @@ def test_fractions_fill_shared_cards_and_then_take_whole_ones():
     ) == [Code.NO_ROOM]
 
 
-def test_a_share_of_memory_goes_by_the_size_of_the_nodes_cards():
+def test_a_gpu_memory_request_is_a_fraction_of_the_size_of_the_gpus_on_the_node():
     cards = [node(name, labels={f"{GPU}.memory": mib}) for name, mib in (("a-small", "16384"), ("large", "81559"))]
     assert moves(plan_of(*workload_with_pods("Deployment", "app", **gpu_share_fields(memory_mib=20_000)), *cards)) == [
         (Method.LABEL, "large")

@@ -72,7 +72,7 @@ def test_a_pending_pod_counts_the_gpus_that_its_template_asks_for():
     assert [found.gpus for found in Fleet([*waiting, *templates, *CLASSES]).pods] == [4, 2, 0]
 
 
-def test_a_card_that_kai_shares_counts_once_and_its_sharers_use_a_gpu():
+def test_a_gpu_that_kai_shares_counts_once_and_the_pods_sharing_it_use_a_gpu():
     view = view_of(node("n"), *shared_card("card", "n", 0.5, 0.25))
     assert (view.gpus_used, view.idle) == (1, False)
     sharers = {found.name: (found.gpus, found.gpu_fraction) for found in view.workloads if found.gpu_fraction}
@@ -89,7 +89,7 @@ def test_a_card_that_kai_shares_counts_once_and_its_sharers_use_a_gpu():
         ({"gpu-fraction": "0.5", "gpu-fraction-num-devices": "0"}, None),
     ],
 )
-def test_kais_annotations(annotations, share):
+def test_kai_annotations_are_read_as_gpu_fractions(annotations, share):
     assert decode_gpu_share(annotations) == share
 
 
@@ -98,21 +98,21 @@ def test_only_resources_that_count_devices_are_gpus():
     assert gpu_resources(devices | {"nvidia.com/gpumem": 3000, "amd.com/nic": 1}) == devices
 
 
-def test_claimed_devices_share_out_a_nodes_price():
+def test_the_price_of_a_node_is_divided_among_claimed_devices():
     spent, idle = costs(*dra_node("n", **IN_GROUP), *pod_with_claim("train", "n", range(4)), *sharers_of_a_claim())
     assert (spent, idle) == ({"train": (4, 40), "chat": (1, 6.67), "eval": (1, 3.33)}, 30)
     spent, idle = costs(*dra_node("n", setup="dra-mig", **IN_GROUP), *pod_with_claim("slice", "n", [SLICE]))
     assert (spent, idle) == ({"slice": (1, 5)}, 75)
 
 
-def test_the_sharers_of_a_card_pay_for_it_in_place_of_its_reservation_pod():
+def test_the_pods_sharing_a_gpu_pay_for_it_instead_of_its_reservation_pod():
     by_memory = pod("by-memory", "n", **gpu_share_fields(memory_mib=20_000))
     labelled = member("n", labels={"nvidia.com/gpu.memory": "80059"})
     spent, idle = costs(labelled, *shared_card("card", "n", 0.5), by_memory)
     assert (spent, idle) == ({"card-0": (1, 5), "by-memory": (1, 2.5)}, 72.5)
 
 
-def test_a_time_sliced_replica_costs_its_part_of_a_card():
+def test_a_time_sliced_replica_costs_its_part_of_a_gpu():
     mixed = replace(member("n", labels={f"{GPU}.replicas": "4"}), capacity={GPU: 4, f"{GPU}.shared": 16})
     replica = pod("replica", "n", gpus=0)
     replica = replace(replica, needs=replace(replica.needs, requests={f"{GPU}.shared": 1}))
@@ -138,7 +138,7 @@ def test_a_claim_names_the_pods_on_a_failed_gpu_with_no_agent():
     assert stricken(objects, "") == stricken(objects, "GPU-other") == []
 
 
-def test_the_sharers_of_a_failed_card_are_stricken_in_place_of_its_reservation_pod():
+def test_the_pods_sharing_a_failed_gpu_are_affected_instead_of_its_reservation_pod():
     objects = [node("n"), *shared_card("bad", "n", 0.5, 0.25), *shared_card("good", "n", 0.5)]
     cards = [AgentGpu(uuid="GPU-a", index=0, pods=["ns/gpu-reservation-bad"])]
     assert (

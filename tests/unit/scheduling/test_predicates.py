@@ -18,7 +18,7 @@ from tests.support.fakes.fleet import node, pod
         ("Gt", ["8"], {"k": "many"}, False),
     ],
 )
-def test_each_operator(operator, values, labels, matches):
+def test_each_selector_operator_matches_as_it_does_in_kubernetes(operator, values, labels, matches):
     assert (
         selector_matches({"matchExpressions": [{"key": "k", "operator": operator, "values": values}]}, labels)
         is matches
@@ -45,6 +45,6 @@ def test_any_one_node_term_will_do_but_an_empty_term_matches_no_node():
         ({"key": "other", "operator": "Exists"}, False),
     ],
 )
-def test_tolerations(toleration, tolerated):
+def test_tolerations_match_taints_as_they_do_in_kubernetes(toleration, tolerated):
     taints = [{"key": "gpu", "value": "h100", "effect": "NoSchedule"}, {"key": "soft", "effect": "PreferNoSchedule"}]
     assert (untolerated_taints(pod("p", needs={"tolerations": [toleration]}), taints) == []) is tolerated

@@ -18,7 +18,7 @@ def link(address, workflow_id="drain-gpu-3", run_id=None, **settings):
 
 
 @pytest.mark.parametrize("variables", [{}, {"TEMPORAL_ADDRESS": ""}])
-def test_by_default_the_commands_and_the_embedded_server_meet_on_temporals_own_port(environment, variables):
+def test_by_default_the_commands_and_the_embedded_server_use_the_standard_temporal_port(environment, variables):
     environment(**variables)
     assert connection_config()["target_host"] == "127.0.0.1:7233"
 

@@ -33,7 +33,7 @@ def test_a_payload_that_cannot_be_read_still_arrives(broken):
     assert whole == "gpu-3"
 
 
-def test_a_payload_between_our_own_parts_is_checked_against_its_type():
+def test_a_payload_between_drover_components_is_checked_against_its_type():
     assert CONVERTER.from_payloads([payload(b'{"summary": "x"}')], [Status]) == [Status(summary="x")]
     with pytest.raises(Exception, match=r"(?i)valid"):
         CONVERTER.from_payloads([payload(b"{}")], [Status])

@@ -8,7 +8,7 @@ from drover.servers.process import ChildProcess
 from workers.embedded import while_alive
 
 
-async def test_the_servers_death_is_the_cause_though_the_sdk_cancels_the_worker_too(tmp_path):
+async def test_the_death_of_the_server_is_reported_as_the_cause_though_the_sdk_also_cancels_the_worker(tmp_path):
     server = await ChildProcess.start("Temporal", [sys.executable, "-c", "raise SystemExit(7)"], tmp_path / "log", {})
 
     async def work():

@@ -76,7 +76,7 @@ def test_a_node_whose_gpus_are_not_up_yet_and_a_placeholder_are_idle():
     assert spenders(group(), booting, member("b"), asking("agent", "a", {"cpu": 500}), placeholder) == {"idle": 160}
 
 
-def test_a_job_counts_under_what_made_it():
+def test_a_job_is_billed_to_its_owner():
     runs = [
         workload_with_pods("Job", name, on=["a"], workload={"owner": OwnerRef("CronJob", "nightly", "c")})
         for name in "xy"
@@ -122,7 +122,7 @@ def test_rounding_hides_neither_the_first_nor_the_last_idle_gpu():
     st.lists(st.tuples(st.sampled_from(["g", "plain", "kept", "none"]), st.integers(0, 8)), max_size=6),
     st.lists(st.tuples(st.integers(0, 5), st.integers(0, 9), st.integers(0, 99_000), st.sampled_from("xyz"))),
 )
-def test_the_parts_add_up_to_the_whole(nodes, pods):
+def test_the_costs_of_the_parts_add_up_to_the_total(nodes, pods):
     groups = [group(), group("plain", [PLAIN]), group("kept", capacity_type="Reserved")]
     members = [member(f"n{number}", of, gpus=gpus) for number, (of, gpus) in enumerate(nodes)]
     work = [
