@@ -16,7 +16,7 @@ def waiting_reason(found):
 
 
 async def let_the_kubelet_work(fleet):
-    """Returns once a later pod has had time to start, so what has not happened by then is not going to."""
+    """Wait until a later pod has had time to start, so that what has not happened by then will not happen."""
     witness = pod("witness", gpus=0)
     await fleet.apply(witness, on="gpu-3")
     await fleet.delete(witness)

@@ -60,7 +60,7 @@ class ChartFleet(RealFleet):
 
 @pytest.fixture(scope="module")
 async def bench(tmp_path_factory):
-    """A lab of its own, as in docs/guides/deploying.md. In the shared one, each later machine would load the image."""
+    """Start a separate lab, as in docs/guides/deploying.md. In the shared lab, later machines would load the image."""
     if reason := why_cannot_build():
         pytest.skip(reason)
     options = LabOptions(nodes=0, real_nodes=2, worker=False)

@@ -47,7 +47,7 @@ def boot_id(node):
 
 
 async def through_gateway(fleet, path, body=None):
-    """The status and the text of the answer. With a body it is a POST."""
+    """Return the response's status and text. The request is a POST if it has a body."""
     headers = await agent_auth_headers(fleet, path.split("/")[1])
     method = "GET" if body is None else "POST"
     async with aiohttp.request(method, fleet.real.url + path, json=body, headers=headers) as answer:

@@ -20,7 +20,7 @@ settings.load_profile("repeatable")
 
 @pytest.fixture
 def environment(monkeypatch, tmp_path):
-    """Clears the variables that lead to a cluster, and moves the home. Returns a function that sets some."""
+    """Clear the variables that point to a cluster, change the home folder, and return a setter for variables."""
     for name in os.environ.keys() - clean_environment().keys():
         monkeypatch.delenv(name)
 

@@ -42,7 +42,7 @@ def missing(names, *pages):
 
 
 def paths(model):
-    """Of its fields, as a manifest spells them: `disk.sizeGb`."""
+    """List the model's fields as a manifest spells them, such as `disk.sizeGb`."""
     for field in model.model_fields.values():
         kinds = [field.annotation, *(get_args(field.annotation) if isinstance(field.annotation, UnionType) else ())]
         part = next((kind for kind in kinds if type(kind) is type(BaseModel)), None)
@@ -58,7 +58,7 @@ def command_named(words):
 
 
 def ways_to_start(page):
-    """Each row of its table as the command, what Temporal is given, and what the API is sent."""
+    """List the command, the Temporal input and the API request in each row of the page's table."""
     rows = re.findall(r"^\| (`drover .*) \|$", section(page, "Start"), re.M)
     return [[re.findall(r"`(.*?)`", cell) for cell in row.split(" | ")] for row in rows]
 

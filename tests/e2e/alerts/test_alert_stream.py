@@ -25,7 +25,7 @@ SENDERS, A_REQUEST = 2, 5  # so that the signals alone make the router continue 
 
 
 def stream():
-    """Most are only recorded. One on every tenth node recalls it."""
+    """Build a stream of alerts. Most are only recorded, but one recalls every tenth node."""
     for name in NAMES:
         for number in range(MAX_ALERTS_KEPT):
             severity = "critical" if name in RECALLED and number == MAX_ALERTS_KEPT // 2 else "info"
@@ -33,7 +33,7 @@ def stream():
 
 
 class Senders:
-    """Each sends again until it is acknowledged, and never after."""
+    """Alert senders that retry until they are acknowledged, and never afterwards."""
 
     def __init__(self, server, alerts):
         self.acknowledged, self.failures = 0, Counter()

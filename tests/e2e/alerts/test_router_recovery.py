@@ -20,7 +20,7 @@ from tests.support.shared_lab import DROVER_NAMESPACE
 
 
 async def accepted(fleet, *alerts):
-    """Return the router that has them, without waiting for a worker."""
+    """Return the router that has accepted the alerts, without waiting for a worker."""
     return await fleet.temporal.start_workflow(
         "AlertRouter",
         id=router(fleet).handle.id,

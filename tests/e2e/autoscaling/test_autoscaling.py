@@ -28,7 +28,7 @@ async def autoscaled(fleet, cloud=Cloud.AWS, size=0, name="gpu", **fields):
 
 
 async def operations(fleet, *types):
-    """Those that Temporal lists, since the test began."""
+    """Return the operations that Temporal lists as started since the test began."""
     listed = fleet.temporal.list_workflows(f"StartTime >= '{fleet.began.isoformat()}'")
     return [execution async for execution in listed if execution.workflow_type in types]
 
@@ -48,7 +48,7 @@ async def told(fleet, words):
 
 
 async def looked_again(fleet, name):
-    """Returns once a worker has planned for all the pods that are pending now."""
+    """Wait until a worker has planned for all the pods that are pending now."""
     await fleet.create(workloads.pod(name, gpus=64))
     await fleet.until(lambda: told(fleet, "asks for 64"), lambda pods: name in pods)
 

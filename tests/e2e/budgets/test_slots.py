@@ -28,7 +28,7 @@ async def queued(operation):
 
 
 async def slow_drain(fleet):
-    """It holds its slot until the returned function is awaited."""
+    """Start a drain that holds its slot until the returned function is awaited."""
     await fleet.apply(*model_server(), on="gpu-0")
     let_go = await hold_new_pods(fleet)
     draining = await start_drain(fleet, id="first")

@@ -37,7 +37,7 @@ SHELLS = {
 
 @pytest.fixture
 def installed(fleet, tmp_path):
-    """The environment, with this checkout's scripts as pip writes them."""
+    """Return an environment that has this checkout's scripts, as pip writes them."""
     project = tomllib.loads((Path(__file__).parents[3] / "pyproject.toml").read_text())["project"]
     for name, entry in project["scripts"].items():
         module, function = entry.split(":")

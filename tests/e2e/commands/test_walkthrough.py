@@ -60,7 +60,7 @@ def steps():
 
 
 class Reader:
-    """Someone with two terminals, one of them the worker's, who goes down the page."""
+    """A user who follows the page in two terminals, one of which runs the worker."""
 
     def __init__(self, fleet, env):
         self.ahead = steps()
@@ -68,13 +68,13 @@ class Reader:
         self._variables, self._worker, self._waiting = {}, None, None
 
     async def read_to(self, typed=None):
-        """Takes the steps before the one that begins so; or all that are left."""
+        """Run the steps before the one that begins with this text, or all the remaining steps."""
         while self.ahead and not (typed and self.ahead[0].typed.startswith(typed)):
             await self._take(self.ahead.pop(0))
         assert self.ahead or not typed, f"The page has no `{typed}` here."
 
     async def begin_next(self):
-        """Leaves it running, for the page to come back to."""
+        """Start the next step and leave it running, because the page returns to it later."""
         self._waiting = await self._start(self.ahead.pop(0))
 
     async def _take(self, step):

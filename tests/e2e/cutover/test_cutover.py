@@ -32,7 +32,7 @@ from tests.support.operations import (
 
 
 async def busy(fleet, app="llm", on=SOURCE, requests=3):
-    """Gives the app's pod on that node running requests, which its node's agent reports."""
+    """Give the app's pod on that node running requests, which the node's agent reports."""
     await with_agents(fleet)
     [pod] = await fleet.pods(app, on=on)
     await fleet.annotate(pod, lab_marks.REQUESTS, requests)

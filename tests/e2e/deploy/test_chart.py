@@ -39,7 +39,7 @@ async def helm(*words, values=None, env=None, status=0):
 
 
 async def rendered(values):
-    """By kind and name."""
+    """Return the chart's rendered objects by kind and name."""
     text = (await helm("template", "drover", CHART, "--namespace=gpu-drover", values=LEAST | values)).stdout
     return {
         (manifest["kind"], manifest["metadata"]["name"]): manifest

@@ -30,7 +30,7 @@ def plugin(script):
 
 
 async def revocable_token(fleet, name):
-    """An administrator's, until the Secret that is returned with it is deleted."""
+    """Return an administrator's token, and the Secret whose deletion revokes it."""
     binding = {
         "apiVersion": f"{RBAC}/v1",
         "kind": "ClusterRoleBinding",

@@ -17,7 +17,7 @@ async def env(fleet, tmp_path):
 
 
 async def start(fleet, env):
-    """The worker, and its Temporal's process."""
+    """Start the worker, and return it with the process of its embedded Temporal."""
     worker = await fleet.drover_in_background("worker", "--embedded", env=env)
     await worker.until_printed("worker ready")
     [temporal] = psutil.Process(worker.process.pid).children(recursive=True)

@@ -42,7 +42,7 @@ async def until_refused(fleet, words, **options):
 
 
 async def enforce(fleet, expression):
-    """Also refuses a pod named `probe`, by which the test sees that it is in force. Returns its binding."""
+    """Install a policy and return its binding. It also refuses a pod named `probe`, to show that it is in force."""
     rule = {"expression": f"object.metadata.name != 'probe' && ({expression})", "message": "against house rules"}
     scope = {"resourceRules": on_pods("CREATE", "UPDATE"), "namespaceSelector": in_namespace(fleet)}
     named = {"apiVersion": API, "metadata": {"name": "house-rules"}}

@@ -32,7 +32,7 @@ async def confirm(fleet, pod):
 
 @asynccontextmanager
 async def container_of(fleet, pod, folder, port):
-    """Runs the example's program with what a kubelet would give it."""
+    """Run the example's program with the environment that a kubelet would give it."""
     account, request = folder / pod.name, folder / f"{pod.name}.request"
     account.mkdir()
     token = await fleet.kube.create(f"/api/v1/namespaces/{fleet.namespace}/serviceaccounts/train/token", {"spec": {}})

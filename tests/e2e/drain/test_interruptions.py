@@ -69,7 +69,7 @@ async def crowded_node(fleet):
 
 
 async def stopped_at(fleet, step, start=start_drain, proxy=None, **fields):
-    """The server has carried the step out, and the worker has not heard so."""
+    """Stop at the point where the server has applied the step but the worker has not had the reply."""
     proxy = proxy or await fleet.proxy()
     worker, _ = await asyncio.gather(fleet.start_worker(proxy), crowded_node(fleet))
     trap = proxy.hold(STEPS[step], after=True)

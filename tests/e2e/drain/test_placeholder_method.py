@@ -33,7 +33,7 @@ STOPS_SLOWLY = {lab_marks.STOP_SECONDS: "25"}
 
 
 async def reserved_but_not_stopped(fleet, **fields):
-    """A drain that has its placeholder bound, and the webhook that keeps it from going on."""
+    """Return a drain whose placeholder is bound, and the webhook that blocks its eviction."""
     webhook = await fleet.deny_evictions("not yet")
     draining = await start_drain(fleet, **fields)
     await draining.until_waiting("not yet")

@@ -86,7 +86,7 @@ def clouds(fleet):
 
 
 def sent(fleet, cloud):
-    """Each value of each write, as `path=value`, without the positions in lists."""
+    """List each value of each write as `path=value`, without the positions in lists."""
 
     def flat(value, path):
         if isinstance(value, dict):
@@ -223,7 +223,7 @@ async def test_each_refusal_says_what_to_change_and_creates_nothing(fleet, cloud
 
 
 async def test_a_model_that_two_vendors_make_needs_its_vendor(fleet, clouds):
-    """No emulated cloud sells one, so it is put in the cached catalog of a region of its own."""
+    """No emulated cloud sells such a model, so the test puts one in the cached catalog of a separate region."""
     twins = [
         MachineType(name=vendor, gpu=Gpu(vendor=vendor, model="X1", count=8), cpus=8, memory_gib=8) for vendor in Vendor
     ]
@@ -382,7 +382,7 @@ async def test_a_nodegroup_made_with_kubectl_provisions_nothing_until_applied_an
 
 
 async def test_an_old_kubernetes_refuses_only_groups_with_gpus(fleet, clouds):
-    """Last, as the shared worker would have to import every SDK again after it."""
+    """This test comes last, because the shared worker would have to import every SDK again after it."""
     await fleet.start_worker(min_kubernetes_for_gpus="1.999")
     assert "GPU groups need 1.999" in await assert_apply_refused(
         fleet, "new", spec_on(Cloud.LAMBDA), "KubernetesTooOld"

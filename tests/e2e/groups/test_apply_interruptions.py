@@ -23,7 +23,7 @@ from tests.support.groups import (
 )
 
 SIZE = 2
-# What each write of a NodeGroup is the first to hold. AKS buys with the pool, so it needs no intent.
+# These texts first appear in each write of a NodeGroup. AKS provisions nodes with the pool, so it needs no intent.
 RECORDS = {"record": "'applied'", "intend": "'sent_at'", "accept": "'accepted': True", "finish": "'complete': True"}
 NOT_ON_AZURE = ("intend", "accept")
 
@@ -54,7 +54,7 @@ async def assert_all_finish_once(fleet, started):
 
 
 async def test_each_group_is_made_once_when_the_worker_dies_before_or_after_each_write_to_a_cloud(fleet, clouds):
-    """One group is stopped at each point, so that one kill strikes them all."""
+    """One group is stopped at each point, so that a single kill interrupts them all."""
     worker, started = await fleet.start_worker(), {}
 
     async def stop_one_at_each_write(cloud):

@@ -31,7 +31,7 @@ ONLY_XID = {"only": ["xid"]}
 
 @asynccontextmanager
 async def running_agent(fleet, folder, name, **settings):
-    """It has the credentials that the chart gives an agent on that node, unless `token_file` is given."""
+    """Run an agent with the credentials that the chart gives it on that node, unless `token_file` is given."""
     host, node = AgentHost(folder / name, name), await fleet.node(name)
     host.credentials = await token_bound_to(fleet.kube, node)
     host.identity = await token_bound_to(fleet.kube, node, SERVER_AUDIENCE)

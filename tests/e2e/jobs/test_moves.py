@@ -207,7 +207,7 @@ def steps_of_a_move(request):
 
 
 async def contested_job(fleet):
-    """On two of three nodes. A rival waits for the one that stays."""
+    """Start a job on two of three nodes, and a competing pod that waits for the node that is not drained."""
     await fleet.keep_nodes(*TWO, "gpu-2")
     job = await start_job_on(fleet, TWO, training())
     await fleet.create(workloads.job("rival", gpus=8, pod_spec={"nodeSelector": {marks.HOSTNAME: "gpu-1"}}))
@@ -221,7 +221,7 @@ async def test_a_job_with_a_competing_pod_survives_a_worker_killed_after_every_w
     struck = set()
 
     def is_new(request):
-        """A step that is repeated after a kill would else be struck for ever."""
+        """Skip a write that is repeated after a kill, which would otherwise be interrupted for ever."""
         gist = re.sub(r"[0-9]{3,}", "", f"{request} {request.body}")
         return steps_of_a_move(request) and gist not in struck and not struck.add(gist)
 
@@ -246,7 +246,7 @@ async def test_a_job_with_a_competing_pod_survives_a_worker_killed_after_every_w
 
 
 async def fail_attempt(fleet, operation):
-    """Spares the test the five seconds in which Temporal would notice."""
+    """Fail the attempt now, to save the five seconds that Temporal would take to notice."""
     for pending in (await operation.handle.describe()).raw_description.pending_activities:
         with suppress(RPCError):
             handle = fleet.temporal.get_async_activity_handle(

@@ -35,7 +35,7 @@ class Trial:
         self.fleet, self.groups, self.worker = fleet, groups, worker
 
     async def run(self, runbook, fault, nth):
-        """At each cloud's `nth` call, or with None at its first write. Returns the struck call, by cloud."""
+        """Inject the fault at each cloud's `nth` call, or its first write if None. Return that call by cloud."""
         harm, kills = FAULTS[fault]
         before = [(set(group.machines), len(group.model.ledger)) for group in self.groups]
         for group in self.groups:
@@ -61,7 +61,7 @@ class Trial:
         return {group.cloud: trap.hits[0].action for group, trap in zip(self.groups, traps, strict=True) if trap.hits}
 
     async def _restore(self, group):
-        """Behind Drover's back: a runbook would cost more than the trial did."""
+        """Restore the group without Drover, because a runbook would take longer than the trial did."""
         for name, machine in list(group.machines.items())[SIZE:]:
             group.model.lose(machine)
             if group.cloud is Cloud.AWS:
@@ -107,7 +107,7 @@ async def trial(fleet):
 
 
 def _sample():
-    """For each runbook, a kill at its write and another fault at one of its other calls."""
+    """Pick for each runbook a kill at its write, and another fault at one of its other calls."""
     chance = random.Random(7)
     kills = chance.sample(["killed before", "killed after"] * 2, len(RUNBOOKS))
     return [

@@ -19,7 +19,7 @@ async def boot_id(fleet):
 
 
 def was_tainted(fleet):
-    """When the out-of-service taint was first seen."""
+    """Return when the out-of-service taint was first seen."""
     tainted = (
         change for change in fleet.checker.changes if OUT_OF_SERVICE in str(change.item.get("spec", {}).get("taints"))
     )

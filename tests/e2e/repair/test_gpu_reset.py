@@ -14,7 +14,7 @@ HOLDS = {lab_marks.HOLDS_GPUS: "true"}
 
 
 async def with_holders(fleet, **plain):
-    """Returns the pods' UIDs. The plain exporter tolerates every taint, so no taint could keep it away."""
+    """Start the GPU clients and return their UIDs. The plain exporter tolerates every taint, so none keeps it away."""
     await enable_auto_repair(fleet)
     for name in (SICK, BYSTANDER):
         await fleet.patch(await fleet.node(name), {"metadata": {"labels": LABELS}})

@@ -148,7 +148,7 @@ async def test_a_gpu_pool_hibernates_wakes_and_is_deleted_with_its_child_groups_
 
     slept = await (await start_on_groups(fleet, "HibernateGroups", "any")).result()
     assert [(row["size"], row["wakes_to"]) for row in slept["groups"]] == [(0, 0), (0, 1)]
-    model.conditions.boot_seconds = 2  # time enough for an autoscaler that was awake to buy other hardware
+    model.conditions.boot_seconds = 2  # long enough for an active autoscaler to provision other hardware
     await (await start_on_groups(fleet, "WakeGroups", "any")).result()
     await fleet.until_pods("chat", lambda pods: [pod.ready for pod in pods] == [True])
     assert (len(model.deeds(LedgerAction.BUY)), len(model.pools)) == (2, 1)

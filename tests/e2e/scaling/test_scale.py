@@ -17,7 +17,7 @@ from tests.support.operations import OperationHandle, evictions, hold_new_pods, 
 
 
 async def on_every_cloud(fleet, scenario, size=2, **fields):
-    """Side by side, each in a group named after its cloud."""
+    """Run the scenario on all clouds concurrently, each in a group named after its cloud."""
     groups = [await add_cloud_group(fleet, cloud, size, cloud.value, **fields) for cloud in Cloud]
     await asyncio.gather(*map(scenario, groups))
 

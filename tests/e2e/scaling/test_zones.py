@@ -12,7 +12,7 @@ from tests.support.machines import add_cloud_group, run_on_node
 
 
 async def with_a_disk_in_its_last_zone(fleet, cloud):
-    """A group of one node, in the zone that the cloud would not choose next."""
+    """Create a group with one node, in the zone that the cloud would not choose next."""
     name = cloud.value
     group = await add_cloud_group(fleet, cloud, 2, name)
     mounted = [{"name": "data", "persistentVolumeClaim": {"claimName": name}}]

@@ -25,7 +25,7 @@ class Ui:
         self._workflows = f"{fleet.lab.ui_url}/namespaces/default/workflows"
 
     async def fill_form(self, typed):
-        """The Start Workflow form, for a drain. Returns the id that it typed."""
+        """Fill in the Start Workflow form for a drain, and return the workflow id."""
         page, any_id = self.page, f"my first try {uuid4().hex[:6]}"
         await self._fleet.shared_worker()
         await page.goto(f"{self._workflows}/start-workflow")
@@ -39,7 +39,7 @@ class Ui:
         return any_id
 
     async def start_drain(self, typed):
-        """Ends on the workflow's page."""
+        """Start a drain from the form, and end on the workflow's page."""
         page, any_id = self.page, await self.fill_form(typed)
         async with page.expect_response(lambda response: response.request.method == "POST") as started:
             await page.get_by_role("button", name="Start Workflow").click()

@@ -16,7 +16,7 @@ def series(metric, values, **labels):
 
 
 def firing(at, *alerts):
-    """All that fire at that time, each by the labels that it has beside the GPU's."""
+    """Return the alerts that fire at that time, each given by its labels other than the GPU's."""
     labels = (GPU | {"alertstate": "firing", "drover": "true"} | extra_labels for extra_labels in alerts)
     written = (",".join(f'{name}="{value}"' for name, value in label_set.items()) for label_set in labels)
     samples = [{"labels": f"ALERTS{{{label_text}}}", "value": 1} for label_text in written]

@@ -38,7 +38,7 @@ POOL = gpu_pool(*MACHINES)
 
 
 def part_for(pool, machine_name):
-    """As if it had been made."""
+    """Return the pool's child group for a machine type, as if the group had been created."""
     part = next(child for child in child_groups_of(pool) if child.machine_type.name == machine_name)
     return group(part.name, part.machine_type, part.zones, **part.spec.non_default_fields(), autoscaling=None)
 

@@ -23,7 +23,7 @@ LIMITS = CutoverLimits(delay=2, timeout=300, wait=30)
 
 
 def ending(read, mark=MARK, limits=LIMITS, probes=()):
-    """The result of reading the pod twice a second. `read` gives the figures at a moment."""
+    """Return the result of polling the pod twice a second. `read` gives the readings at a given time."""
     readings = []
     for half in count(1):
         readings.append(RequestSample(at=half / 2, **read(half / 2)))

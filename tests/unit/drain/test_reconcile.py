@@ -55,7 +55,7 @@ def test_a_sibling_that_was_already_failing_is_not_taken_for_the_replacement():
 
 
 def once_detached(plan, *objects):
-    """The pod as its drain's own mark leaves it."""
+    """Return the pod as it is after its drain has detached it."""
     (detach,) = steps(plan, *objects).actions
     return detached(detach.pod, detach.mark.headcount)
 

@@ -261,7 +261,7 @@ def test_reading_stops_at_the_error_limit_and_a_huge_group_is_not_validated(faul
 
 
 def test_only_the_errors_that_are_shown_are_computed(faults, monkeypatch):
-    """Each costs a search of the file."""
+    """Computing each error costs a search of the file."""
     explained, explain = [], reading.describe_errors
     monkeypatch.setattr(reading, "describe_errors", lambda *given: explained.append(given) or explain(*given))
     total, *shown = faults(OWN + "".join(f"  unknown{n}: 1\n" for n in range(1000)))

@@ -21,7 +21,7 @@ GPUS = [gpu_identity("gpu-0", index) for index in range(4)]
 
 
 class Machine(LocalMachine):
-    """Only NVML is made up."""
+    """A machine on which only NVML is faked."""
 
     can_reset, can_reboot, faults, resets, partitions = True, False, (), (), 0
 

@@ -23,7 +23,7 @@ def write(path, content=b""):
 
 @pytest.fixture
 def commands(monkeypatch):
-    """Records each command in place of running it. A GPU is in persistence mode, and its reset is refused."""
+    """Record each command instead of running it. One GPU is in persistence mode, and its reset is refused."""
     ran = []
 
     def record(command, env, **_):

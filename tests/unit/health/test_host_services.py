@@ -53,7 +53,7 @@ def ready(*, runtime=True, network=True):
 
 
 def runtime(path, answer):
-    """With no answer it has no CRI service."""
+    """Serve a fake container runtime, which has no CRI service unless an answer is given."""
     return grpc_daemon(path, "runtime.v1.RuntimeService", **{"Status": answer} if answer else {})
 
 

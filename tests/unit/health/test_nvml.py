@@ -106,7 +106,7 @@ def hang(rig, tmp_path, monkeypatch):
 
 
 def last(results):
-    """Each check's result for the second GPU, or for the machine."""
+    """Return each check's result for the second GPU, or for the machine."""
     return {result.check: result for result in results}
 
 
@@ -239,7 +239,7 @@ async def test_a_real_gpu_gives_plausible_readings():
 
 
 def install_driver(root, folder, library, version, gpus):
-    """As an installer does it: a file that is named by its version, and an absolute link to that."""
+    """Install a driver as an installer does: a file named by its version, and an absolute link to that file."""
     (root / folder).mkdir(parents=True, exist_ok=True)
     file = root / folder / f"libnvidia-ml.so.{version}"
     shutil.copy(library / "libnvidia-ml.so.1", file)

@@ -36,7 +36,7 @@ def clock(monkeypatch):
 
 @pytest.fixture
 def plugin(tmp_path, clock):
-    """Prints the token last issued, good for 100 s; with none, it fails."""
+    """Provide a plugin that prints the last issued token, valid for 100 s, and fails if there is none."""
     answer, runs = tmp_path / "answer", tmp_path / "runs"
 
     def issue(token):

@@ -31,7 +31,7 @@ def test_the_planted_violation_is_caught(case):
 
 @pytest.fixture(scope="module")
 def caught():
-    """The violations that the scenes are there to plant, each with the file and line that reported it."""
+    """Return the planted violations, each with the file and line that reported it."""
     places, construct = {}, Violation.__init__
 
     def note_place(violation, *arguments, **fields):

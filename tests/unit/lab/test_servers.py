@@ -15,7 +15,7 @@ from drover.servers.programs import TEMPORAL, find_programs, needs_download
 
 @pytest.fixture
 def channel(tmp_path, monkeypatch):
-    """Stands in for py-rattler, over an empty cache."""
+    """Replace py-rattler with a fake, and start with an empty cache."""
     channel = SimpleNamespace(installs=0, failure=None)
 
     async def solve(*_, **__):

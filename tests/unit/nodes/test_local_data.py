@@ -74,7 +74,7 @@ def refusal(*objects, allow=()):
 
 
 def remembering(*objects):
-    """The node as a drain or the periodic clean-up leaves it, having seen those pods."""
+    """Return the node as a drain or the periodic clean-up leaves it after seeing those pods."""
     fleet = fake_fleet(*objects)
     return node("source", record=NodeRecord(local_data=local_data.paths_to_record(fleet, fleet.nodes.get("source"))))
 

@@ -43,7 +43,7 @@ def reported(source="alertmanager", rules=(), **labels):
 
 
 def advice_for(*faults, reboots=2, for_alert_only=False, gate=None, gpus=None, **node_fields):
-    """For a node of a pool, which may be replaced."""
+    """Return the remediation decision for a node that belongs to a pool, and so may be replaced."""
     recall = Recall(operation=OPERATION, since=NOW, stage_since=NOW, auto=True, gpus=gpus or {})
     for fault in faults:
         add_fault(recall, fault, reopen=False)

@@ -31,7 +31,7 @@ def seen(story):
 
 
 def fault_in(story, days=1, after=0):
-    """The first that starts after that second."""
+    """Return the first fault that starts after that second."""
     began = next(state.at for state in seen(story) if state.broken and state.at > after)
     ended = next(state.at for state in seen(story) if state.at > began and not state.broken)
     fault = TraceFault(node="n", type=FaultType(), start=0, end=days, start_turn=0, end_turn=1, after=inf)

@@ -53,7 +53,7 @@ class Change:
         return len(merge_pools(self.group, *self._read()).live)
 
     def step(self, outcome="ready"):
-        """False when there is nothing more to do."""
+        """Take one step, and return False when there is nothing more to do."""
         wave, record = plan_wave(self.fleet, self.group, *self._read(), WaveLimits(self.at_once, PlanInputs(node="")))
         self.group.status.replacement = record
         if wave.release:

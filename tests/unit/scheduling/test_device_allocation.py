@@ -40,7 +40,7 @@ def test_device_selectors_are_evaluated(expression, answer):
 
 
 def allocated(requests, *, taken=(), manifest=None, models=(), **devices):
-    """The names of the devices, or why there are none."""
+    """Return the names of the allocated devices, or the reason that there are none."""
     fleet = Fleet([*CLASSES, decode_resource_slice(manifest or slice_manifest("n"))])
     stock = DeviceInventory(fleet.dra.devices_on("n"))
     for number in taken:
