@@ -97,7 +97,7 @@ def test_the_drain_for_a_notice_restarts_while_its_deadline_is_in_the_future(sec
     assert bool(start and start.input["notice"]) is starts
 
 
-def test_rebuilt_slots_hold_the_limit_until_each_claim_has_said_whether_it_was_only_queued():
+def test_rebuilt_slots_hold_the_limit_until_it_is_known_whether_each_claim_was_only_queued():
     breaker = Breaker(since=NOW, cause="a storm", delivery="1")
     others = [claimed("spot", notice=True), claimed("elsewhere", of="h", policy="evict")]
     keeper = member("keeper", record=NodeRecord(breakers={"g": breaker}))
