@@ -17,26 +17,25 @@ from drover.model.health.agent_identity import AGENT_ACCOUNT, SERVER_AUDIENCE, T
 from drover.settings import Settings
 
 
-class _Nudge(BaseModel, extra="forbid"):
+class _FaultReport(BaseModel, extra="forbid"):
     node: NodeName
 
 
-async def receive(delivery: AlertRequest, settings: Settings, review: TokenReviewer) -> list[Alert]:
-    token = next(iter(presented_tokens(delivery)), "")
+async def receive(request: AlertRequest, settings: Settings, review: TokenReviewer) -> list[Alert]:
+    token = next(iter(presented_tokens(request)), "")
     if settings.agent.token_file and tokens_match(token, read_token(settings.agent.token_file)):
-        return parse_alerts(await delivery.body())
+        return parse_alerts(await request.body())
     identity = await review(token, SERVER_AUDIENCE) if token else None
     if not (identity and identity.node and identity.username == account_username(settings.namespace, AGENT_ACCOUNT)):
         way_out = f"Send a token of {AGENT_ACCOUNT} for the audience {SERVER_AUDIENCE}, bound to a pod or a Node."
         raise Unauthenticated(f"The token is {'wrong' if token else 'missing'}.", way_out)
-    [alert] = parse_alerts(await delivery.body())
+    [alert] = parse_alerts(await request.body())
     if alert.node != identity.node:
         raise Unauthenticated(f"The agent of {identity.node} cannot report for {alert.node}.")
     return [alert]
 
 
 def parse_alerts(body: bytes) -> list[Alert]:
-    """With a time, so that it is no repeat of the node's last one."""
-    return [
-        Alert(node=parse_model(_Nudge, parse_json(body)).node, source=AlertSource.AGENT, starts_at=datetime.now(UTC))
-    ]
+    """Return the report as an alert, stamped with the time so that it is not taken for a repeat of the last one."""
+    report = parse_model(_FaultReport, parse_json(body))
+    return [Alert(node=report.node, source=AlertSource.AGENT, starts_at=datetime.now(UTC))]

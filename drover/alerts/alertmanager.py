@@ -13,7 +13,7 @@ from drover.model.common.text import pluralise
 class AlertmanagerPayload(BaseModel):
     alerts: list[Any]
     key: Annotated[AlertText | None, Field(alias="groupKey")] = None
-    cut: Annotated[int | None, Field(alias="truncatedAlerts")] = None
+    truncated: Annotated[int | None, Field(alias="truncatedAlerts")] = None
 
 
 class AlertmanagerAlert(BaseModel):
@@ -46,7 +46,7 @@ def parse_alerts(body: bytes) -> list[Alert]:
 def parse_alert_group(body: bytes, source: AlertSource, convert: Callable[[AlertmanagerAlert], Alert]) -> list[Alert]:
     group = parse_model(AlertmanagerPayload, parse_json(body))
     alerts = parse_batch(group.alerts, lambda item: convert(parse_model(AlertmanagerAlert, item, "An alert")), source)
-    if group.cut:
-        cause = f"The sender left {pluralise(group.cut, 'alert')} out. Lift its limit on the alerts in a message."
+    if group.truncated:
+        cause = f"The sender left {pluralise(group.truncated, 'alert')} out. Lift its limit on the alerts in a message."
         alerts.append(unusable_alert(source, cause, group.key))
     return alerts

@@ -34,7 +34,7 @@ _INSTANCE_ARN = re.compile(r"^arn:aws[-a-z]*:ec2:[-a-z0-9]*:[0-9]*:instance/")
 InstanceId = Annotated[str, must_match(r"i-[-0-9a-z]{1,60}", "an instance's id")]
 
 
-def _as_mail_has_it(text: object) -> object:
+def _parse_mail_date(text: object) -> object:
     """Health writes `Sun, 01 Mar 2026 10:00:00 GMT`."""
     if isinstance(text, str):
         with suppress(ValueError, OverflowError):
@@ -42,7 +42,7 @@ def _as_mail_has_it(text: object) -> object:
     return text
 
 
-def _without_arn(text: object) -> object:
+def _strip_arn(text: object) -> object:
     """Health names an instance by its id in some events, and by its ARN in others."""
     return _INSTANCE_ARN.sub("", text) if isinstance(text, str) else text
 
@@ -58,66 +58,61 @@ class _Instance(BaseModel):
     id: Annotated[InstanceId, Field(alias="instance-id")]
 
 
-class _Change(BaseModel, alias_generator=to_camel):
+class _HealthEvent(BaseModel, alias_generator=to_camel):
     event_arn: str
     service: AlertText
     event_type_category: AlertText
     event_type_code: AlertText
     status_code: AlertText = ""
-    start_time: Annotated[AlertTime, BeforeValidator(_as_mail_has_it)] = None
+    start_time: Annotated[AlertTime, BeforeValidator(_parse_mail_date)] = None
     affected_entities: list[Any] = Field(default_factory=list)
 
 
 class _Entity(BaseModel, alias_generator=to_camel):
-    entity_value: Annotated[InstanceId, BeforeValidator(_without_arn)]
+    entity_value: Annotated[InstanceId, BeforeValidator(_strip_arn)]
     status: AlertText = ""
 
 
 def parse_alerts(body: bytes | str) -> list[Alert]:
     event = parse_model(_Event, parse_json(body))
     if event.kind in (SPOT, REBALANCE):
-        return [_about_spot(event)]
+        return [_spot_alert(event)]
     if event.kind != HEALTH:
         return [unusable_alert(AlertSource.AWS, f"Drover does not act on the event {event.kind}.", event.id)]
-    change = parse_model(_Change, event.detail)
+    change = parse_model(_HealthEvent, event.detail)
     if (change.service, change.event_type_category) != ("EC2", "scheduledChange") or not change.affected_entities:
         cause = f"{change.event_type_code} is not a scheduled change to named EC2 instances."
         return [unusable_alert(AlertSource.AWS, cause, change.event_arn)]
-    return parse_batch(change.affected_entities, partial(_about_maintenance, change), AlertSource.AWS)
+    return parse_batch(change.affected_entities, partial(_maintenance_alert, change), AlertSource.AWS)
 
 
-def _about_spot(event: _Event) -> Alert:
+def _spot_alert(event: _Event) -> Alert:
     instance = parse_model(_Instance, event.detail).id
     if event.time is None:
         raise DroverError(Code.BAD_INPUT, "`time` is missing.")
-    taken = event.kind == SPOT
+    interrupted = event.kind == SPOT
+    name = "SpotInterruption" if interrupted else "RebalanceRecommendation"
+    notice = CloudNotice.SPOT if interrupted else CloudNotice.REBALANCE
     return build_alert(
         source=AlertSource.AWS,
-        labels={
-            NAME_LABEL: "SpotInterruption" if taken else "RebalanceRecommendation",
-            NOTICE_LABEL: CloudNotice.SPOT if taken else CloudNotice.REBALANCE,
-            INSTANCE_ID_LABEL: instance,
-        },
-        summary=f"AWS takes {instance} back." if taken else f"AWS is likely to take {instance} back.",
+        labels={NAME_LABEL: name, NOTICE_LABEL: notice, INSTANCE_ID_LABEL: instance},
+        summary=f"AWS takes {instance} back." if interrupted else f"AWS is likely to take {instance} back.",
         id=event.id and f"{instance}/{event.id}",
         starts_at=event.time,
-        deadline=event.time + _SPOT_NOTICE if taken else None,
+        deadline=event.time + _SPOT_NOTICE if interrupted else None,
     )
 
 
-def _about_maintenance(change: _Change, item: object) -> Alert:
+def _maintenance_alert(change: _HealthEvent, item: object) -> Alert:
     entity = parse_model(_Entity, item, "An affected entity")
-    over = change.status_code.lower() == "closed" or entity.status.lower() == "resolved"
+    is_over = change.status_code.lower() == "closed" or entity.status.lower() == "resolved"
+    instance = entity.entity_value
     return build_alert(
         source=AlertSource.AWS,
-        status=AlertStatus.RESOLVED if over else AlertStatus.FIRING,
-        labels={
-            NAME_LABEL: change.event_type_code,
-            NOTICE_LABEL: CloudNotice.MAINTENANCE,
-            INSTANCE_ID_LABEL: entity.entity_value,
-        },
-        summary=f"AWS has scheduled maintenance of {entity.entity_value}.",
-        # Updates repeat the ARN. One that moves the start is news.
-        id=f"{entity.entity_value}/{change.start_time}/{change.event_arn}",
+        status=AlertStatus.RESOLVED if is_over else AlertStatus.FIRING,
+        labels={NAME_LABEL: change.event_type_code, NOTICE_LABEL: CloudNotice.MAINTENANCE, INSTANCE_ID_LABEL: instance},
+        summary=f"AWS has scheduled maintenance of {instance}.",
+        # An update repeats the event's ARN. If it moves the start time, it must count as a new alert.
+        id=f"{instance}/{change.start_time}/{change.event_arn}",
         deadline=change.start_time,
     )

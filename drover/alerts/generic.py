@@ -16,10 +16,9 @@ def _alert(item: object, what: str = "An alert") -> Alert:
     if isinstance(item, dict):
         if datadog.KEY in item:
             return datadog.parse_alert(item[datadog.KEY])
-        # The router trusts some sources more than others, so none is the sender's to claim.
-        item = {name: value for name, value in item.items() if normalise_name(name) != "source"} | {
-            "source": AlertSource.GENERIC
-        }
+        # The router trusts some sources more than others, so a sender may not choose its source.
+        item = {name: value for name, value in item.items() if normalise_name(name) != "source"}
+        item["source"] = AlertSource.GENERIC
     alert = parse_model(Alert, item, what)
     if not (alert.node or alert.labels):
         raise DroverError(Code.BAD_INPUT, f"{what} has neither `node` nor `labels`.", f"Send {Alert.example}.")

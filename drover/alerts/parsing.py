@@ -35,8 +35,8 @@ def parse_json(body: bytes | str, what: str = "The body") -> Any:
         raise DroverError(Code.BAD_INPUT, f"{what} is not JSON: {shorten(str(error), 100)}.") from None
     level = [value] if isinstance(value, dict | list) else []
     for _ in range(MAX_JSON_DEPTH):
-        inside = (each.values() if isinstance(each, dict) else each for each in level)
-        level = [item for items in inside for item in items if isinstance(item, dict | list)]
+        children = (parent.values() if isinstance(parent, dict) else parent for parent in level)
+        level = [item for items in children for item in items if isinstance(item, dict | list)]
         if not level:
             return value
     raise too_deep
@@ -55,13 +55,13 @@ def build_alert(**fields: object) -> Alert:
     return parse_model(Alert, fields)
 
 
-def parse_batch(items: list[Any], read: Callable[[Any], Alert], source: AlertSource) -> list[Alert]:
+def parse_batch(items: list[Any], parse: Callable[[Any], Alert], source: AlertSource) -> list[Alert]:
     if len(items) > MAX_ALERTS:
         raise BodyTooLarge(f"There are {len(items):,} alerts.", f"Send at most {MAX_ALERTS:,} in a request.")
     alerts = []
     for item in items:
         try:
-            alerts.append(read(item))
+            alerts.append(parse(item))
         except DroverError as error:
             alerts.append(unusable_alert(source, error.cause, item))
     return alerts

@@ -8,7 +8,7 @@ from typing import Protocol
 from drover.model.alerts.alert import Alert
 from drover.model.common.errors import Code, DroverError
 
-_QUICK_BYTES = 64 * 1024
+_INLINE_PARSE_BYTES = 64 * 1024
 
 
 class BodyTooLarge(DroverError):
@@ -17,8 +17,6 @@ class BodyTooLarge(DroverError):
 
 
 class Unauthenticated(DroverError):
-    """The sender has not shown who it is."""
-
     def __init__(self, cause: str, way_out: str = "") -> None:
         super().__init__(Code.CREDENTIALS_FAILED, cause, way_out)
 
@@ -26,17 +24,19 @@ class Unauthenticated(DroverError):
 @dataclass(frozen=True)
 class AlertRequest:
     headers: Mapping[str, str]  # by lower-case name
-    body: Callable[[], Awaitable[bytes]]  # called once at most, so a stranger's is not even read
+    body: Callable[
+        [], Awaitable[bytes]
+    ]  # call it at most once; it is lazy, so that an unauthenticated body is not read
 
     def header(self, name: str) -> str:
         return self.headers.get(name.lower(), "").strip()
 
 
 class AlertReceiver(Protocol):
-    async def __call__(self, delivery: AlertRequest, /) -> list[Alert]:
+    async def __call__(self, request: AlertRequest, /) -> list[Alert]:
         """Raise `Unauthenticated`, `BodyTooLarge` or `BadInput`. After any other error the sender should retry."""
 
 
-async def parse_without_blocking(read: Callable[[bytes], list[Alert]], body: bytes) -> list[Alert]:
+async def parse_without_blocking(parse: Callable[[bytes], list[Alert]], body: bytes) -> list[Alert]:
     """A large body does not keep the other requests waiting."""
-    return read(body) if len(body) <= _QUICK_BYTES else await asyncio.to_thread(read, body)
+    return parse(body) if len(body) <= _INLINE_PARSE_BYTES else await asyncio.to_thread(parse, body)

@@ -22,12 +22,12 @@ from drover.model.common.errors import Code, DroverError
 
 Fetch = Callable[[str], Awaitable[bytes]]
 
-_NOTIFICATION = ("Message", "MessageId", "Subject", "Timestamp", "TopicArn", "Type")
-_CONFIRMATION = ("Message", "MessageId", "SubscribeURL", "Timestamp", "Token", "TopicArn", "Type")
-_STALE = timedelta(hours=2)  # SNS retries for one at most
-_KEYS_KEPT = 32
-_LARGEST_ANSWER = 64 * 1024
-_MOMENT: TypeAdapter[datetime] = TypeAdapter(AwareDatetime)
+_NOTIFICATION_FIELDS = ("Message", "MessageId", "Subject", "Timestamp", "TopicArn", "Type")
+_CONFIRMATION_FIELDS = ("Message", "MessageId", "SubscribeURL", "Timestamp", "Token", "TopicArn", "Type")
+_MAX_AGE = timedelta(hours=2)  # SNS retries for one hour at most
+_MAX_CACHED_KEYS = 32
+_MAX_RESPONSE_BYTES = 64 * 1024
+_TIMESTAMP: TypeAdapter[datetime] = TypeAdapter(AwareDatetime)
 log = structlog.get_logger()
 
 
@@ -46,13 +46,13 @@ class _Envelope(BaseModel):
 
     def signed_text(self) -> bytes:
         fields = self.model_dump(exclude_none=True)
-        names = _NOTIFICATION if self.Type == "Notification" else _CONFIRMATION
+        names = _NOTIFICATION_FIELDS if self.Type == "Notification" else _CONFIRMATION_FIELDS
         return "".join(f"{name}\n{fields[name]}\n" for name in names if name in fields).encode(errors="replace")
 
 
-def is_signed(delivery: AlertRequest) -> bool:
+def is_signed(request: AlertRequest) -> bool:
     """A raw delivery is the bare event, and needs the token."""
-    return bool(delivery.header("x-amz-sns-message-type")) and delivery.header("x-amz-sns-rawdelivery") != "true"
+    return bool(request.header("x-amz-sns-message-type")) and request.header("x-amz-sns-rawdelivery") != "true"
 
 
 async def fetch(url: str) -> bytes:
@@ -65,7 +65,7 @@ async def fetch(url: str) -> bytes:
             if response.status != 200:
                 raise DroverError(Code.CLOUD_UNAVAILABLE, f"SNS answered {response.status}.")
             body = b""
-            while chunk := await response.content.read(_LARGEST_ANSWER - len(body)):
+            while chunk := await response.content.read(_MAX_RESPONSE_BYTES - len(body)):
                 body += chunk
             return body
     except (aiohttp.ClientError, TimeoutError) as error:
@@ -78,35 +78,32 @@ class SnsReceiver:
         self._fetch = fetch
         self._keys: dict[str, rsa.RSAPublicKey] = {}
 
-    async def receive(self, delivery: AlertRequest) -> list[Alert]:
+    async def receive(self, request: AlertRequest) -> list[Alert]:
         if not self._topics:
             raise Unauthenticated("No SNS topic is allowed.", "List it in `server.sns_topics`.")
-        envelope = await self._verified(await delivery.body())
+        envelope = await self._verify(await request.body())
         if envelope.Type == "SubscriptionConfirmation":
-            await self._fetch(_at_sns(envelope.SubscribeURL or "", envelope.TopicArn, r"\?[-\w.:%&=]+"))
+            await self._fetch(_require_sns_url(envelope.SubscribeURL or "", envelope.TopicArn, r"\?[-\w.:%&=]+"))
             log.info("subscription confirmed", topic=envelope.TopicArn)
         if envelope.Type != "Notification":
             return []
         try:
             return aws.parse_alerts(envelope.Message)
-        except DroverError as error:  # a topic may carry anything, and SNS has done nothing wrong
-            return [
-                unusable_alert(
-                    AlertSource.AWS, f"An SNS message is no EventBridge event. {error.cause}", envelope.MessageId
-                )
-            ]
+        except DroverError as error:  # A topic may carry any message, so this is not an error of SNS's.
+            cause = f"An SNS message is no EventBridge event. {error.cause}"
+            return [unusable_alert(AlertSource.AWS, cause, envelope.MessageId)]
 
-    async def _verified(self, body: bytes) -> _Envelope:
+    async def _verify(self, body: bytes) -> _Envelope:
         try:
             envelope = parse_model(_Envelope, parse_json(body))
-            signature, sent = base64.b64decode(envelope.Signature), _MOMENT.validate_python(envelope.Timestamp)
+            signature, sent = base64.b64decode(envelope.Signature), _TIMESTAMP.validate_python(envelope.Timestamp)
         except (DroverError, ValueError):
             raise Unauthenticated("The body is not a signed SNS message.") from None
         if envelope.TopicArn not in self._topics:
             raise Unauthenticated("That SNS topic is not allowed.", "List it in `server.sns_topics`.")
-        if abs(datetime.now(UTC) - sent) > _STALE:
+        if abs(datetime.now(UTC) - sent) > _MAX_AGE:
             raise Unauthenticated("The SNS message is stale.", "Check this machine's clock.")
-        key = await self._key(_at_sns(envelope.SigningCertURL, envelope.TopicArn, r"[-\w]{1,200}\.pem"))
+        key = await self._public_key(_require_sns_url(envelope.SigningCertURL, envelope.TopicArn, r"[-\w]{1,200}\.pem"))
         digest = hashes.SHA1() if envelope.SignatureVersion == "1" else hashes.SHA256()
         try:
             key.verify(signature, envelope.signed_text(), padding.PKCS1v15(), digest)
@@ -114,7 +111,7 @@ class SnsReceiver:
             raise Unauthenticated("The SNS signature is wrong.") from None
         return envelope
 
-    async def _key(self, url: str) -> rsa.RSAPublicKey:
+    async def _public_key(self, url: str) -> rsa.RSAPublicKey:
         """The certificate is believed for where it came from."""
         if known := self._keys.get(url):
             return known
@@ -124,13 +121,13 @@ class SnsReceiver:
             key = None
         if not isinstance(key, rsa.RSAPublicKey):
             raise Unauthenticated("SigningCertURL holds no RSA certificate.")
-        if len(self._keys) >= _KEYS_KEPT:
+        if len(self._keys) >= _MAX_CACHED_KEYS:
             self._keys.clear()
         self._keys[url] = key
         return key
 
 
-def _at_sns(url: str, topic: str, rest: str) -> str:
+def _require_sns_url(url: str, topic: str, rest: str) -> str:
     """The region is the allowed topic's: a pattern for any region would also match an S3 bucket named `sns`."""
     root = f"https://sns.{topic.split(':')[3]}.amazonaws.com/"
     if not re.fullmatch(re.escape(root) + rest, url, re.ASCII):

@@ -14,18 +14,18 @@ from drover.settings import Settings
 def build_receivers(
     settings: Settings, review: TokenReviewer, fetch: sns.Fetch = sns.fetch
 ) -> dict[str, AlertReceiver]:
-    own = settings.server
-    topics = sns.SnsReceiver(own.sns_topics, fetch)
+    server = settings.server
+    signed = sns.SnsReceiver(server.sns_topics, fetch)
 
-    async def by_token(read: Callable[[bytes], list[Alert]], delivery: AlertRequest) -> list[Alert]:
-        require_token(delivery, read_alert_token(own.token_file))
-        return await parse_without_blocking(read, await delivery.body())
+    async def by_token(parse: Callable[[bytes], list[Alert]], request: AlertRequest) -> list[Alert]:
+        require_token(request, read_alert_token(server.token_file))
+        return await parse_without_blocking(parse, await request.body())
 
-    async def from_grafana(delivery: AlertRequest) -> list[Alert]:
-        return await grafana.receive(delivery, read_alert_token(own.token_file), own)
+    async def from_grafana(request: AlertRequest) -> list[Alert]:
+        return await grafana.receive(request, read_alert_token(server.token_file), server)
 
-    async def from_aws(delivery: AlertRequest) -> list[Alert]:
-        return await (topics.receive(delivery) if sns.is_signed(delivery) else by_token(aws.parse_alerts, delivery))
+    async def from_aws(request: AlertRequest) -> list[Alert]:
+        return await (signed.receive(request) if sns.is_signed(request) else by_token(aws.parse_alerts, request))
 
     return {
         AlertSource.ALERTMANAGER: partial(by_token, alertmanager.parse_alerts),

@@ -12,45 +12,47 @@ from drover.model.common.errors import Code, DroverError
 from drover.model.health.agent_api import TOKEN_HEADER
 from drover.model.settings.server import ALERT_TOKEN_VARIABLE
 
-_MAKE_ONE = f"Set {ALERT_TOKEN_VARIABLE} or `server.token_file` to a secret, such as one from `openssl rand -hex 32`."
-_LONGEST = 1000
+_FIX = f"Set {ALERT_TOKEN_VARIABLE} or `server.token_file` to a secret, such as one from `openssl rand -hex 32`."
+_MAX_LENGTH = 1000
 
 
 def read_alert_token(path: Path | None) -> str:
     """Read at each use, so that a rotated file takes effect."""
-    token, place = os.environ.get(ALERT_TOKEN_VARIABLE, "").strip(), ALERT_TOKEN_VARIABLE
+    token, origin = os.environ.get(ALERT_TOKEN_VARIABLE, "").strip(), ALERT_TOKEN_VARIABLE
     if not token and path:
         try:
             with path.open(encoding="utf-8-sig", errors="replace") as file:
-                token, place = file.read(2 * _LONGEST).strip(), "`server.token_file`"
-        except OSError as error:  # without the path, which may be the token pasted by mistake
+                token, origin = file.read(2 * _MAX_LENGTH).strip(), "`server.token_file`"
+        except OSError as error:  # The message omits the path, which may be the token pasted by mistake.
             cause = f"Cannot read `server.token_file`: {error.strerror}."
-            raise DroverError(Code.BAD_SETTINGS, cause, _MAKE_ONE) from None
+            raise DroverError(Code.BAD_SETTINGS, cause, _FIX) from None
     if not token:
-        raise DroverError(Code.BAD_SETTINGS, "There is no token for the senders of alerts.", _MAKE_ONE)
-    if not (len(token) <= _LONGEST and token.isascii() and token.isprintable()):
-        raise DroverError(Code.BAD_SETTINGS, f"{place} is not one line of ASCII, as a header must be.", _MAKE_ONE)
+        raise DroverError(Code.BAD_SETTINGS, "There is no token for the senders of alerts.", _FIX)
+    if not (len(token) <= _MAX_LENGTH and token.isascii() and token.isprintable()):
+        raise DroverError(Code.BAD_SETTINGS, f"{origin} is not one line of ASCII, as a header must be.", _FIX)
     return token
 
 
-def presented_tokens(delivery: AlertRequest) -> list[str]:
+def presented_tokens(request: AlertRequest) -> list[str]:
     """A token comes as a bearer token, as the password of any user, or as an API key."""
-    return [token for token in (_authorization(delivery), delivery.header(TOKEN_HEADER)) if token]
+    return [token for token in (_authorization(request), request.header(TOKEN_HEADER)) if token]
 
 
-def require_token(delivery: AlertRequest, token: str) -> None:
-    shown = presented_tokens(delivery)
-    if not any(tokens_match(each, token) for each in shown):
-        raise Unauthenticated(f"The token is {'wrong' if shown else 'missing'}.", "Send `Authorization: Bearer TOKEN`.")
+def require_token(request: AlertRequest, token: str) -> None:
+    presented = presented_tokens(request)
+    if not any(tokens_match(text, token) for text in presented):
+        raise Unauthenticated(
+            f"The token is {'wrong' if presented else 'missing'}.", "Send `Authorization: Bearer TOKEN`."
+        )
 
 
 def tokens_match(given: str, secret: str) -> bool:
     """In a time that tells nothing of the secret, its length included."""
-    return hmac.compare_digest(*(sha256(each.encode(errors="backslashreplace")).digest() for each in (given, secret)))
+    return hmac.compare_digest(*(sha256(text.encode(errors="backslashreplace")).digest() for text in (given, secret)))
 
 
-def _authorization(delivery: AlertRequest) -> str:
-    scheme, _, value = delivery.header("Authorization").partition(" ")
+def _authorization(request: AlertRequest) -> str:
+    scheme, _, value = request.header("Authorization").partition(" ")
     if scheme.lower() == "basic":
         with suppress(ValueError):
             return base64.b64decode(value).decode().partition(":")[2]

@@ -10,14 +10,14 @@ from typing import Generic, TypeVar
 from drover.model.common.errors import DroverError
 
 Value = TypeVar("Value")
-_STILL_TELLING_SECONDS = 30
+_MAX_STALE_SECONDS = 30  # with an older result, a caller waits for the new read whatever its timeout
 
 
 @dataclass(frozen=True)
 class CachedResult(Generic[Value]):
-    value: Value | None = None  # the last that was read, however old
+    value: Value | None = None  # the last value that was read, however old it is
     read_at: datetime | None = None
-    error: DroverError | None = None  # of the last attempt
+    error: DroverError | None = None  # set if the last attempt failed
 
     def require(self) -> Value:
         if self.error:
@@ -30,32 +30,33 @@ class CachedRead(Generic[Value]):
     def __init__(self, read: Callable[[], Awaitable[Value]], fresh_seconds: float) -> None:
         self._read = read
         self._fresh_seconds = fresh_seconds
-        self._seen = CachedResult[Value]()
-        self._tried = float("-inf")
-        self._reading: asyncio.Task[None] | None = None
+        self._result = CachedResult[Value]()
+        self._attempted_at = float("-inf")
+        self._task: asyncio.Task[None] | None = None
 
-    async def get(self, patience: float | None = None) -> CachedResult[Value]:
+    async def get(self, max_wait: float | None = None) -> CachedResult[Value]:
         """With `patience`, a slow read goes on behind, and the one before it is the answer."""
-        age = time.monotonic() - self._tried
-        if age < (min(self._fresh_seconds, 1) if self._seen.error else self._fresh_seconds):
-            return self._seen
-        if not self._reading or self._reading.done():
-            self._reading = asyncio.create_task(self._refresh())
-        done, _ = await asyncio.wait([self._reading], timeout=patience if age < _STILL_TELLING_SECONDS else None)
+        age = time.monotonic() - self._attempted_at
+        if age < (min(self._fresh_seconds, 1) if self._result.error else self._fresh_seconds):
+            return self._result
+        if not self._task or self._task.done():
+            self._task = asyncio.create_task(self._refresh())
+        done, _ = await asyncio.wait([self._task], timeout=max_wait if age < _MAX_STALE_SECONDS else None)
         for task in done:
             task.result()
-        return self._seen
+        return self._result
 
     def invalidate(self) -> None:
         """After a change of our own, which the next answer must show."""
-        self._tried, self._reading = float("-inf"), None
+        self._attempted_at, self._task = float("-inf"), None
 
     async def _refresh(self) -> None:
         try:
-            seen = CachedResult(await self._read(), datetime.now(UTC))
+            result = CachedResult(await self._read(), datetime.now(UTC))
         except DroverError as error:
-            seen = replace(self._seen, error=error)
-        if self._reading is asyncio.current_task() or self._seen.read_at is None:  # else it began before that change
-            self._seen = seen
-        if self._reading is asyncio.current_task():
-            self._tried = time.monotonic()
+            result = replace(self._result, error=error)
+        is_current = self._task is asyncio.current_task()  # false if `invalidate` was called during the read
+        if is_current or self._result.read_at is None:
+            self._result = result
+        if is_current:
+            self._attempted_at = time.monotonic()

@@ -6,7 +6,7 @@ from typing import Generic, TypeVar
 
 from temporalio.service import RPCError
 
-from drover.control.polling import wait_with_progress
+from drover.control.polling import has_reached_approval, wait_with_progress
 from drover.control.session import TemporalSession
 from drover.control.subject_change import ChangeOutcome, ProgressListener, SubjectChange
 from drover.model.common.enums import StageMove
@@ -14,23 +14,25 @@ from drover.model.common.errors import Code, DroverError
 from drover.model.common.requests import OperationRequest, Request
 from drover.model.common.results import NodeResult, Result
 from drover.model.common.status import Status
+from drover.model.common.temporal_names import FIND_NODES
 from drover.model.recovery.payloads import CLUSTER_SUBJECT, RecoverRequest, RecoverResult
 from drover.model.scaling.results import ScaleResult
 from drover.model.views.find import FindRequest, FoundNode, FoundNodes
 
-Asked = TypeVar("Asked", bound=Request)
+RequestT = TypeVar("RequestT", bound=Request)
+_FINDING = "Finding the nodes"
 
 
-class Change(ABC, Generic[Asked]):
-    always_previews = False  # even with nobody to ask: one refusal stops them all
-    needs_lookup = False
-    move: StageMove | None = None
+class Change(ABC, Generic[RequestT]):
+    always_previews = False  # make the dry runs even without a prompt, so that one refusal stops all the subjects
+    needs_lookup = False  # look up even a single node, because `perform` needs its stage and its running recall
+    move: StageMove | None = None  # the lookup also checks that the node can make this move
 
-    def __init__(self, verb: str, workflow_type: str, request: Asked, result: type[Result] = NodeResult) -> None:
+    def __init__(self, verb: str, workflow_type: str, request: RequestT, result: type[Result] = NodeResult) -> None:
         self.verb, self.subject_kind = verb, subject_kind_of(type(request))
         self._workflow_type = workflow_type
         self._request = request
-        self._result = result
+        self._result_type = result
         self._revisions: dict[str, str] = {}
 
     @abstractmethod
@@ -54,14 +56,14 @@ class Change(ABC, Generic[Asked]):
         self._revisions = {plan.subject: plan.result.revision for plan in plans if plan.result}
 
     async def find_subjects(
-        self, session: TemporalSession, wanted: FindRequest, onlooker: ProgressListener
+        self, session: TemporalSession, lookup: FindRequest, progress: ProgressListener
     ) -> list[FoundNode]:
         """All are found before any is touched, so that one mistyped name changes no node."""
-        if self.subject_kind == "group" or not (self.needs_lookup or wanted.selector or len(wanted.nodes) > 1):
-            return [FoundNode(node=name) for name in wanted.nodes]
-        run, doing = await session.start_node_lookup(wanted), "Finding the nodes"
-        answer = await wait_with_progress(run, run.result(), lambda status: onlooker.update(doing, status))
-        onlooker.finish(doing)
+        if self.subject_kind == "group" or not (self.needs_lookup or lookup.selector or len(lookup.nodes) > 1):
+            return [FoundNode(node=name) for name in lookup.nodes]
+        run = await session.start_read(FIND_NODES, "find", lookup, "Find the nodes for a command")
+        answer = await wait_with_progress(run, run.result(), lambda status: progress.update(_FINDING, status))
+        progress.finish(_FINDING)
         return FoundNodes.model_validate(answer).nodes
 
     async def perform_all(
@@ -69,61 +71,51 @@ class Change(ABC, Generic[Asked]):
         session: TemporalSession,
         found: list[FoundNode],
         outcomes: list[ChangeOutcome],
-        onlooker: ProgressListener,
+        progress: ProgressListener,
         *,
         dry_run: bool,
         no_wait: bool,
     ) -> None:
         """Fills in the outcomes as it goes, so that a caller that is interrupted knows what had started."""
-        names = [each.node for each in found]
-        await asyncio.gather(
-            *(
-                self._perform_one(SubjectChange(session, each, names, outcome, onlooker, dry_run, no_wait))
-                for each, outcome in zip(found, outcomes, strict=True)
-            )
-        )
+        names = [node.node for node in found]
+        pairs = zip(found, outcomes, strict=True)
+        targets = (SubjectChange(session, node, names, outcome, progress, dry_run, no_wait) for node, outcome in pairs)
+        await asyncio.gather(*map(self._perform_one, targets))
         if dry_run:
             self.cross_check_plans(outcomes)
 
     async def perform_headless(
-        self,
-        session: TemporalSession,
-        subject: str,
-        *,
-        dry_run: bool = False,
-        wait: bool = False,
-        patience: float | None = None,
+        self, session: TemporalSession, subject: str, *, dry_run: bool, wait: bool, max_wait: float
     ) -> ChangeOutcome:
-        """For one node or group, with nobody watching. A refusal or a failure is in the outcome, and is not raised."""
-        outcome, nobody = ChangeOutcome(subject, self.subject_kind), ProgressListener()
+        """Change one node or group without showing progress. An error is returned in the outcome, and not raised."""
+        outcome, progress = ChangeOutcome(subject, self.subject_kind), ProgressListener()
         try:
-            async with asyncio.timeout(patience):
-                found = await self.find_subjects(
-                    session, FindRequest.parse({"nodes": [subject], "move": self.move}), nobody
-                )
+            async with asyncio.timeout(max_wait):
+                lookup = FindRequest.parse({"nodes": [subject], "move": self.move})
+                found = await self.find_subjects(session, lookup, progress)
                 outcome.subject = found[0].node
-                await self.perform_all(session, found, [outcome], nobody, dry_run=dry_run, no_wait=not wait)
+                await self.perform_all(session, found, [outcome], progress, dry_run=dry_run, no_wait=not wait)
         except TimeoutError:
             if outcome.workflow_id and not dry_run:
                 outcome.result = outcome.mark_under_way()
             else:
-                cause = f"The workers have not answered within {patience:g} s."
-                outcome.error = DroverError(Code.NO_WORKER, cause, "See whether it is under way, and ask again.")
+                cause = f"The workers have not answered within {max_wait:g} s."
+                outcome.error = DroverError(Code.NO_WORKER, cause, "Check `drover ops` before you try again.")
         except DroverError as error:
             outcome.error = error
         except RPCError as error:
             outcome.error = session.unreachable_error(error)
         return outcome
 
-    async def _perform_one(self, share: SubjectChange) -> None:
-        share.revision = self._revisions.get(share.subject, "")
+    async def _perform_one(self, target: SubjectChange) -> None:
+        target.revision = self._revisions.get(target.subject, "")
         try:
-            share.outcome.result = await self.perform(share)
+            target.outcome.result = await self.perform(target)
         except DroverError as error:
-            share.outcome.error = error
+            target.outcome.error = error
         except RPCError as error:
-            share.outcome.error = share.session.unreachable_error(error)
-        share.progress.finish(share.subject)
+            target.outcome.error = target.session.unreachable_error(error)
+        target.progress.finish(target.subject)
 
 
 class WorkflowChange(Change[OperationRequest]):
@@ -132,33 +124,36 @@ class WorkflowChange(Change[OperationRequest]):
     def request_for(self, subject: str) -> OperationRequest:
         return self._request.model_copy(update={self.subject_kind: subject})
 
-    def can_detach(self, share: SubjectChange, status: Status) -> bool:
-        return share.can_detach(status)
+    def can_detach(self, target: SubjectChange, status: Status) -> bool:
+        return target.can_detach(status)
 
     async def is_running(self, session: TemporalSession, subject: str) -> bool:
         return await session.run_for(self.verb, self.request_for(subject).key).running_options() is not None
 
-    async def perform(self, share: SubjectChange) -> Result:
-        run = await share.session.start_or_attach(
-            self._workflow_type, self.verb, share.bind_request(self.request_for(share.subject))
-        )
-        share.record_start(run)
-        answer = await share.wait_with_progress(run, run.result(), lambda status: self.can_detach(share, status))
-        return share.mark_under_way(answer) if isinstance(answer, Status) else self._result.model_validate(answer)
+    async def perform(self, target: SubjectChange) -> Result:
+        request = target.bind_request(self.request_for(target.subject))
+        run = await target.session.start_or_attach(self._workflow_type, self.verb, request)
+        target.record_start(run)
+        answer = await target.wait_with_progress(run, run.result(), lambda status: self.can_detach(target, status))
+        if isinstance(answer, Status):
+            return target.outcome.mark_under_way(answer)
+        return self._result_type.model_validate(answer)
 
 
 class ScaleChange(WorkflowChange):
     def can_proceed(self, plan: ChangeOutcome) -> bool:
         """A group that cannot get all the way down still gives up what it can."""
-        planned = plan.result.plan if isinstance(plan.result, ScaleResult) else None
-        return super().can_proceed(plan) or bool(planned and planned.release and not planned.would_strand_worker)
+        scale_plan = plan.result.plan if isinstance(plan.result, ScaleResult) else None
+        return super().can_proceed(plan) or bool(
+            scale_plan and scale_plan.release and not scale_plan.would_strand_worker
+        )
 
 
 class MultiGroupChange(WorkflowChange):
     """One workflow for all the groups that its request names."""
 
     async def find_subjects(
-        self, session: TemporalSession, wanted: FindRequest, onlooker: ProgressListener
+        self, session: TemporalSession, lookup: FindRequest, progress: ProgressListener
     ) -> list[FoundNode]:
         return [FoundNode(node=self._request.subject)]
 
@@ -179,8 +174,8 @@ class ClusterChange(MultiGroupChange):
 
 
 class CapacityRequestChange(WorkflowChange):
-    def can_detach(self, share: SubjectChange, status: Status) -> bool:
-        return share.no_wait and bool(status.to_approve or status.approved)
+    def can_detach(self, target: SubjectChange, status: Status) -> bool:
+        return target.no_wait and has_reached_approval(status)
 
 
 def subject_kind_of(request: type[Request]) -> str:

@@ -28,14 +28,14 @@ from drover.settings import Settings
 
 
 class LatestCheck(CheckResult):
-    stale: bool  # two sweeps should have run since
+    stale: bool  # two sweeps should have run since this result
 
 
 class NodeDetail(NodeView):
     uid: str
     labels: dict[str, str]
     checks: list[LatestCheck]
-    checks_note: str  # why there are no more
+    checks_note: str  # why some results are missing
 
 
 class ClusterReader:
@@ -50,19 +50,19 @@ class ClusterReader:
 
     async def node(self, name: str) -> NodeDetail:
         name = NodeRequest.parse(name).node
-        fleet = await self._look(name)
+        fleet = await self._read_fleet(name)
         node = fleet.nodes.get(name)
         assert node
         view = describe_node(fleet, node)
         results, note = await self._latest_checks(fleet, node)
         oldest = datetime.now(UTC) - self.settings.health.stale_after
-        checks = [LatestCheck(**dict(each), stale=each.at < oldest) for each in results]
+        checks = [LatestCheck(**dict(result), stale=result.at < oldest) for result in results]
         return NodeDetail(**dict(view), uid=node.uid, labels=dict(node.labels), checks=checks, checks_note=note)
 
     async def history(self, name: str) -> list[Entry]:
         name = NodeRequest.parse(name).node
         try:
-            found = await self._node(name)
+            found = await self._read_node(name)
         except DroverError as error:
             if error.code is Code.UNKNOWN_NODE and (released := released_node_entries(name, await self.known_groups())):
                 return released
@@ -71,44 +71,44 @@ class ClusterReader:
 
     async def groups(self, only: str | None = None) -> GroupsView:
         name = None if only is None else GroupRequest.parse(only).group
-        fleet, budgets = await asyncio.gather(self._look(None), self._budgets())
+        fleet, budgets = await asyncio.gather(self._read_fleet(None), self._read_budgets())
         if name and not fleet.groups.get(name):
-            raise unknown_group_error(name, [each.name for each in fleet.groups])
+            raise unknown_group_error(name, [group.name for group in fleet.groups])
         return describe_groups(fleet, self.settings.budget, budgets, datetime.now(UTC), name)
 
     async def group(self, name: str) -> GroupView:
         return (await self.groups(name)).groups[0]
 
     async def node_uid(self, node: str) -> str:
-        return (await self._node(NodeRequest.parse(node).node)).uid
+        return (await self._read_node(NodeRequest.parse(node).node)).uid
 
     async def known_groups(self) -> list[Group]:
         return sorted(await read_groups(self.client), key=lambda group: group.name)
 
-    async def _look(self, node: str | None) -> Fleet:
+    async def _read_fleet(self, node: str | None) -> Fleet:
         """At least that node, or all."""
         return await read_fleet(self.client, node, "")
 
-    async def _node(self, name: str) -> Node:
+    async def _read_node(self, name: str) -> Node:
         return await read_node(self.client, name)
 
-    async def _budgets(self) -> dict[str, NodeBudgetState]:
+    async def _read_budgets(self) -> dict[str, NodeBudgetState]:
         return await NodeBudgetStore(self.client, self.settings.namespace).all()
 
-    async def _agents_results(self, node: Node) -> list[CheckResult]:
+    async def _read_agent_results(self, node: Node) -> list[CheckResult]:
         async with AgentClient(self.client, self.settings, AgentCaller.READER) as agents:
             return (await agents.latest_report(node)).results
 
     async def _latest_checks(self, fleet: Fleet, node: Node) -> tuple[list[CheckResult], str]:
         """They are its agent's to keep."""
         now, results = datetime.now(UTC), []
-        note = "By these settings its group has no agent, so that is all that can be seen."
+        note = "The settings give this node's group no agent, so only the checks made from the cluster are shown."
         if self.settings.has_agent(fleet.group_name(node)):
             try:
-                results = await self._agents_results(node)
-                note = "" if results else f"Its agent has run no check yet: `drover check {node.name}`."
+                results = await self._read_agent_results(node)
+                note = "" if results else f"The node's agent has run no check yet. Run `drover check {node.name}`."
             except DroverError as error:
                 results = unreachable_agent_report(list(Dimension), error, now).results
-                note = f"`drover check {node.name}` asks from a worker."
+                note = f"Run `drover check {node.name}` to ask the agent from a worker."
         limits = self.settings.health.thresholds_for(fleet.group_name(node))
         return [*results, *cluster_check_results(node, provisioned_gpu(fleet, node), now, limits)], note

@@ -29,7 +29,7 @@ from drover.plan.views.nodes import NodeView, describe_node
 from drover.settings import Settings
 
 _PROBE_SECONDS = 3
-_LONGEST_PAUSE_SECONDS = 15
+_MAX_BACKOFF_SECONDS = 15
 log = structlog.get_logger()
 
 
@@ -43,7 +43,7 @@ class HaltAndBudgets:
 
 @dataclass(frozen=True)
 class ClusterView:
-    reader: ClusterReader | None  # with trouble, it has what was last seen, if anything was
+    reader: ClusterReader | None  # if `error` is set, it serves the last known state, if there is one
     controls: HaltAndBudgets
     error: DroverError | None
     last_read_at: datetime | None
@@ -57,7 +57,7 @@ class ClusterView:
         return self.reader or self.current_reader()
 
 
-_STARTING = DroverError(Code.CLUSTER_UNREACHABLE, "The server has not reached the cluster yet.", "Ask again.")
+_STARTING = DroverError(Code.CLUSTER_UNREACHABLE, "The server has not reached the cluster yet.", "Try again shortly.")
 
 
 class ClusterWatch:
@@ -66,8 +66,8 @@ class ClusterWatch:
         self._client: KubeClient | None = None
         self._reviews: TokenReviews | None = None
         self._cache: ClusterCache | None = None
-        self._no_client = _STARTING
-        self._switches = CachedRead(self._read_switches, fresh_seconds=0.5)
+        self._client_error = _STARTING
+        self._controls = CachedRead(self._read_controls, fresh_seconds=0.5)
 
     @asynccontextmanager
     async def running(self, *, watches: bool = True) -> AsyncIterator[None]:
@@ -79,24 +79,24 @@ class ClusterWatch:
             task.cancel()
             await asyncio.gather(task, return_exceptions=True)
 
-    async def view(self, patience: float | None = None) -> ClusterView:
-        seen = await self._switches.get(patience)
-        switches = seen.value or HaltAndBudgets()
+    async def view(self, max_wait: float | None = None) -> ClusterView:
+        probe = await self._controls.get(max_wait)
+        controls = probe.value or HaltAndBudgets()
         reader: ClusterReader | None = None
-        if self._cache and (seen.error or _is_current(self._cache)):
-            reader = _Watched(self._cache, self._settings, switches, seen.error)
-        elif self._client and not seen.error:  # the watches are starting, or no worker has installed the CRD
+        if self._cache and (probe.error or _is_current(self._cache)):
+            reader = _CachedReader(self._cache, self._settings, controls, probe.error)
+        elif self._client and not probe.error:  # the watches are starting, or no worker has installed the CRD
             reader = ClusterReader(self._client, self._settings)
-        return ClusterView(reader, switches, seen.error, seen.read_at)
+        return ClusterView(reader, controls, probe.error, probe.read_at)
 
     async def review_token(self, token: str, audience: str) -> TokenIdentity | None:
         if not self._reviews:
-            raise self._no_client.with_traceback(None)
+            raise self._client_error.with_traceback(None)
         return await self._reviews.review(token, audience)
 
-    async def _read_switches(self) -> HaltAndBudgets:
+    async def _read_controls(self) -> HaltAndBudgets:
         if not (client := self._client):
-            raise self._no_client.with_traceback(None)
+            raise self._client_error.with_traceback(None)
         halt, budgets = HaltStore(client, self._settings.namespace), NodeBudgetStore(client, self._settings.namespace)
         try:
             async with asyncio.timeout(_PROBE_SECONDS):
@@ -105,35 +105,35 @@ class ClusterWatch:
             raise client.unreachable_error("no answer") from None
 
     async def _keep_watching(self, *, watches: bool) -> None:
-        pause = 0.5
+        backoff = 0.5
         while True:
             try:
                 client = KubeClient.from_kubeconfig(context=self._settings.context)
                 break
             except DroverError as error:
-                self._no_client = error
-            await asyncio.sleep(pause := min(2 * pause, _LONGEST_PAUSE_SECONDS))
+                self._client_error = error
+            await asyncio.sleep(backoff := min(2 * backoff, _MAX_BACKOFF_SECONDS))
         async with client:
-            self._client, pause, said = client, 0.5, ""
+            self._client, backoff, logged_cause = client, 0.5, ""
             self._reviews = TokenReviews(client)
             if not watches:
                 await asyncio.Future()  # the client stays open until the server stops
             while True:
                 try:
-                    async with (cache := _ShownCache(client)).running():
+                    async with (cache := _SnapshotCache(client)).running():
                         self._cache = cache
                         log.info("watching the cluster", context=client.context.name)
                         await cache.until_crashed()
                 except DroverError as error:
-                    if said != (said := error.cause):
+                    if logged_cause != (logged_cause := error.cause):
                         log.warning("cannot watch the cluster", cause=error.cause, way_out=error.way_out)
-                except Exception:  # a bug of ours must not leave a frozen view, nor stop the alerts
+                except Exception:  # a bug in Drover must not freeze the view or stop the alerts
                     log.exception("a watch failed")
                 self._cache = None
-                await asyncio.sleep(pause := min(2 * pause, _LONGEST_PAUSE_SECONDS))
+                await asyncio.sleep(backoff := min(2 * backoff, _MAX_BACKOFF_SECONDS))
 
 
-class _ShownCache(ClusterCache):
+class _SnapshotCache(ClusterCache):
     """Of the kinds that a worker follows, only those that the commands read."""
 
     def __init__(self, client: KubeClient) -> None:
@@ -149,43 +149,43 @@ def _is_current(cache: ClusterCache) -> bool:
     return True
 
 
-class _Watched(ClusterReader):
+class _CachedReader(ClusterReader):
     def __init__(
-        self, cache: ClusterCache, settings: Settings, switches: HaltAndBudgets, away: DroverError | None
+        self, cache: ClusterCache, settings: Settings, controls: HaltAndBudgets, error: DroverError | None
     ) -> None:
         super().__init__(cache.client, settings)
         self._fleet = cache.fleet
-        self._switches = switches
-        self._away = away
+        self._controls = controls
+        self._error = error
 
     async def known_groups(self) -> list[Group]:
         return sorted(self._fleet.groups, key=lambda group: group.name)
 
     async def nodes(self, selector: str = "") -> list[NodeView]:
-        names = await self._selected(FindRequest.parse(selector).selector) if selector else None
-        chosen = (each for each in self._fleet.nodes if names is None or each.name in names)
-        return sort_naturally(describe_node(self._fleet, each) for each in chosen)
+        names = await self._select_names(FindRequest.parse(selector).selector) if selector else None
+        nodes = (node for node in self._fleet.nodes if names is None or node.name in names)
+        return sort_naturally(describe_node(self._fleet, node) for node in nodes)
 
-    async def _selected(self, selector: str) -> set[str]:
+    async def _select_names(self, selector: str) -> set[str]:
         """Only the API server knows all of a selector's syntax."""
-        if self._away:
-            raise self._away.with_traceback(None)
+        if self._error:
+            raise self._error.with_traceback(None)
         return {item["metadata"]["name"] for item in await select_nodes(self.client, selector)}
 
-    async def _look(self, node: str | None) -> Fleet:
+    async def _read_fleet(self, node: str | None) -> Fleet:
         if node:
-            await self._node(node)
+            await self._read_node(node)
         return self._fleet
 
-    async def _node(self, name: str) -> Node:
+    async def _read_node(self, name: str) -> Node:
         if node := self._fleet.nodes.get(name):
             return node
-        raise unknown_node_error(name, [each.name for each in self._fleet.nodes])
+        raise unknown_node_error(name, [node.name for node in self._fleet.nodes])
 
-    async def _budgets(self) -> dict[str, NodeBudgetState]:
-        return self._switches.budgets
+    async def _read_budgets(self) -> dict[str, NodeBudgetState]:
+        return self._controls.budgets
 
-    async def _agents_results(self, node: Node) -> list[CheckResult]:
-        if self._away and self.settings.agent.through_api_server:
-            raise self._away.with_traceback(None)
-        return await super()._agents_results(node)
+    async def _read_agent_results(self, node: Node) -> list[CheckResult]:
+        if self._error and self.settings.agent.through_api_server:
+            raise self._error.with_traceback(None)
+        return await super()._read_agent_results(node)

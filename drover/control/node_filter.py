@@ -12,7 +12,7 @@ from drover.model.health.results import State
 from drover.plan.views.nodes import NodeView
 
 NO_GROUP = "-"
-_Folded = Annotated[str, BeforeValidator(strip_and_lower)]
+_Lowered = Annotated[str, BeforeValidator(strip_and_lower)]
 
 
 class Condition(StrEnum):
@@ -44,23 +44,20 @@ class Use(StrEnum):
 class NodeFilter(Request):
     default_field: ClassVar[str] = "search"
 
-    search: Annotated[_Folded, Field(max_length=200, description="In its name, reason or workloads")] = ""
-    group: Annotated[_Folded, Field(max_length=63, description=f"`{NO_GROUP}` is no group")] = ""
+    search: Annotated[_Lowered, Field(max_length=200, description="Text in a node's name, reason or workloads")] = ""
+    group: Annotated[_Lowered, Field(max_length=63, description=f"`{NO_GROUP}` selects the nodes in no group")] = ""
     stage: Annotated[Stage, any_spelling(Stage)] | None = None
     health: Annotated[Condition, any_spelling(Condition)] | None = None
     gpus: Annotated[Use, any_spelling(Use)] | None = None
-    selector: Annotated[str, Field(max_length=2000, description="Of labels, as in kubectl")] = ""
+    selector: Annotated[str, Field(max_length=2000, description="A label selector, as in kubectl")] = ""
 
     def matches(self, node: NodeView) -> bool:
-        """But for the selector, which is the reader's to apply."""
+        """Apply every filter except the selector, which `ClusterReader.nodes` applies."""
+        texts = [node.node, node.reason, *(workload.name for workload in node.workloads)]
         return (
             self.group in ("", node.group or NO_GROUP)
             and self.stage in (None, node.stage)
             and (self.health is None or self.health is Condition.of(node))
             and self.gpus in (None, Use.IDLE if node.idle else Use.IN_USE)
-            and (not self.search or any(self.search in text.lower() for text in _texts(node)))
+            and (not self.search or any(self.search in text.lower() for text in texts))
         )
-
-
-def _texts(node: NodeView) -> list[str]:
-    return [node.node, node.reason, *(each.name for each in node.workloads)]

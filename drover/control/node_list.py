@@ -13,7 +13,7 @@ _DIGITS = re.compile(r"\d+")
 
 async def list_nodes(client: KubeClient, selector: str = "") -> list[NodeView]:
     fleet = await read_fleet(client, None, selector and FindRequest.parse(selector).selector, brief=True)
-    return sort_naturally(describe_node(fleet, each) for each in fleet.nodes)
+    return sort_naturally(describe_node(fleet, node) for node in fleet.nodes)
 
 
 def sort_naturally(views: Iterable[NodeView]) -> list[NodeView]:

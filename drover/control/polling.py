@@ -19,14 +19,18 @@ from drover.model.common.status import Status
 from drover.temporal.failures import from_failure
 
 Answer = TypeVar("Answer")
-StatusListener = Callable[[Status], bool | None]  # True: the command has seen what it was waiting for
+StatusListener = Callable[[Status], bool | None]  # returns True to stop waiting
 
 POLL_SECONDS = 0.3
 _BUSY_SECONDS = 30
-_QUIET_SECONDS = 4.5  # longer than this needs an explanation
-_LONGEST_SILENCE_SECONDS = 60
-_RAREST_LOOK_SECONDS = 15
-_ASKED_IN_A_STREAM = 0.1
+_QUIET_SECONDS = 4.5  # a status that stays the same for longer than this needs an explanation
+_MAX_SILENCE_SECONDS = 60
+_MAX_POLL_SECONDS = 15
+_BULK_POLL_SHARE = 0.1
+
+
+def has_reached_approval(status: Status) -> bool:
+    return bool(status.to_approve or status.approved)
 
 
 async def wait_with_progress(
@@ -52,17 +56,17 @@ async def wait_with_progress(
 
 async def _listen(run: WorkflowRun, listener: StatusListener, poll_seconds: float) -> Status:
     last: Status | None = None
-    changed = time.monotonic()
-    pause = random.uniform(min(POLL_SECONDS, poll_seconds), poll_seconds)  # so that many runs are not asked at once
+    changed_at = time.monotonic()
+    pause = random.uniform(min(POLL_SECONDS, poll_seconds), poll_seconds)  # jitter spreads the queries of many runs
     while True:
         await asyncio.sleep(pause)
         pause = poll_seconds
-        if _can_be_left_alone(run, poll_seconds):
+        if _should_skip_poll(run, poll_seconds):
             continue
-        status = await run.status() or await _outlast_silence(run, listener, last, poll_seconds)
+        status = await run.status() or await _wait_for_worker(run, listener, last, poll_seconds)
         if status != last:
-            last, changed = status, time.monotonic()
-        elif time.monotonic() - changed > _QUIET_SECONDS and (failures := await _failing_steps(run)):
+            last, changed_at = status, time.monotonic()
+        elif time.monotonic() - changed_at > _QUIET_SECONDS and (failures := await _activity_failures(run)):
             status = status.model_copy(update={"waiting_for": failures})
         if listener(status):
             return status
@@ -72,56 +76,59 @@ async def await_status(run: WorkflowRun) -> Status | None:
     """Waits for workers that are only busy, and raises if there is none. None if they have not answered in the end."""
     with suppress(TimeoutError):
         async with asyncio.timeout(_BUSY_SECONDS):
-            return await run.status() or await _outlast_silence(run, lambda _: False, None, 0)
+            return await run.status() or await _wait_for_worker(run, lambda _: False, None, 0)
     return None
 
 
-def _can_be_left_alone(run: WorkflowRun, poll_seconds: float) -> bool:
+def _should_skip_poll(run: WorkflowRun, poll_seconds: float) -> bool:
     """While a crowd of runs is ending one after another, the workers' time is better spent on that than on answers."""
-    in_a_stream = poll_seconds > _QUIET_SECONDS and time.monotonic() - run.session.last_completion_at < _QUIET_SECONDS
-    return in_a_stream and random.random() > _ASKED_IN_A_STREAM
+    is_bulk = poll_seconds > _QUIET_SECONDS and time.monotonic() - run.session.last_completion_at < _QUIET_SECONDS
+    return is_bulk and random.random() > _BULK_POLL_SHARE
 
 
-async def _failing_steps(run: WorkflowRun) -> list[str]:
+async def _activity_failures(run: WorkflowRun) -> list[str]:
     """A step that is being retried has told the workflow nothing."""
     try:
         found = await run.handle.describe(rpc_timeout=QUERY_TIMEOUT)
     except RPCError:
         return []
     return [
-        step.last_failure.message
-        for step in found.raw_description.pending_activities
-        if step.last_failure.HasField("application_failure_info") and not step.HasField("last_started_time")
+        activity.last_failure.message
+        for activity in found.raw_description.pending_activities
+        if activity.last_failure.HasField("application_failure_info") and not activity.HasField("last_started_time")
     ]
 
 
-async def _outlast_silence(
-    run: WorkflowRun, listener: StatusListener, last: Status | None, poll_seconds: float
-) -> Status:
-    """Returns the next status. With nobody to give one, raises: at once if there has never been a `last`."""
-    began, polls, heard_at = time.monotonic(), None, 0.0
+async def _wait_for_worker(run: WorkflowRun, listener: StatusListener, last: Status | None, interval: float) -> Status:
+    """Query the run until a worker answers, and meanwhile tell the listener why there is no answer.
+
+    If no worker is alive or Temporal is down, raise after a minute, or at once if there is no `last` status.
+    """
+    began, polls, answered_at = time.monotonic(), None, 0.0
     while True:
         try:
-            earlier, polls = polls, await _latest_polls(run)
-            unheard, heard_at = heard_at == run.session.last_response_at, run.session.last_response_at
+            earlier_polls, polls = polls, await _latest_polls(run)
+            is_silent, answered_at = answered_at == run.session.last_response_at, run.session.last_response_at
             # A dead worker stays listed for minutes, but only a live one polls again, answers or holds a task.
-            missing = earlier is not None and polls <= earlier and unheard and not await _is_in_hand(run)
-            why = await _no_worker(run, withdraw=run.started_here and last is None) if missing else None
-            line = str(why or "The workers are busy.") if earlier is not None else ""
+            no_new_poll = earlier_polls is not None and polls <= earlier_polls
+            failure = _no_worker_error(run) if no_new_poll and is_silent and not await _has_started_task(run) else None
+            if failure and run.started_here and last is None and await _terminate_if_unstarted(run):
+                failure.way_out = "Nothing was changed. Start one with `drover worker`, and try again."
+            line = str(failure or "The workers are busy.") if earlier_polls is not None else ""
         except RPCError as error:
-            why = run.session.unreachable_error(error)
-            line = why.cause
-            if why.code is Code.OPERATION_LOST:
-                raise why from error
-            why.way_out = f"{run.id} is still there: run this command again to attach."
-        if why and (last is None or time.monotonic() - began > _LONGEST_SILENCE_SECONDS):
-            raise why
+            failure = run.session.unreachable_error(error)
+            line = failure.cause
+            if failure.code is Code.OPERATION_LOST:
+                raise failure from error
+            failure.way_out = f"{run.id} is still there: run this command again to attach."
+        if failure and (last is None or time.monotonic() - began > _MAX_SILENCE_SECONDS):
+            raise failure
         if line:
             listener((last or Status(summary=run.id)).model_copy(update={"waiting_for": [line]}))
-        next_look = time.monotonic() + max(QUERY_TIMEOUT.total_seconds(), min(poll_seconds, _RAREST_LOOK_SECONDS))
+        next_poll = time.monotonic() + max(QUERY_TIMEOUT.total_seconds(), min(interval, _MAX_POLL_SECONDS))
         if status := await run.status():
             return status
-        await asyncio.sleep(next_look - time.monotonic())  # a query may fail at once
+        await asyncio.sleep(next_poll - time.monotonic())  # A query may fail at once.
 
 
 async def _latest_polls(run: WorkflowRun) -> set[int]:
@@ -135,20 +142,18 @@ async def _latest_polls(run: WorkflowRun) -> set[int]:
     return {poller.last_access_time.ToNanoseconds() for poller in answer.pollers}
 
 
-async def _is_in_hand(run: WorkflowRun) -> bool:
+async def _has_started_task(run: WorkflowRun) -> bool:
     task = (await run.handle.describe(rpc_timeout=CALL_TIMEOUT)).raw_description.pending_workflow_task
     return task.state == PendingWorkflowTaskState.PENDING_WORKFLOW_TASK_STATE_STARTED
 
 
-async def _no_worker(run: WorkflowRun, *, withdraw: bool) -> DroverError:
+def _no_worker_error(run: WorkflowRun) -> DroverError:
     cause = f"No worker is serving task queue {run.session.settings.task_queue}."
-    if withdraw and await _withdraw(run):
-        return DroverError(Code.NO_WORKER, cause, "Nothing was changed. Start one with `drover worker`, and try again.")
     return DroverError(Code.NO_WORKER, cause, f"{run.id} goes on when one starts.")
 
 
-async def _withdraw(run: WorkflowRun) -> bool:
-    """So that it does not run by surprise, hours later. False if a worker had already begun it."""
+async def _terminate_if_unstarted(run: WorkflowRun) -> bool:
+    """Terminate the run, so that it does not start by surprise hours later. Return False if a worker has begun it."""
     async for event in run.handle.fetch_history_events(rpc_timeout=CALL_TIMEOUT):
         if event.event_type == EventType.EVENT_TYPE_WORKFLOW_TASK_COMPLETED:
             return False

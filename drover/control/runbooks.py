@@ -6,15 +6,8 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from drover.control.changes import (
-    CapacityRequestChange,
-    Change,
-    ClusterChange,
-    MultiGroupChange,
-    ScaleChange,
-    WorkflowChange,
-    subject_kind_of,
-)
+from drover.control import changes
+from drover.control.changes import Change, MultiGroupChange
 from drover.control.recall_changes import MoveStageChange, RecallChange
 from drover.model.common import temporal_names as types
 from drover.model.common.errors import Code, DroverError, did_you_mean
@@ -39,26 +32,23 @@ from drover.model.scaling.results import ScaleResult
 
 @dataclass(frozen=True)
 class RunbookEntry:
-    name: str  # as its command has it
+    name: str  # the name of its command
     workflow_type: str
     request: type[Request]
     result: type[Result]
     description: str
-    change_class: type[Change[Any]] = WorkflowChange
-    verb: str = ""  # begins its workflow ids, where that is not its name
+    change_class: type[Change[Any]] = changes.WorkflowChange
+    verb: str = ""  # the prefix of its workflow ids, if that differs from its name
 
     @property
     def subject_kind(self) -> str:
-        return subject_kind_of(self.request)
+        return changes.subject_kind_of(self.request)
 
     @property
     def route(self) -> str:
-        """In the console, and under `/api`."""
-        return (
-            f"/{self.name}"
-            if self.subject_kind == CLUSTER_SUBJECT
-            else f"/{self.subject_kind}s/{{{self.subject_kind}}}/{self.name}"
-        )
+        """The runbook's path in the console, and under `/api`."""
+        kind = self.subject_kind
+        return f"/{self.name}" if kind == CLUSTER_SUBJECT else f"/{kind}s/{{{kind}}}/{self.name}"
 
     @property
     def options(self) -> list[str]:
@@ -76,74 +66,60 @@ class RunbookEntry:
         """Checks the options before anything is started. The error's `fields` has each fault by its field."""
         known = {normalise_name(name) for name in among}
         if unknown := [name for name in options if normalise_name(name) not in known]:
-            typed = shorten(unknown[0], 60)
-            way_out = did_you_mean(typed, among) or f"The fields are {', '.join(among)}."
-            raise DroverError(Code.BAD_INPUT, f"`{self.name}` has no field `{typed}`.", way_out)
-        about = {self.subject_kind: subject} if self.subject_kind in self.request.model_fields else {}
+            name = shorten(unknown[0], 60)
+            way_out = did_you_mean(name, among) or f"The fields are {', '.join(among)}."
+            raise DroverError(Code.BAD_INPUT, f"`{self.name}` has no field `{name}`.", way_out)
+        subject_field = {self.subject_kind: subject} if self.subject_kind in self.request.model_fields else {}
         try:
-            return self.request.model_validate({**options, **about, "by": by})
+            return self.request.model_validate({**options, **subject_field, "by": by})
         except ValidationError as error:
             raise bad_input_error(self.request, error) from None
 
 
+def _stage_move(name: str, description: str) -> RunbookEntry:
+    return RunbookEntry(name, types.RECALL_NODE, StageRequest, NodeResult, description, MoveStageChange)
+
+
+_RECALL = "Take the node out of production and drain it, for repair. With `auto`, Drover also repairs it."
+_REPAIR = "Only mark the node as being repaired by a person. To repair it automatically, recall it with `auto`."
+_SCALE = "Buy or release nodes until the group has the given size."
+_HIBERNATE = "Release all the group's nodes, and remember its size so that it can be woken."
+_WAKE = "Restore a hibernated group's size, and resume its suspended jobs."
+_DELETE = "Release the group's nodes, and delete its pool."
+_REBOOT = "Drain and reboot the group's nodes, within its node budget."
+_REQUEST = "Ask for more capacity. The request waits for a person's approval."
+_RECOVER = "After Temporal's database or namespace is lost, take over and clean up what its operations left."
+
 RUNBOOKS = (
-    RunbookEntry("pause", types.PAUSE_NODE, NodeRequest, NodeResult, "Keep new work off the node. Running work stays."),
-    RunbookEntry("resume", types.RESUME_NODE, NodeRequest, NodeResult, "Lift the node's pause and its drain's hold."),
-    RunbookEntry("drain", types.DRAIN_NODE, DrainRequest, DrainResult, "Empty the node while its work keeps running."),
-    RunbookEntry(
-        "recall", types.RECALL_NODE, RecallRequest, DrainResult, "Take the node out, for repair.", RecallChange
-    ),
-    RunbookEntry(
-        "repair", types.RECALL_NODE, StageRequest, NodeResult, "Record that its repair has begun.", MoveStageChange
-    ),
-    RunbookEntry(
-        "production", types.RECALL_NODE, StageRequest, NodeResult, "Check the node, and return it.", MoveStageChange
-    ),
-    RunbookEntry(
-        "undo", types.RECALL_NODE, StageRequest, NodeResult, "Call off a recall before its repair.", MoveStageChange
-    ),
-    RunbookEntry("reboot", types.REBOOT_NODE, RebootRequest, DrainResult, "Drain the node, reboot it and return it."),
+    RunbookEntry("pause", types.PAUSE_NODE, NodeRequest, NodeResult, "Keep new pods off the node. Running pods stay."),
+    RunbookEntry("resume", types.RESUME_NODE, NodeRequest, NodeResult, "Reopen a paused or drained node to new pods."),
+    RunbookEntry("drain", types.DRAIN_NODE, DrainRequest, DrainResult, "Move the node's workloads to other nodes."),
+    RunbookEntry("recall", types.RECALL_NODE, RecallRequest, DrainResult, _RECALL, RecallChange),
+    _stage_move("repair", _REPAIR),
+    _stage_move("production", "Run the node's health checks, and return it to production if they pass."),
+    _stage_move("undo", "Cancel a recall whose repair has not begun, and return the node to production."),
+    RunbookEntry("reboot", types.REBOOT_NODE, RebootRequest, DrainResult, "Drain and reboot the node, and reopen it."),
     RunbookEntry("protect", types.PROTECT_NODE, NodeRequest, NodeResult, "Keep the node from being released."),
     RunbookEntry("unprotect", types.UNPROTECT_NODE, NodeRequest, NodeResult, "Let the node be released again."),
-    RunbookEntry("release", types.RELEASE_NODE, ReleaseRequest, DrainResult, "Empty the node, and end its machine."),
+    RunbookEntry("release", types.RELEASE_NODE, ReleaseRequest, DrainResult, "Drain the node, and delete its machine."),
     RunbookEntry("check", types.CHECK_NODE, CheckRequest, NodeHealth, "Run the node's health checks now."),
     RunbookEntry("apply", types.APPLY_GROUP, ApplyRequest, ApplyResult, "Create, adopt or update the group."),
+    RunbookEntry("scale", types.SCALE_GROUP, ScaleRequest, ScaleResult, _SCALE, changes.ScaleChange),
+    RunbookEntry("hibernate", types.HIBERNATE_GROUPS, HibernateRequest, HibernateResult, _HIBERNATE, MultiGroupChange),
+    RunbookEntry("wake", types.WAKE_GROUPS, WakeRequest, WakeResult, _WAKE, MultiGroupChange),
+    RunbookEntry("delete", types.DELETE_GROUP, DeleteRequest, DeleteResult, _DELETE),
+    RunbookEntry("reboot", types.REBOOT_GROUP, RebootGroupRequest, RebootGroupResult, _REBOOT, verb="reboot-group"),
     RunbookEntry(
-        "scale", types.SCALE_GROUP, ScaleRequest, ScaleResult, "Buy or release nodes, to a size.", ScaleChange
-    ),
-    RunbookEntry(
-        "hibernate", types.HIBERNATE_GROUPS, HibernateRequest, HibernateResult, "Go to zero for now.", MultiGroupChange
-    ),
-    RunbookEntry(
-        "wake", types.WAKE_GROUPS, WakeRequest, WakeResult, "Restore its size, and resume its jobs.", MultiGroupChange
-    ),
-    RunbookEntry("delete", types.DELETE_GROUP, DeleteRequest, DeleteResult, "Release its nodes, and remove its pool."),
-    RunbookEntry(
-        "reboot",
-        types.REBOOT_GROUP,
-        RebootGroupRequest,
-        RebootGroupResult,
-        "Reboot its nodes in turn.",
-        verb="reboot-group",
-    ),
-    RunbookEntry(
-        "request", types.REQUEST_CAPACITY, CapacityRequest, RequestResult, "Ask for capacity.", CapacityRequestChange
+        "request", types.REQUEST_CAPACITY, CapacityRequest, RequestResult, _REQUEST, changes.CapacityRequestChange
     ),
     RunbookEntry("sweep", types.HEALTH_SWEEP, SweepRequest, SweepResult, "Check each of the group's nodes now."),
 )
-RECOVERY = RunbookEntry(
-    "recover",
-    types.RECOVER,
-    RecoverRequest,
-    RecoverResult,
-    "After Temporal's database or namespace is lost, take over and settle what its operations left.",
-    ClusterChange,
-)
+RECOVERY = RunbookEntry("recover", types.RECOVER, RecoverRequest, RecoverResult, _RECOVER, changes.ClusterChange)
 
 
-def find_runbook(noun: str, name: str) -> RunbookEntry:
-    known = {each.name: each for each in RUNBOOKS if each.subject_kind == noun}
+def find_runbook(subject_kind: str, name: str) -> RunbookEntry:
+    known = {runbook.name: runbook for runbook in RUNBOOKS if runbook.subject_kind == subject_kind}
     if name not in known:
         way_out = did_you_mean(name, known) or f"There are: {', '.join(known)}."
-        raise DroverError(Code.BAD_INPUT, f"A {noun} has no runbook `{shorten(name, 60)}`.", way_out)
+        raise DroverError(Code.BAD_INPUT, f"A {subject_kind} has no runbook `{shorten(name, 60)}`.", way_out)
     return known[name]

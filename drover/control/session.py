@@ -20,21 +20,11 @@ from temporalio.exceptions import WorkflowAlreadyStartedError
 from temporalio.runtime import Runtime, TelemetryConfig
 from temporalio.service import RPCError, RPCStatusCode
 
+from drover.model.common import temporal_names as names
 from drover.model.common.errors import Code, DroverError
 from drover.model.common.requests import NodeRequest, OperationRequest, Request
 from drover.model.common.status import Status
-from drover.model.common.temporal_names import (
-    BY_MEMO,
-    DIAGNOSE,
-    DRY_RUN_MEMO,
-    FIND_NODES,
-    NODE_MEMO,
-    OPTIONS_MEMO,
-    STATUS_QUERY,
-    operation_id,
-)
 from drover.model.common.text import as_summary
-from drover.model.views.find import FindRequest
 from drover.settings import Settings, load_settings
 from drover.temporal.connection import connect, temporal_error, ui_link
 from drover.temporal.starting import TASK_TIMEOUT
@@ -43,11 +33,11 @@ Answer = TypeVar("Answer")
 
 CALL_TIMEOUT = timedelta(seconds=5)
 QUERY_TIMEOUT = timedelta(seconds=2.5)
-_STARTS_AT_ONCE = 16  # so that none spends its timeout behind the others
+_STARTS_AT_ONCE = 16  # so that no start uses up its timeout while it queues behind the others
 
 
 def request_options(request: OperationRequest) -> str:
-    return f"{request.options_text}{' --require-approval' * request.require_approval}".strip()
+    return f"{request.options_text}{' --require-approval' if request.require_approval else ''}".strip()
 
 
 @dataclass
@@ -57,7 +47,7 @@ class WorkflowRun:
     session: "TemporalSession"
     id: str
     started_here: bool = False  # this command started it
-    withdrawn: bool = False  # and is ending it, as no worker took it up
+    withdrawn: bool = False  # this command is terminating it, because no worker picked it up
     first_run_id: str = ""
 
     @property
@@ -81,13 +71,14 @@ class WorkflowRun:
         """The options that a command started it with. None unless it is running, and says."""
         found = await self.describe()
         running = found and found.status is WorkflowExecutionStatus.RUNNING
-        return await found.memo_value(OPTIONS_MEMO, None) if found and running else None
+        return await found.memo_value(names.OPTIONS_MEMO, None) if found and running else None
 
     async def status(self) -> Status | None:
         """None if no worker answers."""
         try:
+            status: Status
             async with asyncio.timeout(QUERY_TIMEOUT.total_seconds()):  # the SDK would retry for longer
-                status: Status = await self.handle.query(STATUS_QUERY, result_type=Status, rpc_timeout=QUERY_TIMEOUT)
+                status = await self.handle.query(names.STATUS_QUERY, result_type=Status, rpc_timeout=QUERY_TIMEOUT)
         except (RPCError, TimeoutError, WorkflowQueryFailedError):
             return None
         self.session.last_response_at = time.monotonic()
@@ -100,7 +91,7 @@ class WorkflowRun:
             except RPCError as error:
                 if error.status is RPCStatusCode.NOT_FOUND:
                     raise
-                await asyncio.sleep(1)  # `attend` says that Temporal is away, and for how long to bear it
+                await asyncio.sleep(1)  # `wait_with_progress` reports the outage, and decides when to give up.
             else:
                 self.session.last_response_at = self.session.last_completion_at = time.monotonic()
                 return answer
@@ -110,9 +101,8 @@ class WorkflowRun:
 class TemporalSession:
     settings: Settings
     client: Client
-    # By the monotonic clock: when a worker last ended any run that is waited for; and that, or answered for one.
-    last_completion_at: float = -math.inf
-    last_response_at: float = -math.inf
+    last_completion_at: float = -math.inf  # the monotonic time at which an awaited run last finished
+    last_response_at: float = -math.inf  # the same, or at which a worker last answered a query
     _starting: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(_STARTS_AT_ONCE))
 
     @classmethod
@@ -129,7 +119,7 @@ class TemporalSession:
         return asyncio.run(connected())
 
     def run_for(self, verb: str, key: str) -> WorkflowRun:
-        return WorkflowRun(self, operation_id(self.settings.task_queue, verb, key))
+        return WorkflowRun(self, names.operation_id(self.settings.task_queue, verb, key))
 
     async def start_or_attach(self, workflow_type: str, verb: str, request: OperationRequest) -> WorkflowRun:
         """Or attaches to the operation that this same command started before."""
@@ -139,27 +129,25 @@ class TemporalSession:
         try:
             return await self.start_with_id(run.id, workflow_type, verb, request)
         except WorkflowAlreadyStartedError:
-            terms = await run.running_options()
-        if terms not in (None, request_options(request)):
+            options = await run.running_options()
+        if options not in (None, request_options(request)):
             way_out = f"Give those options to attach, or first `drover cancel {run.id}`."
             code = Code.GROUP_BUSY if request.default_field == "group" else Code.NODE_BUSY
-            raise DroverError(code, f"{run.id} is running with other options: {terms or 'none'}.", way_out)
+            raise DroverError(code, f"{run.id} is running with other options: {options or 'none'}.", way_out)
         return run
 
-    async def start_with_id(
-        self, workflow_id: str, workflow_type: str, verb: str, request: OperationRequest
-    ) -> WorkflowRun:
-        """Never attaches."""
+    async def start_with_id(self, id: str, workflow_type: str, verb: str, request: OperationRequest) -> WorkflowRun:
+        """Start the operation, and raise if a workflow with this id is running."""
         summary = f"{verb.title()} {request.subject}" + (f": {request.reason}" if request.reason else "")
-        memo = {OPTIONS_MEMO: request_options(request), BY_MEMO: request.by, DRY_RUN_MEMO: request.dry_run}
-        memo |= {NODE_MEMO: request.node} if isinstance(request, NodeRequest) else {}
-        return await self._start(workflow_type, workflow_id, request, "Dry run: " * request.dry_run + summary, memo)
-
-    async def start_node_lookup(self, request: FindRequest) -> WorkflowRun:
-        return await self.start_read(FIND_NODES, "find", request, "Find the nodes for a command")
+        options = request_options(request)
+        memo = {names.OPTIONS_MEMO: options, names.BY_MEMO: request.by, names.DRY_RUN_MEMO: request.dry_run}
+        memo |= {names.NODE_MEMO: request.node} if isinstance(request, NodeRequest) else {}
+        return await self._start(
+            workflow_type, id, request, f"Dry run: {summary}" if request.dry_run else summary, memo
+        )
 
     async def start_diagnosis(self) -> WorkflowRun:
-        return await self.start_read(DIAGNOSE, "doctor", Request(), "Check for `drover doctor`")
+        return await self.start_read(names.DIAGNOSE, "doctor", Request(), "Check for `drover doctor`")
 
     async def start_read(self, workflow_type: str, verb: str, request: Request, summary: str) -> WorkflowRun:
         """A workflow that only reads, for the one who waits."""

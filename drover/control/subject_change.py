@@ -4,7 +4,7 @@ from collections.abc import Awaitable
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from drover.control.polling import POLL_SECONDS, StatusListener, wait_with_progress
+from drover.control.polling import POLL_SECONDS, StatusListener, has_reached_approval, wait_with_progress
 from drover.control.session import TemporalSession, WorkflowRun
 from drover.model.common.errors import DroverError, ExitCode
 from drover.model.common.requests import OperationRequest
@@ -36,7 +36,7 @@ class ChangeOutcome:
     link: str | None = None
     result: Result | None = None
     error: DroverError | None = None
-    under_way: bool = False  # the result only says so
+    under_way: bool = False  # the operation is still running, and `result` only says that
 
     @property
     def exit(self) -> ExitCode:
@@ -46,8 +46,8 @@ class ChangeOutcome:
 
     def mark_under_way(self, status: Status | None = None) -> Result:
         self.under_way = True
-        doing = "waits for approval" if status and status.to_approve else "is under way"
-        message = f"{self.workflow_id} {doing}; `drover ops` shows it."
+        state = "waits for approval" if status and status.to_approve else "is under way"
+        message = f"{self.workflow_id} {state}; `drover ops` shows it."
         if self.subject_kind == "group":
             return GroupResult(group=self.subject, message=message)
         return NodeResult(node=self.subject, message=message)
@@ -71,22 +71,22 @@ class SubjectChange:
     progress: ProgressListener
     dry_run: bool
     no_wait: bool
-    revision: str = ""  # of the plan that a person confirmed
-    _proposes: bool = False
+    revision: str = ""  # the revision in the plan that a person confirmed
+    _needs_approval: bool = False
 
     @property
     def subject(self) -> str:
         return self.outcome.subject
 
     def bind_request(self, request: RequestT) -> RequestT:
-        """The change's request, for this node or group."""
-        self._proposes = request.require_approval
-        together = (
-            {"alongside": self.all_subjects} if len(self.all_subjects) > 1 and hasattr(request, "alongside") else {}
-        )
-        about = {} if request.subject == self.subject else {request.default_field: self.subject}
-        pinned = {"revision": self.revision or request.revision}
-        return request.model_copy(update={**about, "dry_run": self.dry_run, **together, **pinned})
+        """Return a copy of the change's request for this node or group, and remember whether it needs approval."""
+        self._needs_approval = request.require_approval
+        fields: dict[str, object] = {"dry_run": self.dry_run, "revision": self.revision or request.revision}
+        if request.subject != self.subject:
+            fields[request.default_field] = self.subject
+        if len(self.all_subjects) > 1 and hasattr(request, "alongside"):
+            fields["alongside"] = self.all_subjects
+        return request.model_copy(update=fields)
 
     def record_start(self, run: WorkflowRun) -> None:
         self.outcome.workflow_id, self.outcome.link = run.id, run.link
@@ -104,14 +104,10 @@ class SubjectChange:
             self.progress.update(self.subject, status)
             return False
 
-        return await wait_with_progress(
-            run, work, listen, POLL_SECONDS * max(1, len(self.all_subjects) / _POLLED_AT_FULL_RATE)
-        )
+        poll_seconds = POLL_SECONDS * max(1, len(self.all_subjects) / _POLLED_AT_FULL_RATE)
+        return await wait_with_progress(run, work, listen, poll_seconds)
 
     def can_detach(self, status: Status) -> bool:
-        """A proposal is not left before its plan is made, as that may refuse it."""
-        taken_up = bool(status.to_approve or status.approved) if self._proposes else status.step != STARTING
-        return self.no_wait and not self.dry_run and taken_up
-
-    def mark_under_way(self, status: Status | None = None) -> Result:
-        return self.outcome.mark_under_way(status)
+        """Return whether `--no-wait` may return now. An approval's plan is awaited, because it may be refused."""
+        has_begun = has_reached_approval(status) if self._needs_approval else status.step != STARTING
+        return self.no_wait and not self.dry_run and has_begun

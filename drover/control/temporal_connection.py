@@ -14,21 +14,19 @@ from drover.settings import Settings
 from drover.temporal.connection import config_if_changed, connect, connection_config, read_namespace_id, temporal_error
 
 _PROBE_SECONDS = 2
-_LOOK_SECONDS = 2
+_CONFIG_POLL_SECONDS = 2
 
 
 class TemporalConnection:
-    """A client reconnects by itself."""
-
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._config = connection_config()
         self._client: Client | None = None
-        self._next_look = 0.0
+        self._next_config_poll = 0.0
 
     async def client(self) -> Client:
-        if time.monotonic() > self._next_look:
-            await self._take_up_renewal()
+        if time.monotonic() > self._next_config_poll:
+            await self._reconnect_if_renewed()
         if self._client is None:
             self._client = await connect(self._config)
         return self._client
@@ -51,9 +49,9 @@ class TemporalConnection:
     def unreachable_error(self, error: Exception) -> DroverError:
         return temporal_error(self._config["target_host"], error)
 
-    async def _take_up_renewal(self) -> None:
+    async def _reconnect_if_renewed(self) -> None:
         """The old client stays until the new certificate works."""
-        self._next_look = time.monotonic() + _LOOK_SECONDS
+        self._next_config_poll = time.monotonic() + _CONFIG_POLL_SECONDS
         if renewed := config_if_changed(self._config):
             with suppress(DroverError):
                 self._client, self._config = await connect(renewed), renewed

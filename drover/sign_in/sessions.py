@@ -12,25 +12,24 @@ from drover.sign_in.tokens import TokenStore, UserToken
 
 
 def cookie_name(port: int | None, *, secure: bool) -> str:
-    """Cookies know no ports, and two clusters' consoles are often forwarded to one host."""
-    return "__Host-" * secure + "drover-session" + f"-{port}" * bool(port)
+    """Return a name with the port in it. Cookies ignore ports, and two consoles are often forwarded to one host."""
+    return f"{'__Host-' if secure else ''}drover-session{f'-{port}' if port else ''}"
 
 
-def new_session_cookie(token: UserToken, lasts: timedelta) -> str:
+def new_session_cookie(token: UserToken, lifetime: timedelta) -> str:
     name = urlsafe_b64encode(token.name.encode()).decode().rstrip("=")
-    claim = f"{name}.{int(time.time() + lasts.total_seconds())}"
+    claim = f"{name}.{int(time.time() + lifetime.total_seconds())}"
     return f"{claim}.{_signature(token, claim)}"
 
 
 def verify_session_cookie(cookie: str, tokens: TokenStore) -> UserToken | None:
     try:
-        name, ends, signature = cookie.encode("ascii").decode().split(".")
-        token, is_over = tokens.find_by_name(urlsafe_b64decode(f"{name}==").decode()), int(ends) <= time.time()
+        name, expiry, signature = cookie.encode("ascii").decode().split(".")
+        token, expired = tokens.find_by_name(urlsafe_b64decode(f"{name}==").decode()), int(expiry) <= time.time()
     except ValueError:
         return None
-    return (
-        token if token and not is_over and hmac.compare_digest(signature, _signature(token, f"{name}.{ends}")) else None
-    )
+    is_valid = token and not expired and hmac.compare_digest(signature, _signature(token, f"{name}.{expiry}"))
+    return token if is_valid else None
 
 
 def _signature(token: UserToken, claim: str) -> str:

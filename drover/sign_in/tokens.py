@@ -11,7 +11,7 @@ from drover.model.common.validation import normalise_name
 from drover.model.settings.users import MAX_NAME_LENGTH, MIN_SECRET_LENGTH, Role, is_valid_secret, is_valid_user_name
 from drover.yaml_files import read_documents
 
-_SHAPE = "Each entry is `NAME: {role: viewer or operator, token: SECRET}`, as `drover token NAME` prints it."
+_EXPECTED_FORMAT = "Each entry is `NAME: {role: viewer or operator, token: SECRET}`, as `drover token NAME` prints it."
 
 
 @dataclass(frozen=True)
@@ -34,17 +34,17 @@ class TokenStore:
         return self.load().get(_digest(secret))
 
     def find_by_name(self, name: str) -> UserToken | None:
-        return next((each for each in self.load().values() if each.name == name), None)
+        return next((token for token in self.load().values() if token.name == name), None)
 
     def load(self) -> dict[bytes, UserToken]:
         """While the file cannot be read, this raises, and nobody gets in."""
         if self._path:
             try:
-                seen = self._path.stat()
+                stat = self._path.stat()
             except OSError as error:
-                raise _broken(f"cannot be read: {error.strerror}") from None
-            if (version := (seen.st_ino, seen.st_size, seen.st_mtime_ns, seen.st_ctime_ns)) != self._version:
-                self._by_digest = {_digest(each.secret): each for each in read_tokens(self._path)}
+                raise _file_error(f"cannot be read: {error.strerror}") from None
+            if (version := (stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)) != self._version:
+                self._by_digest = {_digest(token.secret): token for token in read_tokens(self._path)}
                 self._version = version
         return self._by_digest
 
@@ -56,41 +56,41 @@ def new_secret() -> str:
 
 def read_tokens(path: Path) -> list[UserToken]:
     try:
-        documents = [each.value for each in read_documents(path, Code.BAD_SETTINGS, keep_words=True)]
+        documents = [document.value for document in read_documents(path, Code.BAD_SETTINGS, keep_words=True)]
     except DroverError as error:
         if isinstance(error.__cause__, OSError):
-            raise _broken(f"cannot be read: {error.__cause__.strerror}") from None
+            raise _file_error(f"cannot be read: {error.__cause__.strerror}") from None
         line = re.search(r"\bline \d+", error.cause, re.IGNORECASE)
         where = f", at {line[0].lower()}" if line else ""
-        hint = f". {error.way_out.rstrip('.')}" if error.way_out else ""  # it names a tab or a fence, and no text
-        raise _broken(f"is not YAML that names each token once{where}{hint}") from None
-    if not all(isinstance(each, dict) for each in documents):
-        raise _broken("does not hold `name: ...` entries")
+        hint = f". {error.way_out.rstrip('.')}" if error.way_out else ""  # mentions a tab or a code fence, never text
+        raise _file_error(f"is not YAML that names each token once{where}{hint}") from None
+    if not all(isinstance(document, dict) for document in documents):
+        raise _file_error("does not hold `name: ...` entries")
     tokens: list[UserToken] = []
-    for number, (name, fields) in enumerate((entry for each in documents for entry in each.items()), start=1):
-        token = _token(name, fields, f"has an entry, number {number},")
-        if any(token.name == each.name or token.secret == each.secret for each in tokens):
-            raise _broken(f"has an entry, number {number}, with the name or the token of an earlier one")
+    for number, (name, fields) in enumerate((entry for document in documents for entry in document.items()), start=1):
+        token = _parse_entry(name, fields, f"has an entry, number {number},")
+        if any(token.name == other.name or token.secret == other.secret for other in tokens):
+            raise _file_error(f"has an entry, number {number}, with the name or the token of an earlier one")
         tokens.append(token)
     return tokens
 
 
-def _token(name: object, fields: object, entry: str) -> UserToken:
+def _parse_entry(name: object, fields: object, entry: str) -> UserToken:
     name = str(name) if type(name) is int else name
     if not is_valid_user_name(name):
-        raise _broken(f"{entry} whose name is not one line of up to {MAX_NAME_LENGTH} characters")
+        raise _file_error(f"{entry} whose name is not one line of up to {MAX_NAME_LENGTH} characters")
     if not isinstance(fields, dict) or sorted(map(normalise_name, fields)) != ["role", "token"]:
-        raise _broken(f"{entry} that does not have just `role` and `token`")
+        raise _file_error(f"{entry} that does not have just `role` and `token`")
     given = {normalise_name(key): value.strip() if isinstance(value, str) else value for key, value in fields.items()}
     if normalise_name(given["role"]) not in list(Role):
-        raise _broken(f"{entry} whose role is neither viewer nor operator")
+        raise _file_error(f"{entry} whose role is neither viewer nor operator")
     if not is_valid_secret(given["token"]):
-        raise _broken(f"{entry} whose token is not {MIN_SECRET_LENGTH} or more ASCII characters without a space")
+        raise _file_error(f"{entry} whose token is not {MIN_SECRET_LENGTH} or more ASCII characters without a space")
     return UserToken(str(name).strip(), Role(normalise_name(given["role"])), given["token"])
 
 
-def _broken(how: str) -> DroverError:
-    return DroverError(Code.BAD_SETTINGS, f"`server.sign_in.tokens_file` {how}.", _SHAPE)
+def _file_error(how: str) -> DroverError:
+    return DroverError(Code.BAD_SETTINGS, f"`server.sign_in.tokens_file` {how}.", _EXPECTED_FORMAT)
 
 
 def _digest(secret: str) -> bytes:

@@ -6,26 +6,25 @@ from typing import Any
 from drover.model.common.notifications import OutgoingMessage
 from drover.model.settings.webhooks import WebhookFormat
 
-_SLACK_SECTION = 3000
+_MAX_SLACK_SECTION = 3000
 
 
-def webhook_body(letter: OutgoingMessage, format: WebhookFormat) -> dict[str, Any]:
+def webhook_body(outgoing: OutgoingMessage, format: WebhookFormat) -> dict[str, Any]:
     if format is WebhookFormat.SLACK:
-        return _for_slack(letter)
-    fields = letter.message.model_dump(mode="json", exclude={"key"})
-    return {"id": letter.id, **fields, "cluster": letter.cluster, "link": letter.link}
+        return _slack_body(outgoing)
+    fields = outgoing.message.model_dump(mode="json", exclude={"key"})
+    return {"id": outgoing.id, **fields, "cluster": outgoing.cluster, "link": outgoing.link}
 
 
-def _for_slack(letter: OutgoingMessage) -> dict[str, Any]:
+def _slack_body(outgoing: OutgoingMessage) -> dict[str, Any]:
     """Only our own link is markup. Everything else may be an alert's words, and goes as plain text."""
-    message = letter.message
-    blocks: list[dict[str, Any]] = [
-        {"type": "section", "text": _plain(text)} for text in (message.title, message.cause, message.way_out) if text
-    ]
-    facts = {"topic": message.topic, "node": message.node, "group": message.group, "cluster": letter.cluster}
-    footer = [_plain(", ".join(f"{name}: {value}" for name, value in facts.items() if value))]
-    if letter.link:
-        footer.append({"type": "mrkdwn", "text": f"<{_escaped(letter.link)}|Open in Temporal>", "verbatim": True})
+    message = outgoing.message
+    texts = filter(None, (message.title, message.cause, message.way_out))
+    blocks = [{"type": "section", "text": _plain_text(text)} for text in texts]
+    facts = {"topic": message.topic, "node": message.node, "group": message.group, "cluster": outgoing.cluster}
+    footer = [_plain_text(", ".join(f"{name}: {value}" for name, value in facts.items() if value))]
+    if outgoing.link:
+        footer.append({"type": "mrkdwn", "text": f"<{_escaped(outgoing.link)}|Open in Temporal>", "verbatim": True})
     return {
         "text": _escaped(message.title),  # for a phone's notification
         "mrkdwn": False,
@@ -36,8 +35,8 @@ def _for_slack(letter: OutgoingMessage) -> dict[str, Any]:
     }
 
 
-def _plain(text: str) -> dict[str, Any]:
-    return {"type": "plain_text", "text": _escaped(text)[:_SLACK_SECTION], "emoji": False}
+def _plain_text(text: str) -> dict[str, Any]:
+    return {"type": "plain_text", "text": _escaped(text)[:_MAX_SLACK_SECTION], "emoji": False}
 
 
 def _escaped(text: str) -> str:

@@ -18,14 +18,14 @@ from drover.model.settings.webhooks import Webhook, is_http_url
 from drover.webhooks.bodies import webhook_body
 
 ATTEMPT_SECONDS = 10
-_BUSY = (408, 425, 429)
-_LONGEST_PAUSE = timedelta(hours=1)
+_RETRYABLE_STATUSES = (408, 425, 429)
+_MAX_RETRY_AFTER = timedelta(hours=1)
 
 
 class DeliveryFailed(Exception):
-    def __init__(self, why: str, *, worth_retrying: bool = True, retry_after: timedelta | None = None) -> None:
-        super().__init__(why)
-        self.retryable = worth_retrying
+    def __init__(self, cause: str, *, retryable: bool = True, retry_after: timedelta | None = None) -> None:
+        super().__init__(cause)
+        self.retryable = retryable
         self.retry_after = retry_after
 
 
@@ -40,38 +40,38 @@ class WebhookEndpoint:
 
     @classmethod
     def of(cls, webhook: Webhook) -> "WebhookEndpoint":
-        url = webhook.url.get_secret_value().strip() if webhook.url else _variable(webhook, "url_env")
+        url = webhook.url.get_secret_value().strip() if webhook.url else _read_variable(webhook, "url_env")
         if not is_http_url(url):
-            raise _bad(webhook, "url_env", "does not hold an address that begins with http:// or https://")
-        return cls(webhook, url, _variable(webhook, "token_env"), _variable(webhook, "secret_env"))
+            raise _variable_error(webhook, "url_env", "does not hold an address that begins with http:// or https://")
+        return cls(webhook, url, _read_variable(webhook, "token_env"), _read_variable(webhook, "secret_env"))
 
-    async def post(self, letter: OutgoingMessage) -> None:
-        body = json.dumps(webhook_body(letter, self.webhook.format)).encode()
+    async def post(self, message: OutgoingMessage) -> None:
+        body = json.dumps(webhook_body(message, self.webhook.format)).encode()
         timeout, proxy = aiohttp.ClientTimeout(total=ATTEMPT_SECONDS), proxy_from_environment(self.url)
         headers = self._headers(body)
         try:
             async with aiohttp.request(
                 "POST", self.url, data=body, headers=headers, allow_redirects=False, timeout=timeout, proxy=proxy
-            ) as answer:
-                status, retry_after = answer.status, answer.headers.get("Retry-After", "")
+            ) as response:
+                status, retry_after = response.status, response.headers.get("Retry-After", "")
         except TimeoutError:
             raise DeliveryFailed(f"did not answer within {ATTEMPT_SECONDS} s") from None
         except (aiohttp.ClientError, OSError, ValueError) as error:
-            raise DeliveryFailed(f"cannot be reached: {_in_words(error)}") from None
-        if status >= 500 or status in _BUSY:
+            raise DeliveryFailed(f"cannot be reached: {_describe_error(error)}") from None
+        if status >= 500 or status in _RETRYABLE_STATUSES:
             raise DeliveryFailed(f"answered with status {status}", retry_after=parse_retry_after(retry_after))
         if status >= 300:
-            why = f"answered with status {status}" + ", and no redirect is followed" * (status < 400)
-            raise DeliveryFailed(why, worth_retrying=False)
+            note = ", and no redirect is followed" if status < 400 else ""
+            raise DeliveryFailed(f"answered with status {status}{note}", retryable=False)
 
     def _headers(self, body: bytes) -> dict[str, str]:
         headers = {"Content-Type": "application/json", "User-Agent": "gpu-drover"}
         if self.token:
             headers["Authorization"] = f"Bearer {self.token}"
         if self.secret:
-            at = str(int(time.time()))
-            signature = hmac.new(self.secret.encode(), f"{at}.".encode() + body, "sha256").hexdigest()
-            headers |= {"X-Drover-Timestamp": at, "X-Drover-Signature": f"sha256={signature}"}
+            timestamp = str(int(time.time()))
+            signature = hmac.new(self.secret.encode(), f"{timestamp}.".encode() + body, "sha256").hexdigest()
+            headers |= {"X-Drover-Timestamp": timestamp, "X-Drover-Signature": f"sha256={signature}"}
         return headers
 
 
@@ -82,11 +82,11 @@ def parse_retry_after(retry_after: str) -> timedelta | None:
             pause = timedelta(seconds=int(retry_after))
         else:
             pause = parsedate_to_datetime(retry_after) - datetime.now(UTC)
-        return min(pause, _LONGEST_PAUSE) if pause > timedelta(0) else None
+        return min(pause, _MAX_RETRY_AFTER) if pause > timedelta(0) else None
     return None
 
 
-def _in_words(error: Exception) -> str:
+def _describe_error(error: Exception) -> str:
     if isinstance(error, aiohttp.ClientSSLError):
         return "its TLS certificate or handshake was refused"
     if isinstance(error, aiohttp.ClientConnectorDNSError):
@@ -96,16 +96,16 @@ def _in_words(error: Exception) -> str:
     return type(error).__name__
 
 
-def _variable(webhook: Webhook, setting: str) -> str:
+def _read_variable(webhook: Webhook, setting: str) -> str:
     if (name := getattr(webhook, setting)) is None:
         return ""
     if not (value := os.environ.get(name, "").strip()):
-        raise _bad(webhook, setting, "is not set")
+        raise _variable_error(webhook, setting, "is not set")
     if not value.isprintable():
-        raise _bad(webhook, setting, "holds a line break or another control character")
+        raise _variable_error(webhook, setting, "holds a line break or another control character")
     return value
 
 
-def _bad(webhook: Webhook, setting: str, what: str) -> DroverError:
+def _variable_error(webhook: Webhook, setting: str, problem: str) -> DroverError:
     """The variable goes unnamed: a token may have been pasted in its name's place."""
-    return DroverError(Code.BAD_SETTINGS, f"Webhook {webhook.name}: the variable that `{setting}` names {what}.")
+    return DroverError(Code.BAD_SETTINGS, f"Webhook {webhook.name}: the variable that `{setting}` names {problem}.")

@@ -8,28 +8,29 @@ from drover.control.temporal_connection import TemporalConnection
 from drover.model.common.errors import Code, DroverError
 from workers.assistant.tools import Json, McpTool, schema_of
 
-_WAITS = "It changes nothing: the plan waits until a person approves it."
+_APPROVAL_NOTE = "Calling this tool changes nothing: the plan waits until a person approves it."
 _HINTS = {
     "apply": (
-        ' For a group with one L4 a node, `spec` is {"accelerator": {"gpu": {"model": "L4", "countPerNode": 1}}, '
-        '"minNodes": 1, "maxNodes": 4}. To change a group, send its whole `spec` from `get_group`, edited: a field '
-        "that is left out returns to its default. Send that answer's `revision` with it."
+        ' For a group with one L4 per node, `spec` is {"accelerator": {"gpu": {"model": "L4", "countPerNode": 1}}, '
+        '"minNodes": 1, "maxNodes": 4}. To change a group, edit its whole `spec` from `get_group`: a field that you '
+        "leave out returns to its default. Also send the `revision` that `get_group` returned."
     ),
 }
-_FIELDS = {
-    "reason": "Why this is wanted, for the person who decides. Needed unless `dry_run`.",
-    "allow": "Blockers to go past. Each can stop or lose work, so give one only if the user has asked for that.",
-    "timeout": "When it gives up, and undoes what it can: 90s, 30m, 2h.",
-    "urgent": "Wait for no maintenance window, and go ahead in the queue.",
-    "policy": "`graceful` keeps work running. `evict` only stops it. `wait` lets it end, and is only for a recall.",
-    "surge": "With no room for its work, buy one node first. Default: as the group says.",
-    "auto": "Also repair the node, and return it once it passes its checks.",
-    "force": "Do not drain first.",
+_FIELD_DESCRIPTIONS = {
+    "reason": "Why the change is wanted, for the person who approves it. Required unless `dry_run` is true.",
+    "allow": "Blockers to override. Each can stop or lose work, so give one only if the user has asked for that.",
+    "timeout": "After this long, the operation stops and undoes what it can. For example: 90s, 30m, 2h.",
+    "urgent": "Do not wait for a maintenance window, and go to the front of the queue.",
+    "policy": "`graceful` moves pods while their work continues. `evict` evicts them. `wait`, which is only for a "
+    "recall, waits for them to finish.",
+    "surge": "Buy one node first if the pods fit nowhere else. The default is the group's setting.",
+    "auto": "Also repair the node automatically, and return it to production once it passes its checks.",
+    "force": "Do not drain first. The node's running pods are interrupted.",
     "revision": "From `get_group` or a dry run. If the node or group has changed since, nothing is proposed.",
     "delete_adopted_pool": "Replace the nodes of a pool that Drover did not create, and delete it. Only if asked to.",
-    "count": "The size to reach, not the difference.",
+    "count": "The total size to reach, not the number of nodes to add or remove.",
 }
-_DRY_RUN = {"type": "boolean", "default": False, "description": "Only return the plan, and ask nobody."}
+_DRY_RUN = {"type": "boolean", "default": False, "description": "Only return the plan, without asking for approval."}
 
 
 class ProposalTools:
@@ -38,24 +39,18 @@ class ProposalTools:
         self._temporal = temporal
 
     def tools(self) -> list[McpTool]:
-        return [
-            McpTool(
-                f"propose_{each.name}",
-                f"Propose this: {each.description} {_WAITS}{_HINTS.get(each.name, '')}",
-                _schema(each),
-                partial(self._propose, each),
-                read_only=False,
-            )
-            for each in PROPOSABLE
-        ]
+        return list(map(self._tool, PROPOSABLE))
+
+    def _tool(self, runbook: RunbookEntry) -> McpTool:
+        description = f"Propose this: {runbook.description} {_APPROVAL_NOTE}{_HINTS.get(runbook.name, '')}"
+        run = partial(self._propose, runbook)
+        return McpTool(f"propose_{runbook.name}", description, _schema(runbook), run, read_only=False)
 
     async def _propose(self, runbook: RunbookEntry, arguments: Json, by: str) -> Json:
-        options = dict(arguments)
-        subject, dry_run = options.pop(runbook.subject_kind, None), options.pop("dry_run", None)
+        options, kind = dict(arguments), runbook.subject_kind
+        subject, dry_run = options.pop(kind, None), options.pop("dry_run", None)
         if not isinstance(subject, str):
-            raise DroverError(
-                Code.BAD_INPUT, f"`{runbook.subject_kind}` should be the name of one {runbook.subject_kind}."
-            )
+            raise DroverError(Code.BAD_INPUT, f"`{kind}` should be the name of one {kind}.")
         if not isinstance(dry_run, bool | None):
             raise DroverError(Code.BAD_INPUT, "`dry_run` should be true or false.")
         request = self._proposer.parse_request(runbook, subject, options, by)
@@ -69,5 +64,6 @@ class ProposalTools:
 def _schema(runbook: RunbookEntry) -> Json:
     schema = schema_of(runbook.request)
     fields = {name: schema["properties"][name] for name in (runbook.subject_kind, *proposable_options(runbook))}
-    described = {name: it | ({"description": _FIELDS[name]} if name in _FIELDS else {}) for name, it in fields.items()}
-    return schema | {"properties": described | {"dry_run": _DRY_RUN}}
+    for name in fields.keys() & _FIELD_DESCRIPTIONS.keys():
+        fields[name]["description"] = _FIELD_DESCRIPTIONS[name]
+    return schema | {"properties": fields | {"dry_run": _DRY_RUN}}

@@ -16,16 +16,16 @@ class McpTool:
     name: str
     description: str
     schema: Json
-    run: Callable[[Json, str], Awaitable[Json]]  # is given the arguments, and who calls
+    run: Callable[[Json, str], Awaitable[Json]]  # takes the arguments and the caller's name
     read_only: bool = True
 
 
 def schema_of(model: type[BaseModel]) -> Json:
-    schema = model.model_json_schema(schema_generator=_Plain)
+    schema = model.model_json_schema(schema_generator=_UntitledSchemaGenerator)
     return {key: value for key, value in schema.items() if key not in ("title", "description")}
 
 
-class _Plain(DurationSchemaGenerator):
+class _UntitledSchemaGenerator(DurationSchemaGenerator):
     """Titles only repeat the names."""
 
     def field_title_should_be_set(self, schema: object) -> bool:

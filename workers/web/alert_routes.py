@@ -16,39 +16,40 @@ from drover.temporal.outbox import AlertOutbox
 from workers.web.bodies import read_body
 
 ANSWER_SECONDS = 4.5  # EventBridge waits five
-_CAUSES_SHOWN = 10
-_LESS = "Send fewer alerts at once, or raise `server.max_body`."
+_MAX_CAUSES = 10
+_SEND_LESS = "Send fewer alerts at once, or raise `server.max_body`."
 # SNS shows a password only when challenged for one. Senders retry on 503, and not all of them on 429.
 _HEADERS = {401: {"WWW-Authenticate": 'Basic realm="drover", Bearer'}, 503: {"Retry-After": "1"}}
 log = structlog.get_logger()
 
 
 def alert_routes(receivers: Mapping[str, AlertReceiver], outbox: AlertOutbox, max_body: int) -> APIRouter:
-    async def take(request: Request) -> Response:
+    async def receive(request: Request) -> Response:
         source = request.path_params["source"].strip("/").lower()
         if source not in receivers:
             cause = f"There is no source {shorten(source, 40)!r}."
-            return _refusal("", DroverError(Code.BAD_INPUT, cause, f"The sources are {', '.join(receivers)}."), 404)
-        late = DroverError(Code.BAD_INPUT, f"The request was not read within {ANSWER_SECONDS} s.", "Send it again.")
+            return _error_response(
+                "", DroverError(Code.BAD_INPUT, cause, f"The sources are {', '.join(receivers)}."), 404
+            )
+        timeout = DroverError(Code.BAD_INPUT, f"The request was not read within {ANSWER_SECONDS} s.", "Send it again.")
         try:
             async with asyncio.timeout(ANSWER_SECONDS):
-                alerts = await receivers[source](
-                    AlertRequest(request.headers, partial(read_body, request, max_body, _LESS))
-                )
-                late = DroverError(Code.TEMPORAL_UNREACHABLE, "Temporal did not take it in time.", "Send it again.")
+                body = partial(read_body, request, max_body, _SEND_LESS)
+                alerts = await receivers[source](AlertRequest(request.headers, body))
+                timeout = DroverError(Code.TEMPORAL_UNREACHABLE, "Temporal did not take it in time.", "Send it again.")
                 await outbox.send(alerts)
         except TimeoutError:
-            return _refusal(source, late, 503)
+            return _error_response(source, timeout, 503)
         except DroverError as error:
-            return _refusal(source, error, _status(error))
+            return _error_response(source, error, _status(error))
         count_alert_request(source, 200, len(alerts))
         unusable = [alert.unusable for alert in alerts if alert.unusable]
-        causes = list(dict.fromkeys(unusable))[:_CAUSES_SHOWN]
+        causes = list(dict.fromkeys(unusable))[:_MAX_CAUSES]
         return JSONResponse({"accepted": len(alerts) - len(unusable), "unusable": len(unusable), "causes": causes})
 
     init_alert_metrics(receivers)
     routes = APIRouter()
-    routes.add_route("/alerts/{source:path}", take, methods=["POST", "PUT"])
+    routes.add_route("/alerts/{source:path}", receive, methods=["POST", "PUT"])
     return routes
 
 
@@ -60,7 +61,7 @@ def _status(error: DroverError) -> int:
     return 400 if error.code is Code.BAD_INPUT else 503
 
 
-def _refusal(source: str, error: DroverError, status: int) -> Response:
+def _error_response(source: str, error: DroverError, status: int) -> Response:
     count_alert_request(source, status)
     cause = printable(error.cause)
     log.warning("alerts refused", source=source, status=status, cause=cause, way_out=error.way_out)

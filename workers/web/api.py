@@ -36,16 +36,16 @@ routes = APIRouter(
 )
 
 
-class _Listing(requests.Request):
-    all: Annotated[bool, Field(description="Also those that have ended")] = False
+class _ListQuery(requests.Request):
+    all: Annotated[bool, Field(description="Also list the operations that have ended")] = False
     limit: Annotated[int, Field(ge=1, le=MAX_LISTED)] = 200
 
 
-class _Waiting(requests.Request):
-    wait: Annotated[bool, Field(description="Answer when the command would return, or after 50 s")] = False
+class _WaitQuery(requests.Request):
+    wait: Annotated[bool, Field(description="Wait as long as the command would, for at most 50 s")] = False
 
 
-class _Planning(requests.Request):
+class _DryRunOption(requests.Request):
     dry_run: bool = False
 
 
@@ -54,11 +54,9 @@ def json_response(model: BaseModel, status: int = 200, headers: dict[str, str] |
 
 
 def error_response(error: DroverError, status: int | None = None, **operation: str | None) -> Response:
-    cause = error.cause.encode(errors="backslashreplace").decode()  # it may repeat half of a surrogate pair
-    return json_response(
-        Refusal.model_validate({"error": error.to_json() | {"cause": cause}, **operation}),
-        status or http_status_of(error),
-    )
+    cause = error.cause.encode(errors="backslashreplace").decode()  # The cause may quote half of a surrogate pair.
+    refusal = Refusal.model_validate({"error": error.to_json() | {"cause": cause}, **operation})
+    return json_response(refusal, status or http_status_of(error))
 
 
 @routes.get("/me", tags=["Server"])
@@ -67,108 +65,105 @@ async def read_me(person: CurrentUser) -> Person:
 
 
 @routes.get("/status", tags=["Server"])
-async def read_status(desk: InjectedDeps) -> Reach:
-    look, running = await desk.read_overview()
-    halted = None if look.error else look.controls.halt is not None
-    return Reach(cluster=Error.of(look.error), temporal=Error.of(running.error), halted=halted)
+async def read_status(deps: InjectedDeps) -> Reach:
+    cluster, running = await deps.read_overview()
+    halted = None if cluster.error else cluster.controls.halt is not None
+    return Reach(cluster=Error.of(cluster.error), temporal=Error.of(running.error), halted=halted)
 
 
 @routes.get("/nodes", tags=["Nodes"], openapi_extra=RouteInputs(query=NodeFilter))
-async def list_nodes(request: Request, desk: InjectedDeps) -> Nodes:
-    wanted = parse_query(request, NodeFilter)
-    nodes = await (await desk.cluster.view()).current_reader().nodes(wanted.selector)
-    return Nodes(nodes=list(filter(wanted.matches, nodes)))
+async def list_nodes(request: Request, deps: InjectedDeps) -> Nodes:
+    query = parse_query(request, NodeFilter)
+    nodes = await (await deps.reader()).nodes(query.selector)
+    return Nodes(nodes=list(filter(query.matches, nodes)))
 
 
 @routes.get("/nodes/{node}", tags=["Nodes"])
-async def read_node(node: str, desk: InjectedDeps) -> NodeDetail:
-    return await (await desk.cluster.view()).current_reader().node(node)
+async def read_node(node: str, deps: InjectedDeps) -> NodeDetail:
+    return await (await deps.reader()).node(node)
 
 
 @routes.get("/nodes/{node}/history", tags=["Nodes"])
-async def read_history(node: str, desk: InjectedDeps) -> NodeHistory:
-    return NodeHistory(node=node, history=await (await desk.cluster.view()).current_reader().history(node))
+async def read_history(node: str, deps: InjectedDeps) -> NodeHistory:
+    return NodeHistory(node=node, history=await (await deps.reader()).history(node))
 
 
 @routes.get("/groups", tags=["Groups"])
-async def list_groups(desk: InjectedDeps) -> GroupsView:
-    return await (await desk.cluster.view()).current_reader().groups()
+async def list_groups(deps: InjectedDeps) -> GroupsView:
+    return await (await deps.reader()).groups()
 
 
 @routes.get("/groups/{group}", tags=["Groups"])
-async def read_group(group: str, desk: InjectedDeps) -> GroupView:
-    return await (await desk.cluster.view()).current_reader().group(group)
+async def read_group(group: str, deps: InjectedDeps) -> GroupView:
+    return await (await deps.reader()).group(group)
 
 
 @routes.get("/accelerators", tags=["Clouds"], openapi_extra=RouteInputs(query=CatalogQuery))
-async def list_accelerators(request: Request, desk: InjectedDeps) -> CatalogView:
-    return (await desk.catalog(parse_query(request, CatalogQuery))).require()
+async def list_accelerators(request: Request, deps: InjectedDeps) -> CatalogView:
+    return (await deps.catalog(parse_query(request, CatalogQuery))).require()
 
 
 @routes.get("/accounts", tags=["Clouds"])
-async def list_accounts(desk: InjectedDeps) -> AccountViews:
-    return AccountViews(accounts=(await desk.accounts.get()).require())
+async def list_accounts(deps: InjectedDeps) -> AccountViews:
+    return AccountViews(accounts=(await deps.accounts.get()).require())
 
 
-@routes.get("/operations", tags=["Operations"], openapi_extra=RouteInputs(query=_Listing))
-async def list_operations(request: Request, desk: InjectedDeps) -> Operations:
-    wanted = parse_query(request, _Listing)
-    async with desk.read_session() as session:
-        views = await operations.list_operations(session, closed_too=wanted.all, limit=wanted.limit)
+@routes.get("/operations", tags=["Operations"], openapi_extra=RouteInputs(query=_ListQuery))
+async def list_operations(request: Request, deps: InjectedDeps) -> Operations:
+    query = parse_query(request, _ListQuery)
+    async with deps.read_session() as session:
+        views = await operations.list_operations(session, closed_too=query.all, limit=query.limit)
     await operations.add_statuses(session, views)
     return Operations(operations=views)
 
 
 @routes.get("/approvals", tags=["Operations"])
-async def list_approvals(desk: InjectedDeps) -> Operations:
-    async with desk.read_session() as session:
+async def list_approvals(deps: InjectedDeps) -> Operations:
+    async with deps.read_session() as session:
         return Operations(operations=await operations.list_approvals(session))
 
 
 @routes.get("/operations/{id:path}", tags=["Operations"])
-async def read_operation(id: str, desk: InjectedDeps) -> OperationDetail:
-    async with desk.read_session() as session:
+async def read_operation(id: str, deps: InjectedDeps) -> OperationDetail:
+    async with deps.read_session() as session:
         return await operations.read_operation(session, id)
 
 
 @routes.post("/operations/{id:path}/approve", tags=["Operations"], openapi_extra=RouteInputs(body=RunApprovalDecision))
-async def approve_operation(id: str, request: Request, desk: InjectedDeps, person: CurrentUser) -> Steered:
-    return Steered(workflow_id=id, message=await desk.decide(id, APPROVE, await read_json_object(request), person))
+async def approve_operation(id: str, request: Request, deps: InjectedDeps, person: CurrentUser) -> Steered:
+    return Steered(workflow_id=id, message=await deps.decide(id, APPROVE, await read_json_object(request), person))
 
 
 @routes.post("/operations/{id:path}/deny", tags=["Operations"], openapi_extra=RouteInputs(body=RunApprovalDecision))
-async def deny_operation(id: str, request: Request, desk: InjectedDeps, person: CurrentUser) -> Steered:
-    return Steered(workflow_id=id, message=await desk.decide(id, DENY, await read_json_object(request), person))
+async def deny_operation(id: str, request: Request, deps: InjectedDeps, person: CurrentUser) -> Steered:
+    return Steered(workflow_id=id, message=await deps.decide(id, DENY, await read_json_object(request), person))
 
 
 @routes.post(
     "/operations/{id:path}/cancel", tags=["Operations"], status_code=202, openapi_extra=RouteInputs(body=CancelRequest)
 )
-async def cancel_operation(id: str, request: Request, desk: InjectedDeps, person: CurrentUser) -> Steered:
-    return Steered(workflow_id=id, message=await desk.cancel(id, await read_json_object(request), person))
+async def cancel_operation(id: str, request: Request, deps: InjectedDeps, person: CurrentUser) -> Steered:
+    return Steered(workflow_id=id, message=await deps.cancel(id, await read_json_object(request), person))
 
 
-def _starter(runbook: RunbookEntry) -> Callable[..., Awaitable[Response]]:
-    async def start(request: Request, desk: InjectedDeps, person: CurrentUser) -> Response:
-        subject, wait = (
-            request.path_params.get(runbook.subject_kind, CLUSTER_SUBJECT),
-            parse_query(request, _Waiting).wait,
-        )
+def _runbook_handler(runbook: RunbookEntry) -> Callable[..., Awaitable[Response]]:
+    async def start(request: Request, deps: InjectedDeps, person: CurrentUser) -> Response:
+        subject = request.path_params.get(runbook.subject_kind, CLUSTER_SUBJECT)
+        wait = parse_query(request, _WaitQuery).wait
         options = await read_json_object(request)
-        asked = {name: options.pop(name) for name in list(options) if normalise_name(name) == normalise_name("dry_run")}
-        dry_run = _Planning.parse(asked).dry_run
+        spellings = [name for name in options if normalise_name(name) == normalise_name("dry_run")]
+        dry_run = _DryRunOption.parse({name: options.pop(name) for name in spellings}).dry_run
         change = runbook.build_change(options, by=person.name, subject=subject)
-        outcome = await desk.perform(change, subject, dry_run=dry_run, wait=wait)
-        about = {"workflow_id": outcome.workflow_id, "link": outcome.link}
+        outcome = await deps.perform(change, subject, dry_run=dry_run, wait=wait)
+        operation = {"workflow_id": outcome.workflow_id, "link": outcome.link}
         if outcome.error:
-            return error_response(outcome.error, None, **about)
+            return error_response(outcome.error, None, **operation)
         assert outcome.result
-        changed = Changed[Any](state="done", message=outcome.result.message, result=outcome.result, **about)
+        changed = Changed[Any](state="done", message=outcome.result.message, result=outcome.result, **operation)
         if outcome.under_way:
             changed.state, changed.result = "under-way", None
-            return json_response(
-                changed, 202, {"Location": f"/api/operations/{quote(outcome.workflow_id or '', safe='')}"}
-            )
+            location = f"/api/operations/{quote(outcome.workflow_id or '', safe='')}"
+            return json_response(changed, 202, {"Location": location})
         if dry_run:
             changed.state, changed.goes_ahead = "planned", change.can_proceed(outcome)
             changed.refusal = Error.of(outcome.result.refusal())
@@ -181,17 +176,17 @@ for _runbook in (*RUNBOOKS, RECOVERY):
     _changed: Any = Changed.__class_getitem__(_runbook.result)
     routes.add_api_route(
         _runbook.route,
-        _starter(_runbook),
+        _runbook_handler(_runbook),
         methods=["POST"],
         name=f"{_runbook.name}_{_runbook.subject_kind}",
         description=f"{_runbook.description} The workflow is `{_runbook.workflow_type}`.",
         tags=["Operations" if _runbook is RECOVERY else f"{_runbook.subject_kind.title()}s"],
         response_model=_changed,
-        response_description="Its plan, or its result",
-        responses={202: {"model": _changed, "description": "It is under way"}},
+        response_description="The plan of a dry run, or the operation's result",
+        responses={202: {"model": _changed, "description": "The operation has started, and is still running"}},
         openapi_extra=RouteInputs(
             path="" if _runbook is RECOVERY else _runbook.subject_kind,
-            query=_Waiting,
+            query=_WaitQuery,
             body=_runbook.request,
             options=_runbook.options,
         ),

@@ -18,18 +18,19 @@ from drover.sign_in.proxy import person_from_proxy, read_proxy_secret
 from drover.sign_in.sessions import cookie_name, verify_session_cookie
 from drover.sign_in.tokens import TokenStore, UserToken
 
+_ErrorHandler = Callable[[Request, DroverError], Awaitable[Response]]
 SIGN_IN, SIGN_OUT, STATIC = "/sign-in", "/sign-out", "/static/"
 NOT_SIGNED_IN_MESSAGE = "Nobody is signed in."
-_FOR_MACHINES = re.compile(r"/healthz|/readyz|/alerts/.*", re.DOTALL)  # alerts have a token of their own
-_READING = ("GET", "HEAD")
-_POLICY = (
+_UNGUARDED_PATHS = re.compile(r"/healthz|/readyz|/alerts/.*", re.DOTALL)  # alerts have a token of their own
+_READ_METHODS = ("GET", "HEAD")
+_CONTENT_POLICY = (
     "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
     "form-action 'self'; frame-ancestors 'none'; base-uri 'none'"
 )
 _HEADERS = {
-    "Content-Security-Policy": _POLICY,
+    "Content-Security-Policy": _CONTENT_POLICY,
     "X-Content-Type-Options": "nosniff",
-    "Referrer-Policy": "same-origin",  # with none at all, a form's Origin would be `null`
+    "Referrer-Policy": "same-origin",  # with `no-referrer`, a form's Origin would be `null`
     "Cross-Origin-Opener-Policy": "same-origin",
     "Cross-Origin-Resource-Policy": "same-origin",
     "Cache-Control": "no-store",
@@ -62,16 +63,18 @@ class WebAuthenticator:
         return (self.settings.url or "").startswith("https://")
 
     def find_token(self, secret: str) -> UserToken | None:
-        with _discreetly():
+        with _hide_settings_errors():
             return self.tokens.find_by_secret(secret.strip())
 
     def identify(self, request: Request) -> Person:
-        with _discreetly():
+        with _hide_settings_errors():
             return self._identify(request)
 
     def _identify(self, request: Request) -> Person:
         headers, proxy = request.headers, self.settings.sign_in.proxy
-        if proxy and (person := person_from_proxy(proxy, lambda name: list(map(_as_sent, headers.getlist(name))))):
+        if proxy and (
+            person := person_from_proxy(proxy, lambda name: list(map(_decode_header, headers.getlist(name))))
+        ):
             return person
         scheme, _, secret = headers.get("authorization", "").partition(" ")
         if scheme.lower() == "bearer":
@@ -86,30 +89,28 @@ class WebAuthenticator:
 
     def require_same_origin(self, request: Request) -> None:
         """A browser attaches cookies, ours or a proxy's, to what another site makes it send."""
-        headers, reads = request.headers, request.method in _READING
+        headers, is_read = request.headers, request.method in _READ_METHODS
         if site := headers.get("sec-fetch-site"):
-            follows_a_link = reads and headers.get("sec-fetch-dest") == "document" and not is_api_request(request)
-            is_own = site == "same-origin" or (reads and site == "none") or follows_a_link
+            follows_a_link = is_read and headers.get("sec-fetch-dest") == "document" and not is_api_request(request)
+            is_same_origin = site == "same-origin" or (is_read and site == "none") or follows_a_link
         elif origin := headers.get("origin"):
-            is_own = origin == self.settings.url or origin.partition("://")[2] == headers.get("host")
-        else:  # no page can send either of these to another site unless that site allows it
+            is_same_origin = origin == self.settings.url or origin.partition("://")[2] == headers.get("host")
+        else:  # A page cannot send JSON or a bearer token to another site unless that site allows it.
             is_json = headers.get("content-type", "").partition(";")[0].strip().lower() == "application/json"
-            is_own = reads or is_json or headers.get("authorization", "").lower().startswith("bearer ")
-        if not is_own:
+            is_same_origin = is_read or is_json or headers.get("authorization", "").lower().startswith("bearer ")
+        if not is_same_origin:
             way_out = "Use the console's own pages. Behind a proxy, set `server.url`."
             raise DroverError(Code.CROSS_SITE_REQUEST, "The request is not known to come from this site.", way_out)
 
 
 class AuthMiddleware:
-    def __init__(
-        self, app: ASGIApp, door: WebAuthenticator, refuse: Callable[[Request, DroverError], Awaitable[Response]]
-    ) -> None:
+    def __init__(self, app: ASGIApp, authenticator: WebAuthenticator, refuse: _ErrorHandler) -> None:
         self._app = app
-        self._door = door
+        self._authenticator = authenticator
         self._refuse = refuse
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if _FOR_MACHINES.fullmatch(scope["path"]):
+        if _UNGUARDED_PATHS.fullmatch(scope["path"]):
             await self._app(scope, receive, send)
             return
         request, code = Request(scope), None
@@ -119,32 +120,32 @@ class AuthMiddleware:
                 headers = MutableHeaders(scope=message)
                 for name, value in _HEADERS.items():
                     headers.setdefault(name, value)
-                if request.method not in _READING or code:
-                    _log(request, message["status"], code)
+                if request.method not in _READ_METHODS or code:
+                    _log_request(request, message["status"], code)
             await send(message)
 
         try:
-            self._admit(request)
+            self._authorise(request)
         except DroverError as error:
             code = error.code
             await (await self._refuse(request, error))(scope, receive, send_guarded)
         else:
             await self._app(scope, receive, send_guarded)
 
-    def _admit(self, request: Request) -> None:
+    def _authorise(self, request: Request) -> None:
         path, request.state.person = request.scope["path"], None
         if path.startswith(STATIC):
             return
         if path not in (SIGN_IN, SIGN_OUT):
-            person = request.state.person = self._door.identify(request)
-            if request.method not in _READING and not person.is_operator:
+            person = request.state.person = self._authenticator.identify(request)
+            if request.method not in _READ_METHODS and not person.is_operator:
                 cause = f"{person.name} is a viewer, and only an operator may plan or change anything."
                 raise DroverError(Code.NOT_PERMITTED, cause, "Ask an operator.")
-        self._door.require_same_origin(request)
+        self._authenticator.require_same_origin(request)
 
 
 @contextmanager
-def _discreetly() -> Iterator[None]:
+def _hide_settings_errors() -> Iterator[None]:
     """Whoever asks is nobody yet, so what is wrong with our files stays in the log."""
     try:
         yield
@@ -155,12 +156,12 @@ def _discreetly() -> Iterator[None]:
         raise DroverError(error.code, "The server cannot read its sign-in settings.", "Its log says more.") from None
 
 
-def _as_sent(header: str) -> str:
+def _decode_header(header: str) -> str:
     """Proxies send names as UTF-8, and servers read headers as Latin-1."""
     return header.encode("latin-1").decode(errors="replace")
 
 
-def _log(request: Request, status: int, code: Code | None) -> None:
+def _log_request(request: Request, status: int, code: Code | None) -> None:
     """Of a stranger, not even the path: it may be a token that was put there by mistake."""
     person: Person | None = request.state.person
     path = shorten(printable(request.scope["path"]), 200) if person or request.scope["path"] == SIGN_IN else None

@@ -16,21 +16,21 @@ from drover.model.common import requests
 from drover.model.common.errors import Code, DroverError
 
 Query = TypeVar("Query", bound=requests.Request)
-MAX_BODY_BYTES = 3 * 2**20  # a request's attachments, chosen again while the last ones are still in the form
+MAX_BODY_BYTES = 3 * 2**20  # enough for new attachments while the previous ones are still in the form
 _READ_SECONDS = 30
-_MOST_FIELDS = 200
+_MAX_FIELDS = 200
 
 
-async def read_body(request: Request, most: int, way_out: str = "") -> bytes:
-    too_large = BodyTooLarge(f"The body is over {most:,} bytes.", way_out)
-    if int(request.headers.get("content-length", 0)) > most:
+async def read_body(request: Request, limit: int, way_out: str = "") -> bytes:
+    too_large = BodyTooLarge(f"The body is over {limit:,} bytes.", way_out)
+    if int(request.headers.get("content-length", 0)) > limit:
         raise too_large
     body = bytearray()
     try:
         async with asyncio.timeout(_READ_SECONDS):
             async for chunk in request.stream():
                 body += chunk
-                if len(body) > most:
+                if len(body) > limit:
                     raise too_large
     except ClientDisconnect:
         raise DroverError(Code.BAD_INPUT, "The sender hung up before the body's end.") from None
@@ -48,20 +48,20 @@ async def read_json_object(request: Request) -> dict[str, Any]:
     return value
 
 
-async def read_form(request: Request, most: int = MAX_BODY_BYTES) -> FormData:
-    body = await read_body(request, most, "Go back, and send less.")
+async def read_form(request: Request, limit: int = MAX_BODY_BYTES) -> FormData:
+    body = await read_body(request, limit, "Go back, and send less.")
 
     async def replay() -> Message:
         return {"type": "http.request", "body": body}
 
     try:
-        return await Request(request.scope, replay).form(max_files=20, max_fields=_MOST_FIELDS, max_part_size=most)
+        return await Request(request.scope, replay).form(max_files=20, max_fields=_MAX_FIELDS, max_part_size=limit)
     except (HTTPException, MultiPartException, ValueError) as error:
-        why = getattr(error, "detail", None) or getattr(error, "message", "it is malformed")
-        raise DroverError(Code.BAD_INPUT, f"The form cannot be read: {str(why).rstrip('.')}.") from None
+        detail = getattr(error, "detail", None) or getattr(error, "message", "it is malformed")
+        raise DroverError(Code.BAD_INPUT, f"The form cannot be read: {str(detail).rstrip('.')}.") from None
 
 
-def parse_query(request: Request, kind: type[Query], *besides: str) -> Query:
+def parse_query(request: Request, model: type[Query], *ignored: str) -> Query:
     """A parameter that is empty, as a form sends it, is not given; but a mistyped one is refused, empty or not."""
-    given = {name: value for name, value in request.query_params.items() if name not in besides}
-    return kind.parse({name: value for name, value in given.items() if value or name not in kind.model_fields})
+    given = {name: value for name, value in request.query_params.items() if name not in ignored}
+    return model.parse({name: value for name, value in given.items() if value or name not in model.model_fields})

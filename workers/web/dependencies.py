@@ -11,6 +11,7 @@ from fastapi import Depends, Request
 from drover.control import clouds, operations
 from drover.control.cached_read import CachedRead, CachedResult
 from drover.control.changes import Change
+from drover.control.cluster_reader import ClusterReader
 from drover.control.cluster_watch import ClusterView, ClusterWatch
 from drover.control.operations import OperationView
 from drover.control.session import TemporalSession
@@ -25,27 +26,27 @@ from drover.settings import Settings
 
 MAX_CONCURRENT_CHANGES = 64
 MAX_CONCURRENT_CLOUD_READS = 16
-REQUEST_TIMEOUT_SECONDS = 50  # within the minute that proxies commonly wait
+REQUEST_TIMEOUT_SECONDS = 50  # shorter than the one minute that proxies commonly wait
 _LIST_SECONDS = 3
-_CATALOGS_KEPT = 100
+_MAX_CACHED_CATALOGS = 100
 
 
 @dataclass
-class _AtOnce:
-    most: int
-    what: str
-    now: int = 0
+class _Limit:
+    maximum: int
+    noun: str
+    in_use: int = 0
 
     @asynccontextmanager
-    async def one(self) -> AsyncIterator[None]:
-        if self.now >= self.most:
-            cause = f"This server is waiting on {self.most} {self.what} already."
+    async def hold(self) -> AsyncIterator[None]:
+        if self.in_use >= self.maximum:
+            cause = f"This server is waiting on {self.maximum} {self.noun} already."
             raise DroverError(Code.SERVER_BUSY, cause, "Nothing was changed. Send it again in a moment.")
-        self.now += 1
+        self.in_use += 1
         try:
             yield
         finally:
-            self.now -= 1
+            self.in_use -= 1
 
 
 class WebDependencies:
@@ -56,44 +57,43 @@ class WebDependencies:
         self.running_operations = CachedRead(self._read_running, fresh_seconds=1.5)
         self.accounts = CachedRead(self._read_accounts, fresh_seconds=60)
         self._catalogs: dict[str, CachedRead[CatalogView]] = {}
-        self._changes = _AtOnce(MAX_CONCURRENT_CHANGES, "changes")
-        self._errands = _AtOnce(
-            MAX_CONCURRENT_CLOUD_READS, "reads of a cloud"
-        )  # apart, so that no viewer keeps an operator out
+        self._changes = _Limit(MAX_CONCURRENT_CHANGES, "changes")
+        # Cloud reads have a limit of their own, so that viewers cannot lock an operator out.
+        self._cloud_reads = _Limit(MAX_CONCURRENT_CLOUD_READS, "reads of a cloud")
 
-    async def read_overview(
-        self, patience: float | None = None
-    ) -> tuple[ClusterView, CachedResult[list[OperationView]]]:
-        """The cluster, and the running operations: what every page needs, and what shows which of the two is away."""
-        return await asyncio.gather(self.cluster.view(patience), self.running_operations.get(patience))
+    async def reader(self) -> ClusterReader:
+        return (await self.cluster.view()).current_reader()
+
+    async def read_overview(self, wait: float | None = None) -> tuple[ClusterView, CachedResult[list[OperationView]]]:
+        """Return the cluster and the running operations, each with its error if its source is down."""
+        return await asyncio.gather(self.cluster.view(wait), self.running_operations.get(wait))
 
     async def catalog(self, query: CatalogQuery) -> CachedResult[CatalogView]:
         async def read() -> CatalogView:
-            async with self._errand() as session:
+            async with self._cloud_session() as session:
                 return await clouds.read_catalog(session, query)
 
         key = query.model_dump_json()
-        recent = self._catalogs.setdefault(key, CachedRead(read, fresh_seconds=0 if query.refresh else 300))
-        if len(self._catalogs) > _CATALOGS_KEPT:
+        cached = self._catalogs.setdefault(key, CachedRead(read, fresh_seconds=0 if query.refresh else 300))
+        if len(self._catalogs) > _MAX_CACHED_CATALOGS:
             del self._catalogs[next(iter(self._catalogs))]
-        return await recent.get()
+        return await cached.get()
 
     async def perform(self, change: Change[Any], subject: str, *, dry_run: bool, wait: bool = False) -> ChangeOutcome:
-        async with self._steering() as session:
-            return await change.perform_headless(
-                session, subject, dry_run=dry_run, wait=wait, patience=REQUEST_TIMEOUT_SECONDS
-            )
+        async with self._change_session() as session:
+            max_wait = REQUEST_TIMEOUT_SECONDS
+            return await change.perform_headless(session, subject, dry_run=dry_run, wait=wait, max_wait=max_wait)
 
-    async def decide(self, workflow_id: str, name: str, fields: Mapping[str, Any], person: Person) -> str:
-        decision = RunApprovalDecision.parse(_signed(fields, person))
-        async with self._steering() as session:
-            return await operations.decide_approval(session, workflow_id, name, decision)
+    async def decide(self, workflow_id: str, update: str, fields: Mapping[str, Any], person: Person) -> str:
+        decision = RunApprovalDecision.parse(_with_user(fields, person))
+        async with self._change_session() as session:
+            return await operations.decide_approval(session, workflow_id, update, decision)
 
     async def cancel(self, workflow_id: str, fields: Mapping[str, Any], person: Person) -> str:
-        verdict = CancelRequest.parse(_signed(fields, person))
-        async with self._steering() as session:
-            view = await operations.find_running(session, workflow_id, verdict.run_id)
-            return await operations.cancel_operation(session, view, verdict, None)
+        request = CancelRequest.parse(_with_user(fields, person))
+        async with self._change_session() as session:
+            view = await operations.find_running(session, workflow_id, request.run_id)
+            return await operations.cancel_operation(session, view, request, None)
 
     @asynccontextmanager
     async def read_session(self, seconds: float = 10) -> AsyncIterator[TemporalSession]:
@@ -105,19 +105,19 @@ class WebDependencies:
             raise self.temporal.unreachable_error(error) from None
 
     @asynccontextmanager
-    async def _steering(self) -> AsyncIterator[TemporalSession]:
+    async def _change_session(self) -> AsyncIterator[TemporalSession]:
         try:
-            async with self._changes.one(), self.temporal.session() as session:
+            async with self._changes.hold(), self.temporal.session() as session:
                 yield session
         finally:
             self.running_operations.invalidate()
 
     @asynccontextmanager
-    async def _errand(self) -> AsyncIterator[TemporalSession]:
+    async def _cloud_session(self) -> AsyncIterator[TemporalSession]:
         try:
             async with (
                 asyncio.timeout(REQUEST_TIMEOUT_SECONDS),
-                self._errands.one(),
+                self._cloud_reads.hold(),
                 self.temporal.session() as session,
             ):
                 yield session
@@ -127,23 +127,23 @@ class WebDependencies:
 
     async def _read_running(self) -> list[OperationView]:
         async with self.read_session(_LIST_SECONDS) as session:
-            return await operations.list_operations(session, closed_too=False, limit=operations.MAX_LISTED)
+            return await operations.list_running(session)
 
     async def _read_accounts(self) -> list[AccountView]:
-        async with self._errand() as session:
+        async with self._cloud_session() as session:
             return await clouds.read_accounts(session)
 
 
-def _signed(fields: Mapping[str, Any], person: Person) -> dict[str, Any]:
+def _with_user(fields: Mapping[str, Any], person: Person) -> dict[str, Any]:
     """Another spelling of `by` is then refused as given twice."""
     if "by" in fields:
         raise DroverError(Code.BAD_INPUT, "`by` cannot be given: it is always the name that is signed in.")
     return {**fields, "by": person.name}
 
 
-async def _desk(request: Request) -> WebDependencies:
-    desk: WebDependencies = request.app.state.desk
-    return desk
+async def _deps(request: Request) -> WebDependencies:
+    deps: WebDependencies = request.app.state.deps
+    return deps
 
 
 async def _person(request: Request) -> Person:
@@ -151,5 +151,5 @@ async def _person(request: Request) -> Person:
     return person
 
 
-InjectedDeps = Annotated[WebDependencies, Depends(_desk)]
+InjectedDeps = Annotated[WebDependencies, Depends(_deps)]
 CurrentUser = Annotated[Person, Depends(_person)]

@@ -23,7 +23,7 @@ class RouteInputs(Json):
     path: str = ""
     query: type[BaseModel] | None = None
     body: type[BaseModel] | None = None
-    options: Sequence[str] | None = None  # of a runbook's body
+    options: Sequence[str] | None = None  # the fields of a runbook's body that a user may set
 
 
 def build_openapi(routes: APIRouter) -> Json:
@@ -38,26 +38,24 @@ def build_openapi(routes: APIRouter) -> Json:
     return document
 
 
-def _add_input(operation: Json, schemas: Json, takes: RouteInputs) -> None:
+def _add_input(operation: Json, schemas: Json, inputs: RouteInputs) -> None:
     parameters = operation.setdefault("parameters", [])
-    if takes.path:
-        parameters.append({"name": takes.path, "in": "path", "required": True, "schema": {"type": "string"}})
-    for name, schema in _schema(takes.query, schemas)["properties"].items() if takes.query else ():
+    if inputs.path:
+        parameters.append({"name": inputs.path, "in": "path", "required": True, "schema": {"type": "string"}})
+    for name, schema in _schema(inputs.query, schemas)["properties"].items() if inputs.query else ():
         parameters.append({"name": name, "in": "query", "schema": schema})
-    if takes.body:
-        whole = _schema(takes.body, schemas)
-        names = takes.options or [name for name in takes.body.model_fields if name != "by"]
-        properties = {name: whole["properties"][name] for name in names} | (
-            {"dry_run": _DRY_RUN} if takes.options else {}
-        )
-        required = [name for name in whole.get("required", ()) if name in names]
+    if inputs.body:
+        body = _schema(inputs.body, schemas)
+        names = inputs.options or [name for name in inputs.body.model_fields if name != "by"]
+        properties = {name: body["properties"][name] for name in names}
+        properties |= {"dry_run": _DRY_RUN} if inputs.options else {}
+        required = [name for name in body.get("required", ()) if name in names]
         schema = {"type": "object", "properties": properties, "required": required, "additionalProperties": False}
         operation["requestBody"] = {"required": bool(required), "content": {"application/json": {"schema": schema}}}
 
 
 def _schema(model: type[BaseModel], schemas: Json) -> Json:
-    schema = model.model_json_schema(
-        ref_template="#/components/schemas/{model}Input", schema_generator=DurationSchemaGenerator
-    )
-    schemas |= {f"{name}Input": each for name, each in schema.pop("$defs", {}).items()}
+    template = "#/components/schemas/{model}Input"
+    schema = model.model_json_schema(ref_template=template, schema_generator=DurationSchemaGenerator)
+    schemas |= {f"{name}Input": definition for name, definition in schema.pop("$defs", {}).items()}
     return schema

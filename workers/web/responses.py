@@ -29,7 +29,7 @@ class Error(BaseModel):
 
 class Refusal(BaseModel):
     error: Error
-    workflow_id: str | None = None  # if an operation had been started
+    workflow_id: str | None = None  # set if an operation had been started
     link: str | None = None
 
 
@@ -47,9 +47,9 @@ class Operations(BaseModel):
 
 
 class Reach(BaseModel):
-    cluster: Error | None  # why it is out of reach
-    temporal: Error | None
-    halted: bool | None  # None: that cannot be seen
+    cluster: Error | None  # why the cluster is unreachable, if it is
+    temporal: Error | None  # why Temporal is unreachable, if it is
+    halted: bool | None  # None while the cluster is unreachable
 
 
 class Changed(BaseModel, Generic[Returned]):
@@ -57,11 +57,11 @@ class Changed(BaseModel, Generic[Returned]):
     message: str
     workflow_id: str | None
     link: str | None
-    result: Returned | None  # None while it is under way
-    refusal: Error | None = None  # of a plan: how the real one would be refused
-    goes_ahead: bool = True  # of a plan: whether the real one would do anything
+    result: Returned | None  # None while the operation is running
+    refusal: Error | None = None  # in a dry run, the error with which the real run would be refused
+    goes_ahead: bool = True  # in a dry run, whether the real run would do anything
 
 
-class Steered(BaseModel):
+class Steered(BaseModel):  # the response to an approval, a denial or a cancel
     workflow_id: str
     message: str

@@ -17,16 +17,16 @@ from workers.web.openapi import build_openapi
 _NO_ROUTE = {404: "There is nothing at this address.", 405: "This address does not take that method."}
 
 
-def add_site(app: FastAPI, desk: WebDependencies) -> None:
-    app.state.desk, app.state.door = desk, WebAuthenticator(desk.settings.server)
+def add_site(app: FastAPI, deps: WebDependencies) -> None:
+    app.state.deps, app.state.authenticator = deps, WebAuthenticator(deps.settings.server)
     app.include_router(api.routes)
     for routes in pages.ROUTES:
         app.include_router(routes)
-    described = cache(lambda: build_openapi(api.routes))
+    openapi = cache(lambda: build_openapi(api.routes))
 
     @app.get("/openapi.json")
     async def read_description() -> Response:
-        return JSONResponse(described())
+        return JSONResponse(openapi())
 
     @app.get("/metrics")
     async def read_metrics() -> Response:
@@ -34,7 +34,7 @@ def add_site(app: FastAPI, desk: WebDependencies) -> None:
 
     app.exception_handler(DroverError)(_refuse)
     app.exception_handler(HTTPException)(_no_route)
-    app.add_middleware(AuthMiddleware, door=app.state.door, refuse=_refuse)
+    app.add_middleware(AuthMiddleware, authenticator=app.state.authenticator, refuse=_refuse)
 
 
 async def _refuse(request: Request, error: DroverError, status: int | None = None) -> Response:
@@ -44,8 +44,8 @@ async def _refuse(request: Request, error: DroverError, status: int | None = Non
 
 
 async def _no_route(request: Request, error: HTTPException) -> Response:
-    way_out = "/openapi.json lists the routes." * is_api_request(request)
+    way_out = "/openapi.json lists the routes." if is_api_request(request) else ""
     cause = _NO_ROUTE.get(error.status_code, error.detail)
-    answer = await _refuse(request, DroverError(Code.BAD_INPUT, cause, way_out), error.status_code)
-    answer.headers.update(error.headers or {})
-    return answer
+    response = await _refuse(request, DroverError(Code.BAD_INPUT, cause, way_out), error.status_code)
+    response.headers.update(error.headers or {})
+    return response

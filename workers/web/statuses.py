@@ -10,7 +10,7 @@ _BY_CODE = {
     **dict.fromkeys((Code.UNKNOWN_NODE, Code.UNKNOWN_GROUP, Code.UNKNOWN_ACCOUNT, Code.UNKNOWN_OPERATION), 404),
     Code.SERVER_BUSY: 429,
     **dict.fromkeys((Code.CLUSTER_UNREACHABLE, Code.TEMPORAL_UNREACHABLE, Code.CLOUD_UNAVAILABLE, Code.NO_WORKER), 503),
-    **dict.fromkeys((Code.BAD_SETTINGS, Code.BAD_KUBECONFIG, Code.CREDENTIALS_FAILED), 503),  # ours, not the asker's
+    **dict.fromkeys((Code.BAD_SETTINGS, Code.BAD_KUBECONFIG, Code.CREDENTIALS_FAILED), 503),  # the server's fault
 }
 _BY_EXIT = {ExitCode.BAD_INPUT: 400, ExitCode.REFUSED: 409, ExitCode.FAILED: 502}
 HEADERS_BY_STATUS = {

@@ -10,7 +10,7 @@ from fastapi import APIRouter, Request
 from fastapi.responses import Response
 
 from drover.control.changes import Change
-from drover.control.runbooks import RECOVERY, RUNBOOKS, RunbookEntry
+from drover.control.runbooks import RECOVERY, RUNBOOKS, RunbookEntry, find_runbook
 from drover.control.subject_change import ChangeOutcome
 from drover.model.common.errors import Code, DroverError
 from drover.model.common.revisions import group_revision
@@ -32,16 +32,16 @@ from workers.web.dependencies import CurrentUser, InjectedDeps, WebDependencies
 from workers.web.statuses import http_status_of
 
 routes = APIRouter()
-_NOT_PLANNED = ("reason", "require_approval", "approve_within", "revision")
-_PLACES = {Code.OUT_OF_BOUNDS: "count"}
+_NOT_IN_PLAN = ("reason", "require_approval", "approve_within", "revision")
+_FIELD_BY_CODE = {Code.OUT_OF_BOUNDS: "count"}
 
 
 @dataclass
 class PlanPreview:
     outcome: ChangeOutcome
     can_proceed: bool
-    fingerprint: str  # of what it says, and of the options that it was made with
-    has_changed: bool = False  # it differs from the one that was confirmed, so that one was not started
+    fingerprint: str  # covers the plan's text and the options that it was made with
+    has_changed: bool = False  # it differs from the plan that was confirmed, so nothing was started
 
     @property
     def drain(self) -> Plan | None:
@@ -53,14 +53,11 @@ class PlanPreview:
 
     @property
     def details(self) -> list[str]:
-        """What an approver would be shown, beyond the message, the warnings and the changes."""
-        result, changes = self.outcome.result, tuple(map(str, self.changes))
-        lines = (
-            (line for line in result.approval_lines() if line not in (result.message, *result.warnings))
-            if result
-            else ()
-        )
-        return [line for line in lines if not line.startswith(changes)]
+        """The lines that an approver would see, without the message, the warnings and the changes."""
+        if not (result := self.outcome.result):
+            return []
+        shown, changes = (result.message, *result.warnings), tuple(map(str, self.changes))
+        return [line for line in result.approval_lines() if line not in shown and not line.startswith(changes)]
 
     @property
     def blockers(self) -> list[dict[str, Any]]:
@@ -68,27 +65,26 @@ class PlanPreview:
         return refusal.details.get("blockers", []) if refusal else []
 
 
-def _seal(options: Mapping[str, Any], lines: list[str]) -> str:
-    """A reason, or an approval, changes no plan."""
-    planned = {name: value for name, value in options.items() if name not in _NOT_PLANNED}
-    return fingerprint(repr([planned, lines]))  # not JSON: a key in YAML may be of any type
+def _plan_fingerprint(options: Mapping[str, Any], lines: list[str]) -> str:
+    relevant = {name: value for name, value in options.items() if name not in _NOT_IN_PLAN}
+    return fingerprint(repr([relevant, lines]))  # JSON would not do, because a YAML key may have any type.
 
 
 async def preview_change(
-    desk: WebDependencies, change: Change[Any], subject: str, options: Mapping[str, Any]
+    deps: WebDependencies, change: Change[Any], subject: str, options: dict[str, Any]
 ) -> PlanPreview:
-    outcome = await desk.perform(change, subject, dry_run=True)
+    outcome = await deps.perform(change, subject, dry_run=True)
     if outcome.error:
         raise outcome.error
     assert outcome.result
     change.pin_revisions([outcome])
-    seal = _seal(options, [outcome.result.revision, *outcome.result.approval_lines()])
+    seal = _plan_fingerprint(options, [outcome.result.revision, *outcome.result.approval_lines()])
     return PlanPreview(outcome, change.can_proceed(outcome), seal)
 
 
-async def start_change(desk: WebDependencies, change: Change[Any], subject: str) -> str:
+async def start_change(deps: WebDependencies, change: Change[Any], subject: str) -> str:
     """Returns the operation's id. A move between stages is waited for, as its refusal would show nowhere else."""
-    outcome = await desk.perform(change, subject, dry_run=False, wait=change.move is not None)
+    outcome = await deps.perform(change, subject, dry_run=False, wait=change.move is not None)
     # A recall whose drain is blocked has begun all the same, and its node's page shows what it waits for.
     is_running = outcome.error and outcome.error.code is Code.DRAIN_BLOCKED and change.verb == "recall"
     if outcome.error and not is_running:
@@ -98,26 +94,24 @@ async def start_change(desk: WebDependencies, change: Change[Any], subject: str)
 
 
 @routes.post("/nodes/{node}/check")
-async def run_check(node: str, request: Request, desk: InjectedDeps, person: CurrentUser) -> Response:
-    """A check disturbs nothing, so it needs no plan."""
-    only, trouble = str((await read_form(request)).get("only", "")), None
+async def run_check(node: str, request: Request, deps: InjectedDeps, person: CurrentUser) -> Response:
+    """Run the checks at once. They disturb nothing, so no plan is shown first."""
+    options = {"only": str((await read_form(request)).get("only", ""))}
     try:
-        change = next(each for each in RUNBOOKS if each.workflow_type == CHECK_NODE).build_change(
-            {"only": only}, by=person.name
-        )
-        trouble = (await desk.perform(change, node, dry_run=False, wait=True)).error
-    except DroverError as error:
-        trouble = error
-    if trouble:
-        return await node_page(request, desk, node, trouble)
+        change = find_runbook("node", "check").build_change(options, by=person.name)
+        error = (await deps.perform(change, node, dry_run=False, wait=True)).error
+    except DroverError as refusal:
+        error = refusal
+    if error:
+        return await node_page(request, deps, node, error)
     return see_other(page_url("nodes", node, operation=request.query_params.get("operation")) + "#checks")
 
 
-async def _blank(runbook: RunbookEntry, subject: str, frame: PageFrame) -> Form:
+async def _initial_form(runbook: RunbookEntry, subject: str, frame: PageFrame) -> Form:
     """With what the cluster can say of the node or the group. Without it, the worker finds them."""
     form = runbook_form(runbook)
     with suppress(DroverError):
-        if "uid" in form.fields:  # so that the plan's machine is the one that is acted on
+        if "uid" in form.fields:  # so that the operation acts on the machine that the plan was made for
             form["uid"].values = [await frame.cluster.current_reader().node_uid(subject)]
         elif "spec" in form.fields:
             groups = {group.name: group for group in await frame.cluster.current_reader().known_groups()}
@@ -129,44 +123,47 @@ async def _blank(runbook: RunbookEntry, subject: str, frame: PageFrame) -> Form:
 
 
 async def _submit(
-    request: Request, desk: WebDependencies, person: Person, runbook: RunbookEntry, form: Form
+    request: Request, deps: WebDependencies, person: Person, runbook: RunbookEntry, form: Form
 ) -> PlanPreview | str | None:
-    """A plan, the id of the operation that was started, or nothing but the form's errors."""
+    """Return the plan, the id of the operation that was started, or None if the form has errors."""
     subject, sent = request.path_params.get(runbook.subject_kind, CLUSTER_SUBJECT), await read_form(request)
-    form.fill(sent, whole="step" in sent)  # the button on a node's page sends no step, and means the defaults
+    if "step" in sent:
+        form.fill(sent)
+    else:  # The button on a node's page sends no step, and means the defaults.
+        form.prefill(sent)
     await read_uploads(form, sent)
     options = form_options(form)
     if form.has_errors:
         return None
     change = runbook.build_change(options, by=person.name, subject=subject)
-    planned = await preview_change(desk, change, subject, options)  # even to start: the fleet may have changed since
-    if sent.get("step") == "start" and sent.get("seal") == planned.fingerprint:
-        return await start_change(desk, change, subject)
-    planned.has_changed = sent.get("step") == "start"
-    return planned
+    preview = await preview_change(deps, change, subject, options)  # also before a start, as the fleet may have changed
+    if sent.get("step") == "start" and sent.get("seal") == preview.fingerprint:
+        return await start_change(deps, change, subject)
+    preview.has_changed = sent.get("step") == "start"
+    return preview
 
 
-def _action(runbook: RunbookEntry) -> Callable[..., Awaitable[Response]]:
-    async def act(request: Request, desk: InjectedDeps, person: CurrentUser) -> Response:
-        subject, frame = request.path_params.get(runbook.subject_kind, CLUSTER_SUBJECT), await PageFrame.load(desk)
-        form, back, answer, status = await _blank(runbook, subject, frame), f"{runbook.subject_kind}s", None, 200
+def _runbook_handler(runbook: RunbookEntry) -> Callable[..., Awaitable[Response]]:
+    async def act(request: Request, deps: InjectedDeps, person: CurrentUser) -> Response:
+        subject, frame = request.path_params.get(runbook.subject_kind, CLUSTER_SUBJECT), await PageFrame.load(deps)
+        form, back, answer, status = await _initial_form(runbook, subject, frame), f"{runbook.subject_kind}s", None, 200
         try:
-            answer = await _submit(request, desk, person, runbook, form) if request.method == "POST" else None
+            answer = await _submit(request, deps, person, runbook, form) if request.method == "POST" else None
         except DroverError as error:
             status = http_status_of(error)
-            if _PLACES.get(error.code) in form.fields:
-                form[_PLACES[error.code]].errors.append(str(error))
+            if _FIELD_BY_CODE.get(error.code) in form.fields:
+                form[_FIELD_BY_CODE[error.code]].errors.append(str(error))
             else:
                 form.attach_error(error)
         if isinstance(answer, str):
             is_ending = runbook is RECOVERY or runbook.name in available_actions.REMOVES_SUBJECT
             return see_other(page_url("operations", answer) if is_ending else page_url(back, subject, operation=answer))
         status = 400 if form.has_errors and status == 200 else status
-        about = {"runbook": runbook, "subject": subject, "offers": available_actions}
-        return render_page(request, "action", frame, status, form=form, planned=answer, live=False, **about)
+        context = {"runbook": runbook, "subject": subject, "form": form, "preview": answer}
+        return render_page(request, "action", frame, status, live=False, **context)
 
     return act
 
 
-for _runbook in (each for each in (*RUNBOOKS, RECOVERY) if each.workflow_type != CHECK_NODE):
-    routes.add_api_route(_runbook.route, _action(_runbook), methods=["GET", "POST"])
+for _runbook in (entry for entry in (*RUNBOOKS, RECOVERY) if entry.workflow_type != CHECK_NODE):
+    routes.add_api_route(_runbook.route, _runbook_handler(_runbook), methods=["GET", "POST"])

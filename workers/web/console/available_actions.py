@@ -20,15 +20,15 @@ _TITLES = {
     "request": "Request capacity",
     "sweep": "Check all nodes",
 }
-_NODE: dict[str, Callable[[NodeView], bool]] = {
+_NODE_RULES: dict[str, Callable[[NodeView], bool]] = {
     "pause": lambda node: not node.holds,
     "resume": lambda node: any(hold.kind is not HoldKind.RECALL for hold in node.holds),
     "recall": lambda node: node.stage in (Stage.PRODUCTION, Stage.RECALLED) or node.repairs_itself,
     "protect": lambda node: not node.protected,
     "unprotect": lambda node: node.protected,
-    "check": lambda _: False,  # its buttons are with the checks
+    "check": lambda _: False,  # its buttons are in the page's section on checks
 }
-_GROUP: dict[str, Callable[[GroupView], bool]] = {
+_GROUP_RULES: dict[str, Callable[[GroupView], bool]] = {
     "scale": lambda group: bool(group.pool and not group.hibernated_at),
     "hibernate": lambda group: bool(group.pool and not group.hibernated_at),
     "wake": lambda group: bool(group.hibernated_at),
@@ -44,21 +44,23 @@ def title(runbook: RunbookEntry) -> str:
 def for_node(node: NodeView, kind: GroupKind) -> list[RunbookEntry]:
     """The next step of a recall comes first."""
 
-    def is_open(name: str) -> bool:
+    def applies(name: str) -> bool:
         if name in list(StageMove):
             return (node.stage, StageMove(name)) in NEXT_STAGE
-        return name not in _NODE or _NODE[name](node)
+        return name not in _NODE_RULES or _NODE_RULES[name](node)
 
-    offered = (each for each in RUNBOOKS if each.subject_kind == "node" and kind_allows(kind, each.workflow_type))
-    return sorted((each for each in offered if is_open(each.name)), key=lambda each: each.name not in list(StageMove))
+    allowed = (entry for entry in RUNBOOKS if entry.subject_kind == "node" and kind_allows(kind, entry.workflow_type))
+    return sorted(
+        (entry for entry in allowed if applies(entry.name)), key=lambda entry: entry.name not in list(StageMove)
+    )
 
 
 def for_group(group: GroupView) -> list[RunbookEntry]:
     offered = (
-        each
-        for each in RUNBOOKS
-        if each.subject_kind == "group" and not group.deleted_at
-        if each.workflow_type in (APPLY_GROUP, HEALTH_SWEEP) or kind_allows(group.kind, each.workflow_type)
-        if each.name not in _GROUP or _GROUP[each.name](group)
+        entry
+        for entry in RUNBOOKS
+        if entry.subject_kind == "group" and not group.deleted_at
+        if entry.workflow_type in (APPLY_GROUP, HEALTH_SWEEP) or kind_allows(group.kind, entry.workflow_type)
+        if entry.name not in _GROUP_RULES or _GROUP_RULES[entry.name](group)
     )
-    return sorted(offered, key=lambda each: each.name in REMOVES_SUBJECT)
+    return sorted(offered, key=lambda entry: entry.name in REMOVES_SUBJECT)

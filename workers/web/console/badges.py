@@ -43,11 +43,11 @@ _STATES = {
     "hibernated": Badge("Hibernated", "pause", "plain"),
     "deleted": Badge("Deleted", "off", "plain"),
 }
-_DOING = {REBOOT_NODE: "Rebooting", RELEASE_NODE: "Releasing"}
-_HELD = {HoldKind.PAUSE: "Paused", HoldKind.DRAIN: "Drained", HoldKind.CHECKS: "Being checked"}
+_CLAIM_LABELS = {REBOOT_NODE: "Rebooting", RELEASE_NODE: "Releasing"}
+_HOLD_LABELS = {HoldKind.PAUSE: "Paused", HoldKind.DRAIN: "Drained", HoldKind.CHECKS: "Being checked"}
 HELD = Badge("Paused or held", "pause", "busy")
-DRAINING = Badge("Being emptied", "clock", "busy")
-_WAITS = Badge("Waits for approval", "query", "warn")
+DRAINING = Badge("Being drained", "clock", "busy")
+_AWAITS_APPROVAL = Badge("Waits for approval", "query", "warn")
 
 
 def state(name: str) -> Badge:
@@ -60,7 +60,7 @@ def group(view: GroupView) -> Badge:
 
 
 def operation(view: OperationView) -> Badge:
-    return _WAITS if view.awaits_approval else state(view.state)
+    return _AWAITS_APPROVAL if view.awaits_approval else state(view.state)
 
 
 def stage(node: NodeView) -> Badge:
@@ -68,20 +68,15 @@ def stage(node: NodeView) -> Badge:
     if node.stage is not Stage.PRODUCTION:
         return _STATES[node.stage]
     if node.claim:
-        return DRAINING._replace(label=_DOING.get(node.claim.type, "Draining"))
+        return DRAINING._replace(label=_CLAIM_LABELS.get(node.claim.type, "Draining"))
     if node.cordoned:
-        return HELD._replace(label=_HELD.get(node.holds[0].kind, "Held") if node.holds else "Cordoned")
+        return HELD._replace(label=_HOLD_LABELS.get(node.holds[0].kind, "Held") if node.holds else "Cordoned")
     return _STATES[node.stage]
 
 
 def choices(states: Iterable[str]) -> list[tuple[str, str]]:
-    return [(each, state(each).label) for each in states]
-
-
-def identity_choices(names: Iterable[str]) -> list[tuple[str, str]]:
-    """Choices that are their own labels."""
-    return [(each, each) for each in names]
+    return [(name, state(name).label) for name in states]
 
 
 def plural(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"

@@ -10,65 +10,57 @@ from drover.model.health.results import Dimension, Remedy, State, remedy_rank, w
 from drover.plan.health.node_health import AGENT_CHECK
 from drover.plan.health.readings import format_reading, reading_ranges
 
-_IDENTITY = ("index", "uuid", "pci")
+_GPU_IDENTIFIERS = ("index", "uuid", "pci")
 
 
 @dataclass
 class CheckCard:
     check: str
-    results: list[LatestCheck] = field(default_factory=list)  # one for each GPU, or one; none if it has not run
+    results: list[LatestCheck] = field(default_factory=list)  # one, or one for each GPU; empty if it has not run
 
     @property
     def state(self) -> str:
-        return worst_state(each.state for each in self.results) if self.results else "unchecked"
+        return worst_state(result.state for result in self.results) if self.results else "unchecked"
 
     @property
     def at(self) -> datetime | None:
-        return min((each.at for each in self.results), default=None)
+        return min((result.at for result in self.results), default=None)
 
     @property
     def stale(self) -> bool:
-        return any(each.stale for each in self.results)
+        return any(result.stale for result in self.results)
 
     @property
     def unhealthy_results(self) -> list[LatestCheck]:
-        return [each for each in self.results if each.is_problem]
+        return [result for result in self.results if result.is_problem]
 
     @property
     def summaries(self) -> list[str]:
-        return list(dict.fromkeys(each.summary for each in self.unhealthy_results or self.results if each.summary))
+        return list(dict.fromkeys(filter(None, (result.summary for result in self.unhealthy_results or self.results))))
 
     @property
     def remedy(self) -> Remedy | None:
-        strongest = max((each.remedy for each in self.results), key=remedy_rank, default=Remedy.NONE)
+        strongest = max((result.remedy for result in self.results), key=remedy_rank, default=Remedy.NONE)
         return None if strongest is Remedy.NONE else strongest
 
     @property
     def readings(self) -> dict[str, str]:
-        """Of the GPUs in trouble, if they have any. What only tells one GPU from another is left to `by_gpu`."""
-        telling = [each for each in self.unhealthy_results if each.readings] or self.results
-        return {
-            name: text
-            for name, text in reading_ranges(telling, " to ").items()
-            if name not in _IDENTITY or not telling[1:]
-        }
+        """The readings of the unhealthy results, or else of all. With several GPUs, `by_gpu` has the identifiers."""
+        results = [result for result in self.unhealthy_results if result.readings] or self.results
+        hidden = _GPU_IDENTIFIERS if len(results) > 1 else ()
+        return {name: text for name, text in reading_ranges(results, " to ").items() if name not in hidden}
 
     @property
     def by_gpu(self) -> list[tuple[LatestCheck, str]]:
-        each_gpu = (each for each in self.results if each.gpu)
-        return [
-            (
-                each,
-                ", ".join(
-                    f"{name} {format_reading(value)}" for name, value in each.readings.items() if value is not None
-                ),
-            )
-            for each in each_gpu
-        ]
+        return [(result, _format_readings(result)) for result in self.results if result.gpu]
 
     @property
     def can_run(self) -> bool:
         return self.check != AGENT_CHECK
+
+
+def _format_readings(result: LatestCheck) -> str:
+    return ", ".join(f"{name} {format_reading(value)}" for name, value in result.readings.items() if value is not None)
 
 
 def check_cards(node: NodeDetail, *, has_agent: bool) -> dict[Dimension, list[CheckCard]]:

@@ -21,34 +21,33 @@ def default_account_name(settings: Settings) -> str:
 
 
 def accelerator_choice(machine: MachineType) -> str:
-    """The value of its accelerator in the form for a new group. A fraction of a GPU has none."""
+    """Return the machine's value for the new group form's accelerator field. A fractional GPU has no such value."""
     if not (gpu := machine.gpu) or gpu.share != 1:
         return ""
-    return f"{gpu.model}{f'-{gpu.memory_gib}GB' * bool(gpu.memory_gib)}:{gpu.count}"
+    return f"{gpu.model}-{gpu.memory_gib}GB:{gpu.count}" if gpu.memory_gib else f"{gpu.model}:{gpu.count}"
 
 
-async def read_catalog(desk: WebDependencies, account: str, region: str) -> CachedResult[CatalogView]:
+async def read_catalog(deps: WebDependencies, account: str, region: str) -> CachedResult[CatalogView]:
     try:
-        return await desk.catalog(CatalogQuery.parse({"account": account, "region": region.strip() or None}))
+        return await deps.catalog(CatalogQuery.parse({"account": account, "region": region.strip() or None}))
     except DroverError as error:
         return CachedResult(error=error)
 
 
 @routes.get("/accelerators")
-async def list_accelerators(request: Request, desk: InjectedDeps) -> Response:
-    frame, typed = await PageFrame.load(desk), request.query_params
-    account, region = typed.get("account") or default_account_name(desk.settings), typed.get("region", "")
-    catalog = await read_catalog(desk, account, region) if account else CachedResult[CatalogView]()
+async def list_accelerators(request: Request, deps: InjectedDeps) -> Response:
+    frame, query = await PageFrame.load(deps), request.query_params
+    account, region = query.get("account") or default_account_name(deps.settings), query.get("region", "")
+    catalog = await read_catalog(deps, account, region) if account else CachedResult[CatalogView]()
     status = http_status_of(catalog.error) if catalog.error and not catalog.value else 200
-    chosen = {"account": account, "region": region, "accounts": desk.settings.accounts}
-    return render_page(
-        request, "accelerators", frame, status, catalog=catalog, choice_of=accelerator_choice, live=False, **chosen
-    )
+    context = {"account": account, "region": region, "accounts": deps.settings.accounts, "catalog": catalog}
+    return render_page(request, "accelerators", frame, status, live=False, choice_of=accelerator_choice, **context)
 
 
 @routes.get("/accounts")
-async def list_accounts(request: Request, desk: InjectedDeps) -> Response:
-    frame, seen = await PageFrame.load(desk), await desk.accounts.get()
+async def list_accounts(request: Request, deps: InjectedDeps) -> Response:
+    frame, checked = await PageFrame.load(deps), await deps.accounts.get()
     groups = await frame.cluster.reader.known_groups() if frame.cluster.reader else []
-    owned = [(each.status.pool.account, each.name) for each in groups if each.status.pool and not each.deleted]
-    return render_page(request, "accounts", frame, seen=seen, accounts=desk.settings.accounts, owned=owned, live=False)
+    owned = [(group.status.pool.account, group.name) for group in groups if group.status.pool and not group.deleted]
+    accounts = deps.settings.accounts
+    return render_page(request, "accounts", frame, checked=checked, accounts=accounts, owned=owned, live=False)

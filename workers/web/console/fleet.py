@@ -1,18 +1,18 @@
 """The map of the fleet, and a node's page."""
 
 import asyncio
-from collections.abc import Awaitable
 
 from fastapi import APIRouter, Request
 from fastapi.responses import Response
 
+from drover.control.cluster_reader import ClusterReader
 from drover.control.node_filter import NodeFilter
 from drover.model.common.enums import GroupKind, Stage
 from drover.model.common.errors import Code, DroverError
 from drover.model.groups.status import Group
 from drover.model.nodes.record import Entry
 from workers.web.bodies import parse_query
-from workers.web.console import available_actions
+from workers.web.console.available_actions import for_node
 from workers.web.console.cards import check_cards
 from workers.web.console.operations import operations_on
 from workers.web.console.rendering import PageFrame, render_page
@@ -24,64 +24,64 @@ routes = APIRouter()
 
 
 @routes.get("/")
-async def fleet(request: Request, desk: InjectedDeps) -> Response:
-    frame, fault = await PageFrame.load(desk), None
-    whole, shown, groups = TileGroup(), TileGroup(), list[Group]()
-    typed = {name: request.query_params.get(name, "") for name in NodeFilter.model_fields}
+async def fleet(request: Request, deps: InjectedDeps) -> Response:
+    frame, error = await PageFrame.load(deps), None
+    fleet, shown, groups = TileGroup(), TileGroup(), list[Group]()
+    filters = {name: request.query_params.get(name, "") for name in NodeFilter.model_fields}
     if reader := frame.cluster.reader:
-        groups, whole.tiles = await reader.known_groups(), list(map(NodeTile.of, await reader.nodes()))
+        groups, fleet.tiles = await reader.known_groups(), list(map(NodeTile.of, await reader.nodes()))
         try:
-            wanted = parse_query(request, NodeFilter, *request.query_params.keys() - typed.keys())
-            selected = {each.node for each in await reader.nodes(wanted.selector)} if wanted.selector.strip() else None
-            kept = (tile for tile in whole.tiles if selected is None or tile.node.node in selected)
-            shown.tiles = [tile for tile in kept if wanted.matches(tile.node)]
-        except DroverError as error:
-            fault = error
-    is_filtered = any(typed.values())
-    patches = group_tiles(shown.tiles, groups, empty_too=not is_filtered)
-    status = http_status_of(fault) if fault else 200 if reader else 503
-    view = {"whole": whole, "shown": shown, "patches": patches, "groups": groups, "stages": list(Stage)}
-    return render_page(request, "fleet", frame, status, typed=typed, is_filtered=is_filtered, fault=fault, **view)
+            query = parse_query(request, NodeFilter, *request.query_params.keys() - filters.keys())
+            selected = {view.node for view in await reader.nodes(query.selector)} if query.selector.strip() else None
+            tiles = (tile for tile in fleet.tiles if selected is None or tile.node.node in selected)
+            shown.tiles = [tile for tile in tiles if query.matches(tile.node)]
+        except DroverError as refusal:
+            error = refusal
+    is_filtered = any(filters.values())
+    tile_groups = [group for group in group_tiles(shown.tiles, groups) if group.tiles or not is_filtered]
+    status = http_status_of(error) if error else 200 if reader else 503
+    view = {"fleet": fleet, "shown": shown, "tile_groups": tile_groups, "groups": groups, "stages": list(Stage)}
+    view["group_choices"] = [(group.name, group.name) for group in groups]
+    return render_page(request, "fleet", frame, status, filters=filters, is_filtered=is_filtered, error=error, **view)
 
 
 @routes.get("/nodes/{node}")
-async def node(node: str, request: Request, desk: InjectedDeps) -> Response:
-    return await node_page(request, desk, node)
+async def node(node: str, request: Request, deps: InjectedDeps) -> Response:
+    return await node_page(request, deps, node)
 
 
-async def node_page(request: Request, desk: WebDependencies, name: str, trouble: DroverError | None = None) -> Response:
-    frame = await PageFrame.load(desk)
-    asking = asyncio.ensure_future(operations_on(request, desk, frame, lambda each: each.node == name.lower()))
+async def node_page(request: Request, deps: WebDependencies, name: str, failure: DroverError | None = None) -> Response:
+    """Render the node's page. `failure` is the error of a check that was just requested."""
+    frame = await PageFrame.load(deps)
+    operations = asyncio.ensure_future(operations_on(request, deps, frame, lambda view: view.node == name.lower()))
     try:
         reader = frame.cluster.last_known_reader()
         node = await reader.node(name)
     except DroverError as error:
-        history = []
-        if error.code is Code.UNKNOWN_NODE:  # a released node's group remembers it
-            history = await _or_nothing(reader.history(name))
-        about = {"error": error, "title": name, "history": history, "operations": await asking}
-        return render_page(request, "refusal", frame, http_status_of(error), **about)
-    kinds = {each.name: each.kind for each in await reader.known_groups()}
+        # A released node's history is kept by its group.
+        history = await _read_history(reader, name) if error.code is Code.UNKNOWN_NODE else []
+        context = {"error": error, "title": name, "history": history, "operations": await operations}
+        return render_page(request, "refusal", frame, http_status_of(error), **context)
+    kinds = {group.name: group.kind for group in await reader.known_groups()}
     return render_page(
         request,
         "node",
         frame,
-        http_status_of(trouble) if trouble else 200,
-        live=True,  # also as the answer to a check's button, which replaces the page in place
+        http_status_of(failure) if failure else 200,
+        live=True,  # also after the POST of a check's button, which replaces the page in place
         node=node,
         tile=NodeTile.of(node),
-        trouble=trouble,
-        cards=check_cards(node, has_agent=desk.settings.has_agent(node.group)),
-        history=await _or_nothing(reader.history(name)),
-        offered=available_actions.for_node(node, kinds.get(node.group, GroupKind.CUSTOMER)),
-        offers=available_actions,
-        operations=await asking,
+        check_error=failure,
+        cards=check_cards(node, has_agent=deps.settings.has_agent(node.group)),
+        history=await _read_history(reader, name),
+        offered=for_node(node, kinds.get(node.group, GroupKind.CUSTOMER)),
+        operations=await operations,
     )
 
 
-async def _or_nothing(history: Awaitable[list[Entry]]) -> list[Entry]:
-    """A record that is damaged has none, and the page says so elsewhere."""
+async def _read_history(reader: ClusterReader, node: str) -> list[Entry]:
+    """Return the node's history, or none if its record is damaged, which the page reports elsewhere."""
     try:
-        return await history
+        return await reader.history(node)
     except DroverError:
         return []

@@ -32,16 +32,16 @@ class FormField:
 
 class Form:
     def __init__(self, *fields: FormField) -> None:
-        self.fields = {each.name: each for each in fields}
-        self.errors: list[DroverError] = []  # that belong to no field
-        self._defaults = {each.name: each.value for each in fields}
+        self.fields = {field.name: field for field in fields}
+        self.errors: list[DroverError] = []  # the errors that belong to no field
+        self._defaults = {field.name: field.value for field in fields}
 
     def __getitem__(self, name: str) -> FormField:
         return self.fields[name]
 
     @property
     def first_invalid_field(self) -> str:
-        return next((each.name for each in self.fields.values() if each.errors), "")
+        return next((field.name for field in self.fields.values() if field.errors), "")
 
     @property
     def has_errors(self) -> bool:
@@ -49,41 +49,47 @@ class Form:
 
     @property
     def has_advanced_values(self) -> bool:
-        """Whether something was chosen that would else be folded away."""
-        folded = (each for each in self.fields.values() if each.advanced and each.kind != "hidden")
-        return any(each.value != self._defaults[each.name] for each in folded)
+        """Whether a field in the collapsed "More options" section differs from its default."""
+        advanced = (field for field in self.fields.values() if field.advanced and field.kind != "hidden")
+        return any(field.value != self._defaults[field.name] for field in advanced)
 
-    def fill(self, sent: FormData | Mapping[str, str], *, whole: bool) -> None:
-        """A browser leaves out a box that is not ticked, so only the whole form says that one was cleared."""
-        for each in self.fields.values():
-            if whole or each.name in sent:
-                values = sent.getlist(each.name) if isinstance(sent, FormData) else [sent[each.name]]
-                each.values = [value.replace("\r\n", "\n") for value in values if isinstance(value, str)]
+    def fill(self, sent: FormData) -> None:
+        """Set every field from a submitted form. A browser omits an unticked box, so a missing field is cleared."""
+        for form_field in self.fields.values():
+            form_field.values = []
+        self.prefill(sent)
 
-    def attach_error(self, error: DroverError, places: Mapping[str, str] = {}) -> None:
-        """Puts each fault beside its field. `places` has the field for each path that is not its name."""
-        faults: dict[str, str] = error.details.get("fields") or {"": ""}
-        known = {**{name: name for name, each in self.fields.items() if each.kind != "hidden"}, **places}
-        for path, fault in faults.items():
-            under = (
-                each for each in known if re.match(rf"{re.escape(normalise_name(each))}($|[.\[])", normalise_name(path))
-            )
-            if place := max(under, key=len, default="") or _named_in(fault, known):
-                self[known[place]].errors.append(_beside(fault, place))
+    def prefill(self, sent: FormData | Mapping[str, str]) -> None:
+        """Set the fields that `sent` names, and leave the others at their defaults."""
+        for name in self.fields.keys() & sent.keys():
+            values = sent.getlist(name) if isinstance(sent, FormData) else [sent[name]]
+            self[name].values = [value.replace("\r\n", "\n") for value in values if isinstance(value, str)]
+
+    def attach_error(self, error: DroverError, aliases: Mapping[str, str] = {}) -> None:
+        """Put each validation message beside its field. `aliases` maps a path to a field that has another name."""
+        messages: dict[str, str] = error.details.get("fields") or {"": ""}
+        known = {**{name: name for name, field in self.fields.items() if field.kind != "hidden"}, **aliases}
+        for path, message in messages.items():
+            parents = (parent for parent in known if _is_within(path, parent))
+            if parent := max(parents, key=len, default="") or _first_field_named(message, known):
+                self[known[parent]].errors.append(_without_path(message, parent))
             else:
-                self.errors.append(DroverError(error.code, fault) if fault else error)
+                self.errors.append(DroverError(error.code, message) if message else error)
 
 
-def _named_in(fault: str, known: Mapping[str, str]) -> str:
-    """A rule over several fields has no path, and names the one to mend first."""
-    return next((name for name in re.findall(r"`(\w+)`", fault) if name in known), "")
+def _is_within(path: str, parent: str) -> bool:
+    return bool(re.match(rf"{re.escape(normalise_name(parent))}($|[.\[])", normalise_name(path)))
 
 
-def _beside(fault: str, path: str) -> str:
-    """Beside its field, a fault need not name it."""
-    if fault == f"`{path}` is missing.":
-        return "This is needed."
-    text = re.sub(rf"^`{re.escape(path)}(\[\d+\])?`: ", "", fault).replace(
-        "should be a valid integer, unable to parse string as an integer", "should be a whole number"
-    )
+def _first_field_named(message: str, known: Mapping[str, str]) -> str:
+    """A rule that covers several fields has no path. Its message names the field to correct first."""
+    return next((name for name in re.findall(r"`(\w+)`", message) if name in known), "")
+
+
+def _without_path(message: str, path: str) -> str:
+    """Reword a message to be shown beside its field, where the field's name is redundant."""
+    if message == f"`{path}` is missing.":
+        return "This field is required."
+    text = re.sub(rf"^`{re.escape(path)}(\[\d+\])?`: ", "", message)
+    text = text.replace("a valid integer, unable to parse string as an integer", "a whole number")
     return text[:1].upper() + text[1:]

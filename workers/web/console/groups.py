@@ -33,45 +33,42 @@ def workload_distribution(group: GroupView) -> list[WorkloadSpread]:
     """The largest first. What runs on every node says nothing of it."""
     spreads = defaultdict[str, WorkloadSpread](WorkloadSpread)
     for node in sort_naturally(group.nodes):
-        for workload in (each for each in node.workloads if not each.stays):
+        for workload in (workload for workload in node.workloads if not workload.stays):
             spread = spreads[workload.name]
             spread.name, spread.gpus = workload.name, spread.gpus + workload.gpus
             spread.pods[node.node] += len(workload.pods)
-    return sorted(spreads.values(), key=lambda each: (-each.gpus, -each.pods.total(), each.name))
+    return sorted(spreads.values(), key=lambda spread: (-spread.gpus, -spread.pods.total(), spread.name))
 
 
 @routes.get("/groups")
-async def list_groups(request: Request, desk: InjectedDeps) -> Response:
-    frame = await PageFrame.load(desk)
+async def list_groups(request: Request, deps: InjectedDeps) -> Response:
+    frame = await PageFrame.load(deps)
     view = await frame.cluster.reader.groups() if frame.cluster.reader else None
     return render_page(request, "groups", frame, 200 if view else 503, view=view)
 
 
 @routes.get("/groups/{group}")
-async def read_group(group: str, request: Request, desk: InjectedDeps) -> Response:
-    frame = await PageFrame.load(desk)
-    running = await operations_on(request, desk, frame, lambda each: group.lower() in each.group.split(", "))
+async def read_group(group: str, request: Request, deps: InjectedDeps) -> Response:
+    frame = await PageFrame.load(deps)
+    running = await operations_on(request, deps, frame, lambda view: group.lower() in view.group.split(", "))
     try:
-        view = await frame.cluster.last_known_reader().group(group)
+        reader = frame.cluster.last_known_reader()
+        view = await reader.group(group)
     except DroverError as error:
-        return render_page(
-            request, "refusal", frame, http_status_of(error), error=error, title=group, operations=running
-        )
-    parts = None
+        status = http_status_of(error)
+        return render_page(request, "refusal", frame, status, error=error, title=group, operations=running)
+    children = None
     if view.is_gpu_pool:
-        parts = [
-            each for each in (await frame.cluster.last_known_reader().groups()).groups if each.part_of == view.group
-        ]
+        children = [child for child in (await reader.groups()).groups if child.part_of == view.group]
     return render_page(
         request,
         "group",
         frame,
         group=view,
-        parts=parts,
-        patch=TileGroup(view.group, view.accelerator, list(map(NodeTile.of, sort_naturally(view.nodes)))),
+        children=children,
+        tile_group=TileGroup(view.group, view.accelerator, list(map(NodeTile.of, sort_naturally(view.nodes)))),
         spreads=workload_distribution(view),
-        aim=yaml.safe_dump(view.scheduling_fields, sort_keys=False),
+        scheduling_yaml=yaml.safe_dump(view.scheduling_fields, sort_keys=False),
         offered=available_actions.for_group(view),
-        offers=available_actions,
         operations=running,
     )

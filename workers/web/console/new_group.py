@@ -30,13 +30,13 @@ from workers.web.dependencies import CurrentUser, InjectedDeps, WebDependencies
 from workers.web.statuses import http_status_of
 
 routes = APIRouter()
-_OF_THE_SPEC = ("account", "region", "capacityType", "minNodes", "maxNodes", "machineTypes")
-_PATHS = {
+_SPEC_FIELDS = ("account", "region", "capacityType", "minNodes", "maxNodes", "machineTypes")
+_FIELD_BY_PATH = {
     "spec": "more",
-    **{f"spec.{name}": name for name in (*_OF_THE_SPEC, "accelerator", "availabilityZones", "labels", "taints")},
+    **{f"spec.{name}": name for name in (*_SPEC_FIELDS, "accelerator", "availabilityZones", "labels", "taints")},
     "spec.driver": "driver",
 }
-_FINDINGS = {
+_CODES_BY_FIELD = {
     "group": (Code.NAME_NOT_ACCEPTED, Code.POOL_EXISTS, Code.GROUPS_OVERLAP, Code.GROUP_BUSY),
     "account": (Code.UNKNOWN_ACCOUNT,),
     "accelerator": (
@@ -49,71 +49,80 @@ _FINDINGS = {
     "machineTypes": (Code.UNKNOWN_MACHINE_TYPE, Code.MACHINE_MISMATCH, Code.TOO_MANY_MACHINE_TYPES),
     "driver": (Code.DRIVER_OWNER_MISSING,),
 }
-_MAKES_A_GROUP = (ApplyAction.CREATE, ApplyAction.ADOPT, ApplyAction.SELECT)
+_CREATING_ACTIONS = (ApplyAction.CREATE, ApplyAction.ADOPT, ApplyAction.SELECT)
 _CAPACITIES = {Capacity.ON_DEMAND: "On demand", Capacity.CAPACITY_BLOCK: "Capacity Block"}
 _DRIVERS = [("", "The cloud"), ("gpu-operator", "The GPU Operator"), ("self", "Your own image or script")]
 
 
 @routes.api_route("/new-group", methods=["GET", "POST"])
-async def new_group(request: Request, desk: InjectedDeps, person: CurrentUser) -> Response:
-    frame, form, planned, status = await PageFrame.load(desk), _blank(desk.settings), None, 200
+async def new_group(request: Request, deps: InjectedDeps, person: CurrentUser) -> Response:
+    frame, form, preview, status = await PageFrame.load(deps), _initial_form(deps.settings), None, 200
     sent = await read_form(request) if request.method == "POST" else None
-    form.fill(request.query_params if sent is None else sent, whole=sent is not None)
-    catalog = await read_catalog(desk, form["account"].value, form["region"].value) if desk.settings.accounts else None
-    _offer(form, catalog.value if catalog else None, keep=not sent or sent.get("step") != "catalog")
-    if sent and sent.get("step") != "catalog":
+    if sent is None:
+        form.prefill(request.query_params)
+    else:
+        form.fill(sent)
+    reloads_catalog = bool(sent and sent.get("step") == "catalog")
+    catalog = await read_catalog(deps, form["account"].value, form["region"].value) if deps.settings.accounts else None
+    _set_choices(form, catalog.value if catalog else None)
+    for field in form["accelerator"], form["availabilityZones"]:
+        choices = dict(field.choices)
+        if reloads_catalog:
+            field.values = [value for value in field.values if value in choices]
+        # A value that the catalog lacks stays a choice, so that its refusal appears beside it.
+        field.choices = list((choices | {value: value for value in field.values if value not in choices}).items())
+    if sent and not reloads_catalog:
         try:
-            planned = await _submit(desk, person, form, sent)
+            preview = await _submit(deps, person, form, sent)
         except DroverError as error:
             status = http_status_of(error)
-            _blame(form, error)
-        if isinstance(planned, str):
-            return see_other(page_url("operations", planned))
+            _attach_error(form, error)
+        if isinstance(preview, str):
+            return see_other(page_url("operations", preview))
     status = 400 if form.has_errors and status == 200 else status
-    focus = "account" if sent and sent.get("step") == "catalog" else ""
-    about = {"catalog": catalog, "planned": planned, "focus": focus, "beside": list(chain(*_FINDINGS.values()))}
-    return render_page(request, "new_group", frame, status, form=form, live=False, **about)
+    focus, field_codes = "account" if reloads_catalog else "", list(chain(*_CODES_BY_FIELD.values()))
+    context = {"catalog": catalog, "preview": preview, "focus": focus, "field_codes": field_codes}
+    return render_page(request, "new_group", frame, status, form=form, live=False, **context)
 
 
-async def _submit(desk: WebDependencies, person: Person, form: Form, sent: FormData) -> PlanPreview | str | None:
+async def _submit(deps: WebDependencies, person: Person, form: Form, sent: FormData) -> PlanPreview | str | None:
     name, step, spec = form["group"].value.strip(), sent.get("step"), _spec(form)
     options = {"spec": spec, "reason": form["reason"].value, "require_approval": step == "request"}
     change = find_runbook("group", "apply").build_change(options, by=person.name, subject=name)
     if form.has_errors:
         return None
-    planned = await preview_change(
-        desk, change, name, options | {"group": name}
-    )  # even to start: the name may be taken by now
-    result = planned.outcome.result
+    # The plan is also made before a start, because the name may have been taken since.
+    preview = await preview_change(deps, change, name, options | {"group": name})
+    result = preview.outcome.result
     assert isinstance(result, ApplyResult)
-    if result.action not in _MAKES_A_GROUP:
-        form["group"].errors.append(f"There is a group named {name} already. Its own page changes it.")
+    if result.action not in _CREATING_ACTIONS:
+        form["group"].errors.append(f"There is a group named {name} already. Change it from its own page.")
         return None
-    for blocker in planned.blockers:
-        if place := _place_of(blocker["code"]):
-            form[place].errors.append(f"{blocker['cause']} {blocker['way_out']}".strip())
-    if step in ("start", "request") and planned.can_proceed and sent.get("seal") == planned.fingerprint:
-        return await start_change(desk, change, name)
-    planned.has_changed = step in ("start", "request") and sent.get("seal") != planned.fingerprint
-    return planned
+    for blocker in preview.blockers:
+        if field := _field_for(blocker["code"]):
+            form[field].errors.append(f"{blocker['cause']} {blocker['way_out']}".strip())
+    if step in ("start", "request") and preview.can_proceed and sent.get("seal") == preview.fingerprint:
+        return await start_change(deps, change, name)
+    preview.has_changed = step in ("start", "request") and sent.get("seal") != preview.fingerprint
+    return preview
 
 
-def _blame(form: Form, error: DroverError) -> None:
-    faults: dict[str, str] = error.details.get("fields", {})
-    if "minNodes" in faults.get("spec", ""):  # a rule over both bounds
-        faults["spec.maxNodes"] = faults.pop("spec").replace("`spec`: ", "It must be at least the minimum: ")
-    if place := _place_of(error.code):
-        form[place].errors.append(str(error))
+def _attach_error(form: Form, error: DroverError) -> None:
+    messages: dict[str, str] = error.details.get("fields", {})
+    if "minNodes" in messages.get("spec", ""):  # The rule that compares the two bounds has no field of its own.
+        messages["spec.maxNodes"] = messages.pop("spec").replace("`spec`: ", "It must be at least the minimum: ")
+    if field := _field_for(error.code):
+        form[field].errors.append(str(error))
     else:
-        form.attach_error(error, _PATHS)
+        form.attach_error(error, _FIELD_BY_PATH)
 
 
-def _place_of(code: str) -> str:
-    return next((name for name, codes in _FINDINGS.items() if code in codes), "")
+def _field_for(code: str) -> str:
+    return next((name for name, codes in _CODES_BY_FIELD.items() if code in codes), "")
 
 
 def _spec(form: Form) -> dict[str, Any]:
-    spec: dict[str, Any] = {name: form[name].value.strip() for name in _OF_THE_SPEC}
+    spec: dict[str, Any] = {name: form[name].value.strip() for name in _SPEC_FIELDS}
     model, _, count = form["accelerator"].value.rpartition(":")
     spec["accelerator"] = model and {"gpu": {"model": model, "countPerNode": count}}
     spec["availabilityZones"] = form["availabilityZones"].values
@@ -130,32 +139,32 @@ def _spec(form: Form) -> dict[str, Any]:
         spec["labels"][key] = value
     spec = {name: value for name, value in spec.items() if value}
     more = parse_yaml_field(form["more"])
-    if twice := next((name for name in more if normalise_name(name) in map(normalise_name, spec)), None):
-        form["more"].errors.append(f"`{twice}` is set by a field of this form. Give it once.")
+    if duplicate := next((name for name in more if normalise_name(name) in map(normalise_name, spec)), None):
+        form["more"].errors.append(f"`{duplicate}` is set by a field of this form. Give it once.")
     elif not (model or form["machineTypes"].value.strip() or more):
         form["accelerator"].errors.append("Choose one, or name a machine type.")
-    return spec if twice else spec | more
+    return spec if duplicate else spec | more
 
 
 def _items(field: FormField) -> Iterator[str]:
     return filter(None, map(str.strip, re.split(r"[,\n]", field.value)))
 
 
-def _blank(settings: Settings) -> Form:
-    accounts = [(name, f"{name} ({each.provider}, {each.region})") for name, each in settings.accounts.items()]
-    capacities = [(each.value, _CAPACITIES.get(each, each.value)) for each in Capacity]
+def _initial_form(settings: Settings) -> Form:
+    accounts = [(name, f"{name} ({account.provider}, {account.region})") for name, account in settings.accounts.items()]
+    capacities = [(capacity.value, _CAPACITIES.get(capacity, capacity.value)) for capacity in Capacity]
     return Form(
         FormField("account", "Account", "choice", choices=accounts, values=[default_account_name(settings)]),
         FormField("group", "Name", hint="Lower-case letters, digits and hyphens.", required=True),
-        FormField("accelerator", "Each node has", "choice", "With the lowest price of a node on demand."),
+        FormField("accelerator", "Each node has", "choice", "Each is shown with a node's lowest on-demand price."),
         FormField("capacityType", "Capacity", "choice", choices=capacities, values=[Capacity.ON_DEMAND.value]),
-        FormField("minNodes", "Minimum nodes", "number", "It is created at this size.", values=["0"]),
+        FormField("minNodes", "Minimum nodes", "number", "The group is created at this size.", values=["0"]),
         FormField("maxNodes", "Maximum nodes", "number", values=["10"]),
-        FormField("autoscale", "Autoscale", "tick", "Buy nodes for pods that wait, and release idle ones."),
-        FormField("availabilityZones", "Zones", "ticks", "With none ticked, the cluster's."),
+        FormField("autoscale", "Autoscale", "tick", "Buy nodes for pending pods, and release idle nodes."),
+        FormField("availabilityZones", "Zones", "ticks", "If none is ticked, the cluster's zones are used."),
         FormField("reason", "Reason", hint="Kept in the history, with your name."),
-        FormField("region", "Region", hint="Empty: the account's.", advanced=True),
-        FormField("machineTypes", "Machine types", hint="Joined by commas. Empty: the cheapest.", advanced=True),
+        FormField("region", "Region", hint="Leave empty for the account's region.", advanced=True),
+        FormField("machineTypes", "Machine types", hint="Comma-separated. Defaults to the cheapest.", advanced=True),
         FormField("driver", "Who installs the driver", "choice", choices=_DRIVERS, advanced=True),
         FormField("labels", "Labels", hint="Such as team=research, joined by commas.", advanced=True),
         FormField("taints", "Taints", hint="Such as nvidia.com/gpu=present:NoSchedule.", advanced=True),
@@ -163,19 +172,17 @@ def _blank(settings: Settings) -> Form:
     )
 
 
-def _offer(form: Form, catalog: CatalogView | None, *, keep: bool) -> None:
-    """With `keep`, what was chosen stays a choice though the catalog lacks it, so that its refusal stands beside it."""
-    types = [each for view in catalog.accelerators for each in view.machine_types] if catalog else []
-    cheapest = {accelerator_choice(each): each for each in reversed(types) if accelerator_choice(each)}
-    shapes = {key: _shape(cheapest[key]) for key in map(accelerator_choice, types) if key}
-    zones = {zone: zone for zone in sorted({zone for each in types for zone in each.zones})}
-    for field, choices in ((form["accelerator"], {"": "Choose", **shapes}), (form["availabilityZones"], zones)):
-        field.values = [each for each in field.values if keep or each in choices]
-        field.choices = list((choices | {each: each for each in field.values if each not in choices}).items())
+def _set_choices(form: Form, catalog: CatalogView | None) -> None:
+    machines = [machine for view in catalog.accelerators for machine in view.machine_types] if catalog else []
+    cheapest = {accelerator_choice(machine): machine for machine in reversed(machines)}
+    labels = {key: _machine_label(cheapest[key]) for key in map(accelerator_choice, machines) if key}
+    zones = sorted({zone for machine in machines for zone in machine.zones})
+    form["accelerator"].choices = [("", "Choose"), *labels.items()]
+    form["availabilityZones"].choices = [(zone, zone) for zone in zones]
     if catalog and not conventions_of(catalog.provider).installs_drivers:
         form["driver"].advanced = False
 
 
-def _shape(machine: MachineType) -> str:
+def _machine_label(machine: MachineType) -> str:
     price = machine.on_demand_price
     return str(machine.gpu) + (f", from {dollars(price)} an hour" if price is not None else "")

@@ -20,32 +20,32 @@ from drover.model.groups.requests import MAX_ATTACHED_BYTES
 from drover.yaml_files import parse_mapping
 from workers.web.console.forms import Form, FormField
 
-_WORDS = {
+_LABELS_AND_HINTS = {
     "reason": ("Reason", "Kept in the history, with your name."),
-    "count": ("Nodes", "The size to reach, not a step."),
-    "comment": ("Comment", "What it is for, and when."),
+    "count": ("Nodes", "The total size to reach, not the number to add or remove."),
+    "comment": ("Comment", "What the capacity is for, and when you need it."),
     "attachments": ("Attachments", "Up to 5 files, of 1 MiB together."),
     "spec": ("Manifest", "The group's spec, as YAML."),
     "policy": ("Policy", "Graceful moves each pod while its work keeps running."),
-    "allow": ("Go past these blockers", ""),
-    "timeout": ("Timeout", "When it gives up and undoes itself: 90s, 30m, 2h."),
-    "urgent": ("Urgent", "Wait for no maintenance window, and go ahead in the queue."),
-    "surge": ("With no room, buy a node first", ""),
-    "force": ("Force", "Do not wait for what runs there."),
-    "auto": ("Repair it automatically", "And return it once it passes its checks."),
-    "override": ("Override the checks", "Return it although they fail. Needs a reason."),
-    "forget": ("Only forget it", "Its nodes and its pool stay as they are."),
+    "allow": ("Override these blockers", ""),
+    "timeout": ("Timeout", "After this long, the operation stops and undoes its changes. For example: 90s, 30m, 2h."),
+    "urgent": ("Urgent", "Do not wait for a maintenance window, and go to the front of the queue."),
+    "surge": ("Buy a node first if the pods fit nowhere else", ""),
+    "force": ("Force", "Do not drain first. The node's running pods are interrupted."),
+    "auto": ("Repair it automatically", "Drover returns the node to production once it passes its checks."),
+    "override": ("Override the checks", "Return the node to production although its checks fail. Needs a reason."),
+    "forget": ("Only forget it", "The group's nodes and its pool stay as they are."),
     "delete_adopted_pool": ("Delete the adopted pool", "Drover did not create it, and something else may manage it."),
-    "accept_fewer": ("Accept fewer nodes", "Wake with those that the cloud can give."),
-    "skip_recent": ("Skip nodes rebooted within", "Such as 2h, to go on after a reboot that stopped."),
+    "accept_fewer": ("Accept fewer nodes", "Wake with as many nodes as the cloud can provide."),
+    "skip_recent": ("Skip nodes rebooted within", "For example 2h, to continue a group reboot that stopped."),
     "take_from": ("Take from a running Drover", "The id of its Temporal namespace, which the plan shows."),
-    "region": ("Region", "Where to buy or release, on Lambda."),
-    "require_approval": ("Wait for approval", "It waits, with its plan, until a person approves."),
-    "approve_within": ("Approval expires after", "Such as 4h. Empty: never."),
+    "region": ("Region", "The Lambda region in which to buy or release nodes."),
+    "require_approval": ("Wait for approval", "The operation changes nothing until a person approves its plan."),
+    "approve_within": ("Approval expires after", "For example 4h. Leave empty to wait without a limit."),
 }
-_UP_FRONT = ("count", "spec", "comment", "attachments", "auto", "override", "forget", "reason")
-_YES_OR_NO = [("", "As the group says"), ("true", "Yes"), ("false", "No")]
-_NOT_FOR = {
+_BASIC_OPTIONS = ("count", "spec", "comment", "attachments", "auto", "override", "forget", "reason")
+_YES_OR_NO = [("", "Use the group's setting"), ("true", "Yes"), ("false", "No")]
+_HIDDEN_OPTIONS = {
     "repair": ("override",),
     "undo": ("override",),
     "request": ("require_approval", "approve_within"),
@@ -54,40 +54,45 @@ _NOT_FOR = {
 
 
 def runbook_form(runbook: RunbookEntry) -> Form:
-    names = [name for name in runbook.options if name not in _NOT_FOR.get(runbook.name, ())]
-    if "spec" not in names:  # only a manifest is filled in before its plan is made, and can be older than that
+    names = [name for name in runbook.options if name not in _HIDDEN_OPTIONS.get(runbook.name, ())]
+    if "spec" not in names:  # Only a manifest is filled in before the plan is made, so only it can be out of date.
         names = [name for name in names if name != "revision"]
-    names.sort(key=lambda name: _UP_FRONT.index(name) if name in _UP_FRONT else len(_UP_FRONT) + ("approv" in name))
+    names.sort(key=_position)
     return Form(*(_field(runbook, name, runbook.request.model_fields[name]) for name in names))
 
 
+def _position(option: str) -> int:
+    """The basic options come first, and the options about approval last."""
+    return _BASIC_OPTIONS.index(option) if option in _BASIC_OPTIONS else len(_BASIC_OPTIONS) + ("approv" in option)
+
+
 async def read_uploads(form: Form, sent: FormData) -> None:
-    """A page cannot fill a file input, so files that were sent once travel on in the form until others are chosen."""
-    for each in (each for each in form.fields.values() if each.kind == "files"):
-        if chosen := [file for file in sent.getlist(each.name) if isinstance(file, UploadFile) and file.filename]:
-            contents = [await file.read(MAX_ATTACHED_BYTES + 1) for file in chosen]
+    """Read the uploaded files. A page cannot fill a file input, so the form carries them until others are chosen."""
+    for field in (field for field in form.fields.values() if field.kind == "files"):
+        if files := [file for file in sent.getlist(field.name) if isinstance(file, UploadFile) and file.filename]:
+            contents = [await file.read(MAX_ATTACHED_BYTES + 1) for file in files]
             if sum(map(len, contents)) > MAX_ATTACHED_BYTES:
-                each.values, each.errors = [], [f"They are larger than {MAX_ATTACHED_BYTES // 2**20} MiB together."]
+                field.values, field.errors = [], [f"They are larger than {MAX_ATTACHED_BYTES // 2**20} MiB together."]
                 continue
-            pairs = zip(chosen, contents, strict=True)
-            each.values = [json.dumps({"name": it.filename, "content": b64encode(data).decode()}) for it, data in pairs]
-        each.choices = [(text, str(file.get("name"))) for text in each.values if (file := _attachment(text))]
+            pairs = zip(files, map(b64encode, contents), strict=True)
+            field.values = [json.dumps({"name": file.filename, "content": data.decode()}) for file, data in pairs]
+        field.choices = [(text, str(file.get("name"))) for text in field.values if (file := _attachment(text))]
 
 
 def form_options(form: Form) -> dict[str, Any]:
     """A field that is left empty takes its default."""
     options: dict[str, Any] = {}
-    for each in form.fields.values():
-        if each.kind == "tick":
-            options[each.name] = bool(each.values)
-        elif each.kind == "ticks":
-            options[each.name] = each.values
-        elif each.kind == "files":
-            options[each.name] = [_attachment(text) for text, _ in each.choices]
-        elif each.kind == "yaml":
-            options[each.name] = parse_yaml_field(each)
-        elif each.value.strip():
-            options[each.name] = each.value.strip()
+    for field in form.fields.values():
+        if field.kind == "tick":
+            options[field.name] = bool(field.values)
+        elif field.kind == "ticks":
+            options[field.name] = field.values
+        elif field.kind == "files":
+            options[field.name] = [_attachment(text) for text, _ in field.choices]
+        elif field.kind == "yaml":
+            options[field.name] = parse_yaml_field(field)
+        elif field.value.strip():
+            options[field.name] = field.value.strip()
     return options
 
 
@@ -107,25 +112,26 @@ def _attachment(text: str) -> dict[str, Any]:
 
 
 def _field(runbook: RunbookEntry, name: str, info: FieldInfo) -> FormField:
-    label, hint = _WORDS.get(name, (name.replace("_", " ").capitalize(), info.description or ""))
+    label, hint = _LABELS_AND_HINTS.get(name, (name.replace("_", " ").capitalize(), info.description or ""))
     field = FormField(name, label, hint=hint, required=info.is_required())
-    field.advanced = name not in _UP_FRONT and not field.required
-    kind, is_optional = _plain(info.annotation)
-    item = _plain(get_args(kind)[0])[0] if get_origin(kind) is list else None
+    field.advanced = name not in _BASIC_OPTIONS and not field.required
+    kind, is_optional = _unwrap(info.annotation)
+    item = _unwrap(get_args(kind)[0])[0] if get_origin(kind) is list else None
     if name in ("uid", "revision"):
         field.kind = "hidden"
     elif kind is bool:
         field.kind, field.choices = ("choice", _YES_OR_NO) if is_optional else ("tick", ())
-        field.values = ["on"] * (info.default is True)
-    elif _is(kind, Enum):
-        chosen = [each for each in kind if each is not Policy.WAIT or runbook.name == "recall"]
-        field.kind, field.choices = "choice", [("", "Default")] * is_optional + [(it, it.capitalize()) for it in chosen]
+        field.values = ["on"] if info.default is True else []
+    elif _is_subclass(kind, Enum):
+        members = [member for member in kind if member is not Policy.WAIT or runbook.name == "recall"]
+        choices = [(member, member.capitalize()) for member in members]
+        field.kind, field.choices = "choice", [("", "Default"), *choices] if is_optional else choices
         field.values = [info.default.value] if isinstance(info.default, Enum) else []
-    elif item and _is(item, Enum):
-        field.kind, field.choices = "ticks", [(each, each) for each in item]
-    elif _is(item, BaseModel):
+    elif item and _is_subclass(item, Enum):
+        field.kind, field.choices = "ticks", [(member, member) for member in item]
+    elif _is_subclass(item, BaseModel):
         field.kind = "files"
-    elif _is(kind, BaseModel):
+    elif _is_subclass(kind, BaseModel):
         field.kind = "yaml"
     elif isinstance(info.default, timedelta):
         field.values = [format_duration(info.default)]
@@ -134,14 +140,14 @@ def _field(runbook: RunbookEntry, name: str, info: FieldInfo) -> FormField:
     return field
 
 
-def _plain(annotation: Any) -> tuple[Any, bool]:
+def _unwrap(annotation: Any) -> tuple[Any, bool]:
     """The type without its rules, and whether it may be None."""
     if get_origin(annotation) is Annotated:
-        return _plain(get_args(annotation)[0])
+        return _unwrap(get_args(annotation)[0])
     if get_origin(annotation) in (Union, UnionType):
-        return _plain(get_args(annotation)[0])[0], NoneType in get_args(annotation)
+        return _unwrap(get_args(annotation)[0])[0], NoneType in get_args(annotation)
     return annotation, False
 
 
-def _is(kind: Any, base: type) -> bool:
+def _is_subclass(kind: Any, base: type) -> bool:
     return isinstance(kind, type) and issubclass(kind, base)

@@ -22,12 +22,12 @@ from drover.model.common.durations import format_age
 from drover.model.common.text import dollars, fingerprint, join_some, percent, printable
 from drover.model.cutover.results import CutoverResult
 from workers.web.auth import STATIC
-from workers.web.console import badges
+from workers.web.console import available_actions, badges
 from workers.web.dependencies import WebDependencies
 from workers.web.statuses import HEADERS_BY_STATUS
 
 MEDIA_TYPES = {"console.css": "text/css", "console.js": "text/javascript", "icon.svg": "image/svg+xml"}
-_PATIENCE_SECONDS = 0.1  # for a part that is slow to answer, and was heard from a moment ago
+_MAX_WAIT_SECONDS = 0.1  # for Kubernetes or Temporal, before a recent cached result is shown instead
 _CODE = re.compile(r"`([^`]+)`")
 
 
@@ -39,8 +39,8 @@ class PageFrame:
     running: CachedResult[list[OperationView]]
 
     @classmethod
-    async def load(cls, desk: WebDependencies) -> "PageFrame":
-        return cls(*await desk.read_overview(_PATIENCE_SECONDS))
+    async def load(cls, deps: WebDependencies) -> "PageFrame":
+        return cls(*await deps.read_overview(_MAX_WAIT_SECONDS))
 
     @property
     def operations(self) -> list[OperationView]:
@@ -48,18 +48,16 @@ class PageFrame:
 
     @property
     def approvals(self) -> int:
-        return sum(each.awaits_approval for each in self.operations)
+        return sum(view.awaits_approval for view in self.operations)
 
     @property
     def breakers(self) -> dict[str, str]:
         return {group: slots.breaker.cause for group, slots in self.cluster.controls.budgets.items() if slots.breaker}
 
 
-def render_page(
-    request: Request, template: str, frame: PageFrame | None, status: int = 200, **context: Any
-) -> Response:
+def render_page(request: Request, page: str, frame: PageFrame | None, status: int = 200, **context: Any) -> Response:
     shared = {"frame": frame, "person": request.state.person, "live": request.method == "GET"}
-    html = _templates.get_template(f"{template}.html").render(shared | context)
+    html = _templates.get_template(f"{page}.html").render(shared | context)
     return Response(html.encode(errors="backslashreplace"), status, HEADERS_BY_STATUS.get(status), "text/html")
 
 
@@ -96,10 +94,8 @@ def _prose(text: object) -> Markup:
 
 def _ago(moment: datetime) -> Markup:
     age = datetime.now(UTC) - moment
-    shown = (
-        "just now" if age.total_seconds() < 1 else f"{re.sub('[0-9]+s$', '', format_age(age)) or format_age(age)} ago"
-    )
-    return _time(moment, shown)
+    text = re.sub("[0-9]+s$", "", format_age(age)) or format_age(age)  # Seconds are shown only in the first minute.
+    return _time(moment, "just now" if age.total_seconds() < 1 else f"{text} ago")
 
 
 def _time(moment: datetime, shown: str = "") -> Markup:
@@ -120,14 +116,8 @@ _templates = Environment(
     lstrip_blocks=True,
     auto_reload=False,
 )
-_templates.globals |= {"at": page_url, "asset": _asset_address, "words": badges, "Condition": Condition}
-_templates.filters |= {
-    "prose": _prose,
-    "ago": _ago,
-    "time": _time,
-    "dollars": dollars,
-    "some": join_some,
-    "pairs": _pairs,
-}
-_templates.filters |= {"number": "{:,}".format, "percent": percent, "plain": _plain}
+_templates.globals |= {"url": page_url, "asset": _asset_address}
+_templates.globals |= {"badges": badges, "actions": available_actions, "Condition": Condition}
+_templates.filters |= {"prose": _prose, "plain": _plain, "some": join_some, "pairs": _pairs, "ago": _ago, "time": _time}
+_templates.filters |= {"number": "{:,}".format, "percent": percent, "dollars": dollars}
 _templates.filters |= {"as_cutover": CutoverResult.model_validate}

@@ -13,7 +13,7 @@ from drover.plan.views.nodes import NodeView
 from workers.web.console import badges
 from workers.web.console.badges import Badge
 
-MAX_NAMED_TILES = 96  # nodes; beyond that, a tile is too small for its name
+MAX_NAMED_TILES = 96  # with more nodes than this, the tiles are too small to show names
 _STEPS = 8
 _WORST_FIRST = list(Condition)
 
@@ -23,12 +23,12 @@ class NodeTile(NamedTuple):
     condition: Condition
     health: Badge
     stage: Badge
-    fill: int  # eighths of its GPUs that are in use; neither none nor all is reached by rounding
+    fill: int  # the eighths of its GPUs that are in use; rounding never gives 0 or 8
 
     @classmethod
     def of(cls, node: NodeView) -> "NodeTile":
-        condition, used, most = Condition.of(node), node.gpus_used, node.gpus_allocatable
-        fill = 0 if not used else _STEPS if used >= most else min(max(round(_STEPS * used / most), 1), _STEPS - 1)
+        condition, used, total = Condition.of(node), node.gpus_used, node.gpus_allocatable
+        fill = 0 if not used else _STEPS if used >= total else min(max(round(_STEPS * used / total), 1), _STEPS - 1)
         return cls(node, condition, badges.state(condition), badges.stage(node), fill)
 
     @property
@@ -70,21 +70,23 @@ class TileGroup:
         return len(self.tiles) > MAX_NAMED_TILES
 
     def legend_badges(self) -> list[Badge]:
-        """Those that its small tiles have, for a legend."""
-        found = {mark.icon for tile in self.tiles for mark in (tile.health, tile.stage)}
-        marks = [*map(badges.state, [*Condition, *Stage]), badges.HELD, badges.DRAINING]
-        return [each for each in marks if each.icon in found and each.label not in ("Healthy", "Production")]
+        """Return the badges that appear on the small tiles."""
+        icons = {badge.icon for tile in self.tiles for badge in (tile.health, tile.stage)}
+        known = [*map(badges.state, [*Condition, *Stage]), badges.HELD, badges.DRAINING]
+        return [badge for badge in known if badge.icon in icons and badge.label not in ("Healthy", "Production")]
 
     def unhealthy_counts(self) -> list[tuple[Condition, int]]:
         counts = Counter(tile.condition for tile in self.tiles)
-        return [(each, counts[each]) for each in Condition if each.is_unhealthy and counts[each]]
+        return [
+            (condition, counts[condition]) for condition in Condition if condition.is_unhealthy and counts[condition]
+        ]
 
 
-def group_tiles(tiles: Iterable[NodeTile], groups: Iterable[Group], *, empty_too: bool) -> list[TileGroup]:
-    """The nodes of no group come last."""
+def group_tiles(tiles: Iterable[NodeTile], groups: Iterable[Group]) -> list[TileGroup]:
+    """Return the tiles by group, including the groups that have none. The nodes in no group come last."""
     members = defaultdict[str, list[NodeTile]](list)
     for tile in tiles:
         members[tile.node.group].append(tile)
-    hardware = {each.name: describe_accelerator(each) for each in groups if not each.deleted}
-    names = sorted({*members, *(hardware if empty_too else ())}, key=lambda name: (not name, name))
+    hardware = {group.name: describe_accelerator(group) for group in groups if not group.deleted}
+    names = sorted({*members, *hardware}, key=lambda name: (not name, name))
     return [TileGroup(name, hardware.get(name, ""), members[name]) for name in names]
