@@ -1,1 +1,4 @@
-"""The senders of alerts: how each proves who it is, and what its body means."""
+"""Receives alerts: authenticates each kind of sender, and parses its body into `Alert` objects.
+
+Read `sources` first. Each sender has a module of its own.
+"""

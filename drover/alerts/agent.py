@@ -1,6 +1,6 @@
-"""A node agent's word that its kernel has logged a fault.
+"""Receives a node agent's report that its kernel has logged a fault.
 
-An agent can speak only for the node that its token is bound to. Its word carries no verdict: a worker asks for a check.
+An agent can report only for the node that its token is bound to. A report has no diagnosis: a worker runs a check.
 """
 
 from datetime import UTC, datetime

@@ -1,4 +1,4 @@
-"""Prometheus Alertmanager's webhook. One request holds a whole group, and each alert has its own status."""
+"""Parses Prometheus Alertmanager's webhook. One request holds a group of alerts, each with its own status."""
 
 from collections.abc import Callable
 from typing import Annotated, Any
@@ -33,7 +33,7 @@ class AlertmanagerAlert(BaseModel):
             status=self.status,
             labels=self.labels,
             summary=self.annotation("summary", "description", "message"),
-            # The fingerprint is of the labels alone: it comes back with each new occurrence.
+            # The fingerprint covers only the labels, so it is the same for every occurrence.
             id=self.fingerprint and f"{self.fingerprint}/{self.starts_at.isoformat() if self.starts_at else ''}",
             starts_at=self.starts_at,
         )

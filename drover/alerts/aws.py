@@ -1,4 +1,4 @@
-"""EventBridge's events about EC2 instances: Spot interruptions, rebalance recommendations and scheduled changes."""
+"""Parses EventBridge's EC2 events: Spot interruptions, rebalance recommendations and scheduled changes."""
 
 import re
 from contextlib import suppress
@@ -35,7 +35,7 @@ InstanceId = Annotated[str, must_match(r"i-[-0-9a-z]{1,60}", "an instance's id")
 
 
 def _parse_mail_date(text: object) -> object:
-    """Health writes `Sun, 01 Mar 2026 10:00:00 GMT`."""
+    """Parse the dates that AWS Health writes, such as `Sun, 01 Mar 2026 10:00:00 GMT`."""
     if isinstance(text, str):
         with suppress(ValueError, OverflowError):
             return parsedate_to_datetime(text)
@@ -43,7 +43,7 @@ def _parse_mail_date(text: object) -> object:
 
 
 def _strip_arn(text: object) -> object:
-    """Health names an instance by its id in some events, and by its ARN in others."""
+    """Return the instance id. AWS Health gives the id in some events, and the ARN in others."""
     return _INSTANCE_ARN.sub("", text) if isinstance(text, str) else text
 
 

@@ -1,4 +1,4 @@
-"""What `deploy/datadog-webhook.json` makes of a monitor's notification."""
+"""Parses a Datadog monitor's notification, in the format of `deploy/datadog-webhook.json`."""
 
 from itertools import islice
 
@@ -45,7 +45,10 @@ def parse_alert(item: object) -> Alert:
 
 
 def _labels(event: _Notification) -> dict[str, str]:
-    """The scope says what alerted, so it wins over a tag of the same name."""
+    """Return at most `MAX_LABELS` labels. The scope and the tags that Drover reads are kept first.
+
+    The scope says what alerted, so it overrides a tag of the same name.
+    """
     tags = _parse_tags(event.tags)
     labels = {NAME_LABEL: f"Datadog monitor {event.monitor}".strip()} | ({"hostname": event.host} if event.host else {})
     labels |= {name: tags[name] for name in (NAME_LABEL, *_KEPT_FIRST) if name in tags} | _parse_tags(event.scope)

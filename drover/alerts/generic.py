@@ -1,4 +1,4 @@
-"""Drover's own JSON, one alert or a list; and the body of the Datadog template."""
+"""Parses Drover's own JSON format, with one alert or a list, and the body of the Datadog template."""
 
 from drover.alerts import datadog
 from drover.alerts.parsing import parse_batch, parse_json, parse_model

@@ -1,4 +1,4 @@
-"""Grafana Alerting's webhook: Alertmanager's body, which it can sign."""
+"""Receives Grafana Alerting's webhook, which has Alertmanager's body and may be signed."""
 
 import hmac
 import re
@@ -16,7 +16,7 @@ STALE_SECONDS = 300
 
 
 async def receive(request: AlertRequest, token: str, settings: ServerSettings) -> list[Alert]:
-    """The token is also the key of the signature. A request that is signed is judged by that alone."""
+    """Authenticate and parse a request. The token is also the HMAC key, and a signed request needs no token."""
     if not (signature := request.header(settings.grafana_signature_header)):
         require_token(request, token)
         return await parse_without_blocking(parse_alerts, await request.body())
@@ -39,7 +39,7 @@ def parse_alerts(body: bytes) -> list[Alert]:
 
 
 def _alert(member: AlertmanagerAlert) -> Alert:
-    """A rule whose query is broken fires with all its labels, the severity among them."""
+    """Convert one alert. A rule whose query fails fires with all its labels and its severity, so it is unusable."""
     alert = member.as_alert(AlertSource.GRAFANA)
     query_failed = normalise_name(member.annotation("grafana_state_reason")) in ("nodata", "error")
     if alert.name in ("DatasourceNoData", "DatasourceError") or (query_failed and alert.status is AlertStatus.FIRING):

@@ -1,4 +1,4 @@
-"""What the sources share: JSON within limits, and a batch that one bad alert does not spoil."""
+"""Parsing that the sources share: JSON within limits, and batches in which one bad alert does not fail the rest."""
 
 import json
 from collections.abc import Callable
@@ -19,7 +19,7 @@ Model = TypeVar("Model", bound=BaseModel)
 
 
 def parse_json(body: bytes | str, what: str = "The body") -> Any:
-    """A byte order mark, a stray byte or a raw line break in a text is no reason to leave a node broken."""
+    """Parse leniently, so that a byte order mark, a stray byte or a raw line break does not lose an alert."""
     if isinstance(body, bytes):
         if body.startswith(b"\x1f\x8b"):
             raise DroverError(Code.BAD_INPUT, f"{what} is compressed.", "Send plain JSON.")
@@ -68,5 +68,5 @@ def parse_batch(items: list[Any], parse: Callable[[Any], Alert], source: AlertSo
 
 
 def unusable_alert(source: AlertSource, cause: str, item: object, **known: object) -> Alert:
-    """Its id is its own, so that it never passes for a usable alert of the same occurrence."""
+    """Return an alert that cannot be acted on. Its id never equals that of a usable alert for the same occurrence."""
     return build_alert(source=source, unusable=cause, id=f"unusable/{fingerprint(repr((cause, item)))}", **known)

@@ -1,4 +1,4 @@
-"""One request, as a source sees it."""
+"""The HTTP request that an alert source receives, and the errors that it may raise."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping
@@ -34,9 +34,9 @@ class AlertRequest:
 
 class AlertReceiver(Protocol):
     async def __call__(self, request: AlertRequest, /) -> list[Alert]:
-        """Raise `Unauthenticated`, `BodyTooLarge` or `BadInput`. After any other error the sender should retry."""
+        """Raise `Unauthenticated`, or an error with the code `BAD_INPUT`, unless the sender should retry."""
 
 
 async def parse_without_blocking(parse: Callable[[bytes], list[Alert]], body: bytes) -> list[Alert]:
-    """A large body does not keep the other requests waiting."""
+    """Parse a large body in a thread, so that it does not keep other requests waiting."""
     return parse(body) if len(body) <= _INLINE_PARSE_BYTES else await asyncio.to_thread(parse, body)

@@ -1,4 +1,4 @@
-"""EventBridge's events by way of SNS, which signs each message inside its body."""
+"""Receives EventBridge's events through SNS, which puts a signature inside the body of each message."""
 
 import base64
 import re
@@ -51,12 +51,12 @@ class _Envelope(BaseModel):
 
 
 def is_signed(request: AlertRequest) -> bool:
-    """A raw delivery is the bare event, and needs the token."""
+    """Return whether SNS signed the request. A raw delivery is the bare event, and needs the token instead."""
     return bool(request.header("x-amz-sns-message-type")) and request.header("x-amz-sns-rawdelivery") != "true"
 
 
 async def fetch(url: str) -> bytes:
-    """Follows no redirect. Errors leave the URL out: a confirmation's holds a token."""
+    """GET the URL without following redirects. Errors omit the URL, because a confirmation URL holds a token."""
     try:
         async with (
             aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(total=3), trust_env=True) as session,
@@ -112,7 +112,7 @@ class SnsReceiver:
         return envelope
 
     async def _public_key(self, url: str) -> rsa.RSAPublicKey:
-        """The certificate is believed for where it came from."""
+        """Return the signing key. The certificate is trusted because it comes from SNS's own host over TLS."""
         if known := self._keys.get(url):
             return known
         try:
@@ -128,7 +128,7 @@ class SnsReceiver:
 
 
 def _require_sns_url(url: str, topic: str, rest: str) -> str:
-    """The region is the allowed topic's: a pattern for any region would also match an S3 bucket named `sns`."""
+    """Raise unless the URL is SNS's in the topic's region. A pattern for any region would match an S3 bucket `sns`."""
     root = f"https://sns.{topic.split(':')[3]}.amazonaws.com/"
     if not re.fullmatch(re.escape(root) + rest, url, re.ASCII):
         raise Unauthenticated(f"The SNS message names an address that is not SNS's own, under {root}.")

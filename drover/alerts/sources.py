@@ -1,4 +1,4 @@
-"""Who may post to `/alerts/<source>`."""
+"""Maps each source in `/alerts/<source>` to the function that authenticates and parses its requests."""
 
 from collections.abc import Callable
 from functools import partial

@@ -1,4 +1,4 @@
-"""The senders' token, and the ways in which they show it."""
+"""Reads the token that alert senders use, and finds it in a request."""
 
 import base64
 import hmac
@@ -17,7 +17,7 @@ _MAX_LENGTH = 1000
 
 
 def read_alert_token(path: Path | None) -> str:
-    """Read at each use, so that a rotated file takes effect."""
+    """Read the token. It is read at each use, so that a rotated file takes effect."""
     token, origin = os.environ.get(ALERT_TOKEN_VARIABLE, "").strip(), ALERT_TOKEN_VARIABLE
     if not token and path:
         try:
@@ -34,7 +34,7 @@ def read_alert_token(path: Path | None) -> str:
 
 
 def presented_tokens(request: AlertRequest) -> list[str]:
-    """A token comes as a bearer token, as the password of any user, or as an API key."""
+    """Return the tokens in the request: a bearer token or the password of any user, and an API key."""
     return [token for token in (_authorization(request), request.header(TOKEN_HEADER)) if token]
 
 
@@ -47,7 +47,7 @@ def require_token(request: AlertRequest, token: str) -> None:
 
 
 def tokens_match(given: str, secret: str) -> bool:
-    """In a time that tells nothing of the secret, its length included."""
+    """Compare in a time that reveals nothing about the secret, not even its length."""
     return hmac.compare_digest(*(sha256(text.encode(errors="backslashreplace")).digest() for text in (given, secret)))
 
 

@@ -1,1 +1,4 @@
-"""What the commands, the API, the console and the MCP server share: reading the fleet, and steering operations."""
+"""The client side that the commands, the API, the console and the MCP server share.
+
+It reads the fleet, and starts, follows, approves and cancels operations. Read `runbooks` first, and then `changes`.
+"""

@@ -1,4 +1,4 @@
-"""A read that many share, and whose last answer outlives its source."""
+"""A cached read that concurrent callers share, and that keeps its last value while the source is down."""
 
 import asyncio
 import time
@@ -35,7 +35,7 @@ class CachedRead(Generic[Value]):
         self._task: asyncio.Task[None] | None = None
 
     async def get(self, max_wait: float | None = None) -> CachedResult[Value]:
-        """With `patience`, a slow read goes on behind, and the one before it is the answer."""
+        """Return the result. A read that takes over `max_wait` seconds continues, and the previous one is returned."""
         age = time.monotonic() - self._attempted_at
         if age < (min(self._fresh_seconds, 1) if self._result.error else self._fresh_seconds):
             return self._result
@@ -47,7 +47,7 @@ class CachedRead(Generic[Value]):
         return self._result
 
     def invalidate(self) -> None:
-        """After a change of our own, which the next answer must show."""
+        """Make the next `get` read again, so that it shows a change that this process has just made."""
         self._attempted_at, self._task = float("-inf"), None
 
     async def _refresh(self) -> None:

@@ -1,4 +1,4 @@
-"""A change to nodes or groups: the lookup, the dry run, and starting or attaching."""
+"""Runs a runbook on nodes or groups: looks them up, makes the dry run, and starts or attaches to the workflows."""
 
 import asyncio
 from abc import ABC, abstractmethod
@@ -39,7 +39,7 @@ class Change(ABC, Generic[RequestT]):
     async def perform(self, share: SubjectChange) -> Result: ...
 
     async def is_running(self, session: TemporalSession, subject: str) -> bool:
-        """Whether it would only attach, which needs no confirmation."""
+        """Return whether the change would only attach to a running operation, which needs no confirmation."""
         return False
 
     def can_proceed(self, plan: ChangeOutcome) -> bool:
@@ -49,7 +49,7 @@ class Change(ABC, Generic[RequestT]):
         return True
 
     def cross_check_plans(self, plans: list[ChangeOutcome]) -> None:
-        """Adds to the dry runs what only shows when they are taken together."""
+        """Add to the dry runs the problems that only show when they are compared with each other."""
 
     def pin_revisions(self, plans: list[ChangeOutcome]) -> None:
         """Make the change refuse any node or group that is no longer as it was when these plans were shown."""
@@ -58,7 +58,7 @@ class Change(ABC, Generic[RequestT]):
     async def find_subjects(
         self, session: TemporalSession, lookup: FindRequest, progress: ProgressListener
     ) -> list[FoundNode]:
-        """All are found before any is touched, so that one mistyped name changes no node."""
+        """Find all the nodes before any is changed, so that one mistyped name changes nothing."""
         if self.subject_kind == "group" or not (self.needs_lookup or lookup.selector or len(lookup.nodes) > 1):
             return [FoundNode(node=name) for name in lookup.nodes]
         run = await session.start_read(FIND_NODES, "find", lookup, "Find the nodes for a command")
@@ -76,7 +76,7 @@ class Change(ABC, Generic[RequestT]):
         dry_run: bool,
         no_wait: bool,
     ) -> None:
-        """Fills in the outcomes as it goes, so that a caller that is interrupted knows what had started."""
+        """Fill in `outcomes` as the changes proceed, so that an interrupted caller knows what has started."""
         names = [node.node for node in found]
         pairs = zip(found, outcomes, strict=True)
         targets = (SubjectChange(session, node, names, outcome, progress, dry_run, no_wait) for node, outcome in pairs)
@@ -142,7 +142,7 @@ class WorkflowChange(Change[OperationRequest]):
 
 class ScaleChange(WorkflowChange):
     def can_proceed(self, plan: ChangeOutcome) -> bool:
-        """A group that cannot get all the way down still gives up what it can."""
+        """A group that cannot scale all the way down still releases the nodes that it can."""
         scale_plan = plan.result.plan if isinstance(plan.result, ScaleResult) else None
         return super().can_proceed(plan) or bool(
             scale_plan and scale_plan.release and not scale_plan.would_strand_worker
@@ -150,7 +150,7 @@ class ScaleChange(WorkflowChange):
 
 
 class MultiGroupChange(WorkflowChange):
-    """One workflow for all the groups that its request names."""
+    """Starts one workflow for all the groups that the request names."""
 
     async def find_subjects(
         self, session: TemporalSession, lookup: FindRequest, progress: ProgressListener
@@ -161,7 +161,7 @@ class MultiGroupChange(WorkflowChange):
         return self._request
 
     def can_proceed(self, plan: ChangeOutcome) -> bool:
-        """A node that cannot go does not keep the others."""
+        """A node that cannot be released does not stop the others."""
         return plan.error is None
 
 

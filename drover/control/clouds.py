@@ -1,4 +1,4 @@
-"""The catalog and the accounts. A worker reads them, so nothing else needs a cloud's credentials."""
+"""Reads the catalog and the accounts through a worker, so that no other process needs cloud credentials."""
 
 from drover.control.polling import wait_with_progress
 from drover.control.session import TemporalSession

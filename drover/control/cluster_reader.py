@@ -39,7 +39,7 @@ class NodeDetail(NodeView):
 
 
 class ClusterReader:
-    """Each call takes one look at the cluster."""
+    """Reads the API server anew on each call. The server's subclass overrides the `_read_*` methods to use a cache."""
 
     def __init__(self, client: KubeClient, settings: Settings) -> None:
         self.client = client
@@ -86,7 +86,7 @@ class ClusterReader:
         return sorted(await read_groups(self.client), key=lambda group: group.name)
 
     async def _read_fleet(self, node: str | None) -> Fleet:
-        """At least that node, or all."""
+        """Return a snapshot that includes the node, or all the nodes if none is named."""
         return await read_fleet(self.client, node, "")
 
     async def _read_node(self, name: str) -> Node:
@@ -100,7 +100,7 @@ class ClusterReader:
             return (await agents.latest_report(node)).results
 
     async def _latest_checks(self, fleet: Fleet, node: Node) -> tuple[list[CheckResult], str]:
-        """They are its agent's to keep."""
+        """Return the node's latest check results, which its agent stores, and a note if some are missing."""
         now, results = datetime.now(UTC), []
         note = "The settings give this node's group no agent, so only the checks made from the cluster are shown."
         if self.settings.has_agent(fleet.group_name(node)):

@@ -1,4 +1,4 @@
-"""A server's view of the cluster: kept by watches, and still there, as it last was, when the cluster is not."""
+"""The server's view of the cluster. Watches keep it current, and it stays readable while the cluster is down."""
 
 import asyncio
 from collections.abc import AsyncIterator
@@ -35,7 +35,7 @@ log = structlog.get_logger()
 
 @dataclass(frozen=True)
 class HaltAndBudgets:
-    """What no watch has. Reading them also shows a server that has stopped answering, as a watch does not."""
+    """The state that no watch covers. Polling it also detects an unresponsive API server, which a watch does not."""
 
     halt: Halt | None = None
     budgets: dict[str, NodeBudgetState] = field(default_factory=dict)
@@ -71,7 +71,7 @@ class ClusterWatch:
 
     @asynccontextmanager
     async def running(self, *, watches: bool = True) -> AsyncIterator[None]:
-        """Enters at once, and keeps trying: alerts need no cluster. Without `watches` it only reviews tokens."""
+        """Connect in the background, because alerts need no cluster. Without `watches`, only review tokens."""
         task = asyncio.create_task(self._keep_watching(watches=watches))
         try:
             yield
@@ -134,7 +134,7 @@ class ClusterWatch:
 
 
 class _SnapshotCache(ClusterCache):
-    """Of the kinds that a worker follows, only those that the commands read."""
+    """Watches only the kinds that the read commands need, which are fewer than a worker's."""
 
     def __init__(self, client: KubeClient) -> None:
         super().__init__(client)
@@ -167,7 +167,7 @@ class _CachedReader(ClusterReader):
         return sort_naturally(describe_node(self._fleet, node) for node in nodes)
 
     async def _select_names(self, selector: str) -> set[str]:
-        """Only the API server knows all of a selector's syntax."""
+        """Ask the API server, because only it implements the whole selector syntax."""
         if self._error:
             raise self._error.with_traceback(None)
         return {item["metadata"]["name"] for item in await select_nodes(self.client, selector)}

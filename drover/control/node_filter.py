@@ -1,4 +1,4 @@
-"""Which nodes a person wants to see."""
+"""The filters for a list of nodes."""
 
 from enum import StrEnum
 from typing import Annotated, ClassVar
@@ -16,7 +16,7 @@ _Lowered = Annotated[str, BeforeValidator(strip_and_lower)]
 
 
 class Condition(StrEnum):
-    """A node's health in one word, from the worst."""
+    """A node's health in one word. The values are ordered from worst to best."""
 
     FAILED = "failed"
     NOT_READY = "not-ready"

@@ -1,4 +1,4 @@
-"""The list of nodes. It is apart from the other reads, which `drover nodes` would be slow to import."""
+"""Lists the nodes. It is separate from `cluster_reader`, whose imports would slow `drover nodes` down."""
 
 import re
 from collections.abc import Iterable

@@ -81,7 +81,7 @@ async def add_statuses(session: TemporalSession, views: Sequence[OperationView])
 
 
 async def read_operation(session: TemporalSession, workflow_id: str) -> OperationDetail:
-    """With its status while it runs, and its result or error after."""
+    """Return the operation with its status while it runs, and with its result or error once it has ended."""
     detail = OperationDetail(**dict(await _find(session, workflow_id)))
     if detail.state == "running":
         await add_statuses(session, [detail])
@@ -96,7 +96,7 @@ async def read_operation(session: TemporalSession, workflow_id: str) -> Operatio
 
 
 async def find_running(session: TemporalSession, workflow_id: str, run_id: str = "") -> OperationView:
-    """With `run_id`, only the operation to which that run belongs, which may have continued in a later run."""
+    """Return the running operation. With `run_id`, raise unless that run is the current one or an earlier run of it."""
     view = await _find(session, workflow_id)
     if run_id not in ("", view.run_id, view.first_run_id):
         handle = session.client.get_workflow_handle(workflow_id, run_id=run_id)
@@ -110,7 +110,7 @@ async def find_running(session: TemporalSession, workflow_id: str, run_id: str =
 
 
 async def find_awaiting_approval(session: TemporalSession, workflow_id: str) -> tuple[OperationView, Status]:
-    """The operation, and its status with the plan that it wants approved."""
+    """Return the operation and its status, which holds the plan to approve."""
     view = await find_running(session, workflow_id)
     status = await await_status(WorkflowRun(session, workflow_id))
     if status is None:
@@ -138,7 +138,7 @@ async def decide_approval(session: TemporalSession, workflow_id: str, update: st
 async def cancel_operation(
     session: TemporalSession, view: OperationView, request: AttributedRequest, progress: ProgressListener | None
 ) -> str:
-    """Returns what became of it; with nobody waiting, at once."""
+    """Cancel the operation, and return a message about the outcome. Without `progress`, do not wait for it to end."""
     run = WorkflowRun(session, view.workflow_id, first_run_id=view.first_run_id)
     await find_running(session, view.workflow_id, view.run_id)  # Temporal would accept a cancel of an ended run.
     reason = ": ".join(filter(None, [request.by and f"By {request.by}", request.reason]))

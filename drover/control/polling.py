@@ -1,4 +1,4 @@
-"""Waits on an operation, and never in silence: it says what the operation is doing, or why it cannot tell."""
+"""Waits for an operation while reporting what it is doing, or why its status cannot be read."""
 
 import asyncio
 import random
@@ -39,7 +39,7 @@ async def wait_with_progress(
     listener: StatusListener = lambda _: False,
     poll_seconds: float = POLL_SECONDS,
 ) -> Answer | Status:
-    """Waits for `work`, or for a status that the listener likes."""
+    """Return the result of `work`, or the first status for which the listener returns True."""
     working, listening = asyncio.ensure_future(work), asyncio.create_task(_listen(run, listener, poll_seconds))
     try:
         await asyncio.wait([working, listening], return_when=asyncio.FIRST_COMPLETED)
@@ -73,7 +73,7 @@ async def _listen(run: WorkflowRun, listener: StatusListener, poll_seconds: floa
 
 
 async def await_status(run: WorkflowRun) -> Status | None:
-    """Waits for workers that are only busy, and raises if there is none. None if they have not answered in the end."""
+    """Return the run's status, or None if the workers stay too busy to answer. Raise if no worker is alive."""
     with suppress(TimeoutError):
         async with asyncio.timeout(_BUSY_SECONDS):
             return await run.status() or await _wait_for_worker(run, lambda _: False, None, 0)
@@ -81,13 +81,13 @@ async def await_status(run: WorkflowRun) -> Status | None:
 
 
 def _should_skip_poll(run: WorkflowRun, poll_seconds: float) -> bool:
-    """While a crowd of runs is ending one after another, the workers' time is better spent on that than on answers."""
+    """Skip most polls while many runs are finishing, so that the workers spend their time on those runs."""
     is_bulk = poll_seconds > _QUIET_SECONDS and time.monotonic() - run.session.last_completion_at < _QUIET_SECONDS
     return is_bulk and random.random() > _BULK_POLL_SHARE
 
 
 async def _activity_failures(run: WorkflowRun) -> list[str]:
-    """A step that is being retried has told the workflow nothing."""
+    """Return the errors of the activities that are being retried, which the workflow itself cannot see."""
     try:
         found = await run.handle.describe(rpc_timeout=QUERY_TIMEOUT)
     except RPCError:

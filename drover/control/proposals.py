@@ -1,4 +1,4 @@
-"""Proposals: operations that wait for a person, started for someone who may not act."""
+"""Starts proposals: operations that wait for a person's approval, for a caller who may not act alone."""
 
 import asyncio
 from datetime import datetime, timedelta
@@ -22,7 +22,7 @@ from drover.model.repair.requests import RecallRequest
 from drover.model.views.find import FindRequest
 
 MAX_WAITING_PROPOSALS = 20
-# By name: a runbook belongs here only if it writes nothing before its approval. The moves of a recall cannot wait.
+# List a runbook here only if it writes nothing before its approval. The stage moves of a recall cannot wait for one.
 _PROPOSABLE_NAMES = {
     "group": ("apply", "scale"),
     "node": ("pause", "resume", "drain", "recall", "reboot", "release", "protect", "unprotect", "check"),
@@ -46,7 +46,7 @@ def proposable_options(runbook: RunbookEntry) -> list[str]:
 
 
 class Proposer:
-    """It only ever starts workflows, each under a new id. It sends no signal or update to any."""
+    """Starts workflows, each under a new id. It never sends a signal or an update, so it cannot approve anything."""
 
     def __init__(self, approve_within: timedelta) -> None:
         self._approve_within = approve_within
@@ -70,9 +70,9 @@ class Proposer:
         return Proposal(message=message, plan=result.approval_lines(), revision=result.revision)
 
     async def propose(self, session: TemporalSession, runbook: RunbookEntry, request: OperationRequest) -> Proposal:
-        """Returns once it waits with its plan. The same proposal again returns the one that waits."""
+        """Start the operation, and return once it waits for approval. A repeated proposal returns the first one."""
         await _require_not_recalled(session, runbook, request)
-        # Not the id that a command would use: while it waits, a person or an alert must be able to start that.
+        # The id differs from a command's, so that a person or an alert can start the same operation meanwhile.
         digest = fingerprint(request.model_dump_json(exclude={"reason"}))[:6]
         id_prefix = session.run_for(_PROPOSAL, f"{runbook.name}-{request.subject}-{digest}").id
         async with self._lock:
@@ -102,7 +102,7 @@ class Proposer:
 
 
 async def _require_not_recalled(session: TemporalSession, runbook: RunbookEntry, request: OperationRequest) -> None:
-    """A second recall would take the first one over, which its plan does not say."""
+    """Refuse a second recall, because it would take over the first one and its plan does not say so."""
     if isinstance(request, RecallRequest):
         change = runbook.build_change({}, by="")
         [found] = await change.find_subjects(session, FindRequest(nodes=[request.node]), ProgressListener())

@@ -1,4 +1,4 @@
-"""The changes that talk to a node's `RecallNode`, whatever id it was started under."""
+"""The changes that start or update a node's `RecallNode` workflow, whatever id it was started under."""
 
 from functools import partial
 from typing import Any
@@ -33,12 +33,12 @@ _MOVE_VERBS = {
 
 
 class RecallChange(Change[RecallRequest]):
-    """Returns at Ready to Repair, or when the drain is blocked; with `auto`, at its end or when it needs a person."""
+    """Waits for Ready to Repair or a blocked drain. With `auto`, waits until the repair ends or needs a person."""
 
     needs_lookup = True
 
     def can_proceed(self, plan: ChangeOutcome) -> bool:
-        """It holds the node even when its drain is blocked."""
+        """A recall holds the node even when its drain is blocked."""
         return not plan.error
 
     async def is_running(self, session: TemporalSession, subject: str) -> bool:
@@ -127,7 +127,7 @@ class MoveStageChange(Change[StageRequest]):
         if target.found.running_recall:
             update = await run.handle.start_update(self.move.value, self._request, wait_for_stage=stage)
         else:
-            # Its run is missing. The new one only waits: a drain that someone cancelled must not start again.
+            # The recall's workflow is missing. The new one only waits, so that a cancelled drain does not restart.
             restart: WithStartWorkflowOperation[Any, Any] = WithStartWorkflowOperation(
                 RECALL_NODE,
                 RecallRequest(node=target.subject, policy=Policy.WAIT, adopt_only=True),

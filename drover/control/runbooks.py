@@ -1,4 +1,4 @@
-"""The runbooks that people start. One line here gives a runbook its route in the API and its form in the console."""
+"""The table of the runbooks that people start. An entry gives a runbook its API route and its console form."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -59,11 +59,11 @@ class RunbookEntry:
         return self.change_for(self.parse_request(options, by=by, subject=subject, among=self.options))
 
     def change_for(self, request: Request) -> Change[Any]:
-        """Of a command that builds its own, as it may give more than `options`."""
+        """Return the change for a request that a command has built, which may set fields beyond `options`."""
         return self.change_class(self.verb or self.name, self.workflow_type, request, self.result)
 
     def parse_request(self, options: Mapping[str, Any], *, by: str, subject: str, among: list[str]) -> Request:
-        """Checks the options before anything is started. The error's `fields` has each fault by its field."""
+        """Validate the options, whose names must be in `among`. The error's `fields` has each problem by field."""
         known = {normalise_name(name) for name in among}
         if unknown := [name for name in options if normalise_name(name) not in known]:
             name = shorten(unknown[0], 60)

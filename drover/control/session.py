@@ -1,4 +1,4 @@
-"""A link to Temporal, and to the operations that are started or found there."""
+"""A connection to Temporal, and handles on the workflow runs that are started or found through it."""
 
 import asyncio
 import math
@@ -59,7 +59,7 @@ class WorkflowRun:
         return ui_link(self.session.settings, self.session.client, self.id)
 
     async def describe(self) -> WorkflowExecutionDescription | None:
-        """None if there is no such workflow."""
+        """Return the run's description, or None if there is no such workflow."""
         try:
             return await self.handle.describe(rpc_timeout=CALL_TIMEOUT)
         except RPCError as error:
@@ -68,13 +68,13 @@ class WorkflowRun:
             return None
 
     async def running_options(self) -> str | None:
-        """The options that a command started it with. None unless it is running, and says."""
+        """Return the options that a command started the run with, or None if it has ended or did not record them."""
         found = await self.describe()
         running = found and found.status is WorkflowExecutionStatus.RUNNING
         return await found.memo_value(names.OPTIONS_MEMO, None) if found and running else None
 
     async def status(self) -> Status | None:
-        """None if no worker answers."""
+        """Query the run's status. Return None if no worker answers."""
         try:
             status: Status
             async with asyncio.timeout(QUERY_TIMEOUT.total_seconds()):  # the SDK would retry for longer
@@ -122,7 +122,7 @@ class TemporalSession:
         return WorkflowRun(self, names.operation_id(self.settings.task_queue, verb, key))
 
     async def start_or_attach(self, workflow_type: str, verb: str, request: OperationRequest) -> WorkflowRun:
-        """Or attaches to the operation that this same command started before."""
+        """Start the operation, or attach to the one that the same command started earlier."""
         run = self.run_for(verb, request.key)
         if request.dry_run:
             run.id = f"plan-{run.id}-{uuid4().hex[:6]}"
@@ -150,7 +150,7 @@ class TemporalSession:
         return await self.start_read(names.DIAGNOSE, "doctor", Request(), "Check for `drover doctor`")
 
     async def start_read(self, workflow_type: str, verb: str, request: Request, summary: str) -> WorkflowRun:
-        """A workflow that only reads, for the one who waits."""
+        """Start a read-only workflow under a unique id."""
         return await self._start(workflow_type, f"{verb}-{uuid4().hex[:12]}", request, summary, {})
 
     def unreachable_error(self, error: Exception) -> DroverError:

@@ -1,4 +1,4 @@
-"""One node's or one group's share of a change, and how it ended."""
+"""The part of a change that concerns one node or group, and its outcome."""
 
 from collections.abc import Awaitable
 from dataclasses import dataclass
@@ -19,7 +19,7 @@ _POLLED_AT_FULL_RATE = 5
 
 
 class ProgressListener:
-    """Hears how a change goes. This one shows nothing."""
+    """Receives the progress of a change. This base class ignores it."""
 
     def started(self, run: WorkflowRun) -> None: ...
 
@@ -96,7 +96,7 @@ class SubjectChange:
     async def wait_with_progress(
         self, run: WorkflowRun, work: Awaitable[Answer], until: StatusListener = lambda _: False
     ) -> Answer | Status:
-        """Shows the run's progress until the work is done, or `until` likes a status."""
+        """Show the run's progress until the work is done, or until `until` returns True for a status."""
 
         def listen(status: Status) -> bool:
             if until(status):

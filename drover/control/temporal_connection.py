@@ -1,4 +1,4 @@
-"""A long-lived process's link to Temporal. It is made at first need, so the process starts while Temporal is down."""
+"""A long-lived process's connection to Temporal. It is lazy, so that the process can start while Temporal is down."""
 
 import asyncio
 import time
@@ -33,7 +33,7 @@ class TemporalConnection:
 
     @asynccontextmanager
     async def session(self) -> AsyncIterator[TemporalSession]:
-        """Within it, Temporal's errors become ours."""
+        """Yield a session, and convert Temporal's errors in the block to `DroverError`."""
         try:
             yield TemporalSession(self._settings, await self.client())
         except RPCError as error:
@@ -50,7 +50,7 @@ class TemporalConnection:
         return temporal_error(self._config["target_host"], error)
 
     async def _reconnect_if_renewed(self) -> None:
-        """The old client stays until the new certificate works."""
+        """Reconnect if the credentials have changed. The old client is kept until the new ones work."""
         self._next_config_poll = time.monotonic() + _CONFIG_POLL_SECONDS
         if renewed := config_if_changed(self._config):
             with suppress(DroverError):

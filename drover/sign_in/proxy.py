@@ -1,4 +1,4 @@
-"""A sign-in proxy's word. Anyone can send a header, so it counts only beside the secret that the proxy alone has."""
+"""Reads the user from a sign-in proxy's headers. Anyone can send headers, so they count only with its secret."""
 
 import hmac
 from collections.abc import Callable
@@ -11,7 +11,7 @@ SECRET_HEADER = "X-Drover-Proxy-Secret"
 
 
 def read_proxy_secret(proxy: SignInProxy) -> str:
-    """Read at each use, so that a rotated file takes effect."""
+    """Read the secret. It is read at each use, so that a rotated file takes effect."""
     setting, way_out = "`server.sign_in.proxy.secret_file`", "Put a secret there, such as from `openssl rand -hex 32`."
     try:
         with proxy.secret_file.open(encoding="utf-8-sig", errors="replace") as file:
@@ -25,7 +25,7 @@ def read_proxy_secret(proxy: SignInProxy) -> str:
 
 
 def person_from_proxy(proxy: SignInProxy, header: Callable[[str], list[str]]) -> Person | None:
-    """None unless the request came through the proxy, and the proxy names someone."""
+    """Return the user, or None unless the request came through the proxy and the proxy names someone."""
     if not (given := header(SECRET_HEADER)):
         return None
     if len(given) > 1 or not hmac.compare_digest(given[0].encode(errors="replace"), read_proxy_secret(proxy).encode()):
@@ -33,7 +33,7 @@ def person_from_proxy(proxy: SignInProxy, header: Callable[[str], list[str]]) ->
     names, groups = header(proxy.user_header), header(proxy.groups_header) if proxy.groups_header else []
     if not any(names):
         return None
-    # A proxy that adds its header to the client's own, and does not replace it, lets anyone be anyone.
+    # If a proxy appends its header to the client's instead of replacing it, anyone could claim any name.
     if len(names) > 1 or not is_valid_user_name(names[0]):
         cause = f"The proxy's {proxy.user_header} header is not one name."
         raise DroverError(Code.NOT_SIGNED_IN, cause, "Have the proxy replace that header.")

@@ -1,6 +1,6 @@
-"""A browser's session: a name and an end, signed with that name's token.
+"""Browser sessions. The cookie holds a name and an expiry time, signed with that name's token.
 
-So no server keeps it and each can check it, it does not give the token away, and it ends when the token is revoked.
+Any server can verify a session without storing it. The cookie hides the token, and stops working when it is revoked.
 """
 
 import hmac

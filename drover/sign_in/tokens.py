@@ -1,4 +1,4 @@
-"""The file of named tokens. No error repeats any of its text, as a slip can put a token anywhere in it."""
+"""Reads the file of named tokens. No error quotes the file, because a mistake can put a token anywhere in it."""
 
 import re
 from dataclasses import dataclass, field
@@ -22,7 +22,7 @@ class UserToken:
 
 
 class TokenStore:
-    """Read again whenever the file changes, so that a token is revoked by taking it out."""
+    """Reloads the file whenever it changes, so that removing a token from it revokes the token."""
 
     def __init__(self, path: Path | None) -> None:
         self._path = path
@@ -30,14 +30,14 @@ class TokenStore:
         self._by_digest: dict[bytes, UserToken] = {}
 
     def find_by_secret(self, secret: str) -> UserToken | None:
-        """By its digest, so that the time taken tells nothing of any token."""
+        """Look the secret up by its digest, so that the time taken reveals nothing about any token."""
         return self.load().get(_digest(secret))
 
     def find_by_name(self, name: str) -> UserToken | None:
         return next((token for token in self.load().values() if token.name == name), None)
 
     def load(self) -> dict[bytes, UserToken]:
-        """While the file cannot be read, this raises, and nobody gets in."""
+        """Return the tokens by digest. Raise while the file cannot be read, so that nobody can sign in."""
         if self._path:
             try:
                 stat = self._path.stat()
@@ -50,7 +50,7 @@ class TokenStore:
 
 
 def new_secret() -> str:
-    """With a prefix that a scanner for leaked secrets can know."""
+    """Return a new secret, with a prefix that secret scanners can recognise."""
     return f"drover_{token_urlsafe(32)}"
 
 

@@ -1,1 +1,4 @@
-"""Sends Drover's messages to the webhooks in its settings."""
+"""Sends Drover's notifications to the webhooks in its settings.
+
+`delivery` makes one attempt at one webhook, and `bodies` formats the message.
+"""

@@ -1,4 +1,4 @@
-"""A message as each format has it."""
+"""Builds a notification's body in each webhook format."""
 
 from html import escape
 from typing import Any
@@ -17,7 +17,7 @@ def webhook_body(outgoing: OutgoingMessage, format: WebhookFormat) -> dict[str, 
 
 
 def _slack_body(outgoing: OutgoingMessage) -> dict[str, Any]:
-    """Only our own link is markup. Everything else may be an alert's words, and goes as plain text."""
+    """Only Drover's own link is markup. Everything else may come from an alert, so it is sent as plain text."""
     message = outgoing.message
     texts = filter(None, (message.title, message.cause, message.way_out))
     blocks = [{"type": "section", "text": _plain_text(text)} for text in texts]

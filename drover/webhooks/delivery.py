@@ -1,4 +1,4 @@
-"""One attempt at one webhook. Libraries' errors and servers' answers quote the URL, so none of their words is kept."""
+"""Makes one attempt to post to a webhook. Library errors and responses may quote the URL, so their text is dropped."""
 
 import hmac
 import json
@@ -31,7 +31,7 @@ class DeliveryFailed(Exception):
 
 @dataclass(frozen=True)
 class WebhookEndpoint:
-    """A webhook, with what it takes from the environment."""
+    """A webhook with its URL and its secrets, which may come from the environment."""
 
     webhook: Webhook
     url: str = field(repr=False)
@@ -76,7 +76,7 @@ class WebhookEndpoint:
 
 
 def parse_retry_after(retry_after: str) -> timedelta | None:
-    """The header holds seconds, or a date."""
+    """Parse a Retry-After header, which holds a number of seconds or a date."""
     with suppress(ValueError, TypeError, OverflowError):
         if retry_after.strip().isdecimal():
             pause = timedelta(seconds=int(retry_after))
@@ -107,5 +107,5 @@ def _read_variable(webhook: Webhook, setting: str) -> str:
 
 
 def _variable_error(webhook: Webhook, setting: str, problem: str) -> DroverError:
-    """The variable goes unnamed: a token may have been pasted in its name's place."""
+    """Return an error that omits the variable's name, because a token may have been pasted in its place."""
     return DroverError(Code.BAD_SETTINGS, f"Webhook {webhook.name}: the variable that `{setting}` names {problem}.")

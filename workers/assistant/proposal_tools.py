@@ -1,4 +1,4 @@
-"""The tools that propose: one for each runbook that can wait for a person."""
+"""The tools that propose a change, one for each runbook that can wait for approval."""
 
 from functools import partial
 

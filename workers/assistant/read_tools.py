@@ -1,4 +1,4 @@
-"""The tools that read. Lists are short and come in pages, as all of it goes into a model's context."""
+"""The read-only tools. Lists are brief and paged, because every answer goes into a model's context."""
 
 from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable
@@ -71,7 +71,7 @@ class ReadTools:
         ]
 
     async def list_nodes(self, query: _Nodes) -> Json:
-        """List nodes with their stage, health and GPUs in use. The counts cover all that match, not only this page."""
+        """List nodes with their stage, health and GPUs in use. The counts cover all matches, not only this page."""
         async with self._cluster() as reader:
             nodes = await reader.nodes(query.selector)
             if query.group not in ("", NO_GROUP) and not any(node.group == query.group for node in nodes):
@@ -96,7 +96,7 @@ class ReadTools:
         return node.model_dump(mode="json") | {"checks_by_state": states, "history": entries}
 
     async def list_groups(self, _: _NoArguments) -> Json:
-        """List the node groups with their size, bounds, accelerator and state; and the cost, in US dollars an hour."""
+        """List the node groups with their size, bounds, accelerator and state, and the cost in US dollars per hour."""
         async with self._cluster() as reader:
             view = await reader.groups()
         omitted = {"nodes", "history", "cost", "budget", "tolerations", "node_selector"}
@@ -104,7 +104,7 @@ class ReadTools:
         return {"groups": groups, "cost": _top_costs(view.cost.model_dump(mode="json"))}
 
     async def get_group(self, query: _Group) -> Json:
-        """Show one group: its budget, cost and history, and its whole `spec`, which `propose_apply` takes."""
+        """Show one group: its node budget, cost and history, and its whole `spec`, which `propose_apply` takes."""
         async with self._cluster() as reader:
             view = await reader.group(query.group)
             specs = {group.name: group.spec.non_default_fields() for group in await read_groups(reader.client)}
@@ -112,19 +112,19 @@ class ReadTools:
         return group | {"cost": _top_costs(group["cost"]), "spec": specs.get(query.group)}
 
     async def list_accelerators(self, query: CatalogQuery) -> Json:
-        """List the GPUs that a cloud sells, with counts a node and prices. Give `model` for its machine types."""
+        """List the GPUs that a cloud sells, with GPUs per node and prices. Give `model` to get its machine types."""
         async with self._temporal.session() as session:
             catalog = await clouds.read_catalog(session, query)
         brief = {"accelerators": {"__all__": {"machine_types"}}}
         return catalog.model_dump(mode="json", exclude=None if query.model else brief)
 
     async def list_accounts(self, _: _NoArguments) -> Json:
-        """List the cloud accounts on which groups can be made, and whether each one works."""
+        """List the cloud accounts in which groups can be created, and whether each account works."""
         async with self._temporal.session() as session:
             return {"accounts": [view.model_dump(mode="json") for view in await clouds.read_accounts(session)]}
 
     async def list_operations(self, query: _Operations) -> Json:
-        """List the operations under way, newest first. One that waits for approval has its plan in `to_approve`."""
+        """List the running operations, newest first. One that waits for approval has its plan in `to_approve`."""
         async with self._temporal.session() as session:
             views = await operations.list_operations(session, closed_too=query.all, limit=query.limit)
             await operations.add_statuses(session, views)

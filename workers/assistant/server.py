@@ -1,4 +1,4 @@
-"""The MCP server, on standard input and output. It starts while Temporal or Kubernetes is down, and each tool says."""
+"""The MCP server, over stdio. It starts even while Temporal or Kubernetes is down, and each tool reports that."""
 
 import json
 import re
@@ -56,7 +56,7 @@ def mcp_server(settings: Settings, approve_within: timedelta, operator: str) -> 
 
 
 async def serve(settings: Settings, approve_within: timedelta, operator: str) -> None:
-    """Until its input is closed."""
+    """Serve until standard input is closed."""
     server = mcp_server(settings, approve_within, operator)
     async with stdio_server() as (incoming, outgoing):
         await server.run(incoming, outgoing, server.create_initialization_options())
@@ -73,7 +73,7 @@ def _tool_result(content: Json, *, is_error: bool = False) -> types.CallToolResu
 
 
 def _caller(context: ServerRequestContext[Any], operator: str) -> str:
-    """A client chooses its own name, so that is made one word: it cannot read as an approver's."""
+    """Return the name to record. The client chooses its own, which is made one word so it cannot pose as a person."""
     client = context.session.client_params
     name = re.sub(r"[^A-Za-z0-9._]+", "-", client.client_info.name)[:40].strip("-") if client else ""
     return " ".join(filter(None, ["assistant", name, operator and f"of {operator}"]))

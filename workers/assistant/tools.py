@@ -1,4 +1,4 @@
-"""What a tool is, and how its arguments are described to a model."""
+"""The definition of an MCP tool, and the JSON schema of its arguments."""
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
@@ -26,7 +26,7 @@ def schema_of(model: type[BaseModel]) -> Json:
 
 
 class _UntitledSchemaGenerator(DurationSchemaGenerator):
-    """Titles only repeat the names."""
+    """Omits the fields' titles, which only repeat their names."""
 
     def field_title_should_be_set(self, schema: object) -> bool:
         return False

@@ -1,1 +1,4 @@
-"""The server's side for people and their programs: who may ask, the JSON API, and the console."""
+"""The HTTP side of `drover server`: authentication, the JSON API, the console and the routes that receive alerts.
+
+Read `site` first, which puts the parts together, and then `api`.
+"""

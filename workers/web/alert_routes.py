@@ -18,7 +18,7 @@ from workers.web.bodies import read_body
 ANSWER_SECONDS = 4.5  # EventBridge waits five
 _MAX_CAUSES = 10
 _SEND_LESS = "Send fewer alerts at once, or raise `server.max_body`."
-# SNS shows a password only when challenged for one. Senders retry on 503, and not all of them on 429.
+# SNS sends its password only after a challenge. All senders retry on 503, but not all of them on 429.
 _HEADERS = {401: {"WWW-Authenticate": 'Basic realm="drover", Bearer'}, 503: {"Retry-After": "1"}}
 log = structlog.get_logger()
 

@@ -1,4 +1,4 @@
-"""The JSON API. A runbook's route comes from its line in the table."""
+"""The JSON API. Each runbook's route is generated from its entry in `RUNBOOKS`."""
 
 from collections.abc import Awaitable, Callable
 from typing import Annotated, Any

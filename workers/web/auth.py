@@ -1,4 +1,4 @@
-"""Stands before every route. All is closed but what is listed here, so a new route is guarded without a thought."""
+"""Authenticates every request. Only the paths listed here are open, so a new route is protected by default."""
 
 import re
 from collections.abc import Awaitable, Callable, Iterator
@@ -44,10 +44,10 @@ def is_api_request(request: Request) -> bool:
 
 
 class WebAuthenticator:
-    """Knows who a request is from."""
+    """Identifies the user who sent a request."""
 
     def __init__(self, settings: ServerSettings) -> None:
-        """Raises if what the settings name cannot be read."""
+        """Raise if the tokens file or the proxy's secret cannot be read."""
         self.settings = settings
         self.tokens = TokenStore(settings.sign_in.tokens_file)
         self.tokens.load()
@@ -88,7 +88,7 @@ class WebAuthenticator:
         raise DroverError(Code.NOT_SIGNED_IN, NOT_SIGNED_IN_MESSAGE, "Send `Authorization: Bearer TOKEN`.")
 
     def require_same_origin(self, request: Request) -> None:
-        """A browser attaches cookies, ours or a proxy's, to what another site makes it send."""
+        """Refuse a cross-site request, because a browser attaches Drover's or the proxy's cookies to it."""
         headers, is_read = request.headers, request.method in _READ_METHODS
         if site := headers.get("sec-fetch-site"):
             follows_a_link = is_read and headers.get("sec-fetch-dest") == "document" and not is_api_request(request)
@@ -146,7 +146,7 @@ class AuthMiddleware:
 
 @contextmanager
 def _hide_settings_errors() -> Iterator[None]:
-    """Whoever asks is nobody yet, so what is wrong with our files stays in the log."""
+    """Log the details of a settings error and raise a vague one, because the caller is not authenticated yet."""
     try:
         yield
     except DroverError as error:
@@ -162,7 +162,7 @@ def _decode_header(header: str) -> str:
 
 
 def _log_request(request: Request, status: int, code: Code | None) -> None:
-    """Of a stranger, not even the path: it may be a token that was put there by mistake."""
+    """Log the request. An anonymous request's path is omitted, because it may hold a token by mistake."""
     person: Person | None = request.state.person
     path = shorten(printable(request.scope["path"]), 200) if person or request.scope["path"] == SIGN_IN else None
     log.info("request", method=request.method, path=path, status=status, by=person and person.name, refusal=code)

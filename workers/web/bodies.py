@@ -1,4 +1,4 @@
-"""What a request holds, within limits."""
+"""Reads a request's body, form and query, within limits of size and time."""
 
 import asyncio
 from typing import Any, TypeVar
@@ -40,7 +40,7 @@ async def read_body(request: Request, limit: int, way_out: str = "") -> bytes:
 
 
 async def read_json_object(request: Request) -> dict[str, Any]:
-    """No body is an empty object."""
+    """Parse the body as a JSON object. An empty body counts as an empty object."""
     body = await read_body(request, MAX_BODY_BYTES)
     value = parse_json(body) if body.strip() else {}
     if not isinstance(value, dict):
@@ -62,6 +62,6 @@ async def read_form(request: Request, limit: int = MAX_BODY_BYTES) -> FormData:
 
 
 def parse_query(request: Request, model: type[Query], *ignored: str) -> Query:
-    """A parameter that is empty, as a form sends it, is not given; but a mistyped one is refused, empty or not."""
+    """Parse the query. A known parameter that a form left empty is ignored, but an unknown one is always refused."""
     given = {name: value for name, value in request.query_params.items() if name not in ignored}
     return model.parse({name: value for name, value in given.items() if value or name not in model.model_fields})

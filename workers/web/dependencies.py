@@ -1,4 +1,4 @@
-"""What the API's and the console's routes have at hand."""
+"""The connections, caches and limits that the API's and the console's routes share."""
 
 import asyncio
 from collections.abc import AsyncIterator, Mapping
@@ -97,7 +97,7 @@ class WebDependencies:
 
     @asynccontextmanager
     async def read_session(self, seconds: float = 10) -> AsyncIterator[TemporalSession]:
-        """The SDK would retry a Temporal that is away for longer than anyone waits for a page."""
+        """Yield a session with a deadline. The SDK alone would retry for longer than anyone waits for a page."""
         try:
             async with asyncio.timeout(seconds), self.temporal.session() as session:
                 yield session
@@ -135,7 +135,7 @@ class WebDependencies:
 
 
 def _with_user(fields: Mapping[str, Any], person: Person) -> dict[str, Any]:
-    """Another spelling of `by` is then refused as given twice."""
+    """Add the user's name as `by`. Validation then refuses any other spelling of `by` as a duplicate."""
     if "by" in fields:
         raise DroverError(Code.BAD_INPUT, "`by` cannot be given: it is always the name that is signed in.")
     return {**fields, "by": person.name}

@@ -1,4 +1,4 @@
-"""`/openapi.json`. Our own types read queries and bodies, in their own words, so FastAPI must be told of them."""
+"""Builds `/openapi.json`. Drover parses queries and bodies itself, for its own messages, so they are added here."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -18,7 +18,7 @@ _DRY_RUN = {"type": "boolean", "default": False, "description": "Answer with the
 
 @dataclass(kw_only=True)
 class RouteInputs(Json):
-    """As a route's `openapi_extra` it is empty, so no schema is made until the description is asked for."""
+    """A route's inputs. FastAPI sees an empty `openapi_extra`, so no schema is built until the document is read."""
 
     path: str = ""
     query: type[BaseModel] | None = None

@@ -1,4 +1,4 @@
-"""The API's answers that are its own. The rest are the commands'."""
+"""The response models that only the API uses. The others are shared with the commands' `--json` output."""
 
 from typing import Generic, Literal, Self, TypeVar
 
@@ -14,7 +14,7 @@ Returned = TypeVar("Returned", bound=Result)
 
 
 class Error(BaseModel):
-    """It may also have `blockers`, or `fields`."""
+    """An error, with its cause and what to do about it. It may also have `blockers` or `fields`."""
 
     model_config = ConfigDict(extra="allow")
 

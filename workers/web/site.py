@@ -1,4 +1,4 @@
-"""Puts the API and the console on the server, behind the guard."""
+"""Adds the API and the console to the server, behind the authentication middleware."""
 
 from functools import cache
 

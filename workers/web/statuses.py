@@ -1,4 +1,4 @@
-"""Drover's errors, as HTTP has them."""
+"""Maps Drover's errors to HTTP statuses."""
 
 from drover.alerts.request import BodyTooLarge
 from drover.model.common.errors import Code, DroverError, ExitCode

@@ -1,4 +1,4 @@
-"""A runbook's page: its options, its plan, and only then the button that starts it."""
+"""A runbook's page: a form for its options, then its plan, and only then the button that starts it."""
 
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
@@ -83,7 +83,7 @@ async def preview_change(
 
 
 async def start_change(deps: WebDependencies, change: Change[Any], subject: str) -> str:
-    """Returns the operation's id. A move between stages is waited for, as its refusal would show nowhere else."""
+    """Return the operation's id. A stage move is waited for, because its refusal would be shown nowhere else."""
     outcome = await deps.perform(change, subject, dry_run=False, wait=change.move is not None)
     # A recall whose drain is blocked has begun all the same, and its node's page shows what it waits for.
     is_running = outcome.error and outcome.error.code is Code.DRAIN_BLOCKED and change.verb == "recall"
@@ -108,7 +108,7 @@ async def run_check(node: str, request: Request, deps: InjectedDeps, person: Cur
 
 
 async def _initial_form(runbook: RunbookEntry, subject: str, frame: PageFrame) -> Form:
-    """With what the cluster can say of the node or the group. Without it, the worker finds them."""
+    """Return the form, filled in from the cluster. If the cluster is unreachable, the worker looks the subject up."""
     form = runbook_form(runbook)
     with suppress(DroverError):
         if "uid" in form.fields:  # so that the operation acts on the machine that the plan was made for

@@ -1,4 +1,4 @@
-"""Which runbooks a page offers. The runbook itself still decides, so this only spares a person a refusal."""
+"""Chooses the runbooks that a page offers. Each runbook still validates its request, so this only avoids refusals."""
 
 from collections.abc import Callable
 
@@ -42,7 +42,7 @@ def title(runbook: RunbookEntry) -> str:
 
 
 def for_node(node: NodeView, kind: GroupKind) -> list[RunbookEntry]:
-    """The next step of a recall comes first."""
+    """Return the runbooks that apply to the node, with the stage moves of a recall first."""
 
     def applies(name: str) -> bool:
         if name in list(StageMove):

@@ -1,4 +1,4 @@
-"""How the console names a state: always in words, with a shape, and only then with a colour."""
+"""The badges that show a state. Each has a label and an icon, so that colour is never the only signal."""
 
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -51,7 +51,7 @@ _AWAITS_APPROVAL = Badge("Waits for approval", "query", "warn")
 
 
 def state(name: str) -> Badge:
-    """Of a node, a check, a group, an account or an operation. Any other is something under way."""
+    """Return the badge for a node, check, group, account or operation state. An unlisted state shows as in progress."""
     return _STATES.get(name) or Badge(name.capitalize(), "clock", "busy")
 
 
@@ -64,7 +64,7 @@ def operation(view: OperationView) -> Badge:
 
 
 def stage(node: NodeView) -> Badge:
-    """With what keeps a node that is in production from taking work."""
+    """Return the node's stage or, for a node in production, whatever keeps it from taking new pods."""
     if node.stage is not Stage.PRODUCTION:
         return _STATES[node.stage]
     if node.claim:

@@ -1,4 +1,4 @@
-"""A card for each of a node's checks."""
+"""Builds the cards on a node's page, one for each health check."""
 
 from collections import defaultdict
 from dataclasses import dataclass, field
@@ -64,7 +64,7 @@ def _format_readings(result: LatestCheck) -> str:
 
 
 def check_cards(node: NodeDetail, *, has_agent: bool) -> dict[Dimension, list[CheckCard]]:
-    """By dimension: trouble first, and last those that do not apply."""
+    """Return the cards by dimension, with failures first and the checks that do not apply last."""
     cards = defaultdict[Dimension, dict[str, CheckCard]](dict)
     for check in CHECKS if has_agent else ():
         cards[check.dimension][check.name] = CheckCard(check.name)

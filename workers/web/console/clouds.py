@@ -1,4 +1,4 @@
-"""The catalog of accelerators, and the cloud accounts."""
+"""The pages that list the accelerators and the cloud accounts."""
 
 from fastapi import APIRouter, Request
 from fastapi.responses import Response

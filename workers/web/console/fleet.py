@@ -1,4 +1,4 @@
-"""The map of the fleet, and a node's page."""
+"""The fleet page, with its map of nodes, and the page of one node."""
 
 import asyncio
 

@@ -1,4 +1,4 @@
-"""Forms whose errors stand beside their fields, and which keep what was typed."""
+"""Forms that show each error beside its field, and keep what the user typed."""
 
 import re
 from collections.abc import Mapping, Sequence

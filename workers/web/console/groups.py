@@ -1,4 +1,4 @@
-"""The groups, and a group's page."""
+"""The list of groups, and the page of one group."""
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
@@ -30,7 +30,7 @@ class WorkloadSpread:
 
 
 def workload_distribution(group: GroupView) -> list[WorkloadSpread]:
-    """The largest first. What runs on every node says nothing of it."""
+    """Return the group's workloads, largest first. Those that stay in a drain, such as DaemonSets, are left out."""
     spreads = defaultdict[str, WorkloadSpread](WorkloadSpread)
     for node in sort_naturally(group.nodes):
         for workload in (workload for workload in node.workloads if not workload.stays):

@@ -1,4 +1,4 @@
-"""The form that creates a group, or asks for one: the catalog's choices, and the dry run's findings in place."""
+"""The form that creates or requests a group. It offers the catalog's choices, and shows blockers beside fields."""
 
 import re
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""Operations, and the approvals that wait."""
+"""The pages that list operations and approvals, and that show, approve, deny or cancel one operation."""
 
 import asyncio
 from collections.abc import Callable
@@ -66,7 +66,7 @@ async def steer(id: str, request: Request, deps: InjectedDeps, person: CurrentUs
 async def operations_on(
     request: Request, deps: WebDependencies, frame: PageFrame, matches: Callable[[OperationView], bool]
 ) -> list[OperationDetail]:
-    """Those that run on a node or a group; and first, whatever has become of it, the one that was just started."""
+    """Return the running operations that match. The one that the user just started is first, even if it has ended."""
     known = [OperationDetail(**dict(view)) for view in frame.operations if matches(view)][:_MAX_PER_SUBJECT]
     if frame.running.error:
         return known

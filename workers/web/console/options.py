@@ -1,4 +1,4 @@
-"""A runbook's form, from its request's type: a new field shows without a word here."""
+"""Builds a runbook's form from its request model, so that a new request field appears without a change here."""
 
 import json
 from base64 import b64encode
@@ -80,7 +80,7 @@ async def read_uploads(form: Form, sent: FormData) -> None:
 
 
 def form_options(form: Form) -> dict[str, Any]:
-    """A field that is left empty takes its default."""
+    """Return the request's options. An empty field is left out, so that it takes its default."""
     options: dict[str, Any] = {}
     for field in form.fields.values():
         if field.kind == "tick":
@@ -141,7 +141,7 @@ def _field(runbook: RunbookEntry, name: str, info: FieldInfo) -> FormField:
 
 
 def _unwrap(annotation: Any) -> tuple[Any, bool]:
-    """The type without its rules, and whether it may be None."""
+    """Return the type without its `Annotated` constraints, and whether it is optional."""
     if get_origin(annotation) is Annotated:
         return _unwrap(get_args(annotation)[0])
     if get_origin(annotation) in (Union, UnionType):

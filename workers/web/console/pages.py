@@ -1,4 +1,4 @@
-"""All the console's routes, and the page for a request that none of them can answer."""
+"""Collects the console's routes, and serves its static files and its error page."""
 
 from fastapi import APIRouter, Request
 from fastapi.responses import Response

@@ -1,4 +1,4 @@
-"""Turns a template into a page. Whatever a template prints is escaped."""
+"""Renders the templates, and defines their globals and filters. Everything that a template prints is escaped."""
 
 import re
 from collections.abc import Mapping
@@ -33,7 +33,7 @@ _CODE = re.compile(r"`([^`]+)`")
 
 @dataclass(frozen=True)
 class PageFrame:
-    """What stands around every page: which part is away, and what waits for a person."""
+    """The data for every page's header and banners: the state of the cluster, and the running operations."""
 
     cluster: ClusterView
     running: CachedResult[list[OperationView]]
@@ -66,7 +66,7 @@ def see_other(address: str) -> Response:
 
 
 def page_url(*parts: str, **query: object) -> str:
-    """The address of one of our pages."""
+    """Return the URL of a console page, without the query parameters that are empty."""
     given = {name: value for name, value in query.items() if value}
     path = "/" + "/".join(quote(part, safe="", errors="replace") for part in parts)
     return f"{path}?{urlencode(given, errors='replace')}" if given else path
@@ -79,7 +79,7 @@ def read_static_file(name: str) -> bytes:
 
 @cache
 def _asset_address(name: str) -> str:
-    """It changes with the file, which can thus be cached for good."""
+    """Return a URL that changes with the file's content, so that browsers can cache the file forever."""
     return f"{STATIC}{name}?v={fingerprint(read_static_file(name).decode())}"
 
 
@@ -88,7 +88,7 @@ def _plain(text: object) -> str:
 
 
 def _prose(text: object) -> Markup:
-    """Our messages put commands between backticks."""
+    """Escape the text, and show what is between backticks as code."""
     return Markup(_CODE.sub(r"<code>\1</code>", str(escape(_plain(text)))))
 
 

@@ -1,4 +1,4 @@
-"""Exchanges a token for a session."""
+"""The sign-in page, which exchanges a token for a session cookie, and signing out."""
 
 import re
 

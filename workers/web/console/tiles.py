@@ -1,4 +1,4 @@
-"""The fleet as a map."""
+"""The tiles of the fleet's map, one for each node."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable
@@ -42,7 +42,7 @@ class NodeTile(NamedTuple):
 
 @dataclass
 class TileGroup:
-    """One group's part of the map, or the whole."""
+    """The tiles of one group, or of the whole fleet."""
 
     group: str = ""
     hardware: str = ""
