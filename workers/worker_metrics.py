@@ -15,7 +15,7 @@ from prometheus_client import Metric
 from temporalio.service import RPCError
 
 from activities.common.dependencies import Dependencies
-from drover.control.operations import MAX_LISTED, OperationView, list_operations
+from drover.control.operations import OperationView, list_running
 from drover.control.session import TemporalSession
 from drover.metrics import operations
 from drover.metrics.exposition import CONTENT_TYPE, WORKER_REGISTRY, gauge, render_metrics, unlabelled_gauge
@@ -100,7 +100,7 @@ class WorkerMetrics:
 
     async def _read_running(self) -> list[OperationView]:
         session = TemporalSession(self._deps.settings, self._deps.temporal)
-        return await list_operations(session, closed_too=False, limit=MAX_LISTED)
+        return await list_running(session)
 
     async def _read_router(self) -> RouterStatus:
         handle = self._deps.temporal.get_workflow_handle(self._deps.router.id)

@@ -11,17 +11,8 @@ from pydantic import BaseModel, BeforeValidator, Field
 from pydantic.alias_generators import to_camel
 
 from drover.alerts.parsing import build_alert, parse_batch, parse_json, parse_model, unusable_alert
-from drover.model.alerts.alert import (
-    INSTANCE_ID_LABEL,
-    NAME_LABEL,
-    NOTICE_LABEL,
-    Alert,
-    AlertSource,
-    AlertStatus,
-    AlertText,
-    AlertTime,
-    CloudNotice,
-)
+from drover.model.alerts import alert
+from drover.model.alerts.alert import Alert, AlertSource, AlertStatus, AlertText, AlertTime, CloudNotice
 from drover.model.common.errors import Code, DroverError
 from drover.model.common.validation import must_match
 
@@ -86,6 +77,10 @@ def parse_alerts(body: bytes | str) -> list[Alert]:
     return parse_batch(change.affected_entities, partial(_maintenance_alert, change), AlertSource.AWS)
 
 
+def _labels(name: str, notice: CloudNotice, instance: str) -> dict[str, str]:
+    return {alert.NAME_LABEL: name, alert.NOTICE_LABEL: notice, alert.INSTANCE_ID_LABEL: instance}
+
+
 def _spot_alert(event: _Event) -> Alert:
     instance = parse_model(_Instance, event.detail).id
     if event.time is None:
@@ -95,7 +90,7 @@ def _spot_alert(event: _Event) -> Alert:
     notice = CloudNotice.SPOT if interrupted else CloudNotice.REBALANCE
     return build_alert(
         source=AlertSource.AWS,
-        labels={NAME_LABEL: name, NOTICE_LABEL: notice, INSTANCE_ID_LABEL: instance},
+        labels=_labels(name, notice, instance),
         summary=f"AWS takes {instance} back." if interrupted else f"AWS is likely to take {instance} back.",
         id=event.id and f"{instance}/{event.id}",
         starts_at=event.time,
@@ -110,7 +105,7 @@ def _maintenance_alert(change: _HealthEvent, item: object) -> Alert:
     return build_alert(
         source=AlertSource.AWS,
         status=AlertStatus.RESOLVED if is_over else AlertStatus.FIRING,
-        labels={NAME_LABEL: change.event_type_code, NOTICE_LABEL: CloudNotice.MAINTENANCE, INSTANCE_ID_LABEL: instance},
+        labels=_labels(change.event_type_code, CloudNotice.MAINTENANCE, instance),
         summary=f"AWS has scheduled maintenance of {instance}.",
         # An update repeats the event's ARN. If it moves the start time, it must count as a new alert.
         id=f"{instance}/{change.start_time}/{change.event_arn}",

@@ -7,7 +7,7 @@ import time
 from drover.alerts.alertmanager import AlertmanagerAlert, parse_alert_group
 from drover.alerts.parsing import unusable_alert
 from drover.alerts.request import AlertRequest, Unauthenticated, parse_without_blocking
-from drover.alerts.tokens import require_token, tokens_match
+from drover.alerts.tokens import tokens_match
 from drover.model.alerts.alert import Alert, AlertSource, AlertStatus
 from drover.model.common.validation import normalise_name
 from drover.model.settings.server import ServerSettings
@@ -15,11 +15,9 @@ from drover.model.settings.server import ServerSettings
 STALE_SECONDS = 300
 
 
-async def receive(request: AlertRequest, token: str, settings: ServerSettings) -> list[Alert]:
-    """Authenticate and parse a request. The token is also the HMAC key, and a signed request needs no token."""
-    if not (signature := request.header(settings.grafana_signature_header)):
-        require_token(request, token)
-        return await parse_without_blocking(parse_alerts, await request.body())
+async def receive_signed(request: AlertRequest, token: str, settings: ServerSettings) -> list[Alert]:
+    """Verify the request's signature, whose HMAC key is the token, and parse the request."""
+    signature = request.header(settings.grafana_signature_header)
     timestamp = request.header(settings.grafana_timestamp_header)
     if not re.fullmatch("[0-9]{1,12}", timestamp):
         way_out = f"Set the contact point's timestamp header to {settings.grafana_timestamp_header}."

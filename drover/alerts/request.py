@@ -3,7 +3,6 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
-from typing import Protocol
 
 from drover.model.alerts.alert import Alert
 from drover.model.common.errors import Code, DroverError
@@ -24,17 +23,14 @@ class Unauthenticated(DroverError):
 @dataclass(frozen=True)
 class AlertRequest:
     headers: Mapping[str, str]  # by lower-case name
-    body: Callable[
-        [], Awaitable[bytes]
-    ]  # call it at most once; it is lazy, so that an unauthenticated body is not read
+    body: Callable[[], Awaitable[bytes]]  # call at most once; lazy, so that an unauthenticated body is never read
 
     def header(self, name: str) -> str:
         return self.headers.get(name.lower(), "").strip()
 
 
-class AlertReceiver(Protocol):
-    async def __call__(self, request: AlertRequest, /) -> list[Alert]:
-        """Raise `Unauthenticated`, or an error with the code `BAD_INPUT`, unless the sender should retry."""
+# It raises `Unauthenticated`, or an error with the code `BAD_INPUT`, unless the sender should retry.
+AlertReceiver = Callable[[AlertRequest], Awaitable[list[Alert]]]
 
 
 async def parse_without_blocking(parse: Callable[[bytes], list[Alert]], body: bytes) -> list[Alert]:

@@ -22,7 +22,9 @@ def build_receivers(
         return await parse_without_blocking(parse, await request.body())
 
     async def from_grafana(request: AlertRequest) -> list[Alert]:
-        return await grafana.receive(request, read_alert_token(server.token_file), server)
+        if not request.header(server.grafana_signature_header):
+            return await by_token(grafana.parse_alerts, request)
+        return await grafana.receive_signed(request, read_alert_token(server.token_file), server)
 
     async def from_aws(request: AlertRequest) -> list[Alert]:
         return await (signed.receive(request) if sns.is_signed(request) else by_token(aws.parse_alerts, request))

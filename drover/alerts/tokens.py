@@ -39,11 +39,9 @@ def presented_tokens(request: AlertRequest) -> list[str]:
 
 
 def require_token(request: AlertRequest, token: str) -> None:
-    presented = presented_tokens(request)
-    if not any(tokens_match(text, token) for text in presented):
-        raise Unauthenticated(
-            f"The token is {'wrong' if presented else 'missing'}.", "Send `Authorization: Bearer TOKEN`."
-        )
+    given = presented_tokens(request)
+    if not any(tokens_match(text, token) for text in given):
+        raise Unauthenticated(f"The token is {'wrong' if given else 'missing'}.", "Send `Authorization: Bearer TOKEN`.")
 
 
 def tokens_match(given: str, secret: str) -> bool:

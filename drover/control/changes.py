@@ -85,7 +85,7 @@ class Change(ABC, Generic[RequestT]):
             self.cross_check_plans(outcomes)
 
     async def perform_headless(
-        self, session: TemporalSession, subject: str, *, dry_run: bool, wait: bool, max_wait: float
+        self, session: TemporalSession, subject: str, max_wait: float, *, dry_run: bool, wait: bool
     ) -> ChangeOutcome:
         """Change one node or group without showing progress. An error is returned in the outcome, and not raised."""
         outcome, progress = ChangeOutcome(subject, self.subject_kind), ProgressListener()
@@ -143,10 +143,8 @@ class WorkflowChange(Change[OperationRequest]):
 class ScaleChange(WorkflowChange):
     def can_proceed(self, plan: ChangeOutcome) -> bool:
         """A group that cannot scale all the way down still releases the nodes that it can."""
-        scale_plan = plan.result.plan if isinstance(plan.result, ScaleResult) else None
-        return super().can_proceed(plan) or bool(
-            scale_plan and scale_plan.release and not scale_plan.would_strand_worker
-        )
+        scaling = plan.result.plan if isinstance(plan.result, ScaleResult) else None
+        return super().can_proceed(plan) or bool(scaling and scaling.release and not scaling.would_strand_worker)
 
 
 class MultiGroupChange(WorkflowChange):

@@ -8,7 +8,7 @@ from datetime import datetime
 
 import structlog
 
-from drover.control.cached_read import CachedRead
+from drover.control.cached_read import CachedRead, CachedResult
 from drover.control.cluster_reader import ClusterReader
 from drover.control.node_list import sort_naturally
 from drover.kube.auth.tokens import TokenReviews
@@ -81,13 +81,12 @@ class ClusterWatch:
 
     async def view(self, max_wait: float | None = None) -> ClusterView:
         probe = await self._controls.get(max_wait)
-        controls = probe.value or HaltAndBudgets()
         reader: ClusterReader | None = None
         if self._cache and (probe.error or _is_current(self._cache)):
-            reader = _CachedReader(self._cache, self._settings, controls, probe.error)
+            reader = _CachedReader(self._cache, self._settings, probe)
         elif self._client and not probe.error:  # the watches are starting, or no worker has installed the CRD
             reader = ClusterReader(self._client, self._settings)
-        return ClusterView(reader, controls, probe.error, probe.read_at)
+        return ClusterView(reader, probe.value or HaltAndBudgets(), probe.error, probe.read_at)
 
     async def review_token(self, token: str, audience: str) -> TokenIdentity | None:
         if not self._reviews:
@@ -150,13 +149,11 @@ def _is_current(cache: ClusterCache) -> bool:
 
 
 class _CachedReader(ClusterReader):
-    def __init__(
-        self, cache: ClusterCache, settings: Settings, controls: HaltAndBudgets, error: DroverError | None
-    ) -> None:
+    def __init__(self, cache: ClusterCache, settings: Settings, probe: CachedResult[HaltAndBudgets]) -> None:
         super().__init__(cache.client, settings)
         self._fleet = cache.fleet
-        self._controls = controls
-        self._error = error
+        self._controls = probe.value or HaltAndBudgets()
+        self._error = probe.error
 
     async def known_groups(self) -> list[Group]:
         return sorted(self._fleet.groups, key=lambda group: group.name)

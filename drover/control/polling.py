@@ -34,13 +34,10 @@ def has_reached_approval(status: Status) -> bool:
 
 
 async def wait_with_progress(
-    run: WorkflowRun,
-    work: Awaitable[Answer],
-    listener: StatusListener = lambda _: False,
-    poll_seconds: float = POLL_SECONDS,
+    run: WorkflowRun, work: Awaitable[Answer], listener: StatusListener = lambda _: False, period: float = POLL_SECONDS
 ) -> Answer | Status:
     """Return the result of `work`, or the first status for which the listener returns True."""
-    working, listening = asyncio.ensure_future(work), asyncio.create_task(_listen(run, listener, poll_seconds))
+    working, listening = asyncio.ensure_future(work), asyncio.create_task(_listen(run, listener, period))
     try:
         await asyncio.wait([working, listening], return_when=asyncio.FIRST_COMPLETED)
         return working.result() if working.done() and not run.withdrawn else await listening
@@ -54,16 +51,16 @@ async def wait_with_progress(
         await asyncio.gather(working, listening, return_exceptions=True)
 
 
-async def _listen(run: WorkflowRun, listener: StatusListener, poll_seconds: float) -> Status:
+async def _listen(run: WorkflowRun, listener: StatusListener, period: float) -> Status:
     last: Status | None = None
     changed_at = time.monotonic()
-    pause = random.uniform(min(POLL_SECONDS, poll_seconds), poll_seconds)  # jitter spreads the queries of many runs
+    pause = random.uniform(min(POLL_SECONDS, period), period)  # jitter spreads the queries of many runs
     while True:
         await asyncio.sleep(pause)
-        pause = poll_seconds
-        if _should_skip_poll(run, poll_seconds):
+        pause = period
+        if _should_skip_poll(run, period):
             continue
-        status = await run.status() or await _wait_for_worker(run, listener, last, poll_seconds)
+        status = await run.status() or await _wait_for_worker(run, listener, last, period)
         if status != last:
             last, changed_at = status, time.monotonic()
         elif time.monotonic() - changed_at > _QUIET_SECONDS and (failures := await _activity_failures(run)):
@@ -80,9 +77,9 @@ async def await_status(run: WorkflowRun) -> Status | None:
     return None
 
 
-def _should_skip_poll(run: WorkflowRun, poll_seconds: float) -> bool:
+def _should_skip_poll(run: WorkflowRun, period: float) -> bool:
     """Skip most polls while many runs are finishing, so that the workers spend their time on those runs."""
-    is_bulk = poll_seconds > _QUIET_SECONDS and time.monotonic() - run.session.last_completion_at < _QUIET_SECONDS
+    is_bulk = period > _QUIET_SECONDS and time.monotonic() - run.session.last_completion_at < _QUIET_SECONDS
     return is_bulk and random.random() > _BULK_POLL_SHARE
 
 
@@ -92,14 +89,11 @@ async def _activity_failures(run: WorkflowRun) -> list[str]:
         found = await run.handle.describe(rpc_timeout=QUERY_TIMEOUT)
     except RPCError:
         return []
-    return [
-        activity.last_failure.message
-        for activity in found.raw_description.pending_activities
-        if activity.last_failure.HasField("application_failure_info") and not activity.HasField("last_started_time")
-    ]
+    retrying = (task for task in found.raw_description.pending_activities if not task.HasField("last_started_time"))
+    return [task.last_failure.message for task in retrying if task.last_failure.HasField("application_failure_info")]
 
 
-async def _wait_for_worker(run: WorkflowRun, listener: StatusListener, last: Status | None, interval: float) -> Status:
+async def _wait_for_worker(run: WorkflowRun, listener: StatusListener, last: Status | None, period: float) -> Status:
     """Query the run until a worker answers, and meanwhile tell the listener why there is no answer.
 
     If no worker is alive or Temporal is down, raise after a minute, or at once if there is no `last` status.
@@ -125,7 +119,7 @@ async def _wait_for_worker(run: WorkflowRun, listener: StatusListener, last: Sta
             raise failure
         if line:
             listener((last or Status(summary=run.id)).model_copy(update={"waiting_for": [line]}))
-        next_poll = time.monotonic() + max(QUERY_TIMEOUT.total_seconds(), min(interval, _MAX_POLL_SECONDS))
+        next_poll = time.monotonic() + max(QUERY_TIMEOUT.total_seconds(), min(period, _MAX_POLL_SECONDS))
         if status := await run.status():
             return status
         await asyncio.sleep(next_poll - time.monotonic())  # A query may fail at once.

@@ -9,13 +9,8 @@ from datetime import timedelta
 from typing import Any, TypeVar
 from uuid import uuid4
 
-from temporalio.client import (
-    Client,
-    WorkflowExecutionDescription,
-    WorkflowExecutionStatus,
-    WorkflowHandle,
-    WorkflowQueryFailedError,
-)
+from temporalio import client as temporal
+from temporalio.client import Client, WorkflowHandle
 from temporalio.exceptions import WorkflowAlreadyStartedError
 from temporalio.runtime import Runtime, TelemetryConfig
 from temporalio.service import RPCError, RPCStatusCode
@@ -24,6 +19,7 @@ from drover.model.common import temporal_names as names
 from drover.model.common.errors import Code, DroverError
 from drover.model.common.requests import NodeRequest, OperationRequest, Request
 from drover.model.common.status import Status
+from drover.model.common.temporal_names import STATUS_QUERY
 from drover.model.common.text import as_summary
 from drover.settings import Settings, load_settings
 from drover.temporal.connection import connect, temporal_error, ui_link
@@ -58,7 +54,7 @@ class WorkflowRun:
     def link(self) -> str | None:
         return ui_link(self.session.settings, self.session.client, self.id)
 
-    async def describe(self) -> WorkflowExecutionDescription | None:
+    async def describe(self) -> temporal.WorkflowExecutionDescription | None:
         """Return the run's description, or None if there is no such workflow."""
         try:
             return await self.handle.describe(rpc_timeout=CALL_TIMEOUT)
@@ -70,16 +66,15 @@ class WorkflowRun:
     async def running_options(self) -> str | None:
         """Return the options that a command started the run with, or None if it has ended or did not record them."""
         found = await self.describe()
-        running = found and found.status is WorkflowExecutionStatus.RUNNING
+        running = found and found.status is temporal.WorkflowExecutionStatus.RUNNING
         return await found.memo_value(names.OPTIONS_MEMO, None) if found and running else None
 
     async def status(self) -> Status | None:
         """Query the run's status. Return None if no worker answers."""
         try:
-            status: Status
             async with asyncio.timeout(QUERY_TIMEOUT.total_seconds()):  # the SDK would retry for longer
-                status = await self.handle.query(names.STATUS_QUERY, result_type=Status, rpc_timeout=QUERY_TIMEOUT)
-        except (RPCError, TimeoutError, WorkflowQueryFailedError):
+                status: Status = await self.handle.query(STATUS_QUERY, result_type=Status, rpc_timeout=QUERY_TIMEOUT)
+        except (RPCError, TimeoutError, temporal.WorkflowQueryFailedError):
             return None
         self.session.last_response_at = time.monotonic()
         return status
@@ -138,13 +133,12 @@ class TemporalSession:
 
     async def start_with_id(self, id: str, workflow_type: str, verb: str, request: OperationRequest) -> WorkflowRun:
         """Start the operation, and raise if a workflow with this id is running."""
-        summary = f"{verb.title()} {request.subject}" + (f": {request.reason}" if request.reason else "")
+        title = f"Dry run: {verb.title()}" if request.dry_run else verb.title()
+        summary = f"{title} {request.subject}" + (f": {request.reason}" if request.reason else "")
         options = request_options(request)
         memo = {names.OPTIONS_MEMO: options, names.BY_MEMO: request.by, names.DRY_RUN_MEMO: request.dry_run}
         memo |= {names.NODE_MEMO: request.node} if isinstance(request, NodeRequest) else {}
-        return await self._start(
-            workflow_type, id, request, f"Dry run: {summary}" if request.dry_run else summary, memo
-        )
+        return await self._start(workflow_type, id, request, summary, memo)
 
     async def start_diagnosis(self) -> WorkflowRun:
         return await self.start_read(names.DIAGNOSE, "doctor", Request(), "Check for `drover doctor`")

@@ -9,13 +9,11 @@ from drover.model.common.errors import Code, DroverError
 from workers.assistant.tools import Json, McpTool, schema_of
 
 _APPROVAL_NOTE = "Calling this tool changes nothing: the plan waits until a person approves it."
-_HINTS = {
-    "apply": (
-        ' For a group with one L4 per node, `spec` is {"accelerator": {"gpu": {"model": "L4", "countPerNode": 1}}, '
-        '"minNodes": 1, "maxNodes": 4}. To change a group, edit its whole `spec` from `get_group`: a field that you '
-        "leave out returns to its default. Also send the `revision` that `get_group` returned."
-    ),
-}
+_APPLY_HINT = (
+    ' For a group with one L4 per node, `spec` is {"accelerator": {"gpu": {"model": "L4", "countPerNode": 1}}, '
+    '"minNodes": 1, "maxNodes": 4}. To change a group, edit its whole `spec` from `get_group`: a field that you '
+    "leave out returns to its default. Also send the `revision` that `get_group` returned."
+)
 _FIELD_DESCRIPTIONS = {
     "reason": "Why the change is wanted, for the person who approves it. Required unless `dry_run` is true.",
     "allow": "Blockers to override. Each can stop or lose work, so give one only if the user has asked for that.",
@@ -42,7 +40,8 @@ class ProposalTools:
         return list(map(self._tool, PROPOSABLE))
 
     def _tool(self, runbook: RunbookEntry) -> McpTool:
-        description = f"Propose this: {runbook.description} {_APPROVAL_NOTE}{_HINTS.get(runbook.name, '')}"
+        hint = _APPLY_HINT if runbook.name == "apply" else ""
+        description = f"Propose this: {runbook.description} {_APPROVAL_NOTE}{hint}"
         run = partial(self._propose, runbook)
         return McpTool(f"propose_{runbook.name}", description, _schema(runbook), run, read_only=False)
 

@@ -32,10 +32,10 @@ def mcp_server(settings: Settings, approve_within: timedelta, operator: str) -> 
     all_tools = [*ReadTools(settings, temporal).tools(), *ProposalTools(Proposer(approve_within), temporal).tools()]
     tools = {tool.name: tool for tool in all_tools}
 
-    async def list_tools(*_: object) -> types.ListToolsResult:
+    async def on_list(*_: object) -> types.ListToolsResult:
         return types.ListToolsResult(tools=[_describe_tool(tool) for tool in all_tools])
 
-    async def call_tool(context: ServerRequestContext[Any], call: types.CallToolRequestParams) -> types.CallToolResult:
+    async def on_call(context: ServerRequestContext[Any], call: types.CallToolRequestParams) -> types.CallToolResult:
         if call.name not in tools:
             cause = f"There is no tool {shorten(printable(call.name), 60)}. {did_you_mean(call.name, tools)}"
             raise MCPError(types.INVALID_PARAMS, cause.strip())
@@ -46,13 +46,8 @@ def mcp_server(settings: Settings, approve_within: timedelta, operator: str) -> 
         except DroverError as error:
             return _tool_result({"error": error.to_json()}, is_error=True)
 
-    return Server(
-        "drover",
-        version=version("gpu-drover"),
-        instructions=_INSTRUCTIONS,
-        on_list_tools=list_tools,
-        on_call_tool=call_tool,
-    )
+    release = version("gpu-drover")
+    return Server("drover", version=release, instructions=_INSTRUCTIONS, on_list_tools=on_list, on_call_tool=on_call)
 
 
 async def serve(settings: Settings, approve_within: timedelta, operator: str) -> None:

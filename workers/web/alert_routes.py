@@ -8,12 +8,13 @@ import structlog
 from fastapi import APIRouter, Request
 from fastapi.responses import JSONResponse, Response
 
-from drover.alerts.request import AlertReceiver, AlertRequest, BodyTooLarge, Unauthenticated
+from drover.alerts.request import AlertReceiver, AlertRequest, Unauthenticated
 from drover.metrics.alerts import count_alert_request, init_alert_metrics
 from drover.model.common.errors import Code, DroverError
 from drover.model.common.text import printable, shorten
 from drover.temporal.outbox import AlertOutbox
 from workers.web.bodies import read_body
+from workers.web.statuses import http_status_of
 
 ANSWER_SECONDS = 4.5  # EventBridge waits five
 _MAX_CAUSES = 10
@@ -28,9 +29,7 @@ def alert_routes(receivers: Mapping[str, AlertReceiver], outbox: AlertOutbox, ma
         source = request.path_params["source"].strip("/").lower()
         if source not in receivers:
             cause = f"There is no source {shorten(source, 40)!r}."
-            return _error_response(
-                "", DroverError(Code.BAD_INPUT, cause, f"The sources are {', '.join(receivers)}."), 404
-            )
+            return _refuse("", DroverError(Code.BAD_INPUT, cause, f"The sources are {', '.join(receivers)}."), 404)
         timeout = DroverError(Code.BAD_INPUT, f"The request was not read within {ANSWER_SECONDS} s.", "Send it again.")
         try:
             async with asyncio.timeout(ANSWER_SECONDS):
@@ -39,9 +38,9 @@ def alert_routes(receivers: Mapping[str, AlertReceiver], outbox: AlertOutbox, ma
                 timeout = DroverError(Code.TEMPORAL_UNREACHABLE, "Temporal did not take it in time.", "Send it again.")
                 await outbox.send(alerts)
         except TimeoutError:
-            return _error_response(source, timeout, 503)
+            return _refuse(source, timeout, 503)
         except DroverError as error:
-            return _error_response(source, error, _status(error))
+            return _refuse(source, error, _status(error))
         count_alert_request(source, 200, len(alerts))
         unusable = [alert.unusable for alert in alerts if alert.unusable]
         causes = list(dict.fromkeys(unusable))[:_MAX_CAUSES]
@@ -56,12 +55,10 @@ def alert_routes(receivers: Mapping[str, AlertReceiver], outbox: AlertOutbox, ma
 def _status(error: DroverError) -> int:
     if isinstance(error, Unauthenticated):
         return 401
-    if isinstance(error, BodyTooLarge):
-        return 413
-    return 400 if error.code is Code.BAD_INPUT else 503
+    return http_status_of(error) if error.code is Code.BAD_INPUT else 503
 
 
-def _error_response(source: str, error: DroverError, status: int) -> Response:
+def _refuse(source: str, error: DroverError, status: int) -> Response:
     count_alert_request(source, status)
     cause = printable(error.cause)
     log.warning("alerts refused", source=source, status=status, cause=cause, way_out=error.way_out)

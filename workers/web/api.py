@@ -174,6 +174,7 @@ def _runbook_handler(runbook: RunbookEntry) -> Callable[..., Awaitable[Response]
 
 for _runbook in (*RUNBOOKS, RECOVERY):
     _changed: Any = Changed.__class_getitem__(_runbook.result)
+    _path = "" if _runbook is RECOVERY else _runbook.subject_kind
     routes.add_api_route(
         _runbook.route,
         _runbook_handler(_runbook),
@@ -184,10 +185,5 @@ for _runbook in (*RUNBOOKS, RECOVERY):
         response_model=_changed,
         response_description="The plan of a dry run, or the operation's result",
         responses={202: {"model": _changed, "description": "The operation has started, and is still running"}},
-        openapi_extra=RouteInputs(
-            path="" if _runbook is RECOVERY else _runbook.subject_kind,
-            query=_WaitQuery,
-            body=_runbook.request,
-            options=_runbook.options,
-        ),
+        openapi_extra=RouteInputs(path=_path, query=_WaitQuery, body=_runbook.request, options=_runbook.options),
     )

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 
 import structlog
 from starlette.datastructures import MutableHeaders
@@ -43,6 +44,18 @@ def is_api_request(request: Request) -> bool:
     return path in ("/api", "/openapi.json", "/metrics") or path.startswith("/api/")
 
 
+@contextmanager
+def _hide_settings_errors() -> Iterator[None]:
+    """Log the details of a settings error and raise a vague one, because the caller is not authenticated yet."""
+    try:
+        yield
+    except DroverError as error:
+        if error.code is not Code.BAD_SETTINGS:
+            raise
+        log.error("nobody can sign in", cause=error.cause, way_out=error.way_out)
+        raise DroverError(error.code, "The server cannot read its sign-in settings.", "Its log says more.") from None
+
+
 class WebAuthenticator:
     """Identifies the user who sent a request."""
 
@@ -66,15 +79,10 @@ class WebAuthenticator:
         with _hide_settings_errors():
             return self.tokens.find_by_secret(secret.strip())
 
+    @_hide_settings_errors()
     def identify(self, request: Request) -> Person:
-        with _hide_settings_errors():
-            return self._identify(request)
-
-    def _identify(self, request: Request) -> Person:
         headers, proxy = request.headers, self.settings.sign_in.proxy
-        if proxy and (
-            person := person_from_proxy(proxy, lambda name: list(map(_decode_header, headers.getlist(name))))
-        ):
+        if proxy and (person := person_from_proxy(proxy, partial(_header_values, request))):
             return person
         scheme, _, secret = headers.get("authorization", "").partition(" ")
         if scheme.lower() == "bearer":
@@ -144,21 +152,9 @@ class AuthMiddleware:
         self._authenticator.require_same_origin(request)
 
 
-@contextmanager
-def _hide_settings_errors() -> Iterator[None]:
-    """Log the details of a settings error and raise a vague one, because the caller is not authenticated yet."""
-    try:
-        yield
-    except DroverError as error:
-        if error.code is not Code.BAD_SETTINGS:
-            raise
-        log.error("nobody can sign in", cause=error.cause, way_out=error.way_out)
-        raise DroverError(error.code, "The server cannot read its sign-in settings.", "Its log says more.") from None
-
-
-def _decode_header(header: str) -> str:
-    """Proxies send names as UTF-8, and servers read headers as Latin-1."""
-    return header.encode("latin-1").decode(errors="replace")
+def _header_values(request: Request, name: str) -> list[str]:
+    """Decode the values as UTF-8, which proxies send. The HTTP server has decoded them as Latin-1."""
+    return [value.encode("latin-1").decode(errors="replace") for value in request.headers.getlist(name)]
 
 
 def _log_request(request: Request, status: int, code: Code | None) -> None:

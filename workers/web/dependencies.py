@@ -59,7 +59,7 @@ class WebDependencies:
         self._catalogs: dict[str, CachedRead[CatalogView]] = {}
         self._changes = _Limit(MAX_CONCURRENT_CHANGES, "changes")
         # Cloud reads have a limit of their own, so that viewers cannot lock an operator out.
-        self._cloud_reads = _Limit(MAX_CONCURRENT_CLOUD_READS, "reads of a cloud")
+        self._reads = _Limit(MAX_CONCURRENT_CLOUD_READS, "reads of a cloud")
 
     async def reader(self) -> ClusterReader:
         return (await self.cluster.view()).current_reader()
@@ -81,8 +81,7 @@ class WebDependencies:
 
     async def perform(self, change: Change[Any], subject: str, *, dry_run: bool, wait: bool = False) -> ChangeOutcome:
         async with self._change_session() as session:
-            max_wait = REQUEST_TIMEOUT_SECONDS
-            return await change.perform_headless(session, subject, dry_run=dry_run, wait=wait, max_wait=max_wait)
+            return await change.perform_headless(session, subject, REQUEST_TIMEOUT_SECONDS, dry_run=dry_run, wait=wait)
 
     async def decide(self, workflow_id: str, update: str, fields: Mapping[str, Any], person: Person) -> str:
         decision = RunApprovalDecision.parse(_with_user(fields, person))
@@ -115,11 +114,7 @@ class WebDependencies:
     @asynccontextmanager
     async def _cloud_session(self) -> AsyncIterator[TemporalSession]:
         try:
-            async with (
-                asyncio.timeout(REQUEST_TIMEOUT_SECONDS),
-                self._cloud_reads.hold(),
-                self.temporal.session() as session,
-            ):
+            async with asyncio.timeout(REQUEST_TIMEOUT_SECONDS), self._reads.hold(), self.temporal.session() as session:
                 yield session
         except TimeoutError:
             cause = f"The cloud has not answered the worker within {REQUEST_TIMEOUT_SECONDS} s."

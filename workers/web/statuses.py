@@ -13,11 +13,8 @@ _BY_CODE = {
     **dict.fromkeys((Code.BAD_SETTINGS, Code.BAD_KUBECONFIG, Code.CREDENTIALS_FAILED), 503),  # the server's fault
 }
 _BY_EXIT = {ExitCode.BAD_INPUT: 400, ExitCode.REFUSED: 409, ExitCode.FAILED: 502}
-HEADERS_BY_STATUS = {
-    401: {"WWW-Authenticate": 'Bearer realm="drover"'},
-    429: {"Retry-After": "1"},
-    503: {"Retry-After": "2"},
-}
+_CHALLENGE = {"WWW-Authenticate": 'Bearer realm="drover"'}
+HEADERS_BY_STATUS = {401: _CHALLENGE, 429: {"Retry-After": "1"}, 503: {"Retry-After": "2"}}
 
 
 def http_status_of(error: DroverError) -> int:

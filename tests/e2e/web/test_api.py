@@ -202,7 +202,7 @@ async def test_each_runbooks_page_shows_a_plan_and_a_group_is_asked_for_changed_
     overtaken = await api.submit("/groups/l4/scale", step="start", seal=seal, count="3")
     assert ("Nothing was started" in overtaken.words, "from 2 to 3" in overtaken.words) == (True, True)
     await api.post("/api/groups/l4/sweep?wait=true", None)
-    assert "sweep" not in (await until_page("/operations", "scale-l4")).words.partition("Ended lately")[2].lower()
+    assert "sweep" not in (await until_page("/operations", "scale-l4")).words.partition("Ended recently")[2].lower()
 
     change_form = (await api.get("/groups/l4/apply")).text
     [spec] = re.findall(r"<textarea[^>]*>(.*?)</textarea>", change_form, re.DOTALL)
@@ -220,7 +220,7 @@ async def test_each_runbooks_page_shows_a_plan_and_a_group_is_asked_for_changed_
     )
     await until_page("/groups/l4", "l4 Deleted")
     assert "l4 has been deleted" in (await api.submit("/groups/l4/apply", 409, **stale)).words
-    assert "What its group remembers" in (await api.get(f"/nodes/{node['node']}", 404)).words
+    assert "History kept by the node's group" in (await api.get(f"/nodes/{node['node']}", 404)).words
 
 
 async def test_bad_input_is_refused_by_its_cause_and_starts_nothing(fleet, api):

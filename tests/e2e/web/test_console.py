@@ -197,7 +197,7 @@ async def test_a_request_with_markup_and_a_file_waits_with_its_plan_and_is_appro
     await page.get_by_role("link", name="Request capacity").click()
     await page.get_by_label("Attachments").set_input_files({"name": "<i>.txt", "mimeType": "a/b", "buffer": b"plan"})
     await press(page, "Show the plan")
-    await expect(page.get_by_label("Comment")).to_have_accessible_description(re.compile("This is needed"))
+    await expect(page.get_by_label("Comment")).to_have_accessible_description(re.compile("This field is required"))
     await page.get_by_label("Comment").fill(MARKUP)
     await press(page, "Show the plan")
     await expect(page.get_by_label("Comment")).to_have_value(MARKUP)

@@ -144,5 +144,5 @@ async def test_a_silent_run_is_waited_for_while_workers_answer_for_others(monkey
     session, said = SimpleNamespace(last_response_at=0), []
     run = SimpleNamespace(id="drain-a", session=session, status=status)
 
-    assert (await polling._outlast_silence(run, said.append, None, 0)).summary == "at last"
+    assert (await polling._wait_for_worker(run, said.append, None, 0)).summary == "at last"
     assert said[-1].waiting_for == ["The workers are busy."]

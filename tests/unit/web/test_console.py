@@ -34,7 +34,7 @@ NEEDED = {"count": "2", "comment": "Please", "spec": "nodeSelector: {a: b}"}
 
 
 def filled(form, **typed):
-    form.fill(typed, whole=False)
+    form.prefill(typed)
     return form
 
 
@@ -67,7 +67,7 @@ def test_a_form_that_is_left_alone_asks_for_what_the_command_does(book):
         ("node drain", {"approve_within": "1h"}, "approve_within", "needs `require_approval`"),
         ("node production", {"override": "on"}, "reason", "An override needs a `reason`"),
         ("node pause", {"reason": "x" * 301}, "reason", "at most 300"),
-        ("group scale", {"count": " "}, "count", "This is needed"),
+        ("group scale", {"count": " "}, "count", "This field is required"),
         ("group scale", {"count": "2.5"}, "count", "Should be a whole number"),
         ("group apply", {"spec": "disk: {size: 3}"}, "spec", "no field `spec.disk.size`"),
         ("group apply", {"spec": "a: [\r\n\tb"}, "spec", "line 3"),
@@ -77,7 +77,7 @@ def test_a_form_that_is_left_alone_asks_for_what_the_command_does(book):
 def test_a_fault_stands_beside_its_field_and_what_was_typed_stays(name, typed, field, fault):
     book = find_runbook(*name.split())
     form = runbook_form(book)
-    form.fill(FormData(typed), whole=False)
+    form.prefill(FormData(typed))
     try:
         book.build_change(form_options(form), by="")
     except DroverError as error:
@@ -154,15 +154,15 @@ def test_an_ended_drain_and_a_recall_show_the_outage_that_they_caused():
     outage = Outage(workload="Job ml/train", seconds=412, gpu_seconds=26368, ongoing=True)
     result, parts = (
         DrainResult(node="n", message="Drained.", outages=[outage]),
-        rendering._templates.get_template("parts.html").module,
+        rendering._templates.get_template("macros.html").module,
     )
-    ended = parts.ending({"error": None, "result": result.model_dump(mode="json")})
-    for shown in (ended, parts.doing(Status(summary="", emptied=result))):
+    ended = parts.outcome({"error": None, "result": result.model_dump(mode="json")})
+    for shown in (ended, parts.progress(Status(summary="", emptied=result))):
         assert re.search(r"ml/train, not back yet.*412.0 s.*26368.0 s", shown, re.DOTALL)
 
 
 def new_group_form(**typed):
-    form = new_group._blank(SimpleNamespace(accounts={}, default_account="aws"))
+    form = new_group._initial_form(SimpleNamespace(accounts={}, default_account="aws"))
     return filled(form, group="a", accelerator="H100:8", **typed)
 
 
@@ -184,10 +184,10 @@ async def test_a_manifest_whose_keys_are_not_all_text_has_a_plan(key):
 
 def test_a_fault_in_zones_shows_though_the_catalog_offers_none():
     form = new_group_form(more="availabilityZones: [mars-1]")
-    new_group._blame(form, DroverError(Code.UNKNOWN_ZONE, "There is no zone mars-1."))
+    new_group._attach_error(form, DroverError(Code.UNKNOWN_ZONE, "There is no zone mars-1."))
     fields = rendering._templates.get_template("fields.html").module
-    assert "There is no zone mars-1." in fields.field(form[form.first_invalid_field], "")
-    assert not fields.field(new_group_form()["availabilityZones"], "").strip()
+    assert "There is no zone mars-1." in fields.render(form[form.first_invalid_field], "")
+    assert not fields.render(new_group_form()["availabilityZones"], "").strip()
 
 
 def test_a_fault_in_a_hidden_field_is_the_whole_forms():
@@ -212,7 +212,7 @@ async def test_a_groups_manifest_is_found_in_any_letter_case_as_the_group_is():
     frame = rendering.PageFrame(
         ClusterView(SimpleNamespace(known_groups=known_groups), HaltAndBudgets(), None, None), CachedResult()
     )
-    form = await actions._blank(find_runbook("group", "apply"), "L4", frame)
+    form = await actions._initial_form(find_runbook("group", "apply"), "L4", frame)
     assert form_options(form)["spec"] == {"nodeSelector": {"a": "b"}}
 
 

@@ -65,29 +65,25 @@ class PlanPreview:
         return refusal.details.get("blockers", []) if refusal else []
 
 
-def _plan_fingerprint(options: Mapping[str, Any], lines: list[str]) -> str:
-    relevant = {name: value for name, value in options.items() if name not in _NOT_IN_PLAN}
-    return fingerprint(repr([relevant, lines]))  # JSON would not do, because a YAML key may have any type.
-
-
 async def preview_change(
-    deps: WebDependencies, change: Change[Any], subject: str, options: dict[str, Any]
+    deps: WebDependencies, change: Change[Any], subject: str, options: Mapping[str, Any]
 ) -> PlanPreview:
     outcome = await deps.perform(change, subject, dry_run=True)
     if outcome.error:
         raise outcome.error
     assert outcome.result
     change.pin_revisions([outcome])
-    seal = _plan_fingerprint(options, [outcome.result.revision, *outcome.result.approval_lines()])
-    return PlanPreview(outcome, change.can_proceed(outcome), seal)
+    relevant = {name: value for name, value in options.items() if name not in _NOT_IN_PLAN}
+    lines = [outcome.result.revision, *outcome.result.approval_lines()]
+    # `repr` is used because a YAML key may have any type, which JSON does not allow.
+    return PlanPreview(outcome, change.can_proceed(outcome), fingerprint(repr([relevant, lines])))
 
 
 async def start_change(deps: WebDependencies, change: Change[Any], subject: str) -> str:
     """Return the operation's id. A stage move is waited for, because its refusal would be shown nowhere else."""
     outcome = await deps.perform(change, subject, dry_run=False, wait=change.move is not None)
     # A recall whose drain is blocked has begun all the same, and its node's page shows what it waits for.
-    is_running = outcome.error and outcome.error.code is Code.DRAIN_BLOCKED and change.verb == "recall"
-    if outcome.error and not is_running:
+    if outcome.error and not (change.verb == "recall" and outcome.error.code is Code.DRAIN_BLOCKED):
         raise outcome.error
     assert outcome.workflow_id
     return outcome.workflow_id

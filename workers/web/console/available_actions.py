@@ -12,6 +12,7 @@ from drover.plan.views.groups import GroupView
 from drover.plan.views.nodes import NodeView
 
 REMOVES_SUBJECT = ("release", "delete")
+_MOVES = list(StageMove)
 _TITLES = {
     "repair": "Begin repair",
     "production": "Return to production",
@@ -45,14 +46,12 @@ def for_node(node: NodeView, kind: GroupKind) -> list[RunbookEntry]:
     """Return the runbooks that apply to the node, with the stage moves of a recall first."""
 
     def applies(name: str) -> bool:
-        if name in list(StageMove):
+        if name in _MOVES:
             return (node.stage, StageMove(name)) in NEXT_STAGE
         return name not in _NODE_RULES or _NODE_RULES[name](node)
 
     allowed = (entry for entry in RUNBOOKS if entry.subject_kind == "node" and kind_allows(kind, entry.workflow_type))
-    return sorted(
-        (entry for entry in allowed if applies(entry.name)), key=lambda entry: entry.name not in list(StageMove)
-    )
+    return sorted((entry for entry in allowed if applies(entry.name)), key=lambda entry: entry.name not in _MOVES)
 
 
 def for_group(group: GroupView) -> list[RunbookEntry]:

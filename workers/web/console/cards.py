@@ -71,8 +71,5 @@ def check_cards(node: NodeDetail, *, has_agent: bool) -> dict[Dimension, list[Ch
     for result in node.checks:
         cards[result.dimension].setdefault(result.check, CheckCard(result.check)).results.append(result)
     order = [*reversed(list(State)[1:]), "unchecked", State.SKIPPED]
-    return {
-        dimension: sorted(cards[dimension].values(), key=lambda card: order.index(card.state))
-        for dimension in Dimension
-        if cards[dimension]
-    }
+    dimensions = (dimension for dimension in Dimension if cards[dimension])
+    return {name: sorted(cards[name].values(), key=lambda card: order.index(card.state)) for name in dimensions}

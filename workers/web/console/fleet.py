@@ -63,20 +63,16 @@ async def node_page(request: Request, deps: WebDependencies, name: str, failure:
         context = {"error": error, "title": name, "history": history, "operations": await operations}
         return render_page(request, "refusal", frame, http_status_of(error), **context)
     kinds = {group.name: group.kind for group in await reader.known_groups()}
-    return render_page(
-        request,
-        "node",
-        frame,
-        http_status_of(failure) if failure else 200,
-        live=True,  # also after the POST of a check's button, which replaces the page in place
-        node=node,
-        tile=NodeTile.of(node),
-        check_error=failure,
-        cards=check_cards(node, has_agent=deps.settings.has_agent(node.group)),
-        history=await _read_history(reader, name),
-        offered=for_node(node, kinds.get(node.group, GroupKind.CUSTOMER)),
-        operations=await operations,
-    )
+    context = {
+        "tile": NodeTile.of(node),
+        "cards": check_cards(node, has_agent=deps.settings.has_agent(node.group)),
+        "history": await _read_history(reader, name),
+        "offered": for_node(node, kinds.get(node.group, GroupKind.CUSTOMER)),
+        "operations": await operations,
+        "live": True,  # also after the POST of a check's button, which replaces the page in place
+    }
+    status = http_status_of(failure) if failure else 200
+    return render_page(request, "node", frame, status, node=node, check_error=failure, **context)
 
 
 async def _read_history(reader: ClusterReader, node: str) -> list[Entry]:

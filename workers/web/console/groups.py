@@ -1,6 +1,6 @@
 """The list of groups, and the page of one group."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from dataclasses import dataclass, field
 
 import yaml
@@ -24,18 +24,18 @@ routes = APIRouter()
 class WorkloadSpread:
     """Where a workload runs, within one group."""
 
-    name: str = ""
+    name: str
     gpus: int = 0
     pods: Counter[str] = field(default_factory=Counter)  # by node
 
 
 def workload_distribution(group: GroupView) -> list[WorkloadSpread]:
     """Return the group's workloads, largest first. Those that stay in a drain, such as DaemonSets, are left out."""
-    spreads = defaultdict[str, WorkloadSpread](WorkloadSpread)
+    spreads: dict[str, WorkloadSpread] = {}
     for node in sort_naturally(group.nodes):
         for workload in (workload for workload in node.workloads if not workload.stays):
-            spread = spreads[workload.name]
-            spread.name, spread.gpus = workload.name, spread.gpus + workload.gpus
+            spread = spreads.setdefault(workload.name, WorkloadSpread(workload.name))
+            spread.gpus += workload.gpus
             spread.pods[node.node] += len(workload.pods)
     return sorted(spreads.values(), key=lambda spread: (-spread.gpus, -spread.pods.total(), spread.name))
 
@@ -57,18 +57,12 @@ async def read_group(group: str, request: Request, deps: InjectedDeps) -> Respon
     except DroverError as error:
         status = http_status_of(error)
         return render_page(request, "refusal", frame, status, error=error, title=group, operations=running)
-    children = None
-    if view.is_gpu_pool:
-        children = [child for child in (await reader.groups()).groups if child.part_of == view.group]
-    return render_page(
-        request,
-        "group",
-        frame,
-        group=view,
-        children=children,
-        tile_group=TileGroup(view.group, view.accelerator, list(map(NodeTile.of, sort_naturally(view.nodes)))),
-        spreads=workload_distribution(view),
-        scheduling_yaml=yaml.safe_dump(view.scheduling_fields, sort_keys=False),
-        offered=available_actions.for_group(view),
-        operations=running,
-    )
+    tile_group = TileGroup(view.group, view.accelerator, list(map(NodeTile.of, sort_naturally(view.nodes))))
+    others = (await reader.groups()).groups if view.is_gpu_pool else []
+    context = {
+        "children": [other for other in others if other.part_of == view.group],
+        "spreads": workload_distribution(view),
+        "scheduling_yaml": yaml.safe_dump(view.scheduling_fields, sort_keys=False),
+        "offered": available_actions.for_group(view),
+    }
+    return render_page(request, "group", frame, group=view, tile_group=tile_group, operations=running, **context)

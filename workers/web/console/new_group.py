@@ -30,12 +30,9 @@ from workers.web.dependencies import CurrentUser, InjectedDeps, WebDependencies
 from workers.web.statuses import http_status_of
 
 routes = APIRouter()
-_SPEC_FIELDS = ("account", "region", "capacityType", "minNodes", "maxNodes", "machineTypes")
-_FIELD_BY_PATH = {
-    "spec": "more",
-    **{f"spec.{name}": name for name in (*_SPEC_FIELDS, "accelerator", "availabilityZones", "labels", "taints")},
-    "spec.driver": "driver",
-}
+_TEXT_FIELDS = ("account", "region", "capacityType", "minNodes", "maxNodes", "machineTypes")
+_NESTED_FIELDS = ("accelerator", "availabilityZones", "labels", "taints", "driver")
+_FIELD_BY_PATH = {"spec": "more", **{f"spec.{name}": name for name in (*_TEXT_FIELDS, *_NESTED_FIELDS)}}
 _CODES_BY_FIELD = {
     "group": (Code.NAME_NOT_ACCEPTED, Code.POOL_EXISTS, Code.GROUPS_OVERLAP, Code.GROUP_BUSY),
     "account": (Code.UNKNOWN_ACCOUNT,),
@@ -122,7 +119,7 @@ def _field_for(code: str) -> str:
 
 
 def _spec(form: Form) -> dict[str, Any]:
-    spec: dict[str, Any] = {name: form[name].value.strip() for name in _SPEC_FIELDS}
+    spec: dict[str, Any] = {name: form[name].value.strip() for name in _TEXT_FIELDS}
     model, _, count = form["accelerator"].value.rpartition(":")
     spec["accelerator"] = model and {"gpu": {"model": model, "countPerNode": count}}
     spec["availabilityZones"] = form["availabilityZones"].values

@@ -91,10 +91,10 @@ async def _operation_page(request: Request, deps: WebDependencies, id: str, form
         async with deps.read_session() as session:
             operation = await operations.read_operation(session, id)
     except DroverError as error:
-        last = (OperationDetail(**dict(view)) for view in frame.operations if view.workflow_id == id)
-        if not (frame.running.error and (known := next(last, None))):
+        last_known = next((view for view in frame.operations if view.workflow_id == id), None)
+        if not (frame.running.error and last_known):
             return render_page(request, "refusal", frame, http_status_of(error), error=error, title=id)
-        operation = known
+        operation = OperationDetail(**dict(last_known))
     cancel = operations.describe_cancel(operation)
     return render_page(request, "operation", frame, status, operation=operation, form=form, cancel=cancel)
 

@@ -77,9 +77,7 @@ class TileGroup:
 
     def unhealthy_counts(self) -> list[tuple[Condition, int]]:
         counts = Counter(tile.condition for tile in self.tiles)
-        return [
-            (condition, counts[condition]) for condition in Condition if condition.is_unhealthy and counts[condition]
-        ]
+        return [(state, counts[state]) for state in Condition if state.is_unhealthy and counts[state]]
 
 
 def group_tiles(tiles: Iterable[NodeTile], groups: Iterable[Group]) -> list[TileGroup]:
