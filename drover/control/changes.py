@@ -6,7 +6,7 @@ from typing import Generic, TypeVar
 
 from temporalio.service import RPCError
 
-from drover.control.polling import has_reached_approval, wait_with_progress
+from drover.control.polling import wait_with_progress
 from drover.control.session import TemporalSession
 from drover.control.subject_change import ChangeOutcome, ProgressListener, SubjectChange
 from drover.model.common.enums import StageMove
@@ -124,9 +124,6 @@ class WorkflowChange(Change[OperationRequest]):
     def request_for(self, subject: str) -> OperationRequest:
         return self._request.model_copy(update={self.subject_kind: subject})
 
-    def can_detach(self, target: SubjectChange, status: Status) -> bool:
-        return target.can_detach(status)
-
     async def is_running(self, session: TemporalSession, subject: str) -> bool:
         return await session.run_for(self.verb, self.request_for(subject).key).running_options() is not None
 
@@ -134,7 +131,7 @@ class WorkflowChange(Change[OperationRequest]):
         request = target.bind_request(self.request_for(target.subject))
         run = await target.session.start_or_attach(self._workflow_type, self.verb, request)
         target.record_start(run)
-        answer = await target.wait_with_progress(run, run.result(), lambda status: self.can_detach(target, status))
+        answer = await target.wait_with_progress(run, run.result(), target.can_detach)
         if isinstance(answer, Status):
             return target.outcome.mark_under_way(answer)
         return self._result_type.model_validate(answer)
@@ -169,11 +166,6 @@ class ClusterChange(MultiGroupChange):
 
     def needs_confirmation(self, plan: ChangeOutcome) -> bool:
         return not isinstance(plan.result, RecoverResult) or bool(plan.result.namespaces or plan.result.created)
-
-
-class CapacityRequestChange(WorkflowChange):
-    def can_detach(self, target: SubjectChange, status: Status) -> bool:
-        return target.no_wait and has_reached_approval(status)
 
 
 def subject_kind_of(request: type[Request]) -> str:

@@ -7,7 +7,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from drover.control import changes
-from drover.control.changes import CapacityRequestChange, Change, MultiGroupChange
+from drover.control.changes import Change, MultiGroupChange
 from drover.control.recall_changes import MoveStageChange, RecallChange
 from drover.model.common import temporal_names as types
 from drover.model.common.errors import Code, DroverError, did_you_mean
@@ -109,7 +109,7 @@ RUNBOOKS = (
     RunbookEntry("wake", types.WAKE_GROUPS, WakeRequest, WakeResult, _WAKE, MultiGroupChange),
     RunbookEntry("delete", types.DELETE_GROUP, DeleteRequest, DeleteResult, _DELETE),
     RunbookEntry("reboot", types.REBOOT_GROUP, RebootGroupRequest, RebootGroupResult, _REBOOT, verb="reboot-group"),
-    RunbookEntry("request", types.REQUEST_CAPACITY, CapacityRequest, RequestResult, _REQUEST, CapacityRequestChange),
+    RunbookEntry("request", types.REQUEST_CAPACITY, CapacityRequest, RequestResult, _REQUEST),
     RunbookEntry("sweep", types.HEALTH_SWEEP, SweepRequest, SweepResult, "Check each of the group's nodes now."),
 )
 RECOVERY = RunbookEntry("recover", types.RECOVER, RecoverRequest, RecoverResult, _RECOVER, changes.ClusterChange)

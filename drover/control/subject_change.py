@@ -10,6 +10,7 @@ from drover.model.common.errors import DroverError, ExitCode
 from drover.model.common.requests import OperationRequest
 from drover.model.common.results import NodeResult, Result
 from drover.model.common.status import STARTING, Status
+from drover.model.groups.requests import CapacityRequest
 from drover.model.groups.results import GroupResult
 from drover.model.views.find import FoundNode
 
@@ -80,7 +81,7 @@ class SubjectChange:
 
     def bind_request(self, request: RequestT) -> RequestT:
         """Return a copy of the change's request for this node or group, and remember whether it needs approval."""
-        self._needs_approval = request.require_approval
+        self._needs_approval = request.require_approval or isinstance(request, CapacityRequest)
         fields: dict[str, object] = {"dry_run": self.dry_run, "revision": self.revision or request.revision}
         if request.subject != self.subject:
             fields[request.default_field] = self.subject

@@ -65,4 +65,4 @@ async def read_group(group: str, request: Request, deps: InjectedDeps) -> Respon
         "scheduling_yaml": yaml.safe_dump(view.scheduling_fields, sort_keys=False),
         "offered": available_actions.for_group(view),
     }
-    return render_page(request, "group", frame, group=view, tile_group=tile_group, operations=running, **context)
+    return render_page(request, "group", frame, 200, group=view, tile_group=tile_group, operations=running, **context)
