@@ -38,7 +38,7 @@ async def _small_fleet(lab, cluster, nodes):
     return [f"{name}-{number}" for name, (_, size) in groups.items() for number in range(size)]
 
 
-async def _troubles(lab, cluster, names, post):
+async def _add_problems(lab, cluster, names, post):
     faults = {"train-1": "xid-79", "serve-0": "overheat"}
     faults |= dict(zip(names[45::97], ["overheat", "xid-48", "agent-down", "disk-full"] * 9, strict=False))
     for node, fault in faults.items():
@@ -49,10 +49,10 @@ async def _troubles(lab, cluster, names, post):
     await post("nodes/train-1/recall", reason="Xid 79: GPU 0 fell off the bus", policy="wait")
     for node in ["train-2", *names[60::150]]:
         await post(f"nodes/{node}/pause", reason="Firmware update")
-    await post("groups/serve/scale", count=sum(it.startswith("serve") for it in names) + 2, require_approval=True)
+    await post("groups/serve/scale", count=sum(name.startswith("serve") for name in names) + 2, require_approval=True)
 
 
-async def _shoot(page, lab, kube, folder, *, has_nodes):
+async def _take_screenshots(page, lab, kube, folder, *, has_nodes):
     async def shot(name, path=None):
         if path:
             await page.goto(lab.server_url + path)
@@ -106,14 +106,14 @@ async def main(folder, nodes, readme):
         ):
 
             async def post(path, **body):
-                async with http.post(f"{lab.server_url}/api/{path}", json=body) as answer:
-                    assert answer.ok, await answer.text()
+                async with http.post(f"{lab.server_url}/api/{path}", json=body) as response:
+                    assert response.ok, await response.text()
 
             if nodes:
                 cluster = LabCluster(kube, "inference")
                 await kube.request("DELETE", GROUPS.path(name="gpu"))
                 names = await (_small_fleet if nodes <= _SMALL else populate_fleet)(lab, cluster, nodes)
-                await _troubles(lab, cluster, names, post)
+                await _add_problems(lab, cluster, names, post)
             async with chromium() as browser:
                 page = await browser.new_page(viewport={"width": 1280, "height": 760})
                 page.set_default_timeout(90_000)
@@ -121,7 +121,7 @@ async def main(folder, nodes, readme):
                 if readme:
                     await page.screenshot(path=folder / "console.png")
                 else:
-                    await _shoot(page, lab, kube, folder, has_nodes=bool(nodes))
+                    await _take_screenshots(page, lab, kube, folder, has_nodes=bool(nodes))
 
 
 if __name__ == "__main__":
@@ -129,6 +129,6 @@ if __name__ == "__main__":
     parser.add_argument("folder", type=Path)
     parser.add_argument("--nodes", type=int, help="0, or 4 and more. Default: 4, and 18 for the README")
     parser.add_argument("--readme", action="store_true")
-    given = parser.parse_args()
-    given.folder.mkdir(parents=True, exist_ok=True)
-    asyncio.run(main(given.folder, (18 if given.readme else 4) if given.nodes is None else given.nodes, given.readme))
+    args = parser.parse_args()
+    args.folder.mkdir(parents=True, exist_ok=True)
+    asyncio.run(main(args.folder, (18 if args.readme else 4) if args.nodes is None else args.nodes, args.readme))

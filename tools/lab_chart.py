@@ -102,9 +102,9 @@ async def _upgrade(lab: Lab, values: Json, more_values: Sequence[Path]) -> str:
         lambda: subprocess.run(command, input=json.dumps(values), env=lab.environment(), capture_output=True, text=True)
     )
     if done.returncode:
-        way_out = f"`kubectl -n {DEFAULT_NAMESPACE} get pods` shows any pod that did not start."
-        said = [line for line in done.stderr.splitlines() if not line.startswith("level=INFO")]
-        raise DroverError(Code.LAB_FAILED, f"Helm failed: {' '.join(said)}", way_out)
+        hint = f"`kubectl -n {DEFAULT_NAMESPACE} get pods` shows any pod that did not start."
+        errors = [line for line in done.stderr.splitlines() if not line.startswith("level=INFO")]
+        raise DroverError(Code.LAB_FAILED, f"Helm failed: {' '.join(errors)}", hint)
     return done.stdout
 
 

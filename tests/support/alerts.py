@@ -79,7 +79,7 @@ def alerts_seen_on(node):
 
 
 async def alert_outcomes(fleet, name):
-    return [(each["action"], each["fate"]) for each in alerts_seen_on(await fleet.node(name))]
+    return [(entry["action"], entry["fate"]) for entry in alerts_seen_on(await fleet.node(name))]
 
 
 async def cordoned_nodes(fleet):
@@ -115,7 +115,7 @@ async def until_needs_person(fleet, name):
 
 
 def attempted_remedies(node):
-    return [each["remedy"] for each in read_mark(node, marks.REPAIRS) or []]
+    return [entry["remedy"] for entry in read_mark(node, marks.REPAIRS) or []]
 
 
 def rules_json(*written):

@@ -210,7 +210,7 @@ class LabFleet(LabCluster):
 
     async def open_workflows(self):
         """A message that is still on its way is no operation."""
-        return [each for each in await self._bench.open_workflows(self._started_ids) if "-notify-" not in each.id]
+        return [handle for handle in await self._bench.open_workflows(self._started_ids) if "-notify-" not in handle.id]
 
     async def shared_worker(self):
         """Starts it if need be, unless this test does without it. `drover` and `start` call this."""
@@ -280,12 +280,18 @@ class LabFleet(LabCluster):
         return await read()
 
     async def _leaks(self):
-        written = {f"worker log {it.log.name}": it.log.read_bytes()[self._log_from(it) :] for it in self._workers}
+        written = {
+            f"worker log {worker.log.name}": worker.log.read_bytes()[self._log_from(worker) :]
+            for worker in self._workers
+        }
         for name, path in {"NodeGroups": GROUPS.path(), "Events": "/api/v1/events"}.items():
             written[name] = repr(await self.kube.items(path)).encode()
         listed = self.temporal.list_workflows(f"StartTime >= '{self.began.isoformat()}'")
         # The list lags, so what this test started is also asked for by its id.
-        for id, run_id in {*[(it.id, it.run_id) async for it in listed], *((id, None) for id in self._started_ids)}:
+        for id, run_id in {
+            *[(execution.id, execution.run_id) async for execution in listed],
+            *((id, None) for id in self._started_ids),
+        }:
             events = self.temporal.get_workflow_handle(id, run_id=run_id).fetch_history_events()
             history = b"".join([event.SerializeToString() async for event in events])
             written[f"the history of {id}"] = written.get(f"the history of {id}", b"") + history

@@ -79,8 +79,8 @@ def cloud_writes(fleet, *clouds):
 
 async def assert_made_once(fleet, cloud, name, size):
     model = fleet.lab.clouds.emulators[cloud].model
-    deeds = [entry.deed for entry in model.ledger if entry.pool == name]
-    assert deeds == [LedgerAction.CREATE_POOL] * (cloud in HOSTED) + [LedgerAction.BUY] * size, name
+    actions = [entry.deed for entry in model.ledger if entry.pool == name]
+    assert actions == [LedgerAction.CREATE_POOL] * (cloud in HOSTED) + [LedgerAction.BUY] * size, name
     assert len(model.pools[name].machines) == size, name
     assert len(await members(fleet, name)) == size, name
     status = (await node_groups(fleet))[name]["status"]

@@ -44,10 +44,10 @@ async def sweep(fleet, *arguments):
 
 async def health_of(fleet, node):
     """By dimension: the condition's reason."""
-    conditions = {each["type"]: each for each in (await fleet.node(node))["status"]["conditions"]}
+    conditions = {condition["type"]: condition for condition in (await fleet.node(node))["status"]["conditions"]}
     return {key: conditions[name]["reason"] for key, name in marks.HEALTH_CONDITIONS.items() if name in conditions}
 
 
 def unhealthy_checks(result):
-    bad = (each for each in result["results"] if each["state"] not in ("healthy", "skipped"))
-    return {each["check"]: (each["state"], each["remedy"]) for each in bad}
+    bad = (check for check in result["results"] if check["state"] not in ("healthy", "skipped"))
+    return {check["check"]: (check["state"], check["remedy"]) for check in bad}

@@ -34,8 +34,8 @@ async def add_competing_job(fleet, ranks=1):
 def ever_bound(fleet, app="train"):
     """By UID, the node of each pod that it has ever had."""
     pods = (change.item for change in fleet.checker.changes if change.resource == "pods")
-    ours = (pod for pod in pods if objects.labels(pod).get("app") == app and objects.node_of(pod))
-    return {objects.uid(pod): objects.node_of(pod) for pod in ours}
+    bound = (pod for pod in pods if objects.labels(pod).get("app") == app and objects.node_of(pod))
+    return {objects.uid(pod): objects.node_of(pod) for pod in bound}
 
 
 async def nodes_of(fleet, app="train"):
@@ -53,5 +53,5 @@ async def assert_job_unaffected(fleet, job):
 
 
 def outage_of(result, workload="train"):
-    [found] = [each for each in result["outages"] if each["workload"].endswith(f"/{workload}")]
+    [found] = [outage for outage in result["outages"] if outage["workload"].endswith(f"/{workload}")]
     return found

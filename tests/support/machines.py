@@ -20,7 +20,9 @@ class CloudGroup:
     @property
     def machines(self):
         """By Node name; requests that are not filled aside."""
-        return {each.node_name: each for each in self.pool.counted if each.phase is not MachinePhase.REQUESTED}
+        return {
+            machine.node_name: machine for machine in self.pool.counted if machine.phase is not MachinePhase.REQUESTED
+        }
 
     @property
     def size(self):

@@ -56,5 +56,8 @@ def sources():
 @cache
 def _anchors(page):
     """A heading that comes again gets a number."""
-    slugs = [re.sub(r"[^-\w ]", "", it.lower()).replace(" ", "-") for it in re.findall(r"^#+ (.*)", prose(page), re.M)]
-    return {f"{slug}-{slugs[:at].count(slug)}".removesuffix("-0") for at, slug in enumerate(slugs)}
+    slugs = [
+        re.sub(r"[^-\w ]", "", heading.lower()).replace(" ", "-")
+        for heading in re.findall(r"^#+ (.*)", prose(page), re.M)
+    ]
+    return {f"{slug}-{slugs[:index].count(slug)}".removesuffix("-0") for index, slug in enumerate(slugs)}

@@ -194,17 +194,17 @@ def _describe_pod(pod):
         return "deleted"
     status, grace = pod["status"], pod["metadata"].get("deletionGracePeriodSeconds")
     message = re.sub(r"capacity: \d+", "capacity: the node's", status.get("message", ""))
-    words = [pod.phase, status.get("reason"), message, "has a start time" if "startTime" in status else None]
-    words.append(None if grace is None else f"terminating with a grace period of {grace}")
+    parts = [pod.phase, status.get("reason"), message, "has a start time" if "startTime" in status else None]
+    parts.append(None if grace is None else f"terminating with a grace period of {grace}")
     if "reason" in status:  # After a reboot, a kubelet may or may not list the containers of a pod that it turns down.
-        return ", ".join(filter(None, [*words, f"ready={objects.is_ready(pod)}"]))
+        return ", ".join(filter(None, [*parts, f"ready={objects.is_ready(pod)}"]))
     for condition in sorted(status.get("conditions", ()), key=lambda condition: condition["type"]):
-        words.append(f"{condition['type']}={condition['status']} {condition.get('reason', '')}".strip())
+        parts.append(f"{condition['type']}={condition['status']} {condition.get('reason', '')}".strip())
     for container in status.get("containerStatuses", ()):
         [(state, details)] = container["state"].items()
-        words.append(" ".join(str(part) for part in (state, *map(details.get, ("reason", "exitCode"))) if part))
-        words += [f"{key}={container.get(key)}" for key in ("ready", "started", "restartCount")]
-    return ", ".join(filter(None, words))
+        parts.append(" ".join(str(part) for part in (state, *map(details.get, ("reason", "exitCode"))) if part))
+        parts += [f"{key}={container.get(key)}" for key in ("ready", "started", "restartCount")]
+    return ", ".join(filter(None, parts))
 
 
 def _describe_node(node, first):

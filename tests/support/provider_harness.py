@@ -40,14 +40,14 @@ class ProviderHarness:
 
     async def wanted(self, name="h100", types=None, zones=None, **fields):
         """A `PoolSpec`: of the first offer in the cluster's zones, unless told otherwise. `fields` as in a manifest."""
-        sold = {each.name: each for each in (await self.catalog(self.api.region)).machine_types}
+        sold = {offer.name: offer for offer in (await self.catalog(self.api.region)).machine_types}
         spec = GroupSpec.model_validate(fields)
         return PoolSpec(
             name=name,
             account="lab",
             region=self.api.region,
             zones=zones or list(self.api.zones if self.traits.has_zones else ()),
-            machine_types=[sold[each] for each in types or [self.api.offers[0].name]],
+            machine_types=[sold[type_name] for type_name in types or [self.api.offers[0].name]],
             max_nodes=10 if spec.max_nodes is None else spec.max_nodes,
             labels={**spec.labels, marks.GROUP: name},
             spec=spec,

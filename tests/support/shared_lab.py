@@ -75,7 +75,7 @@ _REMADE = (
     },
 )
 _PREREQUISITES = (marks.PLACEHOLDER_PRIORITY_CLASS, marks.CUTOVER_POLICY)  # some tests make them anew
-_FURNISHED = ("nodes", "nodegroups")
+_NEVER_PERMANENT = ("nodes", "nodegroups")
 
 
 class SharedLab:
@@ -95,7 +95,7 @@ class SharedLab:
             bench = cls(lab, kube, await Client.connect(lab.temporal_address), checker)
             await LabCluster(kube).add_namespace(DROVER_NAMESPACE)
             found = [entry for group in _SWEPT for entry in await bench._find(group)]
-            bench._permanent = {objects.uid(item) for _, resource, item in found if resource not in _FURNISHED}
+            bench._permanent = {objects.uid(item) for _, resource, item in found if resource not in _NEVER_PERMANENT}
             try:
                 yield bench
             finally:

@@ -31,7 +31,9 @@ def meaning(kind, text):
 
 def written_files():
     examples = ROOT / "examples"
-    texts = [("manifest", path.name, path.read_text()) for each in _MANIFESTS for path in sorted(examples.glob(each))]
+    texts = [
+        ("manifest", path.name, path.read_text()) for pattern in _MANIFESTS for path in sorted(examples.glob(pattern))
+    ]
     texts.append(("settings", "settings.yaml", (examples / "more" / "settings.yaml").read_text()))
     with TemporaryDirectory() as folder:
         write_tokens(path := Path(folder) / "tokens.yaml", *(lab_token(role, f"{role}-example" * 3) for role in Role))

@@ -39,10 +39,10 @@ async def observed_surface(fleet):
     await expect_failure(fleet, "PauseNode", "UnknownNode", "nowhere")
     waiting = await start(fleet, "PauseNode", id="waits", require_approval=True)
     await waiting.until(lambda status: status.get("to_approve"))
-    ran = await asyncio.gather(*(fleet.drover(*words.split(), "--json") for words in COMMANDS))
+    ran = await asyncio.gather(*(fleet.drover(*args.split(), "--json") for args in COMMANDS))
     names = {
-        f"printed by drover {words}: {field}"
-        for words, command in zip(COMMANDS, ran, strict=True)
+        f"printed by drover {args}: {field}"
+        for args, command in zip(COMMANDS, ran, strict=True)
         for field in _fields(command.json)
     }
     async with serving(fleet.lab, fleet.task_queue) as server:
@@ -63,7 +63,16 @@ def _fields(printed):
 
 async def _metrics(port, headers=None):
     url = f"http://{LOOPBACK}:{port}/metrics"
-    async with aiohttp.request("GET", url, headers=headers, raise_for_status=True) as answer:
-        families = [it for it in text_string_to_metric_families(await answer.text()) if it.name.startswith("drover_")]
-    names = {f"metric {it.name}{ending}" for it in families for ending in ("", f" is a {it.type}")}
-    return names | {f"metric {it.name}{{{label}}}" for it in families for each in it.samples for label in each.labels}
+    async with aiohttp.request("GET", url, headers=headers, raise_for_status=True) as response:
+        families = [
+            family
+            for family in text_string_to_metric_families(await response.text())
+            if family.name.startswith("drover_")
+        ]
+    names = {f"metric {family.name}{ending}" for family in families for ending in ("", f" is a {family.type}")}
+    return names | {
+        f"metric {family.name}{{{label}}}"
+        for family in families
+        for sample in family.samples
+        for label in sample.labels
+    }

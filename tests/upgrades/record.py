@@ -31,7 +31,7 @@ def leaks(text):
     """What it says of this machine."""
     paths = {str(ROOT), sys.prefix, str(Path.home()), gettempdir()} - {"/"}
     found = [path for path in sorted(paths) if re.search(rf"(?<![\w/]){re.escape(path)}/", text)]
-    return found + [each for each in (f"@{socket.gethostname()}", SECRET) if each in text]
+    return found + [text_part for text_part in (f"@{socket.gethostname()}", SECRET) if text_part in text]
 
 
 def _save(path, content, scratch):
@@ -41,7 +41,7 @@ def _save(path, content, scratch):
     write(path, json.loads(text))
 
 
-async def _take(bench, name, scratch):
+async def _record_scene(bench, name, scratch):
     async with LabFleet.on(bench, scratch) as fleet, asyncio.timeout(_SCENE_SECONDS):
         take = Take(fleet)
         await SCENES[name](fleet, take)
@@ -62,7 +62,7 @@ async def record(folder, names, attempts, scratch):
             if name in waiting:
                 began = time.monotonic()
                 try:
-                    content = await _take(bench, name, scratch)
+                    content = await _record_scene(bench, name, scratch)
                 except (Exception, BaseExceptionGroup):
                     print(f"{name} failed:\n{traceback.format_exc(limit=-12)}", file=sys.stderr, flush=True)
                     continue
@@ -81,15 +81,15 @@ def main(arguments=None):
     parser.add_argument("--resume", action="store_true", help="record only the parts that are missing")
     parser.add_argument("--only", nargs="+", choices=parts, metavar="PART", help=f"of: {', '.join(parts)}")
     parser.add_argument("--attempts", type=int, default=3, help="for each scene")
-    asked = parser.parse_args(arguments)
-    if not re.fullmatch(r"[0-9]+\.[0-9]+\.[0-9]+([-.a-z0-9]{1,30})?", asked.release):
-        parser.error(f"{asked.release[:60]!r} is no release. Give one as in `make record RELEASE=1.2.0`.")
-    folder = RELEASES / asked.release
-    paths = {name: folder / f"{name}{SUFFIX}" for name in asked.only or parts}
-    if not (asked.overwrite or asked.resume) and any(path.exists() for path in paths.values()):
-        parser.error(f"{asked.release} is recorded already. If it has not been published, add ARGS=--overwrite.")
-    if asked.overwrite:  # all at once, so that a recording which is cut short and resumed has no stale part
-        for path in paths.values() if asked.only else list(folder.glob(f"*{SUFFIX}")):
+    args = parser.parse_args(arguments)
+    if not re.fullmatch(r"[0-9]+\.[0-9]+\.[0-9]+([-.a-z0-9]{1,30})?", args.release):
+        parser.error(f"{args.release[:60]!r} is no release. Give one as in `make record RELEASE=1.2.0`.")
+    folder = RELEASES / args.release
+    paths = {name: folder / f"{name}{SUFFIX}" for name in args.only or parts}
+    if not (args.overwrite or args.resume) and any(path.exists() for path in paths.values()):
+        parser.error(f"{args.release} is recorded already. If it has not been published, add ARGS=--overwrite.")
+    if args.overwrite:  # all at once, so that a recording which is cut short and resumed has no stale part
+        for path in paths.values() if args.only else list(folder.glob(f"*{SUFFIX}")):
             path.unlink(missing_ok=True)
     folder.mkdir(parents=True, exist_ok=True)
     for name in [name for name in os.environ if name.startswith("DROVER_") and name != "DROVER_SERVERS_DIR"]:
@@ -97,7 +97,7 @@ def main(arguments=None):
     os.environ |= {"GOMAXPROCS": "1", "GOGC": "400"}
     with TemporaryDirectory() as scratch:
         missing = [name for name, path in paths.items() if not path.exists()]
-        if failed := asyncio.run(record(folder, missing, asked.attempts, Path(scratch))):
+        if failed := asyncio.run(record(folder, missing, args.attempts, Path(scratch))):
             raise SystemExit(f"Not recorded: {', '.join(failed)}. ARGS=--resume tries only those again.")
 
 

@@ -19,18 +19,18 @@ _KEYS = ("key", "attempt")  # by which a step knows its own earlier writes
 
 async def faults_in(runs, workflows=WORKFLOWS):
     """Temporal compares the order and the names of steps. This also compares their keys."""
-    steps = _Steps()
+    recorder = _KeyRecorder()
     replayer = Replayer(
         workflows=workflows,
         workflow_runner=WORKFLOW_RUNNER,
         data_converter=DATA_CONVERTER,
-        interceptors=[*INTERCEPTORS, steps],
+        interceptors=[*INTERCEPTORS, recorder],
         build_id="replay",
     )
 
     async def histories():
         for run in runs:
-            steps.keys.clear()
+            recorder.keys.clear()
             yield run.history
 
     faults, remaining = [], iter(runs)
@@ -39,22 +39,22 @@ async def faults_in(runs, workflows=WORKFLOWS):
             run = next(remaining)
             if result.replay_failure:
                 faults.append(f"{run}: {str(result.replay_failure)[:1000]}")
-            elif lost := sorted(_keys_of(run) - steps.keys):
+            elif lost := sorted(_keys_of(run) - recorder.keys):
                 faults.append(f"{run}: its steps no longer have the keys {lost}")
     return faults
 
 
 def _keys_of(run):
-    steps = run.attributes("activityTaskScheduled").values()
-    return {key for step in steps for key in _keys_in(values(step.get("input", {})))}
+    activities = run.attributes("activityTaskScheduled").values()
+    return {key for activity in activities for key in _keys_in(values(activity.get("input", {})))}
 
 
 def _keys_in(value):
-    for name, each in value.items() if isinstance(value, dict) else enumerate(value) if isinstance(value, list) else ():
-        yield from [each] if name in _KEYS and isinstance(each, str) and each else _keys_in(each)
+    for name, item in value.items() if isinstance(value, dict) else enumerate(value) if isinstance(value, list) else ():
+        yield from [item] if name in _KEYS and isinstance(item, str) and item else _keys_in(item)
 
 
-class _Steps(Interceptor):
+class _KeyRecorder(Interceptor):
     def __init__(self):
         self.keys = set()
 
@@ -80,9 +80,9 @@ async def faults_under(seed, runs):
     process = await asyncio.create_subprocess_exec(
         sys.executable, "-m", __name__, cwd=ROOT, env=env, stdin=pipe, stdout=pipe, stderr=pipe
     )
-    said, logged = await process.communicate(sent)
+    output, logged = await process.communicate(sent)
     assert process.returncode == 0, logged.decode()[-3000:]
-    return [f"With the hash seed {seed}, {fault}" for fault in json.loads(said.splitlines()[-1])]
+    return [f"With the hash seed {seed}, {fault}" for fault in json.loads(output.splitlines()[-1])]
 
 
 if __name__ == "__main__":

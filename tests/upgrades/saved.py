@@ -17,7 +17,7 @@ RELEASES = ROOT / "tests" / "releases"
 SUFFIX = ".json.xz"
 ADDITIONS = "-additions"
 FORMATS = "formats"  # the one file that is no scene's
-_OF_THE_MACHINE = ("identity", "stackTrace", "binaryChecksum", "autoResetPoints", "prevAutoResetPoints")
+_MACHINE_SPECIFIC = ("identity", "stackTrace", "binaryChecksum", "autoResetPoints", "prevAutoResetPoints")
 _CLOSING = re.compile(r"EVENT_TYPE_WORKFLOW_EXECUTION_(COMPLETED|FAILED|CANCELED|CONTINUED_AS_NEW|TERMINATED)")
 
 
@@ -90,20 +90,20 @@ class Run:
     def attributes(self, event):
         """By event id."""
         key = f"{event}EventAttributes"
-        return {each["eventId"]: each[key] for each in self.events if key in each}
+        return {entry["eventId"]: entry[key] for entry in self.events if key in entry}
 
     def __str__(self):
         return f"{self.type} {self.workflow_id} ({self.title})"
 
 
 def values(payloads):
-    return [json.loads(each.get("text", "null")) for each in payloads.get("payloads", [])]
+    return [json.loads(payload.get("text", "null")) for payload in payloads.get("payloads", [])]
 
 
 def _mapped(value, change):
     if isinstance(value, dict):
-        return change({key: _mapped(each, change) for key, each in value.items()})
-    return [_mapped(each, change) for each in value] if isinstance(value, list) else value
+        return change({key: _mapped(item, change) for key, item in value.items()})
+    return [_mapped(item, change) for item in value] if isinstance(value, list) else value
 
 
 def _as_saved(part):
@@ -111,7 +111,7 @@ def _as_saved(part):
         return part | {"name": "sticky"}
     if _encoding(part) == b"json/plain" and "data" in part:
         return {"metadata": part["metadata"], "text": b64decode(part["data"]).decode()}
-    return {key: each for key, each in part.items() if key not in _OF_THE_MACHINE}
+    return {key: item for key, item in part.items() if key not in _MACHINE_SPECIFIC}
 
 
 def _as_sent(part):

@@ -69,11 +69,11 @@ async def all_ended(fleet):
 
 
 async def confirm_checkpoints(fleet, ranks, meanwhile):
-    asked = await fleet.until_pods(
+    requested = await fleet.until_pods(
         "train", lambda pods: [marks.CHECKPOINT_REQUESTED in pod.annotations for pod in pods] == [True] * ranks
     )
     await meanwhile
-    for pod in asked:
+    for pod in requested:
         request = json.loads(pod.annotations[marks.CHECKPOINT_REQUESTED])
         await fleet.annotate(pod, marks.CHECKPOINT_CONFIRMED, request["id"])
 
@@ -102,11 +102,11 @@ async def approvals(fleet, take):
     await enable_automation(fleet, "theirs", kind="managed")
     async with WebhookListener(503) as listener:
         await fleet.start_worker(webhooks=listener.webhooks)
-        asking = await begin(fleet, "RequestCapacity", group="theirs", count=2, comment="For the launch")
-        await awaiting_approval(asking)
-        await take.half_way("waiting for approval", asking)
-        await asking.handle.signal("approve", {"by": "sam"})
-        await asking.result()
+        request = await begin(fleet, "RequestCapacity", group="theirs", count=2, comment="For the launch")
+        await awaiting_approval(request)
+        await take.half_way("waiting for approval", request)
+        await request.handle.signal("approve", {"by": "sam"})
+        await request.result()
         await listener.until_received("approval-waits")
         await fleet.delete((await node_groups(fleet))["theirs"])
 

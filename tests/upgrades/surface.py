@@ -53,7 +53,7 @@ from workers.web import api
 from workers.web.openapi import build_openapi
 
 # Workflows take untyped arguments, so that they can refuse a bad one in words. These are what they read them as.
-INPUTS = {each.workflow_type: each.request for each in RUNBOOKS} | {
+INPUTS = {runbook.workflow_type: runbook.request for runbook in RUNBOOKS} | {
     temporal_names.DRAIN_NODE: DrainNodeRequest,
     temporal_names.RECALL_NODE: RecallRequest,
     temporal_names.FIND_NODES: FindRequest,
@@ -70,7 +70,7 @@ CARRIED = {  # the last argument of a run that continues another
     temporal_names.HIBERNATE_GROUPS: ScaleToZeroProgress,
     temporal_names.ALERT_ROUTER: RouterState,
 }
-_TAKEN = {
+_OTHER_INPUTS = {
     "signal alert": Alert,
     "signal approve": ApprovalDecision,
     "signal repair": StageRequest,
@@ -86,28 +86,28 @@ _TAKEN = {
     "agent cards": agent_api.AgentGpus,
     "agent reset": agent_api.AgentResetRequest,
 }
-_MOST = ("maximum", "exclusiveMaximum", "maxLength", "maxItems", "maxProperties")
-_LEAST = ("minimum", "exclusiveMinimum", "minLength", "minItems")
+_UPPER_BOUNDS = ("maximum", "exclusiveMaximum", "maxLength", "maxItems", "maxProperties")
+_LOWER_BOUNDS = ("minimum", "exclusiveMinimum", "minLength", "minItems")
 _FREE_DEFAULTS = ("settings.placeholder_image",)
 
 
 def definitions():
-    return {each.name: each for each in map(workflow._Definition.must_from_class, WORKFLOWS)}
+    return {item.name: item for item in map(workflow._Definition.must_from_class, WORKFLOWS)}
 
 
 @cache
 def activity_types():
     """By name: its argument's type and its result's."""
     found = (
-        activity._Definition.must_from_callable(each) for group in ACTIVITY_CLASSES for each in activities_of(group)
+        activity._Definition.must_from_callable(item) for group in ACTIVITY_CLASSES for item in activities_of(group)
     )
-    return {each.name: (each.arg_types[-1], each.ret_type) for each in found}
+    return {item.name: (item.arg_types[-1], item.ret_type) for item in found}
 
 
 @cache
 def current_surface():
     rows = [*_commands(typer.main.get_command(app), "drover"), *_routes(), *_workflows(), *_tools(), *_names()]
-    rows += [row for name, kind in _TAKEN.items() for row in rows_of(name, kind)]
+    rows += [row for name, kind in _OTHER_INPUTS.items() for row in rows_of(name, kind)]
     return dict(sorted(rows, key=lambda row: row[0]))
 
 
@@ -133,12 +133,12 @@ def _narrowings(name, was, now):
     if "default" in was and was["default"] != now.get("default") and name not in _FREE_DEFAULTS:
         yield f"has the default {now.get('default')!r}, and had {was['default']!r}"
     for kind in ("takes", "choices"):
-        if kind in now and (lost := [each for each in was.get(kind, ["anything"]) if each not in now[kind]]):
+        if kind in now and (lost := [value for value in was.get(kind, ["anything"]) if value not in now[kind]]):
             yield f"no longer has {lost} among what it {'takes' if kind == 'takes' else 'may be'}"
     if "gives" in was and (new := set(now.get("gives", ["anything"])) - set(was["gives"])):
         yield f"may now be {sorted(new)}"
-    tighter = [key for key in _MOST if key in now and now[key] < was.get(key, float("inf"))]
-    tighter += [key for key in _LEAST if key in now and now[key] > was.get(key, float("-inf"))]
+    tighter = [key for key in _UPPER_BOUNDS if key in now and now[key] < was.get(key, float("inf"))]
+    tighter += [key for key in _LOWER_BOUNDS if key in now and now[key] > was.get(key, float("-inf"))]
     yield from (f"has the tighter {key} {now[key]}" for key in tighter)
     if was.get("is") != now.get("is"):
         yield f"is {now.get('is')!r}, and was {was.get('is')!r}"
@@ -157,26 +157,34 @@ def _schema(kind, mode):
 
 def _rows(name, schemas, known, given, required=False):
     choices = [choice for schema in schemas for choice in _choices(schema, known)]
-    real = [each for each in choices if each.get("type") != "null"]
+    real = [option for option in choices if option.get("type") != "null"]
     row = {}
-    if all("type" in each for each in choices):
-        types = {kind for each in choices for kind in ([each["type"]] if type(each["type"]) is str else each["type"])}
+    if all("type" in option for option in choices):
+        types = {
+            kind for option in choices for kind in ([option["type"]] if type(option["type"]) is str else option["type"])
+        }
         row["gives" if given else "takes"] = sorted(types | ({"integer"} if "number" in types else set()))
-    if real and all("enum" in each or "const" in each for each in real):
-        row["choices"] = sorted({value for each in real for value in each.get("enum", [each.get("const")])}, key=str)
+    if real and all("enum" in option or "const" in option for option in real):
+        row["choices"] = sorted(
+            {value for option in real for value in option.get("enum", [option.get("const")])}, key=str
+        )
     if not given:
-        row |= {key: real[0][key] for key in (*_MOST, *_LEAST) if real and all(key in each for each in real)}
+        row |= {
+            key: real[0][key]
+            for key in (*_UPPER_BOUNDS, *_LOWER_BOUNDS)
+            if real and all(key in option for option in real)
+        }
         row |= {"required": True} if required else {}
         if "default" in schemas[0] and not isinstance(schemas[0]["default"], dict):  # those have rows of their own
             row["default"] = schemas[0]["default"]
     yield name, row
-    objects = [each for each in real if "properties" in each]
-    for field in dict.fromkeys(field for each in objects for field in each["properties"]):
-        inner = [each["properties"][field] for each in objects if field in each["properties"]]
-        needed = all(field in each.get("required", ()) for each in objects)
+    objects = [option for option in real if "properties" in option]
+    for field in dict.fromkeys(field for option in objects for field in option["properties"]):
+        inner = [option["properties"][field] for option in objects if field in option["properties"]]
+        needed = all(field in option.get("required", ()) for option in objects)
         yield from _rows(f"{name}.{field}", inner, known, given, needed)
-    within = [each.get("items") or each.get("additionalProperties") for each in real]
-    if within := [each for each in within if isinstance(each, dict) and each]:
+    within = [option.get("items") or option.get("additionalProperties") for option in real]
+    if within := [option for option in within if isinstance(option, dict) and option]:
         yield from _rows(f"{name}[]", within, known, given)
 
 
@@ -184,22 +192,22 @@ def _choices(schema, known):
     if "$ref" in schema:
         return _choices(known[schema["$ref"].rpartition("/")[2]], known)
     if options := schema.get("anyOf") or schema.get("oneOf"):
-        return [choice for each in options for choice in _choices(each, known)]
+        return [choice for option in options for choice in _choices(option, known)]
     return [schema]
 
 
 def _commands(command, name):
     yield name, {}
-    arguments = [each for each in command.params if each.param_type_name == "argument"]
-    for each in command.params:
-        row = {"required": each.required, "default": _plain(each.default)}
-        if each in arguments:
-            yield f"{name}: argument {arguments.index(each) + 1}", row
-            yield from [(f"{name}: any number of arguments", {})] * (each.nargs == -1)
+    arguments = [param for param in command.params if param.param_type_name == "argument"]
+    for param in command.params:
+        row = {"required": param.required, "default": _plain(param.default)}
+        if param in arguments:
+            yield f"{name}: argument {arguments.index(param) + 1}", row
+            yield from [(f"{name}: any number of arguments", {})] * (param.nargs == -1)
         else:
-            row["is"] = "a switch" if each.is_flag else "a value"
-            yield from [(f"{name}: {each.opts[0]}, repeated", {})] * each.multiple
-            yield from ((f"{name}: {flag}", row) for flag in (*each.opts, *each.secondary_opts))
+            row["is"] = "a switch" if param.is_flag else "a value"
+            yield from [(f"{name}: {param.opts[0]}, repeated", {})] * param.multiple
+            yield from ((f"{name}: {flag}", row) for flag in (*param.opts, *param.secondary_opts))
     for word, inner in getattr(command, "commands", {}).items():
         yield from _commands(inner, f"{name} {word}")
 
@@ -215,9 +223,9 @@ def _routes():
     for path, methods in document["paths"].items():
         for method, route in methods.items():
             name = f"route {method.upper()} {re.sub(r'{.*?}', '{}', path)}"
-            for each in route.get("parameters", ()):
-                if each["in"] == "query":
-                    yield from _rows(f"{name}: {each['name']}", [each["schema"]], known, False, each.get("required"))
+            for param in route.get("parameters", ()):
+                if param["in"] == "query":
+                    yield from _rows(f"{name}: {param['name']}", [param["schema"]], known, False, param.get("required"))
             bodies = {"body": route.get("requestBody", {})}
             bodies |= {f"answer {status}": answer for status, answer in route["responses"].items()}
             for what, body in bodies.items():
@@ -256,9 +264,9 @@ def _tools():
 def _names():
     yield from ((f"error {code}", {"is": f"exit status {code.exit:d}"}) for code in Code)
     yield from ((f"check {check.name}", {}) for check in CHECKS)
-    ours = [value for value in _constants(marks) if "drover" in value]
+    own_marks = [value for value in _constants(marks) if "drover" in value]
     conditions = [marks.DRAIN_IN_PROGRESS, marks.DRAINED, *marks.HEALTH_CONDITIONS.values()]
-    yield from ((f"mark `{value}`", {}) for value in (*ours, *conditions))
+    yield from ((f"mark `{value}`", {}) for value in (*own_marks, *conditions))
     for kind, module in {"name in Temporal": temporal_names, "agent's word": agent_api}.items():
         yield from ((f"{kind} `{value}`", {}) for value in _constants(module))
 

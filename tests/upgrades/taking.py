@@ -9,7 +9,7 @@ from itertools import groupby
 from drover.model.groups.status import API_GROUP
 from tests.upgrades.saved import Run
 
-_KEPT = ("nodes", "pods", "jobs", "configmaps", "nodegroups")
+_SAVED_RESOURCES = ("nodes", "pods", "jobs", "configmaps", "nodegroups")
 _CHOICES = ("kind", "phase", "deed", "fate", "action", "remedy", "provider", f"{API_GROUP}/stage")
 _TASKS = "EVENT_TYPE_WORKFLOW_TASK"
 
@@ -31,7 +31,7 @@ class Take:
     async def content(self):
         whole = {_shape(run): run for run in sorted(await self._runs(), key=lambda run: -len(run.events))}.values()
         cuts = [_cut("undoing", run, "WORKFLOW_EXECUTION_CANCEL_REQUESTED") for run in whole]
-        unseen = {run.type: run for run in whole if run.type not in {each.type for each in self._half_way}}
+        unseen = {run.type: run for run in whole if run.type not in {saved.type for saved in self._half_way}}
         cuts += [_cut("at its first step", run, "WORKFLOW_EXECUTION_STARTED") for run in unseen.values()]
         cuts += [_cut_at_activity(whole, name) for name in self._pending]
         runs = [*self._half_way, *filter(None, cuts), *whole]
@@ -42,7 +42,7 @@ class Take:
         while listed != before:  # lists lag
             await asyncio.sleep(0.5)
             found = temporal.list_workflows(f"StartTime >= '{self._fleet.began.isoformat()}'")
-            before, listed = listed, {(each.id, each.run_id) async for each in found}
+            before, listed = listed, {(execution.id, execution.run_id) async for execution in found}
         handles = [temporal.get_workflow_handle(id, run_id=run_id) for id, run_id in sorted(listed)]
         runs = [Run.of("", await handle.fetch_history()) for handle in handles]
         return [replace(run, title=run.ending or "left open") for run in runs if run.ending != "terminated"]
@@ -50,7 +50,7 @@ class Take:
     def _objects(self):
         seen = set()
         for change in self._fleet.checker.changes:
-            if change.resource in _KEPT:
+            if change.resource in _SAVED_RESOURCES:
                 traits = set(_traits(written_on(change.resource, change.item), change.resource))
                 if traits - seen:
                     seen |= traits
@@ -79,11 +79,11 @@ def _read(text):
 def _traits(value, path):
     """Each field that is in use, and each choice that one has."""
     if isinstance(value, dict):
-        for key, each in value.items():
-            yield from _traits(each, f"{path}.{'*' if sum(map(str.isdigit, key)) > 2 else key}")
+        for key, item in value.items():
+            yield from _traits(item, f"{path}.{'*' if sum(map(str.isdigit, key)) > 2 else key}")
     elif isinstance(value, list):
-        for each in value:
-            yield from _traits(each, path)
+        for item in value:
+            yield from _traits(item, path)
     elif value:
         yield f"{path}={value}" if path.endswith(_CHOICES) else path
 
@@ -91,9 +91,9 @@ def _traits(value, path):
 def _shape(run):
     """Runs that took the same steps, however often each, are saved once."""
     steps = (
-        (each["eventType"], each.get("activityTaskScheduledEventAttributes", {}).get("activityType", {}).get("name"))
-        for each in run.events
-        if not each["eventType"].startswith(
+        (event["eventType"], event.get("activityTaskScheduledEventAttributes", {}).get("activityType", {}).get("name"))
+        for event in run.events
+        if not event["eventType"].startswith(
             (_TASKS, "EVENT_TYPE_ACTIVITY_TASK_STARTED", "EVENT_TYPE_ACTIVITY_TASK_COMP")
         )
     )
@@ -102,7 +102,7 @@ def _shape(run):
 
 def _cut(title, run, after):
     """The history as it stood while the first step after that event was under way."""
-    kinds = [each["eventType"].removeprefix("EVENT_TYPE_") for each in run.events]
+    kinds = [event["eventType"].removeprefix("EVENT_TYPE_") for event in run.events]
     with suppress(ValueError):
         return _cut_after_task(title, run, kinds.index("ACTIVITY_TASK_SCHEDULED", kinds.index(after)))
     return None

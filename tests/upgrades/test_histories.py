@@ -35,9 +35,9 @@ def test_every_workflow_type_has_histories_that_are_finished_and_half_way():
 
 def activities_in(run):
     """A local activity is not scheduled. It leaves a marker, whose data has the activity's name."""
-    scheduled = {each["activityType"]["name"] for each in run.attributes("activityTaskScheduled").values()}
-    markers = [each for each in run.attributes("markerRecorded").values() if each["markerName"] == LOCAL_ACTIVITY]
-    return scheduled | {data["activity_type"] for each in markers for data in values(each["details"]["data"])}
+    scheduled = {event["activityType"]["name"] for event in run.attributes("activityTaskScheduled").values()}
+    markers = [event for event in run.attributes("markerRecorded").values() if event["markerName"] == LOCAL_ACTIVITY]
+    return scheduled | {data["activity_type"] for event in markers for data in values(event["details"]["data"])}
 
 
 def test_every_activity_is_in_some_history():
@@ -59,17 +59,19 @@ async def test_every_history_replays_under_several_hash_seeds():
 
 def unread(run):
     """A step that was pending is done by the new worker, from the old one's argument."""
-    steps = run.attributes("activityTaskScheduled")
-    sent = [(step["activityType"]["name"], 0, step["input"]) for step in steps.values()]
+    activities = run.attributes("activityTaskScheduled")
+    sent = [(activity["activityType"]["name"], 0, activity["input"]) for activity in activities.values()]
     for done in run.attributes("activityTaskCompleted").values():
-        sent.append((steps[done["scheduledEventId"]]["activityType"]["name"], 1, done.get("result", {})))
+        sent.append((activities[done["scheduledEventId"]]["activityType"]["name"], 1, done.get("result", {})))
     for name, side, payloads in sent:
         if name not in activity_types():
             yield f"{run}: there is no activity {name}"
         else:
-            yield from (f"{run}: {name}: {each}" for each in _lost(values(payloads), activity_types()[name][side]))
+            yield from (
+                f"{run}: {name}: {problem}" for problem in _lost(values(payloads), activity_types()[name][side])
+            )
     if "continuedExecutionRunId" in run.start:
-        yield from (f"{run}: {each}" for each in _lost(values(run.start["input"])[-1:], CARRIED[run.type]))
+        yield from (f"{run}: {problem}" for problem in _lost(values(run.start["input"])[-1:], CARRIED[run.type]))
 
 
 def _lost(saved, kind):
@@ -121,7 +123,7 @@ async def draw_a_key():
 async def test_a_changed_workflow_fails_the_replay_unless_the_change_is_patched(monkeypatch, change, fault):
     monkeypatch.setattr(Changed, "change", change)
     found = await faults_in([a_drain()], [Changed])
-    assert [fault in each for each in found] == [True] * bool(fault), found
+    assert [fault in problem for problem in found] == [True] * bool(fault), found
 
 
 @pytest.mark.parametrize(
@@ -135,4 +137,4 @@ async def test_a_changed_workflow_fails_the_replay_unless_the_change_is_patched(
 )
 def test_a_step_that_this_release_could_not_take_up_is_found(old, new, fault):
     earlier = replace(a_drain(), events=json.loads(json.dumps(a_drain().events).replace(old, new)))
-    assert any(fault in each for each in unread(earlier))
+    assert any(fault in problem for problem in unread(earlier))

@@ -27,7 +27,7 @@ from tests.upgrades.wholeness import lost
 
 
 def saved(name):
-    return [each for release in releases() for part in section(release, name) for each in part]
+    return [entry for release in releases() for part in section(release, name) for entry in part]
 
 
 class Holding:
@@ -55,10 +55,10 @@ def of_node(item):
 
 def of_marked(decoded, item, *more):
     """Each annotation that is an object must be the best match of one of the marks that were read."""
-    read = [each for field in fields(decoded) if isinstance(each := getattr(decoded, field.name), OperationMark)]
+    read = [mark for field in fields(decoded) if isinstance(mark := getattr(decoded, field.name), OperationMark)]
     read += filter(None, more)
     return {
-        key: min(read, key=lambda each: len(lost(value, each)), default=None) if isinstance(value, dict) else value
+        key: min(read, key=lambda mark: len(lost(value, mark)), default=None) if isinstance(value, dict) else value
         for key, value in written_on("", item).items()
     }
 
@@ -67,7 +67,7 @@ async def of_config_map(item):
     server, meta = Holding(item), item["metadata"]
     read = dict(meta.get("labels", {}))
     read["slots"] = (await NodeBudgetStore(server, "").all()).get(read.get(marks.BUDGET_OF))
-    read |= {each.operation.key: each for each in (await CapacityLedger(server, "").read()).bookings}
+    read |= {booking.operation.key: booking for booking in (await CapacityLedger(server, "").read()).bookings}
     if kept := (await GroupCopies(server, "").all()).get(read.get(marks.COPY_OF)):
         read |= {**item["data"], "group": kept}
     if halt := await HaltStore(server, "").read():
@@ -90,15 +90,15 @@ async def lost_of(resource, item):
         case _:
             group = GROUPS.decode(item)
             read = {"spec": group.spec, "status": group.status}
-    return [f"{resource}/{item['metadata']['name']}: {each}" for each in lost(written_on(resource, item), read)]
+    return [f"{resource}/{item['metadata']['name']}: {problem}" for problem in lost(written_on(resource, item), read)]
 
 
 async def test_every_saved_object_is_read_whole():
-    assert [fault for each in saved("objects") for fault in await lost_of(**each)] == []
+    assert [fault for entry in saved("objects") for fault in await lost_of(**entry)] == []
 
 
 def test_the_saved_objects_have_each_kind_of_record():
-    found = {key for each in saved("objects") for key in written_on(**each)}
+    found = {key for entry in saved("objects") for key in written_on(**entry)}
     on_nodes = [*RECORD_ANNOTATIONS.values(), marks.STAGE, marks.PROTECTION, marks.OUR_CORDON, marks.OUR_VETOES]
     on_pods = [marks.DETACHED, marks.RESERVATION, marks.PULL, marks.VALIDATION, marks.CHECKPOINT_REQUESTED]
     others = [marks.SUSPENDED_BY, marks.HIBERNATED, "slots", "move", "reason", "status"]
@@ -109,8 +109,10 @@ def test_the_saved_objects_have_each_kind_of_record():
 
 def test_every_saved_file_means_what_it_meant():
     files = saved("files")
-    assert {each["kind"] for each in files} == {"manifest", "settings", "tokens"}
-    assert [fault for it in files for fault in lost(it["means"], meaning(it["kind"], it["text"]), it["name"])] == []
+    assert {entry["kind"] for entry in files} == {"manifest", "settings", "tokens"}
+    assert [
+        fault for entry in files for fault in lost(entry["means"], meaning(entry["kind"], entry["text"]), entry["name"])
+    ] == []
 
 
 def test_a_recording_says_nothing_of_the_machine_that_made_it():
@@ -141,13 +143,17 @@ def test_a_release_is_not_recorded_twice_unasked(capsys, words, refusal):
     ],
 )
 async def test_a_field_that_this_release_no_longer_read_would_be_found(resource, old, new, fault):
-    item = next(it["item"] for it in saved("objects") if it["resource"] == resource and old in json.dumps(it["item"]))
+    item = next(
+        entry["item"]
+        for entry in saved("objects")
+        if entry["resource"] == resource and old in json.dumps(entry["item"])
+    )
     earlier = json.loads(json.dumps(item).replace(old, new))
-    assert any(fault in each for each in await lost_of(resource, earlier))
+    assert any(fault in problem for problem in await lost_of(resource, earlier))
 
 
 def test_a_file_whose_meaning_had_changed_would_be_found():
-    file = deepcopy(next(each for each in saved("files") if each["kind"] == "manifest"))
+    file = deepcopy(next(entry for entry in saved("files") if entry["kind"] == "manifest"))
     file["means"][0]["spec"]["autoRepair"] = "sometimes"
     [fault] = lost(file["means"], meaning("manifest", file["text"]))
     assert "autoRepair was" in fault

@@ -29,5 +29,5 @@ def _unknown(value):
     if isinstance(value, StoredModel):
         yield from (f"{type(value).__name__} does not know `{name}`" for name in value.model_extra)
     inside = dict(value) if isinstance(value, BaseModel) else value
-    for each in inside.values() if isinstance(inside, dict) else inside if isinstance(inside, list | tuple) else ():
-        yield from _unknown(each)
+    for item in inside.values() if isinstance(inside, dict) else inside if isinstance(inside, list | tuple) else ():
+        yield from _unknown(item)

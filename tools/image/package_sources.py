@@ -12,9 +12,9 @@ from urllib.parse import urlsplit
 _APT = Path("/etc/apt")
 _KEYRINGS = Path("/usr/share/keyrings")
 _AUTHORITIES_IN_BUILD = Path("/run/authorities.crt")
-_PIP_PLACES = ("index-url", "extra-index-url", "find-links")
+_PIP_LOCATIONS = ("index-url", "extra-index-url", "find-links")
 _PIP_CERTIFICATES = ("cert", "client-cert")
-_PIP_OPTIONS = (*_PIP_PLACES, *_PIP_CERTIFICATES, "no-index", "trusted-host", "proxy", "timeout", "default-timeout")
+_PIP_OPTIONS = (*_PIP_LOCATIONS, *_PIP_CERTIFICATES, "no-index", "trusted-host", "proxy", "timeout", "default-timeout")
 # In pip's order: a later section overrides an earlier one.
 _PIP_SECTIONS = ("global", "install", ":env:")
 
@@ -63,12 +63,12 @@ def pip_mounts(settings: dict[str, str], file: Path) -> dict[Path, Path]:
     # A certificate cannot keep its path, which may be one that the build writes to.
     certificates = {option: Path("/run", f"pip-{option}") for option in _PIP_CERTIFICATES if option in settings}
     mounts = {Path("/etc/pip.conf"): file} | {path: Path(settings[option]) for option, path in certificates.items()}
-    for option in _PIP_PLACES:
-        for place in map(urlsplit, settings.get(option, "").split()):
-            folder = Path(place.path)
+    for option in _PIP_LOCATIONS:
+        for location in map(urlsplit, settings.get(option, "").split()):
+            folder = Path(location.path)
             if option != "find-links" and len(folder.parents) > 2:
                 folder = folder.parent  # An index links to files that lie beside it.
-            if place.scheme in ("", "file") and folder.is_absolute() and folder.exists():
+            if location.scheme in ("", "file") and folder.is_absolute() and folder.exists():
                 mounts[folder] = folder
     parser = configparser.RawConfigParser()
     parser["global"] = settings | {option: str(path) for option, path in certificates.items()}

@@ -8,27 +8,29 @@ from drover.model.common.enums import Cloud
 from tools.reference.markdown import table
 
 _ROWS: dict[str, Callable[[type[Provider]], str | bool]] = {
-    "Kubernetes service": lambda it: it.traits.service,
-    "A group's name": lambda it: it.traits.name_rule,
-    "Capacity types": lambda it: ", ".join(it.traits.capacity_types),
-    "Several machine types in a group": lambda it: it.traits.many_machine_types,
-    "Zones": lambda it: it.traits.has_zones,
-    "Quota is checked beforehand": lambda it: it.traits.reads_quota,
-    "Takes a token with a reboot and a release": lambda it: it.traits.repeats_are_safe,
-    "Drover can power a machine off": lambda it: issubclass(it, CanPowerOff),
-    "Drover can start a stopped machine": lambda it: issubclass(it, CanStart),
-    "Minor versions that a new pool may be behind": lambda it: str(it.traits.version_skew),
-    "Changed tags reach running machines": lambda it: it.traits.can_retag_machines,
-    "Manifest fields that it refuses": lambda it: ", ".join(f"`{path}`" for path in it.traits.unsupported_fields),
-    "A hazard that cannot be turned off": lambda it: it.traits.unavoidable_hazard,
+    "Kubernetes service": lambda provider: provider.traits.service,
+    "A group's name": lambda provider: provider.traits.name_rule,
+    "Capacity types": lambda provider: ", ".join(provider.traits.capacity_types),
+    "Several machine types in a group": lambda provider: provider.traits.many_machine_types,
+    "Zones": lambda provider: provider.traits.has_zones,
+    "Quota is checked beforehand": lambda provider: provider.traits.reads_quota,
+    "Takes a token with a reboot and a release": lambda provider: provider.traits.repeats_are_safe,
+    "Drover can power a machine off": lambda provider: issubclass(provider, CanPowerOff),
+    "Drover can start a stopped machine": lambda provider: issubclass(provider, CanStart),
+    "Minor versions that a new pool may be behind": lambda provider: str(provider.traits.version_skew),
+    "Changed tags reach running machines": lambda provider: provider.traits.can_retag_machines,
+    "Manifest fields that it refuses": lambda provider: ", ".join(
+        f"`{path}`" for path in provider.traits.unsupported_fields
+    ),
+    "A hazard that cannot be turned off": lambda provider: provider.traits.unavoidable_hazard,
 }
 
 
 def capability_table() -> str:
     """In Markdown. Imports every cloud's SDK."""
     providers = [provider_class(cloud) for cloud in Cloud]
-    rows = ([title, *(_cell(read(each)) for each in providers)] for title, read in _ROWS.items())
-    return table(["", *(each.traits.title for each in providers)], rows)
+    rows = ([title, *(_cell(read(provider)) for provider in providers)] for title, read in _ROWS.items())
+    return table(["", *(provider.traits.title for provider in providers)], rows)
 
 
 def _cell(value: str | bool) -> str:

@@ -29,13 +29,13 @@ class _Parameter:
 def commands_reference() -> str:
     root = get_command(app)
     commands = list(_leaves(root, "drover", ""))
-    uses = Counter(each for _, name, command in commands for each in _parameters(name, command))
-    shared = [each for each, count in uses.items() if count >= _SHARED_FROM]
-    blocks = ["## Shared arguments and options", table(_HEAD, (each.row for each in shared))]
-    blocks += ["And of `drover` itself:", table(_HEAD, (each.row for each in _parameters("drover", root)))]
+    uses = Counter(param for _, name, command in commands for param in _parameters(name, command))
+    shared = [param for param, count in uses.items() if count >= _SHARED_FROM]
+    blocks = ["## Shared arguments and options", table(_HEAD, (param.row for param in shared))]
+    blocks += ["And of `drover` itself:", table(_HEAD, (param.row for param in _parameters("drover", root)))]
     for panel in dict.fromkeys(panel for panel, _, _ in commands):
         blocks.append(f"## {panel}")
-        for _, name, command in (each for each in commands if each[0] == panel):
+        for _, name, command in (entry for entry in commands if entry[0] == panel):
             blocks += _section(name, command, shared)
     return "\n\n".join(blocks)
 
@@ -44,9 +44,9 @@ def _section(name: str, command: Any, shared: list[_Parameter]) -> Iterator[str]
     parameters = _parameters(name, command)
     yield f"### `{name}`"
     yield " ".join(command.help.split())
-    if own := [each for each in parameters if each not in shared]:
-        yield table(_HEAD, (each.row for each in own))
-    if also := [f"`{each.name}`" for each in parameters if each in shared]:
+    if own := [param for param in parameters if param not in shared]:
+        yield table(_HEAD, (param.row for param in own))
+    if also := [f"`{param.name}`" for param in parameters if param in shared]:
         yield f"Shared: {', '.join(also)}."
 
 
@@ -59,7 +59,7 @@ def _leaves(command: Any, name: str, panel: str) -> Iterator[tuple[str, str, Any
 
 
 def _parameters(name: str, command: Any) -> list[_Parameter]:
-    return [_parameter(name, each) for each in command.params]
+    return [_parameter(name, param) for param in command.params]
 
 
 def _parameter(command: str, found: Any) -> _Parameter:
@@ -67,9 +67,9 @@ def _parameter(command: str, found: Any) -> _Parameter:
     takes_value = not getattr(found, "is_flag", False)
     if not found.help or (takes_value and not found.metavar):
         raise ValueError(f"{found.opts[0]} of `{command}` needs `help` and, for a value, `metavar`.")
-    words = ", ".join([*found.opts, *found.secondary_opts]) if is_option else ""
+    flags = ", ".join([*found.opts, *found.secondary_opts]) if is_option else ""
     value = f"{found.metavar}{'...' if found.nargs < 0 else ''}" if takes_value else ""
-    meaning, _, said = f" {found.help}".partition(" Default: ")
+    meaning, _, stated_default = f" {found.help}".partition(" Default: ")
     default = "" if found.default in (None, "", False) else "on" if found.default is True else f"`{found.default}`"
-    default = "required" if found.required else said.removesuffix(".") or default
-    return _Parameter(found.opts[0] if is_option else value, f"{words} {value}".strip(), default, meaning.strip())
+    default = "required" if found.required else stated_default.removesuffix(".") or default
+    return _Parameter(found.opts[0] if is_option else value, f"{flags} {value}".strip(), default, meaning.strip())

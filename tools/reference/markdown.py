@@ -8,5 +8,5 @@ def table(head: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     return "\n".join("| " + " | ".join(cell.replace("|", r"\|") for cell in line) + " |" for line in lines)
 
 
-def code_list(words: Iterable[object]) -> str:
-    return ", ".join(f"`{word}`" for word in words)
+def code_list(values: Iterable[object]) -> str:
+    return ", ".join(f"`{value}`" for value in values)

@@ -45,7 +45,7 @@ def _sections(model: type[BaseModel], path: str, inherited: type[BaseModel] | No
     """A table of the model's plain fields, then a section for each field that has parts."""
     known = inherited.model_fields if inherited else {}
     fields = {name: field for name, field in model.model_fields.items() if name not in known and name != "provider"}
-    parts = {name: found for name, field in fields.items() if (found := _parts(field, model))}
+    parts = {name: found for name, field in fields.items() if (found := _nested_models(field, model))}
     rows = [_row(model, name, field) for name, field in fields.items() if name not in parts]
     yield table(("Setting", "Default", "Meaning"), rows)
     for name, models in parts.items():
@@ -69,22 +69,22 @@ def _accounts(models: list[type[BaseModel]], path: str) -> Iterator[str]:
 
 def _row(model: type[BaseModel], name: str, field: FieldInfo) -> tuple[str, str, str]:
     """Where the default is worked out later, the docstring ends with it."""
-    meaning, _, said = description(model, name).partition(_DEFAULT)
-    said = said.removesuffix(".")
-    default = f"`{said}`" if said[:1].isdigit() or said == "false" else said
-    default = default or ("required" if field.is_required() else _shown(field.default))
+    meaning, _, stated_default = description(model, name).partition(_DEFAULT)
+    stated_default = stated_default.removesuffix(".")
+    default = f"`{stated_default}`" if stated_default[:1].isdigit() or stated_default == "false" else stated_default
+    default = default or ("required" if field.is_required() else _format_default(field.default))
     choices = [] if "` or `" in meaning else _choices(field)  # unless it lists those that apply
     sentences = [meaning, f"Choices: {code_list(choices)}." if choices else "", _bounds(field)]
     return f"`{field.alias or name}`", default, " ".join(filter(None, sentences))
 
 
-def _shown(value: object) -> str:
+def _format_default(value: object) -> str:
     if value is None or value in ("", [], {}):
         return "none"
-    return code_list(map(_written, value if isinstance(value, list) else [value]))
+    return code_list(map(_format_value, value if isinstance(value, list) else [value]))
 
 
-def _written(value: object) -> str:
+def _format_value(value: object) -> str:
     if isinstance(value, timedelta):
         return format_duration(value)
     if isinstance(value, ByteSize):
@@ -94,24 +94,34 @@ def _written(value: object) -> str:
 
 def _bounds(field: FieldInfo) -> str:
     """Those that someone could meet: a duration's, and a low ceiling."""
-    limits = [*field.metadata, *(it for each in _within(field.annotation) for it in getattr(each, "metadata", ()))]
-    least = [it.ge for it in limits if isinstance(getattr(it, "ge", None), timedelta)]
-    most = [it.le for it in limits if hasattr(it, "le")]
-    most = list(map(ByteSize, most)) if field.annotation is ByteSize else [it for it in most if _is_near(it)]
-    return " ".join([*(f"At least {_written(it)}." for it in least), *(f"At most {_written(it)}." for it in most)])
+    limits = [
+        *field.metadata,
+        *(limit for kind in _within(field.annotation) for limit in getattr(kind, "metadata", ())),
+    ]
+    least = [limit.ge for limit in limits if isinstance(getattr(limit, "ge", None), timedelta)]
+    most = [limit.le for limit in limits if hasattr(limit, "le")]
+    most = (
+        list(map(ByteSize, most)) if field.annotation is ByteSize else [limit for limit in most if _is_reachable(limit)]
+    )
+    return " ".join(
+        [
+            *(f"At least {_format_value(limit)}." for limit in least),
+            *(f"At most {_format_value(limit)}." for limit in most),
+        ]
+    )
 
 
-def _is_near(limit: timedelta | float) -> bool:
+def _is_reachable(limit: timedelta | float) -> bool:
     return isinstance(limit, timedelta) or limit < 100
 
 
 def _choices(field: FieldInfo) -> list[str]:
     kinds = list(_within(field.annotation))
-    members = [each.value for kind in kinds if isinstance(kind, type) and issubclass(kind, Enum) for each in kind]
+    members = [member.value for kind in kinds if isinstance(kind, type) and issubclass(kind, Enum) for member in kind]
     return members + [word for kind in kinds if get_origin(kind) is Literal for word in get_args(kind)]
 
 
-def _parts(field: FieldInfo, whole: type[BaseModel]) -> list[type[BaseModel]]:
+def _nested_models(field: FieldInfo, whole: type[BaseModel]) -> list[type[BaseModel]]:
     """But for one that only repeats the whole, as a group's own `health` does."""
     models = [kind for kind in _within(field.annotation) if isinstance(kind, type) and issubclass(kind, BaseModel)]
     return [model for model in models if not issubclass(whole, model)]

@@ -36,12 +36,12 @@ class AlertSender:
         """With the token, unless `headers` are given. A list or a dict goes as JSON."""
         headers = {"Authorization": f"Bearer {self.token}"} if headers is None else headers
         data = json_bytes(body) if isinstance(body, dict | list) else body
-        return await self._ask(method, f"/alerts/{source}", data=data, headers=headers)
+        return await self._request(method, f"/alerts/{source}", data=data, headers=headers)
 
     async def get(self, path):
-        return await self._ask("GET", path)
+        return await self._request("GET", path)
 
-    async def _ask(self, method, path, **options):
+    async def _request(self, method, path, **options):
         async with self._session.request(method, path, **options) as response:
             return AlertResponse(response.status, await response.text())
 

@@ -17,8 +17,8 @@ def worker_port(worker):
 async def probe(port, path):
     """`ok`, the code of what is wrong, or None where nothing listens."""
     try:
-        async with aiohttp.ClientSession() as session, session.get(f"http://{LOOPBACK}:{port}{path}") as answer:
-            assert answer.status in (200, 503)
-            return await answer.text() if answer.status == 200 else (await answer.json())["code"]
+        async with aiohttp.ClientSession() as session, session.get(f"http://{LOOPBACK}:{port}{path}") as response:
+            assert response.status in (200, 503)
+            return await response.text() if response.status == 200 else (await response.json())["code"]
     except aiohttp.ClientConnectionError:
         return None

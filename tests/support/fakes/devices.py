@@ -27,8 +27,8 @@ def slice_of(name, cards=8, setup="dra"):
 
 def dra_node(name, cards=8, setup="dra", **fields):
     """A node with no GPU resource, and its ResourceSlice."""
-    room = {"cpu": 64_000, "pods": 110}
-    return [replace(node(name, **fields), capacity=room, allocatable=room), slice_of(name, cards, setup)]
+    capacity = {"cpu": 64_000, "pods": 110}
+    return [replace(node(name, **fields), capacity=capacity, allocatable=capacity), slice_of(name, cards, setup)]
 
 
 def template(name, count=1, device_class="gpu.nvidia.com", cel="", **devices):

@@ -23,9 +23,9 @@ BIG = MachineType(name="Big", gpu=H100, cpus=64, memory_gib=1, on_demand_price=8
 
 
 def node(name, gpus=8, zone="a", labels=None, **fields):
-    room = {GPU: gpus, "cpu": 64_000, "pods": 110}
+    capacity = {GPU: gpus, "cpu": 64_000, "pods": 110}
     labels = {marks.HOSTNAME: name, ZONE: zone, **(labels or {})}
-    return Node(name=name, uid=name, labels=labels, capacity=room, allocatable=room, **fields)
+    return Node(name=name, uid=name, labels=labels, capacity=capacity, allocatable=capacity, **fields)
 
 
 def group(name="g", types=(BIG,), **spec):

@@ -13,7 +13,7 @@ class FakeGpuMachine:
         self.readings = gpu_readings("gpu-1", gpus, faults)
         self.now = 7200.0
         self.brief = CheckConfig(gpus=gpus, limits=HealthThresholds.model_validate(limits))
-        self._examiner = CheckRunner(GPU_CHECKS, self)
+        self._runner = CheckRunner(GPU_CHECKS, self)
 
     async def read(self, source, brief):
         return self.readings[source.name]
@@ -34,7 +34,7 @@ class FakeGpuMachine:
 
     async def results(self, *only, after=0):
         self.now += after
-        return (await self._examiner.run_checks(self.brief.model_copy(update={"only": only}))).results
+        return (await self._runner.run_checks(self.brief.model_copy(update={"only": only}))).results
 
     async def verdict(self, check, after=0):
         first = (await self.results(check, after=after))[0]
@@ -42,4 +42,4 @@ class FakeGpuMachine:
 
 
 def unhealthy_checks(results):
-    return {each.check: (each.state, each.remedy) for each in results if each.state in ("degraded", "failed")}
+    return {result.check: (result.state, result.remedy) for result in results if result.state in ("degraded", "failed")}

@@ -50,40 +50,46 @@ def group(name="g", hardware=None, zones=("r-a",), cloud="aws", status=None, **f
         labels=pool_labels(name, spec, hardware.gpu),
         spec=spec,
     )
-    kept = {"applied": spec, "complete": True, "provider": cloud, "pool": pool, "taints": spec.taints}
-    return Group(name=name, uid=name, spec=spec, status=GroupStatus(**kept | (status or {})))
+    defaults = {"applied": spec, "complete": True, "provider": cloud, "pool": pool, "taints": spec.taints}
+    return Group(name=name, uid=name, spec=spec, status=GroupStatus(**defaults | (status or {})))
 
 
 def gpu_pool(*machines, name="pool", cloud="aws", zones=("r-a", "r-b"), pattern=r"[-a-z0-9]{1,63}", **fields):
-    wanted = {"accelerators": sorted({each.gpu.model for each in machines})} | fields.pop("gpuPool", {})
+    wanted = {"accelerators": sorted({hardware.gpu.model for hardware in machines})} | fields.pop("gpuPool", {})
     status = fields.pop("status", {})
     spec = GroupSpec.model_validate({"gpuPool": wanted, "gpuLimit": 1000} | fields)
     menu = Menu(account="a", region="r", zones=zones, machine_types=machines, name_pattern=pattern, read_at=at(0))
-    kept = {"applied": spec, "complete": True, "provider": cloud, "menu": menu, "node_selector": {marks.GPU_POOL: name}}
-    return Group(name=name, uid=name, spec=spec, status=GroupStatus(**kept | status))
+    defaults = {
+        "applied": spec,
+        "complete": True,
+        "provider": cloud,
+        "menu": menu,
+        "node_selector": {marks.GPU_POOL: name},
+    }
+    return Group(name=name, uid=name, spec=spec, status=GroupStatus(**defaults | status))
 
 
 def member(of, name, zone="r-a", age=86400, gpus=None, labels=None, **fields):
     """`gpus` are those that it offers now."""
     pool = of.status.pool
-    room = {"cpu": 63_000, "memory": 490 * GIB, "pods": 110} | ({GPU: pool.gpu.count} if pool.gpu else {})
+    capacity = {"cpu": 63_000, "memory": 490 * GIB, "pods": 110} | ({GPU: pool.gpu.count} if pool.gpu else {})
     return Node(
         name=name,
         uid=name,
         provider_id=f"cloud://{name}",
         created=NOW - age,
         labels={marks.HOSTNAME: name, ZONE: zone, **pool.labels, **(labels or {})},
-        capacity=room,
-        allocatable=room | ({} if gpus is None else {GPU: gpus}),
-        **{"taints": [each.model_dump(mode="json") for each in of.status.taints]} | fields,
+        capacity=capacity,
+        allocatable=capacity | ({} if gpus is None else {GPU: gpus}),
+        **{"taints": [taint.model_dump(mode="json") for taint in of.status.taints]} | fields,
     )
 
 
 def pending(count=1, gpus=1, name="p", requests=None, needs=None, **fields):
-    asked = SchedulingNeeds(requests={"pods": 1} | ({GPU: gpus} if gpus else {}) | (requests or {}), **needs or {})
+    pod_needs = SchedulingNeeds(requests={"pods": 1} | ({GPU: gpus} if gpus else {}) | (requests or {}), **needs or {})
     common = {
         "namespace": "ns",
-        "needs": asked,
+        "needs": pod_needs,
         "unschedulable": "no room",
         "created": NOW - 60,
         "labels": {"app": name},
@@ -96,7 +102,7 @@ def running(on, gpus=8, name=None, **fields):
 
 
 def fleet_of(*objects):
-    return Fleet(each for item in objects for each in (item if isinstance(item, list) else [item]))
+    return Fleet(entry for item in objects for entry in (item if isinstance(item, list) else [item]))
 
 
 def plan_scale_up(*objects):
@@ -107,8 +113,12 @@ def plan_scale_up(*objects):
 def nodes_to_provision(*objects):
     """By group; for a GPU pool's part, by its machine type."""
     nodes = Counter()
-    for lot in (lot for order in plan_scale_up(*objects).requests for lot in order.lots):
-        nodes[lot.spec.machine_types[0] if lot.spec else lot.group + f"@{lot.zone}" * bool(lot.zone)] += lot.nodes
+    for node_request in (node_request for request in plan_scale_up(*objects).requests for node_request in request.lots):
+        nodes[
+            node_request.spec.machine_types[0]
+            if node_request.spec
+            else node_request.group + f"@{node_request.zone}" * bool(node_request.zone)
+        ] += node_request.nodes
     return dict(nodes)
 
 

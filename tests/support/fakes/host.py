@@ -29,7 +29,7 @@ class FakeHost:
 
     def __init__(self, root):
         self.root, self.limits, self.gpus, self.now = root, {}, None, 0
-        self._examiner = CheckRunner(HOST_CHECKS, LocalMachine(Host(root)))
+        self._runner = CheckRunner(HOST_CHECKS, LocalMachine(Host(root)))
         self._logged = 0
         self.wait(3600)
         self.write("/dev", kmsg="")
@@ -103,7 +103,7 @@ class FakeHost:
 
     async def examine(self, *only):
         return (
-            await self._examiner.run_checks(
+            await self._runner.run_checks(
                 CheckConfig(limits=HealthThresholds(host=self.limits), only=only, gpus=self.gpus)
             )
         ).results

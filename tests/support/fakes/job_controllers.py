@@ -63,7 +63,9 @@ async def install_crd(kube, kind, api_version, plural, schema=_ANYTHING):
 
     async def is_served():
         listed = await kube.find(f"/apis/{api_version}")
-        return listed and plural in [each["name"] for each in listed["resources"]] and await kube.find(f"/apis/{group}")
+        return (
+            listed and plural in [entry["name"] for entry in listed["resources"]] and await kube.find(f"/apis/{group}")
+        )
 
     await until(is_served, f"{kind} to be served")
 
@@ -94,7 +96,7 @@ class FakeJobControllers:
             kind: Mirror(self._kube, self._path(kind), lambda *_: self._changed.set()) for kind in self._kinds
         }
         self._stopped = set()  # the UIDs of pods that a controller has deleted itself, or has charged for
-        self._line = []
+        self._queue = []
 
     async def run(self):
         steps = {
@@ -249,12 +251,12 @@ class FakeJobControllers:
                 entry["spec"].get("active", True),
                 objects.condition(entry, "Admitted").get("status") == "True",
             )
-            if active != (uid in self._line) and (active or not job["status"].get("active")):
-                self._line = [*self._line, uid] if active else [each for each in self._line if each != uid]
-            sizes = {objects.uid(each): each["spec"]["parallelism"] for each in jobs}
+            if active != (uid in self._queue) and (active or not job["status"].get("active")):
+                self._queue = [*self._queue, uid] if active else [queued for queued in self._queue if queued != uid]
+            sizes = {objects.uid(other): other["spec"]["parallelism"] for other in jobs}
             fits = (
-                uid in self._line
-                and sum(sizes.get(it, 0) for it in self._line[: self._line.index(uid) + 1]) <= self._quota
+                uid in self._queue
+                and sum(sizes.get(queued, 0) for queued in self._queue[: self._queue.index(uid) + 1]) <= self._quota
             )
             if fits != admitted:
                 await self._patch("Workload", entry, status={"conditions": [{"type": "Admitted", "status": str(fits)}]})
@@ -279,7 +281,9 @@ class FakeJobControllers:
 
     def _lost(self, owner):
         return [
-            it for it in self._owned("Pod", owner) if objects.terminating(it) and objects.uid(it) not in self._stopped
+            pod
+            for pod in self._owned("Pod", owner)
+            if objects.terminating(pod) and objects.uid(pod) not in self._stopped
         ]
 
     async def _charge(self, job, field, cause):

@@ -29,8 +29,8 @@ class FakeJobs:
             shape = {"gpus": gpus, "running": True, **_membership(name), **(pod_fields or {})}
             job, *pods = workload_with_pods("Job", name, on, {"job": JobFacts(indexed=True)}, **shape)
             self.fleet.workloads.put(job)
-            for each in pods:
-                self.fleet.pods.put(each)
+            for rank in pods:
+                self.fleet.pods.put(rank)
 
     def drain(self, name, failed_gpu_pods=(), **options):
         """Returns its plan, and begins it if that has no blocker."""
@@ -63,7 +63,7 @@ class FakeJobs:
             for drain in list(self.drains):
                 owners = {record.move.mark.key: self._state(record.move) for record in self.fleet.job_records}
                 progress = reconcile_drain(self.fleet, drain, {}, self.now, owners)
-                self._carry_out(progress)
+                self._apply_all(progress)
                 if progress.is_idle and not progress.unplanned_pods:
                     self.drains.remove(drain)
                     self.change(drain.node, claim=None)
@@ -73,7 +73,7 @@ class FakeJobs:
                     )
                     more = {"moves": [*drain.moves, *late.moves], "jobs": [*drain.jobs, *late.jobs]}
                     self.drains[self.drains.index(drain)] = replace(drain, **more)
-            for record in [each for each in self.fleet.job_records if not each.move.driver]:
+            for record in [stored for stored in self.fleet.job_records if not stored.move.driver]:
                 reconcile_job_restart(
                     planned := actions.NextActions(),
                     self.fleet,
@@ -81,12 +81,12 @@ class FakeJobs:
                     self._state(record.move),
                     JobMoveTiming(self.now, 120, 7200),
                 )
-                self._carry_out(planned)
+                self._apply_all(planned)
             self._schedule()
             self.now += step
 
     def nodes_of(self, job):
-        return sorted(each.node for each in self.fleet.pods_of(job))
+        return sorted(rank.node for rank in self.fleet.pods_of(job))
 
     def times(self, kind, test=bool):
         """When actions of that kind were carried out, in seconds from the start."""
@@ -101,12 +101,12 @@ class FakeJobs:
             suspend_states={uid: SuspendState(1, is_stopped, is_stopped) for uid, is_stopped in stopped.items()}
         )
 
-    def _carry_out(self, planned):
+    def _apply_all(self, planned):
         for action in planned.actions:
             self.done.append((self.now - NOW, action))
-            self._do(action)
+            self._apply(action)
 
-    def _do(self, action):
+    def _apply(self, action):
         pods = self.fleet.pods
         match action:
             case actions.WriteJobMove(_, _, move) | actions.FinishJobMove(_, _, move) if move:
@@ -123,7 +123,7 @@ class FakeJobs:
                 for ask in asks:
                     pods.put(replace(ask.pod, checkpoint_request=ask.request, checkpoint_confirmed=ask.request.id))
                 if not asks:
-                    self._do(commit)
+                    self._apply(commit)
             case actions.SetFence(name, mark, up):
                 others = [fence for fence in self.fleet.nodes.get(name).record.fences if fence != mark]
                 self.change(name, fences=others + [mark] * up)
@@ -141,15 +141,19 @@ class FakeJobs:
                     pods.put(pod(f"new-{self._made}", "", self._gpus, **shape))
 
     def _schedule(self):
-        for each in list(self.fleet.pods):
-            if each.owner and each.owner.uid in self.suspended:
-                self.fleet.pods.put(replace(each, stop_by=each.stop_by or self.now + 30))
+        for current in list(self.fleet.pods):
+            if current.owner and current.owner.uid in self.suspended:
+                self.fleet.pods.put(replace(current, stop_by=current.stop_by or self.now + 30))
                 if not self.pods_linger:
-                    self.fleet.pods.remove(each.uid)
-            elif not each.node and (name := next((it.name for it in self.fleet.nodes if self._takes(it, each)), None)):
-                self.fleet.pods.put(replace(each, node=name, ready_since=self.now))
+                    self.fleet.pods.remove(current.uid)
+            elif not current.node and (
+                name := next(
+                    (candidate.name for candidate in self.fleet.nodes if self._can_place(candidate, current)), None
+                )
+            ):
+                self.fleet.pods.put(replace(current, node=name, ready_since=self.now))
 
-    def _takes(self, candidate, waiting):
+    def _can_place(self, candidate, waiting):
         tolerated = {toleration["key"] for toleration in waiting.needs.tolerations}
         fenced = any(marks.FENCE_PREFIX + fence.key not in tolerated for fence in candidate.record.fences)
         return not (candidate.cordoned or fenced) and self.fleet.requested_on(candidate.name)[GPU] + waiting.gpus <= 8

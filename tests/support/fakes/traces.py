@@ -19,7 +19,7 @@ def events_of(*faults):
         for node, *days, kind in faults
         for day, what in zip(days, ("start", "end"), strict=True)
     ]
-    return sorted(events, key=lambda each: each["event_time"])
+    return sorted(events, key=lambda entry: entry["event_time"])
 
 
 def write_trace(folder, events):

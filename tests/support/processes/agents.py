@@ -40,14 +40,14 @@ class AgentHost:
 
     @asynccontextmanager
     async def agent(self, **more):
-        own = {
+        settings = {
             "token_file": self.root / "token",
             "root": self.root,
             "state_dir": self.root,
             "listen": "127.0.0.1",
             "port": 0,
         }
-        env = {"DROVER_AGENT": json.dumps(own | more, default=str), "NODE_NAME": self.node}
+        env = {"DROVER_AGENT": json.dumps(settings | more, default=str), "NODE_NAME": self.node}
         env["KUBECONFIG"] = str(self.root / "agent.kubeconfig")
         async with running_process(
             "The agent", [sys.executable, "-m", "starters.agent"], self.root / "log", env
@@ -62,8 +62,10 @@ class AgentHost:
 
     async def post(self, path, body, token=TOKEN):
         headers = {"Authorization": f"Bearer {token}"} if token else {}
-        async with aiohttp.request("POST", f"http://127.0.0.1:{self.port}{path}", json=body, headers=headers) as answer:
-            return answer.status, await answer.text()
+        async with aiohttp.request(
+            "POST", f"http://127.0.0.1:{self.port}{path}", json=body, headers=headers
+        ) as response:
+            return response.status, await response.text()
 
     @asynccontextmanager
     async def client(self, server="http://127.0.0.1:1", **agent):

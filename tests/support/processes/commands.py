@@ -37,7 +37,7 @@ class CommandResult:
 class Command:
     def __init__(self, words, process):
         self.process = process
-        self._words = words
+        self._args = words
         self._out, self._err = bytearray(), bytearray()
         self._reading = asyncio.gather(_collect(process.stdout, self._out), _collect(process.stderr, self._err))
 
@@ -54,14 +54,14 @@ class Command:
     async def start_module(cls, module, *words, env, cwd, stdin=""):
         """`python -m`, forked unless the interpreter itself is to be set up differently."""
         command = [sys.executable, "-m", module, *map(str, words)]
-        if _for_the_interpreter(env) != _for_the_interpreter(os.environ):
+        if _interpreter_variables(env) != _interpreter_variables(os.environ):
             return await cls.start(*command, env=env, cwd=cwd, stdin=stdin)
         return cls(command, await fork_module(module, command[3:], env=env, cwd=cwd, stdin=stdin))
 
     @property
     def so_far(self):
         streams = (stream.decode(errors="replace") for stream in (self._out, self._err))
-        return CommandResult(shlex.join(self._words), self.process.returncode, *streams)
+        return CommandResult(shlex.join(self._args), self.process.returncode, *streams)
 
     def signal(self, number):
         self.process.send_signal(number)
@@ -92,7 +92,7 @@ async def run(*words, env, status=None, **options):
     return await (await Command.start(*words, env=env, **options)).finished(status)
 
 
-def _for_the_interpreter(env):
+def _interpreter_variables(env):
     return {name: value for name, value in env.items() if name.startswith(("PYTHON", "LANG", "LC_", "TZ"))}
 
 

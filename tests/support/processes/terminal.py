@@ -62,20 +62,20 @@ class Terminal:
 async def on_a_terminal(fleet, *words, stdout=None):
     await fleet.shared_worker()
     let_children_be_interrupted()
-    ours, theirs = pty.openpty()
+    primary, secondary = pty.openpty()
     env = fleet.environment(TERM="xterm", COLUMNS="80")
     command = (sys.executable, "-m", "starters.cli", *words)
     process = await asyncio.create_subprocess_exec(
-        *command, env=env, stdin=theirs, stdout=stdout or theirs, stderr=theirs, start_new_session=True
+        *command, env=env, stdin=secondary, stdout=stdout or secondary, stderr=secondary, start_new_session=True
     )
-    os.close(theirs)
-    terminal = Terminal(process, ours)
-    asyncio.get_running_loop().add_reader(ours, terminal.read)
+    os.close(secondary)
+    terminal = Terminal(process, primary)
+    asyncio.get_running_loop().add_reader(primary, terminal.read)
     try:
         yield terminal
     finally:
         with suppress(ProcessLookupError):
             process.kill()
         await process.wait()
-        asyncio.get_running_loop().remove_reader(ours)
-        os.close(ours)
+        asyncio.get_running_loop().remove_reader(primary)
+        os.close(primary)

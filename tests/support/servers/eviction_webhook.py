@@ -22,10 +22,10 @@ class EvictionWebhook:
         self._refusal = None
 
     async def review(self, request):
-        asked = (await request.json())["request"]
-        if self._refusal and asked["name"] != _PROBE:
-            self.denied.append(asked["name"])
-        answer = {"uid": asked["uid"], "allowed": not self._refusal, "status": self._refusal}
+        review = (await request.json())["request"]
+        if self._refusal and review["name"] != _PROBE:
+            self.denied.append(review["name"])
+        answer = {"uid": review["uid"], "allowed": not self._refusal, "status": self._refusal}
         return web.json_response({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": answer})
 
 

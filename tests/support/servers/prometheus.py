@@ -34,7 +34,9 @@ def dashboard_queries():
     text = (DEPLOY / "grafana-dashboard.json").read_text()
     for variable, value in {"$cluster": ".*", "$group": ".*", "$__rate_interval": "5m", "$__interval": "5m"}.items():
         text = text.replace(variable, value)
-    return [(panel["title"], each["expr"]) for panel in json.loads(text)["panels"] for each in panel.get("targets", [])]
+    return [
+        (panel["title"], target["expr"]) for panel in json.loads(text)["panels"] for target in panel.get("targets", [])
+    ]
 
 
 class Scrape:
@@ -44,11 +46,15 @@ class Scrape:
 
     @classmethod
     async def of(cls, port):
-        async with aiohttp.request("GET", f"http://{LOOPBACK}:{port}/metrics", raise_for_status=True) as answer:
-            return cls(await answer.text())
+        async with aiohttp.request("GET", f"http://{LOOPBACK}:{port}/metrics", raise_for_status=True) as response:
+            return cls(await response.text())
 
     def values(self, name, **labels):
-        return [it.value for it in self.samples if it.name == f"drover_{name}" and labels.items() <= it.labels.items()]
+        return [
+            sample.value
+            for sample in self.samples
+            if sample.name == f"drover_{name}" and labels.items() <= sample.labels.items()
+        ]
 
     def sum(self, name, **labels):
         found = self.values(name, **labels)
@@ -61,15 +67,15 @@ class Prometheus:
         self.url = url
 
     async def get(self, path, **params):
-        async with aiohttp.request("GET", f"{self.url}/api/v1/{path}", params=params) as answer:
-            found = await answer.json()
+        async with aiohttp.request("GET", f"{self.url}/api/v1/{path}", params=params) as response:
+            found = await response.json()
         assert found["status"] == "success", (params, found)
         return found["data"]
 
     async def ask(self, query):
         """By the values of each series' labels, joined with spaces."""
         series = (await self.get("query", query=query))["result"]
-        return {" ".join(each["metric"].values()): float(each["value"][1]) for each in series}
+        return {" ".join(row["metric"].values()): float(row["value"][1]) for row in series}
 
 
 @asynccontextmanager

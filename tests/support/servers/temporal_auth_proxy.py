@@ -12,7 +12,7 @@ from drover.servers.ports import LOOPBACK
 
 SERVER_NAME = "temporal.test"
 _PEM = serialization.Encoding.PEM
-_FOR_A_NAMESPACES_USER = "/temporal.api.workflowservice.v1.WorkflowService/"
+_WORKFLOW_SERVICE = "/temporal.api.workflowservice.v1.WorkflowService/"
 
 
 class CertificateAuthority:
@@ -64,11 +64,15 @@ class TemporalAuthProxy(grpc.GenericRpcHandler):
             shown = {name.decode() for name in context.auth_context().get("x509_common_name", ())}
             if shown & self.revoked or (self.api_key and headers.get("authorization") != f"Bearer {self.api_key}"):
                 await context.abort(grpc.StatusCode.UNAUTHENTICATED, "Request unauthorized.")
-            if not details.method.startswith(_FOR_A_NAMESPACES_USER):
+            if not details.method.startswith(_WORKFLOW_SERVICE):
                 self.not_allowed.append(details.method)
                 await context.abort(grpc.StatusCode.PERMISSION_DENIED, "Request unauthorized.")
-            kept = [(name, value) for name, value in headers.items() if name not in ("authorization", "user-agent")]
-            call = self._upstream.unary_unary(details.method)(request, metadata=kept, timeout=context.time_remaining())
+            forwarded = [
+                (name, value) for name, value in headers.items() if name not in ("authorization", "user-agent")
+            ]
+            call = self._upstream.unary_unary(details.method)(
+                request, metadata=forwarded, timeout=context.time_remaining()
+            )
             try:
                 return await call
             except grpc.aio.AioRpcError as error:
@@ -83,14 +87,14 @@ async def temporal_auth_proxy(address, folder, *, api_key=None, mutual=False):
     certificate, key = (file.read_bytes() for file in authority.issue(SERVER_NAME))
     clients = authority.file.read_bytes() if mutual else None
     async with grpc.aio.insecure_channel(address, [("grpc.enable_http_proxy", 0)]) as upstream:
-        gate = TemporalAuthProxy(upstream, authority, api_key)
-        server = grpc.aio.server(handlers=[gate])
+        proxy = TemporalAuthProxy(upstream, authority, api_key)
+        server = grpc.aio.server(handlers=[proxy])
         port = server.add_secure_port(
             f"{LOOPBACK}:0", grpc.ssl_server_credentials([(key, certificate)], clients, mutual)
         )
-        gate.address = f"{LOOPBACK}:{port}"
+        proxy.address = f"{LOOPBACK}:{port}"
         await server.start()
         try:
-            yield gate
+            yield proxy
         finally:
             await server.stop(None)
