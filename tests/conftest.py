@@ -1,4 +1,4 @@
-"""One lab for each pytest process, and a fresh, checked fleet on it for each test that asks."""
+"""Starts one lab for each pytest process, and a fresh fleet with invariant checks for each test that asks for one."""
 
 import gc
 import os
@@ -11,9 +11,9 @@ from drover.lab.runtime.running import LabOptions, running_lab
 from tests.support.fleet import NODES, POD_START, LabFleet
 from tests.support.shared_lab import SharedLab
 
-# Several labs share the cores. Their Go servers spend less of them with one thread each, and fewer collections.
+# Several labs share the cores. Their Go servers use less CPU with one thread each, and fewer garbage collections.
 os.environ |= {"GOMAXPROCS": "1", "GOGC": "400"}
-# What costs every test processor time and shows in none. Labs that a test starts for itself keep all of it.
+# These turn off features that cost CPU and that no test observes. Labs that a test starts for itself keep them.
 LEAN_FLAGS = {
     "kube-apiserver": ["--enable-priority-and-fairness=false"],  # no test has enough load for a request to be queued
     "kube-controller-manager": ["--controllers=*,-ttl-controller"],  # it writes a hint for the kubelet to each node
@@ -22,7 +22,7 @@ TIMER_SLACK_NS = 5_000_000
 
 
 def pytest_configure(config):
-    # Linux shares the cores out by session. Each server has its own, and together in one the tests would starve.
+    # Linux divides the CPU by session. Each server has its own, so the tests would starve if they all shared one.
     if hasattr(config, "workerinput"):
         os.setsid()
     # The labs' processes inherit both settings. Timers that are due together then fire together, and a process that

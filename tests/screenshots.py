@@ -1,4 +1,4 @@
-"""Pictures of every page of the console, in a lab of its own.
+"""Takes screenshots of every page of the console, in a new lab.
 
 python -m tests.screenshots FOLDER [--nodes N]    with 0 nodes, the pages are empty
 python -m tests.screenshots docs --readme         only the README's picture

@@ -1,1 +1,4 @@
-"""Programs for whoever works on Drover. None is installed with it."""
+"""Programs for Drover's developers, which are not installed with it.
+
+`image` builds the container image, `lab_chart` installs the chart on a lab, and `reference` generates docs.
+"""

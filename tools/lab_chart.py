@@ -32,7 +32,7 @@ _MOUNTED = f"/run/drover/secrets/{_SECRET}"
 
 
 async def install_chart(lab: Lab, more_values: Sequence[Path] = ()) -> str:
-    """Returns Helm's notes once every pod is Ready. Run again, it upgrades the release to the present source."""
+    """Install or upgrade the chart from the current source, and return Helm's notes once every pod is Ready."""
     real, settings = lab.require_real(), yaml.safe_load(lab.folder.settings.read_text())
     if settings["default_account"] != Cloud.AWS:
         cause = f"This lab's nodes are on {settings['default_account']}, and pods can use only its emulated AWS."
@@ -52,7 +52,7 @@ async def install_chart(lab: Lab, more_values: Sequence[Path] = ()) -> str:
 
 
 def _secret(lab: Lab, settings: Json) -> Json:
-    """The chart gets the lab's own tokens, so that those which `drover lab env` sets are accepted."""
+    """Return a Secret with the lab's own tokens, so that the tokens which `drover lab env` sets are accepted."""
     files = {
         "tokens.yaml": settings["server"]["sign_in"]["tokens_file"],
         "aws-credentials": settings["accounts"][Cloud.AWS]["credentials_file"],
@@ -86,7 +86,7 @@ async def _values(lab: Lab, settings: Json, tag: str) -> Json:
 
 
 async def _upgrade(lab: Lab, values: Json, more_values: Sequence[Path]) -> str:
-    """The lab already has the CRD, a PriorityClass and the cutover's policy, so Helm takes those over."""
+    """Run Helm. The lab already has the CRD, a PriorityClass and the cutover's policy, so Helm takes those over."""
     command: list[str | Path] = [
         await find_programs(HELM) / "helm",
         "upgrade",

@@ -1,4 +1,4 @@
-"""Alerts, sent as any Temporal client would send them, and what then becomes of them."""
+"""Sends alerts as any Temporal client would, and reads what became of them."""
 
 import json
 from contextlib import suppress
@@ -18,12 +18,12 @@ EVERY_NODE = {"kubernetes.io/os": "linux"}
 
 
 def automation(**more):
-    """A group's fields: automation on, for nodes that have only just booted."""
+    """Return group fields that turn automation on, even for nodes that have only just booted."""
     return {"automation": {"enabled": True, "bootGrace": "0s", **more}, "budget": {"maxOutOfService": "100%"}}
 
 
 async def enable_automation(fleet, name="plain", kind="customer", limit="100%", **more):
-    """Makes the fleet's nodes such a group. The one named `AGENT_GROUP` has agents."""
+    """Put the fleet's nodes in a group with automation on. Only the group named `AGENT_GROUP` has agents."""
     spec = {"kind": kind, "nodeSelector": EVERY_NODE, **automation(**more), "budget": {"maxOutOfService": limit}}
     await fleet.create(manifest(name, spec))
     return manifest(name, spec)
@@ -38,7 +38,7 @@ def timestamp_in(seconds=0):
 
 
 def alert(node, name="Trouble", status="firing", **labels):
-    """A new occurrence."""
+    """Return a new occurrence of an alert."""
     labels = {"alertname": name, **labels}
     return {"node": node, "labels": labels, "status": status, "id": uuid4().hex, "starts_at": timestamp_in()}
 
@@ -62,7 +62,7 @@ def router(fleet):
 
 
 async def send_alerts(fleet, *alerts):
-    """Returns once the router has dealt with them. Its status."""
+    """Send the alerts, wait until the router has handled them, and return its status."""
     await fleet.shared_worker()
     await fleet.temporal.start_workflow(
         "AlertRouter",
@@ -87,7 +87,7 @@ async def cordoned_nodes(fleet):
 
 
 async def until_started(fleet, workflow_id, since=None):
-    """Waits for the router to start it."""
+    """Wait for the router to start the workflow."""
     workflow_id = workflow_id if fleet.task_queue == "drover" else f"{fleet.task_queue}-{workflow_id}"
 
     handle = fleet.temporal.get_workflow_handle(workflow_id)
@@ -107,7 +107,7 @@ async def until_returned(fleet, name, times=1):
 
 
 async def until_needs_person(fleet, name):
-    """Why it needs a person."""
+    """Wait until the node's recall needs a person, and return the reason."""
     node = await fleet.until_node(
         name, lambda node: (read_mark(node, marks.RECALL) or {}).get("needs_person"), timeout=90
     )

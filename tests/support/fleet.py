@@ -30,7 +30,7 @@ CLEAN_UP_SECONDS = 30
 
 
 class LabFleet(LabCluster):
-    """From `LabCluster`: `apply(*manifests, on=, ready=)`, `create`, `until_ready`, `add_nodes`, `add_namespace`."""
+    """One test's cluster. It inherits `apply`, `create`, `until_ready`, `add_nodes` and `add_namespace`."""
 
     first_nodes = NODES
 
@@ -40,7 +40,7 @@ class LabFleet(LabCluster):
         self.temporal = bench.temporal
         self.checker = bench.checker
         self.task_queue = SHARED_QUEUE
-        self.announced_preemptions = set()  # names of pods
+        self.announced_preemptions = set()  # These are pod names.
         self._bench = bench
         self._scratch = scratch
         self._stack = stack
@@ -75,13 +75,13 @@ class LabFleet(LabCluster):
         return [Node(node) for node in await self.kube.items("/api/v1/nodes")]
 
     async def pods(self, app=None, *, on=None, namespace=None):
-        """Terminating ones included."""
+        """Return the pods, including those that are terminating."""
         path = f"/api/v1/namespaces/{namespace or self.namespace}/pods"
         pods = map(Pod, await self.kube.items(path, labelSelector=f"app={app}" if app else ""))
         return [pod for pod in pods if on in (None, pod.node)]
 
     async def pod(self, app):
-        """The only one."""
+        """Return the app's only pod."""
         pods = await self.pods(app)
         assert len(pods) == 1, f"{app} has these pods: {pods}"
         return pods[0]
@@ -90,14 +90,17 @@ class LabFleet(LabCluster):
         return [pod for pod in await self.pods(namespace=DROVER_NAMESPACE) if marks.PLACEHOLDER in pod.labels]
 
     async def get(self, target):
-        """`target`, here and below, is a manifest or anything that was read. None if it is gone."""
+        """Return the object, or None if it is gone.
+
+        Here and below, `target` is a manifest or an object that was read.
+        """
         found = await self.kube.find(await self.path(target))
         return found and {"Node": Node, "Pod": Pod}.get(found["kind"], Item)(found)
 
     def writes(self, resource=None):
-        """What the workers have changed, from the audit log.
+        """Return what the workers have changed, according to the audit log.
 
-        `checker.writes()` also has dry runs, refusals, and the copies of groups that a worker saves in its own time.
+        `checker.writes()` also has dry runs, refusals, and the copies of groups that a worker saves in the background.
         """
         changes = (write for write in self.checker.writes() if write.took_effect and resource in (None, write.resource))
         return [write for write in changes if not write.name.startswith("drover-group.")]
@@ -105,7 +108,7 @@ class LabFleet(LabCluster):
     # Waiting
 
     async def until(self, read, test=bool, *, timeout=WAIT_SECONDS):
-        """Calls `read`, which may be async, until `test` likes its answer. Returns that answer."""
+        """Call `read`, which may be async, until its result passes `test`, and return that result."""
         answer = None
 
         async def holds():
@@ -115,7 +118,7 @@ class LabFleet(LabCluster):
             return test(answer)
 
         try:
-            await until(holds, "it", timeout)
+            await until(holds, "the condition to hold", timeout)
         except DroverError as error:
             raise AssertionError(f"{error.cause} The last answer was {answer!r}") from None
         return answer
@@ -124,7 +127,7 @@ class LabFleet(LabCluster):
         return await self.until(lambda: self.node(name), test, **options)
 
     async def until_pods(self, app, test, **options):
-        """`test` is given the list."""
+        """Wait until the list of the app's pods passes `test`."""
         return await self.until(lambda: self.pods(app), test, **options)
 
     async def until_gone(self, target):
@@ -135,11 +138,11 @@ class LabFleet(LabCluster):
     # Changing things, as someone other than Drover
 
     async def patch(self, target, patch, subresource="", kind=PatchType.MERGE):
-        """Here and below, a string is a node's name."""
+        """Patch the object. Here and below, a `target` that is a string is a node's name."""
         return await self.kube.patch(f"{await self.path(target)}/{subresource}".rstrip("/"), patch, kind)
 
     async def annotate(self, target, key, value="true"):
-        """None removes it."""
+        """Set the annotation, or remove it if `value` is None."""
         await self.patch(target, {"metadata": {"annotations": {key: None if value is None else str(value)}}})
 
     async def delete(self, target, grace=None):
@@ -150,18 +153,18 @@ class LabFleet(LabCluster):
         await self.patch(node, {"spec": {"unschedulable": cordoned or None}})
 
     async def keep_nodes(self, *names):
-        """Deletes the others."""
+        """Delete all other nodes."""
         for node in await self.nodes():
             if node.name not in names:
                 await self.delete(node)
 
     async def replace_node(self, name, **shape):
-        """Another machine of that name, shaped as `nodes.node` takes it. Pods bound to the name stay."""
+        """Replace the node with one of the same name, made by `nodes.node`. Pods that are bound to the name stay."""
         await self.delete(name)
         await self.add_nodes(nodes.node(name, **shape))
 
     async def fill(self, *names, leave=0):
-        """Takes up the nodes' free GPUs but `leave`, each with a bare pod `filler-<node>`. Returns the pods."""
+        """Use up all but `leave` of each node's free GPUs with a bare pod `filler-<node>`, and return the pods."""
         fillers = []
         for name in names:
             there = await self.kube.items("/api/v1/pods", fieldSelector=f"spec.nodeName={name}")
@@ -171,13 +174,13 @@ class LabFleet(LabCluster):
         return await self.apply(*fillers)
 
     async def deny_evictions(self, message, status=403):
-        """An admission webhook refuses evictions until its `allow()` is called. Its `denied` lists the pods."""
+        """Return a webhook that refuses evictions until its `allow()` is called. Its `denied` lists the pods."""
         return await self._stack.enter_async_context(eviction_webhook(self, message, status))
 
     async def path(self, target):
         if isinstance(target, str):
             return f"/api/v1/nodes/{target}"
-        if "kind" not in target:  # a list's items do not say
+        if "kind" not in target:  # The items of a list have no kind.
             target = {**target, "apiVersion": "v1", "kind": type(target).__name__}
         return await super().path(target)
 
@@ -191,7 +194,7 @@ class LabFleet(LabCluster):
         return await run(*command, env=self.environment(), status=status, stdin=stdin)
 
     async def drover(self, *words, status=None, **options):
-        """Runs the command to its end. With `status`, also checks its exit status."""
+        """Run the command until it exits. With `status`, also check its exit status."""
         return await (await self.drover_in_background(*words, **options)).finished(status)
 
     async def drover_in_background(self, *words, module="starters.cli", env=None, stdin=""):
@@ -202,30 +205,33 @@ class LabFleet(LabCluster):
         return command
 
     async def start(self, workflow, *args, id=None, **options):
-        """As the Temporal UI does: by the type's name, with plain JSON and any id. Returns the handle."""
+        """Start a workflow as the Temporal UI does, by type name with plain JSON and any id. Return its handle."""
         await self.shared_worker()
         id = id or f"typed-{uuid4().hex[:8]}"
         self._started_ids.add(id)
         return await self.temporal.start_workflow(workflow, args=args, id=id, task_queue=self.task_queue, **options)
 
     async def open_workflows(self):
-        """A message that is still on its way is no operation."""
+        """Return the open workflows, leaving out notifications that are still being delivered."""
         return [handle for handle in await self._bench.open_workflows(self._started_ids) if "-notify-" not in handle.id]
 
     async def shared_worker(self):
-        """Starts it if need be, unless this test does without it. `drover` and `start` call this."""
+        """Start the shared worker if needed, unless this test does without it. `drover` and `start` call this."""
         if self._shares_worker and (worker := await self._bench.start_worker()) not in self._workers:
             self._workers.append(worker)
 
     async def without_shared_worker(self):
-        """Kills it. A test that has not used it also gets a task queue that no worker has ever polled."""
+        """Kill the shared worker. A test that has not used it also gets a task queue that no worker has polled."""
         if self._shares_worker and not self._workers:
             self.task_queue = self.namespace
         self._shares_worker = False
         await self._bench.stop_worker()
 
     async def start_worker(self, proxy=None, *, env=None, wait=True, **settings):
-        """The test's own, in place of the shared one; `settings` as in the file. It has `kill`, `stop` and `log`."""
+        """Start the test's own worker in place of the shared one, and return its process.
+
+        `settings` are named as in the settings file.
+        """
         await self.without_shared_worker()
         variables = WORKER_SETTINGS | {"DROVER_TASK_QUEUE": self.task_queue}
         variables |= {f"DROVER_{name.upper()}": str(value) for name, value in settings.items()}
@@ -236,21 +242,21 @@ class LabFleet(LabCluster):
         return worker
 
     async def proxy(self):
-        """An `ApiProxy`, for `start_worker`."""
+        """Return an `ApiProxy` to pass to `start_worker`."""
         kubeconfig = self._scratch / f"proxy-{uuid4().hex[:6]}.kubeconfig"
         return await self._stack.enter_async_context(ApiProxy.before(self.lab.folder, kubeconfig))
 
     async def client_as_drover(self):
-        """A client whose writes the checker takes for Drover's, and whom no role holds back."""
+        """Return a client whose writes the checker attributes to Drover, and which no role restricts."""
         return await self._stack.enter_async_context(KubeClient.from_kubeconfig(str(self.lab.folder.rogue_kubeconfig)))
 
-    # The verdict
+    # Final checks
 
     async def violations(self):
         return await self.checker.violations(self.announced_preemptions)
 
     def expect_violation(self, *invariants):
-        """The test then fails unless exactly these are broken."""
+        """Make the test fail unless exactly these invariants are broken."""
         self._expected.update(invariants)
 
     async def until_clean(self, timeout=CLEAN_UP_SECONDS):
@@ -272,7 +278,7 @@ class LabFleet(LabCluster):
             assert not leaks, f"A cloud's secret is in: {', '.join(leaks)}."
 
     async def _abandoned_marks(self):
-        """A worker that is running gets time to clean up after the operations that have ended."""
+        """Return the abandoned marks, after giving any running worker time to clean up after ended operations."""
         read = partial(self.checker.abandoned, self.temporal)
         if "I7" not in self._expected and any(worker.running for worker in self._workers):
             with suppress(AssertionError):
@@ -301,10 +307,10 @@ class LabFleet(LabCluster):
         return self._log_start if worker is self._inherited_worker else 0
 
     def post_mortem(self):
-        """Sections for pytest's report of a failure."""
+        """Return the sections that pytest adds to a failure's report."""
         seen = {resource: mirror.items.values() for resource, mirror in self.checker.mirrors.items()}
         state = [*map(Node, seen["nodes"]), *map(Pod, seen["pods"])]
-        writes = [f"{write.status} {write}{' (dry run)' * write.dry_run}" for write in self.checker.writes()]
+        writes = [f"{write.status} {write}{' (dry run)' if write.dry_run else ''}" for write in self.checker.writes()]
         sections = [("Cluster", "\n".join(map(repr, state[:60]))), ("Drover's last writes", "\n".join(writes[-40:]))]
         for worker in self._workers:
             tail = log_tail(worker.log, 40, start=self._log_from(worker), width=4000)

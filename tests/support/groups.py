@@ -1,4 +1,4 @@
-"""Node groups, applied as any Temporal client would, and what the clouds and the cluster then hold."""
+"""Applies node groups as any Temporal client would, and reads the result from the clouds and the cluster."""
 
 import yaml
 
@@ -8,7 +8,7 @@ from drover.model.common import marks
 from drover.model.common.enums import Cloud
 from tests.support.operations import OperationHandle
 
-HOSTED = (Cloud.AWS, Cloud.AZURE, Cloud.GCP)  # those with a Kubernetes service, and so with pools
+HOSTED = (Cloud.AWS, Cloud.AZURE, Cloud.GCP)  # These clouds have a Kubernetes service, and so have pools.
 
 
 def gpus(model="H100", count=8, **more):
@@ -16,7 +16,7 @@ def gpus(model="H100", count=8, **more):
 
 
 def spec_on(cloud, **fields):
-    """8 x H100, unless `fields` say otherwise; None leaves a field out."""
+    """Return a spec for 8 x H100, unless `fields` say otherwise. A field that is None is left out."""
     owner = {} if cloud in HOSTED else {"driver": {"owner": "self"}}
     spec = {"account": str(cloud), "accelerator": gpus(), **owner, **fields}
     return {name: value for name, value in spec.items() if value is not None}
@@ -35,7 +35,7 @@ def on_node(name, **fields):
 
 
 def speed_up_clouds(fleet):
-    """The emulators, by cloud, with machines that boot at once."""
+    """Make machines boot at once, and return the emulators by cloud."""
     for emulator in fleet.lab.clouds.emulators.values():
         emulator.model.conditions.boot_seconds = emulator.model.conditions.operation_seconds = 0.05
     return fleet.lab.clouds.emulators
@@ -54,7 +54,7 @@ async def apply(fleet, name, spec, **fields):
 
 
 async def assert_apply_refused(fleet, name, spec, *codes):
-    """It must be refused for exactly these reasons. Returns their words."""
+    """Assert that the apply is refused with exactly these codes, and return the blockers' messages."""
     operation = await start_apply(fleet, name, spec)
     blockers = (await operation.failure(codes[0] if len(codes) == 1 else "GroupRefused"))["blockers"]
     assert sorted(blocker["code"] for blocker in blockers) == sorted(codes), blockers
@@ -80,7 +80,7 @@ def cloud_writes(fleet, *clouds):
 async def assert_made_once(fleet, cloud, name, size):
     model = fleet.lab.clouds.emulators[cloud].model
     actions = [entry.deed for entry in model.ledger if entry.pool == name]
-    assert actions == [LedgerAction.CREATE_POOL] * (cloud in HOSTED) + [LedgerAction.BUY] * size, name
+    assert actions == ([LedgerAction.CREATE_POOL] if cloud in HOSTED else []) + [LedgerAction.BUY] * size, name
     assert len(model.pools[name].machines) == size, name
     assert len(await members(fleet, name)) == size, name
     status = (await node_groups(fleet))[name]["status"]

@@ -1,4 +1,4 @@
-"""Nodes that have agents, and faults for them to find."""
+"""Gives nodes agents, and injects faults for the agents to find."""
 
 import asyncio
 import json
@@ -14,7 +14,7 @@ VALIDATION_POD = Path(__file__).parents[2] / "examples" / "more" / "validation-p
 
 
 async def with_agents(fleet, kind="customer"):
-    """Makes the fleet's nodes the group whose settings say that it has agents."""
+    """Put the fleet's nodes in the group whose settings turn agents on."""
     spec = {"kind": kind, "nodeSelector": {"kubernetes.io/os": "linux"}}
     await fleet.create(manifest(AGENT_GROUP, spec))
 
@@ -32,7 +32,7 @@ async def validation_pod(fleet):
 
 
 async def fault(fleet, node, kind, **options):
-    """Returns once the node's agent has it."""
+    """Inject the fault, and return once the node's agent has it."""
     await inject_fault(fleet.lab, fleet.kube, node, kind, **options)
     await fleet.checker.mirrors["nodes"].catch_up()
     await asyncio.sleep(0.1)
@@ -43,7 +43,7 @@ async def sweep(fleet, *arguments):
 
 
 async def health_of(fleet, node):
-    """By dimension: the condition's reason."""
+    """Return the reason of each of the node's health conditions, by dimension."""
     conditions = {condition["type"]: condition for condition in (await fleet.node(node))["status"]["conditions"]}
     return {key: conditions[name]["reason"] for key, name in marks.HEALTH_CONDITIONS.items() if name in conditions}
 

@@ -1,4 +1,4 @@
-"""Scenes with a multi-node job, and what became of it."""
+"""Sets up multi-node jobs, and reads what became of them."""
 
 from drover.lab.kube import objects
 from drover.lab.manifests import nodes, workloads
@@ -7,7 +7,7 @@ SPARES = ("gpu-4", "gpu-5", "gpu-6", "gpu-7")
 
 
 async def start_job_on(fleet, names, *manifests, app="train", pods=None):
-    """Its first pods land on those nodes. Returns what was created, once they are Ready."""
+    """Start a job whose first pods land on the named nodes. Return the first object once the pods are Ready."""
     others = {node.name for node in await fleet.nodes() if not node.cordoned} - set(names)
     await fleet.set_cordons(others, True)
     created = await fleet.create(*manifests)
@@ -25,14 +25,14 @@ async def add_spares(fleet, count):
 
 
 async def add_competing_job(fleet, ranks=1):
-    """A job that waits for the same GPUs."""
+    """Add a job that waits for the same GPUs."""
     [rival] = await fleet.create(workloads.indexed_job("rival", ranks))
     await fleet.until_pods("rival", lambda pods: [pod.condition("PodScheduled") for pod in pods] == ["False"] * ranks)
     return rival
 
 
 def ever_bound(fleet, app="train"):
-    """By UID, the node of each pod that it has ever had."""
+    """Return the node of each pod that the app has ever had, by UID."""
     pods = (change.item for change in fleet.checker.changes if change.resource == "pods")
     bound = (pod for pod in pods if objects.labels(pod).get("app") == app and objects.node_of(pod))
     return {objects.uid(pod): objects.node_of(pod) for pod in bound}
@@ -43,7 +43,7 @@ async def nodes_of(fleet, app="train"):
 
 
 async def assert_job_unaffected(fleet, job):
-    """It runs, has spent no retry, and bears no mark of Drover's."""
+    """Assert that the job is running, has used no retry, and has none of Drover's marks."""
     found = await fleet.get(job)
     status = found.get("status", {})
     assert [status.get(name, 0) for name in ("failed", "succeeded", "restarts", "retryCount")] == [0] * 4

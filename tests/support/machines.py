@@ -19,18 +19,18 @@ class CloudGroup:
 
     @property
     def machines(self):
-        """By Node name; requests that are not filled aside."""
+        """Return the machines by Node name, leaving out unfilled requests."""
         return {
             machine.node_name: machine for machine in self.pool.counted if machine.phase is not MachinePhase.REQUESTED
         }
 
     @property
     def size(self):
-        """As the cloud counts it: open requests too."""
+        """Return the size as the cloud counts it, which includes open requests."""
         return len(self.pool.counted)
 
     def done(self, *deeds):
-        """The Node names of the machines that it was done to, in order."""
+        """Return the Node names of the machines that these cloud actions were done to, in order."""
         return [entry.node for entry in self.model.deeds(*deeds) if entry.pool == self.name]
 
     def cloud_writes(self):
@@ -61,7 +61,7 @@ class CloudGroup:
 
 
 async def add_cloud_group(fleet, cloud=Cloud.AWS, size=3, name="gpu", **fields):
-    """Its nodes are `gpu-0`, `gpu-1`, ..., and take the place of the fleet's own. `fields` as in a manifest."""
+    """Replace the fleet's nodes with a group's, named `gpu-0`, `gpu-1` and so on. `fields` are as in a manifest."""
     for node in await fleet.nodes():
         if node.name in NODES and marks.GROUP not in node.labels:
             await fleet.delete(node)
@@ -77,12 +77,12 @@ async def run_on_node(fleet, workflow, node="gpu-0", **fields):
 
 
 async def expect_failure(fleet, workflow, code, node="gpu-0", **fields):
-    """The failure's JSON."""
+    """Run a workflow that must fail with `code`, and return the failure's JSON."""
     return await (await start(fleet, workflow, node, **fields)).failure(code)
 
 
 async def make_unreachable(group, node, *, power_off=False):
-    """As the node controller would find it, most of a minute later."""
+    """Make the node unreachable, and mark it now as the node controller would almost a minute later."""
     machine = group.machines[node]
     group.model.power_off(machine, recorded=False) if power_off else group.model.hang(machine)
     await group.fleet.until_node(node, lambda found: "lab.gpu-drover.io/powered-off" in found.annotations)

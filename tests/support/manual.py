@@ -12,7 +12,7 @@ _SOURCES = ("activities", "benchmarks", "deploy", "drover", "examples", "starter
 
 
 def blocks(page):
-    """The language and the text of each fenced block."""
+    """Return the language and the text of each fenced block."""
     return _FENCED.findall(page.read_text())
 
 
@@ -25,7 +25,7 @@ def section(page, heading):
 
 
 def code_in(page):
-    """Each span of code in its prose, and each command in its blocks."""
+    """Return each code span in the page's prose, and each command in its blocks."""
     spans = [" ".join(span.split()) for span in re.findall(r"`([^`]+)`", prose(page))]
     scripts = [line for language, text in blocks(page) if language in ("sh", "") for line in text.splitlines()]
     typed = [line for _, text in blocks(page) for line in re.findall(r"^\$ (.*)", text, re.M)]
@@ -33,7 +33,7 @@ def code_in(page):
 
 
 def links(page):
-    """Those within the repository."""
+    """Return the page's links within the repository."""
     return re.findall(r"\]\((?!https?:)([^)]*)\)", prose(page))
 
 
@@ -47,7 +47,7 @@ def broken_links(folder, links, itself=None):
 
 
 def sources():
-    """The text of each file that is not the manual or a test."""
+    """Return the text of each file that is not part of the manual or the tests."""
     files = [path for folder in _SOURCES for path in (ROOT / folder).rglob("*") if path.suffix != ".pyc"]
     files += [ROOT / name for name in ("Dockerfile", "Makefile", "docker-compose.yml", "pyproject.toml")]
     return [path.read_text(errors="replace") for path in files if path.is_file()]
@@ -55,7 +55,7 @@ def sources():
 
 @cache
 def _anchors(page):
-    """A heading that comes again gets a number."""
+    """Return the page's anchors. A repeated heading gets a number."""
     slugs = [
         re.sub(r"[^-\w ]", "", heading.lower()).replace(" ", "-")
         for heading in re.findall(r"^#+ (.*)", prose(page), re.M)

@@ -1,4 +1,4 @@
-"""Runbooks started as any Temporal client would start them, and scenes that many tests share."""
+"""Starts runbooks as any Temporal client would, and sets up situations that many tests share."""
 
 import asyncio
 
@@ -24,7 +24,7 @@ class OperationHandle:
         return await asyncio.wait_for(self.handle.result(), RESULT_SECONDS)
 
     async def failure(self, code):
-        """The failure's JSON, which must have that code."""
+        """Wait for the workflow to fail with `code`, and return the failure's JSON."""
         with pytest.raises(WorkflowFailureError) as raised:
             await self.result()
         return _detail(raised.value, code)
@@ -41,7 +41,7 @@ class OperationHandle:
     async def status(self):
         try:
             return await self.handle.query("status")
-        except RPCError:  # a worker is changing over
+        except RPCError:  # One worker is taking over from another.
             return {"waiting_for": [], "blockers": [], "stage": None, "step": "", "refused_requests": 0}
 
     async def until(self, test):
@@ -96,7 +96,7 @@ async def plan(fleet, node=SOURCE, **fields):
 
 
 async def blockers(fleet, node=SOURCE, **fields):
-    """Of a real drain, which must be refused and write nothing. By code."""
+    """Run a real drain, which must be refused and write nothing. Return its blockers' messages by code."""
     before = len(fleet.writes())
     found = (await failed_drain(fleet, "DrainBlocked", node, **fields))["blockers"]
     assert fleet.writes()[before:] == []
@@ -104,7 +104,7 @@ async def blockers(fleet, node=SOURCE, **fields):
 
 
 def methods(moves):
-    """By workload name; a bare pod's by its own."""
+    """Return each move's method by workload name, or by pod name for a bare pod."""
     return {(move["workload"] or move["pod"]).rpartition("/")[2]: move["method"] for move in moves}
 
 
@@ -117,7 +117,7 @@ def warnings(planned):
 
 
 def model_server(name="llm", replicas=1, **options):
-    """With its Service, and a budget that lets none of its pods go."""
+    """Return a Deployment, its Service, and a PDB that allows no eviction."""
     server = workloads.deployment(name, replicas, **options)
     return server, workloads.service(name), workloads.pdb(name, minAvailable=replicas)
 
@@ -138,7 +138,7 @@ def quota(gpus):
 
 
 async def hold_new_pods(fleet, knob=lab_marks.NEVER_READY):
-    """Pods that start from now on do not turn Ready, until the returned function is awaited."""
+    """Keep new pods from becoming Ready until the returned function is awaited."""
     nodes = await fleet.nodes()
     await asyncio.gather(*(fleet.annotate(node.name, knob) for node in nodes))
 
@@ -149,14 +149,14 @@ async def hold_new_pods(fleet, knob=lab_marks.NEVER_READY):
 
 
 async def spread_over(fleet, manifest, *nodes):
-    """Scales the workload up one pod at a time, so that one lands on each of those nodes."""
+    """Scale the workload up one pod at a time, so that one pod lands on each of the nodes."""
     field = "parallelism" if manifest["kind"] == "Job" else "replicas"
     for count, node in enumerate(nodes, start=1):
         await fleet.apply({**manifest, "spec": {**manifest["spec"], field: count}}, on=node)
 
 
 async def add_backlog(fleet, pods=3, **options):
-    """Bare pods that wait for GPUs."""
+    """Add bare pods that wait for GPUs."""
     await fleet.apply(
         *(workloads.pod(f"waiting-{n}", labels={"app": "waiting"}, **options) for n in range(pods)), ready=False
     )
@@ -164,7 +164,7 @@ async def add_backlog(fleet, pods=3, **options):
 
 
 async def assert_untouched(fleet, pod, node=SOURCE):
-    """The same pod serves on, as its ReplicaSet's only owner left it, and the node takes work again."""
+    """Assert that the same pod is still serving, with its metadata unchanged, and that the node accepts pods again."""
     now = await fleet.get(pod)
     assert (now.uid, now.ready, now.labels, now.annotations) == (pod.uid, True, pod.labels, pod.annotations)
     assert now["metadata"].get("ownerReferences") == pod["metadata"].get("ownerReferences")

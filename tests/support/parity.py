@@ -54,7 +54,7 @@ class ParityNode:
         self._node_is_watched = False
 
     async def create(self, program=SERVES, role="pod", *, gpus=0, requests=None, **spec):
-        """Bind a pod to the node. No scheduler is asked, so only the kubelet can turn it down."""
+        """Bind a pod to the node. The scheduler is bypassed, so only the kubelet can reject the pod."""
         name = f"{self._scenario}-{role}-{self.name}".replace("_", "-")
         # The simulator does not report ContainerCreating for a start of 1 s or less.
         annotations = {lab_marks.START_SECONDS: "1.5", **program.annotations}
@@ -100,7 +100,7 @@ class ParityNode:
             await self.fleet.annotate(pod, lab_marks.FINISH_SECONDS, 0)
 
     async def reboot(self):
-        """Its lease is renewed meanwhile, so that a slow boot on a busy host does not make the node Unknown."""
+        """Reboot the node, renewing its lease so that a slow boot on a busy host does not make it Unknown."""
         versions = self._recorder.nodes[self.name]
         before = boot_id(versions[-1])
         self.cut_power()
@@ -142,7 +142,7 @@ class ParityNode:
         await self.fleet.until(lambda: self._recorder.nodes[self.name][-1], test, timeout=TIMEOUT_SECONDS)
 
     def history(self):
-        """By object, each different state that the watch has shown, in order."""
+        """Return each distinct state that the watch has shown, in order, by object."""
         pods = {role: self._recorder.pods[name] for role, name in self._pods.items()}
         found = {role: [_describe_pod(pod) for pod in seen if not _is_fleeting(pod)] for role, seen in pods.items()}
         if self._node_is_watched:
@@ -174,9 +174,9 @@ class WatchRecorder:
 
 
 def _is_fleeting(pod):
-    """Whether a real kubelet may or may not show this state, depending on timing. The simulator never does.
+    """Return whether a real kubelet shows this state only sometimes, depending on timing. The simulator never does.
 
-    It keeps a pod Running for a moment after its containers have ended for good, or after it has turned the pod down.
+    A kubelet keeps a pod Running for a moment after its containers have ended for good, or after rejecting the pod.
     """
     if pod is None or pod.phase != "Running":
         return False
@@ -185,7 +185,7 @@ def _is_fleeting(pod):
 
 
 def _is_starting(node, first):
-    """Whether it has a new boot id and is not Ready yet. One report can bring both changes, or two can."""
+    """Return whether the node has a new boot id and is not Ready yet. The two changes take one report or two."""
     return boot_id(node) != boot_id(first) and not node.ready
 
 

@@ -20,7 +20,7 @@ def token():
 
 
 class ProviderHarness:
-    """The provider's methods are awaited on this: `await rig.pool("h100")`."""
+    """Makes the provider's methods awaitable, as in `await harness.pool("h100")`."""
 
     def __init__(self, emulator):
         emulator.reset()
@@ -39,7 +39,7 @@ class ProviderHarness:
         return lambda *arguments: asyncio.to_thread(method, *arguments)
 
     async def wanted(self, name="h100", types=None, zones=None, **fields):
-        """A `PoolSpec`: of the first offer in the cluster's zones, unless told otherwise. `fields` as in a manifest."""
+        """Return a `PoolSpec`, by default for the first offer in the cluster's zones. `fields` are as in a manifest."""
         sold = {offer.name: offer for offer in (await self.catalog(self.api.region)).machine_types}
         spec = GroupSpec.model_validate(fields)
         return PoolSpec(
@@ -71,7 +71,7 @@ class ProviderHarness:
         return await self.until(name, running)
 
     async def accepted(self, name, write):
-        """Awaits `write(pool)` with a fresh pool until the cloud is not too busy for it."""
+        """Retry `write(pool)` with a fresh pool until the cloud is not too busy to accept it."""
         async with asyncio.timeout(WAIT_SECONDS):
             while True:
                 try:
@@ -87,7 +87,7 @@ class ProviderHarness:
         await self.accepted(wanted.name, lambda pool: self.finish_pool(wanted, pool))
 
     async def change(self, before, **fields):
-        """In place, to the labels, taints, tags and settings in `fields`. Returns what is wanted now."""
+        """Change the pool in place to the labels, taints, tags and settings in `fields`, and return its new spec."""
         spec = GroupSpec.model_validate(fields)
         outdated = Outdated(labels=list(before.spec.labels), taints=before.spec.taints, tags=list(before.spec.tags))
         labels = {**spec.labels, marks.GROUP: before.name}
@@ -104,7 +104,7 @@ class ProviderHarness:
             await self.until(wanted.name, lambda pool: pool.size > before)
 
     async def running(self, machines, name="h100", **fields):
-        """Creates a pool with that many. Returns what was asked for, and the pool."""
+        """Create a pool with this many machines, and return its spec and the pool."""
         wanted = await self.wanted(name, **fields)
         await self.create(wanted)
         await self.grow_to(wanted, machines)
@@ -119,5 +119,5 @@ class ProviderHarness:
         return [call for call in self.emulator.calls if call.writes]
 
     def sent(self, action):
-        """The parameters of each such call."""
+        """Return the parameters of each call of this action."""
         return [call.params for call in self.emulator.calls if call.action == action]

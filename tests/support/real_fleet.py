@@ -24,7 +24,7 @@ _KUBELETS_CONDITIONS = ("Ready", "MemoryPressure", "DiskPressure", "PIDPressure"
 
 
 class SharedRealLab(SharedLab):
-    """Machines that a test left alone are used again. If it changed any, all are replaced, and keep their images."""
+    """Reuses the machines if a test left them alone. Otherwise all are replaced, and keep their images."""
 
     async def remember_nodes(self):
         self._nodes = await self.kube.items(NODES, labelSelector=layout.LABEL)
@@ -52,10 +52,10 @@ class SharedRealLab(SharedLab):
             await self.remember_nodes()
 
     def _reset_clouds(self):
-        """`empty` has done it if the machines are to be replaced."""
+        """Do nothing, because `empty` has already reset the clouds if the machines are to be replaced."""
 
     def _grace_for(self, item):
-        """A pod's containers are gone when its kubelet has deleted it. Deleted by force, they would linger."""
+        """Give a real pod a grace period, because its containers would linger after a forced deletion."""
         on_real_node = item.get("spec", {}).get("nodeName") in REAL_NODES and "containers" in item["spec"]
         return 1 if self._reusing and on_real_node else 0
 
@@ -80,7 +80,7 @@ class SharedRealLab(SharedLab):
             await until(lambda node=node: self._restore_node(node), f"{objects.name(node)} to be as it was")
 
     async def _restore_node(self, saved):
-        """Returns whether it was already as it had been saved."""
+        """Restore the node, and return whether it already matched the saved copy."""
         path = f"{NODES}/{objects.name(saved)}"
         node = await self.kube.get(path)
         added = [found["type"] for found in node["status"]["conditions"] if found["type"] not in _KUBELETS_CONDITIONS]
@@ -102,16 +102,16 @@ class RealFleet(LabFleet):
         return self.lab.real
 
     async def run(self, *argv, node=None, status=0):
-        """Runs a command in the lab's network, or on that node, and returns what `kubectl` and `drover` do."""
+        """Run a command in the lab's network or on the node, and return a `CommandResult`."""
         return await run(*self.real.command(argv, node=node), env=self.environment(), status=status)
 
     async def fault(self, node, kind, **options):
-        """As `drover lab fault`. `power-off` cuts the power, and `clear` turns it on again."""
+        """Inject a fault as `drover lab fault` does. `power-off` cuts the power, and `clear` turns it on again."""
         self._bench.machines_changed = True
         await inject_fault(self.lab, self.kube, node, kind, **options)
 
     def reboot(self, node):
-        """Has the cloud reboot it, unasked by Drover and so in no ledger. It does not wait."""
+        """Start a reboot that Drover did not ask for, and that is therefore in no ledger."""
         model = self.lab.clouds.emulators[Cloud.AWS].model
         [machine] = [machine for machine in model.machines if machine.node_name == node]
         model.power_off(machine, recorded=False)

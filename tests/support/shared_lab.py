@@ -35,7 +35,7 @@ WORKER_SETTINGS = {
     "DROVER_AUTOMATION": '{"enabled": false}',
 }
 
-# Each group goes before the next: first what could refuse a deletion, then what would make more pods.
+# The groups are deleted in order: first whatever could refuse a deletion, then whatever would create more pods.
 _SWEPT = (
     {
         "/apis/admissionregistration.k8s.io/v1": (
@@ -63,7 +63,7 @@ _SWEPT = (
         "/apis/resource.k8s.io/v1": ("resourceclaims", "resourceclaimtemplates", "resourceslices", "deviceclasses"),
     },
 )
-# What a controller may make, or a finalizer keep, while the first sweep is under way.
+# A controller may recreate these, or a finalizer may keep them, during the first sweep.
 _REMADE = (
     {"/apis/apps/v1": ("statefulsets", "replicasets"), "/apis/batch/v1": ("jobs",)},
     {"/api/v1": ("pods",)},
@@ -74,7 +74,7 @@ _REMADE = (
         "/apis/resource.k8s.io/v1": ("resourceclaims",),
     },
 )
-_PREREQUISITES = (marks.PLACEHOLDER_PRIORITY_CLASS, marks.CUTOVER_POLICY)  # some tests make them anew
+_PREREQUISITES = (marks.PLACEHOLDER_PRIORITY_CLASS, marks.CUTOVER_POLICY)  # Some tests recreate these.
 _NEVER_PERMANENT = ("nodes", "nodegroups")
 
 
@@ -113,9 +113,9 @@ class SharedLab:
             self.worker = None
 
     async def open_workflows(self, also=(), *, routers=False):
-        """Temporal's lists lag, so each is asked for itself; `also` are ids that may not be listed yet.
+        """Return the open workflows. Temporal's lists lag, so each is described by id, and `also` adds unlisted ids.
 
-        A router never ends, so it is left out. With `routers`, one that has had an alert is not.
+        A router never ends, so it is left out. With `routers`, a router that has received an alert is included.
         """
         listed = {found.id async for found in self.temporal.list_workflows("ExecutionStatus = 'Running'")}
         still_open = []
@@ -134,10 +134,11 @@ class SharedLab:
     async def terminate_workflows(self, also=()):
         for handle in await self.open_workflows([*also, SHARED_ROUTER], routers=True):
             with suppress(RPCError):
-                await handle.terminate(reason=DISCARD_REASON)  # or the next test would get a router's unfinished alerts
+                # Otherwise the next test would inherit a router's unfinished alerts.
+                await handle.terminate(reason=DISCARD_REASON)
 
     async def empty(self):
-        """Leaves no node and no workload. Namespaces stay, because their controller takes seconds."""
+        """Remove every node and workload. Namespaces stay, because their controller takes seconds to delete one."""
         await self.terminate_workflows()
         self._reset_clouds()
         if not await self._sweep(_SWEPT):
@@ -160,16 +161,16 @@ class SharedLab:
         return 0
 
     async def _sweep(self, kinds):
-        """Whether there was nothing to remove."""
+        """Remove the objects of these kinds, and return whether there were none."""
         groups = await asyncio.gather(*map(self._find, kinds))
         for found in groups:
-            for start in range(0, len(found), 8):  # each that runs at once needs a connection
+            for start in range(0, len(found), 8):  # Each concurrent request needs a connection.
                 await asyncio.gather(*(self._remove(*entry) for entry in found[start : start + 8]))
         return not any(groups)
 
     async def _find(self, group):
         kinds = [(root, resource) for root, resources in group.items() for resource in resources]
-        # In turn: at once, each would open a connection, and a busy server can be slow with that many handshakes.
+        # List one at a time. Each concurrent list would open a connection, and a busy server can be slow to handshake.
         lists = [await self.kube.items(f"{root}/{resource}") for root, resource in kinds]
         return [
             (*kind, item)

@@ -1,4 +1,4 @@
-"""Kubernetes JSON, with short names for what tests ask of it."""
+"""Wraps Kubernetes JSON, with short names for what tests read from it."""
 
 from drover.lab.invariants.cluster_state import is_detached, read_mark
 from drover.lab.kube import objects
@@ -13,7 +13,7 @@ class Item(dict):
     terminating = property(objects.terminating)
 
     def condition(self, kind):
-        """ "True", "False" or "Unknown"; None where there is none."""
+        """Return "True", "False" or "Unknown", or None if the object has no such condition."""
         return objects.condition(self, kind).get("status")
 
 
@@ -70,7 +70,7 @@ class Pod(Item):
 
     @property
     def container(self):
-        """The first container's status; empty before the kubelet reports one."""
+        """Return the first container's status, which is empty until the kubelet reports one."""
         return self["status"].get("containerStatuses", [{}])[0]
 
     def __repr__(self):

@@ -1,4 +1,4 @@
-"""The files that people write, and what Drover takes each to mean."""
+"""Collects the files that people write, and what Drover reads each one to mean."""
 
 import os
 from pathlib import Path

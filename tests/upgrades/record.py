@@ -28,7 +28,7 @@ _SCENE_SECONDS = 240
 
 
 def leaks(text):
-    """What it says of this machine."""
+    """Return any paths, host name or secret of this machine that the text reveals."""
     paths = {str(ROOT), sys.prefix, str(Path.home()), gettempdir()} - {"/"}
     found = [path for path in sorted(paths) if re.search(rf"(?<![\w/]){re.escape(path)}/", text)]
     return found + [text_part for text_part in (f"@{socket.gethostname()}", SECRET) if text_part in text]
@@ -50,7 +50,7 @@ async def _record_scene(bench, name, scratch):
 
 
 async def record(folder, names, attempts, scratch):
-    """Returns the scenes that failed."""
+    """Record the named parts, and return the scenes that failed."""
     if FORMATS in names:
         formats = {"surface": current_surface(), "names": derived_names(), "files": written_files()}
         _save(folder / f"{FORMATS}{SUFFIX}", formats, scratch)
@@ -80,15 +80,15 @@ def main(arguments=None):
     parser.add_argument("--overwrite", action="store_true", help="for a release that has not been published")
     parser.add_argument("--resume", action="store_true", help="record only the parts that are missing")
     parser.add_argument("--only", nargs="+", choices=parts, metavar="PART", help=f"of: {', '.join(parts)}")
-    parser.add_argument("--attempts", type=int, default=3, help="for each scene")
+    parser.add_argument("--attempts", type=int, default=3, help="how many times to try each scene")
     args = parser.parse_args(arguments)
     if not re.fullmatch(r"[0-9]+\.[0-9]+\.[0-9]+([-.a-z0-9]{1,30})?", args.release):
-        parser.error(f"{args.release[:60]!r} is no release. Give one as in `make record RELEASE=1.2.0`.")
+        parser.error(f"{args.release[:60]!r} is not a release number. Give one as in `make record RELEASE=1.2.0`.")
     folder = RELEASES / args.release
     paths = {name: folder / f"{name}{SUFFIX}" for name in args.only or parts}
     if not (args.overwrite or args.resume) and any(path.exists() for path in paths.values()):
         parser.error(f"{args.release} is recorded already. If it has not been published, add ARGS=--overwrite.")
-    if args.overwrite:  # all at once, so that a recording which is cut short and resumed has no stale part
+    if args.overwrite:  # Delete all parts first, so that an interrupted and resumed recording has no stale part.
         for path in paths.values() if args.only else list(folder.glob(f"*{SUFFIX}")):
             path.unlink(missing_ok=True)
     folder.mkdir(parents=True, exist_ok=True)

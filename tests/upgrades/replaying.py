@@ -14,11 +14,14 @@ from drover.temporal.converter import DATA_CONVERTER
 from tests.upgrades.saved import ROOT, values
 from workers.runbook_worker import INTERCEPTORS, WORKFLOW_RUNNER, WORKFLOWS
 
-_KEYS = ("key", "attempt")  # by which a step knows its own earlier writes
+_KEYS = ("key", "attempt")  # An activity recognises its own earlier writes by these keys.
 
 
 async def faults_in(runs, workflows=WORKFLOWS):
-    """Temporal compares the order and the names of steps. This also compares their keys."""
+    """Replay the runs, and return the failures.
+
+    Temporal compares only the order and names of activities, so this also compares their keys.
+    """
     recorder = _KeyRecorder()
     replayer = Replayer(
         workflows=workflows,
@@ -40,7 +43,7 @@ async def faults_in(runs, workflows=WORKFLOWS):
             if result.replay_failure:
                 faults.append(f"{run}: {str(result.replay_failure)[:1000]}")
             elif lost := sorted(_keys_of(run) - recorder.keys):
-                faults.append(f"{run}: its steps no longer have the keys {lost}")
+                faults.append(f"{run}: its activities no longer have the keys {lost}")
     return faults
 
 
@@ -74,7 +77,10 @@ class _KeyRecorder(Interceptor):
 
 
 async def faults_under(seed, runs):
-    """In another process, as a hash seed needs. The runs take their parsed histories along."""
+    """Replay in another process, which a different hash seed requires.
+
+    The runs are sent with their parsed histories.
+    """
     sent, pipe = pickle.dumps([run for run in runs if run.history]), asyncio.subprocess.PIPE
     env = os.environ | {"PYTHONHASHSEED": str(seed)}
     process = await asyncio.create_subprocess_exec(
@@ -87,4 +93,5 @@ async def faults_under(seed, runs):
 
 if __name__ == "__main__":
     gc.disable()
-    print(json.dumps(asyncio.run(faults_in(pickle.load(sys.stdin.buffer)))))  # after what the SDK logs
+    # The result is the last line, after whatever the SDK logs.
+    print(json.dumps(asyncio.run(faults_in(pickle.load(sys.stdin.buffer)))))

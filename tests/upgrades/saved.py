@@ -16,7 +16,7 @@ ROOT = Path(__file__).parents[2]
 RELEASES = ROOT / "tests" / "releases"
 SUFFIX = ".json.xz"
 ADDITIONS = "-additions"
-FORMATS = "formats"  # the one file that is no scene's
+FORMATS = "formats"  # This is the one file that does not come from a scene.
 _MACHINE_SPECIFIC = ("identity", "stackTrace", "binaryChecksum", "autoResetPoints", "prevAutoResetPoints")
 _CLOSING = re.compile(r"EVENT_TYPE_WORKFLOW_EXECUTION_(COMPLETED|FAILED|CANCELED|CONTINUED_AS_NEW|TERMINATED)")
 
@@ -26,7 +26,10 @@ def releases():
 
 
 def files_of(release):
-    """A published release's folder never changes, so what is later recorded from its commit is kept beside it."""
+    """Return a release's files.
+
+    A published release's folder never changes, so later recordings from its commit are kept in a second folder.
+    """
     folders = (release, release.with_name(release.name + ADDITIONS))
     return [path for folder in folders for path in sorted(folder.glob(f"*{SUFFIX}"))]
 
@@ -41,7 +44,7 @@ def text_of(path):
 
 @cache
 def section(release, name):
-    """From each of its files that has one."""
+    """Return the named section from each of the release's files that has one."""
     return [content[name] for content in _contents(release) if name in content]
 
 
@@ -57,7 +60,7 @@ def runs_of(release):
 
 @dataclass(frozen=True)
 class Run:
-    """A history, as Temporal's JSON but for its payloads, which are text and not base64."""
+    """A history in Temporal's JSON format, except that its payloads are text and not base64."""
 
     title: str
     workflow_id: str
@@ -83,12 +86,12 @@ class Run:
 
     @property
     def ending(self):
-        """Empty while it is half-way."""
+        """Return how the run ended, or "" if it is still open."""
         closing = _CLOSING.fullmatch(self.events[-1]["eventType"])
         return closing[1].lower() if closing else ""
 
     def attributes(self, event):
-        """By event id."""
+        """Return the attributes of each event of this type, by event id."""
         key = f"{event}EventAttributes"
         return {entry["eventId"]: entry[key] for entry in self.events if key in entry}
 
@@ -107,7 +110,7 @@ def _mapped(value, change):
 
 
 def _as_saved(part):
-    if part.get("kind") == "TASK_QUEUE_KIND_STICKY":  # its name has the host's
+    if part.get("kind") == "TASK_QUEUE_KIND_STICKY":  # A sticky queue's name includes the host's name.
         return part | {"name": "sticky"}
     if _encoding(part) == b"json/plain" and "data" in part:
         return {"metadata": part["metadata"], "text": b64decode(part["data"]).decode()}

@@ -1,4 +1,4 @@
-"""What a recording acts out. Together the scenes take every workflow type down each of its main paths.
+"""The scenes that a recording runs. Together they take every workflow type down each of its main paths.
 
 Temporal suggests a new run after a few events here, so each runbook that can continue as new does.
 """
@@ -228,7 +228,7 @@ async def alerts(fleet, take):
     await send_alerts(fleet, critical("gpu-0"))
     recall = await until_started(fleet, "recall-gpu-0")
     await recall.until_stage("ready-to-repair")
-    await send_alerts(fleet, critical("gpu-1"))  # which opens the breaker
+    await send_alerts(fleet, critical("gpu-1"))  # This opens the breaker.
     await take.half_way("waiting for alerts", router(fleet))
     await send_alerts(fleet, *(alert("gpu-2") for _ in range(25)))
     while (found := await router(fleet).handle.describe()).run_id == found.raw_info.first_run_id:

@@ -1,4 +1,4 @@
-"""All that a program or a stored file may rely on, as one flat table, and the ways in which that can shrink.
+"""Lists everything that a program or a stored file may rely on in one flat table, and finds what a change removes.
 
 A row is named by its place, such as `DrainNode input.timeout`, and never by a class, so code may be renamed freely.
 """
@@ -52,7 +52,7 @@ from workers.runbook_worker import ACTIVITY_CLASSES, WORKFLOWS, activities_of
 from workers.web import api
 from workers.web.openapi import build_openapi
 
-# Workflows take untyped arguments, so that they can refuse a bad one in words. These are what they read them as.
+# Workflows take untyped arguments so that they can refuse a bad one with a clear message. They parse them as these.
 INPUTS = {runbook.workflow_type: runbook.request for runbook in RUNBOOKS} | {
     temporal_names.DRAIN_NODE: DrainNodeRequest,
     temporal_names.RECALL_NODE: RecallRequest,
@@ -97,7 +97,7 @@ def definitions():
 
 @cache
 def activity_types():
-    """By name: its argument's type and its result's."""
+    """Return each activity's input type and result type, by name."""
     found = (
         activity._Definition.must_from_callable(item) for group in ACTIVITY_CLASSES for item in activities_of(group)
     )
@@ -112,7 +112,7 @@ def current_surface():
 
 
 def losses(saved, now):
-    """In words, each thing that worked with `saved` and would not with `now`."""
+    """Describe each thing that worked with `saved` and would not work with `now`."""
     found = []
     for name, was in saved.items():
         if name in now:
@@ -145,7 +145,10 @@ def _narrowings(name, was, now):
 
 
 def rows_of(name, kind, *, given=False):
-    """`given`: Drover writes it for others to read. Otherwise Drover reads it."""
+    """Return a type's rows.
+
+    `given` means that Drover writes the type for others to read, and otherwise Drover reads it.
+    """
     schema = _schema(kind, "serialization" if given else "validation")
     return _rows(name, [schema], schema.get("$defs", {}), given)
 
@@ -175,7 +178,8 @@ def _rows(name, schemas, known, given, required=False):
             if real and all(key in option for option in real)
         }
         row |= {"required": True} if required else {}
-        if "default" in schemas[0] and not isinstance(schemas[0]["default"], dict):  # those have rows of their own
+        # A dict's fields have their own rows.
+        if "default" in schemas[0] and not isinstance(schemas[0]["default"], dict):
             row["default"] = schemas[0]["default"]
     yield name, row
     objects = [option for option in real if "properties" in option]
@@ -203,10 +207,10 @@ def _commands(command, name):
         row = {"required": param.required, "default": _plain(param.default)}
         if param in arguments:
             yield f"{name}: argument {arguments.index(param) + 1}", row
-            yield from [(f"{name}: any number of arguments", {})] * (param.nargs == -1)
+            yield from [(f"{name}: any number of arguments", {})] if param.nargs == -1 else []
         else:
             row["is"] = "a switch" if param.is_flag else "a value"
-            yield from [(f"{name}: {param.opts[0]}, repeated", {})] * param.multiple
+            yield from [(f"{name}: {param.opts[0]}, repeated", {})] if param.multiple else []
             yield from ((f"{name}: {flag}", row) for flag in (*param.opts, *param.secondary_opts))
     for word, inner in getattr(command, "commands", {}).items():
         yield from _commands(inner, f"{name} {word}")
@@ -248,7 +252,8 @@ def _workflows():
     for name, (argument, result) in activity_types().items():
         yield f"activity {name}", {}
         for place, row in (*rows_of(f"activity {name} input", argument), *rows_of(f"activity {name} result", result)):
-            yield place, {key: value for key, value in row.items() if key != "default"}  # they are sent in full
+            # Payloads are sent in full, so their defaults do not matter.
+            yield place, {key: value for key, value in row.items() if key != "default"}
 
 
 def _tools():

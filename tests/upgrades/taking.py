@@ -1,4 +1,4 @@
-"""What one scene leaves to be saved: its runs' histories, and each shape of object that Drover wrote."""
+"""Collects what one scene saves: its runs' histories, and each shape of object that Drover wrote."""
 
 import asyncio
 import json
@@ -25,7 +25,7 @@ class Take:
         self._half_way.append(Run.of(title, await operation.handle.fetch_history()))
 
     def while_pending(self, *activities):
-        """Also saves, for each activity, a history that is cut off just after the activity was scheduled."""
+        """Also save, for each activity, a history that is cut off just after the activity was scheduled."""
         self._pending += activities
 
     async def content(self):
@@ -39,7 +39,7 @@ class Take:
 
     async def _runs(self):
         temporal, listed, before = self._fleet.temporal, set(), None
-        while listed != before:  # lists lag
+        while listed != before:  # Temporal's lists lag.
             await asyncio.sleep(0.5)
             found = temporal.list_workflows(f"StartTime >= '{self._fleet.began.isoformat()}'")
             before, listed = listed, {(execution.id, execution.run_id) async for execution in found}
@@ -58,7 +58,7 @@ class Take:
 
 
 def written_on(resource, item):
-    """Drover's part of an object. JSON inside a text is read."""
+    """Return the part of an object that Drover wrote, with any JSON in a string parsed."""
     meta = item["metadata"]
     if resource == "nodegroups":
         return {part: item.get(part, {}) for part in ("spec", "status")}
@@ -77,7 +77,7 @@ def _read(text):
 
 
 def _traits(value, path):
-    """Each field that is in use, and each choice that one has."""
+    """Yield each field that is in use, with its value if the field is an enumeration."""
     if isinstance(value, dict):
         for key, item in value.items():
             yield from _traits(item, f"{path}.{'*' if sum(map(str.isdigit, key)) > 2 else key}")
@@ -89,7 +89,7 @@ def _traits(value, path):
 
 
 def _shape(run):
-    """Runs that took the same steps, however often each, are saved once."""
+    """Return a key that is equal for runs with the same sequence of events, ignoring repeats, so that one is saved."""
     steps = (
         (event["eventType"], event.get("activityTaskScheduledEventAttributes", {}).get("activityType", {}).get("name"))
         for event in run.events
@@ -101,7 +101,7 @@ def _shape(run):
 
 
 def _cut(title, run, after):
-    """The history as it stood while the first step after that event was under way."""
+    """Return the history as it stood while the first activity after the event `after` was running."""
     kinds = [event["eventType"].removeprefix("EVENT_TYPE_") for event in run.events]
     with suppress(ValueError):
         return _cut_after_task(title, run, kinds.index("ACTIVITY_TASK_SCHEDULED", kinds.index(after)))
@@ -117,7 +117,7 @@ def _cut_at_activity(runs, name):
 
 
 def _cut_after_task(title, run, index):
-    """Keeps the event at `index`, and the later events that the same workflow task wrote."""
+    """Keep the event at `index`, and the later events that the same workflow task wrote."""
     while index < len(run.events) and "workflowTaskCompletedEventId" in json.dumps(run.events[index]):
         index += 1
     return replace(run, title=title, events=run.events[:index])

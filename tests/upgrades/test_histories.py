@@ -19,7 +19,7 @@ from tests.upgrades.surface import CARRIED, activity_types, definitions
 from tests.upgrades.wholeness import lost
 from workflows.drain.workflow import DrainNode
 
-HASH_SEEDS = (0, 1)  # beside this process's own, and those of the workers that were recorded
+HASH_SEEDS = (0, 1)  # These add to this process's own seed, and those of the recorded workers.
 LOCAL_ACTIVITY = "core_local_activity"  # the name that the SDK gives its marker
 RECORD_AGAIN = "Add it to tests/upgrades/scenes.py, and record the coming release: see docs/project/compatibility.md."
 
@@ -34,7 +34,7 @@ def test_every_workflow_type_has_histories_that_are_finished_and_half_way():
 
 
 def activities_in(run):
-    """A local activity is not scheduled. It leaves a marker, whose data has the activity's name."""
+    """Return the run's activity names. A local activity is not scheduled, but leaves a marker with its name."""
     scheduled = {event["activityType"]["name"] for event in run.attributes("activityTaskScheduled").values()}
     markers = [event for event in run.attributes("markerRecorded").values() if event["markerName"] == LOCAL_ACTIVITY]
     return scheduled | {data["activity_type"] for event in markers for data in values(event["details"]["data"])}
@@ -58,7 +58,10 @@ async def test_every_history_replays_under_several_hash_seeds():
 
 
 def unread(run):
-    """A step that was pending is done by the new worker, from the old one's argument."""
+    """Yield what this release would lose from the run's payloads.
+
+    A new worker runs a pending activity with the old worker's input.
+    """
     activities = run.attributes("activityTaskScheduled")
     sent = [(activity["activityType"]["name"], 0, activity["input"]) for activity in activities.values()]
     for done in run.attributes("activityTaskCompleted").values():
@@ -87,7 +90,7 @@ def test_every_saved_argument_and_result_is_read_whole_by_the_activity_of_that_n
     assert [fault for run in every_run() for fault in unread(run)] == []
 
 
-# That the checks can fail
+# These tests show that the checks can fail.
 
 
 def a_drain():

@@ -26,7 +26,7 @@ REWRITTEN = (NodeRecord, GroupStatus, NodeBudgetState, JobMove, OperationMark)
 
 
 def models_within(kind):
-    """What people write is left out: a worker refuses a field of theirs that it could not honour."""
+    """Yield the nested models, except those that people write, in which a worker refuses an unknown field."""
     if isinstance(kind, type) and issubclass(kind, BaseModel) and not issubclass(kind, ConfigModel | Request):
         yield kind
         for field in kind.model_fields.values():

@@ -1,4 +1,4 @@
-"""What any release wrote on Kubernetes objects, and the files that people wrote for it, open whole."""
+"""This release reads, without loss, what any release wrote on Kubernetes objects and the files that people wrote."""
 
 import json
 import re
@@ -54,7 +54,7 @@ def of_node(item):
 
 
 def of_marked(decoded, item, *more):
-    """Each annotation that is an object must be the best match of one of the marks that were read."""
+    """Match each annotation that is a JSON object to the decoded mark that loses the least of it."""
     read = [mark for field in fields(decoded) if isinstance(mark := getattr(decoded, field.name), OperationMark)]
     read += filter(None, more)
     return {

@@ -1,4 +1,4 @@
-"""Whether what was saved is read with nothing lost."""
+"""Checks that saved data is read with nothing lost."""
 
 import json
 
@@ -9,7 +9,7 @@ from drover.model.common.record_base import StoredModel
 
 
 def lost(saved, read, path=""):
-    """In words, each part of the JSON `saved` that the object `read` does not have, or has otherwise."""
+    """Describe each part of the JSON `saved` that is missing or different in the object `read`."""
     return [*_unknown(read), *_differences(saved, to_jsonable_python(read, by_alias=True), path)]
 
 
@@ -25,7 +25,7 @@ def _differences(saved, read, path):
 
 
 def _unknown(value):
-    """A record keeps a field that it does not know, which does not make it understood."""
+    """Yield the unknown fields in a record. A record keeps such a field, but that does not mean it is understood."""
     if isinstance(value, StoredModel):
         yield from (f"{type(value).__name__} does not know `{name}`" for name in value.model_extra)
     inside = dict(value) if isinstance(value, BaseModel) else value

@@ -9,7 +9,8 @@ from tools.image.package_sources import apt_download_settings, apt_source_files
 BASE = "docker.io/library/python:3.11-slim"
 _PACKAGES = ("ca-certificates", "netbase", "tzdata", "python3", "python3-pip", "python3-venv")
 _LEFT_OUT = ("/usr/share/doc/*", "/usr/share/man/*", "/usr/share/locale/*")
-# The original has `python` and `pip` in /usr/local/bin, and no bytecode. What names this machine's sources goes too.
+# The original has `python` and `pip` in /usr/local/bin, and no bytecode. Files that name this machine or its package
+# sources are also removed.
 _FINISH = (
     'ln -s /usr/bin/python3 "$1/usr/local/bin/python"',
     'ln -s /usr/bin/pip3 "$1/usr/local/bin/pip"',
@@ -20,7 +21,7 @@ _ENVIRONMENT = ("PATH=/usr/local/bin:/usr/local/sbin:/usr/sbin:/usr/bin:/sbin:/b
 
 
 def ensure_base_image(builder: ImageBuilder) -> None:
-    """Gives the stand-in the original's name in the builder's storage. It is made once for each recipe."""
+    """Store the stand-in under the original's name in the builder's storage. It is built once for each recipe."""
     recipe = [
         *("--mode=root", "--variant=apt", f"--include={','.join(_PACKAGES)}", "--dpkgopt=force-unsafe-io"),
         *(f"--dpkgopt=path-exclude={pattern}" for pattern in _LEFT_OUT),

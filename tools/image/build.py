@@ -11,7 +11,7 @@ REPOSITORY = "localhost/gpu-drover"
 
 
 def build_image(archive: Path) -> str:
-    """Writes the image to `archive` and returns its tag, which changes whenever the image does.
+    """Write the image to `archive` and return its tag, which changes whenever the image does.
 
     buildah runs every time, and decides from the files' contents which layers it can take from its cache.
     """

@@ -42,7 +42,7 @@ class ImageBuilder:
         return self.folder / "scratch"
 
     def run(self, *command: str | Path, output: IO[str] | int | None = None) -> str:
-        """Returns what the command printed if `output` is a pipe. By default that goes to the log."""
+        """Run the command, and return what it printed if `output` is a pipe. By default its output goes to the log."""
         hiding = [f"mount -t tmpfs tmpfs {folder}" for folder in _HIDDEN if not self.folder.is_relative_to(folder)]
         done = subprocess.run(
             [*_IN_NAMESPACES, "sh", "-c", " && ".join([*hiding, 'exec "$@"']), "sh", *command],
@@ -64,22 +64,22 @@ class ImageBuilder:
         return self.run("buildah", *storage, *arguments, output=output)
 
     def buildah_output(self, *arguments: str | Path) -> str:
-        """Runs buildah, and returns what it printed."""
+        """Run buildah, and return what it printed."""
         return self.buildah(*arguments, output=subprocess.PIPE)
 
 
 def why_cannot_build() -> str:
-    """Why this machine cannot build the image, or nothing if it can."""
+    """Return why this machine cannot build the image, or "" if it can."""
     if os.geteuid() != 0:
-        return "Building the image takes root."
+        return "Building the image requires root."
     if missing := [program for program in _PROGRAMS if not shutil.which(program)]:
-        return f"Building the image takes Debian's {' and '.join(missing)}."
+        return f"Building the image requires Debian's {' and '.join(missing)}."
     return ""
 
 
 @contextmanager
 def exclusive_builder() -> Iterator[ImageBuilder]:
-    """Waits for any other build, as they share their cache."""
+    """Yield a builder after waiting for any other build, because builds share their cache."""
     if cause := why_cannot_build():
         raise DroverError(Code.LAB_FAILED, cause, f"Run it as root, after `apt-get install {' '.join(_PROGRAMS)}`.")
     folder = user_cache_path("gpu-drover") / "image"

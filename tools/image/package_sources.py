@@ -26,12 +26,15 @@ def apt_source_files() -> list[Path]:
 
 
 def apt_download_settings() -> str:
-    """Proxies and the like. The rest of apt's settings would run hooks that only this machine has."""
+    """Return apt's download settings, such as proxies.
+
+    Its other settings would run hooks that only this machine has.
+    """
     return subprocess.check_output(["apt-config", "dump", "--no-empty", "Acquire"], text=True)
 
 
 def pip_download_settings(listing: str) -> dict[str, str]:
-    """Picks the options that say where packages come from out of what `pip config list` printed."""
+    """Pick the options that say where packages come from out of what `pip config list` printed."""
     listed = dict(line.split("=", 1) for line in listing.splitlines())
     return {
         option: ast.literal_eval(listed[f"{section}.{option}"])
@@ -42,7 +45,7 @@ def pip_download_settings(listing: str) -> dict[str, str]:
 
 
 def build_mounts(scratch: Path) -> dict[Path, Path]:
-    """Writes the settings into `scratch`. Maps each path in the build to the path here that is mounted on it."""
+    """Write the settings into `scratch`, and return the local path to mount on each path in the build."""
     listing = subprocess.check_output([sys.executable, "-m", "pip", "config", "list"], text=True)
     return _apt_mounts(scratch / "apt") | pip_mounts(pip_download_settings(listing), scratch / "pip.conf")
 
@@ -59,7 +62,7 @@ def _apt_mounts(copy: Path) -> dict[Path, Path]:
 
 
 def pip_mounts(settings: dict[str, str], file: Path) -> dict[Path, Path]:
-    """Writes `file` as the build's pip.conf. Returns the mounts of that file and of each local path that it names."""
+    """Write `file` as the build's pip.conf, and return the mounts of that file and of each local path that it names."""
     # A certificate cannot keep its path, which may be one that the build writes to.
     certificates = {option: Path("/run", f"pip-{option}") for option in _PIP_CERTIFICATES if option in settings}
     mounts = {Path("/etc/pip.conf"): file} | {path: Path(settings[option]) for option, path in certificates.items()}

@@ -1,1 +1,1 @@
-"""The parts of the manual and the chart that are made from the code. `make docs` writes them."""
+"""Generates parts of the manual and the chart from the code. `make docs` runs it. Read `files.py` first."""

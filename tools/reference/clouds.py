@@ -27,7 +27,7 @@ _ROWS: dict[str, Callable[[type[Provider]], str | bool]] = {
 
 
 def capability_table() -> str:
-    """In Markdown. Imports every cloud's SDK."""
+    """Return the table in Markdown. This imports every cloud's SDK."""
     providers = [provider_class(cloud) for cloud in Cloud]
     rows = ([title, *(_cell(read(provider)) for provider in providers)] for title, read in _ROWS.items())
     return table(["", *(provider.traits.title for provider in providers)], rows)

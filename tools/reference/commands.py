@@ -1,4 +1,7 @@
-"""Every command and option, from the command line itself. An option that many commands share is described once."""
+"""Generates the reference of commands and options from the CLI.
+
+An option that many commands share is described once.
+"""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -10,7 +13,7 @@ from typer.main import get_command
 from starters.cli import app
 from tools.reference.markdown import table
 
-_SHARED_FROM = 5  # commands
+_SHARED_FROM = 5  # An option counts as shared once this many commands have it.
 _HEAD = ("Takes", "Default", "Meaning")
 
 

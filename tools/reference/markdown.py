@@ -1,4 +1,4 @@
-"""The little Markdown that the reference needs."""
+"""Formats the Markdown tables and lists that the reference needs."""
 
 from collections.abc import Iterable, Sequence
 

@@ -1,4 +1,4 @@
-"""Every setting, from the models that read them: a field's docstring is its description."""
+"""Generates the reference of settings from their models. A field's docstring is its description."""
 
 import ast
 import inspect
@@ -42,7 +42,7 @@ def settings_reference() -> str:
 
 
 def _sections(model: type[BaseModel], path: str, inherited: type[BaseModel] | None = None) -> Iterator[str]:
-    """A table of the model's plain fields, then a section for each field that has parts."""
+    """Yield a table of the model's plain fields, and then a section for each field that is itself a model."""
     known = inherited.model_fields if inherited else {}
     fields = {name: field for name, field in model.model_fields.items() if name not in known and name != "provider"}
     parts = {name: found for name, field in fields.items() if (found := _nested_models(field, model))}
@@ -68,12 +68,12 @@ def _accounts(models: list[type[BaseModel]], path: str) -> Iterator[str]:
 
 
 def _row(model: type[BaseModel], name: str, field: FieldInfo) -> tuple[str, str, str]:
-    """Where the default is worked out later, the docstring ends with it."""
+    """Return a field's row. If the default is computed at run time, the field's docstring ends by stating it."""
     meaning, _, stated_default = description(model, name).partition(_DEFAULT)
     stated_default = stated_default.removesuffix(".")
     default = f"`{stated_default}`" if stated_default[:1].isdigit() or stated_default == "false" else stated_default
     default = default or ("required" if field.is_required() else _format_default(field.default))
-    choices = [] if "` or `" in meaning else _choices(field)  # unless it lists those that apply
+    choices = [] if "` or `" in meaning else _choices(field)  # The docstring may list the choices that apply itself.
     sentences = [meaning, f"Choices: {code_list(choices)}." if choices else "", _bounds(field)]
     return f"`{field.alias or name}`", default, " ".join(filter(None, sentences))
 
@@ -93,7 +93,7 @@ def _format_value(value: object) -> str:
 
 
 def _bounds(field: FieldInfo) -> str:
-    """Those that someone could meet: a duration's, and a low ceiling."""
+    """Describe the limits that a user could realistically reach: those of a duration, and low maximums."""
     limits = [
         *field.metadata,
         *(limit for kind in _within(field.annotation) for limit in getattr(kind, "metadata", ())),
@@ -122,7 +122,7 @@ def _choices(field: FieldInfo) -> list[str]:
 
 
 def _nested_models(field: FieldInfo, whole: type[BaseModel]) -> list[type[BaseModel]]:
-    """But for one that only repeats the whole, as a group's own `health` does."""
+    """Return the models in a field, except one that only repeats its parent, as a group's own `health` does."""
     models = [kind for kind in _within(field.annotation) if isinstance(kind, type) and issubclass(kind, BaseModel)]
     return [model for model in models if not issubclass(whole, model)]
 
@@ -142,7 +142,7 @@ def description(model: type[BaseModel], name: str) -> str:
 
 @cache
 def _docstrings(kind: type) -> dict[str, str]:
-    """Read here, as pydantic would read them at the start of every command."""
+    """Read the fields' docstrings here, because pydantic would read them at the start of every command."""
     found = {}
     for statement, following in pairwise(ast.iter_child_nodes(ast.parse(dedent(inspect.getsource(kind))).body[0])):
         match statement, following:

@@ -1,1 +1,1 @@
-"""The modules for calling Drover's server."""
+"""Clients with which tests call Drover's server, workers and MCP server. Read `web.py` first."""

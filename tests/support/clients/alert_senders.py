@@ -1,4 +1,4 @@
-"""Posts alerts as their senders do."""
+"""Posts alerts as Alertmanager and EventBridge do."""
 
 import json
 from contextlib import asynccontextmanager
@@ -33,7 +33,7 @@ class AlertSender:
             yield cls(session, token)
 
     async def post(self, source, body, headers=None, method="POST"):
-        """With the token, unless `headers` are given. A list or a dict goes as JSON."""
+        """Post the body with the token, unless `headers` are given. A list or a dict is sent as JSON."""
         headers = {"Authorization": f"Bearer {self.token}"} if headers is None else headers
         data = json_bytes(body) if isinstance(body, dict | list) else body
         return await self._request(method, f"/alerts/{source}", data=data, headers=headers)
@@ -51,7 +51,7 @@ def json_bytes(body):
 
 
 def alertmanager_alert(node="gpu-7", *, labels=(), **more):
-    """One alert of an Alertmanager group."""
+    """Return one alert of an Alertmanager group."""
     return {
         "status": "firing",
         "labels": {"alertname": "GpuXid", "node": node, **dict(labels)},
@@ -68,7 +68,6 @@ def alertmanager_group(*members, **more):
 
 
 def eventbridge_event(kind, detail, **more):
-    """Of EventBridge."""
     return {"version": "0", "id": "e-1", "detail-type": kind, "time": "2026-03-01T10:00:00Z", "detail": detail, **more}
 
 

@@ -1,4 +1,4 @@
-"""Chromium, able to reach loopback and nothing else."""
+"""Starts a Chromium that can reach only loopback."""
 
 import shutil
 from contextlib import asynccontextmanager

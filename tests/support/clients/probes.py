@@ -1,4 +1,4 @@
-"""Asks a process of ours what a kubelet would."""
+"""Probes a Drover process as a kubelet would."""
 
 import json
 
@@ -6,7 +6,7 @@ import aiohttp
 
 from drover.servers.ports import LOOPBACK
 
-ANY_PORT = json.dumps({"port": 0})  # for the setting `worker`
+ANY_PORT = json.dumps({"port": 0})  # This is a value for the `worker` setting.
 
 
 def worker_port(worker):
@@ -15,7 +15,7 @@ def worker_port(worker):
 
 
 async def probe(port, path):
-    """`ok`, the code of what is wrong, or None where nothing listens."""
+    """Return `ok`, the code of the problem, or None if nothing is listening."""
     try:
         async with aiohttp.ClientSession() as session, session.get(f"http://{LOOPBACK}:{port}{path}") as response:
             assert response.status in (200, 503)

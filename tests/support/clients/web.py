@@ -1,4 +1,4 @@
-"""A caller of the server's API and pages, and the list of all its routes."""
+"""A client of the server's API and pages, and a list of all the server's routes."""
 
 import json
 import re
@@ -32,7 +32,7 @@ class WebResponse:
 
     @property
     def words(self):
-        """Of a page."""
+        """Return the page's text without its HTML tags."""
         return " ".join(re.sub(r"<[^>]*>", " ", self.text).split())
 
 
@@ -72,7 +72,7 @@ async def web_client(url, token=None):
 
 
 def every_route():
-    """Each method and path that the application answers."""
+    """Return each method and path that the application serves."""
     settings = Settings()
     app = create_app(settings, TemporalConnection(settings), ClusterWatch(settings))
 

@@ -1,1 +1,1 @@
-"""The modules for in-memory fakes."""
+"""In-memory fakes of clusters, hosts, GPUs and job controllers. Read `fleet.py` first."""

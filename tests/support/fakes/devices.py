@@ -1,4 +1,4 @@
-"""DRA objects on paper. They are the lab's manifests, read by Drover's own decoders."""
+"""In-memory DRA objects, made by reading the lab's manifests with Drover's own decoders."""
 
 from dataclasses import replace
 
@@ -26,13 +26,13 @@ def slice_of(name, cards=8, setup="dra"):
 
 
 def dra_node(name, cards=8, setup="dra", **fields):
-    """A node with no GPU resource, and its ResourceSlice."""
+    """Return a node with no GPU resource, and its ResourceSlice."""
     capacity = {"cpu": 64_000, "pods": 110}
     return [replace(node(name, **fields), capacity=capacity, allocatable=capacity), slice_of(name, cards, setup)]
 
 
 def template(name, count=1, device_class="gpu.nvidia.com", cel="", **devices):
-    """`devices` is laid over the claim's `spec.devices`."""
+    """Return a claim template. `devices` is merged into the claim's `spec.devices`."""
     manifest = workloads.claim_template(name, count, device_class, cel)
     manifest["spec"]["spec"]["devices"] |= devices
     return decode.decode_claim_template(as_stored(manifest, "ns"))
@@ -43,7 +43,7 @@ def request(name, count=1, device_class="gpu.nvidia.com", **fields):
 
 
 def claim(name, on="", devices=(), users=(), count=1):
-    """With `on`, it is allocated those devices of that node, given by name or by number."""
+    """Return a claim. With `on`, it is allocated that node's `devices`, which are names or numbers."""
     manifest = workloads.resource_claim(name, len(devices) or count)
     names = [device if isinstance(device, str) else f"gpu-{device}" for device in devices]
     results = [{"request": "gpu", "driver": DRA_DRIVER, "pool": on, "device": device} for device in names]
@@ -54,13 +54,13 @@ def claim(name, on="", devices=(), users=(), count=1):
 
 
 def claim_fields(template="", named="", **needs):
-    """The arguments that make `pod`, `owned` or `pending` claim its devices."""
+    """Return the arguments that make `pod`, `workload_with_pods` or `pending` claim its devices."""
     claims = (PodResourceClaim(name="gpu", template=template, claim=named),)
     return {"gpus": 0, "needs": {"device_claims": True, "claims": claims, **needs}}
 
 
 def pod_with_claim(name, on, devices):
-    """A bare pod, and the claim through which it holds those devices."""
+    """Return a bare pod, and the claim through which it holds the devices."""
     return [pod(name, on, **claim_fields(named=name)), claim(name, on, devices, [name])]
 
 
@@ -69,7 +69,7 @@ def gpu_share_fields(fraction=0, memory_mib=0, cards=1):
 
 
 def shared_card(group, on, *fractions):
-    """KAI's reservation pod, then a bare pod for each fraction."""
+    """Return KAI's reservation pod, followed by a bare pod for each fraction."""
     labels = {GPU_GROUP: group}
     reservation = pod(f"gpu-reservation-{group}", on, labels=labels)
     assert reservation.needs.requests[GPU] == 1

@@ -1,4 +1,4 @@
-"""A cluster on paper, for testing decisions without a server."""
+"""An in-memory cluster, for testing decisions without a server."""
 
 from dataclasses import replace
 
@@ -43,7 +43,7 @@ def pod(name, on="source", gpus=1, needs=None, **fields):
 
 
 def workload_with_pods(kind, name, on=("source",), workload=None, labels=None, **pod_fields):
-    """The workload, then one pod for each node in `on`."""
+    """Return the workload, followed by one pod for each node in `on`."""
     top = Workload(
         **{"kind": kind, "name": name, "namespace": "ns", "uid": name, "replicas": len(on)} | (workload or {})
     )

@@ -28,7 +28,7 @@ class FakeGpuMachine:
         return None
 
     def set(self, kind, **values):
-        """On the first GPU."""
+        """Change a reading of the first GPU."""
         parts = self.readings["nvml"].gpus[0].parts
         parts[kind] = replace(parts[kind], **values)
 

@@ -1,4 +1,4 @@
-"""Autoscaled groups on paper, and what the autoscaler would buy for them."""
+"""In-memory autoscaled groups, and what the autoscaler would provision for them."""
 
 from collections import Counter
 from dataclasses import replace
@@ -70,7 +70,7 @@ def gpu_pool(*machines, name="pool", cloud="aws", zones=("r-a", "r-b"), pattern=
 
 
 def member(of, name, zone="r-a", age=86400, gpus=None, labels=None, **fields):
-    """`gpus` are those that it offers now."""
+    """Return a node of the group `of`. `gpus` is how many GPUs the node offers now."""
     pool = of.status.pool
     capacity = {"cpu": 63_000, "memory": 490 * GIB, "pods": 110} | ({GPU: pool.gpu.count} if pool.gpu else {})
     return Node(
@@ -111,13 +111,13 @@ def plan_scale_up(*objects):
 
 
 def nodes_to_provision(*objects):
-    """By group; for a GPU pool's part, by its machine type."""
+    """Count the nodes to provision by group, or by machine type for a GPU pool's child group."""
     nodes = Counter()
     for node_request in (node_request for request in plan_scale_up(*objects).requests for node_request in request.lots):
         nodes[
             node_request.spec.machine_types[0]
             if node_request.spec
-            else node_request.group + f"@{node_request.zone}" * bool(node_request.zone)
+            else node_request.group + (f"@{node_request.zone}" if node_request.zone else "")
         ] += node_request.nodes
     return dict(nodes)
 

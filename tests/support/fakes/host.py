@@ -1,4 +1,4 @@
-"""A made-up host under a folder, examined by the real checks, and small servers that stand in for its daemons."""
+"""A fake host in a folder, on which the real checks run, and small servers that stand in for its daemons."""
 
 import shutil
 import socket
@@ -25,7 +25,7 @@ def stat_line(pid, name="python", state="S", ticks=7, started=500):
 
 
 class FakeHost:
-    """It begins as a healthy machine with no GPU, up for an hour."""
+    """A host that starts as a healthy machine with no GPU, an hour after its boot."""
 
     def __init__(self, root):
         self.root, self.limits, self.gpus, self.now = root, {}, None, 0
@@ -121,7 +121,7 @@ class FakeHost:
 
 
 class FakeDaemon:
-    """Gives each caller `reply`, or with None keeps it waiting."""
+    """Sends each caller `reply`, or keeps the caller waiting if that is None."""
 
     def __init__(self, listener, reply):
         self.listener, self.reply, self.requests = listener, reply, []
@@ -146,7 +146,7 @@ def http(status, body=b""):
 
 @contextmanager
 def daemon(reply, path=None):
-    """On a loopback port of its own, or on a Unix socket whose file it leaves behind."""
+    """Run a daemon on its own loopback port, or on a Unix socket whose file is left behind."""
     with socket.socket(socket.AF_UNIX if path else socket.AF_INET) as listener:
         listener.bind(str(path) if path else ("127.0.0.1", 0))
         listener.listen()

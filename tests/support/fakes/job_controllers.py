@@ -1,6 +1,7 @@
-"""Small stand-ins for the operators of multi-node jobs, in one namespace. Each does what its source does on a stop.
+"""Small stand-ins for the operators of multi-node jobs, in one namespace.
 
-Their Jobs and StatefulSets go to the real controllers. `status.restarts` counts what a real one would charge a job.
+Each reacts to a stopped pod as the real operator's source does. Their Jobs and StatefulSets go to the real controllers.
+`status.restarts` counts the restarts that a real operator would charge to a job.
 """
 
 import asyncio
@@ -32,23 +33,24 @@ _ANYTHING = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
 
 
 def resource(kind, name="train", ranks=2, labels=None, **spec):
-    """`ranks` and `pod` stand for the kind's own way of saying how many pods it has, and of what shape."""
+    """Return a manifest of the kind. `ranks` and `pod` stand in for its own fields for pod count and pod template."""
     meta = {"name": name, "labels": labels or {}}
     own = {"ranks": ranks, "pod": {"gpus": 8}, **spec}
     return {"apiVersion": KINDS[kind][0], "kind": "Job" if kind == "Volcano" else kind, "metadata": meta, "spec": own}
 
 
 def leader_stateful_set(name, groups, size, gpus):
-    """The StatefulSet that a LeaderWorkerSet makes."""
-    # An eviction that conflicts with another is tried again after half a second. Had a namesake started by then, the
-    # API server would count that as disrupted, for two minutes. No real pod is replaced so fast.
+    """Return the StatefulSet that a LeaderWorkerSet creates."""
+    # An eviction that conflicts with another is retried after half a second. If a pod of the same name had started by
+    # then, the API server would count it as disrupted for two minutes. No real pod is replaced so fast.
     marks = {"labels": {LWS + "name": name}, "annotations": {LWS + "size": str(size), lab_marks.STOP_SECONDS: "2"}}
-    gate = {"schedulingGates": [{"name": "lab.gpu-drover.io/webhook"}]}  # until it has its group's label
+    # The gate stays until the pod has its group's label.
+    gate = {"schedulingGates": [{"name": "lab.gpu-drover.io/webhook"}]}
     return workloads.stateful_set(name, groups, gpus=gpus, pod_spec=gate, **marks)
 
 
 def _kubeflow(job):
-    """The labels of its pods."""
+    """Return the labels of a Kubeflow job's pods."""
     return {"training.kubeflow.org/job-name": objects.name(job), "app": objects.name(job)}
 
 
@@ -72,7 +74,7 @@ async def install_crd(kube, kind, api_version, plural, schema=_ANYTHING):
 
 @asynccontextmanager
 async def running_controllers(fleet, *kinds, quota=0):
-    """Kueue, which is `Workload`, admits jobs of `quota` pods in all."""
+    """Run the controllers of these kinds. Kueue, whose kind is `Workload`, admits jobs of `quota` pods in total."""
     for kind in kinds:
         await install_crd(fleet.kube, "Job" if kind == "Volcano" else kind, *KINDS[kind])
     controllers = FakeJobControllers(fleet, kinds, quota)
@@ -95,7 +97,7 @@ class FakeJobControllers:
         self.mirrors = {
             kind: Mirror(self._kube, self._path(kind), lambda *_: self._changed.set()) for kind in self._kinds
         }
-        self._stopped = set()  # the UIDs of pods that a controller has deleted itself, or has charged for
+        self._stopped = set()  # The UIDs of pods that a controller has deleted itself, or has charged a restart for.
         self._queue = []
 
     async def run(self):
@@ -113,11 +115,11 @@ class FakeJobControllers:
                 await asyncio.wait_for(self._changed.wait(), 0.5)
             self._changed.clear()
             work = [(step, item) for kind, step in steps.items() for item in self._all(kind)]
-            for step, item in [*work, (self._kueue, None)] * (not self.paused):
+            for step, item in [] if self.paused else [*work, (self._kueue, None)]:
                 try:
                     await step(item)
                 except ApiError as error:
-                    if error.status not in (404, 409):  # those only say that our copy lags
+                    if error.status not in (404, 409):  # These only mean that the local copy is stale.
                         raise
             await asyncio.sleep(0.03)
 
@@ -136,10 +138,10 @@ class FakeJobControllers:
         await self._keep("JobSet", child, train_job, suspend=spec.get("suspend", False))
 
     async def _pytorch_job(self, job):
-        """Kubeflow's v1 operator, for workers with `restartPolicy: Never`.
+        """Act as Kubeflow's v1 operator does for workers with `restartPolicy: Never`.
 
-        Unless the job is suspended, it counts every pod that it finds, also one that it deleted during a suspension.
-        A pod that is Running and terminating counts as failed.
+        Unless the job is suspended, the operator counts every pod that it finds, even one that it deleted during a
+        suspension. A pod that is Running and terminating counts as failed.
         """
         if job.get("status", {}).get("conditions") or await self._keep_kubeflow_pods(job):
             return
@@ -156,7 +158,10 @@ class FakeJobControllers:
             await self._patch("PyTorchJob", job, status=status)
 
     async def _mpi_job(self, job):
-        """Once its launcher has finished, it keeps its workers, replaces none and ignores a suspension."""
+        """Act as the MPI operator.
+
+        Once the launcher ends, it keeps the workers, replaces none and ignores suspension.
+        """
         if any(objects.condition(launcher, "Complete") for launcher in self._owned("Job", job)):
             await self._end("MPIJob", job, [job], conditions=[{"type": "Succeeded", "status": "True"}])
             return
@@ -167,13 +172,17 @@ class FakeJobControllers:
         await self._keep("Job", launcher, job, suspend=suspended)
 
     async def _keep_kubeflow_pods(self, job):
-        """Returns whether the job is suspended."""
+        """Reconcile the job's pods, and return whether the job is suspended."""
         suspended = job["spec"].get("runPolicy", {}).get("suspend", False)
         await self._keep_pods(job, _kubeflow(job), 0 if suspended else job["spec"]["ranks"], job["spec"]["pod"])
         return suspended
 
     async def _volcano(self, job):
-        """A stopped pod raises PodFailed with its exit code, or TaskCompleted if all exit with 0; then PodEvicted."""
+        """Act as Volcano.
+
+        A stopped pod raises PodFailed with its exit code, or TaskCompleted if all pods exit with 0, and then
+        PodEvicted.
+        """
         labels = {"volcano.sh/job-name": objects.name(job), "app": objects.name(job)}
         if job.get("status", {}).get("state"):
             return
@@ -196,7 +205,10 @@ class FakeJobControllers:
         await self._keep_pods(job, labels, job["spec"]["ranks"], job["spec"]["pod"])
 
     async def _ray_job(self, job):
-        """In `InteractiveMode` it submits nothing. Its cluster goes on replacing pods after the job has ended."""
+        """Act as KubeRay.
+
+        In `InteractiveMode` it submits nothing, and its cluster keeps replacing pods after the job has ended.
+        """
         name, spec, cluster_name = objects.name(job), job["spec"], job.get("status", {}).get("rayClusterName")
         ended = any(objects.condition(submitter, "Complete") for submitter in self._owned("Job", job))
         submits = spec.get("submissionMode") != "InteractiveMode"
@@ -219,7 +231,7 @@ class FakeJobControllers:
             await self._keep("RayCluster", resource("RayCluster", cluster_name), job)
 
     async def _leader(self, pod):
-        """A LeaderWorkerSet's webhook and pod controller, with `RecreateGroupOnPodRestart`."""
+        """Act as a LeaderWorkerSet's webhook and pod controller do with `RecreateGroupOnPodRestart`."""
         labels = objects.labels(pod)
         if LWS + "name" not in labels:
             return
@@ -241,7 +253,7 @@ class FakeJobControllers:
             await self._keep("StatefulSet", workers, {**pod, "apiVersion": "v1", "kind": "Pod"})
 
     async def _kueue(self, _):
-        """First come, first admitted. It undoes a suspension, and takes a deactivated job's quota back."""
+        """Act as Kueue: admit jobs in order of arrival, undo suspensions, and reclaim a deactivated job's quota."""
         jobs = [job for job in self._all("Job") if QUEUE.items() <= objects.labels(job).items()]
         for job in jobs if "Workload" in self._kinds else ():
             uid, owner = objects.uid(job), {**job, "apiVersion": "batch/v1", "kind": "Job"}
@@ -274,7 +286,7 @@ class FakeJobControllers:
             await self._keep("Pod", manifest, owner)
 
     async def _end(self, kind, job, owners, **status):
-        """Tells the checker first that the pods of those owners are leftovers."""
+        """End the job, after telling the checker that the pods of `owners` are leftovers."""
         for pod in (pod for owner in owners for pod in self._owned("Pod", owner)):
             await self._patch("Pod", pod, metadata={"annotations": {lab_marks.JOB_ENDED: "true"}})
         await self._patch(kind, job, status=status)
@@ -293,7 +305,7 @@ class FakeJobControllers:
             self._stopped |= {objects.uid(cause), *map(objects.uid, self._owned("Pod", job))}
 
     async def _keep(self, kind, manifest, owner, **spec):
-        """Creates it if it is missing, and keeps those fields of its spec."""
+        """Create the object if it is missing, and keep the given fields of its spec up to date."""
         if not (found := self._named(kind, objects.name(manifest))):
             reference = {key: owner[key] for key in ("apiVersion", "kind")}
             reference |= {"name": objects.name(owner), "uid": objects.uid(owner), "controller": True}

@@ -1,4 +1,4 @@
-"""Indexed Jobs on paper, with a controller and a scheduler that act at once. The real planners move them."""
+"""In-memory Indexed Jobs, with a controller and a scheduler that act at once. The real planners move the jobs."""
 
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -18,7 +18,7 @@ from tests.support.fakes.fleet import GPU, NOW, Fleet, node, pod, workload_with_
 
 
 class FakeJobs:
-    """Its nodes are n0, n1 and so on. Each job is given with the nodes of its ranks."""
+    """A cluster whose nodes are n0, n1 and so on. Each job is given as the nodes of its ranks."""
 
     def __init__(self, nodes, gpus, pod_fields=None, **jobs):
         self.fleet, self.now = Fleet(node(f"n{number}") for number in range(nodes)), NOW
@@ -33,7 +33,7 @@ class FakeJobs:
                 self.fleet.pods.put(rank)
 
     def drain(self, name, failed_gpu_pods=(), **options):
-        """Returns its plan, and begins it if that has no blocker."""
+        """Return the drain's plan, and start the drain if the plan has no blocker."""
         plan = plan_drain(self.fleet, PlanInputs(node=name, now=self.now, failed_gpu_pods=failed_gpu_pods, **options))
         if not plan.blockers:
             operation = Operation(type="DrainNode", workflow_id=name, run_id=name)
@@ -89,7 +89,7 @@ class FakeJobs:
         return sorted(rank.node for rank in self.fleet.pods_of(job))
 
     def times(self, kind, test=bool):
-        """When actions of that kind were carried out, in seconds from the start."""
+        """Return when actions of this kind were carried out, in seconds from the start."""
         return [at for at, action in self.done if isinstance(action, kind) and test(action)]
 
     def stops(self, job):
@@ -126,7 +126,7 @@ class FakeJobs:
                     self._apply(commit)
             case actions.SetFence(name, mark, up):
                 others = [fence for fence in self.fleet.nodes.get(name).record.fences if fence != mark]
-                self.change(name, fences=others + [mark] * up)
+                self.change(name, fences=[*others, mark] if up else others)
             case actions.AddTolerations(successor, taints):
                 tolerations = [*successor.needs.tolerations, *({**taint, "operator": "Exists"} for taint in taints)]
                 pods.put(replace(successor, needs=replace(successor.needs, tolerations=tolerations)))
@@ -160,5 +160,5 @@ class FakeJobs:
 
 
 def _membership(job):
-    """It stays one job even where all its ranks come to share a node."""
+    """Return the fields that keep the pods one job, even if all its ranks come to share a node."""
     return {"labels": {marks.JOB: job}, "gang": job}

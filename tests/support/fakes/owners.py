@@ -1,4 +1,4 @@
-"""Pods of other people's controllers, decoded as the API would give them, for a cluster on paper."""
+"""Pods of third-party controllers for an in-memory cluster, decoded from what the API would return."""
 
 from drover.kube.decode.pods import decode_pod
 from drover.kube.decode.workloads import decode_pdb
@@ -27,7 +27,7 @@ HELPERS = {
 def decoded_pod(
     name, by="", on="source", labels=None, annotations=None, gpus=1, states=(), owners=DEFAULT_OWNERS, **spec
 ):
-    """`by` is its controller's API version, kind and, if that is not `owner`, name."""
+    """Return a pod. `by` is its controller's API version, kind and name. The name defaults to `owner`."""
     meta = {"name": name, "namespace": "ns", "uid": name, "labels": labels or {}, "annotations": annotations or {}}
     if by:
         api_version, kind, owner = [*by.split(), "owner"][:3]

@@ -13,7 +13,7 @@ def event(node, day, what, kind=GPU):
 
 
 def events_of(*faults):
-    """Each is a node, a first day, a last day and a type."""
+    """Return the faults' events in order. Each fault is a node, a first day, a last day and a type."""
     events = [
         event(node, day, what, kind)
         for node, *days, kind in faults

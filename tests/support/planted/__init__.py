@@ -13,7 +13,7 @@ class PlantedViolation:
     scene: Callable
 
     def violations(self):
-        """A scene acts on the history that it is given, or returns another."""
+        """Play the scene, which changes the history that it is given or returns another, and return the violations."""
         history = FakeHistory()
         history = self.scene(history) or history
         return history.leftovers() if self.invariant == "I7" else history.violations()

@@ -39,7 +39,7 @@ def owned_by(kind, name, controller=True):
 
 
 class FakeHistory:
-    """Objects go by their names, which are also their UIDs."""
+    """A cluster's history, in which each object's name is also its UID."""
 
     def __init__(self):
         self.changes, self.writes, self.ledger, self.now, self._items = [], [], [], START, {}
@@ -102,7 +102,7 @@ class FakeHistory:
         self._record(self._items[name], deleted=True)
 
     def record_cloud_action(self, deed, **fields):
-        """The cloud does that to the machine of `source`, a second from now."""
+        """Record the cloud action on the machine of `source`, one second from now."""
         self.now += 1
         self.ledger.append(
             LedgerEntry(deed, "pool", "i-1", "cloud://1", **{"at": self.now, "requested_at": self.now, **fields})
@@ -110,7 +110,7 @@ class FakeHistory:
         self.now += 1
 
     def violations(self, announced=()):
-        """Changes arrive kind by kind, not in order."""
+        """Return the violations. The changes are given to the checker kind by kind, not in order, as watches do."""
         shuffled = sorted(self.changes, key=lambda change: change.resource)
         return find_violations(shuffled, self.writes, announced, self.ledger)
 

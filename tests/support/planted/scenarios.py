@@ -15,7 +15,7 @@ DETACHED = merged(owned_by("Deployment", "llm", controller=False), annotated({ma
 
 
 def deploy(history, *pods, replicas=None, ready=True, **spec):
-    """A Deployment whose pods a graceful drain has detached."""
+    """Add a Deployment whose pods a graceful drain has detached."""
     history.add(workloads.deployment("llm", replicas or len(pods), spec))
     history.add({"kind": "ReplicaSet", "metadata": {"name": "llm-1"}, "spec": {}}, owned_by("Deployment", "llm"))
     for name in pods:
@@ -40,7 +40,7 @@ def stage(name):
 
 
 def given_gpus(gpus):
-    """Options for a pod to which its kubelet has given those GPUs."""
+    """Return the options for a pod to which its kubelet has given these GPUs."""
     return {"annotations": {lab_marks.GIVEN_GPUS: gpus}}
 
 

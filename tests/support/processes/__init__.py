@@ -1,1 +1,1 @@
-"""The modules for running Drover's processes."""
+"""Runs Drover's commands, workers, agents and server as processes. Read `commands.py` first."""

@@ -19,7 +19,7 @@ TOKEN = "a-token-of-enough-length"
 
 
 class AgentHost:
-    """Its kernel log is a pipe, and its reset and reboot only write a line."""
+    """A host whose kernel log is a pipe, and whose reset and reboot commands only write a line."""
 
     def __init__(self, root, node="gpu-0"):
         self.node = node
@@ -93,6 +93,6 @@ async def serving(handler):
 
 
 async def agent_auth_headers(fleet, node):
-    """The headers with which a worker would call that node's agent."""
+    """Return the headers with which a worker would call the node's agent."""
     token = await AgentTokens(fleet.kube, DEFAULT_NAMESPACE, AgentCaller.OPERATOR).for_node(node)
     return {"Authorization": f"Bearer {token}"}

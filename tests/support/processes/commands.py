@@ -23,7 +23,7 @@ class CommandResult:
 
     @property
     def output(self):
-        """Both streams, with runs of white space made single spaces, so that wrapping does not matter."""
+        """Return both streams with white space collapsed, so that wrapping does not matter."""
         return " ".join(f"{self.stdout} {self.stderr}".split())
 
     @property
@@ -52,7 +52,7 @@ class Command:
 
     @classmethod
     async def start_module(cls, module, *words, env, cwd, stdin=""):
-        """`python -m`, forked unless the interpreter itself is to be set up differently."""
+        """Run `python -m MODULE`, in a fork unless the environment sets the interpreter up differently."""
         command = [sys.executable, "-m", module, *map(str, words)]
         if _interpreter_variables(env) != _interpreter_variables(os.environ):
             return await cls.start(*command, env=env, cwd=cwd, stdin=stdin)
@@ -71,7 +71,7 @@ class Command:
         assert text in self.so_far.output, self.so_far
 
     async def finished(self, status=None, timeout=COMMAND_SECONDS):
-        """With `status`, also checks the exit status."""
+        """Wait for the command to exit. With `status`, also check its exit status."""
         try:
             async with asyncio.timeout(timeout):
                 await asyncio.shield(self._reading)

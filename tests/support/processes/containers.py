@@ -1,4 +1,4 @@
-"""Compose, and a container's command run as a plain process, as no Docker engine is at hand."""
+"""Finds Compose, and runs a container's command as a plain process, because the tests have no Docker engine."""
 
 import re
 from contextlib import contextmanager
@@ -19,7 +19,7 @@ async def compose():
 
 
 class ContainerEmulator:
-    """Turns what a container would see into what there is on this machine."""
+    """Translates a container's addresses, ports and paths into those of this machine."""
 
     def __init__(self, ports):
         self.ports = ports
@@ -30,7 +30,7 @@ class ContainerEmulator:
         return re.sub(rf"(?<![\w/])({pattern})(?!\w)", lambda found: str(swaps[found[0]]), text)
 
     async def run(self, stack, words, variables, mounts, base):
-        """`drover WORDS`, until the stack closes. Of `base`, it keeps nothing that Drover reads."""
+        """Run `drover` with these arguments until the stack closes. Drover's own variables in `base` are dropped."""
         env = {name: value for name, value in base.items() if not name.startswith(("DROVER_", "TEMPORAL_", "KUBE"))}
         env |= {"TEMPORAL_CONFIG_FILE": base["TEMPORAL_CONFIG_FILE"]}
         env |= {name: self.translate(value, mounts) for name, value in variables.items()}

@@ -1,4 +1,4 @@
-"""What `drover worker --embedded` and its commands are run with."""
+"""The environment in which tests run `drover worker --embedded` and its commands."""
 
 from contextlib import ExitStack, asynccontextmanager, suppress
 
@@ -9,7 +9,7 @@ from drover.temporal.connection import UI_PORT_OFFSET
 
 @asynccontextmanager
 async def embedded_variables(fleet, tmp_path):
-    """No settings, and in place of Temporal's default ports, two that are free."""
+    """Yield variables that select no settings, and two free ports in place of Temporal's defaults."""
     await fleet.without_shared_worker()
     with ExitStack() as stack:
         while True:

@@ -1,4 +1,4 @@
-"""A command in a forked process of its own, with pipes for its streams. `run` and the terminal start real ones."""
+"""Runs a command in a fork, with pipes for its streams. `commands.run` and the terminal start real processes."""
 
 import asyncio
 import multiprocessing
@@ -11,7 +11,7 @@ from tests.support.processes.forking import fork
 
 
 async def fork_module(module, words, *, env, cwd, stdin):
-    """As `python -m module`. The process has `stdout` and `stderr` to read."""
+    """Run the equivalent of `python -m MODULE`. The returned process has `stdout` and `stderr` to read."""
     (read_in, write_in), (read_out, write_out), (read_err, write_err) = (multiprocessing.Pipe(False) for _ in range(3))
     with read_in, write_out, write_err:
         process = await fork(_run, module, words, (read_in, write_out, write_err), env=env, cwd=cwd)
@@ -32,11 +32,11 @@ def _run(module, words, pipes):
     for number, pipe in enumerate(pipes):
         with pipe:
             os.dup2(pipe.fileno(), number)
-    # Those that it inherited were made for other files.
+    # The inherited stream objects were made for other files.
     sys.stdin = sys.__stdin__ = os.fdopen(0, closefd=False)
     sys.stdout = sys.__stdout__ = os.fdopen(1, "w", closefd=False)
     sys.stderr = sys.__stderr__ = os.fdopen(2, "w", buffering=1, errors="backslashreplace", closefd=False)
-    signal.signal(signal.SIGINT, signal.default_int_handler)  # pytest may have been started to ignore it
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # pytest may have been started with SIGINT ignored.
     sys.argv = [module, *words]
     sys.modules.pop(module, None)
     runpy.run_module(module, run_name="__main__", alter_sys=True)

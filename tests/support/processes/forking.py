@@ -1,11 +1,11 @@
-"""What the tests' forks have imported already."""
+"""Lists the modules that the tests' fork server imports in advance."""
 
 from drover.lab.runtime.forking import fork, preload
 
 __all__ = ["fork"]
 
 preload(
-    "pytest",  # each fork imports the main module again
+    "pytest",  # Each fork imports the main module again.
     "tests.support.processes.forked_commands",
     "tests.support.processes.forked_workers",
     "starters.cli",

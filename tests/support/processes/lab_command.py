@@ -22,7 +22,7 @@ async def lab(verb, directory, *words, status=0, **env):
 
 
 def processes_of(directory):
-    """Every process of a lab names its folder, or works in it."""
+    """Return a lab's processes, each of which has the lab's folder in its command or as its working directory."""
     found = []
     for process in psutil.process_iter():
         with suppress(psutil.Error):

@@ -1,4 +1,4 @@
-"""`drover serve` in a process of its own, and what it has told Temporal."""
+"""Runs `drover serve` in its own process, and reads the signals that it has sent to Temporal."""
 
 import json
 import os
@@ -54,7 +54,7 @@ async def serving(lab, task_queue, **variables):
 
 
 async def signals_to(handle):
-    """The payload of each, as it is in that run's history."""
+    """Return the payload of each signal in the run's history."""
     events = [event async for event in handle.fetch_history_events()]
     signals = (event.workflow_execution_signaled_event_attributes for event in events)
     return [signal.input.payloads[0].data for signal in signals if signal.signal_name]

@@ -14,7 +14,7 @@ _ESCAPE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 
 
 def let_children_be_interrupted():
-    """A shell makes its background jobs ignore SIGINT, and our children would inherit that from us."""
+    """Stop ignoring SIGINT. A shell's background jobs ignore it, and child processes would inherit that."""
     if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:
         signal.signal(signal.SIGINT, lambda *_: None)
 
@@ -32,7 +32,7 @@ class Terminal:
 
     @property
     def text(self):
-        """All that it has drawn, without escape sequences, and with runs of white space made single spaces."""
+        """Return everything drawn so far, without escape sequences and with white space collapsed."""
         return " ".join(_ESCAPE.sub("", self.raw).split())
 
     def type(self, keys):
@@ -50,7 +50,7 @@ class Terminal:
     def read(self):
         try:
             chunk = os.read(self._keyboard, 65536)
-        except OSError:  # how Linux says that the other end has closed
+        except OSError:  # This is how Linux reports that the other end has closed.
             chunk = b""
         self._written += chunk
         if not chunk:

@@ -21,24 +21,24 @@ def machine(node, state="ready"):
 
 
 def candidate(node, *, joined=True):
-    """A machine that a scale-down has chosen to release."""
+    """Return a machine that a scale-down has chosen to release."""
     return {"machine": f"i-{node}", "node": node_ref(node) if joined else None, "why": "it is idle"}
 
 
 def scaled_up(*nodes, size=None, **fields):
-    """The progress of a scale-up that has provisioned these nodes, and has all that it wants."""
+    """Return the progress of a scale-up that has provisioned these nodes, and needs no more."""
     size = len(nodes) if size is None else size
     bought = {"bought": [machine(node) for node in nodes], "bought_count": len(nodes)}
     return {"earlier": [], "size": size, "ready": size, **bought, "enough": True, "done": True, **fields}
 
 
 def sold_out(*nodes, size=None, code="OutOfStock"):
-    """The progress of a scale-up that has given up after provisioning these nodes."""
+    """Return the progress of a scale-up that has given up after provisioning these nodes."""
     return scaled_up(*nodes, size=size, enough=False, given_up=True, shortage=blocker(code, "The cloud has no more."))
 
 
 def history(runbooks):
-    """The actions that were written to the group's history."""
+    """Return the actions that were written to the group's history."""
     return [note.action for note in runbooks.inputs("note_on_group")]
 
 
@@ -77,7 +77,7 @@ class FakePool:
 
 
 def group_plan(action, *, outdated=False, **fields):
-    """The plan of an `apply`. With `outdated`, the pool has a change in place to catch up with."""
+    """Return the plan of an `apply`. With `outdated`, the pool has an in-place change to catch up with."""
     pool = {"name": "h100-b", "account": "aws", "region": "us-east-1", "max_nodes": 10, "spec": {}}
     pool["machine_types"] = [{"name": "p5.48xlarge", "cpus": 192, "memory_gib": 2048}]
     return GROUP | {"action": action, "pool": pool | {"outdated": {} if outdated else None}, **fields}

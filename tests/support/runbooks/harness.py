@@ -53,14 +53,14 @@ class Pause:
         self._resumed.set()
 
     async def wait(self):
-        """Temporal delivers a cancellation only in its answer to a heartbeat."""
+        """Heartbeat until resumed, because Temporal delivers a cancellation only in its answer to a heartbeat."""
         while not self._resumed.is_set():
             await asyncio.sleep(_POLL.total_seconds())
             activity.heartbeat()
 
 
 async def wait_forever(_):
-    """A fake for an activity that its workflow abandons. It spares Temporal the heartbeats of a `Pause`."""
+    """Fake an activity that its workflow abandons. Unlike a `Pause`, this sends Temporal no heartbeats."""
     await asyncio.Event().wait()
 
 
@@ -139,7 +139,7 @@ class Runbooks:
         return await (await self.start(workflow_type, *arguments)).failure()
 
     def names(self, workflow_type=None):
-        """The activities that have begun, in order: all of them, or those of one type of workflow."""
+        """Return the activities that have started, in order: all of them, or those of one workflow type."""
         return [call.name for call in self.calls if workflow_type in (None, call.info.workflow_type)]
 
     def inputs(self, name):
@@ -168,7 +168,7 @@ class Runbooks:
             await asyncio.wait([task, self._broken], timeout=_WAIT_SECONDS, return_when=asyncio.FIRST_COMPLETED)
             self._fail_if_broken()
             if not task.done():
-                pytest.fail(f"Waited in vain for {what}. The activities were {self.names()}.")
+                pytest.fail(f"Timed out waiting for {what}. The activities were {self.names()}.")
             return task.result()
         finally:
             task.cancel()
@@ -209,7 +209,7 @@ class Runbooks:
                 return answer
 
     async def _terminate_all(self):
-        """The server may be a lab's, whose own tests expect no workflow to be running."""
+        """Terminate the workflows, because the server may be a lab's, whose own tests expect none to be running."""
         for workflow_id in {*self._started, *(call.info.workflow_id for call in self.calls)}:
             with suppress(RPCError):  # it has ended
                 await self.client.get_workflow_handle(workflow_id).terminate()
@@ -287,7 +287,7 @@ class Operation:
 
 @cache
 def _activity_types():
-    """By name, the types of each activity's input and result."""
+    """Return the types of each activity's input and result, by name."""
     methods = (method for group in ACTIVITY_CLASSES for method in activities_of(group))
     definitions = map(activity._Definition.must_from_callable, methods)
     return {found.name: (found.arg_types[-1], found.ret_type) for found in definitions}

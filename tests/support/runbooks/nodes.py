@@ -41,7 +41,7 @@ def node_result(request, **fields):
 
 
 def for_node(name, answer, otherwise):
-    """A fake for an activity that several nodes' workflows run, with its own answer for one of the nodes."""
+    """Return a fake for an activity that several nodes' workflows run, with a different answer for one node."""
     return lambda request: answer if getattr(request, "order", request).target.node.name == name else otherwise
 
 

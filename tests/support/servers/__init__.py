@@ -1,1 +1,1 @@
-"""The modules for servers that tests start."""
+"""Proxies, webhooks and other servers that tests start on loopback. Read `api_proxy.py` first."""

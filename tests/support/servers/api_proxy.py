@@ -27,11 +27,11 @@ class Request:
     query: dict
     body: object = None  # parsed JSON
     headers: dict = field(default_factory=dict, repr=False)
-    status: int | None = None  # once answered
+    status: int | None = None  # This is set once the request is answered.
 
     @property
     def is_write(self):
-        """A dry run is not one."""
+        """Return whether the request changes something, which a dry run does not."""
         return self.method != "GET" and "dryRun" not in self.query
 
     def __str__(self):
@@ -59,16 +59,16 @@ class RequestTrap:
         return bool(self._reached)
 
     async def reached(self, timeout=WAIT_SECONDS):
-        """Waits for the first request that it stops, and returns it."""
+        """Wait for the first request that the trap stops, and return it."""
         await until(lambda: self._reached, "a request to reach the proxy's trap", timeout)
         return self._reached[0]
 
     def release(self):
-        """Lets what it holds go on, and catches no more."""
+        """Let the held requests continue, and catch no more."""
         self._lifted.set()
 
     def drop(self):
-        """Closes the connections of what it holds, and catches no more."""
+        """Close the connections of the held requests, and catch no more."""
         self._dropping = not self._lifted.is_set()
         self._lifted.set()
 
@@ -91,7 +91,7 @@ class RequestTrap:
 
 
 class ApiProxy:
-    """It forwards as the user `drover`, whatever credentials it is shown."""
+    """Forwards requests as the user `drover`, whatever credentials they carry."""
 
     def __init__(self, folder, kubeconfig, session, port):
         self.url = f"http://{LOOPBACK}:{port}"
@@ -124,17 +124,17 @@ class ApiProxy:
         return list(filter(is_write, self.requests))
 
     def observe(self, hook):
-        """Calls `hook(request)`, which may be async, before forwarding. It may edit the request, or return a reply."""
+        """Call `hook(request)`, which may be async, before forwarding. The hook may edit the request or reply."""
         self._before.append(hook)
 
     def hold(self, match=is_write, *, nth=1, times=1, after=False):
-        """Keeps a request from the server; or, with `after`, keeps the server's reply from the worker."""
+        """Keep a request from the server or, with `after`, keep the server's reply from the worker."""
         trap = RequestTrap(match, nth, times)
         (self._after if after else self._before).append(lambda request: trap.catches(request) and trap.keep(request))
         return trap
 
     def answer(self, match, status, message="injected by the test", *, nth=1, times=1, **fields):
-        """Answers in the server's place. `fields` go into the Status object, such as `reason` or `details`."""
+        """Answer in the server's place. `fields`, such as `reason` or `details`, go into the Status object."""
         trap = RequestTrap(match, nth, times)
 
         def hook(request):
@@ -147,7 +147,7 @@ class ApiProxy:
         return trap
 
     def drop_reply(self, match=is_write, *, nth=1, times=1):
-        """The server carries the request out, and the worker never hears."""
+        """Let the server carry out the request, and drop its reply."""
         trap = RequestTrap(match, nth, times)
 
         def hook(request):
@@ -164,7 +164,7 @@ class ApiProxy:
         await web.TCPSite(self._runner, LOOPBACK, self._port, reuse_address=True).start()
 
     async def down(self):
-        """Refuses new connections and breaks the open ones. What it was holding is never forwarded."""
+        """Refuse new connections and break the open ones. Held requests are never forwarded."""
         runner, self._runner = self._runner, None
         if runner:
             for site in runner.sites:

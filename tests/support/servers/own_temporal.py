@@ -11,11 +11,11 @@ from drover.servers.temporal import running_temporal
 
 @asynccontextmanager
 async def own_temporal(fleet, folder):
-    """The fleet uses it in place of the lab's. Yields the variable that names it, and a way to lose its database."""
+    """Make the fleet use a new Temporal server. Yield its address variable, and a function that erases its database."""
     async with AsyncExitStack() as stack:
         port, server = stack.enter_context(reserved_port()), await stack.enter_async_context(AsyncExitStack())
         stack.callback(setattr, fleet, "temporal", fleet.temporal)
-        stack.callback(fleet._started_ids.clear)  # the lab's Temporal has none of them
+        stack.callback(fleet._started_ids.clear)  # The lab's Temporal has none of these workflows.
 
         async def start():
             started = await server.enter_async_context(running_temporal(folder, port))

@@ -1,4 +1,4 @@
-"""The real Prometheus, and metrics as it reads them."""
+"""Runs the real Prometheus, and parses metrics as it does."""
 
 import json
 import shutil
@@ -30,7 +30,7 @@ def check_rules(rules, tests, folder, every="15s"):
 
 
 def dashboard_queries():
-    """By panel title, as Grafana would send them with every cluster and group chosen."""
+    """Return each panel's title and query, as Grafana would send it with every cluster and group selected."""
     text = (DEPLOY / "grafana-dashboard.json").read_text()
     for variable, value in {"$cluster": ".*", "$group": ".*", "$__rate_interval": "5m", "$__interval": "5m"}.items():
         text = text.replace(variable, value)
@@ -73,7 +73,7 @@ class Prometheus:
         return found["data"]
 
     async def ask(self, query):
-        """By the values of each series' labels, joined with spaces."""
+        """Return each series' value, keyed by its label values joined with spaces."""
         series = (await self.get("query", query=query))["result"]
         return {" ".join(row["metric"].values()): float(row["value"][1]) for row in series}
 

@@ -7,7 +7,7 @@ from drover.servers.ports import LOOPBACK, reserved_port
 
 
 class Relay:
-    """Without a target, it accepts connections and never answers."""
+    """A TCP relay. Without a target, it accepts connections and never answers."""
 
     def __init__(self, port, target, tls):
         self.address = f"{LOOPBACK}:{port}"
@@ -21,7 +21,7 @@ class Relay:
         self._server = await asyncio.start_server(self._serve, LOOPBACK, self._port, ssl=self._tls, reuse_address=True)
 
     def down(self):
-        """Refuses new connections and breaks the open ones."""
+        """Refuse new connections and break the open ones."""
         self._server.close()
         while self._writers:
             self._writers.pop().transport.abort()

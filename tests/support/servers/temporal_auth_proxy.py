@@ -23,7 +23,7 @@ class CertificateAuthority:
         self.file.write_bytes(self._sign(self._name, self._key, x509.BasicConstraints(ca=True, path_length=None)))
 
     def issue(self, name):
-        """The files of a certificate and its key."""
+        """Return the files of a new certificate and its key."""
         key, files = ec.generate_private_key(ec.SECP256R1()), [self._folder / f"{name}.{end}" for end in ("crt", "key")]
         files[0].write_bytes(self._sign(_named(name), key, x509.SubjectAlternativeName([x509.DNSName(name)])))
         files[1].write_bytes(key.private_bytes(_PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()))
@@ -42,19 +42,19 @@ def _named(name):
 
 
 class TemporalAuthProxy(grpc.GenericRpcHandler):
-    """It passes on only the calls of a namespace's user: none of an operator's, such as adding a search attribute."""
+    """Forwards only the calls that a namespace's user may make, and not, for example, adding a search attribute."""
 
     def __init__(self, upstream, authority, api_key):
         self.authority = authority
         self.api_key = api_key
-        self.revoked = set()  # names in clients' certificates
+        self.revoked = set()  # These are common names of client certificates.
         self.not_allowed = []
         self.address = ""
         self._upstream = upstream
 
     @property
     def variables(self):
-        """With which a client trusts it, and shows no credentials."""
+        """Return the variables with which a client trusts the proxy and presents no credentials."""
         trust = {"TEMPORAL_TLS_SERVER_CA_CERT_PATH": str(self.authority.file), "TEMPORAL_TLS_SERVER_NAME": SERVER_NAME}
         return {"TEMPORAL_ADDRESS": self.address, **trust}
 

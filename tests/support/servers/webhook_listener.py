@@ -1,4 +1,4 @@
-"""A loopback server that takes Drover's messages."""
+"""A loopback server that receives Drover's notifications."""
 
 import json
 import time
@@ -19,10 +19,10 @@ class Call:
 
 
 class WebhookListener:
-    """It first gives `answers`, each a status or (status, headers), and then takes whatever comes."""
+    """Replies with `answers` first, each a status or (status, headers), and then accepts every request."""
 
     def __init__(self, *answers):
-        self.received = []  # the bodies that it took
+        self.received = []  # These are the bodies of the accepted requests.
         self.calls = []
         self._answers = list(answers)
 
@@ -39,14 +39,14 @@ class WebhookListener:
 
     @property
     def webhooks(self):
-        """For `start_worker(webhooks=...)`."""
+        """Return the value for `start_worker(webhooks=...)`."""
         return json.dumps([{"name": "listener", "url": self.url}])
 
     def about(self, topic):
         return [body for body in self.received if body.get("topic") == topic]
 
     async def until_received(self, topic, timeout=30):
-        """Waits for the first message of that topic."""
+        """Wait for the first notification on the topic, and return it."""
         await until(lambda: self.about(topic), f"a message about {topic}", timeout=timeout)
         return self.about(topic)[0]
 
