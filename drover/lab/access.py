@@ -31,7 +31,7 @@ class Lab(BaseModel, arbitrary_types_allowed=True):
     alert_token: str
     operator_token: str
     viewer_token: str
-    console_link: str = ""  # signs a browser in; none without a server
+    console_link: str = ""  # signs a browser in; empty if the lab has no server
     kubectl: Path
     temporal_cli: Path
     cloud_tls_ports: dict[str, int] = {}  # by cloud; its certificate is CLOUD.crt in the data folder
@@ -53,8 +53,8 @@ class Lab(BaseModel, arbitrary_types_allowed=True):
 
     def variables(self) -> dict[str, str]:
         """With these set, `drover`, `kubectl` and `temporal` use the lab."""
-        ours = [str(self.kubectl.parent), str(self.temporal_cli.parent)]
-        path = dict.fromkeys([*ours, *os.environ.get("PATH", os.defpath).split(os.pathsep)])
+        tool_folders = [str(self.kubectl.parent), str(self.temporal_cli.parent)]
+        path = dict.fromkeys([*tool_folders, *os.environ.get("PATH", os.defpath).split(os.pathsep)])
         return {
             "KUBECONFIG": str(self.folder.kubeconfig),
             "TEMPORAL_ADDRESS": self.temporal_address,
@@ -76,15 +76,12 @@ class Lab(BaseModel, arbitrary_types_allowed=True):
         return self.variables() | {"KUBECONFIG": str(self.folder.server_kubeconfig)}
 
     def new_worker_log(self) -> Path:
-        """A new one."""
         return self.folder.logs / f"worker-{uuid4().hex[:6]}.log"
 
     async def start_worker(self, env: Mapping[str, str] = {}, *, wait: bool = True) -> ChildProcess:
         """A Drover worker, which ends with this process at the latest. End it sooner with `kill` or `stop`."""
-        command = [sys.executable, "-m", "starters.worker"]
-        worker = await ChildProcess.start(
-            "The worker", command, self.new_worker_log(), {**self.worker_variables(), **env}
-        )
+        command, log = [sys.executable, "-m", "starters.worker"], self.new_worker_log()
+        worker = await ChildProcess.start("The worker", command, log, {**self.worker_variables(), **env})
         try:
             if wait:
                 await until_worker_ready(worker)

@@ -14,7 +14,7 @@ MIG_PROFILE = "3g.40gb"
 @dataclass(frozen=True)
 class GpuSetup:
     resource: str  # The extended resource of its device plugin. A DRA driver has none.
-    per_card: int = 1  # How many devices each card is offered as.
+    per_card: int = 1  # How many devices each physical GPU is offered as.
     mig: bool = False
     labels: Mapping[str, str] = field(default_factory=dict)
 

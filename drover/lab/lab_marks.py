@@ -19,7 +19,7 @@ STOP_SECONDS = PREFIX + "stop-seconds"
 CLEAN_UP_SECONDS = PREFIX + "clean-up-seconds"
 FINISH_SECONDS = PREFIX + "finish-seconds"
 REQUESTS = PREFIX + "requests"
-HOLDS_GPUS = PREFIX + "holds-gpus"  # it has every GPU open, as an exporter does, so no reset succeeds while it runs
+HOLDS_GPUS = PREFIX + "holds-gpus"  # The pod keeps every GPU open, as an exporter does, so a GPU reset fails.
 EXIT_ZERO_ON_SIGTERM = PREFIX + "exit-zero-on-sigterm"
 
 # On a Pod, written by the lab for the invariant checker: the numbers of the GPUs that its kubelet gave it, as in `0,3`
@@ -32,7 +32,7 @@ POWERED_OFF = PREFIX + "powered-off"
 FAULTS = PREFIX + "faults"
 NOT_READY = PREFIX + "not-ready"
 ALLOCATABLE_GPUS = PREFIX + "allocatable-gpus"
-CARDS = PREFIX + "cards"  # how many GPUs it has, where no extended resource says
+CARDS = PREFIX + "cards"  # the number of GPUs, on a node that has no extended resource for them
 PULL_SECONDS = PREFIX + "pull-seconds"
 
 # On a PersistentVolume
@@ -42,14 +42,14 @@ HOLD_DETACH = PREFIX + "hold-detach"
 _LARGEST = 1e9
 
 
-def is_on(item: Json, knob: str) -> bool:
-    return str(item["metadata"].get("annotations", {}).get(knob, "")).lower() == "true"
+def is_on(item: Json, annotation: str) -> bool:
+    return str(item["metadata"].get("annotations", {}).get(annotation, "")).lower() == "true"
 
 
-def number(item: Json, knob: str) -> float | None:
+def number(item: Json, annotation: str) -> float | None:
     """Nothing where the annotation is absent, or is not a number from zero up."""
     try:
-        value = float(item["metadata"]["annotations"][knob])
+        value = float(item["metadata"]["annotations"][annotation])
     except (KeyError, ValueError):
         return None
     return min(value, _LARGEST) if value >= 0 else None
@@ -57,10 +57,6 @@ def number(item: Json, knob: str) -> float | None:
 
 def pull_seconds(node: Json) -> dict[str, float]:
     """By image, from `IMAGE=SECONDS,IMAGE=SECONDS`."""
-    pairs = (
-        pair.strip().rpartition("=")
-        for pair in node["metadata"].get("annotations", {}).get(PULL_SECONDS, "").split(",")
-    )
-    return {
-        image: min(float(seconds), _LARGEST) for image, _, seconds in pairs if re.fullmatch(r"\d+(\.\d+)?", seconds)
-    }
+    entries = node["metadata"].get("annotations", {}).get(PULL_SECONDS, "").split(",")
+    pairs = (entry.strip().rpartition("=") for entry in entries)
+    return {image: min(float(text), _LARGEST) for image, _, text in pairs if re.fullmatch(r"\d+(\.\d+)?", text)}

@@ -21,6 +21,6 @@ async def until(probe: Callable[[], object], what: str, timeout: float = WAIT_SE
         if await answer if inspect.isawaitable(answer) else answer:
             return
         if time.monotonic() > deadline:
-            raise DroverError(Code.LAB_FAILED, f"Waited {timeout:g} s in vain for {what}.")
+            raise DroverError(Code.LAB_FAILED, f"Timed out after {timeout:g} s waiting for {what}.")
         await asyncio.sleep(pause)
         pause = min(pause * 1.5, _LONGEST_PAUSE)

@@ -14,14 +14,14 @@ from drover.lab.measuring.outage import SERVICE_NAME, ready_endpoints
 from drover.model.common import marks
 
 _STAGE_STYLES = {"production": "green", "recalled": "yellow", "ready-to-repair": "cyan", "repairing": "magenta"}
-_WIDEST = 100
+_MAX_WIDTH = 100
 
 
 class StatusBoard:
     def __init__(self, kube: KubeClient) -> None:
-        self.nodes = Mirror(kube, NODES, lambda *_: None)
-        self.pods = Mirror(kube, "/api/v1/pods", lambda *_: None)
-        self.works: list[DemoWorkloads] = []
+        self.nodes = Mirror(kube, NODES)
+        self.pods = Mirror(kube, "/api/v1/pods")
+        self.copies: list[DemoWorkloads] = []
 
     def draw(self, width: int) -> RenderableType:
         nodes = Table("NODE", "STAGE", "PODS", box=None, pad_edge=False, header_style="dim")
@@ -29,25 +29,26 @@ class StatusBoard:
             pods = [pod for pod in self.pods.items.values() if objects.node_of(pod) == name]
             nodes.add_row(name, _stage(node), Text("  ").join(map(_pod, sorted(pods, key=objects.name))))
         services = Table("SERVICE", "READY ENDPOINTS", "OUTAGE", box=None, pad_edge=False, header_style="dim")
-        for work in self.works:
-            for service, outage in sorted(work.meter.so_far().items(), key=lambda item: SERVICES.index(item[0])):
-                slices = work.meter.mirror.items.values()
+        for copy in self.copies:
+            outages, slices = copy.meter.seconds_by_service(), copy.meter.mirror.items.values()
+            for service in sorted(outages, key=SERVICES.index):
                 ready = ready_endpoints(item for item in slices if objects.labels(item)[SERVICE_NAME] == service)
-                services.add_row(
-                    f"{work.cluster.namespace}/{service}",
-                    Text(str(ready), "green" if ready else "bold red"),
-                    Text(f"{outage:.1f} s", "red" if outage else "green"),
-                )
-        legend = "● ready  ○ starting  ✕ stopping  ◇ room reserved"
+                endpoints = Text(str(ready), "green" if ready else "bold red")
+                services.add_row(f"{copy.cluster.namespace}/{service}", endpoints, outage_text(outages[service]))
+        legend = "● ready  ○ starting  ✕ stopping  ◇ capacity reserved"
         body = Group(nodes, "", services) if services.rows else nodes
-        return Panel(body, subtitle=legend, border_style="dim", width=min(width, _WIDEST))
+        return Panel(body, subtitle=legend, border_style="dim", width=min(width, _MAX_WIDTH))
+
+
+def outage_text(seconds: float) -> Text:
+    return Text(f"{seconds:.1f} s", "red" if seconds else "green")
 
 
 def _stage(node: Json) -> Text:
     stage = objects.labels(node).get(marks.STAGE, "production")
     cordoned = ", cordoned" if node["spec"].get("unschedulable") else ""
     text = Text.assemble((stage, _STAGE_STYLES[stage]), (cordoned, "yellow"))
-    text.align("left", len("ready-to-repair, cordoned"))  # or the pods would jump sideways with each stage
+    text.align("left", len("ready-to-repair, cordoned"))  # A fixed width keeps the pods from jumping sideways.
     return text
 
 

@@ -1,26 +1,25 @@
 """The comparison that ends the demo, and whether Drover kept its promises."""
 
-from collections.abc import Sequence
-
 from rich import box
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from drover.lab.demo.board import outage_text
 from drover.lab.demo.demo_workloads import JOB, POD_START, SERVER, STORE, DemoResult
 from drover.lab.demo.with_kubectl import TIMEOUT
-from drover.lab.invariants.evidence import Violation
 
 _NOTES = (
-    "Outage is the time with no ready endpoint in the Service's EndpointSlices.",
-    f"A pod takes {POD_START} s to start here. kubectl retries a refused eviction for ever, so it got {TIMEOUT} s.",
-    "A StatefulSet's pod cannot run twice, so it is down for its restart under any tool.",
-    "The Job has backoffLimit 0. Drover suspends and resumes it: its pod starts anew.",
+    "An outage is the time for which a Service has no ready endpoint in its EndpointSlices.",
+    f"A pod takes {POD_START} s to start here. kubectl retries a refused eviction for ever, so it ran with a timeout"
+    f" of {TIMEOUT} s.",
+    "A StatefulSet's pod cannot run in two places, so it is down while it restarts, whichever tool drains the node.",
+    "The Job has backoffLimit 0, so an eviction fails it. Drover suspends and resumes it, and its pod starts again.",
 )
 
 
-def demo_failures(drover: DemoResult, violations: Sequence[Violation]) -> list[str]:
-    broken = [str(violation) for violation in violations]
+def demo_failures(drover: DemoResult) -> list[str]:
+    broken = []
     if drover.outages[SERVER]:
         broken.append(f"{SERVER} had no ready endpoint for {drover.outages[SERVER]:.3f} s")
     if drover.job_failure:
@@ -28,28 +27,19 @@ def demo_failures(drover: DemoResult, violations: Sequence[Violation]) -> list[s
     return broken + [f"{app} was left on the node" for app in drover.left_behind]
 
 
-def show_comparison(console: Console, drover: DemoResult, with_budget: DemoResult, without_budget: DemoResult) -> None:
-    headings = ("", "Drover\nworker killed", "kubectl drain\nwith the budget", "kubectl drain\nwithout it")
+def show_comparison(console: Console, drover: DemoResult, with_pdb: DemoResult, without_pdb: DemoResult) -> None:
+    headings = ("", "Drover\nworker killed", "kubectl drain\nwith the PDB", "kubectl drain\nwithout the PDB")
     table = Table(*headings, box=box.SIMPLE_HEAD if console.is_terminal else None, pad_edge=False, show_edge=False)
-    results = (drover, with_budget, without_budget)
-    table.add_row("Node emptied", *map(_emptied, results))
-    table.add_row("Model server outage", *(_outage(result, SERVER) for result in results))
-    table.add_row("StatefulSet outage", *(_outage(result, STORE) for result in results))
+    results = (drover, with_pdb, without_pdb)
+    table.add_row("Node drained", *map(_drained, results))
+    table.add_row("Model server outage", *(outage_text(result.outages[SERVER]) for result in results))
+    table.add_row("StatefulSet outage", *(outage_text(result.outages[STORE]) for result in results))
     table.add_row("Job", *map(_job, results))
-    console.print()
-    console.print(table)
-    console.print()
-    for note in _NOTES:
-        console.print(Text(note, "dim"))
-    console.print()
+    console.print("", table, "", *(Text(note, "dim") for note in _NOTES), "", sep="\n")
 
 
-def _emptied(result: DemoResult) -> Text:
+def _drained(result: DemoResult) -> Text:
     return Text(f"no: {', '.join(result.left_behind)} stays", "red") if result.left_behind else Text("yes", "green")
-
-
-def _outage(result: DemoResult, service: str) -> Text:
-    return Text(f"{result.outages[service]:.1f} s", "red" if result.outages[service] else "green")
 
 
 def _job(result: DemoResult) -> Text:

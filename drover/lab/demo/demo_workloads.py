@@ -34,7 +34,7 @@ class DemoWorkloads:
     meter: OutageMeter
 
     async def pods(self, app: str) -> list[Json]:
-        pods = await self.cluster.kube.items(f"/api/v1/namespaces/{self.cluster.namespace}/pods")
+        pods = await self.cluster.pods()
         return [pod for pod in pods if objects.labels(pod)["app"] == app and not objects.finished(pod)]
 
     async def replacement_pod(self, app: str) -> Json | None:
@@ -70,10 +70,8 @@ class DemoWorkloads:
 
 
 @asynccontextmanager
-async def deployed_workloads(
-    kube: KubeClient, namespace: str, node: str, *, budget: bool
-) -> AsyncIterator[DemoWorkloads]:
-    """Enters when its pods are bound to the node. They are not ready yet."""
+async def deployed_workloads(kube: KubeClient, namespace: str, node: str, *, pdb: bool) -> AsyncIterator[DemoWorkloads]:
+    """Deploy one copy of the workloads. The block starts when their pods are bound to the node, but not yet ready."""
     cluster = LabCluster(kube, namespace)
     await cluster.add_namespace(namespace)
     manifests = [
@@ -82,7 +80,7 @@ async def deployed_workloads(
         workloads.job(JOB, {"backoffLimit": 0}, gpus=2),
         workloads.deployment(ON_FAILED_GPU, gpus=1),
         *map(workloads.service, SERVICES),
-        *([workloads.pdb(SERVER, minAvailable=1)] if budget else []),
+        *([workloads.pdb(SERVER, minAvailable=1)] if pdb else []),
     ]
     async with measuring_outages(kube, namespace) as meter:
         yield DemoWorkloads(cluster, node, await cluster.apply(*manifests, on=node, ready=False), meter)

@@ -2,20 +2,16 @@
 
 import asyncio
 import sys
-from contextlib import AsyncExitStack
 
 from rich.table import Table
 from rich.text import Text
 
 from drover.lab.access import Lab
-from drover.lab.clouds.control_client import read_ledgers
-from drover.lab.clouds.models import LedgerEntry
+from drover.lab.demo.context import checked_demo
 from drover.lab.demo.screen import DemoScreen
-from drover.lab.invariants.checker import checking_invariants
 from drover.lab.measuring.traffic import SHORT_PER_SECOND, STREAMS_PER_SECOND, RequestCounts
 from drover.lab.measuring.traffic_drill import DrillServer, under_traffic
 from drover.lab.runtime.running import LabOptions
-from drover.model.common.errors import Code, DroverError
 from drover.servers.process import running_process
 
 OPTIONS = LabOptions(nodes=0, real_nodes=3, worker=False, server=True)
@@ -27,35 +23,24 @@ _FOR_KUBECTL, _FOR_DROVER, _SPARE = DrillServer(node="real-0", has_budget=False)
 async def show_failed_requests(lab: Lab, screen: DemoScreen) -> None:
     servers = [_FOR_KUBECTL, _FOR_DROVER]
     nodes = {server.node for server in servers}
-    screen.narrate(f"The lab is up. Temporal UI: {lab.ui_url}")
-    screen.narrate("The work: two one-replica model servers. Like vLLM, each drops its requests on SIGTERM.")
-    ledger: list[LedgerEntry] = []
-    async with (
-        lab.admin() as kube,
-        checking_invariants(kube, lab.folder.audit_log, ledger.copy) as checker,
-        AsyncExitStack() as stack,
-    ):
-        stack.push_async_callback((await lab.start_worker()).kill)
-        async with under_traffic(lab, kube, servers, _SPARE, stream_seconds=_STREAM_SECONDS) as drill:
+    async with checked_demo(lab, screen) as demo:
+        screen.narrate("The workloads are two one-replica model servers. Like vLLM, each drops requests on SIGTERM.")
+        demo.processes.push_async_callback((await lab.start_worker()).kill)
+        async with under_traffic(lab, demo.kube, servers, _SPARE, stream_seconds=_STREAM_SECONDS) as drill:
             screen.narrate(
                 f"Each takes {SHORT_PER_SECOND} short requests a second through kube-proxy, "
                 f"and {STREAMS_PER_SECOND} streams of up to {_STREAM_SECONDS} s."
             )
-            await drill.cluster.set_cordons(nodes, True)  # or one drain could send its pod to the other's node
+            await drill.cluster.set_cordons(nodes, True)  # Otherwise one drain could send its pod to the other's node.
             await asyncio.sleep(_STREAM_SECONDS)
             await _run(lab, screen, "kubectl", "drain", _FOR_KUBECTL.node)
             await _run(lab, screen, "drover", "drain", _FOR_DROVER.node)
-            screen.narrate("Both nodes are empty. The clients wait for their last streams.")
+            screen.narrate("Both nodes are drained. The clients are waiting for their last streams to end.")
         await _run(lab, screen, "drover", "resume", _FOR_DROVER.node)
         await drill.cluster.set_cordons(nodes, False)
-        ledger += await read_ledgers(lab)
-        broken = [str(violation) for violation in await checker.violations() + await checker.leftovers()]
     by_kubectl, by_drover = drill.counts
     _show_counts(screen, {"Drover": by_drover, "kubectl drain": by_kubectl})
-    if by_drover.failed:
-        broken.append(f"{by_drover.failed} requests failed")
-    if broken:
-        raise DroverError(Code.LAB_FAILED, f"Drover broke a promise. {'; '.join(broken)}.")
+    demo.raise_on_failure([f"{by_drover.failed} requests failed"] if by_drover.failed else [])
     screen.console.print(Text("No request failed during Drover's drain, and no invariant was broken.", "bold green"))
 
 
@@ -64,9 +49,8 @@ async def _run(lab: Lab, screen: DemoScreen, program: str, *words: str) -> None:
     line, log = " ".join([program, *words]), lab.folder.logs / f"{program}-{words[0]}.log"
     screen.narrate(f"$ {line}", "bold cyan")
     executable = [str(lab.kubectl)] if program == "kubectl" else [sys.executable, "-m", "starters.cli"]
-    async with running_process(
-        f"`{line}`", [*executable, *words], log, lab.environment() | {"COLUMNS": "120"}
-    ) as command:
+    env = lab.environment() | {"COLUMNS": "120"}
+    async with running_process(f"`{line}`", [*executable, *words], log, env) as command:
         if await command.wait():
             raise command.exit_error()
     for printed in log.read_text().splitlines():

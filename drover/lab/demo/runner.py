@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Callable, Coroutine
-from contextlib import AsyncExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -11,37 +10,30 @@ from rich.console import Console
 from rich.text import Text
 
 from drover.lab.access import Lab
-from drover.lab.clouds.control_client import read_ledgers
-from drover.lab.clouds.models import LedgerEntry
 from drover.lab.demo import real_demo
-from drover.lab.demo.board import StatusBoard
 from drover.lab.demo.comparison import demo_failures, show_comparison
-from drover.lab.demo.context import DemoContext
+from drover.lab.demo.context import checked_demo
 from drover.lab.demo.demo_workloads import JOB, ON_FAILED_GPU, POD_START, SERVER, STORE
 from drover.lab.demo.screen import DemoScreen
 from drover.lab.demo.with_drover import repair_with_drover
 from drover.lab.demo.with_kubectl import drain_with_kubectl
-from drover.lab.invariants.checker import checking_invariants
 from drover.lab.kube.mirror import mirroring
 from drover.lab.runtime.background import add_worker, start_lab, stop_lab
 from drover.lab.runtime.running import LabOptions, running_lab
-from drover.model.common.errors import Code, DroverError
+from drover.model.common.errors import DroverError
 
 
 @dataclass(frozen=True)
 class Demo:
     options: LabOptions
-    nodes: str  # in words
+    nodes: str  # a description, such as "4 simulated GPU nodes"
     show: Callable[[Lab, DemoScreen], Coroutine[None, None, None]]
 
     @classmethod
     def of(cls, *, real_nodes: bool) -> "Demo":
         if real_nodes:
-            return cls(
-                real_demo.OPTIONS,
-                f"{real_demo.OPTIONS.real_nodes} nodes with real kubelets",
-                real_demo.show_failed_requests,
-            )
+            options = real_demo.OPTIONS
+            return cls(options, f"{options.real_nodes} nodes with real kubelets", real_demo.show_failed_requests)
         options = LabOptions(pod_start=POD_START, worker=False, server=True)
         return cls(options, f"{options.nodes} simulated GPU nodes", _show_repair)
 
@@ -60,7 +52,7 @@ def run_demo(demo: Demo, directory: Path | None, console: Console) -> None:
             asyncio.run(in_a_lab(Path(scratch)))
         except DroverError as error:
             if scratch in error.way_out:
-                error.way_out = "To keep the whole log, run it again with --dir."
+                error.way_out = "To keep the logs, run the demo again with --dir."
             raise
 
 
@@ -84,26 +76,14 @@ def _opening(demo: Demo, console: Console) -> DemoScreen:
 
 
 async def _show_repair(lab: Lab, screen: DemoScreen) -> None:
-    screen.narrate(f"The lab is up. Temporal UI: {lab.ui_url}")
-    screen.narrate(
-        f"The work: a one-replica model server ({SERVER}) under a minAvailable: 1 budget, "
-        f"a StatefulSet ({STORE}), a Job ({JOB}) and another Deployment ({ON_FAILED_GPU})."
-    )
-    ledger: list[LedgerEntry] = []  # asked for over HTTP: a lab that is kept runs its clouds in another process
-    async with (
-        lab.admin() as kube,
-        checking_invariants(kube, lab.folder.audit_log, ledger.copy) as checker,
-        AsyncExitStack() as processes,
-    ):
-        board = StatusBoard(kube)
-        scene = DemoContext(lab, kube, screen, board, processes)
-        async with mirroring(board.nodes, board.pods), screen.showing(board):
-            with_budget, without_budget = await drain_with_kubectl(scene)
-            drover = await repair_with_drover(scene)
-        ledger += await read_ledgers(lab)
-        violations = await checker.violations() + await checker.leftovers()
-        writes = sum(write.took_effect for write in checker.writes())
-    show_comparison(screen.console, drover, with_budget, without_budget)
-    if broken := demo_failures(drover, violations):
-        raise DroverError(Code.LAB_FAILED, f"Drover broke a promise. {'; '.join(broken)}.")
-    screen.console.print(Text(f"No invariant was broken by any of Drover's {writes} writes.", "bold green"))
+    async with checked_demo(lab, screen) as demo:
+        screen.narrate(
+            f"The workloads are a one-replica model server ({SERVER}), a StatefulSet ({STORE}), a Job ({JOB}) and "
+            f"another Deployment ({ON_FAILED_GPU}). A PodDisruptionBudget (PDB) requires one {SERVER} pod to stay up."
+        )
+        async with mirroring(demo.board.nodes, demo.board.pods), screen.showing(demo.board):
+            with_pdb, without_pdb = await drain_with_kubectl(demo)
+            drover = await repair_with_drover(demo)
+    show_comparison(screen.console, drover, with_pdb, without_pdb)
+    demo.raise_on_failure(demo_failures(drover))
+    screen.console.print(Text(f"No invariant was broken by any of Drover's {demo.writes} writes.", "bold green"))

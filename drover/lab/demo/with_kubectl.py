@@ -6,34 +6,34 @@ from drover.lab.demo.context import DemoContext, exit_status, require_success
 from drover.lab.demo.demo_workloads import SERVER, DemoResult, deployed_workloads
 from drover.lab.kube.cluster import LabCluster
 
-TIMEOUT = 4  # kubectl looks at its timeout only between tries, which are 5 s apart
-_REFUSED_BY_BUDGET = "disruption budget"
+TIMEOUT = 4  # kubectl checks its timeout only between attempts, which are 5 s apart.
+_REFUSED_BY_PDB = "disruption budget"
 
 
-async def drain_with_kubectl(scene: DemoContext) -> tuple[DemoResult, DemoResult]:
+async def drain_with_kubectl(demo: DemoContext) -> tuple[DemoResult, DemoResult]:
     """With the budget, and without. Leaves the cluster as it found it."""
-    screen = scene.screen
-    screen.heading("First, kubectl drain")
-    screen.narrate("Two copies of the work: on gpu-0 with the budget, on gpu-1 without it.")
+    screen = demo.screen
+    screen.heading("First, kubectl drain for comparison")
+    screen.narrate("Two copies of the workloads start: one on gpu-0 with the PDB, and one on gpu-1 without it.")
     screen.waiting_for("the pods to be ready")
     async with (
-        deployed_workloads(scene.kube, "budget", "gpu-0", budget=True) as guarded,
-        deployed_workloads(scene.kube, "no-budget", "gpu-1", budget=False) as unguarded,
+        deployed_workloads(demo.kube, "pdb", "gpu-0", pdb=True) as guarded,
+        deployed_workloads(demo.kube, "no-pdb", "gpu-1", pdb=False) as unguarded,
     ):
-        works = scene.board.works = [guarded, unguarded]
-        for work in works:
-            await work.cluster.until_ready(*work.created)
+        copies = demo.board.copies = [guarded, unguarded]
+        for copy in copies:
+            await copy.cluster.until_ready(*copy.created)
         # Both at once, or one drain could send its pods to the other's node.
-        await LabCluster(scene.kube).set_cordons({work.node for work in works}, True)
-        stuck = await scene.kubectl("drain", guarded.node, f"--timeout={TIMEOUT}s")
-        await require_success(await scene.kubectl("drain", unguarded.node))
-        without_budget = await unguarded.result()
-        screen.narrate(f"gpu-1 is empty, and {SERVER} was down for {without_budget.outages[SERVER]:.1f} s.", "red")
-        if not await exit_status(stuck) or _REFUSED_BY_BUDGET not in stuck.log.read_text():
+        await LabCluster(demo.kube).set_cordons({copy.node for copy in copies}, True)
+        stuck = await demo.kubectl("drain", guarded.node, f"--timeout={TIMEOUT}s")
+        await require_success(await demo.kubectl("drain", unguarded.node))
+        without_pdb = await unguarded.result()
+        screen.narrate(f"gpu-1 is drained, but {SERVER} was down for {without_pdb.outages[SERVER]:.1f} s.", "red")
+        if not await exit_status(stuck) or _REFUSED_BY_PDB not in stuck.log.read_text():
             raise stuck.exit_error()
-        screen.narrate(f"On gpu-0 the budget refused to let {SERVER} go, and kubectl timed out.", "red")
-        with_budget = await guarded.result()
-    scene.board.works = []
-    await asyncio.gather(*(work.cluster.clear(*work.created) for work in works))
-    await LabCluster(scene.kube).set_cordons({work.node for work in works}, False)
-    return with_budget, without_budget
+        screen.narrate(f"On gpu-0 the PDB blocked the eviction of {SERVER}, so kubectl timed out.", "red")
+        with_pdb = await guarded.result()
+    demo.board.copies = []
+    await asyncio.gather(*(copy.cluster.clear(*copy.created) for copy in copies))
+    await LabCluster(demo.kube).set_cordons({copy.node for copy in copies}, False)
+    return with_pdb, without_pdb

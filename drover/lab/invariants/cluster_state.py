@@ -2,20 +2,13 @@
 
 import json
 from collections import defaultdict
-from typing import Any
+from typing import Any, ClassVar
 
 from drover.kube.client import Json
-from drover.lab.invariants.evidence import ObjectChange
+from drover.lab.invariants.evidence import ChangeStep, ObjectChange
 from drover.lab.kube import objects
 from drover.model.common import marks
 from drover.model.cutover.results import UNREADY_REASON
-
-WORKLOADS = {
-    "Deployment": "deployments",
-    "ReplicaSet": "replicasets",
-    "StatefulSet": "statefulsets",
-    "Job": "jobs",
-}
 
 
 def read_mark(item: Json, annotation: str) -> Any:
@@ -27,7 +20,6 @@ def read_mark(item: Json, annotation: str) -> Any:
 
 
 def claim_on(node: Json | None) -> Json:
-    """Empty where there is none."""
     claim = read_mark(node, marks.CLAIM) if node else None
     return claim if isinstance(claim, dict) else {}
 
@@ -54,6 +46,12 @@ def job_move_in(config_map: Json) -> Json:
     return move
 
 
+def newly_committed_move(step: ChangeStep) -> Json:
+    """Return the job move if Drover's write has just listed the ranks that it will stop, and otherwise {}."""
+    move = job_move_in(step.after)
+    return move if step.write and move.get("ranks") and not job_move_in(step.before).get("ranks") else {}
+
+
 def is_detached(pod: Json) -> bool:
     return marks.DETACHED in objects.annotations(pod)
 
@@ -66,23 +64,27 @@ def is_live(pod: Json) -> bool:
     return not objects.terminating(pod) and not objects.finished(pod)
 
 
+def is_serving(pod: Json) -> bool:
+    return is_live(pod) and objects.is_ready(pod)
+
+
 class ClusterState:
+    WORKLOADS: ClassVar = ("Deployment", "ReplicaSet", "StatefulSet", "Job")  # the owner kinds that are watched
+
     def __init__(self) -> None:
         self._items: defaultdict[str, dict[str, Json]] = defaultdict(dict)
-        self.at_claim: dict[
-            str, tuple[ClusterState, float]
-        ] = {}  # by node: how things stood when it was claimed, and when
+        self.at_claim: dict[str, tuple[ClusterState, float]] = {}  # by node: the state when it was claimed, and when
         self.released: dict[str, tuple[Json, float]] = {}  # by pod UID: the placeholder that Drover deleted, and when
-        self.losses: defaultdict[str, list[tuple[list[Json], float]]] = defaultdict(list)  # see `room.sibling_lost`
+        self.losses: defaultdict[str, list[tuple[list[Json], float]]] = defaultdict(list)  # see `note_lost_sibling`
         self.lost_a_gpu: set[str] = set()  # pod UIDs; see `failed_gpus`
-        self.faults_at_repair: dict[str, frozenset[str]] = {}  # by node UID: those that it had when its repair began
+        self.faults_at_repair: dict[str, frozenset[str]] = {}  # by node UID: its faults when its repair began
         self.widest_budget: dict[str, float] = {}  # by group; see `group_rules.note_budget`
         self.writers: defaultdict[str, dict[str, Json]] = defaultdict(dict)  # by node UID and name; see `data_rules`
         self.machine_of_pod: dict[str, str] = {}  # by pod UID: the UID of the node on which it first ran
-        self.data_at_release: dict[str, list[str]] = {}  # by provider id: what nobody had permitted to be lost
-        self.our_cordons: set[str] = set()  # node UIDs
+        self.data_at_release: dict[str, list[str]] = {}  # by provider id: the data that nobody had allowed to be lost
+        self.our_cordons: set[str] = set()  # the UIDs of the nodes that Drover cordoned
         self.out_of_traffic: dict[str, float] = {}  # by pod UID: when Drover last made it unready
-        self.became_unready: dict[str, float] = {}  # by Service UID: when it last lost an endpoint to someone else
+        self.became_unready: dict[str, float] = {}  # by Service UID: when it last lost an endpoint, but not to Drover
 
     def get(self, resource: str, full_name: str) -> Json | None:
         return self._items[resource].get(full_name)
@@ -93,8 +95,26 @@ class ClusterState:
     def get_in_namespace(self, item: Json, resource: str, name: str) -> Json | None:
         return self.get(resource, f"{item['metadata']['namespace']}/{name}")
 
+    def node_of(self, pod: Json) -> Json | None:
+        return self.get("nodes", objects.node_of(pod))
+
+    def node_claim(self, pod: Json) -> Json:
+        return claim_on(self.node_of(pod))
+
+    def pods_on(self, node: str) -> list[Json]:
+        return [pod for pod in self.all("pods") if objects.node_of(pod) == node]
+
+    def ranks_of(self, move: Json) -> list[Json]:
+        listed = {rank["uid"] for rank in move["ranks"]}
+        return [pod for pod in self.all("pods") if objects.uid(pod) in listed]
+
+    def volumes_of(self, pod: Json) -> list[Json]:
+        claims = (self.get_in_namespace(pod, "persistentvolumeclaims", name) for name in objects.claim_names(pod))
+        volumes = (self.get("persistentvolumes", claim["spec"].get("volumeName", "")) for claim in claims if claim)
+        return [volume for volume in volumes if volume]
+
     def owner(self, item: Json, reference: Json) -> Json | None:
-        found = self.get_in_namespace(item, WORKLOADS[reference["kind"]], reference["name"])
+        found = self.get_in_namespace(item, f"{reference['kind'].lower()}s", reference["name"])
         return found if found and objects.uid(found) == reference["uid"] else None
 
     def groups_of(self, node: Json) -> list[Json]:
@@ -126,10 +146,8 @@ class ClusterState:
 
     def job_move_of(self, pod: Json) -> Json | None:
         """The one that has been committed to stop it."""
-        moves = map(job_move_in, self.all("configmaps"))
-        return next(
-            (move for move in moves if objects.uid(pod) in (rank["uid"] for rank in move.get("ranks", ()))), None
-        )
+        moves, uid = map(job_move_in, self.all("configmaps")), objects.uid(pod)
+        return next((move for move in moves if uid in (rank["uid"] for rank in move.get("ranks", ()))), None)
 
     def live_pods_of(self, workload: Json) -> list[Json]:
         live = filter(is_live, self.all("pods"))
@@ -148,13 +166,3 @@ class ClusterState:
         copy = ClusterState()
         copy._items.update({resource: dict(self._items[resource]) for resource in ("pods", "replicasets")})
         return copy
-
-
-def notice_deadline(node: Json | None) -> float | None:
-    holds = (read_mark(node, marks.HOLDS) or ()) if node else ()
-    return next((objects.epoch(hold["deadline"]) for hold in holds if hold.get("kind") == "notice"), None)
-
-
-def is_under_notice(node: Json | None) -> bool:
-    """Its claim says so, and it does have one."""
-    return bool(claim_on(node).get("notice")) and notice_deadline(node) is not None

@@ -6,36 +6,36 @@ from drover.kube.client import Json
 from drover.lab.invariants.cluster_state import ClusterState
 from drover.lab.kube import objects
 
-_FRACTIONS = ("gpu-fraction", "gpu-memory")
+_KAI_ANNOTATIONS = ("gpu-fraction", "gpu-memory")
 
 
-def holds_devices(world: ClusterState, placeholder: Json, pod: Json) -> bool:
+def holds_devices(state: ClusterState, placeholder: Json, pod: Json) -> bool:
     """Whether the placeholder has been allocated a claim like each that ties the pod to its node."""
-    held = [_requests(claim) for claim in _claims_of(world, placeholder)]
-    for claim in _tying_claims(world, pod):
+    held = [_requests(claim) for claim in _reserved_claims(state, placeholder)]
+    for claim in _tying_claims(state, pod):
         if _requests(claim) not in held:
             return False
         held.remove(_requests(claim))
     return _keeps_its_fraction(placeholder, pod)
 
 
-def devices_are_still_free(world: ClusterState, placeholder: Json, pod: Json) -> bool:
+def devices_are_still_free(state: ClusterState, placeholder: Json, pod: Json) -> bool:
     """The claims of a placeholder go with it, so this counts the devices on its node that no other pod holds."""
-    claims = _tying_claims(world, pod)
+    claims = _tying_claims(state, pod)
     drivers = {driver for claim in claims for driver, _, _ in _devices(claim)}
-    own = _claims_of(world, placeholder)
-    taken = {device for claim in world.all("resourceclaims") if claim not in own for device in _devices(claim)}
-    free = published_devices(world, objects.node_of(placeholder), drivers) - taken
+    own = _reserved_claims(state, placeholder)
+    taken = {device for claim in state.all("resourceclaims") if claim not in own for device in _devices(claim)}
+    free = published_devices(state, objects.node_of(placeholder), drivers) - taken
     needed = sum(_fewest_devices(request) for claim in claims for request in _requests(claim))
     had_claims = len(placeholder["spec"].get("resourceClaims") or ()) >= len(claims)
     return had_claims and len(free) >= needed and _keeps_its_fraction(placeholder, pod)
 
 
-def published_devices(world: ClusterState, node: str, drivers: Collection[str]) -> set[tuple[str, str, str]]:
+def published_devices(state: ClusterState, node: str, drivers: Collection[str]) -> set[tuple[str, str, str]]:
     """Return the driver, pool and name of each device that those drivers offer on the node."""
     return {
         (spec["driver"], spec["pool"]["name"], device["name"])
-        for spec in (resource_slice["spec"] for resource_slice in world.all("resourceslices"))
+        for spec in (resource_slice["spec"] for resource_slice in state.all("resourceslices"))
         if spec.get("nodeName") == node and spec["driver"] in drivers
         for device in spec.get("devices") or ()
     }
@@ -43,28 +43,24 @@ def published_devices(world: ClusterState, node: str, drivers: Collection[str]) 
 
 def _keeps_its_fraction(placeholder: Json, pod: Json) -> bool:
     annotations = objects.annotations(pod)
-    cards = int(annotations.get("gpu-fraction-num-devices", 1)) if annotations.keys() & _FRACTIONS else 0
+    cards = int(annotations.get("gpu-fraction-num-devices", 1)) if annotations.keys() & _KAI_ANNOTATIONS else 0
     return objects.requests(placeholder)[objects.GPU] >= 1000 * cards
 
 
-def _claims_of(world: ClusterState, pod: Json) -> list[Json]:
-    """Return those that are reserved for it."""
-    claims = filter(
-        None, (world.get_in_namespace(pod, "resourceclaims", name) for name in set(objects.resource_claim_names(pod)))
-    )
-    return [
-        claim
-        for claim in claims
-        if any(user["uid"] == objects.uid(pod) for user in claim.get("status", {}).get("reservedFor") or ())
-    ]
+def _reserved_claims(state: ClusterState, pod: Json) -> list[Json]:
+    def is_reserved(claim: Json) -> bool:
+        return any(user["uid"] == objects.uid(pod) for user in claim.get("status", {}).get("reservedFor") or ())
+
+    claims = (state.get_in_namespace(pod, "resourceclaims", name) for name in set(objects.resource_claim_names(pod)))
+    return [claim for claim in claims if claim and is_reserved(claim)]
 
 
-def _tying_claims(world: ClusterState, pod: Json) -> list[Json]:
+def _tying_claims(state: ClusterState, pod: Json) -> list[Json]:
     def is_on_one_node(claim: Json) -> bool:
         terms = claim["status"]["allocation"].get("nodeSelector", {}).get("nodeSelectorTerms") or ()
         return any(term.get("matchFields") for term in terms)
 
-    return [claim for claim in _claims_of(world, pod) if is_on_one_node(claim) and _devices(claim)]
+    return [claim for claim in _reserved_claims(state, pod) if is_on_one_node(claim) and _devices(claim)]
 
 
 def _requests(claim: Json) -> list[Json]:

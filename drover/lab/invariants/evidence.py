@@ -21,10 +21,9 @@ class WorkflowRunRef:
 class Violation:
     invariant: str
     what: str
-    deed: "AuditedWrite | LedgerEntry | None" = field(default=None, compare=False)  # the call that broke it, if one did
-    excused_by: tuple[WorkflowRunRef, ...] = field(
-        default=(), compare=False
-    )  # a leftover is in use while one of these is open
+    cause: "AuditedWrite | LedgerEntry | None" = field(default=None, compare=False)  # the call at fault, if any
+    # A leftover is no violation while one of these runs is open.
+    excused_by: tuple[WorkflowRunRef, ...] = field(default=(), compare=False)
 
     def __str__(self) -> str:
         return f"{self.invariant}: {self.what}"
@@ -52,7 +51,7 @@ class AuditedWrite:
     body: Json | list[Json] | None = None
     status: int = 200
     dry_run: bool = False
-    version: int | None = None  # of the object that the server answered with
+    version: int | None = None  # the resourceVersion in the response
     sent_at: float = 0
     done_at: float = 0
     denied_by_rbac: bool = False
@@ -61,17 +60,17 @@ class AuditedWrite:
     @classmethod
     def from_audit(cls, event: Json) -> Self:
         target, body = event.get("objectRef", {}), event.get("requestObject")
-        answer = event.get("responseObject", {}).get("metadata", {})
+        returned = event.get("responseObject", {}).get("metadata", {})
         return cls(
             verb=event["verb"],
             resource=target.get("resource", ""),
             subresource=target.get("subresource", ""),
             namespace=target.get("namespace", ""),
-            name=target.get("name") or answer.get("name", ""),
+            name=target.get("name") or returned.get("name", ""),
             body=body,
             status=event.get("responseStatus", {}).get("code", 0),
             dry_run="dryRun" in parse_qs(urlsplit(event["requestURI"]).query) or "dryRun" in _delete_options(body),
-            version=int(answer["resourceVersion"]) if answer.get("resourceVersion") else None,
+            version=int(returned["resourceVersion"]) if returned.get("resourceVersion") else None,
             sent_at=objects.epoch(event["requestReceivedTimestamp"]),
             done_at=objects.epoch(event["stageTimestamp"]),
             denied_by_rbac=event.get("annotations", {}).get("authorization.k8s.io/decision") == "forbid",

@@ -10,24 +10,23 @@ _EXPENDABLE_PRIORITY = -10
 _HELPERS_LABELS = ("s3.csi.aws.com/mountpoint-version", "longhorn.io/component", "runai-gpu-group")
 
 
-def is_expendable(world: ClusterState, pod: Json) -> bool:
+def is_expendable(state: ClusterState, pod: Json) -> bool:
     """Its priority is low, something would replace it, and it is neither behind a Service nor under a budget."""
     if pod["spec"].get("priority", 0) > _EXPENDABLE_PRIORITY or not objects.controller(pod):
         return False
-    namespace = pod["metadata"]["namespace"]
     selectors = [
         {"matchLabels": item["spec"]["selector"]} if resource == "services" else item["spec"]["selector"]
         for resource in ("services", "poddisruptionbudgets")
-        for item in world.all(resource)
-        if item["metadata"]["namespace"] == namespace and item["spec"].get("selector")
+        for item in state.all(resource)
+        if objects.same_namespace(item, pod) and item["spec"].get("selector")
     ]
     return not any(objects.selects(selector, pod) for selector in selectors)
 
 
-def yields_to_placeholder(world: ClusterState, pod: Json) -> bool:
+def yields_to_placeholder(state: ClusterState, pod: Json) -> bool:
     """It is expendable, and a placeholder has been sent to its node."""
-    reservations = (read_mark(other, marks.RESERVATION) or {} for other in world.all("pods") if is_placeholder(other))
-    return is_expendable(world, pod) and any(found.get("node") == objects.node_of(pod) for found in reservations)
+    reservations = (read_mark(other, marks.RESERVATION) or {} for other in state.all("pods") if is_placeholder(other))
+    return is_expendable(state, pod) and any(found.get("node") == objects.node_of(pod) for found in reservations)
 
 
 def is_node_helper(pod: Json) -> bool:
@@ -36,10 +35,10 @@ def is_node_helper(pod: Json) -> bool:
     return not shares_a_gpu and any(label in labels for label in _HELPERS_LABELS)
 
 
-def why_still_needed(world: ClusterState, helper: Json) -> str | None:
-    for pod in world.all("pods"):
+def why_still_needed(state: ClusterState, helper: Json) -> str | None:
+    for pod in state.pods_on(objects.node_of(helper)):
         stays = objects.finished(pod) or (objects.controller(pod) or {}).get("kind") == "DaemonSet"
-        if objects.node_of(pod) == objects.node_of(helper) and not (stays or is_node_helper(pod)):
+        if not (stays or is_node_helper(pod)):
             return f"{objects.full_name(pod)}, which may depend on it, was still on its node"
     return None
 

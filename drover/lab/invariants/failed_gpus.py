@@ -12,27 +12,27 @@ from drover.lab.kube import objects
 FATAL_GPU_FAULTS = ("xid-79", "gpu-missing")
 
 
-def note_failures(world: ClusterState, change: ObjectChange) -> None:
+def note_failures(state: ClusterState, change: ObjectChange) -> None:
     """Remember the pods that had a GPU while it was failed. Mending the GPU does not bring their work back."""
     if change.resource == "nodes" and _failed_gpus(change.item):
-        pods = [pod for pod in world.all("pods") if objects.node_of(pod) == objects.name(change.item)]
+        pods = state.pods_on(objects.name(change.item))
     elif change.resource == "pods" and not change.deleted:
         pods = [change.item]
     else:
         return
     for pod in pods:
-        if _given_gpus(pod) & _failed_gpus(world.get("nodes", objects.node_of(pod))):
-            world.lost_a_gpu.add(objects.uid(pod))
+        if _given_gpus(pod) & _failed_gpus(state.node_of(pod)):
+            state.lost_a_gpu.add(objects.uid(pod))
 
 
-def is_on_failed_gpu(world: ClusterState, pod: Json) -> bool:
+def is_on_failed_gpu(state: ClusterState, pod: Json) -> bool:
     """Whether the lab failed one of the pod's GPUs, and Drover recorded that as its reason."""
-    node = world.get("nodes", objects.node_of(pod))
+    node = state.node_of(pod)
     if objects.full_name(pod) not in claim_on(node).get("stricken", ()):
         return False
     # A kubelet publishes a pod's GPUs with its first status. Until then the pod has done no work that could be lost.
     is_unreported = not _given_gpus(pod) and pod.get("status", {}).get("phase") == "Pending"
-    return objects.uid(pod) in world.lost_a_gpu or (is_unreported and bool(_failed_gpus(node)))
+    return objects.uid(pod) in state.lost_a_gpu or (is_unreported and bool(_failed_gpus(node)))
 
 
 def _given_gpus(pod: Json) -> set[int]:

@@ -12,9 +12,7 @@ from drover.lab.kube import objects
 
 @dataclass
 class Period:
-    """Its ends are in seconds since the epoch."""
-
-    start: float
+    start: float  # in seconds since the epoch
     end: float = math.inf
 
     def covers(self, moment: float) -> bool:
@@ -40,7 +38,7 @@ class IntentHistory:
     """A watch reports a change late, so what permits a deed counts from its request until its removal was seen."""
 
     def __init__(self) -> None:
-        self.purchases: list[RecordedProvision] = []
+        self.provisions: list[RecordedProvision] = []
         # A cloud makes one pool of a name, so the machines that come with a new pool need only its group's target.
         self.targets: list[RecordedProvision] = []
         # By deed and machine, and then by token: when the intent was first recorded.
@@ -62,23 +60,21 @@ class IntentHistory:
     def note_group(self, change: ObjectChange, write: AuditedWrite | None) -> None:
         status = change.item.get("status", {})
         pool = status["pool"].get("name", "") if isinstance(status.get("pool"), dict) else ""  # it may be damaged
-        sizing = status.get("sizing")
+        lock = status.get("sizing")
         intent = {} if change.deleted else sent_intent(status.get("intent"))
         self._note_token(intent, write)
 
-        purchase = target = None
+        provision = target = None
         if intent.get("deed") == "buy":
-            purchase = RecordedProvision(
-                intent["attempt"], pool, intent.get("expected_size", 0), Period(_recorded_at(intent, write))
-            )
-        if sizing and not change.deleted:
-            target = RecordedProvision(
-                run_id(sizing) or "", pool, sizing.get("target", 0), Period(write.sent_at if write else 0)
-            )
-        self._replace(change, "intent", purchase, self.purchases)
+            period = Period(_recorded_at(intent, write))
+            provision = RecordedProvision(intent["attempt"], pool, intent.get("expected_size", 0), period)
+        if lock and not change.deleted:
+            period = Period(write.sent_at if write else 0)
+            target = RecordedProvision(run_id(lock) or "", pool, lock.get("target", 0), period)
+        self._replace(change, "intent", provision, self.provisions)
         self._replace(change, "sizing", target, self.targets)
 
-        if sizing:
+        if lock:
             if idle := self._idle.pop(pool, None):
                 idle.end = write.sent_at if write else idle.start
         elif pool not in self._idle:

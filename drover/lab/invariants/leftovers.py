@@ -29,7 +29,7 @@ TEMPORARY_MARKS = (
 
 
 @dataclass(frozen=True)
-class _Left:
+class _Leftover:
     what: str
     made_by: Any  # an operation, or a mark that names one
 
@@ -66,63 +66,63 @@ def _runs_of_job_moves(config_maps: list[Json], nodes: list[Json]) -> dict[str, 
     return runs
 
 
-def _left_on(resource: str, item: Json) -> Iterator[_Left]:
+def _left_on(resource: str, item: Json) -> Iterator[_Leftover]:
     for key in objects.annotations(item):
         if key.startswith(TEMPORARY_MARKS):
-            yield _Left(f"annotation {key}", read_mark(item, key))
+            yield _Leftover(f"annotation {key}", read_mark(item, key))
     if resource == "nodes":
         yield from _left_on_node(item)
     elif resource == "pods" and is_drover_pod(item):
         made_by = read_mark(item, marks.RESERVATION) or read_mark(item, marks.VALIDATION) or read_mark(item, marks.PULL)
         made_by = made_by or read_mark(item, marks.RESET_PAUSE)
-        yield _Left("the label of one of Drover's own pods", made_by)
+        yield _Leftover("the label of one of Drover's own pods", made_by)
     elif resource == "configmaps":
         yield from _left_in_config_map(item)
     elif resource == "nodegroups":
         yield from _left_in_status(item.get("status", {}))
 
 
-def _left_on_node(node: Json) -> Iterator[_Left]:
+def _left_on_node(node: Json) -> Iterator[_Leftover]:
     claim = claim_on(node)
     for taint in node["spec"].get("taints") or ():
         if taint["key"].startswith(marks.FENCE_PREFIX):
-            yield _Left(f"the fence {taint['key']}", read_mark(node, taint["key"]))
+            yield _Leftover(f"the fence {taint['key']}", read_mark(node, taint["key"]))
         elif taint["key"].startswith(TEMPORARY_MARKS) or taint.get("value") == marks.OUT_OF_SERVICE_TAINT["value"]:
-            yield _Left(f"taint {taint['key']}", claim)
+            yield _Leftover(f"taint {taint['key']}", claim)
     for label, value in objects.labels(node).items():
         if value == marks.PAUSED_FOR_RESET:
-            yield _Left(f"the paused label {label}", read_mark(node, marks.RESET_PAUSE))
+            yield _Leftover(f"the paused label {label}", read_mark(node, marks.RESET_PAUSE))
     for hold in _holds_on(node):
         if hold.get("provisional"):
-            yield _Left("a provisional hold", hold)
+            yield _Leftover("a provisional hold", hold)
     if objects.condition(node, marks.DRAIN_IN_PROGRESS).get("status") == "True":
-        yield _Left(f"condition {marks.DRAIN_IN_PROGRESS}", claim)
+        yield _Leftover(f"condition {marks.DRAIN_IN_PROGRESS}", claim)
 
 
-def _left_in_config_map(config_map: Json) -> Iterator[_Left]:
+def _left_in_config_map(config_map: Json) -> Iterator[_Leftover]:
     if marks.JOB_MOVE in objects.labels(config_map):
-        yield _Left("the record of a job's move", job_move_in(config_map).get("mark"))
+        yield _Leftover("the record of a job's move", job_move_in(config_map).get("mark"))
     if objects.name(config_map) == marks.CAPACITY_LEDGER:
         for key, text in (config_map.get("data") or {}).items():
             booking = None
             with suppress(ValueError):
                 booking = json.loads(text)
-            yield _Left(f"entry {key}", booking)
+            yield _Leftover(f"entry {key}", booking)
     slots = slots_in(config_map)
     for ticket in (*slots.get("holders", ()), *slots.get("queue", ())):
-        yield _Left(f"a slot or a place in the queue for {ticket['node']}", ticket)
+        yield _Leftover(f"a slot or a place in the queue for {ticket['node']}", ticket)
 
 
-def _left_in_status(status: Json) -> Iterator[_Left]:
-    if sizing := status.get("sizing"):
-        yield _Left("the turn at its size", sizing)
+def _left_in_status(status: Json) -> Iterator[_Leftover]:
+    if lock := status.get("sizing"):
+        yield _Leftover("the resize lock", lock)
     if intent := status.get("intent"):
-        # A newer target takes the older one's intent over with the turn.
-        yield _Left("its intent", sizing or intent)
+        # A newer resize takes over the older one's intent together with the lock.
+        yield _Leftover("its intent", lock or intent)
     for name in ("deletion", "hibernation", "replacement"):
         phase = status.get(name) or {}
         if phase.get("operation") and not phase.get("deleted_at"):
-            yield _Left(f"the operation of its {name}", phase)
+            yield _Leftover(f"the operation of its {name}", phase)
 
 
 def _holds_on(node: Json) -> list[Json]:

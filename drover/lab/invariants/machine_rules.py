@@ -19,31 +19,28 @@ _INTENDED_AS = {
 }
 
 
-def check_protected_release(world: ClusterState, step: ChangeStep) -> Iterator[Violation]:
+def check_protected_release(state: ClusterState, step: ChangeStep) -> Iterator[Violation]:
     if not step.write:
         return
     name, committed = objects.name(step.after), release_attempt(step.after)
     if step.change.deleted and _is_protected(step.before) and not committed:
         yield Violation("I3", f"the protected node {name} was deleted")
-    if (
-        committed
-        and _is_protected(step.after)
-        and (not _is_protected(step.before) or committed != release_attempt(step.before))
-    ):
+    is_new = not _is_protected(step.before) or committed != release_attempt(step.before)
+    if committed and _is_protected(step.after) and is_new:
         yield Violation("I3", f"{name} was both protected and committed to release")
 
 
-def check_provision_intent(world: ClusterState, step: ChangeStep) -> Iterator[Violation]:
+def check_provision_intent(state: ClusterState, step: ChangeStep) -> Iterator[Violation]:
     """Only the operation that has the turn at a group's size may buy, and only up to its present target."""
     status, name = step.after.get("status", {}), objects.name(step.after)
     old, new = sent_intent(step.before.get("status", {}).get("intent")), sent_intent(status.get("intent"))
     if not (step.write and new.get("deed") == "buy" and new["attempt"] != old.get("attempt")):
         return
-    sizing, size = status.get("sizing"), new.get("expected_size", 0)
-    if not sizing or run_id(sizing) != run_id(new):
+    lock, size = status.get("sizing"), new.get("expected_size", 0)
+    if not lock or run_id(lock) != run_id(new):
         yield Violation("I4", f"a purchase for group {name} was recorded by an operation that had no target for it")
-    elif size > sizing["target"]:
-        yield Violation("I4", f"group {name} was to grow to {size}, past its target of {sizing['target']}")
+    elif size > lock["target"]:
+        yield Violation("I4", f"group {name} was to scale up to {size}, past its target of {lock['target']}")
 
 
 def note_intents(intents: IntentHistory, change: ObjectChange, write: AuditedWrite | None) -> None:
@@ -55,12 +52,11 @@ def note_intents(intents: IntentHistory, change: ObjectChange, write: AuditedWri
 
 def check_ledger(entries: Iterable[LedgerEntry], intents: IntentHistory) -> Iterator[Violation]:
     entries = sorted(entries, key=lambda entry: entry.at)
-    yield from _judge_purchases([entry for entry in entries if entry.deed is LedgerAction.BUY], intents)
+    yield from _check_provisions([entry for entry in entries if entry.deed is LedgerAction.BUY], intents)
     done: Counter[tuple[str, str]] = Counter()
     for entry in entries:
-        if entry.deed in (LedgerAction.RELEASE, LedgerAction.CLOUD_SCALE_IN) and intents.was_protected(
-            entry.provider_id, entry.at
-        ):
+        is_release = entry.deed in (LedgerAction.RELEASE, LedgerAction.CLOUD_SCALE_IN)
+        if is_release and intents.was_protected(entry.provider_id, entry.at):
             yield Violation("I3", f"machine {entry.machine} was released while its node was protected")
         if entry.deed is LedgerAction.CLOUD_SCALE_IN:
             yield Violation("I4", f"pool {entry.pool} was made smaller, and the cloud chose {entry.machine}")
@@ -72,20 +68,18 @@ def check_ledger(entries: Iterable[LedgerEntry], intents: IntentHistory) -> Iter
                 yield Violation("I4", f"{entry.deed} of {entry.machine}: {done[key]} done, {intended} intended", entry)
 
 
-def _judge_purchases(entries: list[LedgerEntry], intents: IntentHistory) -> Iterator[Violation]:
+def _check_provisions(entries: list[LedgerEntry], intents: IntentHistory) -> Iterator[Violation]:
     """Each machine must have been asked for while an intent to buy it stood, and must arrive while it is wanted."""
     left: dict[str, int] = {}  # by attempt: how many more machines it may buy
     for entry in sorted(entries, key=lambda entry: entry.requested_at):
         if entry.replaces_lost:
             continue
         bought = f"machine {entry.machine} was bought for pool {entry.pool}"
-        standing = [
-            purchase
-            for purchase in (intents.targets if entry.came_with_pool else intents.purchases)
-            if purchase.pool == entry.pool and purchase.period.covers(entry.requested_at)
-        ]
-        fitting = [purchase for purchase in standing if entry.size <= purchase.size]
-        unspent = [purchase for purchase in fitting if left.get(purchase.attempt, 1) > 0]
+        recorded = intents.targets if entry.came_with_pool else intents.provisions
+        for_pool = (provision for provision in recorded if provision.pool == entry.pool)
+        standing = [provision for provision in for_pool if provision.period.covers(entry.requested_at)]
+        fitting = [provision for provision in standing if entry.size <= provision.size]
+        unspent = [provision for provision in fitting if left.get(provision.attempt, 1) > 0]
         if not standing:
             yield Violation("I4", f"{bought} while no intent to buy was recorded", entry)
         elif not fitting:
@@ -93,8 +87,8 @@ def _judge_purchases(entries: list[LedgerEntry], intents: IntentHistory) -> Iter
         elif not unspent:
             yield Violation("I4", f"{bought} under an intent that had been carried out already", entry)
         else:
-            purchase = unspent[-1]
-            left[purchase.attempt] = left.get(purchase.attempt, purchase.size - entry.size + 1) - 1
+            provision = unspent[-1]
+            left[provision.attempt] = left.get(provision.attempt, provision.size - entry.size + 1) - 1
             if any(period.covers(entry.at) for period in intents.without_target[entry.pool]):
                 yield Violation("I4", f"{bought} by a request that was left open after its target had ended", entry)
 

@@ -64,30 +64,30 @@ def find_violations(
     for write in writes:
         if write.took_effect:
             causes[write.resource, write.target].append(write)
-    world, intents = ClusterState(), IntentHistory()
+    state, intents = ClusterState(), IntentHistory()
     for change in sorted(changes, key=lambda change: objects.version(change.item)):
         key = change.resource, objects.full_name(change.item)
-        before, cause = world.get(*key), None
+        before, cause = state.get(*key), None
         if not before and change.resource in _JUDGED_WHEN_CREATED:
             before = {"metadata": {"name": objects.name(change.item), "uid": objects.uid(change.item)}}
         if before:
             cause = _take_cause(causes[key], change, before)
             step = ChangeStep(change, before, cause)
             for rule in _RULES.get(change.resource, ()):
-                violations += (replace(found, deed=step.write) for found in rule(world, step))
+                violations += (replace(found, cause=step.write) for found in rule(state, step))
             if change.resource == "pods":
-                capacity_rules.note_lost_sibling(world, step)
-                cutover_rules.note_lost_endpoint(world, step)
+                capacity_rules.note_lost_sibling(state, step)
+                cutover_rules.note_lost_endpoint(state, step)
             if change.resource == "pods" and objects.name(before) not in announced:
-                violations += stop_rules.check_preemption(world, step)
+                violations += stop_rules.check_preemption(state, step)
         elif change.resource == "nodes":
-            node_rules.note_existing_cordon(world, change.item)
-        world.apply(change)
-        failed_gpus.note_failures(world, change)
-        group_rules.note_budget(world, change)
-        data_rules.note_data(world, change)
+            node_rules.note_existing_cordon(state, change.item)
+        state.apply(change)
+        failed_gpus.note_failures(state, change)
+        group_rules.note_budget(state, change)
+        data_rules.note_data(state, change)
         machine_rules.note_intents(intents, change, cause)
-    return [*violations, *machine_rules.check_ledger(ledger, intents), *data_rules.check_ledger(ledger, world)]
+    return [*violations, *machine_rules.check_ledger(ledger, intents), *data_rules.check_ledger(ledger, state)]
 
 
 def _take_cause(writes: list[AuditedWrite], change: ObjectChange, before: Json) -> AuditedWrite | None:

@@ -16,7 +16,7 @@ def check_request(write: AuditedWrite) -> Iterator[Violation]:
         return
     if write.resource in _NEVER_WRITTEN:
         yield Violation("I1", f"{write} writes to what only its owner may change")
-    if write.body is None and not write.took_effect:  # turned down before its body was read
+    if write.body is None and not write.took_effect:  # The server refused it before reading its body.
         return
     if write.removes and not write.required_uid:
         yield Violation("I2", f"{write} has no UID precondition")

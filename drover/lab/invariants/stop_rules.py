@@ -5,88 +5,69 @@ from collections.abc import Iterator
 from drover.kube.client import Json
 from drover.lab.invariants import exempt_pods
 from drover.lab.invariants.capacity_rules import why_stop_is_premature
-from drover.lab.invariants.cluster_state import (
-    ClusterState,
-    claim_on,
-    is_drover_pod,
-    is_placeholder,
-    is_under_notice,
-    notice_deadline,
-    read_mark,
-    run_id,
-)
+from drover.lab.invariants.cluster_state import ClusterState, claim_on, is_drover_pod, is_placeholder, read_mark, run_id
 from drover.lab.invariants.evidence import AuditedWrite, ChangeStep, Violation
 from drover.lab.invariants.failed_gpus import is_on_failed_gpu
+from drover.lab.invariants.notices import is_notice_due, is_under_notice
 from drover.lab.kube import objects
 from drover.model.common import marks
 from drover.model.common.enums import Allow, Policy
 
-_EARLY_SECONDS = 3
 
-
-def check_pod_stop(world: ClusterState, step: ChangeStep) -> Iterator[Violation]:
+def check_pod_stop(state: ClusterState, step: ChangeStep) -> Iterator[Violation]:
     pod, write = step.before, step.write
     if not (write and write.removes):
         return
     if is_placeholder(pod):
-        world.released[objects.labels(pod)[marks.PLACEHOLDER]] = pod, write.done_at
+        state.released[objects.labels(pod)[marks.PLACEHOLDER]] = pod, write.done_at
     if is_drover_pod(pod):
         return
-    yield from _judge_stop(world, pod, write)
-    with_its_job = (world.job_move_of(pod) or {}).get("overrides_budgets")
-    if not write.evicts and not (with_its_job or _may_override_budgets(world, pod, write.done_at)):
+    yield from _check_stop(state, pod, write)
+    with_its_job = (state.job_move_of(pod) or {}).get("overrides_budgets")
+    if not write.evicts and not (with_its_job or _may_override_pdbs(state, pod, write.done_at)):
         yield Violation("I1", f"{objects.full_name(pod)} was deleted, not evicted, without budget-override")
 
 
-def check_job_suspension(world: ClusterState, step: ChangeStep) -> Iterator[Violation]:
+def check_job_suspension(state: ClusterState, step: ChangeStep) -> Iterator[Violation]:
     if not step.write or step.before["spec"].get("suspend") or not step.after["spec"].get("suspend"):
         return
-    pods = [pod for pod in world.live_pods_of(step.before) if objects.node_of(pod) and not world.job_move_of(pod)]
-    resting = read_mark(step.after, marks.HIBERNATED) or {}
-    nodes = filter(None, (world.get("nodes", objects.node_of(pod)) for pod in pods))
+    pods = [pod for pod in state.live_pods_of(step.before) if objects.node_of(pod) and not state.job_move_of(pod)]
+    job, now = objects.full_name(step.before), step.write.done_at
+    hibernated = read_mark(step.after, marks.HIBERNATED) or {}
+    nodes = filter(None, (state.node_of(pod) for pod in pods))
     holds = (hold for node in nodes for hold in read_mark(node, marks.HOLDS) or ())
-    if resting and pods and run_id(resting) not in map(run_id, holds):
-        yield Violation(
-            "I1", f"Job {objects.full_name(step.before)} was hibernated, though none of its nodes was to go"
-        )
-    for pod in () if resting else pods:
-        yield from _judge_stop(world, pod, step.write)
-    if not (
-        resting.get("overrides_budgets") or any(_may_override_budgets(world, it, step.write.done_at) for it in pods)
-    ):
-        for budget in world.all("poddisruptionbudgets"):
-            if pdb_would_refuse(budget, pods):
-                job = objects.full_name(step.before)
-                yield Violation("I1", f"suspending Job {job} went round budget {objects.name(budget)}")
+    if hibernated and pods and run_id(hibernated) not in map(run_id, holds):
+        yield Violation("I1", f"Job {job} was hibernated, though none of its nodes was to go")
+    for pod in () if hibernated else pods:
+        yield from _check_stop(state, pod, step.write)
+    if not (hibernated.get("overrides_budgets") or any(_may_override_pdbs(state, pod, now) for pod in pods)):
+        for pdb in state.all("poddisruptionbudgets"):
+            if pdb_would_refuse(pdb, pods):
+                yield Violation("I1", f"suspending Job {job} bypassed PDB {objects.name(pdb)}")
 
 
-def check_preemption(world: ClusterState, step: ChangeStep) -> Iterator[Violation]:
+def check_preemption(state: ClusterState, step: ChangeStep) -> Iterator[Violation]:
     def preempted(pod: Json) -> bool:
         return objects.condition(pod, "DisruptionTarget").get("reason") == "PreemptionByScheduler"
 
-    if is_placeholder(step.after) or exempt_pods.is_expendable(world, step.after):
+    if is_placeholder(step.after) or exempt_pods.is_expendable(state, step.after):
         return
     if preempted(step.after) and not preempted(step.before):
-        draining = [
-            objects.name(node) for node in world.all("nodes") if claim_on(node).get("policy") == Policy.GRACEFUL
-        ]
-        if draining:
-            victim = objects.full_name(step.after)
-            yield Violation("I1", f"{victim} was preempted during the graceful drain of {', '.join(draining)}")
+        graceful = (node for node in state.all("nodes") if claim_on(node).get("policy") == Policy.GRACEFUL)
+        if nodes := ", ".join(map(objects.name, graceful)):
+            yield Violation("I1", f"{objects.full_name(step.after)} was preempted during the graceful drain of {nodes}")
 
 
-def _judge_stop(world: ClusterState, pod: Json, write: AuditedWrite) -> Iterator[Violation]:
-    if not world.job_move_of(pod) and (why := _why_wrong(world, pod, write.done_at)):
+def _check_stop(state: ClusterState, pod: Json, write: AuditedWrite) -> Iterator[Violation]:
+    if not state.job_move_of(pod) and (why := _why_wrong(state, pod, write.done_at)):
         yield Violation("I1", f"{objects.full_name(pod)} was stopped ({write}), but {why}")
 
 
-def _why_wrong(world: ClusterState, pod: Json, now: float) -> str | None:
+def _why_wrong(state: ClusterState, pod: Json, now: float) -> str | None:
     node = objects.node_of(pod)
-    if exempt_pods.yields_to_placeholder(world, pod):
+    if exempt_pods.yields_to_placeholder(state, pod) or _is_paused_for_a_reset(state, pod):
         return None
-    if _is_paused_for_a_reset(world, pod):
-        return None
-    if not (claim := claim_on(world.get("nodes", node))):
+    if not (claim := claim_on(state.get("nodes", node))):
         return f"no operation had claimed {node}" if node else "it was on no node"
     if (objects.controller(pod) or {}).get("kind") == "DaemonSet":
         return "it is a DaemonSet's"
@@ -94,22 +75,18 @@ def _why_wrong(world: ClusterState, pod: Json, now: float) -> str | None:
         return "it is a mirror pod"
     if objects.finished(pod):
         # One that finishes during the drain may do so between Drover's last look and its request.
-        earlier = world.at_claim[node][0].get("pods", objects.full_name(pod))
+        earlier = state.at_claim[node][0].get("pods", objects.full_name(pod))
         return "it had finished" if earlier and objects.finished(earlier) else None
     if exempt_pods.is_node_helper(pod):
-        return exempt_pods.why_still_needed(world, pod)
-    if is_on_failed_gpu(world, pod) or is_notice_due(world, [pod], now):
+        return exempt_pods.why_still_needed(state, pod)
+    if is_on_failed_gpu(state, pod) or is_notice_due(state, [pod], now):
         return None
-    if exempt_pods.is_leftover(pod) or exempt_pods.is_expendable(world, pod):
+    if exempt_pods.is_leftover(pod) or exempt_pods.is_expendable(state, pod) or claim.get("policy") != Policy.GRACEFUL:
         return None
-    return (
-        why_stop_is_premature(world, pod, claim.get("allow", []), now)
-        if claim.get("policy") == Policy.GRACEFUL
-        else None
-    )
+    return why_stop_is_premature(state, pod, claim.get("allow", []), now)
 
 
-def _is_paused_for_a_reset(world: ClusterState, pod: Json) -> bool:
+def _is_paused_for_a_reset(state: ClusterState, pod: Json) -> bool:
     """Only a DaemonSet's pod may be, and only by the recall that has its node, once its successor is kept away.
 
     That successor may be replaced while it is still unbound.
@@ -119,40 +96,26 @@ def _is_paused_for_a_reset(world: ClusterState, pod: Json) -> bool:
         return False
     if not node:
         return True
-    found = world.get("nodes", node)
+    found = state.get("nodes", node)
     recall = run_id(read_mark(found, marks.RECALL)) if found else None
     return bool(recall) and any(
         objects.node_of(blocker) == node and run_id(read_mark(blocker, marks.RESET_PAUSE)) == recall
-        for blocker in world.all("pods")
+        for blocker in state.all("pods")
         if objects.labels(blocker).get(marks.RESET_PAUSE) == owner["uid"]
     )
 
 
-def is_notice_due(world: ClusterState, together: list[Json], now: float) -> bool:
-    """By the deadline of the notice on one of their nodes."""
-    nodes = [world.get("nodes", objects.node_of(pod)) for pod in together]
-    deadlines = [notice_deadline(node) or 0 for node in nodes if is_under_notice(node)]
-    grace = max(pod["spec"].get("terminationGracePeriodSeconds", 30) for pod in together)
-    return any(now >= deadline - grace - _EARLY_SECONDS for deadline in deadlines)
-
-
-def _may_override_budgets(world: ClusterState, pod: Json, now: float) -> bool:
-    node = world.get("nodes", objects.node_of(pod))
+def _may_override_pdbs(state: ClusterState, pod: Json, now: float) -> bool:
+    node = state.node_of(pod)
     allowed = Allow.BUDGET_OVERRIDE in claim_on(node).get("allow", [])
-    return allowed and (not is_under_notice(node) or is_notice_due(world, [pod], now))
+    return allowed and (not is_under_notice(node) or is_notice_due(state, [pod], now))
 
 
-def pdb_would_refuse(budget: Json, pods: list[Json]) -> bool:
+def pdb_would_refuse(pdb: Json, pods: list[Json]) -> bool:
     """As the Eviction API would decide for them all."""
-    covered = [
-        pod
-        for pod in pods
-        if pod["metadata"]["namespace"] == budget["metadata"]["namespace"]
-        and objects.selects(budget["spec"].get("selector"), pod)
-        and pod["status"].get("phase") != "Pending"
-    ]
-    status = budget.get("status", {})
+    covered = [pod for pod in pods if objects.pdb_covers(pdb, pod) and pod["status"].get("phase") != "Pending"]
+    status = pdb.get("status", {})
     healthy = status.get("currentHealthy", 0) >= status.get("desiredHealthy", 0) > 0
-    unready_go_free = healthy or budget["spec"].get("unhealthyPodEvictionPolicy") == "AlwaysAllow"
+    unready_go_free = healthy or pdb["spec"].get("unhealthyPodEvictionPolicy") == "AlwaysAllow"
     counted = sum(objects.is_ready(pod) or not unready_go_free for pod in covered)
     return bool(counted > status.get("disruptionsAllowed", 0))

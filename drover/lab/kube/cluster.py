@@ -18,7 +18,7 @@ NODES = "/api/v1/nodes"
 RESOURCE_API = "/apis/resource.k8s.io/v1"
 _NOT_READY_TAINT = "node.kubernetes.io/not-ready"
 _NODES_LISTED_A_SECOND = 400
-_RUN_PODS = ("Pod", "Deployment", "ReplicaSet", "StatefulSet", "DaemonSet", "Job")
+_POD_KINDS = ("Pod", "Deployment", "ReplicaSet", "StatefulSet", "DaemonSet", "Job")
 
 
 async def server_side_apply(kube: KubeClient, path: str, manifest: Json) -> Json:
@@ -51,7 +51,7 @@ class LabCluster:
 
     async def until_admitted(self, new: set[str]) -> None:
         async def admitted() -> bool:
-            await asyncio.sleep(len(new) / _NODES_LISTED_A_SECOND)  # or the lists would starve the controller
+            await asyncio.sleep(len(new) / _NODES_LISTED_A_SECOND)  # Faster polling would starve the controller.
             listed = [node for node in await self.kube.items(NODES) if objects.name(node) in new]
             waiting = (node for node in listed if objects.is_ready(node))
             return len(listed) == len(new) and not any(_NOT_READY_TAINT in objects.taint_keys(node) for node in waiting)
@@ -83,12 +83,15 @@ class LabCluster:
 
     async def until_ready(self, *manifests: Json) -> None:
         """Workloads have all their pods ready; then budgets have counted them, and Services list them."""
-        for item in sorted(manifests, key=lambda item: item["kind"] not in _RUN_PODS):
+        for item in sorted(manifests, key=lambda item: item["kind"] not in _POD_KINDS):
             await until(partial(self._is_ready, item), f"{_title(item)} to be ready")
 
+    async def pods(self, **params: str) -> list[Json]:
+        """Return the pods in this namespace, including terminating ones."""
+        return await self.kube.items(f"/api/v1/namespaces/{self.namespace}/pods", **params)
+
     async def pods_on(self, node: str) -> list[Json]:
-        """This namespace's, terminating ones included."""
-        return await self.kube.items(f"/api/v1/namespaces/{self.namespace}/pods", fieldSelector=f"spec.nodeName={node}")
+        return await self.pods(fieldSelector=f"spec.nodeName={node}")
 
     async def clear(self, *created: Json) -> None:
         """Deletes what `create` or `apply` returned, and waits until the namespace has no pod."""
@@ -96,9 +99,9 @@ class LabCluster:
             await self.kube.delete(await self.path(item), uid=objects.uid(item))
 
         async def empty() -> bool:
-            return not await self.kube.items(f"/api/v1/namespaces/{self.namespace}/pods")
+            return not await self.pods()
 
-        await until(empty, f"the pods of namespace {self.namespace} to go")
+        await until(empty, f"the pods of namespace {self.namespace} to be deleted")
 
     @asynccontextmanager
     async def only_schedulable(self, node: str) -> AsyncIterator[None]:
@@ -134,12 +137,12 @@ class LabCluster:
         await until(tainted_to_match, "the node controller to follow the cordons")
 
     async def _is_placed(self, item: Json) -> bool:
-        if item["kind"] not in _RUN_PODS or item["kind"] == "DaemonSet":
+        if item["kind"] not in _POD_KINDS or item["kind"] == "DaemonSet":
             return True
         if item["kind"] == "Pod":
             return bool(objects.node_of(await self.kube.get(await self.path(item))))
-        pods = await self._pods(item, item["spec"]["selector"])
-        return sum(bool(objects.node_of(pod)) for pod in pods) >= _wanted(item)
+        pods = await self._selected_pods(item, item["spec"]["selector"])
+        return sum(bool(objects.node_of(pod)) for pod in pods) >= _desired_pods(item)
 
     async def _is_ready(self, manifest: Json) -> bool:
         item = await self.kube.get(await self.path(manifest))
@@ -149,36 +152,30 @@ class LabCluster:
             case "Pod":
                 return objects.is_ready(item) or objects.finished(item)
             case "Deployment" | "ReplicaSet" | "StatefulSet":
-                return bool(
-                    current and status.get("availableReplicas", 0) == status.get("replicas", 0) == _wanted(item)
-                )
+                available, total = status.get("availableReplicas", 0), status.get("replicas", 0)
+                return bool(current and available == total == _desired_pods(item))
             case "DaemonSet":
                 return bool(current and status["numberReady"] == status["desiredNumberScheduled"])
             case "Job":
-                return bool(status.get("ready", 0) + status.get("succeeded", 0) >= _wanted(item))
+                return bool(status.get("ready", 0) + status.get("succeeded", 0) >= _desired_pods(item))
             case "PodDisruptionBudget":
-                serving = await self._serving(item, item["spec"].get("selector"))
-                counted = status["currentHealthy"] == serving
-                return (
-                    bool(counted and current)
-                    or objects.condition(item, "DisruptionAllowed").get("reason") == "SyncFailed"
-                )
-            case "Service" if item["spec"].get("selector"):
-                return await self._endpoints(item) >= await self._serving(
-                    item, {"matchLabels": item["spec"]["selector"]}
-                )
+                counted = status["currentHealthy"] == await self._count_ready(item, item["spec"].get("selector"))
+                sync_failed = objects.condition(item, "DisruptionAllowed").get("reason") == "SyncFailed"
+                return bool(counted and current) or sync_failed
+            case "Service" if selector := item["spec"].get("selector"):
+                return await self._count_endpoints(item) >= await self._count_ready(item, {"matchLabels": selector})
             case "ResourceQuota":
                 return "used" in status
         return True
 
-    async def _pods(self, beside: Json, selector: Json | None) -> list[Json]:
-        pods = await self.kube.items(f"/api/v1/namespaces/{self._namespace_of(beside)}/pods")
+    async def _selected_pods(self, neighbour: Json, selector: Json | None) -> list[Json]:
+        pods = await self.kube.items(f"/api/v1/namespaces/{self._namespace_of(neighbour)}/pods")
         return [pod for pod in pods if objects.selects(selector, pod) and not objects.terminating(pod)]
 
-    async def _serving(self, beside: Json, selector: Json | None) -> int:
-        return sum(map(objects.is_ready, await self._pods(beside, selector)))
+    async def _count_ready(self, neighbour: Json, selector: Json | None) -> int:
+        return sum(map(objects.is_ready, await self._selected_pods(neighbour, selector)))
 
-    async def _endpoints(self, service: Json) -> int:
+    async def _count_endpoints(self, service: Json) -> int:
         path = f"/apis/discovery.k8s.io/v1/namespaces/{self._namespace_of(service)}/endpointslices"
         slices = await self.kube.items(path, labelSelector=f"{SERVICE_NAME}={objects.name(service)}")
         return ready_endpoints(slices)
@@ -187,7 +184,7 @@ class LabCluster:
         return str(manifest["metadata"].get("namespace") or self.namespace)
 
 
-def _wanted(workload: Json) -> int:
+def _desired_pods(workload: Json) -> int:
     spec = workload["spec"]
     if workload["kind"] != "Job":
         return int(spec["replicas"])

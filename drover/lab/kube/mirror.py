@@ -16,7 +16,7 @@ OnChange = Callable[[Json, bool], None]  # the object, and whether it was delete
 class Mirror:
     """`items` is by `namespace/name`. What a broken watch missed is reported when the next list shows it."""
 
-    def __init__(self, kube: KubeClient, path: str, on_change: OnChange, **params: str) -> None:
+    def __init__(self, kube: KubeClient, path: str, on_change: OnChange = lambda *_: None, **params: str) -> None:
         self.items: dict[str, Json] = {}
         self.path = path
         self.synced = False
@@ -35,10 +35,9 @@ class Mirror:
         listed = {uid(item): version(item) for page in pages for item in page["items"] or []}
 
         def caught_up() -> bool:
-            # The second test is for a copy that has moved past the list, and so will never equal it.
-            return listed == {uid(item): version(item) for item in self.items.values()} or (
-                self._newest >= version(pages[0])
-            )
+            copied = {uid(item): version(item) for item in self.items.values()}
+            # A copy that has already moved past the list will never equal it.
+            return copied == listed or self._newest >= version(pages[0])
 
         await until(caught_up, f"the watch on {self.path} to catch up")
 

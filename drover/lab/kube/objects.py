@@ -54,7 +54,6 @@ def terminating(item: Json) -> bool:
 
 
 def condition(item: Json, kind: str) -> Json:
-    """Empty where there is none of that type."""
     return next((found for found in item.get("status", {}).get("conditions") or [] if found["type"] == kind), {})
 
 
@@ -104,10 +103,10 @@ def requests(pod: Json) -> Counter[str]:
     lasting: Counter[str] = Counter()
     peak: Counter[str] = Counter()
     for container in spec.get("initContainers") or []:
-        asked = _amounts(container.get("resources", {}).get("requests"))
-        peak |= lasting + asked
+        requested = _amounts(container.get("resources", {}).get("requests"))
+        peak |= lasting + requested
         if container.get("restartPolicy") == "Always":
-            lasting += asked
+            lasting += requested
     for container in spec["containers"]:
         lasting += _amounts(container.get("resources", {}).get("requests"))
     return (lasting | peak) + _amounts(spec.get("overhead")) + Counter(pods=1000)
@@ -122,6 +121,18 @@ def selects(selector: Json | None, item: Json) -> bool:
         if found != (term["operator"] in ("In", "Exists")):
             return False
     return (selector.get("matchLabels") or {}).items() <= have.items()
+
+
+def same_namespace(first: Json, second: Json) -> bool:
+    return bool(first["metadata"]["namespace"] == second["metadata"]["namespace"])
+
+
+def pdb_covers(pdb: Json, pod: Json) -> bool:
+    return same_namespace(pdb, pod) and selects(pdb["spec"].get("selector"), pod)
+
+
+def node_affinity_terms(volume: Json) -> list[Json]:
+    return volume["spec"].get("nodeAffinity", {}).get("required", {}).get("nodeSelectorTerms") or []
 
 
 def timestamp(seconds: float) -> str:

@@ -36,8 +36,7 @@ def node(
     number = name.rpartition("-")[2]
     zone = zone or ZONES[int(number) % len(ZONES) if number.isdecimal() else 0]
     resources = {"cpu": "192", "memory": "2Ti", "ephemeral-storage": "20Ti", "pods": "250"}
-    resources |= setup.capacity(gpus)
-    resources |= capacity
+    resources |= {**setup.capacity(gpus), **capacity}
     return {
         "apiVersion": "v1",
         "kind": "Node",

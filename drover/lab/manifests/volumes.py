@@ -12,22 +12,11 @@ _SIZE = {"storage": "1Gi"}
 
 
 def driver_and_class() -> list[Json]:
-    default = {"storageclass.kubernetes.io/is-default-class": "true"}
-    return [
-        {
-            "apiVersion": "storage.k8s.io/v1",
-            "kind": "CSIDriver",
-            "metadata": {"name": DRIVER},
-            "spec": {"attachRequired": True},
-        },
-        {
-            "apiVersion": "storage.k8s.io/v1",
-            "kind": "StorageClass",
-            "metadata": {"name": "standard", "annotations": default},
-            "provisioner": DRIVER,
-            "volumeBindingMode": "WaitForFirstConsumer",
-        },
-    ]
+    api = {"apiVersion": "storage.k8s.io/v1"}
+    driver = {**api, "kind": "CSIDriver", "metadata": {"name": DRIVER}, "spec": {"attachRequired": True}}
+    metadata = {"name": "standard", "annotations": {"storageclass.kubernetes.io/is-default-class": "true"}}
+    provisioning = {"provisioner": DRIVER, "volumeBindingMode": "WaitForFirstConsumer"}
+    return [driver, {**api, "kind": "StorageClass", "metadata": metadata, **provisioning}]
 
 
 def claim(name: str, *, access: str = "ReadWriteOnce") -> Json:
@@ -40,33 +29,35 @@ def disk(
     name: str, *, zone: str | None = None, access: str = "ReadWriteOnce", annotations: Mapping[str, str] = {}
 ) -> list[Json]:
     """An attachable volume and its claim, both with that name."""
-    source = _csi() | (_only_where(objects.ZONE, zone) if zone else {})
-    return _pair(name, access, source, annotations)
+    source = _csi() | (_node_affinity(objects.ZONE, zone) if zone else {})
+    return _volume_and_claim(name, access, source, annotations)
 
 
 def local_disk(name: str, node: str) -> list[Json]:
     """A volume on that machine and its claim, both with that name."""
-    return _pair(name, "ReadWriteOnce", {"local": {"path": f"/mnt/{name}"}} | _only_where(HOSTNAME, node), {})
+    return _volume_and_claim(
+        name, "ReadWriteOnce", {"local": {"path": f"/mnt/{name}"}} | _node_affinity(HOSTNAME, node), {}
+    )
 
 
 def provisioned_volume(for_claim: Json, zone: str) -> Json:
-    asked = for_claim["spec"]
+    requested = for_claim["spec"]
     spec = {
-        "accessModes": asked["accessModes"],
-        "capacity": asked["resources"]["requests"],
-        "volumeMode": asked["volumeMode"],
-        "storageClassName": asked["storageClassName"],
+        "accessModes": requested["accessModes"],
+        "capacity": requested["resources"]["requests"],
+        "volumeMode": requested["volumeMode"],
+        "storageClassName": requested["storageClassName"],
         "persistentVolumeReclaimPolicy": "Delete",
         "claimRef": {key: for_claim["metadata"][key] for key in ("namespace", "name", "uid")},
     }
-    by_us = {"pv.kubernetes.io/provisioned-by": DRIVER}
-    return _volume(f"pvc-{objects.uid(for_claim)}", spec | _csi() | _only_where(objects.ZONE, zone), by_us)
+    annotations = {"pv.kubernetes.io/provisioned-by": DRIVER}
+    return _volume(f"pvc-{objects.uid(for_claim)}", spec | _csi() | _node_affinity(objects.ZONE, zone), annotations)
 
 
-def _pair(name: str, access: str, source: Json, annotations: Mapping[str, str]) -> list[Json]:
-    its_claim = claim(name, access=access)
-    its_claim["spec"] |= {"storageClassName": "", "volumeName": name}
-    return [_volume(name, {"accessModes": [access], "capacity": _SIZE, **source}, annotations), its_claim]
+def _volume_and_claim(name: str, access: str, source: Json, annotations: Mapping[str, str]) -> list[Json]:
+    bound_claim = claim(name, access=access)
+    bound_claim["spec"] |= {"storageClassName": "", "volumeName": name}
+    return [_volume(name, {"accessModes": [access], "capacity": _SIZE, **source}, annotations), bound_claim]
 
 
 def _volume(name: str, spec: Json, annotations: Mapping[str, str]) -> Json:
@@ -78,6 +69,6 @@ def _csi() -> Json:
     return {"csi": {"driver": DRIVER, "volumeHandle": uuid4().hex}}
 
 
-def _only_where(label: str, value: str) -> Json:
+def _node_affinity(label: str, value: str) -> Json:
     term = {"matchExpressions": [{"key": label, "operator": "In", "values": [value]}]}
     return {"nodeAffinity": {"required": {"nodeSelectorTerms": [term]}}}

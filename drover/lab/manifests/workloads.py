@@ -17,7 +17,7 @@ class PodOptions(TypedDict, total=False):
     host_paths: Sequence[str]  # directories of its node to mount writable
     claim_template: str  # a ResourceClaimTemplate, in place of `gpus`
     resource_claim: str  # a ResourceClaim, in place of `gpus`
-    pod_spec: Json  # laid over the pod's spec
+    pod_spec: Json  # merged over the pod's spec
 
 
 def pod(name: str, **options: Unpack[PodOptions]) -> Json:
@@ -94,13 +94,9 @@ def _selected(name: str, options: PodOptions) -> Json:
 
 
 def pod_template(name: str, options: PodOptions) -> Json:
-    sources = {
-        "resourceClaimTemplateName": options.get("claim_template"),
-        "resourceClaimName": options.get("resource_claim"),
-    }
-    devices = [
-        {"name": f"devices-{place}", key: source} for place, (key, source) in enumerate(sources.items()) if source
-    ]
+    template, shared = options.get("claim_template"), options.get("resource_claim")
+    devices = [{"name": "devices-0", "resourceClaimTemplateName": template}] if template else []
+    devices += [{"name": "devices-1", "resourceClaimName": shared}] if shared else []
     used = {"claims": [{"name": claim["name"]} for claim in devices]} if devices else {}
     claimed = {"resourceClaims": devices} if devices else {}
     gpus = 0 if devices else options.get("gpus", 1)
@@ -116,10 +112,6 @@ def pod_template(name: str, options: PodOptions) -> Json:
     }
     volumes = [{"name": claim, "persistentVolumeClaim": {"claimName": claim}} for claim in claims]
     volumes += [{"name": volume, "hostPath": {"path": path}} for volume, path in host_paths.items()]
-    return {
-        "metadata": {
-            "labels": {"app": name, **options.get("labels", {})},
-            "annotations": dict(options.get("annotations", {})),
-        },
-        "spec": {"containers": [container], "volumes": volumes, **claimed, **options.get("pod_spec", {})},
-    }
+    metadata = {"labels": {"app": name, **options.get("labels", {})}, "annotations": {**options.get("annotations", {})}}
+    spec = {"containers": [container], "volumes": volumes, **claimed, **options.get("pod_spec", {})}
+    return {"metadata": metadata, "spec": spec}

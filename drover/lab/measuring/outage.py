@@ -29,7 +29,7 @@ class OutageMeter:
     def is_down(self, service: str) -> bool:
         return service in self._down_since
 
-    def so_far(self) -> dict[str, float]:
+    def seconds_by_service(self) -> dict[str, float]:
         """Seconds by Service, an outage that still lasts included."""
         now = time.monotonic()
         return {service: past + (now - self._down_since.get(service, now)) for service, past in self._past.items()}
@@ -37,7 +37,7 @@ class OutageMeter:
     async def seconds(self, service: str) -> float:
         """Up to date with the server. Raises `KeyError` for a Service that never served, rather than say 0."""
         await self.mirror.catch_up()
-        return self.so_far()[service]
+        return self.seconds_by_service()[service]
 
     def _changed(self, item: Json, deleted: bool) -> None:
         service = objects.labels(item).get(SERVICE_NAME, "")

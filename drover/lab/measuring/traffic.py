@@ -12,6 +12,7 @@ import json
 import random
 import sys
 import time
+from asyncio.subprocess import PIPE
 from collections import Counter
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
@@ -26,8 +27,8 @@ from drover.model.common.errors import Code, DroverError
 
 SHORT_PER_SECOND, STREAMS_PER_SECOND = 50, 2
 _STARTED = "sending"
-_LONGEST_RUN = 900
-_SLOWEST_ANSWER = 15
+_MAX_RUN_SECONDS = 900
+_RESPONSE_SECONDS = 15
 
 
 @dataclass
@@ -36,7 +37,7 @@ class RequestCounts:
     streams: int = 0
     short_failed: int = 0
     streams_failed: int = 0
-    seconds: float = 0  # for which requests were sent
+    seconds: float = 0  # how long requests were sent for
     causes: dict[str, int] = field(default_factory=dict)
 
     @property
@@ -58,9 +59,7 @@ async def sending_traffic(
     """
     options = [f"--stream-seconds={stream_seconds}", *(["--keep-alive"] if keep_alive else [])]
     command = [*prefix, sys.executable, "-m", __name__, url, *options]
-    client = await asyncio.create_subprocess_exec(
-        *command, stdin=asyncio.subprocess.PIPE, stdout=asyncio.subprocess.PIPE
-    )
+    client = await asyncio.create_subprocess_exec(*command, stdin=PIPE, stdout=PIPE)
     assert client.stdin
     assert client.stdout
     try:
@@ -101,7 +100,7 @@ class _Client:
             for number in count():
                 await asyncio.sleep(began + number / rate - time.monotonic())
                 self._counts.seconds = time.monotonic() - began
-                if stop.done() or self._counts.seconds > _LONGEST_RUN:
+                if stop.done() or self._counts.seconds > _MAX_RUN_SECONDS:
                     break
                 requests.create_task(self._short() if number % (rate // STREAMS_PER_SECOND) else self._stream())
         self._counts.causes = dict(self._causes)
@@ -109,7 +108,7 @@ class _Client:
 
     async def _short(self) -> None:
         self._counts.short += 1
-        if cause := await self._why_failed("/short", _SLOWEST_ANSWER):
+        if cause := await self._why_failed("/short", _RESPONSE_SECONDS):
             self._counts.short_failed += 1
             self._causes[cause] += 1
 
@@ -118,7 +117,7 @@ class _Client:
         self._counts.streams += 1
         share = 1 if self._counts.streams % 2 else self._random.random()
         seconds = max(1, round(self._stream_seconds * share))
-        if cause := await self._why_failed(f"/stream?seconds={seconds}", seconds + _SLOWEST_ANSWER):
+        if cause := await self._why_failed(f"/stream?seconds={seconds}", seconds + _RESPONSE_SECONDS):
             self._counts.streams_failed += 1
             self._causes[cause] += 1
 

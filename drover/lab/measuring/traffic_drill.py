@@ -19,7 +19,7 @@ from drover.lab.real import model_server
 from drover.lab.waiting import until
 
 _START_SECONDS = 3
-_BEFORE_AND_AFTER = 3  # seconds of traffic on either side of the drain
+_MARGIN_SECONDS = 3  # how long traffic runs before and after the drain
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,8 +29,8 @@ class DrillServer:
     node: str
     kind: Literal["Deployment", "StatefulSet"] = "Deployment"
     on_sigterm: Literal["exit", "finish"] = "exit"
-    has_budget: bool = True  # with `minAvailable: 1`
-    keep_alive: bool = False  # its clients use their connections again
+    has_budget: bool = True  # whether it has a PDB with `minAvailable: 1`
+    keep_alive: bool = False  # whether its clients reuse their connections
     annotations: Mapping[str, str] = field(default_factory=dict)
 
     @property
@@ -42,10 +42,10 @@ class DrillServer:
 class TrafficDrill:
     cluster: LabCluster
     counts: list[RequestCounts]  # for each server, once the drill has ended
-    seconds: float = 0  # that the block took
+    seconds: float = 0  # how long the block took
 
     async def pods(self) -> list[Json]:
-        return await self.cluster.kube.items(f"/api/v1/namespaces/{self.cluster.namespace}/pods")
+        return await self.cluster.pods()
 
     async def until_out_of_traffic(self, wanted: int) -> None:
         async def enough() -> bool:
@@ -74,30 +74,23 @@ async def under_traffic(
             url = f"http://{addresses[server.name]}:{model_server.PORT}"
             sending = sending_traffic(prefix, url, stream_seconds=stream_seconds, keep_alive=server.keep_alive)
             drill.counts.append(await client.enter_async_context(sending))
-        await asyncio.sleep(_BEFORE_AND_AFTER)
+        await asyncio.sleep(_MARGIN_SECONDS)
         began = time.monotonic()
         yield drill
         drill.seconds = time.monotonic() - began
         await cluster.until_ready(*created)
-        await asyncio.sleep(_BEFORE_AND_AFTER)
+        await asyncio.sleep(_MARGIN_SECONDS)
         await asyncio.gather(*(client.aclose() for client in clients))  # together, as each waits for its last stream
     await cluster.clear(*created)
 
 
 async def _deploy(cluster: LabCluster, server: DrillServer, spare: str) -> list[Json]:
     make = model_server.deployment if server.kind == "Deployment" else model_server.stateful_set
-
-    def workload(replicas: int) -> Json:
-        return make(
-            server.name,
-            replicas,
-            start_seconds=_START_SECONDS,
-            on_sigterm=server.on_sigterm,
-            annotations=server.annotations,
-        )
-
-    created = await cluster.apply(workload(1), on=server.node, ready=False)
+    options = model_server.ServerOptions(
+        start_seconds=_START_SECONDS, on_sigterm=server.on_sigterm, annotations=server.annotations
+    )
+    created = await cluster.apply(make(server.name, 1, **options), on=server.node, ready=False)
     if server.kind == "StatefulSet":
-        created = await cluster.apply(workload(2), on=spare, ready=False)
-    budgets = [workloads.pdb(server.name, minAvailable=1)] if server.has_budget else []
-    return [*created, *await cluster.create(workloads.service(server.name), *budgets)]
+        created = await cluster.apply(make(server.name, 2, **options), on=spare, ready=False)
+    pdbs = [workloads.pdb(server.name, minAvailable=1)] if server.has_budget else []
+    return [*created, *await cluster.create(workloads.service(server.name), *pdbs)]
