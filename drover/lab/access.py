@@ -1,4 +1,4 @@
-"""How to reach a running lab, whichever process runs it."""
+"""The addresses and credentials of a running lab, which any process can use."""
 
 import os
 import sys
@@ -52,7 +52,7 @@ class Lab(BaseModel, arbitrary_types_allowed=True):
         return KubeClient.from_kubeconfig(str(self.folder.kubeconfig), field_manager=FIELD_MANAGER)
 
     def variables(self) -> dict[str, str]:
-        """With these set, `drover`, `kubectl` and `temporal` use the lab."""
+        """Return the environment variables that point `drover`, `kubectl` and `temporal` at the lab."""
         tool_folders = [str(self.kubectl.parent), str(self.temporal_cli.parent)]
         path = dict.fromkeys([*tool_folders, *os.environ.get("PATH", os.defpath).split(os.pathsep)])
         return {
@@ -66,7 +66,7 @@ class Lab(BaseModel, arbitrary_types_allowed=True):
         }
 
     def environment(self) -> dict[str, str]:
-        """The whole environment for a command that must reach the lab and nothing else."""
+        """Return the whole environment for a command that must reach the lab and nothing else."""
         return clean_environment() | self.variables() | {"KUBECACHEDIR": str(self.folder.data / "kubectl")}
 
     def worker_variables(self) -> dict[str, str]:
@@ -79,7 +79,7 @@ class Lab(BaseModel, arbitrary_types_allowed=True):
         return self.folder.logs / f"worker-{uuid4().hex[:6]}.log"
 
     async def start_worker(self, env: Mapping[str, str] = {}, *, wait: bool = True) -> ChildProcess:
-        """A Drover worker, which ends with this process at the latest. End it sooner with `kill` or `stop`."""
+        """Start a Drover worker. It ends when this process does, unless you `kill` or `stop` it sooner."""
         command, log = [sys.executable, "-m", "starters.worker"], self.new_worker_log()
         worker = await ChildProcess.start("The worker", command, log, {**self.worker_variables(), **env})
         try:
@@ -91,7 +91,7 @@ class Lab(BaseModel, arbitrary_types_allowed=True):
         return worker
 
     async def start_server(self, env: Mapping[str, str] = {}) -> ChildProcess:
-        """`drover serve`, at `server_url`. It does not wait: the server logs `SERVER_READY`."""
+        """Start `drover serve` at `server_url` without waiting. The server logs `SERVER_READY` when it is ready."""
         command = [sys.executable, "-m", "starters.serve", f"--listen={LOOPBACK}", f"--port={self.server_port}"]
         log = self.folder.logs / f"server-{uuid4().hex[:6]}.log"
         return await ChildProcess.start("The server", command, log, {**self.server_variables(), **env})

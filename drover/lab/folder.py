@@ -1,4 +1,4 @@
-"""Where a lab keeps its files: in one subfolder of its own, so that it never touches the user's."""
+"""The paths of a lab's files. They are all in a subfolder of their own, so the lab never touches the user's files."""
 
 import shutil
 from collections.abc import Iterator
@@ -23,12 +23,12 @@ class LabFolder:
 
     @property
     def data(self) -> Path:
-        """State and credentials, which go when the lab stops."""
+        """The folder for state and credentials, which is deleted when the lab stops."""
         return self.root / "data"
 
     @property
     def logs(self) -> Path:
-        """These stay until the next start."""
+        """The folder for logs, which is kept until the next start."""
         return self.root / "logs"
 
     @property
@@ -37,7 +37,7 @@ class LabFolder:
 
     @property
     def worker_kubeconfig(self) -> Path:
-        """Its user is `drover`, who has the chart's roles, and whose writes the audit log records."""
+        """The kubeconfig of the user `drover`, who has the chart's roles and whose writes the audit log records."""
         return self.data / "drover.kubeconfig"
 
     @property
@@ -46,7 +46,7 @@ class LabFolder:
 
     @property
     def rogue_kubeconfig(self) -> Path:
-        """The user `drover` with every right, to show that the checker sees what the roles would refuse."""
+        """A kubeconfig that gives `drover` every right, to test the checker on writes that the roles would refuse."""
         return self.data / "rogue.kubeconfig"
 
     @property
@@ -55,7 +55,7 @@ class LabFolder:
 
     @property
     def certificate(self) -> Path:
-        """The API server's own, good for loopback, followed by its authority's."""
+        """The API server's certificate, valid for loopback, followed by its authority's certificate."""
         return self.data / "apiserver.crt"
 
     @property
@@ -76,7 +76,7 @@ class LabFolder:
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """Empty, and ours alone meanwhile."""
+        """Lock the folder and empty it for a new lab. Delete the data when the block ends."""
         lock = FileLock(self.root / "lock", blocking=False)
         try:
             self._adopt()

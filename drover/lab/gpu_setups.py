@@ -45,7 +45,7 @@ SETUPS = {
 
 
 def setup_name(labels: Mapping[str, str]) -> str:
-    """A label that names no setup is ignored, as a knob with a bad value is."""
+    """Return the name of the setup that the labels choose. An unknown name gives the default."""
     name = labels.get(lab_marks.DEVICES, DEFAULT)
     return name if name in SETUPS else DEFAULT
 

@@ -47,7 +47,7 @@ def is_on(item: Json, annotation: str) -> bool:
 
 
 def number(item: Json, annotation: str) -> float | None:
-    """Nothing where the annotation is absent, or is not a number from zero up."""
+    """Return the annotation's value, or None if it is missing, negative or not a number."""
     try:
         value = float(item["metadata"]["annotations"][annotation])
     except (KeyError, ValueError):
@@ -56,7 +56,7 @@ def number(item: Json, annotation: str) -> float | None:
 
 
 def pull_seconds(node: Json) -> dict[str, float]:
-    """By image, from `IMAGE=SECONDS,IMAGE=SECONDS`."""
+    """Return the pull time of each image, from an annotation of the form `IMAGE=SECONDS,IMAGE=SECONDS`."""
     entries = node["metadata"].get("annotations", {}).get(PULL_SECONDS, "").split(",")
     pairs = (entry.strip().rpartition("=") for entry in entries)
     return {image: min(float(text), _LARGEST) for image, _, text in pairs if re.fullmatch(r"\d+(\.\d+)?", text)}

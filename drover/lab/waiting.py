@@ -13,7 +13,7 @@ _LONGEST_PAUSE = 0.1
 
 
 async def until(probe: Callable[[], object], what: str, timeout: float = WAIT_SECONDS) -> None:
-    """Returns when the probe, which may be async, gives a true answer."""
+    """Poll until the probe, which may be async, returns a true value. `what` names the condition in the error."""
     deadline = time.monotonic() + timeout
     pause = _FIRST_PAUSE
     while True:

@@ -1,4 +1,4 @@
-"""The live picture: each node with its stage and pods, and each Service with its ready endpoints."""
+"""The demo's live status board: each node with its stage and pods, and each Service with its ready endpoints."""
 
 from rich.console import Group, RenderableType
 from rich.panel import Panel

@@ -1,4 +1,4 @@
-"""The comparison that ends the demo, and whether Drover kept its promises."""
+"""Prints the table that ends the demo, and decides whether Drover's run was a success."""
 
 from rich import box
 from rich.console import Console

@@ -1,4 +1,4 @@
-"""What both halves of the demo work with."""
+"""The lab, screen, processes and invariant checker that a demo works with."""
 
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager

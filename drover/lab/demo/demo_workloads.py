@@ -1,4 +1,4 @@
-"""The work that each contender takes off a node, and what became of it."""
+"""The workloads that kubectl and Drover each drain from a node, and what happened to them."""
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -26,7 +26,7 @@ class DemoResult:
 
 @dataclass(frozen=True)
 class DemoWorkloads:
-    """One copy of it, in a namespace of its own."""
+    """One copy of the demo's workloads, in a namespace of its own."""
 
     cluster: LabCluster
     node: str
@@ -38,11 +38,11 @@ class DemoWorkloads:
         return [pod for pod in pods if objects.labels(pod)["app"] == app and not objects.finished(pod)]
 
     async def replacement_pod(self, app: str) -> Json | None:
-        """Its pod on another node."""
+        """Return the app's pod on another node, if it has one."""
         return next((pod for pod in await self.pods(app) if objects.node_of(pod) not in ("", self.node)), None)
 
     async def result(self) -> DemoResult:
-        """Waits until everything has settled, so that an outage is counted to its end."""
+        """Wait until the workloads have settled, so that an outage is counted to its end, and return the result."""
         await self.cluster.until_ready(*(item for item in self.created if item["kind"] != "Job"))
         await until(self._serving, "the Services to have ready endpoints")
         await until(self._job_settled, "the Job to run or fail")

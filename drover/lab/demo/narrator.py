@@ -1,4 +1,4 @@
-"""Says what happens to the sick node, as a watch on it shows. It tells only what it has seen."""
+"""Narrates what happens to the faulty node. Each line is printed only once a watch on the Node has shown it."""
 
 import time
 
@@ -21,6 +21,7 @@ class Narrator:
         self._narrated: set[str] = set()
 
     def poll_returned(self) -> bool:
+        """Return whether the node is back in production. Raise if the repair has gone wrong."""
         recall = self.node.record.recall if self.node else None
         if recall and recall.needs_person:
             raise DroverError(Code.LAB_FAILED, f"The repair stopped and needs a person. {recall.needs_person}")

@@ -1,4 +1,4 @@
-"""The demo on real nodes: `kubectl drain` and `drover drain` each empty a node whose model server takes requests."""
+"""The demo on real nodes: `kubectl drain` and `drover drain` each drain a node whose model server takes requests."""
 
 import asyncio
 import sys
@@ -16,7 +16,7 @@ from drover.servers.process import running_process
 
 OPTIONS = LabOptions(nodes=0, real_nodes=3, worker=False, server=True)
 _STREAM_SECONDS = 8
-# Under its budget kubectl could never evict the only replica, so its copy has none.
+# kubectl could never evict the only replica under a PDB, so its copy has none.
 _FOR_KUBECTL, _FOR_DROVER, _SPARE = DrillServer(node="real-0", has_budget=False), DrillServer(node="real-1"), "real-2"
 
 

@@ -1,4 +1,4 @@
-"""The demo from start to end, and the lab around it."""
+"""Starts a lab, runs the demo in it, and then stops or keeps the lab."""
 
 import asyncio
 from collections.abc import Callable, Coroutine
@@ -57,7 +57,7 @@ def run_demo(demo: Demo, directory: Path | None, console: Console) -> None:
 
 
 def run_demo_and_keep_lab(demo: Demo, directory: Path | None, console: Console) -> Lab:
-    """Only a demo that succeeds leaves its lab running."""
+    """Run the demo in a background lab, which is left running only if the demo succeeds."""
     screen = _opening(demo, console)
     lab = start_lab(directory, demo.options)
     try:

@@ -1,4 +1,4 @@
-"""Tells the story line by line. On a terminal the board and the current step are redrawn below it."""
+"""Prints the demo's narration. On a terminal, the status board and a spinner are redrawn below it."""
 
 import asyncio
 import time
@@ -37,7 +37,7 @@ class DemoScreen:
         self.console.print(hanging)
 
     def link(self, url: str) -> None:
-        """Never wrapped by us, so that it can be clicked."""
+        """Print the URL without wrapping it, so that it can be clicked."""
         self.console.print(Text.assemble("       ", (url, "blue underline")), soft_wrap=True)
 
     def waiting_for(self, what: str) -> None:

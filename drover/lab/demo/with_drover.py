@@ -1,4 +1,4 @@
-"""The same work on a node that loses a GPU. No command is given, and the worker is killed half-way."""
+"""Drover's half of the demo: a GPU fails, the node is repaired with no command, and the worker is killed half-way."""
 
 import asyncio
 from contextlib import suppress
@@ -26,7 +26,7 @@ _EVICTED = f"{ON_FAILED_GPU} has lost its GPU, so Drover evicted it without wait
 
 
 async def repair_with_drover(demo: DemoContext) -> DemoResult:
-    """Leaves the node in production, and the work running."""
+    """Fail a GPU and narrate the repair. The node ends up in production, with the workloads running."""
     screen = demo.screen
     screen.heading("Next, Drover handles a GPU failure")
     screen.narrate(f"A new copy of the workloads starts on {NODE}, with the PDB.")
@@ -70,7 +70,7 @@ async def _gpu_of(demo: DemoContext, copy: DemoWorkloads, app: str) -> int:
 
 
 async def _until_half_way(copy: DemoWorkloads) -> None:
-    """Every pod has a successor on another node, and the model server's is still starting."""
+    """Wait until every pod has a replacement on another node, while the model server's is still starting."""
 
     async def replaced(*apps: str) -> bool:
         return all([await copy.replacement_pod(app) for app in apps])

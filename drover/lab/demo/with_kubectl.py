@@ -1,4 +1,4 @@
-"""The baseline: the real `kubectl drain`, on one copy of the work with the budget and on one without."""
+"""The demo's baseline: the real `kubectl drain`, on one copy of the workloads with a PDB and one without."""
 
 import asyncio
 
@@ -11,7 +11,7 @@ _REFUSED_BY_PDB = "disruption budget"
 
 
 async def drain_with_kubectl(demo: DemoContext) -> tuple[DemoResult, DemoResult]:
-    """With the budget, and without. Leaves the cluster as it found it."""
+    """Return the results with the PDB and without it, and leave the cluster as it was."""
     screen = demo.screen
     screen.heading("First, kubectl drain for comparison")
     screen.narrate("Two copies of the workloads start: one on gpu-0 with the PDB, and one on gpu-1 without it.")
@@ -23,7 +23,7 @@ async def drain_with_kubectl(demo: DemoContext) -> tuple[DemoResult, DemoResult]
         copies = demo.board.copies = [guarded, unguarded]
         for copy in copies:
             await copy.cluster.until_ready(*copy.created)
-        # Both at once, or one drain could send its pods to the other's node.
+        # Cordon both nodes first, or one drain could send its pods to the other's node.
         await LabCluster(demo.kube).set_cordons({copy.node for copy in copies}, True)
         stuck = await demo.kubectl("drain", guarded.node, f"--timeout={TIMEOUT}s")
         await require_success(await demo.kubectl("drain", unguarded.node))

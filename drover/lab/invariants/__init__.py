@@ -1,1 +1,4 @@
-"""Checks Drover's promises from outside, with only the API server's watches and its audit log to go by."""
+"""Checks Drover's invariants from outside, using only API server watches, the audit log and the fake clouds' ledgers.
+
+Read `replay.py` first: it runs the rules in the `*_rules.py` modules over the evidence that `checker.py` gathers.
+"""

@@ -1,4 +1,4 @@
-"""I1, for graceful operations: a pod stops only once its replacement is available or room for it is bound."""
+"""Invariant I1 for graceful drains: a pod stops only once its replacement is available or its placeholder is bound."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -20,7 +20,7 @@ def why_stop_is_premature(state: ClusterState, pod: Json, allowed: list[str], no
     reference = state.workload_reference(pod)
     if reference is None:
         return None if Allow.BARE_PODS in allowed else "nothing would replace it"
-    # Whether there was room is a forecast that only the product makes, so `no-room` fits any pod with an owner.
+    # Only the product can predict whether a pod fits elsewhere, so `no-room` excuses any pod that has an owner.
     if Allow.NO_ROOM in allowed or (Allow.LOCAL_DATA in allowed and _has_local_data(state, pod)):
         return None
     if reference["kind"] in ClusterState.WORKLOADS:
@@ -33,8 +33,10 @@ def why_stop_is_premature(state: ClusterState, pod: Json, allowed: list[str], no
 
 
 def note_lost_sibling(state: ClusterState, step: ChangeStep) -> None:
-    """No call can stop one pod on condition that another is ready. A violation says if it was that race, so this keeps
-    a Deployment's pods as they were just before it lost one that was not being replaced, and when."""
+    """Remember a Deployment's pods as they were just before it lost a ready pod that was not being replaced.
+
+    No API call can stop one pod on condition that another is ready, so a violation says if this race explains it.
+    """
     pod, stays = step.before, is_serving(step.after) and not step.change.deleted
     if not stays and is_serving(pod) and not is_detached(pod):
         reference = state.workload_reference(pod)
@@ -77,7 +79,7 @@ def has_reserved_capacity(state: ClusterState, pod: Json, now: float) -> bool:
         is_its_placeholder = objects.labels(other).get(marks.PLACEHOLDER) == objects.uid(pod)
         if is_its_placeholder and is_live(other) and elsewhere(other) and holds_devices(state, other, pod):
             return True
-    # Releasing first is the safe order where the successor could otherwise preempt a stranger.
+    # Drover deletes the placeholder first where the replacement pod could otherwise preempt an unrelated pod.
     if objects.uid(pod) not in state.released:
         return False
     placeholder, released_at = state.released[objects.uid(pod)]

@@ -1,4 +1,4 @@
-"""The cluster at one point of its history, and the little that the rules remember of earlier points."""
+"""The cluster at one point in its history, what the rules remember of earlier points, and readers of Drover's marks."""
 
 import json
 from collections import defaultdict
@@ -12,7 +12,7 @@ from drover.model.cutover.results import UNREADY_REASON
 
 
 def read_mark(item: Json, annotation: str) -> Any:
-    """The JSON in one of Drover's annotations; None where it is absent or damaged."""
+    """Return the JSON in one of Drover's annotations, or None if the annotation is missing or malformed."""
     try:
         return json.loads(objects.annotations(item)[annotation])
     except (KeyError, ValueError):
@@ -25,7 +25,7 @@ def claim_on(node: Json | None) -> Json:
 
 
 def run_id(marked: Any) -> str | None:
-    """Of the operation that a claim or another mark names."""
+    """Return the run id of the operation that a claim or another mark names."""
     return marked.get("operation", {}).get("run_id") if isinstance(marked, dict) else None
 
 
@@ -38,7 +38,7 @@ def is_drover_pod(pod: Json) -> bool:
 
 
 def job_move_in(config_map: Json) -> Json:
-    """Empty for any other ConfigMap, and for a damaged one."""
+    """Return the job move that the ConfigMap records, or {} if it records none or is malformed."""
     try:
         move: Json = json.loads(config_map["data"]["move"]) if marks.JOB_MOVE in objects.labels(config_map) else {}
     except (KeyError, ValueError):
@@ -128,7 +128,7 @@ class ClusterState:
         return found
 
     def workload_reference(self, pod: Json) -> Json | None:
-        """The pod's owner; for a ReplicaSet's, the Deployment above it."""
+        """Return a reference to the pod's owner, or to the Deployment above it if the owner is a ReplicaSet."""
         if is_detached(pod) and not objects.controller(pod):
             deployments = (owner for owner in objects.owners(pod) if owner["kind"] == "Deployment")
             return next(deployments, None) or self._replica_set_left_by(pod)
@@ -139,13 +139,13 @@ class ClusterState:
         return reference
 
     def _replica_set_left_by(self, pod: Json) -> Json | None:
-        """A Rollout's pods are counted by their ReplicaSet, whose name a pod keeps as its `generateName`."""
+        """Find a detached Rollout pod's ReplicaSet, whose name the pod keeps as its `generateName`."""
         name = pod["metadata"].get("generateName", "").removesuffix("-")
         found = self.get_in_namespace(pod, "replicasets", name)
         return {"kind": "ReplicaSet", "name": name, "uid": objects.uid(found)} if found else None
 
     def job_move_of(self, pod: Json) -> Json | None:
-        """The one that has been committed to stop it."""
+        """Return the job move that has committed to stopping the pod, if there is one."""
         moves, uid = map(job_move_in, self.all("configmaps")), objects.uid(pod)
         return next((move for move in moves if uid in (rank["uid"] for rank in move.get("ranks", ()))), None)
 

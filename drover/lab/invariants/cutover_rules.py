@@ -1,6 +1,6 @@
-"""I10: a graceful operation stops no pod that still serves. I13: what it reports of a pod's requests is true.
+"""Invariants I10 and I13: a graceful drain stops no pod that is still serving, and reports a pod's requests truthfully.
 
-A pod's requests are known only where the lab has put them there, by the `requests` annotation of a simulated pod.
+The checker knows a pod's requests only where the lab has set the `requests` annotation of a simulated pod.
 """
 
 from collections.abc import Iterator
@@ -47,7 +47,7 @@ def check_traffic_removal(state: ClusterState, step: ChangeStep) -> Iterator[Vio
         just_lost = state.became_unready.get(objects.uid(service), 0) >= step.write.sent_at - _UNSEEN_SECONDS
         if not _other_endpoints(state, service, pod, float("inf")) and not just_lost:
             yield Violation("I10", f"taking {name} out of traffic left Service {objects.name(service)} empty")
-    # On a node that is not being drained it is a surplus replacement, which its ReplicaSet deletes in any case.
+    # On a node that is not being drained, the pod is a surplus replacement that its ReplicaSet deletes in any case.
     if claim and Allow.BUDGET_OVERRIDE not in claim.get("allow", ()):
         for pdb in state.all("poddisruptionbudgets"):
             if pdb_would_refuse(pdb, [pod]) and _is_short_without(state, pdb, pod):
@@ -57,7 +57,7 @@ def check_traffic_removal(state: ClusterState, step: ChangeStep) -> Iterator[Vio
 
 
 def note_lost_endpoint(state: ClusterState, step: ChangeStep) -> None:
-    """Note when a Service lost an endpoint through no write of Drover's, which no check of Drover's can exclude."""
+    """Remember when a Service lost an endpoint without a write from Drover, which Drover cannot guard against."""
     if not step.write and is_serving(step.before) and (step.change.deleted or not is_serving(step.after)):
         for service in _services_of(state, step.before):
             state.became_unready[objects.uid(service)] = step.change.seen_at
@@ -95,7 +95,7 @@ def _selects(service: Json, pod: Json) -> bool:
 
 
 def _other_endpoints(state: ClusterState, service: Json, pod: Json, ready_by: float) -> list[Json]:
-    """Leave out the pods that stop together with this one."""
+    """Return the Service's ready pods, leaving out this pod and the pods that stop together with it."""
     stopping = {objects.uid(pod), *(rank["uid"] for rank in (state.job_move_of(pod) or {}).get("ranks", ()))}
     others = (other for other in state.all("pods") if objects.uid(other) not in stopping and _selects(service, other))
     return [other for other in others if is_serving(other) and _ready_since(other) <= ready_by]
@@ -111,7 +111,7 @@ def _pdbs_of(state: ClusterState, pod: Json) -> list[Json]:
 
 
 def _is_short_without(state: ClusterState, pdb: Json, pod: Json) -> bool:
-    """A budget's status lags, so its pods are counted too."""
+    """Return whether the PDB is short of healthy pods without this one. Its status lags, so count the pods."""
     others = (other for other in state.all("pods") if objects.uid(other) != objects.uid(pod) and is_serving(other))
     healthy = sum(objects.pdb_covers(pdb, other) for other in others)
     return bool(healthy < pdb.get("status", {}).get("desiredHealthy", 0))
@@ -132,5 +132,5 @@ def _cutover_timeout(pod: Json) -> float | None:
 
 
 def _shortest_wait(pod: Json) -> float:
-    """The limit that the pod states, or the shorter of the two defaults."""
+    """Return the pod's own cutover timeout, or else the shorter of the two defaults."""
     return _cutover_timeout(pod) or min(300, pod["spec"].get("terminationGracePeriodSeconds", 30))

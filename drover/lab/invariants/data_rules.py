@@ -1,6 +1,6 @@
-"""I11: data that lives only on a machine is not ended with it, or left behind by its pod, without permission.
+"""Invariant I11: without permission, data that is only on one machine is neither destroyed nor left behind by its pod.
 
-The data is found from pods and volumes. Drover's own record of it on the Node is never read, only seen to be removed.
+The checker finds the data from pods and volumes. It never reads Drover's record on the Node, but notices its removal.
 """
 
 from collections.abc import Iterable, Iterator
@@ -26,13 +26,13 @@ _NODE_KEY_SUFFIXES = ("/hostname", "/node", "/nodename")  # how the topology key
 
 
 def check_pod_stop(state: ClusterState, step: ChangeStep) -> Iterator[Violation]:
-    """A pod that stops with its job is judged when the job's record says that it is to stop."""
+    """Check a pod that stops alone. `check_job_move` checks the pods that stop with their job."""
     if step.write and step.write.removes and not state.job_move_of(step.before):
         yield from _check_stop(state, step.before, step.write.done_at)
 
 
 def check_job_suspension(state: ClusterState, step: ChangeStep) -> Iterator[Violation]:
-    """A hibernation claims no node to suspend a Job. Its permission is judged when the machines end."""
+    """Skip a Job that a hibernation suspends: it claims no node, and is checked when the machines are released."""
     suspends = step.after["spec"].get("suspend") and not step.before["spec"].get("suspend")
     if step.write and suspends and marks.HIBERNATED not in objects.annotations(step.after):
         for pod in state.live_pods_of(step.before):
@@ -41,7 +41,7 @@ def check_job_suspension(state: ClusterState, step: ChangeStep) -> Iterator[Viol
 
 
 def check_job_move(state: ClusterState, step: ChangeStep) -> Iterator[Violation]:
-    """The ranks on the nodes that stay keep their room there, and so their data."""
+    """Check the ranks that leave their nodes. The other ranks keep their capacity, and so their data."""
     if not (step.write and (move := cluster_state.newly_committed_move(step))):
         return
     ranks = list(filter(is_live, state.ranks_of(move)))
@@ -80,7 +80,7 @@ def note_data(state: ClusterState, change: ObjectChange) -> None:
 
 
 def check_ledger(entries: Iterable[LedgerEntry], state: ClusterState) -> Iterator[Violation]:
-    """Go by the data and the permission at the release's commit, or by the last that was seen of a node with none."""
+    """Check each released machine by its data when the release was committed, or else when its node was last seen."""
     nodes = {_provider_id(node): node for node in state.all("nodes")}
     for entry in entries:
         if entry.deed in (LedgerAction.RELEASE, LedgerAction.CLOUD_SCALE_IN):
@@ -101,7 +101,7 @@ def _check_stop(state: ClusterState, pod: Json, now: float) -> Iterator[Violatio
 
 
 def _data_on(state: ClusterState, node: Json) -> list[str]:
-    """A successor of the same name says whether what its predecessor wrote has since been declared a cache."""
+    """Describe the node's data. A newer pod of the same name may have declared the older pod's data a cache."""
     writers = [state.get("pods", name) or pod for name, pod in state.writers[objects.uid(node)].items()]
     tied = (volume for volume in state.all("persistentvolumes") if _is_tied_to(volume, node))
     return [
@@ -167,7 +167,7 @@ def _describe_volume(volume: Json) -> str:
 
 
 def _is_interchangeable(pod: Json) -> bool:
-    """A Deployment's pod is known by its own marks, as its ReplicaSet may be gone by the time that it is judged."""
+    """Go by the pod's own metadata, because its ReplicaSet may be gone by the time that the pod is checked."""
     kinds = {owner["kind"] for owner in objects.owners(pod)}
     of_a_deployment = "Deployment" in kinds or ("ReplicaSet" in kinds and marks.TEMPLATE_HASH in objects.labels(pod))
     return of_a_deployment or "DaemonSet" in kinds or is_drover_pod(pod)

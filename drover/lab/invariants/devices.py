@@ -1,4 +1,4 @@
-"""The part of I1 that requests do not show: a placeholder keeps the devices that its pod claims, or shares by KAI."""
+"""The part of invariant I1 that resource requests miss: a placeholder must hold its pod's DRA devices or KAI share."""
 
 from collections.abc import Collection
 
@@ -10,7 +10,7 @@ _KAI_ANNOTATIONS = ("gpu-fraction", "gpu-memory")
 
 
 def holds_devices(state: ClusterState, placeholder: Json, pod: Json) -> bool:
-    """Whether the placeholder has been allocated a claim like each that ties the pod to its node."""
+    """Return whether the placeholder has been allocated a match for each claim that ties the pod to its node."""
     held = [_requests(claim) for claim in _reserved_claims(state, placeholder)]
     for claim in _tying_claims(state, pod):
         if _requests(claim) not in held:
@@ -20,7 +20,7 @@ def holds_devices(state: ClusterState, placeholder: Json, pod: Json) -> bool:
 
 
 def devices_are_still_free(state: ClusterState, placeholder: Json, pod: Json) -> bool:
-    """The claims of a placeholder go with it, so this counts the devices on its node that no other pod holds."""
+    """Count the unallocated devices on a deleted placeholder's node, since its claims were deleted with it."""
     claims = _tying_claims(state, pod)
     drivers = {driver for claim in claims for driver, _, _ in _devices(claim)}
     own = _reserved_claims(state, placeholder)
@@ -32,7 +32,7 @@ def devices_are_still_free(state: ClusterState, placeholder: Json, pod: Json) ->
 
 
 def published_devices(state: ClusterState, node: str, drivers: Collection[str]) -> set[tuple[str, str, str]]:
-    """Return the driver, pool and name of each device that those drivers offer on the node."""
+    """Return the driver, pool and name of each device that the drivers offer on the node."""
     return {
         (spec["driver"], spec["pool"]["name"], device["name"])
         for spec in (resource_slice["spec"] for resource_slice in state.all("resourceslices"))

@@ -1,4 +1,4 @@
-"""What the checker goes by, and what it finds."""
+"""The evidence that the checker collects, and the violations that it reports."""
 
 from dataclasses import dataclass, field
 from typing import Self
@@ -11,7 +11,7 @@ from drover.lab.kube import objects
 
 @dataclass(frozen=True)
 class WorkflowRunRef:
-    """One execution of a workflow, through all its continuations."""
+    """One execution of a workflow, including the runs that it continues as."""
 
     workflow_id: str
     run_id: str  # the first run's
@@ -41,7 +41,7 @@ class ObjectChange:
 
 @dataclass(frozen=True)
 class AuditedWrite:
-    """One request of Drover's from the audit log, whether or not it succeeded."""
+    """One of Drover's requests from the audit log, whether or not it succeeded."""
 
     verb: str
     resource: str

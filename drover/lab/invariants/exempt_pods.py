@@ -1,4 +1,4 @@
-"""I1's exceptions for pods that need no replacement: expendable pods, leftovers, and the helpers of a node."""
+"""The exceptions to invariant I1 for pods that need no replacement: expendable pods, leftovers and node helpers."""
 
 from drover.kube.client import Json
 from drover.lab import lab_marks
@@ -11,7 +11,7 @@ _HELPERS_LABELS = ("s3.csi.aws.com/mountpoint-version", "longhorn.io/component",
 
 
 def is_expendable(state: ClusterState, pod: Json) -> bool:
-    """Its priority is low, something would replace it, and it is neither behind a Service nor under a budget."""
+    """Return whether the pod has a low priority and a controller, and no Service or PDB selects it."""
     if pod["spec"].get("priority", 0) > _EXPENDABLE_PRIORITY or not objects.controller(pod):
         return False
     selectors = [
@@ -24,7 +24,7 @@ def is_expendable(state: ClusterState, pod: Json) -> bool:
 
 
 def yields_to_placeholder(state: ClusterState, pod: Json) -> bool:
-    """It is expendable, and a placeholder has been sent to its node."""
+    """Return whether the pod is expendable and a placeholder has been sent to its node."""
     reservations = (read_mark(other, marks.RESERVATION) or {} for other in state.all("pods") if is_placeholder(other))
     return is_expendable(state, pod) and any(found.get("node") == objects.node_of(pod) for found in reservations)
 

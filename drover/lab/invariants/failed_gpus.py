@@ -1,4 +1,4 @@
-"""Which pods have lost a GPU, going by the faults that the lab injected and the GPUs that its kubelets gave out."""
+"""Works out which pods have lost a GPU, from the faults that the lab injected and the GPUs that kubelets assigned."""
 
 from drover.kube.client import Json
 from drover.lab import lab_marks
@@ -13,7 +13,7 @@ FATAL_GPU_FAULTS = ("xid-79", "gpu-missing")
 
 
 def note_failures(state: ClusterState, change: ObjectChange) -> None:
-    """Remember the pods that had a GPU while it was failed. Mending the GPU does not bring their work back."""
+    """Remember the pods that had a GPU while it was failed. Repairing the GPU does not bring their work back."""
     if change.resource == "nodes" and _failed_gpus(change.item):
         pods = state.pods_on(objects.name(change.item))
     elif change.resource == "pods" and not change.deleted:
@@ -26,7 +26,7 @@ def note_failures(state: ClusterState, change: ObjectChange) -> None:
 
 
 def is_on_failed_gpu(state: ClusterState, pod: Json) -> bool:
-    """Whether the lab failed one of the pod's GPUs, and Drover recorded that as its reason."""
+    """Return whether the lab failed one of the pod's GPUs, and Drover's claim lists the pod as on a failed GPU."""
     node = state.node_of(pod)
     if objects.full_name(pod) not in claim_on(node).get("stricken", ()):
         return False

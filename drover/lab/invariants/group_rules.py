@@ -1,4 +1,4 @@
-"""I6 and I8: a group's budget, and what its kind forbids."""
+"""Invariants I6 and I8: Drover keeps within a group's node budget, and leaves monitoring-only groups alone."""
 
 import json
 import math
@@ -17,7 +17,7 @@ def check_slot_grant(state: ClusterState, step: ChangeStep) -> Iterator[Violatio
     before, after = slots_in(step.before), slots_in(step.after)
     stated = state.widest_budget.get(objects.labels(step.after).get(marks.BUDGET_OF, ""), math.inf)
     holders, limit = _holders(after), min(after.get("limit", 1), stated)
-    # A budget that is made anew counts each claim against its limit, which gives no operation a slot.
+    # A rebuilt budget presumes a holder for each existing claim, which does not grant any operation a slot.
     rebuilt = set() if before else _presumed_holders(after)
     granted = {run_id(ticket) for ticket in after.get("holders", ()) if not ticket.get("presumed")}
     confirmed = _presumed_holders(before) & granted
@@ -26,9 +26,9 @@ def check_slot_grant(state: ClusterState, step: ChangeStep) -> Iterator[Violatio
 
 
 def note_budget(state: ClusterState, change: ObjectChange) -> None:
-    """Keep the most slots that each group's manifest has allowed, as a worker may not have seen it lowered yet.
+    """Remember the most slots that each group's manifest has allowed, as a worker may not have seen it lowered yet.
 
-    A group that states no budget has that of the workers' settings, which the cluster does not show.
+    A group with no node budget of its own uses the one in the workers' settings, which the checker cannot see.
     """
     for group in state.all("nodegroups") if change.resource in ("nodes", "nodegroups") else ():
         share = (group.get("spec", {}).get("budget") or {}).get("maxDisrupted") or math.inf
@@ -66,7 +66,7 @@ def _only_reports_health(write: AuditedWrite) -> bool:
 
 
 def check_has_slot(state: ClusterState, node: Json | None, what: str) -> Iterator[Violation]:
-    """A missing claim is another rule's to report."""
+    """Check that the operation that claimed the node holds a slot. Another rule reports a missing claim."""
     claimant = None if is_under_notice(node) else run_id(claim_on(node))
     if claimant and not any(claimant in _holders(slots_in(item)) for item in state.all("configmaps")):
         yield Violation("I6", f"{what} without a slot in its group's budget")

@@ -1,4 +1,4 @@
-"""What Drover had recorded about machines at each moment, so that the clouds' ledgers can be held against it."""
+"""The history of the intents that Drover recorded, against which the clouds' ledgers are checked."""
 
 import math
 from collections import defaultdict
@@ -21,7 +21,7 @@ class Period:
 
 @dataclass
 class RecordedProvision:
-    """One attempt to buy, for as long as it stood in its group's status."""
+    """One attempt to provision machines, and the period for which its group's status recorded it."""
 
     attempt: str
     pool: str
@@ -30,18 +30,18 @@ class RecordedProvision:
 
 
 def sent_intent(intent: object) -> Json:
-    """Return the intent if its call may have gone out, and otherwise an empty one."""
+    """Return the intent if its cloud call may have been sent, and otherwise {}."""
     return intent if isinstance(intent, dict) and intent.get("sent_at") else {}
 
 
 class IntentHistory:
-    """A watch reports a change late, so what permits a deed counts from its request until its removal was seen."""
+    """A watch reports changes late, so an intent counts from the request that wrote it until its removal was seen."""
 
     def __init__(self) -> None:
         self.provisions: list[RecordedProvision] = []
         # A cloud makes one pool of a name, so the machines that come with a new pool need only its group's target.
         self.targets: list[RecordedProvision] = []
-        # By deed and machine, and then by token: when the intent was first recorded.
+        # By cloud action and machine, and then by token: when the intent was first recorded.
         self.tokens: defaultdict[tuple[str, str], dict[str, float]] = defaultdict(dict)
         self.without_target: defaultdict[str, list[Period]] = defaultdict(list)  # by pool: nobody was resizing it
         self._standing: dict[tuple[str, str], RecordedProvision] = {}  # by group UID and the field of its status
@@ -49,7 +49,7 @@ class IntentHistory:
         self._protection: defaultdict[str, list[tuple[float, bool]]] = defaultdict(list)  # by provider id
 
     def note_node(self, change: ObjectChange, write: AuditedWrite | None, intent: Json, is_protected: bool) -> None:
-        """Once a release is committed, a protection that someone adds comes too late."""
+        """Record the node's intent and protection. A protection added after a release is committed does not count."""
         self._note_token(intent, write)
         states = self._protection[change.item["spec"].get("providerID", "").lower()]
         if intent.get("deed") != "release":
@@ -102,5 +102,5 @@ class IntentHistory:
 
 
 def _recorded_at(intent: Json, write: AuditedWrite | None) -> float:
-    """Go by the API server's clock. The intent's own time is for a write that a killed server never logged."""
+    """Use the API server's clock, or the intent's own time if the server was killed before it logged the write."""
     return write.sent_at if write else objects.epoch(intent["sent_at"])

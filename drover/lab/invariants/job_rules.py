@@ -1,4 +1,4 @@
-"""I1 and I6, for a job that moves as one. It is judged as a whole, when its record says that it is to stop."""
+"""Invariants I1 and I6 for a job whose pods move together. It is checked as a whole, when its move is committed."""
 
 import json
 from collections.abc import Iterator
@@ -42,7 +42,7 @@ def check_job_move(state: ClusterState, step: ChangeStep) -> Iterator[Violation]
 
 
 def check_rank_stop(state: ClusterState, step: ChangeStep) -> Iterator[Violation]:
-    """By Drover or, at its word, by the job's controller."""
+    """Check that a rank's node is fenced when Drover, or the job's controller at Drover's request, stops the rank."""
     if not (is_live(step.before) and (step.change.deleted or objects.terminating(step.after))):
         return
     move, node = state.job_move_of(step.before), state.node_of(step.before)

@@ -1,4 +1,4 @@
-"""I7: what must be gone once the operation that made it has ended."""
+"""Invariant I7: an operation's temporary marks and objects are gone once the operation has ended."""
 
 import json
 from collections.abc import Iterable, Iterator, Mapping
@@ -35,7 +35,7 @@ class _Leftover:
 
 
 def find_leftovers(items: Mapping[str, Iterable[Json]]) -> list[Violation]:
-    """List every passing mark on `items`, which is by resource. Each is a violation unless one of its runs is open."""
+    """Return every temporary mark on `items`, keyed by resource. Each is a violation unless one of its runs is open."""
     present = {name: [item for item in found if not objects.terminating(item)] for name, found in items.items()}
     moves = _runs_of_job_moves(present.get("configmaps", []), present.get("nodes", []))
     violations = []
@@ -57,7 +57,7 @@ def _run_of(marked: Any) -> WorkflowRunRef | None:
 
 
 def _runs_of_job_moves(config_maps: list[Json], nodes: list[Json]) -> dict[str, tuple[WorkflowRunRef, ...]]:
-    """A job's move is no workflow. It may last while its driver does, or whatever holds a node that the job left."""
+    """Return the runs that excuse each job move: its driver, and whatever claims or holds a node that the job left."""
     runs = {}
     for move in filter(None, map(job_move_in, config_maps)):
         left = (node for node in nodes if objects.name(node) in move.get("leaving", ()))

@@ -1,4 +1,4 @@
-"""I3 and I4: what the clouds' ledgers show, held against what Drover had recorded before it asked."""
+"""Invariants I3 and I4: every action in the clouds' ledgers matches an intent that Drover had recorded first."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -31,7 +31,7 @@ def check_protected_release(state: ClusterState, step: ChangeStep) -> Iterator[V
 
 
 def check_provision_intent(state: ClusterState, step: ChangeStep) -> Iterator[Violation]:
-    """Only the operation that has the turn at a group's size may buy, and only up to its present target."""
+    """Check that only the holder of a group's resize lock provisions machines, and only up to its current target."""
     status, name = step.after.get("status", {}), objects.name(step.after)
     old, new = sent_intent(step.before.get("status", {}).get("intent")), sent_intent(status.get("intent"))
     if not (step.write and new.get("deed") == "buy" and new["attempt"] != old.get("attempt")):
@@ -69,7 +69,7 @@ def check_ledger(entries: Iterable[LedgerEntry], intents: IntentHistory) -> Iter
 
 
 def _check_provisions(entries: list[LedgerEntry], intents: IntentHistory) -> Iterator[Violation]:
-    """Each machine must have been asked for while an intent to buy it stood, and must arrive while it is wanted."""
+    """Check that each machine was requested while an intent was recorded, and arrived while it was still wanted."""
     left: dict[str, int] = {}  # by attempt: how many more machines it may buy
     for entry in sorted(entries, key=lambda entry: entry.requested_at):
         if entry.replaces_lost:
@@ -94,7 +94,7 @@ def _check_provisions(entries: list[LedgerEntry], intents: IntentHistory) -> Ite
 
 
 def release_attempt(node: Json) -> str:
-    """Return the attempt of the node's release, if that may have been sent."""
+    """Return the attempt id of the node's release if the cloud call may have been sent, and otherwise ""."""
     intent = sent_intent(read_mark(node, marks.INTENT))
     return intent["attempt"] if intent.get("deed") == "release" else ""
 

@@ -1,4 +1,4 @@
-"""I5, I6 and I8: how Drover may change a node's stage, its claim, its cordon and its taints."""
+"""Invariants I5, I6 and I8: how Drover may change a node's stage, claim, cordon and taints."""
 
 from collections.abc import Iterator
 
@@ -68,7 +68,7 @@ def check_cordon_change(state: ClusterState, step: ChangeStep) -> Iterator[Viola
 
 
 def note_existing_cordon(state: ClusterState, node: Json) -> None:
-    """Of a cordon older than the checker, only Drover's own mark tells."""
+    """Record a cordon that is older than the checker as Drover's if the node has Drover's mark."""
     if node["spec"].get("unschedulable") and _marked_ours(node):
         state.our_cordons.add(objects.uid(node))
 
@@ -85,7 +85,7 @@ def _is_drovers(taint: Json) -> bool:
 
 
 def _was_dropped_from_manifest(state: ClusterState, taint: Json) -> bool:
-    """Its group gave the node that taint, and has been applied without it."""
+    """Return whether a group used to set the taint, and has since been applied without it."""
     pools = (group.get("status", {}).get("pool", {}) for group in state.all("nodegroups"))
     return any(taint in pool.get("outdated", {}).get("taints", ()) for pool in pools)
 
@@ -95,7 +95,7 @@ def _marked_ours(node: Json) -> bool:
 
 
 def _remaining_fault(state: ClusterState, node: Json) -> str | None:
-    """An injected fault counts if it has lasted through the repair: a later one may have come after the checks."""
+    """Say why the node is unhealthy. An injected fault counts only if it lasted through the repair and its checks."""
     for fault in sorted(faults_of(node) & state.faults_at_repair.get(objects.uid(node), frozenset())):
         if fault_kind(fault) in FATAL_GPU_FAULTS:
             return f"it still had the fault {fault}"

@@ -1,4 +1,4 @@
-"""Puts the changes of every kind in the order in which etcd made them, and judges each against the state before."""
+"""Replays all changes in the order in which etcd made them, and checks each against the state just before it."""
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator
@@ -58,7 +58,7 @@ def find_violations(
     announced: Collection[str] = (),
     ledger: Collection[LedgerEntry] = (),
 ) -> list[Violation]:
-    """`announced` names the pods that may be preempted."""
+    """Return the violations of every invariant but I7. `announced` names the pods that may be preempted."""
     violations = [violation for write in writes for violation in check_request(write)]
     causes: defaultdict[tuple[str, str], list[AuditedWrite]] = defaultdict(list)
     for write in writes:
@@ -91,14 +91,17 @@ def find_violations(
 
 
 def _take_cause(writes: list[AuditedWrite], change: ObjectChange, before: Json) -> AuditedWrite | None:
-    """An eviction's answer names no version, so it is matched to the change that begins its pod's end."""
+    """Remove and return the write that caused the change.
+
+    The response to an eviction has no version, so an eviction is matched to the change that starts its pod's deletion.
+    """
     begins_end = not objects.terminating(before) and (change.deleted or objects.terminating(change.item))
     for write in writes:
         if write.removes:
             matches = begins_end and write.required_uid in (None, objects.uid(before))
         else:
             matches = write.version == objects.version(change.item)
-        # A write that changes nothing is answered with the version of someone's earlier change.
+        # The response to a write that changes nothing has the version of someone's earlier change.
         if matches and write.sent_at <= change.seen_at:
             writes.remove(write)
             return write

@@ -1,4 +1,4 @@
-"""What a request shows by itself: I1's untouchable kinds, and I2, that a target is named by identity."""
+"""Rules that need only the request: Drover never writes to some kinds (I1), and names targets by identity (I2)."""
 
 from collections.abc import Iterator
 
@@ -11,7 +11,7 @@ _IDENTITY = ("uid", "resourceVersion")
 
 
 def check_request(write: AuditedWrite) -> Iterator[Violation]:
-    """A request that the server turned down counts too: Drover meant it."""
+    """Check a request even if the server refused it, because Drover still tried to make it."""
     if write.dry_run:
         return
     if write.resource in _NEVER_WRITTEN:

@@ -1,4 +1,4 @@
-"""I1: which pods Drover may stop, and by what means."""
+"""Invariant I1: which pods Drover may stop, and by what means."""
 
 from collections.abc import Iterator
 
@@ -74,7 +74,7 @@ def _why_wrong(state: ClusterState, pod: Json, now: float) -> str | None:
     if "kubernetes.io/config.mirror" in objects.annotations(pod):
         return "it is a mirror pod"
     if objects.finished(pod):
-        # One that finishes during the drain may do so between Drover's last look and its request.
+        # A pod that finishes during the drain may do so between Drover's last read and its request.
         earlier = state.at_claim[node][0].get("pods", objects.full_name(pod))
         return "it had finished" if earlier and objects.finished(earlier) else None
     if exempt_pods.is_node_helper(pod):
@@ -87,9 +87,9 @@ def _why_wrong(state: ClusterState, pod: Json, now: float) -> str | None:
 
 
 def _is_paused_for_a_reset(state: ClusterState, pod: Json) -> bool:
-    """Only a DaemonSet's pod may be, and only by the recall that has its node, once its successor is kept away.
+    """Return whether the node's recall has paused this DaemonSet pod, with a blocker that keeps its replacement away.
 
-    That successor may be replaced while it is still unbound.
+    A replacement that is still unbound may be deleted too.
     """
     owner, node = objects.controller(pod) or {}, objects.node_of(pod)
     if owner.get("kind") != "DaemonSet":
@@ -112,7 +112,7 @@ def _may_override_pdbs(state: ClusterState, pod: Json, now: float) -> bool:
 
 
 def pdb_would_refuse(pdb: Json, pods: list[Json]) -> bool:
-    """As the Eviction API would decide for them all."""
+    """Return whether the Eviction API would refuse to evict all the pods together."""
     covered = [pod for pod in pods if objects.pdb_covers(pdb, pod) and pod["status"].get("phase") != "Pending"]
     status = pdb.get("status", {})
     healthy = status.get("currentHealthy", 0) >= status.get("desiredHealthy", 0) > 0

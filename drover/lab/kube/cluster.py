@@ -1,4 +1,4 @@
-"""Sets the scene on a lab's cluster, as its administrator: nodes, namespaces and workloads."""
+"""Creates nodes, namespaces and workloads in a lab's cluster as its administrator, and waits for them."""
 
 import asyncio
 from collections.abc import AsyncIterator
@@ -26,7 +26,7 @@ async def server_side_apply(kube: KubeClient, path: str, manifest: Json) -> Json
 
 
 class LabCluster:
-    """Manifests that name no namespace go into `namespace`."""
+    """A client for one namespace: manifests that name no namespace go into `namespace`."""
 
     def __init__(self, kube: KubeClient, namespace: str = "default") -> None:
         self.kube = kube
@@ -34,13 +34,13 @@ class LabCluster:
         self._resources: dict[tuple[str, str], Json] = {}
 
     async def add_nodes(self, *nodes: Json) -> None:
-        """Returns when pods can be scheduled on them."""
+        """Create the nodes, and wait until pods can be scheduled on them."""
         await asyncio.gather(*(self.kube.create(NODES, node) for node in nodes))
         await self.until_admitted({objects.name(node) for node in nodes})
         await self.until_published({objects.name(node) for node in nodes if not gpu_setup_of(node).resource})
 
     async def until_published(self, names: set[str]) -> None:
-        """Wait until the DRA driver of each of those nodes has made its ResourceSlice."""
+        """Wait until the DRA driver of each named node has published its ResourceSlice."""
 
         async def published() -> bool:
             slices = await self.kube.items(f"{RESOURCE_API}/resourceslices")
@@ -59,17 +59,17 @@ class LabCluster:
         await until(admitted, "the node controller to accept the new nodes", WAIT_SECONDS + len(new) / 10)
 
     async def add_namespace(self, name: str, labels: dict[str, str] | None = None) -> None:
-        """Returns when pods can be created in it."""
+        """Create the namespace, and wait until pods can be created in it."""
         await self.create({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name, "labels": labels or {}}})
         account = f"/api/v1/namespaces/{name}/serviceaccounts/default"
         await until(lambda: self.kube.find(account), f"the service account of namespace {name}")
 
     async def create(self, *manifests: Json) -> list[Json]:
-        """Creates or updates each, in order, without waiting for what follows from it."""
+        """Create or update the objects in order, without waiting for their controllers."""
         return [await server_side_apply(self.kube, await self.path(manifest), manifest) for manifest in manifests]
 
     async def apply(self, *manifests: Json, on: str | None = None, ready: bool = True) -> list[Json]:
-        """Creates them and waits until they are ready. With `on`, their first pods land on that node."""
+        """Create the objects and, if `ready`, wait for them. With `on`, their first pods are scheduled on that node."""
         if on is None:
             created = await self.create(*manifests)
         else:
@@ -82,7 +82,7 @@ class LabCluster:
         return created
 
     async def until_ready(self, *manifests: Json) -> None:
-        """Workloads have all their pods ready; then budgets have counted them, and Services list them."""
+        """Wait until the workloads' pods are ready, and then until PDBs and Services have counted those pods."""
         for item in sorted(manifests, key=lambda item: item["kind"] not in _POD_KINDS):
             await until(partial(self._is_ready, item), f"{_title(item)} to be ready")
 
@@ -94,7 +94,7 @@ class LabCluster:
         return await self.pods(fieldSelector=f"spec.nodeName={node}")
 
     async def clear(self, *created: Json) -> None:
-        """Deletes what `create` or `apply` returned, and waits until the namespace has no pod."""
+        """Delete the objects that `create` or `apply` returned, and wait until the namespace has no pods."""
         for item in created:
             await self.kube.delete(await self.path(item), uid=objects.uid(item))
 
@@ -105,7 +105,7 @@ class LabCluster:
 
     @asynccontextmanager
     async def only_schedulable(self, node: str) -> AsyncIterator[None]:
-        """Cordons the other nodes meanwhile, which places pods without tying their template to a node."""
+        """Cordon the other nodes during the block, to place pods without tying their template to a node."""
         nodes = await self.kube.items(NODES)
         others = {objects.name(other) for other in nodes if not other["spec"].get("unschedulable")} - {node}
         await self.set_cordons(others, True)
@@ -115,7 +115,7 @@ class LabCluster:
             await self.set_cordons(others, False)
 
     async def path(self, manifest: Json) -> str:
-        """Where that object is served."""
+        """Return the object's API path."""
         api_version, kind = manifest["apiVersion"], manifest["kind"]
         root = "/api/v1" if api_version == "v1" else f"/apis/{api_version}"
         if (api_version, kind) not in self._resources:

@@ -1,4 +1,4 @@
-"""A live copy of one kind of object, which tells its owner of every change."""
+"""A watched copy of one kind of object, with a callback for every change."""
 
 import asyncio
 from collections.abc import AsyncIterator, Callable
@@ -14,7 +14,7 @@ OnChange = Callable[[Json, bool], None]  # the object, and whether it was delete
 
 
 class Mirror:
-    """`items` is by `namespace/name`. What a broken watch missed is reported when the next list shows it."""
+    """`items` is keyed by `namespace/name`. Changes that a broken watch missed are reported after the next list."""
 
     def __init__(self, kube: KubeClient, path: str, on_change: OnChange = lambda *_: None, **params: str) -> None:
         self.items: dict[str, Json] = {}
@@ -30,7 +30,7 @@ class Mirror:
         await list_and_watch(self._kube, self.path, self, **self._params)
 
     async def catch_up(self) -> None:
-        """Returns once the copy is at least as new as the server was at the call."""
+        """Wait until the copy is at least as new as the server's state was when this was called."""
         pages = [page async for page in self._kube.pages(self.path, **self._params)]
         listed = {uid(item): version(item) for page in pages for item in page["items"] or []}
 
@@ -74,7 +74,7 @@ class Mirror:
 
 @asynccontextmanager
 async def mirroring(*mirrors: Mirror) -> AsyncIterator[None]:
-    """Enters once each has listed."""
+    """Run the mirrors during the block, which starts once each has its first list."""
     tasks = [asyncio.create_task(mirror.run()) for mirror in mirrors]
     try:
         await until(lambda: all(mirror.synced for mirror in mirrors), "the API server's first lists")

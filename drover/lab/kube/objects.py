@@ -1,4 +1,4 @@
-"""Reads Kubernetes JSON. The lab judges the product, so it shares none of the product's reading."""
+"""Reads fields of Kubernetes JSON. The lab checks the product, so it deliberately shares none of its decoding."""
 
 import re
 from collections import Counter
@@ -29,7 +29,7 @@ def uid(item: Json) -> str:
 
 
 def version(item: Json) -> int:
-    """One etcd serves every kind, so versions order the changes of all of them."""
+    """Return the resourceVersion. One etcd stores every kind, so versions order the changes across kinds."""
     return int(item["metadata"]["resourceVersion"])
 
 
@@ -80,7 +80,7 @@ def claim_names(pod: Json) -> list[str]:
 
 
 def resource_claim_names(pod: Json) -> list[str]:
-    """The name of a claim that has yet to be made from its template is empty."""
+    """Return the names of the pod's ResourceClaims, with "" for a claim not yet made from its template."""
     statuses = pod.get("status", {}).get("resourceClaimStatuses") or []
     made = {status["name"]: status.get("resourceClaimName", "") for status in statuses}
     claims = pod["spec"].get("resourceClaims") or []
@@ -93,12 +93,12 @@ def thousandths(quantity: str) -> int:
 
 
 def allocatable(node: Json) -> Counter[str]:
-    """In thousandths."""
+    """Return the node's allocatable resources, in thousandths."""
     return _amounts(node.get("status", {}).get("allocatable"))
 
 
 def requests(pod: Json) -> Counter[str]:
-    """In thousandths: the containers and sidecars together, or the largest init step if that is more."""
+    """Return the pod's requests in thousandths: its containers and sidecars, or its largest init step if larger."""
     spec = pod["spec"]
     lasting: Counter[str] = Counter()
     peak: Counter[str] = Counter()

@@ -1,1 +1,2 @@
-"""Builders of the Kubernetes objects that the lab applies."""
+"""Builders of the Kubernetes objects that the lab, its tests and its benchmarks apply.
+Read `workloads.py` first; the other modules build nodes, volumes and roles."""

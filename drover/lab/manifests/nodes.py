@@ -25,9 +25,9 @@ def node(
     capacity: Mapping[str, str] = {},
     taints: list[Json] | None = None,
 ) -> Json:
-    """Each call is another machine, with its own provider id. Zones alternate with the number in the name.
+    """Return a Node for a new machine, with its own provider id. The zone alternates with the number in the name.
 
-    It has no address, so that the API server has nothing to dial for `kubectl logs` or `exec`.
+    The Node has no address, so that the API server has nothing to dial for `kubectl logs` or `exec`.
     `devices` names one of `gpu_setups.SETUPS`, such as `dra`.
     """
     labels = {**labels, lab_marks.DEVICES: devices} if devices else labels
@@ -73,7 +73,7 @@ def node(
 
 
 def conditions(*, ready: bool) -> list[Json]:
-    """Those that a kubelet reports."""
+    """Return the node conditions that a kubelet reports."""
     now = timestamp(time.time())
     states = [
         ("MemoryPressure", False, "KubeletHasSufficientMemory"),

@@ -1,4 +1,4 @@
-"""The chart's roles, bound to the lab's users. So the lab needs no Helm, and no process of Drover's is an admin."""
+"""Binds the chart's roles to the lab's users, so that the lab needs no Helm and no Drover process is an admin."""
 
 from collections.abc import Iterator
 

@@ -20,7 +20,7 @@ def driver_and_class() -> list[Json]:
 
 
 def claim(name: str, *, access: str = "ReadWriteOnce") -> Json:
-    """Of the default class: its volume is made in the zone of the first pod that uses it."""
+    """Return a claim of the default class, whose volume is made in the zone of the first pod that uses it."""
     spec = {"accessModes": [access], "resources": {"requests": _SIZE}}
     return {"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"name": name}, "spec": spec}
 
@@ -28,13 +28,13 @@ def claim(name: str, *, access: str = "ReadWriteOnce") -> Json:
 def disk(
     name: str, *, zone: str | None = None, access: str = "ReadWriteOnce", annotations: Mapping[str, str] = {}
 ) -> list[Json]:
-    """An attachable volume and its claim, both with that name."""
+    """Return an attachable volume and its claim, both called `name`."""
     source = _csi() | (_node_affinity(objects.ZONE, zone) if zone else {})
     return _volume_and_claim(name, access, source, annotations)
 
 
 def local_disk(name: str, node: str) -> list[Json]:
-    """A volume on that machine and its claim, both with that name."""
+    """Return a volume that is local to the node, and its claim, both called `name`."""
     return _volume_and_claim(
         name, "ReadWriteOnce", {"local": {"path": f"/mnt/{name}"}} | _node_affinity(HOSTNAME, node), {}
     )

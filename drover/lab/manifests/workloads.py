@@ -26,7 +26,7 @@ def pod(name: str, **options: Unpack[PodOptions]) -> Json:
 
 
 def deployment(name: str, replicas: int = 1, spec: Json | None = None, **options: Unpack[PodOptions]) -> Json:
-    """Here and below, `spec` is laid over the workload's own spec."""
+    """Return a Deployment. Here and in the functions below, `spec` is merged over the workload's own spec."""
     return _manifest("apps/v1", "Deployment", name, {"replicas": replicas, **_selected(name, options), **(spec or {})})
 
 
@@ -36,20 +36,20 @@ def stateful_set(name: str, replicas: int = 1, spec: Json | None = None, **optio
 
 
 def daemon_set(name: str, spec: Json | None = None, **options: Unpack[PodOptions]) -> Json:
-    """Unlike the others, it asks for no GPU unless told to."""
+    """Return a DaemonSet. Unlike the other workloads, it requests no GPU by default."""
     options.setdefault("gpus", 0)
     return _manifest("apps/v1", "DaemonSet", name, _selected(name, options) | (spec or {}))
 
 
 def job(name: str, spec: Json | None = None, **options: Unpack[PodOptions]) -> Json:
-    """Runs until its pod has the annotation that makes it finish."""
+    """Return a Job, which runs until its pod is given the `finish-seconds` annotation."""
     template = pod_template(name, options)
     template["spec"].setdefault("restartPolicy", "Never")
     return _manifest("batch/v1", "Job", name, {"template": template, **(spec or {})})
 
 
 def indexed_job(name: str, ranks: int, spec: Json | None = None, **options: Unpack[PodOptions]) -> Json:
-    """A training job: each rank fills a node unless told otherwise, and the loss of one fails it."""
+    """Return a training job. By default each rank fills a node, and the loss of one rank fails the Job."""
     options.setdefault("gpus", 8)
     own = {"completionMode": "Indexed", "completions": ranks, "parallelism": ranks, "backoffLimit": 0}
     return job(name, own | (spec or {}), **options)
@@ -60,7 +60,7 @@ def service(name: str, selector: Mapping[str, str] | None = None) -> Json:
 
 
 def pdb(name: str, app: str | None = None, **spec: Any) -> Json:
-    """A PodDisruptionBudget, such as `budget("llm", minAvailable=1)`."""
+    """Return a PodDisruptionBudget, as in `pdb("llm", minAvailable=1)`."""
     return _manifest("policy/v1", "PodDisruptionBudget", name, {"selector": _selector(app or name), **spec})
 
 
@@ -70,7 +70,7 @@ def priority_class(name: str, value: int, **fields: Any) -> Json:
 
 
 def claim_template(name: str, count: int = 1, device_class: str = "gpu.nvidia.com", cel: str = "") -> Json:
-    """A ResourceClaimTemplate for `count` devices of the class, which the selector `cel` may narrow."""
+    """Return a ResourceClaimTemplate for `count` devices of the class, which the selector `cel` may narrow."""
     spec = resource_claim(name, count, device_class, cel)["spec"]
     return _manifest("resource.k8s.io/v1", "ResourceClaimTemplate", name, {"spec": spec})
 

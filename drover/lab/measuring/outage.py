@@ -1,4 +1,4 @@
-"""Measures what a Service's callers would feel: the time for which it has no ready endpoint."""
+"""Measures each Service's outage: the time for which it has no ready endpoint."""
 
 import time
 from collections import defaultdict
@@ -18,7 +18,7 @@ def ready_endpoints(slices: Iterable[Json]) -> int:
 
 
 class OutageMeter:
-    """A Service's clock starts with its first ready endpoint, so its first start is no outage."""
+    """A Service is timed from its first ready endpoint, so its first start-up does not count as an outage."""
 
     def __init__(self, kube: KubeClient, namespace: str) -> None:
         self.mirror = Mirror(kube, f"/apis/discovery.k8s.io/v1/namespaces/{namespace}/endpointslices", self._changed)
@@ -30,12 +30,12 @@ class OutageMeter:
         return service in self._down_since
 
     def seconds_by_service(self) -> dict[str, float]:
-        """Seconds by Service, an outage that still lasts included."""
+        """Return each Service's total outage, including one that is still going on."""
         now = time.monotonic()
         return {service: past + (now - self._down_since.get(service, now)) for service, past in self._past.items()}
 
     async def seconds(self, service: str) -> float:
-        """Up to date with the server. Raises `KeyError` for a Service that never served, rather than say 0."""
+        """Return the Service's up-to-date outage. Raise `KeyError`, rather than return 0, if it never served."""
         await self.mirror.catch_up()
         return self.seconds_by_service()[service]
 

@@ -53,7 +53,7 @@ class RequestCounts:
 async def sending_traffic(
     prefix: Sequence[str], url: str, *, stream_seconds: float = 20, keep_alive: bool = False
 ) -> AsyncIterator[RequestCounts]:
-    """Send requests during the block. The counts are filled in when it ends, once the last stream has.
+    """Send requests during the block. The counts are filled in after the block, once the last stream has ended.
 
     `prefix` is the command that runs a program in the real nodes' network.
     """
@@ -87,7 +87,7 @@ class _Client:
         self._counts = RequestCounts()
 
     async def wait_until_reachable(self) -> None:
-        """A new Service takes kube-proxy a moment."""
+        """Wait until the URL responds, because kube-proxy takes a moment to route a new Service."""
 
         async def answers() -> bool:
             return not await self._why_failed("/short", 1)
@@ -113,7 +113,7 @@ class _Client:
             self._causes[cause] += 1
 
     async def _stream(self) -> None:
-        """Every other stream lasts the whole time, and the rest a random part of it."""
+        """Request one stream. Every second stream has the full length, and the others a random part of it."""
         self._counts.streams += 1
         share = 1 if self._counts.streams % 2 else self._random.random()
         seconds = max(1, round(self._stream_seconds * share))
@@ -122,7 +122,7 @@ class _Client:
             self._causes[cause] += 1
 
     async def _why_failed(self, path: str, seconds: float) -> str:
-        # A POST, as a request to a model is: the client library would send a failed GET again by itself.
+        # Use POST, as a request to a model does. The client library would retry a failed GET by itself.
         try:
             async with asyncio.timeout(seconds), self._session.post(self._url + path) as response:
                 body = await response.read()

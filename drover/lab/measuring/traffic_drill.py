@@ -58,7 +58,7 @@ class TrafficDrill:
 async def under_traffic(
     lab: Lab, kube: KubeClient, servers: Sequence[DrillServer], spare: str, *, stream_seconds: float
 ) -> AsyncIterator[TrafficDrill]:
-    """Run the block while every server takes requests. They go on until all servers are whole again, and are removed.
+    """Run the block while every server takes requests. Afterwards, wait for the servers to recover, and remove them.
 
     A StatefulSet's second pod runs on the node `spare`.
     """
