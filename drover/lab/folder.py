@@ -13,66 +13,29 @@ from platformdirs import user_state_path
 from drover.model.common.errors import Code, DroverError
 
 
-@dataclass(frozen=True)
+@dataclass
 class LabFolder:
     root: Path
+
+    def __post_init__(self) -> None:
+        self.data = self.root / "data"  # state and credentials, which are deleted when the lab stops
+        self.logs = self.root / "logs"  # kept until the next start
+        self.kubeconfig = self.data / "admin.kubeconfig"
+        # The worker's user is `drover`, who has the chart's roles and whose writes the audit log records.
+        self.worker_kubeconfig = self.data / "drover.kubeconfig"
+        self.server_kubeconfig = self.data / "server.kubeconfig"
+        # This gives `drover` every right, to test the checker on writes that the roles would refuse.
+        self.rogue_kubeconfig = self.data / "rogue.kubeconfig"
+        self.settings = self.data / "settings.yaml"
+        self.certificate = self.data / "apiserver.crt"  # the API server's, for loopback, and then its authority's
+        self.key = self.data / "apiserver.key"
+        self.record = self.data / "lab.json"
+        self.audit_log = self.logs / "audit.jsonl"
+        self.supervisor_log = self.logs / "supervisor.log"
 
     @classmethod
     def under(cls, directory: Path | None) -> Self:
         return cls((directory or user_state_path("gpu-drover")).expanduser().resolve() / "drover-lab")
-
-    @property
-    def data(self) -> Path:
-        """The folder for state and credentials, which is deleted when the lab stops."""
-        return self.root / "data"
-
-    @property
-    def logs(self) -> Path:
-        """The folder for logs, which is kept until the next start."""
-        return self.root / "logs"
-
-    @property
-    def kubeconfig(self) -> Path:
-        return self.data / "admin.kubeconfig"
-
-    @property
-    def worker_kubeconfig(self) -> Path:
-        """The kubeconfig of the user `drover`, who has the chart's roles and whose writes the audit log records."""
-        return self.data / "drover.kubeconfig"
-
-    @property
-    def server_kubeconfig(self) -> Path:
-        return self.data / "server.kubeconfig"
-
-    @property
-    def rogue_kubeconfig(self) -> Path:
-        """A kubeconfig that gives `drover` every right, to test the checker on writes that the roles would refuse."""
-        return self.data / "rogue.kubeconfig"
-
-    @property
-    def settings(self) -> Path:
-        return self.data / "settings.yaml"
-
-    @property
-    def certificate(self) -> Path:
-        """The API server's certificate, valid for loopback, followed by its authority's certificate."""
-        return self.data / "apiserver.crt"
-
-    @property
-    def key(self) -> Path:
-        return self.data / "apiserver.key"
-
-    @property
-    def record(self) -> Path:
-        return self.data / "lab.json"
-
-    @property
-    def audit_log(self) -> Path:
-        return self.logs / "audit.jsonl"
-
-    @property
-    def supervisor_log(self) -> Path:
-        return self.logs / "supervisor.log"
 
     @contextmanager
     def locked(self) -> Iterator[None]:

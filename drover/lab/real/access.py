@@ -22,13 +22,14 @@ class RealNodes(BaseModel):
     folder: LabFolder
     manager_pid: int
     cgroups: list[Path]
-    url: str  # on the host's loopback, with `/NODE/...` for an agent and `/pods/ADDRESS/PORT/...` for a pod
+    # The gateway, on the host's loopback. `/NODE/...` is that node's agent, and `/pods/ADDRESS/PORT/...` is a real pod.
+    url: str
 
     def command(self, argv: Sequence[str | Path], *, node: str | None = None) -> list[str]:
         """The command line that runs `argv` in the lab's network with the host's files, or else on that node."""
         if node is None:
-            entering = [program_path("nsenter"), f"--target={self.manager_pid}", "--net", "--mount", "--wd=."]
-            return [*entering, "--", *map(str, argv)]
+            nsenter = [program_path("nsenter"), f"--target={self.manager_pid}", "--net", "--mount", "--wd=."]
+            return [*nsenter, "--", *map(str, argv)]
         try:
             pid = int(real_folder(self.folder).node(node).pid_file.read_text())
         except (OSError, ValueError):
@@ -38,34 +39,34 @@ class RealNodes(BaseModel):
 
     async def expose(self, port: int) -> str:
         """Returns the `address:port` at which nodes and pods now reach that port of the host's loopback."""
-        await self._ask("PUT", f"/ports/{port}")
+        await self._request("PUT", f"/ports/{port}")
         return f"{layout.ROUTER}:{port}"
 
     async def load_image(self, archive: Path) -> list[str]:
         """Imports it on every node, including those that boot later. Returns the names of its images."""
-        return list(await self._ask("POST", "/images", str(Path.cwd() / archive)))
+        return list(await self._request("POST", "/images", str(Path.cwd() / archive)))
 
     async def run_agents(self, wanted: bool) -> None:
         """Starts or stops the agent that each node runs as a service. It does not wait for them."""
-        await self._ask("PUT", "/agents", wanted)
+        await self._request("PUT", "/agents", wanted)
 
     async def catch_up(self) -> None:
         """Returns when the machines have the faults that their Nodes' annotations list."""
-        await self._ask("POST", "/catch-up")
+        await self._request("POST", "/catch-up")
 
     async def reaches_services(self) -> bool:
         """Whether the kube-proxy that `command` relies on has written its rules."""
-        return bool(await self._ask("GET", "/reaches-services"))
+        return bool(await self._request("GET", "/reaches-services"))
 
-    async def set_machine(self, name: str, order: DesiredMachine) -> None:
+    async def set_machine(self, name: str, desired: DesiredMachine) -> None:
         """For the emulated cloud. Returns when the machine is off, or has started its kubelet."""
-        await self._ask("PUT", f"/machines/{name}", order.model_dump())
+        await self._request("PUT", f"/machines/{name}", desired.model_dump())
 
     async def remove_machine(self, name: str, *, keep_disk: bool = False) -> None:
         """For the emulated cloud. A disk that is kept goes, with its images, to the next machine of that name."""
-        await self._ask("DELETE", f"/machines/{name}", keep_disk)
+        await self._request("DELETE", f"/machines/{name}", keep_disk)
 
-    async def _ask(self, method: str, path: str, body: object = None) -> Any:
+    async def _request(self, method: str, path: str, body: object = None) -> Any:
         connector = aiohttp.UnixConnector(f"/proc/{self.manager_pid}/cwd/{CONTROL_SOCKET}")
         try:
             async with (

@@ -55,7 +55,7 @@ def create(folders: Iterable[Path], *, for_children: bool = False) -> None:
         folder.mkdir()
         if is_v2() and for_children:
             _pass_on_controllers(folder)
-        elif not is_v2() and (folder / "cpuset.cpus").exists():  # a new cpuset is empty, and takes no process
+        elif not is_v2() and (folder / "cpuset.cpus").exists():  # A new cpuset is empty, so no process can join it.
             for name in ("cpuset.cpus", "cpuset.mems"):
                 (folder / name).write_text((folder.parent / name).read_text())
 

@@ -1,6 +1,6 @@
 """`python -m drover.lab.real.device_plugin`: offers a real machine's GPUs to its kubelet, as NVIDIA's plugin does.
 
-Each device's id is its GPU's UUID. The few messages of the v1beta1 API are encoded here, to need no generated code.
+Each device's id is its GPU's UUID. The few messages of the v1beta1 API are encoded by hand, to avoid generated code.
 """
 
 import json
@@ -52,9 +52,8 @@ def serve_one_kubelet() -> None:
         "ListAndWatch": grpc.unary_stream_rpc_method_handler(_list_and_watch),
         "Allocate": grpc.unary_unary_rpc_method_handler(_allocate),
     }
-    server = grpc.server(
-        ThreadPoolExecutor(4), [grpc.method_handlers_generic_handler("v1beta1.DevicePlugin", handlers)]
-    )
+    service = grpc.method_handlers_generic_handler("v1beta1.DevicePlugin", handlers)
+    server = grpc.server(ThreadPoolExecutor(4), [service])
     _FOLDER.mkdir(parents=True, exist_ok=True)
     server.add_insecure_port(f"unix://{_SOCKET}")
     server.start()

@@ -9,12 +9,13 @@ import aiohttp
 from aiohttp import web
 from yarl import URL
 
+from drover.lab.app_runner import app_runner
 from drover.lab.real import layout
 from drover.lab.real.network import LabNetwork
 from drover.servers.ports import LOOPBACK
 
 _TIMEOUT = aiohttp.ClientTimeout(total=None, sock_connect=10)
-_OF_ONE_HOP = {"host", "connection", "keep-alive", "transfer-encoding", "content-length"}
+_HOP_HEADERS = {"host", "connection", "keep-alive", "transfer-encoding", "content-length"}
 
 
 @asynccontextmanager
@@ -37,20 +38,16 @@ async def serving_gateway(
     app = web.Application()
     app.router.add_get(r"/pods/{address}/{port:[0-9]{1,5}}/{rest:.*}", to_pod)
     app.router.add_route("*", "/{node}/{rest:.*}", to_agent)
-    runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.1, handler_cancellation=True)
-    await runner.setup()
     listener = network.host_socket()
     listener.setsockopt(SOL_SOCKET, SO_REUSEADDR, 1)
     listener.bind((LOOPBACK, port))
     async with (
         _session(aiohttp.TCPConnector(limit=0, force_close=True)) as in_lab,
         _session(aiohttp.TCPConnector(limit=0, socket_factory=lambda _: network.host_socket())) as on_host,
+        app_runner(app, handler_cancellation=True) as runner,
     ):
-        try:
-            await web.SockSite(runner, listener, backlog=1024).start()
-            yield
-        finally:
-            await runner.cleanup()
+        await web.SockSite(runner, listener, backlog=1024).start()
+        yield
 
 
 def _session(connector: aiohttp.TCPConnector) -> aiohttp.ClientSession:
@@ -68,25 +65,24 @@ def _is_real(text: str) -> bool:
     return address in layout.NETWORK and address != layout.ROUTER
 
 
-async def _forward(
-    session: aiohttp.ClientSession, request: web.Request, server: str, *, skip: int
-) -> web.StreamResponse:
-    """`skip` is how many segments at the start of the path are meant for the gateway."""
+async def _forward(session: aiohttp.ClientSession, request: web.Request, server: str, skip: int) -> web.StreamResponse:
+    """Forward the request to `server`, without the first `skip` segments of its path."""
     url = URL(f"http://{server}/{request.raw_path.split('/', skip + 1)[-1]}", encoded=True)
-    headers = {name: value for name, value in request.headers.items() if name.lower() not in _OF_ONE_HOP}
+    headers = {name: value for name, value in request.headers.items() if name.lower() not in _HOP_HEADERS}
     response = web.StreamResponse()
     try:
-        async with session.request(
-            request.method, url, headers=headers, data=await request.read() or None, allow_redirects=False
-        ) as answer:
+        body = await request.read() or None
+        async with session.request(request.method, url, headers=headers, data=body, allow_redirects=False) as answer:
             response.set_status(answer.status)
-            response.headers.extend(header for header in answer.headers.items() if header[0].lower() not in _OF_ONE_HOP)
+            response.headers.extend(
+                header for header in answer.headers.items() if header[0].lower() not in _HOP_HEADERS
+            )
             await response.prepare(request)
             async for chunk in answer.content.iter_any():
                 await response.write(chunk)
     except (aiohttp.ClientError, TimeoutError) as error:
         if not response.prepared:
             raise web.HTTPBadGateway(text=f"{server} does not answer: {error}") from None
-        if request.transport:  # the answer was cut short, and must not look whole
+        if request.transport:  # The response was cut short, so it must not look complete.
             request.transport.abort()
     return response

@@ -28,36 +28,36 @@ class FakeGpuHardware:
     def __init__(self, name: str, folder: NodeFolder, stub_nvml: Path) -> None:
         self._name = name
         self._folder = folder
-        self._shown: frozenset[str] | None = None
+        self._applied: frozenset[str] | None = None
         self._sequence = 0
         shutil.rmtree(folder.hardware, ignore_errors=True)
         write_file(folder.hardware / "kmsg", "")
-        write_file(
-            folder.hardware / "driver/nvidia/version", f"NVRM version: NVIDIA UNIX Kernel Module  {DRIVER_VERSION}  \n"
-        )
+        version = f"NVRM version: NVIDIA UNIX Kernel Module  {DRIVER_VERSION}  \n"
+        write_file(folder.hardware / "driver/nvidia/version", version)
         for path in ("module/nvidia", "module/nvidia_uvm", "devices"):
             (folder.hardware / path).mkdir(parents=True)
-        for library in ("libnvidia-ml.so.1", "libcuda.so.1"):  # the checks look for the second, and never load it
+        for library in ("libnvidia-ml.so.1", "libcuda.so.1"):  # The checks look for libcuda, but never load it.
             write_file(folder.on_disk(DRIVER_LIBRARIES / library), stub_nvml.read_bytes())
         write_file(folder.on_disk(NVIDIA_SMI), Path(__file__).with_name("nvidia-smi.sh").read_bytes())
         folder.on_disk(NVIDIA_SMI).chmod(0o755)
 
     def apply_faults(self, faults: Collection[str]) -> None:
         """The kernel log comes last, because it sets off a check that reads the rest."""
-        if self._shown == frozenset(faults):
+        if self._applied == frozenset(faults):
             return
         kinds = [{fault_kind(fault) for fault in faults if faulty_gpu(fault, GPUS) == gpu} for gpu in range(GPUS)]
         self._write_nvml(kinds)
         health = {}
-        for gpu, own in enumerate(kinds):
-            self._write_pci_device(gpu, own)
-            health[gpu_identity(self._name, gpu).uuid] = "Unhealthy" if own & {"xid-79", "gpu-missing"} else "Healthy"
+        for gpu, gpu_faults in enumerate(kinds):
+            self._write_pci_device(gpu, gpu_faults)
+            is_lost = gpu_faults & {"xid-79", "gpu-missing"}
+            health[gpu_identity(self._name, gpu).uuid] = "Unhealthy" if is_lost else "Healthy"
         write_file(self._folder.on_disk(GPU_HEALTH), json.dumps(health))
         with (self._folder.hardware / "kmsg").open("a") as log:
-            for line in kernel_lines(self._name, GPUS, set(faults).difference(self._shown or ())):
+            for line in kernel_lines(self._name, GPUS, set(faults).difference(self._applied or ())):
                 self._sequence += 1
                 log.write(f"4,{self._sequence},{time.monotonic_ns() // 1000},-;{line}\n")
-        self._shown = frozenset(faults)
+        self._applied = frozenset(faults)
 
     def _write_nvml(self, kinds: list[set[str]]) -> None:
         present = [gpu for gpu in range(GPUS) if "gpu-missing" not in kinds[gpu]]

@@ -1,9 +1,8 @@
 """`python -m drover.lab.real.init NODE_FOLDER PLAN`: the first process of a real machine, in fresh namespaces.
 
 It builds the machine's file system, and then keeps the services in `layout.SERVICES` running. SIGHUP makes it read
-that file again, and SIGTERM makes it exit.
-It goes by the name of systemd, and exits likewise on the signal that makes systemd reboot.
-When it ends, Linux ends every other process of the machine.
+that file again. It calls itself systemd, and exits on SIGTERM or on the signal that makes systemd reboot.
+When it exits, Linux kills every other process of the machine.
 """
 
 import json
@@ -22,7 +21,7 @@ from drover.lab.real.layout import NodeFolder
 
 READY_LINE = "The machine's file system is ready."
 _RESTART_SECONDS = 1
-_SHUTDOWN_SECONDS = 1  # in which whoever asked for a reboot gets an answer
+_SHUTDOWN_SECONDS = 1  # long enough for the caller of a reboot to get its response
 _REBOOT = signal.SIGRTMIN + 5
 _DEVICES = {"null": (1, 3), "zero": (1, 5), "full": (1, 7), "random": (1, 8), "urandom": (1, 9), "tty": (5, 0)}
 _DEVICES |= {f"nvidia{gpu}": _DEVICES["null"] for gpu in range(layout.GPUS)}  # so that a process can hold a GPU open
@@ -144,9 +143,8 @@ def supervise() -> None:
 
 def _spawn(name: str, command: list[str]) -> int:
     log = (os.POSIX_SPAWN_OPEN, 1, layout.LOGS / f"{name}.log", os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o644)
-    return os.posix_spawnp(
-        command[0], command, os.environ, file_actions=[log, (os.POSIX_SPAWN_DUP2, 1, 2)], setsigmask=()
-    )
+    redirects = [log, (os.POSIX_SPAWN_DUP2, 1, 2)]
+    return os.posix_spawnp(command[0], command, os.environ, file_actions=redirects, setsigmask=())
 
 
 if __name__ == "__main__":

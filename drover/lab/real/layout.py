@@ -1,6 +1,5 @@
 """The names, addresses and paths that the parts of a real lab agree on."""
 
-from dataclasses import dataclass
 from ipaddress import IPv4Address, IPv4Network
 from pathlib import Path
 
@@ -38,48 +37,27 @@ def pod_network(slot: int) -> IPv4Network:
     return IPv4Network((POD_NETWORK[slot * 256], 24))
 
 
-@dataclass(frozen=True)
 class NodeFolder:
     """Where the host keeps one machine's files."""
 
-    path: Path
-
-    @property
-    def disk(self) -> Path:
-        """The machine's root file system."""
-        return self.path / "disk"
-
-    @property
-    def hardware(self) -> Path:
-        """The files that are mounted over parts of the machine's /dev, /proc and /sys."""
-        return self.path / "hardware"
-
-    @property
-    def pid_file(self) -> Path:
-        """Holds the host's id for the machine's first process, while the machine is on."""
-        return self.path / "pid"
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.disk = path / "disk"  # the machine's root file system
+        self.hardware = path / "hardware"  # files that are mounted over parts of the machine's /dev, /proc and /sys
+        self.pid_file = path / "pid"  # holds the host's pid for the machine's first process, while the machine is on
 
     def on_disk(self, path: Path | str) -> Path:
         return self.disk / Path(path).relative_to("/")
 
 
-@dataclass(frozen=True)
 class RealFolder:
     """Where the host keeps the files of all the real nodes, inside the lab's data folder."""
 
-    path: Path
-
-    @property
-    def images(self) -> Path:
-        return self.path / "images"
-
-    @property
-    def stub_nvml(self) -> Path:
-        return self.path / "libnvidia-ml.so.1"
-
-    @property
-    def kubeconfig(self) -> Path:
-        return self.path / "node.kubeconfig"
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.images = path / "images"
+        self.stub_nvml = path / "libnvidia-ml.so.1"
+        self.kubeconfig = path / "node.kubeconfig"
 
     def node(self, name: str) -> NodeFolder:
         return NodeFolder(self.path / "nodes" / name)

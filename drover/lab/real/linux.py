@@ -19,10 +19,8 @@ def enter(namespace_file: int) -> None:
 
 
 def mount(source: Path | str, target: Path | str, kind: str = "", flags: int = 0, options: str = "") -> None:
-    result = _libc.mount(
-        os.fsencode(source), os.fsencode(target), kind.encode(), ctypes.c_ulong(flags), options.encode()
-    )
-    _check(result, f"mount {source} on {target}")
+    arguments = os.fsencode(source), os.fsencode(target), kind.encode(), ctypes.c_ulong(flags), options.encode()
+    _check(_libc.mount(*arguments), f"mount {source} on {target}")
 
 
 def bind(source: Path, target: Path, *, read_only: bool = False) -> None:

@@ -36,7 +36,7 @@ _CONTAINERD_SOCKET = "run/containerd/containerd.sock"
 @dataclass
 class _Boot:
     id: str
-    unshare: ChildProcess  # it ends only when every process of the machine has
+    unshare: ChildProcess  # It exits only after every process of the machine has exited.
     init: psutil.Process
     hardware: FakeGpuHardware
     has_images: bool = False
@@ -47,19 +47,19 @@ class RealMachine:
         self,
         name: str,
         slot: int,
-        order: DesiredMachine,
-        setup: ManagerConfig,
+        desired: DesiredMachine,
+        config: ManagerConfig,
         network: LabNetwork,
         lab_cgroups: dict[str, Path],
     ) -> None:
         self.name = name
         self.slot = slot
         self.node: Json | None = None  # its Node, whose annotation lists its faults
-        self._order = order.model_copy(update={"boot": None})
-        self._setup = setup
+        self._desired = desired.model_copy(update={"boot": None})
+        self._config = config
         self._network = network
         self._cgroups = {controllers: folder / name for controllers, folder in lab_cgroups.items()}
-        self._folder = setup.files.node(name)
+        self._folder = config.files.node(name)
         self._boot: _Boot | None = None
         self._tokens_for = ""  # the UID of the Node that its agent's tokens are bound to
         self._changing = asyncio.Lock()
@@ -69,19 +69,19 @@ class RealMachine:
         return self._boot is not None
 
     def reset_requests(self) -> list[Path]:
-        return list((self._setup.folder.logs / self.name / layout.RESET_REQUESTS.name).glob("*"))
+        return list((self._config.folder.logs / self.name / layout.RESET_REQUESTS.name).glob("*"))
 
-    async def reconcile(self, order: DesiredMachine) -> None:
+    async def reconcile(self, desired: DesiredMachine) -> None:
         async with self._changing:
-            before, self._order = self._order, order
-            if (before.boot, before.provider_id) != (order.boot, order.provider_id):
+            before, self._desired = self._desired, desired
+            if (before.boot, before.provider_id) != (desired.boot, desired.provider_id):
                 await self._power_off()
-                if order.boot is not None:
+                if desired.boot is not None:
                     await self._power_on()
             self.refresh()
 
     async def remove(self, *, keep_disk: bool) -> None:
-        await self.reconcile(self._order.model_copy(update={"boot": None}))
+        await self.reconcile(self._desired.model_copy(update={"boot": None}))
         if not keep_disk:
             await asyncio.to_thread(shutil.rmtree, self._folder.path, ignore_errors=True)
 
@@ -121,52 +121,48 @@ class RealMachine:
 
     def _write_services(self, faults: set[str] | None) -> None:
         """Without `faults` the machine is still booting, and runs only containerd."""
-        commands, order = services.commands(self._setup, self.name, self.slot), self._order
-        commands["kubelet"].append(f"--node-labels={','.join(map('='.join, order.labels.items()))}")
+        commands, desired = services.commands(self._config, self.name, self.slot), self._desired
+        commands["kubelet"].append(f"--node-labels={','.join(map('='.join, desired.labels.items()))}")
         if faults is None:
             commands = {"containerd": commands["containerd"]}
         else:
-            enabled = {"kubelet": order.joins, "device-plugin": order.has_gpus, "agent": self._setup.agents}
-            commands = {
-                name: command
-                for name, command in commands.items()
-                if enabled.get(name, True) and _STOPPED_BY.get(name) not in faults
-            }
+            enabled = {"kubelet": desired.joins, "device-plugin": desired.has_gpus, "agent": self._config.agents}
+            wanted_names = (name for name in commands if enabled.get(name, True))
+            commands = {name: commands[name] for name in wanted_names if _STOPPED_BY.get(name) not in faults}
         wanted = init.WantedServices(commands=commands, frozen=["agent"] if AGENT_HANG in (faults or ()) else [])
         layout.write_file(self._folder.on_disk(layout.SERVICES), json.dumps(wanted))
 
     async def _power_on(self) -> None:
-        files = services.files(self._setup, self.name, self.slot, self._order)
-        files[Path("/etc/machine-id")] = f"{uuid5(NAMESPACE_OID, self._order.provider_id).hex}\n"
+        files = services.files(self._config, self.name, self.slot, self._desired)
+        files[Path("/etc/machine-id")] = f"{uuid5(NAMESPACE_OID, self._desired.provider_id).hex}\n"
         for path, text in files.items():
             layout.write_file(self._folder.on_disk(path), text)
         self._write_services(None)
-        hardware = FakeGpuHardware(self.name, self._folder, self._setup.files.stub_nvml)
+        hardware = FakeGpuHardware(self.name, self._folder, self._config.files.stub_nvml)
         hardware.apply_faults(())
         cgroups.create(self._cgroups.values())
         boot_id = str(uuid4())
         unshare = await self._start_init(boot_id)
-        [first] = psutil.Process(unshare.pid).children()
-        boot = self._boot = _Boot(boot_id, unshare, first, hardware)
-        await self._network.connect_machine(self.slot, first.pid)
-        self._folder.pid_file.write_text(str(first.pid))
-        await unshare.wait_until_ready(
-            lambda: asyncio.to_thread(Path(f"/proc/{first.pid}/root", _CONTAINERD_SOCKET).exists)
-        )
-        for archive in sorted(self._setup.files.images.iterdir()):
+        [init_process] = psutil.Process(unshare.pid).children()
+        boot = self._boot = _Boot(boot_id, unshare, init_process, hardware)
+        await self._network.connect_machine(self.slot, init_process.pid)
+        self._folder.pid_file.write_text(str(init_process.pid))
+        socket = Path(f"/proc/{init_process.pid}/root", _CONTAINERD_SOCKET)
+        await unshare.wait_until_ready(lambda: asyncio.to_thread(socket.exists))
+        for archive in sorted(self._config.files.images.iterdir()):
             await self._import(boot, archive)
         boot.has_images = True
         self.refresh()
 
     async def _start_init(self, boot_id: str) -> ChildProcess:
-        logs = self._setup.folder.logs / self.name
+        logs = self._config.folder.logs / self.name
         logs.mkdir(exist_ok=True)
         plan = init.BootPlan(
             hostname=self.name,
             boot_id=boot_id,
             cgroups={controllers: str(folder) for controllers, folder in self._cgroups.items()},
             logs=str(logs),
-            shared=sorted(map(str, {*_python_folders(), self._setup.programs, cni_folder()})),
+            shared=sorted(map(str, {*_python_folders(), self._config.programs, cni_folder()})),
         )
         tuning = [f"{name}={os.environ[name]}" for name in ("GOMAXPROCS", "GOGC") if name in os.environ]
         command = [program_path("env"), "-i", f"PATH={PATH}", *tuning, "unshare", *_NAMESPACES]

@@ -17,6 +17,7 @@ from pathlib import Path
 
 import yaml
 from aiohttp import web
+from aiohttp.typedefs import Handler
 
 from drover.kube.client import Json, KubeClient
 from drover.lab import lab_marks
@@ -37,22 +38,22 @@ from drover.model.common.errors import Code, DroverError
 from drover.servers.ports import LOOPBACK, responds_ok
 from drover.servers.process import ChildProcess
 
-_LOOK_SECONDS = 0.5
+_POLL_SECONDS = 0.5
 _API_SERVER_BY_SERVICE = f"https://{IPv4Network(SERVICE_NETWORK)[1]}/readyz"
 
 
 class RealNodeManager:
     def __init__(
-        self, setup: ManagerConfig, network: LabNetwork, lab_cgroups: dict[str, Path], kube: KubeClient
+        self, config: ManagerConfig, network: LabNetwork, lab_cgroups: dict[str, Path], kube: KubeClient
     ) -> None:
         self.nodes = Mirror(kube, NODES, self._node_changed, labelSelector=layout.LABEL)
         self.failure: Exception | None = None
         self.machines: dict[str, RealMachine] = {}
         self._kube = kube
-        self._setup = setup
+        self._config = config
         self._network = network
         self._cgroups = lab_cgroups
-        self._orders: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)  # one at a time for each name
+        self._locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)  # by machine name
         self._image_numbers = itertools.count(1)
 
     def address_of(self, name: str) -> IPv4Address | None:
@@ -63,52 +64,51 @@ class RealNodeManager:
             machine.node = None if deleted else node
             machine.refresh()
 
-    async def attend(self, machine: RealMachine) -> None:
+    async def poll(self, machine: RealMachine) -> None:
         """Carries out what was asked for inside the machine: a reboot, or the reset of a GPU."""
         await machine.issue_tokens(self._kube)
         await machine.restart_if_halted()
         for request in machine.reset_requests():
             if node := machine.node:
                 left = faults_annotation(node, without=cured_by_reset(node, layout.GPUS, request.name))
-                await self._kube.patch(
-                    f"{NODES}/{machine.name}", {"metadata": {"annotations": {lab_marks.FAULTS: left}}}
-                )
+                patch = {"metadata": {"annotations": {lab_marks.FAULTS: left}}}
+                await self._kube.patch(f"{NODES}/{machine.name}", patch)
                 await self.nodes.catch_up()
             request.unlink(missing_ok=True)
 
     def app(self) -> web.Application:
         app = web.Application()
-        app.router.add_put("/machines/{name}", _answering(self._set_machine))
-        app.router.add_delete("/machines/{name}", _answering(self._remove_machine))
-        app.router.add_put("/ports/{port}", _answering(self._expose))
-        app.router.add_post("/images", _answering(self._load_image))
-        app.router.add_put("/agents", _answering(self._run_agents))
-        app.router.add_post("/catch-up", _answering(lambda _: self.nodes.catch_up()))
-        app.router.add_get("/reaches-services", _answering(lambda _: responds_ok(_API_SERVER_BY_SERVICE)))
+        app.router.add_put("/machines/{name}", _json_handler(self._set_machine))
+        app.router.add_delete("/machines/{name}", _json_handler(self._remove_machine))
+        app.router.add_put("/ports/{port}", _json_handler(self._expose))
+        app.router.add_post("/images", _json_handler(self._load_image))
+        app.router.add_put("/agents", _json_handler(self._run_agents))
+        app.router.add_post("/catch-up", _json_handler(lambda _: self.nodes.catch_up()))
+        app.router.add_get("/reaches-services", _json_handler(lambda _: responds_ok(_API_SERVER_BY_SERVICE)))
         return app
 
     async def _set_machine(self, request: web.Request) -> None:
-        name, order = request.match_info["name"], DesiredMachine.model_validate(await request.json())
-        async with self._orders[name]:
-            await self._follow(name, order)
+        name, desired = request.match_info["name"], DesiredMachine.model_validate(await request.json())
+        async with self._locks[name]:
+            await self._reconcile(name, desired)
 
-    async def _follow(self, name: str, order: DesiredMachine) -> None:
+    async def _reconcile(self, name: str, desired: DesiredMachine) -> None:
         if name not in self.machines:
             free = set(range(layout.MOST_NODES)) - {machine.slot for machine in self.machines.values()}
             if not free:
                 raise DroverError(Code.LAB_FAILED, f"A lab has at most {layout.MOST_NODES} real nodes.")
             number = int(name.rpartition("-")[2])
             slot = number if number in free else min(free)
-            self.machines[name] = RealMachine(name, slot, order, self._setup, self._network, self._cgroups)
+            self.machines[name] = RealMachine(name, slot, desired, self._config, self._network, self._cgroups)
         try:
-            await self.machines[name].reconcile(order)
-        except Exception as error:  # a machine that cannot boot is a broken lab, which stops and says why
+            await self.machines[name].reconcile(desired)
+        except Exception as error:  # A machine that cannot boot means a broken lab, which stops and reports why.
             self.failure = error
             raise
 
     async def _remove_machine(self, request: web.Request) -> None:
         name, keep_disk = request.match_info["name"], await request.json()
-        async with self._orders[name]:
+        async with self._locks[name]:
             if machine := self.machines.get(name):
                 await machine.remove(keep_disk=keep_disk)
                 del self.machines[name]
@@ -120,8 +120,8 @@ class RealNodeManager:
         """The archive is kept for later machines only once those that are on have taken it."""
         if not any(machine.is_on for machine in self.machines.values()):
             raise DroverError(Code.BAD_INPUT, "No real node is powered on to take the image.", "Start one first.")
-        kept = self._setup.files.images / f"{next(self._image_numbers):06}.tar"
-        trial = self._setup.files.path / kept.name
+        kept = self._config.files.images / f"{next(self._image_numbers):06}.tar"
+        trial = self._config.files.path / kept.name
         try:
             names = await asyncio.to_thread(archives.copy_image_archive, Path(await request.json()), trial)
             await asyncio.gather(*(machine.import_image(trial) for machine in self.machines.values()))
@@ -132,12 +132,12 @@ class RealNodeManager:
         return names
 
     async def _run_agents(self, request: web.Request) -> None:
-        self._setup.agents = await request.json()
+        self._config.agents = await request.json()
         for machine in self.machines.values():
             machine.refresh()
 
 
-def _answering(handler: Callable[[web.Request], Awaitable[object]]) -> Callable[[web.Request], Awaitable[web.Response]]:
+def _json_handler(handler: Callable[[web.Request], Awaitable[object]]) -> Handler:
     async def handle(request: web.Request) -> web.Response:
         try:
             return web.json_response(await handler(request))
@@ -147,83 +147,82 @@ def _answering(handler: Callable[[web.Request], Awaitable[object]]) -> Callable[
     return handle
 
 
-def _write_node_kubeconfig(setup: ManagerConfig) -> int:
+def _write_node_kubeconfig(config: ManagerConfig) -> int:
     """The administrator's, with the address at which nodes reach the API server. Returns that server's port."""
-    admin = yaml.safe_load(setup.folder.kubeconfig.read_text())
+    admin = yaml.safe_load(config.folder.kubeconfig.read_text())
     server: str = admin["clusters"][0]["cluster"]["server"]
     cluster = {
         "server": server.replace(LOOPBACK, str(layout.ROUTER)),
         "tls-server-name": "kubernetes",
-        "certificate-authority-data": base64.b64encode(setup.folder.certificate.read_bytes()).decode(),
+        "certificate-authority-data": base64.b64encode(config.folder.certificate.read_bytes()).decode(),
     }
-    write_kubeconfig(setup.files.kubeconfig, cluster, admin["users"][0]["user"])
+    write_kubeconfig(config.files.kubeconfig, cluster, admin["users"][0]["user"])
     return int(server.rpartition(":")[2])
 
 
 async def _publish_api_server(cluster: LabCluster, port: int) -> None:
     """Gives the `kubernetes` Service its endpoint, which an API server on loopback cannot do for itself."""
     await until(lambda: cluster.kube.find("/api/v1/namespaces/default"), "the API server to make its namespaces")
-    await cluster.create(
-        {
-            "apiVersion": "discovery.k8s.io/v1",
-            "kind": "EndpointSlice",
-            "metadata": {"name": "kubernetes", "namespace": "default", "labels": {SERVICE_NAME: "kubernetes"}},
-            "addressType": "IPv4",
-            "endpoints": [{"addresses": [str(layout.ROUTER)], "conditions": {"ready": True}}],
-            "ports": [{"name": "https", "port": port}],
-        }
-    )
+    endpoint_slice = {
+        "apiVersion": "discovery.k8s.io/v1",
+        "kind": "EndpointSlice",
+        "metadata": {"name": "kubernetes", "namespace": "default", "labels": {SERVICE_NAME: "kubernetes"}},
+        "addressType": "IPv4",
+        "endpoints": [{"addresses": [str(layout.ROUTER)], "conditions": {"ready": True}}],
+        "ports": [{"name": "https", "port": port}],
+    }
+    await cluster.create(endpoint_slice)
 
 
-async def _start_router_services(setup: ManagerConfig) -> list[ChildProcess]:
-    corefile, logs = setup.files.path / "Corefile", setup.folder.logs
-    corefile.write_text(services.corefile(setup.files.kubeconfig))
-    proxy = services.kube_proxy(setup, setup.files.kubeconfig, f"{layout.GROUP}-0")
+async def _start_router_services(config: ManagerConfig) -> list[ChildProcess]:
+    corefile, logs = config.files.path / "Corefile", config.folder.logs
+    corefile.write_text(services.corefile(config.files.kubeconfig))
+    proxy = services.kube_proxy(config, config.files.kubeconfig, f"{layout.GROUP}-0")
     return [
         await ChildProcess.start("kube-proxy", proxy, logs / "kube-proxy.log", {"PATH": PATH}),
-        await ChildProcess.start("CoreDNS", [setup.programs / "coredns", "-conf", corefile], logs / "coredns.log"),
+        await ChildProcess.start("CoreDNS", [config.programs / "coredns", "-conf", corefile], logs / "coredns.log"),
     ]
 
 
-async def manage(setup: ManagerConfig, network: LabNetwork, lab_cgroups: dict[str, Path]) -> None:
-    await images.build(setup.files)
+async def manage(config: ManagerConfig, network: LabNetwork, lab_cgroups: dict[str, Path]) -> None:
+    await images.build(config.files)
     await network.bring_up(SERVICE_NETWORK)
-    api_port = _write_node_kubeconfig(setup)
-    for port in (api_port, setup.gateway_port, *setup.exposed_ports):
+    api_port = _write_node_kubeconfig(config)
+    for port in (api_port, config.gateway_port, *config.exposed_ports):
         await network.expose(port)
     await network.serve_egress(EGRESS_SOCKET)
-    router_services = await _start_router_services(setup)
+    router_services = await _start_router_services(config)
     async with AsyncExitStack() as stack:
-        admin = KubeClient.from_kubeconfig(str(setup.folder.kubeconfig), field_manager=FIELD_MANAGER)
+        admin = KubeClient.from_kubeconfig(str(config.folder.kubeconfig), field_manager=FIELD_MANAGER)
         kube = await stack.enter_async_context(admin)
         await _publish_api_server(LabCluster(kube), api_port)
-        manager = RealNodeManager(setup, network, lab_cgroups, kube)
+        manager = RealNodeManager(config, network, lab_cgroups, kube)
         await stack.enter_async_context(mirroring(manager.nodes))
-        gateway = serving_gateway(network, setup.gateway_port, setup.simulated_agents_port, manager.address_of)
+        gateway = serving_gateway(network, config.gateway_port, config.simulated_agents_port, manager.address_of)
         await stack.enter_async_context(gateway)
         runner = web.AppRunner(manager.app(), access_log=None)
         await runner.setup()
         await web.UnixSite(runner, CONTROL_SOCKET).start()
         print(READY_LINE, flush=True)
         while not manager.failure:
-            await asyncio.sleep(_LOOK_SECONDS)
-            await asyncio.gather(*map(manager.attend, manager.machines.values()))
+            await asyncio.sleep(_POLL_SECONDS)
+            await asyncio.gather(*map(manager.poll, manager.machines.values()))
             for service in router_services:
                 if not service.running:
                     raise service.exit_error()
         raise manager.failure
 
 
-def main(setup: ManagerConfig) -> None:
+def main(config: ManagerConfig) -> None:
     os.umask(0o022)
-    lab_cgroups = cgroups.paths_for_lab(setup.folder.root)
+    lab_cgroups = cgroups.paths_for_lab(config.folder.root)
     cgroups.remove(lab_cgroups.values())
     # The remover's standard input closes when this process ends, whatever ends it.
     remover = [sys.executable, "-P", "-m", cgroups.__name__, *map(str, lab_cgroups.values())]
     pipe, _ = os.pipe()
     subprocess.Popen(remover, stdin=pipe, cwd="/", start_new_session=True)
     cgroups.create(lab_cgroups.values(), for_children=True)
-    asyncio.run(manage(setup, LabNetwork(setup.files.path / "resolv.conf"), lab_cgroups))
+    asyncio.run(manage(config, LabNetwork(config.files.path / "resolv.conf"), lab_cgroups))
 
 
 if __name__ == "__main__":

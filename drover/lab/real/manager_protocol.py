@@ -9,8 +9,8 @@ from drover.lab.folder import LabFolder
 from drover.lab.real.layout import RealFolder
 
 READY_LINE = "The real nodes' network is ready."
-# Both are in the lab's data folder. A socket's path may have only 107 bytes, so each is named from the folder of logs,
-# which is the working directory of the lab's servers.
+# Both sockets are in the lab's data folder. A socket's path may have only 107 bytes, so each path is relative to the
+# log folder, which is the working directory of the lab's servers.
 CONTROL_SOCKET = "../data/real-control.sock"
 EGRESS_SOCKET = "../data/real-egress.sock"
 
@@ -39,7 +39,7 @@ class DesiredMachine(BaseModel):
     """The state that a machine's cloud has it in."""
 
     provider_id: str
-    boot: int | None  # another number means a reboot, and None that the machine is off
+    boot: int | None  # A new number means a reboot, and None means that the machine is off.
     labels: dict[str, str]
     taints: list[Json]
     joins: bool

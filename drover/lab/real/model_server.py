@@ -15,8 +15,8 @@ END_MARKER = b"done\n"
 
 
 class ServerOptions(workloads.PodOptions, total=False):
-    start_seconds: float  # before it listens; 0 unless given
-    on_sigterm: Literal["exit", "finish"]  # at once as vLLM does, unless given; or after its requests, as uvicorn does
+    start_seconds: float  # how long it takes to start listening; 0 by default
+    on_sigterm: Literal["exit", "finish"]  # exit at once like vLLM (the default), or finish its requests like uvicorn
 
 
 def template(name: str, **options: Unpack[ServerOptions]) -> Json:

@@ -41,9 +41,8 @@ class LabNetwork:
 
     async def bring_up(self, service_network: str) -> None:
         # A packet needs a route before kube-proxy's rules see it, so Services get one that leads nowhere.
-        await _ip(
-            "link set lo up", f"address add {ROUTER}/32 dev lo", f"route add {service_network} dev lo src {ROUTER}"
-        )
+        service_route = f"route add {service_network} dev lo src {ROUTER}"
+        await _ip("link set lo up", f"address add {ROUTER}/32 dev lo", service_route)
 
     async def connect_machine(self, slot: int, pid: int) -> None:
         link, address = f"node{slot}", layout.node_address(slot)
@@ -59,7 +58,7 @@ class LabNetwork:
         await run_command("nsenter", f"--target={pid}", "--net", "sh", "-c", forwarding, stdin=script)
 
     async def disconnect_machine(self, slot: int) -> None:
-        with suppress(DroverError):  # the link goes by itself once the machine's namespace has ended
+        with suppress(DroverError):  # The link disappears by itself once the machine's namespace has ended.
             await _ip(f"link delete node{slot}")
 
     def host_socket(self) -> socket.socket:
@@ -120,7 +119,7 @@ def _relay(dial: Callable[[Stream], Awaitable[Stream]]) -> Callable[..., Awaitab
             writers.append(server_writer)
             await asyncio.gather(_copy(reader, server_writer), _copy(server_reader, writer))
         except (OSError, asyncio.IncompleteReadError):
-            pass  # either end has gone, and closing tells the other
+            pass  # One end has gone, and closing the connections tells the other.
         finally:
             for open_writer in writers:
                 open_writer.close()

@@ -19,7 +19,7 @@ _PACKAGES = {  # Debian's and Ubuntu's, with the programs that each gives
     "util-linux": ("unshare", "nsenter", "findmnt"),
     "gcc": ("gcc",),
 }
-_WITHOUT = "Simulated nodes need none of this."
+_SIMULATED_HINT = "Simulated nodes need none of this."
 
 
 def program_path(name: str) -> str:
@@ -34,18 +34,16 @@ def cni_folder() -> Path | None:
 
 def require_host() -> None:
     if sys.platform != "linux":
-        raise DroverError(Code.LAB_FAILED, "Real nodes need Linux.", _WITHOUT)
+        raise DroverError(Code.LAB_FAILED, "Real nodes need Linux.", _SIMULATED_HINT)
     if os.geteuid() != 0:
         cause = "Real nodes need root, because they run kubelets and containers."
-        raise DroverError(Code.LAB_FAILED, cause, f"Run the command as root. {_WITHOUT}")
+        raise DroverError(Code.LAB_FAILED, cause, f"Run the command as root. {_SIMULATED_HINT}")
     if missing := _missing_packages():
         cause = f"Real nodes need programs that are not installed: {', '.join(missing)}."
         raise DroverError(Code.LAB_FAILED, cause, f"On Debian or Ubuntu: apt-get install {' '.join(missing)}")
-    trial = subprocess.run(
-        [program_path("unshare"), "--net", "--mount", "--pid", "--fork", "true"], capture_output=True
-    )
+    trial = _run("unshare", "--net", "--mount", "--pid", "--fork", "true")
     if trial.returncode:
-        cause = f"Real nodes need namespaces, and this root may not make them: {trial.stderr.decode().strip()}."
+        cause = f"Real nodes need namespaces, and root is not allowed to create them here: {trial.stderr.strip()}."
         raise DroverError(Code.LAB_FAILED, cause, "In a container, run it privileged.")
     parents = cgroups.parents().values()
     if not parents or not all(os.access(parent, os.W_OK) for parent in parents):
@@ -56,10 +54,7 @@ def require_host() -> None:
 
 def require_disk(folder: Path) -> None:
     """containerd stacks overlay file systems on the nodes' disks, which Linux does not allow on another overlay."""
-    found = subprocess.run(
-        [program_path("findmnt"), "-no", "FSTYPE", "--target", folder], capture_output=True, text=True
-    )
-    if (kind := found.stdout.strip()) in ("overlay", "nfs", "nfs4"):
+    if (kind := _run("findmnt", "-no", "FSTYPE", "--target", str(folder)).stdout.strip()) in ("overlay", "nfs", "nfs4"):
         cause = f"Real nodes cannot keep their disks in {folder}, whose file system is {kind}."
         raise DroverError(Code.BAD_INPUT, cause, "Give a --dir on a local disk or a volume.")
 
@@ -68,9 +63,9 @@ def _missing_packages() -> list[str]:
     missing = [package for package, programs in _PACKAGES.items() if not all(map(_is_installed, programs))]
     if not cni_folder():
         missing.append("containernetworking-plugins")
-    if not _is_installed("busybox") or "=>" in _output("ldd", program_path("busybox")):
+    if not _is_installed("busybox") or "=>" in _run("ldd", program_path("busybox")).stdout:
         missing.append("busybox-static")
-    if "gcc" in missing or not Path(_output("gcc", "-print-file-name=libc.a")).is_absolute():
+    if "gcc" in missing or not Path(_run("gcc", "-print-file-name=libc.a").stdout.strip()).is_absolute():
         missing.append("libc6-dev")
     return missing
 
@@ -79,5 +74,5 @@ def _is_installed(name: str) -> bool:
     return bool(shutil.which(name, path=PATH))
 
 
-def _output(name: str, *arguments: str) -> str:
-    return subprocess.run([program_path(name), *arguments], capture_output=True, text=True).stdout.strip()
+def _run(name: str, *arguments: str) -> subprocess.CompletedProcess[str]:
+    return subprocess.run([program_path(name), *arguments], capture_output=True, text=True)

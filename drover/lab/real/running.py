@@ -38,16 +38,15 @@ def api_server_flags(folder: LabFolder) -> list[str]:
 
 
 @asynccontextmanager
-async def running_manager(setup: ManagerConfig) -> AsyncIterator[tuple[RealNodes, ChildProcess]]:
-    command = [sys.executable, "-P", "-m", "drover.lab.real.manager", setup.model_dump_json()]
-    lab_cgroups = list(cgroups.paths_for_lab(setup.folder.root).values())
+async def running_manager(config: ManagerConfig) -> AsyncIterator[tuple[RealNodes, ChildProcess]]:
+    command = [sys.executable, "-P", "-m", "drover.lab.real.manager", config.model_dump_json()]
+    lab_cgroups = list(cgroups.paths_for_lab(config.folder.root).values())
+    log = config.folder.logs / "real-nodes.log"
     try:
-        async with running_process(
-            "The manager of the real nodes", command, setup.folder.logs / "real-nodes.log"
-        ) as manager:
+        async with running_process("The manager of the real nodes", command, log) as manager:
             await manager.wait_until_logged(READY_LINE)
-            url = f"http://{LOOPBACK}:{setup.gateway_port}"
-            yield RealNodes(folder=setup.folder, manager_pid=manager.pid, cgroups=lab_cgroups, url=url), manager
+            url = f"http://{LOOPBACK}:{config.gateway_port}"
+            yield RealNodes(folder=config.folder, manager_pid=manager.pid, cgroups=lab_cgroups, url=url), manager
     finally:
         # This also waits for the machines' last processes, after which their disks can be deleted.
         await asyncio.to_thread(cgroups.remove, lab_cgroups)
@@ -56,34 +55,33 @@ async def running_manager(setup: ManagerConfig) -> AsyncIterator[tuple[RealNodes
 async def add_real_group(cluster: LabCluster, clouds: FakeClouds, cloud: Cloud, size: int, *, agents: bool) -> None:
     assert clouds.registrar.real
     await clouds.add_group(cloud, size, layout.GROUP, maxNodes=layout.MOST_NODES)
-    await until_usable(
-        cluster, clouds.registrar.real, [f"{layout.GROUP}-{number}" for number in range(size)], agents=agents
-    )
+    names = [f"{layout.GROUP}-{number}" for number in range(size)]
+    await until_usable(cluster, clouds.registrar.real, names, agents=agents)
 
 
 async def until_usable(cluster: LabCluster, real: RealNodes, names: Collection[str], *, agents: bool) -> None:
     """Returns when those nodes take pods that ask for GPUs, and their agents answer."""
 
-    logs, lacking = real.folder.logs, real.folder.logs
+    logs = pending_log = real.folder.logs
 
     async def usable() -> bool:
-        nonlocal lacking
+        nonlocal pending_log
         nodes = {objects.name(node): node for node in await cluster.kube.items(NODES, labelSelector=layout.LABEL)}
         for name in names:
-            if service := await _service_awaited(real, name, nodes.get(name), agents=agents):
-                lacking = logs / name / f"{service}.log"
+            if service := await _pending_service(real, name, nodes.get(name), agents=agents):
+                pending_log = logs / name / f"{service}.log"
                 return False
-        lacking = logs / "kube-proxy.log"
+        pending_log = logs / "kube-proxy.log"
         return await real.reaches_services()
 
     try:
         await until(usable, "the real nodes to be ready", BOOT_SECONDS)
     except DroverError as error:
-        cause = f"{error.cause} The last lines of {lacking}:\n{log_tail(lacking, 5)}\n"
+        cause = f"{error.cause} The last lines of {pending_log}:\n{log_tail(pending_log, 5)}\n"
         raise DroverError(Code.LAB_FAILED, cause, f"The other logs are in {logs}.") from error
 
 
-async def _service_awaited(real: RealNodes, name: str, node: Json | None, *, agents: bool) -> str | None:
+async def _pending_service(real: RealNodes, name: str, node: Json | None, *, agents: bool) -> str | None:
     """The first of the node's services that has not yet done its part."""
     if not node or not objects.is_ready(node) or _UNREADY_TAINTS.intersection(objects.taint_keys(node)):
         return "kubelet"

@@ -17,27 +17,27 @@ _AGENT_KUBECONFIG = CONFIGURATION / "agent.kubeconfig"
 _HOST_COMMAND = [sys.executable, "-P", "-m", "starters.host"]
 
 
-def commands(setup: ManagerConfig, name: str, slot: int) -> dict[str, list[str]]:
+def commands(config: ManagerConfig, name: str, slot: int) -> dict[str, list[str]]:
     """Every service of a healthy machine, by name."""
     agent_variables = [f"DROVER_CONFIG={CONFIGURATION}/agent.yaml", f"KUBECONFIG={_AGENT_KUBECONFIG}"]
     return {
         "containerd": ["containerd", f"--config={CONFIGURATION}/containerd.toml"],
         "kubelet": [
-            str(setup.programs / "kubelet"),
+            str(config.programs / "kubelet"),
             f"--config={CONFIGURATION}/kubelet.yaml",
             f"--kubeconfig={_KUBECONFIG}",
             f"--node-ip={layout.node_address(slot)}",
         ],
-        "kube-proxy": kube_proxy(setup, _KUBECONFIG, name),
+        "kube-proxy": kube_proxy(config, _KUBECONFIG, name),
         "device-plugin": [sys.executable, "-P", "-m", "drover.lab.real.device_plugin"],
         "agent": ["env", *agent_variables, sys.executable, "-P", "-m", "starters.agent"],
     }
 
 
-def kube_proxy(setup: ManagerConfig, kubeconfig: Path, node: str) -> list[str]:
+def kube_proxy(config: ManagerConfig, kubeconfig: Path, node: str) -> list[str]:
     """The zeros keep it from changing settings that belong to the whole kernel."""
     return [
-        str(setup.programs / "kube-proxy"),
+        str(config.programs / "kube-proxy"),
         f"--kubeconfig={kubeconfig}",
         f"--hostname-override={node}",
         "--proxy-mode=iptables",
@@ -68,17 +68,17 @@ def corefile(kubeconfig: Path) -> str:
 """
 
 
-def files(setup: ManagerConfig, name: str, slot: int, order: DesiredMachine) -> dict[Path, str]:
+def files(config: ManagerConfig, name: str, slot: int, desired: DesiredMachine) -> dict[Path, str]:
     """By their paths on the machine. JSON is also YAML."""
     return {
         Path("/etc/hosts"): f"127.0.0.1 localhost\n{layout.node_address(slot)} {name}\n",
         Path("/etc/resolv.conf"): f"nameserver {ROUTER}\n",
         Path("/etc/cni/net.d/10-lab.conflist"): json.dumps(_pod_network(slot)),
-        _KUBECONFIG: setup.files.kubeconfig.read_text(),
-        _AGENT_KUBECONFIG: json.dumps(_agent_kubeconfig(setup)),
+        _KUBECONFIG: config.files.kubeconfig.read_text(),
+        _AGENT_KUBECONFIG: json.dumps(_agent_kubeconfig(config)),
         CONFIGURATION / "containerd.toml": _containerd(),
-        CONFIGURATION / "kubelet.yaml": json.dumps(_kubelet(order)),
-        CONFIGURATION / "agent.yaml": json.dumps({"agent": _agent(setup)}),
+        CONFIGURATION / "kubelet.yaml": json.dumps(_kubelet(desired)),
+        CONFIGURATION / "agent.yaml": json.dumps({"agent": _agent(config)}),
     }
 
 
@@ -104,12 +104,12 @@ bin_dir = "{cni_folder()}"
 """
 
 
-def _kubelet(order: DesiredMachine) -> Json:
+def _kubelet(desired: DesiredMachine) -> Json:
     return {
         "apiVersion": "kubelet.config.k8s.io/v1beta1",
         "kind": "KubeletConfiguration",
-        "providerID": order.provider_id,
-        "registerWithTaints": order.taints,
+        "providerID": desired.provider_id,
+        "registerWithTaints": desired.taints,
         "clusterDNS": [str(ROUTER)],
         "clusterDomain": CLUSTER_DOMAIN,
         "containerRuntimeEndpoint": "unix:///run/containerd/containerd.sock",
@@ -133,18 +133,18 @@ def _kubelet(order: DesiredMachine) -> Json:
     }
 
 
-def _agent_kubeconfig(setup: ManagerConfig) -> Json:
-    config: Json = yaml.safe_load(setup.files.kubeconfig.read_text())
-    config["users"][0]["user"] = {"tokenFile": str(layout.AGENT_CREDENTIALS)}
-    return config
+def _agent_kubeconfig(config: ManagerConfig) -> Json:
+    kubeconfig: Json = yaml.safe_load(config.files.kubeconfig.read_text())
+    kubeconfig["users"][0]["user"] = {"tokenFile": str(layout.AGENT_CREDENTIALS)}
+    return kubeconfig
 
 
-def _agent(setup: ManagerConfig) -> Json:
+def _agent(config: ManagerConfig) -> Json:
     return {
         "identity_file": str(layout.AGENT_IDENTITY),
         "port": layout.AGENT_PORT,
         "state_dir": "/var/lib/gpu-drover",
-        "report_to": f"http://{ROUTER}:{setup.server_port}",
+        "report_to": f"http://{ROUTER}:{config.server_port}",
         "reset_command": [*_HOST_COMMAND, "reset-gpu", "{gpu}"],
         "reboot_command": [*_HOST_COMMAND, "reboot"],
     }

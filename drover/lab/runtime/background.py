@@ -31,8 +31,8 @@ def require_lab(directory: Path | None) -> Lab:
     if lab := find_lab(directory):
         return lab
     folder = LabFolder.under(directory)
-    last_words = log_tail(folder.supervisor_log, 10)
-    cause = f"No lab is running in {folder.root.parent}." + (f" The last one said: {last_words}" if last_words else "")
+    log = log_tail(folder.supervisor_log, 10)
+    cause = f"No lab is running in {folder.root.parent}." + (f" The last one said: {log}" if log else "")
     raise DroverError(Code.LAB_FAILED, cause, "Start one with `drover lab up`.")
 
 
@@ -76,21 +76,21 @@ def stop_lab(directory: Path | None) -> bool:
     folder = LabFolder.under(directory)
     if not (record := SupervisorRecord.read(folder)):
         return False
-    everyone = [record.supervisor, *record.children]
-    was_running = any(process.find() for process in everyone)
-    _end([record.supervisor], kill=False)
-    _end(everyone, kill=True)
+    processes = [record.supervisor, *record.children]
+    was_running = any(process.find() for process in processes)
+    _signal_and_wait([record.supervisor], signal.SIGTERM)
+    _signal_and_wait(processes, signal.SIGKILL)
     if record.lab and record.lab.real:
         cgroups.remove(record.lab.real.cgroups)
-    if SupervisorRecord.read(folder) == record:  # a supervisor that was killed could not tidy up
+    if SupervisorRecord.read(folder) == record:  # A supervisor that was killed could not clean up.
         folder.discard_data()
     return was_running
 
 
-def _end(processes: list[ProcessId], *, kill: bool) -> None:
+def _signal_and_wait(processes: list[ProcessId], number: signal.Signals) -> None:
     for process in filter(None, map(ProcessId.find, processes)):
         with suppress(psutil.NoSuchProcess):
-            (process.kill if kill else process.terminate)()
+            process.send_signal(number)
     deadline = time.monotonic() + _STOP_SECONDS
     while any(map(ProcessId.find, processes)) and time.monotonic() < deadline:
         time.sleep(0.05)

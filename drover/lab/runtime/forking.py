@@ -60,7 +60,7 @@ def preload(*modules: str) -> None:
 async def fork(target: Callable[..., object], *arguments: object, env: Mapping[str, str], cwd: Path) -> ForkedProcess:
     await asyncio.to_thread(_warming_up().result)
     process = _FORKS.Process(target=_begin, args=(target, arguments, env, cwd), daemon=True)
-    process.start()  # not in a thread: it polls the other forks, and two readers of one exit status lose it
+    process.start()  # Not in a thread: `start` polls the other forks, and two readers of one exit status can lose it.
     return ForkedProcess(process)
 
 
@@ -71,7 +71,7 @@ def _warming_up() -> Future[None]:
 
 
 def _begin(target: Callable[..., object], arguments: tuple[object, ...], env: Mapping[str, str], cwd: Path) -> None:
-    gc.freeze()  # a full collection would walk, and so copy, all that was imported
+    gc.freeze()  # A full collection would touch, and so copy, every imported object.
     os.setsid()
     threading.Thread(target=_end_with_parent, daemon=True).start()
     os.environ.clear()

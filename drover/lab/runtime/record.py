@@ -7,6 +7,7 @@ from pydantic import BaseModel, ValidationError
 
 from drover.lab.access import Lab
 from drover.lab.folder import LabFolder
+from drover.lab.real.layout import write_file
 
 
 class ProcessId(BaseModel):
@@ -41,9 +42,7 @@ class SupervisorRecord(BaseModel):
             return None
 
     def write(self, folder: LabFolder) -> None:
-        draft = folder.record.with_suffix(".new")
-        draft.write_text(self.model_dump_json())
-        draft.replace(folder.record)
+        write_file(folder.record, self.model_dump_json())
 
 
 def _started(process: psutil.Process) -> float:

@@ -10,6 +10,7 @@ from secrets import token_urlsafe
 import yaml
 from aiohttp import web
 
+from drover.lab.app_runner import app_runner
 from drover.model.settings.users import Role
 from drover.servers.ports import LOOPBACK, reserved_port
 from drover.sign_in.sessions import cookie_name, new_session_cookie
@@ -20,7 +21,7 @@ _SESSION = timedelta(days=1)
 
 def write_tokens(path: Path, *tokens: UserToken) -> None:
     path.touch(0o600)
-    path.write_text(yaml.safe_dump({each.name: {"role": each.role.value, "token": each.secret} for each in tokens}))
+    path.write_text(yaml.safe_dump({token.name: {"role": token.role.value, "token": token.secret} for token in tokens}))
 
 
 def lab_token(role: Role, secret: str) -> UserToken:
@@ -32,21 +33,17 @@ async def sign_in_link(token: UserToken, server_port: int) -> AsyncIterator[str]
     """A browser shares a host's cookies between its ports, so a port of the lab's own can give it the session."""
     key = token_urlsafe(18)
 
-    async def let_in(request: web.Request) -> web.Response:
+    async def sign_in(request: web.Request) -> web.Response:
         if not hmac.compare_digest(request.match_info["key"].encode(errors="replace"), key.encode()):
             return web.Response(status=404, text="That is not this lab's link. `drover lab up` prints it again.")
-        answer = web.Response(status=303, headers={"Location": f"http://{LOOPBACK}:{server_port}/"})
+        response = web.Response(status=303, headers={"Location": f"http://{LOOPBACK}:{server_port}/"})
         name = cookie_name(server_port, secure=False)
-        answer.set_cookie(name, new_session_cookie(token, _SESSION), httponly=True, samesite="Lax")
-        return answer
+        response.set_cookie(name, new_session_cookie(token, _SESSION), httponly=True, samesite="Lax")
+        return response
 
     app = web.Application()
-    app.router.add_get("/{key}", let_in)
-    runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.1)
-    await runner.setup()
-    try:
+    app.router.add_get("/{key}", sign_in)
+    async with app_runner(app) as runner:
         with reserved_port() as port:
             await web.TCPSite(runner, LOOPBACK, port, reuse_address=True).start()
             yield f"http://{LOOPBACK}:{port}/{key}"
-    finally:
-        await runner.cleanup()

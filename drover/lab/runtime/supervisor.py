@@ -1,6 +1,6 @@
 """`python -m drover.lab.runtime.supervisor DIRECTORY OPTIONS`: the process that keeps a lab running in the background.
 
-It prints one JSON line: empty when the lab is ready, else the error. Until then it gives up as soon as its
+It prints one JSON line: `{}` when the lab is ready, or else the error. Until then it gives up as soon as its
 standard input closes, so that a `drover lab up` that is killed leaves nothing behind. Once the lab is ready,
 SIGUSR1 makes it start a worker.
 """
@@ -34,30 +34,29 @@ async def supervise(folder: LabFolder, options: LabOptions) -> None:
     for number in (signal.SIGTERM, signal.SIGINT):
         loop.add_signal_handler(number, stop)
     loop.add_reader(sys.stdin, stop)
-    me = psutil.Process()
+    process = psutil.Process()
     with folder.locked():
         with folder.supervisor_log.open("wb") as log:
             os.dup2(log.fileno(), sys.stderr.fileno())
-        SupervisorRecord(supervisor=ProcessId.of(me)).write(folder)
+        SupervisorRecord(supervisor=ProcessId.of(process)).write(folder)
         async with running_servers(folder, options) as (lab, servers):
-            SupervisorRecord(
-                supervisor=ProcessId.of(me), children=list(map(ProcessId.of, me.children())), lab=lab
-            ).write(folder)
+            children = list(map(ProcessId.of, process.children()))
+            SupervisorRecord(supervisor=ProcessId.of(process), children=children, lab=lab).write(folder)
             loop.remove_reader(sys.stdin)
-            asked = asyncio.Event()
-            loop.add_signal_handler(signal.SIGUSR1, asked.set)
-            _answer({})
-            await while_alive(servers, _start_workers(lab, asked))
+            worker_requested = asyncio.Event()
+            loop.add_signal_handler(signal.SIGUSR1, worker_requested.set)
+            _report({})
+            await while_alive(servers, _start_workers(lab, worker_requested))
 
 
-async def _start_workers(lab: Lab, asked: asyncio.Event) -> None:
+async def _start_workers(lab: Lab, worker_requested: asyncio.Event) -> None:
     async with AsyncExitStack() as stack:
-        while await asked.wait():
-            asked.clear()
+        while await worker_requested.wait():
+            worker_requested.clear()
             stack.push_async_callback((await lab.start_worker(wait=False)).kill)
 
 
-def _answer(message: dict[str, str]) -> None:
+def _report(message: dict[str, str]) -> None:
     with suppress(BrokenPipeError):
         os.write(sys.stdout.fileno(), json.dumps(message).encode() + b"\n")
 
@@ -67,5 +66,5 @@ if __name__ == "__main__":
         with suppress(asyncio.CancelledError):
             asyncio.run(supervise(LabFolder.under(Path(sys.argv[1])), LabOptions(**json.loads(sys.argv[2]))))
     except DroverError as error:
-        _answer(error.to_json())
+        _report(error.to_json())
         sys.exit(str(error))
