@@ -1,4 +1,8 @@
-"""How to reach a lab's real nodes, from any process of the user who runs the lab."""
+"""Reaches a lab's real nodes from any process of the user who runs the lab. `lab.real` is a `RealNodes`.
+
+`LabOptions(real_nodes=3)` starts `real-0` to `real-2`, as does the `fleet` fixture in tests/real. They form the group
+`real` in the lab's cloud, which reboots, stops, releases and provisions them as it does simulated machines.
+"""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -26,7 +30,11 @@ class RealNodes(BaseModel):
     url: str
 
     def command(self, argv: Sequence[str | Path], *, node: str | None = None) -> list[str]:
-        """The command line that runs `argv` in the lab's network with the host's files, or else on that node."""
+        """Return the command line that runs `argv` as root on `node`, or else in the lab's network.
+
+        The lab's network has the host's files and its own kube-proxy, so it outlives any node. Services, pods, nodes,
+        cluster DNS and the addresses in `lab.variables()` are all reachable there.
+        """
         if node is None:
             nsenter = [program_path("nsenter"), f"--target={self.manager_pid}", "--net", "--mount", "--wd=."]
             return [*nsenter, "--", *map(str, argv)]
@@ -38,32 +46,35 @@ class RealNodes(BaseModel):
         return [*nsenter_prefix(pid), *map(str, argv)]
 
     async def expose(self, port: int) -> str:
-        """Returns the `address:port` at which nodes and pods now reach that port of the host's loopback."""
+        """Let nodes and pods reach a port of the host's loopback, and return the `address:port` to use.
+
+        The API server, Temporal, `drover serve` and the cloud emulators are exposed from the start.
+        """
         await self._request("PUT", f"/ports/{port}")
         return f"{layout.ROUTER}:{port}"
 
     async def load_image(self, archive: Path) -> list[str]:
-        """Imports it on every node, including those that boot later. Returns the names of its images."""
+        """Import an OCI or Docker archive on every node, including those that boot later. Return its images' names."""
         return list(await self._request("POST", "/images", str(Path.cwd() / archive)))
 
     async def run_agents(self, wanted: bool) -> None:
-        """Starts or stops the agent that each node runs as a service. It does not wait for them."""
+        """Start or stop each node's own agent without waiting. Stopping it frees its port for a DaemonSet."""
         await self._request("PUT", "/agents", wanted)
 
     async def catch_up(self) -> None:
-        """Returns when the machines have the faults that their Nodes' annotations list."""
+        """Wait until the machines have the faults that their Nodes' annotations list."""
         await self._request("POST", "/catch-up")
 
     async def reaches_services(self) -> bool:
-        """Whether the kube-proxy that `command` relies on has written its rules."""
+        """Return whether the kube-proxy that `command` relies on has written its rules."""
         return bool(await self._request("GET", "/reaches-services"))
 
     async def set_machine(self, name: str, desired: DesiredMachine) -> None:
-        """For the emulated cloud. Returns when the machine is off, or has started its kubelet."""
+        """Apply the fake cloud's state to a machine, and wait until it is off or has started its kubelet."""
         await self._request("PUT", f"/machines/{name}", desired.model_dump())
 
     async def remove_machine(self, name: str, *, keep_disk: bool = False) -> None:
-        """For the emulated cloud. A disk that is kept goes, with its images, to the next machine of that name."""
+        """Remove a machine. With `keep_disk`, the next machine of that name inherits its disk and images."""
         await self._request("DELETE", f"/machines/{name}", keep_disk)
 
     async def _request(self, method: str, path: str, body: object = None) -> Any:

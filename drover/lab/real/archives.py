@@ -1,4 +1,4 @@
-"""Takes in an image archive that a user gives."""
+"""Validates and copies an image archive that a user supplies."""
 
 import json
 import shutil
@@ -12,7 +12,7 @@ _NAME_ANNOTATIONS = ("io.containerd.image.name", "org.opencontainers.image.ref.n
 
 
 def copy_image_archive(archive: Path, copy: Path) -> list[str]:
-    """Returns the names of the images in it."""
+    """Copy the archive, and return the names of the images in it."""
     try:
         with tarfile.open(archive, "r:") as opened:
             names = _image_names(opened)

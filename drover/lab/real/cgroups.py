@@ -1,7 +1,7 @@
-"""The cgroups of a lab's real nodes, under cgroup v1 or v2. No cgroup that exists already is changed.
+"""Manages the cgroups of a lab's real nodes, under cgroup v1 or v2. It never changes a cgroup that already exists.
 
 `python -m drover.lab.real.cgroups FOLDER...` waits until its standard input closes, and then removes those cgroups.
-Mounts and namespaces end with their processes, but a cgroup stays, so this is what tidies up after a SIGKILL.
+This cleans up after a SIGKILL: mounts and namespaces end with their processes, but cgroups do not.
 """
 
 import os
@@ -26,10 +26,10 @@ def is_v2() -> bool:
 
 
 def parents() -> dict[str, Path]:
-    """The cgroup under which a lab's go, by the controllers of each hierarchy. The one hierarchy of v2 is named "".
+    """Return the parent for a lab's cgroups in each hierarchy, keyed by its controllers. The v2 hierarchy's key is "".
 
-    In v1 it is our own. In v2 a cgroup with processes cannot pass controllers on, so it is the nearest one above us
-    that already passes on those that the kubelet needs. The result is empty if there is none.
+    In v1 the parent is this process's cgroup. In v2 a cgroup with processes cannot delegate controllers, so the parent
+    is the nearest ancestor that already delegates those that the kubelet needs. The result is empty if there is none.
     """
     lines = (line.split(":", 2) for line in OWN_CGROUPS.read_text().splitlines())
     own = {controllers: Path(path.lstrip("/")) for _, controllers, path in lines}
@@ -61,7 +61,7 @@ def create(folders: Iterable[Path], *, for_children: bool = False) -> None:
 
 
 def move_into(folders: dict[str, Path], mount_point: Path) -> None:
-    """Makes those cgroups this process's own and the root of all that it sees, and mounts them at that place."""
+    """Move this process into the cgroups, make them the root of its cgroup namespace, and mount them."""
     for folder in folders.values():
         (folder / "cgroup.procs").write_text("0")
     linux.unshare(linux.NEW_CGROUPS)
@@ -80,7 +80,7 @@ def move_into(folders: dict[str, Path], mount_point: Path) -> None:
 
 
 def remove(folders: Iterable[Path]) -> None:
-    """Removes them and all below them. It waits for processes that are ending, and ends none itself."""
+    """Remove the cgroups and their children. This waits for processes that are exiting, but kills none."""
     deadline = time.monotonic() + _REMOVAL_SECONDS
     for folder in folders:
         while folder.exists():

@@ -21,7 +21,7 @@ _POLL_SECONDS = 0.25
 
 
 def _field(number: int, value: bytes) -> bytes:
-    """A string or a message, of at most 16,383 bytes."""
+    """Encode a protobuf string or message field of at most 16,383 bytes."""
     high, low = divmod(len(value), 128)
     return bytes([number << 3 | 2, *([low | 128, high] if high else [low])]) + value
 
@@ -37,7 +37,7 @@ def _list_and_watch(_request: bytes, context: Any) -> Iterator[bytes]:
 
 
 def _allocate(request: bytes, _context: Any) -> bytes:
-    """Each container gets the variable by which NVIDIA's runtime would give it its GPUs."""
+    """Give each container the variable from which NVIDIA's runtime would learn its GPUs."""
     variables = (
         _field(1, b"NVIDIA_VISIBLE_DEVICES") + _field(2, b",".join(bytes_fields(container, 1)))
         for container in bytes_fields(request, 1)
@@ -46,7 +46,7 @@ def _allocate(request: bytes, _context: Any) -> bytes:
 
 
 def serve_one_kubelet() -> None:
-    """A kubelet that starts deletes the plugins' sockets, which is their sign to register again."""
+    """Serve until the socket is deleted, which is how a restarted kubelet tells its plugins to register again."""
     handlers = {
         "GetDevicePluginOptions": grpc.unary_unary_rpc_method_handler(lambda _request, _context: b""),
         "ListAndWatch": grpc.unary_stream_rpc_method_handler(_list_and_watch),

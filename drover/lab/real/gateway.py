@@ -22,7 +22,7 @@ _HOP_HEADERS = {"host", "connection", "keep-alive", "transfer-encoding", "conten
 async def serving_gateway(
     network: LabNetwork, port: int, simulated_agents_port: int, address_of: Callable[[str], IPv4Address | None]
 ) -> AsyncIterator[None]:
-    """It keeps no connection open, so that an agent which counts a pod's connections never sees one of ours idle."""
+    """Serve the gateway. It keeps no connection to a pod open, since an agent that counts connections would see it."""
 
     async def to_pod(request: web.Request) -> web.StreamResponse:
         address, pod_port = request.match_info["address"], int(request.match_info["port"])
@@ -57,7 +57,7 @@ def _session(connector: aiohttp.TCPConnector) -> aiohttp.ClientSession:
 
 
 def _is_real(text: str) -> bool:
-    """A pod in its node's network has that node's address."""
+    """Return whether the address is a real pod's or node's, since a host-network pod has its node's address."""
     try:
         address = ip_address(text)
     except ValueError:

@@ -1,4 +1,4 @@
-"""The GPUs of a real machine, as its agent and its device plugin find them: in NVML, sysfs and the kernel log."""
+"""Fakes a real machine's GPUs where its agent and its device plugin look: in NVML, sysfs and the kernel log."""
 
 import json
 import shutil
@@ -11,7 +11,7 @@ from drover.lab.agents.gpu_readings import DRIVER_VERSION, gpu_identity, kernel_
 from drover.lab.real.layout import DRIVER_LIBRARIES, GPU_HEALTH, GPUS, NVIDIA_SMI, NodeFolder, write_file
 
 _GPU_IS_LOST, _HANG = 15, -1
-# The stub's values for an idle GPU, and what each fault changes of them. `c/nvml_stub.c` has the names.
+# The stub NVML's values for an idle GPU, and the values that each fault changes. `c/nvml_stub.c` defines the names.
 _IDLE = {"busy": 0, "processes": 0, "drawing": 0, "retired": 0, "replays": 0}
 _FAULTY: dict[str, dict[str, int]] = {
     "xid-79": {"nvmlDeviceGetHandleByIndex_v2": _GPU_IS_LOST},
@@ -23,7 +23,7 @@ _FAULTY: dict[str, dict[str, int]] = {
 
 
 class FakeGpuHardware:
-    """One lasts for one boot."""
+    """The fake GPUs of one machine, for the length of one boot."""
 
     def __init__(self, name: str, folder: NodeFolder, stub_nvml: Path) -> None:
         self._name = name
@@ -42,7 +42,7 @@ class FakeGpuHardware:
         folder.on_disk(NVIDIA_SMI).chmod(0o755)
 
     def apply_faults(self, faults: Collection[str]) -> None:
-        """The kernel log comes last, because it sets off a check that reads the rest."""
+        """Make the hardware show the faults. The kernel log is last, as it triggers a check that reads the rest."""
         if self._applied == frozenset(faults):
             return
         kinds = [{fault_kind(fault) for fault in faults if faulty_gpu(fault, GPUS) == gpu} for gpu in range(GPUS)]

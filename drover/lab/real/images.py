@@ -42,7 +42,7 @@ async def build(folder: RealFolder) -> None:
 
 
 def archive_of(images: Mapping[str, Image]) -> bytes:
-    """A Docker archive of those images, under those names."""
+    """Return a Docker archive of the images, which are keyed by name."""
     files: dict[str, bytes] = {}
     manifest = []
     for name, (config, layers) in images.items():
@@ -68,7 +68,7 @@ def _digest(content: bytes) -> str:
 
 
 def tar_of(entries: Mapping[str, Path | bytes | str | None]) -> bytes:
-    """A tar archive. A string is the target of a link, and None is a folder that every user can write."""
+    """Return a tar archive. A string entry is a symlink's target, and None is a world-writable folder."""
     buffer = io.BytesIO()
     with tarfile.open(fileobj=buffer, mode="w") as archive:
         for name, source in entries.items():

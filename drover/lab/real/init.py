@@ -29,7 +29,7 @@ _DEVICE_LINKS = {"ptmx": "pts/ptmx", "fd": "/proc/self/fd", "stdin": "fd/0", "st
 _SYSTEM_FOLDERS = ("/usr", "/bin", "/sbin", "/lib", "/lib64", "/etc/alternatives")
 _SYSTEM_FILES = ("/etc/ld.so.cache", "/etc/passwd", "/etc/group", "/etc/protocols", "/etc/os-release")
 _HOSTS_HARDWARE = ("/sys/class/infiniband", "/sys/devices/system/edac")
-# The kubelet insists on these settings, which belong to the whole kernel. It is shown files that already have them.
+# The kubelet insists on these kernel-wide settings, so it is shown stand-in files that already have these values.
 _KERNEL_SETTINGS = {
     "vm/overcommit_memory": "1",
     "vm/panic_on_oom": "0",
@@ -82,7 +82,7 @@ def _mount_new(kind: str, target: Path, flags: int = 0, options: str = "") -> No
 
 
 def _make_devices(node: NodeFolder) -> None:
-    """A privileged container gets all of its node's devices, so the node has none of the host's disks."""
+    """Create only harmless devices and none of the host's disks, since a privileged container gets all of them."""
     devices = node.on_disk("/dev")
     for name, numbers in _DEVICES.items():
         os.mknod(devices / name, stat.S_IFCHR, os.makedev(*numbers))
@@ -95,7 +95,7 @@ def _make_devices(node: NodeFolder) -> None:
 
 
 def _mount_kernel_files(node: NodeFolder, plan: BootPlan) -> None:
-    """Of the kernel's settings, only those of the machine's own network can be written."""
+    """Mount /proc and /sys. The only writable kernel settings are those of the machine's own network."""
     _mount_new("proc", node.on_disk("/proc"))
     _mount_new("sysfs", node.on_disk("/sys"), linux.READ_ONLY)
     settings = node.on_disk("/proc/sys")
@@ -115,7 +115,7 @@ def _mount_kernel_files(node: NodeFolder, plan: BootPlan) -> None:
 
 
 def supervise() -> None:
-    """Starts each service that is wanted and not running, and kills each that is no longer wanted."""
+    """Keep starting each service that is wanted and not running, and killing each that is no longer wanted."""
     signals = {signal.SIGCHLD, signal.SIGHUP, signal.SIGTERM, _REBOOT}
     signal.pthread_sigmask(signal.SIG_BLOCK, signals)
     Path("/proc/self/comm").write_text("systemd")

@@ -15,7 +15,7 @@ POD_NETWORK = IPv4Network("240.1.0.0/16")
 ROUTER = IPv4Address("240.0.0.1")
 CLUSTER_DOMAIN = "cluster.local"
 
-# Paths on a node. GKE keeps the driver here, and an agent looks for it there.
+# These are paths on a node. GKE keeps the driver here, so the agent looks here. The stub NVML stays if the agent stops.
 DRIVER_LIBRARIES = Path("/home/kubernetes/bin/nvidia/lib64")
 NVIDIA_SMI = DRIVER_LIBRARIES.with_name("bin") / "nvidia-smi"
 CONFIGURATION = Path("/etc/lab")
@@ -64,7 +64,7 @@ class RealFolder:
 
 
 def write_file(path: Path, content: str | bytes) -> None:
-    """Replaces the file in one step, so that a program on the node never reads half of it."""
+    """Replace the file atomically, so that a reader never sees half of it."""
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{path.name}.new")
     draft.write_bytes(content.encode() if isinstance(content, str) else content)

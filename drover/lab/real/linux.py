@@ -24,7 +24,7 @@ def mount(source: Path | str, target: Path | str, kind: str = "", flags: int = 0
 
 
 def bind(source: Path, target: Path, *, read_only: bool = False) -> None:
-    """Makes the target first if it does not exist."""
+    """Bind-mount `source` on `target`, creating `target` first if it does not exist."""
     if not target.exists():
         (target if source.is_dir() else target.parent).mkdir(parents=True, exist_ok=True)
         if not source.is_dir():
@@ -35,7 +35,7 @@ def bind(source: Path, target: Path, *, read_only: bool = False) -> None:
 
 
 def change_root(root: Path) -> None:
-    """Makes that mount the root, and drops every mount outside it from this namespace."""
+    """Make the mount the root, and drop every mount outside it from this namespace."""
     os.chdir(root)
     _check(_libc.pivot_root(b".", b"."), f"make {root} the root")
     _check(_libc.umount2(b".", _DETACH), "detach the host's root")

@@ -1,4 +1,4 @@
-"""One real machine, as its manager sees it: a disk that lasts, and namespaces that last for one boot."""
+"""One real machine as its manager sees it: a persistent disk, and namespaces that last for one boot."""
 
 import asyncio
 import json
@@ -86,7 +86,7 @@ class RealMachine:
             await asyncio.to_thread(shutil.rmtree, self._folder.path, ignore_errors=True)
 
     async def issue_tokens(self, kube: KubeClient) -> None:
-        """Gives its agent the tokens of its Node, once that has registered. What fails is left to the next call."""
+        """Give the agent tokens bound to its Node, once the Node has registered. The next call retries a failure."""
         if not (node := self.node) or objects.uid(node) == self._tokens_for:
             return
         with suppress(DroverError):
@@ -97,7 +97,7 @@ class RealMachine:
                 self._tokens_for = objects.uid(node)
 
     async def restart_if_halted(self) -> None:
-        """A machine whose first process has ended by itself was told to reboot from the inside."""
+        """Restart the machine if its first process has exited, which means that it was rebooted from the inside."""
         if self._boot and not self._boot.unshare.running:
             async with self._changing:
                 if self._boot and not self._boot.unshare.running:
@@ -105,13 +105,13 @@ class RealMachine:
                     await self._power_on()
 
     async def import_image(self, archive: Path) -> None:
-        """A machine that is off imports it when it next boots."""
+        """Import the archive if the machine is on. A machine that is off imports it when it next boots."""
         async with self._changing:
             if self._boot:
                 await self._import(self._boot, archive)
 
     def refresh(self) -> None:
-        """Brings its hardware and its services in line with its faults."""
+        """Update the machine's hardware and services to match its faults."""
         if boot := self._boot:
             faults = faults_of(self.node, boot.id) if self.node else frozenset()
             boot.hardware.apply_faults(faults)
@@ -120,7 +120,7 @@ class RealMachine:
                 boot.init.send_signal(signal.SIGHUP)
 
     def _write_services(self, faults: set[str] | None) -> None:
-        """Without `faults` the machine is still booting, and runs only containerd."""
+        """Write the list of services to run. `faults` is None while the machine boots, when only containerd runs."""
         commands, desired = services.commands(self._config, self.name, self.slot), self._desired
         commands["kubelet"].append(f"--node-labels={','.join(map('='.join, desired.labels.items()))}")
         if faults is None:
@@ -180,7 +180,7 @@ class RealMachine:
             layout.write_file(imported, "")
 
     async def _power_off(self) -> None:
-        """The link goes first, because a machine that loses power closes none of its connections."""
+        """Cut the network link first, because a machine that loses power closes none of its connections."""
         boot, self._boot = self._boot, None
         if boot:
             self._folder.pid_file.unlink(missing_ok=True)
@@ -192,7 +192,7 @@ class RealMachine:
 
 
 def _python_folders() -> set[Path]:
-    """What a node needs to run this Python and this Drover. A virtual environment's Python is a chain of links."""
+    """Return the folders that a node needs to run this Python and Drover. A venv's Python is a chain of symlinks."""
     folders, python = {Path(sys.prefix), Path(sys.base_prefix), Path(drover.__file__).parents[1]}, Path(sys.executable)
     while python.is_symlink():
         python = Path(os.path.normpath(python.parent / python.readlink()))

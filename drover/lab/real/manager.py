@@ -1,6 +1,6 @@
-"""`python -m drover.lab.real.manager SETUP`: the process that owns a lab's real nodes and their network.
+"""`python -m drover.lab.real.manager CONFIG`: the process that owns a lab's real nodes and their network.
 
-It takes orders on a Unix socket (see `access`). However it ends, its machines end with it.
+It takes requests on a Unix socket (see `access`). However it ends, its machines end with it.
 """
 
 import asyncio
@@ -65,7 +65,7 @@ class RealNodeManager:
             machine.refresh()
 
     async def poll(self, machine: RealMachine) -> None:
-        """Carries out what was asked for inside the machine: a reboot, or the reset of a GPU."""
+        """Issue the agent's tokens, and carry out a reboot or GPU reset that was requested inside the machine."""
         await machine.issue_tokens(self._kube)
         await machine.restart_if_halted()
         for request in machine.reset_requests():
@@ -117,7 +117,7 @@ class RealNodeManager:
         await self._network.expose(int(request.match_info["port"]))
 
     async def _load_image(self, request: web.Request) -> list[str]:
-        """The archive is kept for later machines only once those that are on have taken it."""
+        """Import an archive. It is kept for later machines only once the running machines have accepted it."""
         if not any(machine.is_on for machine in self.machines.values()):
             raise DroverError(Code.BAD_INPUT, "No real node is powered on to take the image.", "Start one first.")
         kept = self._config.files.images / f"{next(self._image_numbers):06}.tar"
@@ -148,7 +148,7 @@ def _json_handler(handler: Callable[[web.Request], Awaitable[object]]) -> Handle
 
 
 def _write_node_kubeconfig(config: ManagerConfig) -> int:
-    """The administrator's, with the address at which nodes reach the API server. Returns that server's port."""
+    """Write the admin's kubeconfig with the address at which nodes reach the API server. Return that server's port."""
     admin = yaml.safe_load(config.folder.kubeconfig.read_text())
     server: str = admin["clusters"][0]["cluster"]["server"]
     cluster = {
@@ -161,7 +161,7 @@ def _write_node_kubeconfig(config: ManagerConfig) -> int:
 
 
 async def _publish_api_server(cluster: LabCluster, port: int) -> None:
-    """Gives the `kubernetes` Service its endpoint, which an API server on loopback cannot do for itself."""
+    """Give the `kubernetes` Service its endpoint, which an API server on loopback cannot do for itself."""
     await until(lambda: cluster.kube.find("/api/v1/namespaces/default"), "the API server to make its namespaces")
     endpoint_slice = {
         "apiVersion": "discovery.k8s.io/v1",

@@ -1,4 +1,4 @@
-"""What the lab tells the manager of its real nodes."""
+"""The configuration and requests that the lab sends to the manager of its real nodes."""
 
 from pathlib import Path
 
@@ -20,7 +20,7 @@ def real_folder(folder: LabFolder) -> RealFolder:
 
 
 class ManagerConfig(BaseModel):
-    """The manager's command line. The ports are on the host's loopback."""
+    """The manager's command-line argument. The ports are on the host's loopback."""
 
     folder: LabFolder
     programs: Path
@@ -36,7 +36,7 @@ class ManagerConfig(BaseModel):
 
 
 class DesiredMachine(BaseModel):
-    """The state that a machine's cloud has it in."""
+    """The state that a machine has in its fake cloud."""
 
     provider_id: str
     boot: int | None  # A new number means a reboot, and None means that the machine is off.

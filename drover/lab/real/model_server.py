@@ -1,4 +1,4 @@
-"""Manifests for the stand-in model server on real nodes. `workloads.service` and `workloads.budget` go with them.
+"""Manifests for the stand-in model server on real nodes. Use them with `workloads.service` and `workloads.pdb`.
 
 The server listens on port 8000. `/short` answers at once, `/stream?seconds=N` streams for that long, and both end
 with `END_MARKER`. `/ready` is for probes, and `/metrics` has vLLM's gauges of running and waiting requests.
@@ -20,7 +20,7 @@ class ServerOptions(workloads.PodOptions, total=False):
 
 
 def template(name: str, **options: Unpack[ServerOptions]) -> Json:
-    """The pod template. It selects the real nodes, because a simulated one would run no server."""
+    """Return the pod template. It selects the real nodes, because a simulated node would run no server."""
     made: Json = workloads.pod_template(name, options)
     made["spec"].setdefault("nodeSelector", {layout.LABEL: "true"})
     made["spec"]["containers"][0] |= {

@@ -1,4 +1,4 @@
-"""The lab's own network. This process's namespace is its router, with one veth pair to each machine and no way out."""
+"""The lab's isolated network. This process's namespace is the router, with one veth pair to each machine."""
 
 import asyncio
 import os
@@ -21,9 +21,9 @@ _OUTGOING_PORTS = "11000 29999"
 
 
 class LabNetwork:
-    """Making one moves the calling thread into new network and mount namespaces, so make it before any other thread.
+    """Creating this moves the calling thread into new network and mount namespaces, so do it before starting threads.
 
-    From then on an ordinary socket can reach only the lab. The host's loopback takes a `host_socket`.
+    From then on an ordinary socket can reach only the lab. Use `host_socket` to reach the host's loopback.
     """
 
     def __init__(self, resolver: Path) -> None:
@@ -71,7 +71,7 @@ class LabNetwork:
         return made
 
     async def expose(self, port: int) -> None:
-        """That port of the host's loopback is then served at the router's address, and on the router's loopback."""
+        """Serve a port of the host's loopback at the router's address, and on the router's loopback."""
 
         async def dial(_: Stream) -> Stream:
             to_host = self.host_socket()
@@ -91,7 +91,7 @@ class LabNetwork:
                 raise DroverError(Code.BAD_INPUT, f"Port {port} is in use in the lab's network: {error}.") from None
 
     async def serve_egress(self, path: str) -> None:
-        """An HTTP CONNECT proxy, through which the API server reaches kubelets, pods and Services."""
+        """Start an HTTP CONNECT proxy, through which the API server reaches kubelets, pods and Services."""
 
         async def dial(client: Stream) -> Stream:
             reader, writer = client

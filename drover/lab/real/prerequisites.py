@@ -1,4 +1,4 @@
-"""What real nodes need of this machine, and the refusal that names whatever is missing."""
+"""Checks that this machine can run real nodes, and names whatever is missing."""
 
 import os
 import shutil
@@ -23,7 +23,7 @@ _SIMULATED_HINT = "Simulated nodes need none of this."
 
 
 def program_path(name: str) -> str:
-    """Only the system's own folders are searched, because a node sees no others."""
+    """Find the program in the system's own folders, because a node sees no others."""
     return shutil.which(name, path=PATH) or name
 
 
@@ -53,7 +53,7 @@ def require_host() -> None:
 
 
 def require_disk(folder: Path) -> None:
-    """containerd stacks overlay file systems on the nodes' disks, which Linux does not allow on another overlay."""
+    """Raise unless containerd can mount overlays in the folder, which Linux forbids on another overlay or on NFS."""
     if (kind := _run("findmnt", "-no", "FSTYPE", "--target", str(folder)).stdout.strip()) in ("overlay", "nfs", "nfs4"):
         cause = f"Real nodes cannot keep their disks in {folder}, whose file system is {kind}."
         raise DroverError(Code.BAD_INPUT, cause, "Give a --dir on a local disk or a volume.")

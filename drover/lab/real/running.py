@@ -25,7 +25,7 @@ _UNREADY_TAINTS = {"node.kubernetes.io/not-ready", "node.kubernetes.io/unreachab
 
 
 def api_server_flags(folder: LabFolder) -> list[str]:
-    """The host has no route to the nodes, so the API server reaches them through the manager's proxy."""
+    """Return flags that make the API server reach nodes through the manager's proxy, as the host has no route."""
     connection = {"proxyProtocol": "HTTPConnect", "transport": {"uds": {"udsName": EGRESS_SOCKET}}}
     selector = {
         "apiVersion": "apiserver.k8s.io/v1beta1",
@@ -60,8 +60,7 @@ async def add_real_group(cluster: LabCluster, clouds: FakeClouds, cloud: Cloud, 
 
 
 async def until_usable(cluster: LabCluster, real: RealNodes, names: Collection[str], *, agents: bool) -> None:
-    """Returns when those nodes take pods that ask for GPUs, and their agents answer."""
-
+    """Wait until the nodes can run pods that request GPUs, and their agents respond."""
     logs = pending_log = real.folder.logs
 
     async def usable() -> bool:
@@ -82,7 +81,7 @@ async def until_usable(cluster: LabCluster, real: RealNodes, names: Collection[s
 
 
 async def _pending_service(real: RealNodes, name: str, node: Json | None, *, agents: bool) -> str | None:
-    """The first of the node's services that has not yet done its part."""
+    """Return the first of the node's services that is not working yet."""
     if not node or not objects.is_ready(node) or _UNREADY_TAINTS.intersection(objects.taint_keys(node)):
         return "kubelet"
     if objects.allocatable(node)[objects.GPU] != layout.GPUS * 1000:

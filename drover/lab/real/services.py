@@ -18,7 +18,7 @@ _HOST_COMMAND = [sys.executable, "-P", "-m", "starters.host"]
 
 
 def commands(config: ManagerConfig, name: str, slot: int) -> dict[str, list[str]]:
-    """Every service of a healthy machine, by name."""
+    """Return the command of every service on a healthy machine, by name."""
     agent_variables = [f"DROVER_CONFIG={CONFIGURATION}/agent.yaml", f"KUBECONFIG={_AGENT_KUBECONFIG}"]
     return {
         "containerd": ["containerd", f"--config={CONFIGURATION}/containerd.toml"],
@@ -35,7 +35,7 @@ def commands(config: ManagerConfig, name: str, slot: int) -> dict[str, list[str]
 
 
 def kube_proxy(config: ManagerConfig, kubeconfig: Path, node: str) -> list[str]:
-    """The zeros keep it from changing settings that belong to the whole kernel."""
+    """Return kube-proxy's command. The zeros keep it from changing kernel-wide settings."""
     return [
         str(config.programs / "kube-proxy"),
         f"--kubeconfig={kubeconfig}",
@@ -50,7 +50,7 @@ def kube_proxy(config: ManagerConfig, kubeconfig: Path, node: str) -> list[str]:
 
 
 def corefile(kubeconfig: Path) -> str:
-    """CoreDNS answers for the cluster's names, and has nowhere to forward any other."""
+    """Return a CoreDNS configuration that resolves the cluster's names and forwards no others."""
     return f"""{CLUSTER_DOMAIN} {{
     bind {ROUTER}
     errors
@@ -69,7 +69,7 @@ def corefile(kubeconfig: Path) -> str:
 
 
 def files(config: ManagerConfig, name: str, slot: int, desired: DesiredMachine) -> dict[Path, str]:
-    """By their paths on the machine. JSON is also YAML."""
+    """Return the configuration files by their paths on the machine. The YAML files are written as JSON."""
     return {
         Path("/etc/hosts"): f"127.0.0.1 localhost\n{layout.node_address(slot)} {name}\n",
         Path("/etc/resolv.conf"): f"nameserver {ROUTER}\n",

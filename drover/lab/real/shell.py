@@ -10,7 +10,7 @@ from drover.model.common.errors import Code, DroverError
 
 
 async def run_command(name: str, *arguments: object, stdin: str | IO[bytes] = "") -> str:
-    """Returns what the command printed. If it fails, the error quotes that."""
+    """Run the command and return its output. If it fails, raise an error that quotes the output."""
     process = await asyncio.create_subprocess_exec(
         program_path(name),
         *map(str, arguments),
@@ -31,6 +31,6 @@ async def run_command(name: str, *arguments: object, stdin: str | IO[bytes] = ""
 
 
 def nsenter_prefix(pid: int) -> list[str]:
-    """The start of a command line that runs the rest in the namespaces of that first process."""
+    """Return a command prefix that runs the rest of the command in the namespaces of a machine's first process."""
     kinds = ("--mount", "--uts", "--ipc", "--net", "--pid", "--cgroup")
     return [program_path("nsenter"), f"--target={pid}", *kinds, "env", "-i", f"PATH={PATH}"]

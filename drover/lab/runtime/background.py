@@ -37,7 +37,7 @@ def require_lab(directory: Path | None) -> Lab:
 
 
 def start_lab(directory: Path | None, options: LabOptions) -> Lab:
-    """Blocks until it is ready. If that fails or is interrupted, no process is left."""
+    """Start a lab and wait until it is ready. If that fails or is interrupted, no process is left running."""
     where = str(LabFolder.under(directory).root.parent)
     supervisor = subprocess.Popen(
         [sys.executable, "-P", "-m", "drover.lab.runtime.supervisor", where, json.dumps(asdict(options))],
@@ -64,7 +64,7 @@ def start_lab(directory: Path | None, options: LabOptions) -> Lab:
 
 
 def add_worker(directory: Path | None) -> None:
-    """Has the lab start a worker that lasts as long as it does. Does not wait for it."""
+    """Ask the lab to start a worker that lasts as long as the lab, without waiting for the worker."""
     record = SupervisorRecord.read(LabFolder.under(directory))
     if not (record and record.lab and (supervisor := record.supervisor.find())):
         raise DroverError(Code.LAB_FAILED, "The lab has stopped.", "`drover lab env` says why.")
@@ -72,7 +72,7 @@ def add_worker(directory: Path | None) -> None:
 
 
 def stop_lab(directory: Path | None) -> bool:
-    """Whether anything was running. Its logs stay."""
+    """Stop the lab, keep its logs, and return whether any of its processes was running."""
     folder = LabFolder.under(directory)
     if not (record := SupervisorRecord.read(folder)):
         return False

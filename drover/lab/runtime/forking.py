@@ -1,4 +1,4 @@
-"""Processes forked from one that has done Drover's imports, which take most of a start's time."""
+"""Forks processes from a server that has already done Drover's imports, which take most of a process's start-up."""
 
 import asyncio
 import gc
@@ -23,7 +23,7 @@ _PRELOADED = [
 
 
 class ForkedProcess:
-    """As much of asyncio's `Process` as we use."""
+    """The part of `asyncio.subprocess.Process` that the lab uses, for a forked process."""
 
     def __init__(self, process: BaseProcess) -> None:
         assert process.pid
@@ -52,7 +52,7 @@ class ForkedProcess:
 
 
 def preload(*modules: str) -> None:
-    """Before the first fork. None of them may import `starters._output.terminal`, which looks at its streams once."""
+    """Call this before the first fork. No module may import `starters._output.terminal`, which caches its streams."""
     _PRELOADED.extend(modules)
     _FORKS.set_forkserver_preload(_PRELOADED)
 
@@ -66,7 +66,7 @@ async def fork(target: Callable[..., object], *arguments: object, env: Mapping[s
 
 @cache
 def _warming_up() -> Future[None]:
-    """The first fork waits for the imports, and the emulators must not stand still meanwhile."""
+    """Start the fork server in a thread, so that the emulators keep running while it does its imports."""
     return ThreadPoolExecutor(1).submit(_FORKS.Process(daemon=True).start)
 
 

@@ -1,4 +1,4 @@
-"""What a lab in the background leaves in its folder, so that later commands find it and only it."""
+"""The record that a background lab keeps in its folder, so that later commands find its processes and no others."""
 
 from typing import Self
 
@@ -11,7 +11,7 @@ from drover.lab.real.layout import write_file
 
 
 class ProcessId(BaseModel):
-    """A pid alone may have passed to a stranger."""
+    """A pid together with its start time, because a pid alone may have been reused by another process."""
 
     pid: int
     started: float
@@ -46,5 +46,5 @@ class SupervisorRecord(BaseModel):
 
 
 def _started(process: psutil.Process) -> float:
-    """Linux derives it from the boot time, which moves whenever the clock is set."""
+    """Return the start time. On Linux it is relative to the boot time, which moves whenever the clock is set."""
     return process.create_time() - (psutil.boot_time() if psutil.LINUX else 0)

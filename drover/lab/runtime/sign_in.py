@@ -1,4 +1,4 @@
-"""The lab's tokens, and its link that signs a browser in. The server itself takes no secret from an address."""
+"""The lab's tokens, and its link that signs a browser in. The server itself never accepts a secret in a URL."""
 
 import hmac
 from collections.abc import AsyncIterator
@@ -30,7 +30,7 @@ def lab_token(role: Role, secret: str) -> UserToken:
 
 @asynccontextmanager
 async def sign_in_link(token: UserToken, server_port: int) -> AsyncIterator[str]:
-    """A browser shares a host's cookies between its ports, so a port of the lab's own can give it the session."""
+    """Serve a link that sets the session cookie. This works because browsers share a host's cookies between ports."""
     key = token_urlsafe(18)
 
     async def sign_in(request: web.Request) -> web.Response:

@@ -1,4 +1,4 @@
-"""The two ways in which a Temporal loses every workflow, for trying `drover recover`."""
+"""Two ways to make Temporal lose every workflow, for testing `drover recover`."""
 
 from contextlib import suppress
 from datetime import timedelta
@@ -16,19 +16,19 @@ _RETENTION = Duration(seconds=int(timedelta(days=1).total_seconds()))
 
 
 def erase_database(state_dir: Path) -> None:
-    """Of a development server that is not running. It starts again empty, with a new id for its namespace."""
+    """Delete a stopped development server's database. It restarts empty, with a new id for its namespace."""
     for path in state_dir.glob("temporal.db*"):
         path.unlink()
 
 
 async def replace_namespace(client: Client) -> None:
-    """Deletes the client's namespace, and creates an empty one of the same name."""
+    """Delete the client's namespace, and create an empty one of the same name."""
     await client.operator_service.delete_namespace(DeleteNamespaceRequest(namespace=client.namespace))
     request = RegisterNamespaceRequest(namespace=client.namespace, workflow_execution_retention_period=_RETENTION)
     await client.workflow_service.register_namespace(request)
 
     async def is_served() -> bool:
-        """The server goes by its cache of namespaces for some seconds."""
+        """Return whether the namespace works yet. The server uses its cached namespaces for some seconds."""
         with suppress(RPCError):
             await client.count_workflows()
             return True
