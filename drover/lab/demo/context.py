@@ -1,5 +1,6 @@
 """The lab, screen, processes and invariant checker that a demo works with."""
 
+import sys
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, field
@@ -12,7 +13,6 @@ from drover.lab.clouds.models import LedgerEntry
 from drover.lab.demo.board import StatusBoard
 from drover.lab.demo.screen import DemoScreen
 from drover.lab.invariants.checker import checking_invariants
-from drover.lab.waiting import until
 from drover.model.common.errors import Code, DroverError
 from drover.servers.process import ChildProcess, running_process
 
@@ -32,12 +32,15 @@ class DemoContext:
         if found := self.violations + failures:
             raise DroverError(Code.LAB_FAILED, f"Drover failed the demo's checks. {'; '.join(found)}.")
 
-    async def kubectl(self, *words: str) -> ChildProcess:
-        line = " ".join(["kubectl", *words])
+    async def start_command(self, program: str, *arguments: str) -> ChildProcess:
+        """Show a `kubectl` or `drover` command line, and start the command as a user would."""
+        line = " ".join([program, *arguments])
         self.screen.narrate(f"$ {line}", "bold cyan")
-        self.screen.waiting_for(f"kubectl {words[0]}")
-        log = self.lab.folder.logs / f"kubectl-{words[0]}-{uuid4().hex[:6]}.log"
-        command = running_process(f"`{line}`", [self.lab.kubectl, *words], log, self.lab.environment())
+        self.screen.waiting_for(f"{program} {arguments[0]}")
+        executable = [str(self.lab.kubectl)] if program == "kubectl" else [sys.executable, "-m", "starters.cli"]
+        argv = [*executable, *arguments]
+        log = self.lab.folder.logs / f"{program}-{arguments[0]}-{uuid4().hex[:6]}.log"
+        command = running_process(f"`{line}`", argv, log, self.lab.environment() | {"COLUMNS": "120"})
         return await self.processes.enter_async_context(command)
 
     async def start_worker(self) -> ChildProcess:
@@ -61,13 +64,3 @@ async def checked_demo(lab: Lab, screen: DemoScreen) -> AsyncIterator[DemoContex
         ledger += await read_ledgers(lab)
         demo.violations = [str(violation) for violation in await checker.violations() + await checker.leftovers()]
         demo.writes = sum(write.took_effect for write in checker.writes())
-
-
-async def exit_status(command: ChildProcess) -> int:
-    await until(lambda: not command.running, f"{command.name} to end")
-    return await command.wait()
-
-
-async def require_success(command: ChildProcess) -> None:
-    if await exit_status(command):
-        raise command.exit_error()

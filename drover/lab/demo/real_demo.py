@@ -1,18 +1,16 @@
 """The demo on real nodes: `kubectl drain` and `drover drain` each drain a node whose model server takes requests."""
 
 import asyncio
-import sys
 
 from rich.table import Table
 from rich.text import Text
 
 from drover.lab.access import Lab
-from drover.lab.demo.context import checked_demo
+from drover.lab.demo.context import DemoContext, checked_demo
 from drover.lab.demo.screen import DemoScreen
 from drover.lab.measuring.traffic import SHORT_PER_SECOND, STREAMS_PER_SECOND, RequestCounts
 from drover.lab.measuring.traffic_drill import DrillServer, under_traffic
 from drover.lab.runtime.running import LabOptions
-from drover.servers.process import running_process
 
 OPTIONS = LabOptions(nodes=0, real_nodes=3, worker=False, server=True)
 _STREAM_SECONDS = 8
@@ -33,10 +31,10 @@ async def show_failed_requests(lab: Lab, screen: DemoScreen) -> None:
             )
             await drill.cluster.set_cordons(nodes, True)  # Otherwise one drain could send its pod to the other's node.
             await asyncio.sleep(_STREAM_SECONDS)
-            await _run(lab, screen, "kubectl", "drain", _FOR_KUBECTL.node)
-            await _run(lab, screen, "drover", "drain", _FOR_DROVER.node)
+            await _run(demo, "kubectl", "drain", _FOR_KUBECTL.node)
+            await _run(demo, "drover", "drain", _FOR_DROVER.node)
             screen.narrate("Both nodes are drained. The clients are waiting for their last streams to end.")
-        await _run(lab, screen, "drover", "resume", _FOR_DROVER.node)
+        await _run(demo, "drover", "resume", _FOR_DROVER.node)
         await drill.cluster.set_cordons(nodes, False)
     by_kubectl, by_drover = drill.counts
     _show_counts(screen, {"Drover": by_drover, "kubectl drain": by_kubectl})
@@ -44,24 +42,20 @@ async def show_failed_requests(lab: Lab, screen: DemoScreen) -> None:
     screen.console.print(Text("No request failed during Drover's drain, and no invariant was broken.", "bold green"))
 
 
-async def _run(lab: Lab, screen: DemoScreen, program: str, *words: str) -> None:
-    """Run a command as a user would, and show what it printed."""
-    line, log = " ".join([program, *words]), lab.folder.logs / f"{program}-{words[0]}.log"
-    screen.narrate(f"$ {line}", "bold cyan")
-    executable = [str(lab.kubectl)] if program == "kubectl" else [sys.executable, "-m", "starters.cli"]
-    env = lab.environment() | {"COLUMNS": "120"}
-    async with running_process(f"`{line}`", [*executable, *words], log, env) as command:
-        if await command.wait():
-            raise command.exit_error()
-    for printed in log.read_text().splitlines():
-        screen.console.print(Text(f"       {printed}", "dim"), soft_wrap=True)
+async def _run(demo: DemoContext, program: str, *arguments: str) -> None:
+    """Run the command to its end, and show what it printed."""
+    command = await demo.start_command(program, *arguments)
+    if await command.wait():
+        raise command.exit_error()
+    for line in command.log.read_text().splitlines():
+        demo.screen.console.print(Text(f"       {line}", "dim"), soft_wrap=True)
 
 
-def _show_counts(screen: DemoScreen, tools: dict[str, RequestCounts]) -> None:
+def _show_counts(screen: DemoScreen, by_tool: dict[str, RequestCounts]) -> None:
     def cell(failed: int, sent: int) -> Text:
         return Text(f"{failed} of {sent:,}", "red" if failed else "green")
 
-    table = Table("Failed", *tools, box=None, pad_edge=False)
-    table.add_row("Short requests", *(cell(counts.short_failed, counts.short) for counts in tools.values()))
-    table.add_row("Streams", *(cell(counts.streams_failed, counts.streams) for counts in tools.values()))
+    table = Table("Failed", *by_tool, box=None, pad_edge=False)
+    table.add_row("Short requests", *(cell(counts.short_failed, counts.short) for counts in by_tool.values()))
+    table.add_row("Streams", *(cell(counts.streams_failed, counts.streams) for counts in by_tool.values()))
     screen.console.print("", table, "", sep="\n")

@@ -1,4 +1,4 @@
-"""Gathers the evidence from a running lab. It keeps every change in memory until `start_scenario` is called."""
+"""Gathers evidence from a running lab. Every change stays in memory until `start_scenario` is called."""
 
 import asyncio
 import time
@@ -19,7 +19,7 @@ from drover.lab.invariants.replay import find_violations
 from drover.lab.kube.mirror import Mirror, mirroring
 from drover.model.groups.status import API_VERSION
 
-Ledger = Callable[[], list[LedgerEntry]]  # all that the clouds have done
+Ledger = Callable[[], list[LedgerEntry]]  # returns everything that the fake clouds have done
 _OPEN = (WorkflowExecutionStatus.RUNNING, WorkflowExecutionStatus.CONTINUED_AS_NEW)
 _WATCHED = {
     "/api/v1": ("nodes", "pods", "services", "persistentvolumeclaims", "persistentvolumes"),
@@ -46,7 +46,7 @@ class InvariantChecker:
         self._forget_history()
 
     async def start_scenario(self) -> None:
-        """Forgets all that has happened, and starts from the cluster's present state as a new checker would."""
+        """Forget the history so far, and start from the cluster's current state as a new checker would."""
         await self._catch_up()
         self._forget_history()
         for resource, mirror in self.mirrors.items():
@@ -61,30 +61,30 @@ class InvariantChecker:
         self._arrived: dict[str, str] = {}  # by audit id
 
     def writes(self) -> list[AuditedWrite]:
-        """Drover's, since the checker started."""
+        """Return Drover's writes since the checker or the scenario started."""
         with self._audit_log.open("rb") as log:
             log.seek(self._offset)
             for line in log:
                 if line.endswith(b"\n"):
                     self._offset += len(line)
-                    if line.startswith(b'{"kind":"Event"'):  # we may have started in the middle of a line
+                    if line.startswith(b'{"kind":"Event"'):  # The first offset may be in the middle of a line.
                         self._audited(from_json(line))
         return [write for write in self._writes if write.sent_at >= self._started_at]
 
     def unanswered_requests(self) -> list[str]:
-        """Where arrivals are logged: the requests whose outcome is not. Their changes cannot be judged."""
+        """Return the requests whose arrival was logged but whose outcome was not. Their changes cannot be checked."""
         self.writes()
         return list(self._arrived.values())
 
     async def violations(self, announced: Collection[str] = ()) -> list[Violation]:
-        """All so far, but I7's. `announced` names the pods that may be preempted."""
-        await self._catch_up()  # also gives the server time to log a request that it has only just answered
+        """Return all violations so far, except those of I7. `announced` names the pods that may be preempted."""
+        await self._catch_up()  # This also gives the server time to log a request that it has only just answered.
         writes, entries = self.writes(), self._ledger()
         await self._catch_up()
         return find_violations(self.changes, writes, announced, entries)
 
     async def leftovers(self) -> list[Violation]:
-        """What would break I7 if no operation is open now."""
+        """Return the leftovers, which violate I7 if no operation is open now."""
         await self._catch_up()
         items = {resource: list(mirror.items.values()) for resource, mirror in self.mirrors.items()}
         # Custom resources are not watched, as most clusters lack their CRDs. Those that Drover has marked are read.
@@ -95,15 +95,15 @@ class InvariantChecker:
                     items.setdefault(write.resource, []).append(item)
         return find_leftovers(items)
 
-    async def abandoned(self, temporal: Client) -> list[Violation]:
-        """What breaks I7 now: the leftovers whose own operations have ended, whatever else is running."""
+    async def abandoned_marks(self, temporal: Client) -> list[Violation]:
+        """Return the current violations of I7: the leftovers whose own operations have ended."""
         left = await self.leftovers()
         runs = {run for violation in left for run in violation.excused_by}
         still_open = {run for run in runs if await _is_open(temporal, run)}
         return [violation for violation in left if still_open.isdisjoint(violation.excused_by)]
 
     async def _catch_up(self) -> None:
-        """Any list gives the revision of the whole cluster, so one list shows whether anything has changed."""
+        """Bring the mirrors up to date. Any list has the whole cluster's revision, so one shows if that is needed."""
         revision = (await self._kube.get("/api/v1/podtemplates", limit="1"))["metadata"]["resourceVersion"]
         if revision != self._caught_up_at:
             await asyncio.gather(*(mirror.catch_up() for mirror in self.mirrors.values()))
@@ -121,7 +121,7 @@ class InvariantChecker:
 
 
 async def _is_open(temporal: Client, run: WorkflowRunRef) -> bool:
-    """A later execution under the same workflow id is another operation."""
+    """Return whether the run is open. A later execution under the same workflow id is a different operation."""
     try:
         latest = await temporal.get_workflow_handle(run.workflow_id).describe()
     except RPCError as error:

@@ -1,7 +1,6 @@
-"""The exceptions to invariant I1 for pods that need no replacement: expendable pods, leftovers and node helpers."""
+"""The exceptions to invariant I1 for pods that need no replacement: expendable pods and node helpers."""
 
 from drover.kube.client import Json
-from drover.lab import lab_marks
 from drover.lab.invariants.cluster_state import ClusterState, is_placeholder, read_mark
 from drover.lab.kube import objects
 from drover.model.common import marks
@@ -41,7 +40,3 @@ def why_still_needed(state: ClusterState, helper: Json) -> str | None:
         if not (stays or is_node_helper(pod)):
             return f"{objects.full_name(pod)}, which may depend on it, was still on its node"
     return None
-
-
-def is_leftover(pod: Json) -> bool:
-    return lab_marks.is_on(pod, lab_marks.JOB_ENDED)

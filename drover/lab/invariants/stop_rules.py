@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from drover.kube.client import Json
+from drover.lab import lab_marks
 from drover.lab.invariants import exempt_pods
 from drover.lab.invariants.capacity_rules import why_stop_is_premature
 from drover.lab.invariants.cluster_state import ClusterState, claim_on, is_drover_pod, is_placeholder, read_mark, run_id
@@ -81,7 +82,8 @@ def _why_wrong(state: ClusterState, pod: Json, now: float) -> str | None:
         return exempt_pods.why_still_needed(state, pod)
     if is_on_failed_gpu(state, pod) or is_notice_due(state, [pod], now):
         return None
-    if exempt_pods.is_leftover(pod) or exempt_pods.is_expendable(state, pod) or claim.get("policy") != Policy.GRACEFUL:
+    is_exempt = lab_marks.is_on(pod, lab_marks.JOB_ENDED) or exempt_pods.is_expendable(state, pod)
+    if is_exempt or claim.get("policy") != Policy.GRACEFUL:
         return None
     return why_stop_is_premature(state, pod, claim.get("allow", []), now)
 

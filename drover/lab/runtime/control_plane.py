@@ -25,7 +25,7 @@ _AUDIT_POLICY = {
     "omitStages": ["RequestReceived"],
     "omitManagedFields": True,
     "rules": [
-        # Issuing a token changes nothing in the cluster, and the answer is a secret.
+        # Issuing a token changes nothing in the cluster, and the response is a secret.
         {"level": "None", "resources": [{"group": "", "resources": ["serviceaccounts/token"]}]},
         {"level": "RequestResponse", "users": _WORKERS, "verbs": _WRITES},
         {"level": "None"},
@@ -37,10 +37,7 @@ _AUDIT_POLICY = {
 async def running_control_plane(
     programs: Path, folder: LabFolder, *, node_grace: float, audit: bool, flags: Mapping[str, Sequence[str]]
 ) -> AsyncIterator[list[ChildProcess]]:
-    """Yields once the API server is ready; the controllers and the scheduler are then still starting.
-
-    `flags` are added to the command line of the program that each is listed under.
-    """
+    """Yield once the API server is ready, while the rest still starts. `flags` holds extra flags, by program name."""
     async with AsyncExitStack() as stack:
 
         async def start(name: str, own_flags: list[str], **env: str) -> ChildProcess:
@@ -63,15 +60,11 @@ async def running_control_plane(
             f"--service-account-private-key-file={folder.key}",
             f"--root-ca-file={folder.certificate}",
             f"--node-monitor-grace-period={node_grace:g}s",
-            "--pvclaimbinder-sync-period=1s",  # a claim that it sees before its volume waits for the next round
-            f"--flex-volume-plugin-dir={folder.data / 'plugins'}",  # it would create one under /usr
+            "--pvclaimbinder-sync-period=1s",  # A claim that is seen before its volume waits for the next sync.
+            f"--flex-volume-plugin-dir={folder.data / 'plugins'}",  # The default would be created under /usr.
         ]
-        yield [
-            etcd,
-            api,
-            await start("kube-controller-manager", client + controllers),
-            await start("kube-scheduler", client),
-        ]
+        controller_manager = await start("kube-controller-manager", client + controllers)
+        yield [etcd, api, controller_manager, await start("kube-scheduler", client)]
 
 
 def write_kubeconfig(path: Path, cluster: Json, user: Json) -> Path:
@@ -113,8 +106,8 @@ def _etcd_flags(folder: LabFolder, url: str, peer_url: str) -> list[str]:
         f"--listen-peer-urls={peer_url}",
         f"--initial-advertise-peer-urls={peer_url}",
         f"--initial-cluster=default={peer_url}",
-        "--unsafe-no-fsync",  # the data goes with the lab
-        "--heartbeat-interval=100",  # a lone member still waits out one election
+        "--unsafe-no-fsync",  # The data is deleted with the lab.
+        "--heartbeat-interval=100",  # Even a single member waits for one election.
         "--election-timeout=500",
         "--logger=zap",
         "--log-level=warn",
@@ -132,7 +125,7 @@ def _api_flags(folder: LabFolder, etcd_url: str, port: int, tokens: Path) -> lis
         f"--token-auth-file={tokens}",
         "--authorization-mode=RBAC",
         "--allow-privileged",
-        # The server makes its own certificate here before it reads the next two, so one key serves for all.
+        # The server writes its own certificate here before it reads the next two files, so one key serves for all.
         f"--cert-dir={folder.data}",
         f"--service-account-key-file={folder.key}",
         f"--service-account-signing-key-file={folder.key}",
@@ -146,7 +139,7 @@ def _api_flags(folder: LabFolder, etcd_url: str, port: int, tokens: Path) -> lis
 
 
 def audit_flags(folder: LabFolder, *, arrivals: bool = False) -> list[str]:
-    """With `arrivals`, each request is also logged before it is carried out."""
+    """Return the flags that turn on the audit log. With `arrivals`, it also logs each request before it is handled."""
     policy = folder.data / "audit-policy.json"
     policy.write_text(json.dumps(_AUDIT_POLICY | ({"omitStages": []} if arrivals else {})))
     # Readers follow the log by offset, so it must not rotate.

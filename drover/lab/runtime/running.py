@@ -1,4 +1,4 @@
-"""Runs a whole lab for the length of an `async with`."""
+"""Starts a whole lab, and runs it for the length of an `async with` block."""
 
 import asyncio
 import sys
@@ -51,14 +51,14 @@ class LabOptions:
     nodes: int = 4
     pod_start: float = 3
     worker: bool = True
-    cloud: str = Cloud.AWS  # that the first nodes are on
-    server: bool = False  # `drover serve`
-    more_nodes: int = 0  # that will be added, which the pace of heartbeats must allow for
-    audit: bool = True  # the invariant checker needs it; it slows only Drover's writes, so benchmarks turn it off
-    temporal_config: tuple[str, ...] = ()  # Temporal's dynamic configuration, each as KEY=JSON
-    flags: dict[str, list[str]] = field(default_factory=dict)  # added to those of a control-plane program, by its name
-    real_nodes: int = 0  # these run real kubelets, and need root: see `drover.lab.real`
-    real_agents: bool = True  # whether each of them runs the agent as a service of its own
+    cloud: str = Cloud.AWS  # the cloud of the first nodes
+    server: bool = False  # whether to run `drover serve`
+    more_nodes: int = 0  # how many nodes will be added later, which the heartbeat interval must allow for
+    audit: bool = True  # The invariant checker needs it. It slows only Drover's writes, so benchmarks turn it off.
+    temporal_config: tuple[str, ...] = ()  # Temporal's dynamic configuration, each entry as KEY=JSON
+    flags: dict[str, list[str]] = field(default_factory=dict)  # extra flags, by the name of a control-plane program
+    real_nodes: int = 0  # These run real kubelets and need root; see `drover.lab.real`.
+    real_agents: bool = True  # whether each real node runs the agent as a service of its own
     devices: str = ""  # how the simulated nodes offer their GPUs, if not as `nvidia.com/gpu`
 
     def __post_init__(self) -> None:
@@ -69,9 +69,8 @@ class LabOptions:
         if self.cloud not in list(Cloud):
             raise DroverError(Code.BAD_INPUT, f"--cloud is {shorten(self.cloud, 40)}.", f"Give {', '.join(Cloud)}.")
         if self.devices and self.devices not in SETUPS:
-            raise DroverError(
-                Code.BAD_INPUT, f"--devices is {shorten(self.devices, 40)}.", f"Give {', '.join(SETUPS)}."
-            )
+            way_out = f"Give {', '.join(SETUPS)}."
+            raise DroverError(Code.BAD_INPUT, f"--devices is {shorten(self.devices, 40)}.", way_out)
         if not 0 <= self.pod_start <= LONGEST_POD_START:
             way_out = f"Give 0 to {LONGEST_POD_START} seconds."
             raise DroverError(Code.BAD_INPUT, f"--pod-start is {self.pod_start:g}.", way_out)
@@ -83,7 +82,7 @@ class LabOptions:
 
 @asynccontextmanager
 async def running_lab(directory: Path | None, options: LabOptions) -> AsyncIterator[Lab]:
-    """Yields when a pod could be scheduled. However it ends, none of its processes is left."""
+    """Run a lab during the block, which starts once pods can be scheduled. No process is left, however it ends."""
     folder = LabFolder.under(directory)
     with folder.locked():
         async with running_servers(folder, options) as (lab, _):
@@ -92,27 +91,23 @@ async def running_lab(directory: Path | None, options: LabOptions) -> AsyncItera
 
 @asynccontextmanager
 async def running_servers(folder: LabFolder, options: LabOptions) -> AsyncIterator[tuple[Lab, list[ChildProcess]]]:
-    """For whoever occupies the folder: the lab, and the processes without which it is broken."""
+    """Run a lab in a folder that the caller has locked. Yield the lab, and the processes that it cannot do without."""
     if options.real_nodes:
         require_host()
         require_disk(folder.data)
     kubernetes, temporal_programs = await find_programs(KUBERNETES), await find_programs(TEMPORAL)
     async with AsyncExitStack() as stack:
-        temporal = await stack.enter_async_context(
-            running_temporal(folder.data, log=folder.logs / "temporal.log", dynamic_config=options.temporal_config)
-        )
+        enter = stack.enter_async_context
+        temporal_log, grace = folder.logs / "temporal.log", 5 * options.lease_seconds
+        temporal = await enter(running_temporal(folder.data, log=temporal_log, dynamic_config=options.temporal_config))
         flags = options.flags | ({"kube-apiserver": api_server_flags(folder)} if options.real_nodes else {})
-        control_plane = await stack.enter_async_context(
-            running_control_plane(
-                kubernetes, folder, node_grace=5 * options.lease_seconds, audit=options.audit, flags=flags
-            )
+        control_plane = await enter(
+            running_control_plane(kubernetes, folder, node_grace=grace, audit=options.audit, flags=flags)
         )
         command = [sys.executable, "-m", "drover.lab.machines", str(folder.kubeconfig)]
         agent_port = stack.enter_context(reserved_port())
         command += map(str, (options.pod_start, options.lease_seconds, agent_port, folder.settings))
-        machines = await stack.enter_async_context(
-            running_process("The machine simulator", command, folder.logs / "machines.log")
-        )
+        machines = await enter(running_process("The machine simulator", command, folder.logs / "machines.log"))
         lab = Lab(
             folder=folder,
             temporal_address=temporal.address,
@@ -124,36 +119,23 @@ async def running_servers(folder: LabFolder, options: LabOptions) -> AsyncIterat
             kubectl=kubernetes / "kubectl",
             temporal_cli=temporal_programs / "temporal",
         )
-        kube = await stack.enter_async_context(lab.admin())
-        lab.clouds = await stack.enter_async_context(running_clouds(kube, folder.data))
+        kube = await enter(lab.admin())
+        lab.clouds = await enter(running_clouds(kube, folder.data))
         lab.cloud_tls_ports = {cloud: emulator.tls_port for cloud, emulator in lab.clouds.emulators.items()}
         servers = [temporal.process, *control_plane, machines]
         if options.real_nodes:
-            setup = await _real_setup(lab, lab.clouds, options, stack.enter_context(reserved_port()), agent_port)
-            lab.real, manager = await stack.enter_async_context(running_manager(setup))
+            config = await _manager_config(lab, options, stack.enter_context(reserved_port()), agent_port)
+            lab.real, manager = await enter(running_manager(config))
             lab.clouds.registrar.real = lab.real
             servers.append(manager)
-        settings: Json = {"ui_url": temporal.ui_url, "cache_dir": folder.data, "default_account": str(options.cloud)}
         operator, tokens_file = lab_token(Role.OPERATOR, lab.operator_token), folder.data / "tokens.yaml"
         write_tokens(tokens_file, operator, lab_token(Role.VIEWER, lab.viewer_token))
-        settings |= {"server": {"sign_in": {"tokens_file": tokens_file}}}
-        automation = {"enabled": True, "boot_grace": "0s"}
-        agents_url = lab.real.url if lab.real else f"http://{LOOPBACK}:{agent_port}"
-        agent = {"url": f"{agents_url}/{{node}}"}
-        settings |= {"health": {"agent": True}}
-        settings |= {"moves": {"metrics_url": f"{agents_url}/pods/{{address}}/{{port}}"}}
-        agent |= {"report_to": lab.server_url} if options.server else {}
-        folder.settings.write_text(
-            yaml.safe_dump(
-                to_jsonable_python(
-                    settings | {"automation": automation, "accounts": lab.clouds.accounts(), "agent": agent}
-                )
-            )
-        )
+        settings = _settings(lab, options, tokens_file, agent_port) | {"accounts": lab.clouds.accounts()}
+        folder.settings.write_text(yaml.safe_dump(to_jsonable_python(settings)))
         if server := await lab.start_server() if options.server else None:
             stack.push_async_callback(server.kill)
-            lab.console_link = await stack.enter_async_context(sign_in_link(operator, lab.server_port))
-        await while_alive(servers, _furnish(LabCluster(kube), lab.clouds, options, machines))
+            lab.console_link = await enter(sign_in_link(operator, lab.server_port))
+        await while_alive(servers, _populate(LabCluster(kube), lab.clouds, options, machines))
         if server:
             await server.wait_until_logged(SERVER_READY)
         if options.worker:
@@ -162,7 +144,7 @@ async def running_servers(folder: LabFolder, options: LabOptions) -> AsyncIterat
 
 
 async def while_alive(servers: list[ChildProcess], work: Awaitable[object]) -> None:
-    """Does the work, unless a server dies first: then raises the cause of that."""
+    """Await the work. If a server dies first, raise the error that explains its exit."""
     task = asyncio.ensure_future(work)
     tasks = [task, *(asyncio.ensure_future(server.wait()) for server in servers)]
     try:
@@ -177,10 +159,23 @@ async def while_alive(servers: list[ChildProcess], work: Awaitable[object]) -> N
     task.result()
 
 
-async def _real_setup(
-    lab: Lab, clouds: FakeClouds, options: LabOptions, gateway_port: int, agent_port: int
-) -> ManagerConfig:
-    addresses = [lab.temporal_address, lab.server_url, *(emulator.api.url for emulator in clouds.emulators.values())]
+def _settings(lab: Lab, options: LabOptions, tokens_file: Path, agent_port: int) -> Json:
+    agents_url = lab.real.url if lab.real else f"http://{LOOPBACK}:{agent_port}"
+    return {
+        "ui_url": lab.ui_url,
+        "cache_dir": lab.folder.data,
+        "default_account": str(options.cloud),
+        "server": {"sign_in": {"tokens_file": tokens_file}},
+        "health": {"agent": True},
+        "moves": {"metrics_url": f"{agents_url}/pods/{{address}}/{{port}}"},
+        "automation": {"enabled": True, "boot_grace": "0s"},
+        "agent": {"url": f"{agents_url}/{{node}}"} | ({"report_to": lab.server_url} if options.server else {}),
+    }
+
+
+async def _manager_config(lab: Lab, options: LabOptions, gateway_port: int, agent_port: int) -> ManagerConfig:
+    assert lab.clouds
+    addresses = [lab.temporal_address, lab.server_url, *(cloud.api.url for cloud in lab.clouds.emulators.values())]
     return ManagerConfig(
         folder=lab.folder,
         programs=await find_programs(NODE),
@@ -192,7 +187,7 @@ async def _real_setup(
     )
 
 
-async def _furnish(cluster: LabCluster, clouds: FakeClouds, options: LabOptions, machines: ChildProcess) -> None:
+async def _populate(cluster: LabCluster, clouds: FakeClouds, options: LabOptions, machines: ChildProcess) -> None:
     kube = cluster.kube
     await create_prerequisites(kube, DEFAULT_NAMESPACE)
     await until(lambda: kube.find("/api/v1/namespaces/default"), "the API server to make its namespaces")
@@ -207,7 +202,7 @@ async def _furnish(cluster: LabCluster, clouds: FakeClouds, options: LabOptions,
 
 
 async def _until_scheduling(cluster: LabCluster) -> None:
-    """The scheduler serves no port, so it shows that it runs by turning down a pod that fits nowhere."""
+    """Wait until the scheduler rejects a pod that fits nowhere. It serves no port that could be probed instead."""
     nowhere = {"nodeSelector": {objects.ZONE: "nowhere"}}
     [pod] = await cluster.create(workloads.pod("scheduler-probe", pod_spec=nowhere))
     path = await cluster.path(pod)
