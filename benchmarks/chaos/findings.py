@@ -81,7 +81,7 @@ def known_limit(violation: Violation, thaws: Sequence[float]) -> KnownLimit | No
 
 def _follows_a_thaw(violation: Violation, thaws: Sequence[float]) -> bool:
     """Return whether a frozen worker sent this cloud call or eviction on waking, when its last check was stale."""
-    match violation.deed:
+    match violation.cause:
         case LedgerEntry(
             deed=LedgerAction.REBOOT | LedgerAction.BUY | LedgerAction.POWER_OFF | LedgerAction.START, at=at
         ):

@@ -59,7 +59,7 @@ class FleetObserver:
                 self._pod_changed(change)
             elif change.resource == "configmaps" and (slots := slots_in(change.item)):
                 self.slots, self.peak_slots = slots, max(self.peak_slots, len(slots.get("holders", ())))
-        for service, seconds in self._meter.so_far().items():
+        for service, seconds in self._meter.seconds_by_service().items():
             more, self._outages[service] = seconds - self._outages[service], seconds
             if self._lost_a_gpu.get(service):
                 self.outage_by_gpu += more

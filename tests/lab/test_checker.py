@@ -107,7 +107,7 @@ async def test_suspending_a_job_past_its_budget_is_caught(fleet, impostor):
     [train, _] = await fleet.apply(job("train"), pdb("train", minAvailable=1), on="gpu-0")
     await impostor.claim("evict")
     await impostor.patch(train, {"suspend": True})
-    await assert_broken(fleet, "I1", "went round budget train")
+    await assert_broken(fleet, "I1", "bypassed PDB train")
 
 
 async def test_scaling_a_deployment_is_caught(fleet, impostor):

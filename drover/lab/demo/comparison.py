@@ -11,8 +11,7 @@ from drover.lab.demo.with_kubectl import TIMEOUT
 
 _NOTES = (
     "An outage is the time for which a Service has no ready endpoint in its EndpointSlices.",
-    f"A pod takes {POD_START} s to start here. kubectl retries a refused eviction for ever, so it ran with a timeout"
-    f" of {TIMEOUT} s.",
+    f"A pod takes {POD_START} s to start. kubectl retries a refused eviction for ever, so it was given {TIMEOUT} s.",
     "A StatefulSet's pod cannot run in two places, so it is down while it restarts, whichever tool drains the node.",
     "The Job has backoffLimit 0, so an eviction fails it. Drover suspends and resumes it, and its pod starts again.",
 )

@@ -25,10 +25,8 @@ async def show_failed_requests(lab: Lab, screen: DemoScreen) -> None:
         screen.narrate("The workloads are two one-replica model servers. Like vLLM, each drops requests on SIGTERM.")
         demo.processes.push_async_callback((await lab.start_worker()).kill)
         async with under_traffic(lab, demo.kube, servers, _SPARE, stream_seconds=_STREAM_SECONDS) as drill:
-            screen.narrate(
-                f"Each takes {SHORT_PER_SECOND} short requests a second through kube-proxy, "
-                f"and {STREAMS_PER_SECOND} streams of up to {_STREAM_SECONDS} s."
-            )
+            streams = f"{STREAMS_PER_SECOND} streams of up to {_STREAM_SECONDS} s"
+            screen.narrate(f"Every second, each gets {SHORT_PER_SECOND} short requests and {streams} via kube-proxy.")
             await drill.cluster.set_cordons(nodes, True)  # Otherwise one drain could send its pod to the other's node.
             await asyncio.sleep(_STREAM_SECONDS)
             await _run(demo, "kubectl", "drain", _FOR_KUBECTL.node)

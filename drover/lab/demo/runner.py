@@ -77,10 +77,9 @@ def _opening(demo: Demo, console: Console) -> DemoScreen:
 
 async def _show_repair(lab: Lab, screen: DemoScreen) -> None:
     async with checked_demo(lab, screen) as demo:
-        screen.narrate(
-            f"The workloads are a one-replica model server ({SERVER}), a StatefulSet ({STORE}), a Job ({JOB}) and "
-            f"another Deployment ({ON_FAILED_GPU}). A PodDisruptionBudget (PDB) requires one {SERVER} pod to stay up."
-        )
+        others = f"a StatefulSet ({STORE}), a Job ({JOB}) and another Deployment ({ON_FAILED_GPU})"
+        screen.narrate(f"The workloads are a one-replica model server ({SERVER}), {others}.")
+        screen.narrate(f"A PodDisruptionBudget (PDB) with minAvailable: 1 protects {SERVER}.")
         async with mirroring(demo.board.nodes, demo.board.pods), screen.showing(demo.board):
             with_pdb, without_pdb = await drain_with_kubectl(demo)
             drover = await repair_with_drover(demo)

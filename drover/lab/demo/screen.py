@@ -23,8 +23,7 @@ class DemoScreen:
         self._spinner = Spinner("dots", style="cyan")
 
     def heading(self, title: str) -> None:
-        self.console.print()
-        self.console.print(Text(title, "bold"))
+        self.console.print("", Text(title, "bold"), sep="\n")
 
     def narrate(self, line: str, style: str = "") -> None:
         clock = Text(f"{time.monotonic() - self._started:3.0f} s ", "dim")

@@ -106,10 +106,6 @@ def _ready_since(pod: Json) -> float:
     return objects.epoch(since) if since else 0
 
 
-def _pdbs_of(state: ClusterState, pod: Json) -> list[Json]:
-    return [pdb for pdb in state.all("poddisruptionbudgets") if objects.pdb_covers(pdb, pod)]
-
-
 def _is_short_without(state: ClusterState, pdb: Json, pod: Json) -> bool:
     """Return whether the PDB is short of healthy pods without this one. Its status lags, so count the pods."""
     others = (other for other in state.all("pods") if objects.uid(other) != objects.uid(pod) and is_serving(other))
@@ -118,7 +114,8 @@ def _is_short_without(state: ClusterState, pdb: Json, pod: Json) -> bool:
 
 
 def _pdb_needs_readiness(state: ClusterState, pod: Json) -> bool:
-    return any(not pdb.get("status", {}).get("desiredHealthy") for pdb in _pdbs_of(state, pod))
+    pdbs = (pdb for pdb in state.all("poddisruptionbudgets") if objects.pdb_covers(pdb, pod))
+    return any(not pdb.get("status", {}).get("desiredHealthy") for pdb in pdbs)
 
 
 def _requests(pod: Json) -> int:

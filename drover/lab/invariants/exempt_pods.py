@@ -13,12 +13,10 @@ def is_expendable(state: ClusterState, pod: Json) -> bool:
     """Return whether the pod has a low priority and a controller, and no Service or PDB selects it."""
     if pod["spec"].get("priority", 0) > _EXPENDABLE_PRIORITY or not objects.controller(pod):
         return False
-    selectors = [
-        {"matchLabels": item["spec"]["selector"]} if resource == "services" else item["spec"]["selector"]
-        for resource in ("services", "poddisruptionbudgets")
-        for item in state.all(resource)
-        if objects.same_namespace(item, pod) and item["spec"].get("selector")
-    ]
+    services = (item["spec"].get("selector") for item in state.all("services") if objects.same_namespace(item, pod))
+    pdbs = (item for item in state.all("poddisruptionbudgets") if objects.same_namespace(item, pod))
+    selectors = [{"matchLabels": labels} for labels in services if labels]
+    selectors += [pdb["spec"]["selector"] for pdb in pdbs if pdb["spec"].get("selector")]
     return not any(objects.selects(selector, pod) for selector in selectors)
 
 

@@ -44,12 +44,12 @@ def check_claim_change(state: ClusterState, step: ChangeStep) -> Iterator[Violat
 
 
 def check_pod_detach(state: ClusterState, step: ChangeStep) -> Iterator[Violation]:
-    detached_by = run_id(read_mark(step.after, marks.DETACHED))
-    if step.write and is_detached(step.after) and detached_by != run_id(read_mark(step.before, marks.DETACHED)):
+    detacher = run_id(read_mark(step.after, marks.DETACHED))
+    if step.write and is_detached(step.after) and detacher != run_id(read_mark(step.before, marks.DETACHED)):
         node = objects.node_of(step.after)
-        if detached_by != run_id(claim_on(state.get("nodes", node))):
+        if detacher != run_id(claim_on(state.get("nodes", node))):
             yield Violation(
-                "I6", f"run {detached_by} detached {objects.full_name(step.after)} without the claim on {node}"
+                "I6", f"run {detacher} detached {objects.full_name(step.after)} without the claim on {node}"
             )
 
 

@@ -91,10 +91,7 @@ def find_violations(
 
 
 def _take_cause(writes: list[AuditedWrite], change: ObjectChange, before: Json) -> AuditedWrite | None:
-    """Remove and return the write that caused the change.
-
-    The response to an eviction has no version, so an eviction is matched to the change that starts its pod's deletion.
-    """
+    """Pop the write behind the change. An eviction has no version, so it matches the start of a pod's deletion."""
     begins_end = not objects.terminating(before) and (change.deleted or objects.terminating(change.item))
     for write in writes:
         if write.removes:

@@ -100,11 +100,8 @@ def _is_paused_for_a_reset(state: ClusterState, pod: Json) -> bool:
         return True
     found = state.get("nodes", node)
     recall = run_id(read_mark(found, marks.RECALL)) if found else None
-    return bool(recall) and any(
-        objects.node_of(blocker) == node and run_id(read_mark(blocker, marks.RESET_PAUSE)) == recall
-        for blocker in state.all("pods")
-        if objects.labels(blocker).get(marks.RESET_PAUSE) == owner["uid"]
-    )
+    blockers = (other for other in state.pods_on(node) if objects.labels(other).get(marks.RESET_PAUSE) == owner["uid"])
+    return bool(recall) and any(run_id(read_mark(blocker, marks.RESET_PAUSE)) == recall for blocker in blockers)
 
 
 def _may_override_pdbs(state: ClusterState, pod: Json, now: float) -> bool:

@@ -115,7 +115,6 @@ class LabCluster:
             await self.set_cordons(others, False)
 
     async def path(self, manifest: Json) -> str:
-        """Return the object's API path."""
         api_version, kind = manifest["apiVersion"], manifest["kind"]
         root = "/api/v1" if api_version == "v1" else f"/apis/{api_version}"
         if (api_version, kind) not in self._resources:

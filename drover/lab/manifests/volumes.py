@@ -35,9 +35,8 @@ def disk(
 
 def local_disk(name: str, node: str) -> list[Json]:
     """Return a volume that is local to the node, and its claim, both called `name`."""
-    return _volume_and_claim(
-        name, "ReadWriteOnce", {"local": {"path": f"/mnt/{name}"}} | _node_affinity(HOSTNAME, node), {}
-    )
+    source = {"local": {"path": f"/mnt/{name}"}} | _node_affinity(HOSTNAME, node)
+    return _volume_and_claim(name, "ReadWriteOnce", source, {})
 
 
 def provisioned_volume(for_claim: Json, zone: str) -> Json:

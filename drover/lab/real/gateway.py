@@ -74,9 +74,7 @@ async def _forward(session: aiohttp.ClientSession, request: web.Request, server:
         body = await request.read() or None
         async with session.request(request.method, url, headers=headers, data=body, allow_redirects=False) as answer:
             response.set_status(answer.status)
-            response.headers.extend(
-                header for header in answer.headers.items() if header[0].lower() not in _HOP_HEADERS
-            )
+            response.headers.extend(pair for pair in answer.headers.items() if pair[0].lower() not in _HOP_HEADERS)
             await response.prepare(request)
             async for chunk in answer.content.iter_any():
                 await response.write(chunk)

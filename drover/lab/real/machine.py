@@ -44,13 +44,7 @@ class _Boot:
 
 class RealMachine:
     def __init__(
-        self,
-        name: str,
-        slot: int,
-        desired: DesiredMachine,
-        config: ManagerConfig,
-        network: LabNetwork,
-        lab_cgroups: dict[str, Path],
+        self, name: str, slot: int, desired: DesiredMachine, config: ManagerConfig, network: LabNetwork
     ) -> None:
         self.name = name
         self.slot = slot
@@ -58,7 +52,7 @@ class RealMachine:
         self._desired = desired.model_copy(update={"boot": None})
         self._config = config
         self._network = network
-        self._cgroups = {controllers: folder / name for controllers, folder in lab_cgroups.items()}
+        self._cgroups = {controllers: folder / name for controllers, folder in config.cgroups.items()}
         self._folder = config.files.node(name)
         self._boot: _Boot | None = None
         self._tokens_for = ""  # the UID of the Node that its agent's tokens are bound to

@@ -17,7 +17,6 @@ from pathlib import Path
 
 import yaml
 from aiohttp import web
-from aiohttp.typedefs import Handler
 
 from drover.kube.client import Json, KubeClient
 from drover.lab import lab_marks
@@ -43,16 +42,13 @@ _API_SERVER_BY_SERVICE = f"https://{IPv4Network(SERVICE_NETWORK)[1]}/readyz"
 
 
 class RealNodeManager:
-    def __init__(
-        self, config: ManagerConfig, network: LabNetwork, lab_cgroups: dict[str, Path], kube: KubeClient
-    ) -> None:
+    def __init__(self, config: ManagerConfig, network: LabNetwork, kube: KubeClient) -> None:
         self.nodes = Mirror(kube, NODES, self._node_changed, labelSelector=layout.LABEL)
         self.failure: Exception | None = None
         self.machines: dict[str, RealMachine] = {}
         self._kube = kube
         self._config = config
         self._network = network
-        self._cgroups = lab_cgroups
         self._locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)  # by machine name
         self._image_numbers = itertools.count(1)
 
@@ -78,13 +74,13 @@ class RealNodeManager:
 
     def app(self) -> web.Application:
         app = web.Application()
-        app.router.add_put("/machines/{name}", _json_handler(self._set_machine))
-        app.router.add_delete("/machines/{name}", _json_handler(self._remove_machine))
-        app.router.add_put("/ports/{port}", _json_handler(self._expose))
-        app.router.add_post("/images", _json_handler(self._load_image))
-        app.router.add_put("/agents", _json_handler(self._run_agents))
-        app.router.add_post("/catch-up", _json_handler(lambda _: self.nodes.catch_up()))
-        app.router.add_get("/reaches-services", _json_handler(lambda _: responds_ok(_API_SERVER_BY_SERVICE)))
+        app.router.add_put("/machines/{name}", _as_json(self._set_machine))
+        app.router.add_delete("/machines/{name}", _as_json(self._remove_machine))
+        app.router.add_put("/ports/{port}", _as_json(self._expose))
+        app.router.add_post("/images", _as_json(self._load_image))
+        app.router.add_put("/agents", _as_json(self._run_agents))
+        app.router.add_post("/catch-up", _as_json(lambda _: self.nodes.catch_up()))
+        app.router.add_get("/reaches-services", _as_json(lambda _: responds_ok(_API_SERVER_BY_SERVICE)))
         return app
 
     async def _set_machine(self, request: web.Request) -> None:
@@ -99,7 +95,7 @@ class RealNodeManager:
                 raise DroverError(Code.LAB_FAILED, f"A lab has at most {layout.MOST_NODES} real nodes.")
             number = int(name.rpartition("-")[2])
             slot = number if number in free else min(free)
-            self.machines[name] = RealMachine(name, slot, desired, self._config, self._network, self._cgroups)
+            self.machines[name] = RealMachine(name, slot, desired, self._config, self._network)
         try:
             await self.machines[name].reconcile(desired)
         except Exception as error:  # A machine that cannot boot means a broken lab, which stops and reports why.
@@ -137,7 +133,7 @@ class RealNodeManager:
             machine.refresh()
 
 
-def _json_handler(handler: Callable[[web.Request], Awaitable[object]]) -> Handler:
+def _as_json(handler: Callable[[web.Request], Awaitable[object]]) -> Callable[[web.Request], Awaitable[web.Response]]:
     async def handle(request: web.Request) -> web.Response:
         try:
             return web.json_response(await handler(request))
@@ -184,7 +180,7 @@ async def _start_router_services(config: ManagerConfig) -> list[ChildProcess]:
     ]
 
 
-async def manage(config: ManagerConfig, network: LabNetwork, lab_cgroups: dict[str, Path]) -> None:
+async def manage(config: ManagerConfig, network: LabNetwork) -> None:
     await images.build(config.files)
     await network.bring_up(SERVICE_NETWORK)
     api_port = _write_node_kubeconfig(config)
@@ -196,7 +192,7 @@ async def manage(config: ManagerConfig, network: LabNetwork, lab_cgroups: dict[s
         admin = KubeClient.from_kubeconfig(str(config.folder.kubeconfig), field_manager=FIELD_MANAGER)
         kube = await stack.enter_async_context(admin)
         await _publish_api_server(LabCluster(kube), api_port)
-        manager = RealNodeManager(config, network, lab_cgroups, kube)
+        manager = RealNodeManager(config, network, kube)
         await stack.enter_async_context(mirroring(manager.nodes))
         gateway = serving_gateway(network, config.gateway_port, config.simulated_agents_port, manager.address_of)
         await stack.enter_async_context(gateway)
@@ -215,14 +211,13 @@ async def manage(config: ManagerConfig, network: LabNetwork, lab_cgroups: dict[s
 
 def main(config: ManagerConfig) -> None:
     os.umask(0o022)
-    lab_cgroups = cgroups.paths_for_lab(config.folder.root)
-    cgroups.remove(lab_cgroups.values())
+    cgroups.remove(config.cgroups.values())
     # The remover's standard input closes when this process ends, whatever ends it.
-    remover = [sys.executable, "-P", "-m", cgroups.__name__, *map(str, lab_cgroups.values())]
+    remover = [sys.executable, "-P", "-m", cgroups.__name__, *map(str, config.cgroups.values())]
     pipe, _ = os.pipe()
     subprocess.Popen(remover, stdin=pipe, cwd="/", start_new_session=True)
-    cgroups.create(lab_cgroups.values(), for_children=True)
-    asyncio.run(manage(config, LabNetwork(config.files.path / "resolv.conf"), lab_cgroups))
+    cgroups.create(config.cgroups.values(), for_children=True)
+    asyncio.run(manage(config, LabNetwork(config.files.path / "resolv.conf")))
 
 
 if __name__ == "__main__":

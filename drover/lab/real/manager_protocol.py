@@ -24,6 +24,7 @@ class ManagerConfig(BaseModel):
 
     folder: LabFolder
     programs: Path
+    cgroups: dict[str, Path]  # the lab's own, as from `cgroups.paths_for_lab`
     gateway_port: int
     simulated_agents_port: int
     server_port: int  # where agents report faults

@@ -40,7 +40,7 @@ def api_server_flags(folder: LabFolder) -> list[str]:
 @asynccontextmanager
 async def running_manager(config: ManagerConfig) -> AsyncIterator[tuple[RealNodes, ChildProcess]]:
     command = [sys.executable, "-P", "-m", "drover.lab.real.manager", config.model_dump_json()]
-    lab_cgroups = list(cgroups.paths_for_lab(config.folder.root).values())
+    lab_cgroups = list(config.cgroups.values())
     log = config.folder.logs / "real-nodes.log"
     try:
         async with running_process("The manager of the real nodes", command, log) as manager:

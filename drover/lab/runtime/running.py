@@ -24,7 +24,7 @@ from drover.lab.kube.cluster import LabCluster
 from drover.lab.machines import READY_LINE
 from drover.lab.manifests import volumes, workloads
 from drover.lab.manifests.roles import roles_and_bindings
-from drover.lab.real import layout
+from drover.lab.real import cgroups, layout
 from drover.lab.real.manager_protocol import ManagerConfig
 from drover.lab.real.prerequisites import require_disk, require_host
 from drover.lab.real.running import add_real_group, api_server_flags, running_manager
@@ -179,6 +179,7 @@ async def _manager_config(lab: Lab, options: LabOptions, gateway_port: int, agen
     return ManagerConfig(
         folder=lab.folder,
         programs=await find_programs(NODE),
+        cgroups=cgroups.paths_for_lab(lab.folder.root),
         gateway_port=gateway_port,
         simulated_agents_port=agent_port,
         server_port=lab.server_port,

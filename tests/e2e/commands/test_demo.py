@@ -31,11 +31,13 @@ async def test_the_demo_repairs_a_node_through_a_killed_worker_beats_kubectl_and
 
     demo = await run(sys.executable, "-m", "starters.cli", "demo", env=env, cwd=tmp_path, status=0)
 
-    story = ["xid-79", "alert: Xid 79", "gpu-0 is held", "/workflows/recall-gpu-0"]
-    story += ["kill -KILL", "gpu-0 is empty", "asked to reboot", "has booted", "back in production"]
+    story = ["xid-79", "alert: Xid 79", "gpu-0 is cordoned for repair", "/workflows/recall-gpu-0"]
+    story += ["kill -KILL", "gpu-0 is empty", "asks the cloud to reboot", "has booted", "back in production"]
     assert re.search(".*".join(map(re.escape, story)), demo.output), demo.stdout
-    assert re.search("gpu-0 is held.*batch has lost its GPU.*back in production", demo.output), demo.stdout
-    assert cells(demo.stdout, "Node emptied") == ["yes", "no: llm stays", "yes"]
+    assert re.search("gpu-0 is cordoned for repair.*batch has lost its GPU.*back in production", demo.output), (
+        demo.stdout
+    )
+    assert cells(demo.stdout, "Node drained") == ["yes", "no: llm stays", "yes"]
     drover, with_budget, without_budget = outages(demo.stdout, "Model server outage")
     assert drover == with_budget == 0 < without_budget
     assert all(outages(demo.stdout, "StatefulSet outage"))

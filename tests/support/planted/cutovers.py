@@ -36,7 +36,7 @@ def a_label_is_removed(_history):
     return _take_out(serving_history(), {"metadata": {"labels": {"app": None}}})
 
 
-@plants("I1", "out of traffic went round budget guard")
+@plants("I1", "out of traffic bypassed PDB guard")
 def a_pod_is_taken_out_past_its_budget(_history):
     history = serving_history()
     history.add(workloads.pdb("guard", "db"), {"status": {"currentHealthy": 2, "desiredHealthy": 2}})

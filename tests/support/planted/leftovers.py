@@ -43,7 +43,7 @@ def a_booking_stays(history):
     history.add({"kind": "ConfigMap", "metadata": {"name": marks.CAPACITY_LEDGER}, "data": {"abc": "{}"}})
 
 
-@plants("I7", "the turn at its size is left")
+@plants("I7", "the resize lock is left")
 @plants("I7", "its intent is left")
 @plants("I7", "the operation of its deletion is left")
 @plants("I7", "the operation of its hibernation is left")

@@ -43,7 +43,7 @@ def another_operation_buys(history):
     record_provision_intent(history, 4, run="two")
 
 
-@plants("I4", "was to grow to 5, past its target of 4")
+@plants("I4", "was to scale up to 5, past its target of 4")
 def more_is_intended_than_the_target(history):
     start_resize(history, 4)
     record_provision_intent(history, 5)

@@ -54,7 +54,7 @@ def an_expendable_pod_is_stopped_where_no_placeholder_needs_its_room(history):
     history.evict("db-0")
 
 
-@plants("I1", "but no placeholder kept room for it")
+@plants("I1", "but no placeholder reserved capacity for it")
 def a_pod_of_low_priority_that_serves_is_taken_for_expendable(history):
     database(history)
     history.edit("db-0", {"spec": {"priority": -10}})
@@ -68,7 +68,7 @@ def a_bare_pod_is_stopped(history):
     _evict(history)
 
 
-@plants("I1", "but no placeholder kept room for it")
+@plants("I1", "but no placeholder reserved capacity for it")
 def a_pod_on_a_healthy_gpu_is_called_stricken(history):
     database(history, **given_gpus("0"))
     history.claim(stricken=["work/db-0"])
@@ -110,7 +110,7 @@ def a_job_elsewhere_is_hibernated(history):
     history.drover_edits("train", annotated({marks.HIBERNATED: operation_mark("one")}), {"spec": {"suspend": True}})
 
 
-@plants("I1", "suspending Job work/train went round budget guard")
+@plants("I1", "suspending Job work/train bypassed PDB guard")
 def a_job_is_suspended_past_its_budget(history):
     _train(history)
     history.add(workloads.pdb("guard", "rank"))
@@ -124,7 +124,7 @@ def a_job_is_moved_without_a_claim(_history):
     return job_move_history(claim=False)
 
 
-@plants("I1", "was stopped with no room kept for work/rank-0")
+@plants("I1", "was stopped with no capacity reserved for work/rank-0")
 def a_job_is_moved_without_room(_history):
     return job_move_history(room=False)
 
@@ -134,12 +134,12 @@ def a_job_is_moved_off_another_node(_history):
     return job_move_history(leaving=["elsewhere"])
 
 
-@plants("I1", "stopping job went round budget job")
+@plants("I1", "stopping job bypassed PDB job")
 def a_job_is_moved_past_its_budget(_history):
     return job_move_history(spare_pods=1)
 
 
-@plants("I1", "nothing kept the room of work/rank-1")
+@plants("I1", "no fence kept the capacity of work/rank-1")
 def a_job_is_moved_without_a_fence(_history):
     return job_move_history(fence=False)
 
