@@ -279,7 +279,7 @@ class LabFleet(LabCluster):
 
     async def _abandoned_marks(self):
         """Return the abandoned marks, after giving any running worker time to clean up after ended operations."""
-        read = partial(self.checker.abandoned, self.temporal)
+        read = partial(self.checker.abandoned_marks, self.temporal)
         if "I7" not in self._expected and any(worker.running for worker in self._workers):
             with suppress(AssertionError):
                 return await self.until(read, lambda left: not left, timeout=CLEAN_UP_SECONDS)

@@ -95,7 +95,7 @@ class InvariantChecker:
                     items.setdefault(write.resource, []).append(item)
         return find_leftovers(items)
 
-    async def abandoned(self, temporal: Client) -> list[Violation]:
+    async def abandoned_marks(self, temporal: Client) -> list[Violation]:
         """Return the current violations of I7: the leftovers whose own operations have ended."""
         left = await self.leftovers()
         runs = {run for violation in left for run in violation.excused_by}
