@@ -29,7 +29,7 @@ _CLEANUP_SECONDS = 20
 
 @dataclass(frozen=True, kw_only=True)
 class ReplayResult:
-    responder: str
+    side: str  # The name of the responder.
     unhandled: dict[TraceFault, str]
     wrong: list[str]
     violations: list[str]
