@@ -21,7 +21,7 @@ class KernelFaultReporter:
         self._settings = settings
         self._kube = kube
         self._logged: dict[str, set[tuple[str, str]]] = {}
-        self._nudgers: dict[str, tuple[FaultNotifier, asyncio.Task[None]]] = {}
+        self._notifiers: dict[str, tuple[FaultNotifier, asyncio.Task[None]]] = {}
 
     def node_changed(self, node: Json, deleted: bool) -> None:
         """A lasting fault is logged again by each boot."""
@@ -31,17 +31,17 @@ class KernelFaultReporter:
         before = self._logged.pop(name, set())
         if logged := {(boot_id(node), fault) for fault in faults if fault_kind(fault) in KERNEL_FAULTS}:
             self._logged[name] = logged
-        elif name in self._nudgers:
-            self._nudgers.pop(name)[1].cancel()
-        if logged - before and (nudger := self._nudger(node)):
-            nudger.notify()
+        elif name in self._notifiers:
+            self._notifiers.pop(name)[1].cancel()
+        if logged - before and (notifier := self._notifier(node)):
+            notifier.notify()
 
-    def _nudger(self, node: Json) -> FaultNotifier | None:
+    def _notifier(self, node: Json) -> FaultNotifier | None:
         """The settings are written after the machines start, and name a server only in a lab that runs one."""
         name = objects.name(node)
-        if name not in self._nudgers:
+        if name not in self._notifiers:
             if not (server := yaml.safe_load(self._settings.read_text())["agent"].get("report_to")):
                 return None
-            nudger = FaultNotifier(server, name, partial(token_bound_to, self._kube, node, SERVER_AUDIENCE))
-            self._nudgers[name] = nudger, asyncio.create_task(nudger.run())
-        return self._nudgers[name][0]
+            notifier = FaultNotifier(server, name, partial(token_bound_to, self._kube, node, SERVER_AUDIENCE))
+            self._notifiers[name] = notifier, asyncio.create_task(notifier.run())
+        return self._notifiers[name][0]

@@ -12,7 +12,7 @@ from drover.lab.kube import objects
 
 AGENT_DOWN, AGENT_HANG = "agent-down", "agent-hang"
 CURED_BY_RESET = ("xid-48", "xid-31")
-_LOSE_A_GPU = ("xid-79", "gpu-missing")
+LOSES_THE_GPU = ("xid-79", "gpu-missing")
 
 
 def boot_id(node: Json) -> str:
@@ -21,7 +21,7 @@ def boot_id(node: Json) -> str:
 
 def faults_of(node: Json, boot: str | None = None) -> frozenset[str]:
     """`boot` is the machine's boot id, for a caller who knows it sooner than the Node does."""
-    return frozenset(entry.partition("@")[0] for entry in _present(node, boot))
+    return frozenset(entry.partition("@")[0] for entry in _active_entries(node, boot))
 
 
 def fault_on_gpu(kind: str, gpu: int | None) -> str:
@@ -39,7 +39,7 @@ def faulty_gpu(fault: str, gpus: int) -> int:
 
 
 def gpus_left(faults: Collection[str], gpus: int) -> int:
-    return max(0, gpus - len({faulty_gpu(fault, gpus) for fault in faults if fault_kind(fault) in _LOSE_A_GPU}))
+    return max(0, gpus - len({faulty_gpu(fault, gpus) for fault in faults if fault_kind(fault) in LOSES_THE_GPU}))
 
 
 def pci_of(gpu: int) -> str:
@@ -54,10 +54,10 @@ def cured_by_reset(node: Json, gpus: int, pci: str) -> list[str]:
 
 def faults_annotation(node: Json, *more: str, without: Collection[str] = ()) -> str | None:
     """The annotation, changed. A lasting fault is never taken out."""
-    kept = [each for each in _present(node) if "@" not in each or each.partition("@")[0] not in without]
+    kept = [entry for entry in _active_entries(node) if "@" not in entry or entry.partition("@")[0] not in without]
     return ",".join(dict.fromkeys([*kept, *more])) or None
 
 
-def _present(node: Json, boot: str | None = None) -> list[str]:
+def _active_entries(node: Json, boot: str | None = None) -> list[str]:
     listed = filter(None, objects.annotations(node).get(lab_marks.FAULTS, "").split(","))
-    return [each for each in listed if each.partition("@")[2] in ("", boot or boot_id(node))]
+    return [entry for entry in listed if entry.partition("@")[2] in ("", boot or boot_id(node))]

@@ -30,30 +30,30 @@ _HEALTHY = (
 
 
 @dataclass(frozen=True)
-class _Signs:
+class _Symptoms:
     """How a fault shows on the GPU that has it."""
 
     parts: tuple[object, ...] = ()
     xids: dict[int, str] = field(default_factory=dict)
 
 
-_SIGNS = {
-    "xid-79": _Signs(xids={79: "pid='<unknown>', name=<unknown>, GPU has fallen off the bus."}),
-    "xid-48": _Signs(
+_SYMPTOMS = {
+    "xid-79": _Symptoms(xids={79: "pid='<unknown>', name=<unknown>, GPU has fallen off the bus."}),
+    "xid-48": _Symptoms(
         (readings.Ecc(True, 1, False), readings.RowRemap(0, 1, True, False), readings.RecoveryAction(4)),
         {
             48: "pid=4100, name=trainer, An uncorrectable double bit error (DBE) has been detected on GPU",
             154: "GPU recovery action changed from 0x0 (None) to 0x4 (Drain and Reset)",
         },
     ),
-    "xid-31": _Signs(xids={31: "pid=4100, name=trainer, Ch 00000008, intr 00000000. MMU Fault: ENGINE GRAPHICS"}),
-    "overheat": _Signs((readings.Temperature(92, 87, 89, 90, 95, -5, -2), readings.Clocks(0x48, 345, 2619))),
-    "remap-failed": _Signs(
+    "xid-31": _Symptoms(xids={31: "pid=4100, name=trainer, Ch 00000008, intr 00000000. MMU Fault: ENGINE GRAPHICS"}),
+    "overheat": _Symptoms((readings.Temperature(92, 87, 89, 90, 95, -5, -2), readings.Clocks(0x48, 345, 2619))),
+    "remap-failed": _Symptoms(
         (readings.RowRemap(0, 9, False, True),), {64: "Row Remapper Error: no spare row is left in the bank"}
     ),
 }
-KERNEL_FAULTS = frozenset(kind for kind, signs in _SIGNS.items() if signs.xids)
-GPU_FAULTS = (*_SIGNS, "gpu-missing", "nvml-hang")
+KERNEL_FAULTS = frozenset(kind for kind, symptoms in _SYMPTOMS.items() if symptoms.xids)
+GPU_FAULTS = (*_SYMPTOMS, "gpu-missing", "nvml-hang")
 
 
 def gpu_readings(node: str, gpus: int, faults: Collection[str], partitions: int = 0) -> dict[str, object]:
@@ -61,10 +61,10 @@ def gpu_readings(node: str, gpus: int, faults: Collection[str], partitions: int 
     cards: list[GpuReadings] = []
     for number in range(gpus):
         kinds = {fault_kind(fault) for fault in faults if faulty_gpu(fault, gpus) == number}
-        signs, identity = [each for kind, each in _SIGNS.items() if kind in kinds], gpu_identity(node, number)
+        symptoms, identity = [each for kind, each in _SYMPTOMS.items() if kind in kinds], gpu_identity(node, number)
         mig_devices = " ".join(mig_uuid(identity.uuid, partition) for partition in range(partitions))
         identity = replace(identity, mig_devices=mig_devices or None)
-        parts = [identity, *_HEALTHY, *(part for each in signs for part in each.parts)]
+        parts = [identity, *_HEALTHY, *(part for each in symptoms for part in each.parts)]
         if "xid-79" in kinds:
             cards.append(GpuReadings(len(cards), {GpuIdentity: NvmlFailure(GPU_IS_LOST, "GPU is lost")}))
         elif "gpu-missing" not in kinds:
@@ -82,7 +82,7 @@ def kernel_lines(node: str, gpus: int, faults: Collection[str]) -> list[str]:
     lines: list[str] = []
     for number in range(gpus):
         kinds = {fault_kind(fault) for fault in faults if faulty_gpu(fault, gpus) == number}
-        if found := [signs for kind, signs in _SIGNS.items() if kind in kinds]:
+        if found := [symptoms for kind, symptoms in _SYMPTOMS.items() if kind in kinds]:
             lines += _logged(gpu_identity(node, number), found)
     return lines
 
@@ -96,6 +96,6 @@ def mig_uuid(card_uuid: str, partition: int) -> str:
     return f"MIG-{UUID(bytes=sha256(f'{card_uuid}/{partition}'.encode()).digest()[:16])}"
 
 
-def _logged(gpu: GpuIdentity, signs: list[_Signs]) -> list[str]:
-    xids = [f"NVRM: Xid (PCI:{gpu.pci}): {xid}, {text}" for each in signs for xid, text in each.xids.items()]
+def _logged(gpu: GpuIdentity, symptoms: list[_Symptoms]) -> list[str]:
+    xids = [f"NVRM: Xid (PCI:{gpu.pci}): {xid}, {text}" for each in symptoms for xid, text in each.xids.items()]
     return [f"NVRM: GPU at PCI:{gpu.pci}: {gpu.uuid}", *xids]

@@ -59,7 +59,7 @@ class SimulatedMachine:
         self._nodes = nodes
         self._holders = holders
         self._name = name
-        self._born = time.monotonic()
+        self._created_at = time.monotonic()
         self._readings: tuple[frozenset[str], dict[str, object]] | None = None
         self._rebooting: asyncio.Task[None] | None = None
 
@@ -94,7 +94,7 @@ class SimulatedMachine:
         return boot_id(self._nodes[self._name])
 
     def uptime(self) -> float:
-        return _UP_SECONDS + time.monotonic() - self._born
+        return _UP_SECONDS + time.monotonic() - self._created_at
 
     def vendor(self) -> Vendor | None:
         return Vendor.AMD if "amd.com/gpu" in self._nodes[self._name]["status"]["capacity"] else None

@@ -26,10 +26,10 @@ class ControlCommand(StrEnum):
     LEDGER = "ledger"
 
 
-def run_control_command(emulator: "CloudEmulator", order: ControlCommand, count: int | None, node: str) -> list[Json]:
+def run_control_command(emulator: "CloudEmulator", command: ControlCommand, count: int | None, node: str) -> list[Json]:
     """`count` is how many calls or machines it strikes; for a shortage, how many are sold before it."""
     conditions, times = emulator.model.conditions, 1 if count is None else count
-    match order:
+    match command:
         case ControlCommand.DROP_REPLY:
             emulator.harm(ApiFaultKind.DROP_REPLY, times=times)
         case ControlCommand.THROTTLE:
@@ -44,11 +44,11 @@ def run_control_command(emulator: "CloudEmulator", order: ControlCommand, count:
             conditions.never_join = times
         case ControlCommand.POWER_OFF | ControlCommand.POWER_ON:
             for machine in (each for each in emulator.model.machines if each.node_name == node):
-                (emulator.model.power_off if order is ControlCommand.POWER_OFF else emulator.model.start)(
+                (emulator.model.power_off if command is ControlCommand.POWER_OFF else emulator.model.start)(
                     machine, recorded=False
                 )
         case ControlCommand.CLEAR:
             emulator.clear_faults()
             conditions.stock, conditions.quota_left = {}, None
             conditions.without_gpus = conditions.never_join = 0
-    return [asdict(entry) for entry in emulator.model.ledger] if order is ControlCommand.LEDGER else []
+    return [asdict(entry) for entry in emulator.model.ledger] if command is ControlCommand.LEDGER else []

@@ -13,18 +13,18 @@ from drover.model.common.errors import Code, DroverError
 
 
 async def send_control_command(
-    lab: Lab, cloud: str | None, order: str, count: int | None = None, node: str = ""
+    lab: Lab, cloud: str | None, command: str, count: int | None = None, node: str = ""
 ) -> list[Json]:
     settings = yaml.safe_load(lab.folder.settings.read_text())
     cloud = cloud or settings["default_account"]
-    orders = [
+    commands = [
         each for each in ControlCommand if node or each not in (ControlCommand.POWER_OFF, ControlCommand.POWER_ON)
     ]
-    for typed, known in ((order, [*map(str, orders)]), (cloud, [*map(str, Cloud)])):
+    for typed, known in ((command, [*map(str, commands)]), (cloud, [*map(str, Cloud)])):
         if typed not in known:
             raise DroverError(Code.BAD_INPUT, f"There is no {typed[:40]}.", f"Give one of {', '.join(known)}.")
     url, params = (
-        f"{settings['accounts'][cloud]['endpoint']}{CONTROL_PATH}{order}",
+        f"{settings['accounts'][cloud]['endpoint']}{CONTROL_PATH}{command}",
         {"node": node} | ({} if count is None else {"count": str(count)}),
     )
     # Its certificate is the lab's own, and nothing secret is sent.

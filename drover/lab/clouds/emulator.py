@@ -20,7 +20,7 @@ from drover.lab.clouds.state import CloudState
 from drover.model.common.enums import Cloud
 from drover.servers.ports import LOOPBACK
 
-_FRONTS = {
+_APIS = {
     Cloud.AWS: "drover.lab.clouds.aws.api:FakeAwsApi",
     Cloud.AZURE: "drover.lab.clouds.azure.api:FakeAzureApi",
     Cloud.GCP: "drover.lab.clouds.gcp.api:FakeGcpApi",
@@ -31,11 +31,11 @@ _LAB_ACCOUNT = {"settle": "2s", "reboot_settle": "4s", "poll": "250ms", "price_n
 
 
 class CloudEmulator:
-    def __init__(self, cloud: Cloud, front: FakeCloudApi, folder: Path, certificate: Path) -> None:
+    def __init__(self, cloud: Cloud, api: FakeCloudApi, folder: Path, certificate: Path) -> None:
         self.cloud = cloud
-        self.api = front
+        self.api = api
         self.tls_port = 0  # for a worker in a pod, as Drover speaks plain HTTP to a cloud only on loopback
-        self.account: Json = {**_LAB_ACCOUNT, **front.account(folder, certificate)}
+        self.account: Json = {**_LAB_ACCOUNT, **api.account(folder, certificate)}
         self.calls: deque[ApiCall] = deque(maxlen=_CALLS_KEPT)
         self._faults: list[ApiFault] = []
 
@@ -44,10 +44,10 @@ class CloudEmulator:
         return self.api.model
 
     def harm(
-        self, harm: ApiFaultKind, match: CallMatcher = any_write, *, times: float = 1, hold: bool = False
+        self, kind: ApiFaultKind, match: CallMatcher = any_write, *, times: float = 1, hold: bool = False
     ) -> ApiFault:
         """With `hold`, the caller is kept waiting until the faults are cleared, so that it can be killed mid-call."""
-        self._faults.append(ApiFault(harm, match, times, gate=asyncio.Event() if hold else None))
+        self._faults.append(ApiFault(kind, match, times, gate=asyncio.Event() if hold else None))
         return self._faults[-1]
 
     def clear_faults(self) -> None:
@@ -95,7 +95,7 @@ class CloudEmulator:
 @asynccontextmanager
 async def running_emulator(cloud: Cloud, folder: Path) -> AsyncIterator[CloudEmulator]:
     """On a free loopback port. Its credentials go into `folder`."""
-    module, _, name = _FRONTS[cloud].partition(":")
+    module, _, name = _APIS[cloud].partition(":")
     kind: type[FakeCloudApi] = getattr(import_module(module), name)
     certificate = folder / f"{cloud}.crt"
     tls = self_signed_tls(certificate)

@@ -52,16 +52,16 @@ class FakeClouds:
         In a lab with real nodes, the group `real` has those. They are still booting when this returns.
         """
         emulator = self.emulators[cloud]
-        front, offer = emulator.api, emulator.api.offers[0]
-        pool = front.add_external_pool(name)
+        api, offer = emulator.api, emulator.api.offers[0]
+        pool = api.add_external_pool(name)
         pool.node_prefix, pool.taints = name, []
         pool.labels = pool.labels | ({lab_marks.DEVICES: devices} if devices else {})
         pool.real = bool(self.registrar.real) and name == layout.GROUP
         emulator.model.seed(pool, size)
         driver = Driver(owner=DriverOwner.SELF if cloud is Cloud.LAMBDA else None)
-        written = {"account": cloud.value, "adopt": name, "driver": driver, "maxNodes": MAX_NODES, **fields}
-        spec = GroupSpec.model_validate(written)
-        zones = [] if cloud is Cloud.LAMBDA else list(front.zones)
+        manifest = {"account": cloud.value, "adopt": name, "driver": driver, "maxNodes": MAX_NODES, **fields}
+        spec = GroupSpec.model_validate(manifest)
+        zones = [] if cloud is Cloud.LAMBDA else list(api.zones)
         machine_type = MachineType(
             name=offer.name,
             gpu=Gpu(vendor=Vendor.NVIDIA, model="H100", memory_gib=80, count=offer.gpus),
@@ -71,10 +71,10 @@ class FakeClouds:
             on_demand_price=offer.price,
             spot_price=offer.spot_price,
         )
-        wanted = PoolSpec(
+        pool_spec = PoolSpec(
             name=name,
             account=cloud.value,
-            region=front.region,
+            region=api.region,
             zones=zones,
             machine_types=[machine_type],
             max_nodes=MAX_NODES,
@@ -85,7 +85,7 @@ class FakeClouds:
             applied=spec,
             complete=True,
             provider=cloud,
-            pool=wanted,
+            pool=pool_spec,
             node_selector={marks.GROUP: name},
             price_note=emulator.account["price_note"],
         )

@@ -23,7 +23,7 @@ _NOT_GIVEN_TO_KUBELETS = (lab_marks.SIMULATED, "kubernetes.io/os", "kubernetes.i
 
 class NodeRegistrar:
     def __init__(self, kube: KubeClient) -> None:
-        self.queue = WorkQueue(self._step, width=16)
+        self.queue = WorkQueue(self._reconcile, workers=16)
         self.real: RealNodes | None = None
         self._kube = kube
         self._machines: dict[str, tuple[FakeCloudApi, FakeMachine]] = {}
@@ -31,34 +31,34 @@ class NodeRegistrar:
         self._gone_at: dict[str, float] = {}
         self._marks: dict[str, tuple[dict[str, str], list[Json]]] = {}  # its pool's, as its Node last got them
 
-    def follow(self, front: FakeCloudApi) -> None:
+    def follow(self, api: FakeCloudApi) -> None:
         def changed(machine: FakeMachine) -> None:
             key = str(id(machine))
-            self._machines[key] = front, machine
+            self._machines[key] = api, machine
             self.queue.add(key)
 
-        front.model.on_change = changed
+        api.model.on_change = changed
 
     def forget_all(self) -> None:
         for known in (self._machines, self._uids, self._gone_at, self._marks):
             known.clear()
 
-    async def _step(self, key: str) -> float | None:
+    async def _reconcile(self, key: str) -> float | None:
         if key not in self._machines:
             return None
-        front, machine = self._machines[key]
+        api, machine = self._machines[key]
         path, uid = f"{NODES}/{machine.node_name}", self._uids.get(key)
         if self.real and machine.pool.real:
-            uid = await self._follow_real(self.real, key, front, machine)
+            uid = await self._follow_real(self.real, key, api, machine)
         elif uid is None and machine.up and machine.joins:
             self._marks[key] = machine.pool.labels, machine.pool.taints
-            self._uids[key] = objects.uid(await self._kube.create(NODES, _node(front, machine)))
+            self._uids[key] = objects.uid(await self._kube.create(NODES, _node_manifest(api, machine)))
         elif uid:
-            await self._update(path, uid, machine)
+            await self._update_node(path, uid, machine)
             await self._mark(key, path, machine.pool)
         if machine.phase is not MachinePhase.GONE:
             return None
-        if (left := self._gone_at.setdefault(key, time.time()) + front.node_removal_delay - time.time()) > 0:
+        if (left := self._gone_at.setdefault(key, time.time()) + api.node_removal_delay - time.time()) > 0:
             return left
         if uid:
             await self._kube.delete(path, uid=uid)
@@ -66,7 +66,7 @@ class NodeRegistrar:
             known.pop(key, None)
         return None
 
-    async def _follow_real(self, real: RealNodes, key: str, front: FakeCloudApi, machine: FakeMachine) -> str | None:
+    async def _follow_real(self, real: RealNodes, key: str, api: FakeCloudApi, machine: FakeMachine) -> str | None:
         """A real kubelet registers by itself. Returns the UID of its Node, if it has one."""
         if not machine.boots:
             return None
@@ -75,12 +75,12 @@ class NodeRegistrar:
             await real.remove_machine(machine.node_name)
         else:
             self._marks.setdefault(key, (machine.pool.labels, machine.pool.taints))
-            await real.set_machine(machine.node_name, _order(front, machine))
+            await real.set_machine(machine.node_name, _desired_machine(api, machine))
             await self._mark(key, path, machine.pool)
         node = await self._kube.find(path)
         return objects.uid(node) if node else None
 
-    async def _update(self, path: str, uid: str, machine: FakeMachine) -> None:
+    async def _update_node(self, path: str, uid: str, machine: FakeMachine) -> None:
         """A kubelet reports its new boot before its device plugin reports any GPU."""
         try:
             if machine.up:
@@ -89,7 +89,7 @@ class NodeRegistrar:
                 await self._kube.patch(
                     f"{path}/status", {"metadata": {"uid": uid}, "status": status}, PatchType.STRATEGIC
                 )
-            await self._kube.patch(path, {"metadata": {"uid": uid, "annotations": _knobs(machine)}})
+            await self._kube.patch(path, {"metadata": {"uid": uid, "annotations": _annotations(machine)}})
         except ApiError as error:  # someone deleted the Node, and a running kubelet does not register again
             if error.status not in (404, 409, 422):
                 raise
@@ -109,15 +109,15 @@ class NodeRegistrar:
                     raise
 
 
-def _node(front: FakeCloudApi, machine: FakeMachine) -> Json:
-    offer, set_knobs = machine.offer, {key: value for key, value in _knobs(machine).items() if value}
+def _node_manifest(api: FakeCloudApi, machine: FakeMachine) -> Json:
+    offer, set_knobs = machine.offer, {key: value for key, value in _annotations(machine).items() if value}
     capacity = {"cpu": str(offer.cpus), "memory": f"{offer.memory_gib:.0f}Gi"}
     node = nodes.node(
         machine.node_name,
         gpus=offer.gpus,
         devices=_setup_name(machine) if offer.vendor == "amd" else "",
         zone=machine.zone,
-        labels={_REGION: front.region, INSTANCE_TYPE: offer.name, **machine.pool.labels, **machine.labels},
+        labels={_REGION: api.region, INSTANCE_TYPE: offer.name, **machine.pool.labels, **machine.labels},
         annotations=set_knobs,
         capacity=capacity,
         taints=machine.pool.taints + machine.taints,
@@ -135,11 +135,11 @@ def _setup_name(machine: FakeMachine) -> str:
 def _withheld_gpus(machine: FakeMachine) -> dict[str, str]:
     """Return what the Node says of its GPUs while the device plugin reports none."""
     resource = SETUPS[_setup_name(machine)].resource
-    return {resource: "0"} if resource and _knobs(machine)[lab_marks.ALLOCATABLE_GPUS] else {}
+    return {resource: "0"} if resource and _annotations(machine)[lab_marks.ALLOCATABLE_GPUS] else {}
 
 
-def _order(front: FakeCloudApi, machine: FakeMachine) -> DesiredMachine:
-    simulated = _node(front, machine)
+def _desired_machine(api: FakeCloudApi, machine: FakeMachine) -> DesiredMachine:
+    simulated = _node_manifest(api, machine)
     labels = {key: value for key, value in objects.labels(simulated).items() if key not in _NOT_GIVEN_TO_KUBELETS}
     return DesiredMachine(
         provider_id=machine.provider_id,
@@ -151,7 +151,7 @@ def _order(front: FakeCloudApi, machine: FakeMachine) -> DesiredMachine:
     )
 
 
-def _knobs(machine: FakeMachine) -> dict[str, str | None]:
+def _annotations(machine: FakeMachine) -> dict[str, str | None]:
     lacks_gpus = machine.up and machine.offer.gpus and (machine.without_gpus or not machine.gpus_ready)
     return {
         lab_marks.POWERED_OFF: None if machine.up else "true",

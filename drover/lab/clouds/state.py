@@ -20,7 +20,7 @@ from drover.lab.clouds.models import (
 
 AMPLE_QUOTA = 4_000_000
 _RETRY_SECONDS = 0.2
-_MISSES_KEPT = 100
+_FAILURES_KEPT = 100
 
 
 @dataclass
@@ -73,26 +73,26 @@ class CloudState:
         pool.deleting = True
         for machine in pool.counted:
             self.release(machine)
-        self.later(pool, self.conditions.operation_seconds, lambda: self.pools.pop(pool.name, None))
+        self.call_later(pool, self.conditions.operation_seconds, lambda: self.pools.pop(pool.name, None))
 
     def request(self, pool: FakePool, *, zone: str = "", name: str = "", replaces_lost: bool = False) -> FakeMachine:
         """Accepted now, and filled when there is stock and quota: in a moment, or hours later."""
-        machine = self._new(pool, [zone] if zone else pool.zones, pool.offers[0], name)
+        machine = self._new_machine(pool, [zone] if zone else pool.zones, pool.offers[0], name)
         machine.replaces_lost = replaces_lost
-        self.later(machine, 0, partial(self._keep_trying, machine))
+        self.call_later(machine, 0, partial(self._fill_or_retry, machine))
         return machine
 
     def launch(self, pool: FakePool, offer: MachineOffer, zone: str, name: str) -> FakeMachine | LaunchFailure:
         """Filled now, or not at all."""
         if shortage := self._shortage(offer, zone, pool.spot):
             return LaunchFailure(shortage, zone, offer)
-        machine = self._new(pool, [zone], offer, name)
+        machine = self._new_machine(pool, [zone], offer, name)
         self._fill(machine, offer, zone)
         return machine
 
     def seed(self, pool: FakePool, size: int) -> list[FakeMachine]:
         """Machines that were there before: running, and in no ledger."""
-        machines = [self._new(pool, pool.zones, pool.offers[0], "") for _ in range(size)]
+        machines = [self._new_machine(pool, pool.zones, pool.offers[0], "") for _ in range(size)]
         for machine in machines:
             self._place(machine, machine.offer, pool.zones[machine.number % len(pool.zones)])
             machine.gpus_ready = True
@@ -121,14 +121,14 @@ class CloudState:
                 self.release(machine, LedgerAction.CLOUD_SCALE_IN)
                 self.request(pool, zone=machine.zone)
 
-    def release(self, machine: FakeMachine, deed: LedgerAction = LedgerAction.RELEASE) -> None:
+    def release(self, machine: FakeMachine, action: LedgerAction = LedgerAction.RELEASE) -> None:
         if machine.phase is MachinePhase.REQUESTED:
-            self._note(LedgerAction.WITHDRAW, machine)
-            self._vanish(machine)
+            self._record(LedgerAction.WITHDRAW, machine)
+            self._remove(machine)
         elif machine.phase not in (MachinePhase.TERMINATING, MachinePhase.GONE):
-            self._note(deed, machine)
+            self._record(action, machine)
             self._go_down(machine, MachinePhase.TERMINATING)
-            self.later(machine, self.conditions.operation_seconds, partial(self._vanish, machine))
+            self.call_later(machine, self.conditions.operation_seconds, partial(self._remove, machine))
 
     def reboot(self, machine: FakeMachine) -> None:
         """The cloud says `running` throughout."""
@@ -137,27 +137,27 @@ class CloudState:
             self._go_down(machine, MachinePhase.RUNNING)
             self._boot(machine)
 
-        self._note(LedgerAction.REBOOT, machine)
+        self._record(LedgerAction.REBOOT, machine)
         if machine.phase is MachinePhase.RUNNING:
-            self.later(machine, self.conditions.reboot_delay, go_down)
+            self.call_later(machine, self.conditions.reboot_delay, go_down)
 
     def power_off(self, machine: FakeMachine, *, recorded: bool = True) -> None:
         if machine.phase in (MachinePhase.BOOTING, MachinePhase.RUNNING):
             if recorded:
-                self._note(LedgerAction.POWER_OFF, machine)
+                self._record(LedgerAction.POWER_OFF, machine)
             self._go_down(machine, MachinePhase.STOPPED)
 
     def start(self, machine: FakeMachine, *, recorded: bool = True) -> None:
         if machine.phase is MachinePhase.STOPPED:
             if recorded:
-                self._note(LedgerAction.START, machine)
+                self._record(LedgerAction.START, machine)
             machine.phase = MachinePhase.BOOTING
             self._boot(machine)
 
     def finish_booting(self, machine: FakeMachine) -> None:
         """Now, however long `boot_seconds` were."""
         if machine.phase is MachinePhase.BOOTING:
-            self.later(machine, 0, partial(self._come_up, machine))
+            self.call_later(machine, 0, partial(self._come_up, machine))
 
     def hang(self, machine: FakeMachine) -> None:
         """Its kubelet falls silent, and the cloud does not notice."""
@@ -166,9 +166,9 @@ class CloudState:
     def lose(self, machine: FakeMachine) -> None:
         """The cloud takes it away, at nobody's request."""
         self._go_down(machine, MachinePhase.TERMINATING)
-        self._vanish(machine)
+        self._remove(machine)
 
-    def later(self, key: object, seconds: float, action: Callable[[], object]) -> None:
+    def call_later(self, key: object, seconds: float, action: Callable[[], object]) -> None:
         """In place of whatever was due under that key."""
 
         def due() -> None:
@@ -186,7 +186,7 @@ class CloudState:
         if timer := self._timers.pop(key, None):
             timer.cancel()
 
-    def _new(self, pool: FakePool, zones: Sequence[str], offer: MachineOffer, name: str) -> FakeMachine:
+    def _new_machine(self, pool: FakePool, zones: Sequence[str], offer: MachineOffer, name: str) -> FakeMachine:
         self._serial += 1
         machine = FakeMachine(
             serial=self._serial, number=pool.made, pool=pool, zones=list(zones), offer=offer, name=name
@@ -196,16 +196,16 @@ class CloudState:
         machine.requested_size = len(pool.counted)
         return machine
 
-    def _keep_trying(self, machine: FakeMachine) -> None:
-        pool, turn = machine.pool, machine.number % len(machine.zones)
+    def _fill_or_retry(self, machine: FakeMachine) -> None:
+        pool, first = machine.pool, machine.number % len(machine.zones)
         for offer in pool.offers:
-            for zone in machine.zones[turn:] + machine.zones[:turn]:
+            for zone in machine.zones[first:] + machine.zones[:first]:
                 if not (shortage := self._shortage(offer, zone, pool.spot)):
                     self._fill(machine, offer, zone)
                     return
                 machine.launch_failure = LaunchFailure(shortage, zone, offer)
-        pool.launch_failures = [*pool.launch_failures[-_MISSES_KEPT:], *filter(None, [machine.launch_failure])]
-        self.later(machine, _RETRY_SECONDS, partial(self._keep_trying, machine))
+        pool.launch_failures = [*pool.launch_failures[-_FAILURES_KEPT:], *filter(None, [machine.launch_failure])]
+        self.call_later(machine, _RETRY_SECONDS, partial(self._fill_or_retry, machine))
 
     def _shortage(self, offer: MachineOffer, zone: str, spot: bool) -> ShortageKind | None:
         quota, conditions = offer.spot_quota if spot else offer.quota, self.conditions
@@ -225,20 +225,20 @@ class CloudState:
         conditions.without_gpus = max(0, conditions.without_gpus - 1)
         conditions.never_join = max(0, conditions.never_join - 1)
         self._place(machine, offer, zone)
-        self._note(LedgerAction.BUY, machine)
+        self._record(LedgerAction.BUY, machine)
         self._boot(machine)
 
     def _place(self, machine: FakeMachine, offer: MachineOffer, zone: str) -> None:
         machine.offer, machine.zone, machine.phase, machine.launch_failure = offer, zone, MachinePhase.BOOTING, None
         self._identify(machine)
-        self._count(machine, 1)
+        self._count_quota(machine, 1)
 
-    def _count(self, machine: FakeMachine, sign: int) -> None:
+    def _count_quota(self, machine: FakeMachine, sign: int) -> None:
         offer = machine.offer
         self.used[offer.spot_quota if machine.pool.spot else offer.quota] += sign * offer.quota_cost
 
     def _boot(self, machine: FakeMachine) -> None:
-        self.later(machine, self.conditions.boot_seconds, partial(self._come_up, machine))
+        self.call_later(machine, self.conditions.boot_seconds, partial(self._come_up, machine))
 
     def _come_up(self, machine: FakeMachine) -> None:
         def gpus_appear() -> None:
@@ -247,7 +247,7 @@ class CloudState:
 
         machine.phase, machine.up, machine.boots = MachinePhase.RUNNING, True, machine.boots + 1
         if self.conditions.gpu_seconds and not machine.gpus_ready:
-            self.later(machine, self.conditions.gpu_seconds, gpus_appear)
+            self.call_later(machine, self.conditions.gpu_seconds, gpus_appear)
         else:
             machine.gpus_ready = True
         self.on_change(machine)
@@ -257,17 +257,17 @@ class CloudState:
         machine.phase, machine.up, machine.gpus_ready = phase, False, False
         self.on_change(machine)
 
-    def _vanish(self, machine: FakeMachine) -> None:
+    def _remove(self, machine: FakeMachine) -> None:
         self._cancel(machine)
         if machine.phase is not MachinePhase.REQUESTED:
-            self._count(machine, -1)
+            self._count_quota(machine, -1)
         machine.phase = MachinePhase.GONE
         machine.pool.machines.pop(machine.serial, None)
         self.on_change(machine)
 
-    def _note(self, deed: LedgerAction, machine: FakeMachine) -> None:
-        entry = LedgerEntry(deed, machine.pool.name, machine.id, machine.provider_id, machine.node_name)
-        if deed is LedgerAction.BUY:
+    def _record(self, action: LedgerAction, machine: FakeMachine) -> None:
+        entry = LedgerEntry(action, machine.pool.name, machine.id, machine.provider_id, machine.node_name)
+        if action is LedgerAction.BUY:
             entry = replace(
                 entry,
                 size=machine.requested_size,

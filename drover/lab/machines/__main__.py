@@ -24,10 +24,10 @@ async def simulate(kubeconfig: str, pod_start: float, lease_seconds: float, agen
     def node_changed(node: Json, deleted: bool) -> None:
         heartbeats.queue.add(objects.name(node))
         kubelets.wake(objects.name(node))
-        nudges.node_changed(node, deleted)
+        fault_reporter.node_changed(node, deleted)
 
     async with KubeClient.from_kubeconfig(kubeconfig, field_manager=FIELD_MANAGER) as kube:
-        nudges = KernelFaultReporter(kube, settings)
+        fault_reporter = KernelFaultReporter(kube, settings)
         nodes = Mirror(kube, NODES, node_changed, labelSelector=lab_marks.SIMULATED)
         heartbeats = NodeHeartbeats(kube, nodes.items, lease_seconds)
         storage = SimulatedCsiDriver(kube, nodes.items, lambda node: kubelets.wake(node))

@@ -64,9 +64,9 @@ def published_cards(node: Json) -> list[int]:
     """The driver lists the cards that it found at its start, so one that fails later stays in its ResourceSlice."""
     if gpu_setup_of(node).resource:
         return []
-    cards, fewer = card_count(node), lab_marks.number(node, lab_marks.ALLOCATABLE_GPUS)
+    cards, gpu_limit = card_count(node), lab_marks.number(node, lab_marks.ALLOCATABLE_GPUS)
     missing = {faulty_gpu(fault, cards) for fault in faults_of(node) if fault_kind(fault) == "gpu-missing"}
-    return [card for card in range(cards if fewer is None else min(cards, int(fewer))) if card not in missing]
+    return [card for card in range(cards if gpu_limit is None else min(cards, int(gpu_limit))) if card not in missing]
 
 
 def slice_name(node: str) -> str:

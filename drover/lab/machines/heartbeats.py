@@ -19,15 +19,15 @@ _LEASES = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases"
 
 class NodeHeartbeats:
     def __init__(self, kube: KubeClient, machines: dict[str, Json], lease_seconds: float) -> None:
-        self.queue = WorkQueue(self._step, width=8)
+        self.queue = WorkQueue(self._sync_node, workers=8)
         self._kube = kube
-        self._machines = machines
+        self._nodes = machines
         self._lease_seconds = lease_seconds
         self._due: dict[str, float] = {}
         self._published: dict[str, list[int]] = {}  # by a Node's UID, the cards in its ResourceSlice
 
-    async def _step(self, name: str) -> float | None:
-        node = self._machines.get(name)
+    async def _sync_node(self, name: str) -> float | None:
+        node = self._nodes.get(name)
         if node is None or lab_marks.is_on(node, lab_marks.POWERED_OFF):
             self._due.pop(name, None)
             return None
@@ -73,10 +73,10 @@ def _status_changes(node: Json) -> Json:
     ready = not lab_marks.is_on(node, lab_marks.NOT_READY)
     if objects.condition(node, "Ready").get("status") != str(ready):
         changes["conditions"] = nodes.conditions(ready=ready)
-    fewer = lab_marks.number(node, lab_marks.ALLOCATABLE_GPUS)
+    gpu_limit = lab_marks.number(node, lab_marks.ALLOCATABLE_GPUS)
     setup = gpu_setup_of(node)
-    gpus = node["status"].get("capacity", {}).get(setup.resource) if fewer is None else str(int(fewer))
-    if gpus and fewer is None and (faults := faults_of(node)):
+    gpus = node["status"].get("capacity", {}).get(setup.resource) if gpu_limit is None else str(int(gpu_limit))
+    if gpus and gpu_limit is None and (faults := faults_of(node)):
         gpus = str(gpus_left(faults, card_count(node)) * setup.per_card)
     if setup.resource and objects.thousandths(gpus or "0") != objects.allocatable(node)[setup.resource]:
         changes["allocatable"] = {setup.resource: gpus}

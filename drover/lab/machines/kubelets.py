@@ -24,19 +24,19 @@ from drover.model.common import marks
 
 # Reserved for benchmarks, and never dialled. The EndpointSlice controller cannot publish loopback addresses.
 _POD_NETWORK = ip_network("198.18.0.0/16")
-_CALLED_POD_NETWORK = "127.18."  # for a pod that asks to be called for a checkpoint
+_REACHABLE_POD_NETWORK = "127.18."  # for a pod that asks to be called for a checkpoint
 _MOUNT_RETRY_SECONDS = 0.5
 _STATUS_SYNC_SECONDS = 10  # how often a kubelet compares its pods' statuses with the API server's
 
 
 class SimulatedKubelets:
     def __init__(
-        self, kube: KubeClient, machines: dict[str, Json], pod_start: float, volumes_ready: Callable[[Json], bool]
+        self, kube: KubeClient, nodes: dict[str, Json], pod_start: float, volumes_ready: Callable[[Json], bool]
     ) -> None:
-        self.queue = WorkQueue(self._step, width=32)
+        self.queue = WorkQueue(self._sync_pod, workers=32)
         self.resource_claims = Mirror(kube, f"{RESOURCE_API}/resourceclaims", self._claim_changed)
         self._kube = kube
-        self._machines = machines
+        self._nodes = nodes
         self._pod_start = pod_start
         self._volumes_ready = volumes_ready
         self._images = ImagePuller(kube)
@@ -65,7 +65,7 @@ class SimulatedKubelets:
         """Return what the kubelet's pod-resources API would list."""
         given = []
         for pod, run in self._running_on(node).items():
-            given += [devices.plugin_device(self._machines[node], number, pod) for number in run.plugin_devices]
+            given += [devices.plugin_device(self._nodes[node], number, pod) for number in run.plugin_devices]
             given += [AllocatedDevice(result["driver"], result["device"], pod) for result in run.claimed_devices or ()]
         return given
 
@@ -78,9 +78,9 @@ class SimulatedKubelets:
         running = [uid for uid in self._on_node.get(node, ()) if not objects.finished(self._pods[uid])]
         return {objects.full_name(self._pods[uid]): self._runs[uid] for uid in running if uid in self._runs}
 
-    async def _step(self, uid: str) -> float | None:
+    async def _sync_pod(self, uid: str) -> float | None:
         pod = self._pods.get(uid)
-        node = pod and self._machines.get(objects.node_of(pod))
+        node = pod and self._nodes.get(objects.node_of(pod))
         if not pod or not node or lab_marks.is_on(node, lab_marks.POWERED_OFF):
             return None
         run = self._runs.get(uid) or self._admit(pod, node)
@@ -101,13 +101,13 @@ class SimulatedKubelets:
         pulling = await self._images.pull(node, pod) if run.mounted_at is None else 0
         if run.mounted_at is None and not pulling and self._volumes_ready(pod) and self._prepare_claims(pod, run):
             run.mounted_at = time.time()
-        report, again = run.advance(pod, node, self._pod_start, time.time())
+        report, requeue = run.advance(pod, node, self._pod_start, time.time())
         # Claims and volumes come by other watches than pods, so they may simply not have arrived yet.
-        again = pulling or _MOUNT_RETRY_SECONDS if run.mounted_at is None else again
+        requeue = pulling or _MOUNT_RETRY_SECONDS if run.mounted_at is None else requeue
         if report and report != run.reported:
             await self._report(pod, run, report)
-            return again
-        return await self._correct_status(pod, run, again)
+            return requeue
+        return await self._correct_status(pod, run, requeue)
 
     def _admit(self, pod: Json, node: Json) -> PodRun:
         run = PodRun(objects.requests(pod), self._free_addresses.popleft(), time.time(), boot_id(node))
@@ -132,7 +132,7 @@ class SimulatedKubelets:
         run.gpus = sorted({*run.gpus, *(card for card in cards if card is not None)})
         return run.claimed_devices is not None
 
-    async def _correct_status(self, pod: Json, run: PodRun, again: float | None) -> float | None:
+    async def _correct_status(self, pod: Json, run: PodRun, requeue: float | None) -> float | None:
         """Undo a change that someone else has made to the pod's readiness, at the node's next periodic sync.
 
         An update that the API server refuses is tried again at the sync after that. Returns the seconds until the
@@ -140,15 +140,15 @@ class SimulatedKubelets:
         """
         if run.reported is None or run.reported.is_shown_by(pod):
             run.correct_at = None
-            return again
+            return requeue
         now = time.time()
         if run.correct_at is not None and now >= run.correct_at:
             run.correct_at = None
             await self._report(pod, run, run.reported)
-            return again
+            return requeue
         offset = zlib.crc32(objects.node_of(pod).encode()) / 1000  # the nodes do not all sync at the same moment
         run.correct_at = run.correct_at or now + _STATUS_SYNC_SECONDS - (now + offset) % _STATUS_SYNC_SECONDS
-        return run.correct_at - now if again is None else min(again, run.correct_at - now)
+        return run.correct_at - now if requeue is None else min(requeue, run.correct_at - now)
 
     async def _stop(self, pod: Json, run: PodRun) -> float | None:
         if run.removed:
@@ -167,8 +167,8 @@ class SimulatedKubelets:
         return None
 
     async def _report(self, pod: Json, run: PodRun, report: PodReport) -> None:
-        called = objects.annotations(pod).get(marks.CHECKPOINT, "").strip().lower() == "http"
-        address = _CALLED_POD_NETWORK + run.address.split(".", 2)[2] if called else run.address
+        reachable = objects.annotations(pod).get(marks.CHECKPOINT, "").strip().lower() == "http"
+        address = _REACHABLE_POD_NETWORK + run.address.split(".", 2)[2] if reachable else run.address
         await self._patch(pod, pod_status.status_patch(pod, report, address, run.admitted_at), run.gpus)
         run.reported = report
 

@@ -46,7 +46,7 @@ class PodRun:
     def advance(self, pod: Json, node: Json, pod_start: float, now: float) -> tuple[PodReport | None, float | None]:
         if self.started_at is None:
             slow = lab_marks.number(pod, lab_marks.START_SECONDS)
-            takes = pod_start if slow is None else slow
+            start_seconds = pod_start if slow is None else slow
             if self.interrupted and pod["spec"].get("restartPolicy") == "Never":
                 return PodReport(PodRunState.EXITED, exit_code=LOST_EXIT), None
             starting = (
@@ -58,26 +58,26 @@ class PodRun:
                 return starting, None
             if marks.PULLER in objects.labels(pod):
                 return PodReport(PodRunState.EXITED, exit_code=_NO_SUCH_COMMAND), None
-            if (left := self.mounted_at + takes - now) > 0:
-                return starting if takes > _QUIET_START or self.interrupted else None, left
+            if (left := self.mounted_at + start_seconds - now) > 0:
+                return starting if start_seconds > _QUIET_START or self.interrupted else None, left
             if self.interrupted:
                 self.restarts += 1
             self.started_at, self.interrupted = now, False
             self.node_faults = {
-                knob for knob in (lab_marks.CRASH_LOOP, lab_marks.NEVER_READY) if lab_marks.is_on(node, knob)
+                mark for mark in (lab_marks.CRASH_LOOP, lab_marks.NEVER_READY) if lab_marks.is_on(node, mark)
             }
 
-        def suffers(knob: str) -> bool:
-            return lab_marks.is_on(pod, knob) or (knob in self.node_faults and lab_marks.is_on(node, knob))
+        def has_fault(mark: str) -> bool:
+            return lab_marks.is_on(pod, mark) or (mark in self.node_faults and lab_marks.is_on(node, mark))
 
-        if suffers(lab_marks.CRASH_LOOP):
+        if has_fault(lab_marks.CRASH_LOOP):
             return self._crashing(pod, now)
         lasts = lab_marks.number(pod, lab_marks.FINISH_SECONDS)
-        to_go = None if lasts is None else self.started_at + lasts - now
-        if to_go is not None and to_go <= 0:
+        remaining = None if lasts is None else self.started_at + lasts - now
+        if remaining is not None and remaining <= 0:
             return PodReport(PodRunState.EXITED, self.restarts), None
-        state = PodRunState.UNREADY if suffers(lab_marks.NEVER_READY) else PodRunState.READY
-        return PodReport(state, self.restarts, gates_open=gates_are_open(pod)), to_go
+        state = PodRunState.UNREADY if has_fault(lab_marks.NEVER_READY) else PodRunState.READY
+        return PodReport(state, self.restarts, gates_open=gates_are_open(pod)), remaining
 
     def advance_shutdown(self, pod: Json, now: float) -> tuple[PodReport | None, float | None]:
         if self.interrupted:
@@ -85,12 +85,12 @@ class PodRun:
         if self.started_at is None:
             return PodReport(PodRunState.ABANDONED, exit_code=_SIGKILL_EXIT), None
         self.stopping_at = self.stopping_at or now
-        needs = lab_marks.number(pod, lab_marks.STOP_SECONDS) or 0
+        stop_seconds = lab_marks.number(pod, lab_marks.STOP_SECONDS) or 0
         grace = pod["metadata"].get("deletionGracePeriodSeconds", 0)
-        if (left := self.stopping_at + min(needs, grace) - now) > 0:
+        if (left := self.stopping_at + min(stop_seconds, grace) - now) > 0:
             return None, left
-        polite = 0 if lab_marks.is_on(pod, lab_marks.EXIT_ZERO_ON_SIGTERM) else _SIGTERM_EXIT
-        return PodReport(PodRunState.EXITED, self.restarts, _SIGKILL_EXIT if needs > grace else polite), None
+        clean_exit = 0 if lab_marks.is_on(pod, lab_marks.EXIT_ZERO_ON_SIGTERM) else _SIGTERM_EXIT
+        return PodReport(PodRunState.EXITED, self.restarts, _SIGKILL_EXIT if stop_seconds > grace else clean_exit), None
 
     def _crashing(self, pod: Json, now: float) -> tuple[PodReport, float | None]:
         if pod["spec"].get("restartPolicy") == "Never":

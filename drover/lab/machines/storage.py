@@ -16,14 +16,14 @@ _FINALIZER = lab_marks.PREFIX + "attached"
 
 
 class SimulatedCsiDriver:
-    def __init__(self, kube: KubeClient, machines: dict[str, Json], wake_node: Callable[[str], None]) -> None:
+    def __init__(self, kube: KubeClient, nodes: dict[str, Json], wake_node: Callable[[str], None]) -> None:
         self._kube = kube
-        self._machines = machines
+        self._nodes = nodes
         self._wake_node = wake_node
         self._detaching_since: dict[str, float] = {}
-        self._provisioning = WorkQueue(self._provision, width=4)
-        self._reclaiming = WorkQueue(self._reclaim, width=2)
-        self._attaching = WorkQueue(self._attach_or_detach, width=8)
+        self._provisioning = WorkQueue(self._provision, workers=4)
+        self._reclaiming = WorkQueue(self._reclaim, workers=2)
+        self._attaching = WorkQueue(self._attach_or_detach, workers=8)
         self._claims = Mirror(kube, "/api/v1/persistentvolumeclaims", self._claim_changed)
         self._volumes = Mirror(kube, _VOLUMES, self._volume_changed)
         self._attachments = Mirror(kube, _ATTACHMENTS, self._attachment_changed)
@@ -65,9 +65,9 @@ class SimulatedCsiDriver:
         claim = self._claims.items.get(key)
         if not claim or claim["spec"].get("volumeName") or objects.terminating(claim):
             return
-        asked = objects.annotations(claim)
-        node = self._machines.get(asked.get("volume.kubernetes.io/selected-node", ""))
-        ours = asked.get("volume.kubernetes.io/storage-provisioner") == volumes.DRIVER
+        annotations = objects.annotations(claim)
+        node = self._nodes.get(annotations.get("volume.kubernetes.io/selected-node", ""))
+        ours = annotations.get("volume.kubernetes.io/storage-provisioner") == volumes.DRIVER
         if ours and node and f"pvc-{objects.uid(claim)}" not in self._volumes.items:
             await self._kube.create(_VOLUMES, volumes.provisioned_volume(claim, objects.labels(node)[objects.ZONE]))
 

@@ -73,12 +73,12 @@ class FakePricing(FakeAwsService):
 
     def get_products(self, params: Json) -> Json:
         self.require(params["ServiceCode"] == "AmazonEC2", "Input parameters are invalid.")
-        terms = {each["Field"]: each["Value"] for each in params.get("Filters", [])}
+        wanted = {term["Field"]: term["Value"] for term in params.get("Filters", [])}
         products = [
             (attributes, offer.price * factor)
             for offer in self.api.offers
             for variant, factor in _VARIANTS
-            if offer.price and terms.items() <= (attributes := _PLAIN | variant | {"instanceType": offer.name}).items()
+            if offer.price and wanted.items() <= (attributes := _PLAIN | variant | {"instanceType": offer.name}).items()
         ]
         return self.paged("PriceList", products, params, lambda product: _listing(*product))
 

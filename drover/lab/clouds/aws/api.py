@@ -77,7 +77,7 @@ class FakeAwsApi(FakeCloudApi):
         name = name if name in self._services else "sts"
         service = self._services[name]
         try:
-            action, params = _parsed(name, request, body)
+            action, params = _parse_action(name, request, body)
         except _MALFORMED:
             action, params = "", {}
 
@@ -87,16 +87,16 @@ class FakeAwsApi(FakeCloudApi):
                 if region != ("us-east-1" if name == "pricing" else self.region):
                     raise AwsApiError("SignatureDoesNotMatch", f"Credential should not be scoped to {region}.", 403)
                 return protocol.success_response(name, action, service.action(action)(params))
-            except AwsApiError as refusal:
-                return protocol.error_response(name, refusal)
+            except AwsApiError as error:
+                return protocol.error_response(name, error)
             except _MALFORMED as error:
                 return protocol.error_response(
                     name, AwsApiError(service.invalid, f"A parameter is missing or malformed: {error}")
                 )
 
-        signs_in = action == "AssumeRole"
-        writes = action in service.actions and not signs_in and not action.startswith(("Describe", "Get"))
-        return AwsCall(action, answer, writes, params, signs_in, name)
+        is_sign_in = action == "AssumeRole"
+        writes = action in service.actions and not is_sign_in and not action.startswith(("Describe", "Get"))
+        return AwsCall(action, answer, writes, params, is_sign_in, name)
 
     def throttled_response(self, call: ApiCall) -> web.Response:
         code, status = self._services[_service_of(call)].throttled
@@ -150,7 +150,7 @@ def _service_of(call: ApiCall) -> str:
     return call.service
 
 
-def _parsed(service: str, request: web.Request, body: bytes) -> tuple[str, Json]:
+def _parse_action(service: str, request: web.Request, body: bytes) -> tuple[str, Json]:
     if service == "eks":
         for action, route in _EKS_ROUTES.items():
             if path := re.fullmatch(route, f"{request.method} {request.path}"):

@@ -59,8 +59,8 @@ class FakeAutoScaling(FakeAwsService):
         named = params.get("AutoScalingGroupNames")
         pools = [pool for pool in self.model.pools.values() if not named or scaling_group_of(pool).name in named]
         for pool in pools:
-            self._replace_the_lost(pool)
-        return self.paged("AutoScalingGroups", pools, params, _described)
+            self._replace_lost(pool)
+        return self.paged("AutoScalingGroups", pools, params, _describe)
 
     def describe_policies(self, params: Json) -> Json:
         policies = scaling_group_of(self._pool(params["AutoScalingGroupName"])).policies
@@ -70,7 +70,7 @@ class FakeAutoScaling(FakeAwsService):
         pool = self._pool(params["AutoScalingGroupName"])
         events: list[tuple[float, str | LaunchFailure]] = [
             *scaling_group_of(pool).launches,
-            *((miss.at, miss) for miss in pool.launch_failures),
+            *((failure.at, failure) for failure in pool.launch_failures),
         ]
         events.sort(key=lambda event: -event[0])
         return self.paged("Activities", events, params, lambda event: _activity(pool, *event))
@@ -96,7 +96,7 @@ class FakeAutoScaling(FakeAwsService):
         outcomes = [self.model.launch(pool, pool.offers[0], zones[0], "") for _ in range(more)]
         launched = [outcome.id for outcome in outcomes if isinstance(outcome, FakeMachine)]
         errors = [
-            {"ErrorCode": _LAUNCH_ERRORS[outcome.shortage], "ErrorMessage": _reason(outcome, pool.spot)}
+            {"ErrorCode": _LAUNCH_ERRORS[outcome.shortage], "ErrorMessage": _failure_message(outcome, pool.spot)}
             for outcome in outcomes
             if isinstance(outcome, LaunchFailure)
         ]
@@ -104,7 +104,7 @@ class FakeAutoScaling(FakeAwsService):
         return group.replies.setdefault(params["ClientToken"], {"Instances": instances, "Errors": errors[:1]})
 
     def terminate_instance_in_auto_scaling_group(self, params: Json) -> Json:
-        machine = next((each for each in self.model.machines if each.id == params["InstanceId"]), None)
+        machine = next((member for member in self.model.machines if member.id == params["InstanceId"]), None)
         if machine is None:
             raise AwsApiError(self.invalid, "Instance Id not found - No managed instance found for instance ID")
         pool = machine.pool
@@ -121,7 +121,9 @@ class FakeAutoScaling(FakeAwsService):
     def set_instance_protection(self, params: Json) -> Json:
         pool, named = self._pool(params["AutoScalingGroupName"]), set(params["InstanceIds"])
         self.require(len(named) <= 50, "The number of instance ids exceeds the limit of 50.")
-        in_service = {each.id for each in pool.counted if each.phase in (MachinePhase.RUNNING, MachinePhase.STOPPED)}
+        in_service = {
+            member.id for member in pool.counted if member.phase in (MachinePhase.RUNNING, MachinePhase.STOPPED)
+        }
         self.require(named <= in_service, "The instance is not in InService or EnteringStandby or Standby.")
         group = scaling_group_of(pool)
         group.protected = (
@@ -157,15 +159,17 @@ class FakeAutoScaling(FakeAwsService):
         filled = sum(machine.phase is not MachinePhase.REQUESTED for machine in pool.counted)
         self.model.resize(pool, max(desired, filled))
         scaling_group_of(pool).surplus = max(0, filled - desired)
-        self.model.later((pool, "scale-in"), self.model.conditions.operation_seconds, partial(self._scale_in, pool))
+        self.model.call_later(
+            (pool, "scale-in"), self.model.conditions.operation_seconds, partial(self._scale_in, pool)
+        )
 
     def _scale_in(self, pool: FakePool) -> None:
         group = scaling_group_of(pool)
-        for machine in [each for each in pool.counted if each.id not in group.protected][: group.surplus]:
+        for machine in [member for member in pool.counted if member.id not in group.protected][: group.surplus]:
             self.model.release(machine, LedgerAction.CLOUD_SCALE_IN)
             group.surplus -= 1
 
-    def _replace_the_lost(self, pool: FakePool) -> None:
+    def _replace_lost(self, pool: FakePool) -> None:
         members = scaling_group_of(pool).members
         if gone := {instance for instance, machine in members.items() if machine.phase is MachinePhase.GONE}:
             ended = {entry.machine for entry in self.model.deeds(LedgerAction.RELEASE, LedgerAction.CLOUD_SCALE_IN)}
@@ -183,7 +187,7 @@ class FakeAutoScaling(FakeAwsService):
         return pool
 
 
-def _described(pool: FakePool) -> Json:
+def _describe(pool: FakePool) -> Json:
     group = scaling_group_of(pool)
     return {
         "AutoScalingGroupName": group.name,
@@ -194,7 +198,7 @@ def _described(pool: FakePool) -> Json:
         "AvailabilityZones": pool.zones,
         "HealthCheckType": "EC2",
         "CreatedTime": timestamp(group.created_at),
-        "SuspendedProcesses": [{"ProcessName": each} for each in sorted(group.suspended)],
+        "SuspendedProcesses": [{"ProcessName": process} for process in sorted(group.suspended)],
         "Tags": [{"Key": key, "Value": value} for key, value in group.tags.items()],
         "Instances": [
             {
@@ -220,19 +224,19 @@ def _activity(pool: FakePool, at: float, launched: str | LaunchFailure) -> Json:
     }
     if isinstance(launched, str):
         return activity | {"StatusCode": "Successful", "Description": f"Launching a new EC2 instance: {launched}"}
-    why = f"{_reason(launched, pool.spot)} Launching EC2 instance failed."
+    why = f"{_failure_message(launched, pool.spot)} Launching EC2 instance failed."
     description = f"Launching a new EC2 instance.  Status Reason: {why}"
     return activity | {"StatusCode": "Failed", "Description": description, "StatusMessage": why}
 
 
-def _reason(miss: LaunchFailure, spot: bool) -> str:
-    if spot and miss.shortage is ShortageKind.QUOTA:
+def _failure_message(failure: LaunchFailure, spot: bool) -> str:
+    if spot and failure.shortage is ShortageKind.QUOTA:
         return "Could not launch Spot Instances. MaxSpotInstanceCountExceeded - Max spot instance count exceeded."
     if spot:
         return "Could not launch Spot Instances. UnfulfillableCapacity - Unable to fulfill capacity."
-    if miss.shortage is ShortageKind.QUOTA:
+    if failure.shortage is ShortageKind.QUOTA:
         return "You have requested more vCPU capacity than your current vCPU limit allows."
     return (
-        f"We currently do not have sufficient {miss.offer.name} capacity "
-        f"in the Availability Zone you requested ({miss.zone})."
+        f"We currently do not have sufficient {failure.offer.name} capacity "
+        f"in the Availability Zone you requested ({failure.zone})."
     )

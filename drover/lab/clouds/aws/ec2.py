@@ -49,8 +49,8 @@ class FakeEc2(FakeAwsService):
     denied = ("UnauthorizedOperation", 403)
     token_name = "nextToken"
 
-    def __init__(self, front: FakeCloudApi) -> None:
-        super().__init__(front)
+    def __init__(self, api: FakeCloudApi) -> None:
+        super().__init__(api)
         self.instances: dict[str, FakeMachine] = {}  # the terminated stay listed
         self.templates: dict[str, Json] = {}  # the request that made each, by id
         self._templates_made = 0
@@ -84,57 +84,63 @@ class FakeEc2(FakeAwsService):
         zones = offers.ALL_SUBNETS
         found = self._filtered(zones, params, {"subnet-id": str, "vpc-id": lambda _: offers.VPC})
         subnets = [
-            {"subnetId": each, "availabilityZone": zones[each], "mapPublicIpOnLaunch": each in offers.PUBLIC_SUBNETS}
-            for each in found
+            {
+                "subnetId": subnet,
+                "availabilityZone": zones[subnet],
+                "mapPublicIpOnLaunch": subnet in offers.PUBLIC_SUBNETS,
+            }
+            for subnet in found
         ]
         return self.paged("subnetSet", subnets, params, dict)
 
     def describe_images(self, params: Json) -> Json:
         found = self._filtered([offers.OWN_AMI], params, {"image-id": str})
-        images = [{"imageId": each, "architecture": "x86_64", "rootDeviceName": "/dev/sda1"} for each in found]
+        images = [{"imageId": image, "architecture": "x86_64", "rootDeviceName": "/dev/sda1"} for image in found]
         return self.paged("imagesSet", images, params, dict)
 
     def describe_capacity_reservations(self, params: Json) -> Json:
         kinds = {offers.RESERVATION: "default", offers.CAPACITY_BLOCK: "capacity-block"}
         named = params.get("CapacityReservationId", list(kinds))
-        for each in set(named) - kinds.keys():
-            why = "NotFound" if re.fullmatch("cr-[0-9a-f]{17}", each) else "Malformed"
+        for name in set(named) - kinds.keys():
+            why = "NotFound" if re.fullmatch("cr-[0-9a-f]{17}", name) else "Malformed"
             raise AwsApiError(
-                f"InvalidCapacityReservationId.{why}", f"The capacity reservation ID '{each}' is not valid"
+                f"InvalidCapacityReservationId.{why}", f"The capacity reservation ID '{name}' is not valid"
             )
         held = {"instanceType": self.api.offers[0].name, "availabilityZone": offers.A, "state": "active"}
-        found = [held | {"capacityReservationId": each, "reservationType": kinds[each]} for each in named]
+        found = [held | {"capacityReservationId": name, "reservationType": kinds[name]} for name in named]
         return self.paged("capacityReservationSet", found, params, dict)
 
     def create_launch_template(self, params: Json) -> Json:
         name, data = params["LaunchTemplateName"], params["LaunchTemplateData"]
         self.require(re.fullmatch(r"[-\w()./]{3,128}", name), "The launch template name is not valid.")
-        for template, made in self.templates.items():
-            if made["ClientToken"] == params["ClientToken"]:
-                if made != params:
+        for template, request in self.templates.items():
+            if request["ClientToken"] == params["ClientToken"]:
+                if request != params:
                     raise AwsApiError("IdempotentParameterMismatch", "The client token was used with other parameters.")
-                return {"launchTemplate": self._template(template)}
-            if made["LaunchTemplateName"] == name:
+                return {"launchTemplate": self._describe_template(template)}
+            if request["LaunchTemplateName"] == name:
                 raise AwsApiError(
                     "InvalidLaunchTemplateName.AlreadyExistsException", "Launch template name already in use."
                 )
-        keys = [tag["Key"] for each in data.get("TagSpecification", []) for tag in each["Tag"]]
+        keys = [tag["Key"] for spec in data.get("TagSpecification", []) for tag in spec["Tag"]]
         self.require(not any(key.startswith("aws:") for key in keys), "Tag keys starting with 'aws:' are reserved.")
         self._templates_made += 1
         self.templates[template := f"lt-{self._templates_made:017x}"] = params
-        return {"launchTemplate": self._template(template)}
+        return {"launchTemplate": self._describe_template(template)}
 
     def describe_launch_templates(self, params: Json) -> Json:
-        by_name = {"launch-template-name": lambda each: self.templates[each]["LaunchTemplateName"]}
-        return self.paged("launchTemplates", self._filtered(self.templates, params, by_name), params, self._template)
+        by_name = {"launch-template-name": lambda template: self.templates[template]["LaunchTemplateName"]}
+        return self.paged(
+            "launchTemplates", self._filtered(self.templates, params, by_name), params, self._describe_template
+        )
 
     def describe_launch_template_versions(self, params: Json) -> Json:
-        data = self._made(params["LaunchTemplateId"])["LaunchTemplateData"]
+        data = self._template_request(params["LaunchTemplateId"])["LaunchTemplateData"]
         version = {"versionNumber": 1, "launchTemplateData": {"instanceType": data.get("InstanceType")}}
         return self.paged("launchTemplateVersionSet", [version], params, dict)
 
     def delete_launch_template(self, params: Json) -> Json:
-        described = self._template(params["LaunchTemplateId"])
+        described = self._describe_template(params["LaunchTemplateId"])
         del self.templates[params["LaunchTemplateId"]]
         return {"launchTemplate": described}
 
@@ -143,11 +149,11 @@ class FakeEc2(FakeAwsService):
             raise AwsApiError(
                 "InvalidParameterCombination", "The parameter instancesSet cannot be used with maxResults"
             )
-        machines = self._named(params) if "InstanceId" in params else self.instances.values()
-        return self.paged("reservationSet", self._filtered(machines, params, _INSTANCE_FILTERS), params, _launch)
+        machines = self._instances_by_id(params) if "InstanceId" in params else self.instances.values()
+        return self.paged("reservationSet", self._filtered(machines, params, _INSTANCE_FILTERS), params, _reservation)
 
     def reboot_instances(self, params: Json) -> Json:
-        for machine in self._named(params):
+        for machine in self._instances_by_id(params):
             if machine.phase is MachinePhase.STOPPED:
                 raise AwsApiError(
                     "IncorrectState", f"Cannot reboot instance {machine.id} that is currently in stopped state."
@@ -157,12 +163,12 @@ class FakeEc2(FakeAwsService):
         return {}
 
     def create_tags(self, params: Json) -> Json:
-        for machine in self._tagged(params):
+        for machine in self._resources_to_tag(params):
             machine.tags |= {tag["Key"]: tag.get("Value", "") for tag in params["Tag"]}
         return {}
 
     def delete_tags(self, params: Json) -> Json:
-        for machine in self._tagged(params):
+        for machine in self._resources_to_tag(params):
             for tag in params["Tag"]:
                 machine.tags.pop(tag["Key"], None)
         return {}
@@ -170,37 +176,37 @@ class FakeEc2(FakeAwsService):
     def instance_tags(self, template: str | None) -> dict[str, str]:
         """That a launch template gives."""
         data = self.templates.get(template or "", {}).get("LaunchTemplateData", {})
-        given = (each["Tag"] for each in data.get("TagSpecification", []) if each["ResourceType"] == "instance")
+        given = (spec["Tag"] for spec in data.get("TagSpecification", []) if spec["ResourceType"] == "instance")
         return {tag["Key"]: tag.get("Value", "") for tags in given for tag in tags}
 
-    def _tagged(self, params: Json) -> list[FakeMachine]:
+    def _resources_to_tag(self, params: Json) -> list[FakeMachine]:
         """A machine's own volume is kept as one with the machine."""
         self.require(len(params["ResourceId"]) <= 1000, "There are more than 1000 resources.")
-        return self._named({"InstanceId": [each.replace("vol-", "i-") for each in params["ResourceId"]]})
+        return self._instances_by_id({"InstanceId": [name.replace("vol-", "i-") for name in params["ResourceId"]]})
 
-    def _named(self, params: Json) -> list[FakeMachine]:
-        for each in set(params["InstanceId"]) - self.instances.keys():
-            raise AwsApiError("InvalidInstanceID.NotFound", f"The instance ID '{each}' does not exist")
-        return [self.instances[each] for each in params["InstanceId"]]
+    def _instances_by_id(self, params: Json) -> list[FakeMachine]:
+        for name in set(params["InstanceId"]) - self.instances.keys():
+            raise AwsApiError("InvalidInstanceID.NotFound", f"The instance ID '{name}' does not exist")
+        return [self.instances[name] for name in params["InstanceId"]]
 
-    def _made(self, template: str) -> Json:
+    def _template_request(self, template: str) -> Json:
         if template not in self.templates:
             raise AwsApiError("InvalidLaunchTemplateId.NotFound", f"The launch template {template} does not exist.")
         return self.templates[template]
 
-    def _template(self, template: str) -> Json:
-        made = self._made(template)
-        tags = [tag for each in made.get("TagSpecification", []) for tag in each["Tag"]]
+    def _describe_template(self, template: str) -> Json:
+        request = self._template_request(template)
+        tags = [tag for spec in request.get("TagSpecification", []) for tag in spec["Tag"]]
         return {
             "launchTemplateId": template,
-            "launchTemplateName": made["LaunchTemplateName"],
+            "launchTemplateName": request["LaunchTemplateName"],
             "tagSet": [{"key": tag["Key"], "value": tag["Value"]} for tag in tags],
         }
 
     def _filtered(self, items: Iterable[Item], params: Json, known: dict[str, Callable[[Item], str]]) -> list[Item]:
-        for each in params.get("Filter", []):
-            self.require(each["Name"] in known, f"The filter '{each['Name']}' is invalid")
-            value_of, patterns = known[each["Name"]], each["Value"]
+        for clause in params.get("Filter", []):
+            self.require(clause["Name"] in known, f"The filter '{clause['Name']}' is invalid")
+            value_of, patterns = known[clause["Name"]], clause["Value"]
             items = [item for item in items if any(fnmatchcase(value_of(item), pattern) for pattern in patterns)]
         return list(items)
 
@@ -225,7 +231,7 @@ def _instance_type(offer: MachineOffer) -> Json:
     }
 
 
-def _launch(machine: FakeMachine) -> Json:
+def _reservation(machine: FakeMachine) -> Json:
     threads = 1 if machine.offer.name in offers.ARM_TYPES else 2
     lifecycles = {"SPOT": "spot", "CAPACITY_BLOCK": "capacity-block"}
     instance = {

@@ -32,8 +32,8 @@ class FakeEks(FakeAwsService):
     throttled = ("TooManyRequestsException", 429)
     denied = ("AccessDeniedException", 403)
 
-    def __init__(self, front: FakeCloudApi, ec2: FakeEc2, scaling: FakeAutoScaling) -> None:
-        super().__init__(front)
+    def __init__(self, api: FakeCloudApi, ec2: FakeEc2, scaling: FakeAutoScaling) -> None:
+        super().__init__(api)
         self._ec2, self._scaling = ec2, scaling
 
     def describe_cluster(self, params: Json) -> Json:
@@ -49,20 +49,20 @@ class FakeEks(FakeAwsService):
         }
 
     def describe_nodegroup(self, params: Json) -> Json:
-        return _described(self._pool(params))
+        return _describe(self._pool(params))
 
     def create_nodegroup(self, params: Json) -> Json:
         _check_cluster(params["clusterName"])
         if existing := self.model.pools.get(name := params["nodegroupName"]):
             if existing.record["request"] == params:  # its token included
-                return _described(existing)
+                return _describe(existing)
             message = f"NodeGroup already exists with name {name} and cluster name {CLUSTER}"
             raise AwsApiError("ResourceInUseException", message, 409)
         self._check_fields(params)
         pool = self.model.add_pool(self.new_pool(params, self._checked_types(params), "CREATING"))
         self._scaling.set_desired(pool, params["scalingConfig"]["desiredSize"])
         self._end_operation(pool)
-        return _described(pool)
+        return _describe(pool)
 
     def update_nodegroup_config(self, params: Json) -> Json:
         pool = self._pool(params)
@@ -73,7 +73,7 @@ class FakeEks(FakeAwsService):
             )
         self.require({"labels", "taints", "scalingConfig", "nodeRepairConfig"} & params.keys(), "No changes needed.")
         added = taints.get("addOrUpdateTaints", [])
-        replaced = {(each["key"], each["effect"]) for each in (*added, *taints.get("removeTaints", ()))}
+        replaced = {(taint["key"], taint["effect"]) for taint in (*added, *taints.get("removeTaints", ()))}
         kept = {key: it for key, it in nodegroup.get("labels", {}).items() if key not in labels.get("removeLabels", ())}
         changed = {
             "labels": kept | labels.get("addOrUpdateLabels", {}),
@@ -84,18 +84,18 @@ class FakeEks(FakeAwsService):
         nodegroup |= changed | {"status": "UPDATING"}
         if "desiredSize" in params.get("scalingConfig", {}):
             self._scaling.set_desired(pool, params["scalingConfig"]["desiredSize"])
-        self.model.set_labels_and_taints(pool, _node_labels(nodegroup), list(map(_as_on_a_node, changed["taints"])))
+        self.model.set_labels_and_taints(pool, _node_labels(nodegroup), list(map(_node_taint, changed["taints"])))
         self._end_operation(pool)
         return {"update": {"id": str(uuid4()), "status": "InProgress", "type": "ConfigUpdate"}}
 
     def tag_resource(self, params: Json) -> Json:
-        nodegroup = self._tagged(params)
+        nodegroup = self._nodegroup_by_arn(params)
         self._check_fields(nodegroup | (changed := {"tags": nodegroup.get("tags", {}) | params["tags"]}))
         nodegroup |= changed
         return {}
 
     def untag_resource(self, params: Json) -> Json:
-        nodegroup = self._tagged(params)
+        nodegroup = self._nodegroup_by_arn(params)
         nodegroup["tags"] = {key: it for key, it in nodegroup.get("tags", {}).items() if key not in params["tagKeys"]}
         return {}
 
@@ -105,7 +105,7 @@ class FakeEks(FakeAwsService):
             raise AwsApiError("ResourceInUseException", "Nodegroup is already being deleted.", 409)
         pool.record["nodegroup"]["status"] = "DELETING"
         self.model.delete_pool(pool)
-        return _described(pool)
+        return _describe(pool)
 
     def new_pool(self, request: Json, types: list[str], status: str) -> FakePool:
         """Its `scalingConfig` stays as it was asked for, as EKS copies Auto Scaling's sizes only late."""
@@ -118,10 +118,10 @@ class FakeEks(FakeAwsService):
         return FakePool(
             name=name,
             zones=sorted({offers.ALL_SUBNETS[subnet] for subnet in request["subnets"]}),
-            offers=[offer for each in types if (offer := self.api.offer(each))],
+            offers=[offer for type_name in types if (offer := self.api.offer(type_name))],
             spot=capacity == "SPOT",
             labels=_node_labels(nodegroup),
-            taints=[_as_on_a_node(taint) for taint in request.get("taints", [])],
+            taints=[_node_taint(taint) for taint in request.get("taints", [])],
             record={
                 "request": request,
                 "nodegroup": nodegroup,
@@ -133,11 +133,13 @@ class FakeEks(FakeAwsService):
 
     def _end_operation(self, pool: FakePool) -> None:
         seconds = self.model.conditions.operation_seconds
-        self.model.later(pool, seconds, lambda: pool.record["nodegroup"].update(status="ACTIVE"))
+        self.model.call_later(pool, seconds, lambda: pool.record["nodegroup"].update(status="ACTIVE"))
 
-    def _tagged(self, params: Json) -> Json:
+    def _nodegroup_by_arn(self, params: Json) -> Json:
         nodegroups: list[Json] = [pool.record["nodegroup"] for pool in self.model.pools.values()]
-        if found := next((each for each in nodegroups if each["nodegroupArn"] == params["resourceArn"]), None):
+        if found := next(
+            (nodegroup for nodegroup in nodegroups if nodegroup["nodegroupArn"] == params["resourceArn"]), None
+        ):
             return found
         raise AwsApiError("NotFoundException", "The resource could not be found.", 404)
 
@@ -179,7 +181,7 @@ class FakeEks(FakeAwsService):
             )
         else:
             ami_type = params.get("amiType", "AL2023_x86_64_STANDARD")
-            fits = all(("ARM" in ami_type) == (each in offers.ARM_TYPES) for each in types)
+            fits = all(("ARM" in ami_type) == (name in offers.ARM_TYPES) for name in types)
             self.require(_AMI_TYPE.fullmatch(ami_type) and fits, f"{types} is not valid for amiType {ami_type}")
         in_a_block = data.get("InstanceMarketOptions", {}).get("MarketType") == "capacity-block"
         self.require(
@@ -205,11 +207,11 @@ def _node_labels(nodegroup: Json) -> dict[str, str]:
     return {**nodegroup.get("labels", {}), **own}
 
 
-def _as_on_a_node(taint: Json) -> Json:
+def _node_taint(taint: Json) -> Json:
     return {key: value for key, value in taint.items() if value} | {"effect": _EFFECTS[taint["effect"]]}
 
 
-def _described(pool: FakePool) -> Json:
+def _describe(pool: FakePool) -> Json:
     nodegroup = pool.record["nodegroup"]
     resources = {"resources": {"autoScalingGroups": [{"name": scaling_group_of(pool).name}]}}
     return {"nodegroup": nodegroup if nodegroup["status"] == "CREATING" else nodegroup | resources}

@@ -27,10 +27,10 @@ def parse_form(body: bytes) -> Json:
     """`Filter.1.Value.2=x` and `Tags.member.1.Key=x` as nested lists and objects. Every value is text."""
     tree: Json = {}
     for name, value in parse_qsl(body.decode(errors="replace"), keep_blank_values=True):
-        *path, leaf = [step for step in name.split(".") if step != "member"] or [name]
+        *path, leaf = [part for part in name.split(".") if part != "member"] or [name]
         branch = tree
-        for step in path:
-            branch = branch.setdefault(step, {})
+        for part in path:
+            branch = branch.setdefault(part, {})
         branch[leaf] = value
     return {key: _with_lists(value) for key, value in tree.items()}
 
@@ -51,26 +51,26 @@ def success_response(service: str, action: str, result: Json) -> web.Response:
     return web.json_response({key: value for key, value in result.items() if value is not None})
 
 
-def error_response(service: str, refusal: AwsApiError) -> web.Response:
-    error, status = {"Code": refusal.code, "Message": refusal.message}, refusal.status
+def error_response(service: str, failure: AwsApiError) -> web.Response:
+    error, status = {"Code": failure.code, "Message": failure.message}, failure.status
     if service == "ec2":
         return _xml({"Response": {"Errors": {"Error": error}}}, status=status)
     if service in _XML_SERVICES:
         return _xml({"ErrorResponse": {"Error": error}}, status=status)
     if service == "eks":
         return web.json_response(
-            {"message": refusal.message}, status=status, headers={"x-amzn-errortype": refusal.code}
+            {"message": failure.message}, status=status, headers={"x-amzn-errortype": failure.code}
         )
-    text = json.dumps({"__type": refusal.code, "Message": refusal.message})
+    text = json.dumps({"__type": failure.code, "Message": failure.message})
     return web.Response(text=text, status=status, content_type="application/x-amz-json-1.1")
 
 
 def _xml(document: Json, item: str = "member", status: int = 200) -> web.Response:
     def render(value: Any) -> str:
         if isinstance(value, dict):
-            return "".join(f"<{key}>{render(each)}</{key}>" for key, each in value.items() if each is not None)
+            return "".join(f"<{key}>{render(child)}</{key}>" for key, child in value.items() if child is not None)
         if isinstance(value, list):
-            return "".join(f"<{item}>{render(each)}</{item}>" for each in value)
+            return "".join(f"<{item}>{render(child)}</{item}>" for child in value)
         return str(value).lower() if isinstance(value, bool) else escape(str(value))
 
     return web.Response(text=render(document), status=status, content_type="text/xml")

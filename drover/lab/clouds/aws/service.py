@@ -19,8 +19,8 @@ class FakeAwsService:
     denied: ClassVar[tuple[str, int]] = ("AccessDenied", 403)
     token_name: ClassVar[str] = "NextToken"  # in a reply
 
-    def __init__(self, front: FakeCloudApi) -> None:
-        self.api, self.model = front, front.model
+    def __init__(self, api: FakeCloudApi) -> None:
+        self.api, self.model = api, api.model
 
     def action(self, name: str) -> Action:
         if name not in self.actions:
@@ -30,8 +30,8 @@ class FakeAwsService:
 
     def paged(self, key: str, items: Sequence[Item], params: Json, describe: Callable[[Item], object]) -> Json:
         page, token = self.api.page(items, params.get("NextToken"))
-        return {key: [describe(each) for each in page], self.token_name: token}
+        return {key: [describe(item) for item in page], self.token_name: token}
 
-    def require(self, holds: object, message: str) -> None:
-        if not holds:
+    def require(self, condition: object, message: str) -> None:
+        if not condition:
             raise AwsApiError(self.invalid, message)

@@ -47,7 +47,7 @@ def signer_of(request: web.Request, body: bytes) -> AwsIdentity:
     if signed is None:
         raise AwsApiError("MissingAuthenticationToken", "Request is missing Authentication Token", 403)
     token = request.headers.get("X-Amz-Security-Token", "")
-    identity = next((each for each in (USER, ROLE) if (each.key, each.token) == (signed["key"], token)), None)
+    identity = next((known for known in (USER, ROLE) if (known.key, known.token) == (signed["key"], token)), None)
     canonical = _canonical(request, signed["headers"], body)
     if identity and signed["signature"] == _signature(request, identity, signed["scope"], canonical):
         return identity
@@ -73,6 +73,6 @@ def _canonical(request: web.Request, names: str, body: bytes) -> str:
 def _signature(request: web.Request, identity: AwsIdentity, scope: str, canonical: str) -> str:
     date, digest = request.headers.get("X-Amz-Date", ""), sha256(canonical.encode()).hexdigest()
     key = f"AWS4{identity.secret}".encode()
-    for step in [*scope.split("/"), f"AWS4-HMAC-SHA256\n{date}\n{scope}\n{digest}"]:
-        key = hmac.digest(key, step.encode(), sha256)
+    for part in [*scope.split("/"), f"AWS4-HMAC-SHA256\n{date}\n{scope}\n{digest}"]:
+        key = hmac.digest(key, part.encode(), sha256)
     return key.hex()

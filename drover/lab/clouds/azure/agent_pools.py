@@ -14,8 +14,8 @@ from drover.lab.clouds.models import FakePool, MachineOffer, MachinePhase
 
 POOL_LABEL = "kubernetes.azure.com/agentpool"
 VERSION = f"{KUBERNETES}.1"
-_AT_REST = ("Succeeded", "Failed", "Canceled")
-_ROLLED_FOR = ("orchestratorVersion", "osSKU")
+_IDLE_STATES = ("Succeeded", "Failed", "Canceled")
+_ROLLS_NODES = ("orchestratorVersion", "osSKU")
 _DEFAULTS = {"type": "VirtualMachineScaleSets", "mode": "User", "osType": "Linux", "osSKU": "Ubuntu", "maxPods": 110}
 
 
@@ -43,77 +43,79 @@ def properties_of(pool: FakePool) -> Json:
     }
 
 
-def get(front: FakeCloudApi, asked: ArmRequest) -> web.Response:
-    return _shown(_pool(front, asked))
+def get(api: FakeCloudApi, request: ArmRequest) -> web.Response:
+    return _pool_response(_pool(api, request))
 
 
-def put(front: FakeCloudApi, asked: ArmRequest) -> web.Response:
-    model, name = front.model, asked.path["pool"]
+def put(api: FakeCloudApi, request: ArmRequest) -> web.Response:
+    model, name = api.model, request.path["pool"]
     pool = model.pools.get(name)
-    _check_conditions(pool, asked)
-    properties = {key: value for key, value in asked.body.get("properties", {}).items() if key not in READ_ONLY}
+    _check_conditions(pool, request)
+    properties = {key: value for key, value in request.body.get("properties", {}).items() if key not in READ_ONLY}
     pool_rules.check_values(properties)
     if pool is None:
-        offer, count = pool_rules.check_new(front, name, properties), properties.get("count", 1)
+        offer, count = pool_rules.check_new(api, name, properties), properties.get("count", 1)
         pool = new_pool(name, offer, properties)
         pool_rules.check_quota(model, offer, pool.spot, count)
         model.add_pool(pool, size=count)
         operation, status = "Creating", 201
     else:
-        _check_at_rest(pool)
+        _check_idle(pool)
         before, count = pool.record["properties"], properties.get("count", len(pool.counted))
         pool_rules.check_change(before, properties)
         pool_rules.check_quota(model, pool.offers[0], pool.spot, count - len(pool.counted))
         before = {field: value for field, value in before.items() if field not in ("minCount", "maxCount")}
         _configure(pool, {**before, "nodeLabels": {}, "nodeTaints": [], "tags": {}, **properties})
         model.set_labels_and_taints(pool, pool.labels, pool.taints)
-        if any(pool.record["properties"][field] != before[field] for field in _ROLLED_FOR):
+        if any(pool.record["properties"][field] != before[field] for field in _ROLLS_NODES):
             model.roll(pool)
         operation, status = "Updating" if count == len(pool.counted) else "Scaling", 200
     model.resize(pool, count)
-    _begin(front, pool, operation)
-    return _shown(pool, status)
+    _begin_operation(api, pool, operation)
+    return _pool_response(pool, status)
 
 
-def delete(front: FakeCloudApi, asked: ArmRequest) -> web.Response:
-    if (pool := front.model.pools.get(asked.path["pool"])) is None:
+def delete(api: FakeCloudApi, request: ArmRequest) -> web.Response:
+    if (pool := api.model.pools.get(request.path["pool"])) is None:
         return web.Response(status=204)
-    _check_conditions(pool, asked)
-    _check_at_rest(pool)
-    _enter(pool, "Deleting")
-    front.model.delete_pool(pool)
+    _check_conditions(pool, request)
+    _check_idle(pool)
+    _set_state(pool, "Deleting")
+    api.model.delete_pool(pool)
     return web.Response(status=202)
 
 
-def delete_machines(front: FakeCloudApi, asked: ArmRequest) -> web.Response:
-    pool, names = _pool(front, asked), asked.body.get("machineNames")
-    _check_at_rest(pool)
-    known = {computer_name(each): each for each in instances(pool) if each.phase is not MachinePhase.TERMINATING}
+def delete_machines(api: FakeCloudApi, request: ArmRequest) -> web.Response:
+    pool, names = _pool(api, request), request.body.get("machineNames")
+    _check_idle(pool)
+    known = {
+        computer_name(machine): machine for machine in instances(pool) if machine.phase is not MachinePhase.TERMINATING
+    }
     if not names or not set(names) <= known.keys():
-        words = f"Cannot find any valid machines to delete. Please check your input machine names: {names}."
-        raise ArmError(400, "InvalidParameter", words, bare=True)
+        message = f"Cannot find any valid machines to delete. Please check your input machine names: {names}."
+        raise ArmError(400, "InvalidParameter", message, bare=True)
     for name in names:
-        front.model.release(known[name])
-    _begin(front, pool, "DeletingMachines")
+        api.model.release(known[name])
+    _begin_operation(api, pool, "DeletingMachines")
     return web.Response(status=202)
 
 
-def abort(front: FakeCloudApi, asked: ArmRequest) -> web.Response:
+def abort(api: FakeCloudApi, request: ArmRequest) -> web.Response:
     """It undoes nothing."""
-    pool = _pool(front, asked)
-    if pool.record["progress"] in (*_AT_REST, "Canceling", "Deleting"):
+    pool = _pool(api, request)
+    if pool.record["progress"] in (*_IDLE_STATES, "Canceling", "Deleting"):
         raise ArmError(409, "OperationNotAllowed", "There is no operation that can be aborted.", bare=True)
-    _begin(front, pool, "Canceling")
+    _begin_operation(api, pool, "Canceling")
     return web.Response(status=202)
 
 
-def _pool(front: FakeCloudApi, asked: ArmRequest) -> FakePool:
-    if pool := front.model.pools.get(asked.path["pool"]):
+def _pool(api: FakeCloudApi, request: ArmRequest) -> FakePool:
+    if pool := api.model.pools.get(request.path["pool"]):
         return pool
-    raise ArmError(404, "NotFound", f"Could not find the agentpool: {asked.path['pool']}.", bare=True)
+    raise ArmError(404, "NotFound", f"Could not find the agentpool: {request.path['pool']}.", bare=True)
 
 
-def _shown(pool: FakePool, status: int = 200) -> web.Response:
+def _pool_response(pool: FakePool, status: int = 200) -> web.Response:
     body = {
         "id": f"{CLUSTER_ID}/agentPools/{pool.name}",
         "name": pool.name,
@@ -123,19 +125,19 @@ def _shown(pool: FakePool, status: int = 200) -> web.Response:
     return web.json_response(body, status=status)
 
 
-def _check_conditions(pool: FakePool | None, asked: ArmRequest) -> None:
-    etag = asked.conditions.get("If-Match", "").strip('"')
+def _check_conditions(pool: FakePool | None, request: ArmRequest) -> None:
+    etag = request.conditions.get("If-Match", "").strip('"')
     stale = etag and (pool is None or etag not in ("*", pool.record["etag"]))
-    if stale or (pool and asked.conditions.get("If-None-Match") == "*"):
+    if stale or (pool and request.conditions.get("If-None-Match") == "*"):
         raise ArmError(412, "PreconditionFailed", "The request's ETag condition does not hold.", bare=True)
 
 
-def _check_at_rest(pool: FakePool) -> None:
-    if (progress := pool.record["progress"]) not in _AT_REST:
-        words = (
+def _check_idle(pool: FakePool) -> None:
+    if (progress := pool.record["progress"]) not in _IDLE_STATES:
+        message = (
             f"Operation is not allowed: Another operation ({progress}) is in progress, please wait for it to finish."
         )
-        raise ArmError(409, "OperationNotAllowed", words, bare=True)
+        raise ArmError(409, "OperationNotAllowed", message, bare=True)
 
 
 def _configure(pool: FakePool, properties: Json) -> None:
@@ -156,22 +158,24 @@ def _configure(pool: FakePool, properties: Json) -> None:
     pool.taints = [{name: part for name, part in taint.items() if part} for taint in parts]
 
 
-def _enter(pool: FakePool, progress: str, error: Json | None = None) -> None:
+def _set_state(pool: FakePool, progress: str, error: Json | None = None) -> None:
     pool.record |= {"progress": progress, "etag": str(uuid4()), "error": error}
 
 
-def _begin(front: FakeCloudApi, pool: FakePool, operation: str) -> None:
+def _begin_operation(api: FakeCloudApi, pool: FakePool, operation: str) -> None:
     def end() -> None:
-        miss = next((machine.launch_failure for machine in pool.machines.values() if machine.launch_failure), None)
+        failure = next((machine.launch_failure for machine in pool.machines.values() if machine.launch_failure), None)
         if operation == "Canceling":
-            _enter(pool, "Canceled")
-        elif miss:
-            words = "The scale set could not be brought to its capacity."
-            _enter(
-                pool, "Failed", {"code": "ReconcileVMSSAgentPoolFailed", "message": words, "details": [error_of(miss)]}
+            _set_state(pool, "Canceled")
+        elif failure:
+            message = "The scale set could not be brought to its capacity."
+            _set_state(
+                pool,
+                "Failed",
+                {"code": "ReconcileVMSSAgentPoolFailed", "message": message, "details": [error_of(failure)]},
             )
         else:
-            _enter(pool, "Succeeded")
+            _set_state(pool, "Succeeded")
 
-    _enter(pool, operation)
-    front.model.later(pool, front.model.conditions.operation_seconds, end)
+    _set_state(pool, operation)
+    api.model.call_later(pool, api.model.conditions.operation_seconds, end)

@@ -58,26 +58,26 @@ class FakeAzureApi(FakeCloudApi):
         }
 
     def read(self, request: web.Request, body: bytes) -> ApiCall:
-        if call := self._signing_in(request, body):
+        if call := self._sign_in_call(request, body):
             return call
         action, handler, path = _route(request)
         conditions = {name: request.headers[name] for name in ("If-Match", "If-None-Match") if name in request.headers}
         sent = _json_object(body)
-        asked = ArmRequest(URL(self.url).join(request.rel_url), path, sent or {}, conditions)
+        parsed = ArmRequest(URL(self.url).join(request.rel_url), path, sent or {}, conditions)
 
         def answer() -> web.Response:
             try:
                 if handler is not catalog.list_prices:
-                    _admit(request, path)
+                    _check_request(request, path)
                 if sent is None:
                     raise ValueError("it is not a JSON object")
-                return handler(self, asked)
+                return handler(self, parsed)
             except ArmError as error:
                 return error.response
             except (AttributeError, TypeError, ValueError) as error:  # a value of the wrong type
                 return ArmError(400, "InvalidRequestContent", f"The request content was invalid: {error}.").response
 
-        params = {**path, **request.query, **conditions, **asked.body}
+        params = {**path, **request.query, **conditions, **parsed.body}
         return ApiCall(action, answer, writes=request.method != "GET", params=params)
 
     def throttled_response(self, call: ApiCall) -> web.Response:
@@ -86,8 +86,8 @@ class FakeAzureApi(FakeCloudApi):
         return response
 
     def denied(self, call: ApiCall) -> web.Response:
-        words = f"The client '{sign_in.CLIENT}' does not have authorization to perform action '{call.action}'."
-        return ArmError(403, "AuthorizationFailed", words).response
+        message = f"The client '{sign_in.CLIENT}' does not have authorization to perform action '{call.action}'."
+        return ArmError(403, "AuthorizationFailed", message).response
 
     def server_error_response(self, call: ApiCall) -> web.Response:
         return ArmError(500, "InternalServerError", "Encountered an internal server error.").response
@@ -118,7 +118,7 @@ class FakeAzureApi(FakeCloudApi):
             {"id": CLUSTER_ID, "name": CLUSTER, "location": REGION, "identity": identity, "properties": properties}
         )
 
-    def _signing_in(self, request: web.Request, body: bytes) -> ApiCall | None:
+    def _sign_in_call(self, request: web.Request, body: bytes) -> ApiCall | None:
         tenant, _, rest = request.path[1:].partition("/")
         if (request.method, rest) == ("GET", "v2.0/.well-known/openid-configuration"):
             return ApiCall("OpenIdConfiguration", lambda: sign_in.configuration(self.url, tenant), is_sign_in=True)
@@ -164,8 +164,8 @@ def _route(request: web.Request) -> tuple[str, Handler, dict[str, str]]:
     return "Unknown", _no_such_type, {}
 
 
-def _no_such_type(_: FakeCloudApi, asked: ArmRequest) -> web.Response:
-    raise ArmError(404, "InvalidResourceType", f"No resource type was found for {asked.url.path}.")
+def _no_such_type(_: FakeCloudApi, request: ArmRequest) -> web.Response:
+    raise ArmError(404, "InvalidResourceType", f"No resource type was found for {request.url.path}.")
 
 
 def _json_object(body: bytes) -> Json | None:
@@ -176,7 +176,7 @@ def _json_object(body: bytes) -> Json | None:
     return sent if isinstance(sent, dict) else None
 
 
-def _admit(request: web.Request, path: dict[str, str]) -> None:
+def _check_request(request: web.Request, path: dict[str, str]) -> None:
     """What Resource Manager checks before any service sees the request."""
     if request.headers.get("Authorization") != f"Bearer {sign_in.TOKEN}":
         raise ArmError(401, "InvalidAuthenticationToken", "The access token is missing or invalid.")

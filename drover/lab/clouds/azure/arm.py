@@ -35,7 +35,7 @@ class ArmError(Exception):
         self.response = web.json_response(error if bare else {"error": error}, status=status)
 
 
-def paged(front: FakeCloudApi, asked: ArmRequest, items: Sequence[Item], show: Callable[[Item], Json]) -> web.Response:
-    page, token = front.page(items, asked.url.query.get("$skiptoken"))
-    more = {"nextLink": str(asked.url.update_query({"$skiptoken": token}))} if token else {}
+def paged(api: FakeCloudApi, request: ArmRequest, items: Sequence[Item], show: Callable[[Item], Json]) -> web.Response:
+    page, token = api.page(items, request.url.query.get("$skiptoken"))
+    more = {"nextLink": str(request.url.update_query({"$skiptoken": token}))} if token else {}
     return web.json_response({"value": [show(item) for item in page], **more})

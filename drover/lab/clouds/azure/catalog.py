@@ -15,23 +15,23 @@ _TITLES = {REGIONAL_QUOTA: "Total Regional vCPUs", SPOT_QUOTA: "Total Regional L
 _DISK = {"resourceType": "disks", "name": "Premium_LRS", "locations": [REGION], "restrictions": []}
 
 
-def list_skus(front: FakeCloudApi, asked: ArmRequest) -> web.Response:
-    here = _clauses(asked).get("location", REGION).lower() == REGION
-    return paged(front, asked, [_DISK, *map(_sku, front.offers), _barred_sku()] if here else [], dict)
+def list_skus(api: FakeCloudApi, request: ArmRequest) -> web.Response:
+    here = _clauses(request).get("location", REGION).lower() == REGION
+    return paged(api, request, [_DISK, *map(_sku, api.offers), _restricted_sku()] if here else [], dict)
 
 
-def list_usages(front: FakeCloudApi, asked: ArmRequest) -> web.Response:
+def list_usages(api: FakeCloudApi, request: ArmRequest) -> web.Response:
     def usage(name: str) -> Json:
         return {
             "name": {"value": name, "localizedValue": _TITLES.get(name, f"{name} vCPUs")},
             "unit": "Count",
-            "limit": int(front.model.limit(name)),
-            "currentValue": int(quota_used(front.model, name)),
+            "limit": int(api.model.limit(name)),
+            "currentValue": int(quota_used(api.model, name)),
         }
 
-    if (location := asked.path["location"]).lower() != REGION:
+    if (location := request.path["location"]).lower() != REGION:
         raise ArmError(400, "NoRegisteredProviderFound", f"No resource provider was found for location '{location}'.")
-    return paged(front, asked, [*_TITLES, *dict.fromkeys(offer.quota for offer in front.offers)], usage)
+    return paged(api, request, [*_TITLES, *dict.fromkeys(offer.quota for offer in api.offers)], usage)
 
 
 def quota_used(model: CloudState, quota: str) -> float:
@@ -40,16 +40,16 @@ def quota_used(model: CloudState, quota: str) -> float:
     return model.used[quota]
 
 
-def list_prices(front: FakeCloudApi, asked: ArmRequest) -> web.Response:
-    clauses = {"type" if name == "priceType" else name: value for name, value in _clauses(asked).items()}
-    rows = [row for offer in front.offers for row in _price_rows(offer) if clauses.items() <= row.items()]
-    page, token = front.page(rows, asked.url.query.get("$skip"))
-    link = token and str(asked.url.update_query({"$skip": token}))
+def list_prices(api: FakeCloudApi, request: ArmRequest) -> web.Response:
+    clauses = {"type" if name == "priceType" else name: value for name, value in _clauses(request).items()}
+    rows = [row for offer in api.offers for row in _price_rows(offer) if clauses.items() <= row.items()]
+    page, token = api.page(rows, request.url.query.get("$skip"))
+    link = token and str(request.url.update_query({"$skip": token}))
     return web.json_response({"BillingCurrency": "USD", "Items": page, "NextPageLink": link, "Count": len(page)})
 
 
-def _clauses(asked: ArmRequest) -> dict[str, str]:
-    clauses = filter(None, asked.url.query.get("$filter", "").split(" and "))
+def _clauses(request: ArmRequest) -> dict[str, str]:
+    clauses = filter(None, request.url.query.get("$filter", "").split(" and "))
     found = [re.fullmatch(r"(\w+) eq '([^']*)'", clause) for clause in clauses]
     if not all(found):
         raise ArmError(400, "BadRequest", "Invalid OData parameters supplied.")
@@ -58,7 +58,7 @@ def _clauses(asked: ArmRequest) -> dict[str, str]:
 
 def _sku(offer: MachineOffer) -> Json:
     """A zone that does not sell it is listed all the same, and then restricted."""
-    has = {
+    capabilities = {
         "vCPUs": offer.cpus,
         "vCPUsAvailable": offer.cpus,
         "MemoryGB": offer.memory_gib,
@@ -76,12 +76,12 @@ def _sku(offer: MachineOffer) -> Json:
         "family": offer.quota,
         "locations": [REGION],
         "locationInfo": [{"location": REGION, "zones": ALL_ZONES[::-1]}],
-        "capabilities": [{"name": name, "value": str(value)} for name, value in has.items()],
+        "capabilities": [{"name": name, "value": str(value)} for name, value in capabilities.items()],
         "restrictions": [_restriction("Zone", zones=closed)] if closed else [],
     }
 
 
-def _barred_sku() -> Json:
+def _restricted_sku() -> Json:
     offer = MachineOffer(
         name="Standard_NC6s_v3", cpus=6, memory_gib=112, zones=ALL_ZONES, gpus=1, quota="standardNCSv3Family"
     )

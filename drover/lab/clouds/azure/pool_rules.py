@@ -34,9 +34,9 @@ _OTHERS = ("nodeLabels", "nodeTaints", "tags", "enableAutoScaling", "minCount", 
 _KNOWN = {*READ_ONLY, *_CHOICES, *_RANGES, *_FIXED, *_OTHERS, "powerState", "nodeImageVersion"}
 
 
-def check_new(front: FakeCloudApi, name: str, properties: Json) -> MachineOffer:
+def check_new(api: FakeCloudApi, name: str, properties: Json) -> MachineOffer:
     _require(re.fullmatch(r"[a-z][a-z0-9]{0,11}", name), f"Agent pool name '{name}' is invalid.")
-    offer = front.offer(size := properties.get("vmSize", ""))
+    offer = api.offer(size := properties.get("vmSize", ""))
     if offer is None:
         raise _refusal(f"The VM size of {size} is not allowed in your subscription in '{REGION}'.", "BadRequest")
     zones, gpu_profile = set(properties.get("availabilityZones", ())), properties.get("gpuProfile", {})
@@ -86,12 +86,12 @@ def check_values(properties: Json) -> None:
 def check_quota(model: CloudState, offer: MachineOffer, spot: bool, more: int) -> None:
     for quota in [SPOT_QUOTA] if spot else [offer.quota, REGIONAL_QUOTA]:
         need, left = more * offer.quota_cost, model.limit(quota) - quota_used(model, quota)
-        words = f"Insufficient vcpu quota requested {need:g}, remaining {left:g} for {quota} for region {REGION}."
-        _require(more <= 0 or need <= left, words, "ErrCode_InsufficientVCPUQuota")
+        message = f"Insufficient vcpu quota requested {need:g}, remaining {left:g} for {quota} for region {REGION}."
+        _require(more <= 0 or need <= left, message, "ErrCode_InsufficientVCPUQuota")
 
 
-def _require(holds: object, message: str, code: str = "InvalidParameter") -> None:
-    if not holds:
+def _require(condition: object, message: str, code: str = "InvalidParameter") -> None:
+    if not condition:
         raise _refusal(message, code)
 
 

@@ -36,66 +36,68 @@ def computer_name(machine: FakeMachine) -> str:
 def instances(pool: FakePool) -> list[FakeMachine]:
     """A request that finds no stock stays as a failed instance; one over quota never becomes an instance."""
     return [
-        each
-        for each in pool.machines.values()
-        if not (each.launch_failure and each.launch_failure.shortage is ShortageKind.QUOTA)
+        machine
+        for machine in pool.machines.values()
+        if not (machine.launch_failure and machine.launch_failure.shortage is ShortageKind.QUOTA)
     ]
 
 
-def error_of(miss: LaunchFailure) -> Json:
-    if miss.shortage is ShortageKind.QUOTA:
-        words = f"Operation could not be completed as it results in exceeding approved {miss.offer.quota} Cores quota."
-        return {"code": "OperationNotAllowed", "message": words}
-    words = f"Allocation failed. We do not have sufficient capacity for {miss.offer.name} in this zone."
-    return {"code": "ZonalAllocationFailed", "message": words}
+def error_of(failure: LaunchFailure) -> Json:
+    if failure.shortage is ShortageKind.QUOTA:
+        message = (
+            f"Operation could not be completed as it results in exceeding approved {failure.offer.quota} Cores quota."
+        )
+        return {"code": "OperationNotAllowed", "message": message}
+    message = f"Allocation failed. We do not have sufficient capacity for {failure.offer.name} in this zone."
+    return {"code": "ZonalAllocationFailed", "message": message}
 
 
-def list_scale_sets(front: FakeCloudApi, asked: ArmRequest) -> web.Response:
-    return paged(front, asked, _pools(front, asked), _scale_set)
+def list_scale_sets(api: FakeCloudApi, request: ArmRequest) -> web.Response:
+    return paged(api, request, _pools(api, request), _scale_set)
 
 
-def list_instances(front: FakeCloudApi, asked: ArmRequest) -> web.Response:
-    expanded = asked.url.query.get("$expand") == "instanceView"
-    return paged(front, asked, instances(_pool(front, asked)), lambda machine: _instance(machine, expanded))
+def list_instances(api: FakeCloudApi, request: ArmRequest) -> web.Response:
+    expanded = request.url.query.get("$expand") == "instanceView"
+    return paged(api, request, instances(_pool(api, request)), lambda machine: _instance(machine, expanded))
 
 
-def restart(front: FakeCloudApi, asked: ArmRequest) -> web.Response:
-    machine = _machine(front, asked)
+def restart(api: FakeCloudApi, request: ArmRequest) -> web.Response:
+    machine = _machine(api, request)
     if machine.phase is MachinePhase.STOPPED:
         raise ArmError(409, "OperationNotAllowed", "Operation 'restart' is not allowed since the VM is not running.")
-    front.model.reboot(machine)
+    api.model.reboot(machine)
     return web.Response(status=202)
 
 
-def power_off(front: FakeCloudApi, asked: ArmRequest) -> web.Response:
-    front.model.power_off(_machine(front, asked))
+def power_off(api: FakeCloudApi, request: ArmRequest) -> web.Response:
+    api.model.power_off(_machine(api, request))
     return web.Response(status=202)
 
 
-def start(front: FakeCloudApi, asked: ArmRequest) -> web.Response:
-    front.model.start(_machine(front, asked))
+def start(api: FakeCloudApi, request: ArmRequest) -> web.Response:
+    api.model.start(_machine(api, request))
     return web.Response(status=202)
 
 
-def _pools(front: FakeCloudApi, asked: ArmRequest) -> list[FakePool]:
-    if asked.path["group"].lower() != NODE_GROUP.lower():
+def _pools(api: FakeCloudApi, request: ArmRequest) -> list[FakePool]:
+    if request.path["group"].lower() != NODE_GROUP.lower():
         return []
-    return [pool for pool in front.model.pools.values() if pool.record["has_scale_set"]]
+    return [pool for pool in api.model.pools.values() if pool.record["has_scale_set"]]
 
 
-def _pool(front: FakeCloudApi, asked: ArmRequest) -> FakePool:
-    name = asked.path["scale_set"]
-    if pool := next((pool for pool in _pools(front, asked) if _name(pool) == name.lower()), None):
+def _pool(api: FakeCloudApi, request: ArmRequest) -> FakePool:
+    name = request.path["scale_set"]
+    if pool := next((pool for pool in _pools(api, request) if _name(pool) == name.lower()), None):
         return pool
     raise ArmError(404, "ResourceNotFound", f"The Resource 'virtualMachineScaleSets/{name}' was not found.")
 
 
-def _machine(front: FakeCloudApi, asked: ArmRequest) -> FakeMachine:
-    number = asked.path["instance"]
-    machine = next((each for each in instances(_pool(front, asked)) if str(each.number) == number), None)
+def _machine(api: FakeCloudApi, request: ArmRequest) -> FakeMachine:
+    number = request.path["instance"]
+    machine = next((machine for machine in instances(_pool(api, request)) if str(machine.number) == number), None)
     if machine is None or machine.phase is MachinePhase.TERMINATING:
-        words = f"The provided instanceId {number} is not an active Virtual Machine Scale Set VM instanceId."
-        raise ArmError(400, "InvalidParameter", words)
+        message = f"The provided instanceId {number} is not an active Virtual Machine Scale Set VM instanceId."
+        raise ArmError(400, "InvalidParameter", message)
     return machine
 
 

@@ -18,7 +18,7 @@ _SCOPE = "https://management.azure.com/.default"
 
 def configuration(url: str, tenant: str) -> web.Response:
     if tenant != TENANT:
-        return _refusal(400, "invalid_tenant", f"AADSTS90002: Tenant '{tenant}' not found.")
+        return _error(400, "invalid_tenant", f"AADSTS90002: Tenant '{tenant}' not found.")
     return web.json_response(
         {
             "issuer": f"{url}/{TENANT}/v2.0",
@@ -30,15 +30,15 @@ def configuration(url: str, tenant: str) -> web.Response:
 
 def token(tenant: str, form: Mapping[str, str]) -> web.Response:
     if form.get("grant_type") != "client_credentials":
-        return _refusal(400, "unsupported_grant_type", "AADSTS70003: The grant type is not supported.")
+        return _error(400, "unsupported_grant_type", "AADSTS70003: The grant type is not supported.")
     if (tenant, form.get("client_id")) != (TENANT, CLIENT):
-        return _refusal(400, "unauthorized_client", "AADSTS700016: The application was not found in the directory.")
+        return _error(400, "unauthorized_client", "AADSTS700016: The application was not found in the directory.")
     if form.get("client_secret") != CLIENT_SECRET:
-        return _refusal(401, "invalid_client", "AADSTS7000215: Invalid client secret provided.")
+        return _error(401, "invalid_client", "AADSTS7000215: Invalid client secret provided.")
     if form.get("scope") != _SCOPE:
-        return _refusal(400, "invalid_resource", "AADSTS500011: The resource principal was not found in the tenant.")
+        return _error(400, "invalid_resource", "AADSTS500011: The resource principal was not found in the tenant.")
     return web.json_response({"token_type": "Bearer", "expires_in": 3599, "access_token": TOKEN})
 
 
-def _refusal(status: int, error: str, description: str) -> web.Response:
+def _error(status: int, error: str, description: str) -> web.Response:
     return web.json_response({"error": error, "error_description": description}, status=status)

@@ -145,7 +145,7 @@ def _call(action: str, handler: Handler, request: web.Request, path: dict[str, s
         fields = json.loads(body or "{}")
     except ValueError:
         fields = None
-    asked = GcpRequest(path, dict(request.query), fields if isinstance(fields, dict) else {})
+    parsed = GcpRequest(path, dict(request.query), fields if isinstance(fields, dict) else {})
     signed_in = request.headers.get("Authorization") == f"Bearer {sign_in.TOKEN}"
 
     def answer() -> web.Response:
@@ -158,11 +158,11 @@ def _call(action: str, handler: Handler, request: web.Request, path: dict[str, s
                 raise invalid_argument(f"Invalid value for field 'zone': '{path['zone']}'. Unknown zone.")
             if not isinstance(fields, dict):
                 raise invalid_argument("Invalid JSON payload received.")
-            return web.json_response(handler(asked))
-        except GcpApiError as refusal:
-            return refusal.response(action)
+            return web.json_response(handler(parsed))
+        except GcpApiError as error:
+            return error.response(action)
         except (AttributeError, TypeError, ValueError) as error:  # a value of the wrong type
             return invalid_argument(f"Invalid value: {error}.").response(action)
 
     writes = not action.endswith((".get", ".list", ".listManagedInstances"))
-    return ApiCall(action, answer, writes, {**path, **asked.query, **asked.body})
+    return ApiCall(action, answer, writes, {**path, **parsed.query, **parsed.body})

@@ -12,12 +12,12 @@ RESERVATIONS = {"lab-reservation": False, "lab-block": True}
 
 
 class FakeGcpCatalog:
-    def __init__(self, front: FakeCloudApi) -> None:
-        self._front, self._model = front, front.model
+    def __init__(self, api: FakeCloudApi) -> None:
+        self._api, self._model = api, api.model
 
-    def region(self, asked: GcpRequest) -> Json:
-        if asked.path["region"] != REGION:
-            raise invalid_argument(f"Invalid value for field 'region': '{asked.path['region']}'. Unknown region.")
+    def region(self, request: GcpRequest) -> Json:
+        if request.path["region"] != REGION:
+            raise invalid_argument(f"Invalid value for field 'region': '{request.path['region']}'. Unknown region.")
         metrics = {name for offer in OFFERS for name in (offer.quota, offer.spot_quota)}
         quotas = [
             {"metric": name, "limit": self._model.limit(name), "usage": self._model.used[name]}
@@ -25,17 +25,17 @@ class FakeGcpCatalog:
         ]
         return {"name": REGION, "status": "UP", "zones": [f"{COMPUTE}/zones/{z}" for z in ZONES], "quotas": quotas}
 
-    def machine_types(self, asked: GcpRequest) -> Json:
-        sold = [offer for offer in OFFERS if asked.path["zone"] in offer.zones and offer.name == machine_type(offer)]
-        return self._page("items", [_shape(offer, asked.path["zone"]) for offer in sold], asked)
+    def machine_types(self, request: GcpRequest) -> Json:
+        sold = [offer for offer in OFFERS if request.path["zone"] in offer.zones and offer.name == machine_type(offer)]
+        return self._page("items", [_shape(offer, request.path["zone"]) for offer in sold], request)
 
-    def accelerator_types(self, asked: GcpRequest) -> Json:
-        names = {offer.gpu for offer in OFFERS if offer.gpu and asked.path["zone"] in offer.zones}
+    def accelerator_types(self, request: GcpRequest) -> Json:
+        names = {offer.gpu for offer in OFFERS if offer.gpu and request.path["zone"] in offer.zones}
         cards = [{"name": name, "maximumCardsPerInstance": 4 if name.endswith("t4") else 8} for name in sorted(names)]
-        return self._page("items", cards, asked)
+        return self._page("items", cards, request)
 
-    def reservation(self, asked: GcpRequest) -> Json:
-        zone, name = asked.path["zone"], asked.path["name"]
+    def reservation(self, request: GcpRequest) -> Json:
+        zone, name = request.path["zone"], request.path["name"]
         if zone != A or name not in RESERVATIONS:
             raise not_found(f"zones/{zone}/reservations/{name}")
         return {
@@ -45,7 +45,7 @@ class FakeGcpCatalog:
             "specificReservation": {"count": "16", "instanceProperties": {"machineType": OFFERS[0].name}},
         }
 
-    def gpu_family_quota(self, asked: GcpRequest) -> Json:
+    def gpu_family_quota(self, request: GcpRequest) -> Json:
         rules = [
             {
                 "dimensions": {"region": REGION, "gpu_family": name},
@@ -56,11 +56,11 @@ class FakeGcpCatalog:
         ]
         return {"dimensionsInfos": [*rules, {"details": {}, "applicableLocations": [REGION, "europe-west4"]}]}
 
-    def skus(self, asked: GcpRequest) -> Json:
-        return self._page("skus", _SKUS, asked)
+    def skus(self, request: GcpRequest) -> Json:
+        return self._page("skus", _SKUS, request)
 
-    def _page(self, key: str, items: list[Json], asked: GcpRequest) -> Json:
-        page, token = self._front.page(items, asked.query.get("pageToken"))
+    def _page(self, key: str, items: list[Json], request: GcpRequest) -> Json:
+        page, token = self._api.page(items, request.query.get("pageToken"))
         return paged(key, list(page), token)
 
 

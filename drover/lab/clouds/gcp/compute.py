@@ -18,7 +18,7 @@ _STATUSES = {
     MachinePhase.TERMINATING: "STOPPING",
 }
 _ACTIONS = {MachinePhase.REQUESTED: "CREATING", MachinePhase.BOOTING: "CREATING", MachinePhase.TERMINATING: "DELETING"}
-_MOST_IN_A_REQUEST = 1000
+_MAX_PER_REQUEST = 1000
 
 
 def base_name(pool: FakePool, zone: str) -> str:
@@ -34,25 +34,25 @@ def instance_name(machine: FakeMachine) -> str:
 
 
 class FakeCompute:
-    def __init__(self, front: FakeCloudApi) -> None:
-        self._front, self._model = front, front.model
+    def __init__(self, api: FakeCloudApi) -> None:
+        self._api, self._model = api, api.model
         self._operations: dict[str, Json] = {}  # by request id
 
-    def group(self, asked: GcpRequest) -> Json:
-        pool, zone = self._pool(asked), asked.path["zone"]
+    def group(self, request: GcpRequest) -> Json:
+        pool, zone = self._pool(request), request.path["zone"]
         size = sum(zone_of(machine) == zone for machine in pool.counted)
-        return {"name": asked.path["name"], "baseInstanceName": base_name(pool, zone), "targetSize": size}
+        return {"name": request.path["name"], "baseInstanceName": base_name(pool, zone), "targetSize": size}
 
-    def members(self, asked: GcpRequest) -> Json:
-        machines, token = self._front.page(self._members(asked), asked.query.get("pageToken"))
+    def members(self, request: GcpRequest) -> Json:
+        machines, token = self._api.page(self._members(request), request.query.get("pageToken"))
         return paged("managedInstances", [_managed(machine) for machine in machines], token)
 
-    def create_instances(self, asked: GcpRequest) -> Json:
-        pool, names = self._pool(asked), [each.get("name", "") for each in asked.body.get("instances", ())]
+    def create_instances(self, request: GcpRequest) -> Json:
+        pool, names = self._pool(request), [instance.get("name", "") for instance in request.body.get("instances", ())]
 
         def create() -> None:
-            _check_amount(names)
-            taken = set(map(instance_name, self._members(asked)))
+            _check_count(names)
+            taken = set(map(instance_name, self._members(request)))
             for name in names:
                 if not re.fullmatch(r"[a-z]([-a-z0-9]{0,61}[a-z0-9])?", name):
                     raise invalid_argument(f"Invalid value for field 'resource.instances.name': '{name}'.")
@@ -60,68 +60,68 @@ class FakeCompute:
                     raise GcpApiError(409, "alreadyExists", f"The instance '{name}' already exists")
                 taken.add(name)
             for name in names:
-                self._model.request(pool, zone=asked.path["zone"], name=name)
+                self._model.request(pool, zone=request.path["zone"], name=name)
 
-        return self._operate(asked, create)
+        return self._operate(request, create)
 
-    def delete_instances(self, asked: GcpRequest) -> Json:
+    def delete_instances(self, request: GcpRequest) -> Json:
         members = {
-            instance_name(each): each for each in self._members(asked) if each.phase is not MachinePhase.TERMINATING
+            instance_name(each): each for each in self._members(request) if each.phase is not MachinePhase.TERMINATING
         }
-        urls = asked.body.get("instances", [])
+        urls = request.body.get("instances", [])
 
         def delete() -> None:
-            _check_amount(urls)
+            _check_count(urls)
             for url in urls:
-                if not re.fullmatch(rf"(.+/)?zones/{asked.path['zone']}/instances/[^/]+", url):
+                if not re.fullmatch(rf"(.+/)?zones/{request.path['zone']}/instances/[^/]+", url):
                     raise invalid_argument(
                         f"Invalid value for field 'resource.instances': '{url}'. The URL is malformed."
                     )
             names = [url.rpartition("/")[2] for url in urls]
-            if set(names) - members.keys() and not asked.body.get("skipInstancesOnValidationError"):
+            if set(names) - members.keys() and not request.body.get("skipInstancesOnValidationError"):
                 raise GcpApiError(
                     400, "memberNotFound", "An instance is not a member of the group, or is being deleted."
                 )
             for machine in filter(None, map(members.get, names)):
                 self._model.release(machine)
 
-        return self._operate(asked, delete)
+        return self._operate(request, delete)
 
-    def resize(self, asked: GcpRequest) -> Json:
-        pool, size = self._pool(asked), asked.query.get("size", "")
+    def resize(self, request: GcpRequest) -> Json:
+        pool, size = self._pool(request), request.query.get("size", "")
         if not size.isdecimal():
             raise invalid_argument(f"Invalid value for field 'size': '{size}'.")
-        return self._operate(asked, lambda: self._model.resize(pool, int(size), zone=asked.path["zone"]))
+        return self._operate(request, lambda: self._model.resize(pool, int(size), zone=request.path["zone"]))
 
-    def instances(self, asked: GcpRequest) -> Json:
-        here = [machine for machine in self._model.machines if machine.zone == asked.path["zone"]]
-        machines, token = self._front.page(here, asked.query.get("pageToken"))
+    def instances(self, request: GcpRequest) -> Json:
+        here = [machine for machine in self._model.machines if machine.zone == request.path["zone"]]
+        machines, token = self._api.page(here, request.query.get("pageToken"))
         return paged("items", [_instance(machine) for machine in machines], token)
 
-    def instance(self, asked: GcpRequest) -> Json:
-        return _instance(self._machine(asked))
+    def instance(self, request: GcpRequest) -> Json:
+        return _instance(self._machine(request))
 
-    def reset(self, asked: GcpRequest) -> Json:
-        machine = self._machine(asked)
+    def reset(self, request: GcpRequest) -> Json:
+        machine = self._machine(request)
 
         def reset() -> None:
             if machine.phase is not MachinePhase.RUNNING:
                 raise GcpApiError(400, "resourceNotReady", f"The resource '{machine.name}' is not ready")
             self._model.reboot(machine)
 
-        return self._operate(asked, reset)
+        return self._operate(request, reset)
 
-    def set_labels(self, asked: GcpRequest) -> Json:
-        machine = self._machine(asked)
-        if asked.body.get("labelFingerprint") != _label_fingerprint(machine):
+    def set_labels(self, request: GcpRequest) -> Json:
+        machine = self._machine(request)
+        if request.body.get("labelFingerprint") != _label_fingerprint(machine):
             raise GcpApiError(
                 412, "conditionNotMet", "Labels fingerprint either invalid or resource labels have changed"
             )
-        return self._operate(asked, lambda: setattr(machine, "tags", asked.body.get("labels", {})))
+        return self._operate(request, lambda: setattr(machine, "tags", request.body.get("labels", {})))
 
-    def _operate(self, asked: GcpRequest, act: Callable[[], None]) -> Json:
+    def _operate(self, request: GcpRequest, act: Callable[[], None]) -> Json:
         """Once for each request id, and every time without one."""
-        request_id = asked.query.get("requestId") or str(uuid4())
+        request_id = request.query.get("requestId") or str(uuid4())
         if not re.fullmatch(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", request_id) or not UUID(request_id).int:
             raise invalid_argument(f"Invalid value for field 'requestId': '{request_id}'.")
         if request_id in self._operations:
@@ -131,27 +131,29 @@ class FakeCompute:
         self._operations[request_id] = operation | {"status": "DONE"}
         return operation | {"status": "RUNNING"}
 
-    def _pool(self, asked: GcpRequest) -> FakePool:
-        zone, name = asked.path["zone"], asked.path["name"]
+    def _pool(self, request: GcpRequest) -> FakePool:
+        zone, name = request.path["zone"], request.path["name"]
         for pool in self._model.pools.values():
             if zone in pool.zones and name == f"{base_name(pool, zone)}-grp":
                 return pool
         raise not_found(f"zones/{zone}/instanceGroupManagers/{name}")
 
-    def _members(self, asked: GcpRequest) -> list[FakeMachine]:
-        return [machine for machine in self._pool(asked).machines.values() if zone_of(machine) == asked.path["zone"]]
+    def _members(self, request: GcpRequest) -> list[FakeMachine]:
+        return [
+            machine for machine in self._pool(request).machines.values() if zone_of(machine) == request.path["zone"]
+        ]
 
-    def _machine(self, asked: GcpRequest) -> FakeMachine:
-        zone, name = asked.path["zone"], asked.path["name"]
+    def _machine(self, request: GcpRequest) -> FakeMachine:
+        zone, name = request.path["zone"], request.path["name"]
         for machine in self._model.machines:
             if (machine.zone, machine.name) == (zone, name):
                 return machine
         raise not_found(f"zones/{zone}/instances/{name}")
 
 
-def _check_amount(instances: list[str]) -> None:
-    if not 0 < len(instances) <= _MOST_IN_A_REQUEST:
-        raise invalid_argument(f"Invalid value for field 'resource.instances': give 1 to {_MOST_IN_A_REQUEST}.")
+def _check_count(instances: list[str]) -> None:
+    if not 0 < len(instances) <= _MAX_PER_REQUEST:
+        raise invalid_argument(f"Invalid value for field 'resource.instances': give 1 to {_MAX_PER_REQUEST}.")
 
 
 def _managed(machine: FakeMachine) -> Json:
@@ -164,17 +166,17 @@ def _managed(machine: FakeMachine) -> Json:
     if machine.phase is not MachinePhase.REQUESTED:
         member |= {"id": machine.id, "instanceStatus": _STATUSES[machine.phase]}
     elif machine.launch_failure:
-        code, why = _why(machine, machine.launch_failure)
-        error = {"code": code, "message": f"Instance '{name}' creation failed: {why}"}
+        code, message = _launch_error(machine, machine.launch_failure)
+        error = {"code": code, "message": f"Instance '{name}' creation failed: {message}"}
         member["lastAttempt"] = {"errors": {"errors": [error]}}
     return member
 
 
-def _why(machine: FakeMachine, miss: LaunchFailure) -> tuple[str, str]:
-    if miss.shortage is ShortageKind.QUOTA:
-        quota = miss.offer.spot_quota if machine.pool.spot else miss.offer.quota
+def _launch_error(machine: FakeMachine, failure: LaunchFailure) -> tuple[str, str]:
+    if failure.shortage is ShortageKind.QUOTA:
+        quota = failure.offer.spot_quota if machine.pool.spot else failure.offer.quota
         return "QUOTA_EXCEEDED", f"Quota '{quota}' exceeded in region {REGION}."
-    return "ZONE_RESOURCE_POOL_EXHAUSTED", f"The zone '{miss.zone}' does not have enough resources available."
+    return "ZONE_RESOURCE_POOL_EXHAUSTED", f"The zone '{failure.zone}' does not have enough resources available."
 
 
 def _label_fingerprint(machine: FakeMachine) -> str:

@@ -29,18 +29,18 @@ _EFFECTS: dict[int | str, str] = {
     **dict.fromkeys((3, "NO_EXECUTE"), "NoExecute"),
 }
 # For any of these, an update has GKE recreate every node of the pool.
-_ROLLED_FOR = {"nodeVersion", "imageType", "machineType", "diskType", "diskSizeGb", "accelerators", "resourceLabels"}
+_ROLLS_NODES = {"nodeVersion", "imageType", "machineType", "diskType", "diskSizeGb", "accelerators", "resourceLabels"}
 _DISK_TYPES = ("pd-standard", "pd-balanced", "pd-ssd", "hyperdisk-balanced")
 
 
 class FakeGke:
-    def __init__(self, front: FakeCloudApi) -> None:
-        self._model = front.model
+    def __init__(self, api: FakeCloudApi) -> None:
+        self._model = api.model
         self.release_channel = ""  # REGULAR, STABLE...
         self.autopilot = False
 
-    def cluster(self, asked: GcpRequest) -> Json:
-        _check_address(asked)
+    def cluster(self, request: GcpRequest) -> Json:
+        _check_address(request)
         return {
             "name": CLUSTER,
             "location": REGION,
@@ -49,13 +49,13 @@ class FakeGke:
             "status": "RUNNING",
             "releaseChannel": {"channel": self.release_channel} if self.release_channel else {},
             "autopilot": {"enabled": self.autopilot},
-            "nodePools": [_described(pool) for pool in self._model.pools.values()],
+            "nodePools": [_describe(pool) for pool in self._model.pools.values()],
         }
 
-    def create_pool(self, asked: GcpRequest) -> Json:
-        _check_address(asked)
+    def create_pool(self, request: GcpRequest) -> Json:
+        _check_address(request)
         self._check_idle()
-        record = {"management": {"autoRepair": True, "autoUpgrade": True}, **asked.body.get("nodePool", {})}
+        record = {"management": {"autoRepair": True, "autoUpgrade": True}, **request.body.get("nodePool", {})}
         if record.get("name") in self._model.pools:
             raise GcpApiError(409, "alreadyExists", f"Already exists: {CLUSTER}/nodePools/{record['name']}.")
         if self.autopilot:
@@ -68,41 +68,41 @@ class FakeGke:
             for zone in pool.zones:
                 self._model.resize(pool, record.get("initialNodeCount", 0), zone=zone)
 
-        self._model.later(pool, self._model.conditions.operation_seconds, finish)
+        self._model.call_later(pool, self._model.conditions.operation_seconds, finish)
         return {"name": f"operation-create-{pool.name}", "operationType": "CREATE_NODE_POOL", "status": "RUNNING"}
 
-    def delete_pool(self, asked: GcpRequest) -> Json:
-        self._model.delete_pool(pool := self._idle_pool(asked))
+    def delete_pool(self, request: GcpRequest) -> Json:
+        self._model.delete_pool(pool := self._idle_pool(request))
         return {"name": f"operation-delete-{pool.name}", "operationType": "DELETE_NODE_POOL", "status": "RUNNING"}
 
-    def update_pool(self, asked: GcpRequest) -> Json:
-        pool, body = self._idle_pool(asked), asked.body
+    def update_pool(self, request: GcpRequest) -> Json:
+        pool, body = self._idle_pool(request), request.body
         if body.get("etag", _etag(pool)) != _etag(pool):
             raise GcpApiError(409, "ABORTED", "The etag does not match the node pool's.", "ABORTED")
-        whole: dict[str, tuple[str, object]] = {
+        replaced_whole: dict[str, tuple[str, object]] = {
             "labels": ("labels", {}),
             "taints": ("taints", []),
             "resourceLabels": ("labels", {}),
         }
-        changes = {field: body[field].get(*inner) for field, inner in whole.items() if field in body}
-        if not (changes or _ROLLED_FOR & body.keys()):
+        changes = {field: body[field].get(*inner) for field, inner in replaced_whole.items() if field in body}
+        if not (changes or _ROLLS_NODES & body.keys()):
             raise invalid_argument("At least one field of the node pool must be specified.")
         changed = self.new_pool(pool.record | {"config": pool.record["config"] | changes})
         pool.record = changed.record
         self._model.set_labels_and_taints(pool, changed.labels, changed.taints)
-        if _ROLLED_FOR & body.keys():
+        if _ROLLS_NODES & body.keys():
             self._model.roll(pool)
         return self._reconcile(pool, "UPGRADE_NODES")
 
-    def set_management(self, asked: GcpRequest) -> Json:
-        pool, management = self._idle_pool(asked), asked.body.get("management", {})
+    def set_management(self, request: GcpRequest) -> Json:
+        pool, management = self._idle_pool(request), request.body.get("management", {})
         self._check_management(management)
         pool.record["management"] = management
         return self._reconcile(pool, "SET_NODE_POOL_MANAGEMENT")
 
-    def set_autoscaling(self, asked: GcpRequest) -> Json:
+    def set_autoscaling(self, request: GcpRequest) -> Json:
         """It is only recorded: no autoscaler runs."""
-        pool, scaling = self._idle_pool(asked), asked.body.get("autoscaling", {})
+        pool, scaling = self._idle_pool(request), request.body.get("autoscaling", {})
         if scaling.get("totalMinNodeCount", 0) > scaling.get("totalMaxNodeCount", 0):
             raise invalid_argument("Total minimum node count must not be above the total maximum.")
         pool.record["autoscaling"] = scaling
@@ -135,16 +135,18 @@ class FakeGke:
             name=name, zones=list(zones), offers=[offer], spot=spot, labels=labels, taints=taints, record=record
         )
 
-    def _idle_pool(self, asked: GcpRequest) -> FakePool:
-        _check_address(asked)
-        if not (pool := self._model.pools.get(asked.path["name"])):
-            raise not_found(f"locations/{REGION}/clusters/{CLUSTER}/nodePools/{asked.path['name']}")
+    def _idle_pool(self, request: GcpRequest) -> FakePool:
+        _check_address(request)
+        if not (pool := self._model.pools.get(request.path["name"])):
+            raise not_found(f"locations/{REGION}/clusters/{CLUSTER}/nodePools/{request.path['name']}")
         self._check_idle()
         return pool
 
     def _reconcile(self, pool: FakePool, operation: str) -> Json:
         pool.record["status"] = "RECONCILING"
-        self._model.later(pool, self._model.conditions.operation_seconds, lambda: pool.record.update(status="RUNNING"))
+        self._model.call_later(
+            pool, self._model.conditions.operation_seconds, lambda: pool.record.update(status="RUNNING")
+        )
         return {"name": f"operation-update-{pool.name}", "operationType": operation, "status": "RUNNING"}
 
     def _check_management(self, management: Json) -> None:
@@ -158,12 +160,12 @@ class FakeGke:
                 raise GcpApiError(400, "CLUSTER_ALREADY_HAS_OPERATION", message, "FAILED_PRECONDITION")
 
 
-def _check_address(asked: GcpRequest) -> None:
-    if (asked.path["location"], asked.path["cluster"]) != (REGION, CLUSTER):
-        raise not_found(f"locations/{asked.path['location']}/clusters/{asked.path['cluster']}")
+def _check_address(request: GcpRequest) -> None:
+    if (request.path["location"], request.path["cluster"]) != (REGION, CLUSTER):
+        raise not_found(f"locations/{request.path['location']}/clusters/{request.path['cluster']}")
 
 
-def _described(pool: FakePool) -> Json:
+def _describe(pool: FakePool) -> Json:
     status = "STOPPING" if pool.deleting else pool.record["status"]
     zones = [] if status == "PROVISIONING" else pool.zones
     urls = [f"{COMPUTE}/zones/{zone}/instanceGroupManagers/{base_name(pool, zone)}-grp" for zone in zones]

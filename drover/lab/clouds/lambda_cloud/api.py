@@ -76,14 +76,14 @@ class FakeLambdaApi(FakeCloudApi):
             params.update(json.loads(body))
 
         def answer() -> web.Response:
-            if wait := self._too_soon(action):
+            if wait := self._take_rate_limit(action):
                 return self._rate_limited(round(wait))
             try:
                 if not signed:
                     raise LambdaApiError(401, "global/invalid-api-key", "API key was invalid, expired, or deleted.")
                 return web.json_response(act())
-            except LambdaApiError as refused:
-                return refused.response()
+            except LambdaApiError as error:
+                return error.response()
 
         return ApiCall(action, answer, writes=request.method != "GET", params=params)
 
@@ -128,7 +128,7 @@ class FakeLambdaApi(FakeCloudApi):
                 return "restartInstance", partial(self._restart, body)
         return "unknown", _not_found
 
-    def _too_soon(self, action: str) -> float:
+    def _take_rate_limit(self, action: str) -> float:
         """The seconds by which a request is early. One that is not takes the turn."""
         now = time.monotonic()
         launch_due = self._last_launch + self.launch_interval if action == _LAUNCH else now
@@ -149,14 +149,14 @@ class FakeLambdaApi(FakeCloudApi):
         return response
 
     def _list(self, items: list[Json], token: str) -> Json:
-        page, following = self.page(items, _checked_token(token, "page"))
-        return {"data": page, "page_token": following}
+        page, next_token = self.page(items, _checked_token(token, "page"))
+        return {"data": page, "page_token": next_token}
 
     def _list_instances(self, token: str) -> Json:
         """Its token is a cursor, so that an instance that ends between two pages hides no other."""
         after = int(_checked_token(token, "after").removeprefix("after-") or 0)
         page, more = self.page(self.instances.listed(after), "page-0" if token else None)
-        return {"data": [instance_json(each) for each in page], "page_token": more and f"after-{page[-1].serial}"}
+        return {"data": [instance_json(machine) for machine in page], "page_token": more and f"after-{page[-1].serial}"}
 
     def _list_types(self) -> Json:
         sold_out = {key for key, left in self.model.conditions.stock.items() if left == 0}
@@ -174,12 +174,12 @@ class FakeLambdaApi(FakeCloudApi):
     def _terminate(self, body: bytes) -> Json:
         machines = self.instances.require_all(parse_body(InstanceIdsBody, body).instance_ids)
         self.instances.terminate(machines)
-        return {"data": {"terminated_instances": [instance_json(each) for each in machines]}}
+        return {"data": {"terminated_instances": [instance_json(machine) for machine in machines]}}
 
     def _restart(self, body: bytes) -> Json:
         machines = self.instances.require_all(parse_body(InstanceIdsBody, body).instance_ids)
         self.instances.restart(machines)
-        return {"data": {"restarted_instances": [instance_json(each) for each in machines]}}
+        return {"data": {"restarted_instances": [instance_json(machine) for machine in machines]}}
 
 
 def _checked_token(token: str, kind: str) -> str:

@@ -40,21 +40,21 @@ class FakeInstances:
         known = {machine.id: machine for machine in self._model.machines}
         if not known.keys() >= set(ids):
             raise not_found("instance")
-        return [known[each] for each in ids]
+        return [known[instance_id] for instance_id in ids]
 
-    def launch(self, asked: LaunchBody) -> FakeMachine:
-        offer, join = _checked(asked), parse_join_config(asked.user_data)
-        group = next((tag.value for tag in asked.tags if tag.key == GROUP_TAG), "")
-        pool = self._model.pools.get(group) or FakePool(name=group, zones=[asked.region_name], offers=[offer])
+    def launch(self, body: LaunchBody) -> FakeMachine:
+        offer, join = _checked_offer(body), parse_join_config(body.user_data)
+        group = next((tag.value for tag in body.tags if tag.key == GROUP_TAG), "")
+        pool = self._model.pools.get(group) or FakePool(name=group, zones=[body.region_name], offers=[offer])
         self._next_provider_id = join.provider_id if join else ""
-        machine = self._model.launch(pool, offer, asked.region_name, join.node if join else asked.hostname)
+        machine = self._model.launch(pool, offer, body.region_name, join.node if join else body.hostname)
         self._next_provider_id = ""
         if isinstance(machine, LaunchFailure):
             if machine.shortage is ShortageKind.QUOTA:
                 raise LambdaApiError(400, "global/quota-exceeded", "Quota exceeded.", "Contact Support to raise it.")
             raise LambdaApiError(400, "instance-operations/launch/insufficient-capacity", "Not enough capacity.")
         self._model.add_pool(pool, recorded=False)
-        shown = asked.model_dump(include={"name", "tags", "ssh_key_names", "file_system_names", "firewall_rulesets"})
+        shown = body.model_dump(include={"name", "tags", "ssh_key_names", "file_system_names", "firewall_rulesets"})
         machine.record = {"shown": shown, "listed_at": time.monotonic() + self.list_lag}
         if join:
             machine.labels, machine.taints = join.labels, join.taints
@@ -93,36 +93,36 @@ def instance_json(machine: FakeMachine) -> Json:
         "jupyter_token": jupyter_token,
         "jupyter_url": f"https://jupyter.invalid/?token={jupyter_token}",
         "actions": {
-            "restart": _offered(unless=_NO_RESTART.get(machine.phase)),
-            "terminate": _offered(unless=machine.record.get("cannot_end")),
+            "restart": _availability(unless=_NO_RESTART.get(machine.phase)),
+            "terminate": _availability(unless=machine.record.get("cannot_end")),
             **{action: {"available": False} for action in ("migrate", "rebuild", "cold_reboot")},
         },
         **machine.record.get("shown", {}),
     }
 
 
-def _offered(unless: str | None) -> Json:
+def _availability(unless: str | None) -> Json:
     return {"available": False, "reason_code": unless} if unless else {"available": True}
 
 
-def _checked(asked: LaunchBody) -> MachineOffer:
+def _checked_offer(body: LaunchBody) -> MachineOffer:
     """Its offer, if all that it names exists."""
-    region = asked.region_name
+    region = body.region_name
     if region not in offers.REGIONS:
         raise invalid_parameters(f"Invalid request data: there is no region {region}.")
-    if any(tag.key.startswith("lambda-ai-") for tag in asked.tags):
+    if any(tag.key.startswith("lambda-ai-") for tag in body.tags):
         raise invalid_parameters("Invalid request data: tag keys that begin with lambda-ai- are reserved.")
-    offer = next((each for each in offers.OFFERS if each.name == asked.instance_type_name), None)
+    offer = next((offer for offer in offers.OFFERS if offer.name == body.instance_type_name), None)
     if offer is None:
         raise not_found("instance type", 400)
-    if not _has(offers.SSH_KEYS, name=asked.ssh_key_names[0]):
+    if not _has(offers.SSH_KEYS, name=body.ssh_key_names[0]):
         raise not_found("SSH key", 400)
     here = offers.region(region)
-    if not _has(offers.IMAGES, region=here, architecture=offers.architecture(offer), **asked.image.model_dump()):
+    if not _has(offers.IMAGES, region=here, architecture=offers.architecture(offer), **body.image.model_dump()):
         raise not_found("image", 400)
-    if not all(_has(offers.FIREWALL_RULESETS, region=here, id=each.id) for each in asked.firewall_rulesets):
+    if not all(_has(offers.FIREWALL_RULESETS, region=here, id=ref.id) for ref in body.firewall_rulesets):
         raise not_found("firewall ruleset", 400)
-    for name in asked.file_system_names:
+    for name in body.file_system_names:
         if not _has(offers.FILE_SYSTEMS, name=name):
             raise not_found("file system", 400)
         if not _has(offers.FILE_SYSTEMS, name=name, region=here):
@@ -131,5 +131,5 @@ def _checked(asked: LaunchBody) -> MachineOffer:
     return offer
 
 
-def _has(things: list[Json], **fields: object) -> bool:
-    return any(fields.items() <= thing.items() for thing in things)
+def _has(items: list[Json], **fields: object) -> bool:
+    return any(fields.items() <= item.items() for item in items)

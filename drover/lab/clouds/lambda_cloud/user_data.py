@@ -22,12 +22,12 @@ class JoinConfig:
 
 def parse_join_config(user_data: str) -> JoinConfig | None:
     """None if it would never join."""
-    told = {name: "".join(shlex.split(value)) for name, value in _EXPORT.findall(_commands(user_data))}
-    if not told.keys() >= _NEEDED:
+    exports = {name: "".join(shlex.split(value)) for name, value in _EXPORT.findall(_commands(user_data))}
+    if not exports.keys() >= _NEEDED:
         return None
-    labels = [each.partition("=") for each in told["NODE_LABELS"].split(",") if each]
-    taints = [_taint(each) for each in told["NODE_TAINTS"].split(",") if each]
-    return JoinConfig(told["NODE_NAME"], told["PROVIDER_ID"], {key: value for key, _, value in labels}, taints)
+    labels = [text.partition("=") for text in exports["NODE_LABELS"].split(",") if text]
+    taints = [_taint(text) for text in exports["NODE_TAINTS"].split(",") if text]
+    return JoinConfig(exports["NODE_NAME"], exports["PROVIDER_ID"], {key: value for key, _, value in labels}, taints)
 
 
 def _commands(user_data: str) -> str:
@@ -39,7 +39,7 @@ def _commands(user_data: str) -> str:
     except yaml.YAMLError:
         return ""
     commands = config.get("runcmd") if isinstance(config, dict) else None
-    return "\n".join(each for each in commands if isinstance(each, str)) if isinstance(commands, list) else ""
+    return "\n".join(line for line in commands if isinstance(line, str)) if isinstance(commands, list) else ""
 
 
 def _taint(text: str) -> Json:
