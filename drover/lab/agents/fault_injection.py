@@ -4,7 +4,7 @@ from drover.kube.client import Json, KubeClient
 from drover.kube.snapshot import read_node
 from drover.lab import lab_marks
 from drover.lab.access import Lab
-from drover.lab.agents.faults import AGENT_DOWN, AGENT_HANG, boot_id, fault_on_gpu, faults_annotation
+from drover.lab.agents.faults import AGENT_DOWN, AGENT_HANG, boot_id, faults_annotation
 from drover.lab.agents.gpu_readings import GPU_FAULTS
 from drover.lab.agents.host_readings import HOST_FAULTS
 from drover.lab.clouds.control_api import ControlCommand
@@ -19,6 +19,7 @@ from drover.model.common.errors import Code, DroverError, did_you_mean
 
 POWER_OFF, CLEAR = "power-off", "clear"
 FAULT_KINDS = (*sorted({*GPU_FAULTS, *HOST_FAULTS}), AGENT_DOWN, AGENT_HANG, POWER_OFF, CLEAR)
+_POWER_COMMANDS = {POWER_OFF: ControlCommand.POWER_OFF, CLEAR: ControlCommand.POWER_ON}
 # A real node has the host's disk and memory, and no InfiniBand.
 _ONLY_SIMULATED = ("disk-full", "disk-read-only", "infiniband-down", "memory-error")
 
@@ -40,7 +41,7 @@ async def inject_fault(
         _require_gpu(node, kind, gpu)
     if real:
         await note_given_gpus(kube, real, name)
-    fault = fault_on_gpu(kind, gpu)
+    fault = kind if gpu is None else f"{kind}:{gpu}"
     if kind == POWER_OFF:
         annotations: dict[str, str | None] = {lab_marks.POWERED_OFF: None if real else "true"}
     elif kind == CLEAR:
@@ -48,10 +49,9 @@ async def inject_fault(
     else:
         annotations = {lab_marks.FAULTS: faults_annotation(node, fault if lasting else f"{fault}@{boot_id(node)}")}
     await kube.patch(f"{NODES}/{name}", {"metadata": {"annotations": annotations}})
-    for cloud in Cloud if kind in (POWER_OFF, CLEAR) else ():  # so that its cloud, if it has one, says the same
-        await send_control_command(
-            lab, cloud, ControlCommand.POWER_OFF if kind == POWER_OFF else ControlCommand.POWER_ON, node=name
-        )
+    if command := _POWER_COMMANDS.get(kind):
+        for cloud in Cloud:  # so that the node's cloud, if it has one, reports the same power state
+            await send_control_command(lab, cloud, command, node=name)
     if real:
         await real.catch_up()
 

@@ -24,10 +24,6 @@ def faults_of(node: Json, boot: str | None = None) -> frozenset[str]:
     return frozenset(entry.partition("@")[0] for entry in _active_entries(node, boot))
 
 
-def fault_on_gpu(kind: str, gpu: int | None) -> str:
-    return kind if gpu is None else f"{kind}:{gpu}"
-
-
 def fault_kind(fault: str) -> str:
     return fault.partition(":")[0]
 

@@ -60,11 +60,10 @@ def gpu_readings(node: str, gpus: int, faults: Collection[str], partitions: int 
     """By source name. `partitions` is how many MIG devices each card has."""
     cards: list[GpuReadings] = []
     for number in range(gpus):
-        kinds = {fault_kind(fault) for fault in faults if faulty_gpu(fault, gpus) == number}
-        symptoms, identity = [each for kind, each in _SYMPTOMS.items() if kind in kinds], gpu_identity(node, number)
+        kinds, identity = _kinds_on(number, gpus, faults), gpu_identity(node, number)
         mig_devices = " ".join(mig_uuid(identity.uuid, partition) for partition in range(partitions))
         identity = replace(identity, mig_devices=mig_devices or None)
-        parts = [identity, *_HEALTHY, *(part for each in symptoms for part in each.parts)]
+        parts = [identity, *_HEALTHY, *(part for kind in _SYMPTOMS if kind in kinds for part in _SYMPTOMS[kind].parts)]
         if "xid-79" in kinds:
             cards.append(GpuReadings(len(cards), {GpuIdentity: NvmlFailure(GPU_IS_LOST, "GPU is lost")}))
         elif "gpu-missing" not in kinds:
@@ -81,9 +80,11 @@ def kernel_lines(node: str, gpus: int, faults: Collection[str]) -> list[str]:
     """What the driver logs for those faults."""
     lines: list[str] = []
     for number in range(gpus):
-        kinds = {fault_kind(fault) for fault in faults if faulty_gpu(fault, gpus) == number}
+        kinds, gpu = _kinds_on(number, gpus, faults), gpu_identity(node, number)
         if found := [symptoms for kind, symptoms in _SYMPTOMS.items() if kind in kinds]:
-            lines += _logged(gpu_identity(node, number), found)
+            lines.append(f"NVRM: GPU at PCI:{gpu.pci}: {gpu.uuid}")
+            for symptoms in found:
+                lines += [f"NVRM: Xid (PCI:{gpu.pci}): {xid}, {text}" for xid, text in symptoms.xids.items()]
     return lines
 
 
@@ -96,6 +97,5 @@ def mig_uuid(card_uuid: str, partition: int) -> str:
     return f"MIG-{UUID(bytes=sha256(f'{card_uuid}/{partition}'.encode()).digest()[:16])}"
 
 
-def _logged(gpu: GpuIdentity, symptoms: list[_Symptoms]) -> list[str]:
-    xids = [f"NVRM: Xid (PCI:{gpu.pci}): {xid}, {text}" for each in symptoms for xid, text in each.xids.items()]
-    return [f"NVRM: GPU at PCI:{gpu.pci}: {gpu.uuid}", *xids]
+def _kinds_on(gpu: int, gpus: int, faults: Collection[str]) -> set[str]:
+    return {fault_kind(fault) for fault in faults if faulty_gpu(fault, gpus) == gpu}

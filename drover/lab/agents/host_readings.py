@@ -1,7 +1,6 @@
 """What the host's sources read on a simulated machine. The kernel log is simulated with the GPUs."""
 
 from collections.abc import Collection
-from functools import cache
 
 from drover.health.check import NotApplicable
 from drover.health.host.acs import SWITCH_PORTS
@@ -19,7 +18,9 @@ from drover.lab.agents.faults import fault_kind, gpus_left, pci_of
 
 _KUBELET = "http://127.0.0.1:10248/healthz"
 _CONTAINERD = "/run/containerd/containerd.sock"
+_LIBRARIES = (("libnvidia-ml.so.1", "libnvidia-ml.so.1"), ("libcuda.so.1", "libcuda.so.1"))
 _PORTS = tuple(InfinibandPort(f"mlx5_{number}/1", "ACTIVE", "LinkUp", "InfiniBand", 400, 0) for number in range(4))
+_PORT_DOWN = InfinibandPort(_PORTS[-1].name, "DOWN", "Polling", "InfiniBand", None, 1)
 _HEALTHY: dict[str, object] = {
     CPUS.name: Cpus(online=96, load=12.5, stolen_percent=0),
     MEMORY.name: Memory(total_gib=1000, available_gib=800),
@@ -32,9 +33,7 @@ _HEALTHY: dict[str, object] = {
     FUSE.name: (FuseConnection("52", waiting=0, congestion_threshold=9, max_background=12),),
     SYSTEM.name: SystemStats(file_handles=9000, max_file_handles=10**7, crash_records=0),
     PROCESSES.name: ProcessStats(total=900, zombies=0, blocked=()),
-    LIBRARIES.name: DriverFiles(
-        (("libnvidia-ml.so.1", "libnvidia-ml.so.1"), ("libcuda.so.1", "libcuda.so.1")), has_gpu=True
-    ),
+    LIBRARIES.name: DriverFiles(_LIBRARIES, has_gpu=True),
     MODULES.name: DriverFiles((("nvidia", "loaded"), ("nvidia_uvm", "loaded")), has_gpu=True),
     KUBELET.name: ServiceStatus(_KUBELET, "HTTP 200", healthy=True),
     RUNTIME.name: RuntimeStatus(ServiceStatus(_CONTAINERD, "ready", healthy=True), network_ready=True),
@@ -42,9 +41,7 @@ _HEALTHY: dict[str, object] = {
 _FAULTY: dict[str, dict[str, object]] = {
     "disk-full": {SPACE.name: (DiskSpace("/", free_mb=0, free_percent=0, inodes_free_percent=95),)},
     "disk-read-only": {MOUNTS.name: (Mount("/", read_only=True, forced=True),)},
-    "infiniband-down": {
-        PORTS.name: (*_PORTS[:-1], InfinibandPort(_PORTS[-1].name, "DOWN", "Polling", "InfiniBand", None, 1))
-    },
+    "infiniband-down": {PORTS.name: (*_PORTS[:-1], _PORT_DOWN)},
     "memory-error": {MEMORY_ERRORS.name: MemoryErrors(corrected=0, uncorrected=1)},
     "kubelet-down": {KUBELET.name: ServiceStatus(_KUBELET, "Connection refused", healthy=False)},
     "runtime-down": {RUNTIME.name: RuntimeStatus(ServiceStatus(_CONTAINERD, "Connection refused", healthy=False))},
@@ -56,15 +53,10 @@ HOST_FAULTS = tuple(_FAULTY)
 def host_readings(gpus: int, faults: Collection[str]) -> dict[str, object]:
     """By source name. An exception is to be raised, and is new each time, since raising lengthens its traceback."""
     readings = _HEALTHY | {
-        BUS_GPUS.name: _on_the_bus(gpus_left(faults, gpus)),
+        BUS_GPUS.name: tuple(BusGpu(f"{pci_of(gpu)}.0", responds=True) for gpu in range(gpus_left(faults, gpus))),
         SWITCH_PORTS.name: NotApplicable("This is a virtual machine, which needs ACS"),
         TAILSCALE.name: NotApplicable("Tailscale is not installed"),
     }
     for fault in faults:
         readings |= _FAULTY.get(fault_kind(fault), {})
     return readings
-
-
-@cache
-def _on_the_bus(gpus: int) -> tuple[BusGpu, ...]:
-    return tuple(BusGpu(f"{pci_of(number)}.0", responds=True) for number in range(gpus))

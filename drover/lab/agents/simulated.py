@@ -22,15 +22,8 @@ from drover.health.http_api import agent_app
 from drover.kube.auth.tokens import TokenReviews
 from drover.kube.client import Json, KubeClient, PatchType
 from drover.lab import lab_marks
-from drover.lab.agents.faults import (
-    AGENT_DOWN,
-    AGENT_HANG,
-    boot_id,
-    cured_by_reset,
-    faults_annotation,
-    faults_of,
-    pci_of,
-)
+from drover.lab.agents import faults
+from drover.lab.agents.faults import AGENT_DOWN, AGENT_HANG, faults_annotation, faults_of
 from drover.lab.agents.gpu_readings import gpu_readings
 from drover.lab.agents.host_readings import host_readings
 from drover.lab.app_runner import app_runner
@@ -63,15 +56,19 @@ class SimulatedMachine:
         self._readings: tuple[frozenset[str], dict[str, object]] | None = None
         self._rebooting: asyncio.Task[None] | None = None
 
+    @property
+    def _node(self) -> Json:
+        return self._nodes[self._name]
+
     async def read(self, source: CheckSource[Any], _: CheckConfig | None) -> Any:
         if source is GPU_CLIENTS:
             return await self._gpu_clients()
         if source is POD_RESOURCES:
-            device_files = {f"nvidia{card}": pci_of(card) for card in range(card_count(self._nodes[self._name]))}
+            device_files = {f"nvidia{card}": faults.pci_of(card) for card in range(card_count(self._node))}
             return pods_by_gpu(self._holders(self._name), device_files)
-        faults = faults_of(self._nodes[self._name])
-        if self._readings is None or self._readings[0] != faults:
-            self._readings = faults, self._gpu_readings(faults) | _host_readings(self._gpus(), faults)
+        active = faults_of(self._node)
+        if self._readings is None or self._readings[0] != active:
+            self._readings = active, self._gpu_readings(active) | _host_readings(self._gpus(), active)
         reading = self._readings[1][source.name]
         if isinstance(reading, Exception):
             raise reading.with_traceback(None)
@@ -91,24 +88,21 @@ class SimulatedMachine:
         return inventory
 
     def boot_id(self) -> str:
-        return boot_id(self._nodes[self._name])
+        return faults.boot_id(self._node)
 
     def uptime(self) -> float:
         return _UP_SECONDS + time.monotonic() - self._created_at
 
     def vendor(self) -> Vendor | None:
-        return Vendor.AMD if "amd.com/gpu" in self._nodes[self._name]["status"]["capacity"] else None
+        return Vendor.AMD if "amd.com/gpu" in self._node["status"]["capacity"] else None
 
     async def reset(self, gpu: str) -> None:
         if await self._gpu_clients():
             raise DroverError(Code.AGENT_FAILED, f"GPU {gpu} could not be reset: In use by another client.")
-        node = self._nodes[self._name]
-        cured = cured_by_reset(node, self._gpus(), gpu)
-        if (left := faults_annotation(node, without=cured)) != faults_annotation(node):
+        before, cured = faults_annotation(self._node), faults.cured_by_reset(self._node, self._gpus(), gpu)
+        if (left := faults_annotation(self._node, without=cured)) != before:
             await self._annotate({lab_marks.FAULTS: left})
-            await until(
-                lambda: faults_annotation(self._nodes[self._name]) != faults_annotation(node), "the reset to show"
-            )
+            await until(lambda: faults_annotation(self._node) != before, "the reset to show")
 
     async def reboot(self) -> None:
         self._rebooting = asyncio.create_task(self._reboot())
@@ -116,9 +110,8 @@ class SimulatedMachine:
     async def _reboot(self) -> None:
         await self._annotate({lab_marks.POWERED_OFF: "true"})
         await asyncio.sleep(_BOOT_SECONDS)
-        await self._kube.patch(
-            f"{NODES}/{self._name}/status", {"status": {"nodeInfo": {"bootID": str(uuid4())}}}, PatchType.STRATEGIC
-        )
+        patch = {"status": {"nodeInfo": {"bootID": str(uuid4())}}}
+        await self._kube.patch(f"{NODES}/{self._name}/status", patch, PatchType.STRATEGIC)
         await self._annotate({lab_marks.POWERED_OFF: None})
 
     async def _gpu_clients(self) -> list[GpuClient]:
@@ -128,11 +121,11 @@ class SimulatedMachine:
 
     def _gpus(self) -> int:
         """Return how many cards NVML shows."""
-        return 0 if self.vendor() is Vendor.AMD else card_count(self._nodes[self._name])
+        return 0 if self.vendor() is Vendor.AMD else card_count(self._node)
 
-    def _gpu_readings(self, faults: Collection[str]) -> dict[str, object]:
-        setup = gpu_setup_of(self._nodes[self._name])
-        return gpu_readings(self._name, self._gpus(), faults, setup.per_card if setup.mig else 0)
+    def _gpu_readings(self, active_faults: Collection[str]) -> dict[str, object]:
+        setup = gpu_setup_of(self._node)
+        return gpu_readings(self._name, self._gpus(), active_faults, setup.per_card if setup.mig else 0)
 
     async def _annotate(self, annotations: dict[str, str | None]) -> None:
         await self._kube.patch(f"{NODES}/{self._name}", {"metadata": {"annotations": annotations}})

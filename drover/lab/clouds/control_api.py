@@ -43,10 +43,10 @@ def run_control_command(emulator: "CloudEmulator", command: ControlCommand, coun
         case ControlCommand.NEVER_JOIN:
             conditions.never_join = times
         case ControlCommand.POWER_OFF | ControlCommand.POWER_ON:
-            for machine in (each for each in emulator.model.machines if each.node_name == node):
-                (emulator.model.power_off if command is ControlCommand.POWER_OFF else emulator.model.start)(
-                    machine, recorded=False
-                )
+            switch_power = emulator.model.power_off if command is ControlCommand.POWER_OFF else emulator.model.start
+            for machine in emulator.model.machines:
+                if machine.node_name == node:
+                    switch_power(machine, recorded=False)
         case ControlCommand.CLEAR:
             emulator.clear_faults()
             conditions.stock, conditions.quota_left = {}, None

@@ -17,16 +17,13 @@ async def send_control_command(
 ) -> list[Json]:
     settings = yaml.safe_load(lab.folder.settings.read_text())
     cloud = cloud or settings["default_account"]
-    commands = [
-        each for each in ControlCommand if node or each not in (ControlCommand.POWER_OFF, ControlCommand.POWER_ON)
-    ]
+    node_commands = (ControlCommand.POWER_OFF, ControlCommand.POWER_ON)
+    commands = [choice for choice in ControlCommand if node or choice not in node_commands]
     for typed, known in ((command, [*map(str, commands)]), (cloud, [*map(str, Cloud)])):
         if typed not in known:
             raise DroverError(Code.BAD_INPUT, f"There is no {typed[:40]}.", f"Give one of {', '.join(known)}.")
-    url, params = (
-        f"{settings['accounts'][cloud]['endpoint']}{CONTROL_PATH}{command}",
-        {"node": node} | ({} if count is None else {"count": str(count)}),
-    )
+    url = f"{settings['accounts'][cloud]['endpoint']}{CONTROL_PATH}{command}"
+    params = {"node": node} | ({} if count is None else {"count": str(count)})
     # Its certificate is the lab's own, and nothing secret is sent.
     async with aiohttp.ClientSession() as session, session.post(url, params=params, ssl=False) as response:
         entries: list[Json] = await response.json()

@@ -5,27 +5,26 @@ import socket
 from collections import deque
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from importlib import import_module
 from pathlib import Path
 
 from aiohttp import web
 
 from drover.kube.client import Json
 from drover.lab.app_runner import app_runner
+from drover.lab.clouds.aws.api import FakeAwsApi
+from drover.lab.clouds.azure.api import FakeAzureApi
 from drover.lab.clouds.certificate import self_signed_tls
 from drover.lab.clouds.control_api import CONTROL_PATH, ControlCommand, run_control_command
 from drover.lab.clouds.fake_api import ApiCall, FakeCloudApi
 from drover.lab.clouds.faults import ApiFault, ApiFaultKind, CallMatcher, any_write
+from drover.lab.clouds.gcp.api import FakeGcpApi
+from drover.lab.clouds.lambda_cloud.api import FakeLambdaApi
 from drover.lab.clouds.state import CloudState
 from drover.model.common.enums import Cloud
 from drover.servers.ports import LOOPBACK
 
-_APIS = {
-    Cloud.AWS: "drover.lab.clouds.aws.api:FakeAwsApi",
-    Cloud.AZURE: "drover.lab.clouds.azure.api:FakeAzureApi",
-    Cloud.GCP: "drover.lab.clouds.gcp.api:FakeGcpApi",
-    Cloud.LAMBDA: "drover.lab.clouds.lambda_cloud.api:FakeLambdaApi",
-}
+_APIS: dict[Cloud, type[FakeCloudApi]]
+_APIS = {Cloud.AWS: FakeAwsApi, Cloud.AZURE: FakeAzureApi, Cloud.GCP: FakeGcpApi, Cloud.LAMBDA: FakeLambdaApi}
 _CALLS_KEPT = 20_000
 _LAB_ACCOUNT = {"settle": "2s", "reboot_settle": "4s", "poll": "250ms", "price_note": "The lab's prices are made up."}
 
@@ -35,7 +34,8 @@ class CloudEmulator:
         self.cloud = cloud
         self.api = api
         self.tls_port = 0  # for a worker in a pod, as Drover speaks plain HTTP to a cloud only on loopback
-        self.account: Json = {**_LAB_ACCOUNT, **api.account(folder, certificate)}
+        address = {"provider": cloud.value, "region": api.region, "endpoint": api.url}
+        self.account: Json = _LAB_ACCOUNT | address | api.account(folder, certificate)
         self.calls: deque[ApiCall] = deque(maxlen=_CALLS_KEPT)
         self._faults: list[ApiFault] = []
 
@@ -65,11 +65,8 @@ class CloudEmulator:
     async def handle(self, request: web.Request) -> web.Response:
         if request.path.startswith(CONTROL_PATH) and request.method == "POST" and "Origin" not in request.headers:
             count = int(request.query["count"]) if "count" in request.query else None
-            return web.json_response(
-                run_control_command(
-                    self, ControlCommand(request.path.removeprefix(CONTROL_PATH)), count, request.query.get("node", "")
-                )
-            )
+            command = ControlCommand(request.path.removeprefix(CONTROL_PATH))
+            return web.json_response(run_control_command(self, command, count, request.query.get("node", "")))
         try:
             body = await request.read()
         except ConnectionError:  # the caller left mid-request, so nobody gets this answer
@@ -95,8 +92,7 @@ class CloudEmulator:
 @asynccontextmanager
 async def running_emulator(cloud: Cloud, folder: Path) -> AsyncIterator[CloudEmulator]:
     """On a free loopback port. Its credentials go into `folder`."""
-    module, _, name = _APIS[cloud].partition(":")
-    kind: type[FakeCloudApi] = getattr(import_module(module), name)
+    kind = _APIS[cloud]
     certificate = folder / f"{cloud}.crt"
     tls = self_signed_tls(certificate)
     with socket.create_server((LOOPBACK, 0)) as listener:

@@ -1,5 +1,7 @@
 """What makes the model one cloud and not another. A front imports no SDK: the tests hold it to the SDK's models."""
 
+import json
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -28,6 +30,7 @@ class ApiCall:
     writes: bool = False
     params: Json = field(default_factory=dict)  # all that it sent, credentials aside
     is_sign_in: bool = False  # the faults for any call spare it
+    service: str = ""  # on AWS, the service that the action belongs to
 
 
 class FakeCloudApi(ABC):
@@ -77,3 +80,16 @@ class FakeCloudApi(ABC):
         start = int(token.removeprefix("page-")) if token else 0
         end = start + (self.model.conditions.page_size if token else max(1, self.model.conditions.page_size - 1))
         return items[start:end], f"page-{end}" if end < len(items) else None
+
+
+def route_pattern(route: str, flags: int = 0) -> re.Pattern[str]:
+    """Compile a route such as `GET /pools/{name}`, with a named group for each name in braces."""
+    return re.compile(re.sub(r"\{(\w+)}", r"(?P<\1>[^/]+)", route), flags)
+
+
+def parse_json_object(body: bytes) -> Json | None:
+    try:
+        parsed = json.loads(body or b"{}")
+    except ValueError:
+        return None
+    return parsed if isinstance(parsed, dict) else None

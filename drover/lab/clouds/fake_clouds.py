@@ -98,8 +98,7 @@ class FakeClouds:
 async def running_clouds(kube: KubeClient, folder: Path) -> AsyncIterator[FakeClouds]:
     """In this process. Their credentials go into `folder`."""
     async with AsyncExitStack() as stack:
-        clouds = FakeClouds(
-            kube, {cloud: await stack.enter_async_context(running_emulator(cloud, folder)) for cloud in Cloud}
-        )
+        emulators = {cloud: await stack.enter_async_context(running_emulator(cloud, folder)) for cloud in Cloud}
+        clouds = FakeClouds(kube, emulators)
         stack.callback(asyncio.create_task(clouds.registrar.queue.run()).cancel)
         yield clouds

@@ -1,12 +1,13 @@
 """Makes a Node of each machine that boots, keeps it in step with the machine, and removes it afterwards."""
 
 import time
+from dataclasses import dataclass
 from uuid import NAMESPACE_OID, uuid5
 
 from drover.kube.client import ApiError, Json, KubeClient, PatchType
 from drover.lab import lab_marks
 from drover.lab.clouds.fake_api import FakeCloudApi
-from drover.lab.clouds.models import FakeMachine, FakePool, MachinePhase
+from drover.lab.clouds.models import FakeMachine, MachinePhase
 from drover.lab.gpu_setups import SETUPS, setup_name
 from drover.lab.kube import objects
 from drover.lab.kube.cluster import NODES
@@ -21,62 +22,67 @@ _REGION = "topology.kubernetes.io/region"
 _NOT_GIVEN_TO_KUBELETS = (lab_marks.SIMULATED, "kubernetes.io/os", "kubernetes.io/arch")
 
 
+@dataclass
+class _Registration:
+    api: FakeCloudApi
+    machine: FakeMachine
+    uid: str | None = None  # of the simulated Node, once it exists
+    gone_at: float | None = None
+    applied: tuple[dict[str, str], list[Json]] | None = None  # the pool's labels and taints, as the Node last got them
+
+
 class NodeRegistrar:
     def __init__(self, kube: KubeClient) -> None:
         self.queue = WorkQueue(self._reconcile, workers=16)
         self.real: RealNodes | None = None
         self._kube = kube
-        self._machines: dict[str, tuple[FakeCloudApi, FakeMachine]] = {}
-        self._uids: dict[str, str] = {}
-        self._gone_at: dict[str, float] = {}
-        self._marks: dict[str, tuple[dict[str, str], list[Json]]] = {}  # its pool's, as its Node last got them
+        self._registrations: dict[str, _Registration] = {}
 
     def follow(self, api: FakeCloudApi) -> None:
         def changed(machine: FakeMachine) -> None:
             key = str(id(machine))
-            self._machines[key] = api, machine
+            self._registrations.setdefault(key, _Registration(api, machine))
             self.queue.add(key)
 
         api.model.on_change = changed
 
     def forget_all(self) -> None:
-        for known in (self._machines, self._uids, self._gone_at, self._marks):
-            known.clear()
+        self._registrations.clear()
 
     async def _reconcile(self, key: str) -> float | None:
-        if key not in self._machines:
+        if not (registration := self._registrations.get(key)):
             return None
-        api, machine = self._machines[key]
-        path, uid = f"{NODES}/{machine.node_name}", self._uids.get(key)
+        api, machine, uid = registration.api, registration.machine, registration.uid
+        path = f"{NODES}/{machine.node_name}"
         if self.real and machine.pool.real:
-            uid = await self._follow_real(self.real, key, api, machine)
+            uid = await self._follow_real(self.real, path, registration)
         elif uid is None and machine.up and machine.joins:
-            self._marks[key] = machine.pool.labels, machine.pool.taints
-            self._uids[key] = objects.uid(await self._kube.create(NODES, _node_manifest(api, machine)))
+            registration.applied = machine.pool.labels, machine.pool.taints
+            registration.uid = objects.uid(await self._kube.create(NODES, _node_manifest(api, machine)))
         elif uid:
             await self._update_node(path, uid, machine)
-            await self._mark(key, path, machine.pool)
+            await self._apply_labels_and_taints(path, registration)
         if machine.phase is not MachinePhase.GONE:
             return None
-        if (left := self._gone_at.setdefault(key, time.time()) + api.node_removal_delay - time.time()) > 0:
+        registration.gone_at = registration.gone_at or time.time()
+        if (left := registration.gone_at + api.node_removal_delay - time.time()) > 0:
             return left
         if uid:
             await self._kube.delete(path, uid=uid)
-        for known in (self._machines, self._uids, self._gone_at, self._marks):
-            known.pop(key, None)
+        self._registrations.pop(key, None)
         return None
 
-    async def _follow_real(self, real: RealNodes, key: str, api: FakeCloudApi, machine: FakeMachine) -> str | None:
+    async def _follow_real(self, real: RealNodes, path: str, registration: _Registration) -> str | None:
         """A real kubelet registers by itself. Returns the UID of its Node, if it has one."""
+        machine = registration.machine
         if not machine.boots:
             return None
-        path = f"{NODES}/{machine.node_name}"
         if machine.phase is MachinePhase.GONE:
             await real.remove_machine(machine.node_name)
         else:
-            self._marks.setdefault(key, (machine.pool.labels, machine.pool.taints))
-            await real.set_machine(machine.node_name, _desired_machine(api, machine))
-            await self._mark(key, path, machine.pool)
+            registration.applied = registration.applied or (machine.pool.labels, machine.pool.taints)
+            await real.set_machine(machine.node_name, _desired_machine(registration.api, machine))
+            await self._apply_labels_and_taints(path, registration)
         node = await self._kube.find(path)
         return objects.uid(node) if node else None
 
@@ -85,41 +91,39 @@ class NodeRegistrar:
         try:
             if machine.up:
                 gpus = {"allocatable": withheld} if (withheld := _withheld_gpus(machine)) else {}
-                status = {"nodeInfo": {"bootID": _boot_id(machine)}, **gpus}
-                await self._kube.patch(
-                    f"{path}/status", {"metadata": {"uid": uid}, "status": status}, PatchType.STRATEGIC
-                )
+                patch = {"metadata": {"uid": uid}, "status": {"nodeInfo": {"bootID": _boot_id(machine)}, **gpus}}
+                await self._kube.patch(f"{path}/status", patch, PatchType.STRATEGIC)
             await self._kube.patch(path, {"metadata": {"uid": uid, "annotations": _annotations(machine)}})
         except ApiError as error:  # someone deleted the Node, and a running kubelet does not register again
             if error.status not in (404, 409, 422):
                 raise
 
-    async def _mark(self, key: str, path: str, pool: FakePool) -> None:
+    async def _apply_labels_and_taints(self, path: str, registration: _Registration) -> None:
         """As a hosted service does when its pool's labels or taints change."""
-        before, after = self._marks.get(key), (pool.labels, pool.taints)
+        pool = registration.machine.pool
+        before, after = registration.applied, (pool.labels, pool.taints)
         while before and before != after and (node := await self._kube.find(path)):
-            kept = [each for each in node["spec"].get("taints") or () if each not in (*before[1], *after[1])]
+            kept = [taint for taint in node["spec"].get("taints") or () if taint not in (*before[1], *after[1])]
             labels = dict.fromkeys(before[0]) | after[0]
             meta = {"resourceVersion": node["metadata"]["resourceVersion"], "labels": labels}
             try:
                 await self._kube.patch(path, {"metadata": meta, "spec": {"taints": kept + after[1]}})
-                before = self._marks[key] = after
+                before = registration.applied = after
             except ApiError as error:
                 if error.status not in (404, 409):
                     raise
 
 
 def _node_manifest(api: FakeCloudApi, machine: FakeMachine) -> Json:
-    offer, set_knobs = machine.offer, {key: value for key, value in _annotations(machine).items() if value}
-    capacity = {"cpu": str(offer.cpus), "memory": f"{offer.memory_gib:.0f}Gi"}
+    offer = machine.offer
     node = nodes.node(
         machine.node_name,
         gpus=offer.gpus,
         devices=_setup_name(machine) if offer.vendor == "amd" else "",
         zone=machine.zone,
         labels={_REGION: api.region, INSTANCE_TYPE: offer.name, **machine.pool.labels, **machine.labels},
-        annotations=set_knobs,
-        capacity=capacity,
+        annotations={key: value for key, value in _annotations(machine).items() if value},
+        capacity={"cpu": str(offer.cpus), "memory": f"{offer.memory_gib:.0f}Gi"},
         taints=machine.pool.taints + machine.taints,
     )
     node["metadata"]["labels"] |= {GROUP: machine.pool.name} if machine.pool.node_prefix else {}

@@ -2,21 +2,13 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import partial
 
 from drover.kube.client import Json
-from drover.lab.clouds.models import (
-    FakeMachine,
-    FakePool,
-    LaunchFailure,
-    LedgerAction,
-    LedgerEntry,
-    MachineOffer,
-    MachinePhase,
-    ShortageKind,
-)
+from drover.lab.clouds import models
+from drover.lab.clouds.models import FakeMachine, FakePool, LedgerAction, MachineOffer, MachinePhase, ShortageKind
 
 AMPLE_QUOTA = 4_000_000
 _RETRY_SECONDS = 0.2
@@ -43,7 +35,7 @@ class CloudState:
     def __init__(self, identify: Callable[[FakeMachine], None]) -> None:
         self.conditions = CloudConditions()
         self.pools: dict[str, FakePool] = {}
-        self.ledger: list[LedgerEntry] = []
+        self.ledger: list[models.LedgerEntry] = []
         self.used: defaultdict[str, float] = defaultdict(float)  # by quota
         self.on_change: Callable[[FakeMachine], None] = lambda _: None
         self._identify = identify
@@ -57,19 +49,23 @@ class CloudState:
     def limit(self, quota: str) -> float:
         return self.conditions.limits.get(quota, AMPLE_QUOTA)
 
-    def deeds(self, *kinds: LedgerAction) -> list[LedgerEntry]:
+    def deeds(self, *kinds: LedgerAction) -> list[models.LedgerEntry]:
         return [entry for entry in self.ledger if entry.deed in kinds]
 
-    def add_pool(self, pool: FakePool, *, recorded: bool = True, size: int = 0) -> FakePool:
+    def add_pool(self, pool: FakePool) -> FakePool:
+        """Add a pool with no entry in the ledger."""
         self.pools[pool.name] = pool
-        if recorded:
-            self.ledger.append(LedgerEntry(LedgerAction.CREATE_POOL, pool.name))
+        return pool
+
+    def create_pool(self, pool: FakePool, size: int = 0) -> FakePool:
+        self.add_pool(pool)
+        self.ledger.append(models.LedgerEntry(LedgerAction.CREATE_POOL, pool.name))
         for _ in range(size):
             self.request(pool).came_with_pool = True
         return pool
 
     def delete_pool(self, pool: FakePool) -> None:
-        self.ledger.append(LedgerEntry(LedgerAction.DELETE_POOL, pool.name))
+        self.ledger.append(models.LedgerEntry(LedgerAction.DELETE_POOL, pool.name))
         pool.deleting = True
         for machine in pool.counted:
             self.release(machine)
@@ -82,10 +78,10 @@ class CloudState:
         self.call_later(machine, 0, partial(self._fill_or_retry, machine))
         return machine
 
-    def launch(self, pool: FakePool, offer: MachineOffer, zone: str, name: str) -> FakeMachine | LaunchFailure:
+    def launch(self, pool: FakePool, offer: MachineOffer, zone: str, name: str) -> FakeMachine | models.LaunchFailure:
         """Filled now, or not at all."""
         if shortage := self._shortage(offer, zone, pool.spot):
-            return LaunchFailure(shortage, zone, offer)
+            return models.LaunchFailure(shortage, zone, offer)
         machine = self._new_machine(pool, [zone], offer, name)
         self._fill(machine, offer, zone)
         return machine
@@ -186,11 +182,9 @@ class CloudState:
         if timer := self._timers.pop(key, None):
             timer.cancel()
 
-    def _new_machine(self, pool: FakePool, zones: Sequence[str], offer: MachineOffer, name: str) -> FakeMachine:
+    def _new_machine(self, pool: FakePool, zones: list[str], offer: MachineOffer, name: str) -> FakeMachine:
         self._serial += 1
-        machine = FakeMachine(
-            serial=self._serial, number=pool.made, pool=pool, zones=list(zones), offer=offer, name=name
-        )
+        machine = FakeMachine(serial=self._serial, number=pool.made, pool=pool, zones=[*zones], offer=offer, name=name)
         pool.made += 1
         pool.machines[machine.serial] = machine
         machine.requested_size = len(pool.counted)
@@ -203,7 +197,7 @@ class CloudState:
                 if not (shortage := self._shortage(offer, zone, pool.spot)):
                     self._fill(machine, offer, zone)
                     return
-                machine.launch_failure = LaunchFailure(shortage, zone, offer)
+                machine.launch_failure = models.LaunchFailure(shortage, zone, offer)
         pool.launch_failures = [*pool.launch_failures[-_FAILURES_KEPT:], *filter(None, [machine.launch_failure])]
         self.call_later(machine, _RETRY_SECONDS, partial(self._fill_or_retry, machine))
 
@@ -266,7 +260,7 @@ class CloudState:
         self.on_change(machine)
 
     def _record(self, action: LedgerAction, machine: FakeMachine) -> None:
-        entry = LedgerEntry(action, machine.pool.name, machine.id, machine.provider_id, machine.node_name)
+        entry = models.LedgerEntry(action, machine.pool.name, machine.id, machine.provider_id, machine.node_name)
         if action is LedgerAction.BUY:
             entry = replace(
                 entry,

@@ -69,10 +69,6 @@ def published_cards(node: Json) -> list[int]:
     return [card for card in range(cards if gpu_limit is None else min(cards, int(gpu_limit))) if card not in missing]
 
 
-def slice_name(node: str) -> str:
-    return f"{node}-{DRA_DRIVER}"
-
-
 def resource_slice(node: Json, cards: list[int]) -> Json:
     name, setup = objects.name(node), gpu_setup_of(node)
     owner = {"apiVersion": "v1", "kind": "Node", "name": name, "uid": objects.uid(node), "controller": True}
@@ -80,7 +76,7 @@ def resource_slice(node: Json, cards: list[int]) -> Json:
     return {
         "apiVersion": _API_VERSION,
         "kind": "ResourceSlice",
-        "metadata": {"name": slice_name(name), "ownerReferences": [owner]},
+        "metadata": {"name": f"{name}-{DRA_DRIVER}", "ownerReferences": [owner]},
         "spec": {
             "driver": DRA_DRIVER,
             "nodeName": name,

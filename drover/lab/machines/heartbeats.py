@@ -49,8 +49,8 @@ class NodeHeartbeats:
         for device_class in devices.device_classes():
             path = f"{RESOURCE_API}/deviceclasses/{objects.name(device_class)}"
             await server_side_apply(self._kube, path, device_class)
-        path = f"{RESOURCE_API}/resourceslices/{devices.slice_name(objects.name(node))}"
-        await server_side_apply(self._kube, path, devices.resource_slice(node, cards))
+        manifest = devices.resource_slice(node, cards)
+        await server_side_apply(self._kube, f"{RESOURCE_API}/resourceslices/{objects.name(manifest)}", manifest)
         self._published[objects.uid(node)] = cards
 
     def _lease(self, node: Json) -> Json:

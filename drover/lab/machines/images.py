@@ -19,27 +19,19 @@ class ImagePuller:
         """Begins the pod's pulls, and reports those that have ended."""
         present = [name for image in node["status"].get("images") or () for name in image["names"]]
         containers = (*pod["spec"]["containers"], *pod["spec"].get("initContainers", ()))
-        wanted, slow = {_with_tag(container.get("image", "")) for container in containers}, _slow_pulls(node)
+        wanted = {_with_tag(container.get("image", "")) for container in containers}
+        slow = {_with_tag(image): seconds for image, seconds in lab_marks.pull_seconds(node).items()}
         missing = sorted(image for image in wanted & slow.keys() if image not in present)
         if not missing:
             return 0
         now, uid = time.time(), objects.uid(node)
         left = max(self._pulled_at.setdefault((uid, image), now + slow[image]) for image in missing) - now
         if left <= 0:
-            images = [
-                *node["status"].get("images", ()),
-                *({"names": [it], "sizeBytes": _SIZE} for it in missing),
-            ]
-            patch = {
-                "metadata": {"uid": uid, "resourceVersion": str(objects.version(node))},
-                "status": {"images": images},
-            }
+            pulled = [{"names": [image], "sizeBytes": _SIZE} for image in missing]
+            metadata = {"uid": uid, "resourceVersion": str(objects.version(node))}
+            patch = {"metadata": metadata, "status": {"images": [*node["status"].get("images", ()), *pulled]}}
             await self._kube.patch(f"{NODES}/{objects.name(node)}/status", patch)
         return max(0, left)
-
-
-def _slow_pulls(node: Json) -> dict[str, float]:
-    return {_with_tag(image): seconds for image, seconds in lab_marks.pull_seconds(node).items()}
 
 
 def _with_tag(image: str) -> str:

@@ -15,7 +15,8 @@ from drover.lab.gpu_setups import gpu_setup_of
 from drover.lab.kube import objects
 from drover.lab.kube.cluster import RESOURCE_API
 from drover.lab.kube.mirror import Mirror
-from drover.lab.machines import admission, devices, pod_status
+from drover.lab.machines import devices, pod_status
+from drover.lab.machines.admission import admission_rejection
 from drover.lab.machines.images import ImagePuller
 from drover.lab.machines.pod_run import PodRun
 from drover.lab.machines.pod_status import PodReport
@@ -88,9 +89,7 @@ class SimulatedKubelets:
             # A device plugin is a pod, so it registers only after the kubelet has admitted the pods that it finds.
             run.boot_id = boot_id(node)
             run.note_reboot()
-            run.rejection = run.rejection or admission.admission_rejection(
-                pod, node, Counter(), plugins_registered=False
-            )
+            run.rejection = run.rejection or admission_rejection(pod, node, Counter(), plugins_registered=False)
         if objects.terminating(pod):
             return await self._stop(pod, run)
         if objects.finished(pod) or lab_marks.is_on(node, lab_marks.NOT_READY):
@@ -115,7 +114,7 @@ class SimulatedKubelets:
         for uid in self._on_node[objects.node_of(pod)]:
             if (other := self._runs.get(uid)) and not other.rejection and not objects.finished(self._pods[uid]):
                 used.update(other.requests)
-        run.rejection = admission.admission_rejection(pod, node, used, plugins_registered=True)
+        run.rejection = admission_rejection(pod, node, used, plugins_registered=True)
         setup = gpu_setup_of(node)
         if not run.rejection and (wanted := run.requests[setup.resource] // 1000):
             others = self._running_on(objects.node_of(pod)).values()

@@ -12,6 +12,7 @@ from drover.model.common import marks
 _SIGKILL_EXIT, _SIGTERM_EXIT = 137, 143
 _NO_SUCH_COMMAND = 128
 _LONGEST_BACKOFF = 30
+_NODE_FAULTS = (lab_marks.CRASH_LOOP, lab_marks.NEVER_READY)  # on a Node, they affect the pods that start there
 _QUIET_START = 1.0  # a quicker start is not worth a write of its own
 
 
@@ -49,11 +50,9 @@ class PodRun:
             start_seconds = pod_start if slow is None else slow
             if self.interrupted and pod["spec"].get("restartPolicy") == "Never":
                 return PodReport(PodRunState.EXITED, exit_code=LOST_EXIT), None
-            starting = (
-                PodReport(PodRunState.RESTARTING, self.restarts)
-                if self.interrupted
-                else PodReport(PodRunState.CREATING)
-            )
+            starting = PodReport(PodRunState.CREATING)
+            if self.interrupted:
+                starting = PodReport(PodRunState.RESTARTING, self.restarts)
             if self.mounted_at is None:
                 return starting, None
             if marks.PULLER in objects.labels(pod):
@@ -63,9 +62,7 @@ class PodRun:
             if self.interrupted:
                 self.restarts += 1
             self.started_at, self.interrupted = now, False
-            self.node_faults = {
-                mark for mark in (lab_marks.CRASH_LOOP, lab_marks.NEVER_READY) if lab_marks.is_on(node, mark)
-            }
+            self.node_faults = {mark for mark in _NODE_FAULTS if lab_marks.is_on(node, mark)}
 
         def has_fault(mark: str) -> bool:
             return lab_marks.is_on(pod, mark) or (mark in self.node_faults and lab_marks.is_on(node, mark))

@@ -29,7 +29,6 @@ _VARIANTS: tuple[tuple[dict[str, str], float], ...] = (
 
 
 class FakeSts(FakeAwsService):
-    actions = ("AssumeRole", "GetCallerIdentity")
     invalid = "ValidationError"
     caller = ""
 
@@ -40,18 +39,11 @@ class FakeSts(FakeAwsService):
         if params["RoleArn"] != ROLE_ARN:
             message = f"User: {self.caller} is not authorized to perform: sts:AssumeRole on {params['RoleArn']}"
             raise AwsApiError("AccessDenied", message, 403)
-        return {
-            "Credentials": {
-                "AccessKeyId": ROLE.key,
-                "SecretAccessKey": ROLE.secret,
-                "SessionToken": ROLE.token,
-                "Expiration": timestamp(time.time() + _SESSION_SECONDS),
-            }
-        }
+        keys = {"AccessKeyId": ROLE.key, "SecretAccessKey": ROLE.secret, "SessionToken": ROLE.token}
+        return {"Credentials": keys | {"Expiration": timestamp(time.time() + _SESSION_SECONDS)}}
 
 
 class FakeQuotas(FakeAwsService):
-    actions = ("GetServiceQuota",)
     invalid = "IllegalArgumentException"
     throttled = ("TooManyRequestsException", 400)
     denied = ("AccessDeniedException", 400)
@@ -59,14 +51,12 @@ class FakeQuotas(FakeAwsService):
     def get_service_quota(self, params: Json) -> Json:
         code = params["QuotaCode"]
         if params["ServiceCode"] != "ec2" or code not in QUOTAS:
-            raise AwsApiError(
-                "NoSuchResourceException", "The request failed because the specified quota does not exist."
-            )
+            message = "The request failed because the specified quota does not exist."
+            raise AwsApiError("NoSuchResourceException", message)
         return {"Quota": {"QuotaCode": code, "QuotaName": QUOTAS[code], "Value": float(self.model.limit(code))}}
 
 
 class FakePricing(FakeAwsService):
-    actions = ("GetProducts",)
     invalid = "InvalidParameterException"
     throttled = ("ThrottlingException", 400)
     denied = ("AccessDeniedException", 400)

@@ -1,9 +1,7 @@
 """Six AWS services at one address."""
 
 import json
-import re
 import time
-from dataclasses import dataclass
 from ipaddress import IPv4Address
 from pathlib import Path
 
@@ -13,31 +11,26 @@ from drover.kube.client import Json
 from drover.lab.clouds.aws import offers, protocol, signing
 from drover.lab.clouds.aws.accounts import FakePricing, FakeQuotas, FakeSts
 from drover.lab.clouds.aws.autoscaling import FakeAutoScaling, scaling_group_of
-from drover.lab.clouds.aws.ec2 import FakeEc2
-from drover.lab.clouds.aws.eks import POOL_LABEL, FakeEks
+from drover.lab.clouds.aws.ec2 import FakeEc2, instance_tags
+from drover.lab.clouds.aws.eks import POOL_LABEL, FakeEks, new_pool
 from drover.lab.clouds.aws.protocol import AwsApiError
 from drover.lab.clouds.aws.service import FakeAwsService
-from drover.lab.clouds.fake_api import CLUSTER, ApiCall, FakeCloudApi
+from drover.lab.clouds.fake_api import CLUSTER, ApiCall, FakeCloudApi, route_pattern
 from drover.lab.clouds.models import FakeMachine, FakePool
 from drover.model.groups.spec import MAX_NODES
 
-_NODEGROUPS = "/clusters/(?P<clusterName>[^/]+)/node-groups"
+_NODEGROUPS = "/clusters/{clusterName}/node-groups"
 _EKS_ROUTES = {
-    "DescribeCluster": "GET /clusters/(?P<name>[^/]+)",
+    "DescribeCluster": "GET /clusters/{name}",
     "CreateNodegroup": f"POST {_NODEGROUPS}",
-    "DescribeNodegroup": f"GET {_NODEGROUPS}/(?P<nodegroupName>[^/]+)",
-    "DeleteNodegroup": f"DELETE {_NODEGROUPS}/(?P<nodegroupName>[^/]+)",
-    "UpdateNodegroupConfig": f"POST {_NODEGROUPS}/(?P<nodegroupName>[^/]+)/update-config",
+    "DescribeNodegroup": f"GET {_NODEGROUPS}/{{nodegroupName}}",
+    "DeleteNodegroup": f"DELETE {_NODEGROUPS}/{{nodegroupName}}",
+    "UpdateNodegroupConfig": f"POST {_NODEGROUPS}/{{nodegroupName}}/update-config",
     "TagResource": "POST /tags/(?P<resourceArn>.+)",
     "UntagResource": "DELETE /tags/(?P<resourceArn>.+)",
 }
 _MALFORMED = (AttributeError, KeyError, TypeError, ValueError)
 _FIRST_ADDRESS = IPv4Address("10.0.0.10")
-
-
-@dataclass
-class AwsCall(ApiCall):
-    service: str = ""
 
 
 class FakeAwsApi(FakeCloudApi):
@@ -48,12 +41,11 @@ class FakeAwsApi(FakeCloudApi):
 
     def __init__(self, url: str) -> None:
         super().__init__(url)
-        self.ec2, self._sts, scaling = FakeEc2(self), FakeSts(self), FakeAutoScaling(self)
-        self._eks = FakeEks(self, self.ec2, scaling)
+        self.ec2, self._sts = FakeEc2(self), FakeSts(self)
         self._services: dict[str, FakeAwsService] = {
-            "autoscaling": scaling,
+            "autoscaling": FakeAutoScaling(self),
             "ec2": self.ec2,
-            "eks": self._eks,
+            "eks": FakeEks(self, self.ec2),
             "pricing": FakePricing(self),
             "servicequotas": FakeQuotas(self),
             "sts": self._sts,
@@ -63,14 +55,7 @@ class FakeAwsApi(FakeCloudApi):
         path, user = folder / "aws-credentials", signing.USER
         path.touch(mode=0o600)
         path.write_text(f"[default]\naws_access_key_id = {user.key}\naws_secret_access_key = {user.secret}\n")
-        return {
-            "provider": "aws",
-            "region": self.region,
-            "endpoint": self.url,
-            "cluster": CLUSTER,
-            "credentials_file": str(path),
-            "node_role": offers.NODE_ROLE,
-        }
+        return {"cluster": CLUSTER, "credentials_file": str(path), "node_role": offers.NODE_ROLE}
 
     def read(self, request: web.Request, body: bytes) -> ApiCall:
         name, region = signing.scope_of(request)
@@ -86,31 +71,29 @@ class FakeAwsApi(FakeCloudApi):
                 self._sts.caller = signing.signer_of(request, body).arn
                 if region != ("us-east-1" if name == "pricing" else self.region):
                     raise AwsApiError("SignatureDoesNotMatch", f"Credential should not be scoped to {region}.", 403)
-                return protocol.success_response(name, action, service.action(action)(params))
+                return protocol.success_response(name, action, service.run(action, params))
             except AwsApiError as error:
                 return protocol.error_response(name, error)
             except _MALFORMED as error:
-                return protocol.error_response(
-                    name, AwsApiError(service.invalid, f"A parameter is missing or malformed: {error}")
-                )
+                message = f"A parameter is missing or malformed: {error}"
+                return protocol.error_response(name, AwsApiError(service.invalid, message))
 
         is_sign_in = action == "AssumeRole"
         writes = action in service.actions and not is_sign_in and not action.startswith(("Describe", "Get"))
-        return AwsCall(action, answer, writes, params, is_sign_in, name)
+        return ApiCall(action, answer, writes, params, is_sign_in, name)
 
     def throttled_response(self, call: ApiCall) -> web.Response:
-        code, status = self._services[_service_of(call)].throttled
-        return protocol.error_response(_service_of(call), AwsApiError(code, "Rate exceeded", status))
+        code, status = self._services[call.service].throttled
+        return protocol.error_response(call.service, AwsApiError(code, "Rate exceeded", status))
 
     def denied(self, call: ApiCall) -> web.Response:
-        code, status = self._services[name := _service_of(call)].denied
-        message = f"User: {signing.USER.arn} is not authorized to perform: {name}:{call.action}"
-        return protocol.error_response(name, AwsApiError(code, message, status))
+        code, status = self._services[call.service].denied
+        message = f"User: {signing.USER.arn} is not authorized to perform: {call.service}:{call.action}"
+        return protocol.error_response(call.service, AwsApiError(code, message, status))
 
     def server_error_response(self, call: ApiCall) -> web.Response:
-        return protocol.error_response(
-            _service_of(call), AwsApiError("InternalFailure", "An internal error has occurred.", 500)
-        )
+        error = AwsApiError("InternalFailure", "An internal error has occurred.", 500)
+        return protocol.error_response(call.service, error)
 
     def assign_identity(self, machine: FakeMachine) -> None:
         address = str(_FIRST_ADDRESS + machine.serial).replace(".", "-")
@@ -119,7 +102,8 @@ class FakeAwsApi(FakeCloudApi):
         machine.provider_id = f"aws:///{machine.zone}/{machine.id}"
         if machine.offer.name in offers.ARM_TYPES:
             machine.labels["kubernetes.io/arch"] = "arm64"
-        machine.tags = self.ec2.instance_tags(machine.pool.record["nodegroup"].get("launchTemplate", {}).get("id"))
+        template_id = machine.pool.record["nodegroup"].get("launchTemplate", {}).get("id")
+        machine.tags = instance_tags(self.ec2.templates.get(template_id, {}))
         group = scaling_group_of(machine.pool)
         self.ec2.instances[machine.id] = group.members[machine.id] = machine
         group.launches.append((time.time(), machine.id))
@@ -136,24 +120,19 @@ class FakeAwsApi(FakeCloudApi):
             "scalingConfig": {"minSize": 0, "desiredSize": 0, "maxSize": MAX_NODES},
             "nodeRepairConfig": {"enabled": hazards},
         }
-        pool = self._eks.new_pool(request, types, "ACTIVE")
+        pool = new_pool(self, request, types, "ACTIVE")
         group = scaling_group_of(pool)
         if autoscaled:
             group.tags["k8s.io/cluster-autoscaler/node-template/resources/nvidia.com/gpu"] = "8"
         if not hazards:
             group.suspended.add("AZRebalance")
-        return self.model.add_pool(pool, recorded=False)
-
-
-def _service_of(call: ApiCall) -> str:
-    assert isinstance(call, AwsCall)
-    return call.service
+        return self.model.add_pool(pool)
 
 
 def _parse_action(service: str, request: web.Request, body: bytes) -> tuple[str, Json]:
     if service == "eks":
         for action, route in _EKS_ROUTES.items():
-            if path := re.fullmatch(route, f"{request.method} {request.path}"):
+            if path := route_pattern(route).fullmatch(f"{request.method} {request.path}"):
                 query = {name: request.query.getall(name) for name in request.query}
                 return action, json.loads(body or "{}") | query | path.groupdict()
         return "", {}

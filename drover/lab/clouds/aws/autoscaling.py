@@ -2,19 +2,19 @@
 
 import time
 from dataclasses import dataclass, field
-from functools import partial
 
 from drover.kube.client import Json
 from drover.lab.clouds.aws.protocol import AwsApiError, timestamp
 from drover.lab.clouds.aws.service import FakeAwsService
 from drover.lab.clouds.models import FakeMachine, FakePool, LaunchFailure, LedgerAction, MachinePhase, ShortageKind
+from drover.lab.clouds.state import CloudState
 
 _LIFECYCLES = {MachinePhase.BOOTING: "Pending", MachinePhase.TERMINATING: "Terminating"}
 _LAUNCH_ERRORS = {ShortageKind.STOCK: "InsufficientInstanceCapacity", ShortageKind.QUOTA: "VcpuLimitExceeded"}
 _PROCESSES = {"Launch", "Terminate", "AZRebalance", "HealthCheck", "ReplaceUnhealthy", "ScheduledActions"}
 
 
-@dataclass(kw_only=True)
+@dataclass
 class AutoScalingGroup:
     name: str
     min_size: int
@@ -39,20 +39,22 @@ def _desired(pool: FakePool) -> int:
     return max(0, len(pool.counted) - scaling_group_of(pool).surplus)
 
 
+def set_desired(model: CloudState, pool: FakePool, desired: int) -> None:
+    """Add or withdraw requests at once, and terminate the machines above the desired capacity a moment later."""
+
+    def scale_in() -> None:
+        for machine in [member for member in pool.counted if member.id not in group.protected][: group.surplus]:
+            model.release(machine, LedgerAction.CLOUD_SCALE_IN)
+            group.surplus -= 1
+
+    group = scaling_group_of(pool)
+    filled = sum(machine.phase is not MachinePhase.REQUESTED for machine in pool.counted)
+    model.resize(pool, max(desired, filled))
+    group.surplus = max(0, filled - desired)
+    model.call_later((pool, "scale-in"), model.conditions.operation_seconds, scale_in)
+
+
 class FakeAutoScaling(FakeAwsService):
-    actions = (
-        "CreateOrUpdateTags",
-        "DeleteTags",
-        "DescribeAutoScalingGroups",
-        "DescribePolicies",
-        "DescribeScalingActivities",
-        "LaunchInstances",
-        "ResumeProcesses",
-        "SetInstanceProtection",
-        "SuspendProcesses",
-        "TerminateInstanceInAutoScalingGroup",
-        "UpdateAutoScalingGroup",
-    )
     invalid = "ValidationError"
 
     def describe_auto_scaling_groups(self, params: Json) -> Json:
@@ -68,10 +70,8 @@ class FakeAutoScaling(FakeAwsService):
 
     def describe_scaling_activities(self, params: Json) -> Json:
         pool = self._pool(params["AutoScalingGroupName"])
-        events: list[tuple[float, str | LaunchFailure]] = [
-            *scaling_group_of(pool).launches,
-            *((failure.at, failure) for failure in pool.launch_failures),
-        ]
+        failures = [(failure.at, failure) for failure in pool.launch_failures]
+        events: list[tuple[float, str | LaunchFailure]] = [*scaling_group_of(pool).launches, *failures]
         events.sort(key=lambda event: -event[0])
         return self.paged("Activities", events, params, lambda event: _activity(pool, *event))
 
@@ -83,7 +83,7 @@ class FakeAutoScaling(FakeAwsService):
         bounds = f"the specified min size:{least} and max size:{most}"
         self.require(0 <= least <= desired <= most, f"Desired capacity:{desired} must be between {bounds}")
         group.min_size, group.max_size = least, most
-        self.set_desired(pool, desired)
+        set_desired(self.model, pool, desired)
         return {}
 
     def launch_instances(self, params: Json) -> Json:
@@ -95,13 +95,12 @@ class FakeAutoScaling(FakeAwsService):
         self.require(_desired(pool) + more <= group.max_size, "The requested capacity exceeds the group's max size.")
         outcomes = [self.model.launch(pool, pool.offers[0], zones[0], "") for _ in range(more)]
         launched = [outcome.id for outcome in outcomes if isinstance(outcome, FakeMachine)]
-        errors = [
-            {"ErrorCode": _LAUNCH_ERRORS[outcome.shortage], "ErrorMessage": _failure_message(outcome, pool.spot)}
-            for outcome in outcomes
-            if isinstance(outcome, LaunchFailure)
-        ]
         instances = [{"AvailabilityZone": zones[0], "InstanceIds": launched}] if launched else []
-        return group.replies.setdefault(params["ClientToken"], {"Instances": instances, "Errors": errors[:1]})
+        errors = []
+        if failure := next((outcome for outcome in outcomes if isinstance(outcome, LaunchFailure)), None):
+            message = _failure_message(failure, pool.spot)
+            errors = [{"ErrorCode": _LAUNCH_ERRORS[failure.shortage], "ErrorMessage": message}]
+        return group.replies.setdefault(params["ClientToken"], {"Instances": instances, "Errors": errors})
 
     def terminate_instance_in_auto_scaling_group(self, params: Json) -> Json:
         machine = next((member for member in self.model.machines if member.id == params["InstanceId"]), None)
@@ -110,26 +109,21 @@ class FakeAutoScaling(FakeAwsService):
         pool = machine.pool
         # Asked again for one that is terminating, it lowers the size again.
         desired = _desired(pool) - (params["ShouldDecrementDesiredCapacity"] == "true")
-        self.require(
-            desired >= scaling_group_of(pool).min_size,
-            "Terminating instance without replacement will violate group's min size constraint.",
-        )
+        message = "Terminating instance without replacement will violate group's min size constraint."
+        self.require(desired >= scaling_group_of(pool).min_size, message)
         self.model.release(machine)
-        self.set_desired(pool, desired)
+        set_desired(self.model, pool, desired)
         return {}
 
     def set_instance_protection(self, params: Json) -> Json:
         pool, named = self._pool(params["AutoScalingGroupName"]), set(params["InstanceIds"])
         self.require(len(named) <= 50, "The number of instance ids exceeds the limit of 50.")
-        in_service = {
-            member.id for member in pool.counted if member.phase in (MachinePhase.RUNNING, MachinePhase.STOPPED)
-        }
+        phases = (MachinePhase.RUNNING, MachinePhase.STOPPED)
+        in_service = {machine.id for machine in pool.counted if machine.phase in phases}
         self.require(named <= in_service, "The instance is not in InService or EnteringStandby or Standby.")
-        group = scaling_group_of(pool)
-        group.protected = (
-            group.protected | named if params["ProtectedFromScaleIn"] == "true" else group.protected - named
-        )
-        self.set_desired(pool, _desired(pool))
+        group, protect = scaling_group_of(pool), params["ProtectedFromScaleIn"] == "true"
+        group.protected = group.protected | named if protect else group.protected - named
+        set_desired(self.model, pool, _desired(pool))
         return {}
 
     def suspend_processes(self, params: Json) -> Json:
@@ -154,25 +148,11 @@ class FakeAutoScaling(FakeAwsService):
             scaling_group_of(self._pool(tag["ResourceId"])).tags.pop(tag["Key"], None)
         return {}
 
-    def set_desired(self, pool: FakePool, desired: int) -> None:
-        """Requests come and go at once. Machines above the size are ended a moment later."""
-        filled = sum(machine.phase is not MachinePhase.REQUESTED for machine in pool.counted)
-        self.model.resize(pool, max(desired, filled))
-        scaling_group_of(pool).surplus = max(0, filled - desired)
-        self.model.call_later(
-            (pool, "scale-in"), self.model.conditions.operation_seconds, partial(self._scale_in, pool)
-        )
-
-    def _scale_in(self, pool: FakePool) -> None:
-        group = scaling_group_of(pool)
-        for machine in [member for member in pool.counted if member.id not in group.protected][: group.surplus]:
-            self.model.release(machine, LedgerAction.CLOUD_SCALE_IN)
-            group.surplus -= 1
-
     def _replace_lost(self, pool: FakePool) -> None:
         members = scaling_group_of(pool).members
         if gone := {instance for instance, machine in members.items() if machine.phase is MachinePhase.GONE}:
-            ended = {entry.machine for entry in self.model.deeds(LedgerAction.RELEASE, LedgerAction.CLOUD_SCALE_IN)}
+            releases = self.model.deeds(LedgerAction.RELEASE, LedgerAction.CLOUD_SCALE_IN)
+            ended = {entry.machine for entry in releases}
             for instance in gone:
                 del members[instance]
                 if instance not in ended and not pool.deleting:
@@ -236,7 +216,5 @@ def _failure_message(failure: LaunchFailure, spot: bool) -> str:
         return "Could not launch Spot Instances. UnfulfillableCapacity - Unable to fulfill capacity."
     if failure.shortage is ShortageKind.QUOTA:
         return "You have requested more vCPU capacity than your current vCPU limit allows."
-    return (
-        f"We currently do not have sufficient {failure.offer.name} capacity "
-        f"in the Availability Zone you requested ({failure.zone})."
-    )
+    where = f"in the Availability Zone you requested ({failure.zone})"
+    return f"We currently do not have sufficient {failure.offer.name} capacity {where}."

@@ -27,23 +27,6 @@ _INSTANCE_FILTERS: dict[str, Callable[[FakeMachine], str]] = {
 
 
 class FakeEc2(FakeAwsService):
-    actions = (
-        "CreateLaunchTemplate",
-        "CreateTags",
-        "DeleteLaunchTemplate",
-        "DeleteTags",
-        "DescribeCapacityReservations",
-        "DescribeImages",
-        "DescribeInstances",
-        "DescribeInstanceTypeOfferings",
-        "DescribeInstanceTypes",
-        "DescribeLaunchTemplates",
-        "DescribeLaunchTemplateVersions",
-        "DescribeRegions",
-        "DescribeSpotPriceHistory",
-        "DescribeSubnets",
-        "RebootInstances",
-    )
     invalid = "InvalidParameterValue"
     throttled = ("RequestLimitExceeded", 503)
     denied = ("UnauthorizedOperation", 403)
@@ -81,15 +64,10 @@ class FakeEc2(FakeAwsService):
         return self.paged("spotPriceHistorySet", prices, params, dict)
 
     def describe_subnets(self, params: Json) -> Json:
-        zones = offers.ALL_SUBNETS
-        found = self._filtered(zones, params, {"subnet-id": str, "vpc-id": lambda _: offers.VPC})
+        zones, public = offers.ALL_SUBNETS, offers.PUBLIC_SUBNETS
         subnets = [
-            {
-                "subnetId": subnet,
-                "availabilityZone": zones[subnet],
-                "mapPublicIpOnLaunch": subnet in offers.PUBLIC_SUBNETS,
-            }
-            for subnet in found
+            {"subnetId": subnet, "availabilityZone": zones[subnet], "mapPublicIpOnLaunch": subnet in public}
+            for subnet in self._filtered(zones, params, {"subnet-id": str, "vpc-id": lambda _: offers.VPC})
         ]
         return self.paged("subnetSet", subnets, params, dict)
 
@@ -103,9 +81,8 @@ class FakeEc2(FakeAwsService):
         named = params.get("CapacityReservationId", list(kinds))
         for name in set(named) - kinds.keys():
             why = "NotFound" if re.fullmatch("cr-[0-9a-f]{17}", name) else "Malformed"
-            raise AwsApiError(
-                f"InvalidCapacityReservationId.{why}", f"The capacity reservation ID '{name}' is not valid"
-            )
+            message = f"The capacity reservation ID '{name}' is not valid"
+            raise AwsApiError(f"InvalidCapacityReservationId.{why}", message)
         held = {"instanceType": self.api.offers[0].name, "availabilityZone": offers.A, "state": "active"}
         found = [held | {"capacityReservationId": name, "reservationType": kinds[name]} for name in named]
         return self.paged("capacityReservationSet", found, params, dict)
@@ -119,9 +96,8 @@ class FakeEc2(FakeAwsService):
                     raise AwsApiError("IdempotentParameterMismatch", "The client token was used with other parameters.")
                 return {"launchTemplate": self._describe_template(template)}
             if request["LaunchTemplateName"] == name:
-                raise AwsApiError(
-                    "InvalidLaunchTemplateName.AlreadyExistsException", "Launch template name already in use."
-                )
+                message = "Launch template name already in use."
+                raise AwsApiError("InvalidLaunchTemplateName.AlreadyExistsException", message)
         keys = [tag["Key"] for spec in data.get("TagSpecification", []) for tag in spec["Tag"]]
         self.require(not any(key.startswith("aws:") for key in keys), "Tag keys starting with 'aws:' are reserved.")
         self._templates_made += 1
@@ -130,9 +106,8 @@ class FakeEc2(FakeAwsService):
 
     def describe_launch_templates(self, params: Json) -> Json:
         by_name = {"launch-template-name": lambda template: self.templates[template]["LaunchTemplateName"]}
-        return self.paged(
-            "launchTemplates", self._filtered(self.templates, params, by_name), params, self._describe_template
-        )
+        found = self._filtered(self.templates, params, by_name)
+        return self.paged("launchTemplates", found, params, self._describe_template)
 
     def describe_launch_template_versions(self, params: Json) -> Json:
         data = self._template_request(params["LaunchTemplateId"])["LaunchTemplateData"]
@@ -146,18 +121,16 @@ class FakeEc2(FakeAwsService):
 
     def describe_instances(self, params: Json) -> Json:
         if "InstanceId" in params and "MaxResults" in params:
-            raise AwsApiError(
-                "InvalidParameterCombination", "The parameter instancesSet cannot be used with maxResults"
-            )
-        machines = self._instances_by_id(params) if "InstanceId" in params else self.instances.values()
+            message = "The parameter instancesSet cannot be used with maxResults"
+            raise AwsApiError("InvalidParameterCombination", message)
+        machines = self._instances_by_id(params["InstanceId"]) if "InstanceId" in params else self.instances.values()
         return self.paged("reservationSet", self._filtered(machines, params, _INSTANCE_FILTERS), params, _reservation)
 
     def reboot_instances(self, params: Json) -> Json:
-        for machine in self._instances_by_id(params):
+        for machine in self._instances_by_id(params["InstanceId"]):
             if machine.phase is MachinePhase.STOPPED:
-                raise AwsApiError(
-                    "IncorrectState", f"Cannot reboot instance {machine.id} that is currently in stopped state."
-                )
+                message = f"Cannot reboot instance {machine.id} that is currently in stopped state."
+                raise AwsApiError("IncorrectState", message)
             if machine.phase not in (MachinePhase.TERMINATING, MachinePhase.GONE):
                 self.model.reboot(machine)
         return {}
@@ -173,21 +146,15 @@ class FakeEc2(FakeAwsService):
                 machine.tags.pop(tag["Key"], None)
         return {}
 
-    def instance_tags(self, template: str | None) -> dict[str, str]:
-        """That a launch template gives."""
-        data = self.templates.get(template or "", {}).get("LaunchTemplateData", {})
-        given = (spec["Tag"] for spec in data.get("TagSpecification", []) if spec["ResourceType"] == "instance")
-        return {tag["Key"]: tag.get("Value", "") for tags in given for tag in tags}
-
     def _resources_to_tag(self, params: Json) -> list[FakeMachine]:
         """A machine's own volume is kept as one with the machine."""
         self.require(len(params["ResourceId"]) <= 1000, "There are more than 1000 resources.")
-        return self._instances_by_id({"InstanceId": [name.replace("vol-", "i-") for name in params["ResourceId"]]})
+        return self._instances_by_id([resource.replace("vol-", "i-") for resource in params["ResourceId"]])
 
-    def _instances_by_id(self, params: Json) -> list[FakeMachine]:
-        for name in set(params["InstanceId"]) - self.instances.keys():
-            raise AwsApiError("InvalidInstanceID.NotFound", f"The instance ID '{name}' does not exist")
-        return [self.instances[name] for name in params["InstanceId"]]
+    def _instances_by_id(self, ids: list[str]) -> list[FakeMachine]:
+        for unknown in set(ids) - self.instances.keys():
+            raise AwsApiError("InvalidInstanceID.NotFound", f"The instance ID '{unknown}' does not exist")
+        return [self.instances[instance_id] for instance_id in ids]
 
     def _template_request(self, template: str) -> Json:
         if template not in self.templates:
@@ -196,12 +163,9 @@ class FakeEc2(FakeAwsService):
 
     def _describe_template(self, template: str) -> Json:
         request = self._template_request(template)
-        tags = [tag for spec in request.get("TagSpecification", []) for tag in spec["Tag"]]
-        return {
-            "launchTemplateId": template,
-            "launchTemplateName": request["LaunchTemplateName"],
-            "tagSet": [{"key": tag["Key"], "value": tag["Value"]} for tag in tags],
-        }
+        specs = request.get("TagSpecification", [])
+        tags = [{"key": tag["Key"], "value": tag["Value"]} for spec in specs for tag in spec["Tag"]]
+        return {"launchTemplateId": template, "launchTemplateName": request["LaunchTemplateName"], "tagSet": tags}
 
     def _filtered(self, items: Iterable[Item], params: Json, known: dict[str, Callable[[Item], str]]) -> list[Item]:
         for clause in params.get("Filter", []):
@@ -209,6 +173,13 @@ class FakeEc2(FakeAwsService):
             value_of, patterns = known[clause["Name"]], clause["Value"]
             items = [item for item in items if any(fnmatchcase(value_of(item), pattern) for pattern in patterns)]
         return list(items)
+
+
+def instance_tags(template: Json) -> dict[str, str]:
+    """Return the tags that a launch template gives to its instances."""
+    specs = template.get("LaunchTemplateData", {}).get("TagSpecification", [])
+    tags = [tag for spec in specs if spec["ResourceType"] == "instance" for tag in spec["Tag"]]
+    return {tag["Key"]: tag.get("Value", "") for tag in tags}
 
 
 def _instance_type(offer: MachineOffer) -> Json:
@@ -223,7 +194,7 @@ def _instance_type(offer: MachineOffer) -> Json:
     }
     return {
         "instanceType": offer.name,
-        "supportedUsageClasses": ["capacity-block"] * offer.name.startswith("p") + ["on-demand", "spot"],
+        "supportedUsageClasses": [*(["capacity-block"] if offer.name.startswith("p") else []), "on-demand", "spot"],
         "processorInfo": {"supportedArchitectures": ["arm64" if offer.name in offers.ARM_TYPES else "x86_64"]},
         "vCpuInfo": {"defaultVCpus": offer.cpus},
         "memoryInfo": {"sizeInMiB": round(offer.memory_gib * 1024)},

@@ -5,7 +5,7 @@ from uuid import uuid4
 
 from drover.kube.client import Json
 from drover.lab.clouds.aws import offers
-from drover.lab.clouds.aws.autoscaling import AutoScalingGroup, FakeAutoScaling, scaling_group_of
+from drover.lab.clouds.aws.autoscaling import AutoScalingGroup, scaling_group_of, set_desired
 from drover.lab.clouds.aws.ec2 import FakeEc2
 from drover.lab.clouds.aws.protocol import AwsApiError
 from drover.lab.clouds.aws.service import FakeAwsService
@@ -19,34 +19,20 @@ _AMI_TYPE = re.compile(r"AL2023_(x86|ARM)_64_(STANDARD|NVIDIA)|BOTTLEROCKET_(x86
 
 
 class FakeEks(FakeAwsService):
-    actions = (
-        "CreateNodegroup",
-        "DeleteNodegroup",
-        "DescribeCluster",
-        "DescribeNodegroup",
-        "TagResource",
-        "UntagResource",
-        "UpdateNodegroupConfig",
-    )
     invalid = "InvalidParameterException"
     throttled = ("TooManyRequestsException", 429)
     denied = ("AccessDeniedException", 403)
 
-    def __init__(self, api: FakeCloudApi, ec2: FakeEc2, scaling: FakeAutoScaling) -> None:
+    def __init__(self, api: FakeCloudApi, ec2: FakeEc2) -> None:
         super().__init__(api)
-        self._ec2, self._scaling = ec2, scaling
+        self._ec2 = ec2
 
     def describe_cluster(self, params: Json) -> Json:
         _check_cluster(params["name"])
         subnets = [subnet for subnet, zone in offers.ALL_SUBNETS.items() if zone in self.api.zones]
-        return {
-            "cluster": {
-                "name": CLUSTER,
-                "status": "ACTIVE",
-                "endpoint": "https://127.0.0.1",
-                "resourcesVpcConfig": {"vpcId": offers.VPC, "subnetIds": subnets},
-            }
-        }
+        vpc = {"vpcId": offers.VPC, "subnetIds": subnets}
+        cluster = {"name": CLUSTER, "status": "ACTIVE", "endpoint": "https://127.0.0.1", "resourcesVpcConfig": vpc}
+        return {"cluster": cluster}
 
     def describe_nodegroup(self, params: Json) -> Json:
         return _describe(self._pool(params))
@@ -59,8 +45,8 @@ class FakeEks(FakeAwsService):
             message = f"NodeGroup already exists with name {name} and cluster name {CLUSTER}"
             raise AwsApiError("ResourceInUseException", message, 409)
         self._check_fields(params)
-        pool = self.model.add_pool(self.new_pool(params, self._checked_types(params), "CREATING"))
-        self._scaling.set_desired(pool, params["scalingConfig"]["desiredSize"])
+        pool = self.model.create_pool(new_pool(self.api, params, self._checked_types(params), "CREATING"))
+        set_desired(self.model, pool, params["scalingConfig"]["desiredSize"])
         self._end_operation(pool)
         return _describe(pool)
 
@@ -68,22 +54,22 @@ class FakeEks(FakeAwsService):
         pool = self._pool(params)
         nodegroup, labels, taints = pool.record["nodegroup"], params.get("labels", {}), params.get("taints", {})
         if nodegroup["status"] not in ("ACTIVE", "DEGRADED"):
-            raise AwsApiError(
-                "ResourceInUseException", "Nodegroup cannot be updated as it is currently not in Active State", 409
-            )
+            message = "Nodegroup cannot be updated as it is currently not in Active State"
+            raise AwsApiError("ResourceInUseException", message, 409)
         self.require({"labels", "taints", "scalingConfig", "nodeRepairConfig"} & params.keys(), "No changes needed.")
         added = taints.get("addOrUpdateTaints", [])
         replaced = {(taint["key"], taint["effect"]) for taint in (*added, *taints.get("removeTaints", ()))}
-        kept = {key: it for key, it in nodegroup.get("labels", {}).items() if key not in labels.get("removeLabels", ())}
+        kept = [taint for taint in nodegroup.get("taints", ()) if (taint["key"], taint["effect"]) not in replaced]
+        kept_labels = _without(nodegroup.get("labels", {}), labels.get("removeLabels", []))
         changed = {
-            "labels": kept | labels.get("addOrUpdateLabels", {}),
-            "taints": [it for it in nodegroup.get("taints", ()) if (it["key"], it["effect"]) not in replaced] + added,
+            "labels": kept_labels | labels.get("addOrUpdateLabels", {}),
+            "taints": kept + added,
             "nodeRepairConfig": params.get("nodeRepairConfig", nodegroup.get("nodeRepairConfig", {})),
         }
         self._check_fields(nodegroup | changed)
         nodegroup |= changed | {"status": "UPDATING"}
         if "desiredSize" in params.get("scalingConfig", {}):
-            self._scaling.set_desired(pool, params["scalingConfig"]["desiredSize"])
+            set_desired(self.model, pool, params["scalingConfig"]["desiredSize"])
         self.model.set_labels_and_taints(pool, _node_labels(nodegroup), list(map(_node_taint, changed["taints"])))
         self._end_operation(pool)
         return {"update": {"id": str(uuid4()), "status": "InProgress", "type": "ConfigUpdate"}}
@@ -96,7 +82,7 @@ class FakeEks(FakeAwsService):
 
     def untag_resource(self, params: Json) -> Json:
         nodegroup = self._nodegroup_by_arn(params)
-        nodegroup["tags"] = {key: it for key, it in nodegroup.get("tags", {}).items() if key not in params["tagKeys"]}
+        nodegroup["tags"] = _without(nodegroup.get("tags", {}), params["tagKeys"])
         return {}
 
     def delete_nodegroup(self, params: Json) -> Json:
@@ -107,56 +93,28 @@ class FakeEks(FakeAwsService):
         self.model.delete_pool(pool)
         return _describe(pool)
 
-    def new_pool(self, request: Json, types: list[str], status: str) -> FakePool:
-        """Its `scalingConfig` stays as it was asked for, as EKS copies Auto Scaling's sizes only late."""
-        name, sizes = request["nodegroupName"], request["scalingConfig"]
-        capacity = request.get("capacityType", "ON_DEMAND")
-        nodegroup = {key: value for key, value in request.items() if key != "clientRequestToken"}
-        arn = f"arn:aws:eks:{offers.REGION}:{offers.ACCOUNT}:nodegroup/{CLUSTER}/{name}/{uuid4()}"
-        nodegroup |= {"capacityType": capacity, "status": status, "nodegroupArn": arn, "version": KUBERNETES}
-        tags = {"k8s.io/cluster-autoscaler/enabled": "true", f"k8s.io/cluster-autoscaler/{CLUSTER}": "owned"}
-        return FakePool(
-            name=name,
-            zones=sorted({offers.ALL_SUBNETS[subnet] for subnet in request["subnets"]}),
-            offers=[offer for type_name in types if (offer := self.api.offer(type_name))],
-            spot=capacity == "SPOT",
-            labels=_node_labels(nodegroup),
-            taints=[_node_taint(taint) for taint in request.get("taints", [])],
-            record={
-                "request": request,
-                "nodegroup": nodegroup,
-                "group": AutoScalingGroup(
-                    name=f"eks-{name}-{uuid4()}", min_size=sizes["minSize"], max_size=sizes["maxSize"], tags=tags
-                ),
-            },
-        )
-
     def _end_operation(self, pool: FakePool) -> None:
         seconds = self.model.conditions.operation_seconds
         self.model.call_later(pool, seconds, lambda: pool.record["nodegroup"].update(status="ACTIVE"))
 
     def _nodegroup_by_arn(self, params: Json) -> Json:
-        nodegroups: list[Json] = [pool.record["nodegroup"] for pool in self.model.pools.values()]
-        if found := next(
-            (nodegroup for nodegroup in nodegroups if nodegroup["nodegroupArn"] == params["resourceArn"]), None
-        ):
-            return found
+        for pool in self.model.pools.values():
+            nodegroup: Json = pool.record["nodegroup"]
+            if nodegroup["nodegroupArn"] == params["resourceArn"]:
+                return nodegroup
         raise AwsApiError("NotFoundException", "The resource could not be found.", 404)
 
     def _check_fields(self, params: Json) -> None:
         sizes, labels, taints = params["scalingConfig"], params.get("labels", {}), params.get("taints", [])
         self.require(re.fullmatch(r"[0-9A-Za-z][-\w]{0,62}", params["nodegroupName"]), "The name is not valid.")
         self.require(re.fullmatch(r"arn:aws:iam::\d{12}:role/.+", params["nodeRole"]), "The nodeRole is not valid.")
-        self.require(
-            params["subnets"] and set(params["subnets"]) <= offers.ALL_SUBNETS.keys(), "The subnets are not valid."
-        )
+        subnets = set(params["subnets"] or ())
+        self.require(subnets and subnets <= offers.ALL_SUBNETS.keys(), "The subnets are not valid.")
         self.require(sizes["maxSize"] >= 1, "maxSize must be greater than or equal to 1")
         self.require(0 <= sizes["minSize"] <= sizes["desiredSize"] <= sizes["maxSize"], "The sizes are out of order.")
         self.require(params.get("capacityType") in (None, "ON_DEMAND", "SPOT", "CAPACITY_BLOCK"), "Bad capacityType.")
-        self.require(
-            not any(key.startswith(_RESERVED_PREFIXES) for key in labels),
-            f"Label cannot start with reserved prefixes [{', '.join(_RESERVED_PREFIXES)}]",
-        )
+        message = f"Label cannot start with reserved prefixes [{', '.join(_RESERVED_PREFIXES)}]"
+        self.require(not any(key.startswith(_RESERVED_PREFIXES) for key in labels), message)
         texts = [*labels, *labels.values(), *(taint["key"] for taint in taints)]
         self.require(all(1 <= len(text) <= 63 for text in texts), "Labels and taints must have 1 to 63 characters.")
         self.require(all(taint["effect"] in _EFFECTS for taint in taints), "A taint's effect is not valid.")
@@ -175,19 +133,15 @@ class FakeEks(FakeAwsService):
             types = [data["InstanceType"]]
         self.require(0 < len(types) <= 20 and all(map(self.api.offer, types)), "The instance types are not valid.")
         if "ImageId" in data:
-            self.require(
-                not {"amiType", "releaseVersion", "version"} & params.keys(),
-                "A custom AMI takes no amiType or version.",
-            )
+            ami_fields = {"amiType", "releaseVersion", "version"} & params.keys()
+            self.require(not ami_fields, "A custom AMI takes no amiType or version.")
         else:
             ami_type = params.get("amiType", "AL2023_x86_64_STANDARD")
             fits = all(("ARM" in ami_type) == (name in offers.ARM_TYPES) for name in types)
             self.require(_AMI_TYPE.fullmatch(ami_type) and fits, f"{types} is not valid for amiType {ami_type}")
         in_a_block = data.get("InstanceMarketOptions", {}).get("MarketType") == "capacity-block"
-        self.require(
-            in_a_block == (params.get("capacityType") == "CAPACITY_BLOCK"),
-            "The capacity type CAPACITY_BLOCK and the market type capacity-block go together.",
-        )
+        message = "The capacity type CAPACITY_BLOCK and the market type capacity-block go together."
+        self.require(in_a_block == (params.get("capacityType") == "CAPACITY_BLOCK"), message)
         return types
 
     def _pool(self, params: Json) -> FakePool:
@@ -195,6 +149,30 @@ class FakeEks(FakeAwsService):
         if pool := self.model.pools.get(name := params["nodegroupName"]):
             return pool
         raise AwsApiError("ResourceNotFoundException", f"No node group found for name: {name}.", 404)
+
+
+def new_pool(api: FakeCloudApi, request: Json, types: list[str], status: str) -> FakePool:
+    """Build a pool. Its `scalingConfig` stays as requested, because EKS is late to copy Auto Scaling's sizes."""
+    name, sizes = request["nodegroupName"], request["scalingConfig"]
+    capacity = request.get("capacityType", "ON_DEMAND")
+    nodegroup = _without(request, ["clientRequestToken"])
+    arn = f"arn:aws:eks:{offers.REGION}:{offers.ACCOUNT}:nodegroup/{CLUSTER}/{name}/{uuid4()}"
+    nodegroup |= {"capacityType": capacity, "status": status, "nodegroupArn": arn, "version": KUBERNETES}
+    tags = {"k8s.io/cluster-autoscaler/enabled": "true", f"k8s.io/cluster-autoscaler/{CLUSTER}": "owned"}
+    group = AutoScalingGroup(f"eks-{name}-{uuid4()}", sizes["minSize"], sizes["maxSize"], tags)
+    return FakePool(
+        name=name,
+        zones=sorted({offers.ALL_SUBNETS[subnet] for subnet in request["subnets"]}),
+        offers=[offer for type_name in types if (offer := api.offer(type_name))],
+        spot=capacity == "SPOT",
+        labels=_node_labels(nodegroup),
+        taints=[_node_taint(taint) for taint in request.get("taints", [])],
+        record={"request": request, "nodegroup": nodegroup, "group": group},
+    )
+
+
+def _without(fields: Json, keys: list[str]) -> Json:
+    return {key: value for key, value in fields.items() if key not in keys}
 
 
 def _check_cluster(name: str) -> None:

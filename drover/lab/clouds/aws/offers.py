@@ -1,5 +1,7 @@
 """What the emulated AWS account has from the start. The hardware is true, and the prices are made up."""
 
+from dataclasses import replace
+
 from drover.lab.clouds.models import MachineOffer
 
 ACCOUNT = "111122223333"
@@ -32,26 +34,16 @@ GPU_SHARES = {"g6f.large": 0.125}
 
 
 def _offer(
-    name: str,
-    cpus: int,
-    memory_gib: int,
-    price: float | None,
-    gpus: int = 0,
-    gpu: str = "",
-    gpu_mib: int = 0,
-    *,
-    vendor: str = "nvidia",
-    zones: tuple[str, ...] = ZONES,
+    name: str, cpus: int, memory_gib: int, price: float | None, gpus: int = 0, gpu: str = "", gpu_mib: int = 0
 ) -> MachineOffer:
     quota, spot_quota = _QUOTAS_BY_SERIES[name[0]]
     return MachineOffer(
         name=name,
         cpus=cpus,
         memory_gib=memory_gib,
-        zones=zones,
+        zones=ZONES,
         gpus=gpus,
         gpu=gpu,
-        vendor=vendor,
         gpu_memory_gib=gpu_mib / 1024,
         price=price,
         spot_price=price and round(price * 0.4, 4),
@@ -63,15 +55,15 @@ def _offer(
 
 OFFERS = (
     _offer("p5.48xlarge", 192, 2048, 56, 8, "H100", 81_920),
-    _offer("p5en.48xlarge", 192, 2048, 64, 8, "H200", 144_384, zones=(B, C)),
-    _offer("p6-b200.48xlarge", 192, 2048, None, 8, "B200", 183_359, zones=(C,)),
+    replace(_offer("p5en.48xlarge", 192, 2048, 64, 8, "H200", 144_384), zones=(B, C)),
+    replace(_offer("p6-b200.48xlarge", 192, 2048, None, 8, "B200", 183_359), zones=(C,)),
     _offer("p4d.24xlarge", 96, 1152, 22, 8, "A100", 40_960),
     _offer("p4de.24xlarge", 96, 1152, 28, 8, "A100", 81_920),
     _offer("g6.xlarge", 4, 16, 0.8, 1, "L4", 22_888),
     _offer("g6.2xlarge", 8, 32, 1, 1, "L4", 22_888),
     _offer("g6f.large", 2, 8, 0.2, 1, "L4", 2861),
     _offer("g5g.xlarge", 4, 8, 0.45, 1, "T4g", 16_384),
-    _offer("g4ad.xlarge", 4, 16, 0.4, 1, "Radeon Pro V520", 8192, vendor="amd"),
+    replace(_offer("g4ad.xlarge", 4, 16, 0.4, 1, "Radeon Pro V520", 8192), vendor="amd"),
     _offer("m7i.large", 2, 8, 0.1),
     _offer("m7g.large", 2, 8, 0.08),
 )

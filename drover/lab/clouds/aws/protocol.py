@@ -51,17 +51,15 @@ def success_response(service: str, action: str, result: Json) -> web.Response:
     return web.json_response({key: value for key, value in result.items() if value is not None})
 
 
-def error_response(service: str, failure: AwsApiError) -> web.Response:
-    error, status = {"Code": failure.code, "Message": failure.message}, failure.status
+def error_response(service: str, error: AwsApiError) -> web.Response:
+    fields, status = {"Code": error.code, "Message": error.message}, error.status
     if service == "ec2":
-        return _xml({"Response": {"Errors": {"Error": error}}}, status=status)
+        return _xml({"Response": {"Errors": {"Error": fields}}}, status=status)
     if service in _XML_SERVICES:
-        return _xml({"ErrorResponse": {"Error": error}}, status=status)
+        return _xml({"ErrorResponse": {"Error": fields}}, status=status)
     if service == "eks":
-        return web.json_response(
-            {"message": failure.message}, status=status, headers={"x-amzn-errortype": failure.code}
-        )
-    text = json.dumps({"__type": failure.code, "Message": failure.message})
+        return web.json_response({"message": error.message}, status=status, headers={"x-amzn-errortype": error.code})
+    text = json.dumps({"__type": error.code, "Message": error.message})
     return web.Response(text=text, status=status, content_type="application/x-amz-json-1.1")
 
 

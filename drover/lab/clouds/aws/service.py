@@ -3,30 +3,33 @@
 from collections.abc import Callable, Sequence
 from typing import ClassVar
 
+from pydantic.alias_generators import to_pascal
+
 from drover.kube.client import Json
 from drover.lab.clouds.aws.protocol import AwsApiError
 from drover.lab.clouds.fake_api import FakeCloudApi, Item
 
-Action = Callable[[Json], Json]
-
 
 class FakeAwsService:
-    """Each public method of a subclass that `actions` names answers the action of that name."""
+    """Each public method of a subclass answers one action: `create_tags` answers `CreateTags`."""
 
-    actions: ClassVar[tuple[str, ...]]
+    actions: ClassVar[dict[str, Callable[..., Json]]]
     invalid: ClassVar[str]  # its code for a bad parameter
     throttled: ClassVar[tuple[str, int]] = ("Throttling", 400)
     denied: ClassVar[tuple[str, int]] = ("AccessDenied", 403)
     token_name: ClassVar[str] = "NextToken"  # in a reply
 
+    def __init_subclass__(cls) -> None:
+        methods = {name: member for name, member in vars(cls).items() if callable(member)}
+        cls.actions = {to_pascal(name): method for name, method in methods.items() if not name.startswith("_")}
+
     def __init__(self, api: FakeCloudApi) -> None:
         self.api, self.model = api, api.model
 
-    def action(self, name: str) -> Action:
-        if name not in self.actions:
-            raise AwsApiError("InvalidAction", f"The action {name} is not valid for this web service.")
-        method: Action = getattr(self, "".join(f"_{c.lower()}" if c.isupper() else c for c in name).lstrip("_"))
-        return method
+    def run(self, action: str, params: Json) -> Json:
+        if action not in self.actions:
+            raise AwsApiError("InvalidAction", f"The action {action} is not valid for this web service.")
+        return self.actions[action](self, params)
 
     def paged(self, key: str, items: Sequence[Item], params: Json, describe: Callable[[Item], object]) -> Json:
         page, token = self.api.page(items, params.get("NextToken"))

@@ -28,12 +28,8 @@ class AwsIdentity:
 
 ROLE_ARN = f"arn:aws:iam::{ACCOUNT}:role/lab-operator"
 USER = AwsIdentity(f"arn:aws:iam::{ACCOUNT}:user/lab", "LABUSERKEY0000000000", f"{SECRET}-of-the-user")
-ROLE = AwsIdentity(
-    f"arn:aws:sts::{ACCOUNT}:assumed-role/lab-operator/drover",
-    "LABROLEKEY0000000000",
-    f"{SECRET}-of-the-role",
-    f"{SECRET}-session-token",
-)
+_SESSION_ARN = f"arn:aws:sts::{ACCOUNT}:assumed-role/lab-operator/drover"
+ROLE = AwsIdentity(_SESSION_ARN, "LABROLEKEY0000000000", f"{SECRET}-of-the-role", f"{SECRET}-session-token")
 
 
 def scope_of(request: web.Request) -> tuple[str, str]:

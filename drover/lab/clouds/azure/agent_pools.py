@@ -14,6 +14,7 @@ from drover.lab.clouds.models import FakePool, MachineOffer, MachinePhase
 
 POOL_LABEL = "kubernetes.azure.com/agentpool"
 VERSION = f"{KUBERNETES}.1"
+_POOL_TYPE = "Microsoft.ContainerService/managedClusters/agentPools"
 _IDLE_STATES = ("Succeeded", "Failed", "Canceled")
 _ROLLS_NODES = ("orchestratorVersion", "osSKU")
 _DEFAULTS = {"type": "VirtualMachineScaleSets", "mode": "User", "osType": "Linux", "osSKU": "Ubuntu", "maxPods": 110}
@@ -21,10 +22,8 @@ _DEFAULTS = {"type": "VirtualMachineScaleSets", "mode": "User", "osType": "Linux
 
 def new_pool(name: str, offer: MachineOffer, properties: Json) -> FakePool:
     record = {"progress": "Succeeded", "etag": str(uuid4()), "error": None, "has_scale_set": True}
-    zones = list(properties.get("availabilityZones") or offer.zones)
-    pool = FakePool(
-        name=name, zones=zones, offers=[offer], spot=properties.get("scaleSetPriority") == "Spot", record=record
-    )
+    zones, spot = list(properties.get("availabilityZones") or offer.zones), properties.get("scaleSetPriority") == "Spot"
+    pool = FakePool(name=name, zones=zones, offers=[offer], spot=spot, record=record)
     _configure(pool, {**_DEFAULTS, "orchestratorVersion": VERSION, **properties})
     return pool
 
@@ -57,7 +56,7 @@ def put(api: FakeCloudApi, request: ArmRequest) -> web.Response:
         offer, count = pool_rules.check_new(api, name, properties), properties.get("count", 1)
         pool = new_pool(name, offer, properties)
         pool_rules.check_quota(model, offer, pool.spot, count)
-        model.add_pool(pool, size=count)
+        model.create_pool(pool, count)
         operation, status = "Creating", 201
     else:
         _check_idle(pool)
@@ -88,9 +87,8 @@ def delete(api: FakeCloudApi, request: ArmRequest) -> web.Response:
 def delete_machines(api: FakeCloudApi, request: ArmRequest) -> web.Response:
     pool, names = _pool(api, request), request.body.get("machineNames")
     _check_idle(pool)
-    known = {
-        computer_name(machine): machine for machine in instances(pool) if machine.phase is not MachinePhase.TERMINATING
-    }
+    active = [machine for machine in instances(pool) if machine.phase is not MachinePhase.TERMINATING]
+    known = {computer_name(machine): machine for machine in active}
     if not names or not set(names) <= known.keys():
         message = f"Cannot find any valid machines to delete. Please check your input machine names: {names}."
         raise ArmError(400, "InvalidParameter", message, bare=True)
@@ -116,13 +114,8 @@ def _pool(api: FakeCloudApi, request: ArmRequest) -> FakePool:
 
 
 def _pool_response(pool: FakePool, status: int = 200) -> web.Response:
-    body = {
-        "id": f"{CLUSTER_ID}/agentPools/{pool.name}",
-        "name": pool.name,
-        "type": "Microsoft.ContainerService/managedClusters/agentPools",
-        "properties": properties_of(pool),
-    }
-    return web.json_response(body, status=status)
+    resource = {"id": f"{CLUSTER_ID}/agentPools/{pool.name}", "name": pool.name, "type": _POOL_TYPE}
+    return web.json_response(resource | {"properties": properties_of(pool)}, status=status)
 
 
 def _check_conditions(pool: FakePool | None, request: ArmRequest) -> None:
@@ -133,10 +126,8 @@ def _check_conditions(pool: FakePool | None, request: ArmRequest) -> None:
 
 
 def _check_idle(pool: FakePool) -> None:
-    if (progress := pool.record["progress"]) not in _IDLE_STATES:
-        message = (
-            f"Operation is not allowed: Another operation ({progress}) is in progress, please wait for it to finish."
-        )
+    if (state := pool.record["progress"]) not in _IDLE_STATES:
+        message = f"Operation is not allowed: Another operation ({state}) is in progress, please wait for it to finish."
         raise ArmError(409, "OperationNotAllowed", message, bare=True)
 
 
@@ -169,11 +160,8 @@ def _begin_operation(api: FakeCloudApi, pool: FakePool, operation: str) -> None:
             _set_state(pool, "Canceled")
         elif failure:
             message = "The scale set could not be brought to its capacity."
-            _set_state(
-                pool,
-                "Failed",
-                {"code": "ReconcileVMSSAgentPoolFailed", "message": message, "details": [error_of(failure)]},
-            )
+            error = {"code": "ReconcileVMSSAgentPoolFailed", "message": message, "details": [error_of(failure)]}
+            _set_state(pool, "Failed", error)
         else:
             _set_state(pool, "Succeeded")
 

@@ -1,6 +1,5 @@
 """Azure at one address: sign-in, Resource Manager and the retail price list."""
 
-import json
 import re
 from collections.abc import Callable
 from pathlib import Path
@@ -12,17 +11,9 @@ from yarl import URL
 
 from drover.kube.client import Json
 from drover.lab.clouds.azure import agent_pools, catalog, scale_sets, sign_in
-from drover.lab.clouds.azure.arm import (
-    CLUSTER_ID,
-    NODE_GROUP,
-    REGION,
-    RESOURCE_GROUP,
-    SUBSCRIPTION,
-    ArmError,
-    ArmRequest,
-)
-from drover.lab.clouds.azure.offers import OFFERS
-from drover.lab.clouds.fake_api import CLUSTER, ApiCall, FakeCloudApi
+from drover.lab.clouds.azure.arm import CLUSTER_ID, NODE_GROUP, RESOURCE_GROUP, SUBSCRIPTION, ArmError, ArmRequest
+from drover.lab.clouds.azure.offers import OFFERS, REGION
+from drover.lab.clouds.fake_api import CLUSTER, ApiCall, FakeCloudApi, parse_json_object, route_pattern
 from drover.lab.clouds.models import FakeMachine, FakePool
 
 Handler = Callable[[Any, ArmRequest], web.Response]
@@ -45,8 +36,6 @@ class FakeAzureApi(FakeCloudApi):
         secret_file = folder / "azure-client-secret"
         secret_file.write_text(sign_in.CLIENT_SECRET + "\n")
         return {
-            "provider": "azure",
-            "region": REGION,
             "subscription": SUBSCRIPTION,
             "resource_group": RESOURCE_GROUP,
             "cluster": CLUSTER,
@@ -54,7 +43,7 @@ class FakeAzureApi(FakeCloudApi):
             "client_id": sign_in.CLIENT,
             "client_secret_file": str(secret_file),
             "ca_bundle": str(certificate),
-            **dict.fromkeys(("endpoint", "authority", "prices_endpoint"), self.url),
+            **dict.fromkeys(("authority", "prices_endpoint"), self.url),
         }
 
     def read(self, request: web.Request, body: bytes) -> ApiCall:
@@ -62,7 +51,7 @@ class FakeAzureApi(FakeCloudApi):
             return call
         action, handler, path = _route(request)
         conditions = {name: request.headers[name] for name in ("If-Match", "If-None-Match") if name in request.headers}
-        sent = _json_object(body)
+        sent = parse_json_object(body)
         parsed = ArmRequest(URL(self.url).join(request.rel_url), path, sent or {}, conditions)
 
         def answer() -> web.Response:
@@ -93,7 +82,7 @@ class FakeAzureApi(FakeCloudApi):
         return ArmError(500, "InternalServerError", "Encountered an internal server error.").response
 
     def assign_identity(self, machine: FakeMachine) -> None:
-        scale_sets.identify(machine)
+        scale_sets.assign_identity(machine)
 
     def add_external_pool(self, name: str, *, autoscaled: bool = False, hazards: bool = False) -> FakePool:
         """AKS keeps its hazards on the cluster, so they reach every pool."""
@@ -101,7 +90,7 @@ class FakeAzureApi(FakeCloudApi):
             self.channels = {"upgradeChannel": "patch", "nodeOSUpgradeChannel": "NodeImage"}
         properties = {"vmSize": OFFERS[0].name, "availabilityZones": list(self.zones), "enableAutoScaling": autoscaled}
         bounds = {"minCount": 0, "maxCount": 10} if autoscaled else {}
-        return self.model.add_pool(agent_pools.new_pool(name, OFFERS[0], properties | bounds), recorded=False)
+        return self.model.add_pool(agent_pools.new_pool(name, OFFERS[0], properties | bounds))
 
     def get_cluster(self, _: ArmRequest) -> web.Response:
         pools = [{"name": pool.name, **agent_pools.properties_of(pool)} for pool in self.model.pools.values()]
@@ -113,10 +102,8 @@ class FakeAzureApi(FakeCloudApi):
             "autoUpgradeProfile": self.channels,
             "agentPoolProfiles": [self.system_pool, *pools],
         }
-        identity = {"type": self.identity_type}
-        return web.json_response(
-            {"id": CLUSTER_ID, "name": CLUSTER, "location": REGION, "identity": identity, "properties": properties}
-        )
+        cluster = {"id": CLUSTER_ID, "name": CLUSTER, "location": REGION, "identity": {"type": self.identity_type}}
+        return web.json_response(cluster | {"properties": properties})
 
     def _sign_in_call(self, request: web.Request, body: bytes) -> ApiCall | None:
         tenant, _, rest = request.path[1:].partition("/")
@@ -151,10 +138,7 @@ _ROUTES: dict[str, tuple[str, str, Handler]] = {
     "VirtualMachineScaleSetVMs_PowerOff": ("POST", _INSTANCES + "/{instance}/powerOff", scale_sets.power_off),
     "VirtualMachineScaleSetVMs_Start": ("POST", _INSTANCES + "/{instance}/start", scale_sets.start),
 }
-_PATTERNS = {
-    action: re.compile(re.sub(r"{(\w+)}", r"(?P<\1>[^/]+)", f"{method} {path}"), re.IGNORECASE)
-    for action, (method, path, _) in _ROUTES.items()
-}
+_PATTERNS = {action: route_pattern(f"{method} {path}", re.IGNORECASE) for action, (method, path, _) in _ROUTES.items()}
 
 
 def _route(request: web.Request) -> tuple[str, Handler, dict[str, str]]:
@@ -166,14 +150,6 @@ def _route(request: web.Request) -> tuple[str, Handler, dict[str, str]]:
 
 def _no_such_type(_: FakeCloudApi, request: ArmRequest) -> web.Response:
     raise ArmError(404, "InvalidResourceType", f"No resource type was found for {request.url.path}.")
-
-
-def _json_object(body: bytes) -> Json | None:
-    try:
-        sent = json.loads(body or b"{}")
-    except ValueError:
-        return None
-    return sent if isinstance(sent, dict) else None
 
 
 def _check_request(request: web.Request, path: dict[str, str]) -> None:

@@ -7,16 +7,14 @@ from aiohttp import web
 from yarl import URL
 
 from drover.kube.client import Json
+from drover.lab.clouds.azure.offers import REGION
 from drover.lab.clouds.fake_api import CLUSTER, FakeCloudApi, Item
 
-REGION = "eastus"
 SUBSCRIPTION = "00000000-0000-4000-8000-0000000000a1"
 RESOURCE_GROUP = "lab-group"
 NODE_GROUP = f"MC_{RESOURCE_GROUP}_{CLUSTER}_{REGION}"
-CLUSTER_ID = (
-    f"/subscriptions/{SUBSCRIPTION}/resourcegroups/{RESOURCE_GROUP}"
-    f"/providers/Microsoft.ContainerService/managedClusters/{CLUSTER}"
-)
+_GROUP_ID = f"/subscriptions/{SUBSCRIPTION}/resourcegroups/{RESOURCE_GROUP}"
+CLUSTER_ID = f"{_GROUP_ID}/providers/Microsoft.ContainerService/managedClusters/{CLUSTER}"
 
 
 @dataclass(frozen=True)

@@ -5,8 +5,8 @@ import re
 from aiohttp import web
 
 from drover.kube.client import Json
-from drover.lab.clouds.azure.arm import REGION, ArmError, ArmRequest, paged
-from drover.lab.clouds.azure.offers import ALL_ZONES, ARM_SIZE, REGIONAL_QUOTA, SPOT_QUOTA, has_local_disk
+from drover.lab.clouds.azure.arm import ArmError, ArmRequest, paged
+from drover.lab.clouds.azure.offers import ALL_ZONES, ARM_SIZE, REGION, REGIONAL_QUOTA, SPOT_QUOTA, has_local_disk
 from drover.lab.clouds.fake_api import FakeCloudApi
 from drover.lab.clouds.models import MachineOffer
 from drover.lab.clouds.state import CloudState
@@ -22,12 +22,9 @@ def list_skus(api: FakeCloudApi, request: ArmRequest) -> web.Response:
 
 def list_usages(api: FakeCloudApi, request: ArmRequest) -> web.Response:
     def usage(name: str) -> Json:
-        return {
-            "name": {"value": name, "localizedValue": _TITLES.get(name, f"{name} vCPUs")},
-            "unit": "Count",
-            "limit": int(api.model.limit(name)),
-            "currentValue": int(quota_used(api.model, name)),
-        }
+        names = {"value": name, "localizedValue": _TITLES.get(name, f"{name} vCPUs")}
+        limit, used = int(api.model.limit(name)), int(quota_used(api.model, name))
+        return {"name": names, "unit": "Count", "limit": limit, "currentValue": used}
 
     if (location := request.path["location"]).lower() != REGION:
         raise ArmError(400, "NoRegisteredProviderFound", f"No resource provider was found for location '{location}'.")
@@ -82,19 +79,14 @@ def _sku(offer: MachineOffer) -> Json:
 
 
 def _restricted_sku() -> Json:
-    offer = MachineOffer(
-        name="Standard_NC6s_v3", cpus=6, memory_gib=112, zones=ALL_ZONES, gpus=1, quota="standardNCSv3Family"
-    )
+    family = "standardNCSv3Family"
+    offer = MachineOffer(name="Standard_NC6s_v3", cpus=6, memory_gib=112, zones=ALL_ZONES, gpus=1, quota=family)
     return _sku(offer) | {"restrictions": [_restriction("Location")]}
 
 
 def _restriction(kind: str, **where: list[str]) -> Json:
-    return {
-        "type": kind,
-        "values": [REGION],
-        "restrictionInfo": {"locations": [REGION], **where},
-        "reasonCode": "NotAvailableForSubscription",
-    }
+    details = {"locations": [REGION], **where}
+    return {"type": kind, "values": [REGION], "restrictionInfo": details, "reasonCode": "NotAvailableForSubscription"}
 
 
 def _price_rows(offer: MachineOffer) -> list[Json]:

@@ -3,9 +3,9 @@
 import re
 
 from drover.kube.client import Json
-from drover.lab.clouds.azure.arm import REGION, ArmError
+from drover.lab.clouds.azure.arm import ArmError
 from drover.lab.clouds.azure.catalog import quota_used
-from drover.lab.clouds.azure.offers import REGIONAL_QUOTA, SPOT_QUOTA, has_local_disk
+from drover.lab.clouds.azure.offers import REGION, REGIONAL_QUOTA, SPOT_QUOTA, has_local_disk
 from drover.lab.clouds.fake_api import FakeCloudApi
 from drover.lab.clouds.models import MachineOffer
 from drover.lab.clouds.state import CloudState
@@ -38,7 +38,8 @@ def check_new(api: FakeCloudApi, name: str, properties: Json) -> MachineOffer:
     _require(re.fullmatch(r"[a-z][a-z0-9]{0,11}", name), f"Agent pool name '{name}' is invalid.")
     offer = api.offer(size := properties.get("vmSize", ""))
     if offer is None:
-        raise _refusal(f"The VM size of {size} is not allowed in your subscription in '{REGION}'.", "BadRequest")
+        message = f"The VM size of {size} is not allowed in your subscription in '{REGION}'."
+        raise ArmError(400, "BadRequest", message, bare=True)
     zones, gpu_profile = set(properties.get("availabilityZones", ())), properties.get("gpuProfile", {})
     _require(zones <= set(offer.zones), f"The supported zones are {offer.zones}.", "AvailabilityZoneNotSupported")
     ephemeral = properties.get("osDiskType") == "Ephemeral"
@@ -67,17 +68,19 @@ def check_values(properties: Json) -> None:
             valid = bool(re.fullmatch(rf"(?i)/subscriptions/.+/{_IDS[name]}/[^/]+", value))
         _require(valid, f"The value of parameter agentPoolProfile.{name} is invalid.")
     bounds = {"minCount", "maxCount"} & properties.keys()
-    _require(len(bounds) == 2 * bool(properties.get("enableAutoScaling")), "minCount and maxCount need the autoscaler.")
+    expected_bounds = 2 if properties.get("enableAutoScaling") else 0
+    _require(len(bounds) == expected_bounds, "minCount and maxCount need the autoscaler.")
     _require(not bounds or properties["minCount"] <= properties["maxCount"], "minCount is above maxCount.")
     spot, price = properties.get("scaleSetPriority") == "Spot", properties.get("spotMaxPrice")
     _require(price is None or (spot and (price > 0 or price == -1)), "The value of spotMaxPrice is invalid.")
     _require(not (spot and "capacityReservationGroupID" in properties), "A Spot pool cannot use a reservation.")
     for key in properties.get("nodeLabels", {}):
-        kept = key.startswith(("kubernetes.azure.com/", "kubernetes.io/")) or key in ("agentpool", "accelerator")
-        _require(not kept or (spot and key == SPOT_LABEL), f"Node label key {key} is reserved.", "InvalidNodeLabelKey")
+        reserved = key.startswith(("kubernetes.azure.com/", "kubernetes.io/")) or key in ("agentpool", "accelerator")
+        allowed = not reserved or (spot and key == SPOT_LABEL)
+        _require(allowed, f"Node label key {key} is reserved.", "InvalidNodeLabelKey")
     for taint in properties.get("nodeTaints", ()):
-        kept = taint.startswith("kubernetes.azure.com/") and not (spot and taint == SPOT_TAINT)
-        _require(TAINT.fullmatch(taint) and not kept, f"Node taint '{taint}' is invalid.")
+        reserved = taint.startswith("kubernetes.azure.com/") and not (spot and taint == SPOT_TAINT)
+        _require(TAINT.fullmatch(taint) and not reserved, f"Node taint '{taint}' is invalid.")
     for name, value in properties.get("tags", {}).items():
         _require(not re.search(r"[<>%&\\?/]", name), f"Tag name '{name}' is invalid.", "InvalidTagNameCharacters")
         _require(len(value) <= 256, f"The value of tag '{name}' is too long.", "InvalidTagValueLength")
@@ -92,8 +95,4 @@ def check_quota(model: CloudState, offer: MachineOffer, spot: bool, more: int) -
 
 def _require(condition: object, message: str, code: str = "InvalidParameter") -> None:
     if not condition:
-        raise _refusal(message, code)
-
-
-def _refusal(message: str, code: str) -> ArmError:
-    return ArmError(400, code, message, bare=True)
+        raise ArmError(400, code, message, bare=True)

@@ -8,7 +8,8 @@ from zlib import crc32
 from aiohttp import web
 
 from drover.kube.client import Json
-from drover.lab.clouds.azure.arm import NODE_GROUP, REGION, SUBSCRIPTION, ArmError, ArmRequest, paged
+from drover.lab.clouds.azure.arm import NODE_GROUP, SUBSCRIPTION, ArmError, ArmRequest, paged
+from drover.lab.clouds.azure.offers import REGION
 from drover.lab.clouds.fake_api import FakeCloudApi
 from drover.lab.clouds.models import FakeMachine, FakePool, LaunchFailure, MachinePhase, ShortageKind
 
@@ -22,7 +23,7 @@ _STATUSES = {
 }
 
 
-def identify(machine: FakeMachine) -> None:
+def assign_identity(machine: FakeMachine) -> None:
     machine.id, machine.name = _vm_id(machine), computer_name(machine)
     # The Node has the resource group in lower case, and Compute does not.
     machine.provider_id = f"azure://{_instance_id(machine)}".replace(NODE_GROUP, NODE_GROUP.lower())
@@ -35,18 +36,14 @@ def computer_name(machine: FakeMachine) -> str:
 
 def instances(pool: FakePool) -> list[FakeMachine]:
     """A request that finds no stock stays as a failed instance; one over quota never becomes an instance."""
-    return [
-        machine
-        for machine in pool.machines.values()
-        if not (machine.launch_failure and machine.launch_failure.shortage is ShortageKind.QUOTA)
-    ]
+    failures = {machine: machine.launch_failure for machine in pool.machines.values()}
+    return [machine for machine, failure in failures.items() if not failure or failure.shortage is ShortageKind.STOCK]
 
 
 def error_of(failure: LaunchFailure) -> Json:
     if failure.shortage is ShortageKind.QUOTA:
-        message = (
-            f"Operation could not be completed as it results in exceeding approved {failure.offer.quota} Cores quota."
-        )
+        quota = failure.offer.quota
+        message = f"Operation could not be completed as it results in exceeding approved {quota} Cores quota."
         return {"code": "OperationNotAllowed", "message": message}
     message = f"Allocation failed. We do not have sufficient capacity for {failure.offer.name} in this zone."
     return {"code": "ZonalAllocationFailed", "message": message}
@@ -143,12 +140,10 @@ def _instance(machine: FakeMachine, expanded: bool) -> Json:
     if machine.phase is MachinePhase.BOOTING and machine.boots:
         progress = "Updating"
     statuses = [{"code": f"ProvisioningState/{progress.lower()}", "level": "Info"}]
-    if machine.launch_failure:
-        progress, error = "Failed", error_of(machine.launch_failure)
+    if failure := machine.launch_failure:
+        progress, error = "Failed", error_of(failure)
         code = f"ProvisioningState/failed/{error['code']}"
-        statuses = [
-            {"code": code, "level": "Error", "message": error["message"], "time": _time(machine.launch_failure.at)}
-        ]
+        statuses = [{"code": code, "level": "Error", "message": error["message"], "time": _time(failure.at)}]
     if power:
         statuses.append({"code": f"PowerState/{power}", "level": "Info"})
     return {

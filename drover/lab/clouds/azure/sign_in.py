@@ -19,13 +19,9 @@ _SCOPE = "https://management.azure.com/.default"
 def configuration(url: str, tenant: str) -> web.Response:
     if tenant != TENANT:
         return _error(400, "invalid_tenant", f"AADSTS90002: Tenant '{tenant}' not found.")
-    return web.json_response(
-        {
-            "issuer": f"{url}/{TENANT}/v2.0",
-            "authorization_endpoint": f"{url}/{TENANT}/oauth2/v2.0/authorize",
-            "token_endpoint": f"{url}/{TENANT}/oauth2/v2.0/token",
-        }
-    )
+    oauth = f"{url}/{TENANT}/oauth2/v2.0"
+    endpoints = {"authorization_endpoint": f"{oauth}/authorize", "token_endpoint": f"{oauth}/token"}
+    return web.json_response({"issuer": f"{url}/{TENANT}/v2.0", **endpoints})
 
 
 def token(tenant: str, form: Mapping[str, str]) -> web.Response:

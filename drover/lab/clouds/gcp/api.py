@@ -1,43 +1,36 @@
 """GKE, Compute Engine, Cloud Quotas and Cloud Billing at one address. Actions have Google's method ids."""
 
 import json
-import re
 from collections.abc import Callable
 from pathlib import Path
 
 from aiohttp import web
 
 from drover.kube.client import Json
-from drover.lab.clouds.fake_api import CLUSTER, ApiCall, FakeCloudApi
-from drover.lab.clouds.gcp import sign_in
+from drover.lab.clouds.fake_api import CLUSTER, ApiCall, FakeCloudApi, parse_json_object, route_pattern
+from drover.lab.clouds.gcp import protocol, sign_in
 from drover.lab.clouds.gcp.catalog import FakeGcpCatalog
 from drover.lab.clouds.gcp.compute import FakeCompute, instance_name
 from drover.lab.clouds.gcp.gke import POOL_LABEL, FakeGke
 from drover.lab.clouds.gcp.offers import OFFERS, machine_type
-from drover.lab.clouds.gcp.protocol import (
-    CLUSTER_ZONES,
-    PROJECT,
-    REGION,
-    ZONES,
-    GcpApiError,
-    GcpRequest,
-    invalid_argument,
-)
+from drover.lab.clouds.gcp.protocol import PROJECT, REGION, ZONES, GcpApiError, GcpRequest, invalid_argument
 from drover.lab.clouds.models import FakeMachine, FakePool
 from drover.model.common.marks import INSTANCE_TYPE
 
 Handler = Callable[[GcpRequest], Json]
 
 _CLUSTER = "/v1/projects/{project}/locations/{location}/clusters/{cluster}"
+_POOL = _CLUSTER + "/nodePools/{name}"
 _ZONE = "/compute/v1/projects/{project}/zones/{zone}"
 _GROUP = _ZONE + "/instanceGroupManagers/{name}"
 _QUOTAS = "/v1/projects/{project}/locations/global/services/compute.googleapis.com/quotaInfos"
+_GPU_QUOTA = _QUOTAS + "/GPUS-PER-GPU-FAMILY-per-project-region"
 _FIRST_ID = 7_300_000_000_000_000_000
 
 
 class FakeGcpApi(FakeCloudApi):
     region = REGION
-    zones = CLUSTER_ZONES
+    zones = protocol.CLUSTER_ZONES
     offers = OFFERS
     pool_label = POOL_LABEL
 
@@ -53,16 +46,10 @@ class FakeGcpApi(FakeCloudApi):
             f"{groups}.resize": (f"POST {_GROUP}/resize", compute.resize),
             "container.clusters.get": (f"GET {_CLUSTER}", gke.cluster),
             "container.nodePools.create": (f"POST {_CLUSTER}/nodePools", gke.create_pool),
-            "container.nodePools.delete": (f"DELETE {_CLUSTER}/nodePools/{{name}}", gke.delete_pool),
-            "container.nodePools.update": (f"PUT {_CLUSTER}/nodePools/{{name}}", gke.update_pool),
-            "container.nodePools.setManagement": (
-                f"POST {_CLUSTER}/nodePools/{{name}}:setManagement",
-                gke.set_management,
-            ),
-            "container.nodePools.setAutoscaling": (
-                f"POST {_CLUSTER}/nodePools/{{name}}:setAutoscaling",
-                gke.set_autoscaling,
-            ),
+            "container.nodePools.delete": (f"DELETE {_POOL}", gke.delete_pool),
+            "container.nodePools.update": (f"PUT {_POOL}", gke.update_pool),
+            "container.nodePools.setManagement": (f"POST {_POOL}:setManagement", gke.set_management),
+            "container.nodePools.setAutoscaling": (f"POST {_POOL}:setAutoscaling", gke.set_autoscaling),
             "compute.instances.setLabels": (f"POST {_ZONE}/instances/{{name}}/setLabels", compute.set_labels),
             "compute.instances.list": (f"GET {_ZONE}/instances", compute.instances),
             "compute.instances.get": (f"GET {_ZONE}/instances/{{name}}", compute.instance),
@@ -71,29 +58,16 @@ class FakeGcpApi(FakeCloudApi):
             "compute.machineTypes.list": (f"GET {_ZONE}/machineTypes", catalog.machine_types),
             "compute.acceleratorTypes.list": (f"GET {_ZONE}/acceleratorTypes", catalog.accelerator_types),
             "compute.reservations.get": (f"GET {_ZONE}/reservations/{{name}}", catalog.reservation),
-            "cloudquotas.quotaInfos.get": (
-                f"GET {_QUOTAS}/GPUS-PER-GPU-FAMILY-per-project-region",
-                catalog.gpu_family_quota,
-            ),
+            "cloudquotas.quotaInfos.get": (f"GET {_GPU_QUOTA}", catalog.gpu_family_quota),
             "cloudbilling.skus.list": ("GET /v1/services/6F81-5844-456A/skus", catalog.skus),
         }
-        self._routes = [
-            (action, re.compile(re.sub(r"\{(\w+)}", r"(?P<\1>[^/]+)", route)), handler)
-            for action, (route, handler) in routes.items()
-        ]
+        self._routes = [(action, route_pattern(route), handler) for action, (route, handler) in routes.items()]
 
     def account(self, folder: Path, certificate: Path) -> Json:
         file = folder / "gcp-key.json"
         file.touch(0o600)
         file.write_text(json.dumps(sign_in.key_file(self.url)))
-        return {
-            "provider": "gcp",
-            "region": REGION,
-            "project": PROJECT,
-            "cluster": CLUSTER,
-            "endpoint": self.url,
-            "credentials_file": str(file),
-        }
+        return {"project": PROJECT, "cluster": CLUSTER, "credentials_file": str(file)}
 
     def read(self, request: web.Request, body: bytes) -> ApiCall:
         line = f"{request.method} {request.path}"
@@ -132,7 +106,7 @@ class FakeGcpApi(FakeCloudApi):
             "management": {"autoRepair": hazards, "autoUpgrade": hazards},
             "autoscaling": {"enabled": True, "maxNodeCount": 5} if autoscaled else {},
         }
-        return self.model.add_pool(self.gke.new_pool(record), recorded=False)
+        return self.model.add_pool(self.gke.new_pool(record))
 
     def recreate(self, machine: FakeMachine) -> FakeMachine:
         """As a group does with a member that stops or is preempted: the name stays, and the id is new."""
@@ -141,11 +115,8 @@ class FakeGcpApi(FakeCloudApi):
 
 
 def _call(action: str, handler: Handler, request: web.Request, path: dict[str, str], body: bytes) -> ApiCall:
-    try:
-        fields = json.loads(body or "{}")
-    except ValueError:
-        fields = None
-    parsed = GcpRequest(path, dict(request.query), fields if isinstance(fields, dict) else {})
+    fields = parse_json_object(body)
+    parsed = GcpRequest(path, dict(request.query), fields or {})
     signed_in = request.headers.get("Authorization") == f"Bearer {sign_in.TOKEN}"
 
     def answer() -> web.Response:
@@ -156,7 +127,7 @@ def _call(action: str, handler: Handler, request: web.Request, path: dict[str, s
                 raise GcpApiError(403, "forbidden", f"Permission denied on resource project {path['project']}.")
             if "zone" in path and path["zone"] not in ZONES:
                 raise invalid_argument(f"Invalid value for field 'zone': '{path['zone']}'. Unknown zone.")
-            if not isinstance(fields, dict):
+            if fields is None:
                 raise invalid_argument("Invalid JSON payload received.")
             return web.json_response(handler(parsed))
         except GcpApiError as error:

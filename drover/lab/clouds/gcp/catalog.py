@@ -27,12 +27,12 @@ class FakeGcpCatalog:
 
     def machine_types(self, request: GcpRequest) -> Json:
         sold = [offer for offer in OFFERS if request.path["zone"] in offer.zones and offer.name == machine_type(offer)]
-        return self._page("items", [_shape(offer, request.path["zone"]) for offer in sold], request)
+        return paged(self._api, request, "items", sold, lambda offer: _shape(offer, request.path["zone"]))
 
     def accelerator_types(self, request: GcpRequest) -> Json:
         names = {offer.gpu for offer in OFFERS if offer.gpu and request.path["zone"] in offer.zones}
         cards = [{"name": name, "maximumCardsPerInstance": 4 if name.endswith("t4") else 8} for name in sorted(names)]
-        return self._page("items", cards, request)
+        return paged(self._api, request, "items", cards, dict)
 
     def reservation(self, request: GcpRequest) -> Json:
         zone, name = request.path["zone"], request.path["name"]
@@ -46,22 +46,15 @@ class FakeGcpCatalog:
         }
 
     def gpu_family_quota(self, request: GcpRequest) -> Json:
-        rules = [
-            {
-                "dimensions": {"region": REGION, "gpu_family": name},
-                "details": {"value": str(limit)} if (limit := int(self._model.limit(family_quota(name)))) else {},
-                "applicableLocations": [REGION],
-            }
-            for name in GPU_FAMILIES
-        ]
+        rules: list[Json] = []
+        for family in GPU_FAMILIES:
+            limit = int(self._model.limit(family_quota(family)))
+            dimensions, details = {"region": REGION, "gpu_family": family}, {"value": str(limit)} if limit else {}
+            rules.append({"dimensions": dimensions, "details": details, "applicableLocations": [REGION]})
         return {"dimensionsInfos": [*rules, {"details": {}, "applicableLocations": [REGION, "europe-west4"]}]}
 
     def skus(self, request: GcpRequest) -> Json:
-        return self._page("skus", _SKUS, request)
-
-    def _page(self, key: str, items: list[Json], request: GcpRequest) -> Json:
-        page, token = self._api.page(items, request.query.get("pageToken"))
-        return paged(key, list(page), token)
+        return paged(self._api, request, "skus", _SKUS, dict)
 
 
 def _shape(offer: MachineOffer, zone: str) -> Json:

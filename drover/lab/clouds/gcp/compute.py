@@ -44,8 +44,7 @@ class FakeCompute:
         return {"name": request.path["name"], "baseInstanceName": base_name(pool, zone), "targetSize": size}
 
     def members(self, request: GcpRequest) -> Json:
-        machines, token = self._api.page(self._members(request), request.query.get("pageToken"))
-        return paged("managedInstances", [_managed(machine) for machine in machines], token)
+        return paged(self._api, request, "managedInstances", self._members(request), _managed)
 
     def create_instances(self, request: GcpRequest) -> Json:
         pool, names = self._pool(request), [instance.get("name", "") for instance in request.body.get("instances", ())]
@@ -65,23 +64,20 @@ class FakeCompute:
         return self._operate(request, create)
 
     def delete_instances(self, request: GcpRequest) -> Json:
-        members = {
-            instance_name(each): each for each in self._members(request) if each.phase is not MachinePhase.TERMINATING
-        }
+        active = [machine for machine in self._members(request) if machine.phase is not MachinePhase.TERMINATING]
+        members = {instance_name(machine): machine for machine in active}
         urls = request.body.get("instances", [])
 
         def delete() -> None:
             _check_count(urls)
             for url in urls:
                 if not re.fullmatch(rf"(.+/)?zones/{request.path['zone']}/instances/[^/]+", url):
-                    raise invalid_argument(
-                        f"Invalid value for field 'resource.instances': '{url}'. The URL is malformed."
-                    )
+                    message = f"Invalid value for field 'resource.instances': '{url}'. The URL is malformed."
+                    raise invalid_argument(message)
             names = [url.rpartition("/")[2] for url in urls]
             if set(names) - members.keys() and not request.body.get("skipInstancesOnValidationError"):
-                raise GcpApiError(
-                    400, "memberNotFound", "An instance is not a member of the group, or is being deleted."
-                )
+                message = "An instance is not a member of the group, or is being deleted."
+                raise GcpApiError(400, "memberNotFound", message)
             for machine in filter(None, map(members.get, names)):
                 self._model.release(machine)
 
@@ -95,8 +91,7 @@ class FakeCompute:
 
     def instances(self, request: GcpRequest) -> Json:
         here = [machine for machine in self._model.machines if machine.zone == request.path["zone"]]
-        machines, token = self._api.page(here, request.query.get("pageToken"))
-        return paged("items", [_instance(machine) for machine in machines], token)
+        return paged(self._api, request, "items", here, _instance)
 
     def instance(self, request: GcpRequest) -> Json:
         return _instance(self._machine(request))
@@ -114,9 +109,8 @@ class FakeCompute:
     def set_labels(self, request: GcpRequest) -> Json:
         machine = self._machine(request)
         if request.body.get("labelFingerprint") != _label_fingerprint(machine):
-            raise GcpApiError(
-                412, "conditionNotMet", "Labels fingerprint either invalid or resource labels have changed"
-            )
+            message = "Labels fingerprint either invalid or resource labels have changed"
+            raise GcpApiError(412, "conditionNotMet", message)
         return self._operate(request, lambda: setattr(machine, "tags", request.body.get("labels", {})))
 
     def _operate(self, request: GcpRequest, act: Callable[[], None]) -> Json:
@@ -139,9 +133,8 @@ class FakeCompute:
         raise not_found(f"zones/{zone}/instanceGroupManagers/{name}")
 
     def _members(self, request: GcpRequest) -> list[FakeMachine]:
-        return [
-            machine for machine in self._pool(request).machines.values() if zone_of(machine) == request.path["zone"]
-        ]
+        pool, zone = self._pool(request), request.path["zone"]
+        return [machine for machine in pool.machines.values() if zone_of(machine) == zone]
 
     def _machine(self, request: GcpRequest) -> FakeMachine:
         zone, name = request.path["zone"], request.path["name"]

@@ -5,29 +5,18 @@ import zlib
 
 from drover.kube.client import Json
 from drover.lab.clouds.fake_api import CLUSTER, FakeCloudApi
+from drover.lab.clouds.gcp import protocol
 from drover.lab.clouds.gcp.compute import base_name
 from drover.lab.clouds.gcp.offers import OFFERS, machine_type
-from drover.lab.clouds.gcp.protocol import (
-    CLUSTER_ZONES,
-    COMPUTE,
-    REGION,
-    ZONES,
-    GcpApiError,
-    GcpRequest,
-    invalid_argument,
-    not_found,
-)
+from drover.lab.clouds.gcp.protocol import CLUSTER_ZONES, COMPUTE, REGION, GcpApiError, GcpRequest, invalid_argument
 from drover.lab.clouds.models import FakePool, MachineOffer
 from drover.servers.ports import LOOPBACK
 
 POOL_LABEL = "cloud.google.com/gke-nodepool"
 
 # The SDK sends an enum as its number, and other clients as its name.
-_EFFECTS: dict[int | str, str] = {
-    **dict.fromkeys((1, "NO_SCHEDULE"), "NoSchedule"),
-    **dict.fromkeys((2, "PREFER_NO_SCHEDULE"), "PreferNoSchedule"),
-    **dict.fromkeys((3, "NO_EXECUTE"), "NoExecute"),
-}
+_EFFECT_NAMES = {"NO_SCHEDULE": "NoSchedule", "PREFER_NO_SCHEDULE": "PreferNoSchedule", "NO_EXECUTE": "NoExecute"}
+_EFFECTS = _EFFECT_NAMES | {1: "NoSchedule", 2: "PreferNoSchedule", 3: "NoExecute"}
 # For any of these, an update has GKE recreate every node of the pool.
 _ROLLS_NODES = {"nodeVersion", "imageType", "machineType", "diskType", "diskSizeGb", "accelerators", "resourceLabels"}
 _DISK_TYPES = ("pd-standard", "pd-balanced", "pd-ssd", "hyperdisk-balanced")
@@ -61,7 +50,7 @@ class FakeGke:
         if self.autopilot:
             raise invalid_argument("Autopilot node pools cannot be accessed or modified.")
         self._check_management(record["management"])
-        pool = self._model.add_pool(self.new_pool(record | {"status": "PROVISIONING"}))
+        pool = self._model.create_pool(self.new_pool(record | {"status": "PROVISIONING"}))
 
         def finish() -> None:
             pool.record["status"] = "RUNNING"
@@ -79,12 +68,9 @@ class FakeGke:
         pool, body = self._idle_pool(request), request.body
         if body.get("etag", _etag(pool)) != _etag(pool):
             raise GcpApiError(409, "ABORTED", "The etag does not match the node pool's.", "ABORTED")
-        replaced_whole: dict[str, tuple[str, object]] = {
-            "labels": ("labels", {}),
-            "taints": ("taints", []),
-            "resourceLabels": ("labels", {}),
-        }
-        changes = {field: body[field].get(*inner) for field, inner in replaced_whole.items() if field in body}
+        changes: Json = {key: body[key].get("labels", {}) for key in ("labels", "resourceLabels") if key in body}
+        if "taints" in body:
+            changes["taints"] = body["taints"].get("taints", [])
         if not (changes or _ROLLS_NODES & body.keys()):
             raise invalid_argument("At least one field of the node pool must be specified.")
         changed = self.new_pool(pool.record | {"config": pool.record["config"] | changes})
@@ -109,17 +95,18 @@ class FakeGke:
         return self._reconcile(pool, "UPDATE_CLUSTER")
 
     def new_pool(self, record: Json) -> FakePool:
-        name, config, zones = record.get("name", ""), record.get("config", {}), record.get("locations", CLUSTER_ZONES)
+        name, config = record.get("name", ""), record.get("config", {})
+        zones, spot = list(record.get("locations", CLUSTER_ZONES)), bool(config.get("spot"))
         if not re.fullmatch(r"[a-z]([-a-z0-9]{0,38}[a-z0-9])?", name):
             raise invalid_argument(f'Node pool name "{name}" must be a lowercase name of at most 40 characters.')
         _check_config(config)
         offer = _offer_for(config)
         for zone in zones:
-            if zone not in ZONES or zone not in offer.zones:
+            if zone not in offer.zones:
                 raise invalid_argument(f'Machine type "{offer.name}" does not exist in zone {zone}.')
         labels = {**config.get("labels", {}), POOL_LABEL: name}
         taints = [{**taint, "effect": _EFFECTS[taint["effect"]]} for taint in config.get("taints", ())]
-        if config.get("spot"):
+        if spot:
             labels["cloud.google.com/gke-spot"] = "true"
         if offer.gpus:
             labels["cloud.google.com/gke-accelerator"] = offer.gpu
@@ -130,23 +117,18 @@ class FakeGke:
         if offer.name.startswith("t2a"):
             labels["kubernetes.io/arch"] = "arm64"
             taints.append({"key": "kubernetes.io/arch", "value": "arm64", "effect": "NoSchedule"})
-        spot = bool(config.get("spot"))
-        return FakePool(
-            name=name, zones=list(zones), offers=[offer], spot=spot, labels=labels, taints=taints, record=record
-        )
+        return FakePool(name=name, zones=zones, offers=[offer], spot=spot, labels=labels, taints=taints, record=record)
 
     def _idle_pool(self, request: GcpRequest) -> FakePool:
         _check_address(request)
         if not (pool := self._model.pools.get(request.path["name"])):
-            raise not_found(f"locations/{REGION}/clusters/{CLUSTER}/nodePools/{request.path['name']}")
+            raise protocol.not_found(f"locations/{REGION}/clusters/{CLUSTER}/nodePools/{request.path['name']}")
         self._check_idle()
         return pool
 
     def _reconcile(self, pool: FakePool, operation: str) -> Json:
-        pool.record["status"] = "RECONCILING"
-        self._model.call_later(
-            pool, self._model.conditions.operation_seconds, lambda: pool.record.update(status="RUNNING")
-        )
+        pool.record["status"], seconds = "RECONCILING", self._model.conditions.operation_seconds
+        self._model.call_later(pool, seconds, lambda: pool.record.update(status="RUNNING"))
         return {"name": f"operation-update-{pool.name}", "operationType": operation, "status": "RUNNING"}
 
     def _check_management(self, management: Json) -> None:
@@ -162,7 +144,7 @@ class FakeGke:
 
 def _check_address(request: GcpRequest) -> None:
     if (request.path["location"], request.path["cluster"]) != (REGION, CLUSTER):
-        raise not_found(f"locations/{request.path['location']}/clusters/{request.path['cluster']}")
+        raise protocol.not_found(f"locations/{request.path['location']}/clusters/{request.path['cluster']}")
 
 
 def _describe(pool: FakePool) -> Json:
@@ -177,10 +159,8 @@ def _etag(pool: FakePool) -> str:
 
 
 def _offer_for(config: Json) -> MachineOffer:
-    name = config.get("machineType", "")
-    cards = [
-        (each.get("acceleratorType"), int(each.get("acceleratorCount", 0))) for each in config.get("accelerators", ())
-    ]
+    name, accelerators = config.get("machineType", ""), config.get("accelerators", ())
+    cards = [(card.get("acceleratorType"), int(card.get("acceleratorCount", 0))) for card in accelerators]
     for offer in OFFERS:
         if machine_type(offer) == name and cards == ([(offer.gpu, offer.gpus)] if offer.gpus else []):
             return offer

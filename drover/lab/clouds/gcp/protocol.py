@@ -1,11 +1,12 @@
 """The shapes that all of Google's APIs share."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from aiohttp import web
 
 from drover.kube.client import Json
+from drover.lab.clouds.fake_api import FakeCloudApi, Item
 
 PROJECT = "drover-lab"
 REGION = "us-central1"
@@ -57,6 +58,9 @@ def not_found(resource: str) -> GcpApiError:
     return GcpApiError(404, "notFound", f"The resource 'projects/{PROJECT}/{resource}' was not found")
 
 
-def paged(key: str, items: list[Json], token: str | None) -> Json:
-    """Google leaves out what is empty."""
-    return {name: value for name, value in ((key, items), ("nextPageToken", token)) if value}
+def paged(
+    api: FakeCloudApi, request: GcpRequest, key: str, items: Sequence[Item], describe: Callable[[Item], Json]
+) -> Json:
+    """Return the requested page. Google leaves out the fields that are empty."""
+    page, token = api.page(items, request.query.get("pageToken"))
+    return {name: value for name, value in ((key, [*map(describe, page)]), ("nextPageToken", token)) if value}

@@ -22,9 +22,8 @@ def _key() -> rsa.RSAPrivateKey:
 
 
 def key_file(url: str) -> Json:
-    pem = _key().private_bytes(
-        serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
-    )
+    encoding, key_format = serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8
+    pem = _key().private_bytes(encoding, key_format, serialization.NoEncryption())
     return {
         "type": "service_account",
         "project_id": PROJECT,
@@ -41,9 +40,8 @@ def token_response(body: bytes) -> web.Response:
         return web.json_response({"error": "unsupported_grant_type"}, status=400)
     signed, _, signature = form.get("assertion", "").rpartition(".")
     try:
-        _key().public_key().verify(
-            urlsafe_b64decode(signature + "=="), signed.encode(), padding.PKCS1v15(), hashes.SHA256()
-        )
+        signature_bytes = urlsafe_b64decode(signature + "==")
+        _key().public_key().verify(signature_bytes, signed.encode(), padding.PKCS1v15(), hashes.SHA256())
     except (InvalidSignature, ValueError):
         return web.json_response({"error": "invalid_grant", "error_description": "Invalid JWT Signature."}, status=400)
     return web.json_response({"access_token": TOKEN, "expires_in": 3599, "token_type": "Bearer"})

@@ -13,15 +13,9 @@ from aiohttp import web
 
 from drover.kube.client import Json
 from drover.lab.clouds.fake_api import SECRET, ApiCall, FakeCloudApi
-from drover.lab.clouds.lambda_cloud import offers
+from drover.lab.clouds.lambda_cloud import offers, protocol
 from drover.lab.clouds.lambda_cloud.instances import FakeInstances, instance_json
-from drover.lab.clouds.lambda_cloud.protocol import (
-    InstanceIdsBody,
-    LambdaApiError,
-    LaunchBody,
-    invalid_parameters,
-    parse_body,
-)
+from drover.lab.clouds.lambda_cloud.protocol import InstanceIdsBody, LambdaApiError, LaunchBody, parse_body
 from drover.lab.clouds.models import FakeMachine, FakePool
 from drover.model.common import marks
 
@@ -58,9 +52,6 @@ class FakeLambdaApi(FakeCloudApi):
             path.touch(0o600)
             path.write_text(text)
         return {
-            "provider": "lambda",
-            "region": self.region,
-            "endpoint": self.url,
             "api_key_file": str(key),
             "startup_script": str(script),
             "ssh_key": offers.SSH_KEY,
@@ -94,9 +85,8 @@ class FakeLambdaApi(FakeCloudApi):
         return LambdaApiError(403, "global/forbidden", "You do not have permission to do this.").response()
 
     def server_error_response(self, call: ApiCall) -> web.Response:
-        return LambdaApiError(
-            503, "provider/internal-unavailable", "Provider unavailable", "Try again shortly"
-        ).response()
+        error = LambdaApiError(503, "provider/internal-unavailable", "Provider unavailable", "Try again shortly")
+        return error.response()
 
     def assign_identity(self, machine: FakeMachine) -> None:
         self.instances.identify(machine)
@@ -104,7 +94,7 @@ class FakeLambdaApi(FakeCloudApi):
     def add_external_pool(self, name: str, *, autoscaled: bool = False, hazards: bool = False) -> FakePool:
         """Instances that someone tagged, and joined with the label. Lambda has no autoscaler and no hazards."""
         pool = FakePool(name=name, zones=[self.region], offers=[self.offers[0]], labels={self.pool_label: name})
-        return self.model.add_pool(pool, recorded=False)
+        return self.model.add_pool(pool)
 
     def _route(self, request: web.Request, body: bytes) -> tuple[str, Callable[[], Json]]:
         token = request.query.get("page_token", "")
@@ -119,13 +109,11 @@ class FakeLambdaApi(FakeCloudApi):
                 action, items = _FIXED_LISTS[path]
                 return action, partial(self._list, items, token)
             case "POST", ["api", "v1", "instance-operations", "launch"]:
-                return _LAUNCH, lambda: {
-                    "data": {"instance_ids": [self.instances.launch(parse_body(LaunchBody, body)).id]}
-                }
+                return _LAUNCH, partial(self._launch, body)
             case "POST", ["api", "v1", "instance-operations", "terminate"]:
-                return "terminateInstance", partial(self._terminate, body)
+                return "terminateInstance", partial(self._operate, self.instances.terminate, "terminated", body)
             case "POST", ["api", "v1", "instance-operations", "restart"]:
-                return "restartInstance", partial(self._restart, body)
+                return "restartInstance", partial(self._operate, self.instances.restart, "restarted", body)
         return "unknown", _not_found
 
     def _take_rate_limit(self, action: str) -> float:
@@ -156,35 +144,29 @@ class FakeLambdaApi(FakeCloudApi):
         """Its token is a cursor, so that an instance that ends between two pages hides no other."""
         after = int(_checked_token(token, "after").removeprefix("after-") or 0)
         page, more = self.page(self.instances.listed(after), "page-0" if token else None)
-        return {"data": [instance_json(machine) for machine in page], "page_token": more and f"after-{page[-1].serial}"}
+        return {"data": [*map(instance_json, page)], "page_token": more and f"after-{page[-1].serial}"}
 
     def _list_types(self) -> Json:
         sold_out = {key for key, left in self.model.conditions.stock.items() if left == 0}
-        types = {
-            offer.name: {
-                "instance_type": offers.instance_type(offer),
-                "regions_with_capacity_available": [
-                    offers.region(name) for name in offer.zones if sold_out.isdisjoint(("", name, offer.name))
-                ],
-            }
-            for offer in self.offers
-        }
+        types: Json = {}
+        for offer in self.offers:
+            stocked = [offers.region(name) for name in offer.zones if sold_out.isdisjoint(("", name, offer.name))]
+            described = offers.instance_type(offer)
+            types[offer.name] = {"instance_type": described, "regions_with_capacity_available": stocked}
         return {"data": types}
 
-    def _terminate(self, body: bytes) -> Json:
-        machines = self.instances.require_all(parse_body(InstanceIdsBody, body).instance_ids)
-        self.instances.terminate(machines)
-        return {"data": {"terminated_instances": [instance_json(machine) for machine in machines]}}
+    def _launch(self, body: bytes) -> Json:
+        return {"data": {"instance_ids": [self.instances.launch(parse_body(LaunchBody, body)).id]}}
 
-    def _restart(self, body: bytes) -> Json:
+    def _operate(self, act: Callable[[list[FakeMachine]], None], outcome: str, body: bytes) -> Json:
         machines = self.instances.require_all(parse_body(InstanceIdsBody, body).instance_ids)
-        self.instances.restart(machines)
-        return {"data": {"restarted_instances": [instance_json(machine) for machine in machines]}}
+        act(machines)
+        return {"data": {f"{outcome}_instances": [instance_json(machine) for machine in machines]}}
 
 
 def _checked_token(token: str, kind: str) -> str:
     if token and not re.fullmatch(rf"{kind}-[0-9]{{1,9}}", token):
-        raise invalid_parameters("Invalid request data: page_token.")
+        raise protocol.invalid_parameters("Invalid request data: page_token.")
     return token
 
 

@@ -33,8 +33,9 @@ class FakeInstances:
 
     def listed(self, after_serial: int) -> list[FakeMachine]:
         now = time.monotonic()
-        later = [each for each in self._model.machines if each.serial > after_serial]
-        return sorted((each for each in later if each.record.get("listed_at", now) <= now), key=lambda m: m.serial)
+        later = [machine for machine in self._model.machines if machine.serial > after_serial]
+        visible = [machine for machine in later if machine.record.get("listed_at", now) <= now]
+        return sorted(visible, key=lambda machine: machine.serial)
 
     def require_all(self, ids: list[str]) -> list[FakeMachine]:
         known = {machine.id: machine for machine in self._model.machines}
@@ -53,7 +54,7 @@ class FakeInstances:
             if machine.shortage is ShortageKind.QUOTA:
                 raise LambdaApiError(400, "global/quota-exceeded", "Quota exceeded.", "Contact Support to raise it.")
             raise LambdaApiError(400, "instance-operations/launch/insufficient-capacity", "Not enough capacity.")
-        self._model.add_pool(pool, recorded=False)
+        self._model.add_pool(pool)
         shown = body.model_dump(include={"name", "tags", "ssh_key_names", "file_system_names", "firewall_rulesets"})
         machine.record = {"shown": shown, "listed_at": time.monotonic() + self.list_lag}
         if join:

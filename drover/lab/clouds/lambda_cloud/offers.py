@@ -8,13 +8,10 @@ from drover.lab.clouds.models import MachineOffer
 EAST, WEST, SOUTH = "us-east-1", "us-west-1", "us-south-2"
 REGIONS = {EAST: "Virginia, USA", WEST: "California, USA", SOUTH: "North Texas, USA"}
 SSH_KEY = "lab"
-_EVERYWHERE = tuple(REGIONS)
 _CREATED = "2026-01-01T00:00:00Z"
 
 
-def _offer(
-    name: str, gpus: int, gpu: str, cpus: int, memory: int, price: float, regions: tuple[str, ...]
-) -> MachineOffer:
+def _offer(name: str, gpus: int, gpu: str, cpus: int, memory: int, price: float, *regions: str) -> MachineOffer:
     gpu_memory = int(gpu.partition("(")[2].split()[0]) if gpus else 0
     return MachineOffer(
         name=name,
@@ -31,16 +28,16 @@ def _offer(
 
 
 OFFERS = (
-    _offer("gpu_8x_h100_sxm5", 8, "H100 (80 GB SXM5)", 208, 1800, 24, _EVERYWHERE),
-    _offer("gpu_1x_h100_sxm5", 1, "H100 (80 GB SXM5)", 26, 225, 3.5, _EVERYWHERE),
-    _offer("gpu_1x_h100_pcie", 1, "H100 (80 GB PCIe)", 26, 200, 2.5, (EAST, WEST)),
-    _offer("gpu_8x_b200_sxm6", 8, "B200 (180 GB SXM6)", 208, 2900, 40, (WEST,)),
-    _offer("gpu_8x_a100_80gb_sxm4", 8, "A100 (80 GB SXM4)", 240, 1800, 14, (EAST, SOUTH)),
-    _offer("gpu_8x_a100", 8, "A100 (40 GB SXM4)", 124, 1800, 10, (EAST, WEST)),
-    _offer("gpu_1x_a10", 1, "A10 (24 GB PCIe)", 30, 200, 0.8, _EVERYWHERE),
-    _offer("gpu_1x_gh200", 1, "GH200 (96 GB)", 64, 432, 1.5, (EAST,)),
-    _offer("gpu_8x_v100", 8, "Tesla V100 (16 GB)", 92, 448, 4.5, (SOUTH,)),
-    _offer("cpu_4x_general", 0, "N/A", 4, 16, 0.2, _EVERYWHERE),
+    _offer("gpu_8x_h100_sxm5", 8, "H100 (80 GB SXM5)", 208, 1800, 24, *REGIONS),
+    _offer("gpu_1x_h100_sxm5", 1, "H100 (80 GB SXM5)", 26, 225, 3.5, *REGIONS),
+    _offer("gpu_1x_h100_pcie", 1, "H100 (80 GB PCIe)", 26, 200, 2.5, EAST, WEST),
+    _offer("gpu_8x_b200_sxm6", 8, "B200 (180 GB SXM6)", 208, 2900, 40, WEST),
+    _offer("gpu_8x_a100_80gb_sxm4", 8, "A100 (80 GB SXM4)", 240, 1800, 14, EAST, SOUTH),
+    _offer("gpu_8x_a100", 8, "A100 (40 GB SXM4)", 124, 1800, 10, EAST, WEST),
+    _offer("gpu_1x_a10", 1, "A10 (24 GB PCIe)", 30, 200, 0.8, *REGIONS),
+    _offer("gpu_1x_gh200", 1, "GH200 (96 GB)", 64, 432, 1.5, EAST),
+    _offer("gpu_8x_v100", 8, "Tesla V100 (16 GB)", 92, 448, 4.5, SOUTH),
+    _offer("cpu_4x_general", 0, "N/A", 4, 16, 0.2, *REGIONS),
 )
 
 

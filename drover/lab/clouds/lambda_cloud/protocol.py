@@ -21,9 +21,8 @@ def invalid_parameters(message: str) -> LambdaApiError:
 
 
 def not_found(what: str, status: int = 404) -> LambdaApiError:
-    return LambdaApiError(
-        status, "global/object-does-not-exist", f"Specified {what} does not exist.", "Check the request."
-    )
+    message = f"Specified {what} does not exist."
+    return LambdaApiError(status, "global/object-does-not-exist", message, "Check the request.")
 
 
 class _Body(BaseModel):
