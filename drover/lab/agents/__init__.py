@@ -1,1 +1,2 @@
-"""The lab's node agents: the real logic, over simulated readings."""
+"""The lab's node agents, which run the real agent's code on simulated readings.
+Read `simulated.py` first, and then `faults.py` for how a machine is given a fault."""

@@ -1,4 +1,4 @@
-"""`drover lab fault`."""
+"""Gives a node a fault, or clears its faults, for `drover lab fault`."""
 
 from drover.kube.client import Json, KubeClient
 from drover.kube.snapshot import read_node
@@ -60,4 +60,5 @@ def _require_gpu(node: Json, kind: str, gpu: int) -> None:
     if kind not in GPU_FAULTS or kind == "nvml-hang":
         raise DroverError(Code.BAD_INPUT, f"{kind} is not a fault of one GPU.", "Leave out --gpu.")
     if not 0 <= gpu < (gpus := card_count(node)):
-        raise DroverError(Code.BAD_INPUT, f"{objects.name(node)} has no GPU {gpu}.", f"It has {gpus}, counted from 0.")
+        way_out = f"Its GPU count is {gpus}, and --gpu counts from 0."
+        raise DroverError(Code.BAD_INPUT, f"{objects.name(node)} has no GPU {gpu}.", way_out)

@@ -1,4 +1,4 @@
-"""A simulated agent tells the lab's server of a kernel fault, as a real one does."""
+"""Makes the simulated agents report kernel faults to the lab's server, as real agents do."""
 
 import asyncio
 from functools import partial
@@ -24,7 +24,7 @@ class KernelFaultReporter:
         self._notifiers: dict[str, tuple[FaultNotifier, asyncio.Task[None]]] = {}
 
     def node_changed(self, node: Json, deleted: bool) -> None:
-        """A lasting fault is logged again by each boot."""
+        """Notify the server of any newly logged kernel fault. Each boot logs a lasting fault again."""
         name, faults = objects.name(node), faults_of(node)
         if deleted or AGENT_DOWN in faults or lab_marks.is_on(node, lab_marks.POWERED_OFF):
             faults = frozenset()
@@ -37,7 +37,7 @@ class KernelFaultReporter:
             notifier.notify()
 
     def _notifier(self, node: Json) -> FaultNotifier | None:
-        """The settings are written after the machines start, and name a server only in a lab that runs one."""
+        """Return the node's notifier, or None without a server. The settings are written after the machines start."""
         name = objects.name(node)
         if name not in self._notifiers:
             if not (server := yaml.safe_load(self._settings.read_text())["agent"].get("report_to")):

@@ -1,6 +1,6 @@
-"""What can ail a simulated machine.
+"""The faults of a simulated machine, which are listed in an annotation on its Node.
 
-In its Node's annotation, `kind@boot id` is a fault that the next reboot cures, and `kind:3` is one of GPU 3.
+In that list, `kind@boot id` is a fault that the next reboot cures, and `kind:3` is a fault of GPU 3.
 """
 
 from collections.abc import Collection
@@ -20,7 +20,7 @@ def boot_id(node: Json) -> str:
 
 
 def faults_of(node: Json, boot: str | None = None) -> frozenset[str]:
-    """`boot` is the machine's boot id, for a caller who knows it sooner than the Node does."""
+    """Return the node's faults. `boot` is the boot id, for a caller who knows it before the Node shows it."""
     return frozenset(entry.partition("@")[0] for entry in _active_entries(node, boot))
 
 
@@ -29,7 +29,7 @@ def fault_kind(fault: str) -> str:
 
 
 def faulty_gpu(fault: str, gpus: int) -> int:
-    """Unless it says, the first GPU has it, and the last is the one that goes missing."""
+    """Return the GPU that the fault names. The default is the first GPU, or the last for `gpu-missing`."""
     kind, _, number = fault.partition(":")
     return int(number) if number.isdecimal() else gpus - 1 if kind == "gpu-missing" else 0
 
@@ -43,13 +43,13 @@ def pci_of(gpu: int) -> str:
 
 
 def cured_by_reset(node: Json, gpus: int, pci: str) -> list[str]:
-    """The faults that end when the GPU at that address is reset."""
+    """Return the faults that end when the GPU at that address is reset."""
     curable = (fault for fault in faults_of(node) if fault_kind(fault) in CURED_BY_RESET)
     return [fault for fault in curable if pci_of(faulty_gpu(fault, gpus)) == normalise_pci_address(pci)]
 
 
 def faults_annotation(node: Json, *more: str, without: Collection[str] = ()) -> str | None:
-    """The annotation, changed. A lasting fault is never taken out."""
+    """Return the annotation's value with `more` added and `without` removed. A lasting fault is never removed."""
     kept = [entry for entry in _active_entries(node) if "@" not in entry or entry.partition("@")[0] not in without]
     return ",".join(dict.fromkeys([*kept, *more])) or None
 

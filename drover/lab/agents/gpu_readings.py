@@ -1,4 +1,4 @@
-"""What the GPU checks would read on a machine of H100s, healthy but for the faults that it is given."""
+"""What the GPU checks would read on a machine of H100s that is healthy except for the given faults."""
 
 from collections.abc import Collection
 from dataclasses import dataclass, field, replace
@@ -57,7 +57,7 @@ GPU_FAULTS = (*_SYMPTOMS, "gpu-missing", "nvml-hang")
 
 
 def gpu_readings(node: str, gpus: int, faults: Collection[str], partitions: int = 0) -> dict[str, object]:
-    """By source name. `partitions` is how many MIG devices each card has."""
+    """Return the readings by source name. `partitions` is how many MIG devices each card has."""
     cards: list[GpuReadings] = []
     for number in range(gpus):
         kinds, identity = _kinds_on(number, gpus, faults), gpu_identity(node, number)
@@ -77,7 +77,7 @@ def gpu_readings(node: str, gpus: int, faults: Collection[str], partitions: int 
 
 
 def kernel_lines(node: str, gpus: int, faults: Collection[str]) -> list[str]:
-    """What the driver logs for those faults."""
+    """Return the lines that the driver logs for those faults."""
     lines: list[str] = []
     for number in range(gpus):
         kinds, gpu = _kinds_on(number, gpus, faults), gpu_identity(node, number)

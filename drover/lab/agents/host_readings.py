@@ -51,7 +51,7 @@ HOST_FAULTS = tuple(_FAULTY)
 
 
 def host_readings(gpus: int, faults: Collection[str]) -> dict[str, object]:
-    """By source name. An exception is to be raised, and is new each time, since raising lengthens its traceback."""
+    """Return the readings by source name. Each exception is new, because raising one lengthens its traceback."""
     readings = _HEALTHY | {
         BUS_GPUS.name: tuple(BusGpu(f"{pci_of(gpu)}.0", responds=True) for gpu in range(gpus_left(faults, gpus))),
         SWITCH_PORTS.name: NotApplicable("This is a virtual machine, which needs ACS"),

@@ -10,7 +10,7 @@ _LONGER_THAN_A_LAB_SECONDS = 365 * 24 * 3600
 
 
 async def token_bound_to(kube: KubeClient, node: Json, *audiences: str) -> str:
-    """With no audience, the token is for the API server."""
+    """Issue an agent's token that is bound to the Node. With no audience, the token is for the API server."""
     bound = {"apiVersion": "v1", "kind": "Node", "name": objects.name(node), "uid": objects.uid(node)}
     spec = {"audiences": audiences, "boundObjectRef": bound, "expirationSeconds": _LONGER_THAN_A_LAB_SECONDS}
     return (await issue_token(kube, DEFAULT_NAMESPACE, AGENT_ACCOUNT, spec)).text

@@ -1,4 +1,4 @@
-"""The agents of all the simulated machines, on one loopback port. A Node's annotation says what ails its machine."""
+"""Serves the agents of all simulated machines on one loopback port. A Node's annotation lists its faults."""
 
 import asyncio
 import time
@@ -75,14 +75,14 @@ class SimulatedMachine:
         return reading
 
     async def connections(self, container: str, ports: Collection[int]) -> ConnectionCounts:
-        """A simulated pod has as many connections as its annotation says."""
+        """Return the number of open connections that the simulated pod's annotation gives."""
         for pod in await self._kube.items("/api/v1/pods", fieldSelector=f"spec.nodeName={self._name}"):
             if container.startswith(objects.uid(pod)):
                 return ConnectionCounts(open=int(lab_marks.number(pod, lab_marks.REQUESTS) or 0), accepted=0)
         raise Unreadable(f"No process of container {container} is visible to the agent")
 
     def inventory(self) -> GpuInventory:
-        """As its agent would have taken it at boot, before any fault."""
+        """Return the inventory that the agent would have taken at boot, before any fault."""
         inventory = GpuInventory()
         inventory.update_from(self._gpu_readings(())[NVML.name])
         return inventory

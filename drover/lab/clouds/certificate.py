@@ -14,7 +14,7 @@ from drover.servers.ports import LOOPBACK
 
 
 def self_signed_tls(certificate: Path) -> ssl.SSLContext:
-    """Writes the certificate there, and its key beside it."""
+    """Write a certificate to that path, with its key beside it, and return a server context that uses them."""
     key, now = ec.generate_private_key(ec.SECP256R1()), datetime.now(UTC)
     name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, "Drover's lab")])
     addresses = [x509.IPAddress(ip_address(LOOPBACK)), x509.IPAddress(ROUTER)]

@@ -27,7 +27,7 @@ class ControlCommand(StrEnum):
 
 
 def run_control_command(emulator: "CloudEmulator", command: ControlCommand, count: int | None, node: str) -> list[Json]:
-    """`count` is how many calls or machines it strikes; for a shortage, how many are sold before it."""
+    """Run a command. `count` is how many calls or machines it affects, or how many are sold before a shortage."""
     conditions, times = emulator.model.conditions, 1 if count is None else count
     match command:
         case ControlCommand.DROP_REPLY:

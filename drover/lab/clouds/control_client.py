@@ -1,4 +1,4 @@
-"""The other end of `remote`: reaches a lab's emulator from a command."""
+"""The client of `control_api`, with which a command reaches the emulators of a running lab."""
 
 import aiohttp
 import yaml
@@ -24,7 +24,7 @@ async def send_control_command(
             raise DroverError(Code.BAD_INPUT, f"There is no {typed[:40]}.", f"Give one of {', '.join(known)}.")
     url = f"{settings['accounts'][cloud]['endpoint']}{CONTROL_PATH}{command}"
     params = {"node": node} | ({} if count is None else {"count": str(count)})
-    # Its certificate is the lab's own, and nothing secret is sent.
+    # The certificate is not verified: the lab made it, and nothing secret is sent.
     async with aiohttp.ClientSession() as session, session.post(url, params=params, ssl=False) as response:
         entries: list[Json] = await response.json()
         return entries

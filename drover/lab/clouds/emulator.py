@@ -1,4 +1,4 @@
-"""One cloud's HTTP server: every call passes the faults, then the front."""
+"""One cloud's HTTP server. It applies any injected fault to a call, and otherwise lets the fake API answer."""
 
 import asyncio
 import socket
@@ -46,7 +46,7 @@ class CloudEmulator:
     def harm(
         self, kind: ApiFaultKind, match: CallMatcher = any_write, *, times: float = 1, hold: bool = False
     ) -> ApiFault:
-        """With `hold`, the caller is kept waiting until the faults are cleared, so that it can be killed mid-call."""
+        """Apply a fault to the next matching calls. `hold` keeps the caller waiting, so it can be killed mid-call."""
         self._faults.append(ApiFault(kind, match, times, gate=asyncio.Event() if hold else None))
         return self._faults[-1]
 
@@ -56,7 +56,7 @@ class CloudEmulator:
                 gate.set()
 
     def reset(self) -> None:
-        """An empty cloud at the same address, which takes the same credentials and tokens."""
+        """Empty the cloud. Its address, credentials and tokens stay valid."""
         self.clear_faults()
         self.calls.clear()
         self.model.stop()
@@ -91,7 +91,7 @@ class CloudEmulator:
 
 @asynccontextmanager
 async def running_emulator(cloud: Cloud, folder: Path) -> AsyncIterator[CloudEmulator]:
-    """On a free loopback port. Its credentials go into `folder`."""
+    """Serve the cloud on a free loopback port, and write its credentials into `folder`."""
     kind = _APIS[cloud]
     certificate = folder / f"{cloud}.crt"
     tls = self_signed_tls(certificate)

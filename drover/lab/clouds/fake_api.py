@@ -1,4 +1,4 @@
-"""What makes the model one cloud and not another. A front imports no SDK: the tests hold it to the SDK's models."""
+"""The base class of each cloud's fake API. A fake imports no SDK: the tests check it against the SDK's models."""
 
 import json
 import re
@@ -23,13 +23,13 @@ SECRET = "lab-secret"  # in every dummy key and token, so that a test can look f
 
 @dataclass
 class ApiCall:
-    """A request that has been read, and has had no effect yet."""
+    """A request that has been parsed, but not yet carried out."""
 
     action: str  # the cloud's own name for it
-    answer: Callable[[], web.Response] = field(repr=False)  # carries it out
+    answer: Callable[[], web.Response] = field(repr=False)  # carries out the request
     writes: bool = False
-    params: Json = field(default_factory=dict)  # all that it sent, credentials aside
-    is_sign_in: bool = False  # the faults for any call spare it
+    params: Json = field(default_factory=dict)  # everything that the caller sent, except credentials
+    is_sign_in: bool = False  # a fault that matches `any_call` leaves sign-ins alone
     service: str = ""  # on AWS, the service that the action belongs to
 
 
@@ -37,7 +37,7 @@ class FakeCloudApi(ABC):
     region: ClassVar[str]
     zones: ClassVar[tuple[str, ...]]  # the cluster's; the region may have more
     offers: ClassVar[tuple[MachineOffer, ...]]  # the first has 8 H100s, in all the cluster's zones
-    pool_label: ClassVar[str]  # the node label that holds its pool's name
+    pool_label: ClassVar[str]  # the node label that holds the name of the node's pool
     needs_tls: ClassVar[bool] = False
     node_removal_delay: ClassVar[float] = 1  # seconds until the Node of a machine that is gone is removed
 
@@ -47,36 +47,34 @@ class FakeCloudApi(ABC):
 
     @abstractmethod
     def account(self, folder: Path, certificate: Path) -> Json:
-        """Writes dummy credentials into the folder, and returns the settings of an account that uses only them."""
+        """Write dummy credentials into the folder, and return the account settings that only this cloud has."""
 
     @abstractmethod
     def read(self, request: web.Request, body: bytes) -> ApiCall:
-        """Wrong credentials, an unknown path or a bad body make a call that answers as the cloud would."""
+        """Parse a request. With wrong credentials, path or body, the call answers with the real cloud's error."""
 
     @abstractmethod
     def throttled_response(self, call: ApiCall) -> web.Response: ...
 
     @abstractmethod
-    def denied(self, call: ApiCall) -> web.Response:
-        """For want of a permission."""
+    def denied(self, call: ApiCall) -> web.Response: ...
 
     @abstractmethod
-    def server_error_response(self, call: ApiCall) -> web.Response:
-        """A 5xx."""
+    def server_error_response(self, call: ApiCall) -> web.Response: ...
 
     @abstractmethod
     def assign_identity(self, machine: FakeMachine) -> None:
-        """Gives a machine that has just got its zone an id, a provider id and, unless it has one, a name."""
+        """Give a machine that was just placed in a zone an id, a provider id and, unless it has one, a name."""
 
     @abstractmethod
     def add_external_pool(self, name: str, *, autoscaled: bool = False, hazards: bool = False) -> FakePool:
-        """Adds an empty pool of the first offer that someone else made. `hazards` turns on auto-repair and its like."""
+        """Add an empty pool of the first offer, as if made outside Drover. `hazards` turns on auto-repair and such."""
 
     def offer(self, name: str) -> MachineOffer | None:
         return next((offer for offer in self.offers if offer.name == name), None)
 
     def page(self, items: Sequence[Item], token: str | None) -> tuple[Sequence[Item], str | None]:
-        """One page and the next one's token. The first is short, as a short page need not be the last."""
+        """Return a page and the next page's token. The first page is short, to catch a client that stops at one."""
         start = int(token.removeprefix("page-")) if token else 0
         end = start + (self.model.conditions.page_size if token else max(1, self.model.conditions.page_size - 1))
         return items[start:end], f"page-{end}" if end < len(items) else None

@@ -32,7 +32,7 @@ class FakeClouds:
         self.reset()
 
     def accounts(self) -> Json:
-        """For the settings. Each is named as its cloud is."""
+        """Return the `accounts` of the settings file. Each account has its cloud's name."""
         return {cloud.value: emulator.account for cloud, emulator in self.emulators.items()}
 
     def ledger(self) -> list[LedgerEntry]:
@@ -45,11 +45,10 @@ class FakeClouds:
             self.registrar.follow(emulator.api)
 
     async def add_group(self, cloud: Cloud, size: int, name: str = GROUP, devices: str = "", **fields: object) -> None:
-        """A pool with nodes `gpu-0`, `gpu-1`, ..., as if adopted. `fields` as in a manifest.
+        """Add an adopted group with nodes `gpu-0`, `gpu-1`, ... `fields` are as in a manifest.
 
-        `devices` names one of `gpu_setups.SETUPS`.
-
-        In a lab with real nodes, the group `real` has those. They are still booting when this returns.
+        `devices` names one of `gpu_setups.SETUPS`. In a lab with real nodes, the group `real` gets the real nodes,
+        which are still booting when this returns.
         """
         emulator = self.emulators[cloud]
         api, offer = emulator.api, emulator.api.offers[0]
@@ -96,7 +95,7 @@ class FakeClouds:
 
 @asynccontextmanager
 async def running_clouds(kube: KubeClient, folder: Path) -> AsyncIterator[FakeClouds]:
-    """In this process. Their credentials go into `folder`."""
+    """Run all four emulators in this process, and write their credentials into `folder`."""
     async with AsyncExitStack() as stack:
         emulators = {cloud: await stack.enter_async_context(running_emulator(cloud, folder)) for cloud in Cloud}
         clouds = FakeClouds(kube, emulators)

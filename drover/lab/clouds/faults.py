@@ -1,4 +1,4 @@
-"""What can be made to happen to the next calls."""
+"""The faults that can be injected into an emulator's next calls."""
 
 import asyncio
 from collections.abc import Callable
@@ -7,7 +7,7 @@ from enum import StrEnum
 
 from drover.lab.clouds.fake_api import ApiCall
 
-CallMatcher = str | Callable[[ApiCall], bool]  # an action's name, or a test
+CallMatcher = str | Callable[[ApiCall], bool]  # an action's name, or a predicate
 
 
 def any_call(call: ApiCall) -> bool:
@@ -19,9 +19,9 @@ def any_write(call: ApiCall) -> bool:
 
 
 class ApiFaultKind(StrEnum):
-    DROP_REPLY = "drop-reply"  # it acts, and the connection closes
-    BREAK = "break"  # it acts, and answers with a 5xx
-    LOSE = "lose"  # the connection closes, and it does not act
+    DROP_REPLY = "drop-reply"  # the call takes effect, and the connection closes without a reply
+    BREAK = "break"  # the call takes effect, and the reply is a 5xx
+    LOSE = "lose"  # the call has no effect, and the connection closes without a reply
     THROTTLE = "throttle"
     DENY = "deny"
 
@@ -32,7 +32,7 @@ class ApiFault:
     match: CallMatcher = any_write
     times: float = 1
     hits: list[ApiCall] = field(default_factory=list)
-    gate: asyncio.Event | None = None  # the call waits for it before its connection closes
+    gate: asyncio.Event | None = None  # the connection stays open until this is set
 
     def intercept(self, call: ApiCall) -> bool:
         if len(self.hits) >= self.times:

@@ -21,7 +21,7 @@ class MachineOffer:
     gpu_memory_gib: float = 0
     price: float | None = None
     spot_price: float | None = None
-    quota: str = ""  # the one that it draws on
+    quota: str = ""  # the name of the quota that it counts against
     spot_quota: str = ""
     quota_cost: float = 0
 
@@ -57,18 +57,18 @@ class FakePool:
     offers: list[MachineOffer]
     spot: bool = False
     labels: dict[str, str] = field(default_factory=dict)  # of its Nodes, the cloud's own included
-    taints: list[Json] = field(default_factory=list)  # as a Node has them
-    node_prefix: str = ""  # its Nodes are `prefix-0`, `prefix-1`, and not named as the cloud would
+    taints: list[Json] = field(default_factory=list)  # in a Node's format
+    node_prefix: str = ""  # if set, its Nodes are named `prefix-0`, `prefix-1`, instead of as the cloud would
     real: bool = False  # its machines run real kubelets
-    record: Json = field(default_factory=dict)  # the front's own
-    machines: dict[int, "FakeMachine"] = field(default_factory=dict)  # by serial; requests too, but not the gone
-    launch_failures: list[LaunchFailure] = field(default_factory=list)  # the latest, old ones too
-    made: int = 0
+    record: Json = field(default_factory=dict)  # what only this cloud's fake API needs to know
+    machines: dict[int, "FakeMachine"] = field(default_factory=dict)  # by serial, with requests, until they are gone
+    launch_failures: list[LaunchFailure] = field(default_factory=list)  # the most recent, however long ago they were
+    made: int = 0  # how many machines it has ever had
     deleting: bool = False
 
     @property
     def counted(self) -> list["FakeMachine"]:
-        """Those that make up its size."""
+        """Return the machines and requests that count towards the pool's size."""
         return [machine for machine in self.machines.values() if machine.phase is not MachinePhase.TERMINATING]
 
 
@@ -77,17 +77,17 @@ class FakeMachine:
     serial: int  # in the whole cloud
     number: int  # in its pool
     pool: FakePool
-    zones: list[str]  # where it may go; once it is filled, `zone` says
+    zones: list[str]  # where the request may be filled; `zone` is where it was
     offer: MachineOffer
     zone: str = ""
     phase: MachinePhase = MachinePhase.REQUESTED
-    id: str = ""  # these three are its front's to give
+    id: str = ""  # the fake API assigns the id, the name and the provider id
     name: str = ""
     provider_id: str = ""
-    labels: dict[str, str] = field(default_factory=dict)  # beside its pool's
+    labels: dict[str, str] = field(default_factory=dict)  # in addition to its pool's
     taints: list[Json] = field(default_factory=list)
-    tags: dict[str, str] = field(default_factory=dict)  # where a machine has its own
-    record: Json = field(default_factory=dict)  # the front's own
+    tags: dict[str, str] = field(default_factory=dict)  # on clouds that tag each machine
+    record: Json = field(default_factory=dict)  # what only this cloud's fake API needs to know
     launch_failure: LaunchFailure | None = None  # why it is still a request
     requested_at: float = field(default_factory=time.time)
     requested_size: int = 0  # of its pool, with this request counted
@@ -120,7 +120,7 @@ class LedgerAction(StrEnum):
 class LedgerEntry:
     """One line of the ledger: what really happened, whatever the caller was told."""
 
-    deed: LedgerAction
+    deed: LedgerAction  # the action that the cloud took
     pool: str
     machine: str = ""  # its id
     provider_id: str = ""

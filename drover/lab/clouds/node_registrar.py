@@ -73,7 +73,7 @@ class NodeRegistrar:
         return None
 
     async def _follow_real(self, real: RealNodes, path: str, registration: _Registration) -> str | None:
-        """A real kubelet registers by itself. Returns the UID of its Node, if it has one."""
+        """Update a real machine, whose kubelet registers by itself. Return the UID of its Node, if it has one."""
         machine = registration.machine
         if not machine.boots:
             return None
@@ -87,7 +87,7 @@ class NodeRegistrar:
         return objects.uid(node) if node else None
 
     async def _update_node(self, path: str, uid: str, machine: FakeMachine) -> None:
-        """A kubelet reports its new boot before its device plugin reports any GPU."""
+        """Patch the boot id first: a kubelet reports its new boot before its device plugin reports any GPU."""
         try:
             if machine.up:
                 gpus = {"allocatable": withheld} if (withheld := _withheld_gpus(machine)) else {}
@@ -99,7 +99,7 @@ class NodeRegistrar:
                 raise
 
     async def _apply_labels_and_taints(self, path: str, registration: _Registration) -> None:
-        """As a hosted service does when its pool's labels or taints change."""
+        """Update the Node as a managed Kubernetes service does when a pool's labels or taints change."""
         pool = registration.machine.pool
         before, after = registration.applied, (pool.labels, pool.taints)
         while before and before != after and (node := await self._kube.find(path)):

@@ -1,4 +1,4 @@
-"""The machines of one emulated cloud. Its front translates the cloud's API into these few deeds."""
+"""The pools and machines of one emulated cloud. Each fake API translates its cloud's calls into these methods."""
 
 import asyncio
 from collections import defaultdict
@@ -17,7 +17,7 @@ _FAILURES_KEPT = 100
 
 @dataclass
 class CloudConditions:
-    """How the cloud behaves at present. Change it at any time."""
+    """How the cloud behaves at present. A test may change these at any time."""
 
     boot_seconds: float = 1
     gpu_seconds: float = 0  # from joining until the GPUs are allocatable
@@ -72,14 +72,14 @@ class CloudState:
         self.call_later(pool, self.conditions.operation_seconds, lambda: self.pools.pop(pool.name, None))
 
     def request(self, pool: FakePool, *, zone: str = "", name: str = "", replaces_lost: bool = False) -> FakeMachine:
-        """Accepted now, and filled when there is stock and quota: in a moment, or hours later."""
+        """Accept a request now, and fill it when there is stock and quota, which may be at once or hours later."""
         machine = self._new_machine(pool, [zone] if zone else pool.zones, pool.offers[0], name)
         machine.replaces_lost = replaces_lost
         self.call_later(machine, 0, partial(self._fill_or_retry, machine))
         return machine
 
     def launch(self, pool: FakePool, offer: MachineOffer, zone: str, name: str) -> FakeMachine | models.LaunchFailure:
-        """Filled now, or not at all."""
+        """Launch a machine now, or return why that is impossible."""
         if shortage := self._shortage(offer, zone, pool.spot):
             return models.LaunchFailure(shortage, zone, offer)
         machine = self._new_machine(pool, [zone], offer, name)
@@ -87,7 +87,7 @@ class CloudState:
         return machine
 
     def seed(self, pool: FakePool, size: int) -> list[FakeMachine]:
-        """Machines that were there before: running, and in no ledger."""
+        """Add machines as if they had always been there: they are running, and have no entry in the ledger."""
         machines = [self._new_machine(pool, pool.zones, pool.offers[0], "") for _ in range(size)]
         for machine in machines:
             self._place(machine, machine.offer, pool.zones[machine.number % len(pool.zones)])
@@ -96,7 +96,7 @@ class CloudState:
         return machines
 
     def resize(self, pool: FakePool, size: int, *, zone: str = "") -> None:
-        """A lower size drops requests first, and then ends the oldest machines, whatever runs on them."""
+        """Set the size. Lowering it drops requests first, and then the oldest machines, whatever runs on them."""
         members = [machine for machine in pool.counted if not zone or machine.zones == [zone] or machine.zone == zone]
         for _ in range(size - len(members)):
             self.request(pool, zone=zone)
@@ -105,13 +105,13 @@ class CloudState:
             self.release(machine, LedgerAction.CLOUD_SCALE_IN)
 
     def set_labels_and_taints(self, pool: FakePool, labels: dict[str, str], taints: list[Json]) -> None:
-        """Those that it has, and those to come."""
+        """Change the labels and taints of both the pool's existing Nodes and its future ones."""
         pool.labels, pool.taints = labels, taints
         for machine in pool.counted:
             self.on_change(machine)
 
     def roll(self, pool: FakePool) -> None:
-        """The cloud's own rolling update, which asks nobody. A request has no machine to replace yet."""
+        """Replace every machine without a drain, as the cloud's own rolling update does. Unfilled requests stay."""
         for machine in pool.counted:
             if machine.phase is not MachinePhase.REQUESTED:
                 self.release(machine, LedgerAction.CLOUD_SCALE_IN)
@@ -127,7 +127,7 @@ class CloudState:
             self.call_later(machine, self.conditions.operation_seconds, partial(self._remove, machine))
 
     def reboot(self, machine: FakeMachine) -> None:
-        """The cloud says `running` throughout."""
+        """Reboot the machine. The cloud reports it as running throughout."""
 
         def go_down() -> None:
             self._go_down(machine, MachinePhase.RUNNING)
@@ -151,21 +151,21 @@ class CloudState:
             self._boot(machine)
 
     def finish_booting(self, machine: FakeMachine) -> None:
-        """Now, however long `boot_seconds` were."""
+        """Make a booting machine come up now, whatever `boot_seconds` was."""
         if machine.phase is MachinePhase.BOOTING:
             self.call_later(machine, 0, partial(self._come_up, machine))
 
     def hang(self, machine: FakeMachine) -> None:
-        """Its kubelet falls silent, and the cloud does not notice."""
+        """Stop the machine's kubelet, while the cloud still reports the machine as running."""
         self._go_down(machine, MachinePhase.RUNNING)
 
     def lose(self, machine: FakeMachine) -> None:
-        """The cloud takes it away, at nobody's request."""
+        """Remove the machine although nobody asked, as a preemption does."""
         self._go_down(machine, MachinePhase.TERMINATING)
         self._remove(machine)
 
     def call_later(self, key: object, seconds: float, action: Callable[[], object]) -> None:
-        """In place of whatever was due under that key."""
+        """Schedule an action, in place of any that is already scheduled under that key."""
 
         def due() -> None:
             del self._timers[key]

@@ -1,3 +1,4 @@
-"""What stands in for the machines: their kubelets and a CSI driver, all in one process."""
+"""The simulated machines: their kubelets and a CSI driver, all in one process.
+Read `__main__.py` first, which connects the parts, and then `kubelets.py`."""
 
 READY_LINE = "machines ready"

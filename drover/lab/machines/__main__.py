@@ -1,6 +1,6 @@
-"""`python -m drover.lab.machines KUBECONFIG POD_START LEASE_SECONDS AGENT_PORT SETTINGS`
+"""Simulates the machine of every Node that has the lab's label.
 
-Simulates every Node with the lab's label.
+Usage: `python -m drover.lab.machines KUBECONFIG POD_START LEASE_SECONDS AGENT_PORT SETTINGS`
 """
 
 import asyncio

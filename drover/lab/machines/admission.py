@@ -1,4 +1,4 @@
-"""Why a kubelet turns down a pod that has been bound to its node."""
+"""Decides whether a kubelet rejects a pod that has been bound to its node."""
 
 from collections import Counter
 

@@ -41,7 +41,7 @@ def claimed_devices(pod: Json, claims: dict[str, Json]) -> list[Json] | None:
 
 
 def card_of_result(result: Json) -> int | None:
-    """The driver names a card `gpu-3`, and one of its MIG devices `gpu-3-mig-...`."""
+    """Return the card that was allocated. The driver names a card `gpu-3`, and its MIG devices `gpu-3-mig-...`."""
     number = result["device"].removeprefix("gpu-").partition("-")[0]
     return int(number) if result["driver"] == DRA_DRIVER and number.isdecimal() else None
 
@@ -61,7 +61,7 @@ def device_classes() -> list[Json]:
 
 
 def published_cards(node: Json) -> list[int]:
-    """The driver lists the cards that it found at its start, so one that fails later stays in its ResourceSlice."""
+    """Return the cards in the ResourceSlice. The driver lists those found at its start, even if one fails later."""
     if gpu_setup_of(node).resource:
         return []
     cards, gpu_limit = card_count(node), lab_marks.number(node, lab_marks.ALLOCATABLE_GPUS)

@@ -35,7 +35,7 @@ class NodeHeartbeats:
             patch = {"metadata": {"uid": objects.uid(node)}, "status": status}
             await self._kube.patch(f"{NODES}/{name}/status", patch, PatchType.STRATEGIC)
         await self._publish_devices(node)
-        # A random first turn spreads a large fleet's renewals over the period.
+        # The first renewal comes at a random time, which spreads a large fleet's renewals over the period.
         if self._due.setdefault(name, time.monotonic() + random.random() * self._lease_seconds) <= time.monotonic():
             await server_side_apply(self._kube, f"{_LEASES}/{name}", self._lease(node))
             self._due[name] = time.monotonic() + self._lease_seconds

@@ -1,4 +1,4 @@
-"""Each machine's images. A pull takes as long as its Node's annotation says, and happens once a machine."""
+"""Simulates image pulls. A pull takes as long as the Node's annotation says, and happens once on each machine."""
 
 import time
 
@@ -16,7 +16,7 @@ class ImagePuller:
         self._pulled_at: dict[tuple[str, str], float] = {}  # by node UID and image
 
     async def pull(self, node: Json, pod: Json) -> float:
-        """Begins the pod's pulls, and reports those that have ended."""
+        """Start the pod's pulls, list the images on the Node once they have arrived, and return the seconds left."""
         present = [name for image in node["status"].get("images") or () for name in image["names"]]
         containers = (*pod["spec"]["containers"], *pod["spec"].get("initContainers", ()))
         wanted = {_with_tag(container.get("image", "")) for container in containers}

@@ -1,4 +1,4 @@
-"""Every machine's kubelet, as far as pods go: admits them, reports on them and finishes their deletion."""
+"""Does every simulated kubelet's work on pods: admits them, reports their status and finishes their deletion."""
 
 import time
 import zlib
@@ -23,7 +23,7 @@ from drover.lab.machines.pod_status import PodReport
 from drover.lab.machines.queue import WorkQueue
 from drover.model.common import marks
 
-# Reserved for benchmarks, and never dialled. The EndpointSlice controller cannot publish loopback addresses.
+# This range is reserved for benchmarks and never dialled. The EndpointSlice controller cannot publish loopback.
 _POD_NETWORK = ip_network("198.18.0.0/16")
 _REACHABLE_POD_NETWORK = "127.18."  # for a pod that asks to be called for a checkpoint
 _MOUNT_RETRY_SECONDS = 0.5
@@ -75,7 +75,7 @@ class SimulatedKubelets:
             self.queue.add(consumer["uid"])
 
     def _running_on(self, node: str) -> dict[str, PodRun]:
-        """By the pod's namespace/name."""
+        """Return the node's unfinished pods, by namespace/name."""
         running = [uid for uid in self._on_node.get(node, ()) if not objects.finished(self._pods[uid])]
         return {objects.full_name(self._pods[uid]): self._runs[uid] for uid in running if uid in self._runs}
 
@@ -101,7 +101,7 @@ class SimulatedKubelets:
         if run.mounted_at is None and not pulling and self._volumes_ready(pod) and self._prepare_claims(pod, run):
             run.mounted_at = time.time()
         report, requeue = run.advance(pod, node, self._pod_start, time.time())
-        # Claims and volumes come by other watches than pods, so they may simply not have arrived yet.
+        # Claims and volumes have their own watches, so they may arrive later than the pod.
         requeue = pulling or _MOUNT_RETRY_SECONDS if run.mounted_at is None else requeue
         if report and report != run.reported:
             await self._report(pod, run, report)
@@ -125,7 +125,7 @@ class SimulatedKubelets:
         return run
 
     def _prepare_claims(self, pod: Json, run: PodRun) -> bool:
-        """A kubelet starts no container until each of the pod's ResourceClaims is allocated and reserved for it."""
+        """Return whether each of the pod's ResourceClaims is reserved for it. Until then, no container starts."""
         run.claimed_devices = devices.claimed_devices(pod, self.resource_claims.items)
         cards = map(devices.card_of_result, run.claimed_devices or ())
         run.gpus = sorted({*run.gpus, *(card for card in cards if card is not None)})
@@ -135,7 +135,7 @@ class SimulatedKubelets:
         """Undo a change that someone else has made to the pod's readiness, at the node's next periodic sync.
 
         An update that the API server refuses is tried again at the sync after that. Returns the seconds until the
-        next step: `again`, or fewer.
+        next sync of the pod: `requeue`, or fewer.
         """
         if run.reported is None or run.reported.is_shown_by(pod):
             run.correct_at = None

@@ -1,4 +1,4 @@
-"""One pod's life on its machine: what it is doing now, given its annotations and the time."""
+"""Works out the state of a simulated pod from its annotations and the time."""
 
 from collections import Counter
 from dataclasses import dataclass, field
@@ -13,12 +13,12 @@ _SIGKILL_EXIT, _SIGTERM_EXIT = 137, 143
 _NO_SUCH_COMMAND = 128
 _LONGEST_BACKOFF = 30
 _NODE_FAULTS = (lab_marks.CRASH_LOOP, lab_marks.NEVER_READY)  # on a Node, they affect the pods that start there
-_QUIET_START = 1.0  # a quicker start is not worth a write of its own
+_QUIET_START = 1.0  # to save writes, a start of at most this many seconds is not reported as ContainerCreating
 
 
 @dataclass
 class PodRun:
-    """Each method returns what to report, and in how many seconds that may change by itself."""
+    """One pod on its node. The `advance` methods return the status to report, and the seconds until it may change."""
 
     requests: Counter[str]
     address: str

@@ -32,7 +32,7 @@ class PodReport:
         return self.state is PodRunState.READY and self.gates_open
 
     def is_shown_by(self, pod: Json) -> bool:
-        """Whether the pod's readiness is still as reported. Anyone who may write `pods/status` can change it."""
+        """Return whether the pod's readiness is as reported. Anyone who may write `pods/status` can change it."""
         containers = (status["ready"] for status in pod["status"].get("containerStatuses", ()))
         shown = {objects.condition(pod, "ContainersReady").get("status") == "True", *containers}
         return objects.is_ready(pod) == self.ready and shown == {self.state is PodRunState.READY}
@@ -44,7 +44,7 @@ def gates_are_open(pod: Json) -> bool:
 
 
 def status_patch(pod: Json, report: PodReport, address: str, admitted_at: float) -> Json:
-    """For a strategic merge patch, which keeps the conditions that others set."""
+    """Return the status for a strategic merge patch, which keeps the conditions that others have set."""
     now = objects.timestamp(time.time())
     started = objects.timestamp(admitted_at)
     ready = report.state is PodRunState.READY
@@ -93,7 +93,7 @@ def status_patch(pod: Json, report: PodReport, address: str, admitted_at: float)
 
 
 def rejection_patch(rejection: Json, admitted_at: float) -> Json:
-    """A patch that also removes whatever the kubelet had reported before a reboot."""
+    """Return a rejected pod's status, as a patch that also removes what the kubelet reported before a reboot."""
     owned = ("PodReadyToStartContainers", "Initialized", "ContainersReady", "Ready", "PodScheduled")
     return {
         "phase": "Failed",

@@ -1,4 +1,4 @@
-"""Runs a step for each key that needs one: never two at once for a key, again after a failure, later on request."""
+"""A controller's work queue. It never syncs one key twice at once, and syncs again after a failure or on request."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -50,9 +50,9 @@ class WorkQueue:
         try:
             return await self._sync(key)
         except DroverError as error:
-            if not (isinstance(error, ApiError) and error.status in (404, 409)):  # those only say that our copy lags
-                _log.warning("step failed", key=key, cause=error.cause)
+            if not (isinstance(error, ApiError) and error.status in (404, 409)):  # these only mean that our copy lags
+                _log.warning("A simulated object could not be synced, and will be retried.", key=key, cause=error.cause)
             return _RETRY_SECONDS
         except Exception:  # one odd object must not stop the whole fleet
-            _log.exception("step crashed", key=key)
+            _log.exception("Syncing a simulated object crashed. It is not retried until it changes.", key=key)
             return None

@@ -1,4 +1,4 @@
-"""A CSI driver's control side: it provisions zonal volumes, and attaches and detaches them."""
+"""Simulates a CSI driver's controller, which provisions, attaches and detaches zonal volumes."""
 
 import time
 from collections.abc import Callable
@@ -31,7 +31,7 @@ class SimulatedCsiDriver:
         self.queues = (self._provisioning, self._reclaiming, self._attaching)
 
     def volumes_ready(self, pod: Json) -> bool:
-        """Whether each of the pod's volumes of our driver is attached to its node."""
+        """Return whether all of the pod's volumes exist, and this driver's are attached to the pod's node."""
         for claim_name in objects.claim_names(pod):
             claim = self._claims.items.get(f"{pod['metadata']['namespace']}/{claim_name}")
             volume = claim and self._volumes.items.get(claim["spec"].get("volumeName", ""))

@@ -1,4 +1,4 @@
-"""Six AWS services at one address."""
+"""Serves six AWS services at one address."""
 
 import json
 import time

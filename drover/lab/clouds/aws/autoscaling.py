@@ -20,11 +20,11 @@ class AutoScalingGroup:
     min_size: int
     max_size: int
     tags: dict[str, str]
-    surplus: int = 0  # machines above the desired capacity, which it is about to end
+    surplus: int = 0  # how many machines are above the desired capacity, and about to be terminated
     suspended: set[str] = field(default_factory=set)
     protected: set[str] = field(default_factory=set)
     policies: list[str] = field(default_factory=list)
-    members: dict[str, FakeMachine] = field(default_factory=dict)  # until it notices that one is gone
+    members: dict[str, FakeMachine] = field(default_factory=dict)  # a machine stays until the group sees it is gone
     launches: list[tuple[float, str]] = field(default_factory=list)
     replies: dict[str, Json] = field(default_factory=dict)  # of `LaunchInstances`, by client token
     created_at: float = field(default_factory=time.time)
@@ -107,7 +107,7 @@ class FakeAutoScaling(FakeAwsService):
         if machine is None:
             raise AwsApiError(self.invalid, "Instance Id not found - No managed instance found for instance ID")
         pool = machine.pool
-        # Asked again for one that is terminating, it lowers the size again.
+        # A repeated call for an instance that is already terminating lowers the size again.
         desired = _desired(pool) - (params["ShouldDecrementDesiredCapacity"] == "true")
         message = "Terminating instance without replacement will violate group's min size constraint."
         self.require(desired >= scaling_group_of(pool).min_size, message)

@@ -34,8 +34,8 @@ class FakeEc2(FakeAwsService):
 
     def __init__(self, api: FakeCloudApi) -> None:
         super().__init__(api)
-        self.instances: dict[str, FakeMachine] = {}  # the terminated stay listed
-        self.templates: dict[str, Json] = {}  # the request that made each, by id
+        self.instances: dict[str, FakeMachine] = {}  # terminated instances stay listed
+        self.templates: dict[str, Json] = {}  # by id, the request that created the template
         self._templates_made = 0
 
     def describe_regions(self, _: Json) -> Json:
@@ -147,7 +147,7 @@ class FakeEc2(FakeAwsService):
         return {}
 
     def _resources_to_tag(self, params: Json) -> list[FakeMachine]:
-        """A machine's own volume is kept as one with the machine."""
+        """Return the machines that the request names. A machine and its volume share one set of tags here."""
         self.require(len(params["ResourceId"]) <= 1000, "There are more than 1000 resources.")
         return self._instances_by_id([resource.replace("vol-", "i-") for resource in params["ResourceId"]])
 

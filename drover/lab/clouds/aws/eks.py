@@ -40,7 +40,7 @@ class FakeEks(FakeAwsService):
     def create_nodegroup(self, params: Json) -> Json:
         _check_cluster(params["clusterName"])
         if existing := self.model.pools.get(name := params["nodegroupName"]):
-            if existing.record["request"] == params:  # its token included
+            if existing.record["request"] == params:  # a retry, with the same client token
                 return _describe(existing)
             message = f"NodeGroup already exists with name {name} and cluster name {CLUSTER}"
             raise AwsApiError("ResourceInUseException", message, 409)

@@ -1,4 +1,4 @@
-"""What the emulated AWS account has from the start. The hardware is true, and the prices are made up."""
+"""What the emulated AWS account has from the start. The hardware is real, and the prices are made up."""
 
 from dataclasses import replace
 
@@ -13,7 +13,7 @@ SUBNETS = {f"subnet-0000000000000001{zone[-1]}": zone for zone in ZONES}
 PUBLIC_SUBNETS = {f"subnet-0000000000000002{zone[-1]}": zone for zone in (A, B)}
 ALL_SUBNETS = SUBNETS | PUBLIC_SUBNETS
 OWN_AMI = "ami-0000000000000001a"
-RESERVATION = "cr-0000000000000001a"  # both are of the first offer, in the first zone
+RESERVATION = "cr-0000000000000001a"  # this and the capacity block hold the first offer, in the first zone
 CAPACITY_BLOCK = "cr-0000000000000002a"
 
 QUOTAS = {

@@ -1,4 +1,4 @@
-"""AWS's four ways to spell a request, a reply and an error."""
+"""The four formats that AWS's services use for requests, replies and errors."""
 
 import json
 from datetime import UTC, datetime
@@ -24,7 +24,7 @@ def timestamp(seconds: float) -> str:
 
 
 def parse_form(body: bytes) -> Json:
-    """`Filter.1.Value.2=x` and `Tags.member.1.Key=x` as nested lists and objects. Every value is text."""
+    """Parse `Filter.1.Value.2=x` and `Tags.member.1.Key=x` into nested lists and objects. Every value is a string."""
     tree: Json = {}
     for name, value in parse_qsl(body.decode(errors="replace"), keep_blank_values=True):
         *path, leaf = [part for part in name.split(".") if part != "member"] or [name]

@@ -14,7 +14,7 @@ class FakeAwsService:
     """Each public method of a subclass answers one action: `create_tags` answers `CreateTags`."""
 
     actions: ClassVar[dict[str, Callable[..., Json]]]
-    invalid: ClassVar[str]  # its code for a bad parameter
+    invalid: ClassVar[str]  # the service's error code for a bad parameter
     throttled: ClassVar[tuple[str, int]] = ("Throttling", 400)
     denied: ClassVar[tuple[str, int]] = ("AccessDenied", 403)
     token_name: ClassVar[str] = "NextToken"  # in a reply

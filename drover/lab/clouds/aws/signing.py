@@ -33,7 +33,7 @@ ROLE = AwsIdentity(_SESSION_ARN, "LABROLEKEY0000000000", f"{SECRET}-of-the-role"
 
 
 def scope_of(request: web.Request) -> tuple[str, str]:
-    """The service and the region. All services share one address here, so only the signature tells them apart."""
+    """Return the service and the region. All services share one address, so only the signature tells them apart."""
     signed = _AUTHORIZATION.fullmatch(request.headers.get("Authorization", ""))
     return (signed["service"], signed["region"]) if signed else ("sts", "")
 

@@ -1,1 +1,2 @@
-"""Azure, emulated."""
+"""The emulated Azure: sign-in, AKS agent pools, scale sets, quotas and prices.
+Read `api.py` first: it lists every route."""

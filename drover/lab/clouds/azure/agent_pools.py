@@ -99,7 +99,7 @@ def delete_machines(api: FakeCloudApi, request: ArmRequest) -> web.Response:
 
 
 def abort(api: FakeCloudApi, request: ArmRequest) -> web.Response:
-    """It undoes nothing."""
+    """Cancel the running operation, without undoing what it has done."""
     pool = _pool(api, request)
     if pool.record["progress"] in (*_IDLE_STATES, "Canceling", "Deleting"):
         raise ArmError(409, "OperationNotAllowed", "There is no operation that can be aborted.", bare=True)

@@ -1,4 +1,4 @@
-"""Azure at one address: sign-in, Resource Manager and the retail price list."""
+"""Serves Azure's sign-in, Resource Manager and retail price list at one address."""
 
 import re
 from collections.abc import Callable
@@ -85,7 +85,7 @@ class FakeAzureApi(FakeCloudApi):
         scale_sets.assign_identity(machine)
 
     def add_external_pool(self, name: str, *, autoscaled: bool = False, hazards: bool = False) -> FakePool:
-        """AKS keeps its hazards on the cluster, so they reach every pool."""
+        """Add the pool. AKS sets automatic upgrades on the cluster, so `hazards` affects every pool."""
         if hazards:
             self.channels = {"upgradeChannel": "patch", "nodeOSUpgradeChannel": "NodeImage"}
         properties = {"vmSize": OFFERS[0].name, "availabilityZones": list(self.zones), "enableAutoScaling": autoscaled}
@@ -153,7 +153,7 @@ def _no_such_type(_: FakeCloudApi, request: ArmRequest) -> web.Response:
 
 
 def _check_request(request: web.Request, path: dict[str, str]) -> None:
-    """What Resource Manager checks before any service sees the request."""
+    """Make the checks that Resource Manager makes before any service sees the request."""
     if request.headers.get("Authorization") != f"Bearer {sign_in.TOKEN}":
         raise ArmError(401, "InvalidAuthenticationToken", "The access token is missing or invalid.")
     if "api-version" not in request.query:

@@ -20,13 +20,13 @@ CLUSTER_ID = f"{_GROUP_ID}/providers/Microsoft.ContainerService/managedClusters/
 @dataclass(frozen=True)
 class ArmRequest:
     url: URL
-    path: dict[str, str]  # the names in it
+    path: dict[str, str]  # the path parameters
     body: Json
     conditions: dict[str, str]  # If-Match, If-None-Match
 
 
 class ArmError(Exception):
-    """`bare`: as AKS words its own, with no `error` around it."""
+    """An error response. With `bare`, it has AKS's format, which has no `error` object around the fields."""
 
     def __init__(self, status: int, code: str, message: str, *, bare: bool = False) -> None:
         error = {"code": code, "message": message}

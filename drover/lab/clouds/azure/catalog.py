@@ -54,7 +54,7 @@ def _clauses(request: ArmRequest) -> dict[str, str]:
 
 
 def _sku(offer: MachineOffer) -> Json:
-    """A zone that does not sell it is listed all the same, and then restricted."""
+    """Describe a VM size. A zone that does not sell the size is still listed, with a restriction."""
     capabilities = {
         "vCPUs": offer.cpus,
         "vCPUsAvailable": offer.cpus,
@@ -90,7 +90,7 @@ def _restriction(kind: str, **where: list[str]) -> Json:
 
 
 def _price_rows(offer: MachineOffer) -> list[Json]:
-    """With rows, cheaper ones too, that are not what a Linux node costs."""
+    """Return the size's prices, including rows (some cheaper) that are not what a Linux node costs."""
     if offer.price is None:
         return []
     size = offer.name.removeprefix("Standard_").replace("_", " ")

@@ -35,7 +35,7 @@ def computer_name(machine: FakeMachine) -> str:
 
 
 def instances(pool: FakePool) -> list[FakeMachine]:
-    """A request that finds no stock stays as a failed instance; one over quota never becomes an instance."""
+    """Return the instances. A request without stock is a failed instance, but one over quota is no instance at all."""
     failures = {machine: machine.launch_failure for machine in pool.machines.values()}
     return [machine for machine, failure in failures.items() if not failure or failure.shortage is ShortageKind.STOCK]
 

@@ -1,1 +1,2 @@
-"""Google Cloud, emulated."""
+"""The emulated Google Cloud: GKE, Compute Engine, quotas and prices.
+Read `api.py` first: it lists every route."""

@@ -1,4 +1,4 @@
-"""GKE, Compute Engine, Cloud Quotas and Cloud Billing at one address. Actions have Google's method ids."""
+"""Serves GKE, Compute Engine, Cloud Quotas and Cloud Billing at one address. Actions have Google's method ids."""
 
 import json
 from collections.abc import Callable
@@ -109,7 +109,7 @@ class FakeGcpApi(FakeCloudApi):
         return self.model.add_pool(self.gke.new_pool(record))
 
     def recreate(self, machine: FakeMachine) -> FakeMachine:
-        """As a group does with a member that stops or is preempted: the name stays, and the id is new."""
+        """Recreate a machine with its name and a new id, as an instance group does after a stop or a preemption."""
         self.model.lose(machine)
         return self.model.request(machine.pool, zone=machine.zone, name=machine.name, replaces_lost=True)
 

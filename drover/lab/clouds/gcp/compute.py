@@ -114,7 +114,7 @@ class FakeCompute:
         return self._operate(request, lambda: setattr(machine, "tags", request.body.get("labels", {})))
 
     def _operate(self, request: GcpRequest, act: Callable[[], None]) -> Json:
-        """Once for each request id, and every time without one."""
+        """Run the action once for each request id, and every time if the request has no id."""
         request_id = request.query.get("requestId") or str(uuid4())
         if not re.fullmatch(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", request_id) or not UUID(request_id).int:
             raise invalid_argument(f"Invalid value for field 'requestId': '{request_id}'.")

@@ -17,7 +17,7 @@ POOL_LABEL = "cloud.google.com/gke-nodepool"
 # The SDK sends an enum as its number, and other clients as its name.
 _EFFECT_NAMES = {"NO_SCHEDULE": "NoSchedule", "PREFER_NO_SCHEDULE": "PreferNoSchedule", "NO_EXECUTE": "NoExecute"}
 _EFFECTS = _EFFECT_NAMES | {1: "NoSchedule", 2: "PreferNoSchedule", 3: "NoExecute"}
-# For any of these, an update has GKE recreate every node of the pool.
+# An update to any of these fields makes GKE recreate every node of the pool.
 _ROLLS_NODES = {"nodeVersion", "imageType", "machineType", "diskType", "diskSizeGb", "accelerators", "resourceLabels"}
 _DISK_TYPES = ("pd-standard", "pd-balanced", "pd-ssd", "hyperdisk-balanced")
 
@@ -87,7 +87,7 @@ class FakeGke:
         return self._reconcile(pool, "SET_NODE_POOL_MANAGEMENT")
 
     def set_autoscaling(self, request: GcpRequest) -> Json:
-        """It is only recorded: no autoscaler runs."""
+        """Record the setting, which has no other effect: no autoscaler runs."""
         pool, scaling = self._idle_pool(request), request.body.get("autoscaling", {})
         if scaling.get("totalMinNodeCount", 0) > scaling.get("totalMaxNodeCount", 0):
             raise invalid_argument("Total minimum node count must not be above the total maximum.")

@@ -5,21 +5,21 @@ from drover.lab.clouds.models import MachineOffer
 
 SPOT_SHARE = 0.4
 HOURS_A_MONTH = 730
-LOCAL_SSD, LOCAL_SSD_RATE = "SSD backed Local Storage", 0.073  # a GiB and month
+LOCAL_SSD, LOCAL_SSD_RATE = "SSD backed Local Storage", 0.073  # the rate is per GiB and month
 CORE_RATE, RAM_RATE = 0.03, 0.004
 SERIES = ("A2", "A3", "A3Ultra", "E2", "G2", "N1 Predefined", "T2A Arm")
-# Memory, quota, SKU and rate.
+# The values are the memory in GiB, the quota metric, the SKU and the hourly rate.
 CARDS = {
     "nvidia-h100-80gb": (80, "NVIDIA_H100", "Nvidia H100 80GB GPU", 9.0),
     "nvidia-h200-141gb": (141, "NVIDIA_H200", "H200 141GB GPU", 10.0),
     "nvidia-b200": (180, "NVIDIA_B200", "", 0),
-    "nvidia-rtx-pro-6000": (24, "NVIDIA_RTX_PRO_6000", "", 0),  # sold here only by the quarter
+    "nvidia-rtx-pro-6000": (24, "NVIDIA_RTX_PRO_6000", "", 0),  # sold here only as a quarter of a card
     "nvidia-tesla-a100": (40, "NVIDIA_A100", "Nvidia Tesla A100 GPU", 2.5),
     "nvidia-a100-80gb": (80, "NVIDIA_A100_80GB", "Nvidia Tesla A100 80GB GPU", 3.5),
     "nvidia-l4": (24, "NVIDIA_L4", "Nvidia L4 GPU", 0.5),
     "nvidia-tesla-t4": (16, "NVIDIA_T4", "Nvidia Tesla T4 GPU", 0.3),
 }
-# These have no on-demand quota among the region's, only one in the Cloud Quotas API.
+# The region does not list an on-demand quota for these families. Only the Cloud Quotas API has one.
 GPU_FAMILIES = ("NVIDIA_H100", "NVIDIA_H200", "NVIDIA_B200", "NVIDIA_RTX_PRO_6000")
 LOCAL_SSDS = {"a3-highgpu-8g": 16, "a3-ultragpu-8g": 32, "a4-highgpu-8g": 32, "a2-ultragpu-1g": 1}
 
@@ -29,7 +29,7 @@ def family_quota(gpu_family: str) -> str:
 
 
 def machine_type(offer: MachineOffer) -> str:
-    """An offer with a dot in its name is an N1 machine with GPUs attached."""
+    """Return the machine type. An offer with a dot in its name is an N1 machine with GPUs attached."""
     return offer.name.partition(".")[0]
 
 

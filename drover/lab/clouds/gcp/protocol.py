@@ -1,4 +1,4 @@
-"""The shapes that all of Google's APIs share."""
+"""The project's names, and the requests, errors and pages that all of Google's APIs share."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -28,7 +28,7 @@ _STATUSES = {
 
 @dataclass(frozen=True)
 class GcpRequest:
-    path: Mapping[str, str]  # the named parts of its address
+    path: Mapping[str, str]  # the path parameters
     query: Mapping[str, str]
     body: Json
 
@@ -39,7 +39,7 @@ class GcpApiError(Exception):
         self.code, self.reason, self.status = code, reason, status or _STATUSES[code]
 
     def response(self, action: str) -> web.Response:
-        """Compute Engine has an older shape than the other services."""
+        """Return the error response. Compute Engine uses an older format than the other services."""
         error: Json = {"code": self.code, "message": str(self)}
         if action.startswith("compute."):
             error["errors"] = [{"message": str(self), "domain": "global", "reason": self.reason}]

@@ -37,7 +37,7 @@ class FakeLambdaApi(FakeCloudApi):
     zones = ()
     offers = offers.OFFERS
     pool_label = marks.GROUP
-    node_removal_delay = 30  # no cloud controller removes it
+    node_removal_delay = 30  # Lambda has no cloud controller to remove a Node at once
 
     def __init__(self, url: str) -> None:
         super().__init__(url)
@@ -92,7 +92,7 @@ class FakeLambdaApi(FakeCloudApi):
         self.instances.identify(machine)
 
     def add_external_pool(self, name: str, *, autoscaled: bool = False, hazards: bool = False) -> FakePool:
-        """Instances that someone tagged, and joined with the label. Lambda has no autoscaler and no hazards."""
+        """Add a pool of instances that someone else tagged and joined. Lambda has no autoscaler and no hazards."""
         pool = FakePool(name=name, zones=[self.region], offers=[self.offers[0]], labels={self.pool_label: name})
         return self.model.add_pool(pool)
 
@@ -117,7 +117,7 @@ class FakeLambdaApi(FakeCloudApi):
         return "unknown", _not_found
 
     def _take_rate_limit(self, action: str) -> float:
-        """The seconds by which a request is early. One that is not takes the turn."""
+        """Return how many seconds too early the request is. If it is on time, count it against the rate limit."""
         now = time.monotonic()
         launch_due = self._last_launch + self.launch_interval if action == _LAUNCH else now
         if (wait := max(self._last_request + self.request_interval, launch_due) - now) > 0:
@@ -128,7 +128,7 @@ class FakeLambdaApi(FakeCloudApi):
         return 0
 
     def _rate_limited(self, seconds: int) -> web.Response:
-        """Every second one comes from the proxy in front of the API."""
+        """Return a 429. Every second one is an HTML page from the proxy in front of the API."""
         self.times_throttled += 1
         if self.times_throttled % 2 == 0:
             return web.Response(status=429, text=_PROXY_PAGE, content_type="text/html")
@@ -141,7 +141,7 @@ class FakeLambdaApi(FakeCloudApi):
         return {"data": page, "page_token": next_token}
 
     def _list_instances(self, token: str) -> Json:
-        """Its token is a cursor, so that an instance that ends between two pages hides no other."""
+        """List one page. The token is a cursor, so an instance that ends between two pages hides no other."""
         after = int(_checked_token(token, "after").removeprefix("after-") or 0)
         page, more = self.page(self.instances.listed(after), "page-0" if token else None)
         return {"data": [*map(instance_json, page)], "page_token": more and f"after-{page[-1].serial}"}

@@ -1,4 +1,4 @@
-"""Lambda's instances, as the model's machines."""
+"""Launches, restarts, terminates and describes Lambda's instances."""
 
 import time
 
@@ -24,7 +24,7 @@ class FakeInstances:
     def __init__(self, model: CloudState) -> None:
         self.list_lag = 0.15
         self._model = model
-        self._next_provider_id = ""  # of the launch in hand: the ledger wants it before the machine is returned
+        self._next_provider_id = ""  # for the current launch: the ledger needs it before the machine is returned
 
     def identify(self, machine: FakeMachine) -> None:
         machine.id = offers.fake_id("instance", machine.serial)
@@ -107,7 +107,7 @@ def _availability(unless: str | None) -> Json:
 
 
 def _checked_offer(body: LaunchBody) -> MachineOffer:
-    """Its offer, if all that it names exists."""
+    """Return the offer to launch. Raise if anything that the request names does not exist."""
     region = body.region_name
     if region not in offers.REGIONS:
         raise invalid_parameters(f"Invalid request data: there is no region {region}.")

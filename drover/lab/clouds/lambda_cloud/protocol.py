@@ -1,4 +1,4 @@
-"""The bodies that Lambda takes, and the way that it says no."""
+"""Lambda's request bodies and errors."""
 
 from typing import Annotated, TypeVar
 

@@ -1,4 +1,4 @@
-"""Which Node a machine's `user_data` would make of it. The script is read, and never run."""
+"""Works out which Node a machine's `user_data` would register. The script is read, and never run."""
 
 import re
 import shlex
@@ -21,7 +21,7 @@ class JoinConfig:
 
 
 def parse_join_config(user_data: str) -> JoinConfig | None:
-    """None if it would never join."""
+    """Return how the machine would join the cluster, or None if it never would."""
     exports = {name: "".join(shlex.split(value)) for name, value in _EXPORT.findall(_commands(user_data))}
     if not exports.keys() >= _NEEDED:
         return None
@@ -31,7 +31,7 @@ def parse_join_config(user_data: str) -> JoinConfig | None:
 
 
 def _commands(user_data: str) -> str:
-    """As cloud-init, which goes by the very first bytes, and cannot run a script with CRLF line ends."""
+    """Return what cloud-init would run. It goes by the first bytes, and cannot run a script with CRLF line ends."""
     if user_data.startswith("#!"):
         return "" if "\r" in user_data else user_data
     try:
