@@ -8,16 +8,11 @@ from starters._support.run import run
 
 def accelerators(
     provider: Annotated[
-        str,
-        typer.Option(metavar=options.CLOUDS, help="Which cloud. Default: the default account's.", show_default=False),
+        str, typer.Option(metavar=options.CLOUDS, help="Which cloud. Default: the default account's.")
     ] = "",
-    region: Annotated[
-        str, typer.Option(metavar="NAME", help="Which region. Default: the account's.", show_default=False)
-    ] = "",
-    model: Annotated[str, typer.Option(metavar="NAME", help="Only this one: H100.", show_default=False)] = "",
-    account: Annotated[
-        str, typer.Option(metavar="NAME", help="Where the provider has several.", show_default=False)
-    ] = "",
+    region: Annotated[str, typer.Option(metavar="NAME", help="Which region. Default: the account's.")] = "",
+    model: Annotated[str, typer.Option(metavar="NAME", help="Only this one: H100.")] = "",
+    account: Annotated[str, typer.Option(metavar="NAME", help="Where the provider has several.")] = "",
     refresh: Annotated[bool, typer.Option("--refresh", help="Ask the cloud, however new the cache is.")] = False,
     as_json: options.Json = False,
 ) -> None:

@@ -7,10 +7,7 @@ from starters._support.run import run
 
 def agent(
     node: Annotated[
-        str,
-        typer.Option(
-            metavar="NAME", envvar="NODE_NAME", help="Its Node's name. Default: the host's.", show_default=False
-        ),
+        str, typer.Option(metavar="NAME", envvar="NODE_NAME", help="Its Node's name. Default: the host's.")
     ] = "",
 ) -> None:
     """Serve this machine's health checks to the workers, and follow its kernel log, until stopped."""

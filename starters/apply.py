@@ -17,12 +17,9 @@ def apply(
             "-f",
             metavar="FILE",
             help="NodeGroups, an eksctl ClusterConfig or an AstroPulse K8sCluster; - is standard input.",
-            show_default=False,
         ),
     ],
-    account: Annotated[
-        str, typer.Option(metavar="NAME", help="For the groups that name none.", show_default=False)
-    ] = "",
+    account: Annotated[str, typer.Option(metavar="NAME", help="For the groups that name none.")] = "",
     timeout: Annotated[
         str, typer.Option(metavar="DURATION", help="How long the pool, each purchase and each release may take.")
     ] = "45m",
@@ -31,7 +28,7 @@ def apply(
     delete_adopted_pool: Annotated[
         bool, typer.Option("--delete-adopted-pool", help="Replace the nodes of an adopted pool, and delete that pool.")
     ] = False,
-    asking: RequestFlags,
+    request_flags: RequestFlags,
     flags: CommonFlags,
 ) -> None:
     """Create, adopt or change node groups from manifests. One refusal stops them all."""
@@ -43,8 +40,8 @@ def apply(
     from starters._support.identity import build_request
     from starters._support.submit import run_change
 
-    request = build_request(ApplyRequest, spec={}, timeout=timeout, allow=allow, urgent=urgent, **vars(asking))
-    request.delete_adopted_pool = delete_adopted_pool
+    fields = {"timeout": timeout, "allow": allow, "urgent": urgent, "delete_adopted_pool": delete_adopted_pool}
+    request = build_request(ApplyRequest, spec={}, **fields, **vars(request_flags))
     manifests = read_manifests(files)
     if manifests.ignored:
         print_line(f"Ignored: {join_some(manifests.ignored, 200)}.", "yellow", err)

@@ -23,10 +23,7 @@ def reset(
     group: Annotated[
         str,
         typer.Argument(
-            metavar="GROUP",
-            autocompletion=completion.groups,
-            help="Leave it out for the nodes in no group.",
-            show_default=False,
+            metavar="GROUP", autocompletion=completion.groups, help="Leave it out for the nodes in no group."
         ),
     ] = "",
     reason: options.Reason = "",

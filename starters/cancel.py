@@ -8,9 +8,7 @@ from starters._support.run import run
 
 def cancel(
     workflow_id: options.OperationId,
-    reason: Annotated[
-        str, typer.Option(metavar="TEXT", help="Why; kept in Temporal's history.", show_default=False)
-    ] = "",
+    reason: Annotated[str, typer.Option(metavar="TEXT", help="Why; kept in Temporal's history.")] = "",
     dry_run: options.DryRun = False,
     no_wait: Annotated[bool, typer.Option("--no-wait", help="Do not wait for its undo.")] = False,
     yes: options.Yes = False,
@@ -21,7 +19,7 @@ def cancel(
     from drover.control.session import TemporalSession
     from drover.model.common.requests import AttributedRequest
     from starters._output.progress import ProgressDisplay
-    from starters._output.terminal import confirm, err, is_interactive, print_line, show_json
+    from starters._output.terminal import confirm, err, is_interactive, print_line, show_confirmation
     from starters._support.identity import current_username
 
     verdict = AttributedRequest.parse({"reason": reason, "by": current_username()})
@@ -41,10 +39,7 @@ def cancel(
         except KeyboardInterrupt:
             print_line(f"Detached. `drover ops` shows whether {view.workflow_id} is still undoing itself.", console=err)
             raise
-    if as_json:
-        show_json({"workflow_id": view.workflow_id, "link": view.link, "dry_run": dry_run, "message": message})
-    else:
-        print_line(message, "bold green")
+    show_confirmation(message, {"workflow_id": view.workflow_id, "link": view.link, "dry_run": dry_run}, as_json)
 
 
 if __name__ == "__main__":

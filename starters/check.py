@@ -10,8 +10,7 @@ from starters._support.run import run
 def check(
     nodes: options.Nodes = None,
     only: Annotated[
-        list[str] | None,
-        typer.Option(metavar="CHECK|DIMENSION", help="Such as ecc or gpu; joined by commas.", show_default=False),
+        list[str] | None, typer.Option(metavar="CHECK|DIMENSION", help="Such as ecc or gpu; joined by commas.")
     ] = None,
     selector: options.Selector = "",
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Check, and leave the Node's conditions alone.")] = False,

@@ -13,8 +13,7 @@ def demo(
         bool, typer.Option("--real", help="Count failed requests on real kubelets, beside kubectl's. Needs root.")
     ] = False,
     directory: Annotated[
-        Path | None,
-        typer.Option("--dir", metavar="DIR", help="Where the lab keeps its files. Its logs stay.", show_default=False),
+        Path | None, typer.Option("--dir", metavar="DIR", help="Where the lab keeps its files. Its logs stay.")
     ] = None,
 ) -> None:
     """Fail a GPU in a local lab and watch its node be repaired, with the worker killed half-way."""

@@ -3,11 +3,11 @@ from starters._support.run import run
 
 
 @with_option_groups
-def drain(*, which: NodeSelection, emptying: DrainFlags, asking: RequestFlags, flags: CommonFlags) -> None:
+def drain(*, target: NodeSelection, drain_flags: DrainFlags, request_flags: RequestFlags, flags: CommonFlags) -> None:
     """Empty nodes while their work keeps running, and hold them until resume."""
     from starters._support.submit import change_nodes
 
-    change_nodes("drain", which, flags, **vars(emptying), **vars(asking))
+    change_nodes("drain", target, flags, **vars(drain_flags), **vars(request_flags))
 
 
 if __name__ == "__main__":

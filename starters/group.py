@@ -5,26 +5,83 @@ from typing import Annotated
 
 import typer
 
-from starters._support import options
-from starters._support.group_lifecycle import delete, hibernate, wake
-from starters._support.option_groups import CommonFlags, RequestFlags, with_option_groups
+from starters._support import completion, options
+from starters._support.option_groups import CommonFlags, GroupDrainFlags, RequestFlags, with_option_groups
 
 app = typer.Typer(help="Reboot, hibernate, wake or delete groups, or ask for capacity.", no_args_is_help=True)
-for command in (delete, hibernate, wake):
-    app.command()(command)
+
+Groups = Annotated[
+    list[str] | None,
+    typer.Argument(metavar="GROUP", autocompletion=completion.groups, help="One or more groups. Or use --all."),
+]
+
+
+@app.command()
+@with_option_groups
+def delete(
+    *,
+    group: options.Group,
+    forget: Annotated[
+        bool, typer.Option("--forget", help="Only stop managing the group. Its nodes and its pool are kept.")
+    ] = False,
+    delete_adopted_pool: Annotated[
+        bool, typer.Option("--delete-adopted-pool", help="Delete the pool even though Drover did not create it.")
+    ] = False,
+    drain_flags: GroupDrainFlags,
+    request_flags: RequestFlags,
+    flags: CommonFlags,
+) -> None:
+    """Drain and release a group's nodes, and delete its pool from the cloud."""
+    from starters._support.submit import change_group
+
+    fields = vars(drain_flags) | vars(request_flags)
+    change_group("delete", group, flags, forget=forget, delete_adopted_pool=delete_adopted_pool, **fields)
+
+
+@app.command()
+@with_option_groups
+def hibernate(
+    *,
+    groups: Groups = None,
+    all_groups: Annotated[bool, typer.Option("--all", help="Every group whose machines Drover may release.")] = False,
+    drain_flags: GroupDrainFlags,
+    request_flags: RequestFlags,
+    flags: CommonFlags,
+) -> None:
+    """Scale groups to zero and suspend their jobs until `wake`. The cloud may be out of GPUs by then."""
+    from starters._support.submit import change_groups
+
+    change_groups("hibernate", groups, flags, all=all_groups, **vars(drain_flags), **vars(request_flags))
+
+
+@app.command()
+@with_option_groups
+def wake(
+    *,
+    groups: Groups = None,
+    all_groups: Annotated[bool, typer.Option("--all", help="Every hibernated group.")] = False,
+    accept_fewer: Annotated[
+        bool, typer.Option("--accept-fewer", help="At the timeout, wake with the nodes that could be bought.")
+    ] = False,
+    timeout: Annotated[str, typer.Option(metavar="DURATION", help="How long to keep trying to buy nodes.")] = "45m",
+    request_flags: RequestFlags,
+    flags: CommonFlags,
+) -> None:
+    """Scale hibernated groups back to their earlier sizes, and resume their suspended jobs."""
+    from starters._support.submit import change_groups
+
+    fields = {"all": all_groups, "accept_fewer": accept_fewer, "timeout": timeout}
+    change_groups("wake", groups, flags, **fields, **vars(request_flags))
 
 
 @app.command()
 def request(
     group: options.Group,
-    comment: Annotated[str, typer.Option(metavar="TEXT", help="What it is for, and when.", show_default=False)],
+    comment: Annotated[str, typer.Option(metavar="TEXT", help="What it is for, and when.")],
     nodes: Annotated[
-        int | None,
-        typer.Option("--nodes", "--count", metavar="N", help="The size that you ask for.", show_default=False),
+        int | None, typer.Option("--nodes", "--count", metavar="N", help="The size that you ask for.")
     ] = None,
-    attach: Annotated[
-        list[Path] | None, typer.Option(metavar="FILE", help="Up to 5 files, of 1 MiB together.", show_default=False)
-    ] = None,
+    attach: Annotated[list[Path] | None, typer.Option(metavar="FILE", help="Up to 5 files, of 1 MiB together.")] = None,
     wait: Annotated[bool, typer.Option(help="Stay until it is approved or denied.")] = False,
     reason: options.Reason = "",
     dry_run: options.DryRun = False,
@@ -45,16 +102,11 @@ def reboot(
     *,
     group: options.Group,
     run: Annotated[
-        Path | None,
-        typer.Option(metavar="POD_TEMPLATE", help="A Pod's file, to run on each empty node first.", show_default=False),
+        Path | None, typer.Option(metavar="POD_TEMPLATE", help="A Pod's file, to run on each empty node first.")
     ] = None,
     skip_recent: Annotated[
         str | None,
-        typer.Option(
-            metavar="DURATION",
-            help="Leave out the nodes that Drover has rebooted within this long.",
-            show_default=False,
-        ),
+        typer.Option(metavar="DURATION", help="Leave out the nodes that Drover has rebooted within this long."),
     ] = None,
     allow: options.Allow = None,
     timeout: Annotated[
@@ -62,7 +114,7 @@ def reboot(
     ] = "30m",
     surge: options.Surge = None,
     urgent: options.Urgent = False,
-    asking: RequestFlags,
+    request_flags: RequestFlags,
     flags: CommonFlags,
 ) -> None:
     """Drain, reboot and check each of a group's nodes: one first, then as its budget lets. A failure stops it."""
@@ -73,24 +125,16 @@ def reboot(
     from starters._support.identity import build_request
     from starters._support.submit import run_change
 
-    request = build_request(
-        RebootGroupRequest,
-        group=group,
-        run=read_mapping(run, Code.BAD_INPUT) if run else None,
-        skip_recent=skip_recent,
-        allow=allow,
-        timeout=timeout,
-        surge=surge,
-        urgent=urgent,
-        **vars(asking),
-    )
+    pod = read_mapping(run, Code.BAD_INPUT) if run else None
+    fields = {"allow": allow, "timeout": timeout, "surge": surge, "urgent": urgent, **vars(request_flags)}
+    request = build_request(RebootGroupRequest, group=group, run=pod, skip_recent=skip_recent, **fields)
     run_change(find_runbook("group", "reboot").change_for(request), [request.group], "", flags)
 
 
 @app.command()
 def attachments(
     workflow_id: options.OperationId,
-    folder: Annotated[Path, typer.Argument(metavar="FOLDER", help="Where to put them.", show_default=False)],
+    folder: Annotated[Path, typer.Argument(metavar="FOLDER", help="Where to put them.")],
 ) -> None:
     """Save the files that came with a request for capacity."""
     from drover.control.session import TemporalSession

@@ -8,10 +8,7 @@ from starters._support.run import run
 
 def groups(
     group: Annotated[
-        str | None,
-        typer.Argument(
-            metavar="GROUP", autocompletion=completion.groups, help="One group, in detail.", show_default=False
-        ),
+        str | None, typer.Argument(metavar="GROUP", autocompletion=completion.groups, help="One group, in detail.")
     ] = None,
     context: options.Context = None,
     as_json: options.Json = False,

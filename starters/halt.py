@@ -12,7 +12,7 @@ def halt(
     """Stop every operation before its next destructive step, until unhalt."""
     from starters._support.halt import set_halt
 
-    set_halt(reason, context, halted=True, dry_run=dry_run, yes=yes, as_json=as_json)
+    set_halt(reason, context, dry_run=dry_run, as_json=as_json)  # an emergency stop never asks for confirmation
 
 
 if __name__ == "__main__":

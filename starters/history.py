@@ -1,19 +1,8 @@
-from typing import Annotated
-
-import typer
-
-from starters._support import completion, options
+from starters._support import options
 from starters._support.run import run
 
 
-def history(
-    node: Annotated[
-        str,
-        typer.Argument(metavar="NODE", autocompletion=completion.nodes, help="The node's name.", show_default=False),
-    ],
-    context: options.Context = None,
-    as_json: options.Json = False,
-) -> None:
+def history(node: options.Node, context: options.Context = None, as_json: options.Json = False) -> None:
     """Show who or what did what to a node, and why."""
     from drover.model.common.requests import NodeRequest
     from starters._output.terminal import print_line, show_json, show_table

@@ -8,19 +8,14 @@ from typing import Annotated
 
 import typer
 
-from starters._support import completion
-from starters._support.options import CLOUDS
+from starters._support.options import CLOUDS, Node
 
 app = typer.Typer(
-    help="Run a GPU fleet on this machine: real Temporal and Kubernetes, simulated or real nodes.",
-    no_args_is_help=True,
+    help="Run a GPU fleet on this machine: real Temporal and Kubernetes, simulated or real nodes.", no_args_is_help=True
 )
 
 Directory = Annotated[
-    Path | None,
-    typer.Option(
-        "--dir", metavar="DIR", help="Where the lab keeps its files. Give each lab its own.", show_default=False
-    ),
+    Path | None, typer.Option("--dir", metavar="DIR", help="Where the lab keeps its files. Give each lab its own.")
 ]
 
 
@@ -41,7 +36,6 @@ def up(
             metavar="KIND",
             help="How the simulated nodes offer their GPUs: nvidia, dra, dra-mig, mig, shared, gke-shared or amd. "
             "Default: nvidia.",
-            show_default=False,
         ),
     ] = "",
     worker: Annotated[bool, typer.Option(help="Also run a Drover worker.")] = True,
@@ -60,11 +54,9 @@ def up(
     else:
         announce_download(real_nodes=bool(real_nodes))
         lab = start_lab(directory, options)
-        fleet = pluralise(nodes, "node")
+        fleet = pluralise(nodes, "simulated node" if real_nodes else "node")
         if real_nodes:
-            fleet = (
-                f"{pluralise(nodes, 'simulated node')}{' and' if worker else ','} {pluralise(real_nodes, 'real node')}"
-            )
+            fleet += f"{' and' if worker else ','} {pluralise(real_nodes, 'real node')}"
         typer.echo(f"The lab is up, with {fleet}{'' if worker else ' and no worker'}.")
     show_lab_instructions(directory, lab.console_link, lab.ui_url, lab.folder.logs)
 
@@ -80,21 +72,16 @@ def env(directory: Directory = None) -> None:
 
 @app.command()
 def fault(
-    node: Annotated[
-        str,
-        typer.Argument(metavar="NODE", autocompletion=completion.nodes, help="The node's name.", show_default=False),
-    ],
+    node: Node,
     kind: Annotated[
         str,
         typer.Argument(
             metavar="KIND",
             help="xid-79, xid-48, xid-31, overheat, gpu-missing, nvml-hang, disk-full, power-off, clear, and others.",
-            show_default=False,
         ),
     ],
     gpu: Annotated[
-        int | None,
-        typer.Option(metavar="N", help="Which GPU has it, counted from 0. Default: the first.", show_default=False),
+        int | None, typer.Option(metavar="N", help="Which GPU has it, counted from 0. Default: the first.")
     ] = None,
     lasting: Annotated[bool, typer.Option("--lasting", help="No reboot or reset cures it.")] = False,
     directory: Directory = None,
@@ -126,22 +113,13 @@ def cloud(
         typer.Argument(
             metavar="WHAT",
             help="drop-reply, throttle, out-of-stock, out-of-quota, no-gpus, never-join, clear or ledger.",
-            show_default=False,
         ),
     ],
     count: Annotated[
         int | None,
-        typer.Option(
-            metavar="N",
-            min=0,
-            help="How many calls or machines it strikes, or are sold before a shortage.",
-            show_default=False,
-        ),
+        typer.Option(metavar="N", min=0, help="How many calls or machines it strikes, or are sold before a shortage."),
     ] = None,
-    on: Annotated[
-        str | None,
-        typer.Option(metavar=CLOUDS, help="Which cloud. Default: the lab's.", show_default=False),
-    ] = None,
+    on: Annotated[str | None, typer.Option(metavar=CLOUDS, help="Which cloud. Default: the lab's.")] = None,
     directory: Directory = None,
 ) -> None:
     """Make an emulated cloud misbehave, or show what it has really done."""
@@ -165,12 +143,8 @@ def cloud(
 
 @app.command(context_settings={"allow_interspersed_args": False})
 def run(
-    command: Annotated[
-        list[str], typer.Argument(metavar="COMMAND...", help="A program and its arguments.", show_default=False)
-    ],
-    node: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Run it on that real node instead.", show_default=False)
-    ] = None,
+    command: Annotated[list[str], typer.Argument(metavar="COMMAND...", help="A program and its arguments.")],
+    node: Annotated[str | None, typer.Option(metavar="NAME", help="Run it on that real node instead.")] = None,
     directory: Directory = None,
 ) -> None:
     """Run a command in the real nodes' network, where it reaches Services and pods."""
@@ -185,9 +159,7 @@ def run(
 
 @app.command()
 def load(
-    archive: Annotated[
-        Path, typer.Argument(metavar="ARCHIVE", help="A tar file, as `docker save` writes it.", show_default=False)
-    ],
+    archive: Annotated[Path, typer.Argument(metavar="ARCHIVE", help="A tar file, as `docker save` writes it.")],
     directory: Directory = None,
 ) -> None:
     """Give every real node the images in an OCI or Docker archive."""
@@ -202,8 +174,7 @@ def load(
 
 @app.command()
 def expose(
-    port: Annotated[int, typer.Argument(metavar="PORT", help="A TCP port on 127.0.0.1.", show_default=False)],
-    directory: Directory = None,
+    port: Annotated[int, typer.Argument(metavar="PORT", help="A TCP port on 127.0.0.1.")], directory: Directory = None
 ) -> None:
     """Let pods on real nodes reach a port of this machine's loopback, and print the address for them."""
     import asyncio

@@ -8,10 +8,7 @@ from starters._support.run import run
 
 def nodes(
     node: Annotated[
-        str | None,
-        typer.Argument(
-            metavar="NODE", autocompletion=completion.nodes, help="One node, in detail.", show_default=False
-        ),
+        str | None, typer.Argument(metavar="NODE", autocompletion=completion.nodes, help="One node, in detail.")
     ] = None,
     selector: options.Selector = "",
     context: options.Context = None,

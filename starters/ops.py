@@ -28,23 +28,15 @@ def ops(
         stage = [view.status.stage.display_name] if view.status.stage else []
         return ": ".join([*stage, view.status.step, *details[:1]])
 
+    def row(view: OperationView) -> tuple[str, ...]:
+        since = (view.status and view.status.since) or view.started_at
+        return view.workflow_id, view.type, view.node or view.group, view.state, age(since), view.by, doing(view)
+
     views = TemporalSession.run_command(read)
     if as_json:
         show_json({"operations": [view.model_dump(mode="json") for view in views]})
     elif views:
-        rows = [
-            (
-                view.workflow_id,
-                view.type,
-                view.node or view.group,
-                view.state,
-                age((view.status and view.status.since) or view.started_at),
-                view.by,
-                doing(view),
-            )
-            for view in views
-        ]
-        show_table(("ID", "TYPE", "ON", "STATE", "AGE", "BY", "DOING"), rows)
+        show_table(("ID", "TYPE", "ON", "STATE", "AGE", "BY", "DOING"), map(row, views))
         for view in views:
             if view.status and view.status.to_approve:
                 print_line("")

@@ -3,11 +3,11 @@ from starters._support.run import run
 
 
 @with_option_groups
-def pause(*, which: NodeSelection, asking: RequestFlags, flags: CommonFlags) -> None:
+def pause(*, target: NodeSelection, request_flags: RequestFlags, flags: CommonFlags) -> None:
     """Keep new work off nodes. Running work stays."""
     from starters._support.submit import change_nodes
 
-    change_nodes("pause", which, flags, **vars(asking))
+    change_nodes("pause", target, flags, **vars(request_flags))
 
 
 if __name__ == "__main__":

@@ -7,16 +7,10 @@ from starters._support.run import run
 
 Only = Annotated[
     list[str] | None,
-    typer.Option(
-        metavar="CHECK|DIMENSION", help="Only these: a check, or gpu, hardware, system or others.", show_default=False
-    ),
+    typer.Option(metavar="CHECK|DIMENSION", help="Only these: a check, or gpu, hardware, system or others."),
 ]
-Gpus = Annotated[
-    int | None, typer.Option(metavar="N", min=0, max=1024, help="How many GPUs there should be.", show_default=False)
-]
-Root = Annotated[
-    str | None, typer.Option(metavar="DIR", help="Where the host's file system is mounted.", show_default=False)
-]
+Gpus = Annotated[int | None, typer.Option(metavar="N", min=0, max=1024, help="How many GPUs there should be.")]
+Root = Annotated[str | None, typer.Option(metavar="DIR", help="Where the host's file system is mounted.")]
 Kmsg = Annotated[
     str | None,
     typer.Option(

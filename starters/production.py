@@ -10,7 +10,7 @@ from starters._support.run import run
 @with_option_groups
 def production(
     *,
-    which: NodeSelection,
+    target: NodeSelection,
     override: Annotated[
         bool,
         typer.Option(
@@ -23,7 +23,7 @@ def production(
     """Return repaired nodes to production."""
     from starters._support.submit import change_nodes
 
-    change_nodes("production", which, flags, reason=reason, override=override)
+    change_nodes("production", target, flags, reason=reason, override=override)
 
 
 if __name__ == "__main__":

@@ -3,11 +3,11 @@ from starters._support.run import run
 
 
 @with_option_groups
-def protect(*, which: NodeSelection, asking: RequestFlags, flags: CommonFlags) -> None:
+def protect(*, target: NodeSelection, request_flags: RequestFlags, flags: CommonFlags) -> None:
     """Keep nodes from being released, by any path."""
     from starters._support.submit import change_nodes
 
-    change_nodes("protect", which, flags, **vars(asking))
+    change_nodes("protect", target, flags, **vars(request_flags))
 
 
 if __name__ == "__main__":

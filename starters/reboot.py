@@ -9,16 +9,16 @@ from starters._support.run import run
 @with_option_groups
 def reboot(
     *,
-    which: NodeSelection,
+    target: NodeSelection,
     force: Annotated[bool, typer.Option("--force", help="Reboot at once, cutting off whatever runs there.")] = False,
-    emptying: DrainFlags,
-    asking: RequestFlags,
+    drain_flags: DrainFlags,
+    request_flags: RequestFlags,
     flags: CommonFlags,
 ) -> None:
     """Drain nodes, reboot them, and return them when their GPUs are back."""
     from starters._support.submit import change_nodes
 
-    change_nodes("reboot", which, flags, force=force, **vars(emptying), **vars(asking))
+    change_nodes("reboot", target, flags, force=force, **vars(drain_flags), **vars(request_flags))
 
 
 if __name__ == "__main__":

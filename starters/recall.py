@@ -10,7 +10,7 @@ from starters._support.run import run
 @with_option_groups
 def recall(
     *,
-    which: NodeSelection,
+    target: NodeSelection,
     policy: Annotated[
         str,
         typer.Option(
@@ -24,7 +24,7 @@ def recall(
     surge: options.Surge = None,
     auto: Annotated[bool, typer.Option("--auto", help="Also repair it, and return it once it passes.")] = False,
     undo: Annotated[bool, typer.Option("--undo", help="Call off a recall whose repair has not begun.")] = False,
-    asking: RequestFlags,
+    request_flags: RequestFlags,
     flags: CommonFlags,
 ) -> None:
     """Take nodes out of production, and empty them for repair."""
@@ -33,13 +33,13 @@ def recall(
 
     if auto and undo:
         raise DroverError(Code.BAD_INPUT, "--auto and --undo ask for opposite things.", "Give one of them.")
-    if undo and asking.require_approval:
+    if undo and request_flags.require_approval:
         raise DroverError(Code.BAD_INPUT, "--undo cannot wait for approval.", "Leave --require-approval out.")
     if undo:
-        change_nodes("undo", which, flags, reason=asking.reason)
-    change_nodes(
-        "recall", which, flags, policy=policy, allow=allow, timeout=timeout, surge=surge, auto=auto, **vars(asking)
-    )
+        change_nodes("undo", target, flags, reason=request_flags.reason)
+    else:
+        fields = {"policy": policy, "allow": allow, "timeout": timeout, "surge": surge, "auto": auto}
+        change_nodes("recall", target, flags, **fields, **vars(request_flags))
 
 
 if __name__ == "__main__":

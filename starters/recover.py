@@ -14,11 +14,10 @@ def recover(
         typer.Option(
             metavar="NAMESPACE_ID",
             help="Also take the marks of this Temporal namespace, although its Drover is running.",
-            show_default=False,
         ),
     ] = "",
     timeout: Annotated[str, typer.Option(metavar="DURATION", help="How long to wait for the clean-up.")] = "10m",
-    asking: RequestFlags,
+    request_flags: RequestFlags,
     flags: CommonFlags,
 ) -> None:
     """After Temporal's database or namespace is lost, take over and settle what its operations left."""
@@ -27,7 +26,7 @@ def recover(
     from starters._support.identity import current_username
     from starters._support.submit import run_change
 
-    options = {"take_from": take_from, "timeout": timeout, **vars(asking)}
+    options = {"take_from": take_from, "timeout": timeout, **vars(request_flags)}
     run_change(RECOVERY.build_change(options, by=current_username()), [CLUSTER_SUBJECT], "", flags)
 
 

@@ -3,11 +3,11 @@ from starters._support.run import run
 
 
 @with_option_groups
-def release(*, which: NodeSelection, emptying: DrainFlags, asking: RequestFlags, flags: CommonFlags) -> None:
+def release(*, target: NodeSelection, drain_flags: DrainFlags, request_flags: RequestFlags, flags: CommonFlags) -> None:
     """Empty nodes, and give their machines back to the cloud for good."""
     from starters._support.submit import change_nodes
 
-    change_nodes("release", which, flags, **vars(emptying), **vars(asking))
+    change_nodes("release", target, flags, **vars(drain_flags), **vars(request_flags))
 
 
 if __name__ == "__main__":

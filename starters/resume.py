@@ -3,11 +3,11 @@ from starters._support.run import run
 
 
 @with_option_groups
-def resume(*, which: NodeSelection, asking: RequestFlags, flags: CommonFlags) -> None:
+def resume(*, target: NodeSelection, request_flags: RequestFlags, flags: CommonFlags) -> None:
     """Let work onto paused or drained nodes again."""
     from starters._support.submit import change_nodes
 
-    change_nodes("resume", which, flags, **vars(asking))
+    change_nodes("resume", target, flags, **vars(request_flags))
 
 
 if __name__ == "__main__":

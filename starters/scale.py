@@ -13,24 +13,21 @@ SETTINGS = {"ignore_unknown_options": True}  # so that -1 is refused as a count,
 def scale(
     *,
     group: options.Group,
-    count: Annotated[str, typer.Argument(metavar="N", help="The size to reach, not a step.", show_default=False)],
-    region: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Where to buy or release, on Lambda.", show_default=False)
-    ] = None,
+    count: Annotated[str, typer.Argument(metavar="N", help="The size to reach, not a step.")],
+    region: Annotated[str | None, typer.Option(metavar="NAME", help="Where to buy or release, on Lambda.")] = None,
     allow: options.Allow = None,
     timeout: Annotated[
         str, typer.Option(metavar="DURATION", help="When it stops buying; and how long each release may take.")
     ] = "45m",
     urgent: options.Urgent = False,
-    asking: RequestFlags,
+    request_flags: RequestFlags,
     flags: CommonFlags,
 ) -> None:
     """Buy nodes until N have their GPUs, or release the ones that cost least to lose."""
     from starters._support.submit import change_group
 
-    change_group(
-        "scale", group, flags, count=count, region=region, allow=allow, timeout=timeout, urgent=urgent, **vars(asking)
-    )
+    fields = {"count": count, "region": region, "allow": allow, "timeout": timeout, "urgent": urgent}
+    change_group("scale", group, flags, **fields, **vars(request_flags))
 
 
 if __name__ == "__main__":

@@ -13,10 +13,7 @@ def serve(
         ),
     ] = "",
     port: Annotated[
-        int | None,
-        typer.Option(
-            metavar="N", min=0, max=65535, help="Its port. Default: `server.port`, or 9420.", show_default=False
-        ),
+        int | None, typer.Option(metavar="N", min=0, max=65535, help="Its port. Default: `server.port`, or 9420.")
     ] = None,
 ) -> None:
     """Serve the console and the API, and take alerts, whose senders show the token in DROVER_ALERT_TOKEN."""

@@ -10,10 +10,7 @@ def sweep(
     group: Annotated[
         str,
         typer.Argument(
-            metavar="GROUP",
-            autocompletion=completion.groups,
-            help="Only this group's nodes. Default: the whole fleet.",
-            show_default=False,
+            metavar="GROUP", autocompletion=completion.groups, help="Only this group's nodes. Default: the whole fleet."
         ),
     ] = "",
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Check, and leave the Nodes' conditions alone.")] = False,

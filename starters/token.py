@@ -6,7 +6,7 @@ from starters._support.run import run
 
 
 def token(
-    name: Annotated[str, typer.Argument(metavar="NAME", help="Goes on record with what it does.", show_default=False)],
+    name: Annotated[str, typer.Argument(metavar="NAME", help="Goes on record with what it does.")],
     role: Annotated[str, typer.Option(metavar="viewer|operator", help="Only an operator changes anything.")] = "viewer",
 ) -> None:
     """Print a new token for the console and the API, as a line for the server's file of tokens."""

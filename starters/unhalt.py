@@ -10,9 +10,9 @@ def unhalt(
     as_json: options.Json = False,
 ) -> None:
     """Let halted operations go on."""
-    from starters._support.halt import set_halt
+    from starters._support.halt import lift_halt
 
-    set_halt(reason, context, halted=False, dry_run=dry_run, yes=yes, as_json=as_json)
+    lift_halt(reason, context, dry_run=dry_run, yes=yes, as_json=as_json)
 
 
 if __name__ == "__main__":

@@ -3,11 +3,11 @@ from starters._support.run import run
 
 
 @with_option_groups
-def unprotect(*, which: NodeSelection, asking: RequestFlags, flags: CommonFlags) -> None:
+def unprotect(*, target: NodeSelection, request_flags: RequestFlags, flags: CommonFlags) -> None:
     """Let nodes be released again."""
     from starters._support.submit import change_nodes
 
-    change_nodes("unprotect", which, flags, **vars(asking))
+    change_nodes("unprotect", target, flags, **vars(request_flags))
 
 
 if __name__ == "__main__":

@@ -14,13 +14,7 @@ def worker(
     ] = "",
     port: Annotated[
         int | None,
-        typer.Option(
-            metavar="N",
-            min=0,
-            max=65535,
-            help="For probes and metrics. Default: `worker.port`, or none.",
-            show_default=False,
-        ),
+        typer.Option(metavar="N", min=0, max=65535, help="For probes and metrics. Default: `worker.port`, or none."),
     ] = None,
 ) -> None:
     """Run the runbooks against a cluster, until stopped."""

@@ -1,6 +1,7 @@
 """Checks the cluster, our permissions and each account. A worker does it where one runs, as its credentials count."""
 
 import asyncio
+from functools import partial
 
 from temporalio import activity
 
@@ -55,19 +56,18 @@ async def _cluster(settings: Settings, kube: KubeClient, clouds: CloudAccounts) 
         found.append(Symptom(check="cluster", detail=f"Kubernetes {version} at {kube.server}"))
         if deleted := await missing_objects(kube, settings.namespace):
             return [*found, Symptom.from_error("installation", not_installed_error(deleted))], []
-        if missing := await missing_permissions(
-            kube, settings.namespace, agents_by_proxy=settings.agent.through_api_server
-        ):
+        proxied = settings.agent.through_api_server
+        if missing := await missing_permissions(kube, settings.namespace, agents_by_proxy=proxied):
             detail = f"Context {kube.context.name} may not: {join_some(missing, 100)}."
             way_out = "Add those to the role of the worker's user or service account."
-            return [*found, Symptom(check="permissions", state=Grade.FAILED, detail=detail, way_out=way_out)], []
+            return [*found, Symptom.failure("permissions", detail, way_out)], []
         found.append(Symptom(check="permissions", detail=f"Context {kube.context.name} has all that a worker needs"))
         if not await has_cutover_policy(kube):
             detail = f"The admission policy {CUTOVER_POLICY} is missing, so a kubelet can undo a pod's cutover."
             way_out = "On Kubernetes 1.30 or later, install the chart or apply its `files/cutover-policy.yaml`."
-            found.append(Symptom(check="cutover", state=Grade.WARNING, detail=detail, way_out=way_out))
+            found.append(Symptom.warning("cutover", detail, way_out))
         if halt := await HaltStore(kube, settings.namespace).read():
-            found.append(Symptom(check="halt", state=Grade.WARNING, detail=str(halt), way_out="`drover unhalt`"))
+            found.append(Symptom.warning("halt", str(halt), "`drover unhalt`"))
         groups = await read_groups(kube)
         return [*found, *await diagnose_orphans(kube, settings, clouds, groups)], groups
     except DroverError as error:
@@ -82,24 +82,24 @@ async def diagnose_account(account: CloudAccount, server: str) -> list[Symptom]:
     except DroverError as error:
         return [Symptom.from_error(check, error)]
     sells = f"{pluralise(len(catalog.machine_types), 'machine type')} in {catalog.region}"
-    doubts = []
-    if all(each.on_demand_price is None for each in catalog.machine_types):
-        doubts.append((" ".join(["No price is known.", *catalog.notes]), ""))
+    found = [Symptom(check=check, detail=f"{traits.title}, as {identity}; {sells}")]
+    if all(machine.on_demand_price is None for machine in catalog.machine_types):
+        found.append(Symptom.warning(check, " ".join(["No price is known.", *catalog.notes])))
     if traits.service and not hosted:
-        doubts.append((f"It names no {traits.service} cluster, so it can have no pool.", "Set its `cluster`."))
-    elif hosted and server and (other := cluster_mismatch_warning(account.name, hosted, server)):
-        doubts.append((other, "Check its `cluster`."))
-    return [Symptom(check=check, detail=f"{traits.title}, as {identity}; {sells}"), *_warnings(check, doubts)]
+        detail = f"The account names no {traits.service} cluster, so Drover cannot manage pools in it."
+        found.append(Symptom.warning(check, detail, "Set the account's `cluster`."))
+    elif hosted and server and (mismatch := cluster_mismatch_warning(account.name, hosted, server)):
+        found.append(Symptom.warning(check, mismatch, "Check the account's `cluster`."))
+    return found
 
 
 async def _group(group: Group, clouds: CloudAccounts) -> list[Symptom]:
     check, wanted = f"group {group.name}", group.status.pool
+    warn = partial(Symptom.warning, check)
     if group.unreadable:
-        way_out = f"`kubectl edit nodegroup {group.name}`"
-        return [Symptom(check=check, state=Grade.FAILED, detail=group.unreadable, way_out=way_out)]
+        return [Symptom.failure(check, group.unreadable, f"`kubectl edit nodegroup {group.name}`")]
     if not group.status.applied and not group.spec.node_selector:
-        detail, way_out = "It was made without Drover, and has no pool.", "`drover apply` its manifest."
-        return [Symptom(check=check, state=Grade.WARNING, detail=detail, way_out=way_out)]
+        return [warn("The NodeGroup was created without Drover, so it has no pool.", "`drover apply` its manifest.")]
     if not wanted:
         return []
     try:
@@ -107,17 +107,13 @@ async def _group(group: Group, clouds: CloudAccounts) -> list[Symptom]:
         pool, always_on = await account.require_pool(wanted.name), (await account.traits()).unavoidable_hazard
     except DroverError as error:
         return [Symptom.from_error(check, error)]
-    doubts = [(f"{hazard.feature} is on. {as_sentence(hazard.cause)}", hazard.way_out) for hazard in pool.hazards]
+    warnings = [warn(f"{hazard.feature} is on. {as_sentence(hazard.cause)}", hazard.way_out) for hazard in pool.hazards]
     if pool.autoscaler:
-        doubts.append((f"Its size is owned by {pool.autoscaler}.", "Turn that off, for Drover to scale or release."))
+        warnings.append(warn(f"Its size is owned by {pool.autoscaler}.", "Turn that off to let Drover scale the pool."))
     if not group.status.complete and not group.status.sizing:
-        doubts.append(("Its creation was not finished.", "`drover apply` its manifest again."))
+        warnings.append(warn("The group's creation was not finished.", "`drover apply` its manifest again."))
     if (group.status.replacement and not group.status.rollout_operation) or wanted.outdated:
-        doubts.append(("A change to it was not finished.", "`drover apply` its manifest again, or the old one."))
+        way_out = "`drover apply` the new manifest again to finish, or the old one to go back."
+        warnings.append(warn("A change to the group was not finished.", way_out))
     facts = [f"Pool {pool.name} has {pluralise(len(pool.live), 'machine')}", always_on]
-    healthy = Symptom(check=check, detail=". ".join(filter(None, facts)))
-    return _warnings(check, doubts) or [healthy]
-
-
-def _warnings(check: str, doubts: list[tuple[str, str]]) -> list[Symptom]:
-    return [Symptom(check=check, state=Grade.WARNING, detail=detail, way_out=way_out) for detail, way_out in doubts]
+    return warnings or [Symptom(check=check, detail=". ".join(filter(None, facts)))]

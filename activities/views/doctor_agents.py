@@ -7,7 +7,7 @@ from activities.health.checks import has_agent
 from drover.model.cluster.objects import Node
 from drover.model.common.errors import DroverError
 from drover.model.common.text import join_some, pluralise
-from drover.model.views.doctor import Grade, Symptom
+from drover.model.views.doctor import Symptom
 
 _AGENTS_ASKED = 50
 
@@ -22,9 +22,7 @@ async def diagnose_agents(deps: Dependencies) -> list[Symptom]:
             "See the agents' logs and `agent.url`, and that workers and agents are of one release."
             " A group with none needs `agent: false`."
         )
-        answers = Symptom(
-            check="agents", state=Grade.FAILED, detail=f"{join_some(distinct, 3, '; ')}.", way_out=way_out
-        )
+        answers = Symptom.failure("agents", f"{join_some(distinct, 3, '; ')}.", way_out)
     else:
         answers = Symptom(check="agents", detail=f"Asked {pluralise(len(nodes), 'node')}, and each answered")
     answering = [node for node, trouble in zip(nodes, troubles, strict=True) if not trouble]
@@ -47,7 +45,7 @@ async def _identity(deps: Dependencies, nodes: list[Node]) -> Symptom:
             "Give the agents Kubernetes credentials in place of that setting, as the chart does."
             " Then replace it with `health.agent: true` for workers and servers."
         )
-        return Symptom(check=check, state=Grade.WARNING, detail=detail, way_out=way_out)
+        return Symptom.warning(check, detail, way_out)
     try:
         accepts = await asyncio.gather(*map(deps.agents.accepts_other_nodes_tokens, nodes))
     except DroverError as error:
@@ -55,5 +53,5 @@ async def _identity(deps: Dependencies, nodes: list[Node]) -> Symptom:
     if careless := [node.name for node, accepted in zip(nodes, accepts, strict=True) if accepted]:
         detail = f"A token for another node was accepted by the agent of {join_some(careless)}."
         way_out = "See that `agent.url` leads to Drover's agent, and that no proxy replaces the token."
-        return Symptom(check=check, state=Grade.FAILED, detail=detail, way_out=way_out)
+        return Symptom.failure(check, detail, way_out)
     return Symptom(check=check, detail="Each agent accepted its own node's token, and refused another's")

@@ -14,7 +14,7 @@ from drover.model.groups.status import Group
 from drover.model.owners.kinds import OwnerTable
 from drover.model.recovery.payloads import FoundMark, taken_over_error
 from drover.model.settings.owners import build_owner_table
-from drover.model.views.doctor import Grade, Symptom
+from drover.model.views.doctor import Symptom
 from drover.plan.recovery.restore_group import pools_by_label
 from drover.plan.recovery.takeover import lost_namespace_error, unsettled_marks
 from drover.settings import Settings
@@ -38,13 +38,10 @@ async def diagnose_foreign_marks(kube: KubeClient, settings: Settings, temporal_
                 detail = f"The cluster has {what} of another Drover, with Temporal {call.answered_by}."
                 way_out = "Run one Drover for a cluster. Once that one has stopped, run `drover recover`."
             else:
-                symptoms.append(
-                    Symptom.from_error(
-                        "marks", lost_namespace_error(Code.OPERATION_LOST, f"The cluster has {what}", namespace_id)
-                    )
-                )
+                lost = lost_namespace_error(Code.OPERATION_LOST, f"The cluster has {what}", namespace_id)
+                symptoms.append(Symptom.from_error("marks", lost))
                 continue
-            symptoms.append(Symptom(check="marks", state=Grade.WARNING, detail=detail, way_out=way_out))
+            symptoms.append(Symptom.warning("marks", detail, way_out))
     except DroverError as error:
         symptoms.append(Symptom.from_error("marks", error))
     return symptoms
@@ -69,10 +66,8 @@ async def diagnose_orphans(
             left.setdefault(name, set()).update(pool.name for pool in pools)
     for name, names in sorted(left.items()):
         detail = f"No group records pool {join_some(sorted(names))}, because the NodeGroup {name} was deleted."
-        way_out = (
-            f"`drover apply` the manifest of {name}, which takes it back; `drover group delete` can then remove it."
-        )
-        symptoms.append(Symptom(check="orphaned pools", state=Grade.WARNING, detail=detail, way_out=way_out))
+        way_out = f"`drover apply` the manifest of {name} to adopt it again. `drover group delete` can then remove it."
+        symptoms.append(Symptom.warning("orphaned pools", detail, way_out))
     asleep = {group.name for group in groups if group.status.hibernation}
     for switch, resting in await hibernated_jobs(kube, _owners(settings)):
         if gone := [group.name for group in resting.groups if group.name not in asleep]:
@@ -80,7 +75,7 @@ async def diagnose_orphans(
             by_hand = f"set the {switch.kind}'s `{'.'.join(switch.field)}` to {str(not switch.stops_at).lower()}"
             way_out = f"`drover apply` the manifest of {gone[0]}, and `drover group wake {gone[0]}`. "
             way_out += f"Or {by_hand}, and remove its annotation `{marks.HIBERNATED}`."
-            symptoms.append(Symptom(check="orphaned jobs", state=Grade.WARNING, detail=detail, way_out=way_out))
+            symptoms.append(Symptom.warning("orphaned jobs", detail, way_out))
     return symptoms
 
 

@@ -28,18 +28,12 @@ _HEALTHS = (State.HEALTHY, State.DEGRADED, State.UNKNOWN, State.FAILED, _UNCHECK
 def fleet_gauges(
     fleet: Fleet, defaults: BudgetRules, budgets: Mapping[str, NodeBudgetState], now: datetime
 ) -> list[Metric]:
-    by_group = _ByGroup(fleet)
-    return [
-        *by_group.of_nodes(),
-        *by_group.of_gpus(),
-        *by_group.of_groups(),
-        *by_group.of_budgets(defaults, now),
-        *by_group.of_slots(budgets),
-        *cost_gauges(fleet),
-    ]
+    gauges = _GroupGauges(fleet)
+    about_budgets = [*gauges.budget_limits(defaults, now), *gauges.budget_usage(budgets)]
+    return [*gauges.nodes(), *gauges.gpus(), *gauges.groups(), *about_budgets, *cost_gauges(fleet)]
 
 
-class _ByGroup:
+class _GroupGauges:
     def __init__(self, fleet: Fleet) -> None:
         self._fleet = fleet
         self._groups = {group.name: group for group in fleet.groups if not group.deleted}
@@ -47,20 +41,18 @@ class _ByGroup:
         for node, groups in nodes_with_groups(fleet):
             self._members[groups[0].name if groups else NO_GROUP].append(node)
 
-    def of_nodes(self) -> Iterator[Metric]:
-        """Each series is there at zero too: one that came and went would upset a rule or a stacked graph."""
-        everyone = [(group, node) for group, nodes in self._members.items() for node in nodes]
+    def nodes(self) -> Iterator[Metric]:
+        """Export each series even at zero, because one that comes and goes upsets alert rules and stacked graphs."""
+        members = [(group, node) for group, nodes in self._members.items() for node in nodes]
         states = Counter[tuple[str, ...]](dict.fromkeys(product(self._members, Stage, _HEALTHS), 0))
-        states.update((group, node.record.stage, _health(node)) for group, node in everyone)
+        states.update((group, node.record.stage, _health(node)) for group, node in members)
         yield gauge("nodes", "Nodes, by stage and by their worst health condition.", "group stage health", states)
         holds = Counter[tuple[str, ...]](dict.fromkeys(product(self._members, HoldKind), 0))
-        holds.update((group, kind) for group, node in everyone for kind in {each.kind for each in node.record.holds})
-        yield gauge("nodes_held", "Nodes with that kind of hold.", "group hold", holds)
+        holds.update((group, kind) for group, node in members for kind in {hold.kind for hold in node.record.holds})
+        yield gauge("nodes_held", "Nodes that are held, by the kind of hold.", "group hold", holds)
         yield self._total("nodes_not_ready", "Nodes that are not Ready.", lambda node: not node.ready)
         yield self._total("nodes_needing_person", "Nodes whose automatic repair has stopped.", _needs_person)
-        yield self._total(
-            "nodes_unreadable", "Nodes on which a mark of Drover's is damaged.", lambda it: bool(it.unreadable)
-        )
+        yield self._total("nodes_unreadable", "Nodes with a damaged Drover mark.", lambda node: bool(node.unreadable))
         oldest = {
             group: min(since)
             for group, nodes in self._members.items()
@@ -68,59 +60,48 @@ class _ByGroup:
         }
         yield gauge("oldest_recall_timestamp_seconds", "When the oldest open recall began.", "group", oldest)
 
-    def of_gpus(self) -> Iterator[Metric]:
+    def gpus(self) -> Iterator[Metric]:
         fleet = self._fleet
         yield self._total("gpus", "GPUs that the nodes offer.", gpus_offered)
-        yield self._total("gpus_used", "GPUs that pods hold.", lambda node: gpus_held(fleet.active_pods_on(node.name)))
-        yield unlabelled_gauge("gpus_pending", "GPUs that unscheduled pods ask for.", gpus_held(fleet.pending_pods))
+        yield self._total("gpus_used", "GPUs in use by pods.", lambda node: gpus_held(fleet.active_pods_on(node.name)))
+        yield unlabelled_gauge("gpus_pending", "GPUs that unscheduled pods request.", gpus_held(fleet.pending_pods))
 
-    def of_groups(self) -> Iterator[Metric]:
+    def groups(self) -> Iterator[Metric]:
         groups = self._groups.items()
-        about: dict[tuple[str, ...], float] = {
-            (name, it.kind, it.status.phase, it.status.provider or ""): 1 for name, it in groups
+        info: dict[tuple[str, ...], float] = {
+            (name, group.kind, group.status.phase, group.status.provider or ""): 1 for name, group in groups
         }
-        yield gauge("group_info", "A group's kind, phase and cloud.", "group kind phase provider", about)
-        least = {name: group.spec.min_nodes for name, group in groups}
-        yield gauge("group_min_nodes", "A group's lower bound.", "group", least)
-        most = {name: group.max_nodes for name, group in groups if group.max_nodes is not None}
-        yield gauge("group_max_nodes", "A group's upper bound, if it has one.", "group", most)
+        yield gauge("group_info", "A group's kind, phase and cloud.", "group kind phase provider", info)
+        minimums = {name: group.spec.min_nodes for name, group in groups}
+        yield gauge("group_min_nodes", "A group's minimum size.", "group", minimums)
+        maximums = {name: group.max_nodes for name, group in groups if group.max_nodes is not None}
+        yield gauge("group_max_nodes", "A group's maximum size, if it has one.", "group", maximums)
 
-    def of_budgets(self, defaults: BudgetRules, now: datetime) -> Iterator[Metric]:
-        rules = {NO_GROUP: defaults} | {
-            name: it.spec.budget.with_defaults(defaults) for name, it in self._groups.items()
-        }
+    def budget_limits(self, defaults: BudgetRules, now: datetime) -> Iterator[Metric]:
+        rules = {name: group.spec.budget.with_defaults(defaults) for name, group in self._groups.items()}
+        rules[NO_GROUP] = defaults
+        members = self._members.items()
+        slots = {group: rules[group].slot_limit(len(nodes)) for group, nodes in members}
+        yield gauge("budget_slots", "Nodes that may be disrupted at once.", "group", slots)
+        out_of_service = {group: len(out_of_service_nodes(nodes)) for group, nodes in members}
+        yield gauge("budget_out_of_service", "Nodes that are cordoned, held or not Ready.", "group", out_of_service)
+        limits = {group: rules[group].out_of_service_limit(len(nodes)) for group, nodes in members}
+        yield gauge("budget_out_of_service_limit", "Out-of-service nodes at which automation stops.", "group", limits)
+        is_open = {group: rules[group].opens_at(now) <= now for group in self._members}
+        yield gauge("budget_window_open", "1 while operations that are not urgent may begin.", "group", is_open)
 
-        def each(name: str, words: str, read: Callable[[BudgetRules, list[Node]], float]) -> Metric:
-            return gauge(name, words, "group", {group: read(rules[group], it) for group, it in self._members.items()})
+    def budget_usage(self, budgets: Mapping[str, NodeBudgetState]) -> Iterator[Metric]:
+        """Skip a ConfigMap that has outlived its group, because that breaker guards nothing."""
+        states = {name: budgets.get("" if name == NO_GROUP else name) or NodeBudgetState() for name in self._members}
+        used = {group: len(state.holders) for group, state in states.items()}
+        yield gauge("budget_slots_used", "Operations that hold a slot of the node budget.", "group", used)
+        queued = {group: len(state.queue) for group, state in states.items()}
+        yield gauge("budget_queued", "Operations that are waiting for a slot of the node budget.", "group", queued)
+        tripped = {group: state.breaker is not None for group, state in states.items()}
+        yield gauge("breaker_open", "1 while the breaker stops alerts from taking nodes out.", "group", tripped)
 
-        yield each("budget_slots", "Nodes that may be disrupted at once.", lambda it, nodes: it.slot_limit(len(nodes)))
-        yield each(
-            "budget_out_of_service",
-            "Nodes that are cordoned, held or not Ready.",
-            lambda _, nodes: len(out_of_service_nodes(nodes)),
-        )
-        yield each(
-            "budget_out_of_service_limit",
-            "Nodes out of service at which automatic actions stop.",
-            lambda it, nodes: it.out_of_service_limit(len(nodes)),
-        )
-        yield each(
-            "budget_window_open", "1 while work that is not urgent may begin.", lambda it, _: it.opens_at(now) <= now
-        )
-
-    def of_slots(self, budgets: Mapping[str, NodeBudgetState]) -> Iterator[Metric]:
-        """A ConfigMap may outlive its group, whose breaker then guards nothing."""
-        slots = {group: budgets.get("" if group == NO_GROUP else group) or NodeBudgetState() for group in self._members}
-
-        def each(name: str, words: str, read: Callable[[NodeBudgetState], float]) -> Metric:
-            return gauge(name, words, "group", {group: read(it) for group, it in slots.items()})
-
-        yield each("budget_slots_used", "Operations that have a slot.", lambda it: len(it.holders))
-        yield each("budget_queued", "Operations that wait for a slot.", lambda it: len(it.queue))
-        yield each("breaker_open", "1 while alerts take no node out of service.", lambda it: it.breaker is not None)
-
-    def _total(self, name: str, words: str, read: Callable[[Node], int]) -> Metric:
-        return gauge(name, words, "group", {group: sum(map(read, nodes)) for group, nodes in self._members.items()})
+    def _total(self, name: str, help: str, count: Callable[[Node], int]) -> Metric:
+        return gauge(name, help, "group", {group: sum(map(count, nodes)) for group, nodes in self._members.items()})
 
 
 def _health(node: Node) -> str:

@@ -14,18 +14,8 @@ START_SECONDS = 90.0
 _POLL_SECONDS = 0.05
 _TAIL_BYTES = 64_000
 _TETHER = Path(__file__).with_name("tether.py")
-_USERS_OWN = (
-    "TEMPORAL_",
-    "DROVER_",
-    "KUBERNETES_",
-    "KUBECONFIG",
-    "ETCD_",
-    "AWS_",
-    "AZURE_",
-    "GOOGLE_",
-    "CLOUDSDK_",
-    "LAMBDA_",
-)
+_USER_VARIABLES = ("TEMPORAL_", "DROVER_", "KUBERNETES_", "KUBECONFIG", "ETCD_")
+_CLOUD_VARIABLES = ("AWS_", "AZURE_", "GOOGLE_", "CLOUDSDK_", "LAMBDA_")
 
 
 def clean_environment() -> dict[str, str]:
@@ -33,7 +23,7 @@ def clean_environment() -> dict[str, str]:
     kept = {
         name: value
         for name, value in os.environ.items()
-        if not name.startswith(_USERS_OWN) and not name.lower().endswith("_proxy")
+        if not name.startswith(_USER_VARIABLES + _CLOUD_VARIABLES) and not name.lower().endswith("_proxy")
     }
     return kept | {"TEMPORAL_CONFIG_FILE": os.devnull}
 

@@ -1,10 +1,8 @@
 """Costs as text."""
 
-from collections.abc import Sequence
-
 from drover.model.common.text import dollars, percent, pluralise
 from drover.model.views.costs import Bill, Spend
-from starters._output.terminal import print_line, show_table
+from starters._output.terminal import show_first_rows
 
 _SHOWN = 10
 
@@ -26,25 +24,16 @@ def format_bill(bill: Bill) -> str:
 
 
 def show_cost_breakdown(bill: Bill) -> None:
-    """Leaves out those of which there is nothing to say: no known cost, and no GPU."""
-    namespaces = [each for each in bill.namespaces if each.known_hourly_cost or each.gpus]
-    workloads = [each for each in bill.workloads if each.known_hourly_cost or each.gpus]
-    _show(
-        ("NAMESPACE", "GPUS", "AN HOUR"),
-        [(each.namespace, str(each.gpus), format_hourly_cost(each)) for each in namespaces],
-    )
-    _show(
-        ("WORKLOAD", "PODS", "GPUS", "AN HOUR"),
-        [
-            (f"{it.kind} {it.namespace}/{it.name}", str(it.pods), str(it.gpus), format_hourly_cost(it))
-            for it in workloads
-        ],
-    )
-
-
-def _show(columns: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
-    if rows:
-        print_line()
-        show_table(columns, rows[:_SHOWN])
-    if rows[_SHOWN:]:
-        print_line(f"And {len(rows) - _SHOWN} more, which --json has.", "dim")
+    """Print the cost by namespace and by workload, leaving out those with no known cost and no GPU."""
+    namespaces = [
+        (cost.namespace, str(cost.gpus), format_hourly_cost(cost))
+        for cost in bill.namespaces
+        if cost.known_hourly_cost or cost.gpus
+    ]
+    workloads = [
+        (f"{cost.kind} {cost.namespace}/{cost.name}", str(cost.pods), str(cost.gpus), format_hourly_cost(cost))
+        for cost in bill.workloads
+        if cost.known_hourly_cost or cost.gpus
+    ]
+    show_first_rows(("NAMESPACE", "GPUS", "AN HOUR"), namespaces, _SHOWN)
+    show_first_rows(("WORKLOAD", "PODS", "GPUS", "AN HOUR"), workloads, _SHOWN)

@@ -5,64 +5,47 @@ from collections.abc import Sequence
 from rich.console import Console
 
 from drover.model.common.results import Result
-from drover.model.common.text import dollars, join_some, pluralise
+from drover.model.common.text import dollars, join_some
 from drover.model.drain.plan import Blocker
-from drover.model.scaling.lifecycle_results import (
-    DeletePlan,
-    DeleteResult,
-    HibernateResult,
-    Sleeper,
-    VacatingPlan,
-    Waker,
-    WakeResult,
-)
-from starters._output.terminal import print_line, show_table
+from drover.model.scaling import lifecycle_results as results
+from starters._output.terminal import print_line, show_first_rows, show_table
 
 _SHOWN = 30
 
 
 def show_lifecycle_result(result: Result, console: Console) -> None:
-    if isinstance(result, DeleteResult | HibernateResult) and result.plan:
+    if isinstance(result, results.DeleteResult | results.HibernateResult) and result.plan:
         _show_plan(result.plan, console)
-    elif isinstance(result, HibernateResult):
+    elif isinstance(result, results.HibernateResult):
         _show_sizes(result.groups, console)
         _show_names("Suspended", result.suspended, console)
-        _show_kept([why for each in result.groups for why in each.kept], console)
-    elif isinstance(result, WakeResult):
+        _show_kept([blocker for group in result.groups for blocker in group.kept], console)
+    elif isinstance(result, results.WakeResult):
         if result.dry_run:
             _show_sizes(result.groups, console)
         _show_names("To resume" if result.dry_run else "Resumed", result.resumed, console)
 
 
-def _show_plan(plan: VacatingPlan, console: Console) -> None:
-    sizes = [
-        (
-            each.group,
-            str(each.size),
-            dollars(each.hourly_saving),
-            join_some([it.name for it in each.release], 3, total=each.going),
-        )
-        for each in plan.groups
-        if each.size
-    ]
-    if sizes and not (isinstance(plan, DeletePlan) and plan.blockers):
+def _show_plan(plan: results.VacatingPlan, console: Console) -> None:
+    sizes = []
+    for group in plan.groups:
+        if group.size:
+            nodes = join_some([node.name for node in group.release], 3, total=group.going)
+            sizes.append((group.group, str(group.size), dollars(group.hourly_saving), nodes))
+    if sizes and not (isinstance(plan, results.DeletePlan) and plan.blockers):
         show_table(("GROUP", "NODES", "SAVES AN HOUR", "TO RELEASE"), sizes, console)
     if plan.interrupted:
-        rows = [(each.workload, str(each.pods), str(each.gpus), f"it {each.fate.label}") for each in plan.interrupted]
+        rows = [(work.workload, str(work.pods), str(work.gpus), f"it {work.fate.label}") for work in plan.interrupted]
+        show_first_rows(("WORKLOAD", "PODS", "GPUS", "WHAT BECOMES OF IT"), rows, _SHOWN, console)
         print_line(console=console)
-        show_table(("WORKLOAD", "PODS", "GPUS", "WHAT BECOMES OF IT"), rows[:_SHOWN], console)
-        if rows[_SHOWN:]:
-            print_line(f"And {pluralise(len(rows[_SHOWN:]), 'workload')} more, which --json has.", "dim", console)
-        print_line(console=console)
-    _show_kept([why for each in plan.groups for why in each.spared], console)
-    if plan.window_opens:
-        print_line(
-            f"It would wait for the window that opens at {plan.window_opens:%a %Y-%m-%d %H:%M} UTC.", console=console
-        )
+    _show_kept([blocker for group in plan.groups for blocker in group.spared], console)
+    if opens := plan.window_opens:
+        print_line(f"It would wait for the window that opens at {opens:%a %Y-%m-%d %H:%M} UTC.", console=console)
 
 
-def _show_sizes(groups: Sequence[Sleeper | Waker], console: Console) -> None:
-    show_table(("GROUP", "NODES", "WAKES TO"), [(it.group, str(it.size), str(it.wakes_to)) for it in groups], console)
+def _show_sizes(groups: Sequence[results.Sleeper | results.Waker], console: Console) -> None:
+    rows = [(group.group, str(group.size), str(group.wakes_to)) for group in groups]
+    show_table(("GROUP", "NODES", "WAKES TO"), rows, console)
 
 
 def _show_kept(reasons: Sequence[Blocker], console: Console) -> None:

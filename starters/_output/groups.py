@@ -26,7 +26,7 @@ def show_groups(all_groups: GroupsView) -> None:
         (
             view.group,
             view.kind,
-            view.state_label + ", autoscaled" * bool(view.autoscaling) + ", breaker open" * bool(view.budget.breaker),
+            _state(view),
             _size(view),
             "" if view.is_gpu_pool else f"{view.gpus_used}/{view.gpus_allocatable}",
             view.accelerator,
@@ -63,6 +63,7 @@ def show_group(view: GroupView) -> None:
 
 def _show_facts(view: GroupView) -> None:
     where = ", ".join(view.zones) or view.region
+    outgoing = f"{join_some(view.old_pools)}, with {join_some(view.outgoing) or 'no node'}"
     facts = {
         "Kind": view.kind,
         "State": f"{view.state_label} ({view.operation})" if view.operation else view.state_label,
@@ -75,9 +76,7 @@ def _show_facts(view: GroupView) -> None:
         "Part of": view.part_of,
         "Hardware": "; ".join(filter(None, [view.accelerator, ", ".join(view.machine_types), view.capacity_type])),
         "Pool": f"{view.pool}, in account {view.account} ({view.provider}: {where})" if view.pool else "",
-        "Outgoing": f"{join_some(view.old_pools)}, with {join_some(view.outgoing) or 'no node'}"
-        if view.old_pools
-        else "",
+        "Outgoing": outgoing if view.old_pools else "",
         "Budget": _budget(view.budget),
         "Breaker": view.budget.breaker and f"open. {view.budget.breaker} `{reset_command(view.group)}` closes it.",
         "An hour": "" if view.is_gpu_pool else f"{format_bill(view.cost)}.  {view.price_note}".strip(),
@@ -109,6 +108,11 @@ def show_group_result(result: Result, console: Console) -> None:
     show_warnings([*result.warnings, *(f"Not replaced: {each.cause} {each.way_out}" for each in staying)], console)
     for blocker in refusal.details.get("blockers", []) if (refusal := result.refusal()) else ():
         show_refusal(blocker, console=console)
+
+
+def _state(view: GroupView) -> str:
+    notes = ["autoscaled" if view.autoscaling else "", "breaker open" if view.budget.breaker else ""]
+    return ", ".join(filter(None, [view.state_label, *notes]))
 
 
 def _budget(budget: BudgetView) -> str:

@@ -19,26 +19,19 @@ _DOING = {REBOOT_NODE: "rebooting", RELEASE_NODE: "releasing"}
 
 
 def show_fleet(views: Sequence[NodeView]) -> None:
-    rows = [
-        (
-            view.node,
-            "yes" if view.ready else "no",
-            view.health or "",
-            _stage(view),
-            _holds(view),
-            _gpus(view),
-            _workloads(view),
-            view.reason,
-        )
-        for view in views
-    ]
-    show_table(("NODE", "READY", "HEALTH", "STAGE", "HOLDS", "GPUS", "WORKLOADS", "REASON"), rows)
+    show_table(("NODE", "READY", "HEALTH", "STAGE", "HOLDS", "GPUS", "WORKLOADS", "REASON"), map(_row, views))
+
+
+def _row(view: NodeView) -> tuple[str, ...]:
+    ready = "yes" if view.ready else "no"
+    return view.node, ready, view.health or "", _stage(view), _holds(view), _gpus(view), _workloads(view), view.reason
 
 
 def show_node(view: "NodeDetail") -> None:
     print_line(view.node, "bold")
     stage = f"{view.stage.display_name}, for {age(view.stage_since)}" if view.stage_since else _stage(view)
-    facts = [("Ready", "yes" if view.ready else "no"), ("Stage", stage), ("GPUs", _gpus(view) + " (idle)" * view.idle)]
+    gpus = f"{_gpus(view)} (idle)" if view.idle else _gpus(view)
+    facts = [("Ready", "yes" if view.ready else "no"), ("Stage", stage), ("GPUs", gpus)]
     facts += [("Health", "; ".join([view.health, *view.unhealthy]))] if view.health else []
     facts += [("Fault", words) for words in view.faults]
     facts += [("Repair", "automatic")] if view.repairs_itself else []
@@ -57,14 +50,10 @@ def show_node(view: "NodeDetail") -> None:
         print_line(f"  {describe_stage_moves(view.node, view.stage)}")
     if view.workloads:
         print_line()
-        rows = [
-            (
-                each.name,
-                str(each.gpu_fraction or each.gpus or ("unrequested" if each.uses_gpu else 0)),
-                join_some(each.pods),
-            )
-            for each in view.workloads
-        ]
+        rows = []
+        for workload in view.workloads:
+            used = workload.gpu_fraction or workload.gpus or ("unrequested" if workload.uses_gpu else 0)
+            rows.append((workload.name, str(used), join_some(workload.pods)))
         show_table(("WORKLOAD", "GPUS", "PODS"), rows)
     print_line()
     show_check_results(view.checks, stale_after=load_settings().health.stale_after)
@@ -75,14 +64,15 @@ def show_node(view: "NodeDetail") -> None:
 def _stage(view: NodeView) -> str:
     if view.unreadable:
         return "unreadable"
-    how = ", automatic" * view.repairs_itself + ", needs a person" * bool(view.needs_person)
+    how = (", automatic" if view.repairs_itself else "") + (", needs a person" if view.needs_person else "")
     return f"{view.stage} ({age(view.recalled_since)}{how})" if view.recalled_since else view.stage
 
 
 def _holds(view: NodeView) -> str:
     names = [hold.kind.value for hold in view.holds if not hold.provisional]
     names += [_DOING.get(view.claim.type, "draining")] if view.claim else []
-    return ", ".join(names + ["another's cordon"] * view.cordoned_by_another + ["protected"] * view.protected)
+    names += ["cordoned by someone else"] if view.cordoned_by_another else []
+    return ", ".join([*names, "protected"] if view.protected else names)
 
 
 def _hold(hold: Hold) -> str:
@@ -92,14 +82,11 @@ def _hold(hold: Hold) -> str:
 
 
 def _gpus(view: NodeView) -> str:
-    unrequested = any(each.uses_gpu and not each.gpus and not each.stays for each in view.workloads)
-    return f"{view.gpus_used}/{view.gpus_allocatable}" + " + unrequested use" * unrequested
+    unrequested = any(work.uses_gpu and not work.gpus and not work.stays for work in view.workloads)
+    return f"{view.gpus_used}/{view.gpus_allocatable}{' + unrequested use' if unrequested else ''}"
 
 
 def _workloads(view: NodeView) -> str:
-    names = [
-        "(reserved room)" if each.placeholder else each.name.rpartition(" ")[2]
-        for each in view.workloads
-        if not each.stays
-    ]
+    movable = [workload for workload in view.workloads if not workload.stays]
+    names = ["(placeholder)" if workload.placeholder else workload.name.rpartition(" ")[2] for workload in movable]
     return join_some(list(dict.fromkeys(names)), most=3)

@@ -10,16 +10,8 @@ from drover.model.drain.plan import Method, Move
 from drover.model.drain.results import DrainResult
 from drover.model.jobs.job import Outage
 from drover.model.recovery.payloads import RecoverResult
-from starters._output.terminal import (
-    err,
-    out,
-    print_line,
-    show_error,
-    show_json,
-    show_refusal,
-    show_table,
-    show_warnings,
-)
+from starters._output import terminal
+from starters._output.terminal import err, out, print_line, show_error, show_json, show_table, show_warnings
 
 _MOVES_SHOWN = 30
 
@@ -44,11 +36,8 @@ def show_detached(outcomes: list[ChangeOutcome]) -> None:
     ids = [each.workflow_id for each in outcomes if each.workflow_id and not (each.result or each.error)]
     if ids:
         print_line(f"Detached. {join_some(ids)} {'goes' if len(ids) == 1 else 'go'} on.", "bold", err)
-        print_line(
-            f"  Run this command again to attach, or stop it: drover cancel {ids[0] if len(ids) == 1 else 'ID'}",
-            "",
-            err,
-        )
+        to_cancel = ids[0] if len(ids) == 1 else "ID"
+        print_line(f"  Run this command again to attach, or stop it: drover cancel {to_cancel}", console=err)
     elif outcomes:  # a start may have reached Temporal without its answer reaching us
         print_line("Interrupted. `drover ops` shows whatever had started.", console=err)
 
@@ -81,16 +70,13 @@ def _show_moves(result: DrainResult, console: Console) -> None:
             rows = [(move.pod, str(move.gpus), _method(move), move.destination or "", _why(move)) for move in plan.pods]
             show_table(("POD", "GPUS", "METHOD", "LIKELY TO", "WHY"), rows, console)
         for move in plan.pods:
-            if move.cutover:
-                print_line(
-                    f"{move.pod} is behind {join_some(move.cutover.services)}: {move.cutover.description}.",
-                    console=console,
-                )
+            if cutover := move.cutover:
+                print_line(f"{move.pod} is behind {join_some(cutover.services)}: {cutover.description}.", "", console)
         for line in plan.budgets:
             print_line(line, console=console)
         show_warnings([*(each.description for each in plan.warnings), *result.warnings], console)
         for blocker in plan.blockers:
-            show_refusal(blocker.model_dump(mode="json"), console=console)
+            terminal.show_refusal(blocker.model_dump(mode="json"), console=console)
         return
     if 0 < len(result.moved) <= _MOVES_SHOWN:
         moves = [(move.pod, _method(move), move.destination or "") for move in result.moved]
@@ -107,13 +93,14 @@ def _cutover(result: CutoverResult) -> tuple[str, str, str]:
 
 
 def _outage(outage: Outage) -> tuple[str, str, str]:
-    so_far = ", not back yet" * outage.ongoing + " (one restart for all its nodes)" * outage.shared
-    return outage.workload, f"{outage.seconds:.1f} s", f"{outage.gpu_seconds:.1f} s{so_far}"
+    ongoing = ", not back yet" if outage.ongoing else ""
+    shared = " (one restart for all its nodes)" if outage.shared else ""
+    return outage.workload, f"{outage.seconds:.1f} s", f"{outage.gpu_seconds:.1f} s{ongoing}{shared}"
 
 
 def _method(move: Move) -> str:
-    notes = [] if move.method is Method.BLOCKED else ["suspend"] * move.suspend + ["last"] * move.last
-    return f"{move.method} ({', '.join(notes)})" if notes else move.method
+    notes = ", ".join(note for note, applies in (("suspend", move.suspend), ("last", move.last)) if applies)
+    return f"{move.method} ({notes})" if notes and move.method is not Method.BLOCKED else move.method
 
 
 def _why(move: Move) -> str:

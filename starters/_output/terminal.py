@@ -48,6 +48,23 @@ def show_json(value: Any) -> None:
     print(json.dumps(value, indent=2))
 
 
+def show_confirmation(message: str, details: dict[str, Any], as_json: bool) -> None:
+    """Print what a command did, either as one green line or as JSON that includes the details."""
+    if as_json:
+        show_json(details | {"message": message})
+    else:
+        print_line(message, "bold green")
+
+
+def show_first_rows(columns: Sequence[str], rows: Sequence[Sequence[str]], limit: int, console: Console = out) -> None:
+    """Print a blank line and a table of at most `limit` rows, or nothing if there are no rows."""
+    if rows:
+        print_line(console=console)
+        show_table(columns, rows[:limit], console)
+    if len(rows) > limit:
+        print_line(f"And {len(rows) - limit} more. Use --json to see them all.", "dim", console)
+
+
 def show_table(columns: Sequence[str], rows: Iterable[Sequence[str]], console: Console = out) -> None:
     """No name is ever broken in two. Last columns that do not fit go on a line of their own, under their row."""
     table = [list(columns), *([printable(cell) or "-" for cell in row] for row in rows)]

@@ -4,7 +4,7 @@ from drover.control import operations
 from drover.control.session import TemporalSession
 from drover.model.common.requests import RunApprovalDecision
 from drover.model.common.temporal_names import APPROVE
-from starters._output.terminal import confirm, err, is_interactive, out, print_line, show_json
+from starters._output.terminal import confirm, err, is_interactive, out, print_line, show_confirmation
 from starters._support.identity import current_username
 
 
@@ -22,7 +22,5 @@ def approve_or_deny(name: str, workflow_id: str, reason: str, *, dry_run: bool, 
         message = TemporalSession.run_command(
             lambda session: operations.decide_approval(session, workflow_id, name, verdict)
         )
-    if as_json:
-        show_json({"workflow_id": workflow_id, "link": view.link, "dry_run": dry_run, "plan": plan, "message": message})
-    else:
-        print_line(message, "bold green")
+    details = {"workflow_id": workflow_id, "link": view.link, "dry_run": dry_run, "plan": plan}
+    show_confirmation(message, details, as_json)

@@ -20,6 +20,7 @@ from drover.model.nodes.record import Breaker, Entry
 from drover.plan.budgets.circuit_breaker import reset_command
 from drover.plan.budgets.slots import group_phrase
 from drover.settings import load_settings
+from starters._output import terminal
 from starters._output.terminal import age, confirm, is_interactive, print_line, show_json, show_table
 from starters._support.connect import with_kube_client
 from starters._support.identity import current_username
@@ -42,10 +43,8 @@ def show_breakers(context: str | None, *, as_json: bool) -> None:
         rows = [{"group": group, **each.model_dump(mode="json", exclude={"delivery"})} for group, each in found.items()]
         show_json({"open": rows})
     elif found:
-        show_table(
-            ("GROUP", "OPEN FOR", "CAUSE"),
-            [(group or "-", age(each.since), each.cause) for group, each in found.items()],
-        )
+        cells = [(group, age(breaker.since), breaker.cause) for group, breaker in found.items()]
+        show_table(("GROUP", "OPEN FOR", "CAUSE"), cells)
     else:
         print_line("No breaker is open.")
 
@@ -76,19 +75,18 @@ def reset_breaker(typed: str, reason: str, context: str | None, *, dry_run: bool
             await groups.edit(group.ref, lambda _, status: status.add_entry(entry))
 
     found = with_kube_client(context, look)
+    subject = f"The breaker of {group_phrase(name)}"
     if name not in found:
-        others = join_some([f"`{reset_command(each)}`" for each in found])
-        message = f"The breaker of {group_phrase(name)} is not open." + f" Those that are: {others}." * bool(found)
+        message = f"{subject} is not open."
+        if found:
+            message += (
+                f" To close the open breakers, run {join_some([f'`{reset_command(group)}`' for group in found])}."
+            )
     elif dry_run:
-        message = f"The breaker of {group_phrase(name)} would be closed. {found[name].cause}"
+        message = f"{subject} would be closed. {found[name].cause}"
     else:
         if not yes and is_interactive():
             confirm(f"{found[name].cause} Close the breaker?")
         with_kube_client(context, close)
-        message = (
-            f"The breaker of {group_phrase(name)} is closed. Alerts that it stopped count when they are sent again."
-        )
-    if as_json:
-        show_json({"group": name, "was_open": name in found, "dry_run": dry_run, "message": message})
-    else:
-        print_line(message, "bold green")
+        message = f"{subject} is closed. Drover acts on the blocked alerts when they are sent again."
+    terminal.show_confirmation(message, {"group": name, "was_open": name in found, "dry_run": dry_run}, as_json)

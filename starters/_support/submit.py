@@ -18,24 +18,20 @@ from starters._support.identity import current_username
 from starters._support.option_groups import CommonFlags, NodeSelection
 
 
-def change_nodes(name: str, which: NodeSelection, flags: CommonFlags, **options: Any) -> NoReturn:
-    run_change(
-        find_runbook("node", name).build_change(options, by=current_username()), which.nodes, which.selector, flags
-    )
+def change_nodes(name: str, target: NodeSelection, flags: CommonFlags, **options: Any) -> NoReturn:
+    change = find_runbook("node", name).build_change(options, by=current_username())
+    run_change(change, target.nodes, target.selector, flags)
 
 
 def change_group(name: str, group: str, flags: CommonFlags, **options: Any) -> NoReturn:
-    run_change(
-        find_runbook("group", name).build_change(options, by=current_username(), subject=group), [group], "", flags
-    )
+    change = find_runbook("group", name).build_change(options, by=current_username(), subject=group)
+    run_change(change, [group], "", flags)
 
 
-def change_groups(
-    name: str, groups: Sequence[str] | None, everyone: bool, flags: CommonFlags, **options: Any
-) -> NoReturn:
-    book, which = find_runbook("group", name), {"groups": list(groups or ()), "all": everyone}
-    request = book.request.parse({**options, **which, "by": current_username()})
-    run_change(book.change_for(request), groups or ["all"], "", flags)
+def change_groups(name: str, groups: Sequence[str] | None, flags: CommonFlags, **options: Any) -> NoReturn:
+    runbook = find_runbook("group", name)
+    request = runbook.request.parse({**options, "groups": list(groups or ()), "by": current_username()})
+    run_change(runbook.change_for(request), groups or ["all"], "", flags)
 
 
 def run_change(change: Change[Any], subjects: Sequence[str] | None, selector: str, flags: CommonFlags) -> NoReturn:

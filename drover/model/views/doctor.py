@@ -21,8 +21,16 @@ class Symptom(BaseModel):
     way_out: str = ""
 
     @classmethod
+    def warning(cls, check: str, detail: str, way_out: str = "") -> Self:
+        return cls(check=check, state=Grade.WARNING, detail=detail, way_out=way_out)
+
+    @classmethod
+    def failure(cls, check: str, detail: str, way_out: str) -> Self:
+        return cls(check=check, state=Grade.FAILED, detail=detail, way_out=way_out)
+
+    @classmethod
     def from_error(cls, check: str, error: DroverError) -> Self:
-        return cls(check=check, state=Grade.FAILED, detail=error.cause, way_out=error.way_out)
+        return cls.failure(check, error.cause, error.way_out)
 
 
 class Diagnosis(BaseModel):

@@ -27,8 +27,8 @@ class AutoscalingView(BaseModel):
     def lines(self) -> Iterator[str]:
         facts = [f"by {'Drover' if self.owner is Scaler.DROVER else 'its cloud'}"]
         facts += [f"{self.gpus} of at most {pluralise(self.gpu_limit, 'GPU')}"] if self.gpu_limit is not None else []
-        facts += [f"{pluralise(self.arriving, 'node')} on the way"] * bool(self.arriving)
-        facts += [f"{pluralise(len(self.idle_since), 'node')} idle"] * bool(self.idle_since)
+        facts += [f"{pluralise(self.arriving, 'node')} on the way"] if self.arriving else []
+        facts += [f"{pluralise(len(self.idle_since), 'node')} idle"] if self.idle_since else []
         yield "; ".join(facts)
         for each in self.back_offs:
             where = " in ".join(filter(None, [each.group, each.zone]))

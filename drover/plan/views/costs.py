@@ -32,6 +32,9 @@ class _Use:
         self.pods += other.pods
         self.unpriced |= other.unpriced
 
+    def spend(self) -> dict[str, Any]:
+        return {**_spend(self.known, len(self.unpriced)), "gpus": self.gpus}
+
 
 @dataclass
 class _Tally:
@@ -176,18 +179,11 @@ def _bill(tally: _Tally) -> Bill:
         known_idle_hourly_cost=idle,
         idle_share=round(tally.known_idle / tally.known, _PLACES) if tally.known else None,
         namespaces=[
-            NamespaceCost(**_spend(use.known, len(use.unpriced)), namespace=namespace, gpus=use.gpus)
+            NamespaceCost(**use.spend(), namespace=namespace)
             for namespace, use in sorted(namespaces.items(), key=_dearest_first)
         ],
         workloads=[
-            WorkloadCost(
-                **_spend(use.known, len(use.unpriced)),
-                namespace=namespace,
-                kind=kind,
-                name=name,
-                gpus=use.gpus,
-                pods=use.pods,
-            )
+            WorkloadCost(**use.spend(), namespace=namespace, kind=kind, name=name, pods=use.pods)
             for (namespace, kind, name), use in sorted(tally.uses.items(), key=_dearest_first)
         ],
     )

@@ -122,15 +122,14 @@ def _describe(
 ) -> GroupView:
     status, pool = group.status, group.status.pool
     views = [describe_node(fleet, node) for node in members]
+    resizing = status.sizing.operation if status.sizing else None
     return GroupView(
         group=group.name,
         revision=group_revision(group),
         kind=group.kind,
         state=_state(group, members),
         scaling_to=status.sizing.target if status.sizing else None,
-        operation=status.phase_owner
-        or status.rollout_operation
-        or (status.sizing.operation if status.sizing else None),
+        operation=status.phase_owner or status.rollout_operation or resizing,
         hibernated_at=status.hibernation.since if status.hibernation else None,
         wakes_to=status.hibernation.size if status.hibernation else None,
         deleted_at=status.deletion.deleted_at if status.deletion else None,
@@ -209,9 +208,7 @@ def _tolerations(group: Group, members: list[Node]) -> list[dict[str, str]]:
     taints += [taint for node in members[:1] for taint in node.taints if all(taint in it.taints for it in members)]
     lasting = {(each["key"], each.get("value", ""), each["effect"]) for each in taints}
     return [
-        {"key": key, "operator": "Equal", "value": value, "effect": effect}
-        if value
-        else {"key": key, "operator": "Exists", "effect": effect}
+        {"key": key, **({"operator": "Equal", "value": value} if value else {"operator": "Exists"}), "effect": effect}
         for key, value, effect in sorted(lasting)
         if not key.startswith(_PASSING_TAINTS)
     ]

@@ -32,5 +32,5 @@ def released_node_entries(node: str, groups: Iterable[Group]) -> list[Entry]:
 def _as_entry(alert: SeenAlert) -> Entry:
     only_recorded = (alert.fate, alert.action) == (AlertOutcome.DONE, AlertAction.RECORD)
     outcome = "Only recorded" if only_recorded else _OUTCOMES[alert.fate].format(action=alert.action)
-    detail = f"{alert.words.rstrip('. ')}. {outcome}{f': {alert.why}' * bool(alert.why)}"
+    detail = f"{alert.words.rstrip('. ')}. {outcome}" + (f": {alert.why}" if alert.why else "")
     return Entry(key=alert.key, at=alert.at, action="alert", detail=detail, by=alert.source)

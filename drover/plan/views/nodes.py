@@ -59,10 +59,8 @@ def describe_node(fleet: Fleet, node: Node) -> NodeView:
     record, recall = node.record, node.record.recall
     by_workload: dict[str, list[Pod]] = defaultdict(list)
     for pod in fleet.active_pods_on(node.name):
-        name = (
-            f"placeholder for {pod.reservation.pod}" if pod.reservation else fleet.workload_of(pod) or f"Pod {pod.key}"
-        )
-        by_workload[str(name)].append(pod)
+        placeholder = pod.reservation and f"placeholder for {pod.reservation.pod}"
+        by_workload[str(placeholder or fleet.workload_of(pod) or f"Pod {pod.key}")].append(pod)
     workloads = [
         WorkloadView(
             name=name,
