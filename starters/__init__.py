@@ -1,8 +1,11 @@
-"""The command line: one module a command. Each imports what it needs only when it runs, so help is quick."""
+"""The command line, with one module for each command. Start with cli.py, which lists them.
+
+A command imports what it needs only when it runs, so that `drover --help` stays quick.
+"""
 
 import atexit
 import gc
 
-# Imports make many objects and little garbage. Collecting among them, and again at exit, is much of a command's time.
+# Imports create many objects and little garbage. Collecting during imports and at exit is much of a command's run time.
 gc.set_threshold(20_000)
 atexit.register(gc.freeze)

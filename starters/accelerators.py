@@ -7,13 +7,11 @@ from starters._support.run import run
 
 
 def accelerators(
-    provider: Annotated[
-        str, typer.Option(metavar=options.CLOUDS, help="Which cloud. Default: the default account's.")
-    ] = "",
-    region: Annotated[str, typer.Option(metavar="NAME", help="Which region. Default: the account's.")] = "",
-    model: Annotated[str, typer.Option(metavar="NAME", help="Only this one: H100.")] = "",
-    account: Annotated[str, typer.Option(metavar="NAME", help="Where the provider has several.")] = "",
-    refresh: Annotated[bool, typer.Option("--refresh", help="Ask the cloud, however new the cache is.")] = False,
+    provider: Annotated[str, typer.Option(metavar=options.CLOUDS, help="The cloud. Default: the account's.")] = "",
+    region: Annotated[str, typer.Option(metavar="NAME", help="The region. Default: the account's.")] = "",
+    model: Annotated[str, typer.Option(metavar="NAME", help="Show only this GPU model, such as H100.")] = "",
+    account: Annotated[str, typer.Option(metavar="NAME", help="The cloud account, if you have several.")] = "",
+    refresh: Annotated[bool, typer.Option("--refresh", help="Ignore the cached catalog and ask the cloud.")] = False,
     as_json: options.Json = False,
 ) -> None:
     """Show the GPUs that a cloud sells in a region, with their machine types, zones and prices."""

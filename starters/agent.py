@@ -7,10 +7,10 @@ from starters._support.run import run
 
 def agent(
     node: Annotated[
-        str, typer.Option(metavar="NAME", envvar="NODE_NAME", help="Its Node's name. Default: the host's.")
+        str, typer.Option(metavar="NAME", envvar="NODE_NAME", help="This machine's Node name. Default: the hostname.")
     ] = "",
 ) -> None:
-    """Serve this machine's health checks to the workers, and follow its kernel log, until stopped."""
+    """Run the node agent, which serves health checks to the workers and watches the kernel log."""
     import asyncio
     import socket
 

@@ -16,12 +16,12 @@ def apply(
             "--filename",
             "-f",
             metavar="FILE",
-            help="NodeGroups, an eksctl ClusterConfig or an AstroPulse K8sCluster; - is standard input.",
+            help="A file of NodeGroups, an eksctl ClusterConfig or an AstroPulse K8sCluster. Use - for standard input.",
         ),
     ],
-    account: Annotated[str, typer.Option(metavar="NAME", help="For the groups that name none.")] = "",
+    account: Annotated[str, typer.Option(metavar="NAME", help="The cloud account for groups that name none.")] = "",
     timeout: Annotated[
-        str, typer.Option(metavar="DURATION", help="How long the pool, each purchase and each release may take.")
+        str, typer.Option(metavar="DURATION", help="How long each pool change, scale-up or release may take.")
     ] = "45m",
     allow: options.Allow = None,
     urgent: options.Urgent = False,
@@ -31,7 +31,7 @@ def apply(
     request_flags: RequestFlags,
     flags: CommonFlags,
 ) -> None:
-    """Create, adopt or change node groups from manifests. One refusal stops them all."""
+    """Create, adopt or change node groups from manifests. If any group is refused, none is changed."""
     from drover.manifests.reading import read_manifests
     from drover.model.common.text import join_some
     from drover.model.groups.requests import ApplyRequest

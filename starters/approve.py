@@ -9,7 +9,7 @@ def approve(
     yes: options.Yes = False,
     as_json: options.Json = False,
 ) -> None:
-    """Let an operation that waits for approval go ahead."""
+    """Approve an operation that is waiting for approval."""
     from starters._support.approval import approve_or_deny
 
     approve_or_deny("approve", workflow_id, reason, dry_run=dry_run, yes=yes, as_json=as_json)

@@ -1,4 +1,4 @@
-"""`drover breaker`. It goes straight to the cluster, so it works while Temporal is down."""
+"""The `drover breaker` commands. They talk directly to the cluster, so they work while Temporal is down."""
 
 from typing import Annotated
 
@@ -7,7 +7,7 @@ import typer
 from starters._support import completion, options
 from starters._support.run import run
 
-app = typer.Typer(help="See and close the breakers that stop alerts from taking more nodes.", no_args_is_help=True)
+app = typer.Typer(help="Show and reset the breakers that stop alerts from recalling more nodes.", no_args_is_help=True)
 
 
 @app.command()
@@ -23,7 +23,7 @@ def reset(
     group: Annotated[
         str,
         typer.Argument(
-            metavar="GROUP", autocompletion=completion.groups, help="Leave it out for the nodes in no group."
+            metavar="GROUP", autocompletion=completion.groups, help="The group. Omit it for ungrouped nodes."
         ),
     ] = "",
     reason: options.Reason = "",
@@ -32,7 +32,7 @@ def reset(
     yes: options.Yes = False,
     as_json: options.Json = False,
 ) -> None:
-    """Let alerts take the group's nodes out of service again."""
+    """Close a group's breaker, so that alerts can take its nodes out of service again."""
     from starters._support.breakers import reset_breaker
 
     reset_breaker(group, reason, context, dry_run=dry_run, yes=yes, as_json=as_json)

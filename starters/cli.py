@@ -1,4 +1,4 @@
-"""`drover`, and `kubectl drover`."""
+"""Assembles the commands into `drover`, which kubectl.py also offers as `kubectl drover`."""
 
 from typing import Annotated, Any
 
@@ -48,22 +48,22 @@ _PANELS: dict[str, list[Any]] = {
     "Change nodes": [pause, resume, drain, recall, repair, production, reboot, protect, unprotect, release],
     "Change groups": [apply, scale],
     "Check health": [check, sweep, probe],
-    "Look": [nodes, groups, accelerators, history, ops, doctor, schema],
-    "Steer": [cancel, approve, deny, halt, unhalt, recover],
+    "Inspect": [nodes, groups, accelerators, history, ops, doctor, schema],
+    "Control operations": [cancel, approve, deny, halt, unhalt, recover],
     "Run": [worker, serve, token, agent, mcp, demo],
 }
-# Two threads must not build one model at once.
+# These commands use threads, so they cannot defer building pydantic models: two threads must not build one at once.
 _WITH_THREADS = ("worker", "serve", "agent", "mcp", "demo", "lab", "probe", "accelerators", "doctor")
 for panel, commands in _PANELS.items():
     for command in commands:
         app.command(rich_help_panel=panel, context_settings=SCALE_SETTINGS if command is scale else None)(command)
 app.add_typer(group.app, name="group", rich_help_panel="Change groups")
-app.add_typer(breaker.app, name="breaker", rich_help_panel="Steer")
+app.add_typer(breaker.app, name="breaker", rich_help_panel="Control operations")
 app.add_typer(lab.app, name="lab", rich_help_panel="Run")
 
 
-def _show_version(asked: bool) -> None:
-    if asked:
+def _show_version(requested: bool) -> None:
+    if requested:
         from importlib.metadata import version
 
         print(f"drover {version('gpu-drover')}")
@@ -81,7 +81,7 @@ def drover(
     if context.invoked_subcommand not in _WITH_THREADS:
         from pydantic import BaseModel
 
-        # A command uses few of the models that it imports, and building them all is a third of its start.
+        # A command uses few of the models that it imports, and building them all takes a third of its start-up time.
         BaseModel.model_config["defer_build"] = True
 
 

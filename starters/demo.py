@@ -10,13 +10,13 @@ from starters.lab import announce_download, show_lab_instructions
 def demo(
     keep: Annotated[bool, typer.Option("--keep", help="Leave the lab, its UI and a worker running.")] = False,
     real: Annotated[
-        bool, typer.Option("--real", help="Count failed requests on real kubelets, beside kubectl's. Needs root.")
+        bool, typer.Option("--real", help="Compare failed requests with kubectl drain's, on real kubelets. Needs root.")
     ] = False,
     directory: Annotated[
-        Path | None, typer.Option("--dir", metavar="DIR", help="Where the lab keeps its files. Its logs stay.")
+        Path | None, typer.Option("--dir", metavar="DIR", help="The directory for the lab's files. The logs are kept.")
     ] = None,
 ) -> None:
-    """Fail a GPU in a local lab and watch its node be repaired, with the worker killed half-way."""
+    """Fail a GPU in a local lab and watch Drover repair the node, even though its worker is killed half-way."""
     import signal
 
     from drover.lab.demo.runner import Demo, run_demo, run_demo_and_keep_lab

@@ -9,7 +9,7 @@ def deny(
     yes: options.Yes = False,
     as_json: options.Json = False,
 ) -> None:
-    """End an operation that waits for approval. It changes nothing."""
+    """Reject an operation that is waiting for approval. The operation ends without making its change."""
     from starters._support.approval import approve_or_deny
 
     approve_or_deny("deny", workflow_id, reason, dry_run=dry_run, yes=yes, as_json=as_json)

@@ -3,7 +3,7 @@ from starters._support.run import run
 
 
 def doctor(context: options.Context = None, as_json: options.Json = False) -> None:
-    """Check Temporal, the workers, the cluster, our permissions and each account, and say how to fix what fails."""
+    """Check Temporal, the workers, the cluster, permissions and cloud accounts, and suggest fixes."""
     import typer
 
     from drover.model.common.errors import ExitCode
@@ -13,10 +13,10 @@ def doctor(context: options.Context = None, as_json: options.Json = False) -> No
 
     symptoms = diagnose(context)
     if as_json:
-        show_json({"checks": [each.model_dump(mode="json") for each in symptoms]})
+        show_json({"checks": [check.model_dump(mode="json") for check in symptoms]})
     else:
         show_diagnosis(symptoms)
-    raise typer.Exit(ExitCode.FAILED if any(each.state is Grade.FAILED for each in symptoms) else ExitCode.DONE)
+    raise typer.Exit(ExitCode.FAILED if any(check.state is Grade.FAILED for check in symptoms) else ExitCode.DONE)
 
 
 if __name__ == "__main__":

@@ -4,7 +4,7 @@ from starters._support.run import run
 
 @with_option_groups
 def drain(*, target: NodeSelection, drain_flags: DrainFlags, request_flags: RequestFlags, flags: CommonFlags) -> None:
-    """Empty nodes while their work keeps running, and hold them until resume."""
+    """Move the pods off nodes while their workloads keep running. The nodes stay cordoned until `resume`."""
     from starters._support.submit import change_nodes
 
     change_nodes("drain", target, flags, **vars(drain_flags), **vars(request_flags))

@@ -1,4 +1,4 @@
-"""`drover group`: what is done to a group as a whole."""
+"""The `drover group` commands, which act on a whole group."""
 
 from pathlib import Path
 from typing import Annotated
@@ -77,18 +77,20 @@ def wake(
 @app.command()
 def request(
     group: options.Group,
-    comment: Annotated[str, typer.Option(metavar="TEXT", help="What it is for, and when.")],
+    comment: Annotated[str, typer.Option(metavar="TEXT", help="What you need the capacity for, and when.")],
     nodes: Annotated[
-        int | None, typer.Option("--nodes", "--count", metavar="N", help="The size that you ask for.")
+        int | None, typer.Option("--nodes", "--count", metavar="N", help="The group size that you are asking for.")
     ] = None,
-    attach: Annotated[list[Path] | None, typer.Option(metavar="FILE", help="Up to 5 files, of 1 MiB together.")] = None,
-    wait: Annotated[bool, typer.Option(help="Stay until it is approved or denied.")] = False,
+    attach: Annotated[
+        list[Path] | None, typer.Option(metavar="FILE", help="A file to attach: up to 5, and 1 MiB in total.")
+    ] = None,
+    wait: Annotated[bool, typer.Option(help="Wait until the request is approved or denied.")] = False,
     reason: options.Reason = "",
     dry_run: options.DryRun = False,
     yes: options.Yes = False,
     as_json: options.Json = False,
 ) -> None:
-    """Ask the owner of a managed group for capacity. The request waits for approve or deny."""
+    """Ask the owner of a managed group for capacity. The request stays open until it is approved or denied."""
     from starters._support.capacity_request import read_attachment
     from starters._support.submit import change_group
 
@@ -102,22 +104,22 @@ def reboot(
     *,
     group: options.Group,
     run: Annotated[
-        Path | None, typer.Option(metavar="POD_TEMPLATE", help="A Pod's file, to run on each empty node first.")
+        Path | None,
+        typer.Option(metavar="POD_TEMPLATE", help="A Pod manifest to run on each drained node before its reboot."),
     ] = None,
     skip_recent: Annotated[
-        str | None,
-        typer.Option(metavar="DURATION", help="Leave out the nodes that Drover has rebooted within this long."),
+        str | None, typer.Option(metavar="DURATION", help="Skip nodes that Drover has rebooted within this time.")
     ] = None,
     allow: options.Allow = None,
     timeout: Annotated[
-        str, typer.Option(metavar="DURATION", help="For each of a node's drain, pod and reboot.")
+        str, typer.Option(metavar="DURATION", help="How long each drain, --run pod or reboot may take.")
     ] = "30m",
     surge: options.Surge = None,
     urgent: options.Urgent = False,
     request_flags: RequestFlags,
     flags: CommonFlags,
 ) -> None:
-    """Drain, reboot and check each of a group's nodes: one first, then as its budget lets. A failure stops it."""
+    """Drain, reboot and check a group's nodes: one first, then as the node budget allows. Stops at a failure."""
     from drover.control.runbooks import find_runbook
     from drover.model.common.errors import Code
     from drover.model.rollout.reboot import RebootGroupRequest
@@ -134,9 +136,9 @@ def reboot(
 @app.command()
 def attachments(
     workflow_id: options.OperationId,
-    folder: Annotated[Path, typer.Argument(metavar="FOLDER", help="Where to put them.")],
+    folder: Annotated[Path, typer.Argument(metavar="FOLDER", help="The directory to save the files in.")],
 ) -> None:
-    """Save the files that came with a request for capacity."""
+    """Save the files that are attached to a capacity request."""
     from drover.control.session import TemporalSession
     from starters._output.terminal import print_line
     from starters._support.capacity_request import read_request, save_attachments

@@ -8,12 +8,12 @@ from starters._support.run import run
 
 def groups(
     group: Annotated[
-        str | None, typer.Argument(metavar="GROUP", autocompletion=completion.groups, help="One group, in detail.")
+        str | None, typer.Argument(metavar="GROUP", autocompletion=completion.groups, help="A group to show in detail.")
     ] = None,
     context: options.Context = None,
     as_json: options.Json = False,
 ) -> None:
-    """Show each group's size, state and GPUs, its cost by namespace and workload, and how to aim a workload at it."""
+    """Show each group's size, state, GPUs and cost, and how to schedule a workload on it."""
     from drover.model.groups.requests import GroupRequest
     from starters._output.groups import show_group, show_groups
     from starters._output.terminal import print_line, show_json

@@ -9,7 +9,7 @@ def halt(
     yes: options.Yes = False,
     as_json: options.Json = False,
 ) -> None:
-    """Stop every operation before its next destructive step, until unhalt."""
+    """Make every operation wait before its next destructive step, until `unhalt`."""
     from starters._support.halt import set_halt
 
     set_halt(reason, context, dry_run=dry_run, as_json=as_json)  # an emergency stop never asks for confirmation

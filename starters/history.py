@@ -3,7 +3,7 @@ from starters._support.run import run
 
 
 def history(node: options.Node, context: options.Context = None, as_json: options.Json = False) -> None:
-    """Show who or what did what to a node, and why."""
+    """Show what has been done to a node, by whom and why."""
     from drover.model.common.requests import NodeRequest
     from starters._output.terminal import print_line, show_json, show_table
     from starters._support.connect import with_reader
@@ -13,12 +13,10 @@ def history(node: options.Node, context: options.Context = None, as_json: option
     if as_json:
         show_json({"node": name, "history": [entry.model_dump(mode="json") for entry in entries]})
     elif entries:
-        rows = [
-            (f"{each.at:%Y-%m-%d %H:%M:%S}", each.action, each.by, each.workflow_id, each.detail) for each in entries
-        ]
+        rows = [(f"{entry.at:%F %T}", entry.action, entry.by, entry.workflow_id, entry.detail) for entry in entries]
         show_table(("WHEN (UTC)", "WHAT", "WHO", "OPERATION", "DETAIL"), rows)
     else:
-        print_line(f"Drover has done nothing to {name}.")
+        print_line(f"Drover has no history for {name}.")
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
-"""`python -m starters.host`: the `agent.reset_command` and `agent.reboot_command` that the chart sets.
+"""`python -m starters.host`, which the chart sets as `agent.reset_command` and `agent.reboot_command`.
 
-It acts at once on the machine that it runs on, so it is not among the commands of `drover`.
+It acts immediately on the machine that it runs on, so it is deliberately not a `drover` command.
 """
 
 from enum import StrEnum
@@ -31,8 +31,8 @@ def host(action: Action, gpu: Annotated[str, typer.Argument(help="The PCI addres
         else:
             settings = load_settings()
             host_commands.reset_gpu(Host(settings.agent.root, settings.health.thresholds_for("")), gpu)
-    except Unreadable as why:
-        raise DroverError(Code.AGENT_FAILED, as_sentence(str(why))) from None
+    except Unreadable as error:
+        raise DroverError(Code.AGENT_FAILED, as_sentence(str(error))) from None
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""`drover lab`: a GPU fleet on this machine."""
+"""The `drover lab` commands, which run a GPU fleet on this machine."""
 
 import shlex
 import shutil
@@ -15,21 +15,19 @@ app = typer.Typer(
 )
 
 Directory = Annotated[
-    Path | None, typer.Option("--dir", metavar="DIR", help="Where the lab keeps its files. Give each lab its own.")
+    Path | None, typer.Option("--dir", metavar="DIR", help="The directory for the lab's files. Each lab needs its own.")
 ]
 
 
 @app.command()
 def up(
     directory: Directory = None,
-    nodes: Annotated[int, typer.Option(metavar="N", help="How many simulated nodes, with 8 GPUs each.")] = 4,
+    nodes: Annotated[int, typer.Option(metavar="N", help="The number of simulated nodes, with 8 GPUs each.")] = 4,
     real_nodes: Annotated[
-        int, typer.Option(metavar="N", help="How many more nodes, which run real kubelets and containers. Needs root.")
+        int, typer.Option(metavar="N", help="Also start N nodes with real kubelets. Needs root.")
     ] = 0,
-    pod_start: Annotated[
-        float, typer.Option(metavar="SECONDS", help="Seconds from a pod's binding until it is Ready.")
-    ] = 3,
-    cloud: Annotated[str, typer.Option(metavar=CLOUDS, help="The emulated cloud that those nodes are on.")] = "aws",
+    pod_start: Annotated[float, typer.Option(metavar="SECONDS", help="How long a bound pod takes to be Ready.")] = 3,
+    cloud: Annotated[str, typer.Option(metavar=CLOUDS, help="The emulated cloud that hosts the nodes.")] = "aws",
     devices: Annotated[
         str,
         typer.Option(
@@ -77,16 +75,17 @@ def fault(
         str,
         typer.Argument(
             metavar="KIND",
-            help="xid-79, xid-48, xid-31, overheat, gpu-missing, nvml-hang, disk-full, power-off, clear, and others.",
+            help="The fault: xid-79, xid-48, xid-31, overheat, gpu-missing, nvml-hang, disk-full, power-off and "
+            "others, or clear.",
         ),
     ],
     gpu: Annotated[
-        int | None, typer.Option(metavar="N", help="Which GPU has it, counted from 0. Default: the first.")
+        int | None, typer.Option(metavar="N", help="The index of the faulty GPU, from 0. Default: the first.")
     ] = None,
-    lasting: Annotated[bool, typer.Option("--lasting", help="No reboot or reset cures it.")] = False,
+    lasting: Annotated[bool, typer.Option("--lasting", help="Make the fault survive reboots and resets.")] = False,
     directory: Directory = None,
 ) -> None:
-    """Give a node's machine a fault, or clear all that it has."""
+    """Inject a fault into a node's machine, or clear all its faults."""
     import asyncio
 
     from drover.lab.agents.fault_injection import inject_fault
@@ -96,19 +95,17 @@ def fault(
 
     lab, name = require_lab(directory), NodeRequest.parse(node).node
 
-    async def connected() -> None:
+    async def inject() -> None:
         async with lab.admin() as kube:
             await inject_fault(lab, kube, name, kind.lower(), lasting=lasting, gpu=gpu)
 
-    asyncio.run(connected())
-    print_line(
-        f"Done. `drover check {name}` shows what its agent makes of it, and `drover history {name}` what Drover does."
-    )
+    asyncio.run(inject())
+    print_line(f"Done. `drover check {name}` shows what the agent finds, and `drover history {name}` what Drover does.")
 
 
 @app.command()
 def cloud(
-    order: Annotated[
+    command: Annotated[
         str,
         typer.Argument(
             metavar="WHAT",
@@ -117,12 +114,16 @@ def cloud(
     ],
     count: Annotated[
         int | None,
-        typer.Option(metavar="N", min=0, help="How many calls or machines it strikes, or are sold before a shortage."),
+        typer.Option(
+            metavar="N",
+            min=0,
+            help="How many calls or machines are affected, or how many machines are sold before a shortage.",
+        ),
     ] = None,
-    on: Annotated[str | None, typer.Option(metavar=CLOUDS, help="Which cloud. Default: the lab's.")] = None,
+    on: Annotated[str | None, typer.Option(metavar=CLOUDS, help="The cloud. Default: the lab's.")] = None,
     directory: Directory = None,
 ) -> None:
-    """Make an emulated cloud misbehave, or show what it has really done."""
+    """Make an emulated cloud misbehave, or list the actions that it has carried out (`ledger`)."""
     import asyncio
     import time
 
@@ -130,31 +131,31 @@ def cloud(
     from drover.lab.runtime.background import require_lab
     from starters._output.terminal import print_line, show_table
 
-    entries = asyncio.run(send_control_command(require_lab(directory), on and on.lower(), order.lower(), count))
-    if order.lower() != "ledger":
-        print_line("The cloud behaves." if order.lower() == "clear" else "Done, until `drover lab cloud clear`.")
+    entries = asyncio.run(send_control_command(require_lab(directory), on and on.lower(), command.lower(), count))
+    if command.lower() != "ledger":
+        print_line("The cloud behaves." if command.lower() == "clear" else "Done, until `drover lab cloud clear`.")
         return
     rows = [
-        (time.strftime("%X", time.localtime(it["at"])), it["deed"], it["pool"], it["machine"], it["node"])
-        for it in entries
+        (time.strftime("%X", time.localtime(row["at"])), row["deed"], row["pool"], row["machine"], row["node"])
+        for row in entries
     ]
-    show_table(("AT", "DEED", "POOL", "MACHINE", "NODE"), rows)
+    show_table(("AT", "ACTION", "POOL", "MACHINE", "NODE"), rows)
 
 
 @app.command(context_settings={"allow_interspersed_args": False})
 def run(
     command: Annotated[list[str], typer.Argument(metavar="COMMAND...", help="A program and its arguments.")],
-    node: Annotated[str | None, typer.Option(metavar="NAME", help="Run it on that real node instead.")] = None,
+    node: Annotated[str | None, typer.Option(metavar="NAME", help="Run the command on this real node instead.")] = None,
     directory: Directory = None,
 ) -> None:
-    """Run a command in the real nodes' network, where it reaches Services and pods."""
+    """Run a command in the real nodes' network, from which it can reach Services and pods."""
     import os
 
     from drover.lab.runtime.background import require_lab
 
     lab = require_lab(directory)
-    words = lab.require_real().command(command, node=node)
-    os.execve(words[0], words, lab.environment())
+    argv = lab.require_real().command(command, node=node)
+    os.execve(argv[0], argv, lab.environment())
 
 
 @app.command()
@@ -162,7 +163,7 @@ def load(
     archive: Annotated[Path, typer.Argument(metavar="ARCHIVE", help="A tar file, as `docker save` writes it.")],
     directory: Directory = None,
 ) -> None:
-    """Give every real node the images in an OCI or Docker archive."""
+    """Load the images in an OCI or Docker archive onto every real node."""
     import asyncio
 
     from drover.lab.runtime.background import require_lab
@@ -176,7 +177,7 @@ def load(
 def expose(
     port: Annotated[int, typer.Argument(metavar="PORT", help="A TCP port on 127.0.0.1.")], directory: Directory = None
 ) -> None:
-    """Let pods on real nodes reach a port of this machine's loopback, and print the address for them."""
+    """Let pods on real nodes reach a loopback port of this machine, and print the address that they use."""
     import asyncio
 
     from drover.lab.runtime.background import require_lab
@@ -202,14 +203,14 @@ def lose_temporal(directory: Directory = None) -> None:
 
 @app.command()
 def down(directory: Directory = None) -> None:
-    """Stop the lab and discard its cluster. Its logs stay."""
+    """Stop the lab and delete its cluster. The logs are kept."""
     from drover.lab.runtime.background import stop_lab
 
     typer.echo("The lab is down." if stop_lab(directory) else "No lab was running.")
 
 
 def announce_download(*, real_nodes: bool = False) -> None:
-    """With real nodes, a machine that cannot run them is refused first."""
+    """Say so if the servers must be downloaded. First raise if real nodes are wanted and this host cannot run them."""
     from drover.lab.real.prerequisites import require_host
     from drover.servers.programs import KUBERNETES, NODE, TEMPORAL, needs_download
 

@@ -8,7 +8,7 @@ from starters._support.run import run
 
 def mcp(
     approve_within: Annotated[
-        str, typer.Option(metavar="DURATION", help="How long a proposal waits for a person before it expires.")
+        str, typer.Option(metavar="DURATION", help="How long a proposal waits for approval before it expires.")
     ] = "24h",
     context: options.Context = None,
 ) -> None:
@@ -30,9 +30,7 @@ def mcp(
     settings = load_settings()
     settings.context = context or settings.context
     if sys.stdin.isatty():
-        print_line(
-            "This command is for an MCP client to start, and now waits for one's messages. Ctrl-D ends it.", "dim", err
-        )
+        print_line("Waiting for MCP messages. An MCP client normally starts this command. Ctrl-D ends it.", "dim", err)
     configure_logs()
 
     from workers.assistant.server import serve

@@ -8,7 +8,7 @@ from starters._support.run import run
 
 def nodes(
     node: Annotated[
-        str | None, typer.Argument(metavar="NODE", autocompletion=completion.nodes, help="One node, in detail.")
+        str | None, typer.Argument(metavar="NODE", autocompletion=completion.nodes, help="A node to show in detail.")
     ] = None,
     selector: options.Selector = "",
     context: options.Context = None,
@@ -17,7 +17,7 @@ def nodes(
     """Show each node's stage, health, holds, GPUs and workloads."""
     import gc
 
-    gc.disable()  # a fleet is many objects and no garbage, and the process is about to end
+    gc.disable()  # reading a fleet creates many objects and no garbage, and the process ends soon
     from drover.control.node_list import list_nodes
     from drover.model.common.errors import Code, DroverError
     from drover.model.common.requests import NodeRequest
@@ -28,12 +28,12 @@ def nodes(
     if node is not None and selector:
         raise DroverError(Code.BAD_INPUT, "Name a node or give a selector, not both.")
     name = None if node is None else NodeRequest.parse(node).node
-    one = with_reader(context, lambda reader: reader.node(name)) if name else None
-    views = [one] if one else with_kube_client(context, lambda client: list_nodes(client, selector))
+    detail = with_reader(context, lambda reader: reader.node(name)) if name else None
+    views = [detail] if detail else with_kube_client(context, lambda client: list_nodes(client, selector))
     if as_json:
         show_json({"nodes": [view.model_dump(mode="json") for view in views]})
-    elif one:
-        show_node(one)
+    elif detail:
+        show_node(detail)
     elif views:
         show_fleet(views)
     else:

@@ -7,17 +7,17 @@ from starters._support.run import run
 
 
 def ops(
-    closed_too: Annotated[bool, typer.Option("--all", "-a", help="Also those that have ended.")] = False,
-    limit: Annotated[int, typer.Option(metavar="N", min=1, max=10_000, help="The most to show.")] = 200,
+    include_closed: Annotated[bool, typer.Option("--all", "-a", help="Include operations that have ended.")] = False,
+    limit: Annotated[int, typer.Option(metavar="N", min=1, max=10_000, help="Show at most N operations.")] = 200,
     as_json: options.Json = False,
 ) -> None:
-    """Show the operations under way, and what each is waiting for."""
+    """List the running operations and what each is waiting for."""
     from drover.control.operations import OperationView, add_statuses, list_operations
     from drover.control.session import TemporalSession
     from starters._output.terminal import age, print_line, show_json, show_table
 
     async def read(session: TemporalSession) -> list[OperationView]:
-        views = await list_operations(session, closed_too=closed_too, limit=limit)
+        views = await list_operations(session, closed_too=include_closed, limit=limit)
         await add_statuses(session, views)
         return views
 
@@ -44,7 +44,7 @@ def ops(
                 for line in view.status.to_approve:
                     print_line(f"  {line}")
     else:
-        print_line("There are no operations." if closed_too else "No operation is running.")
+        print_line("There are no operations." if include_closed else "No operation is running.")
 
 
 if __name__ == "__main__":

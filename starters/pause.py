@@ -4,7 +4,7 @@ from starters._support.run import run
 
 @with_option_groups
 def pause(*, target: NodeSelection, request_flags: RequestFlags, flags: CommonFlags) -> None:
-    """Keep new work off nodes. Running work stays."""
+    """Cordon nodes, so that no new pods are scheduled on them. Running pods stay."""
     from starters._support.submit import change_nodes
 
     change_nodes("pause", target, flags, **vars(request_flags))

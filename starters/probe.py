@@ -7,22 +7,22 @@ from starters._support.run import run
 
 Only = Annotated[
     list[str] | None,
-    typer.Option(metavar="CHECK|DIMENSION", help="Only these: a check, or gpu, hardware, system or others."),
+    typer.Option(
+        metavar="CHECK|DIMENSION", help="Run only these checks, or dimensions: gpu, hardware, system or others."
+    ),
 ]
 Gpus = Annotated[int | None, typer.Option(metavar="N", min=0, max=1024, help="How many GPUs there should be.")]
 Root = Annotated[str | None, typer.Option(metavar="DIR", help="Where the host's file system is mounted.")]
 Kmsg = Annotated[
     str | None,
-    typer.Option(
-        metavar="FILE", help="Run no check: list the GPU faults in a saved kernel log, or - for standard input."
-    ),
+    typer.Option(metavar="FILE", help="Only list the GPU faults in a saved kernel log. Use - for standard input."),
 ]
 
 
 def probe(
     only: Only = None, gpus: Gpus = None, root: Root = None, kmsg: Kmsg = None, as_json: options.Json = False
 ) -> None:
-    """Check the health of this machine, with no cluster and no Temporal. Exits 1 if a check failed."""
+    """Check this machine's health, without a cluster or Temporal. Exits with 1 if a check fails."""
     from drover.model.common.errors import Code, DroverError
 
     if kmsg is None:
@@ -55,9 +55,9 @@ def _check_machine(only: list[str], gpus: int | None, root: str, *, as_json: boo
     if not root or not os.access(folder, os.X_OK) or not folder.is_dir():
         raise DroverError(Code.BAD_INPUT, f"--root: {root!r} is not a folder that can be read.")
     health = load_settings().health
-    names = [name for each in only for name in each.lower().replace(",", " ").split()]
-    brief = CheckConfig(limits=health.thresholds_for(""), only=names, gpus=health.gpus if gpus is None else gpus)
-    report = asyncio.run(CheckRunner(CHECKS, LocalMachine(Host(folder, brief.limits))).run_checks(brief))
+    names = [name for value in only for name in value.lower().replace(",", " ").split()]
+    config = CheckConfig(limits=health.thresholds_for(""), only=names, gpus=health.gpus if gpus is None else gpus)
+    report = asyncio.run(CheckRunner(CHECKS, LocalMachine(Host(folder, config.limits))).run_checks(config))
     states = Counter(result.state for result in report.results)
     if as_json:
         show_json(report.model_copy(update={"node": socket.gethostname()}).model_dump(mode="json"))

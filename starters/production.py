@@ -14,7 +14,7 @@ def production(
     override: Annotated[
         bool,
         typer.Option(
-            "--override", help="Return it although it is not Ready, lacks GPUs or fails its checks. Needs --reason."
+            "--override", help="Return a node even if it is not Ready, lacks GPUs or fails its checks. Needs --reason."
         ),
     ] = False,
     reason: options.Reason = "",

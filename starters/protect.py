@@ -4,7 +4,7 @@ from starters._support.run import run
 
 @with_option_groups
 def protect(*, target: NodeSelection, request_flags: RequestFlags, flags: CommonFlags) -> None:
-    """Keep nodes from being released, by any path."""
+    """Protect nodes, so that no Drover operation releases them."""
     from starters._support.submit import change_nodes
 
     change_nodes("protect", target, flags, **vars(request_flags))

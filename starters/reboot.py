@@ -10,12 +10,12 @@ from starters._support.run import run
 def reboot(
     *,
     target: NodeSelection,
-    force: Annotated[bool, typer.Option("--force", help="Reboot at once, cutting off whatever runs there.")] = False,
+    force: Annotated[bool, typer.Option("--force", help="Reboot without draining, which kills running pods.")] = False,
     drain_flags: DrainFlags,
     request_flags: RequestFlags,
     flags: CommonFlags,
 ) -> None:
-    """Drain nodes, reboot them, and return them when their GPUs are back."""
+    """Drain nodes, reboot them, and return them to service when their GPUs are back."""
     from starters._support.submit import change_nodes
 
     change_nodes("reboot", target, flags, force=force, **vars(drain_flags), **vars(request_flags))

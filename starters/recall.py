@@ -16,18 +16,18 @@ def recall(
         typer.Option(
             metavar="graceful|evict|wait",
             autocompletion=completion.fixed_choices("graceful", "evict", "wait"),
-            help="Move the pods, evict them, or wait for them to end.",
+            help="Move the pods gracefully, evict them, or wait for them to finish.",
         ),
     ] = "graceful",
     allow: options.Allow = None,
     timeout: options.Timeout = "30m",
     surge: options.Surge = None,
-    auto: Annotated[bool, typer.Option("--auto", help="Also repair it, and return it once it passes.")] = False,
-    undo: Annotated[bool, typer.Option("--undo", help="Call off a recall whose repair has not begun.")] = False,
+    auto: Annotated[bool, typer.Option("--auto", help="Also repair the node, and return it once healthy.")] = False,
+    undo: Annotated[bool, typer.Option("--undo", help="Cancel a recall whose repair has not begun.")] = False,
     request_flags: RequestFlags,
     flags: CommonFlags,
 ) -> None:
-    """Take nodes out of production, and empty them for repair."""
+    """Take nodes out of production, and drain them for repair."""
     from drover.model.common.errors import Code, DroverError
     from starters._support.submit import change_nodes
 

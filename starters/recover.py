@@ -13,14 +13,14 @@ def recover(
         str,
         typer.Option(
             metavar="NAMESPACE_ID",
-            help="Also take the marks of this Temporal namespace, although its Drover is running.",
+            help="Also take over the marks of this Temporal namespace, even though its Drover is still running.",
         ),
     ] = "",
     timeout: Annotated[str, typer.Option(metavar="DURATION", help="How long to wait for the clean-up.")] = "10m",
     request_flags: RequestFlags,
     flags: CommonFlags,
 ) -> None:
-    """After Temporal's database or namespace is lost, take over and settle what its operations left."""
+    """Clean up after the operations that were lost with Temporal's database or namespace."""
     from drover.control.runbooks import RECOVERY
     from drover.model.recovery.payloads import CLUSTER_SUBJECT
     from starters._support.identity import current_username

@@ -4,7 +4,7 @@ from starters._support.run import run
 
 @with_option_groups
 def release(*, target: NodeSelection, drain_flags: DrainFlags, request_flags: RequestFlags, flags: CommonFlags) -> None:
-    """Empty nodes, and give their machines back to the cloud for good."""
+    """Drain nodes and permanently terminate their machines."""
     from starters._support.submit import change_nodes
 
     change_nodes("release", target, flags, **vars(drain_flags), **vars(request_flags))

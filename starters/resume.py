@@ -4,7 +4,7 @@ from starters._support.run import run
 
 @with_option_groups
 def resume(*, target: NodeSelection, request_flags: RequestFlags, flags: CommonFlags) -> None:
-    """Let work onto paused or drained nodes again."""
+    """Let pods be scheduled on paused or drained nodes again."""
     from starters._support.submit import change_nodes
 
     change_nodes("resume", target, flags, **vars(request_flags))

@@ -13,17 +13,17 @@ SETTINGS = {"ignore_unknown_options": True}  # so that -1 is refused as a count,
 def scale(
     *,
     group: options.Group,
-    count: Annotated[str, typer.Argument(metavar="N", help="The size to reach, not a step.")],
-    region: Annotated[str | None, typer.Option(metavar="NAME", help="Where to buy or release, on Lambda.")] = None,
+    count: Annotated[str, typer.Argument(metavar="N", help="The total number of nodes that the group should have.")],
+    region: Annotated[str | None, typer.Option(metavar="NAME", help="The region to scale in. Lambda only.")] = None,
     allow: options.Allow = None,
     timeout: Annotated[
-        str, typer.Option(metavar="DURATION", help="When it stops buying; and how long each release may take.")
+        str, typer.Option(metavar="DURATION", help="How long to keep trying to buy nodes, or to release each node.")
     ] = "45m",
     urgent: options.Urgent = False,
     request_flags: RequestFlags,
     flags: CommonFlags,
 ) -> None:
-    """Buy nodes until N have their GPUs, or release the ones that cost least to lose."""
+    """Scale a group to N nodes with working GPUs. A scale-down releases the nodes that cost least to lose."""
     from starters._support.submit import change_group
 
     fields = {"count": count, "region": region, "allow": allow, "timeout": timeout, "urgent": urgent}

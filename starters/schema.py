@@ -6,7 +6,7 @@ from starters._support.run import run
 
 
 def schema(
-    crd: Annotated[bool, typer.Option("--crd", help="The CustomResourceDefinition instead, for kubectl.")] = False,
+    crd: Annotated[bool, typer.Option("--crd", help="Print the CustomResourceDefinition instead.")] = False,
 ) -> None:
     """Print the JSON Schema of a NodeGroup manifest, for editors."""
     from drover.kube.crd import node_group_crd

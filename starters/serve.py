@@ -9,14 +9,15 @@ def serve(
     listen: Annotated[
         str,
         typer.Option(
-            metavar="ADDRESS", help="Where it listens: 0.0.0.0 in a pod. Default: `server.listen`, or 127.0.0.1."
+            metavar="ADDRESS",
+            help="The address to listen on: 0.0.0.0 in a pod. Default: `server.listen`, or 127.0.0.1.",
         ),
     ] = "",
     port: Annotated[
-        int | None, typer.Option(metavar="N", min=0, max=65535, help="Its port. Default: `server.port`, or 9420.")
+        int | None, typer.Option(metavar="N", min=0, max=65535, help="The port. Default: `server.port`, or 9420.")
     ] = None,
 ) -> None:
-    """Serve the console and the API, and take alerts, whose senders show the token in DROVER_ALERT_TOKEN."""
+    """Serve the console and the API, and receive alerts. Alert senders need the token in DROVER_ALERT_TOKEN."""
     import asyncio
 
     from drover.logs import configure_logs

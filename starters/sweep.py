@@ -10,13 +10,13 @@ def sweep(
     group: Annotated[
         str,
         typer.Argument(
-            metavar="GROUP", autocompletion=completion.groups, help="Only this group's nodes. Default: the whole fleet."
+            metavar="GROUP", autocompletion=completion.groups, help="Check only this group. Default: the whole fleet."
         ),
     ] = "",
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Check, and leave the Nodes' conditions alone.")] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Do not update the Nodes' conditions.")] = False,
     as_json: options.Json = False,
 ) -> None:
-    """Check every node that has an agent now, as the Schedule does."""
+    """Run the health checks now on every node that has an agent, as the scheduled sweep does."""
     from drover.control.polling import wait_with_progress
     from drover.control.session import TemporalSession
     from drover.control.subject_change import ChangeOutcome

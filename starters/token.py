@@ -6,10 +6,10 @@ from starters._support.run import run
 
 
 def token(
-    name: Annotated[str, typer.Argument(metavar="NAME", help="Goes on record with what it does.")],
-    role: Annotated[str, typer.Option(metavar="viewer|operator", help="Only an operator changes anything.")] = "viewer",
+    name: Annotated[str, typer.Argument(metavar="NAME", help="The user's name, which is recorded with each change.")],
+    role: Annotated[str, typer.Option(metavar="viewer|operator", help="Only operators can make changes.")] = "viewer",
 ) -> None:
-    """Print a new token for the console and the API, as a line for the server's file of tokens."""
+    """Print a new token for the console and the API, as a line to add to the server's tokens file."""
     import yaml
 
     from drover.model.common.errors import Code, DroverError

@@ -9,7 +9,7 @@ def unhalt(
     yes: options.Yes = False,
     as_json: options.Json = False,
 ) -> None:
-    """Let halted operations go on."""
+    """Lift the halt, so that operations continue."""
     from starters._support.halt import lift_halt
 
     lift_halt(reason, context, dry_run=dry_run, yes=yes, as_json=as_json)

@@ -4,7 +4,7 @@ from starters._support.run import run
 
 @with_option_groups
 def unprotect(*, target: NodeSelection, request_flags: RequestFlags, flags: CommonFlags) -> None:
-    """Let nodes be released again."""
+    """Remove the protection from nodes, so that they can be released again."""
     from starters._support.submit import change_nodes
 
     change_nodes("unprotect", target, flags, **vars(request_flags))

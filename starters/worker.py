@@ -10,14 +10,16 @@ def worker(
     embedded: Annotated[bool, typer.Option("--embedded", help="Also run a local Temporal, with its UI.")] = False,
     context: options.Context = None,
     listen: Annotated[
-        str, typer.Option(metavar="ADDRESS", help="Where probes reach it. Default: `worker.listen`, or 127.0.0.1.")
+        str, typer.Option(metavar="ADDRESS", help="The address to listen on. Default: `worker.listen`, or 127.0.0.1.")
     ] = "",
     port: Annotated[
         int | None,
-        typer.Option(metavar="N", min=0, max=65535, help="For probes and metrics. Default: `worker.port`, or none."),
+        typer.Option(
+            metavar="N", min=0, max=65535, help="The port for probes and metrics. Default: `worker.port`, or none."
+        ),
     ] = None,
 ) -> None:
-    """Run the runbooks against a cluster, until stopped."""
+    """Run a worker, which executes the runbooks against a cluster."""
     import asyncio
     import sys
 

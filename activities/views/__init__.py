@@ -1,1 +1,4 @@
-"""The modules for read-only views."""
+"""Read-only activities behind `drover doctor` and the views of cloud accounts and catalogs.
+
+Start with doctor.py.
+"""

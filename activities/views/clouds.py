@@ -1,4 +1,4 @@
-"""Reads the clouds for those who have no credentials of their own: the API, the console and assistants."""
+"""Reads the clouds for clients that have no cloud credentials: the API, the console and assistants."""
 
 import asyncio
 
@@ -19,7 +19,7 @@ class CloudViewActivities(Activities):
     async def read_catalog(self, query: CatalogQuery) -> CatalogView:
         try:
             return await self._deps.clouds.accelerators(query)
-        except DroverError as error:  # someone is waiting, and can ask again
+        except DroverError as error:  # do not retry, because a user is waiting and can ask again
             raise DroverError(error.code, error.cause, error.way_out, transient=False) from None
 
     @activity.defn(name="read_accounts")
@@ -34,6 +34,6 @@ class CloudViewActivities(Activities):
             provider=account.cloud,
             region=account.settings.region,
             default=account.name == settings.default_account or len(settings.accounts) == 1,
-            state=max((each.state for each in checks), key=list(Grade).index),
+            state=max((check.state for check in checks), key=list(Grade).index),
             checks=checks,
         )

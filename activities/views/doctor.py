@@ -1,4 +1,4 @@
-"""Checks the cluster, our permissions and each account. A worker does it where one runs, as its credentials count."""
+"""Checks the cluster, permissions, accounts and groups. `drover doctor` also calls this if no worker answers."""
 
 import asyncio
 from functools import partial
@@ -39,16 +39,18 @@ class DoctorActivities(Activities):
 
 
 async def run_doctor_checks(settings: Settings, kube: KubeClient | None, clouds: CloudAccounts) -> list[Symptom]:
-    found, groups = await _cluster(settings, kube, clouds) if kube else ([], [])
+    found, groups = await _diagnose_cluster(settings, kube, clouds) if kube else ([], [])
     server = kube.server if kube else ""
-    accounts = await asyncio.gather(*(diagnose_account(each, server) for each in clouds.accounts.values()))
-    of_groups = await asyncio.gather(*(_group(each, clouds) for each in groups))
+    by_account = await asyncio.gather(*(diagnose_account(account, server) for account in clouds.accounts.values()))
+    by_group = await asyncio.gather(*(_diagnose_group(group, clouds) for group in groups))
     if not clouds.accounts:
-        found.append(Symptom(check="accounts", detail="None is set. Pause, drain and recall need none."))
-    return [*found, *(symptom for symptoms in (*accounts, *of_groups) for symptom in symptoms)]
+        found.append(Symptom(check="accounts", detail="No cloud account is set. Pause, drain and recall need none."))
+    return [*found, *(symptom for symptoms in (*by_account, *by_group) for symptom in symptoms)]
 
 
-async def _cluster(settings: Settings, kube: KubeClient, clouds: CloudAccounts) -> tuple[list[Symptom], list[Group]]:
+async def _diagnose_cluster(
+    settings: Settings, kube: KubeClient, clouds: CloudAccounts
+) -> tuple[list[Symptom], list[Group]]:
     found: list[Symptom] = []
     try:
         await kube.check_reachable()
@@ -59,7 +61,7 @@ async def _cluster(settings: Settings, kube: KubeClient, clouds: CloudAccounts) 
         proxied = settings.agent.through_api_server
         if missing := await missing_permissions(kube, settings.namespace, agents_by_proxy=proxied):
             detail = f"Context {kube.context.name} may not: {join_some(missing, 100)}."
-            way_out = "Add those to the role of the worker's user or service account."
+            way_out = "Add these permissions to the role of the worker's user or service account."
             return [*found, Symptom.failure("permissions", detail, way_out)], []
         found.append(Symptom(check="permissions", detail=f"Context {kube.context.name} has all that a worker needs"))
         if not await has_cutover_policy(kube):
@@ -77,7 +79,7 @@ async def _cluster(settings: Settings, kube: KubeClient, clouds: CloudAccounts) 
 async def diagnose_account(account: CloudAccount, server: str) -> list[Symptom]:
     check = f"account {account.name}"
     try:
-        identity, hosted, traits = await account.read(lambda it: (it.identity(), it.cluster(), it.traits))
+        identity, hosted, traits = await account.read(lambda cloud: (cloud.identity(), cloud.cluster(), cloud.traits))
         catalog = await account.catalog(account.settings.region)
     except DroverError as error:
         return [Symptom.from_error(check, error)]
@@ -93,7 +95,7 @@ async def diagnose_account(account: CloudAccount, server: str) -> list[Symptom]:
     return found
 
 
-async def _group(group: Group, clouds: CloudAccounts) -> list[Symptom]:
+async def _diagnose_group(group: Group, clouds: CloudAccounts) -> list[Symptom]:
     check, wanted = f"group {group.name}", group.status.pool
     warn = partial(Symptom.warning, check)
     if group.unreadable:

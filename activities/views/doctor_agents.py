@@ -1,4 +1,4 @@
-"""What `drover doctor` finds out about the agents: that they answer, and that each has an identity of its own."""
+"""The `drover doctor` checks that the agents answer and that each accepts only its own node's token."""
 
 import asyncio
 
@@ -9,27 +9,27 @@ from drover.model.common.errors import DroverError
 from drover.model.common.text import join_some, pluralise
 from drover.model.views.doctor import Symptom
 
-_AGENTS_ASKED = 50
+_MAX_AGENTS = 50
 
 
 async def diagnose_agents(deps: Dependencies) -> list[Symptom]:
-    nodes = [node for node in deps.fleet.nodes if node.ready and has_agent(deps, node)][:_AGENTS_ASKED]
+    nodes = [node for node in deps.fleet.nodes if node.ready and has_agent(deps, node)][:_MAX_AGENTS]
     if not nodes:
         return []
-    troubles = await asyncio.gather(*(_trouble_with(deps, node) for node in nodes))
-    if distinct := list(dict.fromkeys(filter(None, troubles))):
+    errors = await asyncio.gather(*(_connection_error(deps, node) for node in nodes))
+    if distinct := list(dict.fromkeys(filter(None, errors))):
         way_out = (
-            "See the agents' logs and `agent.url`, and that workers and agents are of one release."
-            " A group with none needs `agent: false`."
+            "Check the agents' logs, the setting `agent.url`, and that workers and agents run the same release."
+            " A group without agents needs `agent: false`."
         )
         answers = Symptom.failure("agents", f"{join_some(distinct, 3, '; ')}.", way_out)
     else:
         answers = Symptom(check="agents", detail=f"Asked {pluralise(len(nodes), 'node')}, and each answered")
-    answering = [node for node, trouble in zip(nodes, troubles, strict=True) if not trouble]
-    return [answers, await _identity(deps, answering)] if answering else [answers]
+    answering = [node for node, error in zip(nodes, errors, strict=True) if not error]
+    return [answers, await _diagnose_identity(deps, answering)] if answering else [answers]
 
 
-async def _trouble_with(deps: Dependencies, node: Node) -> str:
+async def _connection_error(deps: Dependencies, node: Node) -> str:
     try:
         await deps.agents.info(node)
     except DroverError as error:
@@ -37,7 +37,7 @@ async def _trouble_with(deps: Dependencies, node: Node) -> str:
     return ""
 
 
-async def _identity(deps: Dependencies, nodes: list[Node]) -> Symptom:
+async def _diagnose_identity(deps: Dependencies, nodes: list[Node]) -> Symptom:
     check = "identity"
     if deps.settings.agent.token_file:
         detail = "Every node is sent the token in `agent.token_file`, and can reset or reboot any other that takes it."
@@ -50,8 +50,8 @@ async def _identity(deps: Dependencies, nodes: list[Node]) -> Symptom:
         accepts = await asyncio.gather(*map(deps.agents.accepts_other_nodes_tokens, nodes))
     except DroverError as error:
         return Symptom.from_error(check, error)
-    if careless := [node.name for node, accepted in zip(nodes, accepts, strict=True) if accepted]:
-        detail = f"A token for another node was accepted by the agent of {join_some(careless)}."
-        way_out = "See that `agent.url` leads to Drover's agent, and that no proxy replaces the token."
+    if insecure := [node.name for node, accepted in zip(nodes, accepts, strict=True) if accepted]:
+        detail = f"A token for another node was accepted by the agent of {join_some(insecure)}."
+        way_out = "Check that `agent.url` points at Drover's agent, and that no proxy replaces the token."
         return Symptom.failure(check, detail, way_out)
     return Symptom(check=check, detail="Each agent accepted its own node's token, and refused another's")

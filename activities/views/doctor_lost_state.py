@@ -1,4 +1,4 @@
-"""What `drover doctor` says of state that was lost with Temporal, or that someone deleted."""
+"""The `drover doctor` checks for what a lost Temporal namespace or a deleted NodeGroup left behind."""
 
 from activities.recovery.orphaned_pools import has_recorded_state, hibernated_jobs, orphaned_pools, pools_in_status
 from drover.clouds.cloud_accounts import CloudAccounts
@@ -33,10 +33,10 @@ async def diagnose_foreign_marks(kube: KubeClient, settings: Settings, temporal_
             call, listed = await roll_calls.read(namespace_id), join_some(list(map(str, found)), 3, "; ")
             what = f"{pluralise(len(found), 'mark')} ({listed})"
             if call.taken_over_by == temporal_id:
-                detail, way_out = f"The clean-up has yet to settle {what}.", "`drover recover` waits for it."
+                detail, way_out = f"Drover is still cleaning up {what}.", "Run `drover recover` to wait for it."
             elif call.answered_by:
                 detail = f"The cluster has {what} of another Drover, with Temporal {call.answered_by}."
-                way_out = "Run one Drover for a cluster. Once that one has stopped, run `drover recover`."
+                way_out = "Run only one Drover per cluster. Stop the other one, then run `drover recover`."
             else:
                 lost = lost_namespace_error(Code.OPERATION_LOST, f"The cluster has {what}", namespace_id)
                 symptoms.append(Symptom.from_error("marks", lost))
@@ -53,26 +53,28 @@ async def diagnose_orphans(
     recorded = {group.name for group in groups if has_recorded_state(group)}
     nodes = [NODES.decode(item) for item in await kube.items(NODES.path(), labelSelector=marks.GROUP)]
     with_pools = [group for group in groups if group.pools]
-    left = pools_by_label(node for node in nodes if not any(group.selects(node.labels) for group in with_pools))
+    orphans = pools_by_label(node for node in nodes if not any(group.selects(node.labels) for group in with_pools))
     symptoms = []
-    for name, kept in (await GroupCopies(kube, settings.namespace).all()).items():
-        made = [pool for pool in pools_in_status(kept) if not pool.spec.adopt or kept.hibernation]
+    for name, saved in (await GroupCopies(kube, settings.namespace).all()).items():
+        owned = [pool for pool in pools_in_status(saved) if not pool.spec.adopt or saved.hibernation]
         try:
-            pools = [] if name in recorded else await orphaned_pools(clouds, groups, made)
+            pools = [] if name in recorded else await orphaned_pools(clouds, groups, owned)
         except DroverError as error:
             symptoms.append(Symptom.from_error(f"orphaned pools of {name}", error))
             continue
         if pools:
-            left.setdefault(name, set()).update(pool.name for pool in pools)
-    for name, names in sorted(left.items()):
+            orphans.setdefault(name, set()).update(pool.name for pool in pools)
+    for name, names in sorted(orphans.items()):
         detail = f"No group records pool {join_some(sorted(names))}, because the NodeGroup {name} was deleted."
         way_out = f"`drover apply` the manifest of {name} to adopt it again. `drover group delete` can then remove it."
         symptoms.append(Symptom.warning("orphaned pools", detail, way_out))
-    asleep = {group.name for group in groups if group.status.hibernation}
-    for switch, resting in await hibernated_jobs(kube, _owners(settings)):
-        if gone := [group.name for group in resting.groups if group.name not in asleep]:
-            detail = f"{resting.job} is suspended until group {join_some(gone)} wakes, but that group no longer exists."
-            by_hand = f"set the {switch.kind}'s `{'.'.join(switch.field)}` to {str(not switch.stops_at).lower()}"
+    hibernated = {group.name for group in groups if group.status.hibernation}
+    for suspend, suspended in await hibernated_jobs(kube, _owners(settings)):
+        if gone := [group.name for group in suspended.groups if group.name not in hibernated]:
+            detail = (
+                f"{suspended.job} is suspended until group {join_some(gone)} wakes, but that group no longer exists."
+            )
+            by_hand = f"set the {suspend.kind}'s `{'.'.join(suspend.field)}` to {str(not suspend.stops_at).lower()}"
             way_out = f"`drover apply` the manifest of {gone[0]}, and `drover group wake {gone[0]}`. "
             way_out += f"Or {by_hand}, and remove its annotation `{marks.HIBERNATED}`."
             symptoms.append(Symptom.warning("orphaned jobs", detail, way_out))

@@ -1,4 +1,4 @@
-"""Counters of the alerts that a server has been sent."""
+"""Counters of the alerts that a server receives."""
 
 from collections.abc import Iterable
 
@@ -9,11 +9,9 @@ from drover.metrics.exposition import OTHER, SERVER_REGISTRY
 _STATUSES = (200, 400, 401, 413, 503)
 
 _REQUESTS = Counter(
-    "drover_alert_requests", "Requests to /alerts, by answer.", ["source", "status"], registry=SERVER_REGISTRY
+    "drover_alert_requests", "Requests to /alerts, by HTTP status.", ["source", "status"], registry=SERVER_REGISTRY
 )
-_RECEIVED = Counter(
-    "drover_alerts_received", "Alerts that were handed to Temporal.", ["source"], registry=SERVER_REGISTRY
-)
+_RECEIVED = Counter("drover_alerts_received", "Alerts passed on to Temporal.", ["source"], registry=SERVER_REGISTRY)
 
 
 def init_alert_metrics(sources: Iterable[str]) -> None:
@@ -25,7 +23,7 @@ def init_alert_metrics(sources: Iterable[str]) -> None:
 
 
 def count_alert_request(source: str, status: int, alerts: int = 0) -> None:
-    """`source` is one that the server has, or empty: a sender's own words must not become a label."""
+    """Count a request. `source` must be a known source or empty, so that a sender's text never becomes a label."""
     _REQUESTS.labels(source or OTHER, status).inc()
     if alerts:
         _RECEIVED.labels(source).inc(alerts)

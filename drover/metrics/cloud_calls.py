@@ -1,4 +1,4 @@
-"""Counts and times what a worker asks of each cloud, in the words of the providers' contract."""
+"""Counts and times a worker's calls to each cloud, labelled by the name of the `Provider` method."""
 
 import inspect
 import threading
@@ -13,7 +13,7 @@ from drover.metrics.exposition import WORKER_REGISTRY
 from drover.model.clouds.pools import CloudError, CloudErrorKind
 
 _OK, _CRASHED = "ok", "crashed"
-_NO_CALLS = ("places",)  # it reads only its arguments
+_UNMEASURED = ("places",)  # this method makes no call to the cloud
 
 _CALLS = Counter(
     "drover_cloud_calls",
@@ -23,7 +23,7 @@ _CALLS = Counter(
 )
 _DURATION = Histogram(
     "drover_cloud_call_duration_seconds",
-    "How long a call took, with its pages and its retries.",
+    "The duration of a call to a cloud, including pagination and retries.",
     ["account", "provider", "call"],
     buckets=(0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60),
     registry=WORKER_REGISTRY,
@@ -32,16 +32,16 @@ _thread = threading.local()
 
 
 def measure_calls(account: str, cloud: str, provider: object) -> None:
-    """In place, as a stand-in would not be of the provider's optional abilities."""
+    """Wrap the provider's methods in place. A proxy object would fail `isinstance` checks for optional abilities."""
     for name, _ in inspect.getmembers(type(provider), inspect.isfunction):
-        if not name.startswith("_") and name not in _NO_CALLS:
+        if not name.startswith("_") and name not in _UNMEASURED:
             setattr(provider, name, _measured(getattr(provider, name), account, cloud, name))
 
 
 def _measured(call: Callable[..., Any], *labels: str) -> Callable[..., Any]:
     @wraps(call)
     def measured(*arguments: Any, **named: Any) -> Any:
-        if getattr(_thread, "in_a_call", False):  # a provider that calls itself
+        if getattr(_thread, "in_a_call", False):  # count only the outer call when a provider calls itself
             return call(*arguments, **named)
         began, outcome, _thread.in_a_call = time.monotonic(), _CRASHED, True
         try:
@@ -54,8 +54,8 @@ def _measured(call: Callable[..., Any], *labels: str) -> Callable[..., Any]:
             return answer
         finally:
             _thread.in_a_call = False
-            for each in (_OK, _CRASHED, *CloudErrorKind):  # so that the first failure is a rise from zero
-                _CALLS.labels(*labels, each).inc(each == outcome)
+            for label in (_OK, _CRASHED, *CloudErrorKind):  # create every series, so a first failure shows as a rise
+                _CALLS.labels(*labels, label).inc(label == outcome)
             _DURATION.labels(*labels).observe(time.monotonic() - began)
 
     return measured

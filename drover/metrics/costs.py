@@ -1,4 +1,4 @@
-"""Gauges of what the fleet costs. Namespaces and workloads have no bound, so only the dearest are named."""
+"""Gauges of the fleet's cost. Only the most expensive namespaces and workloads are named, to bound the series."""
 
 from collections.abc import Iterator
 
@@ -15,36 +15,32 @@ MAX_NAMED_SERIES = 100
 def cost_gauges(fleet: Fleet) -> Iterator[Metric]:
     costs = calculate_costs(fleet)
     bills = {group.name: costs.groups[group.name] for group in fleet.groups if not group.deleted}
-    yield gauge(
-        "group_cost_dollars_per_hour",
-        "The price of a group's nodes, of those that have one.",
-        "group",
-        {name: bill.known_hourly_cost for name, bill in bills.items()},
-    )
-    yield gauge(
-        "group_idle_cost_dollars_per_hour",
-        "The part of that which no pod asks for.",
-        "group",
-        {name: bill.known_idle_hourly_cost for name, bill in bills.items()},
-    )
+    costs_by_group = {name: bill.known_hourly_cost for name, bill in bills.items()}
+    yield gauge("group_cost_dollars_per_hour", "The cost of a group's priced nodes.", "group", costs_by_group)
+    idle = {name: bill.known_idle_hourly_cost for name, bill in bills.items()}
+    yield gauge("group_idle_cost_dollars_per_hour", "The cost of a group's unrequested capacity.", "group", idle)
     shares = {name: bill.idle_share for name, bill in bills.items() if bill.idle_share is not None}
-    yield gauge("group_idle_ratio", "The share of a group that no pod asks for, from 0 to 1.", "group", shares)
+    yield gauge("group_idle_ratio", "The share of a group that no pod requests, from 0 to 1.", "group", shares)
     unpriced = {name: bill.unpriced_nodes for name, bill in bills.items()}
-    yield gauge("group_unpriced_nodes", "Nodes whose price is unknown, and is in no cost.", "group", unpriced)
-    yield from _by_user(costs.total)
+    yield gauge("group_unpriced_nodes", "Nodes of unknown price, which the costs leave out.", "group", unpriced)
+    yield from _workload_gauges(costs.total)
 
 
-def _by_user(bill: Bill) -> Iterator[Metric]:
-    """The label is not `namespace`, which Prometheus gives to the pod that it scrapes."""
-    namespaces = _dearest([((each.namespace,), each.known_hourly_cost) for each in bill.namespaces])
-    yield gauge("namespace_cost_dollars_per_hour", "What a namespace's pods ask for.", "workload_namespace", namespaces)
-    workloads = _dearest([((it.namespace, it.kind, it.name), it.known_hourly_cost) for it in bill.workloads])
-    labels = "workload_namespace workload_kind workload"
-    yield gauge("workload_cost_dollars_per_hour", "What a workload's pods ask for.", labels, workloads)
+def _workload_gauges(bill: Bill) -> Iterator[Metric]:
+    label = "workload_namespace"  # Prometheus uses `namespace` for the pod that it scrapes
+    namespaces = _cap_series([((cost.namespace,), cost.known_hourly_cost) for cost in bill.namespaces])
+    yield gauge("namespace_cost_dollars_per_hour", "The cost of what a namespace's pods request.", label, namespaces)
+    workloads = _cap_series(
+        [((cost.namespace, cost.kind, cost.name), cost.known_hourly_cost) for cost in bill.workloads]
+    )
+    labels = f"{label} workload_kind workload"
+    yield gauge("workload_cost_dollars_per_hour", "The cost of what a workload's pods request.", labels, workloads)
 
 
-def _dearest(costs: list[tuple[tuple[str, ...], float]]) -> dict[tuple[str, ...], float]:
-    """`costs` is in that order already. The rest are one series, so that the sum stays true."""
-    costs = [each for each in costs if each[1]]
+def _cap_series(costs: list[tuple[tuple[str, ...], float]]) -> dict[tuple[str, ...], float]:
+    """Keep the first `costs`, which are sorted highest first. Sum the rest as one series, so the total stays right."""
+    costs = [(labels, cost) for labels, cost in costs if cost]
     named, rest = dict(costs[:MAX_NAMED_SERIES]), costs[MAX_NAMED_SERIES:]
-    return named | ({(OTHER,) * len(rest[0][0]): round(sum(cost for _, cost in rest), 6)} if rest else {})
+    if rest:
+        named[tuple(OTHER for _ in rest[0][0])] = round(sum(cost for _, cost in rest), 6)
+    return named

@@ -1,4 +1,4 @@
-"""The registries of the two kinds of process, and the answer to a scrape."""
+"""The worker's and the server's registries, and helpers that build and render gauges."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -9,7 +9,7 @@ from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 
 CONTENT_TYPE = CONTENT_TYPE_PLAIN_0_0_4  # which every scraper reads
-# No name in Kubernetes has brackets. Prometheus would drop a label that is empty.
+# An empty label would be dropped by Prometheus. Brackets cannot clash with a Kubernetes name.
 NO_GROUP = "(none)"
 OTHER = "(other)"
 
@@ -28,16 +28,16 @@ WORKER_REGISTRY = _registry("worker")
 SERVER_REGISTRY = _registry("server")
 
 
-def gauge(name: str, words: str, labels: str, values: Mapping[str, float] | Mapping[tuple[str, ...], float]) -> Metric:
-    """`labels` are separated by spaces. With one, the keys of `values` are strings."""
-    family = GaugeMetricFamily(f"drover_{name}", words, labels=labels.split())
+def gauge(name: str, help: str, labels: str, values: Mapping[str, float] | Mapping[tuple[str, ...], float]) -> Metric:
+    """Build a gauge. `labels` is space-separated, and with a single label the keys of `values` are plain strings."""
+    family = GaugeMetricFamily(f"drover_{name}", help, labels=labels.split())
     for key, value in values.items():
         family.add_metric([key] if isinstance(key, str) else key, float(value))
     return family
 
 
-def unlabelled_gauge(name: str, words: str, value: float) -> Metric:
-    return GaugeMetricFamily(f"drover_{name}", words, float(value))
+def unlabelled_gauge(name: str, help: str, value: float) -> Metric:
+    return GaugeMetricFamily(f"drover_{name}", help, float(value))
 
 
 @dataclass

@@ -1,4 +1,4 @@
-"""Gauges of the nodes, the groups and their budgets. They are by group, so no fleet is too large for them."""
+"""Gauges of nodes, groups and node budgets. Series are per group, so their number does not grow with the fleet."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping

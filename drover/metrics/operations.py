@@ -1,4 +1,4 @@
-"""Counters of what a worker has done. Prometheus misses the first rise of a new series, so most begin at zero."""
+"""Counters of a worker's operations. Most start at zero, because Prometheus misses the first rise of a new series."""
 
 from collections.abc import Iterable, Mapping
 from enum import StrEnum
@@ -26,35 +26,33 @@ class OutcomeLabel(StrEnum):
 
 
 _UP_TO_A_WEEK = (1, 5, 15, 30, 60, 120, 300, 900, 1800, 3600, 4 * 3600, 86400, 7 * 86400)
-_FATES = (*AlertOutcome, *SkipReason)
+_ALERT_OUTCOMES = (*AlertOutcome, *SkipReason)
 
 _ENDED = Counter("drover_operations", "Operations that have ended.", ["type", "outcome"], registry=WORKER_REGISTRY)
 _ERRORS = Counter(
-    "drover_operation_errors", "Those that were not done, by code.", ["type", "code"], registry=WORKER_REGISTRY
+    "drover_operation_errors", "Operations that ended with an error.", ["type", "code"], registry=WORKER_REGISTRY
 )
 _DURATION = Histogram(
     "drover_operation_duration_seconds",
-    "From an operation's start to its end, waits included.",
+    "The time from an operation's start to its end, including waits.",
     ["type", "outcome"],
     buckets=_UP_TO_A_WEEK,
     registry=WORKER_REGISTRY,
 )
-_CRASHES = Counter(
-    "drover_workflow_crashes", "Unexpected exceptions in a workflow, which then waits.", registry=WORKER_REGISTRY
-)
-_MESSAGES = Counter("drover_notifications", "Messages to the webhooks.", ["outcome"], registry=WORKER_REGISTRY)
-_ROUTED = Counter("drover_alerts_routed", "Alerts, by what became of them.", ["fate"], registry=WORKER_REGISTRY)
+_CRASHES = Counter("drover_workflow_crashes", "Bugs that have stalled a workflow.", registry=WORKER_REGISTRY)
+_MESSAGES = Counter("drover_notifications", "Webhook notifications, by outcome.", ["outcome"], registry=WORKER_REGISTRY)
+_ROUTED = Counter("drover_alerts_routed", "Alerts, by their outcome.", ["fate"], registry=WORKER_REGISTRY)
 
 
 def init_operation_metrics(types: Iterable[str]) -> None:
     for type in types:
         _DURATION.labels(type, OutcomeLabel.DONE)
-        for ending in OutcomeLabel:
-            _ENDED.labels(type, ending)
-    for ending in (OutcomeLabel.DONE, OutcomeLabel.FAILED):
-        _MESSAGES.labels(ending)
-    for fate in _FATES:
-        _ROUTED.labels(fate)
+        for outcome in OutcomeLabel:
+            _ENDED.labels(type, outcome)
+    for outcome in (OutcomeLabel.DONE, OutcomeLabel.FAILED):
+        _MESSAGES.labels(outcome)
+    for alert_outcome in _ALERT_OUTCOMES:
+        _ROUTED.labels(alert_outcome)
 
 
 def count_operation(type: str, code: Code | None, seconds: float) -> None:
@@ -72,6 +70,6 @@ def count_crash() -> None:
     _CRASHES.inc()
 
 
-def count_routed_alerts(fates: Mapping[str, int]) -> None:
-    for fate, number in fates.items():
-        _ROUTED.labels(fate).inc(number)
+def count_routed_alerts(counts: Mapping[str, int]) -> None:
+    for outcome, number in counts.items():
+        _ROUTED.labels(outcome).inc(number)

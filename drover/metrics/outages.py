@@ -1,4 +1,4 @@
-"""Counters of what drains have cost the workloads that they moved."""
+"""Counters of the downtime that drains have caused to workloads."""
 
 from collections.abc import Iterable
 
@@ -28,13 +28,13 @@ def count_cutovers(results: Iterable[CutoverResult]) -> None:
 
 
 def count_outages(outages: Iterable[Outage]) -> None:
-    for each in outages:
-        if each.shared:  # the drain that moved the job counts it
+    for outage in outages:
+        if outage.shared:  # the drain that moved the job counts it
             continue
-        _SECONDS.inc(each.seconds)
-        _GPU_SECONDS.inc(each.gpu_seconds)
-        (_ONGOING if each.ongoing else _ENDED if each.seconds else _NONE).inc()
-        if each.seconds:
+        _SECONDS.inc(outage.seconds)
+        _GPU_SECONDS.inc(outage.gpu_seconds)
+        (_ONGOING if outage.ongoing else _ENDED if outage.seconds else _NONE).inc()
+        if outage.seconds:
             if len(_named) < MAX_NAMED_SERIES:
-                _named.add(each.workload)
-            _BY_WORKLOAD.labels(each.workload if each.workload in _named else OTHER).inc(each.seconds)
+                _named.add(outage.workload)
+            _BY_WORKLOAD.labels(outage.workload if outage.workload in _named else OTHER).inc(outage.seconds)

@@ -1,1 +1,4 @@
-"""Real servers on this machine's loopback: fetched, started and stopped. For the lab and the embedded worker."""
+"""Downloads, starts and stops real servers on loopback, for the lab and for `drover worker --embedded`.
+
+Start with temporal.py, which uses the other modules.
+"""

@@ -15,10 +15,10 @@ _PROBE_TIMEOUT = aiohttp.ClientTimeout(total=3)
 
 @contextmanager
 def reserved_port(wanted: int | None = None) -> Iterator[int]:
-    """That port, or any free one.
+    """Reserve the wanted port, or any free port.
 
-    Linux lets a server listen on a port that we have bound without listening, and gives it to nobody who asks for
-    a free one. So labs that start at the same moment cannot pick the same port.
+    On Linux, a server can listen on a port that we have bound but not listened on, and the kernel does not offer that
+    port to anyone else as a free one. Labs that start at the same moment therefore cannot pick the same port.
     """
     with socket.socket() as holder:
         holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
@@ -34,7 +34,8 @@ def reserved_port(wanted: int | None = None) -> Iterator[int]:
 
 
 async def responds_ok(url: str) -> bool:
-    """Whether a server of ours says 200. Its certificate may not exist yet, and we send nothing secret."""
+    """Return whether a local server answers 200. TLS is unverified: the certificate may not exist yet, and the request
+    holds no secret."""
     try:
         async with aiohttp.ClientSession(timeout=_PROBE_TIMEOUT) as session, session.get(url, ssl=False) as response:
             return response.status == 200

@@ -1,4 +1,4 @@
-"""A child process that logs to a file, says why it died, and does not outlive us."""
+"""Runs a child process that logs to a file and does not outlive its parent."""
 
 import asyncio
 import os
@@ -19,13 +19,13 @@ _CLOUD_VARIABLES = ("AWS_", "AZURE_", "GOOGLE_", "CLOUDSDK_", "LAMBDA_")
 
 
 def clean_environment() -> dict[str, str]:
-    """Ours, without whatever could lead a child to the user's own clusters, clouds, profiles or proxies."""
-    kept = {
+    """Return our environment without the variables that point at the user's clusters, clouds, profiles or proxies."""
+    inherited = {
         name: value
         for name, value in os.environ.items()
         if not name.startswith(_USER_VARIABLES + _CLOUD_VARIABLES) and not name.lower().endswith("_proxy")
     }
-    return kept | {"TEMPORAL_CONFIG_FILE": os.devnull}
+    return inherited | {"TEMPORAL_CONFIG_FILE": os.devnull}
 
 
 class Process(Protocol):
@@ -54,7 +54,7 @@ class ChildProcess:
 
     @classmethod
     async def start(cls, name: str, command: Sequence[str | Path], log: Path, env: Mapping[str, str] = {}) -> Self:
-        """Call it from a thread that lasts: Linux ties the child to the thread that started it."""
+        """Start the child. Call this from a long-lived thread, because Linux kills the child when that thread ends."""
         with log.open("wb") as output:
             process = await asyncio.create_subprocess_exec(
                 *(sys.executable, "-I", "-S", _TETHER, str(os.getpid()), *command),
@@ -98,7 +98,7 @@ class ChildProcess:
         await self.stop(grace=0)
 
     async def stop(self, grace: float = 10) -> None:
-        """SIGTERM, then SIGKILL after `grace` seconds or if we are cancelled meanwhile."""
+        """Send SIGTERM, then SIGKILL after `grace` seconds or as soon as this call is cancelled."""
         try:
             if grace and self.running:
                 with suppress(ProcessLookupError, TimeoutError):

@@ -15,7 +15,7 @@ from platformdirs import user_cache_path
 from drover.model.common.errors import Code, DroverError
 
 SERVERS_DIR_VARIABLE = "DROVER_SERVERS_DIR"
-# By default Go collects whenever its heap has doubled, which with heaps as small as these is much of the time.
+# By default Go collects garbage whenever its heap has doubled, which wastes much CPU time on heaps this small.
 GO_GC_ENV = {"GOGC": "300"}
 _CHANNEL = "conda-forge"
 _COMPLETE = ".complete"
@@ -31,7 +31,7 @@ class ProgramBundle:
 
     @property
     def prefix(self) -> Path:
-        """Other versions get another folder, so an upgrade never changes the programs of a running lab."""
+        """The install directory. Each version has its own, so an upgrade never changes a running lab's programs."""
         digest = sha256(repr((sys.platform, platform.machine(), self.packages)).encode()).hexdigest()[:10]
         return user_cache_path("gpu-drover") / "servers" / f"{self.name}-{digest}"
 
@@ -50,9 +50,9 @@ def needs_download(bundle: ProgramBundle) -> bool:
 
 
 async def find_programs(bundle: ProgramBundle) -> Path:
-    """The folder that holds all of the bundle's programs, downloaded first if need be."""
-    if own := os.environ.get(SERVERS_DIR_VARIABLE):
-        return _own_folder(own, bundle)
+    """Return the directory that holds the bundle's programs, downloading them first if necessary."""
+    if configured := os.environ.get(SERVERS_DIR_VARIABLE):
+        return _user_folder(configured, bundle)
     if _missing_from_cache(bundle):
         try:
             bundle.prefix.parent.mkdir(parents=True, exist_ok=True)
@@ -64,8 +64,8 @@ async def find_programs(bundle: ProgramBundle) -> Path:
     return bundle.prefix / "bin"
 
 
-def _own_folder(named: str, bundle: ProgramBundle) -> Path:
-    folder = Path(named).expanduser().absolute()
+def _user_folder(path: str, bundle: ProgramBundle) -> Path:
+    folder = Path(path).expanduser().absolute()
     if missing := _missing(folder, bundle):
         cause = f"{SERVERS_DIR_VARIABLE} is {folder}, which has no {', '.join(missing)}."
         raise DroverError(Code.SERVERS_UNAVAILABLE, cause, "Put them there, or unset it to have them downloaded.")
@@ -81,7 +81,7 @@ def _missing_from_cache(bundle: ProgramBundle) -> bool:
 
 
 async def _fetch(bundle: ProgramBundle) -> None:
-    """Conda packages may embed their prefix, so they are installed in place and a last file marks them whole."""
+    """Install in place, because conda packages may embed their prefix. A marker file records that it finished."""
     from rattler import Gateway, VirtualPackage, install, solve
 
     downloads = bundle.prefix.with_suffix(".downloads")

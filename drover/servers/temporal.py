@@ -1,4 +1,4 @@
-"""Temporal's development server and its UI, with their state in one SQLite file."""
+"""Runs Temporal's development server and its UI, with their state in one SQLite file."""
 
 from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
@@ -16,16 +16,16 @@ _STOP_SECONDS = 3
 _FLAGS = (
     "--disable-config-file",
     "--disable-config-env",
-    # The pragmas nearly triple the throughput; the poll rates cut the pause between steps, and the lag of lists.
+    # The pragmas nearly triple the throughput. The poll rates cut the delay between activities and the lag of lists.
     "--sqlite-pragma=journal_mode=WAL",
     "--sqlite-pragma=synchronous=NORMAL",
     "--dynamic-config-value=history.transferProcessorMaxPollRPS=1000",
     "--dynamic-config-value=history.visibilityProcessorMaxPollRPS=1000",
-    # With one server, partitions only pass tasks on to each other. An eager step goes to its worker with no queue.
+    # With one server, partitions only forward tasks to each other. An eager activity skips the task queue.
     "--dynamic-config-value=matching.numTaskqueueReadPartitions=1",
     "--dynamic-config-value=matching.numTaskqueueWritePartitions=1",
     "--dynamic-config-value=system.enableActivityEagerExecution=true",
-    # The version check is the server's only call home, and the source of the UI's upgrade notice.
+    # The version check is the server's only outbound call, and the source of the UI's upgrade notice.
     "--dynamic-config-value=frontend.enableServerVersionCheck=false",
 )
 
@@ -46,7 +46,7 @@ async def running_temporal(
     log: Path | None = None,
     dynamic_config: Sequence[str] = (),
 ) -> AsyncIterator[TemporalServer]:
-    """Yields once namespace `default` is served. A port that is not given is any free one; the log is by the state."""
+    """Yield once the `default` namespace is served. Ports default to free ones, and the log to `state_dir`."""
     program = await find_programs(TEMPORAL) / "temporal"
     async with AsyncExitStack() as stack:
         state_dir = stack.enter_context(_exclusive(state_dir))
@@ -54,7 +54,7 @@ async def running_temporal(
         ui_port = stack.enter_context(reserved_port(ui_port))
         command: list[str | Path] = [program, "server", "start-dev", f"--db-filename={state_dir / 'temporal.db'}"]
         command += [f"--ip={LOOPBACK}", f"--port={port}", f"--ui-ip={LOOPBACK}", f"--ui-port={ui_port}", *_FLAGS]
-        command += [f"--dynamic-config-value={each}" for each in dynamic_config]
+        command += [f"--dynamic-config-value={value}" for value in dynamic_config]
         env = {"TEMPORAL_VERSION_CHECK_DISABLED": "1", **GO_GC_ENV}
         child = await stack.enter_async_context(
             running_process("Temporal", command, log or state_dir / "temporal.log", env, _STOP_SECONDS)
@@ -66,7 +66,7 @@ async def running_temporal(
 
 @contextmanager
 def _exclusive(state_dir: Path) -> Iterator[Path]:
-    """Two servers on one file would take each other's shards."""
+    """Lock the state directory, because two servers on one database would take each other's shards."""
     lock = FileLock(state_dir / "temporal.lock", blocking=False)
     try:
         state_dir.mkdir(mode=0o700, parents=True, exist_ok=True)

@@ -1,6 +1,6 @@
-"""`tether.py PARENT_PID PROGRAM ARG...` becomes the program, which Linux kills when that parent ends.
+"""`tether.py PARENT_PID PROGRAM ARG...` execs the program, and has Linux kill it when that parent exits.
 
-A script of its own, because running Python between fork and exec can deadlock a parent that has threads.
+This is a separate script because running Python between fork and exec can deadlock a parent that has threads.
 """
 
 import ctypes

@@ -1,4 +1,4 @@
-"""Machine types, as text."""
+"""Prints a cloud's accelerators and machine types."""
 
 from collections.abc import Sequence
 
@@ -18,19 +18,17 @@ def show_accelerators(catalog: CatalogView) -> None:
         print_line(f"{catalog.provider} sells no GPU in {catalog.region}.")
         return
     rows = [
-        (view.vendor, view.model, f"{view.memory_gib} GB" if view.memory_gib else "", _count(each), *_machine(each))
+        (view.vendor, view.model, f"{view.memory_gib} GB" if view.memory_gib else "", _count(sku), *_machine(sku))
         for view in views
-        for each in view.machine_types
+        for sku in view.machine_types
     ]
     show_table(("VENDOR", "MODEL", "EACH", "COUNT", *_MACHINE_COLUMNS), rows)
-    when = f"{age(catalog.read_at)} ago"
-    print_line(
-        f"The lowest prices of a node in {catalog.region}, an hour, as read {when}. {' '.join(notes)}".strip(), "dim"
-    )
+    caption = f"Lowest hourly prices per node in {catalog.region}, read {age(catalog.read_at)} ago."
+    print_line(" ".join([caption, *notes]), "dim")
 
 
 def show_machine_types(types: Sequence[MachineType], console: Console) -> None:
-    show_table(("GPUS", *_MACHINE_COLUMNS), [(str(each.gpu or ""), *_machine(each)) for each in types], console)
+    show_table(("GPUS", *_MACHINE_COLUMNS), [(str(sku.gpu or ""), *_machine(sku)) for sku in types], console)
 
 
 def _count(machine: MachineType) -> str:

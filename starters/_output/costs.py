@@ -1,4 +1,4 @@
-"""Costs as text."""
+"""Formats and prints costs."""
 
 from drover.model.common.text import dollars, percent, pluralise
 from drover.model.views.costs import Bill, Spend
@@ -8,7 +8,7 @@ _SHOWN = 10
 
 
 def format_hourly_cost(spend: Spend) -> str:
-    """With a plus where only a part is known."""
+    """Format the cost, with a trailing plus if only part of it is known."""
     if spend.hourly_cost is None and spend.known_hourly_cost:
         return f"{dollars(spend.known_hourly_cost)}+"
     return dollars(spend.hourly_cost)

@@ -1,4 +1,4 @@
-"""What a delete, a hibernation and a waking return, as text."""
+"""Prints the results of `drover group delete`, `hibernate` and `wake`."""
 
 from collections.abc import Sequence
 
@@ -49,8 +49,8 @@ def _show_sizes(groups: Sequence[results.Sleeper | results.Waker], console: Cons
 
 
 def _show_kept(reasons: Sequence[Blocker], console: Console) -> None:
-    for each in reasons:
-        print_line(f"Stays: {each.cause}", console=console)
+    for reason in reasons:
+        print_line(f"Stays: {reason.cause}", console=console)
 
 
 def _show_names(title: str, names: Sequence[str], console: Console) -> None:

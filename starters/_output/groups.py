@@ -1,4 +1,4 @@
-"""Groups, and what their runbooks return, as text."""
+"""Prints groups, and the results of the runbooks that change them."""
 
 import yaml
 from rich.console import Console
@@ -40,7 +40,7 @@ def show_groups(all_groups: GroupsView) -> None:
     show_cost_breakdown(all_groups.cost)
     if all_groups.cost.known_hourly_cost:
         print_line()
-        print_line(f"In all, an hour: {format_bill(all_groups.cost)}.")
+        print_line(f"Total per hour: {format_bill(all_groups.cost)}.")
     notes = dict.fromkeys(view.price_note for view in views if view.price_note)
     print_line(" ".join(["`drover groups GROUP` shows its workloads by node, and its tolerations.", *notes]), "dim")
 
@@ -57,7 +57,7 @@ def show_group(view: GroupView) -> None:
     show_cost_breakdown(view.cost)
     if view.history:
         print_line()
-        rows = [(age(each.at), each.action, each.by, each.detail) for each in view.history[-_ENTRIES_SHOWN:]]
+        rows = [(age(entry.at), entry.action, entry.by, entry.detail) for entry in view.history[-_ENTRIES_SHOWN:]]
         show_table(("AGO", "WHAT", "BY", "DETAIL"), rows)
 
 
@@ -72,7 +72,7 @@ def _show_facts(view: GroupView) -> None:
         "Nodes": _size(view) if view.is_gpu_pool else f"{_size(view)}; {view.ready} Ready",
         "GPUs": "" if view.is_gpu_pool else f"{view.gpus_used} of {view.gpus_allocatable} in use",
         "Scaled": "\n".join(view.autoscaling.lines()) if view.autoscaling else "",
-        "Parts": ", ".join(view.autoscaling.parts) if view.autoscaling else "",
+        "Children": ", ".join(view.autoscaling.parts) if view.autoscaling else "",
         "Part of": view.part_of,
         "Hardware": "; ".join(filter(None, [view.accelerator, ", ".join(view.machine_types), view.capacity_type])),
         "Pool": f"{view.pool}, in account {view.account} ({view.provider}: {where})" if view.pool else "",
@@ -85,27 +85,27 @@ def _show_facts(view: GroupView) -> None:
         for number, line in enumerate(value.splitlines()):
             print_line(f"  {'' if number else name + ':':<10}{line}")
     print_line()
-    print_line("To aim a workload at it:", "bold")
+    print_line("To schedule a workload on this group:", "bold")
     for line in yaml.safe_dump(view.scheduling_fields, sort_keys=False).splitlines():
         print_line(f"  {line}")
 
 
 def show_group_result(result: Result, console: Console) -> None:
     if isinstance(result, ApplyResult) and result.changes:
-        changes = [(each.field, each.before, each.after, each.way.label) for each in result.changes]
+        changes = [(change.field, change.before, change.after, change.way.label) for change in result.changes]
         show_table(("FIELD", "FROM", "TO", "HOW"), changes, console)
     if isinstance(result, ApplyResult) and result.chosen_machine_types:
         show_machine_types(result.chosen_machine_types, console)
     elif isinstance(result, ScaleResult) and result.plan and result.plan.release:
-        going = [(each.machine, each.node.name if each.node else "", each.why) for each in result.plan.release]
-        show_table(("TO RELEASE", "NODE", "WHY THIS ONE"), going, console)
+        rows = [(going.machine, going.node.name if going.node else "", going.why) for going in result.plan.release]
+        show_table(("TO RELEASE", "NODE", "WHY THIS ONE"), rows, console)
     elif isinstance(result, GroupResult) and 0 < len(result.bought) <= _MACHINES_SHOWN:
-        rows = [(each.id, each.node, each.machine_type, each.zone) for each in result.bought]
+        rows = [(machine.id, machine.node, machine.machine_type, machine.zone) for machine in result.bought]
         show_table(("BOUGHT", "NODE", "MACHINE TYPE", "ZONE"), rows, console)
     else:
         show_lifecycle_result(result, console)
     staying = result.kept if isinstance(result, ApplyResult) else []
-    show_warnings([*result.warnings, *(f"Not replaced: {each.cause} {each.way_out}" for each in staying)], console)
+    show_warnings([*result.warnings, *(f"Not replaced: {kept.cause} {kept.way_out}" for kept in staying)], console)
     for blocker in refusal.details.get("blockers", []) if (refusal := result.refusal()) else ():
         show_refusal(blocker, console=console)
 
@@ -127,5 +127,5 @@ def _size(view: GroupView) -> str:
     if view.deleted_at:
         return "0"
     if view.autoscaling and view.is_gpu_pool:
-        return f"{view.autoscaling.nodes} in {pluralise(len(view.autoscaling.parts), 'part')}"
+        return f"{view.autoscaling.nodes} in {pluralise(len(view.autoscaling.parts), 'child group')}"
     return str(view.size) if view.max_nodes is None else f"{view.size} ({view.min_nodes}-{view.max_nodes})"

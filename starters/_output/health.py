@@ -1,4 +1,4 @@
-"""Shows what the health checks found."""
+"""Prints the results of health checks."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -29,13 +29,14 @@ _NARROWEST_DETAIL = 42  # a GPU's UUID fits
 def show_check_results(
     results: Sequence[CheckResult], *, stale_after: timedelta | None = None, console: Console = out
 ) -> None:
-    """One row a check, and one more for each GPU that needs a look. The detail wraps within its column."""
+    """Print a row for each check, and one for each GPU with a problem. The detail wraps within its column."""
     table: list[tuple[Sequence[str], str]] = [(_COLUMNS, "bold")]
-    for alike in _folded(results):
+    for alike in _group_into_rows(results):
         first, at = alike[0], min(result.at for result in alike)
         stale = stale_after is not None and datetime.now(UTC) - at > stale_after
         remedy = "-" if first.remedy is Remedy.NONE else first.remedy
-        row = (printable(first.check), first.state, remedy, age(at) + " stale" * stale, printable(_detail(alike)))
+        result_age = f"{age(at)} stale" if stale else age(at)
+        row = (printable(first.check), first.state, remedy, result_age, printable(_detail(alike)))
         table.append((row, "dim" if stale else _COLOURS[first.state]))
     widths = [max(cell_len(cells[column]) for cells, _ in table) + _GAP for column in range(len(_COLUMNS) - 1)]
     beside = console.width - sum(widths) >= _NARROWEST_DETAIL
@@ -49,18 +50,18 @@ def show_check_results(
         console.print(Text("\n").join([line, *(Text(" " * indent + more) for more in detail)]), soft_wrap=True)
 
 
-def _folded(results: Sequence[CheckResult]) -> list[list[CheckResult]]:
+def _group_into_rows(results: Sequence[CheckResult]) -> list[list[CheckResult]]:
     checks: defaultdict[str, defaultdict[object, list[CheckResult]]] = defaultdict(lambda: defaultdict(list))
     for number, result in enumerate(results):
-        untroubled = result.gpu and result.state in (State.HEALTHY, State.SKIPPED)
-        checks[result.check][result.state if untroubled else number].append(result)
+        shares_row = result.gpu and result.state in (State.HEALTHY, State.SKIPPED)
+        checks[result.check][result.state if shares_row else number].append(result)
     return [alike for rows in checks.values() for alike in rows.values()]
 
 
 def _detail(alike: Sequence[CheckResult]) -> str:
-    first, readings = alike[0], ", ".join(f"{name}={each}" for name, each in reading_ranges(alike, "..").items())
+    first, readings = alike[0], ", ".join(f"{name}={span}" for name, span in reading_ranges(alike, "..").items())
     summary = join_some(list(dict.fromkeys(result.summary for result in alike if result.summary)), 2, "; ")
     text = f"{summary} ({readings})" if summary and readings else summary or readings
-    untroubled = first.state in (State.HEALTHY, State.SKIPPED)
-    about = pluralise(len(alike), "GPU") if first.gpu and untroubled else first.gpu
+    shares_row = first.state in (State.HEALTHY, State.SKIPPED)
+    about = pluralise(len(alike), "GPU") if first.gpu and shares_row else first.gpu
     return ": ".join(filter(None, (about, text))) or "-"

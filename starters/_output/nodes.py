@@ -1,4 +1,4 @@
-"""`drover nodes`, as text."""
+"""Prints the output of `drover nodes`."""
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
@@ -15,7 +15,7 @@ from starters._output.terminal import age, print_line, show_table
 if TYPE_CHECKING:
     from drover.control.cluster_reader import NodeDetail
 
-_DOING = {REBOOT_NODE: "rebooting", RELEASE_NODE: "releasing"}
+_CLAIM_LABELS = {REBOOT_NODE: "rebooting", RELEASE_NODE: "releasing"}
 
 
 def show_fleet(views: Sequence[NodeView]) -> None:
@@ -33,7 +33,7 @@ def show_node(view: "NodeDetail") -> None:
     gpus = f"{_gpus(view)} (idle)" if view.idle else _gpus(view)
     facts = [("Ready", "yes" if view.ready else "no"), ("Stage", stage), ("GPUs", gpus)]
     facts += [("Health", "; ".join([view.health, *view.unhealthy]))] if view.health else []
-    facts += [("Fault", words) for words in view.faults]
+    facts += [("Fault", fault) for fault in view.faults]
     facts += [("Repair", "automatic")] if view.repairs_itself else []
     facts += [("Repair", f"needs a person. {view.needs_person}")] if view.needs_person else []
     facts += [("Group", view.group)] if view.group else []
@@ -45,7 +45,7 @@ def show_node(view: "NodeDetail") -> None:
     for name, value in facts:
         print_line(f"  {name + ':':<10}{value}")
     if view.repairs_itself:
-        print_line(f"  `drover recall {view.node}` takes it over.")
+        print_line(f"  To take over the repair by hand, run `drover recall {view.node}`.")
     elif view.recalled_since:
         print_line(f"  {describe_stage_moves(view.node, view.stage)}")
     if view.workloads:
@@ -70,7 +70,7 @@ def _stage(view: NodeView) -> str:
 
 def _holds(view: NodeView) -> str:
     names = [hold.kind.value for hold in view.holds if not hold.provisional]
-    names += [_DOING.get(view.claim.type, "draining")] if view.claim else []
+    names += [_CLAIM_LABELS.get(view.claim.type, "draining")] if view.claim else []
     names += ["cordoned by someone else"] if view.cordoned_by_another else []
     return ", ".join([*names, "protected"] if view.protected else names)
 

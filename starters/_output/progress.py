@@ -1,4 +1,4 @@
-"""Shows what operations are doing: redrawn in place on a terminal, a plain line for each change in a pipe."""
+"""Shows the progress of operations. A terminal is redrawn in place, and a pipe gets one line for each change."""
 
 from typing import Self
 

@@ -1,4 +1,4 @@
-"""How a command's operations ended, for people and as JSON."""
+"""Prints the outcomes of a command's operations, as text or as JSON."""
 
 from rich.console import Console
 
@@ -11,35 +11,35 @@ from drover.model.drain.results import DrainResult
 from drover.model.jobs.job import Outage
 from drover.model.recovery.payloads import RecoverResult
 from starters._output import terminal
-from starters._output.terminal import err, out, print_line, show_error, show_json, show_table, show_warnings
+from starters._output.terminal import err, out, print_line, show_table, show_warnings
 
 _MOVES_SHOWN = 30
 
 
 def exit_status(outcomes: list[ChangeOutcome]) -> ExitCode:
-    """A failure outweighs bad input, and that a refusal."""
+    """Return the most serious status: a failure outranks bad input, which outranks a refusal."""
     return min((outcome.exit for outcome in outcomes if outcome.exit), default=ExitCode.DONE)
 
 
 def show_outcomes(outcomes: list[ChangeOutcome], *, as_json: bool) -> None:
     if as_json:
-        show_json({"operations": [outcome.to_json() for outcome in outcomes]})
+        terminal.show_json({"operations": [outcome.to_json() for outcome in outcomes]})
     else:
         show_outcomes_as_text(outcomes, out)
     for outcome in outcomes:
         if outcome.error:
             ambiguous = len(outcomes) > 1 and outcome.subject not in outcome.error.cause
-            show_error(outcome.error, about=outcome.subject if ambiguous else "")
+            terminal.show_error(outcome.error, about=outcome.subject if ambiguous else "")
 
 
 def show_detached(outcomes: list[ChangeOutcome]) -> None:
-    ids = [each.workflow_id for each in outcomes if each.workflow_id and not (each.result or each.error)]
+    ids = [outcome.workflow_id for outcome in outcomes if outcome.workflow_id and not (outcome.result or outcome.error)]
     if ids:
-        print_line(f"Detached. {join_some(ids)} {'goes' if len(ids) == 1 else 'go'} on.", "bold", err)
+        print_line(f"Detached. {join_some(ids)} {'is' if len(ids) == 1 else 'are'} still running.", "bold", err)
         to_cancel = ids[0] if len(ids) == 1 else "ID"
         print_line(f"  Run this command again to attach, or stop it: drover cancel {to_cancel}", console=err)
-    elif outcomes:  # a start may have reached Temporal without its answer reaching us
-        print_line("Interrupted. `drover ops` shows whatever had started.", console=err)
+    elif outcomes:  # Temporal may have started a workflow without its reply reaching us
+        print_line("Interrupted. Run `drover ops` to see whether anything had started.", console=err)
 
 
 def show_outcomes_as_text(outcomes: list[ChangeOutcome], console: Console) -> None:
@@ -74,15 +74,15 @@ def _show_moves(result: DrainResult, console: Console) -> None:
                 print_line(f"{move.pod} is behind {join_some(cutover.services)}: {cutover.description}.", "", console)
         for line in plan.budgets:
             print_line(line, console=console)
-        show_warnings([*(each.description for each in plan.warnings), *result.warnings], console)
+        show_warnings([*(warning.description for warning in plan.warnings), *result.warnings], console)
         for blocker in plan.blockers:
             terminal.show_refusal(blocker.model_dump(mode="json"), console=console)
         return
     if 0 < len(result.moved) <= _MOVES_SHOWN:
         moves = [(move.pod, _method(move), move.destination or "") for move in result.moved]
         show_table(("POD", "METHOD", "NOW ON"), moves, console)
-    if felt := sorted(result.outages, key=lambda each: -each.gpu_seconds)[:_MOVES_SHOWN]:
-        show_table(("WORKLOAD", "NO READY POD", "GPU-TIME PAUSED"), [_outage(each) for each in felt], console)
+    if outages := sorted(result.outages, key=lambda outage: -outage.gpu_seconds)[:_MOVES_SHOWN]:
+        show_table(("WORKLOAD", "NO READY POD", "GPU-TIME PAUSED"), map(_outage, outages), console)
     if cutovers := sorted(result.cutovers, key=lambda cutover: cutover.outcome is CutoverOutcome.FINISHED):
         show_table(("POD", "OUT OF TRAFFIC", "REQUESTS"), list(map(_cutover, cutovers[:_MOVES_SHOWN])), console)
     show_warnings(result.warnings[:_MOVES_SHOWN], console)

@@ -1,4 +1,4 @@
-"""Writes to the terminal. Whatever passes through here is text: never markup, never an escape sequence."""
+"""Writes to the terminal. Everything is printed as plain text, and never read as markup or escape sequences."""
 
 import json
 import sys
@@ -20,13 +20,13 @@ from drover.model.common.text import as_sentence, printable
 
 EXIT_INTERRUPTED = 130
 _COLUMN_GAP = 2
-_PIPE_WIDTH = 10_000  # a pipe gets one row a line
+_PIPE_WIDTH = 10_000  # so wide that a row is never wrapped in a pipe
 
 
 def _console(*, stderr: bool) -> Console:
     stream = sys.stderr if stderr else sys.stdout
     if isinstance(stream, TextIOWrapper):
-        stream.reconfigure(errors="backslashreplace")  # a reason may be in any script, and the locale plain ASCII
+        stream.reconfigure(errors="backslashreplace")  # a reason may have characters that the locale cannot encode
     width = None if stream.isatty() else _PIPE_WIDTH
     return Console(
         stderr=stderr, force_terminal=stream.isatty(), width=width, markup=False, highlight=False, emoji=False
@@ -40,7 +40,7 @@ err = _console(stderr=True)
 def print_line(line: str = "", style: str = "", console: Console = out) -> None:
     if console.is_terminal:
         console.print(Text(printable(line), style), soft_wrap=True)
-    else:  # there is nothing to lay out, which for a thousand nodes takes seconds
+    else:  # skip Rich's layout, which takes seconds for a thousand nodes
         console.out(printable(line))
 
 
@@ -66,7 +66,7 @@ def show_first_rows(columns: Sequence[str], rows: Sequence[Sequence[str]], limit
 
 
 def show_table(columns: Sequence[str], rows: Iterable[Sequence[str]], console: Console = out) -> None:
-    """No name is ever broken in two. Last columns that do not fit go on a line of their own, under their row."""
+    """Print a table without ever splitting a name. Columns that do not fit go on their own lines, under their row."""
     table = [list(columns), *([printable(cell) or "-" for cell in row] for row in rows)]
     widths = [max(map(cell_len, column)) for column in zip(*table, strict=True)]
     ends = accumulate(width + _COLUMN_GAP for width in widths)
@@ -76,7 +76,7 @@ def show_table(columns: Sequence[str], rows: Iterable[Sequence[str]], console: C
         for row in table
     ]
     print_line(lines[0].rstrip(), "bold", console)
-    if fitting == len(columns) and lines[1:]:  # at once, which is ten times as quick
+    if fitting == len(columns) and lines[1:]:  # a single write is ten times faster
         console.out("\n".join(map(str.rstrip, lines[1:])))
         return
     for line, row in zip(lines[1:], table[1:], strict=True):

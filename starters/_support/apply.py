@@ -1,4 +1,4 @@
-"""`drover apply`: one workflow for each group, and none before every plan has passed."""
+"""Runs `drover apply` as one workflow for each group. None starts until every group's plan has passed."""
 
 from drover.control.changes import WorkflowChange
 from drover.control.subject_change import ChangeOutcome, SubjectChange
@@ -32,7 +32,7 @@ class ApplyChange(WorkflowChange):
         return not (isinstance(plan.result, ApplyResult) and plan.result.action is ApplyAction.UNCHANGED)
 
     def cross_check_plans(self, plans: list[ChangeOutcome]) -> None:
-        results = [each.result for each in plans if isinstance(each.result, ApplyResult)]
+        results = [plan.result for plan in plans if isinstance(plan.result, ApplyResult)]
         found = cross_plan_blockers([result.plan for result in results if result.plan])
         for result in results:
             if result.plan and result.group in found:

@@ -1,4 +1,4 @@
-"""What `approve` and `deny` share."""
+"""Implements `drover approve` and `drover deny`."""
 
 from drover.control import operations
 from drover.control.session import TemporalSession
@@ -9,9 +9,9 @@ from starters._support.identity import current_username
 
 
 def approve_or_deny(name: str, workflow_id: str, reason: str, *, dry_run: bool, yes: bool, as_json: bool) -> None:
-    verdict = RunApprovalDecision.parse({"reason": reason, "by": current_username()})
+    decision = RunApprovalDecision.parse({"reason": reason, "by": current_username()})
     view, status = TemporalSession.run_command(lambda session: operations.find_awaiting_approval(session, workflow_id))
-    plan, verdict.plan_id, verdict.run_id = status.to_approve, status.plan_id, view.run_id
+    plan, decision.plan_id, decision.run_id = status.to_approve, status.plan_id, view.run_id
     for line in plan:
         print_line(f"  {line}", console=err if as_json or not dry_run else out)
     if dry_run:
@@ -20,7 +20,7 @@ def approve_or_deny(name: str, workflow_id: str, reason: str, *, dry_run: bool, 
         if is_interactive() and not yes:
             confirm(f"{name.title()} {view.type} {workflow_id}?")
         message = TemporalSession.run_command(
-            lambda session: operations.decide_approval(session, workflow_id, name, verdict)
+            lambda session: operations.decide_approval(session, workflow_id, name, decision)
         )
     details = {"workflow_id": workflow_id, "link": view.link, "dry_run": dry_run, "plan": plan}
     show_confirmation(message, details, as_json)

@@ -1,4 +1,4 @@
-"""Reads and closes breakers."""
+"""Implements `drover breaker show` and `drover breaker reset`."""
 
 from datetime import UTC, datetime
 
@@ -21,13 +21,13 @@ from drover.plan.budgets.circuit_breaker import reset_command
 from drover.plan.budgets.slots import group_phrase
 from drover.settings import load_settings
 from starters._output import terminal
-from starters._output.terminal import age, confirm, is_interactive, print_line, show_json, show_table
+from starters._output.terminal import confirm, is_interactive
 from starters._support.connect import with_kube_client
 from starters._support.identity import current_username
 
 
 async def _budgets(client: KubeClient) -> NodeBudgetStore:
-    """With the Nodes, so that a breaker whose ConfigMap was deleted is seen before any worker has made it again."""
+    """Also read the Nodes, whose copy shows an open breaker until a worker restores its deleted ConfigMap."""
     nodes = map(NODES.decode, await select_nodes(client, ""))
     return NodeBudgetStore(client, load_settings().namespace, Fleet([*nodes, *await read_groups(client)]))
 
@@ -40,21 +40,21 @@ async def read_open_breakers(client: KubeClient) -> dict[str, Breaker]:
 def show_breakers(context: str | None, *, as_json: bool) -> None:
     found = with_kube_client(context, read_open_breakers)
     if as_json:
-        rows = [{"group": group, **each.model_dump(mode="json", exclude={"delivery"})} for group, each in found.items()]
-        show_json({"open": rows})
+        rows = [{"group": name, **found[name].model_dump(mode="json", exclude={"delivery"})} for name in found]
+        terminal.show_json({"open": rows})
     elif found:
-        cells = [(group, age(breaker.since), breaker.cause) for group, breaker in found.items()]
-        show_table(("GROUP", "OPEN FOR", "CAUSE"), cells)
+        cells = [(group, terminal.age(breaker.since), breaker.cause) for group, breaker in found.items()]
+        terminal.show_table(("GROUP", "OPEN FOR", "CAUSE"), cells)
     else:
-        print_line("No breaker is open.")
+        terminal.print_line("No breaker is open.")
 
 
-def reset_breaker(typed: str, reason: str, context: str | None, *, dry_run: bool, yes: bool, as_json: bool) -> None:
+def reset_breaker(argument: str, reason: str, context: str | None, *, dry_run: bool, yes: bool, as_json: bool) -> None:
     structlog.configure(logger_factory=structlog.ReturnLoggerFactory())  # the Event's log line is for workers
-    name = GroupRequest.parse(typed).group if typed else ""
-    verdict = AttributedRequest.parse({"reason": reason, "by": current_username()})
+    name = GroupRequest.parse(argument).group if argument else ""
+    request = AttributedRequest.parse({"reason": reason, "by": current_username()})
 
-    async def look(client: KubeClient) -> dict[str, Breaker]:
+    async def read(client: KubeClient) -> dict[str, Breaker]:
         found, known = await read_open_breakers(client), [group.name for group in await read_groups(client)]
         if name and name not in (*known, *found):
             raise unknown_group_error(name, known)
@@ -71,10 +71,10 @@ def reset_breaker(typed: str, reason: str, context: str | None, *, dry_run: bool
         groups, moment = GroupStore(ClusterCache(client)), datetime.now(UTC)
         if name and (group := await groups.find(name)) and not group.unreadable:
             key = f"breaker-reset-{moment.timestamp()}"
-            entry = Entry(key=key, at=moment, action="breaker-reset", detail=verdict.reason, by=verdict.by)
+            entry = Entry(key=key, at=moment, action="breaker-reset", detail=request.reason, by=request.by)
             await groups.edit(group.ref, lambda _, status: status.add_entry(entry))
 
-    found = with_kube_client(context, look)
+    found = with_kube_client(context, read)
     subject = f"The breaker of {group_phrase(name)}"
     if name not in found:
         message = f"{subject} is not open."

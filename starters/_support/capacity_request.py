@@ -1,4 +1,4 @@
-"""A request for capacity, and its attachments."""
+"""Reads and saves the attachments of a capacity request."""
 
 from base64 import b64encode
 from pathlib import Path
@@ -29,8 +29,8 @@ async def read_request(session: TemporalSession, workflow_id: str) -> CapacityRe
 
 
 def save_attachments(request: CapacityRequest, folder: Path) -> list[Path]:
-    """Overwrites nothing."""
-    paths = [folder / each.name for each in request.attachments]
+    """Write the attachments to `folder` and return their paths. Raise rather than overwrite a file."""
+    paths = [folder / attachment.name for attachment in request.attachments]
     try:
         if taken := next((path for path in paths if path.exists()), None):
             raise DroverError(Code.BAD_INPUT, f"{taken} exists.", "Choose another folder.")

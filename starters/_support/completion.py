@@ -1,4 +1,4 @@
-"""What a shell offers for an argument. A slow or broken connection offers nothing, and prints nothing."""
+"""Shell completion for arguments. If a connection is slow or broken, nothing is offered and no error is printed."""
 
 import re
 from collections.abc import Awaitable, Callable, Iterable
@@ -9,9 +9,10 @@ import typer
 from drover.model.common.enums import Allow
 from drover.model.common.errors import DroverError
 
-_SECONDS = 4  # a credential plugin takes one or two
+_TIMEOUT_SECONDS = 4  # a credential plugin takes one or two seconds
 _MOST_OPERATIONS = 200
-_PLAIN = re.compile(r"\w[-\w.@/]*", re.ASCII)  # a shell evaluates what is offered, and anyone may name a workflow
+# The shell evaluates what is offered, and anyone can choose a workflow's id.
+_SHELL_SAFE = re.compile(r"\w[-\w.@/]*", re.ASCII)
 
 
 def nodes(ctx: typer.Context) -> list[str]:
@@ -47,11 +48,11 @@ def operations() -> list[str]:
 
 def permissions(incomplete: str) -> list[str]:
     *chosen, _ = incomplete.split(",")
-    return [",".join([*chosen, each]) for each in Allow if each not in chosen]
+    return [",".join([*chosen, permission]) for permission in Allow if permission not in chosen]
 
 
-def fixed_choices(*words: str) -> Callable[[], list[str]]:
-    return lambda: list(words)
+def fixed_choices(*choices: str) -> Callable[[], list[str]]:
+    return lambda: list(choices)
 
 
 def _names(ctx: typer.Context, plural: str) -> list[str]:
@@ -71,5 +72,5 @@ def _quietly(read: Callable[[], Awaitable[Iterable[str]]]) -> list[str]:
     import asyncio
 
     with suppress(DroverError, TimeoutError):
-        return sorted(filter(_PLAIN.fullmatch, asyncio.run(asyncio.wait_for(read(), _SECONDS))))
+        return sorted(filter(_SHELL_SAFE.fullmatch, asyncio.run(asyncio.wait_for(read(), _TIMEOUT_SECONDS))))
     return []

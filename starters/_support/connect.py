@@ -1,4 +1,4 @@
-"""Connects a command that only reads to the cluster."""
+"""Connects a command directly to the cluster, without going through Temporal."""
 
 import asyncio
 from collections.abc import Awaitable, Callable

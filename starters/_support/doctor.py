@@ -1,4 +1,4 @@
-"""`drover doctor`: asks a worker, whose credentials are the ones that count; with none, looks from here."""
+"""Runs `drover doctor` on a worker, whose credentials are the ones that matter, or locally if no worker answers."""
 
 import asyncio
 
@@ -28,9 +28,8 @@ def diagnose(context: str | None) -> list[Symptom]:
         address = session.client.service_client.config.target_host
         found.append(Symptom(check="temporal", detail=f"Namespace {session.client.namespace} at {address}"))
         with ProgressDisplay() as progress:
-            return Diagnosis.model_validate(
-                await wait_with_progress(run, run.result(), lambda it: progress.update("doctor", it))
-            )
+            result = await wait_with_progress(run, run.result(), lambda status: progress.update("doctor", status))
+        return Diagnosis.model_validate(result)
 
     try:
         checks = TemporalSession.run_command(ask_a_worker).checks
@@ -38,13 +37,13 @@ def diagnose(context: str | None) -> list[Symptom]:
         if error.code is Code.NO_WORKER:
             error.way_out = "Start one with `drover worker`."
         failure = Symptom.from_error("workers" if found else "temporal", error)
-        failure.detail += " What follows is with this machine's settings and credentials."
-        return [*found, failure, *asyncio.run(_from_here(settings, context))]
-    detail = f"One serves task queue {settings.task_queue}. What follows is with its settings and credentials"
+        failure.detail += " The checks below use this machine's settings and credentials."
+        return [*found, failure, *asyncio.run(_diagnose_locally(settings, context))]
+    detail = f"A worker serves task queue {settings.task_queue}. The checks below use its settings and credentials"
     return [*found, Symptom(check="workers", detail=detail), *checks]
 
 
-async def _from_here(settings: Settings, context: str | None) -> list[Symptom]:
+async def _diagnose_locally(settings: Settings, context: str | None) -> list[Symptom]:
     from activities.views.doctor import run_doctor_checks
     from drover.clouds.cloud_accounts import CloudAccounts
     from drover.kube.client import KubeClient
@@ -58,11 +57,9 @@ async def _from_here(settings: Settings, context: str | None) -> list[Symptom]:
 
 
 def show_diagnosis(symptoms: list[Symptom]) -> None:
-    width = max(len(each.check) for each in symptoms)
-    for each in symptoms:
-        line = Text.assemble(
-            (f"{each.state:<9}", _STYLES[each.state]), printable(f"{each.check:<{width}}  {each.detail}")
-        )
-        out.print(line, soft_wrap=True)
-        if each.way_out:
-            print_line(f"{'':<{width + 11}}Fix: {each.way_out}")
+    width = max(len(symptom.check) for symptom in symptoms)
+    for symptom in symptoms:
+        text = printable(f"{symptom.check:<{width}}  {symptom.detail}")
+        out.print(Text.assemble((f"{symptom.state:<9}", _STYLES[symptom.state]), text), soft_wrap=True)
+        if symptom.way_out:
+            print_line(f"{'':<{width + 11}}Fix: {symptom.way_out}")

@@ -1,4 +1,4 @@
-"""Who asks, and for what."""
+"""Attributes a request to the user who runs the command."""
 
 import getpass
 from typing import Any
@@ -7,7 +7,7 @@ from drover.control.subject_change import RequestT
 
 
 def build_request(kind: type[RequestT], **fields: Any) -> RequestT:
-    """Checks the flags before anything is started. `Share.own` fills in the node."""
+    """Validate the flags before anything starts. The subject is a dummy, which is replaced for each node or group."""
     return kind.parse({kind.default_field: "any", "by": current_username(), **fields})
 
 

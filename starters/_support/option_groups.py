@@ -47,18 +47,18 @@ class CommonFlags:
 
 
 def with_option_groups(command: Callable[..., None]) -> Callable[..., None]:
-    """Typer sees a bundle's fields in the place of the parameter that has its type."""
-    own = signature(command).parameters.values()
-    bundles: dict[str, Any] = {each.name: each.annotation for each in own if is_dataclass(each.annotation)}
-    fields = {name: signature(bundle).parameters for name, bundle in bundles.items()}
-    shown = [it for each in own for it in (fields[each.name].values() if each.name in bundles else [each])]
+    """Show Typer the fields of each dataclass parameter as separate options, and pass the command the dataclass."""
+    parameters = signature(command).parameters.values()
+    groups: dict[str, Any] = {param.name: param.annotation for param in parameters if is_dataclass(param.annotation)}
+    fields = {name: signature(group).parameters for name, group in groups.items()}
+    flat = [field for param in parameters for field in fields.get(param.name, {param.name: param}).values()]
 
     @wraps(command)
-    def bundled(**given: Any) -> None:
-        for name, bundle in bundles.items():
-            given[name] = bundle(**{field: given.pop(field) for field in fields[name]})
-        command(**given)
+    def wrapper(**arguments: Any) -> None:
+        for name, group in groups.items():
+            arguments[name] = group(**{field: arguments.pop(field) for field in fields[name]})
+        command(**arguments)
 
-    bundled.__signature__ = Signature([each.replace(kind=Parameter.KEYWORD_ONLY) for each in shown])  # type: ignore[attr-defined]
-    bundled.__annotations__ = {each.name: each.annotation for each in shown}
-    return bundled
+    wrapper.__signature__ = Signature([param.replace(kind=Parameter.KEYWORD_ONLY) for param in flat])  # type: ignore[attr-defined]
+    wrapper.__annotations__ = {param.name: param.annotation for param in flat}
+    return wrapper

@@ -1,4 +1,4 @@
-"""The arguments and flags that commands share. Values are checked by the runbooks' own types, in their own words."""
+"""The arguments and flags that commands share. The runbooks' request models validate the values."""
 
 from typing import Annotated
 
@@ -16,25 +16,25 @@ Nodes = Annotated[
     typer.Argument(metavar="NODE", autocompletion=completion.nodes, help="One or more nodes, by name. Or use -l."),
 ]
 Selector = Annotated[
-    str,
-    typer.Option("--selector", "-l", metavar="SELECTOR", help="The nodes with these labels, as in kubectl: pool=h100."),
+    str, typer.Option("--selector", "-l", metavar="SELECTOR", help="Select nodes by label, as in kubectl: pool=h100.")
 ]
-Reason = Annotated[str, typer.Option(metavar="TEXT", help="Why; kept in the node's or the group's history.")]
+Reason = Annotated[
+    str, typer.Option(metavar="TEXT", help="The reason, which is kept in the node's or group's history.")
+]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Show the plan and change nothing.")]
-NoWait = Annotated[bool, typer.Option("--no-wait", help="Return once a worker has taken it up.")]
+NoWait = Annotated[bool, typer.Option("--no-wait", help="Return as soon as a worker has started the operation.")]
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask for confirmation on a terminal.")]
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 RequireApproval = Annotated[
     bool, typer.Option("--require-approval", help="Show the plan in Temporal, and wait for `drover approve`.")
 ]
-Group = Annotated[
-    str, typer.Argument(metavar="GROUP", autocompletion=completion.groups, help="As `drover groups` lists it.")
-]
+Group = Annotated[str, typer.Argument(metavar="GROUP", autocompletion=completion.groups, help="The group's name.")]
 OperationId = Annotated[
-    str, typer.Argument(metavar="ID", autocompletion=completion.operations, help="As `drover ops` shows it.")
+    str,
+    typer.Argument(metavar="ID", autocompletion=completion.operations, help="The operation's ID, from `drover ops`."),
 ]
 Timeout = Annotated[
-    str, typer.Option(metavar="DURATION", help="When the drain gives up and undoes itself: 90s, 30m, 2h.")
+    str, typer.Option(metavar="DURATION", help="How long the drain may take before it rolls back: 90s, 30m, 2h.")
 ]
 ReleaseTimeout = Annotated[str, typer.Option(metavar="DURATION", help="How long each node's release may take.")]
 Allow = Annotated[
@@ -42,7 +42,7 @@ Allow = Annotated[
     typer.Option(
         metavar="WHAT",
         autocompletion=completion.permissions,
-        help=f"Go past these blockers, joined by commas: {', '.join(Permission)}.",
+        help=f"The blockers to override, separated by commas: {', '.join(Permission)}.",
     ),
 ]
 Policy = Annotated[
@@ -50,9 +50,11 @@ Policy = Annotated[
     typer.Option(
         metavar="graceful|evict",
         autocompletion=completion.fixed_choices("graceful", "evict"),
-        help="Move the pods, or only evict them.",
+        help="Secure capacity for each pod before stopping it, or just evict it.",
     ),
 ]
-Surge = Annotated[bool | None, typer.Option(help="With no room, buy one node first. Default: as the group says.")]
-Urgent = Annotated[bool, typer.Option("--urgent", help="Wait for no maintenance window, and go ahead in the queue.")]
-Context = Annotated[str | None, typer.Option(metavar="NAME", help="A kubeconfig context other than the current one.")]
+Surge = Annotated[
+    bool | None, typer.Option(help="Buy an extra node if the pods fit nowhere else. Default: the group's setting.")
+]
+Urgent = Annotated[bool, typer.Option("--urgent", help="Ignore maintenance windows, and go ahead in the slot queue.")]
+Context = Annotated[str | None, typer.Option(metavar="NAME", help="Use this kubeconfig context, not the current one.")]

@@ -17,7 +17,7 @@ def run(command: typer.Typer | Callable[..., None], name: str | None = None, /, 
     app.pretty_exceptions_enable = False
     as_json = "--json" in sys.argv
     try:
-        sys.exit(app(prog_name=name, standalone_mode=not as_json))  # standing alone, Typer shows usage errors itself
+        sys.exit(app(prog_name=name, standalone_mode=not as_json))  # in standalone mode Typer prints usage errors
     except typer.TyperException as error:
         _fail(DroverError(Code.BAD_INPUT, error.format_message(), "--help shows the usage."), as_json=as_json)
     except DroverError as error:

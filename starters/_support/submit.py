@@ -1,4 +1,4 @@
-"""What every command that changes nodes or groups shares: the dry run, the confirmation and Ctrl-C."""
+"""Runs a change to nodes or groups, and handles the dry run, the confirmation and Ctrl-C."""
 
 from collections.abc import Sequence
 from typing import Any, NoReturn
@@ -43,7 +43,7 @@ def run_change(change: Change[Any], subjects: Sequence[str] | None, selector: st
     async def perform(session: TemporalSession) -> None:
         with ProgressDisplay() as progress:
             found = await change.find_subjects(session, wanted, progress)
-            outcomes.extend(ChangeOutcome(each.node, change.subject_kind) for each in found)
+            outcomes.extend(ChangeOutcome(subject.node, change.subject_kind) for subject in found)
             await change.perform_all(session, found, outcomes, progress, dry_run=flags.dry_run, no_wait=flags.no_wait)
 
     try:
@@ -58,13 +58,13 @@ def run_change(change: Change[Any], subjects: Sequence[str] | None, selector: st
 
 
 def _confirm(change: Change[Any], wanted: FindRequest, flags: CommonFlags) -> FindRequest:
-    """Shows the plan and asks. Returns the nodes that were shown, whatever the selector matches by then."""
+    """Show the plan and ask for confirmation. Return exactly the nodes shown, whatever the selector matches later."""
 
     async def preview(session: TemporalSession) -> tuple[list[FoundNode], list[ChangeOutcome]]:
         with ProgressDisplay() as progress:
             found = await change.find_subjects(session, wanted, progress)
-            new = [each for each in found if not await change.is_running(session, each.node)]
-            plans = [ChangeOutcome(each.node, change.subject_kind) for each in new]
+            new = [subject for subject in found if not await change.is_running(session, subject.node)]
+            plans = [ChangeOutcome(subject.node, change.subject_kind) for subject in new]
             await change.perform_all(session, new, plans, progress, dry_run=True, no_wait=False)
         return found, plans
 
@@ -73,7 +73,7 @@ def _confirm(change: Change[Any], wanted: FindRequest, flags: CommonFlags) -> Fi
         show_outcomes(plans, as_json=flags.as_json)
         raise typer.Exit(exit_status(plans))
     if any(map(change.needs_confirmation, plans)) and is_interactive() and not flags.yes:
-        show_outcomes_as_text(plans, err)  # beside the question, wherever stdout goes
+        show_outcomes_as_text(plans, err)  # on stderr with the question, in case stdout is redirected
         confirm(f"{change.verb.capitalize()} {join_some([plan.subject for plan in plans])}?")
         change.pin_revisions(plans)
-    return FindRequest.model_construct(nodes=[each.node for each in found], move=change.move)
+    return FindRequest.model_construct(nodes=[subject.node for subject in found], move=change.move)

@@ -1,1 +1,4 @@
-"""The modules for read-only views."""
+"""Read-only workflows, which let a client see the cluster and the clouds with a worker's credentials.
+
+Each runs one activity. Start with find.py.
+"""

@@ -1,4 +1,4 @@
-"""The catalog and the accounts, as a worker's credentials show them."""
+"""Reads a cloud's catalog and checks the accounts, with a worker's credentials."""
 
 from typing import Any
 
@@ -17,9 +17,8 @@ class ReadCatalog(Runbook):
     @workflow.run
     async def run(self, *arguments: Any) -> CatalogView:
         with self.report_failures():
-            return await run_activity(
-                CloudViewActivities.read_catalog, CatalogQuery.parse(*arguments), "Read the catalog"
-            )
+            query = CatalogQuery.parse(*arguments)
+            return await run_activity(CloudViewActivities.read_catalog, query, "Read the catalog")
 
 
 @workflow.defn(name=READ_ACCOUNTS)

@@ -1,4 +1,4 @@
-"""`drover doctor`, as a worker sees things."""
+"""Runs the checks of `drover doctor` on a worker."""
 
 from typing import Any
 

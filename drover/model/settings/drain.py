@@ -1,4 +1,4 @@
-"""How long a drain waits for a workload's sake."""
+"""The `moves` settings, which say how long a drain waits for workloads."""
 
 from datetime import timedelta
 from typing import Annotated
@@ -12,29 +12,29 @@ from drover.model.common.validation import must_match
 
 class MoveSettings(ConfigModel):
     join_window: Delay = timedelta(seconds=10)
-    """A job stops only when no more of its nodes have been held for this long."""
+    """A multi-node job is stopped only when no more of its nodes have been held for this long, so it restarts once."""
     keep_room: Delay = timedelta(hours=2)
-    """A job that was stopped without room waits this long for it, and keeps the room that it has."""
+    """How long a job that was stopped without enough capacity waits for more, keeping what it has reserved."""
     longest_wait: Duration = timedelta(hours=6)
-    """Caps a workload's `let-finish`, its `checkpoint-timeout` and each wait of its cutover."""
+    """The upper limit on a workload's `let-finish`, its `checkpoint-timeout` and each wait of its cutover."""
     fault_wait: Delay = timedelta(minutes=2)
-    """Caps `let-finish` and `checkpoint-timeout` on a recalled node."""
+    """The upper limit on `let-finish` and `checkpoint-timeout` on a recalled node."""
     pull_timeout: Delay = timedelta(minutes=15)
-    """For a destination's image pull. With `0s`, no image is pulled ahead."""
+    """How long to wait for an image to be pulled on the destination node. With `0s`, no image is pulled ahead."""
     expendable_priority: Annotated[int, Field(lt=0)] = -10
-    """A pod of this priority or lower gives its room to a pod that must move, and needs no room itself."""
+    """A pod of this priority or lower gives up its capacity to a pod that must move, and needs no capacity itself."""
     cutover_timeout: Delay | None = None
     """How long a pod that is out of traffic has to finish its requests. Default: 5 minutes where Drover can see them,
     and the pod's termination grace period where it cannot. With `0s`, no pod is cut over."""
     cutover_wait: Delay | None = None
-    """Replaces `cutover_timeout` where Drover cannot see a pod's requests."""
+    """Replaces `cutover_timeout` for pods whose requests Drover cannot see."""
     routing_delay: Delay = timedelta(seconds=2)
     """How long kube-proxy and other routers take to follow a Service's EndpointSlices."""
     load_balancer_delay: Delay = timedelta(seconds=60)
-    """The same for a pod behind a cloud's load balancer."""
+    """The routing delay for a pod behind a cloud load balancer."""
     dns_delay: Delay = timedelta(seconds=30)
-    """The same for a pod behind a headless Service, whose clients keep its address for as long as DNS allows."""
+    """The routing delay for a pod behind a headless Service, whose clients cache its address from DNS."""
     metrics_url: Annotated[str, must_match(r"https?://([^\s{}]|\{(address|port)\})+", "a URL")] = (
         "http://{address}:{port}"
     )
-    """Where a worker reaches a model server, to read its count of requests. The metrics' path is added to it."""
+    """The base URL at which a worker reads a model server's request count. The metrics path is appended."""

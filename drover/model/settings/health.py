@@ -20,11 +20,11 @@ class GroupHealthSettings(HealthThresholds):
     agent: bool | None = None
     """Whether the nodes run an agent. Default: yes in the chart, or if `agent.token_file` is set."""
     gpus: Annotated[int, Field(ge=0, le=1024)] | None = None
-    """How many cards a node has. Default: as its machine type or the Node says."""
+    """How many physical GPUs a node should have. Default: the number that its machine type or Node reports."""
     validation_pod: FilePath | None = None
-    """The path, on the workers, of a Pod's manifest. It must succeed on a node before the node takes work."""
+    """The path, on the workers, of a Pod manifest. The pod must succeed on a node before the node enters service."""
     validation_timeout: Duration = timedelta(minutes=20)
-    """How long that pod may take."""
+    """How long the validation pod may take."""
 
     @cached_property
     def thresholds(self) -> HealthThresholds:
@@ -35,15 +35,15 @@ class GroupHealthSettings(HealthThresholds):
 
 class HealthSettings(GroupHealthSettings):
     sweep: bool = True
-    """Whether sweeps start by themselves. There is no Schedule while no group has an agent."""
+    """Whether sweeps run on a schedule. The Temporal Schedule exists only while some group has agents."""
     sweep_interval: Annotated[Duration, Field(ge=timedelta(seconds=2))] = timedelta(minutes=5)
-    """How often they do."""
+    """The time between sweeps."""
     groups: dict[str, GroupHealthSettings] = {}
-    """By a group's name, what differs for it: any of these settings but the sweep's."""
+    """Overrides by group name. Any of these settings can be overridden except `sweep` and `sweep_interval`."""
 
     @property
     def stale_after(self) -> timedelta:
-        """A result this old has missed two sweeps."""
+        """The age at which a result has missed two sweeps."""
         return 2 * self.sweep_interval
 
     def for_group(self, group: str) -> GroupHealthSettings:
@@ -55,36 +55,38 @@ class HealthSettings(GroupHealthSettings):
     @cached_property
     def _merged(self) -> dict[str, GroupHealthSettings]:
         common = self.model_dump(include=set(GroupHealthSettings.model_fields), exclude_unset=True)
-        own: dict[str, dict[str, Any]] = {"": {}}
-        own |= {name: each.model_dump(exclude_unset=True) for name, each in self.groups.items()}
-        return {name: GroupHealthSettings.model_validate(deep_merge(common, fields)) for name, fields in own.items()}
+        overrides: dict[str, dict[str, Any]] = {"": {}}
+        overrides |= {name: group.model_dump(exclude_unset=True) for name, group in self.groups.items()}
+        return {
+            name: GroupHealthSettings.model_validate(deep_merge(common, fields)) for name, fields in overrides.items()
+        }
 
 
 class AgentSettings(ConfigModel):
     token_file: FilePath | None = None
-    """Holds a secret that all agents share, for agents that have no Kubernetes credentials. Any node can then reset or
-    reboot any other. Without it, each node has an identity of its own."""
+    """A file with a secret that all agents share, for agents without Kubernetes credentials. Any node can then reset
+    or reboot any other. If it is unset, each node has its own identity."""
     identity_file: FilePath | None = None
-    """Holds the service-account token by which an agent proves its node to `report_to`. The chart mounts it."""
+    """The service-account token file with which an agent authenticates to `report_to`. The chart mounts it."""
     port: Annotated[int, Field(ge=0, le=65535)] = 9410
-    """The port on which an agent listens, and a worker asks."""
+    """The port on which agents listen."""
     url: Annotated[str, must_match(r"https?://([^\s{}]|\{(address|node|port)\})+", "a URL")] = "http://{address}:{port}"
-    """Where a worker finds a node's agent. `{node}` is the node's name."""
+    """The URL at which a worker reaches a node's agent. `{node}` is the node's name."""
     through_api_server: bool = False
-    """Whether a worker goes through the API server's proxy instead, to the pod labelled
+    """Whether workers reach agents through the API server's proxy instead of `url`. The agent is then the pod labelled
     `app.kubernetes.io/name=gpu-drover-agent` in Drover's namespace."""
     timeout: Duration = timedelta(seconds=75)
-    """After which a worker counts an agent that has not answered as silent."""
+    """How long a worker waits for an agent to answer."""
     listen: str = "0.0.0.0"
     """The address on which an agent listens."""
     root: FilePath = Path("/")
     """Where the host's file system is mounted in the agent's container."""
     state_dir: FilePath | None = None
-    """Where an agent keeps its place in the kernel log, and its list of GPUs."""
+    """The directory in which an agent saves its position in the kernel log and its list of GPUs."""
     report_to: Annotated[str, must_match(r"https?://[^\s/?#@]+(/[^\s?#]*)?", "a URL")] | None = None
-    """The URL of `drover serve`, for an agent. Without it, a kernel fault waits for the next sweep."""
+    """The URL of `drover serve`, to which agents report kernel faults. Without it, a fault waits for the next sweep."""
     reset_command: Command = []
-    """A list of words, run with no shell for at most 2 minutes, that resets the GPU whose PCI address `{gpu}` stands
-    for. Without it, an agent resets none."""
+    """The command that resets a GPU, as a list of arguments in which `{gpu}` is the PCI address. It runs without a
+    shell, for at most 2 minutes. If it is unset, the agent resets no GPU."""
     reboot_command: Command = []
-    """Likewise, to reboot the host. Without it, an agent never does."""
+    """The command that reboots the host, run like `reset_command`. If it is unset, the agent never reboots."""

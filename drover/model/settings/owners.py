@@ -1,4 +1,4 @@
-"""An entry that a user adds to the table of owners."""
+"""The `owners` setting, with which users describe other controllers that own pods."""
 
 from collections.abc import Iterable
 from typing import Annotated, Self
@@ -14,32 +14,32 @@ _ApiVersion = Annotated[
     str, must_match(r"[a-z0-9][-a-z0-9.]*/v[a-z0-9]+", "a group and a version, such as example.com/v1")
 ]
 _Label = Annotated[str, must_match(r"[A-Za-z0-9][-A-Za-z0-9_./]{0,316}", "a label's key")]
-_Words = Annotated[str, Field(min_length=1, max_length=200)]
+_ShortText = Annotated[str, Field(min_length=1, max_length=200)]
 
 
 class OwnerEntry(ConfigModel):
     api_version: _ApiVersion | None = None
-    """With `kind`, the entry is for the pods that such an object controls."""
+    """The owner's API group and version. With `kind`, it selects the pods that such an object controls."""
     kind: Annotated[str, must_match(r"[A-Z][A-Za-z0-9]{0,62}", "a kind, such as SparkApplication")] | None = None
-    """As in the pods' `ownerReferences`."""
+    """The owner's kind, as in the pods' `ownerReferences`."""
     labels: Annotated[dict[_Label, str], TEXT_VALUES, Field(max_length=10)] = {}
-    """The entry is for the pods that have all these labels or annotations. `*` is any value."""
+    """Selects the pods that have all these labels or annotations. `*` matches any value."""
     pods: Annotated[StopBehaviour, any_spelling(StopBehaviour)] | None = None
-    """What becomes of such a pod when it is stopped. Default: it is replaced if its `restartPolicy` is `Always`."""
+    """What happens when such a pod is stopped. Default: it is replaced if its `restartPolicy` is `Always`."""
     surge_label: _Label | None = None
-    """Their ReplicaSet selects this label and no Service does, so that without it the pod gets a replacement."""
+    """A label that the pods' ReplicaSet selects and no Service does. Drover removes it to start a replacement pod."""
     together_by: _Label | None = None
-    """The pods that agree on this label move as one."""
+    """Pods that have the same value for this label move together."""
     plural: (
         Annotated[str, must_match(r"[a-z][a-z0-9]{0,62}", "a resource's name, such as sparkapplications")] | None
     ) = None
-    """The owner's resource. With it, all the pods of one owner move as one, and the worker must be able to `get` it."""
+    """The owner's resource name. If it is set, all of an owner's pods move together, and workers need `get` on it."""
     suspend: Annotated[str, must_match(r"spec(\.[A-Za-z0-9]+){1,5}", "a field, such as spec.suspend")] | None = None
-    """With `plural`, the field that stops the owner's pods. The worker must be able to `list` and `patch` it."""
-    ends_with: Annotated[list[_Words], ONE_OR_MORE, Field(max_length=10)] = list(UNKNOWN_OWNER.end_states)
-    """With `plural`, the conditions that say that the owner has ended."""
-    stop_loses: _Words | None = None
-    """What a stop loses, in a few words. A drain then needs `--allow lost-work`."""
+    """The owner's field that stops its pods. It needs `plural`, and workers need `list` and `patch` on the resource."""
+    ends_with: Annotated[list[_ShortText], ONE_OR_MORE, Field(max_length=10)] = list(UNKNOWN_OWNER.end_states)
+    """The status conditions which mean that the owner has finished. They are read only if `plural` is set."""
+    stop_loses: _ShortText | None = None
+    """A few words on what is lost when the pods stop. If it is set, a drain needs `--allow lost-work`."""
 
     @model_validator(mode="after")
     def _is_complete(self) -> Self:
@@ -71,7 +71,7 @@ class OwnerEntry(ConfigModel):
             plural=self.plural or "",
             versions=(version,),
             suspend_field=tuple(self.suspend.split(".")) if self.suspend else (),
-            counts_stopped_pods=True,  # nothing says that it does not
+            counts_stopped_pods=True,  # the safe assumption for an unknown controller
             end_states=tuple(self.ends_with),
             stop_loses=self.stop_loses or "",
         )

@@ -19,7 +19,6 @@ SnsTopicArn = Annotated[
     str, must_match(r"arn:aws(-us-gov)?:sns:[a-z]{2}(-[a-z]+)+-[0-9]+:[0-9]{12}:[-\w]+", "a topic's ARN")
 ]
 
-
 Names = Annotated[list[Annotated[str, Field(min_length=1, max_length=300)]], Field(max_length=1000), ONE_OR_MORE]
 Origin = Annotated[
     str,
@@ -30,18 +29,18 @@ Origin = Annotated[
 
 class SignInProxy(ConfigModel):
     secret_file: FilePath
-    """Holds the secret, of 32 characters or more, by which the proxy proves itself. It is read at each request."""
+    """A file with the proxy's shared secret, of 32 characters or more. It is read at each request."""
     user_header: Header = "X-Forwarded-Email"
     """The header that names the user."""
     groups_header: Header | None = None
-    """The header that lists the user's groups, joined by commas. Name only one that the proxy sets: its users can set
-    any other."""
+    """The header that lists the user's groups, separated by commas. The proxy must set it, because users can forge
+    any header that the proxy does not set."""
     operators: Names = []
-    """The users who are operators, in any letter case."""
+    """The users who are operators. Case is ignored."""
     operator_groups: Names = []
     """The groups whose members are operators."""
     viewer_groups: Names = []
-    """The groups whose members are viewers. With none, whoever the proxy lets in is one."""
+    """The groups whose members are viewers. If it is empty, everyone whom the proxy lets in is a viewer."""
 
     @model_validator(mode="after")
     def _groups_have_a_header(self) -> Self:
@@ -52,9 +51,9 @@ class SignInProxy(ConfigModel):
 
 class SignInSettings(ConfigModel):
     tokens_file: FilePath | None = None
-    """The people and programs that have a token, as `drover token` prints them."""
+    """A file of users and their tokens, with one line from `drover token` for each."""
     proxy: SignInProxy | None = None
-    """A proxy that signs people in, and names them in a header."""
+    """An authenticating proxy that passes the user's name in a header."""
     session: Duration = timedelta(hours=12)
     """How long a browser stays signed in."""
 
@@ -65,21 +64,20 @@ class SignInSettings(ConfigModel):
 
 class ServerSettings(ConfigModel):
     listen: Annotated[str, Field(min_length=1)] = "127.0.0.1"
-    """The address on which it listens: `0.0.0.0` in a pod."""
+    """The address on which the server listens. Use `0.0.0.0` in a pod."""
     port: Annotated[int, Field(ge=0, le=65535)] = 9420
-    """For the console, the API and alerts."""
+    """The port for the console, the API and alerts."""
     url: Origin | None = None
-    """Where browsers reach it, with no path. With `https://`, cookies are sent only over TLS."""
+    """The URL at which browsers reach the server, with no path. With `https://`, cookies are sent only over TLS."""
     sign_in: SignInSettings = Field(default_factory=SignInSettings)
-    """Who may use the console and the API. With nothing here, nobody may."""
+    """Who may use the console and the API. If it is empty, nobody may."""
     token_file: FilePath | None = None
-    """Holds the alerts' token, where `DROVER_ALERT_TOKEN` is not set. It is read at each request, so it can be
-    rotated."""
+    """A file with the alert token, if `DROVER_ALERT_TOKEN` is unset. It is read at each request, to allow rotation."""
     max_body: Annotated[ByteSize, Field(ge=1024, le=16 * _MIB)] = ByteSize(4 * _MIB)
-    """The largest request to `/alerts`."""
+    """The maximum size of a request to `/alerts`."""
     grafana_signature_header: Header = "X-Grafana-Alerting-Signature"
     """The header in which Grafana sends its signature."""
     grafana_timestamp_header: Header = "X-Grafana-Alerting-Timestamp"
-    """The header in which Grafana sends the time that it signed."""
+    """The header in which Grafana sends the signature's timestamp."""
     sns_topics: Annotated[list[SnsTopicArn], ONE_OR_MORE] = []
-    """The ARNs of the topics that are believed. Any AWS customer can have SNS sign a message."""
+    """The ARNs of the SNS topics to trust. A signature is not enough, because SNS signs for any AWS customer."""

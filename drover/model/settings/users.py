@@ -1,4 +1,4 @@
-"""Who uses the API and the console."""
+"""The users of the API and the console, and their roles."""
 
 from enum import StrEnum
 from typing import Literal
@@ -29,5 +29,5 @@ def is_valid_user_name(text: object) -> bool:
 
 
 def is_valid_secret(text: object) -> bool:
-    """Too long to guess, and fit for a header."""
-    return isinstance(text, str) and MIN_SECRET_LENGTH <= len(text) <= 1000 and all("!" <= each <= "~" for each in text)
+    """Return whether `text` is too long to guess and is safe to send in an HTTP header."""
+    return isinstance(text, str) and MIN_SECRET_LENGTH <= len(text) <= 1000 and all("!" <= char <= "~" for char in text)

@@ -1,4 +1,4 @@
-"""Where Drover's messages go. A webhook's URL is a secret, so no error here repeats it."""
+"""The `webhooks` setting. A webhook's URL is a secret, so no error message here includes it."""
 
 from collections.abc import Sequence
 from datetime import timedelta
@@ -26,33 +26,33 @@ def is_http_url(text: str) -> bool:
         return False
 
 
-def _web_address(url: SecretStr) -> SecretStr:
+def _check_url(url: SecretStr) -> SecretStr:
     if not is_http_url(url.get_secret_value().strip()):
         raise ValueError("is not an address that begins with http:// or https://")
     return url
 
 
-def _name(name: str) -> str:
+def _check_name(name: str) -> str:
     if not (name.isascii() and name.replace("-", "").replace("_", "").isalnum() and len(name) <= 63):
         raise ValueError("should be at most 63 letters, digits, - and _")
     return name
 
 
 class Webhook(ConfigModel):
-    name: Annotated[str, AfterValidator(_name)]
-    """Stands for the webhook in histories, logs and errors, where its URL never appears."""
-    url: Annotated[SecretStr, AfterValidator(_web_address)] | None = None
-    """Its address. Give this or `url_env`."""
+    name: Annotated[str, AfterValidator(_check_name)]
+    """The name that histories, logs and errors use for the webhook. They never show its URL."""
+    url: Annotated[SecretStr, AfterValidator(_check_url)] | None = None
+    """The webhook's URL. Set either this or `url_env`."""
     url_env: EnvVarName | None = None
-    """The environment variable that holds its address."""
+    """The environment variable that holds the URL."""
     format: Annotated[WebhookFormat, any_spelling(WebhookFormat)] = WebhookFormat.JSON
-    """Drover's own `json` or `slack`, for an incoming webhook."""
+    """The payload format: Drover's own `json`, or `slack` for a Slack incoming webhook."""
     topics: Annotated[list[Annotated[NotificationTopic, any_spelling(NotificationTopic)]], ONE_OR_MORE] = []
-    """What it is told. Default: all."""
+    """The notification topics to send. Default: all."""
     token_env: EnvVarName | None = None
-    """A variable whose value is sent as `Authorization: Bearer`."""
+    """The environment variable whose value is sent as `Authorization: Bearer`."""
     secret_env: EnvVarName | None = None
-    """A variable whose value signs each body."""
+    """The environment variable that holds the key with which each body is signed."""
     give_up_after: Annotated[Duration, Field(ge=timedelta(seconds=1), le=timedelta(days=7))] = timedelta(hours=6)
     """How long a message is retried."""
 

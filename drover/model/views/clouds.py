@@ -1,4 +1,4 @@
-"""What is told of the cloud accounts, and of what they sell."""
+"""Views of the cloud accounts and of the machine types that they offer."""
 
 from datetime import datetime
 
@@ -13,8 +13,8 @@ class AcceleratorView(BaseModel):
     vendor: Vendor
     model: str
     memory_gib: int | None
-    counts: list[int]  # whole GPUs a node
-    lowest_on_demand_price: float | None  # of a node, in US dollars an hour
+    counts: list[int]  # the numbers of whole GPUs that a node can have
+    lowest_on_demand_price: float | None  # per node, in US dollars an hour
     lowest_spot_price: float | None
     machine_types: list[MachineType]  # cheapest first
 

@@ -4,8 +4,8 @@ from pydantic import BaseModel
 
 
 class Spend(BaseModel):
-    hourly_cost: float | None  # None unless the price of each of its nodes is known
-    known_hourly_cost: float  # on the nodes whose price is known
+    hourly_cost: float | None  # None if the price of any node is unknown
+    known_hourly_cost: float  # counts only the nodes whose price is known
     unpriced_nodes: int
 
 
@@ -21,7 +21,7 @@ class WorkloadCost(NamespaceCost):
 
 
 class Bill(Spend):
-    """Its namespaces and its idle part add up to the whole, as do its workloads and that part. Dearest first."""
+    """A cost breakdown, highest first. The idle cost plus either the namespaces or the workloads gives the total."""
 
     nodes: int
     idle_hourly_cost: float | None
@@ -32,5 +32,5 @@ class Bill(Spend):
 
 
 class Costs(BaseModel):
-    total: Bill  # of all nodes, those of no group too
-    groups: dict[str, Bill]  # a node is on one bill: that of the group which has its pool, or else of its own
+    total: Bill  # includes nodes that are in no group
+    groups: dict[str, Bill]  # each node is billed once: to the group that has its pool, or else to its own group

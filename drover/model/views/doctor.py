@@ -1,4 +1,4 @@
-"""What `drover doctor` finds."""
+"""The result of `drover doctor`. A `Symptom` is the result of one check, and a `Grade` is its state."""
 
 from enum import StrEnum
 from typing import Self

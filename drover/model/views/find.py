@@ -1,4 +1,4 @@
-"""What each runbook takes."""
+"""The input and result of the workflow that resolves node names and selectors."""
 
 from typing import Annotated, ClassVar, Self
 
@@ -29,8 +29,8 @@ class FoundNode(BaseModel):
     node: str
     stage: Stage = Stage.PRODUCTION
     running_recall: Operation | None = None
-    refusal: Blocker | None = None  # of the move that was asked about
-    revision: str = ""  # as its recall goes by
+    refusal: Blocker | None = None  # why the requested stage move is not allowed
+    revision: str = ""  # the revision that a request to the node's recall is checked against
 
 
 class FoundNodes(BaseModel):

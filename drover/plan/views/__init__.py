@@ -1,1 +1,4 @@
-"""The modules for read-only views."""
+"""Pure functions that build what the commands, the API and the console show about the fleet.
+
+Start with nodes.py and groups.py.
+"""

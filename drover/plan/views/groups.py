@@ -1,4 +1,4 @@
-"""What `drover groups` says of a group."""
+"""Describes groups for `drover groups`, the API and the console."""
 
 from collections import defaultdict
 from collections.abc import Mapping
@@ -23,7 +23,7 @@ from drover.plan.views.autoscaling import AutoscalingView, describe_autoscaling
 from drover.plan.views.costs import calculate_costs, nodes_with_groups
 from drover.plan.views.nodes import NodeView, describe_node
 
-_PASSING_TAINTS = ("node.kubernetes.io/", "node.cloudprovider.kubernetes.io/", "gpu-drover.io/", "startup-taint.")
+_TEMPORARY_TAINTS = ("node.kubernetes.io/", "node.cloudprovider.kubernetes.io/", "gpu-drover.io/", "startup-taint.")
 
 
 class BudgetView(BaseModel):
@@ -32,17 +32,17 @@ class BudgetView(BaseModel):
     queued: list[str]
     max_out_of_service: int
     out_of_service: list[str]
-    closed_until: datetime | None  # outside its maintenance windows
-    breaker: str  # why it is open
+    closed_until: datetime | None  # when the next maintenance window opens, if none is open now
+    breaker: str  # why the breaker is open; empty if it is closed
 
 
 class GroupView(BaseModel):
     group: str
-    revision: str  # changes with its manifest; a request that gives it is refused after that
+    revision: str  # changes with the manifest; a request that names an older revision is refused
     kind: GroupKind
     state: str
     scaling_to: int | None
-    operation: Operation | None  # that is changing its size
+    operation: Operation | None  # the operation that is changing the group's size
     hibernated_at: datetime | None
     wakes_to: int | None  # the size that a hibernated group remembers
     deleted_at: datetime | None
@@ -50,8 +50,8 @@ class GroupView(BaseModel):
     account: str
     region: str
     pool: str
-    old_pools: list[str]  # whose nodes are being replaced
-    outgoing: list[str]  # those nodes
+    old_pools: list[str]  # pools whose nodes are being replaced
+    outgoing: list[str]  # the nodes that are being replaced
     accelerator: str
     machine_types: list[str]
     zones: list[str]
@@ -61,10 +61,10 @@ class GroupView(BaseModel):
     min_nodes: int
     max_nodes: int | None
     autoscaling: AutoscalingView | None = None
-    part_of: str  # the GPU pool for which it was made
+    part_of: str  # for a child group, its GPU pool
     gpus_used: int
     gpus_allocatable: int
-    hourly_cost: float | None  # at the prices of the day when it was applied; None unless every node's is known
+    hourly_cost: float | None  # at the prices when the group was applied; None if any node's price is unknown
     cost: Bill
     price_note: str
     node_selector: dict[str, str]
@@ -76,7 +76,7 @@ class GroupView(BaseModel):
 
     @property
     def is_gpu_pool(self) -> bool:
-        """Its nodes, and what they cost, are its parts'."""
+        """Whether this is a GPU pool, whose nodes and costs belong to its child groups."""
         return bool(self.autoscaling and self.autoscaling.accelerators)
 
     @property
@@ -91,7 +91,7 @@ class GroupView(BaseModel):
 
 class GroupsView(BaseModel):
     groups: list[GroupView]
-    cost: Bill  # of the whole cluster, whichever groups are listed
+    cost: Bill  # for the whole cluster, whichever groups are listed
 
 
 def describe_groups(
@@ -105,9 +105,9 @@ def describe_groups(
         for group in sorted(fleet.groups, key=lambda group: group.name)
         if only in (None, name := group.name)
     ]
-    estates = {each.owner.name: each for each in autoscaling_scopes(fleet, AutoscalingTimes())}
+    scopes = {scope.owner.name: scope for scope in autoscaling_scopes(fleet, AutoscalingTimes())}
     for view in views:
-        view.autoscaling = describe_autoscaling(estates[view.group], now) if view.group in estates else None
+        view.autoscaling = describe_autoscaling(scopes[view.group], now) if view.group in scopes else None
     return GroupsView(groups=views, cost=costs.total)
 
 
@@ -137,10 +137,10 @@ def _describe(
         account=pool.account if pool else "",
         region=pool.region if pool else "",
         pool=pool.name if pool else "",
-        old_pools=[each.pool.name for each in status.other_pools],
+        old_pools=[old.pool.name for old in status.other_pools],
         outgoing=sorted(node.name for node in members if is_outgoing(group, node)),
         accelerator=describe_accelerator(group),
-        machine_types=[each.name for each in pool.machine_types] if pool else [],
+        machine_types=[machine.name for machine in pool.machine_types] if pool else [],
         zones=pool.zones if pool else [],
         capacity_type=pool.spec.capacity_type if pool else None,
         size=len(members),
@@ -203,12 +203,13 @@ def describe_accelerator(group: Group) -> str:
 
 
 def _tolerations(group: Group, members: list[Node]) -> list[dict[str, str]]:
-    """For the taints that its new nodes get, and those that all its present nodes have."""
+    """Return tolerations for the taints that the group's new nodes get, or that all its current nodes have."""
     taints: list[Term] = [taint.model_dump(mode="json") for taint in group.status.taints]
-    taints += [taint for node in members[:1] for taint in node.taints if all(taint in it.taints for it in members)]
-    lasting = {(each["key"], each.get("value", ""), each["effect"]) for each in taints}
+    if members:
+        taints += [taint for taint in members[0].taints if all(taint in node.taints for node in members)]
+    lasting = {(taint["key"], taint.get("value", ""), taint["effect"]) for taint in taints}
     return [
         {"key": key, **({"operator": "Equal", "value": value} if value else {"operator": "Exists"}), "effect": effect}
         for key, value, effect in sorted(lasting)
-        if not key.startswith(_PASSING_TAINTS)
+        if not key.startswith(_TEMPORARY_TAINTS)
     ]

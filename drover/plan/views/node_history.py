@@ -1,4 +1,4 @@
-"""A node's history: what was done to it, and what became of its alerts."""
+"""Builds a node's history from the operations on it and the outcomes of its alerts."""
 
 from collections.abc import Iterable
 
@@ -19,14 +19,14 @@ _OUTCOMES = {
 
 
 def node_history_entries(record: NodeRecord) -> list[Entry]:
-    """To the second, so that an alert comes before what it caused."""
-    return sorted([*map(_as_entry, record.alerts.seen), *record.history], key=lambda each: int(each.at.timestamp()))
+    """Return alerts and operations in time order. Times are rounded to the second, so an alert precedes its effects."""
+    return sorted([*map(_as_entry, record.alerts.seen), *record.history], key=lambda entry: int(entry.at.timestamp()))
 
 
 def released_node_entries(node: str, groups: Iterable[Group]) -> list[Entry]:
-    """A released node's own history has gone with it."""
-    entries = (each for group in groups for each in group.status.history)
-    return [each for each in entries if each.action == "released" and each.detail.startswith(f"{node} (")]
+    """Return what the groups' histories say about a released node, whose own history was deleted with it."""
+    entries = (entry for group in groups for entry in group.status.history)
+    return [entry for entry in entries if entry.action == "released" and entry.detail.startswith(f"{node} (")]
 
 
 def _as_entry(alert: SeenAlert) -> Entry:

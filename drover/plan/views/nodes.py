@@ -1,4 +1,4 @@
-"""What `drover nodes` says of a node."""
+"""Describes a node for `drover nodes`, the API and the console."""
 
 from collections import defaultdict
 from datetime import datetime
@@ -18,11 +18,11 @@ _STATES = {state.value: state for state in State}
 class WorkloadView(BaseModel):
     name: str
     pods: list[str]
-    gpus: int  # that it has, whole or in part
+    gpus: int  # the GPUs that it holds, whole or in part
     gpu_fraction: float = 0  # the sum of the fractions that the KAI scheduler gives its pods
     uses_gpu: bool  # a runtime class or a device claim reaches a GPU without requesting one
     stays: bool
-    placeholder: bool  # room that a drain keeps for a pod on its way
+    placeholder: bool  # reserves capacity for a pod that a drain is moving here
 
 
 class NodeView(BaseModel):
@@ -42,7 +42,7 @@ class NodeView(BaseModel):
     cordoned_by_another: bool
     holds: list[Hold]
     protected: bool
-    claim: Operation | None  # that is draining, rebooting or releasing it
+    claim: Operation | None  # the operation that is draining, rebooting or releasing the node
     gpus_used: int
     gpus_allocatable: int
     idle: bool
@@ -85,7 +85,7 @@ def describe_node(fleet: Fleet, node: Node) -> NodeView:
         reason=recall.reason if recall else next((hold.reason for hold in record.holds if hold.reason), ""),
         repairs_itself=bool(recall and recall.repairs_itself),
         needs_person=recall.needs_person if recall else "",
-        faults=[each.words for each in recall.faults] if recall else [],
+        faults=[fault.words for fault in recall.faults] if recall else [],
         cordoned=node.cordoned,
         cordoned_by_another=node.cordoned and not node.cordon_is_ours,
         holds=record.holds,
