@@ -23,9 +23,7 @@ Directory = Annotated[
 def up(
     directory: Directory = None,
     nodes: Annotated[int, typer.Option(metavar="N", help="The number of simulated nodes, with 8 GPUs each.")] = 4,
-    real_nodes: Annotated[
-        int, typer.Option(metavar="N", help="Also start N nodes with real kubelets. Needs root.")
-    ] = 0,
+    real_nodes: Annotated[int, typer.Option(metavar="N", help="Add N nodes with real kubelets. Needs root.")] = 0,
     pod_start: Annotated[float, typer.Option(metavar="SECONDS", help="How long a bound pod takes to be Ready.")] = 3,
     cloud: Annotated[str, typer.Option(metavar=CLOUDS, help="The emulated cloud that hosts the nodes.")] = "aws",
     devices: Annotated[

@@ -7,15 +7,12 @@ from starters._support.run import run
 
 Only = Annotated[
     list[str] | None,
-    typer.Option(
-        metavar="CHECK|DIMENSION", help="Run only these checks, or dimensions: gpu, hardware, system or others."
-    ),
+    typer.Option(metavar="CHECK|DIMENSION", help="Run only these checks or dimensions, such as ecc,gpu."),
 ]
 Gpus = Annotated[int | None, typer.Option(metavar="N", min=0, max=1024, help="How many GPUs there should be.")]
 Root = Annotated[str | None, typer.Option(metavar="DIR", help="Where the host's file system is mounted.")]
 Kmsg = Annotated[
-    str | None,
-    typer.Option(metavar="FILE", help="Only list the GPU faults in a saved kernel log. Use - for standard input."),
+    str | None, typer.Option(metavar="FILE", help="Only list the GPU faults in a saved kernel log (- for stdin).")
 ]
 
 

@@ -12,10 +12,7 @@ def production(
     *,
     target: NodeSelection,
     override: Annotated[
-        bool,
-        typer.Option(
-            "--override", help="Return a node even if it is not Ready, lacks GPUs or fails its checks. Needs --reason."
-        ),
+        bool, typer.Option("--override", help="Ignore failed Ready, GPU count or health checks. Needs --reason.")
     ] = False,
     reason: options.Reason = "",
     flags: CommonFlags,

@@ -12,8 +12,7 @@ def recover(
     take_from: Annotated[
         str,
         typer.Option(
-            metavar="NAMESPACE_ID",
-            help="Also take over the marks of this Temporal namespace, even though its Drover is still running.",
+            metavar="NAMESPACE_ID", help="Also take over this Temporal namespace, even if its Drover still runs."
         ),
     ] = "",
     timeout: Annotated[str, typer.Option(metavar="DURATION", help="How long to wait for the clean-up.")] = "10m",

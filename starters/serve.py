@@ -9,8 +9,7 @@ def serve(
     listen: Annotated[
         str,
         typer.Option(
-            metavar="ADDRESS",
-            help="The address to listen on: 0.0.0.0 in a pod. Default: `server.listen`, or 127.0.0.1.",
+            metavar="ADDRESS", help="The bind address: 0.0.0.0 in a pod. Default: `server.listen`, or 127.0.0.1."
         ),
     ] = "",
     port: Annotated[

@@ -10,7 +10,7 @@ def sweep(
     group: Annotated[
         str,
         typer.Argument(
-            metavar="GROUP", autocompletion=completion.groups, help="Check only this group. Default: the whole fleet."
+            metavar="GROUP", autocompletion=completion.groups, help="The group to check. Default: all nodes."
         ),
     ] = "",
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Do not update the Nodes' conditions.")] = False,

@@ -90,7 +90,7 @@ _GROUP_RULES: dict[str, FieldRule] = {
 _CLUSTER_RULES: dict[str, FieldRule] = {
     **dict.fromkeys(_CLUSTER_FIELDS.split(), ignore_field),
     "metadata.region": ignore_field,
-    "metadata.tags": refuse_if_set("It should hold `key: value` lines."),
+    "metadata.tags": refuse_if_set("It must be a YAML mapping of `name: value` fields."),
     "nodeGroups": refuse_if_set("Drover makes only managed node groups. Move these to `managedNodeGroups`."),
     "outpost": refuse_if_set("Drover makes managed node groups, which a cluster on an Outpost cannot have."),
 }

@@ -79,7 +79,7 @@ class _Reader:
             for item in source.item_paths(path if isinstance(value, list) else (*path, "items")):
                 self._read(source, item)
         elif not isinstance(value, dict):
-            self._fault(path, "This is not a manifest: it holds no `key: value` lines.")
+            self._fault(path, "This is not a manifest. A manifest must be a YAML mapping of `name: value` fields.")
         elif kind == KIND:
             fields = {key: item for key, item in value.items() if normalise_name(key) not in ("kind", "$schema")}
             self._add({**fields, "kind": KIND}, lambda target: (*path, *target))
@@ -101,7 +101,7 @@ class _Reader:
         for group in source.item_paths(groups)[: MAX_GROUPS + 1]:
             if not isinstance(source.peek(group), dict):
                 source.consume(group)
-                self._fault((*path, *group), f"`{format_path(group)}` is not a group: it holds no `key: value` lines.")
+                self._fault((*path, *group), f"`{format_path(group)}` is not a group. It must be a YAML mapping.")
                 continue
             draft = ManifestDraft(source, group)
             read_group(draft)

@@ -49,7 +49,7 @@ class FieldRules:
             for key, item in value.items():
                 yield from self.check((*path, str(key)), item)
         else:
-            yield path, "It should hold `key: value` lines."
+            yield path, "It must be a YAML mapping of `name: value` fields."
 
     def _names_under(self, path: tuple[str, ...]) -> list[str]:
         longer = (known for known in self._paths if len(known) > len(path))

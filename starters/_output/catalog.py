@@ -22,7 +22,7 @@ def show_accelerators(catalog: CatalogView) -> None:
         for view in views
         for sku in view.machine_types
     ]
-    show_table(("VENDOR", "MODEL", "EACH", "COUNT", *_MACHINE_COLUMNS), rows)
+    show_table(("VENDOR", "MODEL", "GPU MEMORY", "COUNT", *_MACHINE_COLUMNS), rows)
     caption = f"Lowest hourly prices per node in {catalog.region}, read {age(catalog.read_at)} ago."
     print_line(" ".join([caption, *notes]), "dim")
 

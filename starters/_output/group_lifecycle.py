@@ -36,7 +36,7 @@ def _show_plan(plan: results.VacatingPlan, console: Console) -> None:
         show_table(("GROUP", "NODES", "SAVES AN HOUR", "TO RELEASE"), sizes, console)
     if plan.interrupted:
         rows = [(work.workload, str(work.pods), str(work.gpus), f"it {work.fate.label}") for work in plan.interrupted]
-        show_first_rows(("WORKLOAD", "PODS", "GPUS", "WHAT BECOMES OF IT"), rows, _SHOWN, console)
+        show_first_rows(("WORKLOAD", "PODS", "GPUS", "EFFECT"), rows, _SHOWN, console)
         print_line(console=console)
     _show_kept([blocker for group in plan.groups for blocker in group.spared], console)
     if opens := plan.window_opens:

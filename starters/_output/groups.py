@@ -98,14 +98,14 @@ def show_group_result(result: Result, console: Console) -> None:
         show_machine_types(result.chosen_machine_types, console)
     elif isinstance(result, ScaleResult) and result.plan and result.plan.release:
         rows = [(going.machine, going.node.name if going.node else "", going.why) for going in result.plan.release]
-        show_table(("TO RELEASE", "NODE", "WHY THIS ONE"), rows, console)
+        show_table(("TO RELEASE", "NODE", "WHY CHOSEN"), rows, console)
     elif isinstance(result, GroupResult) and 0 < len(result.bought) <= _MACHINES_SHOWN:
-        rows = [(machine.id, machine.node, machine.machine_type, machine.zone) for machine in result.bought]
-        show_table(("BOUGHT", "NODE", "MACHINE TYPE", "ZONE"), rows, console)
+        bought = [(machine.id, machine.node, machine.machine_type, machine.zone) for machine in result.bought]
+        show_table(("BOUGHT", "NODE", "MACHINE TYPE", "ZONE"), bought, console)
     else:
         show_lifecycle_result(result, console)
     staying = result.kept if isinstance(result, ApplyResult) else []
-    show_warnings([*result.warnings, *(f"Not replaced: {kept.cause} {kept.way_out}" for kept in staying)], console)
+    show_warnings([*result.warnings, *(f"Not replaced: {node.cause} {node.way_out}" for node in staying)], console)
     for blocker in refusal.details.get("blockers", []) if (refusal := result.refusal()) else ():
         show_refusal(blocker, console=console)
 

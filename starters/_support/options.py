@@ -18,9 +18,7 @@ Nodes = Annotated[
 Selector = Annotated[
     str, typer.Option("--selector", "-l", metavar="SELECTOR", help="Select nodes by label, as in kubectl: pool=h100.")
 ]
-Reason = Annotated[
-    str, typer.Option(metavar="TEXT", help="The reason, which is kept in the node's or group's history.")
-]
+Reason = Annotated[str, typer.Option(metavar="TEXT", help="The reason to record in the node's or group's history.")]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Show the plan and change nothing.")]
 NoWait = Annotated[bool, typer.Option("--no-wait", help="Return as soon as a worker has started the operation.")]
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask for confirmation on a terminal.")]

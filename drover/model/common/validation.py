@@ -58,7 +58,7 @@ def _describe_error(model: type[BaseModel], fault: ErrorDetails) -> str:
         return f"`{field}` is missing."
     message = fault["msg"].removeprefix("Value error, ").removeprefix("Input ").removeprefix("String ").rstrip(". ")
     if fault["type"] in ("model_type", "dict_type", "model_attributes_type"):
-        message = "should hold `key: value` lines"
+        message = "must be a YAML mapping of `name: value` fields"
     if "input" in fault and fault["type"] not in ("value_error", "string_too_long", "too_long"):
         message += f", not {shorten(repr(fault['input']), 60)}"
     stop = "" if message.endswith("?") else "."

@@ -109,7 +109,7 @@ async def test_without_temporal_doctor_still_names_the_missing_permissions(fleet
     assert f"failed temporal Temporal at {LOOPBACK}:{port} cannot be reached" in shown
     assert "failed permissions" in shown
     assert "create pods/eviction" in shown
-    assert "Fix: Add those to the role" in shown
+    assert "Fix: Add these permissions to the role" in shown
 
 
 async def test_accelerators_asks_the_cloud_once_and_then_imports_no_sdk(fleet, settings_with):

@@ -26,7 +26,7 @@ async def test_nodes_shows_stages_holds_gpus_and_workloads_while_temporal_is_awa
     assert rows["gpu-0"].startswith("gpu-0 yes - recalled (")
     assert rows["gpu-0"].endswith(f"s) recall 6/8 {fleet.namespace}/llm Xid 79")
     assert rows["gpu-1"] == "gpu-1 yes - production - 0/8 - -"
-    assert "another's cordon" in rows["gpu-2"]
+    assert "cordoned by someone else" in rows["gpu-2"]
     for fact in ("ago by ada", "Xid 79", "drover recall --undo gpu-0", f"Deployment {fleet.namespace}/llm 6"):
         assert fact in one.output
     assert none.stdout == "No node matches rack=none.\n"

@@ -76,8 +76,8 @@ def test_the_default_account_must_exist(load):
         ("{a: {provider: aws, region: r, profile: {key: hunter2}}}", "`accounts.a.profile`: should be a valid string."),
         ("{a: {provider: gcp, region: r, project: p, credentials_file: {key: hunter2}}}", "`accounts.a.credentials_f"),
         ("""{a: {provider: gcp, region: r, project: p, credentials_file: '{"key": "hunter2"}'}}""", "a file's path"),
-        ("{a: hunter2}", "`accounts.a`: should hold `key: value` lines."),
-        ("[{key: hunter2}]", "`accounts`: should hold `key: value` lines."),
+        ("{a: hunter2}", "`accounts.a`: must be a YAML mapping of `name: value` fields."),
+        ("[{key: hunter2}]", "`accounts`: must be a YAML mapping of `name: value` fields."),
     ],
 )
 def test_a_fault_in_an_account_names_the_field_and_repeats_no_secret(load, accounts, said):

@@ -35,7 +35,7 @@ def read(tmp_path):
         ("somethingNew: 0", "does not know this field"),
         ("iam: {withAddonPolicies: {ebs: true}}", "ebs` is refused. Drover creates no IAM role"),
         ("iam: {instanceRoleARN: role, attachPolicyARNs: [arn]}", "attachPolicyARNs` is refused"),
-        ("iam: role", "iam` is refused. It should hold"),
+        ("iam: role", "iam` is refused. It must be a YAML mapping"),
         ("ssh: {publicKeyName: key}", "SSH access"),
         ("ssh: {allow: true}", "SSH access"),
         ("securityGroups: {attachIDs: [sg-1]}", "security groups"),

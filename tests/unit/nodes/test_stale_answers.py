@@ -125,7 +125,7 @@ def ask_in(monkeypatch, module, client, meanwhile):
 
 def test_unhalt_leaves_a_halt_that_was_set_while_it_asked(monkeypatch, environment):
     cluster = HaltedCluster()
-    unhalt = partial(halt.set_halt, "", None, halted=False, dry_run=False, yes=False, as_json=False)
+    unhalt = partial(halt.lift_halt, "", None, dry_run=False, yes=False, as_json=False)
     ask_in(monkeypatch, halt, cluster, lambda: cluster.halt_by("bob"))
     with pytest.raises(DroverError, match=r"another has been set since\. Drover is halted by bob"):
         unhalt()
