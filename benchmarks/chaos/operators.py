@@ -114,7 +114,7 @@ class Operators:
 
     async def run_setup_operation(self, workflow_type: str, request: Json) -> OperationOutcome:
         """Run an operation that sets the fleet up or restores it, and does not count as part of the plan."""
-        name = f"errand-{next(self._request_ids)}-{workflow_type}-{request.get('node') or request['group']}"
+        name = f"setup-{next(self._request_ids)}-{workflow_type}-{request.get('node') or request['group']}"
         outcome = await outcome_of((await self._start(workflow_type, name, request)).result)
         self._chaos.journal.note(f"ended {name}: {outcome.code} {outcome.cause}")
         return outcome

@@ -67,7 +67,7 @@ def why_not_handled(played: PlayedFault, states: Sequence[ObservedNodeState]) ->
     elif sum(broken for broken, _ in groupby(state.broken for state in since[: taken + 1])) > 1:
         return "its node was not cordoned until its next fault"
     elif all(state.busy for state in out):
-        return "its node was never emptied"
+        return "its node was never drained"
     if back is None:
         return "its node never came back"
     return "its node came back by an override" if since[back].overridden else ""

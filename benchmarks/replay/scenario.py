@@ -37,7 +37,7 @@ class ReplayScenario:
 
     def __post_init__(self) -> None:
         if not self.jobs:
-            cause = f"{self.nodes} nodes leave no room for work, as {self.spare} are kept free for those that are out."
+            cause = f"{self.nodes} nodes leave no capacity for work, because {self.spare} are kept free as spares."
             raise DroverError(Code.BAD_INPUT, cause, "Raise --nodes, or lower --max-out-of-service.")
 
     @property

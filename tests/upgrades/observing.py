@@ -57,7 +57,7 @@ async def observed_surface(fleet):
 def _fields(printed):
     for name, value in printed.items():
         yield name
-        for item in value if isinstance(value, list) else [value] * (name == "error"):
+        for item in value if isinstance(value, list) else [value] if name == "error" else []:
             yield from (f"{name}.{field}" for field in item) if isinstance(item, dict) else ()
 
 

@@ -126,7 +126,7 @@ async def draw_a_key():
 async def test_a_changed_workflow_fails_the_replay_unless_the_change_is_patched(monkeypatch, change, fault):
     monkeypatch.setattr(Changed, "change", change)
     found = await faults_in([a_drain()], [Changed])
-    assert [fault in problem for problem in found] == [True] * bool(fault), found
+    assert [fault in problem for problem in found] == ([True] if fault else []), found
 
 
 @pytest.mark.parametrize(

@@ -40,7 +40,7 @@ class Holding:
         return self._item if path.endswith(f"/{self._item['metadata']['name']}") else None
 
     async def items(self, _, labelSelector):
-        return [self._item] * (labelSelector in self._item["metadata"].get("labels", {}))
+        return [self._item] if labelSelector in self._item["metadata"].get("labels", {}) else []
 
 
 def of_node(item):
@@ -68,8 +68,8 @@ async def of_config_map(item):
     read = dict(meta.get("labels", {}))
     read["slots"] = (await NodeBudgetStore(server, "").all()).get(read.get(marks.BUDGET_OF))
     read |= {booking.operation.key: booking for booking in (await CapacityLedger(server, "").read()).bookings}
-    if kept := (await GroupCopies(server, "").all()).get(read.get(marks.COPY_OF)):
-        read |= {**item["data"], "group": kept}
+    if copy := (await GroupCopies(server, "").all()).get(read.get(marks.COPY_OF)):
+        read |= {**item["data"], "group": copy}
     if halt := await HaltStore(server, "").read():
         read |= vars(halt)
     if (move := JOB_RECORDS.decode(item).move) and job_record_name(move.job) == meta["name"]:

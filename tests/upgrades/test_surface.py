@@ -92,4 +92,4 @@ BEFORE = {"node": (str, ...), "way": (Literal["a", "b"], "a"), "note": (Annotate
 )
 def test_a_field_may_widen_and_not_narrow(change, given, loss):
     saved, now = (dict(rows_of("x", create_model("X", **fields), given=given)) for fields in (BEFORE, BEFORE | change))
-    assert [found[: len(loss) or None] for found in losses(saved, now)[:1]] == [loss] * bool(loss)
+    assert [found[: len(loss) or None] for found in losses(saved, now)[:1]] == ([loss] if loss else [])

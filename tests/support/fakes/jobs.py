@@ -127,9 +127,9 @@ class FakeJobs:
             case actions.SetFence(name, mark, up):
                 others = [fence for fence in self.fleet.nodes.get(name).record.fences if fence != mark]
                 self.change(name, fences=[*others, mark] if up else others)
-            case actions.AddTolerations(successor, taints):
-                tolerations = [*successor.needs.tolerations, *({**taint, "operator": "Exists"} for taint in taints)]
-                pods.put(replace(successor, needs=replace(successor.needs, tolerations=tolerations)))
+            case actions.AddTolerations(replacement, taints):
+                tolerations = [*replacement.needs.tolerations, *({**taint, "operator": "Exists"} for taint in taints)]
+                pods.put(replace(replacement, needs=replace(replacement.needs, tolerations=tolerations)))
             case actions.SetSuspended(switch, _, mark) if mark:
                 self.suspended.add(switch.uid)
             case actions.SetSuspended(switch):

@@ -51,7 +51,7 @@ def fault_in(story, days=1, after=0):
         ("w bw bc c", 1, "its node never came back"),
         ("w bw bc c o", 1, "its node came back by an override"),
         ("w bw w cw c -", 0, ""),
-        ("w bw w cw w", 0, "its node was never emptied"),
+        ("w bw w cw w", 0, "its node was never drained"),
         ("w bw w bw bc c -", 0, "its node was not cordoned until its next fault"),
     ],
 )

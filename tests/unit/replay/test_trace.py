@@ -105,7 +105,7 @@ def test_the_work_leaves_just_the_spare_nodes_free_and_the_trace_must_fit(tmp_pa
             workload["spec"].get("replicas") or workload["spec"].get("parallelism", 0) for workload in scene.work()
         )
         assert sum(wanted) == nodes - scene.spare
-    with pytest.raises(DroverError, match="no room for work"):
+    with pytest.raises(DroverError, match="no capacity for work"):
         ReplayScenario(5, SCENE.budget)
     with pytest.raises(DroverError, match="names 13 nodes, and the fleet has 12"):
         ReplayScenario(12, SCENE.budget).cast(
