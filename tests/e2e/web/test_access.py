@@ -46,7 +46,7 @@ async def server(bench, folder):
     async with serving(bench.lab, SHARED_QUEUE, DROVER_SERVER=json.dumps(own)) as server:
         yield server
         log = server.process.log.read_text()
-        assert not [each for each in (ALICE.secret, VICTOR.secret, *PROXY.values(), "Traceback") if each in log]
+        assert not [text for text in (ALICE.secret, VICTOR.secret, *PROXY.values(), "Traceback") if text in log]
 
 
 @pytest.fixture
@@ -102,7 +102,7 @@ async def test_every_route_lets_a_viewer_look_and_change_nothing(fleet, server, 
         PROXY | {"X-Forwarded-Email": "victor@example.com", "X-Groups": "research,sre-alumni"},
     ):
         assert await answers(stranger, proof | OWN_SITE) == {route: expected(*route) for route in every_route()}
-    assert [each.id for each in await fleet.open_workflows()] == ["waits"]
+    assert [execution.id for execution in await fleet.open_workflows()] == ["waits"]
     assert len(fleet.writes()) == written
     for path in ("/nodes/gpu-0", "/groups/one", "/operations", "/operations/waits", "/new-group"):
         assert 'method="post"' not in (await stranger.with_token(VICTOR.secret).get(path)).text.replace(
@@ -132,7 +132,7 @@ async def test_every_change_is_refused_when_another_site_could_have_sent_it(serv
     assert await status("GET", "/groups", Sec_Fetch_Site="cross-site", Sec_Fetch_Dest="document") == 200
     assert await status("GET", "/groups", Sec_Fetch_Site="cross-site", Sec_Fetch_Dest="iframe") == 403
     assert await status("GET", "/api/nodes", Sec_Fetch_Site="cross-site", Sec_Fetch_Dest="script") == 403
-    assert [await status("POST", "/sign-out", Origin=each) for each in (server.url, PUBLIC)] == [303, 303]
+    assert [await status("POST", "/sign-out", Origin=origin) for origin in (server.url, PUBLIC)] == [303, 303]
 
 
 async def test_a_session_lasts_until_its_token_is_revoked_and_a_broken_file_lets_nobody_in(server, stranger, folder):

@@ -57,7 +57,7 @@ async def test_the_description_has_every_route_and_each_runbooks_options(api):
     fields = body["schema"]["properties"]
     assert (body["schema"]["required"], fields["timeout"]["default"]) == (["count"], "45m")
     assert ("dry_run" in fields, "by" in fields, "automatic" in fields) == (True, False, False)
-    assert [each.name for each in RUNBOOKS if f"`{each.name}`" not in PAGE.read_text()] == []
+    assert [runbook.name for runbook in RUNBOOKS if f"`{runbook.name}`" not in PAGE.read_text()] == []
 
 
 async def test_it_reads_what_the_commands_read(fleet, api, fits):
@@ -70,11 +70,11 @@ async def test_it_reads_what_the_commands_read(fleet, api, fits):
     for path in ("me", "status", "nodes/{node}", "nodes/{node}/history", "groups/{group}", "operations", "approvals"):
         fits(await api.get(f"/api/{path}".format(node="gpu-1", group="one")), f"/api/{path}")
     for query, names in (("search=LLM", "1"), ("group=-", "023"), ("selector=kubernetes.io/hostname=gpu-2", "2")):
-        assert "".join(each["node"][-1] for each in (await api.get(f"/api/nodes?{query}")).json["nodes"]) == names
+        assert "".join(row["node"][-1] for row in (await api.get(f"/api/nodes?{query}")).json["nodes"]) == names
     catalog = fits(await api.get("/api/accelerators?account=gcp&model=h100"), "/api/accelerators")
     assert catalog == (await fleet.drover("accelerators", "--account=gcp", "--model=h100", "--json")).json
     accounts = fits(await api.get("/api/accounts"), "/api/accounts")["accounts"]
-    assert {each["account"]: each["default"] for each in accounts if each["state"] != "failed"} == {
+    assert {account["account"]: account["default"] for account in accounts if account["state"] != "failed"} == {
         "aws": True,
         "azure": False,
         "gcp": False,
@@ -111,7 +111,7 @@ async def test_an_operation_is_planned_started_attached_to_and_cancelled_under_t
     assert fits(ended, "/api/operations/{id}")["error"]["code"] == "Cancelled"
     history = await fleet.temporal.get_workflow_handle("drain-gpu-0").fetch_history()
     assert "By lab-operator: Not today" in history.to_json()
-    assert "lab-operator" in {each["by"] for each in (await fleet.node("gpu-0")).history}
+    assert "lab-operator" in {entry["by"] for entry in (await fleet.node("gpu-0")).history}
     assert (await api.post(f"{where}/cancel", 409)).code == "AlreadyEnded"
 
     await api.post("/api/nodes/gpu-0/drain", 202, reason="Someone else's, under the same id")
@@ -151,7 +151,10 @@ async def test_a_proposal_waits_among_the_approvals_with_its_plan_whoever_made_i
     await fleet.start("ProtectNode", {"node": "gpu-1", "require_approval": True, "by": "a bot"}, id="a/b c?")
     listed = await fleet.until(lambda: api.get("/api/approvals"), lambda it: len(it.json["operations"]) == 2)
     pause, protect = listed.json["operations"]
-    assert [(each["by"], each["node"]) for each in (pause, protect)] == [("carol", "gpu-0"), ("a bot", "gpu-1")]
+    assert [(operation["by"], operation["node"]) for operation in (pause, protect)] == [
+        ("carol", "gpu-0"),
+        ("a bot", "gpu-1"),
+    ]
     assert "gpu-0" in pause["status"]["to_approve"][0]
     assert not fleet.writes()
 
@@ -188,9 +191,9 @@ async def test_each_runbooks_page_shows_a_plan_and_a_group_is_asked_for_changed_
 
     [node] = (await api.get("/api/groups/l4")).json["nodes"]
     subjects, planned = {"node": node["node"], "group": "l4"}, {}
-    for each in RUNBOOKS:
-        if each.name not in ("check", "apply", "request", "repair", "production", "undo"):  # the browser's tests'
-            path = f"/{each.subject_kind}s/{subjects[each.subject_kind]}/{each.name}"
+    for runbook in RUNBOOKS:
+        if runbook.name not in ("check", "apply", "request", "repair", "production", "undo"):  # the browser's tests'
+            path = f"/{runbook.subject_kind}s/{subjects[runbook.subject_kind]}/{runbook.name}"
             planned[path] = api.submit(path, None, count="2")
     for path, reply in zip(planned, await asyncio.gather(*planned.values()), strict=True):
         assert 'name="seal"' in reply.text or reply.status == 409, (path, reply.words)
@@ -288,7 +291,7 @@ async def test_with_a_part_away_pages_say_which_and_show_what_they_still_can(fle
         """A notice outlasts its cause by as long as the server's last probe is kept."""
 
         def fits(reply):
-            return all(each in reply.words for each in words) and not (without and without in reply.words)
+            return all(phrase in reply.words for phrase in words) and not (without and without in reply.words)
 
         await fleet.until(lambda: web.get(path, None), fits)
 

@@ -29,8 +29,8 @@ async def test_a_proposed_group_is_made_only_once_a_person_approves_it(fleet):
     await fleet.shared_worker()
     async with mcp_client(mcp_command(fleet), name="helper, approved by kim") as assistant:
         sold = (await assistant.call("list_accelerators", model="L4"))["accelerators"]
-        assert any(1 in each["counts"] and each["machine_types"] for each in sold)
-        assert "aws" in [each["account"] for each in (await assistant.call("list_accounts"))["accounts"]]
+        assert any(1 in accelerator["counts"] and accelerator["machine_types"] for accelerator in sold)
+        assert "aws" in [row["account"] for row in (await assistant.call("list_accounts"))["accounts"]]
         unsold = {"accelerator": {"gpu": {"model": "L44"}}}
         await assistant.refusal("propose_apply", "UnknownAccelerator", group="l4", spec=unsold, reason="typo")
         preview = await assistant.call("propose_apply", group="l4", spec=ONE_L4, dry_run=True)
@@ -65,7 +65,7 @@ async def test_a_proposed_group_is_made_only_once_a_person_approves_it(fleet):
         assert (
             "too dear" in (await assistant.call("get_operation", workflow_id=change["workflow_id"]))["error"]["cause"]
         )
-        assert [each["max_nodes"] for each in (await assistant.call("list_groups"))["groups"]] == [2]
+        assert [row["max_nodes"] for row in (await assistant.call("list_groups"))["groups"]] == [2]
 
 
 async def test_no_tool_writes_or_touches_a_running_operation_and_proposals_are_limited(fleet):
@@ -86,20 +86,22 @@ async def test_no_tool_writes_or_touches_a_running_operation_and_proposals_are_l
         await assistant.refusal("propose_recall", "AlreadyRecalled", node="gpu-3", auto=True, reason="take over")
 
         proposals = {
-            each.name: await assistant.call(
-                f"propose_{each.name}", reason="why", **wanted.get(each.name, {"node": "gpu-0"})
+            runbook.name: await assistant.call(
+                f"propose_{runbook.name}", reason="why", **wanted.get(runbook.name, {"node": "gpu-0"})
             )
-            for each in PROPOSABLE
+            for runbook in PROPOSABLE
         }
-        assert all(each["plan"] and each["approve_by"] for each in proposals.values())
+        assert all(proposal["plan"] and proposal["approve_by"] for proposal in proposals.values())
         flood = [
             {"node": "gpu-1", "reason": "more", "timeout": f"{n + 1}m"}
             for n in range(MAX_WAITING_PROPOSALS - len(proposals) + 1)
         ]
-        answers = await asyncio.gather(*(assistant.client.call_tool("propose_drain", each) for each in flood))
-        assert [each.structured_content["error"]["code"] for each in answers if each.is_error] == ["TooManyProposals"]
+        answers = await asyncio.gather(*(assistant.client.call_tool("propose_drain", arguments) for arguments in flood))
+        assert [answer.structured_content["error"]["code"] for answer in answers if answer.is_error] == [
+            "TooManyProposals"
+        ]
         listed = await assistant.call("list_operations")
-        assert proposals["drain"]["plan"] in [each["status"].get("to_approve") for each in listed["operations"]]
+        assert proposals["drain"]["plan"] in [row["status"].get("to_approve") for row in listed["operations"]]
     assert (fleet.writes()[before:], group.cloud_writes()) == ([], [])
 
     await fleet.drover("pause", "gpu-0", status=0)

@@ -54,7 +54,7 @@ def test_a_form_that_is_left_alone_asks_for_what_the_command_does(book):
         {name: options[name] for name in NEEDED & options.keys()}, by="", subject="a", among=book.options
     )
     assert not form.has_advanced_values
-    assert [each.name for each in form.fields.values() if each.kind == "files"] == ["attachments"] * (
+    assert [field.name for field in form.fields.values() if field.kind == "files"] == ["attachments"] * (
         book.name == "request"
     )
 
@@ -84,7 +84,9 @@ def test_a_fault_stands_beside_its_field_and_what_was_typed_stays(name, typed, f
         form.attach_error(error)
     assert (form.first_invalid_field, form.errors) == (field, [])
     assert fault in form[field].errors[0]
-    assert {each: form[each].value for each in typed} == {each: text.replace("\r", "") for each, text in typed.items()}
+    assert {field_name: form[field_name].value for field_name in typed} == {
+        field_name: text.replace("\r", "") for field_name, text in typed.items()
+    }
 
 
 @given(st.text(alphabet="`<>&\"'a/\x1b\u202e\ud800 ", max_size=30))
@@ -101,9 +103,9 @@ def test_no_template_turns_escaping_off_or_has_anything_inline():
 
 def test_each_state_of_a_node_has_its_own_words_and_shape():
     marks = [*map(badges.state, [*Condition, *Stage]), badges.HELD, badges.DRAINING]
-    assert len({each.label for each in marks}) == len({each.icon for each in marks}) == len(marks)
+    assert len({mark.label for mark in marks}) == len({mark.icon for mark in marks}) == len(marks)
     icons = (CONSOLE / "templates" / "icons.html").read_text()
-    assert [each.icon for each in marks if f'id="i-{each.icon}"' not in icons] == []
+    assert [mark.icon for mark in marks if f'id="i-{mark.icon}"' not in icons] == []
 
 
 @pytest.mark.parametrize("scheme", [0, 1], ids=["light", "dark"])
@@ -112,13 +114,13 @@ def test_all_text_has_the_contrast_that_wcag_aa_asks(scheme):
     colours = dict(re.findall(r"--([-\w]+): #(\w+)", block))
 
     def light(name):
-        digits = colours[name] if len(colours[name]) == 6 else "".join(each * 2 for each in colours[name])
-        parts = [each / 255 for each in bytes.fromhex(digits)]
-        linear = [each / 12.92 if each <= 0.04045 else ((each + 0.055) / 1.055) ** 2.4 for each in parts]
-        return 0.05 + sum(share * each for share, each in zip((0.2126, 0.7152, 0.0722), linear, strict=True))
+        digits = colours[name] if len(colours[name]) == 6 else "".join(digit * 2 for digit in colours[name])
+        parts = [channel / 255 for channel in bytes.fromhex(digits)]
+        linear = [channel / 12.92 if channel <= 0.04045 else ((channel + 0.055) / 1.055) ** 2.4 for channel in parts]
+        return 0.05 + sum(share * channel for share, channel in zip((0.2126, 0.7152, 0.0722), linear, strict=True))
 
     tones = ["good", "warn", "bad", "odd", "busy"]
-    pairs = [*product(["ink", "muted", "accent", *tones], ["page", "card", "sunk", *(f"{it}-bg" for it in tones)])]
+    pairs = [*product(["ink", "muted", "accent", *tones], ["page", "card", "sunk", *(f"{tone}-bg" for tone in tones)])]
     pairs += [("on-accent", "accent"), ("on-accent", "bad")]
     assert [pair for pair in pairs if max(map(light, pair)) / min(map(light, pair)) < 4.5] == []
 
@@ -196,7 +198,7 @@ def test_a_fault_in_a_hidden_field_is_the_whole_forms():
     with pytest.raises(DroverError) as caught:
         book.build_change(form_options(form), by="")
     form.attach_error(caught.value)
-    assert (form.first_invalid_field, ["`uid`" in each.cause for each in form.errors]) == ("", [True])
+    assert (form.first_invalid_field, ["`uid`" in error.cause for error in form.errors]) == ("", [True])
 
 
 def test_a_label_that_is_given_twice_is_refused():

@@ -32,7 +32,7 @@ def test_what_the_command_prints_can_be_appended_to_the_file(tmp_path):
     lines = [CliRunner().invoke(app, ["token", name, "--role", "Operator"]).output for name in names]
     (tmp_path / "tokens").write_text("".join(lines))
     found = read_tokens(tmp_path / "tokens")
-    assert [(each.name, each.role) for each in found] == [(name, Role.OPERATOR) for name in names]
+    assert [(token.name, token.role) for token in found] == [(name, Role.OPERATOR) for name in names]
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
@@ -117,6 +117,6 @@ def test_an_empty_secret_proves_no_proxy(tmp_path):
 def test_the_address_is_kept_as_a_browser_sends_its_origin():
     typed = ["HTTPS://Drover.Example.com:443/", "http://a:80", "https://a:80", "http://[::1]:9420"]
     kept = ["https://drover.example.com", "http://a", "https://a:80", "http://[::1]:9420"]
-    assert [ServerSettings(url=each).url for each in typed] == kept
+    assert [ServerSettings(url=url).url for url in typed] == kept
     with pytest.raises(ValidationError, match="with no path"):
         ServerSettings(url="https://example.com/drover")
