@@ -20,7 +20,7 @@ SDKS = {"boto3", "botocore", "azure", "google.cloud", "google.auth", "requests"}
 
 @pytest.fixture
 def settings_with(fleet, tmp_path):
-    """The variable that names the lab's settings with only these accounts, and an empty cache."""
+    """Return the variable that points to the lab's settings with only these accounts and an empty cache."""
 
     def write(**accounts):
         (tmp_path / "drover.yaml").write_text(yaml.safe_dump({"cache_dir": str(tmp_path), "accounts": accounts}))

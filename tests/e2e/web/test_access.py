@@ -1,4 +1,4 @@
-"""Who may do what at the server, on every route that it has."""
+"""Tests authentication and authorisation on every route of the server."""
 
 import json
 import sys

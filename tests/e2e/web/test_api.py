@@ -1,4 +1,4 @@
-"""The JSON API, as a program uses it; and what the server shows with a part away."""
+"""Tests the JSON API as a program uses it, and what the server shows while a dependency is unavailable."""
 
 import asyncio
 import html
@@ -35,7 +35,7 @@ async def api(bench):
 
 @pytest.fixture(scope="module")
 async def fits(api):
-    """Checks an answer against the description."""
+    """Check a response against the OpenAPI description."""
     document = (await api.get("/openapi.json")).json
 
     def check(reply, path, method="get"):
@@ -288,7 +288,7 @@ async def test_with_a_part_away_pages_say_which_and_show_what_they_still_can(fle
     place = config["clusters"][0]["cluster"]
 
     async def until_page(path, *words, without=None):
-        """A notice outlasts its cause by as long as the server's last probe is kept."""
+        """Poll the page, because a warning outlasts its cause while the server's last probe is cached."""
 
         def fits(reply):
             return all(phrase in reply.words for phrase in words) and not (without and without in reply.words)

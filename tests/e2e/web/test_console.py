@@ -1,4 +1,4 @@
-"""An operator with nothing but Chromium and the console."""
+"""Tests the console as an operator uses it, in Chromium."""
 
 import json
 import re
@@ -38,7 +38,7 @@ async def browser():
 
 @pytest.fixture
 async def page(browser, server, fleet):
-    """Signed in by the lab's link. A script's error, a breach of the policy or an outside asset fails the test."""
+    """Sign in by the lab's link. A script error, a policy violation or an external asset fails the test."""
     await fleet.shared_worker()
     faults = []
     async with (
@@ -124,7 +124,7 @@ async def test_a_check_is_run_from_its_card(fleet, page):
 
     async def run_again():
         await expect(run).not_to_have_attribute("aria-busy", "true")
-        await page.keyboard.press("Enter")  # the button has kept the focus, though its card may have moved
+        await page.keyboard.press("Enter")  # the button has kept the focus, though its tile may have moved
         return await card.inner_text()
 
     await fleet.until(run_again, lambda shown: "Degraded" in shown)

@@ -14,7 +14,7 @@ ANSWER = Status(summary="Pause gpu-0")
 
 @pytest.fixture
 def silent_run(monkeypatch):
-    """It answers its third query. `polls` are the times of the workers' latest poll, at each look."""
+    """A workflow handle that answers its third query. `polls` holds the workers' latest poll time at each check."""
 
     def make(polls):
         monkeypatch.setattr(polling, "QUERY_TIMEOUT", timedelta())

@@ -89,7 +89,7 @@ def test_a_fault_in_an_account_names_the_field_and_repeats_no_secret(load, accou
 
 @pytest.fixture
 def cloud(monkeypatch):
-    """Stands for every provider. It notes the regions that it is asked for, and raises its `error`, if it has one."""
+    """Fake every provider. The fake records the requested regions, and raises its `error` if one is set."""
 
     def catalog(region):
         cloud.asked.append(region)

@@ -1,4 +1,4 @@
-"""What keeps a thousand operations at once from swamping a worker, or being taken for a dead one."""
+"""Tests that a thousand concurrent operations neither overload a worker nor make it appear dead."""
 
 import asyncio
 import time

@@ -1,4 +1,4 @@
-"""What the MCP server offers, and refuses before it connects to anything."""
+"""Tests which tools the MCP server offers, and which calls it refuses before it connects to anything."""
 
 import re
 import subprocess

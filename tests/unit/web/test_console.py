@@ -1,4 +1,4 @@
-"""The parts of the console that need no server."""
+"""Tests the parts of the console that need no server."""
 
 import asyncio
 import re
