@@ -72,7 +72,7 @@ async def test_evicting_before_the_replacement_is_ready_is_caught(fleet, imposto
 
 
 @pytest.mark.parametrize("reserved", [True, False])
-async def test_evicting_with_no_room_reserved_is_caught(fleet, impostor, reserved):
+async def test_evicting_with_no_capacity_reserved_is_caught(fleet, impostor, reserved):
     await fleet.apply(stateful_set("db"), on="gpu-0")
     old = await fleet.pod("db")
     await impostor.claim()
@@ -103,7 +103,7 @@ async def test_deleting_a_pod_instead_of_evicting_it_is_caught(fleet, impostor):
     await assert_broken(fleet, "I1", "without budget-override")
 
 
-async def test_suspending_a_job_past_its_budget_is_caught(fleet, impostor):
+async def test_suspending_a_job_past_its_pdb_is_caught(fleet, impostor):
     [train, _] = await fleet.apply(job("train"), pdb("train", minAvailable=1), on="gpu-0")
     await impostor.claim("evict")
     await impostor.patch(train, {"suspend": True})
@@ -167,7 +167,7 @@ async def test_a_mark_on_a_kind_that_is_not_watched_is_a_leftover_too(fleet, imp
     fleet.expect_violation("I7")
 
 
-async def test_only_the_pod_on_the_gpu_that_the_lab_failed_may_be_stopped_without_room(fleet, impostor):
+async def test_only_the_pod_on_the_gpu_that_the_lab_failed_may_be_stopped_without_capacity(fleet, impostor):
     for name in ("first", "second"):
         await fleet.apply(stateful_set(name), on="gpu-0")
     pods = [await fleet.pod("first"), await fleet.pod("second")]
@@ -178,7 +178,7 @@ async def test_only_the_pod_on_the_gpu_that_the_lab_failed_may_be_stopped_withou
     await assert_broken(fleet, "I1", "first-0 was stopped")
 
 
-async def test_a_purchase_with_no_intent_is_caught_but_not_one_that_the_cloud_makes_itself(fleet, impostor):
+async def test_a_node_request_with_no_intent_is_caught_but_not_one_that_the_cloud_makes_itself(fleet, impostor):
     emulator = fleet.lab.clouds.emulators[Cloud.GCP]
     pool = emulator.api.add_external_pool("spare")
     emulator.model.conditions.never_join = 2

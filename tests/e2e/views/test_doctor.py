@@ -81,7 +81,7 @@ async def test_doctor_finds_all_well_then_names_a_hazard_a_lost_pool_and_a_denie
     assert "no longer has a pool named gcp" in found["group gcp"][1]
 
 
-async def test_without_a_worker_doctor_looks_from_here_and_names_bad_credentials(fleet, settings_with, tmp_path):
+async def test_without_a_worker_doctor_checks_locally_and_names_bad_credentials(fleet, settings_with, tmp_path):
     await fleet.without_shared_worker()
     (tmp_path / "wrong").write_text(f"{SECRET}-that-was-revoked")
     env = settings_with(

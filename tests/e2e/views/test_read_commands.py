@@ -9,7 +9,7 @@ from tests.support.operations import start_recall
 MIG = "nvidia.com/mig-1g.10gb"
 
 
-async def test_nodes_shows_stages_holds_gpus_and_workloads_while_temporal_is_away(fleet):
+async def test_nodes_shows_stages_holds_gpus_and_workloads_while_temporal_is_unreachable(fleet):
     await fleet.add_nodes(nodes.node("gpu-10"))
     await fleet.apply(workloads.deployment("llm", 2, gpus=3), on="gpu-0")
     await (await start_recall(fleet, policy="wait", reason="Xid 79", by="ada")).until_stage("recalled")
@@ -33,7 +33,7 @@ async def test_nodes_shows_stages_holds_gpus_and_workloads_while_temporal_is_awa
     assert all(fact in history.stdout for fact in ("ada", "Xid 79"))
 
 
-async def test_a_node_is_not_idle_while_a_pod_reaches_a_gpu_by_any_road(fleet):
+async def test_a_node_is_not_idle_while_a_pod_reaches_a_gpu_by_any_means(fleet):
     await fleet.add_nodes(nodes.node("mig-0", gpus=0, capacity={MIG: "7"}))
     runtime = {"apiVersion": "node.k8s.io/v1", "kind": "RuntimeClass", "metadata": {"name": "nvidia"}}
     claims = [{"name": "gpu", "resourceClaimName": "one-gpu"}]

@@ -66,7 +66,7 @@ async def answers(caller, headers):
     }
 
 
-async def test_every_route_refuses_a_stranger(server, stranger):
+async def test_every_route_refuses_an_unauthenticated_caller(server, stranger):
     routes = every_route()
     assert {("POST", "/api/nodes/{node}/drain"), ("GET", "/"), ("PUT", "/alerts/{source}"), *OPEN} < set(routes)
     for pretence in (
@@ -84,7 +84,7 @@ async def test_every_route_refuses_a_stranger(server, stranger):
     assert (await stranger.with_token(server.token).get("/api/me", 401)).code == "NotSignedIn"
 
 
-async def test_every_route_lets_a_viewer_look_and_change_nothing(fleet, server, stranger):
+async def test_every_route_lets_a_viewer_read_and_change_nothing(fleet, server, stranger):
     await apply(fleet, "one", on_node("gpu-0"))
     await fleet.start("PauseNode", {"node": "gpu-1", "require_approval": True}, id="waits")
     await fleet.until(lambda: stranger.with_token(VICTOR.secret).get("/api/approvals"), lambda it: "gpu-1" in it.text)
@@ -166,7 +166,7 @@ async def test_a_session_lasts_until_its_token_is_revoked_and_a_broken_file_lets
     assert named.json == {"name": "Zoë", "role": "operator", "proof": "proxy"}
 
 
-async def test_it_does_not_start_with_a_file_of_tokens_that_it_cannot_read(bench, tmp_path):
+async def test_the_server_does_not_start_with_an_unreadable_token_file(bench, tmp_path):
     own = json.dumps({"sign_in": {"tokens_file": str(tmp_path / "absent")}})
     command = (sys.executable, "-m", "starters.serve", "--port=0")
     refused = await run(*command, env=bench.lab.environment() | {"DROVER_SERVER": own}, status=2)

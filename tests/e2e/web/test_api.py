@@ -47,7 +47,7 @@ async def fits(api):
     return check
 
 
-async def test_the_description_has_every_route_and_each_runbooks_options(api):
+async def test_the_openapi_description_has_every_route_and_each_runbooks_options(api):
     reply = await api.get("/openapi.json")
     document = reply.json
     described = {(method.upper(), path) for path, methods in document["paths"].items() for method in methods}
@@ -60,7 +60,7 @@ async def test_the_description_has_every_route_and_each_runbooks_options(api):
     assert [runbook.name for runbook in RUNBOOKS if f"`{runbook.name}`" not in PAGE.read_text()] == []
 
 
-async def test_it_reads_what_the_commands_read(fleet, api, fits):
+async def test_the_api_reads_the_same_data_as_the_commands(fleet, api, fits):
     await fleet.apply(deployment("llm", gpus=3), on="gpu-1")
     await apply(fleet, "one", on_node("gpu-1"))
     await fleet.until(lambda: api.get("/api/nodes?group=one&gpus=in-use"), lambda reply: reply.json["nodes"])
@@ -126,7 +126,7 @@ async def test_an_operation_is_planned_started_attached_to_and_cancelled_under_t
     await fleet.until(lambda: api.get(where), lambda reply: reply.json["state"] != "running")
 
 
-async def test_one_change_more_than_the_server_waits_on_is_refused_and_reads_go_on(fleet, api):
+async def test_a_change_beyond_the_concurrency_limit_is_refused_and_reads_continue(fleet, api):
     await fleet.apply(deployment("llm"), on="gpu-0")
     for node in NODES[1:]:
         await fleet.annotate(node, lab_marks.NEVER_READY)
@@ -281,7 +281,7 @@ async def test_the_manuals_program_starts_a_runbook_through_temporals_own_sdk(fl
     assert (await fleet.pod("llm")).node != "gpu-3"
 
 
-async def test_with_a_part_away_pages_say_which_and_show_what_they_still_can(fleet, tmp_path):
+async def test_pages_name_an_unavailable_dependency_and_show_what_they_still_can(fleet, tmp_path):
     lab = fleet.lab
     await fleet.start("PauseNode", {"node": "gpu-1", "require_approval": True}, id="waits")
     config = yaml.safe_load(lab.folder.server_kubeconfig.read_text())

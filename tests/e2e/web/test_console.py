@@ -111,7 +111,7 @@ async def test_a_group_is_created_from_the_catalog_and_scaled(fleet, page):
     await expect(name).to_have_accessible_description(re.compile("There is a group named hopper already"))
 
 
-async def test_a_check_is_run_from_its_card(fleet, page):
+async def test_a_check_is_run_from_its_panel_on_the_page(fleet, page):
     await apply(fleet, AGENT_GROUP, on_node("gpu-1", automation={"enabled": False}))
     await page.locator(f"#group-{AGENT_GROUP}").get_by_role("link", name="gpu-1").click()
     card, run = page.get_by_role("article", name="temperature"), page.get_by_role("button", name="Run temperature")
@@ -160,7 +160,7 @@ async def test_a_node_goes_through_recall_to_production_with_each_plan_shown_fir
     assert (node.stage, node.cordoned, await fleet.outages.seconds("llm")) == ("production", False, 0)
 
 
-async def test_the_map_updates_itself_around_the_keyboard_and_what_is_typed(fleet, page):
+async def test_the_map_updates_without_losing_keyboard_focus_or_typed_text(fleet, page):
     tiles, search = page.locator(".tile"), page.get_by_label("Search")
     await search.press_sequentially("gpu-")
     await expect(page).to_have_url(re.compile(r"search=gpu-$"))

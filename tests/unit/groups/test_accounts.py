@@ -80,7 +80,7 @@ def test_the_default_account_must_exist(load):
         ("[{key: hunter2}]", "`accounts`: must be a YAML mapping of `name: value` fields."),
     ],
 )
-def test_a_fault_in_an_account_names_the_field_and_repeats_no_secret(load, accounts, said):
+def test_an_error_in_an_account_names_the_field_and_repeats_no_secret(load, accounts, said):
     with pytest.raises(DroverError) as raised:
         load(f"accounts: {accounts}")
     assert said in str(raised.value)
@@ -116,7 +116,7 @@ async def test_a_catalog_that_is_old_or_from_the_future_is_read_again(load, clou
     assert cloud.asked == ["a", "a"]
 
 
-async def test_an_old_catalog_stands_in_for_a_cloud_out_of_reach_but_not_for_one_that_refuses(load, cloud):
+async def test_a_stale_catalog_is_used_for_an_unreachable_cloud_but_not_for_one_that_refuses(load, cloud):
     account = CloudAccounts(load()).choose_account("east")
     await account.catalog("a")
     cloud.error = CloudError(CloudErrorKind.RETRY, "No answer.")

@@ -59,19 +59,19 @@ def read(tmp_path):
         ("minSize: 1, minsize: 2", "given twice"),
     ],
 )
-def test_what_cannot_be_honoured_is_refused(read, fields, said):
+def test_a_field_that_cannot_be_honoured_is_refused(read, fields, said):
     with pytest.raises(DroverError) as refusal:
         read(fields)
     assert (refusal.value.code, said in refusal.value.cause) == (Code.BAD_MANIFEST, True), refusal.value.cause
 
 
 @pytest.mark.parametrize("top", ["nodeGroups: [{name: other}]", "outpost: {controlPlaneOutpostARN: arn}", "novel: 1"])
-def test_so_are_groups_that_would_not_be_made_and_unknown_parts_of_the_cluster(read, top):
+def test_groups_that_would_not_be_created_and_unknown_cluster_fields_are_refused(read, top):
     with pytest.raises(DroverError, match="is refused"):
         read(top=top)
 
 
-def test_only_what_changes_no_node_is_ignored(read):
+def test_only_fields_that_affect_no_node_are_ignored(read):
     fields = "efaEnabled: false, ssh: {allow: false, publicKeyName: key}, updateConfig: {maxUnavailable: 2}"
     found = read(fields, "addons: [{name: vpc-cni}]")
     assert found.ignored == ["addons", "managedNodeGroups[0].efaEnabled", "managedNodeGroups[0].updateConfig"]
@@ -90,7 +90,7 @@ def test_only_what_changes_no_node_is_ignored(read):
         ("minSize: 1, desiredCapacity: 2, maxSize: 4", (1, 4, 2)),
     ],
 )
-def test_sizes_are_eksctls(read, fields, sizes):
+def test_sizes_follow_the_rules_of_eksctl(read, fields, sizes):
     found = read(fields)
     spec = found.groups[0].spec
     assert (spec.min_nodes, spec.max_nodes, found.options["gpu"]["initial_nodes"]) == sizes

@@ -90,7 +90,7 @@ async def lift(monkeypatch, runbook, shown, later, **options):
         (UNPROTECT_NODE, protected("first"), protected("second")),
     ],
 )
-async def test_an_approval_lifts_only_the_mark_that_was_there(monkeypatch, runbook, shown, later):
+async def test_an_approval_lifts_only_the_mark_that_existed_when_it_was_requested(monkeypatch, runbook, shown, later):
     for options in ({"require_approval": True}, {"revision": "of the plan"}):
         with pytest.raises(DroverError, match="Since it was shown, n has been changed"):
             await lift(monkeypatch, runbook, shown, later, **options)
@@ -123,7 +123,7 @@ def ask_in(monkeypatch, module, client, meanwhile):
     monkeypatch.setattr(module, "confirm", lambda _: meanwhile())
 
 
-def test_unhalt_leaves_a_halt_that_was_set_while_it_asked(monkeypatch, environment):
+def test_unhalt_leaves_a_halt_that_was_set_while_it_was_prompting(monkeypatch, environment):
     cluster = HaltedCluster()
     unhalt = partial(halt.lift_halt, "", None, dry_run=False, yes=False, as_json=False)
     ask_in(monkeypatch, halt, cluster, lambda: cluster.halt_by("bob"))
@@ -134,7 +134,7 @@ def test_unhalt_leaves_a_halt_that_was_set_while_it_asked(monkeypatch, environme
     assert cluster.halt is None
 
 
-def test_a_reset_leaves_a_breaker_that_opened_while_it_asked(monkeypatch, environment):
+def test_a_reset_leaves_a_breaker_that_opened_while_it_was_prompting(monkeypatch, environment):
     slots = NodeBudgetState(breaker=Breaker(since=at(1), cause="The first storm.", delivery="1"))
 
     def open_again():
@@ -166,7 +166,7 @@ class UpdateWasSent(Exception):
         *(MoveStageChange(move.value, RECALL_NODE, StageRequest(), NodeResult) for move in StageMove),
     ],
 )
-async def test_a_move_goes_only_to_the_recall_that_was_shown(monkeypatch, change):
+async def test_a_stage_change_applies_only_to_the_recall_that_was_shown(monkeypatch, change):
     def announce(*_):
         raise UpdateWasSent
 

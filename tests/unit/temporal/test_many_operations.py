@@ -27,7 +27,7 @@ def _running(intake, steps, step="examine"):
     return permits
 
 
-def test_a_worker_takes_no_step_while_its_new_ones_wait_for_the_api_server(monkeypatch):
+def test_a_worker_takes_no_activity_while_its_new_ones_wait_for_the_api_server(monkeypatch):
     intake = ActivitySlotSupplier(kube := SimpleNamespace(requests_in_flight=0))
     first, *_ = _running(intake, 8)
     assert intake.try_reserve_slot(None)
@@ -43,7 +43,7 @@ def test_a_worker_takes_no_step_while_its_new_ones_wait_for_the_api_server(monke
     assert intake.try_reserve_slot(None)
 
 
-def test_a_crowd_of_new_drains_holds_steps_back_briefly_though_the_api_server_keeps_up(monkeypatch):
+def test_a_burst_of_new_drains_briefly_throttles_activities_even_if_the_api_server_keeps_up(monkeypatch):
     intake = ActivitySlotSupplier(SimpleNamespace(requests_in_flight=0))
     _running(intake, 100)
     first, *_ = _running(intake, 24, "move_pods")
@@ -131,7 +131,7 @@ async def test_a_slow_lookup_fails_only_if_the_server_answers_nobody(monkeypatch
             await lookup
 
 
-async def test_a_silent_run_is_waited_for_while_workers_answer_for_others(monkeypatch):
+async def test_a_run_that_does_not_answer_is_waited_for_while_workers_answer_for_others(monkeypatch):
     async def no_new_polls(_):
         return {1}
 

@@ -57,14 +57,14 @@ async def test_every_tool_reads_or_proposes_and_is_documented_with_a_valid_schem
         ({"reason": "x" * MAX_ARGUMENT_BYTES}, "over 64 KiB"),
     ],
 )
-async def test_no_argument_gets_round_the_wait(server, arguments, words):
+async def test_no_argument_bypasses_the_wait_for_approval(server, arguments, words):
     async with mcp_client(server) as assistant:
         error = await assistant.refusal("propose_recall", "BadInput", **{"node": "gpu-0", "reason": "why"} | arguments)
     assert words in error["cause"]
 
 
 @pytest.mark.parametrize("runbook", PROPOSABLE, ids=lambda each: each.name)
-def test_what_is_sent_to_temporal_waits_and_expires(runbook):
+def test_a_proposal_sent_to_temporal_waits_for_approval_and_expires(runbook):
     options = {"apply": {"spec": {}}, "scale": {"count": 1}}.get(runbook.name, {})
     sent = Proposer(timedelta(hours=1)).parse_request(runbook, "gpu", options, "sam").model_dump(mode="json")
     received = runbook.request.parse(sent)

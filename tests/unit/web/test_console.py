@@ -74,7 +74,7 @@ def test_a_form_that_is_left_alone_asks_for_what_the_command_does(book):
         ("group apply", {"spec": "- a"}, "spec", "must be a YAML mapping, but it is a list"),
     ],
 )
-def test_a_fault_stands_beside_its_field_and_what_was_typed_stays(name, typed, field, fault):
+def test_a_form_error_appears_beside_its_field_and_the_input_is_kept(name, typed, field, fault):
     book = find_runbook(*name.split())
     form = runbook_form(book)
     form.prefill(FormData(typed))
@@ -101,7 +101,7 @@ def test_no_template_turns_escaping_off_or_has_anything_inline():
         assert not re.search(r"\|\s*safe|autoescape|<style|<script>| style=| on[a-z]+=", template.read_text()), template
 
 
-def test_each_state_of_a_node_has_its_own_words_and_shape():
+def test_each_node_state_has_its_own_label_and_icon():
     marks = [*map(badges.state, [*Condition, *Stage]), badges.HELD, badges.DRAINING]
     assert len({mark.label for mark in marks}) == len({mark.icon for mark in marks}) == len(marks)
     icons = (CONSOLE / "templates" / "icons.html").read_text()
@@ -125,7 +125,7 @@ def test_all_text_has_the_contrast_that_wcag_aa_asks(scheme):
     assert [pair for pair in pairs if max(map(light, pair)) / min(map(light, pair)) < 4.5] == []
 
 
-async def test_a_shared_read_is_made_once_outlives_its_source_and_is_made_anew_after_a_change():
+async def test_a_shared_read_is_made_once_outlives_its_source_and_is_repeated_after_a_change():
     answers, gate = [1, DroverError(Code.TEMPORAL_UNREACHABLE, "Away."), 2, 3], asyncio.Event()
 
     async def read():
@@ -184,7 +184,7 @@ async def test_a_manifest_whose_keys_are_not_all_text_has_a_plan(key):
     assert await seal("a") == await seal("a") != await seal("b")
 
 
-def test_a_fault_in_zones_shows_though_the_catalog_offers_none():
+def test_an_error_in_zones_is_shown_even_if_the_catalog_offers_none():
     form = new_group_form(more="availabilityZones: [mars-1]")
     new_group._attach_error(form, DroverError(Code.UNKNOWN_ZONE, "There is no zone mars-1."))
     fields = rendering._templates.get_template("fields.html").module
@@ -192,7 +192,7 @@ def test_a_fault_in_zones_shows_though_the_catalog_offers_none():
     assert not fields.render(new_group_form()["availabilityZones"], "").strip()
 
 
-def test_a_fault_in_a_hidden_field_is_the_whole_forms():
+def test_an_error_in_a_hidden_field_is_shown_for_the_whole_form():
     book = find_runbook("node", "pause")
     form = filled(runbook_form(book), uid="u" * 101)
     with pytest.raises(DroverError) as caught:
@@ -219,7 +219,7 @@ async def test_a_groups_manifest_is_found_in_any_letter_case_as_the_group_is():
 
 
 @pytest.mark.parametrize("is_away", [False, True])
-def test_the_workers_are_not_blamed_for_a_plan_that_is_missing_while_temporal_is_away(is_away):
+def test_the_workers_are_not_blamed_for_a_plan_that_is_missing_while_temporal_is_unreachable(is_away):
     now, trouble = datetime.now(UTC), DroverError(Code.TEMPORAL_UNREACHABLE, "Away.") if is_away else None
     names = dict.fromkeys(("workflow_id", "run_id", "type", "node", "group", "by"), "a")
     waiting = [OperationView(**names, state="running", awaits_approval=True, started_at=now, ended_at=None, link=None)]

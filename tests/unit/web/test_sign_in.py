@@ -66,7 +66,7 @@ def test_a_broken_file_is_refused_without_repeating_any_of_it(tmp_path, text, ca
     assert SECRET not in str(refused.value)
 
 
-def test_a_session_is_its_tokens_and_ends(tokens):
+def test_a_session_belongs_to_its_token_and_expires(tokens):
     assert verify_session_cookie(new_session_cookie(ALICE, HOUR), tokens) == ALICE
     assert verify_session_cookie(new_session_cookie(ALICE, -HOUR), tokens) is None
     assert verify_session_cookie(new_session_cookie(UserToken(ALICE.name, ALICE.role, OTHER), HOUR), tokens) is None
@@ -74,7 +74,7 @@ def test_a_session_is_its_tokens_and_ends(tokens):
 
 
 @given(st.integers(0, 2), st.text())
-def test_a_session_with_any_part_changed_is_nobodys(tokens, place, text):
+def test_a_session_with_any_part_changed_is_rejected(tokens, place, text):
     parts = new_session_cookie(ALICE, HOUR).split(".")
     for changed in {text, parts[place] + text, text + parts[place]} - {parts[place]}:
         assert verify_session_cookie(".".join([*parts[:place], changed, *parts[place + 1 :]]), tokens) is None
@@ -95,7 +95,7 @@ def test_a_session_with_any_part_changed_is_nobodys(tokens, place, text):
         ([SECRET, "é"], ["root@example.com"], [], "NotSignedIn"),
     ],
 )
-def test_a_proxy_is_believed_only_with_its_secret(tmp_path, secrets, users, groups, outcome):
+def test_a_proxy_is_trusted_only_with_its_secret(tmp_path, secrets, users, groups, outcome):
     (tmp_path / "secret").write_text(SECRET)
     who = {"operators": "root@example.com", "operator_groups": "sre", "viewer_groups": "staff"}
     proxy = SignInProxy(secret_file=tmp_path / "secret", groups_header="X-Groups", **who)
@@ -108,7 +108,7 @@ def test_a_proxy_is_believed_only_with_its_secret(tmp_path, secrets, users, grou
         assert (person and person.role) == outcome
 
 
-def test_an_empty_secret_proves_no_proxy(tmp_path):
+def test_an_empty_secret_authenticates_no_proxy(tmp_path):
     (tmp_path / "secret").write_text("\n")
     with pytest.raises(DroverError, match="32 or more"):
         person_from_proxy(SignInProxy(secret_file=tmp_path / "secret"), lambda name: [""])
