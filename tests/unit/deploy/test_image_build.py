@@ -43,7 +43,7 @@ def test_the_local_paths_that_pip_names_are_mounted(tmp_path):
     assert mounts == {index.parent: index.parent, wheels: wheels, Path("/run/pip-cert"): Path("/etc/ssl/ours.crt")}
 
 
-@pytest.mark.parametrize(("user", "words"), [(1000, "takes root"), (0, "takes Debian's buildah and mmdebstrap")])
+@pytest.mark.parametrize(("user", "words"), [(1000, "requires root"), (0, "requires Debian's buildah and mmdebstrap")])
 def test_a_machine_that_cannot_build_gets_an_error_with_the_cause(monkeypatch, tmp_path, user, words):
     monkeypatch.setattr(os, "geteuid", lambda: user)
     monkeypatch.setenv("PATH", str(tmp_path))
