@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from drover.clouds.azure.gpus import gpu_of
+from drover.clouds.azure.hardware import gpu_of
 from drover.lab.clouds.azure import catalog
 from drover.lab.clouds.faults import ApiFaultKind
 from drover.model.clouds.pools import CloudErrorKind, CloudGpuSoftware

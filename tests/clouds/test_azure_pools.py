@@ -9,7 +9,7 @@ import pytest
 from azure.core import MatchConditions
 from azure.core.exceptions import HttpResponseError
 
-from drover.clouds.azure.connection import AzureClients
+from drover.clouds.azure.api import Api
 from drover.lab.clouds.azure import agent_pools, scale_sets
 from drover.lab.clouds.azure.arm import NODE_GROUP
 from drover.lab.clouds.faults import ApiFaultKind
@@ -228,7 +228,7 @@ def strangers(value, path=""):
 async def test_requests_and_replies_have_only_what_the_sdks_models_have(rig):
     rig.conditions.stock[""], rig.api.channels["upgradeChannel"] = 1, "patch"
     await rig.create(await rig.wanted(minNodes=2, capacityType="Spot", disk={"sizeGb": 64, "type": "Managed"}))
-    connection = AzureClients(rig.account)
+    connection = Api(rig.account)
 
     def replies():
         compute, cluster = connection.compute, connection.cluster_path
@@ -266,7 +266,7 @@ async def test_requests_and_replies_have_only_what_the_sdks_models_have(rig):
 )
 async def test_the_emulator_refuses_what_aks_refuses(rig, name, properties, code):
     rig.api.add_external_pool("h100")
-    connection, body = AzureClients(rig.account), {"properties": {"vmSize": rig.api.offers[0].name, **properties}}
+    connection, body = Api(rig.account), {"properties": {"vmSize": rig.api.offers[0].name, **properties}}
     put = connection.aks.agent_pools.begin_create_or_update
     with pytest.raises(HttpResponseError) as raised:
         await asyncio.to_thread(put, *connection.cluster_path, name, body, polling=False)
@@ -275,7 +275,7 @@ async def test_the_emulator_refuses_what_aks_refuses(rig, name, properties, code
 
 async def test_the_emulator_picks_a_victim_when_the_count_is_lowered(rig):
     _, pool = await seeded(rig, 2)
-    connection, body = AzureClients(rig.account), {"properties": {"count": 1}}
+    connection, body = Api(rig.account), {"properties": {"count": 1}}
     condition = {"etag": pool.cloud_facts["etag"], "match_condition": MatchConditions.IfNotModified}
     put = connection.aks.agent_pools.begin_create_or_update
     await asyncio.to_thread(put, *connection.cluster_path, "h100", body, polling=False, **condition)

@@ -12,7 +12,7 @@ from botocore.exceptions import BotoCoreError, ClientError
 from botocore.parsers import ResponseParserError
 
 from drover.clouds.aws.errors import AwsCloudError, no_response_error
-from drover.clouds.aws.sessions import assumed_role_session, base_session
+from drover.clouds.aws.credentials import assumed_role_session, base_session
 from drover.clouds.calls import CONNECT_SECONDS, READ_SECONDS, retry_read
 from drover.model.clouds.aws import AwsAccount
 from drover.model.clouds.pools import CloudError, CloudErrorKind

@@ -4,9 +4,9 @@ from drover.clouds.aws.api import Api, Json
 from drover.clouds.aws.errors import AwsCloudError, suppress_gone
 from drover.clouds.aws.images import image_of, is_custom_ami
 from drover.clouds.aws.launch_templates import delete_template, ensure_template, is_resource_group
-from drover.clouds.aws.network import subnet_zones
+from drover.clouds.aws.cluster import subnet_zones
 from drover.clouds.aws.pools import AUTOSCALER_TAGS, RESERVATION_TAG, read_nodegroup, read_scaling_group
-from drover.clouds.aws.resize import scaling_group_name, set_scale_in_protection
+from drover.clouds.aws.machines import scaling_group_name, set_scale_in_protection
 from drover.clouds.aws.scaling_group import ScalingGroup
 from drover.model.clouds.pools import CloudError, CloudErrorKind, Pool, PoolSpec
 from drover.model.common import marks

@@ -2,11 +2,11 @@
 
 from collections.abc import Collection, Sequence
 
-from drover.clouds.aws import lifecycle, resize, updating, validation
+from drover.clouds.aws import lifecycle, machines, updating, validation
 from drover.clouds.aws.api import Api
 from drover.clouds.aws.catalog import read_catalog
 from drover.clouds.aws.images import installed_by_image
-from drover.clouds.aws.network import read_cluster
+from drover.clouds.aws.cluster import read_cluster
 from drover.clouds.aws.pools import read_pool
 from drover.clouds.aws.quotas import read_quotas
 from drover.clouds.provider import Provider
@@ -87,16 +87,16 @@ class AwsProvider(Provider):
         lifecycle.delete_pool(self._api, name)
 
     def grow(self, wanted: PoolSpec, pool: Pool, size: int, token: str, places: Collection[str] = ()) -> None:
-        resize.scale_up(self._api, wanted, pool, size)
+        machines.scale_up(self._api, wanted, pool, size)
 
     def grow_in(self, zone: str, wanted: PoolSpec, pool: Pool, size: int, token: str) -> None:
-        resize.launch_in_zone(self._api, zone, wanted, pool, size, token)
+        machines.launch_in_zone(self._api, zone, wanted, pool, size, token)
 
     def withdraw(self, pool: Pool, token: str) -> None:
-        resize.withdraw_requests(self._api, pool)
+        machines.withdraw_requests(self._api, pool)
 
     def release(self, pool: Pool, machine: Machine, token: str) -> None:
-        resize.release_machine(self._api, pool, machine)
+        machines.release_machine(self._api, pool, machine)
 
     def reboot(self, pool: Pool, machine: Machine, token: str) -> None:
         # EC2 accepts the reboot of a terminated instance, and ignores it.

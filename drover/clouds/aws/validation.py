@@ -8,7 +8,7 @@ from drover.clouds.aws.api import Api
 from drover.clouds.aws.catalog import USAGE_CLASSES
 from drover.clouds.aws.errors import AwsCloudError
 from drover.clouds.aws.launch_templates import DEFAULT_DISK_TYPE, is_resource_group
-from drover.clouds.aws.network import subnet_zones
+from drover.clouds.aws.cluster import subnet_zones
 from drover.model.clouds.pools import PoolSpec
 from drover.model.common.enums import Capacity
 from drover.model.common.errors import Code, did_you_mean

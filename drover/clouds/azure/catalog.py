@@ -2,9 +2,9 @@
 
 from datetime import UTC, datetime
 
-from drover.clouds.azure.connection import AzureClients, Resource, list_resources
+from drover.clouds.azure.api import Api, Resource, list_resources
 from drover.clouds.azure.errors import QUOTA_HINT
-from drover.clouds.azure.gpus import UNKNOWN_MODEL, family_key, gpu_of, is_gpu_series
+from drover.clouds.azure.hardware import UNKNOWN_MODEL, family_key, gpu_of, is_gpu_series
 from drover.clouds.azure.prices import PriceTable, read_prices
 from drover.model.clouds.hardware import Catalog, MachineType
 from drover.model.clouds.pools import CloudError, PoolSpec, Quota
@@ -12,9 +12,9 @@ from drover.model.common.enums import Capacity, Cloud
 from drover.model.common.text import join_some
 
 
-def read_catalog(connection: AzureClients, region: str) -> Catalog:
+def read_catalog(api: Api, region: str) -> Catalog:
     skus = list_resources(
-        f"list the sizes in {region}", connection.compute.resource_skus.list(filter=f"location eq '{region}'")
+        f"list the sizes in {region}", api.compute.resource_skus.list(filter=f"location eq '{region}'")
     )
     sizes = [
         sku
@@ -24,7 +24,7 @@ def read_catalog(connection: AzureClients, region: str) -> Catalog:
     notes: list[str] = []
     prices: PriceTable = {}
     try:
-        prices = read_prices(connection, region) if sizes else {}
+        prices = read_prices(api, region) if sizes else {}
     except CloudError as error:
         notes.append(f"Prices are unknown. {error.cause}")
     found = [_machine_type(sku, region, prices) for sku in sizes if not _restrictions(sku, "Location")]
@@ -45,7 +45,7 @@ def read_catalog(connection: AzureClients, region: str) -> Catalog:
     )
 
 
-def read_quotas(connection: AzureClients, wanted: PoolSpec) -> list[Quota]:
+def read_quotas(api: Api, wanted: PoolSpec) -> list[Quota]:
     """A reservation took its quota when it was made, and its machines take none again."""
     if not wanted.machine_types or wanted.spec.capacity_type is Capacity.RESERVED:
         return []
@@ -61,7 +61,7 @@ def read_quotas(connection: AzureClients, wanted: PoolSpec) -> list[Quota]:
             per_machine=float(size.cloud_facts.get("quota_cpus", size.cpus)),
             way_out=QUOTA_HINT,
         )
-        for usage in list_resources(f"list the quotas in {wanted.region}", connection.compute.usage.list(wanted.region))
+        for usage in list_resources(f"list the quotas in {wanted.region}", api.compute.usage.list(wanted.region))
         if family_key(usage["name"]["value"]) in drawn_on
     ]
 

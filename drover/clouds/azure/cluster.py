@@ -1,6 +1,6 @@
 """The AKS cluster, and those of its settings that bear on every pool."""
 
-from drover.clouds.azure.connection import AzureClients, Resource, read_resource
+from drover.clouds.azure.api import Api, Resource, read_resource
 from drover.model.clouds.pools import CloudHazard, HostedCluster
 
 # The `Unmanaged` OS channel patches in place and restarts nothing.
@@ -10,9 +10,9 @@ _CHANNELS = {
 }
 
 
-def read_cluster(connection: AzureClients) -> Resource:
-    group, name = connection.cluster_path
-    return read_resource(f"read cluster {name}", lambda: connection.aks.managed_clusters.get(group, name))
+def read_cluster(api: Api) -> Resource:
+    group, name = api.cluster_path
+    return read_resource(f"read cluster {name}", lambda: api.aks.managed_clusters.get(group, name))
 
 
 def system_pools(cluster: Resource) -> list[Resource]:

@@ -52,36 +52,36 @@ def shorten_message(words: str) -> str:
 
 
 @contextmanager
-def as_cloud_errors(doing: str) -> Iterator[None]:
-    """`doing` follows "to", as in "read pool h100"."""
+def as_cloud_errors(action: str) -> Iterator[None]:
+    """`action` follows "to", as in "read pool h100"."""
     try:
         yield
     except AzureError as error:
-        raise _cloud_error(error, doing) from None
+        raise _cloud_error(error, action) from None
     except ValueError:
-        cause = f"Azure's answer to the request to {doing} cannot be understood."
+        cause = f"Azure's answer to the request to {action} cannot be understood."
         raise CloudError(CloudErrorKind.RETRY, cause, "Check any proxy on the way.", may_have_succeeded=True) from None
 
 
-def no_response_error(error: AzureError, doing: str) -> CloudError:
+def no_response_error(error: AzureError, action: str) -> CloudError:
     if isinstance(error.inner_exception, SSLError) and "CERTIFICATE_VERIFY_FAILED" in str(error):
-        cause = f"Cannot {doing}: the server's certificate is not trusted."
+        cause = f"Cannot {action}: the server's certificate is not trusted."
         return CloudError(
             CloudErrorKind.NOT_ALLOWED, cause, "Name its certificate authority in the account's `ca_bundle`."
         )
-    cause = f"Azure did not answer the request to {doing}: {shorten_message(str(error))}"
+    cause = f"Azure did not answer the request to {action}: {shorten_message(str(error))}"
     return CloudError(
         CloudErrorKind.RETRY, cause, "Check the network and the account's addresses.", may_have_succeeded=True
     )
 
 
-def _cloud_error(error: AzureError, doing: str) -> CloudError:
+def _cloud_error(error: AzureError, action: str) -> CloudError:
     response: Any = error.response if isinstance(error, HttpResponseError) else None
     if response is None or response.status_code < 300:
-        return no_response_error(error, doing)
+        return no_response_error(error, action)
     status, body = response.status_code, _error_body(response)
     code, words = body.get("code"), arm_error_text(body) or f"HTTP {status}"
-    cause = f"Azure refused to {doing}: {shorten_message(words)}"
+    cause = f"Azure refused to {action}: {shorten_message(words)}"
     if status == 429 or status == 408 or status >= 500:
         wait = response.headers.get("Retry-After", "")
         retry_after = int(wait) if wait.isdecimal() else 0

@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 
 from drover.clouds.azure.cluster import read_cluster, upgrade_hazard
-from drover.clouds.azure.connection import AzureClients, Resource, read_resource
+from drover.clouds.azure.api import Api, Resource, read_resource
 from drover.clouds.azure.errors import arm_error_text, classify_shortage, shorten_message
-from drover.clouds.azure.instances import ScaleSetMembers, read_members
+from drover.clouds.azure.scale_sets import ScaleSetMembers, read_members
 from drover.model.clouds.pools import CloudError, CloudErrorKind, MachineState, Pool, PoolState, ProvisionFailure
 from drover.model.common.enums import Capacity
 from drover.model.groups.spec import Taint
@@ -86,11 +86,11 @@ class AgentPoolSnapshot:
         return failures
 
 
-def read_agent_pool(connection: AzureClients, name: str) -> Resource | None:
+def read_agent_pool(api: Api, name: str) -> Resource | None:
     """None also where the cluster is gone."""
     try:
         return read_resource(
-            f"read pool {name}", lambda: connection.aks.agent_pools.get(*connection.cluster_path, name)
+            f"read pool {name}", lambda: api.aks.agent_pools.get(*api.cluster_path, name)
         )
     except CloudError as error:
         if error.outcome is not CloudErrorKind.GONE:
@@ -98,16 +98,16 @@ def read_agent_pool(connection: AzureClients, name: str) -> Resource | None:
         return None
 
 
-def read_pool(connection: AzureClients, name: str) -> AgentPoolSnapshot | None:
-    cluster = read_cluster(connection)
-    if (agent_pool := read_agent_pool(connection, name)) is None:
+def read_pool(api: Api, name: str) -> AgentPoolSnapshot | None:
+    cluster = read_cluster(api)
+    if (agent_pool := read_agent_pool(api, name)) is None:
         return None
     if agent_pool["properties"].get("type") in ("VirtualMachines", "AvailabilitySet"):
         way_out = f"Select its nodes with `nodeSelector: {{{POOL_LABEL}: {name}}}`."
         raise CloudError(
             CloudErrorKind.INVALID, f"Pool {name} has no scale set, and Drover drives only those.", way_out
         )
-    members = read_members(connection, cluster["properties"]["nodeResourceGroup"], agent_pool["name"])
+    members = read_members(api, cluster["properties"]["nodeResourceGroup"], agent_pool["name"])
     return AgentPoolSnapshot(cluster, agent_pool, members)
 
 

@@ -7,7 +7,7 @@ from urllib.parse import quote, urlencode, urlsplit
 
 from azure.core.rest import HttpRequest
 
-from drover.clouds.azure.connection import AzureClients, read_resource
+from drover.clouds.azure.api import Api, read_resource
 from drover.model.common.enums import Capacity
 
 PriceTable = dict[tuple[str, Capacity], float]  # by VM size in lower case
@@ -15,12 +15,12 @@ PriceTable = dict[tuple[str, Capacity], float]  # by VM size in lower case
 _NOT_A_LINUX_NODE = re.compile(r"Windows|Cloud ?Services|Low Priority|Dedicated ?Host", re.IGNORECASE)
 
 
-def read_prices(connection: AzureClients, region: str) -> PriceTable:
+def read_prices(api: Api, region: str) -> PriceTable:
     rows = f"serviceName eq 'Virtual Machines' and armRegionName eq '{region}' and priceType eq 'Consumption'"
     query = urlencode({"$filter": rows}, quote_via=quote)
     prices: PriceTable = {}
     while query:
-        page = read_resource("list prices", partial(_page, connection, query))
+        page = read_resource("list prices", partial(_page, api, query))
         for row in filter(_is_hourly_linux_price, page["Items"]):
             key = row["armSkuName"].lower(), Capacity.SPOT if "Spot" in row.get("skuName", "") else Capacity.ON_DEMAND
             prices[key] = min(row["retailPrice"], prices.get(key, row["retailPrice"]))
@@ -28,9 +28,9 @@ def read_prices(connection: AzureClients, region: str) -> PriceTable:
     return prices
 
 
-def _page(connection: AzureClients, query: str) -> dict[str, Any]:
-    address = f"{connection.account.prices_endpoint}/api/retail/prices?{query}"
-    response = connection.prices.send_request(HttpRequest("GET", address))
+def _page(api: Api, query: str) -> dict[str, Any]:
+    address = f"{api.account.prices_endpoint}/api/retail/prices?{query}"
+    response = api.prices.send_request(HttpRequest("GET", address))
     response.raise_for_status()
     page = response.json()
     if not isinstance(page, dict) or not isinstance(page.get("Items"), list):

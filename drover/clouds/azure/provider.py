@@ -6,13 +6,13 @@ from typing import Any
 
 from azure.core import MatchConditions
 
-from drover.clouds.azure import resize, updating
+from drover.clouds.azure import machines, updating
 from drover.clouds.azure.catalog import read_catalog, read_quotas
 from drover.clouds.azure.cluster import as_hosted_cluster, read_cluster
-from drover.clouds.azure.connection import AzureClients, list_resources
-from drover.clouds.azure.creation import agent_pool_body, aks_can_install_driver
+from drover.clouds.azure.api import Api, list_resources
+from drover.clouds.azure.lifecycle import agent_pool_body, aks_can_install_driver
 from drover.clouds.azure.errors import StaleEtagError, as_cloud_errors
-from drover.clouds.azure.instances import instance_address
+from drover.clouds.azure.scale_sets import instance_address
 from drover.clouds.azure.pools import read_agent_pool, read_pool
 from drover.clouds.azure.validation import validate_pool
 from drover.clouds.provider import Provider
@@ -54,82 +54,82 @@ class AzureProvider(Provider):
 
     def __init__(self, account: AzureAccount) -> None:
         self._account = account
-        self._connection = AzureClients(account)
+        self._api = Api(account)
 
     def identity(self) -> str:
         region = self._account.region
-        next(list_resources(f"list the quotas in {region}", self._connection.compute.usage.list(region)), None)
-        return f"{self._connection.credential.principal} in subscription {self._account.subscription}"
+        next(list_resources(f"list the quotas in {region}", self._api.compute.usage.list(region)), None)
+        return f"{self._api.credential.principal} in subscription {self._account.subscription}"
 
     def cluster(self) -> HostedCluster | None:
-        return as_hosted_cluster(read_cluster(self._connection)) if self._account.cluster else None
+        return as_hosted_cluster(read_cluster(self._api)) if self._account.cluster else None
 
     def catalog(self, region: str) -> Catalog:
-        return read_catalog(self._connection, region.lower())
+        return read_catalog(self._api, region.lower())
 
     def quotas(self, wanted: PoolSpec) -> list[Quota]:
-        return read_quotas(self._connection, wanted)
+        return read_quotas(self._api, wanted)
 
     def vet(self, wanted: PoolSpec) -> list[Blocker]:
-        return validate_pool(self._connection, wanted)
+        return validate_pool(self._api, wanted)
 
     def installs(self, wanted: PoolSpec) -> CloudGpuSoftware:
         return CloudGpuSoftware(driver=aks_can_install_driver(wanted), device_plugin=aks_can_install_driver(wanted))
 
     def pool(self, name: str) -> Pool | None:
-        reading = read_pool(self._connection, name)
+        reading = read_pool(self._api, name)
         return reading.as_pool() if reading else None
 
     def create_pool(self, wanted: PoolSpec, token: str) -> None:
-        connection, name = self._connection, wanted.name
-        if existing := read_agent_pool(connection, name):
+        api, name = self._api, wanted.name
+        if existing := read_agent_pool(api, name):
             if existing["properties"].get("provisioningState") == "Deleting":
                 raise CloudError(CloudErrorKind.RETRY, f"An earlier pool {name} is being deleted.", "Try again soon.")
             return
-        body: Any = agent_pool_body(wanted, read_cluster(connection))
+        body: Any = agent_pool_body(wanted, read_cluster(api))
         with suppress(StaleEtagError), as_cloud_errors(f"create pool {name}"):
-            connection.aks.agent_pools.begin_create_or_update(
-                *connection.cluster_path, name, body, match_condition=MatchConditions.IfMissing, polling=False
+            api.aks.agent_pools.begin_create_or_update(
+                *api.cluster_path, name, body, match_condition=MatchConditions.IfMissing, polling=False
             )
 
     def update_pool(self, wanted: PoolSpec, pool: Pool) -> bool:
-        return updating.update_pool(self._connection, wanted)
+        return updating.update_pool(self._api, wanted)
 
     def delete_pool(self, name: str) -> None:
-        connection = self._connection
-        read_cluster(connection)  # a misnamed cluster must not pass for a deleted pool
-        existing = read_agent_pool(connection, name)
+        api = self._api
+        read_cluster(api)  # a misnamed cluster must not pass for a deleted pool
+        existing = read_agent_pool(api, name)
         if existing is None or existing["properties"].get("provisioningState") == "Deleting":
             return
         try:
             with as_cloud_errors(f"delete pool {name}"):
-                connection.aks.agent_pools.begin_delete(*connection.cluster_path, name, polling=False)
+                api.aks.agent_pools.begin_delete(*api.cluster_path, name, polling=False)
         except CloudError as error:
             if error.outcome is not CloudErrorKind.GONE:
                 raise
 
     def grow(self, wanted: PoolSpec, pool: Pool, size: int, token: str, places: Collection[str] = ()) -> None:
-        resize.scale_up(self._connection, pool, size)
+        machines.scale_up(self._api, pool, size)
 
     def withdraw(self, pool: Pool, token: str) -> None:
-        resize.withdraw_requests(self._connection, pool.name)
+        machines.withdraw_requests(self._api, pool.name)
 
     def release(self, pool: Pool, machine: Machine, token: str) -> None:
-        resize.release_machine(self._connection, pool, machine)
+        machines.release_machine(self._api, pool, machine)
 
     def reboot(self, pool: Pool, machine: Machine, token: str) -> None:
-        instances = self._connection.compute.virtual_machine_scale_set_vms
+        instances = self._api.compute.virtual_machine_scale_set_vms
         with as_cloud_errors(f"restart {machine.name}"):
             instances.begin_restart(*_address(pool, machine), polling=False)
 
     def power_off(self, pool: Pool, machine: Machine, token: str) -> None:
         """It keeps its host, which may not be to be had again, and so it is still billed."""
-        instances = self._connection.compute.virtual_machine_scale_set_vms
+        instances = self._api.compute.virtual_machine_scale_set_vms
         with as_cloud_errors(f"power off {machine.name}"):
             instances.begin_power_off(*_address(pool, machine), skip_shutdown=True, polling=False)
 
     def start(self, pool: Pool, machine: Machine, token: str) -> None:
-        instances = self._connection.compute.virtual_machine_scale_set_vms
+        instances = self._api.compute.virtual_machine_scale_set_vms
         with as_cloud_errors(f"start {machine.name}"):
             instances.begin_start(*_address(pool, machine), polling=False)
 

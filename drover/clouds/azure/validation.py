@@ -5,8 +5,8 @@ from collections import Counter
 from collections.abc import Iterator
 
 from drover.clouds.azure.cluster import read_cluster, upgrade_hazard
-from drover.clouds.azure.connection import AzureClients, Resource
-from drover.clouds.azure.creation import DISK_TYPES, IMAGES, match_spelling
+from drover.clouds.azure.api import Api, Resource
+from drover.clouds.azure.lifecycle import DISK_TYPES, IMAGES, match_spelling
 from drover.clouds.azure.pools import SPOT_TAINT
 from drover.model.clouds.pools import PoolSpec
 from drover.model.common.enums import Capacity
@@ -28,11 +28,11 @@ _BAD_TAG_NAME = re.compile(r"[<>%&\\?/]|^(aks-managed|azure|microsoft|windows|$)
 Faults = Iterator[tuple[str, str]]  # a cause and its way out
 
 
-def validate_pool(connection: AzureClients, wanted: PoolSpec) -> list[Blocker]:
+def validate_pool(api: Api, wanted: PoolSpec) -> list[Blocker]:
     faults = [*_machine(wanted), *_capacity(wanted), *_marks(wanted), *_network(wanted)]
     missing = []
-    if connection.account.cluster and connection.account.resource_group:
-        faults += _against_cluster(wanted, read_cluster(connection))
+    if api.account.cluster and api.account.resource_group:
+        faults += _against_cluster(wanted, read_cluster(api))
     else:
         cause, way_out = f"Account {wanted.account} names no AKS cluster.", "Set its `resource_group` and `cluster`."
         missing.append(Blocker(code=Code.FIELD_MISSING, cause=cause, way_out=way_out))

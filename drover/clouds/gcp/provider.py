@@ -6,7 +6,7 @@ from contextlib import suppress
 from drover.clouds.gcp import machines, updating
 from drover.clouds.gcp.api import Api, none_if_gone
 from drover.clouds.gcp.catalog import read_catalog
-from drover.clouds.gcp.creation import node_pool_body
+from drover.clouds.gcp.lifecycle import node_pool_body
 from drover.clouds.gcp.errors import AlreadyExistsError
 from drover.clouds.gcp.pools import cluster_path, find_pool, read_cluster, read_pool
 from drover.clouds.gcp.quotas import read_quotas

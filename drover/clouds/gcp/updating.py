@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from functools import partial
 
 from drover.clouds.gcp.api import Api, Json, none_if_gone
-from drover.clouds.gcp.creation import gke_taints, management_body
+from drover.clouds.gcp.lifecycle import gke_taints, management_body
 from drover.clouds.gcp.pools import cluster_path, configured_taints, find_pool, read_cluster
 from drover.model.clouds.pools import CloudError, CloudErrorKind, Machine, PoolSpec
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from functools import partial
 
 from drover.clouds.gcp.api import Api, Json, none_if_gone
-from drover.clouds.gcp.creation import COS, UBUNTU, cloud_owns_driver
+from drover.clouds.gcp.lifecycle import COS, UBUNTU, cloud_owns_driver
 from drover.clouds.gcp.hardware import gce_machine_type
 from drover.clouds.gcp.pools import POOL_LABEL, read_cluster, release_channel_of
 from drover.model.clouds.pools import CloudError, CloudErrorKind, PoolSpec

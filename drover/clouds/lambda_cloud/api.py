@@ -32,30 +32,30 @@ class Api:
     def key_source(self) -> str:
         return str(self._account.api_key_file or f"${self._account.api_key_env}")
 
-    def get(self, path: str, doing: str) -> Json:
-        data: Json = retry_read(partial(self._send, "GET", path, doing))["data"]
+    def get(self, path: str, action: str) -> Json:
+        data: Json = retry_read(partial(self._send, "GET", path, action))["data"]
         return data
 
-    def list_all(self, path: str, doing: str) -> list[Json]:
+    def list_all(self, path: str, action: str) -> list[Json]:
         """Asks for no page size: Lambda then sends all at once, which matters at one request a second."""
         items: list[Json] = []
         query: Json = {}
         while True:
-            page = retry_read(partial(self._send, "GET", path, doing, query=query))
+            page = retry_read(partial(self._send, "GET", path, action, query=query))
             items += page["data"]
             if not page.get("page_token"):
                 return items
             query = {"page_token": page["page_token"]}
 
-    def run_operation(self, operation: str, doing: str, body: Json, secrets: Collection[str] = ()) -> None:
+    def run_operation(self, operation: str, action: str, body: Json, secrets: Collection[str] = ()) -> None:
         """Sent once. `secrets` are parts of the body that a refusal must not repeat."""
-        self._send("POST", f"instance-operations/{operation}", doing, body=body, secrets=secrets)
+        self._send("POST", f"instance-operations/{operation}", action, body=body, secrets=secrets)
 
     def _send(
         self,
         method: str,
         path: str,
-        doing: str,
+        action: str,
         *,
         query: Json | None = None,
         body: Json | None = None,
@@ -77,14 +77,14 @@ class Api:
                     allow_redirects=False,
                 )
             except OSError as error:
-                raise no_response_error(doing, self._address, error) from None
+                raise no_response_error(action, self._address, error) from None
         try:
             answer = reply.json(object_hook=_without_jupyter)
         except ValueError:
             answer = None
         if reply.status_code == 200 and isinstance(answer, dict) and isinstance(answer.get("data"), dict | list):
             return answer
-        raise response_error(doing, reply, answer, [key, *secrets])
+        raise response_error(action, reply, answer, [key, *secrets])
 
     def _key(self) -> str:
         file, variable = self._account.api_key_file, self._account.api_key_env

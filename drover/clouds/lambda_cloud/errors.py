@@ -33,15 +33,15 @@ _BY_CODE = {
 CHECK_MANIFEST_HINT = "Check the group's manifest and the account's settings against Lambda's console."
 
 
-def response_error(doing: str, reply: requests.Response, body: Any, secrets: Iterable[str]) -> CloudError:
+def response_error(action: str, reply: requests.Response, body: Any, secrets: Iterable[str]) -> CloudError:
     """For any reply that holds no data. A body that is not Lambda's own is never quoted."""
     status = reply.status_code
     error = body.get("error") if isinstance(body, dict) else None
     if isinstance(error, dict) and isinstance(code := error.get("code"), str):
         said = " ".join(as_sentence(str(error[part])) for part in ("message", "suggestion") if error.get(part))
-        cause = f"Lambda did not {doing} (HTTP {status}): {_without(secrets, f'{code}: {said}')}"
+        cause = f"Lambda did not {action} (HTTP {status}): {_without(secrets, f'{code}: {said}')}"
     else:
-        code, cause = "", f"Asked to {doing}, Lambda's address answered HTTP {status}, and not as its API does."
+        code, cause = "", f"Asked to {action}, Lambda's address answered HTTP {status}, and not as its API does."
     if status == 429:
         way_out = "If this lasts, raise the account's `request_interval` or `launch_interval`."
         return CloudError(CloudErrorKind.RETRY, cause, way_out, retry_after=_retry_after(reply))
@@ -58,9 +58,9 @@ def response_error(doing: str, reply: requests.Response, body: Any, secrets: Ite
     return CloudError(CloudErrorKind.INVALID, cause, CHECK_MANIFEST_HINT if code and status != 404 else _CHECK_ENDPOINT)
 
 
-def no_response_error(doing: str, address: str, error: OSError) -> CloudError:
+def no_response_error(action: str, address: str, error: OSError) -> CloudError:
     """The error's own words can hold a proxy's password."""
-    cause = f"Asked to {doing}, Lambda gave no answer at {address} ({type(error).__name__})."
+    cause = f"Asked to {action}, Lambda gave no answer at {address} ({type(error).__name__})."
     return CloudError(CloudErrorKind.RETRY, cause, f"Check the network. {_CHECK_ENDPOINT}", may_have_succeeded=True)
 
 

@@ -154,9 +154,9 @@ class LambdaProvider(Provider):
 
     def _terminate(self, machines: list[Machine]) -> bool:
         """By id, which twins do not share. False if Lambda no longer knows one of them."""
-        doing = f"terminate {machines[0].name if len(machines) == 1 else f'{len(machines)} instances'}"
+        action = f"terminate {machines[0].name if len(machines) == 1 else f'{len(machines)} instances'}"
         try:
-            self._api.run_operation("terminate", doing, {"instance_ids": [machine.id for machine in machines]})
+            self._api.run_operation("terminate", action, {"instance_ids": [machine.id for machine in machines]})
         except CloudError as error:
             if error.outcome is CloudErrorKind.INVALID and (
                 waits := next(filter(self._cannot_end_yet, machines), None)

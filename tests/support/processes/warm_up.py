@@ -3,7 +3,7 @@
 from pydantic import BaseModel
 
 import workers.server  # noqa: F401
-from drover.clouds.aws import sessions
+from drover.clouds.aws import credentials
 
 
 def _subclasses(base):
@@ -17,4 +17,4 @@ for model in _subclasses(BaseModel):
         model.model_rebuild()
 
 for service in ("ec2", "eks", "autoscaling"):
-    sessions._api_models().load_service_model(service, "service-2", api_version=None)
+    credentials._api_models().load_service_model(service, "service-2", api_version=None)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
-from drover.clouds.azure.connection import AzureClients, Resource, list_resources
+from drover.clouds.azure.api import Api, Resource, list_resources
 from drover.clouds.azure.errors import classify_shortage, shorten_message
 from drover.model.clouds.pools import CloudError, CloudErrorKind, Machine, MachineState, ProvisionFailure
 
@@ -30,9 +30,9 @@ class ScaleSetMembers:
         return len(self.machines) + len(self.unfilled)
 
 
-def read_members(connection: AzureClients, node_group: str, pool: str) -> ScaleSetMembers:
+def read_members(api: Api, node_group: str, pool: str) -> ScaleSetMembers:
     """From Compute, as AKS's own list of machines has no power state and no id that is never used again."""
-    compute, members = connection.compute, ScaleSetMembers()
+    compute, members = api.compute, ScaleSetMembers()
     for scale_set in list_resources(
         f"list the scale sets in {node_group}", compute.virtual_machine_scale_sets.list(node_group)
     ):

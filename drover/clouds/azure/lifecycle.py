@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from typing import Any
 
 from drover.clouds.azure.cluster import system_pools
-from drover.clouds.azure.connection import Resource
-from drover.clouds.azure.gpus import UNKNOWN_MODEL
+from drover.clouds.azure.api import Resource
+from drover.clouds.azure.hardware import UNKNOWN_MODEL
 from drover.model.clouds.pools import PoolSpec
 from drover.model.common.enums import Capacity, DriverOwner, Vendor
 from drover.model.common.validation import normalise_name

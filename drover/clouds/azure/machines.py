@@ -4,17 +4,17 @@ from typing import Any
 
 from azure.core import MatchConditions
 
-from drover.clouds.azure.connection import AzureClients, Resource
+from drover.clouds.azure.api import Api, Resource
 from drover.clouds.azure.errors import as_cloud_errors
 from drover.clouds.azure.pools import read_agent_pool, read_pool
 from drover.model.clouds.pools import CloudError, CloudErrorKind, Machine, MachineState, Pool, PoolState
 from drover.model.common.text import join_some
 
 
-def scale_up(connection: AzureClients, pool: Pool, size: int) -> None:
+def scale_up(api: Api, pool: Pool, size: int) -> None:
     if size <= pool.size:
         return
-    if (agent_pool := read_agent_pool(connection, pool.name)) is None:
+    if (agent_pool := read_agent_pool(api, pool.name)) is None:
         raise CloudError(CloudErrorKind.GONE, f"Pool {pool.name} no longer exists.", "Apply its manifest again.")
     if agent_pool["properties"].get("enableAutoScaling"):
         way_out = "Turn it off: `az aks nodepool update --disable-cluster-autoscaler`."
@@ -23,7 +23,7 @@ def scale_up(connection: AzureClients, pool: Pool, size: int) -> None:
         )
     _require_none_parked(pool, agent_pool["properties"])
     # The ETag is that of the reading which found the pool too small: since then it may have passed `size`.
-    _set_count(connection, agent_pool, size, pool.cloud_facts["etag"])
+    _set_count(api, agent_pool, size, pool.cloud_facts["etag"])
 
 
 def _require_none_parked(pool: Pool, properties: Resource) -> None:
@@ -36,37 +36,37 @@ def _require_none_parked(pool: Pool, properties: Resource) -> None:
         )
 
 
-def withdraw_requests(connection: AzureClients, name: str) -> None:
+def withdraw_requests(api: Api, name: str) -> None:
     """One step a call, each from a new reading. While another step remains, it raises RETRY."""
-    now = read_pool(connection, name)
+    now = read_pool(api, name)
     if now is None or now.state is PoolState.DELETING or not (now.members.unfilled or now.unallocated_count):
         return
     properties = now.agent_pool["properties"]
     # A count that is not below the scale set's leaves Azure no victim to choose, even if the list of members lags.
     safe_count = max(now.members.capacity, len(now.members))
     if now.provisioning_state == "Scaling":
-        _abort(connection, name)
+        _abort(api, name)
     elif now.state in (PoolState.READY, PoolState.FAILED) and now.members.unfilled:
-        _delete_machines(connection, name, now.members.unfilled)
+        _delete_machines(api, name, now.members.unfilled)
         if not now.unallocated_count:
             return
     elif now.state in (PoolState.READY, PoolState.FAILED) and safe_count < properties["count"]:
-        _set_count(connection, now.agent_pool, safe_count, properties.get("eTag"))
+        _set_count(api, now.agent_pool, safe_count, properties.get("eTag"))
         return
     cause = f"Pool {name} has requests that can be withdrawn only when its running operation has ended."
     raise CloudError(CloudErrorKind.RETRY, cause, "Try again soon.")
 
 
-def release_machine(connection: AzureClients, pool: Pool, machine: Machine) -> None:
+def release_machine(api: Api, pool: Pool, machine: Machine) -> None:
     """A scale set may give a name to a second machine, so the name is used only while the id is in the pool."""
     if not _holds(pool, machine):
         return
     try:
-        _delete_machines(connection, pool.name, [machine.name])
+        _delete_machines(api, pool.name, [machine.name])
     except CloudError as error:
         if error.outcome not in (CloudErrorKind.GONE, CloudErrorKind.INVALID):
             raise
-        now = read_pool(connection, pool.name)  # AKS has no code of its own for a machine that is gone
+        now = read_pool(api, pool.name)  # AKS has no code of its own for a machine that is gone
         if now and _holds(now.as_pool(), machine):
             raise
 
@@ -75,11 +75,11 @@ def _holds(pool: Pool, machine: Machine) -> bool:
     return any(each.id == machine.id for each in pool.live)
 
 
-def _set_count(connection: AzureClients, agent_pool: Resource, count: int, etag: str | None) -> None:
-    put_pool(connection, agent_pool, {"count": count}, etag, f"set the size of pool {agent_pool['name']} to {count}")
+def _set_count(api: Api, agent_pool: Resource, count: int, etag: str | None) -> None:
+    put_pool(api, agent_pool, {"count": count}, etag, f"set the size of pool {agent_pool['name']} to {count}")
 
 
-def put_pool(connection: AzureClients, agent_pool: Resource, changes: Resource, etag: str | None, doing: str) -> None:
+def put_pool(api: Api, agent_pool: Resource, changes: Resource, etag: str | None, action: str) -> None:
     """A PUT replaces the whole pool, so all else is sent as it was read."""
     name = agent_pool["name"]
     if not etag:
@@ -91,9 +91,9 @@ def put_pool(connection: AzureClients, agent_pool: Resource, changes: Resource, 
         else:
             agent_pool["properties"][field] = value
     agent_pool["properties"].pop("nodeImageVersion", None)  # to send one is to ask for a rollback
-    with as_cloud_errors(doing):
-        connection.aks.agent_pools.begin_create_or_update(
-            *connection.cluster_path,
+    with as_cloud_errors(action):
+        api.aks.agent_pools.begin_create_or_update(
+            *api.cluster_path,
             name,
             agent_pool,
             etag=etag,
@@ -102,18 +102,18 @@ def put_pool(connection: AzureClients, agent_pool: Resource, changes: Resource, 
         )
 
 
-def _delete_machines(connection: AzureClients, pool: str, names: list[str]) -> None:
+def _delete_machines(api: Api, pool: str, names: list[str]) -> None:
     body: Any = {"machineNames": names}
     with as_cloud_errors(f"delete machines of pool {pool}"):
-        connection.aks.agent_pools.begin_delete_machines(*connection.cluster_path, pool, body, polling=False)
+        api.aks.agent_pools.begin_delete_machines(*api.cluster_path, pool, body, polling=False)
 
 
-def _abort(connection: AzureClients, pool: str) -> None:
+def _abort(api: Api, pool: str) -> None:
     try:
         with as_cloud_errors(f"stop scaling pool {pool}"):
-            connection.aks.agent_pools.begin_abort_latest_operation(*connection.cluster_path, pool, polling=False)
+            api.aks.agent_pools.begin_abort_latest_operation(*api.cluster_path, pool, polling=False)
     except CloudError as error:
         # It is refused also when the operation has ended meanwhile.
-        now = read_agent_pool(connection, pool) if error.outcome is CloudErrorKind.INVALID else None
+        now = read_agent_pool(api, pool) if error.outcome is CloudErrorKind.INVALID else None
         if now is None or now["properties"].get("provisioningState") == "Scaling":
             raise

@@ -26,7 +26,7 @@ Resource = Any  # one of the SDK's models, read by the names on the wire
 _PUBLIC_CLOUD = "https://management.azure.com"
 
 
-class AzureClients:
+class Api:
     """Two threads may both build a client; one of the two is then dropped, which does no harm."""
 
     def __init__(self, account: AzureAccount) -> None:
@@ -82,15 +82,15 @@ class AzureClients:
         }
 
 
-def read_resource(doing: str, request: Callable[[], Answer]) -> Answer:
+def read_resource(action: str, request: Callable[[], Answer]) -> Answer:
     def once() -> Answer:
-        with as_cloud_errors(doing):
+        with as_cloud_errors(action):
             return request()
 
     return retry_read(once)
 
 
-def list_resources(doing: str, listing: ItemPaged[Any]) -> Iterator[Resource]:
+def list_resources(action: str, listing: ItemPaged[Any]) -> Iterator[Resource]:
     pages = listing.by_page()
-    while (page := read_resource(doing, lambda: next(pages, None))) is not None:
+    while (page := read_resource(action, lambda: next(pages, None))) is not None:
         yield from page
