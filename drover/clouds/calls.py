@@ -2,7 +2,8 @@
 
 import random
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TypeVar
 
@@ -12,24 +13,42 @@ Answer = TypeVar("Answer")
 
 CONNECT_SECONDS = 5
 READ_SECONDS = 30
-_PATIENCE_SECONDS = 20.0
+_RETRY_FOR_SECONDS = 20.0
 _FIRST_PAUSE_SECONDS = 0.1
-_UNANSWERED_TRIES = 3  # a cloud that is out of reach is reported within seconds; one that throttles is waited for
+_MAX_UNANSWERED = 3  # An unreachable cloud is reported within seconds, while a throttling one is retried for longer.
 
 
 def retry_read(read: Callable[[], Answer]) -> Answer:
     """One request that changes nothing, such as one page of a list, tried again while the cloud says to."""
-    give_up_at, pause, unanswered = time.monotonic() + _PATIENCE_SECONDS, _FIRST_PAUSE_SECONDS, 0
+    give_up_at, pause, unanswered = time.monotonic() + _RETRY_FOR_SECONDS, _FIRST_PAUSE_SECONDS, 0
     while True:
         try:
             return read()
         except CloudError as error:
             wait = max(error.retry_after, random.uniform(pause / 2, pause))
             unanswered += error.may_have_succeeded
-            if not error.transient or unanswered == _UNANSWERED_TRIES or time.monotonic() + wait > give_up_at:
+            if not error.transient or unanswered == _MAX_UNANSWERED or time.monotonic() + wait > give_up_at:
                 raise
         time.sleep(wait)
         pause *= 2
+
+
+@contextmanager
+def suppress_gone() -> Iterator[None]:
+    try:
+        yield
+    except CloudError as error:
+        if error.outcome is not CloudErrorKind.GONE:
+            raise
+
+
+def retry_later(cause: str) -> CloudError:
+    return CloudError(CloudErrorKind.RETRY, cause, "Try again in a moment.")
+
+
+def parse_retry_after(header: str | None) -> float:
+    """Return the seconds in a Retry-After header, or 0 if it is absent or holds a date."""
+    return float(header) if header and header.strip().isdecimal() else 0
 
 
 def read_secret(path: Path, setting: str) -> str:

@@ -21,8 +21,8 @@ from drover.plan.views.accelerators import describe_accelerators
 from drover.settings import Settings
 
 Answer = TypeVar("Answer")
-ProviderHook = Callable[[str, Cloud, Provider], None]  # is given each account's, before its first call
-_CALLS_AT_ONCE = 16
+ProviderHook = Callable[[str, Cloud, Provider], None]  # It is called once per account, before the first cloud call.
+_MAX_CONCURRENT_CALLS = 16
 
 
 class CloudAccount:
@@ -32,15 +32,15 @@ class CloudAccount:
         self.cloud = Cloud(self.settings.provider)
         self._catalogs = CatalogCache(settings.cache_dir, self.settings)
         self._catalog_max_age = settings.catalog_max_age
-        self._threads = ThreadPoolExecutor(_CALLS_AT_ONCE, f"account-{name}")
-        self._making = threading.Lock()
+        self._threads = ThreadPoolExecutor(_MAX_CONCURRENT_CALLS, f"account-{name}")
+        self._provider_lock = threading.Lock()
         self._provider: Provider | None = None
         self._on_provider = on_provider
-        self._turns: dict[str, asyncio.Lock] = {}
+        self._read_locks: dict[str, asyncio.Lock] = {}
         self._pools: dict[str, tuple[float, Pool | None]] = {}
 
     async def read(self, read: Callable[[Provider], Answer]) -> Answer:
-        return await asyncio.get_running_loop().run_in_executor(self._threads, lambda: read(self._made()))
+        return await asyncio.get_running_loop().run_in_executor(self._threads, lambda: read(self._get_provider()))
 
     async def write(self, write: Callable[[Provider], Answer]) -> Answer:
         """A cancel waits for the call, so that it cannot land after the undo."""
@@ -60,7 +60,7 @@ class CloudAccount:
         """Read after this call began. Operations that ask together share one read."""
         loop = asyncio.get_running_loop()
         asked_at = loop.time()
-        async with self._turns.setdefault(f"pool {name}", asyncio.Lock()):
+        async with self._read_locks.setdefault(f"pool {name}", asyncio.Lock()):
             if name not in self._pools or self._pools[name][0] < asked_at:
                 self._pools[name] = loop.time(), await self.read(lambda provider: provider.pool(name))
             return self._pools[name][1]
@@ -81,7 +81,7 @@ class CloudAccount:
 
     async def catalog(self, region: str, max_age: timedelta | None = None) -> Catalog:
         """From the cache, if that is new enough or the cloud is out of reach."""
-        async with self._turns.setdefault(f"catalog {region}", asyncio.Lock()):
+        async with self._read_locks.setdefault(f"catalog {region}", asyncio.Lock()):
             cached = self._catalogs.read(region)
             limit = self._catalog_max_age if max_age is None else max_age
             if cached and timedelta(0) <= datetime.now(UTC) - cached.read_at < limit:
@@ -96,8 +96,8 @@ class CloudAccount:
             self._catalogs.write(catalog)
             return catalog
 
-    def _made(self) -> Provider:
-        with self._making:
+    def _get_provider(self) -> Provider:
+        with self._provider_lock:
             if self._provider is None:
                 self._provider = provider_for(self.settings)
                 if self._on_provider:
@@ -111,7 +111,7 @@ class CloudAccounts:
         self.accounts = {name: CloudAccount(name, settings, on_provider) for name in settings.accounts}
 
     def choose_account(self, name: str, cloud: Cloud | None = None) -> CloudAccount:
-        described = {each: account.settings for each, account in self.accounts.items()}
+        described = {key: account.settings for key, account in self.accounts.items()}
         return self.accounts[choose_account(described, name, cloud, self._default)]
 
     async def accelerators(self, query: CatalogQuery) -> CatalogView:

@@ -40,7 +40,8 @@ class Provider(ABC):
         """All that this cloud would refuse and `traits` cannot say. Only reads. There may be no machine type yet."""
 
     @abstractmethod
-    def installs(self, wanted: PoolSpec) -> CloudGpuSoftware: ...
+    def installs(self, wanted: PoolSpec) -> CloudGpuSoftware:
+        """Return the GPU software that the cloud would install on the pool's new nodes."""
 
     @abstractmethod
     def pool(self, name: str) -> Pool | None:

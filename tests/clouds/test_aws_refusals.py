@@ -49,7 +49,7 @@ async def test_each_unsound_field_is_refused_by_name(rig):
         ({"zones": [offers.A, offers.C]}, MISSING, "no subnet in us-west-2c"),
         ({"aws": {"subnets": ["subnet-404"]}}, REFUSED, "not in the cluster's VPC"),
         ({"aws": {"subnets": list(offers.SUBNETS)}}, REFUSED, "is in us-west-2c"),
-        ({"reservation": offers.RESERVATION}, REFUSED, "of no use to OnDemand"),
+        ({"reservation": offers.RESERVATION}, REFUSED, "no effect on OnDemand"),
         ({"capacityType": "Reserved", "reservation": "cr-404"}, REFUSED, "holds no cr-404"),
         (BLOCK | {"capacityType": "Reserved", "zones": [offers.A]}, REFUSED, "`capacityType: CapacityBlock`"),
         (BLOCK | {"types": ["p4d.24xlarge"], "zones": [offers.A]}, REFUSED, "`machineTypes: [p5.48xlarge]`"),

@@ -11,8 +11,8 @@ from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError
 from botocore.parsers import ResponseParserError
 
-from drover.clouds.aws.errors import AwsCloudError, no_response_error
 from drover.clouds.aws.credentials import assumed_role_session, base_session
+from drover.clouds.aws.errors import AwsCloudError, no_response_error
 from drover.clouds.calls import CONNECT_SECONDS, READ_SECONDS, retry_read
 from drover.model.clouds.aws import AwsAccount
 from drover.model.clouds.pools import CloudError, CloudErrorKind
@@ -27,7 +27,7 @@ class Api:
     def __init__(self, account: AwsAccount) -> None:
         self.account = account
         self._clients: dict[tuple[str, str], Any] = {}
-        self._lock = threading.Lock()  # clients are thread-safe, and sessions are not
+        self._lock = threading.Lock()  # boto3's clients are thread-safe, but its sessions are not.
 
     @property
     def cluster(self) -> str:
@@ -60,6 +60,10 @@ class Api:
                 return
             params["NextToken"] = page["NextToken"]
 
+    def describe_instances(self, region: str = "", /, **params: Any) -> list[Json]:
+        reservations = self.paginate("ec2:DescribeInstances", "Reservations", region, **params)
+        return [instance for reservation in reservations for instance in reservation["Instances"]]
+
     def _client(self, service: str, region: str) -> Any:
         with self._lock:
             if (service, region) not in self._clients:
@@ -88,12 +92,12 @@ class Api:
     def _session(self) -> boto3.Session:
         if not (role := self.account.role_arn):
             return base_session(self.account)
-        own = Api(self.account.model_copy(update={"role_arn": ""}))
-        return assumed_role_session(lambda: own.send("sts:AssumeRole", RoleArn=role, RoleSessionName="drover"))
+        base_api = Api(self.account.model_copy(update={"role_arn": ""}))
+        return assumed_role_session(lambda: base_api.send("sts:AssumeRole", RoleArn=role, RoleSessionName="drover"))
 
 
-def ec2_filters(values: dict[str, list[str]]) -> list[Json]:
-    return [{"Name": name, "Values": each} for name, each in values.items()]
+def ec2_filters(filters: dict[str, list[str]]) -> list[Json]:
+    return [{"Name": name, "Values": values} for name, values in filters.items()]
 
 
 def tags_of(resource: Json) -> dict[str, str]:

@@ -9,14 +9,9 @@ from pathlib import Path
 from typing import Any
 
 import boto3
+import botocore.credentials
 import botocore.session
-from botocore.credentials import (
-    CredentialProvider,
-    CredentialResolver,
-    Credentials,
-    DeferredRefreshableCredentials,
-    ReadOnlyCredentials,
-)
+from botocore.credentials import CredentialProvider, CredentialResolver, Credentials, ReadOnlyCredentials
 from botocore.loaders import Loader, create_loader
 
 from drover.clouds.calls import read_secret
@@ -50,17 +45,17 @@ def assumed_role_session(assume: Callable[[], dict[str, Any]]) -> boto3.Session:
             "expiry_time": granted["Expiration"].isoformat(),
         }
 
-    return _session_with(DeferredRefreshableCredentials(refresh, "assume-role"))
+    return _session_with(botocore.credentials.DeferredRefreshableCredentials(refresh, "assume-role"))
 
 
 def _session_with(credentials: Credentials) -> boto3.Session:
     core = botocore.session.Session(session_vars=_NO_PROFILES)
-    core.register_component("credential_provider", CredentialResolver([_Only(credentials)]))
+    core.register_component("credential_provider", CredentialResolver([_FixedProvider(credentials)]))
     return _session(core)
 
 
 def _session(core: botocore.session.Session) -> boto3.Session:
-    logging.getLogger("botocore").setLevel(logging.WARNING)  # below that, it logs requests with their tokens
+    logging.getLogger("botocore").setLevel(logging.WARNING)  # Lower levels log requests with their tokens.
     session = boto3.Session(botocore_session=core)
     core.register_component("data_loader", _api_models())
     return session
@@ -72,7 +67,7 @@ def _api_models() -> Loader:
     return create_loader()
 
 
-class _Only(CredentialProvider):
+class _FixedProvider(CredentialProvider):
     def __init__(self, credentials: Credentials) -> None:
         self._credentials = credentials
 
@@ -91,19 +86,15 @@ class _FileCredentials(Credentials):
         profiles = configparser.RawConfigParser()
         try:
             profiles.read_string(read_secret(self._path, "credentials_file"))
-        except configparser.Error:  # it quotes the line
+        except configparser.Error:  # Its message quotes the line, which may hold a secret.
             raise self._unusable("is not a shared credentials file") from None
-        key, secret, token = (
-            profiles.get(self._profile, f"aws_{name}", fallback="")
-            for name in ("access_key_id", "secret_access_key", "session_token")
-        )
+        names = ("aws_access_key_id", "aws_secret_access_key", "aws_session_token")
+        key, secret, token = (profiles.get(self._profile, name, fallback="") for name in names)
         if not (key and secret):
             raise self._unusable(f"has no keys under [{self._profile}]")
         return ReadOnlyCredentials(key, secret, token or None)
 
     def _unusable(self, why: str) -> CloudError:
-        way_out = (
-            f"Put aws_access_key_id and aws_secret_access_key under [{self._profile}], "
-            "or correct `credentials_file` or `profile`."
-        )
+        keys = "aws_access_key_id and aws_secret_access_key"
+        way_out = f"Put {keys} under [{self._profile}], or correct `credentials_file` or `profile`."
         return CloudError(CloudErrorKind.NOT_ALLOWED, f"{self._path} {why}.", way_out)

@@ -1,16 +1,15 @@
 """What boto3 raises, as a `CloudError`."""
 
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
 
 from botocore import exceptions
 
+from drover.clouds.calls import parse_retry_after
 from drover.model.clouds.pools import CloudError, CloudErrorKind
 from drover.model.common.text import shorten
 
 SIGN_IN_HINT = "Check the account's `credentials_file`, `profile` and `role_arn`, or sign in again (`aws sso login`)."
-_LONGEST_MESSAGE = 400
+_MAX_MESSAGE_LENGTH = 400
 _BAD_CREDENTIALS = re.compile(
     "AuthFailure|ExpiredToken|IncompleteSignature|InvalidClientTokenId|InvalidSignature|MissingAuthenticationToken"
     "|RequestExpired|SignatureDoesNotMatch|UnrecognizedClient"
@@ -31,14 +30,14 @@ _LAUNCH_OUTCOMES = {
     ),
     CloudErrorKind.NOT_ALLOWED: "not authorized|AccessDenied",
 }
-_WAYS_OUT = {
+_HINTS = {
     CloudErrorKind.RETRY: "Try again in a moment.",
-    CloudErrorKind.QUOTA: "Ask for more in the Service Quotas console.",
+    CloudErrorKind.QUOTA: "Request an increase in the Service Quotas console.",
     CloudErrorKind.OUT_OF_STOCK: "Try later, or allow more zones or machine types.",
     CloudErrorKind.GONE: "Check the name, and the account's `cluster` and `region`.",
-    CloudErrorKind.INVALID: "Correct what AWS names, and try again.",
+    CloudErrorKind.INVALID: "Correct the value that AWS rejected, and try again.",
 }
-_UNANSWERED = (exceptions.ConnectionError, exceptions.HTTPClientError, exceptions.IncompleteReadError)
+_NETWORK_ERRORS = (exceptions.ConnectionError, exceptions.HTTPClientError, exceptions.IncompleteReadError)
 
 
 class AwsCloudError(CloudError):
@@ -46,26 +45,26 @@ class AwsCloudError(CloudError):
 
     def __init__(self, error: exceptions.ClientError, action: str) -> None:
         detail, reply = error.response.get("Error", {}), error.response.get("ResponseMetadata", {})
-        status, wait = reply.get("HTTPStatusCode", 0), reply.get("HTTPHeaders", {}).get("retry-after", "")
+        status = reply.get("HTTPStatusCode", 0)
         self.aws_code = detail.get("Code") or str(status)
         # After its first line, a complaint about a signature repeats the request with its session token.
-        message = shorten((detail.get("Message") or "").strip().partition("\n")[0], _LONGEST_MESSAGE).rstrip(".")
+        message = shorten((detail.get("Message") or "").strip().partition("\n")[0], _MAX_MESSAGE_LENGTH).rstrip(".")
         named = _named_outcome(self.aws_code, message)
         outcome = named or _outcome_of_status(status)
         permit = f"Allow {action} in the IAM policy of the account's credentials."
         super().__init__(
             outcome,
             f"AWS refused {action} with {self.aws_code}: {message or 'no reason given'}.",
-            SIGN_IN_HINT if _BAD_CREDENTIALS.match(self.aws_code) else _WAYS_OUT.get(outcome, permit),
+            SIGN_IN_HINT if _BAD_CREDENTIALS.match(self.aws_code) else _HINTS.get(outcome, permit),
             may_have_succeeded=named is None and status >= 500,
-            retry_after=float(wait) if wait.isdecimal() else 0,
+            retry_after=parse_retry_after(reply.get("HTTPHeaders", {}).get("retry-after")),
         )
 
 
 def _named_outcome(code: str, message: str) -> CloudErrorKind | None:
     if _BAD_CREDENTIALS.match(code):
         return CloudErrorKind.NOT_ALLOWED
-    if code == "ValidationError" and "not found" in message:  # Auto Scaling has one code for gone and for refused
+    if code == "ValidationError" and "not found" in message:  # Auto Scaling has no code for a missing resource.
         return CloudErrorKind.GONE
     return next((outcome for outcome, pattern in _OUTCOMES.items() if re.search(pattern, code)), None)
 
@@ -79,27 +78,17 @@ def _outcome_of_status(status: int) -> CloudErrorKind:
 def no_response_error(error: Exception, action: str, region: str) -> CloudError:
     """Most of these are named and not quoted: they may repeat a header, or what a credential process printed."""
     kind = type(error).__name__
-    if isinstance(error, _UNANSWERED) or not isinstance(error, exceptions.BotoCoreError):
+    if isinstance(error, _NETWORK_ERRORS) or not isinstance(error, exceptions.BotoCoreError):
+        cause = f"AWS in {region} did not answer {action} ({kind})."
         way_out = "Check the network, and the account's `region` and `endpoint`."
-        return CloudError(
-            CloudErrorKind.RETRY, f"AWS in {region} did not answer {action} ({kind}).", way_out, may_have_succeeded=True
-        )
+        return CloudError(CloudErrorKind.RETRY, cause, way_out, may_have_succeeded=True)
     if isinstance(error, exceptions.ParamValidationError):
-        cause = f"{action} cannot be sent. {shorten(' '.join(str(error).split()), _LONGEST_MESSAGE)}"
+        cause = f"{action} cannot be sent. {shorten(' '.join(str(error).split()), _MAX_MESSAGE_LENGTH)}"
         return CloudError(CloudErrorKind.INVALID, cause, "Correct that value in the manifest or the account.")
     why = str(error) if isinstance(error, exceptions.ProfileNotFound | exceptions.NoCredentialsError) else kind
     return CloudError(CloudErrorKind.NOT_ALLOWED, f"There are no usable AWS credentials: {why}.", SIGN_IN_HINT)
 
 
-def classify_launch_failure(prose: str) -> CloudErrorKind:
-    found = (outcome for outcome, pattern in _LAUNCH_OUTCOMES.items() if re.search(pattern, prose, re.IGNORECASE))
+def classify_launch_failure(message: str) -> CloudErrorKind:
+    found = (outcome for outcome, pattern in _LAUNCH_OUTCOMES.items() if re.search(pattern, message, re.IGNORECASE))
     return next(found, CloudErrorKind.INVALID)
-
-
-@contextmanager
-def suppress_gone() -> Iterator[None]:
-    try:
-        yield
-    except CloudError as error:
-        if error.outcome is not CloudErrorKind.GONE:
-            raise

@@ -2,21 +2,15 @@
 
 from drover.clouds.aws.api import Api, Json, ec2_filters
 from drover.model.clouds.pools import CloudGpuSoftware, PoolSpec
-from drover.model.common.enums import DriverOwner, Vendor
+from drover.model.common.enums import Vendor
 from drover.model.common.validation import normalise_name
 
 _FAMILIES = ("AL2023", "BOTTLEROCKET")
-AMI_TYPES = tuple(
-    pattern.format(processor)
-    for pattern in (
-        "BOTTLEROCKET_{}_NVIDIA",
-        "BOTTLEROCKET_{}_NVIDIA_FIPS",
-        "BOTTLEROCKET_{}",
-        "BOTTLEROCKET_{}_FIPS",
-        "AL2023_{}_NVIDIA",
-        "AL2023_{}_STANDARD",
-    )
-    for processor in ("x86_64", "ARM_64")
+_VARIANTS = ("_NVIDIA", "_NVIDIA_FIPS", "", "_FIPS")
+_PROCESSORS = ("x86_64", "ARM_64")
+AMI_TYPES = (
+    *(f"BOTTLEROCKET_{processor}{variant}" for variant in _VARIANTS for processor in _PROCESSORS),
+    *(f"AL2023_{processor}_{variant}" for variant in ("NVIDIA", "STANDARD") for processor in _PROCESSORS),
 )
 
 
@@ -33,17 +27,13 @@ def image_of(wanted: PoolSpec) -> str:
     written, gpu = wanted.spec.image, wanted.gpu
     family = written.upper() if written.upper() in _FAMILIES else ""
     if written and not family:
-        return next((each for each in AMI_TYPES if normalise_name(each) == normalise_name(written)), written)
-    on_arm = any(each.architecture == "arm64" for each in wanted.machine_types)
+        return next((known for known in AMI_TYPES if normalise_name(known) == normalise_name(written)), written)
+    on_arm = any(machine_type.architecture == "arm64" for machine_type in wanted.machine_types)
     processor = "ARM_64" if on_arm else "x86_64"
-    if not (gpu and gpu.vendor is Vendor.NVIDIA and cloud_owns_driver(wanted)):
+    if not (gpu and gpu.vendor is Vendor.NVIDIA and wanted.cloud_owns_driver):
         return f"BOTTLEROCKET_{processor}" if family == "BOTTLEROCKET" else f"AL2023_{processor}_STANDARD"
-    on_grace = on_arm and gpu.model != "T4G"  # where Bottlerocket does not run
+    on_grace = on_arm and gpu.model != "T4G"  # Bottlerocket does not run on NVIDIA's Grace CPUs.
     return f"{family or ('AL2023' if on_grace else 'BOTTLEROCKET')}_{processor}_NVIDIA"
-
-
-def cloud_owns_driver(wanted: PoolSpec) -> bool:
-    return wanted.spec.driver.owner in (None, DriverOwner.CLOUD)
 
 
 def installed_by_image(wanted: PoolSpec) -> CloudGpuSoftware:
@@ -53,10 +43,8 @@ def installed_by_image(wanted: PoolSpec) -> CloudGpuSoftware:
 
 
 def describe_ami(api: Api, ami: str) -> Json | None:
-    found = api.paginate(
-        "ec2:DescribeImages", "Images", Filters=ec2_filters({"image-id": [ami]}), IncludeDeprecated=True
-    )
-    return next(found, None)
+    filters = ec2_filters({"image-id": [ami]})
+    return next(api.paginate("ec2:DescribeImages", "Images", Filters=filters, IncludeDeprecated=True), None)
 
 
 def disk_device(api: Api, image: str) -> str:

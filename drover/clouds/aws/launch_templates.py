@@ -5,9 +5,10 @@ from base64 import b64encode
 from hashlib import sha256
 
 from drover.clouds.aws.api import Api, Json, as_tags, ec2_filters, tags_of
-from drover.clouds.aws.errors import AwsCloudError, suppress_gone
+from drover.clouds.aws.errors import AwsCloudError
 from drover.clouds.aws.images import disk_device, image_of, is_bottlerocket, is_custom_ami
-from drover.model.clouds.pools import CloudError, CloudErrorKind, PoolSpec
+from drover.clouds.calls import retry_later, suppress_gone
+from drover.model.clouds.pools import PoolSpec
 from drover.model.common import marks
 from drover.model.common.enums import Capacity
 
@@ -21,9 +22,9 @@ def is_resource_group(reservation: str) -> bool:
 
 def ensure_template(api: Api, wanted: PoolSpec, token: str) -> Json:
     """As EKS refers to it. Call it only while the node group does not exist: it replaces one that differs."""
-    name, data = _name(api, wanted.name), _data(api, wanted)
+    name, data = _template_name(api, wanted.name), _template_data(api, wanted)
     content = _digest(json.dumps(data, sort_keys=True))
-    template = _find(api, name)
+    template = _find_template(api, name)
     if template and tags_of(template).get(_CONTENT_TAG) != content:
         delete_template(api, wanted.name)
         template = None
@@ -37,25 +38,25 @@ def ensure_template(api: Api, wanted: PoolSpec, token: str) -> Json:
                 TagSpecifications=[{"ResourceType": "launch-template", "Tags": tags}],
                 ClientToken=f"{token}-{content}",
             )["LaunchTemplate"]
-        except AwsCloudError as refusal:
-            if "AlreadyExists" in refusal.aws_code:  # EC2's lists lag
-                raise CloudError(CloudErrorKind.RETRY, refusal.cause, "Try again in a moment.") from None
+        except AwsCloudError as error:
+            if "AlreadyExists" in error.aws_code:  # EC2's listings are eventually consistent.
+                raise retry_later(error.cause) from None
             raise
     return {"id": template["LaunchTemplateId"], "version": "1"}
 
 
 def delete_template(api: Api, group: str) -> None:
-    if template := _find(api, _name(api, group)):
+    if template := _find_template(api, _template_name(api, group)):
         with suppress_gone():
             api.send("ec2:DeleteLaunchTemplate", LaunchTemplateId=template["LaunchTemplateId"])
 
 
-def _find(api: Api, name: str) -> Json | None:
-    chosen = ec2_filters({"launch-template-name": [name]})
-    return next(api.paginate("ec2:DescribeLaunchTemplates", "LaunchTemplates", Filters=chosen), None)
+def _find_template(api: Api, name: str) -> Json | None:
+    filters = ec2_filters({"launch-template-name": [name]})
+    return next(api.paginate("ec2:DescribeLaunchTemplates", "LaunchTemplates", Filters=filters), None)
 
 
-def _name(api: Api, group: str) -> str:
+def _template_name(api: Api, group: str) -> str:
     """Templates share one namespace in a region, and the two names may not fit in 128 characters."""
     return f"drover-{group}-{_digest(api.cluster)}"
 
@@ -64,11 +65,10 @@ def _digest(text: str) -> str:
     return sha256(text.encode()).hexdigest()[:16]
 
 
-def _data(api: Api, wanted: PoolSpec) -> Json:
-    spec, image = wanted.spec, image_of(wanted)
+def _template_data(api: Api, wanted: PoolSpec) -> Json:
+    spec, aws, image = wanted.spec, wanted.spec.aws, image_of(wanted)
     tags = as_tags(spec.tags | {marks.GROUP: wanted.group})
     data: Json = {"TagSpecifications": [{"ResourceType": kind, "Tags": tags} for kind in ("instance", "volume")]}
-    aws = spec.aws
     if spec.disk.size_gb or spec.disk.type or aws.disk_iops or aws.disk_throughput or aws.disk_encrypted:
         volume = {
             "VolumeSize": spec.disk.size_gb,
@@ -81,7 +81,7 @@ def _data(api: Api, wanted: PoolSpec) -> Json:
         }
         given = {key: value for key, value in volume.items() if value}
         data["BlockDeviceMappings"] = [{"DeviceName": disk_device(api, image), "Ebs": given}]
-        if aws.disk_encrypted and is_bottlerocket(image):  # its system has a disk of its own
+        if aws.disk_encrypted and is_bottlerocket(image):  # Bottlerocket's OS is on a separate volume.
             encryption = {key: given[key] for key in ("Encrypted", "KmsKeyId") if key in given}
             data["BlockDeviceMappings"].append({"DeviceName": "/dev/xvda", "Ebs": encryption})
     metadata = {"HttpTokens": aws.metadata_tokens, "HttpPutResponseHopLimit": aws.metadata_hop_limit}
@@ -89,16 +89,14 @@ def _data(api: Api, wanted: PoolSpec) -> Json:
         data["MetadataOptions"] = {key: value for key, value in metadata.items() if value}
     if is_custom_ami(image):
         data["ImageId"] = image
-    if spec.aws.user_data:
-        data["UserData"] = b64encode(f"{spec.aws.user_data}\n".encode()).decode()
+    if aws.user_data:
+        data["UserData"] = b64encode(f"{aws.user_data}\n".encode()).decode()
     if spec.capacity_type is Capacity.CAPACITY_BLOCK:
         data["InstanceType"] = wanted.machine_types[0].name
         data["InstanceMarketOptions"] = {"MarketType": "capacity-block"}
-        data["CapacityReservationSpecification"] = _target(CapacityReservationId=spec.reservation)
+        target = {"CapacityReservationId": spec.reservation}
     elif spec.capacity_type is Capacity.RESERVED and is_resource_group(spec.reservation):
-        data["CapacityReservationSpecification"] = _target(CapacityReservationResourceGroupArn=spec.reservation)
-    return data
-
-
-def _target(**target: str) -> Json:
-    return {"CapacityReservationTarget": target}
+        target = {"CapacityReservationResourceGroupArn": spec.reservation}
+    else:
+        return data
+    return data | {"CapacityReservationSpecification": {"CapacityReservationTarget": target}}

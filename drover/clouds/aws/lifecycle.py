@@ -1,14 +1,15 @@
 """Creating, finishing and deleting a node group."""
 
 from drover.clouds.aws.api import Api, Json
-from drover.clouds.aws.errors import AwsCloudError, suppress_gone
+from drover.clouds.aws.cluster import read_nodegroup, subnet_zones
+from drover.clouds.aws.errors import AwsCloudError
 from drover.clouds.aws.images import image_of, is_custom_ami
 from drover.clouds.aws.launch_templates import delete_template, ensure_template, is_resource_group
-from drover.clouds.aws.cluster import subnet_zones
-from drover.clouds.aws.pools import AUTOSCALER_TAGS, RESERVATION_TAG, read_nodegroup, read_scaling_group
-from drover.clouds.aws.machines import scaling_group_name, set_scale_in_protection
+from drover.clouds.aws.machines import scaling_group_name, set_scale_in_protection, update_scaling_group
+from drover.clouds.aws.pools import AUTOSCALER_TAGS, RESERVATION_TAG, read_scaling_group
 from drover.clouds.aws.scaling_group import ScalingGroup
-from drover.model.clouds.pools import CloudError, CloudErrorKind, Pool, PoolSpec
+from drover.clouds.calls import retry_later, suppress_gone
+from drover.model.clouds.pools import Pool, PoolSpec
 from drover.model.common import marks
 from drover.model.common.enums import Capacity
 from drover.model.groups.spec import Taint
@@ -19,16 +20,15 @@ _CAPACITY_TYPES = {Capacity.SPOT: "SPOT", Capacity.CAPACITY_BLOCK: "CAPACITY_BLO
 def create_pool(api: Api, wanted: PoolSpec, token: str) -> None:
     if existing := read_nodegroup(api, wanted.name):
         if existing["status"] == "DELETING":
-            cause = f"EKS is still deleting an earlier node group named {wanted.name}."
-            raise CloudError(CloudErrorKind.RETRY, cause, "Try again when it is gone.")
+            raise retry_later(f"EKS is still deleting an earlier node group named {wanted.name}.")
         return
-    request = _request(api, wanted)
+    request = _create_request(api, wanted)
     template = ensure_template(api, wanted, token)
     try:
         api.send("eks:CreateNodegroup", **request, launchTemplate=template, clientRequestToken=token)
-    except AwsCloudError as refusal:
+    except AwsCloudError as error:
         # The cluster being busy has the same code as the name being taken.
-        if refusal.aws_code != "ResourceInUseException" or read_nodegroup(api, wanted.name) is None:
+        if error.aws_code != "ResourceInUseException" or read_nodegroup(api, wanted.name) is None:
             raise
 
 
@@ -36,7 +36,7 @@ def eks_taint(taint: Taint) -> Json:
     return {"key": taint.key, "value": taint.value, "effect": taint.effect.name}
 
 
-def _request(api: Api, wanted: PoolSpec) -> Json:
+def _create_request(api: Api, wanted: PoolSpec) -> Json:
     spec, image = wanted.spec, image_of(wanted)
     request: Json = {
         "clusterName": api.cluster,
@@ -51,8 +51,8 @@ def _request(api: Api, wanted: PoolSpec) -> Json:
         "tags": spec.tags | {marks.GROUP: wanted.group},
         "nodeRepairConfig": {"enabled": spec.auto_repair},
     }
-    if spec.capacity_type is not Capacity.CAPACITY_BLOCK:  # whose type is in the template
-        request["instanceTypes"] = [each.name for each in wanted.machine_types]
+    if spec.capacity_type is not Capacity.CAPACITY_BLOCK:  # A Capacity Block's type is in the launch template.
+        request["instanceTypes"] = [machine_type.name for machine_type in wanted.machine_types]
     if spec.capacity_type is Capacity.RESERVED:
         request["tags"][RESERVATION_TAG] = spec.reservation
     if not is_custom_ami(image):
@@ -67,28 +67,25 @@ def _request(api: Api, wanted: PoolSpec) -> Json:
 def finish_pool(api: Api, wanted: PoolSpec, pool: Pool) -> None:
     spec, name = wanted.spec, scaling_group_name(pool)
     if (group := ScalingGroup.read(api, name)) is None:
-        raise CloudError(CloudErrorKind.RETRY, f"Auto Scaling does not list {name} yet.", "Try again in a moment.")
+        raise retry_later(f"The Auto Scaling group {name} is not listed yet.")
     if group.rebalances_zones and not spec.zone_rebalancing:
         api.send("autoscaling:SuspendProcesses", AutoScalingGroupName=name, ScalingProcesses=["AZRebalance"])
     # With these, which EKS adds unasked, a cluster-autoscaler in the cluster would take the group over.
     if discovery := sorted({f"{AUTOSCALER_TAGS}enabled", f"{AUTOSCALER_TAGS}{api.cluster}"} & group.tags.keys()):
         api.send("autoscaling:DeleteTags", Tags=[group.tag_ref(key) for key in discovery])
     if spec.capacity_type is Capacity.RESERVED and not is_resource_group(spec.reservation):
-        # A template that names one reservation fails when that is full. Only this falls back to On-Demand.
-        api.send(
-            "autoscaling:UpdateAutoScalingGroup",
-            AutoScalingGroupName=name,
-            CapacityReservationSpecification={
-                "CapacityReservationPreference": "capacity-reservations-first",
-                "CapacityReservationTarget": {"CapacityReservationIds": [spec.reservation]},
-            },
-        )
+        # A launch template that names a reservation fails once it is full. Only this setting falls back to On-Demand.
+        reservation = {
+            "CapacityReservationPreference": "capacity-reservations-first",
+            "CapacityReservationTarget": {"CapacityReservationIds": [spec.reservation]},
+        }
+        update_scaling_group(api, name, CapacityReservationSpecification=reservation)
 
 
 def delete_pool(api: Api, name: str) -> None:
     nodegroup = read_nodegroup(api, name)
     if nodegroup and nodegroup["status"] != "DELETING":
-        if group := read_scaling_group(api, nodegroup):  # EKS deletes by scaling in
+        if group := read_scaling_group(api, nodegroup):  # EKS deletes by scaling in, which protection would block.
             set_scale_in_protection(api, group.name, group.in_service_ids(protected=True), protected=False)
         with suppress_gone():
             api.send("eks:DeleteNodegroup", clusterName=api.cluster, nodegroupName=name)

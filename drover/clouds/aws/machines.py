@@ -3,22 +3,23 @@
 from collections.abc import Sequence
 
 from drover.clouds.aws.api import Api
-from drover.clouds.aws.errors import AwsCloudError, classify_launch_failure, suppress_gone
+from drover.clouds.aws.errors import AwsCloudError, classify_launch_failure
 from drover.clouds.aws.pools import MIN_SIZE_FACT, SCALING_GROUP_FACT
 from drover.clouds.aws.scaling_group import WITHDRAWN_TAG, ScalingGroup
+from drover.clouds.calls import retry_later, suppress_gone
 from drover.model.clouds.pools import CloudError, CloudErrorKind, Machine, Pool, PoolSpec, PoolState
 from drover.model.common.text import fingerprint, shorten
 
-_PROTECTED_A_CALL = 50
-_LAUNCHED_A_CALL = 100
-_TRIES_TO_MATCH = 4
+_PROTECTION_BATCH_SIZE = 50
+_MAX_LAUNCH_COUNT = 100
+_MAX_RESIZE_ATTEMPTS = 4
 
 
 def scaling_group_name(pool: Pool) -> str:
     if name := pool.cloud_facts.get(SCALING_GROUP_FACT):
         return name
     if pool.state is PoolState.CREATING:
-        raise CloudError(CloudErrorKind.RETRY, f"EKS is still creating {pool.name}.", "Try again in a moment.")
+        raise retry_later(f"EKS is still creating the node group {pool.name}.")
     way_out = "Delete the node group and create it again."
     raise CloudError(CloudErrorKind.GONE, f"The node group {pool.name} has no Auto Scaling group.", way_out)
 
@@ -31,51 +32,55 @@ def scale_up(api: Api, wanted: PoolSpec, pool: Pool, size: int) -> None:
         bounds["MaxSize"] = max(size, wanted.max_nodes)
     if not wanted.spec.adopt and (floor := min(size, wanted.spec.min_nodes)) > int(pool.cloud_facts[MIN_SIZE_FACT]):
         bounds["MinSize"] = floor
-    _update(api, name, DesiredCapacity=size, **bounds)
+    update_scaling_group(api, name, DesiredCapacity=size, **bounds)
 
 
 def launch_in_zone(api: Api, zone: str, wanted: PoolSpec, pool: Pool, size: int, token: str) -> None:
     """Auto Scaling launches at once or not at all, and raises the desired capacity by what it launched."""
-    if (more := min(size - pool.size, _LAUNCHED_A_CALL)) <= 0:
+    if (count := min(size - pool.size, _MAX_LAUNCH_COUNT)) <= 0:
         return
     name = scaling_group_name(pool)
     if size > (pool.max_nodes or 0):
-        _update(api, name, MaxSize=max(size, wanted.max_nodes))
+        update_scaling_group(api, name, MaxSize=max(size, wanted.max_nodes))
     reply = api.send(
         "autoscaling:LaunchInstances",
         AutoScalingGroupName=name,
-        RequestedCapacity=more,
+        RequestedCapacity=count,
         AvailabilityZones=[zone],
-        ClientToken=f"{token}-{fingerprint(f'{zone} {more}')}",
+        ClientToken=f"{token}-{fingerprint(f'{zone} {count}')}",
     )
     if not reply.get("Instances"):
         why = " ".join(f"{error.get('ErrorCode')}: {error.get('ErrorMessage')}" for error in reply.get("Errors", ()))
-        raise CloudError(
-            classify_launch_failure(why), shorten(f"Auto Scaling launched nothing in {zone}. {why}".strip(), 400)
-        )
+        cause = shorten(f"Auto Scaling launched nothing in {zone}. {why}".strip(), 400)
+        raise CloudError(classify_launch_failure(why), cause)
 
 
 def release_machine(api: Api, pool: Pool, machine: Machine) -> None:
-    if all(each.id != machine.id for each in pool.live):  # a repeat could lower the size again
+    if not pool.has_live(machine):  # Repeating the call could lower the size again.
         return None
     if int(pool.cloud_facts[MIN_SIZE_FACT]) < pool.size:
         try:
             return _terminate(api, machine)
-        except AwsCloudError as refusal:  # releases beside this one may have taken it to its minimum
-            if "min size" not in refusal.cause:
+        except AwsCloudError as error:  # Concurrent releases may have taken the group to its minimum.
+            if "min size" not in error.cause:
                 raise
-    # Any other minimum could be above the size by the time that it lands, and would then buy a machine.
-    _update(api, scaling_group_name(pool), MinSize=0)
+    # Any minimum but 0 could be above the size by the time the call lands, and would then launch an instance.
+    update_scaling_group(api, scaling_group_name(pool), MinSize=0)
     return _terminate(api, machine)
 
 
 def _terminate(api: Api, machine: Machine) -> None:
+    request = {"InstanceId": machine.id, "ShouldDecrementDesiredCapacity": True}
     with suppress_gone():
-        api.send(
-            "autoscaling:TerminateInstanceInAutoScalingGroup",
-            InstanceId=machine.id,
-            ShouldDecrementDesiredCapacity=True,
-        )
+        api.send("autoscaling:TerminateInstanceInAutoScalingGroup", **request)
+
+
+def reboot_machine(api: Api, machine: Machine) -> None:
+    # Check the state first, because EC2 accepts the reboot of a terminated instance and ignores it.
+    states = {instance["State"]["Name"] for instance in api.describe_instances(InstanceIds=[machine.id])}
+    if states <= {"shutting-down", "terminated"}:
+        raise CloudError(CloudErrorKind.GONE, f"The instance {machine.id} is terminated.", "It cannot be rebooted.")
+    api.send("ec2:RebootInstances", InstanceIds=[machine.id])
 
 
 def withdraw_requests(api: Api, pool: Pool) -> None:
@@ -84,17 +89,15 @@ def withdraw_requests(api: Api, pool: Pool) -> None:
     if not name or not (group := ScalingGroup.read(api, name)):
         return
     if group.desired > group.live_count:
-        exposed = group.in_service_ids(protected=False)
+        unprotected = group.in_service_ids(protected=False)
         try:
-            set_scale_in_protection(api, name, exposed, protected=True)
+            set_scale_in_protection(api, name, unprotected, protected=True)
             _match_size_to_members(api, name)
         finally:
-            if (
-                now := ScalingGroup.read(api, name)
-            ) and now.desired >= now.live_count:  # else one is about to be picked
-                set_scale_in_protection(
-                    api, name, sorted(set(exposed) & set(now.in_service_ids(protected=True))), protected=False
-                )
+            # While there are too many instances, Auto Scaling is about to terminate one, so keep the protection on.
+            if (latest := ScalingGroup.read(api, name)) and latest.desired >= latest.live_count:
+                to_restore = sorted(set(unprotected) & set(latest.in_service_ids(protected=True)))
+                set_scale_in_protection(api, name, to_restore, protected=False)
     if (failures := group.read_failures(api)) and (last := failures[-1].at):
         tag = group.tag_ref(WITHDRAWN_TAG) | {"Value": last.isoformat(), "PropagateAtLaunch": False}
         api.send("autoscaling:CreateOrUpdateTags", Tags=[tag])
@@ -102,23 +105,20 @@ def withdraw_requests(api: Api, pool: Pool) -> None:
 
 def _match_size_to_members(api: Api, name: str) -> None:
     """Read again after each change, so that a machine that slipped in is kept."""
-    for _ in range(_TRIES_TO_MATCH):
+    for _ in range(_MAX_RESIZE_ATTEMPTS):
         group = ScalingGroup.read(api, name)
         if group is None or group.desired == group.live_count:
             return
-        _update(api, name, DesiredCapacity=group.live_count, MinSize=min(group.described["MinSize"], group.live_count))
-    raise CloudError(CloudErrorKind.RETRY, f"Machines are still arriving in {name}.", "Try again in a moment.")
+        min_size = min(group.described["MinSize"], group.live_count)
+        update_scaling_group(api, name, DesiredCapacity=group.live_count, MinSize=min_size)
+    raise retry_later(f"The Auto Scaling group {name} is still launching instances.")
 
 
 def set_scale_in_protection(api: Api, name: str, instances: Sequence[str], *, protected: bool) -> None:
-    for start in range(0, len(instances), _PROTECTED_A_CALL):
-        api.send(
-            "autoscaling:SetInstanceProtection",
-            AutoScalingGroupName=name,
-            InstanceIds=instances[start : start + _PROTECTED_A_CALL],
-            ProtectedFromScaleIn=protected,
-        )
+    for start in range(0, len(instances), _PROTECTION_BATCH_SIZE):
+        request = {"InstanceIds": instances[start : start + _PROTECTION_BATCH_SIZE], "ProtectedFromScaleIn": protected}
+        api.send("autoscaling:SetInstanceProtection", AutoScalingGroupName=name, **request)
 
 
-def _update(api: Api, name: str, **sizes: int) -> None:
-    api.send("autoscaling:UpdateAutoScalingGroup", AutoScalingGroupName=name, **sizes)
+def update_scaling_group(api: Api, name: str, **settings: object) -> None:
+    api.send("autoscaling:UpdateAutoScalingGroup", AutoScalingGroupName=name, **settings)

@@ -5,24 +5,14 @@ from collections.abc import Collection, Sequence
 from drover.clouds.aws import lifecycle, machines, updating, validation
 from drover.clouds.aws.api import Api
 from drover.clouds.aws.catalog import read_catalog
-from drover.clouds.aws.images import installed_by_image
 from drover.clouds.aws.cluster import read_cluster
+from drover.clouds.aws.images import installed_by_image
 from drover.clouds.aws.pools import read_pool
 from drover.clouds.aws.quotas import read_quotas
 from drover.clouds.provider import Provider
 from drover.model.clouds.aws import AwsAccount
 from drover.model.clouds.hardware import Catalog
-from drover.model.clouds.pools import (
-    CloudError,
-    CloudErrorKind,
-    CloudGpuSoftware,
-    CloudTraits,
-    HostedCluster,
-    Machine,
-    Pool,
-    PoolSpec,
-    Quota,
-)
+from drover.model.clouds.pools import CloudGpuSoftware, CloudTraits, HostedCluster, Machine, Pool, PoolSpec, Quota
 from drover.model.common.enums import Capacity
 from drover.model.drain.plan import Blocker
 
@@ -99,11 +89,4 @@ class AwsProvider(Provider):
         machines.release_machine(self._api, pool, machine)
 
     def reboot(self, pool: Pool, machine: Machine, token: str) -> None:
-        # EC2 accepts the reboot of a terminated instance, and ignores it.
-        launches = self._api.paginate("ec2:DescribeInstances", "Reservations", InstanceIds=[machine.id])
-        states = {instance["State"]["Name"] for launch in launches for instance in launch["Instances"]}
-        if states <= {"shutting-down", "terminated"}:
-            raise CloudError(
-                CloudErrorKind.GONE, f"The instance {machine.id} is terminated.", "There is nothing to reboot."
-            )
-        self._api.send("ec2:RebootInstances", InstanceIds=[machine.id])
+        machines.reboot_machine(self._api, machine)

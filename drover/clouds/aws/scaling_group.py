@@ -6,14 +6,20 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from itertools import islice
 
-from drover.clouds.aws.api import Api, Json, tags_of
+from drover.clouds.aws.api import Api, Json, ec2_filters, tags_of
 from drover.clouds.aws.errors import classify_launch_failure
-from drover.model.clouds.pools import ProvisionFailure
+from drover.model.clouds.pools import Machine, MachineState, ProvisionFailure
 
-WITHDRAWN_TAG = "gpu-drover.io/withdrawn"  # the time of the last failed launch whose request was taken back
-_NOT_MEMBERS = re.compile("Terminated|Detach|(Entering)?Standby|Warmed")  # none counts toward the desired capacity
+WITHDRAWN_TAG = "gpu-drover.io/withdrawn"  # Its value is the time of the last failed launch that was withdrawn.
+_NOT_MEMBERS = re.compile("Terminated|Detach|(Entering)?Standby|Warmed")  # These do not count as desired capacity.
 _ENDED = ("Successful", "Failed", "Cancelled")
-_FAILURES_READ = 20
+_MAX_FAILURES_READ = 20
+_NOT_RUNNING = {
+    "stopping": MachineState.STOPPING,
+    "stopped": MachineState.STOPPED,
+    "shutting-down": MachineState.TERMINATING,
+    "terminated": MachineState.TERMINATING,
+}
 
 
 @dataclass(frozen=True)
@@ -39,41 +45,44 @@ class ScalingGroup:
 
     @property
     def members(self) -> list[Json]:
-        return [each for each in self.described.get("Instances", []) if not _NOT_MEMBERS.match(each["LifecycleState"])]
+        return [item for item in self.described.get("Instances", []) if not _NOT_MEMBERS.match(item["LifecycleState"])]
 
     @property
     def live_count(self) -> int:
-        return sum(not each["LifecycleState"].startswith("Terminating") for each in self.members)
+        return sum(not member["LifecycleState"].startswith("Terminating") for member in self.members)
 
     @property
     def rebalances_zones(self) -> bool:
-        return all(each["ProcessName"] != "AZRebalance" for each in self.described.get("SuspendedProcesses", []))
+        return all(process["ProcessName"] != "AZRebalance" for process in self.described.get("SuspendedProcesses", []))
 
     def in_service_ids(self, *, protected: bool) -> list[str]:
-        return [
-            each["InstanceId"]
-            for each in self.members
-            if each["LifecycleState"] == "InService" and each["ProtectedFromScaleIn"] is protected
-        ]
+        in_service = [member for member in self.members if member["LifecycleState"] == "InService"]
+        return [member["InstanceId"] for member in in_service if member["ProtectedFromScaleIn"] is protected]
 
     def tag_ref(self, key: str) -> Json:
         return {"ResourceId": self.name, "ResourceType": "auto-scaling-group", "Key": key}
 
+    def read_machines(self, api: Api) -> list[Machine]:
+        # Ask EC2 too, because Auto Scaling reports a stopped instance as InService until its next health check.
+        filters = ec2_filters({"tag:aws:autoscaling:groupName": [self.name], "instance-state-name": list(_NOT_RUNNING)})
+        instances = api.describe_instances(Filters=filters, MaxResults=1000)
+        states = {instance["InstanceId"]: _NOT_RUNNING[instance["State"]["Name"]] for instance in instances}
+        return [_machine(member, states.get(member["InstanceId"])) for member in self.members]
+
     def read_failures(self, api: Api) -> list[ProvisionFailure]:
         """The latest of each kind, oldest first."""
         latest: dict[str, ProvisionFailure] = {}
-        for activity in islice(self._failed_launches(api), _FAILURES_READ):
-            prose = activity.get("StatusMessage") or activity["Description"]
-            latest.setdefault(prose, ProvisionFailure(classify_launch_failure(prose), prose, activity["StartTime"]))
+        for activity in islice(self._failed_launches(api), _MAX_FAILURES_READ):
+            cause = activity.get("StatusMessage") or activity["Description"]
+            latest.setdefault(cause, ProvisionFailure(classify_launch_failure(cause), cause, activity["StartTime"]))
         return list(reversed(latest.values()))
 
     def _failed_launches(self, api: Api) -> Iterator[Json]:
         """Since the last launch that worked and the last withdrawal: AWS does not say when a size was asked for."""
         since = self._withdrawn_at()
-        # Those in progress come first, then the newest.
-        for activity in api.paginate(
-            "autoscaling:DescribeScalingActivities", "Activities", AutoScalingGroupName=self.name
-        ):
+        # AWS lists the activities in progress first, and then the rest from newest to oldest.
+        activities = api.paginate("autoscaling:DescribeScalingActivities", "Activities", AutoScalingGroupName=self.name)
+        for activity in activities:
             status, description = activity["StatusCode"], activity.get("Description", "")
             if status in _ENDED and activity["StartTime"] <= since:
                 return
@@ -87,3 +96,12 @@ class ScalingGroup:
             return datetime.fromisoformat(self.tags.get(WITHDRAWN_TAG, "")).astimezone(UTC)
         except ValueError:
             return datetime.min.replace(tzinfo=UTC)
+
+
+def _machine(member: Json, ec2_state: MachineState | None) -> Machine:
+    instance, zone, lifecycle = member["InstanceId"], member["AvailabilityZone"], member["LifecycleState"]
+    if lifecycle.startswith("Terminating"):
+        state = MachineState.TERMINATING
+    else:
+        state = ec2_state or (MachineState.BOOTING if lifecycle.startswith("Pending") else MachineState.RUNNING)
+    return Machine(instance, instance, f"aws:///{zone}/{instance}", state, zone, member.get("InstanceType", ""))

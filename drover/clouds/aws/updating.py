@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 
 from drover.clouds.aws.api import Api, Json, as_tags, ec2_filters, tags_of
-from drover.clouds.aws.errors import suppress_gone
+from drover.clouds.aws.cluster import read_nodegroup
 from drover.clouds.aws.lifecycle import eks_taint
-from drover.clouds.aws.pools import read_nodegroup, read_scaling_group
+from drover.clouds.aws.pools import read_scaling_group
+from drover.clouds.calls import suppress_gone
 from drover.model.clouds.pools import CloudError, CloudErrorKind, Machine, Pool, PoolSpec
 
 
@@ -25,9 +26,9 @@ def update_pool(api: Api, wanted: PoolSpec, pool: Pool) -> bool:
 def _changes(wanted: PoolSpec, pool: Pool, nodegroup: Json) -> Json:
     """Taints are added before any is removed, so that one whose effect changes is never absent."""
     labels, taints = wanted.merged_labels(pool.labels), wanted.merged_taints(pool.taints)
-    added = [eks_taint(each) for each in taints if each not in pool.taints]
-    removed = [] if added else [eks_taint(each) for each in pool.taints if each not in taints]
-    repairs = wanted.spec.auto_repair
+    added = [eks_taint(taint) for taint in taints if taint not in pool.taints]
+    removed = [] if added else [eks_taint(taint) for taint in pool.taints if taint not in taints]
+    auto_repair = wanted.spec.auto_repair
     parts: dict[str, Json] = {
         "labels": {
             "addOrUpdateLabels": dict(labels.items() - pool.labels.items()),
@@ -36,34 +37,30 @@ def _changes(wanted: PoolSpec, pool: Pool, nodegroup: Json) -> Json:
         "taints": {"addOrUpdateTaints": added, "removeTaints": removed},
     }
     changes = {name: {key: value for key, value in part.items() if value} for name, part in parts.items()}
-    if nodegroup.get("nodeRepairConfig", {}).get("enabled", False) != repairs:
-        changes["nodeRepairConfig"] = {"enabled": repairs}
+    if nodegroup.get("nodeRepairConfig", {}).get("enabled", False) != auto_repair:
+        changes["nodeRepairConfig"] = {"enabled": auto_repair}
     return {name: part for name, part in changes.items() if part}
 
 
 def _tag_nodegroup(api: Api, wanted: PoolSpec, nodegroup: Json) -> None:
     present: dict[str, str] = nodegroup.get("tags", {})
     tags, arn = wanted.merged_tags(present), nodegroup["nodegroupArn"]
-    if removed := sorted(present.keys() - tags.keys()):  # first, as a resource holds only 50
+    if removed := sorted(present.keys() - tags.keys()):  # Remove first, because a resource holds at most 50 tags.
         api.send("eks:UntagResource", resourceArn=arn, tagKeys=removed)
     if added := dict(tags.items() - present.items()):
         api.send("eks:TagResource", resourceArn=arn, tags=added)
 
 
 def tag_machines(api: Api, wanted: PoolSpec, machines: Sequence[Machine]) -> None:
-    chosen = ec2_filters({"instance-id": [each.id for each in machines]})
     removed: set[str] = set()
     resources: list[str] = []
-    for launch in api.paginate("ec2:DescribeInstances", "Reservations", Filters=chosen):
-        for instance in launch["Instances"]:
-            if (tags := wanted.merged_tags(present := tags_of(instance))) != present:
-                removed |= present.keys() - tags.keys()
-                disks = (each.get("Ebs", {}) for each in instance.get("BlockDeviceMappings", []))
-                # A volume that outlives the instance is a pod's, and not the machine's.
-                resources += [
-                    instance["InstanceId"],
-                    *(it["VolumeId"] for it in disks if it.get("DeleteOnTermination")),
-                ]
+    for instance in api.describe_instances(Filters=ec2_filters({"instance-id": [machine.id for machine in machines]})):
+        if (tags := wanted.merged_tags(present := tags_of(instance))) != present:
+            removed |= present.keys() - tags.keys()
+            volumes = (mapping.get("Ebs", {}) for mapping in instance.get("BlockDeviceMappings", []))
+            # A volume that outlives the instance belongs to a pod, so it is not tagged.
+            own_volumes = [volume["VolumeId"] for volume in volumes if volume.get("DeleteOnTermination")]
+            resources += [instance["InstanceId"], *own_volumes]
     with suppress_gone():
         if removed:
             api.send("ec2:DeleteTags", Resources=resources, Tags=[{"Key": key} for key in sorted(removed)])

@@ -10,6 +10,7 @@ from azure.core.paging import ItemPaged
 from azure.core.pipeline.policies import ContentDecodePolicy, RequestIdPolicy, UserAgentPolicy
 from azure.core.rest import HttpRequest, HttpResponse
 from azure.mgmt.compute import ComputeManagementClient
+from azure.mgmt.compute.operations import VirtualMachineScaleSetVMsOperations
 from azure.mgmt.containerservice import ContainerServiceClient
 from azure.mgmt.core.policies import ARMChallengeAuthenticationPolicy
 
@@ -21,7 +22,7 @@ from drover.model.clouds.azure import AzureAccount
 from drover.model.clouds.pools import CloudError, CloudErrorKind
 
 Answer = TypeVar("Answer")
-Resource = Any  # one of the SDK's models, read by the names on the wire
+Resource = Any  # This is one of the SDK's models, indexed by the REST API's field names.
 
 _PUBLIC_CLOUD = "https://management.azure.com"
 
@@ -40,6 +41,10 @@ class Api:
     @cached_property
     def compute(self) -> ComputeManagementClient:
         return ComputeManagementClient(**self._client_settings)
+
+    @property
+    def instances(self) -> VirtualMachineScaleSetVMsOperations:
+        return self.compute.virtual_machine_scale_set_vms
 
     @cached_property
     def prices(self) -> PipelineClient[HttpRequest, HttpResponse]:
@@ -60,10 +65,8 @@ class Api:
     def _client_settings(self) -> dict[str, Any]:
         address = self.account.endpoint or _PUBLIC_CLOUD
         if not address.startswith("https:"):
-            raise CloudError(
-                CloudErrorKind.NOT_ALLOWED, "Azure takes a token only over TLS.", "Use https:// in `endpoint`."
-            )
-        # A national cloud has an audience of its own; a relay in front of the public one does not.
+            raise CloudError(CloudErrorKind.NOT_ALLOWED, "Azure requires TLS.", "Use https:// in `endpoint`.")
+        # A national cloud has its own token audience, but a relay in front of the public cloud does not.
         audience = address if urlsplit(address).netloc.startswith("management.") else _PUBLIC_CLOUD
         credential: Any = self.credential
         # The SDK's own list also retries, logs, and registers resource providers and then sends a write again.

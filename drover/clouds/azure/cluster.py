@@ -1,6 +1,7 @@
 """The AKS cluster, and those of its settings that bear on every pool."""
 
 from drover.clouds.azure.api import Api, Resource, read_resource
+from drover.clouds.calls import suppress_gone
 from drover.model.clouds.pools import CloudHazard, HostedCluster
 
 # The `Unmanaged` OS channel patches in place and restarts nothing.
@@ -13,6 +14,13 @@ _CHANNELS = {
 def read_cluster(api: Api) -> Resource:
     group, name = api.cluster_path
     return read_resource(f"read cluster {name}", lambda: api.aks.managed_clusters.get(group, name))
+
+
+def read_agent_pool(api: Api, name: str) -> Resource | None:
+    """Return None if the agent pool or its cluster is gone."""
+    with suppress_gone():
+        return read_resource(f"read pool {name}", lambda: api.aks.agent_pools.get(*api.cluster_path, name))
+    return None
 
 
 def system_pools(cluster: Resource) -> list[Resource]:
@@ -31,15 +39,9 @@ def upgrade_hazard(cluster: Resource) -> CloudHazard | None:
     on = [name for name, (replacing, _) in _CHANNELS.items() if (profile.get(name) or "").lower() in replacing]
     if not on:
         return None
-    channels = " and ".join(f"{name} is {enum_text(profile[name])}" for name in on)
+    # The SDK turns the values that it knows into enums, which would print as their class and name.
+    channels = " and ".join(f"{name} is {getattr(profile[name], 'value', profile[name])}" for name in on)
     flags = " ".join(_CHANNELS[name][1] for name in on)
-    return CloudHazard(
-        "autoUpgrade",
-        f"The cluster's {channels}, so AKS replaces the nodes of every pool by itself.",
-        f"For the whole cluster: `az aks update -g {cluster['id'].split('/')[4]} -n {cluster['name']} {flags}`.",
-    )
-
-
-def enum_text(choice: str) -> str:
-    """The SDK turns the values that it knows into enums, which print as their class and name."""
-    return str(getattr(choice, "value", choice))
+    cause = f"The cluster's {channels}, so AKS replaces the nodes of every pool by itself."
+    command = f"az aks update -g {cluster['id'].split('/')[4]} -n {cluster['name']} {flags}"
+    return CloudHazard("autoUpgrade", cause, f"To turn it off for the whole cluster, run `{command}`.")

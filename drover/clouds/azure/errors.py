@@ -8,6 +8,7 @@ from typing import Any
 from azure.core.exceptions import AzureError, HttpResponseError
 from requests.exceptions import SSLError
 
+from drover.clouds.calls import parse_retry_after
 from drover.model.clouds.pools import CloudError, CloudErrorKind
 from drover.model.common.text import shorten
 
@@ -15,16 +16,16 @@ QUOTA_HINT = "Ask for more in the Azure portal, under Quotas > Compute."
 _QUOTA = re.compile(r"QuotaExceeded|Insufficient\w*Quota|exceeding (approved )?[\w ]*quota", re.IGNORECASE)
 _STOCK = re.compile(r"AllocationFail|Overconstrained(Zonal)?AllocationRequest|SkuNotAvailable", re.IGNORECASE)
 _BUSY = re.compile(r"in[- ]progress|EtagMismatch|OperationPreempted|AnotherOperation|RetryableError", re.IGNORECASE)
-_SHORTAGE_WAYS_OUT = {
+_SHORTAGE_HINTS = {
     CloudErrorKind.QUOTA: QUOTA_HINT,
     CloudErrorKind.OUT_OF_STOCK: "Try later, or another zone or machine type.",
 }
-_BARRED = {
-    "DenyAssignmentAuthorizationFailed": "If the node resource group is locked down, lift that: "
+_NOT_ALLOWED_HINTS = {
+    "DenyAssignmentAuthorizationFailed": "If the node resource group is locked down, lift the lockdown: "
     "`az aks update --nrg-lockdown-restriction-level Unrestricted`.",
-    "RequestDisallowedByPolicy": "Meet the Azure Policy assignment that it names, or ask for an exemption.",
-    "ScopeLocked": "Remove the lock that it names: `az lock delete`.",
-    "MissingSubscriptionRegistration": "Register the resource provider that it names: `az provider register`.",
+    "RequestDisallowedByPolicy": "Comply with that Azure Policy assignment, or ask for an exemption.",
+    "ScopeLocked": "Remove that resource lock: `az lock delete`.",
+    "MissingSubscriptionRegistration": "Register that resource provider: `az provider register`.",
     "SubscriptionNotFound": "Check the account's `subscription`.",
     "InvalidSubscriptionId": "Check the account's `subscription`.",
 }
@@ -34,11 +35,11 @@ class StaleEtagError(CloudError):
     """A write whose ETag no longer holds."""
 
 
-def classify_shortage(words: str) -> CloudErrorKind | None:
+def classify_shortage(message: str) -> CloudErrorKind | None:
     """By code or by prose, as AKS often wraps the scale set's error in a message of its own."""
-    if _QUOTA.search(words):
+    if _QUOTA.search(message):
         return CloudErrorKind.QUOTA
-    return CloudErrorKind.OUT_OF_STOCK if _STOCK.search(words) else None
+    return CloudErrorKind.OUT_OF_STOCK if _STOCK.search(message) else None
 
 
 def arm_error_text(error: Mapping[str, Any]) -> str:
@@ -47,8 +48,8 @@ def arm_error_text(error: Mapping[str, Any]) -> str:
     return " ".join([own, *map(arm_error_text, error.get("details") or ())])
 
 
-def shorten_message(words: str) -> str:
-    return shorten(" ".join(words.split()), 900)
+def shorten_message(message: str) -> str:
+    return shorten(" ".join(message.split()), 900)
 
 
 @contextmanager
@@ -59,20 +60,17 @@ def as_cloud_errors(action: str) -> Iterator[None]:
     except AzureError as error:
         raise _cloud_error(error, action) from None
     except ValueError:
-        cause = f"Azure's answer to the request to {action} cannot be understood."
-        raise CloudError(CloudErrorKind.RETRY, cause, "Check any proxy on the way.", may_have_succeeded=True) from None
+        cause = f"Azure's response to the request to {action} could not be parsed."
+        raise CloudError(CloudErrorKind.RETRY, cause, "Check any proxy in between.", may_have_succeeded=True) from None
 
 
 def no_response_error(error: AzureError, action: str) -> CloudError:
     if isinstance(error.inner_exception, SSLError) and "CERTIFICATE_VERIFY_FAILED" in str(error):
         cause = f"Cannot {action}: the server's certificate is not trusted."
-        return CloudError(
-            CloudErrorKind.NOT_ALLOWED, cause, "Name its certificate authority in the account's `ca_bundle`."
-        )
+        return CloudError(CloudErrorKind.NOT_ALLOWED, cause, "Set the account's `ca_bundle` to its CA certificate.")
     cause = f"Azure did not answer the request to {action}: {shorten_message(str(error))}"
-    return CloudError(
-        CloudErrorKind.RETRY, cause, "Check the network and the account's addresses.", may_have_succeeded=True
-    )
+    way_out = "Check the network, and the account's `endpoint`, `authority` and `prices_endpoint`."
+    return CloudError(CloudErrorKind.RETRY, cause, way_out, may_have_succeeded=True)
 
 
 def _cloud_error(error: AzureError, action: str) -> CloudError:
@@ -80,38 +78,29 @@ def _cloud_error(error: AzureError, action: str) -> CloudError:
     if response is None or response.status_code < 300:
         return no_response_error(error, action)
     status, body = response.status_code, _error_body(response)
-    code, words = body.get("code"), arm_error_text(body) or f"HTTP {status}"
-    cause = f"Azure refused to {action}: {shorten_message(words)}"
-    if status == 429 or status == 408 or status >= 500:
-        wait = response.headers.get("Retry-After", "")
-        retry_after = int(wait) if wait.isdecimal() else 0
-        return CloudError(
-            CloudErrorKind.RETRY, cause, "Try again soon.", may_have_succeeded=status != 429, retry_after=retry_after
-        )
+    code, message = body.get("code"), arm_error_text(body) or f"HTTP {status}"
+    cause = f"Azure refused to {action}: {shorten_message(message)}"
+    if status in (408, 429) or status >= 500:
+        way_out, wait = "Try again in a moment.", parse_retry_after(response.headers.get("Retry-After"))
+        return CloudError(CloudErrorKind.RETRY, cause, way_out, may_have_succeeded=status != 429, retry_after=wait)
     if status == 412:
         return StaleEtagError(CloudErrorKind.RETRY, cause, "The pool has changed since it was read. Try again.")
-    if code in _BARRED:
-        return CloudError(CloudErrorKind.NOT_ALLOWED, cause, _BARRED[code])
+    if code in _NOT_ALLOWED_HINTS:
+        return CloudError(CloudErrorKind.NOT_ALLOWED, cause, _NOT_ALLOWED_HINTS[code])
     if status == 401:
-        return CloudError(
-            CloudErrorKind.NOT_ALLOWED, cause, "Check that the credentials are of the subscription's tenant."
-        )
+        return CloudError(CloudErrorKind.NOT_ALLOWED, cause, "Use credentials from the subscription's tenant.")
     if status == 403 or code == "LinkedAuthorizationFailed":
-        return CloudError(
-            CloudErrorKind.NOT_ALLOWED,
-            cause,
-            "Assign a role with that action; docs/reference/clouds/azure.md lists all.",
-        )
-    if shortage := classify_shortage(words):
-        return CloudError(shortage, cause, _SHORTAGE_WAYS_OUT[shortage])
-    if status in (400, 409) and _BUSY.search(words):
+        way_out = "Assign a role that allows that action. The roles are in docs/reference/clouds/azure.md."
+        return CloudError(CloudErrorKind.NOT_ALLOWED, cause, way_out)
+    if shortage := classify_shortage(message):
+        return CloudError(shortage, cause, _SHORTAGE_HINTS[shortage])
+    if status in (400, 409) and _BUSY.search(message):
         return CloudError(CloudErrorKind.RETRY, cause, "Try again when the running operation has ended.")
     # A scale set answers 400 for an instance that it no longer has.
-    if status == 404 or "not an active Virtual Machine Scale Set VM" in words:
-        return CloudError(
-            CloudErrorKind.GONE, cause, "Check the name, and the account's `resource_group` and `cluster`."
-        )
-    return CloudError(CloudErrorKind.INVALID, cause, "Change what it names, and try again.")
+    if status == 404 or "not an active Virtual Machine Scale Set VM" in message:
+        way_out = "Check the name, and the account's `resource_group` and `cluster`."
+        return CloudError(CloudErrorKind.GONE, cause, way_out)
+    return CloudError(CloudErrorKind.INVALID, cause, "Correct the value that Azure rejected, and try again.")
 
 
 def _error_body(response: Any) -> Mapping[str, Any]:

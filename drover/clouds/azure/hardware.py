@@ -13,7 +13,7 @@ UNKNOWN_MODEL = "UNKNOWN"
 class _Card:
     name: str
     memory_gib: int
-    cpus_for_all_of_it: int = 1  # a size with fewer vCPUs gets a slice in proportion
+    cpus_per_whole_gpu: int = 1  # A size with fewer vCPUs gets a proportional fraction of the GPU.
 
 
 _BY_FAMILY = {
@@ -56,12 +56,12 @@ def is_gpu_series(size: str) -> bool:
 
 
 def gpu_of(size: str, family: str, count: int, cpus: int) -> Gpu | None:
-    if not count or size.startswith("Standard_NP"):  # the NP series has FPGAs
+    if not count or size.startswith("Standard_NP"):  # The NP series has FPGAs.
         return None
     card = _BY_FAMILY.get(family_key(family))
     if card is None:
         vendor = Vendor.AMD if re.search(r"_(MI\d|V[67]\d\d)", size) else Vendor.NVIDIA
         return Gpu(vendor=vendor, model=UNKNOWN_MODEL, count=count)
-    name, share = GpuName.parse(card.name), min(1, cpus / card.cpus_for_all_of_it)
+    name, share = GpuName.parse(card.name), min(1, cpus / card.cpus_per_whole_gpu)
     memory_gib = round(card.memory_gib * share)
     return Gpu(vendor=name.vendor or Vendor.NVIDIA, model=name.model, memory_gib=memory_gib, count=count, share=share)

@@ -1,28 +1,53 @@
 """A manifest as an agent pool."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any
 
-from drover.clouds.azure.cluster import system_pools
-from drover.clouds.azure.api import Resource
+from azure.core import MatchConditions
+
+from drover.clouds.azure.api import Api, Resource
+from drover.clouds.azure.cluster import read_agent_pool, read_cluster, system_pools
+from drover.clouds.azure.errors import StaleEtagError, as_cloud_errors
 from drover.clouds.azure.hardware import UNKNOWN_MODEL
+from drover.clouds.calls import retry_later, suppress_gone
 from drover.model.clouds.pools import PoolSpec
-from drover.model.common.enums import Capacity, DriverOwner, Vendor
+from drover.model.common.enums import Capacity, Vendor
 from drover.model.common.validation import normalise_name
 
 DISK_TYPES = ("Managed", "Ephemeral")
 IMAGES = ("Ubuntu", "Ubuntu2204", "Ubuntu2404", "AzureLinux", "AzureLinux3", "AzureContainerLinux")
 
 
+def create_pool(api: Api, wanted: PoolSpec) -> None:
+    if existing := read_agent_pool(api, wanted.name):
+        if existing["properties"].get("provisioningState") == "Deleting":
+            raise retry_later(f"AKS is still deleting an earlier agent pool named {wanted.name}.")
+        return
+    body: Any = _agent_pool_body(wanted, read_cluster(api))
+    with suppress(StaleEtagError), as_cloud_errors(f"create pool {wanted.name}"):
+        api.aks.agent_pools.begin_create_or_update(
+            *api.cluster_path, wanted.name, body, match_condition=MatchConditions.IfMissing, polling=False
+        )
+
+
+def delete_pool(api: Api, name: str) -> None:
+    read_cluster(api)  # This raises for a misnamed cluster, which would otherwise look like a deleted pool.
+    existing = read_agent_pool(api, name)
+    if existing and existing["properties"].get("provisioningState") != "Deleting":
+        with suppress_gone(), as_cloud_errors(f"delete pool {name}"):
+            api.aks.agent_pools.begin_delete(*api.cluster_path, name, polling=False)
+
+
 def match_spelling(written: str, choices: Iterable[str]) -> str | None:
-    return next((each for each in choices if normalise_name(each) == normalise_name(written.replace(".", ""))), None)
+    return next((name for name in choices if normalise_name(name) == normalise_name(written.replace(".", ""))), None)
 
 
 def aks_can_install_driver(wanted: PoolSpec) -> bool:
     return wanted.gpu is None or (wanted.gpu.vendor is Vendor.NVIDIA and wanted.gpu.model != UNKNOWN_MODEL)
 
 
-def agent_pool_body(wanted: PoolSpec, cluster: Resource) -> dict[str, Any]:
+def _agent_pool_body(wanted: PoolSpec, cluster: Resource) -> dict[str, Any]:
     """AKS keeps bounds only for its autoscaler, so `maxNodes` is Drover's alone to hold."""
     spec = wanted.spec
     system: Resource = next(iter(system_pools(cluster)), {})
@@ -60,7 +85,7 @@ def _image(wanted: PoolSpec) -> str:
 def _gpu_profile(wanted: PoolSpec) -> dict[str, Any] | None:
     if wanted.gpu is None:
         return None
-    if wanted.spec.driver.owner in (None, DriverOwner.CLOUD) and aks_can_install_driver(wanted):
+    if wanted.cloud_owns_driver and aks_can_install_driver(wanted):
         return {"driver": "Install", "nvidia": {"managementMode": "Managed"}}
     return {"driver": "None"}
 

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from drover.clouds.azure.cluster import read_cluster, upgrade_hazard
-from drover.clouds.azure.api import Api, Resource, read_resource
+from drover.clouds.azure.api import Api, Resource
+from drover.clouds.azure.cluster import read_agent_pool, read_cluster, upgrade_hazard
 from drover.clouds.azure.errors import arm_error_text, classify_shortage, shorten_message
 from drover.clouds.azure.scale_sets import ScaleSetMembers, read_members
 from drover.model.clouds.pools import CloudError, CloudErrorKind, MachineState, Pool, PoolState, ProvisionFailure
@@ -20,7 +20,7 @@ _STATES = {
     "Creating": PoolState.CREATING,
     "Deleting": PoolState.DELETING,
     "Succeeded": PoolState.READY,
-    "Failed": PoolState.READY,  # its last operation did, and it takes another
+    "Failed": PoolState.READY,  # Only its last operation failed, and it accepts another.
     "Canceled": PoolState.READY,
 }
 # At other times a count above the scale set's is out of date, as after a Spot eviction, and asks for nothing.
@@ -47,14 +47,16 @@ class AgentPoolSnapshot:
     def unallocated_count(self) -> int:
         """Requests that have no instance, such as those that the scale set refused for want of quota."""
         count = self.agent_pool["properties"].get("count") or 0
-        asked = count if self.provisioning_state in _COUNT_IS_A_REQUEST else self.members.capacity
-        return max(0, asked - len(self.members))
+        requested = count if self.provisioning_state in _COUNT_IS_A_REQUEST else self.members.capacity
+        return max(0, requested - len(self.members))
 
     def as_pool(self) -> Pool:
         name, properties, members = self.agent_pool["name"], self.agent_pool["properties"], self.members
         live = sum(machine.state is not MachineState.TERMINATING for machine in members.machines)
         capacity, autoscaled = _capacity(properties), properties.get("enableAutoScaling")
-        taints = dict.fromkeys([*(properties.get("nodeTaints") or ()), *[SPOT_TAINT] * (capacity is Capacity.SPOT)])
+        taints = list(properties.get("nodeTaints") or ())
+        if capacity is Capacity.SPOT:
+            taints.append(SPOT_TAINT)
         return Pool(
             name=name,
             state=self.state,
@@ -67,7 +69,7 @@ class AgentPoolSnapshot:
             max_nodes=properties.get("maxCount") if autoscaled else None,
             labels=dict(properties.get("nodeLabels") or {}),
             selector={POOL_LABEL: name},
-            taints=[Taint.model_validate(taint) for taint in taints],
+            taints=[Taint.model_validate(taint) for taint in dict.fromkeys(taints)],
             autoscaler="AKS's cluster autoscaler" if autoscaled else "",
             why_irreplaceable=_SYSTEM_POOL.format(name=name) if properties.get("mode") == "System" else "",
             hazards=list(filter(None, [upgrade_hazard(self.cluster)])),
@@ -79,23 +81,9 @@ class AgentPoolSnapshot:
         unexplained = self.unallocated_count + len(self.members.unfilled) > len(self.members.failures)
         if self.state is PoolState.FAILED or (self.provisioning_state == "Failed" and unexplained):
             error = (self.agent_pool["properties"].get("status") or {}).get("provisioningError")
-            words = arm_error_text(error) if error else "AKS gives no cause; the cluster's activity log has it."
-            failures.append(
-                ProvisionFailure(classify_shortage(words) or CloudErrorKind.INVALID, shorten_message(words))
-            )
+            text = arm_error_text(error) if error else "AKS gave no cause. Look in the cluster's activity log."
+            failures.append(ProvisionFailure(classify_shortage(text) or CloudErrorKind.INVALID, shorten_message(text)))
         return failures
-
-
-def read_agent_pool(api: Api, name: str) -> Resource | None:
-    """None also where the cluster is gone."""
-    try:
-        return read_resource(
-            f"read pool {name}", lambda: api.aks.agent_pools.get(*api.cluster_path, name)
-        )
-    except CloudError as error:
-        if error.outcome is not CloudErrorKind.GONE:
-            raise
-        return None
 
 
 def read_pool(api: Api, name: str) -> AgentPoolSnapshot | None:
@@ -104,9 +92,7 @@ def read_pool(api: Api, name: str) -> AgentPoolSnapshot | None:
         return None
     if agent_pool["properties"].get("type") in ("VirtualMachines", "AvailabilitySet"):
         way_out = f"Select its nodes with `nodeSelector: {{{POOL_LABEL}: {name}}}`."
-        raise CloudError(
-            CloudErrorKind.INVALID, f"Pool {name} has no scale set, and Drover drives only those.", way_out
-        )
+        raise CloudError(CloudErrorKind.INVALID, f"Drover cannot manage pool {name}, as it has no scale set.", way_out)
     members = read_members(api, cluster["properties"]["nodeResourceGroup"], agent_pool["name"])
     return AgentPoolSnapshot(cluster, agent_pool, members)
 

@@ -10,7 +10,7 @@ from azure.core.rest import HttpRequest
 from drover.clouds.azure.api import Api, read_resource
 from drover.model.common.enums import Capacity
 
-PriceTable = dict[tuple[str, Capacity], float]  # by VM size in lower case
+PriceTable = dict[tuple[str, Capacity], float]  # The VM size in the key is in lower case.
 
 _NOT_A_LINUX_NODE = re.compile(r"Windows|Cloud ?Services|Low Priority|Dedicated ?Host", re.IGNORECASE)
 
@@ -24,7 +24,7 @@ def read_prices(api: Api, region: str) -> PriceTable:
         for row in filter(_is_hourly_linux_price, page["Items"]):
             key = row["armSkuName"].lower(), Capacity.SPOT if "Spot" in row.get("skuName", "") else Capacity.ON_DEMAND
             prices[key] = min(row["retailPrice"], prices.get(key, row["retailPrice"]))
-        query = urlsplit(page.get("NextPageLink") or "").query  # its host is Azure's own, even behind a mirror
+        query = urlsplit(page.get("NextPageLink") or "").query  # The link names Azure's host, even behind a mirror.
     return prices
 
 

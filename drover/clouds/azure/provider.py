@@ -1,34 +1,20 @@
 """Azure: AKS agent pools, and the scale sets behind them."""
 
 from collections.abc import Collection
-from contextlib import suppress
-from typing import Any
 
-from azure.core import MatchConditions
-
-from drover.clouds.azure import machines, updating
-from drover.clouds.azure.catalog import read_catalog, read_quotas
-from drover.clouds.azure.cluster import as_hosted_cluster, read_cluster
+from drover.clouds.azure import lifecycle, machines, updating
 from drover.clouds.azure.api import Api, list_resources
-from drover.clouds.azure.lifecycle import agent_pool_body, aks_can_install_driver
-from drover.clouds.azure.errors import StaleEtagError, as_cloud_errors
-from drover.clouds.azure.scale_sets import instance_address
-from drover.clouds.azure.pools import read_agent_pool, read_pool
+from drover.clouds.azure.catalog import read_catalog
+from drover.clouds.azure.cluster import as_hosted_cluster, read_cluster
+from drover.clouds.azure.errors import as_cloud_errors
+from drover.clouds.azure.lifecycle import aks_can_install_driver
+from drover.clouds.azure.pools import read_pool
+from drover.clouds.azure.quotas import read_quotas
 from drover.clouds.azure.validation import validate_pool
 from drover.clouds.provider import Provider
 from drover.model.clouds.azure import AzureAccount
 from drover.model.clouds.hardware import Catalog
-from drover.model.clouds.pools import (
-    CloudError,
-    CloudErrorKind,
-    CloudGpuSoftware,
-    CloudTraits,
-    HostedCluster,
-    Machine,
-    Pool,
-    PoolSpec,
-    Quota,
-)
+from drover.model.clouds.pools import CloudGpuSoftware, CloudTraits, HostedCluster, Machine, Pool, PoolSpec, Quota
 from drover.model.common.enums import Capacity
 from drover.model.drain.plan import Blocker
 
@@ -48,7 +34,7 @@ class AzureProvider(Provider):
         unavoidable_hazard="AKS reboots, reimages and then redeploys a node that stays NotReady for 5 to 10 minutes.",
         unsupported_fields={
             "driver.version": "AKS installs the driver version that belongs to its node image.",
-            "zoneRebalancing": "AKS never ends a node to even out the zones.",
+            "zoneRebalancing": "AKS never removes a node to balance the zones.",
         },
     )
 
@@ -77,36 +63,17 @@ class AzureProvider(Provider):
         return CloudGpuSoftware(driver=aks_can_install_driver(wanted), device_plugin=aks_can_install_driver(wanted))
 
     def pool(self, name: str) -> Pool | None:
-        reading = read_pool(self._api, name)
-        return reading.as_pool() if reading else None
+        snapshot = read_pool(self._api, name)
+        return snapshot.as_pool() if snapshot else None
 
     def create_pool(self, wanted: PoolSpec, token: str) -> None:
-        api, name = self._api, wanted.name
-        if existing := read_agent_pool(api, name):
-            if existing["properties"].get("provisioningState") == "Deleting":
-                raise CloudError(CloudErrorKind.RETRY, f"An earlier pool {name} is being deleted.", "Try again soon.")
-            return
-        body: Any = agent_pool_body(wanted, read_cluster(api))
-        with suppress(StaleEtagError), as_cloud_errors(f"create pool {name}"):
-            api.aks.agent_pools.begin_create_or_update(
-                *api.cluster_path, name, body, match_condition=MatchConditions.IfMissing, polling=False
-            )
+        lifecycle.create_pool(self._api, wanted)
 
     def update_pool(self, wanted: PoolSpec, pool: Pool) -> bool:
         return updating.update_pool(self._api, wanted)
 
     def delete_pool(self, name: str) -> None:
-        api = self._api
-        read_cluster(api)  # a misnamed cluster must not pass for a deleted pool
-        existing = read_agent_pool(api, name)
-        if existing is None or existing["properties"].get("provisioningState") == "Deleting":
-            return
-        try:
-            with as_cloud_errors(f"delete pool {name}"):
-                api.aks.agent_pools.begin_delete(*api.cluster_path, name, polling=False)
-        except CloudError as error:
-            if error.outcome is not CloudErrorKind.GONE:
-                raise
+        lifecycle.delete_pool(self._api, name)
 
     def grow(self, wanted: PoolSpec, pool: Pool, size: int, token: str, places: Collection[str] = ()) -> None:
         machines.scale_up(self._api, pool, size)
@@ -118,26 +85,15 @@ class AzureProvider(Provider):
         machines.release_machine(self._api, pool, machine)
 
     def reboot(self, pool: Pool, machine: Machine, token: str) -> None:
-        instances = self._api.compute.virtual_machine_scale_set_vms
         with as_cloud_errors(f"restart {machine.name}"):
-            instances.begin_restart(*_address(pool, machine), polling=False)
+            self._api.instances.begin_restart(*machines.instance_address(pool, machine), polling=False)
 
     def power_off(self, pool: Pool, machine: Machine, token: str) -> None:
-        """It keeps its host, which may not be to be had again, and so it is still billed."""
-        instances = self._api.compute.virtual_machine_scale_set_vms
+        """Stop the VM without deallocating it. It is still billed, but keeps a host that it might not get back."""
+        address = machines.instance_address(pool, machine)
         with as_cloud_errors(f"power off {machine.name}"):
-            instances.begin_power_off(*_address(pool, machine), skip_shutdown=True, polling=False)
+            self._api.instances.begin_power_off(*address, skip_shutdown=True, polling=False)
 
     def start(self, pool: Pool, machine: Machine, token: str) -> None:
-        instances = self._api.compute.virtual_machine_scale_set_vms
         with as_cloud_errors(f"start {machine.name}"):
-            instances.begin_start(*_address(pool, machine), polling=False)
-
-
-def _address(pool: Pool, machine: Machine) -> tuple[str, str, str]:
-    """Another machine may have taken the instance id of one that is gone."""
-    if all(each.id != machine.id for each in pool.live):
-        raise CloudError(
-            CloudErrorKind.GONE, f"{machine.name} is no longer in pool {pool.name}.", "Read the pool again."
-        )
-    return instance_address(machine)
+            self._api.instances.begin_start(*machines.instance_address(pool, machine), polling=False)

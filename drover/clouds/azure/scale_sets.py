@@ -5,7 +5,8 @@ from datetime import datetime, timedelta
 
 from drover.clouds.azure.api import Api, Resource, list_resources
 from drover.clouds.azure.errors import classify_shortage, shorten_message
-from drover.model.clouds.pools import CloudError, CloudErrorKind, Machine, MachineState, ProvisionFailure
+from drover.clouds.calls import suppress_gone
+from drover.model.clouds.pools import Machine, MachineState, ProvisionFailure
 
 _POOL_TAGS = ("aks-managed-poolname", "poolname")
 _LONGEST_ALLOCATION = timedelta(hours=1)
@@ -21,9 +22,9 @@ _BY_POWER = {
 @dataclass
 class ScaleSetMembers:
     has_scale_set: bool = False
-    capacity: int = 0  # as the scale set counts
+    capacity: int = 0  # This is the scale set's own count of instances.
     machines: list[Machine] = field(default_factory=list)
-    unfilled: list[str] = field(default_factory=list)  # by the name that their Nodes would have
+    unfilled: list[str] = field(default_factory=list)  # These are the names that their Nodes would have.
     failures: list[ProvisionFailure] = field(default_factory=list)
 
     def __len__(self) -> int:
@@ -32,36 +33,26 @@ class ScaleSetMembers:
 
 def read_members(api: Api, node_group: str, pool: str) -> ScaleSetMembers:
     """From Compute, as AKS's own list of machines has no power state and no id that is never used again."""
-    compute, members = api.compute, ScaleSetMembers()
-    for scale_set in list_resources(
-        f"list the scale sets in {node_group}", compute.virtual_machine_scale_sets.list(node_group)
-    ):
+    members = ScaleSetMembers()
+    scale_sets = api.compute.virtual_machine_scale_sets.list(node_group)
+    for scale_set in list_resources(f"list the scale sets in {node_group}", scale_sets):
         tags = {key.lower(): value for key, value in (scale_set.get("tags") or {}).items()}
         if pool not in map(tags.get, _POOL_TAGS):
             continue
         members.has_scale_set = True
         members.capacity += scale_set["sku"].get("capacity") or 0
-        instances = compute.virtual_machine_scale_set_vms.list(node_group, scale_set["name"], expand="instanceView")
-        try:
+        instances = api.instances.list(node_group, scale_set["name"], expand="instanceView")
+        with suppress_gone():  # The scale set may have been deleted since it was listed.
             for instance in list_resources(f"list the machines of pool {pool}", instances):
-                _add(members, instance)
-        except CloudError as error:
-            if error.outcome is not CloudErrorKind.GONE:  # deleted since it was listed
-                raise
+                _add_member(members, instance)
     return members
 
 
-def instance_address(machine: Machine) -> tuple[str, str, str]:
-    """Its resource group, scale set and instance id."""
-    parts = machine.provider_id.split("/")
-    return parts[-7], parts[-3], parts[-1]
-
-
-def _add(members: ScaleSetMembers, instance: Resource) -> None:
+def _add_member(members: ScaleSetMembers, instance: Resource) -> None:
     properties = instance["properties"]
     name = properties["osProfile"]["computerName"].lower()
     statuses = (properties.get("instanceView") or {}).get("statuses") or ()
-    power = next((each["code"].split("/")[1] for each in statuses if each["code"].startswith("PowerState/")), "")
+    power = next((status["code"].split("/")[1] for status in statuses if status["code"].startswith("PowerState/")), "")
     progress = properties.get("provisioningState")
     hostless = power in ("", "creating", "deallocated")
     failure = _first_allocation_failure(properties, statuses) if hostless and progress == "Failed" else None
@@ -71,28 +62,27 @@ def _add(members: ScaleSetMembers, instance: Resource) -> None:
         return
     # Where Azure does not know the power state, the machine must be taken to have power.
     state = _BY_POWER.get(power, MachineState.BOOTING if progress == "Creating" else MachineState.RUNNING)
-    members.machines.append(
-        Machine(
-            id=properties["vmId"],
-            name=name,
-            provider_id=f"azure://{instance['id']}",
-            state=MachineState.TERMINATING if progress == "Deleting" else state,
-            zone=next(iter(instance.get("zones") or ()), ""),
-            machine_type=(instance.get("sku") or {}).get("name", ""),
-        )
+    machine = Machine(
+        id=properties["vmId"],
+        name=name,
+        provider_id=f"azure://{instance['id']}",
+        state=MachineState.TERMINATING if progress == "Deleting" else state,
+        zone=next(iter(instance.get("zones") or ()), ""),
+        machine_type=(instance.get("sku") or {}).get("name", ""),
     )
+    members.machines.append(machine)
 
 
 def _first_allocation_failure(properties: Resource, statuses: Resource) -> ProvisionFailure | None:
     """A deallocated machine that finds no host when started again looks alike, but is older, and has a disk."""
     for status in statuses:
-        words = f"{status['code'].rpartition('/')[2]}: {status.get('message') or ''}"
-        if status["code"].startswith("ProvisioningState/failed") and (shortage := classify_shortage(words)):
-            at, made = _moment(status.get("time")), _moment(properties.get("timeCreated"))
-            if not (at and made and at - made > _LONGEST_ALLOCATION):
-                return ProvisionFailure(shortage, shorten_message(words), at)
+        message = f"{status['code'].rpartition('/')[2]}: {status.get('message') or ''}"
+        if status["code"].startswith("ProvisioningState/failed") and (shortage := classify_shortage(message)):
+            at, created = _parse_time(status.get("time")), _parse_time(properties.get("timeCreated"))
+            if not (at and created and at - created > _LONGEST_ALLOCATION):
+                return ProvisionFailure(shortage, shorten_message(message), at)
     return None
 
 
-def _moment(value: object) -> datetime | None:
+def _parse_time(value: object) -> datetime | None:
     return datetime.fromisoformat(str(value)) if value else None

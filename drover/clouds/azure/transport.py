@@ -20,13 +20,13 @@ def is_loopback(address: str) -> bool:
 
 def transport_to(address: str, ca_bundle: Path | None) -> RequestsTransport:
     session = Session()
-    session.trust_env = not is_loopback(address)  # a proxy cannot reach this machine's loopback
+    session.trust_env = not is_loopback(address)  # A proxy cannot reach this machine's loopback address.
     for scheme in ("http://", "https://"):
         session.mount(scheme, HTTPAdapter(pool_maxsize=_CONNECTIONS))
     return RequestsTransport(
         session=session,
         session_owner=False,
-        connection_verify=tls_verify_setting(ca_bundle),  # not on the session, where REQUESTS_CA_BUNDLE would win
+        connection_verify=tls_verify_setting(ca_bundle),  # If set on the session, REQUESTS_CA_BUNDLE would override it.
         connection_timeout=CONNECT_SECONDS,
         read_timeout=READ_SECONDS,
     )

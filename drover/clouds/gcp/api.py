@@ -14,7 +14,6 @@ from typing import TYPE_CHECKING, Any, TypeVar, cast
 from drover.clouds.calls import CONNECT_SECONDS, READ_SECONDS, retry_read
 from drover.clouds.gcp.errors import no_response_error, operation_error, response_error
 from drover.model.clouds.gcp import GcpAccount
-from drover.model.clouds.pools import CloudError, CloudErrorKind
 
 if TYPE_CHECKING:
     from google.cloud import compute_v1, container_v1
@@ -30,7 +29,7 @@ _TIMEOUT = (CONNECT_SECONDS, READ_SECONDS)
 class Api:
     def __init__(self, account: GcpAccount) -> None:
         self.account = account
-        self._made: dict[str, Any] = {}
+        self._cache: dict[str, Any] = {}
         self._lock = threading.RLock()
 
     @property
@@ -49,7 +48,7 @@ class Api:
     def credentials(self) -> "GcpCredentials":
         from drover.clouds.gcp.credentials import GcpCredentials
 
-        return self._once("sign-in", lambda: GcpCredentials(self.account.credentials_file))
+        return self._cached("sign-in", lambda: GcpCredentials(self.account.credentials_file))
 
     def send(self, method: Callable[..., Answer], **request: object) -> Answer:
         from google.api_core.timeout import ConstantTimeout
@@ -68,7 +67,7 @@ class Api:
 
     def get(self, service: str, path: str, **query: str | int) -> Json:
         """Plain REST: for the services that have no SDK here, and for commands that cannot wait for an import."""
-        session = self._once("session", self._new_session)
+        session = self._cached("session", self._new_session)
 
         def once() -> Json:
             with _as_cloud_errors():
@@ -94,44 +93,36 @@ class Api:
     def read_region(self, name: str) -> Json:
         return self.get("compute", f"compute/v1/projects/{self.account.project}/regions/{name}")
 
-    def _once(self, name: str, make: Callable[[], Answer]) -> Answer:
+    def _cached(self, name: str, make: Callable[[], Answer]) -> Answer:
         with self._lock:
-            if name not in self._made:
-                self._made[name] = make()
-            return cast(Answer, self._made[name])
+            if name not in self._cache:
+                self._cache[name] = make()
+            return cast(Answer, self._cache[name])
 
     def _address(self, service: str) -> str:
         return self.account.endpoint or f"https://{service}.googleapis.com"
 
     def _client(self, service: str, name: str) -> object:
         def make() -> object:
-            kind = getattr(import_module(f"google.cloud.{service}_v1"), name)
+            sdk_class = getattr(import_module(f"google.cloud.{service}_v1"), name)
             # A client that builds its own transport would look for an mTLS certificate and its endpoint.
-            transport = kind.get_transport_class("rest")(host=self._address(service), credentials=self.credentials)
-            self._prepare(transport._session)
-            return kind(transport=transport)
+            rest = sdk_class.get_transport_class("rest")
+            transport = rest(host=self._address(service), credentials=self.credentials)
+            self._configure_session(transport._session)
+            return sdk_class(transport=transport)
 
-        return self._once(name, make)
+        return self._cached(name, make)
 
     def _new_session(self) -> Any:
         from google.auth.transport.requests import AuthorizedSession
 
-        return self._prepare(AuthorizedSession(self.credentials))  # type: ignore[no-untyped-call]
+        return self._configure_session(AuthorizedSession(self.credentials))  # type: ignore[no-untyped-call]
 
-    def _prepare(self, session: Any) -> Any:
-        logging.getLogger("google").setLevel(logging.WARNING)  # below that it logs requests and their headers
-        if self._address("compute").startswith("http://"):  # loopback: a proxy would see the token in the clear
+    def _configure_session(self, session: Any) -> Any:
+        logging.getLogger("google").setLevel(logging.WARNING)  # Lower levels log requests with their headers.
+        if self._address("compute").startswith("http://"):  # This is loopback, and a proxy would see the token.
             session.trust_env = session._auth_request_session.trust_env = False
         return session
-
-
-def none_if_gone(read: Callable[[], Answer]) -> Answer | None:
-    try:
-        return read()
-    except CloudError as error:
-        if error.outcome is not CloudErrorKind.GONE:
-            raise
-        return None
 
 
 def resource_name(url: str) -> str:

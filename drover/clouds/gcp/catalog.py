@@ -10,7 +10,7 @@ from drover.model.clouds.hardware import Catalog, MachineType
 from drover.model.clouds.pools import CloudError, CloudErrorKind
 from drover.model.common.enums import Cloud
 
-_FEWEST_CPUS_A_GPU = 4  # Google allows one, and then the cheapest machine with a GPU could not feed it
+_MIN_CPUS_PER_GPU = 4  # Google allows 1, but the cheapest GPU machine would then be too weak to keep its GPU busy.
 _N1_NOTE = "A name such as n1-standard-8.t4x1 is Drover's, for an n1-standard-8 with one T4 attached."
 
 
@@ -24,7 +24,7 @@ def read_catalog(api: Api, region: str) -> Catalog:
     try:
         machines = list(map(SkuPrices.read(api, region).add_prices, machines))
     except CloudError as error:
-        notes.append(f"No prices, as the Cloud Billing API could not be read. {error.cause}")
+        notes.append(f"Prices are unknown, because the Cloud Billing API could not be read. {error.cause}")
     return Catalog(provider=Cloud.GCP, region=region, read_at=datetime.now(UTC), machine_types=machines, notes=notes)
 
 
@@ -35,28 +35,28 @@ def _zones(api: Api, region: str) -> list[str]:
         if error.outcome not in (CloudErrorKind.GONE, CloudErrorKind.INVALID):
             raise
         cause = f"Project {api.account.project} has no region {region}. {error.cause}"
-        raise CloudError(CloudErrorKind.INVALID, cause, "`gcloud compute regions list` names them.") from None
+        raise CloudError(CloudErrorKind.INVALID, cause, "List the regions: `gcloud compute regions list`.") from None
 
 
 def _sold_in(api: Api, zone: str) -> Iterator[MachineType]:
     attachable = [
-        (card["name"], count, most_cpus)
+        (card["name"], count, max_cpus)
         for card in filter(_is_sold, api.list_in_zone(zone, "acceleratorTypes"))
         if card["name"] in ACCELERATORS
-        for count, most_cpus in ACCELERATORS[card["name"]].on_n1
+        for count, max_cpus in ACCELERATORS[card["name"]].on_n1
         if count <= card.get("maximumCardsPerInstance", count)
     ]
     for shape in filter(_is_sold, api.list_in_zone(zone, "machineTypes")):
         built_in = (shape.get("accelerators") or [{}])[0]
         yield _machine_type(shape, built_in.get("guestAcceleratorType", ""), built_in.get("guestAcceleratorCount", 0))
         if shape["name"].startswith(("n1-standard-", "n1-highmem-")):
-            for accelerator, count, most_cpus in attachable:
-                if _FEWEST_CPUS_A_GPU * count <= shape["guestCpus"] <= most_cpus:
+            for accelerator, count, max_cpus in attachable:
+                if _MIN_CPUS_PER_GPU * count <= shape["guestCpus"] <= max_cpus:
                     yield _machine_type(shape, accelerator, count)
 
 
-def _is_sold(thing: Json) -> bool:
-    return thing.get("deprecated", {}).get("state") not in ("OBSOLETE", "DELETED")
+def _is_sold(resource: Json) -> bool:
+    return resource.get("deprecated", {}).get("state") not in ("OBSOLETE", "DELETED")
 
 
 def _machine_type(shape: Json, accelerator: str, count: int) -> MachineType:

@@ -16,14 +16,14 @@ from drover.clouds.gcp.errors import format_google_error, no_response_error
 from drover.model.clouds.pools import CloudError, CloudErrorKind
 
 _SCOPES = ["https://www.googleapis.com/auth/cloud-platform"]
-_FIX = (
+_HINT = (
     "Set the account's `credentials_file` to a valid key, or leave it out and run "
     "`gcloud auth application-default login`."
 )
 
 
 class GcpCredentials(Credentials):
-    """Loads the real credentials anew for each token, so that a rotated key takes effect.
+    """Credentials that are loaded again for each token, so that a rotated key takes effect.
 
     The clients see only the token, so they make none of google-auth's side calls, such as its access boundary lookup.
     """
@@ -37,18 +37,18 @@ class GcpCredentials(Credentials):
     def refresh(self, request: Any) -> None:
         expiring = self.expiry
         with self._lock:
-            if self.expiry != expiring:  # another thread has just signed in
+            if self.expiry != expiring:  # Another thread has just signed in.
                 return
             try:
                 source = _from_file(self._file) if self._file else google.auth.default(_SCOPES)[0]
                 source.refresh(partial(request, timeout=(CONNECT_SECONDS, READ_SECONDS)))
             except exceptions.DefaultCredentialsError:
-                raise CloudError(CloudErrorKind.NOT_ALLOWED, "No usable Google credentials were found.", _FIX) from None
+                raise CloudError(CloudErrorKind.NOT_ALLOWED, "No Google credentials were found.", _HINT) from None
             except exceptions.GoogleAuthError as error:
                 if error.retryable or isinstance(error, exceptions.TransportError):
                     raise no_response_error(error) from None
                 why = str(error.args[0]) if error.args else type(error).__name__
-                raise CloudError(CloudErrorKind.NOT_ALLOWED, format_google_error("at sign-in", why), _FIX) from None
+                raise CloudError(CloudErrorKind.NOT_ALLOWED, format_google_error("at sign-in", why), _HINT) from None
             self.principal = getattr(source, "service_account_email", None) or "the signed-in user"
             self._quota_project_id = source.quota_project_id
             self.token, self.expiry = source.token, source.expiry
@@ -63,4 +63,4 @@ def _from_file(file: Path) -> Any:
             return service_account.Credentials.from_service_account_info(fields, scopes=_SCOPES)  # type: ignore[no-untyped-call]
         return google.auth.load_credentials_from_dict(fields, _SCOPES)[0]  # type: ignore[no-untyped-call]
     except (ValueError, KeyError, TypeError, exceptions.DefaultCredentialsError):
-        raise CloudError(CloudErrorKind.NOT_ALLOWED, f"{file} is not a Google credentials file.", _FIX) from None
+        raise CloudError(CloudErrorKind.NOT_ALLOWED, f"{file} is not a Google credentials file.", _HINT) from None

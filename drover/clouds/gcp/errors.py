@@ -2,23 +2,24 @@
 
 from typing import TYPE_CHECKING, Any
 
-from drover.model.clouds.pools import CloudError, CloudErrorKind
+from drover.clouds.calls import parse_retry_after
+from drover.model.clouds.pools import CloudError, CloudErrorKind, ProvisionFailure
 
 if TYPE_CHECKING:
     from requests import Response
 
 QUOTA_PAGE = "https://console.cloud.google.com/iam-admin/quotas"
 
-_WAYS_OUT = {
-    CloudErrorKind.RETRY: "Try again shortly.",
+_HINTS = {
+    CloudErrorKind.RETRY: "Try again in a moment.",
     CloudErrorKind.QUOTA: f"Ask for more at {QUOTA_PAGE}.",
     CloudErrorKind.OUT_OF_STOCK: "Try another zone, another capacity type or a reservation.",
     CloudErrorKind.NOT_ALLOWED: "Check the credentials, permissions and APIs: see docs/reference/clouds/gcp.md.",
     CloudErrorKind.GONE: "Check the account's `project`, `location` and `cluster`.",
-    CloudErrorKind.INVALID: "Change what the message names.",
+    CloudErrorKind.INVALID: "Correct the value that Google Cloud rejected, and try again.",
 }
 # In a code with its underscores taken out. The first that matches counts.
-_TELLTALES = {
+_BY_CODE_FRAGMENT = {
     "RATELIMIT": CloudErrorKind.RETRY,
     "RATEEXCEEDED": CloudErrorKind.RETRY,
     "RESOURCENOTREADY": CloudErrorKind.RETRY,
@@ -37,7 +38,7 @@ _BY_STATUS = {
     404: CloudErrorKind.GONE,
     408: CloudErrorKind.RETRY,
 }
-_LONGEST_QUOTE = 600
+_MAX_MESSAGE_LENGTH = 600
 
 
 class AlreadyExistsError(CloudError):
@@ -45,47 +46,44 @@ class AlreadyExistsError(CloudError):
 
 
 def classify_error_code(code: str, otherwise: CloudErrorKind = CloudErrorKind.INVALID) -> CloudErrorKind:
-    letters = code.upper().replace("_", "")
-    return next((outcome for telltale, outcome in _TELLTALES.items() if telltale in letters), otherwise)
+    normalised = code.upper().replace("_", "")
+    return next((outcome for fragment, outcome in _BY_CODE_FRAGMENT.items() if fragment in normalised), otherwise)
 
 
 def format_google_error(code: str, message: str) -> str:
-    return f"Google Cloud says {code}: {' '.join(message.split())[:_LONGEST_QUOTE]}"
+    return f"Google Cloud says {code}: {' '.join(message.split())[:_MAX_MESSAGE_LENGTH]}"
+
+
+def provision_failure(code: str, message: str, zone: str = "") -> ProvisionFailure:
+    return ProvisionFailure(classify_error_code(code), format_google_error(code, message), place=zone)
 
 
 def operation_error(code: str, message: str, status: int) -> CloudError:
     outcome = classify_error_code(code, _BY_STATUS.get(status, CloudErrorKind.INVALID))
-    return CloudError(outcome, format_google_error(code, message), _WAYS_OUT[outcome])
+    return CloudError(outcome, format_google_error(code, message), _HINTS[outcome])
 
 
 def response_error(response: "Response") -> CloudError:
     status, error = response.status_code, _error_in(response)
-    reasons = [each["reason"] for each in (*error.get("details", ()), *error.get("errors", ())) if "reason" in each]
+    reasons = [entry["reason"] for entry in (*error.get("details", ()), *error.get("errors", ())) if "reason" in entry]
     code = ", ".join(dict.fromkeys(filter(None, [*reasons, error.get("status")]))) or f"HTTP {status}"
     message = error.get("message") or response.reason or "no message"
     if status == 429 or status >= 500 or "incompatible operation" in message:
         outcome = CloudErrorKind.RETRY
     elif "insufficient quota" in message.lower() or "insufficient regional quota" in message.lower():
-        outcome = CloudErrorKind.QUOTA  # GKE sends it as PERMISSION_DENIED
+        outcome = CloudErrorKind.QUOTA  # GKE sends this as PERMISSION_DENIED.
     else:
         outcome = classify_error_code(code, _BY_STATUS.get(status, CloudErrorKind.INVALID))
-    wait = response.headers.get("Retry-After", "")
-    kind = AlreadyExistsError if status == 409 and outcome is CloudErrorKind.INVALID else CloudError
-    return kind(
-        outcome,
-        format_google_error(code, message),
-        _WAYS_OUT[outcome],
-        may_have_succeeded=status >= 500,
-        retry_after=int(wait) if wait.isdecimal() else 0,
-    )
+    cause, wait = format_google_error(code, message), parse_retry_after(response.headers.get("Retry-After"))
+    error_class = AlreadyExistsError if status == 409 and outcome is CloudErrorKind.INVALID else CloudError
+    return error_class(outcome, cause, _HINTS[outcome], may_have_succeeded=status >= 500, retry_after=wait)
 
 
 def no_response_error(error: Exception) -> CloudError:
     """The error's own words are left out, as they can hold a proxy's password."""
     cause = f"Google Cloud gave no usable answer ({type(error).__name__})."
-    return CloudError(
-        CloudErrorKind.RETRY, cause, "Check the network, and the account's `endpoint`.", may_have_succeeded=True
-    )
+    way_out = "Check the network, and the account's `endpoint`."
+    return CloudError(CloudErrorKind.RETRY, cause, way_out, may_have_succeeded=True)
 
 
 def _error_in(response: "Response") -> dict[str, Any]:

@@ -9,9 +9,9 @@ from drover.model.common.enums import Vendor
 @dataclass(frozen=True)
 class AcceleratorFacts:
     memory_gib: int
-    sku: str = ""  # its description in the billing catalog
-    quota: str = ""  # its metric among a region's quotas, without `_GPUS`
-    on_n1: tuple[tuple[int, int], ...] = ()  # how many attach to an N1 machine, and the most vCPUs it may then have
+    sku: str = ""  # This is its description in the billing catalog.
+    quota: str = ""  # This is its metric among a region's quotas, without `_GPUS`.
+    on_n1: tuple[tuple[int, int], ...] = ()  # Each pair is a GPU count that an N1 can attach, and its maximum vCPUs.
 
 
 ACCELERATORS = {
@@ -48,13 +48,8 @@ def gpu_of(machine_type: str, accelerator: str, count: int) -> Gpu | None:
     if name.vendor is not Vendor.NVIDIA:
         return None
     memory = ACCELERATORS[accelerator].memory_gib if accelerator in ACCELERATORS else name.memory_gib
-    return Gpu(
-        vendor=name.vendor,
-        model=name.model,
-        memory_gib=memory and round(memory * share),
-        count=max(count, 1),
-        share=share,
-    )
+    memory = memory and round(memory * share)
+    return Gpu(vendor=name.vendor, model=name.model, memory_gib=memory, count=max(count, 1), share=share)
 
 
 def catalog_name(machine_type: str, accelerator: str, count: int) -> str:

@@ -1,11 +1,11 @@
 """A pool's managed instance groups, one a zone, and what is in them."""
 
 from dataclasses import dataclass
-from functools import partial
 from typing import TYPE_CHECKING
 
-from drover.clouds.gcp.api import Api, none_if_gone
-from drover.clouds.gcp.errors import classify_error_code, format_google_error
+from drover.clouds.calls import suppress_gone
+from drover.clouds.gcp.api import Api
+from drover.clouds.gcp.errors import provision_failure
 from drover.model.clouds.pools import MachineState, Pool, ProvisionFailure
 
 if TYPE_CHECKING:
@@ -51,7 +51,7 @@ class GroupMember:
     group: InstanceGroup
     name: str
     id: str
-    state: MachineState | None  # None: a request that is not filled
+    state: MachineState | None  # This is None for a request that is not filled.
     leaving: bool
     failures: tuple[ProvisionFailure, ...]
 
@@ -61,8 +61,12 @@ def instance_groups_of(pool: Pool) -> list[InstanceGroup]:
 
 
 def read_members(api: Api, groups: list[InstanceGroup]) -> list[GroupMember]:
-    """A group that is missing is being made or deleted, and has none."""
-    return [member for group in groups for member in none_if_gone(partial(_read_group, api, group)) or ()]
+    """Return the groups' members. A missing group is being created or deleted, and has none."""
+    members: list[GroupMember] = []
+    for group in groups:
+        with suppress_gone():
+            members += _read_group(api, group)
+    return members
 
 
 def _read_group(api: Api, group: InstanceGroup) -> list[GroupMember]:
@@ -81,12 +85,8 @@ def _member(group: InstanceGroup, instance: "ManagedInstance") -> GroupMember:
     leaving = action in ("DELETING", "ABANDONING")
     # Each try at a VM shows for a moment with an id, though it may find no stock. From STAGING on it has its hardware.
     if not instance.id or not status or (action.startswith("CREATING") and status not in ("STAGING", "RUNNING")):
-        failures = tuple(
-            ProvisionFailure(
-                classify_error_code(error.code), format_google_error(error.code, error.message), place=group.zone
-            )
-            for error in instance.last_attempt.errors.errors
-        )
+        errors = instance.last_attempt.errors.errors
+        failures = tuple(provision_failure(error.code, error.message, group.zone) for error in errors)
         return GroupMember(group, instance.name, "", None, leaving, () if leaving else failures)
     state = MachineState.TERMINATING if leaving else _STATES.get(status, MachineState.BOOTING)
     return GroupMember(group, instance.name, str(instance.id), state, leaving, ())

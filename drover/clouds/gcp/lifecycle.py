@@ -1,8 +1,12 @@
 """A manifest as a GKE node pool."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 
-from drover.clouds.gcp.api import Json
+from drover.clouds.calls import suppress_gone
+from drover.clouds.gcp.api import Api, Json
+from drover.clouds.gcp.cluster import cluster_path, find_pool, read_cluster
+from drover.clouds.gcp.errors import AlreadyExistsError
 from drover.clouds.gcp.hardware import gce_machine_type
 from drover.model.clouds.gcp import GcpOptions
 from drover.model.clouds.pools import PoolSpec
@@ -12,16 +16,9 @@ from drover.model.groups.spec import GroupSpec, Taint
 COS, UBUNTU = "COS_CONTAINERD", "UBUNTU_CONTAINERD"
 
 _NO_DEVICE_PLUGIN = {"gke-no-default-nvidia-gpu-device-plugin": "true"}
-_GKE_DEFAULT_SCOPES = [
-    "devstorage.read_only",
-    "logging.write",
-    "monitoring",
-    "service.management.readonly",
-    "servicecontrol",
-    "trace.append",
-]
+_GKE_SERVICE_SCOPES = ["service.management.readonly", "servicecontrol", "trace.append"]
 _GCLOUD_ALIASES = {
-    "gke-default": _GKE_DEFAULT_SCOPES,
+    "gke-default": ["devstorage.read_only", "logging.write", "monitoring", *_GKE_SERVICE_SCOPES],
     "compute-ro": ["compute.readonly"],
     "compute-rw": ["compute"],
     "logging-write": ["logging.write"],
@@ -32,11 +29,21 @@ _GCLOUD_ALIASES = {
 }
 
 
-def cloud_owns_driver(spec: GroupSpec) -> bool:
-    return spec.driver.owner in (None, DriverOwner.CLOUD)
+def create_pool(api: Api, wanted: PoolSpec) -> None:
+    # Look first, because GKE takes no idempotency token and answers "busy" to a repeat while the first call runs.
+    if find_pool(read_cluster(api), wanted.name) is None:
+        with suppress(AlreadyExistsError):
+            api.send(api.gke.create_node_pool, parent=cluster_path(api), node_pool=_node_pool_body(wanted))
 
 
-def node_pool_body(wanted: PoolSpec) -> Json:
+def delete_pool(api: Api, name: str) -> None:
+    pool = find_pool(read_cluster(api), name)
+    if pool is not None and pool.status != pool.Status.STOPPING:
+        with suppress_gone():
+            api.send(api.gke.delete_node_pool, name=f"{cluster_path(api)}/nodePools/{name}")
+
+
+def _node_pool_body(wanted: PoolSpec) -> Json:
     """Empty, as GKE counts nodes for each zone, and without bounds, which only its autoscaler has."""
     return {
         "name": wanted.name,
@@ -53,7 +60,7 @@ def management_body(spec: GroupSpec) -> Json:
 
 
 def gke_taints(taints: Iterable[Taint]) -> list[Json]:
-    return [{"key": each.key, "value": each.value, "effect": each.effect.name} for each in taints]
+    return [{"key": taint.key, "value": taint.value, "effect": taint.effect.name} for taint in taints]
 
 
 def _config(wanted: PoolSpec) -> Json:
@@ -75,15 +82,10 @@ def _config(wanted: PoolSpec) -> Json:
         "metadata": spec.gcp.metadata,
     }
     if machine.gpu:
-        driver = (spec.driver.version.upper() or "DEFAULT") if cloud_owns_driver(spec) else "INSTALLATION_DISABLED"
-        config["accelerators"] = [
-            {
-                "accelerator_type": machine.cloud_facts["accelerator"],
-                "accelerator_count": machine.gpu.count,
-                "gpu_driver_installation_config": {"gpu_driver_version": driver},
-            }
-        ]
-        if not cloud_owns_driver(spec):
+        driver = (spec.driver.version.upper() or "DEFAULT") if wanted.cloud_owns_driver else "INSTALLATION_DISABLED"
+        gpus = {"accelerator_type": machine.cloud_facts["accelerator"], "accelerator_count": machine.gpu.count}
+        config["accelerators"] = [gpus | {"gpu_driver_installation_config": {"gpu_driver_version": driver}}]
+        if not wanted.cloud_owns_driver:
             config["labels"] = wanted.labels | _NO_DEVICE_PLUGIN
     return config
 
@@ -99,6 +101,6 @@ def _reservation_affinity(spec: GroupSpec) -> Json:
 
 def _scopes(options: GcpOptions) -> list[str]:
     """Left to the API, nodes get too few to pull an image. A service account of their own is limited by its roles."""
-    asked = options.scopes or ["cloud-platform" if options.service_account else "gke-default"]
-    names = [name for scope in asked for name in _GCLOUD_ALIASES.get(scope, [scope])]
+    requested = options.scopes or ["cloud-platform" if options.service_account else "gke-default"]
+    names = [name for scope in requested for name in _GCLOUD_ALIASES.get(scope, [scope])]
     return list(dict.fromkeys(name if "://" in name else f"https://www.googleapis.com/auth/{name}" for name in names))

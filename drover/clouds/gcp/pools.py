@@ -3,19 +3,11 @@
 from typing import TYPE_CHECKING
 
 from drover.clouds.gcp.api import Api
-from drover.clouds.gcp.errors import classify_error_code, format_google_error
+from drover.clouds.gcp.cluster import enum_name, find_pool, read_cluster, release_channel_of
+from drover.clouds.gcp.errors import provision_failure
 from drover.clouds.gcp.hardware import catalog_name, is_arm
 from drover.clouds.gcp.instance_groups import GROUPS_FACT, InstanceGroup, read_members
-from drover.model.clouds.pools import (
-    CloudError,
-    CloudErrorKind,
-    CloudHazard,
-    Machine,
-    Pool,
-    PoolState,
-    ProvisionFailure,
-    without_start_up_taint,
-)
+from drover.model.clouds.pools import CloudHazard, Machine, Pool, PoolState, ProvisionFailure, without_start_up_taint
 from drover.model.common.enums import Capacity
 from drover.model.groups.spec import Effect, Taint
 
@@ -32,27 +24,6 @@ _RESERVED = {
 }
 _GPU_TAINT = Taint(key="nvidia.com/gpu", value="present", effect=Effect.NO_SCHEDULE)
 _ARM_TAINT = Taint(key="kubernetes.io/arch", value="arm64", effect=Effect.NO_SCHEDULE)
-
-
-def cluster_path(api: Api) -> str:
-    account = api.account
-    if not account.cluster:
-        raise CloudError(CloudErrorKind.INVALID, "The account names no GKE cluster.", "Set its `cluster`.")
-    return f"projects/{account.project}/locations/{account.location or account.region}/clusters/{account.cluster}"
-
-
-def read_cluster(api: Api) -> "Cluster":
-    """With its pools. A pool's own 404 would not say whether the pool or the cluster is missing."""
-    return api.read(api.gke.get_cluster, name=cluster_path(api))
-
-
-def find_pool(cluster: "Cluster", name: str) -> "NodePool | None":
-    return next((pool for pool in cluster.node_pools if pool.name == name), None)
-
-
-def release_channel_of(cluster: "Cluster") -> str:
-    channel = cluster.release_channel.channel
-    return _word(channel) if channel else ""
 
 
 def read_pool(api: Api, name: str) -> Pool | None:
@@ -73,23 +44,22 @@ def read_pool(api: Api, name: str) -> Pool | None:
         for member in members
         if member.state
     ]
-    # One for each kind and zone: a thousand requests fail in the same words, but for their names.
-    failures = list({(each.outcome, each.place): each for member in members for each in member.failures}.values())
-    # GKE also says ERROR of a working pool whose last resize failed, and keeps old conditions.
-    failed = _word(pool.status) == "ERROR" and not machines
+    # Keep one failure per kind and zone, because a thousand requests can fail with nearly the same message.
+    failures = {(failure.outcome, failure.place): failure for member in members for failure in member.failures}
+    # GKE also reports ERROR for a working pool whose last resize failed, and keeps old conditions.
+    failed = enum_name(pool.status) == "ERROR" and not machines
     scaling = pool.autoscaling
+    max_nodes = scaling.total_max_node_count or scaling.max_node_count * len(pool.locations)
     return Pool(
         name=name,
-        state=PoolState.FAILED if failed else _STATES.get(_word(pool.status), PoolState.READY),
+        state=PoolState.FAILED if failed else _STATES.get(enum_name(pool.status), PoolState.READY),
         size=sum(not member.leaving for member in members),
         machines=machines,
-        failures=failures + (_why_it_failed(pool) if failed else []),
+        failures=list(failures.values()) + (_creation_failures(pool) if failed else []),
         machine_types=[machine_type],
         zones=list(pool.locations),
         capacity=_capacity(pool.config),
-        max_nodes=(scaling.total_max_node_count or scaling.max_node_count * len(pool.locations))
-        if scaling.enabled
-        else None,
+        max_nodes=max_nodes if scaling.enabled else None,
         labels=dict(pool.config.labels),
         selector={POOL_LABEL: name},
         taints=_taints(cluster, pool.config),
@@ -99,28 +69,23 @@ def read_pool(api: Api, name: str) -> Pool | None:
     )
 
 
-def _word(choice: object) -> str:
-    """A value that is newer than the SDK arrives as a number."""
-    return str(getattr(choice, "name", choice))
-
-
 def _machine_type(config: "NodeConfig") -> str:
-    for each in config.accelerators:
-        return catalog_name(config.machine_type, each.accelerator_type, each.accelerator_count)
+    for gpus in config.accelerators:
+        return catalog_name(config.machine_type, gpus.accelerator_type, gpus.accelerator_count)
     return config.machine_type
 
 
 def _capacity(config: "NodeConfig") -> Capacity:
     if config.spot or config.preemptible:
         return Capacity.SPOT
-    return _RESERVED.get(_word(config.reservation_affinity.consume_reservation_type), Capacity.ON_DEMAND)
+    return _RESERVED.get(enum_name(config.reservation_affinity.consume_reservation_type), Capacity.ON_DEMAND)
 
 
 def configured_taints(config: "NodeConfig") -> list[Taint]:
     return [
-        Taint.model_construct(key=each.key, value=each.value, effect=Effect[_word(each.effect)])
-        for each in config.taints
-        if _word(each.effect) in Effect.__members__
+        Taint.model_construct(key=taint.key, value=taint.value, effect=Effect[enum_name(taint.effect)])
+        for taint in config.taints
+        if enum_name(taint.effect) in Effect.__members__
     ]
 
 
@@ -128,14 +93,14 @@ def _taints(cluster: "Cluster", config: "NodeConfig") -> list[Taint]:
     taints, added = without_start_up_taint(configured_taints(config)), []
     if config.accelerators and any(not other.config.accelerators for other in cluster.node_pools):
         added.append(_GPU_TAINT)
-    if is_arm(config.machine_type) and _word(config.taint_config.architecture_taint_behavior) != "NONE":
+    if is_arm(config.machine_type) and enum_name(config.taint_config.architecture_taint_behavior) != "NONE":
         added.append(_ARM_TAINT)
-    return taints + [each for each in added if all(each.key != taint.key for taint in taints)]
+    return taints + [extra for extra in added if all(extra.key != taint.key for taint in taints)]
 
 
-def _why_it_failed(pool: "NodePool") -> list[ProvisionFailure]:
-    said = [(_word(each.code), each.message) for each in pool.conditions] or [("ERROR", pool.status_message)]
-    return [ProvisionFailure(classify_error_code(code), format_google_error(code, message)) for code, message in said]
+def _creation_failures(pool: "NodePool") -> list[ProvisionFailure]:
+    failures = [provision_failure(enum_name(condition.code), condition.message) for condition in pool.conditions]
+    return failures or [provision_failure("ERROR", pool.status_message)]
 
 
 def _hazards(api: Api, cluster: "Cluster", pool: "NodePool") -> list[CloudHazard]:

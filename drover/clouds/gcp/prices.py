@@ -14,13 +14,11 @@ _DESCRIPTION = re.compile(
 )
 _HOURS = {"h": 1, "GiBy.h": 1, "GBy.h": 1, "GiBy.mo": 730}
 _LOCAL_SSD, _LOCAL_SSD_GIB = "SSD backed Local Storage", 375
-_ALIASES = {"nvidia h100 80gb plus gpu": "nvidia h100 80gb mega gpu"}  # the name differs by region
-# By the start of a machine type's name. One that is not here may have parts that we do not know of.
+_ALIASES = {"nvidia h100 80gb plus gpu": "nvidia h100 80gb mega gpu"}  # The name differs by region.
+_PLAIN_SERIES = ("a2", "c3", "c3d", "c4", "c4d", "e2", "g2", "g4", "h3", "n2", "n4")
+# The keys are prefixes of machine type names. Other series get no price, because they may have unknown parts.
 _SERIES = {
-    **{
-        f"{name}-": f"{name.upper()} Instance"
-        for name in ("a2", "c3", "c3d", "c4", "c4d", "e2", "g2", "g4", "h3", "n2", "n4")
-    },
+    **{f"{name}-": f"{name.upper()} Instance" for name in _PLAIN_SERIES},
     **{f"{name}-": f"{name.upper()} AMD Instance" for name in ("c2d", "n2d", "t2d")},
     **{f"{name}-": f"{name.upper()} Arm Instance" for name in ("c4a", "t2a")},
     "a3-highgpu-": "A3 Instance",
@@ -35,9 +33,9 @@ class SkuPrices:
     def __init__(self, skus: Iterable[Json], region: str) -> None:
         self._rates: defaultdict[tuple[str, str], set[float]] = defaultdict(set)
         for sku in skus:
-            words = _DESCRIPTION.fullmatch(sku.get("description", ""))
-            if words and region in sku.get("serviceRegions", ()) and (rate := _hourly_rate(sku)):
-                part = words["part"].lower()
+            parsed = _DESCRIPTION.fullmatch(sku.get("description", ""))
+            if parsed and region in sku.get("serviceRegions", ()) and (rate := _hourly_rate(sku)):
+                part = parsed["part"].lower()
                 self._rates[sku.get("category", {}).get("usageType", ""), _ALIASES.get(part, part)].add(rate)
 
     @classmethod
@@ -68,7 +66,7 @@ def _hourly_rate(sku: Json) -> float | None:
 
 def _parts(machine: MachineType) -> dict[str, float]:
     """How much of each SKU it is billed for; nothing where that is not known."""
-    series = next((words for start, words in _SERIES.items() if machine.name.startswith(start)), None)
+    series = next((name for start, name in _SERIES.items() if machine.name.startswith(start)), None)
     if not series or "shared_cpu" in machine.cloud_facts:
         return {}
     parts = {f"{series} Core": machine.cpus, f"{series} Ram": machine.memory_gib}
@@ -78,7 +76,7 @@ def _parts(machine: MachineType) -> dict[str, float]:
             return {}
         parts[card.sku] = machine.gpu.count
     if disks := int(machine.cloud_facts.get("local_ssds", 0)):
-        if machine_family(machine.name) not in ("a2", "a3", "c3", "c3d"):  # newer series have SSD SKUs of their own
+        if machine_family(machine.name) not in ("a2", "a3", "c3", "c3d"):  # Newer series have their own SSD SKUs.
             return {}
         parts[_LOCAL_SSD] = disks * _LOCAL_SSD_GIB
     return parts

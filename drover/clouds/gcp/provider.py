@@ -1,14 +1,12 @@
 """GKE node pools, and the managed instance groups behind them."""
 
 from collections.abc import Collection, Sequence
-from contextlib import suppress
 
-from drover.clouds.gcp import machines, updating
-from drover.clouds.gcp.api import Api, none_if_gone
+from drover.clouds.gcp import lifecycle, machines, updating
+from drover.clouds.gcp.api import Api
 from drover.clouds.gcp.catalog import read_catalog
-from drover.clouds.gcp.lifecycle import node_pool_body
-from drover.clouds.gcp.errors import AlreadyExistsError
-from drover.clouds.gcp.pools import cluster_path, find_pool, read_cluster, read_pool
+from drover.clouds.gcp.cluster import read_cluster
+from drover.clouds.gcp.pools import read_pool
 from drover.clouds.gcp.quotas import read_quotas
 from drover.clouds.gcp.validation import validate_pool
 from drover.clouds.provider import Provider
@@ -33,9 +31,7 @@ class GcpProvider(Provider):
         reads_quota=True,
         repeats_are_safe=True,
         version_skew=2,
-        unsupported_fields={
-            "zoneRebalancing": "GKE keeps one instance group in each zone, and moves no machine between them"
-        },
+        unsupported_fields={"zoneRebalancing": "GKE never moves a machine between its zonal instance groups"},
     )
 
     def __init__(self, account: GcpAccount) -> None:
@@ -69,12 +65,7 @@ class GcpProvider(Provider):
         return read_pool(self._api, name)
 
     def create_pool(self, wanted: PoolSpec, token: str) -> None:
-        # GKE takes no token, and answers a repeat with "busy" for as long as the first is at work.
-        if find_pool(read_cluster(self._api), wanted.name) is None:
-            with suppress(AlreadyExistsError):
-                self._api.send(
-                    self._api.gke.create_node_pool, parent=cluster_path(self._api), node_pool=node_pool_body(wanted)
-                )
+        lifecycle.create_pool(self._api, wanted)
 
     def update_pool(self, wanted: PoolSpec, pool: Pool) -> bool:
         return updating.update_pool(self._api, wanted)
@@ -83,10 +74,7 @@ class GcpProvider(Provider):
         updating.tag_machines(self._api, wanted, machines)
 
     def delete_pool(self, name: str) -> None:
-        pool = find_pool(read_cluster(self._api), name)
-        if pool is not None and pool.status != pool.Status.STOPPING:
-            path = f"{cluster_path(self._api)}/nodePools/{name}"
-            none_if_gone(lambda: self._api.send(self._api.gke.delete_node_pool, name=path))
+        lifecycle.delete_pool(self._api, name)
 
     def places(self, wanted: PoolSpec, pool: Pool) -> list[str]:
         return list(pool.zones)

@@ -13,21 +13,21 @@ _INSTANCE_FIELDS = "items(status,guestAccelerators,scheduling/preemptible),nextP
 def read_quotas(api: Api, wanted: PoolSpec) -> list[Quota]:
     capacity = wanted.spec.capacity_type
     if not wanted.machine_types or capacity.is_reserved:
-        return []  # a reservation took its quota when it was made
+        return []  # A reservation used its quota when it was made.
     machine, region = wanted.machine_types[0], api.read_region(wanted.region)
-    shown = {each["metric"]: each for each in region.get("quotas", ())}
+    quotas = {quota["metric"]: quota for quota in region.get("quotas", ())}
     way_out = f"Ask for more in {wanted.region} at {QUOTA_PAGE}?project={api.account.project}."
 
     def regional(metric: str, spot_metric: str, unit: str, amount: float) -> Quota | None:
         # Spot machines draw on the ordinary quota until the project is granted one for them.
-        if capacity is Capacity.SPOT and shown.get(spot_metric, {}).get("limit"):
+        if capacity is Capacity.SPOT and quotas.get(spot_metric, {}).get("limit"):
             metric = spot_metric
-        if metric not in shown:
+        if metric not in quotas:
             return None
-        return Quota(metric, unit, shown[metric].get("limit", 0), shown[metric].get("usage", 0), amount, way_out)
+        return Quota(metric, unit, quotas[metric].get("limit", 0), quotas[metric].get("usage", 0), amount, way_out)
 
     found, series = [], machine_family(machine.name)
-    if not machine.gpu or series == "n1":  # a machine with built-in GPUs needs no CPU quota
+    if not machine.gpu or series == "n1":  # A machine with built-in GPUs needs no CPU quota.
         metric = "CPUS" if series in ("n1", "e2") else f"{series.upper()}_CPUS"
         found.append(regional(metric, "PREEMPTIBLE_CPUS", "vCPUs", machine.cpus))
     accelerator = machine.cloud_facts.get("accelerator", "")
@@ -37,7 +37,7 @@ def read_quotas(api: Api, wanted: PoolSpec) -> list[Quota]:
         if not quota and capacity is Capacity.ON_DEMAND and (use := _family_use(api, region, accelerator)):
             quota = Quota(f"GPUS_PER_GPU_FAMILY ({card.quota})", "GPUs", *use, gpus, way_out)
         found.append(quota)
-    return [quota for quota in found if quota and quota.limit >= 0]  # -1 is no limit
+    return [quota for quota in found if quota and quota.limit >= 0]  # A limit of -1 means unlimited.
 
 
 def _family_use(api: Api, region: Json, accelerator: str) -> tuple[int, int] | None:
@@ -52,10 +52,10 @@ def _family_use(api: Api, region: Json, accelerator: str) -> tuple[int, int] | N
 
 
 def _family_limit(api: Api, region: str, gpu_family: str) -> int | None:
-    ours = {"region": region, "gpu_family": gpu_family}
+    scope = {"region": region, "gpu_family": gpu_family}
     quota = api.get("cloudquotas", f"v1/projects/{api.account.project}/{_BY_GPU_FAMILY}")
-    for rule in quota.get("dimensionsInfos", ()):  # the most specific comes first
-        if rule.get("dimensions", {}).items() <= ours.items() and region in rule.get("applicableLocations", [region]):
+    for rule in quota.get("dimensionsInfos", ()):  # The most specific rule comes first.
+        if rule.get("dimensions", {}).items() <= scope.items() and region in rule.get("applicableLocations", [region]):
             return int(rule.get("details", {}).get("value", 0))
     return None
 

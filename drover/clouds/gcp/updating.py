@@ -1,11 +1,12 @@
 """Changes in place. A pool's resource labels are never updated, as GKE may recreate every node for them."""
 
 from collections.abc import Sequence
-from functools import partial
 
-from drover.clouds.gcp.api import Api, Json, none_if_gone
+from drover.clouds.calls import suppress_gone
+from drover.clouds.gcp.api import Api, Json
+from drover.clouds.gcp.cluster import cluster_path, find_pool, read_cluster
 from drover.clouds.gcp.lifecycle import gke_taints, management_body
-from drover.clouds.gcp.pools import cluster_path, configured_taints, find_pool, read_cluster
+from drover.clouds.gcp.pools import configured_taints
 from drover.model.clouds.pools import CloudError, CloudErrorKind, Machine, PoolSpec
 
 
@@ -43,12 +44,9 @@ def _autoscaling(wanted: PoolSpec) -> Json:
 
 def tag_machines(api: Api, wanted: PoolSpec, machines: Sequence[Machine]) -> None:
     for machine in machines:
-        none_if_gone(partial(_tag, api, wanted, machine))
-
-
-def _tag(api: Api, wanted: PoolSpec, machine: Machine) -> None:
-    address = {"zone": machine.zone, "instance": machine.name}
-    instance = api.read(api.instances.get, project=api.account.project, **address)
-    if (labels := wanted.merged_tags(present := dict(instance.labels))) != present:
-        change = {"labels": labels, "label_fingerprint": instance.label_fingerprint}
-        api.run_operation(api.instances.set_labels_unary, **address, instances_set_labels_request_resource=change)
+        address = {"zone": machine.zone, "instance": machine.name}
+        with suppress_gone():
+            instance = api.read(api.instances.get, project=api.account.project, **address)
+            if (labels := wanted.merged_tags(present := dict(instance.labels))) != present:
+                body = {"labels": labels, "label_fingerprint": instance.label_fingerprint}
+                api.run_operation(api.instances.set_labels_unary, **address, instances_set_labels_request_resource=body)

@@ -16,21 +16,22 @@ from drover.model.clouds.pools import CloudError, CloudErrorKind
 
 Json = dict[str, Any]
 
-_USUAL_ADDRESS = "https://cloud.lambda.ai"
+_DEFAULT_ADDRESS = "https://cloud.lambda.ai"
 _ROOT = "/api/v1"
-_HEADERS = {"Accept": "application/json", "User-Agent": "gpu-drover"}  # Lambda's proxy turns some stock agents away
+_HEADERS = {"Accept": "application/json", "User-Agent": "gpu-drover"}  # Lambda's proxy blocks some default agents.
 _JUPYTER_SECRETS = ("jupyter_token", "jupyter_url")
 
 
 class Api:
     def __init__(self, account: LambdaAccount) -> None:
-        self._account = account
-        self._address = (account.endpoint or _USUAL_ADDRESS).removesuffix(_ROOT)
-        self._requests = CallRateLimiter("request", account.request_interval, longest_wait=10)
+        self.account = account
+        self.launches = CallRateLimiter("launch", account.launch_interval, max_wait=1)
+        self._address = (account.endpoint or _DEFAULT_ADDRESS).removesuffix(_ROOT)
+        self._requests = CallRateLimiter("request", account.request_interval, max_wait=10)
 
     @property
     def key_source(self) -> str:
-        return str(self._account.api_key_file or f"${self._account.api_key_env}")
+        return str(self.account.api_key_file or f"${self.account.api_key_env}")
 
     def get(self, path: str, action: str) -> Json:
         data: Json = retry_read(partial(self._send, "GET", path, action))["data"]
@@ -64,7 +65,7 @@ class Api:
         key = self._key()
         # A session for each request: threads share nothing, and no write is lost to a stale connection.
         with self._requests.throttle(), requests.Session() as session:
-            session.trust_env = self._address.startswith("https:")  # a proxy could read the key in plain HTTP
+            session.trust_env = self._address.startswith("https:")  # A proxy could read the key in plain HTTP.
             try:
                 reply = session.request(
                     method,
@@ -72,7 +73,7 @@ class Api:
                     params=query,
                     json=body,
                     headers=_HEADERS,
-                    auth=partial(_sign, key),  # as a mere header, it would lose to a ~/.netrc
+                    auth=partial(_sign, key),  # If this were a plain header, ~/.netrc would override it.
                     timeout=(CONNECT_SECONDS, READ_SECONDS),
                     allow_redirects=False,
                 )
@@ -87,7 +88,7 @@ class Api:
         raise response_error(action, reply, answer, [key, *secrets])
 
     def _key(self) -> str:
-        file, variable = self._account.api_key_file, self._account.api_key_env
+        file, variable = self.account.api_key_file, self.account.api_key_env
         key = read_secret(file, "api_key_file") if file else os.environ.get(variable, "").strip()
         if not re.fullmatch(r"[!-~]+", key):
             holds = "something other than one Lambda API key" if key else "no Lambda API key"

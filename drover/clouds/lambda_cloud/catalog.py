@@ -13,28 +13,26 @@ _WITH_GRACE_CPUS = ("GH200", "GB200", "GB300")
 
 def read_catalog(api: Api, region: str) -> Catalog:
     types = read_machine_types(api, region)
-    if not any(each.in_stock for each in types):
-        _expect_region(api, region)
-    return Catalog(
-        provider=Cloud.LAMBDA, region=region, read_at=datetime.now(UTC), machine_types=types, notes=[_STOCK_NOTE]
-    )
+    if not any(machine_type.in_stock for machine_type in types):
+        _check_region(api, region)
+    notes = [_STOCK_NOTE]
+    return Catalog(provider=Cloud.LAMBDA, region=region, read_at=datetime.now(UTC), machine_types=types, notes=notes)
 
 
 def read_machine_types(api: Api, region: str) -> list[MachineType]:
-    return [_machine_type(each, region) for each in api.get("instance-types", "list its instance types").values()]
+    return [_machine_type(entry, region) for entry in api.get("instance-types", "list its instance types").values()]
 
 
-def _expect_region(api: Api, region: str) -> None:
-    regions = sorted(each["name"] for each in api.list_all("regions", "list its regions"))
+def _check_region(api: Api, region: str) -> None:
+    regions = sorted(entry["name"] for entry in api.list_all("regions", "list its regions"))
     if region not in regions:
-        raise CloudError(
-            CloudErrorKind.INVALID, f"Lambda has no region {region}.", f"Its regions are {', '.join(regions)}."
-        )
+        way_out = f"Its regions are {', '.join(regions)}."
+        raise CloudError(CloudErrorKind.INVALID, f"Lambda has no region {region}.", way_out)
 
 
 def _machine_type(entry: Json, region: str) -> MachineType:
     kind = entry["instance_type"]
-    stocked = sorted(each["name"] for each in entry["regions_with_capacity_available"])
+    stocked = sorted(place["name"] for place in entry["regions_with_capacity_available"])
     gpu, cents = _gpu(kind), kind.get("price_cents_per_hour")
     # Earlier revisions of the API state no architecture.
     arm = kind.get("architecture") == "arm64" or (gpu is not None and gpu.model in _WITH_GRACE_CPUS)

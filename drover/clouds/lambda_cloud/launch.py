@@ -11,8 +11,8 @@ from drover.model.clouds.lambda_cloud import LambdaAccount
 from drover.model.clouds.pools import PoolSpec
 from drover.model.common import marks
 
-MAX_GROUP_NAME_LENGTH = 44  # with both suffixes, a host name's 63
-_PLAIN_IMAGE = "ubuntu-24-04"  # Lambda's default image has a driver, which would get in the way of its owner's
+MAX_GROUP_NAME_LENGTH = 44  # With both suffixes, this reaches a host name's limit of 63.
+_PLAIN_IMAGE = "ubuntu-24-04"  # Lambda's default image has a driver, which would conflict with `driver.owner`'s.
 _IMAGE_ID = re.compile(r"[0-9a-f]{8}(-?[0-9a-f]{4}){3}-?[0-9a-f]{12}")
 
 
@@ -54,7 +54,7 @@ def node_variables(wanted: PoolSpec, node: str, machine_type: str) -> dict[str, 
 def launch_request(
     account: LambdaAccount, wanted: PoolSpec, script: StartupScript, name: str, machine_type: str
 ) -> Json:
-    node = f"{name}-{token_hex(3)[:5]}"  # new at each attempt, so that twins never share a Node or a provider id
+    node = f"{name}-{token_hex(3)[:5]}"  # It is random, so duplicate launches never share a Node or a provider ID.
     tags = {**wanted.spec.tags, GROUP_TAG: wanted.name, NODE_TAG: node}
     options = wanted.spec.lambda_
     request = {
@@ -67,6 +67,6 @@ def launch_request(
         "user_data": script.user_data(node_variables(wanted, node, machine_type)),
         "tags": [{"key": key, "value": value} for key, value in tags.items()],
         "file_system_names": options.file_systems,
-        "firewall_rulesets": [{"id": each} for each in options.firewall_rulesets],
+        "firewall_rulesets": [{"id": ruleset} for ruleset in options.firewall_rulesets],
     }
     return {field: value for field, value in request.items() if value}

@@ -7,10 +7,10 @@ from drover.model.clouds.pools import Machine, MachineState, Pool, PoolState
 from drover.model.common import marks
 
 GROUP_TAG = "drover-group"
-NODE_TAG = "drover-node"  # stands in for the instance's id, which nobody knows when its start-up script is written
+NODE_TAG = "drover-node"  # It stands in for the instance's ID, which is unknown when the start-up script is written.
 
 ENDED_STATUSES = ("terminated", "preempted")
-_STATES = {"booting": MachineState.BOOTING, "terminating": MachineState.TERMINATING}  # `unhealthy` still has power
+_STATES = {"booting": MachineState.BOOTING, "terminating": MachineState.TERMINATING}  # `unhealthy` is still running.
 
 
 def provider_id(node_or_instance: str) -> str:
@@ -18,10 +18,10 @@ def provider_id(node_or_instance: str) -> str:
 
 
 def read_pool(api: Api, name: str) -> Pool:
-    listed = {each["id"]: each for each in api.list_all("instances", "list the instances")}  # pages may overlap
-    instances = [each for each in listed.values() if each["status"] not in ENDED_STATUSES]
-    claims = Counter(_tag(each, NODE_TAG).lower() for each in instances)
-    machines = [_machine(each, claims) for each in instances if name and _tag(each, GROUP_TAG) == name]
+    listed = {entry["id"]: entry for entry in api.list_all("instances", "list the instances")}  # Pages may overlap.
+    instances = [instance for instance in listed.values() if instance["status"] not in ENDED_STATUSES]
+    claims = Counter(_tag(instance, NODE_TAG).lower() for instance in instances)
+    machines = [_machine(instance, claims) for instance in instances if name and _tag(instance, GROUP_TAG) == name]
     live = [machine for machine in machines if machine.state is not MachineState.TERMINATING]
     return Pool(
         name=name,

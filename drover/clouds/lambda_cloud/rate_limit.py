@@ -10,24 +10,24 @@ from drover.model.clouds.pools import CloudError, CloudErrorKind
 
 
 class CallRateLimiter:
-    def __init__(self, what: str, interval: timedelta, longest_wait: float) -> None:
-        self._what = what
+    def __init__(self, call_kind: str, interval: timedelta, max_wait: float) -> None:
+        self._call_kind = call_kind
         self._interval = interval.total_seconds()
-        self._longest_wait = longest_wait
+        self._max_wait = max_wait
         self._due = time.monotonic()
         self._lock = threading.Lock()
 
     def raise_if_throttled(self) -> None:
         """Raises as `turn` would, before anything is spent on preparing the call."""
-        if (wait := self._due - time.monotonic()) > self._longest_wait:
-            raise self._not_due(wait)
+        if (wait := self._due - time.monotonic()) > self._max_wait:
+            raise self._throttled_error(wait)
 
     @contextmanager
     def throttle(self) -> Iterator[None]:
-        give_up_at = time.monotonic() + self._longest_wait
-        while wait := self._take_turn():
+        give_up_at = time.monotonic() + self._max_wait
+        while wait := self._try_acquire():
             if time.monotonic() + wait > give_up_at:
-                raise self._not_due(wait)
+                raise self._throttled_error(wait)
             time.sleep(wait)
         try:
             yield
@@ -36,7 +36,7 @@ class CallRateLimiter:
             with self._lock:
                 self._due = time.monotonic() + self._interval
 
-    def _take_turn(self) -> float:
+    def _try_acquire(self) -> float:
         """0 if it was taken, or else the seconds until the next one."""
         with self._lock:
             now = time.monotonic()
@@ -45,6 +45,6 @@ class CallRateLimiter:
             self._due = now + self._interval
             return 0
 
-    def _not_due(self, wait: float) -> CloudError:
-        cause = f"Lambda takes one {self._what} every {self._interval:g} s, and the next is due in {wait:.1f} s."
+    def _throttled_error(self, wait: float) -> CloudError:
+        cause = f"Lambda allows one {self._call_kind} every {self._interval:g} s, and the next is due in {wait:.1f} s."
         return CloudError(CloudErrorKind.RETRY, cause, "Try again then.", retry_after=wait)

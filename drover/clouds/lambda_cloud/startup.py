@@ -10,7 +10,7 @@ import yaml
 from drover.clouds.calls import read_secret
 from drover.model.clouds.pools import CloudError, CloudErrorKind
 
-_MOST_BYTES = 1_000_000
+_MAX_BYTES = 1_000_000
 _SHELL = re.compile(r"#! ?(\S*/env +(-S +)?|\S*/)(ba|da|k|z)?sh(\s.*)?")
 _TOKEN_LIKE = re.compile(r"[\w.+/-]{12,}")
 _SEE_EXAMPLE = "Start from examples/lambda-join.sh."
@@ -38,9 +38,9 @@ class StartupScript:
         elif _SHELL.fullmatch(first):
             text = "\n".join([first, *exports, rest, ""])
         else:
-            raise self._unfit("begins with neither a shell's #! line nor #cloud-config", _SEE_EXAMPLE)
-        if len(text.encode()) > _MOST_BYTES:
-            raise self._unfit("is over Lambda's limit of 1 MB", "Let it download what is large.")
+            raise self._invalid("begins with neither a shell's #! line nor #cloud-config", _SEE_EXAMPLE)
+        if len(text.encode()) > _MAX_BYTES:
+            raise self._invalid("is over Lambda's limit of 1 MB", "Let it download what is large.")
         return text
 
     def _cloud_config(self, exports: list[str]) -> str:
@@ -50,13 +50,13 @@ class StartupScript:
         except (yaml.YAMLError, ValueError, RecursionError) as error:
             mark = getattr(error, "problem_mark", None)
             where = f" at line {mark.line + 1}" if mark else ""
-            raise self._unfit(f"is not valid YAML{where}", "Check it with `cloud-init schema`.") from None
+            raise self._invalid(f"is not valid YAML{where}", "Check it with `cloud-init schema`.") from None
         if not isinstance(config, dict) or not isinstance(config.get("runcmd"), list):
-            raise self._unfit("has no `runcmd` list", "Join the cluster there: its commands get the DROVER_ variables.")
+            raise self._invalid("has no `runcmd` list", "Join the cluster in `runcmd`, with the DROVER_ variables.")
         for section in ("bootcmd", "runcmd"):
             if isinstance(config.get(section), list):
                 config[section] = exports + config[section]
-        return "#cloud-config\n" + yaml.safe_dump(config, sort_keys=False, width=_MOST_BYTES)
+        return "#cloud-config\n" + yaml.safe_dump(config, sort_keys=False, width=_MAX_BYTES)
 
-    def _unfit(self, fault: str, way_out: str) -> CloudError:
+    def _invalid(self, fault: str, way_out: str) -> CloudError:
         return CloudError(CloudErrorKind.INVALID, f"The account's `startup_script`, {self._path}, {fault}.", way_out)

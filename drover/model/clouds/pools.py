@@ -7,7 +7,7 @@ from enum import StrEnum
 
 from drover.model.autoscaling.spec import Scaler
 from drover.model.clouds.hardware import Gpu, MachineType
-from drover.model.common.enums import Capacity
+from drover.model.common.enums import Capacity, DriverOwner
 from drover.model.common.errors import Code, DroverError
 from drover.model.common.marks import GROUP, START_UP_TAINT
 from drover.model.common.record_base import StoredModel
@@ -99,6 +99,10 @@ class PoolSpec(StoredModel):
     @property
     def gpu(self) -> Gpu | None:
         return self.machine_types[0].gpu if self.machine_types else None
+
+    @property
+    def cloud_owns_driver(self) -> bool:
+        return self.spec.driver.owner in (None, DriverOwner.CLOUD)
 
     @property
     def gpus_per_node(self) -> int:
@@ -212,6 +216,9 @@ class Pool:
     @property
     def live(self) -> list[Machine]:
         return [machine for machine in self.machines if machine.state is not MachineState.TERMINATING]
+
+    def has_live(self, machine: Machine) -> bool:
+        return any(member.id == machine.id for member in self.live)
 
     def find_machine(self, provider_id: str) -> Machine | None:
         return next((machine for machine in self.machines if machine.provider_id.lower() == provider_id.lower()), None)
